@@ -1,0 +1,16 @@
+workspace(name = "oarlock")
+
+# Bazel's built-in rules load these repositories. Stand-ins let it build with no download.
+[
+    local_repository(
+        name = name,
+        path = "tools/offline",
+    )
+    for name in [
+        "bazel_skylib",
+        "remote_coverage_tools",
+        "rules_cc",
+        "rules_java",
+        "rules_python",
+    ]
+]

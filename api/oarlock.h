@@ -1,0 +1,496 @@
+// Oarlock: a static-graph training runtime. This is its only header.
+//
+// A program is loaded from a model file or put together with a builder. An executor compiles it for
+// its devices, holds its state and runs it one step at a time, or a whole data set at a time.
+//
+// Conventions
+// - A function that can fail returns an error that the caller owns, or NULL. The library never
+//   exits, aborts, prints or installs a signal handler.
+// - Arguments are borrowed for the call. Returned pointers are borrowed from the handle that they
+//   came from, unless a comment says to free them. Every free function accepts NULL.
+// - Option structs start with their size so that they can grow: begin with their _INIT macro.
+// - One thread uses an executor at a time. Any number of threads may read a program, and make
+//   executors from it, while none builds on it.
+// - Tensors are dense and row-major. Text is UTF-8.
+#ifndef OARLOCK_H_
+#define OARLOCK_H_
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OAR_VERSION "0.1.0"
+#define OAR_MAX_RANK 8
+
+// The version of the library in use, which may be newer than OAR_VERSION.
+const char *oar_version(void);
+
+// Frees text that the library returned through a `char **`.
+void oar_free(void *text);
+
+// ---- Errors -------------------------------------------------------------------------------------
+
+typedef struct oar_error oar_error;
+
+typedef enum oar_error_code {
+  OAR_ERROR_ARGUMENT = 1,  // A call was made wrongly: a bad option, an unknown name.
+  OAR_ERROR_PROGRAM = 2,   // The model is malformed, or its shapes or types do not fit.
+  OAR_ERROR_DATA = 3,      // A feed, data file or checkpoint does not fit, or is damaged.
+  OAR_ERROR_IO = 4,        // The system refused to read or write a file.
+  OAR_ERROR_STEP = 5,      // A step failed, as on a bad label. No state has changed.
+  OAR_ERROR_MEMORY = 6,
+  OAR_ERROR_DEVICE = 7,  // A device is missing or broke.
+} oar_error_code;
+
+oar_error_code oar_error_get_code(const oar_error *error);
+// One line that names the place and the cause.
+const char *oar_error_message(const oar_error *error);
+void oar_error_free(oar_error *error);
+
+// ---- Tensors ------------------------------------------------------------------------------------
+
+typedef enum oar_dtype {
+  OAR_ANY_DTYPE = 0,  // Only where a comment allows it.
+  OAR_FLOAT32 = 1,
+  OAR_FLOAT64 = 2,
+  OAR_FLOAT16 = 3,
+  OAR_BFLOAT16 = 4,
+  OAR_INT32 = 5,
+  OAR_INT64 = 6,
+  OAR_UINT8 = 7,
+  OAR_BOOL = 8,  // One byte, 0 or 1.
+} oar_dtype;
+
+// "float32" and so on, or NULL for what is no type.
+const char *oar_dtype_name(oar_dtype dtype);
+// Bytes in an element, or 0 for what is no type.
+size_t oar_dtype_size(oar_dtype dtype);
+
+// A named view of a tensor that someone else owns. `data` is aligned for its element type.
+typedef struct oar_feed {
+  const char *name;
+  oar_dtype dtype;
+  int rank;
+  const int64_t *shape;
+  const void *data;
+} oar_feed;
+
+// A request for a value, and the answer.
+typedef struct oar_fetch {
+  const char *name;
+  oar_dtype dtype;  // What the value must be, or OAR_ANY_DTYPE. Set to what it is.
+  void *data;       // A buffer to fill, or NULL to read `result` in place.
+  size_t capacity;  // Bytes at `data`. If they are too few, only the shape is set and nothing runs.
+  int rank;         // This and what follows are set by the call.
+  int64_t shape[OAR_MAX_RANK];
+  const void *result;  // `data`, or else memory that is valid until the executor's next call.
+} oar_fetch;
+
+// A tensor read from a file: IDX (plain or gzip) or .npy.
+typedef struct oar_array oar_array;
+
+// Converts to `dtype` unless that is OAR_ANY_DTYPE. A number that an integer type cannot hold
+// exactly is an error.
+oar_error *oar_array_load(const char *path, oar_dtype dtype, oar_array **array);
+// Describes the array, under `name`.
+void oar_array_view(const oar_array *array, const char *name, oar_feed *view);
+void oar_array_free(oar_array *array);
+// Writes a .npy file. bfloat16, which NumPy lacks, is written as float32.
+oar_error *oar_array_save(const oar_feed *tensor, const char *path);
+// Converts `count` elements as the `cast` op does.
+oar_error *oar_convert(oar_dtype from, const void *source, oar_dtype to, void *target,
+                       size_t count);
+
+// ---- Programs -----------------------------------------------------------------------------------
+
+typedef struct oar_program oar_program;
+typedef struct oar_value oar_value;  // A tensor in a program, which owns it.
+
+typedef enum oar_format { OAR_FORMAT_TEXT = 1, OAR_FORMAT_BINARY = 2 } oar_format;
+
+// An empty program. `name` may be NULL.
+oar_error *oar_program_create(const char *name, oar_program **program);
+// A path that ends in ".pb" is binary, and any other is text.
+oar_error *oar_program_load(const char *path, oar_program **program);
+oar_error *oar_program_save(const oar_program *program, const char *path);
+// Reads a model from memory. Errors call it `source`.
+oar_error *oar_program_parse(const void *data, size_t size, oar_format format, const char *source,
+                             oar_program **program);
+// Gives the model file's contents, followed by a NUL that `size` does not count. Use oar_free().
+oar_error *oar_program_serialize(const oar_program *program, oar_format format, char **data,
+                                 size_t *size);
+// A new program with the same value names, in which every op behaves as in inference, and which has
+// no optimizers or updates.
+oar_error *oar_program_for_inference(const oar_program *program, oar_program **result);
+// Executors and programs made from it stay valid.
+void oar_program_free(oar_program *program);
+
+const char *oar_program_name(const oar_program *program);
+oar_error *oar_program_find(const oar_program *program, const char *name, oar_value **value);
+
+typedef enum oar_listing {
+  OAR_LIST_INPUTS = 1,
+  OAR_LIST_PARAMETERS = 2,
+  OAR_LIST_TRAINABLE_PARAMETERS = 3,
+  OAR_LIST_OUTPUTS = 4,
+  OAR_LIST_VALUES = 5,      // Every name that can be fetched.
+  OAR_LIST_OP_TYPES = 6,    // The type of each op, in order.
+  OAR_LIST_OPTIMIZERS = 7,  // Their names.
+} oar_listing;
+
+// Stores up to `capacity` names and returns how many there are.
+size_t oar_program_list(const oar_program *program, oar_listing listing, const char **names,
+                        size_t capacity);
+
+const char *oar_value_name(const oar_value *value);  // NULL inside a rule.
+oar_dtype oar_value_dtype(const oar_value *value);
+int oar_value_rank(const oar_value *value);
+// A size, or -1 if it depends on the feeds or there is no such axis. Axis -1 is the last.
+int64_t oar_value_size(const oar_value *value, int axis);
+// What such a size is called ("batch", "4*batch"), or NULL if it is a number.
+const char *oar_value_size_name(const oar_value *value, int axis);
+
+typedef struct oar_inspect_options {
+  size_t size;
+  const char *stage;    // "summary" (the default), "forward", "backward", "optimized" or "plan".
+  const char *devices;  // What the last two stages are for, as in oar_executor_options.
+  int64_t batch_size;   // What they bind every open size to. 0: the training batch size, or 1.
+} oar_inspect_options;
+#define OAR_INSPECT_OPTIONS_INIT \
+  { sizeof(oar_inspect_options), NULL, NULL, 0 }
+
+// Describes a program for a person to read. `options` may be NULL. Use oar_free().
+oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_options *options,
+                               char **text);
+
+// ---- Building -----------------------------------------------------------------------------------
+//
+// A builder remembers its first error. From then on its functions do nothing and return NULL, so a
+// model reads as its mathematics does, with one check at the end.
+
+typedef struct oar_builder oar_builder;
+
+oar_builder *oar_program_builder(oar_program *program);
+// Returns the remembered error, if any, after which the builder works again. A call that failed has
+// left nothing in the program.
+oar_error *oar_builder_take_error(oar_builder *builder);
+// Fails the builder, for a rule that refuses its op.
+void oar_builder_fail(oar_builder *builder, const char *message);
+// Says where the next ops are written, for errors about them. `file` may be NULL.
+void oar_builder_set_location(oar_builder *builder, const char *file, int line);
+
+// -1 in `shape` is a size that the feed decides. `size_names` may be NULL, as may its entries.
+oar_value *oar_input(oar_builder *builder, const char *name, oar_dtype dtype, int rank,
+                     const int64_t *shape, const char *const *size_names);
+// Lists a value as one of the program's outputs.
+void oar_output(oar_builder *builder, oar_value *value);
+
+typedef enum oar_initializer_type {  // program.proto describes these.
+  OAR_INIT_DEFAULT = 0,
+  OAR_INIT_CONSTANT = 1,
+  OAR_INIT_UNIFORM = 2,
+  OAR_INIT_NORMAL = 3,
+  OAR_INIT_FAN_IN_UNIFORM = 4,
+  OAR_INIT_XAVIER_UNIFORM = 5,
+  OAR_INIT_KAIMING_NORMAL = 6,
+} oar_initializer_type;
+
+typedef struct oar_initializer {
+  size_t size;
+  oar_initializer_type type;
+  double value, low, high, mean, std;
+} oar_initializer;
+#define OAR_INITIALIZER_INIT \
+  { sizeof(oar_initializer), OAR_INIT_DEFAULT, 0, 0, 1, 0, 1 }
+
+// Declares a parameter of the tensor's name, type and shape. It starts as the tensor's data or, if
+// that is NULL, as `initializer` says, which may be NULL too.
+oar_value *oar_parameter(oar_builder *builder, const oar_feed *tensor,
+                         const oar_initializer *initializer, bool trainable);
+// Initialises the parameters whose names match a shell pattern. The last match wins.
+void oar_initialize(oar_builder *builder, const char *pattern, const oar_initializer *initializer);
+
+typedef enum oar_attribute_type {
+  OAR_ATTRIBUTE_INT = 1,
+  OAR_ATTRIBUTE_FLOAT = 2,
+  OAR_ATTRIBUTE_BOOL = 3,
+  OAR_ATTRIBUTE_STRING = 4,
+  OAR_ATTRIBUTE_INTS = 5,
+  OAR_ATTRIBUTE_FLOATS = 6,
+  OAR_ATTRIBUTE_TENSOR = 7,
+} oar_attribute_type;
+
+typedef struct oar_attribute {
+  const char *name;
+  oar_attribute_type type;
+  union {
+    int64_t i;
+    double f;
+    bool b;
+    const char *s;
+    const int64_t *ints;
+    const double *floats;
+    const oar_feed *tensor;
+  };
+  size_t count;  // Of `ints` or `floats`.
+} oar_attribute;
+
+// clang-format off
+#define OAR_INT(key, x) {.name = (key), .type = OAR_ATTRIBUTE_INT, .i = (x)}
+#define OAR_FLOAT(key, x) {.name = (key), .type = OAR_ATTRIBUTE_FLOAT, .f = (x)}
+#define OAR_FLAG(key, x) {.name = (key), .type = OAR_ATTRIBUTE_BOOL, .b = (x)}
+#define OAR_STRING(key, x) {.name = (key), .type = OAR_ATTRIBUTE_STRING, .s = (x)}
+#define OAR_INTS(key, x, n) {.name = (key), .type = OAR_ATTRIBUTE_INTS, .ints = (x), .count = (n)}
+#define OAR_FLOATS(key, x, n) \
+  {.name = (key), .type = OAR_ATTRIBUTE_FLOATS, .floats = (x), .count = (n)}
+#define OAR_TENSOR(key, x) {.name = (key), .type = OAR_ATTRIBUTE_TENSOR, .tensor = (x)}
+// clang-format on
+
+typedef struct oar_op_spec {
+  size_t size;
+  const char *type;
+  oar_value *const *inputs;  // NULL skips an optional one.
+  size_t input_count;
+  const oar_attribute *attributes;
+  size_t attribute_count;
+  const char *name;  // Of the op and its first output. By default TYPE_0, TYPE_1 and so on.
+  bool reuse;        // A layer takes the parameters that an earlier one of this name created.
+} oar_op_spec;
+
+// Adds an op and returns its first output. oar_value_sibling() gives the others.
+oar_value *oar_build(oar_builder *builder, const oar_op_spec *spec);
+// Output `index` of the op that computes `value`, or NULL if it has no more.
+oar_value *oar_value_sibling(const oar_value *value, size_t index);
+
+// In C, oar_build() in short:
+//   OAR_OP(b, "linear", OAR_INPUTS(x), OAR_ATTRIBUTES(OAR_INT("units", 10)), .name = "head")
+#define OAR_OP(builder, op_type, ...) \
+  oar_build(builder, &(oar_op_spec){.size = sizeof(oar_op_spec), .type = (op_type), __VA_ARGS__})
+#define OAR_INPUTS(...)                   \
+  .inputs = (oar_value *[]){__VA_ARGS__}, \
+  .input_count = sizeof((oar_value *[]){__VA_ARGS__}) / sizeof(oar_value *)
+#define OAR_ATTRIBUTES(...)                     \
+  .attributes = (oar_attribute[]){__VA_ARGS__}, \
+  .attribute_count = sizeof((oar_attribute[]){__VA_ARGS__}) / sizeof(oar_attribute)
+
+// A scalar constant of `like`'s element type, which must be able to hold `number`.
+oar_value *oar_scalar_like(oar_builder *builder, const oar_value *like, double number);
+
+// ---- Gradients and optimizers -------------------------------------------------------------------
+
+// Stores the gradient of sum(y * y_gradient) for each of `xs`, named X@grad, or X@grad_1 and so on
+// if that is taken. `y_gradient` may be NULL for ones. Nothing flows through the `stops`. The
+// gradient of a value that `y` does not depend on is NULL.
+void oar_gradients(oar_builder *builder, oar_value *y, oar_value *y_gradient, oar_value *const *xs,
+                   size_t count, oar_value *const *stops, size_t stop_count, oar_value **gradients);
+
+typedef enum oar_optimizer_type { OAR_SGD = 1, OAR_ADAM = 2, OAR_ADAMW = 3 } oar_optimizer_type;
+
+typedef struct oar_optimizer {  // program.proto describes the fields.
+  size_t size;
+  oar_optimizer_type type;
+  const char *name;
+  oar_value *const *parameters;  // NULL for every trainable one that the program has so far.
+  size_t parameter_count;
+  double learning_rate, momentum, betas[2], eps, weight_decay;
+} oar_optimizer;
+#define OAR_OPTIMIZER_INIT(type)                                                    \
+  {                                                                                 \
+    sizeof(oar_optimizer), type, "optimizer", NULL, 0, 1e-3, 0, {0.9, 0.999}, 1e-8, \
+        (type) == OAR_ADAMW ? 0.01 : 0                                              \
+  }
+
+// Makes each training step reduce `loss`, a scalar.
+void oar_minimize(oar_builder *builder, oar_value *loss, const oar_optimizer *optimizer);
+
+// Something legal that is probably a mistake, such as a parameter that no optimizer's loss reaches.
+// NULL past the last.
+const char *oar_program_warning(const oar_program *program, size_t index);
+
+// ---- Op definitions -----------------------------------------------------------------------------
+
+typedef enum oar_ops_style {
+  OAR_OPS_TEXT = 1,
+  OAR_OPS_MARKDOWN = 2,
+  OAR_OPS_JSON = 3
+} oar_ops_style;
+
+// Describes one op type, or all if `type` is NULL. Use oar_free().
+oar_error *oar_ops_describe(const char *type, oar_ops_style style, char **text);
+
+typedef struct oar_op oar_op;          // One use of an op type, as its rules see it.
+typedef struct oar_op_def oar_op_def;  // An op type.
+
+size_t oar_op_input_count(const oar_op *op);
+oar_value *oar_op_input(const oar_op *op, size_t index);  // NULL if it was left out.
+// As given or by default, in the declared type. NULL if it has neither.
+const oar_attribute *oar_op_attribute(const oar_op *op, const char *name);
+
+// Builds an op's outputs from other ops. It must work on sizes that are not known yet.
+typedef void oar_rule(oar_builder *builder, const oar_op *op, oar_value **outputs, void *user);
+
+typedef struct oar_vjp_args {
+  const oar_op *op;
+  oar_value *const *inputs;
+  oar_value *const *outputs;
+  oar_value *const *output_grads;  // Zeros for a floating output that the loss does not use.
+  const bool *stop_gradients;      // True for each input whose gradient nobody wants.
+  size_t input_count, output_count;
+} oar_vjp_args;
+
+// Builds the inputs' gradients, which start as NULL, meaning zero. One that was broadcast may be
+// left in the output's shape.
+typedef void oar_vjp_rule(oar_builder *builder, const oar_vjp_args *args, oar_value **input_grads,
+                          void *user);
+
+// Computes an op on the host, on the thread that runs the step, writing to each output's `data`.
+// Returns NULL, or a message that fails the step and stays valid until the step returns.
+typedef const char *oar_host_kernel(const oar_op *op, const oar_feed *inputs,
+                                    const oar_fetch *outputs, void *user);
+
+// Starts an op type of your own. Faults in the calls below, and a NULL result here, are reported by
+// oar_op_def_register(). `user` is passed to the callbacks.
+oar_op_def *oar_op_def_create(const char *type, const char *summary, void *user);
+void oar_op_def_add_input(oar_op_def *def, const char *name, bool optional);
+void oar_op_def_add_output(oar_op_def *def, const char *name);
+// `attribute` gives the name, the type and, unless it is `required`, the default.
+void oar_op_def_add_attribute(oar_op_def *def, const oar_attribute *attribute, bool required);
+// Defines the op by other ops. It then runs on every device, is fused, and has a gradient.
+void oar_op_def_set_decomposition(oar_op_def *def, oar_rule *decomposition);
+// Or defines it by a callback. `like` builds values of the outputs' types and shapes, which are
+// never computed. If it is NULL, each output is like the first input.
+void oar_op_def_set_kernel(oar_op_def *def, oar_host_kernel *kernel, oar_rule *like);
+void oar_op_def_set_vjp(oar_op_def *def, oar_vjp_rule *vjp);
+// Makes the type known to the whole process, for good. Takes `def`, also when it fails.
+oar_error *oar_op_def_register(oar_op_def *def);
+
+// ---- Running ------------------------------------------------------------------------------------
+
+typedef struct oar_executor oar_executor;
+
+typedef struct oar_executor_options {
+  size_t size;
+  const char *devices;  // "cpu", which NULL means too.
+  uint64_t seed;
+  int threads;    // 0 for one on each CPU that the process may use. 1 starts no thread.
+  bool optimize;  // False: reference kernels, no fusion and no shared buffers.
+  bool profile;   // Time each kernel, for oar_executor_profile().
+} oar_executor_options;
+#define OAR_EXECUTOR_OPTIONS_INIT \
+  { sizeof(oar_executor_options), NULL, 0, 0, true, false }
+
+// Takes the program as it is now, and initialises its state. `options` may be NULL.
+oar_error *oar_executor_create(const oar_program *program, const oar_executor_options *options,
+                               oar_executor **executor);
+void oar_executor_free(oar_executor *executor);
+
+// Runs the training form, with every optimizer and update. Only the inputs that these and the
+// fetches need have to be fed. Fetches are computed from the state at the step's start.
+oar_error *oar_executor_step(oar_executor *executor, const oar_feed *feeds, size_t feed_count,
+                             oar_fetch *fetches, size_t fetch_count);
+// The same with only the named optimizers and `update` ops, which may be none.
+oar_error *oar_executor_step_with(oar_executor *executor, const oar_feed *feeds, size_t feed_count,
+                                  oar_fetch *fetches, size_t fetch_count,
+                                  const char *const *updates, size_t update_count);
+// Runs the inference form, which changes no weights.
+oar_error *oar_executor_infer(oar_executor *executor, const oar_feed *feeds, size_t feed_count,
+                              oar_fetch *fetches, size_t fetch_count);
+
+// A table of the kernels of the last step, with their mean times so far. Use oar_free().
+oar_error *oar_executor_profile(const oar_executor *executor, char **text);
+
+// State is parameters, optimizers' moments, counts and learning rates, and generators.
+// Describes state `index`, without its data. False past the last.
+bool oar_executor_state_at(const oar_executor *executor, size_t index, oar_feed *state);
+oar_error *oar_executor_read_state(oar_executor *executor, oar_fetch *state);
+oar_error *oar_executor_write_state(oar_executor *executor, const oar_feed *state);
+
+typedef struct oar_generator {
+  uint64_t seed, offset, inference_offset;
+} oar_generator;
+
+// `name` is that of a random op's `generator` attribute, or NULL for the default generator.
+oar_error *oar_executor_get_generator(oar_executor *executor, int replica, const char *name,
+                                      oar_generator *generator);
+oar_error *oar_executor_set_generator(oar_executor *executor, int replica, const char *name,
+                                      const oar_generator *generator);
+
+// Writes all state to a safetensors file, which appears whole or not at all.
+oar_error *oar_executor_save(oar_executor *executor, const char *path);
+// Reads all state back. After an error, none has changed.
+oar_error *oar_executor_load(oar_executor *executor, const char *path);
+
+// ---- Training on a data set ---------------------------------------------------------------------
+
+typedef struct oar_data_file {
+  const char *input, *file;
+} oar_data_file;
+
+// A model file's `training` section, less its optimizers. 0 and NULL mean "not set".
+typedef struct oar_training {
+  size_t size;
+  const char *loss;  // If not set, the first optimizer's.
+  const char *const *metrics;
+  size_t metric_count;
+  int64_t batch_size, epochs, steps, eval_every;
+  uint64_t seed;  // For the host to pass on in oar_executor_options, as the command does.
+  const oar_data_file *train_files;
+  size_t train_file_count;
+  const oar_data_file *eval_files;
+  size_t eval_file_count;
+} oar_training;
+#define OAR_TRAINING_INIT \
+  { sizeof(oar_training), NULL, NULL, 0, 0, 0, 0, 0, 0, NULL, 0, NULL, 0 }
+
+// Fills a struct that began as OAR_TRAINING_INIT.
+void oar_program_get_training(const oar_program *program, oar_training *training);
+oar_error *oar_program_set_training(oar_program *program, const oar_training *training);
+
+// Where a run stands. The loss and metrics are means over `samples`.
+typedef struct oar_report {
+  const char *split;    // "train" or "eval".
+  int64_t step, steps;  // Done, and planned.
+  int64_t epoch, epochs;
+  int64_t samples;  // Since the split's last line of metrics.
+  double seconds;   // Since training began.
+  size_t count;
+  const char *const *names;  // "loss", then the metrics.
+  const double *values;
+} oar_report;
+
+// Returns false to stop training early, which is no error.
+typedef bool oar_report_callback(const oar_report *report, void *user);
+
+typedef struct oar_fit_options {
+  size_t size;
+  const oar_training *training;  // NULL for the program's own.
+  const char *data_dir;          // What relative data files are relative to. NULL for ".".
+  // Data in memory, with a row for each sample. It replaces the file for the same input.
+  const oar_feed *train_data;
+  size_t train_data_count;
+  const oar_feed *eval_data;
+  size_t eval_data_count;
+  // If set, gets program.pbtxt, metrics.jsonl and checkpoint.safetensors. A folder that holds
+  // another run is refused, unless `overwrite`.
+  const char *out_dir;
+  bool overwrite;
+  bool shuffle;
+  oar_report_callback *on_progress;  // Between steps, about ten times a second.
+  oar_report_callback *on_metrics;   // With each line of metrics.
+  void *user;
+} oar_fit_options;
+#define OAR_FIT_OPTIONS_INIT \
+  { sizeof(oar_fit_options), NULL, NULL, NULL, 0, NULL, 0, NULL, false, true, NULL, NULL, NULL }
+
+// Trains in batches, shuffled by the executor's seed, and evaluates. `options` may be NULL.
+oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // OARLOCK_H_

@@ -1,0 +1,95 @@
+#include "base/arena.h"
+
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+#ifdef __SANITIZE_ADDRESS__
+enum { CHUNK_SIZE = 0 };  // Every allocation stands alone, so that an overrun is seen.
+#else
+enum { CHUNK_SIZE = 32 * 1024 };
+#endif
+
+struct oar_arena_chunk {
+  struct oar_arena_chunk *next;
+  alignas(max_align_t) char bytes[];
+};
+
+static char *add_chunk(oar_arena *arena, size_t size) {
+  struct oar_arena_chunk *chunk = calloc(1, sizeof *chunk + size);
+  if (!chunk) {
+    arena->failed = true;
+    return NULL;
+  }
+  chunk->next = arena->chunks;
+  arena->chunks = chunk;
+  return chunk->bytes;
+}
+
+void *oar_arena_allocate(oar_arena *arena, size_t count, size_t size) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) {
+    arena->failed = true;
+    return NULL;
+  }
+  if (4 * bytes + 1 > CHUNK_SIZE) return add_chunk(arena, bytes);
+
+  bytes = (bytes + alignof(max_align_t) - 1) & -alignof(max_align_t);
+  if (bytes >= arena->room) {
+    char *fresh = add_chunk(arena, CHUNK_SIZE);
+    if (!fresh) return NULL;
+    arena->next = fresh;
+    arena->room = CHUNK_SIZE;
+  }
+  arena->next += bytes;
+  arena->room -= bytes;
+  return arena->next - bytes;
+}
+
+void *oar_arena_copy(oar_arena *arena, const void *items, size_t count, size_t size) {
+  void *copy = oar_arena_allocate(arena, count, size);
+  return copy && count ? memcpy(copy, items, count * size) : copy;
+}
+
+char *oar_arena_string(oar_arena *arena, const char *string) {
+  return string ? oar_arena_copy(arena, string, strlen(string) + 1, 1) : NULL;
+}
+
+char *oar_arena_printf(oar_arena *arena, const char *format, ...) {
+  oar_text text = {0};
+  va_list arguments;
+  va_start(arguments, format);
+  oar_text_vprintf(&text, format, arguments);
+  va_end(arguments);
+  arena->failed |= text.failed;
+  char *string = text.failed ? NULL : oar_arena_string(arena, text.data);
+  oar_text_free(&text);
+  return string;
+}
+
+bool oar_arena_grow(oar_arena *arena, void *items_address, size_t count, size_t *capacity,
+                    size_t size) {
+  if (count < *capacity) return true;
+  size_t larger = count ? 2 * count : 4;
+  void *items;
+  memcpy(&items, items_address, sizeof items);
+  void *moved = oar_arena_allocate(arena, larger, size);
+  if (!moved) return false;
+  if (count) memcpy(moved, items, count * size);
+  memcpy(items_address, &moved, sizeof moved);
+  *capacity = larger;
+  return true;
+}
+
+void oar_arena_free(oar_arena *arena) {
+  // The arena may live in one of its own chunks.
+  struct oar_arena_chunk *chunk = arena->chunks;
+  *arena = (oar_arena){0};
+  while (chunk) {
+    struct oar_arena_chunk *next = chunk->next;
+    free(chunk);
+    chunk = next;
+  }
+}

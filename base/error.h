@@ -1,0 +1,35 @@
+// Errors: a code and one line of text, which gathers context on its way up.
+#ifndef OARLOCK_BASE_ERROR_H_
+#define OARLOCK_BASE_ERROR_H_
+
+#include <stdarg.h>
+
+#include "oarlock.h"
+
+#define OAR_PRINTF(index) __attribute__((format(printf, index, (index) + 1)))
+#define OAR_NEVER_NULL __attribute__((returns_nonnull))
+
+// Returns from the calling function if `call` gives an error.
+#define OAR_TRY(call)              \
+  do {                             \
+    oar_error *failure_ = (call);  \
+    if (failure_) return failure_; \
+  } while (0)
+
+OAR_NEVER_NULL OAR_PRINTF(2) oar_error *oar_errorf(oar_error_code code, const char *format, ...);
+OAR_NEVER_NULL oar_error *oar_verrorf(oar_error_code code, const char *format, va_list arguments);
+
+// Needs no memory itself.
+OAR_NEVER_NULL oar_error *oar_out_of_memory(void);
+
+// "PATH: cannot ACTION: " and what errno says.
+OAR_NEVER_NULL oar_error *oar_system_error(const char *path, const char *action);
+
+// Takes `error` and returns one that reads "CONTEXT: message". NULL stays NULL.
+OAR_PRINTF(2) oar_error *oar_error_within(oar_error *error, const char *format, ...);
+
+// Overlays the caller's option struct, which may be older and so shorter, on `defaults`. Both start
+// with their size. `given` may be NULL.
+oar_error *oar_read_options(void *defaults, const void *given, const char *type_name);
+
+#endif  // OARLOCK_BASE_ERROR_H_

@@ -1,0 +1,37 @@
+"""The C rules that every package uses, so that all code is built alike."""
+
+COPTS = [
+    "-std=c11",
+    "-D_GNU_SOURCE",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-Wshadow",
+    "-Wstrict-prototypes",
+    "-Wmissing-prototypes",
+    "-Wvla",
+    "-Wno-missing-field-initializers",
+    # A result must not depend on whether the compiler chose to fuse a multiply and an add.
+    "-ffp-contract=off",
+]
+
+def oar_library(name, copts = [], **kwargs):
+    native.cc_library(name = name, copts = COPTS + copts, linkstatic = True, **kwargs)
+
+def oar_binary(name, copts = [], **kwargs):
+    native.cc_binary(name = name, copts = COPTS + copts, **kwargs)
+
+def oar_test(name, srcs = [], deps = [], size = "medium", **kwargs):
+    """A cmocka test in NAME.c. Tags: `full` (long or huge), `threaded` (also run under TSan)."""
+    native.cc_test(
+        name = name,
+        srcs = [name + ".c"] + srcs,
+        copts = COPTS,
+        size = size,
+        deps = deps + ["//tests:testing"],
+        **kwargs
+    )
+
+def layers(*names):
+    """The visibility of a target that the named top-level folders, and the tests, may use."""
+    return ["//%s:__subpackages__" % name for name in names + ("tests",)]
