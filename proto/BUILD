@@ -13,10 +13,23 @@ genrule(
 )
 
 oar_library(
+    name = "file_kind",
+    srcs = ["file_kind.c"],
+    hdrs = ["file_kind.h"],
+    visibility = layers("trainer"),
+)
+
+oar_library(
     name = "proto",
-    srcs = glob(["*.c"]) + ["program.pb-c.c"],
+    srcs = glob(
+        ["*.c"],
+        exclude = ["file_kind.c"],
+    ) + ["program.pb-c.c"],
     hdrs = glob(["*.h"]) + ["program.pb-c.h"],
     linkopts = ["-l:libprotobuf-c.a"],
     visibility = layers("framework"),
-    deps = ["//base"],
+    deps = [
+        ":file_kind",
+        "//base",
+    ],
 )

@@ -12,8 +12,8 @@ typedef struct {
   oar_table lines;  // From a message's address to the line on which it starts.
 } oar_document;
 
-// Errors start with "SOURCE:LINE:COLUMN: " for text and "SOURCE: " for binary. Every string in the
-// result is UTF-8. The caller frees `document` whatever happens.
+// Errors start with "SOURCE:LINE:COLUMN: " for a place in text, and otherwise with "SOURCE: ".
+// Every string in the result is UTF-8. The caller frees `document` whatever happens.
 oar_error *oar_document_parse(const void *data, size_t size, oar_format format, const char *source,
                               oar_document *document);
 

@@ -1,0 +1,146 @@
+// The binary encoding is protobuf-c's work. But that library keeps unknown fields and enum numbers,
+// cuts a string at a NUL and never says what was wrong, so the bytes are walked here first.
+#include <inttypes.h>
+
+#include "proto/encodings.h"
+#include "proto/utf8.h"
+
+typedef struct {
+  const uint8_t *at, *end;
+} span;
+
+// A field as it lies on the wire.
+typedef struct {
+  uint64_t number;
+  ProtobufCWireType wire_type;
+  uint64_t varint;
+  span payload;
+} record;
+
+static bool read_varint(span *rest, uint64_t *value) {
+  *value = 0;
+  for (int shift = 0; shift < 64 && rest->at < rest->end; shift += 7) {
+    uint8_t byte = *rest->at++;
+    *value |= (uint64_t)(byte & 0x7f) << shift;
+    if (byte < 0x80) return true;
+  }
+  return false;
+}
+
+static bool read_record(span *rest, record *r) {
+  uint64_t tag, size = 0;
+  if (!read_varint(rest, &tag)) return false;
+  *r = (record){.number = tag >> 3, .wire_type = tag & 7};
+  switch (r->wire_type) {
+    case PROTOBUF_C_WIRE_TYPE_VARINT: return read_varint(rest, &r->varint);
+    case PROTOBUF_C_WIRE_TYPE_64BIT: size = 8; break;
+    case PROTOBUF_C_WIRE_TYPE_32BIT: size = 4; break;
+    case PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED:
+      if (!read_varint(rest, &size)) return false;
+      break;
+    default: return false;
+  }
+  if (size > (uint64_t)(rest->end - rest->at)) return false;
+  r->payload = (span){rest->at, rest->at + size};
+  rest->at += size;
+  return true;
+}
+
+static const ProtobufCFieldDescriptor *field_of(const ProtobufCMessageDescriptor *type,
+                                                const record *r) {
+  if (r->number > INT32_MAX) return NULL;
+  return protobuf_c_message_descriptor_get_field(type, (unsigned)r->number);
+}
+
+static bool wire_type_fits(const ProtobufCFieldDescriptor *field, ProtobufCWireType wire_type) {
+  bool has_length = wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
+  if (field->type == PROTOBUF_C_TYPE_STRING || field->type == PROTOBUF_C_TYPE_MESSAGE) {
+    return has_length;
+  }
+  if (has_length) return field->label == PROTOBUF_C_LABEL_REPEATED;  // Packed.
+  return wire_type == (field->type == PROTOBUF_C_TYPE_DOUBLE ? PROTOBUF_C_WIRE_TYPE_64BIT
+                                                             : PROTOBUF_C_WIRE_TYPE_VARINT);
+}
+
+static oar_error *check_record(const ProtobufCMessageDescriptor *type, const record *r) {
+  const ProtobufCFieldDescriptor *field = field_of(type, r);
+  if (!field) {
+    return oar_errorf(OAR_ERROR_PROGRAM, "%s has no field number %" PRIu64, type->short_name,
+                      r->number);
+  }
+  const char *fault = NULL;
+  if (!wire_type_fits(field, r->wire_type)) {
+    fault = "has the wrong type: the file is damaged, or not an Oarlock model";
+  } else if (field->type == PROTOBUF_C_TYPE_STRING) {
+    fault = oar_string_fault((const char *)r->payload.at, (size_t)(r->payload.end - r->payload.at));
+  } else if (field->type == PROTOBUF_C_TYPE_ENUM &&
+             !protobuf_c_enum_descriptor_get_value(field->descriptor, (int32_t)r->varint)) {
+    return oar_errorf(OAR_ERROR_PROGRAM, "%s.%s cannot be %" PRId32, type->short_name, field->name,
+                      (int32_t)r->varint);
+  }
+  if (!fault) return NULL;
+  return oar_errorf(OAR_ERROR_PROGRAM, "%s.%s %s", type->short_name, field->name, fault);
+}
+
+static oar_error *check_message(const ProtobufCMessageDescriptor *type, span rest,
+                                const uint8_t *file) {
+  while (rest.at < rest.end) {
+    ptrdiff_t offset = rest.at - file;
+    record r;
+    if (!read_record(&rest, &r)) {
+      return oar_errorf(OAR_ERROR_PROGRAM, "byte %td: the file is cut short or damaged", offset);
+    }
+    OAR_TRY(oar_error_within(check_record(type, &r), "byte %td", offset));
+    const ProtobufCFieldDescriptor *field = field_of(type, &r);
+    if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
+      OAR_TRY(check_message(field->descriptor, r.payload, file));
+    }
+  }
+  return NULL;
+}
+
+oar_error *oar_check_binary(const uint8_t *data, size_t size) {
+  return check_message(&oarlock__program__descriptor, (span){data, data + size}, data);
+}
+
+oar_error *oar_check_binary_version(const uint8_t *data, size_t size) {
+  int32_t version = 1;
+  record r;
+  for (span rest = {data, data + size}; read_record(&rest, &r);) {
+    const ProtobufCFieldDescriptor *field = field_of(&oarlock__program__descriptor, &r);
+    if (field && field->offset == offsetof(Oarlock__Program, format_version) &&
+        wire_type_fits(field, r.wire_type)) {
+      version = (int32_t)r.varint;
+    }
+  }
+  return oar_check_format_version(version);
+}
+
+static void *allocate(void *arena, size_t size) { return oar_arena_allocate(arena, size, 1); }
+
+static void keep(void *arena, void *pointer) {
+  (void)arena;
+  (void)pointer;
+}
+
+oar_error *oar_parse_binary(const uint8_t *data, size_t size, oar_document *document) {
+  OAR_TRY(oar_check_binary(data, size));
+  ProtobufCAllocator allocator = {allocate, keep, &document->arena};
+  document->program = oarlock__program__unpack(&allocator, size, data);
+  if (document->arena.failed) return oar_out_of_memory();
+  return document->program ? NULL : oar_errorf(OAR_ERROR_PROGRAM, "the file is damaged");
+}
+
+typedef struct {
+  ProtobufCBuffer base;
+  oar_text *out;
+} text_buffer;
+
+static void append(ProtobufCBuffer *buffer, size_t size, const uint8_t *bytes) {
+  oar_text_append(((text_buffer *)buffer)->out, bytes, size);
+}
+
+void oar_pack_binary(const Oarlock__Program *program, oar_text *out) {
+  text_buffer buffer = {{append}, out};
+  oarlock__program__pack_to_buffer(program, &buffer.base);
+}

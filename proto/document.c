@@ -1,0 +1,77 @@
+#include "proto/document.h"
+
+#include <inttypes.h>
+
+#include "proto/encodings.h"
+#include "proto/file_kind.h"
+
+enum { FORMAT_VERSION = 1 };
+
+oar_error *oar_check_format_version(int64_t version) {
+  if (version < 1) return oar_errorf(OAR_ERROR_PROGRAM, "format_version must be at least 1");
+  if (version <= FORMAT_VERSION) return NULL;
+  return oar_errorf(OAR_ERROR_PROGRAM,
+                    "format_version %" PRId64 " is newer than Oarlock %s, which reads up to %d",
+                    version, OAR_VERSION, FORMAT_VERSION);
+}
+
+static bool is_binary_program(const void *data, size_t size) {
+  if (oar_is_plain_text(data, size)) return false;
+  oar_error *error = oar_check_binary(data, size);
+  oar_error_free(error);
+  return !error;
+}
+
+// Looks for a cause of the file's refusal that lies deeper than the first thing that was wrong.
+static oar_error *diagnose(const void *data, size_t size, oar_format format, const char *source) {
+  const char *kind = oar_file_kind(data, size);
+  if (kind) return oar_errorf(OAR_ERROR_PROGRAM, "%s: not a model file: it is %s", source, kind);
+  if (format == OAR_FORMAT_TEXT) {
+    if (!is_binary_program(data, size)) return oar_check_text_version(data, size, source);
+    return oar_errorf(OAR_ERROR_PROGRAM,
+                      "%s: this is a binary model, and only a name that ends in .pb is read as one",
+                      source);
+  }
+  if (oar_is_plain_text(data, size) && memchr(data, ':', size)) {
+    return oar_errorf(OAR_ERROR_PROGRAM,
+                      "%s: this is text, but a name that ends in .pb is read as binary; use .pbtxt",
+                      source);
+  }
+  return oar_error_within(oar_check_binary_version(data, size), "%s", source);
+}
+
+oar_error *oar_document_parse(const void *data, size_t size, oar_format format, const char *source,
+                              oar_document *document) {
+  *document = (oar_document){0};
+  if (format != OAR_FORMAT_TEXT && format != OAR_FORMAT_BINARY) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "%s: %d is not a format", source, format);
+  }
+  if (size > INT32_MAX) {
+    return oar_errorf(OAR_ERROR_PROGRAM, "%s: larger than protobuf's limit of 2 GiB", source);
+  }
+  if (!size) data = "";
+  oar_error *error = format == OAR_FORMAT_TEXT
+                         ? oar_parse_text(data, size, source, document)
+                         : oar_error_within(oar_parse_binary(data, size, document), "%s", source);
+  if (!error) error = oar_check_format_version(document->program->format_version);
+  if (!error) return NULL;
+  document->program = NULL;
+  oar_error *cause = diagnose(data, size, format, source);
+  if (!cause) return error;
+  oar_error_free(error);
+  return cause;
+}
+
+void oar_document_free(oar_document *document) {
+  oar_arena_free(&document->arena);
+  *document = (oar_document){0};
+}
+
+void oar_document_write(const Oarlock__Program *program, oar_format format, oar_text *out) {
+  oar_text_append(out, "", 0);
+  if (format == OAR_FORMAT_TEXT) {
+    oar_print_text(program, out);
+  } else {
+    oar_pack_binary(program, out);
+  }
+}

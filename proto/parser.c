@@ -1,0 +1,361 @@
+// Reads protobuf's text format by recursive descent. No message of program.proto contains itself,
+// so the depth is bounded whatever the file holds.
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/suggest.h"
+#include "proto/encodings.h"
+#include "proto/fields.h"
+#include "proto/lexer.h"
+#include "proto/utf8.h"
+
+typedef struct {
+  oar_lexer lexer;
+  oar_document *document;
+  oar_text string;  // Adjacent strings, joined.
+} parser;
+
+// A message that is being read.
+typedef struct scope {
+  const struct scope *outer;  // NULL for the program, which has no brackets.
+  ProtobufCMessage *message;
+  const char *name;  // Of its field.
+  oar_place opening;
+} scope;
+
+typedef struct {
+  const ProtobufCMessage *message;
+  int line;
+} line_entry;
+
+int oar_document_line(const oar_document *document, const void *message) {
+  const line_entry *entry = oar_table_find(&document->lines, &message, sizeof message);
+  return entry ? entry->line : 0;
+}
+
+static oar_error *create_message(parser *p, const ProtobufCMessageDescriptor *type, int line,
+                                 ProtobufCMessage **message) {
+  oar_arena *arena = &p->document->arena;
+  line_entry *entry = OAR_NEW(arena, line_entry, 1);
+  *message = oar_message_create(arena, type);
+  if (!entry || !*message) return oar_out_of_memory();
+  *entry = (line_entry){*message, line};
+  bool kept = oar_table_insert(arena, &p->document->lines, &entry->message, sizeof(void *), entry);
+  return kept ? NULL : oar_out_of_memory();
+}
+
+// ---- Tokens -------------------------------------------------------------------------------------
+
+static oar_error *advance(parser *p) { return oar_lexer_advance(&p->lexer); }
+
+static const char *token(const parser *p) { return p->lexer.text.data; }
+
+static bool at_symbol(const parser *p, const char *symbols) {
+  return p->lexer.kind == OAR_TOKEN_SYMBOL && strchr(symbols, *token(p));
+}
+
+static bool at_name(const parser *p, const char *name) {
+  return p->lexer.kind == OAR_TOKEN_NAME && strcmp(token(p), name) == 0;
+}
+
+static bool at_name_in_any_case(const parser *p, const char *lower_case) {
+  if (p->lexer.kind != OAR_TOKEN_NAME || p->lexer.text.size != strlen(lower_case)) return false;
+  for (size_t i = 0; lower_case[i]; i++) {
+    if ((token(p)[i] | ' ') != lower_case[i]) return false;
+  }
+  return true;
+}
+
+static bool at_integer(const parser *p) {
+  return p->lexer.kind == OAR_TOKEN_DECIMAL || p->lexer.kind == OAR_TOKEN_HEX_OR_OCTAL;
+}
+
+static oar_error *skip_symbol(parser *p, const char *symbols) {
+  return at_symbol(p, symbols) ? advance(p) : NULL;
+}
+
+static oar_phrase token_phrase(const parser *p) {
+  if (p->lexer.kind == OAR_TOKEN_END) return (oar_phrase){"the end of the file"};
+  if (p->lexer.kind == OAR_TOKEN_STRING) return (oar_phrase){"a string"};
+  return oar_phrasef("\"%.100s\"", token(p));
+}
+
+static oar_error *expected(const parser *p, const char *what,
+                           const ProtobufCFieldDescriptor *field) {
+  return oar_lexer_error(&p->lexer, p->lexer.place, "expected %s for \"%s\", found %s", what,
+                         field->name, token_phrase(p).text);
+}
+
+// ---- Scalars. Each function leaves the lexer at the value's last token --------------------------
+
+// Gives two's complement, for a range of [-lowest, highest].
+static oar_error *parse_integer(parser *p, const ProtobufCFieldDescriptor *field, uint64_t lowest,
+                                uint64_t highest, uint64_t *value) {
+  oar_place start = p->lexer.place;
+  bool negative = at_symbol(p, "-");
+  OAR_TRY(skip_symbol(p, "-"));
+  if (!at_integer(p)) return expected(p, "an integer", field);
+  errno = 0;
+  uint64_t magnitude = strtoull(token(p), NULL, 0);
+  if (errno || magnitude > (negative ? lowest : highest) || (negative && !lowest)) {
+    return oar_lexer_error(&p->lexer, start, "%s%.100s is out of range for \"%s\"",
+                           negative ? "-" : "", token(p), field->name);
+  }
+  *value = negative ? -magnitude : magnitude;
+  return NULL;
+}
+
+static oar_error *parse_int32(parser *p, const ProtobufCFieldDescriptor *field, int32_t *value) {
+  uint64_t bits = 0;
+  OAR_TRY(parse_integer(p, field, (uint64_t)INT32_MAX + 1, INT32_MAX, &bits));
+  *value = (int32_t)bits;
+  return NULL;
+}
+
+static oar_error *parse_double(parser *p, const ProtobufCFieldDescriptor *field, double *value) {
+  bool negative = at_symbol(p, "-");
+  OAR_TRY(skip_symbol(p, "-"));
+  if (p->lexer.kind == OAR_TOKEN_DECIMAL || p->lexer.kind == OAR_TOKEN_FLOAT) {
+    *value = oar_parse_number(token(p), NULL);
+  } else if (at_name_in_any_case(p, "inf") || at_name_in_any_case(p, "infinity")) {
+    *value = INFINITY;
+  } else if (at_name_in_any_case(p, "nan")) {
+    *value = NAN;
+  } else {
+    return expected(p, "a decimal number", field);
+  }
+  if (negative) *value = -*value;
+  return NULL;
+}
+
+static oar_error *parse_bool(parser *p, const ProtobufCFieldDescriptor *field,
+                             protobuf_c_boolean *value) {
+  if (at_integer(p)) {
+    uint64_t number = 0;
+    OAR_TRY(parse_integer(p, field, 0, 1, &number));
+    *value = number != 0;
+    return NULL;
+  }
+  *value = at_name(p, "true") || at_name(p, "True") || at_name(p, "t");
+  if (*value || at_name(p, "false") || at_name(p, "False") || at_name(p, "f")) return NULL;
+  return expected(p, "true or false", field);
+}
+
+static oar_error *unknown_enum(const parser *p, oar_place place,
+                               const ProtobufCFieldDescriptor *field, const char *given) {
+  const ProtobufCEnumDescriptor *type = field->descriptor;
+  oar_suggestion suggestion = {.name = given};
+  oar_phrase choices = {"; it is one of"};
+  for (unsigned i = 0; i < type->n_values; i++) {
+    oar_suggestion_consider(&suggestion, type->values[i].name);
+    choices = oar_phrasef("%s%s %s", choices.text, i ? "," : "", type->values[i].name);
+  }
+  if (suggestion.nearest) choices = oar_suggestion_phrase(&suggestion);
+  return oar_lexer_error(&p->lexer, place, "\"%s\" cannot be %.100s%s", field->name, given,
+                         choices.text);
+}
+
+static oar_error *parse_enum(parser *p, const ProtobufCFieldDescriptor *field, int32_t *value) {
+  oar_place start = p->lexer.place;
+  if (at_integer(p) || at_symbol(p, "-")) {
+    OAR_TRY(parse_int32(p, field, value));
+    if (protobuf_c_enum_descriptor_get_value(field->descriptor, *value)) return NULL;
+    return unknown_enum(p, start, field, oar_phrasef("%d", *value).text);
+  }
+  if (p->lexer.kind != OAR_TOKEN_NAME) return expected(p, "a name without quotes", field);
+  const ProtobufCEnumValue *named =
+      protobuf_c_enum_descriptor_get_value_by_name(field->descriptor, token(p));
+  if (!named) return unknown_enum(p, start, field, token(p));
+  *value = named->value;
+  return NULL;
+}
+
+static oar_error *parse_scalar(parser *p, const ProtobufCFieldDescriptor *field,
+                               oar_field_value *value) {
+  switch (field->type) {
+    case PROTOBUF_C_TYPE_INT32: return parse_int32(p, field, &value->int32);
+    case PROTOBUF_C_TYPE_INT64:
+      return parse_integer(p, field, (uint64_t)INT64_MAX + 1, INT64_MAX, &value->uint64);
+    case PROTOBUF_C_TYPE_UINT64: return parse_integer(p, field, 0, UINT64_MAX, &value->uint64);
+    case PROTOBUF_C_TYPE_DOUBLE: return parse_double(p, field, &value->number);
+    case PROTOBUF_C_TYPE_BOOL: return parse_bool(p, field, &value->flag);
+    case PROTOBUF_C_TYPE_ENUM: return parse_enum(p, field, &value->int32);
+    default:
+      return oar_lexer_error(&p->lexer, p->lexer.place, "the type of \"%s\" is not supported",
+                             field->name);
+  }
+}
+
+// ---- Fields. Each function moves past what it reads ---------------------------------------------
+
+static oar_error *parse_fields(parser *p, const scope *within);
+
+static oar_error *parse_string(parser *p, const ProtobufCFieldDescriptor *field, char **value) {
+  if (p->lexer.kind != OAR_TOKEN_STRING) return expected(p, "a string in quotes", field);
+  oar_place start = p->lexer.place;
+  for (p->string.size = 0; p->lexer.kind == OAR_TOKEN_STRING;) {
+    oar_text_append(&p->string, token(p), p->lexer.text.size);
+    OAR_TRY(advance(p));
+  }
+  if (p->string.failed) return oar_out_of_memory();
+  const char *fault = oar_string_fault(p->string.data, p->string.size);
+  if (fault) return oar_lexer_error(&p->lexer, start, "this string %s", fault);
+  *value = oar_arena_string(&p->document->arena, p->string.data);
+  return *value ? NULL : oar_out_of_memory();
+}
+
+static oar_error *parse_message(parser *p, const scope *outer,
+                                const ProtobufCFieldDescriptor *field, int line,
+                                ProtobufCMessage **message) {
+  if (!at_symbol(p, "{<")) return expected(p, "\"{\"", field);
+  OAR_TRY(create_message(p, field->descriptor, line, message));
+  scope inner = {outer, *message, field->name, p->lexer.place};
+  OAR_TRY(advance(p));
+  OAR_TRY(parse_fields(p, &inner));
+  return advance(p);
+}
+
+static oar_error *parse_value(parser *p, const scope *within, const ProtobufCFieldDescriptor *field,
+                              int line) {
+  oar_field_value value = {.uint64 = 0};
+  if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
+    OAR_TRY(parse_message(p, within, field, line, &value.message));
+  } else if (field->type == PROTOBUF_C_TYPE_STRING) {
+    OAR_TRY(parse_string(p, field, &value.string));
+  } else {
+    OAR_TRY(parse_scalar(p, field, &value));
+    OAR_TRY(advance(p));
+  }
+  bool added = oar_field_add(&p->document->arena, within->message, field, value);
+  return added ? NULL : oar_out_of_memory();
+}
+
+static oar_error *parse_list(parser *p, const scope *within,
+                             const ProtobufCFieldDescriptor *field) {
+  if (!oar_field_is_repeated(field)) {
+    return oar_lexer_error(&p->lexer, p->lexer.place, "\"%s\" takes one value, not a list",
+                           field->name);
+  }
+  OAR_TRY(advance(p));
+  for (bool first = true; !at_symbol(p, "]"); first = false) {
+    if (!first && !at_symbol(p, ",")) return expected(p, "\",\" or \"]\"", field);
+    if (!first) OAR_TRY(advance(p));
+    OAR_TRY(parse_value(p, within, field, p->lexer.place.line));
+  }
+  return advance(p);
+}
+
+static oar_phrase opening_phrase(const scope *open) {
+  return oar_phrasef("the \"%c\" of \"%s\" at line %d, column %d", *open->opening.at, open->name,
+                     open->opening.line, oar_place_column(open->opening));
+}
+
+// A name that would be right further out suggests that a bracket was left open.
+static oar_phrase left_open_phrase(const scope *within, const char *name) {
+  for (const scope *open = within; open->outer; open = open->outer) {
+    if (protobuf_c_message_descriptor_get_field_by_name(open->outer->message->descriptor, name)) {
+      return oar_phrasef("; is %s left open?", opening_phrase(open).text);
+    }
+  }
+  return (oar_phrase){""};
+}
+
+static oar_error *unknown_field(const parser *p, const scope *within) {
+  const ProtobufCMessageDescriptor *type = within->message->descriptor;
+  oar_suggestion suggestion = {.name = token(p)};
+  for (unsigned i = 0; i < type->n_fields; i++) {
+    oar_suggestion_consider(&suggestion, type->fields[i].name);
+  }
+  oar_phrase hint = left_open_phrase(within, token(p));
+  if (!*hint.text) hint = oar_suggestion_phrase(&suggestion);
+  return oar_lexer_error(&p->lexer, p->lexer.place, "%s has no field %s%s", type->short_name,
+                         token_phrase(p).text, hint.text);
+}
+
+static oar_error *not_a_field(const parser *p, const scope *within) {
+  const oar_lexer *lexer = &p->lexer;
+  if (within->outer && (lexer->kind == OAR_TOKEN_END || at_symbol(p, "}>]"))) {
+    return oar_lexer_error(lexer, lexer->place, "%s is not closed before %s",
+                           opening_phrase(within).text, token_phrase(p).text);
+  }
+  const char *hint = "";
+  if (at_symbol(p, "}>")) hint = ", which closes nothing";
+  if (at_symbol(p, "/")) hint = "; comments start with #";
+  if (at_integer(p) && lexer->place.at > lexer->place.line_start && lexer->place.at[-1] == ',') {
+    hint = "; numbers take a decimal point, and lists go in [ ]";
+  }
+  return oar_lexer_error(lexer, lexer->place, "expected a field name, found %s%s",
+                         token_phrase(p).text, hint);
+}
+
+static oar_error *parse_field(parser *p, const scope *within) {
+  if (p->lexer.kind != OAR_TOKEN_NAME) return not_a_field(p, within);
+  const ProtobufCMessageDescriptor *type = within->message->descriptor;
+  const ProtobufCFieldDescriptor *field =
+      protobuf_c_message_descriptor_get_field_by_name(type, token(p));
+  if (!field) return unknown_field(p, within);
+  oar_place start = p->lexer.place;
+  if (!oar_field_is_repeated(field) && oar_field_count(within->message, field)) {
+    return oar_lexer_error(&p->lexer, start, "\"%s\" is given twice in one %s", field->name,
+                           type->short_name);
+  }
+  OAR_TRY(advance(p));
+  if (field->type != PROTOBUF_C_TYPE_MESSAGE && !at_symbol(p, ":")) {
+    return oar_lexer_error(&p->lexer, p->lexer.place, "expected \":\" after \"%s\", found %s%s",
+                           field->name, token_phrase(p).text,
+                           at_symbol(p, "{<") ? left_open_phrase(within, field->name).text : "");
+  }
+  OAR_TRY(skip_symbol(p, ":"));
+  OAR_TRY(at_symbol(p, "[") ? parse_list(p, within, field)
+                            : parse_value(p, within, field, start.line));
+  return skip_symbol(p, ",;");
+}
+
+static bool at_close(const parser *p, const scope *within) {
+  if (!within->outer) return p->lexer.kind == OAR_TOKEN_END;
+  return at_symbol(p, *within->opening.at == '{' ? "}" : ">");
+}
+
+static oar_error *parse_fields(parser *p, const scope *within) {
+  while (!at_close(p, within)) OAR_TRY(parse_field(p, within));
+  return NULL;
+}
+
+oar_error *oar_parse_text(const char *data, size_t size, const char *source,
+                          oar_document *document) {
+  parser p = {.lexer = oar_lexer_start(data, size, source), .document = document};
+  scope top = {0};
+  oar_error *error = create_message(&p, &oarlock__program__descriptor, 1, &top.message);
+  if (!error) error = advance(&p);
+  if (!error) error = parse_fields(&p, &top);
+  document->program = (Oarlock__Program *)top.message;
+  oar_text_free(&p.lexer.text);
+  oar_text_free(&p.string);
+  return error;
+}
+
+// ---- The version, which is found without the schema ---------------------------------------------
+
+static oar_error *find_version(parser *p, int32_t *version) {
+  const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(
+      &oarlock__program__descriptor, "format_version");
+  int64_t depth = 0;
+  do {
+    OAR_TRY(advance(p));
+    if (p->lexer.kind == OAR_TOKEN_END) return NULL;
+    depth += at_symbol(p, "{<") - at_symbol(p, "}>");
+  } while (depth || !at_name(p, field->name));
+  OAR_TRY(advance(p));
+  OAR_TRY(skip_symbol(p, ":"));
+  return parse_int32(p, field, version);
+}
+
+oar_error *oar_check_text_version(const char *data, size_t size, const char *source) {
+  parser p = {.lexer = oar_lexer_start(data, size, source)};
+  int32_t version = 1;
+  oar_error_free(find_version(&p, &version));  // The parser has a better message.
+  oar_text_free(&p.lexer.text);
+  return oar_error_within(oar_check_format_version(version), "%s:%d:%d", source, p.lexer.place.line,
+                          oar_place_column(p.lexer.place));
+}
