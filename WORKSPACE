@@ -14,3 +14,7 @@ workspace(name = "oarlock")
         "rules_python",
     ]
 ]
+
+load("//tools:cuda.bzl", "cuda_headers")
+
+cuda_headers(name = "cuda")

@@ -1,1 +1,1 @@
-
+exports_files(["cuda-sim"])

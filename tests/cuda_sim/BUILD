@@ -1,0 +1,80 @@
+load("@cuda//:defs.bzl", "if_cuda")
+load("//tools:rules.bzl", "layers", "oar_binary")
+load(":defs.bzl", "embedded_text", "stand_in")
+
+package(default_visibility = layers("tools"))
+
+filegroup(
+    name = "cuda_sim",
+    testonly = True,
+    srcs = if_cuda([
+        ":libcublas.so.13",
+        ":libcuda.so.1",
+        ":libnvrtc.so.13",
+    ]),
+)
+
+stand_in(
+    name = "libcuda.so.1",
+    srcs = [
+        "abi.h",
+        "context.c",
+        "driver.h",
+        "errors.c",
+        "fiber.c",
+        "fiber.h",
+        "graph.c",
+        "grid.c",
+        "grid.h",
+        "image.h",
+        "memory.c",
+        "module.c",
+        "queue.c",
+        "stream.c",
+    ],
+    deps = ["//executor/cuda:libraries"],
+)
+
+stand_in(
+    name = "libnvrtc.so.13",
+    srcs = [
+        "compile.c",
+        "compile.h",
+        "image.h",
+        "nvrtc.c",
+        ":sim_prelude",
+    ],
+    deps = ["//executor/cuda:libraries"],
+)
+
+stand_in(
+    name = "libcublas.so.13",
+    srcs = [
+        "cublas.c",
+        "driver.h",
+        "gemm.c",
+        "gemm.h",
+        ":libcuda.so.1",
+    ],
+    deps = [
+        "//executor/cuda:libraries",
+        "//framework:tensor",
+    ],
+)
+
+embedded_text(
+    name = "sim_prelude",
+    srcs = [
+        "abi.h",
+        "prelude.cuh",
+    ],
+)
+
+[
+    oar_binary(
+        name = name,
+        srcs = [name + ".c"],
+        deps = ["//executor/cuda:libraries"],
+    )
+    for name in if_cuda(["check_kernels"])
+]

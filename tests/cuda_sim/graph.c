@@ -1,0 +1,159 @@
+// Capture and graphs. A graph keeps one queue, a lane, for each stream that took part, and only the
+// captured waits order one lane against another. Each replay lets another lane run ahead.
+#include "tests/cuda_sim/driver.h"
+
+struct CUgraph_st {
+  sim_object object;
+  CUstream origin;  // NULL once the capture has ended.
+  bool spoilt;
+  sim_queue *lanes, *main_lane;
+  CUgraph outer;  // A capture that the same thread began earlier.
+};
+
+struct CUgraphExec_st {
+  sim_object object;
+  CUgraph graph;  // Its lanes outlast its handle.
+  size_t turns;
+};
+
+static _Thread_local CUgraph thread_capture;
+
+CUgraph sim_thread_capture(void) { return thread_capture; }
+
+bool sim_capture_is_open(CUgraph capture) { return capture->origin != NULL; }
+
+CUresult sim_capture_status(CUgraph capture) {
+  return capture->spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+}
+
+CUresult sim_capture_refuse(CUgraph capture, CUresult result, const char *reason) {
+  capture->spoilt = true;
+  return sim_refuse(result, "%s", reason);
+}
+
+void sim_capture_join(CUgraph capture, CUstream stream) {
+  sim_queue *lane = sim_allocate(sizeof *lane);
+  *lane = (sim_queue){
+      .device = stream->object.device, .replays = true, .next_in_graph = capture->lanes};
+  stream->lane = capture->lanes = lane;
+  stream->capture = capture;
+}
+
+CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
+  SIM_CALL(SIM_CONTEXT);
+  SIM_TRY(sim_stream_check(hStream));
+  if (hStream->capture) return sim_refuse(CUDA_ERROR_ILLEGAL_STATE, "already capturing");
+  if (mode != CU_STREAM_CAPTURE_MODE_THREAD_LOCAL) {
+    return sim_refuse(CUDA_ERROR_INVALID_VALUE, "use CU_STREAM_CAPTURE_MODE_THREAD_LOCAL");
+  }
+  CUgraph graph = sim_create("graph", sizeof *graph);
+  graph->origin = hStream;
+  graph->outer = thread_capture;
+  thread_capture = graph;
+  sim_capture_join(graph, hStream);
+  graph->main_lane = hStream->lane;
+  return CUDA_SUCCESS;
+}
+
+static void rewind_lanes(CUgraph graph) {
+  for (sim_queue *lane = graph->lanes; lane; lane = lane->next_in_graph) sim_queue_rewind(lane);
+}
+
+static CUresult check_joined(CUgraph graph) {
+  sim_queue_plan(sim_queue_end(graph->main_lane));
+  for (const sim_queue *lane = graph->lanes; lane; lane = lane->next_in_graph) {
+    for (const sim_work *work = lane->goal ? lane->scout : lane->first; work; work = work->next) {
+      if (!work->action) continue;
+      return sim_refuse(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a side stream has not rejoined");
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+// This works in a poisoned context too, or the thread could never leave its capture.
+CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
+  SIM_CALL(SIM_INIT);
+  *phGraph = NULL;
+  SIM_TRY(sim_check(hStream, "stream", NULL));
+  CUgraph graph = hStream->capture;
+  if (!graph) return sim_refuse(CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
+  if (graph->origin != hStream) {
+    return sim_capture_refuse(graph, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED,
+                              "the capture began on another stream");
+  }
+  CUgraph *link = &thread_capture;
+  while (*link && *link != graph) link = &(*link)->outer;
+  if (!*link) {
+    return sim_capture_refuse(graph, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
+                              "the capture began on another thread");
+  }
+  *link = graph->outer;
+  graph->origin = NULL;
+  for (CUstream stream = sim_streams(); stream; stream = stream->next) {
+    if (stream->capture == graph) stream->capture = NULL;
+  }
+  CUresult result = graph->object.device->fault;
+  if (!result) result = sim_capture_status(graph);
+  if (!result) result = check_joined(graph);
+  if (result) {
+    sim_destroy(&graph->object);
+  } else {
+    *phGraph = graph;
+  }
+  return result;
+}
+
+// A cuBLAS call is one node here, and may be several on a GPU.
+CUresult cuGraphGetNodes(CUgraph hGraph, CUgraphNode *nodes, size_t *numNodes) {
+  SIM_CALL(SIM_INIT);
+  SIM_TRY(sim_check(hGraph, "graph", NULL));
+  if (nodes) return sim_refuse(CUDA_ERROR_NOT_SUPPORTED, "nodes can only be counted");
+  *numNodes = 0;
+  for (const sim_queue *lane = hGraph->lanes; lane; lane = lane->next_in_graph) {
+    for (const sim_work *work = lane->first; work; work = work->next) *numNodes += !!work->action;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph hGraph) {
+  SIM_CALL(SIM_INIT);
+  SIM_TRY(sim_check(hGraph, "graph", NULL));
+  sim_destroy(&hGraph->object);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
+                                     unsigned long long flags) {
+  SIM_CALL(SIM_NO_CAPTURE);
+  SIM_TRY(sim_check(hGraph, "graph", sim_current()));
+  if (flags) return sim_refuse(CUDA_ERROR_NOT_SUPPORTED, "flags are not simulated");
+  *phGraphExec = sim_create("executable graph", sizeof **phGraphExec);
+  (*phGraphExec)->graph = hGraph;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec hGraphExec) {
+  SIM_CALL(SIM_CONTEXT);
+  SIM_TRY(sim_check(hGraphExec, "executable graph", NULL));
+  sim_destroy(&hGraphExec->object);
+  return CUDA_SUCCESS;
+}
+
+static void replay(sim_device *device, void *payload) {
+  (void)device;
+  CUgraphExec executable = *(CUgraphExec *)payload;
+  rewind_lanes(executable->graph);
+  sim_queue_run(sim_queue_end(executable->graph->main_lane), &executable->turns);
+}
+
+CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {
+  SIM_CALL(SIM_CONTEXT);
+  SIM_TRY(sim_stream_check(hStream));
+  SIM_TRY(sim_check(hGraphExec, "executable graph", sim_current()));
+  if (hStream->capture) {
+    return sim_capture_refuse(hStream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                              "a graph launch cannot be captured");
+  }
+  *(CUgraphExec *)sim_stream_add(hStream, replay, sizeof(CUgraphExec)) = hGraphExec;
+  return CUDA_SUCCESS;
+}

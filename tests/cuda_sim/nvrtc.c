@@ -1,0 +1,189 @@
+// The stand-in for NVRTC. Like the real one, it needs no driver.
+#include <inttypes.h>
+#include <nvrtc.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/arena.h"
+#include "base/file.h"
+#include "tests/cuda_sim/compile.h"
+#include "tests/cuda_sim/image.h"
+
+struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier)
+  oar_arena arena;
+  const char *source, *name, *log;
+  oar_text image;
+};
+
+// These change only the speed, the messages or the last bits of real code. The real NVRTC judges
+// their values when it is given the dumped source.
+static const char *const idle_options[] = {
+    "--std=",
+    "-std=",
+    "--fmad=",
+    "-fmad=",
+    "--ftz=",
+    "-ftz=",
+    "--prec-div=",
+    "--prec-sqrt=",
+    "--ptxas-options",
+    "-Xptxas",
+    "--restrict",
+    "--generate-line-info",
+    "-lineinfo",
+    "-default-device",
+    "--diag-suppress",
+    "--disable-warnings",
+    "--minimal",
+    "--device-as-default-execution-space",
+    "--extra-device-vectorization",
+};
+
+// No real version has such a minor number, and it follows the prelude, so a cache that is keyed
+// by the version mixes these images with neither real cubins nor stale ones.
+nvrtcResult nvrtcVersion(int *major, int *minor) {
+  if (!major || !minor) return NVRTC_ERROR_INVALID_INPUT;
+  *major = 13;
+  *minor = 100000 + (int)(sim_hash(0, sim_prelude, strlen(sim_prelude)) % 900000);
+  return NVRTC_SUCCESS;
+}
+
+const char *nvrtcGetErrorString(nvrtcResult result) {
+#define NAME(code) \
+  case code: return #code
+  switch (result) {
+    NAME(NVRTC_SUCCESS);
+    NAME(NVRTC_ERROR_OUT_OF_MEMORY);
+    NAME(NVRTC_ERROR_INVALID_INPUT);
+    NAME(NVRTC_ERROR_INVALID_PROGRAM);
+    NAME(NVRTC_ERROR_INVALID_OPTION);
+    NAME(NVRTC_ERROR_COMPILATION);
+    default: return "NVRTC_ERROR unknown";
+  }
+}
+
+nvrtcResult nvrtcCreateProgram(nvrtcProgram *prog, const char *src, const char *name,
+                               int numHeaders, const char *const *headers,
+                               const char *const *includeNames) {
+  if (!prog) return NVRTC_ERROR_INVALID_PROGRAM;
+  if (!src) return NVRTC_ERROR_INVALID_INPUT;
+  if (numHeaders || headers || includeNames) {
+    fputs("cuda-sim: nvrtcCreateProgram: kernel source must include nothing\n", stderr);
+    return NVRTC_ERROR_INVALID_INPUT;
+  }
+  nvrtcProgram program = calloc(1, sizeof *program);
+  if (!program) return NVRTC_ERROR_OUT_OF_MEMORY;
+  program->source = oar_arena_string(&program->arena, src);
+  program->name = oar_arena_string(&program->arena, name ? name : "default_program");
+  program->log = "";
+  *prog = program;
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcDestroyProgram(nvrtcProgram *prog) {
+  if (!prog || !*prog) return NVRTC_ERROR_INVALID_PROGRAM;
+  oar_arena_free(&(*prog)->arena);
+  oar_text_free(&(*prog)->image);
+  free(*prog);
+  *prog = NULL;
+  return NVRTC_SUCCESS;
+}
+
+// What follows `prefix` in `option`, or NULL.
+static const char *after(const char *option, const char *prefix) {
+  return strncmp(option, prefix, strlen(prefix)) ? NULL : option + strlen(prefix);
+}
+
+typedef struct {
+  int architecture;
+  oar_text source;  // The macros that the options define, and then the program.
+  oar_text dump;    // The other options as comments, and then the program.
+  oar_text messages;
+} request;
+
+static bool read_option(const char *option, request *r) {
+  const char *value;
+  if ((value = after(option, "--gpu-architecture=sm_")) || (value = after(option, "-arch=sm_"))) {
+    r->architecture = (int)strtol(value, NULL, 10);
+    return r->architecture >= 75;
+  }
+  oar_text_printf(&r->dump, "// option: %s\n", option);
+  if ((value = after(option, "-D")) || (value = after(option, "--define-macro="))) {
+    int size = (int)strcspn(value, "=");
+    oar_text_printf(&r->source, "#define %.*s %s\n", size, value,
+                    value[size] ? value + size + 1 : "1");
+    return true;
+  }
+  for (size_t i = 0; i < OAR_COUNT(idle_options); i++) {
+    if (after(option, idle_options[i])) return true;
+  }
+  return false;
+}
+
+static oar_error *dump(nvrtcProgram program, oar_text *text) {
+  const char *folder = getenv("OARLOCK_SIM_DUMP");
+  if (!folder || !*folder) return NULL;
+  mkdir(folder, 0777);
+  oar_text_printf(text, "%s", program->source);
+  const char *path = oar_arena_printf(&program->arena, "%s/%016" PRIx64 ".cu", folder,
+                                      sim_hash(0, text->data, text->size));
+  return oar_file_write(path, text->data, text->size);
+}
+
+static nvrtcResult compile(nvrtcProgram program, int count, const char *const *options,
+                           request *r) {
+  for (int i = 0; i < count; i++) {
+    if (read_option(options[i], r)) continue;
+    program->log = oar_arena_printf(&program->arena, "cuda-sim: unsupported option %s", options[i]);
+    return NVRTC_ERROR_INVALID_OPTION;
+  }
+  if (!r->architecture) {
+    program->log = "cuda-sim: a cubin needs --gpu-architecture=sm_XY";
+    return NVRTC_ERROR_INVALID_OPTION;
+  }
+  oar_text_printf(&r->source, "#line 1 \"%s\"\n%s\n", program->name, program->source);
+  oar_error *error = sim_compile(r->source.data, r->architecture, &program->image, &r->messages);
+  if (!error) error = dump(program, &r->dump);
+  if (!error) return NVRTC_SUCCESS;
+  program->log =
+      oar_arena_printf(&program->arena, "%scuda-sim: %s", r->messages.size ? r->messages.data : "",
+                       oar_error_message(error));
+  oar_error_free(error);
+  return NVRTC_ERROR_COMPILATION;
+}
+
+nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char *const *options) {
+  if (!prog) return NVRTC_ERROR_INVALID_PROGRAM;
+  if (numOptions < 0 || (numOptions && !options)) return NVRTC_ERROR_INVALID_INPUT;
+  prog->log = "";
+  oar_text_free(&prog->image);
+  request r = {0};
+  nvrtcResult result = compile(prog, numOptions, options, &r);
+  oar_text_free(&r.source);
+  oar_text_free(&r.dump);
+  oar_text_free(&r.messages);
+  return result;
+}
+
+static nvrtcResult give(void *to, const void *from, size_t size) {
+  if (!to) return NVRTC_ERROR_INVALID_INPUT;
+  if (size) memcpy(to, from, size);
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram prog, size_t *logSizeRet) {
+  if (!prog) return NVRTC_ERROR_INVALID_PROGRAM;
+  return give(logSizeRet, &(size_t){strlen(prog->log) + 1}, sizeof(size_t));
+}
+
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram prog, char *log) {
+  return prog ? give(log, prog->log, strlen(prog->log) + 1) : NVRTC_ERROR_INVALID_PROGRAM;
+}
+
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, size_t *cubinSizeRet) {
+  return prog ? give(cubinSizeRet, &prog->image.size, sizeof(size_t)) : NVRTC_ERROR_INVALID_PROGRAM;
+}
+
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char *cubin) {
+  return prog ? give(cubin, prog->image.data, prog->image.size) : NVRTC_ERROR_INVALID_PROGRAM;
+}

@@ -1,0 +1,96 @@
+load("@cuda//:defs.bzl", "if_cuda")
+load("//tests/cuda_sim:defs.bzl", "embedded_text", "oar_sim_test")
+load("//tools:rules.bzl", "layers", "oar_library")
+
+embedded_text(
+    name = "gpu_kernels",
+    srcs = [
+        "kernels.cu",
+        "planted.cu",
+    ],
+)
+
+oar_library(
+    name = "gpu",
+    testonly = True,
+    srcs = if_cuda([
+        "gpu.c",
+        ":gpu_kernels",
+    ]),
+    hdrs = ["gpu.h"],
+    visibility = layers(),
+    deps = [
+        "//executor/cuda:libraries",
+        "//tests:testing",
+    ],
+)
+
+# Run by itself, this binary tests the machine's own GPU.
+oar_sim_test(
+    name = "api_test",
+    srcs = [
+        "api_blas.c",
+        "api_kernels.c",
+        "api_streams.c",
+        "api_test.c",
+        "api_test.h",
+    ],
+    deps = [
+        ":gpu",
+        "//framework:tensor",
+    ],
+)
+
+oar_sim_test(
+    name = "planted_test",
+    devices = 2,
+    deps = [
+        ":gpu",
+        "//tests/base:process",
+    ],
+)
+
+oar_sim_test(
+    name = "simulator_test",
+    data = [
+        "//tests/cuda_sim:check_kernels",
+        "//tools:cuda-sim",
+    ],
+    devices = 2,
+    tags = ["threaded"],
+    deps = [
+        ":gpu",
+        "//tests/base:process",
+    ],
+)
+
+oar_sim_test(
+    name = "libraries_test",
+    tags = ["threaded"],
+    deps = [
+        "//executor/cuda:libraries",
+        "//tests/base:process",
+    ],
+)
+
+cc_library(
+    name = "curand_words",
+    testonly = True,
+    srcs = if_cuda(["curand_words.cc"]),
+    hdrs = ["curand_words.h"],
+    # These would need the C++ runtime.
+    copts = [
+        "-fno-exceptions",
+        "-fno-sanitize=all",
+    ],
+    linkstatic = True,
+    deps = ["@cuda//:headers"],
+)
+
+oar_sim_test(
+    name = "curand_test",
+    deps = [
+        ":curand_words",
+        "//framework:tensor",
+    ],
+)
