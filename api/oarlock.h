@@ -261,10 +261,10 @@ typedef struct oar_op_spec {
   bool reuse;        // A layer takes the parameters that an earlier one of this name created.
 } oar_op_spec;
 
-// Adds an op and returns its first output. oar_value_sibling() gives the others.
+// Adds an op and returns its first output. oar_builder_output() gives the others.
 oar_value *oar_build(oar_builder *builder, const oar_op_spec *spec);
-// Output `index` of the op that computes `value`, or NULL if it has no more.
-oar_value *oar_value_sibling(const oar_value *value, size_t index);
+// Output `index` of the op that oar_build() added last, or NULL if it has no more.
+oar_value *oar_builder_output(const oar_builder *builder, size_t index);
 
 // In C, oar_build() in short:
 //   OAR_OP(b, "linear", OAR_INPUTS(x), OAR_ATTRIBUTES(OAR_INT("units", 10)), .name = "head")
@@ -365,7 +365,8 @@ void oar_op_def_set_decomposition(oar_op_def *def, oar_rule *decomposition);
 // never computed. If it is NULL, each output is like the first input.
 void oar_op_def_set_kernel(oar_op_def *def, oar_host_kernel *kernel, oar_rule *like);
 void oar_op_def_set_vjp(oar_op_def *def, oar_vjp_rule *vjp);
-// Makes the type known to the whole process, for good. Takes `def`, also when it fails.
+// Makes the type known to the whole process, for good, hiding any built-in one of its name. Takes
+// `def`, also when it fails.
 oar_error *oar_op_def_register(oar_op_def *def);
 
 // ---- Running ------------------------------------------------------------------------------------

@@ -39,8 +39,8 @@ void oar_arena_free(oar_arena *arena);
        : false)
 
 // Loops with `item` pointing at each item of a list, which must not grow meanwhile.
-#define OAR_EACH(item, list)                                                                     \
-  for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; \
+#define OAR_EACH(item, list)                                                                       \
+  for (__typeof__(*(list).items) *item = (list).items; item && item < (list).items + (list).count; \
        item++)
 
 // Makes room for one more item in the array that `items_address` points to.

@@ -13,3 +13,21 @@ oar_library(
     visibility = layers("executor", "trainer"),
     deps = ["//base"],
 )
+
+oar_library(
+    name = "framework",
+    srcs = glob(
+        ["*.c"],
+        exclude = ["tensor.c"],
+    ) + ["model_reader.h"],
+    hdrs = glob(
+        ["*.h"],
+        exclude = TENSOR_HEADERS + ["model_reader.h"],
+    ),
+    linkopts = ["-l:libz.a"],
+    visibility = layers("ops"),
+    deps = [
+        ":tensor",
+        "//proto",
+    ],
+)

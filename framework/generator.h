@@ -1,0 +1,26 @@
+// Generators are ordinary state, so steps advance them and checkpoints hold them like any other.
+#ifndef OARLOCK_FRAMEWORK_GENERATOR_H_
+#define OARLOCK_FRAMEWORK_GENERATOR_H_
+
+#include "framework/graph.h"
+
+// The elements of a generator's int64 tensor, which is laid out as an oar_generator.
+enum {
+  OAR_GENERATOR_SEED,
+  OAR_GENERATOR_OFFSET,
+  OAR_GENERATOR_INFERENCE_OFFSET,
+  OAR_GENERATOR_WORDS,
+};
+
+enum { OAR_LONGEST_GENERATOR_NAME = 128 };
+
+// "@generator" for NULL or "", and "@generator.NAME" otherwise.
+static inline oar_phrase oar_generator_state_name(const char *name) {
+  return name && *name ? oar_phrasef("@generator.%s", name) : oar_phrasef("@generator");
+}
+
+static inline oar_generator oar_generator_start(uint64_t seed) {
+  return (oar_generator){seed, 0, (uint64_t)1 << 63};
+}
+
+#endif  // OARLOCK_FRAMEWORK_GENERATOR_H_

@@ -1,0 +1,84 @@
+// A program: a graph of named ops, and what a model file says around it.
+#ifndef OARLOCK_FRAMEWORK_PROGRAM_H_
+#define OARLOCK_FRAMEWORK_PROGRAM_H_
+
+#include <stdatomic.h>
+
+#include "framework/builder.h"
+
+enum { OAR_FORMAT_VERSION = 1 };
+
+typedef struct {
+  const char *pattern;
+  oar_initializer initializer;
+} oar_initializer_rule;
+
+// What `minimize` records. Values go by name, so that it applies to any copy of the graph.
+typedef struct {
+  oar_optimizer settings;  // Its `parameters` are not used.
+  const oar_origin *origin;
+  const char *loss;
+  OAR_LIST(const char *) parameters;
+} oar_minimization;
+
+struct oar_program {
+  atomic_int references;  // Executors and derived programs borrow from `lasting`.
+  oar_program *parent;
+  oar_arena lasting;
+  oar_graph *graph;  // Its results are the program's outputs.
+  oar_builder builder;
+  const char *name;
+  oar_origin location;  // Where the user is building.
+
+  oar_table ops_by_name, ops_by_site;
+  oar_table unnamed_counts;  // By type.
+  OAR_LIST(oar_initializer_rule) initializers;
+  OAR_LIST(oar_minimization) minimizations;
+  OAR_LIST(const char *) warnings;
+  oar_training training;
+};
+
+oar_error *oar_program_new(const char *name, const oar_registry *registry, oar_program **program);
+oar_program *oar_program_retain(const oar_program *program);
+
+// A program with the initializers and training section of `parent`, and no optimizers. The caller
+// replaces its empty graph with one derived from the parent's, through oar_program_adopt().
+oar_error *oar_program_derive(const oar_program *parent, oar_program **program);
+oar_error *oar_program_adopt(oar_program *program, oar_graph *graph);
+
+// One thing that the user asks of a program, which is done whole or not at all.
+typedef struct {
+  oar_builder *b;
+  oar_scope outer;
+  oar_graph_mark mark;
+} oar_request;
+
+// Errors until oar_request_end() are blamed on `type` and `name`, at the program's location. If
+// this returns false, there is nothing to end.
+bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_request *request);
+// Returns whether it succeeded.
+bool oar_request_end(const oar_request *request);
+
+// Fails unless `value` is one of the builder's graph. `what` is for the message.
+bool oar_require_value(oar_builder *b, const oar_value *value, const char *what);
+// Fails unless a user may choose `name`.
+bool oar_require_name(oar_builder *b, const char *name);
+// Gives a value a further name, which is copied.
+void oar_name_value(oar_builder *b, const char *name, oar_value *value);
+
+typedef struct {
+  const char *name;
+  const char *parameter_prefix;
+  const char *const *output_names;  // NULL entries stay nameless.
+  size_t output_name_count;
+  const uint32_t *site;  // NULL to take it from the name.
+} oar_op_names;
+
+// oar_build(), with every name spelt out. Returns the outputs, or NULL.
+oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
+                                  const oar_op_names *names);
+
+// The stream that a name selects.
+uint32_t oar_site_of(const char *name);
+
+#endif  // OARLOCK_FRAMEWORK_PROGRAM_H_

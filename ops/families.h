@@ -1,0 +1,28 @@
+// The built-in op families, each a list that ends in NULL and is defined in the file of its name.
+#ifndef OARLOCK_OPS_FAMILIES_H_
+#define OARLOCK_OPS_FAMILIES_H_
+
+#include "framework/op_def.h"
+
+// clang-format off
+#define OAR_FAMILIES(X) \
+  X(activation)         \
+  X(arithmetic)         \
+  X(dropout)            \
+  X(effect)             \
+  X(indexing)           \
+  X(layout)             \
+  X(logic)              \
+  X(loss)               \
+  X(matmul)             \
+  X(random)             \
+  X(reduction)          \
+  X(slicing)            \
+  X(source)
+// clang-format on
+
+#define OAR_DECLARE_FAMILY(name) extern const oar_op_def *const oar_##name##_ops[];
+OAR_FAMILIES(OAR_DECLARE_FAMILY)
+#undef OAR_DECLARE_FAMILY
+
+#endif  // OARLOCK_OPS_FAMILIES_H_

@@ -1,0 +1,67 @@
+#include "ops/registry.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "ops/families.h"
+
+enum { MAX_USER_OPS = 4096 };
+
+#define FAMILY(name) oar_##name##_ops,
+static const oar_op_def *const *const families[] = {OAR_FAMILIES(FAMILY)};
+
+// Entries are only ever added, so readers need no lock.
+static const oar_op_def *user_ops[MAX_USER_OPS];
+static atomic_size_t user_op_count;
+
+static bool has_type(const oar_op_def *def, const char *type) {
+  return *def->type == *type && strcmp(def->type, type) == 0;
+}
+
+static const oar_op_def *find_user_op(const char *type) {
+  for (size_t i = 0; i < user_op_count; i++) {
+    if (has_type(user_ops[i], type)) return user_ops[i];
+  }
+  return NULL;
+}
+
+static const oar_op_def *find_built_in(const char *type) {
+  for (size_t i = 0; i < OAR_COUNT(families); i++) {
+    for (const oar_op_def *const *def = families[i]; *def; def++) {
+      if (has_type(*def, type)) return *def;
+    }
+  }
+  return NULL;
+}
+
+static const oar_op_def *find(const char *type) {
+  const oar_op_def *def = find_user_op(type);
+  return def ? def : find_built_in(type);
+}
+
+static const oar_op_def *at(size_t index) {
+  for (size_t i = 0; i < OAR_COUNT(families); i++) {
+    for (const oar_op_def *const *def = families[i]; *def; def++) {
+      if (index-- == 0) return *def;
+    }
+  }
+  return index < user_op_count ? user_ops[index] : NULL;
+}
+
+const oar_registry oar_ops = {find, find_built_in, at};
+
+oar_error *oar_registry_add(const oar_op_def *def) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  oar_error *error = NULL;
+  pthread_mutex_lock(&lock);
+  if (find_user_op(def->type)) {
+    error = oar_errorf(OAR_ERROR_ARGUMENT, "is registered already");
+  } else if (user_op_count == MAX_USER_OPS) {
+    error = oar_errorf(OAR_ERROR_ARGUMENT, "%d op types are registered already", MAX_USER_OPS);
+  } else {
+    user_ops[user_op_count] = def;
+    user_op_count++;
+  }
+  pthread_mutex_unlock(&lock);
+  return error;
+}
