@@ -37,9 +37,9 @@
   X(multiply,     2, (T)((U)a * (U)b))                                                           \
   X(maximum,      2, a > b ? a : b)                                                              \
   X(minimum,      2, a < b ? a : b)                                                              \
-  X(floor_divide, 2, (T)(!b ? 0 : b < 1 && !(U)~b ? (T)(0 - (U)a)                                \
+  X(floor_divide, 2, (T)(!b ? 0 : b < 1 && b == (T)-1 ? (T)(0 - (U)a)                            \
                                                    : a / b - (a % b && (a > 0) != (b > 0))))     \
-  X(remainder,    2, (T)(!b || (b < 1 && !(U)~b) ? 0                                             \
+  X(remainder,    2, (T)(!b || (b < 1 && b == (T)-1) ? 0                                         \
                                                 : a % b + (a % b && (a > 0) != (b > 0) ? b : 0))) \
   X(shift_right_logical, 2, (T)((U)b < 8 * sizeof(T) ? (U)a >> b : 0))
 
