@@ -1,9 +1,66 @@
-load("//tools:rules.bzl", "oar_library")
+load("//tools:rules.bzl", "oar_binary", "oar_library")
+
+package(default_visibility = ["//visibility:public"])
+
+exports_files(["oarlock.h"])
 
 # The public vocabulary (errors, element types, feeds), which every layer speaks.
 oar_library(
     name = "header",
     hdrs = ["oarlock.h"],
     includes = ["."],
-    visibility = ["//visibility:public"],
+)
+
+# All of Oarlock, for linking statically.
+oar_library(
+    name = "oarlock",
+    srcs = glob(
+        [
+            "*.c",
+            "*.h",
+        ],
+        exclude = [
+            "jansson_stdin.c",
+            "oarlock.h",
+        ],
+    ),
+    linkopts = ["-l:libjansson.a"],
+    deps = [
+        ":header",
+        "//ops",
+    ],
+)
+
+# The header's functions are all that the shared library takes from the archives, and all that it
+# exports: its OpenBLAS, protobuf-c and zlib must not meet another copy in the host's process.
+genrule(
+    name = "exports",
+    srcs = ["oarlock.h"],
+    outs = [
+        "exports.flags",
+        "exports.lds",
+    ],
+    cmd = r"""
+        names=$$(sed -n '/^typedef/d; s/^[a-z][^(]*[ *]\(oar_[a-z0-9_]*\)(.*/\1/p' $<)
+        printf -- '--undefined=%s\n' $$names > $(location exports.flags)
+        echo "{ global: $$(printf '%s; ' $$names) local: *; };" > $(location exports.lds)
+    """,
+    visibility = ["//visibility:private"],
+)
+
+oar_binary(
+    name = "liboarlock.so",
+    srcs = ["jansson_stdin.c"],
+    additional_linker_inputs = [
+        "exports.flags",
+        "exports.lds",
+    ],
+    linkopts = [
+        "-Wl,-soname,liboarlock.so",
+        "-Wl,@$(location exports.flags)",
+        "-Wl,--version-script=$(location exports.lds)",
+        "-Wl,--wrap=stdin",
+    ],
+    linkshared = True,
+    deps = [":oarlock"],
 )

@@ -319,7 +319,12 @@ typedef enum oar_ops_style {
   OAR_OPS_JSON = 3
 } oar_ops_style;
 
-// Describes one op type, or all if `type` is NULL. Use oar_free().
+// Describes one op type, or all if `type` is NULL. Use oar_free(). JSON is an array of
+//   {type, summary, layer, no_gradient, inputs: [{name, use, dtypes}], outputs: [{name, use}],
+//    attributes: [{name, type, summary, required, default, choices}]}
+// A `use` is "required", "optional", "variadic" or "setting", which is an optional input that
+// overrides the attribute of its name. `no_gradient` (the reason) and `default` may be null, and
+// `choices` absent. A default that is not finite is "inf", "-inf" or "nan".
 oar_error *oar_ops_describe(const char *type, oar_ops_style style, char **text);
 
 typedef struct oar_op oar_op;          // One use of an op type, as its rules see it.

@@ -4,6 +4,6 @@ oar_library(
     name = "ops",
     srcs = glob(["*.c"]),
     hdrs = glob(["*.h"]),
-    visibility = layers("passes"),
+    visibility = layers("api", "passes"),
     deps = ["//framework"],
 )

@@ -1,0 +1,59 @@
+// Programs over the process's op registry: empty, or read from and written to model files.
+#include "framework/model_file.h"
+
+#include "base/file.h"
+#include "ops/registry.h"
+
+static const size_t largest_model = INT32_MAX;  // Protobuf's own limit.
+
+static oar_format format_of(const char *path) {
+  const char *dot = strrchr(path, '.');
+  return dot && strcmp(dot, ".pb") == 0 ? OAR_FORMAT_BINARY : OAR_FORMAT_TEXT;
+}
+
+static oar_error *check_format(oar_format format) {
+  if (format == OAR_FORMAT_TEXT || format == OAR_FORMAT_BINARY) return NULL;
+  return oar_errorf(OAR_ERROR_ARGUMENT, "%d is not a model format", format);
+}
+
+oar_error *oar_program_create(const char *name, oar_program **program) {
+  *program = NULL;
+  return oar_program_new(name, &oar_ops, program);
+}
+
+oar_error *oar_program_parse(const void *data, size_t size, oar_format format, const char *source,
+                             oar_program **program) {
+  *program = NULL;
+  OAR_TRY(check_format(format));
+  return oar_model_read(data, size, format, source ? source : "model", &oar_ops, program);
+}
+
+oar_error *oar_program_load(const char *path, oar_program **program) {
+  *program = NULL;
+  oar_text contents = {0};
+  oar_error *error = oar_file_read(path, largest_model, &contents);
+  if (!error)
+    error = oar_program_parse(contents.data, contents.size, format_of(path), path, program);
+  oar_text_free(&contents);
+  return error;
+}
+
+oar_error *oar_program_serialize(const oar_program *program, oar_format format, char **data,
+                                 size_t *size) {
+  *data = NULL;
+  OAR_TRY(check_format(format));
+  oar_text contents = {0};
+  oar_error *error = oar_model_write(program, format, &contents);
+  *size = contents.size;
+  if (!error) error = oar_text_finish(&contents, data);
+  oar_text_free(&contents);
+  return error;
+}
+
+oar_error *oar_program_save(const oar_program *program, const char *path) {
+  oar_text contents = {0};
+  oar_error *error = oar_model_write(program, format_of(path), &contents);
+  if (!error) error = oar_file_write(path, contents.data, contents.size);
+  oar_text_free(&contents);
+  return error;
+}

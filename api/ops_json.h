@@ -1,0 +1,10 @@
+// Op types as JSON, from which bindings make their functions. oarlock.h gives the fields.
+#ifndef OARLOCK_API_OPS_JSON_H_
+#define OARLOCK_API_OPS_JSON_H_
+
+#include "framework/op_def.h"
+
+// Appends an array with an object for each.
+void oar_ops_write_json(const oar_op_def *const *defs, size_t count, oar_text *out);
+
+#endif  // OARLOCK_API_OPS_JSON_H_
