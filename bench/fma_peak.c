@@ -1,0 +1,54 @@
+// Prints the float32 GFLOP/s that one core reaches on multiply-adds that never leave its registers.
+#include <stdio.h>
+#include <time.h>
+
+// Enough independent chains to hide the latency, and few enough for sixteen registers.
+enum { CHAINS = 12, TURNS = 1 << 20, TRIALS = 100 };
+
+// Read and written so that the compiler can neither fold the loop nor drop it.
+static volatile float source = 0.5f, sink;
+
+// Defines a function that runs the chains and returns its count of operations.
+#define DEFINE_CHAINS(name, lanes, attributes)                                  \
+  __attribute__((attributes)) static double name(void) {                        \
+    typedef float vector __attribute__((vector_size((lanes) * sizeof(float)))); \
+    const vector factor = (vector){0} + source, term = (vector){0} + source;    \
+    vector chains[CHAINS];                                                      \
+    for (int i = 0; i < CHAINS; i++) chains[i] = (vector){0} + source;          \
+    for (int turn = 0; turn < TURNS; turn++) {                                  \
+      _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) {               \
+        chains[i] = chains[i] * factor + term;                                  \
+      }                                                                         \
+    }                                                                           \
+    for (int i = 1; i < CHAINS; i++) chains[0] += chains[i];                    \
+    for (int lane = 0; lane < (lanes); lane++) sink = chains[0][lane];          \
+    return 2.0 * (lanes)*CHAINS * TURNS;                                        \
+  }
+
+DEFINE_CHAINS(run_baseline, 4, noinline)
+#ifdef __x86_64__
+DEFINE_CHAINS(run_avx2, 8, target("avx2,fma"))
+DEFINE_CHAINS(run_avx512, 16, target("avx512f"))
+#endif
+
+static double run_widest(void) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f")) return run_avx512();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return run_avx2();
+#endif
+  return run_baseline();
+}
+
+static double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+int main(void) {
+  // The whole run is timed, not its best trial: copies that share a core must not each claim it.
+  double start = seconds_now(), operations = 0;
+  for (int trial = 0; trial < TRIALS; trial++) operations += run_widest();
+  printf("%.1f\n", operations / (seconds_now() - start) / 1e9);
+  return 0;
+}

@@ -1,0 +1,48 @@
+"""The work that is timed. Each workload is also a model file of its name in models/."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+MODELS = Path(__file__).parent / "models"
+CLASSES = 10
+LEARNING_RATE = 1e-3
+DROPOUT_SIZE, DROPOUT_P = 1 << 22, 0.1
+BATCH_COUNT = 16
+
+
+@dataclass(frozen=True)
+class Mlp:
+    """Linear layers with ReLU and dropout between them, trained by Adam on cross-entropy."""
+
+    sizes: tuple[int, ...]
+    p: float
+    batch_size: int
+
+    @property
+    def flops(self) -> int:
+        """The operations in a step's matrix products. The input needs no gradient."""
+        products = [2 * self.batch_size * m * n for m, n in pairwise(self.sizes)]
+        return 3 * sum(products) - products[0]
+
+    def batches(self) -> list[tuple[Any, Any]]:
+        """Return (input, label) arrays to use in rotation, as `oarlock bench` makes them.
+
+        Each input recurs with different labels, so the loss cannot reach zero and a long run
+        cannot drift into subnormal gradients.
+        """
+        import numpy as np
+
+        rng = np.random.default_rng(0)
+        x = rng.standard_normal((self.batch_size, self.sizes[0]), dtype=np.float32)
+        return [(x.copy(), rng.integers(CLASSES, size=len(x))) for _ in range(BATCH_COUNT)]
+
+
+MLPS = {
+    "mlp-tiny": Mlp((64, 64, 64, CLASSES), p=0.1, batch_size=32),
+    "mlp": Mlp((784, 512, 256, CLASSES), p=0.2, batch_size=128),
+}
+WORKLOADS = [*MLPS, "dropout"]
