@@ -1,0 +1,48 @@
+// What an executor asks of a device: memory for state, and to run plans.
+#ifndef OARLOCK_EXECUTOR_DEVICE_H_
+#define OARLOCK_EXECUTOR_DEVICE_H_
+
+#include "executor/plan.h"
+
+// Each kind of device has its own structs, and casts to and from these.
+typedef struct oar_device oar_device;
+typedef struct oar_routine oar_routine;  // A plan that is ready to run.
+
+typedef struct {
+  int ordinal;
+  const oar_executor_options *options;
+  bool poison;  // Fill temporaries with NaN before each step, so that a stale read shows.
+} oar_device_options;
+
+// One run of a routine.
+typedef struct {
+  const oar_feed *feeds;  // In host memory. Buffers say which they are.
+  const void **results;   // Set to host memory that is valid until the device's next run.
+  double *seconds;        // If not NULL, each wave's time is added to its entry.
+  oar_fault fault;        // Set if the step failed, in which case no state has changed.
+} oar_run;
+
+typedef struct {
+  const char *name;  // "cpu".
+
+  // These two need no hardware.
+  oar_target (*target)(bool optimize);
+  oar_error *(*describe)(const oar_plan *plan, oar_text *out);  // What running it would launch.
+
+  oar_error *(*open)(const oar_device_options *options, oar_device **device);
+  void (*close)(oar_device *device);
+
+  // Zeroed, and aligned to OAR_BUFFER_ALIGNMENT. `bytes` may be 0.
+  oar_error *(*allocate)(oar_device *device, size_t bytes, void **address);
+  void (*release)(oar_device *device, void *address);
+  oar_error *(*write)(oar_device *device, void *address, const void *source, size_t bytes);
+  oar_error *(*read)(oar_device *device, const void *address, void *target, size_t bytes);
+
+  // The plan outlives the routine. Only one routine runs at a time, so they may share an arena.
+  oar_error *(*prepare)(oar_device *device, const oar_plan *plan, oar_routine **routine);
+  void (*discard)(oar_device *device, oar_routine *routine);
+  // Allocates nothing. An error is the device's; the program's go in `run->fault`.
+  oar_error *(*run)(oar_device *device, oar_routine *routine, oar_run *run);
+} oar_device_kind;
+
+#endif  // OARLOCK_EXECUTOR_DEVICE_H_

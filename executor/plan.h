@@ -1,0 +1,23 @@
+// A plan: the schedule for one kind of call, with its temporaries laid out in one arena.
+#ifndef OARLOCK_EXECUTOR_PLAN_H_
+#define OARLOCK_EXECUTOR_PLAN_H_
+
+#include "passes/compile.h"
+
+enum { OAR_BUFFER_ALIGNMENT = 256 };
+
+typedef struct {
+  oar_arena lasting;
+  oar_call call;  // A copy, without data.
+  oar_schedule schedule;
+  size_t arena_bytes;
+} oar_plan;
+
+// The plan borrows from `complete`. Its states are left for the caller to bind.
+oar_error *oar_plan_create(const oar_graph *complete, const oar_call *call,
+                           const oar_target *target, bool verify, oar_plan **plan);
+void oar_plan_free(oar_plan *plan);
+
+bool oar_plan_serves(const oar_plan *plan, const oar_call *call);
+
+#endif  // OARLOCK_EXECUTOR_PLAN_H_
