@@ -11,6 +11,7 @@ static bool is_pointer(const ProtobufCFieldDescriptor *field) {
 static size_t value_size(const ProtobufCFieldDescriptor *field) {
   switch (field->type) {
     case PROTOBUF_C_TYPE_INT32:
+    case PROTOBUF_C_TYPE_UINT32:
     case PROTOBUF_C_TYPE_ENUM: return sizeof(int32_t);
     case PROTOBUF_C_TYPE_BOOL: return sizeof(protobuf_c_boolean);
     default: return is_pointer(field) ? sizeof(void *) : sizeof(int64_t);

@@ -9,6 +9,7 @@
 // One value of any type that program.proto uses.
 typedef union {
   int32_t int32;  // Or an enum's number.
+  uint32_t uint32;
   int64_t int64;
   uint64_t uint64;
   double number;

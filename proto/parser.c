@@ -113,6 +113,13 @@ static oar_error *parse_int32(parser *p, const ProtobufCFieldDescriptor *field, 
   return NULL;
 }
 
+static oar_error *parse_uint32(parser *p, const ProtobufCFieldDescriptor *field, uint32_t *value) {
+  uint64_t bits = 0;
+  OAR_TRY(parse_integer(p, field, 0, UINT32_MAX, &bits));
+  *value = (uint32_t)bits;
+  return NULL;
+}
+
 static oar_error *parse_double(parser *p, const ProtobufCFieldDescriptor *field, double *value) {
   bool negative = at_symbol(p, "-");
   OAR_TRY(skip_symbol(p, "-"));
@@ -175,6 +182,7 @@ static oar_error *parse_scalar(parser *p, const ProtobufCFieldDescriptor *field,
                                oar_field_value *value) {
   switch (field->type) {
     case PROTOBUF_C_TYPE_INT32: return parse_int32(p, field, &value->int32);
+    case PROTOBUF_C_TYPE_UINT32: return parse_uint32(p, field, &value->uint32);
     case PROTOBUF_C_TYPE_INT64:
       return parse_integer(p, field, (uint64_t)INT64_MAX + 1, INT64_MAX, &value->uint64);
     case PROTOBUF_C_TYPE_UINT64: return parse_integer(p, field, 0, UINT64_MAX, &value->uint64);

@@ -44,6 +44,7 @@ static oar_phrase scalar_phrase(const ProtobufCFieldDescriptor *field, oar_field
     if (named) return oar_phrasef("%s", named->name);
   }
   switch (field->type) {
+    case PROTOBUF_C_TYPE_UINT32: return oar_phrasef("%" PRIu32, value.uint32);
     case PROTOBUF_C_TYPE_INT64: return oar_phrasef("%" PRId64, value.int64);
     case PROTOBUF_C_TYPE_UINT64: return oar_phrasef("%" PRIu64, value.uint64);
     case PROTOBUF_C_TYPE_DOUBLE: return oar_number(value.number);

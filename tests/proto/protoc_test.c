@@ -83,6 +83,8 @@ TEST(integers_are_read_as_protoc_reads_them) {
               "}}");
   assert_each(true, "op { repeat: ", "2147483647|-2147483648|-0x80000000|017777777777", "}");
   assert_each(false, "op { repeat: ", "2147483648|-2147483649|0x80000000|4294967296", "}");
+  assert_each(true, "op { site: ", "0|2147483648|4294967295|0xffffffff", "}");
+  assert_each(false, "op { site: ", "-1|4294967296", "}");
   assert_each(true, "training { seed: ", "0|18446744073709551615|0xffffffffffffffff", "}");
   assert_each(false, "training { seed: ", "-1|-0|18446744073709551616|0x10000000000000000", "}");
 }
