@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/suggest.h"
+#include "proto/utf8.h"
 
 const char *oar_attribute_type_name(oar_attribute_type type) {
   static const char *const names[] = {"nothing", "int",  "float",  "bool",
@@ -45,6 +46,8 @@ static bool serves_as(oar_attribute_type given, oar_attribute_type wanted) {
 static oar_error *adopt_string(oar_arena *arena, const oar_attribute_def *def, const char *string,
                                oar_attribute *adopted) {
   if (!string) return oar_errorf(OAR_ERROR_PROGRAM, "the string is NULL");
+  const char *fault = oar_string_fault(string, strlen(string));
+  if (fault) return oar_errorf(OAR_ERROR_PROGRAM, "the string %s", fault);
   if (!def->choices) {
     adopted->s = oar_arena_string(arena, string);
     return adopted->s ? NULL : oar_out_of_memory();
@@ -89,8 +92,11 @@ oar_error *oar_attribute_adopt(oar_arena *arena, const oar_attribute_def *def,
                                const oar_attribute *given, oar_attribute *adopted) {
   *adopted = (oar_attribute){.name = def->value.name, .type = def->value.type};
   if (!serves_as(given->type, adopted->type)) {
+    // That is how a model file's attribute with no value reads.
+    bool empty = given->type == OAR_ATTRIBUTE_INTS && !given->count;
     return oar_errorf(OAR_ERROR_PROGRAM, "attribute \"%s\" takes %s, not %s", adopted->name,
-                      oar_attribute_type_name(adopted->type), oar_attribute_type_name(given->type));
+                      oar_attribute_type_name(adopted->type),
+                      empty ? "an empty value" : oar_attribute_type_name(given->type));
   }
   oar_error *error = NULL;
   switch (adopted->type) {

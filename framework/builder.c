@@ -9,6 +9,12 @@
 enum { MAX_RULE_DEPTH = 64 };
 
 void *oar_fail_with(oar_builder *b, oar_error *error) {
+  // A tensor that would be a bad feed is, within a program, a fault of the program.
+  if (error && oar_error_get_code(error) == OAR_ERROR_DATA) {
+    oar_error *as_data = error;
+    error = oar_errorf(OAR_ERROR_PROGRAM, "%s", oar_error_message(as_data));
+    oar_error_free(as_data);
+  }
   if (b->error) {
     oar_error_free(error);
   } else {

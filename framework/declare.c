@@ -23,14 +23,24 @@ void oar_builder_set_location(oar_builder *b, const char *file, int line) {
 
 bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_request *request) {
   if (!oar_builder_ok(b)) return false;
-  if (!b->program || b->scope.depth) return oar_fail(b, "a rule can only build ops, not %s", type);
+  if (!b->program || b->scope.depth) {
+    oar_fail(b, "a rule can only build ops, not %s", type);
+    return false;
+  }
   oar_arena *lasting = b->graph->lasting;
   oar_origin origin = b->program->location;
   origin.type = oar_arena_string(lasting, type);
   origin.name = oar_arena_string(lasting, name);
   const oar_origin *kept = oar_arena_copy(lasting, &origin, 1, sizeof origin);
   if (!oar_builder_ok(b)) return false;
-  *request = (oar_request){b, b->scope, oar_graph_here(b->graph)};
+  *request = (oar_request){
+      .b = b,
+      .outer = b->scope,
+      .mark = oar_graph_here(b->graph),
+      .generator_count = b->graph->generators.count,
+      .last_outputs = b->last_outputs,
+      .last_output_count = b->last_output_count,
+  };
   b->scope = (oar_scope){.origin = kept};
   return true;
 }
@@ -38,8 +48,11 @@ bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_r
 bool oar_request_end(const oar_request *request) {
   oar_builder *b = request->b;
   oar_leave(b, request->outer);
+  b->last_outputs = request->last_outputs;
+  b->last_output_count = request->last_output_count;
   if (oar_builder_ok(b)) return true;
   oar_graph_roll_back(b->graph, request->mark);
+  b->graph->generators.count = request->generator_count;
   return false;
 }
 
@@ -82,12 +95,16 @@ static oar_size declare_size(oar_builder *b, const char *input, int axis, int64_
                              const char *name) {
   bool named = name && *name;
   if (size < -1) oar_fail(b, "size %" PRId64 " is neither -1 nor a count", size);
-  if (named && size != -1)
+  if (named && size != -1) {
     oar_fail(b, "size %" PRId64 " is fixed, but is named \"%s\"", size, name);
-  if (named && !is_identifier(name)) oar_fail(b, "\"%s\" cannot name a size: use a word", name);
+  }
+  if (named && oar_require_name(b, name) && !is_identifier(name)) {
+    oar_fail(b, "\"%s\" cannot name a size: use a word", name);
+  }
   if (size != -1) return size;
-  if (!named)
+  if (!named) {
     name = axis ? oar_arena_printf(&b->graph->arena, "%s.shape[%d]", input, axis) : "batch";
+  }
   return name ? oar_size_atom(&b->graph->sizes, name) : 1;
 }
 
@@ -97,7 +114,9 @@ oar_value *oar_input(oar_builder *b, const char *name, oar_dtype dtype, int rank
   if (!oar_request_begin(b, "input", name, &request)) return NULL;
   oar_require_name(b, name);
   if (!oar_dtype_size(dtype)) oar_fail(b, "%d is not an element type", dtype);
-  if (rank < 0 || rank > OAR_MAX_RANK) oar_fail(b, "rank %d is above %d", rank, OAR_MAX_RANK);
+  if (rank < 0 || rank > OAR_MAX_RANK) {
+    oar_fail(b, "rank %d is not between 0 and %d", rank, OAR_MAX_RANK);
+  }
   if (rank && !shape) oar_fail(b, "the shape is NULL");
   oar_type type = {dtype};
   for (int axis = 0; shape && axis < rank && oar_builder_ok(b); axis++) {
@@ -137,10 +156,24 @@ static void claim_site(oar_builder *b, const oar_op *op) {
   }
 }
 
+static void name_outputs(oar_builder *b, const oar_op *op, const oar_op_names *names) {
+  if (names->output_name_count > op->output_count) {
+    oar_fail(b, "has %zu output%s, not %zu", op->output_count, op->output_count == 1 ? "" : "s",
+             names->output_name_count);
+  }
+  for (size_t i = 0; i < op->output_count && oar_builder_ok(b); i++) {
+    const char *name = i < names->output_name_count ? names->output_names[i] : NULL;
+    if (!names->output_names) {
+      name = i ? oar_arena_printf(&b->graph->arena, "%s:%zu", op->name, i) : op->name;
+    }
+    if (name) oar_name_value(b, name, op->outputs[i]);
+  }
+}
+
 oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
                                   const oar_op_names *names) {
   oar_request request;
-  if (!oar_request_begin(b, spec->type, names->name, &request)) return NULL;
+  if (!oar_request_begin(b, spec->type ? spec->type : "op", names->name, &request)) return NULL;
   const oar_op_def *def = oar_find_def(b, spec->type);
   if (oar_require_name(b, names->name)) require_free_op_name(b, names->name, def);
   b->scope.parameter_prefix = names->parameter_prefix;
@@ -150,18 +183,15 @@ oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
   if (op) op->name = op->origin->name;
   if (op) op->site = names->site ? *names->site : oar_site_of(op->name);
   oar_value *const *outputs = oar_op_add(b, op);
-  if (outputs && names->output_name_count > op->output_count) {
-    oar_fail(b, "has %zu output%s, not %zu", op->output_count, op->output_count == 1 ? "" : "s",
-             names->output_name_count);
-  }
-  for (size_t i = 0; outputs && i < names->output_name_count && oar_builder_ok(b); i++) {
-    if (names->output_names[i]) oar_name_value(b, names->output_names[i], outputs[i]);
-  }
+  if (outputs) name_outputs(b, op, names);
   if (outputs && oar_builder_ok(b) && op->draws && !names->site) claim_site(b, op);
   if (outputs && oar_builder_ok(b)) {
     oar_table_put(b->graph->lasting, &b->program->ops_by_name, op->name, op);
   }
-  return oar_request_end(&request) ? outputs : NULL;
+  if (!oar_request_end(&request) || !outputs) return NULL;
+  b->last_outputs = outputs;
+  b->last_output_count = op->output_count;
+  return outputs;
 }
 
 // The first of TYPE_0, TYPE_1... that neither an op nor a value has.
@@ -191,29 +221,21 @@ oar_value *oar_build(oar_builder *b, const oar_op_spec *given) {
     return oar_builder_output(b, 0);
   }
 
-  oar_graph_mark mark = oar_graph_here(b->graph);
   const char *name = spec.name;
   if (!name || spec.reuse) name = default_name(b, spec.type ? spec.type : "op");
-  oar_op_names names = {name, spec.name ? spec.name : name};
-  oar_value *const *outputs = oar_build_named(b, &spec, &names);
-  if (!outputs) return NULL;
-
-  // Outputs after the first are NAME:1, NAME:2 and so on.
-  const oar_op *op = b->graph->ops.items[b->graph->ops.count - 1];
-  b->scope.origin = op->origin;
-  for (size_t i = 0; i < op->output_count; i++) {
-    oar_name_value(b, i ? oar_arena_printf(&b->graph->arena, "%s:%zu", name, i) : name, outputs[i]);
-  }
-  b->scope.origin = NULL;
-  if (oar_builder_ok(b)) return oar_builder_output(b, 0);
-  oar_graph_roll_back(b->graph, mark);
-  oar_table_put(b->graph->lasting, &b->program->ops_by_name, op->name, NULL);
-  return NULL;
+  oar_build_named(b, &spec, &(oar_op_names){name, spec.name ? spec.name : name});
+  return oar_builder_output(b, 0);
 }
 
 oar_value *oar_scalar_like(oar_builder *b, const oar_value *like, double number) {
   if (!like) return oar_fail(b, "a literal's other operand is NULL");
-  if (b->scope.depth) return oar_scalar(b, like->type.dtype, number);
+  if (b->scope.depth) {
+    const oar_builder before = *b;
+    oar_value *value = oar_scalar(b, like->type.dtype, number);
+    b->last_outputs = before.last_outputs;
+    b->last_output_count = before.last_output_count;
+    return value;
+  }
   oar_request request;
   if (!oar_request_begin(b, "constant", NULL, &request)) return NULL;
   oar_value *value = oar_scalar(b, like->type.dtype, number);

@@ -37,6 +37,15 @@ bool oar_graph_name(oar_graph *graph, const char *name, oar_value *value) {
   return true;
 }
 
+void oar_graph_prefer_last_name(oar_graph *graph) {
+  oar_naming *last = &graph->names.items[graph->names.count - 1];
+  oar_naming *first = last;
+  while (first->name != last->value->name) first--;
+  last->value->name = last->name;
+  last->name = first->name;
+  first->name = last->value->name;
+}
+
 oar_error *oar_graph_find(const oar_graph *graph, const char *name, oar_value **value) {
   if (!name) return oar_errorf(OAR_ERROR_ARGUMENT, "a value's name is NULL");
   *value = oar_table_get(&graph->values_by_name, name);

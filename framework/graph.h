@@ -91,6 +91,8 @@ void oar_graph_free(oar_graph *graph);
 
 // `name` must last, and not be taken. False if memory ran out.
 bool oar_graph_name(oar_graph *graph, const char *name, oar_value *value);
+// Makes the name that was given last the first of its value's names.
+void oar_graph_prefer_last_name(oar_graph *graph);
 // The error suggests the nearest name.
 oar_error *oar_graph_find(const oar_graph *graph, const char *name, oar_value **value);
 bool oar_graph_contains(const oar_graph *graph, const oar_value *value);

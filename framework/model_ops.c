@@ -45,8 +45,9 @@ static void blame(oar_reader *reader, const frame *in, const node *op) {
 static oar_value *lookup(oar_reader *reader, const frame *in, const char *name) {
   const oar_table *values = &reader->b->graph->values_by_name;
   oar_value *value = oar_table_get(values, joined(reader, in->prefix, name));
-  if (!value && in->reuse)
+  if (!value && in->reuse) {
     value = oar_table_get(values, joined(reader, in->parameter_prefix, name));
+  }
   if (value || !in->function) return value;
   value = oar_table_get(values, name);
   return value && value->op->state ? value : NULL;
@@ -106,7 +107,8 @@ static const Oarlock__Attribute *dereference(oar_reader *reader, const frame *in
     attribute = attribute_named(in->call->attr, in->call->n_attr, ref);
     if (!attribute) attribute = declared;
   }
-  return oar_fail(reader->b, "attribute \"%s\" has more than one value", attribute->name);
+  return oar_fail(reader->b, "attribute \"%s\" has more than one value",
+                  attribute->name ? attribute->name : "");
 }
 
 static oar_attribute read_attribute(oar_reader *reader, const frame *in,
@@ -213,6 +215,8 @@ static void inline_once(oar_reader *reader, frame *callee, oar_value **values) {
 static void build_call(oar_reader *reader, const frame *in, const node *op,
                        const Oarlock__Function *function, oar_value **values) {
   const Oarlock__Op *call = op->message;
+  oar_graph *graph = reader->b->graph;
+  size_t first_op = graph->ops.count;
   check_call(reader, in, call, function);
   for (int turn = 0; turn < (call->has_repeat ? call->repeat : 1) && count_op(reader); turn++) {
     oar_phrase suffix = call->has_repeat ? oar_phrasef(".%d.", turn) : oar_phrasef(".");
@@ -226,6 +230,11 @@ static void build_call(oar_reader *reader, const frame *in, const node *op,
   for (size_t i = 0; i < call->n_output && oar_reader_ok(reader); i++) {
     if (!*call->output[i]) continue;
     oar_name_value(reader->b, joined(reader, in->prefix, call->output[i]), values[i]);
+    // What the call computes goes by the caller's name for it, in listings and messages.
+    const oar_op *source = values[i]->op;
+    if (oar_reader_ok(reader) && source->index >= first_op && !source->state) {
+      oar_graph_prefer_last_name(graph);
+    }
   }
 }
 

@@ -40,7 +40,7 @@ bool oar_reader_tensor(oar_reader *reader, const Oarlock__Tensor *message, oar_f
     int64_t at = given == 1 ? 0 : i;
     double number = message->n_ints ? (double)message->ints[at] : message->floats[at];
     if (!(message->n_ints && type.dtype == OAR_INT64) && !oar_dtype_holds(type.dtype, number)) {
-      return oar_fail(b, "%s is not a %s", oar_number(number).text, oar_dtype_name(type.dtype));
+      return oar_fail(b, "%s cannot hold %s", oar_dtype_name(type.dtype), oar_number(number).text);
     }
     if (message->n_ints) {
       oar_store_int(type.dtype, data, i, message->ints[at]);
@@ -53,10 +53,6 @@ bool oar_reader_tensor(oar_reader *reader, const Oarlock__Tensor *message, oar_f
 }
 
 static void check_versions(oar_reader *reader, const Oarlock__Program *model) {
-  if (model->format_version < 1 || model->format_version > OAR_FORMAT_VERSION) {
-    oar_fail(reader->b, "has format version %d, but this release reads version %d",
-             model->format_version, OAR_FORMAT_VERSION);
-  }
   for (size_t i = 0; i < model->n_op_version; i++) {
     const Oarlock__OpVersion *listed = model->op_version[i];
     oar_reader_at(reader, listed, "op_version", listed->type);

@@ -74,6 +74,10 @@ oar_value *oar_parameter(oar_builder *b, const oar_feed *tensor, const oar_initi
     if (!floating && state.initializer.type > OAR_INIT_CONSTANT) {
       oar_fail(b, "only a floating parameter can start at random");
     }
+    double start = state.initializer.value;
+    if (state.initializer.type == OAR_INIT_CONSTANT && !oar_dtype_holds(state.type.dtype, start)) {
+      oar_fail(b, "%s cannot hold %s", oar_dtype_name(state.type.dtype), oar_number(start).text);
+    }
     if (!state.pinned) {
       state.initializer = (oar_initializer)OAR_INITIALIZER_INIT;
       state.initializer.type = floating ? OAR_INIT_FAN_IN_UNIFORM : OAR_INIT_CONSTANT;

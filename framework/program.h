@@ -51,12 +51,15 @@ typedef struct {
   oar_builder *b;
   oar_scope outer;
   oar_graph_mark mark;
+  size_t generator_count;
+  oar_value *const *last_outputs;
+  size_t last_output_count;
 } oar_request;
 
 // Errors until oar_request_end() are blamed on `type` and `name`, at the program's location. If
 // this returns false, there is nothing to end.
 bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_request *request);
-// Returns whether it succeeded.
+// Returns whether it succeeded. Either way, oar_builder_output() is as it was before the request.
 bool oar_request_end(const oar_request *request);
 
 // Fails unless `value` is one of the builder's graph. `what` is for the message.
@@ -69,7 +72,8 @@ void oar_name_value(oar_builder *b, const char *name, oar_value *value);
 typedef struct {
   const char *name;
   const char *parameter_prefix;
-  const char *const *output_names;  // NULL entries stay nameless.
+  // NULL entries stay nameless. With no list at all, they are NAME, NAME:1, NAME:2 and so on.
+  const char *const *output_names;
   size_t output_name_count;
   const uint32_t *site;  // NULL to take it from the name.
 } oar_op_names;

@@ -76,9 +76,8 @@ static void flatten_infer(oar_builder *b, oar_op *op) {
   // A vector has no axes after the first, and flattens to a column.
   int first = start == from->rank ? from->rank : oar_resolve_axis(b, start, from->rank);
   int end = oar_resolve_axis(b, oar_int_attribute(op, "end_axis"), from->rank) + 1;
-  if (end < first || end - first + OAR_MAX_RANK <= from->rank) {
-    oar_fail(b, "end_axis lies before start_axis");
-  }
+  if (end <= first && end < from->rank) oar_fail(b, "end_axis lies before start_axis");
+  if (first == OAR_MAX_RANK) oar_fail(b, "the result would have more than %d axes", OAR_MAX_RANK);
   if (!oar_builder_ok(b)) return;
   oar_type to = *from;
   to.shape[first] = oar_size_product(&b->graph->sizes, from->shape + first, end - first);

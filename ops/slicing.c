@@ -22,9 +22,11 @@ static oar_size range_length(oar_sizes *sizes, oar_size size, oar_size start, oa
     return oar_slice_length(size, start, end, step, &first);
   }
   if (start == 0 && step == 1 && (end == size || end >= OAR_MAX_ELEMENTS)) return size;
+  // Symbols are told apart by their text, in which a slice of 2*n must not read as twice one of n.
+  oar_phrase whole = oar_size_phrase(sizes, size);
+  if (strchr(whole.text, '*')) whole = oar_phrasef("(%s)", whole.text);
   oar_phrase text =
-      oar_phrasef("%s[%s:%s:%" PRId64 "]", oar_size_phrase(sizes, size).text,
-                  oar_size_phrase(sizes, start).text,
+      oar_phrasef("%s[%s:%s:%" PRId64 "]", whole.text, oar_size_phrase(sizes, start).text,
                   end >= OAR_MAX_ELEMENTS ? "" : oar_size_phrase(sizes, end).text, step);
   return oar_size_expression(sizes, text);
 }
