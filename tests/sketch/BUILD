@@ -1,0 +1,19 @@
+load("//tools:rules.bzl", "layers", "oar_library")
+
+package(default_visibility = layers())
+
+oar_library(
+    name = "sketch",
+    testonly = True,
+    srcs = [
+        "notation.c",
+        "notation.h",
+        "sketch.c",
+    ],
+    hdrs = ["sketch.h"],
+    deps = [
+        "//api:oarlock",
+        "//framework:tensor",
+        "//tests:testing",
+    ],
+)

@@ -1,0 +1,156 @@
+#include "tests/sketch/notation.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool cursor_takes(cursor *c, const char *token) {
+  c->at += strspn(c->at, " \n");
+  if (strncmp(c->at, token, strlen(token)) != 0) return false;
+  c->at += strlen(token);
+  return true;
+}
+
+void cursor_expect(cursor *c, const char *token) {
+  if (!cursor_takes(c, token)) fail_msg("expected %s at: %s", token, c->at);
+}
+
+static size_t word_length(const char *text) {
+  size_t length = 0;
+  while (isalnum((unsigned char)text[length]) || (text[length] && strchr("_.:@", text[length]))) {
+    length++;
+  }
+  return isalpha((unsigned char)*text) ? length : 0;
+}
+
+const char *cursor_word(cursor *c) {
+  cursor_takes(c, "");
+  size_t length = word_length(c->at);
+  if (!length) return NULL;
+  c->at += length;
+  return oar_arena_printf(&c->s->arena, "%.*s", (int)length, c->at - length);
+}
+
+bool cursor_number(cursor *c, double *number) {
+  cursor_takes(c, "");
+  char *end;
+  *number = oar_parse_number(c->at, &end);
+  if (end == c->at || end < c->at + word_length(c->at)) return false;
+  c->at = end;
+  return true;
+}
+
+oar_dtype cursor_dtype(const cursor *c, const char *word) {
+  if (!word) return OAR_ANY_DTYPE;
+  return strcmp(word, "T") == 0 ? c->s->dtype : oar_dtype_named(word);
+}
+
+// A number, or a letter that stands for one.
+static double read_size(cursor *c, const char **name) {
+  double number;
+  if (cursor_number(c, &number)) return number;
+  if (!islower((unsigned char)*c->at)) fail_msg("expected a size at: %s", c->at);
+  if (name) *name = oar_arena_printf(&c->s->arena, "%c", *c->at);
+  return (double)SKETCH_SIZE(c->s, *c->at++);
+}
+
+static void read_shape(cursor *c, literal *result) {
+  oar_type *type = &result->tensor.type;
+  for (; !cursor_takes(c, ">"); cursor_takes(c, ",")) {
+    assert_true(type->rank < OAR_MAX_RANK);
+    type->shape[type->rank] = (int64_t)read_size(c, &result->size_names[type->rank]);
+    type->rank++;
+  }
+}
+
+// Integers are kept as written, since a double cannot hold them all.
+typedef struct {
+  double number;
+  int64_t integer;
+} element;
+
+typedef struct {
+  OAR_LIST(element) list;
+  oar_type nesting;
+} elements;
+
+static void read_elements(cursor *c, int depth, elements *read) {
+  if (!cursor_takes(c, "[")) {
+    element next = {.integer = strtoll(c->at, NULL, 0)};
+    if (!cursor_number(c, &next.number)) fail_msg("expected a number at: %s", c->at);
+    OAR_PUSH(&c->s->arena, read->list, next);
+    return;
+  }
+  assert_true(depth < OAR_MAX_RANK);
+  int64_t count = 0;
+  for (; !cursor_takes(c, "]"); cursor_takes(c, ","), count++) read_elements(c, depth + 1, read);
+  read->nesting.shape[depth] = count;
+  read->nesting.rank = (int)oar_larger(read->nesting.rank, depth + 1);
+}
+
+static void allocate(cursor *c, oar_tensor *tensor) {
+  tensor->data = oar_arena_allocate(&c->s->arena, oar_byte_count(&tensor->type), 1);
+  assert_non_null(tensor->data);
+}
+
+static void spell_out(cursor *c, bool shaped, oar_tensor *tensor) {
+  oar_dtype dtype = tensor->type.dtype;
+  elements read = {.nesting = {dtype}};
+  read_elements(c, 0, &read);
+  if (!shaped) tensor->type = read.nesting;
+  allocate(c, tensor);
+  int64_t count = oar_element_count(&tensor->type);
+  if (read.nesting.rank) assert_int_equal(read.list.count, count);
+  for (int64_t i = 0; read.list.items && i < count; i++) {
+    element next = read.list.items[read.nesting.rank ? i : 0];
+    if (oar_is_floating(dtype)) {
+      oar_store_float(dtype, tensor->data, i, next.number);
+    } else {
+      oar_store_int(dtype, tensor->data, i, next.integer);
+    }
+  }
+}
+
+static void draw(cursor *c, oar_tensor *tensor) {
+  // Stored in an integer type, the large ones saturate.
+  static const double specials[] = {0, -0.0, 1, -1, 2, INFINITY, -INFINITY, NAN, 1e30, -100, 1e-30};
+  oar_dtype dtype = tensor->type.dtype;
+  bool floating = oar_is_floating(dtype);
+  bool special = c->s->special;
+  double low = floating ? -2 : dtype >= OAR_UINT8 ? 0 : -9;
+  double high = floating || dtype == OAR_BOOL ? 2 : 10;
+  if (cursor_takes(c, "~")) {
+    low = read_size(c, NULL);
+    cursor_expect(c, ":");
+    high = read_size(c, NULL);
+    special &= floating;  // Integers with a range are indices.
+  }
+  allocate(c, tensor);
+  for (int64_t i = 0, count = oar_element_count(&tensor->type); i < count; i++) {
+    double number = testing_between(&c->s->random, low, high);
+    if (!floating) number = floor(number);
+    if (special && testing_below(&c->s->random, 3) == 0) {
+      number = specials[testing_below(&c->s->random, OAR_COUNT(specials))];
+    }
+    oar_store_float(dtype, tensor->data, i, number);
+  }
+}
+
+literal cursor_tensor(cursor *c, oar_dtype default_dtype) {
+  cursor ahead = *c;
+  oar_dtype named = cursor_dtype(c, cursor_word(&ahead));
+  if (named) *c = ahead;
+  literal result = {.tensor.type.dtype = named ? named : default_dtype};
+  bool shaped = cursor_takes(c, "<");
+  if (shaped) read_shape(c, &result);
+  double number;
+  ahead = *c;
+  if (cursor_takes(&ahead, "[") || cursor_number(&ahead, &number)) {
+    spell_out(c, shaped, &result.tensor);
+  } else {
+    if (!shaped) fail_msg("expected a tensor at: %s", c->at);
+    draw(c, &result.tensor);
+  }
+  return result;
+}
