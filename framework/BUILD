@@ -6,6 +6,15 @@ TENSOR_HEADERS = [
     "tensor.h",
 ]
 
+# GPU kernels are compiled with the text of these.
+exports_files(
+    [
+        "numbers.h",
+        "philox.h",
+    ],
+    visibility = layers("executor"),
+)
+
 oar_library(
     name = "tensor",
     srcs = ["tensor.c"],

@@ -1,5 +1,11 @@
 load("//tools:rules.bzl", "layers", "oar_library")
 
+# GPU kernels are compiled with its text.
+exports_files(
+    ["scalar_maps.h"],
+    visibility = layers("executor"),
+)
+
 oar_library(
     name = "ops",
     srcs = glob(["*.c"]),

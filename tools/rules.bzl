@@ -32,6 +32,19 @@ def oar_test(name, srcs = [], deps = [], size = "medium", **kwargs):
         **kwargs
     )
 
+def embedded_text(name, srcs):
+    """NAME.c, which defines `const char NAME[]` as the files' text."""
+    native.genrule(
+        name = name,
+        srcs = srcs,
+        outs = [name + ".c"],
+        cmd = """{
+            echo 'const char %s[] = {'
+            cat $(SRCS) | od -An -v -tx1 | sed "s/ \\(..\\)/'\\\\\\\\x\\1',/g"
+            echo '0};'
+        } > $@""" % name,
+    )
+
 def layers(*names):
     """The visibility of a target that the named top-level folders, and the tests, may use."""
     return ["//%s:__subpackages__" % name for name in names + ("tests",)]

@@ -1,6 +1,6 @@
 load("@cuda//:defs.bzl", "if_cuda")
-load("//tools:rules.bzl", "layers", "oar_binary")
-load(":defs.bzl", "embedded_text", "stand_in")
+load("//tools:rules.bzl", "embedded_text", "layers", "oar_binary")
+load(":defs.bzl", "stand_in")
 
 package(default_visibility = layers("tools"))
 

@@ -32,16 +32,3 @@ def stand_in(name, **kwargs):
             linkshared = True,
             **kwargs
         )
-
-def embedded_text(name, srcs):
-    """NAME.c, which defines `const char NAME[]` as the files' text."""
-    native.genrule(
-        name = name,
-        srcs = srcs,
-        outs = [name + ".c"],
-        cmd = """{
-            echo 'const char %s[] = {'
-            cat $(SRCS) | od -An -v -tx1 | sed "s/ \\(..\\)/'\\\\\\\\x\\1',/g"
-            echo '0};'
-        } > $@""" % name,
-    )

@@ -1,6 +1,6 @@
 load("@cuda//:defs.bzl", "if_cuda")
-load("//tests/cuda_sim:defs.bzl", "embedded_text", "oar_sim_test")
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tests/cuda_sim:defs.bzl", "oar_sim_test")
+load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
 
 embedded_text(
     name = "gpu_kernels",
