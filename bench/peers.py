@@ -167,6 +167,21 @@ def measure(step: Step, seconds: float, fewest_steps: int) -> list[float]:
     return [(b - a) * 1e6 for a, b in pairwise(ticks)]
 
 
+def serve(step: Step, version: str, start: float) -> None:
+    """Take the first step, then measure for as long as each line of input says."""
+    step()
+    first_step_ms = 1e3 * (time.perf_counter() - start)
+    print(json.dumps({"version": version}), flush=True)
+    for line in sys.stdin:
+        measure(step, float(line) / 5, 5)
+        result = {
+            "median_us": statistics.median(measure(step, float(line), 20)),
+            "first_step_ms": first_step_ms,
+            "peak_rss_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        }
+        print(json.dumps(result), flush=True)
+
+
 def main() -> None:
     """Serve measurements of one peer on one workload."""
     start = time.perf_counter()
@@ -182,18 +197,7 @@ def main() -> None:
     for option in (M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD):
         ctypes.CDLL(None).mallopt(option, 1 << 30)
 
-    step, version = (jax_step if args.peer == "jax" else torch_step)(args)
-    step()
-    first_step_ms = 1e3 * (time.perf_counter() - start)
-    print(json.dumps({"version": version}), flush=True)
-    for line in sys.stdin:
-        measure(step, float(line) / 5, 5)
-        result = {
-            "median_us": statistics.median(measure(step, float(line), 20)),
-            "first_step_ms": first_step_ms,
-            "peak_rss_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-        }
-        print(json.dumps(result), flush=True)
+    serve(*(jax_step if args.peer == "jax" else torch_step)(args), start)
 
 
 if __name__ == "__main__":
