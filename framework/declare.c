@@ -182,7 +182,7 @@ oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
   oar_op *op = oar_op_draft(b, def, spec);
   if (op) op->name = op->origin->name;
   if (op) op->site = names->site ? *names->site : oar_site_of(op->name);
-  oar_value *const *outputs = oar_op_add(b, op);
+  oar_value *const *outputs = op ? oar_op_add(b, op) : NULL;
   if (outputs) name_outputs(b, op, names);
   if (outputs && oar_builder_ok(b) && op->draws && !names->site) claim_site(b, op);
   if (outputs && oar_builder_ok(b)) {

@@ -170,7 +170,7 @@ static void build_op(oar_reader *reader, const frame *in, const node *op, oar_va
 static void check_call(oar_reader *reader, const frame *in, const Oarlock__Op *call,
                        const Oarlock__Function *function) {
   oar_builder *b = reader->b;
-  for (const frame *outer = in; outer; outer = outer->caller) {
+  for (const frame *outer = in; outer->function; outer = outer->caller) {
     if (outer->function == function) oar_fail(b, "function \"%s\" calls itself", function->name);
   }
   if (in->depth >= MAX_CALL_DEPTH) oar_fail(b, "calls nest over %d deep", MAX_CALL_DEPTH);

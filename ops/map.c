@@ -65,8 +65,12 @@ void oar_map_reference(const oar_op *op, void *const *inputs, void *const *outpu
     double x[3] = {0};
     int64_t n[3] = {0};
     for (size_t k = 0; k < op->input_count; k++) {
-      x[k] = oar_load_float(op->inputs[k]->type.dtype, inputs[k], oar_view_locate(&views[k], i));
-      n[k] = oar_load_int(op->inputs[k]->type.dtype, inputs[k], oar_view_locate(&views[k], i));
+      int64_t at = oar_view_locate(&views[k], i);
+      if (oar_is_floating(dtype)) {
+        x[k] = oar_load_float(op->inputs[k]->type.dtype, inputs[k], at);
+      } else {
+        n[k] = oar_load_int(op->inputs[k]->type.dtype, inputs[k], at);
+      }
     }
     if (oar_is_floating(dtype)) {
       oar_store_float(result->dtype, outputs[0], i, oar_map_floats(map, x[0], x[1], x[2]));

@@ -27,6 +27,9 @@
   X(maximum,  2, a != a ? a : a > b ? a : b) /* NaN wins */   \
   X(minimum,  2, a != a ? a : a < b ? a : b)
 
+// Dividing the lowest number by -1 would trap.
+#define OAR_IS_MINUS_ONE(x) ((T)-1 < 1 && (x) == (T)-1)
+
 // Division rounds down, and by 0 gives 0. Bools are uint8s here.
 #define OAR_INTEGER_MAPS(X)                                                                      \
   X(negative,     1, (T)(0 - (U)a))                                                              \
@@ -37,10 +40,10 @@
   X(multiply,     2, (T)((U)a * (U)b))                                                           \
   X(maximum,      2, a > b ? a : b)                                                              \
   X(minimum,      2, a < b ? a : b)                                                              \
-  X(floor_divide, 2, (T)(!b ? 0 : b < 1 && b == (T)-1 ? (T)(0 - (U)a)                            \
-                                                   : a / b - (a % b && (a > 0) != (b > 0))))     \
-  X(remainder,    2, (T)(!b || (b < 1 && b == (T)-1) ? 0                                         \
-                                                : a % b + (a % b && (a > 0) != (b > 0) ? b : 0))) \
+  X(floor_divide, 2, (T)(!b ? 0 : OAR_IS_MINUS_ONE(b) ? (T)(0 - (U)a)                            \
+                                    : a / b - (a % b && (a > 0) != (b > 0))))                    \
+  X(remainder,    2, (T)(!b || OAR_IS_MINUS_ONE(b) ? 0                                           \
+                                    : a % b + (a % b && (a > 0) != (b > 0) ? b : 0)))            \
   X(shift_right_logical, 2, (T)((U)b < 8 * sizeof(T) ? (U)a >> b : 0))
 
 // For every T. The result is a bool.

@@ -24,6 +24,7 @@ bool oar_view_is_dense(const oar_view *view, int64_t count);
 static inline int64_t oar_view_locate(const oar_view *view, int64_t index) {
   int64_t offset = view->offset;
   for (int axis = view->rank - 1; axis > 0; axis--) {
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a view that has this element has no size 0.
     offset += index % view->shape[axis] * view->strides[axis];
     index /= view->shape[axis];
   }
