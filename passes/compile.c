@@ -1,0 +1,107 @@
+#include "passes/compile.h"
+
+#include "framework/generator.h"
+#include "framework/optimizer.h"
+#include "passes/rewrite.h"
+
+oar_error *oar_program_snapshot(const oar_program *program, oar_program **snapshot) {
+  oar_program *copy;
+  OAR_TRY(oar_program_derive(program, &copy));
+  OAR_EACH (item, program->minimizations) OAR_PUSH(&copy->lasting, copy->minimizations, *item);
+  oar_graph *graph;
+  const oar_rewriter everything = {.choose = oar_choose_all};
+  oar_error *error = oar_rewrite(program->graph, &everything, &copy->lasting, &graph);
+  if (!error) error = oar_program_adopt(copy, graph);
+  if (error) oar_program_free(copy);
+  *snapshot = error ? NULL : copy;
+  return error;
+}
+
+oar_error *oar_program_for_inference(const oar_program *program, oar_program **result) {
+  oar_program *derived;
+  OAR_TRY(oar_program_derive(program, &derived));
+  oar_graph *graph;
+  oar_error *error = oar_inference_graph(program->graph, &derived->lasting, &graph);
+  if (!error) error = oar_program_adopt(derived, graph);
+  if (error) oar_program_free(derived);
+  *result = error ? NULL : derived;
+  return error;
+}
+
+static void declare_generator(oar_builder *b, const char *name) {
+  static const oar_origin origin = {"generator", "@generator"};
+  oar_state *state = OAR_NEW(b->graph->lasting, oar_state, 1);
+  const char *full_name = oar_arena_string(b->graph->lasting, oar_generator_state_name(name).text);
+  if (!state || !full_name) return;
+  *state = (oar_state){full_name, {OAR_INT64, 1, {OAR_GENERATOR_WORDS}}, OAR_STATE_GENERATOR};
+  b->scope.origin = &origin;
+  oar_value *value = oar_emit_state(b, state);
+  if (value) oar_graph_name(b->graph, full_name, value);
+}
+
+static void complete(oar_builder *b, void *context) {
+  const oar_program *program = context;
+  OAR_EACH (minimization, program->minimizations) oar_append_optimizer(b, minimization);
+  declare_generator(b, NULL);
+  OAR_EACH (name, b->graph->generators) declare_generator(b, *name);
+}
+
+oar_error *oar_complete_graph(const oar_program *program, oar_arena *lasting, oar_graph **graph) {
+  const oar_rewriter rewriter = {
+      .choose = oar_choose_all, .finish = complete, .context = (void *)program};
+  return oar_rewrite(program->graph, &rewriter, lasting, graph);
+}
+
+typedef enum { ALWAYS, IF_FUSING, IF_OPTIMIZING } occasion;
+
+static const struct {
+  const char *name;
+  oar_pass *run;
+  occasion when;
+} passes[] = {
+    {"select", oar_select_pass, ALWAYS},       {"bind", oar_bind_pass, ALWAYS},
+    {"decompose", oar_decompose_pass, ALWAYS}, {"form", oar_form_pass, ALWAYS},
+    {"advance", oar_advance_pass, ALWAYS},     {"simplify", oar_simplify_pass, IF_OPTIMIZING},
+    {"lower", oar_lower_pass, IF_FUSING},      {"simplify", oar_simplify_pass, IF_OPTIMIZING},
+    {"merge", oar_merge_pass, IF_OPTIMIZING},  {"prune", oar_prune_pass, ALWAYS},
+};
+
+static bool is_fed(const oar_call *call, const char *name) {
+  for (size_t i = 0; i < call->feed_count; i++) {
+    if (strcmp(call->feeds[i].name, name) == 0) return true;
+  }
+  return false;
+}
+
+// Once this holds, every shape is static.
+static oar_error *require_feeds(const oar_graph *graph, const oar_call *call) {
+  OAR_EACH (op, graph->ops) {
+    if ((*op)->def->kind != OAR_KIND_INPUT || is_fed(call, (*op)->name)) continue;
+    return oar_errorf(OAR_ERROR_ARGUMENT, "input \"%s\" must be fed", (*op)->name);
+  }
+  return NULL;
+}
+
+oar_error *oar_compile(const oar_graph *complete_graph, const oar_call *call,
+                       const oar_target *target, bool verify, oar_arena *lasting,
+                       oar_graph **graph) {
+  const oar_pass_context context = {complete_graph, call, lasting};
+  const bool runs[] = {
+      [ALWAYS] = true, [IF_FUSING] = !target->reference, [IF_OPTIMIZING] = target->optimize};
+  oar_graph *current = NULL;
+  oar_error *error = NULL;
+  for (size_t i = 0; i < OAR_COUNT(passes) && !error; i++) {
+    if (!runs[passes[i].when]) continue;
+    oar_graph *next = NULL;
+    error = passes[i].run(current ? current : complete_graph, &context, &next);
+    oar_graph_free(current);
+    current = next;
+    if (!error && verify) {
+      error = oar_error_within(oar_verify_graph(current), "after the %s pass", passes[i].name);
+    }
+    if (!error && passes[i].run == oar_advance_pass) error = require_feeds(current, call);
+  }
+  if (error) oar_graph_free(current);
+  *graph = error ? NULL : current;
+  return error;
+}

@@ -1,0 +1,131 @@
+// Settles what depends on whether a run trains or infers.
+#include "framework/generator.h"
+#include "passes/rewrite.h"
+
+// Drops the branch of a `where` that the form rules out, and with it any draw that only it needs.
+static oar_value *chosen_branch(oar_builder *b, const oar_op *op) {
+  double condition;
+  if (op->def->kind != OAR_KIND_MAP || op->def->map != OAR_MAP_where) return NULL;
+  if (!oar_is_uniform_constant(op->inputs[0], &condition)) return NULL;
+  oar_value *branch = op->inputs[condition != 0 ? 1 : 2];
+  const oar_type *type = &op->outputs[0]->type;
+  bool can_stand_in = oar_type_is_static(type) || oar_same_shape(type, &branch->type);
+  return can_stand_in ? oar_broadcast_like(b, branch, op->outputs[0]) : NULL;
+}
+
+static oar_value *generator_word(oar_builder *b, oar_value *generator, int word) {
+  oar_value *slice = OAR_EMIT(b, "slice", OAR_INPUTS(generator),
+                              OAR_ATTRIBUTES(OAR_INT("starts", word), OAR_INT("ends", word + 1)));
+  return oar_reshape_to(b, slice, 0, NULL);
+}
+
+static oar_value *emit_generator(oar_builder *b, const oar_graph *complete, const char *name) {
+  const oar_value *declared =
+      oar_table_get(&complete->values_by_name, oar_generator_state_name(name).text);
+  if (!declared) return oar_fail(b, "generator \"%s\" was not known when the op was built", name);
+  return oar_emit_state(b, declared->op->state);
+}
+
+// draw = Philox(key = seed, counter = (offset, site)), or with a seed of its own, counter 0.
+static void lower_draw(oar_builder *b, const oar_op *op, const oar_pass_context *context,
+                       oar_value **outputs) {
+  const oar_attribute *seed = oar_op_attribute(op, "seed");
+  oar_value *key, *offset, *site;
+  if (op->inputs[0] || seed) {
+    key = op->inputs[0] ? op->inputs[0] : oar_int64(b, seed->i);
+    offset = site = oar_int64(b, 0);
+  } else {
+    oar_value *generator =
+        emit_generator(b, context->complete, oar_op_attribute(op, "generator")->s);
+    key = generator_word(b, generator, OAR_GENERATOR_SEED);
+    offset = generator_word(
+        b, generator,
+        context->call->training ? OAR_GENERATOR_OFFSET : OAR_GENERATOR_INFERENCE_OFFSET);
+    site = oar_int64(b, op->site);
+  }
+  outputs[0] = OAR_EMIT(b, "philox_low", OAR_INPUTS(key, offset, site));
+  outputs[1] = OAR_EMIT(b, "philox_high", OAR_INPUTS(key, offset, site));
+}
+
+static oar_value *known_size(oar_builder *b, const oar_op *op) {
+  const void *sizes = oar_known_data(op->outputs[0]);
+  return sizes ? oar_constant(b, &op->outputs[0]->type, sizes) : NULL;
+}
+
+static bool settle(oar_builder *b, const oar_op *op, oar_value **outputs, void *opaque) {
+  const oar_pass_context *context = opaque;
+  switch (op->def->kind) {
+    case OAR_KIND_IS_TRAINING: outputs[0] = oar_scalar(b, OAR_BOOL, context->call->training); break;
+    case OAR_KIND_DRAW: lower_draw(b, op, context, outputs); break;
+    case OAR_KIND_SIZE: outputs[0] = known_size(b, op); break;
+    case OAR_KIND_MAP: outputs[0] = chosen_branch(b, op); break;
+    // A decomposition may have brought one in.
+    case OAR_KIND_UPDATE: return !context->call->training;
+    default: return false;
+  }
+  return outputs[0] != NULL;
+}
+
+oar_error *oar_form_pass(const oar_graph *graph, const oar_pass_context *context,
+                         oar_graph **result) {
+  oar_pass_context copy = *context;
+  const oar_rewriter rewriter = {.rule = settle, .context = &copy};
+  return oar_rewrite(graph, &rewriter, context->lasting, result);
+}
+
+// A state op that is there only to be fetched has a name; one that a draw made has none.
+static bool draws_from(const oar_graph *graph, const oar_state *generator) {
+  OAR_EACH (op, graph->ops) {
+    if ((*op)->state == generator && !(*op)->outputs[0]->name) return true;
+  }
+  return false;
+}
+
+// Training moves every generator, and inference those that it draws from.
+static void advance_generators(oar_builder *b, void *opaque) {
+  const oar_pass_context *context = opaque;
+  bool training = context->call->training;
+  int64_t stride[OAR_GENERATOR_WORDS] = {0};
+  stride[training ? OAR_GENERATOR_OFFSET : OAR_GENERATOR_INFERENCE_OFFSET] = 1;
+  OAR_EACH (op, context->complete->ops) {
+    const oar_state *state = (*op)->state;
+    if (!state || state->role != OAR_STATE_GENERATOR) continue;
+    if (!training && !draws_from(b->graph, state)) continue;
+    b->scope.origin = (*op)->origin;
+    oar_value *generator = oar_emit_state(b, state);
+    oar_update(b, generator, oar_add(b, generator, oar_constant(b, &state->type, stride)));
+  }
+}
+
+oar_error *oar_advance_pass(const oar_graph *graph, const oar_pass_context *context,
+                            oar_graph **result) {
+  oar_pass_context copy = *context;
+  const oar_rewriter rewriter = {.finish = advance_generators, .context = &copy};
+  return oar_rewrite(graph, &rewriter, context->lasting, result);
+}
+
+static void choose_named(const oar_graph *graph, bool *needed, bool *live, void *context) {
+  (void)live, (void)context;
+  OAR_EACH (naming, graph->names) needed[naming->value->id] = true;
+}
+
+static bool infer_only(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
+  (void)context;
+  if (oar_is_effect(op)) return true;
+  if (op->def->kind == OAR_KIND_COMPOSITE && op->reads_form) {
+    oar_expand(b, op, outputs);
+    return true;
+  }
+  bool asks = op->def->kind == OAR_KIND_IS_TRAINING;
+  outputs[0] = asks ? oar_scalar(b, OAR_BOOL, false) : chosen_branch(b, op);
+  return outputs[0] != NULL;
+}
+
+oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_graph **result) {
+  oar_graph *settled;
+  const oar_rewriter rewriter = {.choose = choose_named, .rule = infer_only};
+  OAR_TRY(oar_rewrite(graph, &rewriter, lasting, &settled));
+  oar_error *error = oar_rewrite(settled, &(oar_rewriter){.choose = choose_named}, lasting, result);
+  oar_graph_free(settled);
+  return error;
+}

@@ -1,0 +1,49 @@
+// Common subexpressions: an op that repeats an earlier one gives way to it. Draws have become maps
+// of their sites by now, so two dropouts are as different as they should be.
+#include "framework/attribute.h"
+#include "passes/rewrite.h"
+
+typedef struct {
+  oar_table ops;  // By all that decides their outputs.
+  oar_text key;
+} merger;
+
+static void encode(const oar_op *op, oar_text *key) {
+  key->size = 0;
+  oar_text_append(key, &op->def, sizeof(const oar_op_def *));
+  oar_text_append(key, &op->state, sizeof(const oar_state *));
+  oar_text_append(key, op->inputs, op->input_count * sizeof(oar_value *));
+  for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
+    bool is_set = op->attributes[i].name != NULL;
+    oar_text_append(key, &is_set, sizeof is_set);
+    if (is_set) oar_attribute_encode(&op->attributes[i], key);
+  }
+}
+
+static bool merge(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
+  merger *self = context;
+  // A callback may count its calls.
+  if (op->output_count != 1 || op->def->kind == OAR_KIND_HOST) return false;
+  if (op->def->kind == OAR_KIND_INPUT) return false;
+  encode(op, &self->key);
+  if (self->key.failed) return oar_fail_with(b, oar_out_of_memory()) != NULL;
+
+  const oar_op *earlier = oar_table_find(&self->ops, self->key.data, self->key.size);
+  if (earlier) {
+    outputs[0] = earlier->outputs[0];
+    return true;
+  }
+  oar_arena *arena = &b->graph->arena;
+  const void *key = oar_arena_copy(arena, self->key.data, self->key.size, 1);
+  if (key) oar_table_insert(arena, &self->ops, key, self->key.size, op);
+  return false;
+}
+
+oar_error *oar_merge_pass(const oar_graph *graph, const oar_pass_context *context,
+                          oar_graph **result) {
+  merger self = {0};
+  const oar_rewriter rewriter = {.rule = merge, .context = &self};
+  oar_error *error = oar_rewrite(graph, &rewriter, context->lasting, result);
+  oar_text_free(&self.key);
+  return error;
+}

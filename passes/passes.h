@@ -1,0 +1,33 @@
+// The passes, in the order in which they run. Each leaves its graph alone and makes a new one, less
+// the ops that no result or effect needs.
+#ifndef OARLOCK_PASSES_PASSES_H_
+#define OARLOCK_PASSES_PASSES_H_
+
+#include "passes/compile.h"
+
+typedef struct {
+  const oar_graph *complete;
+  const oar_call *call;
+  oar_arena *lasting;
+} oar_pass_context;
+
+typedef oar_error *oar_pass(const oar_graph *graph, const oar_pass_context *context,
+                            oar_graph **result);
+
+oar_pass oar_select_pass;     // The call's fetches become the results, and its updates the effects.
+oar_pass oar_bind_pass;       // Inputs take their feeds' shapes.
+oar_pass oar_decompose_pass;  // Only primitives remain.
+oar_pass oar_form_pass;       // is_training, sizes and draws become what they are in this call.
+oar_pass oar_advance_pass;    // Generators move on.
+oar_pass oar_simplify_pass;   // Constants are folded, and identities dropped.
+oar_pass oar_lower_pass;      // What fuses takes the few forms that a body has.
+oar_pass oar_merge_pass;      // Equal computations are done once.
+oar_pass oar_prune_pass;      // Only that.
+
+// The inference form of a program's graph, with every name and open size kept.
+oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_graph **result);
+
+// Checks what every pass relies on, such as that values are assigned before they are read.
+oar_error *oar_verify_graph(const oar_graph *graph);
+
+#endif  // OARLOCK_PASSES_PASSES_H_

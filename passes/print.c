@@ -1,0 +1,130 @@
+#include "passes/print.h"
+
+#include <inttypes.h>
+
+#include "framework/attribute.h"
+
+static void print_value(const oar_value *value, oar_text *out) {
+  if (!value) {
+    oar_text_printf(out, "_");
+  } else if (value->name) {
+    oar_text_printf(out, "%s", value->name);
+  } else {
+    oar_text_printf(out, "%%%zu", value->id);
+  }
+}
+
+static void print_arguments(const oar_op *op, oar_text *out) {
+  size_t count = op->input_count;
+  while (count && !op->inputs[count - 1]) count--;
+  const char *separator = "";
+  for (size_t i = 0; i < count; i++, separator = ", ") {
+    oar_text_printf(out, "%s", separator);
+    print_value(op->inputs[i], out);
+  }
+  for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
+    const oar_attribute *attribute = &op->attributes[i];
+    if (!attribute->name || oar_attribute_is_default(&op->def->attributes[i], attribute)) continue;
+    oar_text_printf(out, "%s%s=", separator, attribute->name);
+    oar_attribute_print(attribute, out);
+    separator = ", ";
+  }
+}
+
+void oar_print_graph(const oar_graph *graph, oar_text *out) {
+  OAR_EACH (item, graph->ops) {
+    const oar_op *op = *item;
+    for (size_t i = 0; i < op->output_count; i++) {
+      const oar_value *output = op->outputs[i];
+      print_value(output, out);
+      oar_text_printf(out, ": %s%s%s", oar_dtype_name(output->type.dtype),
+                      oar_value_shape(output).text, i + 1 < op->output_count ? ", " : " = ");
+    }
+    oar_text_printf(out, "%s(", op->def->type);
+    print_arguments(op, out);
+    oar_text_printf(out, ")\n");
+  }
+  OAR_EACH (result, graph->results) {
+    oar_text_printf(out, result == graph->results.items ? "return " : ", ");
+    print_value(*result, out);
+  }
+  if (graph->results.count) oar_text_printf(out, "\n");
+}
+
+static const char *origin_name(const oar_op *op) {
+  return op && op->origin && op->origin->name ? op->origin->name : NULL;
+}
+
+static bool is_first_of_origin(const oar_kernel *kernel, const oar_instruction *instruction) {
+  const char *name = origin_name(instruction->op);
+  for (const oar_instruction *other = kernel->body.items; name && other < instruction; other++) {
+    if (origin_name(other->op) && strcmp(origin_name(other->op), name) == 0) return false;
+  }
+  return name != NULL;
+}
+
+oar_phrase oar_kernel_title(const oar_kernel *kernel) {
+  if (kernel->op) {
+    const char *name = origin_name(kernel->op);
+    return oar_phrasef("%s %s: %s", kernel->op->def->type,
+                       oar_value_shape(kernel->op->outputs[0]).text, name ? name : "");
+  }
+  oar_phrase title = oar_phrasef("fused [%" PRId64 ", %" PRId64 "]", kernel->rows, kernel->columns);
+  if (kernel->multiplies) {
+    const oar_view *left = &kernel->left.view;
+    title = oar_phrasef("matmul%s [%" PRId64 ", %" PRId64 "] of depth %" PRId64,
+                        kernel->body.count > 2 ? "+fused" : "", kernel->rows, kernel->columns,
+                        left->shape[left->rank - 1]);
+  }
+  const char *separator = ": ";
+  OAR_EACH (instruction, kernel->body) {
+    if (!is_first_of_origin(kernel, instruction)) continue;
+    title = oar_phrasef("%s%s%s", title.text, separator, origin_name(instruction->op));
+    separator = ", ";
+  }
+  return title;
+}
+
+static void print_operand(const oar_operand *operand, oar_text *out) {
+  const oar_value *value = operand->buffer->value;
+  const oar_view *view = &operand->view;
+  if (operand->buffer->role == OAR_BUFFER_CONSTANT && oar_view_is_uniform(view)) {
+    double number = oar_load_float(value->type.dtype, oar_known_data(value), view->offset);
+    oar_text_printf(out, " %s", oar_number(number).text);
+    return;
+  }
+  oar_text_printf(out, " ");
+  print_value(value, out);
+  if (view->offset) oar_text_printf(out, "+%" PRId64, view->offset);
+  if (view->rank < 2) return;
+  oar_text_printf(out, " %s by %s", oar_shape_phrase(view->shape, view->rank).text,
+                  oar_shape_phrase(view->strides, view->rank).text);
+}
+
+static void print_instruction(const oar_kernel *kernel, const oar_instruction *instruction,
+                              oar_text *out) {
+  static const char *const plain[OAR_DO_REDUCE_COLUMN + 1] = {
+      [OAR_DO_LOAD] = "load", [OAR_DO_SPREAD] = "spread", [OAR_DO_STORE] = "store"};
+  oar_opcode opcode = instruction->opcode;
+  oar_text_printf(out, "    ");
+  if (opcode < OAR_DO_CHECK) {
+    oar_text_printf(out, "r%td: %s%s = ", instruction - kernel->body.items,
+                    oar_dtype_name(instruction->dtype), instruction->per_row ? " per row" : "");
+  }
+  oar_text_printf(out, "%s", plain[opcode] ? plain[opcode] : instruction->op->def->type);
+  for (int i = 0; i < instruction->argument_count; i++) {
+    oar_text_printf(out, " r%d", instruction->arguments[i]);
+  }
+  if (opcode == OAR_DO_PRODUCT) {
+    print_operand(&kernel->left, out);
+    print_operand(&kernel->right, out);
+  }
+  if (opcode >= OAR_DO_STORE) oar_text_printf(out, " to");
+  if (instruction->operand.buffer) print_operand(&instruction->operand, out);
+  oar_text_printf(out, "\n");
+}
+
+void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
+  oar_text_printf(out, "  %s\n", oar_kernel_title(kernel).text);
+  OAR_EACH (instruction, kernel->body) print_instruction(kernel, instruction, out);
+}

@@ -1,0 +1,36 @@
+// What every pass is: a copy of a graph through a builder, with a rule that may stand in for ops.
+#ifndef OARLOCK_PASSES_REWRITE_H_
+#define OARLOCK_PASSES_REWRITE_H_
+
+#include "ops/rules.h"
+#include "passes/passes.h"
+
+// Any field may be NULL.
+typedef struct {
+  // Marks the values, by id, and the ops, by index, that the copy is for. By default they are the
+  // results and the effects.
+  void (*choose)(const oar_graph *graph, bool *needed, bool *live, void *context);
+  oar_interceptor *rule;
+  void (*finish)(oar_builder *b, void *context);  // Adds to the copy.
+  void *context;
+} oar_rewriter;
+
+// The names and results of the values that were copied carry over.
+oar_error *oar_rewrite(const oar_graph *graph, const oar_rewriter *rewriter, oar_arena *lasting,
+                       oar_graph **result);
+
+// For oar_rewriter.choose: the whole graph.
+void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *context);
+
+static inline bool oar_is_effect(const oar_op *op) { return op->output_count == 0; }
+
+// An op like `op` on other inputs. Returns its first output.
+oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs);
+
+// `x` in a static shape.
+oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t *shape);
+
+// Whether all elements are one constant, which is then stored.
+bool oar_is_uniform_constant(const oar_value *value, double *number);
+
+#endif  // OARLOCK_PASSES_REWRITE_H_

@@ -1,0 +1,136 @@
+// Puts the groups in order. Each wave is led by the ready group that comes first in the graph,
+// which keeps few tensors alive, and takes along whatever else can run at no cost in memory.
+#include "passes/dataflow.h"
+
+enum { SMALL_KERNEL = 4096 };  // In elements written.
+
+typedef struct {
+  oar_schedule *schedule;
+  oar_arena *arena;
+  const oar_target *target;
+  OAR_LIST(oar_group *) ready;
+  OAR_LIST(oar_group *) wave;
+} scheduler;
+
+static const oar_node *last_node(const oar_group *group) {
+  return group->nodes.items[group->nodes.count - 1];
+}
+
+static size_t priority(const oar_group *group) {
+  return group->domain.product ? group->domain.product->index : last_node(group)->index;
+}
+
+static void release_successors(scheduler *s, const oar_group *group);
+
+static void become_ready(scheduler *s, oar_group *group) {
+  if (last_node(group)->kind == OAR_NODE_BARRIER) {
+    release_successors(s, group);
+  } else {
+    OAR_PUSH(s->arena, s->ready, group);
+  }
+}
+
+static void release_successors(scheduler *s, const oar_group *group) {
+  OAR_EACH (node, group->nodes) {
+    OAR_EACH (successor, (*node)->successors) {
+      oar_group *next = (*successor)->group;
+      if (next != group && --next->waiting == 0) become_ready(s, next);
+    }
+  }
+}
+
+static void find_first_ready(scheduler *s, const oar_dataflow *flow) {
+  OAR_EACH (node, flow->nodes) {
+    OAR_EACH (successor, (*node)->successors) {
+      (*successor)->group->waiting += (*successor)->group != (*node)->group;
+    }
+  }
+  // Each group also waits for this search, so that none is found both here and by the barrier.
+  OAR_EACH (node, flow->nodes) (*node)->group->waiting += *node == last_node((*node)->group);
+  OAR_EACH (node, flow->nodes) {
+    oar_group *group = (*node)->group;
+    if (*node == last_node(group) && --group->waiting == 0) become_ready(s, group);
+  }
+}
+
+static bool can_share_wave(const scheduler *s, const oar_group *group) {
+  if (!s->target->optimize || last_node(group)->kind == OAR_NODE_ALONE) return false;
+  return !group->domain.product || s->target->epilogues;
+}
+
+static bool can_join(const scheduler *s, const oar_group *group, const oar_group *leader) {
+  if (!can_share_wave(s, group) || !can_share_wave(s, leader)) return false;
+  const oar_domain *domain = &group->domain;
+  if (domain->commits) return true;
+  int64_t written = domain->reduces_columns ? domain->columns : domain->count;
+  return written <= SMALL_KERNEL && !domain->product;
+}
+
+static void choose_wave(scheduler *s) {
+  oar_group *leader = s->ready.items[0];
+  OAR_EACH (group, s->ready) leader = priority(*group) < priority(leader) ? *group : leader;
+  s->wave.count = 0;
+  OAR_PUSH(s->arena, s->wave, leader);
+  size_t left = 0;
+  for (size_t i = 0; i < s->ready.count; i++) {
+    oar_group *group = s->ready.items[i];
+    if (group == leader) continue;
+    if (can_join(s, group, leader)) {
+      OAR_PUSH(s->arena, s->wave, group);
+    } else {
+      s->ready.items[left++] = group;
+    }
+  }
+  s->ready.count = left;
+}
+
+// Lists a buffer in the schedule, and notes that the next wave uses it.
+static void use(scheduler *s, oar_buffer *buffer) {
+  if (!buffer) return;
+  oar_storage *storage = (oar_storage *)buffer;
+  buffer->last_wave = s->schedule->waves.count;
+  if (storage->is_listed) return;
+  storage->is_listed = true;
+  buffer->id = s->schedule->buffers.count;
+  buffer->first_wave = buffer->last_wave;
+  OAR_PUSH(s->arena, s->schedule->buffers, buffer);
+}
+
+static void use_buffers(scheduler *s, const oar_kernel *kernel) {
+  for (size_t i = 0; kernel->op && i < kernel->op->input_count; i++) use(s, kernel->inputs[i]);
+  for (size_t i = 0; kernel->op && i < kernel->op->output_count; i++) use(s, kernel->outputs[i]);
+  use(s, kernel->left.buffer);
+  use(s, kernel->right.buffer);
+  OAR_EACH (instruction, kernel->body) use(s, instruction->operand.buffer);
+}
+
+static void add_wave(scheduler *s) {
+  oar_wave wave = {OAR_NEW(s->arena, oar_kernel, s->wave.count), s->wave.count};
+  for (size_t i = 0; i < wave.count && !s->arena->failed; i++) {
+    oar_make_kernel(s->arena, s->wave.items[i], &wave.kernels[i]);
+    if (!s->arena->failed) use_buffers(s, &wave.kernels[i]);
+  }
+  OAR_PUSH(s->arena, s->schedule->waves, wave);
+  OAR_EACH (group, s->wave) release_successors(s, *group);
+}
+
+oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_schedule *schedule) {
+  *schedule = (oar_schedule){graph};
+  oar_arena *arena = &graph->arena;
+  oar_dataflow flow = {arena};
+  oar_trace_dataflow(graph, target, &flow);
+  if (target->optimize && !arena->failed) oar_fuse(&flow, target);
+  if (arena->failed) return oar_out_of_memory();
+
+  scheduler s = {schedule, arena, target};
+  find_first_ready(&s, &flow);
+  while (s.ready.count && !arena->failed) {
+    choose_wave(&s);
+    add_wave(&s);
+  }
+  OAR_EACH (result, flow.results) {
+    use(&s, &(*result)->buffer);
+    OAR_PUSH(arena, schedule->results, &(*result)->buffer);
+  }
+  return arena->failed ? oar_out_of_memory() : NULL;
+}

@@ -1,0 +1,72 @@
+// Cuts a complete graph down to what one call fetches and updates.
+#include "base/suggest.h"
+#include "passes/rewrite.h"
+
+static const char *update_name(const oar_op *op) {
+  return oar_is_effect(op) && op->origin ? op->origin->name : NULL;
+}
+
+static bool is_selected(const oar_op *op, const oar_call *call) {
+  if (!call->training || !oar_is_effect(op)) return false;
+  for (size_t i = 0; update_name(op) && i < call->update_count; i++) {
+    if (strcmp(update_name(op), call->updates[i]) == 0) return true;
+  }
+  return call->all_updates;
+}
+
+static oar_error *find_update(const oar_graph *graph, const char *name) {
+  oar_suggestion suggestion = {name};
+  OAR_EACH (op, graph->ops) {
+    const char *candidate = update_name(*op);
+    if (candidate && strcmp(candidate, name) == 0) return NULL;
+    if (candidate) oar_suggestion_consider(&suggestion, candidate);
+  }
+  return oar_errorf(OAR_ERROR_ARGUMENT, "no optimizer or update is named \"%s\"%s", name,
+                    oar_suggestion_phrase(&suggestion).text);
+}
+
+static void choose(const oar_graph *graph, bool *needed, bool *live, void *context) {
+  const oar_call *call = context;
+  for (size_t i = 0; i < call->fetch_count; i++) {
+    const oar_value *value = oar_table_get(&graph->values_by_name, call->fetches[i].name);
+    needed[value->id] = true;
+  }
+  OAR_EACH (op, graph->ops) live[(*op)->index] = is_selected(*op, call);
+}
+
+static void refuse_rival_updates(oar_builder *b) {
+  const oar_op **writers = OAR_NEW(&b->graph->arena, const oar_op *, b->graph->value_count);
+  OAR_EACH (item, b->graph->ops) {
+    const oar_op *op = *item;
+    if (!writers || op->def->kind != OAR_KIND_UPDATE) continue;
+    const oar_op *rival = writers[op->inputs[0]->id];
+    writers[op->inputs[0]->id] = op;
+    if (!rival) continue;
+    b->scope.origin = op->origin;
+    oar_fail(b, "\"%s\" updates \"%s\" too; list the updates of a step to run one at a time",
+             update_name(rival), op->inputs[0]->op->name);
+  }
+}
+
+static void finish(oar_builder *b, void *context) {
+  const oar_call *call = context;
+  oar_graph *graph = b->graph;
+  graph->results.count = 0;
+  for (size_t i = 0; i < call->fetch_count; i++) {
+    oar_value *value = oar_table_get(&graph->values_by_name, call->fetches[i].name);
+    OAR_PUSH(&graph->arena, graph->results, value);
+  }
+  refuse_rival_updates(b);
+}
+
+oar_error *oar_select_pass(const oar_graph *graph, const oar_pass_context *context,
+                           oar_graph **result) {
+  oar_call call = *context->call;
+  oar_value *value;
+  for (size_t i = 0; i < call.fetch_count; i++) {
+    OAR_TRY(oar_graph_find(graph, call.fetches[i].name, &value));
+  }
+  for (size_t i = 0; i < call.update_count; i++) OAR_TRY(find_update(graph, call.updates[i]));
+  const oar_rewriter rewriter = {.choose = choose, .finish = finish, .context = &call};
+  return oar_rewrite(graph, &rewriter, context->lasting, result);
+}
