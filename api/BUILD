@@ -27,6 +27,7 @@ oar_library(
     linkopts = ["-l:libjansson.a"],
     deps = [
         ":header",
+        "//executor",
         "//ops",
     ],
 )

@@ -1,0 +1,65 @@
+load("//tools:rules.bzl", "layers", "oar_library")
+
+X86 = "@bazel_tools//src/conditions:linux_x86_64"
+
+INSTRUCTION_SETS = {
+    "baseline": [],
+    "avx2": [
+        "-mavx2",
+        "-mfma",
+    ],
+    "avx512": [
+        "-mavx512f",
+        "-mavx512bw",
+        "-mavx512dq",
+        "-mavx512vl",
+        "-mfma",
+        "-mprefer-vector-width=512",
+    ],
+}
+
+[
+    oar_library(
+        name = "loops_" + name,
+        srcs = glob(["loops/*"]),
+        hdrs = ["loops.h"],
+        copts = flags + [
+            "-DOAR_ISA=" + name,
+            "-O3",
+            # These let selections and square roots vectorise, and change no result.
+            "-fno-trapping-math",
+            "-fno-math-errno",
+        ],
+        tags = ["manual"],
+        deps = ["//passes"],
+    )
+    for name, flags in INSTRUCTION_SETS.items()
+]
+
+oar_library(
+    name = "cpu",
+    srcs = glob(
+        [
+            "*.c",
+            "*.h",
+        ],
+        exclude = ["cpu.h"],
+    ),
+    hdrs = ["cpu.h"],
+    linkopts = [
+        "-l:libopenblas.a",
+        "-Wl,--wrap=openblas_num_threads_env",  # See blas.c.
+        "-pthread",
+    ],
+    visibility = layers("executor"),
+    deps = [
+        ":loops_baseline",
+        "//executor:device",
+    ] + select({
+        X86: [
+            ":loops_avx2",
+            ":loops_avx512",
+        ],
+        "//conditions:default": [],
+    }),
+)

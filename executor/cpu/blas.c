@@ -1,0 +1,54 @@
+#include "executor/cpu/blas.h"
+
+#include <cblas.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+// OpenBLAS asks this as it loads, and starts that many threads less one. The link redirects it
+// here. NOLINTBEGIN(bugprone-reserved-identifier)
+int __wrap_openblas_num_threads_env(void);
+int __wrap_openblas_num_threads_env(void) { return 1; }
+// NOLINTEND(bugprone-reserved-identifier)
+
+// OpenBLAS's pool of buffers. It retries for ever when it cannot map one.
+void *blas_memory_alloc(int position);
+void blas_memory_free(void *buffer);
+#define BUFFER_BYTES ((size_t)129 << 20)
+
+oar_error *oar_blas_reserve(int threads) {
+  size_t bytes = (size_t)threads * BUFFER_BYTES;
+  void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) {
+    return oar_errorf(OAR_ERROR_MEMORY, "OpenBLAS needs %zu MiB of address space for %d threads",
+                      bytes >> 20, threads);
+  }
+  void **buffers = calloc((size_t)threads, sizeof *buffers);
+  munmap(room, bytes);
+  if (!buffers) return oar_out_of_memory();
+  for (int i = 0; i < threads; i++) buffers[i] = blas_memory_alloc(0);
+  for (int i = 0; i < threads; i++) blas_memory_free(buffers[i]);
+  free(buffers);
+  return NULL;
+}
+
+// A matrix of one column may have both strides 1, and is then as well taken for a transposed row.
+static bool is_transposed(oar_matrix matrix, int64_t columns) {
+  return matrix.column_stride != 1 || matrix.row_stride < columns;
+}
+
+void oar_blas_multiply(oar_dtype dtype, void *out, int64_t out_stride, oar_matrix left,
+                       oar_matrix right, oar_extent extent, int64_t depth) {
+  bool flips_left = is_transposed(left, depth), flips_right = is_transposed(right, extent.columns);
+  enum CBLAS_TRANSPOSE left_form = flips_left ? CblasTrans : CblasNoTrans;
+  enum CBLAS_TRANSPOSE right_form = flips_right ? CblasTrans : CblasNoTrans;
+  int left_stride = (int)(flips_left ? left.column_stride : left.row_stride);
+  int right_stride = (int)(flips_right ? right.column_stride : right.row_stride);
+  int m = (int)extent.rows, n = (int)extent.columns, k = (int)depth;
+  if (dtype == OAR_FLOAT32) {
+    cblas_sgemm(CblasRowMajor, left_form, right_form, m, n, k, 1, left.data, left_stride,
+                right.data, right_stride, 0, out, (int)out_stride);
+  } else {
+    cblas_dgemm(CblasRowMajor, left_form, right_form, m, n, k, 1, left.data, left_stride,
+                right.data, right_stride, 0, out, (int)out_stride);
+  }
+}

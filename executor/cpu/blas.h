@@ -1,0 +1,14 @@
+// Matrix products by OpenBLAS, which only ever runs on the thread that calls it.
+#ifndef OARLOCK_EXECUTOR_CPU_BLAS_H_
+#define OARLOCK_EXECUTOR_CPU_BLAS_H_
+
+#include "executor/cpu/loops.h"
+
+// Has OpenBLAS map its buffers for this many callers now, while a refusal can still be an error.
+oar_error *oar_blas_reserve(int threads);
+
+// float32 or float64. Every size and stride must fit an int.
+void oar_blas_multiply(oar_dtype dtype, void *out, int64_t out_stride, oar_matrix left,
+                       oar_matrix right, oar_extent extent, int64_t depth);
+
+#endif  // OARLOCK_EXECUTOR_CPU_BLAS_H_

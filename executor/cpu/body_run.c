@@ -1,0 +1,171 @@
+#include "executor/cpu/step.h"
+
+// One tile, as a step sees it: a per_row step has a single column.
+typedef struct {
+  int64_t row, column;
+  oar_extent extent;
+  int64_t row_length;  // Of the whole domain.
+} tile;
+
+static int64_t first_index(const tile *t, int64_t row) {
+  return (t->row + row) * t->row_length + t->column;
+}
+
+static char *address_of(const oar_step *step, const oar_body_task *task, const tile *t) {
+  int64_t at = step->offset + t->row * step->row_stride + t->column * step->column_stride;
+  return task->addresses[step->buffer] + at * step->element_size;
+}
+
+static bool is_contiguous(oar_extent extent, int64_t row_stride, int64_t column_stride) {
+  return (extent.columns == 1 || column_stride == 1) &&
+         (extent.rows == 1 || row_stride == extent.columns);
+}
+
+// For a view that is no matrix over the domain: a run of its last axis at a time.
+static void load_runs(const oar_step *step, const char *buffer, const tile *t, char *out) {
+  const oar_view *view = &step->instruction->operand.view;
+  int64_t length = view->shape[view->rank - 1], stride = view->strides[view->rank - 1];
+  for (int64_t row = 0; row < t->extent.rows; row++) {
+    int64_t index = first_index(t, row), end = index + t->extent.columns;
+    while (index < end) {
+      int64_t run = oar_smaller(end - index, length - index % length);
+      step->gather(out, buffer + oar_view_locate(view, index) * step->element_size,
+                   (oar_extent){1, run}, 0, stride);
+      out += run * step->element_size;
+      index += run;
+    }
+  }
+}
+
+static const void *load(const oar_step *step, const oar_body_task *task, const tile *t, char *out) {
+  if (!step->is_matrix) {
+    load_runs(step, task->addresses[step->buffer], t, out);
+    return out;
+  }
+  const char *from = address_of(step, task, t);
+  if (!step->must_copy && is_contiguous(t->extent, step->row_stride, step->column_stride)) {
+    return from;
+  }
+  step->gather(out, from, t->extent, step->row_stride, step->column_stride);
+  return out;
+}
+
+static const void *take_product(const oar_step *step, const oar_body_task *task, const tile *t,
+                                char *out) {
+  int64_t at = (t->row - task->region.row) * task->product_stride + t->column - task->region.column;
+  const char *from = task->product + at * step->element_size;
+  if (is_contiguous(t->extent, task->product_stride, 1)) return from;
+  step->gather(out, from, t->extent, task->product_stride, 1);
+  return out;
+}
+
+// The tile as runs of consecutive indices, which is one run if it spans whole rows.
+static oar_extent index_runs(const tile *t) {
+  bool whole = t->extent.columns == t->row_length;
+  return whole ? (oar_extent){1, t->extent.rows * t->extent.columns} : t->extent;
+}
+
+static void count_up(const oar_instruction *instruction, const tile *t, uint64_t *out) {
+  oar_extent runs = index_runs(t);
+  for (int64_t row = 0; row < runs.rows; row++) {
+    for (int64_t i = 0; i < runs.columns; i++) {
+      uint64_t index = (uint64_t)(first_index(t, row) + i);
+      *out++ = (uint64_t)instruction->start + index * (uint64_t)instruction->step;
+    }
+  }
+}
+
+static void draw_bits(const oar_loops *loops, const void *const *arguments, const tile *t,
+                      uint32_t *out) {
+  uint64_t key = *(const uint64_t *)arguments[0], stream = *(const uint64_t *)arguments[1];
+  oar_extent runs = index_runs(t);
+  for (int64_t row = 0; row < runs.rows; row++) {
+    loops->random_bits(out + row * runs.columns, key, stream, (uint64_t)first_index(t, row),
+                       runs.columns);
+  }
+}
+
+void oar_note_fault(oar_fault *earliest, const oar_fault *fault) {
+  const oar_op *known = earliest->op;
+  if (!fault->op || (known && known->index < fault->op->index)) return;
+  if (known != fault->op || fault->position < earliest->position) *earliest = *fault;
+}
+
+static void check(const oar_instruction *instruction, const void *const *arguments, const tile *t,
+                  oar_fault *earliest) {
+  int64_t columns = t->extent.columns;
+  const char *bad = memchr(arguments[1], false, (size_t)(t->extent.rows * columns));
+  if (!bad) return;
+  int64_t at = bad - (const char *)arguments[1];
+  const oar_fault fault = {instruction->op, first_index(t, at / columns) + at % columns,
+                           oar_load_float(instruction->dtype, arguments[0], at)};
+  oar_note_fault(earliest, &fault);
+}
+
+static void store(const oar_step *step, const oar_body_task *task, const tile *t,
+                  const void *value) {
+  char *to = address_of(step, task, t);
+  if (to != value) step->scatter(to, value, t->extent, step->row_stride);
+}
+
+static void run_tile(const oar_body *body, const oar_body_task *task, const tile *full) {
+  const tile rows_only = {full->row, 0, {full->extent.rows, 1}, 1};
+  const void **values = (const void **)task->scratch;
+  const oar_step *end = body->steps + body->step_count;
+  for (const oar_step *step = body->steps + body->uniform_count; step < end; step++) {
+    const tile *t = step->per_row ? &rows_only : full;
+    int64_t count = t->extent.rows * t->extent.columns;
+    const void *arguments[] = {values[step->arguments[0]], values[step->arguments[1]],
+                               values[step->arguments[2]]};
+    void *out = task->scratch + step->home;
+    if (step->computes_in_place && is_contiguous(t->extent, step->row_stride, 1)) {
+      out = address_of(step, task, t);
+    }
+    const void *value = out;
+    switch (step->opcode) {
+      case OAR_DO_LOAD: value = load(step, task, t, out); break;
+      case OAR_DO_PRODUCT: value = take_product(step, task, t, out); break;
+      case OAR_DO_ARANGE: count_up(step->instruction, t, out); break;
+      case OAR_DO_RANDOM_BITS: draw_bits(body->loops, arguments, t, out); break;
+      case OAR_DO_MAP: step->map(out, arguments, step->uniform, count); break;
+      case OAR_DO_CAST: step->cast(out, arguments[0], count); break;
+      case OAR_DO_REDUCE_ROW: step->reduce_rows(out, arguments[0], full->extent); break;
+      case OAR_DO_SPREAD: step->gather(out, arguments[0], t->extent, 1, 0); break;
+      case OAR_DO_CHECK: check(step->instruction, arguments, t, task->fault); break;
+      case OAR_DO_STORE: store(step, task, t, arguments[0]); break;
+      case OAR_DO_REDUCE_COLUMN:
+        step->reduce_columns(out, arguments[0], t->extent, t->row == 0);
+        break;
+    }
+    values[step->index] = value;
+  }
+}
+
+static void store_totals(const oar_body *body, const oar_body_task *task) {
+  for (const oar_step *step = body->steps; step < body->steps + body->step_count; step++) {
+    if (step->opcode != OAR_DO_REDUCE_COLUMN) continue;
+    oar_dtype dtype = step->instruction->dtype;
+    body->loops->typed->casts[oar_is_floating(dtype) ? OAR_FLOAT64 : dtype][dtype](
+        task->addresses[step->buffer] + task->region.column * step->element_size,
+        task->scratch + step->home, task->region.extent.columns);
+  }
+}
+
+void oar_body_run(const oar_body *body, const oar_body_task *task) {
+  const void **values = (const void **)task->scratch;
+  for (const oar_step *step = body->steps; step < body->steps + body->uniform_count; step++) {
+    values[step->index] = task->addresses[step->buffer] + step->offset * step->element_size;
+  }
+  const oar_region *region = &task->region;
+  int64_t last_row = region->row + region->extent.rows;
+  int64_t last_column = region->column + region->extent.columns;
+  tile t = {.row_length = body->kernel->columns};
+  for (t.row = region->row; t.row < last_row; t.row += body->tile.rows) {
+    t.extent.rows = oar_smaller(body->tile.rows, last_row - t.row);
+    for (t.column = region->column; t.column < last_column; t.column += body->tile.columns) {
+      t.extent.columns = oar_smaller(body->tile.columns, last_column - t.column);
+      run_tile(body, task, &t);
+    }
+  }
+  if (body->kernel->reduces_columns) store_totals(body, task);
+}

@@ -1,0 +1,257 @@
+#include "executor/cpu/cpu.h"
+
+#include <stdlib.h>
+
+#include "executor/cpu/blas.h"
+#include "executor/cpu/job.h"
+#include "executor/cpu/machine.h"
+#include "executor/cpu/pool.h"
+#include "passes/print.h"
+
+enum {
+  SHORTEST_SHARED_WAVE = 24000,  // In cycles. Less is done sooner than it is handed out.
+  PAGE = 4096,
+};
+
+typedef struct {
+  char *data;
+  size_t bytes;
+} block;
+
+// The arena and the scratch memory serve all routines, and only grow.
+typedef struct {
+  const oar_loops *loops;
+  oar_pool *pool;
+  oar_fault *faults;  // For each thread.
+  block arena, scratch;
+  size_t scratch_per_thread;
+  bool poison, has_blas;
+} cpu;
+
+typedef struct {
+  oar_job *jobs;
+  size_t job_count;
+  int64_t task_count;
+  bool is_shared;
+} wave;
+
+typedef struct {
+  oar_arena arena;
+  const oar_plan *plan;
+  cpu *device;
+  wave *waves;
+  const wave *current;
+  char **addresses;  // Of the buffers, by id.
+} routine;
+
+static oar_target target(bool optimize) {
+  return (oar_target){.reference = !optimize, .optimize = optimize, .epilogues = true};
+}
+
+static oar_error *describe(const oar_plan *plan, oar_text *out) {
+  size_t count = 0;
+  OAR_EACH (item, plan->schedule.waves) {
+    oar_text_printf(out, "wave %td\n", item - plan->schedule.waves.items + 1);
+    for (size_t i = 0; i < item->count; i++) oar_print_kernel(&item->kernels[i], out);
+    count += item->count;
+  }
+  oar_text_printf(out, "%zu kernels in %zu waves, over an arena of %zu bytes\n", count,
+                  plan->schedule.waves.count, plan->arena_bytes);
+  return NULL;
+}
+
+static void close_cpu(oar_device *device) {
+  cpu *self = (cpu *)device;
+  oar_pool_free(self->pool);
+  free(self->faults);
+  free(self->arena.data);
+  free(self->scratch.data);
+  free(self);
+}
+
+static oar_error *open_cpu(const oar_device_options *options, oar_device **device) {
+  cpu *self = calloc(1, sizeof *self);
+  if (!self) return oar_out_of_memory();
+  self->poison = options->poison;
+  oar_error *error = oar_choose_loops(&self->loops);
+  if (!error) error = oar_pool_create(options->options->threads, &self->pool);
+  if (!error) self->faults = calloc((size_t)oar_pool_size(self->pool), sizeof *self->faults);
+  if (!error && !self->faults) error = oar_out_of_memory();
+  if (error) close_cpu((oar_device *)self);
+  *device = error ? NULL : (oar_device *)self;
+  return error;
+}
+
+static oar_error *allocate_aligned(size_t bytes, void **address) {
+  if (posix_memalign(address, OAR_BUFFER_ALIGNMENT, bytes ? bytes : 1) == 0) return NULL;
+  return oar_errorf(OAR_ERROR_MEMORY, "out of memory: %zu bytes are needed", bytes);
+}
+
+static oar_error *allocate(oar_device *device, size_t bytes, void **address) {
+  (void)device;
+  OAR_TRY(allocate_aligned(bytes, address));
+  memset(*address, 0, bytes);
+  return NULL;
+}
+
+static void release(oar_device *device, void *address) {
+  (void)device;
+  free(address);
+}
+
+static oar_error *write_memory(oar_device *device, void *address, const void *source,
+                               size_t bytes) {
+  (void)device;
+  memcpy(address, source, bytes);
+  return NULL;
+}
+
+static oar_error *read_memory(oar_device *device, const void *address, void *to, size_t bytes) {
+  return write_memory(device, to, address, bytes);
+}
+
+static oar_error *grow(block *memory, size_t bytes) {
+  if (memory->data && memory->bytes >= bytes) return NULL;
+  void *larger;
+  OAR_TRY(allocate_aligned(bytes, &larger));
+  free(memory->data);
+  *memory = (block){larger, bytes};
+  return NULL;
+}
+
+static oar_error *provide_for(cpu *self, const oar_job *job) {
+  int threads = oar_pool_size(self->pool);
+  if (job->uses_blas && !self->has_blas) OAR_TRY(oar_blas_reserve(threads));
+  self->has_blas |= job->uses_blas;
+  size_t each = (size_t)oar_round_up((int64_t)job->scratch_bytes + 1, PAGE);
+  if (each <= self->scratch_per_thread) return NULL;
+  OAR_TRY(grow(&self->scratch, each * (size_t)threads));
+  self->scratch_per_thread = each;
+  return NULL;
+}
+
+static int longer_tasks_first(const void *left, const void *right) {
+  const oar_job *a = left, *b = right;
+  double difference = b->cycles / (double)b->task_count - a->cycles / (double)a->task_count;
+  if (difference != 0) return difference < 0 ? -1 : 1;
+  return a->kernel < b->kernel ? -1 : 1;
+}
+
+static oar_error *prepare_wave(routine *r, const oar_wave *kernels, wave *w) {
+  *w = (wave){OAR_NEW(&r->arena, oar_job, kernels->count), kernels->count};
+  if (!w->jobs) return oar_out_of_memory();
+  double cycles = 0;
+  for (size_t i = 0; i < w->job_count; i++) {
+    OAR_TRY(oar_job_prepare(&r->arena, &kernels->kernels[i], r->device->loops, &w->jobs[i]));
+    OAR_TRY(provide_for(r->device, &w->jobs[i]));
+    w->task_count += w->jobs[i].task_count;
+    cycles += w->jobs[i].cycles;
+  }
+  qsort(w->jobs, w->job_count, sizeof *w->jobs, longer_tasks_first);
+  w->is_shared =
+      oar_pool_size(r->device->pool) > 1 && w->task_count > 1 && cycles >= SHORTEST_SHARED_WAVE;
+  return NULL;
+}
+
+static oar_error *prepare_routine(routine *r) {
+  const oar_schedule *schedule = &r->plan->schedule;
+  r->waves = OAR_NEW(&r->arena, wave, schedule->waves.count);
+  r->addresses = OAR_NEW(&r->arena, char *, schedule->buffers.count);
+  if (!r->waves || !r->addresses) return oar_out_of_memory();
+  for (size_t i = 0; i < schedule->waves.count; i++) {
+    OAR_TRY(prepare_wave(r, &schedule->waves.items[i], &r->waves[i]));
+  }
+  return grow(&r->device->arena, r->plan->arena_bytes);
+}
+
+static void discard(oar_device *device, oar_routine *handle) {
+  (void)device;
+  routine *r = (routine *)handle;
+  oar_arena_free(&r->arena);
+  free(r);
+}
+
+static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_routine **handle) {
+  routine *r = malloc(sizeof *r);
+  if (!r) return oar_out_of_memory();
+  *r = (routine){.plan = plan, .device = (cpu *)device};
+  oar_error *error = prepare_routine(r);
+  if (error) discard(device, (oar_routine *)r);
+  *handle = error ? NULL : (oar_routine *)r;
+  return error;
+}
+
+static const void *address_of(const cpu *self, const oar_buffer *buffer, const oar_feed *feeds) {
+  switch (buffer->role) {
+    case OAR_BUFFER_TEMPORARY: return self->arena.data + buffer->offset;
+    case OAR_BUFFER_FEED: return buffer->bytes ? feeds[buffer->feed].data : self->arena.data;
+    case OAR_BUFFER_STATE: return buffer->state;
+    default: return oar_known_data(buffer->value);
+  }
+}
+
+static void run_task(void *context, int64_t index, int thread) {
+  const routine *r = context;
+  const cpu *self = r->device;
+  const oar_job *job = r->current->jobs;
+  for (; index >= job->task_count; job++) index -= job->task_count;
+  char *scratch = self->scratch.data + (size_t)thread * self->scratch_per_thread;
+  if (self->poison) memset(scratch, 0xff, job->scratch_bytes);
+  oar_job_run(job, index, r->addresses, scratch, &self->faults[thread]);
+}
+
+static void run_wave(routine *r, const wave *w, uint64_t host_mode, oar_fault *fault) {
+  cpu *self = r->device;
+  r->current = w;
+  const oar_op *op = w->jobs[0].kernel->op;
+  bool calls_host = op && op->def->kind == OAR_KIND_HOST;
+  if (calls_host) oar_restore_mode(host_mode);
+  if (w->is_shared) {
+    oar_pool_run(self->pool, run_task, r, w->task_count);
+  } else {
+    for (int64_t task = 0; task < w->task_count; task++) run_task(r, task, 0);
+  }
+  if (calls_host) oar_enter_step_mode();
+  for (int thread = w->is_shared ? oar_pool_size(self->pool) : 1; thread-- > 0;) {
+    if (!self->faults[thread].op) continue;
+    oar_note_fault(fault, &self->faults[thread]);
+    self->faults[thread] = (oar_fault){0};
+  }
+}
+
+static oar_error *run(oar_device *device, oar_routine *handle, oar_run *step) {
+  cpu *self = (cpu *)device;
+  routine *r = (routine *)handle;
+  const oar_schedule *schedule = &r->plan->schedule;
+  OAR_EACH (buffer, schedule->buffers) {
+    r->addresses[(*buffer)->id] = (char *)address_of(self, *buffer, step->feeds);
+  }
+  if (self->poison) memset(self->arena.data, 0xff, r->plan->arena_bytes);
+
+  uint64_t host_mode = oar_enter_step_mode();
+  for (size_t i = 0; i < schedule->waves.count && !step->fault.op; i++) {
+    double start = step->seconds ? oar_seconds() : 0;
+    run_wave(r, &r->waves[i], host_mode, &step->fault);
+    if (step->seconds) step->seconds[i] += oar_seconds() - start;
+  }
+  oar_restore_mode(host_mode);
+  for (size_t i = 0; i < schedule->results.count; i++) {
+    step->results[i] = r->addresses[schedule->results.items[i]->id];
+  }
+  return NULL;
+}
+
+const oar_device_kind oar_cpu = {
+    .name = "cpu",
+    .target = target,
+    .describe = describe,
+    .open = open_cpu,
+    .close = close_cpu,
+    .allocate = allocate,
+    .release = release,
+    .write = write_memory,
+    .read = read_memory,
+    .prepare = prepare,
+    .discard = discard,
+    .run = run,
+};

@@ -1,0 +1,62 @@
+// The inner loops. loops/ is compiled once for each instruction set, and each copy fills a table.
+// All but `multiply` give the same bits on every one.
+#ifndef OARLOCK_EXECUTOR_CPU_LOOPS_H_
+#define OARLOCK_EXECUTOR_CPU_LOOPS_H_
+
+#include "passes/schedule.h"
+
+enum { OAR_DTYPE_COUNT = OAR_BOOL + 1 };
+
+// `uniform` is the argument that is one element and not `count`, or -1. It is not the only one, nor
+// a condition. `out` may be the same as an argument.
+typedef void oar_map_loop(void *out, const void *const *arguments, int uniform, int64_t count);
+
+typedef void oar_cast_loop(void *out, const void *in, int64_t count);
+
+typedef struct {
+  int64_t rows, columns;
+} oar_extent;
+
+// Fills a dense matrix from one with strides.
+typedef void oar_gather_loop(void *out, const void *in, oar_extent extent, int64_t row_stride,
+                             int64_t column_stride);
+// Writes a dense matrix to rows that lie apart.
+typedef void oar_scatter_loop(void *out, const void *in, oar_extent extent, int64_t row_stride);
+
+// Folds each row of a dense matrix into an element of `out`.
+typedef void oar_row_loop(void *out, const void *in, oar_extent extent);
+// Folds each column into an element of `totals`, or if `first` replaces that. Floating totals are
+// doubles.
+typedef void oar_column_loop(void *totals, const void *in, oar_extent extent, bool first);
+
+// In elements.
+typedef struct {
+  const void *data;
+  int64_t row_stride, column_stride;
+} oar_matrix;
+
+// What `multiply` needs: rows of `out` padded to a multiple of this, and this much workspace.
+enum { OAR_PRODUCT_PADDING = 16, OAR_PRODUCT_WORKSPACE_BYTES = 192 << 10 };
+
+typedef struct {
+  oar_map_loop *maps[OAR_DTYPE_COUNT][OAR_MAP_COUNT];
+  oar_cast_loop *casts[OAR_DTYPE_COUNT][OAR_DTYPE_COUNT];  // From, then to.
+  oar_gather_loop *gathers[OAR_DTYPE_COUNT];
+  oar_scatter_loop *scatters[OAR_DTYPE_COUNT];
+  oar_row_loop *row_reductions[OAR_DTYPE_COUNT][OAR_MAP_COUNT];
+  oar_column_loop *column_reductions[OAR_DTYPE_COUNT][OAR_MAP_COUNT];
+} oar_typed_loops;
+
+typedef struct {
+  const char *name;
+  const oar_typed_loops *typed;
+  // Words `first` and on of a Philox stream.
+  void (*random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first, int64_t count);
+  // A float32 product, each element summed in order of depth. NULL without fused multiply-add.
+  void (*multiply)(float *out, int64_t out_stride, oar_matrix left, oar_matrix right,
+                   oar_extent extent, int64_t depth, void *workspace);
+} oar_loops;
+
+extern const oar_loops oar_loops_baseline, oar_loops_avx2, oar_loops_avx512;
+
+#endif  // OARLOCK_EXECUTOR_CPU_LOOPS_H_

@@ -1,0 +1,48 @@
+// What differs between instruction sets, and the names that keep their copies apart.
+#ifndef OARLOCK_EXECUTOR_CPU_LOOPS_ISA_H_
+#define OARLOCK_EXECUTOR_CPU_LOOPS_ISA_H_
+
+#include "executor/cpu/loops.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#define INTRINSIC(name) _mm512_##name
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#define INTRINSIC(name) _mm256_##name
+#elif defined(__SSE2__)
+#define VECTOR_BYTES 16
+#define INTRINSIC(name) _mm_##name
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#define JOIN(name, isa) name##_##isa
+#define EXPAND_AND_JOIN(name, isa) JOIN(name, isa)
+#define FOR_ISA(name) EXPAND_AND_JOIN(name, OAR_ISA)
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+// Before a loop whose iterations are independent, although its pointers may be equal.
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+extern const oar_typed_loops FOR_ISA(oar_typed_loops);
+
+void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first,
+                              int64_t count);
+
+#if defined(__FMA__) && VECTOR_BYTES > 16
+#define HAS_MULTIPLY
+void FOR_ISA(oar_multiply)(float *out, int64_t out_stride, oar_matrix left, oar_matrix right,
+                           oar_extent extent, int64_t depth, void *workspace);
+#endif
+
+#endif  // OARLOCK_EXECUTOR_CPU_LOOPS_ISA_H_

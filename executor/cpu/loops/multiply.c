@@ -1,0 +1,201 @@
+// The float32 matrix product.
+//
+// A strip of STRIP rows by one panel of PANEL columns stays in registers while the depth goes by:
+// each step loads a row of the right factor as vectors, and broadcasts a column of the left. The
+// left factor is read where it lies, and so is the right if its rows are contiguous.
+#include "executor/cpu/loops/isa.h"
+
+#ifdef HAS_MULTIPLY
+
+typedef float vector __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+
+enum {
+  WIDTH = VECTOR_BYTES / 4,
+  VECTORS = VECTOR_BYTES / 16,  // With STRIP, three quarters of the registers.
+  STRIP = 6,
+  PANEL = WIDTH * VECTORS,
+  DEEPEST = 128,  // A panel this deep fits the first-level cache.
+  TALLEST = 256,  // Of the left factor's copy.
+};
+
+_Static_assert((PANEL + TALLEST) * sizeof(float) * DEEPEST <= OAR_PRODUCT_WORKSPACE_BYTES,
+               "the workspace holds a panel and a block of the left factor");
+
+typedef struct {
+  const float *left, *right;
+  float *out;
+  int64_t left_row_stride, left_depth_stride, right_stride, out_stride;
+  int64_t rows, depth;
+  bool accumulates;
+} panel_product;
+
+ALWAYS_INLINE void multiply_strip(const panel_product *p, int64_t row, int rows, int vectors) {
+  const float *left = p->left + row * p->left_row_stride, *right = p->right;
+  float *out = p->out + row * p->out_stride;
+  vector sums[STRIP][VECTORS];
+  for (int i = 0; i < rows; i++) {
+    for (int j = 0; j < vectors; j++) {
+      sums[i][j] = p->accumulates ? ((vector *)(out + i * p->out_stride))[j] : (vector){0};
+    }
+  }
+  for (int64_t k = 0; k < p->depth; k++, left += p->left_depth_stride, right += p->right_stride) {
+    for (int i = 0; i < rows; i++) {
+      vector factor = INTRINSIC(set1_ps)(left[i * p->left_row_stride]);
+      for (int j = 0; j < vectors; j++) {
+        sums[i][j] = INTRINSIC(fmadd_ps)(factor, ((const vector *)right)[j], sums[i][j]);
+      }
+    }
+  }
+  for (int i = 0; i < rows; i++) {
+    for (int j = 0; j < vectors; j++) ((vector *)(out + i * p->out_stride))[j] = sums[i][j];
+  }
+}
+
+ALWAYS_INLINE void multiply_strips(panel_product p, int vectors) {
+  int64_t row = 0;
+  // Two strips of 4 rows keep the multipliers busier than one of 6 and one of 2.
+  for (; p.rows - row >= STRIP && p.rows - row != 8; row += STRIP) {
+    multiply_strip(&p, row, STRIP, vectors);
+  }
+  for (; p.rows - row >= 4; row += 4) multiply_strip(&p, row, 4, vectors);
+  for (; p.rows - row >= 2; row += 2) multiply_strip(&p, row, 2, vectors);
+  if (row < p.rows) multiply_strip(&p, row, 1, vectors);
+}
+
+static void multiply_panel(const panel_product *p, int64_t vectors) {
+  switch (vectors) {
+    case 1: multiply_strips(*p, 1); break;
+#if VECTOR_BYTES == 64
+    case 2: multiply_strips(*p, 2); break;
+    case 3: multiply_strips(*p, 3); break;
+#endif
+    default: multiply_strips(*p, VECTORS);
+  }
+}
+
+// Interleaving the two halves of a list of vectors log2(WIDTH) times transposes it.
+ALWAYS_INLINE void transpose_square(vector *square) {
+#if VECTOR_BYTES == 64
+  const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(WIDTH / 2));
+#endif
+#pragma GCC unroll 4
+  for (int span = 1; span < WIDTH; span *= 2) {
+    vector next[WIDTH];
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < WIDTH / 2; i++) {
+      vector a = square[i], b = square[i + WIDTH / 2];
+#if VECTOR_BYTES == 64
+      next[2 * i] = _mm512_permutex2var_ps(a, low, b);
+      next[2 * i + 1] = _mm512_permutex2var_ps(a, high, b);
+#else
+      vector low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+      next[2 * i] = _mm256_permute2f128_ps(low, high, 0x20);
+      next[2 * i + 1] = _mm256_permute2f128_ps(low, high, 0x31);
+#endif
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < WIDTH; i++) square[i] = next[i];
+  }
+}
+
+// The first `count` elements, at most WIDTH, and zeros. It reads nothing beyond them.
+ALWAYS_INLINE vector load_part(const float *from, int64_t count) {
+#if VECTOR_BYTES == 64
+  return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+#else
+  const __m256i places = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+  return _mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), places));
+#endif
+}
+
+// These write `depth` rows of `columns` elements, padded with zeros to whole vectors.
+
+static void pack_rows(float *to, int64_t to_stride, const float *from, int64_t stride,
+                      int64_t depth, int64_t columns) {
+  for (int64_t k = 0; k < depth; k++, to += to_stride, from += stride) {
+    for (int64_t j = 0; j < columns; j += WIDTH) {
+      *(vector *)(to + j) = load_part(from + j, oar_smaller(columns - j, WIDTH));
+    }
+  }
+}
+
+ALWAYS_INLINE void pack_square(float *to, const float *from, int64_t stride, int64_t depth,
+                               int64_t columns) {
+  vector square[WIDTH];
+#pragma GCC unroll 16
+  for (int i = 0; i < WIDTH; i++) {
+    square[i] = i < columns ? load_part(from + i * stride, depth) : (vector){0};
+  }
+  transpose_square(square);
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < WIDTH; i++) *(vector *)(to + i * PANEL) = square[i];
+}
+
+static void pack_columns(float *to, const float *from, int64_t stride, int64_t depth,
+                         int64_t columns) {
+  for (int64_t j = 0; j < columns; j += WIDTH) {
+    int64_t k = 0;
+    for (; columns - j >= WIDTH && depth - k >= WIDTH; k += WIDTH) {
+      pack_square(to + k * PANEL + j, from + j * stride + k, stride, WIDTH, WIDTH);
+    }
+    for (; k < depth; k += WIDTH) {
+      pack_square(to + k * PANEL + j, from + j * stride + k, stride, oar_smaller(depth - k, WIDTH),
+                  columns - j);
+    }
+  }
+}
+
+// Rows that are a multiple of this apart fall in too few cache sets to stay there.
+static bool thrashes(int64_t stride) { return stride % 128 == 0; }
+
+static void place_right(panel_product *p, const float *from, const oar_matrix *right,
+                        int64_t columns, float *workspace) {
+  p->right = workspace;
+  p->right_stride = PANEL;
+  if (right->column_stride != 1) {
+    pack_columns(workspace, from, right->column_stride, p->depth, columns);
+  } else if (columns % WIDTH || (thrashes(right->row_stride) && p->rows > 2L * STRIP)) {
+    pack_rows(workspace, PANEL, from, right->row_stride, p->depth, columns);
+  } else {
+    p->right = from;
+    p->right_stride = right->row_stride;
+  }
+}
+
+static void place_left(panel_product *p, const float *from, const oar_matrix *left, int64_t columns,
+                       float *workspace) {
+  p->left = from;
+  p->left_row_stride = left->row_stride;
+  p->left_depth_stride = left->column_stride;
+  if (left->row_stride != 1 || !thrashes(left->column_stride) || columns <= PANEL) return;
+  p->left = workspace;
+  p->left_depth_stride = oar_round_up(p->rows, WIDTH);
+  pack_rows(workspace, p->left_depth_stride, from, left->column_stride, p->depth, p->rows);
+}
+
+void FOR_ISA(oar_multiply)(float *out, int64_t out_stride, oar_matrix left, oar_matrix right,
+                           oar_extent extent, int64_t depth, void *workspace) {
+  float *right_copy = workspace, *left_copy = right_copy + (ptrdiff_t)PANEL * DEEPEST;
+  int64_t slab = oar_round_up(oar_divide_up(depth, oar_divide_up(depth, DEEPEST)), WIDTH);
+  for (int64_t row = 0; row < extent.rows; row += TALLEST) {
+    for (int64_t k = 0; k < depth; k += slab) {
+      panel_product p = {.out_stride = out_stride,
+                         .rows = oar_smaller(extent.rows - row, TALLEST),
+                         .depth = oar_smaller(depth - k, slab),
+                         .accumulates = k > 0};
+      place_left(&p, (const float *)left.data + row * left.row_stride + k * left.column_stride,
+                 &left, extent.columns, left_copy);
+      for (int64_t column = 0; column < extent.columns; column += PANEL) {
+        int64_t columns = oar_smaller(extent.columns - column, PANEL);
+        const float *from =
+            (const float *)right.data + k * right.row_stride + column * right.column_stride;
+        place_right(&p, from, &right, columns, right_copy);
+        p.out = out + row * out_stride + column;
+        multiply_panel(&p, oar_divide_up(columns, WIDTH));
+      }
+    }
+  }
+}
+
+#endif  // HAS_MULTIPLY

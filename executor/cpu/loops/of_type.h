@@ -1,0 +1,106 @@
+// The maps and reductions of one element type. typed.c includes this once for each, having
+// defined:
+//   TYPE, UNSIGNED  T and U of ops/scalar_maps.h
+//   TOTAL           what a column of them is summed in
+//   NAME(name)      a function's name for this type, and TOTAL_NAME(name) for that one
+//   ARITHMETIC(X)   its maps whose arguments and result are all of TYPE
+//   OAR_MATH(f)     if it is floating
+
+#define DEFINE_SCALAR(name, arity, expression, Result, First)      \
+  ALWAYS_INLINE Result NAME(name##_one)(First a, TYPE b, TYPE c) { \
+    typedef TYPE T __attribute__((unused));                        \
+    typedef UNSIGNED U __attribute__((unused));                    \
+    (void)b, (void)c;                                              \
+    return expression;                                             \
+  }
+
+// The loop is spelt out for each `uniform`, so that the compiler sees its strides as constants.
+#define DEFINE_MAP(name, arity, expression, Result, First)                                      \
+  DEFINE_SCALAR(name, arity, expression, Result, First)                                         \
+  ALWAYS_INLINE void NAME(name##_all)(Result out[], const void *const *arguments, int uniform,  \
+                                      int64_t count) {                                          \
+    const First *a = arguments[0];                                                              \
+    const TYPE *b = arguments[(arity) > 1], *c = arguments[(arity)-1];                          \
+    const First a0 = *a;                                                                        \
+    const TYPE b0 = *b, c0 = *c;                                                                \
+    INDEPENDENT for (int64_t i = 0; i < count; i++) {                                           \
+      out[i] = NAME(name##_one)(uniform == 0 ? a0 : a[i], uniform == 1 ? b0 : b[i],             \
+                                uniform == 2  ? c0                                              \
+                                : (arity) > 2 ? c[i]                                            \
+                                              : 0);                                             \
+    }                                                                                           \
+  }                                                                                             \
+  static void NAME(name)(void *out, const void *const *arguments, int uniform, int64_t count) { \
+    if ((arity) > 1 && uniform == 0 && OAR_MAP_##name != OAR_MAP_where) {                       \
+      NAME(name##_all)(out, arguments, 0, count);                                               \
+    } else if ((arity) > 1 && uniform == 1) {                                                   \
+      NAME(name##_all)(out, arguments, 1, count);                                               \
+    } else if ((arity) > 2 && uniform == 2) {                                                   \
+      NAME(name##_all)(out, arguments, 2, count);                                               \
+    } else {                                                                                    \
+      NAME(name##_all)(out, arguments, -1, count);                                              \
+    }                                                                                           \
+  }
+
+#define DEFINE_ARITHMETIC(name, arity, expression) DEFINE_MAP(name, arity, expression, TYPE, TYPE)
+#define DEFINE_COMPARISON(name, arity, expression) \
+  DEFINE_MAP(name, arity, expression, uint8_t, TYPE)
+#define DEFINE_SELECTION(name, arity, expression) DEFINE_MAP(name, arity, expression, TYPE, uint8_t)
+
+ARITHMETIC(DEFINE_ARITHMETIC)
+OAR_COMPARISONS(DEFINE_COMPARISON)
+OAR_SELECTIONS(DEFINE_SELECTION)
+
+// A long row is folded in LANES interleaved parts, however wide the machine's vectors are.
+#define DEFINE_ROW_REDUCTION(name)                                                       \
+  static void NAME(name##_rows)(void *out, const void *in, oar_extent extent) {          \
+    for (int64_t row = 0; row < extent.rows; row++) {                                    \
+      const TYPE *x = (const TYPE *)in + row * extent.columns;                           \
+      TYPE total = x[0];                                                                 \
+      int64_t done = 1;                                                                  \
+      if (extent.columns >= LANES) {                                                     \
+        TYPE lanes[LANES];                                                               \
+        memcpy(lanes, x, sizeof lanes);                                                  \
+        for (done = LANES; done + LANES <= extent.columns; done += LANES) {              \
+          KEEP_ROLLED for (int i = 0; i < LANES; i++) {                                  \
+            lanes[i] = NAME(name##_one)(lanes[i], x[done + i], 0);                       \
+          }                                                                              \
+        }                                                                                \
+        for (int half = LANES / 2; half; half /= 2) {                                    \
+          for (int i = 0; i < half; i++) {                                               \
+            lanes[i] = NAME(name##_one)(lanes[i], lanes[half + i], 0);                   \
+          }                                                                              \
+        }                                                                                \
+        total = lanes[0];                                                                \
+      }                                                                                  \
+      for (; done < extent.columns; done++) total = NAME(name##_one)(total, x[done], 0); \
+      ((TYPE *)out)[row] = total;                                                        \
+    }                                                                                    \
+  }
+
+#define DEFINE_COLUMN_REDUCTION(name, fold)                                                    \
+  static void NAME(name##_columns)(void *out, const void *in, oar_extent extent, bool first) { \
+    TOTAL *restrict totals = out;                                                              \
+    const TYPE *restrict x = in;                                                               \
+    for (int64_t i = 0; first && i < extent.columns; i++) totals[i] = x[i];                    \
+    for (int64_t row = first; row < extent.rows; row++) {                                      \
+      for (int64_t i = 0; i < extent.columns; i++) {                                           \
+        totals[i] = fold(totals[i], x[row * extent.columns + i], 0);                           \
+      }                                                                                        \
+    }                                                                                          \
+  }
+
+#define DEFINE_REDUCTIONS(name) \
+  DEFINE_ROW_REDUCTION(name) DEFINE_COLUMN_REDUCTION(name, TOTAL_NAME(name##_one))
+
+DEFINE_REDUCTIONS(add)
+DEFINE_REDUCTIONS(maximum)
+DEFINE_REDUCTIONS(minimum)
+
+#undef TYPE
+#undef UNSIGNED
+#undef TOTAL
+#undef NAME
+#undef TOTAL_NAME
+#undef ARITHMETIC
+#undef OAR_MATH

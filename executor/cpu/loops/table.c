@@ -1,0 +1,13 @@
+#include "executor/cpu/loops/isa.h"
+
+#define QUOTE(name) #name
+#define EXPAND_AND_QUOTE(name) QUOTE(name)
+
+const oar_loops FOR_ISA(oar_loops) = {
+    .name = EXPAND_AND_QUOTE(OAR_ISA),
+    .typed = &FOR_ISA(oar_typed_loops),
+    .random_bits = FOR_ISA(oar_random_bits),
+#ifdef HAS_MULTIPLY
+    .multiply = FOR_ISA(oar_multiply),
+#endif
+};

@@ -1,0 +1,147 @@
+#include "executor/cpu/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "executor/cpu/machine.h"
+
+enum { MOST_THREADS = 256, SPINS_BETWEEN_CHECKS = 256 };
+
+// Long enough to span the gaps within a step and between two, since waking takes far longer.
+#define SPIN_SECONDS 300e-6
+
+typedef struct {
+  oar_pool *pool;
+  pthread_t thread;
+} worker;
+
+struct oar_pool {
+  // A thread may read the job only while it holds one of its tasks.
+  alignas(64) atomic_int_fast64_t unclaimed;
+  oar_task *task;
+  void *context;
+  int64_t count;
+  alignas(64) atomic_int_fast64_t unfinished;
+
+  alignas(64) atomic_int sleepers;
+  atomic_bool stopping;
+  pthread_mutex_t lock;
+  pthread_cond_t wake;
+  pid_t process;
+  int size;
+  worker workers[MOST_THREADS];  // From 1.
+};
+
+static void work(oar_pool *pool, int thread) {
+  int_fast64_t left = atomic_load_explicit(&pool->unclaimed, memory_order_relaxed);
+  while (left > 0) {
+    if (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - 1)) continue;
+    pool->task(pool->context, pool->count - left, thread);
+    atomic_fetch_sub_explicit(&pool->unfinished, 1, memory_order_release);
+    left = atomic_load_explicit(&pool->unclaimed, memory_order_relaxed);
+  }
+}
+
+static bool is_wanted(oar_pool *pool) { return pool->unclaimed > 0 || pool->stopping; }
+
+static void wait_until_wanted(oar_pool *pool) {
+  for (double deadline = oar_seconds() + SPIN_SECONDS; oar_seconds() < deadline; sched_yield()) {
+    for (int spin = 0; spin < SPINS_BETWEEN_CHECKS; spin++, oar_relax()) {
+      if (is_wanted(pool)) return;
+    }
+  }
+  pthread_mutex_lock(&pool->lock);
+  pool->sleepers++;
+  if (!is_wanted(pool)) pthread_cond_wait(&pool->wake, &pool->lock);
+  pool->sleepers--;
+  pthread_mutex_unlock(&pool->lock);
+}
+
+static void *serve(void *argument) {
+  worker *self = argument;
+  oar_pool *pool = self->pool;
+  oar_enter_step_mode();
+  while (!pool->stopping) {
+    work(pool, (int)(self - pool->workers));
+    wait_until_wanted(pool);
+  }
+  return NULL;
+}
+
+// A forked child has the pool's memory but not its threads, one of which may hold the lock.
+static bool has_threads(const oar_pool *pool) { return pool->process == getpid(); }
+
+static void wake_sleepers(oar_pool *pool) {
+  if (!pool->sleepers || !has_threads(pool)) return;
+  pthread_mutex_lock(&pool->lock);
+  pthread_cond_broadcast(&pool->wake);
+  pthread_mutex_unlock(&pool->lock);
+}
+
+void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count) {
+  pool->task = task;
+  pool->context = context;
+  pool->count = count;
+  atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
+  pool->unclaimed = count;
+  wake_sleepers(pool);
+  work(pool, 0);
+  for (unsigned spin = 1; atomic_load_explicit(&pool->unfinished, memory_order_acquire); spin++) {
+    oar_relax();
+    if (spin % SPINS_BETWEEN_CHECKS == 0) sched_yield();
+  }
+}
+
+static int usable_cpus(void) {
+  cpu_set_t cpus;
+  return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MOST_THREADS;
+}
+
+// The host's signals are not for our threads.
+static int start_threads(oar_pool *pool, int size) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  int status = 0;
+  while (pool->size < size && !status) {
+    worker *next = &pool->workers[pool->size];
+    next->pool = pool;
+    status = pthread_create(&next->thread, NULL, serve, next);
+    pool->size += !status;
+  }
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return status;
+}
+
+oar_error *oar_pool_create(int threads, oar_pool **result) {
+  oar_pool *pool = aligned_alloc(alignof(oar_pool), sizeof *pool);
+  if (!pool) return oar_out_of_memory();
+  *pool = (oar_pool){.lock = PTHREAD_MUTEX_INITIALIZER,
+                     .wake = PTHREAD_COND_INITIALIZER,
+                     .process = getpid(),
+                     .size = 1};
+  if (!threads) threads = usable_cpus();
+  int status = start_threads(pool, threads < MOST_THREADS ? threads : MOST_THREADS);
+  if (status) oar_pool_free(pool);
+  *result = status ? NULL : pool;
+  if (!status) return NULL;
+  return oar_errorf(OAR_ERROR_DEVICE, "cannot start %d threads: %s", threads, strerror(status));
+}
+
+void oar_pool_free(oar_pool *pool) {
+  if (!pool) return;
+  pool->stopping = true;
+  wake_sleepers(pool);
+  for (int i = 1; i < pool->size && has_threads(pool); i++) {
+    pthread_join(pool->workers[i].thread, NULL);
+  }
+  free(pool);
+}
+
+int oar_pool_size(const oar_pool *pool) { return pool->size; }

@@ -1,0 +1,20 @@
+// A fork-join thread pool. The caller works too, and can finish a job with no help at all.
+#ifndef OARLOCK_EXECUTOR_CPU_POOL_H_
+#define OARLOCK_EXECUTOR_CPU_POOL_H_
+
+#include "base/error.h"
+
+typedef struct oar_pool oar_pool;
+
+// `thread` is below the pool's size, and is 0 on the caller's.
+typedef void oar_task(void *context, int64_t index, int thread);
+
+// `threads` counts the caller. 0 means one for each CPU that the process may use.
+oar_error *oar_pool_create(int threads, oar_pool **pool);
+void oar_pool_free(oar_pool *pool);
+int oar_pool_size(const oar_pool *pool);
+
+// Returns when each of `count` tasks has run. They start in order.
+void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count);
+
+#endif  // OARLOCK_EXECUTOR_CPU_POOL_H_

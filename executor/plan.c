@@ -1,0 +1,89 @@
+#include "executor/plan.h"
+
+#include <stdlib.h>
+
+#include "executor/memory.h"
+
+static oar_error *copy_call(oar_arena *arena, const oar_call *call, oar_call *copy) {
+  oar_feed *feeds = OAR_NEW(arena, oar_feed, call->feed_count);
+  oar_fetch *fetches = OAR_NEW(arena, oar_fetch, call->fetch_count);
+  const char **updates = OAR_NEW(arena, const char *, call->update_count);
+  if (!feeds || !fetches || !updates) return oar_out_of_memory();
+  for (size_t i = 0; i < call->feed_count; i++) {
+    const oar_feed *feed = &call->feeds[i];
+    feeds[i] = (oar_feed){oar_arena_string(arena, feed->name), feed->dtype, feed->rank,
+                          oar_arena_copy(arena, feed->shape, (size_t)feed->rank, sizeof(int64_t))};
+  }
+  for (size_t i = 0; i < call->fetch_count; i++) {
+    fetches[i].name = oar_arena_string(arena, call->fetches[i].name);
+  }
+  for (size_t i = 0; i < call->update_count; i++) {
+    updates[i] = oar_arena_string(arena, call->updates[i]);
+  }
+  *copy = *call;
+  copy->feeds = feeds;
+  copy->fetches = fetches;
+  copy->updates = updates;
+  return arena->failed ? oar_out_of_memory() : NULL;
+}
+
+static void bind_feeds(oar_plan *plan) {
+  OAR_EACH (item, plan->schedule.buffers) {
+    oar_buffer *buffer = *item;
+    if (buffer->role != OAR_BUFFER_FEED) continue;
+    const char *name = buffer->value->op->name;
+    while (strcmp(plan->call.feeds[buffer->feed].name, name) != 0) buffer->feed++;
+  }
+}
+
+static oar_error *make_plan(oar_plan *plan, const oar_graph *complete, const oar_call *call,
+                            const oar_target *target, bool verify) {
+  oar_graph *graph;
+  OAR_TRY(oar_compile(complete, call, target, verify, &plan->lasting, &graph));
+  OAR_TRY(oar_schedule_graph(graph, target, &plan->schedule));
+  OAR_TRY(copy_call(&plan->lasting, call, &plan->call));
+  bind_feeds(plan);
+  return oar_lay_out_arena(&plan->schedule, target->optimize, &plan->arena_bytes);
+}
+
+oar_error *oar_plan_create(const oar_graph *complete, const oar_call *call,
+                           const oar_target *target, bool verify, oar_plan **result) {
+  oar_plan *plan = calloc(1, sizeof *plan);
+  if (!plan) return oar_out_of_memory();
+  oar_error *error = make_plan(plan, complete, call, target, verify);
+  if (error) oar_plan_free(plan);
+  *result = error ? NULL : plan;
+  return error;
+}
+
+void oar_plan_free(oar_plan *plan) {
+  if (!plan) return;
+  oar_graph_free(plan->schedule.graph);
+  oar_arena_free(&plan->lasting);
+  free(plan);
+}
+
+static bool same_feed(const oar_feed *known, const oar_feed *feed) {
+  if (known->dtype != feed->dtype || known->rank != feed->rank) return false;
+  for (int axis = 0; axis < known->rank; axis++) {
+    if (!feed->shape || known->shape[axis] != feed->shape[axis]) return false;
+  }
+  return strcmp(known->name, feed->name) == 0;
+}
+
+bool oar_plan_serves(const oar_plan *plan, const oar_call *call) {
+  const oar_call *known = &plan->call;
+  bool same = known->training == call->training && known->all_updates == call->all_updates &&
+              known->feed_count == call->feed_count && known->fetch_count == call->fetch_count &&
+              known->update_count == call->update_count;
+  for (size_t i = 0; same && i < call->feed_count; i++) {
+    same = same_feed(&known->feeds[i], &call->feeds[i]);
+  }
+  for (size_t i = 0; same && i < call->fetch_count; i++) {
+    same = strcmp(known->fetches[i].name, call->fetches[i].name) == 0;
+  }
+  for (size_t i = 0; same && i < call->update_count; i++) {
+    same = strcmp(known->updates[i], call->updates[i]) == 0;
+  }
+  return same;
+}
