@@ -162,6 +162,11 @@ void oar_attribute_encode(const oar_attribute *attribute, oar_text *key) {
   size_t header[] = {attribute->type, size};
   oar_text_append(key, header, sizeof header);
   oar_text_append(key, bytes, size);
+  if (attribute->type != OAR_ATTRIBUTE_TENSOR) return;
+  const oar_feed *tensor = attribute->tensor;
+  int type[] = {tensor->dtype, tensor->rank};
+  oar_text_append(key, type, sizeof type);
+  oar_text_append(key, tensor->shape, (size_t)tensor->rank * sizeof *tensor->shape);
 }
 
 bool oar_attribute_is_default(const oar_attribute_def *def, const oar_attribute *attribute) {
