@@ -210,8 +210,11 @@ oar_error *oar_model_read(const void *data, size_t size, oar_format format, cons
     reader.b = &program->builder;
     oar_builder_set_location(reader.b, source, 0);
     read_model(&reader, reader.document.program);
-    oar_reader_ok(&reader);
     error = oar_builder_take_error(reader.b);
+    if (reader.document.arena.failed) {  // Then any other error is only a symptom.
+      oar_error_free(error);
+      error = oar_out_of_memory();
+    }
     program->location = (oar_origin){0};
     reader.b->scope = (oar_scope){0};
   }
