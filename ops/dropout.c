@@ -79,8 +79,10 @@ static oar_value *apply_mask(oar_builder *b, const oar_op *op, oar_value *x, oar
 static void dropout_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *kept = draw_kept(b, op, probability(b, op));
   outputs[0] = apply_mask(b, op, op->inputs[X], kept);
-  oar_value *active = is_active(b, op);
-  outputs[1] = oar_cast(b, oar_where(b, active, kept, oar_scalar(b, OAR_BOOL, 1)), OAR_UINT8);
+  // Shaped without the draw, so that the inference form is rid of that.
+  oar_value *one = oar_scalar(b, OAR_BOOL, 1);
+  oar_value *all = OAR_EMIT(b, "broadcast_to", OAR_INPUTS(one, mask_shape(b, op)));
+  outputs[1] = oar_cast(b, oar_where(b, is_active(b, op), kept, all), OAR_UINT8);
 }
 
 static void dropout_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {

@@ -109,8 +109,7 @@ static void choose_named(const oar_graph *graph, bool *needed, bool *live, void 
   OAR_EACH (naming, graph->names) needed[naming->value->id] = true;
 }
 
-static bool infer_only(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
-  (void)context;
+static bool inferred(oar_builder *b, const oar_op *op, oar_value **outputs) {
   if (oar_is_effect(op)) return true;
   if (op->def->kind == OAR_KIND_COMPOSITE && op->reads_form) {
     oar_expand(b, op, outputs);
@@ -119,6 +118,17 @@ static bool infer_only(oar_builder *b, const oar_op *op, oar_value **outputs, vo
   bool asks = op->def->kind == OAR_KIND_IS_TRAINING;
   outputs[0] = asks ? oar_scalar(b, OAR_BOOL, false) : chosen_branch(b, op);
   return outputs[0] != NULL;
+}
+
+// What now passes through unchanged stays a value of its own, and so is listed by its own name.
+static bool infer_only(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
+  (void)context;
+  size_t first_new = b->graph->ops.count;
+  if (!inferred(b, op, outputs)) return false;
+  for (size_t i = 0; i < op->output_count; i++) {
+    if (outputs[i] && outputs[i]->op->index < first_new) outputs[i] = oar_identity(b, outputs[i]);
+  }
+  return true;
 }
 
 oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_graph **result) {
