@@ -9,8 +9,12 @@ oar_library(
         "notation.c",
         "notation.h",
         "sketch.c",
+        "trial.c",
     ],
-    hdrs = ["sketch.h"],
+    hdrs = [
+        "sketch.h",
+        "trial.h",
+    ],
     deps = [
         "//api:oarlock",
         "//framework:tensor",

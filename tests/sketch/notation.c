@@ -51,7 +51,7 @@ static double read_size(cursor *c, const char **name) {
   double number;
   if (cursor_number(c, &number)) return number;
   if (!islower((unsigned char)*c->at)) fail_msg("expected a size at: %s", c->at);
-  if (name) *name = oar_arena_printf(&c->s->arena, "%c", *c->at);
+  if (name && !c->s->fixed_sizes) *name = oar_arena_printf(&c->s->arena, "%c", *c->at);
   return (double)SKETCH_SIZE(c->s, *c->at++);
 }
 
@@ -77,7 +77,7 @@ typedef struct {
 
 static void read_elements(cursor *c, int depth, elements *read) {
   if (!cursor_takes(c, "[")) {
-    element next = {.integer = strtoll(c->at, NULL, 0)};
+    element next = {.integer = (int64_t)strtoull(c->at, NULL, 0)};
     if (!cursor_number(c, &next.number)) fail_msg("expected a number at: %s", c->at);
     OAR_PUSH(&c->s->arena, read->list, next);
     return;
@@ -113,11 +113,12 @@ static void spell_out(cursor *c, bool shaped, oar_tensor *tensor) {
 }
 
 static void draw(cursor *c, oar_tensor *tensor) {
-  // Stored in an integer type, the large ones saturate.
-  static const double specials[] = {0, -0.0, 1, -1, 2, INFINITY, -INFINITY, NAN, 1e30, -100, 1e-30};
+  // Stored in an integer type, the infinities become its extremes.
+  static const double specials[] = {0, -0.0, 1, -1, 2, INFINITY, -INFINITY, NAN, 100, -100};
   oar_dtype dtype = tensor->type.dtype;
   bool floating = oar_is_floating(dtype);
   bool special = c->s->special;
+  double grain = c->s->grain;
   double low = floating ? -2 : dtype >= OAR_UINT8 ? 0 : -9;
   double high = floating || dtype == OAR_BOOL ? 2 : 10;
   if (cursor_takes(c, "~")) {
@@ -130,6 +131,7 @@ static void draw(cursor *c, oar_tensor *tensor) {
   for (int64_t i = 0, count = oar_element_count(&tensor->type); i < count; i++) {
     double number = testing_between(&c->s->random, low, high);
     if (!floating) number = floor(number);
+    if (floating && grain > 0) number = round(number / grain) * grain;
     if (special && testing_below(&c->s->random, 3) == 0) {
       number = specials[testing_below(&c->s->random, OAR_COUNT(specials))];
     }

@@ -24,7 +24,9 @@ typedef struct {
   // These may be set at any time.
   oar_dtype dtype;
   int64_t sizes['z' - 'a' + 1];  // See SKETCH_SIZE().
+  bool fixed_sizes;              // Whether they stand as numbers instead.
   uint64_t random;
+  double grain;  // If set, drawn elements are multiples of it.
   bool special;  // Whether drawn elements include infinities, NaNs and their type's extremes.
 
   oar_program *program;

@@ -1,0 +1,43 @@
+load("//tools:rules.bzl", "layers", "oar_library", "oar_test")
+load(":suites.bzl", "executor_suites")
+
+package(default_visibility = layers())
+
+exports_files(glob(["*_test.c"]))
+
+oar_library(
+    name = "random_graph",
+    testonly = True,
+    srcs = ["random_graph.c"],
+    hdrs = ["random_graph.h"],
+    deps = [
+        "//ops",
+        "//tests/sketch",
+    ],
+)
+
+oar_library(
+    name = "allocations",
+    testonly = True,
+    srcs = ["allocations.c"],
+    hdrs = ["allocations.h"],
+    linkopts = ["-Wl,--wrap=" + function for function in [
+        "aligned_alloc",
+        "calloc",
+        "malloc",
+        "mmap",
+        "posix_memalign",
+        "realloc",
+    ]],
+    alwayslink = True,
+)
+
+oar_test(
+    name = "memory_test",
+    deps = [
+        ":allocations",
+        "//tests/sketch",
+    ],
+)
+
+executor_suites()

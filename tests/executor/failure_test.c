@@ -1,0 +1,102 @@
+// A step that fails says where, changes no state, and does not harm the next.
+#include "tests/sketch/trial.h"
+
+static void assert_step_fails(trial t, const char *fetch, const char *message) {
+  snapshot before = trial_snapshot(t);
+  oar_error *error = trial_try(t, fetch);
+  assert_non_null(error);
+  assert_int_equal(oar_error_get_code(error), OAR_ERROR_STEP);
+  assert_string_equal(oar_error_message(error), message);
+  oar_error_free(error);
+  assert_true(same_snapshot(trial_snapshot(t), before));
+}
+
+TEST(a_bad_label_fails_the_step_as_if_it_had_never_been) {
+  static const char model[] =
+      "label = int64[0, 1, 2]; steps = buffer 0; update(steps, add(steps, 1));"
+      "loss = cross_entropy(linear(dropout(<3, 4>), units=3), label); adam(loss)";
+  trial t = trial_of(model), unbroken = trial_of(model);
+  sketch_feed(t.s, "label", "[0, 1, 3]");
+  assert_step_fails(t, NULL, "cross_entropy \"loss\": label 3 in row 2 is outside [0, 3)");
+  sketch_feed(t.s, "label", "[0, -2, 3]");
+  assert_step_fails(t, NULL, "cross_entropy \"loss\": label -2 in row 1 is outside [0, 3)");
+  sketch_feed(t.s, "label", "[4294967296, 1, 2]");
+  assert_step_fails(t, NULL, "cross_entropy \"loss\": label 4294967296 in row 0 is outside [0, 3)");
+  sketch_feed(t.s, "label", "[0, 1, 2]");
+  assert_ok(trial_try(t, NULL));
+  assert_ok(trial_try(unbroken, NULL));
+  assert_true(same_snapshot(trial_snapshot(t), trial_snapshot(unbroken)));
+  trial_end(t);
+  trial_end(unbroken);
+}
+
+TEST(an_index_outside_its_table_fails_the_step) {
+  trial t =
+      trial_of("ids = int32[[0, 1], [3, 4]]; rows = gather(parameter <4, 2>, ids); sgd(sum(rows))");
+  assert_step_fails(t, NULL, "gather \"rows\": index 4 in row 1 is outside an axis of size 4");
+  sketch_feed(t.s, "ids", "[[0, -5], [3, 2147483647]]");
+  assert_step_fails(t, NULL, "gather \"rows\": index -5 in row 0 is outside an axis of size 4");
+  trial_end(t);
+
+  t = trial_of("y = scatter_add(<2>, uint8[0, 200], <2>)");
+  assert_step_fails(t, "y", "scatter_add \"y\": index 200 in row 1 is outside an axis of size 2");
+  trial_end(t);
+}
+
+TEST(a_loss_that_is_not_finite_fails_the_step) {
+  trial t = trial_of("target = [0, nan]; loss = mse_loss(parameter <2>, target); adam(loss)");
+  assert_step_fails(t, NULL, "optimizer \"optimizer\": the loss nan is not finite");
+  sketch_feed(t.s, "target", "[0, 1e30]");
+  assert_step_fails(t, NULL, "optimizer \"optimizer\": the loss inf is not finite");
+  assert_infer(t, "loss = inf");
+  trial_end(t);
+}
+
+TEST(a_probability_that_is_fed_is_checked_at_each_step) {
+  trial t = trial_of("p = -0.125; y = dropout(<4>, p)");
+  assert_step_fails(t, "y", "dropout \"y\": p -0.125 is outside [0, 1]");
+  sketch_feed(t.s, "p", "1.5");
+  assert_step_fails(t, "y", "dropout \"y\": p 1.5 is outside [0, 1]");
+  sketch_feed(t.s, "p", "nan");
+  assert_step_fails(t, "y", "dropout \"y\": p nan is outside [0, 1]");
+  trial_end(t);
+}
+
+TEST(a_check_on_constants_fails_only_the_steps_that_need_it) {
+  trial t = trial_of("x = constant(value=[1.0, -1.0]); y = check(x, greater(x, 0), subject=depth)");
+  assert_step(t, "x = [1, -1]");
+  assert_step_fails(t, "y", "check \"y\": depth -1 in row 1 is not allowed");
+  trial_end(t);
+}
+
+TEST(of_many_faults_on_many_threads_the_first_is_reported) {
+  trial t = trial_of("x = <3000, 100> 1; y = check(x, greater(x, 0)); total = sum(y)");
+  float *x = (float *)sketch_feed_of(t.s, "x")->data;
+  for (int i = 123456; i < 300000; i++) x[i] = (float)-i;
+  for (int repeat = 0; repeat < 5; repeat++) {
+    assert_step_fails(t, "total", "check \"y\": value -123456 in row 1234 is not allowed");
+  }
+  trial_end(t);
+}
+
+TEST(a_failed_inference_moves_no_generator) {
+  trial t = trial_of("hits = accuracy(dropout(<1, 2>, training=true), int64[2])");
+  snapshot before = trial_snapshot(t);
+  assert_fails(oar_executor_infer(t.executor, t.s->feeds.items, 2, &(oar_fetch){"hits"}, 1),
+               "accuracy \"hits\": label 2 in row 0 is outside [0, 2)");
+  assert_true(same_snapshot(trial_snapshot(t), before));
+  trial_end(t);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_bad_label_fails_the_step_as_if_it_had_never_been),
+      cmocka_unit_test(an_index_outside_its_table_fails_the_step),
+      cmocka_unit_test(a_loss_that_is_not_finite_fails_the_step),
+      cmocka_unit_test(a_probability_that_is_fed_is_checked_at_each_step),
+      cmocka_unit_test(a_check_on_constants_fails_only_the_steps_that_need_it),
+      cmocka_unit_test(of_many_faults_on_many_threads_the_first_is_reported),
+      cmocka_unit_test(a_failed_inference_moves_no_generator),
+  };
+  return RUN_IN_BOTH_MODES(tests);
+}

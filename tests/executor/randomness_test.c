@@ -1,0 +1,208 @@
+// Dropout's exact stream, and the generators behind it.
+#include <string.h>
+#include <zlib.h>
+
+#include "framework/philox.h"
+#include "tests/sketch/trial.h"
+
+#define INFERENCE_START ((uint64_t)1 << 63)
+
+static oar_philox_block draw_of(uint64_t seed, uint64_t offset, const char *name) {
+  return oar_philox(seed, offset, crc32(0, (const unsigned char *)name, (unsigned)strlen(name)));
+}
+
+static uint32_t word_of(oar_philox_block draw, uint64_t i) {
+  return oar_philox(oar_philox_half(draw, 0), i / 4, oar_philox_half(draw, 1)).words[i % 4];
+}
+
+// The mask that the documented formula gives.
+static bool is_mask_of(oar_tensor mask, oar_philox_block draw, float p) {
+  int64_t count = oar_element_count(&mask.type), i = 0;
+  const uint8_t *kept = mask.data;
+  while (i < count && kept[i] == ((float)(word_of(draw, (uint64_t)i) >> 8) * 0x1p-24f >= p)) i++;
+  return count && i == count;
+}
+
+static trial seeded_trial(const char *text, uint64_t seed) {
+  setup how = tested_setup();
+  how.seed = seed;
+  return trial_start(sketch_of(text), how);
+}
+
+static oar_generator generator_of(trial t, const char *name) {
+  oar_generator generator;
+  assert_ok(oar_executor_get_generator(t.executor, 0, name, &generator));
+  return generator;
+}
+
+TEST(each_step_draws_the_documented_mask_from_the_seed_the_offset_and_the_name) {
+  const uint64_t seed = 0xfedcba9876543210;
+  trial t = seeded_trial("block1.y = dropout(<7, 33>, p=0.3)", seed);
+  for (uint64_t step = 0; step < 3; step++) {
+    oar_tensor mask = trial_fetch(t, TRAINING, "block1.y:1");
+    assert_true(is_mask_of(mask, draw_of(seed, step, "block1.y"), 0.3f));
+  }
+  // The plan that has run already must see a new seed, and an offset that carries.
+  assert_ok(oar_executor_set_generator(t.executor, 0, NULL, &(oar_generator){5, UINT32_MAX}));
+  for (uint64_t step = UINT32_MAX; step < UINT32_MAX + (uint64_t)2; step++) {
+    oar_tensor mask = trial_fetch(t, TRAINING, "block1.y:1");
+    assert_true(is_mask_of(mask, draw_of(5, step, "block1.y"), 0.3f));
+  }
+  trial_end(t);
+}
+
+TEST(a_mask_is_the_same_on_every_instruction_set_and_thread_count) {
+  sketch *s = sketch_of("y = dropout(<1048579> 1); odd = dropout(<1021, 67> 1)");
+  setup_list setups = tested_setups();
+  for (size_t i = 0; i < setups.count && tested_setup().optimize; i++) {
+    trial t = trial_start(s, setups.items[i]);
+    oar_tensor *masks = trial_run(t, TRAINING, &(fetch_list){(const char *[]){"y:1", "odd:1"}, 2});
+    assert_true(is_mask_of(masks[0], draw_of(0, 0, "y"), 0.5f));
+    assert_true(is_mask_of(masks[1], draw_of(0, 0, "odd"), 0.5f));
+    oar_executor_free(t.executor);
+  }
+  sketch_free(s);
+}
+
+TEST(a_mask_with_axes_is_indexed_by_itself_and_backward_uses_it_too) {
+  trial t = trial_of("x = <3, 2, 50> 1; y = dropout(x, p=0.75, axis=[0, 2]); gradients(y, x)");
+  oar_tensor *got =
+      trial_run(t, TRAINING, &(fetch_list){(const char *[]){"y:1", "y", "x@grad"}, 3});
+  assert_true(is_mask_of(got[0], draw_of(0, 0, "y"), 0.75f));
+  for (int i = 0; i < 300; i++) {
+    bool kept = ((uint8_t *)got[0].data)[i / 100 * 50 + i % 50];
+    assert_true(((float *)got[1].data)[i] == (kept ? 4 : 0));
+  }
+  assert_true(tensors_agree("x@grad", got[2], got[1], 0, 0));
+  trial_end(t);
+}
+
+TEST(equal_dropouts_of_one_input_are_never_merged) {
+  trial t = trial_of("x = <64> 1; a = dropout(x); b = dropout(x)");
+  oar_tensor *masks = trial_run(t, TRAINING, &(fetch_list){(const char *[]){"a:1", "b:1"}, 2});
+  assert_true(is_mask_of(masks[0], draw_of(0, 0, "a"), 0.5f));
+  assert_true(is_mask_of(masks[1], draw_of(0, 0, "b"), 0.5f));
+  assert_memory_not_equal(masks[0].data, masks[1].data, 64);
+  trial_end(t);
+}
+
+TEST(a_seed_tensor_comes_before_a_seed_attribute_and_is_read_at_each_step) {
+  trial t = seeded_trial(
+      "x = <64> 1; seed = int64 0; fed = dropout(x, _, seed, seed=9); fixed = dropout(x, seed=9)",
+      3);
+  const fetch_list names = {(const char *[]){"fed:1", "fixed:1"}, 2};
+  for (int seed = 0; seed > -3; seed--) {
+    sketch_feed(t.s, "seed", oar_phrasef("%d", seed).text);
+    oar_tensor *masks = trial_run(t, TRAINING, &names);
+    assert_true(is_mask_of(masks[0], oar_philox((uint64_t)(int64_t)seed, 0, 0), 0.5f));
+    assert_true(is_mask_of(masks[1], oar_philox(9, 0, 0), 0.5f));
+  }
+  trial_end(t);
+}
+
+TEST(the_lowest_and_highest_words_are_kept_at_p_0_and_dropped_at_p_1) {
+  assert_int_equal(word_of(oar_philox(9162520, 0, 0), 3) >> 8, 0);
+  assert_int_equal(word_of(oar_philox(2464591, 0, 0), 1) >> 8, 0xffffff);
+  trial t = trial_of(
+      "x = <4> 1; p = 0; low = dropout(x, p, seed=9162520); high = dropout(x, p, seed=2464591);"
+      "fixed = dropout(x, p=0, seed=9162520)");
+  assert_step(t, "low = <4> 1; high = <4> 1; fixed = <4> 1");
+  sketch_feed(t.s, "p", "1");
+  assert_step(t, "low = <4> 0; high = <4> 0; fixed = <4> 1");
+  trial_end(t);
+}
+
+TEST(at_p_1_the_result_and_the_gradient_are_zeros) {
+  trial t = trial_of(
+      "x = [3, -2]; y = dropout(x, p=1); gradients(sum(y), x);"
+      "w = <2, 100>; z = dropout(w, p=1, axis=0); gradients(sum(z), w)");
+  assert_step(t,
+              "y = [0, 0]; x@grad = [0, 0]; z = <2, 100> 0; w@grad = <2, 100> 0;"
+              "z:1 = uint8<2, 1> 0");
+  trial_end(t);
+}
+
+TEST(dropping_gives_0_whatever_the_element_was) {
+  trial t = trial_of("y = dropout([inf, inf, -inf, nan, -inf, nan, 1, 1], seed=0)");
+  assert_step(t, "y:1 = uint8[1, 0, 1, 1, 0, 0, 0, 1]; y = [inf, 0, -inf, nan, 0, 0, 0, 2]");
+  trial_end(t);
+}
+
+TEST(downscale_in_infer_scales_in_inference_alone) {
+  trial t = trial_of(
+      "x = <8> 8; y = dropout(x, p=0.5, mode=downscale_in_infer, seed=0);"
+      "z = dropout([8], p=0.25, mode=downgrade_in_infer)");
+  assert_step(t, "y = [8, 0, 8, 8, 0, 0, 0, 8]");
+  assert_infer(t, "y = <8> 4; z = [6]; z:1 = uint8[1]");
+  trial_end(t);
+}
+
+TEST(dropout_keeps_empty_and_tiny_shapes) {
+  trial t = trial_of(
+      "a = <0>; b = <3, 0>; c = 3; d = [3];"
+      "ya = dropout(a); yb = dropout(b); yc = dropout(c, seed=0); yd = dropout(d, seed=0);"
+      "gradients(ya, a); gradients(yb, b); gradients(yc, c); gradients(yd, d)");
+  assert_step(t,
+              "ya = <0>; yb = <3, 0>; yc = 6; yd = [6]; yb:1 = uint8<3, 0>;"
+              "a@grad = <0>; b@grad = <3, 0>; c@grad = 2; d@grad = [2]");
+  trial_end(t);
+}
+
+TEST(inference_drops_nothing_and_moves_no_generator) {
+  trial t = trial_of("x = [1, 2, 3, 4]; y = dropout(x); off = dropout(x, training=false)");
+  snapshot before = trial_snapshot(t);
+  for (int i = 0; i < 3; i++) assert_infer(t, "y = [1, 2, 3, 4]; y:1 = uint8<4> 1");
+  assert_true(same_snapshot(trial_snapshot(t), before));
+  assert_step(t, "off = [1, 2, 3, 4]");
+  trial_end(t);
+}
+
+TEST(forced_dropout_in_inference_has_an_offset_of_its_own) {
+  trial t = trial_of("y = dropout(<64> 1, training=true); dropout(y, generator=idle)");
+  for (uint64_t i = 0; i < 2; i++) {
+    oar_tensor mask = trial_fetch(t, INFERENCE, "y:1");
+    assert_true(is_mask_of(mask, draw_of(0, INFERENCE_START + i, "y"), 0.5f));
+  }
+  assert_true(is_mask_of(trial_fetch(t, TRAINING, "y:1"), draw_of(0, 0, "y"), 0.5f));
+  assert_int_equal(generator_of(t, NULL).inference_offset, INFERENCE_START + 2);
+  assert_int_equal(generator_of(t, "idle").inference_offset, INFERENCE_START);
+  trial_end(t);
+}
+
+TEST(every_generator_moves_with_each_step_whatever_is_fetched) {
+  trial t = seeded_trial("x = <64> 1; a = dropout(x); b = dropout(x, generator=noise)", 11);
+  assert_ok(trial_try(t, NULL));
+  assert_ok(trial_try(t, "x"));
+  assert_int_equal(generator_of(t, NULL).offset, 2);
+  assert_int_equal(generator_of(t, "noise").offset, 2);
+  assert_int_equal(generator_of(t, "noise").seed, 11);
+
+  assert_ok(oar_executor_set_generator(t.executor, 0, "noise", &(oar_generator){4, 40}));
+  oar_tensor *masks = trial_run(t, TRAINING, &(fetch_list){(const char *[]){"a:1", "b:1"}, 2});
+  assert_true(is_mask_of(masks[0], draw_of(11, 2, "a"), 0.5f));
+  assert_true(is_mask_of(masks[1], draw_of(4, 40, "b"), 0.5f));
+
+  oar_generator generator;
+  assert_fails(oar_executor_get_generator(t.executor, 0, "nose", &generator), "nose");
+  assert_fails(oar_executor_get_generator(t.executor, 1, NULL, &generator), "replica");
+  trial_end(t);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(each_step_draws_the_documented_mask_from_the_seed_the_offset_and_the_name),
+      cmocka_unit_test(a_mask_is_the_same_on_every_instruction_set_and_thread_count),
+      cmocka_unit_test(a_mask_with_axes_is_indexed_by_itself_and_backward_uses_it_too),
+      cmocka_unit_test(equal_dropouts_of_one_input_are_never_merged),
+      cmocka_unit_test(a_seed_tensor_comes_before_a_seed_attribute_and_is_read_at_each_step),
+      cmocka_unit_test(the_lowest_and_highest_words_are_kept_at_p_0_and_dropped_at_p_1),
+      cmocka_unit_test(at_p_1_the_result_and_the_gradient_are_zeros),
+      cmocka_unit_test(dropping_gives_0_whatever_the_element_was),
+      cmocka_unit_test(downscale_in_infer_scales_in_inference_alone),
+      cmocka_unit_test(dropout_keeps_empty_and_tiny_shapes),
+      cmocka_unit_test(inference_drops_nothing_and_moves_no_generator),
+      cmocka_unit_test(forced_dropout_in_inference_has_an_offset_of_its_own),
+      cmocka_unit_test(every_generator_moves_with_each_step_whatever_is_fetched),
+  };
+  return RUN_IN_BOTH_MODES(tests);
+}

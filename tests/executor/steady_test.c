@@ -1,0 +1,56 @@
+// Once a kind of call has been planned, making it again allocates nothing.
+#include "tests/executor/allocations.h"
+#include "tests/sketch/trial.h"
+
+static trial classifier(void) {
+  sketch *s = sketch_of("");
+  SKETCH_SIZE(s, 'b') = 300;
+  sketch_add(s,
+             "x = <b, 20>; label = int64<b>~0:5; e = gather(parameter <5, 4>, label);"
+             "h = dropout(relu(linear(concat(x, e, axis=1), units=200)));"
+             "loss = cross_entropy(linear(h, units=5), label); adam(loss)");
+  return trial_start(s, tested_setup());
+}
+
+// Returns how many allocations the call made.
+static long call_with_rows(trial t, form which, int64_t rows) {
+  oar_feed feeds[] = {*sketch_feed_of(t.s, "x"), *sketch_feed_of(t.s, "label")};
+  feeds[0].shape = feeds[1].shape = (int64_t[]){rows, 20};
+  oar_fetch loss = {"loss"};
+  long before = allocation_count;
+  assert_ok(
+      (which == TRAINING ? oar_executor_step : oar_executor_infer)(t.executor, feeds, 2, &loss, 1));
+  return allocation_count - before;
+}
+
+TEST(an_epochs_calls_allocate_nothing_the_second_time) {
+  trial t = classifier();
+  for (int epoch = 0; epoch < 3; epoch++) {
+    long allocations = call_with_rows(t, TRAINING, 100);
+    allocations += call_with_rows(t, TRAINING, 7);
+    allocations += call_with_rows(t, INFERENCE, 300);
+    assert_int_equal(allocations > 0, epoch == 0);
+  }
+  trial_end(t);
+}
+
+TEST(the_plans_that_are_kept_are_few_and_those_in_use) {
+  if (!testing_cpu()) skip();  // The cache is the same on every device, and plans are slow to make.
+  trial t = classifier();
+  call_with_rows(t, INFERENCE, 1);
+  call_with_rows(t, INFERENCE, 2);
+  for (int64_t rows = 3; rows < 100; rows++) {
+    assert_true(call_with_rows(t, INFERENCE, rows) > 0);
+    assert_int_equal(call_with_rows(t, INFERENCE, 2), 0);
+  }
+  assert_true(call_with_rows(t, INFERENCE, 1) > 0);
+  trial_end(t);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(an_epochs_calls_allocate_nothing_the_second_time),
+      cmocka_unit_test(the_plans_that_are_kept_are_few_and_those_in_use),
+  };
+  return RUN_IN_BOTH_MODES(tests);
+}

@@ -1,0 +1,44 @@
+"""The suites that every device must pass. Each device declares them, with its own kind of test.
+
+They read these from the environment:
+    OARLOCK_TEST_DEVICES  what to run on, by default "cpu"
+    OARLOCK_TEST_GRAPHS   how many random graphs to try
+    OARLOCK_TEST_SEED     the seed of the first
+"""
+
+load("//tools:rules.bzl", "COPTS")
+
+def _cpu_test(name, deps, **kwargs):
+    native.cc_test(name = name, copts = COPTS, deps = deps + ["//tests:testing"], **kwargs)
+
+def _declare(suites, prefix = "", test = _cpu_test, tags = [], **kwargs):
+    for source, deps, own_tags in suites:
+        test(
+            name = prefix + source.split(":")[1][:-len(".c")],
+            srcs = [source],
+            deps = deps,
+            tags = tags + own_tags,
+            **kwargs
+        )
+
+def op_suites(**kwargs):
+    """Each op by itself. Takes `prefix`, a `test` macro, and arguments for that."""
+    _declare([
+        ("//tests/ops:accuracy_test.c", ["//tests/sketch"], []),
+        ("//tests/ops:agreement_test.c", ["//tests/ops:cases"], ["threaded"]),
+        ("//tests/ops:answers_test.c", ["//tests/ops:cases"], []),
+    ], **kwargs)
+
+def executor_suites(**kwargs):
+    """Whole programs, and the executor's interface. Takes the same."""
+    sketch = ["//tests/sketch"]
+    _declare([
+        ("//tests/executor:calls_test.c", sketch, ["threaded"]),
+        ("//tests/executor:failure_test.c", sketch, ["threaded"]),
+        ("//tests/executor:huge_test.c", sketch, ["full"]),
+        ("//tests/executor:random_graph_test.c", ["//tests/executor:random_graph"], ["threaded"]),
+        ("//tests/executor:randomness_test.c", sketch, ["threaded"]),
+        ("//tests/executor:steady_test.c", sketch + ["//tests/executor:allocations"], []),
+        ("//tests/executor:training_test.c", sketch, []),
+        ("//tests/executor:user_op_test.c", sketch, ["threaded"]),
+    ], **kwargs)

@@ -1,0 +1,24 @@
+load("//tests/executor:suites.bzl", "op_suites")
+load("//tools:rules.bzl", "layers", "oar_library", "oar_test")
+
+package(default_visibility = layers())
+
+exports_files(glob(["*_test.c"]))
+
+oar_library(
+    name = "cases",
+    testonly = True,
+    srcs = ["cases.c"],
+    hdrs = ["cases.h"],
+    deps = [
+        "//ops",
+        "//tests/sketch",
+    ],
+)
+
+oar_test(
+    name = "gradient_test",
+    deps = [":cases"],
+)
+
+op_suites()

@@ -1,0 +1,79 @@
+// The float32 functions that a device may compute in its own way, over their whole ranges.
+#include <float.h>
+#include <math.h>
+
+#include "framework/numbers.h"
+#include "tests/sketch/trial.h"
+
+enum { SAMPLES = 40000, MAX_ULPS = 4 };
+
+static const struct {
+  const char *type;
+  double (*exact)(double);
+} functions[] = {{"sqrt", sqrt}, {"exp", exp}, {"log", log}, {"tanh", tanh},
+                 {"erf", erf},   {"sin", sin}, {"cos", cos}, {"floor", floor}};
+
+// Half of them have any exponent. The rest lie where the functions bend, overflow and vanish.
+static float sample(uint64_t *random, int index) {
+  if (index % 4 == 0) return (float)testing_between(random, -4, 4);
+  if (index % 4 == 1) return (float)testing_between(random, -110, 110);
+  float number = oar_float_of((uint32_t)testing_random(random));
+  return fpclassify(number) == FP_SUBNORMAL ? 0 : number;
+}
+
+static bool is_accurate(float actual, double exact) {
+  if (isnan(exact)) return isnan(actual);
+  if (actual == (float)exact) return true;
+  if (fabs(exact) < FLT_MIN) return fabsf(actual) <= FLT_MIN;  // It may be flushed to zero.
+  return fabs(actual - exact) <= ldexp(MAX_ULPS * FLT_EPSILON, ilogb(exact));
+}
+
+TEST(functions_are_within_four_units_in_the_last_place) {
+  sketch *s = sketch_of("");
+  sketch_add(s, "x = <%d> 0", SAMPLES);
+  float *x = (float *)sketch_feed_of(s, "x")->data;
+  for (int i = 0; i < SAMPLES; i++) x[i] = sample(&s->random, i);
+  fetch_list names = {0};
+  for (size_t f = 0; f < OAR_COUNT(functions); f++) {
+    OAR_PUSH(&s->arena, names, oar_value_name(sketch_add(s, "%s(x)", functions[f].type)));
+  }
+
+  bool all = true;
+  setup_list setups = tested_setups();
+  for (const setup *how = setups.items; how < setups.items + setups.count; how++) {
+    trial t = trial_start(s, *how);
+    const oar_tensor *results = trial_run(t, TRAINING, &names);
+    for (size_t f = 0; f < OAR_COUNT(functions); f++) {
+      const float *y = results[f].data;
+      int i = 0;
+      while (i < SAMPLES && is_accurate(y[i], functions[f].exact(x[i]))) i++;
+      if (i == SAMPLES) continue;
+      print_error("%s(%.9g) is %.9g, not %.9g, with %s\n", functions[f].type, x[i], y[i],
+                  functions[f].exact(x[i]), setup_phrase(*how).text);
+      all = false;
+    }
+    oar_executor_free(t.executor);
+  }
+  assert_true(all);
+  sketch_free(s);
+}
+
+// Added one by one in float32, these would be off by several percent.
+TEST(long_sums_do_not_drift) {
+  trial t = trial_of(
+      "x = broadcast_to(float32 0.1, shape=[4000000]); total = mean(x);"
+      "columns = mean(reshape(x, shape=[-1, 2]), axis=0)");
+  fetch_list names = {(const char *[]){"total", "columns"}, 2};
+  const oar_tensor *results = trial_run(t, TRAINING, &names);
+  assert_near(*(float *)results[0].data / 0.1, 1, 1e-4);
+  assert_near(*(float *)results[1].data / 0.1, 1, 1e-4);
+  trial_end(t);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(functions_are_within_four_units_in_the_last_place),
+      cmocka_unit_test(long_sums_do_not_drift),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

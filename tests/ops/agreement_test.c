@@ -1,0 +1,153 @@
+// Every op, and its gradients, on the devices under test against the reference kernels.
+#include <inttypes.h>
+#include <math.h>
+
+#include "tests/ops/cases.h"
+
+// All the cases in one program, so that one plan serves them.
+typedef struct {
+  sketch *s;
+  fetch_list names;
+  OAR_LIST(const char *) labels;
+  double terms;  // At most this many are added up in any result.
+} batch;
+
+static void fetch(batch *all, const oar_value *value, const char *call) {
+  oar_arena *arena = &all->s->arena;
+  OAR_PUSH(arena, all->names, value->name);
+  OAR_PUSH(
+      arena, all->labels,
+      oar_arena_printf(arena, "%s of %s in %s", value->name, call, oar_dtype_name(all->s->dtype)));
+}
+
+static void fetch_gradients(batch *all, const oar_op *op, const char *call) {
+  sketch *s = all->s;
+  oar_value *y = op->outputs[0], *xs[OAR_MAX_PORTS], *gradients[OAR_MAX_PORTS];
+  size_t count = 0;
+  for (size_t i = 0; i < op->input_count; i++) {
+    if (op->inputs[i] && oar_is_floating(op->inputs[i]->type.dtype)) xs[count++] = op->inputs[i];
+  }
+  oar_phrase shape = oar_shape_phrase(y->type.shape, y->type.rank);
+  oar_value *seed = sketch_add(s, "%s<%.*s>", oar_dtype_name(y->type.dtype),
+                               (int)strlen(shape.text) - 2, shape.text + 1);
+  oar_gradients(s->b, y, seed, xs, count, NULL, 0, gradients);
+  assert_ok(oar_builder_take_error(s->b));
+  for (size_t i = 0; i < count; i++) {
+    if (gradients[i]) fetch(all, gradients[i], call);
+  }
+}
+
+static void add_case(batch *all, const char *call) {
+  const oar_op *op = add_call(all->s, call);
+  for (size_t i = 0; i < op->output_count; i++) fetch(all, op->outputs[i], call);
+  if (op->def->no_gradient || all->s->special) return;
+  if (oar_is_floating(op->outputs[0]->type.dtype)) fetch_gradients(all, op, call);
+}
+
+// Where terms cancel, their errors stay. Each addition rounds a partial sum near the root of the
+// number of terms, and the errors wander, so in all they come to about that number of roundings
+// of 1. Half types are summed in float32. A result that is small throughout, such as the gradient
+// of a mean, is held to its own scale.
+static double slack_of(const batch *all, oar_tensor expected) {
+  oar_dtype dtype = expected.type.dtype;
+  double summed = (dtype == OAR_FLOAT64 ? 0x1p-53 : 0x1p-24) * all->terms;
+  return (tolerance_of(dtype) + summed) * fmin(1, peak_of(expected));
+}
+
+static bool agrees_with_oracle(const batch *all) {
+  trial reference = trial_start(all->s, oracle);
+  const oar_tensor *expected = trial_run(reference, TRAINING, &all->names);
+  snapshot state = trial_snapshot(reference);
+  oar_executor_free(reference.executor);
+
+  bool everywhere = true;
+  setup_list setups = tested_setups();
+  for (const setup *how = setups.items; how < setups.items + setups.count; how++) {
+    trial t = trial_start(all->s, *how);
+    const oar_tensor *actual = trial_run(t, TRAINING, &all->names);
+    bool agrees = same_snapshot(trial_snapshot(t), state);
+    for (size_t i = 0; i < all->names.count; i++) {
+      oar_dtype dtype = expected[i].type.dtype;
+      agrees &= tensors_agree(all->labels.items[i], actual[i], expected[i], tolerance_of(dtype),
+                              slack_of(all, expected[i]));
+    }
+    if (!agrees) print_error("with %s\n", setup_phrase(*how).text);
+    everywhere &= agrees;
+    oar_executor_free(t.executor);
+  }
+  return everywhere;
+}
+
+typedef enum { ORDINARY, SPECIAL, SCALAR } variant;
+
+static const char *with_scalars(sketch *s, const char *call) {
+  for (const char *at; (at = strstr(call, "<m, n>"));) {
+    call = oar_arena_printf(&s->arena, "%.*s<>%s", (int)(at - call), call, at + strlen("<m, n>"));
+  }
+  return call;
+}
+
+static void assert_agreement(unsigned dtypes, case_sizes sizes, variant kind) {
+  bool agrees = true;
+  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
+    if (!(dtypes >> dtype & 1)) continue;
+    batch all = {case_sketch(dtype, sizes), .terms = (double)((sizes.m + 1) * (sizes.n + 1))};
+    all.s->fixed_sizes = true;
+    all.s->special = kind == SPECIAL;
+    for (const op_case *c = op_cases; c < op_cases + op_case_count; c++) {
+      if (!(c->dtypes >> dtype & 1) || (kind == SCALAR && !(c->flags & ANY_RANK))) continue;
+      add_case(&all, kind == SCALAR ? with_scalars(all.s, c->call) : c->call);
+    }
+    agrees &= agrees_with_oracle(&all);
+    sketch_free(all.s);
+  }
+  if (!agrees) fail_msg("m %" PRId64 ", n %" PRId64 ", k %" PRId64, sizes.m, sizes.n, sizes.k);
+}
+
+// Where only the layout is at stake, these stand for all types.
+enum { WIDE_AND_NARROW = 1 << OAR_FLOAT32 | 1 << OAR_INT64 | 1 << OAR_BOOL };
+
+TEST(ops_agree_on_scalars) { assert_agreement(OAR_ANY, (case_sizes){0}, SCALAR); }
+
+TEST(ops_agree_on_empty_tensors) {
+  assert_agreement(WIDE_AND_NARROW, (case_sizes){0, 3, 2}, ORDINARY);
+  assert_agreement(WIDE_AND_NARROW, (case_sizes){3, 0, 2}, ORDINARY);
+  assert_agreement(1 << OAR_FLOAT32, (case_sizes){2, 2, 0}, ORDINARY);
+}
+
+TEST(ops_agree_on_sizes_of_one) {
+  assert_agreement(WIDE_AND_NARROW, (case_sizes){1, 1, 1}, ORDINARY);
+  assert_agreement(1 << OAR_FLOAT32, (case_sizes){1, 5, 3}, ORDINARY);
+  assert_agreement(1 << OAR_FLOAT32, (case_sizes){5, 1, 3}, ORDINARY);
+}
+
+TEST(ops_agree_on_every_type_at_sizes_just_past_a_vector) {
+  assert_agreement(OAR_ANY, (case_sizes){7, 67, 5}, ORDINARY);
+}
+
+TEST(ops_agree_on_special_values) {
+  assert_agreement(OAR_ANY, (case_sizes){19, 3, 2}, SPECIAL);
+  assert_agreement(1 << OAR_FLOAT32, (case_sizes){3, 131, 2}, SPECIAL);
+}
+
+TEST(ops_agree_on_sizes_that_take_many_tiles_and_threads) {
+  assert_agreement(1 << OAR_FLOAT32, (case_sizes){211, 331, 37}, ORDINARY);
+}
+
+TEST(ops_agree_on_very_long_rows_and_columns) {
+  assert_agreement(1 << OAR_FLOAT32, (case_sizes){2, 16411, 3}, ORDINARY);
+  assert_agreement(1 << OAR_FLOAT32, (case_sizes){16411, 2, 3}, ORDINARY);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(ops_agree_on_scalars),
+      cmocka_unit_test(ops_agree_on_empty_tensors),
+      cmocka_unit_test(ops_agree_on_sizes_of_one),
+      cmocka_unit_test(ops_agree_on_every_type_at_sizes_just_past_a_vector),
+      cmocka_unit_test(ops_agree_on_special_values),
+      cmocka_unit_test(ops_agree_on_sizes_that_take_many_tiles_and_threads),
+      cmocka_unit_test(ops_agree_on_very_long_rows_and_columns),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

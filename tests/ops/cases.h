@@ -1,0 +1,32 @@
+// The uses of each op that are compared between devices and checked against finite differences.
+#ifndef OARLOCK_TESTS_OPS_CASES_H_
+#define OARLOCK_TESTS_OPS_CASES_H_
+
+#include "framework/op_def.h"
+#include "tests/sketch/trial.h"
+
+enum {
+  ANY_RANK = 1,  // Also runs with scalars in place of its <m, n> tensors.
+  ROUNDS = 2,    // To a coarser type than finite differences can bear.
+};
+
+// `call` is a sketch of one op on T, with sizes m, n, k and c, which is n but at least 1.
+typedef struct {
+  const char *call;
+  unsigned dtypes;
+  unsigned flags;
+} op_case;
+
+extern const op_case op_cases[];
+extern const size_t op_case_count;
+
+typedef struct {
+  int64_t m, n, k;
+} case_sizes;
+
+sketch *case_sketch(oar_dtype dtype, case_sizes sizes);
+// Adds a call, and returns its op.
+const oar_op *add_call(sketch *s, const char *call);
+bool calls_type(const char *call, const char *type);
+
+#endif  // OARLOCK_TESTS_OPS_CASES_H_
