@@ -36,19 +36,19 @@ static bool is_transposed(oar_matrix matrix, int64_t columns) {
   return matrix.column_stride != 1 || matrix.row_stride < columns;
 }
 
-void oar_blas_multiply(oar_dtype dtype, void *out, int64_t out_stride, oar_matrix left,
-                       oar_matrix right, oar_extent extent, int64_t depth) {
-  bool flips_left = is_transposed(left, depth), flips_right = is_transposed(right, extent.columns);
+void oar_blas_multiply(oar_dtype dtype, const oar_multiplication *p) {
+  bool flips_left = is_transposed(p->left, p->depth);
+  bool flips_right = is_transposed(p->right, p->extent.columns);
   enum CBLAS_TRANSPOSE left_form = flips_left ? CblasTrans : CblasNoTrans;
   enum CBLAS_TRANSPOSE right_form = flips_right ? CblasTrans : CblasNoTrans;
-  int left_stride = (int)(flips_left ? left.column_stride : left.row_stride);
-  int right_stride = (int)(flips_right ? right.column_stride : right.row_stride);
-  int m = (int)extent.rows, n = (int)extent.columns, k = (int)depth;
+  int left_stride = (int)(flips_left ? p->left.column_stride : p->left.row_stride);
+  int right_stride = (int)(flips_right ? p->right.column_stride : p->right.row_stride);
+  int m = (int)p->extent.rows, n = (int)p->extent.columns, k = (int)p->depth;
   if (dtype == OAR_FLOAT32) {
-    cblas_sgemm(CblasRowMajor, left_form, right_form, m, n, k, 1, left.data, left_stride,
-                right.data, right_stride, 0, out, (int)out_stride);
+    cblas_sgemm(CblasRowMajor, left_form, right_form, m, n, k, 1, p->left.data, left_stride,
+                p->right.data, right_stride, 0, p->out, (int)p->out_stride);
   } else {
-    cblas_dgemm(CblasRowMajor, left_form, right_form, m, n, k, 1, left.data, left_stride,
-                right.data, right_stride, 0, out, (int)out_stride);
+    cblas_dgemm(CblasRowMajor, left_form, right_form, m, n, k, 1, p->left.data, left_stride,
+                p->right.data, right_stride, 0, p->out, (int)p->out_stride);
   }
 }

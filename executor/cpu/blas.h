@@ -8,7 +8,6 @@
 oar_error *oar_blas_reserve(int threads);
 
 // float32 or float64. Every size and stride must fit an int.
-void oar_blas_multiply(oar_dtype dtype, void *out, int64_t out_stride, oar_matrix left,
-                       oar_matrix right, oar_extent extent, int64_t depth);
+void oar_blas_multiply(oar_dtype dtype, const oar_multiplication *product);
 
 #endif  // OARLOCK_EXECUTOR_CPU_BLAS_H_

@@ -1,8 +1,6 @@
 // Chooses each instruction's loop, and where its value lives.
 #include "executor/cpu/step.h"
 
-enum { CACHE_LINE = 64 };
-
 typedef struct {
   int last_use;
   bool is_uniform;  // A load of one element that every reader takes as such.
@@ -118,7 +116,7 @@ static void find_home(preparer *p, oar_step *step) {
   int64_t wanted = totals          ? tile.columns * (int64_t)sizeof(double)
                    : step->per_row ? tile.rows * step->element_size
                                    : tile.rows * tile.columns * step->element_size;
-  home found = {p->body->scratch_bytes, (size_t)oar_round_up(wanted, CACHE_LINE),
+  home found = {p->body->scratch_bytes, (size_t)oar_round_up(wanted, OAR_CACHE_LINE),
                 totals ? p->count : p->usages[step->index].last_use};
   OAR_EACH (candidate, p->homes) {
     // Totals last from tile to tile, so they share with nothing.
@@ -158,7 +156,7 @@ bool oar_body_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loop
   *body = (oar_body){kernel, loops, OAR_NEW(arena, oar_step, count)};
   body->tile.columns = kernel->reduces_rows ? widest : oar_smaller(widest, OAR_TILE_ELEMENTS);
   body->tile.rows = oar_smaller(kernel->rows, oar_larger(OAR_TILE_ELEMENTS / widest, 1));
-  body->scratch_bytes = (size_t)oar_round_up((int64_t)(count * sizeof(void *)), CACHE_LINE);
+  body->scratch_bytes = (size_t)oar_round_up((int64_t)(count * sizeof(void *)), OAR_CACHE_LINE);
   preparer p = {arena,
                 body,
                 kernel->body.items,

@@ -169,3 +169,14 @@ void oar_body_run(const oar_body *body, const oar_body_task *task) {
   }
   if (body->kernel->reduces_columns) store_totals(body, task);
 }
+
+void oar_body_look_ahead(const oar_body *body, const oar_body_task *task, oar_lookahead *ahead) {
+  const tile all = {task->region.row, task->region.column, task->region.extent};
+  for (size_t i = body->uniform_count; i < body->step_count; i++) {
+    const oar_step *step = &body->steps[i];
+    if (step->opcode != OAR_DO_LOAD || step->per_row || !step->is_matrix) continue;
+    if (!is_contiguous(all.extent, step->row_stride, step->column_stride)) continue;
+    oar_look_ahead(ahead, address_of(step, task, &all),
+                   all.extent.rows * all.extent.columns * step->element_size);
+  }
+}

@@ -1,6 +1,7 @@
 #include "executor/cpu/cpu.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "executor/cpu/blas.h"
 #include "executor/cpu/job.h"
@@ -11,6 +12,7 @@
 enum {
   SHORTEST_SHARED_WAVE = 24000,  // In cycles. Less is done sooner than it is handed out.
   PAGE = 4096,
+  HUGE_PAGE = 2 << 20,
 };
 
 typedef struct {
@@ -83,7 +85,14 @@ static oar_error *open_cpu(const oar_device_options *options, oar_device **devic
 }
 
 static oar_error *allocate_aligned(size_t bytes, void **address) {
-  if (posix_memalign(address, OAR_BUFFER_ALIGNMENT, bytes ? bytes : 1) == 0) return NULL;
+  // One huge page saves hundreds of TLB misses in every sweep over a tensor.
+  bool is_large = bytes >= HUGE_PAGE / 2;
+  size_t alignment = is_large ? HUGE_PAGE : OAR_BUFFER_ALIGNMENT;
+  size_t size = is_large ? (size_t)oar_round_up((int64_t)bytes, HUGE_PAGE) : bytes + !bytes;
+  if (posix_memalign(address, alignment, size) == 0) {
+    if (is_large) madvise(*address, size, MADV_HUGEPAGE);
+    return NULL;
+  }
   return oar_errorf(OAR_ERROR_MEMORY, "out of memory: %zu bytes are needed", bytes);
 }
 

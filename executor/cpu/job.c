@@ -56,7 +56,7 @@ static oar_extent choose_block(const oar_kernel *kernel, double cycles) {
     if (kernel->multiplies) {
       // Each task repacks its part of a transposed right factor, and so should use it on many rows.
       const oar_view *right = &kernel->right.view;
-      widest = elements / oar_smaller(rows, right->strides[right->rank - 1] == 1 ? 36 : 256);
+      widest = elements / oar_smaller(rows, right->strides[right->rank - 1] == 1 ? 24 : 256);
     }
     block.columns = even_part(columns, widest, COLUMN_GRAIN);
   }
@@ -122,6 +122,13 @@ static oar_matrix matrix_of(const oar_operand *factor, char *const *addresses, i
   return (oar_matrix){addresses[factor->buffer->id] + at * size, strides[0], strides[1]};
 }
 
+// A transposed right factor is read in short pieces of many rows, which no prefetcher follows.
+static void look_ahead_at_weights(const oar_multiplication *part, oar_lookahead *ahead) {
+  int64_t count = part->extent.columns * part->depth;
+  if (part->right.column_stride != part->depth || count > 4L * PRODUCT_BLOCK) return;
+  oar_look_ahead(ahead, part->right.data, count * (int64_t)sizeof(float));
+}
+
 static void multiply(const oar_job *job, oar_body_task *task) {
   const oar_kernel *kernel = job->kernel;
   const oar_region *region = &task->region;
@@ -133,18 +140,24 @@ static void multiply(const oar_job *job, oar_body_task *task) {
 
   oar_dtype dtype = product_dtype(kernel);
   int64_t height = kernel->left.view.shape[kernel->left.view.rank - 2];
+  oar_lookahead ahead = {0};
+  oar_body_look_ahead(&job->body, task, &ahead);
   for (int64_t row = region->row, end = row + region->extent.rows; row < end;) {
-    oar_extent part = {oar_smaller(end - row, height - row % height), region->extent.columns};
-    oar_matrix left = matrix_of(&kernel->left, task->addresses, row / height, row % height, 0);
-    oar_matrix right = matrix_of(&kernel->right, task->addresses, row / height, 0, region->column);
+    const oar_multiplication part = {
+        out,
+        stride,
+        matrix_of(&kernel->left, task->addresses, row / height, row % height, 0),
+        matrix_of(&kernel->right, task->addresses, row / height, 0, region->column),
+        {oar_smaller(end - row, height - row % height), region->extent.columns},
+        depth_of(kernel)};
     if (job->uses_blas) {
-      oar_blas_multiply(dtype, out, stride, left, right, part, depth_of(kernel));
+      oar_blas_multiply(dtype, &part);
     } else {
-      job->body.loops->multiply((float *)out, stride, left, right, part, depth_of(kernel),
-                                workspace);
+      look_ahead_at_weights(&part, &ahead);
+      job->body.loops->multiply(&part, &ahead, workspace);
     }
-    out += part.rows * stride * (int64_t)oar_dtype_size(dtype);
-    row += part.rows;
+    out += part.extent.rows * stride * (int64_t)oar_dtype_size(dtype);
+    row += part.extent.rows;
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include "passes/schedule.h"
 
-enum { OAR_DTYPE_COUNT = OAR_BOOL + 1 };
+enum { OAR_DTYPE_COUNT = OAR_BOOL + 1, OAR_CACHE_LINE = 64 };
 
 // `uniform` is the argument that is one element and not `count`, or -1. It is not the only one, nor
 // a condition. `out` may be the same as an argument.
@@ -35,6 +35,31 @@ typedef struct {
   int64_t row_stride, column_stride;
 } oar_matrix;
 
+typedef struct {
+  uintptr_t start, end;
+} oar_range;
+
+// Memory that will be read soon, last range first. A product is busy with arithmetic, and can
+// fetch it meanwhile.
+typedef struct {
+  int count;
+  oar_range ranges[6];
+} oar_lookahead;
+
+static inline void oar_look_ahead(oar_lookahead *ahead, const void *start, int64_t bytes) {
+  if (ahead->count == OAR_COUNT(ahead->ranges)) return;
+  ahead->ranges[ahead->count++] = (oar_range){(uintptr_t)start, (uintptr_t)start + (size_t)bytes};
+}
+
+// out = left x right, where `out` has this extent.
+typedef struct {
+  void *out;
+  int64_t out_stride;
+  oar_matrix left, right;
+  oar_extent extent;
+  int64_t depth;
+} oar_multiplication;
+
 // What `multiply` needs: rows of `out` padded to a multiple of this, and this much workspace.
 enum { OAR_PRODUCT_PADDING = 16, OAR_PRODUCT_WORKSPACE_BYTES = 192 << 10 };
 
@@ -53,8 +78,7 @@ typedef struct {
   // Words `first` and on of a Philox stream.
   void (*random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first, int64_t count);
   // A float32 product, each element summed in order of depth. NULL without fused multiply-add.
-  void (*multiply)(float *out, int64_t out_stride, oar_matrix left, oar_matrix right,
-                   oar_extent extent, int64_t depth, void *workspace);
+  void (*multiply)(const oar_multiplication *product, oar_lookahead *ahead, void *workspace);
 } oar_loops;
 
 extern const oar_loops oar_loops_baseline, oar_loops_avx2, oar_loops_avx512;

@@ -41,8 +41,8 @@ void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint
 
 #if defined(__FMA__) && VECTOR_BYTES > 16
 #define HAS_MULTIPLY
-void FOR_ISA(oar_multiply)(float *out, int64_t out_stride, oar_matrix left, oar_matrix right,
-                           oar_extent extent, int64_t depth, void *workspace);
+void FOR_ISA(oar_multiply)(const oar_multiplication *product, oar_lookahead *ahead,
+                           void *workspace);
 #endif
 
 #endif  // OARLOCK_EXECUTOR_CPU_LOOPS_ISA_H_

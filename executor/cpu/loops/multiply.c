@@ -27,11 +27,23 @@ typedef struct {
   int64_t left_row_stride, left_depth_stride, right_stride, out_stride;
   int64_t rows, depth;
   bool accumulates;
+  oar_lookahead *ahead;
 } panel_product;
+
+// The start of the next so many cache lines to prefetch. Going past a range's end does no harm.
+ALWAYS_INLINE uintptr_t take_lines(oar_lookahead *ahead, int64_t count, const void *otherwise) {
+  if (!ahead->count) return (uintptr_t)otherwise;
+  oar_range *range = &ahead->ranges[ahead->count - 1];
+  uintptr_t start = range->start;
+  range->start += (uintptr_t)count * OAR_CACHE_LINE;
+  ahead->count -= range->start >= range->end;
+  return start;
+}
 
 ALWAYS_INLINE void multiply_strip(const panel_product *p, int64_t row, int rows, int vectors) {
   const float *left = p->left + row * p->left_row_stride, *right = p->right;
   float *out = p->out + row * p->out_stride;
+  uintptr_t ahead = take_lines(p->ahead, p->depth, right);
   vector sums[STRIP][VECTORS];
   for (int i = 0; i < rows; i++) {
     for (int j = 0; j < vectors; j++) {
@@ -39,6 +51,7 @@ ALWAYS_INLINE void multiply_strip(const panel_product *p, int64_t row, int rows,
     }
   }
   for (int64_t k = 0; k < p->depth; k++, left += p->left_depth_stride, right += p->right_stride) {
+    __builtin_prefetch((const void *)(ahead + (uintptr_t)k * OAR_CACHE_LINE), 0, 2);
     for (int i = 0; i < rows; i++) {
       vector factor = INTRINSIC(set1_ps)(left[i * p->left_row_stride]);
       for (int j = 0; j < vectors; j++) {
@@ -174,16 +187,20 @@ static void place_left(panel_product *p, const float *from, const oar_matrix *le
   pack_rows(workspace, p->left_depth_stride, from, left->column_stride, p->depth, p->rows);
 }
 
-void FOR_ISA(oar_multiply)(float *out, int64_t out_stride, oar_matrix left, oar_matrix right,
-                           oar_extent extent, int64_t depth, void *workspace) {
+void FOR_ISA(oar_multiply)(const oar_multiplication *product, oar_lookahead *ahead,
+                           void *workspace) {
+  const oar_matrix left = product->left, right = product->right;
+  const oar_extent extent = product->extent;
+  const int64_t depth = product->depth;
   float *right_copy = workspace, *left_copy = right_copy + (ptrdiff_t)PANEL * DEEPEST;
   int64_t slab = oar_round_up(oar_divide_up(depth, oar_divide_up(depth, DEEPEST)), WIDTH);
   for (int64_t row = 0; row < extent.rows; row += TALLEST) {
     for (int64_t k = 0; k < depth; k += slab) {
-      panel_product p = {.out_stride = out_stride,
+      panel_product p = {.out_stride = product->out_stride,
                          .rows = oar_smaller(extent.rows - row, TALLEST),
                          .depth = oar_smaller(depth - k, slab),
-                         .accumulates = k > 0};
+                         .accumulates = k > 0,
+                         .ahead = ahead};
       place_left(&p, (const float *)left.data + row * left.row_stride + k * left.column_stride,
                  &left, extent.columns, left_copy);
       for (int64_t column = 0; column < extent.columns; column += PANEL) {
@@ -191,7 +208,7 @@ void FOR_ISA(oar_multiply)(float *out, int64_t out_stride, oar_matrix left, oar_
         const float *from =
             (const float *)right.data + k * right.row_stride + column * right.column_stride;
         place_right(&p, from, &right, columns, right_copy);
-        p.out = out + row * out_stride + column;
+        p.out = (float *)product->out + row * p.out_stride + column;
         multiply_panel(&p, oar_divide_up(columns, WIDTH));
       }
     }
