@@ -27,8 +27,8 @@ oar_library(
     linkopts = ["-l:libjansson.a"],
     deps = [
         ":header",
-        "//executor",
         "//ops",
+        "//trainer",
     ],
 )
 
@@ -60,6 +60,7 @@ oar_binary(
         "-Wl,-soname,liboarlock.so",
         "-Wl,@$(location exports.flags)",
         "-Wl,--version-script=$(location exports.lds)",
+        "-Wl,--no-undefined-version,-z,defs",
         "-Wl,--wrap=stdin",
     ],
     linkshared = True,

@@ -1,0 +1,34 @@
+load("//tools:rules.bzl", "layers", "oar_library", "oar_test")
+
+oar_library(
+    name = "fixtures",
+    testonly = True,
+    srcs = ["fixtures.c"],
+    hdrs = ["fixtures.h"],
+    visibility = layers(),
+    deps = [
+        "//api:oarlock",
+        "//tests/base:process",
+        "//trainer",
+    ],
+)
+
+[
+    oar_test(
+        name = name,
+        deps = [":fixtures"],
+    )
+    for name in [
+        "array_test",
+        "batch_test",
+        "checkpoint_test",
+        "fit_test",
+    ]
+]
+
+oar_test(
+    name = "large_checkpoint_test",
+    size = "large",
+    tags = ["full"],
+    deps = [":fixtures"],
+)

@@ -1,0 +1,18 @@
+load("//tools:rules.bzl", "layers", "oar_library")
+
+oar_library(
+    name = "trainer",
+    srcs = glob(["*.c"]),
+    hdrs = glob(["*.h"]),
+    copts = ["-O3"],  # For the loops that convert each batch.
+    linkopts = [
+        "-l:libjansson.a",
+        "-l:libz.a",
+    ],
+    visibility = layers("api"),
+    deps = [
+        "//executor",
+        "//framework:tensor",
+        "//proto:file_kind",
+    ],
+)

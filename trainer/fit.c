@@ -1,0 +1,265 @@
+// The training loop: epochs of shuffled batches, with evaluation, lines of metrics and a
+// checkpoint.
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "executor/executor.h"
+#include "trainer/dataset.h"
+#include "trainer/meter.h"
+#include "trainer/run_folder.h"
+
+enum { DEFAULT_BATCH_SIZE = 32 };
+static const double progress_interval = 0.1;  // Seconds.
+
+typedef struct {
+  const char *name;
+  oar_dataset data;
+  oar_meter meter;
+} split;
+
+typedef struct {
+  oar_arena arena;
+  oar_executor *executor;
+  oar_fit_options options;
+  oar_training training;
+  split train, eval;
+  oar_run_folder folder;
+  int64_t epoch_steps;
+  uint64_t earlier_steps;  // What the executor took before this run.
+  int64_t step, steps;     // Done, and planned.
+  double start_time, next_progress_time;
+  bool stopped;
+} run;
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+// ---- Setting up ---------------------------------------------------------------------------------
+
+static oar_error *settle_training(run *r, const oar_program *program) {
+  oar_training *training = &r->training;
+  *training = (oar_training)OAR_TRAINING_INIT;
+  oar_program_get_training(program, training);
+  if (r->options.training) {
+    const char *own_loss = training->loss;
+    *training = (oar_training)OAR_TRAINING_INIT;
+    OAR_TRY(oar_read_options(training, r->options.training, "oar_training"));
+    if (!training->loss) training->loss = own_loss;
+  }
+  if (!training->loss) {
+    return oar_errorf(OAR_ERROR_PROGRAM,
+                      "there is nothing to train: the model's training section names no loss");
+  }
+  if (training->batch_size < 0 || training->epochs < 0 || training->steps < 0 ||
+      training->eval_every < 0) {
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "batch_size, epochs, steps and eval_every cannot be negative");
+  }
+  if (!training->batch_size) training->batch_size = DEFAULT_BATCH_SIZE;
+  if (!training->epochs && !training->steps) training->epochs = 1;
+  training->seed = oar_executor_seed(r->executor);
+  return NULL;
+}
+
+static oar_error *check_learns(run *r, const oar_program *program) {
+  if (oar_program_list(program, OAR_LIST_OPTIMIZERS, NULL, 0)) return NULL;
+  size_t count = oar_program_list(program, OAR_LIST_OP_TYPES, NULL, 0);
+  const char **types = OAR_NEW(&r->arena, const char *, count);
+  if (!types) return oar_out_of_memory();
+  oar_program_list(program, OAR_LIST_OP_TYPES, types, count);
+  for (size_t i = 0; i < count; i++) {
+    if (strcmp(types[i], "update") == 0) return NULL;
+  }
+  return oar_errorf(OAR_ERROR_PROGRAM, "there is nothing to train: the model has no optimizer");
+}
+
+static oar_error *open_data(run *r, const oar_program *program) {
+  const oar_fit_options *options = &r->options;
+  const oar_training *training = &r->training;
+  oar_data_sources train = {"training",
+                            options->data_dir,
+                            training->train_files,
+                            training->train_file_count,
+                            options->train_data,
+                            options->train_data_count};
+  oar_data_sources eval = {"evaluation",         options->data_dir,
+                           training->eval_files, training->eval_file_count,
+                           options->eval_data,   options->eval_data_count};
+  OAR_TRY(oar_dataset_open(program, &train, training->batch_size, &r->train.data));
+  if (!r->train.data.rows) return oar_errorf(OAR_ERROR_DATA, "no training data is given");
+  OAR_TRY(oar_dataset_open(program, &eval, training->batch_size, &r->eval.data));
+  OAR_EACH (column, r->train.data.columns) {
+    if (!r->eval.data.rows || oar_dataset_find(&r->eval.data, column->input)) continue;
+    return oar_errorf(OAR_ERROR_DATA, "input \"%s\" has training data but no evaluation data",
+                      column->input);
+  }
+  return NULL;
+}
+
+// The files that a split really reads, under names that hold in any folder.
+static const oar_data_file *files_read(run *r, const oar_dataset *data, size_t *count) {
+  OAR_LIST(oar_data_file) files = {0};
+  OAR_EACH (column, data->columns) {
+    if (!column->path) continue;
+    char *absolute = realpath(column->path, NULL);
+    oar_data_file file = {column->input,
+                          oar_arena_string(&r->arena, absolute ? absolute : column->path)};
+    free(absolute);
+    if (!OAR_PUSH(&r->arena, files, file)) break;
+  }
+  *count = files.count;
+  return files.items;
+}
+
+static oar_error *prepare_folder(run *r) {
+  oar_training record = r->training;
+  record.train_files = files_read(r, &r->train.data, &record.train_file_count);
+  record.eval_files = files_read(r, &r->eval.data, &record.eval_file_count);
+  if (r->arena.failed) return oar_out_of_memory();
+  return oar_run_folder_prepare(&r->folder, r->executor, &record);
+}
+
+static oar_error *plan_steps(run *r) {
+  r->epoch_steps = oar_dataset_batch_count(&r->train.data);
+  if (!r->training.epochs ||
+      __builtin_mul_overflow(r->training.epochs, r->epoch_steps, &r->steps)) {
+    r->steps = INT64_MAX;
+  }
+  if (r->training.steps) r->steps = oar_smaller(r->steps, r->training.steps);
+  oar_generator generator;
+  OAR_TRY(oar_executor_get_generator(r->executor, 0, NULL, &generator));
+  r->earlier_steps = generator.offset;
+  return NULL;
+}
+
+static oar_error *set_up(run *r, const oar_fit_options *options) {
+  const oar_program *program = oar_executor_program(r->executor);
+  OAR_TRY(oar_read_options(&r->options, options, "oar_fit_options"));
+  OAR_TRY(settle_training(r, program));
+  OAR_TRY(check_learns(r, program));
+  OAR_TRY(oar_meter_create(&r->arena, program, &r->training, &r->train.meter));
+  OAR_TRY(oar_meter_create(&r->arena, program, &r->training, &r->eval.meter));
+  if (r->options.out_dir) {
+    OAR_TRY(oar_run_folder_choose(&r->arena, r->options.out_dir, r->options.overwrite, &r->folder));
+  }
+  OAR_TRY(open_data(r, program));
+  OAR_TRY(plan_steps(r));
+  return prepare_folder(r);
+}
+
+// ---- Reporting ----------------------------------------------------------------------------------
+
+static oar_report report_of(const run *r, const split *s) {
+  return (oar_report){
+      .split = s->name,
+      .step = r->step,
+      .steps = r->steps,
+      .epoch = (r->step - 1) / r->epoch_steps + 1,
+      .epochs = (r->steps - 1) / r->epoch_steps + 1,
+      .samples = s->meter.samples,
+      .seconds = now() - r->start_time,
+      .count = s->meter.count,
+      .names = s->meter.names,
+      .values = s->meter.means,
+  };
+}
+
+static void show_progress(run *r, const split *s) {
+  if (!r->options.on_progress || now() < r->next_progress_time) return;
+  oar_report report = report_of(r, s);
+  if (!r->options.on_progress(&report, r->options.user)) r->stopped = true;
+  r->next_progress_time = now() + progress_interval;
+}
+
+static oar_error *write_line(run *r, split *s) {
+  oar_report report = report_of(r, s);
+  OAR_TRY(oar_run_folder_log(&r->folder, &report));
+  if (r->options.on_metrics && !r->options.on_metrics(&report, r->options.user)) r->stopped = true;
+  oar_meter_reset(&s->meter);
+  return NULL;
+}
+
+// ---- Running ------------------------------------------------------------------------------------
+
+// Takes the error of a failed step, and adds when it came and which sample caused it.
+static oar_error *explain(run *r, split *s, oar_error *error) {
+  if (oar_error_get_code(error) != OAR_ERROR_STEP) return error;
+  bool is_training = s == &r->train;
+  oar_error *fuller =
+      oar_errorf(OAR_ERROR_STEP, "%s (%s step %" PRId64 "%s)", oar_error_message(error),
+                 is_training ? "at" : "evaluating after", r->step + is_training,
+                 oar_dataset_blame(&s->data, oar_executor_failed_row(r->executor)));
+  oar_error_free(error);
+  return fuller;
+}
+
+static oar_error *run_batch(run *r, split *s, const oar_order *order, int64_t index) {
+  oar_dataset_fill(&s->data, order, index);
+  oar_error *error = (s == &r->train ? oar_executor_step : oar_executor_infer)(
+      r->executor, s->data.feeds, s->data.columns.count, s->meter.fetches, s->meter.count);
+  if (error) return explain(r, s, error);
+  oar_meter_add(&s->meter, s->data.batch_row_count);
+  return NULL;
+}
+
+// Evaluation comes before either line, so that bad data in it still leaves the folder untouched.
+static oar_error *evaluate_and_report(run *r) {
+  split *eval = &r->eval;
+  for (int64_t i = 0; i < oar_dataset_batch_count(&eval->data) && !r->stopped; i++) {
+    OAR_TRY(run_batch(r, eval, NULL, i));
+    show_progress(r, eval);
+  }
+  OAR_TRY(write_line(r, &r->train));
+  bool is_whole = eval->data.rows && eval->meter.samples == eval->data.rows;
+  return is_whole ? write_line(r, eval) : NULL;
+}
+
+// A second run on one executor goes on with the epochs that would have followed the first's. If
+// that stopped within an epoch, how far it got selects other orders, so that none is replayed.
+static oar_order epoch_order(const run *r) {
+  uint64_t steps = r->earlier_steps + (uint64_t)r->step;
+  return oar_order_create(r->train.data.rows, r->training.seed, steps / (uint64_t)r->epoch_steps,
+                          steps % (uint64_t)r->epoch_steps);
+}
+
+static oar_error *train(run *r) {
+  int64_t line_steps = r->training.eval_every ? r->training.eval_every : r->epoch_steps;
+  oar_order order = {0};
+  r->start_time = now();
+  while (r->step < r->steps && !r->stopped) {
+    int64_t index = r->step % r->epoch_steps;
+    if (index == 0) order = epoch_order(r);
+    OAR_TRY(run_batch(r, &r->train, r->options.shuffle ? &order : NULL, index));
+    r->step++;
+    show_progress(r, &r->train);
+    if (r->step % line_steps == 0 || r->step == r->steps) OAR_TRY(evaluate_and_report(r));
+  }
+  return NULL;
+}
+
+oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *options) {
+  run r = {
+      .executor = executor,
+      .options = OAR_FIT_OPTIONS_INIT,
+      .train.name = "train",
+      .eval.name = "eval",
+  };
+  oar_error *error = set_up(&r, options);
+  if (!error) error = train(&r);
+  if (!error) {
+    error = oar_run_folder_save(&r.folder, executor);
+  } else if (r.folder.metrics) {
+    // A failed step has changed nothing, so the work up to it can be kept.
+    oar_error_free(oar_run_folder_save(&r.folder, executor));
+  }
+  oar_run_folder_close(&r.folder);
+  oar_dataset_free(&r.train.data);
+  oar_dataset_free(&r.eval.data);
+  oar_arena_free(&r.arena);
+  return error;
+}

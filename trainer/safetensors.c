@@ -1,0 +1,212 @@
+#include "trainer/safetensors.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "proto/file_kind.h"
+
+static const char metadata_key[] = "__metadata__";
+
+static const char *const dtype_codes[] = {
+    [OAR_FLOAT32] = "F32", [OAR_FLOAT64] = "F64", [OAR_FLOAT16] = "F16", [OAR_BFLOAT16] = "BF16",
+    [OAR_INT32] = "I32",   [OAR_INT64] = "I64",   [OAR_UINT8] = "U8",    [OAR_BOOL] = "BOOL",
+};
+
+static int64_t size_of(const oar_named_tensor *entry) {
+  return (int64_t)oar_byte_count(&entry->tensor.type);
+}
+
+static int by_name(const void *a, const void *b) {
+  return strcmp(((const oar_named_tensor *)a)->name, ((const oar_named_tensor *)b)->name);
+}
+
+// The widest elements first, so that each tensor is aligned with no gaps between.
+static int by_alignment(const void *a, const void *b) {
+  const oar_named_tensor *first = a, *second = b;
+  int wider = (int)oar_dtype_size(second->tensor.type.dtype) -
+              (int)oar_dtype_size(first->tensor.type.dtype);
+  return wider ? wider : by_name(a, b);
+}
+
+// An empty tensor comes before another that starts where it does.
+static int by_offset(const void *a, const void *b) {
+  const oar_named_tensor *first = a, *second = b;
+  if (first->offset != second->offset) return first->offset < second->offset ? -1 : 1;
+  return (size_of(first) > 0) - (size_of(second) > 0);
+}
+
+static void sort(oar_safetensors *file, int (*order)(const void *, const void *)) {
+  if (!file->tensors.count) return;
+  qsort(file->tensors.items, file->tensors.count, sizeof *file->tensors.items, order);
+}
+
+void oar_safetensors_sort_by_name(oar_safetensors *file) { sort(file, by_name); }
+
+void oar_safetensors_free(oar_safetensors *file) {
+  json_decref(file->metadata);
+  oar_arena_free(&file->arena);
+}
+
+// ---- Writing ------------------------------------------------------------------------------------
+
+// NULL if memory ran out.
+static json_t *describe(const oar_named_tensor *entry) {
+  const oar_type *type = &entry->tensor.type;
+  json_t *shape = json_array();
+  for (int axis = 0; axis < type->rank; axis++) {
+    if (json_array_append_new(shape, json_integer(type->shape[axis])) == 0) continue;
+    json_decref(shape);
+    return NULL;
+  }
+  json_int_t start = entry->offset, end = start + size_of(entry);
+  return json_pack("{ss so s[II]}", "dtype", dtype_codes[type->dtype], "shape", shape,
+                   "data_offsets", start, end);
+}
+
+static oar_error *fill_header(oar_safetensors *file, json_t *header) {
+  if (json_object_set(header, metadata_key, file->metadata) != 0) return oar_out_of_memory();
+  int64_t offset = 0;
+  OAR_EACH (entry, file->tensors) {
+    if (strcmp(entry->name, metadata_key) == 0) {
+      return oar_errorf(OAR_ERROR_PROGRAM, "safetensors reserves the name \"%s\"", metadata_key);
+    }
+    entry->offset = offset;
+    offset += size_of(entry);
+    if (json_object_set_new(header, entry->name, describe(entry)) != 0) return oar_out_of_memory();
+  }
+  return NULL;
+}
+
+oar_error *oar_safetensors_write_header(oar_safetensors *file, FILE *stream) {
+  sort(file, by_alignment);
+  json_t *header = json_object();
+  oar_error *error = fill_header(file, header);
+  char *text = error ? NULL : json_dumps(header, JSON_COMPACT);
+  json_decref(header);
+  if (!text) return error ? error : oar_out_of_memory();
+  int64_t length = oar_round_up((int64_t)strlen(text), sizeof length);
+  fwrite(&length, sizeof length, 1, stream);
+  fprintf(stream, "%-*s", (int)length, text);
+  free(text);
+  return NULL;
+}
+
+// ---- Reading ------------------------------------------------------------------------------------
+
+static oar_error *read_type(const char *code, const json_t *shape, oar_type *type) {
+  int64_t sizes[OAR_MAX_RANK];
+  oar_feed stated = {.rank = (int)json_array_size(shape), .shape = sizes};
+  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
+    if (strcmp(dtype_codes[dtype], code) == 0) stated.dtype = dtype;
+  }
+  if (!stated.dtype) return oar_errorf(OAR_ERROR_DATA, "type %s is not supported", code);
+  for (int axis = 0; axis < stated.rank && axis < OAR_MAX_RANK; axis++) {
+    const json_t *size = json_array_get(shape, (size_t)axis);
+    sizes[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
+  }
+  return oar_type_of_feed(&stated, type);
+}
+
+static oar_error *read_entry(oar_safetensors *file, const char *name, json_t *description) {
+  const char *code;
+  json_t *shape;
+  json_int_t start, end;
+  if (json_unpack(description, "{ss so s[II!]}", "dtype", &code, "shape", &shape, "data_offsets",
+                  &start, &end) != 0 ||
+      !json_is_array(shape) || start < 0 || end < start) {
+    return oar_errorf(OAR_ERROR_DATA, "its description is damaged");
+  }
+  oar_named_tensor entry = {oar_arena_string(&file->arena, name), .offset = start};
+  OAR_TRY(read_type(code, shape, &entry.tensor.type));
+  if (end - start != size_of(&entry)) {
+    return oar_errorf(OAR_ERROR_DATA, "its offsets do not fit its shape");
+  }
+  return entry.name && OAR_PUSH(&file->arena, file->tensors, entry) ? NULL : oar_out_of_memory();
+}
+
+static oar_error *read_metadata(oar_safetensors *file, json_t *metadata) {
+  if (json_is_null(metadata)) return NULL;
+  bool is_valid = json_is_object(metadata);
+  for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at)) {
+    is_valid &= json_is_string(json_object_iter_value(at));
+  }
+  if (!is_valid) return oar_errorf(OAR_ERROR_DATA, "it is not a table of strings");
+  file->metadata = json_incref(metadata);
+  return NULL;
+}
+
+static oar_error *parse_header(oar_safetensors *file, const char *text, size_t length) {
+  json_error_t fault;
+  json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &fault);
+  if (!header) return oar_errorf(OAR_ERROR_DATA, "its header is damaged: %s", fault.text);
+  oar_error *error = NULL;
+  for (void *at = json_object_iter(header); at && !error; at = json_object_iter_next(header, at)) {
+    const char *name = json_object_iter_key(at);
+    json_t *value = json_object_iter_value(at);
+    error = strcmp(name, metadata_key) == 0 ? read_metadata(file, value)
+                                            : read_entry(file, name, value);
+    error = oar_error_within(error, "\"%s\"", name);
+  }
+  json_decref(header);
+  return error;
+}
+
+static oar_error *cut_short(int64_t size) {
+  return oar_errorf(OAR_ERROR_DATA, "cut short at %" PRId64 " bytes", size);
+}
+
+// Callers first check `size` against the file's, so that no header can make them take more.
+static oar_error *read_bytes(oar_safetensors *file, FILE *stream, int64_t size, void **bytes) {
+  *bytes = oar_arena_allocate(&file->arena, (size_t)size, 1);
+  if (!*bytes) return oar_out_of_memory();
+  return fread(*bytes, 1, (size_t)size, stream) == (size_t)size ? NULL : cut_short(ftello(stream));
+}
+
+static oar_error *read_header(oar_safetensors *file, FILE *stream, int64_t file_size) {
+  char start[sizeof(uint64_t) + 1];
+  size_t size = fread(start, 1, sizeof start, stream);
+  if (size < sizeof start) return cut_short((int64_t)size);
+  uint64_t length;
+  memcpy(&length, start, sizeof length);
+  if (length > UINT32_MAX || start[sizeof length] != '{') {
+    const char *kind = oar_is_plain_text(start, size) ? "text" : oar_file_kind(start, size);
+    return oar_errorf(OAR_ERROR_DATA, "not a safetensors file%s%s", kind ? ": it is " : "",
+                      kind ? kind : "");
+  }
+  if ((int64_t)(sizeof length + length) > file_size) return cut_short(file_size);
+  ungetc('{', stream);
+  void *text;
+  OAR_TRY(read_bytes(file, stream, (int64_t)length, &text));
+  return parse_header(file, text, length);
+}
+
+static oar_error *read_tensors(oar_safetensors *file, FILE *stream, int64_t file_size) {
+  sort(file, by_offset);
+  int64_t available = file_size - ftello(stream), offset = 0;
+  OAR_EACH (entry, file->tensors) {
+    if (entry->offset != offset) {
+      return oar_errorf(OAR_ERROR_DATA, "\"%s\" does not start where the tensor before it ends",
+                        entry->name);
+    }
+    offset += size_of(entry);
+    if (offset > available) return cut_short(file_size);
+    OAR_TRY(read_bytes(file, stream, size_of(entry), &entry->tensor.data));
+  }
+  return offset == available ? NULL : oar_errorf(OAR_ERROR_DATA, "bytes follow its last tensor");
+}
+
+oar_error *oar_safetensors_read(const char *path, oar_safetensors *file) {
+  FILE *stream = fopen(path, "rbe");
+  if (!stream) return oar_system_error(path, "open");
+  struct stat status = {0};
+  fstat(fileno(stream), &status);
+  oar_error *error = read_header(file, stream, status.st_size);
+  if (!error) error = read_tensors(file, stream, status.st_size);
+  oar_error *refusal = ferror(stream) ? oar_system_error(path, "read") : NULL;
+  fclose(stream);
+  if (!refusal) return oar_error_within(error, "%s", path);
+  oar_error_free(error);
+  return refusal;
+}

@@ -1,0 +1,36 @@
+// The safetensors format: an 8-byte length, a JSON header of that length, and the tensors' bytes.
+#ifndef OARLOCK_TRAINER_SAFETENSORS_H_
+#define OARLOCK_TRAINER_SAFETENSORS_H_
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "base/arena.h"
+#include "framework/tensor.h"
+
+// The safetensors library refuses a longer header.
+#define OAR_SAFETENSORS_HEADER_LIMIT 100000000
+
+typedef struct {
+  const char *name;
+  oar_tensor tensor;
+  int64_t offset;  // From the header's end.
+} oar_named_tensor;
+
+// Starts as {0}.
+typedef struct {
+  oar_arena arena;
+  json_t *metadata;  // An object of strings, or NULL.
+  OAR_LIST(oar_named_tensor) tensors;
+} oar_safetensors;
+
+// Reads all of a file into memory. The caller frees `file` whatever happens.
+oar_error *oar_safetensors_read(const char *path, oar_safetensors *file);
+void oar_safetensors_free(oar_safetensors *file);
+
+// Sorts the tensors into the order in which the caller must then write their bytes.
+oar_error *oar_safetensors_write_header(oar_safetensors *file, FILE *stream);
+
+void oar_safetensors_sort_by_name(oar_safetensors *file);
+
+#endif  // OARLOCK_TRAINER_SAFETENSORS_H_
