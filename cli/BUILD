@@ -1,0 +1,22 @@
+load("//tools:rules.bzl", "oar_binary", "oar_library")
+
+package(default_visibility = ["//visibility:public"])
+
+# The command without the library, which packages link in as liboarlock.so.
+oar_library(
+    name = "commands",
+    srcs = glob([
+        "*.c",
+        "*.h",
+    ]),
+    deps = ["//api:header"],
+    alwayslink = True,
+)
+
+oar_binary(
+    name = "oarlock",
+    deps = [
+        ":commands",
+        "//api:oarlock",
+    ],
+)

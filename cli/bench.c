@@ -1,0 +1,166 @@
+// oarlock bench
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "cli/flags.h"
+#include "cli/synthetic.h"
+#include "cli/tensor_text.h"
+
+enum { DEFAULT_BATCH_SIZE = 32, FEWEST_WARM_UP_STEPS = 5, FEWEST_STEPS = 20 };
+
+typedef struct {
+  const char *model;
+  int64_t batch_size, classes;
+  double seconds;
+  bool profile, json;
+  cli_list names;  // Of what to fetch.
+  cli_placement placement;
+  oar_executor *executor;
+  cli_batches batches;
+  size_t next_batch;
+  oar_fetch *fetches;
+  double *times;  // Of each step, in seconds.
+  size_t time_count, time_capacity;
+} benchmark;
+
+static int parse(const cli_context *context, benchmark *b) {
+  const cli_flag flags[] = {
+      {"--batch-size", "N", "What open sizes are bound to (default: the model's, or 32)",
+       .count = &b->batch_size},
+      {"--classes", "N", "Integer inputs lie in [0, N) (default: 2)", .count = &b->classes},
+      {"--seconds", "X", "How long to measure for (default: 3)", .number = &b->seconds},
+      {"--fetch", "NAME", "Fetch this at each step instead of the loss", .list = &b->names},
+      CLI_PLACEMENT_FLAGS(b->placement),
+      {"--profile", NULL, "Time each kernel too", .on = &b->profile},
+      {"--json", NULL, "Print the results as one line of JSON", .on = &b->json},
+  };
+  return cli_parse(context, &(cli_syntax){"MODEL", &b->model, flags, CLI_COUNT(flags)});
+}
+
+// ---- Measuring ----------------------------------------------------------------------------------
+
+static double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+// Takes a step and reads its result back, as a training loop would.
+static int step(benchmark *b) {
+  const cli_batches *batches = &b->batches;
+  const oar_feed *feeds =
+      batches->feeds + b->next_batch++ % batches->batch_count * batches->feed_count;
+  CLI_TRY(oar_executor_step(b->executor, feeds, batches->feed_count, b->fetches, b->names.count));
+  const oar_fetch *fetch = b->fetches;
+  size_t count = cli_element_count(&(oar_feed){.rank = fetch->rank, .shape = fetch->shape});
+  double first = 0;
+  CLI_TRY(oar_convert(fetch->dtype, fetch->result, OAR_FLOAT64, &first, count > 0));
+  return isfinite(first) ? CLI_SUCCESS : cli_fail("\"%s\" is not finite", fetch->name);
+}
+
+static int record(benchmark *b, double seconds) {
+  if (b->time_count == b->time_capacity) {
+    b->time_capacity = 2 * b->time_capacity + 1024;
+    double *larger = realloc(b->times, b->time_capacity * sizeof *larger);
+    if (!larger) return cli_fail("out of memory");
+    b->times = larger;
+  }
+  b->times[b->time_count++] = seconds;
+  return CLI_SUCCESS;
+}
+
+static int measure(benchmark *b, double seconds, size_t fewest_steps) {
+  double start = seconds_now(), tick = start;
+  for (b->time_count = 0; b->time_count < fewest_steps || tick - start < seconds;) {
+    CLI_CHECK(step(b));
+    double previous = tick;
+    tick = seconds_now();
+    CLI_CHECK(record(b, tick - previous));
+  }
+  return CLI_SUCCESS;
+}
+
+// ---- Reporting ----------------------------------------------------------------------------------
+
+static int ascending(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+// Of sorted times, as Python's statistics.quantiles() finds it.
+static double quantile_us(const benchmark *b, double fraction) {
+  double position = fraction * (double)(b->time_count + 1) - 1;
+  const double *below = b->times + (size_t)position;
+  return 1e6 * (below[0] + (position - floor(position)) * (below[1] - below[0]));
+}
+
+// getrusage() would count the memory of the process that started this one.
+static int read_peak_memory(double *mebibytes) {
+  static const char key[] = "VmHWM:";
+  FILE *status = fopen("/proc/self/status", "re");
+  char line[256];
+  *mebibytes = 0;
+  while (status && fgets(line, sizeof line, status)) {
+    if (strncmp(line, key, strlen(key)) == 0) *mebibytes = strtod(line + strlen(key), NULL) / 1024;
+  }
+  if (status) fclose(status);
+  return *mebibytes > 0 ? CLI_SUCCESS : cli_fail("/proc/self/status gives no peak memory");
+}
+
+static int report(benchmark *b, double first_step_seconds) {
+  double peak;
+  CLI_CHECK(read_peak_memory(&peak));
+  qsort(b->times, b->time_count, sizeof *b->times, ascending);
+  printf(b->json ? "{\"median_us\": %.2f, \"p10_us\": %.2f, \"p90_us\": %.2f, \"steps\": %zu, "
+                   "\"first_step_ms\": %.2f, \"peak_rss_mib\": %.1f}\n"
+                 : "median_us      %.2f\np10_us         %.2f\np90_us         %.2f\n"
+                   "steps          %zu\nfirst_step_ms  %.2f\npeak_rss_mib   %.1f\n",
+         quantile_us(b, 0.5), quantile_us(b, 0.1), quantile_us(b, 0.9), b->time_count,
+         1e3 * first_step_seconds, peak);
+  if (!b->profile) return CLI_SUCCESS;
+  char *table;
+  CLI_TRY(oar_executor_profile(b->executor, &table));
+  if (!b->json) putchar('\n');
+  cli_put_result(table, b->json ? stderr : stdout);
+  return CLI_SUCCESS;
+}
+
+// ---- The command --------------------------------------------------------------------------------
+
+static int prepare_step(cli_context *context, benchmark *b) {
+  if (!b->names.count) b->names = (cli_list){&context->training.loss, 1};
+  if (!b->names.items[0]) return cli_misuse(context, "the model names no loss, so use --fetch");
+  b->fetches = cli_allocate(b->names.count, sizeof *b->fetches);
+  for (size_t i = 0; i < b->names.count; i++) b->fetches[i].name = b->names.items[i];
+  if (!b->batch_size) b->batch_size = context->training.batch_size;
+  if (!b->batch_size) b->batch_size = DEFAULT_BATCH_SIZE;
+  return cli_make_batches(context->program, b->batch_size, b->classes, &b->batches);
+}
+
+static int run(cli_context *context, benchmark *b) {
+  double start = seconds_now();
+  CLI_CHECK(cli_load(context, b->model));
+  double loading = seconds_now() - start;
+  CLI_CHECK(prepare_step(context, b));
+
+  start = seconds_now();
+  oar_executor_options options = cli_executor_options(context, &b->placement);
+  options.profile = b->profile;
+  CLI_TRY(oar_executor_create(context->program, &options, &context->executor));
+  b->executor = context->executor;
+  CLI_CHECK(step(b));
+  double first_step = loading + seconds_now() - start;
+
+  CLI_CHECK(measure(b, b->seconds / 5, FEWEST_WARM_UP_STEPS));
+  CLI_CHECK(measure(b, b->seconds, FEWEST_STEPS));
+  return report(b, first_step);
+}
+
+int cli_bench(cli_context *context) {
+  benchmark b = {.classes = 2, .seconds = 3};
+  CLI_CHECK(parse(context, &b));
+  int status = run(context, &b);
+  free(b.times);
+  return status;
+}

@@ -1,0 +1,69 @@
+// Reads a command's arguments by a table, from which its --help is printed too. A flag is never
+// matched by a prefix, so adding one breaks no script.
+#ifndef OARLOCK_CLI_FLAGS_H_
+#define OARLOCK_CLI_FLAGS_H_
+
+#include "cli/cli.h"
+
+typedef struct {
+  bool is_set;
+  uint64_t value;
+} cli_seed;
+
+typedef struct {
+  oar_data_file *items;
+  size_t count;
+} cli_files;
+
+// Exactly one of the pointers is set, and says what kind of flag this is.
+typedef struct {
+  const char *name, *value_name, *help;
+  bool *on;
+  const char **text;
+  int64_t *count;  // At least 1.
+  double *number;  // Finite and not negative.
+  cli_seed *seed;
+  cli_list *list;  // This and the next may be repeated, or followed by several values.
+  cli_files *files;
+} cli_flag;
+
+typedef struct {
+  const char *operand_name;  // In brackets if it is optional, and NULL if there is none.
+  const char **operand;
+  const cli_flag *flags;
+  size_t flag_count;
+} cli_syntax;
+
+// Gives the exit status. For --help it prints the help and ends the process.
+int cli_parse(const cli_context *context, const cli_syntax *syntax);
+
+// Finds what a misspelt word was meant to be. It starts as {.word = the_unknown_word}.
+typedef struct {
+  const char *word, *nearest;
+  size_t distance;
+} cli_guess;
+
+void cli_guess_consider(cli_guess *guess, const char *candidate);
+const char *cli_guess_phrase(const cli_guess *guess);  // `; did you mean NEAREST?`, or nothing.
+
+// The flags that say where a model runs.
+typedef struct {
+  const char *devices;
+  int64_t threads;
+  cli_seed seed;
+} cli_placement;
+
+// clang-format off
+#define CLI_DEVICES_FLAG(target) \
+  {"--devices", "LIST", "Where the model runs (default: cpu)", .text = (target)}
+#define CLI_PLACEMENT_FLAGS(placement) \
+  CLI_DEVICES_FLAG(&(placement).devices), \
+  {"--threads", "N", "CPU threads (default: one for each CPU)", .count = &(placement).threads}, \
+  {"--seed", "N", "Seed of all randomness (default: the model's, or 0)", .seed = &(placement).seed}
+// clang-format on
+
+// For the context's program, which must have been loaded.
+oar_executor_options cli_executor_options(const cli_context *context,
+                                          const cli_placement *placement);
+
+#endif  // OARLOCK_CLI_FLAGS_H_

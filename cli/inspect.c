@@ -1,0 +1,21 @@
+// oarlock inspect
+#include "cli/flags.h"
+
+int cli_inspect(cli_context *context) {
+  const char *model = NULL;
+  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
+  const cli_flag flags[] = {
+      {"--stage", "STAGE", "summary (the default), forward, backward, optimized or plan",
+       .text = &options.stage},
+      CLI_DEVICES_FLAG(&options.devices),
+      {"--batch-size", "N", "What open sizes are bound to (default: the model's, or 1)",
+       .count = &options.batch_size},
+  };
+  CLI_CHECK(cli_parse(context, &(cli_syntax){"MODEL", &model, flags, CLI_COUNT(flags)}));
+
+  CLI_CHECK(cli_load(context, model));
+  char *text;
+  CLI_TRY(oar_program_inspect(context->program, &options, &text));
+  cli_put_result(text, stdout);
+  return CLI_SUCCESS;
+}

@@ -1,0 +1,64 @@
+// The `oarlock` command.
+#include <string.h>
+
+#include "cli/flags.h"
+
+static const struct {
+  const char *name, *summary;
+  int (*run)(cli_context *context);
+} commands[] = {
+    {"train", "Train a model on its data, and write metrics and a checkpoint", cli_train},
+    {"run", "Run one step on arrays, and print or save values and gradients", cli_run},
+    {"inspect", "Describe a model at a stage of its compilation", cli_inspect},
+    {"bench", "Time a model's training step on synthetic data", cli_bench},
+    {"ops", "Describe the op types", cli_ops},
+    {"devices", "List the devices that this machine can run a model on", cli_devices},
+};
+
+static void print_usage(FILE *stream) {
+  fputs("Usage: oarlock COMMAND [ARGUMENTS]\n\nCommands:\n", stream);
+  for (size_t i = 0; i < CLI_COUNT(commands); i++) {
+    fprintf(stream, "  %-10s%s\n", commands[i].name, commands[i].summary);
+  }
+  fputs("\n`oarlock COMMAND --help` lists its flags, and `oarlock --version` gives the version.\n",
+        stream);
+}
+
+static int dispatch(cli_context *context, const char *word) {
+  if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
+    print_usage(stdout);
+    return CLI_SUCCESS;
+  }
+  if (strcmp(word, "--version") == 0) {
+    printf("oarlock %s\n", oar_version());
+    return CLI_SUCCESS;
+  }
+  cli_guess guess = {.word = word};
+  cli_guess_consider(&guess, "--version");
+  for (size_t i = 0; i < CLI_COUNT(commands); i++) {
+    if (strcmp(commands[i].name, word) == 0) {
+      context->command = commands[i].name;
+      context->summary = commands[i].summary;
+      return commands[i].run(context);
+    }
+    cli_guess_consider(&guess, commands[i].name);
+  }
+  return cli_misuse(context, "unknown command \"%s\"%s", word, cli_guess_phrase(&guess));
+}
+
+int main(int argc, char **argv) {
+  if (argc < 2) {
+    print_usage(stderr);
+    return CLI_USAGE;
+  }
+  setvbuf(stderr, NULL, _IOLBF, BUFSIZ);  // So that the lines of several processes do not mix.
+  cli_context context = {.arguments = argv + 2};
+  int status = dispatch(&context, argv[1]);
+  if ((fflush(stdout) != 0 || ferror(stdout)) && status == CLI_SUCCESS) {
+    status = cli_fail("cannot write to standard output");
+  }
+  oar_executor_free(context.executor);
+  oar_program_free(context.program);
+  cli_free_all();
+  return status;
+}

@@ -1,0 +1,160 @@
+// oarlock train
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/flags.h"
+#include "cli/progress.h"
+
+typedef struct {
+  const char *model, *out, *data_dir;
+  bool overwrite;
+  cli_files train, eval;
+  cli_placement placement;
+  int64_t epochs, steps, batch_size, eval_every;
+  double learning_rate;  // Negative if not given.
+} settings;
+
+static int parse(const cli_context *context, settings *s) {
+  const cli_flag flags[] = {
+      {"--out", "DIR", "The run's folder (default: runs/ and the model's file name)",
+       .text = &s->out},
+      {"--overwrite", NULL, "Replace a run that is in that folder", .on = &s->overwrite},
+      {"--data-dir", "DIR", "Where the model's data files are (default: its folder)",
+       .text = &s->data_dir},
+      {"--train", "INPUT=FILE", "An input's training data, as IDX or .npy", .files = &s->train},
+      {"--eval", "INPUT=FILE", "An input's evaluation data", .files = &s->eval},
+      CLI_PLACEMENT_FLAGS(s->placement),
+      {"--epochs", "N", "Passes over the data", .count = &s->epochs},
+      {"--steps", "N", "Batches to train on; with --epochs, whichever ends first",
+       .count = &s->steps},
+      {"--batch-size", "N", "Samples in a batch", .count = &s->batch_size},
+      {"--learning-rate", "X", "The rate of every optimizer", .number = &s->learning_rate},
+      {"--eval-every", "STEPS", "Report and evaluate this often (default: each epoch)",
+       .count = &s->eval_every},
+  };
+  return cli_parse(context, &(cli_syntax){"MODEL", &s->model, flags, CLI_COUNT(flags)});
+}
+
+// ---- The flags over the model file --------------------------------------------------------------
+
+static const char *default_out(const char *model) {
+  const char *name = basename(model);
+  const char *dot = strrchr(name, '.');
+  bool has_stem = dot && dot > name + strspn(name, ".");
+  return cli_format("runs/%.*s", has_stem ? (int)(dot - name) : (int)strlen(name), name);
+}
+
+// Empty, or ending in a slash.
+static const char *data_prefix(const settings *s) {
+  if (!s->data_dir) return cli_format("%.*s", (int)(basename(s->model) - s->model), s->model);
+  return cli_format("%s%s", s->data_dir, s->data_dir[strlen(s->data_dir) - 1] == '/' ? "" : "/");
+}
+
+// The model's files lie under `prefix`, but those on the command line are where the shell is.
+static void override_files(const oar_data_file **files, size_t *count, const cli_files *given,
+                           const char *prefix) {
+  oar_data_file *merged = cli_allocate(*count + given->count, sizeof *merged);
+  size_t merged_count = 0;
+  for (size_t i = 0; i < *count; i++) {
+    oar_data_file own = (*files)[i];
+    bool is_replaced = false;
+    for (size_t j = 0; j < given->count; j++) {
+      is_replaced |= strcmp(given->items[j].input, own.input) == 0;
+    }
+    if (*own.file != '/') own.file = cli_format("%s%s", prefix, own.file);
+    if (!is_replaced) merged[merged_count++] = own;
+  }
+  for (size_t j = 0; j < given->count; j++) merged[merged_count++] = given->items[j];
+  *files = merged;
+  *count = merged_count;
+}
+
+static oar_training override_training(oar_training training, const settings *s) {
+  if (s->epochs || s->steps) {  // The model's other limit must not cut short what was asked for.
+    training.epochs = s->epochs;
+    training.steps = s->steps;
+  }
+  if (s->batch_size) training.batch_size = s->batch_size;
+  if (s->eval_every) training.eval_every = s->eval_every;
+  override_files(&training.train_files, &training.train_file_count, &s->train, data_prefix(s));
+  override_files(&training.eval_files, &training.eval_file_count, &s->eval, data_prefix(s));
+  return training;
+}
+
+static int set_learning_rates(const cli_context *context, double rate) {
+  cli_list optimizers = cli_names(context->program, OAR_LIST_OPTIMIZERS);
+  for (size_t i = 0; i < optimizers.count; i++) {
+    const char *name = cli_format("%s.learning_rate", optimizers.items[i]);
+    oar_feed state = {name, OAR_FLOAT64, .data = &rate};
+    CLI_TRY(oar_executor_write_state(context->executor, &state));
+  }
+  return CLI_SUCCESS;
+}
+
+// ---- Running, until the end or a signal ---------------------------------------------------------
+
+static _Atomic int caught_signal;  // Any thread may run the handler.
+static _Atomic bool has_work_to_save;
+
+static void on_signal(int number) {
+  if (!has_work_to_save) _exit(CLI_SIGNALLED + number);
+  caught_signal = number;
+}
+
+static void catch_signals(void) {
+  struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+  sigaction(SIGINT, &action, NULL);
+  sigaction(SIGTERM, &action, NULL);
+  signal(SIGPIPE, SIG_IGN);  // A reader that goes away must not cost the run its checkpoint.
+}
+
+typedef struct {
+  cli_progress progress;
+  int64_t step;
+} watcher;
+
+static bool should_go_on(watcher *w, const oar_report *report) {
+  w->step = report->step;
+  return !caught_signal;
+}
+
+static bool on_progress(const oar_report *report, void *user) {
+  has_work_to_save = true;  // The first call comes after the first step.
+  cli_progress_update(&((watcher *)user)->progress, report);
+  return should_go_on(user, report);
+}
+
+static bool on_metrics(const oar_report *report, void *user) {
+  cli_progress_metrics(&((watcher *)user)->progress, report);
+  return should_go_on(user, report);
+}
+
+int cli_train(cli_context *context) {
+  settings s = {.learning_rate = -1};
+  CLI_CHECK(parse(context, &s));
+  catch_signals();
+  CLI_CHECK(cli_load(context, s.model));
+  oar_executor_options options = cli_executor_options(context, &s.placement);
+  CLI_TRY(oar_executor_create(context->program, &options, &context->executor));
+  if (s.learning_rate >= 0) CLI_CHECK(set_learning_rates(context, s.learning_rate));
+
+  oar_training training = override_training(context->training, &s);
+  watcher w = {cli_progress_start()};
+  oar_fit_options fit = OAR_FIT_OPTIONS_INIT;
+  fit.training = &training;
+  fit.out_dir = s.out ? s.out : default_out(s.model);
+  fit.overwrite = s.overwrite;
+  fit.on_progress = on_progress;
+  fit.on_metrics = on_metrics;
+  fit.user = &w;
+  oar_error *error = oar_executor_fit(context->executor, &fit);
+  cli_progress_clear(&w.progress);
+  CLI_TRY(error);
+
+  int number = caught_signal;
+  cli_note("%s after step %" PRId64 " and saved the run in %s", number ? "stopped" : "finished",
+           w.step, fit.out_dir);
+  return number ? CLI_SIGNALLED + number : CLI_SUCCESS;
+}

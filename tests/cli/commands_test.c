@@ -1,0 +1,170 @@
+// Usage, and every command but `train`.
+#include <jansson.h>
+#include <string.h>
+
+#include "tests/cli/command.h"
+
+TEST(help_and_version_go_to_standard_output) {
+  assert_string_equal(command_succeeds("--version"), "oarlock " OAR_VERSION "\n");
+  static const char *const commands[] = {"train", "run", "inspect", "bench", "ops", "devices"};
+  for (size_t i = 0; i < OAR_COUNT(commands); i++) {
+    assert_contains(command_succeeds("--help"), oar_phrasef("\n  %s ", commands[i]).text);
+    assert_contains(command_succeeds(oar_phrasef("%s --help", commands[i]).text),
+                    oar_phrasef("Usage: oarlock %s", commands[i]).text);
+  }
+  testing_outcome outcome = testing_finish(command_start("", NULL));
+  assert_int_equal(outcome.status, 2);
+  assert_contains(outcome.err, "Usage: ");
+}
+
+TEST(wrong_usage_exits_with_2_and_says_what_was_meant) {
+  command_fails("trian", 2, "unknown command \"trian\"; did you mean train?");
+  command_fails("fly", 2, "unknown command \"fly\" (see");
+  command_fails("train", 2, "MODEL is missing");
+  command_fails("train model.pbtxt other", 2, "unexpected argument \"other\"");
+  command_fails("train model.pbtxt --epoch 1", 2, "did you mean --epochs?");
+  command_fails("train model.pbtxt --batch_size=1", 2, "did you mean --batch-size?");
+  command_fails("train model.pbtxt --out", 2, "--out needs a value");
+  command_fails("train model.pbtxt --out --overwrite", 2, "--out needs a value");
+  command_fails("train model.pbtxt --overwrite=no", 2, "--overwrite takes no value");
+  command_fails("train model.pbtxt --train x.npy", 2, "--train takes INPUT=FILE");
+  static const char *const values[] = {"--epochs 0",          "--epochs -1",
+                                       "--steps 1.5",         "--threads=",
+                                       "--seed -1",           "--data-dir=",
+                                       "--learning-rate -1",  "--learning-rate 0,1",
+                                       "--learning-rate nan", "--seed 18446744073709551616"};
+  for (size_t i = 0; i < OAR_COUNT(values); i++) {
+    command_fails(oar_phrasef("train model.pbtxt %s", values[i]).text, 2, " takes ");
+  }
+}
+
+// loss = sum(a * b), which "unused" does not reach.
+static void write_product(void) {
+  testing_write_text("product.pbtxt",
+                     "input { name: 'a' shape: [-1, 1] } input { name: 'b' shape: [1, 3] }\n"
+                     "parameter { name: 'unused' shape: 2 }\n"
+                     "op { type: 'multiply' input: ['a', 'b'] output: '../up%' }\n"
+                     "op { type: 'sum' input: '../up%' output: 'loss' }\n");
+  fixture_save(FEED("a.npy", OAR_FLOAT64, ((double[]){1, 2}), 2, 1));
+  fixture_save(FEED("b.npy", OAR_UINT8, ((uint8_t[]){10, 20, 30}), 1, 3));
+}
+
+#define RUN_PRODUCT "run product.pbtxt --feed a=a.npy b=b.npy "
+
+TEST(run_prints_values_and_gradients) {
+  write_product();
+  static const char expected[] =
+      "loss: float32 []\n180\n"
+      "a@grad: float32 [2, 1]\n[[60],\n [60]]\n"
+      "b@grad: float32 [1, 3]\n[[3, 3, 3]]\n"
+      "unused@grad: float32 [2]\n[0, 0]\n";
+  assert_string_equal(
+      command_succeeds(RUN_PRODUCT "--loss loss --fetch loss a@grad b@grad unused@grad"), expected);
+  assert_string_equal(command_succeeds(RUN_PRODUCT "--no-optimize --fetch loss --fetch a@grad "
+                                                   "--fetch b@grad unused@grad --loss loss"),
+                      expected);
+}
+
+TEST(run_prints_every_type_exactly) {
+  testing_write_text(
+      "types.pbtxt",
+      "parameter { name: 'f' value { shape: 4 floats: [0.1, 16777215, -inf, nan] } }\n"
+      "parameter { name: 'd' value { dtype: FLOAT64 floats: 0.30000000000000004 } }\n"
+      "parameter { name: 'i' value { dtype: INT64 ints: 9007199254740993 } }\n"
+      "parameter { name: 'b' value { dtype: BOOL shape: 2 ints: [1, 0] } }\n"
+      "parameter { name: 'e' shape: [2, 0] }\n"
+      "output: ['f', 'd', 'i', 'b', 'e']\n");
+  assert_string_equal(command_succeeds("run types.pbtxt"),
+                      "f: float32 [4]\n[0.1, 16777215, -inf, nan]\n"
+                      "d: float64 []\n0.30000000000000004\n"
+                      "i: int64 []\n9007199254740993\n"
+                      "b: bool [2]\n[true, false]\n"
+                      "e: float32 [2, 0]\n[]\n");
+}
+
+TEST(run_writes_arrays_inside_its_folder) {
+  write_product();
+  assert_string_equal(command_succeeds(RUN_PRODUCT "--fetch ../up% --out new/values/"), "");
+  fixture_save(FEED("expected.npy", OAR_FLOAT32, ((float[]){10, 20, 30, 20, 40, 60}), 2, 3));
+  assert_true(fixture_files_are_equal("new/values/..%2Fup%25.npy", "expected.npy"));
+}
+
+TEST(run_drops_out_unless_it_infers_and_needs_no_label) {
+  command_succeeds("run model.pbtxt --feed x=x.npy --fetch h d --out training");
+  command_succeeds("run model.pbtxt --feed x=x.npy --fetch h d --out inference --infer");
+  command_succeeds("run model.pbtxt --feed x=x.npy --fetch h --out reseeded --seed 1");
+  assert_false(fixture_files_are_equal("training/h.npy", "training/d.npy"));
+  assert_true(fixture_files_are_equal("inference/h.npy", "inference/d.npy"));
+  assert_false(fixture_files_are_equal("training/h.npy", "reseeded/h.npy"));
+}
+
+TEST(run_names_what_is_missing_or_wrong) {
+  write_product();
+  command_fails(RUN_PRODUCT, 2, "use --fetch");
+  command_fails(RUN_PRODUCT "--fetch a@grad", 2, "needs --loss");
+  command_fails(RUN_PRODUCT "--fetch los", 2, "did you mean \"loss\"?");
+  command_fails("run product.pbtxt --feed a=a.npy --fetch loss", 2, "\"b\" must be fed");
+  command_fails("run product.pbtxt --feed a=b.npy b=b.npy --fetch loss", 1, "\"a\"");
+  command_fails("run model.pbtxt --feed label=x.npy", 1, "x.npy: row 0 has ");
+}
+
+TEST(inspect_shows_each_stage) {
+  assert_contains(command_succeeds("inspect model.pbtxt"), "fc.weight");
+  assert_null(strstr(command_succeeds("inspect model.pbtxt --stage forward"), "@grad"));
+  assert_contains(command_succeeds("inspect model.pbtxt --stage backward"), "fc.weight@grad");
+  assert_contains(command_succeeds("inspect model.pbtxt --stage optimized --batch-size 77"), "77");
+  assert_contains(command_succeeds("inspect model.pbtxt --stage plan --devices cpu"), "matmul");
+  command_fails("inspect model.pbtxt --stage optimised", 2, "optimized");
+}
+
+TEST(ops_describes_all_types_or_one) {
+  assert_contains(command_succeeds("ops"), "cross_entropy");
+  assert_contains(command_succeeds("ops dropout"), "upscale_in_train");
+  assert_contains(command_succeeds("ops --markdown"), "\n## ");
+  command_fails("ops dropuot", 2, "did you mean \"dropout\"?");
+}
+
+TEST(devices_begin_with_the_cpu) {
+  assert_memory_equal(command_succeeds("devices"), "cpu ", strlen("cpu "));
+  command_fails("devices cpu", 2, "unexpected argument \"cpu\"");
+}
+
+TEST(bench_reports_one_line_of_json) {
+  const char *line = command_succeeds("bench model.pbtxt --seconds 0 --classes 3 --json --profile");
+  json_t *results = json_loads(line, 0, NULL);
+  double median, low, high, first_step, memory;
+  int steps;
+  assert_int_equal(
+      json_unpack(results, "{sf sf sf si sf sf !}", "median_us", &median, "p10_us", &low, "p90_us",
+                  &high, "steps", &steps, "first_step_ms", &first_step, "peak_rss_mib", &memory),
+      0);
+  json_decref(results);
+  assert_int_equal(steps, 20);
+  assert_true(0 < low && low <= median && median <= high && first_step > 0 && memory > 0);
+}
+
+TEST(bench_feeds_what_its_flags_say) {
+  write_product();
+  assert_contains(command_succeeds("bench model.pbtxt --seconds 0 --profile"), "matmul");
+  command_fails("bench model.pbtxt --seconds 0 --classes 4", 1, "label 3");
+  command_fails("bench product.pbtxt --seconds 0", 2, "use --fetch");
+  assert_contains(command_succeeds("bench product.pbtxt --seconds 0 --fetch loss"), "median_us ");
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(help_and_version_go_to_standard_output),
+      cmocka_unit_test(wrong_usage_exits_with_2_and_says_what_was_meant),
+      cmocka_unit_test(run_prints_values_and_gradients),
+      cmocka_unit_test(run_prints_every_type_exactly),
+      cmocka_unit_test(run_writes_arrays_inside_its_folder),
+      cmocka_unit_test(run_drops_out_unless_it_infers_and_needs_no_label),
+      cmocka_unit_test(run_names_what_is_missing_or_wrong),
+      cmocka_unit_test(inspect_shows_each_stage),
+      cmocka_unit_test(ops_describes_all_types_or_one),
+      cmocka_unit_test(devices_begin_with_the_cpu),
+      cmocka_unit_test(bench_reports_one_line_of_json),
+      cmocka_unit_test(bench_feeds_what_its_flags_say),
+  };
+  return cmocka_run_group_tests(tests, command_set_up, NULL);
+}
