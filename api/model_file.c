@@ -11,11 +11,6 @@ static oar_format format_of(const char *path) {
   return dot && strcmp(dot, ".pb") == 0 ? OAR_FORMAT_BINARY : OAR_FORMAT_TEXT;
 }
 
-static oar_error *check_format(oar_format format) {
-  if (format == OAR_FORMAT_TEXT || format == OAR_FORMAT_BINARY) return NULL;
-  return oar_errorf(OAR_ERROR_ARGUMENT, "%d is not a model format", format);
-}
-
 oar_error *oar_program_create(const char *name, oar_program **program) {
   *program = NULL;
   return oar_program_new(name, &oar_ops, program);
@@ -24,7 +19,6 @@ oar_error *oar_program_create(const char *name, oar_program **program) {
 oar_error *oar_program_parse(const void *data, size_t size, oar_format format, const char *source,
                              oar_program **program) {
   *program = NULL;
-  OAR_TRY(check_format(format));
   return oar_model_read(data, size, format, source ? source : "model", &oar_ops, program);
 }
 
@@ -32,6 +26,9 @@ oar_error *oar_program_load(const char *path, oar_program **program) {
   *program = NULL;
   oar_text contents = {0};
   oar_error *error = oar_file_read(path, largest_model, &contents);
+  // To protobuf that is a program with nothing in it, but it is what a failed export leaves.
+  if (!error && !contents.size)
+    error = oar_errorf(OAR_ERROR_PROGRAM, "%s: the file is empty", path);
   if (!error)
     error = oar_program_parse(contents.data, contents.size, format_of(path), path, program);
   oar_text_free(&contents);
@@ -41,7 +38,9 @@ oar_error *oar_program_load(const char *path, oar_program **program) {
 oar_error *oar_program_serialize(const oar_program *program, oar_format format, char **data,
                                  size_t *size) {
   *data = NULL;
-  OAR_TRY(check_format(format));
+  if (format != OAR_FORMAT_TEXT && format != OAR_FORMAT_BINARY) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "%d is not a format", format);
+  }
   oar_text contents = {0};
   oar_error *error = oar_model_write(program, format, &contents);
   *size = contents.size;

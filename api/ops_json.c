@@ -28,7 +28,7 @@ static json_t *dtypes_json(unsigned dtypes) {
   return names;
 }
 
-static json_t *ports_json(const oar_port *ports) {
+static json_t *ports_json(const oar_port *ports, bool are_inputs) {
   static const char *const uses[] = {
       [OAR_PORT_SINGLE] = "required",
       [OAR_PORT_OPTIONAL] = "optional",
@@ -38,7 +38,7 @@ static json_t *ports_json(const oar_port *ports) {
   json_t *list = json_array();
   for (const oar_port *port = ports; port < ports + oar_port_count(ports); port++) {
     json_t *item = json_pack("{ss ss}", "name", port->name, "use", uses[port->use]);
-    list = append(list, port->dtypes ? with(item, "dtypes", dtypes_json(port->dtypes)) : item);
+    list = append(list, are_inputs ? with(item, "dtypes", dtypes_json(port->dtypes)) : item);
   }
   return list;
 }
@@ -84,8 +84,8 @@ static json_t *op_json(const oar_op_def *def) {
   }
   json_t *op = json_pack("{ss ss sb ss?}", "type", def->type, "summary", def->summary, "layer",
                          def->add_parameters != NULL, "no_gradient", def->no_gradient);
-  op = with(op, "inputs", ports_json(def->inputs));
-  op = with(op, "outputs", ports_json(def->outputs));
+  op = with(op, "inputs", ports_json(def->inputs, true));
+  op = with(op, "outputs", ports_json(def->outputs, false));
   return with(op, "attributes", attributes);
 }
 
