@@ -1,0 +1,54 @@
+"""Builds what a wheel holds beside the Python source: the library, the command and the stubs."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+ROOT = Path(__file__).resolve().parent.parent
+PACKAGE = ROOT / "python_frontend/oarlock"
+ADVICE = "`tools/install-packages build` installs or lists what building Oarlock needs"
+
+
+def bazel(*arguments: str) -> None:
+    script = 'source tools/common.sh && run_bazel "$@"'
+    if subprocess.run(["bash", "-c", script, "bash", *arguments], cwd=ROOT).returncode:
+        raise SystemExit(f"bazel {arguments[0]} failed. {ADVICE}.")
+
+
+def build_binaries() -> None:
+    if not shutil.which("bazel"):
+        raise SystemExit(f"Bazel is missing. {ADVICE}.")
+    is_developers_tree = (ROOT / "bazel-bin").exists()
+    try:
+        bazel("build", "//api:liboarlock.so", "//release:oarlock")
+        for built, name in (
+            ("api/liboarlock.so", "liboarlock.so"),
+            ("release/oarlock", "oarlock-command"),
+        ):
+            # `install` replaces the file, where a copy would write into one that is in use.
+            subprocess.run(
+                ["install", "-s", ROOT / "bazel-bin" / built, PACKAGE / name], check=True
+            )
+    finally:
+        if not is_developers_tree:  # Leave no server and no cache for pip's temporary clone.
+            bazel("clean", "--expunge")
+
+
+def write_stubs() -> None:
+    code = "from oarlock import _stubs; print(_stubs.stubs(), end='')"
+    stubs = subprocess.check_output([sys.executable, "-B", "-c", code], cwd=PACKAGE.parent)
+    (PACKAGE / "ops.pyi").write_bytes(stubs)
+
+
+class BuildHook(BuildHookInterface[Any]):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        build_binaries()
+        write_stubs()
+        build_data["pure_python"] = False
+        # ctypes serves every version of Python.
+        build_data["tag"] = f"py3-none-{sysconfig.get_platform().replace('-', '_')}"

@@ -1,0 +1,47 @@
+"""Oarlock trains small neural networks, fast and reproducibly.
+
+Build a `Program` from op functions, or `load` one, and run it with an `Executor`:
+
+    program = ol.Program()
+    x = program.input("x", ["batch", 4])
+    label = program.input("label", ["batch"], "int64")
+    ol.Adam().minimize(ol.cross_entropy(ol.linear(x, units=3), label))
+    history = ol.Executor(program).fit({"x": xs, "label": labels}, epochs=10)
+"""
+
+import typing as _typing
+
+from oarlock import _library, ops
+from oarlock._arrays import DType as DType
+from oarlock._errors import ArgumentError as ArgumentError
+from oarlock._errors import DataError as DataError
+from oarlock._errors import DeviceError as DeviceError
+from oarlock._errors import Error as Error
+from oarlock._errors import FileError as FileError
+from oarlock._errors import OutOfMemoryError as OutOfMemoryError
+from oarlock._errors import ProgramError as ProgramError
+from oarlock._errors import StepError as StepError
+from oarlock._errors import UnknownNameError as UnknownNameError
+from oarlock._executor import Executor as Executor
+from oarlock._gradients import SGD as SGD
+from oarlock._gradients import Adam as Adam
+from oarlock._gradients import AdamW as AdamW
+from oarlock._gradients import Optimizer as Optimizer
+from oarlock._gradients import append_backward as append_backward
+from oarlock._gradients import gradients as gradients
+from oarlock._program import Initializer as Initializer
+from oarlock._program import Program as Program
+from oarlock._program import load as load
+from oarlock._state import Generator as Generator
+from oarlock._training import Training as Training
+from oarlock._value import Size as Size
+from oarlock._value import Update as Update
+from oarlock._value import Value as Value
+from oarlock.ops import *  # noqa: F403
+
+__version__: str = _library.lib.oar_version().decode()
+
+if not _typing.TYPE_CHECKING:  # A type checker would take every misspelt name for an op.
+
+    def __getattr__(name: str) -> object:
+        return getattr(ops, name)

@@ -1,0 +1,127 @@
+"""Element types, and the passage of arrays between NumPy and the library."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from oarlock._errors import ArgumentError, DataError
+from oarlock._library import array_of, lib
+from oarlock._structs import oar_feed, oar_fetch
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+
+
+class DType(str):
+    """An element type: its name, such as "float32", which also equals NumPy's type."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, np.dtype | type):
+            other = np.dtype(other).name
+        return str.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+_NAMES = "float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8", "bool"
+DTYPES = {code: DType(name) for code, name in enumerate(_NAMES, 1)}  # By `oar_dtype`.
+CODES: dict[str, int] = {name: code for code, name in enumerate(_NAMES, 1)}
+# NumPy has no bfloat16, so that travels as its bits.
+STORAGE = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in _NAMES}
+
+
+def is_floating(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def dtype_name(dtype: DTypeLike) -> str:
+    """The name of a type that is given as a name or as NumPy's."""
+    try:
+        name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    except TypeError:
+        name = repr(dtype)
+    if name not in CODES:
+        raise ArgumentError(f"{name} is not an element type; use one of {', '.join(_NAMES)}")
+    return str(name)
+
+
+def as_numbers(data: Any, what: str) -> Array:
+    """View any array-like as an array of real numbers, in whatever type and layout it has."""
+    if hasattr(data, "detach"):  # PyTorch withholds tensors with gradients, and bfloat16 ones.
+        data = data.detach()
+        if "bfloat16" in str(data.dtype):
+            data = data.float()
+    try:
+        array = np.asarray(data)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DataError(f"{what} is not an array: {error}") from None
+    if array.dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    if array.dtype.kind not in "biuf":
+        held = array.dtype.name if array.ndim or array.dtype != object else type(data).__name__
+        raise DataError(f"{what} must hold real numbers, not {held}")
+    if np.any(getattr(data, "_mask", False)):
+        raise DataError(f"{what} has masked elements; fill them first")
+    return array
+
+
+def natural_dtype(data: ArrayLike, what: str) -> str:
+    """An array's own type, or the nearest wider one. Python's floats are float32."""
+    own = as_numbers(data, what).dtype
+    if own.kind == "f" and isinstance(data, list | tuple | float) and not hasattr(data, "dtype"):
+        return "float32"
+    if own.name in CODES:
+        return str(own.name)
+    return "float64" if own.kind == "f" else "int64"
+
+
+def check_fits(array: Array, dtype: str, what: str) -> None:
+    """Refuse what an integer or bool type would not hold exactly."""
+    if is_floating(dtype) or not array.size or np.can_cast(array.dtype, dtype):
+        return
+    if array.dtype.kind == "f":
+        raise DataError(f"{what} takes {dtype}, but was given {array.dtype.name}")
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    for extreme in int(array.min()), int(array.max()):
+        if not low <= extreme <= high:
+            raise DataError(f"{what} takes {dtype}, which cannot hold {extreme}")
+
+
+def convert(data: ArrayLike, dtype: str, what: str) -> Array:
+    """A dense, aligned array of `dtype`. One that is so already is not copied."""
+    array = as_numbers(data, what)
+    check_fits(array, dtype, what)
+    if dtype != "bfloat16":
+        return np.require(array, STORAGE[dtype], ("C", "A"))
+    wide, bits = np.require(array, np.float64, ("C", "A")), np.empty(array.shape, STORAGE[dtype])
+    lib.oar_convert(CODES["float64"], wide.ctypes.data, CODES[dtype], bits.ctypes.data, bits.size)
+    return bits
+
+
+def as_feed(name: bytes | None, array: Array, dtype: str) -> oar_feed:
+    """Describe an array that `convert` made. The result keeps it alive."""
+    shape = array_of(ctypes.c_int64, array.shape)
+    shape.owner = array
+    return oar_feed(name, CODES[dtype], array.ndim, shape, array.ctypes.data)
+
+
+def copy_result(fetch: oar_fetch) -> Array:
+    """Copy a fetch that was answered in place. bfloat16 becomes float32."""
+    dtype = _NAMES[fetch.dtype - 1]
+    shape = fetch.shape[: fetch.rank]
+    if dtype == "bfloat16":
+        array = np.empty(shape, np.float32)
+        lib.oar_convert(fetch.dtype, fetch.result, CODES["float32"], array.ctypes.data, array.size)
+    else:
+        array = np.empty(shape, STORAGE[dtype])
+        ctypes.memmove(array.ctypes.data, fetch.result, array.nbytes)
+    return array

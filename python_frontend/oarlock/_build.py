@@ -1,0 +1,242 @@
+"""Turns a call of an op's function into `oar_build`. The library judges the op itself."""
+
+from __future__ import annotations
+
+import ctypes
+import numbers
+from collections.abc import Sequence
+from itertools import count, takewhile
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock import _arrays, _program, _structs, _value
+from oarlock._errors import ArgumentError, DataError, ProgramError
+from oarlock._library import array_of, encode, encode_optional, integer, lib
+from oarlock._registry import Schema, schema_of
+
+if TYPE_CHECKING:
+    from oarlock._program import Program
+    from oarlock._value import Value
+
+
+def op(op_type: str, *arguments: Any, **keywords: Any) -> Value:
+    """Build an op that has one output."""
+    result: Value = call(schema_of(op_type), arguments, keywords)
+    return result
+
+
+def call(schema: Schema, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Build an op, and return what its function does."""
+    try:
+        given = _bind(schema, arguments, keywords)
+        options = {k.name: given.pop(k.name, k.default) for k in schema.keywords}
+        program = _program_of(given, options.get("program"))
+        with program._lock:
+            return _add(program, schema, given, options)
+    except (ArgumentError, DataError) as error:
+        file, line = _program.caller()
+        raise ProgramError(f"{file}:{line}: {schema.type}: {error}") from None
+    except ProgramError as error:  # The fault is at the user's line, not in the frames below.
+        raise error.with_traceback(None) from None
+
+
+# ---- Arguments ----------------------------------------------------------------------------------
+
+
+def _bind(schema: Schema, arguments: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Give each argument its name. The library refuses names that are unknown or missing."""
+    names = [argument.name for argument in schema.positional]
+    uses = [schema.inputs[name]["use"] for name in schema.operands]
+    if uses == ["variadic"] and arguments and isinstance(arguments[0], _value.Value):
+        parts = list(takewhile(lambda item: isinstance(item, _value.Value), arguments))
+        arguments = [parts, *arguments[len(parts) :]]  # add_n(a, b), for add_n([a, b]).
+    required = uses.count("required")
+    if schema.is_layer and len(arguments) > required and _is_integer(arguments[required]):
+        names = [*names[:required], *schema.attributes]  # linear(x, 10): a number is no weight.
+    if len(arguments) > len(names):
+        raise ArgumentError(f"too many arguments by position; it takes ({', '.join(names)})")
+    given = dict(zip(names, arguments, strict=False))
+    if twice := given.keys() & keywords.keys():
+        raise ArgumentError(f'"{min(twice)}" is given twice')
+    given.update(keywords)
+    if schema.type == "split" and np.ndim(given.get("sections", 0)):
+        given["indices"] = given.pop("sections")  # NumPy has one argument for both.
+    return given
+
+
+def _is_integer(item: object) -> bool:
+    return isinstance(item, numbers.Integral) and not isinstance(item, bool)
+
+
+def _in_program(item: object) -> list[Value | _value.Size]:
+    """The values and sizes that an argument is or holds."""
+    items = item if isinstance(item, list | tuple) else [item]
+    return [each for each in items if isinstance(each, _value.Value | _value.Size)]
+
+
+def _program_of(given: dict[str, Any], chosen: Program | None) -> Program:
+    program = chosen
+    for item in (each for argument in given.values() for each in _in_program(argument)):
+        own = item.program if isinstance(item, _value.Value) else item._program
+        if program is not None and own is not program:
+            raise ArgumentError(
+                f"{item!r} belongs to another program than the other operands "
+                "(an op with no inputs, such as arange, takes program=)"
+            )
+        program = own
+    return _program.current() if program is None else program
+
+
+def _is_input(schema: Schema, name: str, item: object) -> bool:
+    if name not in schema.attributes:
+        return name in schema.inputs
+    if name in schema.operands:  # A layer's bias, or whether to create one.
+        return not isinstance(item, bool | np.bool_ | None)
+    return name in schema.inputs and bool(_in_program(item))
+
+
+# ---- Inputs -------------------------------------------------------------------------------------
+
+
+def constant(program: Program, data: Any, dtype: str, what: str) -> Value:
+    tensor = _arrays.as_feed(None, _arrays.convert(data, dtype, what), dtype)
+    return op("constant", tensor, program=program)
+
+
+def _operand(program: Program, item: Any, dtype: str, like: Value | None, what: str) -> Value:
+    if isinstance(item, _value.Value):
+        return item
+    if isinstance(item, _value.Size):
+        return item._build() if dtype == "int64" else op("cast", item._build(), dtype)
+    if like is not None and isinstance(item, float):
+        with program._building() as builder:  # Which takes 2.0 for an integer, but not 2.5.
+            handle = lib.oar_scalar_like(builder, like._handle, item)
+        return program._value(handle)
+    return constant(program, item, dtype, what)
+
+
+def _literals_dtype(literals: list[Any], allowed: list[str], what: str) -> str:
+    """The type of operands that have no value among them to take it from."""
+    own = [
+        "int64" if isinstance(item, _value.Size) else _arrays.natural_dtype(item, what)
+        for item in literals
+    ]
+    dtype = next(filter(_arrays.is_floating, own), own[0])
+    return "float32" if dtype not in allowed and "float32" in allowed else dtype
+
+
+def _sizes(program: Program, item: Any, what: str) -> Value:
+    """A shape or a bound, of which some part is known only from the feeds."""
+    if not isinstance(item, list | tuple):
+        return _operand(program, item, "int64", None, what)
+    parts = [op("reshape", size, [1]) if _in_program(size) else [size] for size in item]
+    return op("concat", parts) if len(parts) > 1 else _operand(program, parts[0], "", None, what)
+
+
+def _input_values(program: Program, schema: Schema, given: dict[str, Any]) -> list[Value | None]:
+    """The op's inputs in order. A literal takes the type of the operands declared alike."""
+    slots = [
+        (port, item)
+        for name, port in schema.inputs.items()
+        for item in (
+            _value.listed(given.get(name)) if port["use"] == "variadic" else [given.get(name)]
+        )
+    ]
+    values: list[Value | None] = []
+    for port, item in slots:
+        what = f'input "{port["name"]}"'
+        if item is None or isinstance(item, _value.Value):
+            values.append(item)
+        elif port["use"] == "setting":
+            values.append(_sizes(program, item, what))
+        else:
+            peers = [
+                other
+                for its, other in slots
+                if other is not None and its["use"] != "setting" and its["dtypes"] == port["dtypes"]
+            ]
+            like = next((peer for peer in peers if isinstance(peer, _value.Value)), None)
+            dtype = _literals_dtype(peers, port["dtypes"], what) if like is None else like.dtype
+            values.append(_operand(program, item, dtype, like, what))
+    return values
+
+
+# ---- Attributes ---------------------------------------------------------------------------------
+
+
+def _attribute(schema: Schema, name: str, item: Any) -> _structs.oar_attribute:
+    """Encode an attribute by its Python type, which the library compares with the declared one."""
+    what = f'attribute "{name}"'
+    declared = schema.attributes[name]["type"] if name in schema.attributes else None
+    if name == "dtype" and declared == "string":
+        item = _arrays.dtype_name(item)
+
+    def made(kind: int, **fields: Any) -> _structs.oar_attribute:
+        return _structs.oar_attribute(encode(name), kind, **fields)
+
+    if declared is None:  # The library says so, and suggests a name.
+        return made(_structs.OAR_ATTRIBUTE_BOOL)
+    if _in_program(item):
+        raise ArgumentError(f"{what} must be known when the op is built, and {item!r} is not")
+    if isinstance(item, str):
+        return made(_structs.OAR_ATTRIBUTE_STRING, s=encode(item, what))
+    if declared == "tensor":
+        if not isinstance(item, _structs.oar_feed):
+            dtype = _arrays.natural_dtype(item, what)
+            item = _arrays.as_feed(None, _arrays.convert(item, dtype, what), dtype)
+        return made(_structs.OAR_ATTRIBUTE_TENSOR, tensor=ctypes.pointer(item))
+    if _is_integer(item):
+        return made(_structs.OAR_ATTRIBUTE_INT, i=integer(item, what))
+
+    array = _arrays.as_numbers(item, what)
+    if array.ndim > 1:
+        raise ArgumentError(f"{what} cannot have {array.ndim} axes")
+    if array.ndim and array.size and array.dtype.kind == "f":
+        floats = array_of(ctypes.c_double, array.tolist())
+        return made(_structs.OAR_ATTRIBUTE_FLOATS, floats=floats, count=array.size)
+    if array.ndim:
+        ints = array_of(ctypes.c_int64, [integer(each, what) for each in array.tolist()])
+        return made(_structs.OAR_ATTRIBUTE_INTS, ints=ints, count=array.size)
+    if array.dtype.kind == "f":
+        return made(_structs.OAR_ATTRIBUTE_FLOAT, f=float(array))
+    if array.dtype.kind == "b":
+        return made(_structs.OAR_ATTRIBUTE_BOOL, b=bool(array))
+    return made(_structs.OAR_ATTRIBUTE_INT, i=integer(int(array), what))
+
+
+# ---- The op -------------------------------------------------------------------------------------
+
+
+def _add(program: Program, schema: Schema, given: dict[str, Any], options: dict[str, Any]) -> Any:
+    operands = {name: item for name, item in given.items() if _is_input(schema, name, item)}
+    attributes = [
+        _attribute(schema, name, bool(item) if name in schema.operands else item)
+        for name, item in given.items()
+        if name not in operands
+        and (item is not None or name in schema.operands or name not in schema.attributes)
+    ]
+    inputs = _input_values(program, schema, operands)
+    name = options["name"]
+    if name is None and not schema.outputs:  # With no value to ask, only we can know its name.
+        name = f"{schema.type}_{program.op_types().count(schema.type)}"
+    spec = _structs.oar_op_spec(
+        type=encode(schema.type),
+        inputs=array_of(ctypes.c_void_p, [None if x is None else x._handle for x in inputs]),
+        input_count=len(inputs),
+        attributes=array_of(_structs.oar_attribute, attributes),
+        attribute_count=len(attributes),
+        name=encode_optional(name),
+        reuse=bool(options.get("reuse")),
+    )
+    with program._building() as builder:
+        lib.oar_build(builder, ctypes.byref(spec))
+        handles = list(takewhile(bool, (lib.oar_builder_output(builder, i) for i in count())))
+    if not schema.outputs:
+        return _value.Update(name)
+    values = [program._value(handle) for handle in handles]
+    if schema.outputs[-1]["use"] == "variadic":
+        return values
+    wanted = [options.get(f"return_{port['name']}", True) for port in schema.outputs]
+    results = tuple(value for value, is_wanted in zip(values, wanted, strict=True) if is_wanted)
+    return results if len(results) > 1 else results[0]

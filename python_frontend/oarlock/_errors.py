@@ -1,0 +1,53 @@
+"""The exceptions: one for each `oar_error_code`."""
+
+
+class Error(Exception):
+    """Anything that Oarlock refuses. The message names the place and the cause."""
+
+
+class ArgumentError(Error, ValueError):
+    """A call was made wrongly, as with a bad option."""
+
+
+class UnknownNameError(ArgumentError, KeyError):
+    """A program or an executor's state was indexed by a name that it does not have."""
+
+    __str__ = Exception.__str__  # KeyError's would put the message in quotes.
+
+
+class ProgramError(Error, ValueError):
+    """The model is malformed, or its shapes or types do not fit."""
+
+
+class DataError(Error, ValueError):
+    """A feed, data file or checkpoint does not fit, or is damaged."""
+
+
+class FileError(Error, OSError):
+    """The system refused to read or write a file."""
+
+
+class StepError(Error, RuntimeError):
+    """A step failed, as on a bad label. No state has changed."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """Memory ran out."""
+
+
+class DeviceError(Error, RuntimeError):
+    """A device is missing or broke."""
+
+
+BY_CODE: dict[int, type[Error]] = {
+    1: ArgumentError,
+    2: ProgramError,
+    3: DataError,
+    4: FileError,
+    5: StepError,
+    6: OutOfMemoryError,
+    7: DeviceError,
+}
+
+for _kind in (Error, UnknownNameError, *BY_CODE.values()):
+    _kind.__module__ = "oarlock"  # Tracebacks name it by where it can be imported from.

@@ -1,0 +1,268 @@
+"""Executors: a program compiled for its devices, with its state."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock import _arrays, _fit, _library, _structs, _training
+from oarlock._arrays import Array
+from oarlock._errors import ArgumentError
+from oarlock._handle import ExecutorHandle
+from oarlock._library import FilePath, array_of, encode, encode_path, integer, lib
+from oarlock._program import Program
+from oarlock._state import Generators, State
+from oarlock._value import Update, Value, listed, name_of
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    Feeds = Mapping[str, ArrayLike] | Mapping[Value, ArrayLike] | Mapping[str | Value, ArrayLike]
+
+Fetches = Value | str | Iterable[Value | str]
+Updates = Update | str | Iterable[Update | str]
+
+_MOST_CALLS = 64
+
+
+class _Call:
+    """The C arguments for one set of feed and fetch names, kept from step to step."""
+
+    def __init__(self, inputs: dict[str, str], fed: Sequence[str], fetched: Sequence[str]) -> None:
+        feeds = (_structs.oar_feed * len(fed))()
+        fetches = array_of(_structs.oar_fetch, [(encode(name),) for name in fetched])
+        self.arguments = feeds, len(fed), fetches, len(fetched)
+        self.fetches = list(fetches)
+        self._shapes: list[tuple[int, ...] | None] = [None] * len(fed)
+        self._slots = []
+        for feed, name in zip(feeds, fed, strict=True):
+            dtype = inputs.get(name, "float64")  # The library refuses a name that is no input.
+            feed.name, feed.dtype = encode(name), _arrays.CODES[dtype]
+            ready = None if dtype == "bfloat16" else _arrays.STORAGE[dtype]
+            self._slots.append((feed, ready, dtype, f'input "{name}"'))
+
+    def point_at(self, data: Iterable[Any]) -> list[Array]:
+        """Point the feeds at arrays, which the caller keeps alive until the step is over."""
+        arrays = list(data)
+        for i, (feed, ready, dtype, what) in enumerate(self._slots):
+            array = arrays[i]
+            if not (type(array) is np.ndarray and array.dtype is ready and array.flags.carray):
+                array = arrays[i] = _arrays.convert(array, dtype, what)
+            if array.shape != self._shapes[i]:
+                self._shapes[i] = None  # In case Ctrl-C comes between these lines.
+                feed.rank, feed.shape = array.ndim, array_of(ctypes.c_int64, array.shape)
+                self._shapes[i] = array.shape
+            feed.data = array.ctypes.data
+        return arrays
+
+
+def _names(items: Any) -> tuple[str, ...]:
+    items = items if type(items) in (list, tuple, dict) else listed(items)
+    return tuple([item if type(item) is str else name_of(item) for item in items])
+
+
+def _require_mapping(arrays: object, what: str) -> None:
+    if not isinstance(arrays, Mapping):
+        raise ArgumentError(f"{what} must map names to arrays, but is {type(arrays).__name__}")
+
+
+class Executor:
+    """Runs a program, as it is now, and holds its state.
+
+    Args:
+        devices: Where to run.
+        seed: Decides the initial weights, the order of the data and every random op.
+        threads: By default, one for each CPU that the process may use.
+        state: Arrays by name, to start from in place of the initial values.
+        optimize: False uses the reference kernels, no fusion and no shared buffers.
+        profile: Time each kernel, for `profile()`.
+
+    Attributes:
+        state: Parameters, moments, counts and learning rates. `state[name]` reads a copy, and
+            can be assigned to.
+        generators: `[replica]` and `[replica, name]` are the states of the random streams.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        devices: str | Sequence[str] = ("cpu",),
+        seed: int = 0,
+        threads: int | None = None,
+        state: Mapping[Any, ArrayLike] | None = None,
+        *,
+        optimize: bool = True,
+        profile: bool = False,
+    ) -> None:
+        if not isinstance(program, Program):
+            raise ArgumentError(f"expected a Program, not {type(program).__name__}")
+        options = _structs.oar_executor_options(
+            devices=_library.encode_devices(devices),
+            seed=integer(seed, "seed", _library.UINT64),
+            threads=0 if threads is None else integer(threads, "threads", range(1, 2**31)),
+            optimize=bool(optimize),
+            profile=bool(profile),
+        )
+        with program._lock:
+            pointer = _library.created(
+                lib.oar_executor_create, program._handle, ctypes.byref(options)
+            )
+            self._handle = ExecutorHandle(pointer)
+            self._inputs: dict[str, str] = {x.name: str(x.dtype) for x in program.inputs}
+            self._training = program.training
+        self._description = f"{program!r} on {options.devices.decode()}"
+        self._calls: dict[tuple[tuple[str, ...], tuple[str, ...]], _Call] = {}
+        self._state = State(self._handle)
+        self._generators = Generators(self._handle, options.devices.count(b",") + 1)
+        if state is not None:
+            _require_mapping(state, "state")
+            self._state.update(state)
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    @property
+    def generators(self) -> Generators:
+        return self._generators
+
+    def __repr__(self) -> str:
+        return f"<Executor of {self._description}>"
+
+    # ---- One step -------------------------------------------------------------------------------
+
+    def step(
+        self, feeds: Feeds, fetch: Fetches = (), updates: Updates | None = None
+    ) -> list[Array]:
+        """Run the training form, with every optimizer and update or only those in `updates`.
+
+        Returns an array for each of `fetch`, computed from the state at the step's start. Only the
+        inputs that these and the updates need have to be fed.
+        """
+        if updates is None:
+            return self._run(lib.oar_executor_step, feeds, fetch)
+        names = array_of(ctypes.c_char_p, [encode(name) for name in _names(updates)])
+        return self._run(lib.oar_executor_step_with, feeds, fetch, names, len(names))
+
+    def infer(self, feeds: Feeds, fetch: Fetches) -> list[Array]:
+        """Run the inference form, which changes no weights. Returns an array for each fetch."""
+        return self._run(lib.oar_executor_infer, feeds, fetch)
+
+    def _run(
+        self, function: Callable[..., None], feeds: Feeds, fetch: Fetches, *more: object
+    ) -> list[Array]:
+        if type(feeds) is not dict:
+            _require_mapping(feeds, "feeds")
+        names = _names(feeds), _names(fetch)
+        with self._handle as executor:
+            call = self._calls.get(names)
+            if call is None:
+                if len(self._calls) == _MOST_CALLS:
+                    self._calls.clear()
+                call = self._calls[names] = _Call(self._inputs, *names)
+            _borrowed = call.point_at(feeds.values())
+            function(executor, *call.arguments, *more)
+            return [_arrays.copy_result(answer) for answer in call.fetches]
+
+    # ---- A data set -----------------------------------------------------------------------------
+
+    def fit(
+        self,
+        data: Feeds | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        *,
+        steps: int | None = None,
+        eval_data: Feeds | None = None,
+        eval_every: int | None = None,
+        loss: Value | str | None = None,
+        metrics: Sequence[Value | str] | None = None,
+        shuffle: bool = True,
+        callbacks: _fit.Callback | Iterable[_fit.Callback] = (),
+        progress: bool | None = None,
+        data_dir: FilePath | None = None,
+        out: FilePath | None = None,
+        overwrite: bool = False,
+    ) -> list[dict[str, Any]]:
+        """Train in shuffled batches, and return the lines of metrics.
+
+        A line is as in metrics.jsonl: {"step": 469, "epoch": 1, "split": "eval", "samples": 10000,
+        "loss": 0.44, "accuracy": 0.84}. What is not given comes from the program's `training`.
+        Ctrl-C stops between two steps, and leaves the executor ready to go on.
+
+        Args:
+            data: An array for each input, with a row for each sample.
+            epochs: Training ends after `epochs` or `steps`, whichever is first.
+            eval_data: Evaluated after each epoch, or every `eval_every` steps.
+            metrics: Scalars to report beside the loss.
+            callbacks: Each is called with each line, and may use the executor. One that returns
+                False ends training.
+            progress: Whether to show it. By default, in a terminal or a notebook.
+            data_dir: What the program's own data files are relative to.
+            out: A folder for program.pbtxt, metrics.jsonl and checkpoint.safetensors. One that
+                holds another run is refused, unless `overwrite`.
+        """
+        given = {
+            "batch_size": batch_size,
+            "eval_every": eval_every,
+            "loss": loss,
+            "metrics": metrics,
+        }
+        changes: dict[str, Any] = {name: item for name, item in given.items() if item is not None}
+        if epochs is not None or steps is not None:
+            changes |= {"epochs": epochs, "steps": steps}
+        if data is not None:  # The program's evaluation files go with its training files.
+            changes |= {"train_data": {}} if data_dir else {"train_data": {}, "eval_data": {}}
+        training = _training.to_struct(dataclasses.replace(self._training, **changes))
+        train_columns, eval_columns = (
+            self._columns(data, "data"),
+            self._columns(eval_data, "eval_data"),
+        )
+        options = _structs.oar_fit_options(
+            training=ctypes.pointer(training),
+            data_dir=None if data_dir is None else encode_path(data_dir),
+            train_data=train_columns,
+            train_data_count=len(train_columns),
+            eval_data=eval_columns,
+            eval_data_count=len(eval_columns),
+            out_dir=None if out is None else encode_path(out),
+            overwrite=bool(overwrite),
+            shuffle=bool(shuffle),
+        )
+        with self._handle as executor:
+            return _fit.run(executor, options, listed(callbacks), progress)
+
+    def _columns(self, data: Feeds | None, what: str) -> Any:
+        """Arrays keep their own types, where the library can convert them batch by batch."""
+        data = {} if data is None else data
+        _require_mapping(data, what)
+        columns = []
+        for name, column in zip(_names(data), data.values(), strict=True):
+            about = f'input "{name}"'
+            array = _arrays.as_numbers(column, about)
+            _arrays.check_fits(array, self._inputs.get(name, "float64"), about)
+            dtype = _arrays.natural_dtype(array, about)
+            array = _arrays.convert(array, dtype, about)
+            columns.append(_arrays.as_feed(encode(name), array, dtype))
+        return array_of(_structs.oar_feed, columns)
+
+    # ---- Files and reports ----------------------------------------------------------------------
+
+    def save(self, path: FilePath) -> None:
+        """Write all state to a safetensors file, which appears whole or not at all."""
+        with self._handle as executor:
+            lib.oar_executor_save(executor, encode_path(path))
+
+    def load(self, path: FilePath) -> None:
+        """Read all state from a safetensors file. After an error, none has changed."""
+        with self._handle as executor:
+            lib.oar_executor_load(executor, encode_path(path))
+
+    def profile(self) -> str:
+        """A table of the last step's kernels and their mean times. It needs `profile=True`."""
+        with self._handle as executor:
+            return _library.text_from(lib.oar_executor_profile, executor)

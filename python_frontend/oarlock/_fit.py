@@ -1,0 +1,79 @@
+"""The Python side of `oar_executor_fit`: progress, callbacks, history and Ctrl-C."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Generator
+from typing import Any
+
+from oarlock._errors import ArgumentError
+from oarlock._library import lib
+from oarlock._progress import Progress
+from oarlock._structs import oar_fit_options, oar_report, oar_report_callback
+
+Line = dict[str, Any]
+Callback = Callable[[Line], object]
+
+
+def _listener(
+    handle: Callable[[oar_report], bool], caught: list[BaseException]
+) -> Generator[bool, Any, None]:
+    """Handles each report that is sent to it. An exception is kept, and stops the training.
+
+    A signal that arrives during C code has its handler run as soon as Python code resumes. In a
+    function that is before its `try`, and ctypes would swallow the KeyboardInterrupt. A generator
+    resumes inside its `try`.
+    """
+    go_on = True
+    try:
+        while True:
+            report = yield go_on
+            go_on = handle(report.contents)
+    except GeneratorExit:
+        return
+    except BaseException as error:
+        caught.append(error)
+    while True:
+        yield False
+
+
+def _line_of(report: oar_report) -> Line:
+    line: Line = {"step": report.step, "epoch": report.epoch, "split": report.split.decode()}
+    line["samples"] = report.samples
+    return line | {report.names[i].decode(): report.values[i] for i in range(report.count)}
+
+
+def run(
+    executor: int, options: oar_fit_options, callbacks: list[Callback], show: bool | None
+) -> list[Line]:
+    """Train, and return the lines of metrics."""
+    if not all(map(callable, callbacks)):
+        raise ArgumentError("callbacks must be functions")
+    progress = Progress.choose(show)
+    history: list[Line] = []
+    caught: list[BaseException] = []
+
+    def on_progress(report: oar_report) -> bool:
+        progress.update(report)
+        return True
+
+    def on_metrics(report: oar_report) -> bool:
+        progress.print_metrics(report)
+        history.append(_line_of(report))
+        if caught:
+            return False
+        answers = [callback(dict(history[-1])) for callback in callbacks]
+        return all(answer is None or answer for answer in answers)
+
+    listeners = _listener(on_progress, caught), _listener(on_metrics, caught)
+    for listener in listeners:
+        next(listener)
+    options.on_progress, options.on_metrics = (oar_report_callback(x.send) for x in listeners)
+    try:
+        if not caught:
+            lib.oar_executor_fit(executor, ctypes.byref(options))
+    finally:
+        progress.clear()
+    if caught:
+        raise caught[0]
+    return history

@@ -1,0 +1,176 @@
+"""liboarlock.so: its functions, and the conversions that their arguments need.
+
+A function that returns an `oar_error` raises it. Every call releases the GIL.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import numbers
+import operator
+import os
+from collections.abc import Callable, Sequence
+from ctypes import c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from typing import Any
+
+from oarlock._errors import BY_CODE, ArgumentError, Error
+
+FilePath = str | os.PathLike[str]
+
+INT64 = range(-(2**63), 2**63)
+UINT64 = range(2**64)
+
+lib = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "liboarlock.so"))
+
+_ERROR, _PTR = object(), c_void_p
+_STEP = (_ERROR, _PTR, _PTR, c_size_t, _PTR, c_size_t)
+# The result's type, then the arguments'.
+_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "oar_version": (c_char_p,),
+    "oar_free": (None, _PTR),
+    "oar_error_get_code": (c_int, _PTR),
+    "oar_error_message": (c_char_p, _PTR),
+    "oar_error_free": (None, _PTR),
+    "oar_convert": (_ERROR, c_int, _PTR, c_int, _PTR, c_size_t),
+    "oar_program_create": (_ERROR, c_char_p, _PTR),
+    "oar_program_load": (_ERROR, c_char_p, _PTR),
+    "oar_program_save": (_ERROR, _PTR, c_char_p),
+    "oar_program_parse": (_ERROR, _PTR, c_size_t, c_int, c_char_p, _PTR),
+    "oar_program_serialize": (_ERROR, _PTR, c_int, _PTR, _PTR),
+    "oar_program_for_inference": (_ERROR, _PTR, _PTR),
+    "oar_program_free": (None, _PTR),
+    "oar_program_name": (c_char_p, _PTR),
+    "oar_program_find": (_ERROR, _PTR, c_char_p, _PTR),
+    "oar_program_list": (c_size_t, _PTR, c_int, _PTR, c_size_t),
+    "oar_program_inspect": (_ERROR, _PTR, _PTR, _PTR),
+    "oar_program_builder": (_PTR, _PTR),
+    "oar_program_warning": (c_char_p, _PTR, c_size_t),
+    "oar_program_get_training": (None, _PTR, _PTR),
+    "oar_program_set_training": (_ERROR, _PTR, _PTR),
+    "oar_value_name": (c_char_p, _PTR),
+    "oar_value_dtype": (c_int, _PTR),
+    "oar_value_rank": (c_int, _PTR),
+    "oar_value_size": (c_int64, _PTR, c_int),
+    "oar_value_size_name": (c_char_p, _PTR, c_int),
+    "oar_builder_take_error": (_ERROR, _PTR),
+    "oar_builder_set_location": (None, _PTR, c_char_p, c_int),
+    "oar_builder_output": (_PTR, _PTR, c_size_t),
+    "oar_input": (_PTR, _PTR, c_char_p, c_int, c_int, _PTR, _PTR),
+    "oar_output": (None, _PTR, _PTR),
+    "oar_parameter": (_PTR, _PTR, _PTR, _PTR, c_bool),
+    "oar_initialize": (None, _PTR, c_char_p, _PTR),
+    "oar_build": (_PTR, _PTR, _PTR),
+    "oar_scalar_like": (_PTR, _PTR, _PTR, c_double),
+    "oar_gradients": (None, _PTR, _PTR, _PTR, _PTR, c_size_t, _PTR, c_size_t, _PTR),
+    "oar_minimize": (None, _PTR, _PTR, _PTR),
+    "oar_ops_describe": (_ERROR, c_char_p, c_int, _PTR),
+    "oar_executor_create": (_ERROR, _PTR, _PTR, _PTR),
+    "oar_executor_free": (None, _PTR),
+    "oar_executor_step": _STEP,
+    "oar_executor_step_with": (*_STEP, _PTR, c_size_t),
+    "oar_executor_infer": _STEP,
+    "oar_executor_profile": (_ERROR, _PTR, _PTR),
+    "oar_executor_state_at": (c_bool, _PTR, c_size_t, _PTR),
+    "oar_executor_read_state": (_ERROR, _PTR, _PTR),
+    "oar_executor_write_state": (_ERROR, _PTR, _PTR),
+    "oar_executor_get_generator": (_ERROR, _PTR, c_int, c_char_p, _PTR),
+    "oar_executor_set_generator": (_ERROR, _PTR, c_int, c_char_p, _PTR),
+    "oar_executor_save": (_ERROR, _PTR, c_char_p),
+    "oar_executor_load": (_ERROR, _PTR, c_char_p),
+    "oar_executor_fit": (_ERROR, _PTR, _PTR),
+}
+
+
+def _raise_error(error: int | None, *_: object) -> None:
+    if not error:
+        return
+    kind = BY_CODE.get(lib.oar_error_get_code(error), Error)
+    message = lib.oar_error_message(error).decode(errors="backslashreplace")
+    lib.oar_error_free(error)
+    raise kind(message)
+
+
+def _declare_functions() -> None:
+    for name, (result, *arguments) in _PROTOTYPES.items():
+        function = getattr(lib, name)
+        function.argtypes = arguments
+        function.restype = _PTR if result is _ERROR else result
+        if result is _ERROR:
+            function.errcheck = _raise_error
+
+
+_declare_functions()
+
+
+def created(function: Callable[..., None], *arguments: object) -> int:
+    """Call a function whose last argument receives a pointer, and return that."""
+    pointer = c_void_p()
+    function(*arguments, ctypes.byref(pointer))
+    assert pointer.value
+    return pointer.value
+
+
+def take_bytes(pointer: int, size: int = -1) -> bytes:
+    """Copy and free what the library allocated: `size` bytes, or a string."""
+    try:
+        return ctypes.string_at(pointer, size)
+    finally:
+        lib.oar_free(pointer)
+
+
+def text_from(function: Callable[..., None], *arguments: object) -> str:
+    """Call a function whose last argument receives text, and return that."""
+    return take_bytes(created(function, *arguments)).decode(errors="backslashreplace")
+
+
+def array_of(element: Any, items: Sequence[object]) -> Any:
+    """A C array that keeps its items alive. It is not NULL, even when empty."""
+    return (element * len(items))(*items)
+
+
+# ctypes would cut a string at a NUL and wrap an integer, both in silence.
+
+
+def encode(text: str, what: str = "a name") -> bytes:
+    if not isinstance(text, str):
+        raise ArgumentError(f"{what} must be a string, not {type(text).__name__}")
+    if "\0" in text:
+        raise ArgumentError(f"{what} has a NUL character: {text!r}")
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise ArgumentError(f"{what} is not valid Unicode: {text!r}") from None
+
+
+def encode_optional(text: str | None, what: str = "a name") -> bytes | None:
+    return None if text is None else encode(text, what)
+
+
+def encode_path(path: FilePath) -> bytes:
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ArgumentError(f"the path {path!r} has a NUL character")
+    return encoded
+
+
+def encode_devices(devices: str | Sequence[str]) -> bytes:
+    if not devices:
+        raise ArgumentError("devices is empty")
+    listed = [devices] if isinstance(devices, str) else devices
+    return b",".join(encode(device, "a device") for device in listed)
+
+
+def integer(number: Any, what: str, within: range = INT64) -> int:
+    try:
+        whole = operator.index(number)
+    except TypeError:
+        raise ArgumentError(f"{what} must be an integer, not {number!r}") from None
+    if whole not in within:
+        raise ArgumentError(f"{what} is {whole}, outside [{within.start}, {within.stop})")
+    return whole
+
+
+def real(number: object, what: str) -> float:
+    if not isinstance(number, numbers.Real):
+        raise ArgumentError(f"{what} must be a number, not {number!r}")
+    return float(number)

@@ -1,0 +1,67 @@
+"""The progress of `fit`, for a terminal or a notebook."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from typing import TextIO
+
+from oarlock._structs import oar_report
+
+_BAR_WIDTH = 24
+
+
+class Progress:
+    """A bar that is redrawn in place, under a line for each report of metrics.
+
+    It uses only carriage returns, which notebooks understand as terminals do.
+    """
+
+    def __init__(self, stream: TextIO | None, *, redraws: bool = False) -> None:
+        self._stream = stream
+        self._redraws = redraws
+        self._drawn = 0  # The length of the bar that is showing.
+
+    @classmethod
+    def choose(cls, show: bool | None) -> Progress:
+        """Follow `show`, or if that is None, show progress where a person is watching."""
+        in_notebook = "ipykernel" in sys.modules
+        stream = sys.stdout if in_notebook else sys.stderr  # A notebook paints stderr red.
+        in_terminal = stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+        watched = in_notebook or in_terminal
+        return cls(stream, redraws=watched) if show or (show is None and watched) else cls(None)
+
+    def update(self, report: oar_report) -> None:
+        if not self._redraws:
+            return
+        done = report.step / report.steps
+        bar = ("#" * int(done * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
+        text = (
+            f"{done:4.0%} [{bar}] epoch {report.epoch}/{report.epochs}  "
+            f"step {report.step}/{report.steps}  "
+            f"{report.split.decode()} loss {report.values[0]:.4g}"
+        )
+        text = text[: shutil.get_terminal_size((120, 0)).columns - 1]  # It must not wrap.
+        self._write(f"\r{text.ljust(self._drawn)}")
+        self._drawn = len(text)
+
+    def print_metrics(self, report: oar_report) -> None:
+        figures = [
+            f"{report.names[i].decode()} {report.values[i]:#.4g}" for i in range(report.count)
+        ]
+        self.clear()
+        self._write(
+            f"epoch {report.epoch:{len(str(report.epochs))}}  "
+            f"step {report.step:{len(str(report.steps))}}  {report.split.decode():5}  "
+            f"{'  '.join(figures)}  ({report.seconds:.1f} s)\n"
+        )
+
+    def clear(self) -> None:
+        if self._drawn:
+            self._write(f"\r{' ' * self._drawn}\r")
+        self._drawn = 0
+
+    def _write(self, text: str) -> None:
+        if self._stream is not None:
+            print(text, end="", file=self._stream, flush=True)

@@ -1,0 +1,85 @@
+"""A model file's `training` section, less its optimizers."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from oarlock import _value
+from oarlock._library import UINT64, FilePath, array_of, encode, encode_path, integer
+from oarlock._structs import oar_data_file, oar_training
+
+if TYPE_CHECKING:
+    from oarlock._value import Value
+
+_COUNTS = "batch_size", "epochs", "steps", "eval_every"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """What `oarlock train` does with a program, and what `Executor.fit` does by default.
+
+    Attributes:
+        loss: The scalar to report. By default, the first optimizer's.
+        metrics: Further scalars to report, each a mean over the batch.
+        batch_size: By default, 32.
+        epochs: Training ends after `epochs` or `steps`, whichever is first. By default, 1 epoch.
+        eval_every: Report and evaluate every so many steps, instead of after each epoch.
+        seed: For `oarlock train`. An `Executor` is given its own.
+        train_data: An IDX or .npy file for each input.
+        eval_data: The same, for evaluation.
+    """
+
+    loss: str | Value | None = None
+    metrics: Sequence[str | Value] = ()
+    batch_size: int | None = None
+    epochs: int | None = None
+    steps: int | None = None
+    eval_every: int | None = None
+    seed: int = 0
+    train_data: Mapping[str, FilePath] = field(default_factory=dict)
+    eval_data: Mapping[str, FilePath] = field(default_factory=dict)
+
+
+def _encode_files(files: Mapping[str, FilePath]) -> Any:
+    pairs = [(encode(_value.name_of(name)), encode_path(path)) for name, path in files.items()]
+    return array_of(oar_data_file, pairs)
+
+
+def to_struct(training: Training) -> oar_training:
+    metrics = [encode(_value.name_of(metric)) for metric in _value.listed(training.metrics)]
+    # The library takes 0 for "not set", so it would not refuse one.
+    counts = {
+        name: integer(count, name, range(1, 2**63))
+        for name in _COUNTS
+        if (count := getattr(training, name)) is not None
+    }
+    return oar_training(
+        loss=None if training.loss is None else encode(_value.name_of(training.loss)),
+        metrics=array_of(ctypes.c_char_p, metrics),
+        metric_count=len(metrics),
+        seed=integer(training.seed, "seed", UINT64),
+        train_files=_encode_files(training.train_data),
+        train_file_count=len(training.train_data),
+        eval_files=_encode_files(training.eval_data),
+        eval_file_count=len(training.eval_data),
+        **counts,
+    )
+
+
+def from_struct(struct: oar_training) -> Training:
+    def files(entries: Any, count: int) -> dict[str, FilePath]:
+        return {entry.input.decode(): os.fsdecode(entry.file) for entry in entries[:count]}
+
+    counts: dict[str, Any] = {name: getattr(struct, name) or None for name in _COUNTS}
+    return Training(
+        loss=struct.loss and struct.loss.decode(),
+        metrics=tuple(name.decode() for name in struct.metrics[: struct.metric_count]),
+        seed=struct.seed,
+        train_data=files(struct.train_files, struct.train_file_count),
+        eval_data=files(struct.eval_files, struct.eval_file_count),
+        **counts,
+    )
