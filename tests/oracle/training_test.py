@@ -1,0 +1,192 @@
+"""Twenty training steps of each example and optimizer, from equal weights, against PyTorch.
+
+All is in float64, where rounding cannot hide a fault.
+"""
+
+import ctypes
+import functools
+import re
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from torch.nn import functional as fn
+
+import fashion_mlp
+import gan
+import oarlock as ol
+import philox
+
+STEPS, SEED = 20, 2**40 + 3
+
+
+class Twin:
+    """A program's executor, and PyTorch parameters that start equal to its own."""
+
+    def __init__(self, program):
+        assert {parameter.dtype for parameter in program.parameters()} == {"float64"}
+        self.executor = ol.Executor(program, seed=SEED)
+        self.first = {p.name: self.executor.state[p] for p in program.parameters()}
+        self.weights = {name: torch.tensor(a, requires_grad=True) for name, a in self.first.items()}
+        self.steps = 0
+
+    def parameters(self, prefix=""):
+        return [weight for name, weight in self.weights.items() if name.startswith(prefix)]
+
+    def linear(self, x, name):
+        return fn.linear(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
+
+    def dropout(self, x, p, name):
+        drawn = philox.draw(name, SEED, self.steps)
+        return x * torch.from_numpy(philox.kept(drawn, x.shape, p)) / (1 - p)
+
+    def step(self, feeds, loss_of, optimizer, loss="loss", updates=None):
+        (actual,) = self.executor.step(feeds, [loss], updates)
+        expected = loss_of(**{name: torch.from_numpy(array) for name, array in feeds.items()})
+        optimizer.zero_grad()
+        expected.backward()
+        optimizer.step()
+        self.steps += 1
+        assert_allclose(actual, expected.item(), rtol=1e-11)
+
+    def check_weights(self):
+        """The error is measured against how far training has moved each tensor."""
+        assert self.steps >= STEPS
+        for name, weight in self.weights.items():
+            moved = abs(weight.detach().numpy() - self.first[name]).max()
+            assert_allclose(
+                self.executor.state[name], weight.detach(), 0, 1e-9 * moved, err_msg=name
+            )
+
+
+def widened(program, folder):
+    """The program with float64 for float32. Layers' parameters follow their inputs."""
+    path = folder / "model.pbtxt"
+    program.save(path)
+    path.write_text(
+        re.sub(r"\b(input|value) \{(?![^}]*dtype)", r"\g<0> dtype: FLOAT64", path.read_text())
+    )
+    return ol.load(path)
+
+
+def test_every_example_is_here(root):
+    examples = [p for p in root.glob("examples/**/*") if p.suffix in (".pbtxt", ".py", ".c")]
+    assert examples
+    for path in examples:
+        assert f"test_{path.name.replace('.', '_')}" in globals()
+
+
+def train_fashion_mlp(program, factor, layers, dropouts):
+    twin, rng = Twin(program), np.random.default_rng(0)
+
+    def loss_of(image, label):
+        x = image.flatten(1) * factor
+        for layer, dropout in zip(layers[:-1], dropouts, strict=True):
+            x = twin.dropout(twin.linear(x, layer).relu(), 0.2, dropout)
+        return fn.cross_entropy(twin.linear(x, layers[-1]), label)
+
+    optimizer = torch.optim.Adam(twin.parameters(), 1e-3)
+    for rows in [128] * (STEPS - 1) + [96]:
+        image = rng.integers(256, size=(rows, 28, 28)).astype(float)
+        twin.step({"image": image, "label": rng.integers(10, size=rows)}, loss_of, optimizer)
+    twin.check_weights()
+
+
+def test_fashion_mlp_pbtxt(root, tmp_path):
+    text = (root / "examples/fashion_mlp.pbtxt").read_text()
+    (tmp_path / "model.pbtxt").write_text(text.replace("FLOAT32", "FLOAT64"))
+    layers, dropouts = ["block1.fc", "block2.fc", "head"], ["block1.y", "block2.y"]
+    train_fashion_mlp(ol.load(tmp_path / "model.pbtxt"), 0.003921569, layers, dropouts)
+
+
+def test_fashion_mlp_py():
+    program = fashion_mlp.build("float64")
+    train_fashion_mlp(program, 1 / 255, ["fc1", "fc2", "logits"], ["drop1", "drop2"])
+
+
+def test_gan_py():
+    twin, rng = Twin(gan.build("float64")), np.random.default_rng(0)
+
+    def mlp(x, name):
+        for i in range(2):
+            x = fn.leaky_relu(twin.linear(x, f"{name}.{i}"), 0.2)
+        return twin.linear(x, f"{name}.head")
+
+    def distance(points, score):
+        return (mlp(points, "critic") - score).square().mean()
+
+    losses = {
+        "critic": lambda noise, real: distance(real, 1) + distance(mlp(noise, "generator"), 0),
+        "generator": lambda noise, real: distance(mlp(noise, "generator"), 1),
+    }
+    optimizers = {who: torch.optim.Adam(twin.parameters(who), 1e-3, (0.5, 0.999)) for who in losses}
+    for who in [*losses] * STEPS:
+        feeds = {"noise": gan.draw_noise(rng, 256), "real": gan.draw_ring(rng, 256)}
+        twin.step(feeds, losses[who], optimizers[who], f"{who}_loss", [f"train_{who}"])
+    twin.check_weights()
+
+
+@pytest.fixture
+def c_example(load_c, tmp_path):
+    """The program that a C example's own build_model() makes."""
+
+    def c_example(name, set_up="NULL"):
+        example = load_c(f"""
+#include "examples/c/{name}.c"
+bool build(oar_program *program) {{ return !({set_up}) && !build_model(program); }}""")
+        program = ol.Program()
+        assert example.build(ctypes.c_void_p(program._handle)) & 1
+        return widened(program, tmp_path)
+
+    return c_example
+
+
+def test_classify_c(c_example):
+    twin, rng = Twin(c_example("classify")), np.random.default_rng(0)
+
+    def loss_of(point, label):
+        return fn.cross_entropy(twin.linear(twin.linear(point, "hidden").relu(), "logits"), label)
+
+    optimizer = torch.optim.Adam(twin.parameters(), 0.01)
+    for points in rng.uniform(-1, 1, (STEPS, 64, 2)):
+        labels = (np.linalg.norm(points, axis=1) < 0.7).astype(np.int64)
+        twin.step({"point": points, "label": labels}, loss_of, optimizer)
+    twin.check_weights()
+
+
+def test_custom_ops_c(c_example):
+    twin = Twin(c_example("custom_ops", "register_cube() || register_arctan()"))
+
+    def loss_of(x, y):
+        return fn.mse_loss(torch.atan((twin.weights["rate"] * x) ** 3), y)
+
+    optimizer = torch.optim.SGD(twin.parameters(), 0.5)
+    for x in np.random.default_rng(0).random((STEPS, 64)):
+        twin.step({"x": x, "y": np.sin(x)}, loss_of, optimizer)
+    twin.check_weights()
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+        ("Adam", {}),
+        ("Adam", {"betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.1}),
+        ("AdamW", {}),
+        ("AdamW", {"betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.5}),
+    ],
+)
+def test_optimizers_with_a_rate_that_changes(kind, settings):
+    program = ol.Program()
+    x, y = (program.input(name, [-1, 5], "float64") for name in "xy")
+    getattr(ol, kind)(**settings).minimize(ol.mse_loss(ol.linear(x, 5, name="fc"), y, name="loss"))
+    twin = Twin(program)
+    optimizer = getattr(torch.optim, kind)(twin.parameters(), **settings)
+    layer = functools.partial(twin.linear, name="fc")
+    for x, y in np.random.default_rng(0).standard_normal((STEPS, 2, 8, 5)):
+        twin.step({"x": x, "y": y}, lambda x, y: fn.mse_loss(layer(x), y), optimizer)
+        optimizer.param_groups[0]["lr"] *= 1.2
+        twin.executor.state["optimizer.learning_rate"] *= 1.2
+    twin.check_weights()

@@ -1,0 +1,174 @@
+"""The wheel, pip's ways of installing, and the C archive, each used outside the checkout."""
+
+import itertools
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import pytest
+
+import oarlock as ol
+
+GLIBC = re.compile(r"lib(c|m|mvec|dl|rt|pthread)\.so\.\d|ld-linux.*")
+TRAIN = """
+import oarlock as ol
+program = ol.Program()
+x, y = program.input("x", [-1, 96]), program.input("y", [-1, 96])
+ol.Adam(0.01).minimize(ol.mse_loss(ol.linear(x, units=96), y))
+program = __import__("copy").copy(program)  # Through protobuf-c.
+eye = [[float(i == j) for i in range(96)] for j in range(96)]
+history = ol.Executor(program).fit({"x": eye, "y": eye}, epochs=50, batch_size=96)
+assert history[-1]["loss"] < history[0]["loss"] / 10
+print(history[-1]["loss"])
+"""
+
+
+@pytest.fixture(scope="module")
+def wheel(root, run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, root)
+    (path,) = folder.iterdir()
+    return path
+
+
+@pytest.fixture(scope="module")
+def unpacked(wheel, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unpacked")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.fixture
+def repository(root, run, tmp_path):
+    """The working tree, as a repository of its own."""
+    folder = tmp_path / "repository"
+    for name in run("git", "ls-files", "-zco", "--exclude-standard", cwd=root).split("\0"):
+        if (root / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(root / name, folder / name)
+    run("git", "init", folder)
+    run("git", "add", "--all", cwd=folder)
+    run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All", cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("source", ["wheel", "root", "repository"])
+def test_pip_installs_the_package_and_the_command(source, request, root, run, tmp_path):
+    target = request.getfixturevalue(source)
+    target = f"git+file://{target}" if source == "repository" else target
+    scripts = tmp_path / "venv/bin"
+    run(sys.executable, "-m", "venv", "--without-pip", scripts.parent)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        scripts / "python",
+        "install",
+        "--no-compile",
+        target,
+    )
+
+    where = run(scripts / "python", "-c", TRAIN + "print(ol.__file__)", cwd=tmp_path).split()[-1]
+    assert where.startswith(str(scripts.parent))
+    assert "head" in run(scripts / "oarlock", "inspect", root / "examples/fashion_mlp.pbtxt")
+    assert subprocess.run([scripts / "oarlock", "trian"], capture_output=True).returncode == 2
+
+
+def test_the_command_dies_quietly_on_a_closed_pipe(root):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, root / "python_frontend/command.py", "ops"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (-signal.SIGPIPE, b"")
+
+
+def test_the_wheel_is_small_and_complete(wheel, unpacked, root, run):
+    assert wheel.stat().st_size < 15_000_000
+    assert re.fullmatch(r"oarlock-[\d.]+-py3-none-linux_\w+\.whl", wheel.name)
+    for name in "liboarlock.so", "py.typed", "ops.pyi":
+        assert (unpacked / "oarlock" / name).exists()
+    (metadata,) = unpacked.glob("*.dist-info/METADATA")
+    assert re.findall(r"^Requires-Dist: (\w+)", metadata.read_text(), re.M) == ["numpy"]
+
+    (notices,) = unpacked.glob("*.dist-info/licenses/**/NOTICES")
+    linked = run("git", "grep", "-ohE", r"lib[a-z0-9_-]+\.a\b", "--", "*BUILD", "*.bzl", cwd=root)
+    assert set(linked.split()) == set(re.findall(r"^==== .* \((.*)\)", notices.read_text(), re.M))
+
+
+def test_the_library_needs_only_glibc_and_exports_only_the_header(unpacked, root, run):
+    for name, ours in ("liboarlock.so", []), ("oarlock-command", ["liboarlock.so"]):
+        needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", unpacked / "oarlock" / name))
+        assert [library for library in needed if not GLIBC.fullmatch(library)] == ours
+    symbols = run("nm", "-Dj", "--defined-only", unpacked / "oarlock/liboarlock.so").split()
+    header = (root / "api/oarlock.h").read_text()
+    assert set(symbols) == set(re.findall(r"^(?!typedef)\w[^(\n]*?(oar_\w+)\(", header, re.M))
+
+
+def test_it_shares_a_process_with_numpy_pytorch_and_protobuf_in_any_order(unpacked, run):
+    others = """
+assert oarlock.__file__.startswith(__import__("os").getcwd())
+assert (numpy.ones((99, 99)) @ numpy.ones((99, 99))).sum() == 99**3
+assert (torch.ones(99, 99) @ torch.ones(99, 99)).sum() == 99**3
+Text = google.protobuf.wrappers_pb2.StringValue
+assert Text.FromString(Text(value="a").SerializeToString()).value == "a"
+"""
+    # Whichever of oarlock and torch is imported first brings NumPy in.
+    orders = itertools.permutations(["oarlock", "torch", "google.protobuf.wrappers_pb2"])
+    imports = [f"import {', '.join(order)}, numpy" for order in orders]
+    imports.append("import numpy, google.protobuf.wrappers_pb2, torch, oarlock")
+    losses = {run(sys.executable, "-c", i + others + TRAIN + others, cwd=unpacked) for i in imports}
+    assert losses == {run(sys.executable, "-c", TRAIN, cwd=unpacked)}
+
+
+def test_a_type_checker_knows_the_op_functions(run, tmp_path):
+    (tmp_path / "user.py").write_text("""
+import oarlock as ol
+x = ol.Program().input("x", ["batch", 4])
+y: ol.Value = ol.dropout(2 * ol.linear(x, units=3)[:, 0], p=0.1)
+both: tuple[ol.Value, ol.Value] = ol.dropout(ol.reshape(x, [x.shape[0], -1]), return_mask=True)
+ol.linear(x, unit=3)  # type: ignore[call-arg]
+ol.mse_loss(x, x, reduction="average")  # type: ignore[arg-type]
+ol.linaer(x)  # type: ignore[attr-defined]
+""")
+    run(sys.executable, "-m", "mypy", "--strict", "user.py", cwd=tmp_path)
+
+
+def test_c_programs_build_against_the_archive(root, run, tmp_path):
+    with tarfile.open(run(root / "tools/release", tmp_path).strip()) as archive:
+        archive.extractall(tmp_path / "elsewhere", filter="data")
+    (prefix,) = (tmp_path / "elsewhere").iterdir()
+    environment = {"PATH": os.environ["PATH"], "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    script = 'cc -Wall -Wextra -Werror "$0" $(pkg-config --cflags --libs oarlock) -lm && ./a.out'
+    for name, result in ("classify", "probability"), ("custom_ops", "rate 1.5000"):
+        source = prefix / f"share/oarlock/examples/{name}.c"
+        assert result in run("sh", "-c", script, source, cwd=tmp_path, env=environment)
+
+    version = run("pkg-config", "--modversion", "oarlock", env=environment)
+    assert run(prefix / "bin/oarlock", "--version") == f"oarlock {version}"
+    assert (prefix / "share/oarlock/NOTICES").exists()
+    with open(root / "examples/fashion_mlp.pbtxt") as model:
+        schema = ["-I", prefix / "share/oarlock", "program.proto"]
+        run("protoc", *schema, "--encode=oarlock.Program", stdin=model, errors="replace")
+
+
+def test_the_c_manuals_code_runs(root, load_c, tmp_path, monkeypatch):
+    blocks = re.findall(r"```c\n(.*?)```", (root / "docs/c.md").read_text(), re.S)
+    driver = """
+int drive(void) {
+  oar_program *program;
+  return oar_program_create(NULL, &program) || build(program) ||
+         oar_program_save(program, "surrogate.pbtxt") || train((float[6]){1}, (float[1]){5}, 1);
+}"""
+    monkeypatch.chdir(tmp_path)
+    assert load_c("".join(blocks) + driver).drive() == 0
+    executor = ol.Executor(ol.load("surrogate.pbtxt"))
+    executor.load("surrogate.safetensors")
+    assert executor.infer({"x": [[1, 0, 0, 0, 0, 0]], "y": [[5]]}, ["loss"])[0] < 1e-4
