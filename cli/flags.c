@@ -139,7 +139,8 @@ static int read_flag(reader *r, const char *word) {
 }
 
 static int read_word(const reader *r, const char *word) {
-  if (r->syntax->operand && !*r->syntax->operand) {
+  bool is_file = r->open_list && r->open_list->files && strchr(word, '=');
+  if (r->syntax->operand && !*r->syntax->operand && !is_file) {
     *r->syntax->operand = word;
     return CLI_SUCCESS;
   }

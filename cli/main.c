@@ -25,6 +25,11 @@ static void print_usage(FILE *stream) {
 }
 
 static int dispatch(cli_context *context, const char *word) {
+  static char *only_help[] = {"--help", NULL};
+  if (strcmp(word, "help") == 0 && *context->arguments) {
+    word = *context->arguments;
+    context->arguments = only_help;
+  }
   if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
     print_usage(stdout);
     return CLI_SUCCESS;

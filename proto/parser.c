@@ -289,6 +289,7 @@ static oar_error *not_a_field(const parser *p, const scope *within) {
   }
   const char *hint = "";
   if (at_symbol(p, "}>")) hint = ", which closes nothing";
+  if (at_symbol(p, "{[") && !within->outer) hint = "; a model is protobuf text, not JSON";
   if (at_symbol(p, "/")) hint = "; comments start with #";
   if (at_integer(p) && lexer->place.at > lexer->place.line_start && lexer->place.at[-1] == ',') {
     hint = "; numbers take a decimal point, and lists go in [ ]";

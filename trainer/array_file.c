@@ -153,7 +153,7 @@ oar_error *oar_read_array(gzFile file, oar_tensor *tensor) {
     }
   }
   if (!header.dtype) {
-    return oar_errorf(OAR_ERROR_DATA, "element type %c%zu is not supported", layout.kind,
+    return oar_errorf(OAR_ERROR_DATA, "holds numbers of %zu bytes each; convert it with astype()",
                       layout.element_size);
   }
   OAR_TRY(oar_type_of_feed(&header, &tensor->type));

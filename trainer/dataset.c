@@ -222,9 +222,15 @@ static const char *blame_non_finite(oar_dataset *dataset) {
     for (int64_t i = 0; i < count; i++) {
       double value = oar_load_float(column->batch.type.dtype, column->batch.data, i);
       if (isfinite(value)) continue;
-      int64_t row = dataset->batch_rows[i / (count / dataset->batch_row_count)];
+      int64_t width = count / dataset->batch_row_count, row = dataset->batch_rows[i / width];
+      value = oar_load_float(column->all.type.dtype, column->all.data, row * width + i % width);
+      oar_phrase what = oar_phrasef("%s", isnan(value) ? "a NaN" : "an infinity");
+      if (isfinite(value)) {
+        what = oar_phrasef("%s, which %s cannot hold", oar_number(value).text,
+                           oar_dtype_name(column->batch.type.dtype));
+      }
       return oar_arena_printf(&dataset->arena, "; row %" PRId64 " of %s has %s", row, column->label,
-                              isnan(value) ? "a NaN" : "an infinity");
+                              what.text);
     }
   }
   return NULL;

@@ -188,7 +188,9 @@ static oar_error *write_line(run *r, split *s) {
 
 // Takes the error of a failed step, and adds when it came and which sample caused it.
 static oar_error *explain(run *r, split *s, oar_error *error) {
-  if (oar_error_get_code(error) != OAR_ERROR_STEP) return error;
+  oar_error_code code = oar_error_get_code(error);
+  if (code == OAR_ERROR_ARGUMENT) return oar_error_within(error, "the %s data", s->data.split);
+  if (code != OAR_ERROR_STEP) return error;
   bool is_training = s == &r->train;
   oar_error *fuller =
       oar_errorf(OAR_ERROR_STEP, "%s (%s step %" PRId64 "%s)", oar_error_message(error),

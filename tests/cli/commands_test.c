@@ -12,6 +12,7 @@ TEST(help_and_version_go_to_standard_output) {
     assert_contains(command_succeeds(oar_phrasef("%s --help", commands[i]).text),
                     oar_phrasef("Usage: oarlock %s", commands[i]).text);
   }
+  assert_contains(command_succeeds("help train"), "Usage: oarlock train ");
   testing_outcome outcome = testing_finish(command_start("", NULL));
   assert_int_equal(outcome.status, 2);
   assert_contains(outcome.err, "Usage: ");
@@ -63,6 +64,12 @@ TEST(run_prints_values_and_gradients) {
   assert_string_equal(command_succeeds(RUN_PRODUCT "--no-optimize --fetch loss --fetch a@grad "
                                                    "--fetch b@grad unused@grad --loss loss"),
                       expected);
+}
+
+TEST(model_may_follow_a_list_of_files) {
+  write_product();
+  assert_string_equal(command_succeeds("run --feed a=a.npy b=b.npy product.pbtxt --fetch loss"),
+                      "loss: float32 []\n180\n");
 }
 
 TEST(run_prints_every_type_exactly) {
@@ -156,6 +163,7 @@ int main(void) {
       cmocka_unit_test(help_and_version_go_to_standard_output),
       cmocka_unit_test(wrong_usage_exits_with_2_and_says_what_was_meant),
       cmocka_unit_test(run_prints_values_and_gradients),
+      cmocka_unit_test(model_may_follow_a_list_of_files),
       cmocka_unit_test(run_prints_every_type_exactly),
       cmocka_unit_test(run_writes_arrays_inside_its_folder),
       cmocka_unit_test(run_drops_out_unless_it_infers_and_needs_no_label),

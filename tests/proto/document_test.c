@@ -113,6 +113,7 @@ TEST(typing_slips_are_named) {
   assert_fails(TEXT("name: \xe2\x80\x9cm\xe2\x80\x9d"), "U+201C, a typographic quote");
   assert_fails(TEXT("name:\xc2\xa0'm'"), "U+00A0, a no-break space");
   assert_fails(TEXT("// note"), "comments start with #");
+  assert_fails(TEXT("{\"name\": \"m\"}"), "a model is protobuf text, not JSON");
   assert_fails(TEXT("op { attr { f: 0,25 } }"), "numbers take a decimal point");
   assert_fails(TEXT("op { repeat: 09 }"), "\"09\" is not a number: a leading 0 means");
   assert_fails(TEXT("op { repeat: -3000000000 }"), "m:1:14: -3000000000 is out of range");

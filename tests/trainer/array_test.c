@@ -100,7 +100,7 @@ TEST(npy_of_other_things_says_what_it_holds) {
   assert_fails(load(npy_of("'<U3'", "(1,)", BYTES(""))), "holds strings");
   assert_fails(load(npy_of("'<c8'", "(1,)", BYTES(""))), "holds no real numbers");
   assert_fails(load(npy_of("[('a', '<f4')]", "(1,)", BYTES(""))), "holds records");
-  assert_fails(load(npy_of("'<f16'", "(1,)", BYTES(""))), "f16 is not supported");
+  assert_fails(load(npy_of("'<f16'", "(1,)", BYTES(""))), "holds numbers of 16 bytes each");
   assert_fails(load(npy_of("'<u8'", "()", BYTES("\0\0\0\0\0\0\0\x80"))), "too large for int64");
 }
 

@@ -162,6 +162,9 @@ TEST(failed_step_names_the_row_in_the_data) {
                       "(evaluating after step 4; row 1 of its batch is row 17 of ");
   assert_refused_with(FEED("x.npy", OAR_FLOAT32, data.x, 50, 4),
                       oar_phrasef("row 33 of %s has a NaN", testing_scratch("x.npy").text).text);
+  const double huge[FIXTURE_ROWS][FIXTURE_FEATURES] = {[9][3] = 1e300};
+  assert_refused_with(FEED("x.npy", OAR_FLOAT64, huge, 50, 4),
+                      "x.npy has 1e+300, which float32 cannot hold");
 }
 
 TEST(run_that_fails_later_keeps_its_work) {
@@ -188,7 +191,7 @@ TEST(earlier_run_is_replaced_only_on_request_and_by_a_run_that_works) {
   assert_fails(fit(s), "kept holds another run");
   s->options.overwrite = true;
   s->training.train_file_count = 1;
-  assert_fails(fit(s), "\"label\"");
+  assert_fails(fit(s), "the training data: input \"label\" must be fed");
   assert_true(fixture_files_are_equal("kept/metrics.jsonl", "copy/metrics.jsonl"));
   assert_true(
       fixture_files_are_equal("kept/checkpoint.safetensors", "copy/checkpoint.safetensors"));
