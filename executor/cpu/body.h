@@ -5,7 +5,7 @@
 
 #include "executor/cpu/loops.h"
 
-enum { OAR_TILE_ELEMENTS = 2048 };  // Unless one reduced row is longer.
+enum { OAR_TILE_ELEMENTS = 1024 };  // Unless one reduced row is longer.
 
 typedef struct {
   int64_t row, column;

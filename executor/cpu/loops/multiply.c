@@ -160,7 +160,7 @@ static void pack_columns(float *to, const float *from, int64_t stride, int64_t d
 }
 
 // Rows that are a multiple of this apart fall in too few cache sets to stay there.
-static bool thrashes(int64_t stride) { return stride % 128 == 0; }
+static bool thrashes(int64_t stride) { return stride % 1024 == 0; }
 
 static void place_right(panel_product *p, const float *from, const oar_matrix *right,
                         int64_t columns, float *workspace) {
