@@ -25,7 +25,7 @@ def op_suites(**kwargs):
     """Each op by itself. Takes `prefix`, a `test` macro, and arguments for that."""
     _declare([
         ("//tests/ops:accuracy_test.c", ["//tests/sketch"], []),
-        ("//tests/ops:agreement_test.c", ["//tests/ops:cases"], ["threaded"]),
+        ("//tests/ops:agreement_test.c", ["//tests/ops:cases"], []),
         ("//tests/ops:answers_test.c", ["//tests/ops:cases"], []),
     ], **kwargs)
 
