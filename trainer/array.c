@@ -42,23 +42,27 @@ static oar_error *convert(oar_tensor *tensor, oar_dtype dtype) {
   return NULL;
 }
 
+static oar_error *read_file(const char *path, oar_dtype dtype, oar_tensor *tensor) {
+  gzFile file = gzopen(path, "rbe");  // It reads plain files too.
+  if (!file) return oar_system_error(path, "open");
+  gzbuffer(file, 128 * 1024);
+  oar_error *error = oar_read_array(file, tensor);
+  gzclose_r(file);
+  if (!error && dtype && dtype != tensor->type.dtype) error = convert(tensor, dtype);
+  return oar_error_within(error, "%s", path);
+}
+
 oar_error *oar_array_load(const char *path, oar_dtype dtype, oar_array **array) {
   *array = NULL;
   if (dtype != OAR_ANY_DTYPE && !oar_dtype_size(dtype)) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "%d is not an element type", dtype);
   }
-  gzFile file = gzopen(path, "rbe");  // It reads plain files too.
-  if (!file) return oar_system_error(path, "open");
-  gzbuffer(file, 128 * 1024);
   oar_array *loaded = calloc(1, sizeof *loaded);
-  oar_error *error = loaded ? oar_read_array(file, &loaded->tensor) : oar_out_of_memory();
-  gzclose_r(file);
-  if (!error && dtype && dtype != loaded->tensor.type.dtype) {
-    error = convert(&loaded->tensor, dtype);
-  }
+  if (!loaded) return oar_out_of_memory();
+  oar_error *error = read_file(path, dtype, &loaded->tensor);
   if (error) {
     oar_array_free(loaded);
-    return oar_error_within(error, "%s", path);
+    return error;
   }
   *array = loaded;
   return NULL;

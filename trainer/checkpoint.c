@@ -131,18 +131,26 @@ static oar_phrase type_phrase(const oar_type *type) {
                      oar_shape_phrase(type->shape, type->rank).text);
 }
 
+// Orders the names at one index of two sorted lists. The end of a list comes after every name.
+static int compare_names(const oar_safetensors *a, const oar_safetensors *b, size_t index) {
+  if (index >= a->tensors.count) return 1;
+  if (index >= b->tensors.count) return -1;
+  return strcmp(a->tensors.items[index].name, b->tensors.items[index].name);
+}
+
 static oar_error *check_matches(oar_safetensors *file, oar_safetensors *model) {
   oar_safetensors_sort_by_name(file);
   oar_safetensors_sort_by_name(model);
   for (size_t i = 0; i < file->tensors.count || i < model->tensors.count; i++) {
-    const oar_named_tensor *saved = i < file->tensors.count ? &file->tensors.items[i] : NULL;
-    const oar_named_tensor *wanted = i < model->tensors.count ? &model->tensors.items[i] : NULL;
-    if (wanted && (!saved || strcmp(wanted->name, saved->name) < 0)) {
-      return oar_errorf(OAR_ERROR_DATA, "lacks the model's \"%s\"", wanted->name);
+    int order = compare_names(model, file, i);
+    if (order < 0) {
+      return oar_errorf(OAR_ERROR_DATA, "lacks the model's \"%s\"", model->tensors.items[i].name);
     }
-    if (!wanted || strcmp(wanted->name, saved->name) > 0) {
+    const oar_named_tensor *saved = &file->tensors.items[i];
+    if (order > 0) {
       return oar_errorf(OAR_ERROR_DATA, "holds \"%s\", which the model lacks", saved->name);
     }
+    const oar_named_tensor *wanted = &model->tensors.items[i];
     const oar_type *given = &saved->tensor.type, *type = &wanted->tensor.type;
     if (given->dtype != type->dtype || !oar_same_shape(given, type)) {
       return oar_errorf(OAR_ERROR_DATA, "\"%s\" is %s, but the model's is %s", saved->name,

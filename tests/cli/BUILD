@@ -9,16 +9,16 @@ oar_library(
     deps = ["//tests/trainer:fixtures"],
 )
 
-[
-    oar_test(
-        name = name,
-        deps = [":command"],
-    )
-    for name in [
-        "commands_test",
-        "train_test",
-    ]
-]
+oar_test(
+    name = "commands_test",
+    deps = [":command"],
+)
+
+oar_test(
+    name = "train_test",
+    tags = ["threaded"],
+    deps = [":command"],
+)
 
 oar_test(
     name = "fashion_test",

@@ -144,6 +144,7 @@ static oar_text shown_on_terminal(const char *type, unsigned short columns) {
   setenv("TERM", type, true);
   pid_t process = command_start("train model.pbtxt --out shown --overwrite", ptsname(terminal));
   oar_text shown = {0};
+  oar_text_append(&shown, "", 0);
   char block[256];
   for (ssize_t size; (size = read(terminal, block, sizeof block)) > 0;) {
     oar_text_append(&shown, block, (size_t)size);

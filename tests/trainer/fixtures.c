@@ -27,7 +27,7 @@ fixture_data fixture_make_data(void) {
   for (int row = 0; row < FIXTURE_ROWS; row++) {
     data.label[row] = testing_below(&state, FIXTURE_CLASSES);
     for (int i = 0; i < FIXTURE_FEATURES; i++) {
-      data.x[row][i] = (float)testing_between(&state, -0.5, 0.5) + (i == data.label[row] ? 2 : 0);
+      data.x[row][i] = (float)(testing_between(&state, -0.5, 0.5) + (i == data.label[row] ? 2 : 0));
     }
   }
   return data;
@@ -61,6 +61,7 @@ oar_executor *fixture_executor(const char *model, uint64_t seed) {
 
 oar_text fixture_state(oar_executor *executor) {
   oar_text bytes = {0};
+  oar_text_append(&bytes, "", 0);
   oar_feed item;
   for (size_t i = 0; oar_executor_state_at(executor, i, &item); i++) {
     oar_fetch fetch = {.name = item.name};
