@@ -6,6 +6,7 @@ Run it with a Python that has the oarlock package.
 from __future__ import annotations
 
 import argparse
+import compileall
 import ctypes
 import statistics
 import subprocess
@@ -67,6 +68,7 @@ def time_steps(threads: int, turns: int) -> tuple[float, float]:
 
 def time_import(runs: int) -> float:
     """The milliseconds of `import oarlock` in a new process that has imported NumPy."""
+    compileall.compile_dir(ol.__path__[0], quiet=1)  # As pip does, but for editable installs.
     seconds = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(runs)]
     return 1e3 * statistics.median(seconds)
 

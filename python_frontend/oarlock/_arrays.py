@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -46,7 +48,7 @@ def is_floating(dtype: str) -> bool:
 def dtype_name(dtype: DTypeLike) -> str:
     """The name of a type that is given as a name or as NumPy's."""
     try:
-        name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+        name = str(dtype) if isinstance(dtype, str | None) else np.dtype(dtype).name
     except TypeError:
         name = repr(dtype)
     if name not in CODES:
@@ -114,14 +116,18 @@ def as_feed(name: bytes | None, array: Array, dtype: str) -> oar_feed:
     return oar_feed(name, CODES[dtype], array.ndim, shape, array.ctypes.data)
 
 
-def copy_result(fetch: oar_fetch) -> Array:
-    """Copy a fetch that was answered in place. bfloat16 becomes float32."""
-    dtype = _NAMES[fetch.dtype - 1]
-    shape = fetch.shape[: fetch.rank]
-    if dtype == "bfloat16":
-        array = np.empty(shape, np.float32)
-        lib.oar_convert(fetch.dtype, fetch.result, CODES["float32"], array.ctypes.data, array.size)
-    else:
-        array = np.empty(shape, STORAGE[dtype])
-        ctypes.memmove(array.ctypes.data, fetch.result, array.nbytes)
-    return array
+def copier_of(fetch: oar_fetch) -> Callable[[], Array]:
+    """A function that copies a fetch that was answered in place. bfloat16 becomes float32."""
+    dtype, shape = _NAMES[fetch.dtype - 1], fetch.shape[: fetch.rank]
+    memory = ctypes.c_char * (math.prod(shape) * STORAGE[dtype].itemsize)
+    view = np.frombuffer(memoryview(memory.from_address(fetch.result or 0)), STORAGE[dtype])
+    view = view.reshape(shape)
+
+    def widen() -> Array:
+        wide = np.empty(shape, np.float32)
+        lib.oar_convert(
+            CODES[dtype], view.ctypes.data, CODES["float32"], wide.ctypes.data, wide.size
+        )
+        return wide
+
+    return widen if dtype == "bfloat16" else view.copy

@@ -109,9 +109,10 @@ def _operand(program: Program, item: Any, dtype: str, like: Value | None, what: 
         return item
     if isinstance(item, _value.Size):
         return item._build() if dtype == "int64" else op("cast", item._build(), dtype)
-    if like is not None and isinstance(item, float):
-        with program._building() as builder:  # Which takes 2.0 for an integer, but not 2.5.
-            handle = lib.oar_scalar_like(builder, like._handle, item)
+    # A double would round a large integer for an integer type. Such a type takes 2.0, but not 2.5.
+    if like is not None and isinstance(item, int | float if _arrays.is_floating(dtype) else float):
+        with program._building() as builder:
+            handle = lib.oar_scalar_like(builder, like._handle, ctypes.c_double(item))
         return program._value(handle)
     return constant(program, item, dtype, what)
 

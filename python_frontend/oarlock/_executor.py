@@ -7,10 +7,9 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from oarlock import _arrays, _fit, _library, _structs, _training
 from oarlock._arrays import Array
+from oarlock._call import Call
 from oarlock._errors import ArgumentError
 from oarlock._handle import ExecutorHandle
 from oarlock._library import FilePath, array_of, encode, encode_path, integer, lib
@@ -27,37 +26,6 @@ Fetches = Value | str | Iterable[Value | str]
 Updates = Update | str | Iterable[Update | str]
 
 _MOST_CALLS = 64
-
-
-class _Call:
-    """The C arguments for one set of feed and fetch names, kept from step to step."""
-
-    def __init__(self, inputs: dict[str, str], fed: Sequence[str], fetched: Sequence[str]) -> None:
-        feeds = (_structs.oar_feed * len(fed))()
-        fetches = array_of(_structs.oar_fetch, [(encode(name),) for name in fetched])
-        self.arguments = feeds, len(fed), fetches, len(fetched)
-        self.fetches = list(fetches)
-        self._shapes: list[tuple[int, ...] | None] = [None] * len(fed)
-        self._slots = []
-        for feed, name in zip(feeds, fed, strict=True):
-            dtype = inputs.get(name, "float64")  # The library refuses a name that is no input.
-            feed.name, feed.dtype = encode(name), _arrays.CODES[dtype]
-            ready = None if dtype == "bfloat16" else _arrays.STORAGE[dtype]
-            self._slots.append((feed, ready, dtype, f'input "{name}"'))
-
-    def point_at(self, data: Iterable[Any]) -> list[Array]:
-        """Point the feeds at arrays, which the caller keeps alive until the step is over."""
-        arrays = list(data)
-        for i, (feed, ready, dtype, what) in enumerate(self._slots):
-            array = arrays[i]
-            if not (type(array) is np.ndarray and array.dtype is ready and array.flags.carray):
-                array = arrays[i] = _arrays.convert(array, dtype, what)
-            if array.shape != self._shapes[i]:
-                self._shapes[i] = None  # In case Ctrl-C comes between these lines.
-                feed.rank, feed.shape = array.ndim, array_of(ctypes.c_int64, array.shape)
-                self._shapes[i] = array.shape
-            feed.data = array.ctypes.data
-        return arrays
 
 
 def _names(items: Any) -> tuple[str, ...]:
@@ -115,7 +83,7 @@ class Executor:
             self._inputs: dict[str, str] = {x.name: str(x.dtype) for x in program.inputs}
             self._training = program.training
         self._description = f"{program!r} on {options.devices.decode()}"
-        self._calls: dict[tuple[tuple[str, ...], tuple[str, ...]], _Call] = {}
+        self._calls: dict[tuple[tuple[str, ...], tuple[str, ...]], Call] = {}
         self._state = State(self._handle)
         self._generators = Generators(self._handle, options.devices.count(b",") + 1)
         if state is not None:
@@ -163,10 +131,10 @@ class Executor:
             if call is None:
                 if len(self._calls) == _MOST_CALLS:
                     self._calls.clear()
-                call = self._calls[names] = _Call(self._inputs, *names)
+                call = self._calls[names] = Call(self._inputs, *names)
             _borrowed = call.point_at(feeds.values())
             function(executor, *call.arguments, *more)
-            return [_arrays.copy_result(answer) for answer in call.fetches]
+            return call.results()
 
     # ---- A data set -----------------------------------------------------------------------------
 

@@ -6,6 +6,8 @@ import ctypes
 from collections.abc import Callable, Generator
 from typing import Any
 
+import numpy as np
+
 from oarlock._errors import ArgumentError
 from oarlock._library import lib
 from oarlock._progress import Progress
@@ -63,7 +65,7 @@ def run(
         if caught:
             return False
         answers = [callback(dict(history[-1])) for callback in callbacks]
-        return all(answer is None or answer for answer in answers)
+        return not any(answer is False or answer is np.False_ for answer in answers)
 
     listeners = _listener(on_progress, caught), _listener(on_metrics, caught)
     for listener in listeners:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from oarlock import _build, _structs
 from oarlock._errors import ArgumentError
 from oarlock._library import array_of, encode, lib, real
 from oarlock._program import Program
 from oarlock._value import Update, Value, listed
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 Values = Value | str | Iterable[Value | str]
 
@@ -42,12 +45,14 @@ def _differentiate(
     return [y.program._value(handle) if handle else None for handle in found]
 
 
-def gradients(y: Value, xs: Values, y_gradient: Value | None = None) -> list[Value]:
+def gradients(y: Value, xs: Values, y_gradient: Value | ArrayLike | None = None) -> list[Value]:
     """The gradient of `sum(y * y_gradient)` for each of `xs`, which can be differentiated again.
 
     `y_gradient` is by default ones. The gradient of an `x` that `y` does not depend on is zeros.
     """
     values = _own(_program_of(y), xs)
+    if y_gradient is not None and not isinstance(y_gradient, Value):
+        y_gradient = _build.constant(y.program, y_gradient, y.dtype, "y_gradient")
 
     def zeros_like(x: Value) -> Value:
         return _build.op("broadcast_to", _build.constant(x.program, 0, x.dtype, "zero"), x.shape)

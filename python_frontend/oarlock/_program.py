@@ -112,6 +112,8 @@ class Program:
         A size that the feed decides is a name, such as "batch", or -1 or None. Sizes of one name
         must agree. A leading one with no name is "batch".
         """
+        if shape is None:
+            raise ArgumentError(f'input "{name}" needs a shape, with -1 for each open size')
         items = _value.listed(shape)
         names = [encode(str(s)) if isinstance(s, str | _value.Size) else None for s in items]
         sizes = [
@@ -180,6 +182,8 @@ class Program:
 
     @training.setter
     def training(self, training: Training) -> None:
+        if not isinstance(training, _training.Training):
+            raise ArgumentError(f"training must be an ol.Training, not {type(training).__name__}")
         with self._lock:
             lib.oar_program_set_training(self._handle, ctypes.byref(_training.to_struct(training)))
 
@@ -206,13 +210,16 @@ class Program:
         """The type of each op, in order."""
         return self._list(_structs.OAR_LIST_OP_TYPES)
 
-    def __getitem__(self, name: str) -> Value:
+    def __getitem__(self, key: str | Value) -> Value:
         with self._lock:
-            encoded = encode(name)
+            encoded = encode(_value.name_of(key))
             try:
                 return self._value(created(lib.oar_program_find, self._handle, encoded))
             except Error as error:
                 raise UnknownNameError(*error.args) from None
+
+    def __contains__(self, key: object) -> bool:
+        return key.program is self if isinstance(key, _value.Value) else key in list(self)
 
     def __iter__(self) -> Iterator[str]:
         """Every name that can be fetched."""
@@ -296,11 +303,9 @@ class Program:
 
     def _own(self, item: Value | str) -> Value:
         """A value of this program, given as itself or by name."""
-        if not isinstance(item, _value.Value):
-            return self[item]
-        if item.program is not self:
+        if isinstance(item, _value.Value) and item not in self:
             raise ArgumentError(f"{item!r} belongs to another program")
-        return item
+        return self[item]
 
     def _list(self, listing: int) -> list[str]:
         with self._lock:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 from typing import TextIO
 
@@ -35,6 +34,8 @@ class Progress:
     def update(self, report: oar_report) -> None:
         if not self._redraws:
             return
+        import shutil  # Here, because it brings the compression modules in.
+
         done = report.step / report.steps
         bar = ("#" * int(done * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
         text = (

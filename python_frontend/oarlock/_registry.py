@@ -123,11 +123,15 @@ class Schema:
         summary = self.description["summary"]
         if reason := self.description["no_gradient"]:
             summary += f" No gradient: {reason}."
-        lines = [textwrap.fill(summary, 96), "", "Args:"]
-        for argument in self.positional + self.keywords:
-            entry = f"    {argument.name}: {argument.summary}"
-            lines.append(textwrap.fill(entry, 96, subsequent_indent=" " * 8))
+        lines = [_fill(summary, ""), "", "Args:"]
+        lines += [
+            _fill(f"    {a.name}: {a.summary}", " " * 8) for a in self.positional + self.keywords
+        ]
         return "\n".join(lines)
+
+
+def _fill(text: str, indent: str, width: int = 96) -> str:
+    return text if len(text) <= width else textwrap.fill(text, width, subsequent_indent=indent)
 
 
 def _either(words: list[str]) -> str:

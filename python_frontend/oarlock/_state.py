@@ -37,7 +37,7 @@ class State(Mapping[str, Array]):
                 lib.oar_executor_read_state(executor, ctypes.byref(fetch))
             except ArgumentError as error:
                 raise UnknownNameError(*error.args) from None
-            return _arrays.copy_result(fetch)
+            return _arrays.copier_of(fetch)()
 
     def __setitem__(self, key: str | Value, data: ArrayLike) -> None:
         self.update({key: data})

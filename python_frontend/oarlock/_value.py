@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -128,7 +129,7 @@ def _size_arithmetic(
     op_type: str, sign: str, *, reflected: bool = False
 ) -> Callable[[Size, int | Size], Size]:
     def method(self: Size, other: int | Size) -> Size:
-        if not isinstance(other, Size) and not hasattr(other, "__index__"):
+        if not isinstance(other, Size | numbers.Integral):
             return NotImplemented  # type: ignore[no-any-return]
         x, y = (other, self) if reflected else (self, other)
         return Size(f"({x} {sign} {y})", self._program, lambda: _build.op(op_type, x, y))

@@ -59,7 +59,9 @@ def test_every_type_and_shape_passes_through(dtype, shape):
 
 
 def test_bfloat16_is_fed_and_fetched_as_floats():
-    assert_array_equal(echo("bfloat16", [2])([1.5, 257]), np.float32([1.5, 256]), strict=True)
+    feed = echo("bfloat16", [2])
+    assert_array_equal(feed([1.5, 257]), np.float32([1.5, 256]), strict=True)
+    assert_array_equal(feed(np.uint16([3, 4])), np.float32([3, 4]), strict=True)
 
 
 @pytest.mark.parametrize("prepare", [np.asarray, read_only, memoryview])
@@ -104,7 +106,7 @@ def test_a_feed_that_does_not_fit_is_an_error_that_names_the_input(dtype, data, 
 def test_results_belong_to_the_caller():
     feed = echo()
     results = [feed(X[:rows] + i) for i, rows in enumerate([2, 2, 1, 2])]
-    assert [result[0, 0] for result in results] == [0, 1, 2, 3]
+    assert [(len(r), r[0, 0]) for r in results] == [(2, 0), (2, 1), (1, 2), (2, 3)]
     assert all(result.flags.owndata and result.flags.writeable for result in results)
 
 

@@ -81,6 +81,7 @@ def test_a_callback_can_use_the_executor_and_stop_training(classifier, data):
     def anneal(line):
         executor.state["optimizer.learning_rate"] /= 2
         seen.append(executor.infer(data, ["loss"])[0])
+        return 0  # Only False stops.
 
     history = executor.fit(data, FOREVER, callbacks=[anneal, lambda line: line["epoch"] < 3])
     assert [line["epoch"] for line in history] == [1, 2, 3]

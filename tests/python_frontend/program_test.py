@@ -19,6 +19,7 @@ def test_a_program_describes_itself(classifier):
     assert [x.name for x in classifier.inputs] == ["x", "label"]
     assert [p.name for p in classifier.parameters("fc.")] == ["fc.weight", "fc.bias"]
     assert "hidden" in classifier
+    assert classifier["hidden"] in classifier
     assert "hiden" not in classifier
     rows = [" ".join(line.split()) for line in classifier.summary().splitlines()]
     assert {"fc linear float32[batch, 16]", "fc.weight parameter float32[16, 4] 64"} <= set(rows)
@@ -63,6 +64,9 @@ def test_initializers():
         (lambda p: p.input("x", [-2]), "neither -1 nor a count"),
         (lambda p: p.input("x", [1] * 9), "rank 9"),
         (lambda p: p.input("x", [1], np.int8), "int8 is not an element type"),
+        (lambda p: p.input("x", [1], None), "None is not an element type"),
+        (lambda p: p.input("x", None), "needs a shape"),
+        (lambda p: setattr(p, "training", {"epochs": 3}), "must be an ol.Training"),
         (lambda p: p.input(3, [1]), "must be a string"),
         (lambda p: p.parameter("w"), "either an array, or shape="),
         (lambda p: p.parameter("w", [1.0], init=0), "either an array, or shape="),
@@ -101,6 +105,7 @@ def test_gradients_can_be_differentiated_again(compute):
 def test_gradients_take_a_cotangent_and_stop(compute):
     x, g = np.array([3.0]), np.array([10.0])
     assert compute(lambda x, g: ol.gradients(x * ol.stop_gradient(x), [x], g), x, g) == [30]
+    assert compute(lambda x: ol.gradients(x * x, x, g), x) == [60]
 
 
 def test_append_backward_pairs_parameters_with_gradients():

@@ -53,6 +53,7 @@ def test_other_operators(compute, function):
 def test_a_literal_keeps_all_its_digits(compute):
     assert compute(lambda x: x + (2**62 + 1), np.array(1)) == 2**62 + 2
     assert compute(lambda x: x + 0.1, np.array(0.0)) == 0.1
+    assert compute(lambda x: x * 2**70, np.array(1.0)) == 2.0**70
 
 
 @pytest.mark.parametrize("shape", [X.shape, ("a", "b", "c")])

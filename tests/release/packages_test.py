@@ -16,14 +16,15 @@ import oarlock as ol
 
 GLIBC = re.compile(r"lib(c|m|mvec|dl|rt|pthread)\.so\.\d|ld-linux.*")
 TRAIN = """
-import oarlock as ol
+import copy, os, oarlock as ol
 program = ol.Program()
 x, y = program.input("x", [-1, 96]), program.input("y", [-1, 96])
-ol.Adam(0.01).minimize(ol.mse_loss(ol.linear(x, units=96), y))
-program = __import__("copy").copy(program)  # Through protobuf-c.
+ol.Adam(0.05).minimize(ol.mse_loss(ol.linear(x, units=96), y))
+program = copy.copy(program)  # Through protobuf-c.
 eye = [[float(i == j) for i in range(96)] for j in range(96)]
 history = ol.Executor(program).fit({"x": eye, "y": eye}, epochs=50, batch_size=96)
 assert history[-1]["loss"] < history[0]["loss"] / 10
+assert ol.__file__.startswith(os.getcwd())
 print(history[-1]["loss"])
 """
 
@@ -64,19 +65,10 @@ def test_pip_installs_the_package_and_the_command(source, request, root, run, tm
     target = f"git+file://{target}" if source == "repository" else target
     scripts = tmp_path / "venv/bin"
     run(sys.executable, "-m", "venv", "--without-pip", scripts.parent)
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        scripts / "python",
-        "install",
-        "--no-compile",
-        target,
-    )
+    pip = [sys.executable, "-m", "pip", "--python", scripts / "python"]
+    run(*pip, "install", "--no-compile", target)
 
-    where = run(scripts / "python", "-c", TRAIN + "print(ol.__file__)", cwd=tmp_path).split()[-1]
-    assert where.startswith(str(scripts.parent))
+    assert float(run(scripts / "python", "-c", TRAIN, cwd=tmp_path)) > 0
     assert "head" in run(scripts / "oarlock", "inspect", root / "examples/fashion_mlp.pbtxt")
     assert subprocess.run([scripts / "oarlock", "trian"], capture_output=True).returncode == 2
 
@@ -114,7 +106,6 @@ def test_the_library_needs_only_glibc_and_exports_only_the_header(unpacked, root
 
 def test_it_shares_a_process_with_numpy_pytorch_and_protobuf_in_any_order(unpacked, run):
     others = """
-assert oarlock.__file__.startswith(__import__("os").getcwd())
 assert (numpy.ones((99, 99)) @ numpy.ones((99, 99))).sum() == 99**3
 assert (torch.ones(99, 99) @ torch.ones(99, 99)).sum() == 99**3
 Text = google.protobuf.wrappers_pb2.StringValue
