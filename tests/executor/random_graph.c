@@ -19,6 +19,9 @@ typedef struct {
   sketch *s;
   OAR_LIST(term) terms, sources;
   int64_t longest_axis, most_elements;
+  // If set, every axis has this size or 1, and nearly every source is a parameter that is updated.
+  // Almost anything could then fuse, and rows can be taken for columns.
+  int64_t side;
 } maker;
 
 static int64_t below(maker *m, int64_t bound) { return testing_below(&m->s->random, bound); }
@@ -52,13 +55,14 @@ static term record(maker *m, const oar_value *value, double bound, double grain)
   record(m, sketch_add((m)->s, "v%zu = " format, (m)->s->tensor_count++, __VA_ARGS__), bound, grain)
 
 static int64_t random_size(maker *m) {
+  if (m->side) return one_in(m, 8) ? 1 : m->side;
   if (one_in(m, 60)) return 0;
   return 1 + below(m, one_in(m, 2) ? 4 : m->longest_axis);
 }
 
 static term source(maker *m, oar_type type) {
   if (one_in(m, 6)) return MAKE(m, 2, m->s->grain, "constant(value=T<%s>)", shape_of(m, type));
-  bool parameter = one_in(m, 2);
+  bool parameter = m->side || one_in(m, 2);
   term made = MAKE(m, 2, m->s->grain, "%sT<%s>", parameter ? "parameter " : "", shape_of(m, type));
   OAR_PUSH(&m->s->arena, m->sources, made);
   if (parameter) OAR_PUSH(&m->s->arena, m->graph.parameters, made.name);
@@ -68,7 +72,7 @@ static term source(maker *m, oar_type type) {
 static term any_source(maker *m) {
   oar_type type;
   do {
-    type.rank = (int)(one_in(m, 2) ? 2 : below(m, 5));
+    type.rank = (int)(m->side || one_in(m, 2) ? 2 : below(m, 5));
     for (int axis = 0; axis < type.rank; axis++) type.shape[axis] = random_size(m);
   } while (oar_element_count(&type) > m->most_elements);
   return source(m, type);
@@ -129,8 +133,9 @@ static void jumping_map(maker *m, term x) {
   switch (below(m, 6)) {
     case 0: MAKE(m, x.bound + 1, 1, "%s(%s)", CHOICE(m, "floor", "sign"), x.name); break;
     case 1:
-      MAKE(m, x.bound * 1.01, x.grain, "cast(abs(cast(stop_gradient(%s), dtype=%s)), dtype=T)",
-           x.name, CHOICE(m, "float16", "bfloat16", "float32", "float64"));
+      MAKE(m, x.bound * 1.01, x.grain, "cast(%s(cast(stop_gradient(%s), dtype=%s)), dtype=T)",
+           CHOICE(m, "abs", "identity"), x.name,
+           CHOICE(m, "float16", "bfloat16", "float32", "float64"));
       break;
     case 2:
       MAKE(m, 3, 1, "cast(remainder(cast(%s, dtype=%s), 3), dtype=T)", x.name,
@@ -306,13 +311,39 @@ static void drop(maker *m, term x) {
        axes ? ", axis=[" : "", axes ? axes : "", axes ? "]" : "");
 }
 
+static void reduce_one_axis(maker *m, term x) {
+  if (!x.type.rank) return;
+  MAKE(m, x.bound * (double)m->side, x.grain, "%s(%s, axis=%" PRId64 ", keepdims=%s)",
+       x.grain ? CHOICE(m, "sum", "max") : "sum", x.name, below(m, x.type.rank),
+       CHOICE(m, "true", "true", "false"));
+}
+
+static void square(maker *m, term x) {
+  term y = m->terms.items[below(m, (int64_t)m->terms.count)];
+  if (x.type.rank != 2 || y.type.rank != 2 || x.type.shape[1] != y.type.shape[0]) return;
+  MAKE(m, x.bound * y.bound * (double)m->side, x.grain * y.grain, "matmul(%s, %s)", x.name, y.name);
+}
+
+static void reverse(maker *m, term x) {
+  if (!x.type.rank) return;
+  MAKE(m, x.bound, x.grain, "slice(%s, starts=-1, ends=-99999, axes=%" PRId64 ", steps=-1)", x.name,
+       below(m, x.type.rank));
+}
+
+typedef void move(maker *m, term x);
+
 static void grow(maker *m) {
-  static void (*const moves[])(maker *, term) = {
+  static move *const any[] = {
       smooth_map, smooth_map, jumping_map, jumping_map, combine,           combine,
       combine,    combine,    reduce,      reduce,      normalize,         transpose,
       reshape,    broadcast,  cut_or_join, drop,        multiply_matrices, multiply_matrices};
-  if (one_in(m, 12)) any_source(m);
-  moves[below(m, OAR_COUNT(moves))](m, pick(m));
+  static move *const keeping_sides[] = {smooth_map, jumping_map, combine,         combine,
+                                        combine,    combine,     reduce_one_axis, reduce_one_axis,
+                                        transpose,  reverse,     square};
+  if (one_in(m, m->side ? 6 : 12)) any_source(m);
+  move *next =
+      m->side ? keeping_sides[below(m, OAR_COUNT(keeping_sides))] : any[below(m, OAR_COUNT(any))];
+  next(m, pick(m));
 }
 
 static void fetch(maker *m, const char *name) { OAR_PUSH(&m->s->arena, m->graph.fetches, name); }
@@ -341,15 +372,16 @@ static void add_update(maker *m, const char *parameter) {
   oar_type type = sketch_add(m->s, "%s", parameter)->type;
   const char *value = parameter;
   OAR_EACH (x, m->terms) {
-    if (oar_same_shape(&x->type, &type) && one_in(m, 3)) value = x->name;
+    if (oar_same_shape(&x->type, &type) && one_in(m, 2)) value = x->name;
   }
-  if (type.rank == 2 && type.shape[0] == type.shape[1] && one_in(m, 2)) {
+  if (type.rank == 2 && type.shape[0] == type.shape[1] && one_in(m, 6)) {
     value = sketch_add(m->s, "transpose(%s)", value)->name;
-  } else if (type.rank && one_in(m, 3)) {
+  } else if (type.rank && one_in(m, 6)) {
     value = sketch_add(m->s, "slice(%s, starts=-1, ends=-99999, steps=-1)", value)->name;
   }
   if (one_in(m, 2)) value = sketch_add(m->s, "subtract(%s, %s)", parameter, value)->name;
   sketch_add(m->s, "update(%s, %s)", parameter, value);
+  if (one_in(m, 4)) fetch(m, sketch_add(m->s, "add(%s, %s)", value, parameter)->name);
 }
 
 // Adam's eps is large, or it would scale the rounding error of a gradient that cancels up to 1.
@@ -381,10 +413,17 @@ random_graph random_graph_of(uint64_t seed) {
   bool large = one_in(m, 12);
   m->longest_axis = large ? 300 : one_in(m, 2) ? 40 : 7;
   m->most_elements = large ? 90000 : 3000;
+  if (large && one_in(m, 3)) m->longest_axis = 20000;
+  if (one_in(m, 2)) m->side = large ? 190 : one_in(m, 2) ? 67 : 3;
+  m->most_elements = oar_larger(m->most_elements, m->side * m->side);
 
   any_source(m);
   for (int64_t moves = 1 + below(m, 20); moves > 0; moves--) grow(m);
   fetch(m, m->terms.items[m->terms.count - 1].name);
+  if (m->side) {
+    OAR_EACH (parameter, m->graph.parameters) add_update(m, *parameter);
+    return m->graph;
+  }
   for (int64_t more = below(m, 4); more > 0; more--) {
     fetch(m, m->terms.items[below(m, (int64_t)m->terms.count)].name);
   }

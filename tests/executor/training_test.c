@@ -165,6 +165,15 @@ TEST(every_op_reads_the_state_from_before_the_step) {
   trial_end(t);
 }
 
+TEST(a_new_value_does_not_overwrite_the_old_while_its_kernel_still_needs_that) {
+  trial t = trial_of(
+      "a = buffer <100> 3; b = buffer <100> 0; next = add(a, a); update(a, next);"
+      "update(b, multiply(next, a))");
+  assert_ok(trial_try(t, NULL));
+  assert_state(t, "a = <100> 6; b = <100> 18");
+  trial_end(t);
+}
+
 TEST(inference_changes_no_state) {
   trial t = trial_of(
       "h = linear(dropout(<4, 3>), units=2); average = buffer <2> 0; loss = mean(h);"
@@ -194,6 +203,7 @@ int main(void) {
       cmocka_unit_test(a_step_runs_only_the_updates_that_it_lists),
       cmocka_unit_test(two_updates_of_one_parameter_cannot_share_a_step),
       cmocka_unit_test(every_op_reads_the_state_from_before_the_step),
+      cmocka_unit_test(a_new_value_does_not_overwrite_the_old_while_its_kernel_still_needs_that),
       cmocka_unit_test(inference_changes_no_state),
   };
   return RUN_IN_BOTH_MODES(tests);

@@ -132,6 +132,7 @@ TEST(ops_agree_on_special_values) {
 
 TEST(ops_agree_on_sizes_that_take_many_tiles_and_threads) {
   assert_agreement(1 << OAR_FLOAT32, (case_sizes){211, 331, 37}, ORDINARY);
+  assert_agreement(1 << OAR_FLOAT64 | 1 << OAR_UINT8, (case_sizes){5, 2503, 3}, ORDINARY);
 }
 
 TEST(ops_agree_on_very_long_rows_and_columns) {

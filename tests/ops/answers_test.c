@@ -95,6 +95,7 @@ static const answer answers[] = {
     {"cast(int32[0, 256], dtype=bool)", {"bool[0, 1]"}},
     {"cast([0, 0.1, nan], dtype=bool)", {"bool[0, 1, 1]"}},
     {"cast(cast([2049, 2051, 65520], dtype=float16), dtype=float32)", {"[2048, 2052, inf]"}},
+    {"cast(cast(int32[256, 7], dtype=uint8), dtype=int32)", {"int32[0, 7]"}},
     {"cast(cast([257, 259], dtype=bfloat16), dtype=float32)", {"[256, 260]"}},
 
     {"cross_entropy([[1, 2, 3], [0, 0, 0], [9, 9, 9]], int64[0, 1, -100])", {"1.75310913"}},
