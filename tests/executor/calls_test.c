@@ -145,6 +145,30 @@ TEST(an_executor_keeps_the_program_as_it_was_and_outlives_it) {
   trial_end(t);
 }
 
+TEST(tensors_of_the_highest_rank_work) {
+  trial t = trial_of(
+      "x = <2, 1, 2, 2, 2, 1, 2, 3> 1; h = transpose(linear(dropout(x, p=0), <2, 3> 1, "
+      "bias=false));"
+      "y = sum(sum(matmul(h, <2> 0.5), axis=[0, 3, 5]), axis=[0, 1, 3]); first = max(argmax(x, "
+      "axis=0));"
+      "gradients(y, x)");
+  assert_step(t, "y = [48, 48]; first = int64 0; x@grad = <2, 1, 2, 2, 2, 1, 2, 3> 1");
+  trial_end(t);
+}
+
+TEST(bad_options_are_refused) {
+  sketch *s = sketch_of("");
+  oar_executor *executor = NULL;
+  oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
+  options.threads = -1;
+  assert_fails(oar_executor_create(s->program, &options, &executor), "-1, is negative");
+  options.threads = 1;
+  options.devices = "abacus";
+  assert_fails(oar_executor_create(s->program, &options, &executor), "unknown device \"abacus\"");
+  assert_null(executor);
+  sketch_free(s);
+}
+
 TEST(the_hosts_floating_point_mode_neither_changes_nor_matters) {
   sketch *s = sketch_of("y = sum(divide(<400, 300>, constant(value=3.0)), axis=1)");
   trial usual = trial_start(s, tested_setup());
@@ -212,6 +236,8 @@ int main(void) {
       cmocka_unit_test(any_name_can_be_fetched_even_twice),
       cmocka_unit_test(state_is_written_only_in_its_own_type_and_shape),
       cmocka_unit_test(an_executor_keeps_the_program_as_it_was_and_outlives_it),
+      cmocka_unit_test(tensors_of_the_highest_rank_work),
+      cmocka_unit_test(bad_options_are_refused),
       cmocka_unit_test(the_hosts_floating_point_mode_neither_changes_nor_matters),
       cmocka_unit_test(executors_of_one_program_run_side_by_side_and_agree_bit_for_bit),
   };

@@ -45,6 +45,22 @@ TEST(a_decomposition_gives_shapes_and_gradients) {
   sketch_free(s);
 }
 
+TEST(a_list_of_floats_takes_any_numbers_and_is_saved) {
+  oar_op_def *def = unary_def("weighted", "exp");
+  oar_op_def_add_attribute(def, &(oar_attribute)OAR_FLOATS("weights", NULL, 0), true);
+  oar_op_def_set_decomposition(def, forward_to);
+  assert_ok(oar_op_def_register(def));
+  sketch *s = sketch_of("x = <3>; weighted(x, weights=[1, 2]); weighted(x, weights=0.25)");
+  char *text = NULL;
+  size_t size = 0;
+  assert_ok(oar_program_serialize(s->program, OAR_FORMAT_TEXT, &text, &size));
+  assert_contains(text, "floats: [1, 2]");
+  assert_contains(text, "floats: [0.25]");
+  oar_program_free(parse(text));
+  oar_free(text);
+  sketch_free(s);
+}
+
 static const char *idle_kernel(const oar_op *op, const oar_feed *inputs, const oar_fetch *outputs,
                                void *user) {
   (void)op, (void)inputs, (void)outputs, (void)user;
@@ -91,10 +107,17 @@ static void scalar_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **gra
   grads[0] = oar_scalar_like(b, args->inputs[0], 1);
 }
 
+static void own_layer(oar_builder *b, const oar_op *op, oar_value **outputs, void *user) {
+  (void)user;
+  outputs[0] =
+      OAR_OP(b, "linear", OAR_INPUTS(oar_op_input(op, 0)), OAR_ATTRIBUTES(OAR_INT("units", 1)));
+}
+
 TEST(a_faulty_rule_is_blamed_on_its_op) {
   define("ouroboros", forward_to, "ouroboros", NULL);
   define("silent", give_nothing, NULL, NULL);
   define("declaring", declare_input, NULL, NULL);
+  define("layered", own_layer, NULL, NULL);
   define("widening", forward_to, "exp", double_vjp);
   define("shrinking", forward_to, "exp", scalar_vjp);
   sketch *s = sketch_of("x = <3>; a = widening(x); b = shrinking(x)");
@@ -104,6 +127,7 @@ TEST(a_faulty_rule_is_blamed_on_its_op) {
                "silent \"y\": the rule of silent gave no value for output \"y\"");
   assert_error(sketch_try(s, "y = declaring(x)"),
                "declaring \"y\": a rule can only build ops, not input");
+  assert_fails(sketch_try(s, "layered(x)"), "a linear within a rule cannot create its weight");
   assert_error(sketch_try(s, "gradients(a, x)"),
                "widening \"a\": the gradient of a float32 value is float64");
   assert_error(sketch_try(s, "gradients(b, x)"), "shrinking \"b\": cannot sum [] to [3]");
@@ -130,6 +154,7 @@ TEST(a_faulty_definition_is_refused_when_it_is_registered) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_decomposition_gives_shapes_and_gradients),
+      cmocka_unit_test(a_list_of_floats_takes_any_numbers_and_is_saved),
       cmocka_unit_test(a_kernel_takes_its_shapes_from_a_likeness_and_needs_a_vjp),
       cmocka_unit_test(a_users_type_hides_a_built_in_one_but_not_from_the_built_in_rules),
       cmocka_unit_test(a_faulty_rule_is_blamed_on_its_op),

@@ -132,6 +132,10 @@ TEST(adam_sweeps_a_parameter_once) {
                    2);
 }
 
+TEST(no_kernel_is_launched_on_nothing) {
+  assert_kernels("y = softmax(dropout(linear(<0, 3>, units=2), training=false))", 0);
+}
+
 TEST(without_optimisation_each_op_is_a_kernel) {
   const char *chain = "y = tanh(exp(multiply(<50>, 1)))";
   assert_int_equal(count_kernels(chain, INFERENCE, (oar_target){0}, 0), 3);
@@ -164,6 +168,7 @@ int main(void) {
       cmocka_unit_test(a_product_takes_an_epilogue_where_the_device_allows),
       cmocka_unit_test(a_layer_and_its_dropout_are_one_kernel),
       cmocka_unit_test(adam_sweeps_a_parameter_once),
+      cmocka_unit_test(no_kernel_is_launched_on_nothing),
       cmocka_unit_test(without_optimisation_each_op_is_a_kernel),
       cmocka_unit_test(a_chain_of_products_takes_turns_in_two_buffers),
       cmocka_unit_test(the_verifier_notices_a_value_that_is_read_too_early),
