@@ -380,14 +380,18 @@ typedef struct oar_executor oar_executor;
 
 typedef struct oar_executor_options {
   size_t size;
-  const char *devices;  // "cpu", which NULL means too.
+  const char *devices;  // "cpu", which NULL means too, or "cuda:N". "cuda" is the only GPU.
   uint64_t seed;
   int threads;    // 0 for one on each CPU that the process may use. 1 starts no thread.
   bool optimize;  // False: reference kernels, no fusion and no shared buffers.
   bool profile;   // Time each kernel, for oar_executor_profile().
+  bool tf32;      // A GPU may round the factors of float32 matrix products to 10-bit fractions.
 } oar_executor_options;
 #define OAR_EXECUTOR_OPTIONS_INIT \
-  { sizeof(oar_executor_options), NULL, 0, 0, true, false }
+  { sizeof(oar_executor_options), NULL, 0, 0, true, false, false }
+
+// A line for each device, or for why a kind of device cannot be used. Use oar_free().
+oar_error *oar_devices_describe(char **text);
 
 // Takes the program as it is now, and initialises its state. `options` may be NULL.
 oar_error *oar_executor_create(const oar_program *program, const oar_executor_options *options,

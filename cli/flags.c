@@ -168,6 +168,7 @@ oar_executor_options cli_executor_options(const cli_context *context,
   oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
   options.devices = placement->devices;
   options.threads = placement->threads < INT_MAX ? (int)placement->threads : INT_MAX;
+  options.tf32 = placement->tf32;
   options.seed = placement->seed.is_set ? placement->seed.value : context->training.seed;
   return options;
 }

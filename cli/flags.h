@@ -51,14 +51,16 @@ typedef struct {
   const char *devices;
   int64_t threads;
   cli_seed seed;
+  bool tf32;
 } cli_placement;
 
 // clang-format off
 #define CLI_DEVICES_FLAG(target) \
-  {"--devices", "LIST", "Where the model runs (default: cpu)", .text = (target)}
+  {"--devices", "LIST", "Where the model runs: cpu (the default) or cuda:N", .text = (target)}
 #define CLI_PLACEMENT_FLAGS(placement) \
   CLI_DEVICES_FLAG(&(placement).devices), \
   {"--threads", "N", "CPU threads (default: one for each CPU)", .count = &(placement).threads}, \
+  {"--tf32", NULL, "Let a GPU round the factors of matrix products", .on = &(placement).tf32}, \
   {"--seed", "N", "Seed of all randomness (default: the model's, or 0)", .seed = &(placement).seed}
 // clang-format on
 

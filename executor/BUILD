@@ -11,6 +11,7 @@ oar_library(
     hdrs = [
         "device.h",
         "plan.h",
+        "tally.h",
     ],
     visibility = layers("executor"),
     deps = ["//passes"],
@@ -32,5 +33,6 @@ oar_library(
     deps = [
         ":device",
         "//executor/cpu",
+        "//executor/cuda",
     ],
 )

@@ -3,13 +3,16 @@
 #define OARLOCK_EXECUTOR_DEVICE_H_
 
 #include "executor/plan.h"
+#include "executor/tally.h"
 
 // Each kind of device has its own structs, and casts to and from these.
 typedef struct oar_device oar_device;
 typedef struct oar_routine oar_routine;  // A plan that is ready to run.
 
+enum { OAR_EVERY_DEVICE = -1 };
+
 typedef struct {
-  int ordinal;
+  int ordinal;  // Or OAR_EVERY_DEVICE, if the user named only the kind.
   const oar_executor_options *options;
   bool poison;  // Fill temporaries with NaN before each step, so that a stale read shows.
 } oar_device_options;
@@ -43,6 +46,14 @@ typedef struct {
   void (*discard)(oar_device *device, oar_routine *routine);
   // Allocates nothing. An error is the device's; the program's go in `run->fault`.
   oar_error *(*run)(oar_device *device, oar_routine *routine, oar_run *run);
+
+  // Steps that the host does not wait for. A kind that gains nothing by them leaves these NULL.
+  bool (*can_queue)(const oar_routine *routine);
+  // Copies the feeds. Until drain(), the only other call is this, with the same routine and tally.
+  oar_error *(*queue)(oar_device *device, oar_routine *routine, const oar_feed *feeds,
+                      const oar_tally *tally);
+  // Waits, and adds the steps to the tally. Those behind one that failed have done nothing.
+  oar_error *(*drain)(oar_device *device, oar_routine *routine, oar_tally *tally, oar_fault *fault);
 } oar_device_kind;
 
 #endif  // OARLOCK_EXECUTOR_DEVICE_H_

@@ -103,28 +103,40 @@ static oar_error *describe_fetches(const oar_graph *graph, oar_fetch *fetches) {
   return first;
 }
 
-static oar_error *run(oar_executor *executor, const oar_call *call, oar_fetch *fetches) {
+static oar_error *admit(oar_executor *executor, const oar_call *call, oar_fetch *fetches,
+                        oar_ready_plan **ready) {
   executor->failed_row = -1;
-  oar_ready_plan *ready;
   OAR_TRY(require_names(call));
-  OAR_TRY(oar_plans_find(executor, call, &ready));
+  OAR_TRY(oar_plans_find(executor, call, ready));
   for (size_t i = 0; i < call->feed_count; i++) OAR_TRY(require_data(&call->feeds[i]));
-  const oar_schedule *schedule = &ready->plan->schedule;
-  OAR_TRY(describe_fetches(schedule->graph, fetches));
+  return describe_fetches((*ready)->plan->schedule.graph, fetches);
+}
 
+static oar_error *fault_error(oar_executor *executor, const oar_fault *fault) {
+  if (!fault->op) return NULL;
+  executor->failed_row = oar_fault_row(fault);
+  return oar_fault_error(fault);
+}
+
+static oar_error *run_plan(oar_executor *executor, oar_ready_plan *ready, const oar_call *call,
+                           oar_fetch *fetches) {
+  const oar_schedule *schedule = &ready->plan->schedule;
   oar_run step = {call->feeds, ready->results, ready->seconds};
   OAR_TRY(executor->kind->run(executor->device, ready->routine, &step));
   ready->runs++;
-  if (step.fault.op) {
-    executor->failed_row = oar_fault_row(&step.fault);
-    return oar_fault_error(&step.fault);
-  }
+  OAR_TRY(fault_error(executor, &step.fault));
   for (size_t i = 0; i < call->fetch_count; i++) {
     size_t bytes = schedule->results.items[i]->bytes;
     if (fetches[i].data && bytes) memcpy(fetches[i].data, step.results[i], bytes);
     fetches[i].result = fetches[i].data ? fetches[i].data : step.results[i];
   }
   return NULL;
+}
+
+static oar_error *run(oar_executor *executor, const oar_call *call, oar_fetch *fetches) {
+  oar_ready_plan *ready;
+  OAR_TRY(admit(executor, call, fetches, &ready));
+  return run_plan(executor, ready, call, fetches);
 }
 
 oar_error *oar_executor_step(oar_executor *executor, const oar_feed *feeds, size_t feed_count,
@@ -145,4 +157,43 @@ oar_error *oar_executor_infer(oar_executor *executor, const oar_feed *feeds, siz
                               oar_fetch *fetches, size_t fetch_count) {
   const oar_call call = {false, feeds, feed_count, fetches, fetch_count};
   return run(executor, &call, fetches);
+}
+
+oar_error *oar_executor_drain(oar_executor *executor) {
+  oar_tally *tally = executor->tally;
+  if (!tally) return NULL;
+  executor->tally = NULL;
+  oar_fault fault = {0};
+  OAR_TRY(executor->kind->drain(executor->device, executor->plans[0].routine, tally, &fault));
+  return fault_error(executor, &fault);
+}
+
+static oar_error *queue(oar_executor *executor, const oar_call *call, oar_fetch *fetches,
+                        oar_tally *tally) {
+  if (executor->tally != tally || !oar_plan_serves(executor->plans[0].plan, call)) {
+    OAR_TRY(oar_executor_drain(executor));
+  }
+  oar_ready_plan *ready;
+  OAR_TRY(admit(executor, call, fetches, &ready));
+  const oar_device_kind *kind = executor->kind;
+  if (kind->queue && !ready->seconds && kind->can_queue(ready->routine)) {
+    executor->tally = tally;
+    return kind->queue(executor->device, ready->routine, call->feeds, tally);
+  }
+  OAR_TRY(run_plan(executor, ready, call, fetches));
+  for (size_t i = 0; i < call->fetch_count; i++) {
+    tally->sums[i] += tally->weight * oar_load_float(fetches[i].dtype, fetches[i].result, 0);
+  }
+  tally->steps++;
+  return NULL;
+}
+
+oar_error *oar_executor_queue(oar_executor *executor, bool training, const oar_feed *feeds,
+                              size_t feed_count, oar_fetch *fetches, size_t fetch_count,
+                              oar_tally *tally) {
+  const oar_call call = {training, feeds,       feed_count,
+                         fetches,  fetch_count, .all_updates = training};
+  oar_error *error = queue(executor, &call, fetches, tally);
+  if (error) oar_error_free(oar_executor_drain(executor));
+  return error;
 }

@@ -36,6 +36,7 @@ struct oar_executor {
 
   oar_ready_plan plans[OAR_CACHED_PLANS];  // The one used last comes first.
   size_t plan_count;
+  oar_tally *tally;  // Set while steps are queued, which are of the first plan.
   int64_t failed_row;
 };
 

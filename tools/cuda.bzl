@@ -1,7 +1,7 @@
 """Finds the CUDA toolkit's headers. Nothing links against the toolkit.
 
-The repository offers `:headers`, which also defines OAR_WITH_CUDA, and `defs.bzl` with CUDA_FOUND
-and if_cuda(). With no toolkit, or with `--repo_env=OARLOCK_CUDA=0`, `:headers` is empty.
+The repository offers `:headers`, which also defines OAR_WITH_CUDA, and `defs.bzl` with CUDA_FOUND,
+CUDA_HOME and if_cuda(). With no toolkit, or with `--repo_env=OARLOCK_CUDA=0`, `:headers` is empty.
 """
 
 _NEEDED = ["cuda.h", "nvrtc.h", "cublas_v2.h", "crt/host_defines.h"]
@@ -21,13 +21,14 @@ cc_library(name = "headers", visibility = ["//visibility:public"])
 """
 
 _DEFS = """
-CUDA_FOUND = %s
+CUDA_HOME = %r
+CUDA_FOUND = CUDA_HOME != None
 
 def if_cuda(items, otherwise = []):
     return items if CUDA_FOUND else otherwise
 """
 
-def _find_headers(context):
+def _find_home(context):
     if context.os.environ.get("OARLOCK_CUDA") == "0":
         return None
     nvcc = context.which("nvcc")
@@ -37,15 +38,15 @@ def _find_headers(context):
         "/usr/local/cuda",
     ]:
         if home and all([context.path("%s/include/%s" % (home, name)).exists for name in _NEEDED]):
-            return "%s/include" % home
+            return str(home)
     return None
 
 def _cuda_headers(context):
-    folder = _find_headers(context)
-    if folder:
-        context.symlink(folder, "include")
-    context.file("BUILD", _BUILD if folder else _EMPTY_BUILD)
-    context.file("defs.bzl", _DEFS % (folder != None))
+    home = _find_home(context)
+    if home:
+        context.symlink(home + "/include", "include")
+    context.file("BUILD", _BUILD if home else _EMPTY_BUILD)
+    context.file("defs.bzl", _DEFS % home)
 
 cuda_headers = repository_rule(
     implementation = _cuda_headers,

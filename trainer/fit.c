@@ -16,6 +16,7 @@ static const double progress_interval = 0.1;  // Seconds.
 typedef struct {
   const char *name;
   oar_dataset data;
+  const oar_order *order;  // NULL for the data's own.
   oar_meter meter;
 } split;
 
@@ -26,9 +27,10 @@ typedef struct {
   oar_training training;
   split train, eval;
   oar_run_folder folder;
+  oar_order order;  // Of this epoch.
   int64_t epoch_steps;
   uint64_t earlier_steps;  // What the executor took before this run.
-  int64_t step, steps;     // Done, and planned.
+  int64_t step, steps;     // Queued, and planned.
   double start_time, next_progress_time;
   bool stopped;
 } run;
@@ -152,9 +154,42 @@ static oar_error *set_up(run *r, const oar_fit_options *options) {
   return prepare_folder(r);
 }
 
+// ---- Steps, which a GPU may take long after they are queued -------------------------------------
+
+// Takes the error of a failed step, and adds when it came and which sample caused it.
+static oar_error *explain(run *r, split *s, oar_error *error) {
+  oar_error_code code = oar_error_get_code(error);
+  if (code == OAR_ERROR_ARGUMENT) return oar_error_within(error, "the %s data", s->data.split);
+  if (code != OAR_ERROR_STEP) return error;
+  bool is_training = s == &r->train;
+  oar_dataset_fill(&s->data, s->order, s->meter.tally.steps % oar_dataset_batch_count(&s->data));
+  oar_error *fuller =
+      oar_errorf(OAR_ERROR_STEP, "%s (%s step %" PRId64 "%s)", oar_error_message(error),
+                 is_training ? "at" : "evaluating after", r->train.meter.tally.steps + is_training,
+                 oar_dataset_blame(&s->data, oar_executor_failed_row(r->executor)));
+  oar_error_free(error);
+  return fuller;
+}
+
+static oar_error *queue_batch(run *r, split *s, int64_t index) {
+  oar_dataset_fill(&s->data, s->order, index);
+  oar_meter_expect(&s->meter, s->data.batch_row_count);
+  oar_error *error =
+      oar_executor_queue(r->executor, s == &r->train, s->data.feeds, s->data.columns.count,
+                         s->meter.fetches, s->meter.count, &s->meter.tally);
+  return error ? explain(r, s, error) : NULL;
+}
+
+// Waits for the split's steps. It comes before any report, and before the split or its order
+// changes.
+static oar_error *catch_up(run *r, split *s) {
+  oar_error *error = oar_executor_drain(r->executor);
+  return error ? explain(r, s, error) : NULL;
+}
+
 // ---- Reporting ----------------------------------------------------------------------------------
 
-static oar_report report_of(const run *r, const split *s) {
+static oar_report report_of(const run *r, split *s) {
   return (oar_report){
       .split = s->name,
       .step = r->step,
@@ -165,15 +200,17 @@ static oar_report report_of(const run *r, const split *s) {
       .seconds = now() - r->start_time,
       .count = s->meter.count,
       .names = s->meter.names,
-      .values = s->meter.means,
+      .values = oar_meter_means(&s->meter),
   };
 }
 
-static void show_progress(run *r, const split *s) {
-  if (!r->options.on_progress || now() < r->next_progress_time) return;
+static oar_error *show_progress(run *r, split *s) {
+  if (!r->options.on_progress || now() < r->next_progress_time) return NULL;
+  OAR_TRY(catch_up(r, s));
   oar_report report = report_of(r, s);
   if (!r->options.on_progress(&report, r->options.user)) r->stopped = true;
   r->next_progress_time = now() + progress_interval;
+  return NULL;
 }
 
 static oar_error *write_line(run *r, split *s) {
@@ -186,36 +223,15 @@ static oar_error *write_line(run *r, split *s) {
 
 // ---- Running ------------------------------------------------------------------------------------
 
-// Takes the error of a failed step, and adds when it came and which sample caused it.
-static oar_error *explain(run *r, split *s, oar_error *error) {
-  oar_error_code code = oar_error_get_code(error);
-  if (code == OAR_ERROR_ARGUMENT) return oar_error_within(error, "the %s data", s->data.split);
-  if (code != OAR_ERROR_STEP) return error;
-  bool is_training = s == &r->train;
-  oar_error *fuller =
-      oar_errorf(OAR_ERROR_STEP, "%s (%s step %" PRId64 "%s)", oar_error_message(error),
-                 is_training ? "at" : "evaluating after", r->step + is_training,
-                 oar_dataset_blame(&s->data, oar_executor_failed_row(r->executor)));
-  oar_error_free(error);
-  return fuller;
-}
-
-static oar_error *run_batch(run *r, split *s, const oar_order *order, int64_t index) {
-  oar_dataset_fill(&s->data, order, index);
-  oar_error *error = (s == &r->train ? oar_executor_step : oar_executor_infer)(
-      r->executor, s->data.feeds, s->data.columns.count, s->meter.fetches, s->meter.count);
-  if (error) return explain(r, s, error);
-  oar_meter_add(&s->meter, s->data.batch_row_count);
-  return NULL;
-}
-
 // Evaluation comes before either line, so that bad data in it still leaves the folder untouched.
 static oar_error *evaluate_and_report(run *r) {
   split *eval = &r->eval;
+  OAR_TRY(catch_up(r, &r->train));
   for (int64_t i = 0; i < oar_dataset_batch_count(&eval->data) && !r->stopped; i++) {
-    OAR_TRY(run_batch(r, eval, NULL, i));
-    show_progress(r, eval);
+    OAR_TRY(queue_batch(r, eval, i));
+    OAR_TRY(show_progress(r, eval));
   }
+  OAR_TRY(catch_up(r, eval));
   OAR_TRY(write_line(r, &r->train));
   bool is_whole = eval->data.rows && eval->meter.samples == eval->data.rows;
   return is_whole ? write_line(r, eval) : NULL;
@@ -231,14 +247,17 @@ static oar_order epoch_order(const run *r) {
 
 static oar_error *train(run *r) {
   int64_t line_steps = r->training.eval_every ? r->training.eval_every : r->epoch_steps;
-  oar_order order = {0};
+  r->train.order = r->options.shuffle ? &r->order : NULL;
   r->start_time = now();
   while (r->step < r->steps && !r->stopped) {
     int64_t index = r->step % r->epoch_steps;
-    if (index == 0) order = epoch_order(r);
-    OAR_TRY(run_batch(r, &r->train, r->options.shuffle ? &order : NULL, index));
+    if (index == 0) {
+      OAR_TRY(catch_up(r, &r->train));
+      r->order = epoch_order(r);
+    }
+    OAR_TRY(queue_batch(r, &r->train, index));
     r->step++;
-    show_progress(r, &r->train);
+    OAR_TRY(show_progress(r, &r->train));
     if (r->step % line_steps == 0 || r->step == r->steps) OAR_TRY(evaluate_and_report(r));
   }
   return NULL;

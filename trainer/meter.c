@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "framework/tensor.h"
-
 static oar_error *add_value(oar_meter *meter, const oar_program *program, const char *value_name,
                             const char *reported_name) {
   oar_value *value;
@@ -38,7 +36,7 @@ oar_error *oar_meter_create(oar_arena *arena, const oar_program *program,
   *meter = (oar_meter){
       .names = OAR_NEW(arena, const char *, most),
       .fetches = OAR_NEW(arena, oar_fetch, most),
-      .sums = OAR_NEW(arena, double, most),
+      .tally.sums = OAR_NEW(arena, double, most),
       .means = OAR_NEW(arena, double, most),
   };
   if (arena->failed) return oar_out_of_memory();
@@ -49,16 +47,19 @@ oar_error *oar_meter_create(oar_arena *arena, const oar_program *program,
   return NULL;
 }
 
-void oar_meter_add(oar_meter *meter, int64_t rows) {
+void oar_meter_expect(oar_meter *meter, int64_t rows) {
   meter->samples += rows;
+  meter->tally.weight = (double)rows;
+}
+
+const double *oar_meter_means(oar_meter *meter) {
   for (size_t i = 0; i < meter->count; i++) {
-    const oar_fetch *fetch = &meter->fetches[i];
-    meter->sums[i] += (double)rows * oar_load_float(fetch->dtype, fetch->result, 0);
-    meter->means[i] = meter->sums[i] / (double)meter->samples;
+    meter->means[i] = meter->tally.sums[i] / (double)meter->samples;
   }
+  return meter->means;
 }
 
 void oar_meter_reset(oar_meter *meter) {
   meter->samples = 0;
-  memset(meter->sums, 0, meter->count * sizeof *meter->sums);
+  memset(meter->tally.sums, 0, meter->count * sizeof *meter->tally.sums);
 }

@@ -3,12 +3,14 @@
 #define OARLOCK_TRAINER_METER_H_
 
 #include "base/arena.h"
+#include "executor/tally.h"
 
 typedef struct {
   size_t count;
   const char **names;  // As reported: "loss", then the metrics.
-  oar_fetch *fetches;  // For the step to fill.
-  double *sums, *means;
+  oar_fetch *fetches;
+  oar_tally tally;  // For the executor to add to. Its count of steps is never reset.
+  double *means;
   int64_t samples;
 } oar_meter;
 
@@ -16,8 +18,10 @@ typedef struct {
 oar_error *oar_meter_create(oar_arena *arena, const oar_program *program,
                             const oar_training *training, oar_meter *meter);
 
-// Takes in what a step on `rows` samples has fetched.
-void oar_meter_add(oar_meter *meter, int64_t rows);
+// Comes before a step on `rows` samples.
+void oar_meter_expect(oar_meter *meter, int64_t rows);
+// These need the executor to have been drained.
+const double *oar_meter_means(oar_meter *meter);
 void oar_meter_reset(oar_meter *meter);
 
 #endif  // OARLOCK_TRAINER_METER_H_

@@ -62,6 +62,11 @@ static oar_error *describe(const oar_plan *plan, oar_text *out) {
   return NULL;
 }
 
+void oar_cpu_list(oar_text *out) {
+  int count = oar_usable_cpus();
+  oar_text_printf(out, "cpu      %d thread%s\n", count, count == 1 ? "" : "s");
+}
+
 static void close_cpu(oar_device *device) {
   cpu *self = (cpu *)device;
   oar_pool_free(self->pool);

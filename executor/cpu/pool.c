@@ -98,7 +98,7 @@ void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count) 
   }
 }
 
-static int usable_cpus(void) {
+int oar_usable_cpus(void) {
   cpu_set_t cpus;
   return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MOST_THREADS;
 }
@@ -126,7 +126,7 @@ oar_error *oar_pool_create(int threads, oar_pool **result) {
                      .wake = PTHREAD_COND_INITIALIZER,
                      .process = getpid(),
                      .size = 1};
-  if (!threads) threads = usable_cpus();
+  if (!threads) threads = oar_usable_cpus();
   int status = start_threads(pool, threads < MOST_THREADS ? threads : MOST_THREADS);
   if (status) oar_pool_free(pool);
   *result = status ? NULL : pool;

@@ -9,6 +9,8 @@ typedef struct oar_pool oar_pool;
 // `thread` is below the pool's size, and is 0 on the caller's.
 typedef void oar_task(void *context, int64_t index, int thread);
 
+int oar_usable_cpus(void);
+
 // `threads` counts the caller. 0 means one for each CPU that the process may use.
 oar_error *oar_pool_create(int threads, oar_pool **pool);
 void oar_pool_free(oar_pool *pool);

@@ -42,12 +42,13 @@ class Executor:
     """Runs a program, as it is now, and holds its state.
 
     Args:
-        devices: Where to run.
+        devices: Where to run: "cpu", or "cuda:0" and so on.
         seed: Decides the initial weights, the order of the data and every random op.
         threads: By default, one for each CPU that the process may use.
         state: Arrays by name, to start from in place of the initial values.
         optimize: False uses the reference kernels, no fusion and no shared buffers.
         profile: Time each kernel, for `profile()`.
+        tf32: Let a GPU round the factors of float32 matrix products to 10-bit fractions.
 
     Attributes:
         state: Parameters, moments, counts and learning rates. `state[name]` reads a copy, and
@@ -65,6 +66,7 @@ class Executor:
         *,
         optimize: bool = True,
         profile: bool = False,
+        tf32: bool = False,
     ) -> None:
         if not isinstance(program, Program):
             raise ArgumentError(f"expected a Program, not {type(program).__name__}")
@@ -74,6 +76,7 @@ class Executor:
             threads=0 if threads is None else integer(threads, "threads", range(1, 2**31)),
             optimize=bool(optimize),
             profile=bool(profile),
+            tf32=bool(tf32),
         )
         with program._lock:
             pointer = _library.created(

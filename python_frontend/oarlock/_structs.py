@@ -147,6 +147,7 @@ class oar_executor_options(_Options):
         ("threads", c_int),
         ("optimize", c_bool),
         ("profile", c_bool),
+        ("tf32", c_bool),
     )
 
 

@@ -4,6 +4,8 @@ load(":defs.bzl", "stand_in")
 
 package(default_visibility = layers("tools"))
 
+exports_files(["then_nvrtc.sh"])
+
 filegroup(
     name = "cuda_sim",
     testonly = True,

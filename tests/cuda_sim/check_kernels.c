@@ -9,7 +9,7 @@
 #include "executor/cuda/libraries.h"
 
 static const char option_prefix[] = "// option: ";
-static const char *const architectures[] = {"sm_80", "sm_90"};
+static const char *const *architectures = (const char *const[]){"sm_80", "sm_90", NULL};
 
 static struct { int kernels, spilling, failures; } totals;
 
@@ -72,7 +72,7 @@ static oar_error *check_file(const oar_nvrtc *nvrtc, const char *folder, const c
   oar_text source = {0};
   const char *path = oar_arena_printf(&arena, "%s/%s", folder, file);
   oar_error *error = path ? oar_file_read(path, SIZE_MAX, &source) : oar_out_of_memory();
-  for (size_t i = 0; i < OAR_COUNT(architectures) && !error; i++) {
+  for (size_t i = 0; architectures[i] && !error; i++) {
     error = compile(nvrtc, &arena, file, source.size ? source.data : "", architectures[i]);
   }
   oar_text_free(&source);
@@ -112,11 +112,13 @@ static oar_error *check_folder(const char *folder) {
 
 int main(int count, char **words) {
   bool no_spills = count > 1 && !strcmp(words[1], "--no-spills");
-  if (count != 2 + no_spills || words[count - 1][0] == '-') {
-    fputs("usage: check_kernels [--no-spills] FOLDER\n", stderr);
+  char **operands = words + 1 + no_spills;
+  if (!operands[0] || operands[0][0] == '-') {
+    fputs("usage: check_kernels [--no-spills] FOLDER [sm_XY...]\n", stderr);
     return 2;
   }
-  oar_error *error = check_folder(words[count - 1]);
+  if (operands[1]) architectures = (const char *const *)operands + 1;
+  oar_error *error = check_folder(operands[0]);
   if (!error) return totals.failures || (no_spills && totals.spilling);
   fprintf(stderr, "check_kernels: %s\n", oar_error_message(error));
   oar_error_free(error);

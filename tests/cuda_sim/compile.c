@@ -119,7 +119,7 @@ static oar_error *build(const workshop *shop, const char *source, int architectu
   const char *flags =
       oar_arena_printf(shop->arena, "%s -D__CUDA_ARCH__=%d0", preprocess_flags, architecture);
   oar_error *error = run_compiler(shop, flags, source, &expanded);
-  if (!error) error = write_module(expanded.data, &module);
+  if (!error) error = write_module(expanded.size ? expanded.data : "", &module);
   if (!error) error = run_compiler(shop, compile_flags, module, &object);
   if (!error) {
     sim_image_header header = {SIM_IMAGE_MAGIC, architecture, object.size,

@@ -62,6 +62,7 @@ static void perform(sim_device *device, sim_work *work) {
   static const sim_device *previous;
   if (device != previous) sim_memory_close();
   previous = device;
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every queue has a device.
   if (!device->fault) work->action(device, work->payload);
 }
 

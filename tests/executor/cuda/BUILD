@@ -1,6 +1,13 @@
 load("@cuda//:defs.bzl", "if_cuda")
-load("//tests/cuda_sim:defs.bzl", "oar_sim_test")
+load("//tests/cuda_sim:defs.bzl", "oar_sim_suite", "oar_sim_test")
+load("//tests/executor:suites.bzl", "executor_suites", "op_suites")
 load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
+load(":suites.bzl", "gpu_suites")
+
+exports_files(
+    glob(["*_test.c"]),
+    visibility = layers(),
+)
 
 embedded_text(
     name = "gpu_kernels",
@@ -93,4 +100,49 @@ oar_sim_test(
         ":curand_words",
         "//framework:tensor",
     ],
+)
+
+op_suites(test = oar_sim_suite)
+
+executor_suites(
+    env = {"OARLOCK_TEST_GRAPHS": "30"},
+    test = oar_sim_suite,
+)
+
+gpu_suites(test = oar_sim_suite)
+
+oar_sim_suite(
+    name = "more_random_graphs_test",
+    srcs = ["//tests/executor:random_graph_test.c"],
+    env = {
+        "OARLOCK_CUDA_DEBUG": "1",
+        "OARLOCK_SIM_SEED": "1",
+        "OARLOCK_TEST_GRAPHS": "300",
+        "OARLOCK_TEST_SEED": "30",
+    },
+    tags = ["full"],
+    deps = ["//tests/executor:random_graph"],
+)
+
+oar_sim_test(
+    name = "device_test",
+    data = [
+        "//bench:models",
+        "//cli:oarlock",
+    ],
+    devices = 2,
+    tags = ["threaded"],
+    deps = [
+        "//executor/cuda:libraries",
+        "//tests/base:process",
+        "//tests/sketch",
+    ],
+)
+
+oar_sim_suite(
+    name = "benchmark_test",
+    srcs = ["benchmark_test.c"],
+    data = ["//bench:models"],
+    spills = False,
+    deps = ["//tests/sketch"],
 )

@@ -1,0 +1,20 @@
+// The device in a build without the CUDA toolkit's headers.
+#include "executor/cuda/device.h"
+#include "executor/cuda/script.h"
+
+static const char reason[] =
+    "this build has no CUDA support; build Oarlock with CUDA_HOME set to a CUDA toolkit";
+
+void oar_cuda_list(oar_text *out) { oar_text_printf(out, "cuda     unavailable: %s\n", reason); }
+
+static oar_error *refuse(const oar_device_options *options, oar_device **device) {
+  (void)options, (void)device;
+  return oar_errorf(OAR_ERROR_DEVICE, "cuda: %s", reason);
+}
+
+const oar_device_kind oar_cuda = {
+    .name = "cuda",
+    .target = oar_cuda_target,
+    .describe = oar_cuda_describe,
+    .open = refuse,
+};

@@ -1,0 +1,9 @@
+#!/bin/bash
+# Runs a test on the simulator, then gives the real NVRTC every kernel that it compiled, unless
+# OARLOCK_TEST_NVRTC is 0. Further arguments are check_kernels's.
+set -euo pipefail
+
+OARLOCK_SIM_DUMP=$TEST_TMPDIR/kernels "$1"
+if [[ ${OARLOCK_TEST_NVRTC-} == 0 ]]; then exit; fi
+unset OARLOCK_CUDA_PATH
+echo sm_80 sm_90 | xargs -n 1 -P 2 tests/cuda_sim/check_kernels "${@:2}" "$TEST_TMPDIR/kernels"

@@ -1,0 +1,53 @@
+// The benchmark's plans on a GPU. The real NVRTC must then compile their kernels with no spills.
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/sketch/trial.h"
+
+static oar_program *load(const char *workload) {
+  oar_program *program;
+  assert_ok(oar_program_load(oar_phrasef("bench/models/%s.pbtxt", workload).text, &program));
+  return program;
+}
+
+TEST(the_mlp_step_takes_at_most_20_launches) {
+  oar_program *program = load("mlp");
+  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
+  options.stage = "plan";
+  options.devices = "cuda:7";  // There is none, and none is needed.
+  char *text;
+  assert_ok(oar_program_inspect(program, &options, &text));
+  const char *total = memrchr(text, '\n', strlen(text) - 1);
+  assert_contains(total, " launches, with 8 cuBLAS calls, in one CUDA graph");
+  assert_in_range(strtol(total, NULL, 10), 9, 20);
+  oar_free(text);
+  oar_program_free(program);
+}
+
+static void assert_follows_cpu(const char *workload, const char *feeds, fetch_list names) {
+  sketch *s = sketch_of(feeds);
+  oar_program_free(s->program);
+  s->program = load(workload);
+  trial reference = trial_start(s, (setup){"cpu", true, 1}), t = trial_start(s, tested_setup());
+  for (int step = 0; step < 3; step++) {
+    oar_tensor expected = *trial_run(reference, TRAINING, &names);
+    assert_true(tensors_agree(workload, *trial_run(t, TRAINING, &names), expected, 1e-5, 0));
+  }
+  oar_executor_free(reference.executor);
+  trial_end(t);
+}
+
+TEST(each_workload_follows_the_cpu) {
+  const fetch_list loss = {(const char *[]){"loss"}, 1}, both = {(const char *[]){"dx", "y"}, 2};
+  assert_follows_cpu("mlp-tiny", "x = <32, 64>; label = int64<32>~0:10", loss);
+  assert_follows_cpu("mlp", "x = <128, 784>; label = int64<128>~0:10", loss);
+  assert_follows_cpu("dropout", "x = <4194304> 1; dy = <4194304> 1", both);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(the_mlp_step_takes_at_most_20_launches),
+      cmocka_unit_test(each_workload_follows_the_cpu),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,184 @@
+// Shapes that take each way through the GPU's skeletons, against the CPU's reference kernels.
+#include <math.h>
+#include <stdlib.h>
+
+#include "tests/sketch/trial.h"
+
+typedef struct {
+  sketch *s;
+  fetch_list names;
+} survey;
+
+// Whole numbers add up exactly, in any order, so results can be held to their last bit.
+static survey whole_numbers(void) {
+  survey all = {sketch_of("")};
+  all.s->grain = 1;
+  return all;
+}
+
+#define ask(all, ...) \
+  OAR_PUSH(&(all)->s->arena, (all)->names, oar_value_name(sketch_add((all)->s, __VA_ARGS__)))
+
+// Twice, because the simulator reverses its order of threads each time.
+static void assert_identical(survey all) {
+  trial reference = trial_start(all.s, oracle), t = trial_start(all.s, tested_setup());
+  for (int step = 0; step < 2; step++) {
+    const oar_tensor *expected = trial_run(reference, TRAINING, &all.names);
+    const oar_tensor *actual = trial_run(t, TRAINING, &all.names);
+    for (size_t i = 0; i < all.names.count; i++) {
+      assert_true(tensors_agree(all.names.items[i], actual[i], expected[i], 0, 0));
+    }
+    assert_true(same_snapshot(trial_snapshot(t), trial_snapshot(reference)));
+  }
+  oar_executor_free(reference.executor);
+  trial_end(t);
+}
+
+TEST(packs_read_any_view_and_leave_no_tail) {
+  survey all = whole_numbers();
+  sketch_add(all.s, "x = <12, 24>~-9:9; long = <2051>~-9:9");
+  ask(&all, "negative(long)");
+  ask(&all, "negative(slice(long, starts=1, ends=2049))");
+  ask(&all, "negative(slice(long, starts=2047, ends=3, steps=-1))");
+  ask(&all, "negative(slice(x, starts=4, ends=20, axes=1))");
+  ask(&all, "negative(slice(x, starts=4, ends=10, axes=1))");
+  ask(&all, "negative(slice(x, starts=11, ends=0, steps=-2))");
+  ask(&all, "negative(slice(<8, 10>~-9:9, starts=0, ends=8, axes=1))");
+  ask(&all, "add(add(x, <24>~-9:9), <12, 1>~-9:9)");
+  ask(&all, "cast(cast(cast(transpose(x), dtype=bfloat16), dtype=int64), dtype=uint8)");
+  assert_identical(all);
+}
+
+TEST(masks_do_not_depend_on_the_shape_of_the_launch) {
+  survey all = whole_numbers();
+  ask(&all, "dropout(<2051> 1)");
+  ask(&all, "dropout(<7> 1)");
+  ask(&all, "sum(dropout(<9, 36> 1), axis=1)");
+  ask(&all, "sum(dropout(<9, 35> 1), axis=1)");
+  ask(&all, "sum(dropout(<70, 36> 1), axis=0)");
+  ask(&all, "dropout(sum(<9, 36>~-9:9, axis=1))");
+  assert_identical(all);
+}
+
+TEST(rows_fold_at_every_width) {
+  static const int widths[] = {2, 4, 7, 32, 33, 128, 200, 257, 1024, 4100};
+  survey all = whole_numbers();
+  for (size_t i = 0; i < OAR_COUNT(widths); i++) {
+    sketch_add(all.s, "x%zu = <%d, %d>~-9:9", i, 3 + 600 / widths[i], widths[i]);
+    ask(&all, "sum(subtract(x%zu, max(x%zu, axis=1, keepdims=true)), axis=1)", i, i);
+  }
+  ask(&all, "min(uint8<3, 300>~9:200, axis=1)");
+  ask(&all, "sum(int64<3, 300>~-99999999999:99999999999, axis=1)");
+  assert_identical(all);
+}
+
+TEST(columns_fold_in_one_launch_or_two) {
+  static const int shapes[][2] = {{2, 1100}, {3, 301},  {128, 40},
+                                  {100, 10}, {257, 33}, {1030, 260}};
+  survey all = whole_numbers();
+  for (size_t i = 0; i < OAR_COUNT(shapes); i++) {
+    ask(&all, "sum(<%d, %d>~-9:9, axis=0)", shapes[i][0], shapes[i][1]);
+  }
+  sketch_add(all.s, "x = float64<300, 33>~-999:999; y = negative(x)");
+  ask(&all, "subtract(max(y, axis=0), min(y, axis=0))");
+  assert_identical(all);
+}
+
+TEST(a_reduction_that_updates_state_reads_it_as_it_was) {
+  survey all = whole_numbers();
+  sketch_add(all.s,
+             "a = buffer <3, 600>~-9:9; update(a, subtract(a, sum(a, axis=1, keepdims=true)));"
+             "b = buffer <3>~-9:9; update(b, add(b, sum(<3, 600>~-9:9, axis=1)));"
+             "d = buffer <3, 600>~-9:9; n = negative(d); update(d, n);"
+             "update(buffer <3> 0, sum(subtract(n, max(n, axis=1, keepdims=true)), axis=1));"
+             "c = buffer <33>~-9:9; update(c, sum(add(c, <300, 33>~-9:9), axis=0))");
+  assert_identical(all);
+}
+
+// These numbers are not whole, so any other order of additions would show.
+TEST(a_scatter_adds_in_the_order_of_its_indices) {
+  survey all = {sketch_of("")};
+  ask(&all, "scatter_add(<7, 8>, int64<4200>~-7:7, <4200, 8>)");
+  ask(&all, "scatter_add(<2, 300, 3>, int32<5, 60>~0:300, <2, 5, 60, 3>, axis=1)");
+  ask(&all, "scatter_add(bfloat16<3>, uint8<40>~0:3, bfloat16<40>)");
+  ask(&all, "scatter_add(<3>, int64[-1], <1>)");
+  ask(&all, "scatter_add(<3>, int64<0>, <0>)");
+  ask(&all, "gather(float16<3, 9, 4>, int32<2, 50>~-9:9, axis=1)");
+  assert_identical(all);
+}
+
+TEST(a_slice_is_put_back_among_zeros) {
+  survey all = whole_numbers();
+  ask(&all, "unslice(<3, 2>~1:9, starts=[7, 1], ends=[0, 5], steps=[-3, 2], shape=[9, 70])");
+  ask(&all, "unslice(<0, 4>, starts=2, ends=2, shape=[3, 4])");
+  ask(&all, "concat(<3, 4>~-9:9, <3, 0>, <3, 2>~-9:9, <3, 4>~-9:9, <3, 2>~-9:9, axis=1)");
+  assert_identical(all);
+}
+
+TEST(batches_of_products_may_broadcast_and_run_backward) {
+  survey all = whole_numbers();
+  sketch_add(all.s, "x = <2, 3, 4, 5>~-9:9");
+  ask(&all, "matmul(x, <2, 3, 5, 6>~-9:9)");
+  ask(&all, "matmul(x, <3, 5, 1>~-9:9)");
+  ask(&all, "matmul(transpose(x, axes=[0, 2, 3, 1]), <2, 1, 3, 2>~-9:9)");
+  ask(&all, "matmul(slice(x, starts=2, ends=-9, steps=-1, axes=1), <2, 3, 5, 6>~-9:9)");
+  ask(&all, "matmul(float64<3, 1, 4>~-9:9, transpose(float64<3, 2, 4>~-9:9, axes=[0, 2, 1]))");
+  assert_identical(all);
+}
+
+TEST(more_buffers_than_a_kernel_can_take_are_spread_over_two) {
+  survey all = whole_numbers();
+  enum { PARTS = 520 };
+  oar_value *parts[PARTS];
+  for (size_t i = 0; i < PARTS; i++) parts[i] = sketch_add(all.s, "<1> %zu", i);
+  OAR_OP(all.s->b, "concat", .inputs = parts, .input_count = PARTS, .name = "whole");
+  ask(&all, "negative(whole)");
+  assert_identical(all);
+}
+
+TEST(a_fault_keeps_every_bit_of_the_first_bad_value) {
+  trial t = trial_of("x = float64<3000> 1; y = check(x, greater(x, 0))");
+  double *x = (double *)sketch_feed_of(t.s, "x")->data;
+  for (int i = 1500; i < 3000; i++) x[i] = -M_PI / (i - 1499);
+  for (int step = 0; step < 3; step++) {
+    assert_fails(trial_try(t, "y"), "value -3.1415926535897931 in row 1500 ");
+  }
+  trial_end(t);
+}
+
+static float product_of_ones_and_a_bit(bool tf32) {
+  sketch *s = sketch_of("y = max(matmul(<256, 256> 1.000244140625, <256, 256> 1))");
+  oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
+  options.devices = tested_setup().devices;
+  options.tf32 = tf32;
+  trial t = {s};
+  assert_ok(oar_executor_create(s->program, &options, &t.executor));
+  float y = *(float *)trial_fetch(t, TRAINING, "y").data;
+  trial_end(t);
+  return y;
+}
+
+TEST(products_are_rounded_to_tf32_only_by_choice) {
+  assert_near(product_of_ones_and_a_bit(false), 256.0625, 0);
+  assert_near(product_of_ones_and_a_bit(true), 256, 0);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(packs_read_any_view_and_leave_no_tail),
+      cmocka_unit_test(masks_do_not_depend_on_the_shape_of_the_launch),
+      cmocka_unit_test(rows_fold_at_every_width),
+      cmocka_unit_test(columns_fold_in_one_launch_or_two),
+      cmocka_unit_test(a_reduction_that_updates_state_reads_it_as_it_was),
+      cmocka_unit_test(a_scatter_adds_in_the_order_of_its_indices),
+      cmocka_unit_test(a_slice_is_put_back_among_zeros),
+      cmocka_unit_test(batches_of_products_may_broadcast_and_run_backward),
+      cmocka_unit_test(more_buffers_than_a_kernel_can_take_are_spread_over_two),
+      cmocka_unit_test(a_fault_keeps_every_bit_of_the_first_bad_value),
+      cmocka_unit_test(products_are_rounded_to_tf32_only_by_choice),
+  };
+  int failures = cmocka_run_group_tests_name("in graphs", tests, NULL, NULL);
+  // Here an overrun from one tensor cannot hide in the next.
+  setenv("OARLOCK_CUDA_DEBUG", "1", true);
+  return failures + cmocka_run_group_tests_name("launch by launch", tests, NULL, NULL);
+}
