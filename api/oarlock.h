@@ -380,15 +380,28 @@ typedef struct oar_executor oar_executor;
 
 typedef struct oar_executor_options {
   size_t size;
-  const char *devices;  // "cpu", which NULL means too, or "cuda:N". "cuda" is the only GPU.
+  // "cpu", which NULL means too, "cuda:N", or a list of one kind, such as "cuda:0,cuda:1", with a
+  // replica on each. "cuda" is every GPU or, for one of several processes, its own.
+  const char *devices;
   uint64_t seed;
-  int threads;    // 0 for one on each CPU that the process may use. 1 starts no thread.
+  int threads;    // For each replica. 0 shares out the CPUs that may be used. 1 starts no more.
   bool optimize;  // False: reference kernels, no fusion and no shared buffers.
   bool profile;   // Time each kernel, for oar_executor_profile().
   bool tf32;      // A GPU may round the factors of float32 matrix products to 10-bit fractions.
+
+  int micro_batches;  // Each replica takes its samples in this many turns, to need less memory.
+  double timeout;     // The most seconds that a replica waits for another.
+
+  // For one of several processes, each with one device, which then make the same calls in the same
+  // order. Give either the first three or the communicator. Under mpirun, neither is needed.
+  int rank, world_size;
+  const void *nccl_id;           // The OAR_NCCL_ID_BYTES of an ncclUniqueId, the same on all ranks.
+  const void *mpi_communicator;  // Points to an MPI_Comm. The host starts and ends MPI.
+  bool local_rows;  // Each feeds only its own samples, and the batch is these in order of rank.
 } oar_executor_options;
 #define OAR_EXECUTOR_OPTIONS_INIT \
-  { sizeof(oar_executor_options), NULL, 0, 0, true, false, false }
+  { sizeof(oar_executor_options), NULL, 0, 0, true, false, false, 1, 300, 0, 0, NULL, NULL, false }
+#define OAR_NCCL_ID_BYTES 128
 
 // A line for each device, or for why a kind of device cannot be used. Use oar_free().
 oar_error *oar_devices_describe(char **text);
@@ -397,6 +410,11 @@ oar_error *oar_devices_describe(char **text);
 oar_error *oar_executor_create(const oar_program *program, const oar_executor_options *options,
                                oar_executor **executor);
 void oar_executor_free(oar_executor *executor);
+
+// The replicas in this process, the rank of the first, and the number in all processes.
+int oar_executor_replica_count(const oar_executor *executor);
+int oar_executor_rank(const oar_executor *executor);
+int oar_executor_world_size(const oar_executor *executor);
 
 // Runs the training form, with every optimizer and update. Only the inputs that these and the
 // fetches need have to be fed. Fetches are computed from the state at the step's start.
@@ -423,6 +441,7 @@ typedef struct oar_generator {
   uint64_t seed, offset, inference_offset;
 } oar_generator;
 
+// `replica` counts those in this process.
 // `name` is that of a random op's `generator` attribute, or NULL for the default generator.
 oar_error *oar_executor_get_generator(oar_executor *executor, int replica, const char *name,
                                       oar_generator *generator);

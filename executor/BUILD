@@ -7,12 +7,17 @@ oar_library(
         "memory.c",
         "memory.h",
         "plan.c",
+        "pool.c",
     ],
     hdrs = [
+        "clock.h",
         "device.h",
         "plan.h",
+        "pool.h",
         "tally.h",
+        "team.h",
     ],
+    linkopts = ["-pthread"],
     visibility = layers("executor"),
     deps = ["//passes"],
 )
@@ -20,14 +25,20 @@ oar_library(
 oar_library(
     name = "executor",
     srcs = [
+        "agreement.c",
         "devices.c",
         "devices.h",
         "executor.c",
         "inspect.c",
         "internal.h",
         "plan_cache.c",
+        "process_team.c",
+        "replicas.c",
         "state.c",
+        "steps.c",
+        "thread_team.c",
     ],
+    copts = ["-O3"],  # For the loops that sum.
     hdrs = ["executor.h"],
     visibility = layers("api", "trainer"),
     deps = [

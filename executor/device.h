@@ -4,17 +4,17 @@
 
 #include "executor/plan.h"
 #include "executor/tally.h"
+#include "executor/team.h"
 
 // Each kind of device has its own structs, and casts to and from these.
 typedef struct oar_device oar_device;
 typedef struct oar_routine oar_routine;  // A plan that is ready to run.
 
-enum { OAR_EVERY_DEVICE = -1 };
-
 typedef struct {
-  int ordinal;  // Or OAR_EVERY_DEVICE, if the user named only the kind.
+  int ordinal;
   const oar_executor_options *options;
-  bool poison;  // Fill temporaries with NaN before each step, so that a stale read shows.
+  oar_team *team;  // NULL for a replica that is on its own. It outlives the device.
+  bool poison;     // Fill temporaries with NaN before each step, so that a stale read shows.
 } oar_device_options;
 
 // One run of a routine.
@@ -22,7 +22,9 @@ typedef struct {
   const oar_feed *feeds;  // In host memory. Buffers say which they are.
   const void **results;   // Set to host memory that is valid until the device's next run.
   double *seconds;        // If not NULL, each wave's time is added to its entry.
-  oar_fault fault;        // Set if the step failed, in which case no state has changed.
+  // Set if the step failed, in which case no state has changed. Its op is an all_reduce if the
+  // fault was only another replica's.
+  oar_fault fault;
 } oar_run;
 
 typedef struct {
@@ -32,6 +34,11 @@ typedef struct {
   oar_target (*target)(bool optimize);
   oar_error *(*describe)(const oar_plan *plan, oar_text *out);  // What running it would launch.
 
+  // How many there are. NULL for a kind whose devices have no ordinals, and can be listed twice.
+  oar_error *(*count)(int *count);
+
+  // The replicas of a process each open, prepare, run, queue, drain, sum and close on a thread of
+  // their own, all at once, and none goes on to its next call until all have returned.
   oar_error *(*open)(const oar_device_options *options, oar_device **device);
   void (*close)(oar_device *device);
 
@@ -46,6 +53,8 @@ typedef struct {
   void (*discard)(oar_device *device, oar_routine *routine);
   // Allocates nothing. An error is the device's; the program's go in `run->fault`.
   oar_error *(*run)(oar_device *device, oar_routine *routine, oar_run *run);
+  // As oar_team.sum, of host memory, also for a team that has only an NCCL id.
+  oar_error *(*sum)(oar_device *device, void *data, int64_t count, oar_dtype dtype);
 
   // Steps that the host does not wait for. A kind that gains nothing by them leaves these NULL.
   bool (*can_queue)(const oar_routine *routine);

@@ -99,14 +99,16 @@ static oar_error *typical_call(inspection *self, oar_call *call) {
 }
 
 static oar_error *show_planned(inspection *self, bool graph_only) {
-  const oar_device_kind *kind;
-  int ordinal;
+  oar_device_list devices;
   oar_call call;
   oar_plan *plan;
-  OAR_TRY(oar_parse_devices(self->options.devices, &kind, &ordinal));
+  OAR_TRY(oar_parse_devices(self->options.devices, &devices));
   OAR_TRY(oar_complete_graph(self->program, &self->arena, &self->complete));
   OAR_TRY(typical_call(self, &call));
-  const oar_target target = kind->target(true);
+  if (devices.count > 1) {
+    call.share = oar_even_share(oar_fed_batch(self->complete, &call), 0, devices.count, 1);
+  }
+  const oar_target target = devices.kind->target(true);
   oar_error *error = oar_plan_create(self->complete, &call, &target, true, &plan);
   if (error && self->program->minimizations.count > 1) {
     // Optimizers that share parameters take turns.
@@ -120,7 +122,7 @@ static oar_error *show_planned(inspection *self, bool graph_only) {
   if (graph_only) {
     oar_print_graph(plan->schedule.graph, &self->out);
   } else {
-    error = kind->describe(plan, &self->out);
+    error = devices.kind->describe(plan, &self->out);
   }
   oar_plan_free(plan);
   return error;
@@ -169,15 +171,16 @@ oar_error *oar_executor_profile(const oar_executor *executor, char **text) {
   if (!executor->plan_count || !ready->runs) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "no step has run yet");
   }
-  const oar_schedule *schedule = &ready->plan->schedule;
+  const oar_schedule *schedule = &ready->replicas->plan->schedule;
+  const double *seconds = ready->replicas->run.seconds;
   double total = 0;
-  for (size_t i = 0; i < schedule->waves.count; i++) total += ready->seconds[i];
+  for (size_t i = 0; i < schedule->waves.count; i++) total += seconds[i];
   oar_text out = {0};
   oar_text_printf(&out, "%12s  %6s  %s\n", "microseconds", "share", "kernels");
   for (size_t i = 0; i < schedule->waves.count; i++) {
     const oar_wave *wave = &schedule->waves.items[i];
-    oar_text_printf(&out, "%12.1f  %5.1f%%", 1e6 * ready->seconds[i] / (double)ready->runs,
-                    total > 0 ? 100 * ready->seconds[i] / total : 0);
+    oar_text_printf(&out, "%12.1f  %5.1f%%", 1e6 * seconds[i] / (double)ready->runs,
+                    total > 0 ? 100 * seconds[i] / total : 0);
     for (size_t k = 0; k < wave->count; k++) {
       oar_text_printf(&out, "%*s%s\n", k ? 22 : 2, "", oar_kernel_title(&wave->kernels[k]).text);
     }

@@ -2,22 +2,32 @@
 #ifndef OARLOCK_EXECUTOR_INTERNAL_H_
 #define OARLOCK_EXECUTOR_INTERNAL_H_
 
-#include "executor/device.h"
+#include "executor/devices.h"
 #include "executor/executor.h"
+#include "executor/pool.h"
 
 enum { OAR_CACHED_PLANS = 32 };
 
 typedef struct {
-  const oar_state *state;
-  void *address;  // On the device.
-} oar_held_state;
+  oar_device *device;
+  oar_team *team;  // NULL if the run has one replica.
+  void **states;   // Their addresses on the device.
+} oar_replica;
 
+// One replica's plan for a call.
 typedef struct {
   oar_plan *plan;
   oar_routine *routine;
-  const void **results;
-  double *seconds;  // Of each wave, over all runs, if they are profiled.
+  oar_feed *feeds;       // As the device sees them.
+  size_t *feed_offsets;  // Of its samples, in the bytes that the caller feeds.
+  oar_run run;
+  oar_tally spare_tally;  // Only the first replica's results count.
+} oar_replica_plan;
+
+typedef struct {
+  oar_replica_plan *replicas;
   int64_t runs;
+  uint32_t digest;  // Of the call, for other processes to compare with theirs.
 } oar_ready_plan;
 
 struct oar_executor {
@@ -28,11 +38,17 @@ struct oar_executor {
   bool debugging;
 
   const oar_device_kind *kind;
-  oar_device *device;
+  oar_replica replicas[OAR_MOST_REPLICAS];
+  int replica_count;
+  oar_pool *threads;       // One for each replica.
+  oar_team *processes;     // The one replica's team, if there are several processes.
+  int64_t *ballots;        // Room for what these tell each other.
+  oar_feed *global_feeds;  // With `local_rows`: room for a call's feeds in their global shapes.
+  int64_t *global_shapes;
 
-  OAR_LIST(oar_held_state) states;
-  oar_table states_by_name;
-  void *staging;  // The host's copy of the state that was read last.
+  OAR_LIST(const oar_state *) states;
+  oar_table states_by_name;  // To their places in that list.
+  void *staging;             // The host's copy of the state that was read last.
 
   oar_ready_plan plans[OAR_CACHED_PLANS];  // The one used last comes first.
   size_t plan_count;
@@ -40,13 +56,46 @@ struct oar_executor {
   int64_t failed_row;
 };
 
+// ---- replicas.c
+
+oar_error *oar_replicas_open(oar_executor *executor);
+void oar_replicas_close(oar_executor *executor);
+
+// Runs `work` for every replica at once, each on its thread, and returns the first error. If they
+// `wait_for_each_other`, an error ends the team, so that none waits in vain.
+typedef oar_error *oar_replica_work(oar_executor *executor, int replica, void *context);
+oar_error *oar_on_each_replica(oar_executor *executor, oar_replica_work *work, void *context,
+                               bool wait_for_each_other);
+
+// The share of a replica in this process, of the call's batch.
+oar_share oar_share_of(const oar_executor *executor, const oar_call *call, int replica);
+
+// ---- agreement.c: what several processes tell each other. For one, these pass `own` through.
+
+// Takes `own`, and returns the error of the lowest rank that has one. Failing that, refuses a rank
+// whose digest is not the first's, saying that it has another `subject`.
+oar_error *oar_agree(oar_executor *executor, oar_error *own, uint64_t digest, const char *subject);
+// On the program, the seed and the options that decide a step.
+oar_error *oar_agree_on_set_up(oar_executor *executor, oar_error *own);
+// With `local_rows`: sets a call's share, and then gives its feeds their global shapes.
+oar_error *oar_agree_on_rows(oar_executor *executor, oar_error *own, oar_call *call);
+oar_error *oar_widen_feeds(oar_executor *executor, oar_call *call);
+uint32_t oar_call_digest(const oar_call *call);
+
+// ---- state.c
+
 // Allocates and initialises all state.
 oar_error *oar_states_create(oar_executor *executor);
 void oar_states_free(oar_executor *executor);
+void *oar_state_address(const oar_executor *executor, int replica, const char *name);
+
+// ---- plan_cache.c
 
 // Brings the plan for a call to the front of the cache, making it if need be.
-oar_error *oar_plans_find(oar_executor *executor, const oar_call *call, oar_ready_plan **ready);
+oar_error *oar_plans_find(oar_executor *executor, const oar_call *call);
 void oar_plans_free(oar_executor *executor);
+
+// ---- steps.c
 
 // Tells a fetch its type and shape. Fails if it asked for another type, or has too small a buffer.
 oar_error *oar_fetch_describe(oar_fetch *fetch, const oar_type *type);

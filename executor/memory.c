@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include "executor/plan.h"
-
 static size_t end_of(const oar_buffer *buffer) {
   return buffer->offset + (size_t)oar_round_up((int64_t)buffer->bytes, OAR_BUFFER_ALIGNMENT);
 }
@@ -38,7 +36,8 @@ oar_error *oar_lay_out_arena(const oar_schedule *schedule, bool share, size_t *a
   if (!buffers) return oar_out_of_memory();
   size_t count = 0;
   OAR_EACH (buffer, schedule->buffers) {
-    if ((*buffer)->role == OAR_BUFFER_TEMPORARY && (*buffer)->bytes) buffers[count++] = *buffer;
+    bool needs_room = (*buffer)->role == OAR_BUFFER_TEMPORARY && !(*buffer)->bucket;
+    if (needs_room && (*buffer)->bytes) buffers[count++] = *buffer;
   }
   qsort(buffers, count, sizeof(oar_buffer *), larger_first);
   *arena_bytes = 0;
@@ -47,6 +46,10 @@ oar_error *oar_lay_out_arena(const oar_schedule *schedule, bool share, size_t *a
     place(buffers, i, share);
     if (end_of(buffer) > *arena_bytes) *arena_bytes = end_of(buffer);
     if (*arena_bytes > PTRDIFF_MAX / 2) return oar_out_of_memory();
+  }
+  OAR_EACH (item, schedule->buffers) {
+    oar_buffer *buffer = *item;
+    if (buffer->bucket) buffer->offset = buffer->bucket->offset + buffer->place_in_bucket;
   }
   return NULL;
 }

@@ -75,7 +75,9 @@ bool oar_plan_serves(const oar_plan *plan, const oar_call *call) {
   const oar_call *known = &plan->call;
   bool same = known->training == call->training && known->all_updates == call->all_updates &&
               known->feed_count == call->feed_count && known->fetch_count == call->fetch_count &&
-              known->update_count == call->update_count;
+              known->update_count == call->update_count &&
+              (!call->share.fed_alone || (known->share.first == call->share.first &&
+                                          known->share.count == call->share.count));
   for (size_t i = 0; same && i < call->feed_count; i++) {
     same = same_feed(&known->feeds[i], &call->feeds[i]);
   }

@@ -4,8 +4,6 @@
 
 #include "passes/compile.h"
 
-enum { OAR_BUFFER_ALIGNMENT = 256 };
-
 typedef struct {
   oar_arena lasting;
   oar_call call;  // A copy, without data.

@@ -1,26 +1,71 @@
 // An executor keeps the plans that it used last.
+#include <stdlib.h>
+
 #include "executor/internal.h"
 
 static void discard(oar_executor *executor, const oar_ready_plan *ready) {
-  if (ready->routine) executor->kind->discard(executor->device, ready->routine);
-  oar_plan_free(ready->plan);
+  for (int i = 0; ready->replicas && i < executor->replica_count; i++) {
+    const oar_replica_plan *own = &ready->replicas[i];
+    if (own->routine) executor->kind->discard(executor->replicas[i].device, own->routine);
+    oar_plan_free(own->plan);
+  }
+  free(ready->replicas);
 }
 
-static oar_error *make_ready(oar_executor *executor, const oar_call *call, oar_ready_plan *ready) {
+// A device is fed only its own samples, if they lie together.
+static void narrow_feeds(const oar_graph *complete, oar_replica_plan *own) {
+  const oar_call *call = &own->plan->call;
+  for (size_t i = 0; i < call->feed_count; i++) {
+    const oar_feed *feed = &call->feeds[i];
+    own->feeds[i] = *feed;
+    int axis = call->share.replicas ? oar_batch_axis(complete, feed->name) : -1;
+    if (axis < 0 || (axis > 0 && !call->share.fed_alone)) continue;
+    int64_t *shape =
+        oar_arena_copy(&own->plan->lasting, feed->shape, (size_t)feed->rank, sizeof *shape);
+    if (!shape) return;
+    shape[axis] = call->share.count;
+    own->feeds[i].shape = shape;
+    if (call->share.fed_alone) continue;
+    int64_t skipped = call->share.first * oar_product(shape + 1, feed->rank - 1);
+    own->feed_offsets[i] = (size_t)skipped * oar_dtype_size(feed->dtype);
+  }
+}
+
+static oar_error *compile(oar_executor *executor, oar_call call, int replica,
+                          oar_replica_plan *own) {
   const oar_target target = executor->kind->target(executor->options.optimize);
-  OAR_TRY(oar_plan_create(executor->complete, call, &target, executor->debugging, &ready->plan));
-  oar_plan *plan = ready->plan;
-  OAR_EACH (buffer, plan->schedule.buffers) {
+  call.share = oar_share_of(executor, &call, replica);
+  OAR_TRY(oar_plan_create(executor->complete, &call, &target, executor->debugging, &own->plan));
+  OAR_EACH (buffer, own->plan->schedule.buffers) {
     if ((*buffer)->role != OAR_BUFFER_STATE) continue;
-    const char *name = (*buffer)->value->op->name;
-    (*buffer)->state = ((oar_held_state *)oar_table_get(&executor->states_by_name, name))->address;
+    (*buffer)->state = oar_state_address(executor, replica, (*buffer)->value->op->name);
   }
-  ready->results = OAR_NEW(&plan->lasting, const void *, call->fetch_count);
+  oar_arena *arena = &own->plan->lasting;
+  own->feeds = OAR_NEW(arena, oar_feed, call.feed_count);
+  own->feed_offsets = OAR_NEW(arena, size_t, call.feed_count);
+  own->run = (oar_run){own->feeds, OAR_NEW(arena, const void *, call.fetch_count)};
+  own->spare_tally.sums = OAR_NEW(arena, double, call.fetch_count);
   if (executor->options.profile) {
-    ready->seconds = OAR_NEW(&plan->lasting, double, plan->schedule.waves.count);
+    own->run.seconds = OAR_NEW(arena, double, own->plan->schedule.waves.count);
   }
-  if (plan->lasting.failed) return oar_out_of_memory();
-  return executor->kind->prepare(executor->device, plan, &ready->routine);
+  if (!arena->failed) narrow_feeds(executor->complete, own);
+  return arena->failed ? oar_out_of_memory() : NULL;
+}
+
+static oar_error *prepare(oar_executor *executor, int replica, void *context) {
+  oar_replica_plan *own = &((oar_ready_plan *)context)->replicas[replica];
+  return executor->kind->prepare(executor->replicas[replica].device, own->plan, &own->routine);
+}
+
+// Users' rules run as plans are compiled, so that stays on the caller's thread.
+static oar_error *make_ready(oar_executor *executor, const oar_call *call, oar_ready_plan *ready) {
+  ready->replicas = calloc((size_t)executor->replica_count, sizeof *ready->replicas);
+  if (!ready->replicas) return oar_out_of_memory();
+  for (int i = 0; i < executor->replica_count; i++) {
+    OAR_TRY(compile(executor, *call, i, &ready->replicas[i]));
+  }
+  ready->digest = oar_call_digest(call);
+  return oar_on_each_replica(executor, prepare, ready, false);
 }
 
 static oar_error *add_plan(oar_executor *executor, const oar_call *call) {
@@ -37,10 +82,11 @@ static oar_error *add_plan(oar_executor *executor, const oar_call *call) {
   return NULL;
 }
 
-oar_error *oar_plans_find(oar_executor *executor, const oar_call *call, oar_ready_plan **ready) {
+oar_error *oar_plans_find(oar_executor *executor, const oar_call *call) {
   oar_ready_plan *plans = executor->plans;
   size_t index = 0;
-  while (index < executor->plan_count && !oar_plan_serves(plans[index].plan, call)) index++;
+  while (index < executor->plan_count && !oar_plan_serves(plans[index].replicas->plan, call))
+    index++;
   if (index == executor->plan_count) {
     OAR_TRY(add_plan(executor, call));
     index = executor->plan_count - 1;
@@ -48,7 +94,6 @@ oar_error *oar_plans_find(oar_executor *executor, const oar_call *call, oar_read
   oar_ready_plan found = plans[index];
   memmove(plans + 1, plans, index * sizeof *plans);
   plans[0] = found;
-  *ready = plans;
   return NULL;
 }
 

@@ -11,18 +11,49 @@ static bool starts_at_zero(const oar_program *program, const oar_state *state) {
   return !state->data && initializer->type <= OAR_INIT_CONSTANT && initializer->value == 0;
 }
 
-static oar_error *initialize(oar_executor *executor, const oar_held_state *held) {
-  const oar_state *state = held->state;
+static oar_error *find_state(const oar_executor *executor, const char *name, size_t *index) {
+  if (!name) return oar_errorf(OAR_ERROR_ARGUMENT, "a state's name is NULL");
+  const oar_state *const *place = oar_table_get(&executor->states_by_name, name);
+  if (place) {
+    *index = (size_t)(place - executor->states.items);
+    return NULL;
+  }
+  oar_suggestion suggestion = {name};
+  OAR_EACH (other, executor->states) oar_suggestion_consider(&suggestion, (*other)->name);
+  return oar_errorf(OAR_ERROR_ARGUMENT, "no state is named \"%s\"%s", name,
+                    oar_suggestion_phrase(&suggestion).text);
+}
+
+void *oar_state_address(const oar_executor *executor, int replica, const char *name) {
+  const oar_state *const *place = oar_table_get(&executor->states_by_name, name);
+  return place ? executor->replicas[replica].states[place - executor->states.items] : NULL;
+}
+
+static oar_error *write_to_all(oar_executor *executor, size_t index, const void *data) {
+  size_t bytes = oar_byte_count(&executor->states.items[index]->type);
+  for (int i = 0; bytes && i < executor->replica_count; i++) {
+    const oar_replica *replica = &executor->replicas[i];
+    OAR_TRY(executor->kind->write(replica->device, replica->states[index], data, bytes));
+  }
+  return NULL;
+}
+
+static oar_error *create_state(oar_executor *executor, size_t index) {
+  const oar_state *state = executor->states.items[index];
   size_t bytes = oar_byte_count(&state->type);
+  for (int i = 0; i < executor->replica_count; i++) {
+    const oar_replica *replica = &executor->replicas[i];
+    OAR_TRY(executor->kind->allocate(replica->device, bytes, &replica->states[index]));
+  }
   if (state->role == OAR_STATE_GENERATOR) {
     const oar_generator start = oar_generator_start(executor->options.seed);
-    return executor->kind->write(executor->device, held->address, &start, bytes);
+    return write_to_all(executor, index, &start);
   }
   if (!bytes || starts_at_zero(executor->program, state)) return NULL;
   void *data = calloc(1, bytes);
   if (!data) return oar_out_of_memory();
   oar_state_initialize(executor->program, state, executor->options.seed, data);
-  oar_error *error = executor->kind->write(executor->device, held->address, data, bytes);
+  oar_error *error = write_to_all(executor, index, data);
   free(data);
   return error;
 }
@@ -30,49 +61,45 @@ static oar_error *initialize(oar_executor *executor, const oar_held_state *held)
 oar_error *oar_states_create(oar_executor *executor) {
   oar_arena *arena = &executor->lasting;
   OAR_EACH (op, executor->complete->ops) {
-    if ((*op)->state) OAR_PUSH(arena, executor->states, (oar_held_state){(*op)->state});
+    if ((*op)->state) OAR_PUSH(arena, executor->states, (*op)->state);
   }
-  OAR_EACH (held, executor->states) {
-    const oar_state *state = held->state;
-    oar_table_put(arena, &executor->states_by_name, state->name, held);
-    oar_error *error =
-        executor->kind->allocate(executor->device, oar_byte_count(&state->type), &held->address);
-    if (!error) error = initialize(executor, held);
-    if (error) return oar_error_within(error, "state \"%s\"", state->name);
+  OAR_EACH (state, executor->states) {
+    oar_table_put(arena, &executor->states_by_name, (*state)->name, state);
   }
-  return arena->failed ? oar_out_of_memory() : NULL;
+  for (int i = 0; i < executor->replica_count; i++) {
+    executor->replicas[i].states = OAR_NEW(arena, void *, executor->states.count);
+  }
+  if (arena->failed) return oar_out_of_memory();
+  for (size_t i = 0; i < executor->states.count; i++) {
+    const char *name = executor->states.items[i]->name;
+    OAR_TRY(oar_error_within(create_state(executor, i), "state \"%s\"", name));
+  }
+  return NULL;
 }
 
 void oar_states_free(oar_executor *executor) {
-  OAR_EACH (held, executor->states) {
-    if (held->address) executor->kind->release(executor->device, held->address);
+  for (int i = 0; i < executor->replica_count; i++) {
+    const oar_replica *replica = &executor->replicas[i];
+    for (size_t k = 0; replica->states && k < executor->states.count; k++) {
+      if (replica->states[k]) executor->kind->release(replica->device, replica->states[k]);
+    }
   }
   free(executor->staging);
 }
 
-static oar_error *find_state(const oar_executor *executor, const char *name,
-                             const oar_held_state **held) {
-  if (!name) return oar_errorf(OAR_ERROR_ARGUMENT, "a state's name is NULL");
-  *held = oar_table_get(&executor->states_by_name, name);
-  if (*held) return NULL;
-  oar_suggestion suggestion = {name};
-  OAR_EACH (other, executor->states) oar_suggestion_consider(&suggestion, other->state->name);
-  return oar_errorf(OAR_ERROR_ARGUMENT, "no state is named \"%s\"%s", name,
-                    oar_suggestion_phrase(&suggestion).text);
-}
-
 bool oar_executor_state_at(const oar_executor *executor, size_t index, oar_feed *result) {
   if (index >= executor->states.count) return false;
-  const oar_state *state = executor->states.items[index].state;
+  const oar_state *state = executor->states.items[index];
   *result = (oar_feed){state->name, state->type.dtype, state->type.rank, state->type.shape};
   return true;
 }
 
 oar_error *oar_executor_read_state(oar_executor *executor, oar_fetch *fetch) {
-  const oar_held_state *held;
-  OAR_TRY(find_state(executor, fetch->name, &held));
-  OAR_TRY(oar_fetch_describe(fetch, &held->state->type));
-  size_t bytes = oar_byte_count(&held->state->type);
+  size_t index;
+  OAR_TRY(find_state(executor, fetch->name, &index));
+  const oar_type *type = &executor->states.items[index]->type;
+  OAR_TRY(oar_fetch_describe(fetch, type));
+  size_t bytes = oar_byte_count(type);
   void *target = fetch->data;
   if (!target) {
     free(executor->staging);
@@ -80,13 +107,14 @@ oar_error *oar_executor_read_state(oar_executor *executor, oar_fetch *fetch) {
     if (!target) return oar_out_of_memory();
   }
   fetch->result = target;
-  return bytes ? executor->kind->read(executor->device, held->address, target, bytes) : NULL;
+  const oar_replica *first = executor->replicas;
+  return bytes ? executor->kind->read(first->device, first->states[index], target, bytes) : NULL;
 }
 
 oar_error *oar_executor_write_state(oar_executor *executor, const oar_feed *feed) {
-  const oar_held_state *held;
-  OAR_TRY(find_state(executor, feed->name, &held));
-  const oar_type *type = &held->state->type;
+  size_t index;
+  OAR_TRY(find_state(executor, feed->name, &index));
+  const oar_type *type = &executor->states.items[index]->type;
   oar_type given;
   OAR_TRY(oar_error_within(oar_type_of_feed(feed, &given), "state \"%s\"", feed->name));
   if (given.dtype != type->dtype || !oar_same_shape(&given, type)) {
@@ -94,29 +122,32 @@ oar_error *oar_executor_write_state(oar_executor *executor, const oar_feed *feed
                       oar_dtype_name(type->dtype), oar_shape_phrase(type->shape, type->rank).text,
                       oar_dtype_name(given.dtype), oar_shape_phrase(given.shape, given.rank).text);
   }
-  size_t bytes = oar_byte_count(type);
-  if (!bytes) return NULL;
-  if (!feed->data) return oar_errorf(OAR_ERROR_ARGUMENT, "state \"%s\": no data", feed->name);
-  return executor->kind->write(executor->device, held->address, feed->data, bytes);
+  if (feed->data || !oar_byte_count(type)) return write_to_all(executor, index, feed->data);
+  return oar_errorf(OAR_ERROR_ARGUMENT, "state \"%s\": no data", feed->name);
 }
 
 static oar_error *find_generator(const oar_executor *executor, int replica, const char *name,
-                                 const oar_held_state **held) {
-  if (replica) return oar_errorf(OAR_ERROR_ARGUMENT, "there is no replica %d, only 0", replica);
-  *held = oar_table_get(&executor->states_by_name, oar_generator_state_name(name).text);
-  return *held ? NULL : oar_errorf(OAR_ERROR_ARGUMENT, "no generator is named \"%s\"", name);
+                                 void **address) {
+  if (replica < 0 || replica >= executor->replica_count) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "there is no replica %d: this process has %d", replica,
+                      executor->replica_count);
+  }
+  *address = oar_state_address(executor, replica, oar_generator_state_name(name).text);
+  return *address ? NULL : oar_errorf(OAR_ERROR_ARGUMENT, "no generator is named \"%s\"", name);
 }
 
 oar_error *oar_executor_get_generator(oar_executor *executor, int replica, const char *name,
                                       oar_generator *generator) {
-  const oar_held_state *held;
-  OAR_TRY(find_generator(executor, replica, name, &held));
-  return executor->kind->read(executor->device, held->address, generator, sizeof *generator);
+  void *address;
+  OAR_TRY(find_generator(executor, replica, name, &address));
+  oar_device *device = executor->replicas[replica].device;
+  return executor->kind->read(device, address, generator, sizeof *generator);
 }
 
 oar_error *oar_executor_set_generator(oar_executor *executor, int replica, const char *name,
                                       const oar_generator *generator) {
-  const oar_held_state *held;
-  OAR_TRY(find_generator(executor, replica, name, &held));
-  return executor->kind->write(executor->device, held->address, generator, sizeof *generator);
+  void *address;
+  OAR_TRY(find_generator(executor, replica, name, &address));
+  oar_device *device = executor->replicas[replica].device;
+  return executor->kind->write(device, address, generator, sizeof *generator);
 }

@@ -85,6 +85,18 @@ void oar_graph_mark_live(const oar_graph *graph, bool *needed, bool *live) {
   }
 }
 
+size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena) {
+  size_t *counts = OAR_NEW(arena, size_t, graph->value_count);
+  if (!counts) return NULL;
+  OAR_EACH (result, graph->results) counts[(*result)->id]++;
+  OAR_EACH (op, graph->ops) {
+    for (size_t i = 0; i < (*op)->input_count; i++) {
+      if ((*op)->inputs[i]) counts[(*op)->inputs[i]->id]++;
+    }
+  }
+  return counts;
+}
+
 oar_error *oar_error_at(oar_error *error, const oar_origin *origin) {
   if (!origin) return error;
   if (origin->type && origin->name) {

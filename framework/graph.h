@@ -40,6 +40,12 @@ struct oar_value {
   const oar_size *contents;
 };
 
+// For an op that sees only some samples: row r of its input is, in the global batch, row
+// first + r + r / run * gap. All are 0 for any other op.
+typedef struct {
+  int64_t first, run, gap;
+} oar_row_map;
+
 struct oar_op {
   const oar_op_def *def;
   const oar_origin *origin;
@@ -53,6 +59,7 @@ struct oar_op {
   const oar_state *state;           // Of a `state` op.
   uint32_t site;                    // Selects the random stream of an op that draws.
   uint32_t created_inputs;          // A bit for each parameter that this layer created.
+  oar_row_map rows;                 // For its faults.
   bool draws, reads_form;           // Itself, or anywhere within its decomposition.
 };
 
@@ -108,6 +115,9 @@ void oar_graph_roll_back(oar_graph *graph, oar_graph_mark mark);
 // Sets `live` for each op that a marked value depends on, or that is live already. `needed` has an
 // entry for each value, and gains those that live ops read.
 void oar_graph_mark_live(const oar_graph *graph, bool *needed, bool *live);
+
+// How often each value, by id, is an input or a result. NULL if memory ran out.
+size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena);
 
 // Takes `error` and prefixes it with, say, `mlp.pbtxt:12: matmul "h2"`.
 oar_error *oar_error_at(oar_error *error, const oar_origin *origin);

@@ -61,7 +61,10 @@ const void *oar_known_data(const oar_value *value) {
 int64_t oar_fault_row(const oar_fault *fault) {
   if (fault->message) return -1;
   const oar_type *type = &fault->op->inputs[fault->op->def->checked_input]->type;
-  return type->rank ? fault->position / oar_product(type->shape + 1, type->rank - 1) : -1;
+  if (!type->rank) return -1;
+  int64_t row = fault->position / oar_product(type->shape + 1, type->rank - 1);
+  const oar_row_map *map = &fault->op->rows;
+  return map->run ? map->first + row + row / map->run * map->gap : row;
 }
 
 oar_error *oar_fault_error(const oar_fault *fault) {

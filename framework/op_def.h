@@ -42,6 +42,9 @@ typedef enum {
   OAR_KIND_GATHER,
   OAR_KIND_SCATTER_ADD,
   OAR_KIND_HOST,
+  // Only the data-parallel pass makes these.
+  OAR_KIND_ALL_REDUCE,
+  OAR_KIND_FENCE,
 } oar_op_kind;
 
 // Sets of element types.

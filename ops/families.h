@@ -8,6 +8,7 @@
 #define OAR_FAMILIES(X) \
   X(activation)         \
   X(arithmetic)         \
+  X(collective)         \
   X(dropout)            \
   X(effect)             \
   X(indexing)           \

@@ -46,6 +46,8 @@ static void random_bits_infer(oar_builder *b, oar_op *op) {
   if (op->inputs[0]->type.rank || op->inputs[1]->type.rank) {
     oar_fail(b, "key and stream must be scalars");
   }
+  int64_t start = oar_int_attribute(op, "start");
+  if (start < 0 || start > OAR_SIZE_LIMIT) oar_fail(b, "start is outside [0, 2^61]");
   op->outputs[0]->type = oar_shape_setting(b, op, OAR_INT32, false);
 }
 
@@ -56,7 +58,10 @@ static void random_bits_reference(const oar_op *op, void *const *inputs, void *c
   uint64_t stream = *(const uint64_t *)inputs[1];
   uint32_t *words = outputs[0];
   uint64_t count = (uint64_t)oar_element_count(&op->outputs[0]->type);
-  for (uint64_t i = 0; i < count; i++) words[i] = oar_philox(key, i / 4, stream).words[i % 4];
+  uint64_t start = (uint64_t)oar_int_attribute(op, "start");
+  for (uint64_t i = start; i < start + count; i++) {
+    *words++ = oar_philox(key, i / 4, stream).words[i % 4];
+  }
 }
 
 static const oar_op_def random_bits_op = {
@@ -64,7 +69,8 @@ static const oar_op_def random_bits_op = {
     .summary = "The 32-bit words of a draw's Philox4x32-10 stream, in row-major order, as int32.",
     .inputs = {{"key", OAR_SIZES}, {"stream", OAR_SIZES}, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
     .outputs = {{"result"}},
-    .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."}},
+    .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."},
+                   {OAR_INT("start", 0), .summary = "The index of the first word."}},
     .infer = random_bits_infer,
     .no_gradient = "it gives integers",
     .kind = OAR_KIND_RANDOM_BITS,

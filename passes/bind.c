@@ -23,6 +23,28 @@ static const binding *binding_of(const binder *self, oar_size symbol) {
   return NULL;
 }
 
+int oar_batch_axis(const oar_graph *complete, const char *name) {
+  const oar_value *input = oar_table_get(&complete->values_by_name, name);
+  if (!input || input->op->def->kind != OAR_KIND_INPUT) return -1;
+  int found = -1;
+  for (int axis = 0; axis < input->type.rank; axis++) {
+    const char *size = oar_value_size_name(input, axis);
+    if (!size || strcmp(size, "batch") != 0) continue;
+    if (found >= 0) return -1;
+    found = axis;
+  }
+  return found;
+}
+
+int64_t oar_fed_batch(const oar_graph *complete, const oar_call *call) {
+  for (size_t i = 0; i < call->feed_count; i++) {
+    const oar_feed *feed = &call->feeds[i];
+    int axis = oar_batch_axis(complete, feed->name);
+    if (axis >= 0 && axis < feed->rank && feed->shape) return oar_larger(feed->shape[axis], 0);
+  }
+  return 0;
+}
+
 static oar_error *find_input(const oar_graph *graph, const char *name, const oar_value **input) {
   oar_suggestion suggestion = {name};
   OAR_EACH (op, graph->ops) {

@@ -60,7 +60,10 @@ static int compute(writer *w, const oar_node *node) {
   switch (op->def->kind) {
     case OAR_KIND_MAP: next.opcode = OAR_DO_MAP; break;
     case OAR_KIND_CAST: next.opcode = OAR_DO_CAST; break;
-    case OAR_KIND_RANDOM_BITS: next.opcode = OAR_DO_RANDOM_BITS; break;
+    case OAR_KIND_RANDOM_BITS:
+      next.opcode = OAR_DO_RANDOM_BITS;
+      next.start = oar_int_attribute(op, "start");
+      break;
     case OAR_KIND_MATMUL: next.opcode = OAR_DO_PRODUCT; break;
     case OAR_KIND_ARANGE:
       next.opcode = OAR_DO_ARANGE;
@@ -115,6 +118,7 @@ static void make_lone_kernel(oar_arena *arena, const oar_node *node, oar_kernel 
   if (arena->failed) return;
   for (size_t i = 0; i < node->operand_count; i++) kernel->inputs[i] = node->operands[i].buffer;
   for (size_t i = 0; i < node->output_count; i++) kernel->outputs[i] = &node->outputs[i]->buffer;
+  if (node->op->def->kind == OAR_KIND_ALL_REDUCE) kernel->bucket = kernel->outputs[0]->bucket;
 }
 
 void oar_make_kernel(oar_arena *arena, const oar_group *group, oar_kernel *kernel) {

@@ -52,18 +52,26 @@ oar_error *oar_complete_graph(const oar_program *program, oar_arena *lasting, oa
   return oar_rewrite(program->graph, &rewriter, lasting, graph);
 }
 
-typedef enum { ALWAYS, IF_FUSING, IF_OPTIMIZING } occasion;
+typedef enum { ALWAYS, IF_FUSING, IF_OPTIMIZING, IF_SHARING } occasion;
 
 static const struct {
   const char *name;
   oar_pass *run;
   occasion when;
 } passes[] = {
-    {"select", oar_select_pass, ALWAYS},       {"bind", oar_bind_pass, ALWAYS},
-    {"decompose", oar_decompose_pass, ALWAYS}, {"form", oar_form_pass, ALWAYS},
-    {"advance", oar_advance_pass, ALWAYS},     {"simplify", oar_simplify_pass, IF_OPTIMIZING},
-    {"lower", oar_lower_pass, IF_FUSING},      {"simplify", oar_simplify_pass, IF_OPTIMIZING},
-    {"merge", oar_merge_pass, IF_OPTIMIZING},  {"prune", oar_prune_pass, ALWAYS},
+    {"select", oar_select_pass, ALWAYS},
+    {"bind", oar_bind_pass, ALWAYS},
+    {"decompose", oar_decompose_pass, ALWAYS},
+    {"form", oar_form_pass, ALWAYS},
+    {"advance", oar_advance_pass, ALWAYS},
+    {"simplify", oar_simplify_pass, IF_OPTIMIZING},
+    {"merge", oar_merge_pass, IF_SHARING},
+    {"prune", oar_prune_pass, IF_SHARING},
+    {"partition", oar_partition_pass, IF_SHARING},
+    {"lower", oar_lower_pass, IF_FUSING},
+    {"simplify", oar_simplify_pass, IF_OPTIMIZING},
+    {"merge", oar_merge_pass, IF_OPTIMIZING},
+    {"prune", oar_prune_pass, ALWAYS},
 };
 
 static bool is_fed(const oar_call *call, const char *name) {
@@ -86,8 +94,10 @@ oar_error *oar_compile(const oar_graph *complete_graph, const oar_call *call,
                        const oar_target *target, bool verify, oar_arena *lasting,
                        oar_graph **graph) {
   const oar_pass_context context = {complete_graph, call, lasting};
-  const bool runs[] = {
-      [ALWAYS] = true, [IF_FUSING] = !target->reference, [IF_OPTIMIZING] = target->optimize};
+  const bool runs[] = {[ALWAYS] = true,
+                       [IF_FUSING] = !target->reference,
+                       [IF_OPTIMIZING] = target->optimize,
+                       [IF_SHARING] = call->share.replicas > 0};
   oar_graph *current = NULL;
   oar_error *error = NULL;
   for (size_t i = 0; i < OAR_COUNT(passes) && !error; i++) {

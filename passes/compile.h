@@ -5,6 +5,29 @@
 #include "framework/program.h"
 #include "passes/schedule.h"
 
+// The part of a global batch that one replica computes.
+typedef struct {
+  int rank, replicas;
+  int micro_batches;
+  int64_t batch;         // The global one.
+  int64_t first, count;  // This replica's samples.
+  bool fed_alone;  // Its feeds hold only those. Otherwise that goes only for a leading batch axis.
+} oar_share;
+
+// The samples that part `index` of `parts` starts with. The first parts are the larger ones.
+static inline int64_t oar_part_start(int64_t samples, int parts, int index) {
+  return samples / parts * index + oar_smaller(samples % parts, index);
+}
+
+static inline oar_share oar_even_share(int64_t batch, int rank, int replicas, int micro_batches) {
+  int64_t first = oar_part_start(batch, replicas, rank);
+  int64_t count = oar_part_start(batch, replicas, rank + 1) - first;
+  return (oar_share){rank, replicas, micro_batches, batch, first, count};
+}
+
+// The one axis of the named input that is the batch. Otherwise -1, as for what is no input.
+int oar_batch_axis(const oar_graph *complete, const char *name);
+
 // One kind of run: what it is fed, and what it computes and changes.
 typedef struct {
   bool training;
@@ -15,7 +38,11 @@ typedef struct {
   bool all_updates;  // Or else, in training, the optimizers and `update` ops that are listed.
   const char *const *updates;
   size_t update_count;
+  oar_share share;  // All 0 to compute the batch at once. The feeds' shapes are the global ones.
 } oar_call;
+
+// The size that a call's feeds give the batch, or 0. They need not have been checked.
+int64_t oar_fed_batch(const oar_graph *complete, const oar_call *call);
 
 // A copy of a program, which later building does not change.
 oar_error *oar_program_snapshot(const oar_program *program, oar_program **snapshot);

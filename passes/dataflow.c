@@ -6,8 +6,10 @@ typedef struct {
   oar_dataflow *flow;
   oar_arena *arena;
   const oar_target *target;
-  oar_operand *places;  // Where each value's elements are, by id.
-  oar_table states;     // A graph may read one state through several ops.
+  oar_operand *places;    // Where each value's elements are, by id.
+  oar_table states;       // A graph may read one state through several ops.
+  size_t *read_counts;    // Of each value, by id.
+  size_t first_unagreed;  // The index of the last all-reduce's node.
 } tracer;
 
 static oar_storage *add_storage(tracer *t, oar_buffer_role role, const oar_value *value) {
@@ -88,10 +90,21 @@ static oar_operand view_place(tracer *t, const oar_op *op) {
   return place;
 }
 
-static void trace_alone(tracer *t, const oar_op *op) {
+// A dense temporary that nothing else reads, and that may so be overwritten.
+static oar_operand private_place(tracer *t, const oar_value *value) {
+  oar_operand place = dense_place(t, value);
+  if (place.buffer != t->places[value->id].buffer) return place;
+  const oar_value *link = value;
+  while (t->read_counts[link->id] == 1 && link != place.buffer->value) link = link->op->inputs[0];
+  bool is_private = t->read_counts[link->id] == 1 && place.buffer->role == OAR_BUFFER_TEMPORARY;
+  return is_private && !place.buffer->bucket ? place : copy_of(t, value);
+}
+
+static oar_node *trace_alone(tracer *t, const oar_op *op,
+                             oar_operand (*place_of)(tracer *, const oar_value *)) {
   oar_operand *operands = OAR_NEW(t->arena, oar_operand, op->input_count);
   for (size_t i = 0; operands && i < op->input_count; i++) {
-    if (op->inputs[i]) operands[i] = dense_place(t, op->inputs[i]);
+    if (op->inputs[i]) operands[i] = place_of(t, op->inputs[i]);
   }
   oar_node *node = add_node(t, (oar_node){OAR_NODE_ALONE, op, .operand_count = op->input_count,
                                           .output_count = op->output_count});
@@ -100,6 +113,41 @@ static void trace_alone(tracer *t, const oar_op *op) {
     t->places[op->outputs[i]->id] = write_output(t, node, i, op->outputs[i]);
     node->count += oar_element_count(&op->outputs[i]->type);
   }
+  return node;
+}
+
+static bool can_fail(const oar_node *node) {
+  return node->op && (node->op->def->explain || node->op->def->kind == OAR_KIND_ALL_REDUCE);
+}
+
+static void follow_failures(tracer *t, oar_node *node) {
+  for (size_t i = t->first_unagreed; node && i < node->index; i++) {
+    if (can_fail(t->flow->nodes.items[i])) precede(t, t->flow->nodes.items[i], node);
+  }
+  if (node) t->first_unagreed = node->index;
+}
+
+// The terms are computed straight into the bucket, and the sums are read from there.
+static void trace_all_reduce(tracer *t, const oar_op *op) {
+  oar_node *node = trace_alone(t, op, private_place);
+  oar_storage *storage = add_storage(t, OAR_BUFFER_TEMPORARY, op->outputs[0]);
+  if (t->arena->failed) return;
+  oar_buffer *bucket = &storage->buffer;
+  bucket->bytes = 0;
+  for (size_t i = 0; i < op->input_count; i++) {
+    oar_buffer *term = node->operands[i].buffer, *sum = &node->outputs[i]->buffer;
+    term->bucket = sum->bucket = bucket;
+    term->place_in_bucket = sum->place_in_bucket = bucket->bytes;
+    bucket->bytes += (size_t)oar_round_up((int64_t)sum->bytes, OAR_BUFFER_ALIGNMENT);
+  }
+  bucket->bytes += oar_dtype_size(op->outputs[0]->type.dtype);
+  follow_failures(t, node);
+}
+
+static oar_operand fenced_place(tracer *t, const oar_value *value) {
+  oar_operand place = dense_place(t, value);
+  if (place.buffer) oar_storage_of(&place)->is_fenced = true;
+  return place;
 }
 
 // Whether BLAS takes the last two axes as they lie. The stride of an axis of size 1 is free, and is
@@ -185,8 +233,12 @@ static void trace_op(tracer *t, const oar_op *op) {
   if (!op->output_count) return;
   if (kind == OAR_KIND_INPUT || kind == OAR_KIND_STATE || kind == OAR_KIND_CONSTANT) {
     t->places[op->outputs[0]->id] = source_place(t, op);
+  } else if (kind == OAR_KIND_FENCE) {
+    t->places[op->outputs[0]->id] = fenced_place(t, op->inputs[0]);
+  } else if (kind == OAR_KIND_ALL_REDUCE) {
+    trace_all_reduce(t, op);
   } else if (t->target->reference || kind > OAR_KIND_MATMUL) {
-    trace_alone(t, op);
+    trace_alone(t, op, dense_place);
   } else if (oar_is_view(op)) {
     t->places[op->outputs[0]->id] = view_place(t, op);
   } else if (kind == OAR_KIND_MATMUL) {
@@ -215,9 +267,7 @@ static void trace_results(tracer *t, const oar_graph *graph) {
 
 static void trace_updates(tracer *t, const oar_graph *graph) {
   oar_node *barrier = add_node(t, (oar_node){OAR_NODE_BARRIER});
-  OAR_EACH (node, t->flow->nodes) {
-    if ((*node)->op && (*node)->op->def->explain) precede(t, *node, barrier);
-  }
+  follow_failures(t, barrier);
   OAR_EACH (item, graph->ops) {
     const oar_op *op = *item;
     if (op->def->kind != OAR_KIND_UPDATE) continue;
@@ -244,6 +294,7 @@ oar_domain oar_node_domain(const oar_node *node) {
 
 void oar_trace_dataflow(const oar_graph *graph, const oar_target *target, oar_dataflow *flow) {
   tracer t = {flow, flow->arena, target, OAR_NEW(flow->arena, oar_operand, graph->value_count)};
+  t.read_counts = oar_count_reads(graph, flow->arena);
   OAR_EACH (op, graph->ops) {
     if (!t.arena->failed) trace_op(&t, *op);
   }

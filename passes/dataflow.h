@@ -23,6 +23,7 @@ typedef struct {
   oar_buffer buffer;  // First, so that a pointer to it leads here.
   oar_node *writer;   // Of a temporary.
   OAR_LIST(oar_node *) readers;
+  bool is_fenced;  // No reader may fuse with its writer.
   bool is_result, is_listed;
 } oar_storage;
 

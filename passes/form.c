@@ -14,9 +14,7 @@ static oar_value *chosen_branch(oar_builder *b, const oar_op *op) {
 }
 
 static oar_value *generator_word(oar_builder *b, oar_value *generator, int word) {
-  oar_value *slice = OAR_EMIT(b, "slice", OAR_INPUTS(generator),
-                              OAR_ATTRIBUTES(OAR_INT("starts", word), OAR_INT("ends", word + 1)));
-  return oar_reshape_to(b, slice, 0, NULL);
+  return oar_reshape_to(b, oar_slice_along(b, generator, 0, word, word + 1), 0, NULL);
 }
 
 static oar_value *emit_generator(oar_builder *b, const oar_graph *complete, const char *name) {

@@ -69,8 +69,8 @@ static bool can_read(const oar_node *node, const oar_operand *operand, const oar
   const oar_storage *storage = oar_storage_of(operand);
   const oar_node *writer = storage->writer;
   if (writer && (writer->group == a || writer->group == b)) {
-    return !reads_from_memory(node) && writer->kind != OAR_NODE_COLUMN_REDUCTION &&
-           is_at_hand(node, operand, domain);
+    return !reads_from_memory(node) && !storage->is_fenced &&
+           writer->kind != OAR_NODE_COLUMN_REDUCTION && is_at_hand(node, operand, domain);
   }
   if (!domain->commits || !(updates(a, storage) || updates(b, storage))) return true;
   // A state that is overwritten element by element can only be read in the same way.

@@ -55,12 +55,6 @@ static oar_value *reduce_matrix(oar_builder *b, const oar_op *op, oar_value *x, 
                     axis);
 }
 
-static oar_value *columns_of(oar_builder *b, oar_value *x, int64_t start, int64_t end) {
-  return OAR_EMIT(
-      b, "slice", OAR_INPUTS(x),
-      OAR_ATTRIBUTES(OAR_INT("starts", start), OAR_INT("ends", end), OAR_INT("axes", 1)));
-}
-
 static int64_t largest_divisor(int64_t number, int64_t at_most) {
   while (at_most > 1 && number % at_most) at_most--;
   return at_most;
@@ -75,8 +69,9 @@ static oar_value *split_rows(oar_builder *b, const oar_op *op, int64_t rows, int
     return reduce_matrix(b, op, partials, rows, columns / piece, 1);
   }
   int64_t cut = columns - columns % PIECE;
-  oar_value *halves[] = {oar_reduce(b, reduction_type(op), columns_of(b, x, 0, cut), 1),
-                         oar_reduce(b, reduction_type(op), columns_of(b, x, cut, columns), 1)};
+  oar_value *halves[] = {
+      oar_reduce(b, reduction_type(op), oar_slice_along(b, x, 1, 0, cut), 1),
+      oar_reduce(b, reduction_type(op), oar_slice_along(b, x, 1, cut, columns), 1)};
   int map = op->def->map;
   const char *join = map == OAR_MAP_add ? "add" : map == OAR_MAP_maximum ? "maximum" : "minimum";
   return OAR_EMIT(b, join, OAR_INPUTS(halves[0], halves[1]));

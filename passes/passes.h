@@ -20,6 +20,7 @@ oar_pass oar_decompose_pass;  // Only primitives remain.
 oar_pass oar_form_pass;       // is_training, sizes and draws become what they are in this call.
 oar_pass oar_advance_pass;    // Generators move on.
 oar_pass oar_simplify_pass;   // Constants are folded, and identities dropped.
+oar_pass oar_partition_pass;  // What remains is one replica's share, in micro-batches.
 oar_pass oar_lower_pass;      // What fuses takes the few forms that a body has.
 oar_pass oar_merge_pass;      // Equal computations are done once.
 oar_pass oar_prune_pass;      // Only that.

@@ -64,6 +64,11 @@ static bool is_first_of_origin(const oar_kernel *kernel, const oar_instruction *
 }
 
 oar_phrase oar_kernel_title(const oar_kernel *kernel) {
+  if (kernel->bucket) {
+    size_t count = kernel->op->input_count;
+    return oar_phrasef("all_reduce of %zu bytes: %zu tensor%s", kernel->bucket->bytes, count,
+                       count == 1 ? "" : "s");
+  }
   if (kernel->op) {
     const char *name = origin_name(kernel->op);
     return oar_phrasef("%s %s: %s", kernel->op->def->type,
@@ -126,5 +131,10 @@ static void print_instruction(const oar_kernel *kernel, const oar_instruction *i
 
 void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
   oar_text_printf(out, "  %s\n", oar_kernel_title(kernel).text);
+  for (size_t i = 0; kernel->bucket && i < kernel->op->output_count; i++) {
+    oar_text_printf(out, "    from byte %zu: ", kernel->outputs[i]->place_in_bucket);
+    print_value(kernel->op->outputs[i], out);
+    oar_text_printf(out, " %s\n", oar_value_shape(kernel->op->outputs[i]).text);
+  }
   OAR_EACH (instruction, kernel->body) print_instruction(kernel, instruction, out);
 }

@@ -14,8 +14,7 @@ void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *cont
   memset(live, true, graph->ops.count);
 }
 
-// `images` holds what each value of the old graph has become.
-static void copy_op(oar_builder *b, const oar_op *op, oar_value **images) {
+void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **images) {
   b->scope = (oar_scope){.origin = op->origin, .depth = 1, .site = op->site};
   if (op->def->kind == OAR_KIND_INPUT) {
     oar_emit_input(b, op->name, &op->outputs[0]->type);
@@ -45,7 +44,7 @@ static void copy_graph(oar_builder *b, const oar_graph *graph, const oar_rewrite
   (rewriter->choose ? rewriter->choose : choose_results)(graph, needed, live, rewriter->context);
   oar_graph_mark_live(graph, needed, live);
   OAR_EACH (op, graph->ops) {
-    if (live[(*op)->index]) copy_op(b, *op, images);
+    if (live[(*op)->index]) oar_copy_op(b, *op, images);
     if (!oar_builder_ok(b)) return;
   }
   OAR_EACH (naming, graph->names) {
@@ -88,6 +87,12 @@ oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t 
   oar_value like = {.type = {.rank = rank}};
   for (int axis = 0; axis < rank; axis++) like.type.shape[axis] = shape[axis];
   return oar_reshape_like(b, x, &like);
+}
+
+oar_value *oar_slice_along(oar_builder *b, oar_value *x, int axis, int64_t start, int64_t end) {
+  return OAR_EMIT(
+      b, "slice", OAR_INPUTS(x),
+      OAR_ATTRIBUTES(OAR_INT("starts", start), OAR_INT("ends", end), OAR_INT("axes", axis)));
 }
 
 bool oar_is_uniform_constant(const oar_value *value, double *number) {

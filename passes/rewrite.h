@@ -24,11 +24,17 @@ void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *cont
 
 static inline bool oar_is_effect(const oar_op *op) { return op->output_count == 0; }
 
+// Copies an op of another graph. `images` holds what each value there has become, by id.
+void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **images);
+
 // An op like `op` on other inputs. Returns its first output.
 oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs);
 
 // `x` in a static shape.
 oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t *shape);
+
+// x[start:end] on one axis.
+oar_value *oar_slice_along(oar_builder *b, oar_value *x, int axis, int64_t start, int64_t end);
 
 // Whether all elements are one constant, which is then stored.
 bool oar_is_uniform_constant(const oar_value *value, double *number);

@@ -87,6 +87,7 @@ static void choose_wave(scheduler *s) {
 // Lists a buffer in the schedule, and notes that the next wave uses it.
 static void use(scheduler *s, oar_buffer *buffer) {
   if (!buffer) return;
+  use(s, buffer->bucket);
   oar_storage *storage = (oar_storage *)buffer;
   buffer->last_wave = s->schedule->waves.count;
   if (storage->is_listed) return;

@@ -18,12 +18,19 @@ typedef enum {
   OAR_BUFFER_CONSTANT,
 } oar_buffer_role;
 
-typedef struct {
+// Buffers start at multiples of this many bytes.
+enum { OAR_BUFFER_ALIGNMENT = 256 };
+
+typedef struct oar_buffer {
   oar_buffer_role role;
   const oar_value *value;  // Gives the type, and the input's name, the state or the constant.
   size_t bytes;
   size_t id;                     // Its place in the schedule's list.
   size_t first_wave, last_wave;  // A result lasts beyond the last wave.
+
+  // A temporary may be a part of an all-reduce's bucket, which then lives as long as it does.
+  struct oar_buffer *bucket;
+  size_t place_in_bucket;
 
   // The executor binds these.
   size_t offset;  // Of a temporary, in the arena.
@@ -44,7 +51,7 @@ typedef enum {
   OAR_DO_LOAD,         // From `operand`, whose view is coalesced.
   OAR_DO_PRODUCT,      // The kernel's matrix product.
   OAR_DO_ARANGE,       // start + index * step, wrapping.
-  OAR_DO_RANDOM_BITS,  // Word `index` of a stream. The key and stream are loads of one element.
+  OAR_DO_RANDOM_BITS,  // Word start + index of a stream. Its arguments are loads of one element.
   OAR_DO_MAP,          // `map` of the arguments. The last one's type is the map's T.
   OAR_DO_CAST,         // Never between equal types. A half type only meets float32.
   OAR_DO_REDUCE_ROW,   // per_row: folds its argument, which is not, with `map`.
@@ -71,6 +78,12 @@ typedef struct {
   // If the body is empty, the kernel is this op by itself, on dense buffers.
   const oar_op *op;
   oar_buffer **inputs, **outputs;  // NULL where the op's input is.
+
+  // Of an all_reduce op, whose inputs and outputs lie in it: the whole is summed over the replicas,
+  // in place. Its last element is first set to whether this replica has failed, so that afterwards
+  // all know whether any has. Every replica runs the same buckets in the same order, and one of
+  // them follows whatever can fail on some replicas only.
+  oar_buffer *bucket;
 
   // Every load of a state comes before the body stores to it, and is of the same element.
   OAR_LIST(oar_instruction) body;
@@ -111,7 +124,8 @@ typedef struct {
 } oar_target;
 
 // `graph` has been through the passes. Otherwise than for `reference`, the ops left by themselves
-// are concat, unslice, gather, scatter_add and host callbacks, and their tensors may be empty.
+// are concat, unslice, gather, scatter_add, all_reduce and host callbacks, and their tensors may be
+// empty.
 oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_schedule *schedule);
 
 static inline bool oar_view_is_uniform(const oar_view *coalesced) {

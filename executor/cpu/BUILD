@@ -49,7 +49,6 @@ oar_library(
     linkopts = [
         "-l:libopenblas.a",
         "-Wl,--wrap=openblas_num_threads_env",  # See blas.c.
-        "-pthread",
     ],
     visibility = layers("executor"),
     deps = [

@@ -75,13 +75,13 @@ static void count_up(const oar_instruction *instruction, const tile *t, uint64_t
   }
 }
 
-static void draw_bits(const oar_loops *loops, const void *const *arguments, const tile *t,
-                      uint32_t *out) {
+static void draw_bits(const oar_loops *loops, int64_t start, const void *const *arguments,
+                      const tile *t, uint32_t *out) {
   uint64_t key = *(const uint64_t *)arguments[0], stream = *(const uint64_t *)arguments[1];
   oar_extent runs = index_runs(t);
   for (int64_t row = 0; row < runs.rows; row++) {
-    loops->random_bits(out + row * runs.columns, key, stream, (uint64_t)first_index(t, row),
-                       runs.columns);
+    loops->random_bits(out + row * runs.columns, key, stream,
+                       (uint64_t)(start + first_index(t, row)), runs.columns);
   }
 }
 
@@ -126,7 +126,9 @@ static void run_tile(const oar_body *body, const oar_body_task *task, const tile
       case OAR_DO_LOAD: value = load(step, task, t, out); break;
       case OAR_DO_PRODUCT: value = take_product(step, task, t, out); break;
       case OAR_DO_ARANGE: count_up(step->instruction, t, out); break;
-      case OAR_DO_RANDOM_BITS: draw_bits(body->loops, arguments, t, out); break;
+      case OAR_DO_RANDOM_BITS:
+        draw_bits(body->loops, step->instruction->start, arguments, t, out);
+        break;
       case OAR_DO_MAP: step->map(out, arguments, step->uniform, count); break;
       case OAR_DO_CAST: step->cast(out, arguments[0], count); break;
       case OAR_DO_REDUCE_ROW: step->reduce_rows(out, arguments[0], full->extent); break;

@@ -2,11 +2,13 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include "executor/clock.h"
 #include "executor/cpu/blas.h"
 #include "executor/cpu/job.h"
 #include "executor/cpu/machine.h"
-#include "executor/cpu/pool.h"
+#include "executor/pool.h"
 #include "passes/print.h"
 
 enum {
@@ -24,6 +26,7 @@ typedef struct {
 typedef struct {
   const oar_loops *loops;
   oar_pool *pool;
+  oar_team *team;
   oar_fault *faults;  // For each thread.
   block arena, scratch;
   size_t scratch_per_thread;
@@ -76,12 +79,25 @@ static void close_cpu(oar_device *device) {
   free(self);
 }
 
+// Replicas on one machine share its CPUs, unless a launcher has bound each to its own.
+static int default_threads(const oar_team *team) {
+  if (!team) return oar_usable_cpus();
+  bool share_affinity = !team->spans_processes;
+  long cpus = share_affinity ? oar_usable_cpus() : sysconf(_SC_NPROCESSORS_ONLN);
+  return (int)oar_larger(1, oar_smaller(oar_usable_cpus(), cpus / team->local_size));
+}
+
 static oar_error *open_cpu(const oar_device_options *options, oar_device **device) {
+  if (options->team && !options->team->sum) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "an NCCL id joins GPUs; CPUs are joined through MPI");
+  }
   cpu *self = calloc(1, sizeof *self);
   if (!self) return oar_out_of_memory();
   self->poison = options->poison;
+  self->team = options->team;
+  int threads = options->options->threads;
   oar_error *error = oar_choose_loops(&self->loops);
-  if (!error) error = oar_pool_create(options->options->threads, &self->pool);
+  if (!error) error = oar_pool_create(threads ? threads : default_threads(self->team), &self->pool);
   if (!error) self->faults = calloc((size_t)oar_pool_size(self->pool), sizeof *self->faults);
   if (!error && !self->faults) error = oar_out_of_memory();
   if (error) close_cpu((oar_device *)self);
@@ -135,7 +151,8 @@ static oar_error *grow(block *memory, size_t bytes) {
 
 static oar_error *provide_for(cpu *self, const oar_job *job) {
   int threads = oar_pool_size(self->pool);
-  if (job->uses_blas && !self->has_blas) OAR_TRY(oar_blas_reserve(threads));
+  int callers = threads * (self->team && !self->team->spans_processes ? self->team->size : 1);
+  if (job->uses_blas && !self->has_blas) OAR_TRY(oar_blas_reserve(callers));
   self->has_blas |= job->uses_blas;
   size_t each = (size_t)oar_round_up((int64_t)job->scratch_bytes + 1, PAGE);
   if (each <= self->scratch_per_thread) return NULL;
@@ -210,6 +227,7 @@ static void run_task(void *context, int64_t index, int thread) {
   const oar_job *job = r->current->jobs;
   for (; index >= job->task_count; job++) index -= job->task_count;
   char *scratch = self->scratch.data + (size_t)thread * self->scratch_per_thread;
+  if (thread) oar_enter_step_mode();
   if (self->poison) memset(scratch, 0xff, job->scratch_bytes);
   oar_job_run(job, index, r->addresses, scratch, &self->faults[thread]);
 }
@@ -233,6 +251,37 @@ static void run_wave(routine *r, const wave *w, uint64_t host_mode, oar_fault *f
   }
 }
 
+static oar_error *sum(oar_device *device, void *data, int64_t count, oar_dtype dtype) {
+  oar_team *team = ((cpu *)device)->team;
+  return team->sum(team, data, count, dtype);
+}
+
+static oar_error *all_reduce(const routine *r, const oar_kernel *kernel, oar_fault *fault) {
+  oar_dtype dtype = kernel->bucket->value->type.dtype;
+  void *data = r->addresses[kernel->bucket->id];
+  int64_t count = (int64_t)(kernel->bucket->bytes / oar_dtype_size(dtype));
+  oar_store_int(dtype, data, count - 1, fault->op != NULL);
+  OAR_TRY(sum((oar_device *)r->device, data, count, dtype));
+  if (!fault->op && oar_load_int(dtype, data, count - 1)) fault->op = kernel->op;
+  return NULL;
+}
+
+// After a fault, all that is left to do is to tell the other replicas, at the next all-reduce.
+static oar_error *run_waves(routine *r, oar_run *step, uint64_t host_mode) {
+  for (size_t i = 0; i < r->plan->schedule.waves.count; i++) {
+    double start = step->seconds ? oar_seconds() : 0;
+    const oar_kernel *first = r->waves[i].jobs[0].kernel;
+    if (first->bucket) {
+      OAR_TRY(all_reduce(r, first, &step->fault));
+      if (step->fault.op) return NULL;
+    } else if (!step->fault.op) {
+      run_wave(r, &r->waves[i], host_mode, &step->fault);
+    }
+    if (step->seconds) step->seconds[i] += oar_seconds() - start;
+  }
+  return NULL;
+}
+
 static oar_error *run(oar_device *device, oar_routine *handle, oar_run *step) {
   cpu *self = (cpu *)device;
   routine *r = (routine *)handle;
@@ -243,16 +292,12 @@ static oar_error *run(oar_device *device, oar_routine *handle, oar_run *step) {
   if (self->poison) memset(self->arena.data, 0xff, r->plan->arena_bytes);
 
   uint64_t host_mode = oar_enter_step_mode();
-  for (size_t i = 0; i < schedule->waves.count && !step->fault.op; i++) {
-    double start = step->seconds ? oar_seconds() : 0;
-    run_wave(r, &r->waves[i], host_mode, &step->fault);
-    if (step->seconds) step->seconds[i] += oar_seconds() - start;
-  }
+  oar_error *error = run_waves(r, step, host_mode);
   oar_restore_mode(host_mode);
   for (size_t i = 0; i < schedule->results.count; i++) {
     step->results[i] = r->addresses[schedule->results.items[i]->id];
   }
-  return NULL;
+  return error;
 }
 
 const oar_device_kind oar_cpu = {
@@ -268,4 +313,5 @@ const oar_device_kind oar_cpu = {
     .prepare = prepare,
     .discard = discard,
     .run = run,
+    .sum = sum,
 };

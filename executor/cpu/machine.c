@@ -1,7 +1,6 @@
 #include "executor/cpu/machine.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -60,10 +59,4 @@ oar_error *oar_choose_loops(const oar_loops **loops) {
   if (!is_limited) return NULL;
   return oar_errorf(OAR_ERROR_ARGUMENT,
                     "OARLOCK_ISA is \"%s\": use baseline or, on x86-64, avx2 or avx512", limit);
-}
-
-double oar_seconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

@@ -1,4 +1,4 @@
-// The processor: its instruction sets, its floating-point mode and its clock.
+// The processor: its instruction sets and its floating-point mode.
 #ifndef OARLOCK_EXECUTOR_CPU_MACHINE_H_
 #define OARLOCK_EXECUTOR_CPU_MACHINE_H_
 
@@ -10,16 +10,5 @@ oar_error *oar_choose_loops(const oar_loops **loops);
 // Has this thread round to nearest, flush subnormals and trap nothing. Returns its mode before.
 uint64_t oar_enter_step_mode(void);
 void oar_restore_mode(uint64_t mode);
-
-double oar_seconds(void);
-
-// For the body of a loop that waits.
-static inline void oar_relax(void) {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#else
-  __asm__ volatile("yield");
-#endif
-}
 
 #endif  // OARLOCK_EXECUTOR_CPU_MACHINE_H_

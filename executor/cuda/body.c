@@ -96,6 +96,7 @@ static const char *random_pack(const printer *p, const oar_instruction *in, int 
                                const char *index) {
   const char *key = element_loaded(p, &p->body[in->arguments[0]], index);
   const char *stream = element_loaded(p, &p->body[in->arguments[1]], index);
+  if (in->start) index = oar_code(p->w, "%#" PRIx64 "ull + %s", (uint64_t)in->start, index);
   return oar_code(p->w, "random_bits<%d>(%s, %s, %s)", lanes, key, stream, index);
 }
 
@@ -144,7 +145,9 @@ static bool is_packed_store(const printer *p, const oar_instruction *in) {
 
 // What a load or random bits give for the whole pack. NULL for what is computed lane by lane.
 static const char *whole_pack(const printer *p, const oar_instruction *in) {
-  if (in->opcode == OAR_DO_RANDOM_BITS) return random_pack(p, in, p->part.lanes, "i");
+  if (in->opcode == OAR_DO_RANDOM_BITS) {
+    return in->start % p->part.lanes ? NULL : random_pack(p, in, p->part.lanes, "i");
+  }
   if (in->opcode != OAR_DO_LOAD) return NULL;
   spacing spaced = spacing_of(&in->operand.view, p->part.lanes);
   if (spaced == APART) return NULL;

@@ -33,7 +33,6 @@ static oar_error *open_device(const oar_device_options *options, oar_device **de
   oar_error *error = oar_gpu_open(options, &self->gpu);
   if (error) close_device((oar_device *)self);
   *device = error ? NULL : (oar_device *)self;
-  if (options->ordinal == OAR_EVERY_DEVICE) return oar_error_within(error, "cuda");
   return oar_error_within(error, "cuda:%d", options->ordinal);
 }
 
@@ -99,6 +98,7 @@ const oar_device_kind oar_cuda = {
     .name = "cuda",
     .target = oar_cuda_target,
     .describe = oar_cuda_describe,
+    .count = oar_gpu_count,
     .open = open_device,
     .close = close_device,
     .allocate = allocate,

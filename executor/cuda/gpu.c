@@ -21,6 +21,10 @@ static oar_error *count_gpus(oar_gpu *gpu, int *count) {
   return oar_cuda_load_cublas(&gpu->cublas);
 }
 
+oar_error *oar_gpu_count(int *count) {
+  return oar_error_within(count_gpus(&(oar_gpu){0}, count), "cuda");
+}
+
 static oar_error *choose(oar_gpu *gpu, int ordinal) {
   int major, minor;
   gpu->ordinal = ordinal;
@@ -214,15 +218,11 @@ oar_error *oar_gpu_open(const oar_device_options *options, oar_gpu *gpu) {
                    .debug = debug && strcmp(debug, "1") == 0};
   int count;
   OAR_TRY(count_gpus(gpu, &count));
-  if (options->ordinal == OAR_EVERY_DEVICE && count > 1) {
-    return oar_errorf(OAR_ERROR_ARGUMENT,
-                      "this means all %d GPUs, but a run uses one device; name one, as in cuda:0",
-                      count);
-  }
+  if (options->team) return oar_errorf(OAR_ERROR_ARGUMENT, "a run uses one GPU");
   if (options->ordinal >= count) {
     return oar_errorf(OAR_ERROR_DEVICE, "there is no such GPU: the last is cuda:%d", count - 1);
   }
-  OAR_TRY(choose(gpu, options->ordinal == OAR_EVERY_DEVICE ? 0 : options->ordinal));
+  OAR_TRY(choose(gpu, options->ordinal));
   OAR_TRY(OAR_CUDA(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device));
   CUcontext previous = oar_gpu_enter(gpu);
   oar_error *error = furnish(gpu);

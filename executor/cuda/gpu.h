@@ -36,6 +36,8 @@ typedef struct {
   uint64_t moves;
 } oar_gpu;
 
+oar_error *oar_gpu_count(int *count);
+
 // The caller closes `gpu` whatever happens.
 oar_error *oar_gpu_open(const oar_device_options *options, oar_gpu *gpu);
 void oar_gpu_close(oar_gpu *gpu);

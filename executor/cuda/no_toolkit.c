@@ -12,9 +12,15 @@ static oar_error *refuse(const oar_device_options *options, oar_device **device)
   return oar_errorf(OAR_ERROR_DEVICE, "cuda: %s", reason);
 }
 
+static oar_error *count_none(int *count) {
+  *count = 0;
+  return refuse(NULL, NULL);
+}
+
 const oar_device_kind oar_cuda = {
     .name = "cuda",
     .target = oar_cuda_target,
     .describe = oar_cuda_describe,
+    .count = count_none,
     .open = refuse,
 };

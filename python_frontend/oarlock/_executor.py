@@ -77,6 +77,8 @@ class Executor:
             optimize=bool(optimize),
             profile=bool(profile),
             tf32=bool(tf32),
+            micro_batches=1,
+            timeout=300,
         )
         with program._lock:
             pointer = _library.created(

@@ -148,6 +148,13 @@ class oar_executor_options(_Options):
         ("optimize", c_bool),
         ("profile", c_bool),
         ("tf32", c_bool),
+        ("micro_batches", c_int),
+        ("timeout", c_double),
+        ("rank", c_int),
+        ("world_size", c_int),
+        ("nccl_id", c_void_p),
+        ("mpi_communicator", c_void_p),
+        ("local_rows", c_bool),
     )
 
 

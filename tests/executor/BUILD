@@ -1,5 +1,5 @@
 load("//tools:rules.bzl", "layers", "oar_library", "oar_test")
-load(":suites.bzl", "executor_suites")
+load(":suites.bzl", "executor_suites", "replica_suites")
 
 package(default_visibility = layers())
 
@@ -32,6 +32,14 @@ oar_library(
     alwayslink = True,
 )
 
+oar_library(
+    name = "sharing",
+    testonly = True,
+    srcs = ["sharing.c"],
+    hdrs = ["sharing.h"],
+    deps = ["//tests/sketch"],
+)
+
 oar_test(
     name = "memory_test",
     deps = [
@@ -41,3 +49,5 @@ oar_test(
 )
 
 executor_suites()
+
+replica_suites()

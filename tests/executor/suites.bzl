@@ -42,3 +42,10 @@ def executor_suites(**kwargs):
         ("//tests/executor:training_test.c", sketch, []),
         ("//tests/executor:user_op_test.c", sketch, ["threaded"]),
     ], **kwargs)
+
+def replica_suites(**kwargs):
+    """Several replicas against one. They need 8 devices, unless OARLOCK_TEST_REPLICAS is lower."""
+    _declare([
+        ("//tests/executor:batch_rules_test.c", ["//tests/executor:sharing"], ["threaded"]),
+        ("//tests/executor:replicas_test.c", ["//tests/executor:sharing"], ["threaded"]),
+    ], **kwargs)

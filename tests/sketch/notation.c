@@ -51,7 +51,9 @@ static double read_size(cursor *c, const char **name) {
   double number;
   if (cursor_number(c, &number)) return number;
   if (!islower((unsigned char)*c->at)) fail_msg("expected a size at: %s", c->at);
-  if (name && !c->s->fixed_sizes) *name = oar_arena_printf(&c->s->arena, "%c", *c->at);
+  if (name && !c->s->fixed_sizes) {
+    *name = *c->at == c->s->batch_letter ? "batch" : oar_arena_printf(&c->s->arena, "%c", *c->at);
+  }
   return (double)SKETCH_SIZE(c->s, *c->at++);
 }
 

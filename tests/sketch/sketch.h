@@ -25,6 +25,7 @@ typedef struct {
   oar_dtype dtype;
   int64_t sizes['z' - 'a' + 1];  // See SKETCH_SIZE().
   bool fixed_sizes;              // Whether they stand as numbers instead.
+  char batch_letter;             // The one whose symbol is "batch", if any.
   uint64_t random;
   double grain;  // If set, drawn elements are multiples of it.
   bool special;  // Whether drawn elements include infinities, NaNs and their type's extremes.

@@ -24,6 +24,16 @@ setup tested_setup(void) {
 
 bool testing_cpu(void) { return strcmp(tested_setup().devices, "cpu") == 0; }
 
+setup replicated_setup(int replicas, int micro_batches) {
+  static const char *const lists[][9] = {
+      {NULL, "cuda:0", "cuda:0,cuda:1", "cuda:0,cuda:1,cuda:2", "cuda:0,cuda:1,cuda:2,cuda:3",
+       [8] = "cuda:0,cuda:1,cuda:2,cuda:3,cuda:4,cuda:5,cuda:6,cuda:7"},
+      {NULL, "cpu", "cpu,cpu", "cpu,cpu,cpu",
+       "cpu,cpu,cpu,cpu", [8] = "cpu,cpu,cpu,cpu,cpu,cpu,cpu,cpu"}};
+  assert_non_null(lists[0][replicas]);
+  return (setup){lists[testing_cpu()][replicas], optimizing, 1, .micro_batches = micro_batches};
+}
+
 setup_list tested_setups(void) {
   if (!testing_cpu()) return (setup_list){{tested_setup()}, 1};
   return (setup_list){
@@ -50,6 +60,7 @@ trial trial_start(sketch *s, setup how) {
   options.optimize = how.optimize;
   options.threads = how.threads;
   options.seed = how.seed;
+  if (how.micro_batches) options.micro_batches = how.micro_batches;
   trial t = {s};
   assert_ok(oar_executor_create(s->program, &options, &t.executor));
   return t;

@@ -12,6 +12,7 @@ typedef struct {
   int threads;
   const char *isa;  // NULL for the best.
   uint64_t seed;
+  int micro_batches;  // 0 for the default.
 } setup;
 
 // The CPU's reference kernels.
@@ -24,6 +25,9 @@ bool testing_cpu(void);
   (cmocka_run_group_tests_name("optimised", tests, NULL, NULL) + \
    cmocka_run_group_tests_name("unoptimised", tests, stop_optimizing, NULL))
 int stop_optimizing(void **unused);
+
+// So many replicas, on devices of the kind under test.
+setup replicated_setup(int replicas, int micro_batches);
 
 // Every way to run the devices under test that must agree with the oracle.
 typedef struct {

@@ -1,4 +1,4 @@
-#include "executor/cpu/pool.h"
+#include "executor/pool.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -9,9 +9,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "executor/cpu/machine.h"
+#include "executor/clock.h"
 
-enum { MOST_THREADS = 256, SPINS_BETWEEN_CHECKS = 256 };
+enum { MOST_THREADS = 256 };
 
 // Long enough to span the gaps within a step and between two, since waking takes far longer.
 #define SPIN_SECONDS 300e-6
@@ -19,6 +19,7 @@ enum { MOST_THREADS = 256, SPINS_BETWEEN_CHECKS = 256 };
 typedef struct {
   oar_pool *pool;
   pthread_t thread;
+  atomic_bool is_called;  // To a task of its own.
 } worker;
 
 struct oar_pool {
@@ -48,17 +49,19 @@ static void work(oar_pool *pool, int thread) {
   }
 }
 
-static bool is_wanted(oar_pool *pool) { return pool->unclaimed > 0 || pool->stopping; }
+static bool is_wanted(worker *self) {
+  return self->pool->unclaimed > 0 || self->is_called || self->pool->stopping;
+}
 
-static void wait_until_wanted(oar_pool *pool) {
-  for (double deadline = oar_seconds() + SPIN_SECONDS; oar_seconds() < deadline; sched_yield()) {
-    for (int spin = 0; spin < SPINS_BETWEEN_CHECKS; spin++, oar_relax()) {
-      if (is_wanted(pool)) return;
-    }
+static void wait_until_wanted(worker *self) {
+  oar_pool *pool = self->pool;
+  double deadline = oar_seconds() + SPIN_SECONDS;
+  for (unsigned long turn = 0; !oar_pause(turn) || oar_seconds() < deadline; turn++) {
+    if (is_wanted(self)) return;
   }
   pthread_mutex_lock(&pool->lock);
   pool->sleepers++;
-  if (!is_wanted(pool)) pthread_cond_wait(&pool->wake, &pool->lock);
+  if (!is_wanted(self)) pthread_cond_wait(&pool->wake, &pool->lock);
   pool->sleepers--;
   pthread_mutex_unlock(&pool->lock);
 }
@@ -66,10 +69,15 @@ static void wait_until_wanted(oar_pool *pool) {
 static void *serve(void *argument) {
   worker *self = argument;
   oar_pool *pool = self->pool;
-  oar_enter_step_mode();
+  int thread = (int)(self - pool->workers);
   while (!pool->stopping) {
-    work(pool, (int)(self - pool->workers));
-    wait_until_wanted(pool);
+    work(pool, thread);
+    if (self->is_called) {
+      self->is_called = false;
+      pool->task(pool->context, thread, thread);
+      atomic_fetch_sub_explicit(&pool->unfinished, 1, memory_order_release);
+    }
+    wait_until_wanted(self);
   }
   return NULL;
 }
@@ -84,6 +92,12 @@ static void wake_sleepers(oar_pool *pool) {
   pthread_mutex_unlock(&pool->lock);
 }
 
+static void wait_until_finished(oar_pool *pool) {
+  for (unsigned long turn = 0; atomic_load_explicit(&pool->unfinished, memory_order_acquire);) {
+    oar_pause(turn++);
+  }
+}
+
 void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count) {
   pool->task = task;
   pool->context = context;
@@ -92,10 +106,19 @@ void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count) 
   pool->unclaimed = count;
   wake_sleepers(pool);
   work(pool, 0);
-  for (unsigned spin = 1; atomic_load_explicit(&pool->unfinished, memory_order_acquire); spin++) {
-    oar_relax();
-    if (spin % SPINS_BETWEEN_CHECKS == 0) sched_yield();
-  }
+  wait_until_finished(pool);
+}
+
+bool oar_pool_run_on_each(oar_pool *pool, oar_task *task, void *context) {
+  if (pool->size > 1 && !has_threads(pool)) return false;
+  pool->task = task;
+  pool->context = context;
+  atomic_store_explicit(&pool->unfinished, pool->size - 1, memory_order_relaxed);
+  for (int i = 1; i < pool->size; i++) pool->workers[i].is_called = true;
+  wake_sleepers(pool);
+  task(context, 0, 0);
+  wait_until_finished(pool);
+  return true;
 }
 
 int oar_usable_cpus(void) {

@@ -1,6 +1,6 @@
 // A fork-join thread pool. The caller works too, and can finish a job with no help at all.
-#ifndef OARLOCK_EXECUTOR_CPU_POOL_H_
-#define OARLOCK_EXECUTOR_CPU_POOL_H_
+#ifndef OARLOCK_EXECUTOR_POOL_H_
+#define OARLOCK_EXECUTOR_POOL_H_
 
 #include "base/error.h"
 
@@ -19,4 +19,8 @@ int oar_pool_size(const oar_pool *pool);
 // Returns when each of `count` tasks has run. They start in order.
 void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count);
 
-#endif  // OARLOCK_EXECUTOR_CPU_POOL_H_
+// Runs one task on each thread, all at once, so that they may wait for each other. A task's index
+// is its thread's. False in a forked child, which has lost the threads.
+bool oar_pool_run_on_each(oar_pool *pool, oar_task *task, void *context);
+
+#endif  // OARLOCK_EXECUTOR_POOL_H_

@@ -1,0 +1,163 @@
+// What the processes of a run tell each other outside its steps, so that all fail or none does.
+#include <inttypes.h>
+#include <stdio.h>
+#include <zlib.h>
+
+#include "executor/internal.h"
+#include "framework/attribute.h"
+#include "framework/parameter.h"
+
+// Each rank fills its own ballot among zeros, so that a sum shows everyone all of them.
+enum { CODE, VALUE, BALLOT_SIZE };
+
+typedef struct {
+  int64_t failed_row;
+  char message[1016];
+} report;
+
+static oar_error *sum(oar_executor *executor, void *data, size_t bytes) {
+  return executor->kind->sum(executor->replicas[0].device, data, (int64_t)(bytes / sizeof(int64_t)),
+                             OAR_INT64);
+}
+
+static oar_error *spread_error(oar_executor *executor, int rank, const oar_error *own) {
+  report told = {0};
+  if (rank == executor->processes->rank) {
+    told.failed_row = executor->failed_row;
+    snprintf(told.message, sizeof told.message, "%s", oar_error_message(own));
+  }
+  OAR_TRY(sum(executor, &told, sizeof told));
+  executor->failed_row = told.failed_row;
+  oar_error_code code = (oar_error_code)executor->ballots[rank * BALLOT_SIZE + CODE];
+  if (code == OAR_ERROR_STEP) return oar_errorf(code, "%s", told.message);
+  return oar_errorf(code, "rank %d: %s", rank, told.message);
+}
+
+static oar_error *vote(oar_executor *executor, const oar_error *own, int64_t value) {
+  const oar_team *team = executor->processes;
+  size_t count = (size_t)team->size * BALLOT_SIZE;
+  if (!executor->ballots) executor->ballots = OAR_NEW(&executor->lasting, int64_t, count);
+  int64_t *ballots = executor->ballots;
+  if (!ballots) return oar_out_of_memory();
+  memset(ballots, 0, count * sizeof *ballots);
+  ballots[team->rank * BALLOT_SIZE + CODE] = own ? oar_error_get_code(own) : 0;
+  ballots[team->rank * BALLOT_SIZE + VALUE] = value;
+  OAR_TRY(sum(executor, ballots, count * sizeof *ballots));
+  for (int rank = 0; rank < team->size; rank++) {
+    if (ballots[rank * BALLOT_SIZE + CODE]) return spread_error(executor, rank, own);
+  }
+  return NULL;
+}
+
+static int64_t value_of(const oar_executor *executor, int rank) {
+  return executor->ballots[rank * BALLOT_SIZE + VALUE];
+}
+
+oar_error *oar_agree(oar_executor *executor, oar_error *own, uint64_t digest, const char *subject) {
+  if (!executor->processes) return own;
+  oar_error *error = vote(executor, own, (int64_t)digest);
+  oar_error_free(own);
+  for (int rank = 1; !error && rank < executor->processes->size; rank++) {
+    if (value_of(executor, rank) == value_of(executor, 0)) continue;
+    error = oar_errorf(OAR_ERROR_ARGUMENT, "rank %d has another %s than rank 0", rank, subject);
+  }
+  return error;
+}
+
+static uint32_t mix(uint32_t digest, const void *bytes, size_t size) {
+  return size ? (uint32_t)crc32_z(digest, bytes, size) : digest;
+}
+
+static uint32_t mix_text(uint32_t digest, const char *text) {
+  return text ? mix(digest, text, strlen(text) + 1) : digest;
+}
+
+static uint32_t mix_op(uint32_t digest, const oar_program *program, const oar_op *op) {
+  digest = mix(mix_text(mix_text(digest, op->def->type), op->name), &op->site, sizeof op->site);
+  for (size_t i = 0; i < op->input_count; i++) {
+    if (op->inputs[i]) digest = mix(digest, &op->inputs[i]->id, sizeof(size_t));
+  }
+  for (size_t i = 0; i < op->output_count; i++) {
+    digest = mix_text(digest, oar_dtype_name(op->outputs[i]->type.dtype));
+    digest = mix_text(digest, oar_value_shape(op->outputs[i]).text);
+  }
+  oar_text key = {0};
+  for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
+    if (op->attributes[i].name) oar_attribute_encode(&op->attributes[i], &key);
+  }
+  digest = mix(digest, key.data, key.size);
+  oar_text_free(&key);
+  if (!op->state) return digest;
+  if (op->state->data) return mix(digest, op->state->data, oar_byte_count(&op->state->type));
+  const oar_initializer *rule = oar_initializer_for(program, op->state);
+  const double settings[] = {rule->type, rule->value, rule->low, rule->high, rule->mean, rule->std};
+  return mix(digest, settings, sizeof settings);
+}
+
+oar_error *oar_agree_on_set_up(oar_executor *executor, oar_error *own) {
+  if (!executor->processes) return own;
+  uint32_t digest = 0;
+  for (size_t i = 0; !own && i < executor->complete->ops.count; i++) {
+    digest = mix_op(digest, executor->program, executor->complete->ops.items[i]);
+  }
+  const oar_executor_options *options = &executor->options;
+  OAR_TRY(oar_agree(executor, own, digest, "program"));
+  OAR_TRY(oar_agree(executor, NULL, options->seed, "seed"));
+  return oar_agree(executor, NULL,
+                   options->optimize | options->tf32 << 1 | options->local_rows << 2,
+                   "choice of optimize, tf32 or local_rows");
+}
+
+uint32_t oar_call_digest(const oar_call *call) {
+  const bool flags[] = {call->training, call->all_updates};
+  uint32_t digest = mix(0, flags, sizeof flags), feeds = 0;
+  for (size_t i = 0; i < call->feed_count; i++) {
+    const oar_feed *feed = &call->feeds[i];
+    feeds += mix(mix_text(0, feed->name), feed->shape, (size_t)feed->rank * sizeof(int64_t));
+  }
+  for (size_t i = 0; i < call->fetch_count; i++) digest = mix_text(digest, call->fetches[i].name);
+  for (size_t i = 0; i < call->update_count; i++) digest = mix_text(digest, call->updates[i]);
+  return digest + feeds;
+}
+
+oar_error *oar_widen_feeds(oar_executor *executor, oar_call *call) {
+  size_t most = oar_program_list(executor->program, OAR_LIST_INPUTS, NULL, 0);
+  if (call->feed_count > most) return NULL;  // One is wrong, as compiling the call will say.
+  if (!executor->global_feeds) {
+    executor->global_feeds = OAR_NEW(&executor->lasting, oar_feed, most);
+    executor->global_shapes = OAR_NEW(&executor->lasting, int64_t, most * OAR_MAX_RANK);
+  }
+  if (!executor->global_feeds || !executor->global_shapes) return oar_out_of_memory();
+  for (size_t i = 0; i < call->feed_count; i++) {
+    oar_feed *feed = &executor->global_feeds[i];
+    *feed = call->feeds[i];
+    int axis = oar_batch_axis(executor->complete, feed->name);
+    if (axis < 0 || axis >= feed->rank || feed->rank > OAR_MAX_RANK || !feed->shape) continue;
+    if (feed->shape[axis] != call->share.count) {
+      return oar_errorf(OAR_ERROR_DATA,
+                        "input \"%s\" was fed %" PRId64 " samples, but an earlier one %" PRId64,
+                        feed->name, feed->shape[axis], call->share.count);
+    }
+    int64_t *shape = executor->global_shapes + i * OAR_MAX_RANK;
+    memcpy(shape, feed->shape, (size_t)feed->rank * sizeof *shape);
+    shape[axis] = call->share.batch;
+    feed->shape = shape;
+  }
+  call->feeds = executor->global_feeds;
+  return NULL;
+}
+
+oar_error *oar_agree_on_rows(oar_executor *executor, oar_error *own, oar_call *call) {
+  const oar_team *team = executor->processes;
+  int64_t count = own ? 0 : oar_smaller(oar_fed_batch(executor->complete, call), OAR_MAX_ELEMENTS);
+  oar_error *error = vote(executor, own, count);
+  oar_error_free(own);
+  if (error) return error;
+  call->share = (oar_share){team->rank, team->size, executor->options.micro_batches, .count = count,
+                            .fed_alone = true};
+  for (int rank = 0; rank < team->size; rank++) {
+    if (rank == team->rank) call->share.first = call->share.batch;
+    call->share.batch += value_of(executor, rank);
+  }
+  return NULL;
+}

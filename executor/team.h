@@ -1,0 +1,31 @@
+// The replicas of a run, in this process or in several, as one of them sees them.
+#ifndef OARLOCK_EXECUTOR_TEAM_H_
+#define OARLOCK_EXECUTOR_TEAM_H_
+
+#include "base/error.h"
+
+typedef struct oar_team oar_team;
+
+struct oar_team {
+  int rank, size;
+  int local_rank, local_size;  // Among those on this machine.
+  bool spans_processes;
+  double timeout;       // In seconds, for any one wait.
+  const void *nccl_id;  // If the host gave one. Otherwise GPUs share one through `sum`.
+
+  // Replaces a vector in host memory by its sum over the team, with the same bits on every rank.
+  // `dtype` is no half type and not bool. NULL if the team has only `nccl_id`.
+  oar_error *(*sum)(oar_team *team, void *data, int64_t count, oar_dtype dtype);
+  // Says that this rank will join no more sums, so that the others need not wait. May be NULL.
+  void (*abandon)(oar_team *team);
+  void (*free)(oar_team *team);
+};
+
+// Stores a team member for each of `size` threads of this process.
+oar_error *oar_team_of_threads(int size, double timeout, oar_team **members);
+
+// The team that the options, or else a launcher's environment, make this process a member of. NULL
+// if it is on its own.
+oar_error *oar_team_of_processes(const oar_executor_options *options, oar_team **team);
+
+#endif  // OARLOCK_EXECUTOR_TEAM_H_

@@ -1,0 +1,184 @@
+// The batch is followed through every primitive, forward and backward, wherever its axis goes.
+#include <inttypes.h>
+
+#include "tests/executor/sharing.h"
+
+// Each gives y from x, of shape [batch, 4, 6].
+static const char *const splittable[] = {
+    "y = transpose(x, axes=[2, 0, 1])",
+    "y = dropout(reshape(transpose(x, axes=[1, 0, 2]), shape=[-1, 6]))",
+    "y = dropout(reshape(x, shape=[-1, 3]), p=0.25)",
+    "y = dropout(transpose(x, axes=[2, 1, 0]), axis=[0, 2])",
+    "y = add(x, dropout(T<4, 6>))",
+    "y = sum(x, axis=0)",
+    "y = sum(x, axis=[1], keepdims=true)",
+    "y = mean(transpose(x), axis=[0, 2])",
+    "y = max(x, axis=0)",
+    "y = min(x)",
+    "y = softmax(x, axis=0)",
+    "d = subtract(x, mean(x, axis=0)); y = divide(d, sqrt(add(mean(multiply(d, d), axis=0), 1)))",
+    "y = cast(argmax(x, axis=0), dtype=float64)",
+    "y = matmul(x, T<6, 2>)",
+    "y = matmul(T<3, 4>, x)",
+    "y = matmul(x, transpose(x, axes=[0, 2, 1]))",
+    "y = matmul(transpose(flatten(x)), flatten(x))",
+    "y = matmul(T<b>, flatten(x))",
+    "y = matmul(flatten(x), T<24>)",
+    "y = matmul(T<24>, transpose(flatten(x)))",
+    "y = multiply(x, T<b, 1, 6>)",
+    "y = add(transpose(x, axes=[1, 0, 2]), T<4, b, 1>)",
+    "y = broadcast_to(sum(x, axis=1, keepdims=true), shape(x))",
+    "y = slice(x, starts=[1, 5], ends=[3, 0], axes=[1, 2], steps=[1, -2])",
+    "y = concat(x, tanh(x), axis=1)",
+    "y = concat(x, tanh(x), broadcast_to(T<6>, shape(x)))",
+    "y = split(concat(x, tanh(x)), sections=2)",
+    "y = gather(x, int64[5, 0, 0], axis=2)",
+    "y = multiply(gather(parameter T<7, 6>, int32<b, 4>~0:7), x)",
+    "y = scatter_add(T<7, 4, 6>, int64<b>~0:7, x)",
+    "y = scatter_add(x, int64[3, 3], slice(x, starts=[0], ends=[2], axes=[1]), axis=1)",
+    "y = add(x, reshape(cast(arange(size(x, axis=0)), dtype=float64), shape=[-1, 1, 1]))",
+    "y = add(negative(sum(x, axis=0)), scale(sum(tanh(x), axis=0), factor=3))",
+    "y = add(sum(x, axis=0), T<6>)",
+    "y = cross_entropy(x, int64<b, 4>~0:6, ignore_index=2)",
+    "y = multiply(accuracy(x, int64<b, 4>~0:6), sum(x))",
+    "y = where(max(greater(x, 0.9), axis=0), x, 0)",
+    "y = slice(x, starts=[0], ends=[0], axes=[1])",
+};
+
+static const char *const mixing[] = {
+    "y = matmul(flatten(x), transpose(flatten(x)))",
+    "y = slice(x, starts=[1], ends=[3])",
+    "y = slice(x, starts=[5], ends=[-9], steps=[-1])",
+    "y = gather(x, int64[0])",
+    "y = concat(x, T<1, 4, 6>)",
+    "y = reshape(x, shape=[2, -1])",
+    "y = add(sum(x, axis=[1, 2]), reshape(sum(x, axis=[1, 2]), shape=[-1, 1]))",
+};
+
+static sketch *with_input(int64_t batch) {
+  sketch *s = batch_sketch(OAR_FLOAT64, batch);
+  sketch_add(s, "w = parameter T<4, 6>; x = multiply(T<b, 4, 6>, w)");
+  return s;
+}
+
+static bool trains_alike(sketch *s, setup how) {
+  // Some have no gradient of their own.
+  sketch_add(s, "loss = add(sum(sin(y)), mean(w)); sgd(loss, learning_rate=0.01)");
+  const char *names[] = {"y", "loss", "w@grad"};
+  bool agrees = sharing_agrees(s, &(fetch_list){names, 3}, how, 2, 1e-9);
+  sketch_free(s);
+  return agrees;
+}
+
+TEST(every_primitive_can_be_split) {
+  // Replicas, micro-batches and samples: uneven shards, empty ones, and a single sample.
+  static const int ways[][3] = {{2, 1, 5}, {3, 2, 4}, {1, 3, 7}, {2, 2, 1}, {3, 1, 2}};
+  size_t way_count = testing_cpu() ? OAR_COUNT(ways) : 1;
+  int failures = 0;
+  for (size_t i = 0; i < OAR_COUNT(splittable); i++) {
+    for (size_t k = 0; k < way_count; k++) {
+      sketch *s = with_input(ways[k][2]);
+      sketch_add(s, "%s", splittable[i]);
+      failures += !trains_alike(s, replicated_setup(ways[k][0], ways[k][1]));
+    }
+  }
+  assert_int_equal(failures, 0);
+}
+
+TEST(a_batch_may_be_empty) {
+  sketch *s = with_input(0);
+  sketch_add(s, "y = dropout(x)");
+  assert_true(trains_alike(s, replicated_setup(2, 2)));
+}
+
+TEST(an_op_that_mixes_samples_is_named) {
+  for (size_t i = 0; i < OAR_COUNT(mixing); i++) {
+    sketch *s = with_input(6);
+    sketch_add(s, "%s", mixing[i]);
+    trial t = trial_start(s, replicated_setup(2, 1));
+    assert_fails(trial_try(t, "y"), "\"y\": mixes samples in a way that cannot be split");
+    trial_end(t);
+  }
+}
+
+// A random chain of ops on a tensor of rank 3, whose sizes are known but for the batch's.
+typedef struct {
+  sketch *s;
+  int64_t shape[3];
+  int batch_axis;
+  int length;
+} chain;
+
+static oar_phrase shape_of(const chain *c, const char *batch) {
+  oar_phrase sizes[3];
+  for (int i = 0; i < 3; i++) {
+    sizes[i] = i == c->batch_axis ? oar_phrasef("%s", batch) : oar_phrasef("%d", (int)c->shape[i]);
+  }
+  return oar_phrasef("%s, %s, %s", sizes[0].text, sizes[1].text, sizes[2].text);
+}
+
+static oar_phrase rotation(chain *c, const char *v) {
+  const int64_t first = c->shape[0];
+  c->shape[0] = c->shape[1], c->shape[1] = c->shape[2], c->shape[2] = first;
+  c->batch_axis = (c->batch_axis + 2) % 3;
+  return oar_phrasef("transpose(%s, axes=[1, 2, 0])", v);
+}
+
+// Merges an axis into the batch's, on either side of it.
+static oar_phrase merger(chain *c, const char *v) {
+  int other = c->batch_axis == 1 ? 2 * (int)testing_below(&c->s->random, 2) : 1;
+  c->shape[other] = 1;
+  return oar_phrasef("reshape(%s, shape=[%s])", v, shape_of(c, "-1").text);
+}
+
+static oar_phrase next_link(chain *c, const char *v) {
+  int axis = (int)testing_below(&c->s->random, 3);
+  switch (testing_below(&c->s->random, 10)) {
+    case 0: return rotation(c, v);
+    case 1: return merger(c, v);
+    case 2: return oar_phrasef("dropout(%s, p=0.3)", v);
+    case 3: return oar_phrasef("softmax(%s, axis=%d)", v, axis);
+    case 4: return oar_phrasef("subtract(%s, mean(%s, axis=%d, keepdims=true))", v, v, axis);
+    case 5: return oar_phrasef("add(tanh(%s), parameter T<%s>)", v, shape_of(c, "1").text);
+    case 6: return oar_phrasef("multiply(%s, cos(mean(%s)))", v, v);
+    case 7:
+      if (axis != c->batch_axis) c->shape[axis] *= 2;
+      return oar_phrasef("concat(%s, sin(%s), axis=%d)", v, v, axis);
+    default:
+      if (c->batch_axis == 2) return rotation(c, v);
+      c->shape[2] = 1 + axis;
+      return oar_phrasef("linear(%s, units=%d)", v, 1 + axis);
+  }
+}
+
+TEST(random_graphs_give_one_devices_result) {
+  static const int counts[] = {1, 2, 3, 4, 8};
+  int64_t first = setting_or("OARLOCK_TEST_SEED", 0), failures = 0;
+  for (int64_t seed = first; seed < first + setting_or("OARLOCK_TEST_GRAPHS", 100); seed++) {
+    uint64_t random = (uint64_t)seed;
+    int replicas = counts[testing_below(&random, 5)];
+    chain c = {with_input(1 + testing_below(&random, 11)), {0, 4, 6}};
+    c.s->random = random;
+    oar_phrase v = oar_phrasef("x");
+    for (; c.length < 8; v = oar_phrasef("v%d", c.length++)) {
+      sketch_add(c.s, "v%d = %s", c.length, next_link(&c, v.text).text);
+    }
+    sketch_add(c.s, "y = identity(%s)", v.text);
+    int micro_batches = replicas == 1 ? 3 : 1 + (int)testing_below(&random, 2);
+    if (trains_alike(c.s, replicated_setup(has_replicas(replicas) ? replicas : 2, micro_batches)))
+      continue;
+    print_error("OARLOCK_TEST_SEED=%" PRId64 " makes it.\n", seed);
+    failures++;
+  }
+  assert_int_equal(failures, 0);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(every_primitive_can_be_split),
+      cmocka_unit_test(a_batch_may_be_empty),
+      cmocka_unit_test(an_op_that_mixes_samples_is_named),
+      cmocka_unit_test(random_graphs_give_one_devices_result),
+  };
+  return testing_cpu() ? RUN_IN_BOTH_MODES(tests) : cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,138 @@
+// Replicas and micro-batches give the run that one device would.
+#include <string.h>
+
+#include "tests/executor/sharing.h"
+
+static const int counts[] = {2, 3, 4, 8};
+
+static sketch *classifier(oar_dtype dtype, const char *optimizer) {
+  sketch *s = batch_sketch(dtype, 13);
+  sketch_add(s,
+             "label = int64<b>~0:5; fc = linear(T<b, 9>, units=11);"
+             "h = dropout(relu(fc), p=0.25);"
+             "loss = cross_entropy(linear(h, units=5), label, ignore_index=4); %s",
+             optimizer);
+  return s;
+}
+
+static void assert_trains_alike(oar_dtype dtype, const char *optimizer, double tolerance) {
+  sketch *s = classifier(dtype, optimizer);
+  const char *names[] = {"loss", "h", "fc.weight@grad"};
+  const fetch_list fetches = {names, 3};
+  for (size_t i = 0; i < OAR_COUNT(counts) && has_replicas(counts[i]); i++) {
+    assert_true(sharing_agrees(s, &fetches, replicated_setup(counts[i], 1), 20, tolerance));
+  }
+  assert_true(sharing_agrees(s, &fetches, replicated_setup(1, 4), 20, tolerance));
+  assert_true(sharing_agrees(s, &fetches, replicated_setup(2, 3), 20, tolerance));
+  sketch_free(s);
+}
+
+TEST(twenty_adam_steps_agree_in_float64) {
+  assert_trains_alike(OAR_FLOAT64, "adam(loss, learning_rate=0.01)", 1e-9);
+}
+
+TEST(gradients_and_twenty_sgd_steps_agree_in_float32) {
+  assert_trains_alike(OAR_FLOAT32, "sgd(loss, learning_rate=0.1, momentum=0.9)", 1e-5);
+}
+
+TEST(joined_masks_are_one_devices_and_their_halves_differ) {
+  sketch *s = batch_sketch(OAR_FLOAT32, 8192);
+  sketch_add(s, "y = dropout(<b>1)");
+  const char *name = "y";
+  for (size_t i = 0; i < OAR_COUNT(counts) && has_replicas(counts[i]); i++) {
+    assert_true(sharing_agrees(s, &(fetch_list){&name, 1}, replicated_setup(counts[i], 1), 1, 0));
+  }
+  trial t = trial_start(s, replicated_setup(2, 1));
+  const float *y = trial_fetch(t, TRAINING, "y").data;
+  assert_memory_not_equal(y, y + 4096, 4096 * sizeof *y);
+  trial_end(t);
+}
+
+TEST(each_replica_has_its_own_generator) {
+  sketch *s = batch_sketch(OAR_FLOAT32, 512);
+  sketch_add(s, "y = dropout(<b>1)");
+  trial plain = trial_start(s, oracle), t = trial_start(s, replicated_setup(2, 1));
+  assert_int_equal(oar_executor_replica_count(t.executor), 2);
+  oar_generator generator = {7};
+  assert_ok(oar_executor_set_generator(t.executor, 1, NULL, &generator));
+  const float *y = trial_fetch(t, TRAINING, "y").data;
+  const float *expected = trial_fetch(plain, TRAINING, "y").data;
+  assert_memory_equal(y, expected, 256 * sizeof *y);
+  assert_memory_not_equal(y + 256, expected + 256, 256 * sizeof *y);
+  for (int replica = 0; replica < 2; replica++) {
+    assert_ok(oar_executor_get_generator(t.executor, replica, NULL, &generator));
+    assert_int_equal(generator.seed, 7 * replica);
+    assert_int_equal(generator.offset, 1);
+  }
+  assert_fails(oar_executor_get_generator(t.executor, 2, NULL, &generator), "no replica 2");
+  oar_executor_free(plain.executor);
+  trial_end(t);
+}
+
+TEST(a_mean_is_over_the_global_batch) {
+  sketch *s = batch_sketch(OAR_FLOAT32, 5);
+  sketch_add(s, "x = <b>[1, 2, 3, 4, 10]; w = parameter 1; gradients(mean(multiply(w, x)), w)");
+  trial t = trial_start(s, replicated_setup(2, 1));
+  assert_step(t, "w@grad = 4");
+  sketch_feed(s, "x", "[6]");
+  assert_step(t, "w@grad = 6");
+  trial_end(t);
+}
+
+// Gathering the weights as each replica's samples see them shows every replica's copy.
+TEST(parameters_stay_bit_identical) {
+  sketch *s = classifier(OAR_FLOAT32, "adam(loss, learning_rate=0.01)");
+  sketch_add(s, "seen = multiply(<b, 1, 1>1, fc.weight)");
+  trial t = trial_start(s, replicated_setup(has_replicas(3) ? 3 : 2, 1));
+  for (int step = 0; step < 20; step++) assert_ok(trial_try(t, NULL));
+  oar_tensor first = trial_state(t, "fc.weight");
+  const char *seen = trial_fetch(t, INFERENCE, "seen").data;
+  size_t bytes = oar_byte_count(&first.type);
+  for (size_t row = 0; row < 13; row++) assert_memory_equal(seen + row * bytes, first.data, bytes);
+  trial_end(t);
+}
+
+TEST(a_step_that_fails_on_one_updates_none_and_names_the_global_row) {
+  for (int micro_batches = 1; micro_batches <= 2; micro_batches++) {
+    trial t =
+        trial_start(classifier(OAR_FLOAT32, "adam(loss)"), replicated_setup(2, micro_batches));
+    trial clean = trial_start(t.s, replicated_setup(2, micro_batches));
+    int64_t *labels = (int64_t *)sketch_feed_of(t.s, "label")->data;
+    labels[11] = 5;
+    assert_fails(trial_try(t, NULL), "\"loss\": label 5 in row 11 is outside [0, 5)");
+    labels[2] = -1;
+    assert_fails(trial_try(t, "loss"), "\"loss\": label -1 in row 2 is outside [0, 5)");
+    labels[2] = labels[11] = 0;
+    for (int step = 0; step < 2; step++) {
+      assert_ok(trial_try(t, NULL));
+      assert_ok(trial_try(clean, NULL));
+    }
+    assert_true(same_snapshot(trial_snapshot(t), trial_snapshot(clean)));
+    oar_executor_free(clean.executor);
+    trial_end(t);
+  }
+}
+
+TEST(every_type_is_fetched_whole) {
+  sketch *s = batch_sketch(OAR_FLOAT32, 5);
+  sketch_add(s,
+             "a = float16<b, 3>; c = bfloat16<2, b>; d = bool<b>; e = int32<b>; f = uint8<b>;"
+             "g = int64<b>; h = max(a); i = sum(f); j = min(d)");
+  const char *names[] = {"a", "c", "d", "e", "f", "g", "h", "i", "j"};
+  assert_true(sharing_agrees(s, &(fetch_list){names, 9}, replicated_setup(2, 2), 1, 0));
+  sketch_free(s);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(twenty_adam_steps_agree_in_float64),
+      cmocka_unit_test(gradients_and_twenty_sgd_steps_agree_in_float32),
+      cmocka_unit_test(joined_masks_are_one_devices_and_their_halves_differ),
+      cmocka_unit_test(each_replica_has_its_own_generator),
+      cmocka_unit_test(a_mean_is_over_the_global_batch),
+      cmocka_unit_test(parameters_stay_bit_identical),
+      cmocka_unit_test(a_step_that_fails_on_one_updates_none_and_names_the_global_row),
+      cmocka_unit_test(every_type_is_fetched_whole),
+  };
+  return testing_cpu() ? RUN_IN_BOTH_MODES(tests) : cmocka_run_group_tests(tests, NULL, NULL);
+}
