@@ -38,6 +38,14 @@ int oar_attribute_index(const oar_op_def *def, const char *name) {
   return -1;
 }
 
+size_t oar_operand_count(const oar_op *op) {
+  size_t count = 0;
+  while (count < op->input_count && oar_port_at(op->def->inputs, count)->use != OAR_PORT_SETTING) {
+    count++;
+  }
+  return count;
+}
+
 size_t oar_op_input_count(const oar_op *op) { return op->input_count; }
 
 oar_value *oar_op_input(const oar_op *op, size_t index) {

@@ -132,6 +132,9 @@ const oar_port *oar_port_at(const oar_port *ports, size_t index);
 // The index of an attribute, or -1.
 int oar_attribute_index(const oar_op_def *def, const char *name);
 
+// The inputs of a primitive before its settings, which have become attributes once sizes are bound.
+size_t oar_operand_count(const oar_op *op);
+
 // The elements of a constant, or of a value made of sizes that are numbers. Otherwise NULL.
 const void *oar_known_data(const oar_value *value);
 

@@ -132,8 +132,7 @@ static bool plan_by_samples(const oar_batch_plan *plan, const oar_op *op, size_t
   if (kind == OAR_KIND_SLICE || kind == OAR_KIND_UNSLICE) {
     return range_keeps_samples(op, split.axis, unit);
   }
-  for (size_t i = 0; i < op->input_count; i++) {
-    if (!op->inputs[i]) continue;
+  for (size_t i = 0; i < oar_operand_count(op); i++) {
     const oar_value_plan *input = &plan->values[op->inputs[i]->id];
     int axis = oar_split_axis(op, own, i);
     if (input->spread == OAR_SPLIT &&
@@ -154,17 +153,15 @@ static bool is_private_sum(const oar_batch_plan *plan, const size_t *reads,
 
 // Whether the op of the shards' sum is the sum of the op of each, and no larger.
 static bool passes_terms(const oar_batch_plan *plan, const size_t *reads, const oar_op *op) {
-  size_t sums = 0, factors = 0, given = 0;
-  for (size_t i = 0; i < op->input_count; i++) {
+  size_t sums = 0, factors = 0, given = oar_operand_count(op);
+  for (size_t i = 0; i < given; i++) {
     double number;
-    if (!op->inputs[i]) continue;
-    given++;
     sums += is_private_sum(plan, reads, op->inputs[i]) &&
             (op->def->kind != OAR_KIND_MAP ||
              oar_same_shape(&op->inputs[i]->type, &op->outputs[0]->type));
     factors += oar_is_uniform_constant(op->inputs[i], &number) && isfinite(number);
   }
-  if (!sums || !op->output_count || !oar_element_count(&op->outputs[0]->type)) return false;
+  if (!sums) return false;
   int map = op->def->map;
   switch (op->def->kind) {
     case OAR_KIND_MAP:
@@ -189,8 +186,9 @@ static bool must_run_once(const oar_batch_plan *plan, const oar_op *op) {
 
 static void plan_op(oar_builder *b, const oar_batch_plan *plan, const size_t *reads,
                     const oar_op *op) {
-  for (size_t i = 0; i < op->input_count && !must_run_once(plan, op); i++) {
-    if (!op->inputs[i] || plan->values[op->inputs[i]->id].spread != OAR_SPLIT) continue;
+  if (must_run_once(plan, op)) return;
+  for (size_t i = 0; i < oar_operand_count(op); i++) {
+    if (plan->values[op->inputs[i]->id].spread != OAR_SPLIT) continue;
     if (plan_by_samples(plan, op, i)) return;
     b->scope.origin = op->origin;
     oar_fail(b, "mixes samples in a way that cannot be split among replicas or micro-batches");

@@ -23,9 +23,15 @@ static const binding *binding_of(const binder *self, oar_size symbol) {
   return NULL;
 }
 
+static const oar_value *input_named(const oar_graph *graph, const char *name) {
+  const oar_value *value = oar_table_get(&graph->values_by_name, name);
+  bool is_input = value && value->op->def->kind == OAR_KIND_INPUT;
+  return is_input && strcmp(value->op->name, name) == 0 ? value : NULL;
+}
+
 int oar_batch_axis(const oar_graph *complete, const char *name) {
-  const oar_value *input = oar_table_get(&complete->values_by_name, name);
-  if (!input || input->op->def->kind != OAR_KIND_INPUT) return -1;
+  const oar_value *input = input_named(complete, name);
+  if (!input) return -1;
   int found = -1;
   for (int axis = 0; axis < input->type.rank; axis++) {
     const char *size = oar_value_size_name(input, axis);
@@ -45,13 +51,10 @@ int64_t oar_fed_batch(const oar_graph *complete, const oar_call *call) {
   return 0;
 }
 
-static oar_error *find_input(const oar_graph *graph, const char *name, const oar_value **input) {
+static oar_error *no_such_input(const oar_graph *graph, const char *name) {
   oar_suggestion suggestion = {name};
   OAR_EACH (op, graph->ops) {
-    if ((*op)->def->kind != OAR_KIND_INPUT) continue;
-    *input = (*op)->outputs[0];
-    if (strcmp((*op)->name, name) == 0) return NULL;
-    oar_suggestion_consider(&suggestion, (*op)->name);
+    if ((*op)->def->kind == OAR_KIND_INPUT) oar_suggestion_consider(&suggestion, (*op)->name);
   }
   return oar_errorf(OAR_ERROR_ARGUMENT, "no input is named \"%s\"%s", name,
                     oar_suggestion_phrase(&suggestion).text);
@@ -85,8 +88,8 @@ static oar_error *bind_feed(binder *self, const oar_value *input, const oar_feed
 static oar_error *bind_feeds(binder *self, const oar_graph *complete, const oar_call *call) {
   for (size_t i = 0; i < call->feed_count; i++) {
     const oar_feed *feed = &call->feeds[i];
-    const oar_value *input = NULL;
-    OAR_TRY(find_input(complete, feed->name, &input));
+    const oar_value *input = input_named(complete, feed->name);
+    if (!input) return no_such_input(complete, feed->name);
     for (size_t j = 0; j < i; j++) {
       if (strcmp(call->feeds[j].name, feed->name) != 0) continue;
       return oar_errorf(OAR_ERROR_ARGUMENT, "input \"%s\" is fed twice", feed->name);

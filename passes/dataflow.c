@@ -37,7 +37,9 @@ static oar_node *add_node(tracer *t, oar_node node) {
 }
 
 static void precede(tracer *t, oar_node *earlier, oar_node *later) {
-  if (earlier && later && earlier != later) OAR_PUSH(t->arena, earlier->successors, later);
+  if (!earlier || !later || earlier == later) return;
+  OAR_PUSH(t->arena, earlier->successors, later);
+  OAR_PUSH(t->arena, later->predecessors, earlier);
 }
 
 static void read_operand(tracer *t, oar_node *node, size_t index, oar_operand operand) {
@@ -214,11 +216,7 @@ static void trace_fusible(tracer *t, const oar_op *op) {
     draft.columns = visited->shape[1];
   }
   draft.count = oar_element_count(visited);
-  // Settings, which come last, have become attributes.
-  while (draft.operand_count < op->input_count && op->inputs[draft.operand_count] &&
-         op->def->inputs[draft.operand_count].use != OAR_PORT_SETTING) {
-    draft.operand_count++;
-  }
+  draft.operand_count = oar_operand_count(op);
   oar_node *node = add_node(t, draft);
   for (size_t i = 0; i < draft.operand_count; i++) {
     oar_operand operand = t->places[op->inputs[i]->id];

@@ -7,6 +7,7 @@
 
 typedef struct oar_node oar_node;
 typedef struct oar_group oar_group;
+typedef OAR_LIST(oar_node *) oar_nodes;
 
 typedef enum {
   OAR_NODE_ELEMENTWISE,  // Also a copy, which has no op.
@@ -22,7 +23,7 @@ typedef enum {
 typedef struct {
   oar_buffer buffer;  // First, so that a pointer to it leads here.
   oar_node *writer;   // Of a temporary.
-  OAR_LIST(oar_node *) readers;
+  oar_nodes readers;
   bool is_fenced;  // No reader may fuse with its writer.
   bool is_result, is_listed;
 } oar_storage;
@@ -41,7 +42,7 @@ struct oar_node {
   size_t operand_count;
   oar_storage **outputs;  // An update's is its state.
   size_t output_count;
-  OAR_LIST(oar_node *) successors;
+  oar_nodes predecessors, successors;
 
   oar_group *group;
   int instruction;  // That holds its value.
@@ -54,15 +55,16 @@ typedef struct {
 } oar_domain;
 
 struct oar_group {
-  OAR_LIST(oar_node *) nodes;  // In order.
+  oar_nodes nodes;  // In order.
   oar_domain domain;
   size_t visit;    // Marks it in a search.
   size_t waiting;  // Edges from groups that have not run.
+  size_t urgency;  // Lower ones run first.
 };
 
 typedef struct {
   oar_arena *arena;
-  OAR_LIST(oar_node *) nodes;
+  oar_nodes nodes;
   OAR_LIST(oar_storage *) results;
 } oar_dataflow;
 

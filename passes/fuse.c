@@ -6,6 +6,7 @@ enum {
   MOST_NODES = 128,  // Bounds a body's registers, and the time spent here.
   // A reduction makes a product's tasks span that whole axis, which must leave enough of them.
   LONGEST_AXIS_AFTER_PRODUCT = 1024,
+  LONGEST_SEARCH = 1024,  // In edges. It keeps fusion linear in the size of the graph.
 };
 
 typedef struct {
@@ -89,25 +90,33 @@ static bool all_fit(const oar_group *group, const oar_group *other, const oar_do
   return true;
 }
 
-// Whether some third group waits for `from` and is waited for by `to`.
-static bool has_detour(fuser *f, const oar_group *from, const oar_group *to) {
+// Whether it is certain that no path through a third group leads from one to the other.
+static bool finds_no_detour(fuser *f, const oar_group *from, const oar_group *to, bool backward) {
+  size_t edges = 0;
   f->visit++;
   f->pending.count = 0;
   OAR_PUSH(f->flow->arena, f->pending, from);
-  while (f->pending.count) {
-    const oar_group *group = f->pending.items[--f->pending.count];
+  for (size_t i = 0; i < f->pending.count; i++) {
+    const oar_group *group = f->pending.items[i];
     OAR_EACH (node, group->nodes) {
-      OAR_EACH (successor, (*node)->successors) {
-        oar_group *next = (*successor)->group;
-        if (next == to && group != from) return true;
-        if (next == to || next == from || next->visit == f->visit) continue;
-        if ((*successor)->index > f->horizon) continue;
+      const oar_nodes *neighbours = backward ? &(*node)->predecessors : &(*node)->successors;
+      OAR_EACH (neighbour, *neighbours) {
+        oar_group *next = (*neighbour)->group;
+        if (next == group || (*neighbour)->index > f->horizon) continue;
+        if ((next == to && group != from) || ++edges > LONGEST_SEARCH) return false;
+        if (next == to || next->visit == f->visit) continue;
         next->visit = f->visit;
         OAR_PUSH(f->flow->arena, f->pending, next);
       }
     }
   }
-  return false;
+  return true;
+}
+
+// One of the two nearly always has little beyond it.
+static bool are_adjacent(fuser *f, const oar_group *producer, const oar_group *consumer) {
+  return finds_no_detour(f, producer, consumer, false) ||
+         finds_no_detour(f, consumer, producer, true);
 }
 
 static void absorb(oar_arena *arena, oar_group *group, const oar_group *other) {
@@ -127,7 +136,7 @@ static bool try_to_join(fuser *f, oar_group *producer, const oar_group *consumer
   if (producer == consumer || producer->nodes.count + consumer->nodes.count > MOST_NODES ||
       !join_domains(&producer->domain, &consumer->domain, &domain) ||
       (domain.product && !f->target->epilogues) || !all_fit(producer, consumer, &domain) ||
-      !all_fit(consumer, producer, &domain) || has_detour(f, producer, consumer)) {
+      !all_fit(consumer, producer, &domain) || !are_adjacent(f, producer, consumer)) {
     return false;
   }
   absorb(f->flow->arena, producer, consumer);

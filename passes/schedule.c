@@ -1,4 +1,4 @@
-// Puts the groups in order. Each wave is led by the ready group that comes first in the graph,
+// Puts the groups in order. Each wave is led by the ready group that the graph needs first,
 // which keeps few tensors alive, and takes along whatever else can run at no cost in memory.
 #include "passes/dataflow.h"
 
@@ -16,7 +16,7 @@ static const oar_node *last_node(const oar_group *group) {
   return group->nodes.items[group->nodes.count - 1];
 }
 
-static size_t priority(const oar_group *group) {
+static size_t place_in_graph(const oar_group *group) {
   return group->domain.product ? group->domain.product->index : last_node(group)->index;
 }
 
@@ -53,6 +53,23 @@ static void find_first_ready(scheduler *s, const oar_dataflow *flow) {
   }
 }
 
+// A group is as urgent as the earliest that waits for it, however late its own last op comes.
+static void find_urgencies(scheduler *s, const oar_dataflow *flow) {
+  find_first_ready(s, flow);
+  for (size_t i = 0; i < s->ready.count; i++) release_successors(s, s->ready.items[i]);
+  while (s->ready.count) {
+    oar_group *group = s->ready.items[--s->ready.count];
+    group->urgency = place_in_graph(group);
+    OAR_EACH (node, group->nodes) {
+      OAR_EACH (successor, (*node)->successors) {
+        const oar_group *next = (*successor)->group;
+        bool counts = next != group && (*successor)->kind != OAR_NODE_BARRIER;
+        if (counts && next->urgency < group->urgency) group->urgency = next->urgency;
+      }
+    }
+  }
+}
+
 static bool can_share_wave(const scheduler *s, const oar_group *group) {
   if (!s->target->optimize || last_node(group)->kind == OAR_NODE_ALONE) return false;
   return !group->domain.product || s->target->epilogues;
@@ -68,7 +85,7 @@ static bool can_join(const scheduler *s, const oar_group *group, const oar_group
 
 static void choose_wave(scheduler *s) {
   oar_group *leader = s->ready.items[0];
-  OAR_EACH (group, s->ready) leader = priority(*group) < priority(leader) ? *group : leader;
+  OAR_EACH (group, s->ready) leader = (*group)->urgency < leader->urgency ? *group : leader;
   s->wave.count = 0;
   OAR_PUSH(s->arena, s->wave, leader);
   size_t left = 0;
@@ -124,6 +141,7 @@ oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_sc
   if (arena->failed) return oar_out_of_memory();
 
   scheduler s = {schedule, arena, target};
+  find_urgencies(&s, &flow);
   find_first_ready(&s, &flow);
   while (s.ready.count && !arena->failed) {
     choose_wave(&s);
