@@ -159,9 +159,10 @@ typedef struct oar_inspect_options {
   const char *stage;    // "summary" (the default), "forward", "backward", "optimized" or "plan".
   const char *devices;  // What the last two stages are for, as in oar_executor_options.
   int64_t batch_size;   // What they bind every open size to. 0: the training batch size, or 1.
+  int64_t micro_batches;
 } oar_inspect_options;
 #define OAR_INSPECT_OPTIONS_INIT \
-  { sizeof(oar_inspect_options), NULL, NULL, 0 }
+  { sizeof(oar_inspect_options), NULL, NULL, 0, 1 }
 
 // Describes a program for a person to read. `options` may be NULL. Use oar_free().
 oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_options *options,

@@ -10,6 +10,8 @@ int cli_inspect(cli_context *context) {
       CLI_DEVICES_FLAG(&options.devices),
       {"--batch-size", "N", "What open sizes are bound to (default: the model's, or 1)",
        .count = &options.batch_size},
+      {"--micro-batches", "N", "How many the plan is for (default: 1)",
+       .count = &options.micro_batches},
   };
   CLI_CHECK(cli_parse(context, &(cli_syntax){"MODEL", &model, flags, CLI_COUNT(flags)}));
 

@@ -3,8 +3,6 @@
 
 #include "executor/internal.h"
 
-enum { MOST_MICRO_BATCHES = 1024 };
-
 static oar_error *read_options(oar_executor *executor, const oar_executor_options *given) {
   oar_executor_options *options = &executor->options;
   OAR_TRY(oar_read_options(options, given, "oar_executor_options"));
@@ -12,10 +10,7 @@ static oar_error *read_options(oar_executor *executor, const oar_executor_option
     return oar_errorf(OAR_ERROR_ARGUMENT, "the number of threads, %d, is negative",
                       options->threads);
   }
-  if (options->micro_batches < 1 || options->micro_batches > MOST_MICRO_BATCHES) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "the number of micro-batches, %d, is outside [1, %d]",
-                      options->micro_batches, MOST_MICRO_BATCHES);
-  }
+  OAR_TRY(oar_check_micro_batches(options->micro_batches));
   if (!(options->timeout > 0)) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "the timeout, %s, is not a positive number of seconds",
                       oar_number(options->timeout).text);

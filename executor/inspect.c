@@ -105,8 +105,11 @@ static oar_error *show_planned(inspection *self, bool graph_only) {
   OAR_TRY(oar_parse_devices(self->options.devices, &devices));
   OAR_TRY(oar_complete_graph(self->program, &self->arena, &self->complete));
   OAR_TRY(typical_call(self, &call));
-  if (devices.count > 1) {
-    call.share = oar_even_share(oar_fed_batch(self->complete, &call), 0, devices.count, 1);
+  OAR_TRY(oar_check_micro_batches(self->options.micro_batches));
+  if (devices.count > 1 || self->options.micro_batches > 1) {
+    call.share =
+        oar_even_share(oar_fed_batch(self->complete, &call), 0, (int)oar_larger(devices.count, 1),
+                       (int)self->options.micro_batches);
   }
   const oar_target target = devices.kind->target(true);
   oar_error *error = oar_plan_create(self->complete, &call, &target, true, &plan);

@@ -67,6 +67,8 @@ typedef oar_error *oar_replica_work(oar_executor *executor, int replica, void *c
 oar_error *oar_on_each_replica(oar_executor *executor, oar_replica_work *work, void *context,
                                bool wait_for_each_other);
 
+oar_error *oar_check_micro_batches(int64_t count);
+
 // The share of a replica in this process, of the call's batch.
 oar_share oar_share_of(const oar_executor *executor, const oar_call *call, int replica);
 

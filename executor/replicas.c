@@ -1,4 +1,5 @@
 // An executor's replicas: their devices, their threads and their shares of a batch.
+#include <inttypes.h>
 #include <stdatomic.h>
 
 #include "executor/internal.h"
@@ -77,6 +78,13 @@ int oar_executor_rank(const oar_executor *executor) {
 
 int oar_executor_world_size(const oar_executor *executor) {
   return executor->processes ? executor->processes->size : executor->replica_count;
+}
+
+oar_error *oar_check_micro_batches(int64_t count) {
+  enum { MOST = 1024 };
+  if (count >= 1 && count <= MOST) return NULL;
+  return oar_errorf(OAR_ERROR_ARGUMENT,
+                    "the number of micro-batches, %" PRId64 ", is outside [1, %d]", count, MOST);
 }
 
 oar_share oar_share_of(const oar_executor *executor, const oar_call *call, int replica) {

@@ -95,7 +95,7 @@ bool oar_executor_state_at(const oar_executor *executor, size_t index, oar_feed 
 }
 
 oar_error *oar_executor_read_state(oar_executor *executor, oar_fetch *fetch) {
-  size_t index;
+  size_t index = 0;
   OAR_TRY(find_state(executor, fetch->name, &index));
   const oar_type *type = &executor->states.items[index]->type;
   OAR_TRY(oar_fetch_describe(fetch, type));
@@ -112,7 +112,7 @@ oar_error *oar_executor_read_state(oar_executor *executor, oar_fetch *fetch) {
 }
 
 oar_error *oar_executor_write_state(oar_executor *executor, const oar_feed *feed) {
-  size_t index;
+  size_t index = 0;
   OAR_TRY(find_state(executor, feed->name, &index));
   const oar_type *type = &executor->states.items[index]->type;
   oar_type given;
@@ -138,7 +138,7 @@ static oar_error *find_generator(const oar_executor *executor, int replica, cons
 
 oar_error *oar_executor_get_generator(oar_executor *executor, int replica, const char *name,
                                       oar_generator *generator) {
-  void *address;
+  void *address = NULL;
   OAR_TRY(find_generator(executor, replica, name, &address));
   oar_device *device = executor->replicas[replica].device;
   return executor->kind->read(device, address, generator, sizeof *generator);
@@ -146,7 +146,7 @@ oar_error *oar_executor_get_generator(oar_executor *executor, int replica, const
 
 oar_error *oar_executor_set_generator(oar_executor *executor, int replica, const char *name,
                                       const oar_generator *generator) {
-  void *address;
+  void *address = NULL;
   OAR_TRY(find_generator(executor, replica, name, &address));
   oar_device *device = executor->replicas[replica].device;
   return executor->kind->write(device, address, generator, sizeof *generator);

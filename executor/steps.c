@@ -52,11 +52,29 @@ static oar_error *describe_fetches(const oar_graph *graph, oar_fetch *fetches) {
   return first;
 }
 
+// The next step overwrites the results that were read in place, perhaps before it reads its feeds.
+static oar_error *refuse_expired_feeds(const oar_executor *executor, const oar_call *call) {
+  const oar_replica_plan *last = executor->plans[0].replicas;
+  for (size_t r = 0; executor->plan_count && r < last->plan->schedule.results.count; r++) {
+    size_t bytes = last->plan->schedule.results.items[r]->bytes;
+    for (size_t i = 0; last->run.results[r] && i < call->feed_count; i++) {
+      if ((uintptr_t)call->feeds[i].data - (uintptr_t)last->run.results[r] >= bytes) continue;
+      return oar_errorf(OAR_ERROR_ARGUMENT,
+                        "input \"%s\" was fed the last call's result in place; fetch \"%s\" into a "
+                        "buffer of your own",
+                        call->feeds[i].name, last->plan->call.fetches[r].name);
+    }
+  }
+  return NULL;
+}
+
 // Brings the call's plan to the front, and points each replica at its samples.
 static oar_error *take_call(oar_executor *executor, oar_call call, oar_fetch *fetches) {
+  OAR_TRY(refuse_expired_feeds(executor, &call));
   if (call.share.fed_alone) OAR_TRY(oar_widen_feeds(executor, &call));
   OAR_TRY(oar_plans_find(executor, &call));
   oar_replica_plan *plans = executor->plans[0].replicas;
+  memset(plans->run.results, 0, call.fetch_count * sizeof *plans->run.results);
   for (oar_replica_plan *own = plans; own < plans + executor->replica_count; own++) {
     for (size_t i = 0; i < call.feed_count; i++) {
       const char *data = call.feeds[i].data;

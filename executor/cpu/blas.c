@@ -5,10 +5,10 @@
 #include <sys/mman.h>
 
 // OpenBLAS asks this as it loads, and starts that many threads less one. The link redirects it
-// here. NOLINTBEGIN(bugprone-reserved-identifier)
+// here. NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*)
 int __wrap_openblas_num_threads_env(void);
 int __wrap_openblas_num_threads_env(void) { return 1; }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl*)
 
 // OpenBLAS's pool of buffers. It retries for ever when it cannot map one.
 void *blas_memory_alloc(int position);

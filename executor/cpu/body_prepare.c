@@ -145,7 +145,7 @@ static void prepare_step(preparer *p, int index) {
   }
   choose_loop(p, step);
   if (instruction->operand.buffer) locate(p, step, &instruction->operand);
-  if (step->opcode == OAR_DO_STORE) plan_store(p, index);
+  if (instruction->operand.buffer && step->opcode == OAR_DO_STORE) plan_store(p, index);
   bool has_value = step->opcode != OAR_DO_STORE && step->opcode != OAR_DO_CHECK;
   if (has_value && !p->usages[index].is_uniform) find_home(p, step);
 }

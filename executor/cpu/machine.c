@@ -6,7 +6,7 @@
 #include <xmmintrin.h>
 
 static const oar_loops *const instruction_sets[] = {&oar_loops_baseline, &oar_loops_avx2,
-                                                    &oar_loops_avx512};
+                                                    &oar_loops_avx512, NULL};
 
 static size_t usable_set_count(void) {
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 1;
@@ -25,7 +25,7 @@ void oar_restore_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 
 #elif defined(__aarch64__)
 
-static const oar_loops *const instruction_sets[] = {&oar_loops_baseline};  // Which has NEON.
+static const oar_loops *const instruction_sets[] = {&oar_loops_baseline, NULL};  // Which has NEON.
 
 static size_t usable_set_count(void) { return 1; }
 
@@ -52,7 +52,7 @@ uint64_t oar_enter_step_mode(void) {
 oar_error *oar_choose_loops(const oar_loops **loops) {
   const char *limit = getenv("OARLOCK_ISA");
   bool is_limited = limit && *limit;
-  for (size_t i = 0; i < OAR_COUNT(instruction_sets); i++) {
+  for (size_t i = 0; instruction_sets[i]; i++) {
     if (i < usable_set_count()) *loops = instruction_sets[i];
     if (is_limited && strcmp(limit, instruction_sets[i]->name) == 0) return NULL;
   }

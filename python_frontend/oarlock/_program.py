@@ -235,12 +235,14 @@ class Program:
         *,
         devices: str | Sequence[str] = "cpu",
         batch_size: int | None = None,
+        micro_batches: int = 1,
     ) -> str:
         """Describe the program at a stage of its compilation, as `oarlock inspect` does."""
         options = _structs.oar_inspect_options(
             stage=encode(stage, "stage"),
             devices=_library.encode_devices(devices),
             batch_size=integer(batch_size or 0, "batch_size"),
+            micro_batches=integer(micro_batches, "micro_batches"),
         )
         with self._lock:
             return _library.text_from(lib.oar_program_inspect, self._handle, ctypes.byref(options))

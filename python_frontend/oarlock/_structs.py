@@ -74,6 +74,7 @@ class oar_inspect_options(_Options):
         ("stage", c_char_p),
         ("devices", c_char_p),
         ("batch_size", c_int64),
+        ("micro_batches", c_int64),
     )
 
 

@@ -227,6 +227,18 @@ TEST(executors_of_one_program_run_side_by_side_and_agree_bit_for_bit) {
   sketch_free(s);
 }
 
+TEST(a_result_read_in_place_cannot_be_fed_back) {
+  trial t = trial_of("x = [1, 2]; y = add(x, x)");
+  oar_fetch fetch = {"y"};
+  oar_feed feed = *sketch_feed_of(t.s, "x");
+  assert_ok(oar_executor_infer(t.executor, &feed, 1, &fetch, 1));
+  feed.data = fetch.result;
+  assert_fails(oar_executor_infer(t.executor, &feed, 1, &fetch, 1),
+               "input \"x\" was fed the last call's result in place; fetch \"y\" into a buffer");
+  assert_infer(t, "y = [2, 4]");
+  trial_end(t);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_bad_feed_is_named_and_nothing_runs),
@@ -240,6 +252,7 @@ int main(void) {
       cmocka_unit_test(bad_options_are_refused),
       cmocka_unit_test(the_hosts_floating_point_mode_neither_changes_nor_matters),
       cmocka_unit_test(executors_of_one_program_run_side_by_side_and_agree_bit_for_bit),
+      cmocka_unit_test(a_result_read_in_place_cannot_be_fed_back),
   };
   return RUN_IN_BOTH_MODES(tests);
 }

@@ -188,6 +188,20 @@ TEST(every_generator_moves_with_each_step_whatever_is_fetched) {
   trial_end(t);
 }
 
+TEST(a_stream_can_start_anywhere) {
+  const oar_philox_block draw = {{5, 0, 6, 0}};
+  static const int64_t starts[] = {3, (1LL << 31) - 70, (1LL << 32) - 68, (1LL << 34) - 101};
+  for (size_t k = 0; k < OAR_COUNT(starts); k++) {
+    trial t = trial_of(oar_phrasef("y = random_bits(int64 5, int64 6, shape=[200], start=%lld)",
+                                   (long long)starts[k])
+                           .text);
+    const uint32_t *words = trial_fetch(t, TRAINING, "y").data;
+    for (int i = 0; i < 200; i++)
+      assert_int_equal(words[i], word_of(draw, (uint64_t)(starts[k] + i)));
+    trial_end(t);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_step_draws_the_documented_mask_from_the_seed_the_offset_and_the_name),
@@ -203,6 +217,7 @@ int main(void) {
       cmocka_unit_test(inference_drops_nothing_and_moves_no_generator),
       cmocka_unit_test(forced_dropout_in_inference_has_an_offset_of_its_own),
       cmocka_unit_test(every_generator_moves_with_each_step_whatever_is_fetched),
+      cmocka_unit_test(a_stream_can_start_anywhere),
   };
   return RUN_IN_BOTH_MODES(tests);
 }

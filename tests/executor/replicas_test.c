@@ -1,4 +1,5 @@
 // Replicas and micro-batches give the run that one device would.
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/executor/sharing.h"
@@ -123,6 +124,40 @@ TEST(every_type_is_fetched_whole) {
   sketch_free(s);
 }
 
+// The plan of a 784-512-256-10 classifier. Use oar_free().
+static char *mlp_plan(const char *devices, int64_t micro_batches) {
+  sketch *s = batch_sketch(OAR_FLOAT32, 1);
+  sketch_add(s,
+             "h = dropout(relu(linear(dropout(relu(linear(<b, 784>, units=512))), units=256)));"
+             "adam(cross_entropy(linear(h, units=10), int64<b>))");
+  const oar_inspect_options options = {sizeof options, "plan", devices, 16384, micro_batches};
+  char *text;
+  assert_ok(oar_program_inspect(s->program, &options, &text));
+  sketch_free(s);
+  return text;
+}
+
+static long arena_bytes(int64_t micro_batches) {
+  static const char lead[] = "an arena of ";
+  char *text = mlp_plan("cpu", micro_batches);
+  assert_contains(text, lead);
+  long bytes = strtol(strstr(text, lead) + strlen(lead), NULL, 10);
+  oar_free(text);
+  return bytes;
+}
+
+TEST(sixteen_micro_batches_need_a_tenth_of_the_memory) {
+  assert_in_range(arena_bytes(16), 1, arena_bytes(1) / 10);
+}
+
+TEST(an_mlp_takes_three_exchanges) {
+  char *text = mlp_plan("cpu,cpu", 1);
+  int count = 0;
+  for (const char *at = text; (at = strstr(at, "all_reduce of")); at++) count++;
+  assert_int_equal(count, 3);
+  oar_free(text);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(twenty_adam_steps_agree_in_float64),
@@ -133,6 +168,8 @@ int main(void) {
       cmocka_unit_test(parameters_stay_bit_identical),
       cmocka_unit_test(a_step_that_fails_on_one_updates_none_and_names_the_global_row),
       cmocka_unit_test(every_type_is_fetched_whole),
+      cmocka_unit_test(sixteen_micro_batches_need_a_tenth_of_the_memory),
+      cmocka_unit_test(an_mlp_takes_three_exchanges),
   };
   return testing_cpu() ? RUN_IN_BOTH_MODES(tests) : cmocka_run_group_tests(tests, NULL, NULL);
 }

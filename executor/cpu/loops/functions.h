@@ -1,5 +1,5 @@
 // Transcendental float32 functions with no branches or calls, so that loops over them vectorise.
-// They are within 3 units in the last place, given that subnormals are flushed.
+// They are within 4 units in the last place, given that subnormals are flushed.
 #ifndef OARLOCK_EXECUTOR_CPU_LOOPS_FUNCTIONS_H_
 #define OARLOCK_EXECUTOR_CPU_LOOPS_FUNCTIONS_H_
 

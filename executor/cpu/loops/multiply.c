@@ -51,6 +51,7 @@ ALWAYS_INLINE void multiply_strip(const panel_product *p, int64_t row, int rows,
     }
   }
   for (int64_t k = 0; k < p->depth; k++, left += p->left_depth_stride, right += p->right_stride) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond any object.
     __builtin_prefetch((const void *)(ahead + (uintptr_t)k * OAR_CACHE_LINE), 0, 2);
     for (int i = 0; i < rows; i++) {
       vector factor = INTRINSIC(set1_ps)(left[i * p->left_row_stride]);

@@ -1,0 +1,7 @@
+load("//tools:rules.bzl", "oar_test")
+
+oar_test(
+    name = "repeatability_test",
+    tags = ["threaded"],
+    deps = ["//tests/sketch"],
+)

@@ -1,0 +1,51 @@
+// Training gives the same bits on any number of threads, and with either wide instruction set.
+#include "tests/sketch/trial.h"
+
+// Its kernels are cut into many tasks, with ragged edges.
+static snapshot state_after_training(sketch *s, int threads, const char *isa) {
+  trial t = trial_start(s, (setup){"cpu", true, threads, isa});
+  for (int step = 0; step < 3; step++) assert_ok(trial_try(t, NULL));
+  snapshot state = trial_snapshot(t);
+  oar_executor_free(t.executor);
+  return state;
+}
+
+static sketch *network(oar_dtype dtype) {
+  sketch *s = sketch_of("");
+  s->dtype = dtype;
+  sketch_add(s,
+             "h = dropout(tanh(linear(T<131, 301>, units=517)));"
+             "loss = cross_entropy(linear(erf(linear(h, units=70)), units=19), int64<131>~0:19);"
+             "adam(loss)");
+  return s;
+}
+
+TEST(the_number_of_threads_changes_no_bit) {
+  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_FLOAT64; dtype++) {
+    sketch *s = network(dtype);
+    snapshot alone = state_after_training(s, 1, NULL);
+    assert_true(same_snapshot(state_after_training(s, 2, NULL), alone));
+    assert_true(same_snapshot(state_after_training(s, 5, NULL), alone));
+    sketch_free(s);
+  }
+}
+
+TEST(avx2_and_avx512_give_the_same_bits) {
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx512vl")) skip();
+  sketch *s = network(OAR_FLOAT32);
+  assert_true(
+      same_snapshot(state_after_training(s, 2, "avx2"), state_after_training(s, 2, "avx512")));
+  sketch_free(s);
+#else
+  skip();
+#endif
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(the_number_of_threads_changes_no_bit),
+      cmocka_unit_test(avx2_and_avx512_give_the_same_bits),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
