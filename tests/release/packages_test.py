@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tarfile
 import zipfile
 
 import pytest
@@ -133,8 +132,8 @@ ol.linaer(x)  # type: ignore[attr-defined]
 
 
 def test_c_programs_build_against_the_archive(root, run, tmp_path):
-    with tarfile.open(run(root / "tools/release", tmp_path).strip()) as archive:
-        archive.extractall(tmp_path / "elsewhere", filter="data")
+    archive = run(root / "tools/release", tmp_path).strip()
+    run("tar", "--extract", "--file", archive, "--one-top-level=elsewhere", cwd=tmp_path)
     (prefix,) = (tmp_path / "elsewhere").iterdir()
     environment = {"PATH": os.environ["PATH"], "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     script = 'cc -Wall -Wextra -Werror "$0" $(pkg-config --cflags --libs oarlock) -lm && ./a.out'
@@ -142,6 +141,7 @@ def test_c_programs_build_against_the_archive(root, run, tmp_path):
         source = prefix / f"share/oarlock/examples/{name}.c"
         assert result in run("sh", "-c", script, source, cwd=tmp_path, env=environment)
 
+    run("c++", "-Wall", "-Werror", "-fsyntax-only", "-x", "c++", prefix / "include/oarlock.h")
     version = run("pkg-config", "--modversion", "oarlock", env=environment)
     assert run(prefix / "bin/oarlock", "--version") == f"oarlock {version}"
     assert (prefix / "share/oarlock/NOTICES").exists()
