@@ -1,3 +1,4 @@
+#define OAR_DEFINES_ERRORS
 #include "base/error.h"
 
 #include <errno.h>

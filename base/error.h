@@ -32,4 +32,15 @@ OAR_PRINTF(2) oar_error *oar_error_within(oar_error *error, const char *format, 
 // with their size. `given` may be NULL.
 oar_error *oar_read_options(void *defaults, const void *given, const char *type_name);
 
+// The analyzer of Clang 14 ignores OAR_NEVER_NULL, and would take a failure for success.
+#if defined(__clang_analyzer__) && !defined(OAR_DEFINES_ERRORS)
+static inline oar_error *oar_never_null(oar_error *error) {
+  if (!error) __builtin_unreachable();
+  return error;
+}
+#define oar_errorf(...) oar_never_null(oar_errorf(__VA_ARGS__))
+#define oar_out_of_memory() oar_never_null(oar_out_of_memory())
+#define oar_system_error(...) oar_never_null(oar_system_error(__VA_ARGS__))
+#endif
+
 #endif  // OARLOCK_BASE_ERROR_H_
