@@ -17,6 +17,7 @@ typedef struct {
   const oar_loops *loops;
   struct oar_step *steps;  // Uniform loads, then what each tile runs.
   size_t uniform_count, step_count;
+  bool streams;
   oar_extent tile;
   size_t scratch_bytes;
 } oar_body;

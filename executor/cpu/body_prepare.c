@@ -1,6 +1,8 @@
 // Chooses each instruction's loop, and where its value lives.
 #include "executor/cpu/step.h"
 
+enum { VAST_BYTES = 8 << 20 };
+
 typedef struct {
   int last_use;
   bool is_uniform;  // A load of one element that every reader takes as such.
@@ -56,6 +58,7 @@ static void locate(const preparer *p, oar_step *step, const oar_operand *operand
   oar_view view = operand->view;
   const int64_t shape[] = {kernel->rows, step->per_row ? 1 : kernel->columns};
   step->buffer = operand->buffer->id;
+  step->is_vast = operand->buffer->bytes >= VAST_BYTES;
   step->offset = view.offset;
   step->is_matrix = oar_product(view.shape, view.rank) == shape[0] * shape[1] &&
                     oar_view_reshape(&view, shape, 2);
@@ -69,7 +72,11 @@ static void plan_store(preparer *p, int index) {
   const oar_instruction *store = &p->code[index];
   oar_step *source = &p->steps[store->arguments[0]];
   bool can_redirect = source->opcode == OAR_DO_MAP || source->opcode == OAR_DO_CAST;
-  if (can_redirect && !source->computes_in_place &&
+  // A state was just loaded, so its lines are at hand.
+  oar_step *own = &p->steps[index];
+  own->is_vast &= store->operand.buffer->role == OAR_BUFFER_TEMPORARY;
+  p->body->streams |= own->is_vast;
+  if (can_redirect && !own->is_vast && !source->computes_in_place &&
       !is_read_after(p, store->operand.buffer, source->index)) {
     source->computes_in_place = true;
     locate(p, source, &store->operand);

@@ -37,6 +37,13 @@ static void load_runs(const oar_step *step, const char *buffer, const tile *t, c
   }
 }
 
+static void prefetch_next(const char *tile_start, int64_t bytes) {
+  for (int64_t at = bytes; at < 2 * bytes; at += OAR_CACHE_LINE) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the buffer.
+    __builtin_prefetch((const void *)((uintptr_t)tile_start + (uintptr_t)at), 0, 2);
+  }
+}
+
 static const void *load(const oar_step *step, const oar_body_task *task, const tile *t, char *out) {
   if (!step->is_matrix) {
     load_runs(step, task->addresses[step->buffer], t, out);
@@ -44,6 +51,7 @@ static const void *load(const oar_step *step, const oar_body_task *task, const t
   }
   const char *from = address_of(step, task, t);
   if (!step->must_copy && is_contiguous(t->extent, step->row_stride, step->column_stride)) {
+    if (step->is_vast) prefetch_next(from, t->extent.rows * t->extent.columns * step->element_size);
     return from;
   }
   step->gather(out, from, t->extent, step->row_stride, step->column_stride);
@@ -102,10 +110,14 @@ static void check(const oar_instruction *instruction, const void *const *argumen
   oar_note_fault(earliest, &fault);
 }
 
-static void store(const oar_step *step, const oar_body_task *task, const tile *t,
-                  const void *value) {
+static void store(const oar_loops *loops, const oar_step *step, const oar_body_task *task,
+                  const tile *t, const void *value) {
   char *to = address_of(step, task, t);
-  if (to != value) step->scatter(to, value, t->extent, step->row_stride);
+  if (step->is_vast && is_contiguous(t->extent, step->row_stride, 1)) {
+    loops->stream(to, value, (size_t)(t->extent.rows * t->extent.columns * step->element_size));
+  } else if (to != value) {
+    step->scatter(to, value, t->extent, step->row_stride);
+  }
 }
 
 static void run_tile(const oar_body *body, const oar_body_task *task, const tile *full) {
@@ -134,7 +146,7 @@ static void run_tile(const oar_body *body, const oar_body_task *task, const tile
       case OAR_DO_REDUCE_ROW: step->reduce_rows(out, arguments[0], full->extent); break;
       case OAR_DO_SPREAD: step->gather(out, arguments[0], t->extent, 1, 0); break;
       case OAR_DO_CHECK: check(step->instruction, arguments, t, task->fault); break;
-      case OAR_DO_STORE: store(step, task, t, arguments[0]); break;
+      case OAR_DO_STORE: store(body->loops, step, task, t, arguments[0]); break;
       case OAR_DO_REDUCE_COLUMN:
         step->reduce_columns(out, arguments[0], t->extent, t->row == 0);
         break;
@@ -169,6 +181,7 @@ void oar_body_run(const oar_body *body, const oar_body_task *task) {
       run_tile(body, task, &t);
     }
   }
+  if (body->streams) oar_finish_streams();
   if (body->kernel->reduces_columns) store_totals(body, task);
 }
 

@@ -77,9 +77,17 @@ typedef struct {
   const oar_typed_loops *typed;
   // Words `first` and on of a Philox stream.
   void (*random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first, int64_t count);
+  // memcpy() around the cache. Other threads see it only after oar_finish_streams().
+  void (*stream)(void *out, const void *in, size_t bytes);
   // A float32 product, each element summed in order of depth. NULL without fused multiply-add.
   void (*multiply)(const oar_multiplication *product, oar_lookahead *ahead, void *workspace);
 } oar_loops;
+
+static inline void oar_finish_streams(void) {
+#ifdef __x86_64__
+  __builtin_ia32_sfence();
+#endif
+}
 
 extern const oar_loops oar_loops_baseline, oar_loops_avx2, oar_loops_avx512;
 

@@ -39,6 +39,8 @@ extern const oar_typed_loops FOR_ISA(oar_typed_loops);
 void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first,
                               int64_t count);
 
+void FOR_ISA(oar_stream)(void *out, const void *in, size_t bytes);
+
 #if defined(__FMA__) && VECTOR_BYTES > 16
 #define HAS_MULTIPLY
 void FOR_ISA(oar_multiply)(const oar_multiplication *product, oar_lookahead *ahead,

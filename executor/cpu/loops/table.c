@@ -7,6 +7,7 @@ const oar_loops FOR_ISA(oar_loops) = {
     .name = EXPAND_AND_QUOTE(OAR_ISA),
     .typed = &FOR_ISA(oar_typed_loops),
     .random_bits = FOR_ISA(oar_random_bits),
+    .stream = FOR_ISA(oar_stream),
 #ifdef HAS_MULTIPLY
     .multiply = FOR_ISA(oar_multiply),
 #endif

@@ -5,3 +5,8 @@ oar_test(
     tags = ["threaded"],
     deps = ["//tests/sketch"],
 )
+
+oar_test(
+    name = "streaming_test",
+    deps = ["//tests/sketch"],
+)
