@@ -18,3 +18,7 @@ workspace(name = "oarlock")
 load("//tools:cuda.bzl", "cuda_headers")
 
 cuda_headers(name = "cuda")
+
+load("//tools:mpi.bzl", "open_mpi")
+
+open_mpi(name = "mpi")

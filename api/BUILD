@@ -58,6 +58,7 @@ oar_binary(
     ],
     linkopts = [
         "-Wl,-soname,liboarlock.so",
+        "-Wl,-rpath,$$ORIGIN",  # For the MPI plug-in.
         "-Wl,@$(location exports.flags)",
         "-Wl,--version-script=$(location exports.lds)",
         "-Wl,--no-undefined-version,-z,defs",

@@ -15,6 +15,8 @@ oar_library(
 
 oar_binary(
     name = "oarlock",
+    data = ["//executor/mpi:plugin"],
+    linkopts = ["-Wl,-rpath,$$ORIGIN/../executor/mpi"],
     deps = [
         ":commands",
         "//api:oarlock",

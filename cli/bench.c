@@ -12,7 +12,7 @@ enum { DEFAULT_BATCH_SIZE = 32, FEWEST_WARM_UP_STEPS = 5, FEWEST_STEPS = 20 };
 
 typedef struct {
   const char *model;
-  int64_t batch_size, classes;
+  int64_t batch_size, classes, steps;
   double seconds;
   bool profile, json;
   cli_list names;  // Of what to fetch.
@@ -31,6 +31,7 @@ static int parse(const cli_context *context, benchmark *b) {
        .count = &b->batch_size},
       {"--classes", "N", "Integer inputs lie in [0, N) (default: 2)", .count = &b->classes},
       {"--seconds", "X", "How long to measure for (default: 3)", .number = &b->seconds},
+      {"--steps", "N", "Measure this many steps instead", .count = &b->steps},
       {"--fetch", "NAME", "Fetch this at each step instead of the loss", .list = &b->names},
       CLI_PLACEMENT_FLAGS(b->placement),
       {"--profile", NULL, "Time each kernel too", .on = &b->profile},
@@ -149,17 +150,24 @@ static int run(cli_context *context, benchmark *b) {
   options.profile = b->profile;
   CLI_TRY(oar_executor_create(context->program, &options, &context->executor));
   b->executor = context->executor;
+  if (!b->steps && oar_executor_world_size(b->executor) > oar_executor_replica_count(b->executor)) {
+    return cli_misuse(context, "several processes must take as many steps each, so use --steps");
+  }
   CLI_CHECK(step(b));
   double first_step = loading + seconds_now() - start;
 
-  CLI_CHECK(measure(b, b->seconds / 5, FEWEST_WARM_UP_STEPS));
-  CLI_CHECK(measure(b, b->seconds, FEWEST_STEPS));
-  return report(b, first_step);
+  if (b->steps) b->seconds = 0;
+  CLI_CHECK(measure(b, b->seconds / 5, FEWEST_WARM_UP_STEPS + (size_t)b->steps / 5));
+  CLI_CHECK(measure(b, b->seconds, b->steps ? (size_t)b->steps : FEWEST_STEPS));
+  return oar_executor_rank(b->executor) == 0 ? report(b, first_step) : CLI_SUCCESS;
 }
 
 int cli_bench(cli_context *context) {
   benchmark b = {.classes = 2, .seconds = 3};
   CLI_CHECK(parse(context, &b));
+  if (b.steps && b.steps < FEWEST_STEPS) {
+    return cli_misuse(context, "--steps must be at least %d", FEWEST_STEPS);
+  }
   int status = run(context, &b);
   free(b.times);
   return status;

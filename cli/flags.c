@@ -72,6 +72,8 @@ static const char *store(const cli_flag *flag, const char *text, size_t capacity
     if (!read_unsigned(text, &flag->seed->value)) return "a whole number from 0 to 2^64 - 1";
   } else if (flag->number) {
     if (!read_number(text, flag->number)) return "a number such as 0.5 that is not negative";
+  } else if (flag->positive) {
+    if (!read_number(text, flag->positive) || *flag->positive == 0) return "a number above 0";
   } else if (flag->files) {
     if (!flag->files->items) flag->files->items = cli_allocate(capacity, sizeof(oar_data_file));
     if (!read_file(text, &flag->files->items[flag->files->count++])) return flag->value_name;
@@ -163,11 +165,16 @@ int cli_parse(const cli_context *context, const cli_syntax *syntax) {
   return cli_misuse(context, "%s is missing", syntax->operand_name);
 }
 
+static int clamped(int64_t count) { return count < INT_MAX ? (int)count : INT_MAX; }
+
 oar_executor_options cli_executor_options(const cli_context *context,
                                           const cli_placement *placement) {
   oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
   options.devices = placement->devices;
-  options.threads = placement->threads < INT_MAX ? (int)placement->threads : INT_MAX;
+  options.threads = clamped(placement->threads);
+  if (placement->micro_batches) options.micro_batches = clamped(placement->micro_batches);
+  if (placement->timeout > 0) options.timeout = placement->timeout;
+  if (placement->alone) options.world_size = 1;
   options.tf32 = placement->tf32;
   options.seed = placement->seed.is_set ? placement->seed.value : context->training.seed;
   return options;

@@ -22,6 +22,7 @@ typedef struct {
   const char **text;
   int64_t *count;  // At least 1.
   double *number;  // Finite and not negative.
+  double *positive;
   cli_seed *seed;
   cli_list *list;  // This and the next may be repeated, or followed by several values.
   cli_files *files;
@@ -49,17 +50,25 @@ const char *cli_guess_phrase(const cli_guess *guess);  // `; did you mean NEARES
 // The flags that say where a model runs.
 typedef struct {
   const char *devices;
-  int64_t threads;
+  int64_t threads, micro_batches;
+  double timeout;
   cli_seed seed;
-  bool tf32;
+  bool tf32, alone;
 } cli_placement;
 
 // clang-format off
 #define CLI_DEVICES_FLAG(target) \
-  {"--devices", "LIST", "Where the model runs: cpu (the default) or cuda:N", .text = (target)}
+  {"--devices", "LIST", "A replica on each: cpu (the default), cpu,cpu, cuda or cuda:0,cuda:1", .text = (target)}
 #define CLI_PLACEMENT_FLAGS(placement) \
   CLI_DEVICES_FLAG(&(placement).devices), \
-  {"--threads", "N", "CPU threads (default: one for each CPU)", .count = &(placement).threads}, \
+  {"--threads", "N", "CPU threads of a replica (default: its share of the CPUs)", \
+   .count = &(placement).threads}, \
+  {"--micro-batches", "N", "Take a replica's samples in this many turns, to need less memory", \
+   .count = &(placement).micro_batches}, \
+  {"--timeout", "SECONDS", "How long a replica waits for another (default: 300)", \
+   .positive = &(placement).timeout}, \
+  {"--alone", NULL, "Do not join the other processes that a launcher started", \
+   .on = &(placement).alone}, \
   {"--tf32", NULL, "Let a GPU round the factors of matrix products", .on = &(placement).tf32}, \
   {"--seed", "N", "Seed of all randomness (default: the model's, or 0)", .seed = &(placement).seed}
 // clang-format on

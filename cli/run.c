@@ -155,7 +155,7 @@ static int run(cli_context *context, job *j) {
                                         j->names.count)
                    : oar_executor_step_with(context->executor, j->feeds, j->files.count, j->fetches,
                                             j->names.count, NULL, 0));
-  return deliver(j);
+  return oar_executor_rank(context->executor) == 0 ? deliver(j) : CLI_SUCCESS;
 }
 
 int cli_run(cli_context *context) {

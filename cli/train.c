@@ -112,23 +112,27 @@ static void catch_signals(void) {
 
 typedef struct {
   cli_progress progress;
-  int64_t step;
+  bool is_shown;  // Of several processes, only the first's is.
+  int64_t step, steps;
 } watcher;
 
 static bool should_go_on(watcher *w, const oar_report *report) {
   w->step = report->step;
+  w->steps = report->steps;
   return !caught_signal;
 }
 
 static bool on_progress(const oar_report *report, void *user) {
+  watcher *w = user;
   has_work_to_save = true;  // The first call comes after the first step.
-  cli_progress_update(&((watcher *)user)->progress, report);
-  return should_go_on(user, report);
+  if (w->is_shown) cli_progress_update(&w->progress, report);
+  return should_go_on(w, report);
 }
 
 static bool on_metrics(const oar_report *report, void *user) {
-  cli_progress_metrics(&((watcher *)user)->progress, report);
-  return should_go_on(user, report);
+  watcher *w = user;
+  if (w->is_shown) cli_progress_metrics(&w->progress, report);
+  return should_go_on(w, report);
 }
 
 int cli_train(cli_context *context) {
@@ -141,7 +145,7 @@ int cli_train(cli_context *context) {
   if (s.learning_rate >= 0) CLI_CHECK(set_learning_rates(context, s.learning_rate));
 
   oar_training training = override_training(context->training, &s);
-  watcher w = {cli_progress_start()};
+  watcher w = {cli_progress_start(), oar_executor_rank(context->executor) == 0};
   oar_fit_options fit = OAR_FIT_OPTIONS_INIT;
   fit.training = &training;
   fit.out_dir = s.out ? s.out : default_out(s.model);
@@ -154,7 +158,9 @@ int cli_train(cli_context *context) {
   CLI_TRY(error);
 
   int number = caught_signal;
-  cli_note("%s after step %" PRId64 " and saved the run in %s", number ? "stopped" : "finished",
-           w.step, fit.out_dir);
+  if (w.is_shown) {
+    cli_note("%s after step %" PRId64 " and saved the run in %s",
+             number || w.step < w.steps ? "stopped" : "finished", w.step, fit.out_dir);
+  }
   return number ? CLI_SIGNALLED + number : CLI_SUCCESS;
 }

@@ -8,6 +8,7 @@ oar_library(
         "memory.h",
         "plan.c",
         "pool.c",
+        "team.c",
     ],
     hdrs = [
         "clock.h",
@@ -17,6 +18,7 @@ oar_library(
         "tally.h",
         "team.h",
     ],
+    copts = ["-O3"],  # For the loops that sum.
     linkopts = ["-pthread"],
     visibility = layers("executor"),
     deps = ["//passes"],
@@ -38,12 +40,12 @@ oar_library(
         "steps.c",
         "thread_team.c",
     ],
-    copts = ["-O3"],  # For the loops that sum.
     hdrs = ["executor.h"],
     visibility = layers("api", "trainer"),
     deps = [
         ":device",
         "//executor/cpu",
         "//executor/cuda",
+        "//executor/mpi:team",
     ],
 )

@@ -8,61 +8,12 @@
 #include "framework/parameter.h"
 
 // Each rank fills its own ballot among zeros, so that a sum shows everyone all of them.
-enum { CODE, VALUE, BALLOT_SIZE };
+enum { TOPIC, CODE, VALUE, WRITES, BALLOT_SIZE };
 
 typedef struct {
   int64_t failed_row;
   char message[1016];
 } report;
-
-static oar_error *sum(oar_executor *executor, void *data, size_t bytes) {
-  return executor->kind->sum(executor->replicas[0].device, data, (int64_t)(bytes / sizeof(int64_t)),
-                             OAR_INT64);
-}
-
-static oar_error *spread_error(oar_executor *executor, int rank, const oar_error *own) {
-  report told = {0};
-  if (rank == executor->processes->rank) {
-    told.failed_row = executor->failed_row;
-    snprintf(told.message, sizeof told.message, "%s", oar_error_message(own));
-  }
-  OAR_TRY(sum(executor, &told, sizeof told));
-  executor->failed_row = told.failed_row;
-  oar_error_code code = (oar_error_code)executor->ballots[rank * BALLOT_SIZE + CODE];
-  if (code == OAR_ERROR_STEP) return oar_errorf(code, "%s", told.message);
-  return oar_errorf(code, "rank %d: %s", rank, told.message);
-}
-
-static oar_error *vote(oar_executor *executor, const oar_error *own, int64_t value) {
-  const oar_team *team = executor->processes;
-  size_t count = (size_t)team->size * BALLOT_SIZE;
-  if (!executor->ballots) executor->ballots = OAR_NEW(&executor->lasting, int64_t, count);
-  int64_t *ballots = executor->ballots;
-  if (!ballots) return oar_out_of_memory();
-  memset(ballots, 0, count * sizeof *ballots);
-  ballots[team->rank * BALLOT_SIZE + CODE] = own ? oar_error_get_code(own) : 0;
-  ballots[team->rank * BALLOT_SIZE + VALUE] = value;
-  OAR_TRY(sum(executor, ballots, count * sizeof *ballots));
-  for (int rank = 0; rank < team->size; rank++) {
-    if (ballots[rank * BALLOT_SIZE + CODE]) return spread_error(executor, rank, own);
-  }
-  return NULL;
-}
-
-static int64_t value_of(const oar_executor *executor, int rank) {
-  return executor->ballots[rank * BALLOT_SIZE + VALUE];
-}
-
-oar_error *oar_agree(oar_executor *executor, oar_error *own, uint64_t digest, const char *subject) {
-  if (!executor->processes) return own;
-  oar_error *error = vote(executor, own, (int64_t)digest);
-  oar_error_free(own);
-  for (int rank = 1; !error && rank < executor->processes->size; rank++) {
-    if (value_of(executor, rank) == value_of(executor, 0)) continue;
-    error = oar_errorf(OAR_ERROR_ARGUMENT, "rank %d has another %s than rank 0", rank, subject);
-  }
-  return error;
-}
 
 static uint32_t mix(uint32_t digest, const void *bytes, size_t size) {
   return size ? (uint32_t)crc32_z(digest, bytes, size) : digest;
@@ -71,6 +22,91 @@ static uint32_t mix(uint32_t digest, const void *bytes, size_t size) {
 static uint32_t mix_text(uint32_t digest, const char *text) {
   return text ? mix(digest, text, strlen(text) + 1) : digest;
 }
+
+oar_error *oar_executor_sum(oar_executor *executor, void *data, size_t bytes) {
+  if (!executor->processes) return NULL;
+  return executor->kind->sum(executor->replicas[0].device, data, (int64_t)(bytes / sizeof(int64_t)),
+                             OAR_INT64);
+}
+
+// ---- Votes --------------------------------------------------------------------------------------
+
+static int64_t entry_of(const oar_executor *executor, int rank, int entry) {
+  return executor->ballots[rank * BALLOT_SIZE + entry];
+}
+
+// The lowest rank whose entry is not rank 0's, or else 0.
+static int dissenter(const oar_executor *executor, int entry) {
+  for (int rank = 1; rank < executor->processes->size; rank++) {
+    if (entry_of(executor, rank, entry) != entry_of(executor, 0, entry)) return rank;
+  }
+  return 0;
+}
+
+static oar_error *spread_error(oar_executor *executor, int rank, const oar_error *own) {
+  report told = {0};
+  if (rank == executor->processes->rank) {
+    told.failed_row = executor->failed_row;
+    snprintf(told.message, sizeof told.message, "%s", oar_error_message(own));
+  }
+  OAR_TRY(oar_executor_sum(executor, &told, sizeof told));
+  executor->failed_row = told.failed_row;
+  oar_error_code code = (oar_error_code)entry_of(executor, rank, CODE);
+  if (code == OAR_ERROR_STEP) return oar_errorf(code, "%s", told.message);
+  return oar_errorf(code, "rank %d: %s", rank, told.message);
+}
+
+static oar_error *count_votes(oar_executor *executor, const oar_error *own, const char *topic,
+                              int64_t value) {
+  const oar_team *team = executor->processes;
+  size_t count = (size_t)team->size * BALLOT_SIZE;
+  if (!executor->ballots) executor->ballots = OAR_NEW(&executor->lasting, int64_t, count);
+  if (!executor->ballots) return oar_out_of_memory();
+  memset(executor->ballots, 0, count * sizeof(int64_t));
+  int64_t *ballot = executor->ballots + (size_t)team->rank * BALLOT_SIZE;
+  ballot[TOPIC] = mix_text(0, topic);
+  ballot[CODE] = own ? oar_error_get_code(own) : 0;
+  ballot[VALUE] = value;
+  ballot[WRITES] = executor->all_writes;
+  OAR_TRY(oar_executor_sum(executor, executor->ballots, count * sizeof(int64_t)));
+  for (int rank = 0; rank < team->size; rank++) {
+    if (entry_of(executor, rank, CODE)) return spread_error(executor, rank, own);
+  }
+  int rank = dissenter(executor, TOPIC);
+  if (!rank) return NULL;
+  return oar_errorf(
+      OAR_ERROR_ARGUMENT,
+      "rank %d is in another call than rank 0: every rank must step, infer, fit, save "
+      "and load, in the same order",
+      rank);
+}
+
+// Takes `own`.
+static oar_error *vote(oar_executor *executor, oar_error *own, const char *topic, int64_t value) {
+  oar_error *error = count_votes(executor, own, topic, value);
+  oar_error_free(own);
+  return error;
+}
+
+oar_error *oar_executor_agree(oar_executor *executor, oar_error *own, uint64_t digest,
+                              const char *subject) {
+  if (!executor->processes) return own;
+  OAR_TRY(vote(executor, own, subject, (int64_t)digest));
+  int rank = dissenter(executor, VALUE);
+  if (!rank) return NULL;
+  return oar_errorf(OAR_ERROR_ARGUMENT, "rank %d has another %s than rank 0", rank, subject);
+}
+
+oar_error *oar_executor_least(oar_executor *executor, int64_t *value) {
+  if (!executor->processes) return NULL;
+  OAR_TRY(vote(executor, NULL, "least", *value));
+  for (int rank = 0; rank < executor->processes->size; rank++) {
+    *value = oar_smaller(*value, entry_of(executor, rank, VALUE));
+  }
+  return NULL;
+}
+
+// ---- Setting up ---------------------------------------------------------------------------------
 
 static uint32_t mix_op(uint32_t digest, const oar_program *program, const oar_op *op) {
   digest = mix(mix_text(mix_text(digest, op->def->type), op->name), &op->site, sizeof op->site);
@@ -101,12 +137,15 @@ oar_error *oar_agree_on_set_up(oar_executor *executor, oar_error *own) {
     digest = mix_op(digest, executor->program, executor->complete->ops.items[i]);
   }
   const oar_executor_options *options = &executor->options;
-  OAR_TRY(oar_agree(executor, own, digest, "program"));
-  OAR_TRY(oar_agree(executor, NULL, options->seed, "seed"));
-  return oar_agree(executor, NULL,
-                   options->optimize | options->tf32 << 1 | options->local_rows << 2,
-                   "choice of optimize, tf32 or local_rows");
+  uint64_t choices = options->optimize | options->tf32 << 1 | options->local_rows << 2 |
+                     options->micro_batches << 3;
+  OAR_TRY(oar_executor_agree(executor, own, digest, "program"));
+  OAR_TRY(oar_executor_agree(executor, NULL, options->seed, "seed"));
+  return oar_executor_agree(executor, NULL, choices,
+                            "choice of optimize, tf32, local_rows or micro_batches");
 }
+
+// ---- Steps --------------------------------------------------------------------------------------
 
 uint32_t oar_call_digest(const oar_call *call) {
   const bool flags[] = {call->training, call->all_updates};
@@ -118,6 +157,25 @@ uint32_t oar_call_digest(const oar_call *call) {
   for (size_t i = 0; i < call->fetch_count; i++) digest = mix_text(digest, call->fetches[i].name);
   for (size_t i = 0; i < call->update_count; i++) digest = mix_text(digest, call->updates[i]);
   return digest + feeds;
+}
+
+void oar_note_write(oar_executor *executor, size_t state, const void *data, size_t bytes) {
+  if (!executor->processes) return;
+  uint32_t digest = mix((uint32_t)state + 1, data, bytes);
+  executor->all_writes += digest - executor->writes[state];
+  executor->writes[state] = digest;
+}
+
+oar_error *oar_agree_on_step(oar_executor *executor, oar_error *own) {
+  if (!executor->processes) return own;
+  OAR_TRY(oar_executor_agree(executor, own, executor->plans[0].digest,
+                             "kind of step, set of fetches or shape of feeds"));
+  int rank = dissenter(executor, WRITES);
+  if (!rank) return NULL;
+  return oar_errorf(OAR_ERROR_ARGUMENT,
+                    "rank %d was given other state than rank 0: every rank must load or write the "
+                    "same weights and learning rates",
+                    rank);
 }
 
 oar_error *oar_widen_feeds(oar_executor *executor, oar_call *call) {
@@ -150,14 +208,12 @@ oar_error *oar_widen_feeds(oar_executor *executor, oar_call *call) {
 oar_error *oar_agree_on_rows(oar_executor *executor, oar_error *own, oar_call *call) {
   const oar_team *team = executor->processes;
   int64_t count = own ? 0 : oar_smaller(oar_fed_batch(executor->complete, call), OAR_MAX_ELEMENTS);
-  oar_error *error = vote(executor, own, count);
-  oar_error_free(own);
-  if (error) return error;
+  OAR_TRY(vote(executor, own, "rows", count));
   call->share = (oar_share){team->rank, team->size, executor->options.micro_batches, .count = count,
                             .fed_alone = true};
   for (int rank = 0; rank < team->size; rank++) {
     if (rank == team->rank) call->share.first = call->share.batch;
-    call->share.batch += value_of(executor, rank);
+    call->share.batch += entry_of(executor, rank, VALUE);
   }
   return NULL;
 }

@@ -56,3 +56,9 @@ const oar_program *oar_executor_program(const oar_executor *executor) { return e
 uint64_t oar_executor_seed(const oar_executor *executor) { return executor->options.seed; }
 
 int64_t oar_executor_failed_row(const oar_executor *executor) { return executor->failed_row; }
+
+bool oar_executor_spans_processes(const oar_executor *executor) { return executor->processes; }
+
+bool oar_executor_takes_local_rows(const oar_executor *executor) {
+  return executor->processes && executor->options.local_rows;
+}

@@ -22,4 +22,18 @@ oar_error *oar_executor_queue(oar_executor *executor, bool training, const oar_f
 // Waits for the queued steps. Those behind one that failed have done nothing.
 oar_error *oar_executor_drain(oar_executor *executor);
 
+// ---- Several processes, all of which make these calls. For one, they change nothing -------------
+
+bool oar_executor_spans_processes(const oar_executor *executor);
+bool oar_executor_takes_local_rows(const oar_executor *executor);
+
+// Takes `own`, and returns the error of the lowest rank that has one. Failing that, refuses a rank
+// that names another `subject`, or whose digest of it is not the first's.
+oar_error *oar_executor_agree(oar_executor *executor, oar_error *own, uint64_t digest,
+                              const char *subject);
+// Replaces a value by the least of the ranks'.
+oar_error *oar_executor_least(oar_executor *executor, int64_t *value);
+// Replaces 64-bit integers by their sums. It follows an agreement, which shows that all will call.
+oar_error *oar_executor_sum(oar_executor *executor, void *data, size_t bytes);
+
 #endif  // OARLOCK_EXECUTOR_EXECUTOR_H_

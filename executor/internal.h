@@ -40,9 +40,10 @@ struct oar_executor {
   const oar_device_kind *kind;
   oar_replica replicas[OAR_MOST_REPLICAS];
   int replica_count;
-  oar_pool *threads;       // One for each replica.
-  oar_team *processes;     // The one replica's team, if there are several processes.
-  int64_t *ballots;        // Room for what these tell each other.
+  oar_pool *threads;             // One for each replica.
+  oar_team *processes;           // The one replica's team, if there are several processes.
+  int64_t *ballots;              // Room for what these tell each other.
+  uint32_t *writes, all_writes;  // A digest of the host's last write to each state, and their sum.
   oar_feed *global_feeds;  // With `local_rows`: room for a call's feeds in their global shapes.
   int64_t *global_shapes;
 
@@ -74,11 +75,11 @@ oar_share oar_share_of(const oar_executor *executor, const oar_call *call, int r
 
 // ---- agreement.c: what several processes tell each other. For one, these pass `own` through.
 
-// Takes `own`, and returns the error of the lowest rank that has one. Failing that, refuses a rank
-// whose digest is not the first's, saying that it has another `subject`.
-oar_error *oar_agree(oar_executor *executor, oar_error *own, uint64_t digest, const char *subject);
 // On the program, the seed and the options that decide a step.
 oar_error *oar_agree_on_set_up(oar_executor *executor, oar_error *own);
+// On the first plan's call, and on all that the host has written to the state.
+oar_error *oar_agree_on_step(oar_executor *executor, oar_error *own);
+void oar_note_write(oar_executor *executor, size_t state, const void *data, size_t bytes);
 // With `local_rows`: sets a call's share, and then gives its feeds their global shapes.
 oar_error *oar_agree_on_rows(oar_executor *executor, oar_error *own, oar_call *call);
 oar_error *oar_widen_feeds(oar_executor *executor, oar_call *call);

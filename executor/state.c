@@ -69,6 +69,7 @@ oar_error *oar_states_create(oar_executor *executor) {
   for (int i = 0; i < executor->replica_count; i++) {
     executor->replicas[i].states = OAR_NEW(arena, void *, executor->states.count);
   }
+  executor->writes = OAR_NEW(arena, uint32_t, executor->states.count);
   if (arena->failed) return oar_out_of_memory();
   for (size_t i = 0; i < executor->states.count; i++) {
     const char *name = executor->states.items[i]->name;
@@ -122,8 +123,14 @@ oar_error *oar_executor_write_state(oar_executor *executor, const oar_feed *feed
                       oar_dtype_name(type->dtype), oar_shape_phrase(type->shape, type->rank).text,
                       oar_dtype_name(given.dtype), oar_shape_phrase(given.shape, given.rank).text);
   }
-  if (feed->data || !oar_byte_count(type)) return write_to_all(executor, index, feed->data);
-  return oar_errorf(OAR_ERROR_ARGUMENT, "state \"%s\": no data", feed->name);
+  size_t bytes = oar_byte_count(type);
+  if (!feed->data && bytes) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "state \"%s\": no data", feed->name);
+  }
+  if (executor->states.items[index]->role != OAR_STATE_GENERATOR) {
+    oar_note_write(executor, index, feed->data, bytes);
+  }
+  return write_to_all(executor, index, feed->data);
 }
 
 static oar_error *find_generator(const oar_executor *executor, int replica, const char *name,

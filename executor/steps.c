@@ -95,8 +95,7 @@ static oar_error *admit(oar_executor *executor, const oar_call *given, oar_fetch
   }
   if (!error) error = take_call(executor, call, fetches);
   if (executor->tally) return error;  // They have agreed on the queue's first step.
-  return oar_agree(executor, error, executor->plans[0].digest,
-                   "kind of step, set of fetches or shape of feeds");
+  return oar_agree_on_step(executor, error);
 }
 
 // The fault of the replica with the earliest samples, among those that had one of their own.
@@ -111,7 +110,7 @@ static oar_error *outcome(oar_executor *executor) {
     executor->failed_row = oar_fault_row(fault);
     error = oar_fault_error(fault);
   }
-  return failed ? oar_agree(executor, error, 0, "") : NULL;
+  return failed ? oar_executor_agree(executor, error, 0, "fault") : NULL;
 }
 
 static oar_error *run_replica(oar_executor *executor, int replica, void *context) {

@@ -21,6 +21,9 @@ struct oar_team {
   void (*free)(oar_team *team);
 };
 
+// One rank's part in a sum.
+void oar_add_terms(oar_dtype dtype, void *restrict sums, const void *restrict terms, int64_t count);
+
 // Stores a team member for each of `size` threads of this process.
 oar_error *oar_team_of_threads(int size, double timeout, oar_team **members);
 

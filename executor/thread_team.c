@@ -55,20 +55,6 @@ static oar_error *barrier(member *self) {
   return NULL;
 }
 
-#define ADD(T)                                                                 \
-  for (int64_t i = 0; i < count; i++) ((T *)sums)[i] += ((const T *)terms)[i]; \
-  break
-
-static void add(oar_dtype dtype, void *restrict sums, const void *restrict terms, int64_t count) {
-  switch (dtype) {
-    case OAR_FLOAT32: ADD(float);
-    case OAR_FLOAT64: ADD(double);
-    case OAR_INT32: ADD(uint32_t);
-    case OAR_INT64: ADD(uint64_t);
-    default: ADD(uint8_t);
-  }
-}
-
 static oar_error *sum(oar_team *team, void *data, int64_t count, oar_dtype dtype) {
   member *self = (member *)team, *members = self->meeting->members;
   self->data = data;
@@ -80,7 +66,7 @@ static oar_error *sum(oar_team *team, void *data, int64_t count, oar_dtype dtype
     int64_t length = oar_smaller(chunk, end - first);
     char *sums = members[0].data + first * size;
     for (int rank = 1; rank < team->size; rank++) {
-      add(dtype, sums, members[rank].data + first * size, length);
+      oar_add_terms(dtype, sums, members[rank].data + first * size, length);
     }
     for (int rank = 1; rank < team->size; rank++) {
       memcpy(members[rank].data + first * size, sums, (size_t)(length * size));

@@ -2,6 +2,8 @@
 #ifndef OARLOCK_FRAMEWORK_GENERATOR_H_
 #define OARLOCK_FRAMEWORK_GENERATOR_H_
 
+#include <string.h>
+
 #include "framework/graph.h"
 
 // The elements of a generator's int64 tensor, which is laid out as an oar_generator.
@@ -17,6 +19,14 @@ enum { OAR_LONGEST_GENERATOR_NAME = 128 };
 // "@generator" for NULL or "", and "@generator.NAME" otherwise.
 static inline oar_phrase oar_generator_state_name(const char *name) {
   return name && *name ? oar_phrasef("@generator.%s", name) : oar_phrasef("@generator");
+}
+
+// The reverse: "" for the default generator's state, and NULL for other state than a generator's.
+static inline const char *oar_generator_name(const char *state_name) {
+  static const char prefix[] = "@generator";
+  if (strncmp(state_name, prefix, strlen(prefix)) != 0) return NULL;
+  const char *rest = state_name + strlen(prefix);
+  return !*rest ? rest : *rest == '.' ? rest + 1 : NULL;
 }
 
 static inline oar_generator oar_generator_start(uint64_t seed) {

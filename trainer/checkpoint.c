@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "executor/executor.h"
+#include "framework/generator.h"
 #include "framework/model_file.h"
 #include "trainer/safetensors.h"
 
@@ -15,7 +16,7 @@ static const char format_version[] = "1";
 
 typedef struct {
   oar_executor *executor;
-  oar_safetensors file;  // Its tensors have no data, which is the executor's.
+  oar_safetensors file;  // Its tensors have no data, unless that is not the first replica's.
 } state_list;
 
 static oar_error *list_state(state_list *state) {
@@ -72,6 +73,30 @@ static oar_error *checksum(oar_executor *executor, oar_safetensors *file, oar_ph
 
 // ---- Saving -------------------------------------------------------------------------------------
 
+// Gives a generator's tensor a row for each replica of every process, if they differ.
+static oar_error *gather_generator(state_list *state, oar_named_tensor *entry, const char *name) {
+  oar_executor *executor = state->executor;
+  int count = oar_executor_world_size(executor), first = oar_executor_rank(executor);
+  oar_generator *all = OAR_NEW(&state->file.arena, oar_generator, (size_t)count);
+  oar_error *error = all ? NULL : oar_out_of_memory();
+  for (int i = 0; i < oar_executor_replica_count(executor) && !error; i++) {
+    error = oar_executor_get_generator(executor, i, name, &all[first + i]);
+  }
+  OAR_TRY(oar_executor_agree(executor, error, 0, "saving"));
+  OAR_TRY(oar_executor_sum(executor, all, (size_t)count * sizeof *all));
+  if (memcmp(all, all + 1, (size_t)(count - 1) * sizeof *all) == 0) return NULL;
+  entry->tensor = (oar_tensor){{OAR_INT64, 2, {count, OAR_GENERATOR_WORDS}}, all};
+  return NULL;
+}
+
+static oar_error *gather_generators(state_list *state) {
+  OAR_EACH (entry, state->file.tensors) {
+    const char *name = oar_generator_name(entry->name);
+    if (name) OAR_TRY(gather_generator(state, entry, name));
+  }
+  return NULL;
+}
+
 static oar_error *describe(state_list *state) {
   oar_text program = {0};
   oar_error *error =
@@ -100,11 +125,24 @@ static oar_error *write_state(FILE *stream, void *context) {
   return NULL;
 }
 
+static oar_error *write_file(state_list *state, const char *path) {
+  if (oar_executor_rank(state->executor) != 0) return NULL;
+  OAR_TRY(describe(state));
+  return oar_file_replace(path, write_state, state);
+}
+
+static oar_error *save(state_list *state, const char *path) {
+  OAR_TRY(list_state(state));
+  oar_error *error = gather_generators(state);
+  if (!error) return oar_executor_agree(state->executor, write_file(state, path), 0, "saved");
+  // The first rank has all the weights, which must not be lost with another.
+  if (oar_error_get_code(error) == OAR_ERROR_DEVICE) oar_error_free(write_file(state, path));
+  return error;
+}
+
 oar_error *oar_executor_save(oar_executor *executor, const char *path) {
   state_list state = {executor};
-  oar_error *error = list_state(&state);
-  if (!error) error = describe(&state);
-  if (!error) error = oar_file_replace(path, write_state, &state);
+  oar_error *error = save(&state, path);
   oar_safetensors_free(&state.file);
   return error;
 }
@@ -138,6 +176,12 @@ static int compare_names(const oar_safetensors *a, const oar_safetensors *b, siz
   return strcmp(a->tensors.items[index].name, b->tensors.items[index].name);
 }
 
+static bool has_a_generator_for_each_replica(const oar_named_tensor *saved) {
+  const oar_type *type = &saved->tensor.type;
+  return oar_generator_name(saved->name) && type->dtype == OAR_INT64 && type->rank == 2 &&
+         type->shape[0] > 0 && type->shape[1] == OAR_GENERATOR_WORDS;
+}
+
 static oar_error *check_matches(oar_safetensors *file, oar_safetensors *model) {
   oar_safetensors_sort_by_name(file);
   oar_safetensors_sort_by_name(model);
@@ -150,6 +194,7 @@ static oar_error *check_matches(oar_safetensors *file, oar_safetensors *model) {
     if (order > 0) {
       return oar_errorf(OAR_ERROR_DATA, "holds \"%s\", which the model lacks", saved->name);
     }
+    if (has_a_generator_for_each_replica(saved)) continue;
     const oar_named_tensor *wanted = &model->tensors.items[i];
     const oar_type *given = &saved->tensor.type, *type = &wanted->tensor.type;
     if (given->dtype != type->dtype || !oar_same_shape(given, type)) {
@@ -160,14 +205,29 @@ static oar_error *check_matches(oar_safetensors *file, oar_safetensors *model) {
   return NULL;
 }
 
-static oar_error *restore(state_list *state, oar_safetensors *file) {
+static oar_error *check(state_list *state, oar_safetensors *file) {
   OAR_TRY(check_is_intact(file));
   OAR_TRY(list_state(state));
-  OAR_TRY(check_matches(file, &state->file));
+  return check_matches(file, &state->file);
+}
+
+// With more replicas than were saved, the rows repeat. Each still draws its own part of a stream.
+static oar_error *deal_generators(oar_executor *executor, const oar_named_tensor *saved) {
+  for (int i = 0; i < oar_executor_replica_count(executor); i++) {
+    size_t row = (size_t)((oar_executor_rank(executor) + i) % saved->tensor.type.shape[0]);
+    oar_generator own;
+    memcpy(&own, (const char *)saved->tensor.data + row * sizeof own, sizeof own);
+    OAR_TRY(oar_executor_set_generator(executor, i, oar_generator_name(saved->name), &own));
+  }
+  return NULL;
+}
+
+static oar_error *restore(oar_executor *executor, const oar_safetensors *file) {
   OAR_EACH (entry, file->tensors) {
     const oar_type *type = &entry->tensor.type;
     oar_feed item = {entry->name, type->dtype, type->rank, type->shape, entry->tensor.data};
-    OAR_TRY(oar_executor_write_state(state->executor, &item));
+    OAR_TRY(has_a_generator_for_each_replica(entry) ? deal_generators(executor, entry)
+                                                    : oar_executor_write_state(executor, &item));
   }
   return NULL;
 }
@@ -176,7 +236,9 @@ oar_error *oar_executor_load(oar_executor *executor, const char *path) {
   state_list state = {executor};
   oar_safetensors file = {0};
   oar_error *error = oar_safetensors_read(path, &file);
-  if (!error) error = oar_error_within(restore(&state, &file), "%s", path);
+  if (!error) error = oar_error_within(check(&state, &file), "%s", path);
+  error = oar_executor_agree(executor, error, 0, "loading");
+  if (!error) error = oar_error_within(restore(executor, &file), "%s", path);
   oar_safetensors_free(&file);
   oar_safetensors_free(&state.file);
   return error;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <zlib.h>
 
 #include "base/suggest.h"
 #include "trainer/array.h"
@@ -182,6 +183,15 @@ void oar_dataset_free(oar_dataset *dataset) {
 }
 
 // ---- Batches ------------------------------------------------------------------------------------
+
+uint32_t oar_dataset_digest(const oar_dataset *dataset) {
+  uLong sum = 0;  // Which the columns' order does not change.
+  OAR_EACH (column, dataset->columns) {
+    uLong name = crc32_z(0, (const Bytef *)column->input, strlen(column->input));
+    sum += crc32_z(name, column->all.data, oar_byte_count(&column->all.type));
+  }
+  return (uint32_t)sum;
+}
 
 int64_t oar_dataset_batch_count(const oar_dataset *dataset) {
   return oar_divide_up(dataset->rows, dataset->batch_size);

@@ -44,6 +44,9 @@ void oar_dataset_free(oar_dataset *dataset);
 
 const oar_column *oar_dataset_find(const oar_dataset *dataset, const char *input);
 
+// Of all its data, for processes to compare.
+uint32_t oar_dataset_digest(const oar_dataset *dataset);
+
 // Counting the last, which may be short.
 int64_t oar_dataset_batch_count(const oar_dataset *dataset);
 

@@ -1,9 +1,11 @@
 // The training loop: epochs of shuffled batches, with evaluation, lines of metrics and a
-// checkpoint.
+// checkpoint. Several processes all run it in step, and the first alone has a folder.
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <zlib.h>
 
 #include "executor/executor.h"
 #include "trainer/dataset.h"
@@ -31,7 +33,9 @@ typedef struct {
   int64_t epoch_steps;
   uint64_t earlier_steps;  // What the executor took before this run.
   int64_t step, steps;     // Queued, and planned.
-  double start_time, next_progress_time;
+  double start_time, progress_time;
+  int64_t batches_since_progress, batches_between_progress;
+  bool saves, has_claimed;  // Whether the first process has a folder, and has written to it.
   bool stopped;
 } run;
 
@@ -142,16 +146,41 @@ static oar_error *plan_steps(run *r) {
 static oar_error *set_up(run *r, const oar_fit_options *options) {
   const oar_program *program = oar_executor_program(r->executor);
   OAR_TRY(oar_read_options(&r->options, options, "oar_fit_options"));
+  if (oar_executor_takes_local_rows(r->executor)) {
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "fit shuffles the whole data set, so every rank needs all of it: make the "
+                      "executor without local_rows, or take the steps yourself");
+  }
   OAR_TRY(settle_training(r, program));
   OAR_TRY(check_learns(r, program));
   OAR_TRY(oar_meter_create(&r->arena, program, &r->training, &r->train.meter));
   OAR_TRY(oar_meter_create(&r->arena, program, &r->training, &r->eval.meter));
-  if (r->options.out_dir) {
+  if (r->options.out_dir && oar_executor_rank(r->executor) == 0) {
     OAR_TRY(oar_run_folder_choose(&r->arena, r->options.out_dir, r->options.overwrite, &r->folder));
   }
   OAR_TRY(open_data(r, program));
   OAR_TRY(plan_steps(r));
   return prepare_folder(r);
+}
+
+// Takes the error of this process's set-up.
+static oar_error *agree_on_run(run *r, oar_error *own) {
+  oar_executor *executor = r->executor;
+  r->saves = r->folder.path;
+  if (!oar_executor_spans_processes(executor)) return own;
+  uint64_t data = own ? 0 : oar_dataset_digest(&r->train.data);
+  OAR_TRY(oar_executor_agree(executor, own, data, "set of training data"));
+  OAR_TRY(oar_executor_agree(executor, NULL, oar_dataset_digest(&r->eval.data),
+                             "set of evaluation data"));
+  const int64_t course[] = {r->steps, r->training.batch_size, r->training.eval_every,
+                            r->options.shuffle};
+  OAR_TRY(oar_executor_agree(executor, NULL, crc32_z(0, (const Bytef *)course, sizeof course),
+                             "choice of epochs, steps, batch_size, eval_every or shuffle"));
+  uint64_t firsts[] = {r->saves, oar_executor_rank(executor) == 0 ? r->earlier_steps : 0};
+  OAR_TRY(oar_executor_sum(executor, firsts, sizeof firsts));
+  r->saves = firsts[0];
+  r->earlier_steps = firsts[1];
+  return NULL;
 }
 
 // ---- Steps, which a GPU may take long after they are queued -------------------------------------
@@ -204,19 +233,48 @@ static oar_report report_of(const run *r, split *s) {
   };
 }
 
+// If the callback of any process asks to stop, all do.
+static oar_error *call_back(run *r, oar_report_callback *callback, const oar_report *report) {
+  int64_t goes_on = !callback || callback(report, r->options.user);
+  OAR_TRY(oar_executor_least(r->executor, &goes_on));
+  r->stopped |= !goes_on;
+  return NULL;
+}
+
+// Processes must report after the same batch, so they count batches where one reads the clock.
+static bool progress_is_due(run *r) {
+  r->batches_since_progress++;
+  if (oar_executor_spans_processes(r->executor)) {
+    return r->batches_since_progress >= r->batches_between_progress;
+  }
+  return r->options.on_progress && now() >= r->progress_time + progress_interval;
+}
+
 static oar_error *show_progress(run *r, split *s) {
-  if (!r->options.on_progress || now() < r->next_progress_time) return NULL;
+  if (!progress_is_due(r)) return NULL;
   OAR_TRY(catch_up(r, s));
+  double stretch = fmin(2, progress_interval / (now() - r->progress_time));
+  r->batches_between_progress = (int64_t)(stretch * (double)r->batches_since_progress);
+  r->batches_since_progress = 0;
+  OAR_TRY(oar_executor_least(r->executor, &r->batches_between_progress));
   oar_report report = report_of(r, s);
-  if (!r->options.on_progress(&report, r->options.user)) r->stopped = true;
-  r->next_progress_time = now() + progress_interval;
+  OAR_TRY(call_back(r, r->options.on_progress, &report));
+  r->progress_time = now();
+  return NULL;
+}
+
+static oar_error *claim_folder(run *r) {
+  if (r->has_claimed) return NULL;
+  OAR_TRY(oar_executor_agree(r->executor, oar_run_folder_claim(&r->folder), 0, "folder"));
+  r->has_claimed = true;
   return NULL;
 }
 
 static oar_error *write_line(run *r, split *s) {
   oar_report report = report_of(r, s);
-  OAR_TRY(oar_run_folder_log(&r->folder, &report));
-  if (r->options.on_metrics && !r->options.on_metrics(&report, r->options.user)) r->stopped = true;
+  OAR_TRY(claim_folder(r));
+  OAR_TRY(oar_executor_agree(r->executor, oar_run_folder_log(&r->folder, &report), 0, "line"));
+  OAR_TRY(call_back(r, r->options.on_metrics, &report));
   oar_meter_reset(&s->meter);
   return NULL;
 }
@@ -263,6 +321,12 @@ static oar_error *train(run *r) {
   return NULL;
 }
 
+static oar_error *save(run *r) {
+  if (!r->saves) return NULL;
+  OAR_TRY(claim_folder(r));
+  return oar_executor_save(r->executor, r->folder.checkpoint_path);
+}
+
 oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *options) {
   run r = {
       .executor = executor,
@@ -270,13 +334,13 @@ oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *optio
       .train.name = "train",
       .eval.name = "eval",
   };
-  oar_error *error = set_up(&r, options);
+  oar_error *error = agree_on_run(&r, set_up(&r, options));
   if (!error) error = train(&r);
   if (!error) {
-    error = oar_run_folder_save(&r.folder, executor);
-  } else if (r.folder.metrics) {
+    error = save(&r);
+  } else if (r.has_claimed) {
     // A failed step has changed nothing, so the work up to it can be kept.
-    oar_error_free(oar_run_folder_save(&r.folder, executor));
+    oar_error_free(save(&r));
   }
   oar_run_folder_close(&r.folder);
   oar_dataset_free(&r.train.data);

@@ -94,8 +94,8 @@ oar_error *oar_run_folder_prepare(oar_run_folder *folder, oar_executor *executor
   return NULL;
 }
 
-static oar_error *claim(oar_run_folder *folder) {
-  if (folder->metrics) return NULL;
+oar_error *oar_run_folder_claim(oar_run_folder *folder) {
+  if (!folder->path) return NULL;
   OAR_TRY(check_is_free(folder));
   folder->metrics = fopen(folder->metrics_path, folder->overwrite ? "we" : "wxe");
   if (!folder->metrics) return oar_system_error(folder->metrics_path, "create");
@@ -123,19 +123,12 @@ static char *line_of(const oar_report *report) {
 
 oar_error *oar_run_folder_log(oar_run_folder *folder, const oar_report *report) {
   if (!folder->path) return NULL;
-  OAR_TRY(claim(folder));
   char *line = line_of(report);
   if (!line) return oar_out_of_memory();
   bool written = fprintf(folder->metrics, "%s\n", line) > 0 && fflush(folder->metrics) == 0;
   oar_error *error = written ? NULL : oar_system_error(folder->metrics_path, "write");
   free(line);
   return error;
-}
-
-oar_error *oar_run_folder_save(oar_run_folder *folder, oar_executor *executor) {
-  if (!folder->path) return NULL;
-  OAR_TRY(claim(folder));
-  return oar_executor_save(executor, folder->checkpoint_path);
 }
 
 void oar_run_folder_close(oar_run_folder *folder) {

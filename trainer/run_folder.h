@@ -24,8 +24,9 @@ oar_error *oar_run_folder_choose(oar_arena *arena, const char *path, bool overwr
 oar_error *oar_run_folder_prepare(oar_run_folder *folder, oar_executor *executor,
                                   const oar_training *training);
 
+// Makes the folder this run's, once, before anything is logged or saved in it.
+oar_error *oar_run_folder_claim(oar_run_folder *folder);
 oar_error *oar_run_folder_log(oar_run_folder *folder, const oar_report *report);
-oar_error *oar_run_folder_save(oar_run_folder *folder, oar_executor *executor);
 void oar_run_folder_close(oar_run_folder *folder);
 
 #endif  // OARLOCK_TRAINER_RUN_FOLDER_H_

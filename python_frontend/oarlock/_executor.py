@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ Fetches = Value | str | Iterable[Value | str]
 Updates = Update | str | Iterable[Update | str]
 
 _MOST_CALLS = 64
+_NCCL_ID_BYTES = 128
 
 
 def _names(items: Any) -> tuple[str, ...]:
@@ -38,17 +40,38 @@ def _require_mapping(arrays: object, what: str) -> None:
         raise ArgumentError(f"{what} must map names to arrays, but is {type(arrays).__name__}")
 
 
+def _address_of_id(nccl_id: object) -> int | None:
+    if not isinstance(nccl_id, bytes) or len(nccl_id) != _NCCL_ID_BYTES:
+        raise ArgumentError(f"nccl_id must be the {_NCCL_ID_BYTES} bytes of an ncclUniqueId")
+    return ctypes.cast(ctypes.c_char_p(nccl_id), ctypes.c_void_p).value
+
+
+def _address_of_communicator(communicator: object) -> int:
+    mpi = sys.modules.get("mpi4py.MPI")  # Importing it would start MPI.
+    if mpi is None or not isinstance(communicator, mpi.Comm):
+        raise ArgumentError(f"mpi_communicator must be mpi4py's, not {type(communicator).__name__}")
+    if (vendor := mpi.get_vendor()[0]) != "Open MPI":
+        raise ArgumentError(f"mpi4py uses {vendor}, and Oarlock works only with Open MPI")
+    return int(mpi._addressof(communicator))
+
+
 class Executor:
     """Runs a program, as it is now, and holds its state.
 
     Args:
-        devices: Where to run: "cpu", or "cuda:0" and so on.
+        devices: A replica runs on each: "cpu", or "cuda:0" and so on. "cuda" is every GPU.
         seed: Decides the initial weights, the order of the data and every random op.
-        threads: By default, one for each CPU that the process may use.
+        threads: For each replica. By default, they share out the CPUs that the process may use.
         state: Arrays by name, to start from in place of the initial values.
+        micro_batches: Each replica takes its samples in this many turns, to need less memory.
         optimize: False uses the reference kernels, no fusion and no shared buffers.
         profile: Time each kernel, for `profile()`.
         tf32: Let a GPU round the factors of float32 matrix products to 10-bit fractions.
+        timeout: The most seconds that a replica waits for another.
+        rank: This process's place among `world_size` that meet by an `nccl_id`. Under mpirun none
+            of the three is needed, and `world_size=1` runs on its own even there.
+        mpi_communicator: An mpi4py communicator, whose processes share each batch.
+        local_rows: Each process feeds only its own samples. The batch is these in order of rank.
 
     Attributes:
         state: Parameters, moments, counts and learning rates. `state[name]` reads a copy, and
@@ -63,13 +86,22 @@ class Executor:
         seed: int = 0,
         threads: int | None = None,
         state: Mapping[Any, ArrayLike] | None = None,
-        *,
+        micro_batches: int = 1,
         optimize: bool = True,
+        *,
         profile: bool = False,
         tf32: bool = False,
+        timeout: float = 300,
+        rank: int | None = None,
+        world_size: int | None = None,
+        nccl_id: bytes | None = None,
+        mpi_communicator: Any = None,
+        local_rows: bool = False,
     ) -> None:
         if not isinstance(program, Program):
             raise ArgumentError(f"expected a Program, not {type(program).__name__}")
+        if (rank is None) != (world_size is None) and world_size != 1:
+            raise ArgumentError("rank and world_size go together")
         options = _structs.oar_executor_options(
             devices=_library.encode_devices(devices),
             seed=integer(seed, "seed", _library.UINT64),
@@ -77,8 +109,17 @@ class Executor:
             optimize=bool(optimize),
             profile=bool(profile),
             tf32=bool(tf32),
-            micro_batches=1,
-            timeout=300,
+            micro_batches=integer(micro_batches, "micro_batches", range(1, 2**31)),
+            timeout=_library.real(timeout, "timeout"),
+            rank=0 if rank is None else integer(rank, "rank", range(2**31)),
+            world_size=0
+            if world_size is None
+            else integer(world_size, "world_size", range(1, 2**31)),
+            nccl_id=None if nccl_id is None else _address_of_id(nccl_id),
+            mpi_communicator=None
+            if mpi_communicator is None
+            else _address_of_communicator(mpi_communicator),
+            local_rows=bool(local_rows),
         )
         with program._lock:
             pointer = _library.created(
@@ -90,7 +131,9 @@ class Executor:
         self._description = f"{program!r} on {options.devices.decode()}"
         self._calls: dict[tuple[tuple[str, ...], tuple[str, ...]], Call] = {}
         self._state = State(self._handle)
-        self._generators = Generators(self._handle, options.devices.count(b",") + 1)
+        self._generators = Generators(self._handle, lib.oar_executor_replica_count(pointer))
+        self._rank: int = lib.oar_executor_rank(pointer)
+        self._world_size: int = lib.oar_executor_world_size(pointer)
         if state is not None:
             _require_mapping(state, "state")
             self._state.update(state)
@@ -102,6 +145,16 @@ class Executor:
     @property
     def generators(self) -> Generators:
         return self._generators
+
+    @property
+    def rank(self) -> int:
+        """This process's place among several, or 0."""
+        return self._rank
+
+    @property
+    def world_size(self) -> int:
+        """The number of replicas, in all processes."""
+        return self._world_size
 
     def __repr__(self) -> str:
         return f"<Executor of {self._description}>"
@@ -207,7 +260,9 @@ class Executor:
             shuffle=bool(shuffle),
         )
         with self._handle as executor:
-            return _fit.run(executor, options, listed(callbacks), progress)
+            return _fit.run(
+                executor, options, listed(callbacks), progress if self._rank == 0 else False
+            )
 
     def _columns(self, data: Feeds | None, what: str) -> Any:
         """Arrays keep their own types, where the library can convert them batch by batch."""

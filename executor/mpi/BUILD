@@ -1,0 +1,38 @@
+load("@mpi//:defs.bzl", "if_mpi")
+load("//tools:rules.bzl", "layers", "oar_binary", "oar_library")
+
+oar_library(
+    name = "team",
+    srcs = [
+        "plugin.h",
+        "team.c",
+    ],
+    hdrs = ["team.h"],
+    linkopts = ["-ldl"],
+    visibility = layers("executor"),
+    deps = ["//executor:device"],
+)
+
+[
+    oar_binary(
+        name = name,
+        srcs = [
+            "plugin.c",
+            "plugin.h",
+        ],
+        linkopts = ["-pthread"],
+        linkshared = True,
+        deps = [
+            "//api:header",
+            "@mpi",
+        ],
+    )
+    for name in if_mpi(["liboarlock_mpi.so"])
+]
+
+# Empty where there is no Open MPI.
+filegroup(
+    name = "plugin",
+    srcs = if_mpi(["liboarlock_mpi.so"]),
+    visibility = ["//visibility:public"],
+)

@@ -1,0 +1,41 @@
+"""Finds Open MPI, which only the plug-in and its tests link against.
+
+The repository offers `:mpi`, and `defs.bzl` with if_mpi(). With no Open MPI `mpicc` on the PATH, or
+with `--repo_env=OARLOCK_MPI=0`, there is no `:mpi`.
+"""
+
+_BUILD = """
+cc_library(
+    name = "mpi",
+    hdrs = ["include/mpi.h", "include/mpi_portable_platform.h"],
+    includes = ["include"],
+    linkopts = %r,
+    visibility = ["//visibility:public"],
+)
+"""
+
+_DEFS = """
+def if_mpi(items):
+    return items if %r else []
+"""
+
+def _ask(context, question):
+    """The words of the answer. Other MPIs' compilers do not know the question."""
+    mpicc = context.which("mpicc")
+    if not mpicc or context.os.environ.get("OARLOCK_MPI") == "0":
+        return []
+    answer = context.execute([mpicc, "--showme:" + question])
+    return answer.stdout.strip().split(" ") if answer.return_code == 0 else []
+
+def _open_mpi(context):
+    folders = [folder for folder in _ask(context, "incdirs") if context.path(folder + "/mpi.h").exists]
+    if folders:
+        context.symlink(folders[0], "include")
+    context.file("BUILD", _BUILD % _ask(context, "link") if folders else "")
+    context.file("defs.bzl", _DEFS % bool(folders))
+
+open_mpi = repository_rule(
+    implementation = _open_mpi,
+    environ = ["OARLOCK_MPI", "PATH"],
+    local = True,
+)
