@@ -404,6 +404,9 @@ typedef struct oar_executor_options {
   { sizeof(oar_executor_options), NULL, 0, 0, true, false, false, 1, 300, 0, 0, NULL, NULL, false }
 #define OAR_NCCL_ID_BYTES 128
 
+// Fills OAR_NCCL_ID_BYTES. One rank calls it, passes the bytes on, and stays until all have joined.
+oar_error *oar_nccl_id_create(void *id);
+
 // A line for each device, or for why a kind of device cannot be used. Use oar_free().
 oar_error *oar_devices_describe(char **text);
 

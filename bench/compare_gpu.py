@@ -2,7 +2,8 @@
 
 Every contender reads the loss back at each step. The peers' batches are on the GPU already, while
 Oarlock copies each from the host. The `dropout` workload is compared with a plain copy instead.
-A peer that cannot run is reported and left out.
+A peer that cannot run is reported and left out. The `scaling` workload is Oarlock alone, on more
+and more GPUs.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ from compare import BUILT, ROOT, Contender, Sample, output_of
 from gpu_peers import GPU_PEERS
 from workloads import CLASSES, DROPOUT_P, MLPS, MODELS, WORKLOADS
 
+SAMPLES_FOR_EACH_GPU = 256
+
 # Both tensors are state, so a step moves nothing to or from the host but one number.
 DROPOUT_MODEL = """
 parameter {{ name: "x" shape: {size} initializer {{ type: CONSTANT value: 1 }} }}
@@ -33,9 +36,10 @@ op {{ type: "update" name: "store" input: ["y", "dropped"] }}
 """
 
 
-def time_oarlock(args: argparse.Namespace, model: Path, *flags: object) -> Sample:
+def time_oarlock(args: argparse.Namespace, model: Path, *flags: object, gpus: int = 1) -> Sample:
     """One turn of Oarlock's, in a new process."""
-    command = [args.built / "cli/oarlock", "bench", model, "--json", "--devices", "cuda:0"]
+    devices = ",".join(f"cuda:{ordinal}" for ordinal in range(gpus))
+    command = [args.built / "cli/oarlock", "bench", model, "--json", "--devices", devices]
     return dict(json.loads(output_of(*command, "--seconds", args.seconds, *flags)))
 
 
@@ -116,10 +120,26 @@ def stream_dropout(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def scale(args: argparse.Namespace) -> dict[str, Any]:
+    """The mlp's step with the same share for each GPU, and its samples a second over one GPU's."""
+    visible = output_of(args.built / "cli/oarlock", "devices").count("\ncuda:")
+    step_us = {}
+    for gpus in sorted({count for count in (1, 2, 4, 8) if count < visible} | {max(visible, 1)}):
+        flags = ["--classes", CLASSES, "--batch-size", gpus * SAMPLES_FOR_EACH_GPU]
+        step_us[gpus] = time_oarlock(args, MODELS / "mlp.pbtxt", *flags, gpus=gpus)["median_us"]
+    return {
+        "workload": "scaling",
+        "step_us": {f"oarlock on {gpus}": us for gpus, us in step_us.items()},
+        "gains": {gpus: gpus * step_us[1] / us for gpus, us in step_us.items()},
+    }
+
+
 def summaries(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """Measure each workload. The peers all compile at once, and all before any is timed."""
     if "dropout" in args.workloads:
         yield stream_dropout(args)
+    if "scaling" in args.workloads:
+        yield scale(args)
     with ExitStack() as stack:
         mlps = [workload for workload in args.workloads if workload in MLPS]
         peers = {mlp: [Peer(name, mlp, stack) for name in args.peers] for mlp in mlps}
@@ -141,13 +161,17 @@ def print_table(summary: dict[str, Any]) -> None:
         print(f"  {summary['speedup']:.2f}x the fastest peer, {summary['fastest_peer']}")
     if "share_of_copy" in summary:
         print(f"  {summary['share_of_copy']:.0%} of a copy's {summary['copy_gbps']:.0f} GB/s")
+    for gpus, gain in summary.get("gains", {}).items():
+        print(f"  {gain:.2f}x the samples a second on {gpus}")
     print(flush=True)
 
 
 def main() -> None:
     """Build, unless told where the programs are, and race."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument(
+        "--workloads", nargs="+", choices=[*WORKLOADS, "scaling"], default=WORKLOADS
+    )
     parser.add_argument("--peers", nargs="*", choices=GPU_PEERS, default=list(GPU_PEERS))
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")

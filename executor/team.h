@@ -19,6 +19,8 @@ struct oar_team {
   // Says that this rank will join no more sums, so that the others need not wait. May be NULL.
   void (*abandon)(oar_team *team);
   void (*free)(oar_team *team);
+  // Fails if some rank has abandoned the team, for waits that are not sums. May be NULL.
+  oar_error *(*check)(oar_team *team);
 };
 
 // One rank's part in a sum.

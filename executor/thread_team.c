@@ -43,11 +43,16 @@ static oar_error *wait_for(const member *self, const member *other, uint_fast64_
   return NULL;
 }
 
-static oar_error *barrier(member *self) {
-  for (int rank = 0; rank < self->team.size; rank++) {
-    if (!self->meeting->members[rank].has_left) continue;
+static oar_error *check(oar_team *team) {
+  for (int rank = 0; rank < team->size; rank++) {
+    if (!((member *)team)->meeting->members[rank].has_left) continue;
     return oar_errorf(OAR_ERROR_DEVICE, "replica %d has stopped", rank);
   }
+  return NULL;
+}
+
+static oar_error *barrier(member *self) {
+  OAR_TRY(check(&self->team));
   uint_fast64_t arrivals = ++self->arrivals;
   for (int rank = 0; rank < self->team.size; rank++) {
     OAR_TRY(wait_for(self, &self->meeting->members[rank], arrivals));
@@ -85,8 +90,8 @@ oar_error *oar_team_of_threads(int size, double timeout, oar_team **members) {
   if (!shared) return oar_out_of_memory();
   atomic_init(&shared->references, size);
   for (int rank = 0; rank < size; rank++) {
-    shared->members[rank] =
-        (member){{rank, size, rank, size, false, timeout, NULL, sum, abandon, leave}, shared};
+    shared->members[rank] = (member){
+        {rank, size, rank, size, false, timeout, NULL, sum, abandon, leave, check}, shared};
     members[rank] = &shared->members[rank].team;
   }
   return NULL;

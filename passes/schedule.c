@@ -10,6 +10,7 @@ typedef struct {
   const oar_target *target;
   OAR_LIST(oar_group *) ready;
   OAR_LIST(oar_group *) wave;
+  const oar_buffer *in_flight;  // The bucket of an all-reduce that no product has yet run beside.
 } scheduler;
 
 static const oar_node *last_node(const oar_group *group) {
@@ -75,7 +76,23 @@ static bool can_share_wave(const scheduler *s, const oar_group *group) {
   return !group->domain.product || s->target->epilogues;
 }
 
+static bool would_wait(const scheduler *s, const oar_group *group) {
+  if (!s->in_flight) return false;
+  OAR_EACH (node, group->nodes) {
+    for (size_t i = 0; i < (*node)->operand_count; i++) {
+      const oar_buffer *buffer = (*node)->operands[i].buffer;
+      if (buffer && buffer->bucket == s->in_flight) return true;
+    }
+  }
+  return false;
+}
+
+static bool comes_before(const scheduler *s, const oar_group *a, const oar_group *b) {
+  return would_wait(s, a) == would_wait(s, b) ? a->urgency < b->urgency : would_wait(s, b);
+}
+
 static bool can_join(const scheduler *s, const oar_group *group, const oar_group *leader) {
+  if (would_wait(s, group)) return false;
   if (!can_share_wave(s, group) || !can_share_wave(s, leader)) return false;
   const oar_domain *domain = &group->domain;
   if (domain->commits) return true;
@@ -85,7 +102,8 @@ static bool can_join(const scheduler *s, const oar_group *group, const oar_group
 
 static void choose_wave(scheduler *s) {
   oar_group *leader = s->ready.items[0];
-  OAR_EACH (group, s->ready) leader = (*group)->urgency < leader->urgency ? *group : leader;
+  OAR_EACH (group, s->ready) leader = comes_before(s, *group, leader) ? *group : leader;
+  if (leader->domain.product || would_wait(s, leader)) s->in_flight = NULL;
   s->wave.count = 0;
   OAR_PUSH(s->arena, s->wave, leader);
   size_t left = 0;
@@ -127,6 +145,7 @@ static void add_wave(scheduler *s) {
   for (size_t i = 0; i < wave.count && !s->arena->failed; i++) {
     oar_make_kernel(s->arena, s->wave.items[i], &wave.kernels[i]);
     if (!s->arena->failed) use_buffers(s, &wave.kernels[i]);
+    if (s->target->overlaps && wave.kernels[i].bucket) s->in_flight = wave.kernels[i].bucket;
   }
   OAR_PUSH(s->arena, s->schedule->waves, wave);
   OAR_EACH (group, s->wave) release_successors(s, *group);

@@ -121,6 +121,7 @@ typedef struct {
   bool reference;  // Every op but `update` is a kernel by itself, for its reference kernel to run.
   bool optimize;   // Simplify, fuse and share buffers. If not, a body or a wave holds one op.
   bool epilogues;  // If not, a product is only stored, and has its wave to itself.
+  bool overlaps;   // Later waves can run during an all-reduce, if they do not read its sums.
 } oar_target;
 
 // `graph` has been through the passes. Otherwise than for `reference`, the ops left by themselves

@@ -4,7 +4,10 @@ load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
 oar_library(
     name = "libraries",
     srcs = if_cuda(["libraries.c"]),
-    hdrs = if_cuda(["libraries.h"]),
+    hdrs = if_cuda([
+        "libraries.h",
+        "nccl_abi.h",
+    ]),
     linkopts = ["-ldl"],
     visibility = layers("bench", "executor"),
     deps = [
@@ -55,6 +58,10 @@ oar_library(
             "device.c",
             "gpu.c",
             "gpu.h",
+            "launch.c",
+            "launch.h",
+            "peers.c",
+            "peers.h",
             "routine.c",
             "routine.h",
         ],

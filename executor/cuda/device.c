@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "executor/cuda/peers.h"
 #include "executor/cuda/routine.h"
 
 typedef struct {
@@ -21,6 +22,9 @@ static oar_error *leave(const cuda_device *self, oar_error *error) {
 
 #define IN_CONTEXT(device, call) \
   (enter((cuda_device *)(device)), leave((cuda_device *)(device), call))
+
+// For what the replicas do together. If one fails there, they cannot go on.
+#define IN_TEAM(device, call) IN_CONTEXT(device, oar_gpu_abandon(gpu_of(device), call))
 
 static void close_device(oar_device *device) {
   oar_gpu_close(gpu_of(device));
@@ -77,7 +81,11 @@ static void discard(oar_device *device, oar_routine *routine) {
 }
 
 static oar_error *run_routine(oar_device *device, oar_routine *routine, oar_run *run) {
-  return IN_CONTEXT(device, oar_gpu_run((oar_gpu_routine *)routine, run));
+  return IN_TEAM(device, oar_gpu_run((oar_gpu_routine *)routine, run));
+}
+
+static oar_error *sum(oar_device *device, void *data, int64_t count, oar_dtype dtype) {
+  return IN_TEAM(device, oar_gpu_sum(gpu_of(device), data, count, dtype));
 }
 
 static bool can_queue(const oar_routine *routine) {
@@ -86,12 +94,12 @@ static bool can_queue(const oar_routine *routine) {
 
 static oar_error *queue(oar_device *device, oar_routine *routine, const oar_feed *feeds,
                         const oar_tally *tally) {
-  return IN_CONTEXT(device, oar_gpu_queue((oar_gpu_routine *)routine, feeds, tally));
+  return IN_TEAM(device, oar_gpu_queue((oar_gpu_routine *)routine, feeds, tally));
 }
 
 static oar_error *drain(oar_device *device, oar_routine *routine, oar_tally *tally,
                         oar_fault *fault) {
-  return IN_CONTEXT(device, oar_gpu_drain((oar_gpu_routine *)routine, tally, fault));
+  return IN_TEAM(device, oar_gpu_drain((oar_gpu_routine *)routine, tally, fault));
 }
 
 const oar_device_kind oar_cuda = {
@@ -108,6 +116,7 @@ const oar_device_kind oar_cuda = {
     .prepare = prepare,
     .discard = discard,
     .run = run_routine,
+    .sum = sum,
     .can_queue = can_queue,
     .queue = queue,
     .drain = drain,

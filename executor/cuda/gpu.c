@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "executor/cuda/device.h"
+#include "executor/cuda/peers.h"
 
 enum {
   STAGING_BYTES = 1 << 20,
@@ -72,7 +73,7 @@ oar_error *oar_gpu_allocate(oar_gpu *gpu, size_t bytes, CUdeviceptr *address) {
                     spare, total);
 }
 
-static oar_error *pin(oar_gpu *gpu, size_t bytes, void **address) {
+oar_error *oar_gpu_pin(oar_gpu *gpu, size_t bytes, void **address) {
   return oar_cuda_error(gpu->cuda, gpu->cuda->cuMemHostAlloc(address, bytes, 0),
                         oar_phrasef("cannot pin %zu bytes of the host's memory", bytes).text);
 }
@@ -101,7 +102,7 @@ oar_error *oar_gpu_reserve(oar_gpu *gpu, size_t arena_bytes, size_t mailbox_byte
     void *pinned;
     free_mailbox(gpu);
     OAR_TRY(oar_gpu_allocate(gpu, mailbox_bytes, &gpu->mailbox));
-    OAR_TRY(pin(gpu, mailbox_bytes, &pinned));
+    OAR_TRY(oar_gpu_pin(gpu, mailbox_bytes, &pinned));
     gpu->host_mailbox = pinned;
     gpu->mailbox_bytes = mailbox_bytes;
   }
@@ -115,7 +116,7 @@ oar_error *oar_gpu_write(oar_gpu *gpu, CUdeviceptr address, const void *source, 
     size_t piece = next_piece(bytes - done);
     memcpy(gpu->staging, (const char *)source + done, piece);
     OAR_TRY(OAR_CUDA(gpu, cuMemcpyHtoDAsync, address + done, gpu->staging, piece, gpu->stream));
-    OAR_TRY(OAR_CUDA(gpu, cuStreamSynchronize, gpu->stream));
+    OAR_TRY(oar_gpu_wait(gpu, gpu->stream));
   }
   return NULL;
 }
@@ -124,10 +125,34 @@ oar_error *oar_gpu_read(oar_gpu *gpu, CUdeviceptr address, void *target, size_t 
   for (size_t done = 0; done < bytes; done += STAGING_BYTES) {
     size_t piece = next_piece(bytes - done);
     OAR_TRY(OAR_CUDA(gpu, cuMemcpyDtoHAsync, gpu->staging, address + done, piece, gpu->stream));
-    OAR_TRY(OAR_CUDA(gpu, cuStreamSynchronize, gpu->stream));
+    OAR_TRY(oar_gpu_wait(gpu, gpu->stream));
     memcpy((char *)target + done, gpu->staging, piece);
   }
   return NULL;
+}
+
+// ---- Streams and graphs -------------------------------------------------------------------------
+
+oar_error *oar_gpu_order(oar_gpu *gpu, CUstream stream, CUstream waiter) {
+  OAR_TRY(OAR_CUDA(gpu, cuEventRecord, gpu->handover, stream));
+  return OAR_CUDA(gpu, cuStreamWaitEvent, waiter, gpu->handover, 0);
+}
+
+oar_error *oar_gpu_instantiate(oar_gpu *gpu, CUgraph captured, oar_gpu_graph *graph) {
+  CUgraphExec executable;
+  OAR_TRY(OAR_CUDA(gpu, cuGraphInstantiateWithFlags, &executable, captured, 0));
+  *graph = (oar_gpu_graph){executable, gpu->moves, gpu->graphs};
+  gpu->graphs = graph;
+  return NULL;
+}
+
+void oar_gpu_forget(oar_gpu *gpu, oar_gpu_graph *graph) {
+  if (!graph->executable) return;
+  oar_gpu_graph **link = &gpu->graphs;
+  while (*link != graph) link = &(*link)->next;
+  *link = graph->next;
+  gpu->cuda->cuGraphExecDestroy(graph->executable);
+  *graph = (oar_gpu_graph){0};
 }
 
 // ---- cuBLAS -------------------------------------------------------------------------------------
@@ -202,13 +227,14 @@ void oar_gpu_leave(const oar_gpu *gpu, CUcontext previous) {
 static oar_error *furnish(oar_gpu *gpu) {
   OAR_TRY(OAR_CUDA(gpu, cuStreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING));
   OAR_TRY(OAR_CUDA(gpu, cuStreamCreate, &gpu->copy_stream, CU_STREAM_NON_BLOCKING));
-  OAR_TRY(OAR_CUDA(gpu, cuEventCreate, &gpu->copied, CU_EVENT_DISABLE_TIMING));
+  OAR_TRY(OAR_CUDA(gpu, cuStreamCreate, &gpu->side_stream, CU_STREAM_NON_BLOCKING));
+  OAR_TRY(OAR_CUDA(gpu, cuEventCreate, &gpu->handover, CU_EVENT_DISABLE_TIMING));
   for (int slot = 0; slot < OAR_FEED_SLOTS; slot++) {
     OAR_TRY(OAR_CUDA(gpu, cuEventCreate, &gpu->slot_free[slot], CU_EVENT_DISABLE_TIMING));
   }
   OAR_TRY(OAR_CUDA(gpu, cuEventCreate, &gpu->start, CU_EVENT_DEFAULT));
   OAR_TRY(OAR_CUDA(gpu, cuEventCreate, &gpu->end, CU_EVENT_DEFAULT));
-  return pin(gpu, STAGING_BYTES, &gpu->staging);
+  return oar_gpu_pin(gpu, STAGING_BYTES, &gpu->staging);
 }
 
 oar_error *oar_gpu_open(const oar_device_options *options, oar_gpu *gpu) {
@@ -218,7 +244,6 @@ oar_error *oar_gpu_open(const oar_device_options *options, oar_gpu *gpu) {
                    .debug = debug && strcmp(debug, "1") == 0};
   int count;
   OAR_TRY(count_gpus(gpu, &count));
-  if (options->team) return oar_errorf(OAR_ERROR_ARGUMENT, "a run uses one GPU");
   if (options->ordinal >= count) {
     return oar_errorf(OAR_ERROR_DEVICE, "there is no such GPU: the last is cuda:%d", count - 1);
   }
@@ -226,6 +251,7 @@ oar_error *oar_gpu_open(const oar_device_options *options, oar_gpu *gpu) {
   OAR_TRY(OAR_CUDA(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device));
   CUcontext previous = oar_gpu_enter(gpu);
   oar_error *error = furnish(gpu);
+  if (!error) error = oar_gpu_join(gpu, options->team);
   oar_gpu_leave(gpu, previous);
   return error;
 }
@@ -234,16 +260,18 @@ void oar_gpu_close(oar_gpu *gpu) {
   if (!gpu->context) return;
   const oar_cuda_driver *cuda = gpu->cuda;
   CUcontext previous = oar_gpu_enter(gpu);
+  oar_gpu_part(gpu);
   if (gpu->stream) cuda->cuStreamSynchronize(gpu->stream);
   if (gpu->blas) gpu->cublas->cublasDestroy(gpu->blas);
   if (gpu->blas_workspace) cuda->cuMemFree(gpu->blas_workspace);
   if (gpu->staging) cuda->cuMemFreeHost(gpu->staging);
   free_arena(gpu);
   free_mailbox(gpu);
-  CUevent events[] = {gpu->copied, gpu->slot_free[0], gpu->slot_free[1], gpu->start, gpu->end};
+  CUevent events[] = {gpu->handover, gpu->slot_free[0], gpu->slot_free[1], gpu->start, gpu->end};
   for (size_t i = 0; i < sizeof events / sizeof(CUevent); i++) {
     if (events[i]) cuda->cuEventDestroy(events[i]);
   }
+  if (gpu->side_stream) cuda->cuStreamDestroy(gpu->side_stream);
   if (gpu->copy_stream) cuda->cuStreamDestroy(gpu->copy_stream);
   if (gpu->stream) cuda->cuStreamDestroy(gpu->stream);
   oar_gpu_leave(gpu, previous);

@@ -12,6 +12,15 @@
 // Feeds are double-buffered: one slot is filled while a step reads the other.
 enum { OAR_FEED_SLOTS = 2 };
 
+typedef struct oar_peers oar_peers;
+
+// Starts as {0}.
+typedef struct oar_gpu_graph {
+  CUgraphExec executable;
+  uint64_t moves;  // The GPU's, at the capture.
+  struct oar_gpu_graph *next;
+} oar_gpu_graph;
+
 typedef struct {
   const oar_cuda_driver *cuda;
   const oar_nvrtc *nvrtc;
@@ -22,8 +31,8 @@ typedef struct {
 
   CUdevice device;
   CUcontext context;
-  CUstream stream, copy_stream;
-  CUevent copied, slot_free[OAR_FEED_SLOTS], start, end;
+  CUstream stream, copy_stream, side_stream;
+  CUevent handover, slot_free[OAR_FEED_SLOTS], start, end;
   void *staging;        // Pinned, for reads and writes.
   cublasHandle_t blas;  // NULL until a plan has a product.
   CUdeviceptr blas_workspace;
@@ -34,6 +43,10 @@ typedef struct {
   char *host_mailbox;   // Its pinned twin.
   size_t arena_bytes, mailbox_bytes;
   uint64_t moves;
+  oar_gpu_graph *graphs;  // All that have an executable.
+
+  oar_peers *peers;     // NULL for a GPU on its own.
+  uint32_t *abandoned;  // The ledger's.
 } oar_gpu;
 
 oar_error *oar_gpu_count(int *count);
@@ -48,10 +61,20 @@ void oar_gpu_leave(const oar_gpu *gpu, CUcontext previous);
 
 // The memory is not cleared. `bytes` may be 0.
 oar_error *oar_gpu_allocate(oar_gpu *gpu, size_t bytes, CUdeviceptr *address);
+oar_error *oar_gpu_pin(oar_gpu *gpu, size_t bytes, void **address);
 oar_error *oar_gpu_reserve(oar_gpu *gpu, size_t arena_bytes, size_t mailbox_bytes);
 // These come after all work that is queued, and wait.
 oar_error *oar_gpu_write(oar_gpu *gpu, CUdeviceptr address, const void *source, size_t bytes);
 oar_error *oar_gpu_read(oar_gpu *gpu, CUdeviceptr address, void *target, size_t bytes);
+
+// Makes `waiter` wait for the work that is now on `stream`.
+oar_error *oar_gpu_order(oar_gpu *gpu, CUstream stream, CUstream waiter);
+// The host's waits, which in a team have its deadline. They are in peers.c.
+oar_error *oar_gpu_wait(oar_gpu *gpu, CUstream stream);
+oar_error *oar_gpu_wait_for_event(oar_gpu *gpu, CUevent event);
+
+oar_error *oar_gpu_instantiate(oar_gpu *gpu, CUgraph captured, oar_gpu_graph *graph);
+void oar_gpu_forget(oar_gpu *gpu, oar_gpu_graph *graph);
 
 // The addresses are those of the matrices' buffers. The first call must not be in a capture.
 oar_error *oar_gpu_multiply(oar_gpu *gpu, const oar_cuda_product *product, CUdeviceptr left,

@@ -19,10 +19,11 @@ enum { OAR_FAULT_WORDS = 8, OAR_FAULT_SITE_BITS = 16, OAR_FAULT_POSITION_BITS = 
 
 // A float64 sum for each of the plan's results follows it, if they are all scalars.
 typedef struct {
-  uint64_t fault[OAR_FAULT_WORDS];  // All ones while there is none.
-  uint64_t stopped;                 // An earlier step failed, so the fault is final.
-  int64_t steps;                    // That have succeeded.
-  double weight;                    // Of a step in the sums.
+  uint64_t fault[OAR_FAULT_WORDS];     // All ones while there is none.
+  uint64_t stopped;                    // An earlier step failed, so the fault is final.
+  int64_t steps;                       // That have succeeded.
+  double weight;                       // Of a step in the sums.
+  const volatile uint32_t *abandoned;  // In pinned memory: the host has given up on the replicas.
 } oar_ledger;
 
 OAR_INLINE uint64_t oar_fault_key(uint64_t site, uint64_t position) {

@@ -24,7 +24,8 @@ typedef struct {
   const char *stem;  // The file is STEM.so.MAJOR.
   // It opens COMPANION.so.MAJOR* by name, which finds only what is loaded or on the loader's path.
   const char *companion;
-  const char *wheel_12;  // CUDA 12 has a folder for each wheel, where later versions share one.
+  const char *wheel;   // Its own folder among the wheels, which most share from CUDA 13 on.
+  const char *oldest;  // The earliest release that has all the symbols, if that is not CUDA 12.
   const symbol *symbols;
   bool loaded;
 } library;
@@ -32,11 +33,13 @@ typedef struct {
 static oar_cuda_driver driver_table;
 static oar_nvrtc nvrtc_table;
 static oar_cublas cublas_table;
+static oar_nccl nccl_table;
 
 #define QUOTED(name) #name
 #define DRIVER_SYMBOL(name) {QUOTED(name), &driver_table.name},
 #define NVRTC_SYMBOL(name) {QUOTED(name), &nvrtc_table.name},
 #define CUBLAS_SYMBOL(name) {QUOTED(name), &cublas_table.name},
+#define NCCL_SYMBOL(result, name, parameters) {#name, &nccl_table.name},
 
 static library driver_library = {
     .title = "the NVIDIA driver",
@@ -47,15 +50,22 @@ static library nvrtc_library = {
     .title = "NVRTC",
     .stem = "libnvrtc",
     .companion = "libnvrtc-builtins",
-    .wheel_12 = "cuda_nvrtc",
+    .wheel = "cuda_nvrtc",
     .symbols = (const symbol[]){OAR_NVRTC_CALLS(NVRTC_SYMBOL){0}},
 };
 static library cublas_library = {
     .title = "cuBLAS",
     .stem = "libcublas",
     .companion = "libcublasLt",
-    .wheel_12 = "cublas",
+    .wheel = "cublas",
     .symbols = (const symbol[]){OAR_CUBLAS_CALLS(CUBLAS_SYMBOL){0}},
+};
+static library nccl_library = {
+    .title = "NCCL",
+    .stem = "libnccl",
+    .wheel = "nccl",
+    .oldest = "NCCL 2.14",
+    .symbols = (const symbol[]){OAR_NCCL_CALLS(NCCL_SYMBOL){0}},
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -77,8 +87,8 @@ static void bind_symbols(search *s, void *handle, const char *path, int major) {
   for (const symbol *entry = s->library->symbols; entry->name; entry++) {
     void *address = dlsym(handle, entry->name);
     if (!address) {
-      s->error = oar_errorf(OAR_ERROR_DEVICE, "%s has no %s: Oarlock needs CUDA %d or later", path,
-                            entry->name, OLDEST_MAJOR);
+      s->error = oar_errorf(OAR_ERROR_DEVICE, "%s has no %s: Oarlock needs %s or later", path,
+                            entry->name, s->library->oldest ? s->library->oldest : "CUDA 12");
       dlclose(handle);
       return;
     }
@@ -166,9 +176,16 @@ static void try_wheels(search *s) {
   oar_text_printf(&s->places, ", in NVIDIA's pip wheels (%s/nvidia)", packages);
   for (int major = s->newest; major >= s->oldest; major--) {
     oar_phrase wheel =
-        major == 12 ? oar_phrasef("%s", s->library->wheel_12) : oar_phrasef("cu%d", major);
+        major <= 12 ? oar_phrasef("%s", s->library->wheel) : oar_phrasef("cu%d", major);
     try_file(s, oar_arena_printf(&s->arena, "%s/nvidia/%s/lib", packages, wheel.text), major);
   }
+}
+
+static void try_everywhere(search *s) {
+  try_setting(s);
+  try_system(s);
+  try_toolkit(s);
+  try_wheels(s);
 }
 
 static oar_error *finish(search *s, const char *advice) {
@@ -217,10 +234,7 @@ static oar_error *load_from_toolkit(library *wanted) {
     s.newest = limit;
     reason = "the driver runs nothing newer: ";
   }
-  try_setting(&s);
-  try_system(&s);
-  try_toolkit(&s);
-  try_wheels(&s);
+  try_everywhere(&s);
   if (wanted->loaded) toolkit_major = s.major;
   oar_phrase advice = oar_phrasef(
       "%sinstall CUDA %d's toolkit or pip wheel, or name its folder in OARLOCK_CUDA_PATH", reason,
@@ -228,9 +242,18 @@ static oar_error *load_from_toolkit(library *wanted) {
   return finish(&s, advice.text);
 }
 
+static oar_error *load_nccl(void) {
+  if (nccl_library.loaded) return NULL;
+  search s = {.library = &nccl_library, .newest = 2, .oldest = 2};
+  try_everywhere(&s);
+  return finish(&s, "several GPUs need it: install it, or name its folder in OARLOCK_CUDA_PATH");
+}
+
 static oar_error *load(library *wanted) {
   pthread_mutex_lock(&lock);
-  oar_error *error = wanted == &driver_library ? load_driver() : load_from_toolkit(wanted);
+  oar_error *error = wanted == &driver_library ? load_driver()
+                     : wanted == &nccl_library ? load_nccl()
+                                               : load_from_toolkit(wanted);
   pthread_mutex_unlock(&lock);
   return error;
 }
@@ -250,6 +273,12 @@ oar_error *oar_cuda_load_nvrtc(const oar_nvrtc **nvrtc) {
 oar_error *oar_cuda_load_cublas(const oar_cublas **cublas) {
   OAR_TRY(load(&cublas_library));
   *cublas = &cublas_table;
+  return NULL;
+}
+
+oar_error *oar_cuda_load_nccl(const oar_nccl **nccl) {
+  OAR_TRY(load(&nccl_library));
+  *nccl = &nccl_table;
   return NULL;
 }
 

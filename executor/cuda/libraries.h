@@ -11,6 +11,7 @@
 #include <nvrtc.h>
 
 #include "base/error.h"
+#include "executor/cuda/nccl_abi.h"
 
 // The headers name a second version, which drivers before 12.8 lack.
 #undef cuEventElapsedTime
@@ -58,12 +59,20 @@ typedef struct {
   OAR_CUBLAS_CALLS(OAR_CUDA_ENTRY)
 } oar_cublas;
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define OAR_NCCL_ENTRY(result, name, parameters) result(*name) parameters;
+
+typedef struct {
+  OAR_NCCL_CALLS(OAR_NCCL_ENTRY)
+} oar_nccl;
+
 // Any thread may call these, in any order. A table lasts as long as the process, and a failed load
 // may be tried again. NVRTC and cuBLAS come from one major version of CUDA, which the driver, if
 // there is one, can run. The caller calls cuInit().
 oar_error *oar_cuda_load_driver(const oar_cuda_driver **driver);
 oar_error *oar_cuda_load_nvrtc(const oar_nvrtc **nvrtc);
 oar_error *oar_cuda_load_cublas(const oar_cublas **cublas);
+oar_error *oar_cuda_load_nccl(const oar_nccl **nccl);
 
 // NULL for CUDA_SUCCESS, or else "ACTION: description (CUDA_ERROR_NAME)".
 oar_error *oar_cuda_error(const oar_cuda_driver *driver, CUresult result, const char *action);

@@ -17,6 +17,11 @@ static oar_error *count_none(int *count) {
   return refuse(NULL, NULL);
 }
 
+oar_error *oar_nccl_id_create(void *id) {
+  (void)id;
+  return refuse(NULL, NULL);
+}
+
 const oar_device_kind oar_cuda = {
     .name = "cuda",
     .target = oar_cuda_target,

@@ -4,52 +4,11 @@
 #include <string.h>
 
 #include "executor/cuda/compiler.h"
+#include "executor/cuda/launch.h"
 #include "executor/cuda/ledger.h"
-#include "passes/print.h"
+#include "executor/cuda/peers.h"
 
-enum { ALL_NAN = 0xff };
-
-// Where a buffer is, unless that is the arena or a state's own memory.
-typedef struct {
-  bool is_mail;
-  size_t mail_offset;
-  CUdeviceptr allocation;  // Of a constant or, when debugging, of any buffer but a state.
-  void *host_copy;         // For a host op.
-} place;
-
-typedef struct {
-  CUgraphExec executable;
-  uint64_t moves;  // The GPU's, at the capture.
-} graph;
-
-struct oar_gpu_routine {
-  oar_gpu *gpu;
-  oar_cuda_script script;
-  CUmodule module;
-  CUfunction *functions;  // For each launch.
-  place *places;          // For each buffer.
-  size_t ledger_offset, results_offset, mail_end;
-  graph awaited, queued[OAR_FEED_SLOTS];
-  uint64_t queue_length;
-  const char *message;  // Of the host op that failed.
-};
-
-// ---- Addresses ----------------------------------------------------------------------------------
-
-static size_t slot_offset(const oar_gpu_routine *r, int slot) { return (size_t)slot * r->mail_end; }
-
-static CUdeviceptr address_of(const oar_gpu_routine *r, const oar_buffer *buffer, int slot) {
-  const place *p = &r->places[buffer->id];
-  if (buffer->role == OAR_BUFFER_STATE) return (uintptr_t)buffer->state;
-  if (p->allocation) return p->allocation;
-  if (!p->is_mail) return r->gpu->arena + buffer->offset;
-  return r->gpu->mailbox + p->mail_offset +
-         (buffer->role == OAR_BUFFER_FEED ? slot_offset(r, slot) : 0);
-}
-
-static CUdeviceptr device_ledger(const oar_gpu_routine *r) {
-  return r->gpu->mailbox + r->ledger_offset;
-}
+// ---- The mailbox --------------------------------------------------------------------------------
 
 static oar_ledger *host_ledger(const oar_gpu_routine *r) {
   return (oar_ledger *)(r->gpu->host_mailbox + r->ledger_offset);
@@ -68,13 +27,13 @@ static size_t take_mail(oar_gpu_routine *r, size_t bytes) {
 static void lay_out_mailbox(oar_gpu_routine *r) {
   OAR_EACH (buffer, r->script.buffers) {
     if ((*buffer)->role != OAR_BUFFER_FEED) continue;
-    r->places[(*buffer)->id] = (place){true, take_mail(r, (*buffer)->bytes)};
+    r->places[(*buffer)->id] = (oar_place){true, take_mail(r, (*buffer)->bytes)};
   }
   r->ledger_offset = take_mail(r, sizeof(oar_ledger) + sum_bytes(r));
   r->results_offset = r->mail_end;
   OAR_EACH (result, r->script.plan->schedule.results) {
-    place *p = &r->places[(*result)->id];
-    if (!p->is_mail) *p = (place){true, take_mail(r, (*result)->bytes)};
+    oar_place *p = &r->places[(*result)->id];
+    if (!p->is_mail) *p = (oar_place){true, take_mail(r, (*result)->bytes)};
   }
 }
 
@@ -90,6 +49,7 @@ static void clear_ledger(const oar_gpu_routine *r) {
   oar_ledger *ledger = host_ledger(r);
   memset(ledger, 0, sizeof *ledger + sum_bytes(r));
   memset(ledger->fault, 0xff, sizeof ledger->fault);
+  ledger->abandoned = r->gpu->abandoned;
 }
 
 static oar_fault read_fault(const oar_gpu_routine *r) {
@@ -104,110 +64,18 @@ static oar_fault read_fault(const oar_gpu_routine *r) {
   return fault;
 }
 
-// ---- Launches -----------------------------------------------------------------------------------
+// ---- Copies -------------------------------------------------------------------------------------
 
-static oar_error *launch_kernel(const oar_gpu_routine *r, const oar_launch *launch, int slot) {
-  CUdeviceptr addresses[1 + OAR_CUDA_MOST_BUFFERS] = {device_ledger(r)};
-  void *arguments[1 + OAR_CUDA_MOST_BUFFERS] = {addresses};
-  for (size_t i = 1; i <= launch->arguments.count; i++) {
-    addresses[i] = address_of(r, launch->arguments.items[i - 1], slot);
-    arguments[i] = &addresses[i];
-  }
-  return OAR_CUDA(r->gpu, cuLaunchKernel, r->functions[launch - r->script.launches.items],
-                  (unsigned)launch->blocks, 1, 1, OAR_CUDA_THREADS, 1, 1, 0, r->gpu->stream,
-                  arguments, NULL);
-}
-
-static oar_error *multiply(const oar_gpu_routine *r, const oar_cuda_product *p, int slot) {
-  return oar_gpu_multiply(r->gpu, p, address_of(r, p->left.buffer, slot),
-                          address_of(r, p->right.buffer, slot),
-                          address_of(r, p->result.buffer, slot));
-}
-
-// A callback is spared the garbage that follows a fault. Its own goes into the ledger.
-static oar_error *call_host(oar_gpu_routine *r, const oar_launch *launch) {
-  const oar_kernel *kernel = launch->kernels.items[0];
-  const oar_op *op = kernel->op;
-  oar_ledger ledger;
-  uint64_t key = oar_fault_key(launch->site, 0);
-  OAR_TRY(oar_gpu_read(r->gpu, device_ledger(r), &ledger, sizeof ledger));
-  if (ledger.fault[0] < key) return NULL;
-
-  void *inputs[OAR_MAX_PORTS] = {0}, *outputs[OAR_MAX_PORTS] = {0};
-  for (size_t i = 0; i < op->input_count; i++) {
-    const oar_buffer *input = kernel->inputs[i];
-    if (!input) continue;
-    inputs[i] = r->places[input->id].host_copy;
-    OAR_TRY(oar_gpu_read(r->gpu, address_of(r, input, 0), inputs[i], input->bytes));
-  }
-  for (size_t i = 0; i < op->output_count; i++)
-    outputs[i] = r->places[kernel->outputs[i]->id].host_copy;
-  oar_fault fault = {0};
-  op->def->reference(op, inputs, outputs, &fault);
-  if (fault.op) {
-    r->message = fault.message;
-    for (int k = 0; k < OAR_FAULT_WORDS; k++) ledger.fault[k] = key;
-    return oar_gpu_write(r->gpu, device_ledger(r), &ledger, sizeof ledger);
-  }
-  for (size_t i = 0; i < op->output_count; i++) {
-    const oar_buffer *output = kernel->outputs[i];
-    OAR_TRY(oar_gpu_write(r->gpu, address_of(r, output, 0), outputs[i], output->bytes));
-  }
-  return NULL;
-}
-
-static oar_error *issue(oar_gpu_routine *r, const oar_launch *launch, int slot) {
-  switch (launch->kind) {
-    case OAR_LAUNCH_KERNEL: OAR_TRY(launch_kernel(r, launch, slot)); break;
-    case OAR_LAUNCH_PRODUCT: OAR_TRY(multiply(r, &launch->product, slot)); break;
-    case OAR_LAUNCH_HOST: return call_host(r, launch);
-  }
-  return r->gpu->debug ? OAR_CUDA(r->gpu, cuStreamSynchronize, r->gpu->stream) : NULL;
-}
-
-static oar_error *issue_timed(oar_gpu_routine *r, const oar_launch *launch, double *seconds) {
-  oar_gpu *gpu = r->gpu;
-  float milliseconds;
-  OAR_TRY(OAR_CUDA(gpu, cuEventRecord, gpu->start, gpu->stream));
-  OAR_TRY(issue(r, launch, 0));
-  OAR_TRY(OAR_CUDA(gpu, cuEventRecord, gpu->end, gpu->stream));
-  OAR_TRY(OAR_CUDA(gpu, cuEventSynchronize, gpu->end));
-  OAR_TRY(OAR_CUDA(gpu, cuEventElapsedTime, &milliseconds, gpu->start, gpu->end));
-  seconds[launch->wave] += milliseconds / 1e3;
-  return NULL;
-}
-
-static oar_error *poison(const oar_gpu_routine *r) {
-  oar_gpu *gpu = r->gpu;
-  OAR_EACH (buffer, r->script.buffers) {
-    if ((*buffer)->role != OAR_BUFFER_TEMPORARY || !(*buffer)->bytes) continue;
-    OAR_TRY(OAR_CUDA(gpu, cuMemsetD8Async, address_of(r, *buffer, 0), ALL_NAN, (*buffer)->bytes,
-                     gpu->stream));
-  }
-  return NULL;
-}
-
-static oar_error *issue_all(oar_gpu_routine *r, int slot, double *seconds) {
-  if (r->gpu->poison) OAR_TRY(poison(r));
-  OAR_EACH (launch, r->script.launches) {
-    oar_error *error = seconds ? issue_timed(r, launch, seconds) : issue(r, launch, slot);
-    if (!error) continue;
-    const oar_kernel *first = launch->kernels.items[0];
-    return first ? oar_error_within(error, "%s", oar_kernel_title(first).text) : error;
-  }
-  return NULL;
-}
-
-// When debugging, feeds and results have allocations of their own beside their mail.
+// A result in a bucket does not live in the mailbox. When debugging, nothing does.
 static oar_error *forward_mail(const oar_gpu_routine *r, oar_buffer_role role) {
   oar_gpu *gpu = r->gpu;
   OAR_EACH (buffer, r->script.buffers) {
-    const place *p = &r->places[(*buffer)->id];
-    if ((*buffer)->role != role || !p->is_mail || !p->allocation || !(*buffer)->bytes) continue;
-    CUdeviceptr mail = gpu->mailbox + p->mail_offset;
+    const oar_place *p = &r->places[(*buffer)->id];
+    CUdeviceptr mail = gpu->mailbox + p->mail_offset, own = oar_address_of(r, *buffer, 0);
+    if ((*buffer)->role != role || !p->is_mail || own == mail || !(*buffer)->bytes) continue;
     bool is_feed = role == OAR_BUFFER_FEED;
-    OAR_TRY(OAR_CUDA(gpu, cuMemcpyDtoDAsync, is_feed ? p->allocation : mail,
-                     is_feed ? mail : p->allocation, (*buffer)->bytes, gpu->stream));
+    OAR_TRY(OAR_CUDA(gpu, cuMemcpyDtoDAsync, is_feed ? own : mail, is_feed ? mail : own,
+                     (*buffer)->bytes, gpu->stream));
   }
   return NULL;
 }
@@ -225,7 +93,7 @@ static oar_error *copy_out(const oar_gpu *gpu, size_t begin, size_t end) {
 static oar_error *issue_with_mail(oar_gpu_routine *r, double *seconds) {
   OAR_TRY(copy_in(r->gpu, 0, r->results_offset, r->gpu->stream));
   OAR_TRY(forward_mail(r, OAR_BUFFER_FEED));
-  OAR_TRY(issue_all(r, 0, seconds));
+  OAR_TRY(oar_issue_launches(r, 0, seconds));
   OAR_TRY(forward_mail(r, OAR_BUFFER_TEMPORARY));
   return copy_out(r->gpu, r->ledger_offset, r->mail_end);
 }
@@ -236,35 +104,46 @@ static bool uses_graphs(const oar_gpu_routine *r) {
   return !r->script.calls_host && !r->gpu->debug;
 }
 
-static void forget(const oar_gpu *gpu, graph *g) {
-  if (g->executable) gpu->cuda->cuGraphExecDestroy(g->executable);
-  g->executable = NULL;
-}
-
-static oar_error *capture(oar_gpu_routine *r, graph *g) {
+static oar_error *capture(oar_gpu_routine *r, oar_gpu_graph *g) {
   oar_gpu *gpu = r->gpu;
-  forget(gpu, g);
+  oar_gpu_forget(gpu, g);
   OAR_TRY(OAR_CUDA(gpu, cuStreamBeginCapture, gpu->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-  oar_error *error =
-      g == &r->awaited ? issue_with_mail(r, NULL) : issue_all(r, (int)(g - r->queued), NULL);
+  oar_error *error = g == &r->awaited ? issue_with_mail(r, NULL)
+                                      : oar_issue_launches(r, (int)(g - r->queued), NULL);
   CUgraph captured = NULL;
   CUresult ended = gpu->cuda->cuStreamEndCapture(gpu->stream, &captured);
   if (!error) error = oar_cuda_error(gpu->cuda, ended, "cuStreamEndCapture");
-  if (!error) error = OAR_CUDA(gpu, cuGraphInstantiateWithFlags, &g->executable, captured, 0);
+  if (!error) error = oar_gpu_instantiate(gpu, captured, g);
   if (captured) gpu->cuda->cuGraphDestroy(captured);
-  g->moves = gpu->moves;
   return error;
 }
 
-static oar_error *replay(oar_gpu_routine *r, graph *g) {
+static oar_error *replay(oar_gpu_routine *r, oar_gpu_graph *g) {
   if (!g->executable || g->moves != r->gpu->moves) OAR_TRY(capture(r, g));
+  OAR_TRY(oar_gpu_meet(r->gpu));
   return OAR_CUDA(r->gpu, cuGraphLaunch, g->executable, r->gpu->stream);
 }
 
 // ---- Running ------------------------------------------------------------------------------------
 
+// The collectives cannot be tried when the routine is prepared, which may fail on some ranks only.
+static oar_error *get_ready(oar_gpu_routine *r, bool queues) {
+  OAR_TRY(oar_gpu_require_team(r->gpu));
+  OAR_TRY(reserve(r, queues));
+  for (size_t i = 0; !r->is_rehearsed && i < r->script.launches.count; i++) {
+    const oar_launch *launch = &r->script.launches.items[i];
+    if (launch->kind != OAR_LAUNCH_ALL_REDUCE) continue;
+    const oar_buffer *bucket = launch->kernels.items[0]->bucket;
+    OAR_TRY(oar_gpu_rehearse(r->gpu, oar_address_of(r, bucket, 0), bucket->bytes,
+                             bucket->value->type.dtype));
+  }
+  r->is_rehearsed = true;
+  clear_ledger(r);
+  return NULL;
+}
+
 static void post_feeds(const oar_gpu_routine *r, const oar_feed *feeds, int slot) {
-  char *mail = r->gpu->host_mailbox + slot_offset(r, slot);
+  char *mail = r->gpu->host_mailbox + oar_slot_offset(r, slot);
   OAR_EACH (buffer, r->script.buffers) {
     if ((*buffer)->role != OAR_BUFFER_FEED || !(*buffer)->bytes) continue;
     memcpy(mail + r->places[(*buffer)->id].mail_offset, feeds[(*buffer)->feed].data,
@@ -275,12 +154,15 @@ static void post_feeds(const oar_gpu_routine *r, const oar_feed *feeds, int slot
 oar_error *oar_gpu_run(oar_gpu_routine *routine, oar_run *run) {
   oar_gpu *gpu = routine->gpu;
   const oar_schedule *schedule = &routine->script.plan->schedule;
-  OAR_TRY(reserve(routine, false));
+  OAR_TRY(get_ready(routine, false));
   post_feeds(routine, run->feeds, 0);
-  clear_ledger(routine);
-  OAR_TRY(uses_graphs(routine) && !run->seconds ? replay(routine, &routine->awaited)
-                                                : issue_with_mail(routine, run->seconds));
-  OAR_TRY(OAR_CUDA(gpu, cuStreamSynchronize, gpu->stream));
+  if (uses_graphs(routine) && !run->seconds) {
+    OAR_TRY(replay(routine, &routine->awaited));
+  } else {
+    OAR_TRY(oar_gpu_meet(gpu));
+    OAR_TRY(issue_with_mail(routine, run->seconds));
+  }
+  OAR_TRY(oar_gpu_wait(gpu, gpu->stream));
   run->fault = read_fault(routine);
   for (size_t i = 0; i < schedule->results.count; i++) {
     run->results[i] =
@@ -294,8 +176,7 @@ bool oar_gpu_can_queue(const oar_gpu_routine *routine) {
 }
 
 static oar_error *begin_queue(oar_gpu_routine *r, const oar_tally *tally) {
-  OAR_TRY(reserve(r, true));
-  clear_ledger(r);
+  OAR_TRY(get_ready(r, true));
   host_ledger(r)->weight = tally->weight;
   memcpy(host_ledger(r) + 1, tally->sums, sum_bytes(r));
   return copy_in(r->gpu, r->ledger_offset, r->results_offset, r->gpu->stream);
@@ -306,13 +187,12 @@ oar_error *oar_gpu_queue(oar_gpu_routine *routine, const oar_feed *feeds, const 
   if (!routine->queue_length) OAR_TRY(begin_queue(routine, tally));
   int slot = (int)(routine->queue_length++ % OAR_FEED_SLOTS);
   // This waits for the step before the last, so the GPU always has one to work on.
-  OAR_TRY(OAR_CUDA(gpu, cuEventSynchronize, gpu->slot_free[slot]));
+  OAR_TRY(oar_gpu_wait_for_event(gpu, gpu->slot_free[slot]));
   post_feeds(routine, feeds, slot);
-  size_t begin = slot_offset(routine, slot);
+  size_t begin = oar_slot_offset(routine, slot);
   if (routine->ledger_offset)
     OAR_TRY(copy_in(gpu, begin, begin + routine->ledger_offset, gpu->copy_stream));
-  OAR_TRY(OAR_CUDA(gpu, cuEventRecord, gpu->copied, gpu->copy_stream));
-  OAR_TRY(OAR_CUDA(gpu, cuStreamWaitEvent, gpu->stream, gpu->copied, 0));
+  OAR_TRY(oar_gpu_order(gpu, gpu->copy_stream, gpu->stream));
   OAR_TRY(replay(routine, &routine->queued[slot]));
   return OAR_CUDA(gpu, cuEventRecord, gpu->slot_free[slot], gpu->stream);
 }
@@ -321,7 +201,7 @@ oar_error *oar_gpu_drain(oar_gpu_routine *routine, oar_tally *tally, oar_fault *
   if (!routine->queue_length) return NULL;
   routine->queue_length = 0;
   OAR_TRY(copy_out(routine->gpu, routine->ledger_offset, routine->results_offset));
-  OAR_TRY(OAR_CUDA(routine->gpu, cuStreamSynchronize, routine->gpu->stream));
+  OAR_TRY(oar_gpu_wait(routine->gpu, routine->gpu->stream));
   tally->steps += host_ledger(routine)->steps;
   memcpy(tally->sums, host_ledger(routine) + 1, sum_bytes(routine));
   *fault = read_fault(routine);
@@ -342,7 +222,8 @@ static oar_error *place_buffers(oar_gpu_routine *r) {
   OAR_EACH (item, r->script.buffers) {
     const oar_buffer *buffer = *item;
     bool is_constant = buffer->role == OAR_BUFFER_CONSTANT;
-    if (buffer->role == OAR_BUFFER_STATE || !(is_constant || r->gpu->debug)) continue;
+    if (buffer->role == OAR_BUFFER_STATE || buffer->bucket || !(is_constant || r->gpu->debug))
+      continue;
     CUdeviceptr *address = &r->places[buffer->id].allocation;
     OAR_TRY(oar_gpu_allocate(r->gpu, buffer->bytes, address));
     if (is_constant)
@@ -371,19 +252,19 @@ static oar_error *warm_up(oar_gpu_routine *r) {
     if (launch->kind == OAR_LAUNCH_KERNEL) {
       OAR_TRY(OAR_CUDA(r->gpu, cuModuleGetFunction, &r->functions[i], r->module, launch->name));
     } else if (launch->kind == OAR_LAUNCH_PRODUCT) {
-      OAR_TRY(multiply(r, &launch->product, 0));
-    } else {
+      OAR_TRY(oar_issue_product(r, &launch->product, 0));
+    } else if (launch->kind == OAR_LAUNCH_HOST) {
       keep_host_copies(r, kernel->inputs, kernel->op->input_count);
       keep_host_copies(r, kernel->outputs, kernel->op->output_count);
     }
   }
   if (r->script.arena.failed) return oar_out_of_memory();
-  return OAR_CUDA(r->gpu, cuStreamSynchronize, r->gpu->stream);
+  return oar_gpu_wait(r->gpu, r->gpu->stream);
 }
 
 static oar_error *load(oar_gpu_routine *r, const oar_plan *plan) {
   OAR_TRY(oar_cuda_script_create(plan, &r->script));
-  r->places = OAR_NEW(&r->script.arena, place, r->script.buffers.count);
+  r->places = OAR_NEW(&r->script.arena, oar_place, r->script.buffers.count);
   r->functions = OAR_NEW(&r->script.arena, CUfunction, r->script.launches.count);
   if (r->script.arena.failed) return oar_out_of_memory();
   OAR_TRY(place_buffers(r));
@@ -402,10 +283,10 @@ oar_error *oar_gpu_prepare(oar_gpu *gpu, const oar_plan *plan, oar_gpu_routine *
 }
 
 void oar_gpu_discard(oar_gpu_routine *routine) {
-  const oar_gpu *gpu = routine->gpu;
-  gpu->cuda->cuStreamSynchronize(gpu->stream);
-  forget(gpu, &routine->awaited);
-  for (int slot = 0; slot < OAR_FEED_SLOTS; slot++) forget(gpu, &routine->queued[slot]);
+  oar_gpu *gpu = routine->gpu;
+  oar_error_free(oar_gpu_abandon(gpu, oar_gpu_wait(gpu, gpu->stream)));
+  oar_gpu_forget(gpu, &routine->awaited);
+  for (int slot = 0; slot < OAR_FEED_SLOTS; slot++) oar_gpu_forget(gpu, &routine->queued[slot]);
   if (routine->module) gpu->cuda->cuModuleUnload(routine->module);
   for (size_t i = 0; routine->places && i < routine->script.buffers.count; i++) {
     if (routine->places[i].allocation) gpu->cuda->cuMemFree(routine->places[i].allocation);

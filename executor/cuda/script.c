@@ -5,7 +5,9 @@
 #include "executor/cuda/writer.h"
 #include "passes/print.h"
 
-oar_target oar_cuda_target(bool optimize) { return (oar_target){.optimize = optimize}; }
+oar_target oar_cuda_target(bool optimize) {
+  return (oar_target){.optimize = optimize, .overlaps = true};
+}
 
 // ---- Sites --------------------------------------------------------------------------------------
 
@@ -23,7 +25,8 @@ static void number_sites(oar_writer *w, const oar_wave *wave) {
   oar_cuda_script *script = w->script;
   w->first_site = script->sites.count;
   for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
-    if (!kernel->body.count && kernel->op->def->explain) add_site(w, kernel->op);
+    if (kernel->bucket || (!kernel->body.count && kernel->op->def->explain))
+      add_site(w, kernel->op);
     OAR_EACH (in, kernel->body) {
       if (in->opcode == OAR_DO_CHECK) add_site(w, in->op);
     }
@@ -34,11 +37,68 @@ static void number_sites(oar_writer *w, const oar_wave *wave) {
   if (script->sites.count >> OAR_FAULT_SITE_BITS) oar_refuse_kernel(w, "too many checks");
 }
 
+// ---- All-reduces --------------------------------------------------------------------------------
+
+// Opens a kernel of one thread, and gives the bucket's last element.
+static const char *begin_flag_kernel(oar_writer *w, const oar_buffer *bucket) {
+  oar_dtype dtype = bucket->value->type.dtype;
+  oar_begin_part(w, (oar_part){.blocks = 1, .buffer_count = 1, .lanes = 1});
+  oar_line(w, "if (threadIdx.x) return;");
+  return oar_code(w, "%s[%zu]", oar_writing(w, bucket, dtype),
+                  bucket->bytes / oar_dtype_size(dtype) - 1);
+}
+
+static void write_all_reduce(oar_writer *w, const oar_kernel *kernel) {
+  size_t site = oar_fault_site(w, kernel->op);
+  w->is_aside = true;
+  oar_line(w, "%s = has_failed_before(ledger, %zu);", begin_flag_kernel(w, kernel->bucket), site);
+  oar_end_part(w);
+  oar_flush_drafts(w);
+  oar_add_launch(w, (oar_launch){OAR_LAUNCH_ALL_REDUCE});
+  oar_line(w, "heed_peers(ledger, %zu, %s != 0);", site, begin_flag_kernel(w, kernel->bucket));
+  oar_end_part(w);
+  oar_flush_drafts(w);
+  w->is_aside = false;
+  (void)OAR_PUSH(&w->scraps, w->buckets, kernel->bucket);
+}
+
+static bool lies_in(const oar_buffer *buffer, const oar_buffer *bucket) {
+  return buffer && buffer->bucket == bucket;
+}
+
+// Whether a kernel needs the sums, or to know that no replica has failed.
+static bool depends_on(const oar_kernel *kernel, const oar_buffer *bucket) {
+  bool depends = kernel->commits || lies_in(kernel->left.buffer, bucket) ||
+                 lies_in(kernel->right.buffer, bucket);
+  OAR_EACH (in, kernel->body) depends |= lies_in(in->operand.buffer, bucket);
+  if (kernel->body.count) return depends;
+  for (size_t i = 0; i < kernel->op->input_count; i++)
+    depends |= lies_in(kernel->inputs[i], bucket);
+  return depends || kernel->op->def->kind == OAR_KIND_HOST;
+}
+
+static bool must_rejoin(const oar_writer *w, const oar_wave *wave) {
+  OAR_EACH (bucket, w->buckets) {
+    if ((*bucket)->last_wave < w->wave) return true;  // Its memory may be used again.
+    for (size_t i = 0; i < wave->count; i++) {
+      if (depends_on(&wave->kernels[i], *bucket)) return true;
+    }
+  }
+  return false;
+}
+
+static void rejoin(oar_writer *w) {
+  w->rejoins |= w->buckets.count > 0;
+  w->buckets.count = 0;
+}
+
 // ---- Waves --------------------------------------------------------------------------------------
 
 static void write_kernel(oar_writer *w, const oar_kernel *kernel) {
   w->kernel = kernel;
-  if (kernel->multiplies) {
+  if (kernel->bucket) {
+    write_all_reduce(w, kernel);
+  } else if (kernel->multiplies) {
     oar_write_product(w, kernel);
   } else if (kernel->body.count) {
     oar_write_body(w, kernel, OAR_FIRST_STAGE);
@@ -62,9 +122,10 @@ static bool has_scalar_results(const oar_schedule *schedule) {
 // The tally joins the last kernel, unless that can still fail the step or compute a result.
 static void write_tally(oar_writer *w) {
   const oar_schedule *schedule = &w->script->plan->schedule;
-  bool must_wait = w->first_site < w->script->sites.count;
+  bool must_wait = w->first_site < w->script->sites.count || w->buckets.count;
   OAR_EACH (result, schedule->results) must_wait |= (*result)->first_wave == w->wave;
   if (must_wait) oar_flush_drafts(w);
+  rejoin(w);
 
   oar_begin_flat_part(w, (oar_part){.buffer_count = schedule->results.count, .lanes = 1}, 0, 1);
   oar_line(w, "if (threadIdx.x || !count_step(ledger)) return;");
@@ -85,6 +146,7 @@ static void write_waves(oar_writer *w) {
     w->wave = index;
     w->next_offset = (size_t)oar_round_up((int64_t)plan->arena_bytes, OAR_BUFFER_ALIGNMENT);
     number_sites(w, wave);
+    if (must_rejoin(w, wave)) rejoin(w);
     for (size_t i = 0; i < wave->count; i++) write_kernel(w, &wave->kernels[i]);
   }
   if (w->script->adds_up) write_tally(w);
@@ -113,6 +175,16 @@ void oar_cuda_script_free(oar_cuda_script *script) {
 
 static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
 
+static void describe_bucket(const oar_kernel *kernel, oar_text *out) {
+  oar_text lines = {0};
+  oar_print_kernel(kernel, &lines);
+  out->failed |= lines.failed;
+  for (char *rest = lines.data, *line; (line = strsep(&rest, "\n"));) {
+    oar_text_printf(out, "\n%*s%s", *line ? 6 : 0, "", line);
+  }
+  oar_text_free(&lines);
+}
+
 static void describe_launch(const oar_launch *launch, oar_text *out) {
   const oar_cuda_product *p = &launch->product;
   if (launch->kind == OAR_LAUNCH_KERNEL) {
@@ -123,12 +195,21 @@ static void describe_launch(const oar_launch *launch, oar_text *out) {
                     p->k, p->k, p->n);
     if (p->batch > 1) oar_text_printf(out, ", %" PRId64 " times", p->batch);
   } else {
-    oar_text_printf(out, "host callback");
+    oar_text_printf(out, launch->kind == OAR_LAUNCH_HOST ? "host callback" : "NCCL");
+  }
+  if (launch->is_aside) oar_text_printf(out, ", on the side stream");
+  if (launch->rejoins) oar_text_printf(out, ", after the side stream");
+  if (launch->kind == OAR_LAUNCH_ALL_REDUCE) {
+    describe_bucket(launch->kernels.items[0], out);
+    return;
   }
   OAR_EACH (kernel, launch->kernels) {
     oar_text_printf(out, "\n        %s",
-                    *kernel ? oar_kernel_title(*kernel).text : "running totals");
+                    !*kernel            ? "running totals"
+                    : (*kernel)->bucket ? "failure flag"
+                                        : oar_kernel_title(*kernel).text);
   }
+  oar_text_printf(out, "\n");
 }
 
 oar_error *oar_cuda_describe(const oar_plan *plan, oar_text *out) {
@@ -139,7 +220,6 @@ oar_error *oar_cuda_describe(const oar_plan *plan, oar_text *out) {
     products += script.launches.items[i].kind == OAR_LAUNCH_PRODUCT;
     oar_text_printf(out, "%4" PRId64 "  ", ++count);
     describe_launch(&script.launches.items[i], out);
-    oar_text_printf(out, "\n");
   }
   oar_text_printf(out, "%" PRId64 " launch%s, with %" PRId64 " cuBLAS call%s, %s\n", count,
                   count == 1 ? "" : "es", products, plural(products),

@@ -2,7 +2,8 @@
 // driver.
 //
 // A matrix product is a cuBLAS call. Everything else in a wave is one kernel, whose blocks are
-// shared out among its parts. A long column reduction or a scatter takes a second kernel.
+// shared out among its parts. A long column reduction or a scatter takes a second kernel. An
+// all-reduce runs on a side stream, between two tiny kernels that handle its failure flag.
 #ifndef OARLOCK_EXECUTOR_CUDA_SCRIPT_H_
 #define OARLOCK_EXECUTOR_CUDA_SCRIPT_H_
 
@@ -24,11 +25,18 @@ typedef struct {
   int64_t m, n, k, batch;
 } oar_cuda_product;
 
-typedef enum { OAR_LAUNCH_KERNEL, OAR_LAUNCH_PRODUCT, OAR_LAUNCH_HOST } oar_launch_kind;
+typedef enum {
+  OAR_LAUNCH_KERNEL,
+  OAR_LAUNCH_PRODUCT,
+  OAR_LAUNCH_HOST,
+  OAR_LAUNCH_ALL_REDUCE
+} oar_launch_kind;
 
 typedef struct {
   oar_launch_kind kind;
   size_t wave;
+  bool is_aside;  // It is on the side stream, and later launches do not wait for it until one
+  bool rejoins;   // that rejoins, or the end of the step.
   OAR_LIST(const oar_kernel *) kernels;  // Those of the schedule that it runs, or helps to.
 
   const char *name;  // Launches of equal code share a kernel.

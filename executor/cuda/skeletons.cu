@@ -185,6 +185,17 @@ OAR_INLINE void report(oar_ledger *ledger, uint32_t site, uint64_t position, dou
     atomicMin(ledger->fault + k, key | (uint8_t)(bits >> 8 * k));
 }
 
+// These two stand either side of an all-reduce, on its stream. Its last element counts the replicas
+// that have failed before it. Later faults may be there already, but must not count: they would be
+// lost behind this site's.
+OAR_INLINE bool has_failed_before(const oar_ledger *ledger, uint32_t site) {
+  return ledger->stopped || *(const volatile uint64_t *)ledger->fault < oar_fault_key(site, 0);
+}
+
+OAR_INLINE void heed_peers(oar_ledger *ledger, uint32_t site, bool any_failed) {
+  if (any_failed || *ledger->abandoned) report(ledger, site, 0, 0);
+}
+
 // For one thread, after all that can fail. True if the step has succeeded.
 OAR_INLINE bool count_step(oar_ledger *ledger) {
   ledger->stopped = oar_ledger_failed(ledger);

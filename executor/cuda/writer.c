@@ -101,6 +101,9 @@ static void note_kernel(oar_writer *w, oar_launch *launch) {
 
 void oar_add_launch(oar_writer *w, oar_launch launch) {
   launch.wave = w->wave;
+  launch.is_aside = w->is_aside;
+  launch.rejoins = w->rejoins;
+  w->rejoins = false;
   if (!launch.kernels.count) note_kernel(w, &launch);
   (void)OAR_PUSH(&w->script->arena, w->script->launches, launch);
 }

@@ -30,7 +30,9 @@ typedef struct {
   oar_error *error;
   oar_table names_by_code;
   size_t wave, first_site, next_offset;
-  const oar_kernel *kernel;  // The one being written. NULL for the tally.
+  OAR_LIST(const oar_buffer *) buckets;  // Those of the all-reduces that have not been rejoined.
+  bool is_aside, rejoins;                // For the next launch.
+  const oar_kernel *kernel;              // The one being written. NULL for the tally.
   oar_draft drafts[OAR_STAGES];
   oar_draft *draft;  // That of the open part.
   int depth;

@@ -12,6 +12,7 @@ filegroup(
     srcs = if_cuda([
         ":libcublas.so.13",
         ":libcuda.so.1",
+        ":libnccl.so.2",
         ":libnvrtc.so.13",
     ]),
 )
@@ -62,6 +63,16 @@ stand_in(
         "//executor/cuda:libraries",
         "//framework:tensor",
     ],
+)
+
+stand_in(
+    name = "libnccl.so.2",
+    srcs = [
+        "driver.h",
+        "nccl.c",
+        ":libcuda.so.1",
+    ],
+    deps = ["//executor/cuda:libraries"],
 )
 
 embedded_text(

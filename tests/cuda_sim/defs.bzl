@@ -25,7 +25,7 @@ def oar_sim_test(name, srcs = None, devices = 1, deps = [], data = [], env = {},
             **kwargs
         )
 
-def oar_sim_suite(name, srcs, deps, data = [], env = {}, spills = True, tags = [], **kwargs):
+def oar_sim_suite(name, srcs, deps, data = [], devices = 1, env = {}, spills = True, tags = [], **kwargs):
     """A cmocka test of the device "cuda:0". The real NVRTC then compiles all that it generated."""
     if CUDA_FOUND:
         program = name + "_program"
@@ -35,7 +35,7 @@ def oar_sim_suite(name, srcs, deps, data = [], env = {}, spills = True, tags = [
             srcs = ["//tests/cuda_sim:then_nvrtc.sh"],
             args = ["$(location %s)" % program] + ([] if spills else ["--no-spills"]),
             data = data + [program, "//tests/cuda_sim", "//tests/cuda_sim:check_kernels"],
-            env = _environment(1, dict({"OARLOCK_TEST_DEVICES": "cuda:0"}, **env)),
+            env = _environment(devices, dict({"OARLOCK_TEST_DEVICES": "cuda:0"}, **env)),
             tags = [tag for tag in tags if tag != "threaded"],  # Its threads are the CPU's.
             timeout = "eternal" if "full" in tags else "long",
             **kwargs

@@ -120,8 +120,11 @@ sim_mark sim_queue_end(sim_queue *queue);
 void sim_queue_rewind(sim_queue *queue);
 // Sets the goal of each queue that `mark` depends on, and links them by `next_due`.
 size_t sim_queue_plan(sim_mark mark);
-// Runs what `mark` depends on and nothing else. `turns` picks the queue that runs ahead.
-void sim_queue_run(sim_mark mark, size_t *turns);
+// Runs what `mark` depends on and nothing else. `turns` picks the queue that runs ahead. False if
+// some of that was held up.
+bool sim_queue_run(sim_mark mark, size_t *turns);
+// For running work that cannot finish yet. It is run again when its queue is next waited for.
+void sim_hold_up(void);
 
 // ---- Streams and capture ------------------------------------------------------------------------
 
@@ -145,6 +148,7 @@ CUgraph sim_thread_capture(void);
 // Spoils the capture, which must still be ended, and returns `result`.
 CUresult sim_capture_refuse(CUgraph capture, CUresult result, const char *reason);
 CUresult sim_capture_status(CUgraph capture);
+bool sim_graph_exists(CUgraph graph);  // Itself, or an executable graph made from it.
 bool sim_capture_is_open(CUgraph capture);
 void sim_capture_join(CUgraph capture, CUstream stream);
 

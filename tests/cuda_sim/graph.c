@@ -6,6 +6,7 @@ struct CUgraph_st {
   sim_object object;
   CUstream origin;  // NULL once the capture has ended.
   bool spoilt;
+  int executables;
   sim_queue *lanes, *main_lane;
   CUgraph outer;  // A capture that the same thread began earlier.
 };
@@ -19,6 +20,8 @@ struct CUgraphExec_st {
 static _Thread_local CUgraph thread_capture;
 
 CUgraph sim_thread_capture(void) { return thread_capture; }
+
+bool sim_graph_exists(CUgraph graph) { return graph->object.alive || graph->executables; }
 
 bool sim_capture_is_open(CUgraph capture) { return capture->origin != NULL; }
 
@@ -129,6 +132,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
   if (flags) return sim_refuse(CUDA_ERROR_NOT_SUPPORTED, "flags are not simulated");
   *phGraphExec = sim_create("executable graph", sizeof **phGraphExec);
   (*phGraphExec)->graph = hGraph;
+  hGraph->executables++;
   return CUDA_SUCCESS;
 }
 
@@ -136,14 +140,22 @@ CUresult cuGraphExecDestroy(CUgraphExec hGraphExec) {
   SIM_CALL(SIM_CONTEXT);
   SIM_TRY(sim_check(hGraphExec, "executable graph", NULL));
   sim_destroy(&hGraphExec->object);
+  hGraphExec->graph->executables--;
   return CUDA_SUCCESS;
 }
 
+typedef struct {
+  CUgraphExec executable;
+  bool has_begun;
+} launch;
+
 static void replay(sim_device *device, void *payload) {
   (void)device;
-  CUgraphExec executable = *(CUgraphExec *)payload;
-  rewind_lanes(executable->graph);
-  sim_queue_run(sim_queue_end(executable->graph->main_lane), &executable->turns);
+  launch *l = payload;
+  CUgraph graph = l->executable->graph;
+  if (!l->has_begun) rewind_lanes(graph);
+  l->has_begun = true;
+  if (!sim_queue_run(sim_queue_end(graph->main_lane), &l->executable->turns)) sim_hold_up();
 }
 
 CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {
@@ -154,6 +166,6 @@ CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {
     return sim_capture_refuse(hStream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                               "a graph launch cannot be captured");
   }
-  *(CUgraphExec *)sim_stream_add(hStream, replay, sizeof(CUgraphExec)) = hGraphExec;
+  *(launch *)sim_stream_add(hStream, replay, sizeof(launch)) = (launch){hGraphExec};
   return CUDA_SUCCESS;
 }

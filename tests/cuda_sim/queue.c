@@ -58,34 +58,38 @@ size_t sim_queue_plan(sim_mark mark) {
   return due.count;
 }
 
-static void perform(sim_device *device, sim_work *work) {
+static bool is_held_up;
+
+void sim_hold_up(void) { is_held_up = true; }
+
+static bool perform(sim_device *device, sim_work *work) {
   static const sim_device *previous;
   if (device != previous) sim_memory_close();
   previous = device;
   // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every queue has a device.
   if (!device->fault) work->action(device, work->payload);
+  bool is_done = !is_held_up;
+  is_held_up = false;
+  return is_done;
 }
 
-static void advance(sim_mark mark) {
+static bool advance(sim_mark mark) {
   sim_queue *queue = mark.queue;
   while (queue->done < mark.count) {
     sim_work *work = queue->cursor;
-    if (work->action) {
-      perform(queue->device, work);
-    } else {
-      advance(work->awaited);
-    }
+    if (!(work->action ? perform(queue->device, work) : advance(work->awaited))) return false;
     queue->cursor = work->next;
     queue->done++;
     if (queue->replays) continue;
     if (queue->last == work) queue->last = NULL;
     free(work);
   }
+  return true;
 }
 
-void sim_queue_run(sim_mark mark, size_t *turns) {
+bool sim_queue_run(sim_mark mark, size_t *turns) {
   size_t count = sim_queue_plan(mark);
-  if (!count) return;
+  if (!count) return true;
   sim_queue *leader = mark.queue;
   if (count > 1) {
     for (size_t skip = (sim_config.seed + (*turns)++) % count; skip; skip--) {
@@ -97,6 +101,8 @@ void sim_queue_run(sim_mark mark, size_t *turns) {
   fegetenv(&host);
   fesetenv(FE_DFL_ENV);
   advance((sim_mark){leader, leader->goal});
-  advance(mark);
+  bool is_done = advance(mark);
   fesetenv(&host);
+  for (sim_queue *due = mark.queue; due; due = due->next_due) due->goal = due->done;
+  return is_done;
 }

@@ -47,26 +47,29 @@ void *sim_stream_add(CUstream stream, sim_action *action, size_t payload_size) {
   return sim_queue_add(queue_of(stream), action, payload_size);
 }
 
-static CUresult finish(sim_mark mark) {
+static CUresult try_to_finish(sim_mark mark) {
   static size_t turns;
-  sim_queue_run(mark, &turns);
-  return mark.queue->device->fault;
+  return sim_queue_run(mark, &turns) ? mark.queue->device->fault : CUDA_ERROR_NOT_READY;
+}
+
+static CUresult finish(sim_mark mark) {
+  CUresult result = try_to_finish(mark);
+  if (result != CUDA_ERROR_NOT_READY) return result;
+  return sim_refuse(CUDA_ERROR_ILLEGAL_STATE, "this blocks on a collective, and so could hang");
 }
 
 // Work is not ready when it is first asked about, and runs when it is asked about again.
 static CUresult poll(sim_mark mark, bool *polled) {
   *polled = mark.queue->done < mark.count && !*polled;
-  return *polled ? CUDA_ERROR_NOT_READY : finish(mark);
+  return *polled ? CUDA_ERROR_NOT_READY : try_to_finish(mark);
 }
 
 CUresult sim_device_finish(sim_device *device) {
-  static size_t turns;
   sim_queue all = {.device = device};
   for (CUstream stream = sim_streams(); stream; stream = stream->next) {
     if (stream->object.device == device) sim_queue_wait(&all, sim_queue_end(&stream->queue));
   }
-  sim_queue_run(sim_queue_end(&all), &turns);
-  return device->fault;
+  return finish(sim_queue_end(&all));
 }
 
 // ---- Streams ------------------------------------------------------------------------------------

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check Oarlock on GPU 0, going on past failures, and end with one table.
+"""Check Oarlock on this machine's GPUs, going on past failures, and end with one table.
 
 Each part has a time limit, and together they stay under 8 minutes. The benchmark's peers run if
 this Python has PyTorch and JAX.
@@ -29,6 +29,8 @@ HERE = Path(__file__).resolve().parent
 OARLOCK = HERE / "cli/oarlock"
 DEVICE = "cuda:0"
 PASS, FAIL, SKIP = "pass", "FAIL", "skip"
+UNJUDGED = SKIP, "it ran, but a simulator's timings mean nothing"
+TWO_RANKS, SEVERAL_GPUS = "two_ranks_test", ["replicas_test", "batch_rules_test"]
 SPEEDUP_TARGET, COPY_TARGET = 1.5, 0.85
 
 
@@ -61,6 +63,7 @@ class Part:
     scratch: Path
     deadline: float
     simulated: bool
+    gpus: int
 
     def run(self, name: str, *command: object, **variables: str) -> Outcome:
         """Run a command until the part's deadline, and keep all that it prints in NAME.log."""
@@ -93,7 +96,11 @@ class Part:
 
     def run_suite(self, name: str, suite: str, *wrapper: object) -> Row:
         """Run one of the test suites that are linked into the command."""
-        variables = {"OARLOCK_TEST_DEVICES": DEVICE, "OARLOCK_TEST_GRAPHS": "100"}
+        variables = {
+            "OARLOCK_TEST_DEVICES": DEVICE,
+            "OARLOCK_TEST_GRAPHS": "10" if suite in SEVERAL_GPUS else "100",
+            "OARLOCK_TEST_REPLICAS": str(self.gpus),
+        }
         return self.run(name, *wrapper, OARLOCK, "--suite", suite, **variables).row(name)
 
 
@@ -114,6 +121,7 @@ def api(part: Part) -> Iterator[Row]:
 def conformance(part: Part) -> Iterator[Row]:
     """The suites that every device must pass, and the GPU's own."""
     suites = (HERE / "tests/suites.txt").read_text().split()
+    suites = [suite for suite in suites if suite not in [TWO_RANKS, *SEVERAL_GPUS]]
     yield from side_by_side([lambda suite=suite: part.run_suite(suite, suite) for suite in suites])
 
 
@@ -179,6 +187,25 @@ def training(part: Part) -> Iterator[Row]:
     yield follows_cpu("TF32 follows the CPU", "tf32", 0.1)
 
 
+def replicas(part: Part) -> Iterator[Row]:
+    """Two NCCL ranks on one GPU and, if there are several, replicas on them and their scaling."""
+    yield part.run_suite(TWO_RANKS, TWO_RANKS)
+    if part.gpus < 2:
+        yield Row("several GPUs", SKIP, f"it takes 2, not {part.gpus}")
+        return
+    command = [sys.executable, HERE / "bench/compare_gpu.py", "--built", HERE, "--json"]
+    outcome = part.run("scaling", *command, "--workloads", "scaling")
+    if outcome.problem:
+        yield outcome.row("scaling")
+    for summary in map(json.loads, outcome.out.splitlines()):
+        times = summary["step_us"].values()
+        for (gpus, gain), us in zip(summary["gains"].items(), times, strict=True):
+            timed = PASS, f"{us:.1f} us a step, {gain:.2f}x one GPU's samples a second"
+            yield Row(f"scaling: mlp on {gpus}", *(UNJUDGED if part.simulated else timed))
+    for suite in SEVERAL_GPUS:
+        yield part.run_suite(suite, suite)
+
+
 def judge(summary: dict[str, Any]) -> tuple[str, str]:
     """The verdict on a workload's figures, and the figures."""
     times = ", ".join(f"{who} {us:.1f} us" for who, us in summary["step_us"].items())
@@ -198,12 +225,11 @@ def benchmark(part: Part) -> Iterator[Row]:
     """Dropout beside a copy, and training steps beside the peers."""
     command = [sys.executable, HERE / "bench/compare_gpu.py", "--built", HERE, "--json"]
     command += ["--rounds", 1, "--dropout-size", 1 << 20] if part.simulated else ["--rounds", 3]
-    unjudged = SKIP, "it ran, but a simulator's timings mean nothing"
     for workloads in ["dropout"], ["mlp-tiny", "mlp"]:
         outcome = part.run(f"benchmark-{workloads[-1]}", *command, "--workloads", *workloads)
         for summary in map(json.loads, outcome.out.splitlines()):
             name = summary["workload"]
-            yield Row(name, *(unjudged if part.simulated else judge(summary)))
+            yield Row(name, *(UNJUDGED if part.simulated else judge(summary)))
             for peer, failure in summary.get("missing", {}).items():
                 yield Row(f"{name}, {peer}", SKIP, failure[:100])
         if outcome.problem:
@@ -212,24 +238,26 @@ def benchmark(part: Part) -> Iterator[Row]:
 
 # With the seconds that each may take. What one leaves over goes to the next.
 PARTS = {
-    "api": (api, 20),
-    "conformance": (conformance, 200),
-    "sanitizer": (sanitizer, 70),
-    "training": (training, 30),
-    "benchmark": (benchmark, 150),
+    "api": (api, 15),
+    "conformance": (conformance, 170),
+    "sanitizer": (sanitizer, 50),
+    "training": (training, 20),
+    "benchmark": (benchmark, 120),
+    "replicas": (replicas, 100),
 }
 
 
-def run_parts(args: argparse.Namespace, simulated: bool) -> Iterator[tuple[str, Row]]:
+def run_parts(args: argparse.Namespace, devices: str) -> Iterator[tuple[str, Row]]:
     """Give each row with the name of its part."""
     deadline = time.monotonic()
+    simulated, gpus = "Simulated GPU" in devices, devices.count("\ncuda:")
     with tempfile.TemporaryDirectory() as scratch:
         for name in args.parts:
             function, seconds = PARTS[name]
             deadline += seconds * args.patience
             print(f"{name}: {function.__doc__}", file=sys.stderr, flush=True)
             try:
-                for row in function(Part(args.logs, Path(scratch), deadline, simulated)):
+                for row in function(Part(args.logs, Path(scratch), deadline, simulated, gpus)):
                     yield name, row
             except (OSError, ValueError, KeyError) as error:
                 yield name, Row("the rest", FAIL, f"{type(error).__name__}: {error}")
@@ -252,7 +280,7 @@ def main() -> int:
 
     start = time.monotonic()
     devices = subprocess.run([OARLOCK, "devices"], stdout=subprocess.PIPE, text=True).stdout
-    rows = list(run_parts(args, simulated="Simulated GPU" in devices))
+    rows = list(run_parts(args, devices))
     failures = sum(row.verdict == FAIL for _, row in rows)
     skips = sum(row.verdict == SKIP for _, row in rows)
     lines = [

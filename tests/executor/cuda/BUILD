@@ -1,6 +1,6 @@
 load("@cuda//:defs.bzl", "if_cuda")
 load("//tests/cuda_sim:defs.bzl", "oar_sim_suite", "oar_sim_test")
-load("//tests/executor:suites.bzl", "executor_suites", "op_suites")
+load("//tests/executor:suites.bzl", "executor_suites", "op_suites", "replica_suites")
 load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
 load(":suites.bzl", "gpu_suites")
 
@@ -109,7 +109,36 @@ executor_suites(
     test = oar_sim_suite,
 )
 
+oar_sim_suite(
+    name = "replicas_test",
+    srcs = ["//tests/executor:replicas_test.c"],
+    devices = 8,
+    deps = ["//tests/executor:sharing"],
+)
+
+replica_suites(
+    devices = 8,
+    env = {
+        "OARLOCK_SIM_SEED": "1",
+        "OARLOCK_TEST_GRAPHS": "40",
+    },
+    prefix = "more_",
+    tags = ["full"],
+    test = oar_sim_suite,
+)
+
 gpu_suites(test = oar_sim_suite)
+
+oar_sim_test(
+    name = "peers_test",
+    data = ["//bench:models"],
+    devices = 3,
+    tags = ["threaded"],
+    deps = [
+        "//executor/cuda:libraries",
+        "//tests/executor:sharing",
+    ],
+)
 
 oar_sim_suite(
     name = "more_random_graphs_test",

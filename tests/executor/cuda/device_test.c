@@ -82,8 +82,7 @@ TEST(a_device_that_cannot_be_had_is_an_error) {
   sketch *s = regression();
   oar_executor *executor;
   assert_fails(create(s, "cuda:2", &executor), "cuda:2: there is no such GPU: the last is cuda:1");
-  assert_fails(create(s, "cuda", &executor), "a run uses one GPU");
-  assert_fails(create(s, "cuda:0,cuda:1", &executor), "a run uses one GPU");
+  assert_fails(create(s, "cuda:0,cuda:2", &executor), "cuda:2: there is no such GPU");
   const char *misspelt[] = {"cuda:", "cuda:-1",         "cuda:+1", "cuda:1x",
                             "cuda0", "cuda:4294967296", "gpu"};
   for (size_t i = 0; i < OAR_COUNT(misspelt); i++) {

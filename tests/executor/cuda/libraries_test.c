@@ -17,12 +17,15 @@ static void *load(void *name) {
   const oar_cuda_driver *driver;
   const oar_nvrtc *nvrtc;
   const oar_cublas *cublas;
+  const oar_nccl *nccl;
   oar_error *error;
   void *function = NULL;
   if (!strcmp(name, "driver")) {
     if (!(error = oar_cuda_load_driver(&driver))) function = (void *)driver->cuMemAlloc;
   } else if (!strcmp(name, "nvrtc")) {
     if (!(error = oar_cuda_load_nvrtc(&nvrtc))) function = (void *)nvrtc->nvrtcVersion;
+  } else if (!strcmp(name, "nccl")) {
+    if (!(error = oar_cuda_load_nccl(&nccl))) function = (void *)nccl->ncclAllReduce;
   } else {
     if (!(error = oar_cuda_load_cublas(&cublas))) function = (void *)cublas->cublasCreate;
   }
@@ -61,6 +64,12 @@ TEST(the_setting_is_searched_first_and_in_order) {
                           "put $SIM/libnvrtc.so.13 b/libnvrtc.so.13; "
                           "OARLOCK_CUDA_PATH=absent::a:b $SELF nvrtc"),
                       "a/libnvrtc.so.12\n");
+}
+
+TEST(too_old_an_nccl_is_named) {
+  assert_contains(
+      run("put $SIM/libnvrtc.so.13 a/libnccl.so.2; OARLOCK_CUDA_PATH=a $SELF nccl"),
+      "cannot load NCCL: a/libnccl.so.2 has no ncclGetUniqueId: Oarlock needs NCCL 2.14");
 }
 
 TEST(a_missing_driver_is_named_and_a_stub_is_not_taken) {
@@ -134,6 +143,7 @@ int main(int count, char **words) {
   simulator = realpath("tests/cuda_sim", NULL);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_setting_is_searched_first_and_in_order),
+      cmocka_unit_test(too_old_an_nccl_is_named),
       cmocka_unit_test(a_missing_driver_is_named_and_a_stub_is_not_taken),
       cmocka_unit_test(a_broken_library_is_an_error_and_is_not_passed_over),
       cmocka_unit_test(versions_are_not_mixed),

@@ -1,0 +1,26 @@
+// A GPU's ties to the other replicas: an NCCL communicator, and waits that have a deadline.
+#ifndef OARLOCK_EXECUTOR_CUDA_PEERS_H_
+#define OARLOCK_EXECUTOR_CUDA_PEERS_H_
+
+#include "executor/cuda/gpu.h"
+
+// All of a team make these calls together. For a GPU on its own, the first three do nothing.
+oar_error *oar_gpu_join(oar_gpu *gpu, oar_team *team);
+void oar_gpu_part(oar_gpu *gpu);
+// Comes between allocating or instantiating and launching a collective, which could otherwise
+// deadlock with another thread's.
+oar_error *oar_gpu_meet(oar_gpu *gpu);
+// Queues an all-reduce, in place, on the side stream.
+oar_error *oar_gpu_all_reduce(oar_gpu *gpu, CUdeviceptr data, size_t bytes, oar_dtype dtype);
+// Runs one unless one of this size and type has run: peers connect at first use, which must not be
+// in a capture.
+oar_error *oar_gpu_rehearse(oar_gpu *gpu, CUdeviceptr data, size_t bytes, oar_dtype dtype);
+oar_error *oar_gpu_sum(oar_gpu *gpu, void *data, int64_t count, oar_dtype dtype);
+
+// Fails if this GPU has left its team.
+oar_error *oar_gpu_require_team(const oar_gpu *gpu);
+// After an error in a step: ends the collectives that are waiting, and with them the communicator.
+// The steps that they belong to change no state. Passes `error` through, and does nothing on NULL.
+oar_error *oar_gpu_abandon(oar_gpu *gpu, oar_error *error);
+
+#endif  // OARLOCK_EXECUTOR_CUDA_PEERS_H_
