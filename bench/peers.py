@@ -182,6 +182,12 @@ def serve(step: Step, version: str, start: float) -> None:
         print(json.dumps(result), flush=True)
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from unmapping freed tensors, which costs page faults on every step."""
+    for option in (M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD):
+        ctypes.CDLL(None).mallopt(option, 1 << 30)
+
+
 def main() -> None:
     """Serve measurements of one peer on one workload."""
     start = time.perf_counter()
@@ -193,9 +199,7 @@ def main() -> None:
     args = parser.parse_args()
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[name] = str(args.threads)
-    # Stop glibc from unmapping freed tensors, which costs page faults on every step.
-    for option in (M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD):
-        ctypes.CDLL(None).mallopt(option, 1 << 30)
+    keep_freed_memory()
 
     serve(*(jax_step if args.peer == "jax" else torch_step)(args), start)
 

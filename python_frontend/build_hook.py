@@ -11,6 +11,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "python_frontend/oarlock"
+PLUGIN = "liboarlock_mpi.so"  # Built only where Open MPI is installed.
 ADVICE = "`tools/install-packages build` installs or lists what building Oarlock needs"
 
 
@@ -25,11 +26,11 @@ def build_binaries() -> None:
         raise SystemExit(f"Bazel is missing. {ADVICE}.")
     is_developers_tree = (ROOT / "bazel-bin").exists()
     try:
-        bazel("build", "//api:liboarlock.so", "//release:oarlock")
-        for built, name in (
-            ("api/liboarlock.so", "liboarlock.so"),
-            ("release/oarlock", "oarlock-command"),
-        ):
+        bazel("build", "//api:liboarlock.so", "//release:oarlock", "//executor/mpi:plugin")
+        files = {"api/liboarlock.so": "liboarlock.so", "release/oarlock": "oarlock-command"}
+        if (ROOT / "bazel-bin/executor/mpi" / PLUGIN).exists():
+            files[f"executor/mpi/{PLUGIN}"] = PLUGIN
+        for built, name in files.items():
             # `install` replaces the file, where a copy would write into one that is in use.
             subprocess.run(
                 ["install", "-s", ROOT / "bazel-bin" / built, PACKAGE / name], check=True

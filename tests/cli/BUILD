@@ -1,4 +1,4 @@
-load("//tools:rules.bzl", "oar_library", "oar_test")
+load("//tools:rules.bzl", "layers", "oar_library", "oar_test")
 
 oar_library(
     name = "command",
@@ -6,6 +6,7 @@ oar_library(
     srcs = ["command.c"],
     hdrs = ["command.h"],
     data = ["//cli:oarlock"],
+    visibility = layers(),
     deps = ["//tests/trainer:fixtures"],
 )
 

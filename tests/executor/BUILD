@@ -48,6 +48,12 @@ oar_test(
     ],
 )
 
+oar_test(
+    name = "stall_test",
+    tags = ["threaded"],
+    deps = [":sharing"],
+)
+
 executor_suites()
 
 replica_suites()

@@ -30,6 +30,10 @@ setup replicated_setup(int replicas, int micro_batches) {
        [8] = "cuda:0,cuda:1,cuda:2,cuda:3,cuda:4,cuda:5,cuda:6,cuda:7"},
       {NULL, "cpu", "cpu,cpu", "cpu,cpu,cpu",
        "cpu,cpu,cpu,cpu", [8] = "cpu,cpu,cpu,cpu,cpu,cpu,cpu,cpu"}};
+  if (getenv("OMPI_COMM_WORLD_SIZE")) {
+    return (setup){tested_setup().devices, optimizing, 1, .micro_batches = micro_batches,
+                   .joins_ranks = true};
+  }
   assert_non_null(lists[0][replicas]);
   return (setup){lists[testing_cpu()][replicas], optimizing, 1, .micro_batches = micro_batches};
 }
@@ -60,6 +64,7 @@ trial trial_start(sketch *s, setup how) {
   options.optimize = how.optimize;
   options.threads = how.threads;
   options.seed = how.seed;
+  options.world_size = how.joins_ranks ? 0 : 1;
   if (how.micro_batches) options.micro_batches = how.micro_batches;
   trial t = {s};
   assert_ok(oar_executor_create(s->program, &options, &t.executor));

@@ -13,6 +13,7 @@ typedef struct {
   const char *isa;  // NULL for the best.
   uint64_t seed;
   int micro_batches;  // 0 for the default.
+  bool joins_ranks;   // Those of an mpirun. Otherwise each is on its own.
 } setup;
 
 // The CPU's reference kernels.
@@ -26,7 +27,7 @@ bool testing_cpu(void);
    cmocka_run_group_tests_name("unoptimised", tests, stop_optimizing, NULL))
 int stop_optimizing(void **unused);
 
-// So many replicas, on devices of the kind under test.
+// So many replicas, on devices of the kind under test. Under mpirun, as many as there are ranks.
 setup replicated_setup(int replicas, int micro_batches);
 
 // Every way to run the devices under test that must agree with the oracle.

@@ -184,9 +184,56 @@ TEST(write_that_fails_halfway_leaves_the_earlier_checkpoint) {
   oar_executor_free(executor);
 }
 
+static oar_executor *replicas_on(const char *devices) {
+  oar_program *program;
+  assert_ok(oar_program_parse(fixture_classifier, strlen(fixture_classifier), OAR_FORMAT_TEXT,
+                              "model.pbtxt", &program));
+  oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
+  options.devices = devices;
+  oar_executor *executor;
+  assert_ok(oar_executor_create(program, &options, &executor));
+  oar_program_free(program);
+  return executor;
+}
+
+TEST(replicas_resume_with_their_own_generators) {
+  testing_path path = testing_scratch("saved");
+  for (uint64_t seed = 0; seed < 2; seed++) {
+    oar_executor *unbroken = replicas_on("cpu,cpu"), *resumed = replicas_on("cpu,cpu");
+    oar_generator generator;
+    assert_ok(oar_executor_get_generator(unbroken, 1, NULL, &generator));
+    generator.seed = seed;
+    assert_ok(oar_executor_set_generator(unbroken, 1, NULL, &generator));
+    take_steps(unbroken, 3);
+    assert_ok(oar_executor_save(unbroken, path.text));
+    assert_ok(oar_executor_load(resumed, path.text));
+    take_steps(unbroken, 5);
+    take_steps(resumed, 5);
+    oar_text state = fixture_state(unbroken);
+    assert_true(fixture_state_is(resumed, &state));
+    oar_text_free(&state);
+    oar_executor_free(unbroken);
+    oar_executor_free(resumed);
+  }
+
+  const char *other_counts[] = {"cpu", "cpu,cpu,cpu"};
+  for (size_t i = 0; i < OAR_COUNT(other_counts); i++) {
+    oar_executor *executor = replicas_on(other_counts[i]);
+    assert_ok(oar_executor_load(executor, path.text));
+    for (int replica = 0; replica < oar_executor_replica_count(executor); replica++) {
+      oar_generator generator;
+      assert_ok(oar_executor_get_generator(executor, replica, NULL, &generator));
+      assert_int_equal(generator.seed, replica % 2);
+      assert_int_equal(generator.offset, 3);
+    }
+    oar_executor_free(executor);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(loaded_run_goes_on_as_the_unbroken_one),
+      cmocka_unit_test(replicas_resume_with_their_own_generators),
       cmocka_unit_test(file_holds_aligned_tensors_by_name_and_the_program),
       cmocka_unit_test(cut_or_flipped_file_is_refused_and_changes_nothing),
       cmocka_unit_test(another_models_checkpoint_is_refused_with_the_difference),

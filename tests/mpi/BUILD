@@ -1,0 +1,41 @@
+load("@mpi//:defs.bzl", "if_mpi")
+load("//tools:rules.bzl", "oar_test")
+load(":defs.bzl", "oar_ranks_test")
+
+oar_test(
+    name = "launcher_test",
+    deps = ["//tests/cli:command"],
+)
+
+[
+    oar_test(
+        name = name,
+        data = [
+            "leaks.supp",
+            "mpirun",
+        ],
+        deps = ["//tests/cli:command"],
+    )
+    for name in if_mpi(["mpirun_test"])
+]
+
+oar_ranks_test(
+    name = "batch_rules_test",
+    src = "//tests/executor:batch_rules_test.c",
+    ranks = [3],
+    deps = ["//tests/executor:sharing"],
+)
+
+oar_ranks_test(
+    name = "host_test",
+    src = "host_test.c",
+    ranks = [
+        2,
+        4,
+    ],
+    deps = [
+        "//tests/executor:sharing",
+        "//tests/trainer:fixtures",
+        "@mpi",
+    ],
+)

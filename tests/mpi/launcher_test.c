@@ -1,0 +1,58 @@
+// A process that a launcher calls one of several never trains alone unnoticed. These need no MPI.
+#include <stdlib.h>
+
+#include "tests/cli/command.h"
+
+static const char train[] = "train model.pbtxt --out run --overwrite --steps 1";
+
+static void set(const char *const *pairs, bool is_set) {
+  for (; *pairs; pairs += 2) is_set ? setenv(pairs[0], pairs[1], true) : unsetenv(pairs[0]);
+}
+
+TEST(a_rank_that_cannot_reach_its_peers_refuses) {
+  const char *const *launches[] = {
+      ARGUMENTS("WORLD_SIZE", "4", "RANK", "0"),
+      ARGUMENTS("WORLD_SIZE", "4", "RANK", "1", "SLURM_STEP_NUM_TASKS", "1"),
+      ARGUMENTS("WORLD_SIZE", "4", "RANK", "1", "OMPI_COMM_WORLD_SIZE", "2"),
+      ARGUMENTS("SLURM_NTASKS", "4", "SLURM_PROCID", "3"),
+      ARGUMENTS("SLURM_STEP_NUM_TASKS", "4", "SLURM_NTASKS", "8"),
+      ARGUMENTS("PMI_SIZE", "4"),
+  };
+  for (size_t i = 0; i < OAR_COUNT(launches); i++) {
+    set(launches[i], true);
+    command_fails(train, 2, " says that this is one of 4 processes");
+    command_succeeds(oar_phrasef("%s --alone", train).text);
+    set(launches[i], false);
+  }
+}
+
+TEST(the_only_process_of_a_launch_trains) {
+  const char *const *launches[] = {
+      ARGUMENTS("WORLD_SIZE", "1", "RANK", "0"),
+      ARGUMENTS("SLURM_STEP_NUM_TASKS", "1", "SLURM_NTASKS", "8"),
+      ARGUMENTS("OMPI_COMM_WORLD_SIZE", "1", "SLURM_NTASKS", "8"),
+  };
+  for (size_t i = 0; i < OAR_COUNT(launches); i++) {
+    set(launches[i], true);
+    command_succeeds(train);
+    set(launches[i], false);
+  }
+}
+
+TEST(replicas_and_micro_batches_give_one_devices_metrics) {
+  command_succeeds("train model.pbtxt --out one");
+  command_succeeds("train model.pbtxt --out many --devices cpu,cpu --micro-batches 3 --timeout 60");
+  assert_string_equal(fixture_schedule("many").text, fixture_schedule("one").text);
+  assert_near(fixture_metric("many", 3, "loss"), fixture_metric("one", 3, "loss"), 1e-5);
+  command_fails("train model.pbtxt --micro-batches 2000", 2, "2000, is outside [1, 1024]");
+  command_fails("train model.pbtxt --timeout 0", 2, "--timeout takes a number above 0");
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_rank_that_cannot_reach_its_peers_refuses),
+      cmocka_unit_test(the_only_process_of_a_launch_trains),
+      cmocka_unit_test(replicas_and_micro_batches_give_one_devices_metrics),
+  };
+  return cmocka_run_group_tests(tests, command_set_up, NULL);
+}
