@@ -271,7 +271,7 @@ TEST(a_rank_that_stalls_within_a_step_ends_it_on_the_others) {
   sketch *s = batch_sketch(OAR_FLOAT32, 8);
   sketch_add(s, "x = <b>1; w = parameter 1; sgd(mean(multiply(w, add(x, stall(x)))))");
   oar_executor_options options = over(&world);
-  options.timeout = rank == 0 ? 2 : 60;
+  options.timeout = 3;
   MPI_Barrier(world);
   trial t = start(s, options);
 
@@ -279,7 +279,8 @@ TEST(a_rank_that_stalls_within_a_step_ends_it_on_the_others) {
   oar_error *error = trial_try(t, NULL);
   if (rank != last) MPI_Barrier(world);
   assert_true(time(NULL) - begun < 30);
-  assert_fails(error, rank == 0 ? about_last(" has not answered within 2 s").text : "rank ");
+  assert_fails(error,
+               rank == last ? " has stopped" : about_last(" has not answered within 3 s").text);
   assert_state(t, "w = 1");
   trial_end(t);
 }
