@@ -394,7 +394,8 @@ typedef struct oar_executor_options {
   double timeout;     // The most seconds that a replica waits for another.
 
   // For one of several processes, each with one device, which then make the same calls in the same
-  // order. Give either the first three or the communicator. Under mpirun, neither is needed.
+  // order. Give either the first three or the communicator. Under mpirun, neither is needed, and a
+  // world_size of 1 runs on its own even there.
   int rank, world_size;
   const void *nccl_id;           // The OAR_NCCL_ID_BYTES of an ncclUniqueId, the same on all ranks.
   const void *mpi_communicator;  // Points to an MPI_Comm. The host starts and ends MPI.
@@ -452,7 +453,8 @@ oar_error *oar_executor_get_generator(oar_executor *executor, int replica, const
 oar_error *oar_executor_set_generator(oar_executor *executor, int replica, const char *name,
                                       const oar_generator *generator);
 
-// Writes all state to a safetensors file, which appears whole or not at all.
+// Writes all state to a safetensors file, which appears whole or not at all. Of several processes,
+// all call it and the first writes.
 oar_error *oar_executor_save(oar_executor *executor, const char *path);
 // Reads all state back. After an error, none has changed.
 oar_error *oar_executor_load(oar_executor *executor, const char *path);
@@ -495,7 +497,7 @@ typedef struct oar_report {
   const double *values;
 } oar_report;
 
-// Returns false to stop training early, which is no error.
+// Returns false to stop training early, in every process, which is no error.
 typedef bool oar_report_callback(const oar_report *report, void *user);
 
 typedef struct oar_fit_options {
@@ -519,7 +521,8 @@ typedef struct oar_fit_options {
 #define OAR_FIT_OPTIONS_INIT \
   { sizeof(oar_fit_options), NULL, NULL, NULL, 0, NULL, 0, NULL, false, true, NULL, NULL, NULL }
 
-// Trains in batches, shuffled by the executor's seed, and evaluates. `options` may be NULL.
+// Trains in batches, shuffled by the executor's seed, and evaluates. `options` may be NULL. Each of
+// several processes needs all the data, and only the first's `out_dir` counts.
 oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *options);
 
 #ifdef __cplusplus
