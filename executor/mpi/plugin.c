@@ -23,6 +23,7 @@ struct oar_mpi_link {
   MPI_Comm communicator;
   MPI_Request copying;
   int rank, size;
+  void *memory;
   int64_t rounds;  // Finished.
   bool is_open, has_left;
   peer_state peers[];
@@ -102,6 +103,10 @@ static oar_mpi_status finish_opening(oar_mpi_link *link) {
   return OAR_MPI_DONE;
 }
 
+static void *allocate(oar_mpi_link *link, size_t bytes) {
+  return link->memory = aligned_alloc(64, bytes);
+}
+
 static oar_mpi_status exchange(oar_mpi_link *link, int rank, const void *out, int out_bytes,
                                void *in, int in_bytes) {
   REQUIRE_MPI();
@@ -170,6 +175,7 @@ static void leave(oar_mpi_link *leaving) {
     }
     *place = link->next;
     MPI_Comm_free(&link->communicator);
+    free(link->memory);
     free(link);
   }
   pthread_mutex_unlock(&lock);
@@ -238,6 +244,7 @@ const oar_mpi_plugin oar_mpi = {
     .start = start,
     .open = open_link,
     .finish_opening = finish_opening,
+    .allocate = allocate,
     .exchange = exchange,
     .finish_round = finish_round,
     .leave = leave,

@@ -26,8 +26,11 @@ typedef struct {
   // Begins to copy the MPI_Comm at `communicator`, or the world if that is NULL.
   oar_mpi_status (*open)(const void *communicator, oar_mpi_link **link, int *rank, int *size);
   oar_mpi_status (*finish_opening)(oar_mpi_link *link);
+  // Memory for messages, asked for once. A round that fails cannot be called off, so it lasts until
+  // MPI is done with the link. NULL if there is none.
+  void *(*allocate)(oar_mpi_link *link, size_t bytes);
 
-  // Begins a round with one peer. MPI may use both buffers until the round is done, if ever.
+  // Begins a round with one peer, in that memory.
   oar_mpi_status (*exchange)(oar_mpi_link *link, int peer, const void *out, int out_bytes, void *in,
                              int in_bytes);
   // Unless the round is done, sets `peer` to the one that holds it up.

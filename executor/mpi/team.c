@@ -23,8 +23,7 @@ typedef struct {
   const oar_mpi_plugin *mpi;
   oar_mpi_link *link;  // NULL once this rank has left.
   pid_t process;
-  // A slice for each rank. A round that fails cannot be called off, so MPI sees no other memory.
-  char (*outbox)[SLICE_BYTES], (*inbox)[SLICE_BYTES];
+  char (*outbox)[SLICE_BYTES], (*inbox)[SLICE_BYTES];  // The link's: a slice for each rank.
   bool is_in_round;
 } member;
 
@@ -197,17 +196,15 @@ static oar_error *join(member *self, const void *communicator) {
   OAR_TRY(error_of(self, self->mpi->open(communicator, &self->link, &team->rank, &team->size), -1));
   OAR_TRY(await(self));
   if (team->size == 1) return NULL;
-  self->outbox = aligned_alloc(64, 2 * (size_t)team->size * SLICE_BYTES);
+  self->outbox = self->mpi->allocate(self->link, 2 * (size_t)team->size * SLICE_BYTES);
   if (!self->outbox) return oar_out_of_memory();
   self->inbox = self->outbox + team->size;
   return find_neighbours(team);
 }
 
 static void free_member(oar_team *team) {
-  member *self = (member *)team;
   abandon(team);
-  if (!self->is_in_round) free(self->outbox);
-  free(self);
+  free(team);
 }
 
 oar_error *oar_team_of_mpi(const void *communicator, double timeout, oar_team **team) {

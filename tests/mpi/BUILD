@@ -10,10 +10,8 @@ oar_test(
 [
     oar_test(
         name = name,
-        data = [
-            "leaks.supp",
-            "mpirun",
-        ],
+        data = ["mpirun"],
+        tags = ["threaded"],
         deps = ["//tests/cli:command"],
     )
     for name in if_mpi(["mpirun_test"])

@@ -14,6 +14,6 @@ def oar_ranks_test(name, src, ranks, deps):
             srcs = ["mpirun"],
             args = ["-n", str(count), "-x", "LD_LIBRARY_PATH=executor/mpi", "$(location %s)" % name],
             env = {"OARLOCK_TEST_GRAPHS": "25"},
-            data = [name, "leaks.supp", "//executor/mpi:plugin"],
+            data = [name, "//executor/mpi:plugin"],
             tags = ["threaded"],
         )
