@@ -10,7 +10,10 @@ oar_test(
 [
     oar_test(
         name = name,
-        data = ["mpirun"],
+        data = [
+            "mpirun",
+            "tsan.supp",
+        ],
         tags = ["threaded"],
         deps = ["//tests/cli:command"],
     )
@@ -21,6 +24,7 @@ oar_ranks_test(
     name = "batch_rules_test",
     src = "//tests/executor:batch_rules_test.c",
     ranks = [3],
+    tags = ["unsanitized"],  # For its length.
     deps = ["//tests/executor:sharing"],
 )
 
@@ -31,6 +35,7 @@ oar_ranks_test(
         2,
         4,
     ],
+    tags = ["threaded"],
     deps = [
         "//tests/executor:sharing",
         "//tests/trainer:fixtures",

@@ -3,7 +3,7 @@
 load("@mpi//:defs.bzl", "if_mpi")
 load("//tools:rules.bzl", "oar_binary")
 
-def oar_ranks_test(name, src, ranks, deps):
+def oar_ranks_test(name, src, ranks, deps, tags):
     """A cmocka test, once for each count of `ranks`. Without Open MPI there is none."""
     if not if_mpi([name]):
         return
@@ -14,6 +14,6 @@ def oar_ranks_test(name, src, ranks, deps):
             srcs = ["mpirun"],
             args = ["-n", str(count), "-x", "LD_LIBRARY_PATH=executor/mpi", "$(location %s)" % name],
             env = {"OARLOCK_TEST_GRAPHS": "25"},
-            data = [name, "//executor/mpi:plugin"],
-            tags = ["threaded"],
+            data = [name, "tsan.supp", "//executor/mpi:plugin"],
+            tags = tags,
         )

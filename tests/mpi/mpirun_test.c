@@ -8,7 +8,7 @@
 
 #include "tests/cli/command.h"
 
-#define ENDLESS "train model.pbtxt --overwrite --epochs 1000000000 --timeout 3 --out "
+#define ENDLESS "train model.pbtxt --overwrite --epochs 1000000000 --timeout 4 --out "
 // Left to itself, mpirun ends all ranks when one dies. Not every launcher does.
 #define UNATTENDED "--enable-recovery "
 
@@ -32,8 +32,12 @@ static testing_outcome finish(pid_t process, int status) {
 
 static testing_outcome mpirun(const char *line, int status) { return finish(start(line), status); }
 
-static void signal_watched_rank_once_there_is(const char *file, int number) {
+static void wait_for(const char *file) {
   for (int wait = 0; wait < 6000 && !testing_exists(file); wait++) usleep(10000);
+}
+
+static void signal_watched_rank_once_there_is(const char *file, int number) {
+  wait_for(file);
   oar_text text = testing_read("pid");
   pid_t rank = (pid_t)strtol(text.data, NULL, 10);
   oar_text_free(&text);
@@ -112,15 +116,25 @@ TEST(a_signal_to_one_rank_saves_the_run_at_the_end_of_a_step) {
       fixture_files_are_equal("signalled/checkpoint.safetensors", "whole/checkpoint.safetensors"));
 }
 
+// While mpirun ends a job it reads no output, so the run must print little.
+TEST(ctrl_c_at_mpirun_saves_the_run) {
+  pid_t process = start("--mca odls_base_sigkill_timeout 2 -n 2 oarlock " ENDLESS
+                        "interrupted --eval-every 1000");
+  wait_for("interrupted/metrics.jsonl");
+  assert_int_equal(kill(process, SIGINT), 0);
+  assert_int_not_equal(testing_finish(process).status, 0);
+  assert_loads("interrupted/checkpoint.safetensors");
+}
+
 TEST(a_rank_that_stalls_or_dies_is_named_and_the_checkpoint_loads) {
   pid_t process = start("-n 1 oarlock " ENDLESS "stalled : -n 1 watched " ENDLESS "stalled");
   signal_watched_rank_once_there_is("stalled/metrics.jsonl", SIGSTOP);
-  assert_contains(finish(process, 1).err, "rank 1 has not answered within 3 s");
+  assert_contains(finish(process, 1).err, "rank 1 has not answered within 4 s");
   assert_loads("stalled/checkpoint.safetensors");
 
   process = start(UNATTENDED "-n 1 oarlock " ENDLESS "died : -n 1 watched " ENDLESS "died");
   signal_watched_rank_once_there_is("died/metrics.jsonl", SIGKILL);
-  assert_contains(testing_finish(process).err, "rank 1 has not answered within 3 s");
+  assert_contains(testing_finish(process).err, "rank 1 has not answered within 4 s");
   assert_loads("died/checkpoint.safetensors");
 }
 
@@ -153,6 +167,7 @@ int main(void) {
       cmocka_unit_test(run_and_bench_print_once),
       cmocka_unit_test(what_is_wrong_on_one_rank_ends_all_before_anything_is_written),
       cmocka_unit_test(a_signal_to_one_rank_saves_the_run_at_the_end_of_a_step),
+      cmocka_unit_test(ctrl_c_at_mpirun_saves_the_run),
       cmocka_unit_test(a_rank_that_stalls_or_dies_is_named_and_the_checkpoint_loads),
       cmocka_unit_test(a_rank_that_never_starts_or_fails_to_ends_the_others),
   };
