@@ -103,7 +103,9 @@ static bool can_join(const scheduler *s, const oar_group *group, const oar_group
 static void choose_wave(scheduler *s) {
   oar_group *leader = s->ready.items[0];
   OAR_EACH (group, s->ready) leader = comes_before(s, *group, leader) ? *group : leader;
-  if (leader->domain.product || would_wait(s, leader)) s->in_flight = NULL;
+  // An update waits for the all-reduce in any case.
+  if (leader->domain.product || leader->domain.commits || would_wait(s, leader))
+    s->in_flight = NULL;
   s->wave.count = 0;
   OAR_PUSH(s->arena, s->wave, leader);
   size_t left = 0;

@@ -164,10 +164,11 @@ int ncclAllReduce(const void *terms, void *sums, size_t count, int type, int ope
 
 // ---- Communicators ------------------------------------------------------------------------------
 
+// Only a name: an id that no rank uses leaves no file.
 int ncclGetUniqueId(oar_nccl_id *id) {
   *id = (oar_nccl_id){P_tmpdir "/oarlock-nccl-XXXXXX"};
   int file = mkostemp(id->bytes, O_CLOEXEC);
-  return file < 0 || close(file) ? SYSTEM_ERROR : OAR_NCCL_SUCCESS;
+  return file < 0 || close(file) || unlink(id->bytes) ? SYSTEM_ERROR : OAR_NCCL_SUCCESS;
 }
 
 static void release(sim_object *object) {
@@ -187,7 +188,7 @@ int ncclCommInitRankConfig(oar_nccl_comm *comm, int size, oar_nccl_id id, int ra
   if (strncmp(id.bytes, prefix, strlen(prefix)) != 0 || id.bytes[sizeof id.bytes - 1])
     return REFUSE("that is no id");
   size_t bytes = (size_t)size * sizeof(seat);
-  int file = open(id.bytes, O_RDWR | O_CLOEXEC);
+  int file = open(id.bytes, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (file < 0) return SYSTEM_ERROR;
   seat *seats = MAP_FAILED;
   if (!ftruncate(file, (off_t)bytes))

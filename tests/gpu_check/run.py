@@ -104,10 +104,10 @@ class Part:
         return self.run(name, *wrapper, OARLOCK, "--suite", suite, **variables).row(name)
 
 
-def side_by_side(jobs: list[Callable[[], Row]]) -> Iterator[Row]:
+def side_by_side(check: Callable[[str], Row], names: list[str]) -> Iterator[Row]:
     """Most of a suite's time goes to compiling, on one CPU."""
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        yield from pool.map(lambda job: job(), jobs)
+        yield from pool.map(check, names)
 
 
 # ---- The parts -----------------------------------------------------------------------------------
@@ -122,7 +122,7 @@ def conformance(part: Part) -> Iterator[Row]:
     """The suites that every device must pass, and the GPU's own."""
     suites = (HERE / "tests/suites.txt").read_text().split()
     suites = [suite for suite in suites if suite not in [TWO_RANKS, *SEVERAL_GPUS]]
-    yield from side_by_side([lambda suite=suite: part.run_suite(suite, suite) for suite in suites])
+    yield from side_by_side(lambda suite: part.run_suite(suite, suite), suites)
 
 
 def sanitizer(part: Part) -> Iterator[Row]:
@@ -137,8 +137,7 @@ def sanitizer(part: Part) -> Iterator[Row]:
         wrapper = [program, "--tool", tool, "--error-exitcode", 1, "--report-api-errors", "no"]
         return part.run_suite(tool, "kernels_test", *wrapper)
 
-    tools = ["memcheck", "racecheck", "synccheck"]
-    yield from side_by_side([lambda tool=tool: check(tool) for tool in tools])
+    yield from side_by_side(check, ["memcheck", "racecheck", "synccheck"])
 
 
 def write_pictures(folder: Path, split: str, count: int) -> list[str]:
