@@ -119,8 +119,8 @@ oar_error *oar_gpu_rehearse(oar_gpu *gpu, CUdeviceptr data, size_t bytes, oar_dt
 
 oar_error *oar_gpu_sum(oar_gpu *gpu, void *data, int64_t count, oar_dtype dtype) {
   const oar_peers *peers = gpu->peers;
-  if (peers->team->sum) return peers->team->sum(peers->team, data, count, dtype);
   OAR_TRY(oar_gpu_require_team(gpu));
+  if (peers->team->sum) return peers->team->sum(peers->team, data, count, dtype);
   size_t bytes = (size_t)count * oar_dtype_size(dtype);
   for (size_t done = 0; done < bytes; done += NOTE_BYTES) {
     size_t piece = bytes - done < NOTE_BYTES ? bytes - done : NOTE_BYTES;

@@ -3,6 +3,8 @@
 # OARLOCK_TEST_NVRTC is 0. Further arguments are check_kernels's.
 set -euo pipefail
 
+# A random graph costs far more here than on the CPU, so it has a count of its own.
+export OARLOCK_TEST_GRAPHS=${OARLOCK_SIM_GRAPHS:-30}
 OARLOCK_SIM_DUMP=$TEST_TMPDIR/kernels "$1"
 if [[ ${OARLOCK_TEST_NVRTC-} == 0 ]]; then exit; fi
 unset OARLOCK_CUDA_PATH

@@ -105,7 +105,7 @@ oar_sim_test(
 op_suites(test = oar_sim_suite)
 
 executor_suites(
-    env = {"OARLOCK_TEST_GRAPHS": "30"},
+    env = {"OARLOCK_SIM_GRAPHS": "30"},
     test = oar_sim_suite,
 )
 
@@ -120,7 +120,7 @@ replica_suites(
     devices = 8,
     env = {
         "OARLOCK_SIM_SEED": "1",
-        "OARLOCK_TEST_GRAPHS": "40",
+        "OARLOCK_SIM_GRAPHS": "40",
     },
     prefix = "more_",
     tags = ["full"],
@@ -146,7 +146,7 @@ oar_sim_suite(
     env = {
         "OARLOCK_CUDA_DEBUG": "1",
         "OARLOCK_SIM_SEED": "1",
-        "OARLOCK_TEST_GRAPHS": "300",
+        "OARLOCK_SIM_GRAPHS": "300",
         "OARLOCK_TEST_SEED": "30",
     },
     tags = ["full"],
