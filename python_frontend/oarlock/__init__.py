@@ -23,6 +23,7 @@ from oarlock._errors import ProgramError as ProgramError
 from oarlock._errors import StepError as StepError
 from oarlock._errors import UnknownNameError as UnknownNameError
 from oarlock._executor import Executor as Executor
+from oarlock._executor import create_nccl_id as create_nccl_id
 from oarlock._gradients import SGD as SGD
 from oarlock._gradients import Adam as Adam
 from oarlock._gradients import AdamW as AdamW

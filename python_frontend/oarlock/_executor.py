@@ -40,6 +40,13 @@ def _require_mapping(arrays: object, what: str) -> None:
         raise ArgumentError(f"{what} must map names to arrays, but is {type(arrays).__name__}")
 
 
+def create_nccl_id() -> bytes:
+    """An `nccl_id` for `Executor`. One rank makes it, passes it on, and stays until all join."""
+    buffer = ctypes.create_string_buffer(_NCCL_ID_BYTES)
+    lib.oar_nccl_id_create(buffer)
+    return buffer.raw
+
+
 def _address_of_id(nccl_id: object) -> int | None:
     if not isinstance(nccl_id, bytes) or len(nccl_id) != _NCCL_ID_BYTES:
         raise ArgumentError(f"nccl_id must be the {_NCCL_ID_BYTES} bytes of an ncclUniqueId")

@@ -65,6 +65,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_minimize": (None, _PTR, _PTR, _PTR),
     "oar_ops_describe": (_ERROR, c_char_p, c_int, _PTR),
     "oar_executor_create": (_ERROR, _PTR, _PTR, _PTR),
+    "oar_nccl_id_create": (_ERROR, _PTR),
     "oar_executor_free": (None, _PTR),
     "oar_executor_replica_count": (c_int, _PTR),
     "oar_executor_rank": (c_int, _PTR),
