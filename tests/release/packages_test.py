@@ -118,6 +118,18 @@ assert Text.FromString(Text(value="a").SerializeToString()).value == "a"
     assert losses == {run(sys.executable, "-c", TRAIN, cwd=unpacked)}
 
 
+def test_ranks_join_through_the_wheels_plugin_and_refuse_without_it(unpacked, root, run, tmp_path):
+    script = "import oarlock as ol; print(ol.Executor(ol.Program()).world_size)"
+    command = [root / "tests/mpi/mpirun", "-n", "2", sys.executable, "-c", script]
+    assert run(*command, cwd=unpacked).count("2") == 2
+
+    shutil.copytree(unpacked, tmp_path / "bare", ignore=shutil.ignore_patterns("*_mpi.so"))
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path / "bare")
+    assert done.returncode == 1
+    assert "several processes need the MPI plug-in" in done.stderr
+    assert run(sys.executable, "-c", script, cwd=tmp_path / "bare") == "1\n"
+
+
 def test_a_type_checker_knows_the_op_functions(run, tmp_path):
     (tmp_path / "user.py").write_text("""
 import oarlock as ol
@@ -145,6 +157,8 @@ def test_c_programs_build_against_the_archive(root, run, tmp_path):
     version = run("pkg-config", "--modversion", "oarlock", env=environment)
     assert run(prefix / "bin/oarlock", "--version") == f"oarlock {version}"
     assert (prefix / "share/oarlock/NOTICES").exists()
+    bench = [prefix / "bin/oarlock", "bench", root / "bench/models/mlp-tiny.pbtxt", "--steps", 20]
+    assert "median_us" in run(root / "tests/mpi/mpirun", "-n", 2, *bench)
     with open(root / "examples/fashion_mlp.pbtxt") as model:
         schema = ["-I", prefix / "share/oarlock", "program.proto"]
         run("protoc", *schema, "--encode=oarlock.Program", stdin=model, errors="replace")
