@@ -177,6 +177,17 @@ static void build_round(partitioner *p, int round) {
   for (size_t i = 0; i < OAR_COUNT(p->buckets); i++) send(p, &p->buckets[i]);
 }
 
+// A callback may fail on one replica alone, even given the same inputs. If no exchange follows it,
+// an empty one carries the news.
+static void agree_after_callbacks(partitioner *p) {
+  OAR_EACH (op, p->graph->ops) {
+    if ((*op)->def->kind != OAR_KIND_HOST || p->plan.ops[(*op)->index].exchanges_ahead) continue;
+    oar_value *nothing = oar_scalar(p->b, OAR_FLOAT32, 0);
+    OAR_EMIT(p->b, "keep", OAR_INPUTS(OAR_EMIT(p->b, "all_reduce", OAR_INPUTS(nothing))));
+    return;
+  }
+}
+
 static void make_shards(partitioner *p) {
   oar_arena *arena = &p->b->graph->arena;
   size_t value_count = p->graph->value_count;
@@ -208,6 +219,7 @@ static void partition(oar_builder *b, void *context) {
   for (int round = p->plan.most_exchanges; round >= 0 && oar_builder_ok(b); round--) {
     build_round(p, round);
   }
+  if (p->share.replicas > 1 && oar_builder_ok(b)) agree_after_callbacks(p);
   if (!oar_builder_ok(b)) return;
   OAR_EACH (result, p->graph->results) {
     OAR_PUSH(&b->graph->arena, b->graph->results, p->wholes[(*result)->id]);

@@ -1,4 +1,5 @@
 // Replicas and micro-batches give the run that one device would.
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -114,6 +115,34 @@ TEST(a_step_that_fails_on_one_updates_none_and_names_the_global_row) {
   }
 }
 
+static const char *fail_when_asked(const oar_op *op, const oar_feed *inputs,
+                                   const oar_fetch *outputs, void *asked) {
+  (void)op;
+  memcpy(outputs[0].data, inputs[0].data, outputs[0].capacity);
+  return atomic_exchange((atomic_bool *)asked, false) ? "out of luck" : NULL;
+}
+
+TEST(a_callback_that_fails_on_one_replica_after_the_last_exchange_updates_none) {
+  static atomic_bool asked, is_registered;
+  if (!atomic_exchange(&is_registered, true)) {
+    oar_op_def *def = oar_op_def_create("unlucky", "A test.", &asked);
+    oar_op_def_add_input(def, "x", false);
+    oar_op_def_add_output(def, "y");
+    oar_op_def_set_kernel(def, fail_when_asked, NULL);
+    assert_ok(oar_op_def_register(def));
+  }
+  sketch *s = batch_sketch(OAR_FLOAT32, 2);
+  sketch_add(s,
+             "x = <b>1; w = buffer 0; update(w, add(w, unlucky(sum(x)))); seen = multiply(x, w)");
+  trial t = trial_start(s, replicated_setup(2, 1));
+  asked = true;
+  assert_fails(trial_try(t, NULL), "out of luck");
+  assert_infer(t, "seen = [0, 0]");
+  assert_ok(trial_try(t, NULL));
+  assert_infer(t, "seen = [2, 2]");
+  trial_end(t);
+}
+
 TEST(every_type_is_fetched_whole) {
   sketch *s = batch_sketch(OAR_FLOAT32, 5);
   sketch_add(s,
@@ -167,6 +196,7 @@ int main(void) {
       cmocka_unit_test(a_mean_is_over_the_global_batch),
       cmocka_unit_test(parameters_stay_bit_identical),
       cmocka_unit_test(a_step_that_fails_on_one_updates_none_and_names_the_global_row),
+      cmocka_unit_test(a_callback_that_fails_on_one_replica_after_the_last_exchange_updates_none),
       cmocka_unit_test(every_type_is_fetched_whole),
       cmocka_unit_test(sixteen_micro_batches_need_a_tenth_of_the_memory),
       cmocka_unit_test(an_mlp_takes_three_exchanges),
