@@ -5,10 +5,20 @@ package(default_visibility = layers())
 
 exports_files(glob(["*_test.c"]))
 
+genrule(
+    name = "all_cases",
+    srcs = glob(["cases/*.inc"]),
+    outs = ["all_cases.inc"],
+    cmd = "cat $(SRCS) > $@",
+)
+
 oar_library(
     name = "cases",
     testonly = True,
-    srcs = ["cases.c"],
+    srcs = [
+        "all_cases.inc",
+        "cases.c",
+    ],
     hdrs = ["cases.h"],
     deps = [
         "//ops",

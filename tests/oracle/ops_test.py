@@ -1,5 +1,8 @@
 """Every op's values and gradients, against PyTorch."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import oarlock as ol
 import philox
-from op_cases import CASES
+from op_cases import CASES, rng
+
+for path in sorted(Path(__file__).with_name("cases").glob("*.py")):
+    rng.bit_generator.state = np.random.PCG64(0).state  # A file's data depend on it alone.
+    runpy.run_path(path)
 
 # Relative to each element, plus as much of the largest: sums cancel.
 TOLERANCES = {"float64": 1e-13, "float32": 2e-6}

@@ -1,0 +1,5 @@
+UNARY(relu, OAR_NUMERIC),
+{"softmax(T<m, n>)", OAR_FLOATING},
+{"softmax(T<m, n>, axis=0)", OAR_FLOATING},
+{"log_softmax(T<m, n>)", OAR_FLOATING},
+{"log_softmax(T<2, m, n>, axis=1)", OAR_FLOATING},

@@ -1,0 +1,5 @@
+{"gather(T<c, k>, int64<m>~0:c)", OAR_ANY},
+{"gather(T<m, 3>, int32<2, k>~-3:3, axis=1)", OAR_ANY},
+{"gather(T<m, 3, n>, uint8<>~0:3, axis=-2)", OAR_ANY},
+{"scatter_add(T<3, n>, int64<k>~-3:3, T<k, n>)", OAR_NUMERIC},
+{"scatter_add(T<m, c>, int32<k>~0:c, T<m, k>, axis=1)", OAR_NUMERIC},

@@ -1,0 +1,6 @@
+{"cross_entropy(T<m, c>, int64<m>~0:c)", OAR_FLOATING},
+{"cross_entropy(T<m, n, 3>, uint8<m, n>~0:3, ignore_index=1, reduction=none)", OAR_FLOATING},
+{"cross_entropy(T<c>, int32<>~0:c, reduction=sum)", OAR_FLOATING},
+{"accuracy(T<m, n, 3>, int64<m, n>~0:3, ignore_index=0)", OAR_FLOATING},
+{"mse_loss(T<m, n>, T<m, n>)", OAR_FLOATING, ANY_RANK},
+{"mse_loss(T<m, n>, T<m, n>, reduction=none)", OAR_FLOATING},

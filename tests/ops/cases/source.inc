@@ -1,0 +1,5 @@
+{"constant(value=T<m, n>)", OAR_ANY, ANY_RANK},
+{"size(T<m, n>)", OAR_BOOLEAN, ANY_RANK},
+{"shape(T<m, n>)", OAR_BOOLEAN, ANY_RANK},
+{"arange(size(T<m, n>), stop=-5, step=-3)", OAR_BOOLEAN},
+{"is_training()", OAR_BOOLEAN},
