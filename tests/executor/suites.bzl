@@ -26,7 +26,7 @@ def op_suites(**kwargs):
     _declare([
         ("//tests/ops:accuracy_test.c", ["//tests/sketch"], []),
         ("//tests/ops:agreement_test.c", ["//tests/ops:cases"], []),
-        ("//tests/ops:answers_test.c", ["//tests/ops:cases"], []),
+        ("//tests/ops:answers_test.c", ["//tests/ops:answers"], []),
     ], **kwargs)
 
 def executor_suites(**kwargs):

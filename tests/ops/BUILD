@@ -5,11 +5,21 @@ package(default_visibility = layers())
 
 exports_files(glob(["*_test.c"]))
 
-genrule(
-    name = "all_cases",
-    srcs = glob(["cases/*.inc"]),
-    outs = ["all_cases.inc"],
+[genrule(
+    name = "all_" + folder,
+    srcs = glob([folder + "/*.inc"]),
+    outs = ["all_%s.inc" % folder],
     cmd = "cat $(SRCS) > $@",
+) for folder in [
+    "answers",
+    "cases",
+]]
+
+oar_library(
+    name = "answers",
+    testonly = True,
+    textual_hdrs = ["all_answers.inc"],
+    deps = [":cases"],
 )
 
 oar_library(
