@@ -289,20 +289,53 @@ oar_value *oar_scalar_like(oar_builder *builder, const oar_value *like, double n
 void oar_gradients(oar_builder *builder, oar_value *y, oar_value *y_gradient, oar_value *const *xs,
                    size_t count, oar_value *const *stops, size_t stop_count, oar_value **gradients);
 
-typedef enum oar_optimizer_type { OAR_SGD = 1, OAR_ADAM = 2, OAR_ADAMW = 3 } oar_optimizer_type;
+typedef enum oar_optimizer_type {
+  OAR_SGD = 1,
+  OAR_ADAM = 2,
+  OAR_ADAMW = 3,
+  OAR_RMSPROP = 4
+} oar_optimizer_type;
 
-typedef struct oar_optimizer {  // program.proto describes the fields.
+typedef enum oar_rate_schedule_type {
+  OAR_SCHEDULE_CONSTANT = 0,
+  OAR_SCHEDULE_STEP = 1,
+  OAR_SCHEDULE_LINEAR = 2,
+  OAR_SCHEDULE_COSINE = 3
+} oar_rate_schedule_type;
+
+// program.proto describes the fields of these three.
+typedef struct oar_rate_schedule {
+  oar_rate_schedule_type type;
+  int64_t warmup_steps, steps, step_size;
+  double final_factor, gamma;
+} oar_rate_schedule;
+
+#define OAR_INHERIT (-1)  // Leaves a setting as the optimizer or an earlier group has it.
+typedef struct oar_parameter_group {
+  const char *match;
+  double learning_rate_factor, weight_decay;
+  int frozen;
+} oar_parameter_group;
+#define OAR_PARAMETER_GROUP_INIT(match) \
+  { match, OAR_INHERIT, OAR_INHERIT, OAR_INHERIT }
+
+typedef struct oar_optimizer {
   size_t size;
   oar_optimizer_type type;
   const char *name;
   oar_value *const *parameters;  // NULL for every trainable one that the program has so far.
   size_t parameter_count;
-  double learning_rate, momentum, betas[2], eps, weight_decay;
+  double learning_rate, momentum, betas[2], eps, weight_decay, alpha, clip_norm;
+  bool nesterov;
+  oar_rate_schedule schedule;
+  const oar_parameter_group *groups;
+  size_t group_count;
 } oar_optimizer;
-#define OAR_OPTIMIZER_INIT(type)                                                    \
-  {                                                                                 \
-    sizeof(oar_optimizer), type, "optimizer", NULL, 0, 1e-3, 0, {0.9, 0.999}, 1e-8, \
-        (type) == OAR_ADAMW ? 0.01 : 0                                              \
+#define OAR_OPTIMIZER_INIT(type)                                                                \
+  {                                                                                             \
+    sizeof(oar_optimizer), type, "optimizer", NULL, 0, (type) == OAR_RMSPROP ? 0.01 : 0.001, 0, \
+        {0.9, 0.999}, 1e-8, (type) == OAR_ADAMW ? 0.01 : 0, 0.99, 0, false,                     \
+        {OAR_SCHEDULE_CONSTANT, 0, 0, 0, 0, 0.1}, NULL, 0                                       \
   }
 
 // Makes each training step reduce `loss`, a scalar.

@@ -3,6 +3,7 @@
 
 #include "framework/model_file.h"
 #include "framework/model_reader.h"
+#include "framework/optimizer.h"
 #include "framework/parameter.h"
 
 // A tensor that one number fills takes memory out of all proportion to the file.
@@ -117,22 +118,58 @@ static oar_value *value_named(oar_reader *reader, const char *name) {
   return value;
 }
 
+static oar_rate_schedule read_schedule(const Oarlock__Schedule *message) {
+  return (oar_rate_schedule){
+      .type = (oar_rate_schedule_type)message->type,
+      .warmup_steps = message->warmup_steps,
+      .steps = message->steps,
+      .step_size = message->step_size,
+      .final_factor = message->final_factor,
+      .gamma = message->gamma,
+  };
+}
+
+static const oar_parameter_group *read_groups(oar_reader *reader,
+                                              Oarlock__ParameterGroup *const *messages,
+                                              size_t count) {
+  oar_parameter_group *groups = OAR_NEW(&reader->document.arena, oar_parameter_group, count);
+  for (size_t i = 0; groups && i < count; i++) {
+    const Oarlock__ParameterGroup *message = messages[i];
+    if (message->learning_rate_factor < 0 || message->weight_decay < 0) {
+      oar_fail(reader->b, "a group's learning_rate_factor and weight_decay cannot be negative");
+    }
+    groups[i] = (oar_parameter_group){
+        message->match,
+        message->has_learning_rate_factor ? message->learning_rate_factor : OAR_INHERIT,
+        message->has_weight_decay ? message->weight_decay : OAR_INHERIT,
+        message->has_frozen ? message->frozen : OAR_INHERIT,
+    };
+  }
+  return groups;
+}
+
 static void read_optimizer(oar_reader *reader, const Oarlock__Optimizer *message,
                            const char *default_loss) {
   oar_builder *b = reader->b;
   oar_reader_at(reader, message, "optimizer", message->name);
   oar_optimizer optimizer = OAR_OPTIMIZER_INIT((oar_optimizer_type)message->type);
   optimizer.name = message->name;
-  optimizer.learning_rate = message->learning_rate;
+  if (message->has_learning_rate) optimizer.learning_rate = message->learning_rate;
   optimizer.momentum = message->momentum;
   optimizer.eps = message->eps;
+  optimizer.alpha = message->alpha;
+  optimizer.nesterov = message->nesterov;
+  optimizer.clip_norm = message->clip_norm;
+  if (message->schedule) optimizer.schedule = read_schedule(message->schedule);
+  optimizer.groups = read_groups(reader, message->group, message->n_group);
+  optimizer.group_count = message->n_group;
   if (message->has_weight_decay) optimizer.weight_decay = message->weight_decay;
   if (message->n_betas == 2) memcpy(optimizer.betas, message->betas, sizeof optimizer.betas);
-  if (!message->has_type) oar_fail(b, "has no type: choose SGD, ADAM or ADAMW");
+  if (!message->has_type) oar_fail(b, "has no type: choose SGD, ADAM, ADAMW or RMSPROP");
   if (message->n_betas && message->n_betas != 2) oar_fail(b, "betas takes two numbers");
-  if (optimizer.type == OAR_SGD && (message->n_betas || message->has_eps)) {
-    oar_fail(b, "betas and eps are for ADAM and ADAMW");
-  }
+  if (message->n_betas && !oar_is_adam(optimizer.type)) oar_fail(b, "betas is for ADAM and ADAMW");
+  if (message->has_eps && optimizer.type == OAR_SGD) oar_fail(b, "SGD takes no eps");
+  if (message->has_alpha && optimizer.type != OAR_RMSPROP) oar_fail(b, "alpha is for RMSPROP");
 
   oar_value **parameters = OAR_NEW(&reader->document.arena, oar_value *, message->n_parameter);
   for (size_t i = 0; i < message->n_parameter && oar_reader_ok(reader); i++) {

@@ -1,6 +1,7 @@
 // Writes a program as the messages of a model file.
 #include "framework/attribute.h"
 #include "framework/model_file.h"
+#include "framework/optimizer.h"
 #include "framework/parameter.h"
 #include "proto/document.h"
 
@@ -208,6 +209,29 @@ static void write_parameter(writer *w, const oar_state *state) {
   APPEND(w, &w->model, parameter, message);
 }
 
+static Oarlock__Schedule *write_schedule(writer *w, const oar_rate_schedule *schedule) {
+  if (schedule->type == OAR_SCHEDULE_CONSTANT && !schedule->warmup_steps) return NULL;
+  Oarlock__Schedule *message = NEW(w, schedule);
+  message->has_type = true;
+  message->type = (Oarlock__Schedule__Type)schedule->type;
+  SET(message, warmup_steps, schedule->warmup_steps);
+  SET(message, steps, schedule->steps);
+  SET(message, final_factor, schedule->final_factor);
+  SET(message, step_size, schedule->step_size);
+  if (schedule->type == OAR_SCHEDULE_STEP) SET(message, gamma, schedule->gamma);
+  return message;
+}
+
+static Oarlock__ParameterGroup *write_group(writer *w, const oar_parameter_group *group) {
+  Oarlock__ParameterGroup *message = NEW(w, parameter_group);
+  message->match = borrowed(group->match);
+  message->learning_rate_factor = message->weight_decay = message->frozen = OAR_INHERIT;
+  SET(message, learning_rate_factor, group->learning_rate_factor);
+  SET(message, weight_decay, group->weight_decay);
+  SET(message, frozen, group->frozen);
+  return message;
+}
+
 static Oarlock__Optimizer *write_optimizer(writer *w, const oar_minimization *minimization,
                                            const char *default_loss) {
   const oar_optimizer *settings = &minimization->settings;
@@ -226,8 +250,15 @@ static Oarlock__Optimizer *write_optimizer(writer *w, const oar_minimization *mi
   message->weight_decay = defaults.weight_decay;
   SET(message, weight_decay, settings->weight_decay);
   SET(message, momentum, settings->momentum);
-  if (settings->type == OAR_SGD) return message;
-  SET(message, eps, settings->eps);
+  SET(message, nesterov, settings->nesterov);
+  SET(message, clip_norm, settings->clip_norm);
+  message->schedule = write_schedule(w, &settings->schedule);
+  for (size_t i = 0; i < settings->group_count; i++) {
+    APPEND(w, message, group, write_group(w, &settings->groups[i]));
+  }
+  if (settings->type != OAR_SGD) SET(message, eps, settings->eps);
+  if (settings->type == OAR_RMSPROP) SET(message, alpha, settings->alpha);
+  if (!oar_is_adam(settings->type)) return message;
   if (settings->betas[0] != defaults.betas[0] || settings->betas[1] != defaults.betas[1]) {
     message->betas = borrowed(settings->betas);
     message->n_betas = 2;

@@ -6,102 +6,30 @@
 #include "framework/emit.h"
 #include "framework/parameter.h"
 
-static void require_within(oar_builder *b, const char *name, double number, double bound) {
-  if (number >= 0 && number < bound) return;
-  oar_fail(b, "%s is %s, outside [0, %s)", name, oar_number(number).text, oar_number(bound).text);
-}
-
-static void check_settings(oar_builder *b, const oar_optimizer *settings) {
-  if (settings->type < OAR_SGD || settings->type > OAR_ADAMW) oar_fail(b, "has no known type");
-  if (settings->type != OAR_SGD && settings->momentum != 0) {
-    oar_fail(b, "momentum is for SGD; Adam takes betas");
-  }
-  require_within(b, "learning_rate", settings->learning_rate, INFINITY);
-  require_within(b, "momentum", settings->momentum, INFINITY);
-  require_within(b, "the first of betas", settings->betas[0], 1);
-  require_within(b, "the second of betas", settings->betas[1], 1);
-  require_within(b, "eps", settings->eps, INFINITY);
-  require_within(b, "weight_decay", settings->weight_decay, INFINITY);
-  if (!oar_require_name(b, settings->name)) return;
-  OAR_EACH (other, b->program->minimizations) {
-    if (strcmp(other->settings.name, settings->name) != 0) continue;
-    oar_fail(b, "%s has this name too; give each optimizer its own",
-             oar_origin_place(other->origin).text);
-  }
-}
-
-static void check_loss(oar_builder *b, const oar_value *loss) {
-  if (!oar_require_value(b, loss, "the loss")) return;
-  if (!loss->name) {
-    oar_fail(b, "the loss has no name");
-  } else if (!oar_is_floating(loss->type.dtype) || !oar_type_is_static(&loss->type) ||
-             oar_element_count(&loss->type) != 1) {
-    oar_fail(b, "the loss \"%s\" must be one floating number, but is %s%s", loss->name,
-             oar_dtype_name(loss->type.dtype), oar_value_shape(loss).text);
-  }
-}
-
-// Lists the parameters in the graph's order, each once, and warns of those that cannot change.
-static void choose_parameters(oar_builder *b, const oar_value *loss, oar_minimization *record) {
-  oar_graph *graph = b->graph;
-  const oar_optimizer *settings = &record->settings;
-  bool *chosen = OAR_NEW(&graph->arena, bool, graph->value_count);
-  bool *reached = OAR_NEW(&graph->arena, bool, graph->value_count);
-  for (size_t i = 0; settings->parameters && i < settings->parameter_count; i++) {
-    const oar_value *value = settings->parameters[i];
-    if (!oar_builder_ok(b) || !oar_require_value(b, value, "a parameter")) return;
-    if (!value->op->state || !value->op->state->trainable) {
-      oar_fail(b, "\"%s\" is not a trainable parameter", value->name ? value->name : "");
-    }
-    chosen[value->id] = true;
-  }
-  if (!oar_builder_ok(b)) return;
-  oar_trace_gradient(graph, loss, reached);
-
-  size_t warning_count = b->program->warnings.count;
-  size_t reached_count = 0;
-  OAR_EACH (op, graph->ops) {
-    const oar_state *state = (*op)->state;
-    if (!state || !(settings->parameters ? chosen[(*op)->outputs[0]->id] : state->trainable))
-      continue;
-    OAR_PUSH(graph->lasting, record->parameters, state->name);
-    if (reached[(*op)->outputs[0]->id] && ++reached_count) continue;
-    const char *warning = oar_arena_printf(
-        graph->lasting, "\"%s\" does not depend on parameter \"%s\", so \"%s\" will not change it",
-        loss->name, state->name, settings->name);
-    if (warning) OAR_PUSH(graph->lasting, b->program->warnings, warning);
-  }
-  if (reached_count) return;
-  b->program->warnings.count = warning_count;
-  oar_fail(b, "the loss \"%s\" has no gradient for any parameter", loss->name);
-}
-
-void oar_minimize(oar_builder *b, oar_value *loss, const oar_optimizer *optimizer) {
-  oar_minimization record = {.settings = OAR_OPTIMIZER_INIT(OAR_SGD)};
-  oar_fail_with(b, oar_read_options(&record.settings, optimizer, "oar_optimizer"));
-  oar_request request;
-  if (!oar_request_begin(b, "optimizer", record.settings.name, &request)) return;
-  record.origin = b->scope.origin;
-  record.settings.name = record.origin->name;
-  check_settings(b, &record.settings);
-  check_loss(b, loss);
-  if (oar_builder_ok(b)) {
-    record.loss = loss->name;
-    choose_parameters(b, loss, &record);
-  }
-  record.settings.parameters = NULL;
-  if (oar_builder_ok(b)) OAR_PUSH(b->graph->lasting, b->program->minimizations, record);
-  oar_request_end(&request);
-}
-
 // One optimizer's step. Its scalars are float64, and are cast where they meet a parameter.
 typedef struct {
   oar_builder *b;
   const oar_optimizer *settings;
-  oar_value *rate;   // Of the gradient, or in Adam of the ratio of the moments.
-  oar_value *eps;    // Adam's, scaled as `rate` is.
-  oar_value *decay;  // What AdamW multiplies weights by.
+  oar_value *rate;    // The learning rate, as scheduled.
+  oar_value *stride;  // The same, with Adam's corrections.
+  oar_value *eps;     // With Adam's correction.
+  oar_value *clip;    // The factor on every gradient, or NULL.
 } stepper;
+
+static oar_value *real(oar_builder *b, double number) { return oar_scalar(b, OAR_FLOAT64, number); }
+
+static oar_value *at_most_one(oar_builder *b, oar_value *x) {
+  return OAR_EMIT(b, "minimum", OAR_INPUTS(x, real(b, 1)));
+}
+
+// x * factor, for a float64 scalar.
+static oar_value *times(oar_builder *b, oar_value *x, oar_value *factor) {
+  return x ? oar_mul(b, x, oar_cast(b, factor, x->type.dtype)) : NULL;
+}
+
+static oar_value *widened(oar_builder *b, oar_value *x) {
+  return oar_is_half(x->type.dtype) ? oar_cast(b, x, OAR_FLOAT32) : x;
+}
 
 static oar_value *add_state(const stepper *s, const char *name, oar_type type, double initial) {
   oar_state state = {.type = type, .role = OAR_STATE_OPTIMIZER, .pinned = true};
@@ -124,37 +52,77 @@ static oar_value *accumulate(const stepper *s, const oar_value *parameter, const
   return next;
 }
 
-static void step_parameter(const stepper *s, oar_value *parameter, oar_value *gradient) {
+// g / (sqrt(mean of the squared gradients) + eps), with `numerator` for g.
+static oar_value *normalized(const stepper *s, const oar_value *parameter, const char *name,
+                             double decay, oar_value *g, oar_value *numerator) {
+  oar_builder *b = s->b;
+  oar_value *square = oar_mul(b, oar_scaled(b, g, 1 - decay), g);
+  oar_value *root = oar_sqrt(b, accumulate(s, parameter, name, decay, square));
+  if (!oar_builder_ok(b)) return NULL;
+  return oar_div(b, numerator, oar_add(b, root, oar_cast(b, s->eps, root->type.dtype)));
+}
+
+static oar_value *direction_of(const stepper *s, const oar_value *parameter, oar_value *g) {
   oar_builder *b = s->b;
   const oar_optimizer *settings = s->settings;
-  oar_dtype dtype = oar_is_half(parameter->type.dtype) ? OAR_FLOAT32 : parameter->type.dtype;
-  oar_value *w = oar_cast(b, parameter, dtype);
-  oar_value *g = oar_cast(b, gradient, dtype);
-  if (settings->weight_decay != 0 && settings->type == OAR_ADAMW) {
-    w = oar_mul(b, w, oar_cast(b, s->decay, dtype));
-  } else if (settings->weight_decay != 0) {
-    g = oar_add(b, g, oar_scaled(b, w, settings->weight_decay));
-  }
-
-  oar_value *direction = g;
-  if (settings->type != OAR_SGD) {
+  if (oar_is_adam(settings->type)) {
     const double *betas = settings->betas;
     oar_value *m = accumulate(s, parameter, "exp_avg", betas[0], oar_scaled(b, g, 1 - betas[0]));
-    oar_value *v = accumulate(s, parameter, "exp_avg_sq", betas[1],
-                              oar_mul(b, oar_scaled(b, g, 1 - betas[1]), g));
-    oar_value *root = oar_sqrt(b, v);
-    direction = oar_div(b, m, oar_add(b, root, oar_cast(b, s->eps, dtype)));
-  } else if (settings->momentum != 0) {
-    direction = accumulate(s, parameter, "momentum_buffer", settings->momentum, g);
+    return normalized(s, parameter, "exp_avg_sq", betas[1], g, m);
   }
-  w = oar_sub(b, w, oar_mul(b, direction, oar_cast(b, s->rate, dtype)));
+  if (settings->type == OAR_RMSPROP) {
+    g = normalized(s, parameter, "square_avg", settings->alpha, g, g);
+  }
+  if (settings->momentum == 0) return g;
+  oar_value *velocity = accumulate(s, parameter, "momentum_buffer", settings->momentum, g);
+  return settings->nesterov ? oar_add(b, g, oar_scaled(b, velocity, settings->momentum)) : velocity;
+}
+
+static void step_parameter(const stepper *s, oar_value *parameter, oar_value *gradient) {
+  oar_builder *b = s->b;
+  oar_parameter_group own = oar_settings_for(s->settings, parameter->op->state->name);
+  oar_value *w = widened(b, parameter);
+  oar_value *g = widened(b, gradient);
+  if (s->clip) g = times(b, g, s->clip);
+  if (own.weight_decay != 0 && s->settings->type == OAR_ADAMW) {
+    oar_value *shrinkage = oar_scaled(b, s->rate, own.learning_rate_factor * own.weight_decay);
+    w = times(b, w, oar_sub(b, real(b, 1), shrinkage));
+  } else if (own.weight_decay != 0) {
+    g = oar_add(b, g, oar_scaled(b, w, own.weight_decay));
+  }
+  oar_value *direction = direction_of(s, parameter, g);
+  double factor = own.learning_rate_factor;
+  oar_value *stride = factor == 1 ? s->stride : oar_scaled(b, s->stride, factor);
+  w = oar_sub(b, w, times(b, direction, stride));
   oar_update(b, parameter, oar_cast(b, w, parameter->type.dtype));
+}
+
+// The rate after `t` steps.
+static oar_value *scheduled(oar_builder *b, const oar_rate_schedule *schedule, oar_value *rate,
+                            oar_value *t) {
+  double warmup = (double)schedule->warmup_steps;
+  if (warmup != 0) {
+    oar_value *warmth = oar_div(b, oar_add(b, t, real(b, 1)), real(b, warmup + 1));
+    rate = oar_mul(b, rate, at_most_one(b, warmth));
+  }
+  if (schedule->type == OAR_SCHEDULE_CONSTANT) return rate;
+  if (schedule->type == OAR_SCHEDULE_STEP) {
+    oar_value *periods = oar_div(b, t, real(b, (double)schedule->step_size));
+    oar_value *drops = OAR_EMIT(b, "floor", OAR_INPUTS(periods));
+    return oar_mul(b, rate, oar_pow(b, real(b, schedule->gamma), drops));
+  }
+  oar_value *elapsed = oar_maximum(b, oar_sub(b, t, real(b, warmup)), real(b, 0));
+  oar_value *done = at_most_one(b, oar_div(b, elapsed, real(b, (double)schedule->steps - warmup)));
+  if (schedule->type == OAR_SCHEDULE_COSINE) {
+    oar_value *wave = OAR_EMIT(b, "cos", OAR_INPUTS(oar_scaled(b, done, M_PI)));
+    done = oar_scaled(b, oar_sub(b, real(b, 1), wave), 0.5);
+  }
+  return oar_mul(b, rate, oar_sub(b, real(b, 1), oar_scaled(b, done, 1 - schedule->final_factor)));
 }
 
 // 1 - beta^t
 static oar_value *bias_correction(oar_builder *b, double beta, oar_value *t) {
-  oar_value *power = oar_pow(b, oar_scalar(b, OAR_FLOAT64, beta), t);
-  return oar_sub(b, oar_scalar(b, OAR_FLOAT64, 1), power);
+  return oar_sub(b, real(b, 1), oar_pow(b, real(b, beta), t));
 }
 
 static stepper begin_step(oar_builder *b, const oar_optimizer *settings) {
@@ -163,27 +131,43 @@ static stepper begin_step(oar_builder *b, const oar_optimizer *settings) {
   oar_value *count = add_state(&s, "step", (oar_type){OAR_INT64}, 0);
   oar_value *next_count = oar_add(b, count, oar_int64(b, 1));
   oar_update(b, count, next_count);
-  if (settings->type == OAR_SGD) return s;
+  s.rate = scheduled(b, &settings->schedule, s.rate, oar_cast(b, count, OAR_FLOAT64));
+  s.stride = s.rate;
+  s.eps = real(b, settings->eps);
+  if (!oar_is_adam(settings->type)) return s;
 
-  oar_value *shrinkage = oar_scaled(b, s.rate, settings->weight_decay);
-  s.decay = oar_sub(b, oar_scalar(b, OAR_FLOAT64, 1), shrinkage);
   // rate * (m / c1) / (sqrt(v / c2) + eps), with the corrections moved out of the elementwise part.
   oar_value *t = oar_cast(b, next_count, OAR_FLOAT64);
   oar_value *c1 = bias_correction(b, settings->betas[0], t);
   oar_value *root_c2 = oar_sqrt(b, bias_correction(b, settings->betas[1], t));
-  s.rate = oar_div(b, oar_mul(b, s.rate, root_c2), c1);
+  s.stride = oar_div(b, oar_mul(b, s.rate, root_c2), c1);
   s.eps = oar_scaled(b, root_c2, settings->eps);
   return s;
 }
 
+// What brings the joint norm of the gradients, which may be NULL, within `limit`.
+static oar_value *clipping_factor(oar_builder *b, oar_values gradients, double limit) {
+  oar_value *total = real(b, 0);
+  for (size_t i = 0; i < gradients.count; i++) {
+    if (!gradients.items[i]) continue;
+    oar_value *g = widened(b, gradients.items[i]);
+    oar_value *squares = OAR_EMIT(b, "sum", OAR_INPUTS(oar_mul(b, g, g)));
+    total = oar_add(b, total, oar_cast(b, squares, OAR_FLOAT64));
+  }
+  oar_value *norm = oar_add(b, oar_sqrt(b, total), real(b, 1e-6));
+  return at_most_one(b, oar_div(b, real(b, limit), norm));
+}
+
 void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) {
   const oar_table *values = &b->graph->values_by_name;
-  size_t count = minimization->parameters.count;
-  oar_value **parameters = OAR_NEW(&b->graph->arena, oar_value *, count);
-  oar_value **gradients = OAR_NEW(&b->graph->arena, oar_value *, count);
+  const oar_optimizer *settings = &minimization->settings;
+  oar_value **parameters = OAR_NEW(&b->graph->arena, oar_value *, minimization->parameters.count);
+  oar_value **gradients = OAR_NEW(&b->graph->arena, oar_value *, minimization->parameters.count);
   if (!oar_builder_ok(b)) return;
-  for (size_t i = 0; i < count; i++) {
-    parameters[i] = oar_table_get(values, minimization->parameters.items[i]);
+  size_t count = 0;
+  OAR_EACH (name, minimization->parameters) {
+    if (oar_settings_for(settings, *name).frozen) continue;
+    parameters[count++] = oar_table_get(values, *name);
   }
   oar_scope outer = b->scope;
   b->scope = (oar_scope){.origin = minimization->origin, .depth = 1};
@@ -194,7 +178,10 @@ void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) 
   oar_append_backward(b, loss, oar_full_like(b, loss, 1), (oar_values){parameters, count},
                       (oar_values){0}, gradients);
 
-  stepper s = begin_step(b, &minimization->settings);
+  stepper s = begin_step(b, settings);
+  if (settings->clip_norm != 0) {
+    s.clip = clipping_factor(b, (oar_values){gradients, count}, settings->clip_norm);
+  }
   for (size_t i = 0; i < count && oar_builder_ok(b); i++) {
     if (!gradients[i]) continue;
     oar_name_gradient(b, parameters[i], gradients[i]);

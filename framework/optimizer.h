@@ -5,6 +5,13 @@
 
 #include "framework/program.h"
 
+static inline bool oar_is_adam(oar_optimizer_type type) {
+  return type == OAR_ADAM || type == OAR_ADAMW;
+}
+
+// A parameter's settings, once every group has had its say.
+oar_parameter_group oar_settings_for(const oar_optimizer *optimizer, const char *parameter);
+
 // The effects that it appends have the minimization's origin, by whose name a step selects them.
 void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization);
 

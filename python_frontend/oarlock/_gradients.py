@@ -1,17 +1,16 @@
-"""Gradients as values of the program, and the optimizers."""
+"""Gradients as values of the program."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
-from oarlock import _build, _structs
+from oarlock import _build
 from oarlock._errors import ArgumentError
-from oarlock._library import array_of, encode, lib, real
+from oarlock._library import array_of, lib
 from oarlock._program import Program
-from oarlock._value import Update, Value, listed
+from oarlock._value import Value, listed
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -71,69 +70,3 @@ def append_backward(loss: Value, no_grad: Values = ()) -> list[tuple[Value, Valu
     parameters = [p for p in loss.program.parameters() if p not in stopped]
     found = _differentiate(loss, None, parameters, stops)
     return [(p, g) for p, g in zip(parameters, found, strict=True) if g is not None]
-
-
-@dataclass(frozen=True)
-class Optimizer:
-    """What `SGD`, `Adam` and `AdamW` share. Their formulas and defaults are PyTorch's."""
-
-    _TYPE: ClassVar[int]
-
-    learning_rate: float = 1e-3
-
-    def minimize(
-        self, loss: Value, parameters: Values | None = None, name: str = "optimizer"
-    ) -> Update:
-        """Make each training step reduce `loss`, a scalar.
-
-        `parameters` is by default every trainable one so far. The optimizer has its own moments and
-        count, in state whose names begin with `name`, as NAME.learning_rate does.
-        """
-        program = _program_of(loss)
-        settings = _structs.oar_optimizer(type=self._TYPE, name=encode(name))
-        for setting, number in vars(self).items():
-            if setting != "betas":
-                setattr(settings, setting, real(number, setting))
-            elif len(betas := listed(number)) == len(settings.betas):
-                settings.betas[:] = [real(beta, "each of betas") for beta in betas]
-            else:
-                raise ArgumentError(f"betas must be two numbers, not {number!r}")
-        if parameters is not None:
-            chosen = _own(program, parameters)
-            settings.parameters, settings.parameter_count = _handles(chosen), len(chosen)
-        with program._building() as builder:
-            lib.oar_minimize(builder, loss._handle, ctypes.byref(settings))
-        program._warn()
-        return Update(name)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SGD(Optimizer):
-    """Stochastic gradient descent. `weight_decay` is added to the gradient."""
-
-    _TYPE = _structs.OAR_SGD
-
-    momentum: float = 0.0
-    weight_decay: float = 0.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class Adam(Optimizer):
-    """Adam. `weight_decay` is added to the gradient."""
-
-    _TYPE = _structs.OAR_ADAM
-
-    betas: tuple[float, float] = (0.9, 0.999)
-    eps: float = 1e-8
-    weight_decay: float = 0.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class AdamW(Optimizer):
-    """Adam, with `weight_decay` applied to the weights themselves."""
-
-    _TYPE = _structs.OAR_ADAMW
-
-    betas: tuple[float, float] = (0.9, 0.999)
-    eps: float = 1e-8
-    weight_decay: float = 0.01

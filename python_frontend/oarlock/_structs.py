@@ -20,7 +20,9 @@ from typing import Any
 OAR_MAX_RANK = 8
 OAR_FORMAT_TEXT, OAR_FORMAT_BINARY = 1, 2
 OAR_OPS_JSON = 3
-OAR_SGD, OAR_ADAM, OAR_ADAMW = 1, 2, 3
+OAR_SGD, OAR_ADAM, OAR_ADAMW, OAR_RMSPROP = 1, 2, 3, 4
+OAR_SCHEDULE_CONSTANT, OAR_SCHEDULE_STEP, OAR_SCHEDULE_LINEAR, OAR_SCHEDULE_COSINE = 0, 1, 2, 3
+OAR_INHERIT = -1
 
 OAR_LIST_INPUTS = 1
 OAR_LIST_PARAMETERS = 2
@@ -125,6 +127,26 @@ class oar_op_spec(_Options):
     )
 
 
+class oar_rate_schedule(Structure):
+    _fields_ = (
+        ("type", c_int),
+        ("warmup_steps", c_int64),
+        ("steps", c_int64),
+        ("step_size", c_int64),
+        ("final_factor", c_double),
+        ("gamma", c_double),
+    )
+
+
+class oar_parameter_group(Structure):
+    _fields_ = (
+        ("match", c_char_p),
+        ("learning_rate_factor", c_double),
+        ("weight_decay", c_double),
+        ("frozen", c_int),
+    )
+
+
 class oar_optimizer(_Options):
     _fields_ = (
         ("size", c_size_t),
@@ -137,6 +159,12 @@ class oar_optimizer(_Options):
         ("betas", c_double * 2),
         ("eps", c_double),
         ("weight_decay", c_double),
+        ("alpha", c_double),
+        ("clip_norm", c_double),
+        ("nesterov", c_bool),
+        ("schedule", oar_rate_schedule),
+        ("groups", POINTER(oar_parameter_group)),
+        ("group_count", c_size_t),
     )
 
 

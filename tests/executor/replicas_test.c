@@ -37,6 +37,17 @@ TEST(gradients_and_twenty_sgd_steps_agree_in_float32) {
   assert_trains_alike(OAR_FLOAT32, "sgd(loss, learning_rate=0.1, momentum=0.9)", 1e-5);
 }
 
+TEST(clipping_applies_to_the_global_gradient) {
+  sketch *s = batch_sketch(OAR_FLOAT32, 2);
+  sketch_add(s,
+             "x = <b>0; w = parameter 0; sgd(mean(multiply(x, w)), learning_rate=1, clip_norm=1)");
+  sketch_feed(s, "x", "[5, -1]");
+  trial t = trial_start(s, replicated_setup(2, 1));
+  assert_step(t, "w@grad = 2");
+  assert_state(t, "w = -0.9999995");
+  trial_end(t);
+}
+
 TEST(joined_masks_are_one_devices_and_their_halves_differ) {
   sketch *s = batch_sketch(OAR_FLOAT32, 8192);
   sketch_add(s, "y = dropout(<b>1)");
@@ -191,6 +202,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(twenty_adam_steps_agree_in_float64),
       cmocka_unit_test(gradients_and_twenty_sgd_steps_agree_in_float32),
+      cmocka_unit_test(clipping_applies_to_the_global_gradient),
       cmocka_unit_test(joined_masks_are_one_devices_and_their_halves_differ),
       cmocka_unit_test(each_replica_has_its_own_generator),
       cmocka_unit_test(a_mean_is_over_the_global_batch),

@@ -102,6 +102,15 @@ TEST(five_steps_of_each_optimizer_end_where_pytorchs_do) {
 }
 // clang-format on
 
+TEST(a_schedule_goes_on_from_the_optimizers_count) {
+  trial t = trial_of("w = parameter 0; sgd(negative(w), learning_rate=1, cosine_steps=8)");
+  trial_set_state(t, "optimizer.step", "int64 4");
+  assert_ok(trial_try(t, NULL));
+  assert_step(t, "w = 0.5");
+  assert_state(t, "w = 0.80865828; optimizer.learning_rate = float64 1");
+  trial_end(t);
+}
+
 TEST(a_half_parameter_has_float32_moments) {
   assert_leaves("w = parameter bfloat16[1, 2]; adam(sum(w), learning_rate=0.5)", 1,
                 "w = bfloat16[0.5, 1.5]; optimizer.w.exp_avg_sq = [0.001, 0.001]");
@@ -197,6 +206,7 @@ int main(void) {
       cmocka_unit_test(adam_adds_eps_after_the_root),
       cmocka_unit_test(adamw_decays_the_weight_where_adam_decays_the_gradient),
       cmocka_unit_test(five_steps_of_each_optimizer_end_where_pytorchs_do),
+      cmocka_unit_test(a_schedule_goes_on_from_the_optimizers_count),
       cmocka_unit_test(a_half_parameter_has_float32_moments),
       cmocka_unit_test(a_parameter_that_the_loss_does_not_reach_is_not_decayed),
       cmocka_unit_test(the_learning_rate_can_be_written_between_steps),

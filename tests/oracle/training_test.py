@@ -172,6 +172,9 @@ def test_custom_ops_c(c_example):
     [
         ("SGD", {}),
         ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+        ("SGD", {"momentum": 0.9, "nesterov": True}),
+        ("RMSprop", {}),
+        ("RMSprop", {"alpha": 0.9, "eps": 1e-3, "momentum": 0.5, "weight_decay": 0.1}),
         ("Adam", {}),
         ("Adam", {"betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.1}),
         ("AdamW", {}),

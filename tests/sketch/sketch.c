@@ -113,6 +113,11 @@ static void minimize(sketch *s, oar_optimizer_type type, const char *name, const
       optimizer.learning_rate = number_of(setting);
     } else if (strcmp(setting->name, "momentum") == 0) {
       optimizer.momentum = number_of(setting);
+    } else if (strcmp(setting->name, "clip_norm") == 0) {
+      optimizer.clip_norm = number_of(setting);
+    } else if (strcmp(setting->name, "cosine_steps") == 0) {
+      optimizer.schedule.type = OAR_SCHEDULE_COSINE;
+      optimizer.schedule.steps = (int64_t)number_of(setting);
     } else if (strcmp(setting->name, "eps") == 0) {
       optimizer.eps = number_of(setting);
     } else if (strcmp(setting->name, "weight_decay") == 0) {
