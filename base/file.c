@@ -1,5 +1,7 @@
 #include "base/file.h"
 
+#include <fcntl.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -34,6 +36,14 @@ static oar_error *write_to(const char *target, const char *path, bool sync, oar_
   return error;
 }
 
+// Makes a rename outlast a power cut, where the file system can. Cuts `file` down to its folder.
+static void sync_folder_of(char *file) {
+  int folder = open(dirname(file), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return;
+  fsync(folder);
+  close(folder);
+}
+
 oar_error *oar_file_replace(const char *path, oar_file_writer *writer, void *context) {
   // A device or a pipe is written to, never replaced.
   struct stat status;
@@ -45,6 +55,7 @@ oar_error *oar_file_replace(const char *path, oar_file_writer *writer, void *con
   oar_error *error = write_to(temporary, path, true, writer, context);
   if (!error && rename(temporary, path)) error = oar_system_error(path, "replace");
   if (error) unlink(temporary);
+  if (!error) sync_folder_of(temporary);
   free(temporary);
   return error;
 }

@@ -48,12 +48,23 @@ void oar_executor_free(oar_executor *executor) {
   oar_graph_free(executor->complete);
   oar_arena_free(&executor->lasting);
   oar_program_free(executor->program);
+  free(executor->learnt);
   free(executor);
 }
 
 const oar_program *oar_executor_program(const oar_executor *executor) { return executor->program; }
 
 uint64_t oar_executor_seed(const oar_executor *executor) { return executor->options.seed; }
+
+const char *oar_executor_learnt(const oar_executor *executor) { return executor->learnt; }
+
+oar_error *oar_executor_set_learnt(oar_executor *executor, const char *text) {
+  char *copy = text ? strdup(text) : NULL;
+  if (text && !copy) return oar_out_of_memory();
+  free(executor->learnt);
+  executor->learnt = copy;
+  return NULL;
+}
 
 int64_t oar_executor_failed_row(const oar_executor *executor) { return executor->failed_row; }
 

@@ -10,6 +10,11 @@ const oar_program *oar_executor_program(const oar_executor *executor);
 
 uint64_t oar_executor_seed(const oar_executor *executor);
 
+// What was learnt from the training data, such as class names and scaling, as JSON. It travels in
+// checkpoints. NULL if there is none.
+const char *oar_executor_learnt(const oar_executor *executor);
+oar_error *oar_executor_set_learnt(oar_executor *executor, const char *text);
+
 // The row that the last step's error names, or -1.
 int64_t oar_executor_failed_row(const oar_executor *executor);
 

@@ -49,7 +49,8 @@ struct oar_executor {
 
   OAR_LIST(const oar_state *) states;
   oar_table states_by_name;  // To their places in that list.
-  void *staging;             // The host's copy of the state that was read last.
+  char *learnt;
+  void *staging;  // The host's copy of the state that was read last.
 
   oar_ready_plan plans[OAR_CACHED_PLANS];  // The one used last comes first.
   size_t plan_count;

@@ -1,4 +1,5 @@
-// An executor's state as a safetensors file. docs/files.md describes the metadata and the checksum.
+#include "trainer/checkpoint.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
@@ -7,15 +8,13 @@
 #include "executor/executor.h"
 #include "framework/generator.h"
 #include "framework/model_file.h"
-#include "trainer/safetensors.h"
 
 static const char version_key[] = "oarlock_format_version";
-static const char checksum_key[] = "oarlock_checksum";
-static const char program_key[] = "oarlock_program";
 static const char format_version[] = "1";
 
 typedef struct {
   oar_executor *executor;
+  const oar_checkpoint_target *target;  // When saving.
   oar_safetensors file;  // Its tensors have no data, unless that is not the first replica's.
 } state_list;
 
@@ -58,7 +57,7 @@ static oar_error *checksum(oar_executor *executor, oar_safetensors *file, oar_ph
   uLong crc = 0;
   for (const char *key = "oarlock_"; (key = key_after(file->metadata, key));) {
     if (strncmp(key, "oarlock_", strlen("oarlock_")) != 0) break;
-    if (strcmp(key, checksum_key) == 0) continue;
+    if (strcmp(key, OAR_CHECKPOINT_SUM) == 0) continue;
     crc = add_string(add_string(crc, key), json_string_value(json_object_get(file->metadata, key)));
   }
   oar_safetensors_sort_by_name(file);
@@ -97,21 +96,27 @@ static oar_error *gather_generators(state_list *state) {
   return NULL;
 }
 
+static oar_error *note(state_list *state, const char *key, const char *text) {
+  if (!state->file.metadata) state->file.metadata = json_object();
+  if (!text || json_object_set_new(state->file.metadata, key, json_string(text)) == 0) return NULL;
+  return oar_out_of_memory();
+}
+
 static oar_error *describe(state_list *state) {
   oar_text program = {0};
   oar_error *error =
       oar_model_write(oar_executor_program(state->executor), OAR_FORMAT_TEXT, &program);
   // A program that spells out millions of weights would make the file unreadable to others.
   bool fits = !error && program.size < OAR_SAFETENSORS_HEADER_LIMIT / 2;
-  state->file.metadata =
-      json_pack("{ss ss*}", version_key, format_version, program_key, fits ? program.data : NULL);
+  if (!error) error = note(state, version_key, format_version);
+  if (!error && fits) error = note(state, OAR_CHECKPOINT_PROGRAM, program.data);
   oar_text_free(&program);
   OAR_TRY(error);
-  if (!state->file.metadata) return oar_out_of_memory();
+  OAR_TRY(note(state, OAR_CHECKPOINT_LEARNT, oar_executor_learnt(state->executor)));
+  OAR_TRY(note(state, OAR_CHECKPOINT_RUN, state->target->run));
   oar_phrase sum;
   OAR_TRY(checksum(state->executor, &state->file, &sum));
-  bool added = json_object_set_new(state->file.metadata, checksum_key, json_string(sum.text)) == 0;
-  return added ? NULL : oar_out_of_memory();
+  return note(state, OAR_CHECKPOINT_SUM, sum.text);
 }
 
 static oar_error *write_state(FILE *stream, void *context) {
@@ -125,34 +130,59 @@ static oar_error *write_state(FILE *stream, void *context) {
   return NULL;
 }
 
-static oar_error *write_file(state_list *state, const char *path) {
-  if (oar_executor_rank(state->executor) != 0) return NULL;
-  OAR_TRY(describe(state));
-  return oar_file_replace(path, write_state, state);
+static ssize_t append_to_text(void *text, const char *bytes, size_t size) {
+  oar_text_append(text, bytes, size);
+  return (ssize_t)size;
 }
 
-static oar_error *save(state_list *state, const char *path) {
-  OAR_TRY(list_state(state));
-  oar_error *error = gather_generators(state);
-  if (!error) return oar_executor_agree(state->executor, write_file(state, path), 0, "saved");
+static oar_error *write_to_memory(state_list *state, oar_text *memory) {
+  FILE *stream = fopencookie(memory, "w", (cookie_io_functions_t){.write = append_to_text});
+  if (!stream) return oar_out_of_memory();
+  oar_error *error = write_state(stream, state);
+  fclose(stream);
+  return !error && memory->failed ? oar_out_of_memory() : error;
+}
+
+static oar_error *write_file(state_list *state) {
+  if (oar_executor_rank(state->executor) != 0) return NULL;
+  OAR_TRY(describe(state));
+  if (state->target->memory) return write_to_memory(state, state->target->memory);
+  return oar_file_replace(state->target->path, write_state, state);
+}
+
+static oar_error *save(state_list *state, oar_error *own) {
+  if (!own) own = list_state(state);
+  bool is_ready = !own;
+  oar_error *error = oar_executor_agree(state->executor, own, 0, "saving");
+  if (!error) error = gather_generators(state);
+  if (!error) return oar_executor_agree(state->executor, write_file(state), 0, "saved");
   // The first rank has all the weights, which must not be lost with another.
-  if (oar_error_get_code(error) == OAR_ERROR_DEVICE) oar_error_free(write_file(state, path));
+  if (is_ready && oar_error_get_code(error) == OAR_ERROR_DEVICE) oar_error_free(write_file(state));
   return error;
 }
 
-oar_error *oar_executor_save(oar_executor *executor, const char *path) {
-  state_list state = {executor};
-  oar_error *error = save(&state, path);
+oar_error *oar_checkpoint_save(oar_executor *executor, oar_error *own,
+                               const oar_checkpoint_target *target) {
+  state_list state = {executor, target};
+  oar_error *error = save(&state, own);
   oar_safetensors_free(&state.file);
   return error;
 }
 
+oar_error *oar_executor_save(oar_executor *executor, const char *path) {
+  return oar_checkpoint_save(executor, NULL, &(oar_checkpoint_target){path});
+}
+
 // ---- Loading ------------------------------------------------------------------------------------
+
+const char *oar_checkpoint_entry(const oar_safetensors *file, const char *key) {
+  return json_string_value(json_object_get(file->metadata, key));
+}
 
 // A file that another program wrote has neither a version nor a checksum.
 static oar_error *check_is_intact(oar_safetensors *file) {
-  const char *version = json_string_value(json_object_get(file->metadata, version_key));
-  const char *stated = json_string_value(json_object_get(file->metadata, checksum_key));
+  const char *version = oar_checkpoint_entry(file, version_key);
+  const char *stated = oar_checkpoint_entry(file, OAR_CHECKPOINT_SUM);
   if (!version && !stated) return NULL;
   if (version && strcmp(version, format_version) != 0) {
     return oar_errorf(OAR_ERROR_DATA, "its format version is %s, and Oarlock %s reads only %s",
@@ -162,6 +192,11 @@ static oar_error *check_is_intact(oar_safetensors *file) {
   OAR_TRY(checksum(NULL, file, &actual));
   if (stated && strcmp(stated, actual.text) == 0) return NULL;
   return oar_errorf(OAR_ERROR_DATA, "damaged: its contents do not match its checksum");
+}
+
+oar_error *oar_checkpoint_read(const char *path, oar_safetensors *file) {
+  OAR_TRY(oar_safetensors_read(path, file));
+  return oar_error_within(check_is_intact(file), "%s", path);
 }
 
 static oar_phrase type_phrase(const oar_type *type) {
@@ -206,7 +241,6 @@ static oar_error *check_matches(oar_safetensors *file, oar_safetensors *model) {
 }
 
 static oar_error *check(state_list *state, oar_safetensors *file) {
-  OAR_TRY(check_is_intact(file));
   OAR_TRY(list_state(state));
   return check_matches(file, &state->file);
 }
@@ -223,6 +257,7 @@ static oar_error *deal_generators(oar_executor *executor, const oar_named_tensor
 }
 
 static oar_error *restore(oar_executor *executor, const oar_safetensors *file) {
+  OAR_TRY(oar_executor_set_learnt(executor, oar_checkpoint_entry(file, OAR_CHECKPOINT_LEARNT)));
   OAR_EACH (entry, file->tensors) {
     const oar_type *type = &entry->tensor.type;
     oar_feed item = {entry->name, type->dtype, type->rank, type->shape, entry->tensor.data};
@@ -232,14 +267,20 @@ static oar_error *restore(oar_executor *executor, const oar_safetensors *file) {
   return NULL;
 }
 
-oar_error *oar_executor_load(oar_executor *executor, const char *path) {
+oar_error *oar_checkpoint_restore(oar_executor *executor, oar_error *own, const char *path,
+                                  oar_safetensors *file) {
   state_list state = {executor};
-  oar_safetensors file = {0};
-  oar_error *error = oar_safetensors_read(path, &file);
-  if (!error) error = oar_error_within(check(&state, &file), "%s", path);
+  oar_error *error = own ? own : oar_error_within(check(&state, file), "%s", path);
   error = oar_executor_agree(executor, error, 0, "loading");
-  if (!error) error = oar_error_within(restore(executor, &file), "%s", path);
-  oar_safetensors_free(&file);
+  if (!error) error = oar_error_within(restore(executor, file), "%s", path);
   oar_safetensors_free(&state.file);
+  return error;
+}
+
+oar_error *oar_executor_load(oar_executor *executor, const char *path) {
+  oar_safetensors file = {0};
+  oar_error *error = oar_checkpoint_read(path, &file);
+  error = oar_checkpoint_restore(executor, error, path, &file);
+  oar_safetensors_free(&file);
   return error;
 }

@@ -8,7 +8,7 @@
 #include <zlib.h>
 
 #include "executor/executor.h"
-#include "trainer/dataset.h"
+#include "trainer/fit_data.h"
 #include "trainer/meter.h"
 #include "trainer/run_folder.h"
 
@@ -84,49 +84,9 @@ static oar_error *check_learns(run *r, const oar_program *program) {
   return oar_errorf(OAR_ERROR_PROGRAM, "there is nothing to train: the model has no optimizer");
 }
 
-static oar_error *open_data(run *r, const oar_program *program) {
-  const oar_fit_options *options = &r->options;
-  const oar_training *training = &r->training;
-  oar_data_sources train = {"training",
-                            options->data_dir,
-                            training->train_files,
-                            training->train_file_count,
-                            options->train_data,
-                            options->train_data_count};
-  oar_data_sources eval = {"evaluation",         options->data_dir,
-                           training->eval_files, training->eval_file_count,
-                           options->eval_data,   options->eval_data_count};
-  OAR_TRY(oar_dataset_open(program, &train, training->batch_size, &r->train.data));
-  if (!r->train.data.rows) return oar_errorf(OAR_ERROR_DATA, "no training data is given");
-  OAR_TRY(oar_dataset_open(program, &eval, training->batch_size, &r->eval.data));
-  OAR_EACH (column, r->train.data.columns) {
-    if (!r->eval.data.rows || oar_dataset_find(&r->eval.data, column->input)) continue;
-    return oar_errorf(OAR_ERROR_DATA, "input \"%s\" has training data but no evaluation data",
-                      column->input);
-  }
-  return NULL;
-}
-
-// The files that a split really reads, under names that hold in any folder.
-static const oar_data_file *files_read(run *r, const oar_dataset *data, size_t *count) {
-  OAR_LIST(oar_data_file) files = {0};
-  OAR_EACH (column, data->columns) {
-    if (!column->path) continue;
-    char *absolute = realpath(column->path, NULL);
-    oar_data_file file = {column->input,
-                          oar_arena_string(&r->arena, absolute ? absolute : column->path)};
-    free(absolute);
-    if (!OAR_PUSH(&r->arena, files, file)) break;
-  }
-  *count = files.count;
-  return files.items;
-}
-
 static oar_error *prepare_folder(run *r) {
   oar_training record = r->training;
-  record.train_files = files_read(r, &r->train.data, &record.train_file_count);
-  record.eval_files = files_read(r, &r->eval.data, &record.eval_file_count);
-  if (r->arena.failed) return oar_out_of_memory();
+  OAR_TRY(oar_fit_record_data(&r->arena, &r->train.data, &r->eval.data, &record));
   return oar_run_folder_prepare(&r->folder, r->executor, &record);
 }
 
@@ -158,7 +118,7 @@ static oar_error *set_up(run *r, const oar_fit_options *options) {
   if (r->options.out_dir && oar_executor_rank(r->executor) == 0) {
     OAR_TRY(oar_run_folder_choose(&r->arena, r->options.out_dir, r->options.overwrite, &r->folder));
   }
-  OAR_TRY(open_data(r, program));
+  OAR_TRY(oar_fit_open_data(r->executor, &r->options, &r->training, &r->train.data, &r->eval.data));
   OAR_TRY(plan_steps(r));
   return prepare_folder(r);
 }
