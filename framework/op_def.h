@@ -41,6 +41,7 @@ typedef enum {
   OAR_KIND_UNSLICE,
   OAR_KIND_GATHER,
   OAR_KIND_SCATTER_ADD,
+  OAR_KIND_WINDOW,
   OAR_KIND_HOST,
   // Only the data-parallel pass makes these.
   OAR_KIND_ALL_REDUCE,
@@ -116,7 +117,9 @@ struct oar_op_def {
   const char *no_gradient;  // Why nothing flows back through this op.
 
   oar_op_kind kind;
-  int map;  // The oar_map of an OAR_KIND_MAP, or the one that an OAR_KIND_REDUCE folds with.
+  // The oar_map of an OAR_KIND_MAP, the one that an OAR_KIND_REDUCE folds with, or the
+  // oar_window_kind of an OAR_KIND_WINDOW.
+  int map;
   oar_reference_kernel *reference;
   oar_phrase (*explain)(const oar_fault *fault);  // For an op that can fail a step.
   int checked_input;

@@ -122,11 +122,12 @@ typedef struct {
   bool optimize;   // Simplify, fuse and share buffers. If not, a body or a wave holds one op.
   bool epilogues;  // If not, a product is only stored, and has its wave to itself.
   bool overlaps;   // Later waves can run during an all-reduce, if they do not read its sums.
+  int parts;       // A sum over all of a batch's pixels is cut into at most so many.
 } oar_target;
 
 // `graph` has been through the passes. Otherwise than for `reference`, the ops left by themselves
-// are concat, unslice, gather, scatter_add, all_reduce and host callbacks, and their tensors may be
-// empty.
+// are concat, unslice, gather, scatter_add, all_reduce and host callbacks, whose tensors may be
+// empty, and window kernels (ops/window.h).
 oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_schedule *schedule);
 
 static inline bool oar_view_is_uniform(const oar_view *coalesced) {
