@@ -9,6 +9,7 @@
   X(activation)         \
   X(arithmetic)         \
   X(collective)         \
+  X(distribution)       \
   X(dropout)            \
   X(effect)             \
   X(indexing)           \

@@ -52,7 +52,7 @@ oar_error *oar_complete_graph(const oar_program *program, oar_arena *lasting, oa
   return oar_rewrite(program->graph, &rewriter, lasting, graph);
 }
 
-typedef enum { ALWAYS, IF_FUSING, IF_OPTIMIZING, IF_SHARING } occasion;
+typedef enum { ALWAYS, IF_INFERRING, IF_FUSING, IF_OPTIMIZING, IF_SHARING } occasion;
 
 static const struct {
   const char *name;
@@ -61,6 +61,7 @@ static const struct {
 } passes[] = {
     {"select", oar_select_pass, ALWAYS},
     {"bind", oar_bind_pass, ALWAYS},
+    {"delete_dropout", oar_delete_dropout_pass, IF_INFERRING},
     {"decompose", oar_decompose_pass, ALWAYS},
     {"form", oar_form_pass, ALWAYS},
     {"advance", oar_advance_pass, ALWAYS},
@@ -95,6 +96,7 @@ oar_error *oar_compile(const oar_graph *complete_graph, const oar_call *call,
                        oar_graph **graph) {
   const oar_pass_context context = {complete_graph, call, lasting};
   const bool runs[] = {[ALWAYS] = true,
+                       [IF_INFERRING] = !call->training,
                        [IF_FUSING] = !target->reference,
                        [IF_OPTIMIZING] = target->optimize,
                        [IF_SHARING] = call->share.replicas > 0};

@@ -14,9 +14,10 @@ typedef struct {
 typedef oar_error *oar_pass(const oar_graph *graph, const oar_pass_context *context,
                             oar_graph **result);
 
-oar_pass oar_select_pass;     // The call's fetches become the results, and its updates the effects.
-oar_pass oar_bind_pass;       // Inputs take their feeds' shapes.
-oar_pass oar_decompose_pass;  // Only primitives remain.
+oar_pass oar_select_pass;  // The call's fetches become the results, and its updates the effects.
+oar_pass oar_bind_pass;    // Inputs take their feeds' shapes.
+oar_pass oar_delete_dropout_pass;  // For inference.
+oar_pass oar_decompose_pass;       // Only primitives remain.
 oar_pass oar_form_pass;       // is_training, sizes and draws become what they are in this call.
 oar_pass oar_advance_pass;    // Generators move on.
 oar_pass oar_simplify_pass;   // Constants are folded, and identities dropped.
@@ -24,6 +25,8 @@ oar_pass oar_partition_pass;  // What remains is one replica's share, in micro-b
 oar_pass oar_lower_pass;      // What fuses takes the few forms that a body has.
 oar_pass oar_merge_pass;      // Equal computations are done once.
 oar_pass oar_prune_pass;      // Only that.
+
+oar_interceptor oar_delete_dropout;  // The rule of that pass.
 
 // The inference form of a program's graph, with every name and open size kept.
 oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_graph **result);

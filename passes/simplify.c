@@ -1,7 +1,8 @@
 // Folds constants, and drops or cheapens ops where that changes no result.
-#include "passes/rewrite.h"
+#include <math.h>
 
 #include "ops/view.h"
+#include "passes/match.h"
 
 // A larger result is cheaper to compute in a kernel than to keep and read.
 enum { LARGEST_FOLDED = 1024 };
@@ -26,27 +27,6 @@ static oar_value *folded(oar_builder *b, const oar_op *op) {
   return fault.op ? NULL : oar_constant(b, type, output);
 }
 
-static bool is_constant(const oar_value *value, double number) {
-  double found;
-  return oar_is_uniform_constant(value, &found) && found == number;
-}
-
-// Adding 0 is missing on purpose: it turns -0 into 0.
-static oar_value *simpler_map(oar_builder *b, const oar_op *op) {
-  oar_value *const *x = op->inputs;
-  switch (op->def->map) {
-    case OAR_MAP_multiply: return is_constant(x[0], 1) ? x[1] : is_constant(x[1], 1) ? x[0] : NULL;
-    case OAR_MAP_divide: return is_constant(x[1], 1) ? x[0] : NULL;
-    case OAR_MAP_power:
-      if (is_constant(x[1], 2)) return oar_mul(b, x[0], x[0]);
-      return is_constant(x[1], 1) ? x[0] : NULL;
-    case OAR_MAP_where:
-      if (is_constant(x[0], true) || x[1] == x[2]) return x[1];
-      return is_constant(x[0], false) ? x[2] : NULL;
-    default: return NULL;
-  }
-}
-
 // Whether every value of one type survives the way to another and back.
 static bool widens(oar_dtype from, oar_dtype to) {
   if (from == OAR_BOOL) return true;
@@ -55,43 +35,67 @@ static bool widens(oar_dtype from, oar_dtype to) {
   return oar_is_floating(from) && (to == OAR_FLOAT64 || (to == OAR_FLOAT32 && oar_is_half(from)));
 }
 
-static oar_value *simpler_cast(const oar_op *op) {
-  oar_value *x = op->inputs[0];
-  oar_dtype to = op->outputs[0]->type.dtype;
-  if (x->type.dtype == to) return x;
-  if (x->op->def->kind != OAR_KIND_CAST) return NULL;
-  oar_value *source = x->op->inputs[0];
-  return source->type.dtype == to && widens(to, x->type.dtype) ? source : NULL;
+static oar_value *if_same_type(oar_builder *b, const oar_match *m) {
+  (void)b;
+  return m->x->type.dtype == m->op->outputs[0]->type.dtype ? m->x : NULL;
 }
 
-static oar_value *simpler_view(oar_builder *b, const oar_op *op) {
-  oar_value *x = op->inputs[0];
-  if (op->def->kind == OAR_KIND_RESHAPE && x->op->def->kind == OAR_KIND_RESHAPE) {
-    return oar_reshape_like(b, x->op->inputs[0], op->outputs[0]);
-  }
-  oar_view view = oar_view_dense(&x->type);
-  oar_view_through(op, &view);
-  bool changes_nothing = oar_same_shape(&x->type, &op->outputs[0]->type) &&
-                         oar_view_is_dense(&view, oar_element_count(&x->type));
-  return changes_nothing ? x : NULL;
+static oar_value *if_lossless(oar_builder *b, const oar_match *m) {
+  return widens(m->x->type.dtype, m->y->type.dtype) ? if_same_type(b, m) : NULL;
 }
 
-static oar_value *simpler(oar_builder *b, const oar_op *op) {
-  if (oar_is_view(op)) return simpler_view(b, op);
-  switch (op->def->kind) {
-    case OAR_KIND_MAP: return oar_broadcast_like(b, simpler_map(b, op), op->outputs[0]);
-    case OAR_KIND_CAST: return simpler_cast(op);
-    case OAR_KIND_CHECK: return is_constant(op->inputs[1], true) ? op->inputs[0] : NULL;
-    default: return NULL;
-  }
+static oar_value *if_same_view(oar_builder *b, const oar_match *m) {
+  (void)b;
+  const oar_type *type = &m->x->type;
+  if (!oar_same_shape(type, &m->op->outputs[0]->type)) return NULL;
+  oar_view view = oar_view_dense(type);
+  oar_view_through(m->op, &view);
+  return oar_view_is_dense(&view, oar_element_count(type)) ? m->x : NULL;
 }
+
+static oar_value *one_reshape(oar_builder *b, const oar_match *m) {
+  return oar_reshape_like(b, m->x, m->op->outputs[0]);
+}
+
+static oar_value *square(oar_builder *b, const oar_match *m) {
+  return oar_broadcast_like(b, oar_mul(b, m->x, m->x), m->op->outputs[0]);
+}
+
+// x / 2^24 >= y where x >= ceil(y * 2^24). For an x of 24 bits, no step of either rounds.
+static oar_value *compare_integers(oar_builder *b, const oar_match *m) {
+  double y;
+  bool exact = m->x->type.dtype == OAR_INT32 && !oar_is_half(m->y->type.dtype);
+  if (!exact || !oar_is_uniform_constant(m->y, &y) || !(y >= 0 && y <= 1)) return NULL;
+  oar_value *bound = oar_scalar(b, OAR_INT32, ceil(y * 0x1p24));
+  return oar_broadcast_like(b, oar_greater_equal(b, m->x, bound), m->op->outputs[0]);
+}
+
+// Adding 0 is missing on purpose: it turns -0 into 0.
+static const oar_pattern_rule rules[] = {
+    {"multiply(x, 1)"},
+    {"multiply(1, x)"},
+    {"divide(x, 1)"},
+    {"power(x, 1)"},
+    {"power(x, 2)", square},
+    {"where(1, x, _)"},
+    {"where(0, _, x)"},
+    {"where(_, x, x)"},
+    {"check(x, 1)"},
+    {"cast(x)", if_same_type},
+    {"cast(y=cast(x))", if_lossless},
+    {"reshape(reshape(x))", one_reshape},
+    {"reshape(x)", if_same_view},
+    {"transpose(x)", if_same_view},
+    {"slice(x)", if_same_view},
+    {"broadcast_to(x)", if_same_view},
+    {"greater_equal(multiply(cast(x=shift_right_logical(_, 8)), 0x1p-24), y)", compare_integers},
+};
 
 static bool simplify(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   (void)context;
   if (op->output_count != 1) return false;
   outputs[0] = folded(b, op);
-  if (!outputs[0]) outputs[0] = simpler(b, op);
-  return outputs[0] != NULL;
+  return outputs[0] || oar_apply_rules(b, rules, OAR_COUNT(rules), op, outputs);
 }
 
 oar_error *oar_simplify_pass(const oar_graph *graph, const oar_pass_context *context,

@@ -1,4 +1,5 @@
-// Dropout's exact stream, and the generators behind it.
+// Dropout's exact stream, the distributions, and the generators behind them.
+#include <math.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -202,6 +203,70 @@ TEST(a_stream_can_start_anywhere) {
   }
 }
 
+TEST(dropout_keeps_what_uniform_puts_at_p_or_above_in_every_floating_type) {
+  static const char *const types[] = {"float16", "bfloat16", "float32", "float64"};
+  sketch *s = sketch_of("kept = greater_equal(uniform(shape=[500], seed=4), 0.3)");
+  for (size_t i = 0; i < OAR_COUNT(types); i++) {
+    sketch_add(s, "%s_y = dropout(%s<500> 1, p=0.3, seed=4)", types[i], types[i]);
+  }
+  trial t = trial_start(s, tested_setup());
+  const char *names[] = {"kept", "float16_y:1", "bfloat16_y:1", "float32_y:1", "float64_y:1"};
+  oar_tensor *masks = trial_run(t, TRAINING, &(fetch_list){names, OAR_COUNT(names)});
+  for (size_t i = 0; i < OAR_COUNT(names); i++) {
+    assert_true(is_mask_of(masks[i], oar_philox(4, 0, 0), 0.3f));
+  }
+  trial_end(t);
+}
+
+static double moment(oar_tensor sample, double centre, int order) {
+  int64_t count = oar_element_count(&sample.type);
+  double sum = 0;
+  for (int64_t i = 0; i < count; i++) sum += pow(((float *)sample.data)[i] - centre, order);
+  return sum / (double)count;
+}
+
+// Each bound is about four standard errors.
+TEST(the_distributions_have_their_moments_and_are_drawn_anew_in_inference) {
+  trial t = trial_of(
+      "u = uniform(shape=[40000], low=-1, high=3); z = normal(shape=[40000], mean=5, std=2);"
+      "hit = bernoulli(float32 0.2, shape=[40000])");
+  const fetch_list names = {(const char *[]){"u", "z", "hit"}, 3};
+  oar_tensor *first = trial_run(t, INFERENCE, &names), *x = trial_run(t, INFERENCE, &names);
+  for (int i = 0; i < 3; i++) assert_memory_not_equal(first[i].data, x[i].data, 400);
+  assert_near(moment(x[0], 1, 1), 0, 0.024);
+  assert_near(moment(x[0], 1, 2) - 4.0 / 3, 0, 0.024);
+  assert_near(moment(x[1], 5, 1), 0, 0.04);
+  assert_near(moment(x[1], 5, 2) / 4, 1, 0.03);
+  assert_near(moment(x[1], 5, 4) / 16 - 3, 0, 0.2);
+  assert_near(moment(x[2], 0.2, 1), 0, 0.008);
+  trial_end(t);
+}
+
+TEST(the_extreme_words_stay_within_each_distributions_range) {
+  trial t = trial_of(
+      "half = less(max(uniform(shape=[4], dtype=bfloat16, seed=2464591)), 1);"
+      "far = less(max(uniform(shape=[4], low=64, high=65, seed=2464591)), 65);"
+      "low = isfinite(normal(shape=[4], seed=9162520));"
+      "high = isfinite(normal(shape=[4], seed=2464591));"
+      "never = bernoulli(<4> 0, seed=9162520); always = bernoulli(<4> 1, seed=2464591)");
+  assert_step(t,
+              "half = bool 1; far = bool 1; low = bool<4> 1; high = bool<4> 1; never = <4> 0;"
+              "always = <4> 1");
+  trial_end(t);
+}
+
+TEST(a_distribution_that_makes_no_sense_is_refused) {
+  trial t = trial_of("p = [0.5, 1.5]; y = bernoulli(p)");
+  assert_fails(trial_try(t, "y"), "bernoulli \"y\": p 1.5 in row 1 is outside [0, 1]");
+  assert_fails(sketch_try(t.s, "bernoulli(constant(value=-0.5))"), "p -0.5 is outside [0, 1]");
+  assert_fails(sketch_try(t.s, "bernoulli(p, shape=[3])"), "[2], which does not broadcast to [3]");
+  assert_fails(sketch_try(t.s, "uniform(shape=[2], low=2)"), "[2, 1) is not a finite range");
+  assert_fails(sketch_try(t.s, "uniform(shape=[-1])"), "negative size");
+  assert_fails(sketch_try(t.s, "normal(shape=[2], std=-1)"), "std -1 is outside [0, inf)");
+  assert_fails(sketch_try(t.s, "normal(shape=[2], dtype=int32)"), "is not one of float32");
+  trial_end(t);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_step_draws_the_documented_mask_from_the_seed_the_offset_and_the_name),
@@ -218,6 +283,10 @@ int main(void) {
       cmocka_unit_test(forced_dropout_in_inference_has_an_offset_of_its_own),
       cmocka_unit_test(every_generator_moves_with_each_step_whatever_is_fetched),
       cmocka_unit_test(a_stream_can_start_anywhere),
+      cmocka_unit_test(dropout_keeps_what_uniform_puts_at_p_or_above_in_every_floating_type),
+      cmocka_unit_test(the_distributions_have_their_moments_and_are_drawn_anew_in_inference),
+      cmocka_unit_test(the_extreme_words_stay_within_each_distributions_range),
+      cmocka_unit_test(a_distribution_that_makes_no_sense_is_refused),
   };
   return RUN_IN_BOTH_MODES(tests);
 }

@@ -26,12 +26,18 @@ def draw(name, seed=0, offset=0):
     return philox((seed % 2**32, seed >> 32), (offset % 2**32, offset >> 32, site, 0))
 
 
-def words(drawn, shape):
+def words(drawn, shape, start=0):
+    """`start` is a multiple of 4."""
     count = math.prod(shape)
-    blocks = philox(drawn[:2], (np.arange((count + 3) // 4), 0, drawn[2], drawn[3]))
+    index = np.uint64(start // 4) + np.arange((count + 3) // 4, dtype=np.uint64)
+    blocks = philox(drawn[:2], (index & LOW, index >> HALF, drawn[2], drawn[3]))
     return blocks.ravel()[:count].reshape(shape)
+
+
+def uniform(drawn, shape, start=0):
+    return (words(drawn, shape, start) >> 8) * 2.0**-24
 
 
 def kept(drawn, shape, p):
     """Dropout's mask."""
-    return (words(drawn, shape) >> 8) * 2.0**-24 >= np.float32(p)
+    return uniform(drawn, shape) >= np.float32(p)

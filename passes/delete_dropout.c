@@ -1,0 +1,22 @@
+// In inference, a dropout that upscales disappears, and one that downscales becomes a scale.
+#include "ops/dropout.h"
+#include "passes/match.h"
+
+// The mask is pruned later, unless something reads it.
+static oar_value *without_dropping(oar_builder *b, const oar_match *m) {
+  const oar_attribute *forced = oar_op_attribute(m->op, "training");
+  if (forced && forced->b) return NULL;
+  m->outputs[1] = oar_dropout_full_mask(b, m->op, OAR_UINT8);
+  return oar_dropout_inferred(b, m->op, m->x);
+}
+
+bool oar_delete_dropout(oar_builder *b, const oar_op *op, oar_value **outputs, void *unused) {
+  (void)unused;
+  static const oar_pattern_rule rules[] = {{"dropout(x)", without_dropping}};
+  return oar_apply_rules(b, rules, OAR_COUNT(rules), op, outputs);
+}
+
+oar_error *oar_delete_dropout_pass(const oar_graph *graph, const oar_pass_context *context,
+                                   oar_graph **result) {
+  return oar_rewrite(graph, &(oar_rewriter){.rule = oar_delete_dropout}, context->lasting, result);
+}

@@ -1,0 +1,8 @@
+{"uniform(shape(bool<m, n>))", 1 << OAR_FLOAT32, ANY_RANK},
+{"uniform(shape=[5, 7], low=-3, high=2, dtype=bfloat16, generator=other)", 1 << OAR_BFLOAT16},
+{"uniform(shape(bool<m, n>), int64<>, low=1, high=9, dtype=float64)", 1 << OAR_FLOAT64},
+{"normal(shape(bool<m, n>))", 1 << OAR_FLOAT32, ANY_RANK},
+{"normal(shape(bool<m, n>), mean=8, std=0.5, dtype=float16, seed=3)", 1 << OAR_FLOAT16},
+{"normal(shape(bool<m, n>), dtype=float64)", 1 << OAR_FLOAT64},
+{"bernoulli(T<m, n> 0.25)", OAR_FLOATING, ANY_RANK},
+{"bernoulli(T<n> 0.75, shape(bool<m, n>), int64<>)", OAR_FLOATING},
