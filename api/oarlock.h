@@ -468,6 +468,8 @@ oar_error *oar_executor_infer(oar_executor *executor, const oar_feed *feeds, siz
 
 // A table of the kernels of the last step, with their mean times so far. Use oar_free().
 oar_error *oar_executor_profile(const oar_executor *executor, char **text);
+// The same as a Chrome trace, which Perfetto opens.
+oar_error *oar_executor_save_trace(const oar_executor *executor, const char *path);
 
 // State is parameters, optimizers' moments, counts and learning rates, and generators.
 // Describes state `index`, without its data. False past the last.

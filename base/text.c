@@ -71,8 +71,12 @@ oar_phrase oar_phrasef(const char *format, ...) {
   oar_phrase phrase;
   va_list arguments;
   va_start(arguments, format);
-  print(phrase.text, sizeof phrase.text, format, arguments);
+  int length = print(phrase.text, sizeof phrase.text, format, arguments);
   va_end(arguments);
+  if (length < (int)sizeof phrase.text) return phrase;
+  char *last = phrase.text + sizeof phrase.text - 2;
+  while (last > phrase.text && (*last & 0xc0) == 0x80) last--;
+  *last = '\0';
   return phrase;
 }
 

@@ -26,7 +26,7 @@ typedef struct {
   char text[200];
 } oar_phrase;
 
-// Cuts off what does not fit.
+// Cuts off what does not fit, between two characters.
 OAR_PRINTF(1) oar_phrase oar_phrasef(const char *format, ...);
 
 // With 15 significant digits if they read back as the same double, or else 17.

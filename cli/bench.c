@@ -11,7 +11,7 @@
 enum { DEFAULT_BATCH_SIZE = 32, FEWEST_WARM_UP_STEPS = 5, FEWEST_STEPS = 20 };
 
 typedef struct {
-  const char *model;
+  const char *model, *trace;
   int64_t batch_size, classes, steps;
   double seconds;
   bool profile, json;
@@ -35,6 +35,7 @@ static int parse(const cli_context *context, benchmark *b) {
       {"--fetch", "NAME", "Fetch this at each step instead of the loss", .list = &b->names},
       CLI_PLACEMENT_FLAGS(b->placement),
       {"--profile", NULL, "Time each kernel too", .on = &b->profile},
+      {"--trace", "FILE", "Write the kernels' times as a Chrome trace", .text = &b->trace},
       {"--json", NULL, "Print the results as one line of JSON", .on = &b->json},
   };
   return cli_parse(context, &(cli_syntax){"MODEL", &b->model, flags, CLI_COUNT(flags)});
@@ -119,6 +120,7 @@ static int report(benchmark *b, double first_step_seconds) {
                    "steps          %zu\nfirst_step_ms  %.2f\npeak_rss_mib   %.1f\n",
          quantile_us(b, 0.5), quantile_us(b, 0.1), quantile_us(b, 0.9), b->time_count,
          1e3 * first_step_seconds, peak);
+  if (b->trace) CLI_TRY(oar_executor_save_trace(b->executor, b->trace));
   if (!b->profile) return CLI_SUCCESS;
   char *table;
   CLI_TRY(oar_executor_profile(b->executor, &table));
@@ -147,7 +149,7 @@ static int run(cli_context *context, benchmark *b) {
 
   start = seconds_now();
   oar_executor_options options = cli_executor_options(context, &b->placement);
-  options.profile = b->profile;
+  options.profile = b->profile || b->trace;
   CLI_TRY(oar_executor_create(context->program, &options, &context->executor));
   b->executor = context->executor;
   if (!b->steps && oar_executor_world_size(b->executor) > oar_executor_replica_count(b->executor)) {

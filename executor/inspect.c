@@ -1,4 +1,4 @@
-// Programs at each stage of their compilation, and the times of their kernels, as text.
+// Programs at each stage of their compilation, as text.
 #include <inttypes.h>
 
 #include "base/suggest.h"
@@ -164,30 +164,4 @@ oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_opt
   oar_graph_free(self.complete);
   oar_arena_free(&self.arena);
   return error;
-}
-
-oar_error *oar_executor_profile(const oar_executor *executor, char **text) {
-  if (!executor->options.profile) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "the executor was made without the option `profile`");
-  }
-  const oar_ready_plan *ready = &executor->plans[0];
-  if (!executor->plan_count || !ready->runs) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "no step has run yet");
-  }
-  const oar_schedule *schedule = &ready->replicas->plan->schedule;
-  const double *seconds = ready->replicas->run.seconds;
-  double total = 0;
-  for (size_t i = 0; i < schedule->waves.count; i++) total += seconds[i];
-  oar_text out = {0};
-  oar_text_printf(&out, "%12s  %6s  %s\n", "microseconds", "share", "kernels");
-  for (size_t i = 0; i < schedule->waves.count; i++) {
-    const oar_wave *wave = &schedule->waves.items[i];
-    oar_text_printf(&out, "%12.1f  %5.1f%%", 1e6 * seconds[i] / (double)ready->runs,
-                    total > 0 ? 100 * seconds[i] / total : 0);
-    for (size_t k = 0; k < wave->count; k++) {
-      oar_text_printf(&out, "%*s%s\n", k ? 22 : 2, "", oar_kernel_title(&wave->kernels[k]).text);
-    }
-  }
-  oar_text_printf(&out, "%12.1f  in all\n", 1e6 * total / (double)ready->runs);
-  return oar_text_finish(&out, text);
 }

@@ -2,6 +2,7 @@ load("//tools:rules.bzl", "layers", "oar_library")
 
 PUBLIC_HEADERS = [
     "compile.h",
+    "cost.h",
     "passes.h",
     "print.h",
     "schedule.h",

@@ -301,3 +301,8 @@ class Executor:
         """A table of the last step's kernels and their mean times. It needs `profile=True`."""
         with self._handle as executor:
             return _library.text_from(lib.oar_executor_profile, executor)
+
+    def save_trace(self, path: FilePath) -> None:
+        """Write the times of `profile()` as a Chrome trace."""
+        with self._handle as executor:
+            lib.oar_executor_save_trace(executor, _library.encode_path(path))

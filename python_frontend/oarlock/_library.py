@@ -74,6 +74,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_executor_step_with": (*_STEP, _PTR, c_size_t),
     "oar_executor_infer": _STEP,
     "oar_executor_profile": (_ERROR, _PTR, _PTR),
+    "oar_executor_save_trace": (_ERROR, _PTR, c_char_p),
     "oar_executor_state_at": (c_bool, _PTR, c_size_t, _PTR),
     "oar_executor_read_state": (_ERROR, _PTR, _PTR),
     "oar_executor_write_state": (_ERROR, _PTR, _PTR),

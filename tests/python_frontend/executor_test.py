@@ -1,6 +1,7 @@
 """Feeds, fetches, state and generators."""
 
 import copy
+import json
 import tracemalloc
 
 import numpy as np
@@ -223,3 +224,16 @@ def test_profile_lists_kernels(classifier, data):
     executor = ol.Executor(classifier, profile=True)
     executor.step(data)
     assert "matmul" in executor.profile()
+
+
+def test_a_trace_has_a_products_work_whatever_its_name(tmp_path):
+    program = ol.Program()
+    x, y = program.input("x", [2, 3]), program.input("y", [3, 5])
+    product = ol.matmul(x, y, name='"a' + "é" * 200)
+    executor = ol.Executor(program, profile=True)
+    executor.infer({"x": X, "y": np.ones((3, 5), np.float32)}, [product])
+    executor.save_trace(tmp_path / "trace.json")
+    (event,) = json.loads((tmp_path / "trace.json").read_text())
+    assert event["name"].startswith('matmul [2, 5] of depth 3: "aé')
+    assert event["args"]["bytes"] == 4 * (6 + 15 + 10)
+    assert event["args"]["GFLOP/s"] * event["dur"] * 1e3 == pytest.approx(2 * 2 * 3 * 5)
