@@ -31,14 +31,19 @@ static oar_value *reused_parameter(oar_builder *b, const char *name, const oar_t
 
 void oar_layer_parameter(oar_builder *b, oar_op *op, size_t index, const oar_type *type,
                          const oar_initializer *initializer) {
+  oar_layer_parameter_named(b, op, index, op->def->inputs[index].name, type, initializer);
+}
+
+void oar_layer_parameter_named(oar_builder *b, oar_op *op, size_t index, const char *own_name,
+                               const oar_type *type, const oar_initializer *initializer) {
   if (op->inputs[index]) return;
   if (!b->scope.parameter_prefix) {
     oar_fail(b, "a %s within a rule cannot create its %s: pass it in, or turn it off",
              op->def->type, op->def->inputs[index].name);
     return;
   }
-  const char *name = oar_arena_printf(b->graph->lasting, "%s.%s", b->scope.parameter_prefix,
-                                      op->def->inputs[index].name);
+  const char *name =
+      oar_arena_printf(b->graph->lasting, "%s.%s", b->scope.parameter_prefix, own_name);
   if (!oar_builder_ok(b)) return;
   if (b->scope.reuse) {
     op->inputs[index] = reused_parameter(b, name, type);

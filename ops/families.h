@@ -6,22 +6,28 @@
 
 // clang-format off
 #define OAR_FAMILIES(X) \
-  X(activation)         \
-  X(arithmetic)         \
-  X(collective)         \
-  X(distribution)       \
-  X(dropout)            \
-  X(effect)             \
-  X(indexing)           \
-  X(layout)             \
-  X(logic)              \
-  X(loss)               \
-  X(matmul)             \
-  X(random)             \
-  X(reduction)          \
-  X(slicing)            \
+  X(activation) \
+  X(arithmetic) \
+  X(arrangement) \
+  X(attention) \
+  X(classification) \
+  X(collective) \
+  X(cumulative) \
+  X(distribution) \
+  X(dropout) \
+  X(effect) \
+  X(embedding) \
+  X(indexing) \
+  X(layer_norm) \
+  X(layout) \
+  X(logic) \
+  X(loss) \
+  X(mathematics) \
+  X(matmul) \
+  X(random) \
+  X(reduction) \
+  X(slicing) \
   X(source)
-// clang-format on
 
 #define OAR_DECLARE_FAMILY(name) extern const oar_op_def *const oar_##name##_ops[];
 OAR_FAMILIES(OAR_DECLARE_FAMILY)

@@ -122,9 +122,6 @@ static void cast_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input
   input_grads[0] = oar_cast(b, args->output_grads[0], args->inputs[0]->type.dtype);
 }
 
-static const char *const dtype_names[] = {"float32", "float64", "float16", "bfloat16", "int32",
-                                          "int64",   "uint8",   "bool",    NULL};
-
 static const oar_op_def cast_op = {
     .type = "cast",
     .summary =
@@ -132,7 +129,8 @@ static const oar_op_def cast_op = {
         "saturating, and NaN becomes 0. Integers wrap. Whatever is not 0 is true.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
-    .attributes = {{OAR_STRING("dtype", ""), OAR_REQUIRED, "The result's type.", dtype_names}},
+    .attributes = {{OAR_STRING("dtype", ""), OAR_REQUIRED, "The result's type.",
+                    oar_dtype_choices}},
     .infer = cast_infer,
     .vjp = cast_vjp,
     .kind = OAR_KIND_CAST,

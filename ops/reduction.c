@@ -2,14 +2,11 @@
 #include "ops/reduction.h"
 
 #include "ops/families.h"
+#include "ops/formulas.h"
 #include "ops/map.h"
 #include "ops/view.h"
 
 // clang-format off
-#define AXES_AND_KEEPDIMS                                                                  \
-  .attributes = {                                                                          \
-      {OAR_LIST_ATTRIBUTE("axis"), OAR_OPTIONAL, "The axes to reduce. By default, all."},  \
-      {OAR_FLAG("keepdims", false), .summary = "Whether they stay, with size 1."}}
 #define REDUCING(scalar_map)                                                      \
   .outputs = {{"result"}}, .kind = OAR_KIND_REDUCE, .map = OAR_MAP_##scalar_map,  \
   .reference = reduce_reference
@@ -84,8 +81,7 @@ static oar_value *with_axes_kept(oar_builder *b, const oar_op *op, oar_value *va
   return OAR_EMIT(b, "expand_dims", OAR_INPUTS(value), .attributes = axes, .attribute_count = 1);
 }
 
-// Another reduction with the op's axes and keepdims.
-static oar_value *reduce_alike(oar_builder *b, const char *type, const oar_op *op, oar_value *x) {
+oar_value *oar_reduce_alike(oar_builder *b, const char *type, const oar_op *op, oar_value *x) {
   oar_attribute attributes[2];
   size_t count = oar_copy_attributes(op, 2, attributes);
   return OAR_EMIT(b, type, OAR_INPUTS(x), .attributes = attributes, .attribute_count = count);
@@ -100,7 +96,7 @@ static const oar_op_def sum_op = {
     .type = "sum",
     .summary = "The sum along some axes.",
     .inputs = {{"x", OAR_NUMERIC}},
-    AXES_AND_KEEPDIMS,
+    .attributes = {OAR_AXES_AND_KEEPDIMS},
     .infer = reduce_infer,
     .vjp = sum_vjp,
     REDUCING(add),
@@ -129,7 +125,7 @@ static void extremum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **i
   oar_value *x = args->inputs[0];
   oar_value *chosen = oar_equal(b, x, with_axes_kept(b, op, args->outputs[0]));
   oar_dtype wide = oar_is_half(x->type.dtype) ? OAR_FLOAT32 : x->type.dtype;
-  oar_value *ties = reduce_alike(b, "sum", op, oar_cast(b, chosen, wide));
+  oar_value *ties = oar_reduce_alike(b, "sum", op, oar_cast(b, chosen, wide));
   oar_value *share = oar_div(b, args->output_grads[0], oar_cast(b, ties, x->type.dtype));
   input_grads[0] = oar_masked(b, chosen, with_axes_kept(b, op, share));
 }
@@ -138,7 +134,7 @@ static const oar_op_def max_op = {
     .type = "max",
     .summary = "The largest element along some axes, NaN if any is, or the type's lowest of none.",
     .inputs = {{"x", OAR_ANY}},
-    AXES_AND_KEEPDIMS,
+    .attributes = {OAR_AXES_AND_KEEPDIMS},
     .infer = reduce_infer,
     .vjp = extremum_vjp,
     REDUCING(maximum),
@@ -149,19 +145,23 @@ static const oar_op_def min_op = {
     .summary =
         "The smallest element along some axes, NaN if any is, or the type's highest of none.",
     .inputs = {{"x", OAR_ANY}},
-    AXES_AND_KEEPDIMS,
+    .attributes = {OAR_AXES_AND_KEEPDIMS},
     .infer = reduce_infer,
     .vjp = extremum_vjp,
     REDUCING(minimum),
 };
 
-static void mean_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_value *x = op->inputs[0];
-  oar_value *total = reduce_alike(b, "sum", op, x);
+// The number of elements that go into each result, in the type of x.
+static oar_value *term_count(oar_builder *b, const oar_op *op) {
   const oar_attribute *axes = oar_op_attribute(op, "axis");
-  oar_value *count =
-      OAR_EMIT(b, "size", OAR_INPUTS(x), .attributes = axes, .attribute_count = axes != NULL);
-  outputs[0] = oar_div(b, total, oar_cast(b, count, x->type.dtype));
+  oar_value *count = OAR_EMIT(b, "size", OAR_INPUTS(op->inputs[0]), .attributes = axes,
+                              .attribute_count = axes != NULL);
+  return oar_cast_like(b, count, op->inputs[0]);
+}
+
+static void mean_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_value *total = oar_reduce_alike(b, "sum", op, op->inputs[0]);
+  outputs[0] = oar_div(b, total, term_count(b, op));
 }
 
 static const oar_op_def mean_op = {
@@ -169,12 +169,75 @@ static const oar_op_def mean_op = {
     .summary = "The mean along some axes.",
     .inputs = {{"x", OAR_FLOATING}},
     .outputs = {{"result"}},
-    AXES_AND_KEEPDIMS,
+    .attributes = {OAR_AXES_AND_KEEPDIMS},
     .decompose = mean_decompose,
     .widens = true,
 };
 
-static void argmax_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+// clang-format off
+#define SPREAD                                                       \
+  .inputs = {{"x", OAR_FLOATING}}, .outputs = {{"result"}},          \
+  .attributes = {OAR_AXES_AND_KEEPDIMS,                              \
+                 {OAR_INT("ddof", 0), .summary = "The divisor is the number of terms less this."}}
+// clang-format on
+
+// The mean is taken out first, so that nothing cancels.
+static void var_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_value *x = op->inputs[0];
+  oar_value *deviation = oar_sub(b, x, with_axes_kept(b, op, oar_reduce_alike(b, "mean", op, x)));
+  oar_value *total = oar_reduce_alike(b, "sum", op, oar_mul(b, deviation, deviation));
+  oar_value *freedom = oar_plus(b, term_count(b, op), -(double)oar_int_attribute(op, "ddof"));
+  outputs[0] = oar_div(b, total, OAR_EMIT(b, "relu", OAR_INPUTS(freedom)));
+}
+
+static const oar_op_def var_op = {
+    .type = "var",
+    .summary = "The variance along some axes. With ddof 1 it is unbiased, as PyTorch's is.",
+    SPREAD,
+    .decompose = var_decompose,
+    .widens = true,
+};
+
+// The root is kept from 0, where its slope is infinite.
+static void std_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_value *variance;
+  var_decompose(b, op, &variance);
+  oar_value *varies = oar_not_equal(b, variance, oar_scalar_like(b, variance, 0));
+  oar_value *safe = oar_where(b, varies, variance, oar_scalar_like(b, variance, 1));
+  outputs[0] = oar_masked(b, varies, oar_sqrt(b, safe));
+}
+
+static const oar_op_def std_op = {
+    .type = "std",
+    .summary = "The square root of var. Where that is 0, so is the gradient.",
+    SPREAD,
+    .decompose = std_decompose,
+    .widens = true,
+};
+
+// Where the largest element is infinite or NaN it is the result, and no gradient flows.
+static void logsumexp_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_value *x = op->inputs[0];
+  oar_value *largest = oar_stop_gradient(b, oar_reduce_alike(b, "max", op, x));
+  oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(largest));
+  oar_value *shifted = oar_sub(b, x, with_axes_kept(b, op, largest));
+  shifted = oar_masked(b, with_axes_kept(b, op, finite), shifted);
+  oar_value *total = oar_reduce_alike(b, "sum", op, oar_exp(b, shifted));
+  outputs[0] = oar_add(b, largest, oar_log(b, total));
+}
+
+static const oar_op_def logsumexp_op = {
+    .type = "logsumexp",
+    .summary = "log(sum(exp(x))) along some axes, computed without overflow.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .outputs = {{"result"}},
+    .attributes = {OAR_AXES_AND_KEEPDIMS},
+    .decompose = logsumexp_decompose,
+    .widens = true,
+};
+
+// The index of the first element that is the "max" or the "min", or is NaN.
+static oar_value *first_extremum(oar_builder *b, const oar_op *op, const char *type) {
   oar_value *x = op->inputs[0];
   const oar_attribute *along = oar_op_attribute(op, "axis");
   int rank = x->type.rank;
@@ -188,21 +251,40 @@ static void argmax_decompose(oar_builder *b, const oar_op *op, oar_value **outpu
   for (int later = axis + 1; along && later < rank; later++) {
     positions = oar_expand_dims(b, positions, -1);
   }
-  oar_value *largest = along ? oar_reduce(b, "max", x, axis) : OAR_EMIT(b, "max", OAR_INPUTS(x));
-  oar_value *is_largest = oar_equal(b, x, largest);
-  oar_value *chosen = oar_or(b, is_largest, oar_not_equal(b, x, x));
-  outputs[0] = reduce_alike(b, "min", op, oar_where(b, chosen, positions, count));
+  oar_value *best = along ? oar_reduce(b, type, x, axis) : OAR_EMIT(b, type, OAR_INPUTS(x));
+  oar_value *is_best = oar_equal(b, x, best);
+  oar_value *chosen = oar_or(b, is_best, oar_not_equal(b, x, x));
+  return oar_reduce_alike(b, "min", op, oar_where(b, chosen, positions, count));
+}
+
+// clang-format off
+#define LOCATING                                                                                 \
+  .inputs = {{"x", OAR_NUMERIC}}, .outputs = {{"result"}}, .no_gradient = "it gives integers",   \
+  .attributes = {{OAR_INT("axis", 0), OAR_OPTIONAL, "The axis. By default, x is flattened."},    \
+                 {OAR_FLAG("keepdims", false), .summary = "Whether it stays, with size 1."}}
+// clang-format on
+
+static void argmax_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  outputs[0] = first_extremum(b, op, "max");
 }
 
 static const oar_op_def argmax_op = {
     .type = "argmax",
     .summary = "The int64 index of the first largest element. NaN counts as largest.",
-    .inputs = {{"x", OAR_NUMERIC}},
-    .outputs = {{"result"}},
-    .attributes = {{OAR_INT("axis", 0), OAR_OPTIONAL, "The axis. By default, x is flattened."},
-                   {OAR_FLAG("keepdims", false), .summary = "Whether it stays, with size 1."}},
+    LOCATING,
     .decompose = argmax_decompose,
-    .no_gradient = "it gives integers",
 };
 
-OAR_FAMILY(oar_reduction_ops, &sum_op, &sum_to_op, &max_op, &min_op, &mean_op, &argmax_op);
+static void argmin_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  outputs[0] = first_extremum(b, op, "min");
+}
+
+static const oar_op_def argmin_op = {
+    .type = "argmin",
+    .summary = "The int64 index of the first smallest element. NaN counts as smallest.",
+    LOCATING,
+    .decompose = argmin_decompose,
+};
+
+OAR_FAMILY(oar_reduction_ops, &sum_op, &sum_to_op, &max_op, &min_op, &mean_op, &var_op, &std_op,
+           &logsumexp_op, &argmax_op, &argmin_op);

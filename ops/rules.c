@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 
+const char *const oar_dtype_choices[] = {"float32", "float64", "float16", "bfloat16", "int32",
+                                         "int64",   "uint8",   "bool",    NULL};
+
 size_t oar_copy_attributes(const oar_op *op, size_t count, oar_attribute *copies) {
   size_t set = 0;
   for (size_t i = 0; i < count; i++) {

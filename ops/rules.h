@@ -22,6 +22,9 @@ static inline bool oar_attribute_is(const oar_op *op, const char *name, const ch
   return strcmp(oar_op_attribute(op, name)->s, choice) == 0;
 }
 
+// The choices of an attribute that names an element type.
+extern const char *const oar_dtype_choices[];
+
 // Copies those of an op's first `count` attributes that are set, to pass them on. Returns how many.
 size_t oar_copy_attributes(const oar_op *op, size_t count, oar_attribute *copies);
 

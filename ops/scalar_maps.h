@@ -12,9 +12,12 @@
   X(abs,      1, OAR_MATH(fabs)(a))                           \
   X(sign,     1, a > 0 ? (T)1 : a < 0 ? (T)-1 : a)            \
   X(floor,    1, OAR_MATH(floor)(a))                          \
+  X(round,    1, OAR_MATH(rint)(a))                           \
   X(sqrt,     1, OAR_MATH(sqrt)(a))                           \
   X(exp,      1, OAR_MATH(exp)(a))                            \
   X(log,      1, OAR_MATH(log)(a))                            \
+  X(expm1,    1, OAR_MATH(expm1)(a))                          \
+  X(log1p,    1, OAR_MATH(log1p)(a))                          \
   X(tanh,     1, OAR_MATH(tanh)(a))                           \
   X(erf,      1, OAR_MATH(erf)(a))                            \
   X(sin,      1, OAR_MATH(sin)(a))                            \

@@ -115,7 +115,7 @@ static bool bind_input(oar_builder *b, const oar_op *op, oar_value **outputs, vo
 oar_error *oar_bind_pass(const oar_graph *graph, const oar_pass_context *context,
                          oar_graph **result) {
   binder self = {0};
-  const oar_rewriter rewriter = {.rule = bind_input, .context = &self};
+  const oar_rewriter rewriter = {.choose = oar_choose_all, .rule = bind_input, .context = &self};
   oar_error *error = bind_feeds(&self, context->complete, context->call);
   if (!error) error = oar_rewrite(graph, &rewriter, context->lasting, result);
   oar_arena_free(&self.arena);

@@ -2,6 +2,11 @@
 #include "base/suggest.h"
 #include "passes/rewrite.h"
 
+typedef struct {
+  const oar_call *call;
+  oar_arena scratch;
+} selector;
+
 static const char *update_name(const oar_op *op) {
   return oar_is_effect(op) && op->origin ? op->origin->name : NULL;
 }
@@ -25,13 +30,31 @@ static oar_error *find_update(const oar_graph *graph, const char *name) {
                     oar_suggestion_phrase(&suggestion).text);
 }
 
+static bool has_origin(const oar_table *origins, const oar_op *op) {
+  return oar_table_find(origins, &op->origin, sizeof(const oar_origin *));
+}
+
+// An op's gradients assume that its shape rule holds, so it stays until that has run on the feeds'
+// sizes, even if nothing reads it.
+static void keep_for_shape_rules(const oar_graph *graph, oar_arena *arena, bool *live) {
+  oar_table origins = {0};
+  for (size_t index = graph->ops.count; index-- > 0;) {
+    const oar_op *op = graph->ops.items[index];
+    if (op->name && !oar_is_effect(op) && has_origin(&origins, op)) live[index] = true;
+    if (live[index]) oar_table_insert(arena, &origins, &op->origin, sizeof(const oar_origin *), op);
+  }
+}
+
 static void choose(const oar_graph *graph, bool *needed, bool *live, void *context) {
-  const oar_call *call = context;
+  selector *self = context;
+  const oar_call *call = self->call;
   for (size_t i = 0; i < call->fetch_count; i++) {
     const oar_value *value = oar_table_get(&graph->values_by_name, call->fetches[i].name);
     needed[value->id] = true;
   }
   OAR_EACH (op, graph->ops) live[(*op)->index] = is_selected(*op, call);
+  oar_graph_mark_live(graph, needed, live);
+  keep_for_shape_rules(graph, &self->scratch, live);
 }
 
 static void refuse_rival_updates(oar_builder *b) {
@@ -49,7 +72,9 @@ static void refuse_rival_updates(oar_builder *b) {
 }
 
 static void finish(oar_builder *b, void *context) {
-  const oar_call *call = context;
+  const selector *self = context;
+  const oar_call *call = self->call;
+  if (self->scratch.failed) oar_fail_with(b, oar_out_of_memory());
   oar_graph *graph = b->graph;
   graph->results.count = 0;
   for (size_t i = 0; i < call->fetch_count; i++) {
@@ -61,12 +86,15 @@ static void finish(oar_builder *b, void *context) {
 
 oar_error *oar_select_pass(const oar_graph *graph, const oar_pass_context *context,
                            oar_graph **result) {
-  oar_call call = *context->call;
+  const oar_call *call = context->call;
   oar_value *value;
-  for (size_t i = 0; i < call.fetch_count; i++) {
-    OAR_TRY(oar_graph_find(graph, call.fetches[i].name, &value));
+  for (size_t i = 0; i < call->fetch_count; i++) {
+    OAR_TRY(oar_graph_find(graph, call->fetches[i].name, &value));
   }
-  for (size_t i = 0; i < call.update_count; i++) OAR_TRY(find_update(graph, call.updates[i]));
-  const oar_rewriter rewriter = {.choose = choose, .finish = finish, .context = &call};
-  return oar_rewrite(graph, &rewriter, context->lasting, result);
+  for (size_t i = 0; i < call->update_count; i++) OAR_TRY(find_update(graph, call->updates[i]));
+  selector self = {call};
+  const oar_rewriter rewriter = {.choose = choose, .finish = finish, .context = &self};
+  oar_error *error = oar_rewrite(graph, &rewriter, context->lasting, result);
+  oar_arena_free(&self.scratch);
+  return error;
 }

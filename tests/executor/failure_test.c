@@ -43,6 +43,31 @@ TEST(an_index_outside_its_table_fails_the_step) {
   trial_end(t);
 }
 
+TEST(an_id_outside_its_table_fails_the_step) {
+  trial t = trial_of("ids = int64[3, 4]; rows = embedding(ids, parameter <4, 2>); sgd(sum(rows))");
+  assert_step_fails(t, NULL, "embedding \"rows\": id 4 in row 1 is outside [0, 4)");
+  sketch_feed(t.s, "ids", "[-1, 0]");
+  assert_step_fails(t, NULL, "embedding \"rows\": id -1 in row 0 is outside [0, 4)");
+  trial_end(t);
+}
+
+TEST(shapes_are_checked_even_if_only_a_gradient_is_fetched) {
+  static const char *const cases[][2] = {
+      {"mse_loss(x, <m, 2>)", "a loss does not broadcast"},
+      {"binary_cross_entropy_with_logits(x, <m, 2>)", "a loss does not broadcast"},
+      {"sum(layer_norm(transpose(x), <m>, bias=false))", "the weight has shape [1]"},
+  };
+  for (size_t i = 0; i < OAR_COUNT(cases); i++) {
+    sketch *s = sketch_of("");
+    SKETCH_SIZE(s, 'n') = 3;
+    SKETCH_SIZE(s, 'm') = 1;
+    sketch_add(s, "x = <n, 2>; loss = %s; gradients(loss, x)", cases[i][0]);
+    trial t = trial_start(s, tested_setup());
+    assert_fails(trial_try(t, "x@grad"), cases[i][1]);
+    trial_end(t);
+  }
+}
+
 TEST(a_loss_that_is_not_finite_fails_the_step) {
   trial t = trial_of("target = [0, nan]; loss = mse_loss(parameter <2>, target); adam(loss)");
   assert_step_fails(t, NULL, "optimizer \"optimizer\": the loss nan is not finite");
@@ -92,6 +117,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_bad_label_fails_the_step_as_if_it_had_never_been),
       cmocka_unit_test(an_index_outside_its_table_fails_the_step),
+      cmocka_unit_test(an_id_outside_its_table_fails_the_step),
+      cmocka_unit_test(shapes_are_checked_even_if_only_a_gradient_is_fetched),
       cmocka_unit_test(a_loss_that_is_not_finite_fails_the_step),
       cmocka_unit_test(a_probability_that_is_fed_is_checked_at_each_step),
       cmocka_unit_test(a_check_on_constants_fails_only_the_steps_that_need_it),

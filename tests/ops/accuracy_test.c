@@ -10,8 +10,9 @@ enum { SAMPLES = 40000, MAX_ULPS = 4 };
 static const struct {
   const char *type;
   double (*exact)(double);
-} functions[] = {{"sqrt", sqrt}, {"exp", exp}, {"log", log}, {"tanh", tanh},
-                 {"erf", erf},   {"sin", sin}, {"cos", cos}, {"floor", floor}};
+} functions[] = {{"sqrt", sqrt},  {"exp", exp},     {"log", log},    {"tanh", tanh},
+                 {"erf", erf},    {"sin", sin},     {"cos", cos},    {"floor", floor},
+                 {"round", rint}, {"expm1", expm1}, {"log1p", log1p}};
 
 // Half of them have any exponent. The rest lie where the functions bend, overflow and vanish.
 static float sample(uint64_t *random, int index) {

@@ -96,6 +96,7 @@ static void assert_agreement(unsigned dtypes, case_sizes sizes, variant kind) {
     all.s->special = kind == SPECIAL;
     for (const op_case *c = op_cases; c < op_cases + op_case_count; c++) {
       if (!(c->dtypes >> dtype & 1) || (kind == SCALAR && !(c->flags & ANY_RANK))) continue;
+      if (kind == SPECIAL && c->flags & FINITE) continue;
       add_case(&all, kind == SCALAR ? with_scalars(all.s, c->call) : c->call);
     }
     agrees &= agrees_with_oracle(&all);

@@ -8,7 +8,11 @@
 enum {
   ANY_RANK = 1,  // Also runs with scalars in place of its <m, n> tensors.
   ROUNDS = 2,    // To a coarser type than finite differences can bear.
+  FINITE = 4,    // What becomes of infinities and NaNs is not defined.
 };
+
+// Enough for a composite whose parts have cases in every type.
+enum { FULL_WIDTH = 1 << OAR_FLOAT32 | 1 << OAR_FLOAT64 };
 
 // `call` is a sketch of one op on T, with sizes m, n, k and c, which is n but at least 1.
 typedef struct {

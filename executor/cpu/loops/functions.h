@@ -61,6 +61,21 @@ ALWAYS_INLINE float log_float(float x) {
   return x < 0 ? NAN : result;
 }
 
+ALWAYS_INLINE float expm1_float(float x) {
+  x = x > 89 ? 89 : x;
+  exponential e = split_exponential(x < -20 ? -20 : x);
+  float half_scale = power_of_two(e.exponent - 1);  // The whole may overflow too soon.
+  float result = 2 * (half_scale * e.excess + (half_scale - 0.5F));
+  return fabsf(x) < 0x1p-24F ? x : result;
+}
+
+// What was lost in rounding 1 + x comes back through the logarithm's slope.
+ALWAYS_INLINE float log1p_float(float x) {
+  float sum = 1 + x;
+  float lost = (x - (sum - 1)) / sum;
+  return sum == 1 ? x : log_float(sum) + (lost == lost ? lost : 0);
+}
+
 // tanh(x) = t / (t + 2), where t = e^2x - 1.
 ALWAYS_INLINE float tanh_float(float x) {
   float magnitude = fabsf(x);
@@ -85,6 +100,7 @@ ALWAYS_INLINE float erf_float(float x) {
 
 #define fabs_float fabsf
 #define floor_float floorf
+#define rint_float rintf
 #define sqrt_float sqrtf
 #define sin_float sinf
 #define cos_float cosf

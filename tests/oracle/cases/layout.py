@@ -39,3 +39,9 @@ case(
     *(normal(4, 5, 3), integers(0, 5, 9), normal(4, 9, 3)),
     axis=1,
 )
+case("flip", lambda x: x.flip(0, 2), normal(3, 4, 5), axis=[0, -1])
+case("stack", lambda *xs: torch.stack(xs, -1), normal(3, 4), normal(3, 4), axis=-1)
+case("tile", lambda x: x.tile(2, 3, 1), normal(3, 4), reps=[2, 3, 1])
+case("tril", lambda x: x.tril(1), normal(2, 4, 5), k=1)
+case("triu", lambda x: x.triu(-1), normal(5, 4), k=-1)
+case("full_like", lambda x: torch.full_like(x, 2.5), normal(3, 4), fill_value=2.5)

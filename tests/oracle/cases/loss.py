@@ -1,8 +1,11 @@
 """Losses."""
 
+from functools import partial
+
 from torch.nn import functional as fn
 
-from op_cases import case, integers, normal, whole
+import oarlock as ol
+from op_cases import case, integers, normal, positive, rng, whole
 
 for reduction in "mean", "sum", "none":
     case(
@@ -30,3 +33,41 @@ case(
     *(whole(50, 4), integers(0, 4, 50)),
     ignore_index=2,
 )
+
+for reduction in "mean", "sum", "none":
+    for labels, ignored in (integers(0, 5, 33), 2), (rng.dirichlet([1] * 5, 33), -100):
+        for weights in [], positive(5):
+            settings = {"reduction": reduction, "ignore_index": ignored, "label_smoothing": 0.2}
+            case(
+                "cross_entropy",
+                lambda x, y, w=weights, s=settings: fn.cross_entropy(
+                    x, y, x.new_tensor(w) if len(w) else None, **s
+                ),
+                *(3 * normal(33, 5), labels),
+                build=lambda x, y, w=weights, s=settings: ol.cross_entropy(
+                    x, y, w.astype(x.dtype) if len(w) else None, **s
+                ),
+            )
+    for name, settings in ("l1_loss", {}), ("huber_loss", {"delta": 0.7}):
+        expected = partial(getattr(fn, name), reduction=reduction, **settings)
+        case(name, expected, normal(5, 37), normal(5, 37), reduction=reduction, **settings)
+    case(
+        "binary_cross_entropy_with_logits",
+        partial(fn.binary_cross_entropy_with_logits, reduction=reduction),
+        *(5 * normal(5, 37), rng.random((5, 37))),
+        reduction=reduction,
+    )
+weight, pos_weight = positive(5, 1), positive(3)
+case(
+    "binary_cross_entropy_with_logits",
+    lambda x, y: fn.binary_cross_entropy_with_logits(
+        x, y, x.new_tensor(weight), pos_weight=x.new_tensor(pos_weight)
+    ),
+    *(whole(5, 3), rng.random((5, 3)).round()),
+    build=lambda x, y: ol.binary_cross_entropy_with_logits(
+        x, y, weight.astype(x.dtype), pos_weight=pos_weight.astype(x.dtype)
+    ),
+)
+for reduction, log_target in ("batchmean", False), ("none", False), ("sum", True):
+    settings = {"reduction": reduction, "log_target": log_target}
+    case("kl_div", partial(fn.kl_div, **settings), -positive(5, 7), positive(5, 7) / 3, **settings)

@@ -19,3 +19,11 @@ for axis in None, 0, -1:
 for name in "softmax", "log_softmax":
     case(name, lambda x, f=name: getattr(torch, f)(x, -1), 5 * normal(5, 37))
     case(name, lambda x, f=name: getattr(torch, f)(x, 1), normal(3, 4, 5) + 200, axis=1)
+case("argmin", lambda x: x.argmin(1), whole(4, 5, 37), axis=1)
+case("var", lambda x: x.var((0, 2)), normal(4, 5, 37), axis=(0, 2), ddof=1)
+case("std", lambda x: x.std(-1, correction=0, keepdim=True), normal(5, 37), axis=-1, keepdims=True)
+case("logsumexp", lambda x: x.logsumexp(1), 9 * normal(4, 37, 3), axis=1)
+case("cumsum", lambda x: x.cumsum(0), normal(37, 3), axis=0)
+case("cumsum", lambda x: x.flatten().cumsum(0), integers(-9, 9, 1, 3, 4))
+case("cumprod", lambda x: x.flip(1).cumprod(1).flip(1), whole(5, 7), axis=1, reverse=True)
+case("prod", lambda x: x.prod(1), whole(9, 3, 2), axis=1)

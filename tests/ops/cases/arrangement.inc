@@ -1,0 +1,6 @@
+{"flip(T<m, k>, axis=1)", FULL_WIDTH | OAR_BOOLEAN},
+{"stack(T<m, 2>, T<m, 2>, axis=1)", FULL_WIDTH},
+{"tile(T<k, 2>, reps=[2, 1, 3])", FULL_WIDTH},
+{"tril(T<m, k>, k=-1)", FULL_WIDTH | OAR_BOOLEAN},
+{"triu(T<2, k, k>)", FULL_WIDTH},
+{"full_like(T<k>, fill_value=3)", FULL_WIDTH},

@@ -1,0 +1,8 @@
+{"log1p(T<m, n>~-0.9:4)", OAR_FLOATING, ANY_RANK},
+UNARY(expm1, OAR_FLOATING),
+UNARY(round, OAR_FLOATING),
+{"ceil(T<k>)", FULL_WIDTH},
+{"square(T<k>)", FULL_WIDTH | 1 << OAR_INT32},
+{"reciprocal(T<k>~0.5:2)", FULL_WIDTH},
+{"rsqrt(T<k>~0.5:2)", OAR_FLOATING},
+{"clip(T<m, k>, min=0, max=1)", FULL_WIDTH | 1 << OAR_INT32},
