@@ -43,6 +43,8 @@ static oar_error *make_plan(oar_plan *plan, const oar_graph *complete, const oar
   OAR_TRY(oar_schedule_graph(graph, target, &plan->schedule));
   OAR_TRY(copy_call(&plan->lasting, call, &plan->call));
   bind_feeds(plan);
+  plan->live_bytes = oar_peak_live_bytes(&plan->schedule);
+  if (graph->arena.failed) return oar_out_of_memory();
   return oar_lay_out_arena(&plan->schedule, target->optimize, &plan->arena_bytes);
 }
 

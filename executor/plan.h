@@ -9,6 +9,7 @@ typedef struct {
   oar_call call;  // A copy, without data.
   oar_schedule schedule;
   size_t arena_bytes;
+  size_t live_bytes;  // The most of it that is in use at once.
 } oar_plan;
 
 // The plan borrows from `complete`. Its states are left for the caller to bind.

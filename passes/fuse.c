@@ -79,11 +79,18 @@ static bool can_read(const oar_node *node, const oar_operand *operand, const oar
          oar_view_is_dense(&operand->view, oar_element_count(&storage->buffer.value->type));
 }
 
+static bool same_domain(const oar_domain *a, const oar_domain *b) {
+  return a->count == b->count && a->columns == b->columns && a->reduces_rows == b->reduces_rows;
+}
+
 static bool all_fit(const oar_group *group, const oar_group *other, const oar_domain *domain) {
+  bool fits_itself = same_domain(&group->domain, domain);
   OAR_EACH (item, group->nodes) {
     const oar_node *node = *item;
     if (node->kind >= OAR_NODE_ALONE || !fits(node, domain)) return false;
     for (size_t i = 0; i < node->operand_count; i++) {
+      const oar_node *writer = oar_storage_of(&node->operands[i])->writer;
+      if (fits_itself && writer && writer->group == group) continue;
       if (!can_read(node, &node->operands[i], group, other, domain)) return false;
     }
   }

@@ -2,13 +2,16 @@
 // which keeps few tensors alive, and takes along whatever else can run at no cost in memory.
 #include "passes/dataflow.h"
 
-enum { SMALL_KERNEL = 4096 };  // In elements written.
+enum {
+  SMALL_KERNEL = 4096,    // In elements written.
+  MOST_PASSED_OVER = 32,  // Of the ready groups, for each wave. It keeps scheduling near linear.
+};
 
 typedef struct {
   oar_schedule *schedule;
   oar_arena *arena;
   const oar_target *target;
-  OAR_LIST(oar_group *) ready;
+  OAR_LIST(oar_group *) ready;  // A heap, with the most urgent first.
   OAR_LIST(oar_group *) wave;
   const oar_buffer *in_flight;  // The bucket of an all-reduce that no product has yet run beside.
 } scheduler;
@@ -21,13 +24,39 @@ static size_t place_in_graph(const oar_group *group) {
   return group->domain.product ? group->domain.product->index : last_node(group)->index;
 }
 
+static bool is_more_urgent(const oar_group *a, const oar_group *b) {
+  if (a->urgency != b->urgency) return a->urgency < b->urgency;
+  return last_node(a)->index < last_node(b)->index;
+}
+
+static void push_ready(scheduler *s, oar_group *group) {
+  if (!OAR_PUSH(s->arena, s->ready, group)) return;
+  oar_group **heap = s->ready.items;
+  size_t at = s->ready.count - 1;
+  for (; at && is_more_urgent(group, heap[(at - 1) / 2]); at = (at - 1) / 2)
+    heap[at] = heap[(at - 1) / 2];
+  heap[at] = group;
+}
+
+static oar_group *pop_ready(scheduler *s) {
+  oar_group **heap = s->ready.items, *first = heap[0], *last = heap[--s->ready.count];
+  size_t at = 0;
+  for (size_t child; (child = 2 * at + 1) < s->ready.count; at = child) {
+    child += child + 1 < s->ready.count && is_more_urgent(heap[child + 1], heap[child]);
+    if (!is_more_urgent(heap[child], last)) break;
+    heap[at] = heap[child];
+  }
+  heap[at] = last;
+  return first;
+}
+
 static void release_successors(scheduler *s, const oar_group *group);
 
 static void become_ready(scheduler *s, oar_group *group) {
   if (last_node(group)->kind == OAR_NODE_BARRIER) {
     release_successors(s, group);
   } else {
-    OAR_PUSH(s->arena, s->ready, group);
+    push_ready(s, group);
   }
 }
 
@@ -57,9 +86,14 @@ static void find_first_ready(scheduler *s, const oar_dataflow *flow) {
 // A group is as urgent as the earliest that waits for it, however late its own last op comes.
 static void find_urgencies(scheduler *s, const oar_dataflow *flow) {
   find_first_ready(s, flow);
-  for (size_t i = 0; i < s->ready.count; i++) release_successors(s, s->ready.items[i]);
+  OAR_LIST(oar_group *) order = {0};
   while (s->ready.count) {
-    oar_group *group = s->ready.items[--s->ready.count];
+    oar_group *group = pop_ready(s);
+    OAR_PUSH(s->arena, order, group);
+    release_successors(s, group);
+  }
+  while (order.count) {
+    oar_group *group = order.items[--order.count];
     group->urgency = place_in_graph(group);
     OAR_EACH (node, group->nodes) {
       OAR_EACH (successor, (*node)->successors) {
@@ -87,38 +121,43 @@ static bool would_wait(const scheduler *s, const oar_group *group) {
   return false;
 }
 
-static bool comes_before(const scheduler *s, const oar_group *a, const oar_group *b) {
-  return would_wait(s, a) == would_wait(s, b) ? a->urgency < b->urgency : would_wait(s, b);
-}
-
-static bool can_join(const scheduler *s, const oar_group *group, const oar_group *leader) {
-  if (would_wait(s, group)) return false;
-  if (!can_share_wave(s, group) || !can_share_wave(s, leader)) return false;
+static bool can_join(const scheduler *s, const oar_group *group) {
+  if (would_wait(s, group) || !can_share_wave(s, group)) return false;
   const oar_domain *domain = &group->domain;
   if (domain->commits) return true;
   int64_t written = domain->reduces_columns ? domain->columns : domain->count;
   return written <= SMALL_KERNEL && !domain->product;
 }
 
+// The most urgent group that need not wait for the all-reduce, or failing that the most urgent.
+static oar_group *pop_leader(scheduler *s) {
+  oar_group *waiting[MOST_PASSED_OVER], *leader = NULL;
+  size_t count = 0;
+  while (!leader && s->ready.count && count < MOST_PASSED_OVER) {
+    oar_group *group = pop_ready(s);
+    *(would_wait(s, group) ? &waiting[count++] : &leader) = group;
+  }
+  while (count) push_ready(s, waiting[--count]);
+  return leader ? leader : pop_ready(s);
+}
+
 static void choose_wave(scheduler *s) {
-  oar_group *leader = s->ready.items[0];
-  OAR_EACH (group, s->ready) leader = comes_before(s, *group, leader) ? *group : leader;
+  oar_group *leader = pop_leader(s), *passed_over[MOST_PASSED_OVER];
   // An update waits for the all-reduce in any case.
   if (leader->domain.product || leader->domain.commits || would_wait(s, leader))
     s->in_flight = NULL;
   s->wave.count = 0;
   OAR_PUSH(s->arena, s->wave, leader);
-  size_t left = 0;
-  for (size_t i = 0; i < s->ready.count; i++) {
-    oar_group *group = s->ready.items[i];
-    if (group == leader) continue;
-    if (can_join(s, group, leader)) {
+  size_t count = 0;
+  while (can_share_wave(s, leader) && s->ready.count && count < MOST_PASSED_OVER) {
+    oar_group *group = pop_ready(s);
+    if (can_join(s, group)) {
       OAR_PUSH(s->arena, s->wave, group);
     } else {
-      s->ready.items[left++] = group;
+      passed_over[count++] = group;
     }
   }
-  s->ready.count = left;
+  while (count) push_ready(s, passed_over[--count]);
 }
 
 // Lists a buffer in the schedule, and notes that the next wave uses it.

@@ -35,6 +35,7 @@ typedef struct {
 
 typedef struct {
   oar_job *jobs;
+  int64_t *first_tasks;  // Of each job, among the wave's.
   size_t job_count;
   int64_t task_count;
   bool is_shared;
@@ -60,8 +61,9 @@ static oar_error *describe(const oar_plan *plan, oar_text *out) {
     for (size_t i = 0; i < item->count; i++) oar_print_kernel(&item->kernels[i], out);
     count += item->count;
   }
-  oar_text_printf(out, "%zu kernels in %zu waves, over an arena of %zu bytes\n", count,
-                  plan->schedule.waves.count, plan->arena_bytes);
+  oar_text_printf(
+      out, "%zu kernels in %zu waves, over an arena of %zu bytes, of which at most %zu are live\n",
+      count, plan->schedule.waves.count, plan->arena_bytes, plan->live_bytes);
   return NULL;
 }
 
@@ -169,16 +171,20 @@ static int longer_tasks_first(const void *left, const void *right) {
 }
 
 static oar_error *prepare_wave(routine *r, const oar_wave *kernels, wave *w) {
-  *w = (wave){OAR_NEW(&r->arena, oar_job, kernels->count), kernels->count};
-  if (!w->jobs) return oar_out_of_memory();
+  *w = (wave){OAR_NEW(&r->arena, oar_job, kernels->count),
+              OAR_NEW(&r->arena, int64_t, kernels->count), kernels->count};
+  if (!w->jobs || !w->first_tasks) return oar_out_of_memory();
   double cycles = 0;
   for (size_t i = 0; i < w->job_count; i++) {
     OAR_TRY(oar_job_prepare(&r->arena, &kernels->kernels[i], r->device->loops, &w->jobs[i]));
     OAR_TRY(provide_for(r->device, &w->jobs[i]));
-    w->task_count += w->jobs[i].task_count;
     cycles += w->jobs[i].cycles;
   }
   qsort(w->jobs, w->job_count, sizeof *w->jobs, longer_tasks_first);
+  for (size_t i = 0; i < w->job_count; i++) {
+    w->first_tasks[i] = w->task_count;
+    w->task_count += w->jobs[i].task_count;
+  }
   w->is_shared =
       oar_pool_size(r->device->pool) > 1 && w->task_count > 1 && cycles >= SHORTEST_SHARED_WAVE;
   return NULL;
@@ -221,11 +227,20 @@ static const void *address_of(const cpu *self, const oar_buffer *buffer, const o
   }
 }
 
+static size_t job_of_task(const wave *w, int64_t task) {
+  size_t place = 0;
+  for (size_t span = w->job_count; span > 1; span -= span / 2) {
+    if (w->first_tasks[place + span / 2] <= task) place += span / 2;
+  }
+  return place;
+}
+
 static void run_task(void *context, int64_t index, int thread) {
   const routine *r = context;
   const cpu *self = r->device;
-  const oar_job *job = r->current->jobs;
-  for (; index >= job->task_count; job++) index -= job->task_count;
+  size_t place = job_of_task(r->current, index);
+  const oar_job *job = &r->current->jobs[place];
+  index -= r->current->first_tasks[place];
   char *scratch = self->scratch.data + (size_t)thread * self->scratch_per_thread;
   if (thread) oar_enter_step_mode();
   if (self->poison) memset(scratch, 0xff, job->scratch_bytes);

@@ -57,3 +57,9 @@ oar_test(
 executor_suites()
 
 replica_suites()
+
+oar_test(
+    name = "scale_test",
+    data = ["//bench:models"],
+    deps = ["//tests/sketch"],
+)
