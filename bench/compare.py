@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from peers import PEERS
-from workloads import CLASSES, MLPS, MODELS, WORKLOADS
+from workloads import MODELS, NETWORKS, WORKLOADS
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILT = ROOT / "bazel-bin"
@@ -59,7 +59,8 @@ def oarlock(workload: str, args: argparse.Namespace) -> Contender:
     """Oarlock starts afresh in each round, so its first step is measured in each."""
     command: list[object] = [BUILT / "cli/oarlock", "bench", MODELS / f"{workload}.pbtxt"]
     command += ["--json", "--threads", args.threads]
-    command += ["--classes", CLASSES] if workload in MLPS else ["--fetch", "dx", "--fetch", "y"]
+    network = NETWORKS.get(workload)
+    command += ["--classes", network.classes] if network else ["--fetch", "dx", "--fetch", "y"]
 
     def measure(seconds: float) -> Sample:
         return dict(json.loads(output_of(*command, "--seconds", seconds)))
@@ -115,7 +116,7 @@ def race(workload: str, args: argparse.Namespace) -> tuple[list[Contender], floa
 
 def summarize(workload: str, contenders: list[Contender], peak: float) -> dict[str, Any]:
     """The figures of one workload. The speed-up is the median of each round's own ratio."""
-    flops = MLPS[workload].flops if workload in MLPS else None
+    flops = NETWORKS[workload].flops if workload in NETWORKS else None
     summary: dict[str, Any] = {"workload": workload, "fma_peak_gflops": peak}
     summary["contenders"] = [
         {

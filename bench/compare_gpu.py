@@ -22,7 +22,7 @@ from typing import Any
 
 from compare import BUILT, ROOT, Contender, Sample, output_of
 from gpu_peers import GPU_PEERS
-from workloads import CLASSES, DROPOUT_P, MLPS, MODELS, WORKLOADS
+from workloads import CLASSES, DROPOUT_P, MODELS, NETWORKS, WORKLOADS
 
 SAMPLES_FOR_EACH_GPU = 256
 
@@ -82,8 +82,8 @@ class Peer:
 
 def race(workload: str, peers: list[Peer], args: argparse.Namespace) -> dict[str, Any]:
     """The figures of one workload. The speed-up is the median of each round's own ratio."""
-    model = MODELS / f"{workload}.pbtxt"
-    ours = Contender("oarlock", "", lambda _: time_oarlock(args, model, "--classes", CLASSES))
+    model, classes = MODELS / f"{workload}.pbtxt", NETWORKS[workload].classes
+    ours = Contender("oarlock", "", lambda _: time_oarlock(args, model, "--classes", classes))
 
     def rivals() -> list[Contender]:
         return [peer.contender for peer in peers if peer.contender]
@@ -141,13 +141,13 @@ def summaries(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     if "scaling" in args.workloads:
         yield scale(args)
     with ExitStack() as stack:
-        mlps = [workload for workload in args.workloads if workload in MLPS]
-        peers = {mlp: [Peer(name, mlp, stack) for name in args.peers] for mlp in mlps}
-        for mlp in mlps:
-            for peer in peers[mlp]:
+        networks = [workload for workload in args.workloads if workload in NETWORKS]
+        peers = {each: [Peer(name, each, stack) for name in args.peers] for each in networks}
+        for network in networks:
+            for peer in peers[network]:
                 peer.await_first_step()
-        for mlp in mlps:
-            yield race(mlp, peers[mlp], args)
+        for network in networks:
+            yield race(network, peers[network], args)
 
 
 def print_table(summary: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ import os
 import statistics
 from itertools import cycle
 
-from peers import keep_freed_memory, measure, torch_model
+from peers import keep_freed_memory, measure
 from workloads import LEARNING_RATE, MLPS
 
 
@@ -20,6 +20,8 @@ def run_rank(rank: int, args: argparse.Namespace) -> None:
     import torch
     from torch import distributed
     from torch.nn import functional as fn
+
+    from torch_models import torch_model
 
     torch.set_num_threads(1)
     mlp = dataclasses.replace(MLPS["mlp"], batch_size=args.samples)

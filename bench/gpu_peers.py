@@ -11,8 +11,8 @@ import time
 from itertools import cycle
 from typing import Any
 
-from peers import Step, jax_step, serve, torch_model, torch_step
-from workloads import LEARNING_RATE, MLPS
+from peers import Step, jax_step, serve, torch_step
+from workloads import NETWORKS
 
 WARM_UP_STEPS = 3
 
@@ -29,12 +29,14 @@ def captured_torch_step(args: argparse.Namespace) -> tuple[Step, str]:
     """Return a step function that replays forward, backward and update as one CUDA graph."""
     import torch
 
+    from torch_models import torch_batches, torch_model, torch_optimizer
+
     torch.set_float32_matmul_precision("highest")
     torch.manual_seed(0)
-    mlp = MLPS[args.workload]
-    model = torch_model(mlp).cuda()
-    optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True, capturable=True)
-    batches = cycle([[torch.from_numpy(a).cuda() for a in batch] for batch in mlp.batches()])
+    network = NETWORKS[args.workload]
+    model = torch_model(network).cuda()
+    optimizer = torch_optimizer(network.optimizer, model, capturable=True)
+    batches = cycle(torch_batches(network, "cuda"))
     x, y = (tensor.clone() for tensor in next(batches))
 
     def train() -> Any:
@@ -76,7 +78,7 @@ def main() -> None:
     start = time.perf_counter()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=GPU_PEERS)
-    parser.add_argument("workload", choices=MLPS)
+    parser.add_argument("workload", choices=NETWORKS)
     parser.set_defaults(device="cuda", threads=1)
     args = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The GPU is shared with the others.

@@ -23,7 +23,7 @@ from collections.abc import Callable
 from itertools import cycle, pairwise
 from typing import Any
 
-from workloads import DROPOUT_P, DROPOUT_SIZE, LEARNING_RATE, MLPS, WORKLOADS, Mlp
+from workloads import DROPOUT_P, DROPOUT_SIZE, NETWORKS, WORKLOADS
 
 Step = Callable[[], float]
 
@@ -31,18 +31,12 @@ PEERS = ["torch-eager", "torch-compile", "jax"]
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # From <malloc.h>.
 
 
-def torch_model(mlp: Mlp) -> Any:
-    """Build the workload's torch.nn.Module."""
-    from torch import nn
-
-    blocks = [(nn.Linear(*sizes), nn.ReLU(), nn.Dropout(mlp.p)) for sizes in pairwise(mlp.sizes)]
-    return nn.Sequential(*[layer for block in blocks for layer in block][:-2])
-
-
 def torch_step(args: argparse.Namespace) -> tuple[Step, str]:
     """Return PyTorch's step function and version."""
     import torch
     from torch.nn import functional as fn
+
+    from torch_models import torch_batches, torch_model, torch_optimizer
 
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
@@ -57,11 +51,11 @@ def torch_step(args: argparse.Namespace) -> tuple[Step, str]:
         dy, drop = torch.randn_like(x), prepare(lambda t: fn.dropout(t, DROPOUT_P))
         return lambda: torch.autograd.grad(drop(x), x, dy)[0][0].item(), torch.__version__
 
-    mlp = MLPS[args.workload]
-    model = torch_model(mlp).to(args.device)
-    optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
+    network = NETWORKS[args.workload]
+    model = torch_model(network).to(args.device)
+    optimizer = torch_optimizer(network.optimizer, model)
     loss_of = prepare(lambda x, y: fn.cross_entropy(model(x), y))
-    batches = cycle([[torch.from_numpy(a).to(args.device) for a in b] for b in mlp.batches()])
+    batches = cycle(torch_batches(network, args.device))
 
     def step() -> float:
         if graphs:
@@ -75,70 +69,20 @@ def torch_step(args: argparse.Namespace) -> tuple[Step, str]:
     return step, torch.__version__
 
 
-def jax_dropout(key: Any, x: Any, p: float) -> Any:
-    """Dropout in training."""
-    import jax
-
-    return jax.numpy.where(jax.random.bernoulli(key, 1 - p, x.shape), x * (1 / (1 - p)), 0)
-
-
-def jax_dropout_workload() -> tuple[Callable[..., Any], Any, Any]:
-    """Return `update(key, state, *batch)`, the first state, and the batches."""
-    import jax
-    import numpy as np
-
-    def update(key: Any, _: Any, x: Any, dy: Any) -> tuple[Any, Any]:
-        y, backward = jax.vjp(lambda t: jax_dropout(key, t, DROPOUT_P), x)
-        (dx,) = backward(dy)
-        return (y, dx), dx[0]
-
-    x, dy, y, dx = np.random.default_rng(0).standard_normal((4, DROPOUT_SIZE), np.float32)
-    return update, (y, dx), [(x, dy)]
-
-
-def jax_mlp_workload(mlp: Mlp) -> tuple[Callable[..., Any], Any, Any]:
-    """Return `update(key, state, *batch)`, the first state, and the batches."""
-    import jax
-    import jax.numpy as jnp
-    import numpy as np
-
-    tree, rng = jax.tree.map, np.random.default_rng(0)
-
-    def layer(m: int, n: int) -> list[Any]:
-        return [rng.uniform(-(m**-0.5), m**-0.5, s).astype(np.float32) for s in ((m, n), n)]
-
-    def loss_of(layers: Any, key: Any, x: Any, y: Any) -> Any:
-        *hidden, head = layers
-        for (w, b), subkey in zip(hidden, jax.random.split(key, len(hidden)), strict=True):
-            x = jax_dropout(subkey, jax.nn.relu(x @ w + b), mlp.p)
-        log_probabilities = jax.nn.log_softmax(x @ head[0] + head[1])
-        return -jnp.take_along_axis(log_probabilities, y.reshape(-1, 1), 1).mean()
-
-    def update(key: Any, state: Any, x: Any, y: Any) -> tuple[Any, Any]:
-        t, layers, m, v = state
-        loss, grads = jax.value_and_grad(loss_of)(layers, key, x, y)
-        t += 1
-        m = tree(lambda m, g: 0.9 * m + 0.1 * g, m, grads)
-        v = tree(lambda v, g: 0.999 * v + 0.001 * g * g, v, grads)
-        rate, scale = LEARNING_RATE / (1 - 0.9**t), 1 / (1 - 0.999**t)
-        layers = tree(lambda w, m, v: w - rate * m / (jnp.sqrt(v * scale) + 1e-8), layers, m, v)
-        return (t, layers, m, v), loss
-
-    layers = [layer(*sizes) for sizes in pairwise(mlp.sizes)]
-    state = np.float32(0), layers, tree(np.zeros_like, layers), tree(np.zeros_like, layers)
-    return update, state, mlp.batches()
-
-
 def jax_step(args: argparse.Namespace) -> tuple[Step, str]:
     """Return JAX's step function (one jit call with donated state) and version."""
     os.environ["JAX_PLATFORMS"] = args.device
     import jax
 
+    from jax_models import dropout_workload, training_workload
+
     jax.config.update("jax_default_matmul_precision", "float32" if args.device == "cuda" else None)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.config.update("jax_threefry_partitionable", False)  # Half the hashing.
-    mlp = MLPS.get(args.workload)
-    update, first_state, data = jax_mlp_workload(mlp) if mlp else jax_dropout_workload()
+    if network := NETWORKS.get(args.workload):
+        update, first_state, data = training_workload(network)
+    else:
+        update, first_state, data = dropout_workload(DROPOUT_SIZE, DROPOUT_P)
 
     def advance(carried: Any, *batch: Any) -> tuple[Any, Any]:
         key, subkey = jax.random.split(carried[0])

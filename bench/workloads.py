@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 MODELS = Path(__file__).parent / "models"
 CLASSES = 10
@@ -15,12 +15,30 @@ BATCH_COUNT = 16
 
 
 @dataclass(frozen=True)
+class Adam:
+    """Adam, or with a weight decay AdamW."""
+
+    learning_rate: float = LEARNING_RATE
+    weight_decay: float = 0
+
+
+@dataclass(frozen=True)
+class Sgd:
+    """Gradient descent with momentum."""
+
+    learning_rate: float
+    momentum: float
+
+
+@dataclass(frozen=True)
 class Mlp:
     """Linear layers with ReLU and dropout between them, trained by Adam on cross-entropy."""
 
     sizes: tuple[int, ...]
     p: float
     batch_size: int
+    classes: ClassVar = CLASSES
+    optimizer: ClassVar = Adam()
 
     @property
     def flops(self) -> int:
@@ -41,8 +59,39 @@ class Mlp:
         return [(x.copy(), rng.integers(CLASSES, size=len(x))) for _ in range(BATCH_COUNT)]
 
 
+@dataclass(frozen=True)
+class Gpt:
+    """A causal transformer with norms before its layers, GELU and dropout, trained by AdamW."""
+
+    context: int
+    width: int = 128
+    heads: int = 4
+    layers: int = 4
+    p: float = 0.1
+    batch_size: int = 12
+    classes: ClassVar = 65
+    optimizer: ClassVar = Adam(weight_decay=0.01)
+
+    @property
+    def flops(self) -> int:
+        """The operations in a step's matrix products, without attention's masked half."""
+        layer = self.width * (12 * self.width + self.context + 1)
+        per_token = self.layers * layer + self.width * self.classes
+        return 6 * self.batch_size * self.context * per_token
+
+    def batches(self) -> list[tuple[Any, Any]]:
+        """Return (tokens, targets) arrays to use in rotation."""
+        import numpy as np
+
+        shape = BATCH_COUNT, 2, self.batch_size, self.context
+        return [(x, y) for x, y in np.random.default_rng(0).integers(self.classes, size=shape)]
+
+
+Network = Mlp | Gpt
+
 MLPS = {
     "mlp-tiny": Mlp((64, 64, 64, CLASSES), p=0.1, batch_size=32),
     "mlp": Mlp((784, 512, 256, CLASSES), p=0.2, batch_size=128),
 }
-WORKLOADS = [*MLPS, "dropout"]
+NETWORKS: dict[str, Network] = {**MLPS, "gpt": Gpt(context=64), "gpt-50": Gpt(context=50)}
+WORKLOADS = [*NETWORKS, "dropout"]

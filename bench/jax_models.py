@@ -1,0 +1,143 @@
+"""The networks of workloads.py in JAX."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from workloads import Adam, Gpt, Mlp, Network, Sgd
+
+Dropout = Callable[[Any, float], Any]
+rng, tree = np.random.default_rng(0), jax.tree.map
+
+
+class Model(NamedTuple):
+    """A network, whose `logits(parameters, x, dropout)` has a row for each label."""
+
+    parameters: Any
+    logits: Callable[[Any, Any, Dropout], Any]
+    dropout_count: int
+
+
+def dropout(key: Any, x: Any, p: float) -> Any:
+    """Dropout in training."""
+    return jnp.where(jax.random.bernoulli(key, 1 - p, x.shape), x * (1 / (1 - p)), 0)
+
+
+def layer(*shape: int) -> list[Any]:
+    """A weight whose last axis is the output's, and a bias."""
+    bound = math.prod(shape[:-1]) ** -0.5
+    return [rng.uniform(-bound, bound, s).astype(np.float32) for s in (shape, shape[-1])]
+
+
+def dense(parameters: Any, x: Any) -> Any:
+    """A linear layer."""
+    return x @ parameters[0] + parameters[1]
+
+
+def mlp_model(mlp: Mlp) -> Model:
+    """Build an Mlp."""
+
+    def logits(layers: Any, x: Any, drop: Dropout) -> Any:
+        for hidden in layers[:-1]:
+            x = drop(jax.nn.relu(dense(hidden, x)), mlp.p)
+        return dense(layers[-1], x)
+
+    return Model([layer(*sizes) for sizes in pairwise(mlp.sizes)], logits, len(mlp.sizes) - 2)
+
+
+def gpt_model(gpt: Gpt) -> Model:
+    """Build a Gpt."""
+    width, head_size = gpt.width, gpt.width // gpt.heads
+
+    def new_norm() -> list[Any]:
+        return [np.ones(width, np.float32), np.zeros(width, np.float32)]
+
+    def new_block() -> list[Any]:
+        attention = [new_norm(), layer(width, 3 * width), layer(width, width)]
+        return [*attention, new_norm(), layer(width, 4 * width), layer(4 * width, width)]
+
+    def norm(parameters: Any, x: Any) -> Any:
+        return jax.nn.standardize(x, epsilon=1e-5) * parameters[0] + parameters[1]
+
+    def attend(qkv: Any, drop: Dropout) -> Any:
+        q, k, v = qkv.reshape(-1, gpt.context, 3, gpt.heads, head_size).transpose(2, 0, 3, 1, 4)
+        scores = jnp.where(np.tri(gpt.context, dtype=bool), q @ k.mT * head_size**-0.5, -math.inf)
+        return (drop(jax.nn.softmax(scores), gpt.p) @ v).swapaxes(1, 2).reshape(-1, width)
+
+    def logits(parameters: Any, tokens: Any, drop: Dropout) -> Any:
+        token, positions, blocks, final_norm, head = parameters
+        x = drop((token[tokens] + positions).reshape(-1, width), gpt.p)
+        for norm1, qkv, out, norm2, up, down in blocks:
+            x += drop(dense(out, attend(dense(qkv, norm(norm1, x)), drop)), gpt.p)
+            hidden = jax.nn.gelu(dense(up, norm(norm2, x)), approximate=False)
+            x += drop(dense(down, hidden), gpt.p)
+        return dense(head, norm(final_norm, x))
+
+    tables = [rng.standard_normal((n, width), np.float32) for n in (gpt.classes, gpt.context)]
+    blocks = [new_block() for _ in range(gpt.layers)]
+    parameters = [*tables, blocks, new_norm(), layer(width, gpt.classes)]
+    return Model(parameters, logits, 1 + 3 * gpt.layers)
+
+
+def jax_model(network: Network) -> Model:
+    """Build any network."""
+    match network:
+        case Mlp():
+            return mlp_model(network)
+        case Gpt():
+            return gpt_model(network)
+
+
+def descend(rule: Adam | Sgd, state: Any, grads: Any) -> Any:
+    """The next (step count, parameters, *moments)."""
+    t, parameters, m, *rest = state
+    t += 1
+    if isinstance(rule, Sgd):
+        m = tree(lambda m, g: rule.momentum * m + g, m, grads)
+        return t, tree(lambda w, m: w - rule.learning_rate * m, parameters, m), m
+    m = tree(lambda m, g: 0.9 * m + 0.1 * g, m, grads)
+    v = tree(lambda v, g: 0.999 * v + 0.001 * g * g, rest[0], grads)
+    keep = 1 - rule.learning_rate * rule.weight_decay
+    rate, scale = rule.learning_rate / (1 - 0.9**t), 1 / (1 - 0.999**t)
+
+    def moved(w: Any, m: Any, v: Any) -> Any:
+        return keep * w - rate * m / (jnp.sqrt(v * scale) + 1e-8)
+
+    return t, tree(moved, parameters, m, v), m, v
+
+
+def training_workload(network: Network) -> tuple[Callable[..., Any], Any, Any]:
+    """Return `update(key, state, *batch)`, the first state, and the batches."""
+    model = jax_model(network)
+
+    def loss_of(parameters: Any, key: Any, x: Any, y: Any) -> Any:
+        keys = iter(jax.random.split(key, model.dropout_count))
+        logits = model.logits(parameters, x, lambda t, p: dropout(next(keys), t, p))
+        return -jnp.take_along_axis(jax.nn.log_softmax(logits), y.reshape(-1, 1), 1).mean()
+
+    def update(key: Any, state: Any, x: Any, y: Any) -> tuple[Any, Any]:
+        loss, grads = jax.value_and_grad(loss_of)(state[1], key, x, y)
+        return descend(network.optimizer, state, grads), loss
+
+    moment_count = 1 if isinstance(network.optimizer, Sgd) else 2
+    moments = [tree(np.zeros_like, model.parameters) for _ in range(moment_count)]
+    return update, (np.float32(0), model.parameters, *moments), network.batches()
+
+
+def dropout_workload(size: int, p: float) -> tuple[Callable[..., Any], Any, Any]:
+    """The same for dropout's forward and backward alone."""
+
+    def update(key: Any, _: Any, x: Any, dy: Any) -> tuple[Any, Any]:
+        y, backward = jax.vjp(lambda t: dropout(key, t, p), x)
+        (dx,) = backward(dy)
+        return (y, dx), dx[0]
+
+    x, dy, y, dx = rng.standard_normal((4, size), np.float32)
+    return update, (y, dx), [(x, dy)]

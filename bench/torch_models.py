@@ -1,0 +1,80 @@
+"""The networks of workloads.py in PyTorch."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional as fn
+
+from workloads import Adam, Gpt, Mlp, Network, Sgd
+
+
+def mlp_model(mlp: Mlp) -> Any:
+    """Build an Mlp."""
+    blocks = [(nn.Linear(*sizes), nn.ReLU(), nn.Dropout(mlp.p)) for sizes in pairwise(mlp.sizes)]
+    return nn.Sequential(*[layer for block in blocks for layer in block][:-2])
+
+
+class Embedding(nn.Module):  # type: ignore[misc]
+    """Vectors for tokens and for their places."""
+
+    def __init__(self, gpt: Gpt) -> None:
+        super().__init__()
+        self.token = nn.Embedding(gpt.classes, gpt.width)
+        self.positions = nn.Parameter(torch.randn(gpt.context, gpt.width))
+
+    def forward(self, tokens: Any) -> Any:
+        return self.token(tokens) + self.positions
+
+
+class Block(nn.Module):  # type: ignore[misc]
+    """A layer of a Gpt."""
+
+    def __init__(self, gpt: Gpt) -> None:
+        super().__init__()
+        self.heads, self.p, width = gpt.heads, gpt.p, gpt.width
+        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.out = nn.Sequential(nn.Linear(width, width), nn.Dropout(gpt.p))
+        self.up = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU())
+        self.down = nn.Sequential(nn.Linear(4 * width, width), nn.Dropout(gpt.p))
+
+    def forward(self, x: Any) -> Any:
+        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        y = fn.scaled_dot_product_attention(
+            q, k, v, dropout_p=self.p * self.training, is_causal=True
+        )
+        x = x + self.out(y.transpose(1, 2).flatten(2))
+        return x + self.down(self.up(x))
+
+
+def gpt_model(gpt: Gpt) -> Any:
+    """Build a Gpt."""
+    blocks = [Block(gpt) for _ in range(gpt.layers)]
+    head = nn.LayerNorm(gpt.width), nn.Linear(gpt.width, gpt.classes)
+    return nn.Sequential(Embedding(gpt), nn.Dropout(gpt.p), *blocks, *head, nn.Flatten(0, 1))
+
+
+def torch_model(network: Network) -> Any:
+    """Build the module that gives a row of class scores for each label."""
+    match network:
+        case Mlp():
+            return mlp_model(network)
+        case Gpt():
+            return gpt_model(network)
+
+
+def torch_optimizer(rule: Adam | Sgd, model: Any, **options: bool) -> Any:
+    """Build the fused optimizer."""
+    if isinstance(rule, Sgd):
+        return torch.optim.SGD(model.parameters(), rule.learning_rate, rule.momentum, fused=True)
+    kind = torch.optim.AdamW if rule.weight_decay else torch.optim.Adam
+    decay = rule.weight_decay
+    return kind(model.parameters(), rule.learning_rate, weight_decay=decay, fused=True, **options)
+
+
+def torch_batches(network: Network, device: str) -> list[list[Any]]:
+    """The batches on the device, with their labels in one row."""
+    return [[torch.from_numpy(a).to(device) for a in (x, y.ravel())] for x, y in network.batches()]
