@@ -126,6 +126,11 @@ oar_error *oar_program_serialize(const oar_program *program, oar_format format, 
 // A new program with the same value names, in which every op behaves as in inference, and which has
 // no optimizers or updates.
 oar_error *oar_program_for_inference(const oar_program *program, oar_program **result);
+// A new program with the same value names and optimizers, in which the composite ops of `types`, or
+// if that is NULL all, are replaced by their decompositions. It draws the same random numbers.
+// Gradients that are appended afterwards, an optimizer's too, go through the decompositions.
+oar_error *oar_program_decompose(const oar_program *program, const char *const *types,
+                                 size_t type_count, oar_program **result);
 // Executors and programs made from it stay valid.
 void oar_program_free(oar_program *program);
 
@@ -156,13 +161,15 @@ const char *oar_value_size_name(const oar_value *value, int axis);
 
 typedef struct oar_inspect_options {
   size_t size;
-  const char *stage;    // "summary" (the default), "forward", "backward", "optimized" or "plan".
-  const char *devices;  // What the last two stages are for, as in oar_executor_options.
+  // "summary" (the default), "forward", "backward", "passes", "optimized" or "plan".
+  const char *stage;
+  const char *devices;  // What the last three stages are for, as in oar_executor_options.
   int64_t batch_size;   // What they bind every open size to. 0: the training batch size, or 1.
   int64_t micro_batches;
+  bool inference;  // They are of the inference form, not of a training step.
 } oar_inspect_options;
 #define OAR_INSPECT_OPTIONS_INIT \
-  { sizeof(oar_inspect_options), NULL, NULL, 0, 1 }
+  { sizeof(oar_inspect_options), NULL, NULL, 0, 1, false }
 
 // Describes a program for a person to read. `options` may be NULL. Use oar_free().
 oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_options *options,
@@ -381,8 +388,8 @@ typedef struct oar_vjp_args {
   size_t input_count, output_count;
 } oar_vjp_args;
 
-// Builds the inputs' gradients, which start as NULL, meaning zero. One that was broadcast may be
-// left in the output's shape.
+// Builds a gradient for each input whose `stop_gradients` is false: leaving one NULL is an error,
+// and the scalar 0 stands for zeros. One that was broadcast may be left in the output's shape.
 typedef void oar_vjp_rule(oar_builder *builder, const oar_vjp_args *args, oar_value **input_grads,
                           void *user);
 
@@ -391,10 +398,18 @@ typedef void oar_vjp_rule(oar_builder *builder, const oar_vjp_args *args, oar_va
 typedef const char *oar_host_kernel(const oar_op *op, const oar_feed *inputs,
                                     const oar_fetch *outputs, void *user);
 
+// Rewrites the `count` attributes that a model file gives an op of `version`, as version + 1 wants
+// them, and returns how many there now are, at most `capacity`. What it points them at must last
+// until the model is loaded.
+typedef size_t oar_upgrade(int version, oar_attribute *attributes, size_t count, size_t capacity,
+                           void *user);
+
 // Starts an op type of your own. Faults in the calls below, and a NULL result here, are reported by
 // oar_op_def_register(). `user` is passed to the callbacks.
 oar_op_def *oar_op_def_create(const char *type, const char *summary, void *user);
 void oar_op_def_add_input(oar_op_def *def, const char *name, bool optional);
+// One or more inputs, which come last. An op with a kernel has at most 8 in all.
+void oar_op_def_add_variadic_input(oar_op_def *def, const char *name);
 void oar_op_def_add_output(oar_op_def *def, const char *name);
 // `attribute` gives the name, the type and, unless it is `required`, the default.
 void oar_op_def_add_attribute(oar_op_def *def, const oar_attribute *attribute, bool required);
@@ -404,6 +419,8 @@ void oar_op_def_set_decomposition(oar_op_def *def, oar_rule *decomposition);
 // never computed. If it is NULL, each output is like the first input.
 void oar_op_def_set_kernel(oar_op_def *def, oar_host_kernel *kernel, oar_rule *like);
 void oar_op_def_set_vjp(oar_op_def *def, oar_vjp_rule *vjp);
+// A type starts at version 1. Saved models record a later one, and older ones are upgraded at load.
+void oar_op_def_set_version(oar_op_def *def, int version, oar_upgrade *upgrade);
 // Makes the type known to the whole process, for good, hiding any built-in one of its name. Takes
 // `def`, also when it fails.
 oar_error *oar_op_def_register(oar_op_def *def);
@@ -512,9 +529,11 @@ typedef struct oar_training {
   size_t train_file_count;
   const oar_data_file *eval_files;
   size_t eval_file_count;
+  // OAR_BFLOAT16 or OAR_FLOAT16 for mixed precision. An executor takes this from its program.
+  oar_dtype precision;
 } oar_training;
 #define OAR_TRAINING_INIT \
-  { sizeof(oar_training), NULL, NULL, 0, 0, 0, 0, 0, 0, NULL, 0, NULL, 0 }
+  { sizeof(oar_training), NULL, NULL, 0, 0, 0, 0, 0, 0, NULL, 0, NULL, 0, OAR_ANY_DTYPE }
 
 // Fills a struct that began as OAR_TRAINING_INIT.
 void oar_program_get_training(const oar_program *program, oar_training *training);

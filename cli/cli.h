@@ -24,6 +24,7 @@ typedef struct {
 int cli_train(cli_context *context);
 int cli_run(cli_context *context);
 int cli_inspect(cli_context *context);
+int cli_decompose(cli_context *context);
 int cli_bench(cli_context *context);
 int cli_ops(cli_context *context);
 int cli_devices(cli_context *context);

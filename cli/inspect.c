@@ -5,8 +5,10 @@ int cli_inspect(cli_context *context) {
   const char *model = NULL;
   oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
   const cli_flag flags[] = {
-      {"--stage", "STAGE", "summary (the default), forward, backward, optimized or plan",
+      {"--stage", "STAGE", "summary (the default), forward, backward, passes, optimized or plan",
        .text = &options.stage},
+      {"--infer", NULL, "Compile the inference form, not a training step",
+       .on = &options.inference},
       CLI_DEVICES_FLAG(&options.devices),
       {"--batch-size", "N", "What open sizes are bound to (default: the model's, or 1)",
        .count = &options.batch_size},

@@ -10,6 +10,7 @@ static const struct {
     {"train", "Train a model on its data, and write metrics and a checkpoint", cli_train},
     {"run", "Run one step on arrays, and print or save values and gradients", cli_run},
     {"inspect", "Describe a model at a stage of its compilation", cli_inspect},
+    {"decompose", "Write a model with its composite ops replaced by simpler ones", cli_decompose},
     {"bench", "Time a model's training step on synthetic data", cli_bench},
     {"ops", "Describe the op types", cli_ops},
     {"devices", "List the devices that this machine can run a model on", cli_devices},
@@ -18,7 +19,7 @@ static const struct {
 static void print_usage(FILE *stream) {
   fputs("Usage: oarlock COMMAND [ARGUMENTS]\n\nCommands:\n", stream);
   for (size_t i = 0; i < CLI_COUNT(commands); i++) {
-    fprintf(stream, "  %-10s%s\n", commands[i].name, commands[i].summary);
+    fprintf(stream, "  %-11s%s\n", commands[i].name, commands[i].summary);
   }
   fputs("\n`oarlock COMMAND --help` lists its flags, and `oarlock --version` gives the version.\n",
         stream);

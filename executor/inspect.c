@@ -74,7 +74,7 @@ static oar_feed typical_feed(inspection *self, const oar_op *input) {
   return (oar_feed){input->name, type->dtype, type->rank, shape};
 }
 
-// A training step that fetches the losses and metrics or, failing those, the outputs.
+// A training step fetches the losses and metrics, and inference the outputs, or else the other's.
 static oar_error *typical_call(inspection *self, oar_call *call) {
   const oar_program *program = self->program;
   oar_arena *arena = &self->arena;
@@ -83,22 +83,27 @@ static oar_error *typical_call(inspection *self, oar_call *call) {
     if ((*op)->def->kind == OAR_KIND_INPUT) OAR_PUSH(arena, feeds, typical_feed(self, *op));
   }
   OAR_LIST(oar_fetch) fetches = {0};
-  OAR_EACH (item, program->minimizations) OAR_PUSH(arena, fetches, (oar_fetch){item->loss});
-  for (size_t i = 0; i < program->training.metric_count; i++) {
-    OAR_PUSH(arena, fetches, (oar_fetch){program->training.metrics[i]});
-  }
-  for (size_t i = 0; !program->minimizations.count && i < program->graph->results.count; i++) {
-    OAR_PUSH(arena, fetches, (oar_fetch){program->graph->results.items[i]->name});
-  }
   const oar_graph *graph = program->graph;
+  bool training = !self->options.inference;
+  if (training || !graph->results.count) {
+    OAR_EACH (item, program->minimizations) OAR_PUSH(arena, fetches, (oar_fetch){item->loss});
+    for (size_t i = 0; i < program->training.metric_count; i++) {
+      OAR_PUSH(arena, fetches, (oar_fetch){program->training.metrics[i]});
+    }
+  }
+  if (!training || !program->minimizations.count) {
+    OAR_EACH (output, graph->results) OAR_PUSH(arena, fetches, (oar_fetch){(*output)->name});
+  }
   if (!fetches.count && graph->names.count) {
     OAR_PUSH(arena, fetches, (oar_fetch){graph->names.items[graph->names.count - 1].name});
   }
-  *call = (oar_call){true, feeds.items, feeds.count, fetches.items, fetches.count, true};
+  *call = (oar_call){training, feeds.items, feeds.count, fetches.items, fetches.count, true};
   return arena->failed ? oar_out_of_memory() : NULL;
 }
 
-static oar_error *show_planned(inspection *self, bool graph_only) {
+typedef enum { PASSES, GRAPH, KERNELS } plan_view;
+
+static oar_error *show_planned(inspection *self, plan_view view) {
   oar_device_list devices;
   oar_call call;
   oar_plan *plan;
@@ -122,7 +127,9 @@ static oar_error *show_planned(inspection *self, bool graph_only) {
     error = oar_plan_create(self->complete, &call, &target, true, &plan);
   }
   if (error) return error;
-  if (graph_only) {
+  if (view == PASSES) {
+    error = oar_report_passes(self->complete, &call, &target, &self->out);
+  } else if (view == GRAPH) {
     oar_print_graph(plan->schedule.graph, &self->out);
   } else {
     error = devices.kind->describe(plan, &self->out);
@@ -131,19 +138,19 @@ static oar_error *show_planned(inspection *self, bool graph_only) {
   return error;
 }
 
-static oar_error *show_optimized(inspection *self) { return show_planned(self, true); }
+static oar_error *show_passes(inspection *self) { return show_planned(self, PASSES); }
 
-static oar_error *show_plan(inspection *self) { return show_planned(self, false); }
+static oar_error *show_optimized(inspection *self) { return show_planned(self, GRAPH); }
+
+static oar_error *show_plan(inspection *self) { return show_planned(self, KERNELS); }
 
 static oar_error *show(inspection *self) {
   static const struct {
     const char *name;
     oar_error *(*show)(inspection *self);
-  } stages[] = {{"summary", show_summary},
-                {"forward", show_forward},
-                {"backward", show_backward},
-                {"optimized", show_optimized},
-                {"plan", show_plan}};
+  } stages[] = {{"summary", show_summary},     {"forward", show_forward},
+                {"backward", show_backward},   {"passes", show_passes},
+                {"optimized", show_optimized}, {"plan", show_plan}};
   if (self->options.batch_size < 0) return oar_errorf(OAR_ERROR_ARGUMENT, "batch_size is negative");
   oar_suggestion suggestion = {self->options.stage ? self->options.stage : stages[0].name};
   for (size_t i = 0; i < OAR_COUNT(stages); i++) {

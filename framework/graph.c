@@ -14,6 +14,7 @@ oar_graph *oar_graph_create(oar_arena *lasting, const oar_registry *registry) {
 oar_graph *oar_graph_derive(const oar_graph *source, oar_arena *lasting) {
   oar_graph *graph = oar_graph_create(lasting, source->registry);
   if (!graph) return NULL;
+  graph->precision = source->precision;
   oar_sizes_copy(&graph->sizes, &source->sizes);
   OAR_EACH (name, source->generators) OAR_PUSH(&graph->arena, graph->generators, *name);
   if (!graph->arena.failed) return graph;

@@ -88,6 +88,7 @@ struct oar_graph {
   oar_table values_by_name;
   OAR_LIST(const char *) generators;  // The named ones that ops draw from.
   OAR_LIST(oar_value *) results;      // What a run returns.
+  oar_dtype precision;                // The half type that training rounds factors to, if any.
 };
 
 // NULL if memory ran out.

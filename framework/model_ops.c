@@ -127,6 +127,20 @@ static oar_attribute read_attribute(oar_reader *reader, const frame *in,
   return (oar_attribute)OAR_TENSOR(name, tensor);
 }
 
+// Brings an op's attributes from its version in the file to the current one. Returns their count.
+static size_t upgrade(oar_reader *reader, const char *type, oar_attribute *attributes, size_t count,
+                      size_t capacity) {
+  const oar_op_def *def = type ? reader->b->graph->registry->find(type) : NULL;
+  if (!def || !def->upgrade) return count;
+  const Oarlock__OpVersion *listed = oar_table_get(&reader->versions, type);
+  for (int from = listed ? listed->version : 1; from < def->version; from++) {
+    if (!oar_reader_ok(reader)) return 0;
+    count = def->upgrade(def, from, attributes, count, capacity);
+    if (count > capacity) oar_fail(reader->b, "its upgrade from version %d overflows", from);
+  }
+  return count;
+}
+
 // ---- Ops and calls ----
 
 static void build_frame(oar_reader *reader, frame *in, Oarlock__Op *const *ops, size_t count);
@@ -138,7 +152,8 @@ static bool count_op(oar_reader *reader) {
 
 static void build_op(oar_reader *reader, const frame *in, const node *op, oar_value **inputs) {
   const Oarlock__Op *message = op->message;
-  oar_attribute *attributes = OAR_NEW(scratch(reader), oar_attribute, message->n_attr);
+  size_t room = message->n_attr + OAR_MAX_ATTRIBUTES;
+  oar_attribute *attributes = OAR_NEW(scratch(reader), oar_attribute, room);
   const char **outputs = OAR_NEW(scratch(reader), const char *, message->n_output);
   if (message->has_repeat) oar_fail(reader->b, "only a function call can repeat");
   if (!oar_reader_ok(reader)) return;
@@ -153,7 +168,7 @@ static void build_op(oar_reader *reader, const frame *in, const node *op, oar_va
       .inputs = inputs,
       .input_count = message->n_input,
       .attributes = attributes,
-      .attribute_count = message->n_attr,
+      .attribute_count = upgrade(reader, message->type, attributes, message->n_attr, room),
       .reuse = in->reuse || message->reuse,
   };
   const oar_op_names names = {

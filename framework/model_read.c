@@ -53,13 +53,18 @@ bool oar_reader_tensor(oar_reader *reader, const Oarlock__Tensor *message, oar_f
   return oar_reader_ok(reader);
 }
 
-static void check_versions(oar_reader *reader, const Oarlock__Program *model) {
+static void read_versions(oar_reader *reader, const Oarlock__Program *model) {
   for (size_t i = 0; i < model->n_op_version; i++) {
     const Oarlock__OpVersion *listed = model->op_version[i];
     oar_reader_at(reader, listed, "op_version", listed->type);
-    if (oar_find_def(reader->b, listed->type) && listed->version != 1) {
-      oar_fail(reader->b, "is at version %d, but this release has version 1", listed->version);
+    const oar_op_def *def = oar_find_def(reader->b, listed->type);
+    if (!def) return;
+    if (listed->version < 1 || listed->version > oar_op_version(def)) {
+      oar_fail(reader->b, "is at version %d, but this release has version %d", listed->version,
+               oar_op_version(def));
     }
+    if (oar_table_get(&reader->versions, def->type)) oar_fail(reader->b, "is listed twice");
+    oar_table_put(&reader->document.arena, &reader->versions, def->type, listed);
   }
 }
 
@@ -202,6 +207,7 @@ static void read_training(oar_reader *reader, const Oarlock__Training *message) 
       .steps = message->steps,
       .eval_every = message->eval_every,
       .seed = message->seed,
+      .precision = (oar_dtype)message->precision,
       .train_files = read_files(reader, message->train_data, message->n_train_data),
       .train_file_count = message->n_train_data,
       .eval_files = read_files(reader, message->eval_data, message->n_eval_data),
@@ -220,7 +226,7 @@ static void read_training(oar_reader *reader, const Oarlock__Training *message) 
 static void read_model(oar_reader *reader, const Oarlock__Program *model) {
   oar_builder *b = reader->b;
   oar_reader_at(reader, NULL, NULL, NULL);
-  check_versions(reader, model);
+  read_versions(reader, model);
   for (size_t i = 0; i < model->n_input; i++) read_input(reader, model->input[i]);
   for (size_t i = 0; i < model->n_parameter; i++) read_parameter(reader, model->parameter[i]);
   for (size_t i = 0; i < model->n_initializer; i++) {

@@ -10,7 +10,8 @@ typedef struct {
   oar_builder *b;
   oar_document document;  // Its arena is the reader's scratch memory too.
   oar_table functions;
-  size_t op_count;  // Ops and calls so far.
+  oar_table versions;  // The OpVersion messages, by type.
+  size_t op_count;     // Ops and calls so far.
 } oar_reader;
 
 // Blames what follows on the line of a message. `type` and `name` may be NULL.

@@ -125,7 +125,19 @@ static Oarlock__Attribute *write_attribute(writer *w, const oar_attribute *attri
   return message;
 }
 
+static void write_version(writer *w, const oar_op_def *def) {
+  if (oar_op_version(def) == 1) return;
+  for (size_t i = 0; i < w->model.n_op_version; i++) {
+    if (w->model.op_version[i]->type == def->type) return;
+  }
+  Oarlock__OpVersion *message = NEW(w, op_version);
+  message->type = borrowed(def->type);
+  SET(message, version, def->version);
+  APPEND(w, &w->model, op_version, message);
+}
+
 static void write_op(writer *w, const oar_op *op) {
+  write_version(w, op->def);
   Oarlock__Op *message = NEW(w, op);
   message->type = borrowed(op->def->type);
   size_t inputs = 0, outputs = 0;
@@ -285,6 +297,7 @@ static void write_training(writer *w) {
   SET(message, steps, training.steps);
   SET(message, eval_every, training.eval_every);
   SET(message, seed, training.seed);
+  if (training.precision) SET(message, precision, (Oarlock__DType)training.precision);
   OAR_EACH (minimization, w->program->minimizations) {
     APPEND(w, message, optimizer, write_optimizer(w, minimization, training.loss));
   }

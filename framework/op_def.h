@@ -99,6 +99,11 @@ struct oar_op_def {
   const char *summary;
   bool internal;  // Only the runtime makes it: it is in no file and no listing.
 
+  // Without `upgrade`, a type is at version 1. It is as oar_upgrade, for the versions below this.
+  int version;
+  size_t (*upgrade)(const oar_op_def *def, int version, oar_attribute *attributes, size_t count,
+                    size_t capacity);
+
   // Each list ends at its first nameless entry.
   oar_port inputs[OAR_MAX_PORTS];
   oar_port outputs[OAR_MAX_PORTS];
@@ -127,6 +132,8 @@ struct oar_op_def {
 
 extern const oar_op_def oar_input_op;  // Fed under the op's name.
 extern const oar_op_def oar_state_op;  // The state's value at the step's start.
+
+static inline int oar_op_version(const oar_op_def *def) { return def->upgrade ? def->version : 1; }
 
 size_t oar_port_count(const oar_port *ports);
 size_t oar_attribute_count(const oar_op_def *def);

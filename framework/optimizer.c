@@ -158,6 +158,51 @@ static oar_value *clipping_factor(oar_builder *b, oar_values gradients, double l
   return at_most_one(b, oar_div(b, real(b, limit), norm));
 }
 
+static oar_value *all_finite(oar_builder *b, oar_value *x) {
+  oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(x));
+  return OAR_EMIT(b, "min", OAR_INPUTS(finite));
+}
+
+static void append_checked_backward(oar_builder *b, oar_value *loss, oar_values parameters,
+                                    oar_value **gradients) {
+  oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(loss));
+  OAR_EMIT(b, "keep", OAR_INPUTS(oar_check(b, loss, finite, "the loss", "is not finite")));
+  oar_append_backward(b, loss, oar_full_like(b, loss, 1), parameters, (oar_values){0}, gradients);
+}
+
+// Small gradients vanish in float16, so they are computed for a multiple of the loss. A step in
+// which they overflow is skipped and halves the scale, which doubles after a run of clean steps.
+static void append_scaled_backward(const stepper *s, oar_value *loss, oar_values parameters,
+                                   oar_value **gradients) {
+  enum { FIRST_SCALE = 1 << 16, GROWTH_INTERVAL = 2000 };
+  oar_builder *b = s->b;
+  oar_value *scale = add_state(s, "loss_scale", (oar_type){OAR_FLOAT64}, FIRST_SCALE);
+  oar_value *run = add_state(s, "clean_steps", (oar_type){OAR_INT64}, 0);
+  oar_value *seed = times(b, oar_full_like(b, loss, 1), scale);
+  oar_append_backward(b, loss, seed, parameters, (oar_values){0}, gradients);
+
+  oar_value *inverse = oar_div(b, real(b, 1), scale);
+  oar_value *loss_is_finite = all_finite(b, loss), *clean = loss_is_finite;
+  for (size_t i = 0; i < parameters.count && oar_builder_ok(b); i++) {
+    if (!gradients[i]) continue;
+    gradients[i] = times(b, widened(b, gradients[i]), inverse);
+    clean = oar_and(b, clean, all_finite(b, gradients[i]));
+  }
+  OAR_EMIT(b, "skip_unless", OAR_INPUTS(clean, scale, run));
+
+  // What no smaller scale can cure would otherwise skip every step, in silence.
+  oar_value *hopeless =
+      oar_and(b, oar_greater(b, loss_is_finite, clean), oar_greater_equal(b, real(b, 1), scale));
+  oar_value *checked = oar_check(b, scale, oar_not(b, hopeless), "even loss scale",
+                                 "gives gradients that are not finite in float16");
+  oar_value *longer = oar_add(b, run, oar_int64(b, 1));
+  oar_value *grows = oar_greater_equal(b, longer, oar_int64(b, GROWTH_INTERVAL));
+  oar_value *doubled = OAR_EMIT(b, "minimum", OAR_INPUTS(oar_scaled(b, scale, 2), real(b, 0x1p64)));
+  oar_value *halved = oar_maximum(b, oar_scaled(b, checked, 0.5), real(b, 1));
+  oar_update(b, scale, oar_where(b, clean, oar_where(b, grows, doubled, scale), halved));
+  oar_update(b, run, oar_masked(b, oar_greater(b, clean, grows), longer));
+}
+
 void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) {
   const oar_table *values = &b->graph->values_by_name;
   const oar_optimizer *settings = &minimization->settings;
@@ -173,10 +218,12 @@ void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) 
   b->scope = (oar_scope){.origin = minimization->origin, .depth = 1};
 
   oar_value *loss = oar_table_get(values, minimization->loss);
-  oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(loss));
-  OAR_EMIT(b, "keep", OAR_INPUTS(oar_check(b, loss, finite, "the loss", "is not finite")));
-  oar_append_backward(b, loss, oar_full_like(b, loss, 1), (oar_values){parameters, count},
-                      (oar_values){0}, gradients);
+  if (b->graph->precision == OAR_FLOAT16) {
+    append_scaled_backward(&(stepper){b, settings}, loss, (oar_values){parameters, count},
+                           gradients);
+  } else {
+    append_checked_backward(b, loss, (oar_values){parameters, count}, gradients);
+  }
 
   stepper s = begin_step(b, settings);
   if (settings->clip_norm != 0) {

@@ -49,6 +49,10 @@ oar_error *oar_program_set_training(oar_program *program, const oar_training *gi
     return oar_errorf(OAR_ERROR_PROGRAM,
                       "batch_size, epochs, steps and eval_every cannot be negative");
   }
+  if (training.precision == OAR_FLOAT32) training.precision = OAR_ANY_DTYPE;
+  if (training.precision && !oar_is_half(training.precision)) {
+    return oar_errorf(OAR_ERROR_PROGRAM, "precision must be float32, bfloat16 or float16");
+  }
   oar_arena *lasting = &program->lasting;
   if (training.loss) OAR_TRY(check_reported(program, training.loss, "loss"));
   training.loss = oar_arena_string(lasting, training.loss);
@@ -63,5 +67,6 @@ oar_error *oar_program_set_training(oar_program *program, const oar_training *gi
   OAR_TRY(adopt_files(program, "eval_data", &training.eval_files, training.eval_file_count));
   if (lasting->failed) return oar_out_of_memory();
   program->training = training;
+  program->graph->precision = training.precision;
   return NULL;
 }

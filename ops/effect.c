@@ -37,6 +37,16 @@ static const oar_op_def keep_op = {
     .kind = OAR_KIND_KEEP,
 };
 
+// Unless the condition holds, the step updates nothing but the states that follow it.
+static const oar_op_def skip_unless_op = {
+    .type = "skip_unless",
+    .internal = true,
+    .inputs = {{"condition", OAR_BOOLEAN}, {"exempt", OAR_ANY, OAR_PORT_VARIADIC}},
+    .infer = keep_infer,
+    .no_gradient = "it has no outputs",
+    .kind = OAR_KIND_KEEP,
+};
+
 static void check_infer(oar_builder *b, oar_op *op) {
   op->outputs[0]->type = op->inputs[0]->type;
   if (oar_size_setting(b, op, "limit").count > 1 || (op->inputs[2] && op->inputs[2]->type.rank)) {
@@ -90,4 +100,4 @@ static const oar_op_def check_op = {
     .explain = check_explain,
 };
 
-OAR_FAMILY(oar_effect_ops, &update_op, &keep_op, &check_op);
+OAR_FAMILY(oar_effect_ops, &update_op, &keep_op, &skip_unless_op, &check_op);

@@ -54,7 +54,7 @@ void oar_matmul_views(oar_view *left, oar_view *right) {
 static void matmul_reference(const oar_op *op, void *const *inputs, void *const *outputs,
                              oar_fault *fault) {
   (void)fault;
-  oar_dtype dtype = op->outputs[0]->type.dtype;
+  oar_dtype dtype = op->inputs[0]->type.dtype;
   oar_view x = oar_view_dense(&op->inputs[0]->type);
   oar_view y = oar_view_dense(&op->inputs[1]->type);
   oar_matmul_views(&x, &y);
@@ -68,7 +68,7 @@ static void matmul_reference(const oar_op *op, void *const *inputs, void *const 
       sum += oar_load_float(dtype, inputs[0], row + k * x.strides[last]) *
              oar_load_float(dtype, inputs[1], column + k * y.strides[last - 1]);
     }
-    oar_store_float(dtype, outputs[0], i, sum);
+    oar_store_float(op->outputs[0]->type.dtype, outputs[0], i, sum);
   }
 }
 
@@ -120,6 +120,23 @@ static const oar_op_def matmul_op = {
     .outputs = {{"result"}},
     .infer = matmul_infer,
     .vjp = matmul_vjp,
+    .kind = OAR_KIND_MATMUL,
+    .reference = matmul_reference,
+};
+
+static void widening_matmul_infer(oar_builder *b, oar_op *op) {
+  matmul_infer(b, op);
+  op->outputs[0]->type.dtype = OAR_FLOAT32;
+}
+
+// The float32 product of half factors, which is what tensor cores compute.
+static const oar_op_def widening_matmul_op = {
+    .type = "widening_matmul",
+    .internal = true,
+    .inputs = {{"x", OAR_FLOATING}, {"y", OAR_FLOATING}},
+    .outputs = {{"result"}},
+    .infer = widening_matmul_infer,
+    .no_gradient = "it appears after the gradients",
     .kind = OAR_KIND_MATMUL,
     .reference = matmul_reference,
 };
@@ -185,4 +202,4 @@ static const oar_op_def linear_op = {
     .vjp = linear_vjp,
 };
 
-OAR_FAMILY(oar_matmul_ops, &matmul_op, &linear_op);
+OAR_FAMILY(oar_matmul_ops, &matmul_op, &widening_matmul_op, &linear_op);

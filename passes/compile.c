@@ -2,19 +2,11 @@
 
 #include "framework/generator.h"
 #include "framework/optimizer.h"
+#include "passes/print.h"
 #include "passes/rewrite.h"
 
 oar_error *oar_program_snapshot(const oar_program *program, oar_program **snapshot) {
-  oar_program *copy;
-  OAR_TRY(oar_program_derive(program, &copy));
-  OAR_EACH (item, program->minimizations) OAR_PUSH(&copy->lasting, copy->minimizations, *item);
-  oar_graph *graph;
-  const oar_rewriter everything = {.choose = oar_choose_all};
-  oar_error *error = oar_rewrite(program->graph, &everything, &copy->lasting, &graph);
-  if (!error) error = oar_program_adopt(copy, graph);
-  if (error) oar_program_free(copy);
-  *snapshot = error ? NULL : copy;
-  return error;
+  return oar_rewrite_program(program, &(oar_rewriter){.choose = oar_choose_all}, 1, snapshot);
 }
 
 oar_error *oar_program_for_inference(const oar_program *program, oar_program **result) {
@@ -23,6 +15,7 @@ oar_error *oar_program_for_inference(const oar_program *program, oar_program **r
   oar_graph *graph;
   oar_error *error = oar_inference_graph(program->graph, &derived->lasting, &graph);
   if (!error) error = oar_program_adopt(derived, graph);
+  derived->training.precision = derived->graph->precision = OAR_ANY_DTYPE;
   if (error) oar_program_free(derived);
   *result = error ? NULL : derived;
   return error;
@@ -52,7 +45,7 @@ oar_error *oar_complete_graph(const oar_program *program, oar_arena *lasting, oa
   return oar_rewrite(program->graph, &rewriter, lasting, graph);
 }
 
-typedef enum { ALWAYS, IF_INFERRING, IF_FUSING, IF_OPTIMIZING, IF_SHARING } occasion;
+typedef enum { ALWAYS, IF_INFERRING, IF_MIXED, IF_FUSING, IF_OPTIMIZING, IF_SHARING } occasion;
 
 static const struct {
   const char *name;
@@ -64,6 +57,7 @@ static const struct {
     {"delete_dropout", oar_delete_dropout_pass, IF_INFERRING},
     {"decompose", oar_decompose_pass, ALWAYS},
     {"form", oar_form_pass, ALWAYS},
+    {"precision", oar_precision_pass, IF_MIXED},
     {"advance", oar_advance_pass, ALWAYS},
     {"simplify", oar_simplify_pass, IF_OPTIMIZING},
     {"merge", oar_merge_pass, IF_SHARING},
@@ -91,12 +85,14 @@ static oar_error *require_feeds(const oar_graph *graph, const oar_call *call) {
   return NULL;
 }
 
-oar_error *oar_compile(const oar_graph *complete_graph, const oar_call *call,
-                       const oar_target *target, bool verify, oar_arena *lasting,
-                       oar_graph **graph) {
-  const oar_pass_context context = {complete_graph, call, lasting};
+// `report` may be NULL.
+static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *call,
+                             const oar_target *target, bool verify, oar_text *report,
+                             oar_arena *lasting, oar_graph **graph) {
+  const oar_pass_context context = {complete_graph, call, lasting, target};
   const bool runs[] = {[ALWAYS] = true,
                        [IF_INFERRING] = !call->training,
+                       [IF_MIXED] = call->training && complete_graph->precision,
                        [IF_FUSING] = !target->reference,
                        [IF_OPTIMIZING] = target->optimize,
                        [IF_SHARING] = call->share.replicas > 0};
@@ -106,6 +102,7 @@ oar_error *oar_compile(const oar_graph *complete_graph, const oar_call *call,
     if (!runs[passes[i].when]) continue;
     oar_graph *next = NULL;
     error = passes[i].run(current ? current : complete_graph, &context, &next);
+    if (!error && report) oar_print_changes(passes[i].name, current, next, report);
     oar_graph_free(current);
     current = next;
     if (!error && verify) {
@@ -115,5 +112,21 @@ oar_error *oar_compile(const oar_graph *complete_graph, const oar_call *call,
   }
   if (error) oar_graph_free(current);
   *graph = error ? NULL : current;
+  return error;
+}
+
+oar_error *oar_compile(const oar_graph *complete_graph, const oar_call *call,
+                       const oar_target *target, bool verify, oar_arena *lasting,
+                       oar_graph **graph) {
+  return run_passes(complete_graph, call, target, verify, NULL, lasting, graph);
+}
+
+oar_error *oar_report_passes(const oar_graph *complete_graph, const oar_call *call,
+                             const oar_target *target, oar_text *report) {
+  oar_arena lasting = {0};
+  oar_graph *graph;
+  oar_error *error = run_passes(complete_graph, call, target, true, report, &lasting, &graph);
+  oar_graph_free(graph);
+  oar_arena_free(&lasting);
   return error;
 }

@@ -54,5 +54,8 @@ oar_error *oar_complete_graph(const oar_program *program, oar_arena *lasting, oa
 // after each pass.
 oar_error *oar_compile(const oar_graph *complete, const oar_call *call, const oar_target *target,
                        bool verify, oar_arena *lasting, oar_graph **graph);
+// Does the same, only to say what each pass changes.
+oar_error *oar_report_passes(const oar_graph *complete, const oar_call *call,
+                             const oar_target *target, oar_text *report);
 
 #endif  // OARLOCK_PASSES_COMPILE_H_

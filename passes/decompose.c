@@ -1,4 +1,5 @@
-// Replaces each composite by its decomposition, and so on down to primitives.
+// Replaces composites by their decompositions: all of them, down to primitives, or some types.
+#include "base/suggest.h"
 #include "passes/rewrite.h"
 
 static bool decompose(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
@@ -11,4 +12,72 @@ static bool decompose(oar_builder *b, const oar_op *op, oar_value **outputs, voi
 oar_error *oar_decompose_pass(const oar_graph *graph, const oar_pass_context *context,
                               oar_graph **result) {
   return oar_rewrite(graph, &(oar_rewriter){.rule = decompose}, context->lasting, result);
+}
+
+// ---- Of a program, which may still be differentiated, built on and saved ----
+
+typedef struct {
+  const char *const *types;  // NULL for all.
+  size_t count;
+} selection;
+
+static bool is_selected(const selection *chosen, const oar_op *op) {
+  for (size_t i = 0; chosen->types && i < chosen->count; i++) {
+    if (strcmp(chosen->types[i], op->def->type) == 0) return true;
+  }
+  return !chosen->types;
+}
+
+static bool blocks_gradients(const oar_op *op) {
+  for (size_t i = 0; op->def->no_gradient && i < op->input_count; i++) {
+    if (op->inputs[i] && oar_is_floating(op->inputs[i]->type.dtype)) return true;
+  }
+  return false;
+}
+
+static bool decompose_selected(oar_builder *b, const oar_op *op, oar_value **outputs,
+                               void *context) {
+  size_t first_new = b->graph->ops.count;
+  if (!is_selected(context, op) || !decompose(b, op, outputs, NULL)) return false;
+  for (size_t i = 0; i < op->output_count && oar_builder_ok(b); i++) {
+    if (blocks_gradients(op) && oar_is_floating(outputs[i]->type.dtype)) {
+      outputs[i] = oar_stop_gradient(b, outputs[i]);
+    } else if (outputs[i]->op->index < first_new) {
+      outputs[i] = oar_identity(b, outputs[i]);  // So that it keeps a gradient of its own.
+    }
+  }
+  return true;
+}
+
+static void choose_named_and_effects(const oar_graph *graph, bool *needed, bool *live,
+                                     void *context) {
+  (void)context;
+  OAR_EACH (naming, graph->names) needed[naming->value->id] = true;
+  OAR_EACH (op, graph->ops) live[(*op)->index] = oar_is_effect(*op);
+}
+
+static oar_error *require_composite(const oar_registry *registry, const char *type) {
+  if (!type) return oar_errorf(OAR_ERROR_ARGUMENT, "an op type is NULL");
+  const oar_op_def *def = registry->find(type);
+  if (def && def->kind == OAR_KIND_COMPOSITE) return NULL;
+  if (def) return oar_errorf(OAR_ERROR_ARGUMENT, "%s is a primitive, with no decomposition", type);
+  oar_suggestion suggestion = {type};
+  for (size_t i = 0; (def = registry->at(i)); i++) {
+    if (!def->internal) oar_suggestion_consider(&suggestion, def->type);
+  }
+  return oar_errorf(OAR_ERROR_ARGUMENT, "unknown op type \"%s\"%s", type,
+                    oar_suggestion_phrase(&suggestion).text);
+}
+
+oar_error *oar_program_decompose(const oar_program *program, const char *const *types,
+                                 size_t type_count, oar_program **result) {
+  *result = NULL;
+  for (size_t i = 0; types && i < type_count; i++) {
+    OAR_TRY(require_composite(program->graph->registry, types[i]));
+  }
+  selection chosen = {types, type_count};
+  const oar_rewriter steps[] = {
+      {.choose = choose_named_and_effects, .rule = decompose_selected, .context = &chosen},
+      {.choose = choose_named_and_effects}};
+  return oar_rewrite_program(program, steps, OAR_COUNT(steps), result);
 }

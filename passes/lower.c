@@ -25,7 +25,22 @@ static oar_value *without_elements(oar_builder *b, const oar_op *op) {
   return filled(b, op, reduces ? oar_map_identity((oar_map)op->def->map, type->dtype) : 0);
 }
 
-static oar_value *widened(oar_builder *b, const oar_op *op) {
+// A device multiplies half factors into float32, or else float32 factors.
+static oar_value *widened_product(oar_builder *b, const oar_op *op, const oar_target *target) {
+  oar_dtype to = op->outputs[0]->type.dtype;
+  if (!oar_is_half(op->inputs[0]->type.dtype)) return NULL;
+  if (target->half_factors) {
+    if (to == OAR_FLOAT32) return NULL;
+    return oar_cast(b, OAR_EMIT(b, "widening_matmul", OAR_INPUTS(op->inputs[0], op->inputs[1])),
+                    to);
+  }
+  oar_value *x = oar_cast_under_views(b, op->inputs[0], OAR_FLOAT32);
+  oar_value *y = oar_cast_under_views(b, op->inputs[1], OAR_FLOAT32);
+  return oar_cast(b, oar_matmul(b, x, y), to);
+}
+
+static oar_value *widened(oar_builder *b, const oar_op *op, const oar_target *target) {
+  if (op->def->kind == OAR_KIND_MATMUL) return widened_product(b, op, target);
   oar_dtype to = op->outputs[0]->type.dtype;
   if (op->def->kind == OAR_KIND_CAST) {
     oar_dtype from = op->inputs[0]->type.dtype;
@@ -141,18 +156,19 @@ static oar_value *lowered_reduction(oar_builder *b, const oar_op *op) {
 }
 
 static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
-  (void)context;
   oar_op_kind kind = op->def->kind;
   if (kind == OAR_KIND_UPDATE) return !oar_element_count(&op->inputs[0]->type);
   if (kind < OAR_KIND_ARANGE || kind > OAR_KIND_MATMUL) return false;
   bool computes = kind == OAR_KIND_MAP || kind == OAR_KIND_CAST || kind >= OAR_KIND_REDUCE;
   outputs[0] = without_elements(b, op);
-  if (!outputs[0] && computes) outputs[0] = widened(b, op);
+  if (!outputs[0] && computes) outputs[0] = widened(b, op, context);
   if (!outputs[0] && kind == OAR_KIND_REDUCE) outputs[0] = lowered_reduction(b, op);
   return outputs[0] != NULL;
 }
 
 oar_error *oar_lower_pass(const oar_graph *graph, const oar_pass_context *context,
                           oar_graph **result) {
-  return oar_rewrite(graph, &(oar_rewriter){.rule = lower}, context->lasting, result);
+  oar_target target = *context->target;
+  return oar_rewrite(graph, &(oar_rewriter){.rule = lower, .context = &target}, context->lasting,
+                     result);
 }

@@ -9,6 +9,7 @@ typedef struct {
   const oar_graph *complete;
   const oar_call *call;
   oar_arena *lasting;
+  const oar_target *target;
 } oar_pass_context;
 
 typedef oar_error *oar_pass(const oar_graph *graph, const oar_pass_context *context,
@@ -19,6 +20,7 @@ oar_pass oar_bind_pass;    // Inputs take their feeds' shapes.
 oar_pass oar_delete_dropout_pass;  // For inference.
 oar_pass oar_decompose_pass;       // Only primitives remain.
 oar_pass oar_form_pass;       // is_training, sizes and draws become what they are in this call.
+oar_pass oar_precision_pass;  // Products take half factors, and an overflow skips the updates.
 oar_pass oar_advance_pass;    // Generators move on.
 oar_pass oar_simplify_pass;   // Constants are folded, and identities dropped.
 oar_pass oar_partition_pass;  // What remains is one replica's share, in micro-batches.

@@ -13,4 +13,8 @@ oar_phrase oar_kernel_title(const oar_kernel *kernel);
 // The title, then a line for each instruction.
 void oar_print_kernel(const oar_kernel *kernel, oar_text *out);
 
+// The ops that a pass has removed and added, by type. `before` is NULL for the first pass.
+void oar_print_changes(const char *pass, const oar_graph *before, const oar_graph *after,
+                       oar_text *out);
+
 #endif  // OARLOCK_PASSES_PRINT_H_

@@ -73,6 +73,25 @@ oar_error *oar_rewrite(const oar_graph *graph, const oar_rewriter *rewriter, oar
   return error;
 }
 
+oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *steps, size_t count,
+                               oar_program **result) {
+  oar_program *copy;
+  OAR_TRY(oar_program_derive(program, &copy));
+  OAR_EACH (item, program->minimizations) OAR_PUSH(&copy->lasting, copy->minimizations, *item);
+  oar_graph *graph = NULL;
+  oar_error *error = NULL;
+  for (size_t i = 0; i < count && !error; i++) {
+    oar_graph *next = NULL;
+    error = oar_rewrite(graph ? graph : program->graph, &steps[i], &copy->lasting, &next);
+    oar_graph_free(graph);
+    graph = next;
+  }
+  if (!error) error = oar_program_adopt(copy, graph);
+  if (error) oar_program_free(copy);
+  *result = error ? NULL : copy;
+  return error;
+}
+
 oar_error *oar_prune_pass(const oar_graph *graph, const oar_pass_context *context,
                           oar_graph **result) {
   return oar_rewrite(graph, &(oar_rewriter){0}, context->lasting, result);
@@ -87,6 +106,13 @@ oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t 
   oar_value like = {.type = {.rank = rank}};
   for (int axis = 0; axis < rank; axis++) like.type.shape[axis] = shape[axis];
   return oar_reshape_like(b, x, &like);
+}
+
+oar_value *oar_cast_under_views(oar_builder *b, oar_value *x, oar_dtype dtype) {
+  // A slice may be a small part of its tensor.
+  if (!oar_is_view(x->op) || x->op->def->kind == OAR_KIND_SLICE) return oar_cast(b, x, dtype);
+  oar_value *inputs[OAR_MAX_PORTS] = {oar_cast_under_views(b, x->op->inputs[0], dtype)};
+  return oar_emit_like(b, x->op, inputs);
 }
 
 oar_value *oar_slice_along(oar_builder *b, oar_value *x, int axis, int64_t start, int64_t end) {

@@ -19,6 +19,10 @@ typedef struct {
 oar_error *oar_rewrite(const oar_graph *graph, const oar_rewriter *rewriter, oar_arena *lasting,
                        oar_graph **result);
 
+// A program like `program`, optimizers and all, whose graph has been through one or more rewrites.
+oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *steps, size_t count,
+                               oar_program **result);
+
 // For oar_rewriter.choose: the whole graph.
 void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *context);
 
@@ -32,6 +36,9 @@ oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inp
 
 // `x` in a static shape.
 oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t *shape);
+
+// Casts what `x` is a view of instead, so that all views of one tensor can share one copy.
+oar_value *oar_cast_under_views(oar_builder *b, oar_value *x, oar_dtype dtype);
 
 // x[start:end] on one axis.
 oar_value *oar_slice_along(oar_builder *b, oar_value *x, int axis, int64_t start, int64_t end);

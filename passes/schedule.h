@@ -121,8 +121,9 @@ typedef struct {
   bool reference;  // Every op but `update` is a kernel by itself, for its reference kernel to run.
   bool optimize;   // Simplify, fuse and share buffers. If not, a body or a wave holds one op.
   bool epilogues;  // If not, a product is only stored, and has its wave to itself.
-  bool overlaps;   // Later waves can run during an all-reduce, if they do not read its sums.
-  int parts;       // A sum over all of a batch's pixels is cut into at most so many.
+  bool half_factors;  // A product may read half types. Its result is float32 all the same.
+  bool overlaps;      // Later waves can run during an all-reduce, if they do not read its sums.
+  int parts;          // A sum over all of a batch's pixels is cut into at most so many.
 } oar_target;
 
 // `graph` has been through the passes. Otherwise than for `reference`, the ops left by themselves

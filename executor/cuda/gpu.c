@@ -180,6 +180,15 @@ static oar_error *start_blas(oar_gpu *gpu) {
   return error;
 }
 
+static cudaDataType blas_type(oar_dtype dtype) {
+  switch (dtype) {
+    case OAR_FLOAT64: return CUDA_R_64F;
+    case OAR_FLOAT16: return CUDA_R_16F;
+    case OAR_BFLOAT16: return CUDA_R_16BF;
+    default: return CUDA_R_32F;
+  }
+}
+
 oar_error *oar_gpu_multiply(oar_gpu *gpu, const oar_cuda_product *product, CUdeviceptr left,
                             CUdeviceptr right, CUdeviceptr result) {
   static const float floats[] = {0, 1};
@@ -188,27 +197,30 @@ oar_error *oar_gpu_multiply(oar_gpu *gpu, const oar_cuda_product *product, CUdev
   bool wide = product->result.buffer->value->type.dtype == OAR_FLOAT64;
   size_t size = wide ? sizeof(double) : sizeof(float);
   const char *zero = wide ? (const char *)doubles : (const char *)floats, *one = zero + size;
-  cudaDataType type = wide ? CUDA_R_64F : CUDA_R_32F;
-  cublasComputeType_t compute = gpu->tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  // With half factors, cuBLAS uses tensor cores of its own accord.
+  oar_dtype factors = product->left.buffer->value->type.dtype;
+  cudaDataType type = blas_type(factors), result_type = wide ? CUDA_R_64F : CUDA_R_32F;
+  bool tf32 = gpu->tf32 && factors == OAR_FLOAT32;
+  cublasComputeType_t compute = tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   if (wide) compute = CUBLAS_COMPUTE_64F;
 
   // cuBLAS is column-major, so it is asked for the transpose: right' times left'.
   const oar_cuda_matrix *a = &product->right, *b = &product->left, *c = &product->result;
   cublasOperation_t a_use = a->transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
   cublasOperation_t b_use = b->transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-  void *a_data = oar_pointer_of(right + (size_t)a->offset * size);
-  void *b_data = oar_pointer_of(left + (size_t)b->offset * size);
+  void *a_data = oar_pointer_of(right + (size_t)a->offset * oar_dtype_size(factors));
+  void *b_data = oar_pointer_of(left + (size_t)b->offset * oar_dtype_size(factors));
   void *c_data = oar_pointer_of(result + (size_t)c->offset * size);
   int m = (int)product->n, n = (int)product->m, k = (int)product->k;
   if (product->batch == 1) {
     return BLAS(gpu, cublasGemmEx, gpu->blas, a_use, b_use, m, n, k, one, a_data, type,
-                (int)a->leading, b_data, type, (int)b->leading, zero, c_data, type, (int)c->leading,
-                compute, CUBLAS_GEMM_DEFAULT);
+                (int)a->leading, b_data, type, (int)b->leading, zero, c_data, result_type,
+                (int)c->leading, compute, CUBLAS_GEMM_DEFAULT);
   }
   return BLAS(gpu, cublasGemmStridedBatchedEx, gpu->blas, a_use, b_use, m, n, k, one, a_data, type,
               (int)a->leading, a->batch_stride, b_data, type, (int)b->leading, b->batch_stride,
-              zero, c_data, type, (int)c->leading, c->batch_stride, (int)product->batch, compute,
-              CUBLAS_GEMM_DEFAULT);
+              zero, c_data, result_type, (int)c->leading, c->batch_stride, (int)product->batch,
+              compute, CUBLAS_GEMM_DEFAULT);
 }
 
 // ---- Opening and closing ------------------------------------------------------------------------

@@ -6,7 +6,7 @@
 #include "passes/print.h"
 
 oar_target oar_cuda_target(bool optimize) {
-  return (oar_target){.optimize = optimize, .overlaps = true};
+  return (oar_target){.optimize = optimize, .half_factors = true, .overlaps = true};
 }
 
 // ---- Sites --------------------------------------------------------------------------------------

@@ -38,6 +38,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_program_parse": (_ERROR, _PTR, c_size_t, c_int, c_char_p, _PTR),
     "oar_program_serialize": (_ERROR, _PTR, c_int, _PTR, _PTR),
     "oar_program_for_inference": (_ERROR, _PTR, _PTR),
+    "oar_program_decompose": (_ERROR, _PTR, _PTR, c_size_t, _PTR),
     "oar_program_free": (None, _PTR),
     "oar_program_name": (c_char_p, _PTR),
     "oar_program_find": (_ERROR, _PTR, c_char_p, _PTR),

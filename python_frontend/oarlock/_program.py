@@ -9,7 +9,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from types import FrameType
@@ -231,11 +231,12 @@ class Program:
 
     def inspect(
         self,
-        stage: Literal["summary", "forward", "backward", "optimized", "plan"] = "forward",
+        stage: Literal["summary", "forward", "backward", "passes", "optimized", "plan"] = "forward",
         *,
         devices: str | Sequence[str] = "cpu",
         batch_size: int | None = None,
         micro_batches: int = 1,
+        inference: bool = False,
     ) -> str:
         """Describe the program at a stage of its compilation, as `oarlock inspect` does."""
         options = _structs.oar_inspect_options(
@@ -243,6 +244,7 @@ class Program:
             devices=_library.encode_devices(devices),
             batch_size=integer(batch_size or 0, "batch_size"),
             micro_batches=integer(micro_batches, "micro_batches"),
+            inference=bool(inference),
         )
         with self._lock:
             return _library.text_from(lib.oar_program_inspect, self._handle, ctypes.byref(options))
@@ -260,6 +262,17 @@ class Program:
         """A new program with the same names, no updates, and ops that behave as in inference."""
         with self._lock:
             return _wrap(created(lib.oar_program_for_inference, self._handle))
+
+    def decompose(self, types: str | Iterable[str] | None = None) -> Program:
+        """A new program with the same names, in which simpler ops replace the composites.
+
+        That is all of them, down to primitives, or those of `types`. Gradients that are appended
+        afterwards, an optimizer's too, go through the simpler ops.
+        """
+        names = [] if types is None else [encode(t, "an op type") for t in _value.listed(types)]
+        chosen = None if types is None else array_of(ctypes.c_char_p, names)
+        with self._lock:
+            return _wrap(created(lib.oar_program_decompose, self._handle, chosen, len(names)))
 
     def save(self, path: FilePath) -> None:
         """Write the model file: binary if the path ends in ".pb", and otherwise text."""

@@ -77,6 +77,7 @@ class oar_inspect_options(_Options):
         ("devices", c_char_p),
         ("batch_size", c_int64),
         ("micro_batches", c_int64),
+        ("inference", c_bool),
     )
 
 
@@ -210,6 +211,7 @@ class oar_training(_Options):
         ("train_file_count", c_size_t),
         ("eval_files", POINTER(oar_data_file)),
         ("eval_file_count", c_size_t),
+        ("precision", c_int),
     )
 
 

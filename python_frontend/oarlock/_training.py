@@ -6,9 +6,9 @@ import ctypes
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from oarlock import _value
+from oarlock import _arrays, _value
 from oarlock._library import UINT64, FilePath, array_of, encode, encode_path, integer
 from oarlock._structs import oar_data_file, oar_training
 
@@ -31,6 +31,8 @@ class Training:
         seed: For `oarlock train`. An `Executor` is given its own.
         train_data: An IDX or .npy file for each input.
         eval_data: The same, for evaluation.
+        precision: "bfloat16" or "float16" rounds the factors of matrix products in training steps.
+            An `Executor` takes it from its program when it is made.
     """
 
     loss: str | Value | None = None
@@ -42,6 +44,7 @@ class Training:
     seed: int = 0
     train_data: Mapping[str, FilePath] = field(default_factory=dict)
     eval_data: Mapping[str, FilePath] = field(default_factory=dict)
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
 
 
 def _encode_files(files: Mapping[str, FilePath]) -> Any:
@@ -66,6 +69,7 @@ def to_struct(training: Training) -> oar_training:
         train_file_count=len(training.train_data),
         eval_files=_encode_files(training.eval_data),
         eval_file_count=len(training.eval_data),
+        precision=_arrays.CODES[_arrays.dtype_name(training.precision)],
         **counts,
     )
 
@@ -75,11 +79,13 @@ def from_struct(struct: oar_training) -> Training:
         return {entry.input.decode(): os.fsdecode(entry.file) for entry in entries[:count]}
 
     counts: dict[str, Any] = {name: getattr(struct, name) or None for name in _COUNTS}
+    precision: Any = {code: name for name, code in _arrays.CODES.items()}.get(struct.precision)
     return Training(
         loss=struct.loss and struct.loss.decode(),
         metrics=tuple(name.decode() for name in struct.metrics[: struct.metric_count]),
         seed=struct.seed,
         train_data=files(struct.train_files, struct.train_file_count),
         eval_data=files(struct.eval_files, struct.eval_file_count),
+        precision=precision or "float32",
         **counts,
     )

@@ -66,6 +66,30 @@ TEST(run_prints_values_and_gradients) {
                       expected);
 }
 
+TEST(decompose_writes_a_model_before_or_after_backward_and_inspect_reports_each_pass) {
+  testing_write_text("mean.pbtxt",
+                     "parameter { name: 'w' value { shape: 2 floats: [3, -5] } }\n"
+                     "op { type: 'relu' input: 'w' output: 'h' }\n"
+                     "op { type: 'dropout' input: 'h' output: 'd' attr { name: 'p' f: 0 } }\n"
+                     "op { type: 'mean' input: 'd' output: 'loss' }\n");
+  static const char expected[] = "loss: float32 []\n1.5\nw@grad: float32 [2]\n[0.5, 0]\n";
+  command_succeeds("decompose mean.pbtxt --type mean dropout --out before.pbtxt");
+  assert_string_equal(command_succeeds("run before.pbtxt --loss loss --fetch loss w@grad"),
+                      expected);
+  const char *listing = command_succeeds("inspect before.pbtxt --stage forward");
+  assert_true(strstr(listing, "relu(") && !strstr(listing, "mean(") &&
+              !strstr(listing, "dropout("));
+  command_succeeds("decompose mean.pbtxt --loss loss --out after.pb");
+  assert_string_equal(command_succeeds("run after.pb --fetch loss w@grad"), expected);
+  assert_null(strstr(command_succeeds("inspect after.pb --stage forward"), "relu("));
+  command_fails("decompose mean.pbtxt", 2, "--out is missing");
+  command_fails("decompose mean.pbtxt --type rellu --out x.pb", 2, "did you mean \"relu\"?");
+
+  assert_contains(command_succeeds("inspect mean.pbtxt --stage passes"), "-1 relu");
+  assert_contains(command_succeeds("inspect mean.pbtxt --stage passes --infer"),
+                  "\ndelete_dropout: ");
+}
+
 TEST(model_may_follow_a_list_of_files) {
   write_product();
   assert_string_equal(command_succeeds("run --feed a=a.npy b=b.npy product.pbtxt --fetch loss"),
@@ -163,6 +187,8 @@ int main(void) {
       cmocka_unit_test(help_and_version_go_to_standard_output),
       cmocka_unit_test(wrong_usage_exits_with_2_and_says_what_was_meant),
       cmocka_unit_test(run_prints_values_and_gradients),
+      cmocka_unit_test(
+          decompose_writes_a_model_before_or_after_backward_and_inspect_reports_each_pass),
       cmocka_unit_test(model_may_follow_a_list_of_files),
       cmocka_unit_test(run_prints_every_type_exactly),
       cmocka_unit_test(run_writes_arrays_inside_its_folder),

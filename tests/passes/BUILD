@@ -13,3 +13,11 @@ oar_test(
     name = "inference_test",
     deps = ["//tests/framework:programs"],
 )
+
+oar_test(
+    name = "decompose_test",
+    deps = [
+        "//tests/framework:programs",
+        "//tests/ops:cases",
+    ],
+)

@@ -66,11 +66,64 @@ TEST(dropout_that_is_forced_on_keeps_its_stream) {
   trial_end(t);
 }
 
+static char *passes_of_inference(sketch *s) {
+  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
+  options.stage = "passes";
+  options.inference = true;
+  char *text = NULL;
+  assert_ok(oar_program_inspect(s->program, &options, &text));
+  const char *from = strstr(text, "delete_dropout"), *to = strstr(text, "decompose");
+  char *report = oar_arena_printf(&s->arena, "%.*s", (int)(to - from), from);
+  oar_free(text);
+  return report;
+}
+
+TEST(dropouts_are_deleted_when_chained_shared_and_fetched_with_their_inputs_and_masks) {
+  static const char expected[] =
+      "x = [[8, 16]]; a = [[8, 16]]; b = [[6, 12]]; c = [[6, 12]]; d = [[3, 6]]; y = [[23, 46]];"
+      "a:1 = uint8[[1, 1]]; b:1 = uint8[[1]]; e = [[6, 12]]";
+  sketch *s = sketch_of(
+      "x = [[8, 16]]; a = dropout(x); b = dropout(a, p=0.25, axis=0, mode=downscale_in_infer);"
+      "c = dropout(b, p=1); d = dropout(c, mode=downgrade_in_infer); y = add_n(a, b, c, d);"
+      "e = dropout(x, float32 0.25, mode=downscale_in_infer); forced = dropout(d, training=true)");
+  oar_output(s->b, find(s->program, "a"));
+  oar_output(s->b, find(s->program, "y"));
+  oar_output(s->b, find(s->program, "forced"));
+  const char *report = passes_of_inference(s);
+  assert_contains(report, "-4 dropout");
+  assert_contains(report, "+2 scale");
+
+  for (int exported = 0; exported < 2; exported++) {
+    if (exported) export_for_inference(s);
+    trial t = trial_start(s, tested_setup());
+    assert_infer(t, expected);
+    assert_infer(t, "a = [[8, 16]]");
+    oar_executor_free(t.executor);
+  }
+  assert_listed(s->program, OAR_LIST_OUTPUTS, "a y forced");
+  sketch_free(s);
+}
+
+TEST(an_exported_dropout_leaves_only_a_name_or_a_scale) {
+  oar_program *program = parse(
+      "input { name: 'x' shape: [-1, 3] } op { type: 'dropout' input: 'x' output: 'a' }"
+      "op { type: 'dropout' input: 'a' output: 'b' attr { name: 'mode' s: 'downscale_in_infer' } "
+      "}");
+  oar_program *inference = NULL;
+  assert_ok(oar_program_for_inference(program, &inference));
+  assert_listed(inference, OAR_LIST_OP_TYPES, "identity scale");
+  oar_program_free(inference);
+  oar_program_free(program);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(it_keeps_every_name_and_open_size_but_draws_and_updates_nothing),
       cmocka_unit_test(its_training_steps_are_the_originals_inference),
       cmocka_unit_test(dropout_that_is_forced_on_keeps_its_stream),
+      cmocka_unit_test(
+          dropouts_are_deleted_when_chained_shared_and_fetched_with_their_inputs_and_masks),
+      cmocka_unit_test(an_exported_dropout_leaves_only_a_name_or_a_scale),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,138 @@
+// Decomposing a program, before or after its gradients are appended.
+#include <string.h>
+
+#include "framework/builder.h"
+#include "ops/registry.h"
+#include "tests/framework/programs.h"
+#include "tests/ops/cases.h"
+
+// Puts the decomposed program, saved and read back, in the place of the sketch's.
+static void decompose(sketch *s, const char *const *types, size_t count) {
+  oar_program *decomposed = NULL;
+  char *data = NULL;
+  size_t size = 0;
+  assert_ok(oar_program_decompose(s->program, types, count, &decomposed));
+  oar_program_free(s->program);
+  assert_ok(oar_program_serialize(decomposed, OAR_FORMAT_BINARY, &data, &size));
+  oar_program_free(decomposed);
+  assert_ok(oar_program_parse(data, size, OAR_FORMAT_BINARY, NULL, &s->program));
+  s->b = oar_program_builder(s->program);
+  oar_free(data);
+}
+
+// Of the sum of the sines of the first output, for each floating input.
+static void append_gradients(sketch *s, fetch_list *names) {
+  if (oar_value_dtype(find(s->program, names->items[0])) != OAR_FLOAT64) return;
+  oar_value *loss = sketch_add(s, "sum(sin(y))");
+  OAR_EACH (feed, s->feeds) {
+    if (feed->dtype != OAR_FLOAT64) continue;
+    oar_value *x = find(s->program, feed->name), *gradient = NULL;
+    oar_gradients(s->b, loss, NULL, &x, 1, NULL, 0, &gradient);
+    if (gradient) OAR_PUSH(&s->arena, *names, oar_arena_string(&s->arena, gradient->name));
+  }
+  assert_ok(oar_builder_take_error(s->b));
+}
+
+typedef enum { NEVER, BEFORE_BACKWARD, AFTER_BACKWARD } when;
+
+typedef struct {
+  sketch *s;
+  fetch_list names;
+  const oar_tensor *results[2];  // By form.
+} outcome;
+
+static outcome outcome_of(const char *call, when decomposing) {
+  outcome o = {case_sketch(OAR_FLOAT64, (case_sizes){3, 4, 2})};
+  sketch *s = o.s;
+  const oar_op *op = add_call(s, oar_arena_printf(&s->arena, "y = %s", call));
+  for (size_t i = 0; i < op->output_count; i++) {
+    OAR_PUSH(&s->arena, o.names, oar_arena_string(&s->arena, op->outputs[i]->name));
+  }
+  if (decomposing == BEFORE_BACKWARD) decompose(s, NULL, 0);
+  append_gradients(s, &o.names);
+  if (decomposing == AFTER_BACKWARD) decompose(s, NULL, 0);
+  OAR_EACH (each, s->b->graph->ops) {
+    assert_true(decomposing != AFTER_BACKWARD || (*each)->def->kind != OAR_KIND_COMPOSITE);
+  }
+  trial t = trial_start(s, oracle);
+  o.results[TRAINING] = trial_run(t, TRAINING, &o.names);
+  o.results[INFERENCE] = trial_run(t, INFERENCE, &o.names);
+  oar_executor_free(t.executor);
+  return o;
+}
+
+// After backward, the same primitives run, so no bit changes.
+static bool survives(const char *call, const outcome *whole, when decomposing) {
+  outcome o = outcome_of(call, decomposing);
+  double tolerance = decomposing == BEFORE_BACKWARD ? 1e-12 : 0;
+  bool all = o.names.count == whole->names.count;
+  for (size_t i = 0; all && i < o.names.count; i++) {
+    for (form f = TRAINING; f <= INFERENCE; f++) {
+      all &= tensors_agree(o.names.items[i], o.results[f][i], whole->results[f][i], tolerance,
+                           tolerance);
+    }
+  }
+  if (!all) print_error("%s changes when it is decomposed\n", call);
+  sketch_free(o.s);
+  return all;
+}
+
+TEST(every_composite_keeps_its_values_masks_and_gradients) {
+  bool all = true;
+  for (const op_case *c = op_cases; c < op_cases + op_case_count; c++) {
+    const oar_op_def *def =
+        oar_ops.find(oar_phrasef("%.*s", (int)strcspn(c->call, "("), c->call).text);
+    if (!def || def->kind != OAR_KIND_COMPOSITE || !(c->dtypes >> OAR_FLOAT64 & 1)) continue;
+    outcome whole = outcome_of(c->call, NEVER);
+    all &= survives(c->call, &whole, BEFORE_BACKWARD) && survives(c->call, &whole, AFTER_BACKWARD);
+    sketch_free(whole.s);
+  }
+  assert_true(all);
+}
+
+TEST(only_the_named_types_are_decomposed) {
+  sketch *s = sketch_of("x = <b, 3>; y = softmax(dropout(add_n(x, x), training=true))");
+  decompose(s, (const char *[]){"add_n"}, 1);
+  assert_listed(s->program, OAR_LIST_OP_TYPES, "add dropout softmax");
+  decompose(s, (const char *[]){NULL}, 0);
+  assert_listed(s->program, OAR_LIST_OP_TYPES, "add dropout softmax");
+  decompose(s, (const char *[]){"dropout"}, 1);
+  name_listing types = listed(s->program, OAR_LIST_OP_TYPES);
+  const char *const parts[] = {"uniform", "greater_equal", "cast", "where", "scale", "softmax"};
+  for (size_t i = 0; i < OAR_COUNT(parts); i++) assert_contains(types.text, parts[i]);
+  assert_null(strstr(types.text, "dropout"));
+  assert_type(s->program, "y", "float32[b, 3]");
+
+  oar_program *result = NULL;
+  assert_error(oar_program_decompose(s->program, (const char *[]){"dropuot"}, 1, &result),
+               "unknown op type \"dropuot\"; did you mean \"dropout\"?");
+  assert_error(oar_program_decompose(s->program, (const char *[]){"add"}, 1, &result),
+               "add is a primitive, with no decomposition");
+  sketch_free(s);
+}
+
+TEST(a_decomposed_model_starts_and_trains_as_it_did) {
+  sketch *s = sketch_of(
+      "h = dropout(relu(linear(float64<5, 3>, units=8))); y = linear(h, units=4); n = buffer 0;"
+      "loss = cross_entropy(y, int64<5>~0:4); adam(loss, learning_rate=0.1); update(n, add(n, 1))");
+  oar_tensor weights[2];
+  for (int round = 0; round < 2; round++) {
+    if (round) decompose(s, NULL, 0);
+    trial t = trial_start(s, tested_setup());
+    for (int step = 0; step < 3; step++) assert_ok(trial_try(t, "loss"));
+    assert_state(t, "n = 3");
+    weights[round] = trial_state(t, "y.weight");
+    oar_executor_free(t.executor);
+  }
+  assert_true(tensors_agree("y.weight", weights[1], weights[0], 1e-10, 1e-10));
+  sketch_free(s);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(every_composite_keeps_its_values_masks_and_gradients),
+      cmocka_unit_test(only_the_named_types_are_decomposed),
+      cmocka_unit_test(a_decomposed_model_starts_and_trains_as_it_did),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
