@@ -92,6 +92,8 @@ Network = Mlp | Gpt
 MLPS = {
     "mlp-tiny": Mlp((64, 64, 64, CLASSES), p=0.1, batch_size=32),
     "mlp": Mlp((784, 512, 256, CLASSES), p=0.2, batch_size=128),
+    "mlp-odd": Mlp((100, 100, 100, CLASSES), p=0.2, batch_size=37),
+    "mlp-wide": Mlp((784, 2048, 2048, CLASSES), p=0.2, batch_size=256),
 }
 NETWORKS: dict[str, Network] = {**MLPS, "gpt": Gpt(context=64), "gpt-50": Gpt(context=50)}
 WORKLOADS = [*NETWORKS, "dropout"]

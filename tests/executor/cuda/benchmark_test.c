@@ -10,7 +10,7 @@ static oar_program *load(const char *workload) {
   return program;
 }
 
-TEST(the_mlp_step_takes_at_most_20_launches) {
+TEST(the_mlp_step_takes_at_most_16_launches) {
   oar_program *program = load("mlp");
   oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
   options.stage = "plan";
@@ -19,7 +19,7 @@ TEST(the_mlp_step_takes_at_most_20_launches) {
   assert_ok(oar_program_inspect(program, &options, &text));
   const char *total = memrchr(text, '\n', strlen(text) - 1);
   assert_contains(total, " launches, with 8 cuBLAS calls, in one CUDA graph");
-  assert_in_range(strtol(total, NULL, 10), 9, 20);
+  assert_in_range(strtol(total, NULL, 10), 9, 16);
   oar_free(text);
   oar_program_free(program);
 }
@@ -46,7 +46,7 @@ TEST(each_workload_follows_the_cpu) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(the_mlp_step_takes_at_most_20_launches),
+      cmocka_unit_test(the_mlp_step_takes_at_most_16_launches),
       cmocka_unit_test(each_workload_follows_the_cpu),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
