@@ -194,7 +194,7 @@ void oar_builder_set_location(oar_builder *builder, const char *file, int line);
 // -1 in `shape` is a size that the feed decides. `size_names` may be NULL, as may its entries.
 oar_value *oar_input(oar_builder *builder, const char *name, oar_dtype dtype, int rank,
                      const int64_t *shape, const char *const *size_names);
-// Lists a value as one of the program's outputs.
+// Lists a value as one of the program's outputs or, within a block, as the block's next result.
 void oar_output(oar_builder *builder, oar_value *value);
 
 typedef enum oar_initializer_type {  // program.proto describes these.
@@ -230,7 +230,18 @@ typedef enum oar_attribute_type {
   OAR_ATTRIBUTE_INTS = 5,
   OAR_ATTRIBUTE_FLOATS = 6,
   OAR_ATTRIBUTE_TENSOR = 7,
+  OAR_ATTRIBUTE_BLOCK = 8,
 } oar_attribute_type;
+
+// A branch of `if`, or a part of a loop. While its op is being built, `build` is called once, to
+// add ops on the arguments and to pass each result to oar_output(). It may use any earlier value.
+// The parameters that it declares are the program's, and its other values are its own.
+typedef void oar_block_builder(oar_builder *builder, oar_value *const *arguments, size_t count,
+                               void *user);
+typedef struct oar_block {
+  oar_block_builder *build;
+  void *user;
+} oar_block;
 
 typedef struct oar_attribute {
   const char *name;
@@ -243,6 +254,7 @@ typedef struct oar_attribute {
     const int64_t *ints;
     const double *floats;
     const oar_feed *tensor;
+    const oar_block *block;
   };
   size_t count;  // Of `ints` or `floats`.
 } oar_attribute;
@@ -256,6 +268,7 @@ typedef struct oar_attribute {
 #define OAR_FLOATS(key, x, n) \
   {.name = (key), .type = OAR_ATTRIBUTE_FLOATS, .floats = (x), .count = (n)}
 #define OAR_TENSOR(key, x) {.name = (key), .type = OAR_ATTRIBUTE_TENSOR, .tensor = (x)}
+#define OAR_BLOCK(key, x) {.name = (key), .type = OAR_ATTRIBUTE_BLOCK, .block = (x)}
 // clang-format on
 
 typedef struct oar_op_spec {
@@ -408,7 +421,7 @@ typedef size_t oar_upgrade(int version, oar_attribute *attributes, size_t count,
 // oar_op_def_register(). `user` is passed to the callbacks.
 oar_op_def *oar_op_def_create(const char *type, const char *summary, void *user);
 void oar_op_def_add_input(oar_op_def *def, const char *name, bool optional);
-// One or more inputs, which come last. An op with a kernel has at most 8 in all.
+// One or more inputs, which come last. An op with a kernel has at most 12 in all.
 void oar_op_def_add_variadic_input(oar_op_def *def, const char *name);
 void oar_op_def_add_output(oar_op_def *def, const char *name);
 // `attribute` gives the name, the type and, unless it is `required`, the default.

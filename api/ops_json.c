@@ -53,7 +53,8 @@ static json_t *value_json(const oar_attribute *value) {
     case OAR_ATTRIBUTE_FLOAT: return float_json(value->f);
     case OAR_ATTRIBUTE_BOOL: return json_boolean(value->b);
     case OAR_ATTRIBUTE_STRING: return json_string(value->s);
-    case OAR_ATTRIBUTE_TENSOR: return json_null();
+    case OAR_ATTRIBUTE_TENSOR:
+    case OAR_ATTRIBUTE_BLOCK: return json_null();
     default: break;
   }
   json_t *list = json_array();

@@ -6,8 +6,8 @@
 #include "proto/utf8.h"
 
 const char *oar_attribute_type_name(oar_attribute_type type) {
-  static const char *const names[] = {"nothing", "int",  "float",  "bool",
-                                      "string",  "ints", "floats", "tensor"};
+  static const char *const names[] = {"nothing", "int",    "float",  "bool", "string",
+                                      "ints",    "floats", "tensor", "block"};
   return names[(unsigned)type < OAR_COUNT(names) ? type : 0];
 }
 
@@ -104,6 +104,10 @@ oar_error *oar_attribute_adopt(oar_arena *arena, const oar_attribute_def *def,
     case OAR_ATTRIBUTE_BOOL: adopted->b = given->b; break;
     case OAR_ATTRIBUTE_FLOAT:
       adopted->f = given->type == OAR_ATTRIBUTE_INT ? (double)given->i : given->f;
+      break;
+    case OAR_ATTRIBUTE_BLOCK:  // The op replaces it by what it builds.
+      adopted->block = given->block;
+      if (!given->block || !given->block->build) error = oar_errorf(OAR_ERROR_PROGRAM, "is NULL");
       break;
     case OAR_ATTRIBUTE_STRING: error = adopt_string(arena, def, given->s, adopted); break;
     default: error = adopt_numbers(arena, given, adopted);

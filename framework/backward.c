@@ -1,6 +1,7 @@
 #include "framework/backward.h"
 
 #include "framework/emit.h"
+#include "framework/recompute.h"
 
 // What a sweep knows about one value.
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
   oar_arena arena;
   oar_graph_mark start, end;
   slot *slots;
+  const oar_op **stand_ins;  // By index: the op whose values a VJP reads. See recompute.h.
 } sweep;
 
 static void run_sweep(oar_builder *b, oar_graph_mark start, oar_values ys, oar_value *const *seeds,
@@ -104,10 +106,12 @@ static void apply_vjp(sweep *s, const oar_op *op, oar_value **output_grads) {
   }
   if (!needed) return;
 
-  const oar_vjp_args args = {
-      op, op->inputs, op->outputs, output_grads, stop_gradients, op->input_count, op->output_count};
+  if (op->def->recomputes) oar_recompute(b, op, s->start.op_count, s->stand_ins);
+  const oar_op *seen = s->stand_ins[op->index - s->start.op_count];
+  const oar_vjp_args args = {seen,           seen->inputs,    seen->outputs,   output_grads,
+                             stop_gradients, op->input_count, op->output_count};
   if (op->def->vjp) {
-    for (size_t i = 0; i < op->output_count; i++) {
+    for (size_t i = 0; i < op->output_count && !op->def->recomputes; i++) {
       if (output_grads[i] || !oar_is_floating(op->outputs[i]->type.dtype)) continue;
       output_grads[i] = oar_full_like(b, op->outputs[i], 0);
     }
@@ -142,7 +146,9 @@ static void run_sweep(oar_builder *b, oar_graph_mark start, oar_values ys, oar_v
   if (!oar_builder_ok(b)) return;
   sweep s = {.b = b, .start = start, .end = oar_graph_here(b->graph)};
   s.slots = OAR_NEW(&s.arena, slot, s.end.value_count - start.value_count);
-  if (s.slots) {
+  s.stand_ins = oar_arena_copy(&s.arena, b->graph->ops.items + start.op_count,
+                               s.end.op_count - start.op_count, sizeof(oar_op *));
+  if (s.slots && s.stand_ins) {
     for (size_t i = 0; i < stops.count; i++) {
       if (slot_of(&s, stops.items[i])) slot_of(&s, stops.items[i])->stopped = true;
     }
@@ -163,6 +169,11 @@ static void run_sweep(oar_builder *b, oar_graph_mark start, oar_values ys, oar_v
 void oar_append_backward(oar_builder *b, oar_value *y, oar_value *y_gradient, oar_values xs,
                          oar_values stops, oar_value **gradients) {
   run_sweep(b, (oar_graph_mark){0}, (oar_values){&y, 1}, &y_gradient, xs, stops, gradients);
+}
+
+void oar_sweep_back(oar_builder *b, oar_graph_mark start, oar_values ys, oar_value *const *seeds,
+                    oar_values xs, oar_value **gradients) {
+  run_sweep(b, start, ys, seeds, xs, (oar_values){0}, gradients);
 }
 
 void oar_trace_gradient(const oar_graph *graph, const oar_value *y, bool *reached) {

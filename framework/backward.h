@@ -17,6 +17,10 @@ typedef struct {
 void oar_append_backward(oar_builder *b, oar_value *y, oar_value *y_gradient, oar_values xs,
                          oar_values stops, oar_value **gradients);
 
+// The same for several `ys`, over only the ops that were added since `start`. A seed may be NULL.
+void oar_sweep_back(oar_builder *b, oar_graph_mark start, oar_values ys, oar_value *const *seeds,
+                    oar_values xs, oar_value **gradients);
+
 // Sets `reached` for each value, by id, that a gradient of `y` can flow back to. It starts false.
 void oar_trace_gradient(const oar_graph *graph, const oar_value *y, bool *reached);
 

@@ -55,6 +55,7 @@ oar_value *oar_builder_output(const oar_builder *b, size_t index) {
 oar_scope oar_enter(oar_builder *b, const oar_op *op) {
   oar_scope outer = b->scope;
   b->scope = (oar_scope){.origin = op->origin, .depth = outer.depth + 1, .site = op->site};
+  b->scope.visit = op->visit;
   if (outer.depth >= MAX_RULE_DEPTH) oar_fail(b, "the rules of %s never end", op->def->type);
   return outer;
 }
@@ -100,6 +101,7 @@ static oar_op *allocate_op(oar_builder *b, const oar_op *pattern, oar_value *con
 oar_op *oar_op_draft(oar_builder *b, const oar_op_def *def, const oar_op_spec *spec) {
   if (!def || !oar_builder_ok(b)) return NULL;
   oar_op op = {.def = def, .origin = b->scope.origin, .site = next_site(&b->scope, def)};
+  op.visit = b->scope.visit;
   oar_error *error = oar_attributes_resolve(b->graph->lasting, def, spec->attributes,
                                             spec->attribute_count, &op.attributes);
   return error ? oar_fail_with(b, error) : allocate_op(b, &op, spec->inputs, spec->input_count);
@@ -132,7 +134,9 @@ static void check_inputs(oar_builder *b, const oar_op *op) {
       bool needed = port->use == OAR_PORT_SINGLE || port->use == OAR_PORT_VARIADIC;
       if (needed) oar_fail(b, "input \"%s\" is missing", port->name);
     } else if (!oar_graph_contains(b->graph, input)) {
-      oar_fail(b, "input \"%s\" is not a value of this program", port->name);
+      oar_fail(b, "input \"%s\" is %s", port->name,
+               input->graph == b->graph ? "a value within a block, which must return it"
+                                        : "not a value of this program");
     } else if (!(port->dtypes >> input->type.dtype & 1)) {
       oar_fail(b, "input \"%s\" must be %s, not %s", port->name, dtypes_phrase(port->dtypes),
                oar_dtype_name(input->type.dtype));
@@ -232,6 +236,7 @@ oar_value *const *oar_op_add(oar_builder *b, oar_op *op) {
   check_inputs(b, op);
   if (oar_builder_ok(b)) settle_attributes(b, op);
   if (oar_builder_ok(b) && op->def->add_parameters) op->def->add_parameters(b, op);
+  if (oar_builder_ok(b) && op->def->trace_blocks) op->def->trace_blocks(b, op);
   if (oar_builder_ok(b)) allocate_outputs(b, op);
   if (oar_builder_ok(b)) infer_outputs(b, op);
   b->scope.origin = blamed;
@@ -312,6 +317,13 @@ void oar_expand(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_leave(b, outer);
 }
 
+void oar_inherit_traits(oar_op *op, const oar_op *part) {
+  op->draws |= part->draws;
+  op->reads_form |= part->reads_form;
+  op->updates |= part->updates || part->def->kind == OAR_KIND_UPDATE;
+  op->holds_blocks |= part->holds_blocks;
+}
+
 void oar_infer_by(oar_builder *b, oar_op *op,
                   void (*rule)(oar_builder *b, const oar_op *op, oar_value **outputs)) {
   oar_graph *graph = b->graph;
@@ -327,8 +339,7 @@ void oar_infer_by(oar_builder *b, oar_op *op,
     if (op->def->decompose) op->outputs[i]->contents = results[i]->contents;
   }
   for (size_t i = mark.op_count; op->def->decompose && i < graph->ops.count; i++) {
-    op->draws |= graph->ops.items[i]->draws;
-    op->reads_form |= graph->ops.items[i]->reads_form;
+    oar_inherit_traits(op, graph->ops.items[i]);
   }
   oar_leave(b, outer);
   b->intercept = intercept;

@@ -20,6 +20,7 @@ typedef struct {
   uint32_t ordinal;  // Counts them.
   const char *parameter_prefix;  // Set while a layer may create parameters.
   bool reuse;
+  oar_visit *visit;  // That of the op whose rule is running.
 } oar_scope;
 
 struct oar_builder {
@@ -28,6 +29,8 @@ struct oar_builder {
   oar_scope scope;
   oar_interceptor *intercept;
   void *intercept_context;
+  bool (*intercepts_within)(const oar_op *op);  // Its blocks. NULL for no op.
+  bool is_in_block;
   oar_program *program;  // If the user builds with it.
   oar_value *const *last_outputs;
   size_t last_output_count;
@@ -64,6 +67,9 @@ oar_value *oar_emit_state(oar_builder *b, const oar_state *state);
 
 // Builds a composite's decomposition.
 void oar_expand(oar_builder *b, const oar_op *op, oar_value **outputs);
+
+// Notes on an op what `part`, which is within its decomposition or its blocks, does.
+void oar_inherit_traits(oar_op *op, const oar_op *part);
 
 // Gives `op`'s outputs the types of the values that `rule` builds, and discards those.
 void oar_infer_by(oar_builder *b, oar_op *op,

@@ -38,11 +38,22 @@ bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_r
       .outer = b->scope,
       .mark = oar_graph_here(b->graph),
       .generator_count = b->graph->generators.count,
+      .named_op_count = b->program->named_ops.count,
       .last_outputs = b->last_outputs,
       .last_output_count = b->last_output_count,
   };
   b->scope = (oar_scope){.origin = kept};
   return true;
+}
+
+// The ops within the blocks of one that failed give up their names.
+static void forget_ops(oar_program *program, size_t kept) {
+  while (program->named_ops.count > kept) {
+    const oar_op *op = program->named_ops.items[--program->named_ops.count];
+    oar_table_put(&program->lasting, &program->ops_by_name, op->name, NULL);
+    if (oar_table_find(&program->ops_by_site, &op->site, sizeof op->site) != op) continue;
+    oar_table_insert(&program->lasting, &program->ops_by_site, &op->site, sizeof op->site, NULL);
+  }
 }
 
 bool oar_request_end(const oar_request *request) {
@@ -53,13 +64,16 @@ bool oar_request_end(const oar_request *request) {
   if (oar_builder_ok(b)) return true;
   oar_graph_roll_back(b->graph, request->mark);
   b->graph->generators.count = request->generator_count;
+  forget_ops(b->program, request->named_op_count);
   return false;
 }
 
 bool oar_require_value(oar_builder *b, const oar_value *value, const char *what) {
   if (!value) return oar_fail(b, "%s is NULL", what);
-  if (!oar_graph_contains(b->graph, value)) return oar_fail(b, "%s is not of this program", what);
-  return true;
+  if (oar_graph_contains(b->graph, value)) return true;
+  return oar_fail(
+      b, "%s is %s", what,
+      value->graph == b->graph ? "within a block, which must return it" : "not of this program");
 }
 
 bool oar_require_name(oar_builder *b, const char *name) {
@@ -131,11 +145,12 @@ oar_value *oar_input(oar_builder *b, const char *name, oar_dtype dtype, int rank
 
 void oar_output(oar_builder *b, oar_value *value) {
   oar_request request;
-  if (!oar_request_begin(b, "output", NULL, &request)) return;
-  if (oar_require_value(b, value, "the value")) {
+  bool is_result = b->is_in_block;
+  if (!is_result && !oar_request_begin(b, "output", NULL, &request)) return;
+  if (oar_require_value(b, value, is_result ? "a result" : "the value")) {
     OAR_PUSH(&b->graph->arena, b->graph->results, value);
   }
-  oar_request_end(&request);
+  if (!is_result) oar_request_end(&request);
 }
 
 static void require_free_op_name(oar_builder *b, const char *name, const oar_op_def *def) {
@@ -185,7 +200,7 @@ oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
   oar_value *const *outputs = op ? oar_op_add(b, op) : NULL;
   if (outputs) name_outputs(b, op, names);
   if (outputs && oar_builder_ok(b) && op->draws && !names->site) claim_site(b, op);
-  if (outputs && oar_builder_ok(b)) {
+  if (outputs && oar_builder_ok(b) && OAR_PUSH(b->graph->lasting, b->program->named_ops, op)) {
     oar_table_put(b->graph->lasting, &b->program->ops_by_name, op->name, op);
   }
   if (!oar_request_end(&request) || !outputs) return NULL;

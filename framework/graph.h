@@ -9,6 +9,7 @@
 #include "framework/sizes.h"
 
 typedef struct oar_graph oar_graph;
+typedef struct oar_visit oar_visit;
 
 // The op that the user wrote. Ops derived from it, by any rule or pass, share its origin.
 typedef struct {
@@ -60,7 +61,9 @@ struct oar_op {
   uint32_t site;                    // Selects the random stream of an op that draws.
   uint32_t created_inputs;          // A bit for each parameter that this layer created.
   oar_row_map rows;                 // For its faults.
-  bool draws, reads_form;           // Itself, or anywhere within its decomposition.
+  oar_visit *visit;                 // While loops are unrolled, the turn that it belongs to.
+  // Itself, or anywhere within its decomposition or its blocks.
+  bool draws, reads_form, updates, holds_blocks;
 };
 
 typedef struct {

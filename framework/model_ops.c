@@ -143,11 +143,125 @@ static size_t upgrade(oar_reader *reader, const char *type, oar_attribute *attri
 
 // ---- Ops and calls ----
 
+// Such as `; did you mean "step"?`, or nothing.
+static oar_phrase nearest_function(const oar_reader *reader, const char *name) {
+  const Oarlock__Program *model = reader->document.program;
+  oar_suggestion suggestion = {name};
+  for (size_t i = 0; i < model->n_function; i++) {
+    oar_suggestion_consider(&suggestion, model->function[i]->name);
+  }
+  return oar_suggestion_phrase(&suggestion);
+}
+
 static void build_frame(oar_reader *reader, frame *in, Oarlock__Op *const *ops, size_t count);
 
 static bool count_op(oar_reader *reader) {
   if (++reader->op_count > MAX_OPS) oar_fail(reader->b, "inlining gives over %d ops", MAX_OPS);
   return oar_reader_ok(reader);
+}
+
+static void inline_once(oar_reader *reader, frame *callee, oar_value **values);
+
+static void refuse_recursion(oar_reader *reader, const frame *in,
+                             const Oarlock__Function *function) {
+  oar_builder *b = reader->b;
+  for (const frame *outer = in; outer->function; outer = outer->caller) {
+    if (outer->function == function) oar_fail(b, "function \"%s\" calls itself", function->name);
+  }
+  if (in->depth >= MAX_CALL_DEPTH) oar_fail(b, "calls nest over %d deep", MAX_CALL_DEPTH);
+}
+
+static void require_attributes(oar_reader *reader, const Oarlock__Op *call,
+                               const Oarlock__Function *function) {
+  for (size_t i = 0; i < function->n_attr; i++) {
+    const char *name = function->attr[i]->name ? function->attr[i]->name : "";
+    if (!value_count(function->attr[i]) && !attribute_named(call->attr, call->n_attr, name)) {
+      oar_fail(reader->b, "attribute \"%s\" must be set", name);
+    }
+  }
+}
+
+// `part` is ".", or has a repetition's number or a block's name too.
+static frame callee_of(oar_reader *reader, const frame *in, const node *op,
+                       const Oarlock__Function *function, const char *part) {
+  const Oarlock__Op *call = op->message;
+  frame callee = {in, function, call, in->depth + 1, .reuse = in->reuse || call->reuse};
+  callee.prefix = oar_arena_printf(scratch(reader), "%s%s%s", in->prefix, op->name, part);
+  callee.parameter_prefix = oar_arena_printf(scratch(reader), "%s%s%s", in->parameter_prefix,
+                                             call->name ? call->name : op->name, part);
+  return callee;
+}
+
+// A function that serves as a block.
+typedef struct {
+  oar_block block;
+  oar_reader *reader;
+  frame callee;
+} function_block;
+
+static void build_block(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
+  function_block *self = user;
+  const Oarlock__Function *function = self->callee.function;
+  if (function->n_input != count) {
+    oar_fail(b, "passes %zu value%s to function \"%s\", which has %zu input%s", count,
+             count == 1 ? "" : "s", function->name, function->n_input,
+             function->n_input == 1 ? "" : "s");
+  }
+  oar_value **values = OAR_NEW(scratch(self->reader), oar_value *, count + function->n_output);
+  if (!oar_reader_ok(self->reader)) return;
+  memcpy(values, arguments, count * sizeof(oar_value *));
+  inline_once(self->reader, &self->callee, values);
+  for (size_t i = 0; i < function->n_output; i++) oar_output(b, values[i]);
+}
+
+static const oar_block *block_of(oar_reader *reader, const frame *in, const node *op,
+                                 const oar_attribute *attribute) {
+  if (attribute->type != OAR_ATTRIBUTE_STRING) {
+    return oar_fail(reader->b, "attribute \"%s\" takes the name of a function", attribute->name);
+  }
+  const Oarlock__Function *function = oar_table_get(&reader->functions, attribute->s);
+  if (!function) {
+    return oar_fail(reader->b, "no function is named \"%s\"%s", attribute->s,
+                    nearest_function(reader, attribute->s).text);
+  }
+  refuse_recursion(reader, in, function);
+  require_attributes(reader, op->message, function);
+  function_block *self = OAR_NEW(scratch(reader), function_block, 1);
+  if (!self) return NULL;
+  frame callee = callee_of(reader, in, op, function, oar_phrasef(".%s.", attribute->name).text);
+  *self = (function_block){{build_block, self}, reader, callee};
+  return &self->block;
+}
+
+static bool is_for_a_block(const oar_attribute *attributes, size_t count, const char *name) {
+  for (size_t i = 0; i < count; i++) {
+    if (attributes[i].type != OAR_ATTRIBUTE_BLOCK) continue;
+    const Oarlock__Function *function = ((function_block *)attributes[i].block)->callee.function;
+    if (attribute_named(function->attr, function->n_attr, name)) return true;
+  }
+  return false;
+}
+
+// Turns the names of functions into blocks, and leaves out the attributes that are for those
+// functions. Returns how many remain.
+static size_t read_blocks(oar_reader *reader, const frame *in, const node *op,
+                          oar_attribute *attributes, size_t count) {
+  const char *type = op->message->type;
+  const oar_op_def *def = type ? reader->b->graph->registry->find(type) : NULL;
+  if (!def || !def->trace_blocks) return count;
+  for (size_t i = 0; i < count && oar_reader_ok(reader); i++) {
+    int index = oar_attribute_index(def, attributes[i].name);
+    if (index < 0 || def->attributes[index].value.type != OAR_ATTRIBUTE_BLOCK) continue;
+    const oar_block *block = block_of(reader, in, op, &attributes[i]);
+    attributes[i] = (oar_attribute)OAR_BLOCK(attributes[i].name, block);
+  }
+  for (size_t i = count; oar_reader_ok(reader) && i-- > 0;) {
+    const char *name = attributes[i].name;
+    if (oar_attribute_index(def, name) < 0 && is_for_a_block(attributes, count, name)) {
+      attributes[i] = attributes[--count];
+    }
+  }
+  return count;
 }
 
 static void build_op(oar_reader *reader, const frame *in, const node *op, oar_value **inputs) {
@@ -156,6 +270,7 @@ static void build_op(oar_reader *reader, const frame *in, const node *op, oar_va
   oar_attribute *attributes = OAR_NEW(scratch(reader), oar_attribute, room);
   const char **outputs = OAR_NEW(scratch(reader), const char *, message->n_output);
   if (message->has_repeat) oar_fail(reader->b, "only a function call can repeat");
+  if (message->recompute) oar_fail(reader->b, "only a function call can be recomputed");
   if (!oar_reader_ok(reader)) return;
   for (size_t i = 0; i < message->n_attr; i++) {
     attributes[i] = read_attribute(reader, in, message->attr[i]);
@@ -163,12 +278,13 @@ static void build_op(oar_reader *reader, const frame *in, const node *op, oar_va
   for (size_t i = 0; i < message->n_output; i++) {
     if (*message->output[i]) outputs[i] = joined(reader, in->prefix, message->output[i]);
   }
+  size_t count = upgrade(reader, message->type, attributes, message->n_attr, room);
   const oar_op_spec spec = {
       .type = message->type,
       .inputs = inputs,
       .input_count = message->n_input,
       .attributes = attributes,
-      .attribute_count = upgrade(reader, message->type, attributes, message->n_attr, room),
+      .attribute_count = read_blocks(reader, in, op, attributes, count),
       .reuse = in->reuse || message->reuse,
   };
   const oar_op_names names = {
@@ -185,10 +301,7 @@ static void build_op(oar_reader *reader, const frame *in, const node *op, oar_va
 static void check_call(oar_reader *reader, const frame *in, const Oarlock__Op *call,
                        const Oarlock__Function *function) {
   oar_builder *b = reader->b;
-  for (const frame *outer = in; outer->function; outer = outer->caller) {
-    if (outer->function == function) oar_fail(b, "function \"%s\" calls itself", function->name);
-  }
-  if (in->depth >= MAX_CALL_DEPTH) oar_fail(b, "calls nest over %d deep", MAX_CALL_DEPTH);
+  refuse_recursion(reader, in, function);
   if (call->n_input != function->n_input || call->n_output > function->n_output) {
     oar_fail(b, "has %zu inputs and %zu outputs, but the function has %zu and %zu", call->n_input,
              call->n_output, function->n_input, function->n_output);
@@ -205,12 +318,7 @@ static void check_call(oar_reader *reader, const frame *in, const Oarlock__Op *c
       oar_fail(b, "attribute \"%s\" is given twice", name);
     }
   }
-  for (size_t i = 0; i < function->n_attr; i++) {
-    const char *name = function->attr[i]->name ? function->attr[i]->name : "";
-    if (!value_count(function->attr[i]) && !attribute_named(call->attr, call->n_attr, name)) {
-      oar_fail(b, "attribute \"%s\" must be set", name);
-    }
-  }
+  require_attributes(reader, call, function);
 }
 
 // Takes the inputs from `values`, and leaves the outputs at its start.
@@ -227,6 +335,28 @@ static void inline_once(oar_reader *reader, frame *callee, oar_value **values) {
   }
 }
 
+// The same, for a call that the backward pass is to compute again.
+static void inline_recomputed(oar_reader *reader, const node *op, frame *callee,
+                              oar_value **values) {
+  const Oarlock__Function *function = callee->function;
+  size_t results = function->n_output, count = results;
+  oar_value **operands = OAR_NEW(scratch(reader), oar_value *, results + function->n_input);
+  for (size_t i = 0; operands && i < function->n_input; i++) {
+    if (values[i]) operands[count++] = values[i];
+  }
+  inline_once(reader, callee, values);
+  if (!oar_reader_ok(reader) || !operands || !results) return;
+  memcpy(operands, values, results * sizeof(oar_value *));
+  blame(reader, callee->caller, op);
+  const oar_op_spec spec = {.type = "recompute",
+                            .inputs = operands,
+                            .input_count = count,
+                            OAR_ATTRIBUTES(OAR_INT("results", (int64_t)results))};
+  const oar_op_names names = {joined(reader, callee->prefix, "recompute")};
+  oar_value *const *outputs = oar_build_named(reader->b, &spec, &names);
+  if (outputs) memcpy(values, outputs, results * sizeof(oar_value *));
+}
+
 static void build_call(oar_reader *reader, const frame *in, const node *op,
                        const Oarlock__Function *function, oar_value **values) {
   const Oarlock__Op *call = op->message;
@@ -235,11 +365,9 @@ static void build_call(oar_reader *reader, const frame *in, const node *op,
   check_call(reader, in, call, function);
   for (int turn = 0; turn < (call->has_repeat ? call->repeat : 1) && count_op(reader); turn++) {
     oar_phrase suffix = call->has_repeat ? oar_phrasef(".%d.", turn) : oar_phrasef(".");
-    frame callee = {in, function, call, in->depth + 1, .reuse = in->reuse || call->reuse};
-    callee.prefix = oar_arena_printf(scratch(reader), "%s%s%s", in->prefix, op->name, suffix.text);
-    callee.parameter_prefix = oar_arena_printf(scratch(reader), "%s%s%s", in->parameter_prefix,
-                                               call->name ? call->name : op->name, suffix.text);
-    if (oar_reader_ok(reader)) inline_once(reader, &callee, values);
+    frame callee = callee_of(reader, in, op, function, suffix.text);
+    if (oar_reader_ok(reader) && call->recompute) inline_recomputed(reader, op, &callee, values);
+    if (oar_reader_ok(reader) && !call->recompute) inline_once(reader, &callee, values);
     blame(reader, in, op);
   }
   for (size_t i = 0; i < call->n_output && oar_reader_ok(reader); i++) {
@@ -256,13 +384,9 @@ static void build_call(oar_reader *reader, const frame *in, const node *op,
 static void check_type(oar_reader *reader, const char *type) {
   const oar_registry *registry = reader->b->graph->registry;
   if (!type || registry->find(type)) return;
-  const Oarlock__Program *model = reader->document.program;
-  oar_suggestion suggestion = {type};
-  for (size_t i = 0; i < model->n_function; i++) {
-    oar_suggestion_consider(&suggestion, model->function[i]->name);
-  }
-  if (!suggestion.nearest) return;  // The builder knows the nearest op.
-  oar_fail(reader->b, "unknown op type \"%s\"%s", type, oar_suggestion_phrase(&suggestion).text);
+  oar_phrase nearest =
+      nearest_function(reader, type);  // If none, the builder knows the nearest op.
+  if (*nearest.text) oar_fail(reader->b, "unknown op type \"%s\"%s", type, nearest.text);
 }
 
 static void build_node(oar_reader *reader, const frame *in, const node *op) {

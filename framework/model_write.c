@@ -1,5 +1,6 @@
 // Writes a program as the messages of a model file.
 #include "framework/attribute.h"
+#include "framework/block.h"
 #include "framework/model_file.h"
 #include "framework/optimizer.h"
 #include "framework/parameter.h"
@@ -12,11 +13,14 @@ typedef struct {
   bool *needed, *live;  // By value and by op: what has a name or an effect depends on these.
   bool *implicit;       // By value: a layer in the file creates this parameter.
   char **names;         // By value.
+  bool is_in_block;     // Then `names` is by the block's own ids.
   size_t invented;
+  oar_table functions;
   // Stands in for what could not be allocated. It is written to, and never read.
   union {
     Oarlock__Attribute attribute;
     Oarlock__Op op;
+    Oarlock__Function function;
     Oarlock__Optimizer optimizer;
     Oarlock__Training training;
     Oarlock__Initializer initializer;
@@ -101,7 +105,61 @@ static Oarlock__Tensor *write_tensor(writer *w, const oar_feed *tensor) {
   return message;
 }
 
-static Oarlock__Attribute *write_attribute(writer *w, const oar_attribute *attribute) {
+static Oarlock__Op *write_op(writer *w, const oar_op *op);
+
+// Enters `wish`, or if that is taken something like it, in a table of names.
+static char *unique_name(writer *w, oar_table *taken, const char *wish) {
+  const char *name = wish;
+  while (name && oar_table_get(taken, name)) {
+    name = oar_arena_printf(&w->arena, "%s#%zu", wish, w->invented++);
+  }
+  if (name) oar_table_put(&w->arena, taken, name, name);
+  return borrowed(name ? name : "");
+}
+
+// A value's name without the prefix, such as "loop.body.", that the reader will give it.
+static const char *local_name(const oar_value *value, const char *block) {
+  const char *name = value->name ? value->name : value->op->def->type;
+  oar_phrase part = oar_phrasef(".%s.", block);
+  for (const char *found; (found = strstr(name, part.text));) name = found + strlen(part.text);
+  return *name && *name != '@' ? name : value->op->def->type;
+}
+
+// Writes a block as a function, and returns its name.
+static char *write_block(writer *w, const oar_op *op, const oar_attribute *attribute) {
+  const oar_subgraph *block = oar_subgraph_of(attribute);
+  Oarlock__Function *message = NEW(w, function);
+  char **names = OAR_NEW(&w->arena, char *, block->value_count), **outer_names = w->names;
+  if (!names) return "";
+  bool was_in_block = w->is_in_block;
+  w->names = names;
+  w->is_in_block = true;
+  oar_table taken = {0};
+  for (size_t i = 0; block->hidden + i < op->input_count; i++) {
+    char *name = unique_name(w, &taken, oar_arena_printf(&w->arena, "argument_%zu", i));
+    if (i < block->arguments.count) names[block->arguments.items[i]->id] = name;
+    APPEND(w, message, input, name);
+  }
+  OAR_EACH (inner, block->ops) {
+    for (size_t i = 0; i < (*inner)->output_count; i++) {
+      const oar_value *value = (*inner)->outputs[i];
+      names[value->id] = unique_name(w, &taken, local_name(value, attribute->name));
+    }
+    APPEND(w, message, op, write_op(w, *inner));
+  }
+  OAR_EACH (result, block->results) APPEND(w, message, output, name_of(w, *result));
+  w->names = outer_names;
+  w->is_in_block = was_in_block;
+  char *name = unique_name(
+      w, &w->functions,
+      oar_arena_printf(&w->arena, "%s.%s", name_of(w, op->outputs[0]), attribute->name));
+  message->name = name;
+  APPEND(w, &w->model, function, message);
+  return name;
+}
+
+static Oarlock__Attribute *write_attribute(writer *w, const oar_op *op,
+                                           const oar_attribute *attribute) {
   Oarlock__Attribute *message = NEW(w, attribute);
   message->name = borrowed(attribute->name);
   message->has_i = attribute->type == OAR_ATTRIBUTE_INT;
@@ -121,6 +179,7 @@ static Oarlock__Attribute *write_attribute(writer *w, const oar_attribute *attri
       message->n_floats = attribute->count;
       break;
     case OAR_ATTRIBUTE_TENSOR: message->tensor = write_tensor(w, attribute->tensor); break;
+    case OAR_ATTRIBUTE_BLOCK: message->s = write_block(w, op, attribute); break;
   }
   return message;
 }
@@ -136,7 +195,7 @@ static void write_version(writer *w, const oar_op_def *def) {
   APPEND(w, &w->model, op_version, message);
 }
 
-static void write_op(writer *w, const oar_op *op) {
+static Oarlock__Op *write_op(writer *w, const oar_op *op) {
   write_version(w, op->def);
   Oarlock__Op *message = NEW(w, op);
   message->type = borrowed(op->def->type);
@@ -148,7 +207,7 @@ static void write_op(writer *w, const oar_op *op) {
   }
   const char *default_name = NULL;
   for (size_t i = 0; i < op->output_count; i++) {
-    bool used = w->needed[op->outputs[i]->id];
+    bool used = w->is_in_block || w->needed[op->outputs[i]->id];
     APPEND(w, message, output, used ? name_of(w, op->outputs[i]) : "");
     if (used && !default_name) default_name = name_of(w, op->outputs[i]);
     if (used) outputs = i + 1;
@@ -160,14 +219,16 @@ static void write_op(writer *w, const oar_op *op) {
   if (!name && default_name && oar_table_get(&w->program->ops_by_name, default_name)) {
     name = oar_arena_printf(&w->arena, "%s#op", default_name);
   }
+  if (w->is_in_block) name = NULL;
   if (name && (!default_name || strcmp(name, default_name) != 0)) message->name = borrowed(name);
-  message->has_site = op->draws && (!op->name || op->site != oar_site_of(op->name));
+  message->has_site =
+      op->draws && (w->is_in_block || !op->name || op->site != oar_site_of(op->name));
   message->site = op->site;
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
     if (oar_attribute_is_default(&op->def->attributes[i], &op->attributes[i])) continue;
-    APPEND(w, message, attr, write_attribute(w, &op->attributes[i]));
+    APPEND(w, message, attr, write_attribute(w, op, &op->attributes[i]));
   }
-  APPEND(w, &w->model, op, message);
+  return message;
 }
 
 static void write_input(writer *w, const oar_value *value) {
@@ -337,7 +398,7 @@ static void write_model(writer *w) {
     const oar_op *op = *item;
     if (op->def->kind == OAR_KIND_INPUT) write_input(w, op->outputs[0]);
     if (op->state && !w->implicit[op->outputs[0]->id]) write_parameter(w, op->state);
-    if (!op->def->internal && w->live[op->index]) write_op(w, op);
+    if (!op->def->internal && w->live[op->index]) APPEND(w, &w->model, op, write_op(w, op));
   }
   OAR_EACH (naming, program->graph->names) {
     if (naming->name == naming->value->name) continue;

@@ -7,7 +7,7 @@
 
 #include "framework/graph.h"
 
-enum { OAR_MAX_PORTS = 8, OAR_MAX_ATTRIBUTES = 12, OAR_MAX_OUTPUTS = 4096 };
+enum { OAR_MAX_PORTS = 12, OAR_MAX_ATTRIBUTES = 12, OAR_MAX_OUTPUTS = 4096 };
 
 // What passes and devices know an op by.
 typedef enum {
@@ -17,6 +17,10 @@ typedef enum {
   OAR_KIND_STATE,
   OAR_KIND_CONSTANT,
   // Gone once the form and the shapes are fixed.
+  OAR_KIND_IF,
+  OAR_KIND_WHILE,
+  OAR_KIND_SCAN,
+  OAR_KIND_VJP,
   OAR_KIND_IS_TRAINING,
   OAR_KIND_DRAW,
   OAR_KIND_SIZE,
@@ -43,8 +47,8 @@ typedef enum {
   OAR_KIND_SCATTER_ADD,
   OAR_KIND_WINDOW,
   OAR_KIND_HOST,
-  // Only the data-parallel pass makes these.
-  OAR_KIND_ALL_REDUCE,
+  OAR_KIND_ALL_REDUCE,  // Only the data-parallel pass makes it.
+  // No kernel, but none fuses across it.
   OAR_KIND_FENCE,
 } oar_op_kind;
 
@@ -112,6 +116,8 @@ struct oar_op_def {
 
   // For a layer: creates the parameters that the op was not given.
   void (*add_parameters)(oar_builder *b, oar_op *op);
+  // For an op with block attributes: builds them, through oar_trace_blocks().
+  void (*trace_blocks)(oar_builder *b, oar_op *op);
 
   // Sets the outputs' types, or fails the builder. Without it, they are the decomposition's.
   void (*infer)(oar_builder *b, oar_op *op);
@@ -120,6 +126,7 @@ struct oar_op_def {
 
   void (*vjp)(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
   const char *no_gradient;  // Why nothing flows back through this op.
+  bool recomputes;          // See recompute.h.
 
   oar_op_kind kind;
   // The oar_map of an OAR_KIND_MAP, the one that an OAR_KIND_REDUCE folds with, or the

@@ -31,7 +31,8 @@ struct oar_program {
   oar_origin location;  // Where the user is building.
 
   oar_table ops_by_name, ops_by_site;
-  oar_table unnamed_counts;  // By type.
+  OAR_LIST(const oar_op *) named_ops;  // In the order in which they joined those tables.
+  oar_table unnamed_counts;            // By type.
   OAR_LIST(oar_initializer_rule) initializers;
   OAR_LIST(oar_minimization) minimizations;
   OAR_LIST(const char *) warnings;
@@ -51,7 +52,7 @@ typedef struct {
   oar_builder *b;
   oar_scope outer;
   oar_graph_mark mark;
-  size_t generator_count;
+  size_t generator_count, named_op_count;
   oar_value *const *last_outputs;
   size_t last_output_count;
 } oar_request;

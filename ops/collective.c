@@ -24,14 +24,15 @@ static const oar_op_def all_reduce_op = {
     .kind = OAR_KIND_ALL_REDUCE,
 };
 
-// x, which no kernel fuses across. It keeps one micro-batch's work from waiting for the next's.
+// It keeps one micro-batch's work from waiting for the next's, and what is recomputed from being
+// merged with its original.
 static const oar_op_def fence_op = {
     .type = "fence",
-    .internal = true,
+    .summary = "x, unchanged, as a value that no pass merges with another or fuses across.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
     .infer = like_inputs,
-    .no_gradient = "it comes after differentiation",
+    .vjp = oar_pass_gradient,
     .kind = OAR_KIND_FENCE,
 };
 

@@ -12,6 +12,7 @@
   X(attention) \
   X(classification) \
   X(collective) \
+  X(control) \
   X(cumulative) \
   X(distribution) \
   X(dropout) \
@@ -25,6 +26,7 @@
   X(mathematics) \
   X(matmul) \
   X(random) \
+  X(recurrent) \
   X(reduction) \
   X(slicing) \
   X(source)

@@ -19,18 +19,31 @@ static void draw_infer(oar_builder *b, oar_op *op) {
   op->draws = true;
 }
 
+// clang-format off
+#define DRAW                                                                                 \
+  .outputs = {{"key"}, {"stream"}},                                                          \
+  .attributes = {{OAR_INT("seed", 0), OAR_OPTIONAL, "Draws the same at every step."},        \
+                 {OAR_STRING("generator", ""), .summary = "A named generator to draw from."}}, \
+  .infer = draw_infer,                                                                       \
+  .no_gradient = "it gives integers",                                                        \
+  .kind = OAR_KIND_DRAW
+// clang-format on
+
 static const oar_op_def draw_op = {
     .type = "draw",
     .summary =
         "Two int64 scalars that select a stream for random_bits. They follow from the generator's "
         "seed and offset and from this op's name, or else from `seed` alone.",
     .inputs = {{"seed", OAR_SIZES, OAR_PORT_SETTING}},
-    .outputs = {{"key"}, {"stream"}},
-    .attributes = {{OAR_INT("seed", 0), OAR_OPTIONAL, "Draws the same at every step."},
-                   {OAR_STRING("generator", ""), .summary = "A named generator to draw from."}},
-    .infer = draw_infer,
-    .no_gradient = "it gives integers",
-    .kind = OAR_KIND_DRAW,
+    DRAW,
+};
+
+// A draw within a loop, which has run `turn` times before in this step.
+static const oar_op_def draw_at_op = {
+    .type = "draw_at",
+    .internal = true,
+    .inputs = {{"seed", OAR_SIZES, OAR_PORT_SETTING}, {"turn", OAR_SIZES}},
+    DRAW,
 };
 
 // What a draw becomes, once the form says which offset it reads.
@@ -77,4 +90,4 @@ static const oar_op_def random_bits_op = {
     .reference = random_bits_reference,
 };
 
-OAR_FAMILY(oar_random_ops, &draw_op, &philox_low_op, &philox_high_op, &random_bits_op);
+OAR_FAMILY(oar_random_ops, &draw_op, &draw_at_op, &philox_low_op, &philox_high_op, &random_bits_op);

@@ -45,7 +45,15 @@ oar_error *oar_complete_graph(const oar_program *program, oar_arena *lasting, oa
   return oar_rewrite(program->graph, &rewriter, lasting, graph);
 }
 
-typedef enum { ALWAYS, IF_INFERRING, IF_MIXED, IF_FUSING, IF_OPTIMIZING, IF_SHARING } occasion;
+typedef enum {
+  ALWAYS,
+  IF_LOOPING,
+  IF_INFERRING,
+  IF_MIXED,
+  IF_FUSING,
+  IF_OPTIMIZING,
+  IF_SHARING
+} occasion;
 
 static const struct {
   const char *name;
@@ -54,6 +62,7 @@ static const struct {
 } passes[] = {
     {"select", oar_select_pass, ALWAYS},
     {"bind", oar_bind_pass, ALWAYS},
+    {"unroll", oar_unroll_pass, IF_LOOPING},
     {"delete_dropout", oar_delete_dropout_pass, IF_INFERRING},
     {"decompose", oar_decompose_pass, ALWAYS},
     {"form", oar_form_pass, ALWAYS},
@@ -68,6 +77,13 @@ static const struct {
     {"merge", oar_merge_pass, IF_OPTIMIZING},
     {"prune", oar_prune_pass, ALWAYS},
 };
+
+static bool holds_blocks(const oar_graph *graph) {
+  OAR_EACH (op, graph->ops) {
+    if ((*op)->holds_blocks) return true;
+  }
+  return false;
+}
 
 static bool is_fed(const oar_call *call, const char *name) {
   for (size_t i = 0; i < call->feed_count; i++) {
@@ -91,6 +107,7 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
                              oar_arena *lasting, oar_graph **graph) {
   const oar_pass_context context = {complete_graph, call, lasting, target};
   const bool runs[] = {[ALWAYS] = true,
+                       [IF_LOOPING] = holds_blocks(complete_graph),
                        [IF_INFERRING] = !call->training,
                        [IF_MIXED] = call->training && complete_graph->precision,
                        [IF_FUSING] = !target->reference,

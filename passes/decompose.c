@@ -49,6 +49,9 @@ static bool decompose_selected(oar_builder *b, const oar_op *op, oar_value **out
   return true;
 }
 
+// A `vjp` that is appended already stands for the gradients of its ops as they were.
+static bool is_forward(const oar_op *op) { return op->def->kind != OAR_KIND_VJP; }
+
 static void choose_named_and_effects(const oar_graph *graph, bool *needed, bool *live,
                                      void *context) {
   (void)context;
@@ -76,8 +79,10 @@ oar_error *oar_program_decompose(const oar_program *program, const char *const *
     OAR_TRY(require_composite(program->graph->registry, types[i]));
   }
   selection chosen = {types, type_count};
-  const oar_rewriter steps[] = {
-      {.choose = choose_named_and_effects, .rule = decompose_selected, .context = &chosen},
-      {.choose = choose_named_and_effects}};
+  const oar_rewriter steps[] = {{.choose = choose_named_and_effects,
+                                 .rule = decompose_selected,
+                                 .context = &chosen,
+                                 .enters = is_forward},
+                                {.choose = choose_named_and_effects}};
   return oar_rewrite_program(program, steps, OAR_COUNT(steps), result);
 }

@@ -24,7 +24,8 @@ static oar_value *emit_generator(oar_builder *b, const oar_graph *complete, cons
   return oar_emit_state(b, declared->op->state);
 }
 
-// draw = Philox(key = seed, counter = (offset, site)), or with a seed of its own, counter 0.
+// draw = Philox(key = seed, counter = (offset, site, turn)). A seed of its own has offset and site
+// 0.
 static void lower_draw(oar_builder *b, const oar_op *op, const oar_pass_context *context,
                        oar_value **outputs) {
   const oar_attribute *seed = oar_op_attribute(op, "seed");
@@ -41,6 +42,8 @@ static void lower_draw(oar_builder *b, const oar_op *op, const oar_pass_context 
         context->call->training ? OAR_GENERATOR_OFFSET : OAR_GENERATOR_INFERENCE_OFFSET);
     site = oar_int64(b, op->site);
   }
+  oar_value *turn = oar_op_input(op, 1);
+  if (turn) site = oar_add(b, site, oar_mul(b, turn, oar_int64(b, (int64_t)1 << 32)));
   outputs[0] = OAR_EMIT(b, "philox_low", OAR_INPUTS(key, offset, site));
   outputs[1] = OAR_EMIT(b, "philox_high", OAR_INPUTS(key, offset, site));
 }
@@ -129,9 +132,11 @@ static bool infer_only(oar_builder *b, const oar_op *op, oar_value **outputs, vo
   return true;
 }
 
+static bool any_op(const oar_op *op) { return op != NULL; }
+
 oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_graph **result) {
   oar_graph *settled;
-  const oar_rewriter rewriter = {.choose = choose_named, .rule = infer_only};
+  const oar_rewriter rewriter = {.choose = choose_named, .rule = infer_only, .enters = any_op};
   OAR_TRY(oar_rewrite(graph, &rewriter, lasting, &settled));
   oar_error *error = oar_rewrite(settled, &(oar_rewriter){.choose = choose_named}, lasting, result);
   oar_graph_free(settled);

@@ -207,10 +207,6 @@ static void make_shards(partitioner *p) {
   }
 }
 
-static void choose_nothing(const oar_graph *graph, bool *needed, bool *live, void *context) {
-  (void)graph, (void)needed, (void)live, (void)context;
-}
-
 static void partition(oar_builder *b, void *context) {
   partitioner *p = context;
   p->b = b;
@@ -234,6 +230,6 @@ static void partition(oar_builder *b, void *context) {
 oar_error *oar_partition_pass(const oar_graph *graph, const oar_pass_context *context,
                               oar_graph **result) {
   partitioner p = {graph, context, context->call->share};
-  const oar_rewriter rewriter = {.choose = choose_nothing, .finish = partition, .context = &p};
+  const oar_rewriter rewriter = {.choose = oar_choose_nothing, .finish = partition, .context = &p};
   return oar_rewrite(graph, &rewriter, context->lasting, result);
 }

@@ -14,6 +14,10 @@ void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *cont
   memset(live, true, graph->ops.count);
 }
 
+void oar_choose_nothing(const oar_graph *graph, bool *needed, bool *live, void *context) {
+  (void)graph, (void)needed, (void)live, (void)context;
+}
+
 void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **images) {
   b->scope = (oar_scope){.origin = op->origin, .depth = 1, .site = op->site};
   if (op->def->kind == OAR_KIND_INPUT) {
@@ -62,7 +66,8 @@ oar_error *oar_rewrite(const oar_graph *graph, const oar_rewriter *rewriter, oar
                        oar_graph **result) {
   oar_builder b = {.graph = oar_graph_derive(graph, lasting),
                    .intercept = rewriter->rule,
-                   .intercept_context = rewriter->context};
+                   .intercept_context = rewriter->context,
+                   .intercepts_within = rewriter->enters};
   if (!b.graph) return oar_out_of_memory();
   oar_arena scratch = {0};
   copy_graph(&b, graph, rewriter, &scratch);

@@ -13,6 +13,7 @@ typedef struct {
   oar_interceptor *rule;
   void (*finish)(oar_builder *b, void *context);  // Adds to the copy.
   void *context;
+  bool (*enters)(const oar_op *op);  // Whether the rule sees the ops in its blocks. By default, no.
 } oar_rewriter;
 
 // The names and results of the values that were copied carry over.
@@ -25,6 +26,9 @@ oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *s
 
 // For oar_rewriter.choose: the whole graph.
 void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *context);
+
+// For a copy that `finish` makes by itself.
+void oar_choose_nothing(const oar_graph *graph, bool *needed, bool *live, void *context);
 
 static inline bool oar_is_effect(const oar_op *op) { return op->output_count == 0; }
 
@@ -42,6 +46,9 @@ oar_value *oar_cast_under_views(oar_builder *b, oar_value *x, oar_dtype dtype);
 
 // x[start:end] on one axis.
 oar_value *oar_slice_along(oar_builder *b, oar_value *x, int axis, int64_t start, int64_t end);
+
+// The result of a primitive whose inputs are known, as a constant, if it is small. Otherwise NULL.
+oar_value *oar_fold(oar_builder *b, const oar_op *op);
 
 // Whether all elements are one constant, which is then stored.
 bool oar_is_uniform_constant(const oar_value *value, double *number);

@@ -13,6 +13,10 @@ import typing as _typing
 
 from oarlock import _library, ops
 from oarlock._arrays import DType as DType
+from oarlock._control import cond as cond
+from oarlock._control import recompute as recompute
+from oarlock._control import scan as scan
+from oarlock._control import while_loop as while_loop
 from oarlock._errors import ArgumentError as ArgumentError
 from oarlock._errors import DataError as DataError
 from oarlock._errors import DeviceError as DeviceError

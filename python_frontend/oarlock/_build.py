@@ -182,6 +182,8 @@ def _attribute(schema: Schema, name: str, item: Any) -> _structs.oar_attribute:
         raise ArgumentError(f"{what} must be known when the op is built, and {item!r} is not")
     if isinstance(item, str):
         return made(_structs.OAR_ATTRIBUTE_STRING, s=encode(item, what))
+    if declared == "block":
+        return made(_structs.OAR_ATTRIBUTE_BLOCK, block=ctypes.pointer(item))
     if declared == "tensor":
         if not isinstance(item, _structs.oar_feed):
             dtype = _arrays.natural_dtype(item, what)

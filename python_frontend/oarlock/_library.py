@@ -54,6 +54,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_value_size": (c_int64, _PTR, c_int),
     "oar_value_size_name": (c_char_p, _PTR, c_int),
     "oar_builder_take_error": (_ERROR, _PTR),
+    "oar_builder_fail": (None, _PTR, c_char_p),
     "oar_builder_set_location": (None, _PTR, c_char_p, c_int),
     "oar_builder_output": (_PTR, _PTR, c_size_t),
     "oar_input": (_PTR, _PTR, c_char_p, c_int, c_int, _PTR, _PTR),

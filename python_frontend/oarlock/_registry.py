@@ -21,6 +21,7 @@ _ANNOTATIONS = {
     "ints": "int | Sequence[int]",
     "floats": "float | Sequence[float]",
     "tensor": "ArrayLike",
+    "block": "object",
 }
 _SETTING_ANNOTATIONS = {
     "int": "int | Size | Value",
@@ -142,6 +143,11 @@ def describe(op_type: str | None = None) -> list[Schema]:
     """One op type, or all that are registered now."""
     text = text_from(lib.oar_ops_describe, encode_optional(op_type), OAR_OPS_JSON)
     return [Schema(description) for description in json.loads(text)]
+
+
+def plain_schemas() -> list[Schema]:
+    """The op types that get a function of their name. The others' take functions: see _control."""
+    return [s for s in describe() if s.type not in {"if", "while", "scan", "vjp", "recompute"}]
 
 
 @cache

@@ -39,6 +39,7 @@ OAR_ATTRIBUTE_STRING = 4
 OAR_ATTRIBUTE_INTS = 5
 OAR_ATTRIBUTE_FLOATS = 6
 OAR_ATTRIBUTE_TENSOR = 7
+OAR_ATTRIBUTE_BLOCK = 8
 
 
 class _Options(Structure):
@@ -93,6 +94,13 @@ class oar_initializer(_Options):
     )
 
 
+oar_block_builder = CFUNCTYPE(None, c_void_p, POINTER(c_void_p), c_size_t, c_void_p)
+
+
+class oar_block(Structure):
+    _fields_ = (("build", oar_block_builder), ("user", c_void_p))
+
+
 class _AttributeValue(Union):
     _fields_ = (
         ("i", c_int64),
@@ -102,6 +110,7 @@ class _AttributeValue(Union):
         ("ints", POINTER(c_int64)),
         ("floats", POINTER(c_double)),
         ("tensor", POINTER(oar_feed)),
+        ("block", POINTER(oar_block)),
     )
 
 

@@ -40,6 +40,6 @@ def __getattr__(name: str) -> Callable[..., Any]:
         raise AttributeError(f"oarlock has no attribute {name!r}: {error}") from None
 
 
-_functions = {schema.type: _function(schema) for schema in _registry.describe()}
+_functions = {schema.type: _function(schema) for schema in _registry.plain_schemas()}
 __all__ = list(_functions)
 globals().update(_functions)

@@ -43,6 +43,12 @@ static const char *const splittable[] = {
     "y = multiply(accuracy(x, int64<b, 4>~0:6), sum(x))",
     "y = where(max(greater(x, 0.9), axis=0), x, 0)",
     "y = slice(x, starts=[0], ends=[0], axes=[1])",
+    "y = if(greater(sum(x), 0), then_branch={-> dropout(x)}, else_branch={-> sin(x)})",
+    ("y = while(x, condition={x -> less(max(abs(x)), 1)}, max_iterations=5,"
+     "          body={x -> add(abs(dropout(x, p=0.1)), 0.3)})"),
+    "y = scan(x, carried=0, axis=1, body={row -> dropout(row)})",
+    "y = gru(x, _, int64<b>~0:5, hidden_size=2, batch_first=true, reverse=true)",
+    "y = recompute(dropout(tanh(x)), x)",
 };
 
 static const char *const mixing[] = {

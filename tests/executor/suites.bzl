@@ -34,6 +34,7 @@ def executor_suites(**kwargs):
     sketch = ["//tests/sketch"]
     _declare([
         ("//tests/executor:calls_test.c", sketch, ["threaded"]),
+        ("//tests/executor:control_test.c", sketch, []),
         ("//tests/executor:failure_test.c", sketch, ["threaded"]),
         ("//tests/executor:huge_test.c", sketch, ["full"]),
         ("//tests/executor:precision_test.c", ["//tests/executor:sharing"], []),

@@ -143,8 +143,8 @@ TEST(a_faulty_definition_is_refused_when_it_is_registered) {
   assert_error(oar_op_def_register(def), "op type \"twice\": is registered already");
 
   def = unary_def("crowded", NULL);
-  for (int i = 0; i < 8; i++) oar_op_def_add_input(def, "more", true);
-  assert_error(oar_op_def_register(def), "op type \"crowded\": has over 8 inputs or outputs");
+  for (int i = 0; i < 12; i++) oar_op_def_add_input(def, "more", true);
+  assert_error(oar_op_def_register(def), "op type \"crowded\": has over 12 inputs or outputs");
 
   def = unary_def("vague", NULL);
   oar_op_def_add_attribute(def, &(oar_attribute){"size"}, true);

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import oarlock as ol
 import philox
+from oarlock import _registry
 from op_cases import CASES, rng
 
 for path in sorted(Path(__file__).with_name("cases").glob("*.py")):
@@ -21,8 +22,8 @@ TOLERANCES = {"float64": 1e-13, "float32": 2e-6}
 
 
 def test_every_op_has_a_case():
-    tested_here = {"update"}
-    assert {case.type for case in CASES} | tested_here == set(ol.ops.__all__)
+    tested_here = {"update", "vjp"}  # The gradient of each control flow case is a vjp.
+    assert {case.type for case in CASES} | tested_here == {s.type for s in _registry.describe()}
 
 
 def test_the_oracles_philox_gives_random123s_answer():

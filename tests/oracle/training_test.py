@@ -105,6 +105,23 @@ def test_fashion_mlp_py():
     train_fashion_mlp(program, 1 / 255, ["fc1", "fc2", "logits"], ["drop1", "drop2"])
 
 
+def test_fashion_gru_pbtxt(root, tmp_path):
+    text = (root / "examples/fashion_gru.pbtxt").read_text()
+    (tmp_path / "model.pbtxt").write_text(text.replace("FLOAT32", "FLOAT64"))
+    twin, rng = Twin(ol.load(tmp_path / "model.pbtxt")), np.random.default_rng(0)
+    gru = torch.nn.GRU(28, 128, batch_first=True)
+    weights = {name: twin.weights[f"gru.{name}"] for name, _ in gru.named_parameters()}
+
+    def loss_of(image, label):
+        _, last = torch.func.functional_call(gru, weights, image * 0.003921569)
+        return fn.cross_entropy(twin.linear(last[0], "head"), label)
+
+    optimizer = torch.optim.Adam(twin.parameters(), 3e-3)
+    for image in rng.integers(256, size=(STEPS, 4, 28, 28)).astype(float):
+        twin.step({"image": image, "label": rng.integers(10, size=4)}, loss_of, optimizer)
+    twin.check_weights()
+
+
 def test_gan_py():
     twin, rng = Twin(gan.build("float64")), np.random.default_rng(0)
 

@@ -14,7 +14,13 @@ typedef struct {
   size_t attribute_count;
 } arguments;
 
+typedef struct sketch_argument {
+  const char *name;
+  oar_value *value;
+} sketch_argument;
+
 static oar_value *read_expression(cursor *c, const char *name);
+static const char *read_key(cursor *c);
 
 static oar_feed view_of(sketch *s, const char *name, const oar_tensor *tensor) {
   const oar_type *type = &tensor->type;
@@ -44,7 +50,34 @@ static oar_value *read_parameter(cursor *c, const char *name, bool trainable) {
   return oar_parameter(c->s->b, &tensor, NULL, trainable);
 }
 
+static void build_block(oar_builder *b, oar_value *const *values, size_t count, void *user) {
+  cursor *c = user;
+  sketch *s = c->s;
+  size_t outer = s->arguments.count;
+  for (size_t i = 0; !cursor_takes(c, "->"); i++, cursor_takes(c, ",")) {
+    assert_true(i < count);
+    OAR_PUSH(&s->arena, s->arguments, (sketch_argument){cursor_word(c), values[i]});
+  }
+  for (bool ok = true; ok && !cursor_takes(c, "}"); cursor_takes(c, ",")) {
+    oar_value *value = read_expression(c, read_key(c));
+    ok = value != NULL;
+    if (!cursor_takes(c, ";")) oar_output(b, value);
+  }
+  s->arguments.count = outer;
+}
+
+// Its text is read when the op calls for it.
+static const oar_block *read_block(cursor *c) {
+  const oar_block block = {build_block, oar_arena_copy(&c->s->arena, c, 1, sizeof *c)};
+  for (int depth = 1; depth; c->at++) {
+    assert_true(*c->at);
+    depth += (*c->at == '{') - (*c->at == '}');
+  }
+  return oar_arena_copy(&c->s->arena, &block, 1, sizeof block);
+}
+
 static oar_attribute read_attribute(cursor *c, const char *key) {
+  if (cursor_takes(c, "{")) return (oar_attribute)OAR_BLOCK(key, read_block(c));
   double number;
   cursor ahead = *c;
   const char *word = cursor_number(&ahead, &number) ? NULL : cursor_word(&ahead);
@@ -160,6 +193,9 @@ static oar_value *read_expression(cursor *c, const char *name) {
   if (cursor_takes(c, "(")) return read_call(c, word, name);
   if (strcmp(word, "parameter") == 0) return read_parameter(c, name, true);
   if (strcmp(word, "buffer") == 0) return read_parameter(c, name, false);
+  for (size_t i = c->s->arguments.count; i-- > 0;) {
+    if (strcmp(c->s->arguments.items[i].name, word) == 0) return c->s->arguments.items[i].value;
+  }
   oar_value *value = NULL;
   assert_ok(oar_program_find(c->s->program, word, &value));
   return value;

@@ -13,7 +13,9 @@
 //
 // Among an op's arguments, a bare number is a constant of the other operands' type, `_` skips an
 // input, and KEY=VALUE sets an attribute. `gradients`, `sgd`, `adam` and `adamw` are not ops, but
-// the calls of those names.
+// the calls of those names. A block has its arguments, any statements, and its results:
+//
+//   scan(h0, xs, body={h, x -> sum = add(h, x); sum, tanh(sum)})
 #ifndef OARLOCK_TESTS_SKETCH_SKETCH_H_
 #define OARLOCK_TESTS_SKETCH_SKETCH_H_
 
@@ -36,6 +38,7 @@ typedef struct {
   OAR_LIST(oar_feed) feeds;
   oar_text text;  // All that was added, a line each time.
   size_t tensor_count;
+  OAR_LIST(struct sketch_argument) arguments;  // Of the blocks that are being built.
 } sketch;
 
 #define SKETCH_SIZE(s, letter) ((s)->sizes[(letter) - 'a'])

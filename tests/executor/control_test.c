@@ -1,0 +1,188 @@
+// Branches, loops and recomputation, as they run.
+#include <string.h>
+#include <zlib.h>
+
+#include "framework/philox.h"
+#include "tests/sketch/trial.h"
+
+TEST(a_loop_has_the_gradients_of_the_turns_that_it_takes) {
+  trial t = trial_of(
+      "s = 2; w = 3; n = int64 3;"
+      "y = while(s, constant(value=int64 0), condition={s, i -> less(i, n)},"
+      "          body={s, i -> multiply(s, w), add(i, 1)}, max_iterations=4);"
+      "gradients(y, s, w); gradients(w@grad, s, w)");
+  assert_step(t, "y = 54; y:1 = int64 3; w@grad = 54; s@grad = 27; w@grad_1 = 36; s@grad_1 = 27");
+  sketch_feed(t.s, "n", "0");
+  assert_step(t, "y = 2; y:1 = int64 0; w@grad = 0; s@grad = 1; w@grad_1 = 0; s@grad_1 = 0");
+  trial_end(t);
+}
+
+TEST(a_loop_past_its_bound_fails_the_step_and_changes_nothing) {
+  trial t = trial_of(
+      "w = parameter 2; limit = 8;"
+      "y = while(w, condition={y -> less(y, limit)}, body={y -> multiply(y, w)}, max_iterations=2);"
+      "sgd(y, learning_rate=0)");
+  assert_step(t, "y = 8");
+  sketch_feed(t.s, "limit", "9");
+  snapshot before = trial_snapshot(t);
+  assert_fails(trial_try(t, NULL),
+               "while \"y\": max_iterations 2 is reached, and the condition still holds");
+  assert_true(same_snapshot(trial_snapshot(t), before));
+  trial_end(t);
+}
+
+TEST(a_loop_that_only_counts_has_just_its_turns) {
+  trial t = trial_of(
+      "x = 1; zero = constant(value=int64 0);"
+      "y = while(x, zero, condition={x, i -> less(i, 3)}, body={x, i -> add(x, x), add(i, 1)},"
+      "          max_iterations=1000000000);"
+      "short = while(zero, condition={i -> less(i, 3)}, body={i -> add(i, 1)}, max_iterations=2)");
+  assert_step(t, "y = 8");
+  assert_fails(trial_try(t, "short"), "max_iterations 2 is reached");
+  trial_end(t);
+}
+
+TEST(a_path_that_is_not_taken_spoils_no_gradient) {
+  trial t = trial_of(
+      "x = -4; y = if(greater(x, 0), then_branch={-> sqrt(x)}, else_branch={-> x});"
+      "gradients(y, x); gradients(multiply(x@grad, y), x);"
+      "u = 10; z = while(u, condition={u -> greater(u, 0)}, body={u -> subtract(log(u), 3)},"
+      "                  max_iterations=3); gradients(z, u)");
+  assert_step(t, "y = -4; x@grad = 1; x@grad_1 = 1; u@grad = 0.1");
+  sketch_feed(t.s, "x", "4");
+  assert_step(t, "y = 2; x@grad = 0.25; x@grad_1 = 0");
+  trial_end(t);
+}
+
+TEST(only_the_path_that_is_taken_can_fail) {
+  trial t = trial_of(
+      "take = bool 0; label = int64[7]; x = [[0, 0]]; table = [1, 2];"
+      "y = if(take, then_branch={-> loss = cross_entropy(x, label); loss},"
+      "             else_branch={-> sum(x)});"
+      "total = while(float32 0, int64 0, condition={s, i -> less(i, 2)}, max_iterations=4,"
+      "              body={s, i -> add(s, gather(table, i)), add(i, 1)});"
+      "gradients(y, x); gradients(total, table)");
+  assert_step(t, "y = 0; x@grad = [[1, 1]]; total = 3; table@grad = [1, 1]");
+  sketch_feed(t.s, "take", "1");
+  assert_fails(trial_try(t, "y"), "cross_entropy \"loss\": label 7 in row 0 is outside [0, 2)");
+  trial_end(t);
+}
+
+// The documented mask of an op at the first step, with seed 0, at p = 0.5.
+static bool is_kept(const char *name, uint64_t turn, uint64_t i) {
+  uint64_t site = crc32(0, (const unsigned char *)name, (unsigned)strlen(name));
+  oar_philox_block draw = oar_philox(0, 0, turn << 32 | site);
+  return oar_philox(oar_philox_half(draw, 0), i / 4, oar_philox_half(draw, 1)).words[i % 4] >> 31;
+}
+
+TEST(a_random_op_counts_its_own_earlier_runs_and_backward_does_too) {
+  enum { WIDTH = 40 };
+  // The rows whose flag is set are turns 0, 1, 2 and 3.
+  trial t = trial_of(
+      "x = <2, 3, 40> 1; flags = bool[[1, 0, 1], [0, 1, 1]];"
+      "y = scan(x, flags, carried=0, scanned=2, body={rows, fs ->"
+      "      scan(rows, fs, carried=0, scanned=2, body={row, f ->"
+      "        if(f, then_branch={-> drop = dropout(row); drop}, else_branch={-> row})})});"
+      "gradients(y, x)");
+  const oar_tensor *got = trial_run(t, TRAINING, &(fetch_list){(const char *[]){"y", "x@grad"}, 2});
+  const float *y = got[0].data, *gradient = got[1].data;
+  static const int turns[] = {0, -1, 1, -1, 2, 3};
+  for (size_t i = 0; i < OAR_COUNT(turns) * WIDTH; i++) {
+    int turn = turns[i / WIDTH];
+    float expected = turn < 0 ? 1.f : is_kept("drop", (uint64_t)turn, i % WIDTH) ? 2.f : 0.f;
+    assert_true(y[i] == expected && gradient[i] == expected);
+  }
+  trial_end(t);
+}
+
+TEST(inference_drops_nothing_inside_a_block_and_moves_no_generator) {
+  trial t = trial_of(
+      "x = [1, 2, 3, 4];"
+      "y = while(x, int64 0, condition={x, i -> less(i, 2)}, body={x, i -> dropout(x), add(i, 1)},"
+      "          max_iterations=2)");
+  snapshot before = trial_snapshot(t);
+  for (int i = 0; i < 2; i++) assert_infer(t, "y = [1, 2, 3, 4]");
+  assert_true(same_snapshot(trial_snapshot(t), before));
+  trial_end(t);
+}
+
+TEST(a_scan_takes_its_length_from_the_feed) {
+  sketch *s = sketch_of("");
+  SKETCH_SIZE(s, 'n') = 3;
+  sketch_add(s,
+             "x = <n>[2, 3, 4]; y = scan(float32 1, x, body={p, x -> multiply(p, x), p});"
+             "gradients(y, x)");
+  trial t = trial_start(s, tested_setup());
+  assert_step(t, "y = 24; y:1 = [1, 2, 6]; x@grad = [12, 8, 6]");
+  sketch_feed(s, "x", "[5]");
+  assert_step(t, "y = 5; y:1 = [1]; x@grad = [1]");
+  sketch_feed(s, "x", "<0>");
+  assert_step(t, "y = 1; y:1 = <0>; x@grad = <0>");
+  trial_end(t);
+}
+
+TEST(a_recurrent_layer_ignores_its_padding_and_checks_its_lengths) {
+  trial t = trial_of(
+      "x = [[[1], [nan]], [[nan], [nan]]]; lengths = int32[1, 0]; w = <3, 1> 0;"
+      "y = gru(x, <1, 2, 1> 8, lengths, w, w, bias=false); gradients(y:1, x)");
+  assert_step(t, "y = [[[4], [0]], [[0], [0]]]; y:1 = [[[4], [8]]]; x@grad = <2, 2, 1> 0");
+  sketch_feed(t.s, "lengths", "[1, 3]");
+  assert_fails(trial_try(t, "y"), "gru \"y\": length 3 in row 1 is outside [0, 2]");
+  trial_end(t);
+}
+
+// With a loop inside, inside a loop, and inside another.
+static sketch *chain(const char *mark) {
+  sketch *s = sketch_of("");
+  s->dtype = OAR_FLOAT64;
+  sketch_add(s, "x = T<5, 6>; w = parameter T<6, 6>; a = dropout(tanh(matmul(x, w)))");
+  sketch_add(s, "b = %s(a, x)", mark);
+  sketch_add(s,
+             "c = scan(b, T<2, 5, 6>, body={h, u -> d = dropout(sin(matmul(add(h, u), w)));"
+             "                                     %s(d, h)});"
+             "loss = sum(sin(%s(c, x))); gradients(loss, x, w, a);"
+             "gradients(sum(sin(x@grad)), w)",
+             mark, mark);
+  return s;
+}
+
+static void first_of(oar_builder *b, const oar_op *op, oar_value **outputs, void *user) {
+  (void)b, (void)user;
+  outputs[0] = oar_op_input(op, 0);
+}
+
+TEST(recomputing_changes_no_mask_and_no_gradient) {
+  const fetch_list names = {(const char *[]){"loss", "x@grad", "w@grad", "a@grad", "w@grad_1"}, 5};
+  trial kept = trial_start(chain("first_of"), oracle);
+  trial again = trial_start(chain("recompute"), tested_setup());
+  const oar_tensor *expected = trial_run(kept, TRAINING, &names);
+  const oar_tensor *actual = trial_run(again, TRAINING, &names);
+  for (size_t i = 0; i < names.count; i++) {
+    assert_true(peak_of(expected[i]) > 0);
+    assert_true(
+        tensors_agree(names.items[i], actual[i], expected[i], 0, 1e-12 * peak_of(expected[i])));
+  }
+  trial_end(kept);
+  trial_end(again);
+}
+
+int main(void) {
+  oar_op_def *def = oar_op_def_create("first_of", NULL, NULL);
+  oar_op_def_add_variadic_input(def, "operands");
+  oar_op_def_add_output(def, "result");
+  oar_op_def_set_decomposition(def, first_of);
+  if (oar_op_def_register(def)) return 1;
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_loop_has_the_gradients_of_the_turns_that_it_takes),
+      cmocka_unit_test(a_loop_past_its_bound_fails_the_step_and_changes_nothing),
+      cmocka_unit_test(a_loop_that_only_counts_has_just_its_turns),
+      cmocka_unit_test(a_path_that_is_not_taken_spoils_no_gradient),
+      cmocka_unit_test(only_the_path_that_is_taken_can_fail),
+      cmocka_unit_test(a_random_op_counts_its_own_earlier_runs_and_backward_does_too),
+      cmocka_unit_test(inference_drops_nothing_inside_a_block_and_moves_no_generator),
+      cmocka_unit_test(a_scan_takes_its_length_from_the_feed),
+      cmocka_unit_test(a_recurrent_layer_ignores_its_padding_and_checks_its_lengths),
+      cmocka_unit_test(recomputing_changes_no_mask_and_no_gradient),
+  };
+  return RUN_IN_BOTH_MODES(tests);
+}

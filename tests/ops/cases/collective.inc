@@ -1,0 +1,1 @@
+{"fence(T<m, n>)", FULL_WIDTH},
