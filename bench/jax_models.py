@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from workloads import Adam, Gpt, Mlp, Network, Sgd
+from workloads import Adam, Gpt, Gru, Mlp, Network, Sgd
 
 Dropout = Callable[[Any, float], Any]
 rng, tree = np.random.default_rng(0), jax.tree.map
@@ -86,11 +86,32 @@ def gpt_model(gpt: Gpt) -> Model:
     return Model(parameters, logits, 1 + 3 * gpt.layers)
 
 
+def gru_model(gru: Gru) -> Model:
+    """Build a Gru. The products with the input are taken for all steps at once."""
+
+    def logits(parameters: Any, x: Any, _: Dropout) -> Any:
+        from_input, from_state, head = parameters
+
+        def step(h: Any, gates: Any) -> tuple[Any, None]:
+            x_reset, x_update, x_new = jnp.split(gates, 3, 1)
+            h_reset, h_update, h_new = jnp.split(dense(from_state, h), 3, 1)
+            new = jnp.tanh(x_new + jax.nn.sigmoid(x_reset + h_reset) * h_new)
+            return new + jax.nn.sigmoid(x_update + h_update) * (h - new), None
+
+        first = jnp.zeros((len(x), gru.hidden))
+        return dense(head, jax.lax.scan(step, first, dense(from_input, x.swapaxes(0, 1)))[0])
+
+    gates = [layer(size, 3 * gru.hidden) for size in (gru.features, gru.hidden)]
+    return Model([*gates, layer(gru.hidden, gru.classes)], logits, 0)
+
+
 def jax_model(network: Network) -> Model:
     """Build any network."""
     match network:
         case Mlp():
             return mlp_model(network)
+        case Gru():
+            return gru_model(network)
         case Gpt():
             return gpt_model(network)
 

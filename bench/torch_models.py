@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as fn
 
-from workloads import Adam, Gpt, Mlp, Network, Sgd
+from workloads import Adam, Gpt, Gru, Mlp, Network, Sgd
 
 
 def mlp_model(mlp: Mlp) -> Any:
@@ -57,11 +57,25 @@ def gpt_model(gpt: Gpt) -> Any:
     return nn.Sequential(Embedding(gpt), nn.Dropout(gpt.p), *blocks, *head, nn.Flatten(0, 1))
 
 
+class GruClassifier(nn.Module):  # type: ignore[misc]
+    """A Gru."""
+
+    def __init__(self, gru: Gru) -> None:
+        super().__init__()
+        self.gru = nn.GRU(gru.features, gru.hidden, batch_first=True)
+        self.head = nn.Linear(gru.hidden, gru.classes)
+
+    def forward(self, x: Any) -> Any:
+        return self.head(self.gru(x)[1][0])
+
+
 def torch_model(network: Network) -> Any:
     """Build the module that gives a row of class scores for each label."""
     match network:
         case Mlp():
             return mlp_model(network)
+        case Gru():
+            return GruClassifier(network)
         case Gpt():
             return gpt_model(network)
 

@@ -87,7 +87,30 @@ class Gpt:
         return [(x, y) for x, y in np.random.default_rng(0).integers(self.classes, size=shape)]
 
 
-Network = Mlp | Gpt
+@dataclass(frozen=True)
+class Gru:
+    """A GRU, and a linear layer on its last state, trained by Adam on cross-entropy."""
+
+    steps: int = 28
+    features: int = 28
+    hidden: int = 128
+    batch_size: int = 128
+    classes: ClassVar = CLASSES
+    optimizer: ClassVar = Adam()
+
+    @property
+    def flops(self) -> int:
+        """The operations in a step's matrix products. The input needs no gradient."""
+        gates = self.steps * 3 * (2 * self.features + 3 * self.hidden)
+        return 2 * self.batch_size * self.hidden * (gates + 3 * self.classes)
+
+    def batches(self) -> list[tuple[Any, Any]]:
+        """Return (input, label) arrays to use in rotation, as for an Mlp."""
+        flat = Mlp((self.steps * self.features, CLASSES), 0, self.batch_size).batches()
+        return [(x.reshape(len(x), self.steps, -1), label) for x, label in flat]
+
+
+Network = Mlp | Gpt | Gru
 
 MLPS = {
     "mlp-tiny": Mlp((64, 64, 64, CLASSES), p=0.1, batch_size=32),
@@ -95,5 +118,10 @@ MLPS = {
     "mlp-odd": Mlp((100, 100, 100, CLASSES), p=0.2, batch_size=37),
     "mlp-wide": Mlp((784, 2048, 2048, CLASSES), p=0.2, batch_size=256),
 }
-NETWORKS: dict[str, Network] = {**MLPS, "gpt": Gpt(context=64), "gpt-50": Gpt(context=50)}
+NETWORKS: dict[str, Network] = {
+    **MLPS,
+    "gpt": Gpt(context=64),
+    "gpt-50": Gpt(context=50),
+    "gru": Gru(),
+}
 WORKLOADS = [*NETWORKS, "dropout"]
