@@ -117,6 +117,8 @@ oar_error *oar_program_create(const char *name, oar_program **program);
 // A path that ends in ".pb" is binary, and any other is text.
 oar_error *oar_program_load(const char *path, oar_program **program);
 oar_error *oar_program_save(const oar_program *program, const char *path);
+// The model that a checkpoint holds. oar_executor_load() gives an executor of it the weights.
+oar_error *oar_program_load_checkpoint(const char *path, oar_program **program);
 // Reads a model from memory. Errors call it `source`.
 oar_error *oar_program_parse(const void *data, size_t size, oar_format format, const char *source,
                              oar_program **program);
@@ -167,9 +169,10 @@ typedef struct oar_inspect_options {
   int64_t batch_size;   // What they bind every open size to. 0: the training batch size, or 1.
   int64_t micro_batches;
   bool inference;  // They are of the inference form, not of a training step.
+  bool dot;        // Give the stage's graph in Graphviz's language.
 } oar_inspect_options;
 #define OAR_INSPECT_OPTIONS_INIT \
-  { sizeof(oar_inspect_options), NULL, NULL, 0, 1, false }
+  { sizeof(oar_inspect_options), NULL, NULL, 0, 1, false, false }
 
 // Describes a program for a person to read. `options` may be NULL. Use oar_free().
 oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_options *options,
@@ -463,9 +466,14 @@ typedef struct oar_executor_options {
   const void *nccl_id;           // The OAR_NCCL_ID_BYTES of an ncclUniqueId, the same on all ranks.
   const void *mpi_communicator;  // Points to an MPI_Comm. The host starts and ends MPI.
   bool local_rows;  // Each feeds only its own samples, and the batch is these in order of rank.
+
+  bool debug_nans;  // A step fails at the first op that gives a NaN, and names it. This is slow.
 } oar_executor_options;
-#define OAR_EXECUTOR_OPTIONS_INIT \
-  { sizeof(oar_executor_options), NULL, 0, 0, true, false, false, 1, 300, 0, 0, NULL, NULL, false }
+#define OAR_EXECUTOR_OPTIONS_INIT                                                                  \
+  {                                                                                                \
+    sizeof(oar_executor_options), NULL, 0, 0, true, false, false, 1, 300, 0, 0, NULL, NULL, false, \
+        false                                                                                      \
+  }
 #define OAR_NCCL_ID_BYTES 128
 
 // Fills OAR_NCCL_ID_BYTES. One rank calls it, passes the bytes on, and stays until all have joined.
@@ -523,6 +531,11 @@ oar_error *oar_executor_set_generator(oar_executor *executor, int replica, const
 oar_error *oar_executor_save(oar_executor *executor, const char *path);
 // Reads all state back. After an error, none has changed.
 oar_error *oar_executor_load(oar_executor *executor, const char *path);
+// Reads only the parameters, by name, from any safetensors file, converting between floating types.
+// One that the file lacks, or has in another shape, is an error, or with `partial` keeps its value.
+// `report` may be NULL, and gets a line for each tensor that was or was not loaded. Use oar_free().
+oar_error *oar_executor_load_weights(oar_executor *executor, const char *path, bool partial,
+                                     char **report);
 
 // ---- Training on a data set ---------------------------------------------------------------------
 
@@ -544,9 +557,15 @@ typedef struct oar_training {
   size_t eval_file_count;
   // OAR_BFLOAT16 or OAR_FLOAT16 for mixed precision. An executor takes this from its program.
   oar_dtype precision;
+  int64_t checkpoint_every;
+  const char *best_by;  // "loss", or "min:" or "max:" and a metric.
+  int64_t patience;
 } oar_training;
-#define OAR_TRAINING_INIT \
-  { sizeof(oar_training), NULL, NULL, 0, 0, 0, 0, 0, 0, NULL, 0, NULL, 0, OAR_ANY_DTYPE }
+#define OAR_TRAINING_INIT                                                                         \
+  {                                                                                               \
+    sizeof(oar_training), NULL, NULL, 0, 0, 0, 0, 0, 0, NULL, 0, NULL, 0, OAR_ANY_DTYPE, 0, NULL, \
+        0                                                                                         \
+  }
 
 // Fills a struct that began as OAR_TRAINING_INIT.
 void oar_program_get_training(const oar_program *program, oar_training *training);
@@ -562,10 +581,23 @@ typedef struct oar_report {
   size_t count;
   const char *const *names;  // "loss", then the metrics.
   const double *values;
+  int64_t first_step;                       // That the run was resumed from, or 0.
+  double samples_per_second, seconds_left;  // NaN until there is a pace to tell them from.
 } oar_report;
 
 // Returns false to stop training early, in every process, which is no error.
 typedef bool oar_report_callback(const oar_report *report, void *user);
+
+// How a run ended.
+typedef struct oar_fit_result {
+  size_t size;
+  int64_t first_step, step, steps;  // Resumed from, done, and planned.
+  int64_t best_step;                // Of the best line by `best_by`, or 0.
+  double best_value;
+  bool ran_out_of_patience;
+} oar_fit_result;
+#define OAR_FIT_RESULT_INIT \
+  { sizeof(oar_fit_result), 0, 0, 0, 0, 0, false }
 
 typedef struct oar_fit_options {
   size_t size;
@@ -576,17 +608,22 @@ typedef struct oar_fit_options {
   size_t train_data_count;
   const oar_feed *eval_data;
   size_t eval_data_count;
-  // If set, gets program.pbtxt, metrics.jsonl and checkpoint.safetensors. A folder that holds
-  // another run is refused, unless `overwrite`.
+  // If set, gets the model, metrics, curves and checkpoints. A folder that holds a run is refused,
+  // unless `overwrite` or `resume`.
   const char *out_dir;
   bool overwrite;
   bool shuffle;
   oar_report_callback *on_progress;  // Between steps, about ten times a second.
   oar_report_callback *on_metrics;   // With each line of metrics.
   void *user;
+  bool resume;             // Go on from the folder's checkpoint, if it has one.
+  oar_fit_result *result;  // If set, is filled on success.
 } oar_fit_options;
-#define OAR_FIT_OPTIONS_INIT \
-  { sizeof(oar_fit_options), NULL, NULL, NULL, 0, NULL, 0, NULL, false, true, NULL, NULL, NULL }
+#define OAR_FIT_OPTIONS_INIT                                                                    \
+  {                                                                                             \
+    sizeof(oar_fit_options), NULL, NULL, NULL, 0, NULL, 0, NULL, false, true, NULL, NULL, NULL, \
+        false, NULL                                                                             \
+  }
 
 // Trains in batches, shuffled by the executor's seed, and evaluates. `options` may be NULL. Each of
 // several processes needs all the data, and only the first's `out_dir` counts.

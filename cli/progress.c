@@ -1,6 +1,7 @@
 #include "cli/progress.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -41,17 +42,43 @@ static void draw_bar(double done, const char *status) {
   fflush(stderr);
 }
 
+static void tell_of_resuming(cli_progress *progress, const oar_report *report) {
+  if (report->first_step && !progress->has_begun) {
+    fprintf(stderr, "resumed from step %" PRId64 "\n", report->first_step);
+  }
+  progress->has_begun = true;
+}
+
+// As 0:07, 12:34 or 1:02:03.
+static void append_time(char *text, size_t room, double seconds) {
+  long whole = lround(seconds), hours = whole / 3600, minutes = whole / 60 % 60;
+  if (hours) {
+    snprintf(text, room, "  %ld:%02ld:%02ld left", hours, minutes, whole % 60);
+  } else {
+    snprintf(text, room, "  %ld:%02ld left", minutes, whole % 60);
+  }
+}
+
+static void describe(const oar_report *report, char *status, size_t room) {
+  size_t size = (size_t)snprintf(
+      status, room, "epoch %" PRId64 "/%" PRId64 "  %s %.4g", report->epoch, report->epochs,
+      strcmp(report->split, "eval") ? "loss" : "eval loss", report->values[0]);
+  if (isfinite(report->samples_per_second)) {
+    size += (size_t)snprintf(status + size, room - size, "  %.*f samples/s",
+                             report->samples_per_second < 100, report->samples_per_second);
+  }
+  if (report->seconds_left < 1e9) append_time(status + size, room - size, report->seconds_left);
+}
+
 void cli_progress_update(cli_progress *progress, const oar_report *report) {
-  char status[160];
-  snprintf(status, sizeof status,
-           "epoch %" PRId64 "/%" PRId64 "  step %" PRId64 "/%" PRId64 "  %s loss %.4g",
-           report->epoch, report->epochs, report->step, report->steps, report->split,
-           report->values[0]);
+  char status[200];
+  tell_of_resuming(progress, report);
+  describe(report, status, sizeof status);
   if (progress->is_terminal) {
     draw_bar((double)report->step / (double)report->steps, status);
     progress->bar_is_shown = true;
   } else if (report->seconds >= progress->last_line_seconds + PLAIN_LINE_SECONDS) {
-    fprintf(stderr, "%s\n", status);
+    fprintf(stderr, "step %" PRId64 "/%" PRId64 "  %s\n", report->step, report->steps, status);
     progress->last_line_seconds = report->seconds;
   }
 }
@@ -59,6 +86,7 @@ void cli_progress_update(cli_progress *progress, const oar_report *report) {
 static int digits_of(int64_t number) { return snprintf(NULL, 0, "%" PRId64, number); }
 
 void cli_progress_metrics(cli_progress *progress, const oar_report *report) {
+  tell_of_resuming(progress, report);
   cli_progress_clear(progress);
   printf("epoch %*" PRId64 "  step %*" PRId64 "  %-5s", digits_of(report->epochs), report->epoch,
          digits_of(report->steps), report->step, report->split);

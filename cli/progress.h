@@ -6,7 +6,7 @@
 #include "cli/cli.h"
 
 typedef struct {
-  bool is_terminal, bar_is_shown;
+  bool is_terminal, bar_is_shown, has_begun;
   double last_line_seconds;
 } cli_progress;
 

@@ -4,15 +4,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/flags.h"
 #include "cli/progress.h"
+#include "cli/saved_run.h"
 
 typedef struct {
-  const char *model, *out, *data_dir;
-  bool overwrite;
+  const char *model, *out, *data_dir, *init_from, *best_by;
+  bool overwrite, resume, partial;
   cli_files train, eval;
   cli_placement placement;
-  int64_t epochs, steps, batch_size, eval_every;
+  int64_t epochs, steps, batch_size, eval_every, checkpoint_every, patience;
   double learning_rate;  // Negative if not given.
 } settings;
 
@@ -20,6 +20,7 @@ static int parse(const cli_context *context, settings *s) {
   const cli_flag flags[] = {
       {"--out", "DIR", "The run's folder (default: runs/ and the model's file name)",
        .text = &s->out},
+      {"--resume", NULL, "Go on with the run in that folder, if there is one", .on = &s->resume},
       {"--overwrite", NULL, "Replace a run that is in that folder", .on = &s->overwrite},
       {"--data-dir", "DIR", "Where the model's data files are (default: its folder)",
        .text = &s->data_dir},
@@ -33,8 +34,20 @@ static int parse(const cli_context *context, settings *s) {
       {"--learning-rate", "X", "The rate of every optimizer", .number = &s->learning_rate},
       {"--eval-every", "STEPS", "Report and evaluate this often (default: each epoch)",
        .count = &s->eval_every},
+      {"--checkpoint-every", "STEPS", "Save this often (default: about every 10 seconds)",
+       .count = &s->checkpoint_every},
+      {"--best-by", "METRIC",
+       "What makes a checkpoint best: loss (the default), max:NAME or min:NAME",
+       .text = &s->best_by},
+      {"--patience", "N", "Stop after this many evaluations in a row that are no better",
+       .count = &s->patience},
+      {"--init-from", "FILE", "Start from the weights of a safetensors file or a run's folder",
+       .text = &s->init_from},
+      {"--partial", NULL, "Take only those of its weights that fit the model", .on = &s->partial},
   };
-  return cli_parse(context, &(cli_syntax){"MODEL", &s->model, flags, CLI_COUNT(flags)});
+  CLI_CHECK(cli_parse(context, &(cli_syntax){"MODEL", &s->model, flags, CLI_COUNT(flags)}));
+  if (s->partial && !s->init_from) return cli_misuse(context, "--partial needs --init-from");
+  return CLI_SUCCESS;
 }
 
 // ---- The flags over the model file --------------------------------------------------------------
@@ -78,6 +91,9 @@ static oar_training override_training(oar_training training, const settings *s) 
   }
   if (s->batch_size) training.batch_size = s->batch_size;
   if (s->eval_every) training.eval_every = s->eval_every;
+  if (s->checkpoint_every) training.checkpoint_every = s->checkpoint_every;
+  if (s->best_by) training.best_by = s->best_by;
+  if (s->patience) training.patience = s->patience;
   override_files(&training.train_files, &training.train_file_count, &s->train, data_prefix(s));
   override_files(&training.eval_files, &training.eval_file_count, &s->eval, data_prefix(s));
   return training;
@@ -90,6 +106,21 @@ static int set_learning_rates(const cli_context *context, double rate) {
     oar_feed state = {name, OAR_FLOAT64, .data = &rate};
     CLI_TRY(oar_executor_write_state(context->executor, &state));
   }
+  return CLI_SUCCESS;
+}
+
+// A resumed run has weights of its own, and the file may be gone by then.
+static int load_first_weights(const cli_context *context, const settings *s) {
+  if (s->resume && access(cli_format("%s/checkpoint.safetensors", s->out), F_OK) == 0) {
+    return CLI_SUCCESS;
+  }
+  char *report;
+  CLI_TRY(oar_executor_load_weights(context->executor, cli_checkpoint_path(s->init_from, false),
+                                    s->partial, &report));
+  for (char *rest = report, *line; (line = strsep(&rest, "\n")) && rest;) {
+    if (oar_executor_rank(context->executor) == 0) cli_note("%s", line);
+  }
+  oar_free(report);
   return CLI_SUCCESS;
 }
 
@@ -108,31 +139,44 @@ static void catch_signals(void) {
   sigaction(SIGINT, &action, NULL);
   sigaction(SIGTERM, &action, NULL);
   signal(SIGPIPE, SIG_IGN);  // A reader that goes away must not cost the run its checkpoint.
+  signal(SIGXFSZ, SIG_IGN);  // A limit on the size of files is then reported like a full disk.
 }
 
 typedef struct {
   cli_progress progress;
   bool is_shown;  // Of several processes, only the first's is.
-  int64_t step, steps;
 } watcher;
-
-static bool should_go_on(watcher *w, const oar_report *report) {
-  w->step = report->step;
-  w->steps = report->steps;
-  return !caught_signal;
-}
 
 static bool on_progress(const oar_report *report, void *user) {
   watcher *w = user;
   has_work_to_save = true;  // The first call comes after the first step.
   if (w->is_shown) cli_progress_update(&w->progress, report);
-  return should_go_on(w, report);
+  return !caught_signal;
 }
 
 static bool on_metrics(const oar_report *report, void *user) {
   watcher *w = user;
   if (w->is_shown) cli_progress_metrics(&w->progress, report);
-  return should_go_on(w, report);
+  return !caught_signal;
+}
+
+static void tell_outcome(const oar_fit_result *result, const oar_fit_options *fit) {
+  const char *best_by = fit->training->best_by ? fit->training->best_by : "loss";
+  const char *metric = strchr(best_by, ':') ? strchr(best_by, ':') + 1 : best_by;
+  if (result->ran_out_of_patience) {
+    cli_note("%s has not improved in %" PRId64 " evaluations", metric, fit->training->patience);
+  }
+  bool is_cut_short = result->step < result->steps && !result->ran_out_of_patience;
+  const char *rest = "";
+  if (is_cut_short || caught_signal) {
+    rest = "; --resume goes on with it";
+  } else if (result->best_step && result->best_step != result->step) {
+    rest = cli_format("; the best %s was %#.4g, after step %" PRId64, metric, result->best_value,
+                      result->best_step);
+  }
+  cli_note("%s after step %" PRId64 " and saved the run in %s%s",
+           is_cut_short || caught_signal ? "stopped" : "finished", result->step, fit->out_dir,
+           rest);
 }
 
 int cli_train(cli_context *context) {
@@ -143,24 +187,26 @@ int cli_train(cli_context *context) {
   oar_executor_options options = cli_executor_options(context, &s.placement);
   CLI_TRY(oar_executor_create(context->program, &options, &context->executor));
   if (s.learning_rate >= 0) CLI_CHECK(set_learning_rates(context, s.learning_rate));
+  if (!s.out) s.out = default_out(s.model);
+  if (s.init_from) CLI_CHECK(load_first_weights(context, &s));
 
   oar_training training = override_training(context->training, &s);
   watcher w = {cli_progress_start(), oar_executor_rank(context->executor) == 0};
+  oar_fit_result result = OAR_FIT_RESULT_INIT;
   oar_fit_options fit = OAR_FIT_OPTIONS_INIT;
   fit.training = &training;
-  fit.out_dir = s.out ? s.out : default_out(s.model);
+  fit.out_dir = s.out;
+  fit.resume = s.resume;
   fit.overwrite = s.overwrite;
   fit.on_progress = on_progress;
   fit.on_metrics = on_metrics;
   fit.user = &w;
+  fit.result = &result;
   oar_error *error = oar_executor_fit(context->executor, &fit);
   cli_progress_clear(&w.progress);
   CLI_TRY(error);
 
   int number = caught_signal;
-  if (w.is_shown) {
-    cli_note("%s after step %" PRId64 " and saved the run in %s",
-             number || w.step < w.steps ? "stopped" : "finished", w.step, fit.out_dir);
-  }
+  if (w.is_shown) tell_outcome(&result, &fit);
   return number ? CLI_SIGNALLED + number : CLI_SUCCESS;
 }

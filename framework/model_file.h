@@ -11,5 +11,7 @@ oar_error *oar_model_read(const void *data, size_t size, oar_format format, cons
 
 // Appends a model file that reads back as the same program, with its functions inlined.
 oar_error *oar_model_write(const oar_program *program, oar_format format, oar_text *out);
+// The same as text, less the values that trainable parameters start from, for a checkpoint.
+oar_error *oar_model_write_untrained(const oar_program *program, oar_text *out);
 
 #endif  // OARLOCK_FRAMEWORK_MODEL_FILE_H_

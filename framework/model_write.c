@@ -15,6 +15,7 @@ typedef struct {
   char **names;         // By value.
   bool is_in_block;     // Then `names` is by the block's own ids.
   size_t invented;
+  bool omits_weights;
   oar_table functions;
   // Stands in for what could not be allocated. It is written to, and never read.
   union {
@@ -269,14 +270,14 @@ static void write_parameter(writer *w, const oar_state *state) {
   const oar_type *type = &state->type;
   message->name = borrowed(state->name);
   if (oar_is_floating(type->dtype)) SET(message, trainable, state->trainable);
-  if (state->data) {
+  if (state->data && !(state->trainable && w->omits_weights)) {
     message->value =
         write_tensor(w, &(oar_feed){NULL, type->dtype, type->rank, type->shape, state->data});
   } else {
     SET(message, dtype, (Oarlock__DType)type->dtype);
     message->shape = borrowed(type->shape);
     message->n_shape = (size_t)type->rank;
-    bool own = oar_initializer_for(w->program, state) == &state->initializer;
+    bool own = !state->data && oar_initializer_for(w->program, state) == &state->initializer;
     if (own) message->initializer = write_initializer(w, &state->initializer);
   }
   APPEND(w, &w->model, parameter, message);
@@ -358,6 +359,9 @@ static void write_training(writer *w) {
   SET(message, steps, training.steps);
   SET(message, eval_every, training.eval_every);
   SET(message, seed, training.seed);
+  SET(message, checkpoint_every, training.checkpoint_every);
+  message->best_by = borrowed(training.best_by);
+  SET(message, patience, training.patience);
   if (training.precision) SET(message, precision, (Oarlock__DType)training.precision);
   OAR_EACH (minimization, w->program->minimizations) {
     APPEND(w, message, optimizer, write_optimizer(w, minimization, training.loss));
@@ -411,9 +415,10 @@ static void write_model(writer *w) {
   write_training(w);
 }
 
-oar_error *oar_model_write(const oar_program *program, oar_format format, oar_text *out) {
+static oar_error *write_all(const oar_program *program, oar_format format, bool omits_weights,
+                            oar_text *out) {
   const oar_graph *graph = program->graph;
-  writer w = {.program = program, .model = OARLOCK__PROGRAM__INIT};
+  writer w = {.program = program, .model = OARLOCK__PROGRAM__INIT, .omits_weights = omits_weights};
   w.needed = OAR_NEW(&w.arena, bool, graph->value_count);
   w.live = OAR_NEW(&w.arena, bool, graph->ops.count);
   w.implicit = OAR_NEW(&w.arena, bool, graph->value_count);
@@ -423,4 +428,12 @@ oar_error *oar_model_write(const oar_program *program, oar_format format, oar_te
   bool failed = w.arena.failed || out->failed;
   oar_arena_free(&w.arena);
   return failed ? oar_out_of_memory() : NULL;
+}
+
+oar_error *oar_model_write(const oar_program *program, oar_format format, oar_text *out) {
+  return write_all(program, format, false, out);
+}
+
+oar_error *oar_model_write_untrained(const oar_program *program, oar_text *out) {
+  return write_all(program, OAR_FORMAT_TEXT, true, out);
 }

@@ -45,9 +45,11 @@ static oar_error *adopt_files(oar_program *program, const char *role, const oar_
 oar_error *oar_program_set_training(oar_program *program, const oar_training *given) {
   oar_training training = OAR_TRAINING_INIT;
   OAR_TRY(oar_read_options(&training, given, "oar_training"));
-  if ((training.batch_size | training.epochs | training.steps | training.eval_every) < 0) {
+  if ((training.batch_size | training.epochs | training.steps | training.eval_every |
+       training.checkpoint_every | training.patience) < 0) {
     return oar_errorf(OAR_ERROR_PROGRAM,
-                      "batch_size, epochs, steps and eval_every cannot be negative");
+                      "batch_size, epochs, steps, eval_every, checkpoint_every and patience cannot "
+                      "be negative");
   }
   if (training.precision == OAR_FLOAT32) training.precision = OAR_ANY_DTYPE;
   if (training.precision && !oar_is_half(training.precision)) {
@@ -56,6 +58,7 @@ oar_error *oar_program_set_training(oar_program *program, const oar_training *gi
   oar_arena *lasting = &program->lasting;
   if (training.loss) OAR_TRY(check_reported(program, training.loss, "loss"));
   training.loss = oar_arena_string(lasting, training.loss);
+  training.best_by = oar_arena_string(lasting, training.best_by);
 
   const char **metrics = OAR_NEW(lasting, const char *, training.metric_count);
   for (size_t i = 0; metrics && i < training.metric_count; i++) {

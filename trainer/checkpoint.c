@@ -8,6 +8,7 @@
 #include "executor/executor.h"
 #include "framework/generator.h"
 #include "framework/model_file.h"
+#include "ops/registry.h"
 
 static const char version_key[] = "oarlock_format_version";
 static const char format_version[] = "1";
@@ -104,9 +105,8 @@ static oar_error *note(state_list *state, const char *key, const char *text) {
 
 static oar_error *describe(state_list *state) {
   oar_text program = {0};
-  oar_error *error =
-      oar_model_write(oar_executor_program(state->executor), OAR_FORMAT_TEXT, &program);
-  // A program that spells out millions of weights would make the file unreadable to others.
+  oar_error *error = oar_model_write_untrained(oar_executor_program(state->executor), &program);
+  // A program that spells out millions of constants would make the file unreadable to others.
   bool fits = !error && program.size < OAR_SAFETENSORS_HEADER_LIMIT / 2;
   if (!error) error = note(state, version_key, format_version);
   if (!error && fits) error = note(state, OAR_CHECKPOINT_PROGRAM, program.data);
@@ -281,6 +281,21 @@ oar_error *oar_executor_load(oar_executor *executor, const char *path) {
   oar_safetensors file = {0};
   oar_error *error = oar_checkpoint_read(path, &file);
   error = oar_checkpoint_restore(executor, error, path, &file);
+  oar_safetensors_free(&file);
+  return error;
+}
+
+static oar_error *read_program(const char *path, oar_safetensors *file, oar_program **program) {
+  OAR_TRY(oar_checkpoint_read(path, file));
+  const char *text = oar_checkpoint_entry(file, OAR_CHECKPOINT_PROGRAM);
+  if (!text) return oar_errorf(OAR_ERROR_DATA, "%s: it holds tensors, but no model", path);
+  return oar_model_read(text, strlen(text), OAR_FORMAT_TEXT, path, &oar_ops, program);
+}
+
+oar_error *oar_program_load_checkpoint(const char *path, oar_program **program) {
+  oar_safetensors file = {0};
+  *program = NULL;
+  oar_error *error = read_program(path, &file, program);
   oar_safetensors_free(&file);
   return error;
 }

@@ -73,6 +73,7 @@ class Executor:
         micro_batches: Each replica takes its samples in this many turns, to need less memory.
         optimize: False uses the reference kernels, no fusion and no shared buffers.
         profile: Time each kernel, for `profile()`.
+        debug_nans: Fail a step at the first op that gives a NaN, and name it. This is slow.
         tf32: Let a GPU round the factors of float32 matrix products to 10-bit fractions.
         timeout: The most seconds that a replica waits for another.
         rank: This process's place among `world_size` that meet by an `nccl_id`. Under mpirun none
@@ -97,6 +98,7 @@ class Executor:
         optimize: bool = True,
         *,
         profile: bool = False,
+        debug_nans: bool = False,
         tf32: bool = False,
         timeout: float = 300,
         rank: int | None = None,
@@ -115,6 +117,7 @@ class Executor:
             threads=0 if threads is None else integer(threads, "threads", range(1, 2**31)),
             optimize=bool(optimize),
             profile=bool(profile),
+            debug_nans=bool(debug_nans),
             tf32=bool(tf32),
             micro_batches=integer(micro_batches, "micro_batches", range(1, 2**31)),
             timeout=_library.real(timeout, "timeout"),
@@ -220,6 +223,10 @@ class Executor:
         data_dir: FilePath | None = None,
         out: FilePath | None = None,
         overwrite: bool = False,
+        resume: bool = False,
+        checkpoint_every: int | None = None,
+        best_by: str | None = None,
+        patience: int | None = None,
     ) -> list[dict[str, Any]]:
         """Train in shuffled batches, and return the lines of metrics.
 
@@ -236,12 +243,20 @@ class Executor:
                 False ends training.
             progress: Whether to show it. By default, in a terminal or a notebook.
             data_dir: What the program's own data files are relative to.
-            out: A folder for program.pbtxt, metrics.jsonl and checkpoint.safetensors. One that
-                holds another run is refused, unless `overwrite`.
+            out: A folder for the model, metrics, curves and checkpoints. One that holds a run is
+                refused, unless `overwrite` or `resume`.
+            resume: Go on from the checkpoint in `out`, if there is one. The lines that are returned
+                are then those of the whole run.
+            checkpoint_every: Save every so many steps, instead of about every ten seconds.
+            best_by: What makes an evaluation the best: "loss", or "min:" or "max:" and a metric.
+            patience: Stop after this many evaluations in a row that are no better than the best.
         """
         given = {
             "batch_size": batch_size,
             "eval_every": eval_every,
+            "checkpoint_every": checkpoint_every,
+            "best_by": best_by,
+            "patience": patience,
             "loss": loss,
             "metrics": metrics,
         }
@@ -264,12 +279,14 @@ class Executor:
             eval_data_count=len(eval_columns),
             out_dir=None if out is None else encode_path(out),
             overwrite=bool(overwrite),
+            resume=bool(resume),
             shuffle=bool(shuffle),
         )
         with self._handle as executor:
-            return _fit.run(
+            history = _fit.run(
                 executor, options, listed(callbacks), progress if self._rank == 0 else False
             )
+        return _fit.read_history(out) if resume and out is not None else history
 
     def _columns(self, data: Feeds | None, what: str) -> Any:
         """Arrays keep their own types, where the library can convert them batch by batch."""
@@ -296,6 +313,17 @@ class Executor:
         """Read all state from a safetensors file. After an error, none has changed."""
         with self._handle as executor:
             lib.oar_executor_load(executor, encode_path(path))
+
+    def load_weights(self, path: FilePath, *, partial: bool = False) -> str:
+        """Read only the parameters, by name, from any safetensors file, such as PyTorch's.
+
+        One that the file lacks, or has in another shape, is an error, or with `partial` keeps its
+        value. Returns a report of what was and was not loaded.
+        """
+        with self._handle as executor:
+            return _library.text_from(
+                lib.oar_executor_load_weights, executor, encode_path(path), bool(partial)
+            )
 
     def profile(self) -> str:
         """A table of the last step's kernels and their mean times. It needs `profile=True`."""

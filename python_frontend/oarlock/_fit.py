@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import json
+import math
+import os
 from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
 
 from oarlock._errors import ArgumentError
-from oarlock._library import lib
+from oarlock._library import FilePath, lib
 from oarlock._progress import Progress
 from oarlock._structs import oar_fit_options, oar_report, oar_report_callback
 
@@ -43,6 +46,13 @@ def _line_of(report: oar_report) -> Line:
     line: Line = {"step": report.step, "epoch": report.epoch, "split": report.split.decode()}
     line["samples"] = report.samples
     return line | {report.names[i].decode(): report.values[i] for i in range(report.count)}
+
+
+def read_history(folder: FilePath) -> list[Line]:
+    """The lines of metrics in a run's folder, where null stands for what is not finite."""
+    with open(os.path.join(os.fsdecode(folder), "metrics.jsonl"), "rb") as file:
+        lines = [json.loads(line) for line in file]
+    return [{key: math.nan if x is None else x for key, x in line.items()} for line in lines]
 
 
 def run(

@@ -34,6 +34,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_convert": (_ERROR, c_int, _PTR, c_int, _PTR, c_size_t),
     "oar_program_create": (_ERROR, c_char_p, _PTR),
     "oar_program_load": (_ERROR, c_char_p, _PTR),
+    "oar_program_load_checkpoint": (_ERROR, c_char_p, _PTR),
     "oar_program_save": (_ERROR, _PTR, c_char_p),
     "oar_program_parse": (_ERROR, _PTR, c_size_t, c_int, c_char_p, _PTR),
     "oar_program_serialize": (_ERROR, _PTR, c_int, _PTR, _PTR),
@@ -84,6 +85,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_executor_set_generator": (_ERROR, _PTR, c_int, c_char_p, _PTR),
     "oar_executor_save": (_ERROR, _PTR, c_char_p),
     "oar_executor_load": (_ERROR, _PTR, c_char_p),
+    "oar_executor_load_weights": (_ERROR, _PTR, c_char_p, c_bool, _PTR),
     "oar_executor_fit": (_ERROR, _PTR, _PTR),
 }
 

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from typing import TextIO
 
 from oarlock._structs import oar_report
 
-_BAR_WIDTH = 24
+_BAR_WIDTH = 20
+_PLAIN_LINE_SECONDS = 10
+
+
+def _status(report: oar_report) -> str:
+    name = "eval loss" if report.split == b"eval" else "loss"
+    parts = [f"epoch {report.epoch}/{report.epochs}", f"{name} {report.values[0]:.4g}"]
+    if math.isfinite(rate := report.samples_per_second):
+        parts.append(f"{rate:.{int(rate < 100)}f} samples/s")
+    if report.seconds_left < 1e9:
+        minutes, seconds = divmod(round(report.seconds_left), 60)
+        hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
+        parts.append(f"{hours}:{seconds:02} left")
+    return "  ".join(parts)
 
 
 class Progress:
@@ -21,6 +35,7 @@ class Progress:
         self._stream = stream
         self._redraws = redraws
         self._drawn = 0  # The length of the bar that is showing.
+        self._last_line_seconds = 0.0
 
     @classmethod
     def choose(cls, show: bool | None) -> Progress:
@@ -33,16 +48,15 @@ class Progress:
 
     def update(self, report: oar_report) -> None:
         if not self._redraws:
+            if report.seconds >= self._last_line_seconds + _PLAIN_LINE_SECONDS:
+                self._write(f"step {report.step}/{report.steps}  {_status(report)}\n")
+                self._last_line_seconds = report.seconds
             return
         import shutil  # Here, because it brings the compression modules in.
 
         done = report.step / report.steps
         bar = ("#" * int(done * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
-        text = (
-            f"{done:4.0%} [{bar}] epoch {report.epoch}/{report.epochs}  "
-            f"step {report.step}/{report.steps}  "
-            f"{report.split.decode()} loss {report.values[0]:.4g}"
-        )
+        text = f"{done:4.0%} [{bar}] {_status(report)}"
         text = text[: shutil.get_terminal_size((120, 0)).columns - 1]  # It must not wrap.
         self._write(f"\r{text.ljust(self._drawn)}")
         self._drawn = len(text)

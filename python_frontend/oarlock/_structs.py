@@ -79,6 +79,7 @@ class oar_inspect_options(_Options):
         ("batch_size", c_int64),
         ("micro_batches", c_int64),
         ("inference", c_bool),
+        ("dot", c_bool),
     )
 
 
@@ -194,6 +195,7 @@ class oar_executor_options(_Options):
         ("nccl_id", c_void_p),
         ("mpi_communicator", c_void_p),
         ("local_rows", c_bool),
+        ("debug_nans", c_bool),
     )
 
 
@@ -221,6 +223,9 @@ class oar_training(_Options):
         ("eval_files", POINTER(oar_data_file)),
         ("eval_file_count", c_size_t),
         ("precision", c_int),
+        ("checkpoint_every", c_int64),
+        ("best_by", c_char_p),
+        ("patience", c_int64),
     )
 
 
@@ -236,6 +241,9 @@ class oar_report(Structure):
         ("count", c_size_t),
         ("names", POINTER(c_char_p)),
         ("values", POINTER(c_double)),
+        ("first_step", c_int64),
+        ("samples_per_second", c_double),
+        ("seconds_left", c_double),
     )
 
 
@@ -258,4 +266,6 @@ class oar_fit_options(_Options):
         ("on_progress", oar_report_callback),
         ("on_metrics", oar_report_callback),
         ("user", c_void_p),
+        ("resume", c_bool),
+        ("result", c_void_p),
     )

@@ -15,7 +15,7 @@ from oarlock._structs import oar_data_file, oar_training
 if TYPE_CHECKING:
     from oarlock._value import Value
 
-_COUNTS = "batch_size", "epochs", "steps", "eval_every"
+_COUNTS = "batch_size", "epochs", "steps", "eval_every", "checkpoint_every", "patience"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,9 @@ class Training:
         batch_size: By default, 32.
         epochs: Training ends after `epochs` or `steps`, whichever is first. By default, 1 epoch.
         eval_every: Report and evaluate every so many steps, instead of after each epoch.
+        checkpoint_every: Save every so many steps, instead of about every ten seconds.
+        best_by: What makes an evaluation the best: "loss", or "min:" or "max:" and a metric.
+        patience: Stop after this many evaluations in a row that are no better than the best.
         seed: For `oarlock train`. An `Executor` is given its own.
         train_data: An IDX or .npy file for each input.
         eval_data: The same, for evaluation.
@@ -41,6 +44,9 @@ class Training:
     epochs: int | None = None
     steps: int | None = None
     eval_every: int | None = None
+    checkpoint_every: int | None = None
+    best_by: str | None = None
+    patience: int | None = None
     seed: int = 0
     train_data: Mapping[str, FilePath] = field(default_factory=dict)
     eval_data: Mapping[str, FilePath] = field(default_factory=dict)
@@ -64,6 +70,7 @@ def to_struct(training: Training) -> oar_training:
         loss=None if training.loss is None else encode(_value.name_of(training.loss)),
         metrics=array_of(ctypes.c_char_p, metrics),
         metric_count=len(metrics),
+        best_by=None if training.best_by is None else encode(training.best_by, "best_by"),
         seed=integer(training.seed, "seed", UINT64),
         train_files=_encode_files(training.train_data),
         train_file_count=len(training.train_data),
@@ -83,6 +90,7 @@ def from_struct(struct: oar_training) -> Training:
     return Training(
         loss=struct.loss and struct.loss.decode(),
         metrics=tuple(name.decode() for name in struct.metrics[: struct.metric_count]),
+        best_by=struct.best_by and struct.best_by.decode(),
         seed=struct.seed,
         train_data=files(struct.train_files, struct.train_file_count),
         eval_data=files(struct.eval_files, struct.eval_file_count),

@@ -131,8 +131,7 @@ TEST(signal_saves_the_run_at_the_end_of_a_step) {
     long steps = strtol(strstr(outcome.err, "after step ") + strlen("after step "), NULL, 10);
     command_succeeds(
         oar_phrasef("train model.pbtxt --out whole --overwrite --steps %ld", steps).text);
-    assert_true(fixture_files_are_equal("signalled/checkpoint.safetensors",
-                                        "whole/checkpoint.safetensors"));
+    assert_true(fixture_checkpoints_agree("signalled", "whole"));
   }
 }
 
@@ -158,12 +157,12 @@ static oar_text shown_on_terminal(const char *type, unsigned short columns) {
 
 TEST(terminal_gets_a_bar_that_fits_and_is_cleared) {
   oar_text shown = shown_on_terminal("xterm", 80);
-  assert_contains(shown.data, "\r 12% [###...........................] epoch 1/2  step 1/8  train");
+  assert_contains(shown.data, "\r 12% [###...........................] epoch 1/2  loss ");
   assert_contains(shown.data, "\r\033[Kfinished");
   oar_text_free(&shown);
 
   shown = shown_on_terminal("xterm", 20);
-  assert_contains(shown.data, "\repoch 1/2  step 1/8\033[K");
+  assert_contains(shown.data, "\repoch 1/2  loss 1.3\033[K");
   oar_text_free(&shown);
 
   shown = shown_on_terminal("dumb", 80);

@@ -112,8 +112,7 @@ TEST(a_signal_to_one_rank_saves_the_run_at_the_end_of_a_step) {
   long steps = strtol(strstr(err, "after step ") + strlen("after step "), NULL, 10);
   command_succeeds(
       oar_phrasef("train model.pbtxt --out whole --devices cpu,cpu --steps %ld", steps).text);
-  assert_true(
-      fixture_files_are_equal("signalled/checkpoint.safetensors", "whole/checkpoint.safetensors"));
+  assert_true(fixture_checkpoints_agree("signalled", "whole"));
 }
 
 // While mpirun ends a job it reads no output, so the run must print little.

@@ -126,7 +126,7 @@ ol.Executor(ol.load({str(tmp_path / "model.pb")!r})).fit({{"x": [[0] * 4], "labe
     with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
         while chunk := terminal.read(4096):
             shown += chunk
-    assert b"\r 50% [############............] epoch 1/2  step 1/2" in shown
+    assert b"\r 50% [##########..........] epoch 1/2  loss " in shown
     assert b"epoch 2  step 2  train  loss " in shown
 
 

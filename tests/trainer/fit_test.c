@@ -120,8 +120,7 @@ TEST(data_in_memory_or_of_other_types_and_ranks_trains_alike) {
   s->options.train_data_count = 1;
   assert_ok(fit(s));
   assert_true(fixture_files_are_equal("plain/metrics.jsonl", "other/metrics.jsonl"));
-  assert_true(
-      fixture_files_are_equal("plain/checkpoint.safetensors", "other/checkpoint.safetensors"));
+  assert_true(fixture_checkpoints_agree("plain", "other"));
 }
 
 static void assert_refused_with(oar_feed file, const char *message) {
@@ -179,8 +178,7 @@ TEST(run_that_fails_later_keeps_its_work) {
   s->options.shuffle = false;
   s->training.steps = 2;
   assert_ok(fit(s));
-  assert_true(
-      fixture_files_are_equal("late/checkpoint.safetensors", "two_steps/checkpoint.safetensors"));
+  assert_true(fixture_checkpoints_agree("late", "two_steps"));
 }
 
 TEST(earlier_run_is_replaced_only_on_request_and_by_a_run_that_works) {

@@ -91,6 +91,23 @@ bool fixture_files_are_equal(const char *first, const char *second) {
   return equal;
 }
 
+static oar_text tensors_of(const char *folder) {
+  oar_text file =
+      testing_read(testing_scratch(oar_phrasef("%s/checkpoint.safetensors", folder).text).text);
+  uint64_t length;
+  memcpy(&length, file.data, sizeof length);
+  file.size -= sizeof length + length;
+  memmove(file.data, file.data + sizeof length + length, file.size);
+  return file;
+}
+
+bool fixture_checkpoints_agree(const char *first, const char *second) {
+  oar_text tensors = tensors_of(second);
+  bool equal = is_equal(tensors_of(first), &tensors);
+  oar_text_free(&tensors);
+  return equal;
+}
+
 static json_t *read_metrics(const char *folder) {
   oar_text text = testing_read(testing_scratch(oar_phrasef("%s/metrics.jsonl", folder).text).text);
   json_t *lines = json_array();

@@ -30,6 +30,8 @@ oar_executor *fixture_executor(const char *model, uint64_t seed);
 oar_text fixture_state(oar_executor *executor);
 bool fixture_state_is(oar_executor *executor, const oar_text *state);
 bool fixture_files_are_equal(const char *first, const char *second);
+// Whether two scratch folders' checkpoints hold the same tensors, wherever their runs stand.
+bool fixture_checkpoints_agree(const char *first, const char *second);
 
 // The lines of a scratch folder's metrics.jsonl, as "SPLIT EPOCH STEP SAMPLES" joined by ", ".
 oar_phrase fixture_schedule(const char *folder);
