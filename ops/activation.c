@@ -10,11 +10,12 @@
   .widens = true
 // clang-format on
 
+// maximum(x, 0), which the passes make of it, has the same values but a gradient of 1/2 at 0.
 static void relu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  outputs[0] = oar_maximum(b, op->inputs[0], oar_scalar_like(b, op->inputs[0], 0));
+  oar_value *x = op->inputs[0], *zero = oar_scalar_like(b, x, 0);
+  outputs[0] = oar_where(b, oar_greater_equal(b, zero, x), zero, x);
 }
 
-// Unlike maximum's, this gradient is 0 at 0.
 static void relu_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   input_grads[0] = oar_masked(b, oar_is_positive(b, args->outputs[0]), args->output_grads[0]);
 }
@@ -105,8 +106,11 @@ static void softplus_decompose(oar_builder *b, const oar_op *op, oar_value **out
   double beta = oar_float_attribute(op, "beta");
   if (beta == 0) oar_fail(b, "beta must not be 0");
   oar_value *z = oar_scaled(b, op->inputs[0], beta);
-  oar_value *bend = OAR_EMIT(b, "log1p", OAR_INPUTS(oar_exp(b, oar_neg(b, oar_abs(b, z)))));
-  oar_value *ramp = oar_maximum(b, z, oar_scalar_like(b, z, 0));
+  // With abs and maximum instead, the second derivative would be wrong at 0.
+  oar_value *positive = oar_is_positive(b, z);
+  oar_value *ramp = oar_masked(b, positive, z);
+  oar_value *tail = oar_exp(b, oar_where(b, positive, oar_neg(b, z), z));
+  oar_value *bend = OAR_EMIT(b, "log1p", OAR_INPUTS(tail));
   outputs[0] = oar_scaled(b, oar_add(b, ramp, bend), 1 / beta);
 }
 

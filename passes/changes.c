@@ -1,4 +1,5 @@
 // What a pass has changed, as counts of ops by type.
+#include "framework/block.h"
 #include "passes/print.h"
 
 typedef struct {
@@ -7,6 +8,20 @@ typedef struct {
 } change;
 
 typedef OAR_LIST(change) changes;
+
+// With the ops in its blocks. Returns how many that makes.
+static size_t count_op(oar_arena *arena, changes *all, const oar_op *op, int sign) {
+  size_t at = 0, total = 1;
+  while (at < all->count && all->items[at].def != op->def) at++;
+  if (at == all->count && !OAR_PUSH(arena, *all, (change){op->def})) return 0;
+  all->items[at].gained += sign;
+  for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
+    const oar_subgraph *block = oar_subgraph_of(&op->attributes[i]);
+    if (!block) continue;
+    OAR_EACH (inner, block->ops) total += count_op(arena, all, *inner, sign);
+  }
+  return total;
+}
 
 // Leaves out what nothing needs, which the next pass would seem to remove. Returns the total.
 static size_t count_ops(oar_arena *arena, changes *all, const oar_graph *graph, int sign) {
@@ -18,12 +33,7 @@ static size_t count_ops(oar_arena *arena, changes *all, const oar_graph *graph, 
   oar_graph_mark_live(graph, needed, live);
   size_t total = 0;
   OAR_EACH (op, graph->ops) {
-    if (!live[(*op)->index]) continue;
-    size_t i = 0;
-    while (i < all->count && all->items[i].def != (*op)->def) i++;
-    if (i == all->count && !OAR_PUSH(arena, *all, (change){(*op)->def})) return 0;
-    all->items[i].gained += sign;
-    total++;
+    if (live[(*op)->index]) total += count_op(arena, all, *op, sign);
   }
   return total;
 }

@@ -62,8 +62,8 @@ static const struct {
 } passes[] = {
     {"select", oar_select_pass, ALWAYS},
     {"bind", oar_bind_pass, ALWAYS},
-    {"unroll", oar_unroll_pass, IF_LOOPING},
     {"delete_dropout", oar_delete_dropout_pass, IF_INFERRING},
+    {"unroll", oar_unroll_pass, IF_LOOPING},
     {"decompose", oar_decompose_pass, ALWAYS},
     {"form", oar_form_pass, ALWAYS},
     {"precision", oar_precision_pass, IF_MIXED},

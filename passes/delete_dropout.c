@@ -18,5 +18,6 @@ bool oar_delete_dropout(oar_builder *b, const oar_op *op, oar_value **outputs, v
 
 oar_error *oar_delete_dropout_pass(const oar_graph *graph, const oar_pass_context *context,
                                    oar_graph **result) {
-  return oar_rewrite(graph, &(oar_rewriter){.rule = oar_delete_dropout}, context->lasting, result);
+  const oar_rewriter rewriter = {.rule = oar_delete_dropout, .enters = oar_enters_all};
+  return oar_rewrite(graph, &rewriter, context->lasting, result);
 }

@@ -132,11 +132,10 @@ static bool infer_only(oar_builder *b, const oar_op *op, oar_value **outputs, vo
   return true;
 }
 
-static bool any_op(const oar_op *op) { return op != NULL; }
-
 oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_graph **result) {
   oar_graph *settled;
-  const oar_rewriter rewriter = {.choose = choose_named, .rule = infer_only, .enters = any_op};
+  const oar_rewriter rewriter = {
+      .choose = choose_named, .rule = infer_only, .enters = oar_enters_all};
   OAR_TRY(oar_rewrite(graph, &rewriter, lasting, &settled));
   oar_error *error = oar_rewrite(settled, &(oar_rewriter){.choose = choose_named}, lasting, result);
   oar_graph_free(settled);

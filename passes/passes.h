@@ -17,8 +17,8 @@ typedef oar_error *oar_pass(const oar_graph *graph, const oar_pass_context *cont
 
 oar_pass oar_select_pass;  // The call's fetches become the results, and its updates the effects.
 oar_pass oar_bind_pass;    // Inputs take their feeds' shapes.
-oar_pass oar_unroll_pass;  // Control flow becomes straight-line code.
 oar_pass oar_delete_dropout_pass;  // For inference.
+oar_pass oar_unroll_pass;          // Control flow becomes straight-line code.
 oar_pass oar_decompose_pass;       // Only primitives remain.
 oar_pass oar_form_pass;       // is_training, sizes and draws become what they are in this call.
 oar_pass oar_precision_pass;  // Products take half factors, and an overflow skips the updates.

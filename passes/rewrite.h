@@ -30,6 +30,9 @@ void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *cont
 // For a copy that `finish` makes by itself.
 void oar_choose_nothing(const oar_graph *graph, bool *needed, bool *live, void *context);
 
+// For oar_rewriter.enters.
+static inline bool oar_enters_all(const oar_op *op) { return op != NULL; }
+
 static inline bool oar_is_effect(const oar_op *op) { return op->output_count == 0; }
 
 // Copies an op of another graph. `images` holds what each value there has become, by id.

@@ -61,6 +61,8 @@ static oar_value *square(oar_builder *b, const oar_match *m) {
   return oar_broadcast_like(b, oar_mul(b, m->x, m->x), m->op->outputs[0]);
 }
 
+static oar_value *larger(oar_builder *b, const oar_match *m) { return oar_maximum(b, m->x, m->y); }
+
 // x / 2^24 >= y where x >= ceil(y * 2^24). For an x of 24 bits, no step of either rounds.
 static oar_value *compare_integers(oar_builder *b, const oar_match *m) {
   double y;
@@ -80,6 +82,7 @@ static const oar_pattern_rule rules[] = {
     {"where(1, x, _)"},
     {"where(0, _, x)"},
     {"where(_, x, x)"},
+    {"where(greater_equal(y=0, x), y, x)", larger},
     {"check(x, 1)"},
     {"cast(x)", if_same_type},
     {"cast(y=cast(x))", if_lossless},

@@ -15,8 +15,10 @@ from torch.nn import functional as fn
 
 import fashion_mlp
 import gan
+import monte_carlo_dropout
 import oarlock as ol
 import philox
+import physics_informed
 
 STEPS, SEED = 20, 2**40 + 3
 
@@ -141,6 +143,42 @@ def test_gan_py():
     for who in [*losses] * STEPS:
         feeds = {"noise": gan.draw_noise(rng, 256), "real": gan.draw_ring(rng, 256)}
         twin.step(feeds, losses[who], optimizers[who], f"{who}_loss", [f"train_{who}"])
+    twin.check_weights()
+
+
+def test_physics_informed_py():
+    spring, twin = physics_informed, Twin(physics_informed.build("float64"))
+
+    def loss_of(t):
+        h = t.requires_grad_() - spring.DURATION / 2
+        for i in range(2):
+            h = twin.linear(h, f"hidden.{i}").tanh()
+        u = 1 + t.tanh() ** 2 * twin.linear(h, "head")
+        (velocity,) = torch.autograd.grad(u.sum(), t, create_graph=True)
+        (acceleration,) = torch.autograd.grad(velocity.sum(), t, create_graph=True)
+        force = 2 * spring.DAMPING * velocity + spring.FREQUENCY**2 * u
+        return (acceleration + force).square().mean()
+
+    optimizer = torch.optim.Adam(twin.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, spring.STEPS)
+    for t in np.random.default_rng(0).uniform(0, spring.DURATION, (STEPS, 16, 1)):
+        twin.step({"t": t}, loss_of, optimizer)
+        schedule.step()
+    twin.check_weights()
+
+
+def test_monte_carlo_dropout_py():
+    twin = Twin(monte_carlo_dropout.build("float64"))
+
+    def loss_of(x, y):
+        for i in range(2):
+            x = twin.linear(x, f"hidden.{i}").relu()
+            x = twin.dropout(x, monte_carlo_dropout.P, f"drop.{i}")
+        return fn.mse_loss(twin.linear(x, "guess"), y)
+
+    optimizer = torch.optim.Adam(twin.parameters(), 3e-3)
+    for x in np.random.default_rng(0).uniform(-3, 3, (STEPS, 16, 1)):
+        twin.step({"x": x, "y": np.sin(x)}, loss_of, optimizer)
     twin.check_weights()
 
 

@@ -90,6 +90,15 @@ TEST(every_composite_keeps_its_values_masks_and_gradients) {
   assert_true(all);
 }
 
+TEST(derivatives_at_zero_are_the_same_through_a_decomposition) {
+  sketch *s = sketch_of("x = [-0.0, 0]; u = [0]; a = relu(x); b = softplus(u)");
+  decompose(s, NULL, 0);
+  sketch_add(s, "gradients(a, x); gradients(b, u); gradients(u@grad, u)");
+  trial t = trial_start(s, tested_setup());
+  assert_step(t, "a = [0, 0]; x@grad = [0, 0]; u@grad = [0.5]; u@grad_1 = [0.25]");
+  trial_end(t);
+}
+
 TEST(only_the_named_types_are_decomposed) {
   sketch *s = sketch_of("x = <b, 3>; y = softmax(dropout(add_n(x, x), training=true))");
   decompose(s, (const char *[]){"add_n"}, 1);
@@ -131,6 +140,7 @@ TEST(a_decomposed_model_starts_and_trains_as_it_did) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_composite_keeps_its_values_masks_and_gradients),
+      cmocka_unit_test(derivatives_at_zero_are_the_same_through_a_decomposition),
       cmocka_unit_test(only_the_named_types_are_decomposed),
       cmocka_unit_test(a_decomposed_model_starts_and_trains_as_it_did),
   };

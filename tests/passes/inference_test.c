@@ -104,6 +104,24 @@ TEST(dropouts_are_deleted_when_chained_shared_and_fetched_with_their_inputs_and_
   sketch_free(s);
 }
 
+TEST(dropouts_are_deleted_within_nested_blocks) {
+  sketch *s = sketch_of(
+      "go = bool 1; y = scan([8, 16], <2, 2> 0, body={h, u ->"
+      "  if(go, then_branch={-> dropout(dropout(h), mode=downscale_in_infer)}, else_branch={-> "
+      "u})})");
+  assert_contains(passes_of_inference(s), "-2 dropout");
+  for (int exported = 0; exported < 2; exported++) {
+    if (exported) export_for_inference(s);
+    trial t = trial_start(s, tested_setup());
+    snapshot before = trial_snapshot(t);
+    assert_infer(t, "y = [2, 4]");
+    assert_true(same_snapshot(trial_snapshot(t), before));
+    oar_executor_free(t.executor);
+  }
+  assert_null(strstr(passes_of_inference(s), " dropout"));
+  sketch_free(s);
+}
+
 TEST(an_exported_dropout_leaves_only_a_name_or_a_scale) {
   oar_program *program = parse(
       "input { name: 'x' shape: [-1, 3] } op { type: 'dropout' input: 'x' output: 'a' }"
@@ -123,6 +141,7 @@ int main(void) {
       cmocka_unit_test(dropout_that_is_forced_on_keeps_its_stream),
       cmocka_unit_test(
           dropouts_are_deleted_when_chained_shared_and_fetched_with_their_inputs_and_masks),
+      cmocka_unit_test(dropouts_are_deleted_within_nested_blocks),
       cmocka_unit_test(an_exported_dropout_leaves_only_a_name_or_a_scale),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
