@@ -2,13 +2,14 @@
 #include "base/suggest.h"
 #include "framework/model_reader.h"
 
-enum { MAX_CALL_DEPTH = 64, MAX_OPS = 1000000 };
+enum { MAX_OPS = 1000000 };
 
 typedef struct node {
   const Oarlock__Op *message;
   const char *name;
   enum { WAITING, STARTED, BUILT } progress;
-  size_t next_input;        // The first whose producer may not be built yet.
+  oar_names reads;
+  size_t next_read;         // The first whose producer may not be built yet.
   struct node *awaited_by;  // While STARTED.
 } node;
 
@@ -20,6 +21,7 @@ typedef struct frame {
   int depth;
   const char *prefix, *parameter_prefix;  // "" or, say, "block1.". They differ under `reuse`.
   bool reuse;
+  bool is_block;                       // Then it sees its caller's values too.
   oar_table producers, nodes_by_name;  // By local name.
 } frame;
 
@@ -49,6 +51,7 @@ static oar_value *lookup(oar_reader *reader, const frame *in, const char *name) 
     value = oar_table_get(values, joined(reader, in->parameter_prefix, name));
   }
   if (value || !in->function) return value;
+  if (in->is_block) return lookup(reader, in->caller, name);
   value = oar_table_get(values, name);
   return value && value->op->state ? value : NULL;
 }
@@ -168,7 +171,7 @@ static void refuse_recursion(oar_reader *reader, const frame *in,
   for (const frame *outer = in; outer->function; outer = outer->caller) {
     if (outer->function == function) oar_fail(b, "function \"%s\" calls itself", function->name);
   }
-  if (in->depth >= MAX_CALL_DEPTH) oar_fail(b, "calls nest over %d deep", MAX_CALL_DEPTH);
+  if (in->depth >= OAR_MAX_CALL_DEPTH) oar_fail(b, "calls nest over %d deep", OAR_MAX_CALL_DEPTH);
 }
 
 static void require_attributes(oar_reader *reader, const Oarlock__Op *call,
@@ -229,6 +232,7 @@ static const oar_block *block_of(oar_reader *reader, const frame *in, const node
   function_block *self = OAR_NEW(scratch(reader), function_block, 1);
   if (!self) return NULL;
   frame callee = callee_of(reader, in, op, function, oar_phrasef(".%s.", attribute->name).text);
+  callee.is_block = true;
   *self = (function_block){{build_block, self}, reader, callee};
   return &self->block;
 }
@@ -423,11 +427,11 @@ static node *producer_of(oar_reader *reader, const frame *in, const char *name) 
 // The next op that must be built before this one, or NULL.
 static node *next_dependency(oar_reader *reader, const frame *in, node *op) {
   const Oarlock__Op *message = op->message;
-  while (op->next_input <= message->n_input) {
-    size_t i = op->next_input++;
+  while (op->next_read <= op->reads.count) {
+    size_t i = op->next_read++;
     node *other = NULL;
-    if (i < message->n_input) other = producer_of(reader, in, message->input[i]);
-    if (i == message->n_input && message->reuse && message->name) {
+    if (i < op->reads.count) other = producer_of(reader, in, op->reads.items[i]);
+    if (i == op->reads.count && message->reuse && message->name) {
       other = oar_table_get(&in->nodes_by_name, message->name);
     }
     if (other && other->progress != BUILT) return other;
@@ -493,6 +497,7 @@ static void build_frame(oar_reader *reader, frame *in, Oarlock__Op *const *ops, 
   node *nodes = OAR_NEW(scratch(reader), node, count);
   for (size_t i = 0; i < count && oar_reader_ok(reader); i++) {
     nodes[i].message = ops[i];
+    nodes[i].reads = oar_reader_reads(reader, ops[i]);
     index_node(reader, in, &nodes[i], i);
   }
   for (size_t i = 0; i < count && oar_reader_ok(reader); i++) {

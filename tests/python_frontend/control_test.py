@@ -49,7 +49,7 @@ void build(oar_program *program, oar_value *series) {{
 def test_the_docs_scan_is_a_recurrent_network(docs, parse):
     executor = ol.Executor(parse(docs("protobuf")[0]))
     h, xs = np.ones((2, 8)), np.random.default_rng(0).standard_normal((2, 3, 8))
-    last, ys = executor.infer({"first": h, "sequence": xs, "gain": 2}, ["last", "ys"])
+    last, ys = executor.infer({"first": h, "sequence": xs, "log_gain": np.log(2)}, ["last", "ys"])
     weight, bias = (executor.state[f"rnn.body.fc.{part}"] for part in ("weight", "bias"))
     for t in range(3):
         h = np.tanh(h @ weight.T + bias + xs[:, t])
@@ -213,7 +213,8 @@ def test_an_exception_in_a_block_comes_through_and_leaves_nothing_behind():
     [
         ('s: "step"', 's: "stepp"', 'scan "rnn": no function is named "stepp".*"step"'),
         ('s: "step"', "i: 1", 'attribute "body" takes the name of a function'),
-        (', "gain"]\n  output: ["last', ']\n  output: ["last', "passes 2 values to function"),
+        ('"sequence"]', '"sequence", "gain"]', "passes 3 values to function"),
+        ('input: "log_gain"', 'input: "ys"', "depends on itself"),
         ('attr { name: "units" i: 8 }', "", 'attribute "units" must be set'),
         ('"units" i: 8', '"units" i: 9', r':11: add "rnn.body.sum"'),
         ('type: "tanh"', 'type: "scan" attr { name: "body" s: "step" }', "calls itself"),
