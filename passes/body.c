@@ -113,6 +113,7 @@ static int64_t natural_columns(const oar_kernel *kernel, int64_t count) {
 
 static void make_lone_kernel(oar_arena *arena, const oar_node *node, oar_kernel *kernel) {
   kernel->op = node->op;
+  kernel->conditions = node->demand;
   kernel->inputs = OAR_NEW(arena, oar_buffer *, node->operand_count);
   kernel->outputs = OAR_NEW(arena, oar_buffer *, node->output_count);
   if (arena->failed) return;
@@ -140,6 +141,7 @@ void oar_make_kernel(oar_arena *arena, const oar_group *group, oar_kernel *kerne
   kernel->commits = domain->commits;
   if (!domain->product) return;
   kernel->multiplies = true;
+  kernel->conditions = domain->product->demand;
   kernel->left = domain->product->operands[0];
   kernel->right = domain->product->operands[1];
 }

@@ -43,6 +43,7 @@ struct oar_node {
   oar_storage **outputs;  // An update's is its state.
   size_t output_count;
   oar_nodes predecessors, successors;
+  const oar_condition *demand;  // When its outputs are needed. NULL for always.
 
   oar_group *group;
   int instruction;  // That holds its value.
@@ -72,8 +73,13 @@ typedef struct {
 
 // Each node is a group by itself.
 void oar_trace_dataflow(const oar_graph *graph, const oar_target *target, oar_dataflow *flow);
+// Sets the nodes' demands. Only products and lone kernels are worth skipping, and wait for theirs.
+void oar_find_demands(oar_dataflow *flow);
 void oar_fuse(oar_dataflow *flow, const oar_target *target);
 void oar_make_kernel(oar_arena *arena, const oar_group *group, oar_kernel *kernel);
+
+// Whether each of the `others` is in the list.
+bool oar_implies(const oar_condition *list, const oar_condition *others);
 
 // The domain of a group of one.
 oar_domain oar_node_domain(const oar_node *node);

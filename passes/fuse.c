@@ -88,6 +88,8 @@ static bool all_fit(const oar_group *group, const oar_group *other, const oar_do
   OAR_EACH (item, group->nodes) {
     const oar_node *node = *item;
     if (node->kind >= OAR_NODE_ALONE || !fits(node, domain)) return false;
+    // A product's whole kernel is skipped with it.
+    if (domain->product && !oar_implies(node->demand, domain->product->demand)) return false;
     for (size_t i = 0; i < node->operand_count; i++) {
       const oar_node *writer = oar_storage_of(&node->operands[i])->writer;
       if (fits_itself && writer && writer->group == group) continue;

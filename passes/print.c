@@ -152,6 +152,11 @@ static void print_instruction(const oar_kernel *kernel, const oar_instruction *i
 
 void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
   oar_text_printf(out, "  %s\n", oar_kernel_title(kernel).text);
+  for (const oar_condition *each = kernel->conditions; each; each = each->next) {
+    oar_text_printf(out, "    skipped %s", each->truth ? "unless" : "if");
+    print_operand(&(oar_operand){each->buffer, {0, each->offset}}, out);
+    oar_text_printf(out, "\n");
+  }
   for (size_t i = 0; kernel->bucket && i < kernel->op->output_count; i++) {
     oar_text_printf(out, "    from byte %zu: ", kernel->outputs[i]->place_in_bucket);
     print_value(kernel->op->outputs[i], out);

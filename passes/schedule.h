@@ -74,7 +74,18 @@ typedef struct {
   const oar_op *op;  // What it comes from. NULL for a plain copy.
 } oar_instruction;
 
+// The bool at `offset` in a buffer must be `truth`, and the rest of the list hold too.
+typedef struct oar_condition {
+  oar_buffer *buffer;
+  int64_t offset;
+  bool truth;
+  const struct oar_condition *next;
+} oar_condition;
+
 typedef struct {
+  // Only then does anything need what it writes. NULL for always.
+  const oar_condition *conditions;
+
   // If the body is empty, the kernel is this op by itself, on dense buffers.
   const oar_op *op;
   oar_buffer **inputs, **outputs;  // NULL where the op's input is.
@@ -122,8 +133,9 @@ typedef struct {
   bool optimize;   // Simplify, fuse and share buffers. If not, a body or a wave holds one op.
   bool epilogues;  // If not, a product is only stored, and has its wave to itself.
   bool half_factors;  // A product may read half types. Its result is float32 all the same.
-  bool overlaps;      // Later waves can run during an all-reduce, if they do not read its sums.
-  int parts;          // A sum over all of a batch's pixels is cut into at most so many.
+  bool skips;     // It can leave out a kernel whose conditions do not hold. If not, none has any.
+  bool overlaps;  // Later waves can run during an all-reduce, if they do not read its sums.
+  int parts;      // A sum over all of a batch's pixels is cut into at most so many.
 } oar_target;
 
 // `graph` has been through the passes. Otherwise than for `reference`, the ops left by themselves

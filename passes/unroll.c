@@ -3,8 +3,8 @@
 //
 // A loop becomes a copy of its body for each turn that it may take, and an `if` both its branches.
 // Where the data decide the path, `where` picks the results of the one that is taken. The ops of
-// the others still run, so a second sweep keeps them from failing the step or changing state. It
-// also tells each random op which turn it is.
+// the others may still run, so a second sweep keeps them from failing the step or changing state.
+// It also tells each random op which turn it is.
 #include "framework/backward.h"
 #include "framework/block.h"
 #include "passes/rewrite.h"
@@ -42,9 +42,9 @@ static oar_value *taken_at(const oar_op *op) { return op->visit ? op->visit->tak
 
 static bool is_repeated(const oar_op *op) { return op->visit && op->visit->repeats; }
 
-// Either may be NULL, for true.
+// Either may be NULL, for true. As in C, nothing needs `y` unless `x` holds.
 static oar_value *both(oar_builder *b, oar_value *x, oar_value *y) {
-  return x && y ? oar_and(b, x, y) : x ? x : y;
+  return x && y ? oar_masked(b, x, y) : x ? x : y;
 }
 
 // Copies one of `op`'s blocks, which runs if `op` does and `condition`, unless NULL, holds.

@@ -123,8 +123,8 @@ def while_loop(
     """Replace `values` by `body_fn(*values)` for as long as `cond_fn(*values)`, a bool scalar.
 
     The values keep their types and shapes. If the condition still holds after `max_iterations`
-    turns, the step fails. Where the data decide the count, every step takes the time and memory of
-    that many.
+    turns, the step fails. Where the data decide the count, the plan holds that many, so keep it
+    tight.
     """
     program, nest = _program_of(values), listed(values)
 
