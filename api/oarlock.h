@@ -90,7 +90,8 @@ typedef struct oar_fetch {
   const void *result;  // `data`, or else memory that is valid until the executor's next call.
 } oar_fetch;
 
-// A tensor read from a file: IDX (plain or gzip) or .npy.
+// A tensor read from a file: .npy, IDX, "ARCHIVE:NAME" of a .npz or safetensors file, or
+// "TABLE:COLUMNS" of numbers.
 typedef struct oar_array oar_array;
 
 // Converts to `dtype` unless that is OAR_ANY_DTYPE. A number that an integer type cannot hold
@@ -539,8 +540,25 @@ oar_error *oar_executor_load_weights(oar_executor *executor, const char *path, b
 
 // ---- Training on a data set ---------------------------------------------------------------------
 
+typedef enum oar_missing {
+  OAR_MISSING_ERROR = 0,
+  OAR_MISSING_DROP_ROW = 1,
+  OAR_MISSING_FILL_MEAN = 2,
+} oar_missing;
+
+// program.proto describes the fields, as those of Data. All but the first two may be 0.
 typedef struct oar_data_file {
   const char *input, *file;
+  int64_t window, shift;
+  const char *const *columns;
+  size_t column_count;
+  const char *const *categorical;
+  size_t categorical_count;
+  const char *const *classes;
+  size_t class_count;
+  bool standardize;
+  oar_missing missing;
+  const char *decimal_mark;
 } oar_data_file;
 
 // A model file's `training` section, less its optimizers. 0 and NULL mean "not set".
@@ -560,11 +578,12 @@ typedef struct oar_training {
   int64_t checkpoint_every;
   const char *best_by;  // "loss", or "min:" or "max:" and a metric.
   int64_t patience;
+  double eval_fraction;  // Of the training data, held out if there is no evaluation data.
 } oar_training;
 #define OAR_TRAINING_INIT                                                                         \
   {                                                                                               \
     sizeof(oar_training), NULL, NULL, 0, 0, 0, 0, 0, 0, NULL, 0, NULL, 0, OAR_ANY_DTYPE, 0, NULL, \
-        0                                                                                         \
+        0, 0                                                                                      \
   }
 
 // Fills a struct that began as OAR_TRAINING_INIT.
@@ -628,6 +647,55 @@ typedef struct oar_fit_options {
 // Trains in batches, shuffled by the executor's seed, and evaluates. `options` may be NULL. Each of
 // several processes needs all the data, and only the first's `out_dir` counts.
 oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *options);
+
+// Evaluates once, on what oar_executor_fit() would, and gives `on_metrics` the line. Tables and
+// text are read with what training learnt of them, which is part of a checkpoint.
+oar_error *oar_executor_evaluate(oar_executor *executor, const oar_fit_options *options);
+
+typedef struct oar_predict_options {
+  size_t size;
+  const char *table;  // For each input that the output needs and `files` lacks. May be NULL.
+  const oar_data_file *files;
+  size_t file_count;
+  const char *output;    // The value to write. NULL for the program's first output.
+  const char *out_file;  // Ends in ".npy" or ".tsv", or else is CSV.
+  bool probabilities;
+  const char *const *keep;  // Columns to copy from the table.
+  size_t keep_count;
+} oar_predict_options;
+#define OAR_PREDICT_OPTIONS_INIT \
+  { sizeof(oar_predict_options), NULL, NULL, 0, NULL, NULL, false, NULL, 0 }
+
+// Writes a row for each sample to a file, which appears whole or not at all. `notes`, unless it is
+// NULL, gets a line for each thing about the data that a user would want to know. Use oar_free().
+oar_error *oar_executor_predict(oar_executor *executor, const oar_predict_options *options,
+                                char **notes);
+
+typedef enum oar_draft_task {
+  OAR_TASK_ANY = 0,
+  OAR_TASK_CLASSIFY = 1,
+  OAR_TASK_REGRESS = 2
+} oar_draft_task;
+
+typedef struct oar_draft_options {
+  size_t size;
+  const char *table;
+  const char *const *targets;  // These three lists choose columns.
+  size_t target_count;
+  const char *const *ignored;
+  size_t ignored_count;
+  const char *const *categorical;
+  size_t categorical_count;
+  oar_draft_task task;
+  const char *out_file;
+  bool overwrite;
+} oar_draft_options;
+#define OAR_DRAFT_OPTIONS_INIT \
+  { sizeof(oar_draft_options), NULL, NULL, 0, NULL, 0, NULL, 0, OAR_TASK_ANY, NULL, false }
+
+// Writes a model file that learns a table's targets from its other columns. `notes`, unless it is
+// NULL, gets a line for each thing that was decided. Use oar_free().
+oar_error *oar_draft_model(const oar_draft_options *options, char **notes);
 
 #ifdef __cplusplus
 }

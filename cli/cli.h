@@ -21,7 +21,10 @@ typedef struct {
 } cli_context;
 
 // Each gives the exit status.
+int cli_init(cli_context *context);
 int cli_train(cli_context *context);
+int cli_eval(cli_context *context);
+int cli_predict(cli_context *context);
 int cli_run(cli_context *context);
 int cli_inspect(cli_context *context);
 int cli_decompose(cli_context *context);

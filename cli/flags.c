@@ -101,6 +101,7 @@ typedef struct {
 static _Noreturn void print_help(const reader *r) {
   printf("Usage: oarlock %s", r->context->command);
   if (r->syntax->operand) printf(" %s", r->syntax->operand_name);
+  if (r->syntax->second) printf(" %s", r->syntax->second_name);
   printf(r->syntax->flag_count ? " [FLAGS]\n\n%s.\n\nFlags:\n" : "\n\n%s.\n", r->context->summary);
   for (size_t i = 0; i < r->syntax->flag_count; i++) {
     const cli_flag *flag = &r->syntax->flags[i];
@@ -142,8 +143,10 @@ static int read_flag(reader *r, const char *word) {
 
 static int read_word(const reader *r, const char *word) {
   bool is_file = r->open_list && r->open_list->files && strchr(word, '=');
-  if (r->syntax->operand && !*r->syntax->operand && !is_file) {
-    *r->syntax->operand = word;
+  const char **operand = r->syntax->operand;
+  if (operand && *operand) operand = r->syntax->second;
+  if (operand && !*operand && !is_file) {
+    *operand = word;
     return CLI_SUCCESS;
   }
   if (r->open_list) return read_value(r, r->open_list, word);

@@ -33,6 +33,8 @@ typedef struct {
   const char **operand;
   const cli_flag *flags;
   size_t flag_count;
+  const char *second_name;  // Of an optional operand after the first.
+  const char **second;
 } cli_syntax;
 
 // Gives the exit status. For --help it prints the help and ends the process.

@@ -7,7 +7,10 @@ static const struct {
   const char *name, *summary;
   int (*run)(cli_context *context);
 } commands[] = {
+    {"init", "Write a model file for a table", cli_init},
     {"train", "Train a model on its data, and write metrics and a checkpoint", cli_train},
+    {"eval", "Measure a trained run on evaluation data", cli_eval},
+    {"predict", "Write a trained run's predictions as a table or an array", cli_predict},
     {"run", "Run one step on arrays, and print or save values and gradients", cli_run},
     {"inspect", "Describe a model at a stage of its compilation", cli_inspect},
     {"decompose", "Write a model with its composite ops replaced by simpler ones", cli_decompose},

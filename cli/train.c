@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/data_flags.h"
 #include "cli/progress.h"
 #include "cli/saved_run.h"
 
@@ -13,7 +14,7 @@ typedef struct {
   cli_files train, eval;
   cli_placement placement;
   int64_t epochs, steps, batch_size, eval_every, checkpoint_every, patience;
-  double learning_rate;  // Negative if not given.
+  double learning_rate, eval_fraction;  // Negative if not given.
 } settings;
 
 static int parse(const cli_context *context, settings *s) {
@@ -24,8 +25,11 @@ static int parse(const cli_context *context, settings *s) {
       {"--overwrite", NULL, "Replace a run that is in that folder", .on = &s->overwrite},
       {"--data-dir", "DIR", "Where the model's data files are (default: its folder)",
        .text = &s->data_dir},
-      {"--train", "INPUT=FILE", "An input's training data, as IDX or .npy", .files = &s->train},
+      {"--train", "INPUT=FILE", "An input's training data: an array, or TABLE:COLUMNS",
+       .files = &s->train},
       {"--eval", "INPUT=FILE", "An input's evaluation data", .files = &s->eval},
+      {"--eval-fraction", "X", "Evaluate on this share of the training data instead",
+       .number = &s->eval_fraction},
       CLI_PLACEMENT_FLAGS(s->placement),
       {"--epochs", "N", "Passes over the data", .count = &s->epochs},
       {"--steps", "N", "Batches to train on; with --epochs, whichever ends first",
@@ -46,6 +50,9 @@ static int parse(const cli_context *context, settings *s) {
       {"--partial", NULL, "Take only those of its weights that fit the model", .on = &s->partial},
   };
   CLI_CHECK(cli_parse(context, &(cli_syntax){"MODEL", &s->model, flags, CLI_COUNT(flags)}));
+  if (s->eval.count && s->eval_fraction >= 0) {
+    return cli_misuse(context, "give --eval or --eval-fraction, not both");
+  }
   if (s->partial && !s->init_from) return cli_misuse(context, "--partial needs --init-from");
   return CLI_SUCCESS;
 }
@@ -65,25 +72,6 @@ static const char *data_prefix(const settings *s) {
   return cli_format("%s%s", s->data_dir, s->data_dir[strlen(s->data_dir) - 1] == '/' ? "" : "/");
 }
 
-// The model's files lie under `prefix`, but those on the command line are where the shell is.
-static void override_files(const oar_data_file **files, size_t *count, const cli_files *given,
-                           const char *prefix) {
-  oar_data_file *merged = cli_allocate(*count + given->count, sizeof *merged);
-  size_t merged_count = 0;
-  for (size_t i = 0; i < *count; i++) {
-    oar_data_file own = (*files)[i];
-    bool is_replaced = false;
-    for (size_t j = 0; j < given->count; j++) {
-      is_replaced |= strcmp(given->items[j].input, own.input) == 0;
-    }
-    if (*own.file != '/') own.file = cli_format("%s%s", prefix, own.file);
-    if (!is_replaced) merged[merged_count++] = own;
-  }
-  for (size_t j = 0; j < given->count; j++) merged[merged_count++] = given->items[j];
-  *files = merged;
-  *count = merged_count;
-}
-
 static oar_training override_training(oar_training training, const settings *s) {
   if (s->epochs || s->steps) {  // The model's other limit must not cut short what was asked for.
     training.epochs = s->epochs;
@@ -94,8 +82,12 @@ static oar_training override_training(oar_training training, const settings *s) 
   if (s->checkpoint_every) training.checkpoint_every = s->checkpoint_every;
   if (s->best_by) training.best_by = s->best_by;
   if (s->patience) training.patience = s->patience;
-  override_files(&training.train_files, &training.train_file_count, &s->train, data_prefix(s));
-  override_files(&training.eval_files, &training.eval_file_count, &s->eval, data_prefix(s));
+  if (s->eval_fraction >= 0) {
+    training.eval_fraction = s->eval_fraction;
+    training.eval_file_count = 0;
+  }
+  cli_override_files(&training.train_files, &training.train_file_count, &s->train, data_prefix(s));
+  cli_override_files(&training.eval_files, &training.eval_file_count, &s->eval, data_prefix(s));
   return training;
 }
 
@@ -180,7 +172,7 @@ static void tell_outcome(const oar_fit_result *result, const oar_fit_options *fi
 }
 
 int cli_train(cli_context *context) {
-  settings s = {.learning_rate = -1};
+  settings s = {.learning_rate = -1, .eval_fraction = -1};
   CLI_CHECK(parse(context, &s));
   catch_signals();
   CLI_CHECK(cli_load(context, s.model));

@@ -191,7 +191,22 @@ static const oar_data_file *read_files(oar_reader *reader, Oarlock__Data *const 
                                        size_t count) {
   oar_data_file *files = OAR_NEW(&reader->document.arena, oar_data_file, count);
   for (size_t i = 0; files && i < count; i++) {
-    files[i] = (oar_data_file){messages[i]->input ? messages[i]->input : "", messages[i]->file};
+    const Oarlock__Data *data = messages[i];
+    files[i] = (oar_data_file){
+        .input = data->input ? data->input : "",
+        .file = data->file,
+        .window = data->window,
+        .shift = data->shift,
+        .columns = (const char *const *)data->column,
+        .column_count = data->n_column,
+        .categorical = (const char *const *)data->categorical,
+        .categorical_count = data->n_categorical,
+        .classes = (const char *const *)data->class_name,
+        .class_count = data->n_class_name,
+        .standardize = data->standardize,
+        .missing = data->has_missing ? (oar_missing)data->missing : OAR_MISSING_ERROR,
+        .decimal_mark = data->decimal_mark,
+    };
   }
   return files;
 }
@@ -215,6 +230,7 @@ static void read_training(oar_reader *reader, const Oarlock__Training *message) 
       .train_file_count = message->n_train_data,
       .eval_files = read_files(reader, message->eval_data, message->n_eval_data),
       .eval_file_count = message->n_eval_data,
+      .eval_fraction = message->eval_fraction,
   };
   if (!oar_reader_ok(reader)) return;
   oar_reader_at(reader, message, "training", NULL);

@@ -344,6 +344,18 @@ static Oarlock__Data *write_file(writer *w, const oar_data_file *file) {
   Oarlock__Data *message = NEW(w, data);
   message->input = borrowed(file->input);
   message->file = borrowed(file->file);
+  SET(message, window, file->window);
+  SET(message, shift, file->shift);
+  message->column = borrowed(file->columns);
+  message->n_column = file->column_count;
+  message->categorical = borrowed(file->categorical);
+  message->n_categorical = file->categorical_count;
+  message->class_name = borrowed(file->classes);
+  message->n_class_name = file->class_count;
+  SET(message, standardize, file->standardize);
+  message->has_missing = file->missing != OAR_MISSING_ERROR;
+  message->missing = (Oarlock__Data__Missing)file->missing;
+  message->decimal_mark = borrowed(file->decimal_mark);
   return message;
 }
 
@@ -359,6 +371,7 @@ static void write_training(writer *w) {
   SET(message, steps, training.steps);
   SET(message, eval_every, training.eval_every);
   SET(message, seed, training.seed);
+  SET(message, eval_fraction, training.eval_fraction);
   SET(message, checkpoint_every, training.checkpoint_every);
   message->best_by = borrowed(training.best_by);
   SET(message, patience, training.patience);

@@ -1,4 +1,5 @@
 // A program's training section.
+#include "framework/data_file.h"
 #include "framework/program.h"
 
 void oar_program_get_training(const oar_program *program, oar_training *training) {
@@ -35,8 +36,8 @@ static oar_error *adopt_files(oar_program *program, const char *role, const oar_
       if (strcmp((*files)[j].input, copy[i].input) != 0) continue;
       return oar_errorf(OAR_ERROR_PROGRAM, "%s: \"%s\" has two files", role, copy[i].input);
     }
-    copy[i].input = oar_arena_string(&program->lasting, copy[i].input);
-    copy[i].file = oar_arena_string(&program->lasting, copy[i].file);
+    OAR_TRY(oar_error_within(oar_check_data_file(&copy[i]), "%s", role));
+    oar_keep_data_file(&program->lasting, &copy[i]);
   }
   *files = copy;
   return NULL;
@@ -55,6 +56,7 @@ oar_error *oar_program_set_training(oar_program *program, const oar_training *gi
   if (training.precision && !oar_is_half(training.precision)) {
     return oar_errorf(OAR_ERROR_PROGRAM, "precision must be float32, bfloat16 or float16");
   }
+  OAR_TRY(oar_check_eval_fraction(training.eval_fraction));
   oar_arena *lasting = &program->lasting;
   if (training.loss) OAR_TRY(check_reported(program, training.loss, "loss"));
   training.loss = oar_arena_string(lasting, training.loss);

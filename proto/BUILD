@@ -20,16 +20,28 @@ oar_library(
 )
 
 oar_library(
+    name = "utf8",
+    srcs = ["utf8.c"],
+    hdrs = ["utf8.h"],
+    visibility = layers("framework", "trainer"),
+    deps = ["//base"],
+)
+
+oar_library(
     name = "proto",
     srcs = glob(
         ["*.c"],
-        exclude = ["file_kind.c"],
+        exclude = [
+            "file_kind.c",
+            "utf8.c",
+        ],
     ) + ["program.pb-c.c"],
     hdrs = glob(["*.h"]) + ["program.pb-c.h"],
     linkopts = ["-l:libprotobuf-c.a"],
     visibility = layers("framework"),
     deps = [
         ":file_kind",
+        ":utf8",
         "//base",
     ],
 )

@@ -6,6 +6,7 @@ oar_library(
     hdrs = glob(["*.h"]),
     copts = ["-O3"],  # For the loops that convert each batch.
     linkopts = [
+        "-l:libcsv.a",
         "-l:libjansson.a",
         "-l:libz.a",
     ],
@@ -14,5 +15,6 @@ oar_library(
         "//executor",
         "//framework:tensor",
         "//proto:file_kind",
+        "//proto:utf8",
     ],
 )

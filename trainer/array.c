@@ -1,9 +1,9 @@
 #include "trainer/array.h"
 
-#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
-#include "trainer/array_file.h"
+#include "trainer/source.h"
 
 struct oar_array {
   oar_tensor tensor;
@@ -16,40 +16,46 @@ oar_error *oar_tensor_of_feed(const oar_feed *feed, oar_tensor *tensor) {
   return oar_errorf(OAR_ERROR_DATA, "the data is NULL");
 }
 
-oar_error *oar_check_convertible(const oar_tensor *tensor, oar_dtype dtype) {
-  const oar_type *type = &tensor->type;
-  bool is_wider = dtype == OAR_INT64 && !oar_is_floating(type->dtype);
-  if (dtype == type->dtype || oar_is_floating(dtype) || is_wider) return NULL;
-  for (int64_t i = 0, count = oar_element_count(type); i < count; i++) {
-    double value = oar_load_float(type->dtype, tensor->data, i);
-    if (oar_dtype_holds(dtype, value)) continue;
-    int64_t row = type->rank ? i / (count / type->shape[0]) : 0;
-    return oar_errorf(OAR_ERROR_DATA, "row %" PRId64 " has %s, which %s cannot hold", row,
-                      oar_number(value).text, oar_dtype_name(dtype));
+static oar_error *convert(const oar_stored *stored, oar_dtype dtype, oar_tensor *tensor) {
+  OAR_TRY(oar_stored_check_convertible(stored, dtype));
+  tensor->type = stored->type;
+  tensor->type.dtype = dtype;
+  tensor->data = malloc(oar_byte_count(&tensor->type) + 1);
+  if (!tensor->data) return oar_out_of_memory();
+  oar_stored_gather(stored, NULL, oar_stored_rows(stored), dtype, tensor->data);
+  return NULL;
+}
+
+// With nothing learnt from training rows, a table can only give its numbers.
+static oar_error *read_table(oar_source *source, const char *part, oar_stored *stored) {
+  oar_sheet *sheet;
+  OAR_TRY(oar_source_sheet(source, &sheet));
+  oar_column_list columns = {0};
+  OAR_TRY(part ? oar_sheet_choose(sheet, part, &columns) : oar_sheet_choose_rest(sheet, &columns));
+  double *numbers = OAR_NEW(&source->arena, double, columns.count *(size_t)sheet->rows);
+  if (!numbers) return oar_out_of_memory();
+  oar_tensor tensor = {{OAR_FLOAT64, 2, {sheet->rows, (int64_t)columns.count}}, numbers};
+  if (columns.count == 1) tensor.type.rank = 1;
+  *stored = oar_stored_of_tensor(&tensor);
+  stored->column_major = true;
+  OAR_EACH (column, columns) {
+    OAR_TRY(oar_sheet_numbers(sheet, *column, NULL, numbers));
+    for (int64_t row = 0; row < sheet->rows; row++) {
+      if (isnan(*numbers++)) return oar_sheet_fault(sheet, row, *column, "its number is missing");
+    }
   }
   return NULL;
 }
 
-static oar_error *convert(oar_tensor *tensor, oar_dtype dtype) {
-  OAR_TRY(oar_check_convertible(tensor, dtype));
-  int64_t count = oar_element_count(&tensor->type);
-  void *converted = malloc((size_t)count * oar_dtype_size(dtype) + 1);
-  if (!converted) return oar_out_of_memory();
-  oar_cast_elements(tensor->type.dtype, tensor->data, dtype, converted, count);
-  free(tensor->data);
-  tensor->type.dtype = dtype;
-  tensor->data = converted;
-  return NULL;
-}
-
-static oar_error *read_file(const char *path, oar_dtype dtype, oar_tensor *tensor) {
-  gzFile file = gzopen(path, "rbe");  // It reads plain files too.
-  if (!file) return oar_system_error(path, "open");
-  gzbuffer(file, 128 * 1024);
-  oar_error *error = oar_read_array(file, tensor);
-  gzclose_r(file);
-  if (!error && dtype && dtype != tensor->type.dtype) error = convert(tensor, dtype);
-  return oar_error_within(error, "%s", path);
+static oar_error *read_file(oar_source *source, const char *name, oar_dtype dtype,
+                            oar_tensor *tensor) {
+  const char *path, *part;
+  OAR_TRY(oar_split_file_name(&source->arena, name, &path, &part));
+  OAR_TRY(oar_source_open(path, source));
+  oar_stored stored;
+  OAR_TRY(source->kind == OAR_SOURCE_TEXT ? read_table(source, part, &stored)
+                                          : oar_source_array(source, part, NULL, &stored));
+  return oar_error_within(convert(&stored, dtype ? dtype : stored.type.dtype, tensor), "%s", name);
 }
 
 oar_error *oar_array_load(const char *path, oar_dtype dtype, oar_array **array) {
@@ -59,7 +65,9 @@ oar_error *oar_array_load(const char *path, oar_dtype dtype, oar_array **array) 
   }
   oar_array *loaded = calloc(1, sizeof *loaded);
   if (!loaded) return oar_out_of_memory();
-  oar_error *error = read_file(path, dtype, &loaded->tensor);
+  oar_source source = {0};
+  oar_error *error = read_file(&source, path, dtype, &loaded->tensor);
+  oar_source_free(&source);
   if (error) {
     oar_array_free(loaded);
     return error;

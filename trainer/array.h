@@ -7,8 +7,4 @@
 // Checks the feed, and borrows its data.
 oar_error *oar_tensor_of_feed(const oar_feed *feed, oar_tensor *tensor);
 
-// Refuses, with its row, the first element that `dtype` cannot hold but for floating-point
-// rounding.
-oar_error *oar_check_convertible(const oar_tensor *tensor, oar_dtype dtype);
-
 #endif  // OARLOCK_TRAINER_ARRAY_H_

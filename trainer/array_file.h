@@ -2,9 +2,10 @@
 #ifndef OARLOCK_TRAINER_ARRAY_FILE_H_
 #define OARLOCK_TRAINER_ARRAY_FILE_H_
 
-#include <zlib.h>
+#include <stdio.h>
 
-#include "framework/tensor.h"
+#include "trainer/contents.h"
+#include "trainer/stored.h"
 
 typedef struct {
   char kind;  // As in NumPy: 'f' floating, 'i' signed, 'u' unsigned or 'b' bool.
@@ -14,16 +15,16 @@ typedef struct {
   int64_t shape[OAR_MAX_RANK];
 } oar_array_layout;
 
-enum { OAR_MAGIC_SIZE = 4 };
+// These leave in `file` what follows.
+oar_error *oar_take_header_bytes(oar_span *file, void *bytes, size_t size);
+oar_error *oar_read_idx_header(oar_span *file, oar_array_layout *layout);
+oar_error *oar_read_npy_header(oar_span *file, oar_array_layout *layout);
 
-// Each goes on after the magic bytes, by which the file was recognised.
-oar_error *oar_read_idx_header(gzFile file, const uint8_t *magic, oar_array_layout *layout);
-oar_error *oar_read_npy_header(gzFile file, oar_array_layout *layout);
+// Describes a file of either format, whose bytes it borrows.
+oar_error *oar_read_array(oar_span file, oar_stored *stored);
 
-oar_error *oar_read_header_bytes(gzFile file, void *bytes, size_t size);
-
-// Reads a file of either format into the narrowest of our types that holds its own. The caller
-// frees `tensor->data` whatever happens, and adds the path to an error.
-oar_error *oar_read_array(gzFile file, oar_tensor *tensor);
+// The elements may come in parts.
+void oar_write_npy_header(FILE *stream, const oar_type *type);
+void oar_write_npy_elements(FILE *stream, const oar_tensor *tensor);
 
 #endif  // OARLOCK_TRAINER_ARRAY_FILE_H_

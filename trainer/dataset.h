@@ -3,36 +3,51 @@
 #ifndef OARLOCK_TRAINER_DATASET_H_
 #define OARLOCK_TRAINER_DATASET_H_
 
-#include "base/arena.h"
-#include "framework/tensor.h"
+#include "trainer/encoder.h"
 #include "trainer/order.h"
+#include "trainer/source.h"
 
 typedef struct {
-  const char *split;  // "training" or "evaluation".
+  const char *split;  // "training", "evaluation" or "prediction".
   const char *directory;
   const oar_data_file *files;
   size_t file_count;
   const oar_feed *tensors;  // Each replaces the file for its input.
   size_t tensor_count;
+  const oar_training *training;  // Whose training files lend their settings, or NULL.
+  // What is known of the data, of which a reference is taken: "vocabulary" for text, and in
+  // "tables" what trainer/encoder.h describes, by input. If `learns`, what is lacking is added.
+  json_t *learnt;
+  bool learns;
+  double eval_fraction;
 } oar_data_sources;
 
 typedef struct {
   const char *input;
-  const char *path;   // NULL for data in memory.
-  const char *label;  // What messages call it.
-  oar_array *array;
-  oar_tensor all;
+  const char *label;        // What messages call it.
+  const char *path, *part;  // NULL for data in memory.
+  oar_data_file settings;
+  oar_value *value;
+  oar_source *source;
+  oar_encoder encoder;     // Of a table.
+  size_t vocabulary_size;  // Of a text.
+  oar_stored all;
   oar_tensor batch;
 } oar_column;
 
 typedef struct {
   oar_arena arena;
   const char *split;
+  OAR_LIST(oar_source *) sources;
   OAR_LIST(oar_column) columns;
+  oar_selection selection, held_out;
+  json_t *learnt;
+  bool is_borrowed;  // Whether it is the rows that another holds out.
+  oar_text notes;    // A line for each thing that is no error, but that a user would want to know.
   int64_t rows, batch_size;
   // The current batch:
-  oar_feed *feeds;  // One for each column.
-  int64_t *batch_rows;
+  oar_feed *feeds;      // One for each column.
+  int64_t *batch_rows;  // As the columns count them.
   int64_t batch_row_count;
 } oar_dataset;
 
@@ -40,11 +55,15 @@ typedef struct {
 // rows. The caller frees `dataset` whatever happens.
 oar_error *oar_dataset_open(const oar_program *program, const oar_data_sources *sources,
                             int64_t batch_size, oar_dataset *dataset);
+// The same for the rows that `whole` holds out, whose data it borrows.
+oar_error *oar_dataset_open_held_out(const oar_dataset *whole, int64_t batch_size,
+                                     oar_dataset *dataset);
 void oar_dataset_free(oar_dataset *dataset);
 
 const oar_column *oar_dataset_find(const oar_dataset *dataset, const char *input);
 
-// Of all its data, for processes to compare.
+// Of the data and of which rows are used, for runs and processes to compare.
+uint32_t oar_column_checksum(const oar_dataset *dataset, const oar_column *column);
 uint32_t oar_dataset_digest(const oar_dataset *dataset);
 
 // Counting the last, which may be short.
@@ -52,9 +71,15 @@ int64_t oar_dataset_batch_count(const oar_dataset *dataset);
 
 // Makes batch `index` current, in `order` or, if that is NULL, in the data's own.
 void oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_t index);
+// Makes a batch of the first `count` of `batch_rows`.
+void oar_dataset_gather(oar_dataset *dataset, int64_t count);
 
 // Says where in the data the cause of a failed step lies, as far as that can be told. `failed_row`
 // is within the current batch, or -1. The result is empty, or begins with "; ".
 const char *oar_dataset_blame(oar_dataset *dataset, int64_t failed_row);
+
+// Takes the error of a run on the current batch, and adds `when` it came and what is to blame.
+oar_error *oar_dataset_explain(oar_dataset *dataset, const oar_executor *executor, oar_error *error,
+                               const char *when);
 
 #endif  // OARLOCK_TRAINER_DATASET_H_

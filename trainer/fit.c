@@ -14,19 +14,14 @@ static const double progress_interval = 0.1;  // Seconds.
 static oar_error *explain(oar_fit *fit, oar_split *split, oar_error *error) {
   oar_dataset *data = &split->data;
   oar_error_code code = oar_error_get_code(error);
-  if (code == OAR_ERROR_ARGUMENT) return oar_error_within(error, "the %s data", data->split);
   bool is_training = split == &fit->train;
-  int64_t row = oar_executor_failed_row(fit->executor);
   // A bad index is the data's fault. Anything else may be that of the weights.
-  fit->is_suspect = is_training && code == OAR_ERROR_STEP && row < 0;
-  if (code != OAR_ERROR_STEP) return error;
+  fit->is_suspect =
+      is_training && code == OAR_ERROR_STEP && oar_executor_failed_row(fit->executor) < 0;
   oar_dataset_fill(data, split->order, split->meter.tally.steps % oar_dataset_batch_count(data));
-  oar_error *fuller =
-      oar_errorf(OAR_ERROR_STEP, "%s (%s step %" PRId64 "%s)", oar_error_message(error),
-                 is_training ? "at" : "evaluating after",
-                 fit->train.meter.tally.steps + is_training, oar_dataset_blame(data, row));
-  oar_error_free(error);
-  return fuller;
+  oar_phrase when = oar_phrasef("%s step %" PRId64, is_training ? "at" : "evaluating after",
+                                fit->train.meter.tally.steps + is_training);
+  return oar_dataset_explain(data, fit->executor, error, when.text);
 }
 
 static oar_error *queue_batch(oar_fit *fit, oar_split *split, int64_t index) {

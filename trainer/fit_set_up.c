@@ -7,8 +7,7 @@
 #include "base/suggest.h"
 #include "trainer/fit.h"
 #include "trainer/fit_data.h"
-
-enum { DEFAULT_BATCH_SIZE = 32 };
+#include "trainer/rehearsal.h"
 
 static oar_error *check_options(const oar_fit *fit) {
   const oar_fit_options *options = &fit->options;
@@ -46,7 +45,7 @@ static oar_error *settle_training(oar_fit *fit, const oar_program *program) {
                       "batch_size, epochs, steps, eval_every, checkpoint_every and patience cannot "
                       "be negative");
   }
-  if (!training->batch_size) training->batch_size = DEFAULT_BATCH_SIZE;
+  if (!training->batch_size) training->batch_size = OAR_DEFAULT_BATCH_SIZE;
   if (!training->epochs && !training->steps) training->epochs = 1;
   training->seed = oar_executor_seed(fit->executor);
   return NULL;
@@ -145,6 +144,7 @@ static oar_error *agree_on_run(oar_fit *fit, oar_error *own) {
 
 oar_error *oar_fit_set_up(oar_fit *fit, const oar_fit_options *options) {
   OAR_TRY(agree_on_run(fit, set_up_alone(fit, options)));
+  OAR_TRY(oar_rehearse(fit->executor, &fit->eval.data, &fit->eval.meter));
   struct {
     uint64_t saves, earlier_steps;
     char resumed[PATH_MAX];

@@ -92,19 +92,19 @@ static oar_error *read_dictionary(const char *at, oar_array_layout *layout) {
   return seen == (1U << COUNT) - 1 ? NULL : damaged();
 }
 
-oar_error *oar_read_npy_header(gzFile file, oar_array_layout *layout) {
-  uint8_t rest[4];  // Of "\x93NUMPY", and the version.
-  OAR_TRY(oar_read_header_bytes(file, rest, sizeof rest));
-  if (memcmp(rest, "PY", 2) != 0) return damaged();
-  if (rest[2] < 1 || rest[2] > 3 || rest[3] != 0) {
-    return oar_errorf(OAR_ERROR_DATA, ".npy version %d.%d is not supported", rest[2], rest[3]);
+oar_error *oar_read_npy_header(oar_span *file, oar_array_layout *layout) {
+  uint8_t start[8];  // "\x93NUMPY", and the version.
+  OAR_TRY(oar_take_header_bytes(file, start, sizeof start));
+  if (memcmp(start, "\x93NUMPY", 6) != 0) return damaged();
+  if (start[6] < 1 || start[6] > 3 || start[7] != 0) {
+    return oar_errorf(OAR_ERROR_DATA, ".npy version %d.%d is not supported", start[6], start[7]);
   }
   uint32_t length = 0;
-  OAR_TRY(oar_read_header_bytes(file, &length, rest[2] == 1 ? 2 : 4));
+  OAR_TRY(oar_take_header_bytes(file, &length, start[6] == 1 ? 2 : 4));
   if (length > LONGEST_HEADER) return damaged();
   char *header = calloc(length + 1, 1);
   if (!header) return oar_out_of_memory();
-  oar_error *error = oar_read_header_bytes(file, header, length);
+  oar_error *error = oar_take_header_bytes(file, header, length);
   if (!error) error = read_dictionary(header, layout);
   free(header);
   return error;
@@ -112,7 +112,7 @@ oar_error *oar_read_npy_header(gzFile file, oar_array_layout *layout) {
 
 // ---- Writing ------------------------------------------------------------------------------------
 
-static void write_header(FILE *stream, const oar_type *type) {
+void oar_write_npy_header(FILE *stream, const oar_type *type) {
   static const char start[8] = "\x93NUMPY\1\0";
   static const char *const codes[] = {
       [OAR_FLOAT32] = "<f4", [OAR_FLOAT64] = "<f8", [OAR_FLOAT16] = "<f2", [OAR_BFLOAT16] = "<f4",
@@ -130,18 +130,22 @@ static void write_header(FILE *stream, const oar_type *type) {
   fprintf(stream, "%-*s\n", length - 1, header.text);
 }
 
-static oar_error *write_array(FILE *stream, void *context) {
-  const oar_tensor *tensor = context;
-  write_header(stream, &tensor->type);
+void oar_write_npy_elements(FILE *stream, const oar_tensor *tensor) {
   int64_t count = oar_element_count(&tensor->type);
   if (tensor->type.dtype != OAR_BFLOAT16) {
     if (count) fwrite(tensor->data, 1, oar_byte_count(&tensor->type), stream);
-    return NULL;
+    return;
   }
   for (int64_t i = 0; i < count; i++) {
     float number = (float)oar_load_float(OAR_BFLOAT16, tensor->data, i);
     fwrite(&number, sizeof number, 1, stream);
   }
+}
+
+static oar_error *write_array(FILE *stream, void *context) {
+  const oar_tensor *tensor = context;
+  oar_write_npy_header(stream, &tensor->type);
+  oar_write_npy_elements(stream, tensor);
   return NULL;
 }
 

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "proto/file_kind.h"
+#include "trainer/json.h"
 
 static const char metadata_key[] = "__metadata__";
 
@@ -46,6 +46,7 @@ void oar_safetensors_sort_by_name(oar_safetensors *file) { sort(file, by_name); 
 
 void oar_safetensors_free(oar_safetensors *file) {
   json_decref(file->metadata);
+  oar_contents_free(&file->contents);
   oar_arena_free(&file->arena);
 }
 
@@ -116,7 +117,7 @@ static oar_error *read_entry(oar_safetensors *file, const char *name, json_t *de
   if (json_unpack(description, "{ss so s[II!]}", "dtype", &code, "shape", &shape, "data_offsets",
                   &start, &end) != 0 ||
       !json_is_array(shape) || start < 0 || end < start) {
-    return oar_errorf(OAR_ERROR_DATA, "its description is damaged");
+    return oar_json_refusal("its description is damaged");
   }
   oar_named_tensor entry = {oar_arena_string(&file->arena, name), .offset = start};
   OAR_TRY(read_type(code, shape, &entry.tensor.type));
@@ -138,9 +139,8 @@ static oar_error *read_metadata(oar_safetensors *file, json_t *metadata) {
 }
 
 static oar_error *parse_header(oar_safetensors *file, const char *text, size_t length) {
-  json_error_t fault;
-  json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &fault);
-  if (!header) return oar_errorf(OAR_ERROR_DATA, "its header is damaged: %s", fault.text);
+  json_t *header;
+  OAR_TRY(oar_error_within(oar_json_read(text, length, &header), "its header is damaged"));
   oar_error *error = NULL;
   for (void *at = json_object_iter(header); at && !error; at = json_object_iter_next(header, at)) {
     const char *name = json_object_iter_key(at);
@@ -157,56 +157,52 @@ static oar_error *cut_short(int64_t size) {
   return oar_errorf(OAR_ERROR_DATA, "cut short at %" PRId64 " bytes", size);
 }
 
-// Callers first check `size` against the file's, so that no header can make them take more.
-static oar_error *read_bytes(oar_safetensors *file, FILE *stream, int64_t size, void **bytes) {
-  *bytes = oar_arena_allocate(&file->arena, (size_t)size, 1);
-  if (!*bytes) return oar_out_of_memory();
-  return fread(*bytes, 1, (size_t)size, stream) == (size_t)size ? NULL : cut_short(ftello(stream));
-}
-
-static oar_error *read_header(oar_safetensors *file, FILE *stream, int64_t file_size) {
-  char start[sizeof(uint64_t) + 1];
-  size_t size = fread(start, 1, sizeof start, stream);
-  if (size < sizeof start) return cut_short((int64_t)size);
+// Gives the offset of the header's end.
+static oar_error *read_header(oar_safetensors *file, const char *bytes, int64_t size,
+                              int64_t *end) {
   uint64_t length;
-  memcpy(&length, start, sizeof length);
-  if (length > UINT32_MAX || start[sizeof length] != '{') {
-    const char *kind = oar_is_plain_text(start, size) ? "text" : oar_file_kind(start, size);
+  if (size <= (int64_t)sizeof length) return cut_short(size);
+  memcpy(&length, bytes, sizeof length);
+  if (length > UINT32_MAX || bytes[sizeof length] != '{') {
+    size_t start = sizeof length + 1;
+    const char *kind = oar_is_plain_text(bytes, start) ? "text" : oar_file_kind(bytes, start);
     return oar_errorf(OAR_ERROR_DATA, "not a safetensors file%s%s", kind ? ": it is " : "",
                       kind ? kind : "");
   }
-  if ((int64_t)(sizeof length + length) > file_size) return cut_short(file_size);
-  ungetc('{', stream);
-  void *text;
-  OAR_TRY(read_bytes(file, stream, (int64_t)length, &text));
-  return parse_header(file, text, length);
+  *end = (int64_t)(sizeof length + length);
+  return *end > size ? cut_short(size) : parse_header(file, bytes + sizeof length, length);
 }
 
-static oar_error *read_tensors(oar_safetensors *file, FILE *stream, int64_t file_size) {
+oar_error *oar_safetensors_parse(const char *bytes, size_t size, oar_safetensors *file) {
+  int64_t start = 0, offset = 0;
+  OAR_TRY(read_header(file, bytes, (int64_t)size, &start));
   sort(file, by_offset);
-  int64_t available = file_size - ftello(stream), offset = 0;
+  int64_t available = (int64_t)size - start;
   OAR_EACH (entry, file->tensors) {
     if (entry->offset != offset) {
       return oar_errorf(OAR_ERROR_DATA, "\"%s\" does not start where the tensor before it ends",
                         entry->name);
     }
+    entry->tensor.data = (char *)bytes + start + offset;
     offset += size_of(entry);
-    if (offset > available) return cut_short(file_size);
-    OAR_TRY(read_bytes(file, stream, size_of(entry), &entry->tensor.data));
+    if (offset > available) return cut_short((int64_t)size);
   }
   return offset == available ? NULL : oar_errorf(OAR_ERROR_DATA, "bytes follow its last tensor");
 }
 
+// Other writers need not have aligned the tensors.
+static oar_error *align(oar_safetensors *file) {
+  OAR_EACH (entry, file->tensors) {
+    oar_tensor *tensor = &entry->tensor;
+    if ((uintptr_t)tensor->data % oar_dtype_size(tensor->type.dtype) == 0) continue;
+    tensor->data = oar_arena_copy(&file->arena, tensor->data, (size_t)size_of(entry), 1);
+    if (!tensor->data) return oar_out_of_memory();
+  }
+  return NULL;
+}
+
 oar_error *oar_safetensors_read(const char *path, oar_safetensors *file) {
-  FILE *stream = fopen(path, "rbe");
-  if (!stream) return oar_system_error(path, "open");
-  struct stat status = {0};
-  fstat(fileno(stream), &status);
-  oar_error *error = read_header(file, stream, status.st_size);
-  if (!error) error = read_tensors(file, stream, status.st_size);
-  oar_error *refusal = ferror(stream) ? oar_system_error(path, "read") : NULL;
-  fclose(stream);
-  if (!refusal) return oar_error_within(error, "%s", path);
-  oar_error_free(error);
-  return refusal;
+  OAR_TRY(oar_contents_open(path, &file->contents));
+  oar_error *error = oar_safetensors_parse(file->contents.bytes, file->contents.size, file);
+  return error ? oar_error_within(error, "%s", path) : align(file);
 }

@@ -7,6 +7,7 @@
 
 #include "base/arena.h"
 #include "framework/tensor.h"
+#include "trainer/contents.h"
 
 // The safetensors library refuses a longer header.
 #define OAR_SAFETENSORS_HEADER_LIMIT 100000000
@@ -22,10 +23,13 @@ typedef struct {
   oar_arena arena;
   json_t *metadata;  // An object of strings, or NULL.
   OAR_LIST(oar_named_tensor) tensors;
+  oar_contents contents;
 } oar_safetensors;
 
-// Reads all of a file into memory. The caller frees `file` whatever happens.
+// The tensors are aligned, and read-only. The caller frees `file` whatever happens.
 oar_error *oar_safetensors_read(const char *path, oar_safetensors *file);
+// The same for a file in memory, in which the tensors are left as they lie.
+oar_error *oar_safetensors_parse(const char *bytes, size_t size, oar_safetensors *file);
 void oar_safetensors_free(oar_safetensors *file);
 
 // Sorts the tensors into the order in which the caller must then write their bytes.

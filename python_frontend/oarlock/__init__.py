@@ -17,6 +17,8 @@ from oarlock._control import cond as cond
 from oarlock._control import recompute as recompute
 from oarlock._control import scan as scan
 from oarlock._control import while_loop as while_loop
+from oarlock._data import Data as Data
+from oarlock._data import draft_model as draft_model
 from oarlock._errors import ArgumentError as ArgumentError
 from oarlock._errors import DataError as DataError
 from oarlock._errors import DeviceError as DeviceError

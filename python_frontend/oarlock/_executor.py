@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from oarlock import _arrays, _fit, _library, _structs, _training
+from oarlock import _arrays, _data, _fit, _library, _structs, _training
 from oarlock._arrays import Array
 from oarlock._call import Call
 from oarlock._errors import ArgumentError
@@ -214,6 +216,7 @@ class Executor:
         *,
         steps: int | None = None,
         eval_data: Feeds | None = None,
+        eval_fraction: float | None = None,
         eval_every: int | None = None,
         loss: Value | str | None = None,
         metrics: Sequence[Value | str] | None = None,
@@ -238,6 +241,7 @@ class Executor:
             data: An array for each input, with a row for each sample.
             epochs: Training ends after `epochs` or `steps`, whichever is first.
             eval_data: Evaluated after each epoch, or every `eval_every` steps.
+            eval_fraction: Without `eval_data`, the share of the data to hold out for that.
             metrics: Scalars to report beside the loss.
             callbacks: Each is called with each line, and may use the executor. One that returns
                 False ends training.
@@ -265,6 +269,8 @@ class Executor:
             changes |= {"epochs": epochs, "steps": steps}
         if data is not None:  # The program's evaluation files go with its training files.
             changes |= {"train_data": {}} if data_dir else {"train_data": {}, "eval_data": {}}
+        if eval_fraction is not None:
+            changes |= {"eval_fraction": eval_fraction, "eval_data": {}}
         training = _training.to_struct(dataclasses.replace(self._training, **changes))
         train_columns, eval_columns = (
             self._columns(data, "data"),
@@ -287,6 +293,63 @@ class Executor:
                 executor, options, listed(callbacks), progress if self._rank == 0 else False
             )
         return _fit.read_history(out) if resume and out is not None else history
+
+    def evaluate(
+        self, data: Feeds | FilePath | None = None, *, data_dir: FilePath | None = None
+    ) -> dict[str, Any]:
+        """Return the samples, the loss and the metrics of one pass, as `oarlock eval` does.
+
+        Args:
+            data: An array for each input, or a table for all. By default, what `fit` evaluates on.
+            data_dir: What data files are relative to.
+        """
+        training, arrays = self._training, None
+        if isinstance(data, str | os.PathLike):
+            files = dict.fromkeys(training.train_data, data)
+            training = dataclasses.replace(training, eval_data=files)
+        else:
+            arrays = data
+        columns = self._columns(arrays, "data")
+        options = _structs.oar_fit_options(
+            training=ctypes.pointer(_training.to_struct(training)),
+            data_dir=None if data_dir is None else encode_path(data_dir),
+            eval_data=columns,
+            eval_data_count=len(columns),
+        )
+        with self._handle as executor:
+            return _fit.evaluate(executor, options)
+
+    def predict(
+        self,
+        data: FilePath | _data.Files,
+        out: FilePath,
+        *,
+        probabilities: bool = False,
+        keep: str | Sequence[str] = (),
+        fetch: Value | str | None = None,
+    ) -> None:
+        """Write predictions for files, as `oarlock predict` does. `infer` is for arrays.
+
+        Args:
+            data: A table, or a file for each input.
+            out: Ends in ".npy" or ".tsv", or else is CSV.
+            keep: Columns to copy from the table.
+            fetch: The value to write. By default, the program's first output.
+        """
+        options = _structs.oar_predict_options(
+            output=None if fetch is None else encode(name_of(fetch)),
+            out_file=encode_path(out),
+            probabilities=bool(probabilities),
+        )
+        options.keep, options.keep_count = _data.encode_names(keep)
+        if isinstance(data, Mapping):
+            options.files, options.file_count = _data.to_structs(data), len(data)
+        else:
+            options.table = encode_path(data)
+        with self._handle as executor:
+            notes = _library.text_from(lib.oar_executor_predict, executor, ctypes.byref(options))
+        for note in notes.splitlines():
+            warnings.warn(note, stacklevel=2)
 
     def _columns(self, data: Feeds | None, what: str) -> Any:
         """Arrays keep their own types, where the library can convert them batch by batch."""

@@ -89,3 +89,20 @@ def run(
     if caught:
         raise caught[0]
     return history
+
+
+def evaluate(executor: int, options: oar_fit_options) -> Line:
+    lines: list[Line] = []
+    caught: list[BaseException] = []
+
+    def on_metrics(report: oar_report) -> bool:
+        lines.append(_line_of(report))
+        return True
+
+    listener = _listener(on_metrics, caught)
+    next(listener)
+    options.on_metrics = oar_report_callback(listener.send)
+    lib.oar_executor_evaluate(executor, ctypes.byref(options))
+    if caught:
+        raise caught[0]
+    return {key: value for key, value in lines[0].items() if key not in ("step", "epoch")}

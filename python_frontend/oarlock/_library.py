@@ -87,6 +87,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_executor_load": (_ERROR, _PTR, c_char_p),
     "oar_executor_load_weights": (_ERROR, _PTR, c_char_p, c_bool, _PTR),
     "oar_executor_fit": (_ERROR, _PTR, _PTR),
+    "oar_executor_evaluate": (_ERROR, _PTR, _PTR),
+    "oar_executor_predict": (_ERROR, _PTR, _PTR, _PTR),
+    "oar_draft_model": (_ERROR, _PTR, _PTR),
 }
 
 

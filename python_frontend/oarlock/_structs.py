@@ -204,7 +204,21 @@ class oar_generator(Structure):
 
 
 class oar_data_file(Structure):
-    _fields_ = (("input", c_char_p), ("file", c_char_p))
+    _fields_ = (
+        ("input", c_char_p),
+        ("file", c_char_p),
+        ("window", c_int64),
+        ("shift", c_int64),
+        ("columns", POINTER(c_char_p)),
+        ("column_count", c_size_t),
+        ("categorical", POINTER(c_char_p)),
+        ("categorical_count", c_size_t),
+        ("classes", POINTER(c_char_p)),
+        ("class_count", c_size_t),
+        ("standardize", c_bool),
+        ("missing", c_int),
+        ("decimal_mark", c_char_p),
+    )
 
 
 class oar_training(_Options):
@@ -226,6 +240,7 @@ class oar_training(_Options):
         ("checkpoint_every", c_int64),
         ("best_by", c_char_p),
         ("patience", c_int64),
+        ("eval_fraction", c_double),
     )
 
 
@@ -268,4 +283,34 @@ class oar_fit_options(_Options):
         ("user", c_void_p),
         ("resume", c_bool),
         ("result", c_void_p),
+    )
+
+
+class oar_predict_options(_Options):
+    _fields_ = (
+        ("size", c_size_t),
+        ("table", c_char_p),
+        ("files", POINTER(oar_data_file)),
+        ("file_count", c_size_t),
+        ("output", c_char_p),
+        ("out_file", c_char_p),
+        ("probabilities", c_bool),
+        ("keep", POINTER(c_char_p)),
+        ("keep_count", c_size_t),
+    )
+
+
+class oar_draft_options(_Options):
+    _fields_ = (
+        ("size", c_size_t),
+        ("table", c_char_p),
+        ("targets", POINTER(c_char_p)),
+        ("target_count", c_size_t),
+        ("ignored", POINTER(c_char_p)),
+        ("ignored_count", c_size_t),
+        ("categorical", POINTER(c_char_p)),
+        ("categorical_count", c_size_t),
+        ("task", c_int),
+        ("out_file", c_char_p),
+        ("overwrite", c_bool),
     )

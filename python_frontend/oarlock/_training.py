@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from oarlock import _arrays, _value
-from oarlock._library import UINT64, FilePath, array_of, encode, encode_path, integer
-from oarlock._structs import oar_data_file, oar_training
+from oarlock import _arrays, _data, _value
+from oarlock._library import UINT64, array_of, encode, integer, real
+from oarlock._structs import oar_training
 
 if TYPE_CHECKING:
     from oarlock._value import Value
@@ -32,8 +31,9 @@ class Training:
         best_by: What makes an evaluation the best: "loss", or "min:" or "max:" and a metric.
         patience: Stop after this many evaluations in a row that are no better than the best.
         seed: For `oarlock train`. An `Executor` is given its own.
-        train_data: An IDX or .npy file for each input.
+        train_data: A file for each input, as a path or a `Data`.
         eval_data: The same, for evaluation.
+        eval_fraction: Without evaluation data, the share of the training data to hold out.
         precision: "bfloat16" or "float16" rounds the factors of matrix products in training steps.
             An `Executor` takes it from its program when it is made.
     """
@@ -48,14 +48,10 @@ class Training:
     best_by: str | None = None
     patience: int | None = None
     seed: int = 0
-    train_data: Mapping[str, FilePath] = field(default_factory=dict)
-    eval_data: Mapping[str, FilePath] = field(default_factory=dict)
+    train_data: _data.Files = field(default_factory=dict)
+    eval_data: _data.Files = field(default_factory=dict)
+    eval_fraction: float = 0
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
-
-
-def _encode_files(files: Mapping[str, FilePath]) -> Any:
-    pairs = [(encode(_value.name_of(name)), encode_path(path)) for name, path in files.items()]
-    return array_of(oar_data_file, pairs)
 
 
 def to_struct(training: Training) -> oar_training:
@@ -72,19 +68,17 @@ def to_struct(training: Training) -> oar_training:
         metric_count=len(metrics),
         best_by=None if training.best_by is None else encode(training.best_by, "best_by"),
         seed=integer(training.seed, "seed", UINT64),
-        train_files=_encode_files(training.train_data),
+        train_files=_data.to_structs(training.train_data),
         train_file_count=len(training.train_data),
-        eval_files=_encode_files(training.eval_data),
+        eval_files=_data.to_structs(training.eval_data),
         eval_file_count=len(training.eval_data),
+        eval_fraction=real(training.eval_fraction, "eval_fraction"),
         precision=_arrays.CODES[_arrays.dtype_name(training.precision)],
         **counts,
     )
 
 
 def from_struct(struct: oar_training) -> Training:
-    def files(entries: Any, count: int) -> dict[str, FilePath]:
-        return {entry.input.decode(): os.fsdecode(entry.file) for entry in entries[:count]}
-
     counts: dict[str, Any] = {name: getattr(struct, name) or None for name in _COUNTS}
     precision: Any = {code: name for name, code in _arrays.CODES.items()}.get(struct.precision)
     return Training(
@@ -92,8 +86,9 @@ def from_struct(struct: oar_training) -> Training:
         metrics=tuple(name.decode() for name in struct.metrics[: struct.metric_count]),
         best_by=struct.best_by and struct.best_by.decode(),
         seed=struct.seed,
-        train_data=files(struct.train_files, struct.train_file_count),
-        eval_data=files(struct.eval_files, struct.eval_file_count),
+        train_data=_data.from_structs(struct.train_files, struct.train_file_count),
+        eval_data=_data.from_structs(struct.eval_files, struct.eval_file_count),
+        eval_fraction=struct.eval_fraction,
         precision=precision or "float32",
         **counts,
     )

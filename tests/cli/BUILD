@@ -27,3 +27,8 @@ oar_test(
     tags = ["full"],
     deps = [":command"],
 )
+
+oar_test(
+    name = "table_test",
+    deps = [":command"],
+)

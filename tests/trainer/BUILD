@@ -22,7 +22,9 @@ oar_library(
         "array_test",
         "batch_test",
         "checkpoint_test",
+        "dataset_test",
         "fit_test",
+        "sheet_test",
     ]
 ]
 
@@ -31,4 +33,16 @@ oar_test(
     size = "large",
     tags = ["full"],
     deps = [":fixtures"],
+)
+
+oar_test(
+    name = "mapped_test",
+    tags = ["full"],
+    deps = [":fixtures"],
+)
+
+filegroup(
+    name = "files",
+    srcs = glob(["files/*"]),
+    visibility = layers(),
 )

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "tests/testing.h"
-#include "trainer/gather.h"
 #include "trainer/order.h"
+#include "trainer/stored.h"
 
 TEST(order_holds_every_row_once) {
   static const int64_t sizes[] = {1, 2, 3, 63, 64, 65, 127, 128, 129, 1000, 60000, 65537};
@@ -88,7 +88,8 @@ TEST(gathering_converts_as_a_cast_does) {
         oar_store_int(from, source.data, i, testing_below(&state, to == OAR_BOOL ? 2 : 256));
       }
       void *batch = test_calloc(OAR_COUNT(rows), WIDTH * oar_dtype_size(to));
-      oar_gather_rows(&source, rows, OAR_COUNT(rows), to, batch);
+      oar_stored stored = oar_stored_of_tensor(&source);
+      oar_stored_gather(&stored, rows, OAR_COUNT(rows), to, batch);
       for (int i = 0; i < (int)OAR_COUNT(rows) * WIDTH; i++) {
         assert_near(oar_load_float(to, batch, i),
                     oar_load_float(from, source.data, rows[i / WIDTH] * WIDTH + i % WIDTH), 0);

@@ -158,7 +158,11 @@ TEST(failed_step_names_the_row_in_the_data) {
   assert_refused_with(FEED("label.npy", OAR_INT64, data.label, 50),
                       oar_phrasef("is row 17 of %s)", testing_scratch("label.npy").text).text);
   assert_refused_with(FEED("eval_label.npy", OAR_INT64, data.label, 21),
-                      "(evaluating after step 4; row 1 of its batch is row 17 of ");
+                      "(checking the evaluation data; row 0 of its batch is row 17 of ");
+  data.x[20][0] = INFINITY;
+  assert_refused_with(FEED("eval_x.npy", OAR_FLOAT32, data.x, 21, 4),
+                      "the evaluation loss is not finite; row 20 of ");
+  data.x[20][0] = 0;
   assert_refused_with(FEED("x.npy", OAR_FLOAT32, data.x, 50, 4),
                       oar_phrasef("row 33 of %s has a NaN", testing_scratch("x.npy").text).text);
   const double huge[FIXTURE_ROWS][FIXTURE_FEATURES] = {[9][3] = 1e300};

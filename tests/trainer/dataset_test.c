@@ -1,0 +1,225 @@
+// From files to the samples of each split.
+#include "executor/executor.h"
+#include "tests/trainer/fixtures.h"
+#include "trainer/fit_data.h"
+
+typedef struct {
+  oar_executor *executor;
+  oar_dataset train, eval;
+} splits;
+
+static splits opened;
+
+static int close_splits(void **unused) {
+  (void)unused;
+  oar_dataset_free(&opened.train);
+  oar_dataset_free(&opened.eval);
+  oar_executor_free(opened.executor);
+  opened = (splits){0};
+  return 0;
+}
+
+// Of a model with inputs "x" and "y".
+static oar_error *open_splits(const char *x, const char *y, const char *training_section) {
+  close_splits(NULL);
+  oar_text model = {0};
+  oar_text_printf(&model, "input { name: 'x' %s } input { name: 'y' %s } training { %s }", x, y,
+                  training_section);
+  opened.executor = fixture_executor(model.data, 0);
+  oar_text_free(&model);
+  oar_training training;
+  assert_ok(oar_settle_data_settings(opened.executor, NULL, &training));
+  testing_path folder = testing_scratch("");
+  oar_fit_options options = OAR_FIT_OPTIONS_INIT;
+  options.data_dir = folder.text;
+  return oar_fit_open_data(opened.executor, &options, &training, &opened.train, &opened.eval);
+}
+
+// The first batch of an input, with "|" between its rows.
+static oar_phrase batch_of(oar_dataset *data, const char *input) {
+  oar_dataset_fill(data, NULL, 0);
+  const oar_tensor *batch = &oar_dataset_find(data, input)->batch;
+  int64_t count = oar_element_count(&batch->type), width = count / batch->type.shape[0];
+  oar_phrase text = {""};
+  for (int64_t i = 0; i < count; i++) {
+    const char *gap = !i ? "" : i % width ? " " : "|";
+    text = oar_phrasef("%s%s%g", text.text, gap, oar_load_float(batch->type.dtype, batch->data, i));
+  }
+  return text;
+}
+
+#define assert_batch(split, input, expected) \
+  assert_string_equal(batch_of(&opened.split, input).text, expected)
+
+// ---- Windows ------------------------------------------------------------------------------------
+
+#define TOKENS "dtype: INT64 shape: [-1, -1]"
+#define WINDOWS(file)                    \
+  "train_data { input: 'x' file: '" file \
+  "' window: 2 }"                        \
+  "train_data { input: 'y' file: '" file "' window: 2 shift: 1 }"
+
+TEST(training_windows_start_anywhere_and_held_out_ones_tile_the_end) {
+  testing_write_text("text", "abcdefghijk");
+  assert_ok(open_splits(TOKENS, TOKENS, WINDOWS("text") "eval_fraction: 0.5"));
+  assert_batch(train, "x", "0 1|1 2|2 3");
+  assert_batch(train, "y", "1 2|2 3|3 4");
+  assert_batch(eval, "x", "5 6|7 8");
+  assert_batch(eval, "y", "6 7|8 9");
+  assert_fails(open_splits(TOKENS, TOKENS, WINDOWS("text") "eval_fraction: 0.1"),
+               "text: the held-out part has a length of 2, but a window and its shift need 3");
+}
+
+TEST(vocabulary_is_of_characters_whatever_the_line_ends) {
+  testing_write_text("text", "\xef\xbb\xbf\u00e9\r\na\r\U0001F6A3");
+  testing_write_text("other", "a\n\u00e9aa");
+  const char *section = WINDOWS("text") "eval_data [{ input: 'x' file: 'other' },"
+                                        "           { input: 'y' file: 'other' }]";
+  assert_ok(open_splits(TOKENS, TOKENS, section));
+  assert_string_equal(oar_executor_learnt(opened.executor),
+                      "{\"vocabulary\": \"\\na\u00e9\U0001F6A3\"}");
+  assert_batch(train, "y", "0 1|1 0|0 3");
+  assert_batch(eval, "y", "0 2|1 1");
+  testing_write_text("other", "a\n\u00e9b");
+  assert_fails(open_splits(TOKENS, TOKENS, section),
+               "other: line 2, column 2: the training text has no \"b\" (U+0062)");
+}
+
+TEST(array_is_read_in_windows_too) {
+  fixture_save(FEED("series", OAR_INT32, ((int32_t[]){1, 2, 3, 4, 5, 6, 7, 8}), 4, 2));
+  assert_ok(open_splits("shape: [-1, 2, 2]", "shape: [-1, 2, 2]", WINDOWS("series")));
+  assert_batch(train, "y", "3 4 5 6|5 6 7 8");
+  assert_fails(open_splits(TOKENS, TOKENS,
+                           "train_data [{ input: 'x' file: 'series' window: 2 },"
+                           "            { input: 'y' file: 'series' }]"),
+               "only one has a window");
+}
+
+// ---- Holding out --------------------------------------------------------------------------------
+
+TEST(every_row_is_in_exactly_one_split) {
+  for (int64_t rows = 2; rows < 40; rows++) {
+    for (int64_t held = 1; held < rows; held++) {
+      oar_selection splits_of[] = {{rows - held, .others = held},
+                                   {held, .others = rows - held, true}};
+      uint64_t seen = 0;
+      for (const oar_selection *s = splits_of; s < splits_of + 2; s++) {
+        for (int64_t i = 0; i < s->count; i++) {
+          assert_true(!i || oar_selection_row(s, i) > oar_selection_row(s, i - 1));
+          seen |= 1ULL << oar_selection_row(s, i);
+        }
+      }
+      assert_int_equal(seen, (1ULL << rows) - 1);
+    }
+  }
+}
+
+TEST(sorted_and_periodic_classes_are_both_held_out_evenly) {
+  oar_selection held = {1000, .others = 4000, true};
+  int sorted[5] = {0}, periodic[5] = {0};
+  for (int64_t i = 0; i < held.count; i++) {
+    sorted[oar_selection_row(&held, i) / 1000]++;
+    periodic[oar_selection_row(&held, i) % 5]++;
+  }
+  for (int i = 0; i < 5; i++) {
+    assert_int_equal(sorted[i], 200);
+    assert_in_range(periodic[i], 150, 250);
+  }
+}
+
+// ---- Tables -------------------------------------------------------------------------------------
+
+#define LABELS "dtype: INT64 shape: [-1]"
+#define TABLE(x, y) \
+  "train_data { input: 'x' file: 't.csv' " x "} train_data { input: 'y' file: 't.csv' " y "}"
+#define EVAL_TABLE "eval_data [{ input: 'x' file: 'e.csv' }, { input: 'y' file: 'e.csv' }]"
+
+TEST(evaluation_table_is_encoded_as_the_training_table_was) {
+  testing_write_text("t.csv", "size,colour,kind\n1,red,dog\n5,blue,cat\n");
+  testing_write_text("e.csv", "Kind;note;Colour;Size\nDOG;;Red;4,5\ncat;;green;-1\n");
+  const char *section =
+      TABLE("column: 'size' categorical: 'colour' standardize: true", "column: 'kind'") EVAL_TABLE;
+  assert_ok(open_splits("shape: [-1, 3]", LABELS, section));
+  assert_batch(train, "x", "-1 0 1|1 1 0");
+  assert_batch(train, "y", "1|0");
+  assert_batch(eval, "x", "0.75 0 1|-2 0 0");
+  assert_batch(eval, "y", "1|0");
+  assert_contains(opened.eval.notes.data, "line 3, column 3 (\"Colour\"): training saw no \"green");
+  assert_fails(open_splits("shape: [-1, 2]", LABELS, section),
+               "input \"x\" takes 2 numbers a row, but gets 3 from 2 columns");
+  testing_write_text("e.csv", "size,colour,kind\n1,red,dog\n1,red,dogs\n");
+  assert_fails(open_splits("shape: [-1, 3]", LABELS, section),
+               "e.csv: line 3, column 3 (\"kind\"): \"dogs\" is none of the 2 classes in the "
+               "training rows; did you mean \"dog\"?");
+}
+
+TEST(held_out_rows_teach_nothing) {
+  const char *section =
+      TABLE("column: 'a' categorical: 'c' standardize: true", "column: 'b'") "eval_fraction: 0.3";
+  int64_t held = oar_selection_row(&(oar_selection){1, .others = 2, true}, 0);
+  oar_phrase table = {"a,b,c\n"};
+  for (int row = 0, kept = 0; row < 3; row++) {
+    table = oar_phrasef("%s%s\n", table.text, row == held ? "102,0,q" : kept++ ? "3,0,p" : "1,0,p");
+  }
+  testing_write_text("t.csv", table.text);
+  assert_ok(open_splits("shape: [-1, 3]", LABELS, section));
+  assert_batch(train, "x", "-1 1 0|1 1 0");
+  assert_batch(eval, "x", "100 0 0");
+}
+
+TEST(missing_value_follows_the_stated_policy) {
+  testing_write_text("t.csv", "a,c,b\n1,p,7\nNA,p,8\n3,,9\n8,q,\n");
+  const char *x = "shape: [-1, 3]", *y = "shape: [-1]";
+  assert_fails(open_splits(x, y, TABLE("column: 'a' categorical: 'c'", "column: 'b'")),
+               "t.csv: line 3, column 1 (\"a\"): \"NA\" is not a number; fill it in, or");
+  assert_fails(open_splits(x, y, TABLE("column: 'a' categorical: 'c' missing: FILL_MEAN", "")),
+               "line 5, column 3 (\"b\"): it is blank");
+  assert_ok(open_splits(
+      x, y, TABLE("column: 'a' categorical: 'c' missing: FILL_MEAN", "missing: DROP_ROW")));
+  assert_batch(train, "x", "1 1 0|2 1 0|3 0 0");
+  assert_batch(train, "y", "7|8|9");
+  assert_ok(open_splits(
+      x, y, TABLE("column: 'a' categorical: 'c' missing: DROP_ROW", "missing: DROP_ROW")));
+  assert_batch(train, "y", "7");
+  testing_write_text("t.csv", "a,b\n1,1\n2,2\nlots,3\n");
+  assert_fails(open_splits(y, y, TABLE("column: 'a' missing: FILL_MEAN", "")),
+               "line 4, column 1 (\"a\"): \"lots\" is not a number");
+}
+
+TEST(targets_may_be_listed_classes_whole_numbers_or_vectors) {
+  testing_write_text("t.csv", "a,b,c,d,e\n1,2,3,4,8.0\n5,6,7,0.5,3\n");
+  assert_ok(open_splits("shape: [-1, 2, 2]", LABELS, TABLE("", "column: 'e'")));
+  assert_batch(train, "x", "1 2 3 4|5 6 7 0.5");
+  assert_batch(train, "y", "8|3");
+  assert_ok(
+      open_splits("shape: [-1, -1]", LABELS, TABLE("", "column: 'e' class_name: ['8', '3']")));
+  assert_batch(train, "y", "0|1");
+  assert_ok(open_splits("shape: [-1, 3]", "shape: [-1, 2]", TABLE("", "column: 'd..'")));
+  assert_batch(train, "y", "4 8|0.5 3");
+  assert_fails(open_splits("shape: [-1, 4]", LABELS, TABLE("", "column: 'd'")),
+               "line 3, column 4 (\"d\"): input \"y\" is int64, which cannot hold 0.5");
+}
+
+TEST(stated_decimal_mark_settles_what_the_table_does_not) {
+  testing_write_text("t.csv", "a;b\n1.234;1.234\n");
+  assert_ok(open_splits("shape: [-1]", "shape: [-1]",
+                        TABLE("column: 'a' decimal_mark: ','", "decimal_mark: '.'")));
+  assert_batch(train, "x", "1234");
+  assert_batch(train, "y", "1.234");
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(training_windows_start_anywhere_and_held_out_ones_tile_the_end),
+      cmocka_unit_test(vocabulary_is_of_characters_whatever_the_line_ends),
+      cmocka_unit_test(array_is_read_in_windows_too),
+      cmocka_unit_test(every_row_is_in_exactly_one_split),
+      cmocka_unit_test(sorted_and_periodic_classes_are_both_held_out_evenly),
+      cmocka_unit_test(evaluation_table_is_encoded_as_the_training_table_was),
+      cmocka_unit_test(held_out_rows_teach_nothing),
+      cmocka_unit_test(missing_value_follows_the_stated_policy),
+      cmocka_unit_test(targets_may_be_listed_classes_whole_numbers_or_vectors),
+      cmocka_unit_test(stated_decimal_mark_settles_what_the_table_does_not),
+  };
+  return cmocka_run_group_tests(tests, NULL, close_splits);
+}

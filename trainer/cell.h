@@ -1,0 +1,27 @@
+// What one cell of a table says, apart from the cells around it.
+#ifndef OARLOCK_TRAINER_CELL_H_
+#define OARLOCK_TRAINER_CELL_H_
+
+#include "base/arena.h"
+
+// The finite number that a cell is if the decimal mark is a point, and if it is a comma. NaN where
+// it is none. Thousands may be set off by the other mark, a space or an apostrophe, so "1,234" has
+// two readings, but "1,5" and "1,234.5" have one.
+typedef struct {
+  double with_point, with_comma;
+} oar_readings;
+
+oar_readings oar_cell_readings(const char *cell);
+bool oar_cell_is_number(const char *cell);
+
+// Whether it is blank or, as "NA" does, stands for a missing number.
+bool oar_cell_is_missing(const char *cell);
+
+// What is left of a name when its letter case, its choice of space, "_" or "-", and the spelling
+// of a number are ignored. NULL if memory ran out.
+const char *oar_cell_folded(oar_arena *arena, const char *cell);
+
+// For qsort() on strings: numbers by value, and then the rest by code point.
+int oar_cell_order(const void *first, const void *second);
+
+#endif  // OARLOCK_TRAINER_CELL_H_

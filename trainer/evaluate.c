@@ -1,0 +1,59 @@
+// One pass over evaluation data, outside any training run.
+#include "executor/executor.h"
+#include "trainer/fit_data.h"
+#include "trainer/meter.h"
+
+typedef struct {
+  oar_arena arena;
+  oar_executor *executor;
+  oar_fit_options options;
+  oar_training training;
+  oar_dataset train, data;
+  oar_meter meter;
+} evaluation;
+
+static oar_error *set_up(evaluation *e, const oar_fit_options *options) {
+  const oar_program *program = oar_executor_program(e->executor);
+  OAR_TRY(oar_read_options(&e->options, options, "oar_fit_options"));
+  OAR_TRY(oar_settle_data_settings(e->executor, e->options.training, &e->training));
+  if (!e->training.loss) {
+    return oar_errorf(OAR_ERROR_PROGRAM,
+                      "there is nothing to evaluate: the model's training section names no loss");
+  }
+  OAR_TRY(oar_meter_create(&e->arena, program, &e->training, &e->meter));
+  return oar_open_eval_data(e->executor, &e->options, &e->training, &e->train, &e->data);
+}
+
+static oar_error *measure(evaluation *e) {
+  oar_dataset *data = &e->data;
+  oar_meter *meter = &e->meter;
+  oar_error *error = NULL;
+  for (int64_t i = 0; i < oar_dataset_batch_count(data) && !error; i++) {
+    oar_dataset_fill(data, NULL, i);
+    oar_meter_expect(meter, data->batch_row_count);
+    error = oar_executor_queue(e->executor, false, data->feeds, data->columns.count, meter->fetches,
+                               meter->count, &meter->tally);
+  }
+  if (!error) error = oar_executor_drain(e->executor);
+  if (!error) return NULL;
+  oar_dataset_fill(data, NULL, meter->tally.steps % oar_dataset_batch_count(data));
+  return oar_dataset_explain(data, e->executor, error, "evaluating");
+}
+
+oar_error *oar_executor_evaluate(oar_executor *executor, const oar_fit_options *options) {
+  evaluation e = {.executor = executor, .options = OAR_FIT_OPTIONS_INIT};
+  oar_error *error = oar_agree_on_data(executor, set_up(&e, options), &e.data);
+  if (!error) error = measure(&e);
+  if (!error && e.options.on_metrics) {
+    oar_report report = {.split = "eval",
+                         .samples = e.meter.samples,
+                         .count = e.meter.count,
+                         .names = e.meter.names,
+                         .values = oar_meter_means(&e.meter)};
+    e.options.on_metrics(&report, e.options.user);
+  }
+  oar_dataset_free(&e.data);
+  oar_dataset_free(&e.train);
+  oar_arena_free(&e.arena);
+  return error;
+}

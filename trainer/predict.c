@@ -1,0 +1,238 @@
+// Runs the inference form on a data set, and writes a row of a table or an array for each sample.
+#include <inttypes.h>
+#include <math.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "executor/executor.h"
+#include "framework/program.h"
+#include "trainer/array_file.h"
+#include "trainer/decoder.h"
+#include "trainer/fit_data.h"
+#include "trainer/predictions.h"
+
+typedef struct {
+  oar_arena arena;
+  oar_executor *executor;
+  oar_predict_options options;
+  oar_training training;
+  oar_value *output;
+  const oar_value *target;
+  OAR_LIST(oar_data_file) files;
+  oar_dataset data;
+  bool is_array;
+  oar_predictions table;
+  oar_tensor row;  // For an array.
+  double *values;  // Of a row.
+} prediction;
+
+static bool ends_with(const char *path, const char *extension) {
+  const char *dot = strrchr(path, '.');
+  return dot && strcasecmp(dot, extension) == 0;
+}
+
+// ---- Setting up ---------------------------------------------------------------------------------
+
+static oar_error *find_output(prediction *p, const oar_program *program) {
+  const char *name = p->options.output;
+  if (!name && !oar_program_list(program, OAR_LIST_OUTPUTS, &name, 1)) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "the model lists no output, so name one (--fetch)");
+  }
+  return oar_program_find(program, name, &p->output);
+}
+
+static bool is_given(const prediction *p, const char *input) {
+  OAR_EACH (file, p->files) {
+    if (file->input && strcmp(file->input, input) == 0) return true;
+  }
+  return false;
+}
+
+// The table feeds each input that the output needs. The first of the others is the target.
+static oar_error *sort_inputs(prediction *p) {
+  const oar_graph *graph = p->output->graph;
+  bool *needed = OAR_NEW(&p->arena, bool, graph->value_count);
+  bool *live = OAR_NEW(&p->arena, bool, graph->ops.count);
+  for (size_t i = 0; i < p->options.file_count; i++) {
+    if (!OAR_PUSH(&p->arena, p->files, p->options.files[i])) break;
+  }
+  if (p->arena.failed) return oar_out_of_memory();
+  needed[p->output->id] = true;
+  oar_graph_mark_live(graph, needed, live);
+  OAR_EACH (op, graph->ops) {
+    if ((*op)->def->kind != OAR_KIND_INPUT) continue;
+    const oar_value *input = (*op)->outputs[0];
+    if (!needed[input->id]) {
+      if (!p->target) p->target = input;
+    } else if (p->options.table && !is_given(p, input->name)) {
+      oar_data_file file = {input->name, p->options.table};
+      if (!OAR_PUSH(&p->arena, p->files, file)) return oar_out_of_memory();
+    }
+  }
+  return NULL;
+}
+
+static oar_error *check_spares_the_data(const prediction *p) {
+  struct stat out, data;
+  if (stat(p->options.out_file, &out) != 0 || !S_ISREG(out.st_mode)) return NULL;
+  OAR_EACH (source, p->data.sources) {
+    if (stat((*source)->path, &data) != 0) continue;
+    if (data.st_dev != out.st_dev || data.st_ino != out.st_ino) continue;
+    return oar_errorf(OAR_ERROR_ARGUMENT, "%s is the data; write the predictions to another file",
+                      p->options.out_file);
+  }
+  return NULL;
+}
+
+static oar_error *choose_kept(prediction *p) {
+  if (!p->options.keep_count) return NULL;
+  oar_sheet *sheet = NULL;
+  OAR_EACH (column, p->data.columns) {
+    if (!sheet) sheet = column->encoder.sheet;
+  }
+  if (!sheet || p->is_array) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "columns are kept only from a table, and in a table");
+  }
+  p->table.sheet = sheet;
+  return oar_sheet_choose_all(sheet, p->options.keep, p->options.keep_count, &p->table.kept);
+}
+
+static oar_error *open_data(prediction *p) {
+  oar_data_sources sources = {
+      .split = "prediction",
+      .files = p->files.items,
+      .file_count = p->files.count,
+      .training = &p->training,
+  };
+  OAR_TRY(oar_open_data(p->executor, sources, p->training.batch_size, &p->data));
+  if (!p->data.rows) return oar_errorf(OAR_ERROR_ARGUMENT, "no data to predict for is given");
+  return check_spares_the_data(p);
+}
+
+static oar_error *set_up(prediction *p, const oar_predict_options *options) {
+  OAR_TRY(oar_read_options(&p->options, options, "oar_predict_options"));
+  if (!p->options.out_file) return oar_errorf(OAR_ERROR_ARGUMENT, "out_file is not set");
+  OAR_TRY(oar_settle_data_settings(p->executor, NULL, &p->training));
+  OAR_TRY(find_output(p, oar_executor_program(p->executor)));
+  OAR_TRY(sort_inputs(p));
+  OAR_TRY(open_data(p));
+  p->is_array = ends_with(p->options.out_file, ".npy");
+  p->table = (oar_predictions){
+      .separator = ends_with(p->options.out_file, ".tsv") ? '\t' : ',',
+      .decoder = oar_decoder_create(p->output, p->target, p->data.learnt),
+      .has_probabilities = p->options.probabilities,
+  };
+  if (p->options.probabilities && p->table.decoder.meaning == OAR_MEANS_NUMBERS) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" scores no classes, so it has no probabilities",
+                      p->output->name);
+  }
+  return choose_kept(p);
+}
+
+// ---- Writing ------------------------------------------------------------------------------------
+
+// Those that were left out for a missing value keep their place.
+static int64_t rows_to_write(const prediction *p) {
+  return p->data.selection.usable ? oar_stored_rows(&p->data.columns.items->all) : p->data.rows;
+}
+
+// The first batch tells the sizes that the program leaves open.
+static oar_error *begin(prediction *p, FILE *stream, const oar_type *result) {
+  p->row.type = *result;
+  if (oar_is_half(result->dtype)) p->row.type.dtype = OAR_FLOAT32;
+  p->row.type.shape[0] = 1;
+  p->table.width = oar_element_count(&p->row.type);
+  p->table.dtype = p->row.type.dtype;
+  p->row.data = oar_arena_allocate(&p->arena, oar_byte_count(&p->row.type), 1);
+  p->values = OAR_NEW(&p->arena, double, (size_t)p->table.width);
+  if (p->arena.failed) return oar_out_of_memory();
+  if (p->is_array) {
+    oar_type all = p->row.type;
+    all.shape[0] = rows_to_write(p);
+    if (all.shape[0] > p->data.rows && !oar_is_floating(all.dtype)) {
+      return oar_errorf(OAR_ERROR_DATA, "%s has no NaN for the rows with a missing value",
+                        oar_dtype_name(all.dtype));
+    }
+    oar_write_npy_header(stream, &all);
+    return NULL;
+  }
+  if (result->rank > 2 || !p->table.width) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" is %s, which fits no table; write a .npy file",
+                      p->output->name, oar_value_shape(p->output).text);
+  }
+  return oar_predictions_write_header(&p->table, stream);
+}
+
+// `result` is the row as the program gave it, or NULL for one that was left out.
+static void write_row(prediction *p, FILE *stream, int64_t row, oar_dtype dtype,
+                      const void *result) {
+  int64_t width = p->table.width, last = p->row.type.shape[p->row.type.rank - 1];
+  for (int64_t i = 0; i < width; i++)
+    p->values[i] = result ? oar_load_float(dtype, result, i) : NAN;
+  bool keeps_scores =
+      p->is_array && !p->options.probabilities && p->table.decoder.meaning != OAR_MEANS_NUMBERS;
+  for (int64_t i = 0; i < width && !keeps_scores; i += last) {
+    oar_decode(&p->table.decoder, p->values + i, last);
+  }
+  if (!p->is_array) {
+    oar_predictions_write_row(&p->table, stream, row, p->values);
+  } else if (oar_is_floating(dtype)) {
+    oar_cast_elements(OAR_FLOAT64, p->values, p->row.type.dtype, p->row.data, width);
+    oar_write_npy_elements(stream, &p->row);
+  } else {
+    oar_write_npy_elements(stream, &(oar_tensor){p->row.type, (void *)result});
+  }
+}
+
+static oar_error *infer(prediction *p, int64_t batch, oar_tensor *result) {
+  oar_dataset *data = &p->data;
+  oar_dataset_fill(data, NULL, batch);
+  oar_fetch fetch = {.name = p->output->name};
+  oar_error *error = oar_executor_infer(p->executor, data->feeds, data->columns.count, &fetch, 1);
+  if (error) return oar_dataset_explain(data, p->executor, error, "predicting");
+  OAR_TRY(oar_type_of_feed(&(oar_feed){NULL, fetch.dtype, fetch.rank, fetch.shape}, &result->type));
+  result->data = (void *)fetch.result;
+  oar_type row = result->type;
+  row.shape[0] = 1;
+  bool has_rows = fetch.rank && fetch.shape[0] == data->batch_row_count;
+  if (has_rows && (!batch || oar_same_shape(&row, &p->row.type))) return NULL;
+  return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" is %s, which is not a row for each sample",
+                    p->output->name, oar_value_shape(p->output).text);
+}
+
+static oar_error *write_all(FILE *stream, void *context) {
+  prediction *p = context;
+  const oar_dataset *data = &p->data;
+  int64_t row = 0;
+  for (int64_t batch = 0; batch < oar_dataset_batch_count(data); batch++) {
+    oar_tensor result;
+    OAR_TRY(infer(p, batch, &result));
+    if (!batch) OAR_TRY(begin(p, stream, &result.type));
+    oar_dtype dtype = result.type.dtype;
+    size_t size = (size_t)p->table.width * oar_dtype_size(dtype);
+    for (int64_t i = 0; i < data->batch_row_count; i++) {
+      while (data->selection.usable && row < data->batch_rows[i]) {
+        write_row(p, stream, row++, dtype, NULL);
+      }
+      write_row(p, stream, row++, dtype, (const char *)result.data + (size_t)i * size);
+    }
+  }
+  while (row < rows_to_write(p)) write_row(p, stream, row++, p->row.type.dtype, NULL);
+  return NULL;
+}
+
+oar_error *oar_executor_predict(oar_executor *executor, const oar_predict_options *options,
+                                char **notes) {
+  prediction p = {.executor = executor, .options = OAR_PREDICT_OPTIONS_INIT};
+  if (notes) *notes = NULL;
+  oar_error *error = oar_agree_on_data(executor, set_up(&p, options), &p.data);
+  if (!error) {
+    const char *path = oar_executor_rank(executor) == 0 ? p.options.out_file : "/dev/null";
+    error = oar_executor_agree(executor, oar_file_replace(path, write_all, &p), 0, "predictions");
+  }
+  if (!error && notes) error = oar_text_finish(&p.data.notes, notes);
+  oar_dataset_free(&p.data);
+  oar_arena_free(&p.arena);
+  return error;
+}

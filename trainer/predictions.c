@@ -1,0 +1,101 @@
+#include "trainer/predictions.h"
+
+#include <csv.h>
+#include <inttypes.h>
+#include <math.h>
+
+#include "trainer/cell.h"
+
+typedef struct {
+  const oar_predictions *table;
+  FILE *stream;
+  size_t cells;
+} line;
+
+// A spreadsheet would run text such as =1+1, unless an apostrophe comes first.
+static void put(line *l, const char *text) {
+  if (l->cells++) fputc(l->table->separator, l->stream);
+  bool would_run = *text && strchr("=+-@\t\r", *text) && text[1] && !oar_cell_is_number(text);
+  if (would_run) {
+    fputs("\"'", l->stream);
+    for (; *text; text++) {
+      if (*text == '"') fputc('"', l->stream);
+      fputc(*text, l->stream);
+    }
+    fputc('"', l->stream);
+  } else if (strpbrk(text, ",;\t|\"\r\n")) {
+    csv_fwrite(l->stream, text, strlen(text));
+  } else {
+    fputs(text, l->stream);
+  }
+}
+
+// With the fewest digits that give the number back.
+static void put_number(line *l, double number) {
+  oar_phrase text = {""};
+  if (l->table->dtype != OAR_FLOAT32) {
+    text = oar_number(number);
+  } else {
+    for (int digits = 7; digits <= 9; digits++) {
+      text = oar_phrasef("%.*g", digits, (float)number);
+      if ((float)oar_parse_number(text.text, NULL) == (float)number) break;
+    }
+  }
+  put(l, isnan(number) ? "" : text.text);
+}
+
+static oar_error *put_name(line *l, const char *prefix, const char *name, int64_t index) {
+  oar_text text = {0};
+  oar_text_printf(&text, "%s%s%s", prefix, name ? "_" : "", name ? name : "");
+  if (index >= 0) oar_text_printf(&text, "_%" PRId64, index);
+  bool failed = text.failed;
+  if (!failed) put(l, text.data);
+  oar_text_free(&text);
+  return failed ? oar_out_of_memory() : NULL;
+}
+
+static oar_error *put_column_name(line *l, const char *prefix, int64_t column, int64_t count) {
+  const char *name = oar_decoder_column_name(&l->table->decoder, column);
+  return put_name(l, prefix, name ? name : l->table->decoder.name,
+                  name || count == 1 ? -1 : column);
+}
+
+oar_error *oar_predictions_write_header(const oar_predictions *table, FILE *stream) {
+  const oar_decoder *decoder = &table->decoder;
+  line l = {table, stream};
+  OAR_EACH (column, table->kept) put(&l, table->sheet->columns[*column].name);
+  bool is_class = decoder->meaning == OAR_MEANS_CLASS;
+  for (int64_t i = 0, count = is_class ? 1 : table->width; i < count; i++) {
+    OAR_TRY(put_column_name(&l, "predicted", i, count));
+  }
+  for (int64_t i = 0; i < table->width && table->has_probabilities; i++) {
+    const char *name = oar_decoder_class_name(decoder, 0, is_class ? i : 1);
+    OAR_TRY(is_class || (name && table->width == 1)
+                ? put_name(&l, "probability", name, name ? -1 : i)
+                : put_column_name(&l, "probability", i, table->width));
+  }
+  fputc('\n', stream);
+  return NULL;
+}
+
+static void put_class(line *l, int64_t column, int64_t index, double probability) {
+  const char *name = oar_decoder_class_name(&l->table->decoder, column, index);
+  put(l, isnan(probability) ? "" : name ? name : oar_phrasef("%" PRId64, index).text);
+}
+
+void oar_predictions_write_row(const oar_predictions *table, FILE *stream, int64_t row,
+                               const double *values) {
+  line l = {table, stream};
+  OAR_EACH (column, table->kept) put(&l, oar_sheet_cell(table->sheet, row, *column));
+  oar_meaning meaning = table->decoder.meaning;
+  int64_t best = 0;
+  for (int64_t i = 0; i < table->width; i++) {
+    if (meaning == OAR_MEANS_NUMBERS) put_number(&l, values[i]);
+    if (meaning == OAR_MEANS_FLAGS) put_class(&l, i, values[i] > 0.5, values[i]);
+    if (values[i] > values[best]) best = i;
+  }
+  if (meaning == OAR_MEANS_CLASS) put_class(&l, 0, best, values[best]);
+  for (int64_t i = 0; i < table->width && table->has_probabilities; i++) put_number(&l, values[i]);
+  // Readers pass over an empty line, and the rows would no longer match.
+  fputs(l.cells == 1 && isnan(*values) ? "\"\"\n" : "\n", stream);
+}

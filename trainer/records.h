@@ -1,0 +1,39 @@
+// Delimited text, cut into records of cells by libcsv.
+#ifndef OARLOCK_TRAINER_RECORDS_H_
+#define OARLOCK_TRAINER_RECORDS_H_
+
+#include "trainer/contents.h"
+
+typedef struct {
+  size_t line;          // On which it starts, from 1.
+  size_t first, count;  // Its cells, among all.
+  size_t filled, used;  // How many are not blank, and how many come up to the last such.
+} oar_record;
+
+// Starts as {0}. Cells have no space around them, and a record with only blank ones is left out.
+typedef struct {
+  char separator;
+  size_t count;
+  oar_text records, offsets, cells;  // Arrays of oar_record and of size_t, and the strings.
+} oar_records;
+
+// Finds which of comma, semicolon, tab and "|" separates the cells. The caller frees `records`
+// whatever happens.
+oar_error *oar_records_read(oar_span text, oar_records *records);
+void oar_records_free(oar_records *records);
+
+// The most common number of cells in the first records, but for 1, and how many have it.
+size_t oar_records_usual_width(const oar_records *records, size_t *votes);
+
+static inline const oar_record *oar_record_at(const oar_records *records, size_t index) {
+  return (const oar_record *)records->records.data + index;
+}
+
+// Blank past the record's end.
+static inline const char *oar_record_cell(const oar_records *records, size_t index, size_t column) {
+  const oar_record *record = oar_record_at(records, index);
+  if (column >= record->count) return "";
+  return records->cells.data + ((const size_t *)records->offsets.data)[record->first + column];
+}
+
+#endif  // OARLOCK_TRAINER_RECORDS_H_

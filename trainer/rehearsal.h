@@ -1,0 +1,12 @@
+// Finds the faults of evaluation data before training starts, at the cost of about one batch: the
+// program itself is asked about the rows with the most extreme values, so no op needs to be known.
+#ifndef OARLOCK_TRAINER_REHEARSAL_H_
+#define OARLOCK_TRAINER_REHEARSAL_H_
+
+#include "trainer/dataset.h"
+#include "trainer/meter.h"
+
+// Changes no state. All processes call it, once they have agreed on the data.
+oar_error *oar_rehearse(oar_executor *executor, oar_dataset *data, const oar_meter *meter);
+
+#endif  // OARLOCK_TRAINER_REHEARSAL_H_
