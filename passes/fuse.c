@@ -12,7 +12,10 @@ enum {
 typedef struct {
   oar_dataflow *flow;
   const oar_target *target;
-  size_t horizon;  // Later nodes are still on their own, and so lead nowhere back.
+  size_t horizon;       // Later nodes are still on their own, and so lead nowhere back.
+  size_t last_product;  // Its index. What comes before it is long ago.
+  OAR_LIST(const oar_node *)
+  put_off;  // They join their producers only if they still can at the end.
   size_t visit;
   OAR_LIST(const oar_group *) pending;
 } fuser;
@@ -153,11 +156,27 @@ static bool try_to_join(fuser *f, oar_group *producer, const oar_group *consumer
   return true;
 }
 
+// A node of the backward pass, such as a sigmoid's 1 - y, may read only what was stored long ago.
+// In that kernel its own value would have to be kept too, so it is better off with its readers.
+static bool was_stored_long_ago(const fuser *f, const oar_storage *storage) {
+  if (storage->writer->index >= f->last_product) return false;
+  OAR_EACH (reader, storage->readers) {
+    if ((*reader)->index > f->last_product) break;
+    if ((*reader)->group != storage->writer->group) return true;
+  }
+  return false;
+}
+
 static bool join_producers(fuser *f, const oar_node *node) {
   bool joined = false;
   for (size_t i = 0; node->kind < OAR_NODE_ALONE && i < node->operand_count; i++) {
-    const oar_node *writer = oar_storage_of(&node->operands[i])->writer;
-    if (writer) joined |= try_to_join(f, writer->group, node->group);
+    const oar_storage *storage = oar_storage_of(&node->operands[i]);
+    if (!storage->writer) continue;
+    if (was_stored_long_ago(f, storage)) {
+      OAR_PUSH(f->flow->arena, f->put_off, node);
+    } else {
+      joined |= try_to_join(f, storage->writer->group, node->group);
+    }
   }
   return joined;
 }
@@ -167,10 +186,15 @@ void oar_fuse(oar_dataflow *flow, const oar_target *target) {
   OAR_EACH (item, flow->nodes) {
     const oar_node *node = *item;
     f.horizon = node->index;
+    if (node->kind == OAR_NODE_PRODUCT) f.last_product = node->index;
     if (flow->arena->failed || !join_producers(&f, node)) continue;
     // Now that the group has rows, what it reads once for each of them may fit too.
     for (size_t i = 0; node->kind == OAR_NODE_ROW_REDUCTION && i < node->group->nodes.count; i++) {
       join_producers(&f, node->group->nodes.items[i]);
     }
+  }
+  f.last_product = 0;
+  for (size_t i = 0; i < f.put_off.count && !flow->arena->failed; i++) {
+    join_producers(&f, f.put_off.items[i]);
   }
 }
