@@ -14,6 +14,7 @@ typedef struct {
   oar_value *stride;  // The same, with Adam's corrections.
   oar_value *eps;     // With Adam's correction.
   oar_value *clip;    // The factor on every gradient, or NULL.
+  oar_value *clean;   // With loss scaling, whether every gradient is finite.
 } stepper;
 
 static oar_value *real(oar_builder *b, double number) { return oar_scalar(b, OAR_FLOAT64, number); }
@@ -83,6 +84,8 @@ static void step_parameter(const stepper *s, oar_value *parameter, oar_value *gr
   oar_parameter_group own = oar_settings_for(s->settings, parameter->op->state->name);
   oar_value *w = widened(b, parameter);
   oar_value *g = widened(b, gradient);
+  // The rest then waits for that answer, and so is one sweep that writes the states in place.
+  if (s->clean) g = oar_masked(b, s->clean, g);
   if (s->clip) g = times(b, g, s->clip);
   if (own.weight_decay != 0 && s->settings->type == OAR_ADAMW) {
     oar_value *shrinkage = oar_scaled(b, s->rate, own.learning_rate_factor * own.weight_decay);
@@ -172,8 +175,9 @@ static void append_checked_backward(oar_builder *b, oar_value *loss, oar_values 
 
 // Small gradients vanish in float16, so they are computed for a multiple of the loss. A step in
 // which they overflow is skipped and halves the scale, which doubles after a run of clean steps.
-static void append_scaled_backward(const stepper *s, oar_value *loss, oar_values parameters,
-                                   oar_value **gradients) {
+// Returns whether this one is clean.
+static oar_value *append_scaled_backward(const stepper *s, oar_value *loss, oar_values parameters,
+                                         oar_value **gradients) {
   enum { FIRST_SCALE = 1 << 16, GROWTH_INTERVAL = 2000 };
   oar_builder *b = s->b;
   oar_value *scale = add_state(s, "loss_scale", (oar_type){OAR_FLOAT64}, FIRST_SCALE);
@@ -185,8 +189,8 @@ static void append_scaled_backward(const stepper *s, oar_value *loss, oar_values
   oar_value *loss_is_finite = all_finite(b, loss), *clean = loss_is_finite;
   for (size_t i = 0; i < parameters.count && oar_builder_ok(b); i++) {
     if (!gradients[i]) continue;
-    gradients[i] = times(b, widened(b, gradients[i]), inverse);
     clean = oar_and(b, clean, all_finite(b, gradients[i]));
+    gradients[i] = times(b, widened(b, gradients[i]), inverse);
   }
   OAR_EMIT(b, "skip_unless", OAR_INPUTS(clean, scale, run));
 
@@ -201,6 +205,7 @@ static void append_scaled_backward(const stepper *s, oar_value *loss, oar_values
   oar_value *halved = oar_maximum(b, oar_scaled(b, checked, 0.5), real(b, 1));
   oar_update(b, scale, oar_where(b, clean, oar_where(b, grows, doubled, scale), halved));
   oar_update(b, run, oar_masked(b, oar_greater(b, clean, grows), longer));
+  return clean;
 }
 
 void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) {
@@ -218,14 +223,16 @@ void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) 
   b->scope = (oar_scope){.origin = minimization->origin, .depth = 1};
 
   oar_value *loss = oar_table_get(values, minimization->loss);
+  oar_value *clean = NULL;
   if (b->graph->precision == OAR_FLOAT16) {
-    append_scaled_backward(&(stepper){b, settings}, loss, (oar_values){parameters, count},
-                           gradients);
+    clean = append_scaled_backward(&(stepper){b, settings}, loss, (oar_values){parameters, count},
+                                   gradients);
   } else {
     append_checked_backward(b, loss, (oar_values){parameters, count}, gradients);
   }
 
   stepper s = begin_step(b, settings);
+  s.clean = clean;
   if (settings->clip_norm != 0) {
     s.clip = clipping_factor(b, (oar_values){gradients, count}, settings->clip_norm);
   }

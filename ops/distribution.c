@@ -93,12 +93,19 @@ static oar_value *affine(oar_builder *b, const sampler *s, oar_value *x, double 
   return oar_cast(b, x, s->dtype);
 }
 
+static bool is_finite_in(oar_dtype dtype, double number) {
+  max_align_t element;
+  oar_store_float(dtype, &element, 0, number);
+  return isfinite(oar_load_float(dtype, &element, 0));
+}
+
 static void uniform_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   double low = oar_float_attribute(op, "low"), high = oar_float_attribute(op, "high");
-  if (!(low <= high && isfinite(high - low))) {
-    oar_fail(b, "[%s, %s) is not a finite range", oar_number(low).text, oar_number(high).text);
-  }
   sampler s = sampler_of(b, op);
+  if (low > high || !is_finite_in(s.dtype, fmax(-low, high)) || !is_finite_in(s.wide, high - low)) {
+    oar_fail(b, "[%s, %s) is not a finite range in %s", oar_number(low).text, oar_number(high).text,
+             oar_dtype_name(s.dtype));
+  }
   outputs[0] = affine(b, &s, fractions(b, &s, 0), high - low, low);
   if (low == 0 && high == 1 && s.dtype == s.wide) return;
   // What has been rounded up to `high` wraps around.

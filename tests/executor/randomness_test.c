@@ -261,6 +261,7 @@ TEST(a_distribution_that_makes_no_sense_is_refused) {
   assert_fails(sketch_try(t.s, "bernoulli(constant(value=-0.5))"), "p -0.5 is outside [0, 1]");
   assert_fails(sketch_try(t.s, "bernoulli(p, shape=[3])"), "[2], which does not broadcast to [3]");
   assert_fails(sketch_try(t.s, "uniform(shape=[2], low=2)"), "[2, 1) is not a finite range");
+  assert_fails(sketch_try(t.s, "uniform(shape=[2], high=1e5, dtype=float16)"), "range in float16");
   assert_fails(sketch_try(t.s, "uniform(shape=[-1])"), "negative size");
   assert_fails(sketch_try(t.s, "normal(shape=[2], std=-1)"), "std -1 is outside [0, inf)");
   assert_fails(sketch_try(t.s, "normal(shape=[2], dtype=int32)"), "is not one of float32");
