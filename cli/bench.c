@@ -11,7 +11,7 @@
 enum { DEFAULT_BATCH_SIZE = 32, FEWEST_WARM_UP_STEPS = 5, FEWEST_STEPS = 20 };
 
 typedef struct {
-  const char *model, *trace;
+  const char *model, *precision, *trace;
   int64_t batch_size, classes, steps;
   double seconds;
   bool profile, json;
@@ -34,6 +34,7 @@ static int parse(const cli_context *context, benchmark *b) {
       {"--steps", "N", "Measure this many steps instead", .count = &b->steps},
       {"--fetch", "NAME", "Fetch this at each step instead of the loss", .list = &b->names},
       CLI_PLACEMENT_FLAGS(b->placement),
+      CLI_PRECISION_FLAG(&b->precision),
       {"--profile", NULL, "Time each kernel too", .on = &b->profile},
       {"--trace", "FILE", "Write the kernels' times as a Chrome trace", .text = &b->trace},
       {"--json", NULL, "Print the results as one line of JSON", .on = &b->json},
@@ -144,6 +145,7 @@ static int prepare_step(cli_context *context, benchmark *b) {
 static int run(cli_context *context, benchmark *b) {
   double start = seconds_now();
   CLI_CHECK(cli_load(context, b->model));
+  CLI_CHECK(cli_set_precision(context, b->precision));
   double loading = seconds_now() - start;
   CLI_CHECK(prepare_step(context, b));
 

@@ -170,6 +170,17 @@ int cli_parse(const cli_context *context, const cli_syntax *syntax) {
 
 static int clamped(int64_t count) { return count < INT_MAX ? (int)count : INT_MAX; }
 
+int cli_set_precision(cli_context *context, const char *name) {
+  static const oar_dtype choices[] = {OAR_FLOAT32, OAR_BFLOAT16, OAR_FLOAT16};
+  if (!name) return CLI_SUCCESS;
+  for (size_t i = 0; i < CLI_COUNT(choices); i++) {
+    if (strcasecmp(name, oar_dtype_name(choices[i])) != 0) continue;
+    context->training.precision = choices[i];
+    return cli_report(oar_program_set_training(context->program, &context->training));
+  }
+  return cli_misuse(context, "--precision takes float32, bfloat16 or float16, not \"%s\"", name);
+}
+
 oar_executor_options cli_executor_options(const cli_context *context,
                                           const cli_placement *placement) {
   oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;

@@ -75,6 +75,12 @@ typedef struct {
   {"--seed", "N", "Seed of all randomness (default: the model's, or 0)", .seed = &(placement).seed}
 // clang-format on
 
+#define CLI_PRECISION_FLAG(target) \
+  { "--precision", "TYPE", "float32, or bfloat16 or float16 for mixed precision", .text = (target) }
+
+// Overrides the loaded program's precision, unless `name` is NULL.
+int cli_set_precision(cli_context *context, const char *name);
+
 // For the context's program, which must have been loaded.
 oar_executor_options cli_executor_options(const cli_context *context,
                                           const cli_placement *placement);

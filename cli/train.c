@@ -9,7 +9,7 @@
 #include "cli/saved_run.h"
 
 typedef struct {
-  const char *model, *out, *data_dir, *init_from, *best_by;
+  const char *model, *precision, *out, *data_dir, *init_from, *best_by;
   bool overwrite, resume, partial;
   cli_files train, eval;
   cli_placement placement;
@@ -31,6 +31,7 @@ static int parse(const cli_context *context, settings *s) {
       {"--eval-fraction", "X", "Evaluate on this share of the training data instead",
        .number = &s->eval_fraction},
       CLI_PLACEMENT_FLAGS(s->placement),
+      CLI_PRECISION_FLAG(&s->precision),
       {"--epochs", "N", "Passes over the data", .count = &s->epochs},
       {"--steps", "N", "Batches to train on; with --epochs, whichever ends first",
        .count = &s->steps},
@@ -176,6 +177,7 @@ int cli_train(cli_context *context) {
   CLI_CHECK(parse(context, &s));
   catch_signals();
   CLI_CHECK(cli_load(context, s.model));
+  CLI_CHECK(cli_set_precision(context, s.precision));
   oar_executor_options options = cli_executor_options(context, &s.placement);
   CLI_TRY(oar_executor_create(context->program, &options, &context->executor));
   if (s.learning_rate >= 0) CLI_CHECK(set_learning_rates(context, s.learning_rate));

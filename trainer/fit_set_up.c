@@ -30,10 +30,16 @@ static oar_error *settle_training(oar_fit *fit, const oar_program *program) {
   *training = (oar_training)OAR_TRAINING_INIT;
   oar_program_get_training(program, training);
   if (fit->options.training) {
-    const char *own_loss = training->loss;
+    const oar_training own = *training;
     *training = (oar_training)OAR_TRAINING_INIT;
     OAR_TRY(oar_read_options(training, fit->options.training, "oar_training"));
-    if (!training->loss) training->loss = own_loss;
+    if (!training->loss) training->loss = own.loss;
+    if (training->precision &&
+        training->precision != (own.precision ? own.precision : OAR_FLOAT32)) {
+      return oar_errorf(OAR_ERROR_ARGUMENT,
+                        "set the program's precision before making the executor");
+    }
+    training->precision = own.precision;
   }
   if (!training->loss) {
     return oar_errorf(OAR_ERROR_PROGRAM,

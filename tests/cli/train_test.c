@@ -38,6 +38,16 @@ TEST(flags_override_the_model_and_the_saved_program_repeats_the_run) {
   assert_false(runs_are_equal("flags", "reseeded"));
 }
 
+TEST(a_run_in_float16_is_saved_as_one_and_resumes_with_its_loss_scale) {
+  command_succeeds("train model.pbtxt --out plain");
+  command_succeeds("train model.pbtxt --out mixed --precision float16");
+  assert_false(runs_are_equal("plain", "mixed"));
+  command_succeeds("train mixed/program.pbtxt --out halted --epochs 1");
+  command_succeeds("train mixed/program.pbtxt --out halted --resume");
+  assert_true(runs_are_equal("mixed", "halted"));
+  command_fails("train model.pbtxt --precision half", 2, "takes float32, bfloat16 or float16");
+}
+
 TEST(learning_rate_of_zero_learns_nothing) {
   command_succeeds("train model.pbtxt --out frozen --learning-rate 0");
   assert_near(fixture_metric("frozen", 3, "loss"), fixture_metric("frozen", 1, "loss"), 0);
@@ -174,6 +184,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(model_trains_into_its_default_folder_which_is_then_kept),
       cmocka_unit_test(flags_override_the_model_and_the_saved_program_repeats_the_run),
+      cmocka_unit_test(a_run_in_float16_is_saved_as_one_and_resumes_with_its_loss_scale),
       cmocka_unit_test(learning_rate_of_zero_learns_nothing),
       cmocka_unit_test(model_files_are_in_the_data_folder_and_flag_files_where_the_shell_is),
       cmocka_unit_test(binary_model_trains_like_its_text),
