@@ -9,6 +9,8 @@ int cli_inspect(cli_context *context) {
        .text = &options.stage},
       {"--infer", NULL, "Compile the inference form, not a training step",
        .on = &options.inference},
+      {"--dot", NULL, "Print the graph for Graphviz to draw: | dot -Tsvg > model.svg",
+       .on = &options.dot},
       CLI_DEVICES_FLAG(&options.devices),
       {"--batch-size", "N", "What open sizes are bound to (default: the model's, or 1)",
        .count = &options.batch_size},

@@ -39,6 +39,8 @@ oar_library(
         "replicas.c",
         "state.c",
         "steps.c",
+        "summary.c",
+        "summary.h",
         "thread_team.c",
     ],
     hdrs = ["executor.h"],

@@ -1,9 +1,9 @@
 // Programs at each stage of their compilation, as text.
-#include <inttypes.h>
-
 #include "base/suggest.h"
 #include "executor/devices.h"
 #include "executor/internal.h"
+#include "executor/summary.h"
+#include "passes/dot.h"
 #include "passes/print.h"
 
 typedef struct {
@@ -14,68 +14,41 @@ typedef struct {
   oar_text out;
 } inspection;
 
-static void print_row(oar_text *out, int name_width, const oar_op *op, const char *kind,
-                      int64_t count) {
-  oar_text_printf(out, "%-*s  %-14s", name_width, op->name, kind);
-  oar_phrase type = {""};
-  if (op->output_count) {
-    type = oar_phrasef("%s%s", oar_dtype_name(op->outputs[0]->type.dtype),
-                       oar_value_shape(op->outputs[0]).text);
-  }
-  if (count) {
-    oar_text_printf(out, "  %-26s  %10" PRId64 "\n", type.text, count);
+static void show_graph(inspection *self, const oar_graph *graph) {
+  if (self->options.dot) {
+    oar_print_dot(graph, self->program->name, &self->out);
   } else {
-    oar_text_printf(out, "  %s\n", type.text);
+    oar_print_graph(graph, &self->out);
   }
-}
-
-static oar_error *show_summary(inspection *self) {
-  const oar_graph *graph = self->program->graph;
-  int width = (int)strlen("name");
-  OAR_EACH (op, graph->ops) {
-    if ((*op)->name) width = (int)oar_larger(width, (int64_t)strlen((*op)->name));
-  }
-  oar_text *out = &self->out;
-  if (*self->program->name) oar_text_printf(out, "%s\n\n", self->program->name);
-  oar_text_printf(out, "%-*s  %-14s  %-26s  %10s\n", width, "name", "op", "result", "parameters");
-  int64_t total = 0, trainable = 0;
-  OAR_EACH (item, graph->ops) {
-    const oar_op *op = *item;
-    int64_t count = op->state ? oar_element_count(&op->state->type) : 0;
-    total += count;
-    trainable += op->state && op->state->trainable ? count : 0;
-    if (!op->name || op->def->kind == OAR_KIND_CONSTANT) continue;
-    print_row(out, width, op, op->state ? "parameter" : op->def->type, count);
-  }
-  oar_text_printf(out, "\n%" PRId64 " parameters, of which %" PRId64 " are trainable\n", total,
-                  trainable);
-  return NULL;
 }
 
 static oar_error *show_forward(inspection *self) {
-  oar_print_graph(self->program->graph, &self->out);
+  show_graph(self, self->program->graph);
   return NULL;
 }
 
 static oar_error *show_backward(inspection *self) {
   OAR_TRY(oar_complete_graph(self->program, &self->arena, &self->complete));
-  oar_print_graph(self->complete, &self->out);
+  show_graph(self, self->complete);
   return NULL;
 }
 
+static int64_t open_size(const inspection *self) {
+  if (self->options.batch_size) return self->options.batch_size;
+  return oar_larger(self->program->training.batch_size, 1);
+}
+
 static oar_feed typical_feed(inspection *self, const oar_op *input) {
-  int64_t open_size = self->options.batch_size;
-  if (!open_size) open_size = oar_larger(self->program->training.batch_size, 1);
   const oar_type *type = &input->outputs[0]->type;
   int64_t *shape = OAR_NEW(&self->arena, int64_t, (size_t)type->rank);
   for (int axis = 0; shape && axis < type->rank; axis++) {
-    shape[axis] = oar_is_symbol(type->shape[axis]) ? open_size : type->shape[axis];
+    shape[axis] = oar_is_symbol(type->shape[axis]) ? open_size(self) : type->shape[axis];
   }
   return (oar_feed){input->name, type->dtype, type->rank, shape};
 }
 
 // A training step fetches the losses and metrics, and inference the outputs, or else the other's.
-static oar_error *typical_call(inspection *self, oar_call *call) {
+static oar_error *typical_call(inspection *self, bool training, oar_call *call) {
   const oar_program *program = self->program;
   oar_arena *arena = &self->arena;
   OAR_LIST(oar_feed) feeds = {0};
@@ -84,7 +57,6 @@ static oar_error *typical_call(inspection *self, oar_call *call) {
   }
   OAR_LIST(oar_fetch) fetches = {0};
   const oar_graph *graph = program->graph;
-  bool training = !self->options.inference;
   if (training || !graph->results.count) {
     OAR_EACH (item, program->minimizations) OAR_PUSH(arena, fetches, (oar_fetch){item->loss});
     for (size_t i = 0; i < program->training.metric_count; i++) {
@@ -101,38 +73,78 @@ static oar_error *typical_call(inspection *self, oar_call *call) {
   return arena->failed ? oar_out_of_memory() : NULL;
 }
 
+typedef struct {
+  oar_device_list devices;
+  oar_target target;
+} placement;
+
+static oar_error *prepare_to_plan(inspection *self, placement *place) {
+  OAR_TRY(oar_parse_devices(self->options.devices, &place->devices));
+  place->target = place->devices.kind->target(true);
+  OAR_TRY(oar_check_micro_batches(self->options.micro_batches));
+  return oar_complete_graph(self->program, &self->arena, &self->complete);
+}
+
+static oar_error *plan_typical_call(inspection *self, const placement *place, bool training,
+                                    oar_call *call, oar_plan **plan) {
+  OAR_TRY(typical_call(self, training, call));
+  if (place->devices.count > 1 || self->options.micro_batches > 1) {
+    call->share =
+        oar_even_share(oar_fed_batch(self->complete, call), 0,
+                       (int)oar_larger(place->devices.count, 1), (int)self->options.micro_batches);
+  }
+  oar_error *error = oar_plan_create(self->complete, call, &place->target, true, plan);
+  if (!error || self->program->minimizations.count < 2) return error;
+  // Optimizers that share parameters take turns.
+  oar_error_free(error);
+  call->all_updates = false;
+  call->updates = &self->program->minimizations.items[0].settings.name;
+  call->update_count = 1;
+  return oar_plan_create(self->complete, call, &place->target, true, plan);
+}
+
+// The sizes are only a guess, so a model that cannot take them is described all the same.
+static oar_error *show_summary(inspection *self) {
+  if (self->options.dot) return show_forward(self);
+  placement place;
+  OAR_TRY(prepare_to_plan(self, &place));
+  oar_call call;
+  oar_plan *inference = NULL, *training = NULL;
+  oar_error *error = plan_typical_call(self, &place, false, &call, &inference);
+  if (!error && self->program->minimizations.count && !self->options.inference) {
+    error = plan_typical_call(self, &place, true, &call, &training);
+  }
+  if (error != oar_out_of_memory()) {
+    oar_print_summary(
+        &(oar_summary){self->program, self->complete, open_size(self), inference, training, error},
+        &self->out);
+    oar_error_free(error);
+    error = NULL;
+  }
+  oar_plan_free(inference);
+  oar_plan_free(training);
+  return error;
+}
+
 typedef enum { PASSES, GRAPH, KERNELS } plan_view;
 
 static oar_error *show_planned(inspection *self, plan_view view) {
-  oar_device_list devices;
+  if (self->options.dot && view != GRAPH) {
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "only the forward, backward and optimized stages can be drawn");
+  }
+  placement place;
   oar_call call;
   oar_plan *plan;
-  OAR_TRY(oar_parse_devices(self->options.devices, &devices));
-  OAR_TRY(oar_complete_graph(self->program, &self->arena, &self->complete));
-  OAR_TRY(typical_call(self, &call));
-  OAR_TRY(oar_check_micro_batches(self->options.micro_batches));
-  if (devices.count > 1 || self->options.micro_batches > 1) {
-    call.share =
-        oar_even_share(oar_fed_batch(self->complete, &call), 0, (int)oar_larger(devices.count, 1),
-                       (int)self->options.micro_batches);
-  }
-  const oar_target target = devices.kind->target(true);
-  oar_error *error = oar_plan_create(self->complete, &call, &target, true, &plan);
-  if (error && self->program->minimizations.count > 1) {
-    // Optimizers that share parameters take turns.
-    oar_error_free(error);
-    call.all_updates = false;
-    call.updates = &self->program->minimizations.items[0].settings.name;
-    call.update_count = 1;
-    error = oar_plan_create(self->complete, &call, &target, true, &plan);
-  }
-  if (error) return error;
+  OAR_TRY(prepare_to_plan(self, &place));
+  OAR_TRY(plan_typical_call(self, &place, !self->options.inference, &call, &plan));
+  oar_error *error = NULL;
   if (view == PASSES) {
-    error = oar_report_passes(self->complete, &call, &target, &self->out);
+    error = oar_report_passes(self->complete, &call, &place.target, &self->out);
   } else if (view == GRAPH) {
-    oar_print_graph(plan->schedule.graph, &self->out);
+    show_graph(self, plan->schedule.graph);
   } else {
-    error = devices.kind->describe(plan, &self->out);
+    error = place.devices.kind->describe(plan, &self->out);
   }
   oar_plan_free(plan);
   return error;

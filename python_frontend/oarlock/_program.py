@@ -226,7 +226,7 @@ class Program:
         return iter(self._list(_structs.OAR_LIST_VALUES))
 
     def summary(self) -> str:
-        """A table of the layers, with their shapes and parameter counts."""
+        """The layers, with their shapes, parameters and FLOPs, and a step's planned memory."""
         return self.inspect("summary")
 
     def inspect(
@@ -237,6 +237,7 @@ class Program:
         batch_size: int | None = None,
         micro_batches: int = 1,
         inference: bool = False,
+        dot: bool = False,
     ) -> str:
         """Describe the program at a stage of its compilation, as `oarlock inspect` does."""
         options = _structs.oar_inspect_options(
@@ -245,6 +246,7 @@ class Program:
             batch_size=integer(batch_size or 0, "batch_size"),
             micro_batches=integer(micro_batches, "micro_batches"),
             inference=bool(inference),
+            dot=bool(dot),
         )
         with self._lock:
             return _library.text_from(lib.oar_program_inspect, self._handle, ctypes.byref(options))

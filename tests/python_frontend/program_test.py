@@ -22,7 +22,9 @@ def test_a_program_describes_itself(classifier):
     assert classifier["hidden"] in classifier
     assert "hiden" not in classifier
     rows = [" ".join(line.split()) for line in classifier.summary().splitlines()]
-    assert {"fc linear float32[batch, 16]", "fc.weight parameter float32[16, 4] 64"} <= set(rows)
+    assert {"fc linear float32[batch, 16] 128", "fc.weight parameter float32[16, 4] 64"} <= set(
+        rows
+    )
     assert "fc.weight@grad" in classifier.inspect("backward")
 
 
