@@ -138,11 +138,11 @@ oar_error *oar_agree_on_set_up(oar_executor *executor, oar_error *own) {
   }
   const oar_executor_options *options = &executor->options;
   uint64_t choices = options->optimize | options->tf32 << 1 | options->local_rows << 2 |
-                     options->micro_batches << 3;
+                     options->debug_nans << 3 | (uint64_t)options->micro_batches << 4;
   OAR_TRY(oar_executor_agree(executor, own, digest, "program"));
   OAR_TRY(oar_executor_agree(executor, NULL, options->seed, "seed"));
   return oar_executor_agree(executor, NULL, choices,
-                            "choice of optimize, tf32, local_rows or micro_batches");
+                            "choice of optimize, tf32, local_rows, debug_nans or micro_batches");
 }
 
 // ---- Steps --------------------------------------------------------------------------------------

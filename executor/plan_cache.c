@@ -34,6 +34,7 @@ static void narrow_feeds(const oar_graph *complete, oar_replica_plan *own) {
 static oar_error *compile(oar_executor *executor, oar_call call, int replica,
                           oar_replica_plan *own) {
   const oar_target target = executor->kind->target(executor->options.optimize);
+  call.finds_nans = executor->options.debug_nans;
   call.share = oar_share_of(executor, &call, replica);
   OAR_TRY(oar_plan_create(executor->complete, &call, &target, executor->debugging, &own->plan));
   OAR_EACH (buffer, own->plan->schedule.buffers) {

@@ -1,4 +1,6 @@
 // Running steps: one at a time, or queued.
+#include <math.h>
+
 #include "executor/internal.h"
 
 static oar_error *require_names(const oar_call *call) {
@@ -107,7 +109,8 @@ static oar_error *outcome(oar_executor *executor) {
     const oar_fault *fault = &plans[i].run.fault;
     failed |= fault->op != NULL;
     if (!fault->op || fault->op->def->kind == OAR_KIND_ALL_REDUCE) continue;
-    executor->failed_row = oar_fault_row(fault);
+    // A NaN may be found in any tensor, whose rows need not be samples.
+    executor->failed_row = isnan(fault->value) ? -1 : oar_fault_row(fault);
     error = oar_fault_error(fault);
   }
   return failed ? oar_executor_agree(executor, error, 0, "fault") : NULL;

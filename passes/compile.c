@@ -48,6 +48,7 @@ oar_error *oar_complete_graph(const oar_program *program, oar_arena *lasting, oa
 typedef enum {
   ALWAYS,
   IF_LOOPING,
+  IF_FINDING_NANS,
   IF_INFERRING,
   IF_MIXED,
   IF_FUSING,
@@ -63,6 +64,7 @@ static const struct {
     {"select", oar_select_pass, ALWAYS},
     {"bind", oar_bind_pass, ALWAYS},
     {"delete_dropout", oar_delete_dropout_pass, IF_INFERRING},
+    {"find_nans", oar_find_nans_pass, IF_FINDING_NANS},
     {"unroll", oar_unroll_pass, IF_LOOPING},
     {"decompose", oar_decompose_pass, ALWAYS},
     {"form", oar_form_pass, ALWAYS},
@@ -108,6 +110,7 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
   const oar_pass_context context = {complete_graph, call, lasting, target};
   const bool runs[] = {[ALWAYS] = true,
                        [IF_LOOPING] = holds_blocks(complete_graph),
+                       [IF_FINDING_NANS] = call->finds_nans,
                        [IF_INFERRING] = !call->training,
                        [IF_MIXED] = call->training && complete_graph->precision,
                        [IF_FUSING] = !target->reference,

@@ -39,6 +39,7 @@ typedef struct {
   const char *const *updates;
   size_t update_count;
   oar_share share;  // All 0 to compute the batch at once. The feeds' shapes are the global ones.
+  bool finds_nans;  // Every op fails the step if it gives a NaN.
 } oar_call;
 
 // The size that a call's feeds give the batch, or 0. They need not have been checked.

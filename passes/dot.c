@@ -25,9 +25,7 @@ static bool has_box(const oar_op *op) { return !op->state && op->def->kind != OA
 
 // ---- Frames -------------------------------------------------------------------------------------
 
-static const char *full_name(const oar_op *op) {
-  return op->origin && op->origin->name ? op->origin->name : "";
-}
+static const char *full_name(const oar_op *op) { return op->name ? op->name : ""; }
 
 // The length of the next call's name within "blocks.0.attention.fc", after `size`. 0 if none is.
 static size_t next_prefix(const char *name, size_t size) {
@@ -87,7 +85,10 @@ static void put_label(oar_text *out, const oar_op *op) {
   for (size_t i = 0; i < op->input_count; i++) {
     if (!op->inputs[i] || !op->inputs[i]->op->state) continue;
     oar_text_printf(out, "\\n");
-    put_string(out, op->inputs[i]->op->name);
+    const char *state = op->inputs[i]->op->name;
+    size_t size = strlen(full_name(op));
+    bool is_own = size && strncmp(state, op->name, size) == 0 && state[size] == '.';
+    put_string(out, is_own ? state + size + 1 : state);
     oar_text_printf(out, " ");
     put_type(out, op->inputs[i]);
   }
@@ -129,7 +130,7 @@ void oar_print_dot(const oar_graph *graph, const char *title, oar_text *out) {
     put_string(out, title);
     oar_text_printf(out,
                     "\" labelloc=t labeljust=l fontname=Helvetica fontsize=12 ranksep=0.25\n"
-                    "  style=rounded pencolor=\"#999999\"\n"
+                    "  newrank=true style=rounded pencolor=\"#999999\"\n"
                     "  node [shape=box style=\"rounded,filled\" color=\"#555555\" "
                     "fontname=Helvetica fontsize=11 margin=\"0.15,0.06\"]\n"
                     "  edge [color=\"#555555\" arrowsize=0.6]\n");

@@ -15,8 +15,9 @@ typedef struct {
 typedef oar_error *oar_pass(const oar_graph *graph, const oar_pass_context *context,
                             oar_graph **result);
 
-oar_pass oar_select_pass;  // The call's fetches become the results, and its updates the effects.
-oar_pass oar_bind_pass;    // Inputs take their feeds' shapes.
+oar_pass oar_select_pass;     // The call's fetches become the results, and its updates the effects.
+oar_pass oar_bind_pass;       // Inputs take their feeds' shapes.
+oar_pass oar_find_nans_pass;  // For debugging: each op checks its results.
 oar_pass oar_delete_dropout_pass;  // For inference.
 oar_pass oar_unroll_pass;          // Control flow becomes straight-line code.
 oar_pass oar_decompose_pass;       // Only primitives remain.

@@ -205,7 +205,7 @@ TEST(the_training_section_is_checked) {
       {LOSS "training { metric: 'x' }",
        "3: training: metric \"x\" must be one number, but has shape [batch, 4]"},
       {LOSS "training { epochs: -1 }",
-       "3: and patience cannot be negative"},
+       "3: training: batch_size, epochs, steps, eval_every, checkpoint_every and patience cannot be negative"},
       {LOSS "training { train_data { input: 'w' file: 'w.npy' } }",
        "3: training: train_data: \"w\" is not an input"},
       {LOSS "training { eval_data { input: 'x' } }", "3: training: eval_data: \"x\" has no file"},
