@@ -305,6 +305,10 @@ oar_value *oar_builder_output(const oar_builder *builder, size_t index);
 // A scalar constant of `like`'s element type, which must be able to hold `number`.
 oar_value *oar_scalar_like(oar_builder *builder, const oar_value *like, double number);
 
+// Replaces the name of an op's output that is no loss or metric. The op takes the new name too if
+// it had the old, unless its random numbers or its parameters follow from that.
+void oar_rename(oar_builder *builder, oar_value *value, const char *name);
+
 // ---- Gradients and optimizers -------------------------------------------------------------------
 
 // Stores the gradient of sum(y * y_gradient) for each of `xs`, named X@grad, or X@grad_1 and so on
@@ -392,6 +396,16 @@ size_t oar_op_input_count(const oar_op *op);
 oar_value *oar_op_input(const oar_op *op, size_t index);  // NULL if it was left out.
 // As given or by default, in the declared type. NULL if it has neither.
 const oar_attribute *oar_op_attribute(const oar_op *op, const char *name);
+
+// With those and these, a program can be walked back from its values, to export it. An input comes
+// from an op of type "input", and a parameter from one of type "state".
+const oar_op *oar_value_op(const oar_value *value);
+const char *oar_op_type(const oar_op *op);
+oar_value *oar_op_output(const oar_op *op, size_t index);  // NULL past the last, as are the next.
+// Of the block in attribute `name`. Its results lead back to its arguments, which stand for the
+// op's inputs in order, but for the predicate of an `if`. What it captures is among those.
+oar_value *oar_op_block_argument(const oar_op *op, const char *name, size_t index);
+oar_value *oar_op_block_result(const oar_op *op, const char *name, size_t index);
 
 // Builds an op's outputs from other ops. It must work on sizes that are not known yet.
 typedef void oar_rule(oar_builder *builder, const oar_op *op, oar_value **outputs, void *user);

@@ -140,6 +140,7 @@ class Executor:
             self._handle = ExecutorHandle(pointer)
             self._inputs: dict[str, str] = {x.name: str(x.dtype) for x in program.inputs}
             self._training = program.training
+        self._program = program
         self._description = f"{program!r} on {options.devices.decode()}"
         self._calls: dict[tuple[tuple[str, ...], tuple[str, ...]], Call] = {}
         self._state = State(self._handle)

@@ -46,7 +46,7 @@ class Value:
         """Values come from a program and from ops, not from this constructor."""
         self._handle = handle
         self.program = program
-        self.name: str = lib.oar_value_name(handle).decode()
+        self.name: str = (lib.oar_value_name(handle) or b"").decode()
         self.dtype: DType = DTYPES[lib.oar_value_dtype(handle)]
         self.ndim: int = lib.oar_value_rank(handle)
 
