@@ -1,16 +1,18 @@
 // Settles what depends on whether a run trains or infers.
 #include "framework/generator.h"
-#include "passes/rewrite.h"
+#include "passes/match.h"
+
+static oar_value *chosen_branch(oar_builder *b, const oar_match *m) {
+  const oar_type *type = &m->op->outputs[0]->type;
+  bool can_stand_in = oar_type_is_static(type) || oar_same_shape(type, &m->x->type);
+  return can_stand_in ? oar_broadcast_like(b, m->x, m->op->outputs[0]) : NULL;
+}
 
 // Drops the branch of a `where` that the form rules out, and with it any draw that only it needs.
-static oar_value *chosen_branch(oar_builder *b, const oar_op *op) {
-  double condition;
-  if (op->def->kind != OAR_KIND_MAP || op->def->map != OAR_MAP_where) return NULL;
-  if (!oar_is_uniform_constant(op->inputs[0], &condition)) return NULL;
-  oar_value *branch = op->inputs[condition != 0 ? 1 : 2];
-  const oar_type *type = &op->outputs[0]->type;
-  bool can_stand_in = oar_type_is_static(type) || oar_same_shape(type, &branch->type);
-  return can_stand_in ? oar_broadcast_like(b, branch, op->outputs[0]) : NULL;
+static bool choose_branch(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  static const oar_pattern_rule rules[] = {{"where(1, x, _)", chosen_branch},
+                                           {"where(0, _, x)", chosen_branch}};
+  return oar_apply_rules(b, rules, OAR_COUNT(rules), op, outputs);
 }
 
 static oar_value *generator_word(oar_builder *b, oar_value *generator, int word) {
@@ -59,7 +61,7 @@ static bool settle(oar_builder *b, const oar_op *op, oar_value **outputs, void *
     case OAR_KIND_IS_TRAINING: outputs[0] = oar_scalar(b, OAR_BOOL, context->call->training); break;
     case OAR_KIND_DRAW: lower_draw(b, op, context, outputs); break;
     case OAR_KIND_SIZE: outputs[0] = known_size(b, op); break;
-    case OAR_KIND_MAP: outputs[0] = chosen_branch(b, op); break;
+    case OAR_KIND_MAP: return choose_branch(b, op, outputs);
     // A decomposition may have brought one in.
     case OAR_KIND_UPDATE: return !context->call->training;
     default: return false;
@@ -116,8 +118,8 @@ static bool inferred(oar_builder *b, const oar_op *op, oar_value **outputs) {
     oar_expand(b, op, outputs);
     return true;
   }
-  bool asks = op->def->kind == OAR_KIND_IS_TRAINING;
-  outputs[0] = asks ? oar_scalar(b, OAR_BOOL, false) : chosen_branch(b, op);
+  if (op->def->kind != OAR_KIND_IS_TRAINING) return choose_branch(b, op, outputs);
+  outputs[0] = oar_scalar(b, OAR_BOOL, false);
   return outputs[0] != NULL;
 }
 

@@ -123,6 +123,18 @@ TEST(at_p_1_the_result_and_the_gradient_are_zeros) {
   trial_end(t);
 }
 
+TEST(the_gradient_follows_the_mode_and_the_form_for_any_p) {
+  trial t = trial_of(
+      "p = 0.5; a = <4> 3; b = <4> 3; gradients(dropout(a, p, seed=0), a);"
+      "gradients(dropout(b, p, seed=0, mode=downscale_in_infer), b)");
+  assert_step(t, "a@grad = [2, 0, 2, 2]; b@grad = [1, 0, 1, 1]");
+  assert_infer(t, "a@grad = <4> 1; b@grad = <4> 0.5");
+  sketch_feed(t.s, "p", "1");
+  assert_step(t, "a@grad = <4> 0; b@grad = <4> 0");
+  assert_infer(t, "a@grad = <4> 1; b@grad = <4> 0");
+  trial_end(t);
+}
+
 TEST(dropping_gives_0_whatever_the_element_was) {
   trial t = trial_of("y = dropout([inf, inf, -inf, nan, -inf, nan, 1, 1], seed=0)");
   assert_step(t, "y:1 = uint8[1, 0, 1, 1, 0, 0, 0, 1]; y = [inf, 0, -inf, nan, 0, 0, 0, 2]");
@@ -277,6 +289,7 @@ int main(void) {
       cmocka_unit_test(a_seed_tensor_comes_before_a_seed_attribute_and_is_read_at_each_step),
       cmocka_unit_test(the_lowest_and_highest_words_are_kept_at_p_0_and_dropped_at_p_1),
       cmocka_unit_test(at_p_1_the_result_and_the_gradient_are_zeros),
+      cmocka_unit_test(the_gradient_follows_the_mode_and_the_form_for_any_p),
       cmocka_unit_test(dropping_gives_0_whatever_the_element_was),
       cmocka_unit_test(downscale_in_infer_scales_in_inference_alone),
       cmocka_unit_test(dropout_keeps_empty_and_tiny_shapes),
