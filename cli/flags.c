@@ -189,6 +189,7 @@ oar_executor_options cli_executor_options(const cli_context *context,
   if (placement->micro_batches) options.micro_batches = clamped(placement->micro_batches);
   if (placement->timeout > 0) options.timeout = placement->timeout;
   if (placement->alone) options.world_size = 1;
+  options.debug_nans = placement->debug_nans;
   options.tf32 = placement->tf32;
   options.seed = placement->seed.is_set ? placement->seed.value : context->training.seed;
   return options;

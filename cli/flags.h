@@ -55,7 +55,7 @@ typedef struct {
   int64_t threads, micro_batches;
   double timeout;
   cli_seed seed;
-  bool tf32, alone;
+  bool tf32, alone, debug_nans;
 } cli_placement;
 
 // clang-format off
@@ -72,6 +72,8 @@ typedef struct {
   {"--alone", NULL, "Do not join the other processes that a launcher started", \
    .on = &(placement).alone}, \
   {"--tf32", NULL, "Let a GPU round the factors of matrix products", .on = &(placement).tf32}, \
+  {"--debug-nans", NULL, "Stop at the first op that gives a NaN, and name it (slow)", \
+   .on = &(placement).debug_nans}, \
   {"--seed", "N", "Seed of all randomness (default: the model's, or 0)", .seed = &(placement).seed}
 // clang-format on
 

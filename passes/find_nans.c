@@ -5,8 +5,7 @@
 
 static oar_value *checked(oar_builder *b, oar_value *x, const char *subject) {
   if (!x || !oar_is_floating(x->type.dtype)) return x;
-  oar_value *is_number = oar_not(b, OAR_EMIT(b, "isnan", OAR_INPUTS(x)));
-  return oar_check(b, x, is_number, subject, "(the first of this step)");
+  return oar_check(b, x, oar_equal(b, x, x), subject, "(the first of this step)");
 }
 
 // An input or a state is checked where it is read, because an update needs the state itself.

@@ -7,14 +7,29 @@ oar_error *oar_json_refusal(const char *message) {
   return errno == ENOMEM ? oar_out_of_memory() : oar_errorf(OAR_ERROR_DATA, "%s", message);
 }
 
+typedef struct {
+  const char *next, *end;
+  bool lacked_memory;
+} source;
+
+// A byte at a time, because Jansson clears errno for each number that it reads.
+static size_t next_byte(void *buffer, size_t room, void *context) {
+  source *in = context;
+  in->lacked_memory |= errno == ENOMEM;
+  if (in->lacked_memory || in->next == in->end || !room) return 0;
+  *(char *)buffer = *in->next++;
+  return 1;
+}
+
 oar_error *oar_json_read(const char *text, size_t size, json_t **value) {
   json_error_t fault;
+  source in = {text, text + size};
   errno = 0;
-  *value = json_loadb(text, size, JSON_REJECT_DUPLICATES, &fault);
-  if (*value && errno != ENOMEM) return NULL;
+  *value = json_load_callback(next_byte, &in, JSON_REJECT_DUPLICATES, &fault);
+  if (*value && !in.lacked_memory) return NULL;
   json_decref(*value);
   *value = NULL;
-  return oar_json_refusal(fault.text);
+  return in.lacked_memory ? oar_out_of_memory() : oar_json_refusal(fault.text);
 }
 
 static int append(const char *bytes, size_t size, void *text) {

@@ -84,13 +84,16 @@ oar_error *oar_safetensors_write_header(oar_safetensors *file, FILE *stream) {
   sort(file, by_alignment);
   json_t *header = json_object();
   oar_error *error = fill_header(file, header);
-  char *text = error ? NULL : json_dumps(header, JSON_COMPACT);
+  oar_text text = {0};
+  if (!error) oar_json_write(header, JSON_COMPACT, &text);
   json_decref(header);
-  if (!text) return error ? error : oar_out_of_memory();
-  int64_t length = oar_round_up((int64_t)strlen(text), sizeof length);
+  char *json = NULL;
+  if (!error) error = oar_text_finish(&text, &json);
+  OAR_TRY(error);
+  int64_t length = oar_round_up((int64_t)strlen(json), sizeof length);
   fwrite(&length, sizeof length, 1, stream);
-  fprintf(stream, "%-*s", (int)length, text);
-  free(text);
+  fprintf(stream, "%-*s", (int)length, json);
+  free(json);
   return NULL;
 }
 

@@ -16,6 +16,11 @@ oar_test(
 )
 
 oar_test(
+    name = "interruption_test",
+    deps = [":command"],
+)
+
+oar_test(
     name = "train_test",
     tags = ["threaded"],
     deps = [":command"],

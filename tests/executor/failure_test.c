@@ -113,6 +113,51 @@ TEST(a_failed_inference_moves_no_generator) {
   trial_end(t);
 }
 
+static trial finding_nans(const char *text) {
+  setup how = tested_setup();
+  oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
+  options.devices = how.devices;
+  options.optimize = how.optimize;
+  options.threads = 1;
+  options.debug_nans = true;
+  trial t = {sketch_of(text)};
+  assert_ok(oar_executor_create(t.s->program, &options, &t.executor));
+  return t;
+}
+
+TEST(the_first_op_to_give_a_nan_is_named) {
+  static const char *const cases[][2] = {
+      {"w = parameter [1, -1]; y = log(w); sgd(sum(exp(y)))",
+       "log \"y\": its result has a nan in row 1"},
+      {"x = [1, nan]; w = parameter 1; y = multiply(x, w); sgd(sum(y))",
+       "multiply \"y\": \"x\", which it reads, has a nan in row 1"},
+      // These two leave the loss finite.
+      {"w = parameter 0; y = sqrt(w); sgd(multiply(y, 0))",
+       "sqrt \"y\": the divide in its gradient gives a nan"},
+      {"w = parameter 0; adam(sqrt(w))", "the divide in its update gives a nan"},
+      {"w = parameter 2; xs = [1, 0, 1];"
+       "y = scan(w, xs, body={h, x -> z = divide(x, x); multiply(h, z)}); sgd(y)",
+       "z\": its result has a nan"},
+  };
+  for (size_t i = 0; i < OAR_COUNT(cases); i++) {
+    trial t = finding_nans(cases[i][0]);
+    snapshot before = trial_snapshot(t);
+    assert_fails(trial_try(t, NULL), cases[i][1]);
+    assert_true(same_snapshot(trial_snapshot(t), before));
+    trial_end(t);
+  }
+}
+
+TEST(a_nan_that_an_op_or_a_branch_discards_is_not_named) {
+  trial t = finding_nans(
+      "x = parameter -4; masked = softmax([-inf, -inf]);"
+      "y = if(greater(x, 0), then_branch={-> sqrt(x)}, else_branch={-> x});"
+      "sgd(add(y, sum(masked)), learning_rate=1)");
+  assert_ok(trial_try(t, NULL));
+  assert_state(t, "x = -5");
+  trial_end(t);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_bad_label_fails_the_step_as_if_it_had_never_been),
@@ -124,6 +169,8 @@ int main(void) {
       cmocka_unit_test(a_check_on_constants_fails_only_the_steps_that_need_it),
       cmocka_unit_test(of_many_faults_on_many_threads_the_first_is_reported),
       cmocka_unit_test(a_failed_inference_moves_no_generator),
+      cmocka_unit_test(the_first_op_to_give_a_nan_is_named),
+      cmocka_unit_test(a_nan_that_an_op_or_a_branch_discards_is_not_named),
   };
   return RUN_IN_BOTH_MODES(tests);
 }
