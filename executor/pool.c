@@ -10,13 +10,21 @@
 #include <unistd.h>
 
 #include "executor/clock.h"
+#include "framework/tensor.h"
 
 enum { MOST_THREADS = 256 };
 
 // Long enough to span the gaps within a step and between two, since waking takes far longer.
 #define SPIN_SECONDS 300e-6
 
+// A thread's turn n is task n * size + thread. Its unclaimed turns are a range, in one word.
+#define ONE_TURN_LATER ((uint64_t)1 << 32)
+static uint64_t first_turn(uint64_t range) { return range >> 32; }
+static uint64_t end_turn(uint64_t range) { return range & UINT32_MAX; }
+static bool has_turns(uint64_t range) { return first_turn(range) < end_turn(range); }
+
 typedef struct {
+  alignas(64) _Atomic uint64_t unclaimed;
   oar_pool *pool;
   pthread_t thread;
   atomic_bool is_called;  // To a task of its own.
@@ -24,10 +32,8 @@ typedef struct {
 
 struct oar_pool {
   // A thread may read the job only while it holds one of its tasks.
-  alignas(64) atomic_int_fast64_t unclaimed;
   oar_task *task;
   void *context;
-  int64_t count;
   alignas(64) atomic_int_fast64_t unfinished;
 
   alignas(64) atomic_int sleepers;
@@ -36,21 +42,30 @@ struct oar_pool {
   pthread_cond_t wake;
   pid_t process;
   int size;
-  worker workers[MOST_THREADS];  // From 1.
+  worker workers[MOST_THREADS];  // The first is the caller.
 };
 
-static void work(oar_pool *pool, int thread) {
-  int_fast64_t left = atomic_load_explicit(&pool->unclaimed, memory_order_relaxed);
-  while (left > 0) {
-    if (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - 1)) continue;
-    pool->task(pool->context, pool->count - left, thread);
-    atomic_fetch_sub_explicit(&pool->unfinished, 1, memory_order_release);
-    left = atomic_load_explicit(&pool->unclaimed, memory_order_relaxed);
+// A thread takes its own turns from the front, and another's from the back.
+static void take_turns(oar_pool *pool, int owner, int thread) {
+  _Atomic uint64_t *unclaimed = &pool->workers[owner].unclaimed;
+  int64_t done = 0;
+  for (uint64_t range = *unclaimed; has_turns(range);) {
+    uint64_t rest = owner == thread ? range + ONE_TURN_LATER : range - 1;
+    if (!atomic_compare_exchange_weak(unclaimed, &range, rest)) continue;
+    int64_t turn = (int64_t)(owner == thread ? first_turn(range) : end_turn(rest));
+    pool->task(pool->context, turn * pool->size + owner, thread);
+    done++;
+    range = *unclaimed;
   }
+  if (done) atomic_fetch_sub_explicit(&pool->unfinished, done, memory_order_release);
+}
+
+static void work(oar_pool *pool, int thread) {
+  for (int i = 0; i < pool->size; i++) take_turns(pool, (thread + i) % pool->size, thread);
 }
 
 static bool is_wanted(worker *self) {
-  return self->pool->unclaimed > 0 || self->is_called || self->pool->stopping;
+  return has_turns(self->unclaimed) || self->is_called || self->pool->stopping;
 }
 
 static void wait_until_wanted(worker *self) {
@@ -71,7 +86,7 @@ static void *serve(void *argument) {
   oar_pool *pool = self->pool;
   int thread = (int)(self - pool->workers);
   while (!pool->stopping) {
-    work(pool, thread);
+    if (has_turns(self->unclaimed)) work(pool, thread);
     if (self->is_called) {
       self->is_called = false;
       pool->task(pool->context, thread, thread);
@@ -101,9 +116,10 @@ static void wait_until_finished(oar_pool *pool) {
 void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count) {
   pool->task = task;
   pool->context = context;
-  pool->count = count;
   atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
-  pool->unclaimed = count;
+  for (int i = (int)oar_smaller(count, pool->size); i-- > 0;) {
+    pool->workers[i].unclaimed = (uint64_t)oar_divide_up(count - i, pool->size);
+  }
   wake_sleepers(pool);
   work(pool, 0);
   wait_until_finished(pool);

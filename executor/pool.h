@@ -16,7 +16,8 @@ oar_error *oar_pool_create(int threads, oar_pool **pool);
 void oar_pool_free(oar_pool *pool);
 int oar_pool_size(const oar_pool *pool);
 
-// Returns when each of `count` tasks has run. They start in order.
+// Returns when each of `count` tasks has run. Each thread starts, in order, those whose index is
+// its own modulo the pool's size, and then helps with the others.
 void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count);
 
 // Runs one task on each thread, all at once, so that they may wait for each other. A task's index

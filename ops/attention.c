@@ -202,6 +202,41 @@ static const oar_op_def packed_attention_gradient_op = {
     .decompose = packed_attention_gradient_decompose,
 };
 
+bool oar_is_attention(const oar_op *op) {
+  return op->def == &packed_attention_op || op->def == &packed_attention_gradient_op;
+}
+
+static oar_view per_score(const oar_value *mask, const oar_type *scores) {
+  if (!mask) return (oar_view){0};
+  oar_view dense = oar_view_dense(&mask->type);
+  return oar_view_broadcast(&dense, scores);
+}
+
+oar_attention_shape oar_attention_shape_of(const oar_op *op) {
+  oar_value *const *inputs = oar_attention_inputs(op);
+  oar_type scores = inputs[OAR_ATTENTION_QKV]->type;
+  int64_t *own = scores.shape + scores.rank - 4;
+  oar_attention_shape s = {oar_product(scores.shape, scores.rank - 4), own[0], own[2], own[3],
+                           oar_flag_attribute(op, "is_causal")};
+  const oar_attribute *scale = oar_op_attribute(op, "scale");
+  double p = oar_float_attribute(op, "dropout_p");
+  s.scale = (float)(scale ? scale->f : 1 / sqrt((double)s.features));
+  s.gain = (float)(p < 1 ? 1 / (1 - p) : 0);
+  own[0] = s.heads;
+  own[1] = own[2] = s.time;
+  scores.rank--;
+  s.mask = per_score(inputs[OAR_ATTENTION_MASK], &scores);
+  s.kept = per_score(inputs[OAR_ATTENTION_KEPT], &scores);
+  return s;
+}
+
+double oar_attention_flops(const oar_op *op) {
+  oar_attention_shape s = oar_attention_shape_of(op);
+  double keys = s.is_causal ? (double)(s.time + 1) / 2 : (double)s.time;
+  double products = oar_is_attention_gradient(op) ? 4 : 2;
+  return 2 * products * keys * (double)(s.sequences * s.heads * s.time * s.features);
+}
+
 // ---- What users write ---------------------------------------------------------------------------
 
 // A bool mask as numbers to add, where `hides` is the value that hides a key.

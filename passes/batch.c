@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "ops/attention.h"
 #include "ops/reduction.h"
 #include "ops/view.h"
 
@@ -51,7 +52,18 @@ static int scatter_label(const oar_op *op, size_t input, int axis) {
   return axis < indexed + count ? contracted(axis - indexed) : axis - count + 1;
 }
 
+// Attention keeps apart its sequences, whose axes lead, and its heads.
+static int attention_label(const oar_op *op, size_t input, int axis) {
+  oar_value *const *inputs = oar_attention_inputs(op);
+  int leading = inputs[OAR_ATTENTION_QKV]->type.rank - 4, rank = op->inputs[input]->type.rank;
+  bool is_mask = op->inputs + input > inputs + OAR_ATTENTION_QKV;
+  if (axis == rank - (is_mask ? 3 : 2)) return op->outputs[0]->type.rank - 2;
+  if (is_mask) axis += leading + 3 - rank;
+  return axis < leading ? axis : MIXED;
+}
+
 static int label_of(const oar_op *op, size_t input, int axis) {
+  if (oar_is_attention(op)) return attention_label(op, input, axis);
   int order[OAR_MAX_RANK] = {0}, label = 0;
   switch (op->def->kind) {
     case OAR_KIND_TRANSPOSE:
@@ -133,6 +145,7 @@ static bool plan_by_samples(const oar_batch_plan *plan, const oar_op *op, size_t
     return range_keeps_samples(op, split.axis, unit);
   }
   for (size_t i = 0; i < oar_operand_count(op); i++) {
+    if (!op->inputs[i]) continue;
     const oar_value_plan *input = &plan->values[op->inputs[i]->id];
     int axis = oar_split_axis(op, own, i);
     if (input->spread == OAR_SPLIT &&
@@ -155,6 +168,7 @@ static bool is_private_sum(const oar_batch_plan *plan, const size_t *reads,
 static bool passes_terms(const oar_batch_plan *plan, const size_t *reads, const oar_op *op) {
   size_t sums = 0, factors = 0, given = oar_operand_count(op);
   for (size_t i = 0; i < given; i++) {
+    if (!op->inputs[i]) return false;
     double number;
     sums += is_private_sum(plan, reads, op->inputs[i]) &&
             (op->def->kind != OAR_KIND_MAP ||
@@ -188,7 +202,7 @@ static void plan_op(oar_builder *b, const oar_batch_plan *plan, const size_t *re
                     const oar_op *op) {
   if (must_run_once(plan, op)) return;
   for (size_t i = 0; i < oar_operand_count(op); i++) {
-    if (plan->values[op->inputs[i]->id].spread != OAR_SPLIT) continue;
+    if (!op->inputs[i] || plan->values[op->inputs[i]->id].spread != OAR_SPLIT) continue;
     if (plan_by_samples(plan, op, i)) return;
     b->scope.origin = op->origin;
     oar_fail(b, "mixes samples in a way that cannot be split among replicas or micro-batches");

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "ops/attention.h"
+
 static double bytes_of(const oar_operand *operand) {
   if (!operand->buffer) return 0;
   double bytes = (double)oar_dtype_size(operand->buffer->value->type.dtype);
@@ -23,6 +25,7 @@ oar_cost oar_kernel_cost(const oar_kernel *kernel) {
     cost.bytes = total_bytes(kernel->inputs, kernel->op->input_count) +
                  total_bytes(kernel->outputs, kernel->op->output_count);
   }
+  if (kernel->op && oar_is_attention(kernel->op)) cost.flops = oar_attention_flops(kernel->op);
   if (kernel->multiplies) {
     const oar_view *left = &kernel->left.view;
     cost.flops =

@@ -1,6 +1,7 @@
 #include "passes/dataflow.h"
 
 #include "ops/matmul.h"
+#include "ops/rules.h"
 
 typedef struct {
   oar_dataflow *flow;
@@ -118,8 +119,27 @@ static oar_node *trace_alone(tracer *t, const oar_op *op,
   return node;
 }
 
+static int64_t indexed_size(const oar_op *op) {
+  return oar_split_at(&op->inputs[0]->type, oar_int_attribute(op, "axis")).size;
+}
+
+// The scatter that is a gather's gradient fails only if the gather does. Coming last in the
+// backward pass, it would otherwise hold up every update.
+static bool repeats_a_check(const oar_node *node) {
+  const oar_op *op = node->op;
+  if (op->def->kind != OAR_KIND_SCATTER_ADD) return false;
+  OAR_EACH (reader, oar_storage_of(&node->operands[1])->readers) {
+    const oar_op *other = (*reader)->op;
+    if (!other || other->def->kind != OAR_KIND_GATHER || (*reader)->index > node->index) continue;
+    if (other->inputs[1] == op->inputs[1] && indexed_size(other) == indexed_size(op)) return true;
+  }
+  return false;
+}
+
 static bool can_fail(const oar_node *node) {
-  return node->op && (node->op->def->explain || node->op->def->kind == OAR_KIND_ALL_REDUCE);
+  if (!node->op) return false;
+  if (node->op->def->kind == OAR_KIND_ALL_REDUCE) return true;
+  return node->op->def->explain && !repeats_a_check(node);
 }
 
 static void follow_failures(tracer *t, oar_node *node) {
@@ -235,7 +255,7 @@ static void trace_op(tracer *t, const oar_op *op) {
     t->places[op->outputs[0]->id] = fenced_place(t, op->inputs[0]);
   } else if (kind == OAR_KIND_ALL_REDUCE) {
     trace_all_reduce(t, op);
-  } else if (t->target->reference || kind > OAR_KIND_MATMUL) {
+  } else if (t->target->reference || kind > OAR_KIND_MATMUL || kind == OAR_KIND_COMPOSITE) {
     trace_alone(t, op, dense_place);
   } else if (oar_is_view(op)) {
     t->places[op->outputs[0]->id] = view_place(t, op);

@@ -1,5 +1,6 @@
 // Replaces composites by their decompositions: all of them, down to primitives, or some types.
 #include "base/suggest.h"
+#include "ops/attention.h"
 #include "passes/rewrite.h"
 
 static bool decompose(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
@@ -9,9 +10,17 @@ static bool decompose(oar_builder *b, const oar_op *op, oar_value **outputs, voi
   return true;
 }
 
+static bool decompose_unless_fused(oar_builder *b, const oar_op *op, oar_value **outputs,
+                                   void *context) {
+  return !oar_is_attention(op) && decompose(b, op, outputs, context);
+}
+
+// Attention's kernels multiply in float32, and so are not for mixed precision.
 oar_error *oar_decompose_pass(const oar_graph *graph, const oar_pass_context *context,
                               oar_graph **result) {
-  return oar_rewrite(graph, &(oar_rewriter){.rule = decompose}, context->lasting, result);
+  bool fuses = context->target->optimize && !(context->call->training && graph->precision);
+  const oar_rewriter rewriter = {.rule = fuses ? decompose_unless_fused : decompose};
+  return oar_rewrite(graph, &rewriter, context->lasting, result);
 }
 
 // ---- Of a program, which may still be differentiated, built on and saved ----

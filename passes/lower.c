@@ -158,6 +158,8 @@ static oar_value *lowered_reduction(oar_builder *b, const oar_op *op) {
 static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   oar_op_kind kind = op->def->kind;
   if (kind == OAR_KIND_UPDATE) return !oar_element_count(&op->inputs[0]->type);
+  if (kind == OAR_KIND_COMPOSITE || kind == OAR_KIND_SIZE)
+    return oar_lower_attention(b, op, outputs, NULL);
   if (kind < OAR_KIND_ARANGE || kind > OAR_KIND_MATMUL) return false;
   bool computes = kind == OAR_KIND_MAP || kind == OAR_KIND_CAST || kind >= OAR_KIND_REDUCE;
   outputs[0] = without_elements(b, op);

@@ -31,6 +31,8 @@ oar_pass oar_merge_pass;      // Equal computations are done once.
 oar_pass oar_prune_pass;      // Only that.
 
 oar_interceptor oar_delete_dropout;  // The rule of that pass.
+// Within the lower pass: for attention, and the composites and sizes of its decomposition.
+oar_interceptor oar_lower_attention;
 
 // The inference form of a program's graph, with every name and open size kept.
 oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_graph **result);

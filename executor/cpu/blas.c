@@ -46,9 +46,9 @@ void oar_blas_multiply(oar_dtype dtype, const oar_multiplication *p) {
   int m = (int)p->extent.rows, n = (int)p->extent.columns, k = (int)p->depth;
   if (dtype == OAR_FLOAT32) {
     cblas_sgemm(CblasRowMajor, left_form, right_form, m, n, k, 1, p->left.data, left_stride,
-                p->right.data, right_stride, 0, p->out, (int)p->out_stride);
+                p->right.data, right_stride, p->accumulates, p->out, (int)p->out_stride);
   } else {
     cblas_dgemm(CblasRowMajor, left_form, right_form, m, n, k, 1, p->left.data, left_stride,
-                p->right.data, right_stride, 0, p->out, (int)p->out_stride);
+                p->right.data, right_stride, p->accumulates, p->out, (int)p->out_stride);
   }
 }

@@ -39,7 +39,7 @@ bool oar_body_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loop
 // A region spans whatever the kernel reduces, and if that is columns, at most a tile of them.
 void oar_body_run(const oar_body *body, const oar_body_task *task);
 
-// Adds the contiguous memory that the task will load.
+// Adds the rows that the task will load and store.
 void oar_body_look_ahead(const oar_body *body, const oar_body_task *task, oar_lookahead *ahead);
 
 void oar_note_fault(oar_fault *earliest, const oar_fault *fault);

@@ -189,9 +189,14 @@ void oar_body_look_ahead(const oar_body *body, const oar_body_task *task, oar_lo
   const tile all = {task->region.row, task->region.column, task->region.extent};
   for (size_t i = body->uniform_count; i < body->step_count; i++) {
     const oar_step *step = &body->steps[i];
-    if (step->opcode != OAR_DO_LOAD || step->per_row || !step->is_matrix) continue;
-    if (!is_contiguous(all.extent, step->row_stride, step->column_stride)) continue;
-    oar_look_ahead(ahead, address_of(step, task, &all),
-                   all.extent.rows * all.extent.columns * step->element_size);
+    bool touches = step->opcode == OAR_DO_LOAD ||
+                   (step->opcode == OAR_DO_STORE && !step->is_vast &&
+                    step->instruction->operand.buffer->role == OAR_BUFFER_TEMPORARY);
+    if (!touches || step->per_row || !step->is_matrix || step->column_stride != 1 ||
+        !step->row_stride)
+      continue;
+    oar_extent bytes = {all.extent.rows, all.extent.columns * step->element_size};
+    oar_look_ahead(ahead, address_of(step, task, &all), bytes,
+                   step->row_stride * step->element_size);
   }
 }

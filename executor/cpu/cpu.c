@@ -30,7 +30,7 @@ typedef struct {
   oar_fault *faults;  // For each thread.
   block arena, scratch;
   size_t scratch_per_thread;
-  bool poison, has_blas;
+  bool optimize, poison, has_blas;
 } cpu;
 
 typedef struct {
@@ -95,6 +95,7 @@ static oar_error *open_cpu(const oar_device_options *options, oar_device **devic
   }
   cpu *self = calloc(1, sizeof *self);
   if (!self) return oar_out_of_memory();
+  self->optimize = options->options->optimize;
   self->poison = options->poison;
   self->team = options->team;
   int threads = options->options->threads;
@@ -176,7 +177,8 @@ static oar_error *prepare_wave(routine *r, const oar_wave *kernels, wave *w) {
   if (!w->jobs || !w->first_tasks) return oar_out_of_memory();
   double cycles = 0;
   for (size_t i = 0; i < w->job_count; i++) {
-    OAR_TRY(oar_job_prepare(&r->arena, &kernels->kernels[i], r->device->loops, &w->jobs[i]));
+    OAR_TRY(oar_job_prepare(&r->arena, &kernels->kernels[i], r->device->loops, r->device->optimize,
+                            &w->jobs[i]));
     OAR_TRY(provide_for(r->device, &w->jobs[i]));
     cycles += w->jobs[i].cycles;
   }
@@ -235,16 +237,23 @@ static size_t job_of_task(const wave *w, int64_t task) {
   return place;
 }
 
+// The pool deals a wave's tasks out in turn. This gives each thread a run of a job's instead, so
+// that from kernel to kernel the same rows stay in the same core's cache.
+static int64_t spread(const oar_job *job, int64_t in_job, int64_t in_wave, int threads) {
+  int64_t each = job->task_count / threads;
+  return in_job < each * threads ? in_wave % threads * each + in_job / threads : in_job;
+}
+
 static void run_task(void *context, int64_t index, int thread) {
   const routine *r = context;
   const cpu *self = r->device;
   size_t place = job_of_task(r->current, index);
   const oar_job *job = &r->current->jobs[place];
-  index -= r->current->first_tasks[place];
+  index = spread(job, index - r->current->first_tasks[place], index, oar_pool_size(self->pool));
   char *scratch = self->scratch.data + (size_t)thread * self->scratch_per_thread;
   if (thread) oar_enter_step_mode();
   if (self->poison) memset(scratch, 0xff, job->scratch_bytes);
-  oar_job_run(job, index, r->addresses, scratch, &self->faults[thread]);
+  job->run(job, index, &(oar_task_memory){r->addresses, scratch, &self->faults[thread]});
 }
 
 static void run_wave(routine *r, const wave *w, uint64_t host_mode, oar_fault *fault) {

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "executor/cpu/blas.h"
+#include "ops/attention.h"
 #include "passes/print.h"
 
 enum {
@@ -10,6 +11,7 @@ enum {
   SHORTEST_TASK = 8000,         // In cycles. Handing one over costs a few hundred.
   ELEMENTWISE_BLOCK = 1 << 15,  // In elements, as is the next.
   PRODUCT_BLOCK = 1 << 15,      // With its factors' parts, it fits the second-level cache.
+  LARGEST_PREFETCHED_FACTOR = 1 << 17,
   COLUMN_GRAIN = 64,
   ROW_GRAIN = 12,
 };
@@ -39,6 +41,12 @@ static int64_t even_part(int64_t whole, int64_t most, int64_t grain) {
   return oar_smaller(whole, oar_round_up(oar_divide_up(whole, parts), grain));
 }
 
+// A task that copies its part of the right factor should use it on many rows.
+static int64_t wanted_height(const oar_kernel *kernel) {
+  const int64_t *strides = kernel->right.view.strides + kernel->right.view.rank - 2;
+  return strides[1] != 1 ? 256 : oar_stride_thrashes(strides[0]) ? 96 : 24;
+}
+
 static oar_extent choose_block(const oar_kernel *kernel, double cycles) {
   int64_t rows = kernel->rows, columns = kernel->columns;
   int64_t tasks = cycles < 2. * SHORTEST_TASK                  ? 1
@@ -52,12 +60,7 @@ static oar_extent choose_block(const oar_kernel *kernel, double cycles) {
   }
   oar_extent block = {rows, columns};
   if (!kernel->reduces_rows) {
-    int64_t widest = elements;
-    if (kernel->multiplies) {
-      // Each task repacks its part of a transposed right factor, and so should use it on many rows.
-      const oar_view *right = &kernel->right.view;
-      widest = elements / oar_smaller(rows, right->strides[right->rank - 1] == 1 ? 24 : 256);
-    }
+    int64_t widest = elements / (kernel->multiplies ? oar_smaller(rows, wanted_height(kernel)) : 1);
     block.columns = even_part(columns, widest, COLUMN_GRAIN);
   }
   block.rows = even_part(rows, elements / block.columns, kernel->multiplies ? ROW_GRAIN : 1);
@@ -91,24 +94,6 @@ static oar_error *prepare_product(oar_job *job, const oar_loops *loops) {
   return NULL;
 }
 
-oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loops *loops,
-                           oar_job *job) {
-  *job = (oar_job){kernel, 1};
-  if (kernel->op) {
-    job->pointers = OAR_NEW(arena, void *, kernel->op->input_count + kernel->op->output_count);
-    return job->pointers ? NULL : oar_out_of_memory();
-  }
-  job->cycles = cycles_per_element(kernel) * (double)(kernel->rows * kernel->columns);
-  job->block = choose_block(kernel, job->cycles);
-  job->task_count = oar_divide_up(kernel->rows, job->block.rows) *
-                    oar_divide_up(kernel->columns, job->block.columns);
-  if (!oar_body_prepare(arena, kernel, loops, job->block.columns, &job->body)) {
-    return oar_out_of_memory();
-  }
-  job->scratch_bytes = job->body.scratch_bytes;
-  return kernel->multiplies ? prepare_product(job, loops) : NULL;
-}
-
 // One matrix of a factor's batch, from the given row and column.
 static oar_matrix matrix_of(const oar_operand *factor, char *const *addresses, int64_t batch,
                             int64_t row, int64_t column) {
@@ -122,71 +107,105 @@ static oar_matrix matrix_of(const oar_operand *factor, char *const *addresses, i
   return (oar_matrix){addresses[factor->buffer->id] + at * size, strides[0], strides[1]};
 }
 
-// A transposed right factor is read in short pieces of many rows, which no prefetcher follows.
-static void look_ahead_at_weights(const oar_multiplication *part, oar_lookahead *ahead) {
-  int64_t count = part->extent.columns * part->depth;
-  if (part->right.column_stride != part->depth || count > 4L * PRODUCT_BLOCK) return;
-  oar_look_ahead(ahead, part->right.data, count * (int64_t)sizeof(float));
+static oar_region region_of(const oar_job *job, int64_t index) {
+  const oar_kernel *kernel = job->kernel;
+  int64_t across = oar_divide_up(kernel->columns, job->block.columns);
+  oar_region region = {index / across * job->block.rows, index % across * job->block.columns};
+  region.extent = (oar_extent){oar_smaller(job->block.rows, kernel->rows - region.row),
+                               oar_smaller(job->block.columns, kernel->columns - region.column)};
+  return region;
 }
 
-static void multiply(const oar_job *job, oar_body_task *task) {
-  const oar_kernel *kernel = job->kernel;
+// The product for a region's rows from `row` on, as far as they lie in one matrix of the batch.
+static oar_multiplication part_of(const oar_kernel *kernel, char *const *addresses,
+                                  const oar_region *region, int64_t row) {
+  int64_t height = kernel->left.view.shape[kernel->left.view.rank - 2];
+  int64_t rows = oar_smaller(region->row + region->extent.rows - row, height - row % height);
+  return (oar_multiplication){
+      .left = matrix_of(&kernel->left, addresses, row / height, row % height, 0),
+      .right = matrix_of(&kernel->right, addresses, row / height, 0, region->column),
+      .extent = {rows, region->extent.columns},
+      .depth = depth_of(kernel)};
+}
+
+static void look_ahead_at_factor(oar_lookahead *ahead, oar_matrix m, int64_t rows,
+                                 int64_t columns) {
+  const int64_t size = sizeof(float);
+  if (rows * columns > LARGEST_PREFETCHED_FACTOR) return;
+  if (m.column_stride == 1) {
+    oar_look_ahead(ahead, m.data, (oar_extent){rows, columns * size}, m.row_stride * size);
+  } else {
+    oar_look_ahead(ahead, m.data, (oar_extent){columns, rows * size}, m.column_stride * size);
+  }
+}
+
+// In the order of need: a transposed right factor, which is read in short pieces that the processor
+// does not foresee; the body's operands; and the factors of the task that this thread has next.
+static void plan_prefetches(const oar_job *job, int64_t index, const oar_body_task *task,
+                            oar_lookahead *ahead) {
+  const oar_multiplication own =
+      part_of(job->kernel, task->addresses, &task->region, task->region.row);
+  if (index + 1 < job->task_count) {
+    oar_region region = region_of(job, index + 1);
+    const oar_multiplication next = part_of(job->kernel, task->addresses, &region, region.row);
+    if (next.left.data != own.left.data)
+      look_ahead_at_factor(ahead, next.left, next.extent.rows, next.depth);
+    if (next.right.data != own.right.data)
+      look_ahead_at_factor(ahead, next.right, next.depth, next.extent.columns);
+  }
+  oar_body_look_ahead(&job->body, task, ahead);
+  if (own.right.column_stride != 1)
+    look_ahead_at_factor(ahead, own.right, own.depth, own.extent.columns);
+}
+
+void oar_job_multiply(const oar_job *job, oar_dtype dtype, const oar_multiplication *product,
+                      oar_lookahead *ahead, void *workspace) {
+  if (job->uses_blas) {
+    oar_blas_multiply(dtype, product);
+  } else {
+    job->loops->multiply(product, ahead, workspace);
+  }
+}
+
+static void multiply(const oar_job *job, int64_t index, oar_body_task *task) {
   const oar_region *region = &task->region;
   char *workspace = task->scratch + job->body.scratch_bytes;
   char *out = workspace + OAR_PRODUCT_WORKSPACE_BYTES;
-  int64_t stride = product_stride(job);
   task->product = out;
-  task->product_stride = stride;
+  task->product_stride = product_stride(job);
 
-  oar_dtype dtype = product_dtype(kernel);
-  int64_t height = kernel->left.view.shape[kernel->left.view.rank - 2];
+  oar_dtype dtype = product_dtype(job->kernel);
   oar_lookahead ahead = {0};
-  oar_body_look_ahead(&job->body, task, &ahead);
-  for (int64_t row = region->row, end = row + region->extent.rows; row < end;) {
-    const oar_multiplication part = {
-        out,
-        stride,
-        matrix_of(&kernel->left, task->addresses, row / height, row % height, 0),
-        matrix_of(&kernel->right, task->addresses, row / height, 0, region->column),
-        {oar_smaller(end - row, height - row % height), region->extent.columns},
-        depth_of(kernel)};
-    if (job->uses_blas) {
-      oar_blas_multiply(dtype, &part);
-    } else {
-      look_ahead_at_weights(&part, &ahead);
-      job->body.loops->multiply(&part, &ahead, workspace);
-    }
-    out += part.extent.rows * stride * (int64_t)oar_dtype_size(dtype);
+  if (!job->uses_blas) plan_prefetches(job, index, task, &ahead);
+  for (int64_t row = region->row; row < region->row + region->extent.rows;) {
+    oar_multiplication part = part_of(job->kernel, task->addresses, region, row);
+    part.out = out;
+    part.out_stride = task->product_stride;
+    oar_job_multiply(job, dtype, &part, &ahead, workspace);
+    out += part.extent.rows * part.out_stride * (int64_t)oar_dtype_size(dtype);
     row += part.extent.rows;
   }
 }
 
-static void run_alone(const oar_job *job, char *const *addresses, oar_fault *fault) {
-  const oar_kernel *kernel = job->kernel;
-  const oar_op *op = kernel->op;
-  void **inputs = job->pointers, **outputs = inputs + op->input_count;
-  for (size_t i = 0; i < op->input_count; i++) {
-    if (kernel->inputs[i]) inputs[i] = addresses[kernel->inputs[i]->id];
-  }
-  for (size_t i = 0; i < op->output_count; i++) outputs[i] = addresses[kernel->outputs[i]->id];
-  op->def->reference(op, inputs, outputs, fault);
+static void run_body(const oar_job *job, int64_t index, const oar_task_memory *memory) {
+  oar_body_task task = {region_of(job, index), memory->addresses, memory->scratch,
+                        .fault = memory->fault};
+  if (job->kernel->multiplies) multiply(job, index, &task);
+  oar_body_run(&job->body, &task);
 }
 
-void oar_job_run(const oar_job *job, int64_t index, char *const *addresses, char *scratch,
-                 oar_fault *fault) {
-  const oar_kernel *kernel = job->kernel;
-  if (kernel->op) {
-    run_alone(job, addresses, fault);
-    return;
+oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loops *loops,
+                           bool optimize, oar_job *job) {
+  *job = (oar_job){kernel, loops, run_body, 1};
+  if (kernel->op && oar_is_attention(kernel->op)) return oar_prepare_attention(arena, job);
+  if (kernel->op) return oar_prepare_movement(arena, optimize, job);
+  job->cycles = cycles_per_element(kernel) * (double)(kernel->rows * kernel->columns);
+  job->block = choose_block(kernel, job->cycles);
+  job->task_count = oar_divide_up(kernel->rows, job->block.rows) *
+                    oar_divide_up(kernel->columns, job->block.columns);
+  if (!oar_body_prepare(arena, kernel, loops, job->block.columns, &job->body)) {
+    return oar_out_of_memory();
   }
-  int64_t across = oar_divide_up(kernel->columns, job->block.columns);
-  oar_body_task task = {{index / across * job->block.rows, index % across * job->block.columns},
-                        addresses,
-                        scratch,
-                        .fault = fault};
-  task.region.extent =
-      (oar_extent){oar_smaller(job->block.rows, kernel->rows - task.region.row),
-                   oar_smaller(job->block.columns, kernel->columns - task.region.column)};
-  if (kernel->multiplies) multiply(job, &task);
-  oar_body_run(&job->body, &task);
+  job->scratch_bytes = job->body.scratch_bytes;
+  return kernel->multiplies ? prepare_product(job, loops) : NULL;
 }

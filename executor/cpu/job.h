@@ -6,7 +6,19 @@
 #include "executor/cpu/body.h"
 
 typedef struct {
+  char *const *addresses;  // Of the buffers, by id.
+  char *scratch;           // Aligned to a cache line.
+  oar_fault *fault;        // Only replaced by one that comes before it.
+} oar_task_memory;
+
+static inline void *oar_address(const oar_task_memory *memory, const oar_buffer *buffer) {
+  return memory->addresses[buffer->id];
+}
+
+typedef struct oar_job {
   const oar_kernel *kernel;
+  const oar_loops *loops;
+  void (*run)(const struct oar_job *job, int64_t task, const oar_task_memory *memory);
   int64_t task_count;
   double cycles;  // A rough estimate.
   size_t scratch_bytes;
@@ -14,14 +26,19 @@ typedef struct {
 
   oar_extent block;  // Of one task.
   oar_body body;
-  void **pointers;  // To a lone op's inputs, then its outputs.
+  void *details;  // Whatever a lone op's `run` needs.
 } oar_job;
 
+// Unless `optimize` is set, a lone op runs its reference kernel.
 oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loops *loops,
-                           oar_job *job);
+                           bool optimize, oar_job *job);
 
-// `addresses` are the buffers', by id. `scratch` is aligned to a cache line.
-void oar_job_run(const oar_job *job, int64_t task, char *const *addresses, char *scratch,
-                 oar_fault *fault);
+// These finish the job of a lone op, which starts with one task.
+oar_error *oar_prepare_attention(oar_arena *arena, oar_job *job);
+oar_error *oar_prepare_movement(oar_arena *arena, bool optimize, oar_job *job);
+
+// With the job's own loops, or with BLAS if it uses that.
+void oar_job_multiply(const oar_job *job, oar_dtype dtype, const oar_multiplication *product,
+                      oar_lookahead *ahead, void *workspace);
 
 #endif  // OARLOCK_EXECUTOR_CPU_JOB_H_

@@ -1,5 +1,5 @@
 // The inner loops. loops/ is compiled once for each instruction set, and each copy fills a table.
-// All but `multiply` give the same bits on every one.
+// Those that have fused multiply-add give the same bits.
 #ifndef OARLOCK_EXECUTOR_CPU_LOOPS_H_
 #define OARLOCK_EXECUTOR_CPU_LOOPS_H_
 
@@ -35,20 +35,26 @@ typedef struct {
   int64_t row_stride, column_stride;
 } oar_matrix;
 
+// Rows of bytes that lie `stride` apart.
 typedef struct {
-  uintptr_t start, end;
+  uintptr_t start;
+  int64_t rows, bytes, stride;
 } oar_range;
 
-// Memory that will be read soon, last range first. A product is busy with arithmetic, and can
+// Memory that will be needed soon, last range first. A product is busy with arithmetic, and can
 // fetch it meanwhile.
 typedef struct {
   int count;
-  oar_range ranges[6];
+  oar_range ranges[12];
+  // The product's own, which start as 0: where it is in a row, and its bytes for each step.
+  uintptr_t next, row_end, pace;
 } oar_lookahead;
 
-static inline void oar_look_ahead(oar_lookahead *ahead, const void *start, int64_t bytes) {
+static inline void oar_look_ahead(oar_lookahead *ahead, const void *start, oar_extent bytes,
+                                  int64_t stride) {
   if (ahead->count == OAR_COUNT(ahead->ranges)) return;
-  ahead->ranges[ahead->count++] = (oar_range){(uintptr_t)start, (uintptr_t)start + (size_t)bytes};
+  if (stride == bytes.columns) bytes = (oar_extent){1, bytes.rows * bytes.columns};
+  ahead->ranges[ahead->count++] = (oar_range){(uintptr_t)start, bytes.rows, bytes.columns, stride};
 }
 
 // out = left x right, where `out` has this extent.
@@ -58,10 +64,26 @@ typedef struct {
   oar_matrix left, right;
   oar_extent extent;
   int64_t depth;
+  bool accumulates;  // The product is added to `out`.
 } oar_multiplication;
+
+// Rows of floats that are so far apart fall in too few cache sets to stay there, and are copied.
+static inline bool oar_stride_thrashes(int64_t stride) { return stride % 128 == 0; }
 
 // What `multiply` needs: rows of `out` padded to a multiple of this, and this much workspace.
 enum { OAR_PRODUCT_PADDING = 16, OAR_PRODUCT_WORKSPACE_BYTES = 192 << 10 };
+
+// Attention's scores, with a row for each key and a column for each query, as is all else here.
+enum { OAR_QUERY_BLOCK = 32 };
+typedef struct {
+  float *scores;        // They become the probabilities, after dropout.
+  float *slopes;        // NULL, or the gradient of those, which becomes that of the scores.
+  const float *bias;    // NULL, or what is added to the scaled scores.
+  const uint8_t *kept;  // NULL, or dropout's mask, with four keys' bytes together in each column.
+  int64_t keys;
+  int64_t diagonal;  // Column i sees the keys up to diagonal + i.
+  float scale, gain;
+} oar_score_block;
 
 typedef struct {
   oar_map_loop *maps[OAR_DTYPE_COUNT][OAR_MAP_COUNT];
@@ -81,6 +103,7 @@ typedef struct {
   void (*stream)(void *out, const void *in, size_t bytes);
   // A float32 product, each element summed in order of depth. NULL without fused multiply-add.
   void (*multiply)(const oar_multiplication *product, oar_lookahead *ahead, void *workspace);
+  void (*weigh_keys)(const oar_score_block *block);
 } oar_loops;
 
 static inline void oar_finish_streams(void) {

@@ -26,6 +26,7 @@ embedded_text(
         "//ops:scalar_maps.h",
         "ledger.h",
         "skeletons.cu",
+        "attention.cu",
     ],
 )
 
@@ -33,6 +34,7 @@ embedded_text(
 oar_library(
     name = "script",
     srcs = [
+        "attention.c",
         "body.c",
         "movement.c",
         "product.c",

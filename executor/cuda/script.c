@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "executor/cuda/writer.h"
+#include "ops/attention.h"
 #include "passes/print.h"
 
 oar_target oar_cuda_target(bool optimize) {
@@ -106,6 +107,8 @@ static void write_kernel(oar_writer *w, const oar_kernel *kernel) {
     oar_flush_drafts(w);
     oar_add_launch(w, (oar_launch){OAR_LAUNCH_HOST, .site = oar_fault_site(w, kernel->op)});
     w->script->calls_host = true;
+  } else if (oar_is_attention(kernel->op)) {
+    oar_write_attention(w, kernel);
   } else {
     oar_write_movement(w, kernel);
   }

@@ -284,8 +284,3 @@ struct indexing {
 };
 
 __shared__ uint64_t sort_keys[OAR_CUDA_LONGEST_RUN];
-
-// ---- Generated kernels --------------------------------------------------------------------------
-
-// Without the 1, ptxas spills registers to fit more blocks.
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)

@@ -40,6 +40,10 @@ static const char *const splittable[] = {
     "y = add(negative(sum(x, axis=0)), scale(sum(tanh(x), axis=0), factor=3))",
     "y = add(sum(x, axis=0), T<6>)",
     "y = cross_entropy(x, int64<b, 4>~0:6, ignore_index=2)",
+    "y = self_attention(layer_norm(x), _, bool<b, 4>, num_heads=2, is_causal=true, dropout=0.25)",
+    "h = reshape(transpose(x, axes=[1, 0, 2]), shape=[4, 1, -1, 6]);"
+    "y = packed_attention(concat(h, tanh(h), sin(h), axis=1), T<b, 1, 4>)",
+    "y = cross_entropy(x, softmax(x), T<6>~0:1, label_smoothing=0.1)",
     "y = multiply(accuracy(x, int64<b, 4>~0:6), sum(x))",
     "y = where(max(greater(x, 0.9), axis=0), x, 0)",
     "y = slice(x, starts=[0], ends=[0], axes=[1])",
@@ -56,6 +60,7 @@ static const char *const mixing[] = {
     "y = slice(x, starts=[1], ends=[3])",
     "y = slice(x, starts=[5], ends=[-9], steps=[-1])",
     "y = gather(x, int64[0])",
+    "y = self_attention(flatten(x), num_heads=2)",
     "y = concat(x, T<1, 4, 6>)",
     "y = reshape(x, shape=[2, -1])",
     "y = add(sum(x, axis=[1, 2]), reshape(sum(x, axis=[1, 2]), shape=[-1, 1]))",
@@ -89,6 +94,17 @@ TEST(every_primitive_can_be_split) {
     }
   }
   assert_int_equal(failures, 0);
+}
+
+// Its kernels are for float32.
+TEST(fused_attention_can_be_split) {
+  sketch *s = batch_sketch(OAR_FLOAT32, 3);
+  sketch_add(s,
+             "y = self_attention(T<b, 5, 6>, _, bool<b, 5>, num_heads=2, dropout=0.25);"
+             "sgd(sum(sin(y)), learning_rate=0.01)");
+  const char *names[] = {"y", "y.in_proj_weight@grad"};
+  assert_true(sharing_agrees(s, &(fetch_list){names, 2}, replicated_setup(2, 2), 2, 1e-5));
+  sketch_free(s);
 }
 
 TEST(a_batch_may_be_empty) {
@@ -182,6 +198,7 @@ TEST(random_graphs_give_one_devices_result) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_primitive_can_be_split),
+      cmocka_unit_test(fused_attention_can_be_split),
       cmocka_unit_test(a_batch_may_be_empty),
       cmocka_unit_test(an_op_that_mixes_samples_is_named),
       cmocka_unit_test(random_graphs_give_one_devices_result),

@@ -141,6 +141,26 @@ TEST(ops_agree_on_very_long_rows_and_columns) {
   assert_agreement(1 << OAR_FLOAT32, (case_sizes){16411, 2, 3}, ORDINARY);
 }
 
+// Lengths on both sides of a block of queries, and features that do and do not fill vectors.
+TEST(attention_agrees_across_blocks) {
+  static const char *const calls[] = {
+      "packed_attention(T<2, 70, 3, 2, 16>, _, uint8<2, 2, 70, 70>~0:2, is_causal=true, "
+      "dropout_p=0.5)",
+      "packed_attention(T<2, 1, 33, 3, 3, 19>, T<2, 1, 1, 1, 33>, uint8<3, 33, 1>~0:2, "
+      "dropout_p=0.25)",
+      "packed_attention(T<131, 3, 1, 1>, is_causal=true)",
+      "packed_attention(T<9, 3, 1, 256>)",
+      "packed_attention(T<3, 3, 1, 257>)",
+      "packed_attention(T<4, 3, 1, 2>, _, uint8<4, 4>~0:2, T<>~0.1:0.9)",
+      "packed_attention(T<4, 3, 2, 2>, _, uint8<4, 4>~0:2, dropout_p=1)",
+      "packed_attention(T<2, 3, 1, 4>, [[-inf, 0], [-inf, -inf]])",
+  };
+  batch all = {case_sketch(OAR_FLOAT32, (case_sizes){0}), .terms = 256};
+  for (size_t i = 0; i < OAR_COUNT(calls); i++) add_case(&all, calls[i]);
+  assert_true(agrees_with_oracle(&all));
+  sketch_free(all.s);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(ops_agree_on_scalars),
@@ -150,6 +170,7 @@ int main(void) {
       cmocka_unit_test(ops_agree_on_special_values),
       cmocka_unit_test(ops_agree_on_sizes_that_take_many_tiles_and_threads),
       cmocka_unit_test(ops_agree_on_very_long_rows_and_columns),
+      cmocka_unit_test(attention_agrees_across_blocks),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,11 +12,19 @@
 #define LN2_HIGH 0.693359375F
 #define LN2_LOW (-2.12194440e-4F)
 
+ALWAYS_INLINE float multiply_add(float a, float b, float c) {
+#ifdef FP_FAST_FMAF
+  return fmaf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 // The coefficients start with the highest power's.
 ALWAYS_INLINE float polynomial(float x, const float *coefficients, int count) {
   float sum = coefficients[0];
 #pragma GCC unroll 16
-  for (int i = 1; i < count; i++) sum = sum * x + coefficients[i];
+  for (int i = 1; i < count; i++) sum = multiply_add(sum, x, coefficients[i]);
   return sum;
 }
 
@@ -33,11 +41,12 @@ typedef struct {
 
 ALWAYS_INLINE exponential split_exponential(float x) {
   const float rounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
-  float shifted = x * (float)M_LOG2E + rounder;
+  float shifted = multiply_add(x, (float)M_LOG2E, rounder);
   float n = shifted - rounder;
-  float r = x - n * LN2_HIGH - n * LN2_LOW;
+  float r = multiply_add(n, -LN2_LOW, multiply_add(n, -LN2_HIGH, x));
   float tail = POLYNOMIAL(r, 1.F / 5040, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 1.F / 2);
-  return (exponential){(int32_t)(oar_bits_of(shifted) - oar_bits_of(rounder)), r + r * r * tail};
+  return (exponential){(int32_t)(oar_bits_of(shifted) - oar_bits_of(rounder)),
+                       multiply_add(r * r, tail, r)};
 }
 
 ALWAYS_INLINE float exp_float(float x) {
@@ -94,7 +103,8 @@ ALWAYS_INLINE float erf_float(float x) {
   float logarithm =
       POLYNOMIAL((magnitude > 4 ? 4 : magnitude) - 1, 1.85508554e-4F, -1.82588647e-3F,
                  9.89047633e-3F, -4.15004156e-2F, -0.843118413F, -2.63896681F, -1.84960552F);
-  float far = copysignf(1 - exp_float(logarithm), x);
+  exponential e = split_exponential(logarithm);
+  float far = copysignf(multiply_add(1 + e.excess, -power_of_two(e.exponent), 1), x);
   return magnitude < 1 ? near : far;
 }
 

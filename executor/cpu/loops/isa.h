@@ -41,6 +41,8 @@ void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint
 
 void FOR_ISA(oar_stream)(void *out, const void *in, size_t bytes);
 
+void FOR_ISA(oar_weigh_keys)(const oar_score_block *block);
+
 #if defined(__FMA__) && VECTOR_BYTES > 16
 #define HAS_MULTIPLY
 void FOR_ISA(oar_multiply)(const oar_multiplication *product, oar_lookahead *ahead,

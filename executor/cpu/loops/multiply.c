@@ -12,13 +12,15 @@ typedef float vector __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_a
 enum {
   WIDTH = VECTOR_BYTES / 4,
   VECTORS = VECTOR_BYTES / 16,  // With STRIP, three quarters of the registers.
+  LINE = OAR_CACHE_LINE / 4,
   STRIP = 6,
   PANEL = WIDTH * VECTORS,
   DEEPEST = 128,  // A panel this deep fits the first-level cache.
   TALLEST = 256,  // Of the left factor's copy.
+  SLOWEST_PACE = 8,
 };
 
-_Static_assert((PANEL + TALLEST) * sizeof(float) * DEEPEST <= OAR_PRODUCT_WORKSPACE_BYTES,
+_Static_assert((PANEL + TALLEST + LINE) * sizeof(float) * DEEPEST <= OAR_PRODUCT_WORKSPACE_BYTES,
                "the workspace holds a panel and a block of the left factor");
 
 typedef struct {
@@ -30,46 +32,79 @@ typedef struct {
   oar_lookahead *ahead;
 } panel_product;
 
-// The start of the next so many cache lines to prefetch. Going past a range's end does no harm.
-ALWAYS_INLINE uintptr_t take_lines(oar_lookahead *ahead, int64_t count, const void *otherwise) {
-  if (!ahead->count) return (uintptr_t)otherwise;
+// Moves on to the next row to prefetch, or with none left stays where it is for ever.
+ALWAYS_INLINE void next_row(oar_lookahead *ahead) {
+  if (!ahead->count) {
+    ahead->row_end = UINTPTR_MAX;
+    ahead->next = (uintptr_t)ahead;
+    ahead->pace = 0;
+    return;
+  }
   oar_range *range = &ahead->ranges[ahead->count - 1];
-  uintptr_t start = range->start;
-  range->start += (uintptr_t)count * OAR_CACHE_LINE;
-  ahead->count -= range->start >= range->end;
-  return start;
+  ahead->next = range->start;
+  ahead->row_end = range->start + (uintptr_t)range->bytes;
+  range->start += (uintptr_t)range->stride;
+  ahead->count -= --range->rows == 0;
 }
+
+// Prefetches that come faster than memory can serve them would stall the arithmetic, so they are
+// spread over a product's steps.
+static uintptr_t pace_for(const oar_lookahead *ahead, int64_t steps) {
+  int64_t bytes = 0, pace = SLOWEST_PACE;
+  for (int i = 0; i < ahead->count; i++) bytes += ahead->ranges[i].rows * ahead->ranges[i].bytes;
+  while (pace < OAR_CACHE_LINE && pace * steps < bytes) pace *= 2;
+  return (uintptr_t)pace;
+}
+
+// Left to itself, GCC unrolls too late to keep the sums in registers.
+#define UNROLLED _Pragma("GCC unroll 6")
 
 ALWAYS_INLINE void multiply_strip(const panel_product *p, int64_t row, int rows, int vectors) {
   const float *left = p->left + row * p->left_row_stride, *right = p->right;
   float *out = p->out + row * p->out_stride;
-  uintptr_t ahead = take_lines(p->ahead, p->depth, right);
+  oar_lookahead *ahead = p->ahead;
   vector sums[STRIP][VECTORS];
-  for (int i = 0; i < rows; i++) {
-    for (int j = 0; j < vectors; j++) {
+  UNROLLED for (int i = 0; i < rows; i++) {
+    UNROLLED for (int j = 0; j < vectors; j++) {
       sums[i][j] = p->accumulates ? ((vector *)(out + i * p->out_stride))[j] : (vector){0};
     }
   }
-  for (int64_t k = 0; k < p->depth; k++, left += p->left_depth_stride, right += p->right_stride) {
+  uintptr_t line = ahead->next, row_end = ahead->row_end, pace = ahead->pace;
+  for (int64_t k = p->depth; k > 0; k--, left += p->left_depth_stride, right += p->right_stride) {
+    if (__builtin_expect(line >= row_end, 0)) {
+      next_row(ahead);
+      line = ahead->next, row_end = ahead->row_end, pace = ahead->pace;
+    }
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond any object.
-    __builtin_prefetch((const void *)(ahead + (uintptr_t)k * OAR_CACHE_LINE), 0, 2);
-    for (int i = 0; i < rows; i++) {
+    __builtin_prefetch((const void *)line, 0, 2);
+    line += pace;
+    UNROLLED for (int i = 0; i < rows; i++) {
       vector factor = INTRINSIC(set1_ps)(left[i * p->left_row_stride]);
-      for (int j = 0; j < vectors; j++) {
+      UNROLLED for (int j = 0; j < vectors; j++) {
         sums[i][j] = INTRINSIC(fmadd_ps)(factor, ((const vector *)right)[j], sums[i][j]);
       }
     }
   }
-  for (int i = 0; i < rows; i++) {
-    for (int j = 0; j < vectors; j++) ((vector *)(out + i * p->out_stride))[j] = sums[i][j];
+  ahead->next = line;
+  UNROLLED for (int i = 0; i < rows; i++) {
+    UNROLLED for (int j = 0; j < vectors; j++)((vector *)(out + i * p->out_stride))[j] = sums[i][j];
   }
+}
+
+// By itself, this has just enough registers for its pointers.
+static __attribute__((noinline)) void multiply_full_strip(const panel_product *p, int64_t row) {
+  multiply_strip(p, row, STRIP, VECTORS);
 }
 
 ALWAYS_INLINE void multiply_strips(panel_product p, int vectors) {
   int64_t row = 0;
   // Two strips of 4 rows keep the multipliers busier than one of 6 and one of 2.
   for (; p.rows - row >= STRIP && p.rows - row != 8; row += STRIP) {
-    multiply_strip(&p, row, STRIP, vectors);
+    if (vectors == VECTORS) {
+      multiply_full_strip(&p, row);
+    } else {
+      multiply_strip(&p, row, STRIP, vectors);
+    }
   }
   for (; p.rows - row >= 4; row += 4) multiply_strip(&p, row, 4, vectors);
   for (; p.rows - row >= 2; row += 2) multiply_strip(&p, row, 2, vectors);
@@ -160,16 +195,13 @@ static void pack_columns(float *to, const float *from, int64_t stride, int64_t d
   }
 }
 
-// Rows that are a multiple of this apart fall in too few cache sets to stay there.
-static bool thrashes(int64_t stride) { return stride % 1024 == 0; }
-
 static void place_right(panel_product *p, const float *from, const oar_matrix *right,
                         int64_t columns, float *workspace) {
   p->right = workspace;
   p->right_stride = PANEL;
   if (right->column_stride != 1) {
     pack_columns(workspace, from, right->column_stride, p->depth, columns);
-  } else if (columns % WIDTH || (thrashes(right->row_stride) && p->rows > 2L * STRIP)) {
+  } else if (columns % WIDTH || (oar_stride_thrashes(right->row_stride) && p->rows > 8L * STRIP)) {
     pack_rows(workspace, PANEL, from, right->row_stride, p->depth, columns);
   } else {
     p->right = from;
@@ -182,9 +214,10 @@ static void place_left(panel_product *p, const float *from, const oar_matrix *le
   p->left = from;
   p->left_row_stride = left->row_stride;
   p->left_depth_stride = left->column_stride;
-  if (left->row_stride != 1 || !thrashes(left->column_stride) || columns <= PANEL) return;
+  if (left->row_stride != 1 || !oar_stride_thrashes(left->column_stride) || columns <= PANEL)
+    return;
   p->left = workspace;
-  p->left_depth_stride = oar_round_up(p->rows, WIDTH);
+  p->left_depth_stride = oar_round_up(p->rows, LINE) | LINE;
   pack_rows(workspace, p->left_depth_stride, from, left->column_stride, p->depth, p->rows);
 }
 
@@ -195,12 +228,14 @@ void FOR_ISA(oar_multiply)(const oar_multiplication *product, oar_lookahead *ahe
   const int64_t depth = product->depth;
   float *right_copy = workspace, *left_copy = right_copy + (ptrdiff_t)PANEL * DEEPEST;
   int64_t slab = oar_round_up(oar_divide_up(depth, oar_divide_up(depth, DEEPEST)), WIDTH);
+  int64_t steps = oar_divide_up(extent.rows, STRIP) * oar_divide_up(extent.columns, PANEL) * depth;
+  if (!ahead->pace) ahead->pace = pace_for(ahead, steps);
   for (int64_t row = 0; row < extent.rows; row += TALLEST) {
     for (int64_t k = 0; k < depth; k += slab) {
       panel_product p = {.out_stride = product->out_stride,
                          .rows = oar_smaller(extent.rows - row, TALLEST),
                          .depth = oar_smaller(depth - k, slab),
-                         .accumulates = k > 0,
+                         .accumulates = k > 0 || product->accumulates,
                          .ahead = ahead};
       place_left(&p, (const float *)left.data + row * left.row_stride + k * left.column_stride,
                  &left, extent.columns, left_copy);

@@ -8,6 +8,7 @@ const oar_loops FOR_ISA(oar_loops) = {
     .typed = &FOR_ISA(oar_typed_loops),
     .random_bits = FOR_ISA(oar_random_bits),
     .stream = FOR_ISA(oar_stream),
+    .weigh_keys = FOR_ISA(oar_weigh_keys),
 #ifdef HAS_MULTIPLY
     .multiply = FOR_ISA(oar_multiply),
 #endif

@@ -16,7 +16,9 @@ static sketch *network(oar_dtype dtype) {
   sketch_add(s,
              "h = dropout(tanh(linear(T<131, 301>, units=517)));"
              "loss = cross_entropy(linear(erf(linear(h, units=70)), units=19), int64<131>~0:19);"
-             "adam(loss)");
+             "a = self_attention(embedding(int64<5, 45>~0:300, parameter T<300, 72>), num_heads=3,"
+             "                   is_causal=true, dropout=0.1);"
+             "adam(add(loss, mean(gelu(layer_norm(a)))))");
   return s;
 }
 

@@ -10,19 +10,24 @@ static oar_program *load(const char *workload) {
   return program;
 }
 
-TEST(the_mlp_step_takes_at_most_16_launches) {
-  oar_program *program = load("mlp");
+static void assert_launches(const char *workload, int products, int most) {
+  oar_program *program = load(workload);
   oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
   options.stage = "plan";
   options.devices = "cuda:7";  // There is none, and none is needed.
   char *text;
   assert_ok(oar_program_inspect(program, &options, &text));
   const char *total = memrchr(text, '\n', strlen(text) - 1);
-  assert_contains(total, " launches, with 8 cuBLAS calls, in one CUDA graph");
-  assert_in_range(strtol(total, NULL, 10), 9, 16);
+  assert_contains(total,
+                  oar_phrasef(" launches, with %d cuBLAS calls, in one CUDA graph", products).text);
+  assert_in_range(strtol(total, NULL, 10), products + 1, most);
   oar_free(text);
   oar_program_free(program);
 }
+
+TEST(the_mlp_step_takes_at_most_16_launches) { assert_launches("mlp", 8, 16); }
+
+TEST(the_gpt_step_takes_at_most_130_launches) { assert_launches("gpt", 51, 130); }
 
 static void assert_follows_cpu(const char *workload, const char *feeds, fetch_list names) {
   sketch *s = sketch_of(feeds);
@@ -41,12 +46,14 @@ TEST(each_workload_follows_the_cpu) {
   const fetch_list loss = {(const char *[]){"loss"}, 1}, both = {(const char *[]){"dx", "y"}, 2};
   assert_follows_cpu("mlp-tiny", "x = <32, 64>; label = int64<32>~0:10", loss);
   assert_follows_cpu("mlp", "x = <128, 784>; label = int64<128>~0:10", loss);
+  assert_follows_cpu("gpt", "tokens = int64<1, 64>~0:65; targets = int64<1, 64>~0:65", loss);
   assert_follows_cpu("dropout", "x = <4194304> 1; dy = <4194304> 1", both);
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_mlp_step_takes_at_most_16_launches),
+      cmocka_unit_test(the_gpt_step_takes_at_most_130_launches),
       cmocka_unit_test(each_workload_follows_the_cpu),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,204 @@
+// Attention, a head and a block of queries at a time.
+//
+// A block's scores lie with a row for each key, so that softmax works down the columns and no
+// vector is ever folded. Keys that a causal block cannot see are left out. The gradient computes
+// the probabilities again, which costs less than storing them.
+#include "ops/attention.h"
+#include "executor/cpu/job.h"
+
+enum { BLOCK = OAR_QUERY_BLOCK };
+
+// What a task works with. Its matrices have a row for each time.
+typedef struct {
+  const oar_job *job;
+  const oar_attention_shape *shape;
+  oar_matrix q, k, v, g;
+  const float *mask;
+  const uint8_t *kept;
+  char *workspace;
+  float *bias, *sums, *key_sums, *value_sums;
+  uint8_t *kept_words;
+  oar_score_block block;
+} head;
+
+static int64_t padded_features(const oar_attention_shape *shape) {
+  return oar_round_up(shape->features, OAR_PRODUCT_PADDING);
+}
+
+static int64_t block_floats(const oar_attention_shape *shape) {
+  return oar_round_up(shape->time, 4) * BLOCK;
+}
+
+static oar_matrix from_row(oar_matrix m, int64_t row) {
+  return (oar_matrix){(const float *)m.data + row * m.row_stride, m.row_stride, m.column_stride};
+}
+
+static oar_matrix transposed(oar_matrix m) {
+  return (oar_matrix){m.data, m.column_stride, m.row_stride};
+}
+
+static void multiply(const head *h, oar_multiplication product) {
+  oar_job_multiply(h->job, OAR_FLOAT32, &product, &(oar_lookahead){0}, h->workspace);
+}
+
+static void copy_out(const head *h, float *to, int64_t stride, const float *from, int64_t rows) {
+  for (int64_t row = 0; row < rows; row++) {
+    memcpy(to + row * stride, from + row * padded_features(h->shape),
+           (size_t)h->shape->features * sizeof *to);
+  }
+}
+
+static void lay_out_mask(const head *h, int64_t first, oar_extent extent) {
+  const int64_t *strides = h->shape->mask.strides + h->shape->mask.rank - 2;
+  for (int64_t query = 0; query < extent.columns; query++) {
+    const float *from = h->mask + (first + query) * strides[0];
+    for (int64_t key = 0; key < extent.rows; key++) {
+      h->bias[key * BLOCK + query] = from[key * strides[1]];
+    }
+  }
+}
+
+static void lay_out_kept(const head *h, int64_t first, oar_extent extent) {
+  const int64_t *strides = h->shape->kept.strides + h->shape->kept.rank - 2;
+  for (int64_t query = 0; query < extent.columns; query++) {
+    const uint8_t *from = h->kept + (first + query) * strides[0];
+    uint8_t *to = h->kept_words + 4 * query;
+    int64_t key = 0;
+    for (; strides[1] == 1 && key + 4 <= extent.rows; key += 4) {
+      memcpy(to + key * BLOCK, from + key, 4);
+    }
+    for (; key < extent.rows; key++) to[(key - key % 4) * BLOCK + key % 4] = from[key * strides[1]];
+  }
+}
+
+// Fills in the block for the queries from `first` on, and returns its [keys, queries].
+static oar_extent weigh_keys(head *h, int64_t first) {
+  const oar_attention_shape *shape = h->shape;
+  int64_t queries = oar_smaller(BLOCK, shape->time - first);
+  oar_extent extent = {shape->is_causal ? first + queries : shape->time, queries};
+  multiply(h, (oar_multiplication){h->block.scores, BLOCK, h->k, transposed(from_row(h->q, first)),
+                                   extent, shape->features});
+  if (h->block.slopes) {
+    multiply(h, (oar_multiplication){h->block.slopes, BLOCK, h->v,
+                                     transposed(from_row(h->g, first)), extent, shape->features});
+  }
+  if (h->mask) lay_out_mask(h, first, extent);
+  if (h->kept) lay_out_kept(h, first, extent);
+  h->block.keys = extent.rows;
+  h->block.diagonal = shape->is_causal ? first : shape->time;
+  h->job->loops->weigh_keys(&h->block);
+  return extent;
+}
+
+// For each query, the rows of `rows` added up with the block's `weights`.
+static void mix_rows(const head *h, const float *weights, oar_extent block, oar_matrix rows,
+                     float *to, int64_t stride) {
+  multiply(h, (oar_multiplication){h->sums,
+                                   padded_features(h->shape),
+                                   {weights, 1, BLOCK},
+                                   rows,
+                                   {block.columns, h->shape->features},
+                                   block.rows});
+  copy_out(h, to, stride, h->sums, block.columns);
+}
+
+// The same for each key, on top of earlier blocks' sums.
+static void add_to_keys(const head *h, const float *weights, oar_extent block, oar_matrix rows,
+                        float *sums, bool accumulates) {
+  multiply(h, (oar_multiplication){sums,
+                                   padded_features(h->shape),
+                                   {weights, BLOCK, 1},
+                                   rows,
+                                   {block.rows, h->shape->features},
+                                   block.columns,
+                                   accumulates});
+}
+
+// Where head `index` starts in a tensor of [sequences, time, parts, heads, features].
+static int64_t start_of(const oar_attention_shape *shape, int64_t index, int64_t parts) {
+  int64_t sequence = index / shape->heads;
+  return (sequence * shape->time * parts * shape->heads + index % shape->heads) * shape->features;
+}
+
+static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t index) {
+  const oar_attention_shape *shape = job->details;
+  bool is_gradient = oar_is_attention_gradient(job->kernel->op);
+  oar_buffer *const *inputs = job->kernel->inputs + is_gradient;
+  int64_t width = shape->heads * shape->features, first_score = index * shape->time * shape->time;
+  const float *qkv = oar_address(memory, inputs[OAR_ATTENTION_QKV]);
+  qkv += start_of(shape, index, 3);
+  head h = {job,
+            shape,
+            {qkv, 3 * width, 1},
+            {qkv + width, 3 * width, 1},
+            {qkv + 2 * width, 3 * width, 1},
+            .workspace = memory->scratch};
+  h.block = (oar_score_block){.scores = (float *)(memory->scratch + OAR_PRODUCT_WORKSPACE_BYTES),
+                              .scale = shape->scale,
+                              .gain = shape->gain};
+  float *slopes = h.block.scores + block_floats(shape);
+  h.bias = slopes + block_floats(shape);
+  h.kept_words = (uint8_t *)(h.bias + block_floats(shape));
+  h.sums = (float *)(h.kept_words + block_floats(shape));
+  h.key_sums = h.sums + BLOCK * padded_features(shape);
+  h.value_sums = h.key_sums + shape->time * padded_features(shape);
+  if (shape->mask.rank) {
+    h.mask = oar_address(memory, inputs[OAR_ATTENTION_MASK]);
+    h.mask += oar_view_locate(&shape->mask, first_score);
+    h.block.bias = h.bias;
+  }
+  if (shape->kept.rank) {
+    h.kept = oar_address(memory, inputs[OAR_ATTENTION_KEPT]);
+    h.kept += oar_view_locate(&shape->kept, first_score);
+    h.block.kept = h.kept_words;
+  }
+  if (is_gradient) {
+    const float *g = oar_address(memory, job->kernel->inputs[0]);
+    h.g = (oar_matrix){g + start_of(shape, index, 1), width, 1};
+    h.block.slopes = slopes;
+  }
+  return h;
+}
+
+// A task for each block of queries.
+static void attend(const oar_job *job, int64_t task, const oar_task_memory *memory) {
+  const oar_attention_shape *shape = job->details;
+  int64_t blocks = oar_divide_up(shape->time, BLOCK), width = shape->heads * shape->features;
+  int64_t first = task % blocks * BLOCK;
+  head h = head_of(job, memory, task / blocks);
+  float *result = oar_address(memory, job->kernel->outputs[0]);
+  result += start_of(shape, task / blocks, 1) + first * width;
+  mix_rows(&h, h.block.scores, weigh_keys(&h, first), h.v, result, width);
+}
+
+// A task for each head. The last block, which sees every key, goes first.
+static void attend_backward(const oar_job *job, int64_t task, const oar_task_memory *memory) {
+  const oar_attention_shape *shape = job->details;
+  int64_t width = shape->heads * shape->features, last = (shape->time - 1) / BLOCK * BLOCK;
+  head h = head_of(job, memory, task);
+  float *dq = (float *)oar_address(memory, job->kernel->outputs[0]) + start_of(shape, task, 3);
+  for (int64_t first = last; first >= 0; first -= BLOCK) {
+    oar_extent block = weigh_keys(&h, first);
+    mix_rows(&h, h.block.slopes, block, h.k, dq + first * 3 * width, 3 * width);
+    add_to_keys(&h, h.block.slopes, block, from_row(h.q, first), h.key_sums, first < last);
+    add_to_keys(&h, h.block.scores, block, from_row(h.g, first), h.value_sums, first < last);
+  }
+  copy_out(&h, dq + width, 3 * width, h.key_sums, shape->time);
+  copy_out(&h, dq + 2 * width, 3 * width, h.value_sums, shape->time);
+}
+
+oar_error *oar_prepare_attention(oar_arena *arena, oar_job *job) {
+  const oar_op *op = job->kernel->op;
+  const oar_attention_shape shape = oar_attention_shape_of(op);
+  bool is_gradient = oar_is_attention_gradient(op);
+  job->details = oar_arena_copy(arena, &shape, 1, sizeof shape);
+  job->run = is_gradient ? attend_backward : attend;
+  job->task_count = shape.sequences * shape.heads;
+  if (!is_gradient) job->task_count *= oar_divide_up(shape.time, BLOCK);
+  job->cycles = oar_attention_flops(op) / 16;
+  job->uses_blas = !job->loops->multiply;
+  int64_t sums = (BLOCK + 2 * shape.time) * padded_features(&shape);
+  job->scratch_bytes = OAR_PRODUCT_WORKSPACE_BYTES + (size_t)block_floats(&shape) +
+                       (size_t)(3 * block_floats(&shape) + sums) * sizeof(float);
+  return job->details ? NULL : oar_out_of_memory();
+}

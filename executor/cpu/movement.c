@@ -1,0 +1,110 @@
+// Gathers and scatters, in tasks. What needs no speed is left to the reference kernels.
+#include "executor/cpu/job.h"
+#include "ops/rules.h"
+
+enum { TASK_BYTES = 32 << 10, MOST_SCATTER_TASKS = 8, X = 0, INDICES, UPDATES };
+
+// `count` indices into the middle axis of x.
+typedef struct {
+  oar_axis_split x;
+  int64_t count, row_bytes;
+  oar_dtype index_type;
+  const void *indices;
+} indexing;
+
+static indexing indexing_of(const oar_op *op) {
+  const oar_type *x = &op->inputs[X]->type, *indices = &op->inputs[INDICES]->type;
+  indexing it = {oar_split_at(x, oar_int_attribute(op, "axis")), oar_element_count(indices),
+                 .index_type = indices->dtype};
+  it.row_bytes = it.x.inner * (int64_t)oar_dtype_size(x->dtype);
+  return it;
+}
+
+// Index `i`, counted from the start. If it is out of range, that is noted, and -1 returned.
+static int64_t resolve(const oar_job *job, const indexing *it, int64_t i, oar_fault *fault) {
+  int64_t index = oar_load_int(it->index_type, it->indices, i);
+  if (index >= -it->x.size && index < it->x.size) return index < 0 ? index + it->x.size : index;
+  oar_note_fault(fault, &(oar_fault){job->kernel->op, i, (double)index});
+  return -1;
+}
+
+// Where a task's share of so many rows starts.
+static int64_t share_start(const oar_job *job, int64_t rows, int64_t task) {
+  return rows / job->task_count * task + oar_smaller(rows % job->task_count, task);
+}
+
+static void gather(const oar_job *job, int64_t task, const oar_task_memory *memory) {
+  indexing it = indexing_of(job->kernel->op);
+  it.indices = oar_address(memory, job->kernel->inputs[INDICES]);
+  const char *x = oar_address(memory, job->kernel->inputs[X]);
+  char *result = oar_address(memory, job->kernel->outputs[0]);
+  int64_t rows = it.x.outer * it.count, end = share_start(job, rows, task + 1);
+  for (int64_t row = share_start(job, rows, task); row < end; row++) {
+    int64_t index = resolve(job, &it, row % it.count, memory->fault);
+    if (index < 0) continue;
+    memcpy(result + row * it.row_bytes, x + (row / it.count * it.x.size + index) * it.row_bytes,
+           (size_t)it.row_bytes);
+  }
+}
+
+// Each task has some of the result's rows, and adds their updates in order.
+static void scatter_add(const oar_job *job, int64_t task, const oar_task_memory *memory) {
+  const oar_kernel *kernel = job->kernel;
+  indexing it = indexing_of(kernel->op);
+  it.indices = oar_address(memory, kernel->inputs[INDICES]);
+  const char *x = oar_address(memory, kernel->inputs[X]);
+  const char *updates = oar_address(memory, kernel->inputs[UPDATES]);
+  char *result = oar_address(memory, kernel->outputs[0]);
+  oar_map_loop *add = job->loops->typed->maps[kernel->op->outputs[0]->type.dtype][OAR_MAP_add];
+  int64_t rows = it.x.outer * it.x.size;
+  int64_t first = share_start(job, rows, task), end = share_start(job, rows, task + 1);
+  memcpy(result + first * it.row_bytes, x + first * it.row_bytes,
+         (size_t)((end - first) * it.row_bytes));
+  for (int64_t outer = first / it.x.size; outer * it.x.size < end; outer++) {
+    for (int64_t i = 0; i < it.count; i++) {
+      int64_t index = resolve(job, &it, i, memory->fault), row = outer * it.x.size + index;
+      if (index < 0 || row < first || row >= end) continue;
+      char *sums = result + row * it.row_bytes;
+      const void *terms[] = {sums, updates + (outer * it.count + i) * it.row_bytes};
+      add(sums, terms, -1, it.x.inner);
+    }
+  }
+}
+
+static void run_reference(const oar_job *job, int64_t task, const oar_task_memory *memory) {
+  (void)task;
+  const oar_kernel *kernel = job->kernel;
+  const oar_op *op = kernel->op;
+  void **inputs = job->details, **outputs = inputs + op->input_count;
+  for (size_t i = 0; i < op->input_count; i++) {
+    if (kernel->inputs[i]) inputs[i] = oar_address(memory, kernel->inputs[i]);
+  }
+  for (size_t i = 0; i < op->output_count; i++)
+    outputs[i] = oar_address(memory, kernel->outputs[i]);
+  op->def->reference(op, inputs, outputs, memory->fault);
+}
+
+static bool has_tasks(const oar_op *op) {
+  const oar_type *result = op->output_count ? &op->outputs[0]->type : NULL;
+  if (!result || !oar_element_count(result)) return false;
+  return op->def->kind == OAR_KIND_GATHER ||
+         (op->def->kind == OAR_KIND_SCATTER_ADD && !oar_is_half(result->dtype));
+}
+
+oar_error *oar_prepare_movement(oar_arena *arena, bool optimize, oar_job *job) {
+  const oar_op *op = job->kernel->op;
+  if (!optimize || !has_tasks(op)) {
+    job->run = run_reference;
+    job->details = OAR_NEW(arena, void *, op->input_count + op->output_count);
+    return job->details ? NULL : oar_out_of_memory();
+  }
+  indexing it = indexing_of(op);
+  bool gathers = op->def->kind == OAR_KIND_GATHER;
+  int64_t bytes = it.x.outer * (it.count + (gathers ? 0 : it.x.size)) * it.row_bytes;
+  int64_t most =
+      gathers ? it.x.outer * it.count : oar_smaller(it.x.outer * it.x.size, MOST_SCATTER_TASKS);
+  job->run = gathers ? gather : scatter_add;
+  job->task_count = oar_smaller(oar_divide_up(bytes, TASK_BYTES), most);
+  job->cycles = (double)bytes / 4;
+  return NULL;
+}
