@@ -89,7 +89,10 @@ static void vjp_by_decomposition(sweep *s, const oar_vjp_args *args, oar_value *
     // An input of its own for each port, even where one value is passed twice.
     if (!args->stop_gradients[i]) xs[i] = copy->inputs[i] = oar_identity(b, args->inputs[i]);
   }
-  if (oar_builder_ok(b)) oar_expand(b, copy, ys);
+  if (oar_builder_ok(b) && !copy->updates) oar_expand(b, copy, ys);
+  if (copy->updates && oar_op_add_again(b, copy)) {
+    memcpy(ys, b->last_outputs, args->output_count * sizeof(oar_value *));
+  }
   run_sweep(b, start, (oar_values){ys, args->output_count}, args->output_grads,
             (oar_values){xs, args->input_count}, (oar_values){0}, input_grads);
 }

@@ -1,5 +1,29 @@
 #include "framework/recompute.h"
 
+static bool holds_updates(const oar_op *op) { return op->updates; }
+
+static bool drop_updates(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
+  const oar_builder *outer = context;
+  if (op->def->kind == OAR_KIND_UPDATE) return true;
+  if (op->updates && op->def->decompose) {
+    oar_expand(b, op, outputs);
+    return true;
+  }
+  return outer->intercept && outer->intercept(b, op, outputs, outer->intercept_context);
+}
+
+oar_value *const *oar_op_add_again(oar_builder *b, oar_op *op) {
+  oar_builder outer = *b;
+  b->intercept = drop_updates;
+  b->intercept_context = &outer;
+  b->intercepts_within = holds_updates;
+  oar_value *const *outputs = oar_op_add(b, op);
+  b->intercept = outer.intercept;
+  b->intercept_context = outer.intercept_context;
+  b->intercepts_within = outer.intercepts_within;
+  return outputs;
+}
+
 typedef struct {
   bool is_source;
   bool follows;  // It is, or depends on, a source.
@@ -66,9 +90,9 @@ static const oar_op *copy_op(oar_builder *b, region *r, const oar_op *op, const 
   // With an origin of its own, it draws its bits again, and no mask is kept for it.
   if (op->draws)
     copy->origin = oar_arena_copy(b->graph->lasting, op->origin, 1, sizeof *op->origin);
-  oar_value *const *outputs = oar_op_add(b, copy);
+  oar_value *const *outputs = oar_op_add_again(b, copy);
   if (!outputs) return stand_in;
-  copy->outputs = (oar_value **)outputs;  // Which differ if a pass has stood in for the op.
+  copy->outputs = (oar_value **)outputs;  // Which differ if it was decomposed.
   for (size_t i = 0; i < op->output_count; i++) {
     slot *output = slot_of(r, op->outputs[i]);
     if (!output->is_source) output->image = outputs[i];

@@ -5,6 +5,10 @@
 
 #include "framework/builder.h"
 
+// Adds a draft that repeats an earlier op. If that updates state, as a batch norm does, what is
+// added is its decomposition without the updates.
+oar_value *const *oar_op_add_again(oar_builder *b, oar_op *op);
+
 // Copies the ops that lie between the sources and the results of `marker`, a `recompute` op.
 // `stand_ins` has an entry for each op from index `first` on, which is the op itself or its latest
 // copy. Earlier ops are not copied.

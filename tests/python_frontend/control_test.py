@@ -237,3 +237,10 @@ def test_recomputing_a_deep_chain_more_than_halves_its_memory(docs, parse):
         *(ol.Executor(p).step({"x": x}, fetch) for p in programs), strict=True
     ):
         assert_allclose(actual, expected, 0, 1e-5 * abs(expected).max())
+
+
+def test_the_gru_example_starts_to_learn_fashion_mnist(root):
+    executor = ol.Executor(ol.load(root / "examples/fashion_gru.pbtxt"))
+    history = executor.fit(steps=100, batch_size=32, data_dir="/usr/share/datasets/fashion-mnist")
+    assert history[-1]["split"] == "eval"
+    assert history[-1]["accuracy"] > 0.5
