@@ -8,6 +8,7 @@ oar_library(
     linkopts = [
         "-l:libcsv.a",
         "-l:libjansson.a",
+        "-l:libutf8proc.a",
         "-l:libz.a",
     ],
     visibility = layers("api"),

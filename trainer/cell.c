@@ -1,10 +1,10 @@
 #include "trainer/cell.h"
 
-#include <locale.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <wctype.h>
+#include <utf8proc.h>
 
 #include "proto/utf8.h"
 #include "trainer/contents.h"
@@ -84,32 +84,37 @@ static double first_reading(const char *cell) {
 
 bool oar_cell_is_number(const char *cell) { return !isnan(first_reading(cell)); }
 
-bool oar_cell_is_missing(const char *cell) {
-  static const char *const words[] = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?"};
-  for (size_t i = 0; i < OAR_COUNT(words); i++) {
-    if (strcasecmp(cell, words[i]) == 0) return true;
+static const char *const gap_marks[] = {"",    "NA",  "N/A",  "n/a",  "#N/A",
+                                        "NaN", "nan", "NULL", "null", "?"};
+
+bool oar_cell_is_missing_word(const char *cell) {
+  for (size_t i = 0; i < OAR_COUNT(gap_marks); i++) {
+    if (strcmp(cell, gap_marks[i]) == 0) return true;
   }
   return false;
+}
+
+bool oar_cell_is_missing_number(const char *cell) {
+  for (size_t i = 0; i < OAR_COUNT(gap_marks); i++) {
+    if (strcasecmp(cell, gap_marks[i]) == 0) return true;
+  }
+  return strcasecmp(cell, "None") == 0;
 }
 
 const char *oar_cell_folded(oar_arena *arena, const char *cell) {
   double number = first_reading(cell);
   if (!isnan(number)) return oar_arena_string(arena, oar_number(number).text);
-  locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
-  oar_text folded = {0};
-  oar_text_append(&folded, "", 0);
-  uint32_t code;
-  for (size_t size = strlen(cell), length; size; cell += length, size -= length) {
-    length = oar_utf8_decode(cell, size, &code);
-    if (!length) break;
-    if (code == '_' || code == '-') code = ' ';
-    oar_utf8_append(&folded, unicode ? towlower_l(code, unicode) : towlower(code));
+  if (oar_string_fault(cell, strlen(cell))) return cell;
+  char *normal = (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)cell);
+  char *folded = oar_arena_string(arena, normal);
+  arena->failed |= !normal;
+  free(normal);
+  for (char *at = folded; at && *at; at++) {
+    if (*at == '_' || *at == '-') *at = ' ';
   }
-  if (unicode) freelocale(unicode);
-  arena->failed |= folded.failed;
-  const char *result = folded.failed ? NULL : oar_arena_string(arena, folded.data);
-  oar_text_free(&folded);
-  return result;
+  size_t length = folded ? strlen(folded) : 0;
+  if (length > 1 && folded[length - 1] == '.') folded[length - 1] = '\0';
+  return folded;
 }
 
 int oar_cell_order(const void *first, const void *second) {

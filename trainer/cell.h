@@ -14,11 +14,13 @@ typedef struct {
 oar_readings oar_cell_readings(const char *cell);
 bool oar_cell_is_number(const char *cell);
 
-// Whether it is blank or, as "NA" does, stands for a missing number.
-bool oar_cell_is_missing(const char *cell);
+// Whether it is blank or, as "NA" does, marks a gap. "Na" and "None" do so only among numbers.
+bool oar_cell_is_missing_word(const char *cell);
+bool oar_cell_is_missing_number(const char *cell);
 
-// What is left of a name when its letter case, its choice of space, "_" or "-", and the spelling
-// of a number are ignored. NULL if memory ran out.
+// What is left of a name when these are ignored: letter case, Unicode's several ways to write one
+// letter, the choice of space, "_" or "-", a final period, and how a number is spelt. NULL if
+// memory ran out.
 const char *oar_cell_folded(oar_arena *arena, const char *cell);
 
 // For qsort() on strings: numbers by value, and then the rest by code point.

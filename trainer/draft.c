@@ -12,7 +12,7 @@
 #include "trainer/cell.h"
 #include "trainer/source.h"
 
-enum { MOST_CATEGORIES = 200, MOST_NUMBERED_CLASSES = 20 };
+enum { FEW = 5, MOST_CATEGORIES = 200, MOST_NUMBERED_CLASSES = 20 };
 
 typedef struct {
   oar_draft_options options;
@@ -71,13 +71,49 @@ static oar_error *profile_numbers(oar_sheet *sheet, size_t column, profile *p) {
   return NULL;
 }
 
-static oar_error *profile_column(oar_sheet *sheet, size_t column, bool as_words, profile *p) {
+// Whether all the words are numbers with one unit, such as "4 kg" or "$1.50".
+static bool are_amounts(const oar_name_list *words) {
+  oar_phrase unit = {""};
+  OAR_EACH (word, *words) {
+    const char *start = *word + strcspn(*word, "-0123456789");
+    int prefix = (int)(start - *word), digits = (int)strspn(start, "-0123456789.,");
+    oar_phrase own = oar_phrasef("%.*s0%s", prefix, *word, start + digits);
+    bool is_label = (**word | 0x20) >= 'a' && (**word | 0x20) <= 'z';  // As "store12" is.
+    if (is_label || !oar_cell_is_number(oar_phrasef("%.*s", digits, start).text)) return false;
+    if (word > words->items && strcmp(own.text, unit.text) != 0) return false;
+    unit = own;
+  }
+  return words->count > FEW;
+}
+
+static bool are_dates(const oar_name_list *words) {
+  OAR_EACH (word, *words) {
+    int end = 0;
+    sscanf(*word, "%*4[0-9]%*1[-/.]%*2[0-9]%*1[-/.]%*4[0-9]%n", &end);
+    if (!end) return false;
+  }
+  return words->count > FEW;
+}
+
+static oar_error *profile_column(drafter *d, size_t column, bool as_words, profile *p) {
+  oar_sheet *sheet = d->sheet;
   *p = (profile){sheet->columns[column].name, as_words || oar_sheet_holds_words(sheet, column)};
   size_t found;
   OAR_TRY(oar_sheet_find(sheet, p->name, &found));  // The model will go by the name.
   if (!p->is_words) return profile_numbers(sheet, column, p);
-  for (int64_t row = 0; row < sheet->rows; row++) p->gaps += !*oar_sheet_cell(sheet, row, column);
-  return oar_distinct_cells(sheet, column, &(oar_selection){sheet->rows, .step = 1}, &p->distinct);
+  oar_categories words;
+  OAR_TRY(oar_find_categories(sheet, column, &(oar_selection){sheet->rows, .step = 1}, &words));
+  p->distinct = words.names;
+  p->gaps = words.gaps;
+  if (words.variant) {
+    note(d, "\"%s\": a spelling such as \"%s\" counts as \"%s\"", p->name, words.variant,
+         words.usual);
+  }
+  if (as_words || !are_amounts(&words.names)) return NULL;
+  int64_t row = 0;
+  while (oar_cell_is_missing_word(oar_sheet_cell(sheet, row, column))) row++;
+  return oar_sheet_fault(sheet, row, column, "\"%s\" has a unit; save the column as plain numbers",
+                         oar_sheet_cell(sheet, row, column));
 }
 
 // "id", "order_id" or "OrderId", but not "lipid".
@@ -92,8 +128,10 @@ static bool is_called_id(const char *name) {
 static const char *uselessness(const oar_sheet *sheet, const profile *p) {
   int64_t distinct = (int64_t)p->distinct.count, filled = sheet->rows - p->gaps;
   if (!filled) return "it is empty";
+  if (distinct == 1 && !p->gaps) return "it is the same in every row";
+  if (p->is_words && are_dates(&p->distinct)) return "it holds dates, which do not come again";
   if (p->is_words) {
-    bool is_free = distinct > MOST_CATEGORIES || (distinct > 5 && 2 * distinct > filled);
+    bool is_free = distinct > MOST_CATEGORIES || (distinct > FEW && 2 * distinct > filled);
     return is_free ? "its words are too many to be categories" : NULL;
   }
   bool is_key =
@@ -114,9 +152,10 @@ static oar_error *add_target(drafter *d, size_t column, bool is_alone) {
   oar_sheet *sheet = d->sheet;
   oar_draft_task task = d->options.task;
   profile p;
-  OAR_TRY(profile_column(sheet, column, false, &p));
+  OAR_TRY(profile_column(d, column,
+                         task == OAR_TASK_CLASSIFY && oar_sheet_holds_words(sheet, column), &p));
   if (task == OAR_TASK_CLASSIFY && !p.distinct.count) {
-    OAR_TRY(profile_column(sheet, column, true, &p));
+    OAR_TRY(profile_column(d, column, true, &p));
   }
   int64_t classes = (int64_t)p.distinct.count, filled = sheet->rows - p.gaps;
   bool has_few = classes && classes <= MOST_NUMBERED_CLASSES && 2 * classes <= filled;
@@ -124,7 +163,7 @@ static oar_error *add_target(drafter *d, size_t column, bool is_alone) {
   const char *fault = NULL;
   if (classifies && !is_alone) fault = "holds classes, so it must be the only target";
   if (p.is_words && task == OAR_TASK_REGRESS) fault = "holds words, which cannot be regressed on";
-  if (classifies && !task && classes > 5 && 2 * classes > filled) {
+  if (classifies && !task && classes > FEW && 2 * classes > filled) {
     fault = "holds words that hardly repeat; if they are classes, say so (--task classify)";
   }
   if (!filled || (classifies && classes < 2)) fault = "needs two different values to be a target";
@@ -137,7 +176,9 @@ static oar_error *add_target(drafter *d, size_t column, bool is_alone) {
   } else {
     note(d, "target \"%s\": a quantity", p.name);
   }
-  if (p.gaps) note(d, "rows with no \"%s\" are left out: %" PRId64, p.name, p.gaps);
+  if (p.gaps)
+    note(d, "\"%s\": missing in %" PRId64 " row%s, left out (missing: DROP_ROW)", p.name, p.gaps,
+         p.gaps == 1 ? "" : "s");
   d->draft.targets_have_gaps |= p.gaps > 0;
   return OAR_PUSH(&sheet->arena, d->draft.targets, p.name) ? NULL : oar_out_of_memory();
 }
@@ -145,10 +186,10 @@ static oar_error *add_target(drafter *d, size_t column, bool is_alone) {
 static oar_error *add_feature(drafter *d, size_t column, bool is_categorical) {
   oar_draft *draft = &d->draft;
   profile p;
-  oar_error *error = profile_column(d->sheet, column, is_categorical, &p);
+  oar_error *error = profile_column(d, column, is_categorical, &p);
   if (error && oar_error_get_code(error) == OAR_ERROR_DATA) {
-    oar_error *fuller =
-        oar_errorf(OAR_ERROR_DATA, "%s (--ignore leaves a column out)", oar_error_message(error));
+    oar_error *fuller = oar_errorf(OAR_ERROR_DATA, "%s (or see --ignore and --categorical)",
+                                   oar_error_message(error));
     oar_error_free(error);
     return fuller;
   }
@@ -159,10 +200,8 @@ static oar_error *add_feature(drafter *d, size_t column, bool is_categorical) {
     return NULL;
   }
   if (p.is_words) note(d, "\"%s\": %zu categories", p.name, p.distinct.count);
-  if (p.gaps) {
-    note(d, "\"%s\" is missing in %" PRId64 " row%s, so the model says `missing: FILL_MEAN`",
-         p.name, p.gaps, p.gaps == 1 ? "" : "s");
-  }
+  if (p.gaps)
+    note(d, "\"%s\": missing in %" PRId64 " row%s", p.name, p.gaps, p.gaps == 1 ? "" : "s");
   draft->features_have_gaps |= p.gaps > 0;
   draft->width += p.is_words ? (int64_t)p.distinct.count : 1;
   oar_name_list *list = p.is_words ? &draft->categorical : &draft->numeric;
@@ -193,6 +232,9 @@ static oar_error *survey(drafter *d, const char *part) {
                       targets.count ? "to learn from" : "to be the target");
   }
   d->draft.rows = sheet->rows;
+  if (d->draft.features_have_gaps) {
+    note(d, "a missing feature takes the training rows' mean, or no category (missing: FILL_MEAN)");
+  }
   note(d, "%" PRId64 " rows, with %zu numeric and %zu categorical features", sheet->rows,
        d->draft.numeric.count, d->draft.categorical.count);
   return NULL;

@@ -2,7 +2,8 @@
 #ifndef OARLOCK_TRAINER_DRAFT_H_
 #define OARLOCK_TRAINER_DRAFT_H_
 
-#include "trainer/encoder.h"
+#include "framework/tensor.h"
+#include "trainer/categories.h"
 
 typedef struct {
   const char *file;  // As the model names it.

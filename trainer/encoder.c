@@ -118,18 +118,23 @@ oar_error *oar_encoder_choose_rest(oar_encoder *encoder) {
 
 static bool is_missing(const oar_encoder *encoder, const oar_field *field, int64_t row) {
   if (field->numbers) return isnan(field->numbers[row]);
-  return !*oar_sheet_cell(encoder->sheet, row, field->column);
+  const char *cell = oar_sheet_cell(encoder->sheet, row, field->column);
+  if (!oar_cell_is_missing_word(cell)) return false;
+  for (size_t i = 0; i < encoder->settings->class_count; i++) {
+    if (strcmp(encoder->settings->classes[i], cell) == 0) return false;
+  }
+  return true;
 }
 
 static oar_error *refuse_gap(const oar_encoder *encoder, const oar_field *field, int64_t row) {
   const char *cell = oar_sheet_cell(encoder->sheet, row, field->column);
-  return oar_sheet_fault(encoder->sheet, row, field->column,
-                         "%s; fill it in, or give the data of input \"%s\" %s",
-                         *cell ? oar_phrasef("\"%s\" is not a number", cell).text : "it is blank",
-                         encoder->settings->input,
-                         field->kind == OAR_FIELD_INDEX || !oar_is_floating(encoder->dtype)
-                             ? "`missing: DROP_ROW`"
-                             : "`missing: FILL_MEAN` or `missing: DROP_ROW`");
+  return oar_sheet_fault(
+      encoder->sheet, row, field->column, "%s; fill it in, or give the data of input \"%s\" %s",
+      *cell ? oar_phrasef("\"%s\" marks a missing value", cell).text : "it is blank",
+      encoder->settings->input,
+      field->kind == OAR_FIELD_INDEX || !oar_is_floating(encoder->dtype)
+          ? "`missing: DROP_ROW`"
+          : "`missing: FILL_MEAN` or `missing: DROP_ROW`");
 }
 
 oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped) {
@@ -155,21 +160,6 @@ oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped) {
 
 // ---- Learning -----------------------------------------------------------------------------------
 
-oar_error *oar_distinct_cells(oar_sheet *sheet, size_t column, const oar_selection *rows,
-                              oar_name_list *names) {
-  oar_table seen = {0};
-  for (int64_t i = 0; i < rows->count; i++) {
-    const char *cell = oar_sheet_cell(sheet, oar_selection_row(rows, i), column);
-    if (!*cell || oar_table_get(&seen, cell)) continue;
-    if (!oar_table_put(&sheet->arena, &seen, cell, cell) ||
-        !OAR_PUSH(&sheet->arena, *names, cell)) {
-      return oar_out_of_memory();
-    }
-  }
-  if (names->count) qsort(names->items, names->count, sizeof *names->items, oar_cell_order);
-  return NULL;
-}
-
 static oar_error *set(json_t *object, const char *key, json_t *value) {
   return json_object_set_new(object, key, value) == 0 ? NULL : oar_out_of_memory();
 }
@@ -187,7 +177,11 @@ static oar_error *learn_names(const oar_encoder *encoder, const oar_field *field
   if (!names.count && !rows) {
     return refuse_column(encoder, field, "holds words, but the model was trained on numbers");
   }
-  if (!names.count) OAR_TRY(oar_distinct_cells(encoder->sheet, field->column, rows, &names));
+  if (!names.count) {
+    oar_categories found;
+    OAR_TRY(oar_find_categories(encoder->sheet, field->column, rows, &found));
+    names = found.names;
+  }
   json_t *list = json_array();
   OAR_TRY(set(learnt, name_keys[field->kind], list));
   OAR_EACH (name, names) {
@@ -321,7 +315,7 @@ static oar_error *encode_names(const writer *w, oar_text *notes) {
   int64_t unknown = 0, example = 0;
   for (int64_t row = 0; row < sheet->rows; row++) {
     const char *cell = oar_sheet_cell(sheet, row, w->field->column);
-    if (w->is_dropped[row] || !*cell) continue;
+    if (w->is_dropped[row] || is_missing(w->encoder, w->field, row)) continue;
     int64_t index = look_up(&d, cell);
     if (sheet->arena.failed) return oar_out_of_memory();
     if (w->field->kind == OAR_FIELD_INDEX) {

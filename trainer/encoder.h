@@ -9,8 +9,7 @@
 #include <jansson.h>
 
 #include "framework/tensor.h"
-#include "trainer/selection.h"
-#include "trainer/sheet.h"
+#include "trainer/categories.h"
 
 typedef enum { OAR_FIELD_NUMBER, OAR_FIELD_ONE_HOT, OAR_FIELD_INDEX } oar_field_kind;
 
@@ -46,10 +45,5 @@ oar_error *oar_encoder_learn(const oar_encoder *encoder, const oar_selection *ro
 // which is -1 if any will do. Adds a line to `notes` for each column with unknown categories.
 oar_error *oar_encoder_encode(const oar_encoder *encoder, const bool *is_dropped,
                               int64_t input_width, oar_text *notes, oar_tensor *encoded);
-
-// The different cells of a column in `rows`, sorted, and without the blank one.
-typedef OAR_LIST(const char *) oar_name_list;
-oar_error *oar_distinct_cells(oar_sheet *sheet, size_t column, const oar_selection *rows,
-                              oar_name_list *names);
 
 #endif  // OARLOCK_TRAINER_ENCODER_H_

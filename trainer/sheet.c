@@ -66,7 +66,7 @@ static record_role role_of(const oar_records *records, size_t index) {
   bool word_recurs = false, has_word = false;
   for (size_t i = 0; i < oar_record_at(records, index)->used; i++) {
     const char *cell = oar_record_cell(records, index, i);
-    if (oar_cell_is_missing(cell) || oar_cell_is_number(cell)) continue;
+    if (oar_cell_is_missing_number(cell) || oar_cell_is_number(cell)) continue;
     if (index + 1 < records->count && oar_cell_is_number(oar_record_cell(records, index + 1, i))) {
       return HEADER;
     }
@@ -292,7 +292,7 @@ bool oar_sheet_holds_words(const oar_sheet *sheet, size_t column) {
   int64_t lead = 0;
   for (int64_t row = 0; row < sheet->rows && llabs(lead) <= sheet->rows - row; row++) {
     const char *cell = oar_sheet_cell(sheet, row, column);
-    lead += oar_cell_is_number(cell) ? -1 : !oar_cell_is_missing(cell);
+    lead += oar_cell_is_number(cell) ? -1 : !oar_cell_is_missing_number(cell);
   }
   return lead > 0;
 }
@@ -334,7 +334,7 @@ oar_error *oar_sheet_numbers(oar_sheet *sheet, size_t column, const char *decima
     oar_readings readings = oar_cell_readings(cell);
     double point = readings.with_point, comma = readings.with_comma;
     numbers[row] = isnan(point) ? comma : point;
-    if (isnan(numbers[row]) && !oar_cell_is_missing(cell)) {
+    if (isnan(numbers[row]) && !oar_cell_is_missing_number(cell)) {
       bool is_words = oar_sheet_holds_words(sheet, column);
       return oar_sheet_fault(sheet, row, column, "\"%s\" is not a number%s", cell,
                              is_words ? "; list a column of words as `categorical`" : "");

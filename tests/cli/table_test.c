@@ -51,6 +51,8 @@ TEST(init_names_the_table_from_the_models_folder_and_keeps_an_earlier_model) {
   command_fails("init tables/t.csv --target prise --out m", 1, "did you mean \"price\"?");
   command_fails("init tables/t.csv --target kind,price --out m", 1, "must be the only target");
   command_fails("init tables/t.csv --out m", 2, "--target is missing");
+  testing_write_text("units.csv", "a,b\n$1,x\n$2.5,y\n$3,x\n$4,y\n$5,x\n$6,y\n");
+  command_fails("init units.csv --target b --out m", 1, "\"$1\" has a unit");
   testing_write_text("dirty.csv", "a,b\n1,x\n2,y\n3 kg,x\n4,y\n");
   command_fails("init dirty.csv --target b --out m", 1,
                 "line 4, column 1 (\"a\"): \"3 kg\" is not");

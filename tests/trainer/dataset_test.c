@@ -153,6 +153,18 @@ TEST(evaluation_table_is_encoded_as_the_training_table_was) {
                "training rows; did you mean \"dog\"?");
 }
 
+TEST(spellings_of_a_word_are_one_class_but_codes_differ) {
+  testing_write_text("t.csv", "a,b\na,CAF\u00c9.\nA,caf\u00e9\nb,cafe\u0301\na,caf\u00e9\na,Na\n");
+  assert_ok(open_splits(LABELS, LABELS, TABLE("", "column: 'b'")));
+  assert_batch(train, "x", "1|0|2|1|1");
+  assert_batch(train, "y", "1|1|1|1|0");
+  assert_contains(oar_executor_learnt(opened.executor), "[\"Na\", \"caf\u00e9\"]");
+  testing_write_text("t.csv", "a,b\n1,EU\n2,NA\n");
+  assert_fails(open_splits(LABELS, LABELS, TABLE("", "column: 'b'")), "marks a missing value");
+  assert_ok(open_splits(LABELS, LABELS, TABLE("", "column: 'b' class_name: ['NA', 'EU']")));
+  assert_batch(train, "y", "1|0");
+}
+
 TEST(held_out_rows_teach_nothing) {
   const char *section =
       TABLE("column: 'a' categorical: 'c' standardize: true", "column: 'b'") "eval_fraction: 0.3";
@@ -171,7 +183,7 @@ TEST(missing_value_follows_the_stated_policy) {
   testing_write_text("t.csv", "a,c,b\n1,p,7\nNA,p,8\n3,,9\n8,q,\n");
   const char *x = "shape: [-1, 3]", *y = "shape: [-1]";
   assert_fails(open_splits(x, y, TABLE("column: 'a' categorical: 'c'", "column: 'b'")),
-               "t.csv: line 3, column 1 (\"a\"): \"NA\" is not a number; fill it in, or");
+               "t.csv: line 3, column 1 (\"a\"): \"NA\" marks a missing value; fill it in, or");
   assert_fails(open_splits(x, y, TABLE("column: 'a' categorical: 'c' missing: FILL_MEAN", "")),
                "line 5, column 3 (\"b\"): it is blank");
   assert_ok(open_splits(
@@ -216,6 +228,7 @@ int main(void) {
       cmocka_unit_test(every_row_is_in_exactly_one_split),
       cmocka_unit_test(sorted_and_periodic_classes_are_both_held_out_evenly),
       cmocka_unit_test(evaluation_table_is_encoded_as_the_training_table_was),
+      cmocka_unit_test(spellings_of_a_word_are_one_class_but_codes_differ),
       cmocka_unit_test(held_out_rows_teach_nothing),
       cmocka_unit_test(missing_value_follows_the_stated_policy),
       cmocka_unit_test(targets_may_be_listed_classes_whole_numbers_or_vectors),
