@@ -1,5 +1,6 @@
 #include "trainer/fit_data.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "executor/executor.h"
@@ -119,6 +120,7 @@ static const oar_data_file *files_read(oar_arena *arena, const oar_dataset *data
   OAR_EACH (column, data->columns) {
     if (!column->path || data->is_borrowed) continue;
     char *absolute = realpath(column->path, NULL);
+    arena->failed |= !absolute && errno == ENOMEM;
     oar_data_file file = column->settings;
     file.file = oar_arena_printf(arena, "%s%s%s", absolute ? absolute : column->path,
                                  column->part ? ":" : "", column->part ? column->part : "");

@@ -24,6 +24,7 @@ oar_library(
         "checkpoint_test",
         "dataset_test",
         "fit_test",
+        "memory_test",
         "resume_test",
         "sheet_test",
     ]

@@ -1,0 +1,206 @@
+// Each allocation of a run's whole life fails in turn, those of the C library and Jansson too. The
+// caller gets an error, nothing leaks, and the run can still be resumed.
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/trainer/fixtures.h"
+
+// ---- The process's allocator --------------------------------------------------------------------
+
+#ifdef __SANITIZE_ADDRESS__
+#define REAL(name) __asm__("__interceptor_" #name)
+#else
+#define REAL(name) __asm__("__libc_" #name)
+#endif
+#define EARLY __attribute__((no_sanitize("address", "undefined")))  // It runs before those start.
+
+void *real_calloc(size_t count, size_t size) REAL(calloc);
+void *real_malloc(size_t size) REAL(malloc);
+void *real_memalign(size_t alignment, size_t size) REAL(memalign);
+void *real_realloc(void *old, size_t size) REAL(realloc);
+void real_free(void *block) REAL(free);
+
+static volatile long asked, refused, live;
+
+EARLY static bool grants(bool is_new) {
+  if (++asked != refused) {
+    live += is_new;
+    return true;
+  }
+  errno = ENOMEM;
+  return false;
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+EARLY void *malloc(size_t size) { return grants(true) ? real_malloc(size) : NULL; }
+EARLY void *calloc(size_t count, size_t size) {
+  return grants(true) ? real_calloc(count, size) : NULL;
+}
+EARLY void *realloc(void *old, size_t size) {
+  return grants(!old) ? real_realloc(old, size) : NULL;
+}
+EARLY void *aligned_alloc(size_t alignment, size_t size) {
+  return grants(true) ? real_memalign(alignment, size) : NULL;
+}
+EARLY int posix_memalign(void **block, size_t alignment, size_t size) {
+  *block = aligned_alloc(alignment, size);
+  return *block ? 0 : ENOMEM;
+}
+EARLY void free(void *block) {
+  live -= block != NULL;
+  real_free(block);
+}
+
+// Waiting for the disk would take most of the time.
+int fsync(int file) { return file < 0; }
+int fdatasync(int file) { return file < 0; }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+// ---- A life, in stages --------------------------------------------------------------------------
+
+static oar_error *fit(const char *weights, int64_t steps, bool resume) {
+  oar_program *program = NULL;
+  oar_executor *executor = NULL;
+  oar_executor_options placement = OAR_EXECUTOR_OPTIONS_INIT;
+  placement.threads = 1;
+  oar_training training = OAR_TRAINING_INIT;
+  oar_fit_options options = OAR_FIT_OPTIONS_INIT;
+  options.training = &training;
+  options.out_dir = "run";
+  options.resume = resume;
+  options.overwrite = !resume;
+  oar_error *error = oar_program_load(resume ? "renamed.pbtxt" : "small.pbtxt", &program);
+  if (!error) oar_program_get_training(program, &training);
+  training.steps = steps;
+  if (!error) error = oar_executor_create(program, &placement, &executor);
+  if (!error && weights) error = oar_executor_load_weights(executor, weights, false, NULL);
+  if (!error) error = oar_executor_fit(executor, &options);
+  oar_executor_free(executor);
+  oar_program_free(program);
+  return error;
+}
+
+static oar_error *start(void) { return fit("weights", 1, false); }
+
+static oar_error *resume(void) { return fit(NULL, 2, true); }
+
+static oar_error *look(void) {
+  oar_program *program = NULL;
+  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
+  char *summary = NULL, *picture = NULL;
+  oar_error *error = oar_program_load_checkpoint("weights", &program);
+  if (!error) error = oar_program_inspect(program, &options, &summary);
+  options.dot = true;
+  if (!error) error = oar_program_inspect(program, &options, &picture);
+  oar_free(summary);
+  oar_free(picture);
+  oar_program_free(program);
+  return error;
+}
+
+static const char *const files[] = {"run/checkpoint.safetensors", "run/best.safetensors",
+                                    "run/metrics.jsonl", "run/curves.svg", "run/program.pbtxt"};
+
+typedef struct {
+  oar_text contents[OAR_COUNT(files)];
+} folder;
+
+static folder read_folder(void) {
+  folder f;
+  for (size_t i = 0; i < OAR_COUNT(files); i++) f.contents[i] = testing_read(files[i]);
+  return f;
+}
+
+static void free_folder(folder *f) {
+  for (size_t i = 0; i < OAR_COUNT(files); i++) oar_text_free(&f->contents[i]);
+}
+
+static void write_folder(const folder *f) {
+  for (size_t i = 0; i < OAR_COUNT(files); i++) {
+    testing_write(files[i], f->contents[i].data, f->contents[i].size);
+  }
+}
+
+static void assert_folder_is(const folder *expected, long turn) {
+  folder actual = read_folder();
+  for (size_t i = 0; i < OAR_COUNT(files); i++) {
+    const oar_text *a = &actual.contents[i], *b = &expected->contents[i];
+    if (a->size == b->size && memcmp(a->data, b->data, a->size) == 0) continue;
+    testing_write("expected", b->data, b->size);
+    fail_msg("allocation %ld made %s differ from the file `expected`", turn, files[i]);
+  }
+  free_folder(&actual);
+}
+
+static void refuse_each_allocation(oar_error *(*stage)(void)) {
+  assert_ok(start());
+  folder before = read_folder();
+  long total = -asked, failures = 0, stride = 1;
+  assert_ok(stage());
+  total += asked;
+  folder after = read_folder();
+#ifdef __SANITIZE_ADDRESS__
+  // Here arenas pool nothing, so there are too many to refuse each in every run.
+  if (!getenv("OARLOCK_TEST_EVERY_ALLOCATION")) stride = total / 60;
+#endif
+  for (long turn = 1; turn <= total; turn += stride) {
+    if (stage == resume) write_folder(&before);
+    long live_before = live;
+    refused = asked + turn;
+    oar_error *error = stage();
+    refused = 0;
+    bool failed = error;
+    if (failed && !strstr(oar_error_message(error), "memory")) assert_ok(error);
+    oar_error_free(error);
+#ifndef __SANITIZE_ADDRESS__  // Which allocates behind our back, and finds leaks itself.
+    if (live != live_before) fail_msg("allocation %ld leaks", turn);
+#endif
+    (void)live_before;
+    failures += failed;
+    if (failed && stage == resume) assert_ok(resume());
+    if (!failed || stage == resume) assert_folder_is(&after, turn);
+  }
+  print_message("%ld allocations, %ld errors\n", total, failures);
+  assert_true(failures > total / stride / 2);
+  free_folder(&before);
+  free_folder(&after);
+}
+
+TEST(loading_planning_training_and_saving) { refuse_each_allocation(start); }
+
+TEST(resuming) { refuse_each_allocation(resume); }
+
+TEST(inspecting) { refuse_each_allocation(look); }
+
+static int set_up(void **unused) {
+  static const char model[] =
+      "input { name: 'x' shape: [-1, 4] } input { name: 'label' dtype: INT64 shape: -1 }"
+      "op { type: 'linear' name: 'f.fc' input: 'x' output: 'h' attr { name: 'units' i: 3 } }"
+      "op { type: 'cross_entropy' name: 'f.loss' input: ['h', 'label'] output: 'loss' }"
+      "training { loss: 'loss' optimizer { type: SGD } batch_size: 50"
+      "  train_data [{ input: 'x' file: 'x.npy' }, { input: 'label' file: 'label.npy' }]"
+      "  eval_data [{ input: 'x' file: 'x.npy' }, { input: 'label' file: 'label.npy' }] }";
+  (void)unused;
+  fixture_data data = fixture_make_data();
+  fixture_write_project(&data);
+  testing_write_text("small.pbtxt", model);
+  oar_text renamed = {0};  // Which a checkpoint's model must be compared with.
+  oar_text_printf(&renamed, "name: 'renamed' %s", model);
+  testing_write_text("renamed.pbtxt", renamed.data);
+  oar_text_free(&renamed);
+  oar_executor *executor = fixture_executor(model, 1);
+  assert_ok(oar_executor_save(executor, testing_scratch("weights").text));
+  oar_executor_free(executor);
+  return chdir(testing_scratch("").text);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(loading_planning_training_and_saving),
+      cmocka_unit_test(resuming),
+      cmocka_unit_test(inspecting),
+  };
+  return cmocka_run_group_tests(tests, set_up, NULL);
+}
