@@ -22,6 +22,10 @@ static json_t *settings_of(const oar_fit *fit) {
   oar_json_put(&settings, "seed", json_sprintf("%" PRIu64, fit->training.seed));
   oar_json_put(&settings, "batch_size", json_sprintf("%" PRId64, fit->training.batch_size));
   oar_json_put(&settings, "shuffle", json_string(fit->options.shuffle ? "on" : "off"));
+  oar_training own = OAR_TRAINING_INIT;
+  oar_program_get_training(oar_executor_program(fit->executor), &own);
+  oar_json_put(&settings, "precision",
+               json_string(oar_dtype_name(own.precision ? own.precision : OAR_FLOAT32)));
   oar_json_put(&settings, "loss", json_sprintf("\"%s\"", fit->training.loss));
   if (metrics.size) oar_json_put(&settings, "metrics", json_string(metrics.data));
   oar_json_put(&settings, "best_by",

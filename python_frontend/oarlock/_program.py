@@ -339,6 +339,11 @@ def _parse(data: bytes) -> Program:
     return _wrap(created(lib.oar_program_parse, data, len(data), _structs.OAR_FORMAT_BINARY, None))
 
 
+def load_checkpoint(path: FilePath) -> Program:
+    """The model that a checkpoint holds. `Executor.load` gives an executor of it the weights."""
+    return _wrap(created(lib.oar_program_load_checkpoint, encode_path(path)))
+
+
 def load(path: FilePath) -> Program:
     """Read a model file: binary if the path ends in ".pb", and otherwise text."""
     program = _wrap(created(lib.oar_program_load, encode_path(path)))

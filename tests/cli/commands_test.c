@@ -148,6 +148,23 @@ TEST(inspect_shows_each_stage) {
   command_fails("inspect model.pbtxt --stage optimised", 2, "optimized");
 }
 
+TEST(inspect_counts_flops_and_memory_and_draws) {
+  // 16 x 4 x 8 and 16 x 8 x 3 multiply-adds. Backward has two of each, but none for the input.
+  const char *summary = command_succeeds("inspect model.pbtxt");
+  assert_contains(summary,
+                  "\nfc             linear         float32[batch, 8]              1.02 k\n");
+  assert_contains(summary, "\ninference        1.79 k  ");
+  assert_contains(summary, "\ntraining step    4.35 k  ");
+  assert_contains(summary, " 268 B       552 B ");
+  assert_contains(command_succeeds("inspect model.pbtxt --batch-size 1000000000000"),
+                  "\nno plan for a batch of 1000000000000: ");
+
+  const char *picture = command_succeeds("inspect model.pbtxt --dot");
+  assert_contains(picture, "[label=\"fc\\nlinear → h [batch, 8]\\nweight [8, 4]\\nbias [8]\"");
+  assert_contains(picture, "n0 -> n4\n");
+  command_fails("inspect model.pbtxt --dot --stage plan", 2, "stages can be drawn");
+}
+
 TEST(ops_describes_all_types_or_one) {
   assert_contains(command_succeeds("ops"), "cross_entropy");
   assert_contains(command_succeeds("ops dropout"), "upscale_in_train");
@@ -195,6 +212,7 @@ int main(void) {
       cmocka_unit_test(run_drops_out_unless_it_infers_and_needs_no_label),
       cmocka_unit_test(run_names_what_is_missing_or_wrong),
       cmocka_unit_test(inspect_shows_each_stage),
+      cmocka_unit_test(inspect_counts_flops_and_memory_and_draws),
       cmocka_unit_test(ops_describes_all_types_or_one),
       cmocka_unit_test(devices_begin_with_the_cpu),
       cmocka_unit_test(bench_reports_one_line_of_json),

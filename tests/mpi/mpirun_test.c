@@ -115,6 +115,17 @@ TEST(a_signal_to_one_rank_saves_the_run_at_the_end_of_a_step) {
   assert_true(fixture_checkpoints_agree("signalled", "whole"));
 }
 
+TEST(ranks_resume_from_the_first_ones_folder) {
+  command_succeeds("train model.pbtxt --out unbroken --devices cpu,cpu --checkpoint-every 2");
+  command_succeeds("train model.pbtxt --out resumed --devices cpu,cpu --steps 3");
+  mpirun(
+      "-n 1 oarlock train model.pbtxt --checkpoint-every 2 --out resumed --resume : "
+      "-n 1 oarlock train model.pbtxt --checkpoint-every 2",
+      0);
+  assert_true(fixture_files_are_equal("resumed/metrics.jsonl", "unbroken/metrics.jsonl"));
+  assert_true(fixture_checkpoints_agree("resumed", "unbroken"));
+}
+
 // While mpirun ends a job it reads no output, so the run must print little.
 TEST(ctrl_c_at_mpirun_saves_the_run) {
   pid_t process = start("--mca odls_base_sigkill_timeout 2 -n 2 oarlock " ENDLESS
@@ -166,6 +177,7 @@ int main(void) {
       cmocka_unit_test(run_and_bench_print_once),
       cmocka_unit_test(what_is_wrong_on_one_rank_ends_all_before_anything_is_written),
       cmocka_unit_test(a_signal_to_one_rank_saves_the_run_at_the_end_of_a_step),
+      cmocka_unit_test(ranks_resume_from_the_first_ones_folder),
       cmocka_unit_test(ctrl_c_at_mpirun_saves_the_run),
       cmocka_unit_test(a_rank_that_stalls_or_dies_is_named_and_the_checkpoint_loads),
       cmocka_unit_test(a_rank_that_never_starts_or_fails_to_ends_the_others),

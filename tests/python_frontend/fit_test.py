@@ -4,10 +4,12 @@ import contextlib
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
 import threading
+import time
 import types
 
 import numpy as np
@@ -148,3 +150,38 @@ def test_a_log_gets_plain_lines_on_request(classifier, data, capsys):
         "epoch 2  step 8",
         "",
     ]
+
+
+def test_the_manual_of_runs_shows_what_happens(root, run, tmp_path):
+    manual = (root / "docs/runs.md").read_text()
+    code = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.S))
+    assert f"```text\n{run(sys.executable, '-c', code, cwd=tmp_path).strip()}\n```" in manual
+
+
+def test_a_run_that_a_callback_steered_resumes_exactly(classifier, data, tmp_path, state_bytes):
+    def fit(executor, folder, last_epoch):
+        def anneal(line):
+            executor.state["optimizer.learning_rate"] /= 2
+            return line["epoch"] != last_epoch
+
+        history = executor.fit(data, 6, callbacks=anneal, out=tmp_path / folder, resume=True)
+        return history, state_bytes(executor)
+
+    stopped = ol.Executor(classifier)
+    fit(stopped, "parts", 2)
+    fit(stopped, "parts", 4)
+    assert fit(ol.Executor(classifier), "parts", 0) == fit(ol.Executor(classifier), "whole", 0)
+
+
+def test_the_bar_tells_the_pace_and_the_time_left(classifier, data, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))
+    ol.Executor(classifier).fit(data, 3, callbacks=lambda line: time.sleep(0.11))
+    assert re.search(
+        r"epoch 2/3  loss [\d.]+  [\d.]+ samples/s  0:\d\d left", capsys.readouterr().out
+    )
+
+
+def test_debug_nans_names_the_op(classifier, data):
+    data["x"][5, 1] = np.nan
+    with pytest.raises(ol.StepError, match='linear "fc": "x", which it reads, has a nan in row 5'):
+        ol.Executor(classifier, debug_nans=True).step(data)

@@ -145,7 +145,7 @@ def test_a_saved_program_reads_as_it_was_written(classifier, tmp_path):
 
 
 def test_a_saved_program_trains_to_the_same_bytes_under_the_command(
-    classifier, data, tmp_path, run
+    classifier, data, tmp_path, run, state_bytes
 ):
     for name, array in data.items():
         np.save(tmp_path / f"{name}.npy", array)
@@ -157,10 +157,10 @@ def test_a_saved_program_trains_to_the_same_bytes_under_the_command(
 
     executor = ol.Executor(classifier, seed=5)
     executor.fit(data)
-    executor.save(tmp_path / "python.safetensors")
     assert executor.state["optimizer.step"] == 21
-    checkpoint = (tmp_path / "run/checkpoint.safetensors").read_bytes()
-    assert (tmp_path / "python.safetensors").read_bytes() == checkpoint
+    loaded = ol.Executor(classifier)
+    loaded.load(tmp_path / "run/checkpoint.safetensors")
+    assert state_bytes(loaded) == state_bytes(executor)
 
 
 def test_bad_files_are_named(tmp_path):

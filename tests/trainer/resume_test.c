@@ -173,6 +173,7 @@ TEST(another_model_setting_or_data_set_is_refused_by_name) {
   assert_refused((run){changed("ADAM", "ADAMW")}, "where it now has `optimizer { type: ADAMW");
   assert_refused((run){changed("0.05", "0.1")}, "optimizer.learning_rate was 0.05, and is now 0.1");
   assert_refused((run){changed("metric: 'accuracy'", "")}, "was \"accuracy\", and is now absent");
+  assert_refused((run){changed("epochs: 2", "precision: BFLOAT16")}, "precision was float32, ");
   assert_refused((run){.seed = 1}, "seed was 0, and is now 1");
   assert_refused((run){.batch_size = 10}, "batch_size was 16, and is now 10");
   assert_refused((run){.best_by = "max:accuracy"}, "best_by was min:loss, and is now max:accuracy");
