@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from workloads import Adam, Gpt, Gru, Mlp, Network, Sgd
+from workloads import Adam, Cnn, Gpt, Gru, Mlp, Network, Sgd
 
 Dropout = Callable[[Any, float], Any]
 rng, tree = np.random.default_rng(0), jax.tree.map
@@ -50,6 +50,30 @@ def mlp_model(mlp: Mlp) -> Model:
         return dense(layers[-1], x)
 
     return Model([layer(*sizes) for sizes in pairwise(mlp.sizes)], logits, len(mlp.sizes) - 2)
+
+
+def cnn_model(cnn: Cnn) -> Model:
+    """Build a Cnn, with the channels last."""
+    strides, padding = [cnn.stride] * 2, [(cnn.taps // 2, cnn.taps // 2)] * 2
+    layouts = "NHWC", "HWIO", "NHWC"
+
+    def logits(layers: Any, x: Any, drop: Dropout) -> Any:
+        x = x.transpose(0, 2, 3, 1)
+        for weight, bias in layers[:-2]:
+            x = (
+                jax.lax.conv_general_dilated(x, weight, strides, padding, None, None, layouts)
+                + bias
+            )
+            if cnn.stride == 1:  # On a CPU, pooling by a reshape beats reduce_window.
+                half = x.shape[1] // 2
+                x = x.reshape(len(x), half, 2, half, 2, -1).max((2, 4))
+            x = jax.nn.relu(x)
+        x = jax.nn.relu(dense(layers[-2], drop(x.reshape(len(x), -1), cnn.dropouts[0])))
+        return dense(layers[-1], drop(x, cnn.dropouts[1]))
+
+    layers = [layer(cnn.taps, cnn.taps, *sizes) for sizes in pairwise(cnn.channels)]
+    layers += [layer(cnn.features, cnn.units), layer(cnn.units, cnn.classes)]
+    return Model(layers, logits, len(cnn.dropouts))
 
 
 def gpt_model(gpt: Gpt) -> Model:
@@ -112,6 +136,8 @@ def jax_model(network: Network) -> Model:
             return mlp_model(network)
         case Gru():
             return gru_model(network)
+        case Cnn():
+            return cnn_model(network)
         case Gpt():
             return gpt_model(network)
 

@@ -9,13 +9,25 @@ import torch
 from torch import nn
 from torch.nn import functional as fn
 
-from workloads import Adam, Gpt, Gru, Mlp, Network, Sgd
+from workloads import Adam, Cnn, Gpt, Gru, Mlp, Network, Sgd
 
 
 def mlp_model(mlp: Mlp) -> Any:
     """Build an Mlp."""
     blocks = [(nn.Linear(*sizes), nn.ReLU(), nn.Dropout(mlp.p)) for sizes in pairwise(mlp.sizes)]
     return nn.Sequential(*[layer for block in blocks for layer in block][:-2])
+
+
+def cnn_model(cnn: Cnn) -> Any:
+    """Build a Cnn, in the layout that PyTorch runs fastest."""
+    layers = []
+    for sizes in pairwise(cnn.channels):
+        layers.append(nn.Conv2d(*sizes, cnn.taps, cnn.stride, cnn.taps // 2))
+        layers += [nn.MaxPool2d(2), nn.ReLU()] if cnn.stride == 1 else [nn.ReLU()]
+    hidden = nn.Dropout(cnn.dropouts[0]), nn.Linear(cnn.features, cnn.units), nn.ReLU()
+    head = nn.Dropout(cnn.dropouts[1]), nn.Linear(cnn.units, cnn.classes)
+    model = nn.Sequential(*layers, nn.Flatten(), *hidden, *head)
+    return model.to(memory_format=torch.channels_last)
 
 
 class Embedding(nn.Module):  # type: ignore[misc]
@@ -76,6 +88,8 @@ def torch_model(network: Network) -> Any:
             return mlp_model(network)
         case Gru():
             return GruClassifier(network)
+        case Cnn():
+            return cnn_model(network)
         case Gpt():
             return gpt_model(network)
 

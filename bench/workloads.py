@@ -110,7 +110,53 @@ class Gru:
         return [(x.reshape(len(x), self.steps, -1), label) for x, label in flat]
 
 
-Network = Mlp | Gpt | Gru
+@dataclass(frozen=True)
+class Cnn:
+    """Padded convolutions that each halve the image, then two linear layers, trained by SGD.
+
+    A convolution of stride 1 is followed by max pooling. ReLU comes after that, as it costs less.
+    """
+
+    side: int
+    channels: tuple[int, ...]
+    taps: int
+    stride: int
+    units: int
+    batch_size: int
+    dropouts: ClassVar = 0.25, 0.5
+    classes: ClassVar = CLASSES
+    optimizer: ClassVar = Sgd(learning_rate=0.01, momentum=0.9)
+
+    def side_after(self, layers: int) -> int:
+        """The image's height and width after so many convolutions."""
+        return (self.side_after(layers - 1) + self.stride - 1) // 2 if layers else self.side
+
+    @property
+    def features(self) -> int:
+        """The size of the first linear layer's input."""
+        return self.channels[-1] * self.side_after(len(self.channels) - 1) ** 2
+
+    @property
+    def flops(self) -> int:
+        """The operations in a step's products and convolutions, as those are defined."""
+        terms = [
+            m * n * (self.taps * -(-self.side_after(i) // self.stride)) ** 2
+            for i, (m, n) in enumerate(pairwise(self.channels))
+        ]
+        terms += [self.features * self.units, self.units * self.classes]
+        return 2 * self.batch_size * (3 * sum(terms) - terms[0])
+
+    def batches(self) -> list[tuple[Any, Any]]:
+        """Return (images, label) arrays to use in rotation, as an Mlp does."""
+        import numpy as np
+
+        rng = np.random.default_rng(0)
+        shape = self.batch_size, self.channels[0], self.side, self.side
+        x = rng.standard_normal(shape, dtype=np.float32)
+        return [(x.copy(), rng.integers(CLASSES, size=len(x))) for _ in range(BATCH_COUNT)]
+
+
+Network = Cnn | Mlp | Gpt | Gru
 
 MLPS = {
     "mlp-tiny": Mlp((64, 64, 64, CLASSES), p=0.1, batch_size=32),
@@ -118,8 +164,13 @@ MLPS = {
     "mlp-odd": Mlp((100, 100, 100, CLASSES), p=0.2, batch_size=37),
     "mlp-wide": Mlp((784, 2048, 2048, CLASSES), p=0.2, batch_size=256),
 }
+CNNS = {
+    "cnn": Cnn(28, (1, 32, 64), taps=3, stride=1, units=128, batch_size=64),
+    "cnn-odd": Cnn(45, (3, 20, 50), taps=5, stride=2, units=100, batch_size=37),
+}
 NETWORKS: dict[str, Network] = {
     **MLPS,
+    **CNNS,
     "gpt": Gpt(context=64),
     "gpt-50": Gpt(context=50),
     "gru": Gru(),

@@ -29,13 +29,9 @@ static oar_value *reused_parameter(oar_builder *b, const char *name, const oar_t
                   oar_sizes_phrase(&b->graph->sizes, type->shape, type->rank).text);
 }
 
-void oar_layer_parameter(oar_builder *b, oar_op *op, size_t index, const oar_type *type,
-                         const oar_initializer *initializer) {
-  oar_layer_parameter_named(b, op, index, op->def->inputs[index].name, type, initializer);
-}
-
-void oar_layer_parameter_named(oar_builder *b, oar_op *op, size_t index, const char *own_name,
-                               const oar_type *type, const oar_initializer *initializer) {
+// `state` lacks only its name.
+static void add_to_layer(oar_builder *b, oar_op *op, size_t index, const char *own_name,
+                         oar_state state) {
   if (op->inputs[index]) return;
   if (!b->scope.parameter_prefix) {
     oar_fail(b, "a %s within a rule cannot create its %s: pass it in, or turn it off",
@@ -46,12 +42,29 @@ void oar_layer_parameter_named(oar_builder *b, oar_op *op, size_t index, const c
       oar_arena_printf(b->graph->lasting, "%s.%s", b->scope.parameter_prefix, own_name);
   if (!oar_builder_ok(b)) return;
   if (b->scope.reuse) {
-    op->inputs[index] = reused_parameter(b, name, type);
+    op->inputs[index] = reused_parameter(b, name, &state.type);
     return;
   }
-  const oar_state state = {name, *type, .trainable = true, .initializer = *initializer};
+  state.name = name;
   op->inputs[index] = oar_declare_state(b, &state);
   op->created_inputs |= 1u << index;
+}
+
+void oar_layer_parameter_named(oar_builder *b, oar_op *op, size_t index, const char *own_name,
+                               const oar_type *type, const oar_initializer *initializer) {
+  add_to_layer(b, op, index, own_name,
+               (oar_state){.type = *type, .trainable = true, .initializer = *initializer});
+}
+
+void oar_layer_parameter(oar_builder *b, oar_op *op, size_t index, const oar_type *type,
+                         const oar_initializer *initializer) {
+  oar_layer_parameter_named(b, op, index, op->def->inputs[index].name, type, initializer);
+}
+
+void oar_layer_statistic(oar_builder *b, oar_op *op, size_t index, const oar_type *type,
+                         const oar_initializer *initializer) {
+  add_to_layer(b, op, index, op->def->inputs[index].name,
+               (oar_state){.type = *type, .initializer = *initializer, .pinned = true});
 }
 
 static oar_initializer read_initializer(oar_builder *b, const oar_initializer *given) {

@@ -11,6 +11,9 @@ void oar_layer_parameter(oar_builder *b, oar_op *op, size_t index, const oar_typ
 // The same with a name of its own after the layer's, such as "out_proj.weight".
 void oar_layer_parameter_named(oar_builder *b, oar_op *op, size_t index, const char *own_name,
                                const oar_type *type, const oar_initializer *initializer);
+// The same for one that no optimizer trains, such as a running mean.
+void oar_layer_statistic(oar_builder *b, oar_op *op, size_t index, const oar_type *type,
+                         const oar_initializer *initializer);
 
 // Adds a state to the graph under its name. `state` is copied, but not what it points to.
 oar_value *oar_declare_state(oar_builder *b, const oar_state *state);

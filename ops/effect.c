@@ -9,6 +9,10 @@ static void update_infer(oar_builder *b, oar_op *op) {
   const oar_value *value = op->inputs[1];
   if (!state->op->state) oar_fail(b, "only a parameter can be updated");
   oar_require_one_dtype(b, op, 0, 2);
+  const oar_attribute *momentum = oar_op_attribute(op, "momentum");
+  if (momentum && !(momentum->f >= 0 && momentum->f <= 1 && oar_is_floating(state->type.dtype))) {
+    oar_fail(b, "a momentum must lie in [0, 1], and the parameter be floating");
+  }
   if (oar_shapes_may_match(&state->type, &value->type)) return;
   oar_fail(b, "the parameter has shape %s, but its new value has %s", oar_value_shape(state).text,
            oar_value_shape(value).text);
@@ -20,6 +24,9 @@ static const oar_op_def update_op = {
         "Gives a parameter a new value at the end of a training step that has not failed. Every op "
         "reads the old one. Inference runs no updates.",
     .inputs = {{"parameter", OAR_ANY}, {"value", OAR_ANY}},
+    .attributes = {{OAR_FLOAT("momentum", 0), OAR_OPTIONAL,
+                    "Moves it only this share of the way, as a running average. Several such "
+                    "updates of one parameter apply in turn."}},
     .infer = update_infer,
     .no_gradient = "it has no outputs",
     .kind = OAR_KIND_UPDATE,

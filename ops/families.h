@@ -10,9 +10,11 @@
   X(arithmetic) \
   X(arrangement) \
   X(attention) \
+  X(channel_norm) \
   X(classification) \
   X(collective) \
   X(control) \
+  X(convolution) \
   X(cumulative) \
   X(distribution) \
   X(dropout) \
@@ -25,11 +27,14 @@
   X(loss) \
   X(mathematics) \
   X(matmul) \
+  X(pooling) \
   X(random) \
   X(recurrent) \
   X(reduction) \
+  X(resizing) \
   X(slicing) \
-  X(source)
+  X(source) \
+  X(window)
 
 #define OAR_DECLARE_FAMILY(name) extern const oar_op_def *const oar_##name##_ops[];
 OAR_FAMILIES(OAR_DECLARE_FAMILY)

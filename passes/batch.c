@@ -5,6 +5,7 @@
 #include "ops/attention.h"
 #include "ops/reduction.h"
 #include "ops/view.h"
+#include "ops/window.h"
 
 // The axes of an op's inputs are labelled by the result's axis that they become. Those that it
 // sums over have labels below MIXED. Along a mixed axis, any element may go anywhere.
@@ -62,6 +63,12 @@ static int attention_label(const oar_op *op, size_t input, int axis) {
   return axis < leading ? axis : MIXED;
 }
 
+// Only whole images are kept apart, and an outer product sums over them.
+static int window_label(const oar_op *op, size_t input, int axis) {
+  if (axis || (op->def->map == OAR_WINDOW_DOT && input)) return MIXED;
+  return op->def->map == OAR_WINDOW_OUTER ? contracted(0) : 0;
+}
+
 static int label_of(const oar_op *op, size_t input, int axis) {
   if (oar_is_attention(op)) return attention_label(op, input, axis);
   int order[OAR_MAX_RANK] = {0}, label = 0;
@@ -74,6 +81,7 @@ static int label_of(const oar_op *op, size_t input, int axis) {
     case OAR_KIND_MATMUL: return product_label(op, input, axis);
     case OAR_KIND_GATHER: return gather_label(op, input, axis);
     case OAR_KIND_SCATTER_ADD: return scatter_label(op, input, axis);
+    case OAR_KIND_WINDOW: return window_label(op, input, axis);
     default: return axis + op->outputs[0]->type.rank - op->inputs[input]->type.rank;
   }
 }

@@ -56,10 +56,13 @@ typedef enum {
   IF_SHARING
 } occasion;
 
+static bool is_window(const oar_op *op) { return op->def->kind == OAR_KIND_WINDOW; }
+
 static const struct {
   const char *name;
   oar_pass *run;
   occasion when;
+  bool (*is_for)(const oar_op *op);  // If set, a graph with no such op skips the pass.
 } passes[] = {
     {"select", oar_select_pass, ALWAYS},
     {"bind", oar_bind_pass, ALWAYS},
@@ -68,12 +71,18 @@ static const struct {
     {"unroll", oar_unroll_pass, IF_LOOPING},
     {"decompose", oar_decompose_pass, ALWAYS},
     {"form", oar_form_pass, ALWAYS},
+    {"average", oar_average_pass, ALWAYS, oar_is_average},
     {"precision", oar_precision_pass, IF_MIXED},
     {"advance", oar_advance_pass, ALWAYS},
     {"simplify", oar_simplify_pass, IF_OPTIMIZING},
     {"merge", oar_merge_pass, IF_SHARING},
     {"prune", oar_prune_pass, IF_SHARING},
     {"partition", oar_partition_pass, IF_SHARING},
+    {"layout", oar_layout_pass, IF_OPTIMIZING, is_window},
+    {"simplify", oar_simplify_pass, IF_OPTIMIZING, is_window},
+    {"merge", oar_merge_pass, IF_OPTIMIZING, is_window},
+    {"prune", oar_prune_pass, IF_OPTIMIZING, is_window},
+    {"window", oar_window_pass, IF_FUSING, is_window},
     {"lower", oar_lower_pass, IF_FUSING},
     {"simplify", oar_simplify_pass, IF_OPTIMIZING},
     {"merge", oar_merge_pass, IF_OPTIMIZING},
@@ -83,6 +92,13 @@ static const struct {
 static bool holds_blocks(const oar_graph *graph) {
   OAR_EACH (op, graph->ops) {
     if ((*op)->holds_blocks) return true;
+  }
+  return false;
+}
+
+static bool has_op(const oar_graph *graph, bool (*matches)(const oar_op *op)) {
+  OAR_EACH (op, graph->ops) {
+    if (matches(*op)) return true;
   }
   return false;
 }
@@ -120,6 +136,7 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
   oar_error *error = NULL;
   for (size_t i = 0; i < OAR_COUNT(passes) && !error; i++) {
     if (!runs[passes[i].when]) continue;
+    if (passes[i].is_for && !has_op(current, passes[i].is_for)) continue;
     oar_graph *next = NULL;
     error = passes[i].run(current ? current : complete_graph, &context, &next);
     if (!error && report) oar_print_changes(passes[i].name, current, next, report);

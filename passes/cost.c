@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ops/attention.h"
+#include "ops/window.h"
 
 static double bytes_of(const oar_operand *operand) {
   if (!operand->buffer) return 0;
@@ -26,6 +27,11 @@ oar_cost oar_kernel_cost(const oar_kernel *kernel) {
                  total_bytes(kernel->outputs, kernel->op->output_count);
   }
   if (kernel->op && oar_is_attention(kernel->op)) cost.flops = oar_attention_flops(kernel->op);
+  if (kernel->op && kernel->op->def->kind == OAR_KIND_WINDOW) {
+    const oar_window window = oar_window_of(kernel->op);
+    if (window.kind == OAR_WINDOW_DOT || window.kind == OAR_WINDOW_OUTER)
+      cost.flops = oar_window_flops(&window);
+  }
   if (kernel->multiplies) {
     const oar_view *left = &kernel->left.view;
     cost.flops =

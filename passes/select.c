@@ -64,7 +64,7 @@ static void refuse_rival_updates(oar_builder *b) {
     if (!writers || op->def->kind != OAR_KIND_UPDATE) continue;
     const oar_op *rival = writers[op->inputs[0]->id];
     writers[op->inputs[0]->id] = op;
-    if (!rival) continue;
+    if (!rival || (oar_is_average(op) && oar_is_average(rival))) continue;
     b->scope.origin = op->origin;
     oar_fail(b, "\"%s\" updates \"%s\" too; list the updates of a step to run one at a time",
              update_name(rival), op->inputs[0]->op->name);

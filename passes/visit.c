@@ -12,11 +12,13 @@ static oar_value *image_of(const guard *g, const oar_value *value) {
 
 static void guard_update(oar_builder *b, guard *g, const oar_op *op, oar_value *taken) {
   oar_value *state = op->inputs[0], *value = op->inputs[1];
-  if (oar_table_get(&g->updated, state->op->name)) {
+  if (oar_table_get(&g->updated, state->op->name) && !oar_is_average(op)) {
     oar_fail(b, "would update \"%s\" in more than one turn or branch", state->op->name);
   }
   oar_table_put(&b->graph->arena, &g->updated, state->op->name, op);
-  oar_update(b, state, taken ? oar_where(b, taken, value, state) : value);
+  if (taken) value = oar_where(b, taken, value, state);
+  OAR_EMIT(b, "update", OAR_INPUTS(state, value), .attributes = op->attributes,
+           .attribute_count = oar_is_average(op));
 }
 
 static void draw_at(oar_builder *b, const oar_op *op, oar_value *turn) {

@@ -22,7 +22,10 @@ INSTRUCTION_SETS = {
     oar_library(
         name = "loops_" + name,
         srcs = glob(["loops/*"]),
-        hdrs = ["loops.h"],
+        hdrs = [
+            "loops.h",
+            "window_loops.h",
+        ],
         copts = flags + [
             "-DOAR_ISA=" + name,
             "-O3",

@@ -51,7 +51,7 @@ typedef struct {
 } routine;
 
 static oar_target target(bool optimize) {
-  return (oar_target){.reference = !optimize, .optimize = optimize, .epilogues = true};
+  return (oar_target){.reference = !optimize, .optimize = optimize, .epilogues = true, .parts = 16};
 }
 
 static oar_error *describe(const oar_plan *plan, oar_text *out) {

@@ -4,6 +4,7 @@
 
 #include "executor/cpu/blas.h"
 #include "ops/attention.h"
+#include "ops/window.h"
 #include "passes/print.h"
 
 enum {
@@ -198,6 +199,10 @@ oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar
                            bool optimize, oar_job *job) {
   *job = (oar_job){kernel, loops, run_body, 1};
   if (kernel->op && oar_is_attention(kernel->op)) return oar_prepare_attention(arena, job);
+  if (kernel->op && kernel->op->def->kind == OAR_KIND_WINDOW && optimize) {
+    bool pools = kernel->op->def->map == OAR_WINDOW_SUM || kernel->op->def->map == OAR_WINDOW_MAX;
+    return pools ? oar_prepare_pooling(arena, job) : oar_prepare_convolution(arena, job);
+  }
   if (kernel->op) return oar_prepare_movement(arena, optimize, job);
   job->cycles = cycles_per_element(kernel) * (double)(kernel->rows * kernel->columns);
   job->block = choose_block(kernel, job->cycles);

@@ -35,6 +35,8 @@ oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar
 
 // These finish the job of a lone op, which starts with one task.
 oar_error *oar_prepare_attention(oar_arena *arena, oar_job *job);
+oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job);
+oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job);
 oar_error *oar_prepare_movement(oar_arena *arena, bool optimize, oar_job *job);
 
 // With the job's own loops, or with BLAS if it uses that.

@@ -104,6 +104,7 @@ typedef struct {
   // A float32 product, each element summed in order of depth. NULL without fused multiply-add.
   void (*multiply)(const oar_multiplication *product, oar_lookahead *ahead, void *workspace);
   void (*weigh_keys)(const oar_score_block *block);
+  const struct oar_window_loops *windows[2];  // For float32 and float64.
 } oar_loops;
 
 static inline void oar_finish_streams(void) {

@@ -27,6 +27,7 @@ embedded_text(
         "ledger.h",
         "skeletons.cu",
         "attention.cu",
+        "window.cu",
     ],
 )
 
@@ -39,6 +40,7 @@ oar_library(
         "movement.c",
         "product.c",
         "script.c",
+        "window.c",
         "writer.c",
         "writer.h",
         ":oar_cuda_skeletons",

@@ -8,6 +8,8 @@
 
 enum {
   OAR_CUDA_THREADS = 256,      // In every block.
+  OAR_CUDA_TILE_ROWS = 64,     // Of the part of a convolution that a block computes,
+  OAR_CUDA_TILE_DEPTH = 16,    // and of the part of its sum that is in shared memory.
   OAR_CUDA_LONGEST_RUN = 2048  // The most indices that a block sorts.
 };
 

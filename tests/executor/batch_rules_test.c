@@ -47,6 +47,9 @@ static const char *const splittable[] = {
     "y = multiply(accuracy(x, int64<b, 4>~0:6), sum(x))",
     "y = where(max(greater(x, 0.9), axis=0), x, 0)",
     "y = slice(x, starts=[0], ends=[0], axes=[1])",
+    "y = max_pool1d(conv1d(x, out_channels=2, kernel_size=3, bias=false), kernel_size=2)",
+    "y = conv_transpose1d(avg_pool1d(x, kernel_size=2), out_channels=2, kernel_size=2, groups=2)",
+    "y = upsample(pad(group_norm(batch_norm(x), num_groups=2), pad_width=[1, 2]), scale_factor=2)",
     "y = if(greater(sum(x), 0), then_branch={-> dropout(x)}, else_branch={-> sin(x)})",
     ("y = while(x, condition={x -> less(max(abs(x)), 1)}, max_iterations=5,"
      "          body={x -> add(abs(dropout(x, p=0.1)), 0.3)})"),
@@ -60,6 +63,7 @@ static const char *const mixing[] = {
     "y = slice(x, starts=[1], ends=[3])",
     "y = slice(x, starts=[5], ends=[-9], steps=[-1])",
     "y = gather(x, int64[0])",
+    "y = max_pool1d(transpose(x), kernel_size=2)",
     "y = self_attention(flatten(x), num_heads=2)",
     "y = concat(x, T<1, 4, 6>)",
     "y = reshape(x, shape=[2, -1])",

@@ -27,6 +27,8 @@ def op_suites(**kwargs):
         ("//tests/ops:accuracy_test.c", ["//tests/sketch"], []),
         ("//tests/ops:agreement_test.c", ["//tests/ops:cases"], []),
         ("//tests/ops:answers_test.c", ["//tests/ops:answers"], []),
+        ("//tests/ops:image_layers_test.c", ["//tests/sketch"], []),
+        ("//tests/ops:window_test.c", ["//tests/sketch"], []),
     ], **kwargs)
 
 def executor_suites(**kwargs):

@@ -19,6 +19,7 @@ import monte_carlo_dropout
 import oarlock as ol
 import philox
 import physics_informed
+import vae
 
 STEPS, SEED = 20, 2**40 + 3
 
@@ -38,6 +39,10 @@ class Twin:
 
     def linear(self, x, name):
         return fn.linear(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
+
+    def convolve(self, x, name, function=fn.conv2d, **settings):
+        weight, bias = self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias")
+        return function(x, weight, bias, padding=1, **settings)
 
     def dropout(self, x, p, name):
         drawn = philox.draw(name, SEED, self.steps)
@@ -121,6 +126,95 @@ def test_fashion_gru_pbtxt(root, tmp_path):
     optimizer = torch.optim.Adam(twin.parameters(), 3e-3)
     for image in rng.integers(256, size=(STEPS, 4, 28, 28)).astype(float):
         twin.step({"image": image, "label": rng.integers(10, size=4)}, loss_of, optimizer)
+    twin.check_weights()
+
+
+def widened_example(root, tmp_path, name):
+    text = (root / "examples" / name).read_text()
+    (tmp_path / name).write_text(text.replace("FLOAT32", "FLOAT64"))
+    return ol.load(tmp_path / name)
+
+
+def image_batches(rows):
+    rng = np.random.default_rng(0)
+    for image in rng.integers(256, size=(STEPS, rows, 28, 28)).astype(float):
+        yield {"image": image, "label": rng.integers(10, size=rows)}
+
+
+def test_fashion_cnn_pbtxt(root, tmp_path):
+    twin = Twin(widened_example(root, tmp_path, "fashion_cnn.pbtxt"))
+
+    def loss_of(image, label):
+        x = image.unsqueeze(1) * 0.003921569
+        for block in "block1", "block2":
+            x = fn.max_pool2d(twin.convolve(x, f"{block}.conv").relu(), 2)
+        x = twin.linear(twin.dropout(x.flatten(1), 0.25, "drop1"), "fc").relu()
+        return fn.cross_entropy(twin.linear(twin.dropout(x, 0.5, "drop2"), "head"), label)
+
+    optimizer = torch.optim.SGD(twin.parameters(), 0.05, 0.9)
+    for feeds in image_batches(3):
+        twin.step(feeds, loss_of, optimizer)
+    twin.check_weights()
+
+
+def test_fashion_resnet_pbtxt(root, tmp_path):
+    twin = Twin(widened_example(root, tmp_path, "fashion_resnet.pbtxt"))
+
+    def roll_dice(name, sides, count):
+        drawn = philox.draw(f"augment.{name}.drawn", SEED, twin.steps)
+        return (philox.uniform(drawn, [count]) * sides).astype(int)
+
+    def augment(image, mirrors, tap):
+        padded = fn.pad(image.flip(1) if mirrors else image, (1, 1, 1, 1))
+        return padded[None, tap // 3 :, tap % 3 :][:, :28, :28]
+
+    def norm(x, name):
+        own = {key.rsplit(".")[-1]: w for key, w in twin.weights.items() if f"{name}.norm." in key}
+        statistics = [own[key].detach() for key in ("running_mean", "running_var")]
+        return fn.batch_norm(x, *statistics, own["weight"], own["bias"], training=True)
+
+    def loss_of(image, label):
+        dice = roll_dice("coin", 2, len(image)), roll_dice("dice", 9, len(image))
+        x = torch.stack(list(map(augment, image * 0.003921569, *dice)))
+        for stage in "stage1", "stage2":
+            entry, first, second = (f"{stage}.{name}" for name in ("entry", "first", "second"))
+            x = norm(fn.max_pool2d(twin.convolve(x, f"{entry}.conv"), 2), entry).relu()
+            hidden = norm(twin.convolve(x, f"{first}.conv"), first).relu()
+            x = (x + norm(twin.convolve(hidden, f"{second}.conv"), second)).relu()
+        return fn.cross_entropy(twin.linear(x.mean((2, 3)), "head"), label, label_smoothing=0.1)
+
+    optimizer = torch.optim.SGD(twin.parameters(), 0.1, 0.9, weight_decay=3e-4, nesterov=True)
+    for feeds in image_batches(2):
+        optimizer.param_groups[0]["lr"] = 0.1 * (twin.steps + 1) / 501
+        twin.step(feeds, loss_of, optimizer)
+    twin.check_weights()
+
+
+def test_vae_py():
+    program = vae.build("float64")
+    twin = Twin(program)
+
+    def loss_of(image):
+        x = pixels = image.unsqueeze(1) / 255
+        for layer in "encoder.0", "encoder.1":
+            x = twin.convolve(x, layer, stride=2).relu()
+        mean, log_variance = twin.linear(x.flatten(1), "encoder.2").chunk(2, 1)
+        code = torch.distributions.Normal(mean, (log_variance / 2).exp())
+        x = twin.linear(mean + code.scale * noise, "decoder.0").unflatten(1, (32, 7, 7))
+        for layer in "decoder.1", "decoder.2":
+            x = twin.convolve(x.relu(), layer, fn.conv_transpose2d, stride=2)
+        misfit = fn.binary_cross_entropy_with_logits(x, pixels, reduction="sum")
+        divergence = torch.distributions.kl_divergence(code, torch.distributions.Normal(0, 1))
+        return (misfit + divergence.sum()) / len(image)
+
+    optimizer, noise_source = (
+        torch.optim.Adam(twin.parameters(), 2e-3),
+        ol.Executor(program, seed=SEED),
+    )
+    for batch in image_batches(3):
+        feeds = {"image": batch["image"]}
+        noise = torch.from_numpy(noise_source.step(feeds, ["noise"], updates=[])[0])
+        twin.step(feeds, loss_of, optimizer)
     twin.check_weights()
 
 

@@ -2,7 +2,7 @@
 #ifndef OARLOCK_EXECUTOR_CPU_LOOPS_ISA_H_
 #define OARLOCK_EXECUTOR_CPU_LOOPS_ISA_H_
 
-#include "executor/cpu/loops.h"
+#include "executor/cpu/window_loops.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -35,6 +35,7 @@
 #endif
 
 extern const oar_typed_loops FOR_ISA(oar_typed_loops);
+extern const oar_window_loops FOR_ISA(oar_float32_window_loops), FOR_ISA(oar_float64_window_loops);
 
 void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first,
                               int64_t count);

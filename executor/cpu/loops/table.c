@@ -9,6 +9,7 @@ const oar_loops FOR_ISA(oar_loops) = {
     .random_bits = FOR_ISA(oar_random_bits),
     .stream = FOR_ISA(oar_stream),
     .weigh_keys = FOR_ISA(oar_weigh_keys),
+    .windows = {&FOR_ISA(oar_float32_window_loops), &FOR_ISA(oar_float64_window_loops)},
 #ifdef HAS_MULTIPLY
     .multiply = FOR_ISA(oar_multiply),
 #endif

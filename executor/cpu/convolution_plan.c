@@ -1,0 +1,176 @@
+#include "executor/cpu/convolution.h"
+#include "passes/print.h"
+
+enum {
+  WIDEST_PANEL = 64,
+  BAND_PLACES = 256,  // A band and all that is made of it fit the second-level cache.
+  FEWEST_WINOGRAD_CHANNELS = 16,
+};
+
+#define MOST_COPIED_ELEMENTS 0x1p36
+
+// It takes 16 multiplications for 2x2 pixels and not 36, which pays for its transforms if there are
+// enough channels and few half-empty squares.
+static bool suits_winograd(const oar_window *w) {
+  double waste = 1;
+  for (const oar_window_axis *axis = w->axes; axis < w->axes + 2; axis++) {
+    if (axis->taps != 3 || axis->stride != 1 || axis->dilation != 1) return false;
+    waste *= (double)oar_round_up(axis->to, 2) / (double)axis->to;
+  }
+  return oar_smaller(w->inputs, w->outputs) >= FEWEST_WINOGRAD_CHANNELS && waste < 1.5;
+}
+
+static void choose_panels(oar_convolution *c) {
+  const oar_window *w = &c->window;
+  c->diagonal = w->groups > 1 && w->inputs == 1 && w->outputs == 1;
+  c->winograd = suits_winograd(w);
+  int64_t channels = c->diagonal ? w->groups : w->outputs;
+  c->width = oar_round_up(oar_divide_up(channels, oar_divide_up(channels, WIDEST_PANEL)),
+                          OAR_WINDOW_PADDING);
+  c->panels = oar_divide_up(channels, c->width);
+  c->copied = c->diagonal   ? c->width
+              : c->winograd ? oar_round_up(w->inputs, OAR_WINDOW_PADDING)
+                            : w->inputs;
+}
+
+// Tap t of the places in phase p lies `offset` from a place's own pixel of x.
+typedef struct {
+  int64_t phase, offset;
+} tap_site;
+
+static tap_site site_of(const oar_window *w, int axis, int64_t tap) {
+  const oar_window_axis *a = &w->axes[axis];
+  int64_t shift = tap * a->dilation - a->padding;
+  if (!w->transposed) return (tap_site){0, shift};
+  int64_t phase = (shift % a->stride + a->stride) % a->stride;
+  return (tap_site){phase, (phase - shift) / a->stride};
+}
+
+static void choose_bands(oar_convolution *c) {
+  const oar_window *w = &c->window;
+  for (int i = 0; i < 2; i++) {
+    oar_band_axis *axis = &c->axes[i];
+    axis->up = w->transposed ? w->axes[i].stride : 1;
+    axis->down = w->transposed ? 1 : w->axes[i].stride;
+    axis->phases = oar_smaller(axis->up, w->axes[i].to);
+    axis->places = oar_round_up(oar_divide_up(w->axes[i].to, axis->up), c->winograd ? 2 : 1);
+    axis->band_places = axis->places;
+  }
+  oar_band_axis *y = &c->axes[0], *x = &c->axes[1];
+  int64_t grain = w->transposed ? 1 : w->axes[0].pool;
+  if (c->winograd && grain % 2) grain *= 2;
+  int64_t rows = oar_larger(BAND_PLACES / x->places, 1);
+  c->band_images = oar_larger(1, oar_smaller(rows / y->places, w->images / w->parts));
+  rows = oar_divide_up(y->places, oar_divide_up(y->places, rows));
+  y->band_places = oar_smaller(oar_round_up(rows, grain), y->places);
+  c->bands_in_image = oar_divide_up(y->places, y->band_places);
+  c->bands = oar_divide_up(w->images, c->band_images) * c->bands_in_image;
+
+  for (int i = 0; i < 2; i++) {
+    oar_band_axis *axis = &c->axes[i];
+    int64_t first = site_of(w, i, 0).offset, last = site_of(w, i, w->axes[i].taps - 1).offset;
+    int64_t end = (axis->band_places - 1) * axis->down + oar_larger(first, last) + 1;
+    axis->origin = oar_smaller(first, last);
+    // Rows are copied whole.
+    if (i == 1) axis->origin = oar_smaller(axis->origin, 0), end = oar_larger(end, w->axes[i].from);
+    axis->span = end - axis->origin;
+  }
+}
+
+static void list_places(oar_convolution *c) {
+  const oar_band_axis *y = &c->axes[0], *x = &c->axes[1];
+  for (int64_t i = 0; i < oar_band_size(c); i++) {
+    int64_t image = i / x->band_places / y->band_places, row = i / x->band_places % y->band_places;
+    int64_t pixel = (image * y->span + row * y->down) * x->span + i % x->band_places * x->down;
+    c->place_offsets[i] = (c->winograd ? i : pixel) * c->copied;
+  }
+}
+
+// -1 for a phase that lies beyond the image.
+static int64_t phase_of(const oar_convolution *c, int64_t tap, int64_t *pixel) {
+  const oar_window *w = &c->window;
+  tap_site y = site_of(w, 0, tap / w->axes[1].taps), x = site_of(w, 1, tap % w->axes[1].taps);
+  *pixel = (y.offset - c->axes[0].origin) * c->axes[1].span + x.offset - c->axes[1].origin;
+  bool exists = y.phase < c->axes[0].phases && x.phase < c->axes[1].phases;
+  return exists ? y.phase * c->axes[1].phases + x.phase : -1;
+}
+
+// A counting sort by phase, after which each start has moved on to the next.
+static void list_taps(oar_convolution *c, int64_t phases) {
+  const oar_window *w = &c->window;
+  int64_t pixel, *next = c->phase_starts + 1;
+  for (int64_t tap = 0; tap < oar_window_taps(w); tap++) {
+    int64_t phase = phase_of(c, tap, &pixel);
+    if (phase >= 0) next[phase + 1]++;
+  }
+  for (int64_t phase = 1; phase < phases; phase++) next[phase] += next[phase - 1];
+  for (int64_t tap = 0; tap < oar_window_taps(w); tap++) {
+    int64_t phase = phase_of(c, tap, &pixel);
+    if (phase < 0) continue;
+    int64_t at = next[phase]++;
+    c->taps[at] = tap;
+    for (int64_t i = 0; i < w->inputs; i++) {
+      c->tap_offsets[at * w->inputs + i] = (c->winograd ? 0 : pixel * c->copied) + i;
+    }
+  }
+}
+
+static size_t reserve(oar_job *job, const oar_convolution *c, int64_t elements) {
+  size_t home = job->scratch_bytes;
+  job->scratch_bytes += (size_t)oar_round_up(elements * c->element_size, OAR_CACHE_LINE);
+  return home;
+}
+
+static void find_homes(oar_job *job, oar_convolution *c, int64_t phases) {
+  const oar_window *w = &c->window;
+  c->homes.weights = reserve(job, c, oar_window_taps(w) * w->inputs * c->width);
+  c->homes.bias = reserve(job, c, c->width);
+  c->homes.copy = reserve(job, c, c->band_images * c->axes[0].span * c->axes[1].span * c->copied);
+  c->homes.tile = reserve(job, c, phases * oar_band_size(c) * c->width);
+  if (!c->winograd) return;
+  // A transform touches all planes at once, which this keeps from falling in one cache set.
+  const int64_t skew = OAR_WINDOW_PADDING, squares = oar_band_size(c) / 4;
+  c->weight_plane = (w->inputs * c->width) | skew;
+  c->input_plane = (squares * c->copied) | skew;
+  c->output_plane = (squares * c->width) | skew;
+  c->homes.weight_planes = reserve(job, c, OAR_WINOGRAD_PLANES * c->weight_plane);
+  c->homes.input_planes = reserve(job, c, OAR_WINOGRAD_PLANES * c->input_plane);
+  c->homes.output_planes = reserve(job, c, OAR_WINOGRAD_PLANES * c->output_plane);
+}
+
+oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job) {
+  oar_convolution *c = OAR_NEW(arena, oar_convolution, 1);
+  if (!c) return oar_out_of_memory();
+  const oar_op *op = job->kernel->op;
+  *c = (oar_convolution){oar_window_of(op), oar_window_loops_of(job),
+                         (int64_t)oar_dtype_size(op->outputs[0]->type.dtype)};
+  const oar_window *w = &c->window;
+  choose_panels(c);
+  choose_bands(c);
+  if ((double)c->axes[0].span * (double)c->axes[1].span * (double)c->copied >
+      MOST_COPIED_ELEMENTS) {
+    return oar_errorf(OAR_ERROR_PROGRAM, "%s: the windows span too large an area",
+                      oar_kernel_title(job->kernel).text);
+  }
+  int64_t phases = c->axes[0].phases * c->axes[1].phases;
+  c->place_offsets = OAR_NEW(arena, int64_t, (size_t)oar_band_size(c));
+  c->tap_offsets = OAR_NEW(arena, int64_t, (size_t)(oar_window_taps(w) * w->inputs));
+  c->taps = OAR_NEW(arena, int64_t, (size_t)oar_window_taps(w));
+  c->phase_starts = OAR_NEW(arena, int64_t, (size_t)phases + 2);
+  if (arena->failed) return oar_out_of_memory();
+  list_places(c);
+  list_taps(c, phases);
+  find_homes(job, c, phases);
+
+  int64_t panels = c->panels * (c->diagonal ? 1 : w->groups);
+  double lanes_used = c->diagonal ? 0.25 : (double)w->outputs / (double)(c->panels * c->width);
+  job->cycles = oar_window_flops(w) / lanes_used / (c->winograd ? 96 : 48);
+  c->shares =
+      w->kind == OAR_WINDOW_OUTER
+          ? w->parts
+          : oar_smaller(oar_divide_up(oar_window_task_count(job->cycles), panels), c->bands);
+  job->task_count = panels * c->shares;
+  job->details = c;
+  job->run = oar_convolution_run;
+  return NULL;
+}

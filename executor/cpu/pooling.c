@@ -1,0 +1,103 @@
+// Window sums and maxima. A task takes whole images, and goes along the rows of the narrow one.
+#include "executor/cpu/window.h"
+
+// An axis, whichever way the kernel goes.
+typedef struct {
+  oar_window_axis window;
+  int64_t wide, narrow;
+} pooled_axis;
+
+typedef struct {
+  pooled_axis axes[2];
+  int64_t images, channels, element_size;
+  void (*loop)(const oar_window_line *line);
+  bool transposed;
+  bool overlaps, leaves_gaps;  // Of the windows, in the wide image.
+} pooling;
+
+// Windows side by side that have the same taps within the image.
+typedef struct {
+  int64_t count, first_tap, taps;
+  int64_t start;  // Where the first window's first such tap is.
+} run;
+
+static run run_from(const pooled_axis *axis, int64_t place) {
+  const oar_window_axis *w = &axis->window;
+  int64_t start = place * w->stride - w->padding;
+  int64_t spare = axis->wide - 1 - start - (w->taps - 1) * w->dilation;
+  if (start >= 0 && spare >= 0) {
+    return (run){oar_smaller(spare / w->stride + 1, axis->narrow - place), 0, w->taps, start};
+  }
+  int64_t first = start < 0 ? oar_divide_up(-start, w->dilation) : 0;
+  int64_t end = oar_smaller(w->taps, oar_divide_up(oar_larger(axis->wide - start, 0), w->dilation));
+  return first < end ? (run){1, first, end - first, start + first * w->dilation} : (run){1};
+}
+
+static void pool_image(const pooling *p, char *wide, char *narrow, int32_t *positions) {
+  const pooled_axis *y = &p->axes[0], *x = &p->axes[1];
+  oar_window_line line = {
+      .channels = p->channels,
+      .wide_step = x->window.stride * p->channels,
+      .narrow_step = p->channels,
+      .tap_steps = {y->window.dilation * x->wide * p->channels, x->window.dilation * p->channels},
+      .positions_across = (int32_t)x->window.taps,
+      .overwrites = !p->overlaps};
+  for (int64_t row = 0; row < y->narrow; row++) {
+    const run down = run_from(y, row);
+    for (int64_t column = 0; column < x->narrow; column += line.count) {
+      const run across = run_from(x, column);
+      int64_t at = (row * x->narrow + column) * p->channels;
+      line.wide = wide + (down.start * x->wide + across.start) * p->channels * p->element_size;
+      line.narrow = narrow + at * p->element_size;
+      line.positions = positions ? positions + at : NULL;
+      line.count = across.count;
+      line.taps[0] = down.taps, line.taps[1] = across.taps;
+      line.first_position = (int32_t)(down.first_tap * x->window.taps + across.first_tap);
+      p->loop(&line);
+    }
+  }
+}
+
+static void run_task(const oar_job *job, int64_t task, const oar_task_memory *memory) {
+  const pooling *p = job->details;
+  char *x = oar_window_input(job, memory, OAR_WINDOW_X);
+  char *result = oar_address(memory, job->kernel->outputs[0]);
+  int32_t *positions = oar_window_positions(job, memory);
+  int64_t wide_bytes = p->axes[0].wide * p->axes[1].wide * p->channels * p->element_size;
+  int64_t narrow_count = p->axes[0].narrow * p->axes[1].narrow * p->channels;
+  int64_t end = p->images * (task + 1) / job->task_count;
+  for (int64_t image = p->images * task / job->task_count; image < end; image++) {
+    char *wide = (p->transposed ? result : x) + image * wide_bytes;
+    char *narrow = (p->transposed ? x : result) + image * narrow_count * p->element_size;
+    if (p->transposed && (p->overlaps || p->leaves_gaps)) memset(wide, 0, (size_t)wide_bytes);
+    pool_image(p, wide, narrow, positions ? positions + image * narrow_count : NULL);
+  }
+}
+
+oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job) {
+  pooling *p = OAR_NEW(arena, pooling, 1);
+  if (!p) return oar_out_of_memory();
+  const oar_op *op = job->kernel->op;
+  const oar_window w = oar_window_of(op);
+  const oar_window_loops *loops = oar_window_loops_of(job);
+  *p = (pooling){.images = w.images,
+                 .channels = w.groups,
+                 .element_size = (int64_t)oar_dtype_size(op->outputs[0]->type.dtype),
+                 .loop = w.kind == OAR_WINDOW_MAX ? loops->maximum
+                         : w.transposed           ? loops->spread
+                                                  : loops->sum,
+                 .transposed = w.transposed};
+  for (int i = 0; i < 2; i++) {
+    const oar_window_axis *axis = &w.axes[i];
+    p->axes[i] = w.transposed ? (pooled_axis){*axis, axis->to, axis->from}
+                              : (pooled_axis){*axis, axis->from, axis->to};
+    p->overlaps |= (axis->taps - 1) * axis->dilation >= axis->stride;
+    p->leaves_gaps |= axis->taps < axis->stride ||
+                      p->axes[i].narrow * axis->stride - axis->padding < p->axes[i].wide;
+  }
+  job->details = p;
+  job->run = run_task;
+  job->cycles = oar_window_flops(&w) / 4;
+  job->task_count = oar_smaller(oar_window_task_count(job->cycles), w.images);
+  return NULL;
+}

@@ -1,0 +1,33 @@
+// What the jobs of the window kernels (ops/window.h) share.
+#ifndef OARLOCK_EXECUTOR_CPU_WINDOW_H_
+#define OARLOCK_EXECUTOR_CPU_WINDOW_H_
+
+#include "executor/cpu/job.h"
+#include "executor/cpu/window_loops.h"
+#include "ops/window.h"
+
+static inline const oar_window_loops *oar_window_loops_of(const oar_job *job) {
+  return job->loops->windows[job->kernel->op->outputs[0]->type.dtype == OAR_FLOAT64];
+}
+
+// NULL for an input that the kernel does not have.
+static inline void *oar_window_input(const oar_job *job, const oar_task_memory *memory, int index) {
+  const oar_buffer *buffer = job->kernel->inputs[index];
+  return buffer ? oar_address(memory, buffer) : NULL;
+}
+
+// Those that it writes, or else any that it reads.
+static inline int32_t *oar_window_positions(const oar_job *job, const oar_task_memory *memory) {
+  if (job->kernel->op->output_count > 1) return oar_address(memory, job->kernel->outputs[1]);
+  return oar_window_input(job, memory, OAR_WINDOW_POSITIONS);
+}
+
+// How many tasks so many cycles are worth, if each costs something to set up.
+static inline int64_t oar_window_task_count(double cycles) {
+  enum { SHORTEST = 16000, LONG = 400000, ENOUGH = 8, MOST = 64 };
+  int64_t whole = cycles < (double)MOST * LONG ? (int64_t)cycles : (int64_t)MOST * LONG;
+  if (whole < (int64_t)ENOUGH * SHORTEST) return oar_larger(whole / SHORTEST, 1);
+  return oar_larger(whole / LONG / ENOUGH, 1) * ENOUGH;
+}
+
+#endif  // OARLOCK_EXECUTOR_CPU_WINDOW_H_

@@ -1,0 +1,60 @@
+// The inner loops of convolution and pooling, for float32 or float64. Steps are in elements.
+#ifndef OARLOCK_EXECUTOR_CPU_WINDOW_LOOPS_H_
+#define OARLOCK_EXECUTOR_CPU_WINDOW_LOOPS_H_
+
+#include "executor/cpu/loops.h"
+
+// Products and transforms work on rows that are padded to a multiple of this.
+enum { OAR_WINDOW_PADDING = 16 };
+
+// out[i][j] = start[i][j] + the sum over k of left[rows[i] + depths[k]] * right[k][j], in order of
+// k. Two tables of offsets say where every tap of every window is, so that none has to be copied.
+typedef struct {
+  void *out;
+  const void *start;  // NULL for zeros.
+  const void *left, *right;
+  int64_t step, start_step;  // From row to row: of `out` and `right`, and of `start`.
+  const int64_t *rows, *depths;
+  int64_t row_count, depth, columns;
+  bool diagonal;         // Column j reads the left factor j elements further on.
+  oar_lookahead *ahead;  // Whose ranges have one row each.
+} oar_indexed_product;
+
+// Winograd's F(2x2, 3x3) takes 4x4 inputs and 3x3 weights to 4x4 factors, and their products to 2x2
+// outputs. The gradient of the weights goes the other way round the last two.
+typedef enum {
+  OAR_FROM_INPUTS,
+  OAR_FROM_WEIGHTS,
+  OAR_FROM_OUTPUTS,
+  OAR_TO_OUTPUTS,
+  OAR_TO_WEIGHTS,
+} oar_transform_kind;
+
+// A line of squares, each of whose elements is a row of channels.
+typedef struct {
+  void *data;
+  int64_t down, across, next;  // Steps within a square, and to the next.
+} oar_squares;
+
+// A line of windows whose taps all lie within the wide image.
+typedef struct {
+  void *wide, *narrow;  // The first window's first tap, and its pixel.
+  int32_t *positions;   // Laid out as `narrow`. May be NULL for a sum.
+  int64_t count, channels, wide_step, narrow_step;
+  int64_t taps[2], tap_steps[2];
+  int32_t first_position, positions_across;  // Taps outside the image have positions too.
+  bool overwrites;                           // Spreading replaces what is there, and does not add.
+} oar_window_line;
+
+typedef struct oar_window_loops {
+  void (*copy_rows)(void *to, int64_t to_step, const void *from, int64_t from_step, int64_t rows,
+                    int64_t columns);
+  void (*multiply)(const oar_indexed_product *product);
+  void (*transform)(oar_transform_kind kind, const oar_squares *to, const oar_squares *from,
+                    int64_t count, int64_t channels);
+  void (*maximum)(const oar_window_line *line);
+  void (*sum)(const oar_window_line *line);
+  void (*spread)(const oar_window_line *line);  // The transpose of that.
+} oar_window_loops;
+
+#endif  // OARLOCK_EXECUTOR_CPU_WINDOW_LOOPS_H_

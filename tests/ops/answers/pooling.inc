@@ -1,0 +1,6 @@
+{"max_pool1d([[[-3, -1, -2, nan, 5]]], kernel_size=2, padding=1)", {"[[[-3, -1, nan]]]"}},
+{"max_pool2d([[" GRID "]], kernel_size=2, ceil_mode=true)", {"[[[[5, 6]]]]"}},
+{"avg_pool1d([[[2, 4, 8]]], kernel_size=2, padding=1)", {"[[[1, 6]]]"}},
+{"avg_pool2d([[" GRID "]], kernel_size=2, ceil_mode=true)", {"[[[[3, 4.5]]]]"}},
+{"global_avg_pool([" GRID "])", {"[[2, 5]]"}},
+{"global_max_pool([[" GRID "]], keepdims=true)", {"[[[[6]]]]"}},

@@ -1,0 +1,6 @@
+{"pad(" GRID ", pad_width=[1, 0, -1, 1], value=9)", {"[[9, 9, 9], [2, 3, 9], [5, 6, 9]]"}},
+{"pad([1, 2, 3], pad_width=[3, 1], mode=reflect)", {"[2, 3, 2, 1, 2, 3, 2]"}},
+{"pad([1, 2, 3], pad_width=[2, 1], mode=edge)", {"[1, 1, 1, 2, 3, 3]"}},
+{"pad(int64[1, 2, 3], pad_width=[1, 2], mode=wrap)", {"int64[3, 1, 2, 3, 1, 2]"}},
+{"upsample([[[1, 2]]], scale_factor=2)", {"[[[1, 1, 2, 2]]]"}},
+{"upsample([[[0, 4]]], scale_factor=2, mode=linear)", {"[[[0, 1, 3, 4]]]"}},

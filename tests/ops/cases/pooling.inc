@@ -1,0 +1,6 @@
+{"max_pool1d(T<k, 2, 5>, kernel_size=2, stride=1, dilation=2)", FULL_WIDTH},
+{"max_pool2d(T<k, 2, 4, 3>, kernel_size=2, ceil_mode=true)", OAR_FLOATING},
+{"avg_pool1d(T<k, 2, 5>, kernel_size=3, stride=2, padding=1, count_include_pad=false)", FULL_WIDTH},
+{"avg_pool2d(T<k, 2, 4, 3>, kernel_size=2)", FULL_WIDTH},
+{"global_avg_pool(T<k, 2, 3, 2>)", FULL_WIDTH},
+{"global_max_pool(T<k, 2, 3, 2>, keepdims=true)", FULL_WIDTH},

@@ -1,0 +1,166 @@
+// Convolution and pooling of every geometry, with their gradients, against the reference kernels.
+#include <inttypes.h>
+
+#include "framework/builder.h"
+#include "tests/sketch/trial.h"
+
+// Each gives y from x, whose shape comes first.
+static const char *const paths[][2] = {
+    // Winograd's method: odd sizes, several bands, several images in a band, and two panels.
+    {"2, 17, 5, 7", "conv2d(x, out_channels=18, kernel_size=3, padding=[1, 0, 1, 2])"},
+    {"1, 16, 23, 14", "conv2d(x, out_channels=16, kernel_size=3, padding=3)"},
+    {"5, 32, 4, 4", "conv_transpose2d(x, out_channels=132, kernel_size=3, groups=2, padding=1)"},
+    // Pooling within the convolution, with rows and columns left over.
+    {"2, 16, 7, 9",
+     "max_pool2d(conv2d(x, out_channels=20, kernel_size=3, padding=1), kernel_size=[3, 2])"},
+    {"3, 1, 29, 30", "max_pool2d(conv2d(x, out_channels=33, kernel_size=2), kernel_size=2)"},
+    {"2, 3, 1100", "max_pool1d(conv1d(x, out_channels=9, kernel_size=4, stride=2), kernel_size=3)"},
+    // A group for each channel.
+    {"2, 70, 6, 5", "conv2d(x, out_channels=70, kernel_size=3, stride=2, padding=1, groups=70)"},
+    // Phases that have no taps, and some that have no pixels.
+    {"2, 9, 1, 3", "conv_transpose2d(x, out_channels=8, kernel_size=2, stride=[4, 3])"},
+    // What keeps the channels last between two convolutions.
+    {"3, 2, 4, 4",
+     "h = conv2d(x, out_channels=3, kernel_size=3, padding=1);"
+     "u = upsample(concat(h, multiply(h, T<4, 1>), axis=1), size=5, mode=linear);"
+     "p = pad(batch_norm(u), pad_width=[1, 0], mode=reflect);"
+     "global_max_pool(conv2d(tanh(p), out_channels=2, kernel_size=2))"},
+};
+
+typedef struct {
+  sketch *s;
+  fetch_list names;
+  size_t first_op;  // Of the case that is being added.
+} cases;
+
+static void fetch_result_and_gradients(cases *all, oar_value *y) {
+  sketch *s = all->s;
+  oar_value *xs[16], *gradients[16];
+  size_t count = 0;
+  const oar_graph *graph = s->b->graph;
+  for (size_t i = all->first_op; i < graph->ops.count; i++) {
+    const oar_op *op = graph->ops.items[i];
+    if (op->def->kind == OAR_KIND_INPUT || op->state) xs[count++] = op->outputs[0];
+  }
+  oar_value *loss = OAR_OP(s->b, "sum", OAR_INPUTS(OAR_OP(s->b, "sin", OAR_INPUTS(y))));
+  oar_gradients(s->b, loss, NULL, xs, count, NULL, 0, gradients);
+  assert_ok(oar_builder_take_error(s->b));
+  OAR_PUSH(&s->arena, all->names, y->name);
+  for (size_t i = 0; i < count; i++) {
+    if (gradients[i]) OAR_PUSH(&s->arena, all->names, gradients[i]->name);
+  }
+  all->first_op = graph->ops.count;
+}
+
+static bool agrees_with_oracle(cases *all, double tolerance) {
+  trial reference = trial_start(all->s, oracle);
+  const oar_tensor *expected = trial_run(reference, TRAINING, &all->names);
+  oar_executor_free(reference.executor);
+  bool agrees = true;
+  setup_list setups = tested_setups();
+  for (const setup *how = setups.items; how < setups.items + setups.count; how++) {
+    trial t = trial_start(all->s, *how);
+    const oar_tensor *actual = trial_run(t, TRAINING, &all->names);
+    for (size_t i = 0; i < all->names.count; i++) {
+      oar_phrase what = oar_phrasef("%s with %s", all->names.items[i], setup_phrase(*how).text);
+      agrees &= tensors_agree(what.text, actual[i], expected[i], 0,
+                              tolerance * (1 + peak_of(expected[i])));
+    }
+    oar_executor_free(t.executor);
+  }
+  if (!agrees) print_error("in\n%s", all->s->text.data);
+  sketch_free(all->s);
+  return agrees;
+}
+
+static cases cases_of(oar_dtype dtype) {
+  cases all = {sketch_of("")};
+  all.s->dtype = dtype;
+  return all;
+}
+
+TEST(each_path_through_the_kernels_agrees) {
+  for (size_t i = 0; i < OAR_COUNT(paths); i++) {
+    cases all = cases_of(OAR_FLOAT32);
+    fetch_result_and_gradients(&all, sketch_add(all.s, "x = T<%s>; %s", paths[i][0], paths[i][1]));
+    assert_true(agrees_with_oracle(&all, 1e-5));
+  }
+}
+
+static int pick(sketch *s, int least, int most) {
+  return least + (int)testing_below(&s->random, most - least + 1);
+}
+
+static int pick_channels(sketch *s) {
+  static const int counts[] = {1, 1, 2, 3, 9, 16, 17};
+  return counts[testing_below(&s->random, OAR_COUNT(counts))];
+}
+
+// Arguments are drawn one at a time, since C leaves their order open.
+static oar_phrase pick_list(sketch *s, int count, int least, int most) {
+  oar_phrase list = oar_phrasef("%d", pick(s, least, most));
+  while (--count) list = oar_phrasef("%s, %d", list.text, pick(s, least, most));
+  return list;
+}
+
+static oar_phrase random_windows(sketch *s, int axes, int most_padding, bool dilates) {
+  oar_phrase taps = pick_list(s, axes, 1, 4), stride = pick_list(s, axes, 1, 3);
+  oar_phrase padding = pick_list(s, 2 * axes, 0, most_padding), dilation = pick_list(s, axes, 1, 2);
+  oar_phrase text = oar_phrasef("kernel_size=[%s], stride=[%s], padding=[%s]", taps.text,
+                                stride.text, padding.text);
+  return dilates ? oar_phrasef("%s, dilation=[%s]", text.text, dilation.text) : text;
+}
+
+static const char *random_layers(sketch *s) {
+  int axes = pick(s, 0, 3) ? 2 : 1, groups = pick(s, 0, 2) ? 1 : pick(s, 2, 3);
+  int images = pick(s, 1, 3), inputs = groups * pick_channels(s),
+      outputs = groups * pick_channels(s);
+  oar_phrase sizes = pick_list(s, axes, 1, axes == 1 ? 300 : 11);
+  oar_phrase windows = random_windows(s, axes, 3, true);
+  if (!pick(s, 0, 2))
+    windows = oar_phrasef("kernel_size=3, padding=[%s]", pick_list(s, 2 * axes, 0, 3).text);
+  const char *text =
+      oar_arena_printf(&s->arena, "conv%s%dd(T<%d, %d, %s>, out_channels=%d, groups=%d, %s)",
+                       pick(s, 0, 2) ? "" : "_transpose", axes, images, inputs, sizes.text, outputs,
+                       groups, windows.text);
+  int pooling = pick(s, 0, 4);
+  if (pooling < 2) return text;
+  windows = pooling == 2 ? oar_phrasef("kernel_size=[%s]", pick_list(s, axes, 1, 3).text)
+                         : random_windows(s, axes, 1, pooling == 3);
+  return oar_arena_printf(&s->arena, "%s_pool%dd(%s, %s, ceil_mode=%s)",
+                          pooling == 4 ? "avg" : "max", axes, text, windows.text,
+                          pick(s, 0, 2) ? "false" : "true");
+}
+
+TEST(random_geometries_agree) {
+  int64_t first = setting_or("OARLOCK_TEST_SEED", 0), failures = 0, tried = 0;
+  int64_t count = setting_or("OARLOCK_TEST_GRAPHS", 600) / 4;
+  for (int64_t seed = first; seed < first + count; seed++) {
+    cases all = cases_of(OAR_FLOAT64);
+    all.s->random = (uint64_t)seed;
+    oar_error *error =
+        sketch_try(all.s, oar_arena_printf(&all.s->arena, "y = %s", random_layers(all.s)));
+    if (error) {  // The windows do not fit.
+      oar_error_free(error);
+      sketch_free(all.s);
+      continue;
+    }
+    oar_value *y;
+    assert_ok(oar_program_find(all.s->program, "y", &y));
+    fetch_result_and_gradients(&all, y);
+    tried++;
+    if (agrees_with_oracle(&all, 1e-12)) continue;
+    print_error("OARLOCK_TEST_SEED=%" PRId64 " makes it.\n", seed);
+    failures++;
+  }
+  assert_int_equal(failures, 0);
+  assert_true(tried >= count / 3);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(each_path_through_the_kernels_agrees),
+      cmocka_unit_test(random_geometries_agree),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
