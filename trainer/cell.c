@@ -1,5 +1,6 @@
 #include "trainer/cell.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,7 +70,29 @@ static double reading(oar_span cell, const char *mark, const char *other_mark) {
   return isfinite(number) ? number : NAN;
 }
 
+// Most cells are like "-12.75". With so few digits, both sides of the division are exact, so it
+// rounds as strtod() does.
+static bool read_short_decimal(const char *cell, oar_readings *readings) {
+  bool is_negative = *cell == '-', has_point = false;
+  int64_t whole = 0, scale = 1;
+  int digits = 0;
+  for (cell += is_negative; *cell; cell++) {
+    if (*cell == '.' && !has_point) {
+      has_point = true;
+      continue;
+    }
+    if (*cell < '0' || *cell > '9' || ++digits > DBL_DIG) return false;
+    whole = 10 * whole + (*cell - '0');
+    if (has_point) scale *= 10;
+  }
+  double number = (is_negative ? -1.0 : 1.0) * (double)whole / (double)scale;
+  *readings = (oar_readings){number, has_point ? NAN : number};
+  return digits && scale != 1000;  // That point may set off thousands.
+}
+
 oar_readings oar_cell_readings(const char *cell) {
+  oar_readings readings;
+  if (read_short_decimal(cell, &readings)) return readings;
   oar_span span = {cell, strlen(cell)};
   if (span.size > LONGEST_NUMBER) return (oar_readings){NAN, NAN};
   double with_point = reading(span, ".", ",");

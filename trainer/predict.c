@@ -1,6 +1,8 @@
 // Runs the inference form on a data set, and writes a row of a table or an array for each sample.
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 #include <strings.h>
 #include <sys/stat.h>
 
@@ -70,7 +72,9 @@ static oar_error *sort_inputs(prediction *p) {
       if (!OAR_PUSH(&p->arena, p->files, file)) return oar_out_of_memory();
     }
   }
-  return NULL;
+  if (!p->options.table || p->files.count > p->options.file_count) return NULL;
+  return oar_errorf(OAR_ERROR_ARGUMENT, "no input of \"%s\" is left for the table %s to feed",
+                    p->output->name, p->options.table);
 }
 
 static oar_error *check_spares_the_data(const prediction *p) {
@@ -222,15 +226,19 @@ static oar_error *write_all(FILE *stream, void *context) {
   return NULL;
 }
 
+static oar_error *write_file(prediction *p) {
+  const char *path = oar_executor_rank(p->executor) == 0 ? p->options.out_file : "/dev/null";
+  // What is replaced is the file that a link leads to, for the link may be /dev/stdout.
+  char resolved[PATH_MAX];
+  return oar_file_replace(realpath(path, resolved) ? resolved : path, write_all, p);
+}
+
 oar_error *oar_executor_predict(oar_executor *executor, const oar_predict_options *options,
                                 char **notes) {
   prediction p = {.executor = executor, .options = OAR_PREDICT_OPTIONS_INIT};
   if (notes) *notes = NULL;
   oar_error *error = oar_agree_on_data(executor, set_up(&p, options), &p.data);
-  if (!error) {
-    const char *path = oar_executor_rank(executor) == 0 ? p.options.out_file : "/dev/null";
-    error = oar_executor_agree(executor, oar_file_replace(path, write_all, &p), 0, "predictions");
-  }
+  if (!error) error = oar_executor_agree(executor, write_file(&p), 0, "predictions");
   if (!error && notes) error = oar_text_finish(&p.data.notes, notes);
   oar_dataset_free(&p.data);
   oar_arena_free(&p.arena);

@@ -28,11 +28,16 @@ static int32_t *places_in(oar_span vocabulary, int32_t *count) {
 oar_error *oar_vocabulary_extend(oar_text *vocabulary, oar_span text) {
   int32_t count, *places = places_in((oar_span){vocabulary->data, vocabulary->size}, &count);
   if (!places) return oar_out_of_memory();
-  while (text.size) places[take_character(&text)] = 1;
+  while (text.size) {
+    int32_t *place = &places[take_character(&text)];
+    if (!*place) *place = ++count;
+  }
   vocabulary->size = 0;
   oar_text_append(vocabulary, "", 0);
-  for (uint32_t code = 0; code < CODE_POINTS; code++) {
-    if (places[code]) oar_utf8_append(vocabulary, code);
+  for (uint32_t code = 0; count > 0 && code < CODE_POINTS; code++) {
+    if (!places[code]) continue;
+    oar_utf8_append(vocabulary, code);
+    count--;
   }
   free(places);
   return vocabulary->failed ? oar_out_of_memory() : NULL;

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "tests/cli/command.h"
 
@@ -97,7 +98,7 @@ TEST(failed_prediction_leaves_every_file_as_it_was) {
   testing_write_text("kept.csv", "earlier");
   command_fails("predict kind gap.csv --out kept.csv", 1,
                 "line 3, column 2 (\"size\"): it is blank");
-  command_fails("predict kind tables/t.csv --fetch fc1.bias --out kept.csv", 2, "no data");
+  command_fails("predict kind tables/t.csv --fetch fc1.bias --out kept.csv", 2, "no input of");
   assert_string_equal(contents_of("kept.csv").text, "earlier");
   command_fails("predict kind tables/t.csv --out tables/../tables/t.csv", 2, "is the data");
   testing_write_text("narrow.csv", "colour,weight\nred,1\n");
@@ -108,7 +109,9 @@ TEST(regression_predicts_in_the_tables_units) {
   command_succeeds("init tables/t.csv:size,colour --target price --out price.pbtxt");
   command_succeeds("train price.pbtxt --out price --epochs 30 --eval-every 999 --threads 1");
   testing_write_text("new.csv", "size,colour\n21,red\n");
-  command_succeeds("predict price new.csv --out p.csv");
+  testing_write_text("p.csv", "");
+  assert_int_equal(symlink("p.csv", "link"), 0);
+  command_succeeds("predict price new.csv --out link");
   assert_near(number_after(contents_of("p.csv").text, "predicted_price\n"), 7600.5, 0.01);
   command_fails("predict price new.csv --probabilities --out p.csv", 2, "no probabilities");
 }

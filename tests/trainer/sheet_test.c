@@ -1,6 +1,6 @@
 // Tables as people save them.
-#include "trainer/sheet.h"
 #include "tests/trainer/fixtures.h"
+#include "trainer/cell.h"
 
 // The numbers of the chosen columns, row by row, or the error without the file's path.
 static oar_phrase read_as(const char *text, const char *columns) {
@@ -92,6 +92,15 @@ TEST(number_with_two_readings_is_settled_by_the_others_or_refused) {
   assert_contains(read_as("a,b\n\"1,234\",1\n", "a").text, "may be 1234 or 1.234");
 }
 
+TEST(number_is_the_one_that_the_c_library_reads) {
+  uint64_t state = 0;
+  for (int i = 0; i < 20000; i++) {
+    double number = testing_between(&state, -1, 1) * (double)(1LL << i % 50);
+    oar_phrase cell = oar_phrasef("%.*f", i % 17, number);
+    assert_true(oar_cell_readings(cell.text).with_point == oar_parse_number(cell.text, NULL));
+  }
+}
+
 TEST(bad_cell_is_an_error_with_line_and_column) {
   assert_reads("T\n\na,b\n1,2\n\"x\ny\",3\n4,\n", "b",
                "line 7, column 2 (\"b\"): its number is missing");
@@ -126,6 +135,7 @@ int main(void) {
       cmocka_unit_test(columns_are_chosen_by_name_number_and_range),
       cmocka_unit_test(first_line_is_never_lost_as_a_header),
       cmocka_unit_test(number_with_two_readings_is_settled_by_the_others_or_refused),
+      cmocka_unit_test(number_is_the_one_that_the_c_library_reads),
       cmocka_unit_test(bad_cell_is_an_error_with_line_and_column),
       cmocka_unit_test(broken_table_names_the_cause),
   };
