@@ -22,7 +22,7 @@ typedef struct {
 
 static int parse(const cli_context *context, job *j) {
   const cli_flag flags[] = {
-      {"--feed", "INPUT=FILE", "An input's value, as IDX or .npy", .files = &j->files},
+      {"--feed", "INPUT=FILE", "An input's value: an array, or TABLE:COLUMNS", .files = &j->files},
       {"--fetch", "NAME", "A value to compute (default: the model's outputs)", .list = &j->names},
       {"--loss", "NAME", "Lets X@grad be fetched, the gradient of this value", .text = &j->loss},
       {"--infer", NULL, "Run the inference form, not the training form", .on = &j->infer},

@@ -102,10 +102,13 @@ static int set_learning_rates(const cli_context *context, double rate) {
   return CLI_SUCCESS;
 }
 
-// A resumed run has weights of its own, and the file may be gone by then.
+// A resumed run has weights of its own, and the file may be gone by then. Its own checkpoint
+// has how that file read the data.
 static int load_first_weights(const cli_context *context, const settings *s) {
-  if (s->resume && access(cli_format("%s/checkpoint.safetensors", s->out), F_OK) == 0) {
-    return CLI_SUCCESS;
+  const char *own = cli_format("%s/checkpoint.safetensors", s->out);
+  if (s->resume && access(own, F_OK) == 0) {
+    return s->partial ? CLI_SUCCESS
+                      : cli_report(oar_executor_load_weights(context->executor, own, false, NULL));
   }
   char *report;
   CLI_TRY(oar_executor_load_weights(context->executor, cli_checkpoint_path(s->init_from, false),

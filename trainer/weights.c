@@ -120,6 +120,15 @@ static void write_report(loading *self, const char *path) {
   }
 }
 
+// The weights expect data to be read as it was. A partly new model may be for other data.
+static oar_error *take_learnt(loading *self) {
+  const char *learnt = oar_checkpoint_entry(&self->file, OAR_CHECKPOINT_LEARNT);
+  if (!learnt) return NULL;
+  oar_text_printf(&self->report, "  %s: its vocabulary, classes and scaling\n",
+                  self->partial ? "not used" : "loaded");
+  return self->partial ? NULL : oar_executor_set_learnt(self->executor, learnt);
+}
+
 // All that can fail comes before the first parameter changes.
 static oar_error *prepare(loading *self, const char *path, void **room) {
   OAR_TRY(oar_checkpoint_read(path, &self->file));
@@ -131,7 +140,9 @@ static oar_error *prepare(loading *self, const char *path, void **room) {
     if (bytes > most) most = bytes;
   }
   *room = malloc(most + 1);
-  return *room && !self->report.failed ? NULL : oar_out_of_memory();
+  if (!*room) return oar_out_of_memory();
+  OAR_TRY(take_learnt(self));
+  return self->report.failed ? oar_out_of_memory() : NULL;
 }
 
 static oar_error *write_parameters(const loading *self, void *room) {

@@ -145,6 +145,17 @@ TEST(flags_choose_columns_and_the_share_to_hold_out) {
   command_fails("train model.pbtxt --eval-fraction 1", 2, "below 1");
 }
 
+TEST(run_from_anothers_weights_reads_its_table_as_that_did) {
+  testing_write_text("few.csv", "size,colour,kind\n2,red,=1+1\n3,red,=1+1\n2.5,red,=1+1\n");
+  for (int steps = 1; steps <= 2; steps++) {
+    command_succeeds(oar_phrasef("train models/kind.pbtxt --train features=few.csv target=few.csv "
+                                 "--init-from kind --out tuned --resume --steps %d",
+                                 steps)
+                         .text);
+  }
+  assert_near(number_after(command_succeeds("eval tuned tables/t.csv"), "\"accuracy\": "), 1, 0);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(init_names_the_table_from_the_models_folder_and_keeps_an_earlier_model),
@@ -154,6 +165,7 @@ int main(void) {
       cmocka_unit_test(regression_predicts_in_the_tables_units),
       cmocka_unit_test(row_that_is_left_out_keeps_its_place_among_the_predictions),
       cmocka_unit_test(flags_choose_columns_and_the_share_to_hold_out),
+      cmocka_unit_test(run_from_anothers_weights_reads_its_table_as_that_did),
   };
   return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -26,6 +26,7 @@ oar_library(
         "fit_test",
         "memory_test",
         "resume_test",
+        "rehearsal_test",
         "sheet_test",
     ]
 ]

@@ -1,4 +1,6 @@
 // Tables as people save them.
+#include <string.h>
+
 #include "tests/trainer/fixtures.h"
 #include "trainer/cell.h"
 
