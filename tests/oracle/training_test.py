@@ -13,6 +13,7 @@ import torch
 from numpy.testing import assert_allclose
 from torch.nn import functional as fn
 
+import char_gpt_sample
 import fashion_mlp
 import gan
 import monte_carlo_dropout
@@ -216,6 +217,55 @@ def test_vae_py():
         noise = torch.from_numpy(noise_source.step(feeds, ["noise"], updates=[])[0])
         twin.step(feeds, loss_of, optimizer)
     twin.check_weights()
+
+
+def char_gpt_twin(root, folder):
+    text = (root / "examples/char_gpt.pbtxt").read_text()
+    (folder / "model.pbtxt").write_text(text.replace("parameter {", "parameter { dtype: FLOAT64"))
+    return Twin(ol.load(folder / "model.pbtxt"))
+
+
+def char_gpt_logits(w, tokens):
+    def norm(x, name):
+        return fn.layer_norm(x, [128], w[f"{name}.weight"])
+
+    x = w["token_table"][tokens] + w["position_table"][: tokens.shape[1]]
+    for block in (f"blocks.{i}" for i in range(4)):
+        qkv = norm(x, f"{block}.norm1") @ w[f"{block}.attention.in_proj_weight"].T
+        q, k, v = qkv.unflatten(-1, (3, 4, 32)).permute(2, 0, 3, 1, 4)
+        heads = fn.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
+        x = x + heads.flatten(2) @ w[f"{block}.attention.out_proj.weight"].T
+        hidden = fn.gelu(norm(x, f"{block}.norm2") @ w[f"{block}.fc.weight"].T)
+        x = x + hidden @ w[f"{block}.proj.weight"].T
+    return norm(x, "final_norm") @ w["token_table"].T
+
+
+def test_char_gpt_pbtxt(root, tmp_path):
+    twin, rng = char_gpt_twin(root, tmp_path), np.random.default_rng(0)
+
+    def loss_of(tokens, targets):
+        return fn.cross_entropy(char_gpt_logits(twin.weights, tokens).mT, targets)
+
+    def clip(*_):
+        torch.nn.utils.clip_grad_norm_(twin.parameters(), 1)
+
+    groups = [
+        {"params": [weight], "weight_decay": 0 if "norm" in name else 0.1}
+        for name, weight in twin.weights.items()
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99))
+    optimizer.register_step_pre_hook(clip)
+    for tokens, targets in rng.integers(65, size=(STEPS, 2, 2, 7)):
+        for group in optimizer.param_groups:
+            group["lr"] = 1e-3 * (twin.steps + 1) / 101
+        twin.step({"tokens": tokens, "targets": targets}, loss_of, optimizer)
+    twin.check_weights()
+
+
+def test_char_gpt_sample_py(root, tmp_path):
+    twin, tokens = char_gpt_twin(root, tmp_path), [i * i % 65 for i in range(70)]
+    expected = char_gpt_logits(twin.weights, torch.tensor([tokens[-64:]]))[0, -1].detach()
+    assert_allclose(char_gpt_sample.next_scores(twin.executor, tokens), expected, 0, 1e-12)
 
 
 def test_gan_py():
