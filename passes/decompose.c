@@ -34,7 +34,7 @@ static bool is_selected(const selection *chosen, const oar_op *op) {
   for (size_t i = 0; chosen->types && i < chosen->count; i++) {
     if (strcmp(chosen->types[i], op->def->type) == 0) return true;
   }
-  return !chosen->types;
+  return !chosen->types && !op->def->recomputes;  // That mark is for a backward pass to come.
 }
 
 static bool blocks_gradients(const oar_op *op) {

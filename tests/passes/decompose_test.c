@@ -52,7 +52,9 @@ static outcome outcome_of(const char *call, when decomposing) {
   append_gradients(s, &o.names);
   if (decomposing == AFTER_BACKWARD) decompose(s, NULL, 0);
   OAR_EACH (each, s->b->graph->ops) {
-    assert_true(decomposing != AFTER_BACKWARD || (*each)->def->kind != OAR_KIND_COMPOSITE);
+    const oar_op_def *def = (*each)->def;
+    assert_true(decomposing != AFTER_BACKWARD || def->kind != OAR_KIND_COMPOSITE ||
+                def->recomputes);
   }
   trial t = trial_start(s, oracle);
   o.results[TRAINING] = trial_run(t, TRAINING, &o.names);
@@ -120,6 +122,15 @@ TEST(only_the_named_types_are_decomposed) {
   sketch_free(s);
 }
 
+TEST(a_mark_to_recompute_stays_unless_it_is_named) {
+  sketch *s = sketch_of("x = <3>; y = recompute(add_n(x, x), x)");
+  decompose(s, NULL, 0);
+  assert_listed(s->program, OAR_LIST_OP_TYPES, "add recompute");
+  decompose(s, (const char *[]){"recompute"}, 1);
+  assert_listed(s->program, OAR_LIST_OP_TYPES, "add identity");
+  sketch_free(s);
+}
+
 TEST(a_decomposed_model_starts_and_trains_as_it_did) {
   sketch *s = sketch_of(
       "h = dropout(relu(linear(float64<5, 3>, units=8))); y = linear(h, units=4); n = buffer 0;"
@@ -142,6 +153,7 @@ int main(void) {
       cmocka_unit_test(every_composite_keeps_its_values_masks_and_gradients),
       cmocka_unit_test(derivatives_at_zero_are_the_same_through_a_decomposition),
       cmocka_unit_test(only_the_named_types_are_decomposed),
+      cmocka_unit_test(a_mark_to_recompute_stays_unless_it_is_named),
       cmocka_unit_test(a_decomposed_model_starts_and_trains_as_it_did),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
