@@ -203,7 +203,18 @@ static void fold_batch(oar_view *left, oar_view *right) {
                       {right->strides[batch_rank], right->strides[batch_rank + 1]}};
 }
 
+// A product repacks a transposed right factor as it goes. If many share one, as a loop's turns do,
+// it is better done once.
+static void share_transpose(tracer *t, const oar_value *factor) {
+  enum { MANY = 8 };
+  oar_operand *place = &t->places[factor->id];
+  bool is_transposed = place->view.rank == 2 && place->view.strides[1] > 1;
+  if (is_transposed && t->read_counts[factor->id] >= MANY) *place = copy_of(t, factor);
+}
+
 static void trace_product(tracer *t, const oar_op *op) {
+  if (t->target->epilogues) share_transpose(t, op->inputs[1]);
+  if (t->arena->failed) return;
   oar_operand places[] = {t->places[op->inputs[0]->id], t->places[op->inputs[1]->id]};
   oar_operand factors[2];
   for (bool settled = false; !settled;) {
