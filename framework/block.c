@@ -133,7 +133,9 @@ static bool *find_live(const cutter *c, size_t first_result) {
   }
   for (size_t index = graph->ops.count; live && index-- > first;) {
     const oar_op *op = graph->ops.items[index];
-    if (!op->output_count) {
+    // A running average moves when the block runs. Other updates belong to the step as a whole.
+    live[index - first] |= !op->output_count;
+    if (!op->output_count && !oar_op_attribute(op, "momentum")) {
       oar_fail(c->b, "a block cannot hold %s, which %s is: return the new value instead",
                op->def->type, oar_origin_place(op->origin).text);
     }

@@ -26,13 +26,13 @@ static bool merge(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
   merger *self = context;
   // A callback may count its calls, and other replicas wait for each all-reduce.
   oar_op_kind kind = op->def->kind;
-  if (op->output_count != 1 || kind == OAR_KIND_INPUT || kind >= OAR_KIND_HOST) return false;
+  if (!op->output_count || kind == OAR_KIND_INPUT || kind >= OAR_KIND_HOST) return false;
   encode(op, &self->key);
   if (self->key.failed) return oar_fail_with(b, oar_out_of_memory()) != NULL;
 
   const oar_op *earlier = oar_table_find(&self->ops, self->key.data, self->key.size);
   if (earlier) {
-    outputs[0] = earlier->outputs[0];
+    memcpy(outputs, earlier->outputs, op->output_count * sizeof(oar_value *));
     return true;
   }
   oar_arena *arena = &b->graph->arena;
