@@ -51,7 +51,11 @@ typedef struct {
 } routine;
 
 static oar_target target(bool optimize) {
-  return (oar_target){.reference = !optimize, .optimize = optimize, .epilogues = true, .parts = 16};
+  return (oar_target){.reference = !optimize,
+                      .optimize = optimize,
+                      .epilogues = true,
+                      .skips = optimize,
+                      .parts = 16};
 }
 
 static oar_error *describe(const oar_plan *plan, oar_text *out) {
@@ -244,11 +248,19 @@ static int64_t spread(const oar_job *job, int64_t in_job, int64_t in_wave, int t
   return in_job < each * threads ? in_wave % threads * each + in_job / threads : in_job;
 }
 
+static bool is_needed(const routine *r, const oar_job *job) {
+  for (const oar_condition *each = job->kernel->conditions; each; each = each->next) {
+    if ((r->addresses[each->buffer->id][each->offset] != 0) != each->truth) return false;
+  }
+  return true;
+}
+
 static void run_task(void *context, int64_t index, int thread) {
   const routine *r = context;
   const cpu *self = r->device;
   size_t place = job_of_task(r->current, index);
   const oar_job *job = &r->current->jobs[place];
+  if (!is_needed(r, job)) return;
   index = spread(job, index - r->current->first_tasks[place], index, oar_pool_size(self->pool));
   char *scratch = self->scratch.data + (size_t)thread * self->scratch_per_thread;
   if (thread) oar_enter_step_mode();
@@ -262,7 +274,7 @@ static void run_wave(routine *r, const wave *w, uint64_t host_mode, oar_fault *f
   const oar_op *op = w->jobs[0].kernel->op;
   bool calls_host = op && op->def->kind == OAR_KIND_HOST;
   if (calls_host) oar_restore_mode(host_mode);
-  if (w->is_shared) {
+  if (w->is_shared && is_needed(r, w->jobs)) {
     oar_pool_run(self->pool, run_task, r, w->task_count);
   } else {
     for (int64_t task = 0; task < w->task_count; task++) run_task(r, task, 0);

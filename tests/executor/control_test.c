@@ -68,6 +68,39 @@ TEST(only_the_path_that_is_taken_can_fail) {
   trial_end(t);
 }
 
+// Skipped kernels leave NaN behind, as the trial poisons its memory.
+TEST(the_products_of_a_path_that_is_not_taken_are_skipped_and_not_missed) {
+  sketch *s = sketch_of("");
+  s->dtype = OAR_FLOAT64;
+  sketch_add(
+      s,
+      "outer = bool 0; n = int64 0; x = T<4, 3>; w = parameter T<3, 3>; shared = matmul(x, w);"
+      "y = if(outer, else_branch={-> tanh(matmul(shared, w))}, then_branch={->"
+      "  while(shared, constant(value=int64 0), max_iterations=2,"
+      "        condition={h, i -> less(i, n)}, body={h, i -> sin(matmul(h, w)), add(i, 1)})});"
+      "gradients(y, x, w)");
+  const fetch_list names = {(const char *[]){"y", "x@grad", "w@grad"}, 3};
+  trial reference = trial_start(s, oracle), t = trial_start(s, tested_setup());
+  for (int path = 0; path < 6; path++) {
+    sketch_feed(s, "outer", path % 2 ? "1" : "0");
+    sketch_feed(s, "n", oar_phrasef("%d", path / 2).text);
+    const oar_tensor *expected = trial_run(reference, TRAINING, &names);
+    const oar_tensor *actual = trial_run(t, TRAINING, &names);
+    for (size_t i = 0; i < names.count; i++) {
+      assert_true(tensors_agree(names.items[i], actual[i], expected[i], 1e-12, 1e-12));
+    }
+  }
+  char *plan = NULL;
+  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
+  options.stage = "plan";
+  assert_ok(oar_program_inspect(s->program, &options, &plan));
+  assert_contains(plan, "skipped if outer");
+  assert_contains(plan, "skipped unless outer");
+  oar_free(plan);
+  oar_executor_free(reference.executor);
+  trial_end(t);
+}
+
 // The documented mask of an op at the first step, with seed 0, at p = 0.5.
 static bool is_kept(const char *name, uint64_t turn, uint64_t i) {
   uint64_t site = crc32(0, (const unsigned char *)name, (unsigned)strlen(name));
@@ -103,6 +136,21 @@ TEST(inference_drops_nothing_inside_a_block_and_moves_no_generator) {
   snapshot before = trial_snapshot(t);
   for (int i = 0; i < 2; i++) assert_infer(t, "y = [1, 2, 3, 4]");
   assert_true(same_snapshot(trial_snapshot(t), before));
+  trial_end(t);
+}
+
+TEST(running_statistics_move_once_for_each_turn_that_is_taken) {
+  trial t = trial_of(
+      "x = [[1], [3]]; n = int64 2;"
+      "y = while(x, constant(value=int64 0), condition={h, i -> less(i, n)}, max_iterations=3,"
+      "          body={h, i -> inner = batch_norm(x, momentum=0.5); add(h, inner), add(i, 1)});"
+      "outer = batch_norm(y, momentum=0.5); sgd(sum(recompute(sin(sin(outer)), x)), "
+      "learning_rate=0)");
+  assert_ok(trial_try(t, NULL));
+  assert_state(t, "inner.running_mean = [1.5]; outer.running_mean = [1]");
+  sketch_feed(t.s, "n", "0");
+  assert_ok(trial_try(t, NULL));
+  assert_state(t, "inner.running_mean = [1.5]; outer.running_mean = [1.5]");
   trial_end(t);
 }
 
@@ -178,8 +226,10 @@ int main(void) {
       cmocka_unit_test(a_loop_that_only_counts_has_just_its_turns),
       cmocka_unit_test(a_path_that_is_not_taken_spoils_no_gradient),
       cmocka_unit_test(only_the_path_that_is_taken_can_fail),
+      cmocka_unit_test(the_products_of_a_path_that_is_not_taken_are_skipped_and_not_missed),
       cmocka_unit_test(a_random_op_counts_its_own_earlier_runs_and_backward_does_too),
       cmocka_unit_test(inference_drops_nothing_inside_a_block_and_moves_no_generator),
+      cmocka_unit_test(running_statistics_move_once_for_each_turn_that_is_taken),
       cmocka_unit_test(a_scan_takes_its_length_from_the_feed),
       cmocka_unit_test(a_recurrent_layer_ignores_its_padding_and_checks_its_lengths),
       cmocka_unit_test(recomputing_changes_no_mask_and_no_gradient),

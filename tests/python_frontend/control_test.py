@@ -106,6 +106,19 @@ def test_derived_programs_reach_into_blocks():
         assert_allclose(actual, wanted, 1e-4, 1e-5)
 
 
+def test_a_batch_norm_in_a_loop_survives_decomposing_and_saving(tmp_path):
+    program = ol.Program()
+    x = program.input("x", ["batch", 3, 2])
+    _, ys = ol.scan(lambda _, row: (None, ol.batch_norm(row, name="norm")), None, x, axis=1)
+    ol.gradients(ol.sum(ol.sin(ys)), x)
+    program.decompose().save(tmp_path / "model.pbtxt")
+    expected = sum(0.1 * 0.9 ** (2 - turn) * X[:, turn].mean(0) for turn in range(3))
+    for each in program, ol.load(tmp_path / "model.pbtxt"):
+        executor = ol.Executor(each)
+        executor.step({"x": X}, [ys, "x@grad"])
+        assert_allclose(executor.state["norm.running_mean"], expected, 1e-5)
+
+
 def test_results_keep_their_nesting_and_literals_their_place(compute):
     Pair = namedtuple("Pair", "low high")
 
