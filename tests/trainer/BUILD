@@ -25,8 +25,8 @@ oar_library(
         "dataset_test",
         "fit_test",
         "memory_test",
-        "resume_test",
         "rehearsal_test",
+        "resume_test",
         "sheet_test",
     ]
 ]

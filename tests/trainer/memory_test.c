@@ -1,10 +1,12 @@
 // Each allocation of a run's whole life fails in turn, those of the C library and Jansson too. The
 // caller gets an error, nothing leaks, and the run can still be resumed.
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "executor/executor.h"
 #include "tests/trainer/fixtures.h"
 
 // ---- The process's allocator --------------------------------------------------------------------
@@ -100,6 +102,30 @@ static oar_error *look(void) {
   return error;
 }
 
+static oar_executor *table_model, *text_model;
+
+// An evaluation on held-out rows learns from the others, as training would.
+static oar_error *use_data(void) {
+  oar_draft_options draft = {sizeof draft,          "t.csv",          (const char *[]){"Kind"}, 1,
+                             .out_file = "t.pbtxt", .overwrite = true};
+  oar_predict_options predict = {sizeof predict,
+                                 "new.csv",
+                                 .out_file = "p.csv",
+                                 .probabilities = true,
+                                 .keep = (const char *[]){"colour"},
+                                 1};
+  oar_error *error = oar_draft_model(&draft, NULL);
+  if (!error) error = oar_executor_evaluate(text_model, NULL);
+  if (!error) error = oar_executor_evaluate(table_model, NULL);
+  if (!error) error = oar_executor_predict(table_model, &predict, NULL);
+  refused = 0;
+  assert_ok(oar_executor_set_learnt(table_model, NULL));
+  assert_ok(oar_executor_set_learnt(text_model, NULL));
+  if (!error && testing_exists("first.csv"))
+    assert_true(fixture_files_are_equal("p.csv", "first.csv"));
+  return error;
+}
+
 static const char *const files[] = {"run/checkpoint.safetensors", "run/best.safetensors",
                                     "run/metrics.jsonl", "run/curves.svg", "run/program.pbtxt"};
 
@@ -174,6 +200,30 @@ TEST(resuming) { refuse_each_allocation(resume); }
 
 TEST(inspecting) { refuse_each_allocation(look); }
 
+TEST(reading_tables_and_text) {
+  testing_write_text("t.csv",
+                     "kind,size,colour\ncat,1.234,red\ndog,,Red\ncat,3,blue\n,4,red\ndog,5,red\n");
+  testing_write_text("new.csv", "Colour;Size\nBLUE;1,5\ngreen;\n");
+  table_model = fixture_executor(
+      "input { name: 'x' shape: [-1, 3] } input { name: 'y' dtype: INT64 shape: -1 } output: 'h'"
+      "op { type: 'linear' input: 'x' output: 'h' attr { name: 'units' i: 2 } }"
+      "op { type: 'cross_entropy' input: ['h', 'y'] output: 'loss' }"
+      "training { loss: 'loss' eval_fraction: 0.2"
+      "  train_data { input: 'y' file: 't.csv:kind' missing: DROP_ROW }"
+      "  train_data { input: 'x' file: 't.csv:size' categorical: 'colour' missing: FILL_MEAN } }",
+      0);
+  text_model = fixture_executor(
+      "input { name: 'x' shape: [-1, 2] } op { type: 'mean' input: 'x' output: 'loss' }"
+      "training { loss: 'loss' eval_fraction: 0.2 train_data { input: 'x' file: 't.csv' window: 2 "
+      "} }",
+      0);
+  assert_ok(use_data());
+  assert_int_equal(rename("p.csv", "first.csv"), 0);
+  refuse_each_allocation(use_data);
+  oar_executor_free(table_model);
+  oar_executor_free(text_model);
+}
+
 static int set_up(void **unused) {
   static const char model[] =
       "input { name: 'x' shape: [-1, 4] } input { name: 'label' dtype: INT64 shape: -1 }"
@@ -201,6 +251,7 @@ int main(void) {
       cmocka_unit_test(loading_planning_training_and_saving),
       cmocka_unit_test(resuming),
       cmocka_unit_test(inspecting),
+      cmocka_unit_test(reading_tables_and_text),
   };
   return cmocka_run_group_tests(tests, set_up, NULL);
 }
