@@ -22,7 +22,7 @@ static void decompose(sketch *s, const char *const *types, size_t count) {
 
 // Of the sum of the sines of the first output, for each floating input.
 static void append_gradients(sketch *s, fetch_list *names) {
-  if (oar_value_dtype(find(s->program, names->items[0])) != OAR_FLOAT64) return;
+  if (oar_value_dtype(find(s->program, "y")) != OAR_FLOAT64) return;
   oar_value *loss = sketch_add(s, "sum(sin(y))");
   OAR_EACH (feed, s->feeds) {
     if (feed->dtype != OAR_FLOAT64) continue;
