@@ -16,6 +16,7 @@ typedef struct {
   const float *mask;
   const uint8_t *kept;
   char *workspace;
+  oar_lookahead *ahead;
   float *bias, *sums, *key_sums, *value_sums;
   uint8_t *kept_words;
   oar_score_block block;
@@ -38,7 +39,7 @@ static oar_matrix transposed(oar_matrix m) {
 }
 
 static void multiply(const head *h, oar_multiplication product) {
-  oar_job_multiply(h->job, OAR_FLOAT32, &product, &(oar_lookahead){0}, h->workspace);
+  oar_job_multiply(h->job, OAR_FLOAT32, &product, h->ahead, h->workspace);
 }
 
 static void copy_out(const head *h, float *to, int64_t stride, const float *from, int64_t rows) {
@@ -120,7 +121,8 @@ static int64_t start_of(const oar_attention_shape *shape, int64_t index, int64_t
   return (sequence * shape->time * parts * shape->heads + index % shape->heads) * shape->features;
 }
 
-static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t index) {
+static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t index,
+                    oar_lookahead *ahead) {
   const oar_attention_shape *shape = job->details;
   bool is_gradient = oar_is_attention_gradient(job->kernel->op);
   oar_buffer *const *inputs = job->kernel->inputs + is_gradient;
@@ -132,7 +134,8 @@ static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t i
             {qkv, 3 * width, 1},
             {qkv + width, 3 * width, 1},
             {qkv + 2 * width, 3 * width, 1},
-            .workspace = memory->scratch};
+            .workspace = memory->scratch,
+            .ahead = ahead};
   h.block = (oar_score_block){.scores = (float *)(memory->scratch + OAR_PRODUCT_WORKSPACE_BYTES),
                               .scale = shape->scale,
                               .gain = shape->gain};
@@ -165,17 +168,33 @@ static void attend(const oar_job *job, int64_t task, const oar_task_memory *memo
   const oar_attention_shape *shape = job->details;
   int64_t blocks = oar_divide_up(shape->time, BLOCK), width = shape->heads * shape->features;
   int64_t first = task % blocks * BLOCK;
-  head h = head_of(job, memory, task / blocks);
+  oar_lookahead ahead = {0};
+  head h = head_of(job, memory, task / blocks, &ahead);
   float *result = oar_address(memory, job->kernel->outputs[0]);
   result += start_of(shape, task / blocks, 1) + first * width;
   mix_rows(&h, h.block.scores, weigh_keys(&h, first), h.v, result, width);
+}
+
+// The forward pass's tensors have long left the cache, and the result has never been in it.
+static void look_ahead_at_head(const oar_job *job, const oar_task_memory *memory, int64_t index,
+                               oar_lookahead *ahead) {
+  const oar_attention_shape *shape = job->details;
+  const int64_t size = sizeof(float), stride = shape->heads * shape->features * size;
+  const oar_buffer *packed[] = {job->kernel->outputs[0],
+                                job->kernel->inputs[1 + OAR_ATTENTION_QKV]};
+  for (size_t i = 0; i < OAR_COUNT(packed); i++) {
+    const float *start = (const float *)oar_address(memory, packed[i]) + start_of(shape, index, 3);
+    oar_look_ahead(ahead, start, (oar_extent){3 * shape->time, shape->features * size}, stride);
+  }
 }
 
 // A task for each head. The last block, which sees every key, goes first.
 static void attend_backward(const oar_job *job, int64_t task, const oar_task_memory *memory) {
   const oar_attention_shape *shape = job->details;
   int64_t width = shape->heads * shape->features, last = (shape->time - 1) / BLOCK * BLOCK;
-  head h = head_of(job, memory, task);
+  oar_lookahead ahead = {0};
+  if (task + 1 < job->task_count) look_ahead_at_head(job, memory, task + 1, &ahead);
+  head h = head_of(job, memory, task, &ahead);
   float *dq = (float *)oar_address(memory, job->kernel->outputs[0]) + start_of(shape, task, 3);
   for (int64_t first = last; first >= 0; first -= BLOCK) {
     oar_extent block = weigh_keys(&h, first);

@@ -17,7 +17,9 @@ enum {
   PANEL = WIDTH * VECTORS,
   DEEPEST = 128,  // A panel this deep fits the first-level cache.
   TALLEST = 256,  // Of the left factor's copy.
-  SLOWEST_PACE = 8,
+  TURN = 4,       // Steps of depth in the inner loop.
+  STEPS_FOR_A_PREFETCH = TURN / VECTORS,
+  SLOWEST_PACE = 8,  // In bytes for each prefetch.
 };
 
 _Static_assert((PANEL + TALLEST + LINE) * sizeof(float) * DEEPEST <= OAR_PRODUCT_WORKSPACE_BYTES,
@@ -32,19 +34,19 @@ typedef struct {
   oar_lookahead *ahead;
 } panel_product;
 
-// Moves on to the next row to prefetch, or with none left stays where it is for ever.
-ALWAYS_INLINE void next_row(oar_lookahead *ahead) {
+// The start of the next row to prefetch. With none left, it is a place to stay for ever.
+ALWAYS_INLINE uintptr_t next_row(oar_lookahead *ahead) {
   if (!ahead->count) {
     ahead->row_end = UINTPTR_MAX;
-    ahead->next = (uintptr_t)ahead;
     ahead->pace = 0;
-    return;
+    return (uintptr_t)ahead;
   }
   oar_range *range = &ahead->ranges[ahead->count - 1];
-  ahead->next = range->start;
-  ahead->row_end = range->start + (uintptr_t)range->bytes;
+  uintptr_t start = range->start;
+  ahead->row_end = start + (uintptr_t)range->bytes;
   range->start += (uintptr_t)range->stride;
   ahead->count -= --range->rows == 0;
+  return start;
 }
 
 // Prefetches that come faster than memory can serve them would stall the arithmetic, so they are
@@ -52,59 +54,78 @@ ALWAYS_INLINE void next_row(oar_lookahead *ahead) {
 static uintptr_t pace_for(const oar_lookahead *ahead, int64_t steps) {
   int64_t bytes = 0, pace = SLOWEST_PACE;
   for (int i = 0; i < ahead->count; i++) bytes += ahead->ranges[i].rows * ahead->ranges[i].bytes;
-  while (pace < OAR_CACHE_LINE && pace * steps < bytes) pace *= 2;
+  while (pace < OAR_CACHE_LINE && pace * steps < bytes * STEPS_FOR_A_PREFETCH) pace *= 2;
   return (uintptr_t)pace;
 }
 
 // Left to itself, GCC unrolls too late to keep the sums in registers.
 #define UNROLLED _Pragma("GCC unroll 6")
 
+// Where a strip is in the depth. Two pointers reach all its rows with one stride, in bytes.
+typedef struct {
+  const char *upper, *lower, *right;
+  int64_t row_stride, depth_stride, right_stride;
+} cursor;
+
+// The assembly only holds the compiler to this order and to few registers. Given intrinsics, it
+// reorders an unrolled loop until the sums spill.
+ALWAYS_INLINE void take_step(vector sums[STRIP][VECTORS], cursor *c, int rows, int vectors) {
+  vector right[VECTORS];
+  UNROLLED for (int j = 0; j < vectors; j++) right[j] = ((const vector *)c->right)[j];
+  UNROLLED for (int i = 0; i < rows; i++) {
+    const char *left = (i < STRIP / 2 ? c->upper : c->lower) + i % (STRIP / 2) * c->row_stride;
+    vector factor = INTRINSIC(set1_ps)(*(const float *)left);
+    UNROLLED for (int j = 0; j < vectors; j++) {
+      __asm__ volatile("vfmadd231ps %1, %2, %0" : "+v"(sums[i][j]) : "v"(factor), "v"(right[j]));
+    }
+  }
+  c->upper += c->depth_stride;
+  c->right += c->right_stride;
+  __asm__("" : "+r"(c->upper), "+r"(c->right));
+  if (rows <= STRIP / 2) return;
+  c->lower += c->depth_stride;
+  __asm__("" : "+r"(c->lower));
+}
+
 ALWAYS_INLINE void multiply_strip(const panel_product *p, int64_t row, int rows, int vectors) {
-  const float *left = p->left + row * p->left_row_stride, *right = p->right;
+  const float *left = p->left + row * p->left_row_stride;
+  const float *lower = rows > STRIP / 2 ? left + STRIP / 2 * p->left_row_stride : left;
+  cursor c = {(const char *)left,     (const char *)lower,      (const char *)p->right,
+              4 * p->left_row_stride, 4 * p->left_depth_stride, 4 * p->right_stride};
+  __asm__("" : "+r"(c.row_stride));
   float *out = p->out + row * p->out_stride;
-  oar_lookahead *ahead = p->ahead;
   vector sums[STRIP][VECTORS];
   UNROLLED for (int i = 0; i < rows; i++) {
     UNROLLED for (int j = 0; j < vectors; j++) {
       sums[i][j] = p->accumulates ? ((vector *)(out + i * p->out_stride))[j] : (vector){0};
     }
   }
-  uintptr_t line = ahead->next, row_end = ahead->row_end, pace = ahead->pace;
-  for (int64_t k = p->depth; k > 0; k--, left += p->left_depth_stride, right += p->right_stride) {
-    if (__builtin_expect(line >= row_end, 0)) {
-      next_row(ahead);
-      line = ahead->next, row_end = ahead->row_end, pace = ahead->pace;
-    }
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond any object.
-    __builtin_prefetch((const void *)line, 0, 2);
-    line += pace;
-    UNROLLED for (int i = 0; i < rows; i++) {
-      vector factor = INTRINSIC(set1_ps)(left[i * p->left_row_stride]);
-      UNROLLED for (int j = 0; j < vectors; j++) {
-        sums[i][j] = INTRINSIC(fmadd_ps)(factor, ((const vector *)right)[j], sums[i][j]);
+  oar_lookahead *ahead = p->ahead;
+  uintptr_t line = ahead->next;
+  for (int64_t turns = p->depth / TURN; turns > 0; turns--) {
+    if (__builtin_expect(line >= ahead->row_end, 0)) line = next_row(ahead);
+    UNROLLED for (int k = 0; k < TURN; k++) {
+      if (k % STEPS_FOR_A_PREFETCH == 0) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond any object.
+        __builtin_prefetch((const void *)line, 0, 2);
+        line += ahead->pace;
       }
+      take_step(sums, &c, rows, vectors);
     }
   }
   ahead->next = line;
+  _Pragma("GCC unroll 1") for (int64_t k = p->depth % TURN; k > 0; k--)
+      take_step(sums, &c, rows, vectors);
   UNROLLED for (int i = 0; i < rows; i++) {
     UNROLLED for (int j = 0; j < vectors; j++)((vector *)(out + i * p->out_stride))[j] = sums[i][j];
   }
-}
-
-// By itself, this has just enough registers for its pointers.
-static __attribute__((noinline)) void multiply_full_strip(const panel_product *p, int64_t row) {
-  multiply_strip(p, row, STRIP, VECTORS);
 }
 
 ALWAYS_INLINE void multiply_strips(panel_product p, int vectors) {
   int64_t row = 0;
   // Two strips of 4 rows keep the multipliers busier than one of 6 and one of 2.
   for (; p.rows - row >= STRIP && p.rows - row != 8; row += STRIP) {
-    if (vectors == VECTORS) {
-      multiply_full_strip(&p, row);
-    } else {
-      multiply_strip(&p, row, STRIP, vectors);
-    }
+    multiply_strip(&p, row, STRIP, vectors);
   }
   for (; p.rows - row >= 4; row += 4) multiply_strip(&p, row, 4, vectors);
   for (; p.rows - row >= 2; row += 2) multiply_strip(&p, row, 2, vectors);
@@ -229,7 +250,7 @@ void FOR_ISA(oar_multiply)(const oar_multiplication *product, oar_lookahead *ahe
   float *right_copy = workspace, *left_copy = right_copy + (ptrdiff_t)PANEL * DEEPEST;
   int64_t slab = oar_round_up(oar_divide_up(depth, oar_divide_up(depth, DEEPEST)), WIDTH);
   int64_t steps = oar_divide_up(extent.rows, STRIP) * oar_divide_up(extent.columns, PANEL) * depth;
-  if (!ahead->pace) ahead->pace = pace_for(ahead, steps);
+  if (!ahead->row_end) ahead->pace = pace_for(ahead, steps);
   for (int64_t row = 0; row < extent.rows; row += TALLEST) {
     for (int64_t k = 0; k < depth; k += slab) {
       panel_product p = {.out_stride = product->out_stride,
