@@ -91,7 +91,7 @@ static size_t count_lines(const oar_history *history, bool is_eval) {
   return count;
 }
 
-// In a long run, each point is the mean of several lines. One that is not finite leaves a gap.
+// In a long run, each point is the mean of several lines. One with no finite value is a gap.
 static void draw_curve(const panel *p, bool is_eval) {
   size_t total = count_lines(p->history, is_eval), seen = 0, count = 0;
   if (!total) return;
@@ -100,16 +100,22 @@ static void draw_curve(const panel *p, bool is_eval) {
   bool is_joined = false;
   oar_text dots = {0};
   const char *colour = split_colours[is_eval];
-  oar_text_printf(p->out, "<path fill='none' stroke='%s' stroke-width='1.8' d='", colour);
+  oar_text_printf(p->out,
+                  "<path fill='none' stroke='%s' stroke-width='1.8' stroke-linecap='round' d='",
+                  colour);
   OAR_EACH (line, p->history->lines) {
     if (line->is_eval != is_eval) continue;
-    step += (double)line->step;
-    value += line->values[p->metric];
-    count++;
-    if (++seen < total && count < group) continue;
+    if (can_be_drawn(line->values[p->metric])) {
+      step += (double)line->step;
+      value += line->values[p->metric];
+      count++;
+    }
+    if (++seen < total && seen % group) continue;
     double x = x_of(p, step / (double)count), y = y_of(p, value / (double)count);
-    bool is_drawn = can_be_drawn(value);
-    if (is_drawn) oar_text_printf(p->out, "%c%.1f %.1f", is_joined ? 'L' : 'M', x, y);
+    bool is_drawn = count > 0;
+    if (is_drawn) {  // A point by itself still shows, as a line of no length.
+      oar_text_printf(p->out, "%c%.1f %.1f%s", is_joined ? 'L' : 'M', x, y, is_joined ? "" : "h0");
+    }
     if (is_drawn && total <= MOST_DOTS) {
       oar_text_printf(&dots, "<circle cx='%.1f' cy='%.1f' r='2.5' fill='%s'/>", x, y, colour);
     }

@@ -9,6 +9,7 @@
 #include "trainer/json.h"
 #include "trainer/meter.h"
 #include "trainer/run_folder.h"
+#include "trainer/safetensors.h"
 
 typedef struct {
   const char *name;
@@ -21,6 +22,7 @@ typedef struct {
 // the value of the metric that is watched, negated if more is better.
 typedef struct {
   uint64_t earlier_steps;  // What the executor took before this run.
+  bool inherits;           // Whether it had learnt class names or scaling by then, too.
   // A run's closing lines, which fall between the regular ones, count for none of these three. So
   // one that is resumed with a higher limit goes on as if it had had that from the start.
   int64_t line_step;    // Of the last lines of metrics.
@@ -48,6 +50,12 @@ typedef struct {
   double start_time, first_step_time, progress_time;
   double eval_time, eval_seconds;  // When this evaluation began, or 0, and what the others took.
   int64_t batches_since_progress, batches_between_progress;
+
+  struct {  // During set-up: the checkpoint to go on from, if there is one.
+    const char *path;
+    oar_safetensors file;
+    json_t *run;
+  } resumed;
 
   oar_run_folder folder;
   bool saves, has_claimed;  // Whether the first process has a folder, and has written to it.
@@ -77,8 +85,10 @@ oar_error *oar_fit_set_up(oar_fit *fit, const oar_fit_options *options);
 oar_error *oar_fit_identify(oar_fit *fit);
 // Where the run stands after the steps that have succeeded, as JSON for its checkpoint.
 void oar_fit_describe(const oar_fit *fit, oar_text *out);
-// Goes on from a checkpoint of the same run. After a refusal the executor has not changed.
-oar_error *oar_fit_resume(oar_fit *fit, const char *path);
+// The first comes before the data is opened, and the second after. It refuses another run's
+// checkpoint before any state has changed.
+oar_error *oar_fit_read_checkpoint(oar_fit *fit);
+oar_error *oar_fit_resume(oar_fit *fit);
 
 // ---- fit_save.c. Unless the run `saves`, these do nothing. They need the executor to be drained.
 

@@ -118,6 +118,7 @@ void oar_fit_describe(const oar_fit *fit, oar_text *out) {
   }
   oar_json_put(&run, "step", json_integer(meter->tally.steps));
   oar_json_put(&run, "earlier_steps", json_integer((json_int_t)course->earlier_steps));
+  oar_json_put(&run, "inherits", json_boolean(course->inherits));
   oar_json_put(&run, "line_step", json_integer(course->line_step));
   oar_json_put(&run, "sums", sums);
   oar_json_put(&run, "least_score", number_text(course->least_score));
@@ -143,12 +144,15 @@ static oar_error *take_position(oar_fit *fit, json_t *run, oar_safetensors *file
     return oar_json_refusal("its record of the run is damaged");
   }
   OAR_TRY(check_same_run(fit, identity, file));
-  fit->course = (oar_course){(uint64_t)earlier_steps,
-                             line_step,
-                             oar_parse_number(least_score, NULL),
-                             stale_lines,
-                             best_step,
-                             oar_parse_number(best_score, NULL)};
+  fit->course = (oar_course){
+      .earlier_steps = (uint64_t)earlier_steps,
+      .inherits = json_is_true(json_object_get(run, "inherits")),
+      .line_step = line_step,
+      .least_score = oar_parse_number(least_score, NULL),
+      .stale_lines = stale_lines,
+      .best_step = best_step,
+      .best_score = oar_parse_number(best_score, NULL),
+  };
   oar_meter *meter = &fit->train.meter;
   for (size_t i = 0; i < meter->count; i++) {
     const char *sum = json_string_value(json_object_get(sums, meter->names[i]));
@@ -161,27 +165,32 @@ static oar_error *take_position(oar_fit *fit, json_t *run, oar_safetensors *file
   return NULL;
 }
 
-static oar_error *read_position(oar_fit *fit, oar_safetensors *file) {
+static oar_error *read_record(oar_fit *fit) {
+  const oar_safetensors *file = &fit->resumed.file;
   const char *text = oar_checkpoint_entry(file, OAR_CHECKPOINT_RUN);
   if (!text) {
     return oar_errorf(OAR_ERROR_DATA,
                       "it was not saved by a training run; start from its weights (--init-from)");
   }
-  json_t *run;
-  oar_error *error = oar_json_read(text, strlen(text), &run);
-  if (!error) error = take_position(fit, run, file);
-  json_decref(run);
-  return error;
+  OAR_TRY(oar_json_read(text, strlen(text), &fit->resumed.run));
+  // What the run did not learn from its own data cannot be learnt from it again.
+  if (!json_is_true(json_object_get(fit->resumed.run, "inherits"))) return NULL;
+  return oar_executor_set_learnt(fit->executor, oar_checkpoint_entry(file, OAR_CHECKPOINT_LEARNT));
 }
 
-oar_error *oar_fit_resume(oar_fit *fit, const char *path) {
-  oar_safetensors file = {0};
-  oar_error *error = oar_checkpoint_read(path, &file);
-  if (!error) error = oar_error_within(read_position(fit, &file), "%s: cannot resume", path);
+oar_error *oar_fit_read_checkpoint(oar_fit *fit) {
+  OAR_TRY(oar_checkpoint_read(fit->resumed.path, &fit->resumed.file));
+  return oar_error_within(read_record(fit), "%s: cannot resume", fit->resumed.path);
+}
+
+oar_error *oar_fit_resume(oar_fit *fit) {
+  const char *path = fit->resumed.path;
+  oar_safetensors *file = &fit->resumed.file;
+  oar_error *error =
+      oar_error_within(take_position(fit, fit->resumed.run, file), "%s: cannot resume", path);
   if (!error) error = oar_run_folder_recall(&fit->folder, fit->course.line_step);
   error = oar_executor_agree(fit->executor, error, (uint64_t)fit->step, "checkpoint to resume");
-  error = oar_checkpoint_restore(fit->executor, error, path, &file);
-  oar_safetensors_free(&file);
-  if (!error) fit->saved_step = fit->step;
-  return error;
+  OAR_TRY(oar_checkpoint_restore(fit->executor, error, path, file));
+  fit->saved_step = fit->step;
+  return NULL;
 }

@@ -89,7 +89,7 @@ static oar_error *choose_watched(oar_fit *fit) {
                     wanted.name, oar_suggestion_phrase(&wanted).text);
 }
 
-static oar_error *plan_steps(oar_fit *fit) {
+static void plan_steps(oar_fit *fit) {
   const oar_training *training = &fit->training;
   fit->epoch_steps = oar_dataset_batch_count(&fit->train.data);
   fit->line_steps = training->eval_every ? training->eval_every : fit->epoch_steps;
@@ -98,10 +98,6 @@ static oar_error *plan_steps(oar_fit *fit) {
     fit->steps = INT64_MAX;
   }
   if (training->steps) fit->steps = oar_smaller(fit->steps, training->steps);
-  oar_generator generator;
-  OAR_TRY(oar_executor_get_generator(fit->executor, 0, NULL, &generator));
-  fit->course = (oar_course){generator.offset, .least_score = INFINITY, .best_score = INFINITY};
-  return NULL;
 }
 
 static oar_error *prepare_folder(oar_fit *fit) {
@@ -112,7 +108,7 @@ static oar_error *prepare_folder(oar_fit *fit) {
   return oar_run_folder_prepare(&fit->folder, fit->executor, &fit->options, &record);
 }
 
-static oar_error *set_up_alone(oar_fit *fit, const oar_fit_options *options) {
+static oar_error *take_options(oar_fit *fit, const oar_fit_options *options) {
   const oar_program *program = oar_executor_program(fit->executor);
   OAR_TRY(oar_read_options(&fit->options, options, "oar_fit_options"));
   OAR_TRY(check_options(fit));
@@ -124,10 +120,41 @@ static oar_error *set_up_alone(oar_fit *fit, const oar_fit_options *options) {
   if (fit->options.out_dir && oar_executor_rank(fit->executor) == 0) {
     OAR_TRY(oar_run_folder_open(&fit->arena, &fit->options, &fit->folder));
   }
+  oar_generator generator;
+  OAR_TRY(oar_executor_get_generator(fit->executor, 0, NULL, &generator));
+  fit->course = (oar_course){generator.offset, oar_executor_learnt(fit->executor) != NULL,
+                             .least_score = INFINITY, .best_score = INFINITY};
+  return NULL;
+}
+
+// Only the first process knows of the folder, and of any checkpoint in it.
+static oar_error *hear_from_the_first(oar_fit *fit) {
+  struct {
+    uint64_t saves, earlier_steps;
+    char resumed[PATH_MAX];
+  } first = {0};
+  if (oar_executor_rank(fit->executor) == 0) {
+    first.saves = fit->folder.path != NULL;
+    first.earlier_steps = fit->course.earlier_steps;
+  }
+  if (fit->folder.continues) {
+    snprintf(first.resumed, sizeof first.resumed, "%s", fit->folder.checkpoint_path);
+  }
+  OAR_TRY(oar_executor_sum(fit->executor, &first, sizeof first));
+  fit->saves = first.saves;
+  fit->course.earlier_steps = first.earlier_steps;
+  if (*first.resumed) fit->resumed.path = oar_arena_string(&fit->arena, first.resumed);
+  return NULL;
+}
+
+static oar_error *open_data(oar_fit *fit) {
+  if (fit->arena.failed) return oar_out_of_memory();
+  if (fit->resumed.path) OAR_TRY(oar_fit_read_checkpoint(fit));
   OAR_TRY(oar_fit_open_data(fit->executor, &fit->options, &fit->training, &fit->train.data,
                             &fit->eval.data));
-  OAR_TRY(plan_steps(fit));
-  return prepare_folder(fit);
+  plan_steps(fit);
+  OAR_TRY(prepare_folder(fit));
+  return fit->saves ? oar_fit_identify(fit) : NULL;
 }
 
 // Takes the error of this process's set-up.
@@ -148,25 +175,19 @@ static oar_error *agree_on_run(oar_fit *fit, oar_error *own) {
                             "best_by, patience or shuffle");
 }
 
-oar_error *oar_fit_set_up(oar_fit *fit, const oar_fit_options *options) {
-  OAR_TRY(agree_on_run(fit, set_up_alone(fit, options)));
+static oar_error *set_up(oar_fit *fit, const oar_fit_options *options) {
+  OAR_TRY(oar_executor_agree(fit->executor, take_options(fit, options), 0, "options"));
+  OAR_TRY(hear_from_the_first(fit));
+  OAR_TRY(agree_on_run(fit, open_data(fit)));
   OAR_TRY(oar_rehearse(fit->executor, &fit->eval.data, &fit->eval.meter));
-  struct {
-    uint64_t saves, earlier_steps;
-    char resumed[PATH_MAX];
-  } first = {0};  // What the first process tells the others.
-  if (oar_executor_rank(fit->executor) == 0) {
-    first.saves = fit->folder.path != NULL;
-    first.earlier_steps = fit->course.earlier_steps;
-  }
-  if (fit->folder.continues) {
-    snprintf(first.resumed, sizeof first.resumed, "%s", fit->folder.checkpoint_path);
-  }
-  OAR_TRY(oar_executor_sum(fit->executor, &first, sizeof first));
-  fit->saves = first.saves;
-  fit->course.earlier_steps = first.earlier_steps;
+  if (fit->resumed.path) OAR_TRY(oar_fit_resume(fit));
   if (!fit->saves) return NULL;
-  OAR_TRY(oar_executor_agree(fit->executor, oar_fit_identify(fit), 0, "identity"));
-  if (*first.resumed) OAR_TRY(oar_fit_resume(fit, first.resumed));
   return oar_executor_agree(fit->executor, oar_fit_survey_state(fit), 0, "state");
+}
+
+oar_error *oar_fit_set_up(oar_fit *fit, const oar_fit_options *options) {
+  oar_error *error = set_up(fit, options);
+  json_decref(fit->resumed.run);
+  oar_safetensors_free(&fit->resumed.file);
+  return error;
 }

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import json
 import math
 import os
-from collections.abc import Callable, Generator
+import signal
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -40,6 +44,20 @@ def _listener(
         caught.append(error)
     while True:
         yield False
+
+
+@contextlib.contextmanager
+def _exiting_on_sigterm(saves: bool) -> Iterator[None]:
+    """Makes SIGTERM, unless it is handled already, a SystemExit that lets the run be saved."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (saves and is_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL):
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _line_of(report: oar_report) -> Line:
@@ -82,8 +100,9 @@ def run(
         next(listener)
     options.on_progress, options.on_metrics = (oar_report_callback(x.send) for x in listeners)
     try:
-        if not caught:
-            lib.oar_executor_fit(executor, ctypes.byref(options))
+        with _exiting_on_sigterm(bool(options.out_dir)):
+            if not caught:
+                lib.oar_executor_fit(executor, ctypes.byref(options))
     finally:
         progress.clear()
     if caught:

@@ -119,6 +119,30 @@ TEST(first_weights_are_reported_and_not_needed_again) {
   command_fails("train model.pbtxt --resume --overwrite", 2, "but not both");
 }
 
+TEST(first_weights_bring_their_classes_and_scaling_which_a_resumed_run_keeps) {
+  testing_write_text("pets.csv", "size,kind\n1,cat\n2,dog\n9,eel\n");
+  testing_write_text("more.csv", "size,kind\n5,eel\n3,dog\n");
+  testing_write_text("pets.pbtxt",
+                     "input { name: 'x' shape: [-1, 1] } input { name: 'y' dtype: INT64 shape: -1 }"
+                     "op { type: 'linear' input: 'x' output: 's' attr { name: 'units' i: 3 } }"
+                     "op { type: 'cross_entropy' input: ['s', 'y'] output: 'loss' }"
+                     "training { loss: 'loss' optimizer { type: SGD }"
+                     "  train_data { input: 'x' file: 'pets.csv:size' standardize: true }"
+                     "  train_data { input: 'y' file: 'pets.csv:kind' } }");
+  command_succeeds("train pets.pbtxt --out pets");
+#define TUNE "train pets.pbtxt --train x=more.csv:size y=more.csv:kind --init-from pets --resume "
+  command_succeeds(TUNE "--out tuned --epochs 1");
+  command_succeeds(TUNE "--out tuned --epochs 3");
+  command_succeeds(TUNE "--out at_once --epochs 3");
+  command_succeeds(TUNE "--out anew --epochs 3 --partial");
+  assert_true(
+      fixture_files_are_equal("tuned/checkpoint.safetensors", "at_once/checkpoint.safetensors"));
+  assert_false(fixture_checkpoints_agree("tuned", "anew"));
+
+  testing_write_text("pets.csv", "size,kind\n1,cat\n2,dog\n9,elk\n");
+  command_fails("train pets.pbtxt --out pets --resume", 1, "class names or scaling have changed");
+}
+
 TEST(the_saved_program_resumes_its_own_run) {
   command_succeeds("train model.pbtxt --out own --seed 3 --learning-rate 0.01 --batch-size 10");
   command_fails("train model.pbtxt --out own --resume", 1, "seed was 3, and is now 0");
@@ -132,6 +156,7 @@ int main(void) {
       cmocka_unit_test(a_second_run_is_refused_and_a_signalled_one_goes_on),
       cmocka_unit_test(a_full_disk_stops_the_run_and_leaves_its_checkpoint),
       cmocka_unit_test(first_weights_are_reported_and_not_needed_again),
+      cmocka_unit_test(first_weights_bring_their_classes_and_scaling_which_a_resumed_run_keeps),
       cmocka_unit_test(the_saved_program_resumes_its_own_run),
   };
   return cmocka_run_group_tests(tests, command_set_up, NULL);

@@ -185,3 +185,18 @@ def test_debug_nans_names_the_op(classifier, data):
     data["x"][5, 1] = np.nan
     with pytest.raises(ol.StepError, match='linear "fc": "x", which it reads, has a nan in row 5'):
         ol.Executor(classifier, debug_nans=True).step(data)
+
+
+def test_sigterm_saves_the_run_and_exits(classifier, data, tmp_path):
+    executor = ol.Executor(classifier)
+
+    def terminate(line):
+        assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+        if line["epoch"] == 2:
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(SystemExit, match="143"):
+        executor.fit(data, FOREVER, callbacks=terminate, out=tmp_path)
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    executor.load(tmp_path / "checkpoint.safetensors")
+    assert executor.state["optimizer.step"] == 8
