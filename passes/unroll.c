@@ -46,10 +46,9 @@ static oar_value **visit(oar_builder *b, const oar_op *op, const char *name, tal
   if (!oar_builder_ok(b)) return NULL;
   *here = (oar_visit){both(b, taken_at(op), condition), count->runs,
                       is_repeated(op) || op->def->kind == OAR_KIND_VJP, count};
-  if (op->draws) {
-    oar_value *one = here->taken ? oar_cast(b, here->taken, OAR_INT64) : oar_int64(b, 1);
-    count->runs = count->runs ? oar_add(b, count->runs, one) : one;
-  }
+  // Even if nothing draws, so that the limit on ops is one on the turns of an empty loop too.
+  oar_value *one = here->taken ? oar_cast(b, here->taken, OAR_INT64) : oar_int64(b, 1);
+  count->runs = count->runs ? oar_add(b, count->runs, one) : one;
   b->scope.visit = here;
   oar_value **results = oar_inline_block(b, oar_block_attribute(op, name), arguments);
   b->scope.visit = op->visit;

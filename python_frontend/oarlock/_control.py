@@ -34,18 +34,25 @@ def _refill(nest: Any, values: Iterator[Value]) -> Any:
 
 
 def _as_values(program: Program, nest: Any, likes: Sequence[Value] = ()) -> list[Value]:
-    """A number or an array becomes a constant, of the type of its like if it has one."""
+    """A number or an array becomes a constant, of the type of its like if it has one.
+
+    Failing that, a Python float has the type of the first floating value in the nest.
+    """
+    leaves = _leaves(nest)
+    floating = [x for x in leaves if isinstance(x, Value) and _arrays.is_floating(x.dtype)]
 
     def as_value(item: Any, like: Value | None) -> Value:
         if isinstance(item, Value):
             return item
         if isinstance(item, Size):
             return item._build()
+        if like is None and type(item) is float and floating:
+            like = floating[0]
         dtype = _arrays.natural_dtype(item, "an operand") if like is None else like.dtype
         return _build.constant(program, item, dtype, "an operand")
 
     others = iter(likes)
-    return [as_value(item, next(others, None)) for item in _leaves(nest)]
+    return [as_value(item, next(others, None)) for item in leaves]
 
 
 def _program_of(nest: Any) -> Program:
@@ -156,7 +163,7 @@ def scan(
     dicts of values. `init` and `y` may be None.
     """
     program = _program_of([xs, init])
-    carried, scanned = _as_values(program, init), _as_values(program, xs)
+    operands, carried = _as_values(program, [init, xs]), len(_leaves(init))
     returned: list[Any] = []
 
     def body(arguments: list[Value]) -> list[Value]:
@@ -164,14 +171,14 @@ def scan(
         pair = fn(_refill(init, remaining), _refill(xs, remaining))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ArgumentError(f"scan's function must return (carry, y), not {pair!r}")
-        if len(_leaves(pair[0])) != len(carried):
+        if len(_leaves(pair[0])) != carried:
             raise ArgumentError(f"scan carries {init!r}, but its function returns {pair[0]!r}")
         returned.extend(pair)
-        return _as_values(program, pair, carried)
+        return _as_values(program, pair, operands[:carried])
 
-    counts = {"carried": len(carried), "scanned": len(scanned)}
+    counts = {"carried": carried, "scanned": len(operands) - carried}
     results = _build_op(
-        "scan", carried + scanned, {"body": body}, **counts, axis=axis, reverse=reverse, name=name
+        "scan", operands, {"body": body}, **counts, axis=axis, reverse=reverse, name=name
     )
     carry, ys = _refill([init, returned[1]], iter(results))
     return carry, ys

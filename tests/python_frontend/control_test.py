@@ -135,6 +135,22 @@ def test_results_keep_their_nesting_and_literals_their_place(compute):
     assert compute(build, np.float32([3, 1, 2])) == [1, 3, 7]
 
 
+def test_a_carried_float_takes_the_type_of_the_other_operands(compute):
+    total = compute(lambda x: ol.scan(lambda s, x: (s + x, None), 0.1, x)[0], np.float64([0.2]))
+    assert total == 0.1 + 0.2
+
+
+def test_a_loop_that_would_be_too_long_is_refused():
+    program = ol.Program()
+    x = program.input("x", ["time"])
+    total, _ = ol.scan(lambda s, x: (s + x, None), 0.0, x)
+    (endless,) = ol.while_loop(lambda _: True, lambda x: x, [x], 10**12)
+    with pytest.raises(ol.ProgramError, match="would take 4097 turns, and 4096 is the most"):
+        ol.Executor(program).infer({x: np.ones(4097)}, [total])
+    with pytest.raises(ol.ProgramError, match="unrolling gives over 1000000 ops"):
+        ol.Executor(program).infer({x: [1]}, [endless])
+
+
 def test_a_gradient_can_be_taken_within_a_loop(compute):
     def descend(x):
         def body(x, i):
