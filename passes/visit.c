@@ -33,20 +33,69 @@ static void draw_at(oar_builder *b, const oar_op *op, oar_value *turn) {
   oar_op_add(b, copy);
 }
 
-// Off the path that is taken, a check passes and an index is 0.
+// A host callback's type with one more input in front, which says whether to call it.
+typedef struct {
+  oar_op_def def;  // First, so that a pointer to it leads here.
+  const oar_op_def *callback;
+} gated_def;
+
+static oar_op without_gate(const oar_op *op) {
+  oar_op plain = *op;
+  plain.def = ((const gated_def *)op->def)->callback;
+  plain.inputs++;
+  plain.input_count--;
+  return plain;
+}
+
+static void gated_infer(oar_builder *b, oar_op *op) {
+  oar_op plain = without_gate(op);
+  plain.def->infer(b, &plain);
+}
+
+static void gated_call(const oar_op *op, void *const *inputs, void *const *outputs,
+                       oar_fault *fault) {
+  const oar_op plain = without_gate(op);
+  bool is_taken = oar_load_int(OAR_BOOL, inputs[0], 0);
+  if (is_taken) plain.def->reference(&plain, inputs + 1, outputs, fault);
+  if (fault->op == &plain) fault->op = op;
+  for (size_t i = 0; !is_taken && i < op->output_count; i++) {
+    memset(outputs[i], 0, oar_byte_count(&op->outputs[i]->type));
+  }
+}
+
+static void gate_callback(oar_builder *b, oar_op *draft, oar_value *taken) {
+  if (draft->input_count == OAR_MAX_PORTS) {
+    oar_fail(b, "on a path that the data decide, a kernel has at most %d inputs",
+             OAR_MAX_PORTS - 1);
+  }
+  gated_def *gated = OAR_NEW(b->graph->lasting, gated_def, 1);
+  oar_value **inputs = OAR_NEW(&b->graph->arena, oar_value *, draft->input_count + 1);
+  if (!oar_builder_ok(b)) return;
+  *gated = (gated_def){*draft->def, draft->def};
+  memcpy(gated->def.inputs + 1, draft->def->inputs, (OAR_MAX_PORTS - 1) * sizeof(oar_port));
+  gated->def.inputs[0] = (oar_port){"taken", OAR_BOOLEAN};
+  gated->def.infer = gated_infer;
+  gated->def.reference = gated_call;
+  inputs[0] = taken;
+  memcpy(inputs + 1, draft->inputs, draft->input_count++ * sizeof(oar_value *));
+  draft->def = &gated->def;
+  draft->inputs = inputs;
+}
+
+// Off the path that is taken, a check passes, an index is 0 and a callback is not called.
 static void disarm(oar_builder *b, const oar_op *op, oar_value *taken) {
   oar_op *copy = oar_op_redraft(b, op, op->inputs);
   if (!copy) return;
   oar_value **inputs = copy->inputs;
   if (op->def->kind == OAR_KIND_HOST) {
-    oar_fail(b, "a host callback cannot be on a path that the data decide");
+    gate_callback(b, copy, taken);
   } else if (op->def->kind == OAR_KIND_CHECK) {
     inputs[1] = oar_or(b, inputs[1], oar_not(b, taken));
   } else {
     inputs[op->def->checked_input] = oar_masked(b, taken, inputs[op->def->checked_input]);
   }
   copy->visit = NULL;
-  oar_op_add(b, copy);
+  if (oar_builder_ok(b)) oar_op_add(b, copy);
 }
 
 static bool guard_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {

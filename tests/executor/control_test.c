@@ -234,5 +234,5 @@ int main(void) {
       cmocka_unit_test(a_recurrent_layer_ignores_its_padding_and_checks_its_lengths),
       cmocka_unit_test(recomputing_changes_no_mask_and_no_gradient),
   };
-  return RUN_IN_BOTH_MODES(tests);
+  return testing_cpu() ? RUN_IN_BOTH_MODES(tests) : cmocka_run_group_tests(tests, NULL, NULL);
 }

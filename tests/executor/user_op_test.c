@@ -63,6 +63,18 @@ TEST(a_host_kernel_sees_dense_tensors_and_can_fail_the_step) {
   trial_end(t);
 }
 
+TEST(a_host_kernel_is_called_only_on_the_path_that_is_taken) {
+  trial t = trial_of(
+      "x = 101; take = bool 0;"
+      "y = if(take, then_branch={-> inner = cube(x); inner}, else_branch={-> x}); gradients(y, x)");
+  assert_step(t, "y = 101; x@grad = 1");
+  sketch_feed(t.s, "take", "1");
+  assert_fails(trial_try(t, "y"), "cube \"inner\": too large to cube");
+  sketch_feed(t.s, "x", "2");
+  assert_step(t, "y = 8; x@grad = 12");
+  trial_end(t);
+}
+
 TEST(a_decompositions_draws_differ_from_each_other_but_not_in_backward) {
   trial t = trial_of("x = <200> 1; y = two_dropouts(x); gradients(y, x)");
   oar_tensor *got = trial_run(t, TRAINING, &(fetch_list){(const char *[]){"y", "x@grad"}, 2});
@@ -88,6 +100,7 @@ TEST(a_decompositions_draws_differ_from_each_other_but_not_in_backward) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_host_kernel_sees_dense_tensors_and_can_fail_the_step),
+      cmocka_unit_test(a_host_kernel_is_called_only_on_the_path_that_is_taken),
       cmocka_unit_test(a_decompositions_draws_differ_from_each_other_but_not_in_backward),
   };
   register_ops();
