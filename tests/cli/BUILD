@@ -16,6 +16,12 @@ oar_test(
 )
 
 oar_test(
+    name = "format_1_test",
+    data = glob(["format_1/*"]),
+    deps = [":command"],
+)
+
+oar_test(
     name = "interruption_test",
     deps = [":command"],
 )
