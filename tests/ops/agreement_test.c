@@ -78,7 +78,8 @@ static bool agrees_with_oracle(const batch *all) {
   return everywhere;
 }
 
-typedef enum { ORDINARY, SPECIAL, SCALAR } variant;
+// A GPU tries DERIVED cases only in the THOROUGH round, in float32.
+typedef enum { ORDINARY, THOROUGH, SPECIAL, SCALAR } variant;
 
 static const char *with_scalars(sketch *s, const char *call) {
   for (const char *at; (at = strstr(call, "<m, n>"));) {
@@ -97,6 +98,8 @@ static void assert_agreement(unsigned dtypes, case_sizes sizes, variant kind) {
     for (const op_case *c = op_cases; c < op_cases + op_case_count; c++) {
       if (!(c->dtypes >> dtype & 1) || (kind == SCALAR && !(c->flags & ANY_RANK))) continue;
       if (kind == SPECIAL && c->flags & FINITE) continue;
+      if (c->flags & DERIVED && !testing_cpu() && (kind != THOROUGH || dtype != OAR_FLOAT32))
+        continue;
       add_case(&all, kind == SCALAR ? with_scalars(all.s, c->call) : c->call);
     }
     agrees &= agrees_with_oracle(&all);
@@ -123,7 +126,7 @@ TEST(ops_agree_on_sizes_of_one) {
 }
 
 TEST(ops_agree_on_every_type_at_sizes_just_past_a_vector) {
-  assert_agreement(OAR_ANY, (case_sizes){7, 67, 5}, ORDINARY);
+  assert_agreement(OAR_ANY, (case_sizes){7, 67, 5}, THOROUGH);
 }
 
 TEST(ops_agree_on_special_values) {

@@ -9,6 +9,7 @@ enum {
   ANY_RANK = 1,  // Also runs with scalars in place of its <m, n> tensors.
   ROUNDS = 2,    // To a coarser type than finite differences can bear.
   FINITE = 4,    // What becomes of infinities and NaNs is not defined.
+  DERIVED = 8,   // Its parts have cases too, so a device that compiles its kernels tries it once.
 };
 
 // Enough for a composite whose parts have cases in every type.

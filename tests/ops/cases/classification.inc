@@ -2,5 +2,5 @@
 {"cross_entropy(T<m, n, 3>, uint8<m, n>~0:3, ignore_index=1, reduction=none)", OAR_FLOATING},
 {"cross_entropy(T<c>, int32<>~0:c, reduction=sum)", OAR_FLOATING},
 {"accuracy(T<m, n, 3>, int64<m, n>~0:3, ignore_index=0)", OAR_FLOATING},
-{"cross_entropy(T<m, 4>, int64<m>~0:4, T<4>~0.5:2, ignore_index=1, label_smoothing=0.1)", OAR_FLOATING},
-{"cross_entropy(T<m, 4>, T<m, 4>~0:1, T<4>~0.5:2, label_smoothing=0.2)", FULL_WIDTH},
+{"cross_entropy(T<m, 4>, int64<m>~0:4, T<4>~0.5:2, ignore_index=1, label_smoothing=0.1)", OAR_FLOATING, DERIVED},
+{"cross_entropy(T<m, 4>, T<m, 4>~0:1, T<4>~0.5:2, label_smoothing=0.2)", FULL_WIDTH, DERIVED},
