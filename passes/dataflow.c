@@ -75,6 +75,11 @@ static oar_operand dense_place(tracer *t, const oar_value *value) {
   return is_dense ? place : copy_of(t, value);
 }
 
+// The same, for a value that other kernels are likely to want dense too.
+static oar_operand shared_place(tracer *t, const oar_value *value) {
+  return t->places[value->id] = dense_place(t, value);
+}
+
 static oar_operand source_place(tracer *t, const oar_op *op) {
   const oar_value *value = op->outputs[0];
   if (op->def->kind == OAR_KIND_INPUT) return whole(add_storage(t, OAR_BUFFER_FEED, value));
@@ -267,7 +272,7 @@ static void trace_op(tracer *t, const oar_op *op) {
   } else if (kind == OAR_KIND_ALL_REDUCE) {
     trace_all_reduce(t, op);
   } else if (t->target->reference || kind > OAR_KIND_MATMUL || kind == OAR_KIND_COMPOSITE) {
-    trace_alone(t, op, dense_place);
+    trace_alone(t, op, kind == OAR_KIND_WINDOW ? shared_place : dense_place);
   } else if (oar_is_view(op)) {
     t->places[op->outputs[0]->id] = view_place(t, op);
   } else if (kind == OAR_KIND_MATMUL) {

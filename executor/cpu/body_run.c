@@ -21,18 +21,29 @@ static bool is_contiguous(oar_extent extent, int64_t row_stride, int64_t column_
          (extent.rows == 1 || row_stride == extent.columns);
 }
 
-// For a view that is no matrix over the domain: a run of its last axis at a time.
+// The tile as runs of consecutive indices, which is one run if it spans whole rows.
+static oar_extent index_runs(const tile *t) {
+  bool whole = t->extent.columns == t->row_length;
+  return whole ? (oar_extent){1, t->extent.rows * t->extent.columns} : t->extent;
+}
+
+// For a view that is no matrix over the domain: as much of its last two axes as can be at a time.
 static void load_runs(const oar_step *step, const char *buffer, const tile *t, char *out) {
   const oar_view *view = &step->instruction->operand.view;
-  int64_t length = view->shape[view->rank - 1], stride = view->strides[view->rank - 1];
-  for (int64_t row = 0; row < t->extent.rows; row++) {
-    int64_t index = first_index(t, row), end = index + t->extent.columns;
+  int last = view->rank - 1;
+  int64_t length = view->shape[last], height = last ? view->shape[last - 1] : 1;
+  oar_extent runs = index_runs(t);
+  for (int64_t row = 0; row < runs.rows; row++) {
+    int64_t index = first_index(t, row), end = index + runs.columns;
     while (index < end) {
-      int64_t run = oar_smaller(end - index, length - index % length);
-      step->gather(out, buffer + oar_view_locate(view, index) * step->element_size,
-                   (oar_extent){1, run}, 0, stride);
-      out += run * step->element_size;
-      index += run;
+      oar_extent part = {1, oar_smaller(end - index, length - index % length)};
+      if (part.columns == length) {
+        part.rows = oar_smaller((end - index) / length, height - index / length % height);
+      }
+      step->gather(out, buffer + oar_view_locate(view, index) * step->element_size, part,
+                   last ? view->strides[last - 1] : 0, view->strides[last]);
+      out += part.rows * part.columns * step->element_size;
+      index += part.rows * part.columns;
     }
   }
 }
@@ -65,12 +76,6 @@ static const void *take_product(const oar_step *step, const oar_body_task *task,
   if (is_contiguous(t->extent, task->product_stride, 1)) return from;
   step->gather(out, from, t->extent, task->product_stride, 1);
   return out;
-}
-
-// The tile as runs of consecutive indices, which is one run if it spans whole rows.
-static oar_extent index_runs(const tile *t) {
-  bool whole = t->extent.columns == t->row_length;
-  return whole ? (oar_extent){1, t->extent.rows * t->extent.columns} : t->extent;
 }
 
 static void count_up(const oar_instruction *instruction, const tile *t, uint64_t *out) {

@@ -160,6 +160,8 @@ def test_fashion_cnn_pbtxt(root, tmp_path):
 
 def test_fashion_resnet_pbtxt(root, tmp_path):
     twin = Twin(widened_example(root, tmp_path, "fashion_resnet.pbtxt"))
+    state = twin.executor.state
+    running = {name: torch.tensor(state[name]) for name in state if ".running_" in name}
 
     def roll_dice(name, sides, count):
         drawn = philox.draw(f"augment.{name}.drawn", SEED, twin.steps)
@@ -170,9 +172,8 @@ def test_fashion_resnet_pbtxt(root, tmp_path):
         return padded[None, tap // 3 :, tap % 3 :][:, :28, :28]
 
     def norm(x, name):
-        own = {key.rsplit(".")[-1]: w for key, w in twin.weights.items() if f"{name}.norm." in key}
-        statistics = [own[key].detach() for key in ("running_mean", "running_var")]
-        return fn.batch_norm(x, *statistics, own["weight"], own["bias"], training=True)
+        statistics = (running[f"{name}.norm.running_{kind}"] for kind in ("mean", "var"))
+        return fn.batch_norm(x, *statistics, *twin.parameters(f"{name}.norm."), training=True)
 
     def loss_of(image, label):
         dice = roll_dice("coin", 2, len(image)), roll_dice("dice", 9, len(image))
@@ -189,6 +190,8 @@ def test_fashion_resnet_pbtxt(root, tmp_path):
         optimizer.param_groups[0]["lr"] = 0.1 * (twin.steps + 1) / 501
         twin.step(feeds, loss_of, optimizer)
     twin.check_weights()
+    for name, expected in running.items():
+        assert_allclose(state[name], expected, 0, 1e-11, err_msg=name)
 
 
 def test_vae_py():

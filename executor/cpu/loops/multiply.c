@@ -3,14 +3,11 @@
 // A strip of STRIP rows by one panel of PANEL columns stays in registers while the depth goes by:
 // each step loads a row of the right factor as vectors, and broadcasts a column of the left. The
 // left factor is read where it lies, and so is the right if its rows are contiguous.
-#include "executor/cpu/loops/isa.h"
+#include "executor/cpu/loops/square.h"
 
 #ifdef HAS_MULTIPLY
 
-typedef float vector __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
-
 enum {
-  WIDTH = VECTOR_BYTES / 4,
   VECTORS = VECTOR_BYTES / 16,  // With STRIP, three quarters of the registers.
   LINE = OAR_CACHE_LINE / 4,
   STRIP = 6,
@@ -141,42 +138,6 @@ static void multiply_panel(const panel_product *p, int64_t vectors) {
 #endif
     default: multiply_strips(*p, VECTORS);
   }
-}
-
-// Interleaving the two halves of a list of vectors log2(WIDTH) times transposes it.
-ALWAYS_INLINE void transpose_square(vector *square) {
-#if VECTOR_BYTES == 64
-  const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-  const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(WIDTH / 2));
-#endif
-#pragma GCC unroll 4
-  for (int span = 1; span < WIDTH; span *= 2) {
-    vector next[WIDTH];
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < WIDTH / 2; i++) {
-      vector a = square[i], b = square[i + WIDTH / 2];
-#if VECTOR_BYTES == 64
-      next[2 * i] = _mm512_permutex2var_ps(a, low, b);
-      next[2 * i + 1] = _mm512_permutex2var_ps(a, high, b);
-#else
-      vector low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
-      next[2 * i] = _mm256_permute2f128_ps(low, high, 0x20);
-      next[2 * i + 1] = _mm256_permute2f128_ps(low, high, 0x31);
-#endif
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < WIDTH; i++) square[i] = next[i];
-  }
-}
-
-// The first `count` elements, at most WIDTH, and zeros. It reads nothing beyond them.
-ALWAYS_INLINE vector load_part(const float *from, int64_t count) {
-#if VECTOR_BYTES == 64
-  return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
-#else
-  const __m256i places = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
-  return _mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count), places));
-#endif
 }
 
 // These write `depth` rows of `columns` elements, padded with zeros to whole vectors.

@@ -1,5 +1,6 @@
 // The loops that exist once for each element type, written for the compiler to vectorise.
 #include "executor/cpu/loops/functions.h"
+#include "executor/cpu/loops/square.h"
 #include "framework/philox.h"
 
 enum { LANES = 16 };
@@ -84,10 +85,42 @@ DEFINE_CAST(bfloat16_float32, uint16_t, float, oar_from_bfloat16(x))
 
 // ---- Copies, by the element's size in bits ------------------------------------------------------
 
+// Gathers 32-bit elements whose columns are contiguous, a square at a time. False if it is too
+// small for that to pay.
+static bool gather_transposed(void *out, const void *in, oar_extent extent, int64_t column_stride) {
+#ifdef HAS_MULTIPLY
+  if (extent.rows < WIDTH / 2) return false;
+  for (int64_t row = 0; row < extent.rows; row += WIDTH) {
+    for (int64_t column = 0; column < extent.columns; column += WIDTH) {
+      int64_t rows = oar_smaller(extent.rows - row, WIDTH);
+      int64_t columns = oar_smaller(extent.columns - column, WIDTH);
+      const float *from = (const float *)in + row + column * column_stride;
+      float *to = (float *)out + row * extent.columns + column;
+      vector square[WIDTH];
+#pragma GCC unroll 16
+      for (int i = 0; i < WIDTH; i++) {
+        square[i] = i < columns ? load_part(from + i * column_stride, rows) : (vector){0};
+      }
+      transpose_square(square);
+#pragma GCC unroll 16
+      for (int i = 0; i < WIDTH; i++) {
+        if (i < rows) store_part(to + i * extent.columns, square[i], columns);
+      }
+    }
+  }
+  return true;
+#else
+  (void)out, (void)in, (void)extent, (void)column_stride;
+  return false;
+#endif
+}
+
 #define DEFINE_COPIES(bits)                                                                      \
   typedef uint##bits##_t __attribute__((may_alias)) word##bits;                                  \
   static void gather_##bits(void *out, const void *in, oar_extent extent, int64_t row_stride,    \
                             int64_t column_stride) {                                             \
+    bool is_transposed = (bits) == 32 && row_stride == 1 && column_stride > 1;                   \
+    if (is_transposed && gather_transposed(out, in, extent, column_stride)) return;              \
     for (int64_t row = 0; row < extent.rows; row++) {                                            \
       word##bits *to = (word##bits *)out + row * extent.columns;                                 \
       const word##bits *from = (const word##bits *)in + row * row_stride;                        \
