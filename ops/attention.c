@@ -241,7 +241,13 @@ double oar_attention_flops(const oar_op *op) {
 
 // A bool mask as numbers to add, where `hides` is the value that hides a key.
 static oar_value *additive(oar_builder *b, oar_value *mask, bool hides, oar_value *like) {
-  if (!mask || mask->type.dtype != OAR_BOOL) return mask;
+  if (!mask || oar_is_floating(mask->type.dtype)) return mask;
+  if (mask->type.dtype != OAR_BOOL) {
+    return oar_fail(b,
+                    "a mask of %s is ambiguous: make it bool, true where a key is %s, or floating, "
+                    "to add it to the scores",
+                    oar_dtype_name(mask->type.dtype), hides ? "hidden" : "seen");
+  }
   oar_value *if_true = oar_scalar_like(b, like, hides ? -INFINITY : 0);
   return oar_where(b, mask, if_true, oar_scalar_like(b, like, hides ? 0 : -INFINITY));
 }
@@ -307,7 +313,7 @@ static const oar_op_def scaled_dot_product_attention_op = {
     .inputs = {{"query", OAR_FLOATING},
                {"key", OAR_FLOATING},
                {"value", OAR_FLOATING},
-               {"attn_mask", OAR_FLOATING | OAR_BOOLEAN, OAR_PORT_OPTIONAL}},
+               {"attn_mask", OAR_ANY, OAR_PORT_OPTIONAL}},
     .outputs = {{"result"}},
     .attributes = {DROPOUT("dropout_p"), IS_CAUSAL, SCALE, GENERATOR},
     .decompose = sdpa_decompose,
@@ -382,8 +388,20 @@ static oar_value *joint_mask(oar_builder *b, const oar_op *op) {
   return mask ? oar_add(b, mask, padding) : padding;
 }
 
+static void require_weight(oar_builder *b, const oar_op *op, size_t port, int64_t parts) {
+  const oar_type *x = &op->inputs[X]->type;
+  oar_size width = x->shape[x->rank - 1];
+  const oar_type wanted = {0, 2, {oar_size_multiply(&b->graph->sizes, width, parts), width}};
+  if (oar_shapes_may_match(&op->inputs[port]->type, &wanted)) return;
+  oar_fail(b, "%s must be %s, not %s", op->def->inputs[port].name,
+           oar_sizes_phrase(&b->graph->sizes, wanted.shape, 2).text,
+           oar_value_shape(op->inputs[port]).text);
+}
+
 static void self_attention_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *const *x = op->inputs;
+  require_weight(b, op, IN_WEIGHT, 3);
+  require_weight(b, op, OUT_WEIGHT, 1);
   oar_value *qkv = split_heads(b, op, project(b, x[X], x[IN_WEIGHT], x[IN_BIAS]));
   attention a = {op, .mask = joint_mask(b, op)};
   a.q = a.k = part_of(b, qkv, 0);  // Only its shape is read.
@@ -401,8 +419,8 @@ static const oar_op_def self_attention_op = {
         "they are passed in. attn_mask, [time, time] or [..., heads, time, time], and "
         "key_padding_mask, [..., time], are added to the scores or, if bool, hide keys where true.",
     .inputs = {{"x", OAR_FLOATING},
-               {"attn_mask", OAR_FLOATING | OAR_BOOLEAN, OAR_PORT_OPTIONAL},
-               {"key_padding_mask", OAR_FLOATING | OAR_BOOLEAN, OAR_PORT_OPTIONAL},
+               {"attn_mask", OAR_ANY, OAR_PORT_OPTIONAL},
+               {"key_padding_mask", OAR_ANY, OAR_PORT_OPTIONAL},
                {"in_proj_weight", OAR_FLOATING, OAR_PORT_OPTIONAL},
                {"in_proj_bias", OAR_FLOATING, OAR_PORT_OPTIONAL},
                {"out_proj_weight", OAR_FLOATING, OAR_PORT_OPTIONAL},

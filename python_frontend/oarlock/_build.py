@@ -135,6 +135,19 @@ def _sizes(program: Program, item: Any, what: str) -> Value:
     return op("concat", parts) if len(parts) > 1 else _operand(program, parts[0], "", None, what)
 
 
+def _is_mask(port: dict[str, Any]) -> bool:
+    """A mask means one thing as bools and another as numbers, so it follows no other operand."""
+    return bool(port["use"] == "optional" and "bool" in port["dtypes"])
+
+
+def _declared_alike(port: dict[str, Any], slots: list[tuple[dict[str, Any], Any]]) -> list[Any]:
+    return [
+        item
+        for its, item in slots
+        if item is not None and its["use"] != "setting" and its["dtypes"] == port["dtypes"]
+    ]
+
+
 def _input_values(program: Program, schema: Schema, given: dict[str, Any]) -> list[Value | None]:
     """The op's inputs in order. A literal takes the type of the operands declared alike."""
     slots = [
@@ -152,13 +165,12 @@ def _input_values(program: Program, schema: Schema, given: dict[str, Any]) -> li
         elif port["use"] == "setting":
             values.append(_sizes(program, item, what))
         else:
-            peers = [
-                other
-                for its, other in slots
-                if other is not None and its["use"] != "setting" and its["dtypes"] == port["dtypes"]
-            ]
+            peers = [item] if _is_mask(port) else _declared_alike(port, slots)
             like = next((peer for peer in peers if isinstance(peer, _value.Value)), None)
             dtype = _literals_dtype(peers, port["dtypes"], what) if like is None else like.dtype
+            if like is None and isinstance(first := slots[0][1], _value.Value):
+                is_float = _arrays.is_floating(dtype) and _arrays.is_floating(first.dtype)
+                dtype = first.dtype if is_float else dtype  # Soft labels, or a mask to add.
             values.append(_operand(program, item, dtype, like, what))
     return values
 
