@@ -33,6 +33,17 @@ oar_test(
 )
 
 oar_test(
+    name = "fashion_images_test",
+    size = "enormous",
+    data = [
+        "//examples:fashion_cnn.pbtxt",
+        "//examples:fashion_resnet.pbtxt",
+    ],
+    tags = ["full"],
+    deps = [":command"],
+)
+
+oar_test(
     name = "fashion_test",
     data = ["//examples:fashion_mlp.pbtxt"],
     tags = ["full"],

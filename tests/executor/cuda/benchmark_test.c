@@ -27,6 +27,8 @@ static void assert_launches(const char *workload, int products, int most) {
 
 TEST(the_mlp_step_takes_at_most_16_launches) { assert_launches("mlp", 8, 16); }
 
+TEST(the_cnn_step_takes_at_most_32_launches) { assert_launches("cnn", 6, 32); }
+
 TEST(the_gpt_step_takes_at_most_130_launches) { assert_launches("gpt", 51, 130); }
 
 static void assert_follows_cpu(const char *workload, const char *feeds, fetch_list names) {
@@ -46,6 +48,7 @@ TEST(each_workload_follows_the_cpu) {
   const fetch_list loss = {(const char *[]){"loss"}, 1}, both = {(const char *[]){"dx", "y"}, 2};
   assert_follows_cpu("mlp-tiny", "x = <32, 64>; label = int64<32>~0:10", loss);
   assert_follows_cpu("mlp", "x = <128, 784>; label = int64<128>~0:10", loss);
+  assert_follows_cpu("cnn", "x = <3, 1, 28, 28>; label = int64<3>~0:10", loss);
   assert_follows_cpu("gpt", "tokens = int64<1, 64>~0:65; targets = int64<1, 64>~0:65", loss);
   assert_follows_cpu("dropout", "x = <4194304> 1; dy = <4194304> 1", both);
 }
@@ -53,6 +56,7 @@ TEST(each_workload_follows_the_cpu) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_mlp_step_takes_at_most_16_launches),
+      cmocka_unit_test(the_cnn_step_takes_at_most_32_launches),
       cmocka_unit_test(the_gpt_step_takes_at_most_130_launches),
       cmocka_unit_test(each_workload_follows_the_cpu),
   };
