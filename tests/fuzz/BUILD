@@ -18,7 +18,10 @@ oar_library(
     name = "entry",
     testonly = True,
     srcs = ["fuzzer.c"],
-    deps = [":targets"],
+    deps = [
+        ":targets",
+        "//tests/ops:cases",
+    ],
     alwayslink = True,
 )
 
