@@ -109,7 +109,7 @@ static oar_error *too_short(const oar_dataset *dataset, const char *part, int64_
 // Training takes a window at every place. Those of other splits do not overlap, and the held-out
 // ones come from the end, so that none shares anything with a training window.
 static oar_error *read_windows(oar_dataset *dataset, const oar_data_sources *sources) {
-  int64_t reach = 0, step = 0;
+  int64_t reach = 1, step = 1;
   OAR_EACH (column, dataset->columns) {
     OAR_TRY(check_can_slide(column, dataset->columns.items));
     if (is_in_text(column)) OAR_TRY(read_characters(dataset, sources, column));

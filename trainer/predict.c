@@ -210,7 +210,7 @@ static oar_error *write_all(FILE *stream, void *context) {
   const oar_dataset *data = &p->data;
   int64_t row = 0;
   for (int64_t batch = 0; batch < oar_dataset_batch_count(data); batch++) {
-    oar_tensor result;
+    oar_tensor result = {0};
     OAR_TRY(infer(p, batch, &result));
     if (!batch) OAR_TRY(begin(p, stream, &result.type));
     oar_dtype dtype = result.type.dtype;

@@ -62,18 +62,18 @@ typedef enum { HEADER, ROW, EITHER } record_role;
 
 static record_role role_of(const oar_records *records, size_t index) {
   size_t numbers = count_numbers(records, index);
-  if (!numbers) return HEADER;
-  bool word_recurs = false, has_word = false;
+  size_t words = 0, recurring = 0;
   for (size_t i = 0; i < oar_record_at(records, index)->used; i++) {
     const char *cell = oar_record_cell(records, index, i);
     if (oar_cell_is_missing_number(cell) || oar_cell_is_number(cell)) continue;
     if (index + 1 < records->count && oar_cell_is_number(oar_record_cell(records, index + 1, i))) {
       return HEADER;
     }
-    has_word = true;
-    word_recurs = word_recurs || recurs(records, index, i);
+    words++;
+    recurring += recurs(records, index, i);
   }
-  if (has_word) return word_recurs ? ROW : EITHER;
+  if (!numbers) return 2 * recurring > words ? EITHER : HEADER;
+  if (words) return recurring ? ROW : EITHER;
   return numbers > 1 && counts_up(records, index) ? EITHER : ROW;
 }
 
@@ -130,6 +130,22 @@ static oar_error *check_has_no_totals(const oar_records *records) {
   return NULL;
 }
 
+static oar_error *check_header_stands_once(const oar_records *records, size_t header) {
+  size_t used = oar_record_at(records, header)->used;
+  for (size_t i = header + 1; i < records->count; i++) {
+    size_t same = 0;
+    while (same < used &&
+           strcmp(oar_record_cell(records, i, same), oar_record_cell(records, header, same)) == 0) {
+      same++;
+    }
+    if (same < used) continue;
+    return oar_errorf(OAR_ERROR_DATA,
+                      "line %zu repeats the header, which is line %zu; a table needs one, on top",
+                      oar_record_at(records, i)->line, oar_record_at(records, header)->line);
+  }
+  return NULL;
+}
+
 static oar_error *lay_out(oar_sheet *sheet) {
   const oar_records *records = &sheet->records;
   if (!records->count) return oar_errorf(OAR_ERROR_DATA, "the table is empty");
@@ -160,6 +176,8 @@ static oar_error *lay_out(oar_sheet *sheet) {
   sheet->header_may_be_a_row = role == EITHER;
   if (!sheet->rows) return oar_errorf(OAR_ERROR_DATA, "has a header, but no rows");
   OAR_TRY(check_has_no_totals(records));
+  if (role != ROW && !count_numbers(records, first))
+    OAR_TRY(check_header_stands_once(records, first));
   return name_columns(sheet, first, role != ROW);
 }
 

@@ -1,6 +1,5 @@
 #include "trainer/stored.h"
 
-#include <endian.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdalign.h>
@@ -62,12 +61,13 @@ typedef struct {
 // In the array's `type`.
 static element element_at(const oar_stored *stored, int64_t row, int64_t index) {
   size_t size = stored->element_size;
-  uint64_t bits = 0;
-  memcpy(&bits, stored->bytes + position_of(stored, row, index) * (int64_t)size, size);
-  if (stored->big_endian) bits = be64toh(bits) >> (64 - 8 * size);
-  uint64_t sign = (uint64_t)stored->is_signed << (8 * size - 1);
+  const uint8_t *bytes =
+      (const uint8_t *)stored->bytes + position_of(stored, row, index) * (int64_t)size;
+  bool is_negative = stored->is_signed && bytes[stored->big_endian ? 0 : size - 1] >= 0x80;
+  uint64_t bits = is_negative ? UINT64_MAX : 0;
+  for (size_t i = 0; i < size; i++) bits = bits << 8 | bytes[stored->big_endian ? i : size - 1 - i];
   element result;
-  memcpy(&result, &(uint64_t){(bits ^ sign) - sign}, sizeof result);
+  memcpy(&result, &bits, sizeof result);
   return result;
 }
 
@@ -152,17 +152,19 @@ static void convert_row(const oar_stored *source, int64_t row, int64_t width, oa
   }
 }
 
+// Shuffled rows are far apart, where the hardware does not look ahead.
+static void prefetch(const oar_stored *source, int64_t row, int64_t width) {
+  const char *start = source->bytes + row * source->row_step * (int64_t)source->element_size;
+  int64_t size = oar_smaller(width * (int64_t)source->element_size, PREFETCH_BYTES);
+  for (int64_t byte = 0; byte < size; byte += CACHE_LINE) __builtin_prefetch(start + byte);
+}
+
 void oar_stored_gather(const oar_stored *source, const int64_t *rows, int64_t count,
                        oar_dtype dtype, void *batch) {
-  int64_t width = oar_stored_width(source), size = (int64_t)source->element_size;
+  int64_t width = oar_stored_width(source);
   int64_t batch_step = width * (int64_t)oar_dtype_size(dtype);
-  int64_t prefetched = rows ? oar_smaller(width * size, PREFETCH_BYTES) : 0;
   for (int64_t i = 0; width && i < count; i++) {
-    // Shuffled rows are far apart, where the hardware does not look ahead.
-    for (int64_t byte = 0; byte < prefetched; byte += CACHE_LINE) {
-      int64_t ahead = rows[oar_smaller(i + PREFETCH_ROWS, count - 1)];
-      __builtin_prefetch(source->bytes + ahead * source->row_step * size + byte);
-    }
+    if (rows) prefetch(source, rows[oar_smaller(i + PREFETCH_ROWS, count - 1)], width);
     convert_row(source, rows ? rows[i] : i, width, dtype, (char *)batch + i * batch_step);
   }
 }

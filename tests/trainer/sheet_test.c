@@ -40,8 +40,8 @@ TEST(every_way_of_saving_gives_the_clean_result) {
       "size;kind;mass\n1,5;a;-2\n3;b;4000,25\n",
       "sep=;\nsize;kind;mass\n1,5;a;\u22122\n3;b;4.000,25\n",
       "size;kind;mass\n1,5;a;-2\n3;b;4\u00a0000,25\n",
-      "\"size\",\"kind\",\"mass\"\n\"1,5\",\"a,\"\"\r\n\r\nb\",\"-2\"\n\" 3 \",5\" "
-      "pipe,\"4,000.25\"\n",
+      "\"size\",\"kind\",\"mass\"\n\"1,5\",\"a,\"\"\r\n\r\nb\",\"-2\"\n3,b,4000.25\n",
+      "size,kind,mass\n1.5,a,-2\n\" 3 \",5\" pipe,\"4,000.25\"\n",
       " size , kind , mass \n 1.5 , a , -2\u00a0\n+3., b , 400025E-2\n",
       "\n\nsize,kind,mass,\n1.5,a,-2,\n   \n,,,\n3,b,4000.25,\n,,,\n\n",
       "Birds of 2024\n\nsize,kind,mass\n1.5,a,-2\n3,b,4000.25\n",
@@ -79,6 +79,7 @@ TEST(first_line_is_never_lost_as_a_header) {
   assert_reads("400,410,label\n1,2,cat\n3,4,cat\n", "400..410", "1 2 3 4");
   assert_reads("year,2020\n1,2\n", "", "1 2");
   assert_contains(read_as("1,ann\n2,bob\n", "1").text, "line 1 may be a header or a row");
+  assert_contains(read_as("p,x\ne,x\np,b\n", "2").text, "line 1 may be a header or a row");
   assert_contains(read_as("0,1,2\n5,6,7\n", "").text, "line 1 may be a header or a row");
 }
 
@@ -121,6 +122,7 @@ TEST(broken_table_names_the_cause) {
   assert_reads("a,b\n1,\"x\n2,y\n", "a", "line 2, column 2: its opening quote is not closed");
   assert_contains(read_as("a,b\n1,\"x\n2,\"y\"\n", "a").text, "line 2, column 2: its opening");
   assert_contains(read_as("id,a\nx,1\ny,2\nTotal,3\n", "a").text, "line 4 starts with \"Total\"");
+  assert_contains(read_as("a,b\nx,y\na,b\nz,y\n", "a").text, "line 3 repeats the header");
   assert_reads("a,b\n", "a", "has a header, but no rows");
   assert_reads(",,\n\n", "a", "the table is empty");
   assert_contains(read_as("a,b\n1,caf\xe9\n", "a").text, "line 2 is not valid UTF-8");
