@@ -9,6 +9,7 @@ Build a `Program` from op functions, or `load` one, and run it with an `Executor
     history = ol.Executor(program).fit({"x": xs, "label": labels}, epochs=10)
 """
 
+import importlib as _importlib
 import typing as _typing
 
 from oarlock import _library, ops
@@ -52,7 +53,11 @@ from oarlock.ops import *  # noqa: F403
 
 __version__: str = _library.lib.oar_version().decode()
 
-if not _typing.TYPE_CHECKING:  # A type checker would take every misspelt name for an op.
+if _typing.TYPE_CHECKING:
+    from oarlock import onnx as onnx
+else:  # A type checker would take every misspelt name for an op.
 
     def __getattr__(name: str) -> object:
+        if name == "onnx":  # It needs a package that nothing else does.
+            return _importlib.import_module("oarlock.onnx")
         return getattr(ops, name)

@@ -1,7 +1,10 @@
 """What each op must compute, said with PyTorch: the means for the files in cases/."""
 
+import functools
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -20,6 +23,14 @@ class Case:
 
 
 CASES = []
+
+
+@functools.cache
+def all_cases():
+    for path in sorted(Path(__file__).with_name("cases").glob("*.py")):
+        rng.bit_generator.state = np.random.PCG64(0).state  # A file's data depend on it alone.
+        runpy.run_path(str(path))
+    return CASES
 
 
 def case(op_type, expected, *inputs, build=None, **attributes):

@@ -1,8 +1,5 @@
 """Every op's values and gradients, against PyTorch."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -11,11 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import oarlock as ol
 import philox
 from oarlock import _registry
-from op_cases import CASES, rng
+from op_cases import all_cases
 
-for path in sorted(Path(__file__).with_name("cases").glob("*.py")):
-    rng.bit_generator.state = np.random.PCG64(0).state  # A file's data depend on it alone.
-    runpy.run_path(path)
+CASES = all_cases()
 
 # Relative to each element, plus as much of the largest: sums cancel.
 TOLERANCES = {"float64": 1e-13, "float32": 2e-6}

@@ -1,0 +1,175 @@
+"""Operators that move elements about."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import oarlock as ol
+from oarlock.onnx._node import Node, rule
+from oarlock.onnx._tensors import Extent, shape_of
+
+FAR = 2**60  # Beyond either end of any axis.
+
+
+def reshape_to(x: ol.Value, shape: list[Extent]) -> ol.Value:
+    """Where -1 can stand for the one open size, no ops are needed to compute it."""
+    before = [size for size in x.shape if isinstance(size, ol.Size)]
+    after = [size for size in shape if isinstance(size, ol.Size)]
+    if len(before) == len(after) == 1 and -1 not in shape and 0 not in shape:
+        fixed = [math.prod(s for s in sizes if isinstance(s, int)) for sizes in (x.shape, shape)]
+        if before == after and fixed[0] == fixed[1]:
+            shape = [size if isinstance(size, int) else -1 for size in shape]
+    return ol.reshape(x, shape)
+
+
+def move_axis(x: ol.Value, source: int, target: int) -> ol.Value:
+    order = list(range(x.ndim))
+    order.insert(target % x.ndim, order.pop(source))
+    return x if order == sorted(order) else ol.transpose(x, order)
+
+
+def reshaped(node: Node) -> list[Extent]:
+    """The shape that a Reshape asks for, in which 0 may copy a size."""
+    old, new = shape_of(node.tensor(0)), node.sizes(1)
+    return [old[i] if size == 0 and not node["allowzero"] else size for i, size in enumerate(new)]
+
+
+@rule("Reshape")
+def reshape(node: Node) -> ol.Value:
+    return reshape_to(node.value(0), reshaped(node))
+
+
+@rule("Flatten")
+def flatten(node: Node) -> ol.Value:
+    x, axis = node.value(0), node["axis"]
+    if axis == 1 and x.ndim:
+        return ol.flatten(x)
+    if abs(axis) > x.ndim:
+        node.axis(axis, x.ndim)
+    return ol.reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+
+
+@rule("Squeeze")
+def squeeze(node: Node) -> ol.Value:
+    x = node.value(0)
+    return ol.squeeze(x, node.axes(1) or [i for i, size in enumerate(x.shape) if size == 1])
+
+
+@rule("Unsqueeze")
+def unsqueeze(node: Node) -> ol.Value:
+    return ol.expand_dims(node.value(0), node.axes(1))
+
+
+@rule("Transpose")
+def transpose(node: Node) -> ol.Value:
+    return ol.transpose(node.value(0), node["perm"])
+
+
+@rule("Expand")
+def expand(node: Node) -> ol.Value:
+    """The shape broadcasts with the input's, so that a 1 in it keeps a size."""
+    x, asked = node.value(0), node.sizes(1)
+    pairs = itertools.zip_longest(reversed(x.shape), reversed(asked), fillvalue=1)
+    return ol.broadcast_to(x, [own if size == 1 else size for own, size in pairs][::-1])
+
+
+@rule("Tile")
+def tile(node: Node) -> ol.Value:
+    return ol.tile(node.value(0), node.sizes(1))
+
+
+@rule("Concat")
+def concat(node: Node) -> ol.Value:
+    return ol.concat(node.values(), node["axis"])
+
+
+@rule("Split")
+def split(node: Node) -> list[ol.Value]:
+    x, axis, count = node.value(0), node["axis"], len(node.proto.output)
+    size = x.shape[node.axis(axis, x.ndim)]
+    lengths = node["split"] or (node.sizes(1) if node.has(1) else [])
+    if not lengths:  # The last part may be shorter.
+        lengths = [(size + count - 1) // count] * count
+    elif isinstance(size, int) and isinstance(sum(lengths), int) and sum(lengths) != size:
+        node.fail(f"parts of {lengths} do not make up an axis of size {size}")
+    cuts = list(itertools.accumulate(lengths[:-1]))
+    if all(isinstance(cut, int) for cut in cuts):
+        return ol.split(x, axis=axis, indices=node.fixed(cuts))
+    return [ol.slice(x, [a], [b], axis) for a, b in zip([0, *cuts], [*cuts, FAR], strict=True)]
+
+
+def ranges(node: Node) -> list[tuple[Any, Any, int, int]]:
+    """The start, end, axis and step of each of a Slice's ranges."""
+
+    def near(bounds: list[Extent]) -> list[Extent]:
+        return [max(-FAR, min(each, FAR)) if isinstance(each, int) else each for each in bounds]
+
+    starts, ends = near(node.sizes(1)), near(node.sizes(2))
+    axes, steps = node.numbers(3) or range(len(starts)), node.numbers(4) or [1] * len(starts)
+    return list(zip(starts, ends, axes, steps, strict=True))
+
+
+@rule("Slice")
+def slice_(node: Node) -> ol.Value:
+    starts, ends, axes, steps = zip(*ranges(node), strict=True)
+    return ol.slice(node.value(0), starts, ends, axes, None if set(steps) == {1} else steps)
+
+
+@rule("Pad")
+def pad(node: Node) -> ol.Value:
+    x, amounts, fill = node.value(0), node.numbers(1), node.setting(2)
+    axes = [node.axis(axis, x.ndim) for axis in node.numbers(3) or range(x.ndim)]
+    if len(amounts) != 2 * len(axes):
+        node.fail(f"{len(axes)} axes take {2 * len(axes)} pads, not {len(amounts)}")
+    pairs = {axis: (amounts[i], amounts[len(axes) + i]) for i, axis in enumerate(axes)}
+    first = min((axis for axis, pair in pairs.items() if any(pair)), default=x.ndim - 1)
+    widths = [amount for axis in range(first, x.ndim) for amount in pairs.get(axis, (0, 0))]
+    if node["mode"] != "constant":
+        return ol.pad(x, widths, node["mode"])
+
+    def padded(x: ol.Value, number: float) -> ol.Value:
+        if min(widths) < 0 < max(widths):  # What is cut off may reach into what is added.
+            x = ol.pad(x, [max(width, 0) for width in widths], value=number)
+            return ol.pad(x, [min(width, 0) for width in widths])
+        return ol.pad(x, widths, value=number)
+
+    if not isinstance(fill, ol.Value | ol.Size):
+        return padded(x, float(fill or 0))
+    return ol.where(padded(ol.broadcast_to(node.constant(True), x.shape), 0), padded(x, 0), fill)
+
+
+@rule("Trilu")
+def triangle(node: Node) -> ol.Value:
+    x, k = node.value(0), node.setting(1)
+    rows, columns = x.shape[-2:]
+    above = node.positions(columns) - node.positions(rows, 0, 2)
+    k = 0 if k is None else k
+    return ol.where(above >= k if node["upper"] else above <= k, x, node.constant(0, x.dtype))
+
+
+@rule("DepthToSpace")
+def depth_to_space(node: Node) -> ol.Value:
+    x, block = node.value(0), node["blocksize"]
+    n, c, h, w = x.shape
+    c //= block * block
+    depth, order = node.choice(
+        "mode",
+        {
+            "DCR": ([block, block, c], [0, 3, 4, 1, 5, 2]),
+            "CRD": ([c, block, block], [0, 1, 4, 2, 5, 3]),
+        },
+    )
+    moved = ol.transpose(reshape_to(x, [n, *depth, h, w]), order)
+    return reshape_to(moved, [n, c, h * block, w * block])
+
+
+@rule("SpaceToDepth")
+def space_to_depth(node: Node) -> ol.Value:
+    x, block = node.value(0), node["blocksize"]
+    n, c, h, w = x.shape
+    h, w = h // block, w // block
+    order = [0, 1, 3, 5, 2, 4] if node["mode"] == "CRD" else [0, 3, 5, 1, 2, 4]
+    moved = ol.transpose(reshape_to(x, [n, c, h, block, w, block]), order)
+    return reshape_to(moved, [n, c * block * block, h, w])

@@ -1,0 +1,175 @@
+"""Sources, shapes and data movement."""
+
+from __future__ import annotations
+
+import math
+
+from onnx import TensorProto
+
+from oarlock._walk import Op, operands
+from oarlock.onnx._writer import Name, Writer, rule, typed
+
+# ---- Sources ------------------------------------------------------------------------------------
+
+
+@rule("input")
+def fed(w: Writer, op: Op) -> Name:
+    w.inputs += op.outputs
+    return op.outputs[0].name
+
+
+@rule("state")
+def weight(w: Writer, op: Op) -> Name:
+    (value,) = op.outputs
+    w.weights[value.name] = typed(w.state[value.name], value.dtype)
+    return value.name
+
+
+@rule("constant")
+def constant(w: Writer, op: Op) -> Name:
+    return w.constant(op["value"], op.outputs[0].dtype)
+
+
+@rule("is_training")
+def is_training(w: Writer, op: Op) -> Name:
+    return w.constant(False, "bool")
+
+
+@rule("shape")
+def shape(w: Writer, op: Op) -> Name:
+    return w.node("Shape", *op.inputs)
+
+
+@rule("size")
+def size(w: Writer, op: Op) -> Name:
+    (x,) = operands(op)
+    axes = range(x.ndim) if op["axis"] is None else op["axis"]
+    sizes = [x.shape[axis] for axis in axes]
+    if all(isinstance(each, int) for each in sizes):
+        return w.constant(math.prod(sizes), "int64")
+    if len(axes) == 1:
+        return w.node("Gather", w.node("Shape", x), axes[0])
+    return w.node("ReduceProd", w.node("Gather", w.node("Shape", x), list(axes)), keepdims=0)
+
+
+@rule("arange")
+def arange(w: Writer, op: Op) -> Name:
+    start, stop = w.setting(op, "start", rank=0), w.setting(op, "stop", rank=0)
+    return w.node("Range", *((start, stop) if stop else (0, start)), op["step"])
+
+
+@rule("random_bits")
+def random_bits(w: Writer, op: Op) -> Name:
+    like, bound = w.node("ConstantOfShape", w.setting(op, "shape")), float(2**31)
+    drawn = w.node("RandomUniformLike", like, dtype=TensorProto.DOUBLE, low=-bound, high=bound)
+    return w.cast(w.node("Floor", drawn), "int32")
+
+
+@rule("uniform", "normal")
+def distribution(w: Writer, op: Op) -> Name:
+    like = w.node("ConstantOfShape", w.setting(op, "shape"))
+    if op.type == "uniform":
+        drawn = w.node("RandomUniformLike", like, low=op["low"], high=op["high"])
+    else:
+        drawn = w.node("RandomNormalLike", like, mean=op["mean"], scale=op["std"])
+    return drawn if op["dtype"] == "float32" else w.cast(drawn, op["dtype"])
+
+
+# ---- Views --------------------------------------------------------------------------------------
+
+
+@rule("identity", "stop_gradient", "check", "fence")
+def unchanged(w: Writer, op: Op) -> Name:
+    return w[operands(op)[0]]
+
+
+@rule("reshape")
+def reshape(w: Writer, op: Op) -> Name:
+    return w.node("Reshape", op.inputs[0], w.setting(op, "shape"), allowzero=1)
+
+
+@rule("flatten")
+def flatten(w: Writer, op: Op) -> Name:
+    (x,), (y,) = operands(op), op.outputs
+    start = op["start_axis"] + x.ndim * (op["start_axis"] < 0)
+    if start == 1 and y.ndim == 2:
+        return w.node("Flatten", x)
+    end = start + 1 + x.ndim - y.ndim
+    merged = w.node("ReduceProd", w.node("Shape", x, start=start, end=end))
+    sizes = w.node("Shape", x, end=start), merged, w.node("Shape", x, start=end)
+    return w.node("Reshape", x, w.node("Concat", *sizes, axis=0), allowzero=1)
+
+
+@rule("expand_dims", "squeeze")
+def unit_axes(w: Writer, op: Op) -> Name:
+    (x,) = operands(op)
+    op_type = "Squeeze" if op.type == "squeeze" else "Unsqueeze"
+    return w.node(op_type, x, op["axis"]) if op["axis"] else w[x]
+
+
+@rule("transpose")
+def transpose(w: Writer, op: Op) -> Name:
+    (x,) = operands(op)
+    return w.node("Transpose", x, perm=[axis % x.ndim for axis in op["axes"] or []] or None)
+
+
+@rule("broadcast_to")
+def broadcast_to(w: Writer, op: Op) -> Name:
+    return w.node("Expand", op.inputs[0], w.setting(op, "shape"))
+
+
+def _sliced(w: Writer, op: Op, x: Name) -> Name:
+    starts, ends = w.setting(op, "starts"), w.setting(op, "ends")
+    axes = op["axes"] or (list(range(len(op["steps"]))) if op["steps"] else None)
+    return w.node("Slice", x, starts, ends, axes, op["steps"])
+
+
+@rule("slice")
+def slice_(w: Writer, op: Op) -> Name:
+    return _sliced(w, op, w[operands(op)[0]])
+
+
+# ---- Copies -------------------------------------------------------------------------------------
+
+
+@rule("unslice")
+def unslice(w: Writer, op: Op) -> Name:
+    """Slices the result's own flat indices, to learn where the elements go."""
+    x, shape = operands(op)[0], w.setting(op, "shape")
+    count = w.node("ReduceProd", shape, keepdims=0)
+    places = w.node("Reshape", w.node("Range", 0, count, 1), shape, allowzero=1)
+    zeros = w.node("Expand", w.constant(0, x.dtype), w.node("Unsqueeze", count, [0]))
+    flat = [w.node("Reshape", each, [-1]) for each in (_sliced(w, op, places), x)]
+    return w.node("Reshape", w.node("ScatterElements", zeros, *flat), shape, allowzero=1)
+
+
+@rule("concat")
+def concat(w: Writer, op: Op) -> Name:
+    return w.node("Concat", *op.inputs, axis=op["axis"])
+
+
+@rule("gather")
+def gather(w: Writer, op: Op) -> Name:
+    x, indices = operands(op)
+    return w.node("Gather", x, w.cast(indices, "int64"), axis=op["axis"])
+
+
+@rule("scatter_add")
+def scatter_add(w: Writer, op: Op) -> Name:
+    """With the indices' axes made one, and spread over the others."""
+    x, indices, updates = operands(op)
+    axis = op["axis"] % x.ndim
+    count = w.node("Unsqueeze", w.node("Size", indices), [0])
+    sizes = w.node("Shape", x, end=axis), count, w.node("Shape", x, start=axis + 1)
+    shape = w.node("Concat", *sizes, axis=0)
+    column = w.node("Reshape", w.cast(indices, "int64"), [-1, *[1] * (x.ndim - 1 - axis)])
+    spread, terms = w.node("Expand", column, shape), w.node("Reshape", updates, shape, allowzero=1)
+    return w.node("ScatterElements", x, spread, terms, axis=axis, reduction="add")
+
+
+@rule("pad")
+def pad(w: Writer, op: Op) -> Name:
+    (x,), widths = operands(op), op["pad_width"]
+    widths = [0] * (2 * x.ndim - len(widths)) + widths
+    fill = w.constant(op["value"], x.dtype) if op["mode"] == "constant" else None
+    return w.node("Pad", x, widths[::2] + widths[1::2], fill, mode=op["mode"])

@@ -1,0 +1,168 @@
+"""Turns the nodes of a graph, or of a function's body, into ops."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, numpy_helper
+
+import oarlock as ol
+from oarlock import _program
+from oarlock._arrays import Array
+from oarlock.onnx import _folding, _opsets, _tensors
+from oarlock.onnx._model import Model
+from oarlock.onnx._node import NEVER_FOLDED, RULES, Node, Results
+from oarlock.onnx._tensors import Tensor
+
+_MOST_FOLDED = 1024  # Elements. Larger constants stay as the ops that make them.
+
+
+@dataclass
+class Scope:
+    model: Model
+    opsets: Mapping[str, int]
+    tensors: MutableMapping[str, Tensor] = field(default_factory=dict)
+    # In a function's body: the call's attributes.
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self.tensors:
+            raise ol.ProgramError(f"no input, initializer or earlier node gives {name!r}")
+        return self.tensors[name]
+
+    def add(self, proto: onnx.NodeProto, *, keep_names: bool = False) -> None:
+        with _blamed(proto):
+            results = _listed(self._results(proto))
+            for index, name in enumerate(proto.output):
+                result = results[index] if index < len(results) else None
+                if not name:
+                    continue
+                if result is None:
+                    raise ol.ProgramError(f"output {name!r} is not supported")
+                if keep_names and isinstance(result, ol.Value):
+                    result = self.model.name(result, name)
+                self.tensors[name] = result
+
+    def apply(self, op_type: str, *inputs: Tensor, **attributes: Any) -> Tensor:
+        """The result of another operator, for a rule that is written in its terms."""
+        names = [str(index) for index in range(len(inputs))]
+        scope = Scope(self.model, self.opsets, dict(zip(names, inputs, strict=True)))
+        scope.add(onnx.helper.make_node(op_type, names, ["result"], **attributes))
+        return scope["result"]
+
+    def inline(self, graph: onnx.GraphProto, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """Add the nodes of a branch or of a loop's body, and return its outputs."""
+        if len(arguments) != len(graph.input):
+            raise ol.ProgramError(
+                f"graph {graph.name!r} takes {len(graph.input)} inputs, not {len(arguments)}"
+            )
+        own: dict[str, Tensor] = {t.name: numpy_helper.to_array(t) for t in graph.initializer}
+        own.update(zip((each.name for each in graph.input), arguments, strict=True))
+        inner = replace(self, tensors=ChainMap(own, self.tensors))
+        return inner._run(graph.node, [each.name for each in graph.output])
+
+    def _run(self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str]) -> list[Tensor]:
+        for proto in _opsets.needed(nodes, outputs):
+            self.add(proto)
+        return [self[name] for name in outputs]
+
+    def _results(self, proto: onnx.NodeProto) -> Results:
+        inputs = [self[name] if name else None for name in proto.input]
+        attributes = dict(self._attributes(proto))
+        if function := self.model.functions.get((proto.domain, proto.op_type, proto.overload)):
+            defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+            return self._call(function, proto, inputs, defaults | attributes)
+
+        schema = _opsets.schema_of(proto, self.opsets)
+        node = Node(self, proto, schema, _opsets.completed(schema, proto, attributes), inputs)
+        if node.type not in RULES:
+            return self.expand(node)
+        if (folded := _folding.fold(node)) is not None:
+            return folded
+        return self._computed(node) or RULES[node.type](node)
+
+    def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, AttributeProto]]:
+        for attribute in proto.attribute:
+            if not attribute.ref_attr_name:
+                yield attribute.name, attribute
+            elif attribute.ref_attr_name in self.arguments:
+                yield attribute.name, self.arguments[attribute.ref_attr_name]
+
+    def _computed(self, node: Node) -> list[Array] | None:
+        """Run a node whose inputs are all numbers, in a program of its own."""
+        if node.type in NEVER_FOLDED or not all(
+            each is None or (isinstance(each, np.ndarray) and not _tensors.is_open(each))
+            for each in node.inputs
+        ):
+            return None
+        model = Model(ol.Program())
+        listed = _listed(RULES[node.type](replace(node, scope=Scope(model, self.opsets))))
+        values = [model.value_of(result) for result in listed if result is not None]
+        if len(values) < len(listed) or any(
+            math.prod(node.fixed(value.shape)) > _MOST_FOLDED for value in values
+        ):
+            return None
+        arrays = ol.Executor(model.program, threads=1, optimize=False, world_size=1).infer(
+            {}, values
+        )
+        return [
+            array.astype(onnx.helper.tensor_dtype_to_np_dtype(_tensors.CODES[value.dtype]))
+            for array, value in zip(arrays, values, strict=True)
+        ]
+
+    # ---- Functions ------------------------------------------------------------------------------
+
+    def expand(self, node: Node) -> list[Tensor | None]:
+        """Add the nodes that ONNX defines an operator by."""
+        return self._call(_opsets.body_of(node), node.proto, node.inputs, node.attributes)
+
+    def _call(
+        self,
+        function: onnx.FunctionProto,
+        proto: onnx.NodeProto,
+        inputs: Sequence[Tensor | None],
+        arguments: Mapping[str, AttributeProto],
+    ) -> list[Tensor | None]:
+        given = {n: x for n, x in zip(function.input, inputs, strict=False) if x is not None}
+        absent = set(function.input) - given.keys()
+        opsets = {**self.opsets, **_opsets.versions(function.opset_import)}
+        wanted = [own for own, name in zip(function.output, proto.output, strict=False) if name]
+        nodes = [_without(absent, node) for node in function.node]
+        results = Scope(self.model, opsets, given, arguments)._run(nodes, wanted)
+        by_name = dict(zip(wanted, results, strict=True))
+        return [by_name.get(own) for own in function.output]
+
+
+def _listed(results: Results) -> Sequence[Tensor | None]:
+    return results if isinstance(results, Sequence) else [results]
+
+
+def _without(absent: set[str], proto: onnx.NodeProto) -> onnx.NodeProto:
+    """An input that a call leaves out is left out of the nodes that would read it."""
+    if absent.isdisjoint(proto.input):
+        return proto
+    copy = onnx.NodeProto()
+    copy.CopyFrom(proto)
+    copy.input[:] = ["" if name in absent else name for name in proto.input]
+    return copy
+
+
+@contextmanager
+def _blamed(proto: onnx.NodeProto) -> Iterator[None]:
+    """Place errors at the node, rather than at the line that called `load`."""
+    place = f"{proto.op_type} {proto.name or next(iter(proto.output), '')!r}"
+    try:
+        yield
+    except ol.Error as error:
+        file, line = _program.caller()
+        error.args = (f"{place}: {str(error).removeprefix(f'{file}:{line}: ')}",)
+        raise
+    except (ValueError, IndexError, ArithmeticError) as error:  # NumPy's, at a malformed node.
+        raise ol.ProgramError(f"{place}: {error}") from error

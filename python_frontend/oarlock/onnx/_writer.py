@@ -1,0 +1,177 @@
+"""Writes the ops that some values come from as an ONNX graph."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import oarlock as ol
+from oarlock import _walk
+from oarlock._arrays import Array
+from oarlock._registry import schema_of
+from oarlock._walk import Op
+from oarlock.onnx._tensors import CODES
+
+OPSET = 20
+
+Name = str  # Of a tensor in the graph.
+Rule = Callable[["Writer", Op], Name | Sequence[Name | None]]
+_R = TypeVar("_R", bound=Rule)
+
+RULES: dict[str, Rule] = {}
+_CONDITIONS: dict[str, Callable[[Op], bool]] = {}
+
+
+def rule(*op_types: str, when: Callable[[Op], bool] | None = None) -> Callable[[_R], _R]:
+    """Make a function write some op types. A composite with no rule for it is decomposed."""
+
+    def register(function: _R) -> _R:
+        RULES.update(dict.fromkeys(op_types, function))
+        _CONDITIONS.update(dict.fromkeys(op_types, when) if when else {})
+        return function
+
+    return register
+
+
+def has_rule(op: Op) -> bool:
+    return op.type in RULES and (op.type not in _CONDITIONS or _CONDITIONS[op.type](op))
+
+
+def inference_branch(op: Op) -> ol.Value | None:
+    """What a `where` gives in inference, if it chooses by the form."""
+    if op.type != "where":
+        return None
+    condition, _, otherwise = _walk.operands(op)
+    is_settled = Op.of(condition).type == "is_training" and otherwise.shape == op.outputs[0].shape
+    return otherwise if is_settled else None
+
+
+def reads(op: Op) -> list[ol.Value]:
+    """The inputs that an op's ONNX form needs."""
+    if (branch := inference_branch(op)) is not None:
+        return [branch]
+    if op.type in ("normal", "random_bits", "uniform"):  # A runtime has its own generator.
+        return [shape for shape in [port(op, "shape")] if shape is not None]
+    if op.type in ("check", "fence"):
+        return _walk.operands(op)[:1]
+    return _walk.operands(op)
+
+
+def ops_for(values: Sequence[ol.Value], given: Sequence[ol.Value] = ()) -> Iterator[Op]:
+    """In order, the ops that compute `values` in inference, from those that are `given`."""
+    known = set(given)
+    return _walk.ancestry(
+        [value for value in values if value not in known],
+        lambda op: [value for value in reads(op) if value not in known],
+    )
+
+
+def describe(value: ol.Value, name: Name) -> onnx.ValueInfoProto:
+    sizes = [size if isinstance(size, int) else str(size) for size in value.shape]
+    # An open size keeps a name that its user gave it, but not one that is a formula.
+    shape = [s if isinstance(s, int) or s.isidentifier() else None for s in sizes]
+    return helper.make_tensor_value_info(name, CODES[value.dtype], shape)
+
+
+def typed(array: Any, dtype: str) -> Array:
+    return np.asarray(array).astype(helper.tensor_dtype_to_np_dtype(CODES[dtype]))
+
+
+@dataclass
+class Writer:
+    """`writer[value]` is the name of a value that has been written."""
+
+    state: Mapping[str, Array]
+    taken: set[Name]
+    is_main: bool = True  # Only there do values keep their names.
+    nodes: list[onnx.NodeProto] = field(default_factory=list)
+    names: dict[ol.Value, Name] = field(default_factory=dict)
+    inputs: list[ol.Value] = field(default_factory=list)
+    weights: dict[Name, Array] = field(default_factory=dict)
+    _numbers: Iterator[int] = field(default_factory=itertools.count)
+
+    def __getitem__(self, value: ol.Value) -> Name:
+        return self.names[value]
+
+    def write(self, values: Sequence[ol.Value]) -> list[Name]:
+        for op in ops_for(values, list(self.names)):
+            first = len(self.nodes)
+            results = RULES[op.type](self, op)
+            listed = [results] if isinstance(results, str) else results
+            for value, name in zip(op.outputs, listed, strict=False):
+                if name is not None:
+                    self.names[value] = self._renamed(name, value, self.nodes[first:])
+        return [self[value] for value in values]
+
+    def _renamed(self, name: Name, value: ol.Value, nodes: list[onnx.NodeProto]) -> Name:
+        """Give a value's own name to the tensor that some new nodes computed for it."""
+        if not (self.is_main and value.name and any(name in node.output for node in nodes)):
+            return name
+        for node in nodes:
+            for ports in node.input, node.output:
+                ports[:] = [value.name if port == name else port for port in ports]
+        return value.name
+
+    def fresh(self, stem: str) -> Name:
+        return next(name for n in self._numbers if (name := f"{stem}_{n}") not in self.taken)
+
+    # ---- For rules ------------------------------------------------------------------------------
+
+    def several(self, count: int, op_type: str, /, *inputs: Any, **attributes: Any) -> list[Name]:
+        """Add a node. An input is a value, a name, None, or integers for a constant."""
+        names = list(map(self._operand, inputs))
+        while names and not names[-1]:
+            names.pop()
+        outputs = [self.fresh(op_type) for _ in range(count)]
+        node = helper.make_node(op_type, names, outputs)
+        for key, item in attributes.items():
+            if item is not None:
+                kind = onnx.AttributeProto.INTS if isinstance(item, list) and not item else None
+                node.attribute.append(helper.make_attribute(key, item, attr_type=kind))
+        self.nodes.append(node)
+        return outputs
+
+    def node(self, op_type: str, /, *inputs: Any, **attributes: Any) -> Name:
+        return self.several(1, op_type, *inputs, **attributes)[0]
+
+    def _operand(self, item: Any) -> Name:
+        if item is None or isinstance(item, str):
+            return item or ""
+        return self[item] if isinstance(item, ol.Value) else self.constant(item, "int64")
+
+    def constant(self, array: Any, dtype: str) -> Name:
+        """A node rather than an initializer, which whoever loads the file would train."""
+        return self.node("Constant", value=numpy_helper.from_array(typed(array, dtype)))
+
+    def cast(self, x: ol.Value | Name, dtype: str) -> Name:
+        if isinstance(x, ol.Value) and x.dtype == dtype:
+            return self[x]
+        return self.node("Cast", x, to=CODES[dtype])
+
+    def setting(self, op: Op, name: str, rank: int = 1) -> Name | None:
+        """An int64 vector or scalar that an op has as an input, or else as an attribute."""
+        value = port(op, name)
+        if value is None:
+            return None if op[name] is None else self.constant(op[name], "int64")
+        return self[value] if value.ndim == rank else self.node("Reshape", value, [-1] * rank)
+
+    def block(
+        self, op: Op, name: str, arguments: Sequence[Name]
+    ) -> tuple[list[onnx.NodeProto], list[Name]]:
+        """The nodes of one of an op's blocks, with these for its arguments, and its results."""
+        own, results = op.block(name)
+        inner = replace(
+            self, is_main=False, nodes=[], names=dict(zip(own, arguments, strict=False))
+        )
+        return inner.nodes, [inner.node("Identity", result) for result in inner.write(results)]
+
+
+def port(op: Op, name: str) -> ol.Value | None:
+    """An op's input by its name."""
+    return dict(zip(schema_of(op.type).inputs, op.inputs, strict=False)).get(name)
