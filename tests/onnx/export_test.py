@@ -65,7 +65,9 @@ def test_an_op(case, tmp_path):
 
 
 def example_names():
-    return sorted(p.name for p in (ROOT / "examples").iterdir() if p.suffix in (".pbtxt", ".py"))
+    """The model files, and the scripts that build a program."""
+    scripts = [p for p in ROOT.glob("examples/*.py") if "ol.Program(" in p.read_text()]
+    return sorted(path.name for path in [*ROOT.glob("examples/*.pbtxt"), *scripts])
 
 
 @pytest.mark.parametrize("name", example_names())

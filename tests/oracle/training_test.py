@@ -15,11 +15,13 @@ from torch.nn import functional as fn
 
 import char_gpt_sample
 import fashion_mlp
+import fine_tune
 import gan
 import monte_carlo_dropout
 import oarlock as ol
 import philox
 import physics_informed
+import small_trunk
 import vae
 
 STEPS, SEED = 20, 2**40 + 3
@@ -28,9 +30,9 @@ STEPS, SEED = 20, 2**40 + 3
 class Twin:
     """A program's executor, and PyTorch parameters that start equal to its own."""
 
-    def __init__(self, program):
+    def __init__(self, program, state=None):
         assert {parameter.dtype for parameter in program.parameters()} == {"float64"}
-        self.executor = ol.Executor(program, seed=SEED)
+        self.executor = ol.Executor(program, seed=SEED, state=state)
         self.first = {p.name: self.executor.state[p] for p in program.parameters()}
         self.weights = {name: torch.tensor(a, requires_grad=True) for name, a in self.first.items()}
         self.steps = 0
@@ -269,6 +271,22 @@ def test_char_gpt_sample_py(root, tmp_path):
     twin, tokens = char_gpt_twin(root, tmp_path), [i * i % 65 for i in range(70)]
     expected = char_gpt_logits(twin.weights, torch.tensor([tokens[-64:]]))[0, -1].detach()
     assert_allclose(char_gpt_sample.next_scores(twin.executor, tokens), expected, 0, 1e-12)
+
+
+def test_fine_tune_py(tmp_path):
+    kernel = torch.from_numpy(small_trunk.save(tmp_path / "trunk.onnx", "float64"))
+    twin, rng = Twin(*fine_tune.build(tmp_path / "trunk.onnx", "float64")), np.random.default_rng(0)
+    mean, std = torch.tensor([fine_tune.MEAN, fine_tune.STD], dtype=torch.float64)[..., None, None]
+
+    def loss_of(image, label):
+        grey = fn.interpolate(image[:, None] / 255, scale_factor=4, mode="bilinear")
+        features = fn.conv2d((grey - mean) / std, kernel, stride=small_trunk.STRIDE).tanh()
+        return fn.cross_entropy(twin.linear(features.flatten(1), "logits"), label)
+
+    optimizer = torch.optim.Adam(twin.parameters(), 0.01)
+    for image in rng.integers(256, size=(STEPS, 2, 28, 28)).astype(float):
+        twin.step({"image": image, "label": rng.integers(10, size=2)}, loss_of, optimizer)
+    twin.check_weights()
 
 
 def test_gan_py():
