@@ -33,10 +33,9 @@ static void require_pair(oar_builder *b, const oar_op *op, const char *name, int
   }
 }
 
-// `expected` has rank 4, unless it is a bias's.
 static void require_shape(oar_builder *b, const char *what, const oar_value *value,
                           oar_type expected) {
-  if (!value || !oar_builder_ok(b) || oar_shapes_may_match(&value->type, &expected)) return;
+  if (!oar_builder_ok(b) || oar_shapes_may_match(&value->type, &expected)) return;
   oar_fail(b, "%s must have shape %s, not %s", what,
            oar_sizes_phrase(&b->graph->sizes, expected.shape, expected.rank).text,
            oar_value_shape(value).text);
@@ -53,10 +52,9 @@ static bool infer_result(oar_builder *b, oar_op *op, oar_dtype dtype) {
     oar_fail(b, "the window has too many taps");
   }
   op->outputs[0]->type = oar_shape_setting(b, op, dtype, false);
-  bool are_images = op->outputs[0]->type.rank == 4;
-  for (size_t i = 0; i < 2 && i < oar_operand_count(op); i++) {
-    are_images &= !op->inputs[i] || op->inputs[i]->type.rank == 4;
-  }
+  bool are_images = op->outputs[0]->type.rank == 4 && op->inputs[0]->type.rank == 4;
+  if (op->def->map == OAR_WINDOW_DOT || op->def->map == OAR_WINDOW_OUTER)
+    are_images &= op->inputs[1]->type.rank == 4;
   if (!are_images) oar_fail(b, "images, weights and the result must have 4 axes");
   return oar_builder_ok(b);
 }
@@ -78,6 +76,7 @@ static void dot_infer(oar_builder *b, oar_op *op) {
   oar_require_one_dtype(b, op, 0, 3);
   if (!infer_result(b, op, op->inputs[0]->type.dtype)) return;
   require_channels(b, op, op->inputs[0], op->inputs[1], op->outputs[0]);
+  if (!op->inputs[2]) return;
   require_shape(b, "the bias", op->inputs[2], (oar_type){0, 1, {op->inputs[1]->type.shape[3]}});
 }
 
@@ -96,7 +95,7 @@ static void infer_pooled(oar_builder *b, oar_op *op, oar_dtype dtype) {
 static void sum_infer(oar_builder *b, oar_op *op) {
   infer_pooled(b, op, op->inputs[0]->type.dtype);
   const oar_value *narrow = oar_flag_attribute(op, "transposed") ? op->inputs[0] : op->outputs[0];
-  require_shape(b, "the positions", op->inputs[1], narrow->type);
+  if (op->inputs[1]) require_shape(b, "the positions", op->inputs[1], narrow->type);
 }
 
 static void argmax_infer(oar_builder *b, oar_op *op) { infer_pooled(b, op, OAR_INT32); }

@@ -275,6 +275,7 @@ ALWAYS_INLINE void pool_vector(pooling how, const oar_window_line *l, TYPE *wide
         total += picks ? if_picked(x, positions, position) : x;
         continue;
       }
+      // NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself.
       lanes wins = i || j ? (x > total) | (x != x) : (lanes){0} - 1;
       total = (vector)choose(wins, (lanes)x, (lanes)total);
       positions = choose(wins, (lanes){0} + position, positions);
