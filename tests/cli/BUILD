@@ -23,6 +23,7 @@ oar_test(
 
 oar_test(
     name = "interruption_test",
+    tags = ["unsanitized"],  # It starts many processes, for code that resume_test covers.
     deps = [":command"],
 )
 

@@ -230,11 +230,11 @@ static int set_up(void **unused) {
       "op { type: 'linear' name: 'f.fc' input: 'x' output: 'h' attr { name: 'units' i: 3 } }"
       "op { type: 'cross_entropy' name: 'f.loss' input: ['h', 'label'] output: 'loss' }"
       "training { loss: 'loss' optimizer { type: SGD } batch_size: 50"
-      "  train_data [{ input: 'x' file: 'x.npy' }, { input: 'label' file: 'label.npy' }]"
-      "  eval_data [{ input: 'x' file: 'x.npy' }, { input: 'label' file: 'label.npy' }] }";
+      "  eval_fraction: 0.25 train_data { input: 'label' file: 'label.npy' }"
+      "  train_data { input: 'x' file: 'x.csv:a,b' categorical: 'c' standardize: true } }";
   (void)unused;
-  fixture_data data = fixture_make_data();
-  fixture_write_project(&data);
+  fixture_save(FEED("label.npy", OAR_INT64, ((int64_t[]){0, 1, 2, 1, 0}), 5));
+  testing_write_text("x.csv", "a,b,c\n1,2,u\n3,5,v\n4,1,u\n2,2,v\n0,7,u\n");
   testing_write_text("small.pbtxt", model);
   oar_text renamed = {0};  // Which a checkpoint's model must be compared with.
   oar_text_printf(&renamed, "name: 'renamed' %s", model);
