@@ -179,6 +179,27 @@ TEST(a_recurrent_layer_ignores_its_padding_and_checks_its_lengths) {
   trial_end(t);
 }
 
+TEST(a_model_files_blocks_nest_and_see_the_values_around_them) {
+  static const char model[] =
+      "input { name: 'xs' shape: [-1] } input { name: 'x' }"
+      "op { type: 'scan' input: ['x', 'xs'] output: 'y' attr { name: 'body' s: 'step' } }"
+      "function { name: 'step' input: ['h', 'x'] output: 'next'"
+      "  op { type: 'if' input: 'rises' output: 'next'"
+      "       attr { name: 'then_branch' s: 'grow' } attr { name: 'else_branch' s: 'stay' } }"
+      "  op { type: 'greater' input: ['x', 'h'] output: 'rises' } }"
+      "function { name: 'grow' output: 'y' op { type: 'add' input: ['x', 'bonus'] output: 'y' } }"
+      "function { name: 'stay' output: 'h' }"
+      "op { type: 'multiply' input: ['x', 'x'] output: 'bonus' }";
+  sketch *s = sketch_of("xs = [3, 5, 8]; x = 2");
+  oar_program_free(s->program);
+  assert_ok(oar_program_parse(model, strlen(model), OAR_FORMAT_TEXT, NULL, &s->program));
+  s->b = oar_program_builder(s->program);
+  sketch_add(s, "gradients(y, xs, x)");
+  trial t = trial_start(s, tested_setup());
+  assert_step(t, "y = 12; xs@grad = [0, 0, 1]; x@grad = 4");
+  trial_end(t);
+}
+
 // With a loop inside, inside a loop, and inside another.
 static sketch *chain(const char *mark) {
   sketch *s = sketch_of("");
@@ -232,6 +253,7 @@ int main(void) {
       cmocka_unit_test(running_statistics_move_once_for_each_turn_that_is_taken),
       cmocka_unit_test(a_scan_takes_its_length_from_the_feed),
       cmocka_unit_test(a_recurrent_layer_ignores_its_padding_and_checks_its_lengths),
+      cmocka_unit_test(a_model_files_blocks_nest_and_see_the_values_around_them),
       cmocka_unit_test(recomputing_changes_no_mask_and_no_gradient),
   };
   return testing_cpu() ? RUN_IN_BOTH_MODES(tests) : cmocka_run_group_tests(tests, NULL, NULL);
