@@ -35,9 +35,8 @@ typedef struct {
 static oar_value *swapped(oar_builder *b, oar_value *x, int axis) {
   if (!x) return NULL;
   int64_t axes[OAR_MAX_RANK];
-  for (int i = 0; i < x->type.rank; i++) axes[i] = i;
-  axes[x->type.rank + axis]++;
-  axes[x->type.rank + axis + 1]--;
+  int first = x->type.rank + axis;
+  for (int i = 0; i < x->type.rank; i++) axes[i] = i + (i == first) - (i == first + 1);
   return OAR_EMIT(b, "transpose", OAR_INPUTS(x),
                   OAR_ATTRIBUTES(OAR_INTS("axes", axes, (size_t)x->type.rank)));
 }

@@ -182,7 +182,7 @@ static void look_ahead_at_head(const oar_job *job, const oar_task_memory *memory
   const int64_t size = sizeof(float), stride = shape->heads * shape->features * size;
   const oar_buffer *packed[] = {job->kernel->outputs[0],
                                 job->kernel->inputs[1 + OAR_ATTENTION_QKV]};
-  for (size_t i = 0; i < OAR_COUNT(packed); i++) {
+  for (size_t i = 0; i < 2; i++) {
     const float *start = (const float *)oar_address(memory, packed[i]) + start_of(shape, index, 3);
     oar_look_ahead(ahead, start, (oar_extent){3 * shape->time, shape->features * size}, stride);
   }
