@@ -218,6 +218,26 @@ def test_a_models_own_functions_are_inlined_with_their_attributes():
     assert_array_equal(executor_of(model_of(text)).infer({"x": [-8, 3]}, "y")[0], [-1, 3])
 
 
+def test_a_function_that_calls_itself_is_refused():
+    text = """(float[2] x) => (float[2] y) { y = local.Again(x) }
+    <domain: "local", opset_import: ["local": 1]> Again (a) => (b) { b = local.Again(a) }"""
+    with pytest.raises(ol.ProgramError, match="Again 'y': Again 'b': the function calls itself"):
+        ol.onnx.load(model_of(text))
+
+
+def test_pytorchs_literals_buffers_and_masks_are_not_trained():
+    text = """(float[2] x) => (float[2] y) {
+        a = Mul(x, gain) b = Mul(a, val_1) c = Add(b, table) d = Add(c, val_2) y = Add(d, val_3)
+    }"""
+    model = model_of(text, gain=2, val_1=0.5, table=[1, 2], val_2=[0, -np.inf], val_3=[3, 4])
+    for name, role in ("gain", "PARAMETER"), ("table", "BUFFER"):
+        key = "pkg.torch.export.graph_signature.InputSpec.kind"
+        model.graph.value_info.add(name=name).metadata_props.add(key=key, value=role)
+    program, state = ol.onnx.load(model)
+    assert [each.name for each in program.parameters()] == ["gain", "val_3"]
+    assert list(state) == ["gain", "table", "val_2", "val_3"]
+
+
 def test_external_data_is_found_beside_the_file_and_its_absence_is_told(tmp_path):
     model, path = perceptron(), tmp_path / "model.onnx"
     _, expected = ol.onnx.load(model)

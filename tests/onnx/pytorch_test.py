@@ -95,14 +95,14 @@ MODELS = {
 }
 
 
-def export(model, x, path, exporter):
+def export(model, x, path, exporter, **options):
     """As docs/onnx.md says, so that the layers and their parameters stay as they are."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if exporter == "dynamo":
-            options = {"dynamic_shapes": ({0: "n"},), "optimize": False, "verbose": False}
+            options |= {"dynamic_shapes": ({0: "n"},), "optimize": False, "verbose": False}
         else:
-            options = {"dynamo": False, "dynamic_axes": {"x": {0: "n"}}}
+            options |= {"dynamo": False, "dynamic_axes": {"x": {0: "n"}}}
             options["do_constant_folding"] = False
         torch.onnx.export(model, (x,), path, input_names=["x"], output_names=["y"], **options)
 
@@ -148,3 +148,15 @@ def test_outputs_gradients_and_training(name, exporter, tmp_path):
 
     losses = [executor.step(batch, fetches)[0] for _ in range(20)]
     assert np.min(losses) < first / 4
+
+
+def test_training_mode_keeps_dropout_and_tied_weights_stay_one(tmp_path):
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.3), nn.Linear(4, 4))
+    model[3].weight = model[0].weight
+    x, mode = torch.randn(6, 4), torch.onnx.TrainingMode.TRAINING
+    export(model, x, tmp_path / "model.onnx", "torchscript", training=mode)
+    program, state = ol.onnx.load(tmp_path / "model.onnx")
+    assert {"batch_norm", "dropout"} <= set(program.op_types())
+    assert len(program.parameters()) == len(list(model.parameters())) == 5
+    model.load_state_dict({name: torch.tensor(a) for name, a in state.items()}, strict=False)
+    assert_close(ol.Executor(program, state=state).infer({"x": x}, "y")[0], model.eval()(x), "y")

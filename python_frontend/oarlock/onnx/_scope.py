@@ -29,8 +29,9 @@ class Scope:
     model: Model
     opsets: Mapping[str, int]
     tensors: MutableMapping[str, Tensor] = field(default_factory=dict)
-    # In a function's body: the call's attributes.
+    # In a function's body: the call's attributes, and the functions that are under way.
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    callers: tuple[onnx.FunctionProto, ...] = ()
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.tensors:
@@ -130,12 +131,15 @@ class Scope:
         inputs: Sequence[Tensor | None],
         arguments: Mapping[str, AttributeProto],
     ) -> list[Tensor | None]:
+        if any(caller is function for caller in self.callers):
+            raise ol.ProgramError("the function calls itself")
         given = {n: x for n, x in zip(function.input, inputs, strict=False) if x is not None}
         absent = set(function.input) - given.keys()
         opsets = {**self.opsets, **_opsets.versions(function.opset_import)}
         wanted = [own for own, name in zip(function.output, proto.output, strict=False) if name]
         nodes = [_without(absent, node) for node in function.node]
-        results = Scope(self.model, opsets, given, arguments)._run(nodes, wanted)
+        body = Scope(self.model, opsets, given, arguments, (*self.callers, function))
+        results = body._run(nodes, wanted)
         by_name = dict(zip(wanted, results, strict=True))
         return [by_name.get(own) for own in function.output]
 

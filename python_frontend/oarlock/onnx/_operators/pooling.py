@@ -77,12 +77,14 @@ def _indices_of_maxima(pooling: _Pooling, taps: list[ol.Value], y: ol.Value) -> 
 def max_pool(node: Node) -> Results:
     pooling = _Pooling(node)
     x, window = pooling.x, pooling.window
-    if pooling.has_op() and not node.wants(1):
-        return (ol.max_pool1d if x.ndim == 3 else ol.max_pool2d)(
+    lowest = float(extreme(x.dtype, highest=False))
+    taps = pooling.taps(x, lowest) if node.wants(1) or not pooling.has_op() else []
+    if pooling.has_op():
+        y = (ol.max_pool1d if x.ndim == 3 else ol.max_pool2d)(
             x, window.kernel, window.strides, window.padding, window.dilations, pooling.ceil
         )
-    taps = pooling.taps(x, float(extreme(x.dtype, highest=False)))
-    y = functools.reduce(lambda best, tap: ol.where((tap > best) | (tap != tap), tap, best), taps)
+    else:
+        y = functools.reduce(lambda top, tap: ol.where((tap > top) | (tap != tap), tap, top), taps)
     return y, _indices_of_maxima(pooling, taps, y) if node.wants(1) else None
 
 
