@@ -29,8 +29,9 @@ def exported(executor, path, outputs=None):
 def assert_agrees(executor, path, feeds, outputs):
     """In ONNX Runtime, and when the file is loaded again."""
     session, names = exported(executor, path, outputs), [each.name for each in outputs]
+    expected = executor.infer(feeds, names)
     feeds = {each.name: feeds[each.name] for each in session.get_inputs()}
-    expected, results = executor.infer(feeds, names), session.run(names, feeds)
+    results = session.run(names, feeds)
     draws = any(node.op_type.startswith("Random") for node in onnx.load(path).graph.node)
     program, state = ol.onnx.load(path)
     again = ol.Executor(program, state=state, threads=1).infer(feeds, names)

@@ -104,7 +104,7 @@ def needed(nodes: Iterable[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx
 @cache
 def _declared(schema: defs.OpSchema) -> tuple[dict[str, int], set[str], dict[str, AttributeProto]]:
     """The types of the attributes, the names of those that are required, and the defaults."""
-    items = schema.attributes.items()
+    items: Iterable[tuple[str, Any]] = schema.attributes.items()
     return (
         {name: int(each.type) for name, each in items},
         {name for name, each in items if each.required},
