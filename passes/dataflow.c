@@ -208,17 +208,20 @@ static void fold_batch(oar_view *left, oar_view *right) {
                       {right->strides[batch_rank], right->strides[batch_rank + 1]}};
 }
 
-// A product repacks a transposed right factor as it goes. If many share one, as a loop's turns do,
-// it is better done once.
-static void share_transpose(tracer *t, const oar_value *factor) {
-  enum { MANY = 8 };
+// A product repacks a transposed right factor as it goes. If many short ones share it, as a loop's
+// turns do, that is better done once.
+static void share_transpose(tracer *t, const oar_op *product) {
+  enum { MANY = 8, SHORT = 256 };
+  const oar_type *result = &product->outputs[0]->type;
+  if (oar_product(result->shape, result->rank - 1) > SHORT) return;
+  const oar_value *factor = product->inputs[1];
   oar_operand *place = &t->places[factor->id];
   bool is_transposed = place->view.rank == 2 && place->view.strides[1] > 1;
   if (is_transposed && t->read_counts[factor->id] >= MANY) *place = copy_of(t, factor);
 }
 
 static void trace_product(tracer *t, const oar_op *op) {
-  if (t->target->epilogues) share_transpose(t, op->inputs[1]);
+  if (t->target->epilogues) share_transpose(t, op);
   if (t->arena->failed) return;
   oar_operand places[] = {t->places[op->inputs[0]->id], t->places[op->inputs[1]->id]};
   oar_operand factors[2];

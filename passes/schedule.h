@@ -139,8 +139,7 @@ typedef struct {
 } oar_target;
 
 // `graph` has been through the passes. Otherwise than for `reference`, the ops left by themselves
-// are concat, unslice, gather, scatter_add, all_reduce and host callbacks, whose tensors may be
-// empty, and window kernels (ops/window.h).
+// are those whose kinds follow OAR_KIND_KEEP, and their tensors may be empty.
 oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_schedule *schedule);
 
 static inline bool oar_view_is_uniform(const oar_view *coalesced) {

@@ -14,11 +14,12 @@ CASES = all_cases()
 
 # Relative to each element, plus as much of the largest: sums cancel.
 TOLERANCES = {"float64": 1e-13, "float32": 2e-6}
+BUILT_IN = {s.type for s in _registry.describe()}  # Before any test registers an op of its own.
 
 
 def test_every_op_has_a_case():
     tested_here = {"update", "vjp"}  # The gradient of each control flow case is a vjp.
-    assert {case.type for case in CASES} | tested_here == {s.type for s in _registry.describe()}
+    assert {case.type for case in CASES} | tested_here == BUILT_IN
 
 
 def test_the_oracles_philox_gives_random123s_answer():

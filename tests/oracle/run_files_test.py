@@ -1,7 +1,6 @@
 """A run's files, as the programs that they are meant for read them."""
 
 import json
-import shutil
 import xml.etree.ElementTree as ET
 
 import numpy as np
@@ -93,7 +92,6 @@ def test_curves_are_xml_with_a_point_for_each_line(tmp_path):
     assert np.corrcoef(heights, losses)[0, 1] > 0.9999
 
 
-@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 @pytest.mark.parametrize("stage", ["forward", "backward", "optimized"])
 def test_graphviz_draws_names_as_they_are(run, stage):
     texts = svg_texts(run("dot", "-Tsvg", input=classifier().inspect(stage, dot=True)))
