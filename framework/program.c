@@ -51,6 +51,8 @@ oar_error *oar_program_adopt(oar_program *program, oar_graph *graph) {
     const oar_op *op = *item;
     if (!op->name || op->def->internal) continue;
     oar_table_put(&program->lasting, &program->ops_by_name, op->name, op);
+    if (!op->draws) continue;
+    oar_table_insert(&program->lasting, &program->ops_by_site, &op->site, sizeof op->site, op);
   }
   return oar_builder_take_error(&program->builder);
 }

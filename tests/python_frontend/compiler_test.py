@@ -69,3 +69,11 @@ def test_mixed_precision_is_saved_and_trains_nearly_as_float32_does(precision):
     assert plain != last_loss(saved) == pytest.approx(plain, rel=0.05)
     with pytest.raises(ol.ProgramError, match="precision must be float32, bfloat16 or float16"):
         program.training = ol.Training(precision="float64")
+
+
+def test_a_derived_program_still_refuses_a_second_op_on_one_random_stream():
+    program = ol.Program()
+    ol.dropout(program.input("x", [3]), name="plumless")
+    derived = program.decompose(["relu"])
+    with pytest.raises(ol.ProgramError, match='same random numbers as "plumless"'):
+        ol.dropout(derived["x"], name="buckeroo")
