@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -50,10 +51,12 @@ oar_error *oar_file_replace(const char *path, oar_file_writer *writer, void *con
   if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
     return write_to(path, path, false, writer, context);
   }
-  char *temporary;
-  if (asprintf(&temporary, "%s.%d.tmp", path, gettid()) < 0) return oar_out_of_memory();
+  // A link stays, and what it leads to is replaced.
+  char resolved[PATH_MAX], *temporary;
+  const char *target = realpath(path, resolved) ? resolved : path;
+  if (asprintf(&temporary, "%s.%d.tmp", target, gettid()) < 0) return oar_out_of_memory();
   oar_error *error = write_to(temporary, path, true, writer, context);
-  if (!error && rename(temporary, path)) error = oar_system_error(path, "replace");
+  if (!error && rename(temporary, target)) error = oar_system_error(path, "replace");
   if (error) unlink(temporary);
   if (!error) sync_folder_of(temporary);
   free(temporary);

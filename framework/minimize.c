@@ -54,7 +54,10 @@ static void check_schedule(oar_builder *b, const oar_rate_schedule *schedule) {
 
 // Checks the groups, and replaces them with copies that last.
 static void adopt_groups(oar_builder *b, oar_optimizer *settings) {
-  if (settings->group_count && !settings->groups) oar_fail(b, "groups is NULL");
+  if (!settings->groups) {
+    if (settings->group_count) oar_fail(b, "groups is NULL");
+    return;
+  }
   oar_arena *lasting = b->graph->lasting;
   oar_parameter_group *copies = OAR_NEW(lasting, oar_parameter_group, settings->group_count);
   for (size_t i = 0; i < settings->group_count && oar_builder_ok(b); i++) {

@@ -210,7 +210,8 @@ static void plan_op(oar_builder *b, const oar_batch_plan *plan, const size_t *re
                     const oar_op *op) {
   if (must_run_once(plan, op)) return;
   for (size_t i = 0; i < oar_operand_count(op); i++) {
-    if (!op->inputs[i] || plan->values[op->inputs[i]->id].spread != OAR_SPLIT) continue;
+    const oar_value *input = oar_op_input(op, i);
+    if (!input || plan->values[input->id].spread != OAR_SPLIT) continue;
     if (plan_by_samples(plan, op, i)) return;
     b->scope.origin = op->origin;
     oar_fail(b, "mixes samples in a way that cannot be split among replicas or micro-batches");

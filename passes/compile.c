@@ -89,12 +89,7 @@ static const struct {
     {"prune", oar_prune_pass, ALWAYS},
 };
 
-static bool holds_blocks(const oar_graph *graph) {
-  OAR_EACH (op, graph->ops) {
-    if ((*op)->holds_blocks) return true;
-  }
-  return false;
-}
+static bool holds_blocks(const oar_op *op) { return op->holds_blocks; }
 
 static bool has_op(const oar_graph *graph, bool (*matches)(const oar_op *op)) {
   OAR_EACH (op, graph->ops) {
@@ -125,7 +120,7 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
                              oar_arena *lasting, oar_graph **graph) {
   const oar_pass_context context = {complete_graph, call, lasting, target};
   const bool runs[] = {[ALWAYS] = true,
-                       [IF_LOOPING] = holds_blocks(complete_graph),
+                       [IF_LOOPING] = has_op(complete_graph, holds_blocks),
                        [IF_FINDING_NANS] = call->finds_nans,
                        [IF_INFERRING] = !call->training,
                        [IF_MIXED] = call->training && complete_graph->precision,
@@ -136,9 +131,10 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
   oar_error *error = NULL;
   for (size_t i = 0; i < OAR_COUNT(passes) && !error; i++) {
     if (!runs[passes[i].when]) continue;
-    if (passes[i].is_for && !has_op(current, passes[i].is_for)) continue;
+    const oar_graph *source = current ? current : complete_graph;
+    if (passes[i].is_for && !has_op(source, passes[i].is_for)) continue;
     oar_graph *next = NULL;
-    error = passes[i].run(current ? current : complete_graph, &context, &next);
+    error = passes[i].run(source, &context, &next);
     if (!error && report) oar_print_changes(passes[i].name, current, next, report);
     oar_graph_free(current);
     current = next;

@@ -71,7 +71,7 @@ static oar_error *compare_entry(const json_t *saved, const json_t *own, const ch
 
 static oar_error *compare_part(const oar_fit *fit, const json_t *identity, const char *part) {
   json_t *sides[] = {json_object_get(identity, part), json_object_get(fit->identity, part)};
-  for (size_t i = 0; i < OAR_COUNT(sides); i++) {
+  for (size_t i = 0; i < 2; i++) {
     for (void *at = json_object_iter(sides[i]); at; at = json_object_iter_next(sides[i], at)) {
       OAR_TRY(compare_entry(sides[0], sides[1], json_object_iter_key(at)));
     }

@@ -1,6 +1,5 @@
 // Runs the inference form on a data set, and writes a row of a table or an array for each sample.
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -228,9 +227,7 @@ static oar_error *write_all(FILE *stream, void *context) {
 
 static oar_error *write_file(prediction *p) {
   const char *path = oar_executor_rank(p->executor) == 0 ? p->options.out_file : "/dev/null";
-  // What is replaced is the file that a link leads to, for the link may be /dev/stdout.
-  char resolved[PATH_MAX];
-  return oar_file_replace(realpath(path, resolved) ? resolved : path, write_all, p);
+  return oar_file_replace(path, write_all, p);
 }
 
 oar_error *oar_executor_predict(oar_executor *executor, const oar_predict_options *options,

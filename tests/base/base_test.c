@@ -3,6 +3,7 @@
 #include <glob.h>
 #include <stdalign.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/suggest.h"
@@ -126,6 +127,15 @@ TEST(failed_write_leaves_the_earlier_file_and_nothing_else) {
   globfree(&found);
 }
 
+TEST(a_file_is_written_through_a_link) {
+  testing_path file = testing_write_text("linked", "earlier"), link = testing_scratch("link");
+  assert_int_equal(symlink("linked", link.text), 0);
+  assert_ok(oar_file_write(link.text, "later", 5));
+  oar_text contents = testing_read(file.text);
+  assert_string_equal(contents.data, "later");
+  oar_text_free(&contents);
+}
+
 TEST(reading_names_the_file_and_the_cause) {
   oar_text contents = {0};
   assert_fails(oar_file_read(testing_scratch("absent").text, 9, &contents), "absent: cannot open");
@@ -146,6 +156,7 @@ int main(void) {
       cmocka_unit_test(numbers_are_short_and_read_back_exactly),
       cmocka_unit_test(only_a_near_name_is_suggested),
       cmocka_unit_test(failed_write_leaves_the_earlier_file_and_nothing_else),
+      cmocka_unit_test(a_file_is_written_through_a_link),
       cmocka_unit_test(reading_names_the_file_and_the_cause),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -41,8 +41,8 @@ static const char *const splittable[] = {
     "y = add(sum(x, axis=0), T<6>)",
     "y = cross_entropy(x, int64<b, 4>~0:6, ignore_index=2)",
     "y = self_attention(layer_norm(x), _, bool<b, 4>, num_heads=2, is_causal=true, dropout=0.25)",
-    "h = reshape(transpose(x, axes=[1, 0, 2]), shape=[4, 1, -1, 6]);"
-    "y = packed_attention(concat(h, tanh(h), sin(h), axis=1), T<b, 1, 4>)",
+    ("h = reshape(transpose(x, axes=[1, 0, 2]), shape=[4, 1, -1, 6]);"
+     "y = packed_attention(concat(h, tanh(h), sin(h), axis=1), T<b, 1, 4>)"),
     "y = cross_entropy(x, softmax(x), T<6>~0:1, label_smoothing=0.1)",
     "y = multiply(accuracy(x, int64<b, 4>~0:6), sum(x))",
     "y = where(max(greater(x, 0.9), axis=0), x, 0)",
