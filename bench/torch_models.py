@@ -83,6 +83,7 @@ class GruClassifier(nn.Module):  # type: ignore[misc]
 
 def torch_model(network: Network) -> Any:
     """Build the module that gives a row of class scores for each label."""
+    torch.backends.cudnn.allow_tf32 = False  # Convolutions on a GPU would otherwise use it.
     match network:
         case Mlp():
             return mlp_model(network)

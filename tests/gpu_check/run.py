@@ -31,7 +31,8 @@ DEVICE = "cuda:0"
 PASS, FAIL, SKIP = "pass", "FAIL", "skip"
 UNJUDGED = SKIP, "it ran, but a simulator's timings mean nothing"
 TWO_RANKS, SEVERAL_GPUS = "two_ranks_test", ["replicas_test", "batch_rules_test"]
-SPEEDUP_TARGET, COPY_TARGET = 1.5, 0.85
+SPEEDUP_TARGETS = {"mlp-tiny": 2, "mlp": 2, "cnn": 1.2, "gpt": 1.2}
+COPY_TARGET = 0.85
 
 
 @dataclass
@@ -213,10 +214,11 @@ def judge(summary: dict[str, Any]) -> tuple[str, str]:
         verdict = PASS if share >= COPY_TARGET else FAIL
         return verdict, f"{detail} (target {COPY_TARGET:.0%}): {times}"
     if speedup := summary.get("speedup"):
+        target = SPEEDUP_TARGETS[summary["workload"]]
         # Beating only some of the peers does not meet the target.
-        verdict = FAIL if speedup < SPEEDUP_TARGET else SKIP if summary["missing"] else PASS
+        verdict = FAIL if speedup < target else SKIP if summary["missing"] else PASS
         detail = f"{speedup:.2f}x {summary['fastest_peer']}"
-        return verdict, f"{detail} (target {SPEEDUP_TARGET}x): {times}"
+        return verdict, f"{detail} (target {target}x): {times}"
     return SKIP, f"no peer ran: {times}"
 
 
@@ -224,7 +226,8 @@ def benchmark(part: Part) -> Iterator[Row]:
     """Dropout beside a copy, and training steps beside the peers."""
     command = [sys.executable, HERE / "bench/compare_gpu.py", "--built", HERE, "--json"]
     command += ["--rounds", 1, "--dropout-size", 1 << 20] if part.simulated else ["--rounds", 3]
-    for workloads in ["dropout"], ["mlp-tiny", "mlp"]:
+    networks = ["mlp-tiny", "mlp"] if part.simulated else list(SPEEDUP_TARGETS)
+    for workloads in ["dropout"], networks:
         outcome = part.run(f"benchmark-{workloads[-1]}", *command, "--workloads", *workloads)
         for summary in map(json.loads, outcome.out.splitlines()):
             name = summary["workload"]

@@ -125,13 +125,29 @@ def test_a_table_goes_from_a_draft_to_predictions(root, tmp_path):
     assert np.mean([row["species"] == row["predicted_species"] for row in rows]) > 0.97
 
 
-def test_the_tutorials_commands_print_what_it_shows(root, run, tmp_path):
-    """Digits after a point may differ between machines, and "..." stands for any lines."""
+@pytest.fixture
+def shell(root, run, tmp_path):
+    """Runs a line as at the top of the repository, with the command on the PATH."""
     (tmp_path / "examples").mkdir()
     (tmp_path / "bin").mkdir()
     shutil.copy(root / "examples/penguins.csv", tmp_path / "examples")
     (tmp_path / "bin/oarlock").symlink_to(Path(ol.__file__).with_name("oarlock-command"))
     environment = os.environ | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    return lambda line: run("bash", "-ec", f"{line} 2>&1", cwd=tmp_path, env=environment)
+
+
+def test_the_readmes_commands_and_model_train(root, shell, tmp_path):
+    text = (root / "README.md").read_text()
+    shell(re.search(r"```sh\n(oarlock init.*?)\n```", text, re.S)[1])
+    assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 1 + 344
+    (tmp_path / "model.pbtxt").write_text(re.search(r"```protobuf\n(.*?)```", text, re.S)[1])
+    np.save(tmp_path / "x.npy", np.eye(4))
+    np.save(tmp_path / "label.npy", [0, 1, 2, 0])
+    assert "epoch 20" in shell(re.search(r"`(oarlock train model.*?)`", text)[1])
+
+
+def test_the_tutorials_commands_print_what_it_shows(root, shell, tmp_path):
+    """Digits after a point may differ between machines, and "..." stands for any lines."""
     text = (root / "docs/tutorial.md").read_text()
     session = "".join(re.findall(r"```console\n(.*?)```", text, re.S))
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.M)
@@ -141,7 +157,7 @@ def test_the_tutorials_commands_print_what_it_shows(root, run, tmp_path):
         return re.sub(r"\d+\.\d+(e-\d+)?", "0.0", output)
 
     for command, shown in steps:
-        printed = run("bash", "-c", f"{command} 2>&1", cwd=tmp_path, env=environment)
+        printed = shell(command)
         pattern = re.escape(blurred(shown)).replace(re.escape("...\n"), "(.*\n)*")
         assert re.fullmatch(pattern, blurred(printed)), printed
     for block in re.findall(r"```protobuf\n(.*?)```", text, re.S):
