@@ -104,8 +104,10 @@ def race(workload: str, args: argparse.Namespace) -> tuple[list[Contender], floa
     """Return the measured contenders, Oarlock first, and the best FMA peak between rounds."""
     peak = 0.0
     with ExitStack() as stack:
-        contenders = [oarlock(workload, args)]
-        contenders += [stack.enter_context(peer(name, workload, args)) for name in args.peers]
+        in_python = args.python and workload in NETWORKS
+        contenders = [] if in_python else [oarlock(workload, args)]
+        for name in ["oarlock", *args.peers] if in_python else args.peers:
+            contenders.append(stack.enter_context(peer(name, workload, args)))
         for _ in range(args.rounds):
             for contender in contenders:
                 contender.samples.append(contender.measure(args.seconds))
@@ -169,6 +171,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
     parser.add_argument("--seconds", type=float, default=1.0, help="the length of a turn")
+    parser.add_argument("--python", action="store_true", help="train through the oarlock package")
     parser.add_argument("--json", action="store_true", help="print a line for each workload")
     args = parser.parse_args()
     if not 1 <= args.threads <= len(os.sched_getaffinity(0)):

@@ -1,4 +1,4 @@
-"""Time one float32 training step in PyTorch or JAX, for compare.py.
+"""Time one float32 training step in PyTorch, JAX or Oarlock's package, for compare.py.
 
 A step is forward, backward and optimizer update with dropout active, on random inputs already on
 the device, with the loss read back. The `dropout` workload is dropout forward and backward alone.
@@ -23,7 +23,7 @@ from collections.abc import Callable
 from itertools import cycle, pairwise
 from typing import Any
 
-from workloads import DROPOUT_P, DROPOUT_SIZE, NETWORKS, WORKLOADS
+from workloads import DROPOUT_P, DROPOUT_SIZE, MODELS, NETWORKS, WORKLOADS
 
 Step = Callable[[], float]
 
@@ -101,6 +101,17 @@ def jax_step(args: argparse.Namespace) -> tuple[Step, str]:
     return step, jax.__version__
 
 
+def oarlock_step(args: argparse.Namespace) -> tuple[Step, str]:
+    """Return the step function of Oarlock's Python package, and its version."""
+    import oarlock as ol
+
+    program = ol.load(MODELS / f"{args.workload}.pbtxt")
+    executor = ol.Executor(program, threads=args.threads)
+    names = [value.name for value in program.inputs()]
+    batches = cycle([dict(zip(names, b, strict=True)) for b in NETWORKS[args.workload].batches()])
+    return lambda: float(executor.step(next(batches), ["loss"])[0]), ol.__version__
+
+
 def measure(step: Step, seconds: float, fewest_steps: int) -> list[float]:
     """Run for at least `seconds` and `fewest_steps`, and return each step's microseconds."""
     ticks = [time.perf_counter()]
@@ -136,7 +147,7 @@ def main() -> None:
     """Serve measurements of one peer on one workload."""
     start = time.perf_counter()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=PEERS)
+    parser.add_argument("peer", choices=[*PEERS, "oarlock"])
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -145,7 +156,7 @@ def main() -> None:
         os.environ[name] = str(args.threads)
     keep_freed_memory()
 
-    serve(*(jax_step if args.peer == "jax" else torch_step)(args), start)
+    serve(*{"jax": jax_step, "oarlock": oarlock_step}.get(args.peer, torch_step)(args), start)
 
 
 if __name__ == "__main__":
