@@ -23,7 +23,7 @@ from collections.abc import Callable
 from itertools import cycle, pairwise
 from typing import Any
 
-from workloads import DROPOUT_P, DROPOUT_SIZE, MODELS, NETWORKS, WORKLOADS
+from workloads import DROPOUT_P, DROPOUT_SIZE, MODELS, NETWORKS, WORKLOADS, Gru
 
 Step = Callable[[], float]
 
@@ -44,7 +44,8 @@ def torch_step(args: argparse.Namespace) -> tuple[Step, str]:
 
     def prepare(f: Callable[..., Any]) -> Callable[..., Any]:
         mode = "reduce-overhead" if graphs else None
-        return f if args.peer == "torch-eager" else torch.compile(f, mode=mode, fullgraph=True)
+        whole = not isinstance(NETWORKS.get(args.workload), Gru)  # It leaves nn.GRU to eager mode.
+        return f if args.peer == "torch-eager" else torch.compile(f, mode=mode, fullgraph=whole)
 
     if args.workload == "dropout":
         x = torch.randn(DROPOUT_SIZE, device=args.device, requires_grad=True)
@@ -107,7 +108,7 @@ def oarlock_step(args: argparse.Namespace) -> tuple[Step, str]:
 
     program = ol.load(MODELS / f"{args.workload}.pbtxt")
     executor = ol.Executor(program, threads=args.threads)
-    names = [value.name for value in program.inputs()]
+    names = [value.name for value in program.inputs]
     batches = cycle([dict(zip(names, b, strict=True)) for b in NETWORKS[args.workload].batches()])
     return lambda: float(executor.step(next(batches), ["loss"])[0]), ol.__version__
 

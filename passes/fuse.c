@@ -6,7 +6,7 @@ enum {
   MOST_NODES = 128,  // Bounds a body's registers, and the time spent here.
   // A reduction makes a product's tasks span that whole axis, which must leave enough of them.
   LONGEST_AXIS_AFTER_PRODUCT = 1024,
-  LONGEST_SEARCH = 1024,  // In edges. It keeps fusion linear in the size of the graph.
+  LONGEST_SEARCH = 2048,  // In nodes and edges. It keeps fusion linear in the size of the graph.
 };
 
 typedef struct {
@@ -104,18 +104,21 @@ static bool all_fit(const oar_group *group, const oar_group *other, const oar_do
 
 // Whether it is certain that no path through a third group leads from one to the other.
 static bool finds_no_detour(fuser *f, const oar_group *from, const oar_group *to, bool backward) {
-  size_t edges = 0;
+  size_t steps = 0;
   f->visit++;
   f->pending.count = 0;
   OAR_PUSH(f->flow->arena, f->pending, from);
   for (size_t i = 0; i < f->pending.count; i++) {
     const oar_group *group = f->pending.items[i];
+    steps += group->nodes.count;
+    if (steps > LONGEST_SEARCH) return false;
     OAR_EACH (node, group->nodes) {
       const oar_nodes *neighbours = backward ? &(*node)->predecessors : &(*node)->successors;
       OAR_EACH (neighbour, *neighbours) {
         oar_group *next = (*neighbour)->group;
-        if (next == group || (*neighbour)->index > f->horizon) continue;
-        if ((next == to && group != from) || ++edges > LONGEST_SEARCH) return false;
+        if ((*neighbour)->index > f->horizon) break;  // Successors are in order.
+        if (next == group) continue;
+        if ((next == to && group != from) || ++steps > LONGEST_SEARCH) return false;
         if (next == to || next->visit == f->visit) continue;
         next->visit = f->visit;
         OAR_PUSH(f->flow->arena, f->pending, next);
