@@ -55,9 +55,15 @@ __version__: str = _library.lib.oar_version().decode()
 
 if _typing.TYPE_CHECKING:
     from oarlock import onnx as onnx
+    from oarlock.ops import *  # noqa: F403
 else:  # A type checker would take every misspelt name for an op.
 
+    def __dir__() -> list[str]:
+        return [*globals(), *dir(ops)]
+
     def __getattr__(name: str) -> object:
+        if name == "__all__":
+            return [each for each in __dir__() if not each.startswith("_")]
         if name == "onnx":  # It needs a package that nothing else does.
             return _importlib.import_module("oarlock.onnx")
         return getattr(ops, name)

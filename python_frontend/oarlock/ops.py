@@ -32,14 +32,16 @@ def _function(schema: _registry.Schema) -> Callable[..., Any]:
     return function
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
-    """Find an op type that C code in this process registered after the import."""
+def __dir__() -> list[str]:
+    return [schema.type for schema in _registry.plain_schemas()]
+
+
+def __getattr__(name: str) -> object:
+    """Make a function at its first use, since making them all would slow the import by half."""
+    if name == "__all__":
+        return __dir__()
     try:
-        return _function(_registry.schema_of(name))
+        globals()[name] = _function(_registry.schema_of(name))
     except ArgumentError as error:
         raise AttributeError(f"oarlock has no attribute {name!r}: {error}") from None
-
-
-_functions = {schema.type: _function(schema) for schema in _registry.plain_schemas()}
-__all__ = list(_functions)
-globals().update(_functions)
+    return globals()[name]

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -186,3 +187,8 @@ int start(void) {
 }""")
     assert plug_in.start()
     same(compute(ol.twice, X), 2 * X)
+
+
+def test_ops_are_listed_before_their_first_use(run):
+    code = "import oarlock; assert 'relu' in dir(oarlock); from oarlock import *; relu, Program"
+    run(sys.executable, "-c", f"{code}; assert oarlock.relu is oarlock.ops.relu is relu")
