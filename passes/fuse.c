@@ -116,8 +116,7 @@ static bool finds_no_detour(fuser *f, const oar_group *from, const oar_group *to
       const oar_nodes *neighbours = backward ? &(*node)->predecessors : &(*node)->successors;
       OAR_EACH (neighbour, *neighbours) {
         oar_group *next = (*neighbour)->group;
-        if ((*neighbour)->index > f->horizon) break;  // Successors are in order.
-        if (next == group) continue;
+        if (next == group || (*neighbour)->index > f->horizon) continue;
         if ((next == to && group != from) || ++steps > LONGEST_SEARCH) return false;
         if (next == to || next->visit == f->visit) continue;
         next->visit = f->visit;

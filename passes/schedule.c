@@ -210,6 +210,11 @@ oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_sc
     choose_wave(&s);
     add_wave(&s);
   }
+  if (arena->failed) return oar_out_of_memory();
+  OAR_EACH (node, flow.nodes) {
+    if (!(*node)->group->waiting) continue;
+    return oar_errorf(OAR_ERROR_PROGRAM, "a fault in Oarlock: kernels wait for each other");
+  }
   OAR_EACH (result, flow.results) {
     use(&s, &(*result)->buffer);
     OAR_PUSH(arena, schedule->results, &(*result)->buffer);
