@@ -49,7 +49,6 @@ from oarlock._training import Training as Training
 from oarlock._value import Size as Size
 from oarlock._value import Update as Update
 from oarlock._value import Value as Value
-from oarlock.ops import *  # noqa: F403
 
 __version__: str = _library.lib.oar_version().decode()
 
