@@ -138,12 +138,12 @@ TEST(ctrl_c_at_mpirun_saves_the_run) {
 
 TEST(a_rank_that_stalls_or_dies_is_named_and_the_checkpoint_loads) {
   pid_t process = start("-n 1 oarlock " ENDLESS "stalled : -n 1 watched " ENDLESS "stalled");
-  signal_watched_rank_once_there_is("stalled/metrics.jsonl", SIGSTOP);
+  signal_watched_rank_once_there_is("stalled/checkpoint.safetensors", SIGSTOP);
   assert_contains(finish(process, 1).err, "rank 1 has not answered within 4 s");
   assert_loads("stalled/checkpoint.safetensors");
 
   process = start(UNATTENDED "-n 1 oarlock " ENDLESS "died : -n 1 watched " ENDLESS "died");
-  signal_watched_rank_once_there_is("died/metrics.jsonl", SIGKILL);
+  signal_watched_rank_once_there_is("died/checkpoint.safetensors", SIGKILL);
   assert_contains(testing_finish(process).err, "rank 1 has not answered within 4 s");
   assert_loads("died/checkpoint.safetensors");
 }
