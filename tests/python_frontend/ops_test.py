@@ -19,10 +19,12 @@ def same(actual, expected):
     assert_array_equal(actual, expected, strict=True)
 
 
-def test_every_op_has_a_function_whose_stub_and_docstring_match_it():
+def test_every_op_has_a_function_whose_stub_and_docstring_match_it(run):
     stubs = ast.parse(Path(ol.__file__).with_name("ops.pyi").read_text()).body
     stubs = {node.name: node for node in stubs if isinstance(node, ast.FunctionDef)}
-    assert set(stubs) == set(ol.ops.__all__) >= {"dropout", "linear", "sum"}
+    # In a new process, since other tests register ops in this one.
+    listed = run(sys.executable, "-c", "import oarlock; print(*oarlock.ops.__all__)").split()
+    assert set(stubs) == set(listed) >= {"dropout", "linear", "sum"}
     for name, stub in stubs.items():
         function = getattr(ol, name)
         parameters = [argument.arg for argument in stub.args.args + stub.args.kwonlyargs]
