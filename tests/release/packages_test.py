@@ -87,7 +87,8 @@ def test_the_wheel_is_small_and_complete(wheel, unpacked, root, run):
     for name in "liboarlock.so", "py.typed", "ops.pyi":
         assert (unpacked / "oarlock" / name).exists()
     (metadata,) = unpacked.glob("*.dist-info/METADATA")
-    assert re.findall(r"^Requires-Dist: (\w+)", metadata.read_text(), re.M) == ["numpy"]
+    needs = re.findall(r"^Requires-Dist: (\w+)[^;\n]*(.*)", metadata.read_text(), re.M)
+    assert needs == [("numpy", ""), ("onnx", "; extra == 'onnx'")]
 
     (notices,) = unpacked.glob("*.dist-info/licenses/**/NOTICES")
     linked = run("git", "grep", "-ohE", r"lib[a-z0-9_-]+\.a\b", "--", "*BUILD", "*.bzl", cwd=root)
