@@ -3,6 +3,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/text.h"
 
@@ -11,6 +12,9 @@ enum { CHUNK_SIZE = 0 };  // Every allocation stands alone, so that an overrun i
 #else
 enum { CHUNK_SIZE = 32 * 1024 };
 #endif
+
+// Chunks grow with their arena, until each is many huge pages.
+enum { GROWTH_DIVISOR = 8, HUGE_PAGE = 2 << 20, LARGEST_CHUNK = 16 * HUGE_PAGE };
 
 struct oar_arena_chunk {
   struct oar_arena_chunk *next;
@@ -23,6 +27,10 @@ static char *add_chunk(oar_arena *arena, size_t size) {
     arena->failed = true;
     return NULL;
   }
+  // Page faults are otherwise much of the time that a large graph takes.
+  size_t skipped = -(uintptr_t)chunk % HUGE_PAGE;
+  if (size >= skipped + HUGE_PAGE) madvise((char *)chunk + skipped, size - skipped, MADV_HUGEPAGE);
+  arena->bytes += size;
   chunk->next = arena->chunks;
   arena->chunks = chunk;
   return chunk->bytes;
@@ -38,10 +46,12 @@ void *oar_arena_allocate(oar_arena *arena, size_t count, size_t size) {
 
   bytes = (bytes + alignof(max_align_t) - 1) & -alignof(max_align_t);
   if (bytes >= arena->room) {
-    char *fresh = add_chunk(arena, CHUNK_SIZE);
+    size_t room = CHUNK_SIZE + arena->bytes / GROWTH_DIVISOR;
+    if (room > LARGEST_CHUNK) room = LARGEST_CHUNK;
+    char *fresh = add_chunk(arena, room);
     if (!fresh) return NULL;
     arena->next = fresh;
-    arena->room = CHUNK_SIZE;
+    arena->room = room;
   }
   arena->next += bytes;
   arena->room -= bytes;

@@ -12,6 +12,7 @@ typedef struct {
   struct oar_arena_chunk *chunks;
   char *next;
   size_t room;
+  size_t bytes;  // Of all chunks.
   bool failed;
 } oar_arena;
 
