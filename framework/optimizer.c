@@ -6,15 +6,26 @@
 #include "framework/emit.h"
 #include "framework/parameter.h"
 
-// One optimizer's step. Its scalars are float64, and are cast where they meet a parameter.
+// A float64 scalar, which is rounded once for all the float32 parameters that meet it.
+typedef struct {
+  oar_value *exact, *rounded;
+} coefficient;
+
+// A running average keeps one share of itself, and takes the other of each sample.
+typedef struct {
+  coefficient kept, taken;
+} decay;
+
+// One optimizer's step.
 typedef struct {
   oar_builder *b;
   const oar_optimizer *settings;
-  oar_value *rate;    // The learning rate, as scheduled.
-  oar_value *stride;  // The same, with Adam's corrections.
-  oar_value *eps;     // With Adam's correction.
-  oar_value *clip;    // The factor on every gradient, or NULL.
-  oar_value *clean;   // With loss scaling, whether every gradient is finite.
+  oar_value *rate;     // The learning rate, as scheduled.
+  coefficient stride;  // The same, with Adam's corrections.
+  coefficient eps;     // With Adam's correction.
+  coefficient clip;    // The factor on every gradient, if there is one.
+  decay of_gradients, of_squares;
+  oar_value *clean;  // With loss scaling, whether every gradient is finite.
 } stepper;
 
 static oar_value *real(oar_builder *b, double number) { return oar_scalar(b, OAR_FLOAT64, number); }
@@ -28,6 +39,16 @@ static oar_value *times(oar_builder *b, oar_value *x, oar_value *factor) {
   return x ? oar_mul(b, x, oar_cast(b, factor, x->type.dtype)) : NULL;
 }
 
+static oar_value *to_meet(oar_builder *b, coefficient *c, const oar_value *x) {
+  if (!x || x->type.dtype == OAR_FLOAT64) return c->exact;
+  if (!c->rounded) c->rounded = oar_cast(b, c->exact, OAR_FLOAT32);
+  return c->rounded;
+}
+
+static oar_value *weighted(oar_builder *b, oar_value *x, coefficient *c) {
+  return oar_mul(b, x, to_meet(b, c, x));
+}
+
 static oar_value *widened(oar_builder *b, oar_value *x) {
   return oar_is_half(x->type.dtype) ? oar_cast(b, x, OAR_FLOAT32) : x;
 }
@@ -39,54 +60,52 @@ static oar_value *add_state(const stepper *s, const char *name, oar_type type, d
   return state.name ? oar_declare_state(s->b, &state) : NULL;
 }
 
-// Updates a moment to decay * moment + sample, and returns that.
+// Updates a moment to kept * moment + sample, and returns that.
 static oar_value *accumulate(const stepper *s, const oar_value *parameter, const char *name,
-                             double decay, oar_value *sample) {
+                             coefficient *kept, oar_value *sample) {
   oar_builder *b = s->b;
   name = oar_arena_printf(&b->graph->arena, "%s.%s", parameter->op->name, name);
   if (!oar_builder_ok(b)) return NULL;
   oar_type type = parameter->type;
   type.dtype = sample->type.dtype;
   oar_value *moment = add_state(s, name, type, 0);
-  oar_value *next = oar_add(b, oar_scaled(b, moment, decay), sample);
+  oar_value *next = oar_add(b, weighted(b, moment, kept), sample);
   oar_update(b, moment, next);
   return next;
 }
 
 // g / (sqrt(mean of the squared gradients) + eps), with `numerator` for g.
-static oar_value *normalized(const stepper *s, const oar_value *parameter, const char *name,
-                             double decay, oar_value *g, oar_value *numerator) {
+static oar_value *normalized(stepper *s, const oar_value *parameter, const char *name, oar_value *g,
+                             oar_value *numerator) {
   oar_builder *b = s->b;
-  oar_value *square = oar_mul(b, oar_scaled(b, g, 1 - decay), g);
-  oar_value *root = oar_sqrt(b, accumulate(s, parameter, name, decay, square));
-  if (!oar_builder_ok(b)) return NULL;
-  return oar_div(b, numerator, oar_add(b, root, oar_cast(b, s->eps, root->type.dtype)));
+  oar_value *square = oar_mul(b, weighted(b, g, &s->of_squares.taken), g);
+  oar_value *root = oar_sqrt(b, accumulate(s, parameter, name, &s->of_squares.kept, square));
+  return oar_div(b, numerator, oar_add(b, root, to_meet(b, &s->eps, root)));
 }
 
-static oar_value *direction_of(const stepper *s, const oar_value *parameter, oar_value *g) {
+static oar_value *direction_of(stepper *s, const oar_value *parameter, oar_value *g) {
   oar_builder *b = s->b;
   const oar_optimizer *settings = s->settings;
+  coefficient *kept = &s->of_gradients.kept;
   if (oar_is_adam(settings->type)) {
-    const double *betas = settings->betas;
-    oar_value *m = accumulate(s, parameter, "exp_avg", betas[0], oar_scaled(b, g, 1 - betas[0]));
-    return normalized(s, parameter, "exp_avg_sq", betas[1], g, m);
+    oar_value *sample = weighted(b, g, &s->of_gradients.taken);
+    oar_value *m = accumulate(s, parameter, "exp_avg", kept, sample);
+    return normalized(s, parameter, "exp_avg_sq", g, m);
   }
-  if (settings->type == OAR_RMSPROP) {
-    g = normalized(s, parameter, "square_avg", settings->alpha, g, g);
-  }
+  if (settings->type == OAR_RMSPROP) g = normalized(s, parameter, "square_avg", g, g);
   if (settings->momentum == 0) return g;
-  oar_value *velocity = accumulate(s, parameter, "momentum_buffer", settings->momentum, g);
-  return settings->nesterov ? oar_add(b, g, oar_scaled(b, velocity, settings->momentum)) : velocity;
+  oar_value *velocity = accumulate(s, parameter, "momentum_buffer", kept, g);
+  return settings->nesterov ? oar_add(b, g, weighted(b, velocity, kept)) : velocity;
 }
 
-static void step_parameter(const stepper *s, oar_value *parameter, oar_value *gradient) {
+static void step_parameter(stepper *s, oar_value *parameter, oar_value *gradient) {
   oar_builder *b = s->b;
   oar_parameter_group own = oar_settings_for(s->settings, parameter->op->state->name);
   oar_value *w = widened(b, parameter);
   oar_value *g = widened(b, gradient);
   // The rest then waits for that answer, and so is one sweep that writes the states in place.
   if (s->clean) g = oar_masked(b, s->clean, g);
-  if (s->clip) g = times(b, g, s->clip);
+  if (s->clip.exact) g = weighted(b, g, &s->clip);
   if (own.weight_decay != 0 && s->settings->type == OAR_ADAMW) {
     oar_value *shrinkage = oar_scaled(b, s->rate, own.learning_rate_factor * own.weight_decay);
     w = times(b, w, oar_sub(b, real(b, 1), shrinkage));
@@ -95,8 +114,9 @@ static void step_parameter(const stepper *s, oar_value *parameter, oar_value *gr
   }
   oar_value *direction = direction_of(s, parameter, g);
   double factor = own.learning_rate_factor;
-  oar_value *stride = factor == 1 ? s->stride : oar_scaled(b, s->stride, factor);
-  w = oar_sub(b, w, times(b, direction, stride));
+  w = oar_sub(b, w,
+              factor == 1 ? weighted(b, direction, &s->stride)
+                          : times(b, direction, oar_scaled(b, s->stride.exact, factor)));
   oar_update(b, parameter, oar_cast(b, w, parameter->type.dtype));
 }
 
@@ -128,6 +148,11 @@ static oar_value *bias_correction(oar_builder *b, double beta, oar_value *t) {
   return oar_sub(b, real(b, 1), oar_pow(b, real(b, beta), t));
 }
 
+static decay decay_by(oar_builder *b, double kept) {
+  oar_value *rest = real(b, 1 - kept);
+  return (decay){{real(b, kept)}, {rest}};
+}
+
 static stepper begin_step(oar_builder *b, const oar_optimizer *settings) {
   stepper s = {b, settings};
   s.rate = add_state(&s, "learning_rate", (oar_type){OAR_FLOAT64}, settings->learning_rate);
@@ -135,16 +160,19 @@ static stepper begin_step(oar_builder *b, const oar_optimizer *settings) {
   oar_value *next_count = oar_add(b, count, oar_int64(b, 1));
   oar_update(b, count, next_count);
   s.rate = scheduled(b, &settings->schedule, s.rate, oar_cast(b, count, OAR_FLOAT64));
-  s.stride = s.rate;
-  s.eps = real(b, settings->eps);
-  if (!oar_is_adam(settings->type)) return s;
+  s.stride.exact = s.rate;
+  s.eps.exact = real(b, settings->eps);
+  bool is_adam = oar_is_adam(settings->type);
+  s.of_gradients = decay_by(b, is_adam ? settings->betas[0] : settings->momentum);
+  s.of_squares = decay_by(b, is_adam ? settings->betas[1] : settings->alpha);
+  if (!is_adam) return s;
 
   // rate * (m / c1) / (sqrt(v / c2) + eps), with the corrections moved out of the elementwise part.
   oar_value *t = oar_cast(b, next_count, OAR_FLOAT64);
   oar_value *c1 = bias_correction(b, settings->betas[0], t);
   oar_value *root_c2 = oar_sqrt(b, bias_correction(b, settings->betas[1], t));
-  s.stride = oar_div(b, oar_mul(b, s.rate, root_c2), c1);
-  s.eps = oar_scaled(b, root_c2, settings->eps);
+  s.stride.exact = oar_div(b, oar_mul(b, s.rate, root_c2), c1);
+  s.eps.exact = oar_scaled(b, root_c2, settings->eps);
   return s;
 }
 
@@ -234,7 +262,7 @@ void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) 
   stepper s = begin_step(b, settings);
   s.clean = clean;
   if (settings->clip_norm != 0) {
-    s.clip = clipping_factor(b, (oar_values){gradients, count}, settings->clip_norm);
+    s.clip.exact = clipping_factor(b, (oar_values){gradients, count}, settings->clip_norm);
   }
   for (size_t i = 0; i < count && oar_builder_ok(b); i++) {
     if (!gradients[i]) continue;

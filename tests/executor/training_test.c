@@ -102,6 +102,14 @@ TEST(five_steps_of_each_optimizer_end_where_pytorchs_do) {
 }
 // clang-format on
 
+TEST(a_float64_parameter_loses_nothing_by_sharing_an_optimizer_with_a_float32_one) {
+  assert_leaves(
+      "a = parameter [1, -2]; b = parameter float64[1, -2];"
+      "loss = sum(sin(concat(cast(a, dtype=float64), b)));"
+      "adam(loss, learning_rate=0.1, betas=[0.8, 0.9], eps=0.001, weight_decay=0.01)",
+      5, "a = [0.49809418, -1.5395648]; b = float64[0.4980941835842734, -1.5395647948557813]");
+}
+
 TEST(a_schedule_goes_on_from_the_optimizers_count) {
   trial t = trial_of("w = parameter 0; sgd(negative(w), learning_rate=1, cosine_steps=8)");
   trial_set_state(t, "optimizer.step", "int64 4");
@@ -206,6 +214,8 @@ int main(void) {
       cmocka_unit_test(adam_adds_eps_after_the_root),
       cmocka_unit_test(adamw_decays_the_weight_where_adam_decays_the_gradient),
       cmocka_unit_test(five_steps_of_each_optimizer_end_where_pytorchs_do),
+      cmocka_unit_test(
+          a_float64_parameter_loses_nothing_by_sharing_an_optimizer_with_a_float32_one),
       cmocka_unit_test(a_schedule_goes_on_from_the_optimizers_count),
       cmocka_unit_test(a_half_parameter_has_float32_moments),
       cmocka_unit_test(a_parameter_that_the_loss_does_not_reach_is_not_decayed),
