@@ -6,7 +6,9 @@ enum {
   MOST_NODES = 128,  // Bounds a body's registers, and the time spent here.
   // A reduction makes a product's tasks span that whole axis, which must leave enough of them.
   LONGEST_AXIS_AFTER_PRODUCT = 1024,
-  LONGEST_SEARCH = 2048,  // In nodes and edges. It keeps fusion linear in the size of the graph.
+  // In nodes and edges. The limit keeps fusion linear in the size of the graph.
+  SHORTEST_SEARCH = 32,
+  LONGEST_SEARCH = 2048,
 };
 
 typedef struct {
@@ -102,8 +104,11 @@ static bool all_fit(const oar_group *group, const oar_group *other, const oar_do
   return true;
 }
 
-// Whether it is certain that no path through a third group leads from one to the other.
-static bool finds_no_detour(fuser *f, const oar_group *from, const oar_group *to, bool backward) {
+typedef enum { GAVE_UP, DETOUR, NO_DETOUR } finding;
+
+// Looks for a path from one group to the other through a third.
+static finding search(fuser *f, const oar_group *from, const oar_group *to, bool backward,
+                      size_t most_steps) {
   size_t steps = 0;
   f->visit++;
   f->pending.count = 0;
@@ -111,26 +116,31 @@ static bool finds_no_detour(fuser *f, const oar_group *from, const oar_group *to
   for (size_t i = 0; i < f->pending.count; i++) {
     const oar_group *group = f->pending.items[i];
     steps += group->nodes.count;
-    if (steps > LONGEST_SEARCH) return false;
+    if (steps > most_steps) return GAVE_UP;
     OAR_EACH (node, group->nodes) {
       const oar_nodes *neighbours = backward ? &(*node)->predecessors : &(*node)->successors;
       OAR_EACH (neighbour, *neighbours) {
         oar_group *next = (*neighbour)->group;
         if (next == group || (*neighbour)->index > f->horizon) continue;
-        if ((next == to && group != from) || ++steps > LONGEST_SEARCH) return false;
+        if (next == to && group != from) return DETOUR;
+        if (++steps > most_steps) return GAVE_UP;
         if (next == to || next->visit == f->visit) continue;
         next->visit = f->visit;
         OAR_PUSH(f->flow->arena, f->pending, next);
       }
     }
   }
-  return true;
+  return NO_DETOUR;
 }
 
 // One of the two nearly always has little beyond it.
 static bool are_adjacent(fuser *f, const oar_group *producer, const oar_group *consumer) {
-  return finds_no_detour(f, producer, consumer, false) ||
-         finds_no_detour(f, consumer, producer, true);
+  finding found = GAVE_UP;
+  for (size_t steps = SHORTEST_SEARCH; found == GAVE_UP && steps <= LONGEST_SEARCH; steps *= 8) {
+    found = search(f, consumer, producer, true, steps);
+    if (found == GAVE_UP) found = search(f, producer, consumer, false, steps);
+  }
+  return found == NO_DETOUR;
 }
 
 static void absorb(oar_arena *arena, oar_group *group, const oar_group *other) {
