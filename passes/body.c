@@ -5,12 +5,12 @@
 typedef struct {
   oar_arena *arena;
   const oar_group *group;
-  oar_kernel *kernel;
+  oar_body_code *body;
 } writer;
 
 static int emit(writer *w, oar_instruction instruction) {
-  OAR_PUSH(w->arena, w->kernel->body, instruction);
-  return (int)w->kernel->body.count - 1;
+  OAR_PUSH(w->arena, *w->body, instruction);
+  return (int)w->body->count - 1;
 }
 
 static bool same_source(const oar_instruction *a, const oar_instruction *b) {
@@ -23,8 +23,8 @@ static bool same_source(const oar_instruction *a, const oar_instruction *b) {
 
 // For loads and spreads, which several nodes may ask for.
 static int emit_once(writer *w, oar_instruction instruction) {
-  OAR_EACH (earlier, w->kernel->body) {
-    if (same_source(earlier, &instruction)) return (int)(earlier - w->kernel->body.items);
+  OAR_EACH (earlier, *w->body) {
+    if (same_source(earlier, &instruction)) return (int)(earlier - w->body->items);
   }
   return emit(w, instruction);
 }
@@ -36,7 +36,7 @@ static int argument(writer *w, const oar_operand *operand, bool per_row) {
     oar_operand read = {operand->buffer, oar_view_coalesce(&operand->view)};
     return emit_once(w, (oar_instruction){OAR_DO_LOAD, dtype, per_row, .operand = read});
   }
-  if (w->kernel->body.items[source->instruction].per_row == per_row) return source->instruction;
+  if (w->body->items[source->instruction].per_row == per_row) return source->instruction;
   return emit_once(w, (oar_instruction){OAR_DO_SPREAD, dtype, .argument_count = 1,
                                         .arguments = {source->instruction}});
 }
@@ -94,7 +94,7 @@ static bool must_store(const oar_node *node) {
 }
 
 static void store(writer *w, const oar_node *node) {
-  const oar_instruction *value = &w->kernel->body.items[node->instruction];
+  const oar_instruction *value = &w->body->items[node->instruction];
   emit(w, (oar_instruction){OAR_DO_STORE, value->dtype, value->per_row, .argument_count = 1,
                             .arguments = {node->instruction}, .operand = destination(node),
                             .op = node->op});
@@ -111,28 +111,33 @@ static int64_t natural_columns(const oar_kernel *kernel, int64_t count) {
   return count;
 }
 
-static void make_lone_kernel(oar_arena *arena, const oar_node *node, oar_kernel *kernel) {
+static void make_lone_kernel(const oar_dataflow *flow, const oar_node *node, oar_kernel *kernel) {
   kernel->op = node->op;
   kernel->conditions = node->demand;
-  kernel->inputs = OAR_NEW(arena, oar_buffer *, node->operand_count);
-  kernel->outputs = OAR_NEW(arena, oar_buffer *, node->output_count);
-  if (arena->failed) return;
+  kernel->inputs = OAR_NEW(flow->kept, oar_buffer *, node->operand_count);
+  kernel->outputs = OAR_NEW(flow->kept, oar_buffer *, node->output_count);
+  flow->arena->failed |= flow->kept->failed;
+  if (flow->arena->failed) return;
   for (size_t i = 0; i < node->operand_count; i++) kernel->inputs[i] = node->operands[i].buffer;
   for (size_t i = 0; i < node->output_count; i++) kernel->outputs[i] = &node->outputs[i]->buffer;
   if (node->op->def->kind == OAR_KIND_ALL_REDUCE) kernel->bucket = kernel->outputs[0]->bucket;
 }
 
-void oar_make_kernel(oar_arena *arena, const oar_group *group, oar_kernel *kernel) {
+void oar_make_kernel(oar_dataflow *flow, const oar_group *group, oar_kernel *kernel) {
   if (group->nodes.items[0]->kind == OAR_NODE_ALONE) {
-    make_lone_kernel(arena, group->nodes.items[0], kernel);
+    make_lone_kernel(flow, group->nodes.items[0], kernel);
     return;
   }
-  writer w = {arena, group, kernel};
+  writer w = {flow->arena, group, &flow->draft};
+  w.body->count = 0;
   OAR_EACH (node, group->nodes) {
     (*node)->instruction = compute(&w, *node);
-    if (arena->failed) return;
+    if (w.arena->failed) return;
     if (must_store(*node)) store(&w, *node);
   }
+  size_t count = w.body->count;
+  kernel->body =
+      (oar_body_code){oar_keep(flow, w.body->items, count, sizeof(oar_instruction)), count, count};
   const oar_domain *domain = &group->domain;
   kernel->columns = domain->columns ? domain->columns : natural_columns(kernel, domain->count);
   kernel->rows = domain->count / kernel->columns;

@@ -13,10 +13,15 @@ typedef struct {
   size_t first_unagreed;  // The index of the last all-reduce's node.
 } tracer;
 
+void *oar_keep(const oar_dataflow *flow, const void *items, size_t count, size_t size) {
+  void *copy = oar_arena_copy(flow->kept, items, count, size);
+  flow->arena->failed |= !copy;
+  return copy;
+}
+
 static oar_storage *add_storage(tracer *t, oar_buffer_role role, const oar_value *value) {
-  oar_storage *storage = OAR_NEW(t->arena, oar_storage, 1);
-  if (storage) storage->buffer = (oar_buffer){role, value, oar_byte_count(&value->type)};
-  return storage;
+  const oar_storage storage = {{role, value, oar_byte_count(&value->type)}};
+  return oar_keep(t->flow, &storage, 1, sizeof storage);
 }
 
 static oar_operand whole(oar_storage *storage) {

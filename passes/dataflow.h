@@ -64,19 +64,24 @@ struct oar_group {
 };
 
 typedef struct {
-  oar_arena *arena;
+  oar_arena *arena;  // For what only scheduling needs.
+  oar_arena *kept;   // For buffers, conditions and kernels.
   oar_nodes nodes;
   OAR_LIST(oar_storage *) results;
+  oar_body_code draft;  // Where each kernel's body is written, until its length is known.
 } oar_dataflow;
 
 // These leave `flow->arena` failed if memory ran out.
+
+// Copies items to `flow->kept`.
+void *oar_keep(const oar_dataflow *flow, const void *items, size_t count, size_t size);
 
 // Each node is a group by itself.
 void oar_trace_dataflow(const oar_graph *graph, const oar_target *target, oar_dataflow *flow);
 // Sets the nodes' demands. Only products and lone kernels are worth skipping, and wait for theirs.
 void oar_find_demands(oar_dataflow *flow);
 void oar_fuse(oar_dataflow *flow, const oar_target *target);
-void oar_make_kernel(oar_arena *arena, const oar_group *group, oar_kernel *kernel);
+void oar_make_kernel(oar_dataflow *flow, const oar_group *group, oar_kernel *kernel);
 
 // Whether each of the `others` is in the list.
 bool oar_implies(const oar_condition *list, const oar_condition *others);

@@ -22,12 +22,13 @@ bool oar_implies(const oar_condition *list, const oar_condition *others) {
   return !others;
 }
 
-static const oar_condition *with(oar_arena *arena, const oar_condition *list, oar_condition added) {
+static const oar_condition *with(const oar_dataflow *flow, const oar_condition *list,
+                                 oar_condition added) {
   size_t count = 0;
   for (const oar_condition *each = list; each; each = each->next) count++;
   if (count == MOST_CONDITIONS || includes(list, &added)) return list;
   added.next = list;
-  return oar_arena_copy(arena, &added, 1, sizeof added);
+  return oar_keep(flow, &added, 1, sizeof added);
 }
 
 static bool is_map(const oar_node *node, oar_map map) {
@@ -42,7 +43,8 @@ static bool is_negation(const oar_node *node) {
 }
 
 // When `node` needs one of its operands.
-static const oar_condition *demand_on(oar_arena *arena, const oar_node *node, size_t operand) {
+static const oar_condition *demand_on(const oar_dataflow *flow, const oar_node *node,
+                                      size_t operand) {
   if (!operand || !is_map(node, OAR_MAP_where) || node->op->inputs[0]->type.rank) {
     return node->demand;
   }
@@ -52,7 +54,7 @@ static const oar_condition *demand_on(oar_arena *arena, const oar_node *node, si
     flag = &oar_storage_of(flag)->writer->operands[0];
   }
   if (flag->buffer->role == OAR_BUFFER_STATE) return node->demand;  // An update may come first.
-  return with(arena, node->demand, (oar_condition){flag->buffer, flag->view.offset, truth});
+  return with(flow, node->demand, (oar_condition){flag->buffer, flag->view.offset, truth});
 }
 
 static oar_node *source_of(const oar_condition *condition) {
@@ -60,12 +62,13 @@ static oar_node *source_of(const oar_condition *condition) {
 }
 
 // Keeps those of a node's conditions that one more reader has too, and that are known in time.
-static void narrow(oar_arena *arena, oar_node *node, const oar_condition *demand, bool is_first) {
+static void narrow(const oar_dataflow *flow, oar_node *node, const oar_condition *demand,
+                   bool is_first) {
   const oar_condition *kept = NULL;
   for (; demand; demand = demand->next) {
     const oar_node *source = source_of(demand);
     if (source && source->index >= node->index) continue;
-    if (is_first || includes(node->demand, demand)) kept = with(arena, kept, *demand);
+    if (is_first || includes(node->demand, demand)) kept = with(flow, kept, *demand);
   }
   node->demand = kept;
 }
@@ -97,7 +100,7 @@ void oar_find_demands(oar_dataflow *flow) {
       oar_node *writer =
           node->operands[i].buffer ? oar_storage_of(&node->operands[i])->writer : NULL;
       if (!writer) continue;
-      narrow(flow->arena, writer, demand_on(flow->arena, node, i), !is_read[writer->index]);
+      narrow(flow, writer, demand_on(flow, node, i), !is_read[writer->index]);
       is_read[writer->index] = true;
     }
     if (node->kind == OAR_NODE_PRODUCT || node->kind == OAR_NODE_ALONE) {

@@ -9,7 +9,8 @@ enum {
 
 typedef struct {
   oar_schedule *schedule;
-  oar_arena *arena;
+  oar_dataflow *flow;
+  oar_arena *arena;  // The flow's.
   const oar_target *target;
   OAR_LIST(oar_group *) ready;  // A heap, with the most urgent first.
   OAR_LIST(oar_group *) wave;
@@ -69,7 +70,8 @@ static void release_successors(scheduler *s, const oar_group *group) {
   }
 }
 
-static void find_first_ready(scheduler *s, const oar_dataflow *flow) {
+static void find_first_ready(scheduler *s) {
+  const oar_dataflow *flow = s->flow;
   OAR_EACH (node, flow->nodes) {
     OAR_EACH (successor, (*node)->successors) {
       (*successor)->group->waiting += (*successor)->group != (*node)->group;
@@ -84,8 +86,8 @@ static void find_first_ready(scheduler *s, const oar_dataflow *flow) {
 }
 
 // A group is as urgent as the earliest that waits for it, however late its own last op comes.
-static void find_urgencies(scheduler *s, const oar_dataflow *flow) {
-  find_first_ready(s, flow);
+static void find_urgencies(scheduler *s) {
+  find_first_ready(s);
   OAR_LIST(oar_group *) order = {0};
   while (s->ready.count) {
     oar_group *group = pop_ready(s);
@@ -170,7 +172,7 @@ static void use(scheduler *s, oar_buffer *buffer) {
   storage->is_listed = true;
   buffer->id = s->schedule->buffers.count;
   buffer->first_wave = buffer->last_wave;
-  OAR_PUSH(s->arena, s->schedule->buffers, buffer);
+  OAR_PUSH(s->flow->kept, s->schedule->buffers, buffer);
 }
 
 static void use_buffers(scheduler *s, const oar_kernel *kernel) {
@@ -184,40 +186,45 @@ static void use_buffers(scheduler *s, const oar_kernel *kernel) {
 }
 
 static void add_wave(scheduler *s) {
-  oar_wave wave = {OAR_NEW(s->arena, oar_kernel, s->wave.count), s->wave.count};
+  oar_wave wave = {OAR_NEW(s->flow->kept, oar_kernel, s->wave.count), s->wave.count};
+  s->arena->failed |= !wave.kernels;
   for (size_t i = 0; i < wave.count && !s->arena->failed; i++) {
-    oar_make_kernel(s->arena, s->wave.items[i], &wave.kernels[i]);
+    oar_make_kernel(s->flow, s->wave.items[i], &wave.kernels[i]);
     if (!s->arena->failed) use_buffers(s, &wave.kernels[i]);
     if (s->target->overlaps && wave.kernels[i].bucket) s->in_flight = wave.kernels[i].bucket;
   }
-  OAR_PUSH(s->arena, s->schedule->waves, wave);
+  OAR_PUSH(s->flow->kept, s->schedule->waves, wave);
   OAR_EACH (group, s->wave) release_successors(s, *group);
+}
+
+static oar_error *order_groups(scheduler *s) {
+  find_urgencies(s);
+  find_first_ready(s);
+  while (s->ready.count && !s->arena->failed) {
+    choose_wave(s);
+    add_wave(s);
+  }
+  if (s->arena->failed) return oar_out_of_memory();
+  OAR_EACH (node, s->flow->nodes) {
+    if (!(*node)->group->waiting) continue;
+    return oar_errorf(OAR_ERROR_PROGRAM, "a fault in Oarlock: kernels wait for each other");
+  }
+  OAR_EACH (result, s->flow->results) {
+    use(s, &(*result)->buffer);
+    OAR_PUSH(s->flow->kept, s->schedule->results, &(*result)->buffer);
+  }
+  return s->flow->kept->failed ? oar_out_of_memory() : NULL;
 }
 
 oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_schedule *schedule) {
   *schedule = (oar_schedule){graph};
-  oar_arena *arena = &graph->arena;
-  oar_dataflow flow = {arena};
+  oar_arena arena = {0};
+  oar_dataflow flow = {&arena, &graph->arena};
   oar_trace_dataflow(graph, target, &flow);
-  if (target->skips && !arena->failed) oar_find_demands(&flow);
-  if (target->optimize && !arena->failed) oar_fuse(&flow, target);
-  if (arena->failed) return oar_out_of_memory();
-
-  scheduler s = {schedule, arena, target};
-  find_urgencies(&s, &flow);
-  find_first_ready(&s, &flow);
-  while (s.ready.count && !arena->failed) {
-    choose_wave(&s);
-    add_wave(&s);
-  }
-  if (arena->failed) return oar_out_of_memory();
-  OAR_EACH (node, flow.nodes) {
-    if (!(*node)->group->waiting) continue;
-    return oar_errorf(OAR_ERROR_PROGRAM, "a fault in Oarlock: kernels wait for each other");
-  }
-  OAR_EACH (result, flow.results) {
-    use(&s, &(*result)->buffer);
-    OAR_PUSH(arena, schedule->results, &(*result)->buffer);
-  }
-  return arena->failed ? oar_out_of_memory() : NULL;
+  if (target->skips && !arena.failed) oar_find_demands(&flow);
+  if (target->optimize && !arena.failed) oar_fuse(&flow, target);
+  scheduler s = {schedule, &flow, &arena, target};
+  oar_error *error = arena.failed ? oar_out_of_memory() : order_groups(&s);
+  oar_arena_free(&arena);
+  return error;
 }

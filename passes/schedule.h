@@ -74,6 +74,8 @@ typedef struct {
   const oar_op *op;  // What it comes from. NULL for a plain copy.
 } oar_instruction;
 
+typedef OAR_LIST(oar_instruction) oar_body_code;
+
 // The bool at `offset` in a buffer must be `truth`, and the rest of the list hold too.
 typedef struct oar_condition {
   oar_buffer *buffer;
@@ -97,7 +99,7 @@ typedef struct {
   oar_buffer *bucket;
 
   // Every load of a state comes before the body stores to it, and is of the same element.
-  OAR_LIST(oar_instruction) body;
+  oar_body_code body;
   int64_t rows, columns;  // Neither is 0.
   bool reduces_rows;      // Only then is anything per_row.
   bool reduces_columns;   // Never both.
