@@ -207,7 +207,7 @@ static void infer_outputs(oar_builder *b, oar_op *op) {
   }
 }
 
-static oar_value *const *append(oar_builder *b, oar_op *op) {
+oar_value *const *oar_op_append(oar_builder *b, oar_op *op) {
   if (!oar_builder_ok(b)) return NULL;
   oar_value **outputs = op->outputs;
   bool replaced = false;
@@ -240,7 +240,7 @@ oar_value *const *oar_op_add(oar_builder *b, oar_op *op) {
   if (oar_builder_ok(b)) allocate_outputs(b, op);
   if (oar_builder_ok(b)) infer_outputs(b, op);
   b->scope.origin = blamed;
-  return append(b, op);
+  return oar_op_append(b, op);
 }
 
 oar_value *oar_emit(oar_builder *b, const oar_op_spec *spec) {
@@ -258,7 +258,7 @@ static oar_value *emit_source(oar_builder *b, const oar_op_def *def, const char 
   allocate_outputs(b, op);
   if (!op->output_count) return oar_fail_with(b, oar_out_of_memory());
   op->outputs[0]->type = *type;
-  append(b, op);
+  oar_op_append(b, op);
   return oar_builder_output(b, 0);
 }
 

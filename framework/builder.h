@@ -56,6 +56,8 @@ oar_op *oar_op_draft(oar_builder *b, const oar_op_def *def, const oar_op_spec *s
 oar_op *oar_op_redraft(oar_builder *b, const oar_op *op, oar_value *const *inputs);
 // Checks a draft, which may be NULL, and adds it. Returns its outputs, or NULL.
 oar_value *const *oar_op_add(oar_builder *b, oar_op *op);
+// The last part of that, for an op that is checked and has its outputs.
+oar_value *const *oar_op_append(oar_builder *b, oar_op *op);
 
 // oar_build() for the runtime's own rules: a built-in op, with no name.
 oar_value *oar_emit(oar_builder *b, const oar_op_spec *spec);

@@ -76,14 +76,24 @@ void oar_graph_roll_back(oar_graph *graph, oar_graph_mark mark) {
   }
 }
 
-void oar_graph_mark_live(const oar_graph *graph, bool *needed, bool *live) {
+static void mark_live(const oar_graph *graph, bool with_effects, bool *needed, bool *live) {
   for (size_t index = graph->ops.count; index-- > 0;) {
     const oar_op *op = graph->ops.items[index];
+    live[index] |= with_effects && !op->output_count;
     for (size_t i = 0; i < op->output_count; i++) live[index] |= needed[op->outputs[i]->id];
     for (size_t i = 0; live[index] && i < op->input_count; i++) {
       if (op->inputs[i]) needed[op->inputs[i]->id] = true;
     }
   }
+}
+
+void oar_graph_mark_live(const oar_graph *graph, bool *needed, bool *live) {
+  mark_live(graph, false, needed, live);
+}
+
+void oar_graph_mark_run(const oar_graph *graph, bool *needed, bool *live) {
+  OAR_EACH (result, graph->results) needed[(*result)->id] = true;
+  mark_live(graph, true, needed, live);
 }
 
 size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena) {

@@ -1,8 +1,8 @@
 // The graph: ops in an order in which they can run, and the values that they assign once.
 //
-// Graphs only grow, through a builder. A pass makes a new graph, which borrows the attributes,
-// names, origins and state descriptions of the old: those live in a `lasting` arena, whose owner
-// outlives every graph derived from it.
+// Ops join a graph only through a builder. A copy of a graph borrows the attributes, names, origins
+// and state descriptions of the original: those live in a `lasting` arena, whose owner outlives
+// every graph derived from it.
 #ifndef OARLOCK_FRAMEWORK_GRAPH_H_
 #define OARLOCK_FRAMEWORK_GRAPH_H_
 
@@ -39,6 +39,7 @@ struct oar_value {
   const char *name;  // The first of its names, if it has any.
   // The elements of a short int64 vector or scalar that is made of sizes and constants, or NULL.
   const oar_size *contents;
+  oar_value *successor;  // What stands for it, once a pass has taken it out of the graph.
 };
 
 // For an op that sees only some samples: row r of its input is, in the global batch, row
@@ -119,6 +120,8 @@ void oar_graph_roll_back(oar_graph *graph, oar_graph_mark mark);
 // Sets `live` for each op that a marked value depends on, or that is live already. `needed` has an
 // entry for each value, and gains those that live ops read.
 void oar_graph_mark_live(const oar_graph *graph, bool *needed, bool *live);
+// The same, for what a run needs: the results, and the effects, which are the ops with no outputs.
+void oar_graph_mark_run(const oar_graph *graph, bool *needed, bool *live);
 
 // How often each value, by id, is an input or a result. NULL if memory ran out.
 size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena);

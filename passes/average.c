@@ -64,10 +64,10 @@ static void update_averages(oar_builder *b, void *context) {
   }
 }
 
-oar_error *oar_average_pass(const oar_graph *graph, const oar_pass_context *context,
-                            oar_graph **result) {
+oar_error *oar_average_pass(oar_graph **graph, const oar_pass_context *context) {
+  (void)context;
   averages all = {0};
   const oar_rewriter rewriter = {
       .rule = gather_averages, .finish = update_averages, .context = &all};
-  return oar_rewrite(graph, &rewriter, context->lasting, result);
+  return oar_rewrite(*graph, &rewriter);
 }

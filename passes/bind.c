@@ -1,5 +1,5 @@
-// Checks a call's feeds against the inputs, and gives the open sizes the feeds' numbers. Every
-// shape rule then runs again as the graph is copied. A size that no feed decides stays open.
+// Checks a call's feeds against the inputs, and gives the open sizes the feeds' numbers. The
+// shape rules that they reach then run again. A size that no feed decides stays open.
 #include <inttypes.h>
 
 #include "base/suggest.h"
@@ -112,12 +112,11 @@ static bool bind_input(oar_builder *b, const oar_op *op, oar_value **outputs, vo
   return true;
 }
 
-oar_error *oar_bind_pass(const oar_graph *graph, const oar_pass_context *context,
-                         oar_graph **result) {
+oar_error *oar_bind_pass(oar_graph **graph, const oar_pass_context *context) {
   binder self = {0};
   const oar_rewriter rewriter = {.choose = oar_choose_all, .rule = bind_input, .context = &self};
   oar_error *error = bind_feeds(&self, context->complete, context->call);
-  if (!error) error = oar_rewrite(graph, &rewriter, context->lasting, result);
+  if (!error) error = oar_rewrite(*graph, &rewriter);
   oar_arena_free(&self.arena);
   return error;
 }

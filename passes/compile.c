@@ -42,7 +42,7 @@ static void complete(oar_builder *b, void *context) {
 oar_error *oar_complete_graph(const oar_program *program, oar_arena *lasting, oar_graph **graph) {
   const oar_rewriter rewriter = {
       .choose = oar_choose_all, .finish = complete, .context = (void *)program};
-  return oar_rewrite(program->graph, &rewriter, lasting, graph);
+  return oar_rewrite_copy(program->graph, &rewriter, lasting, graph);
 }
 
 typedef enum {
@@ -56,13 +56,15 @@ typedef enum {
   IF_SHARING
 } occasion;
 
+typedef bool op_test(const oar_op *op);
+
 static bool is_window(const oar_op *op) { return op->def->kind == OAR_KIND_WINDOW; }
 
 static const struct {
   const char *name;
   oar_pass *run;
   occasion when;
-  bool (*is_for)(const oar_op *op);  // If set, a graph with no such op skips the pass.
+  op_test *is_for;  // If set, a graph with no such op skips the pass.
 } passes[] = {
     {"select", oar_select_pass, ALWAYS},
     {"bind", oar_bind_pass, ALWAYS},
@@ -91,7 +93,7 @@ static const struct {
 
 static bool holds_blocks(const oar_op *op) { return op->holds_blocks; }
 
-static bool has_op(const oar_graph *graph, bool (*matches)(const oar_op *op)) {
+static bool has_op(const oar_graph *graph, op_test *matches) {
   OAR_EACH (op, graph->ops) {
     if (matches(*op)) return true;
   }
@@ -128,16 +130,16 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
                        [IF_OPTIMIZING] = target->optimize,
                        [IF_SHARING] = call->share.replicas > 0};
   oar_graph *current = NULL;
+  oar_census census = {0};
+  op_test *lacking = NULL;  // What the pass before was skipped for.
   oar_error *error = NULL;
   for (size_t i = 0; i < OAR_COUNT(passes) && !error; i++) {
     if (!runs[passes[i].when]) continue;
-    const oar_graph *source = current ? current : complete_graph;
-    if (passes[i].is_for && !has_op(source, passes[i].is_for)) continue;
-    oar_graph *next = NULL;
-    error = passes[i].run(source, &context, &next);
-    if (!error && report) oar_print_changes(passes[i].name, current, next, report);
-    oar_graph_free(current);
-    current = next;
+    op_test *is_for = current ? passes[i].is_for : NULL;
+    lacking = is_for && (is_for == lacking || !has_op(current, is_for)) ? is_for : NULL;
+    if (lacking) continue;
+    error = passes[i].run(&current, &context);
+    if (!error && report) oar_print_changes(passes[i].name, current, lasting, &census, report);
     if (!error && verify) {
       error = oar_error_within(oar_verify_graph(current), "after the %s pass", passes[i].name);
     }

@@ -16,11 +16,10 @@ static bool decompose_unless_fused(oar_builder *b, const oar_op *op, oar_value *
 }
 
 // Attention's kernels multiply in float32, and so are not for mixed precision.
-oar_error *oar_decompose_pass(const oar_graph *graph, const oar_pass_context *context,
-                              oar_graph **result) {
-  bool fuses = context->target->optimize && !(context->call->training && graph->precision);
+oar_error *oar_decompose_pass(oar_graph **graph, const oar_pass_context *context) {
+  bool fuses = context->target->optimize && !(context->call->training && (*graph)->precision);
   const oar_rewriter rewriter = {.rule = fuses ? decompose_unless_fused : decompose};
-  return oar_rewrite(graph, &rewriter, context->lasting, result);
+  return oar_rewrite(*graph, &rewriter);
 }
 
 // ---- Of a program, which may still be differentiated, built on and saved ----

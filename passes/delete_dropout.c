@@ -16,8 +16,8 @@ bool oar_delete_dropout(oar_builder *b, const oar_op *op, oar_value **outputs, v
   return oar_apply_rules(b, rules, OAR_COUNT(rules), op, outputs);
 }
 
-oar_error *oar_delete_dropout_pass(const oar_graph *graph, const oar_pass_context *context,
-                                   oar_graph **result) {
+oar_error *oar_delete_dropout_pass(oar_graph **graph, const oar_pass_context *context) {
+  (void)context;
   const oar_rewriter rewriter = {.rule = oar_delete_dropout, .enters = oar_enters_all};
-  return oar_rewrite(graph, &rewriter, context->lasting, result);
+  return oar_rewrite(*graph, &rewriter);
 }

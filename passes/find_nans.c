@@ -43,8 +43,8 @@ static bool check_op(oar_builder *b, const oar_op *op, oar_value **outputs, void
 
 static bool enters(const oar_op *op) { return op->holds_blocks; }
 
-oar_error *oar_find_nans_pass(const oar_graph *graph, const oar_pass_context *context,
-                              oar_graph **result) {
+oar_error *oar_find_nans_pass(oar_graph **graph, const oar_pass_context *context) {
+  (void)context;
   const oar_rewriter rewriter = {.rule = check_op, .context = &(bool){false}, .enters = enters};
-  return oar_rewrite(graph, &rewriter, context->lasting, result);
+  return oar_rewrite(*graph, &rewriter);
 }

@@ -69,11 +69,10 @@ static bool settle(oar_builder *b, const oar_op *op, oar_value **outputs, void *
   return outputs[0] != NULL;
 }
 
-oar_error *oar_form_pass(const oar_graph *graph, const oar_pass_context *context,
-                         oar_graph **result) {
+oar_error *oar_form_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_pass_context copy = *context;
   const oar_rewriter rewriter = {.rule = settle, .context = &copy};
-  return oar_rewrite(graph, &rewriter, context->lasting, result);
+  return oar_rewrite(*graph, &rewriter);
 }
 
 // A state op that is there only to be fetched has a name; one that a draw made has none.
@@ -100,11 +99,10 @@ static void advance_generators(oar_builder *b, void *opaque) {
   }
 }
 
-oar_error *oar_advance_pass(const oar_graph *graph, const oar_pass_context *context,
-                            oar_graph **result) {
+oar_error *oar_advance_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_pass_context copy = *context;
   const oar_rewriter rewriter = {.finish = advance_generators, .context = &copy};
-  return oar_rewrite(graph, &rewriter, context->lasting, result);
+  return oar_rewrite(*graph, &rewriter);
 }
 
 static void choose_named(const oar_graph *graph, bool *needed, bool *live, void *context) {
@@ -138,8 +136,9 @@ oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_g
   oar_graph *settled;
   const oar_rewriter rewriter = {
       .choose = choose_named, .rule = infer_only, .enters = oar_enters_all};
-  OAR_TRY(oar_rewrite(graph, &rewriter, lasting, &settled));
-  oar_error *error = oar_rewrite(settled, &(oar_rewriter){.choose = choose_named}, lasting, result);
+  OAR_TRY(oar_rewrite_copy(graph, &rewriter, lasting, &settled));
+  oar_error *error =
+      oar_rewrite_copy(settled, &(oar_rewriter){.choose = choose_named}, lasting, result);
   oar_graph_free(settled);
   return error;
 }

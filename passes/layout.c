@@ -124,7 +124,7 @@ static bool sink_transposes(oar_builder *b, const oar_op *op, oar_value **output
   return outputs[0] != NULL;
 }
 
-oar_error *oar_layout_pass(const oar_graph *graph, const oar_pass_context *context,
-                           oar_graph **result) {
-  return oar_rewrite(graph, &(oar_rewriter){.rule = sink_transposes}, context->lasting, result);
+oar_error *oar_layout_pass(oar_graph **graph, const oar_pass_context *context) {
+  (void)context;
+  return oar_rewrite(*graph, &(oar_rewriter){.rule = sink_transposes});
 }

@@ -15,6 +15,7 @@ static bool match_value(const char **at, oar_value *value, oar_match *match);
 static bool match_op(const char **at, const oar_op *op, const oar_registry *registry,
                      oar_match *match) {
   const char *type = op->def->kind == OAR_KIND_RESHAPE ? "reshape" : op->def->type;
+  if (**at != *type) return false;
   size_t length = strlen(type);
   if (strncmp(*at, type, length) != 0 || (*at)[length] != '(') return false;
   *at += length + 1;

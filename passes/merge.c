@@ -4,6 +4,7 @@
 #include "passes/rewrite.h"
 
 typedef struct {
+  oar_arena arena;
   oar_table ops;  // By all that decides their outputs.
   oar_text key;
 } merger;
@@ -35,17 +36,18 @@ static bool merge(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
     memcpy(outputs, earlier->outputs, op->output_count * sizeof(oar_value *));
     return true;
   }
-  oar_arena *arena = &b->graph->arena;
-  const void *key = oar_arena_copy(arena, self->key.data, self->key.size, 1);
-  if (key) oar_table_insert(arena, &self->ops, key, self->key.size, op);
+  const void *key = oar_arena_copy(&self->arena, self->key.data, self->key.size, 1);
+  if (key) oar_table_insert(&self->arena, &self->ops, key, self->key.size, op);
+  if (self->arena.failed) oar_fail_with(b, oar_out_of_memory());
   return false;
 }
 
-oar_error *oar_merge_pass(const oar_graph *graph, const oar_pass_context *context,
-                          oar_graph **result) {
+oar_error *oar_merge_pass(oar_graph **graph, const oar_pass_context *context) {
+  (void)context;
   merger self = {0};
   const oar_rewriter rewriter = {.rule = merge, .context = &self};
-  oar_error *error = oar_rewrite(graph, &rewriter, context->lasting, result);
+  oar_error *error = oar_rewrite(*graph, &rewriter);
   oar_text_free(&self.key);
+  oar_arena_free(&self.arena);
   return error;
 }

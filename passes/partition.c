@@ -227,9 +227,8 @@ static void partition(oar_builder *b, void *context) {
   }
 }
 
-oar_error *oar_partition_pass(const oar_graph *graph, const oar_pass_context *context,
-                              oar_graph **result) {
-  partitioner p = {graph, context, context->call->share};
+oar_error *oar_partition_pass(oar_graph **graph, const oar_pass_context *context) {
+  partitioner p = {*graph, context, context->call->share};
   const oar_rewriter rewriter = {.choose = oar_choose_nothing, .finish = partition, .context = &p};
-  return oar_rewrite(graph, &rewriter, context->lasting, result);
+  return oar_rewrite_anew(graph, &rewriter);
 }

@@ -1,5 +1,5 @@
-// The passes, in the order in which they run. Each leaves its graph alone and makes a new one, less
-// the ops that no result or effect needs.
+// The passes, in the order in which they run. Each changes or replaces a graph, and drops the ops
+// that no result or effect needs. The first makes it, from the complete graph.
 #ifndef OARLOCK_PASSES_PASSES_H_
 #define OARLOCK_PASSES_PASSES_H_
 
@@ -12,8 +12,7 @@ typedef struct {
   const oar_target *target;
 } oar_pass_context;
 
-typedef oar_error *oar_pass(const oar_graph *graph, const oar_pass_context *context,
-                            oar_graph **result);
+typedef oar_error *oar_pass(oar_graph **graph, const oar_pass_context *context);
 
 oar_pass oar_select_pass;     // The call's fetches become the results, and its updates the effects.
 oar_pass oar_bind_pass;       // Inputs take their feeds' shapes.

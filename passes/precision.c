@@ -51,10 +51,10 @@ static void release_updates(oar_builder *b, void *context) {
   }
 }
 
-oar_error *oar_precision_pass(const oar_graph *graph, const oar_pass_context *context,
-                              oar_graph **result) {
+oar_error *oar_precision_pass(oar_graph **graph, const oar_pass_context *context) {
+  (void)context;
   lowering self = {0};
   const oar_rewriter rewriter = {
       .rule = lower_precision, .finish = release_updates, .context = &self};
-  return oar_rewrite(graph, &rewriter, context->lasting, result);
+  return oar_rewrite(*graph, &rewriter);
 }

@@ -13,8 +13,11 @@ oar_phrase oar_kernel_title(const oar_kernel *kernel);
 // The title, then a line for each instruction.
 void oar_print_kernel(const oar_kernel *kernel, oar_text *out);
 
-// The ops that a pass has removed and added, by type. `before` is NULL for the first pass.
-void oar_print_changes(const char *pass, const oar_graph *before, const oar_graph *after,
-                       oar_text *out);
+// How many ops of each type a graph had when it was last counted. Starts as {0}.
+typedef OAR_LIST(struct oar_op_count) oar_census;
+
+// The ops that a pass has removed and added since the census, which lives in `arena`.
+void oar_print_changes(const char *pass, const oar_graph *graph, oar_arena *arena,
+                       oar_census *census, oar_text *out);
 
 #endif  // OARLOCK_PASSES_PRINT_H_

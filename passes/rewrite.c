@@ -2,12 +2,6 @@
 
 #include "ops/view.h"
 
-static void choose_results(const oar_graph *graph, bool *needed, bool *live, void *context) {
-  (void)context;
-  OAR_EACH (result, graph->results) needed[(*result)->id] = true;
-  OAR_EACH (op, graph->ops) live[(*op)->index] = oar_is_effect(*op);
-}
-
 void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *context) {
   (void)context;
   memset(needed, true, graph->value_count);
@@ -18,8 +12,12 @@ void oar_choose_nothing(const oar_graph *graph, bool *needed, bool *live, void *
   (void)graph, (void)needed, (void)live, (void)context;
 }
 
+static oar_scope scope_of(const oar_op *op) {
+  return (oar_scope){.origin = op->origin, .depth = 1, .site = op->site};
+}
+
 void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **images) {
-  b->scope = (oar_scope){.origin = op->origin, .depth = 1, .site = op->site};
+  b->scope = scope_of(op);
   if (op->def->kind == OAR_KIND_INPUT) {
     oar_emit_input(b, op->name, &op->outputs[0]->type);
   } else if (op->def->kind == OAR_KIND_STATE) {
@@ -36,17 +34,41 @@ void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **images) {
   }
 }
 
-static void copy_graph(oar_builder *b, const oar_graph *graph, const oar_rewriter *rewriter,
-                       oar_arena *scratch) {
+// Which ops, by index, the rewriter keeps. NULL if memory ran out.
+static const bool *find_live(oar_builder *b, const oar_graph *graph, const oar_rewriter *rewriter,
+                             oar_arena *scratch) {
   bool *needed = OAR_NEW(scratch, bool, graph->value_count);
   bool *live = OAR_NEW(scratch, bool, graph->ops.count);
-  oar_value **images = OAR_NEW(scratch, oar_value *, graph->value_count);
-  if (!needed || !live || !images) {
-    oar_fail_with(b, oar_out_of_memory());
-    return;
+  if (scratch->failed) return oar_fail_with(b, oar_out_of_memory());
+  if (rewriter->choose) {
+    rewriter->choose(graph, needed, live, rewriter->context);
+    oar_graph_mark_live(graph, needed, live);
+  } else {
+    oar_graph_mark_run(graph, needed, live);
   }
-  (rewriter->choose ? rewriter->choose : choose_results)(graph, needed, live, rewriter->context);
-  oar_graph_mark_live(graph, needed, live);
+  return live;
+}
+
+static oar_builder builder_for(oar_graph *graph, const oar_rewriter *rewriter) {
+  return (oar_builder){.graph = graph,
+                       .intercept = rewriter->rule,
+                       .intercept_context = rewriter->context,
+                       .intercepts_within = rewriter->enters};
+}
+
+static oar_error *finish(oar_builder *b, const oar_rewriter *rewriter) {
+  b->scope = (oar_scope){.depth = 1};
+  if (rewriter->finish && oar_builder_ok(b)) rewriter->finish(b, rewriter->context);
+  return oar_builder_take_error(b);
+}
+
+// ---- Into a copy ----
+
+static void copy_graph(oar_builder *b, const oar_graph *graph, const oar_rewriter *rewriter,
+                       oar_arena *scratch) {
+  oar_value **images = OAR_NEW(scratch, oar_value *, graph->value_count);
+  const bool *live = find_live(b, graph, rewriter, scratch);
+  if (!live) return;
   OAR_EACH (op, graph->ops) {
     if (live[(*op)->index]) oar_copy_op(b, *op, images);
     if (!oar_builder_ok(b)) return;
@@ -58,24 +80,92 @@ static void copy_graph(oar_builder *b, const oar_graph *graph, const oar_rewrite
   OAR_EACH (result, graph->results) {
     if (images[(*result)->id]) OAR_PUSH(&b->graph->arena, b->graph->results, images[(*result)->id]);
   }
-  b->scope = (oar_scope){.depth = 1};
-  if (rewriter->finish && oar_builder_ok(b)) rewriter->finish(b, rewriter->context);
 }
 
-oar_error *oar_rewrite(const oar_graph *graph, const oar_rewriter *rewriter, oar_arena *lasting,
-                       oar_graph **result) {
-  oar_builder b = {.graph = oar_graph_derive(graph, lasting),
-                   .intercept = rewriter->rule,
-                   .intercept_context = rewriter->context,
-                   .intercepts_within = rewriter->enters};
+oar_error *oar_rewrite_copy(const oar_graph *graph, const oar_rewriter *rewriter,
+                            oar_arena *lasting, oar_graph **result) {
+  oar_builder b = builder_for(oar_graph_derive(graph, lasting), rewriter);
   if (!b.graph) return oar_out_of_memory();
   oar_arena scratch = {0};
   copy_graph(&b, graph, rewriter, &scratch);
   oar_arena_free(&scratch);
-  oar_error *error = oar_builder_take_error(&b);
+  oar_error *error = finish(&b, rewriter);
   if (error) oar_graph_free(b.graph);
   *result = error ? NULL : b.graph;
   return error;
+}
+
+oar_error *oar_rewrite_anew(oar_graph **graph, const oar_rewriter *rewriter) {
+  oar_graph *copy = NULL;
+  OAR_TRY(oar_rewrite_copy(*graph, rewriter, (*graph)->lasting, &copy));
+  oar_graph_free(*graph);
+  *graph = copy;
+  return NULL;
+}
+
+// ---- In place ----
+
+// Whether no shape rule can tell the two apart.
+static bool are_alike(const oar_value *a, const oar_value *b) {
+  return a->type.dtype == b->type.dtype && oar_same_shape(&a->type, &b->type) && !a->contents &&
+         !b->contents && oar_known_data(a) == oar_known_data(b);
+}
+
+// An op is only built again if its inputs have become something else.
+static void restore_op(oar_builder *b, oar_op *op) {
+  bool is_stale = op->holds_blocks;
+  for (size_t i = 0; i < op->input_count; i++) {
+    const oar_value *input = op->inputs[i];
+    if (!input || !input->successor) continue;
+    is_stale |= !are_alike(input, input->successor);
+    op->inputs[i] = input->successor;
+  }
+  b->scope = scope_of(op);
+  oar_value *const *outputs =
+      is_stale ? oar_op_add(b, oar_op_redraft(b, op, op->inputs)) : oar_op_append(b, op);
+  for (size_t i = 0; outputs && i < op->output_count; i++) {
+    if (outputs[i] != op->outputs[i]) op->outputs[i]->successor = outputs[i];
+  }
+}
+
+// NULL for a value that was dropped.
+static oar_value *heir_of(const oar_graph *graph, oar_value *value) {
+  return value->successor ? value->successor : oar_graph_contains(graph, value) ? value : NULL;
+}
+
+static void pass_on_names_and_results(oar_graph *graph) {
+  size_t count = 0;
+  OAR_EACH (naming, graph->names) {
+    oar_value *heir = heir_of(graph, naming->value);
+    if (heir != naming->value) {
+      oar_table_put(&graph->arena, &graph->values_by_name, naming->name, heir);
+    }
+    if (heir && !heir->name) heir->name = naming->name;
+    if (heir) graph->names.items[count++] = (oar_naming){naming->name, heir};
+  }
+  graph->names.count = count;
+  count = 0;
+  OAR_EACH (result, graph->results) {
+    oar_value *heir = heir_of(graph, *result);
+    if (heir) graph->results.items[count++] = heir;
+  }
+  graph->results.count = count;
+}
+
+oar_error *oar_rewrite(oar_graph *graph, const oar_rewriter *rewriter) {
+  oar_builder b = builder_for(graph, rewriter);
+  oar_arena scratch = {0};
+  size_t count = graph->ops.count;
+  oar_op **ops = oar_arena_copy(&scratch, graph->ops.items, count, sizeof(oar_op *));
+  const bool *live = find_live(&b, graph, rewriter, &scratch);
+  graph->ops.count = graph->value_count = 0;
+  OAR_EACH (naming, graph->names) naming->value->name = NULL;
+  for (size_t i = 0; live && i < count && oar_builder_ok(&b); i++) {
+    if (live[i]) restore_op(&b, ops[i]);
+  }
+  oar_arena_free(&scratch);
+  pass_on_names_and_results(graph);
+  return finish(&b, rewriter);
 }
 
 oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *steps, size_t count,
@@ -84,22 +174,18 @@ oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *s
   OAR_TRY(oar_program_derive(program, &copy));
   OAR_EACH (item, program->minimizations) OAR_PUSH(&copy->lasting, copy->minimizations, *item);
   oar_graph *graph = NULL;
-  oar_error *error = NULL;
-  for (size_t i = 0; i < count && !error; i++) {
-    oar_graph *next = NULL;
-    error = oar_rewrite(graph ? graph : program->graph, &steps[i], &copy->lasting, &next);
-    oar_graph_free(graph);
-    graph = next;
-  }
+  oar_error *error = oar_rewrite_copy(program->graph, steps, &copy->lasting, &graph);
+  for (size_t i = 1; i < count && !error; i++) error = oar_rewrite(graph, &steps[i]);
+  if (error) oar_graph_free(graph);
   if (!error) error = oar_program_adopt(copy, graph);
   if (error) oar_program_free(copy);
   *result = error ? NULL : copy;
   return error;
 }
 
-oar_error *oar_prune_pass(const oar_graph *graph, const oar_pass_context *context,
-                          oar_graph **result) {
-  return oar_rewrite(graph, &(oar_rewriter){0}, context->lasting, result);
+oar_error *oar_prune_pass(oar_graph **graph, const oar_pass_context *context) {
+  (void)context;
+  return oar_rewrite(*graph, &(oar_rewriter){0});
 }
 
 oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs) {

@@ -1,4 +1,5 @@
-// What every pass is: a copy of a graph through a builder, with a rule that may stand in for ops.
+// What every pass is: a graph's ops going through a builder again, with a rule that may stand in
+// for them. The names and results of the values that remain carry over.
 #ifndef OARLOCK_PASSES_REWRITE_H_
 #define OARLOCK_PASSES_REWRITE_H_
 
@@ -7,18 +8,23 @@
 
 // Any field may be NULL.
 typedef struct {
-  // Marks the values, by id, and the ops, by index, that the copy is for. By default they are the
+  // Marks the values, by id, and the ops, by index, that must remain. By default they are the
   // results and the effects.
   void (*choose)(const oar_graph *graph, bool *needed, bool *live, void *context);
   oar_interceptor *rule;
-  void (*finish)(oar_builder *b, void *context);  // Adds to the copy.
+  void (*finish)(oar_builder *b, void *context);  // Adds to the graph.
   void *context;
   bool (*enters)(const oar_op *op);  // Whether the rule sees the ops in its blocks. By default, no.
 } oar_rewriter;
 
-// The names and results of the values that were copied carry over.
-oar_error *oar_rewrite(const oar_graph *graph, const oar_rewriter *rewriter, oar_arena *lasting,
-                       oar_graph **result);
+// In place, so that ops which stay as they are cost little. After an error, the graph can only be
+// freed.
+oar_error *oar_rewrite(oar_graph *graph, const oar_rewriter *rewriter);
+// Leaves `graph` alone.
+oar_error *oar_rewrite_copy(const oar_graph *graph, const oar_rewriter *rewriter,
+                            oar_arena *lasting, oar_graph **result);
+// Replaces `*graph` by such a copy, for a rewriter that reads the original as it goes.
+oar_error *oar_rewrite_anew(oar_graph **graph, const oar_rewriter *rewriter);
 
 // A program like `program`, optimizers and all, whose graph has been through one or more rewrites.
 oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *steps, size_t count,

@@ -84,17 +84,17 @@ static void finish(oar_builder *b, void *context) {
   refuse_rival_updates(b);
 }
 
-oar_error *oar_select_pass(const oar_graph *graph, const oar_pass_context *context,
-                           oar_graph **result) {
+oar_error *oar_select_pass(oar_graph **graph, const oar_pass_context *context) {
+  const oar_graph *complete = context->complete;
   const oar_call *call = context->call;
   oar_value *value;
   for (size_t i = 0; i < call->fetch_count; i++) {
-    OAR_TRY(oar_graph_find(graph, call->fetches[i].name, &value));
+    OAR_TRY(oar_graph_find(complete, call->fetches[i].name, &value));
   }
-  for (size_t i = 0; i < call->update_count; i++) OAR_TRY(find_update(graph, call->updates[i]));
+  for (size_t i = 0; i < call->update_count; i++) OAR_TRY(find_update(complete, call->updates[i]));
   selector self = {call};
   const oar_rewriter rewriter = {.choose = choose, .finish = finish, .context = &self};
-  oar_error *error = oar_rewrite(graph, &rewriter, context->lasting, result);
+  oar_error *error = oar_rewrite_copy(complete, &rewriter, context->lasting, graph);
   oar_arena_free(&self.scratch);
   return error;
 }

@@ -101,7 +101,7 @@ static bool simplify(oar_builder *b, const oar_op *op, oar_value **outputs, void
   return outputs[0] || oar_apply_rules(b, rules, OAR_COUNT(rules), op, outputs);
 }
 
-oar_error *oar_simplify_pass(const oar_graph *graph, const oar_pass_context *context,
-                             oar_graph **result) {
-  return oar_rewrite(graph, &(oar_rewriter){.rule = simplify}, context->lasting, result);
+oar_error *oar_simplify_pass(oar_graph **graph, const oar_pass_context *context) {
+  (void)context;
+  return oar_rewrite(*graph, &(oar_rewriter){.rule = simplify});
 }

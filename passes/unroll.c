@@ -250,13 +250,8 @@ static bool unroll(oar_builder *b, const oar_op *op, oar_value **outputs, void *
   return true;
 }
 
-oar_error *oar_unroll_pass(const oar_graph *graph, const oar_pass_context *context,
-                           oar_graph **result) {
+oar_error *oar_unroll_pass(oar_graph **graph, const oar_pass_context *context) {
   bool training = context->call->training;
-  oar_graph *unrolled;
-  const oar_rewriter rewriter = {.rule = unroll, .context = &training};
-  OAR_TRY(oar_rewrite(graph, &rewriter, context->lasting, &unrolled));
-  oar_error *error = oar_guard_visits(unrolled, context->lasting, result);
-  oar_graph_free(unrolled);
-  return error;
+  OAR_TRY(oar_rewrite(*graph, &(oar_rewriter){.rule = unroll, .context = &training}));
+  return oar_guard_visits(graph);
 }

@@ -138,9 +138,9 @@ static void guard_all(oar_builder *b, void *context) {
   }
 }
 
-oar_error *oar_guard_visits(const oar_graph *unrolled, oar_arena *lasting, oar_graph **result) {
-  guard g = {unrolled};
+oar_error *oar_guard_visits(oar_graph **graph) {
+  guard g = {*graph};
   const oar_rewriter rewriter = {
       .choose = oar_choose_nothing, .rule = guard_op, .finish = guard_all, .context = &g};
-  return oar_rewrite(unrolled, &rewriter, lasting, result);
+  return oar_rewrite_anew(graph, &rewriter);
 }

@@ -15,6 +15,6 @@ struct oar_visit {
 
 // Makes a graph with no visits, in which each random op draws for its turn, and the ops on a path
 // that is not taken neither fail the step nor change state.
-oar_error *oar_guard_visits(const oar_graph *unrolled, oar_arena *lasting, oar_graph **result);
+oar_error *oar_guard_visits(oar_graph **graph);
 
 #endif  // OARLOCK_PASSES_VISIT_H_

@@ -163,13 +163,11 @@ static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
   return true;
 }
 
-oar_error *oar_window_pass(const oar_graph *graph, const oar_pass_context *context,
-                           oar_graph **result) {
+oar_error *oar_window_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_arena scratch = {0};
-  lowering l = {graph, context->target, oar_count_reads(graph, &scratch)};
+  lowering l = {*graph, context->target, oar_count_reads(*graph, &scratch)};
   const oar_rewriter rewriter = {.rule = lower, .context = &l};
-  oar_error *error =
-      l.reads ? oar_rewrite(graph, &rewriter, context->lasting, result) : oar_out_of_memory();
+  oar_error *error = l.reads ? oar_rewrite_anew(graph, &rewriter) : oar_out_of_memory();
   oar_arena_free(&scratch);
   return error;
 }

@@ -146,6 +146,23 @@ TEST(a_chain_of_products_takes_turns_in_two_buffers) {
   assert_int_equal(arena_bytes(chain, INFERENCE), sizeof(float) * 2 * 64 * 64);
 }
 
+TEST(a_name_follows_its_value_through_the_passes_and_goes_with_it) {
+  compiled c = compile(
+      "x = <3>; a = exp(x); b = exp(x); m = negative(x); y = where(is_training(), m, add(a, b))",
+      INFERENCE, cpu);
+  const oar_graph *graph = c.plan->schedule.graph;
+  oar_value *a, *b, *m, *y;
+  assert_ok(oar_graph_find(graph, "a", &a));
+  assert_ok(oar_graph_find(graph, "b", &b));
+  assert_ok(oar_graph_find(graph, "y", &y));
+  assert_ptr_equal(a, b);
+  assert_string_equal(b->name, "a");
+  assert_ptr_equal(y, graph->results.items[0]);
+  assert_string_equal(y->op->def->type, "add");
+  assert_fails(oar_graph_find(graph, "m", &m), "no value is named");
+  discard(c);
+}
+
 TEST(the_verifier_notices_a_value_that_is_read_too_early) {
   sketch *s = sketch_of("x = <3>; a = exp(x); b = exp(a)");
   oar_graph *graph = s->b->graph;
@@ -171,6 +188,7 @@ int main(void) {
       cmocka_unit_test(no_kernel_is_launched_on_nothing),
       cmocka_unit_test(without_optimisation_each_op_is_a_kernel),
       cmocka_unit_test(a_chain_of_products_takes_turns_in_two_buffers),
+      cmocka_unit_test(a_name_follows_its_value_through_the_passes_and_goes_with_it),
       cmocka_unit_test(the_verifier_notices_a_value_that_is_read_too_early),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
