@@ -651,11 +651,13 @@ typedef struct oar_fit_options {
   void *user;
   bool resume;             // Go on from the folder's checkpoint, if it has one.
   oar_fit_result *result;  // If set, is filled on success.
+  // Before the first step, with each thing about the data that a user would want to know.
+  void (*on_note)(const char *note, void *user);
 } oar_fit_options;
 #define OAR_FIT_OPTIONS_INIT                                                                    \
   {                                                                                             \
     sizeof(oar_fit_options), NULL, NULL, NULL, 0, NULL, 0, NULL, false, true, NULL, NULL, NULL, \
-        false, NULL                                                                             \
+        false, NULL, NULL                                                                       \
   }
 
 // Trains in batches, shuffled by the executor's seed, and evaluates. `options` may be NULL. Each of

@@ -76,6 +76,11 @@ void cli_note(const char *format, ...) {
   fputc('\n', stderr);
 }
 
+void cli_on_note(const char *note, void *unused) {
+  (void)unused;
+  cli_note("%s", note);
+}
+
 int cli_misuse(const cli_context *context, const char *format, ...) {
   const char *name = context->command ? cli_format("oarlock %s", context->command) : "oarlock";
   va_list arguments;

@@ -38,6 +38,7 @@ int cli_devices(cli_context *context);
 int cli_report(oar_error *error);
 // Prints a line to standard error.
 CLI_PRINTF(1) void cli_note(const char *format, ...);
+void cli_on_note(const char *note, void *unused);  // For oar_fit_options.
 // These do so too, and give CLI_FAILURE and CLI_USAGE.
 #define cli_fail(...) (cli_note(__VA_ARGS__), CLI_FAILURE)
 CLI_PRINTF(2) int cli_misuse(const cli_context *context, const char *format, ...);

@@ -60,6 +60,9 @@ int cli_eval(cli_context *context) {
   cli_override_files(&training.eval_files, &training.eval_file_count, &files, "");
   oar_fit_options options = OAR_FIT_OPTIONS_INIT;
   options.training = &training;
-  options.on_metrics = oar_executor_rank(context->executor) == 0 ? print_line : NULL;
+  if (oar_executor_rank(context->executor) == 0) {
+    options.on_metrics = print_line;
+    options.on_note = cli_on_note;
+  }
   return cli_report(oar_executor_evaluate(context->executor, &options));
 }

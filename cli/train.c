@@ -197,6 +197,7 @@ int cli_train(cli_context *context) {
   fit.overwrite = s.overwrite;
   fit.on_progress = on_progress;
   fit.on_metrics = on_metrics;
+  fit.on_note = w.is_shown ? cli_on_note : NULL;
   fit.user = &w;
   fit.result = &result;
   oar_error *error = oar_executor_fit(context->executor, &fit);

@@ -156,8 +156,8 @@ static oar_error *drop_rows(oar_dataset *dataset, const bool *is_dropped) {
   }
   if (selection->count == rows) return NULL;
   oar_text_printf(&dataset->notes,
-                  "%" PRId64 " of %" PRId64 " rows are left out for a missing value\n",
-                  rows - selection->count, rows);
+                  "%s: %" PRId64 " of %" PRId64 " rows are left out for a missing value\n",
+                  dataset->columns.items->label, rows - selection->count, rows);
   return NULL;
 }
 

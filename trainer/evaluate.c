@@ -27,6 +27,8 @@ static oar_error *set_up(evaluation *e, const oar_fit_options *options) {
 static oar_error *measure(evaluation *e) {
   oar_dataset *data = &e->data;
   oar_meter *meter = &e->meter;
+  oar_tell_notes(&e->options, &e->train);
+  oar_tell_notes(&e->options, data);
   oar_error *error = NULL;
   for (int64_t i = 0; i < oar_dataset_batch_count(data) && !error; i++) {
     oar_dataset_fill(data, NULL, i);

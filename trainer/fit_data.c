@@ -115,6 +115,12 @@ oar_error *oar_open_eval_data(oar_executor *executor, const oar_fit_options *opt
   return open_eval(executor, options, training, train, eval);
 }
 
+void oar_tell_notes(const oar_fit_options *options, oar_dataset *dataset) {
+  for (char *rest = dataset->notes.data, *line; (line = strsep(&rest, "\n")) && rest;) {
+    if (options->on_note) options->on_note(line, options->user);
+  }
+}
+
 static const oar_data_file *files_read(oar_arena *arena, const oar_dataset *data, size_t *count) {
   OAR_LIST(oar_data_file) files = {0};
   OAR_EACH (column, data->columns) {

@@ -28,6 +28,9 @@ oar_error *oar_open_eval_data(oar_executor *executor, const oar_fit_options *opt
 oar_error *oar_open_data(oar_executor *executor, oar_data_sources sources, int64_t batch_size,
                          oar_dataset *dataset);
 
+// Gives the data set's notes to `on_note`, which uses them up.
+void oar_tell_notes(const oar_fit_options *options, oar_dataset *dataset);
+
 // Makes `training` name the files that the run really reads, by paths that hold in any folder.
 oar_error *oar_fit_record_data(oar_arena *arena, const oar_dataset *train, const oar_dataset *eval,
                                oar_training *training);

@@ -189,5 +189,7 @@ oar_error *oar_fit_set_up(oar_fit *fit, const oar_fit_options *options) {
   oar_error *error = set_up(fit, options);
   json_decref(fit->resumed.run);
   oar_safetensors_free(&fit->resumed.file);
+  if (!error) oar_tell_notes(&fit->options, &fit->train.data);
+  if (!error) oar_tell_notes(&fit->options, &fit->eval.data);
   return error;
 }

@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -18,7 +19,7 @@ import numpy as np
 from oarlock._errors import ArgumentError
 from oarlock._library import FilePath, lib
 from oarlock._progress import Progress
-from oarlock._structs import oar_fit_options, oar_report, oar_report_callback
+from oarlock._structs import oar_fit_options, oar_note_callback, oar_report, oar_report_callback
 
 Line = dict[str, Any]
 Callback = Callable[[Line], object]
@@ -60,6 +61,17 @@ def _exiting_on_sigterm(saves: bool) -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
+def _collect_notes(options: oar_fit_options) -> list[bytes]:
+    notes: list[bytes] = []
+    options.on_note = oar_note_callback(notes.append)
+    return notes
+
+
+def _warn_of(notes: list[bytes]) -> None:
+    for note in notes:
+        warnings.warn(os.fsdecode(note), stacklevel=4)
+
+
 def _line_of(report: oar_report) -> Line:
     line: Line = {"step": report.step, "epoch": report.epoch, "split": report.split.decode()}
     line["samples"] = report.samples
@@ -99,6 +111,7 @@ def run(
     for listener in listeners:
         next(listener)
     options.on_progress, options.on_metrics = (oar_report_callback(x.send) for x in listeners)
+    notes = _collect_notes(options)
     try:
         with _exiting_on_sigterm(bool(options.out_dir)):
             if not caught:
@@ -107,6 +120,7 @@ def run(
         progress.clear()
     if caught:
         raise caught[0]
+    _warn_of(notes)
     return history
 
 
@@ -121,7 +135,9 @@ def evaluate(executor: int, options: oar_fit_options) -> Line:
     listener = _listener(on_metrics, caught)
     next(listener)
     options.on_metrics = oar_report_callback(listener.send)
+    notes = _collect_notes(options)
     lib.oar_executor_evaluate(executor, ctypes.byref(options))
     if caught:
         raise caught[0]
+    _warn_of(notes)
     return {key: value for key, value in lines[0].items() if key not in ("step", "epoch")}

@@ -262,8 +262,9 @@ class oar_report(Structure):
     )
 
 
-# Without its last argument, `user`, which a callee is free to ignore.
+# Without their last argument, `user`, which a callee is free to ignore.
 oar_report_callback = CFUNCTYPE(c_bool, POINTER(oar_report))
+oar_note_callback = CFUNCTYPE(None, c_char_p)
 
 
 class oar_fit_options(_Options):
@@ -283,6 +284,7 @@ class oar_fit_options(_Options):
         ("user", c_void_p),
         ("resume", c_bool),
         ("result", c_void_p),
+        ("on_note", oar_note_callback),
     )
 
 

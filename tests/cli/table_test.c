@@ -126,7 +126,12 @@ TEST(row_that_is_left_out_keeps_its_place_among_the_predictions) {
       "training { loss: 'loss' optimizer { type: SGD learning_rate: 1 } steps: 5"
       "  train_data { input: 'x' file: 'gaps.csv' missing: DROP_ROW }"
       "  train_data { input: 'y' file: 'gaps.csv:y' class_name: ['no', 'yes'] } }");
-  command_succeeds("train flag.pbtxt --out flag --threads 1");
+  const char *const telling[] = {"train flag.pbtxt --out flag --threads 1", "eval flag gaps.csv"};
+  for (size_t i = 0; i < OAR_COUNT(telling); i++) {
+    testing_outcome outcome = testing_finish(command_start(telling[i], NULL));
+    assert_int_equal(outcome.status, 0);
+    assert_contains(outcome.err, "gaps.csv: 3 of 5 rows are left out for a missing value\n");
+  }
   command_succeeds("predict flag gaps.csv --out p.csv");
   assert_string_equal(contents_of("p.csv").text, "predicted_y\n\"\"\nno\n\"\"\nyes\n\"\"\n");
 }

@@ -123,6 +123,16 @@ def test_a_table_goes_from_a_draft_to_predictions(root, tmp_path):
     rows = list(csv.DictReader(io.StringIO((tmp_path / "p.csv").read_text())))
     assert len(rows) == 344
     assert np.mean([row["species"] == row["predicted_species"] for row in rows]) > 0.97
+    with pytest.warns(UserWarning, match='line 3, column 7 .*saw no "unknown"'):
+        executor.evaluate(tmp_path / "new.csv")
+
+
+def test_fit_warns_of_the_rows_that_it_leaves_out(root, tmp_path):
+    ol.draft_model(root / "examples/penguins.csv", "body_mass_g", tmp_path / "model.pbtxt")
+    executor = ol.Executor(ol.load(tmp_path / "model.pbtxt"), threads=1)
+    with pytest.warns(UserWarning, match="penguins.csv: 2 of 344 rows are left out") as caught:
+        executor.fit(steps=1, data_dir=tmp_path)
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.fixture
