@@ -1,7 +1,7 @@
 // Chooses each instruction's loop, and where its value lives.
 #include "executor/cpu/step.h"
 
-enum { VAST_BYTES = 8 << 20 };
+enum { VAST_BYTES = 8 << 20, LARGE_STATE_BYTES = 256 << 10 };
 
 typedef struct {
   int last_use;
@@ -59,6 +59,9 @@ static void locate(const preparer *p, oar_step *step, const oar_operand *operand
   const int64_t shape[] = {kernel->rows, step->per_row ? 1 : kernel->columns};
   step->buffer = operand->buffer->id;
   step->is_vast = operand->buffer->bytes >= VAST_BYTES;
+  // What an update reads was last touched a step ago. A product would have prefetched it.
+  bool is_lone_update = kernel->commits && !kernel->multiplies;
+  step->is_cold = step->is_vast || (is_lone_update && operand->buffer->bytes >= LARGE_STATE_BYTES);
   step->offset = view.offset;
   step->is_matrix = oar_product(view.shape, view.rank) == shape[0] * shape[1] &&
                     oar_view_reshape(&view, shape, 2);

@@ -62,7 +62,7 @@ static const void *load(const oar_step *step, const oar_body_task *task, const t
   }
   const char *from = address_of(step, task, t);
   if (!step->must_copy && is_contiguous(t->extent, step->row_stride, step->column_stride)) {
-    if (step->is_vast) prefetch_next(from, t->extent.rows * t->extent.columns * step->element_size);
+    if (step->is_cold) prefetch_next(from, t->extent.rows * t->extent.columns * step->element_size);
     return from;
   }
   step->gather(out, from, t->extent, step->row_stride, step->column_stride);

@@ -29,7 +29,8 @@ typedef struct oar_step {
   bool is_matrix;  // If not, a load's view has no such strides.
   bool must_copy;  // A load of what is overwritten while it is still needed.
   bool computes_in_place;
-  bool is_vast;  // Too large for the cache: a store goes around it, and a load reads ahead.
+  bool is_vast;  // Too large for the cache, so that a store goes around it.
+  bool is_cold;  // Unlikely to be in the cache, so that a load reads ahead.
 
   const oar_instruction *instruction;
 } oar_step;
