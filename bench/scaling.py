@@ -15,9 +15,10 @@ from pathlib import Path
 from compare import BUILT, ROOT, output_of
 
 COUNTS = (10_000, 100_000)
-HEAD = """input { name: "h0" shape: [-1, 4] } parameter { name: "w" shape: 4 }
+HEAD = """input { name: "h0" shape: [-1, 4] }
 training { loss: "loss" batch_size: 2 optimizer { type: ADAM learning_rate: 0 } }
 """
+SHARED = 'parameter { name: "w" shape: 4 }\n'
 UNITS = 'attr { name: "units" i: 4 }'
 
 
@@ -28,6 +29,7 @@ def op(kind: str, inputs: list[str], output: str, rest: str = "") -> str:
 
 def chain(count: int) -> Iterator[str]:
     """Elementwise ops in a row, which share one parameter."""
+    yield SHARED
     for i in range(0, count, 2):
         yield op("multiply", [f"h{i}", "w"], f"h{i + 1}") + op("tanh", [f"h{i + 1}"], f"h{i + 2}")
     yield op("mean", [f"h{count}"], "loss")
@@ -44,6 +46,7 @@ def layers(count: int) -> Iterator[str]:
 
 def branches(count: int) -> Iterator[str]:
     """Layers side by side, which are summed."""
+    yield SHARED
     for i in range(count // 4):
         yield op("linear", ["h0"], f"z{i}", UNITS) + op("tanh", [f"z{i}"], f"a{i}")
         yield op("multiply", [f"a{i}", "w"], f"m{i}") + op("sin", [f"m{i}"], f"b{i}")
