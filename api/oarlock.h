@@ -162,22 +162,33 @@ int64_t oar_value_size(const oar_value *value, int axis);
 // What such a size is called ("batch", "4*batch"), or NULL if it is a number.
 const char *oar_value_size_name(const oar_value *value, int axis);
 
+typedef struct oar_named_size {
+  const char *name;  // As oar_value_size_name() gives it for an input.
+  int64_t size;
+} oar_named_size;
+
 typedef struct oar_inspect_options {
   size_t size;
   // "summary" (the default), "forward", "backward", "passes", "optimized" or "plan".
   const char *stage;
   const char *devices;  // What the last three stages are for, as in oar_executor_options.
-  int64_t batch_size;   // What they bind every open size to. 0: the training batch size, or 1.
+  int64_t batch_size;   // 0 for the training batch size, or else 1.
   int64_t micro_batches;
-  bool inference;  // They are of the inference form, not of a training step.
-  bool dot;        // Give the stage's graph in Graphviz's language.
+  bool inference;               // They are of the inference form, not of a training step.
+  bool dot;                     // Give the stage's graph in Graphviz's language.
+  const oar_named_size *sizes;  // Numbers for other open sizes.
+  size_t size_count;
 } oar_inspect_options;
 #define OAR_INSPECT_OPTIONS_INIT \
-  { sizeof(oar_inspect_options), NULL, NULL, 0, 1, false, false }
+  { sizeof(oar_inspect_options), NULL, NULL, 0, 1, false, false, NULL, 0 }
 
 // Describes a program for a person to read. `options` may be NULL. Use oar_free().
 oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_options *options,
                                char **text);
+// The number that it plans with for an open size of the inputs: the one in `options->sizes`, or
+// else the window in which the training data give that axis, or else the batch size.
+oar_error *oar_program_assume_size(const oar_program *program, const oar_inspect_options *options,
+                                   const char *name, int64_t *size);
 
 // ---- Building -----------------------------------------------------------------------------------
 //

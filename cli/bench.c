@@ -13,6 +13,7 @@ enum { DEFAULT_BATCH_SIZE = 32, FEWEST_WARM_UP_STEPS = 5, FEWEST_STEPS = 20 };
 typedef struct {
   const char *model, *precision, *trace;
   int64_t batch_size, classes, steps;
+  cli_sizes sizes;
   double seconds;
   bool profile, json;
   cli_list names;  // Of what to fetch.
@@ -27,8 +28,9 @@ typedef struct {
 
 static int parse(const cli_context *context, benchmark *b) {
   const cli_flag flags[] = {
-      {"--batch-size", "N", "What open sizes are bound to (default: the model's, or 32)",
+      {"--batch-size", "N", "Samples in a step (default: the model's, or 32)",
        .count = &b->batch_size},
+      CLI_SIZE_FLAG(&b->sizes),
       {"--classes", "N", "Integer inputs lie in [0, N) (default: 2)", .count = &b->classes},
       {"--seconds", "X", "How long to measure for (default: 3)", .number = &b->seconds},
       {"--steps", "N", "Measure this many steps instead", .count = &b->steps},
@@ -139,7 +141,13 @@ static int prepare_step(cli_context *context, benchmark *b) {
   for (size_t i = 0; i < b->names.count; i++) b->fetches[i].name = b->names.items[i];
   if (!b->batch_size) b->batch_size = context->training.batch_size;
   if (!b->batch_size) b->batch_size = DEFAULT_BATCH_SIZE;
-  return cli_make_batches(context->program, b->batch_size, b->classes, &b->batches);
+  oar_inspect_options sizes = OAR_INSPECT_OPTIONS_INIT;
+  sizes.batch_size = b->batch_size;
+  sizes.sizes = b->sizes.items;
+  sizes.size_count = b->sizes.count;
+  // This checks them all, even if no input is open.
+  CLI_TRY(oar_program_assume_size(context->program, &sizes, "batch", &b->batch_size));
+  return cli_make_batches(context->program, &sizes, b->classes, &b->batches);
 }
 
 static int run(cli_context *context, benchmark *b) {

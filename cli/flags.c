@@ -46,6 +46,13 @@ static bool read_unsigned(const char *text, uint64_t *value) {
   return isdigit((unsigned char)*text) && !*end && !errno;
 }
 
+static bool read_count(const char *text, int64_t *count) {
+  uint64_t value;
+  if (!read_unsigned(text, &value) || value < 1 || value > INT64_MAX) return false;
+  *count = (int64_t)value;
+  return true;
+}
+
 static bool read_number(const char *text, double *value) {
   char *end;
   *value = strtod(text, &end);
@@ -59,14 +66,21 @@ static bool read_file(const char *text, oar_data_file *file) {
   return true;
 }
 
+static bool read_size(const char *text, oar_named_size *size) {
+  const char *equals = strrchr(text, '=');
+  if (!equals || equals == text) return false;
+  size->name = cli_format("%.*s", (int)(equals - text), text);
+  return read_count(equals + 1, &size->size);
+}
+
+static bool takes_pairs(const cli_flag *flag) { return flag->files || flag->sizes; }
+
+static bool takes_several(const cli_flag *flag) { return flag->list || takes_pairs(flag); }
+
 // Gives what the value should have been, or NULL. A list never needs more than `capacity` items.
 static const char *store(const cli_flag *flag, const char *text, size_t capacity) {
   if (flag->count) {
-    uint64_t count;
-    if (!read_unsigned(text, &count) || count < 1 || count > INT64_MAX) {
-      return "a whole number of at least 1";
-    }
-    *flag->count = (int64_t)count;
+    if (!read_count(text, flag->count)) return "a whole number of at least 1";
   } else if (flag->seed) {
     flag->seed->is_set = true;
     if (!read_unsigned(text, &flag->seed->value)) return "a whole number from 0 to 2^64 - 1";
@@ -77,6 +91,11 @@ static const char *store(const cli_flag *flag, const char *text, size_t capacity
   } else if (flag->files) {
     if (!flag->files->items) flag->files->items = cli_allocate(capacity, sizeof(oar_data_file));
     if (!read_file(text, &flag->files->items[flag->files->count++])) return flag->value_name;
+  } else if (flag->sizes) {
+    if (!flag->sizes->items) flag->sizes->items = cli_allocate(capacity, sizeof(oar_named_size));
+    if (!read_size(text, &flag->sizes->items[flag->sizes->count++])) {
+      return "NAME=N, with a whole number of at least 1";
+    }
   } else if (!*text) {
     return flag->value_name;
   } else if (flag->list) {
@@ -106,7 +125,7 @@ static _Noreturn void print_help(const reader *r) {
   for (size_t i = 0; i < r->syntax->flag_count; i++) {
     const cli_flag *flag = &r->syntax->flags[i];
     const char *form = cli_format("%s %s%s", flag->name, flag->on ? "" : flag->value_name,
-                                  flag->list || flag->files ? "..." : "");
+                                  takes_several(flag) ? "..." : "");
     printf("  %-23s%s\n", form, flag->help);
   }
   exit(CLI_SUCCESS);
@@ -130,7 +149,7 @@ static int read_flag(reader *r, const char *word) {
   if (!flag) {
     return cli_misuse(r->context, "unknown flag %s%s", guess.word, cli_guess_phrase(&guess));
   }
-  r->open_list = flag->list || flag->files ? flag : NULL;
+  r->open_list = takes_several(flag) ? flag : NULL;
   if (flag->on) {
     *flag->on = true;
     return *equals ? cli_misuse(r->context, "%s takes no value", flag->name) : CLI_SUCCESS;
@@ -142,10 +161,10 @@ static int read_flag(reader *r, const char *word) {
 }
 
 static int read_word(const reader *r, const char *word) {
-  bool is_file = r->open_list && r->open_list->files && strchr(word, '=');
+  bool is_pair = r->open_list && takes_pairs(r->open_list) && strchr(word, '=');
   const char **operand = r->syntax->operand;
   if (operand && *operand) operand = r->syntax->second;
-  if (operand && !*operand && !is_file) {
+  if (operand && !*operand && !is_pair) {
     *operand = word;
     return CLI_SUCCESS;
   }

@@ -15,6 +15,11 @@ typedef struct {
   size_t count;
 } cli_files;
 
+typedef struct {
+  oar_named_size *items;
+  size_t count;
+} cli_sizes;
+
 // Exactly one of the pointers is set, and says what kind of flag this is.
 typedef struct {
   const char *name, *value_name, *help;
@@ -24,8 +29,9 @@ typedef struct {
   double *number;  // Finite and not negative.
   double *positive;
   cli_seed *seed;
-  cli_list *list;  // This and the next may be repeated, or followed by several values.
+  cli_list *list;  // This and the next two may be repeated, or followed by several values.
   cli_files *files;
+  cli_sizes *sizes;
 } cli_flag;
 
 typedef struct {
@@ -75,6 +81,9 @@ typedef struct {
   {"--debug-nans", NULL, "Stop at the first op that gives a NaN, and name it (slow)", \
    .on = &(placement).debug_nans}, \
   {"--seed", "N", "Seed of all randomness (default: the model's, or 0)", .seed = &(placement).seed}
+#define CLI_SIZE_FLAG(target) \
+  {"--size", "NAME=N", "Another open size (default: its data's window, or the batch size)", \
+   .sizes = (target)}
 // clang-format on
 
 #define CLI_PRECISION_FLAG(target) \

@@ -4,6 +4,7 @@
 int cli_inspect(cli_context *context) {
   const char *model = NULL;
   oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
+  cli_sizes sizes = {0};
   const cli_flag flags[] = {
       {"--stage", "STAGE", "summary (the default), forward, backward, passes, optimized or plan",
        .text = &options.stage},
@@ -12,12 +13,15 @@ int cli_inspect(cli_context *context) {
       {"--dot", NULL, "Print the graph for Graphviz to draw: | dot -Tsvg > model.svg",
        .on = &options.dot},
       CLI_DEVICES_FLAG(&options.devices),
-      {"--batch-size", "N", "What open sizes are bound to (default: the model's, or 1)",
+      {"--batch-size", "N", "Samples in a step (default: the model's, or 1)",
        .count = &options.batch_size},
+      CLI_SIZE_FLAG(&sizes),
       {"--micro-batches", "N", "How many the plan is for (default: 1)",
        .count = &options.micro_batches},
   };
   CLI_CHECK(cli_parse(context, &(cli_syntax){"MODEL", &model, flags, CLI_COUNT(flags)}));
+  options.sizes = sizes.items;
+  options.size_count = sizes.count;
 
   CLI_CHECK(cli_load(context, model));
   char *text;

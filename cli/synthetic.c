@@ -26,17 +26,20 @@ static int fill(char *data, oar_dtype dtype, size_t count, int64_t classes,
   return CLI_SUCCESS;
 }
 
-// Gives the count of elements, or SIZE_MAX if there are more.
-static size_t bind_shape(const oar_value *input, int64_t batch_size, int64_t *shape) {
-  size_t count = 1;
+// Stores the count of elements too, or SIZE_MAX if there are more.
+static int bind_shape(const oar_program *program, const oar_inspect_options *sizes,
+                      const oar_value *input, int64_t *shape, size_t *count) {
+  *count = 1;
   for (int axis = 0; axis < oar_value_rank(input); axis++) {
-    shape[axis] = oar_value_size(input, axis) < 0 ? batch_size : oar_value_size(input, axis);
-    if (__builtin_mul_overflow(count, shape[axis], &count)) count = SIZE_MAX;
+    const char *name = oar_value_size_name(input, axis);
+    shape[axis] = oar_value_size(input, axis);
+    if (name) CLI_TRY(oar_program_assume_size(program, sizes, name, &shape[axis]));
+    if (__builtin_mul_overflow(*count, shape[axis], count)) *count = SIZE_MAX;
   }
-  return count;
+  return CLI_SUCCESS;
 }
 
-int cli_make_batches(const oar_program *program, int64_t batch_size, int64_t classes,
+int cli_make_batches(const oar_program *program, const oar_inspect_options *sizes, int64_t classes,
                      cli_batches *batches) {
   cli_list names = cli_names(program, OAR_LIST_INPUTS);
   oar_value **inputs = cli_allocate(names.count, sizeof(oar_value *));
@@ -52,7 +55,8 @@ int cli_make_batches(const oar_program *program, int64_t batch_size, int64_t cla
   for (size_t i = 0; i < names.count; i++) {
     oar_dtype dtype = oar_value_dtype(inputs[i]);
     int64_t *shape = cli_allocate(OAR_MAX_RANK, sizeof *shape);
-    size_t count = bind_shape(inputs[i], batch_size, shape);
+    size_t count;
+    CLI_CHECK(bind_shape(program, sizes, inputs[i], shape, &count));
     for (size_t batch = 0; batch < batches->batch_count; batch++) {
       char *data = cli_allocate(count, oar_dtype_size(dtype));
       batches->feeds[batch * names.count + i] =

@@ -10,8 +10,8 @@ typedef struct {
   size_t batch_count, feed_count;
 } cli_batches;
 
-// Every open size is `batch_size`, and integers lie in [0, classes). Gives the exit status.
-int cli_make_batches(const oar_program *program, int64_t batch_size, int64_t classes,
+// Open sizes are as `inspect` assumes, and integers lie in [0, classes). Gives the exit status.
+int cli_make_batches(const oar_program *program, const oar_inspect_options *sizes, int64_t classes,
                      cli_batches *batches);
 
 #endif  // OARLOCK_CLI_SYNTHETIC_H_

@@ -33,6 +33,8 @@ oar_library(
         "executor.c",
         "inspect.c",
         "internal.h",
+        "open_sizes.c",
+        "open_sizes.h",
         "plan_cache.c",
         "process_team.c",
         "profile.c",

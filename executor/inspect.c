@@ -10,6 +10,7 @@ typedef struct {
   const oar_program *program;
   oar_inspect_options options;
   oar_arena arena;
+  oar_open_sizes sizes;
   oar_graph *complete;
   oar_text out;
 } inspection;
@@ -33,16 +34,12 @@ static oar_error *show_backward(inspection *self) {
   return NULL;
 }
 
-static int64_t open_size(const inspection *self) {
-  if (self->options.batch_size) return self->options.batch_size;
-  return oar_larger(self->program->training.batch_size, 1);
-}
-
 static oar_feed typical_feed(inspection *self, const oar_op *input) {
   const oar_type *type = &input->outputs[0]->type;
   int64_t *shape = OAR_NEW(&self->arena, int64_t, (size_t)type->rank);
   for (int axis = 0; shape && axis < type->rank; axis++) {
-    shape[axis] = oar_is_symbol(type->shape[axis]) ? open_size(self) : type->shape[axis];
+    const char *name = oar_value_size_name(input->outputs[0], axis);
+    shape[axis] = name ? oar_assumed_size(&self->sizes, name) : type->shape[axis];
   }
   return (oar_feed){input->name, type->dtype, type->rank, shape};
 }
@@ -116,7 +113,7 @@ static oar_error *show_summary(inspection *self) {
   }
   if (error != oar_out_of_memory()) {
     oar_print_summary(
-        &(oar_summary){self->program, self->complete, open_size(self), inference, training, error},
+        &(oar_summary){self->program, self->complete, &self->sizes, inference, training, error},
         &self->out);
     oar_error_free(error);
     error = NULL;
@@ -163,7 +160,6 @@ static oar_error *show(inspection *self) {
   } stages[] = {{"summary", show_summary},     {"forward", show_forward},
                 {"backward", show_backward},   {"passes", show_passes},
                 {"optimized", show_optimized}, {"plan", show_plan}};
-  if (self->options.batch_size < 0) return oar_errorf(OAR_ERROR_ARGUMENT, "batch_size is negative");
   oar_suggestion suggestion = {self->options.stage ? self->options.stage : stages[0].name};
   for (size_t i = 0; i < OAR_COUNT(stages); i++) {
     if (strcmp(stages[i].name, suggestion.name) == 0) return stages[i].show(self);
@@ -177,6 +173,7 @@ oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_opt
                                char **text) {
   inspection self = {program, OAR_INSPECT_OPTIONS_INIT};
   oar_error *error = oar_read_options(&self.options, options, "oar_inspect_options");
+  if (!error) error = oar_assume_sizes(&self.arena, program, &self.options, &self.sizes);
   if (!error) error = show(&self);
   if (!error) error = oar_text_finish(&self.out, text);
   oar_text_free(&self.out);

@@ -170,7 +170,11 @@ void oar_print_summary(const oar_summary *summary, oar_text *out) {
   }
   oar_text_printf(out, "\n%" PRId64 " parameters, of which %" PRId64 " are trainable\n\n", total,
                   trainable);
-  oar_phrase batch = oar_phrasef("batch of %" PRId64, summary->open_size);
+  OAR_EACH (item, summary->sizes->others) {
+    oar_text_printf(out, "%s is taken to be %" PRId64 "\n", item->name,
+                    oar_assumed_size(summary->sizes, item->name));
+  }
+  oar_phrase batch = oar_phrasef("batch of %" PRId64, summary->sizes->batch);
   if (summary->inference || summary->training) {
     oar_text_printf(out, "%-13s  %8s  %9s  %9s  %10s  %11s  %9s\n", batch.text, "FLOPs", "memory",
                     "weights", "optimizers", "temporaries", "inputs");

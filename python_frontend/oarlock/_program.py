@@ -9,7 +9,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from types import FrameType
@@ -225,9 +225,11 @@ class Program:
         """Every name that can be fetched."""
         return iter(self._list(_structs.OAR_LIST_VALUES))
 
-    def summary(self) -> str:
+    def summary(
+        self, *, batch_size: int | None = None, sizes: Mapping[str, int] | None = None
+    ) -> str:
         """The layers, with their shapes, parameters and FLOPs, and a step's planned memory."""
-        return self.inspect("summary")
+        return self.inspect("summary", batch_size=batch_size, sizes=sizes)
 
     def inspect(
         self,
@@ -235,11 +237,19 @@ class Program:
         *,
         devices: str | Sequence[str] = "cpu",
         batch_size: int | None = None,
+        sizes: Mapping[str, int] | None = None,
         micro_batches: int = 1,
         inference: bool = False,
         dot: bool = False,
     ) -> str:
-        """Describe the program at a stage of its compilation, as `oarlock inspect` does."""
+        """Describe the program at a stage of its compilation, as `oarlock inspect` does.
+
+        `sizes` gives numbers to other open sizes than the batch, such as `{"time": 64}`.
+        """
+        named = [
+            _structs.oar_named_size(encode(name), integer(size, f'size "{name}"'))
+            for name, size in (sizes or {}).items()
+        ]
         options = _structs.oar_inspect_options(
             stage=encode(stage, "stage"),
             devices=_library.encode_devices(devices),
@@ -247,6 +257,8 @@ class Program:
             micro_batches=integer(micro_batches, "micro_batches"),
             inference=bool(inference),
             dot=bool(dot),
+            sizes=array_of(_structs.oar_named_size, named),
+            size_count=len(named),
         )
         with self._lock:
             return _library.text_from(lib.oar_program_inspect, self._handle, ctypes.byref(options))

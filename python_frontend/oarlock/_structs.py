@@ -71,6 +71,10 @@ class oar_fetch(Structure):
     )
 
 
+class oar_named_size(Structure):
+    _fields_ = (("name", c_char_p), ("size", c_int64))
+
+
 class oar_inspect_options(_Options):
     _fields_ = (
         ("size", c_size_t),
@@ -80,6 +84,8 @@ class oar_inspect_options(_Options):
         ("micro_batches", c_int64),
         ("inference", c_bool),
         ("dot", c_bool),
+        ("sizes", POINTER(oar_named_size)),
+        ("size_count", c_size_t),
     )
 
 

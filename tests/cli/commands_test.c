@@ -199,6 +199,29 @@ TEST(bench_feeds_what_its_flags_say) {
   assert_contains(command_succeeds("bench product.pbtxt --seconds 0 --fetch loss"), "median_us ");
 }
 
+TEST(open_sizes_come_from_a_flag_or_a_window_or_the_batch) {
+  testing_write_text(
+      "open.pbtxt",
+      "input { name: 'x' shape: [-1, -1, -1] dim_name: ['', 'time', ''] }\n"
+      "parameter { name: 'w' shape: [5, 3] }\n"
+      "op { type: 'matmul' input: ['x', 'w'] output: 'y' }\n"
+      "op { type: 'sum' input: 'y' output: 'loss' }\n"
+      "training { loss: 'loss' batch_size: 5 train_data { input: 'x' file: 'f' window: 7 } }\n");
+  const char *summary = command_succeeds("inspect open.pbtxt");
+  assert_contains(summary, "\ntime is taken to be 7\nx.shape[2] is taken to be 5\nbatch of 5 ");
+  assert_contains(summary, "\ninference        1.05 k  ");  // 2 x 5 x 7 x 5 x 3.
+  assert_contains(command_succeeds("inspect --size time=10 x.shape[2]=5 open.pbtxt --batch-size 2"),
+                  "\ninference           600  ");
+
+  assert_contains(command_succeeds("bench open.pbtxt --seconds 0 --profile"), "[35, 3]");
+  assert_contains(command_succeeds("bench open.pbtxt --seconds 0 --profile --size time=9"),
+                  "[45, 3]");
+
+  command_fails("inspect open.pbtxt --size tim=3", 2, "\"tim\"; did you mean \"time\"?");
+  command_fails("inspect open.pbtxt --size time=0", 2, "--size takes NAME=N");
+  command_fails("bench model.pbtxt --size time=3", 2, "no input has an open size named \"time\"");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(help_and_version_go_to_standard_output),
@@ -217,6 +240,7 @@ int main(void) {
       cmocka_unit_test(devices_begin_with_the_cpu),
       cmocka_unit_test(bench_reports_one_line_of_json),
       cmocka_unit_test(bench_feeds_what_its_flags_say),
+      cmocka_unit_test(open_sizes_come_from_a_flag_or_a_window_or_the_batch),
   };
   return cmocka_run_group_tests(tests, command_set_up, NULL);
 }

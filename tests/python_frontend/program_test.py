@@ -28,6 +28,15 @@ def test_a_program_describes_itself(classifier):
     assert "fc.weight@grad" in classifier.inspect("backward")
 
 
+def test_a_summary_takes_numbers_for_open_sizes():
+    program = ol.Program()
+    ol.linear(program.input("x", ["batch", "time", 5]), units=3)
+    rows = [line.split() for line in program.summary(batch_size=2, sizes={"time": 10}).splitlines()]
+    assert ["inference", "600"] in [row[:2] for row in rows]
+    with pytest.raises(ol.ArgumentError, match='size "time" is 0'):
+        program.summary(sizes={"time": 0})
+
+
 def test_an_unknown_name_is_a_key_error_with_a_suggestion(classifier):
     with pytest.raises(KeyError, match=r'"logit".*logits') as caught:
         classifier["logit"]
