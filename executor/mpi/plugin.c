@@ -118,25 +118,37 @@ static oar_mpi_status exchange(oar_mpi_link *link, int rank, const void *out, in
   return OAR_MPI_DONE;
 }
 
-static oar_mpi_status finish_transfer(const oar_mpi_link *link, peer_state *peer, int kind) {
+static oar_mpi_status finish_transfer(peer_state *peer, int kind) {
   if (peer->transfers[kind] == MPI_REQUEST_NULL) return OAR_MPI_DONE;
   int done, bytes = peer->expected_bytes;
   MPI_Status status;
   TRY_MPI(MPI_Test(&peer->transfers[kind], &done, &status));
   if (done && kind == RECEIVING) TRY_MPI(MPI_Get_count(&status, MPI_BYTE, &bytes));
   if (bytes != peer->expected_bytes) return fail("its message has an unexpected length");
-  if (done) return OAR_MPI_DONE;
-  // A farewell may overtake the last round's message, which then is still to come.
-  TRY_MPI(MPI_Test(&peer->transfers[AWAITING_FAREWELL], &done, MPI_STATUS_IGNORE));
-  return done && peer->last_round <= link->rounds ? OAR_MPI_PEER_HAS_LEFT : OAR_MPI_PENDING;
+  return done ? OAR_MPI_DONE : OAR_MPI_PENDING;
+}
+
+// A peer that has left after finishing this round does not count: its farewell may overtake its
+// message, which then is still to come.
+static oar_mpi_status unless_given_up(const oar_mpi_link *link, peer_state *peer,
+                                      oar_mpi_status status) {
+  int has_left;
+  TRY_MPI(MPI_Test(&peer->transfers[AWAITING_FAREWELL], &has_left, MPI_STATUS_IGNORE));
+  return has_left && peer->last_round <= link->rounds ? OAR_MPI_PEER_HAS_LEFT : status;
 }
 
 static oar_mpi_status finish_round(oar_mpi_link *link, int *rank) {
   for (int kind = RECEIVING; kind <= SENDING; kind++) {
     for (*rank = 0; *rank < link->size; ++*rank) {
-      oar_mpi_status status = finish_transfer(link, &link->peers[*rank], kind);
+      oar_mpi_status status = finish_transfer(&link->peers[*rank], kind);
+      if (status == OAR_MPI_PENDING) return unless_given_up(link, &link->peers[*rank], status);
       if (status != OAR_MPI_DONE) return status;
     }
+  }
+  // A rank that comes too late still finds the messages of those who waited for it.
+  for (*rank = 0; *rank < link->size; ++*rank) {
+    oar_mpi_status status = unless_given_up(link, &link->peers[*rank], OAR_MPI_DONE);
+    if (status != OAR_MPI_DONE) return status;
   }
   link->rounds++;
   return OAR_MPI_DONE;

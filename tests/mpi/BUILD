@@ -23,7 +23,7 @@ oar_test(
 oar_ranks_test(
     name = "batch_rules_test",
     src = "//tests/executor:batch_rules_test.c",
-    ranks = [3],
+    ranks = {3: "vader"},
     tags = ["unsanitized"],  # For its length.
     deps = ["//tests/executor:sharing"],
 )
@@ -31,10 +31,10 @@ oar_ranks_test(
 oar_ranks_test(
     name = "host_test",
     src = "host_test.c",
-    ranks = [
-        2,
-        4,
-    ],
+    ranks = {
+        2: "tcp",  # Where a send ends without its receiver.
+        4: "vader",
+    },
     tags = ["threaded"],
     deps = [
         "//tests/executor:sharing",
