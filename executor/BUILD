@@ -9,6 +9,7 @@ oar_library(
         "plan.c",
         "pool.c",
         "team.c",
+        "watchdog.c",
     ],
     hdrs = [
         "clock.h",
@@ -17,6 +18,7 @@ oar_library(
         "pool.h",
         "tally.h",
         "team.h",
+        "watchdog.h",
     ],
     copts = ["-O3"],  # For the loops that sum.
     linkopts = ["-pthread"],

@@ -25,8 +25,7 @@ static uint32_t mix_text(uint32_t digest, const char *text) {
 
 oar_error *oar_executor_sum(oar_executor *executor, void *data, size_t bytes) {
   if (!executor->processes) return NULL;
-  return executor->kind->sum(executor->replicas[0].device, data, (int64_t)(bytes / sizeof(int64_t)),
-                             OAR_INT64);
+  return executor->kind->sum(executor->replicas[0].device, data, bytes / sizeof(int64_t));
 }
 
 // ---- Votes --------------------------------------------------------------------------------------

@@ -54,7 +54,7 @@ typedef struct {
   // Allocates nothing. An error is the device's; the program's go in `run->fault`.
   oar_error *(*run)(oar_device *device, oar_routine *routine, oar_run *run);
   // As oar_team.sum, of host memory, also for a team that has only an NCCL id.
-  oar_error *(*sum)(oar_device *device, void *data, int64_t count, oar_dtype dtype);
+  oar_error *(*sum)(oar_device *device, int64_t *data, size_t count);
 
   // Steps that the host does not wait for. A kind that gains nothing by them leaves these NULL.
   bool (*can_queue)(const oar_routine *routine);

@@ -1,6 +1,5 @@
 #include "executor/pool.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
@@ -142,20 +141,23 @@ int oar_usable_cpus(void) {
   return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MOST_THREADS;
 }
 
-// The host's signals are not for our threads.
-static int start_threads(oar_pool *pool, int size) {
+oar_error *oar_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  int status = 0;
-  while (pool->size < size && !status) {
+  int status = pthread_create(thread, NULL, run, argument);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (!status) return NULL;
+  return oar_errorf(OAR_ERROR_DEVICE, "the system refused a thread: %s", strerror(status));
+}
+
+static oar_error *start_threads(oar_pool *pool, int size) {
+  for (; pool->size < size; pool->size++) {
     worker *next = &pool->workers[pool->size];
     next->pool = pool;
-    status = pthread_create(&next->thread, NULL, serve, next);
-    pool->size += !status;
+    OAR_TRY(oar_start_thread(&next->thread, serve, next));
   }
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  return status;
+  return NULL;
 }
 
 oar_error *oar_pool_create(int threads, oar_pool **result) {
@@ -166,11 +168,10 @@ oar_error *oar_pool_create(int threads, oar_pool **result) {
                      .process = getpid(),
                      .size = 1};
   if (!threads) threads = oar_usable_cpus();
-  int status = start_threads(pool, threads < MOST_THREADS ? threads : MOST_THREADS);
-  if (status) oar_pool_free(pool);
-  *result = status ? NULL : pool;
-  if (!status) return NULL;
-  return oar_errorf(OAR_ERROR_DEVICE, "cannot start %d threads: %s", threads, strerror(status));
+  oar_error *error = start_threads(pool, threads < MOST_THREADS ? threads : MOST_THREADS);
+  if (error) oar_pool_free(pool);
+  *result = error ? NULL : pool;
+  return oar_error_within(error, "cannot start %d threads", threads);
 }
 
 void oar_pool_free(oar_pool *pool) {

@@ -2,6 +2,8 @@
 #ifndef OARLOCK_EXECUTOR_POOL_H_
 #define OARLOCK_EXECUTOR_POOL_H_
 
+#include <pthread.h>
+
 #include "base/error.h"
 
 typedef struct oar_pool oar_pool;
@@ -10,6 +12,9 @@ typedef struct oar_pool oar_pool;
 typedef void oar_task(void *context, int64_t index, int thread);
 
 int oar_usable_cpus(void);
+
+// Starts a thread that takes no signals, which are the host's.
+oar_error *oar_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 // `threads` counts the caller. 0 means one for each CPU that the process may use.
 oar_error *oar_pool_create(int threads, oar_pool **pool);

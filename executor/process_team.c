@@ -77,8 +77,14 @@ static oar_error *join_by_nccl_id(const oar_executor_options *options, oar_team 
   *team = malloc(sizeof **team);
   if (!*team) return oar_out_of_memory();
   int local_rank = local_rank_of(options->rank);
-  **team = (oar_team){options->rank, options->world_size, local_rank,       local_rank + 1,
-                      true,          options->timeout,    options->nccl_id, .free = free_team};
+  **team = (oar_team){.rank = options->rank,
+                      .size = options->world_size,
+                      .local_rank = local_rank,
+                      .local_size = local_rank + 1,
+                      .spans_processes = true,
+                      .timeout = options->timeout,
+                      .nccl_id = options->nccl_id,
+                      .free = free_team};
   return NULL;
 }
 

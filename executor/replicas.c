@@ -17,9 +17,13 @@ static void work_as_replica(void *context, int64_t index, int replica) {
   shift *s = context;
   oar_error *error = s->work(s->executor, replica, s->context), *none = NULL;
   if (!error) return;
-  if (!atomic_compare_exchange_strong(&s->first_error, &none, error)) oar_error_free(error);
   oar_team *team = s->executor->replicas[replica].team;
   if (s->wait_for_each_other && team && team->abandon) team->abandon(team);
+  if (team && team->left_first) {
+    oar_error_free(atomic_exchange(&s->first_error, error));
+  } else if (!atomic_compare_exchange_strong(&s->first_error, &none, error)) {
+    oar_error_free(error);
+  }
 }
 
 oar_error *oar_on_each_replica(oar_executor *executor, oar_replica_work *work, void *context,

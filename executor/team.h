@@ -10,6 +10,7 @@ struct oar_team {
   int rank, size;
   int local_rank, local_size;  // Among those on this machine.
   bool spans_processes;
+  bool left_first;      // Of a team of threads. Then its error is the cause of the others'.
   double timeout;       // In seconds, for any one wait.
   const void *nccl_id;  // If the host gave one. Otherwise GPUs share one through `sum`.
 

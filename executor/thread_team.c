@@ -23,10 +23,15 @@ typedef struct {
 
 struct meeting {
   atomic_int references;
+  atomic_bool is_broken;
   member members[];
 };
 
-static void abandon(oar_team *team) { ((member *)team)->has_left = true; }
+static void abandon(oar_team *team) {
+  member *self = (member *)team;
+  team->left_first |= !atomic_exchange(&self->meeting->is_broken, true);
+  self->has_left = true;
+}
 
 static oar_error *wait_for(const member *self, const member *other, uint_fast64_t arrivals) {
   double deadline = 0;
@@ -89,9 +94,18 @@ oar_error *oar_team_of_threads(int size, double timeout, oar_team **members) {
   meeting *shared = aligned_alloc(alignof(meeting), sizeof *shared + (size_t)size * sizeof(member));
   if (!shared) return oar_out_of_memory();
   atomic_init(&shared->references, size);
+  atomic_init(&shared->is_broken, false);
   for (int rank = 0; rank < size; rank++) {
-    shared->members[rank] = (member){
-        {rank, size, rank, size, false, timeout, NULL, sum, abandon, leave, check}, shared};
+    const oar_team team = {.rank = rank,
+                           .size = size,
+                           .local_rank = rank,
+                           .local_size = size,
+                           .timeout = timeout,
+                           .sum = sum,
+                           .abandon = abandon,
+                           .free = leave,
+                           .check = check};
+    shared->members[rank] = (member){.team = team, .meeting = shared};
     members[rank] = &shared->members[rank].team;
   }
   return NULL;

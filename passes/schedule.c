@@ -228,3 +228,11 @@ oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_sc
   oar_arena_free(&arena);
   return error;
 }
+
+const oar_kernel *oar_last_all_reduce(const oar_schedule *schedule) {
+  for (size_t i = schedule->waves.count; i-- > 0;) {
+    const oar_kernel *first = schedule->waves.items[i].kernels;  // It has its wave to itself.
+    if (first->bucket) return first;
+  }
+  return NULL;
+}

@@ -144,6 +144,9 @@ typedef struct {
 // are those whose kinds follow OAR_KIND_KEEP, and their tensors may be empty.
 oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_schedule *schedule);
 
+// NULL if there is none. Every kernel that commits is in a later wave.
+const oar_kernel *oar_last_all_reduce(const oar_schedule *schedule);
+
 static inline bool oar_view_is_uniform(const oar_view *coalesced) {
   return coalesced->rank == 0 || (coalesced->rank == 1 && coalesced->strides[0] == 0);
 }

@@ -287,17 +287,18 @@ static void run_wave(routine *r, const wave *w, uint64_t host_mode, oar_fault *f
   }
 }
 
-static oar_error *sum(oar_device *device, void *data, int64_t count, oar_dtype dtype) {
+static oar_error *sum(oar_device *device, int64_t *data, size_t count) {
   oar_team *team = ((cpu *)device)->team;
-  return team->sum(team, data, count, dtype);
+  return team->sum(team, data, (int64_t)count, OAR_INT64);
 }
 
 static oar_error *all_reduce(const routine *r, const oar_kernel *kernel, oar_fault *fault) {
+  oar_team *team = r->device->team;
   oar_dtype dtype = kernel->bucket->value->type.dtype;
   void *data = r->addresses[kernel->bucket->id];
   int64_t count = (int64_t)(kernel->bucket->bytes / oar_dtype_size(dtype));
   oar_store_int(dtype, data, count - 1, fault->op != NULL);
-  OAR_TRY(sum((oar_device *)r->device, data, count, dtype));
+  OAR_TRY(team->sum(team, data, count, dtype));
   if (!fault->op && oar_load_int(dtype, data, count - 1)) fault->op = kernel->op;
   return NULL;
 }

@@ -20,15 +20,19 @@ static oar_error *leave(const cuda_device *self, oar_error *error) {
   return oar_error_within(error, "cuda:%d", self->gpu.ordinal);
 }
 
-#define IN_CONTEXT(device, call) \
-  (enter((cuda_device *)(device)), leave((cuda_device *)(device), call))
+static oar_error *stuck(void) {
+  return oar_errorf(OAR_ERROR_DEVICE, "the GPU cannot be used, because NCCL's abort has not ended");
+}
+
+#define IN_CONTEXT(device, call)   \
+  (enter((cuda_device *)(device)), \
+   leave((cuda_device *)(device), oar_gpu_is_stuck(gpu_of(device)) ? stuck() : (call)))
 
 // For what the replicas do together. If one fails there, they cannot go on.
 #define IN_TEAM(device, call) IN_CONTEXT(device, oar_gpu_abandon(gpu_of(device), call))
 
 static void close_device(oar_device *device) {
-  oar_gpu_close(gpu_of(device));
-  free(device);
+  if (oar_gpu_close(gpu_of(device))) free(device);
 }
 
 static oar_error *open_device(const oar_device_options *options, oar_device **device) {
@@ -84,8 +88,8 @@ static oar_error *run_routine(oar_device *device, oar_routine *routine, oar_run 
   return IN_TEAM(device, oar_gpu_run((oar_gpu_routine *)routine, run));
 }
 
-static oar_error *sum(oar_device *device, void *data, int64_t count, oar_dtype dtype) {
-  return IN_TEAM(device, oar_gpu_sum(gpu_of(device), data, count, dtype));
+static oar_error *sum(oar_device *device, int64_t *data, size_t count) {
+  return IN_TEAM(device, oar_gpu_sum(gpu_of(device), data, count));
 }
 
 static bool can_queue(const oar_routine *routine) {

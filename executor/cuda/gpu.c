@@ -268,11 +268,8 @@ oar_error *oar_gpu_open(const oar_device_options *options, oar_gpu *gpu) {
   return error;
 }
 
-void oar_gpu_close(oar_gpu *gpu) {
-  if (!gpu->context) return;
+static void dismantle(oar_gpu *gpu) {
   const oar_cuda_driver *cuda = gpu->cuda;
-  CUcontext previous = oar_gpu_enter(gpu);
-  oar_gpu_part(gpu);
   if (gpu->stream) cuda->cuStreamSynchronize(gpu->stream);
   if (gpu->blas) gpu->cublas->cublasDestroy(gpu->blas);
   if (gpu->blas_workspace) cuda->cuMemFree(gpu->blas_workspace);
@@ -286,6 +283,15 @@ void oar_gpu_close(oar_gpu *gpu) {
   if (gpu->side_stream) cuda->cuStreamDestroy(gpu->side_stream);
   if (gpu->copy_stream) cuda->cuStreamDestroy(gpu->copy_stream);
   if (gpu->stream) cuda->cuStreamDestroy(gpu->stream);
+}
+
+bool oar_gpu_close(oar_gpu *gpu) {
+  if (!gpu->context) return true;
+  CUcontext previous = oar_gpu_enter(gpu);
+  oar_gpu_part(gpu);
+  bool has_parted = !gpu->peers;
+  if (has_parted) dismantle(gpu);
   oar_gpu_leave(gpu, previous);
-  cuda->cuDevicePrimaryCtxRelease(gpu->device);
+  if (has_parted) gpu->cuda->cuDevicePrimaryCtxRelease(gpu->device);
+  return has_parted;
 }

@@ -2,6 +2,7 @@
 #ifndef OARLOCK_EXECUTOR_CUDA_GPU_H_
 #define OARLOCK_EXECUTOR_CUDA_GPU_H_
 
+#include "executor/cuda/ledger.h"
 #include "executor/cuda/libraries.h"
 #include "executor/cuda/script.h"
 #include "executor/device.h"
@@ -45,15 +46,16 @@ typedef struct {
   uint64_t moves;
   oar_gpu_graph *graphs;  // All that have an executable.
 
-  oar_peers *peers;     // NULL for a GPU on its own.
-  uint32_t *abandoned;  // The ledger's.
+  oar_peers *peers;  // NULL for a GPU on its own.
+  oar_vote vote;     // As the next ledger is to start.
 } oar_gpu;
 
 oar_error *oar_gpu_count(int *count);
 
-// The caller closes `gpu` whatever happens.
+// The caller closes `gpu` whatever happens. Closing fails only if the GPU is stuck (peers.h), and
+// `gpu` must then be left allocated.
 oar_error *oar_gpu_open(const oar_device_options *options, oar_gpu *gpu);
-void oar_gpu_close(oar_gpu *gpu);
+bool oar_gpu_close(oar_gpu *gpu);
 
 // Makes the context current, and returns the one that was, for oar_gpu_leave().
 CUcontext oar_gpu_enter(const oar_gpu *gpu);

@@ -1,6 +1,5 @@
 #include "executor/cuda/launch.h"
 
-#include "executor/cuda/ledger.h"
 #include "executor/cuda/peers.h"
 #include "passes/print.h"
 
@@ -18,6 +17,19 @@ CUdeviceptr oar_address_of(const oar_gpu_routine *r, const oar_buffer *buffer, i
 
 static CUdeviceptr device_ledger(const oar_gpu_routine *r) {
   return r->gpu->mailbox + r->ledger_offset;
+}
+
+oar_message oar_message_of(const oar_gpu_routine *r, const oar_launch *launch) {
+  if (launch->kind == OAR_LAUNCH_VOTE) {
+    return (oar_message){.data = device_ledger(r) + offsetof(oar_ledger, vote.tokens),
+                         .bytes = sizeof(uint64_t),
+                         .dtype = OAR_INT64};
+  }
+  if (launch->kind != OAR_LAUNCH_ALL_REDUCE) return (oar_message){0};
+  const oar_buffer *bucket = launch->kernels.items[0]->bucket;
+  return (oar_message){.data = oar_address_of(r, bucket, 0),
+                       .bytes = bucket->bytes,
+                       .dtype = bucket->value->type.dtype};
 }
 
 static oar_error *launch_kernel(const oar_gpu_routine *r, const oar_launch *launch, int slot) {
@@ -76,12 +88,15 @@ static oar_error *issue(oar_gpu_routine *r, const oar_launch *launch, int slot) 
   oar_gpu *gpu = r->gpu;
   if (launch->rejoins) OAR_TRY(rejoin(gpu));
   if (launch->is_aside) OAR_TRY(oar_gpu_order(gpu, gpu->stream, gpu->side_stream));
-  if (launch->kind == OAR_LAUNCH_KERNEL) return launch_kernel(r, launch, slot);
-  if (launch->kind == OAR_LAUNCH_PRODUCT) return oar_issue_product(r, &launch->product, slot);
+  if (launch->kind == OAR_LAUNCH_KERNEL) {
+    return OAR_WITH_DEADLINE(gpu, launch_kernel(r, launch, slot));
+  }
+  if (launch->kind == OAR_LAUNCH_PRODUCT) {
+    return OAR_WITH_DEADLINE(gpu, oar_issue_product(r, &launch->product, slot));
+  }
   if (launch->kind == OAR_LAUNCH_HOST) return call_host(r, launch);
-  const oar_buffer *bucket = launch->kernels.items[0]->bucket;
-  return oar_gpu_all_reduce(gpu, oar_address_of(r, bucket, slot), bucket->bytes,
-                            bucket->value->type.dtype);
+  oar_message message = oar_message_of(r, launch);
+  return oar_gpu_all_reduce(gpu, message.data, message.bytes, message.dtype);
 }
 
 // `seconds` may be NULL.

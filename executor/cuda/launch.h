@@ -31,6 +31,14 @@ static inline size_t oar_slot_offset(const oar_gpu_routine *r, int slot) {
 
 CUdeviceptr oar_address_of(const oar_gpu_routine *r, const oar_buffer *buffer, int slot);
 
+// What a launch that is an all-reduce or a vote sums in place. For others, `bytes` is 0.
+typedef struct {
+  CUdeviceptr data;
+  size_t bytes;
+  oar_dtype dtype;
+} oar_message;
+oar_message oar_message_of(const oar_gpu_routine *r, const oar_launch *launch);
+
 oar_error *oar_issue_product(const oar_gpu_routine *r, const oar_cuda_product *product, int slot);
 // Puts a step's launches on the streams. If `seconds` is not NULL, waits for each and times it.
 oar_error *oar_issue_launches(oar_gpu_routine *r, int slot, double *seconds);

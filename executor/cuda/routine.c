@@ -5,7 +5,6 @@
 
 #include "executor/cuda/compiler.h"
 #include "executor/cuda/launch.h"
-#include "executor/cuda/ledger.h"
 #include "executor/cuda/peers.h"
 
 // ---- The mailbox --------------------------------------------------------------------------------
@@ -49,7 +48,7 @@ static void clear_ledger(const oar_gpu_routine *r) {
   oar_ledger *ledger = host_ledger(r);
   memset(ledger, 0, sizeof *ledger + sum_bytes(r));
   memset(ledger->fault, 0xff, sizeof ledger->fault);
-  ledger->abandoned = r->gpu->abandoned;
+  ledger->vote = r->gpu->vote;
 }
 
 static oar_fault read_fault(const oar_gpu_routine *r) {
@@ -62,6 +61,14 @@ static oar_fault read_fault(const oar_gpu_routine *r) {
   memcpy(&fault.value, &value_bits, sizeof fault.value);
   if (fault.op->def->kind == OAR_KIND_HOST) fault.message = r->message;
   return fault;
+}
+
+// Once the ledger is back. After a failed vote, a fault may be the work of garbage.
+static oar_error *read_ledger(const oar_gpu_routine *r, oar_fault *fault) {
+  r->gpu->vote.round = host_ledger(r)->vote.round;
+  OAR_TRY(oar_gpu_require_team(r->gpu));
+  *fault = read_fault(r);
+  return NULL;
 }
 
 // ---- Copies -------------------------------------------------------------------------------------
@@ -121,7 +128,7 @@ static oar_error *capture(oar_gpu_routine *r, oar_gpu_graph *g) {
 static oar_error *replay(oar_gpu_routine *r, oar_gpu_graph *g) {
   if (!g->executable || g->moves != r->gpu->moves) OAR_TRY(capture(r, g));
   OAR_TRY(oar_gpu_meet(r->gpu));
-  return OAR_CUDA(r->gpu, cuGraphLaunch, g->executable, r->gpu->stream);
+  return OAR_WITH_DEADLINE(r->gpu, OAR_CUDA(r->gpu, cuGraphLaunch, g->executable, r->gpu->stream));
 }
 
 // ---- Running ------------------------------------------------------------------------------------
@@ -131,11 +138,9 @@ static oar_error *get_ready(oar_gpu_routine *r, bool queues) {
   OAR_TRY(oar_gpu_require_team(r->gpu));
   OAR_TRY(reserve(r, queues));
   for (size_t i = 0; !r->is_rehearsed && i < r->script.launches.count; i++) {
-    const oar_launch *launch = &r->script.launches.items[i];
-    if (launch->kind != OAR_LAUNCH_ALL_REDUCE) continue;
-    const oar_buffer *bucket = launch->kernels.items[0]->bucket;
-    OAR_TRY(oar_gpu_rehearse(r->gpu, oar_address_of(r, bucket, 0), bucket->bytes,
-                             bucket->value->type.dtype));
+    oar_message message = oar_message_of(r, &r->script.launches.items[i]);
+    if (message.bytes)
+      OAR_TRY(oar_gpu_rehearse(r->gpu, message.data, message.bytes, message.dtype));
   }
   r->is_rehearsed = true;
   clear_ledger(r);
@@ -163,7 +168,7 @@ oar_error *oar_gpu_run(oar_gpu_routine *routine, oar_run *run) {
     OAR_TRY(issue_with_mail(routine, run->seconds));
   }
   OAR_TRY(oar_gpu_wait(gpu, gpu->stream));
-  run->fault = read_fault(routine);
+  OAR_TRY(read_ledger(routine, &run->fault));
   for (size_t i = 0; i < schedule->results.count; i++) {
     run->results[i] =
         gpu->host_mailbox + routine->places[schedule->results.items[i]->id].mail_offset;
@@ -200,12 +205,14 @@ oar_error *oar_gpu_queue(oar_gpu_routine *routine, const oar_feed *feeds, const 
 oar_error *oar_gpu_drain(oar_gpu_routine *routine, oar_tally *tally, oar_fault *fault) {
   if (!routine->queue_length) return NULL;
   routine->queue_length = 0;
-  OAR_TRY(copy_out(routine->gpu, routine->ledger_offset, routine->results_offset));
-  OAR_TRY(oar_gpu_wait(routine->gpu, routine->gpu->stream));
+  oar_gpu *gpu = routine->gpu;
+  OAR_TRY(copy_out(gpu, routine->ledger_offset, routine->results_offset));
+  // The steps that came before a replica was lost still count, if the abort lets the copy through.
+  oar_error *error = oar_gpu_abandon(gpu, oar_gpu_wait(gpu, gpu->stream));
+  if (error && (oar_gpu_is_stuck(gpu) || gpu->cuda->cuStreamQuery(gpu->stream))) return error;
   tally->steps += host_ledger(routine)->steps;
   memcpy(tally->sums, host_ledger(routine) + 1, sum_bytes(routine));
-  *fault = read_fault(routine);
-  return NULL;
+  return error ? error : read_ledger(routine, fault);
 }
 
 // ---- Preparing ----------------------------------------------------------------------------------
@@ -284,7 +291,8 @@ oar_error *oar_gpu_prepare(oar_gpu *gpu, const oar_plan *plan, oar_gpu_routine *
 
 void oar_gpu_discard(oar_gpu_routine *routine) {
   oar_gpu *gpu = routine->gpu;
-  oar_error_free(oar_gpu_abandon(gpu, oar_gpu_wait(gpu, gpu->stream)));
+  if (!oar_gpu_is_stuck(gpu)) oar_error_free(oar_gpu_abandon(gpu, oar_gpu_wait(gpu, gpu->stream)));
+  if (oar_gpu_is_stuck(gpu)) return;
   oar_gpu_forget(gpu, &routine->awaited);
   for (int slot = 0; slot < OAR_FEED_SLOTS; slot++) oar_gpu_forget(gpu, &routine->queued[slot]);
   if (routine->module) gpu->cuda->cuModuleUnload(routine->module);

@@ -40,25 +40,47 @@ static void number_sites(oar_writer *w, const oar_wave *wave) {
 
 // ---- All-reduces --------------------------------------------------------------------------------
 
-// Opens a kernel of one thread, and gives the bucket's last element.
-static const char *begin_flag_kernel(oar_writer *w, const oar_buffer *bucket) {
-  oar_dtype dtype = bucket->value->type.dtype;
+static void begin_one_thread(oar_writer *w) {
   oar_begin_part(w, (oar_part){.blocks = 1, .buffer_count = 1, .lanes = 1});
   oar_line(w, "if (threadIdx.x) return;");
+}
+
+static void end_one_thread(oar_writer *w) {
+  oar_end_part(w);
+  oar_flush_drafts(w);
+}
+
+// Ends the open kernel, launches a collective, and opens a kernel to follow it.
+static void interpose(oar_writer *w, oar_launch_kind collective) {
+  end_one_thread(w);
+  oar_add_launch(w, (oar_launch){.kind = collective});
+  begin_one_thread(w);
+}
+
+static const char *failure_flag(oar_writer *w, const oar_buffer *bucket) {
+  oar_dtype dtype = bucket->value->type.dtype;
   return oar_code(w, "%s[%zu]", oar_writing(w, bucket, dtype),
                   bucket->bytes / oar_dtype_size(dtype) - 1);
+}
+
+static void write_vote(oar_writer *w, size_t site) {
+  for (int round = 0; round < OAR_VOTE_ROUNDS; round++) {
+    oar_line(w, "cast_vote(&ledger->vote);");
+    interpose(w, OAR_LAUNCH_VOTE);
+    oar_line(w, "count_votes(&ledger->vote);");
+  }
+  oar_line(w, "heed_peers(ledger, %zu, *ledger->vote.abandoned);", site);
 }
 
 static void write_all_reduce(oar_writer *w, const oar_kernel *kernel) {
   size_t site = oar_fault_site(w, kernel->op);
   w->is_aside = true;
-  oar_line(w, "%s = has_failed_before(ledger, %zu);", begin_flag_kernel(w, kernel->bucket), site);
-  oar_end_part(w);
-  oar_flush_drafts(w);
-  oar_add_launch(w, (oar_launch){OAR_LAUNCH_ALL_REDUCE});
-  oar_line(w, "heed_peers(ledger, %zu, %s != 0);", site, begin_flag_kernel(w, kernel->bucket));
-  oar_end_part(w);
-  oar_flush_drafts(w);
+  begin_one_thread(w);
+  oar_line(w, "%s = has_failed_before(ledger, %zu);", failure_flag(w, kernel->bucket), site);
+  interpose(w, OAR_LAUNCH_ALL_REDUCE);
+  oar_line(w, "heed_peers(ledger, %zu, %s != 0);", site, failure_flag(w, kernel->bucket));
+  if (kernel == oar_last_all_reduce(&w->script->plan->schedule)) write_vote(w, site);
+  end_one_thread(w);
   w->is_aside = false;
   (void)OAR_PUSH(&w->scraps, w->buckets, kernel->bucket);
 }
@@ -199,6 +221,8 @@ static void describe_launch(const oar_launch *launch, oar_text *out) {
     oar_text_printf(out, "cuBLAS, [%" PRId64 ", %" PRId64 "] x [%" PRId64 ", %" PRId64 "]", p->m,
                     p->k, p->k, p->n);
     if (p->batch > 1) oar_text_printf(out, ", %" PRId64 " times", p->batch);
+  } else if (launch->kind == OAR_LAUNCH_VOTE) {
+    oar_text_printf(out, "NCCL, a round of the replicas' vote");
   } else {
     oar_text_printf(out, launch->kind == OAR_LAUNCH_HOST ? "host callback" : "NCCL");
   }
@@ -209,6 +233,7 @@ static void describe_launch(const oar_launch *launch, oar_text *out) {
     return;
   }
   OAR_EACH (kernel, launch->kernels) {
+    if (launch->kind == OAR_LAUNCH_VOTE) break;
     oar_text_printf(out, "\n        %s",
                     !*kernel            ? "running totals"
                     : (*kernel)->bucket ? "failure flag"

@@ -3,7 +3,8 @@
 //
 // A matrix product is a cuBLAS call. Everything else in a wave is one kernel, whose blocks are
 // shared out among its parts. A long column reduction or a scatter takes a second kernel. An
-// all-reduce runs on a side stream, between two tiny kernels that handle its failure flag.
+// all-reduce runs on a side stream, between two tiny kernels that handle its failure flag. The
+// last is followed there by the replicas' vote.
 #ifndef OARLOCK_EXECUTOR_CUDA_SCRIPT_H_
 #define OARLOCK_EXECUTOR_CUDA_SCRIPT_H_
 
@@ -29,7 +30,8 @@ typedef enum {
   OAR_LAUNCH_KERNEL,
   OAR_LAUNCH_PRODUCT,
   OAR_LAUNCH_HOST,
-  OAR_LAUNCH_ALL_REDUCE
+  OAR_LAUNCH_ALL_REDUCE,
+  OAR_LAUNCH_VOTE  // An all-reduce of the ledger's tokens.
 } oar_launch_kind;
 
 typedef struct {

@@ -193,7 +193,16 @@ OAR_INLINE bool has_failed_before(const oar_ledger *ledger, uint32_t site) {
 }
 
 OAR_INLINE void heed_peers(oar_ledger *ledger, uint32_t site, bool any_failed) {
-  if (any_failed || *ledger->abandoned) report(ledger, site, 0, 0);
+  if (any_failed) report(ledger, site, 0, 0);
+}
+
+// These two stand either side of a round of voting.
+OAR_INLINE void cast_vote(oar_vote *vote) {
+  vote->tokens = *vote->abandoned ? 0 : oar_vote_token(vote->round);
+}
+
+OAR_INLINE void count_votes(oar_vote *vote) {
+  if (vote->tokens != vote->voters * oar_vote_token(vote->round++)) *vote->abandoned = true;
 }
 
 // For one thread, after all that can fail. True if the step has succeeded.

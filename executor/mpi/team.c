@@ -211,7 +211,11 @@ oar_error *oar_team_of_mpi(const void *communicator, double timeout, oar_team **
   member *self = malloc(sizeof *self);
   if (!self) return oar_out_of_memory();
   *self = (member){
-      {.spans_processes = true, timeout, .sum = sum, abandon, free_member},
+      .team = {.spans_processes = true,
+               .timeout = timeout,
+               .sum = sum,
+               .abandon = abandon,
+               .free = free_member},
       .process = getpid(),
   };
   oar_error *error = join(self, communicator);

@@ -1,5 +1,8 @@
 // The stand-in for NCCL. Ranks, be they threads or processes, meet in a shared file that the id
 // names. An all-reduce posts its terms there, and holds up its stream until every rank has.
+//
+// An aborted rank stops waiting, but not sending. NCCL's kernels then pass on whatever their
+// buffers hold, marked as valid, and overwrite what a slow peer has yet to read.
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -22,6 +25,7 @@ OAR_NCCL_CALLS(DECLARE)
 
 enum { SYSTEM_ERROR = 2, INVALID_USAGE = 5, REMOTE_ERROR = 6 };
 enum { LONGEST_MESSAGE = 1 << 26 };  // In bytes. The file is sparse.
+enum { POSTS = 8 };                  // Of a rank, which uses them in turn.
 
 typedef struct {
   size_t bytes;
@@ -29,11 +33,11 @@ typedef struct {
   max_align_t terms[LONGEST_MESSAGE / sizeof(max_align_t)];
 } post;
 
-// A rank can be one all-reduce ahead of another, so it writes to two posts in turn.
 typedef struct {
-  atomic_bool has_joined, has_died;
+  atomic_bool has_joined, has_died, has_aborted, has_left;
+  atomic_bool is_delayed;  // It goes on only when the others have aborted and left.
   atomic_long posted;
-  post posts[2];
+  post posts[POSTS];
 } seat;
 
 typedef struct {
@@ -48,7 +52,7 @@ struct ncclComm {
   oar_nccl_id id;
   int rank, size;
   seat *seats;
-  bool is_ready, is_stalled, is_waiting, is_finalized;
+  bool is_ready, is_stalled, is_late, is_waiting, is_finalized;
   long completed;
   all_reduce pending;  // The call that is in progress.
   CUstream pending_stream;
@@ -75,12 +79,19 @@ static size_t size_of(int type) {
   return type == OAR_NCCL_UINT8;
 }
 
-#define ADD(T)                                                                            \
-  for (size_t i = 0; i < p->bytes / sizeof(T); i++) ((T *)sums)[i] += ((T *)p->terms)[i]; \
+#define ADD(T)                                                                                    \
+  for (size_t i = begin / sizeof(T); i < end / sizeof(T); i++) ((T *)sums)[i] += ((T *)terms)[i]; \
   break
 
-static void add(void *sums, const post *p) {
-  switch (p->type) {
+// Takes the bytes from `begin` to `end` of a rank's terms into the sums. The first rank's start
+// them.
+static void add(const all_reduce *call, int rank, const void *terms, size_t begin, size_t end) {
+  char *sums = call->data;
+  if (rank == 0) {
+    memcpy(sums + begin, (const char *)terms + begin, end - begin);
+    return;
+  }
+  switch (call->type) {
     case OAR_NCCL_FLOAT32: ADD(float);
     case OAR_NCCL_FLOAT64: ADD(double);
     case OAR_NCCL_INT32: ADD(uint32_t);
@@ -89,44 +100,86 @@ static void add(void *sums, const post *p) {
   }
 }
 
-static void post_terms(sim_device *device, const all_reduce *call) {
+static bool matches(const post *p, const all_reduce *call) {
+  return p->bytes == call->bytes && p->type == call->type;
+}
+
+// The garbage that is hardest to notice: the terms of the last all-reduce like this one.
+static const post *stale_post(const seat *sender, const all_reduce *call) {
+  const post *p = NULL;
+  for (int age = 1; age < POSTS && !(p && matches(p, call)); age++) {
+    p = &sender->posts[(call->comm->completed + POSTS - age) % POSTS];
+  }
+  return p;
+}
+
+// From an aborted rank, all is stale if it is even. If it is odd, only the first half is, so that a
+// flag at the end or a lone number still looks right.
+static void receive(sim_device *device, const all_reduce *call, int rank) {
+  const seat *sender = &call->comm->seats[rank];
+  const post *fresh = &sender->posts[call->comm->completed % POSTS];
+  size_t size = size_of(call->type), stale_bytes = 0;
+  if (sender->has_aborted || call->comm->seats[call->comm->rank].has_aborted) {
+    stale_bytes = rank % 2 ? call->bytes / size / 2 * size : call->bytes;
+    add(call, rank, stale_post(sender, call)->terms, 0, stale_bytes);
+  } else if (!matches(fresh, call)) {
+    sim_fault(device, CUDA_ERROR_LAUNCH_FAILED, "rank %d is in another all-reduce", rank);
+  }
+  add(call, rank, fresh->terms, stale_bytes, call->bytes);
+}
+
+static void inject_faults(sim_device *device, oar_nccl_comm comm) {
   static sim_injection death = {"OARLOCK_SIM_KILL_RANK"}, stall = {"OARLOCK_SIM_STALL_RANK"};
-  oar_nccl_comm comm = call->comm;
+  static sim_injection late = {"OARLOCK_SIM_LATE_RANK"}, slow = {"OARLOCK_SIM_SLOW_RANK"};
   seat *own = &comm->seats[comm->rank];
   if (sim_should_fail(&death, device)) own->has_died = true;
   comm->is_stalled = sim_should_fail(&stall, device) || own->has_died;
-  if (comm->is_stalled) return;
-  post *p = &own->posts[comm->completed % 2];
-  p->bytes = call->bytes;
-  p->type = call->type;
-  memcpy(p->terms, call->data, call->bytes);
-  own->posted++;
+  comm->is_late = sim_should_fail(&late, device);
+  if (sim_should_fail(&slow, device) || comm->is_late) own->is_delayed = true;
+}
+
+static bool others_have_left(oar_nccl_comm comm) {
+  for (int rank = 0; rank < comm->size; rank++) {
+    if (rank != comm->rank && !comm->seats[rank].has_left) return false;
+  }
+  return true;
+}
+
+// Posts this rank's terms, unless it has or a fault prevents it. True once it can add up.
+static bool take_part(const all_reduce *call) {
+  oar_nccl_comm comm = call->comm;
+  seat *own = &comm->seats[comm->rank];
+  bool is_held_back = own->is_delayed && !others_have_left(comm);
+  bool is_absent = comm->is_stalled || (comm->is_late && is_held_back);
+  if (own->posted == comm->completed && (own->has_aborted || !is_absent)) {
+    post *p = &own->posts[comm->completed % POSTS];
+    p->bytes = call->bytes;
+    p->type = call->type;
+    memcpy(p->terms, call->data, call->bytes);
+    own->posted++;
+  }
+  bool is_complete = !is_held_back;
+  for (int rank = 0; rank < comm->size; rank++) {
+    is_complete &= comm->seats[rank].posted > comm->completed;
+  }
+  return is_complete || own->has_aborted;
 }
 
 static void run_all_reduce(sim_device *device, void *payload) {
   const all_reduce *call = payload;
   oar_nccl_comm comm = call->comm;
-  if (!comm->object.alive) return;  // It was aborted, and leaves the terms as they are.
+  if (!comm->object.alive) {
+    sim_fault(device, CUDA_ERROR_ILLEGAL_ADDRESS, "an all-reduce has outlived its communicator");
+    return;
+  }
   if (!sim_memory_open(device, call->data, call->bytes, "an all-reduce")) return;
-  if (!comm->is_stalled && comm->seats[comm->rank].posted == comm->completed)
-    post_terms(device, call);
-  comm->is_waiting = false;
-  for (int rank = 0; rank < comm->size; rank++)
-    comm->is_waiting |= comm->seats[rank].posted <= comm->completed;
+  if (!comm->is_waiting) inject_faults(device, comm);
+  comm->is_waiting = !take_part(call);
   if (comm->is_waiting) {
     sim_hold_up();
     return;
   }
-  for (int rank = 0; rank < comm->size; rank++) {
-    const post *p = &comm->seats[rank].posts[comm->completed % 2];
-    if (p->bytes != call->bytes || p->type != call->type) {
-      sim_fault(device, CUDA_ERROR_LAUNCH_FAILED, "rank %d is in another all-reduce", rank);
-    } else if (rank) {
-      add(call->data, p);
-    } else {
-      memcpy(call->data, p->terms, p->bytes);
-    }
-  }
+  for (int rank = 0; rank < comm->size; rank++) receive(device, call, rank);
   comm->completed++;
 }
 
@@ -174,6 +227,7 @@ int ncclGetUniqueId(oar_nccl_id *id) {
 static void release(sim_object *object) {
   oar_nccl_comm comm = (oar_nccl_comm)object;
   if (!comm->is_ready) unlink(comm->id.bytes);
+  comm->seats[comm->rank].has_left = true;
   munmap(comm->seats, (size_t)comm->size * sizeof(seat));
   oar_arena_free(&comm->arena);
 }
@@ -203,6 +257,13 @@ int ncclCommInitRankConfig(oar_nccl_comm *comm, int size, oar_nccl_id id, int ra
   return OAR_NCCL_IN_PROGRESS;
 }
 
+// Where a rank is delayed, a wait that could only end at the deadline fails at once.
+static bool waits_in_vain(oar_nccl_comm comm, const seat *other) {
+  const seat *own = &comm->seats[comm->rank];
+  if (other == own || !comm->is_waiting || other->posted > comm->completed) return false;
+  return other->is_delayed || (own->is_delayed && other->has_left);
+}
+
 static int find_state(oar_nccl_comm comm, int *state, bool *is_idle) {
   COMM_CALL(comm);
   if (comm->pending_stream) {
@@ -213,6 +274,7 @@ static int find_state(oar_nccl_comm comm, int *state, bool *is_idle) {
   *state = OAR_NCCL_SUCCESS;
   for (int rank = 0; rank < comm->size; rank++) {
     if (!comm->seats[rank].has_joined) *state = OAR_NCCL_IN_PROGRESS;
+    if (waits_in_vain(comm, &comm->seats[rank])) *state = REMOTE_ERROR;
     if (comm->seats[rank].has_died) *state = rank == comm->rank ? SYSTEM_ERROR : REMOTE_ERROR;
   }
   if (!*state && !comm->is_ready) unlink(comm->id.bytes);
@@ -235,21 +297,35 @@ int ncclCommFinalize(oar_nccl_comm comm) {
   return OAR_NCCL_IN_PROGRESS;
 }
 
-static int end(oar_nccl_comm comm) {
+static bool is_in_a_graph(oar_nccl_comm comm) {
   OAR_EACH (capture, comm->captures) {
-    if (comm->object.device->fault || !sim_graph_exists(*capture)) continue;
+    if (!comm->object.device->fault && sim_graph_exists(*capture)) return true;
+  }
+  return false;
+}
+
+int ncclCommDestroy(oar_nccl_comm comm) {
+  COMM_CALL(comm);
+  if (!comm->is_finalized) return REFUSE("this may block: finalize first");
+  if (is_in_a_graph(comm)) {
     return REFUSE("this would hang: a graph that captured the communicator is still there");
   }
   sim_destroy(&comm->object);
   return OAR_NCCL_SUCCESS;
 }
 
-int ncclCommDestroy(oar_nccl_comm comm) {
+static int try_to_abort(oar_nccl_comm comm) {
   COMM_CALL(comm);
-  return comm->is_finalized ? end(comm) : REFUSE("this may block: finalize first");
+  comm->seats[comm->rank].has_aborted = true;
+  if (is_in_a_graph(comm)) return OAR_NCCL_IN_PROGRESS;
+  sim_device_finish(comm->object.device);
+  sim_destroy(&comm->object);
+  return OAR_NCCL_SUCCESS;
 }
 
+// It blocks until the graphs that captured the communicator are gone and its work has run.
 int ncclCommAbort(oar_nccl_comm comm) {
-  COMM_CALL(comm);
-  return end(comm);
+  int result;
+  while ((result = try_to_abort(comm)) == OAR_NCCL_IN_PROGRESS) usleep(200);
+  return result;
 }

@@ -140,6 +140,17 @@ oar_sim_test(
     ],
 )
 
+oar_sim_test(
+    name = "lost_rank_test",
+    devices = 2,
+    tags = ["threaded"],
+    deps = [
+        "//executor/cuda:libraries",
+        "//tests/base:process",
+        "//tests/executor:sharing",
+    ],
+)
+
 oar_sim_suite(
     name = "more_random_graphs_test",
     srcs = ["//tests/executor:random_graph_test.c"],

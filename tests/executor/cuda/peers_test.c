@@ -134,9 +134,9 @@ static trial stricken(const char *variable, const char *setting, double timeout,
   return t;
 }
 
-// A step has two all-reduces. The fourth is the second step's gradients, with only updates to come.
+// A step has two buckets and two rounds of voting, so the sixth is the second step's gradients.
 TEST(a_stalled_replica_ends_the_run_at_the_deadline_and_no_step_is_half_done) {
-  trial t = stricken("OARLOCK_SIM_STALL_RANK", "4@2", 3, "has not answered within 3 s");
+  trial t = stricken("OARLOCK_SIM_STALL_RANK", "6@2", 3, "has not answered within 3 s");
   assert_has_taken(t, STEPS + 1);
 }
 
