@@ -17,6 +17,9 @@ struct oar_team {
   // Replaces a vector in host memory by its sum over the team, with the same bits on every rank.
   // `dtype` is no half type and not bool. NULL if the team has only `nccl_id`.
   oar_error *(*sum)(oar_team *team, void *data, int64_t count, oar_dtype dtype);
+  // Waits until every rank has said that it holds its sums. It comes before a step writes any
+  // state. NULL if a sum itself ends only then.
+  oar_error *(*vote)(oar_team *team);
   // Says that this rank will join no more sums, so that the others need not wait. May be NULL.
   void (*abandon)(oar_team *team);
   void (*free)(oar_team *team);

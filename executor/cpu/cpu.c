@@ -48,6 +48,7 @@ typedef struct {
   wave *waves;
   const wave *current;
   char **addresses;  // Of the buffers, by id.
+  const oar_kernel *last_all_reduce;
 } routine;
 
 static oar_target target(bool optimize) {
@@ -217,7 +218,9 @@ static void discard(oar_device *device, oar_routine *handle) {
 static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_routine **handle) {
   routine *r = malloc(sizeof *r);
   if (!r) return oar_out_of_memory();
-  *r = (routine){.plan = plan, .device = (cpu *)device};
+  *r = (routine){.plan = plan,
+                 .device = (cpu *)device,
+                 .last_all_reduce = oar_last_all_reduce(&plan->schedule)};
   oar_error *error = prepare_routine(r);
   if (error) discard(device, (oar_routine *)r);
   *handle = error ? NULL : (oar_routine *)r;
@@ -300,7 +303,8 @@ static oar_error *all_reduce(const routine *r, const oar_kernel *kernel, oar_fau
   oar_store_int(dtype, data, count - 1, fault->op != NULL);
   OAR_TRY(team->sum(team, data, count, dtype));
   if (!fault->op && oar_load_int(dtype, data, count - 1)) fault->op = kernel->op;
-  return NULL;
+  bool may_commit = kernel == r->last_all_reduce && !fault->op;
+  return may_commit && team->vote ? team->vote(team) : NULL;
 }
 
 // After a fault, all that is left to do is to tell the other replicas, at the next all-reduce.

@@ -173,6 +173,10 @@ static oar_error *sum(oar_team *team, void *data, int64_t count, oar_dtype dtype
   return error;
 }
 
+// A rank that comes late to a sum finds the terms of those who have given up on it, and may not yet
+// know that they have. They send no vote.
+static oar_error *vote(oar_team *team) { return sum(team, &(uint8_t){0}, 1, OAR_UINT8); }
+
 // ---- Joining and leaving ------------------------------------------------------------------------
 
 // MPI_Comm_split_type would tell the same, but with no deadline.
@@ -214,6 +218,7 @@ oar_error *oar_team_of_mpi(const void *communicator, double timeout, oar_team **
       .team = {.spans_processes = true,
                .timeout = timeout,
                .sum = sum,
+               .vote = vote,
                .abandon = abandon,
                .free = free_member},
       .process = getpid(),

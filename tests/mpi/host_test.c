@@ -2,6 +2,7 @@
 #include <mpi.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "tests/executor/sharing.h"
 #include "tests/trainer/fixtures.h"
@@ -254,27 +255,38 @@ TEST(a_rank_that_leaves_is_missed_at_once_and_the_weights_can_be_saved) {
   trial_end(t);
 }
 
+static int stalling_rank;
+
 static const char *copy_after_a_barrier(const oar_op *op, const oar_feed *inputs,
                                         const oar_fetch *outputs, void *user) {
   (void)op, (void)user;
-  if (rank == last) MPI_Barrier(world);  // Which the others reach once their step has failed.
+  if (rank == stalling_rank) MPI_Barrier(world);  // Which the others reach once they have given up.
   memcpy(outputs[0].data, inputs[0].data, sizeof(float) * (size_t)inputs[0].shape[0]);
   return NULL;
 }
 
-TEST(a_rank_that_stalls_within_a_step_ends_it_on_the_others) {
+static int register_stall(void **unused) {
+  (void)unused;
   oar_op_def *def = oar_op_def_create("stall", "A test.", NULL);
   oar_op_def_add_input(def, "x", false);
   oar_op_def_add_output(def, "y");
   oar_op_def_set_kernel(def, copy_after_a_barrier, NULL);
   assert_ok(oar_op_def_register(def));
+  return 0;
+}
+
+static trial start_stalling(int stalling) {
+  stalling_rank = stalling;
   sketch *s = batch_sketch(OAR_FLOAT32, 8);
   sketch_add(s, "x = <b>1; w = parameter 1; sgd(mean(multiply(w, add(x, stall(x)))))");
   oar_executor_options options = over(&world);
   options.timeout = 3;
   MPI_Barrier(world);
-  trial t = start(s, options);
+  return start(s, options);
+}
 
+TEST(a_rank_that_stalls_within_a_step_ends_it_on_the_others) {
+  trial t = start_stalling(last);
   time_t begun = time(NULL);
   oar_error *error = trial_try(t, NULL);
   if (rank != last) MPI_Barrier(world);
@@ -282,6 +294,34 @@ TEST(a_rank_that_stalls_within_a_step_ends_it_on_the_others) {
   assert_fails(error,
                rank == last ? " has stopped" : about_last(" has not answered within 3 s").text);
   assert_state(t, "w = 1");
+  trial_end(t);
+}
+
+static bool farewell_is_slow;
+
+// Stands in front of MPI's own. A farewell is the plug-in's only message that is not of bytes.
+int MPI_Isend(const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
+              MPI_Request *request) {
+  if (farewell_is_slow && type != MPI_BYTE) {
+    farewell_is_slow = false;
+    MPI_Barrier(world);
+    sleep(1);
+  }
+  return PMPI_Isend(data, count, type, to, tag, comm, request);
+}
+
+// The first rank wakes when the others have given up, and finds their terms but no farewell yet.
+TEST(a_rank_that_answers_just_as_the_others_give_up_does_not_finish_alone) {
+  trial t = start_stalling(0), loaded = trial_start(t.s, oracle);
+  farewell_is_slow = rank != 0;
+  assert_fails(trial_try(t, NULL), rank ? "rank 0 has not answered within 3 s" : " has stopped");
+  assert_false(farewell_is_slow);
+  assert_state(t, "w = 1");
+  testing_path path = testing_scratch("last whole step");
+  assert_fails(oar_executor_save(t.executor, path.text), "has left the run");
+  if (rank == 0) assert_ok(oar_executor_load(loaded.executor, path.text));
+  assert_true(same_snapshot(trial_snapshot(loaded), trial_snapshot(t)));
+  oar_executor_free(loaded.executor);
   trial_end(t);
 }
 
@@ -310,8 +350,9 @@ int main(void) {
       cmocka_unit_test(a_callback_on_one_rank_stops_all_at_the_same_step),
       cmocka_unit_test(a_rank_that_leaves_is_missed_at_once_and_the_weights_can_be_saved),
       cmocka_unit_test(a_rank_that_stalls_within_a_step_ends_it_on_the_others),
+      cmocka_unit_test(a_rank_that_answers_just_as_the_others_give_up_does_not_finish_alone),
   };
-  int failures = cmocka_run_group_tests(tests, NULL, NULL);
+  int failures = cmocka_run_group_tests(tests, register_stall, NULL);
 
   // An executor may outlive MPI, as a garbage collector can make it.
   assert_ok(oar_executor_create(program, &options, &executor));
