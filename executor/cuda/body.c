@@ -296,7 +296,9 @@ static void print_rows(printer *p) {
     print_row_values(p, level);
     print_sweep(p, level);
   }
-  // These come last. By then a fold has waited for all the row's threads to load any old state.
+  // A row's leader may overwrite a state only once all the row's threads have loaded it. A fold
+  // does not see to that: within a warp it is only shuffles, which order no memory.
+  if (kernel->commits) oar_line(w, "__syncthreads();");
   OAR_EACH (in, kernel->body) {
     if (!in->per_row || in->opcode != OAR_DO_STORE) continue;
     oar_line(w, "if (team.leads) %s = v%d;", target_at(p, in, "team.row"), in->arguments[0]);

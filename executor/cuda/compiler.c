@@ -1,4 +1,4 @@
-// An entry of the cache is a request (NVRTC's version, the options and the source), its cubin, and
+// An entry of the cache is a request (NVRTC's version, the options and the source), its image, and
 // a CRC-32 of both. It is named by the request's CRC-32, and appears whole or not at all. One that
 // is damaged, or answers another request, is compiled again and replaced.
 #include "executor/cuda/compiler.h"
@@ -29,7 +29,7 @@ static char *entry_path(oar_arena *arena, const oar_text *request) {
   return oar_arena_printf(arena, "%s/%08x.kernels", folder, checksum(request->data, request->size));
 }
 
-static bool read_entry(const char *path, const oar_text *request, oar_text *cubin) {
+static bool read_entry(const char *path, const oar_text *request, oar_text *image) {
   oar_text entry = {0};
   uint32_t sum;
   oar_error_free(oar_file_read(path, LARGEST_ENTRY, &entry));
@@ -39,19 +39,19 @@ static bool read_entry(const char *path, const oar_text *request, oar_text *cubi
     size_t size = entry.size - sizeof sum;
     memcpy(&sum, entry.data + size, sizeof sum);
     found = sum == checksum(entry.data, size);
-    if (found) oar_text_append(cubin, entry.data + request->size, size - request->size);
+    if (found) oar_text_append(image, entry.data + request->size, size - request->size);
   }
   oar_text_free(&entry);
   return found;
 }
 
 // A cache that cannot be written only costs time.
-static void write_entry(char *path, oar_text *request, const oar_text *cubin) {
+static void write_entry(char *path, oar_text *request, const oar_text *image) {
   for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
     *slash = '\0';
     mkdir(path, S_IRWXU);
   }
-  oar_text_append(request, cubin->data, cubin->size);
+  oar_text_append(request, image->data, image->size);
   oar_text_append(request, &(uint32_t){checksum(request->data, request->size)}, sizeof(uint32_t));
   if (!request->failed) oar_error_free(oar_file_write(path, request->data, request->size));
 }
@@ -68,41 +68,63 @@ static oar_error *explain(const oar_nvrtc *nvrtc, nvrtcProgram program, nvrtcRes
   return oar_errorf(OAR_ERROR_DEVICE, "%s: %.1000s", nvrtc->nvrtcGetErrorString(result), log);
 }
 
-static oar_error *run_nvrtc(const oar_nvrtc *nvrtc, const char *source, const char *const *options,
-                            int option_count, oar_arena *arena, oar_text *cubin) {
+// The newest architecture that NVRTC knows and this one can run. If none, NVRTC is left to say so.
+static int nearest_known(const oar_nvrtc *nvrtc, int architecture, oar_arena *arena) {
+  int count = 0;
+  nvrtc->nvrtcGetNumSupportedArchs(&count);
+  int *ascending = OAR_NEW(arena, int, (size_t)count);
+  if (!ascending || nvrtc->nvrtcGetSupportedArchs(ascending)) return architecture;
+  while (count && ascending[count - 1] > architecture) count--;
+  return count ? ascending[count - 1] : architecture;
+}
+
+typedef struct {
+  const char *source;
+  bool wants_ptx;
+  const char *options[4];
+} job;
+
+static oar_error *run_nvrtc(const oar_nvrtc *nvrtc, const job *j, oar_arena *arena,
+                            oar_text *image) {
   nvrtcProgram program = NULL;
   size_t size = 0;
-  nvrtcResult result = nvrtc->nvrtcCreateProgram(&program, source, "oarlock.cu", 0, NULL, NULL);
-  if (!result) result = nvrtc->nvrtcCompileProgram(program, option_count, options);
-  if (!result) result = nvrtc->nvrtcGetCUBINSize(program, &size);
+  nvrtcResult result = nvrtc->nvrtcCreateProgram(&program, j->source, "oarlock.cu", 0, NULL, NULL);
+  if (!result) result = nvrtc->nvrtcCompileProgram(program, OAR_COUNT(j->options), j->options);
+  if (!result)
+    result = (j->wants_ptx ? nvrtc->nvrtcGetPTXSize : nvrtc->nvrtcGetCUBINSize)(program, &size);
   char *bytes = OAR_NEW(arena, char, size);
-  if (!result) result = bytes ? nvrtc->nvrtcGetCUBIN(program, bytes) : NVRTC_ERROR_OUT_OF_MEMORY;
-  if (!result) oar_text_append(cubin, bytes, size);
+  if (!result && !bytes) result = NVRTC_ERROR_OUT_OF_MEMORY;
+  if (!result) result = (j->wants_ptx ? nvrtc->nvrtcGetPTX : nvrtc->nvrtcGetCUBIN)(program, bytes);
+  if (!result) oar_text_append(image, bytes, size);
   oar_error *error = result ? explain(nvrtc, program, result, arena) : NULL;
   if (program) nvrtc->nvrtcDestroyProgram(&program);
   return error;
 }
 
 oar_error *oar_cuda_compile(const oar_nvrtc *nvrtc, const char *source, int architecture,
-                            oar_text *cubin) {
-  oar_phrase target = oar_phrasef("--gpu-architecture=sm_%d", architecture);
+                            oar_text *image) {
+  oar_arena arena = {0};
+  int known = nearest_known(nvrtc, architecture, &arena);
+  bool wants_ptx = known != architecture;
+  oar_phrase target = oar_phrasef("--gpu-architecture=%s_%d", wants_ptx ? "compute" : "sm", known);
   // As on the CPU, no result may depend on whether a multiply and an add were fused.
-  const char *options[] = {target.text, "--std=c++17", "--fmad=false", "--disable-warnings"};
+  const job j = {.source = source,
+                 .wants_ptx = wants_ptx,
+                 .options = {target.text, "--std=c++17", "--fmad=false", "--disable-warnings"}};
   int major = 0, minor = 0;
   nvrtc->nvrtcVersion(&major, &minor);
   oar_text request = {0};
   oar_text_printf(&request, "NVRTC %d.%d", major, minor);
-  for (size_t i = 0; i < OAR_COUNT(options); i++) oar_text_printf(&request, " %s", options[i]);
+  for (size_t i = 0; i < OAR_COUNT(j.options); i++) oar_text_printf(&request, " %s", j.options[i]);
   oar_text_printf(&request, "\n%s%c", source, '\0');
 
-  oar_arena arena = {0};
   oar_error *error = NULL;
   char *path = request.failed ? NULL : entry_path(&arena, &request);
-  if (!path || !read_entry(path, &request, cubin)) {
-    error = run_nvrtc(nvrtc, source, options, OAR_COUNT(options), &arena, cubin);
-    if (!error && !cubin->failed && path) write_entry(path, &request, cubin);
+  if (!path || !read_entry(path, &request, image)) {
+    error = run_nvrtc(nvrtc, &j, &arena, image);
+    if (!error && !image->failed && path) write_entry(path, &request, image);
   }
-  if (!error && cubin->failed) error = oar_out_of_memory();
+  if (!error && image->failed) error = oar_out_of_memory();
   oar_text_free(&request);
   oar_arena_free(&arena);
   return oar_error_within(error, "NVRTC %d.%d cannot compile for sm_%d", major, minor,

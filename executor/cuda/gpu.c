@@ -1,5 +1,6 @@
 #include "executor/cuda/gpu.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,9 +18,7 @@ static oar_error *count_gpus(oar_gpu *gpu, int *count) {
   OAR_TRY(oar_cuda_load_driver(&gpu->cuda));
   OAR_TRY(oar_cuda_error(gpu->cuda, gpu->cuda->cuInit(0), "the NVIDIA driver cannot start"));
   OAR_TRY(OAR_CUDA(gpu, cuDeviceGetCount, count));
-  if (!*count) return oar_errorf(OAR_ERROR_DEVICE, "the NVIDIA driver sees no GPU");
-  OAR_TRY(oar_cuda_load_nvrtc(&gpu->nvrtc));
-  return oar_cuda_load_cublas(&gpu->cublas);
+  return *count ? NULL : oar_errorf(OAR_ERROR_DEVICE, "the NVIDIA driver sees no GPU");
 }
 
 oar_error *oar_gpu_count(int *count) {
@@ -49,10 +48,21 @@ static oar_error *list_one(oar_gpu *gpu, int ordinal, oar_text *out) {
   return NULL;
 }
 
+// An old GPU that only drives the display must not hide the others.
+static oar_error *load_toolkit_for_newest(oar_gpu *gpu, int count) {
+  int newest = 0;
+  for (int ordinal = 0; ordinal < count; ordinal++) {
+    OAR_TRY(choose(gpu, ordinal));
+    if (gpu->architecture > newest) newest = gpu->architecture;
+  }
+  return oar_cuda_load_toolkit(newest, &gpu->nvrtc, &gpu->cublas);
+}
+
 void oar_cuda_list(oar_text *out) {
   oar_gpu gpu = {0};
   int count = 0;
   oar_error *error = count_gpus(&gpu, &count);
+  if (!error) error = load_toolkit_for_newest(&gpu, count);
   for (int ordinal = 0; ordinal < count && !error; ordinal++) error = list_one(&gpu, ordinal, out);
   if (error) oar_text_printf(out, "cuda     unavailable: %s\n", oar_error_message(error));
   oar_error_free(error);
@@ -260,6 +270,7 @@ oar_error *oar_gpu_open(const oar_device_options *options, oar_gpu *gpu) {
     return oar_errorf(OAR_ERROR_DEVICE, "there is no such GPU: the last is cuda:%d", count - 1);
   }
   OAR_TRY(choose(gpu, options->ordinal));
+  OAR_TRY(oar_cuda_load_toolkit(gpu->architecture, &gpu->nvrtc, &gpu->cublas));
   OAR_TRY(OAR_CUDA(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device));
   CUcontext previous = oar_gpu_enter(gpu);
   oar_error *error = furnish(gpu);
@@ -270,7 +281,6 @@ oar_error *oar_gpu_open(const oar_device_options *options, oar_gpu *gpu) {
 
 static void dismantle(oar_gpu *gpu) {
   const oar_cuda_driver *cuda = gpu->cuda;
-  if (gpu->stream) cuda->cuStreamSynchronize(gpu->stream);
   if (gpu->blas) gpu->cublas->cublasDestroy(gpu->blas);
   if (gpu->blas_workspace) cuda->cuMemFree(gpu->blas_workspace);
   if (gpu->staging) cuda->cuMemFreeHost(gpu->staging);
@@ -285,13 +295,28 @@ static void dismantle(oar_gpu *gpu) {
   if (gpu->stream) cuda->cuStreamDestroy(gpu->stream);
 }
 
+// The driver destroys a primary context with its last reference, and a new one takes tenths of a
+// second. So the process keeps one reference, until a fault has spoilt the context for good.
+static void release_context(const oar_gpu *gpu, bool is_sound) {
+  static atomic_bool is_kept[256];
+  int references = 1;
+  if ((size_t)gpu->ordinal < OAR_COUNT(is_kept)) {
+    references += atomic_exchange(&is_kept[gpu->ordinal], is_sound) - is_sound;
+  }
+  while (references--) gpu->cuda->cuDevicePrimaryCtxRelease(gpu->device);
+}
+
 bool oar_gpu_close(oar_gpu *gpu) {
   if (!gpu->context) return true;
   CUcontext previous = oar_gpu_enter(gpu);
   oar_gpu_part(gpu);
-  bool has_parted = !gpu->peers;
-  if (has_parted) dismantle(gpu);
+  if (gpu->peers) {
+    oar_gpu_leave(gpu, previous);
+    return false;
+  }
+  bool is_sound = gpu->stream && gpu->cuda->cuStreamSynchronize(gpu->stream) == CUDA_SUCCESS;
+  dismantle(gpu);
   oar_gpu_leave(gpu, previous);
-  if (has_parted) gpu->cuda->cuDevicePrimaryCtxRelease(gpu->device);
-  return has_parted;
+  release_context(gpu, is_sound);
+  return true;
 }

@@ -13,6 +13,7 @@
 #include "base/text.h"
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
+enum { OLDEST_IN_CUDA_13 = 75, ANY_ARCHITECTURE = INT_MAX };
 
 typedef struct {
   const char *name;
@@ -151,10 +152,9 @@ static void try_system(search *s) {
   }
 }
 
-static void try_toolkit(search *s) {
-  const char *home = secure_getenv("CUDA_HOME");
+static void try_toolkit(search *s, const char *title, const char *home) {
   if (!home || !*home) return;
-  oar_text_printf(&s->places, ", under CUDA_HOME (%s)", home);
+  oar_text_printf(&s->places, ", under %s (%s)", title, home);
   try_folder(s, oar_arena_printf(&s->arena, "%s/lib64", home));
   try_folder(s, oar_arena_printf(&s->arena, "%s/lib", home));
 }
@@ -184,8 +184,9 @@ static void try_wheels(search *s) {
 static void try_everywhere(search *s) {
   try_setting(s);
   try_system(s);
-  try_toolkit(s);
+  try_toolkit(s, "CUDA_HOME", secure_getenv("CUDA_HOME"));
   try_wheels(s);
+  try_toolkit(s, "the toolkit's usual folder", "/usr/local/cuda");
 }
 
 static oar_error *finish(search *s, const char *advice) {
@@ -218,7 +219,14 @@ static int driver_major(void) {
   return version / 1000;
 }
 
-static oar_error *load_from_toolkit(library *wanted) {
+static oar_error *load_from_toolkit(library *wanted, int architecture) {
+  bool is_old = architecture < OLDEST_IN_CUDA_13;
+  if (is_old && toolkit_major > OLDEST_MAJOR) {
+    return oar_errorf(OAR_ERROR_DEVICE,
+                      "sm_%d needs CUDA %d, but this process has loaded CUDA %d: name the older "
+                      "libraries' folders in OARLOCK_CUDA_PATH",
+                      architecture, OLDEST_MAJOR, toolkit_major);
+  }
   if (wanted->loaded) return NULL;
   search s = {.library = wanted, .newest = NEWEST_MAJOR, .oldest = OLDEST_MAJOR};
   const char *reason = "";
@@ -230,6 +238,9 @@ static oar_error *load_from_toolkit(library *wanted) {
   if (toolkit_major) {
     s.newest = s.oldest = toolkit_major;
     reason = "NVRTC and cuBLAS must be of one version: ";
+  } else if (is_old) {
+    s.newest = OLDEST_MAJOR;
+    reason = "CUDA 13 has dropped this GPU: ";
   } else if (limit < s.newest) {
     s.newest = limit;
     reason = "the driver runs nothing newer: ";
@@ -249,37 +260,44 @@ static oar_error *load_nccl(void) {
   return finish(&s, "several GPUs need it: install it, or name its folder in OARLOCK_CUDA_PATH");
 }
 
-static oar_error *load(library *wanted) {
+static oar_error *load(library *wanted, int architecture) {
   pthread_mutex_lock(&lock);
   oar_error *error = wanted == &driver_library ? load_driver()
                      : wanted == &nccl_library ? load_nccl()
-                                               : load_from_toolkit(wanted);
+                                               : load_from_toolkit(wanted, architecture);
   pthread_mutex_unlock(&lock);
   return error;
 }
 
 oar_error *oar_cuda_load_driver(const oar_cuda_driver **driver) {
-  OAR_TRY(load(&driver_library));
+  OAR_TRY(load(&driver_library, ANY_ARCHITECTURE));
   *driver = &driver_table;
   return NULL;
 }
 
 oar_error *oar_cuda_load_nvrtc(const oar_nvrtc **nvrtc) {
-  OAR_TRY(load(&nvrtc_library));
+  OAR_TRY(load(&nvrtc_library, ANY_ARCHITECTURE));
   *nvrtc = &nvrtc_table;
   return NULL;
 }
 
 oar_error *oar_cuda_load_cublas(const oar_cublas **cublas) {
-  OAR_TRY(load(&cublas_library));
+  OAR_TRY(load(&cublas_library, ANY_ARCHITECTURE));
   *cublas = &cublas_table;
   return NULL;
 }
 
 oar_error *oar_cuda_load_nccl(const oar_nccl **nccl) {
-  OAR_TRY(load(&nccl_library));
+  OAR_TRY(load(&nccl_library, ANY_ARCHITECTURE));
   *nccl = &nccl_table;
   return NULL;
+}
+
+oar_error *oar_cuda_load_toolkit(int architecture, const oar_nvrtc **nvrtc,
+                                 const oar_cublas **cublas) {
+  OAR_TRY(load(&nvrtc_library, architecture));
+  *nvrtc = &nvrtc_table;
+  return oar_cuda_load_cublas(cublas);
 }
 
 oar_error *oar_cuda_error(const oar_cuda_driver *driver, CUresult result, const char *action) {

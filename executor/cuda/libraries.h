@@ -2,7 +2,8 @@
 //
 // The vendor headers give each entry its type and, through their macros, the name of its symbol.
 // A library is looked for in the folders of OARLOCK_CUDA_PATH, then by the system's loader, then
-// under CUDA_HOME, then in NVIDIA's pip wheels beside this library's own package.
+// under CUDA_HOME, then in NVIDIA's pip wheels beside this library's own package, and last under
+// /usr/local/cuda.
 #ifndef OARLOCK_EXECUTOR_CUDA_LIBRARIES_H_
 #define OARLOCK_EXECUTOR_CUDA_LIBRARIES_H_
 
@@ -37,7 +38,8 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 #define OAR_NVRTC_CALLS(X)                                                                        \
   X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram)             \
   X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog)                          \
-  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
+  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)                         \
+  X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)
 
 #define OAR_CUBLAS_CALLS(X)                                                                       \
   X(cublasGetProperty) X(cublasGetStatusName) X(cublasCreate) X(cublasDestroy)                    \
@@ -73,6 +75,9 @@ oar_error *oar_cuda_load_driver(const oar_cuda_driver **driver);
 oar_error *oar_cuda_load_nvrtc(const oar_nvrtc **nvrtc);
 oar_error *oar_cuda_load_cublas(const oar_cublas **cublas);
 oar_error *oar_cuda_load_nccl(const oar_nccl **nccl);
+// NVRTC and cuBLAS, of a version that has not dropped this architecture (70 for sm_70).
+oar_error *oar_cuda_load_toolkit(int architecture, const oar_nvrtc **nvrtc,
+                                 const oar_cublas **cublas);
 
 // NULL for CUDA_SUCCESS, or else "ACTION: description (CUDA_ERROR_NAME)".
 oar_error *oar_cuda_error(const oar_cuda_driver *driver, CUresult result, const char *action);

@@ -241,11 +241,11 @@ static oar_error *place_buffers(oar_gpu_routine *r) {
 
 static oar_error *load_module(oar_gpu_routine *r) {
   if (!r->script.source.size) return NULL;
-  oar_text cubin = {0};
+  oar_text image = {0};
   oar_error *error =
-      oar_cuda_compile(r->gpu->nvrtc, r->script.source.data, r->gpu->architecture, &cubin);
-  if (!error) error = OAR_CUDA(r->gpu, cuModuleLoadData, &r->module, cubin.data);
-  oar_text_free(&cubin);
+      oar_cuda_compile(r->gpu->nvrtc, r->script.source.data, r->gpu->architecture, &image);
+  if (!error) error = OAR_CUDA(r->gpu, cuModuleLoadData, &r->module, image.data);
+  oar_text_free(&image);
   oar_text_free(&r->script.source);
   return error;
 }

@@ -122,8 +122,10 @@ static oar_error *build(const workshop *shop, const char *source, int architectu
   if (!error) error = write_module(expanded.size ? expanded.data : "", &module);
   if (!error) error = run_compiler(shop, compile_flags, module, &object);
   if (!error) {
-    sim_image_header header = {SIM_IMAGE_MAGIC, architecture, object.size,
-                               sim_hash(0, object.data, object.size)};
+    sim_image_header header = {.magic = SIM_IMAGE_MAGIC,
+                               .architecture = architecture,
+                               .size = object.size,
+                               .checksum = sim_hash(0, object.data, object.size)};
     header.header_checksum = sim_header_checksum(&header);
     oar_text_append(image, &header, sizeof header);
     oar_text_append(image, object.data, object.size);

@@ -1,4 +1,4 @@
-// The simulator's "cubin": this header, then a shared object for the host.
+// The simulator's "cubin" or "PTX": this header, then a shared object for the host.
 #ifndef OARLOCK_TESTS_CUDA_SIM_IMAGE_H_
 #define OARLOCK_TESTS_CUDA_SIM_IMAGE_H_
 
@@ -10,7 +10,8 @@
 
 typedef struct {
   char magic[8];
-  uint64_t architecture;  // 90 for sm_90.
+  uint32_t architecture;  // 90 for sm_90.
+  uint32_t is_ptx;        // Then later architectures can run it too.
   uint64_t size, checksum;
   uint64_t header_checksum;  // Of the fields above, so that a damaged size is not followed.
 } sim_image_header;

@@ -75,8 +75,9 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   sim_image_header header;
   if (!image) return CUDA_ERROR_INVALID_VALUE;
   if (!sim_image_read(image, SIZE_MAX, &header)) return CUDA_ERROR_INVALID_IMAGE;
-  if (header.architecture != (uint64_t)sim_config.architecture) {
-    return sim_refuse(CUDA_ERROR_NO_BINARY_FOR_GPU, "the cubin is for sm_%d, not sm_%d",
+  int generations_later = sim_config.architecture - (int)header.architecture;
+  if (header.is_ptx ? generations_later < 0 : generations_later != 0) {
+    return sim_refuse(CUDA_ERROR_NO_BINARY_FOR_GPU, "the image is for sm_%d, not sm_%d",
                       (int)header.architecture, sim_config.architecture);
   }
   const char *object = (const char *)image + sizeof header;

@@ -1,4 +1,5 @@
 // The stand-in for NVRTC. Like the real one, it needs no driver.
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <nvrtc.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@ struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier)
   oar_arena arena;
   const char *source, *name, *log;
   oar_text image;
+  bool is_ptx;
 };
 
 // These change only the speed, the messages or the last bits of real code. The real NVRTC judges
@@ -39,11 +41,34 @@ static const char *const idle_options[] = {
     "--extra-device-vectorization",
 };
 
+// It plays NVRTC 12 if it is installed under that name.
+static int major_version(void) {
+  Dl_info self;
+  return dladdr(idle_options, &self) && strstr(self.dli_fname, "libnvrtc.so.12") ? 12 : 13;
+}
+
+// Those of NVRTC 12.0 and of 13.0, each ended by 0.
+static const int *architectures(void) {
+  static const int of_12[] = {50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 0};
+  static const int of_13[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121, 0};
+  return major_version() == 12 ? of_12 : of_13;
+}
+
+nvrtcResult nvrtcGetNumSupportedArchs(int *numArchs) {
+  for (*numArchs = 0; architectures()[*numArchs];) ++*numArchs;
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int *supportedArchs) {
+  for (const int *each = architectures(); *each; each++) *supportedArchs++ = *each;
+  return NVRTC_SUCCESS;
+}
+
 // No real version has such a minor number, and it follows the prelude, so a cache that is keyed
 // by the version mixes these images with neither real cubins nor stale ones.
 nvrtcResult nvrtcVersion(int *major, int *minor) {
   if (!major || !minor) return NVRTC_ERROR_INVALID_INPUT;
-  *major = 13;
+  *major = major_version();
   *minor = 100000 + (int)(sim_hash(0, sim_prelude, strlen(sim_prelude)) % 900000);
   return NVRTC_SUCCESS;
 }
@@ -96,6 +121,7 @@ static const char *after(const char *option, const char *prefix) {
 
 typedef struct {
   int architecture;
+  bool wants_ptx;
   oar_text source;  // The macros that the options define, and then the program.
   oar_text dump;    // The other options as comments, and then the program.
   oar_text messages;
@@ -103,9 +129,13 @@ typedef struct {
 
 static bool read_option(const char *option, request *r) {
   const char *value;
-  if ((value = after(option, "--gpu-architecture=sm_")) || (value = after(option, "-arch=sm_"))) {
-    r->architecture = (int)strtol(value, NULL, 10);
-    return r->architecture >= 75;
+  if ((value = after(option, "--gpu-architecture=")) || (value = after(option, "-arch="))) {
+    r->wants_ptx = after(value, "compute_");
+    const char *number = after(value, r->wants_ptx ? "compute_" : "sm_");
+    r->architecture = number ? (int)strtol(number, NULL, 10) : -1;
+    const int *known = architectures();
+    while (*known && *known != r->architecture) known++;
+    return *known;
   }
   oar_text_printf(&r->dump, "// option: %s\n", option);
   if ((value = after(option, "-D")) || (value = after(option, "--define-macro="))) {
@@ -143,6 +173,7 @@ static nvrtcResult compile(nvrtcProgram program, int count, const char *const *o
   }
   oar_text_printf(&r->source, "#line 1 \"%s\"\n%s\n", program->name, program->source);
   oar_error *error = sim_compile(r->source.data, r->architecture, &program->image, &r->messages);
+  program->is_ptx = r->wants_ptx;
   if (!error) error = dump(program, &r->dump);
   if (!error) return NVRTC_SUCCESS;
   program->log =
@@ -180,10 +211,29 @@ nvrtcResult nvrtcGetProgramLog(nvrtcProgram prog, char *log) {
   return prog ? give(log, prog->log, strlen(prog->log) + 1) : NVRTC_ERROR_INVALID_PROGRAM;
 }
 
+// For a virtual architecture there is no cubin.
+static size_t cubin_size(nvrtcProgram program) { return program->is_ptx ? 0 : program->image.size; }
+
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, size_t *cubinSizeRet) {
-  return prog ? give(cubinSizeRet, &prog->image.size, sizeof(size_t)) : NVRTC_ERROR_INVALID_PROGRAM;
+  if (!prog) return NVRTC_ERROR_INVALID_PROGRAM;
+  return give(cubinSizeRet, &(size_t){cubin_size(prog)}, sizeof(size_t));
 }
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char *cubin) {
-  return prog ? give(cubin, prog->image.data, prog->image.size) : NVRTC_ERROR_INVALID_PROGRAM;
+  return prog ? give(cubin, prog->image.data, cubin_size(prog)) : NVRTC_ERROR_INVALID_PROGRAM;
+}
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram prog, size_t *ptxSizeRet) {
+  return prog ? give(ptxSizeRet, &prog->image.size, sizeof(size_t)) : NVRTC_ERROR_INVALID_PROGRAM;
+}
+
+nvrtcResult nvrtcGetPTX(nvrtcProgram prog, char *ptx) {
+  sim_image_header header;
+  if (!prog || !sim_image_read(prog->image.data, prog->image.size, &header)) {
+    return NVRTC_ERROR_INVALID_PROGRAM;
+  }
+  header.is_ptx = true;
+  header.header_checksum = sim_header_checksum(&header);
+  nvrtcResult result = give(ptx, prog->image.data, prog->image.size);
+  return result ? result : give(ptx, &header, sizeof header);
 }

@@ -76,7 +76,22 @@ TEST(products_are_column_major_in_every_type) {
     check_product(CUDA_R_16F, CUDA_R_16F, CUBLAS_COMPUTE_32F, a, b);
     check_product(CUDA_R_16F, CUDA_R_32F, CUBLAS_COMPUTE_32F, a, b);
     check_product(CUDA_R_16BF, CUDA_R_16BF, CUBLAS_COMPUTE_32F, a, b);
+    check_product(CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F, a, b);
   }
+}
+
+// The form that mixed precision uses. Its sum, 257, is a number that bfloat16 cannot hold.
+TEST(bfloat16_operands_give_an_unrounded_float32_result) {
+  enum { LENGTH = 257 };
+  uint16_t ones[LENGTH];
+  for (int i = 0; i < LENGTH; i++) ones[i] = oar_to_bfloat16(1);
+  void *x = gpu_pointer(gpu_upload(ones, sizeof ones));
+  CUdeviceptr sum = gpu_allocate(sizeof(float));
+  assert_cuda(cublas->cublasGemmEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, 1, 1, LENGTH, &(float){1}, x,
+                                   CUDA_R_16BF, LENGTH, x, CUDA_R_16BF, LENGTH, &(float){0},
+                                   gpu_pointer(sum), CUDA_R_32F, 1, CUBLAS_COMPUTE_32F,
+                                   CUBLAS_GEMM_DEFAULT));
+  assert_near(*(float *)gpu_download(sum, sizeof(float)), LENGTH, 0);
 }
 
 TEST(tf32_is_off_until_asked_for_and_a_zero_beta_ignores_nan) {
@@ -135,6 +150,7 @@ TEST(a_warm_product_can_be_captured) {
 int api_test_blas(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(products_are_column_major_in_every_type),
+      cmocka_unit_test(bfloat16_operands_give_an_unrounded_float32_result),
       cmocka_unit_test(tf32_is_off_until_asked_for_and_a_zero_beta_ignores_nan),
       cmocka_unit_test(an_empty_sum_only_scales_the_result),
       cmocka_unit_test(a_warm_product_can_be_captured),

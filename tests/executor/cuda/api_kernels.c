@@ -25,6 +25,39 @@ TEST(a_cubin_fits_only_its_own_architecture) {
   free(cubin);
 }
 
+// That takes a driver which is as new as NVRTC, as it is wherever the GPU is newer than NVRTC.
+TEST(ptx_runs_on_later_architectures) {
+  static const char source[] = "extern \"C\" __global__ void f(int *x) { *x = __CUDA_ARCH__; }";
+  const oar_nvrtc *nvrtc;
+  int count, known[64];
+  assert_ok(oar_cuda_load_nvrtc(&nvrtc));
+  assert_cuda(nvrtc->nvrtcGetNumSupportedArchs(&count));
+  assert_in_range(count, 1, OAR_COUNT(known));
+  assert_cuda(nvrtc->nvrtcGetSupportedArchs(known));
+  for (int i = 1; i < count; i++) assert_true(known[i - 1] < known[i]);
+
+  nvrtcProgram program;
+  size_t size;
+  oar_phrase target = oar_phrasef("--gpu-architecture=compute_%d", known[0]);
+  assert_cuda(nvrtc->nvrtcCreateProgram(&program, source, "f.cu", 0, NULL, NULL));
+  assert_cuda(nvrtc->nvrtcCompileProgram(program, 1, (const char *[]){target.text}));
+  assert_cuda(nvrtc->nvrtcGetPTXSize(program, &size));
+  char *ptx = gpu_pinned(size);
+  assert_cuda(nvrtc->nvrtcGetPTX(program, ptx));
+  assert_cuda(nvrtc->nvrtcDestroyProgram(&program));
+
+  CUmodule module;
+  CUfunction f;
+  CUdeviceptr x = gpu_allocate(sizeof(int));
+  CUresult result = cuda->cuModuleLoadData(&module, ptx);
+  if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) skip();
+  assert_cuda(result);
+  assert_cuda(cuda->cuModuleGetFunction(&f, module, "f"));
+  assert_cuda(cuda->cuLaunchKernel(f, 1, 1, 1, 1, 1, 1, 0, gpu.stream, (void *[]){&x}, NULL));
+  assert_int_equal(*(int *)gpu_download(x, sizeof(int)), 10 * known[0]);
+  assert_cuda(cuda->cuModuleUnload(module));
+}
+
 TEST(an_unknown_kernel_is_not_found) {
   CUfunction function;
   assert_int_equal(cuda->cuModuleGetFunction(&function, gpu.module, "absent"),
@@ -134,6 +167,7 @@ int api_test_kernels(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(what_nvrtc_lacks_is_a_compile_error),
       cmocka_unit_test(a_cubin_fits_only_its_own_architecture),
+      cmocka_unit_test(ptx_runs_on_later_architectures),
       cmocka_unit_test(an_unknown_kernel_is_not_found),
       cmocka_unit_test(a_function_knows_its_bounds_and_shared_memory),
       cmocka_unit_test(an_impossible_launch_is_refused_at_once),

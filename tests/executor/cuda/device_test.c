@@ -14,7 +14,9 @@
 
 static oar_cuda_driver driver;
 static oar_nvrtc nvrtc;
-static struct { _Atomic int graph_launches, kernel_launches, waits, compilations; } calls;
+static struct {
+  _Atomic int graph_launches, kernel_launches, waits, compilations, references;
+} calls;
 
 static CUresult launch_graph(CUgraphExec graph, CUstream stream) {
   calls.graph_launches++;
@@ -39,6 +41,17 @@ static nvrtcResult compile(nvrtcProgram program, int count, const char *const *o
   return nvrtc.nvrtcCompileProgram(program, count, options);
 }
 
+// These count the second GPU's.
+static CUresult retain(CUcontext *context, CUdevice device) {
+  calls.references += device == 1;
+  return driver.cuDevicePrimaryCtxRetain(context, device);
+}
+
+static CUresult release(CUdevice device) {
+  calls.references -= device == 1;
+  return driver.cuDevicePrimaryCtxRelease(device);
+}
+
 static int start_counting(void **unused) {
   (void)unused;
   oar_cuda_driver *driver_table;
@@ -50,6 +63,8 @@ static int start_counting(void **unused) {
   driver_table->cuGraphLaunch = launch_graph;
   driver_table->cuLaunchKernel = launch_kernel;
   driver_table->cuStreamSynchronize = wait_for;
+  driver_table->cuDevicePrimaryCtxRetain = retain;
+  driver_table->cuDevicePrimaryCtxRelease = release;
   nvrtc_table->nvrtcCompileProgram = compile;
   return 0;
 }
@@ -102,6 +117,14 @@ TEST(with_no_gpu_the_command_says_why_and_does_not_use_the_cpu) {
                             "bench/models/mlp-tiny.pbtxt", "--devices", "cuda:0"));
   assert_int_equal(run.status, 1);
   assert_contains(run.err, oar_phrasef("cuda:0: %s", why).text);
+}
+
+TEST(a_gpu_that_is_newer_than_nvrtc_runs_ptx) {
+  testing_outcome run =
+      testing_run(ARGUMENTS("env", "OARLOCK_SIM_ARCH=150", "cli/oarlock", "bench",
+                            "bench/models/mlp-tiny.pbtxt", "--devices", "cuda:0", "--steps", "20"));
+  assert_string_equal(run.err, "");
+  assert_int_equal(run.status, 0);
 }
 
 static void *step_elsewhere(void *t) { return trial_try(*(trial *)t, "loss"); }
@@ -171,6 +194,34 @@ TEST(a_profile_times_each_wave) {
   trial_end(t);
 }
 
+static testing_path only_entry(const char *folder) {
+  glob_t found;
+  testing_path entry;
+  assert_int_equal(glob(oar_phrasef("%s/*", folder).text, 0, NULL, &found), 0);
+  assert_int_equal(found.gl_pathc, 1);
+  snprintf(entry.text, sizeof entry.text, "%s", found.gl_pathv[0]);
+  globfree(&found);
+  return entry;
+}
+
+// A shuffle orders memory on the simulator but not on a GPU, so only the source can show this.
+TEST(a_barrier_comes_between_a_rows_loads_of_state_and_its_store) {
+  trial t = trial_start(sketch_of("b = buffer <3> 1; update(b, add(b, sum(<3, 8> 1, axis=1)))"),
+                        second_gpu);
+  setenv("OARLOCK_SIM_DUMP", testing_scratch("dump").text, true);
+  assert_ok(trial_try(t, NULL));
+  unsetenv("OARLOCK_SIM_DUMP");
+  oar_text source = testing_read(only_entry(testing_scratch("dump").text).text);
+  const char *kernel = strstr(source.data, "row_team<I, V, 3, 8, 2>");
+  assert_non_null(kernel);
+  const char *barrier = strstr(kernel, "__syncthreads();"),
+             *store = strstr(kernel, "if (team.leads)");
+  assert_true(barrier && barrier < store);
+  assert_state(t, "b = [9, 9, 9]");
+  oar_text_free(&source);
+  trial_end(t);
+}
+
 // ---- Failing ------------------------------------------------------------------------------------
 
 TEST(out_of_memory_gives_the_bytes_needed_and_free_and_spoils_nothing) {
@@ -217,6 +268,16 @@ TEST(a_kernel_that_breaks_is_an_error_whether_awaited_or_queued) {
   }
 }
 
+TEST(the_context_outlives_executors_unless_it_is_broken) {
+  for (int i = 0; i < 3; i++) {
+    trial_end(trial_start(regression(), second_gpu));
+    assert_int_equal(calls.references, 1);
+  }
+  assert_fails(train_with_fault("OARLOCK_SIM_FAIL_LAUNCH", 2), "CUDA_ERROR_LAUNCH_FAILED");
+  assert_int_equal(calls.references, 0);
+  assert_ok(train_with_fault("OARLOCK_SIM_FAIL_LAUNCH", 0));
+}
+
 // ---- The cache ----------------------------------------------------------------------------------
 
 // Gives a float.
@@ -234,16 +295,6 @@ static int compilations_to_get(float expected) {
   first_loss(&loss);
   assert_near(loss, expected, 0);
   return calls.compilations;
-}
-
-static testing_path only_entry(const char *folder) {
-  glob_t found;
-  testing_path entry;
-  assert_int_equal(glob(oar_phrasef("%s/*", folder).text, 0, NULL, &found), 0);
-  assert_int_equal(found.gl_pathc, 1);
-  snprintf(entry.text, sizeof entry.text, "%s", found.gl_pathv[0]);
-  globfree(&found);
-  return entry;
 }
 
 TEST(the_cache_serves_concurrent_runs_and_mends_damaged_entries) {
@@ -281,13 +332,16 @@ int main(void) {
       cmocka_unit_test(each_gpu_is_listed),
       cmocka_unit_test(a_device_that_cannot_be_had_is_an_error),
       cmocka_unit_test(with_no_gpu_the_command_says_why_and_does_not_use_the_cpu),
+      cmocka_unit_test(a_gpu_that_is_newer_than_nvrtc_runs_ptx),
       cmocka_unit_test(any_thread_may_step_and_keeps_its_own_context),
       cmocka_unit_test(a_step_is_one_graph_launch_and_one_wait),
       cmocka_unit_test(the_trainer_does_not_wait_at_each_step),
       cmocka_unit_test(a_profile_times_each_wave),
+      cmocka_unit_test(a_barrier_comes_between_a_rows_loads_of_state_and_its_store),
       cmocka_unit_test(out_of_memory_gives_the_bytes_needed_and_free_and_spoils_nothing),
       cmocka_unit_test(any_allocation_may_fail),
       cmocka_unit_test(a_kernel_that_breaks_is_an_error_whether_awaited_or_queued),
+      cmocka_unit_test(the_context_outlives_executors_unless_it_is_broken),
       cmocka_unit_test(the_cache_serves_concurrent_runs_and_mends_damaged_entries),
   };
   return cmocka_run_group_tests(tests, start_counting, NULL);

@@ -24,6 +24,9 @@ static void *load(void *name) {
     if (!(error = oar_cuda_load_driver(&driver))) function = (void *)driver->cuMemAlloc;
   } else if (!strcmp(name, "nvrtc")) {
     if (!(error = oar_cuda_load_nvrtc(&nvrtc))) function = (void *)nvrtc->nvrtcVersion;
+  } else if (!strcmp(name, "sm_70")) {
+    if (!(error = oar_cuda_load_toolkit(70, &nvrtc, &cublas)))
+      function = (void *)nvrtc->nvrtcVersion;
   } else if (!strcmp(name, "nccl")) {
     if (!(error = oar_cuda_load_nccl(&nccl))) function = (void *)nccl->ncclAllReduce;
   } else {
@@ -94,6 +97,7 @@ TEST(versions_are_not_mixed) {
   const char *out = run(PIN_OTHER_VERSION "$SELF cublas nvrtc");
   assert_contains(out, "cannot load NVRTC: found no libnvrtc.so.1");
   assert_contains(out, "NVRTC and cuBLAS must be of one version");
+  assert_contains(out, "under the toolkit's usual folder (/usr/local/cuda)");
 }
 
 TEST(the_driver_limits_the_version) {
@@ -102,6 +106,18 @@ TEST(the_driver_limits_the_version) {
                       "./libnvrtc.so.12\n");
   assert_contains(run("OARLOCK_SIM_DRIVER=11080 OARLOCK_CUDA_PATH=$SIM $SELF nvrtc"),
                   "the NVIDIA driver runs CUDA 11: Oarlock needs 12 or later");
+}
+
+TEST(an_old_gpu_takes_cuda_12_though_13_comes_first) {
+#define WITH_BOTH                                                                      \
+  "put $SIM/libnvrtc.so.13 libnvrtc.so.12; put $SIM/libcublas.so.13 libcublas.so.12; " \
+  "export OARLOCK_CUDA_PATH=$SIM:.; "
+  assert_string_equal(run(WITH_BOTH "$SELF sm_70 cublas"), "./libnvrtc.so.12\n./libcublas.so.12\n");
+  assert_contains(run(WITH_BOTH "$SELF nvrtc sm_70"),
+                  "sm_70 needs CUDA 12, but this process has loaded CUDA 13");
+  if (dlopen("libnvrtc.so.12", RTLD_LAZY)) skip();
+  assert_contains(run("OARLOCK_CUDA_PATH=$SIM $SELF sm_70"),
+                  "CUDA 13 has dropped this GPU: install CUDA 12's");
 }
 
 TEST(cuda_home_is_searched) {
@@ -148,6 +164,7 @@ int main(int count, char **words) {
       cmocka_unit_test(a_broken_library_is_an_error_and_is_not_passed_over),
       cmocka_unit_test(versions_are_not_mixed),
       cmocka_unit_test(the_driver_limits_the_version),
+      cmocka_unit_test(an_old_gpu_takes_cuda_12_though_13_comes_first),
       cmocka_unit_test(cuda_home_is_searched),
       cmocka_unit_test(wheels_beside_the_package_are_searched),
       cmocka_unit_test(threads_may_load_at_once),
