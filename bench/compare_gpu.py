@@ -1,9 +1,9 @@
 """Time Oarlock's training step against PyTorch and JAX, taking turns on GPU 0.
 
 Every contender reads the loss back at each step. The peers' batches are on the GPU already, while
-Oarlock copies each from the host. The `dropout` workload is compared with a plain copy instead.
-A peer that cannot run is reported and left out. The `scaling` workload is Oarlock alone, on more
-and more GPUs.
+Oarlock copies each from the host. A contender that cannot run is reported and left out. The
+`dropout` workload is compared with a plain copy instead. The `scaling` workload is Oarlock alone,
+on more and more GPUs.
 """
 
 from __future__ import annotations
@@ -11,20 +11,29 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import select
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from compare import BUILT, ROOT, Contender, Sample, output_of
-from gpu_peers import GPU_PEERS
-from workloads import CLASSES, DROPOUT_P, MODELS, NETWORKS, WORKLOADS
+from compare import BUILT, ROOT, Sample, output_of
+from gpu_peers import GPU_PEERS, PRECISIONS
+from workloads import CLASSES, DROPOUT_P, GPU_NETWORKS, LARGE_NETWORKS, MODELS
 
+T = TypeVar("T")
+Summary = dict[str, Any]
+
+DEFAULT_WORKLOADS = ["dropout", "mlp-tiny", "mlp", "cnn", "gpt", "gru", *LARGE_NETWORKS]
+PEERS_AT_ONCE = {"gpt2": 2}  # Oarlock alone takes 38 GiB for it, half of an 80 GB GPU.
 SAMPLES_FOR_EACH_GPU = 256
+CORES = len(os.sched_getaffinity(0))
 
 # Both tensors are state, so a step moves nothing to or from the host but one number.
 DROPOUT_MODEL = """
@@ -36,126 +45,226 @@ op {{ type: "update" name: "store" input: ["y", "dropped"] }}
 """
 
 
-def time_oarlock(args: argparse.Namespace, model: Path, *flags: object, gpus: int = 1) -> Sample:
-    """One turn of Oarlock's, in a new process."""
+class CannotRunError(Exception):
+    """A contender has failed. The message is all that it said."""
+
+
+def time_oarlock(args: argparse.Namespace, model: Path, *flags: object, gpus: int = 1) -> float:
+    """One turn of Oarlock's, in a new process. Returns its median step in microseconds."""
     devices = ",".join(f"cuda:{ordinal}" for ordinal in range(gpus))
     command = [args.built / "cli/oarlock", "bench", model, "--json", "--devices", devices]
-    return dict(json.loads(output_of(*command, "--seconds", args.seconds, *flags)))
+    command += ["--seconds", args.seconds, *flags]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode:
+        raise CannotRunError(done.stderr.strip() or f"exit status {done.returncode}")
+    return float(json.loads(done.stdout)["median_us"])
 
 
 class Peer:
     """A peer's process, which compiles as soon as it is made and then sleeps between its turns."""
 
-    def __init__(self, name: str, workload: str, stack: ExitStack) -> None:
-        self.name = name
-        self.log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
-        command = [sys.executable, str(ROOT / "bench/gpu_peers.py"), name, workload]
-        pipe = subprocess.PIPE
-        self.process = stack.enter_context(
-            subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self.log, text=True)
+    def __init__(self, command: list[str], compile_threads: int, stack: ExitStack) -> None:
+        self.log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, str(ROOT / "bench/gpu_peers.py"), *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            bufsize=0,  # So that select() sees all that has not been read.
+            env=os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": str(compile_threads)},
         )
-        self.contender: Contender | None = None
-        self.failure = ""
+        stack.enter_context(self.process)
+        stack.callback(self.process.kill)
 
-    def reply(self) -> Sample | None:
-        """The next line of JSON. If there is none, the peer is out of the race."""
-        assert self.process.stdout
-        for line in self.process.stdout:
-            if line.startswith("{"):
+    def reply(self, deadline: float) -> Sample:
+        """The next line of JSON."""
+        out = self.process.stdout
+        assert out
+        while select.select([out], [], [], max(0, deadline - time.monotonic()))[0]:
+            line = out.readline()
+            if line.startswith(b"{"):
                 return dict(json.loads(line))
-        self.log.seek(0)
-        log = self.log.read().strip() or f"exit status {self.process.wait()}"
-        print(f"{self.name} cannot run:\n{log}", file=sys.stderr)
-        self.contender, self.failure = None, log.splitlines()[-1]
-        return None
+            if not line:
+                status = self.process.wait()
+                self.log.seek(0)
+                raise CannotRunError(self.log.read().strip() or f"exit status {status}")
+        self.process.kill()
+        raise CannotRunError("it has not answered in time")
 
-    def await_first_step(self) -> None:
-        """Wait until it has compiled."""
-        if greeting := self.reply():
-            self.contender = Contender(self.name, greeting["version"], self.measure)
-
-    def measure(self, seconds: float) -> Sample:
-        """Take a turn."""
-        print(seconds, file=self.process.stdin, flush=True)
-        return self.reply() or {}
+    def measure(self, args: argparse.Namespace) -> float:
+        """Take a turn. Returns its median step in microseconds."""
+        assert self.process.stdin
+        with suppress(BrokenPipeError):  # Its reply then says why it has gone.
+            self.process.stdin.write(f"{args.seconds}\n".encode())
+        return float(self.reply(time.monotonic() + 2 * args.seconds + args.patience)["median_us"])
 
 
-def race(workload: str, peers: list[Peer], args: argparse.Namespace) -> dict[str, Any]:
-    """The figures of one workload. The speed-up is the median of each round's own ratio."""
-    model, classes = MODELS / f"{workload}.pbtxt", NETWORKS[workload].classes
-    ours = Contender("oarlock", "", lambda _: time_oarlock(args, model, "--classes", classes))
+@dataclass
+class Row:
+    """A workload in one precision, and what has been measured of it."""
 
-    def rivals() -> list[Contender]:
-        return [peer.contender for peer in peers if peer.contender]
+    workload: str
+    precision: str
+    rounds: list[dict[str, float]] = field(default_factory=list)  # Microseconds, by contender.
+    versions: dict[str, str] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)
 
-    for _ in range(args.rounds):
-        for contender in [ours, *rivals()]:
-            contender.samples.append(contender.measure(args.seconds))
-    summary: dict[str, Any] = {
-        "workload": workload,
-        "step_us": {f"{c.name} {c.version}".strip(): c.step_us for c in [ours, *rivals()]},
-        "missing": {peer.name: peer.failure for peer in peers if peer.failure},
-    }
-    if rivals():
-        fastest = min(rivals(), key=lambda c: c.step_us)
-        pairs = zip(fastest.figures("median_us"), ours.figures("median_us"), strict=True)
-        summary["fastest_peer"] = fastest.name
-        summary["speedup"] = statistics.median(theirs / own for theirs, own in pairs)
-    return summary
+    def time_oarlock(self, args: argparse.Namespace) -> float:
+        """One turn of Oarlock's."""
+        flags = ["--precision", "bfloat16" if self.precision == "bfloat16" else "float32"]
+        flags += [] if self.precision == "float32" else ["--tf32"]
+        classes = GPU_NETWORKS[self.workload].classes
+        return time_oarlock(args, MODELS / f"{self.workload}.pbtxt", "--classes", classes, *flags)
+
+    def leave_out(self, name: str, error: CannotRunError) -> None:
+        """Take a contender out of the race."""
+        print(f"{name} cannot run {self.workload} in {self.precision}:\n{error}", file=sys.stderr)
+        self.missing[name] = str(error).splitlines()[-1]
+
+    def warm_up(self, peers: dict[str, Peer], deadline: float, args: argparse.Namespace) -> None:
+        """Have Oarlock compile too, and wait for each peer's first step."""
+        for name in ["oarlock", *peers]:
+            try:
+                if name in peers:
+                    self.versions[name] = peers[name].reply(deadline)["version"]
+                elif not self.rounds:
+                    self.time_oarlock(args)
+            except CannotRunError as error:
+                self.leave_out(name, error)
+
+    def race(self, peers: dict[str, Peer], args: argparse.Namespace) -> None:
+        """Let Oarlock and these peers take turns."""
+        for _ in range(args.rounds):
+            times = {}
+            for name in [name for name in ["oarlock", *peers] if name not in self.missing]:
+                try:
+                    times[name] = (
+                        peers[name].measure(args) if name in peers else self.time_oarlock(args)
+                    )
+                except CannotRunError as error:
+                    self.leave_out(name, error)
+            self.rounds.append(times)
+
+    def summary(self) -> Summary:
+        """The figures so far. A speed-up is the median of each round's own ratio."""
+        rounds = {
+            name: [times for times in self.rounds if name in times]
+            for name in ["oarlock", *self.versions]
+            if name not in self.missing
+        }
+        summary: Summary = {
+            "workload": self.workload,
+            "precision": self.precision,
+            "step_us": {
+                name: statistics.median(t[name] for t in own) for name, own in rounds.items()
+            },
+            "versions": self.versions,
+            "missing": self.missing,
+        }
+        if rounds.pop("oarlock", None) and rounds:
+            summary["speedup"], summary["fastest_peer"] = min(
+                (statistics.median(times[name] / times["oarlock"] for times in own), name)
+                for name, own in rounds.items()
+            )
+        return summary
 
 
-def stream_dropout(args: argparse.Namespace) -> dict[str, Any]:
+def in_groups(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    """Cut items into groups. No items make one empty group."""
+    size = max(1, size)
+    return [items[first : first + size] for first in range(0, max(1, len(items)), size)]
+
+
+def run_heat(
+    rows: Sequence[Row], names: Sequence[str], args: argparse.Namespace
+) -> Iterator[Summary]:
+    """Race some peers on some rows. They all compile at once, and all before any is timed."""
+    deadline = time.monotonic() + args.patience
+    # Only about half of the peers use these threads.
+    threads = max(1, 2 * CORES // max(2, len(rows) * len(names)))
+    with ExitStack() as stack:
+        fields = [
+            {
+                name: Peer(
+                    [name, row.workload, row.precision, "--device", args.peers_device],
+                    threads,
+                    stack,
+                )
+                for name in names
+            }
+            for row in rows
+        ]
+        for row, peers in zip(rows, fields, strict=True):
+            row.warm_up(peers, deadline, args)
+        for row, peers in zip(rows, fields, strict=True):
+            row.race(peers, args)
+            yield row.summary()
+
+
+def race_networks(args: argparse.Namespace) -> Iterator[Summary]:
+    """Small networks go in heats of a process for each core, and large ones by themselves.
+
+    A row whose peers take several heats is reported after each, with all that is known by then.
+    """
+    small = [name for name in args.workloads if name in GPU_NETWORKS.keys() - LARGE_NETWORKS.keys()]
+    rows = [Row(name, precision) for precision in args.precisions or PRECISIONS for name in small]
+    for heat in in_groups(rows, CORES // max(1, len(args.peers))):
+        yield from run_heat(heat, args.peers, args)
+    for name in [name for name in args.workloads if name in LARGE_NETWORKS]:
+        for row in [Row(name, precision) for precision in args.precisions or ["bfloat16"]]:
+            for peers in in_groups(args.peers, PEERS_AT_ONCE.get(name, len(args.peers))):
+                yield from run_heat([row], peers, args)
+
+
+def stream_dropout(args: argparse.Namespace) -> Summary:
     """Dropout's bytes read and written in a second, beside those of the driver's own copy."""
     size = 4 * args.dropout_size
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "dropout.pbtxt")
         model.write_text(DROPOUT_MODEL.format(size=args.dropout_size, p=DROPOUT_P))
-        step_us = time_oarlock(args, model, "--fetch", "one")["median_us"]
+        step_us = time_oarlock(args, model, "--fetch", "one")
     copy_gbps = float(output_of(args.built / "bench/copy_peak", size))
     return {
-        "workload": "dropout",
         "step_us": {"oarlock": step_us},
         "copy_gbps": copy_gbps,
         "share_of_copy": 2 * size / step_us / 1e3 / copy_gbps,
     }
 
 
-def scale(args: argparse.Namespace) -> dict[str, Any]:
+def scale(args: argparse.Namespace) -> Summary:
     """The mlp's step with the same share for each GPU, and its samples a second over one GPU's."""
     visible = output_of(args.built / "cli/oarlock", "devices").count("\ncuda:")
     step_us = {}
     for gpus in sorted({count for count in (1, 2, 4, 8) if count < visible} | {max(visible, 1)}):
         flags = ["--classes", CLASSES, "--batch-size", gpus * SAMPLES_FOR_EACH_GPU]
-        step_us[gpus] = time_oarlock(args, MODELS / "mlp.pbtxt", *flags, gpus=gpus)["median_us"]
+        step_us[gpus] = time_oarlock(args, MODELS / "mlp.pbtxt", *flags, gpus=gpus)
     return {
-        "workload": "scaling",
         "step_us": {f"oarlock on {gpus}": us for gpus, us in step_us.items()},
         "gains": {gpus: gpus * step_us[1] / us for gpus, us in step_us.items()},
     }
 
 
-def summaries(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    """Measure each workload. The peers all compile at once, and all before any is timed."""
-    if "dropout" in args.workloads:
-        yield stream_dropout(args)
-    if "scaling" in args.workloads:
-        yield scale(args)
-    with ExitStack() as stack:
-        networks = [workload for workload in args.workloads if workload in NETWORKS]
-        peers = {each: [Peer(name, each, stack) for name in args.peers] for each in networks}
-        for network in networks:
-            for peer in peers[network]:
-                peer.await_first_step()
-        for network in networks:
-            yield race(network, peers[network], args)
+def summaries(args: argparse.Namespace) -> Iterator[Summary]:
+    """Measure each workload."""
+    for workload, measure in {"dropout": stream_dropout, "scaling": scale}.items():
+        if workload not in args.workloads:
+            continue
+        row = Row(workload, "float32")
+        try:
+            figures = measure(args)
+        except CannotRunError as error:
+            row.leave_out("oarlock", error)
+            figures = {"step_us": {}}
+        yield {"workload": workload, "precision": row.precision, "missing": row.missing, **figures}
+    yield from race_networks(args)
 
 
-def print_table(summary: dict[str, Any]) -> None:
-    """Print a workload's figures for a person."""
-    print(f"{summary['workload']:<36}{'step, us':>10}")
+def print_table(summary: Summary) -> None:
+    """Print a row's figures for a person."""
+    print(f"{summary['workload'] + ', ' + summary['precision']:<40}{'step, us':>10}")
     for name, step_us in summary["step_us"].items():
-        print(f"  {name:<34}{step_us:>10.1f}")
-    for name, failure in summary.get("missing", {}).items():
+        print(f"  {name + ' ' + summary.get('versions', {}).get(name, ''):<38}{step_us:>10.1f}")
+    for name, failure in summary["missing"].items():
         print(f"  {name} cannot run: {failure}")
     if "speedup" in summary:
         print(f"  {summary['speedup']:.2f}x the fastest peer, {summary['fastest_peer']}")
@@ -166,31 +275,57 @@ def print_table(summary: dict[str, Any]) -> None:
     print(flush=True)
 
 
-def main() -> None:
-    """Build, unless told where the programs are, and race."""
+def parse_arguments() -> argparse.Namespace:
+    """Read the command line."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--workloads", nargs="+", choices=[*WORKLOADS, "scaling"], default=WORKLOADS
+    add = parser.add_argument
+    add(
+        "--workloads",
+        nargs="+",
+        choices=[*GPU_NETWORKS, "dropout", "scaling"],
+        default=DEFAULT_WORKLOADS,
     )
-    parser.add_argument("--peers", nargs="*", choices=GPU_PEERS, default=list(GPU_PEERS))
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
-    parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
-    parser.add_argument("--dropout-size", type=int, default=1 << 28, help="in elements")
-    parser.add_argument("--built", type=Path, help="a folder to use in place of bazel-bin")
-    parser.add_argument("--json", action="store_true", help="print a line for each workload")
+    add(
+        "--precisions",
+        nargs="+",
+        choices=PRECISIONS,
+        help="default: all, and bfloat16 for large networks",
+    )
+    add("--peers", nargs="*", choices=GPU_PEERS, default=list(GPU_PEERS))
+    add("--rounds", type=int, default=5, help="turns that each contender takes")
+    add("--seconds", type=float, default=0.5, help="the length of a turn")
+    add("--patience", type=float, default=600, help="the seconds that a peer has to compile")
+    add("--dropout-size", type=int, default=1 << 28, help="in elements")
+    add(
+        "--peers-device",
+        choices=["cuda", "cpu"],
+        default="cuda",
+        help="cpu tries this script without a GPU",
+    )
+    add("--built", type=Path, help="a folder to use in place of bazel-bin")
+    add("--json", action="store_true", help="print a line for each workload and precision")
     args = parser.parse_args()
     if args.rounds < 1 or not args.seconds > 0 or args.dropout_size < 1:
         parser.error("--rounds, --seconds and --dropout-size must be positive")
+    return args
+
+
+def main() -> int:
+    """Build, unless told where the programs are, and race. It fails if Oarlock does."""
+    args = parse_arguments()
     if not args.built:
         os.chdir(ROOT)
         output_of("bazel", "build", "--noshow_progress", "//cli:oarlock", "//bench:copy_peak")
         args.built = BUILT
+    has_failed = False
     for summary in summaries(args):
+        has_failed |= "oarlock" in summary["missing"]
         if args.json:
             print(json.dumps(summary), flush=True)
         else:
             print_table(summary)
+    return int(has_failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import cycle, pairwise
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from workloads import Adam, Cnn, Gpt, Gru, Mlp, Network, Sgd
+from workloads import Adam, Cnn, Gpt, Gru, Mlp, Network, ResNet, Sgd
 
 Dropout = Callable[[Any, float], Any]
 rng, tree = np.random.default_rng(0), jax.tree.map
@@ -27,6 +27,8 @@ class Model(NamedTuple):
 
 def dropout(key: Any, x: Any, p: float) -> Any:
     """Dropout in training."""
+    if not p:
+        return x
     return jnp.where(jax.random.bernoulli(key, 1 - p, x.shape), x * (1 / (1 - p)), 0)
 
 
@@ -39,6 +41,23 @@ def layer(*shape: int) -> list[Any]:
 def dense(parameters: Any, x: Any) -> Any:
     """A linear layer."""
     return x @ parameters[0] + parameters[1]
+
+
+def new_norm(width: int) -> list[Any]:
+    """A norm's scale and shift."""
+    return [np.ones(width, np.float32), np.zeros(width, np.float32)]
+
+
+def norm(parameters: Any, x: Any, axis: int | tuple[int, ...] = -1) -> Any:
+    """A layer norm, or over the other axes a batch norm. Its statistics are in float32."""
+    standard = jax.nn.standardize(x.astype(np.float32), axis, epsilon=1e-5)
+    return standard.astype(x.dtype) * parameters[0] + parameters[1]
+
+
+def convolve(weight: Any, x: Any, stride: int) -> Any:
+    """A padded convolution, with the channels last."""
+    padding, layouts = [(len(weight) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, weight, [stride] * 2, padding, None, None, layouts)
 
 
 def mlp_model(mlp: Mlp) -> Model:
@@ -54,16 +73,11 @@ def mlp_model(mlp: Mlp) -> Model:
 
 def cnn_model(cnn: Cnn) -> Model:
     """Build a Cnn, with the channels last."""
-    strides, padding = [cnn.stride] * 2, [(cnn.taps // 2, cnn.taps // 2)] * 2
-    layouts = "NHWC", "HWIO", "NHWC"
 
     def logits(layers: Any, x: Any, drop: Dropout) -> Any:
         x = x.transpose(0, 2, 3, 1)
         for weight, bias in layers[:-2]:
-            x = (
-                jax.lax.conv_general_dilated(x, weight, strides, padding, None, None, layouts)
-                + bias
-            )
+            x = convolve(weight, x, cnn.stride) + bias
             if cnn.stride == 1:  # On a CPU, pooling by a reshape beats reduce_window.
                 half = x.shape[1] // 2
                 x = x.reshape(len(x), half, 2, half, 2, -1).max((2, 4))
@@ -80,20 +94,22 @@ def gpt_model(gpt: Gpt) -> Model:
     """Build a Gpt."""
     width, head_size = gpt.width, gpt.width // gpt.heads
 
-    def new_norm() -> list[Any]:
-        return [np.ones(width, np.float32), np.zeros(width, np.float32)]
-
     def new_block() -> list[Any]:
-        attention = [new_norm(), layer(width, 3 * width), layer(width, width)]
-        return [*attention, new_norm(), layer(width, 4 * width), layer(4 * width, width)]
-
-    def norm(parameters: Any, x: Any) -> Any:
-        return jax.nn.standardize(x, epsilon=1e-5) * parameters[0] + parameters[1]
+        attention = [new_norm(width), layer(width, 3 * width), layer(width, width)]
+        return [*attention, new_norm(width), layer(width, 4 * width), layer(4 * width, width)]
 
     def attend(qkv: Any, drop: Dropout) -> Any:
-        q, k, v = qkv.reshape(-1, gpt.context, 3, gpt.heads, head_size).transpose(2, 0, 3, 1, 4)
+        qkv = qkv.reshape(-1, gpt.context, 3, gpt.heads, head_size)
+        if not gpt.p:  # JAX's own attention has no dropout. cuDNN's is flash attention.
+            flash = qkv.dtype == jnp.bfloat16 and jax.default_backend() == "gpu"
+            options = {"is_causal": True, "implementation": "cudnn" if flash else "xla"}
+            return jax.nn.dot_product_attention(*jnp.unstack(qkv, axis=2), **options).reshape(
+                -1, width
+            )
+        q, k, v = qkv.transpose(2, 0, 3, 1, 4)
         scores = jnp.where(np.tri(gpt.context, dtype=bool), q @ k.mT * head_size**-0.5, -math.inf)
-        return (drop(jax.nn.softmax(scores), gpt.p) @ v).swapaxes(1, 2).reshape(-1, width)
+        weights = jax.nn.softmax(scores.astype(np.float32)).astype(v.dtype)
+        return (drop(weights, gpt.p) @ v).swapaxes(1, 2).reshape(-1, width)
 
     def logits(parameters: Any, tokens: Any, drop: Dropout) -> Any:
         token, positions, blocks, final_norm, head = parameters
@@ -102,11 +118,15 @@ def gpt_model(gpt: Gpt) -> Model:
             x += drop(dense(out, attend(dense(qkv, norm(norm1, x)), drop)), gpt.p)
             hidden = jax.nn.gelu(dense(up, norm(norm2, x)), approximate=False)
             x += drop(dense(down, hidden), gpt.p)
-        return dense(head, norm(final_norm, x))
+        x = norm(final_norm, x)
+        return x @ token.T if gpt.tied else dense(head, x)
 
-    tables = [rng.standard_normal((n, width), np.float32) for n in (gpt.classes, gpt.context)]
+    tables = [
+        gpt.table_std * rng.standard_normal((n, width), np.float32)
+        for n in (gpt.classes, gpt.context)
+    ]
     blocks = [new_block() for _ in range(gpt.layers)]
-    parameters = [*tables, blocks, new_norm(), layer(width, gpt.classes)]
+    parameters = [*tables, blocks, new_norm(width), None if gpt.tied else layer(width, gpt.classes)]
     return Model(parameters, logits, 1 + 3 * gpt.layers)
 
 
@@ -122,11 +142,41 @@ def gru_model(gru: Gru) -> Model:
             new = jnp.tanh(x_new + jax.nn.sigmoid(x_reset + h_reset) * h_new)
             return new + jax.nn.sigmoid(x_update + h_update) * (h - new), None
 
-        first = jnp.zeros((len(x), gru.hidden))
+        first = jnp.zeros((len(x), gru.hidden), x.dtype)
         return dense(head, jax.lax.scan(step, first, dense(from_input, x.swapaxes(0, 1)))[0])
 
     gates = [layer(size, 3 * gru.hidden) for size in (gru.features, gru.hidden)]
     return Model([*gates, layer(gru.hidden, gru.classes)], logits, 0)
+
+
+def resnet_model(resnet: ResNet) -> Model:
+    """Build a ResNet, with the channels last. Its batch norms keep no running statistics."""
+
+    def new_normed(before: int, after: int, taps: int) -> list[Any]:
+        return [layer(taps, taps, before, after)[0], new_norm(after)]
+
+    def new_block(before: int, after: int) -> list[Any]:
+        shortcut = None if before == after else new_normed(before, after, 1)
+        return [shortcut, new_normed(before, after, 3), new_normed(after, after, 3)]
+
+    def normed(parameters: Any, x: Any, stride: int) -> Any:
+        return norm(parameters[1], convolve(parameters[0], x, stride), axis=(0, 1, 2))
+
+    def logits(parameters: Any, x: Any, _: Dropout) -> Any:
+        stem, blocks, head = parameters
+        x = jax.nn.relu(normed(stem, x.transpose(0, 2, 3, 1), 2))
+        padding = (0, 0), (1, 1), (1, 1), (0, 0)
+        x = jax.lax.reduce_window(x, -math.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+        for shortcut, first, second in blocks:
+            y = normed(second, jax.nn.relu(normed(first, x, 2 if shortcut else 1)), 1)
+            x = jax.nn.relu(y + (normed(shortcut, x, 2) if shortcut else x))
+        return dense(head, x.mean((1, 2)))
+
+    stem, blocks = (
+        new_normed(3, resnet.widths[0], 7),
+        [new_block(*sizes) for sizes in resnet.blocks],
+    )
+    return Model([stem, blocks, layer(resnet.widths[-1], resnet.classes)], logits, 0)
 
 
 def jax_model(network: Network) -> Model:
@@ -140,13 +190,20 @@ def jax_model(network: Network) -> Model:
             return cnn_model(network)
         case Gpt():
             return gpt_model(network)
+        case ResNet():
+            return resnet_model(network)
 
 
 def descend(rule: Adam | Sgd, state: Any, grads: Any) -> Any:
     """The next (step count, parameters, *moments)."""
     t, parameters, m, *rest = state
     t += 1
+    if rule.clip_norm:
+        length = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(grads)))
+        grads = tree(lambda g: g * jnp.minimum(1, rule.clip_norm / (length + 1e-6)), grads)
     if isinstance(rule, Sgd):
+        if rule.weight_decay:
+            grads = tree(lambda g, w: g + rule.weight_decay * w, grads, parameters)
         m = tree(lambda m, g: rule.momentum * m + g, m, grads)
         return t, tree(lambda w, m: w - rule.learning_rate * m, parameters, m), m
     m = tree(lambda m, g: 0.9 * m + 0.1 * g, m, grads)
@@ -160,13 +217,23 @@ def descend(rule: Adam | Sgd, state: Any, grads: Any) -> Any:
     return t, tree(moved, parameters, m, v), m, v
 
 
-def training_workload(network: Network) -> tuple[Callable[..., Any], Any, Any]:
-    """Return `update(key, state, *batch)`, the first state, and the batches."""
+def training_workload(
+    network: Network, dtype: str = "float32"
+) -> tuple[Callable[..., Any], Any, Any]:
+    """Return `update(key, state, *batch)`, the first state, and the batches.
+
+    The network computes in `dtype`, on a copy of its float32 weights, and the loss in float32.
+    """
     model = jax_model(network)
 
     def loss_of(parameters: Any, key: Any, x: Any, y: Any) -> Any:
         keys = iter(jax.random.split(key, model.dropout_count))
-        logits = model.logits(parameters, x, lambda t, p: dropout(next(keys), t, p))
+        parameters, x = tree(
+            lambda a: a.astype(dtype) if a.dtype == np.float32 else a, (parameters, x)
+        )
+        logits = model.logits(parameters, x, lambda t, p: dropout(next(keys), t, p)).astype(
+            np.float32
+        )
         return -jnp.take_along_axis(jax.nn.log_softmax(logits), y.reshape(-1, 1), 1).mean()
 
     def update(key: Any, state: Any, x: Any, y: Any) -> tuple[Any, Any]:
@@ -188,3 +255,24 @@ def dropout_workload(size: int, p: float) -> tuple[Callable[..., Any], Any, Any]
 
     x, dy, y, dx = rng.standard_normal((4, size), np.float32)
     return update, (y, dx), [(x, dy)]
+
+
+def jitted_step(update: Callable[..., Any], first_state: Any, data: Any) -> Callable[[], float]:
+    """A workload's step, as one jit call with donated state."""
+    jax.config.update("jax_threefry_partitionable", False)  # Half the hashing.
+
+    def advance(carried: Any, *batch: Any) -> tuple[Any, Any]:
+        key, subkey = jax.random.split(carried[0])
+        state, loss = update(subkey, carried[1], *batch)
+        return (key, state), loss
+
+    compiled = jax.jit(advance, donate_argnums=0, keep_unused=True)
+    carried = jax.random.PRNGKey(0), jax.device_put(first_state)
+    batches = cycle(jax.device_put(data))
+
+    def step() -> float:
+        nonlocal carried
+        carried, loss = compiled(carried, *next(batches))
+        return float(loss)
+
+    return step

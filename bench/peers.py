@@ -1,7 +1,7 @@
 """Time one float32 training step in PyTorch, JAX or Oarlock's package, for compare.py.
 
-A step is forward, backward and optimizer update with dropout active, on random inputs already on
-the device, with the loss read back. The `dropout` workload is dropout forward and backward alone.
+A step is forward, backward and optimizer update with dropout active, on random inputs, with the
+loss read back. The `dropout` workload is dropout forward and backward alone.
 
 Prints a line of JSON after the first step. Then, for each number of seconds on standard input, it
 measures for that long and prints another. Frameworks are imported late, so that their import
@@ -23,7 +23,7 @@ from collections.abc import Callable
 from itertools import cycle, pairwise
 from typing import Any
 
-from workloads import DROPOUT_P, DROPOUT_SIZE, MODELS, NETWORKS, WORKLOADS, Gru
+from workloads import DROPOUT_P, DROPOUT_SIZE, MODELS, NETWORKS, WORKLOADS
 
 Step = Callable[[], float]
 
@@ -36,31 +36,26 @@ def torch_step(args: argparse.Namespace) -> tuple[Step, str]:
     import torch
     from torch.nn import functional as fn
 
-    from torch_models import torch_batches, torch_model, torch_optimizer
+    from torch_models import torch_batches, torch_compiled, torch_model, torch_optimizer
 
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
-    graphs = args.peer == "torch-compile" and args.device == "cuda"
 
     def prepare(f: Callable[..., Any]) -> Callable[..., Any]:
-        mode = "reduce-overhead" if graphs else None
-        whole = not isinstance(NETWORKS.get(args.workload), Gru)  # It leaves nn.GRU to eager mode.
-        return f if args.peer == "torch-eager" else torch.compile(f, mode=mode, fullgraph=whole)
+        return f if args.peer == "torch-eager" else torch_compiled(f, NETWORKS.get(args.workload))
 
     if args.workload == "dropout":
-        x = torch.randn(DROPOUT_SIZE, device=args.device, requires_grad=True)
+        x = torch.randn(DROPOUT_SIZE, requires_grad=True)
         dy, drop = torch.randn_like(x), prepare(lambda t: fn.dropout(t, DROPOUT_P))
         return lambda: torch.autograd.grad(drop(x), x, dy)[0][0].item(), torch.__version__
 
     network = NETWORKS[args.workload]
-    model = torch_model(network).to(args.device)
+    model = torch_model(network)
     optimizer = torch_optimizer(network.optimizer, model)
     loss_of = prepare(lambda x, y: fn.cross_entropy(model(x), y))
-    batches = cycle(torch_batches(network, args.device))
+    batches = cycle(torch_batches(network, "cpu"))
 
     def step() -> float:
-        if graphs:
-            torch.compiler.cudagraph_mark_step_begin()
         optimizer.zero_grad(set_to_none=True)
         loss = loss_of(*next(batches))
         loss.backward()
@@ -71,35 +66,16 @@ def torch_step(args: argparse.Namespace) -> tuple[Step, str]:
 
 
 def jax_step(args: argparse.Namespace) -> tuple[Step, str]:
-    """Return JAX's step function (one jit call with donated state) and version."""
-    os.environ["JAX_PLATFORMS"] = args.device
+    """Return JAX's step function and version."""
+    os.environ["JAX_PLATFORMS"] = "cpu"
     import jax
 
-    from jax_models import dropout_workload, training_workload
+    from jax_models import dropout_workload, jitted_step, training_workload
 
-    jax.config.update("jax_default_matmul_precision", "float32" if args.device == "cuda" else None)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    jax.config.update("jax_threefry_partitionable", False)  # Half the hashing.
     if network := NETWORKS.get(args.workload):
-        update, first_state, data = training_workload(network)
-    else:
-        update, first_state, data = dropout_workload(DROPOUT_SIZE, DROPOUT_P)
-
-    def advance(carried: Any, *batch: Any) -> tuple[Any, Any]:
-        key, subkey = jax.random.split(carried[0])
-        state, loss = update(subkey, carried[1], *batch)
-        return (key, state), loss
-
-    compiled = jax.jit(advance, donate_argnums=0, keep_unused=True)
-    carried = jax.random.PRNGKey(0), jax.device_put(first_state)
-    batches = cycle(jax.device_put(data))
-
-    def step() -> float:
-        nonlocal carried
-        carried, loss = compiled(carried, *next(batches))
-        return float(loss)
-
-    return step, jax.__version__
+        return jitted_step(*training_workload(network)), jax.__version__
+    return jitted_step(*dropout_workload(DROPOUT_SIZE, DROPOUT_P)), jax.__version__
 
 
 def oarlock_step(args: argparse.Namespace) -> tuple[Step, str]:
@@ -151,7 +127,6 @@ def main() -> None:
     parser.add_argument("peer", choices=[*PEERS, "oarlock"])
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     args = parser.parse_args()
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ[name] = str(args.threads)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as fn
 
-from workloads import Adam, Cnn, Gpt, Gru, Mlp, Network, Sgd
+from workloads import Adam, Cnn, Gpt, Gru, Mlp, Network, ResNet, Sgd
 
 
 def mlp_model(mlp: Mlp) -> Any:
@@ -36,7 +36,8 @@ class Embedding(nn.Module):  # type: ignore[misc]
     def __init__(self, gpt: Gpt) -> None:
         super().__init__()
         self.token = nn.Embedding(gpt.classes, gpt.width)
-        self.positions = nn.Parameter(torch.randn(gpt.context, gpt.width))
+        self.positions = nn.Parameter(gpt.table_std * torch.randn(gpt.context, gpt.width))
+        nn.init.normal_(self.token.weight, std=gpt.table_std)
 
     def forward(self, tokens: Any) -> Any:
         return self.token(tokens) + self.positions
@@ -65,8 +66,11 @@ class Block(nn.Module):  # type: ignore[misc]
 def gpt_model(gpt: Gpt) -> Any:
     """Build a Gpt."""
     blocks = [Block(gpt) for _ in range(gpt.layers)]
-    head = nn.LayerNorm(gpt.width), nn.Linear(gpt.width, gpt.classes)
-    return nn.Sequential(Embedding(gpt), nn.Dropout(gpt.p), *blocks, *head, nn.Flatten(0, 1))
+    embedding, head = Embedding(gpt), nn.Linear(gpt.width, gpt.classes, bias=not gpt.tied)
+    if gpt.tied:
+        head.weight = embedding.token.weight
+    norm = nn.LayerNorm(gpt.width)
+    return nn.Sequential(embedding, nn.Dropout(gpt.p), *blocks, norm, head, nn.Flatten(0, 1))
 
 
 class GruClassifier(nn.Module):  # type: ignore[misc]
@@ -81,9 +85,35 @@ class GruClassifier(nn.Module):  # type: ignore[misc]
         return self.head(self.gru(x)[1][0])
 
 
+def normed(before: int, after: int, taps: int, stride: int = 1) -> Any:
+    """A padded convolution and its batch norm."""
+    convolution = nn.Conv2d(before, after, taps, stride, taps // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(after))
+
+
+class BasicBlock(nn.Module):  # type: ignore[misc]
+    """A block of a ResNet."""
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        stride = 1 if before == after else 2
+        self.shortcut = nn.Identity() if stride == 1 else normed(before, after, 1, stride)
+        self.first, self.second = normed(before, after, 3, stride), normed(after, after, 3)
+
+    def forward(self, x: Any) -> Any:
+        return fn.relu(self.second(fn.relu(self.first(x))) + self.shortcut(x))
+
+
+def resnet_model(resnet: ResNet) -> Any:
+    """Build a ResNet, in the layout that PyTorch runs fastest."""
+    stem = normed(3, resnet.widths[0], 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
+    blocks = [BasicBlock(*sizes) for sizes in resnet.blocks]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(resnet.widths[-1], resnet.classes)
+    return nn.Sequential(*stem, *blocks, *head).to(memory_format=torch.channels_last)
+
+
 def torch_model(network: Network) -> Any:
     """Build the module that gives a row of class scores for each label."""
-    torch.backends.cudnn.allow_tf32 = False  # Convolutions on a GPU would otherwise use it.
     match network:
         case Mlp():
             return mlp_model(network)
@@ -93,15 +123,22 @@ def torch_model(network: Network) -> Any:
             return cnn_model(network)
         case Gpt():
             return gpt_model(network)
+        case ResNet():
+            return resnet_model(network)
 
 
-def torch_optimizer(rule: Adam | Sgd, model: Any, **options: bool) -> Any:
-    """Build the fused optimizer."""
+def torch_optimizer(rule: Adam | Sgd, model: Any, capturable: bool = False) -> Any:
+    """Build the fused optimizer. Clipping is left to the caller."""
+    options = {"lr": rule.learning_rate, "weight_decay": rule.weight_decay, "fused": True}
     if isinstance(rule, Sgd):
-        return torch.optim.SGD(model.parameters(), rule.learning_rate, rule.momentum, fused=True)
+        return torch.optim.SGD(model.parameters(), momentum=rule.momentum, **options)
     kind = torch.optim.AdamW if rule.weight_decay else torch.optim.Adam
-    decay = rule.weight_decay
-    return kind(model.parameters(), rule.learning_rate, weight_decay=decay, fused=True, **options)
+    return kind(model.parameters(), capturable=capturable, **options)
+
+
+def torch_compiled(f: Any, network: Network | None, mode: str | None = None) -> Any:
+    """torch.compile, with no break in the graph but at nn.GRU, which it leaves to eager mode."""
+    return torch.compile(f, mode=mode, fullgraph=not isinstance(network, Gru))
 
 
 def torch_batches(network: Network, device: str) -> list[list[Any]]:

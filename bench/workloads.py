@@ -20,6 +20,7 @@ class Adam:
 
     learning_rate: float = LEARNING_RATE
     weight_decay: float = 0
+    clip_norm: float = 0
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,21 @@ class Sgd:
 
     learning_rate: float
     momentum: float
+    weight_decay: float = 0
+    clip_norm: ClassVar = 0
+
+
+def noise_batches(shape: tuple[int, ...], classes: int) -> list[tuple[Any, Any]]:
+    """Return (input, label) arrays to use in rotation, as `oarlock bench` makes them.
+
+    Each input recurs with different labels, so the loss cannot reach zero and a long run cannot
+    drift into subnormal gradients.
+    """
+    import numpy as np
+
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(shape, dtype=np.float32)
+    return [(x.copy(), rng.integers(classes, size=len(x))) for _ in range(BATCH_COUNT)]
 
 
 @dataclass(frozen=True)
@@ -47,16 +63,8 @@ class Mlp:
         return 3 * sum(products) - products[0]
 
     def batches(self) -> list[tuple[Any, Any]]:
-        """Return (input, label) arrays to use in rotation, as `oarlock bench` makes them.
-
-        Each input recurs with different labels, so the loss cannot reach zero and a long run
-        cannot drift into subnormal gradients.
-        """
-        import numpy as np
-
-        rng = np.random.default_rng(0)
-        x = rng.standard_normal((self.batch_size, self.sizes[0]), dtype=np.float32)
-        return [(x.copy(), rng.integers(CLASSES, size=len(x))) for _ in range(BATCH_COUNT)]
+        """Return (input, label) arrays to use in rotation."""
+        return noise_batches((self.batch_size, self.sizes[0]), self.classes)
 
 
 @dataclass(frozen=True)
@@ -69,8 +77,10 @@ class Gpt:
     layers: int = 4
     p: float = 0.1
     batch_size: int = 12
-    classes: ClassVar = 65
-    optimizer: ClassVar = Adam(weight_decay=0.01)
+    classes: int = 65
+    tied: bool = False  # The head has no bias, and its weight is the table of tokens.
+    table_std: float = 1
+    optimizer: Adam = Adam(weight_decay=0.01)
 
     @property
     def flops(self) -> int:
@@ -105,9 +115,8 @@ class Gru:
         return 2 * self.batch_size * self.hidden * (gates + 3 * self.classes)
 
     def batches(self) -> list[tuple[Any, Any]]:
-        """Return (input, label) arrays to use in rotation, as for an Mlp."""
-        flat = Mlp((self.steps * self.features, CLASSES), 0, self.batch_size).batches()
-        return [(x.reshape(len(x), self.steps, -1), label) for x, label in flat]
+        """Return (input, label) arrays to use in rotation."""
+        return noise_batches((self.batch_size, self.steps, self.features), self.classes)
 
 
 @dataclass(frozen=True)
@@ -147,16 +156,32 @@ class Cnn:
         return 2 * self.batch_size * (3 * sum(terms) - terms[0])
 
     def batches(self) -> list[tuple[Any, Any]]:
-        """Return (images, label) arrays to use in rotation, as an Mlp does."""
-        import numpy as np
-
-        rng = np.random.default_rng(0)
+        """Return (images, label) arrays to use in rotation."""
         shape = self.batch_size, self.channels[0], self.side, self.side
-        x = rng.standard_normal(shape, dtype=np.float32)
-        return [(x.copy(), rng.integers(CLASSES, size=len(x))) for _ in range(BATCH_COUNT)]
+        return noise_batches(shape, self.classes)
 
 
-Network = Cnn | Mlp | Gpt | Gru
+@dataclass(frozen=True)
+class ResNet:
+    """A stem, then two basic blocks for each width, and a linear layer, trained by SGD."""
+
+    side: int = 224
+    widths: tuple[int, ...] = (64, 128, 256, 512)
+    batch_size: int = 256
+    classes: int = 1000
+    optimizer: ClassVar = Sgd(learning_rate=0.1, momentum=0.9, weight_decay=1e-4)
+
+    @property
+    def blocks(self) -> list[tuple[int, int]]:
+        """Each block's channels in and out. Where they differ, it halves the image."""
+        return list(pairwise([self.widths[0], *sorted(2 * self.widths)]))
+
+    def batches(self) -> list[tuple[Any, Any]]:
+        """Return (images, label) arrays to use in rotation."""
+        return noise_batches((self.batch_size, 3, self.side, self.side), self.classes)
+
+
+Network = Cnn | Mlp | Gpt | Gru | ResNet
 
 MLPS = {
     "mlp-tiny": Mlp((64, 64, 64, CLASSES), p=0.1, batch_size=32),
@@ -168,7 +193,7 @@ CNNS = {
     "cnn": Cnn(28, (1, 32, 64), taps=3, stride=1, units=128, batch_size=64),
     "cnn-odd": Cnn(45, (3, 20, 50), taps=5, stride=2, units=100, batch_size=37),
 }
-NETWORKS: dict[str, Network] = {
+NETWORKS: dict[str, Cnn | Mlp | Gpt | Gru] = {
     **MLPS,
     **CNNS,
     "gpt": Gpt(context=64),
@@ -176,3 +201,21 @@ NETWORKS: dict[str, Network] = {
     "gru": Gru(),
 }
 WORKLOADS = [*NETWORKS, "dropout"]
+
+# These are for GPUs alone.
+LARGE_NETWORKS: dict[str, Network] = {
+    "resnet18": ResNet(),
+    "gpt2": Gpt(
+        context=1024,
+        width=768,
+        heads=12,
+        layers=12,
+        p=0,
+        batch_size=16,
+        classes=50257,
+        tied=True,
+        table_std=0.02,
+        optimizer=Adam(learning_rate=6e-4, weight_decay=0.1, clip_norm=1),
+    ),
+}
+GPU_NETWORKS = {**NETWORKS, **LARGE_NETWORKS}
