@@ -44,6 +44,7 @@ enum {
   X(int, ncclCommFinalize, (oar_nccl_comm comm))                                                  \
   X(int, ncclCommDestroy, (oar_nccl_comm comm))                                                   \
   X(int, ncclCommAbort, (oar_nccl_comm comm))                                                     \
+  X(int, ncclGetVersion, (int *version))                                                          \
   X(const char *, ncclGetErrorString, (int result))                                               \
   X(const char *, ncclGetLastError, (oar_nccl_comm comm))
 // clang-format on

@@ -61,6 +61,11 @@ struct ncclComm {
   OAR_LIST(CUgraph) captures;
 };
 
+int ncclGetVersion(int *version) {
+  *version = 22809;
+  return OAR_NCCL_SUCCESS;
+}
+
 const char *ncclGetErrorString(int result) {
   if (result == REMOTE_ERROR) return "remote process exited or there was a network error";
   return result == SYSTEM_ERROR ? "unhandled system error" : "invalid usage";

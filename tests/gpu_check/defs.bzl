@@ -1,5 +1,6 @@
 """Test suites as functions of one program."""
 
+load("@cuda//:defs.bzl", "CUDA_FOUND")
 load("//tools:rules.bzl", "oar_binary", "oar_library")
 
 def linked_suite(name, srcs, deps, tags = []):
@@ -16,6 +17,8 @@ def linked_suite(name, srcs, deps, tags = []):
 
 def command_with_suites(name):
     """The command, with all the suites that its package has declared, and their list."""
+    if not CUDA_FOUND:
+        return
     suites = sorted(native.existing_rules().keys())
     native.genrule(
         name = "suites",
@@ -25,8 +28,12 @@ def command_with_suites(name):
     oar_binary(
         name = name,
         testonly = True,
-        srcs = ["main.c"],
-        linkopts = ["-Wl,--wrap=main"] +
+        srcs = ["libraries.c", "libraries.h", "main.c"],
+        linkopts = ["-Wl,--wrap=main,--wrap=_cmocka_run_group_tests"] +
                    ["-Wl,--export-dynamic-symbol=suite_" + suite for suite in suites],
-        deps = ["//cli:commands"] + suites + ["//api:oarlock", "//base"],
+        deps = ["//cli:commands"] + suites + [
+            "//api:oarlock",
+            "//executor/cuda:libraries",
+            "//tests:testing",
+        ],
     )
