@@ -18,6 +18,10 @@ oar_error *oar_executor_set_learnt(oar_executor *executor, const char *text);
 // The row that the last step's error names, or -1.
 int64_t oar_executor_failed_row(const oar_executor *executor);
 
+// Whether an error has parted this process's replicas. Each then holds a whole step, but perhaps
+// not the same one.
+bool oar_executor_has_lost_a_replica(const oar_executor *executor);
+
 // A training step, or inference, whose fetches are scalars and go into `tally`. It may return
 // before the step has run, so the error may be an earlier step's. The executor takes no other call,
 // and `tally` is not up to date, until there has been an error or a call of oar_executor_drain().

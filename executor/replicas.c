@@ -74,6 +74,14 @@ void oar_replicas_close(oar_executor *executor) {
   }
 }
 
+bool oar_executor_has_lost_a_replica(const oar_executor *executor) {
+  for (int i = 0; i < executor->replica_count; i++) {
+    const oar_team *team = executor->replicas[i].team;
+    if (team && team->left_first) return true;
+  }
+  return false;
+}
+
 int oar_executor_replica_count(const oar_executor *executor) { return executor->replica_count; }
 
 int oar_executor_rank(const oar_executor *executor) {

@@ -89,7 +89,9 @@ static oar_error *gather_generator(state_list *state, oar_named_tensor *entry, c
   return NULL;
 }
 
+// After a loss, only the first replica's generators are sure to go with its weights.
 static oar_error *gather_generators(state_list *state) {
+  if (oar_executor_has_lost_a_replica(state->executor)) return NULL;
   OAR_EACH (entry, state->file.tensors) {
     const char *name = oar_generator_name(entry->name);
     if (name) OAR_TRY(gather_generator(state, entry, name));

@@ -10,6 +10,7 @@
 #include "tests/executor/sharing.h"
 
 enum { RANKS = 2, BATCH = 6, EPOCH_STEPS = 2, MOST_STEPS = 100 };
+enum { TIMEOUT = 2 };  // In seconds, where a test is to reach it.
 
 #define CHECKPOINT "run/checkpoint.safetensors"
 
@@ -130,8 +131,11 @@ static void assert_follows_cpu(const rank *self) {
 static void assert_checkpoint_follows_cpu(void) {
   testing_path path = testing_scratch(CHECKPOINT);
   if (!testing_exists(path.text)) return;
-  rank saved = {.t = trial_start(classifier(), oracle), .train = fit};
+  rank saved = {.t = trial_start(classifier(), (setup){.devices = "cpu,cpu"}), .train = fit};
   assert_ok(oar_executor_load(saved.t.executor, path.text));
+  oar_generator second;
+  assert_ok(oar_executor_get_generator(saved.t.executor, 1, NULL, &second));
+  assert_int_equal(second.offset, steps_taken(saved.t));
   assert_follows_cpu(&saved);
   trial_end(saved.t);
 }
@@ -178,9 +182,27 @@ TEST(a_rank_that_reads_its_sums_after_an_abort_keeps_only_right_steps) {
   delay_at_every_all_reduce("OARLOCK_SIM_SLOW_RANK");
 }
 
+// A loss in the vote's last round can leave one of an executor's own replicas a step ahead.
+TEST(a_checkpoint_of_two_gpus_in_one_process_is_of_one_step) {
+  testing_path folder = testing_scratch("run");
+  for (int occasion = 13; occasion <= 20; occasion++) {
+    rank both = {.t = {classifier()}, .options = OAR_EXECUTOR_OPTIONS_INIT, .folder = folder.text};
+    both.options.devices = "cuda:0,cuda:1";
+    both.options.timeout = TIMEOUT;  // Only this ends a delay in a queue's last all-reduce.
+    assert_ok(oar_executor_create(both.t.s->program, &both.options, &both.t.executor));
+    setenv("OARLOCK_SIM_SLOW_RANK", oar_phrasef("%d@1", occasion).text, true);
+    assert_non_null(both.error = fit(&both));
+    unsetenv("OARLOCK_SIM_SLOW_RANK");
+    assert_true(testing_exists(testing_scratch(CHECKPOINT).text));
+    assert_checkpoint_follows_cpu();
+    oar_error_free(both.error);
+    trial_end(both.t);
+  }
+}
+
 // ---- Calls that block ---------------------------------------------------------------------------
 
-enum { TIMEOUT = 2, SECOND_STEPS_GRADIENTS = 11 };  // In seconds, and among the all-reduces.
+enum { SECOND_STEPS_GRADIENTS = 11 };  // Among the all-reduces.
 
 static oar_cuda_driver *driver, real_driver;
 static oar_nccl *nccl, real_nccl;
@@ -263,6 +285,7 @@ int main(int count, char **words) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_rank_that_arrives_after_an_abort_keeps_only_right_steps),
       cmocka_unit_test(a_rank_that_reads_its_sums_after_an_abort_keeps_only_right_steps),
+      cmocka_unit_test(a_checkpoint_of_two_gpus_in_one_process_is_of_one_step),
       cmocka_unit_test(a_launch_that_blocks_ends_at_the_deadline),
       cmocka_unit_test(an_abort_that_blocks_is_not_waited_for_and_may_end_later),
       cmocka_unit_test(an_executor_can_be_freed_while_its_abort_blocks),
