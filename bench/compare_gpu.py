@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import select
 import statistics
@@ -33,6 +34,8 @@ Summary = dict[str, Any]
 DEFAULT_WORKLOADS = ["dropout", "mlp-tiny", "mlp", "cnn", "gpt", "gru", *LARGE_NETWORKS]
 PEERS_AT_ONCE = {"gpt2": 2}  # Oarlock alone takes 38 GiB for it, half of an 80 GB GPU.
 SAMPLES_FOR_EACH_GPU = 256
+RACING_SECONDS = 60  # That the last heat is to have left when its peers stop compiling.
+START = time.monotonic()
 CORES = len(os.sched_getaffinity(0))
 
 # Both tensors are state, so a step moves nothing to or from the host but one number.
@@ -49,15 +52,28 @@ class CannotRunError(Exception):
     """A contender has failed. The message is all that it said."""
 
 
+def run_program(args: argparse.Namespace, program: str, *arguments: object) -> str:
+    """What one of our programs prints."""
+    command = list(map(str, [args.built / program, *arguments]))
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=turn_limit(args))
+    except subprocess.TimeoutExpired as error:
+        raise CannotRunError("it has not answered in time") from error
+    if done.returncode:
+        raise CannotRunError(done.stderr.strip() or f"exit status {done.returncode}")
+    return done.stdout
+
+
+def turn_limit(args: argparse.Namespace) -> float:
+    """The seconds after which a turn counts as hung."""
+    return float(2 * args.seconds + args.patience)
+
+
 def time_oarlock(args: argparse.Namespace, model: Path, *flags: object, gpus: int = 1) -> float:
     """One turn of Oarlock's, in a new process. Returns its median step in microseconds."""
     devices = ",".join(f"cuda:{ordinal}" for ordinal in range(gpus))
-    command = [args.built / "cli/oarlock", "bench", model, "--json", "--devices", devices]
-    command += ["--seconds", args.seconds, *flags]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    if done.returncode:
-        raise CannotRunError(done.stderr.strip() or f"exit status {done.returncode}")
-    return float(json.loads(done.stdout)["median_us"])
+    flags = "--json", "--devices", devices, "--seconds", args.seconds, *flags
+    return float(json.loads(run_program(args, "cli/oarlock", "bench", model, *flags))["median_us"])
 
 
 class Peer:
@@ -96,7 +112,7 @@ class Peer:
         assert self.process.stdin
         with suppress(BrokenPipeError):  # Its reply then says why it has gone.
             self.process.stdin.write(f"{args.seconds}\n".encode())
-        return float(self.reply(time.monotonic() + 2 * args.seconds + args.patience)["median_us"])
+        return float(self.reply(time.monotonic() + turn_limit(args))["median_us"])
 
 
 @dataclass
@@ -121,51 +137,45 @@ class Row:
         print(f"{name} cannot run {self.workload} in {self.precision}:\n{error}", file=sys.stderr)
         self.missing[name] = str(error).splitlines()[-1]
 
-    def warm_up(self, peers: dict[str, Peer], deadline: float, args: argparse.Namespace) -> None:
-        """Have Oarlock compile too, and wait for each peer's first step."""
-        for name in ["oarlock", *peers]:
+    def await_first_steps(self, peers: dict[str, Peer], deadline: float) -> None:
+        """Wait until the peers have compiled."""
+        for name, peer in peers.items():
             try:
-                if name in peers:
-                    self.versions[name] = peers[name].reply(deadline)["version"]
-                elif not self.rounds:
-                    self.time_oarlock(args)
+                self.versions[name] = peer.reply(deadline)["version"]
             except CannotRunError as error:
                 self.leave_out(name, error)
 
-    def race(self, peers: dict[str, Peer], args: argparse.Namespace) -> None:
-        """Let Oarlock and these peers take turns."""
-        for _ in range(args.rounds):
-            times = {}
-            for name in [name for name in ["oarlock", *peers] if name not in self.missing]:
+    def race(self, peers: dict[str, Peer], rounds: int, args: argparse.Namespace) -> None:
+        """Let Oarlock and these peers take turns. One that fails takes no more in this race."""
+        turns = {"oarlock": self.time_oarlock}
+        turns |= {name: peer.measure for name, peer in peers.items() if name not in self.missing}
+        for _ in range(rounds):
+            self.rounds.append({})
+            for name, turn in list(turns.items()):
                 try:
-                    times[name] = (
-                        peers[name].measure(args) if name in peers else self.time_oarlock(args)
-                    )
+                    self.rounds[-1][name] = turn(args)
                 except CannotRunError as error:
                     self.leave_out(name, error)
-            self.rounds.append(times)
+                    del turns[name]
 
     def summary(self) -> Summary:
         """The figures so far. A speed-up is the median of each round's own ratio."""
-        rounds = {
-            name: [times for times in self.rounds if name in times]
-            for name in ["oarlock", *self.versions]
-            if name not in self.missing
-        }
+        step_us, speedups = {}, []
+        for name in ["oarlock", *self.versions]:
+            if own := [times for times in self.rounds if name in times]:
+                step_us[name] = statistics.median(times[name] for times in own)
+            ratios = [times[name] / times["oarlock"] for times in own if "oarlock" in times]
+            if ratios and name != "oarlock":
+                speedups.append((statistics.median(ratios), name))
         summary: Summary = {
             "workload": self.workload,
             "precision": self.precision,
-            "step_us": {
-                name: statistics.median(t[name] for t in own) for name, own in rounds.items()
-            },
-            "versions": self.versions,
-            "missing": self.missing,
+            "step_us": step_us,
+            "versions": dict(self.versions),
+            "missing": dict(self.missing),
         }
-        if rounds.pop("oarlock", None) and rounds:
-            summary["speedup"], summary["fastest_peer"] = min(
-                (statistics.median(times[name] / times["oarlock"] for times in own), name)
-                for name, own in rounds.items()
-            )
+        if speedups:
+            summary["speedup"], summary["fastest_peer"] = min(speedups)
         return summary
 
 
@@ -179,7 +189,7 @@ def run_heat(
     rows: Sequence[Row], names: Sequence[str], args: argparse.Namespace
 ) -> Iterator[Summary]:
     """Race some peers on some rows. They all compile at once, and all before any is timed."""
-    deadline = time.monotonic() + args.patience
+    deadline = min(time.monotonic() + args.patience, START + args.time_limit - RACING_SECONDS)
     # Only about half of the peers use these threads.
     threads = max(1, 2 * CORES // max(2, len(rows) * len(names)))
     with ExitStack() as stack:
@@ -195,16 +205,17 @@ def run_heat(
             for row in rows
         ]
         for row, peers in zip(rows, fields, strict=True):
-            row.warm_up(peers, deadline, args)
+            row.await_first_steps(peers, deadline)
         for row, peers in zip(rows, fields, strict=True):
-            row.race(peers, args)
+            row.race(peers, args.rounds, args)
             yield row.summary()
 
 
 def race_networks(args: argparse.Namespace) -> Iterator[Summary]:
     """Small networks go in heats of a process for each core, and large ones by themselves.
 
-    A row whose peers take several heats is reported after each, with all that is known by then.
+    A large one starts with a turn of Oarlock's alone, in case there is no memory for it beside the
+    peers. Its row is reported after that and after each heat, with all that is known by then.
     """
     small = [name for name in args.workloads if name in GPU_NETWORKS.keys() - LARGE_NETWORKS.keys()]
     rows = [Row(name, precision) for precision in args.precisions or PRECISIONS for name in small]
@@ -212,6 +223,8 @@ def race_networks(args: argparse.Namespace) -> Iterator[Summary]:
         yield from run_heat(heat, args.peers, args)
     for name in [name for name in args.workloads if name in LARGE_NETWORKS]:
         for row in [Row(name, precision) for precision in args.precisions or ["bfloat16"]]:
+            row.race({}, 1, args)
+            yield row.summary()
             for peers in in_groups(args.peers, PEERS_AT_ONCE.get(name, len(args.peers))):
                 yield from run_heat([row], peers, args)
 
@@ -223,7 +236,7 @@ def stream_dropout(args: argparse.Namespace) -> Summary:
         model = Path(folder, "dropout.pbtxt")
         model.write_text(DROPOUT_MODEL.format(size=args.dropout_size, p=DROPOUT_P))
         step_us = time_oarlock(args, model, "--fetch", "one")
-    copy_gbps = float(output_of(args.built / "bench/copy_peak", size))
+    copy_gbps = float(run_program(args, "bench/copy_peak", size))
     return {
         "step_us": {"oarlock": step_us},
         "copy_gbps": copy_gbps,
@@ -233,7 +246,7 @@ def stream_dropout(args: argparse.Namespace) -> Summary:
 
 def scale(args: argparse.Namespace) -> Summary:
     """The mlp's step with the same share for each GPU, and its samples a second over one GPU's."""
-    visible = output_of(args.built / "cli/oarlock", "devices").count("\ncuda:")
+    visible = run_program(args, "cli/oarlock", "devices").count("\ncuda:")
     step_us = {}
     for gpus in sorted({count for count in (1, 2, 4, 8) if count < visible} | {max(visible, 1)}):
         flags = ["--classes", CLASSES, "--batch-size", gpus * SAMPLES_FOR_EACH_GPU]
@@ -295,6 +308,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=5, help="turns that each contender takes")
     add("--seconds", type=float, default=0.5, help="the length of a turn")
     add("--patience", type=float, default=600, help="the seconds that a peer has to compile")
+    add(
+        "--time-limit",
+        type=float,
+        default=math.inf,
+        help="seconds; near it, peers get less patience",
+    )
     add("--dropout-size", type=int, default=1 << 28, help="in elements")
     add(
         "--peers-device",

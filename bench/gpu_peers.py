@@ -8,6 +8,7 @@ float32 weights.
 from __future__ import annotations
 
 import argparse
+import fcntl
 import os
 import time
 from collections.abc import Callable
@@ -53,6 +54,12 @@ class TorchTrainer:
             (x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x, y)
             for x, y in torch_batches(task.network, task.device)
         )
+        x, y = next(self.batches)
+        if x.ndim == 4:
+            # cuDNN chooses its kernels by timing them, so PyTorch's peers take turns to let it.
+            with open(__file__) as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                self.train(x, y).item()
 
     def compile(self, mode: str | None = None) -> None:
         """Put the forward pass and the loss, and so the backward pass, through torch.compile."""

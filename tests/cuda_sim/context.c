@@ -184,6 +184,13 @@ CUresult cuDriverGetVersion(int *driverVersion) {
   return CUDA_SUCCESS;
 }
 
+// The real NVRTC asks any driver that it finds for private tables, and crashes if this is missing.
+CUresult cuGetExportTable(const void **ppExportTable, const CUuuid *pExportTableId) {
+  (void)pExportTableId;
+  *ppExportTable = NULL;
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 // ---- Devices and contexts -----------------------------------------------------------------------
 
 static CUresult check_ordinal(int ordinal) {

@@ -123,9 +123,9 @@ static const post *stale_post(const seat *sender, const all_reduce *call) {
 static void receive(sim_device *device, const all_reduce *call, int rank) {
   const seat *sender = &call->comm->seats[rank];
   const post *fresh = &sender->posts[call->comm->completed % POSTS];
-  size_t size = size_of(call->type), stale_bytes = 0;
+  size_t stale_bytes = 0;
   if (sender->has_aborted || call->comm->seats[call->comm->rank].has_aborted) {
-    stale_bytes = rank % 2 ? call->bytes / size / 2 * size : call->bytes;
+    stale_bytes = rank % 2 ? call->bytes / 2 & ~(size_of(call->type) - 1) : call->bytes;
     add(call, rank, stale_post(sender, call)->terms, 0, stale_bytes);
   } else if (!matches(fresh, call)) {
     sim_fault(device, CUDA_ERROR_LAUNCH_FAILED, "rank %d is in another all-reduce", rank);

@@ -1,5 +1,4 @@
 // The stand-in for NVRTC. Like the real one, it needs no driver.
-#include <dlfcn.h>
 #include <inttypes.h>
 #include <nvrtc.h>
 #include <stdlib.h>
@@ -41,26 +40,16 @@ static const char *const idle_options[] = {
     "--extra-device-vectorization",
 };
 
-// It plays NVRTC 12 if it is installed under that name.
-static int major_version(void) {
-  Dl_info self;
-  return dladdr(idle_options, &self) && strstr(self.dli_fname, "libnvrtc.so.12") ? 12 : 13;
-}
-
-// Those of NVRTC 12.0 and of 13.0, each ended by 0.
-static const int *architectures(void) {
-  static const int of_12[] = {50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 0};
-  static const int of_13[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121, 0};
-  return major_version() == 12 ? of_12 : of_13;
-}
+// Those of NVRTC 13.0.
+static const int architectures[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
 
 nvrtcResult nvrtcGetNumSupportedArchs(int *numArchs) {
-  for (*numArchs = 0; architectures()[*numArchs];) ++*numArchs;
+  *numArchs = OAR_COUNT(architectures);
   return NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcGetSupportedArchs(int *supportedArchs) {
-  for (const int *each = architectures(); *each; each++) *supportedArchs++ = *each;
+  memcpy(supportedArchs, architectures, sizeof architectures);
   return NVRTC_SUCCESS;
 }
 
@@ -68,7 +57,7 @@ nvrtcResult nvrtcGetSupportedArchs(int *supportedArchs) {
 // by the version mixes these images with neither real cubins nor stale ones.
 nvrtcResult nvrtcVersion(int *major, int *minor) {
   if (!major || !minor) return NVRTC_ERROR_INVALID_INPUT;
-  *major = major_version();
+  *major = 13;
   *minor = 100000 + (int)(sim_hash(0, sim_prelude, strlen(sim_prelude)) % 900000);
   return NVRTC_SUCCESS;
 }
@@ -133,9 +122,10 @@ static bool read_option(const char *option, request *r) {
     r->wants_ptx = after(value, "compute_");
     const char *number = after(value, r->wants_ptx ? "compute_" : "sm_");
     r->architecture = number ? (int)strtol(number, NULL, 10) : -1;
-    const int *known = architectures();
-    while (*known && *known != r->architecture) known++;
-    return *known;
+    bool is_known = false;
+    for (size_t i = 0; i < OAR_COUNT(architectures); i++)
+      is_known |= architectures[i] == r->architecture;
+    return is_known;
   }
   oar_text_printf(&r->dump, "// option: %s\n", option);
   if ((value = after(option, "-D")) || (value = after(option, "--define-macro="))) {

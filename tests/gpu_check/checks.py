@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import dataclass
@@ -234,13 +235,10 @@ def failure(outcome: Outcome) -> Result:
 def judge_figures(summary: dict[str, Any], simulated: bool) -> Result:
     """A row of a benchmark passes if Oarlock has run. No speed fails it."""
     missing = summary["missing"]
-    if "oarlock" in missing:
-        return Result(FAIL, missing["oarlock"])
-    absences = [f"no {peer}: {cause[:80]}" for peer, cause in missing.items()]
+    verdict = FAIL if "oarlock" in missing else PASS
+    absences = [f"no {peer}: {cause[:120]}" for peer, cause in missing.items()]
     if simulated:
-        return Result(
-            PASS, "; ".join(["it ran, and the simulator's times are not kept", *absences])
-        )
+        return Result(verdict, "; ".join(["the simulator's times are not kept", *absences]))
     figures = [f"{who} {us:.1f} us" for who, us in summary["step_us"].items()]
     if "speedup" in summary:
         figures.insert(0, f"{summary['speedup']:.2f}x {summary['fastest_peer']}")
@@ -250,7 +248,7 @@ def judge_figures(summary: dict[str, Any], simulated: bool) -> Result:
         )
     for gpus, gain in summary.get("gains", {}).items():
         figures.append(f"{gain:.2f}x the samples a second on {gpus}")
-    return Result(PASS, "; ".join([*figures, *absences]), summary)
+    return Result(verdict, "; ".join([*figures, *absences]), summary)
 
 
 def compare(c: Context, name: str, workloads: list[str], *flags: object) -> None:
@@ -266,6 +264,7 @@ def compare(c: Context, name: str, workloads: list[str], *flags: object) -> None
 
     command = [sys.executable, HERE / "bench/compare_gpu.py", "--built", c.runner.scratch, "--json"]
     command += ["--rounds", 1 if c.simulated else 3, "--seconds", 0.25]
+    command += ["--time-limit", c.runner.deadline - time.monotonic()]
     outcome = c.runner.run(name, *command, "--workloads", *workloads, *flags, on_line=on_line)
     if outcome.problem:
         c.note(f"the rest of {name}", failure(outcome))

@@ -80,11 +80,13 @@ def is_running(program):
 def test_nvidias_wheels_are_found_with_only_a_driver_installed(start, simulator, tmp_path):
     wheels = Path(pytest.importorskip("nvidia").__path__[0])
     shutil.copy(simulator / "libcuda.so.1", tmp_path)
-    out = finish(start("sanitizer", libraries=tmp_path))
+    out = finish(start("training", libraries=tmp_path), 1)
     for file in "cu13/lib/libnvrtc.so.13", "cu13/lib/libcublas.so.13", "nccl/lib/libnccl.so.2":
         assert str(wheels / file) in out
-    libraries = left_in(tmp_path)[0]["sanitizer"]["setting"]["libraries"]
-    assert list(libraries) == ["driver", "NVRTC", "cuBLAS", "NCCL"]
+    parts, logs = left_in(tmp_path)
+    assert list(parts["training"]["setting"]["libraries"]) == ["driver", "NVRTC", "cuBLAS", "NCCL"]
+    # The wheel has compiled the step, and the simulated driver cannot run a real cubin.
+    assert "cuModuleLoadData: the kernel image is invalid" in logs["train-gpu.log"]
 
 
 def test_fashion_mnist_follows_the_cpu_and_commands_add_to_one_file(start, tmp_path):
@@ -143,7 +145,7 @@ def test_a_kill_leaves_both_files_and_no_process(start, hanging_sanitizer, tmp_p
 
 
 def test_the_time_limit_ends_a_command_that_hangs(start, hanging_sanitizer, tmp_path):
-    out = finish(start("sanitizer", "--patience", "0.005", path=hanging_sanitizer), 1)
+    out = finish(start("sanitizer", "--patience", "0.01", path=hanging_sanitizer), 1)
     assert "3 ran out of time" in out
     assert "so far\n" in left_in(tmp_path)[1].values()
 
@@ -225,9 +227,9 @@ def test_the_benchmarks_ask_for_rows_that_exist(on_hardware, monkeypatch):
     assert asked == compare_gpu.DEFAULT_WORKLOADS
 
 
-def race(monkeypatch, *flags):
+def race(monkeypatch, *flags, oarlock=lambda *_: 10.0):
     """compare_gpu.py's rows, with an Oarlock whose steps take 10 us."""
-    monkeypatch.setattr(compare_gpu, "time_oarlock", lambda *_: 10.0)
+    monkeypatch.setattr(compare_gpu, "time_oarlock", oarlock)
     monkeypatch.setattr(sys, "argv", ["compare_gpu.py", "--rounds", "2", *flags])
     return list(compare_gpu.summaries(compare_gpu.parse_arguments()))
 
@@ -250,18 +252,33 @@ def test_gpt2s_peers_take_two_heats_and_the_fastest_of_all_counts(monkeypatch):
             return step_us[self.name]
 
     monkeypatch.setattr(compare_gpu, "Peer", Peer)
-    first, last = race(monkeypatch, "--workloads", "gpt2")
+    alone, first, last = race(monkeypatch, "--workloads", "gpt2")
+    assert alone["step_us"] == {"oarlock": 10}
     assert max(most) == 2
     assert (first["speedup"], first["fastest_peer"]) == (2, "jax")
     assert (last["speedup"], last["fastest_peer"]) == (1.5, "torch-compile")
     assert last["step_us"] == {"oarlock": 10, **step_us}
 
+    def crowded_out(*_):
+        if "torch-graph" in running:
+            raise compare_gpu.CannotRunError("out of memory")
+        return 10.0
 
-@pytest.mark.parametrize(("patience", "cause"), [("0", "not answered in time"), ("300", "Error")])
-def test_a_peer_that_is_late_or_fails_is_left_out(monkeypatch, patience, cause):
+    last = race(monkeypatch, "--workloads", "gpt2", oarlock=crowded_out)[-1]
+    assert last["step_us"] == {"oarlock": 10, **step_us}
+    result = checks.judge_figures(last, simulated=False)
+    assert (result.verdict, result.figures) == (FAIL, last)
+    assert result.detail.startswith("2.00x jax; oarlock 10.0 us")
+
+
+@pytest.mark.parametrize(
+    ("limit", "cause"),
+    [("--patience=0", "in time"), ("--time-limit=0", "in time"), ("--patience=300", "Error")],
+)
+def test_a_peer_that_is_late_or_fails_is_left_out(monkeypatch, limit, cause):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     flags = "--workloads", "mlp-tiny", "--precisions", "tf32", "--peers", "jax"
-    (row,) = race(monkeypatch, *flags, "--patience", patience)
+    (row,) = race(monkeypatch, *flags, limit)
     assert row["step_us"] == {"oarlock": 10}
     assert cause in row["missing"]["jax"]
     assert "speedup" not in row

@@ -105,10 +105,12 @@ def run_command(
     def advance(name: str, stages: Iterator[None]) -> None:
         try:
             next(stages)
+            return
         except StopIteration:
-            results.end(name, time.monotonic() - start)
+            pass
         except Exception as error:  # One part's trouble must not cost the others their turn.
             results.note(name, "the rest", Result(FAIL, f"{type(error).__name__}: {error}"))
+        results.end(name, time.monotonic() - start)
 
     started = []
     for part in parts:
@@ -155,7 +157,7 @@ def main() -> int:
         logs.mkdir()
         unpack_programs(scratch)
         prepare_environment(scratch)
-        machine = Machine(Runner(logs, scratch, seconds=20 * max(1, args.patience)))
+        machine = Machine(Runner(logs, scratch, seconds=120 * max(1, args.patience)))
         print(machine.report, flush=True)
         results = Results(args.out, logs, machine.name)
         for part in [part for parts in args.commands for part in parts]:
@@ -165,8 +167,9 @@ def main() -> int:
                     part.__name__, "a GPU", Result(FAIL, "none can be used; see devices.log")
                 )
         results.save_logs()
+        spent = time.monotonic() - start  # It comes out of the first command's time.
         for parts in args.commands if machine.gpus else []:
-            runner = Runner(logs, scratch, SECONDS * args.patience)
+            runner, spent = Runner(logs, scratch, SECONDS * args.patience - spent), 0
             run_command(parts, runner, machine, results, args.patience)
             results.save_logs()
     counts = results.verdicts()
