@@ -165,12 +165,14 @@ static void delay(training_loop *loop, const char *variable, int delayed, int oc
 }
 
 // The all-reduces are those of three steps, and those of a run until past its first checkpoint.
+// The sanitizers are slow, and try only some.
 static void delay_at_every_all_reduce(const char *variable) {
-  for (int occasion = 1; occasion <= 15; occasion++) {
+  int stride = (int)setting_or("OARLOCK_TEST_STRIDE", 1);
+  for (int occasion = 1; occasion <= 15; occasion += stride) {
     for (int delayed = 0; delayed < RANKS; delayed++)
       delay(take_steps, variable, delayed, occasion);
   }
-  for (int occasion = 1; occasion <= 50; occasion++) delay(fit, variable, 0, occasion);
+  for (int occasion = 1; occasion <= 50; occasion += stride) delay(fit, variable, 0, occasion);
   assert_true(testing_exists(testing_scratch(CHECKPOINT).text));
 }
 
