@@ -40,23 +40,32 @@ int64_t oar_dataset_batch_count(const oar_dataset *dataset) {
   return oar_divide_up(dataset->rows, dataset->batch_size);
 }
 
-void oar_dataset_gather(oar_dataset *dataset, int64_t count) {
+oar_error *oar_dataset_gather(oar_dataset *dataset, int64_t count) {
   dataset->batch_row_count = count;
   OAR_EACH (column, dataset->columns) {
     column->batch.type.shape[0] = count;
     oar_stored_gather(&column->all, dataset->batch_rows, count, column->batch.type.dtype,
                       column->batch.data);
   }
+  return NULL;
 }
 
-void oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_t index) {
+oar_error *oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_t index) {
   int64_t start = index * dataset->batch_size;
   int64_t count = oar_smaller(dataset->batch_size, dataset->rows - start);
   for (int64_t i = 0; i < count; i++) {
     int64_t position = order ? oar_order_row(order, start + i) : start + i;
     dataset->batch_rows[i] = oar_selection_row(&dataset->selection, position);
   }
-  oar_dataset_gather(dataset, count);
+  return oar_dataset_gather(dataset, count);
+}
+
+// Only a large array can be mapped. Its size, unlike its file, is the same for every process.
+oar_error *oar_dataset_agree(const oar_dataset *dataset, oar_executor *executor, oar_error *own) {
+  OAR_EACH (column, dataset->columns) {
+    if (oar_stored_is_large(&column->all)) return oar_executor_agree(executor, own, 0, "batch");
+  }
+  return own;
 }
 
 // ---- Blame --------------------------------------------------------------------------------------

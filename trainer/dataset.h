@@ -69,10 +69,13 @@ uint32_t oar_dataset_digest(const oar_dataset *dataset);
 // Counting the last, which may be short.
 int64_t oar_dataset_batch_count(const oar_dataset *dataset);
 
-// Makes batch `index` current, in `order` or, if that is NULL, in the data's own.
-void oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_t index);
-// Makes a batch of the first `count` of `batch_rows`.
-void oar_dataset_gather(oar_dataset *dataset, int64_t count);
+// Makes batch `index` current, in `order` or, if that is NULL, in the data's own. It fails if a
+// mapped file has changed, and the batch must then not be used.
+oar_error *oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_t index);
+// The same for a batch of the first `count` of `batch_rows`.
+oar_error *oar_dataset_gather(oar_dataset *dataset, int64_t count);
+// Takes the error of either, so that all processes step on the batch or none does.
+oar_error *oar_dataset_agree(const oar_dataset *dataset, oar_executor *executor, oar_error *own);
 
 // Says where in the data the cause of a failed step lies, as far as that can be told. `failed_row`
 // is within the current batch, or -1. The result is empty, or begins with "; ".

@@ -41,6 +41,8 @@ size_t oar_stored_size(const oar_stored *stored) {
   return (size_t)((rows - 1) * stored->row_step + oar_stored_width(stored)) * stored->element_size;
 }
 
+bool oar_stored_is_large(const oar_stored *stored) { return oar_stored_size(stored) >= 32 << 20; }
+
 // ---- One element at a time, which serves every layout -------------------------------------------
 
 static int64_t position_of(const oar_stored *stored, int64_t row, int64_t index) {

@@ -23,6 +23,7 @@ oar_stored oar_stored_windows(const oar_stored *sequence, int64_t count, int64_t
 int64_t oar_stored_rows(const oar_stored *stored);
 int64_t oar_stored_width(const oar_stored *stored);
 size_t oar_stored_size(const oar_stored *stored);  // Of what lies at `bytes`.
+bool oar_stored_is_large(const oar_stored *stored);
 
 double oar_stored_number(const oar_stored *stored, int64_t row, int64_t index);
 bool oar_stored_row_is_finite(const oar_stored *stored, int64_t row);
