@@ -2,6 +2,7 @@
 #include "framework/model_file.h"
 
 #include "base/file.h"
+#include "framework/program_files.h"
 #include "ops/registry.h"
 
 static const size_t largest_model = INT32_MAX;  // Protobuf's own limit.
@@ -32,6 +33,12 @@ oar_error *oar_program_load(const char *path, oar_program **program) {
   if (!error)
     error = oar_program_parse(contents.data, contents.size, format_of(path), path, program);
   oar_text_free(&contents);
+  OAR_TRY(error);
+  error = oar_program_use_model_file(*program, path, OAR_FILE_MODEL);
+  if (error) {
+    oar_program_free(*program);
+    *program = NULL;
+  }
   return error;
 }
 
@@ -50,6 +57,7 @@ oar_error *oar_program_serialize(const oar_program *program, oar_format format, 
 }
 
 oar_error *oar_program_save(const oar_program *program, const char *path) {
+  OAR_TRY(oar_program_check_output(program, path, OAR_FILE_MODEL));
   oar_text contents = {0};
   oar_error *error = oar_model_write(program, format_of(path), &contents);
   if (!error) error = oar_file_write(path, contents.data, contents.size);

@@ -11,6 +11,9 @@
 // - Option structs start with their size so that they can grow: begin with their _INIT macro.
 // - One thread uses an executor at a time. Any number of threads may read a program, and make
 //   executors from it, while none builds on it.
+// - A file is written whole or not at all, and keeps its permissions. No call writes onto a file
+//   that its program or executor was made from or has read, or that belongs to a run. Only a
+//   program, or all of an executor's state, may be saved back to where it was loaded from.
 // - Tensors are dense and row-major. Text is UTF-8.
 #ifndef OARLOCK_H_
 #define OARLOCK_H_
@@ -118,8 +121,14 @@ oar_error *oar_program_create(const char *name, oar_program **program);
 // A path that ends in ".pb" is binary, and any other is text.
 oar_error *oar_program_load(const char *path, oar_program **program);
 oar_error *oar_program_save(const oar_program *program, const char *path);
-// The model that a checkpoint holds. oar_executor_load() gives an executor of it the weights.
+// The checkpoint that a run's folder stands for: the best, if it has one and `last` is false. Any
+// other path stands for itself. Use oar_free().
+oar_error *oar_find_checkpoint(const char *path, bool last, char **file);
+// The model that a checkpoint or a run's folder holds. Its parameters are all pretrained:
+// oar_executor_load() gives an executor of it the weights.
 oar_error *oar_program_load_checkpoint(const char *path, oar_program **program);
+// Names a file that the program was made from or will be fed from, so that nothing replaces it.
+oar_error *oar_program_add_source(oar_program *program, const char *path);
 // Reads a model from memory. Errors call it `source`.
 oar_error *oar_program_parse(const void *data, size_t size, oar_format format, const char *source,
                              oar_program **program);
@@ -234,6 +243,8 @@ typedef struct oar_initializer {
 // that is NULL, as `initializer` says, which may be NULL too.
 oar_value *oar_parameter(oar_builder *builder, const oar_feed *tensor,
                          const oar_initializer *initializer, bool trainable);
+// An executor refuses to run until each pretrained parameter has been written or loaded.
+void oar_set_pretrained(oar_builder *builder, oar_value *parameter, bool pretrained);
 // Initialises the parameters whose names match a shell pattern. The last match wins.
 void oar_initialize(oar_builder *builder, const char *pattern, const oar_initializer *initializer);
 
@@ -555,13 +566,19 @@ oar_error *oar_executor_set_generator(oar_executor *executor, int replica, const
 // Writes all state to a safetensors file, which appears whole or not at all. Of several processes,
 // all call it and the first writes.
 oar_error *oar_executor_save(oar_executor *executor, const char *path);
-// Reads all state back. After an error, none has changed.
+// Reads all state back, from a file or a run's folder. After an error, none has changed.
 oar_error *oar_executor_load(oar_executor *executor, const char *path);
 // Reads only the parameters, by name, from any safetensors file, converting between floating types.
 // One that the file lacks, or has in another shape, is an error, or with `partial` keeps its value.
 // `report` may be NULL, and gets a line for each tensor that was or was not loaded. Use oar_free().
 oar_error *oar_executor_load_weights(oar_executor *executor, const char *path, bool partial,
                                      char **report);
+
+// For files that a host makes from an executor. The first refuses a path that the executor's own
+// calls would, and the second then writes it as they do.
+oar_error *oar_executor_check_output(const oar_executor *executor, const char *path);
+oar_error *oar_executor_write_file(const oar_executor *executor, const char *path,
+                                   const void *bytes, size_t size);
 
 // ---- Training on a data set ---------------------------------------------------------------------
 
@@ -685,7 +702,7 @@ typedef struct oar_predict_options {
   const oar_data_file *files;
   size_t file_count;
   const char *output;    // The value to write. NULL for the program's first output.
-  const char *out_file;  // Ends in ".npy" or ".tsv", or else is CSV.
+  const char *out_file;  // Ends in ".npy" or ".tsv", or else is CSV. "-" is standard output.
   bool probabilities;
   const char *const *keep;  // Columns to copy from the table.
   size_t keep_count;

@@ -150,10 +150,22 @@ static int prepare_step(cli_context *context, benchmark *b) {
   return cli_make_batches(context->program, &sizes, b->classes, &b->batches);
 }
 
+// A step takes as long with any weights.
+static int do_without_weights(oar_program *program) {
+  cli_list names = cli_names(program, OAR_LIST_PARAMETERS);
+  for (size_t i = 0; i < names.count; i++) {
+    oar_value *parameter;
+    CLI_TRY(oar_program_find(program, names.items[i], &parameter));
+    oar_set_pretrained(oar_program_builder(program), parameter, false);
+  }
+  return CLI_SUCCESS;
+}
+
 static int run(cli_context *context, benchmark *b) {
   double start = seconds_now();
   CLI_CHECK(cli_load(context, b->model));
   CLI_CHECK(cli_set_precision(context, b->precision));
+  CLI_CHECK(do_without_weights(context->program));
   double loading = seconds_now() - start;
   CLI_CHECK(prepare_step(context, b));
 

@@ -36,21 +36,21 @@ static cli_files with_table(const oar_training *training, const char *table) {
 }
 
 int cli_eval(cli_context *context) {
-  const char *run = NULL, *table = NULL;
+  cli_saved_run run = {0};
+  const char *table = NULL;
   cli_files files = {0};
-  bool best = false;
   int64_t batch_size = 0;
   cli_placement placement = {0};
   const cli_flag flags[] = {
       {"--eval", "INPUT=FILE", "An input's data (default: what the run evaluated on)",
        .files = &files},
-      {"--best", NULL, "Take the run's best checkpoint, not its last", .on = &best},
+      CLI_SAVED_RUN_FLAGS(run),
       {"--batch-size", "N", "Samples in a batch (default: the run's)", .count = &batch_size},
       CLI_PLACEMENT_FLAGS(placement),
   };
-  CLI_CHECK(
-      cli_parse(context, &(cli_syntax){"DIR", &run, flags, CLI_COUNT(flags), "[TABLE]", &table}));
-  CLI_CHECK(cli_open_run(context, run, best, &placement));
+  CLI_CHECK(cli_parse(context,
+                      &(cli_syntax){"DIR", &run.path, flags, CLI_COUNT(flags), "[TABLE]", &table}));
+  CLI_CHECK(cli_open_run(context, &run, &placement));
 
   oar_training training = context->training;
   if (batch_size) training.batch_size = batch_size;

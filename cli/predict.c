@@ -3,26 +3,26 @@
 
 int cli_predict(cli_context *context) {
   oar_predict_options options = OAR_PREDICT_OPTIONS_INIT;
-  const char *run = NULL;
+  cli_saved_run run = {0};
   cli_files files = {0};
   cli_list keep = {0};
-  bool best = false;
   cli_placement placement = {0};
   const cli_flag flags[] = {
-      {"--out", "FILE", "Where to write: .npy, .tsv, or else CSV", .text = &options.out_file},
+      {"--out", "FILE", "Where to write: .npy, .tsv, or else CSV; - is standard output",
+       .text = &options.out_file},
       {"--feed", "INPUT=FILE", "An input's data, in place of the table", .files = &files},
-      {"--best", NULL, "Take the run's best checkpoint, not its last", .on = &best},
+      CLI_SAVED_RUN_FLAGS(run),
       {"--probabilities", NULL, "Give each class's probability", .on = &options.probabilities},
       {"--keep", "COLUMN", "Copy a column of the table", .list = &keep},
       {"--fetch", "NAME", "The value to write (default: the model's first output)",
        .text = &options.output},
       CLI_PLACEMENT_FLAGS(placement),
   };
-  CLI_CHECK(cli_parse(
-      context, &(cli_syntax){"DIR", &run, flags, CLI_COUNT(flags), "[TABLE]", &options.table}));
+  CLI_CHECK(cli_parse(context, &(cli_syntax){"DIR", &run.path, flags, CLI_COUNT(flags), "[TABLE]",
+                                             &options.table}));
   if (!options.table && !files.count) return cli_misuse(context, "give a TABLE, or --feed");
   if (!options.out_file) return cli_misuse(context, "--out is missing");
-  CLI_CHECK(cli_open_run(context, run, best, &placement));
+  CLI_CHECK(cli_open_run(context, &run, &placement));
   options.files = files.items;
   options.file_count = files.count;
   options.keep = keep.items;

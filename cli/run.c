@@ -113,8 +113,19 @@ static const char *file_name(const char *name) {
   return encoded;
 }
 
-static int deliver(const job *j) {
-  if (j->out) CLI_CHECK(make_folder(j->out));
+static const char *result_path(const job *j, size_t index) {
+  return cli_format("%s/%s.npy", j->out, file_name(j->names.items[index]));
+}
+
+static int prepare_folder(const cli_context *context, const job *j) {
+  for (size_t i = 0; i < j->names.count; i++) {
+    CLI_TRY(oar_executor_check_output(context->executor, result_path(j, i)));
+  }
+  return make_folder(j->out);
+}
+
+static int deliver(const cli_context *context, const job *j) {
+  if (j->out) CLI_CHECK(prepare_folder(context, j));
   for (size_t i = 0; i < j->names.count; i++) {
     const oar_fetch *fetch = &j->fetches[i];
     oar_feed tensor = {j->names.items[i], fetch->dtype, fetch->rank, fetch->shape, fetch->result};
@@ -122,7 +133,7 @@ static int deliver(const job *j) {
       tensor.data = cli_allocate(cli_element_count(&tensor), oar_dtype_size(tensor.dtype));
     }
     if (j->out) {
-      CLI_TRY(oar_array_save(&tensor, cli_format("%s/%s.npy", j->out, file_name(tensor.name))));
+      CLI_TRY(oar_array_save(&tensor, result_path(j, i)));
     } else {
       cli_print_tensor(&tensor);
     }
@@ -138,6 +149,7 @@ static int load_feeds(const cli_context *context, job *j) {
     oar_value *input;
     CLI_TRY(oar_program_find(context->program, file->input, &input));
     CLI_TRY(oar_array_load(file->file, oar_value_dtype(input), &j->arrays[i]));
+    CLI_TRY(oar_program_add_source(context->program, file->file));
     oar_array_view(j->arrays[i], file->input, &j->feeds[i]);
   }
   return CLI_SUCCESS;
@@ -155,7 +167,7 @@ static int run(cli_context *context, job *j) {
                                         j->names.count)
                    : oar_executor_step_with(context->executor, j->feeds, j->files.count, j->fetches,
                                             j->names.count, NULL, 0));
-  return oar_executor_rank(context->executor) == 0 ? deliver(j) : CLI_SUCCESS;
+  return oar_executor_rank(context->executor) == 0 ? deliver(context, j) : CLI_SUCCESS;
 }
 
 int cli_run(cli_context *context) {

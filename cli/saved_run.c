@@ -1,28 +1,32 @@
 #include "cli/saved_run.h"
 
-#include <sys/stat.h>
+#include <string.h>
 #include <unistd.h>
 
-static bool is_folder(const char *path) {
-  struct stat status;
-  return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+int cli_find_checkpoint(const char *path, bool last, const char **file) {
+  char *found;
+  CLI_TRY(oar_find_checkpoint(path, last, &found));
+  *file = cli_format("%s", found);
+  oar_free(found);
+  return CLI_SUCCESS;
 }
 
-const char *cli_checkpoint_path(const char *path, bool best) {
-  if (!is_folder(path)) return path;
-  return cli_format("%s/%s.safetensors", path, best ? "best" : "checkpoint");
-}
-
-int cli_open_run(cli_context *context, const char *path, bool best,
-                 const cli_placement *placement) {
-  const char *checkpoint = cli_checkpoint_path(path, best);
-  if (best && !is_folder(path)) return cli_misuse(context, "--best needs a run's folder");
-  if (is_folder(path) && access(checkpoint, F_OK) != 0) {
-    return cli_fail(
-        "%s holds no %s", path,
-        best ? "best checkpoint, which a run keeps if it has evaluation data" : "run's checkpoint");
+static int choose_checkpoint(const cli_context *context, const cli_saved_run *run,
+                             const char **checkpoint) {
+  if (run->best && run->last) return cli_misuse(context, "give --best or --last, not both");
+  CLI_CHECK(cli_find_checkpoint(run->path, run->last, checkpoint));
+  if ((run->best || run->last) && strcmp(*checkpoint, run->path) == 0) {
+    return cli_misuse(context, "%s needs a run's folder", run->best ? "--best" : "--last");
   }
-  const char *model = cli_format("%s/program.pbtxt", path);
+  if (!run->best || strcmp(basename(*checkpoint), "best.safetensors") == 0) return CLI_SUCCESS;
+  return cli_fail("%s holds no best checkpoint, which a run keeps if it has evaluation data",
+                  run->path);
+}
+
+int cli_open_run(cli_context *context, const cli_saved_run *run, const cli_placement *placement) {
+  const char *checkpoint;
+  CLI_CHECK(choose_checkpoint(context, run, &checkpoint));
+  const char *model = cli_format("%s/program.pbtxt", run->path);
   if (access(model, F_OK) == 0) {
     CLI_CHECK(cli_load(context, model));
   } else {

@@ -102,17 +102,13 @@ static int set_learning_rates(const cli_context *context, double rate) {
   return CLI_SUCCESS;
 }
 
-// A resumed run has weights of its own, and the file may be gone by then. Its own checkpoint
-// has how that file read the data.
+// A resumed run has weights of its own, and the file may be gone by then.
 static int load_first_weights(const cli_context *context, const settings *s) {
-  const char *own = cli_format("%s/checkpoint.safetensors", s->out);
-  if (s->resume && access(own, F_OK) == 0) {
-    return s->partial ? CLI_SUCCESS
-                      : cli_report(oar_executor_load_weights(context->executor, own, false, NULL));
-  }
+  const char *own = cli_format("%s/checkpoint.safetensors", s->out), *source;
+  if (s->resume && access(own, F_OK) == 0) return CLI_SUCCESS;
+  CLI_CHECK(cli_find_checkpoint(s->init_from, true, &source));
   char *report;
-  CLI_TRY(oar_executor_load_weights(context->executor, cli_checkpoint_path(s->init_from, false),
-                                    s->partial, &report));
+  CLI_TRY(oar_executor_load_weights(context->executor, source, s->partial, &report));
   for (char *rest = report, *line; (line = strsep(&rest, "\n")) && rest;) {
     if (oar_executor_rank(context->executor) == 0) cli_note("%s", line);
   }
@@ -134,6 +130,9 @@ static void catch_signals(void) {
   struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
   sigaction(SIGINT, &action, NULL);
   sigaction(SIGTERM, &action, NULL);
+  struct sigaction hang_up;  // Under nohup it is ignored, and the run goes on.
+  sigaction(SIGHUP, NULL, &hang_up);
+  if (hang_up.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL);
   signal(SIGPIPE, SIG_IGN);  // A reader that goes away must not cost the run its checkpoint.
   signal(SIGXFSZ, SIG_IGN);  // A limit on the size of files is then reported like a full disk.
 }

@@ -33,6 +33,7 @@ oar_library(
         "devices.c",
         "devices.h",
         "executor.c",
+        "files.c",
         "inspect.c",
         "internal.h",
         "open_sizes.c",

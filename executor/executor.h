@@ -2,6 +2,7 @@
 #ifndef OARLOCK_EXECUTOR_EXECUTOR_H_
 #define OARLOCK_EXECUTOR_EXECUTOR_H_
 
+#include "base/output.h"
 #include "executor/tally.h"
 #include "oarlock.h"
 
@@ -14,6 +15,19 @@ uint64_t oar_executor_seed(const oar_executor *executor);
 // checkpoints. NULL if there is none.
 const char *oar_executor_learnt(const oar_executor *executor);
 oar_error *oar_executor_set_learnt(oar_executor *executor, const char *text);
+
+// Which rows its last run held out, as JSON. It travels in checkpoints too, and may be NULL.
+const char *oar_executor_split(const oar_executor *executor);
+oar_error *oar_executor_set_split(oar_executor *executor, const char *text);
+
+// Notes a file, or those of the run in a folder, as being in use.
+oar_error *oar_executor_use_file(oar_executor *executor, const char *path, oar_file_role role);
+oar_error *oar_executor_use_run(oar_executor *executor, const char *folder);
+
+// Whether the host has written or loaded a state.
+bool oar_executor_was_given(const oar_executor *executor, const char *name);
+// Lets the pretrained parameters that it has not been given start from their initializers.
+void oar_executor_accept_initial_state(oar_executor *executor);
 
 // The row that the last step's error names, or -1.
 int64_t oar_executor_failed_row(const oar_executor *executor);

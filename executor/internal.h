@@ -30,6 +30,12 @@ typedef struct {
   uint32_t digest;  // Of the call, for other processes to compare with theirs.
 } oar_ready_plan;
 
+typedef enum {
+  OAR_CONTENTS_INITIAL,
+  OAR_CONTENTS_AWAITED,  // A pretrained parameter that the host has yet to write.
+  OAR_CONTENTS_GIVEN,
+} oar_state_contents;
+
 struct oar_executor {
   oar_program *program;
   oar_arena lasting;
@@ -48,8 +54,11 @@ struct oar_executor {
   int64_t *global_shapes;
 
   OAR_LIST(const oar_state *) states;
-  oar_table states_by_name;  // To their places in that list.
+  oar_table states_by_name;      // To their places in that list.
+  oar_state_contents *contents;  // For each state.
+  size_t awaited_count;
   char *learnt;
+  const char *split;
   void *staging;  // The host's copy of the state that was read last.
 
   oar_ready_plan plans[OAR_CACHED_PLANS];  // The one used last comes first.
@@ -91,6 +100,8 @@ uint32_t oar_call_digest(const oar_call *call);
 // Allocates and initialises all state.
 oar_error *oar_states_create(oar_executor *executor);
 void oar_states_free(oar_executor *executor);
+// Refuses to go on while a pretrained parameter is awaited.
+oar_error *oar_states_require_all(const oar_executor *executor);
 void *oar_state_address(const oar_executor *executor, int replica, const char *name);
 
 // ---- plan_cache.c

@@ -2,7 +2,6 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "executor/internal.h"
 #include "passes/cost.h"
 #include "passes/print.h"
@@ -100,7 +99,8 @@ oar_error *oar_executor_save_trace(const oar_executor *executor, const char *pat
   }
   char *text = whole ? json_dumps(events, 0) : NULL;
   json_decref(events);
-  oar_error *error = text ? oar_file_write(path, text, strlen(text)) : oar_out_of_memory();
+  oar_error *error =
+      text ? oar_executor_write_file(executor, path, text, strlen(text)) : oar_out_of_memory();
   free(text);
   return error;
 }

@@ -29,6 +29,48 @@ void *oar_state_address(const oar_executor *executor, int replica, const char *n
   return place ? executor->replicas[replica].states[place - executor->states.items] : NULL;
 }
 
+static void set_contents(oar_executor *executor, size_t index, oar_state_contents contents) {
+  executor->awaited_count -= executor->contents[index] == OAR_CONTENTS_AWAITED;
+  executor->awaited_count += contents == OAR_CONTENTS_AWAITED;
+  executor->contents[index] = contents;
+}
+
+static oar_error *require_state(const oar_executor *executor, size_t index) {
+  if (executor->contents[index] != OAR_CONTENTS_AWAITED) return NULL;
+  return oar_errorf(OAR_ERROR_ARGUMENT,
+                    "parameter \"%s\" is pretrained, and has not been given its weights; pass "
+                    "state= or call load() in Python, or train with --init-from",
+                    executor->states.items[index]->name);
+}
+
+oar_error *oar_states_require_all(const oar_executor *executor) {
+  for (size_t i = 0; executor->awaited_count && i < executor->states.count; i++) {
+    OAR_TRY(require_state(executor, i));
+  }
+  return NULL;
+}
+
+bool oar_executor_was_given(const oar_executor *executor, const char *name) {
+  const oar_state *const *place = oar_table_get(&executor->states_by_name, name);
+  return place && executor->contents[place - executor->states.items] == OAR_CONTENTS_GIVEN;
+}
+
+void oar_executor_accept_initial_state(oar_executor *executor) {
+  for (size_t i = 0; i < executor->states.count; i++) {
+    if (executor->contents[i] == OAR_CONTENTS_AWAITED) {
+      set_contents(executor, i, OAR_CONTENTS_INITIAL);
+    }
+  }
+}
+
+const char *oar_executor_split(const oar_executor *executor) { return executor->split; }
+
+oar_error *oar_executor_set_split(oar_executor *executor, const char *text) {
+  if (text && executor->split && strcmp(text, executor->split) == 0) return NULL;
+  executor->split = oar_arena_string(&executor->lasting, text);
+  return text && !executor->split ? oar_out_of_memory() : NULL;
+}
+
 static oar_error *write_to_all(oar_executor *executor, size_t index, const void *data) {
   size_t bytes = oar_byte_count(&executor->states.items[index]->type);
   for (int i = 0; bytes && i < executor->replica_count; i++) {
@@ -70,8 +112,10 @@ oar_error *oar_states_create(oar_executor *executor) {
     executor->replicas[i].states = OAR_NEW(arena, void *, executor->states.count);
   }
   executor->writes = OAR_NEW(arena, uint32_t, executor->states.count);
+  executor->contents = OAR_NEW(arena, oar_state_contents, executor->states.count);
   if (arena->failed) return oar_out_of_memory();
   for (size_t i = 0; i < executor->states.count; i++) {
+    if (executor->states.items[i]->pretrained) set_contents(executor, i, OAR_CONTENTS_AWAITED);
     const char *name = executor->states.items[i]->name;
     OAR_TRY(oar_error_within(create_state(executor, i), "state \"%s\"", name));
   }
@@ -100,6 +144,7 @@ oar_error *oar_executor_read_state(oar_executor *executor, oar_fetch *fetch) {
   OAR_TRY(find_state(executor, fetch->name, &index));
   const oar_type *type = &executor->states.items[index]->type;
   OAR_TRY(oar_fetch_describe(fetch, type));
+  OAR_TRY(require_state(executor, index));
   size_t bytes = oar_byte_count(type);
   void *target = fetch->data;
   if (!target) {
@@ -130,6 +175,7 @@ oar_error *oar_executor_write_state(oar_executor *executor, const oar_feed *feed
   if (executor->states.items[index]->role != OAR_STATE_GENERATOR) {
     oar_note_write(executor, index, feed->data, bytes);
   }
+  set_contents(executor, index, OAR_CONTENTS_GIVEN);
   return write_to_all(executor, index, feed->data);
 }
 

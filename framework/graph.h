@@ -28,7 +28,8 @@ typedef struct {
   bool trainable;
   const void *data;  // The initial contents, or NULL to use an initializer.
   oar_initializer initializer;
-  bool pinned;  // Whether `initializer` comes before the program's patterns.
+  bool pinned;      // Whether `initializer` comes before the program's patterns.
+  bool pretrained;  // Whether an executor must be given its contents.
 } oar_state;
 
 struct oar_value {

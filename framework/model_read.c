@@ -112,7 +112,8 @@ static void read_parameter(oar_reader *reader, const Oarlock__Parameter *paramet
   oar_initializer initializer = OAR_INITIALIZER_INIT;
   if (parameter->initializer) initializer = read_initializer(reader, parameter->initializer);
   tensor.name = parameter->name;
-  oar_parameter(reader->b, &tensor, &initializer, parameter->trainable);
+  oar_value *declared = oar_parameter(reader->b, &tensor, &initializer, parameter->trainable);
+  oar_set_pretrained(reader->b, declared, parameter->pretrained);
 }
 
 static oar_value *value_named(oar_reader *reader, const char *name) {

@@ -270,6 +270,7 @@ static void write_parameter(writer *w, const oar_state *state) {
   const oar_type *type = &state->type;
   message->name = borrowed(state->name);
   if (oar_is_floating(type->dtype)) SET(message, trainable, state->trainable);
+  if (state->pretrained && !w->omits_weights) SET(message, pretrained, true);
   if (state->data && !(state->trainable && w->omits_weights)) {
     message->value =
         write_tensor(w, &(oar_feed){NULL, type->dtype, type->rank, type->shape, state->data});

@@ -108,6 +108,15 @@ oar_value *oar_parameter(oar_builder *b, const oar_feed *tensor, const oar_initi
   return oar_request_end(&request) ? value : NULL;
 }
 
+void oar_set_pretrained(oar_builder *b, oar_value *parameter, bool pretrained) {
+  if (!oar_builder_ok(b) || !oar_require_value(b, parameter, "the parameter")) return;
+  if (parameter->op->state) {
+    ((oar_state *)parameter->op->state)->pretrained = pretrained;
+  } else {
+    oar_fail(b, "only a parameter can be pretrained");
+  }
+}
+
 void oar_initialize(oar_builder *b, const char *pattern, const oar_initializer *initializer) {
   oar_request request;
   if (!oar_request_begin(b, "initializer", pattern, &request)) return;

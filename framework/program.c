@@ -41,6 +41,10 @@ oar_error *oar_program_derive(const oar_program *parent, oar_program **result) {
   program->parent = oar_program_retain(parent);
   program->training = parent->training;
   OAR_EACH (rule, parent->initializers) OAR_PUSH(&program->lasting, program->initializers, *rule);
+  OAR_EACH (file, parent->files) {
+    oar_file_role role = file->role == OAR_FILE_MODEL ? OAR_FILE_SOURCE : file->role;
+    OAR_PUSH(&program->lasting, program->files, (oar_used_file){file->path, role});
+  }
   return NULL;
 }
 

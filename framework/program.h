@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "base/output.h"
 #include "framework/builder.h"
 
 enum { OAR_FORMAT_VERSION = 1 };
@@ -37,6 +38,7 @@ struct oar_program {
   OAR_LIST(oar_minimization) minimizations;
   OAR_LIST(const char *) warnings;
   oar_training training;
+  oar_used_files files;
 };
 
 oar_error *oar_program_new(const char *name, const oar_registry *registry, oar_program **program);

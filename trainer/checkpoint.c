@@ -8,7 +8,9 @@
 #include "executor/executor.h"
 #include "framework/generator.h"
 #include "framework/model_file.h"
+#include "framework/program_files.h"
 #include "ops/registry.h"
+#include "trainer/saved_run.h"
 
 static const char version_key[] = "oarlock_format_version";
 static const char format_version[] = "1";
@@ -172,7 +174,11 @@ oar_error *oar_checkpoint_save(oar_executor *executor, oar_error *own,
 }
 
 oar_error *oar_executor_save(oar_executor *executor, const char *path) {
-  return oar_checkpoint_save(executor, NULL, &(oar_checkpoint_target){path});
+  oar_error *error = NULL;
+  if (oar_executor_rank(executor) == 0) {
+    error = oar_program_check_output(oar_executor_program(executor), path, OAR_FILE_STATE);
+  }
+  return oar_checkpoint_save(executor, error, &(oar_checkpoint_target){path});
 }
 
 // ---- Loading ------------------------------------------------------------------------------------
@@ -281,9 +287,13 @@ oar_error *oar_checkpoint_restore(oar_executor *executor, oar_error *own, const 
 
 oar_error *oar_executor_load(oar_executor *executor, const char *path) {
   oar_safetensors file = {0};
-  oar_error *error = oar_checkpoint_read(path, &file);
-  error = oar_checkpoint_restore(executor, error, path, &file);
+  char *found;
+  oar_error *error = oar_find_checkpoint(path, false, &found);
+  if (!error) error = oar_checkpoint_read(found, &file);
+  if (!error) error = oar_use_checkpoint(executor, found, OAR_FILE_STATE);
+  error = oar_checkpoint_restore(executor, error, found, &file);
   oar_safetensors_free(&file);
+  free(found);
   return error;
 }
 
@@ -291,13 +301,25 @@ static oar_error *read_program(const char *path, oar_safetensors *file, oar_prog
   OAR_TRY(oar_checkpoint_read(path, file));
   const char *text = oar_checkpoint_entry(file, OAR_CHECKPOINT_PROGRAM);
   if (!text) return oar_errorf(OAR_ERROR_DATA, "%s: it holds tensors, but no model", path);
-  return oar_model_read(text, strlen(text), OAR_FORMAT_TEXT, path, &oar_ops, program);
+  OAR_TRY(oar_model_read(text, strlen(text), OAR_FORMAT_TEXT, path, &oar_ops, program));
+  OAR_EACH (op, (*program)->graph->ops) {
+    if ((*op)->state) oar_set_pretrained(&(*program)->builder, (*op)->outputs[0], true);
+  }
+  // The executor that loads these weights may save them back, and the program may not.
+  return oar_program_use_model_file(*program, path, OAR_FILE_STATE);
 }
 
 oar_error *oar_program_load_checkpoint(const char *path, oar_program **program) {
   oar_safetensors file = {0};
+  char *found;
   *program = NULL;
-  oar_error *error = read_program(path, &file, program);
+  oar_error *error = oar_find_checkpoint(path, false, &found);
+  if (!error) error = read_program(found, &file, program);
+  if (error) {
+    oar_program_free(*program);
+    *program = NULL;
+  }
   oar_safetensors_free(&file);
+  free(found);
   return error;
 }

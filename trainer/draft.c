@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "trainer/cell.h"
 #include "trainer/source.h"
 
@@ -270,7 +271,8 @@ static oar_error *write_model(drafter *d, const oar_draft_options *given) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "a table, a target and out_file are needed");
   }
   const char *dot = strrchr(options->out_file, '.');
-  if (dot && (strcmp(dot, ".pb") == 0 || strcasecmp(dot, ".csv") == 0)) {
+  if (dot &&
+      (strcmp(dot, ".pb") == 0 || strcasecmp(dot, ".csv") == 0 || strcasecmp(dot, ".tsv") == 0)) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "%s: the model is text, so end its name in .pbtxt",
                       options->out_file);
   }
@@ -280,6 +282,9 @@ static oar_error *write_model(drafter *d, const oar_draft_options *given) {
   }
   const char *path, *part;
   OAR_TRY(oar_split_file_name(&d->source.arena, options->table, &path, &part));
+  oar_used_files used = {0};
+  oar_used_files_add(&d->source.arena, &used, path, OAR_FILE_DATA);
+  OAR_TRY(oar_check_output(&used, options->out_file, 0));
   OAR_TRY(oar_source_open(path, &d->source));
   OAR_TRY(oar_source_sheet(&d->source, &d->sheet));
   OAR_TRY(survey(d, part));

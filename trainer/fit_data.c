@@ -52,7 +52,11 @@ oar_error *oar_open_data(oar_executor *executor, oar_data_sources sources, int64
   if (!error) error = oar_dataset_open(program, &sources, batch_size, dataset);
   if (!error && sources.learns) error = remember(executor, sources.learnt);
   json_decref(sources.learnt);
-  return error;
+  OAR_TRY(error);
+  OAR_EACH (source, dataset->sources) {
+    OAR_TRY(oar_executor_use_file(executor, (*source)->path, OAR_FILE_DATA));
+  }
+  return NULL;
 }
 
 static bool has_eval_data(const oar_fit_options *options, const oar_training *training) {

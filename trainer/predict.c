@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <sys/stat.h>
 
 #include "base/file.h"
 #include "executor/executor.h"
@@ -76,14 +75,21 @@ static oar_error *sort_inputs(prediction *p) {
                     p->output->name, p->options.table);
 }
 
-static oar_error *check_spares_the_data(const prediction *p) {
-  struct stat out, data;
-  if (stat(p->options.out_file, &out) != 0 || !S_ISREG(out.st_mode)) return NULL;
-  OAR_EACH (source, p->data.sources) {
-    if (stat((*source)->path, &data) != 0) continue;
-    if (data.st_dev != out.st_dev || data.st_ino != out.st_ino) continue;
-    return oar_errorf(OAR_ERROR_ARGUMENT, "%s is the data; write the predictions to another file",
-                      p->options.out_file);
+// Other programs go by a file's name, and would not read CSV under one of these.
+static oar_error *check_format(const char *path) {
+  static const char *const others[] = {
+      ".xlsx",   ".xlsm", ".xlsb",  ".xls",     ".ods",  ".numbers", ".parquet",     ".pq",
+      ".orc",    ".avro", ".arrow", ".feather", ".ipc",  ".json",    ".jsonl",       ".ndjson",
+      ".xml",    ".html", ".yaml",  ".npz",     ".h5",   ".hdf5",    ".mat",         ".pkl",
+      ".pickle", ".pt",   ".pth",   ".onnx",    ".pb",   ".pbtxt",   ".safetensors", ".db",
+      ".sqlite", ".dta",  ".sav",   ".rds",     ".gz",   ".bz2",     ".xz",          ".zst",
+      ".zip",    ".tar",  ".png",   ".jpg",     ".jpeg", ".svg",     ".pdf",         ".docx",
+  };
+  for (size_t i = 0; i < OAR_COUNT(others); i++) {
+    if (!ends_with(path, others[i])) continue;
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "%s: predictions are not written as %s; end the name in .csv, .tsv or .npy",
+                      path, others[i]);
   }
   return NULL;
 }
@@ -110,12 +116,14 @@ static oar_error *open_data(prediction *p) {
   };
   OAR_TRY(oar_open_data(p->executor, sources, p->training.batch_size, &p->data));
   if (!p->data.rows) return oar_errorf(OAR_ERROR_ARGUMENT, "no data to predict for is given");
-  return check_spares_the_data(p);
+  OAR_TRY(oar_executor_check_output(p->executor, p->options.out_file));
+  return check_format(p->options.out_file);
 }
 
 static oar_error *set_up(prediction *p, const oar_predict_options *options) {
   OAR_TRY(oar_read_options(&p->options, options, "oar_predict_options"));
   if (!p->options.out_file) return oar_errorf(OAR_ERROR_ARGUMENT, "out_file is not set");
+  if (strcmp(p->options.out_file, "-") == 0) p->options.out_file = "/dev/stdout";
   OAR_TRY(oar_settle_data_settings(p->executor, NULL, &p->training));
   OAR_TRY(find_output(p, oar_executor_program(p->executor)));
   OAR_TRY(sort_inputs(p));

@@ -5,6 +5,7 @@
 #include "executor/executor.h"
 #include "framework/program.h"
 #include "trainer/checkpoint.h"
+#include "trainer/saved_run.h"
 
 typedef struct {
   const oar_state *parameter;
@@ -133,6 +134,8 @@ static oar_error *take_learnt(loading *self) {
 static oar_error *prepare(loading *self, const char *path, void **room) {
   OAR_TRY(oar_checkpoint_read(path, &self->file));
   OAR_TRY(oar_error_within(match_all(self), "%s", path));
+  OAR_TRY(
+      oar_use_checkpoint(self->executor, path, self->partial ? OAR_FILE_SOURCE : OAR_FILE_STATE));
   write_report(self, path);
   size_t most = 0;
   OAR_EACH (pair, self->pairs) {
@@ -153,6 +156,7 @@ static oar_error *write_parameters(const loading *self, void *room) {
     oar_feed state = {pair->parameter->name, type->dtype, type->rank, type->shape, room};
     OAR_TRY(oar_executor_write_state(self->executor, &state));
   }
+  oar_executor_accept_initial_state(self->executor);
   return NULL;
 }
 

@@ -42,6 +42,7 @@ from oarlock._optimizers import RMSprop as RMSprop
 from oarlock._optimizers import Schedule as Schedule
 from oarlock._program import Initializer as Initializer
 from oarlock._program import Program as Program
+from oarlock._program import find_checkpoint as find_checkpoint
 from oarlock._program import load as load
 from oarlock._program import load_checkpoint as load_checkpoint
 from oarlock._state import Generator as Generator

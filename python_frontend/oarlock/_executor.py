@@ -69,7 +69,8 @@ class Executor:
 
     Args:
         devices: A replica runs on each: "cpu", or "cuda:0" and so on. "cuda" is every GPU.
-        seed: Decides the initial weights, the order of the data and every random op.
+        seed: Decides the initial weights, the order of the data and every random op. By
+            default it is that of the program's `training`.
         threads: For each replica. By default, they share out the CPUs that the process may use.
         state: Arrays by name, to start from in place of the initial values.
         micro_batches: Each replica takes its samples in this many turns, to need less memory.
@@ -93,7 +94,7 @@ class Executor:
         self,
         program: Program,
         devices: str | Sequence[str] = ("cpu",),
-        seed: int = 0,
+        seed: int | None = None,
         threads: int | None = None,
         state: Mapping[Any, ArrayLike] | None = None,
         micro_batches: int = 1,
@@ -115,7 +116,7 @@ class Executor:
             raise ArgumentError("rank and world_size go together")
         options = _structs.oar_executor_options(
             devices=_library.encode_devices(devices),
-            seed=integer(seed, "seed", _library.UINT64),
+            seed=integer(program.training.seed if seed is None else seed, "seed", _library.UINT64),
             threads=0 if threads is None else integer(threads, "threads", range(1, 2**31)),
             optimize=bool(optimize),
             profile=bool(profile),
@@ -333,7 +334,7 @@ class Executor:
 
         Args:
             data: A table, or a file for each input.
-            out: Ends in ".npy" or ".tsv", or else is CSV.
+            out: Ends in ".npy" or ".tsv", or else is CSV. "-" is standard output.
             keep: Columns to copy from the table.
             fetch: The value to write. By default, the program's first output.
         """
@@ -374,7 +375,10 @@ class Executor:
             lib.oar_executor_save(executor, encode_path(path))
 
     def load(self, path: FilePath) -> None:
-        """Read all state from a safetensors file. After an error, none has changed."""
+        """Read all state from a safetensors file, or from the best checkpoint in a run's folder.
+
+        After an error, none has changed.
+        """
         with self._handle as executor:
             lib.oar_executor_load(executor, encode_path(path))
 
@@ -398,3 +402,15 @@ class Executor:
         """Write the times of `profile()` as a Chrome trace."""
         with self._handle as executor:
             lib.oar_executor_save_trace(executor, _library.encode_path(path))
+
+    # ---- For the rest of the package ------------------------------------------------------------
+
+    def _check_output(self, path: FilePath) -> None:
+        """Refuse a file that this executor was made from or has read, or that a run owns."""
+        with self._handle as executor:
+            lib.oar_executor_check_output(executor, encode_path(path))
+
+    def _write_file(self, path: FilePath, contents: bytes) -> None:
+        """Write any other file, whole or not at all."""
+        with self._handle as executor:
+            lib.oar_executor_write_file(executor, encode_path(path), contents, len(contents))

@@ -48,17 +48,18 @@ def _listener(
 
 
 @contextlib.contextmanager
-def _exiting_on_sigterm(saves: bool) -> Iterator[None]:
-    """Makes SIGTERM, unless it is handled already, a SystemExit that lets the run be saved."""
+def _exiting_on_signals(saves: bool) -> Iterator[None]:
+    """Makes SIGTERM and SIGHUP, unless handled or ignored, a SystemExit that lets the run save."""
     is_main = threading.current_thread() is threading.main_thread()
-    if not (saves and is_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL):
-        yield
-        return
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    numbers = (signal.SIGTERM, signal.SIGHUP) if saves and is_main else ()
+    fatal = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _collect_notes(options: oar_fit_options) -> list[bytes]:
@@ -113,7 +114,7 @@ def run(
     options.on_progress, options.on_metrics = (oar_report_callback(x.send) for x in listeners)
     notes = _collect_notes(options)
     try:
-        with _exiting_on_sigterm(bool(options.out_dir)):
+        with _exiting_on_signals(bool(options.out_dir)):
             if not caught:
                 lib.oar_executor_fit(executor, ctypes.byref(options))
     finally:

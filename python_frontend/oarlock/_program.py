@@ -135,12 +135,14 @@ class Program:
         dtype: DTypeLike | None = None,
         init: Initializer | InitializerType | float | None = None,
         trainable: bool = True,
+        pretrained: bool = False,
     ) -> Value:
         """Declare state that lasts from step to step.
 
         It starts as `array`, whose type it keeps. Or it has a `shape` and starts as `init` says: a
         number, an `Initializer` or the name of one, by default "fan_in_uniform". Optimizers leave
-        it alone unless it is `trainable`, but `update` can always write it.
+        it alone unless it is `trainable`, but `update` can always write it. If it is `pretrained`,
+        an executor refuses to run until it has been given that parameter's weights.
         """
         what = f'parameter "{name}"'
         if array is not None and shape is None and init is None:
@@ -159,6 +161,7 @@ class Program:
         initializer = None if init is None else _encode_initializer(init)
         with self._building() as builder:
             handle = lib.oar_parameter(builder, ctypes.byref(tensor), initializer, bool(trainable))
+            lib.oar_set_pretrained(builder, handle, bool(pretrained))
         return self._value(handle)
 
     def initialize(self, pattern: str, init: Initializer | InitializerType | float) -> None:
@@ -316,6 +319,11 @@ class Program:
             finally:
                 lib.oar_builder_take_error(builder)
 
+    def _add_source(self, path: FilePath) -> None:
+        """Name a file that the program was made from, so that nothing replaces it."""
+        with self._lock:
+            lib.oar_program_add_source(self._handle, encode_path(path))
+
     def _warn(self) -> None:
         """Issue the library's new warnings."""
         with self._lock:
@@ -351,8 +359,14 @@ def _parse(data: bytes) -> Program:
     return _wrap(created(lib.oar_program_parse, data, len(data), _structs.OAR_FORMAT_BINARY, None))
 
 
+def find_checkpoint(run: FilePath, *, last: bool = False) -> str:
+    """The best checkpoint in a run's folder, or else its last. A file stands for itself."""
+    found = created(lib.oar_find_checkpoint, encode_path(run), bool(last))
+    return os.fsdecode(_library.take_bytes(found))
+
+
 def load_checkpoint(path: FilePath) -> Program:
-    """The model that a checkpoint holds. `Executor.load` gives an executor of it the weights."""
+    """The model in a checkpoint or a run's folder. `Executor.load` then gives it its weights."""
     return _wrap(created(lib.oar_program_load_checkpoint, encode_path(path)))
 
 

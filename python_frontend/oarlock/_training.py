@@ -30,7 +30,7 @@ class Training:
         checkpoint_every: Save every so many steps, instead of about every ten seconds.
         best_by: What makes an evaluation the best: "loss", or "min:" or "max:" and a metric.
         patience: Stop after this many evaluations in a row that are no better than the best.
-        seed: For `oarlock train`. An `Executor` is given its own.
+        seed: Decides all randomness, unless an `Executor` or a command is given another.
         train_data: A file for each input, as a path or a `Data`.
         eval_data: The same, for evaluation.
         eval_fraction: Without evaluation data, the share of the training data to hold out.

@@ -1,0 +1,26 @@
+// The files that an executor has used. Its own copy of the program keeps the list.
+#include "base/file.h"
+#include "executor/internal.h"
+#include "framework/program_files.h"
+
+oar_error *oar_executor_use_file(oar_executor *executor, const char *path, oar_file_role role) {
+  oar_program *program = executor->program;
+  oar_used_files_add(&program->lasting, &program->files, path, role);
+  return program->lasting.failed ? oar_out_of_memory() : NULL;
+}
+
+oar_error *oar_executor_use_run(oar_executor *executor, const char *folder) {
+  oar_program *program = executor->program;
+  oar_used_files_add_run(&program->lasting, &program->files, folder);
+  return program->lasting.failed ? oar_out_of_memory() : NULL;
+}
+
+oar_error *oar_executor_check_output(const oar_executor *executor, const char *path) {
+  return oar_program_check_output(executor->program, path, 0);
+}
+
+oar_error *oar_executor_write_file(const oar_executor *executor, const char *path,
+                                   const void *bytes, size_t size) {
+  OAR_TRY(oar_executor_check_output(executor, path));
+  return oar_file_write(path, bytes, size);
+}
