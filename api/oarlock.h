@@ -733,9 +733,15 @@ typedef struct oar_draft_options {
   oar_draft_task task;
   const char *out_file;
   bool overwrite;
+  const char *const *missing_words;  // Such as "NA": in the target they are gaps, and no classes.
+  size_t missing_word_count;
+  const char *decimal_mark;  // As in oar_data_file.
 } oar_draft_options;
-#define OAR_DRAFT_OPTIONS_INIT \
-  { sizeof(oar_draft_options), NULL, NULL, 0, NULL, 0, NULL, 0, OAR_TASK_ANY, NULL, false }
+#define OAR_DRAFT_OPTIONS_INIT                                                                   \
+  {                                                                                              \
+    sizeof(oar_draft_options), NULL, NULL, 0, NULL, 0, NULL, 0, OAR_TASK_ANY, NULL, false, NULL, \
+        0, NULL                                                                                  \
+  }
 
 // Writes a model file that learns a table's targets from its other columns. `notes`, unless it is
 // NULL, gets a line for each thing that was decided. Use oar_free().

@@ -5,7 +5,7 @@
 
 int cli_init(cli_context *context) {
   oar_draft_options options = OAR_DRAFT_OPTIONS_INIT;
-  cli_list targets = {0}, ignored = {0}, categorical = {0};
+  cli_list targets = {0}, ignored = {0}, categorical = {0}, missing = {0};
   const char *task = NULL;
   const cli_flag flags[] = {
       {"--target", "COLUMN", "What to predict: classes, or one or more numbers", .list = &targets},
@@ -15,6 +15,10 @@ int cli_init(cli_context *context) {
       {"--ignore", "COLUMN", "A column not to learn from", .list = &ignored},
       {"--categorical", "COLUMN", "A column of categories, even if they are numbers",
        .list = &categorical},
+      {"--missing", "WORD", "A word such as NA that marks a gap in the target, and is no class",
+       .list = &missing},
+      {"--decimal-mark", "MARK", "A point or a comma, for numbers that nothing else settles",
+       .text = &options.decimal_mark},
   };
   CLI_CHECK(cli_parse(context, &(cli_syntax){"TABLE", &options.table, flags, CLI_COUNT(flags)}));
   if (!targets.count) return cli_misuse(context, "--target is missing");
@@ -30,6 +34,8 @@ int cli_init(cli_context *context) {
   options.ignored_count = ignored.count;
   options.categorical = categorical.items;
   options.categorical_count = categorical.count;
+  options.missing_words = missing.items;
+  options.missing_word_count = missing.count;
   char *notes;
   CLI_TRY(oar_draft_model(&options, &notes));
   cli_put_result(notes, stderr);

@@ -28,9 +28,8 @@ static const char *fault_of(const oar_data_file *file) {
   if (mark && strcmp(mark, ".") != 0 && strcmp(mark, ",") != 0) {
     return "decimal_mark must be \".\" or \",\"";
   }
-  bool is_table = file->column_count || file->categorical_count || file->class_count ||
-                  file->standardize || file->missing || mark;
-  return is_table && file->window ? "a window is for text and arrays, not for a table" : NULL;
+  bool splices = file->window && file->missing == OAR_MISSING_DROP_ROW;
+  return splices ? "a window's rows must be consecutive, so `missing` cannot be DROP_ROW" : NULL;
 }
 
 static oar_error *check_classes_differ(const oar_data_file *file) {

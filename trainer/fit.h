@@ -22,7 +22,6 @@ typedef struct {
 // the value of the metric that is watched, negated if more is better.
 typedef struct {
   uint64_t earlier_steps;  // What the executor took before this run.
-  bool inherits;           // Whether it had learnt class names or scaling by then, too.
   // A run's closing lines, which fall between the regular ones, count for none of these three. So
   // one that is resumed with a higher limit goes on as if it had had that from the start.
   int64_t line_step;    // Of the last lines of metrics.

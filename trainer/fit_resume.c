@@ -100,11 +100,7 @@ static oar_error *check_same_run(oar_fit *fit, const json_t *identity, oar_safet
   OAR_TRY(compare_part(fit, identity, "settings"));
   OAR_TRY(compare_part(fit, identity, "rates"));
   OAR_TRY(oar_error_within(compare_part(fit, identity, "train"), "the training data has changed"));
-  OAR_TRY(oar_error_within(compare_part(fit, identity, "eval"), "the evaluation data has changed"));
-  const char *was = oar_checkpoint_entry(file, OAR_CHECKPOINT_LEARNT);
-  const char *is = oar_executor_learnt(fit->executor);
-  if (strcmp(was ? was : "", is ? is : "") == 0) return NULL;
-  return oar_errorf(OAR_ERROR_DATA, "the data's columns, class names or scaling have changed");
+  return oar_error_within(compare_part(fit, identity, "eval"), "the evaluation data has changed");
 }
 
 // ---- Where a run stands -------------------------------------------------------------------------
@@ -118,7 +114,6 @@ void oar_fit_describe(const oar_fit *fit, oar_text *out) {
   }
   oar_json_put(&run, "step", json_integer(meter->tally.steps));
   oar_json_put(&run, "earlier_steps", json_integer((json_int_t)course->earlier_steps));
-  oar_json_put(&run, "inherits", json_boolean(course->inherits));
   oar_json_put(&run, "line_step", json_integer(course->line_step));
   oar_json_put(&run, "sums", sums);
   oar_json_put(&run, "least_score", number_text(course->least_score));
@@ -146,7 +141,6 @@ static oar_error *take_position(oar_fit *fit, json_t *run, oar_safetensors *file
   OAR_TRY(check_same_run(fit, identity, file));
   fit->course = (oar_course){
       .earlier_steps = (uint64_t)earlier_steps,
-      .inherits = json_is_true(json_object_get(run, "inherits")),
       .line_step = line_step,
       .least_score = oar_parse_number(least_score, NULL),
       .stale_lines = stale_lines,
@@ -173,8 +167,7 @@ static oar_error *read_record(oar_fit *fit) {
                       "it was not saved by a training run; start from its weights (--init-from)");
   }
   OAR_TRY(oar_json_read(text, strlen(text), &fit->resumed.run));
-  // What the run did not learn from its own data cannot be learnt from it again.
-  if (!json_is_true(json_object_get(fit->resumed.run, "inherits"))) return NULL;
+  // The data is read as the run first read it, so any change shows in its fingerprint.
   return oar_executor_set_learnt(fit->executor, oar_checkpoint_entry(file, OAR_CHECKPOINT_LEARNT));
 }
 

@@ -122,8 +122,8 @@ static oar_error *take_options(oar_fit *fit, const oar_fit_options *options) {
   }
   oar_generator generator;
   OAR_TRY(oar_executor_get_generator(fit->executor, 0, NULL, &generator));
-  fit->course = (oar_course){generator.offset, oar_executor_learnt(fit->executor) != NULL,
-                             .least_score = INFINITY, .best_score = INFINITY};
+  fit->course = (oar_course){
+      .earlier_steps = generator.offset, .least_score = INFINITY, .best_score = INFINITY};
   return NULL;
 }
 

@@ -28,7 +28,7 @@ class Data:
         standardize: Give each numeric column mean 0 and deviation 1 over the training rows.
         missing: What a missing value does. By default it is an error.
         decimal_mark: "." or ",", for numbers such as 1,234 that nothing else settles.
-        window: Of a text or an array: a sample is this many consecutive characters or rows.
+        window: A sample is this many consecutive characters of a text, or rows of other data.
         shift: It starts this much later.
     """
 
@@ -109,6 +109,8 @@ def draft_model(
     task: Literal["classify", "regress"] | None = None,
     ignore: str | Sequence[str] = (),
     categorical: str | Sequence[str] = (),
+    missing: str | Sequence[str] = (),
+    decimal_mark: Literal[".", ","] | None = None,
     overwrite: bool = False,
 ) -> str:
     """Write a model file for a table, as `oarlock init` does, and return what was decided."""
@@ -117,8 +119,10 @@ def draft_model(
         task=_code(task, _TASKS, "task"),
         out_file=encode_path(out),
         overwrite=bool(overwrite),
+        decimal_mark=None if decimal_mark is None else encode(decimal_mark),
     )
     options.targets, options.target_count = encode_names(target)
     options.ignored, options.ignored_count = encode_names(ignore)
     options.categorical, options.categorical_count = encode_names(categorical)
+    options.missing_words, options.missing_word_count = encode_names(missing)
     return _library.text_from(lib.oar_draft_model, ctypes.byref(options))

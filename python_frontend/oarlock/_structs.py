@@ -321,4 +321,7 @@ class oar_draft_options(_Options):
         ("task", c_int),
         ("out_file", c_char_p),
         ("overwrite", c_bool),
+        ("missing_words", POINTER(c_char_p)),
+        ("missing_word_count", c_size_t),
+        ("decimal_mark", c_char_p),
     )
