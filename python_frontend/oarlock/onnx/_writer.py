@@ -21,26 +21,49 @@ from oarlock.onnx._tensors import CODES
 OPSET = 20
 
 Name = str  # Of a tensor in the graph.
-Rule = Callable[["Writer", Op], Name | Sequence[Name | None]]
+Rule = Callable[["Writer", Op], Name | Sequence[Name]]
 _R = TypeVar("_R", bound=Rule)
 
-RULES: dict[str, Rule] = {}
-_CONDITIONS: dict[str, Callable[[Op], bool]] = {}
+# The types that a rule may compute in, in place of narrower ones.
+HALVES = {"float16": "float32", "bfloat16": "float32"}
+NARROW = {**HALVES, "uint8": "int32", "bool": "int32"}
 
 
-def rule(*op_types: str, when: Callable[[Op], bool] | None = None) -> Callable[[_R], _R]:
-    """Make a function write some op types. A composite with no rule for it is decomposed."""
+@dataclass(frozen=True)
+class _Registered:
+    write: Rule
+    applies_to: Callable[[Op], bool]
+    widens: Mapping[str, str]
+
+
+_RULES: dict[str, _Registered] = {}
+
+
+def rule(
+    *op_types: str,
+    when: Callable[[Op], bool] = lambda _: True,
+    widens: Mapping[str, str] | None = None,
+) -> Callable[[_R], _R]:
+    """Make a function write some op types. A composite with no rule for it is decomposed.
+
+    For each type in `widens`, the rule's inputs, constants and casts have the wider one, and its
+    results are narrowed once, afterwards.
+    """
 
     def register(function: _R) -> _R:
-        RULES.update(dict.fromkeys(op_types, function))
-        _CONDITIONS.update(dict.fromkeys(op_types, when) if when else {})
+        _RULES.update(dict.fromkeys(op_types, _Registered(function, when, widens or {})))
         return function
 
     return register
 
 
 def has_rule(op: Op) -> bool:
-    return op.type in RULES and (op.type not in _CONDITIONS or _CONDITIONS[op.type](op))
+    return op.type in _RULES and _RULES[op.type].applies_to(op)
+
+
+def in_float32(op: Op) -> bool:
+    """Whether an op computes in the type of ONNX's attributes, and of every runtime's kernels."""
+    return op.outputs[0].dtype in ("float32", *HALVES)
 
 
 def inference_branch(op: Op) -> ol.Value | None:
@@ -58,7 +81,9 @@ def reads(op: Op) -> list[ol.Value]:
         return [branch]
     if op.type in ("normal", "random_bits", "uniform"):  # A runtime has its own generator.
         return [shape for shape in [port(op, "shape")] if shape is not None]
-    if op.type in ("check", "fence"):
+    if op.type == "check":
+        return _walk.operands(op)[:2]
+    if op.type == "fence":
         return _walk.operands(op)[:1]
     return _walk.operands(op)
 
@@ -94,6 +119,7 @@ class Writer:
     names: dict[ol.Value, Name] = field(default_factory=dict)
     inputs: list[ol.Value] = field(default_factory=list)
     weights: dict[Name, Array] = field(default_factory=dict)
+    _wider: Mapping[str, str] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def __getitem__(self, value: ol.Value) -> Name:
@@ -102,12 +128,20 @@ class Writer:
     def write(self, values: Sequence[ol.Value]) -> list[Name]:
         for op in ops_for(values, list(self.names)):
             first = len(self.nodes)
-            results = RULES[op.type](self, op)
-            listed = [results] if isinstance(results, str) else results
-            for value, name in zip(op.outputs, listed, strict=False):
-                if name is not None:
-                    self.names[value] = self._renamed(name, value, self.nodes[first:])
+            for value, name in zip(op.outputs, self._apply_rule(op), strict=False):
+                self.names[value] = self._renamed(name, value, self.nodes[first:])
         return [self[value] for value in values]
+
+    def _apply_rule(self, op: Op) -> list[Name]:
+        found = _RULES[op.type]
+        wider = found.widens
+        names = {x: self.cast(x, wider.get(x.dtype, x.dtype)) for x in dict.fromkeys(reads(op))}
+        results = found.write(replace(self, names=names, _wider=wider), op)
+        listed = [results] if isinstance(results, str) else results
+        return [
+            self.cast(name, y.dtype) if y.dtype in wider else name
+            for y, name in zip(op.outputs, listed, strict=False)
+        ]
 
     def _renamed(self, name: Name, value: ol.Value, nodes: list[onnx.NodeProto]) -> Name:
         """Give a value's own name to the tensor that some new nodes computed for it."""
@@ -147,12 +181,31 @@ class Writer:
 
     def constant(self, array: Any, dtype: str) -> Name:
         """A node rather than an initializer, which whoever loads the file would train."""
-        return self.node("Constant", value=numpy_helper.from_array(typed(array, dtype)))
+        tensor = numpy_helper.from_array(typed(array, self._wider.get(dtype, dtype)))
+        return self.node("Constant", value=tensor)
 
     def cast(self, x: ol.Value | Name, dtype: str) -> Name:
-        if isinstance(x, ol.Value) and x.dtype == dtype:
+        dtype = self._wider.get(dtype, dtype)
+        if isinstance(x, ol.Value) and self._wider.get(x.dtype, x.dtype) == dtype:
             return self[x]
         return self.node("Cast", x, to=CODES[dtype])
+
+    def has_nan(self, x: ol.Value | Name, axes: list[int], keepdims: bool = True) -> Name:
+        flags = self.cast(self.node("IsNaN", x), "uint8")
+        return self.cast(self.node("ReduceMax", flags, axes, keepdims=keepdims), "bool")
+
+    def checked(self, x: ol.Value | Name, condition: ol.Value | Name, complaint: str) -> Name:
+        """`x`, but the run fails unless `condition` holds throughout.
+
+        ONNX has no assertion. An index out of range is an error, though, and the runtime's message
+        names the node.
+        """
+        failures = self.node(
+            "ReduceSum", self.cast(self.node("Not", condition), "int64"), keepdims=0
+        )
+        result = self.node("Gather", self.node("Unsqueeze", x, [0]), failures)
+        self.nodes[-1].name = f"{complaint} ({result})"
+        return result
 
     def setting(self, op: Op, name: str, rank: int = 1) -> Name | None:
         """An int64 vector or scalar that an op has as an input, or else as an attribute."""

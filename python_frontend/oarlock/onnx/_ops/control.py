@@ -53,7 +53,10 @@ def scan(w: Writer, op: Op) -> list[Name]:
 
 @rule("while")
 def loop(w: Writer, op: Op) -> list[Name]:
-    """ONNX tests its condition after each turn, and so also needs it once before the first."""
+    """ONNX tests its condition after each turn, and so also needs it once before the first.
+
+    At the limit it stops in silence, so the condition is checked once more at the end.
+    """
     inputs, carried = [w[x] for x in operands(op)], len(op.outputs)
     nodes, (first,) = w.block(op, "condition", inputs)
     w.nodes += nodes
@@ -71,4 +74,9 @@ def loop(w: Writer, op: Op) -> list[Name]:
         [scalar(turn, TensorProto.INT64), scalar(going), *_described(op.outputs, states)],
         [scalar(again), *_described(op.outputs, results)],
     )
-    return w.several(carried, "Loop", op["max_iterations"], first, *inputs[:carried], body=body)
+    limit = op["max_iterations"]
+    finals = w.several(carried, "Loop", limit, first, *inputs[:carried], body=body)
+    nodes, (is_unfinished,) = w.block(op, "condition", [*finals, *inputs[carried:]])
+    w.nodes += nodes
+    is_done, complaint = w.node("Not", is_unfinished), f"while needs more than {limit} iterations"
+    return [w.checked(final, is_done, complaint) for final in finals]

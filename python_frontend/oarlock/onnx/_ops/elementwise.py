@@ -1,4 +1,4 @@
-"""Arithmetic, activations and reductions."""
+"""Arithmetic, comparisons and casts."""
 
 from __future__ import annotations
 
@@ -6,44 +6,66 @@ import math
 
 import numpy as np
 
-import oarlock as ol
 from oarlock._arrays import is_floating
 from oarlock._walk import Op, operands
-from oarlock.onnx._operators.arithmetic import SAME
-from oarlock.onnx._writer import Name, Writer, inference_branch, rule
+from oarlock.onnx._writer import HALVES, NARROW, Name, Writer, inference_branch, rule
 
-_OWN_RULES = "expm1", "log1p", "not_equal", "softplus", "where"
-_SAME = {op_type: name for name, op_type in SAME.items() if op_type not in _OWN_RULES}
-_SAME |= {"divide": "Div", "matmul": "MatMul", "maximum": "Max", "minimum": "Min", "power": "Pow"}
-_ORDERING = "greater", "greater_equal", "less", "less_equal", "maximum", "minimum"
+_ARITHMETIC = {
+    "abs": "Abs",
+    "add": "Add",
+    "ceil": "Ceil",
+    "cos": "Cos",
+    "divide": "Div",
+    "erf": "Erf",
+    "exp": "Exp",
+    "floor": "Floor",
+    "log": "Log",
+    "matmul": "MatMul",
+    "maximum": "Max",
+    "minimum": "Min",
+    "multiply": "Mul",
+    "negative": "Neg",
+    "power": "Pow",
+    "reciprocal": "Reciprocal",
+    "round": "Round",
+    "sign": "Sign",
+    "sin": "Sin",
+    "sqrt": "Sqrt",
+    "subtract": "Sub",
+    "tanh": "Tanh",
+}
+_COMPARISONS = {
+    "equal": "Equal",
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
+    "less": "Less",
+    "less_equal": "LessOrEqual",
+}
+_LOGIC = {"logical_and": "And", "logical_not": "Not", "logical_or": "Or"}
 
 
-@rule(*_SAME, when=lambda op: op.type != "relu" or is_floating(op.outputs[0].dtype))
-def same(w: Writer, op: Op) -> Name:
-    inputs = operands(op)
-    if op.type not in _ORDERING or inputs[0].dtype != "bool":
-        return w.node(_SAME[op.type], *inputs)
-    return w.cast(w.node(_SAME[op.type], *(w.cast(x, "int32") for x in inputs)), "bool")
+@rule(*_ARITHMETIC, widens=NARROW)
+def arithmetic(w: Writer, op: Op) -> Name:
+    return w.node(_ARITHMETIC[op.type], *op.inputs)
 
 
-@rule("not_equal")
+@rule(*_COMPARISONS, widens=HALVES)
+def comparison(w: Writer, op: Op) -> Name:
+    inputs = [w.cast(x, "int32") if x.dtype == "bool" else x for x in operands(op)]
+    return w.node(_COMPARISONS[op.type], *inputs)
+
+
+@rule(*_LOGIC)
+def logic(w: Writer, op: Op) -> Name:
+    return w.node(_LOGIC[op.type], *op.inputs)
+
+
+@rule("not_equal", widens=HALVES)
 def not_equal(w: Writer, op: Op) -> Name:
-    return w.node("Not", w.node("Equal", *operands(op)))
+    return w.node("Not", w.node("Equal", *op.inputs))
 
 
-@rule("expm1")
-def expm1(w: Writer, op: Op) -> Name:
-    (x,) = operands(op)
-    return w.node("Sub", w.node("Exp", x), w.constant(1, x.dtype))
-
-
-@rule("log1p")
-def log1p(w: Writer, op: Op) -> Name:
-    (x,) = operands(op)
-    return w.node("Log", w.node("Add", x, w.constant(1, x.dtype)))
-
-
-@rule("where")
+@rule("where", widens=HALVES)
 def where(w: Writer, op: Op) -> Name:
     if (branch := inference_branch(op)) is not None:
         return w[branch]
@@ -54,19 +76,55 @@ def where(w: Writer, op: Op) -> Name:
     return w.node("Or", w.node("And", condition, x), otherwise)
 
 
-@rule("floor_divide", "remainder")
+@rule("expm1", widens=HALVES)
+def expm1(w: Writer, op: Op) -> Name:
+    """Near 0 it is tanh(x / 2) (exp(x) + 1), in which nothing cancels, and nearer still it is x."""
+    (x,) = operands(op)
+    one, magnitude = w.constant(1, x.dtype), w.node("Abs", x)
+    is_small = w.node("Less", magnitude, one)
+    is_not_tiny = w.node("Greater", magnitude, w.constant(1e-20, x.dtype))
+    power = w.node("Exp", x)
+    tanh = w.node("Tanh", w.node("Mul", x, w.constant(0.5, x.dtype)))
+    near_zero = w.node("Mul", tanh, w.node("Add", power, one))
+    y = w.node("Where", is_small, near_zero, w.node("Sub", power, one))
+    return w.node("Where", is_not_tiny, y, x)
+
+
+@rule("log1p", widens=HALVES)
+def log1p(w: Writer, op: Op) -> Name:
+    """With u = 1 + x as rounded, log(u) x / (u - 1) makes up for the rounding (Kahan's method)."""
+    (x,) = operands(op)
+    one, infinity = w.constant(1, x.dtype), w.constant(math.inf, x.dtype)
+    u = w.node("Add", x, one)
+    step = w.node("Sub", u, one)
+    has_moved = w.node("Greater", w.node("Abs", step), w.constant(0, x.dtype))
+    is_regular = w.node("And", has_moved, w.node("Less", u, infinity))
+    # Whoever loads the file to train it would get a gradient of NaN from a division by 0.
+    correction = w.node("Div", x, w.node("Where", is_regular, step, one))
+    return w.node("Where", is_regular, w.node("Mul", w.node("Log", u), correction), x)
+
+
+@rule("floor_divide", "remainder", widens=NARROW)
 def integer_division(w: Writer, op: Op) -> Name:
     x, y = operands(op)
+    zero, one = w.constant(0, x.dtype), w.constant(1, x.dtype)
 
     def divided(divisor: Name) -> Name:
-        rest = w.node("Mod", x, divisor)
-        return rest if op.type == "remainder" else w.node("Div", w.node("Sub", x, rest), divisor)
+        rest = w.node("Mod", x, divisor)  # It has the divisor's sign.
+        if op.type == "remainder":
+            return rest
+        truncated = w.node("Div", x, divisor)
+        is_floor = w.node("Equal", w.node("Sub", x, w.node("Mul", truncated, divisor)), rest)
+        return w.node("Where", is_floor, truncated, w.node("Sub", truncated, one))
 
-    if Op.of(y).type == "constant" and Op.of(y)["value"].all():
+    if Op.of(y).type == "constant" and (Op.of(y)["value"] > 0).all():
         return divided(w[y])
-    zero = w.constant(0, x.dtype)  # That is what dividing by it gives, where a runtime might trap.
-    by_zero = w.node("Equal", y, zero)
-    return w.node("Where", by_zero, zero, divided(w.node("Add", y, w.cast(by_zero, x.dtype))))
+    # A runtime may trap on a divisor of 0 or -1. For both, the quotient is x y, with no remainder.
+    may_trap = w.node("Or", w.node("Equal", y, zero), w.node("Equal", y, w.constant(-1, x.dtype)))
+    result = divided(w.node("Where", may_trap, one, y))
+    if op.type == "remainder":
+        return result
+    return w.node("Where", may_trap, w.node("Mul", x, y), result)
 
 
 @rule("shift_right_logical")
@@ -86,85 +144,15 @@ def shift(w: Writer, op: Op) -> Name:
 
 @rule("cast")
 def cast(w: Writer, op: Op) -> Name:
-    return w.cast(operands(op)[0], op["dtype"])
-
-
-@rule("leaky_relu")
-def leaky_relu(w: Writer, op: Op) -> Name:
-    return w.node("LeakyRelu", *op.inputs, alpha=op["negative_slope"])
-
-
-@rule("elu")
-def elu(w: Writer, op: Op) -> Name:
-    return w.node("Elu", *op.inputs, alpha=op["alpha"])
-
-
-@rule("gelu")
-def gelu(w: Writer, op: Op) -> Name:
-    return w.node("Gelu", *op.inputs, approximate=op["approximate"])
-
-
-@rule("softplus", when=lambda op: op["beta"] == 1)
-def softplus(w: Writer, op: Op) -> Name:
-    return w.node("Softplus", *op.inputs)
-
-
-def _may_be_masked(scores: ol.Value) -> bool:
-    return Op.of(scores).type not in ("linear", "matmul")
-
-
-@rule("softmax")
-def softmax(w: Writer, op: Op) -> Name:
-    """A row of -inf gives zeros, where ONNX's gives NaN."""
-    (x,) = operands(op)
-    y = w.node("Softmax", x, axis=op["axis"])
-    if not _may_be_masked(x):
-        return y
-    is_empty = w.node("Equal", w.node("ReduceMax", x, [op["axis"]]), w.constant(-math.inf, x.dtype))
-    return w.node("Where", is_empty, w.constant(0, x.dtype), y)
-
-
-@rule("log_softmax", when=lambda op: not _may_be_masked(operands(op)[0]))
-def log_softmax(w: Writer, op: Op) -> Name:
-    return w.node("LogSoftmax", *op.inputs, axis=op["axis"])
-
-
-_REDUCTIONS = {"max": "ReduceMax", "mean": "ReduceMean", "min": "ReduceMin", "sum": "ReduceSum"}
-
-
-@rule(*_REDUCTIONS)
-def reduce(w: Writer, op: Op) -> Name:
-    (x,) = operands(op)
-    if op["axis"] == [] or not x.ndim:
-        return w[x]
-    axes = None if op["axis"] is None else [axis % x.ndim for axis in op["axis"]]
-    if x.dtype not in ("bool", "uint8"):
-        return w.node(_REDUCTIONS[op.type], x, axes, keepdims=op["keepdims"])
-    wide = w.cast(x, "int32")
-    return w.cast(w.node(_REDUCTIONS[op.type], wide, axes, keepdims=op["keepdims"]), x.dtype)
-
-
-@rule("sum_to")
-def sum_to(w: Writer, op: Op) -> Name:
-    """An open size that turns out to be 1 is summed over too, so the runtime finds the axes."""
-    x, (y,), shape = operands(op)[0], op.outputs, w.setting(op, "shape")
-    extra = x.ndim - y.ndim
-    pairs = list(enumerate(zip(x.shape, [1] * extra + list(y.shape), strict=True)))
-    if all(new in (1, old) for _, (old, new) in pairs):
-        axes = w.constant([axis for axis, (_, new) in pairs if new == 1], "int64")
-    else:
-        is_single = w.node("Equal", w.node("Concat", [1] * extra, shape, axis=0), 1)
-        axes = w.node("Reshape", w.node("NonZero", is_single), [-1])
-    total = w.node("ReduceSum", x, axes, noop_with_empty_axes=1)
-    return w.node("Reshape", total, shape, allowzero=1)
-
-
-@rule("argmax", "argmin", when=lambda op: op["axis"] is not None)
-def index_of_extreme(w: Writer, op: Op) -> Name:
-    op_type = "ArgMax" if op.type == "argmax" else "ArgMin"
-    return w.node(op_type, *op.inputs, axis=op["axis"], keepdims=op["keepdims"])
-
-
-@rule("cumsum", when=lambda op: op["axis"] is not None)
-def cumsum(w: Writer, op: Op) -> Name:
-    return w.node("CumSum", *op.inputs, op["axis"], reverse=op["reverse"])
+    """ONNX leaves open what integer NaN becomes, or a number out of range."""
+    (x,), dtype = operands(op), op["dtype"]
+    if not is_floating(x.dtype) or is_floating(dtype) or dtype == "bool":
+        return w.cast(x, dtype)
+    wide, limits = HALVES.get(x.dtype, x.dtype), np.iinfo(dtype)
+    number = w.cast(x, wide)
+    # Unlike the highest integer, the power of two after it is exact in every floating type.
+    is_high = w.node("GreaterOrEqual", number, w.constant(float(limits.max + 1), wide))
+    floored = w.node("Max", number, w.constant(limits.min, wide))
+    is_undefined = w.node("Or", is_high, w.node("IsNaN", number))
+    integer = w.cast(w.node("Where", is_undefined, w.constant(0, wide), floored), dtype)
+    return w.node("Where", is_high, w.constant(limits.max, dtype), integer)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-import numpy as np
-
 from oarlock._walk import Op, operands
-from oarlock.onnx._operators.recurrent import GATES
-from oarlock.onnx._writer import Name, Writer, port, rule
+from oarlock.onnx._writer import HALVES, Name, Writer, in_float32, port, rule
 
 
-@rule("linear")
+@rule("linear", widens=HALVES)
 def linear(w: Writer, op: Op) -> Name:
     x, weight, bias = op.inputs
     if operands(op)[0].ndim == 2:
@@ -20,12 +18,20 @@ def linear(w: Writer, op: Op) -> Name:
     return product if bias is None else w.node("Add", product, bias)
 
 
-@rule("layer_norm", when=lambda op: port(op, "weight") is not None)
+@rule(
+    "layer_norm", when=lambda op: in_float32(op) and port(op, "weight") is not None, widens=HALVES
+)
 def layer_norm(w: Writer, op: Op) -> Name:
     return w.node("LayerNormalization", *op.inputs, axis=op["axis"], epsilon=op["eps"])
 
 
-@rule("batch_norm", when=lambda op: not op["training"] and len(operands(op)) == 5)
+def _uses_running_statistics(op: Op) -> bool:
+    """With a weight and a bias too, which ONNX requires."""
+    dtypes = [HALVES.get(x.dtype, x.dtype) for x in operands(op)]
+    return not op["training"] and dtypes == ["float32"] * 5
+
+
+@rule("batch_norm", when=_uses_running_statistics, widens=HALVES)
 def batch_norm(w: Writer, op: Op) -> Name:
     return w.node("BatchNormalization", *op.inputs, epsilon=op["eps"], momentum=1 - op["momentum"])
 
@@ -48,21 +54,20 @@ def _window(op: Op) -> dict[str, Any]:
     }
 
 
-@rule("conv1d", "conv2d")
+@rule("conv1d", "conv2d", widens=HALVES)
 def convolution(w: Writer, op: Op) -> Name:
     return w.node("Conv", *op.inputs, group=op["groups"], **_window(op))
 
 
-@rule("conv_transpose1d", "conv_transpose2d")
+@rule("conv_transpose1d", "conv_transpose2d", widens=HALVES)
 def transposed_convolution(w: Writer, op: Op) -> Name:
     settings = {"group": op["groups"], "output_padding": _spatial(op, "output_padding")}
     return w.node("ConvTranspose", *op.inputs, **settings, **_window(op))
 
 
-@rule("max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d")
-def pool(w: Writer, op: Op) -> Name:
+def _pooled(w: Writer, op: Op, op_type: str, source: Name) -> Name:
     (x,), (y,), window = operands(op), op.outputs, _window(op)
-    source, kernel, rank = w[x], _spatial(op, "kernel_size") or [], x.ndim - 2
+    kernel, rank = _spatial(op, "kernel_size") or [], x.ndim - 2
     # This opset's ceil_mode may add a window that starts in the padding. Leave it no room.
     for i, (size, count) in enumerate(zip(x.shape[2:], y.shape[2:], strict=True)):
         if op["ceil_mode"] and isinstance(size, int) and isinstance(count, int):
@@ -71,7 +76,7 @@ def pool(w: Writer, op: Op) -> Name:
             pads[rank + i] = max(min(pads[rank + i], end - size), 0)
             source = w.node("Slice", source, [0], [end], [2 + i]) if end < size else source
     return w.node(
-        "MaxPool" if op.type.startswith("max") else "AveragePool",
+        op_type,
         source,
         kernel_shape=kernel,
         ceil_mode=op["ceil_mode"],
@@ -80,7 +85,34 @@ def pool(w: Writer, op: Op) -> Name:
     )
 
 
-@rule("upsample")
+@rule("avg_pool1d", "avg_pool2d", widens=HALVES)
+def average_pool(w: Writer, op: Op) -> Name:
+    return _pooled(w, op, "AveragePool", w[operands(op)[0]])
+
+
+@rule("max_pool1d", "max_pool2d", widens=HALVES)
+def max_pool(w: Writer, op: Op) -> Name:
+    """ONNX Runtime's may pass over a NaN, and give the lowest finite number for -inf.
+
+    A second pooling finds those windows, by a rank of 2 for NaN, 0 for -inf and 1 for the rest.
+    """
+    (x,) = operands(op)
+    one, nan, lowest = (w.constant(number, x.dtype) for number in (1, math.nan, -math.inf))
+    is_above_lowest = w.cast(w.node("Not", w.node("Equal", x, lowest)), x.dtype)
+    ranks = w.node("Add", is_above_lowest, w.cast(w.node("IsNaN", x), x.dtype))
+    y, rank = (_pooled(w, op, "MaxPool", source) for source in (w[x], ranks))
+    y = w.node("Where", w.node("Less", rank, one), lowest, y)
+    return w.node("Where", w.node("Greater", rank, one), nan, y)
+
+
+def _resizes_alike(op: Op) -> bool:
+    """Resize finds sizes and places in float32, where one near a whole number may round across."""
+    if op["scale_factor"] is None:
+        return in_float32(op) and op["mode"] != "nearest"
+    return in_float32(op) and all(factor.is_integer() for factor in op["scale_factor"])
+
+
+@rule("upsample", when=_resizes_alike, widens=HALVES)
 def upsample(w: Writer, op: Op) -> Name:
     x, is_nearest = operands(op)[0], op["mode"] == "nearest"
     factors, sizes = _spatial(op, "scale_factor"), _spatial(op, "size")
@@ -97,47 +129,17 @@ def upsample(w: Writer, op: Op) -> Name:
     )
 
 
-# ---- Recurrent layers ---------------------------------------------------------------------------
+def _repeats_pixels(op: Op) -> bool:
+    """As in the decomposition of `upsample` by a whole number."""
+    is_plain = port(op, "positions") is None and op["padding"] == [0, 0]
+    is_tiling = op["stride"] == op["kernel_size"] and op["dilation"] == [1, 1]
+    return bool(op["transposed"] and is_plain and is_tiling)
 
 
-def _is_complete(op: Op) -> bool:
-    """Runtimes disagree with Oarlock on the states of a sample whose length is 0."""
-    biases = [port(op, f"bias_{side}_l0") is None for side in ("ih", "hh")]
-    return port(op, "lengths") is None and biases[0] == biases[1]
-
-
-@rule("lstm", "gru", when=_is_complete)
-def recurrent(w: Writer, op: Op) -> list[Name]:
-    op_type, x = op.type.upper(), operands(op)[0]
-    suffixes = ["l0", "l0_reverse"] if op["bidirectional"] else ["l0"]
-    hidden = op.outputs[1].shape[2]
-    assert isinstance(hidden, int)
-    rows = np.argsort(GATES[op_type])[:, None] * hidden + np.arange(hidden)
-
-    def stacked(*names: str) -> Name | None:
-        """[directions, ...], with the gates in ONNX's order."""
-        if port(op, f"{names[0]}_l0") is None:
-            return None
-        directions = []
-        for suffix in suffixes:
-            parts = [w.node("Gather", port(op, f"{n}_{suffix}"), rows.ravel()) for n in names]
-            directions.append(w.node("Unsqueeze", w.node("Concat", *parts, axis=0), [0]))
-        return w.node("Concat", *directions, axis=0)
-
-    one_way = "reverse" if op["reverse"] else "forward"
-    output, *states = w.several(
-        len(op.outputs),
-        op_type,
-        w.node("Transpose", x, perm=[1, 0, 2]) if op["batch_first"] else x,
-        stacked("weight_ih"),
-        stacked("weight_hh"),
-        stacked("bias_ih", "bias_hh"),
-        None,
-        port(op, "h0"),
-        port(op, "c0"),
-        hidden_size=hidden,
-        direction="bidirectional" if op["bidirectional"] else one_way,
-        linear_before_reset=op["reset_after"],
-    )
-    output = w.node("Transpose", output, perm=[2, 0, 1, 3] if op["batch_first"] else [0, 2, 1, 3])
-    return [w.node("Reshape", output, [0, 0, len(suffixes) * hidden]), *states]
+@rule("window_sum", when=_repeats_pixels, widens=HALVES)
+def repeat_pixels(w: Writer, op: Op) -> Name:
+    x, (down, across) = operands(op)[0], op["kernel_size"]
+    copies = w.node("Expand", w.node("Unsqueeze", x, [2, 4]), [down, 1, across, 1])
+    covered = w.node("Mul", w.node("Shape", x), [1, down, across, 1])
+    margins = w.node("Concat", [0] * 4, w.node("Sub", w.setting(op, "shape"), covered), axis=0)
+    return w.node("Pad", w.node("Reshape", copies, covered, allowzero=1), margins)

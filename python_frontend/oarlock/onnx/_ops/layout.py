@@ -6,8 +6,9 @@ import math
 
 from onnx import TensorProto
 
+from oarlock._arrays import is_floating
 from oarlock._walk import Op, operands
-from oarlock.onnx._writer import Name, Writer, rule, typed
+from oarlock.onnx._writer import HALVES, NARROW, Name, Writer, port, rule, typed
 
 # ---- Sources ------------------------------------------------------------------------------------
 
@@ -65,22 +66,27 @@ def random_bits(w: Writer, op: Op) -> Name:
     return w.cast(w.node("Floor", drawn), "int32")
 
 
-@rule("uniform", "normal")
+@rule("uniform", "normal", when=lambda op: op["dtype"] == "float32")
 def distribution(w: Writer, op: Op) -> Name:
     like = w.node("ConstantOfShape", w.setting(op, "shape"))
     if op.type == "uniform":
-        drawn = w.node("RandomUniformLike", like, low=op["low"], high=op["high"])
-    else:
-        drawn = w.node("RandomNormalLike", like, mean=op["mean"], scale=op["std"])
-    return drawn if op["dtype"] == "float32" else w.cast(drawn, op["dtype"])
+        return w.node("RandomUniformLike", like, low=op["low"], high=op["high"])
+    return w.node("RandomNormalLike", like, mean=op["mean"], scale=op["std"])
 
 
 # ---- Views --------------------------------------------------------------------------------------
 
 
-@rule("identity", "stop_gradient", "check", "fence")
+@rule("identity", "stop_gradient", "fence")
 def unchanged(w: Writer, op: Op) -> Name:
     return w[operands(op)[0]]
+
+
+@rule("check")
+def check(w: Writer, op: Op) -> Name:
+    x, condition = operands(op)[:2]
+    complaint = op["complaint"].replace("{limit}", str(op["limit"] or "size"))
+    return w.checked(x, condition, f"{op['subject']} {complaint}")
 
 
 @rule("reshape")
@@ -113,15 +119,32 @@ def transpose(w: Writer, op: Op) -> Name:
     return w.node("Transpose", x, perm=[axis % x.ndim for axis in op["axes"] or []] or None)
 
 
-@rule("broadcast_to")
+@rule("broadcast_to", widens={"bfloat16": "float32"})
 def broadcast_to(w: Writer, op: Op) -> Name:
     return w.node("Expand", op.inputs[0], w.setting(op, "shape"))
 
 
 def _sliced(w: Writer, op: Op, x: Name) -> Name:
-    starts, ends = w.setting(op, "starts"), w.setting(op, "ends")
-    axes = op["axes"] or (list(range(len(op["steps"]))) if op["steps"] else None)
-    return w.node("Slice", x, starts, ends, axes, op["steps"])
+    starts, ends, steps = w.setting(op, "starts"), w.setting(op, "ends"), op["steps"]
+    axes = op["axes"] or (list(range(len(steps))) if steps else None)
+    if axes and _may_start_before_the_axis(op, axes):
+        # Going backward from there gives nothing, but ONNX gives the first element.
+        sizes = w.node("Gather", w.node("Shape", x), axes)
+        is_before = w.node("Less", starts, w.node("Neg", sizes))
+        is_empty = w.node("And", is_before, w.constant([step < 0 for step in steps], "bool"))
+        ends = w.node("Where", is_empty, 0, ends)
+    return w.node("Slice", x, starts, ends, axes, steps)
+
+
+def _may_start_before_the_axis(op: Op, axes: list[int]) -> bool:
+    """Of a slice that goes backward."""
+    whole = operands(op)[0] if op.type == "slice" else op.outputs[0]
+    sizes = [whole.shape[axis] for axis in axes]
+    starts = op["starts"] if port(op, "starts") is None else [-math.inf] * len(axes)
+    return any(
+        step < 0 and start < -(size if isinstance(size, int) else 1)
+        for step, start, size in zip(op["steps"] or [], starts, sizes, strict=False)
+    )
 
 
 @rule("slice")
@@ -132,7 +155,7 @@ def slice_(w: Writer, op: Op) -> Name:
 # ---- Copies -------------------------------------------------------------------------------------
 
 
-@rule("unslice")
+@rule("unslice", widens=HALVES)
 def unslice(w: Writer, op: Op) -> Name:
     """Slices the result's own flat indices, to learn where the elements go."""
     x, shape = operands(op)[0], w.setting(op, "shape")
@@ -154,7 +177,7 @@ def gather(w: Writer, op: Op) -> Name:
     return w.node("Gather", x, w.cast(indices, "int64"), axis=op["axis"])
 
 
-@rule("scatter_add")
+@rule("scatter_add", widens=NARROW)
 def scatter_add(w: Writer, op: Op) -> Name:
     """With the indices' axes made one, and spread over the others."""
     x, indices, updates = operands(op)
@@ -167,7 +190,19 @@ def scatter_add(w: Writer, op: Op) -> Name:
     return w.node("ScatterElements", x, spread, terms, axis=axis, reduction="add")
 
 
-@rule("pad")
+def _pads_alike(op: Op) -> bool:
+    """Runtimes differ on copies from a cropped axis, or from further off than an axis is long."""
+    (x,), widths = operands(op), op["pad_width"]
+    if op["mode"] == "constant":
+        return is_floating(x.dtype)
+    sizes = [size for size in x.shape[x.ndim - len(widths) // 2 :] for _ in range(2)]
+    return all(
+        width == 0 or (isinstance(size, int) and 0 < width < size)
+        for width, size in zip(widths, sizes, strict=True)
+    )
+
+
+@rule("pad", when=_pads_alike, widens=HALVES)
 def pad(w: Writer, op: Op) -> Name:
     (x,), widths = operands(op), op["pad_width"]
     widths = [0] * (2 * x.ndim - len(widths)) + widths
