@@ -37,7 +37,7 @@ static oar_error *read_table(oar_source *source, const char *part, oar_stored *s
   oar_tensor tensor = {{OAR_FLOAT64, 2, {sheet->rows, (int64_t)columns.count}}, numbers};
   if (columns.count == 1) tensor.type.rank = 1;
   *stored = oar_stored_of_tensor(&tensor);
-  stored->column_major = true;
+  *stored = oar_stored_in_columns(stored);
   OAR_EACH (column, columns) {
     OAR_TRY(oar_sheet_numbers(sheet, *column, NULL, numbers));
     for (int64_t row = 0; row < sheet->rows; row++) {
@@ -55,7 +55,9 @@ static oar_error *read_file(oar_source *source, const char *name, oar_dtype dtyp
   oar_stored stored;
   OAR_TRY(source->kind == OAR_SOURCE_TEXT ? read_table(source, part, &stored)
                                           : oar_source_array(source, part, NULL, &stored));
-  return oar_error_within(convert(&stored, dtype ? dtype : stored.type.dtype, tensor), "%s", name);
+  OAR_TRY(
+      oar_error_within(convert(&stored, dtype ? dtype : stored.type.dtype, tensor), "%s", name));
+  return oar_stored_check_unchanged(&stored);
 }
 
 oar_error *oar_array_load(const char *path, oar_dtype dtype, oar_array **array) {

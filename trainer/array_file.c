@@ -21,7 +21,7 @@ oar_error *oar_take_header_bytes(oar_span *file, void *bytes, size_t size) {
   return NULL;
 }
 
-static oar_error *describe(const oar_array_layout *layout, const char *bytes, oar_stored *stored) {
+oar_error *oar_describe_array(const oar_array_layout *layout, oar_stored *stored) {
   oar_feed header = {.rank = layout->rank, .shape = layout->shape};
   for (size_t i = 0; i < OAR_COUNT(element_types); i++) {
     if (element_types[i].kind == layout->kind && element_types[i].size == layout->element_size) {
@@ -32,17 +32,26 @@ static oar_error *describe(const oar_array_layout *layout, const char *bytes, oa
     return oar_errorf(OAR_ERROR_DATA, "holds numbers of %zu bytes each; convert it with astype()",
                       layout->element_size);
   }
-  oar_tensor tensor = {.data = (void *)bytes};
+  oar_tensor tensor = {0};
   OAR_TRY(oar_type_of_feed(&header, &tensor.type));
   *stored = oar_stored_of_tensor(&tensor);
   stored->element_size = layout->element_size;
   stored->is_signed = layout->kind == 'i';
   stored->big_endian = layout->big_endian && layout->element_size > 1;
-  stored->column_major = layout->column_major && layout->rank > 1;
+  if (layout->column_major) *stored = oar_stored_in_columns(stored);
   return NULL;
 }
 
-static oar_error *check_size(const oar_stored *stored, size_t available) {
+oar_error *oar_read_array_header(oar_span start, oar_stored *stored, size_t *header_size) {
+  oar_array_layout layout = {0};
+  oar_span rest = start;
+  bool is_idx = start.size && !start.bytes[0];
+  OAR_TRY(is_idx ? oar_read_idx_header(&rest, &layout) : oar_read_npy_header(&rest, &layout));
+  *header_size = start.size - rest.size;
+  return oar_describe_array(&layout, stored);
+}
+
+oar_error *oar_check_array_size(const oar_stored *stored, size_t available) {
   size_t size = oar_stored_size(stored);
   if (available == size) return NULL;
   oar_phrase shape = oar_shape_phrase(stored->type.shape, stored->type.rank);
@@ -53,22 +62,4 @@ static oar_error *check_size(const oar_stored *stored, size_t available) {
   return oar_errorf(OAR_ERROR_DATA,
                     "cut short: shape %s needs %zu bytes, but %zu follow the header", shape.text,
                     size, available);
-}
-
-static oar_error *check_uint64(oar_span elements, bool big_endian) {
-  for (size_t at = big_endian ? 0 : 7; at < elements.size; at += sizeof(uint64_t)) {
-    if (!(elements.bytes[at] & 0x80)) continue;
-    return oar_errorf(OAR_ERROR_DATA, "holds a uint64 that is too large for int64");
-  }
-  return NULL;
-}
-
-oar_error *oar_read_array(oar_span file, oar_stored *stored) {
-  oar_array_layout layout = {0};
-  bool is_idx = file.size && !file.bytes[0];
-  OAR_TRY(is_idx ? oar_read_idx_header(&file, &layout) : oar_read_npy_header(&file, &layout));
-  OAR_TRY(describe(&layout, file.bytes, stored));
-  OAR_TRY(check_size(stored, file.size));
-  bool is_uint64 = layout.kind == 'u' && layout.element_size == sizeof(uint64_t);
-  return is_uint64 ? check_uint64(file, layout.big_endian) : NULL;
 }

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "trainer/contents.h"
+#include "trainer/span.h"
 #include "trainer/stored.h"
 
 typedef struct {
@@ -20,8 +20,12 @@ oar_error *oar_take_header_bytes(oar_span *file, void *bytes, size_t size);
 oar_error *oar_read_idx_header(oar_span *file, oar_array_layout *layout);
 oar_error *oar_read_npy_header(oar_span *file, oar_array_layout *layout);
 
-// Describes a file of either format, whose bytes it borrows.
-oar_error *oar_read_array(oar_span file, oar_stored *stored);
+// These describe an array, and leave its `bytes` for the caller to set. The second takes the start
+// of a file of either format.
+oar_error *oar_describe_array(const oar_array_layout *layout, oar_stored *stored);
+oar_error *oar_read_array_header(oar_span start, oar_stored *stored, size_t *header_size);
+// Checks the number of bytes that follow the header.
+oar_error *oar_check_array_size(const oar_stored *stored, size_t available);
 
 // The elements may come in parts.
 void oar_write_npy_header(FILE *stream, const oar_type *type);

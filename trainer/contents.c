@@ -1,101 +1,102 @@
 #include "trainer/contents.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
-#include "proto/file_kind.h"
-#include "proto/utf8.h"
+enum { FIRST_CAPACITY = 16 << 10 };
 
-// A mapped file must not be cut while it is in use, so smaller ones are not put at that risk.
-enum { SMALLEST_MAPPED = 32 << 20, FIRST_CAPACITY = 16 << 10 };
-
-static oar_error *read_all(gzFile file, const char *path, oar_contents *contents) {
-  for (size_t capacity = FIRST_CAPACITY;; capacity *= 2) {
-    char *larger = realloc((void *)contents->bytes, capacity);
-    if (!larger) return oar_out_of_memory();
-    contents->bytes = larger;
-    contents->size += gzfread(larger + contents->size, 1, capacity - contents->size, file);
-    if (contents->size < capacity) break;
-  }
-  int status;
-  gzerror(file, &status);
-  switch (status) {
-    case Z_OK: return NULL;
-    case Z_MEM_ERROR: return oar_out_of_memory();
-    case Z_ERRNO: return oar_system_error(path, "read");
-    case Z_BUF_ERROR:
-      return oar_errorf(OAR_ERROR_DATA, "%s: cut short: its gzip stream does not end", path);
-    default: return oar_errorf(OAR_ERROR_DATA, "%s: its gzip stream is damaged", path);
-  }
+static oar_error *changed(void) {
+  return oar_errorf(OAR_ERROR_DATA, "the file changed while it was being read");
 }
 
-static oar_error *map(int descriptor, size_t size, const char *path, oar_contents *contents) {
-  void *bytes = mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0);
-  if (bytes == MAP_FAILED) return oar_system_error(path, "map");
-  *contents = (oar_contents){bytes, size, true};
+static oar_error *unreadable(void) { return oar_errorf(OAR_ERROR_IO, "cannot read: %m"); }
+
+bool oar_contents_was_written(const oar_contents *contents, struct stat *status) {
+  const struct stat before = *status;
+  return fstat(contents->descriptor, status) != 0 || status->st_size != before.st_size ||
+         status->st_mtim.tv_sec != before.st_mtim.tv_sec ||
+         status->st_mtim.tv_nsec != before.st_mtim.tv_nsec;
+}
+
+oar_error *oar_contents_check(const oar_contents *contents) {
+  struct stat status = contents->status;
+  return S_ISREG(status.st_mode) && oar_contents_was_written(contents, &status) ? changed() : NULL;
+}
+
+// Reads on until `capacity` bytes are held, or the file ends.
+static oar_error *hold(oar_contents *contents, size_t capacity) {
+  char *larger = realloc(contents->bytes, capacity);
+  if (!larger) return oar_out_of_memory();
+  contents->bytes = larger;
+  while (contents->held < capacity) {
+    ssize_t count = TEMP_FAILURE_RETRY(
+        read(contents->descriptor, larger + contents->held, capacity - contents->held));
+    if (count < 0) return unreadable();
+    if (!count) break;
+    contents->held += (size_t)count;
+  }
   return NULL;
 }
 
-oar_error *oar_contents_open(const char *path, oar_contents *contents) {
-  *contents = (oar_contents){0};
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return oar_system_error(path, "open");
-  gzFile file = gzdopen(descriptor, "rb");  // It reads plain files too.
-  if (!file) {
-    close(descriptor);
-    return oar_out_of_memory();
+// Closes the file if it succeeds. The size of a pipe shows only at its end.
+static oar_error *hold_all(oar_contents *contents) {
+  size_t capacity = contents->size ? contents->size + 1 : FIRST_CAPACITY;
+  for (;; capacity *= 2) {
+    OAR_TRY(hold(contents, capacity));
+    OAR_TRY(oar_contents_check(contents));
+    if (contents->held < capacity) break;
   }
-  struct stat status;
-  bool is_large = fstat(descriptor, &status) == 0 && status.st_size >= SMALLEST_MAPPED;
-  oar_error *error = is_large && gzdirect(file)
-                         ? map(descriptor, (size_t)status.st_size, path, contents)
-                         : read_all(file, path, contents);
-  gzclose_r(file);
+  contents->size = contents->held;
+  close(contents->descriptor);
+  return NULL;
+}
+
+// Takes an error, after which the contents are empty and the file is closed.
+static oar_error *abandon(oar_contents *contents, oar_error *error) {
+  if (!error) return NULL;
+  close(contents->descriptor);
+  contents->size = contents->held = 0;
   return error;
 }
 
+static oar_error *hold_start_or_all(oar_contents *contents) {
+  if (fstat(contents->descriptor, &contents->status) != 0) return unreadable();
+  if (S_ISREG(contents->status.st_mode)) contents->size = (size_t)contents->status.st_size;
+  if (contents->size < OAR_LARGE_SIZE) return hold_all(contents);
+  OAR_TRY(hold(contents, OAR_START_SIZE));
+  return oar_contents_check(contents);
+}
+
+oar_error *oar_contents_open(const char *path, oar_contents *contents) {
+  *contents = (oar_contents){.path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC)};
+  if (contents->descriptor < 0) return oar_system_error(path, "open");
+  return oar_error_within(abandon(contents, hold_start_or_all(contents)), "%s", path);
+}
+
+oar_error *oar_contents_load(oar_contents *contents) {
+  return oar_contents_is_on_disk(contents) ? abandon(contents, hold_all(contents)) : NULL;
+}
+
+oar_error *oar_contents_read(const oar_contents *contents, size_t offset, size_t size,
+                             void *bytes) {
+  if (offset + size <= contents->held) {
+    memcpy(bytes, contents->bytes + offset, size);
+    return NULL;
+  }
+  for (size_t done = 0; done < size;) {
+    ssize_t count = TEMP_FAILURE_RETRY(
+        pread(contents->descriptor, (char *)bytes + done, size - done, (off_t)(offset + done)));
+    if (count <= 0) return count ? unreadable() : changed();
+    done += (size_t)count;
+  }
+  return oar_contents_check(contents);
+}
+
 void oar_contents_free(oar_contents *contents) {
-  if (contents->is_mapped) {
-    munmap((void *)contents->bytes, contents->size);
-  } else {
-    free((void *)contents->bytes);
-  }
+  if (oar_contents_is_on_disk(contents)) close(contents->descriptor);
+  free(contents->bytes);
   *contents = (oar_contents){0};
-}
-
-// ---- Spans --------------------------------------------------------------------------------------
-
-bool oar_span_skip(oar_span *span, const char *prefix) {
-  size_t size = strlen(prefix);
-  if (span->size < size || memcmp(span->bytes, prefix, size) != 0) return false;
-  span->bytes += size;
-  span->size -= size;
-  return true;
-}
-
-bool oar_span_take_line(oar_span *text, oar_span *line) {
-  size_t size = 0;
-  while (size < text->size && text->bytes[size] != '\n' && text->bytes[size] != '\r') size++;
-  *line = (oar_span){text->bytes, size};
-  *text = (oar_span){text->bytes + size, text->size - size};
-  return oar_span_skip(text, "\r\n") || oar_span_skip(text, "\n") || oar_span_skip(text, "\r");
-}
-
-oar_error *oar_span_as_text(oar_span *span) {
-  oar_span_skip(span, "\xef\xbb\xbf");
-  oar_span rest = *span, line;
-  for (size_t number = 1; rest.size; number++) {
-    oar_span_take_line(&rest, &line);
-    const char *fault = oar_string_fault(line.bytes, line.size);
-    if (!fault) continue;
-    const char *kind = oar_file_kind(span->bytes, span->size);
-    if (kind) return oar_errorf(OAR_ERROR_DATA, "it is %s", kind);
-    return oar_errorf(OAR_ERROR_DATA, "line %zu %s; save the file as UTF-8 text", number, fault);
-  }
-  return NULL;
 }

@@ -1,37 +1,49 @@
-// The bytes of a data file. A large one is mapped, so that the system decides how much of it is in
-// memory. Any other is read, through gzip if it is compressed. Pipes work too.
+// The bytes of a file or a pipe. Most are read at once. Of a large file only the start is, so that
+// the rest can be read in parts or mapped.
 #ifndef OARLOCK_TRAINER_CONTENTS_H_
 #define OARLOCK_TRAINER_CONTENTS_H_
 
-#include "base/text.h"
+#include <sys/stat.h>
 
+#include "trainer/span.h"
+
+enum {
+  OAR_LARGE_SIZE = 32 << 20,
+  OAR_START_SIZE = 128 << 10,  // Enough to tell the format, and for any header of an array.
+};
+
+// Starts as {0}.
 typedef struct {
-  const char *bytes;
+  const char *path;
   size_t size;
-  bool is_mapped;
+  char *bytes;  // The first `held` of them.
+  size_t held;
+  int descriptor;      // Open as long as the file is on disk.
+  struct stat status;  // When the file was opened.
 } oar_contents;
 
-// The caller frees `contents` whatever happens.
+// The caller frees `contents` whatever happens. Errors of the other functions do not name the file.
 oar_error *oar_contents_open(const char *path, oar_contents *contents);
 void oar_contents_free(oar_contents *contents);
 
-// What is left of some bytes, for a parser to take from.
-typedef struct {
-  const char *bytes;
-  size_t size;
-} oar_span;
-
-static inline oar_span oar_span_of(const oar_contents *contents) {
-  return (oar_span){contents->bytes, contents->size};
+static inline bool oar_contents_is_on_disk(const oar_contents *contents) {
+  return contents->held < contents->size;
 }
 
-// Drops `prefix` if the span starts with it.
-bool oar_span_skip(oar_span *span, const char *prefix);
+// The bytes that are in memory.
+static inline oar_span oar_span_of(const oar_contents *contents) {
+  return (oar_span){contents->bytes, contents->held};
+}
 
-// Checks that the span is UTF-8, and drops a byte-order mark.
-oar_error *oar_span_as_text(oar_span *span);
+// Copies a part that lies within the file. It fails if the file was written to since it was opened.
+oar_error *oar_contents_read(const oar_contents *contents, size_t offset, size_t size, void *bytes);
+// Brings the whole file into memory.
+oar_error *oar_contents_load(oar_contents *contents);
 
-// Takes the next line, without its end: LF, CRLF or CR. False if it has none, as the last may not.
-bool oar_span_take_line(oar_span *text, oar_span *line);
+// Whether a file that is on disk has another size or time of modification than in `status`, which
+// is then brought up to date. Renaming, replacing or deleting it changes neither.
+bool oar_contents_was_written(const oar_contents *contents, struct stat *status);
+// Refuses a file that is on disk and was written to since it was opened.
+oar_error *oar_contents_check(const oar_contents *contents);
 
 #endif  // OARLOCK_TRAINER_CONTENTS_H_

@@ -24,7 +24,7 @@ uint32_t oar_column_checksum(const oar_dataset *dataset, const oar_column *colum
         crc32_z(crc, (const Bytef *)s->usable, (size_t)(s->count + s->others) * sizeof *s->usable);
   }
   if (dataset->is_borrowed) return (uint32_t)crc;
-  return (uint32_t)crc32_z(crc, (const Bytef *)column->all.bytes, oar_stored_size(&column->all));
+  return oar_stored_crc(&column->all, (uint32_t)crc);
 }
 
 uint32_t oar_dataset_digest(const oar_dataset *dataset) {
@@ -46,6 +46,7 @@ oar_error *oar_dataset_gather(oar_dataset *dataset, int64_t count) {
     column->batch.type.shape[0] = count;
     oar_stored_gather(&column->all, dataset->batch_rows, count, column->batch.type.dtype,
                       column->batch.data);
+    OAR_TRY(oar_stored_check_unchanged(&column->all));
   }
   return NULL;
 }
@@ -60,10 +61,12 @@ oar_error *oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_
   return oar_dataset_gather(dataset, count);
 }
 
-// Only a large array can be mapped. Its size, unlike its file, is the same for every process.
+// Only a large array can be mapped, and its size, unlike its file, is the same for every process.
+// Windows may leave a little of it out.
 oar_error *oar_dataset_agree(const oar_dataset *dataset, oar_executor *executor, oar_error *own) {
   OAR_EACH (column, dataset->columns) {
-    if (oar_stored_is_large(&column->all)) return oar_executor_agree(executor, own, 0, "batch");
+    if (oar_stored_size(&column->all) < OAR_LARGE_SIZE / 2) continue;
+    return oar_executor_agree(executor, own, 0, "batch");
   }
   return own;
 }

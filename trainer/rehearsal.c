@@ -9,18 +9,51 @@
 enum { EXTREMES = 2 };
 
 typedef struct {
-  double value;
-  int64_t row;
+  int64_t value;
+  int64_t row;  // -1 until there is one.
 } extreme;
 
 typedef OAR_LIST(int64_t) row_list;
 
 static void keep_if_greatest(extreme *greatest, extreme candidate) {
-  for (int i = 0; i < EXTREMES && candidate.value != greatest[i].value; i++) {
-    if (candidate.value < greatest[i].value) continue;
-    extreme displaced = greatest[i];
-    greatest[i] = candidate;
+  for (extreme *kept = greatest; kept < greatest + EXTREMES && candidate.row >= 0; kept++) {
+    if (kept->row >= 0 && candidate.value == kept->value) return;
+    if (kept->row >= 0 && candidate.value < kept->value) continue;
+    extreme displaced = *kept;
+    *kept = candidate;
     candidate = displaced;
+  }
+}
+
+static bool are_finite(const oar_tensor *batch, int64_t first, int64_t end) {
+  int faults = 0;
+  if (batch->type.dtype == OAR_FLOAT32) {  // The usual type gets a loop that is vectorised.
+    for (int64_t i = first; i < end; i++) faults |= !isfinite(((const float *)batch->data)[i]);
+  } else {
+    for (int64_t i = first; i < end; i++) {
+      faults |= !isfinite(oar_load_float(batch->type.dtype, batch->data, i));
+    }
+  }
+  return !faults;
+}
+
+// Looks at the first `count` of `batch_rows`.
+static void survey(const oar_dataset *data, const oar_column *column, int64_t count,
+                   extreme *found) {
+  const oar_tensor *batch = &column->batch;
+  oar_stored_gather(&column->all, data->batch_rows, count, batch->type.dtype, batch->data);
+  int64_t width = oar_stored_width(&column->all);
+  for (int64_t i = 0; i < count; i++) {
+    int64_t row = data->batch_rows[i], first = i * width, end = first + width;
+    if (oar_is_floating(batch->type.dtype)) {
+      if (found->row < 0 && !are_finite(batch, first, end)) found->row = row;
+      continue;
+    }
+    for (int64_t j = first; j < end; j++) {
+      int64_t value = oar_load_int(batch->type.dtype, batch->data, j);
+      keep_if_greatest(found, (extreme){value, row});
+      keep_if_greatest(found + EXTREMES, (extreme){~value, row});  // Which reverses the order.
+    }
   }
 }
 
@@ -29,20 +62,14 @@ static void find_risky_rows(oar_dataset *data, const oar_column *column, row_lis
   bool is_floating = oar_is_floating(column->batch.type.dtype);
   if (is_floating && !oar_is_floating(column->all.type.dtype)) return;
   extreme found[2 * EXTREMES];
-  for (size_t i = 0; i < OAR_COUNT(found); i++) found[i] = (extreme){-INFINITY, -1};
-  int64_t width = oar_stored_width(&column->all);
-  for (int64_t position = 0; position < data->rows && !(is_floating && found->row >= 0);
-       position++) {
-    int64_t row = oar_selection_row(&data->selection, position);
-    if (is_floating) {
-      if (!oar_stored_row_is_finite(&column->all, row)) found->row = row;
-      continue;
+  for (size_t i = 0; i < OAR_COUNT(found); i++) found[i] = (extreme){.row = -1};
+  for (int64_t start = 0; start < data->rows; start += data->batch_size) {
+    int64_t count = oar_smaller(data->batch_size, data->rows - start);
+    for (int64_t i = 0; i < count; i++) {
+      data->batch_rows[i] = oar_selection_row(&data->selection, start + i);
     }
-    for (int64_t i = 0; i < width; i++) {
-      double value = oar_stored_number(&column->all, row, i);
-      keep_if_greatest(found, (extreme){value, row});
-      keep_if_greatest(found + EXTREMES, (extreme){-value, row});
-    }
+    survey(data, column, count, found);
+    if (is_floating && found->row >= 0) break;
   }
   for (size_t i = 0; i < OAR_COUNT(found); i++) {
     if (found[i].row >= 0 && !OAR_PUSH(&data->arena, *rows, found[i].row)) return;
@@ -53,7 +80,7 @@ static void find_risky_rows(oar_dataset *data, const oar_column *column, row_lis
 static oar_error *try_rows(oar_executor *executor, oar_dataset *data, const oar_meter *meter,
                            const int64_t *rows, int64_t count) {
   for (int64_t i = 0; i < data->batch_size; i++) data->batch_rows[i] = rows[i % count];
-  oar_dataset_gather(data, data->batch_size);
+  OAR_TRY(oar_dataset_agree(data, executor, oar_dataset_gather(data, data->batch_size)));
   oar_fetch *fetches = oar_arena_copy(&data->arena, meter->fetches, meter->count, sizeof *fetches);
   if (!fetches) return oar_out_of_memory();
   oar_error *error =
@@ -86,7 +113,10 @@ static oar_error *save_generators(oar_executor *executor, oar_arena *arena, gene
 
 oar_error *oar_rehearse(oar_executor *executor, oar_dataset *data, const oar_meter *meter) {
   row_list rows = {0};
-  OAR_EACH (column, data->columns) find_risky_rows(data, column, &rows);
+  OAR_EACH (column, data->columns) {
+    find_risky_rows(data, column, &rows);
+    OAR_TRY(oar_dataset_agree(data, executor, oar_stored_check_unchanged(&column->all)));
+  }
   if (data->arena.failed) return oar_out_of_memory();
   if (!rows.count) return NULL;
   generator_list saved = {0};

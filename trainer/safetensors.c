@@ -1,17 +1,28 @@
 #include "trainer/safetensors.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "proto/file_kind.h"
+#include "trainer/array_file.h"
+#include "trainer/inflater.h"
 #include "trainer/json.h"
+#include "trainer/shards.h"
 
 static const char metadata_key[] = "__metadata__";
 
 static const char *const dtype_codes[] = {
     [OAR_FLOAT32] = "F32", [OAR_FLOAT64] = "F64", [OAR_FLOAT16] = "F16", [OAR_BFLOAT16] = "BF16",
     [OAR_INT32] = "I32",   [OAR_INT64] = "I64",   [OAR_UINT8] = "U8",    [OAR_BOOL] = "BOOL",
+};
+
+// The format's integers that are no element type of ours, but can be read as a wider one.
+static const struct {
+  const char *code;
+  char kind;
+  size_t size;
+} other_integers[] = {
+    {"I8", 'i', 1}, {"I16", 'i', 2}, {"U16", 'u', 2}, {"U32", 'u', 4}, {"U64", 'u', 8},
 };
 
 static int64_t size_of(const oar_named_tensor *entry) {
@@ -34,7 +45,7 @@ static int by_alignment(const void *a, const void *b) {
 static int by_offset(const void *a, const void *b) {
   const oar_named_tensor *first = a, *second = b;
   if (first->offset != second->offset) return first->offset < second->offset ? -1 : 1;
-  return (size_of(first) > 0) - (size_of(second) > 0);
+  return (first->size > 0) - (second->size > 0);
 }
 
 static void sort(oar_safetensors *file, int (*order)(const void *, const void *)) {
@@ -45,6 +56,7 @@ static void sort(oar_safetensors *file, int (*order)(const void *, const void *)
 void oar_safetensors_sort_by_name(oar_safetensors *file) { sort(file, by_name); }
 
 void oar_safetensors_free(oar_safetensors *file) {
+  OAR_EACH (shard, file->shards) oar_safetensors_free(*shard);
   json_decref(file->metadata);
   oar_contents_free(&file->contents);
   oar_arena_free(&file->arena);
@@ -99,18 +111,32 @@ oar_error *oar_safetensors_write_header(oar_safetensors *file, FILE *stream) {
 
 // ---- Reading ------------------------------------------------------------------------------------
 
-static oar_error *read_type(const char *code, const json_t *shape, oar_type *type) {
-  int64_t sizes[OAR_MAX_RANK];
-  oar_feed stated = {.rank = (int)json_array_size(shape), .shape = sizes};
-  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
-    if (strcmp(dtype_codes[dtype], code) == 0) stated.dtype = dtype;
-  }
-  if (!stated.dtype) return oar_errorf(OAR_ERROR_DATA, "type %s is not supported", code);
-  for (int axis = 0; axis < stated.rank && axis < OAR_MAX_RANK; axis++) {
+static oar_error *read_type(const json_t *shape, oar_named_tensor *entry) {
+  oar_array_layout layout = {.rank = (int)json_array_size(shape)};
+  for (int axis = 0; axis < layout.rank && axis < OAR_MAX_RANK; axis++) {
     const json_t *size = json_array_get(shape, (size_t)axis);
-    sizes[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
+    layout.shape[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
   }
-  return oar_type_of_feed(&stated, type);
+  oar_type *type = &entry->tensor.type;
+  oar_feed stated = {.dtype = OAR_UINT8, .rank = layout.rank, .shape = layout.shape};
+  OAR_TRY(oar_type_of_feed(&stated, type));
+  type->dtype = OAR_ANY_DTYPE;
+  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
+    if (strcmp(dtype_codes[dtype], entry->type_code) == 0) type->dtype = dtype;
+  }
+  entry->stored = oar_stored_of_tensor(&entry->tensor);
+  for (size_t i = 0; i < OAR_COUNT(other_integers); i++) {
+    if (strcmp(other_integers[i].code, entry->type_code) != 0) continue;
+    layout.kind = other_integers[i].kind;
+    layout.element_size = other_integers[i].size;
+    return oar_describe_array(&layout, &entry->stored);
+  }
+  return NULL;
+}
+
+oar_error *oar_safetensors_refuse_type(const oar_named_tensor *entry) {
+  return oar_errorf(OAR_ERROR_DATA, "\"%s\": type %s is not supported", entry->name,
+                    entry->type_code);
 }
 
 static oar_error *read_entry(oar_safetensors *file, const char *name, json_t *description) {
@@ -122,12 +148,18 @@ static oar_error *read_entry(oar_safetensors *file, const char *name, json_t *de
       !json_is_array(shape) || start < 0 || end < start) {
     return oar_json_refusal("its description is damaged");
   }
-  oar_named_tensor entry = {oar_arena_string(&file->arena, name), .offset = start};
-  OAR_TRY(read_type(code, shape, &entry.tensor.type));
-  if (end - start != size_of(&entry)) {
+  oar_named_tensor entry = {
+      .name = oar_arena_string(&file->arena, name),
+      .offset = start,
+      .size = end - start,
+      .type_code = oar_arena_string(&file->arena, code),
+  };
+  if (file->arena.failed) return oar_out_of_memory();
+  OAR_TRY(read_type(shape, &entry));
+  if (entry.stored.type.dtype && (size_t)entry.size != oar_stored_size(&entry.stored)) {
     return oar_errorf(OAR_ERROR_DATA, "its offsets do not fit its shape");
   }
-  return entry.name && OAR_PUSH(&file->arena, file->tensors, entry) ? NULL : oar_out_of_memory();
+  return OAR_PUSH(&file->arena, file->tensors, entry) ? NULL : oar_out_of_memory();
 }
 
 static oar_error *read_metadata(oar_safetensors *file, json_t *metadata) {
@@ -156,56 +188,80 @@ static oar_error *parse_header(oar_safetensors *file, const char *text, size_t l
   return error;
 }
 
-static oar_error *cut_short(int64_t size) {
-  return oar_errorf(OAR_ERROR_DATA, "cut short at %" PRId64 " bytes", size);
+static oar_error *cut_short(const oar_contents *contents) {
+  return oar_errorf(OAR_ERROR_DATA, "cut short at %zu bytes", contents->size);
 }
 
-// Gives the offset of the header's end.
-static oar_error *read_header(oar_safetensors *file, const char *bytes, int64_t size,
-                              int64_t *end) {
-  uint64_t length;
-  if (size <= (int64_t)sizeof length) return cut_short(size);
-  memcpy(&length, bytes, sizeof length);
-  if (length > UINT32_MAX || bytes[sizeof length] != '{') {
-    size_t start = sizeof length + 1;
-    const char *kind = oar_is_plain_text(bytes, start) ? "text" : oar_file_kind(bytes, start);
-    return oar_errorf(OAR_ERROR_DATA, "not a safetensors file%s%s", kind ? ": it is " : "",
-                      kind ? kind : "");
-  }
-  *end = (int64_t)(sizeof length + length);
-  return *end > size ? cut_short(size) : parse_header(file, bytes + sizeof length, length);
+static oar_error *refuse_kind(oar_span start) {
+  const char *kind = oar_file_kind(start.bytes, start.size);
+  if (!kind) kind = oar_markup_kind(start.bytes, start.size);
+  if (!kind && oar_is_plain_text(start.bytes, start.size)) kind = "text";
+  return oar_errorf(OAR_ERROR_DATA, "not a safetensors file%s%s; %s", kind ? ": it is " : "",
+                    kind ? kind : "", oar_file_advice(start.bytes, start.size, OAR_USE_WEIGHTS));
 }
 
-oar_error *oar_safetensors_parse(const char *bytes, size_t size, oar_safetensors *file) {
-  int64_t start = 0, offset = 0;
-  OAR_TRY(read_header(file, bytes, (int64_t)size, &start));
+static oar_error *check_offsets(const oar_contents *contents, oar_safetensors *file) {
   sort(file, by_offset);
-  int64_t available = (int64_t)size - start;
+  int64_t offset = 0, available = (int64_t)(contents->size - file->header_size);
   OAR_EACH (entry, file->tensors) {
     if (entry->offset != offset) {
       return oar_errorf(OAR_ERROR_DATA, "\"%s\" does not start where the tensor before it ends",
                         entry->name);
     }
-    entry->tensor.data = (char *)bytes + start + offset;
-    offset += size_of(entry);
-    if (offset > available) return cut_short((int64_t)size);
+    offset += entry->size;
+    if (offset > available) return cut_short(contents);
   }
   return offset == available ? NULL : oar_errorf(OAR_ERROR_DATA, "bytes follow its last tensor");
 }
 
+oar_error *oar_safetensors_read_header(const oar_contents *contents, oar_safetensors *file) {
+  uint64_t length;
+  if (contents->size <= sizeof length) return cut_short(contents);
+  if (!oar_is_safetensors(contents->bytes, contents->held))
+    return refuse_kind(oar_span_of(contents));
+  memcpy(&length, contents->bytes, sizeof length);
+  file->header_size = sizeof length + length;
+  if (file->header_size > contents->size) return cut_short(contents);
+  char *header = malloc(length + 1);
+  if (!header) return oar_out_of_memory();
+  oar_error *error = oar_contents_read(contents, sizeof length, length, header);
+  if (!error) error = parse_header(file, header, length);
+  free(header);
+  return error ? error : check_offsets(contents, file);
+}
+
 // Other writers need not have aligned the tensors.
-static oar_error *align(oar_safetensors *file) {
-  OAR_EACH (entry, file->tensors) {
-    oar_tensor *tensor = &entry->tensor;
-    if ((uintptr_t)tensor->data % oar_dtype_size(tensor->type.dtype) == 0) continue;
-    tensor->data = oar_arena_copy(&file->arena, tensor->data, (size_t)size_of(entry), 1);
-    if (!tensor->data) return oar_out_of_memory();
+static oar_error *give_data(oar_safetensors *file, oar_named_tensor *entry) {
+  char *bytes = file->contents.bytes + file->header_size + entry->offset;
+  entry->stored.bytes = entry->tensor.data = bytes;
+  oar_dtype dtype = entry->tensor.type.dtype;
+  if (!dtype || (uintptr_t)bytes % oar_dtype_size(dtype) == 0) return NULL;
+  entry->tensor.data = oar_arena_copy(&file->arena, bytes, (size_t)entry->size, 1);
+  return entry->tensor.data ? NULL : oar_out_of_memory();
+}
+
+static bool is_index(oar_span start) {
+  static const char key[] = "\"weight_map\"";
+  return oar_markup_kind(start.bytes, start.size) &&
+         memmem(start.bytes, start.size, key, strlen(key));
+}
+
+static oar_error *read_tensors(oar_safetensors *file) {
+  OAR_TRY(oar_gunzip(&file->contents, NULL));
+  if (file->admits == OAR_ADMIT_SHARDS && is_index(oar_span_of(&file->contents))) {
+    return oar_read_shards(file);
   }
+  OAR_TRY(oar_safetensors_read_header(&file->contents, file));
+  OAR_EACH (entry, file->tensors) {
+    if (entry->tensor.type.dtype || file->admits != OAR_ADMIT_OWN_TYPES) continue;
+    return oar_safetensors_refuse_type(entry);
+  }
+  OAR_TRY(oar_contents_load(&file->contents));
+  OAR_EACH (entry, file->tensors) OAR_TRY(give_data(file, entry));
   return NULL;
 }
 
 oar_error *oar_safetensors_read(const char *path, oar_safetensors *file) {
   OAR_TRY(oar_contents_open(path, &file->contents));
-  oar_error *error = oar_safetensors_parse(file->contents.bytes, file->contents.size, file);
-  return error ? oar_error_within(error, "%s", path) : align(file);
+  return oar_error_within(read_tensors(file), "%s", path);
 }

@@ -12,12 +12,18 @@ typedef enum {
   OAR_SOURCE_TEXT,  // Which may be a table.
 } oar_source_kind;
 
-// Starts as {0}.
+typedef struct {
+  size_t offset;
+  oar_mapping *mapping;
+} oar_source_mapping;
+
+// Starts as {0}, and does not move once it is open.
 typedef struct {
   oar_arena arena;
   const char *path;
   oar_source_kind kind;
   oar_contents contents;
+  OAR_LIST(oar_source_mapping) mappings;
   oar_sheet sheet;
 } oar_source;
 
@@ -35,5 +41,8 @@ oar_error *oar_source_array(oar_source *source, const char *part, const char *in
                             oar_stored *array);
 oar_error *oar_source_text(const oar_source *source, oar_span *text);
 oar_error *oar_source_sheet(oar_source *source, oar_sheet **sheet);
+
+// Says what kind of file it is instead of the one that is needed, and what to do.
+OAR_NEVER_NULL oar_error *oar_source_refuse_kind(const oar_source *source);
 
 #endif  // OARLOCK_TRAINER_SOURCE_H_

@@ -2,14 +2,12 @@
 // would not do: it misreads the 64-bit sizes of large members.
 #include "trainer/zip.h"
 
-#include <limits.h>
 #include <string.h>
-#include <zlib.h>
 
-#include "framework/tensor.h"
+#include "trainer/inflater.h"
 
 enum { END_SIZE = 22, LOCATOR_SIZE = 20, END64_SIZE = 56, ENTRY_SIZE = 46, LOCAL_SIZE = 30 };
-enum { ZIP64_EXTRA = 1, STORED = 0, DEFLATED = 8, BEST_DEFLATION = 1032 };
+enum { ZIP64_EXTRA = 1, STORED = 0, DEFLATED = 8, ENCRYPTED_FLAG = 1 };
 
 static oar_error *damaged(void) {
   return oar_errorf(OAR_ERROR_DATA, "its zip directory is damaged, or the file is cut short");
@@ -21,24 +19,41 @@ static uint64_t field(const char *record, size_t offset, size_t size) {
   return value;
 }
 
-// NULL unless the archive has these bytes, and they start with `signature`.
-static const char *record_at(oar_span archive, uint64_t offset, uint64_t size,
-                             const char *signature) {
-  if (offset > archive.size || size > archive.size - offset) return NULL;
-  return memcmp(archive.bytes + offset, signature, strlen(signature)) == 0 ? archive.bytes + offset
-                                                                           : NULL;
+static bool has_part(const oar_contents *archive, uint64_t offset, uint64_t size) {
+  return offset <= archive->size && size <= archive->size - offset;
 }
 
-static oar_error *find_directory(oar_span archive, uint64_t *offset, uint64_t *count) {
-  for (size_t comment = 0; comment <= UINT16_MAX && comment + END_SIZE <= archive.size; comment++) {
-    size_t at = archive.size - END_SIZE - comment;
-    const char *end = record_at(archive, at, END_SIZE, "PK\5\6");
-    if (!end) continue;
-    const char *locator = record_at(archive, at - LOCATOR_SIZE, LOCATOR_SIZE, "PK\6\7");
-    if (locator) end = record_at(archive, field(locator, 8, 8), END64_SIZE, "PK\6\6");
-    if (!end) break;
-    *count = locator ? field(end, 32, 8) : field(end, 10, 2);
-    *offset = locator ? field(end, 48, 8) : field(end, 16, 4);
+static oar_error *read_part(const oar_contents *archive, uint64_t offset, size_t size, char *part) {
+  return has_part(archive, offset, size) ? oar_contents_read(archive, offset, size, part)
+                                         : damaged();
+}
+
+static oar_error *read_record(const oar_contents *archive, uint64_t offset, size_t size,
+                              const char *signature, char *record) {
+  OAR_TRY(read_part(archive, offset, size, record));
+  return memcmp(record, signature, strlen(signature)) == 0 ? NULL : damaged();
+}
+
+// ---- The directory ------------------------------------------------------------------------------
+
+// The archive's last record is followed only by a comment.
+static oar_error *find_directory(oar_arena *arena, const oar_contents *archive, uint64_t *offset,
+                                 uint64_t *count) {
+  size_t size = LOCATOR_SIZE + END_SIZE + UINT16_MAX;
+  if (size > archive->size) size = archive->size;
+  char *tail = oar_arena_allocate(arena, size, 1);
+  if (!tail) return oar_out_of_memory();
+  OAR_TRY(read_part(archive, archive->size - size, size, tail));
+  for (size_t back = END_SIZE; back <= size; back++) {
+    const char *end = tail + size - back;
+    if (memcmp(end, "PK\5\6", 4) != 0) continue;
+    *count = field(end, 10, 2);
+    *offset = field(end, 16, 4);
+    if (back + LOCATOR_SIZE > size || memcmp(end - LOCATOR_SIZE, "PK\6\7", 4) != 0) return NULL;
+    char end64[END64_SIZE];
+    OAR_TRY(read_record(archive, field(end - LOCATOR_SIZE, 8, 8), sizeof end64, "PK\6\6", end64));
+    *count = field(end64, 32, 8);
+    *offset = field(end64, 48, 8);
     return NULL;
   }
   return damaged();
@@ -58,36 +73,32 @@ static void widen(oar_span extra, uint64_t *const numbers[3]) {
 }
 
 // Moves `offset` on to the next entry.
-static oar_error *read_entry(oar_arena *arena, oar_span archive, uint64_t *offset,
+static oar_error *read_entry(oar_arena *arena, const oar_contents *archive, uint64_t *offset,
                              oar_zip_member *member) {
-  const char *entry = record_at(archive, *offset, ENTRY_SIZE, "PK\1\2");
-  if (!entry) return damaged();
+  char entry[ENTRY_SIZE];
+  OAR_TRY(read_record(archive, *offset, sizeof entry, "PK\1\2", entry));
   size_t name_size = field(entry, 28, 2), extra_size = field(entry, 30, 2);
-  if (!record_at(archive, *offset, ENTRY_SIZE + name_size + extra_size, "")) return damaged();
-  *offset += ENTRY_SIZE + name_size + extra_size + field(entry, 32, 2);
-
-  uint64_t size = field(entry, 24, 4), packed_size = field(entry, 20, 4), at = field(entry, 42, 4);
-  widen((oar_span){entry + ENTRY_SIZE + name_size, extra_size},
-        (uint64_t *const[]){&size, &packed_size, &at});
-  const char *local = record_at(archive, at, LOCAL_SIZE, "PK\3\4");
-  if (!local) return damaged();
-  at += LOCAL_SIZE + field(local, 26, 2) + field(local, 28, 2);
-  const char *packed = record_at(archive, at, packed_size, "");
-  if (!packed) return damaged();
-
-  char *name = oar_arena_allocate(arena, name_size + 1, 1);
+  char *name = oar_arena_allocate(arena, name_size + extra_size + 1, 1);
   if (!name) return oar_out_of_memory();
-  *member = (oar_zip_member){memcpy(name, entry + ENTRY_SIZE, name_size),
-                             {packed, packed_size},
-                             size,
-                             (uint32_t)field(entry, 16, 4),
-                             (int)field(entry, 10, 2)};
+  OAR_TRY(read_part(archive, *offset + ENTRY_SIZE, name_size + extra_size, name));
+  *offset += ENTRY_SIZE + name_size + extra_size + field(entry, 32, 2);
+  *member = (oar_zip_member){
+      .name = name,
+      .header_offset = field(entry, 42, 4),
+      .packed_size = field(entry, 20, 4),
+      .size = field(entry, 24, 4),
+      .checksum = (uint32_t)field(entry, 16, 4),
+      .method = (int)field(entry, 10, 2),
+  };
+  widen((oar_span){name + name_size, extra_size},
+        (uint64_t *const[]){&member->size, &member->packed_size, &member->header_offset});
+  name[name_size] = '\0';
   return NULL;
 }
 
-oar_error *oar_zip_list(oar_arena *arena, oar_span archive, oar_zip_members *members) {
+oar_error *oar_zip_list(oar_arena *arena, const oar_contents *archive, oar_zip_members *members) {
   uint64_t offset = 0, count = 0;
-  OAR_TRY(find_directory(archive, &offset, &count));
+  OAR_TRY(find_directory(arena, archive, &offset, &count));
   for (uint64_t i = 0; i < count; i++) {
     oar_zip_member member;
     OAR_TRY(read_entry(arena, archive, &offset, &member));
@@ -96,30 +107,35 @@ oar_error *oar_zip_list(oar_arena *arena, oar_span archive, oar_zip_members *mem
   return NULL;
 }
 
-static oar_error *inflate_member(oar_arena *arena, const oar_zip_member *member, oar_span *bytes) {
-  if (member->size / BEST_DEFLATION > member->packed.size) return damaged();
-  z_stream stream = {.next_in = (Bytef *)member->packed.bytes,
-                     .next_out = oar_arena_allocate(arena, member->size, 1)};
-  bytes->bytes = (const char *)stream.next_out;
-  if (!stream.next_out || inflateInit2(&stream, -MAX_WBITS) != Z_OK) return oar_out_of_memory();
-  int status = Z_OK;
-  while (status == Z_OK) {
-    stream.avail_in = (uInt)oar_smaller((int64_t)(member->packed.size - stream.total_in), INT_MAX);
-    stream.avail_out = (uInt)oar_smaller((int64_t)(member->size - stream.total_out), INT_MAX);
-    status = inflate(&stream, Z_NO_FLUSH);
+// ---- Members ------------------------------------------------------------------------------------
+
+oar_error *oar_zip_locate(const oar_contents *archive, const oar_zip_member *member, size_t *offset,
+                          bool *is_deflated) {
+  char local[LOCAL_SIZE];
+  OAR_TRY(read_record(archive, member->header_offset, sizeof local, "PK\3\4", local));
+  if (field(local, 6, 2) & ENCRYPTED_FLAG) {
+    return oar_errorf(OAR_ERROR_DATA, "it is encrypted; unpack the archive");
   }
-  bytes->size = stream.total_out;
-  inflateEnd(&stream);
-  return status == Z_MEM_ERROR ? oar_out_of_memory() : NULL;  // The checksum tells of the rest.
+  *is_deflated = member->method == DEFLATED;
+  if (!*is_deflated && member->method != STORED) {
+    return oar_errorf(OAR_ERROR_DATA, "zip's method %d is not supported; unpack the archive",
+                      member->method);
+  }
+  *offset = member->header_offset + LOCAL_SIZE + field(local, 26, 2) + field(local, 28, 2);
+  bool sizes_agree = *is_deflated ? member->size / OAR_BEST_DEFLATION <= member->packed_size
+                                  : member->size == member->packed_size;
+  return sizes_agree && has_part(archive, *offset, member->packed_size) ? NULL : damaged();
 }
 
-oar_error *oar_zip_unpack(oar_arena *arena, const oar_zip_member *member, oar_span *bytes) {
-  *bytes = member->packed;
-  if (member->method == DEFLATED) {
-    OAR_TRY(inflate_member(arena, member, bytes));
-  } else if (member->method != STORED) {
-    return oar_errorf(OAR_ERROR_DATA, "zip's method %d is not supported", member->method);
-  }
-  if (crc32_z(0, (const Bytef *)bytes->bytes, bytes->size) == member->checksum) return NULL;
-  return oar_errorf(OAR_ERROR_DATA, "damaged: its contents do not match its checksum");
+oar_error *oar_zip_unpack(oar_arena *arena, const oar_contents *archive,
+                          const oar_zip_member *member, size_t size, oar_span *bytes) {
+  size_t offset, inflated;
+  bool is_deflated;
+  OAR_TRY(oar_zip_locate(archive, member, &offset, &is_deflated));
+  char *room = oar_arena_allocate(arena, size, 1);
+  if (!room) return oar_errorf(OAR_ERROR_MEMORY, "there is no memory to unpack %zu bytes", size);
+  *bytes = (oar_span){room, size};
+  if (!is_deflated) return oar_contents_read(archive, offset, size, room);
+  OAR_TRY(oar_inflate(archive, offset, member->packed_size, room, size, &inflated));
+  return inflated == size ? NULL : damaged();
 }

@@ -8,17 +8,21 @@
 
 typedef struct {
   const char *name;
-  oar_span packed;
-  uint64_t size;
+  uint64_t header_offset, packed_size, size;
   uint32_t checksum;
   int method;
 } oar_zip_member;
 
 typedef OAR_LIST(oar_zip_member) oar_zip_members;
 
-oar_error *oar_zip_list(oar_arena *arena, oar_span archive, oar_zip_members *members);
+oar_error *oar_zip_list(oar_arena *arena, const oar_contents *archive, oar_zip_members *members);
 
-// Gives the member's bytes, in the archive or in `arena`.
-oar_error *oar_zip_unpack(oar_arena *arena, const oar_zip_member *member, oar_span *bytes);
+// Finds the member's bytes in the archive, which are its contents unless it is deflated.
+oar_error *oar_zip_locate(const oar_contents *archive, const oar_zip_member *member, size_t *offset,
+                          bool *is_deflated);
+
+// Unpacks the first `size` bytes of a member that has that many, into `arena`.
+oar_error *oar_zip_unpack(oar_arena *arena, const oar_contents *archive,
+                          const oar_zip_member *member, size_t size, oar_span *bytes);
 
 #endif  // OARLOCK_TRAINER_ZIP_H_

@@ -62,9 +62,10 @@ def as_numbers(data: Any, what: str) -> Array:
         data = data.detach()
         if "bfloat16" in str(data.dtype):
             data = data.float()
+    has_only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
     try:
-        array = np.asarray(data)
-    except (TypeError, ValueError, RuntimeError) as error:
+        array = np.from_dlpack(data) if has_only_dlpack else np.asarray(data)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise DataError(f"{what} is not an array: {error}") from None
     if array.dtype.name == "bfloat16":
         return array.astype(np.float32)

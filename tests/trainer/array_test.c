@@ -140,7 +140,7 @@ TEST(damaged_gzip_is_refused) {
 TEST(wrong_kind_of_file_is_named) {
   assert_fails(load(testing_scratch("absent")), "absent: cannot open: No such file");
   assert_fails(load(testing_scratch("")), "cannot read: Is a directory");
-  assert_fails(load(FILE_OF("\x89PNG\r\n")), "data: not read as text: line 1 is not valid UTF-8");
+  assert_fails(load(FILE_OF("\x89PNG\r\n")), "data: it is a PNG image; decode");
   assert_fails(load(FILE_OF("PK\3\4\x2d\0")), "its zip directory is damaged");
   assert_fails(load(FILE_OF("\2\0\0\0\0\0\0\0{}")), "data: holds no arrays");
 }
