@@ -15,10 +15,11 @@ typedef struct {
   const oar_feed *tensors;  // Each replaces the file for its input.
   size_t tensor_count;
   const oar_training *training;  // Whose training files lend their settings, or NULL.
-  // What is known of the data, of which a reference is taken: "vocabulary" for text, and in
-  // "tables" what trainer/encoder.h describes, by input. If `learns`, what is lacking is added.
+  // What trainer/learnt.h describes, of which a reference is taken. If `learns`, what is lacking is
+  // added.
   json_t *learnt;
   bool learns;
+  bool keeps_blank_rows;  // Of a table, so that results line up with it.
   double eval_fraction;
 } oar_data_sources;
 
