@@ -130,15 +130,22 @@ static oar_attribute read_attribute(oar_reader *reader, const frame *in,
   return (oar_attribute)OAR_TENSOR(name, tensor);
 }
 
+// A file without a format_version was written by hand, for this release's built-in ops.
+static int version_in_file(const oar_reader *reader, const oar_op_def *def) {
+  const Oarlock__OpVersion *listed = oar_table_get(&reader->versions, def->type);
+  if (listed) return listed->version;
+  bool is_built_in = reader->b->graph->registry->find_built_in(def->type) == def;
+  return is_built_in && !reader->document.program->has_format_version ? def->version : 1;
+}
+
 // Brings an op's attributes from its version in the file to the current one. Returns their count.
-static size_t upgrade(oar_reader *reader, const char *type, oar_attribute *attributes, size_t count,
-                      size_t capacity) {
+static size_t upgrade(oar_reader *reader, const char *type, const oar_value *first_input,
+                      oar_attribute *attributes, size_t count, size_t capacity) {
   const oar_op_def *def = type ? reader->b->graph->registry->find(type) : NULL;
   if (!def || !def->upgrade) return count;
-  const Oarlock__OpVersion *listed = oar_table_get(&reader->versions, type);
-  for (int from = listed ? listed->version : 1; from < def->version; from++) {
+  for (int from = version_in_file(reader, def); from < def->version; from++) {
     if (!oar_reader_ok(reader)) return 0;
-    count = def->upgrade(def, from, attributes, count, capacity);
+    count = def->upgrade(def, from, first_input, attributes, count, capacity);
     if (count > capacity) oar_fail(reader->b, "its upgrade from version %d overflows", from);
   }
   return count;
@@ -282,7 +289,8 @@ static void build_op(oar_reader *reader, const frame *in, const node *op, oar_va
   for (size_t i = 0; i < message->n_output; i++) {
     if (*message->output[i]) outputs[i] = joined(reader, in->prefix, message->output[i]);
   }
-  size_t count = upgrade(reader, message->type, attributes, message->n_attr, room);
+  size_t count = upgrade(reader, message->type, message->n_input ? inputs[0] : NULL, attributes,
+                         message->n_attr, room);
   const oar_op_spec spec = {
       .type = message->type,
       .inputs = inputs,

@@ -84,6 +84,8 @@ typedef struct {
   oar_attribute_use use;
   const char *summary;
   const char *const *choices;  // For a string, ending in NULL.
+  // For a float that stands for an element: an int that no double holds stays an int.
+  bool keeps_integers;
 } oar_attribute_def;
 
 // Why a step failed. Devices report the first faulty element of the earliest faulty op.
@@ -104,9 +106,10 @@ struct oar_op_def {
   bool internal;  // Only the runtime makes it: it is in no file and no listing.
 
   // Without `upgrade`, a type is at version 1. It is as oar_upgrade, for the versions below this.
+  // `x` is the op's first input, or NULL.
   int version;
-  size_t (*upgrade)(const oar_op_def *def, int version, oar_attribute *attributes, size_t count,
-                    size_t capacity);
+  size_t (*upgrade)(const oar_op_def *def, int version, const oar_value *x,
+                    oar_attribute *attributes, size_t count, size_t capacity);
 
   // Each list ends at its first nameless entry.
   oar_port inputs[OAR_MAX_PORTS];
@@ -122,7 +125,8 @@ struct oar_op_def {
   // Sets the outputs' types, or fails the builder. Without it, they are the decomposition's.
   void (*infer)(oar_builder *b, oar_op *op);
   void (*decompose)(oar_builder *b, const oar_op *op, oar_value **outputs);
-  bool widens;  // The decomposition sees half inputs as float32, and its results are rounded once.
+  // The decomposition and the VJP see half inputs as float32, and their results are rounded once.
+  bool widens;
 
   void (*vjp)(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
   const char *no_gradient;  // Why nothing flows back through this op.

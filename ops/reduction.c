@@ -12,12 +12,49 @@
   .reference = reduce_reference
 // clang-format on
 
+static oar_dtype accumulator_of(oar_dtype dtype) {
+  return oar_is_half(dtype) ? OAR_FLOAT32 : oar_is_floating(dtype) ? dtype : OAR_INT64;
+}
+
+oar_dtype oar_total_dtype(const oar_op *op) {
+  const oar_attribute *given = oar_op_attribute(op, "dtype");
+  if (given) return oar_dtype_named(given->s);
+  oar_dtype own = op->inputs[0]->type.dtype;
+  return oar_is_floating(own) ? own : OAR_INT64;
+}
+
+oar_value *oar_total_terms(oar_builder *b, const oar_op *op) {
+  oar_dtype dtype = oar_total_dtype(op);
+  return oar_cast(b, oar_cast(b, op->inputs[0], dtype), accumulator_of(dtype));
+}
+
+size_t oar_upgrade_total(const oar_op_def *def, int version, const oar_value *x,
+                         oar_attribute *attributes, size_t count, size_t capacity) {
+  (void)def, (void)version, (void)capacity;
+  bool is_narrow = x && (x->type.dtype == OAR_INT32 || x->type.dtype == OAR_UINT8);
+  if (!is_narrow || oar_is_given(attributes, count, "dtype")) return count;
+  attributes[count] = (oar_attribute)OAR_STRING("dtype", oar_dtype_name(x->type.dtype));
+  return count + 1;
+}
+
+oar_value *oar_sum_between_casts(oar_builder *b, const oar_op *op) {
+  if (op->def->kind != OAR_KIND_REDUCE || op->def->map != OAR_MAP_add) return NULL;
+  oar_dtype dtype = oar_total_dtype(op);
+  if (op->inputs[0]->type.dtype == dtype && accumulator_of(dtype) == dtype) return NULL;
+  oar_value *inputs[] = {oar_total_terms(b, op), oar_op_input(op, 1)};
+  oar_attribute attributes[2];
+  size_t count = oar_copy_attributes(op, oar_attribute_count(op->def) - 1, attributes);
+  oar_value *total = OAR_EMIT(b, op->def->type, .inputs = inputs, .input_count = op->input_count,
+                              .attributes = attributes, .attribute_count = count);
+  return oar_cast(b, total, dtype);
+}
+
 static void reduce_infer(oar_builder *b, oar_op *op) {
   const oar_type *from = &op->inputs[0]->type;
   unsigned axes = oar_resolve_axes(b, op, from->rank);
   bool keepdims = oar_flag_attribute(op, "keepdims");
   oar_type *to = &op->outputs[0]->type;
-  to->dtype = from->dtype;
+  to->dtype = op->def->map == OAR_MAP_add ? oar_total_dtype(op) : from->dtype;
   for (int axis = 0; axis < from->rank; axis++) {
     bool reduced = axes >> axis & 1;
     if (keepdims || !reduced) to->shape[to->rank++] = reduced ? 1 : from->shape[axis];
@@ -89,14 +126,15 @@ oar_value *oar_reduce_alike(oar_builder *b, const char *type, const oar_op *op, 
 
 static void sum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *g = with_axes_kept(b, args->op, args->output_grads[0]);
-  input_grads[0] = oar_broadcast_like(b, g, args->inputs[0]);
+  input_grads[0] = oar_broadcast_like(b, oar_cast_like(b, g, args->inputs[0]), args->inputs[0]);
 }
 
 static const oar_op_def sum_op = {
     .type = "sum",
     .summary = "The sum along some axes.",
-    .inputs = {{"x", OAR_NUMERIC}},
-    .attributes = {OAR_AXES_AND_KEEPDIMS},
+    OAR_TOTAL_VERSION,
+    .inputs = {{"x", OAR_ANY}},
+    .attributes = {OAR_AXES_AND_KEEPDIMS, OAR_TOTAL_DTYPE},
     .infer = reduce_infer,
     .vjp = sum_vjp,
     REDUCING(add),
@@ -104,7 +142,7 @@ static const oar_op_def sum_op = {
 
 static void sum_to_infer(oar_builder *b, oar_op *op) {
   const oar_value *x = op->inputs[0];
-  op->outputs[0]->type = oar_shape_setting(b, op, x->type.dtype, false);
+  op->outputs[0]->type = oar_shape_setting(b, op, oar_total_dtype(op), false);
   if (oar_may_broadcast(&op->outputs[0]->type, &x->type)) return;
   oar_fail(b, "cannot sum %s to %s", oar_value_shape(x).text, oar_value_shape(op->outputs[0]).text);
 }
@@ -112,8 +150,10 @@ static void sum_to_infer(oar_builder *b, oar_op *op) {
 static const oar_op_def sum_to_op = {
     .type = "sum_to",
     .summary = "Undoes a broadcast: sums along the axes that `shape` would be repeated on.",
-    .inputs = {{"x", OAR_NUMERIC}, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
-    .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."}},
+    OAR_TOTAL_VERSION,
+    .inputs = {{"x", OAR_ANY}, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
+    .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."},
+                   OAR_TOTAL_DTYPE},
     .infer = sum_to_infer,
     .vjp = sum_vjp,
     REDUCING(add),

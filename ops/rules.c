@@ -13,6 +13,13 @@ size_t oar_copy_attributes(const oar_op *op, size_t count, oar_attribute *copies
   return set;
 }
 
+bool oar_is_given(const oar_attribute *attributes, size_t count, const char *name) {
+  for (size_t i = 0; i < count; i++) {
+    if (strcmp(attributes[i].name, name) == 0) return true;
+  }
+  return false;
+}
+
 static const oar_value *input_named(const oar_op *op, const char *name) {
   for (size_t i = 0; i < oar_port_count(op->def->inputs); i++) {
     if (strcmp(op->def->inputs[i].name, name) == 0) return op->inputs[i];

@@ -28,6 +28,9 @@ extern const char *const oar_dtype_choices[];
 // Copies those of an op's first `count` attributes that are set, to pass them on. Returns how many.
 size_t oar_copy_attributes(const oar_op *op, size_t count, oar_attribute *copies);
 
+// For an upgrade: whether one of the attributes that a file gives has this name.
+bool oar_is_given(const oar_attribute *attributes, size_t count, const char *name);
+
 typedef struct {
   int count;
   oar_size items[OAR_MAX_RANK];

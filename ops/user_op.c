@@ -70,8 +70,9 @@ static void vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grad
   }
 }
 
-static size_t upgrade(const oar_op_def *def, int version, oar_attribute *attributes, size_t count,
-                      size_t capacity) {
+static size_t upgrade(const oar_op_def *def, int version, const oar_value *x,
+                      oar_attribute *attributes, size_t count, size_t capacity) {
+  (void)x;
   const user_op *self = user_op_of(def);
   return self->upgrade(version, attributes, count, capacity, self->user);
 }

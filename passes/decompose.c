@@ -1,6 +1,7 @@
 // Replaces composites by their decompositions: all of them, down to primitives, or some types.
 #include "base/suggest.h"
 #include "ops/attention.h"
+#include "ops/reduction.h"
 #include "passes/rewrite.h"
 
 static bool decompose(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
@@ -10,15 +11,19 @@ static bool decompose(oar_builder *b, const oar_op *op, oar_value **outputs, voi
   return true;
 }
 
-static bool decompose_unless_fused(oar_builder *b, const oar_op *op, oar_value **outputs,
-                                   void *context) {
-  return !oar_is_attention(op) && decompose(b, op, outputs, context);
+static bool to_primitives(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
+  const bool *fuses_attention = context;
+  if (op->def->kind == OAR_KIND_REDUCE) {
+    outputs[0] = oar_sum_between_casts(b, op);
+    return outputs[0] != NULL;
+  }
+  return !(*fuses_attention && oar_is_attention(op)) && decompose(b, op, outputs, NULL);
 }
 
 // Attention's kernels multiply in float32, and so are not for mixed precision.
 oar_error *oar_decompose_pass(oar_graph **graph, const oar_pass_context *context) {
   bool fuses = context->target->optimize && !(context->call->training && (*graph)->precision);
-  const oar_rewriter rewriter = {.rule = fuses ? decompose_unless_fused : decompose};
+  const oar_rewriter rewriter = {.rule = to_primitives, .context = &fuses};
   return oar_rewrite(*graph, &rewriter);
 }
 

@@ -5,6 +5,7 @@
 // Where the data decide the path, `where` picks the results of the one that is taken.
 #include "framework/backward.h"
 #include "framework/block.h"
+#include "ops/reduction.h"
 #include "passes/visit.h"
 
 enum { MOST_OPS = 1000000 };
@@ -217,7 +218,8 @@ static bool settle_scalars(oar_builder *b, const oar_op *op, oar_value **outputs
     oar_expand(b, op, outputs);
     return true;
   }
-  outputs[0] = oar_fold(b, op);
+  outputs[0] = oar_sum_between_casts(b, op);
+  if (!outputs[0]) outputs[0] = oar_fold(b, op);
   return outputs[0] != NULL;
 }
 

@@ -188,8 +188,9 @@ static void reduce(maker *m, term x) {
   const char *type = span && one_in(m, 2) ? (x.grain ? CHOICE(m, "max", "min") : "mean") : NULL;
   bool centre = one_in(m, 3);
   term total =
-      MAKE(m, x.bound * (type ? 1 : (double)span), x.grain, "%s(%s, axis=[%s], keepdims=%s)",
-           type ? type : "sum", x.name, axes, centre || one_in(m, 2) ? "true" : "false");
+      MAKE(m, x.bound * (type ? 1 : (double)span), x.grain, "%s(%s, axis=[%s], keepdims=%s%s%s)",
+           type ? type : "sum", x.name, axes, centre || one_in(m, 2) ? "true" : "false",
+           type ? "" : ", dtype=", type ? "" : oar_dtype_name(x.type.dtype));
   if (!centre) return;
   MAKE(m, x.bound + total.bound, fmin(x.grain, total.grain), "subtract(%s, %s)", x.name,
        total.name);
