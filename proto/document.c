@@ -25,7 +25,10 @@ static bool is_binary_program(const void *data, size_t size) {
 // Looks for a cause of the file's refusal that lies deeper than the first thing that was wrong.
 static oar_error *diagnose(const void *data, size_t size, oar_format format, const char *source) {
   const char *kind = oar_file_kind(data, size);
-  if (kind) return oar_errorf(OAR_ERROR_PROGRAM, "%s: not a model file: it is %s", source, kind);
+  if (kind) {
+    return oar_errorf(OAR_ERROR_PROGRAM, "%s: not a model file: it is %s; %s", source, kind,
+                      oar_file_advice(data, size, OAR_USE_MODEL));
+  }
   if (format == OAR_FORMAT_TEXT) {
     if (!is_binary_program(data, size)) return oar_check_text_version(data, size, source);
     return oar_errorf(OAR_ERROR_PROGRAM,

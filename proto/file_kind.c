@@ -15,6 +15,7 @@ typedef enum {
   CONTAINER,
   PICKLE,
   PYTORCH,
+  ONNX,
   ARCHIVE,
   GZIP,
   WIDE_TEXT,
@@ -53,6 +54,8 @@ static const char *const advice[][OAR_USE_MODEL + 1] = {
                  "safetensors.torch.save_file()",
                  "export it with torch.onnx.export(), and convert that with python -m oarlock.onnx "
                  "import"},
+    [ONNX] = {NULL, "convert it with python -m oarlock.onnx import, which writes its weights",
+              "convert it with python -m oarlock.onnx import"},
     [ARCHIVE] = FOR_EVERY_USE("unpack it"),
     [GZIP] = FOR_EVERY_USE("unpack it with gunzip"),
     [WIDE_TEXT] = {"save it as UTF-8", NULL, "save it as UTF-8"},
@@ -205,6 +208,19 @@ static kind markup_kind(const char *bytes, size_t size) {
   return is_json ? (kind){"a JSON document", MARKUP} : (kind){0};
 }
 
+// An ONNX file starts with its IR version, as a binary model does with its format version. Only
+// the name of the producer, or a graph right after the version, tells them apart.
+static bool is_onnx(const char *bytes, size_t size) {
+  static const char *const producers[] = {"pytorch", "tf2onnx", "skl2onnx", "keras2onnx",
+                                          "onnx",    "Onnx",    "oarlock",  "PaddlePaddle"};
+  enum { VERSION_TAG = 0x08, PRODUCER_TAG = 0x12, GRAPH_TAG = 0x3a, FIRST_VERSION = 3 };
+  if (size < 4 || bytes[0] != VERSION_TAG || bytes[1] < FIRST_VERSION) return false;
+  for (size_t i = 0; bytes[2] == PRODUCER_TAG && i < sizeof producers / sizeof *producers; i++) {
+    if (has_at(bytes, size, 4, producers[i], strlen(producers[i]))) return true;
+  }
+  return bytes[2] == GRAPH_TAG;
+}
+
 // Without a byte-order mark, Latin letters in UTF-16 show as a NUL in every other byte.
 static bool is_bare_utf16(const char *bytes, size_t size) {
   return size >= 4 && !bytes[0] != !bytes[1] && !bytes[0] == !bytes[2] && !bytes[1] == !bytes[3];
@@ -224,6 +240,7 @@ static kind kind_of(const char *bytes, size_t size) {
   if (HAS_AT(bytes, size, 0, "\0\0\0") && HAS_AT(bytes, size, 4, "ftyp")) {
     return (kind){"an MP4 video or a HEIF image", MEDIA};
   }
+  if (is_onnx(bytes, size)) return (kind){"an ONNX model", ONNX};
   return is_bare_utf16(bytes, size) ? (kind){utf16, WIDE_TEXT} : markup_kind(bytes, size);
 }
 

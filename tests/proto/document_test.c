@@ -144,7 +144,8 @@ TEST(wrong_kind_of_file_is_named) {
   assert_fails(TEXT("\0o\0p\0{\0}"), "UTF-16");
   assert_fails(TEXT("\x0a\1m\x42\0"), "m: this is a binary model");
   assert_fails(BINARY(model), "m: this is text");
-  assert_fails(BINARY("\x08\x09\x12\7pytorch"), "not an Oarlock model");  // ONNX.
+  assert_fails(BINARY("\x08\x09\x12\7pytorch"), "it is an ONNX model; convert it with");
+  assert_fails(BINARY("\x08\x09\x12\5other"), "not an Oarlock model");
 }
 
 TEST(newer_format_is_refused_as_such_whatever_it_holds) {
