@@ -258,7 +258,7 @@ def test_an_op_of_integers(case, dtype, export):
 
 @pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS, "bool"])
 def test_reductions_of_nothing(dtype, export):
-    names = ["max", "min"] + ["sum", "cumsum", "prod"] * (dtype != "bool")
+    names = ["max", "min"] + ["sum", "cumsum", "cumprod", "prod"] * (dtype != "bool")
     names += ["mean", "softmax", "logsumexp"] * (dtype in FLOATS)
     x = np.resize(edges(dtype), (2, 3))
     model = export(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from oarlock._walk import Op
 from oarlock.onnx._tensors import CODES
 
 OPSET = 20
+ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 2
 
 Name = str  # Of a tensor in the graph.
 Rule = Callable[["Writer", Op], Name | Sequence[Name]]
@@ -81,6 +82,8 @@ def reads(op: Op) -> list[ol.Value]:
         return [branch]
     if op.type in ("normal", "random_bits", "uniform"):  # A runtime has its own generator.
         return [shape for shape in [port(op, "shape")] if shape is not None]
+    if op.type == "is_training":
+        return []
     if op.type == "check":
         return _walk.operands(op)[:2]
     if op.type == "fence":
@@ -97,11 +100,14 @@ def ops_for(values: Sequence[ol.Value], given: Sequence[ol.Value] = ()) -> Itera
     )
 
 
-def describe(value: ol.Value, name: Name) -> onnx.ValueInfoProto:
+def shape_of(value: ol.Value) -> list[int | str | None]:
+    """An open size keeps a name that its user gave it, but not one that is a formula."""
     sizes = [size if isinstance(size, int) else str(size) for size in value.shape]
-    # An open size keeps a name that its user gave it, but not one that is a formula.
-    shape = [s if isinstance(s, int) or s.isidentifier() else None for s in sizes]
-    return helper.make_tensor_value_info(name, CODES[value.dtype], shape)
+    return [s if isinstance(s, int) or s.isidentifier() else None for s in sizes]
+
+
+def describe(value: ol.Value, name: Name) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, CODES[value.dtype], shape_of(value))
 
 
 def typed(array: Any, dtype: str) -> Array:
@@ -119,6 +125,7 @@ class Writer:
     names: dict[ol.Value, Name] = field(default_factory=dict)
     inputs: list[ol.Value] = field(default_factory=list)
     weights: dict[Name, Array] = field(default_factory=dict)
+    _reserved: set[Name] = field(default_factory=set)
     _wider: Mapping[str, str] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
@@ -147,10 +154,28 @@ class Writer:
         """Give a value's own name to the tensor that some new nodes computed for it."""
         if not (self.is_main and value.name and any(name in node.output for node in nodes)):
             return name
+        own = self.own_name(value)
         for node in nodes:
             for ports in node.input, node.output:
-                ports[:] = [value.name if port == name else port for port in ports]
-        return value.name
+                ports[:] = [own if port == name else port for port in ports]
+        return own
+
+    def reserve(self, names: Iterable[Name]) -> None:
+        """Keep names for the graph's inputs and outputs. A value of such a name gets another."""
+        for name in names:
+            self._reserved.add(name)
+            self.taken.add(name)
+
+    def claim(self, name: Name) -> Name:
+        """Reserve a name or, if it is reserved already, one like it."""
+        similar = (f"{name}_{n}" for n in itertools.count(1))
+        if name in self._reserved:
+            name = next(each for each in similar if each not in self.taken)
+        self.reserve([name])
+        return name
+
+    def own_name(self, value: ol.Value) -> Name:
+        return self.fresh(value.name) if value.name in self._reserved else value.name
 
     def fresh(self, stem: str) -> Name:
         return next(name for n in self._numbers if (name := f"{stem}_{n}") not in self.taken)
@@ -163,7 +188,7 @@ class Writer:
         while names and not names[-1]:
             names.pop()
         outputs = [self.fresh(op_type) for _ in range(count)]
-        node = helper.make_node(op_type, names, outputs)
+        node = helper.make_node(op_type, names, outputs, domain=attributes.pop("domain", None))
         for key, item in attributes.items():
             if item is not None:
                 kind = onnx.AttributeProto.INTS if isinstance(item, list) and not item else None
@@ -183,6 +208,9 @@ class Writer:
         """A node rather than an initializer, which whoever loads the file would train."""
         tensor = numpy_helper.from_array(typed(array, self._wider.get(dtype, dtype)))
         return self.node("Constant", value=tensor)
+
+    def strings(self, texts: str | list[str]) -> Name:
+        return self.node("Constant", value=numpy_helper.from_array(np.array(texts, object)))
 
     def cast(self, x: ol.Value | Name, dtype: str) -> Name:
         dtype = self._wider.get(dtype, dtype)

@@ -16,14 +16,15 @@ from oarlock.onnx._writer import HALVES, NARROW, Name, Writer, port, rule, typed
 @rule("input")
 def fed(w: Writer, op: Op) -> Name:
     w.inputs += op.outputs
-    return op.outputs[0].name
+    return w.own_name(op.outputs[0])
 
 
 @rule("state")
 def weight(w: Writer, op: Op) -> Name:
     (value,) = op.outputs
-    w.weights[value.name] = typed(w.state[value.name], value.dtype)
-    return value.name
+    name = w.own_name(value)
+    w.weights[name] = typed(w.state[value.name], value.dtype)
+    return name
 
 
 @rule("constant")

@@ -1,4 +1,4 @@
-"""Sums and extremes along axes."""
+"""Sums, products and extremes along axes."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from onnx import helper
+
 import oarlock as ol
 from oarlock._arrays import is_floating
 from oarlock._walk import Op, operands
+from oarlock.onnx._tensors import CODES
 from oarlock.onnx._writer import HALVES, Name, Writer, rule
 
 _LONGEST_FLOAT32_SUM = 1024  # A runtime may add term by term, and then the error grows with each.
@@ -27,7 +30,7 @@ def _is_short(x: ol.Value, axes: Iterable[int]) -> bool:
     return 0 < count <= _LONGEST_FLOAT32_SUM
 
 
-# ---- Sums ---------------------------------------------------------------------------------------
+# ---- Sums and products --------------------------------------------------------------------------
 
 
 def _total(w: Writer, op: Op, axes: Name | list[int], is_short: bool, keepdims: bool) -> Name:
@@ -37,7 +40,7 @@ def _total(w: Writer, op: Op, axes: Name | list[int], is_short: bool, keepdims: 
         return w.node("ReduceSum", terms, axes, keepdims=keepdims, noop_with_empty_axes=1)
 
     if is_floating(dtype) and (is_short or dtype == "float64"):
-        return reduced(w[x])
+        return reduced(w.cast(x, dtype))
     if is_floating(dtype):
         return w.cast(reduced(w.cast(x, "float64")), dtype)
     # ONNX Runtime adds integers as doubles, and saturates. So each digit is summed apart.
@@ -89,6 +92,40 @@ def cumsum(w: Writer, op: Op) -> Name:
     terms = w.node("Reshape", w.cast(x, wide), [-1]) if axis is None else w.cast(x, wide)
     sums = w.node("CumSum", terms, axis or 0, reverse=op["reverse"])
     return sums if wide == dtype else w.cast(sums, dtype)
+
+
+@rule("cumprod", widens=HALVES)
+def cumprod(w: Writer, op: Op) -> Name:
+    """This opset has no CumProd. ONNX Runtime cannot scan nothing, so ones are put around x."""
+    (x,), (y,) = operands(op), op.outputs
+    wide, axis = "float64" if is_floating(y.dtype) else "int64", (op["axis"] or 0) % y.ndim
+    terms = w.node("Reshape", w.cast(x, wide), [-1]) if op["axis"] is None else w.cast(x, wide)
+    padded = [i for i, n in enumerate(y.shape) if i == axis or not isinstance(n, int) or not n]
+    ones = [1] * len(padded)
+    factors = w.node("Pad", terms, ones * 2, w.constant(1, wide), padded)
+    so_far, factor, product, copy = (w.fresh("Argument") for _ in range(4))
+    ends = [
+        [helper.make_tensor_value_info(name, CODES[wide], [None] * (y.ndim - 1)) for name in names]
+        for names in ([so_far, factor], [product, copy])
+    ]
+    nodes = [
+        helper.make_node("Mul", [so_far, factor], [product]),
+        helper.make_node("Identity", [product], [copy]),
+    ]
+    _, products = w.several(
+        2,
+        "Scan",
+        w.node("Gather", factors, 0, axis=axis),
+        factors,
+        body=helper.make_graph(nodes, "body", *ends),
+        num_scan_inputs=1,
+        scan_input_axes=[axis],
+        scan_input_directions=[int(op["reverse"])],
+        scan_output_axes=[axis],
+        scan_output_directions=[int(op["reverse"])],
+    )
+    products = w.node("Slice", products, ones, [-1] * len(padded), padded)
+    return products if wide == y.dtype else w.cast(products, y.dtype)
 
 
 # ---- Extremes. ONNX Runtime's may pass over a NaN. ----------------------------------------------
