@@ -45,6 +45,7 @@ typedef enum {
   OAR_KIND_UNSLICE,
   OAR_KIND_GATHER,
   OAR_KIND_SCATTER_ADD,
+  OAR_KIND_CUMULATIVE,
   OAR_KIND_WINDOW,
   OAR_KIND_HOST,
   OAR_KIND_ALL_REDUCE,  // Only the data-parallel pass makes it.
@@ -133,8 +134,8 @@ struct oar_op_def {
   bool recomputes;          // See recompute.h.
 
   oar_op_kind kind;
-  // The oar_map of an OAR_KIND_MAP, the one that an OAR_KIND_REDUCE folds with, or the
-  // oar_window_kind of an OAR_KIND_WINDOW.
+  // The oar_map of an OAR_KIND_MAP, the one that an OAR_KIND_REDUCE or OAR_KIND_CUMULATIVE folds
+  // with, or the oar_window_kind of an OAR_KIND_WINDOW.
   int map;
   oar_reference_kernel *reference;
   oar_phrase (*explain)(const oar_fault *fault);  // For an op that can fail a step.

@@ -1,8 +1,11 @@
 load("//tools:rules.bzl", "layers", "oar_library")
 
-# GPU kernels are compiled with its text.
+# GPU kernels are compiled with their text.
 exports_files(
-    ["scalar_maps.h"],
+    [
+        "scalar_maps.h",
+        "summation.h",
+    ],
     visibility = layers("executor"),
 )
 

@@ -3,6 +3,7 @@
 
 #include "ops/families.h"
 #include "ops/rules.h"
+#include "ops/summation.h"
 
 static oar_type gathered_type(oar_builder *b, const oar_op *op) {
   const oar_type *x = &op->inputs[0]->type;
@@ -99,21 +100,34 @@ static void scatter_add_infer(oar_builder *b, oar_op *op) {
   op->outputs[0]->type = op->inputs[0]->type;
 }
 
-static void add_run(oar_dtype dtype, void *sums, int64_t to, const void *terms, int64_t from,
-                    int64_t count) {
-  if (dtype == OAR_FLOAT32) {
-    for (int64_t i = 0; i < count; i++) ((float *)sums)[to + i] += ((const float *)terms)[from + i];
-    return;
-  }
+// A reference kernel has only the stack for its sums, and so takes this many elements at a time.
+enum { SCATTERED_AT_ONCE = 4096 };
+
+// Adds the updates to the elements from `first` up to `end` of the result, which is a copy of x.
+static void add_updates(const oar_op *op, void *const *inputs, void *result, int64_t first,
+                        int64_t end) {
+  oar_dtype dtype = op->outputs[0]->type.dtype;
+  const oar_axis_split x = indexed_axis(op);
+  int64_t count = oar_element_count(&op->inputs[1]->type), outer = first / x.inner / x.size;
+  oar_accumulator sums[SCATTERED_AT_ONCE];
+  memset(sums, 0, (size_t)(end - first) * sizeof *sums);
   for (int64_t i = 0; i < count; i++) {
-    if (oar_is_floating(dtype)) {
-      double sum = oar_load_float(dtype, sums, to + i) + oar_load_float(dtype, terms, from + i);
-      oar_store_float(dtype, sums, to + i, sum);
-    } else {
-      uint64_t sum = (uint64_t)oar_load_int(dtype, sums, to + i) +
-                     (uint64_t)oar_load_int(dtype, terms, from + i);
-      oar_store_int(dtype, sums, to + i, (int64_t)sum);
+    int64_t row = (outer * x.size + index_at(op, inputs[1], i, x.size)) * x.inner;
+    for (int64_t at = oar_larger(row, first); at < oar_smaller(row + x.inner, end); at++) {
+      int64_t from = (outer * count + i) * x.inner + at - row;
+      if (oar_is_floating(dtype)) {
+        oar_accumulate(&sums[at - first], oar_load_float(dtype, inputs[2], from));
+      } else {
+        uint64_t sum = (uint64_t)oar_load_int(dtype, result, at) +
+                       (uint64_t)oar_load_int(dtype, inputs[2], from);
+        oar_store_int(dtype, result, at, (int64_t)sum);
+      }
     }
+  }
+  for (int64_t at = first; at < end; at++) {
+    if (!sums[at - first].terms) continue;
+    double sum = oar_load_float(dtype, result, at) + oar_accumulated(&sums[at - first]);
+    oar_store_float(dtype, result, at, sum);
   }
 }
 
@@ -121,14 +135,12 @@ static void scatter_add_reference(const oar_op *op, void *const *inputs, void *c
                                   oar_fault *fault) {
   if (!indices_are_valid(op, inputs[1], fault)) return;
   const oar_type *type = &op->outputs[0]->type;
-  oar_axis_split x = indexed_axis(op);
-  int64_t count = oar_element_count(&op->inputs[1]->type);
+  const oar_axis_split x = indexed_axis(op);
   oar_cast_elements(type->dtype, inputs[0], type->dtype, outputs[0], oar_element_count(type));
   for (int64_t outer = 0; outer < x.outer; outer++) {
-    for (int64_t i = 0; i < count; i++) {
-      int64_t to = outer * x.size + index_at(op, inputs[1], i, x.size);
-      add_run(type->dtype, outputs[0], to * x.inner, inputs[2], (outer * count + i) * x.inner,
-              x.inner);
+    int64_t start = outer * x.size * x.inner, end = start + x.size * x.inner;
+    for (int64_t first = start; first < end; first += SCATTERED_AT_ONCE) {
+      add_updates(op, inputs, outputs[0], first, oar_smaller(first + SCATTERED_AT_ONCE, end));
     }
   }
 }

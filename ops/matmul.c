@@ -6,6 +6,7 @@
 #include "framework/parameter.h"
 #include "ops/families.h"
 #include "ops/rules.h"
+#include "ops/summation.h"
 
 static void matmul_infer(oar_builder *b, oar_op *op) {
   const oar_type *x = &op->inputs[0]->type;
@@ -61,14 +62,14 @@ static void matmul_reference(const oar_op *op, void *const *inputs, void *const 
   int last = x.rank - 1;
   int64_t m = x.shape[last - 1], depth = x.shape[last], n = y.shape[last];
   for (int64_t i = 0; i < oar_element_count(&op->outputs[0]->type); i++) {
-    double sum = 0;
+    oar_accumulator sum = {0};
     int64_t row = depth ? oar_view_locate(&x, i / n * depth) : 0;
     int64_t column = depth ? oar_view_locate(&y, i / (m * n) * depth * n + i % n) : 0;
     for (int64_t k = 0; k < depth; k++) {
-      sum += oar_load_float(dtype, inputs[0], row + k * x.strides[last]) *
-             oar_load_float(dtype, inputs[1], column + k * y.strides[last - 1]);
+      oar_accumulate(&sum, oar_load_float(dtype, inputs[0], row + k * x.strides[last]) *
+                               oar_load_float(dtype, inputs[1], column + k * y.strides[last - 1]));
     }
-    oar_store_float(op->outputs[0]->type.dtype, outputs[0], i, sum);
+    oar_store_float(op->outputs[0]->type.dtype, outputs[0], i, oar_accumulated(&sum));
   }
 }
 

@@ -4,6 +4,7 @@
 #include "ops/families.h"
 #include "ops/formulas.h"
 #include "ops/map.h"
+#include "ops/summation.h"
 #include "ops/view.h"
 
 // clang-format off
@@ -94,17 +95,20 @@ static void reduce_reference(const oar_op *op, void *const *inputs, void *const 
     oar_store_float(dtype, outputs[0], i, oar_map_identity(map, dtype));
     double number = oar_load_float(dtype, outputs[0], i);
     int64_t integer = oar_load_int(dtype, outputs[0], i);
+    oar_accumulator sum = {0};
     terms.offset = oar_view_locate(&starts, i);
     for (int64_t j = 0; j < term_count; j++) {
       int64_t at = oar_view_locate(&terms, j);
-      if (oar_is_floating(dtype)) {
+      if (oar_is_floating(dtype) && map == OAR_MAP_add) {
+        oar_accumulate(&sum, oar_load_float(dtype, inputs[0], at));
+      } else if (oar_is_floating(dtype)) {
         number = oar_map_floats(map, number, oar_load_float(dtype, inputs[0], at), 0);
       } else {
         integer = oar_map_ints(map, dtype, integer, oar_load_int(dtype, inputs[0], at), 0);
       }
     }
     if (oar_is_floating(dtype)) {
-      oar_store_float(dtype, outputs[0], i, number);
+      oar_store_float(dtype, outputs[0], i, map == OAR_MAP_add ? oar_accumulated(&sum) : number);
     } else {
       oar_store_int(dtype, outputs[0], i, integer);
     }

@@ -5,6 +5,7 @@
 
 #include "ops/families.h"
 #include "ops/spatial.h"
+#include "ops/summation.h"
 
 static const int64_t ones[] = {1, 1}, zeros[] = {0, 0};
 
@@ -118,16 +119,17 @@ static void dot_reference(const oar_op *op, void *const *inputs, void *const *ou
   int64_t channels = w.groups * w.outputs;
   for (int64_t i = 0; i < oar_element_count(type); i++) {
     int64_t k = i % channels;
-    double sum = op->inputs[2] ? oar_load_float(type->dtype, inputs[2], k) : 0;
+    oar_accumulator sum = {.total = op->inputs[2] ? oar_load_float(type->dtype, inputs[2], k) : 0};
     for (int64_t tap = 0; tap < oar_window_taps(&w); tap++) {
       int64_t pixel = source_pixel(&w, i / channels, tap);
       int64_t first = (pixel * w.groups + k / w.outputs) * w.inputs;
       for (int64_t c = 0; pixel >= 0 && c < w.inputs; c++) {
-        sum += oar_load_float(type->dtype, inputs[0], first + c) *
-               oar_load_float(type->dtype, inputs[1], (tap * w.inputs + c) * channels + k);
+        oar_accumulate(
+            &sum, oar_load_float(type->dtype, inputs[0], first + c) *
+                      oar_load_float(type->dtype, inputs[1], (tap * w.inputs + c) * channels + k));
       }
     }
-    oar_store_float(type->dtype, outputs[0], i, sum);
+    oar_store_float(type->dtype, outputs[0], i, oar_accumulated(&sum));
   }
 }
 
@@ -139,15 +141,15 @@ static void outer_reference(const oar_op *op, void *const *inputs, void *const *
   int64_t channels = w.groups * w.outputs;
   for (int64_t i = 0; i < oar_element_count(type); i++) {
     int64_t k = i % channels, c = i / channels % w.inputs;
-    double sum = 0;
+    oar_accumulator sum = {0};
     for (int64_t to = 0; to < w.images * w.axes[0].to * w.axes[1].to; to++) {
       int64_t pixel = source_pixel(&w, to, i / channels / w.inputs);
       if (pixel < 0) continue;
       int64_t from = (pixel * w.groups + k / w.outputs) * w.inputs + c;
-      sum += oar_load_float(type->dtype, inputs[0], from) *
-             oar_load_float(type->dtype, inputs[1], to * channels + k);
+      oar_accumulate(&sum, oar_load_float(type->dtype, inputs[0], from) *
+                               oar_load_float(type->dtype, inputs[1], to * channels + k));
     }
-    oar_store_float(type->dtype, outputs[0], i, sum);
+    oar_store_float(type->dtype, outputs[0], i, oar_accumulated(&sum));
   }
 }
 
@@ -158,13 +160,13 @@ static void sum_reference(const oar_op *op, void *const *inputs, void *const *ou
   const oar_type *type = &op->outputs[0]->type;
   const int32_t *positions = op->inputs[1] ? inputs[1] : NULL;
   for (int64_t i = 0; i < oar_element_count(type); i++) {
-    double sum = 0;
+    oar_accumulator sum = {0};
     for (int64_t tap = 0; tap < oar_window_taps(&w); tap++) {
       int64_t pixel = source_pixel(&w, i / w.groups, tap), from = pixel * w.groups + i % w.groups;
       if (pixel < 0 || (positions && positions[w.transposed ? from : i] != tap)) continue;
-      sum += oar_load_float(type->dtype, inputs[0], from);
+      oar_accumulate(&sum, oar_load_float(type->dtype, inputs[0], from));
     }
-    oar_store_float(type->dtype, outputs[0], i, sum);
+    oar_store_float(type->dtype, outputs[0], i, oar_accumulated(&sum));
   }
 }
 

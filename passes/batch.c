@@ -53,6 +53,10 @@ static int scatter_label(const oar_op *op, size_t input, int axis) {
   return axis < indexed + count ? contracted(axis - indexed) : axis - count + 1;
 }
 
+static int cumulative_label(const oar_op *op, int axis) {
+  return !oar_op_attribute(op, "axis") || axis == axis_attribute(op) ? MIXED : axis;
+}
+
 // Attention keeps apart its sequences, whose axes lead, and its heads.
 static int attention_label(const oar_op *op, size_t input, int axis) {
   oar_value *const *inputs = oar_attention_inputs(op);
@@ -81,6 +85,7 @@ static int label_of(const oar_op *op, size_t input, int axis) {
     case OAR_KIND_MATMUL: return product_label(op, input, axis);
     case OAR_KIND_GATHER: return gather_label(op, input, axis);
     case OAR_KIND_SCATTER_ADD: return scatter_label(op, input, axis);
+    case OAR_KIND_CUMULATIVE: return cumulative_label(op, axis);
     case OAR_KIND_WINDOW: return window_label(op, input, axis);
     default: return axis + op->outputs[0]->type.rank - op->inputs[input]->type.rank;
   }

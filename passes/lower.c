@@ -1,5 +1,6 @@
 // Brings what fuses into the forms that a body has: nothing empty, no arithmetic on half types, and
 // reductions only of a matrix's rows or columns.
+#include "ops/cumulative.h"
 #include "ops/map.h"
 #include "ops/reduction.h"
 #include "ops/view.h"
@@ -160,6 +161,12 @@ static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
   if (kind == OAR_KIND_UPDATE) return !oar_element_count(&op->inputs[0]->type);
   if (kind == OAR_KIND_COMPOSITE || kind == OAR_KIND_SIZE)
     return oar_lower_attention(b, op, outputs, NULL);
+  if (kind == OAR_KIND_SCATTER_ADD) return (outputs[0] = widened(b, op, context)) != NULL;
+  if (kind == OAR_KIND_CUMULATIVE) {
+    outputs[0] = without_elements(b, op);
+    if (!outputs[0]) outputs[0] = oar_cumulative_between_casts(b, op);
+    return outputs[0] != NULL;
+  }
   if (kind < OAR_KIND_ARANGE || kind > OAR_KIND_MATMUL) return false;
   bool computes = kind == OAR_KIND_MAP || kind == OAR_KIND_CAST || kind >= OAR_KIND_REDUCE;
   outputs[0] = without_elements(b, op);

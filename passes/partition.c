@@ -3,6 +3,7 @@
 // The graph is built in rounds, one for each exchange on its longest path. A round has the ops on
 // whole values, then each micro-batch's ops in turn. What the next rounds need whole is joined over
 // the micro-batches, and summed over the replicas in buckets, each sent as soon as it is full.
+#include "ops/summation.h"
 #include "passes/shard.h"
 
 enum {
@@ -25,6 +26,7 @@ typedef struct {
   oar_batch_plan plan;
   oar_value **wholes;
   oar_value **joined;  // By id: a partial value's terms so far, or an input as it is fed.
+  oar_value **blocks;  // By id: if those terms are joined in blocks, the blocks so far.
   oar_shard *shards;
   bucket buckets[OAR_BOOL + 1];  // By element type.
 } partitioner;
@@ -116,6 +118,14 @@ static oar_value *concatenate_parts(const partitioner *p, const oar_value *value
                   OAR_ATTRIBUTES(OAR_INT("axis", 1)));
 }
 
+// `earlier` may be NULL.
+static oar_value *folded(oar_builder *b, oar_map fold, oar_value *term, oar_value *earlier) {
+  const char *type = fold == OAR_MAP_add ? "add" : fold == OAR_MAP_maximum ? "maximum" : "minimum";
+  if (!earlier) return term;
+  return OAR_EMIT(b, type, OAR_INPUTS(term, OAR_EMIT(b, "fence", OAR_INPUTS(earlier))));
+}
+
+// The terms of many micro-batches are added in blocks, which rounds less than one long chain.
 static void join(partitioner *p, const oar_shard *shard, const oar_value *value) {
   oar_builder *b = p->b;
   const oar_value_plan *plan = &p->plan.values[value->id];
@@ -127,14 +137,13 @@ static void join(partitioner *p, const oar_shard *shard, const oar_value *value)
   }
   oar_value *term = shard->parts[value->id];
   if (oar_is_half(value->type.dtype)) term = oar_cast(b, term, OAR_FLOAT32);
-  if (shard != p->shards) {
-    const char *fold = plan->fold == OAR_MAP_add       ? "add"
-                       : plan->fold == OAR_MAP_maximum ? "maximum"
-                                                       : "minimum";
-    term = OAR_EMIT(b, fold, OAR_INPUTS(term, OAR_EMIT(b, "fence", OAR_INPUTS(*joined))));
-  }
-  *joined = term;
-  if (is_last) exchange(p, value, term);
+  *joined = folded(b, plan->fold, term, *joined);
+  bool ends_block = p->share.micro_batches > OAR_LONGEST_PLAIN_SUM &&
+                    (shard - p->shards + 1) % OAR_SUM_BLOCK == 0;
+  if (!ends_block && !is_last) return;
+  p->blocks[value->id] = folded(b, plan->fold, *joined, p->blocks[value->id]);
+  *joined = NULL;
+  if (is_last) exchange(p, value, p->blocks[value->id]);
 }
 
 static void shard_input(partitioner *p, const oar_shard *shard, const oar_op *op) {
@@ -194,6 +203,7 @@ static void make_shards(partitioner *p) {
   int count = p->share.micro_batches;
   p->wholes = OAR_NEW(arena, oar_value *, value_count);
   p->joined = OAR_NEW(arena, oar_value *, value_count);
+  p->blocks = OAR_NEW(arena, oar_value *, value_count);
   p->shards = OAR_NEW(arena, oar_shard, (size_t)count);
   for (int i = 0; p->shards && i < count; i++) {
     int64_t start = oar_part_start(p->share.count, count, i);

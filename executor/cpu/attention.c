@@ -5,6 +5,7 @@
 // the probabilities again, which costs less than storing them.
 #include "ops/attention.h"
 #include "executor/cpu/job.h"
+#include "executor/cpu/long_sums.h"
 
 enum { BLOCK = OAR_QUERY_BLOCK };
 
@@ -17,7 +18,8 @@ typedef struct {
   const uint8_t *kept;
   char *workspace;
   oar_lookahead *ahead;
-  float *bias, *sums, *key_sums, *value_sums;
+  float *bias, *sums;
+  float *key_sums, *value_sums;  // Side by side, and followed by the totals of both.
   uint8_t *kept_words;
   oar_score_block block;
 } head;
@@ -28,6 +30,16 @@ static int64_t padded_features(const oar_attention_shape *shape) {
 
 static int64_t block_floats(const oar_attention_shape *shape) {
   return oar_round_up(shape->time, 4) * BLOCK;
+}
+
+// Only the products that mix rows can be deep.
+static size_t workspace_bytes(const oar_attention_shape *shape) {
+  return oar_workspace_bytes(shape->time, (size_t)(BLOCK * padded_features(shape)) * sizeof(float));
+}
+
+// A block of queries adds one term to each key's sums.
+static bool has_long_key_sums(const oar_attention_shape *shape) {
+  return shape->time > (int64_t)OAR_SUM_BLOCK * BLOCK;
 }
 
 static oar_matrix from_row(oar_matrix m, int64_t row) {
@@ -136,7 +148,7 @@ static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t i
             {qkv + 2 * width, 3 * width, 1},
             .workspace = memory->scratch,
             .ahead = ahead};
-  h.block = (oar_score_block){.scores = (float *)(memory->scratch + OAR_PRODUCT_WORKSPACE_BYTES),
+  h.block = (oar_score_block){.scores = (float *)(memory->scratch + workspace_bytes(shape)),
                               .scale = shape->scale,
                               .gain = shape->gain};
   float *slopes = h.block.scores + block_floats(shape);
@@ -196,12 +208,20 @@ static void attend_backward(const oar_job *job, int64_t task, const oar_task_mem
   if (task + 1 < job->task_count) look_ahead_at_head(job, memory, task + 1, &ahead);
   head h = head_of(job, memory, task, &ahead);
   float *dq = (float *)oar_address(memory, job->kernel->outputs[0]) + start_of(shape, task, 3);
-  for (int64_t first = last; first >= 0; first -= BLOCK) {
+  int64_t count = 2 * shape->time * padded_features(shape);
+  oar_long_sums sums = {.loops = job->loops,
+                        .dtype = OAR_FLOAT32,
+                        .count = count,
+                        .sums = h.key_sums,
+                        .totals = h.key_sums + count};
+  for (int64_t first = last, terms = 0; first >= 0; first -= BLOCK, terms++) {
+    if (terms && terms % OAR_SUM_BLOCK == 0) oar_carry_sums(&sums);
     oar_extent block = weigh_keys(&h, first);
     mix_rows(&h, h.block.slopes, block, h.k, dq + first * 3 * width, 3 * width);
     add_to_keys(&h, h.block.slopes, block, from_row(h.q, first), h.key_sums, first < last);
     add_to_keys(&h, h.block.scores, block, from_row(h.g, first), h.value_sums, first < last);
   }
+  oar_finish_sums(&sums);
   copy_out(&h, dq + width, 3 * width, h.key_sums, shape->time);
   copy_out(&h, dq + 2 * width, 3 * width, h.value_sums, shape->time);
 }
@@ -216,8 +236,9 @@ oar_error *oar_prepare_attention(oar_arena *arena, oar_job *job) {
   if (!is_gradient) job->task_count *= oar_divide_up(shape.time, BLOCK);
   job->cycles = oar_attention_flops(op) / 16;
   job->uses_blas = !job->loops->multiply;
-  int64_t sums = (BLOCK + 2 * shape.time) * padded_features(&shape);
-  job->scratch_bytes = OAR_PRODUCT_WORKSPACE_BYTES + (size_t)block_floats(&shape) +
+  int64_t key_rows = (is_gradient && has_long_key_sums(&shape) ? 4 : 2) * shape.time;
+  int64_t sums = (BLOCK + key_rows) * padded_features(&shape);
+  job->scratch_bytes = workspace_bytes(&shape) + (size_t)block_floats(&shape) +
                        (size_t)(3 * block_floats(&shape) + sums) * sizeof(float);
   return job->details ? NULL : oar_out_of_memory();
 }

@@ -123,7 +123,7 @@ static bool is_free(const preparer *p, const home *candidate, const oar_step *st
 static void find_home(preparer *p, oar_step *step) {
   oar_extent tile = p->body->tile;
   bool totals = step->opcode == OAR_DO_REDUCE_COLUMN;
-  int64_t wanted = totals          ? tile.columns * (int64_t)sizeof(double)
+  int64_t wanted = totals          ? 2 * tile.columns * (int64_t)sizeof(double)
                    : step->per_row ? tile.rows * step->element_size
                                    : tile.rows * tile.columns * step->element_size;
   home found = {p->body->scratch_bytes, (size_t)oar_round_up(wanted, OAR_CACHE_LINE),

@@ -1,7 +1,10 @@
 #include "executor/cpu/convolution.h"
 
+#include "executor/cpu/long_sums.h"
+
 // A task, and the band that it has come to.
 typedef struct {
+  const oar_job *job;
   const oar_convolution *c;
   char *scratch;
   char *x, *y, *bias, *result;
@@ -162,56 +165,143 @@ static void write_tile(const task *t) {
   }
 }
 
+// ---- Products -----------------------------------------------------------------------------------
+
+static oar_long_sums long_sums(const task *t, void *sums, int64_t count, size_t totals) {
+  return (oar_long_sums){.loops = t->job->loops,
+                         .dtype = t->job->kernel->op->outputs[0]->type.dtype,
+                         .count = count,
+                         .sums = sums,
+                         .totals = home(t, totals, 0)};
+}
+
+static void multiply(const task *t, oar_indexed_product p) {
+  p.step = t->c->width;
+  p.columns = t->outputs;
+  p.diagonal = t->c->diagonal;
+  p.ahead = t->ahead;
+  oar_long_sums sums = long_sums(t, p.out, p.row_count * p.step, t->c->homes.product_totals);
+  int64_t rest = p.depth;
+  for (; rest > OAR_DEPTH_BETWEEN_CARRIES; rest -= p.depth) {
+    p.depth = OAR_DEPTH_BETWEEN_CARRIES;
+    t->c->loops->multiply(&p);
+    oar_carry_sums(&sums);
+    p.bias = NULL;
+    p.accumulates = true;
+    p.depths += p.depth;
+    p.right = element(t, p.right, p.depth * p.step);
+  }
+  p.depth = rest;
+  t->c->loops->multiply(&p);
+  oar_finish_sums(&sums);
+}
+
+static const void *bias_of(const task *t) { return t->bias ? home(t, t->c->homes.bias, 0) : NULL; }
+
+// Whether the task's channels are finite in so many rows of a panel or a tile.
+static bool are_finite(const task *t, size_t offset, int64_t rows) {
+  return t->c->loops->are_finite(home(t, offset, 0), t->c->width, rows, t->outputs);
+}
+
 // ---- Directly -----------------------------------------------------------------------------------
 
-static oar_indexed_product product_of(const task *t, char *out, const char *left,
-                                      const char *right) {
-  return (oar_indexed_product){out,
-                               NULL,
-                               left,
-                               right,
-                               t->c->width,
-                               .columns = t->outputs,
-                               .diagonal = t->c->diagonal,
-                               .ahead = t->ahead};
+// Of bands, of a band's places, or of taps in the plan's order.
+typedef struct {
+  int64_t first, end;
+} range;
+
+static int64_t phase_count(const oar_convolution *c) {
+  return c->axes[0].phases * c->axes[1].phases;
 }
 
-// Sums over `depth` taps and channels, from the one numbered `first`, for each of the places.
-static void dot(const task *t, oar_indexed_product p, int64_t places, int64_t first, int64_t depth,
-                bool adds_bias) {
-  p.start = adds_bias && t->bias ? home(t, t->c->homes.bias, 0) : NULL;
-  p.rows = t->c->place_offsets, p.row_count = places;
-  p.depths = t->c->tap_offsets + first, p.depth = depth;
-  t->c->loops->multiply(&p);
+static range taps_of_phase(const oar_convolution *c, int64_t phase) {
+  return (range){c->phase_starts[phase], c->phase_starts[phase + 1]};
 }
 
-// Adds a sum over the places to each of so many taps and channels.
-static void outer(const task *t, oar_indexed_product p, int64_t places, int64_t taps) {
-  p.start = p.out, p.start_step = p.step;
-  p.rows = t->c->tap_offsets, p.row_count = taps;
-  p.depths = t->c->place_offsets, p.depth = places;
-  t->c->loops->multiply(&p);
+// For each place, a sum over the taps and their channels. It starts from the bias, or else is added
+// to the tile.
+static void dot(const task *t, int64_t phase, range places, range taps, bool starts) {
+  const oar_convolution *c = t->c;
+  int64_t first = taps.first * c->window.inputs;
+  multiply(
+      t, (oar_indexed_product){.out = element(t, tile_row(t, phase, 0, 0), places.first * c->width),
+                               .bias = starts ? bias_of(t) : NULL,
+                               .left = home(t, c->homes.copy, 0),
+                               .right = home(t, c->homes.weights, first * c->width),
+                               .rows = c->place_offsets + places.first,
+                               .row_count = places.end - places.first,
+                               .depths = c->tap_offsets + first,
+                               .depth = (taps.end - taps.first) * c->window.inputs,
+                               .accumulates = !starts});
+}
+
+// Adds a sum over the places to each of the taps' channels.
+static void outer(const task *t, range places, range taps) {
+  const oar_convolution *c = t->c;
+  int64_t first = taps.first * c->window.inputs;
+  multiply(t, (oar_indexed_product){.out = home(t, c->homes.weights, first * c->width),
+                                    .left = home(t, c->homes.copy, 0),
+                                    .right = home(t, c->homes.tile, places.first * c->width),
+                                    .rows = c->tap_offsets + first,
+                                    .row_count = (taps.end - taps.first) * c->window.inputs,
+                                    .depths = c->place_offsets + places.first,
+                                    .depth = places.end - places.first,
+                                    .accumulates = true});
 }
 
 static void dot_directly(const task *t) {
-  const oar_convolution *c = t->c;
-  for (int64_t phase = 0; phase < c->axes[0].phases * c->axes[1].phases; phase++) {
-    int64_t first = c->phase_starts[phase] * c->window.inputs;
-    int64_t end = c->phase_starts[phase + 1] * c->window.inputs;
-    dot(t,
-        product_of(t, tile_row(t, phase, 0, 0), home(t, c->homes.copy, 0),
-                   home(t, c->homes.weights, first * c->width)),
-        places_in_band(t), first, end - first, true);
+  for (int64_t phase = 0; phase < phase_count(t->c); phase++) {
+    dot(t, phase, (range){0, places_in_band(t)}, taps_of_phase(t->c, phase), true);
   }
 }
 
 static void outer_directly(const task *t) {
-  const oar_convolution *c = t->c;
-  outer(t,
-        product_of(t, home(t, c->homes.weights, 0), home(t, c->homes.copy, 0),
-                   home(t, c->homes.tile, 0)),
-        places_in_band(t), oar_window_taps(&c->window) * c->window.inputs);
+  outer(t, (range){0, places_in_band(t)}, taps_of_phase(t->c, 0));
 }
+
+// ---- A tap at a time ----------------------------------------------------------------------------
+
+// The places on an axis that are pixels of the other image, and whose tap lies within x.
+static range places_with_tap(const oar_convolution *c, int axis, int64_t tap) {
+  const oar_band_axis *band = &c->axes[axis];
+  const oar_window_axis *window = &c->window.axes[axis];
+  const oar_tap_site site = oar_site_of_tap(&c->window, axis, tap);
+  int64_t end = oar_divide_up(oar_larger(window->from - site.offset, 0), band->down);
+  return (range){oar_divide_up(oar_larger(-site.offset, 0), band->down),
+                 oar_smaller(end, oar_divide_up(window->to - site.phase, band->up))};
+}
+
+// Adds the terms of one tap, row by row of the band.
+static void add_tap(const task *t, int64_t phase, int64_t index) {
+  const oar_convolution *c = t->c;
+  const range tap = {index, index + 1};
+  const range rows = places_with_tap(c, 0, c->taps[index] / c->window.axes[1].taps);
+  const range columns = places_with_tap(c, 1, c->taps[index] % c->window.axes[1].taps);
+  for (int64_t line = 0; line < t->images * t->rows && columns.first < columns.end; line++) {
+    int64_t row = t->row + line % t->rows, start = line * c->axes[1].band_places;
+    if (row < rows.first || row >= rows.end) continue;
+    const range places = {start + columns.first, start + columns.end};
+    if (c->window.kind == OAR_WINDOW_OUTER) {
+      outer(t, places, tap);
+    } else {
+      dot(t, phase, places, tap, false);
+    }
+  }
+}
+
+static void add_taps(const task *t, int64_t phase) {
+  const range taps = taps_of_phase(t->c, phase);
+  for (int64_t index = taps.first; index < taps.end; index++) add_tap(t, phase, index);
+}
+
+static void dot_by_taps(const task *t) {
+  for (int64_t phase = 0; phase < phase_count(t->c); phase++) {
+    dot(t, phase, (range){0, places_in_band(t)}, (range){0}, true);
+    add_taps(t, phase);
+  }
+}
+
+static void outer_by_taps(const task *t) { add_taps(t, 0); }
 
 // ---- By Winograd's method -----------------------------------------------------------------------
 
@@ -271,11 +361,38 @@ static void multiply_planes(const task *t) {
     char *weights = home(t, c->homes.weight_planes, plane * c->weight_plane);
     char *outputs = home(t, c->homes.output_planes, plane * c->output_plane);
     if (c->window.kind == OAR_WINDOW_OUTER) {
-      outer(t, product_of(t, weights, inputs, outputs), squares, t->inputs);
+      multiply(t, (oar_indexed_product){.out = weights,
+                                        .left = inputs,
+                                        .right = outputs,
+                                        .rows = c->channel_offsets,
+                                        .row_count = t->inputs,
+                                        .depths = c->square_offsets,
+                                        .depth = squares,
+                                        .accumulates = true});
     } else {
-      dot(t, product_of(t, outputs, inputs, weights), squares, 0, t->inputs, plane == SHARED_PLANE);
+      multiply(t, (oar_indexed_product){.out = outputs,
+                                        .bias = plane == SHARED_PLANE ? bias_of(t) : NULL,
+                                        .left = inputs,
+                                        .right = weights,
+                                        .rows = c->square_offsets,
+                                        .row_count = squares,
+                                        .depths = c->channel_offsets,
+                                        .depth = t->inputs});
     }
   }
+}
+
+static void dot_by_winograd(const task *t) {
+  transform_x(t);
+  multiply_planes(t);
+  transform_tile(t, OAR_TO_OUTPUTS);
+  if (!are_finite(t, t->c->homes.tile, places_in_band(t))) dot_by_taps(t);
+}
+
+static void outer_by_winograd(const task *t) {
+  transform_x(t);
+  transform_tile(t, OAR_FROM_OUTPUTS);
+  multiply_planes(t);
 }
 
 // ---- Tasks --------------------------------------------------------------------------------------
@@ -320,14 +437,15 @@ static void enter_band(task *t, int64_t band, int64_t end_band) {
   go_to_band(t, band);
   if (!reads_other) look_ahead_at(t, part_of_other(t), t->row * y->up, (t->row + t->rows) * y->up);
   copy_x(t);
-  if (t->c->winograd) transform_x(t);
 }
 
-static void run_dot(task *t, int64_t first_band, int64_t end_band) {
+typedef void band_method(const task *t);
+
+static void run_dot(task *t, range bands) {
   const oar_convolution *c = t->c;
   const oar_window *w = &c->window;
-  int64_t step = w->groups * w->outputs;
-  for (int64_t i = 0; i < c->phase_starts[c->axes[0].phases * c->axes[1].phases]; i++) {
+  int64_t step = w->groups * w->outputs, taps = c->phase_starts[phase_count(c)];
+  for (int64_t i = 0; i < taps; i++) {
     c->loops->copy_rows(home(t, c->homes.weights, i * w->inputs * c->width), c->width,
                         element(t, t->y, c->taps[i] * w->inputs * step + t->first_output), step,
                         w->inputs, t->outputs);
@@ -337,39 +455,43 @@ static void run_dot(task *t, int64_t first_band, int64_t end_band) {
                         t->outputs);
   }
   if (c->winograd) transform_weights(t, OAR_FROM_WEIGHTS);
-  for (int64_t band = first_band; band < end_band; band++) {
-    enter_band(t, band, end_band);
-    if (c->winograd) {
-      multiply_planes(t);
-      transform_tile(t, OAR_TO_OUTPUTS);
-    } else {
-      dot_directly(t);
-    }
+  band_method *method = c->winograd                                         ? dot_by_winograd
+                        : are_finite(t, c->homes.weights, taps * w->inputs) ? dot_directly
+                                                                            : dot_by_taps;
+  for (int64_t band = bands.first; band < bands.end; band++) {
+    enter_band(t, band, bands.end);
+    method(t);
     write_tile(t);
   }
 }
 
-static void run_outer(task *t, int64_t first_band, int64_t end_band, int64_t part) {
+// The method adds each band's terms to the `count` sums at `offset`.
+static void sum_bands(task *t, range bands, band_method *method, size_t offset, int64_t count) {
+  oar_long_sums sums = long_sums(t, home(t, offset, 0), count, t->c->homes.weight_totals);
+  clear(t, sums.sums, count);
+  for (int64_t band = bands.first, done = 0; band < bands.end; band++, done++) {
+    if (done && done % t->c->bands_between_carries == 0) oar_carry_sums(&sums);
+    enter_band(t, band, bands.end);
+    read_tile(t);
+    method(t);
+  }
+  oar_finish_sums(&sums);
+}
+
+static void run_outer(task *t, range bands, int64_t part) {
   const oar_convolution *c = t->c;
   const oar_window *w = &c->window;
   int64_t rows = oar_window_taps(w) * w->inputs, step = w->groups * w->outputs;
   if (c->winograd) {
     clear(t, home(t, c->homes.tile, 0), oar_band_size(c) * c->width);
-    clear(t, home(t, c->homes.weight_planes, 0), OAR_WINOGRAD_PLANES * c->weight_plane);
+    sum_bands(t, bands, outer_by_winograd, c->homes.weight_planes, oar_transformed_panel_size(c));
+    transform_weights(t, OAR_TO_WEIGHTS);
   } else {
-    clear(t, home(t, c->homes.weights, 0), rows * c->width);
+    sum_bands(t, bands, outer_directly, c->homes.weights, oar_panel_size(c));
   }
-  for (int64_t band = first_band; band < end_band; band++) {
-    enter_band(t, band, end_band);
-    read_tile(t);
-    if (c->winograd) {
-      transform_tile(t, OAR_FROM_OUTPUTS);
-      multiply_planes(t);
-    } else {
-      outer_directly(t);
-    }
+  if (!are_finite(t, c->homes.weights, rows)) {
+    sum_bands(t, bands, outer_by_taps, c->homes.weights, oar_panel_size(c));
   }
-  if (c->winograd) transform_weights(t, OAR_TO_WEIGHTS);
   c->loops->copy_rows(element(t, t->result, part * rows * step + t->first_output), step,
                       home(t, c->homes.weights, 0), c->width, rows, t->outputs);
 }
@@ -386,7 +508,8 @@ static void choose_channels(task *t, int64_t panel) {
 
 void oar_convolution_run(const oar_job *job, int64_t index, const oar_task_memory *memory) {
   const oar_convolution *c = job->details;
-  task t = {c,
+  task t = {job,
+            c,
             memory->scratch,
             oar_window_input(job, memory, OAR_WINDOW_X),
             oar_window_input(job, memory, OAR_WINDOW_Y),
@@ -397,10 +520,10 @@ void oar_convolution_run(const oar_job *job, int64_t index, const oar_task_memor
   int64_t panels = job->task_count / c->shares, share = index / panels;
   choose_channels(&t, index % panels);
   memset(t.scratch + c->homes.copy, 0, c->homes.tile - c->homes.copy);
-  int64_t first = c->bands * share / c->shares, end = c->bands * (share + 1) / c->shares;
+  const range bands = {c->bands * share / c->shares, c->bands * (share + 1) / c->shares};
   if (c->window.kind == OAR_WINDOW_OUTER) {
-    run_outer(&t, first, end, share);
+    run_outer(&t, bands, share);
   } else {
-    run_dot(&t, first, end);
+    run_dot(&t, bands);
   }
 }

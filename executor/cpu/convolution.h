@@ -8,6 +8,9 @@
 //
 // A transposed dot with a stride is several plain ones, its phases: each has its own taps, and
 // gives every so many pixels.
+//
+// An infinity would turn into NaN where it meets the border's zeros, or in Winograd's differences.
+// What is not finite is therefore computed a tap at a time, over the places that have that tap.
 #ifndef OARLOCK_EXECUTOR_CPU_CONVOLUTION_H_
 #define OARLOCK_EXECUTOR_CPU_CONVOLUTION_H_
 
@@ -34,24 +37,45 @@ typedef struct {
   oar_band_axis axes[2];
   int64_t band_images, bands_in_image, bands, shares;  // Each panel has a task for each share.
 
-  // Offsets into the copy of x or, for Winograd's method, into a plane of its transform.
+  // Offsets into the copy of x.
   int64_t *place_offsets;
   int64_t *tap_offsets;   // For each input channel of each tap, phase by phase.
   int64_t *taps;          // The taps in that order.
   int64_t *phase_starts;  // Among them, and their number at the end.
+  // For Winograd's method, offsets into a plane of the copy's transform.
+  int64_t *square_offsets, *channel_offsets;
+
+  int64_t bands_between_carries;  // Of an outer product's long sums.
 
   // Where things are in the scratch memory, in bytes.
   struct {
     size_t weights, bias, copy, tile;
     size_t weight_planes, input_planes, output_planes;
+    size_t product_totals, weight_totals;  // Of long sums: within a product, and over the bands.
   } homes;
   int64_t weight_plane, input_plane, output_plane;  // In elements.
 } oar_convolution;
+
+// A tap of the places in one phase lies `offset` from a place's own pixel of x.
+typedef struct {
+  int64_t phase, offset;
+} oar_tap_site;
+
+oar_tap_site oar_site_of_tap(const oar_window *w, int axis, int64_t tap);
 
 void oar_convolution_run(const oar_job *job, int64_t task, const oar_task_memory *memory);
 
 static inline int64_t oar_band_size(const oar_convolution *c) {
   return c->band_images * c->axes[0].band_places * c->axes[1].band_places;
+}
+
+// In elements: the weights as a task holds them, and their transform.
+static inline int64_t oar_panel_size(const oar_convolution *c) {
+  return oar_window_taps(&c->window) * c->window.inputs * c->width;
+}
+
+static inline int64_t oar_transformed_panel_size(const oar_convolution *c) {
+  return OAR_WINOGRAD_PLANES * c->weight_plane;
 }
 
 #endif  // OARLOCK_EXECUTOR_CPU_CONVOLUTION_H_

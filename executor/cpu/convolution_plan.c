@@ -1,4 +1,5 @@
 #include "executor/cpu/convolution.h"
+#include "executor/cpu/long_sums.h"
 #include "passes/print.h"
 
 enum {
@@ -33,17 +34,12 @@ static void choose_panels(oar_convolution *c) {
                             : w->inputs;
 }
 
-// Tap t of the places in phase p lies `offset` from a place's own pixel of x.
-typedef struct {
-  int64_t phase, offset;
-} tap_site;
-
-static tap_site site_of(const oar_window *w, int axis, int64_t tap) {
+oar_tap_site oar_site_of_tap(const oar_window *w, int axis, int64_t tap) {
   const oar_window_axis *a = &w->axes[axis];
   int64_t shift = tap * a->dilation - a->padding;
-  if (!w->transposed) return (tap_site){0, shift};
+  if (!w->transposed) return (oar_tap_site){0, shift};
   int64_t phase = (shift % a->stride + a->stride) % a->stride;
-  return (tap_site){phase, (phase - shift) / a->stride};
+  return (oar_tap_site){phase, (phase - shift) / a->stride};
 }
 
 static void choose_bands(oar_convolution *c) {
@@ -68,7 +64,8 @@ static void choose_bands(oar_convolution *c) {
 
   for (int i = 0; i < 2; i++) {
     oar_band_axis *axis = &c->axes[i];
-    int64_t first = site_of(w, i, 0).offset, last = site_of(w, i, w->axes[i].taps - 1).offset;
+    int64_t first = oar_site_of_tap(w, i, 0).offset,
+            last = oar_site_of_tap(w, i, w->axes[i].taps - 1).offset;
     int64_t end = (axis->band_places - 1) * axis->down + oar_larger(first, last) + 1;
     axis->origin = oar_smaller(first, last);
     // Rows are copied whole.
@@ -82,14 +79,15 @@ static void list_places(oar_convolution *c) {
   for (int64_t i = 0; i < oar_band_size(c); i++) {
     int64_t image = i / x->band_places / y->band_places, row = i / x->band_places % y->band_places;
     int64_t pixel = (image * y->span + row * y->down) * x->span + i % x->band_places * x->down;
-    c->place_offsets[i] = (c->winograd ? i : pixel) * c->copied;
+    c->place_offsets[i] = pixel * c->copied;
   }
 }
 
 // -1 for a phase that lies beyond the image.
 static int64_t phase_of(const oar_convolution *c, int64_t tap, int64_t *pixel) {
   const oar_window *w = &c->window;
-  tap_site y = site_of(w, 0, tap / w->axes[1].taps), x = site_of(w, 1, tap % w->axes[1].taps);
+  oar_tap_site y = oar_site_of_tap(w, 0, tap / w->axes[1].taps),
+               x = oar_site_of_tap(w, 1, tap % w->axes[1].taps);
   *pixel = (y.offset - c->axes[0].origin) * c->axes[1].span + x.offset - c->axes[1].origin;
   bool exists = y.phase < c->axes[0].phases && x.phase < c->axes[1].phases;
   return exists ? y.phase * c->axes[1].phases + x.phase : -1;
@@ -110,9 +108,16 @@ static void list_taps(oar_convolution *c, int64_t phases) {
     int64_t at = next[phase]++;
     c->taps[at] = tap;
     for (int64_t i = 0; i < w->inputs; i++) {
-      c->tap_offsets[at * w->inputs + i] = (c->winograd ? 0 : pixel * c->copied) + i;
+      c->tap_offsets[at * w->inputs + i] = pixel * c->copied + i;
     }
   }
+}
+
+// 0, step, 2 * step and so on. NULL if memory ran out.
+static int64_t *evenly_spaced(oar_arena *arena, int64_t count, int64_t step) {
+  int64_t *offsets = OAR_NEW(arena, int64_t, (size_t)count);
+  for (int64_t i = 0; offsets && i < count; i++) offsets[i] = i * step;
+  return offsets;
 }
 
 static size_t reserve(oar_job *job, const oar_convolution *c, int64_t elements) {
@@ -123,7 +128,7 @@ static size_t reserve(oar_job *job, const oar_convolution *c, int64_t elements) 
 
 static void find_homes(oar_job *job, oar_convolution *c, int64_t phases) {
   const oar_window *w = &c->window;
-  c->homes.weights = reserve(job, c, oar_window_taps(w) * w->inputs * c->width);
+  c->homes.weights = reserve(job, c, oar_panel_size(c));
   c->homes.bias = reserve(job, c, c->width);
   c->homes.copy = reserve(job, c, c->band_images * c->axes[0].span * c->axes[1].span * c->copied);
   c->homes.tile = reserve(job, c, phases * oar_band_size(c) * c->width);
@@ -133,9 +138,25 @@ static void find_homes(oar_job *job, oar_convolution *c, int64_t phases) {
   c->weight_plane = (w->inputs * c->width) | skew;
   c->input_plane = (squares * c->copied) | skew;
   c->output_plane = (squares * c->width) | skew;
-  c->homes.weight_planes = reserve(job, c, OAR_WINOGRAD_PLANES * c->weight_plane);
+  c->homes.weight_planes = reserve(job, c, oar_transformed_panel_size(c));
   c->homes.input_planes = reserve(job, c, OAR_WINOGRAD_PLANES * c->input_plane);
   c->homes.output_planes = reserve(job, c, OAR_WINOGRAD_PLANES * c->output_plane);
+}
+
+// A dot's products sum over the taps, and an outer product's over a band's places.
+static void plan_long_sums(oar_job *job, oar_convolution *c) {
+  const oar_window *w = &c->window;
+  bool is_outer = w->kind == OAR_WINDOW_OUTER;
+  int64_t taps = oar_window_taps(w) * w->inputs, places = oar_band_size(c);
+  if ((is_outer ? places : taps) > OAR_DEPTH_BETWEEN_CARRIES) {
+    c->homes.product_totals = reserve(job, c, (is_outer ? taps : places) * c->width);
+  }
+  int64_t band_depth = c->winograd ? places / 4 : places;
+  c->bands_between_carries = oar_divide_up(OAR_DEPTH_BETWEEN_CARRIES, band_depth);
+  if (is_outer && oar_divide_up(c->bands, w->parts) > c->bands_between_carries) {
+    int64_t sums = c->winograd ? oar_transformed_panel_size(c) : oar_panel_size(c);
+    c->homes.weight_totals = reserve(job, c, sums);
+  }
 }
 
 oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job) {
@@ -157,10 +178,15 @@ oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job) {
   c->tap_offsets = OAR_NEW(arena, int64_t, (size_t)(oar_window_taps(w) * w->inputs));
   c->taps = OAR_NEW(arena, int64_t, (size_t)oar_window_taps(w));
   c->phase_starts = OAR_NEW(arena, int64_t, (size_t)phases + 2);
+  if (c->winograd) {
+    c->square_offsets = evenly_spaced(arena, oar_band_size(c) / 4, c->copied);
+    c->channel_offsets = evenly_spaced(arena, w->inputs, 1);
+  }
   if (arena->failed) return oar_out_of_memory();
   list_places(c);
   list_taps(c, phases);
   find_homes(job, c, phases);
+  plan_long_sums(job, c);
 
   int64_t panels = c->panels * (c->diagonal ? 1 : w->groups);
   double lanes_used = c->diagonal ? 0.25 : (double)w->outputs / (double)(c->panels * c->width);

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "executor/cpu/blas.h"
+#include "executor/cpu/long_sums.h"
 #include "ops/attention.h"
 #include "ops/window.h"
 #include "passes/print.h"
@@ -80,6 +81,22 @@ static bool fits_blas(const oar_view *view) {
   return true;
 }
 
+// A deep product keeps its totals after what its kernel uses.
+size_t oar_workspace_bytes(int64_t depth, size_t result_bytes) {
+  int64_t totals = depth > OAR_DEPTH_BETWEEN_CARRIES ? (int64_t)result_bytes : 0;
+  return OAR_PRODUCT_WORKSPACE_BYTES + (size_t)oar_round_up(totals, OAR_CACHE_LINE);
+}
+
+// Of one task's part of the product.
+static size_t product_bytes(const oar_job *job) {
+  size_t element_size = oar_dtype_size(product_dtype(job->kernel));
+  return (size_t)(job->block.rows * product_stride(job)) * element_size;
+}
+
+static size_t workspace_bytes(const oar_job *job) {
+  return oar_workspace_bytes(depth_of(job->kernel), product_bytes(job));
+}
+
 // Scratch memory holds the body's, then the product's workspace, then the task's part of the
 // product.
 static oar_error *prepare_product(oar_job *job, const oar_loops *loops) {
@@ -90,8 +107,7 @@ static oar_error *prepare_product(oar_job *job, const oar_loops *loops) {
     return oar_errorf(OAR_ERROR_PROGRAM, "%s: a matrix has a size beyond 2^31",
                       oar_kernel_title(kernel).text);
   }
-  job->scratch_bytes += OAR_PRODUCT_WORKSPACE_BYTES +
-                        (size_t)(job->block.rows * product_stride(job)) * oar_dtype_size(dtype);
+  job->scratch_bytes += workspace_bytes(job) + product_bytes(job);
   return NULL;
 }
 
@@ -159,19 +175,42 @@ static void plan_prefetches(const oar_job *job, int64_t index, const oar_body_ta
     look_ahead_at_factor(ahead, own.right, own.depth, own.extent.columns);
 }
 
+// The part of a product that sums over at most `most` of its depth, from `first` on.
+static oar_multiplication slice_depth(oar_multiplication p, oar_dtype dtype, int64_t first,
+                                      int64_t most) {
+  int64_t size = (int64_t)oar_dtype_size(dtype);
+  p.left.data = (const char *)p.left.data + first * p.left.column_stride * size;
+  p.right.data = (const char *)p.right.data + first * p.right.row_stride * size;
+  p.depth = oar_smaller(p.depth - first, most);
+  p.accumulates |= first > 0;
+  return p;
+}
+
+// BLAS may add up all the depth that it is given in one chain, so it gets a slab at a time.
 void oar_job_multiply(const oar_job *job, oar_dtype dtype, const oar_multiplication *product,
                       oar_lookahead *ahead, void *workspace) {
-  if (job->uses_blas) {
-    oar_blas_multiply(dtype, product);
-  } else {
-    job->loops->multiply(product, ahead, workspace);
+  oar_long_sums sums = {.loops = job->loops,
+                        .dtype = dtype,
+                        .count = product->extent.rows * product->out_stride,
+                        .sums = product->out,
+                        .totals = (char *)workspace + OAR_PRODUCT_WORKSPACE_BYTES};
+  int64_t step = job->uses_blas ? OAR_LONGEST_PLAIN_SUM : OAR_DEPTH_BETWEEN_CARRIES;
+  for (int64_t k = 0; k < product->depth; k += step) {
+    if (k && k % OAR_DEPTH_BETWEEN_CARRIES == 0) oar_carry_sums(&sums);
+    const oar_multiplication part = slice_depth(*product, dtype, k, step);
+    if (job->uses_blas) {
+      oar_blas_multiply(dtype, &part);
+    } else {
+      job->loops->multiply(&part, ahead, workspace);
+    }
   }
+  oar_finish_sums(&sums);
 }
 
 static void multiply(const oar_job *job, int64_t index, oar_body_task *task) {
   const oar_region *region = &task->region;
   char *workspace = task->scratch + job->body.scratch_bytes;
-  char *out = workspace + OAR_PRODUCT_WORKSPACE_BYTES;
+  char *out = workspace + workspace_bytes(job);
   task->product = out;
   task->product_stride = product_stride(job);
 
@@ -202,6 +241,10 @@ oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar
   if (kernel->op && kernel->op->def->kind == OAR_KIND_WINDOW && optimize) {
     bool pools = kernel->op->def->map == OAR_WINDOW_SUM || kernel->op->def->map == OAR_WINDOW_MAX;
     return pools ? oar_prepare_pooling(arena, job) : oar_prepare_convolution(arena, job);
+  }
+  if (kernel->op && kernel->op->def->kind == OAR_KIND_CUMULATIVE && optimize) {
+    oar_prepare_cumulative(job);
+    return NULL;
   }
   if (kernel->op) return oar_prepare_movement(arena, optimize, job);
   job->cycles = cycles_per_element(kernel) * (double)(kernel->rows * kernel->columns);

@@ -29,6 +29,11 @@ typedef struct oar_job {
   void *details;  // Whatever a lone op's `run` needs.
 } oar_job;
 
+// Where a task's share of so many things starts.
+static inline int64_t oar_share_start(const oar_job *job, int64_t count, int64_t task) {
+  return count / job->task_count * task + oar_smaller(count % job->task_count, task);
+}
+
 // Unless `optimize` is set, a lone op runs its reference kernel.
 oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loops *loops,
                            bool optimize, oar_job *job);
@@ -37,7 +42,11 @@ oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar
 oar_error *oar_prepare_attention(oar_arena *arena, oar_job *job);
 oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job);
 oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job);
+void oar_prepare_cumulative(oar_job *job);
 oar_error *oar_prepare_movement(oar_arena *arena, bool optimize, oar_job *job);
+
+// The workspace that oar_job_multiply() needs for a product whose result has so many bytes.
+size_t oar_workspace_bytes(int64_t depth, size_t result_bytes);
 
 // With the job's own loops, or with BLAS if it uses that.
 void oar_job_multiply(const oar_job *job, oar_dtype dtype, const oar_multiplication *product,

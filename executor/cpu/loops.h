@@ -3,6 +3,7 @@
 #ifndef OARLOCK_EXECUTOR_CPU_LOOPS_H_
 #define OARLOCK_EXECUTOR_CPU_LOOPS_H_
 
+#include "ops/summation.h"
 #include "passes/schedule.h"
 
 enum { OAR_DTYPE_COUNT = OAR_BOOL + 1, OAR_CACHE_LINE = 64 };
@@ -26,8 +27,15 @@ typedef void oar_scatter_loop(void *out, const void *in, oar_extent extent, int6
 // Folds each row of a dense matrix into an element of `out`.
 typedef void oar_row_loop(void *out, const void *in, oar_extent extent);
 // Folds each column into an element of `totals`, or if `first` replaces that. Floating totals are
-// doubles.
+// doubles, and are followed by room for as many again.
 typedef void oar_column_loop(void *totals, const void *in, oar_extent extent, bool first);
+
+// The carry of ops/summation.h, for each element.
+typedef void oar_carry_loop(void *totals, void *recent, int64_t count);
+
+// Runs down each of at most OAR_CUMULATIVE_COLUMNS columns. Both matrices have this stride.
+enum { OAR_CUMULATIVE_COLUMNS = 256 };
+typedef void oar_cumulative_loop(void *out, const void *in, oar_extent extent, int64_t row_stride);
 
 // In elements.
 typedef struct {
@@ -92,16 +100,22 @@ typedef struct {
   oar_scatter_loop *scatters[OAR_DTYPE_COUNT];
   oar_row_loop *row_reductions[OAR_DTYPE_COUNT][OAR_MAP_COUNT];
   oar_column_loop *column_reductions[OAR_DTYPE_COUNT][OAR_MAP_COUNT];
+  oar_carry_loop *carries[OAR_DTYPE_COUNT];
 } oar_typed_loops;
+
+typedef struct {
+  oar_cumulative_loop *sums[OAR_DTYPE_COUNT], *products[OAR_DTYPE_COUNT];
+} oar_cumulative_loops;
 
 typedef struct {
   const char *name;
   const oar_typed_loops *typed;
+  const oar_cumulative_loops *cumulative;
   // Words `first` and on of a Philox stream.
   void (*random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first, int64_t count);
   // memcpy() around the cache. Other threads see it only after oar_finish_streams().
   void (*stream)(void *out, const void *in, size_t bytes);
-  // A float32 product, each element summed in order of depth. NULL without fused multiply-add.
+  // A float32 product, summed a slab of depth at a time. NULL without fused multiply-add.
   void (*multiply)(const oar_multiplication *product, oar_lookahead *ahead, void *workspace);
   void (*weigh_keys)(const oar_score_block *block);
   const struct oar_window_loops *windows[2];  // For float32 and float64.

@@ -28,18 +28,13 @@ static int64_t resolve(const oar_job *job, const indexing *it, int64_t i, oar_fa
   return -1;
 }
 
-// Where a task's share of so many rows starts.
-static int64_t share_start(const oar_job *job, int64_t rows, int64_t task) {
-  return rows / job->task_count * task + oar_smaller(rows % job->task_count, task);
-}
-
 static void gather(const oar_job *job, int64_t task, const oar_task_memory *memory) {
   indexing it = indexing_of(job->kernel->op);
   it.indices = oar_address(memory, job->kernel->inputs[INDICES]);
   const char *x = oar_address(memory, job->kernel->inputs[X]);
   char *result = oar_address(memory, job->kernel->outputs[0]);
-  int64_t rows = it.x.outer * it.count, end = share_start(job, rows, task + 1);
-  for (int64_t row = share_start(job, rows, task); row < end; row++) {
+  int64_t rows = it.x.outer * it.count, end = oar_share_start(job, rows, task + 1);
+  for (int64_t row = oar_share_start(job, rows, task); row < end; row++) {
     int64_t index = resolve(job, &it, row % it.count, memory->fault);
     if (index < 0) continue;
     memcpy(result + row * it.row_bytes, x + (row / it.count * it.x.size + index) * it.row_bytes,
@@ -47,7 +42,53 @@ static void gather(const oar_job *job, int64_t task, const oar_task_memory *memo
   }
 }
 
-// Each task has some of the result's rows, and adds their updates in order.
+// A row that takes many updates is a long sum. It gets its totals at its first carry.
+typedef struct {
+  int64_t terms;
+  char *totals;
+} row_count;
+
+// A task's scratch memory has a count for each row of one matrix, and then the totals.
+typedef struct {
+  int64_t counted_rows, carried_rows;  // Both are 0 if no sum can be long.
+} scatter_scratch;
+
+static scatter_scratch scratch_of(const oar_job *job, const indexing *it) {
+  bool rounds = oar_is_floating(job->kernel->op->outputs[0]->type.dtype);
+  if (!rounds || it->count <= OAR_LONGEST_PLAIN_SUM) return (scatter_scratch){0};
+  int64_t rows = oar_smaller(it->x.size, oar_share_start(job, it->x.outer * it->x.size, 1));
+  return (scatter_scratch){rows, oar_smaller(rows, it->count / OAR_SUM_BLOCK)};
+}
+
+// Adds one matrix of updates, in order, to the rows from `first` up to `end` of a result's matrix.
+static void add_updates(const oar_job *job, const indexing *it, const char *updates, char *result,
+                        int64_t first, int64_t end, const oar_task_memory *memory) {
+  oar_dtype dtype = job->kernel->op->outputs[0]->type.dtype;
+  oar_map_loop *add = job->loops->typed->maps[dtype][OAR_MAP_add];
+  int64_t counted = oar_smaller(scratch_of(job, it).counted_rows, end - first);
+  row_count *counts = (row_count *)memory->scratch;
+  memset(counts, 0, (size_t)counted * sizeof *counts);
+  char *next_totals = (char *)(counts + counted);
+  for (int64_t i = 0; i < it->count; i++) {
+    int64_t row = resolve(job, it, i, memory->fault);
+    if (row < first || row >= end) continue;
+    char *sums = result + row * it->row_bytes;
+    add(sums, (const void *[]){sums, updates + i * it->row_bytes}, -1, it->x.inner);
+    if (!counted || ++counts[row - first].terms % OAR_SUM_BLOCK) continue;
+    char **totals = &counts[row - first].totals;
+    if (!*totals) {
+      *totals = memset(next_totals, 0, (size_t)it->row_bytes);
+      next_totals += it->row_bytes;
+    }
+    job->loops->typed->carries[dtype](*totals, sums, it->x.inner);
+  }
+  for (int64_t i = 0; i < counted; i++) {
+    char *sums = result + (first + i) * it->row_bytes;
+    if (counts[i].totals) add(sums, (const void *[]){sums, counts[i].totals}, -1, it->x.inner);
+  }
+}
+
+// Each task has some of the result's rows.
 static void scatter_add(const oar_job *job, int64_t task, const oar_task_memory *memory) {
   const oar_kernel *kernel = job->kernel;
   indexing it = indexing_of(kernel->op);
@@ -55,19 +96,14 @@ static void scatter_add(const oar_job *job, int64_t task, const oar_task_memory 
   const char *x = oar_address(memory, kernel->inputs[X]);
   const char *updates = oar_address(memory, kernel->inputs[UPDATES]);
   char *result = oar_address(memory, kernel->outputs[0]);
-  oar_map_loop *add = job->loops->typed->maps[kernel->op->outputs[0]->type.dtype][OAR_MAP_add];
   int64_t rows = it.x.outer * it.x.size;
-  int64_t first = share_start(job, rows, task), end = share_start(job, rows, task + 1);
+  int64_t first = oar_share_start(job, rows, task), end = oar_share_start(job, rows, task + 1);
   memcpy(result + first * it.row_bytes, x + first * it.row_bytes,
          (size_t)((end - first) * it.row_bytes));
   for (int64_t outer = first / it.x.size; outer * it.x.size < end; outer++) {
-    for (int64_t i = 0; i < it.count; i++) {
-      int64_t index = resolve(job, &it, i, memory->fault), row = outer * it.x.size + index;
-      if (index < 0 || row < first || row >= end) continue;
-      char *sums = result + row * it.row_bytes;
-      const void *terms[] = {sums, updates + (outer * it.count + i) * it.row_bytes};
-      add(sums, terms, -1, it.x.inner);
-    }
+    int64_t top = outer * it.x.size;
+    add_updates(job, &it, updates + outer * it.count * it.row_bytes, result + top * it.row_bytes,
+                oar_larger(first - top, 0), oar_smaller(end - top, it.x.size), memory);
   }
 }
 
@@ -87,8 +123,7 @@ static void run_reference(const oar_job *job, int64_t task, const oar_task_memor
 static bool has_tasks(const oar_op *op) {
   const oar_type *result = op->output_count ? &op->outputs[0]->type : NULL;
   if (!result || !oar_element_count(result)) return false;
-  return op->def->kind == OAR_KIND_GATHER ||
-         (op->def->kind == OAR_KIND_SCATTER_ADD && !oar_is_half(result->dtype));
+  return op->def->kind == OAR_KIND_GATHER || op->def->kind == OAR_KIND_SCATTER_ADD;
 }
 
 oar_error *oar_prepare_movement(oar_arena *arena, bool optimize, oar_job *job) {
@@ -106,5 +141,9 @@ oar_error *oar_prepare_movement(oar_arena *arena, bool optimize, oar_job *job) {
   job->run = gathers ? gather : scatter_add;
   job->task_count = oar_smaller(oar_divide_up(bytes, TASK_BYTES), most);
   job->cycles = (double)bytes / 4;
+  if (gathers) return NULL;
+  const scatter_scratch scratch = scratch_of(job, &it);
+  job->scratch_bytes = (size_t)scratch.counted_rows * sizeof(row_count) +
+                       (size_t)(scratch.carried_rows * it.row_bytes);
   return NULL;
 }

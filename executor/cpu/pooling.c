@@ -12,6 +12,7 @@ typedef struct {
   int64_t images, channels, element_size;
   void (*loop)(const oar_window_line *line);
   bool transposed;
+  bool keeps_residues;         // A long spread does, for one wide image, in the scratch memory.
   bool overlaps, leaves_gaps;  // Of the windows, in the wide image.
 } pooling;
 
@@ -33,7 +34,8 @@ static run run_from(const pooled_axis *axis, int64_t place) {
   return first < end ? (run){1, first, end - first, start + first * w->dilation} : (run){1};
 }
 
-static void pool_image(const pooling *p, char *wide, char *narrow, int32_t *positions) {
+static void pool_image(const pooling *p, char *wide, char *narrow, int32_t *positions,
+                       char *residues) {
   const pooled_axis *y = &p->axes[0], *x = &p->axes[1];
   oar_window_line line = {
       .channels = p->channels,
@@ -47,7 +49,9 @@ static void pool_image(const pooling *p, char *wide, char *narrow, int32_t *posi
     for (int64_t column = 0; column < x->narrow; column += line.count) {
       const run across = run_from(x, column);
       int64_t at = (row * x->narrow + column) * p->channels;
-      line.wide = wide + (down.start * x->wide + across.start) * p->channels * p->element_size;
+      int64_t corner = (down.start * x->wide + across.start) * p->channels * p->element_size;
+      line.wide = wide + corner;
+      line.residues = p->keeps_residues ? residues + corner : NULL;
       line.narrow = narrow + at * p->element_size;
       line.positions = positions ? positions + at : NULL;
       line.count = across.count;
@@ -58,19 +62,25 @@ static void pool_image(const pooling *p, char *wide, char *narrow, int32_t *posi
   }
 }
 
+static int64_t wide_image_bytes(const pooling *p) {
+  return p->axes[0].wide * p->axes[1].wide * p->channels * p->element_size;
+}
+
 static void run_task(const oar_job *job, int64_t task, const oar_task_memory *memory) {
   const pooling *p = job->details;
   char *x = oar_window_input(job, memory, OAR_WINDOW_X);
   char *result = oar_address(memory, job->kernel->outputs[0]);
   int32_t *positions = oar_window_positions(job, memory);
-  int64_t wide_bytes = p->axes[0].wide * p->axes[1].wide * p->channels * p->element_size;
+  int64_t wide_bytes = wide_image_bytes(p);
   int64_t narrow_count = p->axes[0].narrow * p->axes[1].narrow * p->channels;
   int64_t end = p->images * (task + 1) / job->task_count;
   for (int64_t image = p->images * task / job->task_count; image < end; image++) {
     char *wide = (p->transposed ? result : x) + image * wide_bytes;
     char *narrow = (p->transposed ? x : result) + image * narrow_count * p->element_size;
     if (p->transposed && (p->overlaps || p->leaves_gaps)) memset(wide, 0, (size_t)wide_bytes);
-    pool_image(p, wide, narrow, positions ? positions + image * narrow_count : NULL);
+    if (p->keeps_residues) memset(memory->scratch, 0, (size_t)wide_bytes);
+    pool_image(p, wide, narrow, positions ? positions + image * narrow_count : NULL,
+               memory->scratch);
   }
 }
 
@@ -83,10 +93,8 @@ oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job) {
   *p = (pooling){.images = w.images,
                  .channels = w.groups,
                  .element_size = (int64_t)oar_dtype_size(op->outputs[0]->type.dtype),
-                 .loop = w.kind == OAR_WINDOW_MAX ? loops->maximum
-                         : w.transposed           ? loops->spread
-                                                  : loops->sum,
                  .transposed = w.transposed};
+  int64_t terms = 1;  // The most that one pixel of the result adds up.
   for (int i = 0; i < 2; i++) {
     const oar_window_axis *axis = &w.axes[i];
     p->axes[i] = w.transposed ? (pooled_axis){*axis, axis->to, axis->from}
@@ -94,7 +102,19 @@ oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job) {
     p->overlaps |= (axis->taps - 1) * axis->dilation >= axis->stride;
     p->leaves_gaps |= axis->taps < axis->stride ||
                       p->axes[i].narrow * axis->stride - axis->padding < p->axes[i].wide;
+    int64_t covering = oar_divide_up((axis->taps - 1) * axis->dilation + 1, axis->stride);
+    terms *= oar_smaller(axis->taps, w.transposed ? oar_smaller(covering, axis->from) : axis->from);
   }
+  bool is_long = terms > OAR_LONGEST_PLAIN_SUM;
+  if (w.kind == OAR_WINDOW_MAX) {
+    p->loop = loops->maximum;
+  } else if (w.transposed) {
+    p->loop = is_long ? loops->long_spread : loops->spread;
+    p->keeps_residues = is_long;
+  } else {
+    p->loop = is_long ? loops->long_sum : loops->sum;
+  }
+  job->scratch_bytes = p->keeps_residues ? (size_t)wide_image_bytes(p) : 0;
   job->details = p;
   job->run = run_task;
   job->cycles = oar_window_flops(&w) / 4;

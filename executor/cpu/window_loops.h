@@ -7,15 +7,17 @@
 // Products and transforms work on rows that are padded to a multiple of this.
 enum { OAR_WINDOW_PADDING = 16 };
 
-// out[i][j] = start[i][j] + the sum over k of left[rows[i] + depths[k]] * right[k][j], in order of
-// k. Two tables of offsets say where every tap of every window is, so that none has to be copied.
+// out[i][j] = bias[j] + the sum over k of left[rows[i] + depths[k]] * right[k][j], a slab of k at a
+// time. Two tables of offsets say where every tap of every window is, so that none has to be
+// copied.
 typedef struct {
   void *out;
-  const void *start;  // NULL for zeros.
+  const void *bias;  // NULL for zeros.
   const void *left, *right;
-  int64_t step, start_step;  // From row to row: of `out` and `right`, and of `start`.
+  int64_t step;  // From row to row of `out` and of `right`.
   const int64_t *rows, *depths;
   int64_t row_count, depth, columns;
+  bool accumulates;      // The product is added to `out`.
   bool diagonal;         // Column j reads the left factor j elements further on.
   oar_lookahead *ahead;  // Whose ranges have one row each.
 } oar_indexed_product;
@@ -44,17 +46,22 @@ typedef struct {
   int64_t taps[2], tap_steps[2];
   int32_t first_position, positions_across;  // Taps outside the image have positions too.
   bool overwrites;                           // Spreading replaces what is there, and does not add.
+  void *residues;  // Laid out as `wide`: what a long spread's sums have rounded off so far.
 } oar_window_line;
 
 typedef struct oar_window_loops {
   void (*copy_rows)(void *to, int64_t to_step, const void *from, int64_t from_step, int64_t rows,
                     int64_t columns);
+  bool (*are_finite)(const void *from, int64_t step, int64_t rows, int64_t columns);
   void (*multiply)(const oar_indexed_product *product);
   void (*transform)(oar_transform_kind kind, const oar_squares *to, const oar_squares *from,
                     int64_t count, int64_t channels);
   void (*maximum)(const oar_window_line *line);
   void (*sum)(const oar_window_line *line);
   void (*spread)(const oar_window_line *line);  // The transpose of that.
+  // The same two with compensated sums, for pixels that add up many terms.
+  void (*long_sum)(const oar_window_line *line);
+  void (*long_spread)(const oar_window_line *line);
 } oar_window_loops;
 
 #endif  // OARLOCK_EXECUTOR_CPU_WINDOW_LOOPS_H_

@@ -24,9 +24,11 @@ embedded_text(
         "//framework:numbers.h",
         "//framework:philox.h",
         "//ops:scalar_maps.h",
+        "//ops:summation.h",
         "ledger.h",
         "skeletons.cu",
         "attention.cu",
+        "cumulative.cu",
         "window.cu",
     ],
 )
@@ -37,6 +39,7 @@ oar_library(
     srcs = [
         "attention.c",
         "body.c",
+        "cumulative.c",
         "movement.c",
         "product.c",
         "script.c",

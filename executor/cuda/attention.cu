@@ -48,12 +48,26 @@ struct attention {
     return fold_threads<1, WIDTH, float, floating_add<float>>(sum);
   }
 
-  // x = a x + b y
-  static OAR_INLINE void blend(float a, row &x, float b, const row &y) {
-    EACH_OWN_PACK(p, at) EACH_LANE(k) {
-      x.packs[p].lanes[k] = a * x.packs[p].lanes[k] + b * y.packs[p].lanes[k];
+  // A weighted sum of rows, with a term for each time.
+  struct row_sum {
+    long_sum<float, TIME> sums[PACKS][V];
+
+    OAR_INLINE void add(float weight, const row &x, I time) {
+      EACH_OWN_PACK(p, at) EACH_LANE(k) sums[p][k].recent += weight * x.packs[p].lanes[k];
+      if (!sums[0][0].ends_block(time + 1)) return;
+      EACH_OWN_PACK(p, at) EACH_LANE(k) sums[p][k].end_block();
     }
-  }
+
+    OAR_INLINE void scale(float factor) {
+      EACH_OWN_PACK(p, at) EACH_LANE(k) sums[p][k].scale(factor);
+    }
+
+    OAR_INLINE row times(float factor) const {
+      row x;
+      EACH_OWN_PACK(p, at) EACH_LANE(k) x.packs[p].lanes[k] = sums[p][k].value() * factor;
+      return x;
+    }
+  };
 
 #undef EACH_OWN_PACK
 
@@ -69,30 +83,40 @@ struct attention {
     return CAUSAL && key > query ? lowest() : product * scale + mask(head, query, key);
   }
 
-  // A sum of exponentials, relative to the largest score so far.
+  // Online softmax: a sum of exponentials, relative to a score that is within 1 of the largest so
+  // far. Following the largest exactly could rescale the sums, and round them, at every key.
   struct softmax {
-    float largest = lowest(), total = 0;
-    float fade, weight;  // What the last score did to earlier terms, and its own.
+    float shift = lowest();
+    long_sum<float, TIME> total;
 
-    OAR_INLINE void add(float score) {
-      float top = score > largest ? score : largest, shift = top == lowest() ? 0 : top;
-      fade = expf(largest - shift), weight = expf(score - shift);
-      total = total * fade + weight, largest = top;
+    // Returns the score's weight. `weighted` is a sum with these weights, to be rescaled with them.
+    template <class Sum>
+    OAR_INLINE float add(float score, I key, Sum &weighted) {
+      if (score > shift + 1) {
+        float fade = expf(shift - score);
+        total.scale(fade);
+        weighted.scale(fade);
+        shift = score;
+      }
+      float weight = expf(score - finite_shift());
+      total.add(weight, key + 1);
+      return weight;
     }
-    OAR_INLINE float factor() const { return total == 0 ? 0 : 1 / total; }
+    OAR_INLINE float finite_shift() const { return shift == lowest() ? 0 : shift; }
+    OAR_INLINE float factor() const { return total.value() == 0 ? 0 : 1 / total.value(); }
   };
 
   template <class Mask, class Gain>
   OAR_INLINE void forward(const float *qkv, float *result, Mask mask, Gain gain) const {
-    row q = read(qkv + place(own, 0, 3)), sum = {};
+    row q = read(qkv + place(own, 0, 3));
+    row_sum sum;
     softmax s;
 #pragma unroll 2
     for (I key = 0; key < key_count(); key++) {
-      s.add(score(q, read(qkv + place(key, 1, 3)), own, key, mask));
-      blend(s.fade, sum, s.weight * gain(head, own, key), read(qkv + place(key, 2, 3)));
+      float weight = s.add(score(q, read(qkv + place(key, 1, 3)), own, key, mask), key, sum);
+      sum.add(weight * gain(head, own, key), read(qkv + place(key, 2, 3)), key);
     }
-    blend(s.factor(), sum, 0, {});
-    write(result + place(own, 0, 1), sum);
+    write(result + place(own, 0, 1), sum.times(s.factor()));
   }
 
   // What the gradients need of a query's softmax. `expected` is its probabilities' mean slope.
@@ -106,47 +130,49 @@ struct attention {
   OAR_INLINE void summarize(const float *qkv, const float *gradient, float *summaries, Mask mask,
                             Gain gain) const {
     row q = read(qkv + place(own, 0, 3)), g = read(gradient + place(own, 0, 1));
-    float expected = 0;
+    long_sum<float, TIME> expected;
     softmax s;
 #pragma unroll 2
     for (I key = 0; key < key_count(); key++) {
-      s.add(score(q, read(qkv + place(key, 1, 3)), own, key, mask));
+      float weight = s.add(score(q, read(qkv + place(key, 1, 3)), own, key, mask), key, expected);
       float slope = gain(head, own, key) * dot(g, read(qkv + place(key, 2, 3)));
-      expected = expected * s.fade + s.weight * slope;
+      expected.add(weight * slope, key + 1);
     }
     if (is_spare || threadIdx.x % WIDTH) return;
-    ((summary *)summaries)[head * TIME + own] = {s.total == 0 ? 0 : s.largest, s.factor(),
-                                                 expected * s.factor()};
+    ((summary *)summaries)[head * TIME + own] = {s.finite_shift(), s.factor(),
+                                                 expected.value() * s.factor()};
   }
 
   template <class Mask, class Gain>
   OAR_INLINE void backward_queries(const float *qkv, const float *gradient, const float *summaries,
                                    float *result, Mask mask, Gain gain) const {
-    row q = read(qkv + place(own, 0, 3)), g = read(gradient + place(own, 0, 1)), dq = {};
+    row q = read(qkv + place(own, 0, 3)), g = read(gradient + place(own, 0, 1));
+    row_sum dq;
     const summary s = ((const summary *)summaries)[head * TIME + own];
 #pragma unroll 2
     for (I key = 0; key < key_count(); key++) {
       row k = read(qkv + place(key, 1, 3));
       float p = s.probability(score(q, k, own, key, mask));
       float slope = gain(head, own, key) * dot(g, read(qkv + place(key, 2, 3)));
-      blend(1, dq, scale * p * (slope - s.expected), k);
+      dq.add(scale * p * (slope - s.expected), k, key);
     }
-    write(result + place(own, 0, 3), dq);
+    write(result + place(own, 0, 3), dq.times(1));
   }
 
   template <class Mask, class Gain>
   OAR_INLINE void backward_keys(const float *qkv, const float *gradient, const float *summaries,
                                 float *result, Mask mask, Gain gain) const {
-    row k = read(qkv + place(own, 1, 3)), v = read(qkv + place(own, 2, 3)), dk = {}, dv = {};
+    row k = read(qkv + place(own, 1, 3)), v = read(qkv + place(own, 2, 3));
+    row_sum dk, dv;
 #pragma unroll 2
     for (I query = CAUSAL ? first : 0; query < TIME; query++) {
       row q = read(qkv + place(query, 0, 3)), g = read(gradient + place(query, 0, 1));
       const summary s = ((const summary *)summaries)[head * TIME + query];
       float p = s.probability(score(q, k, query, own, mask)), kept = gain(head, query, own);
-      blend(1, dk, scale * p * (kept * dot(g, v) - s.expected), q);
-      blend(1, dv, p * kept, g);
+      dk.add(scale * p * (kept * dot(g, v) - s.expected), q, query);
+      dv.add(p * kept, g, query);
     }
-    write(result + place(own, 1, 3), dk);
-    write(result + place(own, 2, 3), dv);
+    write(result + place(own, 1, 3), dk.times(1));
+    write(result + place(own, 2, 3), dv.times(1));
   }
 };

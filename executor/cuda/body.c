@@ -5,6 +5,7 @@
 // from the operands, so that no row has to fit into registers.
 #include "executor/cuda/writer.h"
 #include "ops/map.h"
+#include "ops/summation.h"
 
 enum {
   LANES = 4,                // Also the words in a Philox block.
@@ -20,8 +21,9 @@ typedef struct {
   const oar_instruction *body;
   int count;
   oar_part part;
-  int *levels;   // How many rounds of row reductions each instruction waits for.
-  bool *needed;  // By the current sweep.
+  int *levels;            // How many rounds of row reductions each instruction waits for.
+  bool *needed;           // By the current sweep.
+  bool has_long_columns;  // A thread folds too many rows for a plain sum.
 } printer;
 
 // ---- Operands -----------------------------------------------------------------------------------
@@ -155,6 +157,10 @@ static const char *whole_pack(const printer *p, const oar_instruction *in) {
                   element_loaded(p, in, "i"));
 }
 
+static bool is_long_sum(const printer *p, const oar_instruction *in) {
+  return p->has_long_columns && in->map == OAR_MAP_add && oar_is_floating(in->dtype);
+}
+
 static void print_lane(const printer *p, int at) {
   static const char index[] = "(i + k)";
   oar_writer *w = p->w;
@@ -163,6 +169,8 @@ static void print_lane(const printer *p, int at) {
     const char *total = oar_code(w, in->per_row ? "v%d" : "totals%d.lanes[k]", at);
     oar_line(w, "%s = %s(%s, v%d);", total, oar_map_code(w, in->map, in->dtype), total,
              in->arguments[0]);
+    if (!is_long_sum(p, in)) return;
+    oar_line(w, "if ((turn + 1) %% OAR_SUM_BLOCK == 0) carry(carried%d.lanes[k], %s);", at, total);
   } else if (in->opcode == OAR_DO_CHECK) {
     print_check(p, in, index);
   } else if (is_packed_store(p, in)) {
@@ -314,6 +322,7 @@ static void print_slabs(printer *p, int64_t width, int64_t slab) {
   p->part.blocks =
       oar_divide_up(kernel->columns / p->part.lanes, width) * oar_divide_up(kernel->rows, slab);
   p->part.extent = oar_larger(p->part.extent, (kernel->rows + OAR_CUDA_THREADS) * kernel->columns);
+  p->has_long_columns = slab > OAR_CUDA_THREADS / width * OAR_LONGEST_PLAIN_SUM;
   oar_begin_part(w, p->part);
   oar_line(
       w, "const column_team<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 "> team(block);",
@@ -321,12 +330,14 @@ static void print_slabs(printer *p, int64_t width, int64_t slab) {
   for (int at = 0; at < p->count; at++) {
     if (p->body[at].opcode != OAR_DO_REDUCE_COLUMN) continue;
     oar_line(w, "auto totals%d = repeat<V>(%s);", at, identity_of(w, &p->body[at]));
+    if (is_long_sum(p, &p->body[at])) oar_line(w, "auto carried%d = totals%d;", at, at);
   }
   print_sweep(p, 0);
   for (int at = 0; at < p->count; at++) {
     const oar_instruction *in = &p->body[at];
     if (in->opcode != OAR_DO_REDUCE_COLUMN) continue;
     oar_line(w, "EACH_LANE(k) {");
+    if (is_long_sum(p, in)) oar_line(w, "totals%d.lanes[k] += carried%d.lanes[k];", at, at);
     oar_line(w, "auto total = %s;", folded(p, in, oar_code(w, "totals%d.lanes[k]", at)));
     oar_line(w, "if (team.leads) %s = total;", target_at(p, in, "(team.result + k)"));
     oar_line(w, "}");

@@ -127,6 +127,8 @@ static void write_kernel(oar_writer *w, const oar_kernel *kernel) {
     oar_write_body(w, kernel, OAR_FIRST_STAGE);
   } else if (kernel->op->def->kind == OAR_KIND_WINDOW) {
     oar_write_window(w, kernel);
+  } else if (kernel->op->def->kind == OAR_KIND_CUMULATIVE) {
+    oar_write_cumulative(w, kernel);
   } else if (kernel->op->def->kind == OAR_KIND_HOST) {
     oar_flush_drafts(w);
     oar_add_launch(w, (oar_launch){OAR_LAUNCH_HOST, .site = oar_fault_site(w, kernel->op)});

@@ -34,13 +34,32 @@ OAR_PHILOX_MAPS(INTEGER_MAP)
 OAR_COMPARISONS(COMPARISON)
 OAR_SELECTIONS(SELECTION)
 
-OAR_INLINE uint16_t float16_add(uint16_t a, uint16_t b) {
-  return oar_to_float16(oar_from_float16(a) + oar_from_float16(b));
-}
+// ---- Long sums, as ops/summation.h describes them -----------------------------------------------
 
-OAR_INLINE uint16_t bfloat16_add(uint16_t a, uint16_t b) {
-  return oar_to_bfloat16(oar_from_bfloat16(a) + oar_from_bfloat16(b));
-}
+OAR_INLINE void carry(float &total, float &recent) { oar_carry_float32(&total, &recent); }
+OAR_INLINE void carry(double &total, double &recent) { oar_carry_float64(&total, &recent); }
+
+// A sum of at most TERMS terms. If they are few, or integers, it is nothing but `recent`.
+template <class T, uint64_t TERMS, uint32_t BLOCK = OAR_SUM_BLOCK>
+struct long_sum {
+  static constexpr bool IS_LONG = TERMS > OAR_LONGEST_PLAIN_SUM && (T)0.5 != 0;
+  T recent = 0, total = (T)-0.0;  // Adding -0 changes nothing, not even a sign.
+
+  // `count` is the number of terms so far.
+  static OAR_INLINE bool ends_block(uint32_t count) { return IS_LONG && count % BLOCK == 0; }
+
+  OAR_INLINE void end_block() {
+    if constexpr (IS_LONG) carry(total, recent);
+  }
+
+  OAR_INLINE void add(T term, uint32_t count) {
+    recent += term;
+    if (ends_block(count)) end_block();
+  }
+
+  OAR_INLINE void scale(T factor) { total *= factor, recent *= factor; }
+  OAR_INLINE T value() const { return IS_LONG ? total + recent : recent; }
+};
 
 // ---- Packs: V consecutive elements, which move in accesses of up to 16 bytes --------------------
 
@@ -277,7 +296,10 @@ struct indexing {
                                      T *result) {
     I outer = i / INNER / SIZE;
     int64_t lowest = (int64_t)(i / INNER % SIZE) * RUN;
-    pack<T, V> sums = load<V>(x + i);
+    pack<T, V> values = load<V>(x + i);
+    long_sum<T, COUNT> sums[V];
+    EACH_LANE(lane) sums[lane].recent = values.lanes[lane];
+    uint32_t count = 0;
     for (I start = 0; start < COUNT; start += RUN) {
       const int64_t *keys = sorted + start;
       uint32_t k = 0;
@@ -285,10 +307,13 @@ struct indexing {
       for (; k < RUN && (uint64_t)(keys[k] - lowest) < RUN; k++) {
         I update = outer * COUNT + start + (I)(keys[k] - lowest);
         pack<T, V> terms = load<V>(updates + update * INNER + i % INNER);
-        EACH_LANE(lane) sums.lanes[lane] = add(sums.lanes[lane], terms.lanes[lane]);
+        EACH_LANE(lane) sums[lane].recent = add(sums[lane].recent, terms.lanes[lane]);
+        if (!sums[0].ends_block(++count)) continue;
+        EACH_LANE(lane) sums[lane].end_block();
       }
     }
-    store(result + i, sums);
+    EACH_LANE(lane) values.lanes[lane] = sums[lane].value();
+    store(result + i, values);
   }
 };
 

@@ -16,23 +16,44 @@ struct window_axis {
   }
 };
 
-// result(b, i, j) = the sum over k of left(b, i, k) * right(b, k, j), with a thread for each.
-template <class T, class I, I BATCH, I ROWS, I COLUMNS, I DEPTH, class Left, class Right,
-          class Store>
-OAR_INLINE void multiply_by_threads(I block, Left left, Right right, Store store_result) {
+// A product's terms are cheap, so that its long sums carry seldom.
+template <class T, uint64_t DEPTH>
+using product_sum = long_sum<T, DEPTH, OAR_LONGEST_PLAIN_SUM>;
+
+// The sum of left(b, i, k) * right(b, k, j) over each k for which exists(b, i, k). Where that is
+// false, left() is 0.
+template <class T, class I, I DEPTH, bool STOPS_AT_NAN, class Exists, class Left, class Right>
+OAR_INLINE T product_element(I batch, I row, I column, Exists exists, Left left, Right right) {
+  product_sum<T, DEPTH> sum;
+  for (I k = 0; k < DEPTH; k++) {
+    T more = fma(left(batch, row, k), right(batch, k, column), sum.recent);
+    sum.recent = exists(batch, row, k) ? more : sum.recent;
+    if (STOPS_AT_NAN && sum.recent != sum.recent) break;
+    if (sum.ends_block(k + 1)) sum.end_block();
+  }
+  return sum.value();
+}
+
+// All such elements, with a thread for each.
+template <class T, class I, I BATCH, I ROWS, I COLUMNS, I DEPTH, class Exists, class Left,
+          class Right, class Store>
+OAR_INLINE void multiply_by_threads(I block, Exists exists, Left left, Right right,
+                                    Store store_result) {
   I at = block * THREADS + threadIdx.x;
   if (at >= BATCH * ROWS * COLUMNS) return;
   I column = at % COLUMNS, batch = at / COLUMNS % BATCH, row = at / COLUMNS / BATCH;
-  T sum = 0;
-  for (I k = 0; k < DEPTH; k++) sum = fma(left(batch, row, k), right(batch, k, column), sum);
-  store_result(batch, row, column, sum);
+  store_result(batch, row, column,
+               product_element<T, I, DEPTH, false>(batch, row, column, exists, left, right));
 }
 
 // The same with a block for each tile, whose factors pass through shared memory a slab at a time.
 // Neighbouring threads fetch neighbouring elements of the left factor: along its rows if BY_ROWS.
+// Terms that do not exist are multiplied too. An infinity makes NaN of them, so a thread computes
+// each of its NaNs again without them.
 template <class T, class I, I BATCH, I ROWS, I COLUMNS, I DEPTH, uint32_t WIDE, bool BY_ROWS,
-          class Left, class Right, class Store>
-OAR_INLINE void multiply_by_tiles(I block, T *shared, Left left, Right right, Store store_result) {
+          class Exists, class Left, class Right, class Store>
+OAR_INLINE void multiply_by_tiles(I block, T *shared, Exists exists, Left left, Right right,
+                                  Store store_result) {
   constexpr uint32_t HIGH = OAR_CUDA_TILE_ROWS, SLAB = OAR_CUDA_TILE_DEPTH, SIDE = 16;
   constexpr uint32_t PITCH = HIGH + 2, DOWN = HIGH / SIDE, ACROSS = WIDE / SIDE;
   constexpr I TILES_DOWN = (ROWS + HIGH - 1) / HIGH, TILES_ACROSS = (COLUMNS + WIDE - 1) / WIDE;
@@ -40,7 +61,7 @@ OAR_INLINE void multiply_by_tiles(I block, T *shared, Left left, Right right, St
   I left_edge = block % TILES_ACROSS * WIDE, top = block / TILES_ACROSS % TILES_DOWN * HIGH;
   I batch = block / TILES_ACROSS / TILES_DOWN;
   uint32_t own_row = threadIdx.x / SIDE, own_column = threadIdx.x % SIDE;
-  T sums[DOWN][ACROSS] = {};
+  product_sum<T, DEPTH> sums[DOWN * ACROSS];
   for (I start = 0; start < DEPTH; start += SLAB) {
 #pragma unroll
     for (uint32_t turn = 0; turn < HIGH * SLAB / THREADS; turn++) {
@@ -61,18 +82,31 @@ OAR_INLINE void multiply_by_tiles(I block, T *shared, Left left, Right right, St
 #pragma unroll
       for (uint32_t at = 0; at < DOWN * ACROSS; at++) {
         uint32_t i = at / ACROSS, j = at % ACROSS;
-        sums[i][j] = fma(lefts[k * PITCH + i * SIDE + own_row],
-                         rights[k * WIDE + j * SIDE + own_column], sums[i][j]);
+        sums[at].recent = fma(lefts[k * PITCH + i * SIDE + own_row],
+                              rights[k * WIDE + j * SIDE + own_column], sums[at].recent);
       }
     }
     __syncthreads();
+    if (!sums[0].ends_block(start + SLAB)) continue;
+#pragma unroll
+    for (uint32_t at = 0; at < DOWN * ACROSS; at++) sums[at].end_block();
   }
+  auto row_of = [=](uint32_t at) { return top + at / ACROSS * SIDE + own_row; };
+  auto column_of = [=](uint32_t at) { return left_edge + at % ACROSS * SIDE + own_column; };
+  uint32_t nans = 0;
 #pragma unroll
   for (uint32_t at = 0; at < DOWN * ACROSS; at++) {
-    I row = top + at / ACROSS * SIDE + own_row,
-      column = left_edge + at % ACROSS * SIDE + own_column;
-    if (row < ROWS && column < COLUMNS)
-      store_result(batch, row, column, sums[at / ACROSS][at % ACROSS]);
+    if (row_of(at) >= ROWS || column_of(at) >= COLUMNS) continue;
+    T sum = sums[at].value();
+    nans |= (uint32_t)(sum != sum) << at;
+    store_result(batch, row_of(at), column_of(at), sum);
+  }
+#pragma unroll 1
+  for (uint32_t at = 0; nans >> at; at++) {
+    if (!(nans >> at & 1)) continue;
+    I row = row_of(at), column = column_of(at);
+    store_result(batch, row, column,
+                 product_element<T, I, DEPTH, true>(batch, row, column, exists, left, right));
   }
 }
 
@@ -117,20 +151,24 @@ struct window {
     return unpooled<Y::from, X::from, GROUPS * INPUTS>(x, positions, p, channel);
   }
 
-  template <I BATCH, I ROWS, I DEPTH, bool BY_ROWS, class Left, class Right, class Store>
-  static OAR_INLINE void multiply(I block, T *shared, Left left, Right right, Store store_result) {
+  template <I BATCH, I ROWS, I DEPTH, bool BY_ROWS, class Exists, class Left, class Right,
+            class Store>
+  static OAR_INLINE void multiply(I block, T *shared, Exists exists, Left left, Right right,
+                                  Store store_result) {
     if constexpr (WIDE > 0) {
-      multiply_by_tiles<T, I, BATCH, ROWS, OUTPUTS, DEPTH, WIDE, BY_ROWS>(block, shared, left,
-                                                                          right, store_result);
+      multiply_by_tiles<T, I, BATCH, ROWS, OUTPUTS, DEPTH, WIDE, BY_ROWS>(
+          block, shared, exists, left, right, store_result);
     } else {
-      multiply_by_threads<T, I, BATCH, ROWS, OUTPUTS, DEPTH>(block, left, right, store_result);
+      multiply_by_threads<T, I, BATCH, ROWS, OUTPUTS, DEPTH>(block, exists, left, right,
+                                                             store_result);
     }
   }
 
   static OAR_INLINE void dot(I block, T *shared, const T *x, const T *weights, const T *bias,
                              const int32_t *positions, T *result) {
     multiply<GROUPS, PLACES, TAPS * INPUTS, true>(
-        block, shared, [=](I group, I place, I k) { return tap_of(x, positions, group, place, k); },
+        block, shared, [](I, I place, I k) { return source(place, k / INPUTS).is_in_x(); },
+        [=](I group, I place, I k) { return tap_of(x, positions, group, place, k); },
         [=](I group, I k, I j) { return weights[(k * GROUPS + group) * OUTPUTS + j]; },
         [=](I group, I place, I j, T sum) {
           result[(place * GROUPS + group) * OUTPUTS + j] =
@@ -145,6 +183,9 @@ struct window {
     constexpr I LENGTH = (PLACES + PARTS - 1) / PARTS;
     multiply<PARTS * GROUPS, TAPS * INPUTS, LENGTH, false>(
         block, shared,
+        [](I batch, I k, I step) {
+          return source(batch / GROUPS * LENGTH + step, k / INPUTS).is_in_x();
+        },
         [=](I batch, I k, I step) {
           I place = batch / GROUPS * LENGTH + step;
           return place < PLACES ? tap_of(x, nullptr, batch % GROUPS, place, k) : 0;
@@ -161,14 +202,16 @@ struct window {
   }
 
   static OAR_INLINE void sum(I i, const T *x, const int32_t *positions, T *result) {
-    T total = 0;
+    long_sum<T, TAPS> total;
+    uint32_t count = 0;
     for (I tap = 0; tap < TAPS; tap++) {
       pixel p = source(i / GROUPS, tap);
       if (!p.is_in_x()) continue;
       I from = p.in_x() * GROUPS + i % GROUPS;
-      if (!positions || positions[TRANSPOSED ? from : i] == (int32_t)tap) total += x[from];
+      if (!positions || positions[TRANSPOSED ? from : i] == (int32_t)tap)
+        total.add(x[from], ++count);
     }
-    result[i] = total;
+    result[i] = total.value();
   }
 
   static OAR_INLINE void maximum(I i, const T *x, int32_t *positions, T *result) {

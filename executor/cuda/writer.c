@@ -70,7 +70,7 @@ const char *oar_map_code(oar_writer *w, oar_map map, oar_dtype dtype) {
     default: break;
   }
   if (oar_is_floating(dtype)) {
-    family = oar_is_half(dtype) ? oar_dtype_name(dtype) : "floating";
+    family = "floating";
     switch (map) {
       OAR_FLOATING_MAPS(NAME)
       default: return "";

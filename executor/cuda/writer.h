@@ -43,6 +43,7 @@ typedef struct {
 void oar_write_body(oar_writer *w, const oar_kernel *kernel, oar_stage stage);
 void oar_write_product(oar_writer *w, const oar_kernel *kernel);
 void oar_write_attention(oar_writer *w, const oar_kernel *kernel);
+void oar_write_cumulative(oar_writer *w, const oar_kernel *kernel);
 void oar_write_window(oar_writer *w, const oar_kernel *kernel);
 // A concat, unslice, gather or scatter_add.
 void oar_write_movement(oar_writer *w, const oar_kernel *kernel);

@@ -28,6 +28,7 @@ def op_suites(**kwargs):
         ("//tests/ops:agreement_test.c", ["//tests/ops:cases"], []),
         ("//tests/ops:answers_test.c", ["//tests/ops:answers"], []),
         ("//tests/ops:image_layers_test.c", ["//tests/sketch"], []),
+        ("//tests/ops:long_sums_test.c", ["//tests/executor:sharing"], []),
         ("//tests/ops:window_test.c", ["//tests/sketch"], []),
     ], **kwargs)
 

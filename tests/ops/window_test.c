@@ -1,5 +1,6 @@
 // Convolution and pooling of every geometry, with their gradients, against the reference kernels.
 #include <inttypes.h>
+#include <math.h>
 
 #include "framework/builder.h"
 #include "tests/sketch/trial.h"
@@ -19,6 +20,10 @@ static const char *const paths[][2] = {
     {"2, 70, 6, 5", "conv2d(x, out_channels=70, kernel_size=3, stride=2, padding=1, groups=70)"},
     // Phases that have no taps, and some that have no pixels.
     {"2, 9, 1, 3", "conv_transpose2d(x, out_channels=8, kernel_size=2, stride=[4, 3])"},
+    // Sums that are long: over the taps, over one band, and over the windows that cover a pixel.
+    {"1, 1030, 4", "conv1d(x, out_channels=2, kernel_size=2)"},
+    {"1, 2, 1, 2100", "conv2d(x, out_channels=2, kernel_size=1)"},
+    {"1, 3, 25, 24", "max_pool2d(avg_pool2d(x, kernel_size=12, stride=1), kernel_size=2)"},
     // What keeps the channels last between two convolutions.
     {"3, 2, 4, 4",
      "h = conv2d(x, out_channels=3, kernel_size=3, padding=1);"
@@ -52,7 +57,7 @@ static void fetch_result_and_gradients(cases *all, oar_value *y) {
   all->first_op = graph->ops.count;
 }
 
-static bool agrees_with_oracle(cases *all, double tolerance) {
+static bool results_agree(cases *all, double tolerance) {
   trial reference = trial_start(all->s, oracle);
   const oar_tensor *expected = trial_run(reference, TRAINING, &all->names);
   oar_executor_free(reference.executor);
@@ -69,6 +74,12 @@ static bool agrees_with_oracle(cases *all, double tolerance) {
     oar_executor_free(t.executor);
   }
   if (!agrees) print_error("in\n%s", all->s->text.data);
+  return agrees;
+}
+
+// Frees the sketch.
+static bool agrees_with_oracle(cases *all, double tolerance) {
+  bool agrees = results_agree(all, tolerance);
   sketch_free(all->s);
   return agrees;
 }
@@ -84,6 +95,33 @@ TEST(each_path_through_the_kernels_agrees) {
     cases all = cases_of(OAR_FLOAT32);
     fetch_result_and_gradients(&all, sketch_add(all.s, "x = T<%s>; %s", paths[i][0], paths[i][1]));
     assert_true(agrees_with_oracle(&all, 1e-5));
+  }
+}
+
+// Padding, the gaps of a stride and Winograd's differences must not make NaN of an infinity.
+TEST(an_infinity_reaches_only_the_sums_that_it_is_a_term_of) {
+  // The shapes of x, w and y, and the call that gives y.
+  static const char *const layers[][4] = {
+      {"2, 16, 3, 5", "16, 16, 3, 3", "2, 16, 3, 5", "conv2d(x, w, padding=1)"},
+      {"2, 2, 5, 4", "9, 2, 3, 2", "2, 9, 3, 2",
+       "conv2d(x, w, stride=2, padding=[2, 1], dilation=2)"},
+      {"1, 3, 4, 4", "3, 1, 3, 3", "1, 3, 4, 4", "conv2d(x, w, padding=1, groups=3)"},
+      {"2, 2, 3, 3", "2, 8, 3, 3", "2, 8, 7, 7", "conv_transpose2d(x, w, stride=2)"},
+      {"1, 16, 4, 4", "16, 16, 3, 3", "1, 16, 2, 2",
+       "max_pool2d(conv2d(x, w, padding=1), kernel_size=2)"},
+  };
+  for (size_t i = 0; i < OAR_COUNT(layers); i++) {
+    cases all = cases_of(OAR_FLOAT32);
+    sketch_add(all.s, "x = <%s>; w = <%s>; g = <%s>; y = %s; gradients(sum(multiply(y, g)), x, w)",
+               layers[i][0], layers[i][1], layers[i][2], layers[i][3]);
+    all.names = (fetch_list){(const char *[]){"y", "x@grad", "w@grad"}, 3};
+    OAR_EACH (feed, all.s->feeds) {
+      float *first = (float *)feed->data, finite = *first;
+      *first = INFINITY;
+      assert_true(results_agree(&all, 1e-5));
+      *first = finite;
+    }
+    sketch_free(all.s);
   }
 }
 
@@ -160,6 +198,7 @@ TEST(random_geometries_agree) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_path_through_the_kernels_agrees),
+      cmocka_unit_test(an_infinity_reaches_only_the_sums_that_it_is_a_term_of),
       cmocka_unit_test(random_geometries_agree),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -35,6 +35,7 @@
 #endif
 
 extern const oar_typed_loops FOR_ISA(oar_typed_loops);
+extern const oar_cumulative_loops FOR_ISA(oar_cumulative_loops);
 extern const oar_window_loops FOR_ISA(oar_float32_window_loops), FOR_ISA(oar_float64_window_loops);
 
 void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first,

@@ -3,6 +3,9 @@
 // A strip of STRIP rows by one panel of PANEL columns stays in registers while the depth goes by:
 // each step loads a row of the right factor as vectors, and broadcasts a column of the left. The
 // left factor is read where it lies, and so is the right if its rows are contiguous.
+//
+// The depth goes by in slabs. Each is summed from zero and then added to the result, which rounds
+// far less than one long chain of additions would. Slabs are the same for every instruction set.
 #include "executor/cpu/loops/square.h"
 
 #ifdef HAS_MULTIPLY
@@ -12,9 +15,9 @@ enum {
   LINE = OAR_CACHE_LINE / 4,
   STRIP = 6,
   PANEL = WIDTH * VECTORS,
-  DEEPEST = 128,  // A panel this deep fits the first-level cache.
-  TALLEST = 256,  // Of the left factor's copy.
-  TURN = 4,       // Steps of depth in the inner loop.
+  DEEPEST = OAR_LONGEST_PLAIN_SUM,  // A panel this deep fits the first-level cache.
+  TALLEST = 256,                    // Of the left factor's copy.
+  TURN = 4,                         // Steps of depth in the inner loop.
   STEPS_FOR_A_PREFETCH = TURN / VECTORS,
   SLOWEST_PACE = 8,  // In bytes for each prefetch.
 };
@@ -90,12 +93,9 @@ ALWAYS_INLINE void multiply_strip(const panel_product *p, int64_t row, int rows,
   cursor c = {(const char *)left,     (const char *)lower,      (const char *)p->right,
               4 * p->left_row_stride, 4 * p->left_depth_stride, 4 * p->right_stride};
   __asm__("" : "+r"(c.row_stride));
-  float *out = p->out + row * p->out_stride;
   vector sums[STRIP][VECTORS];
   UNROLLED for (int i = 0; i < rows; i++) {
-    UNROLLED for (int j = 0; j < vectors; j++) {
-      sums[i][j] = p->accumulates ? ((vector *)(out + i * p->out_stride))[j] : (vector){0};
-    }
+    UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (vector){0};
   }
   oar_lookahead *ahead = p->ahead;
   uintptr_t line = ahead->next;
@@ -113,6 +113,13 @@ ALWAYS_INLINE void multiply_strip(const panel_product *p, int64_t row, int rows,
   ahead->next = line;
   _Pragma("GCC unroll 1") for (int64_t k = p->depth % TURN; k > 0; k--)
       take_step(sums, &c, rows, vectors);
+  float *out = p->out + row * p->out_stride;
+  if (p->accumulates) {
+    UNROLLED for (int i = 0; i < rows; i++) {
+      const vector *earlier = (const vector *)(out + i * p->out_stride);
+      UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += earlier[j];
+    }
+  }
   UNROLLED for (int i = 0; i < rows; i++) {
     UNROLLED for (int j = 0; j < vectors; j++)((vector *)(out + i * p->out_stride))[j] = sums[i][j];
   }
@@ -209,7 +216,7 @@ void FOR_ISA(oar_multiply)(const oar_multiplication *product, oar_lookahead *ahe
   const oar_extent extent = product->extent;
   const int64_t depth = product->depth;
   float *right_copy = workspace, *left_copy = right_copy + (ptrdiff_t)PANEL * DEEPEST;
-  int64_t slab = oar_round_up(oar_divide_up(depth, oar_divide_up(depth, DEEPEST)), WIDTH);
+  int64_t slab = oar_round_up(oar_divide_up(depth, oar_divide_up(depth, DEEPEST)), LINE);
   int64_t steps = oar_divide_up(extent.rows, STRIP) * oar_divide_up(extent.columns, PANEL) * depth;
   if (!ahead->row_end) ahead->pace = pace_for(ahead, steps);
   for (int64_t row = 0; row < extent.rows; row += TALLEST) {

@@ -5,6 +5,7 @@
 //   NAME(name)      a function's name for this type, and TOTAL_NAME(name) for that one
 //   ARITHMETIC(X)   its maps whose arguments and result are all of TYPE
 //   OAR_MATH(f)     if it is floating
+//   SUMS_ITS_OWN_COLUMNS, if typed.c has that loop
 
 #define DEFINE_SCALAR(name, arity, expression, Result, First)      \
   ALWAYS_INLINE Result NAME(name##_one)(First a, TYPE b, TYPE c) { \
@@ -51,31 +52,41 @@ ARITHMETIC(DEFINE_ARITHMETIC)
 OAR_COMPARISONS(DEFINE_COMPARISON)
 OAR_SELECTIONS(DEFINE_SELECTION)
 
-// A long row is folded in LANES interleaved parts, however wide the machine's vectors are.
-#define DEFINE_ROW_REDUCTION(name)                                                       \
-  static void NAME(name##_rows)(void *out, const void *in, oar_extent extent) {          \
-    for (int64_t row = 0; row < extent.rows; row++) {                                    \
-      const TYPE *x = (const TYPE *)in + row * extent.columns;                           \
-      TYPE total = x[0];                                                                 \
-      int64_t done = 1;                                                                  \
-      if (extent.columns >= LANES) {                                                     \
-        TYPE lanes[LANES];                                                               \
-        memcpy(lanes, x, sizeof lanes);                                                  \
-        for (done = LANES; done + LANES <= extent.columns; done += LANES) {              \
-          KEEP_ROLLED for (int i = 0; i < LANES; i++) {                                  \
-            lanes[i] = NAME(name##_one)(lanes[i], x[done + i], 0);                       \
-          }                                                                              \
-        }                                                                                \
-        for (int half = LANES / 2; half; half /= 2) {                                    \
-          for (int i = 0; i < half; i++) {                                               \
-            lanes[i] = NAME(name##_one)(lanes[i], lanes[half + i], 0);                   \
-          }                                                                              \
-        }                                                                                \
-        total = lanes[0];                                                                \
-      }                                                                                  \
-      for (; done < extent.columns; done++) total = NAME(name##_one)(total, x[done], 0); \
-      ((TYPE *)out)[row] = total;                                                        \
-    }                                                                                    \
+// A row is folded in LANES interleaved parts, however wide the machine's vectors are. A long sum is
+// taken pairwise: each half by itself, and then the two.
+#define DEFINE_ROW_REDUCTION(name)                                                                \
+  ALWAYS_INLINE TYPE NAME(name##_short_row)(const TYPE *x, int64_t count) {                       \
+    TYPE total = x[0];                                                                            \
+    int64_t done = 1;                                                                             \
+    if (count >= LANES) {                                                                         \
+      TYPE lanes[LANES];                                                                          \
+      memcpy(lanes, x, sizeof lanes);                                                             \
+      for (done = LANES; done + LANES <= count; done += LANES) {                                  \
+        KEEP_ROLLED for (int i = 0; i < LANES; i++) {                                             \
+          lanes[i] = NAME(name##_one)(lanes[i], x[done + i], 0);                                  \
+        }                                                                                         \
+      }                                                                                           \
+      for (int half = LANES / 2; half; half /= 2) {                                               \
+        for (int i = 0; i < half; i++) lanes[i] = NAME(name##_one)(lanes[i], lanes[half + i], 0); \
+      }                                                                                           \
+      total = lanes[0];                                                                           \
+    }                                                                                             \
+    for (; done < count; done++) total = NAME(name##_one)(total, x[done], 0);                     \
+    return total;                                                                                 \
+  }                                                                                               \
+  static TYPE NAME(name##_long_row)(const TYPE *x, int64_t count) {                               \
+    if (count <= SHORT_ROW) return NAME(name##_short_row)(x, count);                              \
+    int64_t half = count / 2 / LANES * LANES;                                                     \
+    TYPE first = NAME(name##_long_row)(x, half);                                                  \
+    return NAME(name##_one)(first, NAME(name##_long_row)(x + half, count - half), 0);             \
+  }                                                                                               \
+  static void NAME(name##_rows)(void *out, const void *in, oar_extent extent) {                   \
+    bool is_long = OAR_MAP_##name == OAR_MAP_add && extent.columns > SHORT_ROW;                   \
+    for (int64_t row = 0; row < extent.rows; row++) {                                             \
+      const TYPE *x = (const TYPE *)in + row * extent.columns;                                    \
+      ((TYPE *)out)[row] = is_long ? NAME(name##_long_row)(x, extent.columns)                     \
+                                   : NAME(name##_short_row)(x, extent.columns);                   \
+    }                                                                                             \
   }
 
 #define DEFINE_COLUMN_REDUCTION(name, fold)                                                    \
@@ -93,7 +104,11 @@ OAR_SELECTIONS(DEFINE_SELECTION)
 #define DEFINE_REDUCTIONS(name) \
   DEFINE_ROW_REDUCTION(name) DEFINE_COLUMN_REDUCTION(name, TOTAL_NAME(name##_one))
 
+#ifdef SUMS_ITS_OWN_COLUMNS
+DEFINE_ROW_REDUCTION(add)
+#else
 DEFINE_REDUCTIONS(add)
+#endif
 DEFINE_REDUCTIONS(maximum)
 DEFINE_REDUCTIONS(minimum)
 
@@ -104,3 +119,4 @@ DEFINE_REDUCTIONS(minimum)
 #undef TOTAL_NAME
 #undef ARITHMETIC
 #undef OAR_MATH
+#undef SUMS_ITS_OWN_COLUMNS

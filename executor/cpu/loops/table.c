@@ -6,6 +6,7 @@
 const oar_loops FOR_ISA(oar_loops) = {
     .name = EXPAND_AND_QUOTE(OAR_ISA),
     .typed = &FOR_ISA(oar_typed_loops),
+    .cumulative = &FOR_ISA(oar_cumulative_loops),
     .random_bits = FOR_ISA(oar_random_bits),
     .stream = FOR_ISA(oar_stream),
     .weigh_keys = FOR_ISA(oar_weigh_keys),

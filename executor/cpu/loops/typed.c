@@ -3,7 +3,7 @@
 #include "executor/cpu/loops/square.h"
 #include "framework/philox.h"
 
-enum { LANES = 16 };
+enum { LANES = 16, SHORT_ROW = LANES * OAR_SUM_BLOCK };
 
 // Unrolled first, a short loop would no longer be vectorised.
 #define KEEP_ROLLED _Pragma("GCC unroll 1")
@@ -17,6 +17,7 @@ enum { LANES = 16 };
 #define TOTAL_NAME(name) name##_float64
 #define ARITHMETIC OAR_FLOATING_MAPS
 #define OAR_MATH(function) function
+#define SUMS_ITS_OWN_COLUMNS
 #include "executor/cpu/loops/of_type.h"
 
 #define TYPE float
@@ -51,6 +52,32 @@ enum { LANES = 16 };
 #define TOTAL_NAME NAME
 #define ARITHMETIC OAR_INTEGER_MAPS
 #include "executor/cpu/loops/of_type.h"
+
+// ---- Long sums ----------------------------------------------------------------------------------
+
+static void carry_float32(void *totals, void *recent, int64_t count) {
+  INDEPENDENT for (int64_t i = 0; i < count; i++) {
+    oar_carry_float32((float *)totals + i, (float *)recent + i);
+  }
+}
+
+static void carry_float64(void *totals, void *recent, int64_t count) {
+  INDEPENDENT for (int64_t i = 0; i < count; i++) {
+    oar_carry_float64((double *)totals + i, (double *)recent + i);
+  }
+}
+
+// No type is wider than float64, so its totals are compensated.
+static void add_columns_float64(void *out, const void *in, oar_extent extent, bool first) {
+  double *totals = out, *recent = totals + extent.columns;
+  const double *x = in;
+  if (first) memset(totals, 0, 2 * (size_t)extent.columns * sizeof *totals);
+  for (int64_t row = 1; row <= extent.rows; row++, x += extent.columns) {
+    for (int64_t i = 0; i < extent.columns; i++) recent[i] += x[i];
+    if (row % OAR_SUM_BLOCK && row < extent.rows) continue;
+    carry_float64(totals, recent, extent.columns);
+  }
+}
 
 // ---- Casts --------------------------------------------------------------------------------------
 
@@ -198,4 +225,5 @@ const oar_typed_loops FOR_ISA(oar_typed_loops) = {
     .scatters = COPIES(scatter),
     .row_reductions = REDUCTIONS(rows),
     .column_reductions = REDUCTIONS(columns),
+    .carries = {[OAR_FLOAT32] = carry_float32, [OAR_FLOAT64] = carry_float64},
 };

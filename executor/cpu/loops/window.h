@@ -69,6 +69,22 @@ static void copy_rows(void *to, int64_t to_step, const void *from, int64_t from_
   }
 }
 
+// A finite number less itself is 0, which has no bits set. Any other gives NaN.
+static bool are_finite(const void *from, int64_t step, int64_t rows, int64_t columns) {
+  if (step == columns) columns *= rows, rows = 1;
+  lanes bits = {0};
+  for (int64_t row = 0; row < rows; row++) {
+    const TYPE *in = (const TYPE *)from + row * step;
+    for (int64_t j = 0; j < columns; j += WIDTH) {
+      vector x = j + WIDTH <= columns ? load(in + j, WIDTH) : load(in + j, columns - j);
+      bits |= (lanes)(x - x);  // NOLINT(misc-redundant-expression)
+    }
+  }
+  LANE_INTEGER any = 0;
+  for (int i = 0; i < WIDTH; i++) any |= bits[i];
+  return !any;
+}
+
 // ---- Products -----------------------------------------------------------------------------------
 
 // A few lines for each strip: more at once would only wait for each other.
@@ -95,10 +111,9 @@ ALWAYS_INLINE void multiply_strip(const oar_indexed_product *p, int64_t row, int
     left[i] = (const TYPE *)p->left + p->rows[row + i];
     UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (vector){0};
   }
-  if (p->start) {
+  if (p->bias) {
     UNROLLED for (int i = 0; i < rows; i++) {
-      const vector *start = (const vector *)((const TYPE *)p->start + (row + i) * p->start_step);
-      UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = start[j];
+      UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = ((const vector *)p->bias)[j];
     }
   }
   fetch_ahead(p->ahead, oar_smaller(4 + p->depth * vectors / 16, 16));
@@ -112,6 +127,11 @@ ALWAYS_INLINE void multiply_strip(const oar_indexed_product *p, int64_t row, int
     }
   }
   TYPE *out = (TYPE *)p->out + row * step;
+  if (p->accumulates) {
+    UNROLLED for (int i = 0; i < rows; i++) {
+      UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += ((vector *)(out + i * step))[j];
+    }
+  }
   UNROLLED for (int i = 0; i < rows; i++) {
     UNROLLED for (int j = 0; j < vectors; j++)((vector *)(out + i * step))[j] = sums[i][j];
   }
@@ -149,7 +169,8 @@ static __attribute__((noinline)) void multiply_panel(const oar_indexed_product *
 
 static void multiply(const oar_indexed_product *product) {
   const int64_t panel = product->diagonal ? WIDTH : WIDTH * MOST_VECTORS;
-  const int64_t deepest = SLAB_BYTES / (product->step * (int64_t)sizeof(TYPE));
+  const int64_t deepest =
+      oar_smaller(SLAB_BYTES / (product->step * (int64_t)sizeof(TYPE)), OAR_LONGEST_PLAIN_SUM);
   const int64_t depth = product->depth;
   const int64_t slab =
       depth <= deepest ? deepest : oar_divide_up(depth, oar_divide_up(depth, deepest));
@@ -157,8 +178,8 @@ static void multiply(const oar_indexed_product *product) {
     for (int64_t j = 0; j < product->columns; j += panel) {
       oar_indexed_product p = *product;
       p.out = (TYPE *)p.out + j;
-      p.start = k ? p.out : p.start ? (const TYPE *)p.start + j : NULL;
-      p.start_step = k ? p.step : p.start_step;
+      p.bias = p.bias && !k ? (const TYPE *)p.bias + j : NULL;
+      p.accumulates |= k > 0;
       p.left = (const TYPE *)p.left + (p.diagonal ? j : 0);
       p.right = (const TYPE *)p.right + k * p.step + j;
       p.depths += k;
@@ -252,27 +273,48 @@ ALWAYS_INLINE vector if_picked(vector values, lanes positions, int32_t position)
   return (vector)((positions == position) & (lanes)values);
 }
 
-typedef enum { MAXIMUM, SUM, SPREAD } pooling;
+// The carry of ops/summation.h.
+ALWAYS_INLINE void carry(vector *total, vector *recent) {
+  vector sum = *total + *recent, error = OAR_ROUNDING_ERROR(*total, *recent, sum);
+  *total = sum;
+  *recent = (vector)((error == error) & (lanes)error);  // NOLINT(misc-redundant-expression)
+}
+
+typedef enum { MAXIMUM, SUM, LONG_SUM, SPREAD, LONG_SPREAD } pooling;
+
+ALWAYS_INLINE void spread_to(pooling how, const oar_window_line *l, TYPE *tap, vector share,
+                             int64_t count) {
+  if (how == SPREAD) {
+    if (!l->overwrites) share += load(tap, count);
+    store(tap, share, count);
+    return;
+  }
+  TYPE *residue = (TYPE *)l->residues + (tap - (TYPE *)l->wide);
+  vector total = load(tap, count), recent = share + load(residue, count);
+  carry(&total, &recent);
+  store(tap, total, count);
+  store(residue, recent, count);
+}
 
 ALWAYS_INLINE void pool_vector(pooling how, const oar_window_line *l, TYPE *wide, int64_t at,
                                int64_t count, int64_t high, int64_t across) {
   TYPE *narrow = (TYPE *)l->narrow + at;
   bool picks = how != MAXIMUM && l->positions;
   lanes positions = picks ? load_positions(l->positions + at, count) : (lanes){0} - 1;
-  vector total = how == SPREAD ? load(narrow, count) : (vector){0};
+  bool spreads = how == SPREAD || how == LONG_SPREAD;
+  vector total = spreads ? load(narrow, count) : (vector){0}, carried = {0};
   for (int32_t i = 0; i < high; i++) {
     for (int32_t j = 0; j < across; j++) {
       TYPE *tap = wide + i * l->tap_steps[0] + j * l->tap_steps[1];
       int32_t position = l->first_position + i * l->positions_across + j;
-      if (how == SPREAD) {
-        vector share = picks ? if_picked(total, positions, position) : total;
-        if (!l->overwrites) share += load(tap, count);
-        store(tap, share, count);
+      if (spreads) {
+        spread_to(how, l, tap, picks ? if_picked(total, positions, position) : total, count);
         continue;
       }
       vector x = load(tap, count);
-      if (how == SUM) {
+      if (how != MAXIMUM) {
         total += picks ? if_picked(x, positions, position) : x;
+        if (how == LONG_SUM && (i * across + j + 1) % OAR_SUM_BLOCK == 0) carry(&carried, &total);
         continue;
       }
       // NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself.
@@ -281,7 +323,8 @@ ALWAYS_INLINE void pool_vector(pooling how, const oar_window_line *l, TYPE *wide
       positions = choose(wins, (lanes){0} + position, positions);
     }
   }
-  if (how != SPREAD) store(narrow, total, count);
+  if (how == LONG_SUM) total += carried;
+  if (!spreads) store(narrow, total, count);
   if (how == MAXIMUM) store_positions(l->positions + at, positions, count);
 }
 
@@ -305,5 +348,17 @@ ALWAYS_INLINE void pool_line(pooling how, const oar_window_line *line) {
 static void maximum(const oar_window_line *line) { pool_line(MAXIMUM, line); }
 static void sum(const oar_window_line *line) { pool_line(SUM, line); }
 static void spread(const oar_window_line *line) { pool_line(SPREAD, line); }
+static void long_sum(const oar_window_line *line) { pool_line(LONG_SUM, line); }
+static void long_spread(const oar_window_line *line) { pool_line(LONG_SPREAD, line); }
 
-const oar_window_loops FOR_ISA(TABLE) = {copy_rows, multiply, transform, maximum, sum, spread};
+const oar_window_loops FOR_ISA(TABLE) = {
+    .copy_rows = copy_rows,
+    .are_finite = are_finite,
+    .multiply = multiply,
+    .transform = transform,
+    .maximum = maximum,
+    .sum = sum,
+    .spread = spread,
+    .long_sum = long_sum,
+    .long_spread = long_spread,
+};

@@ -18,7 +18,8 @@ static sketch *network(oar_dtype dtype) {
              "loss = cross_entropy(linear(erf(linear(h, units=70)), units=19), int64<131>~0:19);"
              "a = self_attention(embedding(int64<5, 45>~0:300, parameter T<300, 72>), num_heads=3,"
              "                   is_causal=true, dropout=0.1);"
-             "adam(add(loss, mean(gelu(layer_norm(a)))))");
+             "deep = linear(cumsum(linear(T<4111, 3>, units=5), axis=0), units=2);"
+             "adam(add(add(loss, mean(sin(deep))), mean(gelu(layer_norm(a)))))");
   return s;
 }
 

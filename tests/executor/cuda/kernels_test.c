@@ -20,8 +20,8 @@ static survey whole_numbers(void) {
   OAR_PUSH(&(all)->s->arena, (all)->names, oar_value_name(sketch_add((all)->s, __VA_ARGS__)))
 
 // Twice, because the simulator reverses its order of threads each time.
-static void assert_identical(survey all) {
-  trial reference = trial_start(all.s, oracle), t = trial_start(all.s, tested_setup());
+static void assert_identical_to(setup cpu, survey all) {
+  trial reference = trial_start(all.s, cpu), t = trial_start(all.s, tested_setup());
   for (int step = 0; step < 2; step++) {
     const oar_tensor *expected = trial_run(reference, TRAINING, &all.names);
     const oar_tensor *actual = trial_run(t, TRAINING, &all.names);
@@ -33,6 +33,8 @@ static void assert_identical(survey all) {
   oar_executor_free(reference.executor);
   trial_end(t);
 }
+
+static void assert_identical(survey all) { assert_identical_to(oracle, all); }
 
 TEST(packs_read_any_view_and_leave_no_tail) {
   survey all = whole_numbers();
@@ -95,7 +97,8 @@ TEST(a_reduction_that_updates_state_reads_it_as_it_was) {
   assert_identical(all);
 }
 
-// These numbers are not whole, so any other order of additions would show.
+// These numbers are not whole, so any other order of additions would show. The reference kernel
+// adds in float64, so they are held to the CPU's optimised one.
 TEST(a_scatter_adds_in_the_order_of_its_indices) {
   survey all = {sketch_of("")};
   ask(&all, "scatter_add(<7, 8>, int64<4200>~-7:7, <4200, 8>)");
@@ -104,6 +107,14 @@ TEST(a_scatter_adds_in_the_order_of_its_indices) {
   ask(&all, "scatter_add(<3>, int64[-1], <1>)");
   ask(&all, "scatter_add(<3>, int64<0>, <0>)");
   ask(&all, "gather(float16<3, 9, 4>, int32<2, 50>~-9:9, axis=1)");
+  assert_identical_to((setup){"cpu", .optimize = true, .threads = 2}, all);
+}
+
+TEST(running_sums_cross_chunks) {
+  survey all = whole_numbers();
+  ask(&all, "cumsum(<2, 700, 3>~-9:9, axis=1)");
+  ask(&all, "cumsum(float64<2, 513>~-9:9, axis=1, reverse=true)");
+  ask(&all, "cumsum(int64<1000>~-99999999999:99999999999)");
   assert_identical(all);
 }
 
@@ -123,6 +134,14 @@ TEST(batches_of_products_may_broadcast_and_run_backward) {
   ask(&all, "matmul(transpose(x, axes=[0, 2, 3, 1]), <2, 1, 3, 2>~-9:9)");
   ask(&all, "matmul(slice(x, starts=2, ends=-9, steps=-1, axes=1), <2, 3, 5, 6>~-9:9)");
   ask(&all, "matmul(float64<3, 1, 4>~-9:9, transpose(float64<3, 2, 4>~-9:9, axes=[0, 2, 1]))");
+  assert_identical(all);
+}
+
+TEST(a_deep_product_is_summed_from_its_parts) {
+  survey all = whole_numbers();
+  ask(&all, "matmul(<3, 2500>~-9:9, <2500, 5>~-9:9)");
+  ask(&all, "matmul(transpose(float16<2560, 3>~-1:1), transpose(float16<4, 2560>~-1:1))");
+  ask(&all, "matmul(float64<2, 1, 2, 2100>~-9:9, float64<3, 2100, 2>~-9:9)");
   assert_identical(all);
 }
 
@@ -171,8 +190,10 @@ int main(void) {
       cmocka_unit_test(columns_fold_in_one_launch_or_two),
       cmocka_unit_test(a_reduction_that_updates_state_reads_it_as_it_was),
       cmocka_unit_test(a_scatter_adds_in_the_order_of_its_indices),
+      cmocka_unit_test(running_sums_cross_chunks),
       cmocka_unit_test(a_slice_is_put_back_among_zeros),
       cmocka_unit_test(batches_of_products_may_broadcast_and_run_backward),
+      cmocka_unit_test(a_deep_product_is_summed_from_its_parts),
       cmocka_unit_test(more_buffers_than_a_kernel_can_take_are_spread_over_two),
       cmocka_unit_test(a_fault_keeps_every_bit_of_the_first_bad_value),
       cmocka_unit_test(products_are_rounded_to_tf32_only_by_choice),
