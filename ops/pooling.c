@@ -1,4 +1,6 @@
 // Pooling: the largest or the mean of each window, or of each whole channel.
+#include <math.h>
+
 #include "ops/families.h"
 #include "ops/spatial.h"
 
@@ -28,10 +30,24 @@ static pooling read_pooling(oar_builder *b, const oar_op *op) {
 
 #define WINDOWS(p) OAR_ATTRIBUTES(OAR_PLACEMENT((p).s), OAR_INTS("kernel_size", (p).s.taps, 2))
 
+// Whether a window's taps may all lie in the padding, which takes an axis that fits between two.
+static bool may_miss_image(oar_builder *b, const pooling *p) {
+  for (int axis = 0; axis < 2 && oar_builder_ok(b); axis++) {
+    oar_size size = p->x->type.shape[1 + axis];
+    bool is_padded = p->s.before[axis] || p->s.after[axis];
+    if (is_padded && (oar_is_symbol(size) || size < p->s.dilation[axis])) return true;
+  }
+  return false;
+}
+
 static void max_pool_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   const pooling p = read_pooling(b, op);
   oar_value *positions = OAR_EMIT(b, "window_argmax", OAR_INPUTS(p.x, p.shape), WINDOWS(p));
   oar_value *largest = OAR_EMIT(b, "window_sum", OAR_INPUTS(p.x, positions, p.shape), WINDOWS(p));
+  if (may_miss_image(b, &p)) {
+    oar_value *has_tap = oar_greater_equal(b, positions, oar_scalar(b, OAR_INT32, 0));
+    largest = oar_where(b, has_tap, largest, oar_scalar_like(b, largest, -INFINITY));
+  }
   outputs[0] = oar_from_channels_last(b, largest, p.s.axes);
 }
 
@@ -71,7 +87,7 @@ static void avg_pool_decompose(oar_builder *b, const oar_op *op, oar_value **out
 #define POOLING .inputs = {{"x", OAR_FLOATING}}, .outputs = {{"result"}}
 #define MAXIMUM                                                                                   \
   POOLING, .decompose = max_pool_decompose,                                                       \
-  .attributes = {SIZES("The elements, never the largest, added"), OAR_DILATION_ATTRIBUTE, CEIL_MODE}
+  .attributes = {SIZES("The elements of -inf added"), OAR_DILATION_ATTRIBUTE, CEIL_MODE}
 #define AVERAGE                                                                                   \
   POOLING, .decompose = avg_pool_decompose, .widens = true,                                       \
   .attributes = {SIZES("The zeros added"), CEIL_MODE,                                             \
@@ -136,7 +152,7 @@ static void global_max_pool_decompose(oar_builder *b, const oar_op *op, oar_valu
   outputs[0] = reduce_channels(b, "max", op->inputs[0], oar_flag_attribute(op, "keepdims"));
 }
 
-// Unlike max's, this gradient goes to the first of equal elements alone.
+// Unlike max's, this gradient goes to the first of equal elements alone, or to the first NaN.
 static void global_max_pool_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *x = args->inputs[0], *sizes[OAR_MAX_RANK], *count = oar_int64(b, 1);
   for (int axis = 2; axis < x->type.rank; axis++) {
@@ -145,8 +161,8 @@ static void global_max_pool_vjp(oar_builder *b, const oar_vjp_args *args, oar_va
   }
   oar_value *places = oar_reshape_from(b, oar_positions(b, count), sizes, x->type.rank - 2);
   oar_value *largest = reduce_channels(b, "max", x, true);
-  oar_value *candidates =
-      oar_where(b, oar_equal(b, x, largest), places, oar_cast(b, count, OAR_INT32));
+  oar_value *is_largest = oar_or(b, oar_equal(b, x, largest), oar_not_equal(b, x, x));
+  oar_value *candidates = oar_where(b, is_largest, places, oar_cast(b, count, OAR_INT32));
   oar_value *is_first = oar_equal(b, places, reduce_channels(b, "min", candidates, true));
   input_grads[0] = oar_masked(b, is_first, oar_reshape_like(b, args->output_grads[0], largest));
 }

@@ -4,3 +4,7 @@
 {"avg_pool2d([[" GRID "]], kernel_size=2, ceil_mode=true)", {"[[[[3, 4.5]]]]"}},
 {"global_avg_pool([" GRID "])", {"[[2, 5]]"}},
 {"global_max_pool([[" GRID "]], keepdims=true)", {"[[[[6]]]]"}},
+{"max_pool1d([[[-5]]], kernel_size=2, padding=1, dilation=2)", {"[[[-inf]]]"}},
+{"max_pool2d([[[[-5, -7]]]], kernel_size=[1, 2], stride=1, padding=[0, 2], dilation=3)",
+ {"[[[[-7, -inf, -5]]]]"}},
+{"max_pool1d([[[-inf, -inf, inf, 1]]], kernel_size=2)", {"[[[-inf, inf]]]"}},
