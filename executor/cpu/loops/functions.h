@@ -115,5 +115,6 @@ ALWAYS_INLINE float erf_float(float x) {
 #define sin_float sinf
 #define cos_float cosf
 #define pow_float powf
+#define fmod_float fmodf
 
 #endif  // OARLOCK_EXECUTOR_CPU_LOOPS_FUNCTIONS_H_
