@@ -12,6 +12,7 @@
 #define OAR_RUN_BEST "best.safetensors"
 #define OAR_RUN_CHECKPOINT "checkpoint.safetensors"
 #define OAR_RUN_LOCK ".lock"
+#define OAR_RUN_STAGING ".oarlock-staging"
 #define OAR_RUN_EVENTS "events.out.tfevents.*.oarlock"
 
 // Why a file is in use. They are bits, so that a writer can list those that it may replace.

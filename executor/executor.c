@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "executor/internal.h"
+#include "passes/loss_check.h"
 
 static oar_error *read_options(oar_executor *executor, const oar_executor_options *given) {
   oar_executor_options *options = &executor->options;
@@ -24,6 +25,8 @@ static oar_error *read_options(oar_executor *executor, const oar_executor_option
 static oar_error *take_program(oar_executor *executor, const oar_program *program) {
   OAR_TRY(oar_program_snapshot(program, &executor->program));
   OAR_TRY(oar_complete_graph(executor->program, &executor->lasting, &executor->complete));
+  const char *loss = executor->program->training.loss;
+  if (loss) OAR_TRY(oar_check_loss_of_updates(executor->complete, loss));
   return oar_states_create(executor);
 }
 

@@ -9,6 +9,9 @@
 // The program as it was when the executor was made.
 const oar_program *oar_executor_program(const oar_executor *executor);
 
+// All that its calls can need. Ops may be added to it while no step is queued.
+oar_graph *oar_executor_graph(oar_executor *executor);
+
 uint64_t oar_executor_seed(const oar_executor *executor);
 
 // What was learnt from the training data, such as class names and scaling, as JSON. It travels in
@@ -36,7 +39,7 @@ int64_t oar_executor_failed_row(const oar_executor *executor);
 // not the same one.
 bool oar_executor_has_lost_a_replica(const oar_executor *executor);
 
-// A training step, or inference, whose fetches are scalars and go into `tally`. It may return
+// A training step, or inference, whose fetches go into `tally`. It may return
 // before the step has run, so the error may be an earlier step's. The executor takes no other call,
 // and `tally` is not up to date, until there has been an error or a call of oar_executor_drain().
 oar_error *oar_executor_queue(oar_executor *executor, bool training, const oar_feed *feeds,

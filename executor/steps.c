@@ -163,6 +163,10 @@ oar_error *oar_executor_infer(oar_executor *executor, const oar_feed *feeds, siz
   return run(executor, &call, fetches);
 }
 
+// ---- Steps whose results are tallied ------------------------------------------------------------
+
+oar_graph *oar_executor_graph(oar_executor *executor) { return executor->complete; }
+
 static oar_tally *tally_of(oar_executor *executor, int replica, oar_tally *tally) {
   return replica ? &executor->plans[0].replicas[replica].spare_tally : tally;
 }
@@ -188,13 +192,40 @@ oar_error *oar_executor_drain(oar_executor *executor) {
   return outcome(executor);
 }
 
-static bool can_queue(const oar_executor *executor) {
+// A device can only add.
+static bool can_queue(const oar_executor *executor, const oar_tally *tally, size_t count) {
   if (!executor->kind->queue || executor->options.profile || executor->options.local_rows)
     return false;
+  for (size_t i = 0; i < count; i++) {
+    oar_fold_kind fold = tally->statistics[i].fold;
+    if (fold == OAR_FOLD_MAX || fold == OAR_FOLD_MIN) return false;
+  }
   for (int i = 0; i < executor->replica_count; i++) {
     if (!executor->kind->can_queue(executor->plans[0].replicas[i].routine)) return false;
   }
   return true;
+}
+
+static double fold(const oar_tally *tally, oar_fold_kind kind, double total, double value) {
+  switch (kind) {
+    case OAR_FOLD_MEAN: return total + tally->weight * value;
+    case OAR_FOLD_SUM: return total + value;
+    case OAR_FOLD_MAX: return value > total || isnan(value) ? value : total;
+    case OAR_FOLD_MIN: return value < total || isnan(value) ? value : total;
+  }
+  return total;
+}
+
+static void add_step(oar_tally *tally, const oar_fetch *results, size_t count) {
+  double *sum = tally->sums;
+  for (size_t i = 0; i < count; i++) {
+    const oar_statistic *statistic = &tally->statistics[i];
+    for (int64_t k = 0; k < oar_element_count(&statistic->type); k++, sum++) {
+      *sum = fold(tally, statistic->fold, *sum,
+                  oar_load_float(results[i].dtype, results[i].result, k));
+    }
+  }
+  tally->steps++;
 }
 
 static oar_error *queue(oar_executor *executor, const oar_call *call, oar_fetch *fetches,
@@ -203,15 +234,12 @@ static oar_error *queue(oar_executor *executor, const oar_call *call, oar_fetch 
     OAR_TRY(oar_executor_drain(executor));
   }
   OAR_TRY(admit(executor, call, fetches));
-  if (can_queue(executor)) {
+  if (can_queue(executor, tally, call->fetch_count)) {
     executor->tally = tally;
     return oar_on_each_replica(executor, queue_replica, tally, true);
   }
   OAR_TRY(run_admitted(executor, fetches));
-  for (size_t i = 0; i < call->fetch_count; i++) {
-    tally->sums[i] += tally->weight * oar_load_float(fetches[i].dtype, fetches[i].result, 0);
-  }
-  tally->steps++;
+  add_step(tally, fetches, call->fetch_count);
   return NULL;
 }
 

@@ -1,12 +1,14 @@
-// Totals over steps whose results are all scalars.
+// Totals of the results of steps.
 #ifndef OARLOCK_EXECUTOR_TALLY_H_
 #define OARLOCK_EXECUTOR_TALLY_H_
 
-#include <stdint.h>
+#include "passes/metrics.h"
 
 typedef struct {
-  double weight;  // Of a step. It may change only when the shapes of the feeds do.
-  double *sums;   // For each result, of its values times their weights.
+  const oar_statistic *statistics;  // One for each result. The means come first.
+  int64_t mean_count;
+  double weight;  // Of a step in the means. It may change only when the shapes of the feeds do.
+  double *sums;   // For each element of each result.
   int64_t steps;  // That have succeeded.
 } oar_tally;
 

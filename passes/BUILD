@@ -3,6 +3,8 @@ load("//tools:rules.bzl", "layers", "oar_library")
 PUBLIC_HEADERS = [
     "compile.h",
     "cost.h",
+    "loss_check.h",
+    "metrics.h",
     "passes.h",
     "print.h",
     "schedule.h",

@@ -11,6 +11,7 @@
 #include "framework/program_files.h"
 #include "ops/registry.h"
 #include "trainer/saved_run.h"
+#include "trainer/split_record.h"
 
 static const char version_key[] = "oarlock_format_version";
 static const char format_version[] = "1";
@@ -117,6 +118,7 @@ static oar_error *describe(state_list *state) {
   oar_text_free(&program);
   OAR_TRY(error);
   OAR_TRY(note(state, OAR_CHECKPOINT_LEARNT, oar_executor_learnt(state->executor)));
+  OAR_TRY(note(state, OAR_CHECKPOINT_SPLIT, oar_executor_split(state->executor)));
   OAR_TRY(note(state, OAR_CHECKPOINT_RUN, state->target->run));
   oar_phrase sum;
   OAR_TRY(checksum(state->executor, &state->file, &sum));
@@ -265,6 +267,10 @@ static oar_error *deal_generators(oar_executor *executor, const oar_named_tensor
 }
 
 static oar_error *restore(oar_executor *executor, const oar_safetensors *file) {
+  const char *split = oar_checkpoint_entry(file, OAR_CHECKPOINT_SPLIT);
+  OAR_TRY(
+      split ? oar_executor_set_split(executor, split)
+            : oar_split_from_run_record(executor, oar_checkpoint_entry(file, OAR_CHECKPOINT_RUN)));
   OAR_TRY(oar_executor_set_learnt(executor, oar_checkpoint_entry(file, OAR_CHECKPOINT_LEARNT)));
   OAR_EACH (entry, file->tensors) {
     const oar_type *type = &entry->tensor.type;

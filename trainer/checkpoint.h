@@ -11,6 +11,7 @@
 #define OAR_CHECKPOINT_SUM "oarlock_checksum"
 #define OAR_CHECKPOINT_PROGRAM "oarlock_program"
 #define OAR_CHECKPOINT_LEARNT "oarlock_data"
+#define OAR_CHECKPOINT_SPLIT "oarlock_split"
 #define OAR_CHECKPOINT_RUN "oarlock_run"
 
 typedef struct {

@@ -4,7 +4,6 @@
 #include "trainer/meter.h"
 
 typedef struct {
-  oar_arena arena;
   oar_executor *executor;
   oar_fit_options options;
   oar_training training;
@@ -13,14 +12,13 @@ typedef struct {
 } evaluation;
 
 static oar_error *set_up(evaluation *e, const oar_fit_options *options) {
-  const oar_program *program = oar_executor_program(e->executor);
   OAR_TRY(oar_read_options(&e->options, options, "oar_fit_options"));
   OAR_TRY(oar_settle_data_settings(e->executor, e->options.training, &e->training));
   if (!e->training.loss) {
     return oar_errorf(OAR_ERROR_PROGRAM,
                       "there is nothing to evaluate: the model's training section names no loss");
   }
-  OAR_TRY(oar_meter_create(&e->arena, program, &e->training, &e->meter));
+  OAR_TRY(oar_meter_create(e->executor, &e->training, &e->meter));
   return oar_open_eval_data(e->executor, &e->options, &e->training, &e->train, &e->data);
 }
 
@@ -29,16 +27,17 @@ static oar_error *measure(evaluation *e) {
   oar_meter *meter = &e->meter;
   oar_tell_notes(&e->options, &e->train);
   oar_tell_notes(&e->options, data);
-  oar_error *error = NULL;
+  oar_error *error = NULL, *unread = NULL;
   for (int64_t i = 0; i < oar_dataset_batch_count(data) && !error; i++) {
-    oar_dataset_fill(data, NULL, i);
-    oar_meter_expect(meter, data->batch_row_count);
-    error = oar_executor_queue(e->executor, false, data->feeds, data->columns.count, meter->fetches,
-                               meter->count, &meter->tally);
+    unread = oar_dataset_agree(data, e->executor, oar_dataset_fill(data, NULL, i));
+    if (unread) break;
+    error = oar_meter_queue(meter, e->executor, false, data->feeds, data->columns.count,
+                            data->batch_row_count);
   }
   if (!error) error = oar_executor_drain(e->executor);
-  if (!error) return NULL;
-  oar_dataset_fill(data, NULL, meter->tally.steps % oar_dataset_batch_count(data));
+  if (!error) return unread;
+  oar_error_free(unread);
+  oar_error_free(oar_dataset_fill(data, NULL, meter->tally.steps % oar_dataset_batch_count(data)));
   return oar_dataset_explain(data, e->executor, error, "evaluating");
 }
 
@@ -51,11 +50,11 @@ oar_error *oar_executor_evaluate(oar_executor *executor, const oar_fit_options *
                          .samples = e.meter.samples,
                          .count = e.meter.count,
                          .names = e.meter.names,
-                         .values = oar_meter_means(&e.meter)};
+                         .values = oar_meter_values(&e.meter)};
     e.options.on_metrics(&report, e.options.user);
   }
   oar_dataset_free(&e.data);
   oar_dataset_free(&e.train);
-  oar_arena_free(&e.arena);
+  oar_meter_free(&e.meter);
   return error;
 }

@@ -18,27 +18,32 @@ static oar_error *explain(oar_fit *fit, oar_split *split, oar_error *error) {
   // A bad index is the data's fault. Anything else may be that of the weights.
   fit->is_suspect =
       is_training && code == OAR_ERROR_STEP && oar_executor_failed_row(fit->executor) < 0;
-  oar_dataset_fill(data, split->order, split->meter.tally.steps % oar_dataset_batch_count(data));
+  int64_t batch = split->meter.tally.steps % oar_dataset_batch_count(data);
+  oar_error_free(oar_dataset_fill(data, split->order, batch));
   oar_phrase when = oar_phrasef("%s step %" PRId64, is_training ? "at" : "evaluating after",
                                 fit->train.meter.tally.steps + is_training);
   return oar_dataset_explain(data, fit->executor, error, when.text);
-}
-
-static oar_error *queue_batch(oar_fit *fit, oar_split *split, int64_t index) {
-  oar_dataset *data = &split->data;
-  oar_meter *meter = &split->meter;
-  oar_dataset_fill(data, split->order, index);
-  oar_meter_expect(meter, data->batch_row_count);
-  oar_error *error =
-      oar_executor_queue(fit->executor, split == &fit->train, data->feeds, data->columns.count,
-                         meter->fetches, meter->count, &meter->tally);
-  return error ? explain(fit, split, error) : NULL;
 }
 
 // Waits for the split's steps. It comes before any report or save, and before the split or its
 // order changes.
 static oar_error *catch_up(oar_fit *fit, oar_split *split) {
   oar_error *error = oar_executor_drain(fit->executor);
+  return error ? explain(fit, split, error) : NULL;
+}
+
+static oar_error *queue_batch(oar_fit *fit, oar_split *split, int64_t index) {
+  oar_dataset *data = &split->data;
+  oar_error *unread =
+      oar_dataset_agree(data, fit->executor, oar_dataset_fill(data, split->order, index));
+  if (unread) {
+    oar_error *earlier = catch_up(fit, split);
+    fit->data_has_changed = !earlier;
+    if (earlier) oar_error_free(unread);
+    return earlier ? earlier : unread;
+  }
+  oar_error *error = oar_meter_queue(&split->meter, fit->executor, split == &fit->train,
+                                     data->feeds, data->columns.count, data->batch_row_count);
   return error ? explain(fit, split, error) : NULL;
 }
 
@@ -55,7 +60,7 @@ static oar_report report_of(const oar_fit *fit, oar_split *split) {
       .seconds = oar_seconds() - fit->start_time,
       .count = split->meter.count,
       .names = split->meter.names,
-      .values = oar_meter_means(&split->meter),
+      .values = oar_meter_values(&split->meter),
       .first_step = fit->first_step,
       .seconds_left = NAN,
       .samples_per_second = NAN,
@@ -288,6 +293,9 @@ oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *optio
   oar_run_folder_close(&fit.folder);
   oar_text_free(&fit.unwritten_best);
   json_decref(fit.identity);
+  json_decref(fit.pretrained);
+  oar_meter_free(&fit.train.meter);
+  oar_meter_free(&fit.eval.meter);
   oar_dataset_free(&fit.train.data);
   oar_dataset_free(&fit.eval.data);
   oar_arena_free(&fit.arena);

@@ -59,8 +59,10 @@ typedef struct {
   oar_run_folder folder;
   bool saves, has_claimed;  // Whether the first process has a folder, and has written to it.
   json_t *identity;         // What a resumed run must have in common with this one.
-  int64_t saved_step;       // Of the folder's checkpoint, or -1.
+  json_t *pretrained;  // The names of the parameters that did not start from their initializers.
+  int64_t saved_step;  // Of the folder's checkpoint, or -1.
   bool save_is_due;
+  bool data_has_changed;
   bool is_suspect;  // The state must not replace that checkpoint.
   double next_save_time, next_draw_time;
   size_t state_bytes;
@@ -89,9 +91,10 @@ void oar_fit_describe(const oar_fit *fit, oar_text *out);
 oar_error *oar_fit_read_checkpoint(oar_fit *fit);
 oar_error *oar_fit_resume(oar_fit *fit);
 
-// ---- fit_save.c. Unless the run `saves`, these do nothing. They need the executor to be drained.
+// ---- fit_save.c. These need the executor to be drained.
 
 oar_error *oar_fit_survey_state(oar_fit *fit);
+// The next three do nothing unless the run `saves`.
 oar_error *oar_fit_log(oar_fit *fit, const oar_report *report);
 oar_error *oar_fit_save_best(oar_fit *fit);
 oar_error *oar_fit_save(oar_fit *fit);

@@ -6,6 +6,7 @@
 #include "executor/executor.h"
 #include "framework/data_file.h"
 #include "trainer/json.h"
+#include "trainer/split_record.h"
 
 oar_error *oar_settle_data_settings(oar_executor *executor, const oar_training *given,
                                     oar_training *training) {
@@ -111,10 +112,13 @@ oar_error *oar_fit_open_data(oar_executor *executor, const oar_fit_options *opti
 oar_error *oar_open_eval_data(oar_executor *executor, const oar_fit_options *options,
                               const oar_training *training, oar_dataset *train, oar_dataset *eval) {
   if (!has_eval_data(options, training)) {
-    if (training->eval_fraction == 0) {
+    oar_training as_trained = *training;
+    OAR_TRY(oar_split_recall_fraction(executor, &as_trained.eval_fraction));
+    if (as_trained.eval_fraction == 0) {
       return oar_errorf(OAR_ERROR_DATA, "no evaluation data is given, and the model names none");
     }
-    OAR_TRY(open_train(executor, options, training, train));
+    OAR_TRY(open_train(executor, options, &as_trained, train));
+    OAR_TRY(oar_split_check(executor, train));
   }
   return open_eval(executor, options, training, train, eval);
 }

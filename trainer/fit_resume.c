@@ -7,9 +7,6 @@
 #include "trainer/fit_data.h"
 #include "trainer/same_model.h"
 
-// Exact, and not held to what is finite, as JSON's own numbers are.
-static json_t *number_text(double number) { return json_string(oar_number(number).text); }
-
 // ---- What makes two runs the same ---------------------------------------------------------------
 
 static json_t *settings_of(const oar_fit *fit) {
@@ -45,7 +42,7 @@ static oar_error *add_learning_rates(oar_fit *fit, json_t **rates) {
     oar_fetch state = {oar_arena_printf(&fit->arena, "%s.learning_rate", names[i]), OAR_FLOAT64,
                        &rate, sizeof rate};
     OAR_TRY(state.name ? oar_executor_read_state(fit->executor, &state) : oar_out_of_memory());
-    oar_json_put(rates, state.name, number_text(rate));
+    oar_json_put(rates, state.name, oar_json_number_text(rate));
   }
   return NULL;
 }
@@ -61,22 +58,8 @@ oar_error *oar_fit_identify(oar_fit *fit) {
   return error || fit->identity ? error : oar_out_of_memory();
 }
 
-static oar_error *compare_entry(const json_t *saved, const json_t *own, const char *key) {
-  const char *was = json_string_value(json_object_get(saved, key));
-  const char *is = json_string_value(json_object_get(own, key));
-  if (was && is && strcmp(was, is) == 0) return NULL;
-  return oar_errorf(OAR_ERROR_DATA, "%s was %s, and is now %s", key, was ? was : "absent",
-                    is ? is : "absent");
-}
-
 static oar_error *compare_part(const oar_fit *fit, const json_t *identity, const char *part) {
-  json_t *sides[] = {json_object_get(identity, part), json_object_get(fit->identity, part)};
-  for (size_t i = 0; i < 2; i++) {
-    for (void *at = json_object_iter(sides[i]); at; at = json_object_iter_next(sides[i], at)) {
-      OAR_TRY(compare_entry(sides[0], sides[1], json_object_iter_key(at)));
-    }
-  }
-  return NULL;
+  return oar_json_compare(json_object_get(identity, part), json_object_get(fit->identity, part));
 }
 
 // A callback may have changed a rate since the run began. An executor that was stopped has that
@@ -108,18 +91,17 @@ static oar_error *check_same_run(oar_fit *fit, const json_t *identity, oar_safet
 void oar_fit_describe(const oar_fit *fit, oar_text *out) {
   const oar_course *course = &fit->course;
   const oar_meter *meter = &fit->train.meter;
-  json_t *run = json_object(), *sums = json_object();
-  for (size_t i = 0; i < meter->count; i++) {
-    oar_json_put(&sums, meter->names[i], number_text(meter->tally.sums[i]));
-  }
+  json_t *run = json_object();
   oar_json_put(&run, "step", json_integer(meter->tally.steps));
   oar_json_put(&run, "earlier_steps", json_integer((json_int_t)course->earlier_steps));
   oar_json_put(&run, "line_step", json_integer(course->line_step));
-  oar_json_put(&run, "sums", sums);
-  oar_json_put(&run, "least_score", number_text(course->least_score));
+  oar_meter_save(meter, &run);
+  oar_json_put(&run, "least_score", oar_json_number_text(course->least_score));
   oar_json_put(&run, "stale_lines", json_integer(course->stale_lines));
   oar_json_put(&run, "best_step", json_integer(course->best_step));
-  oar_json_put(&run, "best_score", number_text(course->best_score));
+  oar_json_put(&run, "best_score", oar_json_number_text(course->best_score));
+  if (json_array_size(fit->pretrained))
+    oar_json_put(&run, "pretrained", json_incref(fit->pretrained));
   oar_json_put(&run, "identity", json_incref(fit->identity));
   oar_json_write(run, JSON_COMPACT, out);
   json_decref(run);
@@ -128,12 +110,11 @@ void oar_fit_describe(const oar_fit *fit, oar_text *out) {
 static oar_error *take_position(oar_fit *fit, json_t *run, oar_safetensors *file) {
   json_int_t step, earlier_steps, line_step, stale_lines, best_step;
   const char *least_score, *best_score;
-  json_t *sums, *identity;
+  json_t *identity;
   const json_int_t most = (json_int_t)1 << 53;
-  if (json_unpack(run, "{sI sI sI so ss sI sI ss so}", "step", &step, "earlier_steps",
-                  &earlier_steps, "line_step", &line_step, "sums", &sums, "least_score",
-                  &least_score, "stale_lines", &stale_lines, "best_step", &best_step, "best_score",
-                  &best_score, "identity", &identity) != 0 ||
+  if (json_unpack(run, "{sI sI sI ss sI sI ss so}", "step", &step, "earlier_steps", &earlier_steps,
+                  "line_step", &line_step, "least_score", &least_score, "stale_lines", &stale_lines,
+                  "best_step", &best_step, "best_score", &best_score, "identity", &identity) != 0 ||
       (line_step | stale_lines | best_step) < 0 || line_step > step || stale_lines > step ||
       step > most / fit->train.data.batch_size) {
     return oar_json_refusal("its record of the run is damaged");
@@ -148,12 +129,10 @@ static oar_error *take_position(oar_fit *fit, json_t *run, oar_safetensors *file
       .best_score = oar_parse_number(best_score, NULL),
   };
   oar_meter *meter = &fit->train.meter;
-  for (size_t i = 0; i < meter->count; i++) {
-    const char *sum = json_string_value(json_object_get(sums, meter->names[i]));
-    if (!sum) return oar_errorf(OAR_ERROR_DATA, "its record of the run is damaged");
-    meter->tally.sums[i] = oar_parse_number(sum, NULL);
+  if (!oar_meter_restore(meter, run,
+                         oar_fit_samples(fit, step) - oar_fit_samples(fit, line_step))) {
+    return oar_errorf(OAR_ERROR_DATA, "its record of the run is damaged");
   }
-  meter->samples = oar_fit_samples(fit, step) - oar_fit_samples(fit, line_step);
   fit->first_step = fit->step = meter->tally.steps = step;
   fit->steps = oar_larger(fit->steps, step);
   return NULL;

@@ -17,10 +17,11 @@ static const size_t most_unwritten_bytes = 64 << 20;
 
 // ---- Weights that have gone wrong ---------------------------------------------------------------
 
+// A state that is not trained may hold infinities on purpose, as a mask or a running minimum does.
 static oar_error *count_non_finite(oar_executor *executor, const oar_state *state, int64_t *count) {
   enum { BLOCK = 1024 };
   *count = 0;
-  if (!state || !state->trainable) return NULL;
+  if (!state || !oar_is_floating(state->type.dtype)) return NULL;
   oar_fetch fetch = {.name = state->name};
   OAR_TRY(oar_executor_read_state(executor, &fetch));
   const char *at = fetch.result;
@@ -28,7 +29,8 @@ static oar_error *count_non_finite(oar_executor *executor, const oar_state *stat
     double numbers[BLOCK];
     int64_t size = oar_smaller(left, BLOCK);
     oar_cast_elements(fetch.dtype, at, OAR_FLOAT64, numbers, size);
-    for (int64_t i = 0; i < size; i++) *count += !isfinite(numbers[i]);
+    for (int64_t i = 0; i < size; i++)
+      *count += state->trainable ? !isfinite(numbers[i]) : isnan(numbers[i]) != 0;
     at += size * (int64_t)oar_dtype_size(fetch.dtype);
   }
   return NULL;
@@ -51,7 +53,7 @@ oar_error *oar_fit_survey_state(oar_fit *fit) {
 
 // A step with a finite loss can still ruin the weights, which only the next step's loss would show.
 static oar_error *check_weights(oar_fit *fit) {
-  if (!fit->folder.path) return NULL;
+  if (oar_executor_rank(fit->executor) != 0) return NULL;
   OAR_EACH (op, oar_executor_program(fit->executor)->graph->ops) {
     int64_t count;
     OAR_TRY(count_non_finite(fit->executor, (*op)->state, &count));
@@ -93,7 +95,7 @@ static oar_error *write_checkpoint(oar_fit *fit, oar_error *own, const char *pat
 oar_error *oar_fit_save_best(oar_fit *fit) {
   if (!fit->saves) return NULL;
   if (fit->state_bytes > most_unwritten_bytes) {
-    return write_checkpoint(fit, NULL, fit->folder.best_path, NULL);
+    return write_checkpoint(fit, NULL, fit->folder.paths[OAR_BEST_FILE], NULL);
   }
   oar_text bytes = {0};
   oar_error *error = write_checkpoint(fit, NULL, NULL, &bytes);
@@ -104,7 +106,7 @@ oar_error *oar_fit_save_best(oar_fit *fit) {
 
 static oar_error *write_best(oar_fit *fit) {
   oar_text *best = &fit->unwritten_best;
-  if (best->size) OAR_TRY(oar_file_write(fit->folder.best_path, best->data, best->size));
+  if (best->size) OAR_TRY(oar_file_write(fit->folder.paths[OAR_BEST_FILE], best->data, best->size));
   oar_text_free(best);
   return NULL;
 }
@@ -119,7 +121,11 @@ static oar_error *save(oar_fit *fit) {
   OAR_TRY(claim(fit));
   oar_error *error = oar_run_folder_sync(&fit->folder);
   if (!error) error = write_best(fit);
-  OAR_TRY(write_checkpoint(fit, error, fit->folder.checkpoint_path, NULL));
+  OAR_TRY(write_checkpoint(fit, error, fit->folder.paths[OAR_CHECKPOINT_FILE], NULL));
+  if (fit->saved_step < 0) {
+    OAR_TRY(oar_executor_agree(fit->executor, oar_run_folder_commit(&fit->folder, fit->executor), 0,
+                               "folder"));
+  }
   fit->saved_step = fit->train.meter.tally.steps;
   return NULL;
 }
@@ -135,21 +141,26 @@ oar_error *oar_fit_save(oar_fit *fit) {
 }
 
 oar_error *oar_fit_finish(oar_fit *fit, oar_error *error) {
-  if (!fit->saves) return error;
+  if (!fit->saves) {
+    return error ? error : oar_executor_agree(fit->executor, check_weights(fit), 0, "weights");
+  }
+  bool has_work = fit->has_claimed || (fit->data_has_changed && fit->train.meter.tally.steps);
   if (!error) {
     error = save(fit);
-  } else if (fit->has_claimed && !fit->is_suspect) {
+  } else if (has_work && !fit->is_suspect) {
     oar_error_free(save(fit));
   }
   if (!error) return oar_executor_agree(fit->executor, draw(fit), 0, "curves");
-  if (fit->has_claimed) {
+  // A run that has no checkpoint keeps its best one, but not at the cost of an earlier run.
+  if (fit->has_claimed && (fit->saved_step >= 0 || !fit->folder.replaces)) {
     oar_error_free(write_best(fit));
+    if (fit->saved_step < 0) oar_error_free(oar_run_folder_commit(&fit->folder, fit->executor));
     oar_error_free(draw(fit));
   }
   if (fit->saved_step < 0 || !fit->folder.path) return error;
   oar_error *fuller =
       oar_errorf(oar_error_get_code(error), "%s; %s holds step %" PRId64, oar_error_message(error),
-                 fit->folder.checkpoint_path, fit->saved_step);
+                 fit->folder.paths[OAR_CHECKPOINT_FILE], fit->saved_step);
   oar_error_free(error);
   return fuller;
 }

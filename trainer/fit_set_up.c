@@ -5,9 +5,12 @@
 #include <zlib.h>
 
 #include "base/suggest.h"
+#include "framework/program.h"
+#include "passes/loss_check.h"
 #include "trainer/fit.h"
 #include "trainer/fit_data.h"
 #include "trainer/rehearsal.h"
+#include "trainer/split_record.h"
 
 static oar_error *check_options(const oar_fit *fit) {
   const oar_fit_options *options = &fit->options;
@@ -100,12 +103,32 @@ static void plan_steps(oar_fit *fit) {
   if (training->steps) fit->steps = oar_smaller(fit->steps, training->steps);
 }
 
+// What the host gave the executor, or an earlier run left in it, is in no model file.
+static oar_error *list_pretrained(oar_fit *fit) {
+  if (fit->resumed.run) {
+    fit->pretrained = json_incref(json_object_get(fit->resumed.run, "pretrained"));
+    return NULL;
+  }
+  fit->pretrained = json_array();
+  OAR_EACH (op, oar_executor_program(fit->executor)->graph->ops) {
+    const oar_state *state = (*op)->state;
+    if (!state ||
+        !(fit->course.earlier_steps || oar_executor_was_given(fit->executor, state->name)))
+      continue;
+    if (json_array_append_new(fit->pretrained, json_string(state->name)) != 0)
+      return oar_out_of_memory();
+  }
+  return NULL;
+}
+
 static oar_error *prepare_folder(oar_fit *fit) {
+  OAR_TRY(list_pretrained(fit));
   oar_training record = fit->training;
   OAR_TRY(oar_fit_record_data(&fit->arena, &fit->train.data, &fit->eval.data, &record));
   fit->folder.history.count = fit->train.meter.count;
   fit->folder.history.names = fit->train.meter.names;
-  return oar_run_folder_prepare(&fit->folder, fit->executor, &fit->options, &record);
+  return oar_run_folder_prepare(&fit->folder, fit->executor, &fit->options, &record,
+                                fit->pretrained);
 }
 
 static oar_error *take_options(oar_fit *fit, const oar_fit_options *options) {
@@ -114,8 +137,9 @@ static oar_error *take_options(oar_fit *fit, const oar_fit_options *options) {
   OAR_TRY(check_options(fit));
   OAR_TRY(settle_training(fit, program));
   OAR_TRY(check_learns(fit, program));
-  OAR_TRY(oar_meter_create(&fit->arena, program, &fit->training, &fit->train.meter));
-  OAR_TRY(oar_meter_create(&fit->arena, program, &fit->training, &fit->eval.meter));
+  OAR_TRY(oar_meter_create(fit->executor, &fit->training, &fit->train.meter));
+  OAR_TRY(oar_meter_create(fit->executor, &fit->training, &fit->eval.meter));
+  OAR_TRY(oar_check_loss_of_updates(oar_executor_graph(fit->executor), fit->training.loss));
   OAR_TRY(choose_watched(fit));
   if (fit->options.out_dir && oar_executor_rank(fit->executor) == 0) {
     OAR_TRY(oar_run_folder_open(&fit->arena, &fit->options, &fit->folder));
@@ -138,7 +162,7 @@ static oar_error *hear_from_the_first(oar_fit *fit) {
     first.earlier_steps = fit->course.earlier_steps;
   }
   if (fit->folder.continues) {
-    snprintf(first.resumed, sizeof first.resumed, "%s", fit->folder.checkpoint_path);
+    snprintf(first.resumed, sizeof first.resumed, "%s", fit->folder.paths[OAR_CHECKPOINT_FILE]);
   }
   OAR_TRY(oar_executor_sum(fit->executor, &first, sizeof first));
   fit->saves = first.saves;
@@ -179,10 +203,14 @@ static oar_error *set_up(oar_fit *fit, const oar_fit_options *options) {
   OAR_TRY(oar_executor_agree(fit->executor, take_options(fit, options), 0, "options"));
   OAR_TRY(hear_from_the_first(fit));
   OAR_TRY(agree_on_run(fit, open_data(fit)));
-  OAR_TRY(oar_rehearse(fit->executor, &fit->eval.data, &fit->eval.meter));
-  if (fit->resumed.path) OAR_TRY(oar_fit_resume(fit));
-  if (!fit->saves) return NULL;
-  return oar_executor_agree(fit->executor, oar_fit_survey_state(fit), 0, "state");
+  OAR_TRY(fit->resumed.path ? oar_fit_resume(fit)
+                            : oar_rehearse(fit->executor, &fit->eval.data, &fit->eval.meter));
+  oar_error *error = oar_fit_survey_state(fit);
+  if (!error) {
+    error = oar_split_remember(fit->executor, &fit->training, &fit->train.data,
+                               json_object_get(fit->identity, "train"));
+  }
+  return oar_executor_agree(fit->executor, error, 0, "state");
 }
 
 oar_error *oar_fit_set_up(oar_fit *fit, const oar_fit_options *options) {

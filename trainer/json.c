@@ -1,6 +1,8 @@
 // Jansson may pass over an allocation that fails, or blame the text for it. Only errno tells.
 #include "trainer/json.h"
 
+#include <string.h>
+
 #include <errno.h>
 
 oar_error *oar_json_refusal(const char *message) {
@@ -45,4 +47,21 @@ void oar_json_put(json_t **object, const char *key, json_t *value) {
   if (json_object_set_new(*object, key, value) == 0) return;
   json_decref(*object);
   *object = NULL;
+}
+
+json_t *oar_json_number_text(double number) { return json_string(oar_number(number).text); }
+
+oar_error *oar_json_compare(json_t *was, json_t *is) {
+  json_t *sides[] = {was, is};
+  for (size_t i = 0; i < 2; i++) {
+    for (void *at = json_object_iter(sides[i]); at; at = json_object_iter_next(sides[i], at)) {
+      const char *key = json_object_iter_key(at);
+      const char *then = json_string_value(json_object_get(was, key));
+      const char *now = json_string_value(json_object_get(is, key));
+      if (then && now && strcmp(then, now) == 0) continue;
+      return oar_errorf(OAR_ERROR_DATA, "%s was %s, and is now %s", key, then ? then : "absent",
+                        now ? now : "absent");
+    }
+  }
+  return NULL;
 }

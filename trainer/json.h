@@ -18,4 +18,11 @@ void oar_json_write(const json_t *value, size_t flags, oar_text *text);
 // once, when it finishes.
 void oar_json_put(json_t **object, const char *key, json_t *value);
 
+// A string, which is exact, and not held to what is finite as JSON's own numbers are.
+json_t *oar_json_number_text(double number);
+
+// For two objects of strings, either of which may be NULL: an error that names the first
+// difference.
+oar_error *oar_json_compare(json_t *was, json_t *is);
+
 #endif  // OARLOCK_TRAINER_JSON_H_

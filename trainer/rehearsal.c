@@ -77,16 +77,18 @@ static void find_risky_rows(oar_dataset *data, const oar_column *column, row_lis
 }
 
 // A whole batch, so that the plan is one that evaluation needs anyway.
-static oar_error *try_rows(oar_executor *executor, oar_dataset *data, const oar_meter *meter,
+static oar_error *try_rows(oar_executor *executor, oar_dataset *data, oar_meter *meter,
                            const int64_t *rows, int64_t count) {
   for (int64_t i = 0; i < data->batch_size; i++) data->batch_rows[i] = rows[i % count];
   OAR_TRY(oar_dataset_agree(data, executor, oar_dataset_gather(data, data->batch_size)));
-  oar_fetch *fetches = oar_arena_copy(&data->arena, meter->fetches, meter->count, sizeof *fetches);
-  if (!fetches) return oar_out_of_memory();
   oar_error *error =
-      oar_executor_infer(executor, data->feeds, data->columns.count, fetches, meter->count);
+      oar_meter_queue(meter, executor, false, data->feeds, data->columns.count, data->batch_size);
+  if (!error) error = oar_executor_drain(executor);
   if (error) return oar_dataset_explain(data, executor, error, "checking the evaluation data");
-  if (isfinite(oar_load_float(fetches->dtype, fetches->result, 0))) return NULL;
+  bool is_finite = isfinite(*meter->tally.sums);
+  oar_meter_reset(meter);
+  meter->tally.steps = 0;
+  if (is_finite) return NULL;
   const char *blame = oar_dataset_blame(data, -1);
   return *blame ? oar_errorf(OAR_ERROR_DATA, "the evaluation loss is not finite%s", blame) : NULL;
 }
@@ -111,7 +113,7 @@ static oar_error *save_generators(oar_executor *executor, oar_arena *arena, gene
   return NULL;
 }
 
-oar_error *oar_rehearse(oar_executor *executor, oar_dataset *data, const oar_meter *meter) {
+oar_error *oar_rehearse(oar_executor *executor, oar_dataset *data, oar_meter *meter) {
   row_list rows = {0};
   OAR_EACH (column, data->columns) {
     find_risky_rows(data, column, &rows);

@@ -7,6 +7,6 @@
 #include "trainer/meter.h"
 
 // Changes no state. All processes call it, once they have agreed on the data.
-oar_error *oar_rehearse(oar_executor *executor, oar_dataset *data, const oar_meter *meter);
+oar_error *oar_rehearse(oar_executor *executor, oar_dataset *data, oar_meter *meter);
 
 #endif  // OARLOCK_TRAINER_REHEARSAL_H_

@@ -13,19 +13,70 @@
 #include "base/file.h"
 #include "executor/executor.h"
 #include "framework/model_file.h"
+#include "framework/program_files.h"
 #include "trainer/curves.h"
 #include "trainer/events.h"
 
-// ---- Opening ------------------------------------------------------------------------------------
-
 static bool exists(const char *path) { return access(path, F_OK) == 0; }
 
-// The name of a file that some run has left, or NULL.
+// ---- Staging ------------------------------------------------------------------------------------
+
+static oar_error *remove_matches(const char *path, const char *pattern) {
+  DIR *listing = opendir(path);
+  if (!listing) return errno == ENOENT ? NULL : oar_system_error(path, "list");
+  for (const struct dirent *entry; (entry = readdir(listing));) {
+    if (fnmatch(pattern, entry->d_name, FNM_PERIOD) == 0)
+      unlinkat(dirfd(listing), entry->d_name, 0);
+  }
+  closedir(listing);
+  return NULL;
+}
+
+// Nothing of an earlier run must pass for this one's. Its checkpoint goes last, so that a best one
+// is never left alone.
+static oar_error *remove_earlier_run(const oar_run_folder *folder) {
+  for (int file = 0; file < OAR_RUN_FILE_COUNT; file++) {
+    const char *path = folder->final_paths[file];
+    if (unlink(path) != 0 && errno != ENOENT) return oar_system_error(path, "remove");
+  }
+  return remove_matches(folder->path, OAR_RUN_EVENTS);
+}
+
+static oar_error *discard_staged(const oar_run_folder *folder) {
+  OAR_TRY(remove_matches(folder->staging_path, "*"));
+  if (rmdir(folder->staging_path) == 0 || errno == ENOENT) return NULL;
+  return oar_system_error(folder->staging_path, "remove");
+}
+
+// It can be cut short anywhere, and done again: the program is staged only while the earlier run
+// has yet to go, and the checkpoint is the last to move.
+static oar_error *move_up(const oar_run_folder *folder) {
+  if (exists(folder->staged_paths[OAR_PROGRAM_FILE])) {
+    for (int file = 0; file < OAR_RUN_FILE_COUNT; file++) {
+      oar_copy_permissions(folder->final_paths[file], folder->staged_paths[file]);
+    }
+    OAR_TRY(remove_earlier_run(folder));
+  }
+  for (int file = 0; file < OAR_RUN_FILE_COUNT; file++) {
+    const char *path = folder->final_paths[file];
+    if (rename(folder->staged_paths[file], path) != 0 && errno != ENOENT) {
+      return oar_system_error(path, "replace");
+    }
+  }
+  oar_sync_folder(folder->path);
+  return discard_staged(folder);
+}
+
+// ---- Opening ------------------------------------------------------------------------------------
+
+// The name of a file that this run would replace, or NULL.
 static const char *trace_of_a_run(const oar_run_folder *folder) {
-  const char *files[] = {folder->checkpoint_path, folder->best_path, folder->metrics_path,
-                         folder->program_path};
+  static const oar_run_file files[] = {OAR_CHECKPOINT_FILE, OAR_BEST_FILE, OAR_METRICS_FILE,
+                                       OAR_PROGRAM_FILE, OAR_CURVES_FILE};
   for (size_t i = 0; i < OAR_COUNT(files); i++) {
-    if (exists(files[i])) return strrchr(files[i], '/') + 1;
+    const char *path = folder->final_paths[files[i]];
+    struct stat status;
+    if (lstat(path, &status) == 0) return strrchr(path, '/') + 1;
   }
   return NULL;
 }
@@ -53,30 +104,45 @@ static oar_error *lock(oar_run_folder *folder, const char *path) {
   return oar_errorf(OAR_ERROR_IO, "%s is in use by a run that is still going", folder->path);
 }
 
+static void name_files(oar_arena *arena, const char *path, oar_run_folder *folder) {
+  struct timespec time;  // TensorBoard reads the files of a folder in the order of their names.
+  clock_gettime(CLOCK_REALTIME, &time);
+  oar_phrase events =
+      oar_phrasef(OAR_EVENTS_PREFIX "%010ld.%09ld.oarlock", time.tv_sec, time.tv_nsec);
+  const char *names[] = {
+      [OAR_PROGRAM_FILE] = OAR_RUN_PROGRAM, [OAR_METRICS_FILE] = OAR_RUN_METRICS,
+      [OAR_EVENTS_FILE] = events.text,      [OAR_CURVES_FILE] = OAR_RUN_CURVES,
+      [OAR_BEST_FILE] = OAR_RUN_BEST,       [OAR_CHECKPOINT_FILE] = OAR_RUN_CHECKPOINT,
+  };
+  *folder = (oar_run_folder){.path = path,
+                             .staging_path = oar_arena_printf(arena, "%s/" OAR_RUN_STAGING, path)};
+  for (int file = 0; file < OAR_RUN_FILE_COUNT; file++) {
+    folder->final_paths[file] = oar_arena_printf(arena, "%s/%s", path, names[file]);
+    folder->staged_paths[file] =
+        oar_arena_printf(arena, "%s/" OAR_RUN_STAGING "/%s", path, names[file]);
+  }
+}
+
 oar_error *oar_run_folder_open(oar_arena *arena, const oar_fit_options *options,
                                oar_run_folder *folder) {
   const char *path = options->out_dir;
   if (!*path) return oar_errorf(OAR_ERROR_ARGUMENT, "the run's folder has an empty name");
-  struct timespec time;  // TensorBoard reads the files of a folder in the order of their names.
-  clock_gettime(CLOCK_REALTIME, &time);
-  *folder = (oar_run_folder){
-      .path = path,
-      .program_path = oar_arena_printf(arena, "%s/program.pbtxt", path),
-      .metrics_path = oar_arena_printf(arena, "%s/metrics.jsonl", path),
-      .checkpoint_path = oar_arena_printf(arena, "%s/checkpoint.safetensors", path),
-      .best_path = oar_arena_printf(arena, "%s/best.safetensors", path),
-      .curves_path = oar_arena_printf(arena, "%s/curves.svg", path),
-      .events_path = oar_arena_printf(arena, "%s/" OAR_EVENTS_PREFIX "%010ld.%09ld.oarlock", path,
-                                      time.tv_sec, time.tv_nsec),
-  };
-  const char *lock_path = oar_arena_printf(arena, "%s/.lock", path);
+  name_files(arena, path, folder);
+  const char *lock_path = oar_arena_printf(arena, "%s/" OAR_RUN_LOCK, path);
   if (arena->failed) return oar_out_of_memory();
   OAR_TRY(make_parents(lock_path));
   OAR_TRY(lock(folder, lock_path));
   // Better now than after an epoch.
   if (access(path, W_OK) != 0) return oar_system_error(path, "write");
-  folder->continues = options->resume && exists(folder->checkpoint_path);
+  OAR_TRY(exists(folder->staged_paths[OAR_CHECKPOINT_FILE]) ? move_up(folder)
+                                                            : discard_staged(folder));
+  folder->continues = options->resume && exists(folder->final_paths[OAR_CHECKPOINT_FILE]);
   const char *trace = trace_of_a_run(folder);
+  folder->replaces = trace && options->overwrite;
+  for (int file = 0; file < OAR_RUN_FILE_COUNT; file++) {
+    bool is_staged = folder->replaces || (!folder->continues && file >= OAR_BEST_FILE);
+    folder->paths[file] = (is_staged ? folder->staged_paths : folder->final_paths)[file];
+  }
   if (!trace || options->resume || options->overwrite) return NULL;
   return oar_errorf(OAR_ERROR_IO,
                     "%s holds another run's %s; choose another folder, go on with that run "
@@ -95,9 +161,17 @@ static oar_error *copy_learning_rates(oar_executor *executor, oar_program *progr
   return NULL;
 }
 
+static void mark_pretrained(oar_program *program, const json_t *names) {
+  for (size_t i = 0; i < json_array_size(names); i++) {
+    const char *name = json_string_value(json_array_get(names, i));
+    oar_value *parameter = name ? oar_table_get(&program->graph->values_by_name, name) : NULL;
+    if (parameter) oar_set_pretrained(&program->builder, parameter, true);
+  }
+}
+
 // The model file that repeats this run.
 static oar_error *print_program(oar_executor *executor, const oar_training *training,
-                                oar_text *text) {
+                                const json_t *pretrained, oar_text *text) {
   const oar_program *program = oar_executor_program(executor);
   oar_text bytes = {0};
   oar_program *copy = NULL;
@@ -108,6 +182,7 @@ static oar_error *print_program(oar_executor *executor, const oar_training *trai
   }
   if (!error) error = oar_program_set_training(copy, training);
   if (!error) error = copy_learning_rates(executor, copy);
+  if (!error) mark_pretrained(copy, pretrained);
   if (!error) error = oar_model_write(copy, OAR_FORMAT_TEXT, text);
   oar_program_free(copy);
   oar_text_free(&bytes);
@@ -120,7 +195,11 @@ static oar_error *check_may_start_again(const oar_run_folder *folder) {
   if (!trace) return NULL;
   oar_text earlier = {0};
   oar_error *error = NULL;
-  if (exists(folder->program_path)) error = oar_file_read(folder->program_path, SIZE_MAX, &earlier);
+  const char *program = folder->final_paths[OAR_PROGRAM_FILE];
+  // Starting again would put a worse checkpoint in place of a best one.
+  if (exists(program) && !exists(folder->final_paths[OAR_BEST_FILE])) {
+    error = oar_file_read(program, SIZE_MAX, &earlier);
+  }
   bool is_same = earlier.size && strcmp(earlier.data, folder->program_text.data) == 0;
   oar_text_free(&earlier);
   if (error || is_same) return error;
@@ -130,20 +209,35 @@ static oar_error *check_may_start_again(const oar_run_folder *folder) {
                     folder->path, trace);
 }
 
+// A resumed run rewrites the model file and the checkpoints that it may have come from.
+static oar_error *check_spares_its_sources(const oar_run_folder *folder, const oar_program *program,
+                                           bool resumes) {
+  unsigned replaceable = resumes ? ~(unsigned)OAR_FILE_DATA : OAR_FILE_RUN;
+  for (int file = 0; file < OAR_RUN_FILE_COUNT; file++) {
+    OAR_TRY(
+        oar_error_within(oar_program_check_output(program, folder->final_paths[file], replaceable),
+                         "a run in %s would replace its own source", folder->path));
+  }
+  return NULL;
+}
+
 oar_error *oar_run_folder_prepare(oar_run_folder *folder, oar_executor *executor,
-                                  const oar_fit_options *options, const oar_training *training) {
+                                  const oar_fit_options *options, const oar_training *training,
+                                  const json_t *pretrained) {
   if (!folder->path) return NULL;
-  OAR_TRY(print_program(executor, training, &folder->program_text));
+  OAR_TRY(check_spares_its_sources(folder, oar_executor_program(executor), options->resume));
+  if (folder->continues) OAR_TRY(oar_executor_use_run(executor, folder->path));
+  OAR_TRY(print_program(executor, training, pretrained, &folder->program_text));
   return options->resume && !folder->continues ? check_may_start_again(folder) : NULL;
 }
 
 oar_error *oar_run_folder_recall(oar_run_folder *folder, int64_t last_step) {
-  if (!folder->path || !exists(folder->metrics_path)) return NULL;
+  if (!folder->path || !exists(folder->paths[OAR_METRICS_FILE])) return NULL;
   oar_text contents = {0};
-  oar_error *error = oar_file_read(folder->metrics_path, SIZE_MAX, &contents);
+  oar_error *error = oar_file_read(folder->paths[OAR_METRICS_FILE], SIZE_MAX, &contents);
   if (!error) {
     error = oar_history_read(&folder->history, &contents, last_step, &folder->kept_size);
-    error = oar_error_within(error, "%s", folder->metrics_path);
+    error = oar_error_within(error, "%s", folder->paths[OAR_METRICS_FILE]);
   }
   oar_text_free(&contents);
   return error;
@@ -151,29 +245,16 @@ oar_error *oar_run_folder_recall(oar_run_folder *folder, int64_t last_step) {
 
 // ---- Writing ------------------------------------------------------------------------------------
 
-static bool is_left_over(const oar_run_folder *folder, const char *name) {
-  static const char *const half_written[] = {"checkpoint.safetensors.[0-9]*.tmp",
-                                             "best.safetensors.[0-9]*.tmp",
-                                             "program.pbtxt.[0-9]*.tmp", "curves.svg.[0-9]*.tmp"};
+// What a run that was killed may have left.
+static oar_error *remove_leftovers(const oar_run_folder *folder) {
+  static const char *const half_written[] = {
+      OAR_RUN_CHECKPOINT ".[0-9]*.tmp", OAR_RUN_BEST ".[0-9]*.tmp", OAR_RUN_PROGRAM ".[0-9]*.tmp",
+      OAR_RUN_CURVES ".[0-9]*.tmp"};
   for (size_t i = 0; i < OAR_COUNT(half_written); i++) {
-    if (fnmatch(half_written[i], name, 0) == 0) return true;
+    OAR_TRY(remove_matches(folder->path, half_written[i]));
   }
-  return !folder->continues && fnmatch(OAR_EVENTS_PREFIX "*.oarlock", name, 0) == 0;
-}
-
-// Nothing of an earlier run must pass for this one's.
-static oar_error *clear(const oar_run_folder *folder) {
-  const char *files[] = {folder->checkpoint_path, folder->best_path, folder->curves_path};
-  for (size_t i = 0; i < OAR_COUNT(files) && !folder->continues; i++) {
-    if (unlink(files[i]) != 0 && errno != ENOENT) return oar_system_error(files[i], "remove");
-  }
-  DIR *listing = opendir(folder->path);
-  if (!listing) return oar_system_error(folder->path, "list");
-  for (const struct dirent *entry; (entry = readdir(listing));) {
-    if (is_left_over(folder, entry->d_name)) unlinkat(dirfd(listing), entry->d_name, 0);
-  }
-  closedir(listing);
-  return NULL;
+  return folder->continues || folder->replaces ? NULL
+                                               : remove_matches(folder->path, OAR_RUN_EVENTS);
 }
 
 // Takes `text`.
@@ -188,32 +269,42 @@ static oar_error *append(FILE *stream, const char *path, oar_text *text) {
 
 oar_error *oar_run_folder_claim(oar_run_folder *folder, int64_t last_step) {
   if (!folder->path) return NULL;
-  OAR_TRY(clear(folder));
-  OAR_TRY(
-      oar_file_write(folder->program_path, folder->program_text.data, folder->program_text.size));
-  folder->metrics = fopen(folder->metrics_path, "ae");
-  if (!folder->metrics || ftruncate(fileno(folder->metrics), (off_t)folder->kept_size) != 0) {
-    return oar_system_error(folder->metrics_path, "write");
+  OAR_TRY(remove_leftovers(folder));
+  if (!folder->continues && mkdir(folder->staging_path, S_IRWXU) != 0) {
+    return oar_system_error(folder->staging_path, "create");
   }
-  folder->events = fopen(folder->events_path, "wbe");
-  if (!folder->events) return oar_system_error(folder->events_path, "create");
+  OAR_TRY(oar_file_write(folder->paths[OAR_PROGRAM_FILE], folder->program_text.data,
+                         folder->program_text.size));
+  folder->metrics = fopen(folder->paths[OAR_METRICS_FILE], "ae");
+  if (!folder->metrics || ftruncate(fileno(folder->metrics), (off_t)folder->kept_size) != 0) {
+    return oar_system_error(folder->paths[OAR_METRICS_FILE], "write");
+  }
+  folder->events = fopen(folder->paths[OAR_EVENTS_FILE], "wbe");
+  if (!folder->events) return oar_system_error(folder->paths[OAR_EVENTS_FILE], "create");
   oar_text start = {0};
   oar_events_begin(&start, last_step + 1);
-  return append(folder->events, folder->events_path, &start);
+  return append(folder->events, folder->paths[OAR_EVENTS_FILE], &start);
 }
 
 oar_error *oar_run_folder_log(oar_run_folder *folder, const oar_report *report) {
   if (!folder->path) return NULL;
   oar_text line = {0}, event = {0};
   oar_history_add(&folder->history, report, &line);
-  OAR_TRY(append(folder->metrics, folder->metrics_path, &line));
+  OAR_TRY(append(folder->metrics, folder->paths[OAR_METRICS_FILE], &line));
   oar_events_add(&event, report);
-  return append(folder->events, folder->events_path, &event);
+  return append(folder->events, folder->paths[OAR_EVENTS_FILE], &event);
 }
 
 oar_error *oar_run_folder_sync(oar_run_folder *folder) {
   if (!folder->path || fdatasync(fileno(folder->metrics)) == 0) return NULL;
-  return oar_system_error(folder->metrics_path, "write");
+  return oar_system_error(folder->paths[OAR_METRICS_FILE], "write");
+}
+
+oar_error *oar_run_folder_commit(oar_run_folder *folder, oar_executor *executor) {
+  if (!folder->path) return NULL;
+  OAR_TRY(move_up(folder));
+  memcpy(folder->paths, folder->final_paths, sizeof folder->paths);
+  return oar_executor_use_run(executor, folder->path);
 }
 
 oar_error *oar_run_folder_draw(oar_run_folder *folder, int64_t best_step) {
@@ -221,9 +312,9 @@ oar_error *oar_run_folder_draw(oar_run_folder *folder, int64_t best_step) {
   folder->drawn_lines = folder->history.lines.count;
   oar_text picture = {0};
   oar_curves_draw(&folder->history, best_step, &picture);
-  oar_error *error = picture.failed
-                         ? oar_out_of_memory()
-                         : oar_file_write(folder->curves_path, picture.data, picture.size);
+  oar_error *error =
+      picture.failed ? oar_out_of_memory()
+                     : oar_file_write(folder->paths[OAR_CURVES_FILE], picture.data, picture.size);
   oar_text_free(&picture);
   return error;
 }
@@ -231,6 +322,9 @@ oar_error *oar_run_folder_draw(oar_run_folder *folder, int64_t best_step) {
 void oar_run_folder_close(oar_run_folder *folder) {
   if (folder->metrics) fclose(folder->metrics);
   if (folder->events) fclose(folder->events);
+  if (folder->metrics && !exists(folder->staged_paths[OAR_CHECKPOINT_FILE])) {
+    oar_error_free(discard_staged(folder));
+  }
   if (folder->lock) {
     flock(fileno(folder->lock), LOCK_UN);  // A child that the host has forked may share it.
     fclose(folder->lock);

@@ -41,7 +41,8 @@ typedef struct {
   uint64_t fault[OAR_FAULT_WORDS];  // All ones while there is none.
   uint64_t stopped;                 // An earlier step failed, so the fault is final.
   int64_t steps;                    // That have succeeded.
-  double weight;                    // Of a step in the sums.
+  int64_t mean_count;               // The first so many sums are for means,
+  double weight;                    // in which a step has this weight.
   oar_vote vote;
 } oar_ledger;
 

@@ -182,6 +182,7 @@ bool oar_gpu_can_queue(const oar_gpu_routine *routine) {
 
 static oar_error *begin_queue(oar_gpu_routine *r, const oar_tally *tally) {
   OAR_TRY(get_ready(r, true));
+  host_ledger(r)->mean_count = tally->mean_count;
   host_ledger(r)->weight = tally->weight;
   memcpy(host_ledger(r) + 1, tally->sums, sum_bytes(r));
   return copy_in(r->gpu, r->ledger_offset, r->results_offset, r->gpu->stream);

@@ -232,7 +232,7 @@ OAR_INLINE bool count_step(oar_ledger *ledger) {
 }
 
 OAR_INLINE void add_up(oar_ledger *ledger, int result, double value) {
-  ((double *)(ledger + 1))[result] += ledger->weight * value;
+  ((double *)(ledger + 1))[result] += (result < ledger->mean_count ? ledger->weight : 1) * value;
 }
 
 // ---- Slices, gathers and scatters ---------------------------------------------------------------

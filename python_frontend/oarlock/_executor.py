@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from oarlock import _arrays, _data, _fit, _library, _structs, _training
 from oarlock._arrays import Array
 from oarlock._call import Call
-from oarlock._errors import ArgumentError
+from oarlock._errors import ArgumentError, DataError, FileError, ProgramError
 from oarlock._handle import ExecutorHandle
 from oarlock._library import FilePath, array_of, encode, encode_path, integer, lib
 from oarlock._program import Program
@@ -62,6 +62,27 @@ def _address_of_communicator(communicator: object) -> int:
     if (vendor := mpi.get_vendor()[0]) != "Open MPI":
         raise ArgumentError(f"mpi4py uses {vendor}, and Oarlock works only with Open MPI")
     return int(mpi._addressof(communicator))
+
+
+@dataclasses.dataclass(frozen=True)
+class _DataSet:
+    """What `fit` or `evaluate` reads, and what it measures."""
+
+    training: _training.Training
+    data_dir: FilePath | None = None
+    train_columns: Any = ()
+    eval_columns: Any = ()
+
+    def options(self, **others: Any) -> _structs.oar_fit_options:
+        return _structs.oar_fit_options(
+            training=ctypes.pointer(_training.to_struct(self.training)),
+            data_dir=None if self.data_dir is None else encode_path(self.data_dir),
+            train_data=self.train_columns or None,
+            train_data_count=len(self.train_columns),
+            eval_data=self.eval_columns or None,
+            eval_data_count=len(self.eval_columns),
+            **others,
+        )
 
 
 class Executor:
@@ -142,6 +163,7 @@ class Executor:
             self._inputs: dict[str, str] = {x.name: str(x.dtype) for x in program.inputs}
             self._training = program.training
         self._program = program
+        self._last_fit = _DataSet(self._training)
         self._description = f"{program!r} on {options.devices.decode()}"
         self._calls: dict[tuple[tuple[str, ...], tuple[str, ...]], Call] = {}
         self._state = State(self._handle)
@@ -273,27 +295,27 @@ class Executor:
             changes |= {"train_data": {}} if data_dir else {"train_data": {}, "eval_data": {}}
         if eval_fraction is not None:
             changes |= {"eval_fraction": eval_fraction, "eval_data": {}}
-        training = _training.to_struct(dataclasses.replace(self._training, **changes))
-        train_columns, eval_columns = (
+        data_set = _DataSet(
+            dataclasses.replace(self._training, **changes),
+            data_dir,
             self._columns(data, "data"),
             self._columns(eval_data, "eval_data"),
         )
-        options = _structs.oar_fit_options(
-            training=ctypes.pointer(training),
-            data_dir=None if data_dir is None else encode_path(data_dir),
-            train_data=train_columns,
-            train_data_count=len(train_columns),
-            eval_data=eval_columns,
-            eval_data_count=len(eval_columns),
+        options = data_set.options(
             out_dir=None if out is None else encode_path(out),
             overwrite=bool(overwrite),
             resume=bool(resume),
             shuffle=bool(shuffle),
         )
         with self._handle as executor:
-            history = _fit.run(
-                executor, options, listed(callbacks), progress if self._rank == 0 else False
-            )
+            earlier, self._last_fit = self._last_fit, data_set
+            try:
+                history = _fit.run(
+                    executor, options, listed(callbacks), progress if self._rank == 0 else False
+                )
+            except (ArgumentError, DataError, FileError, ProgramError):  # It was refused.
+                self._last_fit = earlier
+                raise
         return _fit.read_history(out) if resume and out is not None else history
 
     def evaluate(
@@ -302,24 +324,23 @@ class Executor:
         """Return the samples, the loss and the metrics of one pass, as `oarlock eval` does.
 
         Args:
-            data: An array for each input, or a table for all. By default, what `fit` evaluates on.
+            data: An array for each input, or a table for all. By default, what the last `fit`
+                evaluated on, or before any what the program names.
             data_dir: What data files are relative to.
         """
-        training, arrays = self._training, None
-        if isinstance(data, str | os.PathLike):
-            files = dict.fromkeys(training.train_data, data)
-            training = dataclasses.replace(training, eval_data=files)
-        else:
-            arrays = data
-        columns = self._columns(arrays, "data")
-        options = _structs.oar_fit_options(
-            training=ctypes.pointer(_training.to_struct(training)),
-            data_dir=None if data_dir is None else encode_path(data_dir),
-            eval_data=columns,
-            eval_data_count=len(columns),
-        )
+        data_set = self._last_fit
+        if data is not None:
+            fitted = data_set.training
+            training = dataclasses.replace(self._training, loss=fitted.loss, metrics=fitted.metrics)
+            if isinstance(data, str | os.PathLike):
+                files = dict.fromkeys(training.train_data, data)
+                data_set = _DataSet(dataclasses.replace(training, eval_data=files))
+            else:
+                data_set = _DataSet(training, eval_columns=self._columns(data, "data"))
+        if data_dir is not None:
+            data_set = dataclasses.replace(data_set, data_dir=data_dir)
         with self._handle as executor:
-            return _fit.evaluate(executor, options)
+            return _fit.evaluate(executor, data_set.options())
 
     def predict(
         self,

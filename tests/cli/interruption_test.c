@@ -140,7 +140,7 @@ TEST(first_weights_bring_their_classes_and_scaling_which_a_resumed_run_keeps) {
   assert_false(fixture_checkpoints_agree("tuned", "anew"));
 
   testing_write_text("pets.csv", "size,kind\n1,cat\n2,dog\n9,elk\n");
-  command_fails("train pets.pbtxt --out pets --resume", 1, "class names or scaling have changed");
+  command_fails("train pets.pbtxt --out pets --resume", 1, "\"elk\" is none of the 3 classes");
 }
 
 TEST(the_saved_program_resumes_its_own_run) {

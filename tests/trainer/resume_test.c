@@ -195,14 +195,18 @@ TEST(resuming_without_a_checkpoint_starts_only_the_same_run_again) {
   assert_ok(FIT(.out = "whole", .steps = 8));
   assert_ok(FIT(.out = "fresh", .steps = 8, .resume = true));
   assert_int_equal(unlink("fresh/checkpoint.safetensors"), 0);
-  assert_fails(FIT(.out = "fresh", .seed = 1, .steps = 8, .resume = true),
+  assert_fails(FIT(.out = "fresh", .steps = 8, .resume = true),
                "fresh holds another run's best.safetensors, but no checkpoint");
+  assert_int_equal(unlink("fresh/best.safetensors"), 0);
+  assert_fails(FIT(.out = "fresh", .seed = 1, .steps = 8, .resume = true),
+               "fresh holds another run's metrics.jsonl, but no checkpoint");
   assert_ok(FIT(.out = "fresh", .steps = 8, .resume = true));
   assert_same_run("fresh", "whole");
 
   oar_executor *executor = fixture_executor(fixture_classifier, 0);
-  assert_ok(oar_executor_save(executor, "fresh/checkpoint.safetensors"));
+  assert_ok(oar_executor_save(executor, "state.safetensors"));
   oar_executor_free(executor);
+  assert_int_equal(rename("state.safetensors", "fresh/checkpoint.safetensors"), 0);
   assert_fails(FIT(.out = "fresh", .resume = true), "it was not saved by a training run");
   assert_fails(FIT(.resume = true), "to resume a run, name its folder");
 }
