@@ -8,7 +8,8 @@
 //   exits, aborts, prints or installs a signal handler.
 // - Arguments are borrowed for the call. Returned pointers are borrowed from the handle that they
 //   came from, unless a comment says to free them. Every free function accepts NULL.
-// - Option structs start with their size so that they can grow: begin with their _INIT macro.
+// - Option structs start with their size: begin with their _INIT macro. One of another size than
+//   the library's is refused, since the caller was compiled against another header.
 // - One thread uses an executor at a time. Any number of threads may read a program, and make
 //   executors from it, while none builds on it.
 // - A file is written whole or not at all, and keeps its permissions. No call writes onto a file
@@ -34,6 +35,10 @@ const char *oar_version(void);
 
 // Frees text that the library returned through a `char **`.
 void oar_free(void *text);
+
+// Replaces each control character, in place, by "?", so that a name from a file cannot act on a
+// terminal. The library's messages and listings have been through this already.
+void oar_make_printable(char *text);
 
 // ---- Errors -------------------------------------------------------------------------------------
 
@@ -629,7 +634,7 @@ typedef struct oar_training {
   }
 
 // Fills a struct that began as OAR_TRAINING_INIT.
-void oar_program_get_training(const oar_program *program, oar_training *training);
+oar_error *oar_program_get_training(const oar_program *program, oar_training *training);
 oar_error *oar_program_set_training(oar_program *program, const oar_training *training);
 
 // Where a run stands. The loss and metrics are means over `samples`.

@@ -23,9 +23,7 @@ static oar_error *error_from(oar_error_code code, oar_text *text) {
     oar_text_free(text);
     return &out_of_memory;
   }
-  for (size_t i = 0; i < text->size; i++) {
-    if ((unsigned char)text->data[i] < ' ' || text->data[i] == '\x7f') text->data[i] = '?';
-  }
+  oar_make_printable(text->data);
   *error = (oar_error){code, text->data};
   return error;
 }
@@ -64,17 +62,20 @@ oar_error *oar_error_within(oar_error *error, const char *format, ...) {
   return wider;
 }
 
+oar_error *oar_check_struct_size(const void *given, size_t size, const char *type_name) {
+  size_t given_size = *(const size_t *)given;
+  if (given_size == size) return NULL;
+  return oar_errorf(OAR_ERROR_ARGUMENT,
+                    "%s gives its size as %zu, but Oarlock %s has %zu: start it from its _INIT "
+                    "macro, and recompile against this library's oarlock.h",
+                    type_name, given_size, OAR_VERSION, size);
+}
+
 oar_error *oar_read_options(void *defaults, const void *given, const char *type_name) {
   if (!given) return NULL;
-  size_t known = *(const size_t *)defaults;
-  size_t size = *(const size_t *)given;
-  if (size <= sizeof size || size > known) {
-    return oar_errorf(OAR_ERROR_ARGUMENT,
-                      "%s gives its size as %zu, not %zu: start it from its _INIT macro, and use a "
-                      "library as new as the header",
-                      type_name, size, known);
-  }
-  memcpy((char *)defaults + sizeof size, (const char *)given + sizeof size, size - sizeof size);
+  size_t size = *(const size_t *)defaults;
+  OAR_TRY(oar_check_struct_size(given, size, type_name));
+  memcpy(defaults, given, size);
   return NULL;
 }
 

@@ -28,8 +28,10 @@ OAR_NEVER_NULL oar_error *oar_system_error(const char *path, const char *action)
 // Takes `error` and returns one that reads "CONTEXT: message". NULL stays NULL.
 OAR_PRINTF(2) oar_error *oar_error_within(oar_error *error, const char *format, ...);
 
-// Overlays the caller's option struct, which may be older and so shorter, on `defaults`. Both start
-// with their size. `given` may be NULL.
+// Refuses a caller's struct, which starts with its size, unless that is the library's `size`.
+oar_error *oar_check_struct_size(const void *given, size_t size, const char *type_name);
+
+// Replaces `defaults` by the caller's struct of the same type and size, unless `given` is NULL.
 oar_error *oar_read_options(void *defaults, const void *given, const char *type_name);
 
 // The analyzer of Clang 14 ignores OAR_NEVER_NULL, and would take a failure for success.

@@ -10,7 +10,15 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+static oar_error *too_large(const char *path, size_t limit) {
+  return oar_errorf(OAR_ERROR_IO, "%s: larger than the limit of %zu bytes", path, limit);
+}
+
 oar_error *oar_file_read(const char *path, size_t limit, oar_text *contents) {
+  struct stat status;
+  if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && (size_t)status.st_size > limit) {
+    return too_large(path, limit);
+  }
   FILE *stream = fopen(path, "rbe");
   if (!stream) return oar_system_error(path, "open");
   char block[16384];
@@ -23,8 +31,7 @@ oar_error *oar_file_read(const char *path, size_t limit, oar_text *contents) {
   fclose(stream);
   if (error) return error;
   if (contents->failed) return oar_out_of_memory();
-  if (contents->size <= limit) return NULL;
-  return oar_errorf(OAR_ERROR_IO, "%s: larger than the limit of %zu bytes", path, limit);
+  return contents->size <= limit ? NULL : too_large(path, limit);
 }
 
 // ---- Names and permissions ----------------------------------------------------------------------

@@ -85,4 +85,16 @@ oar_phrase oar_number(double number) {
   return oar_parse_number(phrase.text, NULL) == number ? phrase : oar_phrasef("%.17g", number);
 }
 
+oar_phrase oar_scaled_phrase(double amount, double base, const char *const units[static 5]) {
+  int unit = 0;
+  for (; amount >= 999.5 && unit < 4; unit++) amount /= base;
+  int decimals = unit ? (amount < 9.995) + (amount < 99.95) : 0;
+  return oar_phrasef("%.*f%s", decimals, amount, units[unit]);
+}
+
+oar_phrase oar_bytes_phrase(double bytes) {
+  static const char *const units[] = {" B", " KiB", " MiB", " GiB", " TiB"};
+  return oar_scaled_phrase(bytes, 1024, units);
+}
+
 double oar_parse_number(const char *text, char **end) { return strtod_l(text, end, c_locale()); }

@@ -32,6 +32,11 @@ OAR_PRINTF(1) oar_phrase oar_phrasef(const char *format, ...);
 // With 15 significant digits if they read back as the same double, or else 17.
 oar_phrase oar_number(double number);
 
+// With three digits, in the largest unit that suits. Each unit is `base` times the one before.
+oar_phrase oar_scaled_phrase(double amount, double base, const char *const units[static 5]);
+// Such as "23.5 GiB".
+oar_phrase oar_bytes_phrase(double bytes);
+
 // strtod() with a decimal point.
 double oar_parse_number(const char *text, char **end);
 

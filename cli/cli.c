@@ -60,7 +60,11 @@ char *cli_format(const char *format, ...) {
 // ---- Output -------------------------------------------------------------------------------------
 
 void cli_put_text(const char *text, FILE *stream) {
-  for (; *text; text++) fputc((unsigned char)*text < ' ' || *text == '\x7f' ? '?' : *text, stream);
+  char *copy = strdup(text);
+  if (!copy) out_of_memory();
+  oar_make_printable(copy);
+  fputs(copy, stream);
+  free(copy);
 }
 
 void cli_put_result(char *text, FILE *stream) {

@@ -8,7 +8,10 @@
 static void print_json_string(const char *text) {
   putchar('"');
   for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
-    printf(*byte < ' ' || *byte == '"' || *byte == '\\' ? "\\u%04x" : "%c", *byte);
+    bool is_c1 = byte[0] == 0xc2 && byte[1] < 0xa0;  // Its second byte is its code point.
+    byte += is_c1;
+    bool is_control = is_c1 || *byte < ' ' || *byte == 0x7f;
+    printf(is_control || *byte == '"' || *byte == '\\' ? "\\u%04x" : "%c", *byte);
   }
   putchar('"');
 }

@@ -1,4 +1,5 @@
 // Programs at each stage of their compilation, as text.
+#include "base/printable.h"
 #include "base/suggest.h"
 #include "executor/devices.h"
 #include "executor/internal.h"
@@ -175,7 +176,7 @@ oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_opt
   oar_error *error = oar_read_options(&self.options, options, "oar_inspect_options");
   if (!error) error = oar_assume_sizes(&self.arena, program, &self.options, &self.sizes);
   if (!error) error = show(&self);
-  if (!error) error = oar_text_finish(&self.out, text);
+  if (!error) error = oar_text_finish_printable(&self.out, text);
   oar_text_free(&self.out);
   oar_graph_free(self.complete);
   oar_arena_free(&self.arena);

@@ -2,6 +2,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "base/printable.h"
 #include "executor/internal.h"
 #include "passes/cost.h"
 #include "passes/print.h"
@@ -69,7 +70,7 @@ oar_error *oar_executor_profile(const oar_executor *executor, char **text) {
   }
   print_measure(&out, &whole, &whole);
   oar_text_printf(&out, "in all\n");
-  return oar_text_finish(&out, text);
+  return oar_text_finish_printable(&out, text);
 }
 
 // NULL if memory ran out.

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/printable.h"
 #include "passes/cost.h"
 
 enum { NAME, TYPE, RESULT, PARAMETERS, FLOPS, COLUMNS };
@@ -20,22 +21,8 @@ typedef struct {
 
 // ---- Quantities ---------------------------------------------------------------------------------
 
-static oar_phrase scaled(double amount, double base, const char *const units[static 5]) {
-  int unit = 0;
-  for (; amount >= 999.5 && unit < 4; unit++) amount /= base;
-  return oar_phrasef("%.*f%s",
-                     !unit            ? 0
-                     : amount < 9.995 ? 2
-                                      : amount < 99.95,
-                     amount, units[unit]);
-}
-
 static oar_phrase flops_phrase(double flops) {
-  return scaled(flops, 1000, (const char *const[]){"", " k", " M", " G", " T"});
-}
-
-static oar_phrase bytes_phrase(size_t bytes) {
-  return scaled((double)bytes, 1024, (const char *const[]){" B", " KiB", " MiB", " GiB", " TiB"});
+  return oar_scaled_phrase(flops, 1000, (const char *const[]){"", " k", " M", " G", " T"});
 }
 
 // The user's op that a kernel's products belong to.
@@ -150,13 +137,19 @@ static void print_plan(const char *title, const oar_plan *plan, size_t weights, 
   }
   oar_text_printf(out, "%-13s  %8s  %9s  %9s  %10s  %11s  %9s\n", title,
                   flops_phrase(count_flops(plan, NULL)).text,
-                  bytes_phrase(weights + optimizers + plan->arena_bytes + feeds).text,
-                  bytes_phrase(weights).text, optimizers ? bytes_phrase(optimizers).text : "",
-                  bytes_phrase(plan->arena_bytes).text, bytes_phrase(feeds).text);
+                  oar_bytes_phrase(weights + optimizers + plan->arena_bytes + feeds).text,
+                  oar_bytes_phrase(weights).text,
+                  optimizers ? oar_bytes_phrase(optimizers).text : "",
+                  oar_bytes_phrase(plan->arena_bytes).text, oar_bytes_phrase(feeds).text);
 }
 
 void oar_print_summary(const oar_summary *summary, oar_text *out) {
-  if (*summary->program->name) oar_text_printf(out, "%s\n\n", summary->program->name);
+  if (*summary->program->name) {
+    size_t start = out->size;
+    oar_text_printf(out, "%s", summary->program->name);
+    oar_text_make_printable(out, start);
+    oar_text_printf(out, "\n\n");
+  }
   print_layers(summary, out);
   int64_t total = 0, trainable = 0;
   size_t weights = 0, optimizers = 0;

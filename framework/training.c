@@ -2,13 +2,13 @@
 #include "framework/data_file.h"
 #include "framework/program.h"
 
-void oar_program_get_training(const oar_program *program, oar_training *training) {
-  oar_training whole = program->training;
-  if (!whole.loss && program->minimizations.count) {
-    whole.loss = program->minimizations.items[0].loss;
+oar_error *oar_program_get_training(const oar_program *program, oar_training *training) {
+  OAR_TRY(oar_check_struct_size(training, sizeof *training, "oar_training"));
+  *training = program->training;
+  if (!training->loss && program->minimizations.count) {
+    training->loss = program->minimizations.items[0].loss;
   }
-  if (training->size < whole.size) whole.size = training->size;
-  memcpy(training, &whole, whole.size);
+  return NULL;
 }
 
 static oar_error *check_reported(const oar_program *program, const char *name, const char *role) {

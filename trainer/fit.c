@@ -262,8 +262,8 @@ static bool state_is_counted(oar_fit *fit) {
 }
 
 static void tell_result(const oar_fit *fit, oar_fit_result *result) {
-  oar_fit_result whole = {
-      .size = result->size < sizeof whole ? result->size : sizeof whole,
+  *result = (oar_fit_result){
+      .size = sizeof *result,
       .first_step = fit->first_step,
       .step = fit->step,
       .steps = fit->steps,
@@ -271,7 +271,6 @@ static void tell_result(const oar_fit *fit, oar_fit_result *result) {
       .best_value = fit->course.best_step ? fit->sign * fit->course.best_score : NAN,
       .ran_out_of_patience = fit->step < fit->steps && has_run_out_of_patience(fit),
   };
-  memcpy(result, &whole, whole.size);
 }
 
 oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *options) {

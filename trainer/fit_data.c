@@ -125,6 +125,7 @@ oar_error *oar_open_eval_data(oar_executor *executor, const oar_fit_options *opt
 
 void oar_tell_notes(const oar_fit_options *options, oar_dataset *dataset) {
   for (char *rest = dataset->notes.data, *line; (line = strsep(&rest, "\n")) && rest;) {
+    oar_make_printable(line);
     if (options->on_note) options->on_note(line, options->user);
   }
 }

@@ -134,6 +134,8 @@ static oar_error *prepare_folder(oar_fit *fit) {
 static oar_error *take_options(oar_fit *fit, const oar_fit_options *options) {
   const oar_program *program = oar_executor_program(fit->executor);
   OAR_TRY(oar_read_options(&fit->options, options, "oar_fit_options"));
+  const oar_fit_result *result = fit->options.result;
+  if (result) OAR_TRY(oar_check_struct_size(result, sizeof *result, "oar_fit_result"));
   OAR_TRY(check_options(fit));
   OAR_TRY(settle_training(fit, program));
   OAR_TRY(check_learns(fit, program));

@@ -1,8 +1,20 @@
 """The exceptions: one for each `oar_error_code`."""
 
+import re
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\udc80-\udc9f]")
+
+
+def printable(text: str) -> str:
+    """The text with "?" for each control character, as `oar_make_printable` has it."""
+    return _CONTROL.sub("?", text)
+
 
 class Error(Exception):
     """Anything that Oarlock refuses. The message names the place and the cause."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, Exception.__str__(self).split("\n")))
 
 
 class ArgumentError(Error, ValueError):
@@ -11,8 +23,6 @@ class ArgumentError(Error, ValueError):
 
 class UnknownNameError(ArgumentError, KeyError):
     """A program or an executor's state was indexed by a name that it does not have."""
-
-    __str__ = Exception.__str__  # KeyError's would put the message in quotes.
 
 
 class ProgramError(Error, ValueError):

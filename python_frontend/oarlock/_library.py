@@ -49,7 +49,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_program_inspect": (_ERROR, _PTR, _PTR, _PTR),
     "oar_program_builder": (_PTR, _PTR),
     "oar_program_warning": (c_char_p, _PTR, c_size_t),
-    "oar_program_get_training": (None, _PTR, _PTR),
+    "oar_program_get_training": (_ERROR, _PTR, _PTR),
     "oar_program_set_training": (_ERROR, _PTR, _PTR),
     "oar_value_name": (c_char_p, _PTR),
     "oar_value_dtype": (c_int, _PTR),

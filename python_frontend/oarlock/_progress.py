@@ -7,6 +7,7 @@ import os
 import sys
 from typing import TextIO
 
+from oarlock._errors import printable
 from oarlock._structs import oar_report
 
 _BAR_WIDTH = 20
@@ -69,7 +70,7 @@ class Progress:
         self._write(
             f"epoch {report.epoch:{len(str(report.epochs))}}  "
             f"step {report.step:{len(str(report.steps))}}  {report.split.decode():5}  "
-            f"{'  '.join(figures)}  ({report.seconds:.1f} s)\n"
+            f"{printable('  '.join(figures))}  ({report.seconds:.1f} s)\n"
         )
 
     def clear(self) -> None:

@@ -27,3 +27,8 @@ oar_test(
     tags = ["unsanitized"],
     deps = ["//tests/base:process"],
 )
+
+oar_test(
+    name = "struct_size_test",
+    deps = ["//api:oarlock"],
+)

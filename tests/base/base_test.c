@@ -70,18 +70,35 @@ TEST(error_gathers_context_and_stays_one_line) {
   assert_null(oar_error_within(NULL, "context"));
 }
 
-TEST(options_from_an_older_header_keep_the_newer_defaults) {
+TEST(controls_are_replaced_and_other_text_stays) {
+  const char *const cases[][2] = {
+      {"\t\177 \302\200 \302\2332J \302\237", "?? ? ?2J ?"},
+      {"stray \233, cut \342\233, overlong \300\233 \340\202\233",
+       "stray ?, cut \342?, overlong \300? ?"},
+      {"\342\200\250 \342\200\251 \342\200\256\342\200\254 \342\201\246\342\201\251", "? ? ?? ??"},
+      {"\302\240ě€…😀 caf\351", "\302\240ě€…😀 caf\351"},
+  };
+  for (size_t i = 0; i < OAR_COUNT(cases); i++) {
+    oar_error *error = oar_errorf(OAR_ERROR_DATA, "%s", cases[i][0]);
+    assert_string_equal(oar_error_message(error), cases[i][1]);
+    oar_error_free(error);
+  }
+}
+
+TEST(options_of_another_size_are_refused) {
   struct {
     size_t size;
-    int64_t older, newer;
-  } options = {sizeof options, 1, 2}, given = {sizeof given - sizeof given.newer, 3, 4};
+    int64_t first, second;
+  } options = {sizeof options, 1, 2}, given = {0, 3, 4};
+  const size_t sizes[] = {0, sizeof given - 8, sizeof given + 8};
+  for (size_t i = 0; i < OAR_COUNT(sizes); i++) {
+    given.size = sizes[i];
+    assert_fails(oar_read_options(&options, &given, "options"), "recompile");
+    assert_int_equal(options.first, 1);
+  }
+  given.size = sizeof given;
   assert_ok(oar_read_options(&options, &given, "options"));
-  assert_int_equal(options.older, 3);
-  assert_int_equal(options.newer, 2);
-  given.size = 0;
-  assert_fails(oar_read_options(&options, &given, "options"), "_INIT macro");
-  given.size = sizeof given + 8;
-  assert_fails(oar_read_options(&options, &given, "options"), "as new as the header");
+  assert_int_equal(options.second, 4);
 }
 
 TEST(numbers_are_short_and_read_back_exactly) {
@@ -152,7 +169,8 @@ int main(void) {
       cmocka_unit_test(list_keeps_its_items_as_it_grows),
       cmocka_unit_test(table_finds_what_was_put_last),
       cmocka_unit_test(error_gathers_context_and_stays_one_line),
-      cmocka_unit_test(options_from_an_older_header_keep_the_newer_defaults),
+      cmocka_unit_test(controls_are_replaced_and_other_text_stays),
+      cmocka_unit_test(options_of_another_size_are_refused),
       cmocka_unit_test(numbers_are_short_and_read_back_exactly),
       cmocka_unit_test(only_a_near_name_is_suggested),
       cmocka_unit_test(failed_write_leaves_the_earlier_file_and_nothing_else),
