@@ -24,6 +24,7 @@ static oar_error *read_options(oar_executor *executor, const oar_executor_option
 
 static oar_error *take_program(oar_executor *executor, const oar_program *program) {
   OAR_TRY(oar_program_snapshot(program, &executor->program));
+  executor->program->graph->taken_after = program->last_name;
   OAR_TRY(oar_complete_graph(executor->program, &executor->lasting, &executor->complete));
   const char *loss = executor->program->training.loss;
   if (loss) OAR_TRY(oar_check_loss_of_updates(executor->complete, loss));

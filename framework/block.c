@@ -212,7 +212,7 @@ static void call(const cutter *c, const oar_attribute *attribute, size_t count) 
   oar_fail(b, "a block cannot hold an optimizer: return the loss, and minimize that");
 }
 
-void oar_trace_blocks(oar_builder *b, oar_op *op, oar_block_signature signature) {
+static void trace(oar_builder *b, oar_op *op, oar_block_signature signature) {
   oar_graph *graph = b->graph;
   size_t count = oar_attribute_count(op->def), given = op->input_count - signature.hidden;
   oar_attribute *attributes =
@@ -232,4 +232,13 @@ void oar_trace_blocks(oar_builder *b, oar_op *op, oar_block_signature signature)
   }
   if (oar_builder_ok(b)) op->attributes = attributes;
   op->holds_blocks = true;
+}
+
+// The program lists a user's op only once it is whole. Until then this holds its name, so that an
+// op of the same type within its blocks does not get the same one by default.
+void oar_trace_blocks(oar_builder *b, oar_op *op, oar_block_signature signature) {
+  oar_table *ops = b->program && !b->scope.depth && op->name ? &b->program->ops_by_name : NULL;
+  bool holds_name = ops && oar_table_put(b->graph->lasting, ops, op->name, op);
+  trace(b, op, signature);
+  if (holds_name) oar_table_put(b->graph->lasting, ops, op->name, NULL);
 }

@@ -39,6 +39,7 @@ bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_r
       .mark = oar_graph_here(b->graph),
       .generator_count = b->graph->generators.count,
       .named_op_count = b->program->named_ops.count,
+      .optimizer_count = b->program->minimizations.count,
       .last_outputs = b->last_outputs,
       .last_output_count = b->last_output_count,
   };
@@ -56,12 +57,28 @@ static void forget_ops(oar_program *program, size_t kept) {
   }
 }
 
+static void note_new_names(const oar_request *request) {
+  oar_program *program = request->b->program;
+  for (size_t i = request->mark.name_count; i < program->graph->names.count; i++) {
+    oar_note_later_name(program, program->graph->names.items[i].name);
+  }
+  for (size_t i = request->named_op_count; i < program->named_ops.count; i++) {
+    oar_note_later_name(program, program->named_ops.items[i]->name);
+  }
+  for (size_t i = request->optimizer_count; i < program->minimizations.count; i++) {
+    oar_note_later_name(program, program->minimizations.items[i].settings.name);
+  }
+}
+
 bool oar_request_end(const oar_request *request) {
   oar_builder *b = request->b;
   oar_leave(b, request->outer);
   b->last_outputs = request->last_outputs;
   b->last_output_count = request->last_output_count;
-  if (oar_builder_ok(b)) return true;
+  if (oar_builder_ok(b)) {
+    note_new_names(request);
+    return true;
+  }
   oar_graph_roll_back(b->graph, request->mark);
   b->graph->generators.count = request->generator_count;
   forget_ops(b->program, request->named_op_count);
@@ -209,7 +226,7 @@ oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
   return outputs;
 }
 
-// The first of TYPE_0, TYPE_1... that neither an op nor a value has.
+// The first of TYPE_0, TYPE_1... that is free.
 static const char *default_name(oar_builder *b, const char *type) {
   oar_program *program = b->program;
   size_t *count = oar_table_get(&program->unnamed_counts, type);
@@ -221,10 +238,7 @@ static const char *default_name(oar_builder *b, const char *type) {
   }
   for (;; ++*count) {
     const char *name = oar_arena_printf(&program->lasting, "%s_%zu", type, *count);
-    if (!name || (!oar_table_get(&program->ops_by_name, name) &&
-                  !oar_table_get(&b->graph->values_by_name, name))) {
-      return name;
-    }
+    if (!name || oar_program_name_is_free(program, name)) return name;
   }
 }
 

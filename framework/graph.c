@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/suggest.h"
+#include "framework/later_names.h"
 
 oar_graph *oar_graph_create(oar_arena *lasting, const oar_registry *registry) {
   oar_graph *graph = malloc(sizeof *graph);
@@ -15,6 +16,7 @@ oar_graph *oar_graph_derive(const oar_graph *source, oar_arena *lasting) {
   oar_graph *graph = oar_graph_create(lasting, source->registry);
   if (!graph) return NULL;
   graph->precision = source->precision;
+  graph->taken_after = source->taken_after;
   oar_sizes_copy(&graph->sizes, &source->sizes);
   OAR_EACH (name, source->generators) OAR_PUSH(&graph->arena, graph->generators, *name);
   if (!graph->arena.failed) return graph;
@@ -51,6 +53,7 @@ oar_error *oar_graph_find(const oar_graph *graph, const char *name, oar_value **
   if (!name) return oar_errorf(OAR_ERROR_ARGUMENT, "a value's name is NULL");
   *value = oar_table_get(&graph->values_by_name, name);
   if (*value) return NULL;
+  OAR_TRY(oar_refuse_later_name(graph, name));
   oar_suggestion suggestion = {name};
   OAR_EACH (naming, graph->names) oar_suggestion_consider(&suggestion, naming->name);
   return oar_errorf(OAR_ERROR_ARGUMENT, "no value is named \"%s\"%s", name,

@@ -10,6 +10,7 @@
 
 typedef struct oar_graph oar_graph;
 typedef struct oar_visit oar_visit;
+typedef struct oar_later_name oar_later_name;
 
 // The op that the user wrote. Ops derived from it, by any rule or pass, share its origin.
 typedef struct {
@@ -94,6 +95,7 @@ struct oar_graph {
   OAR_LIST(const char *) generators;  // The named ones that ops draw from.
   OAR_LIST(oar_value *) results;      // What a run returns.
   oar_dtype precision;                // The half type that training rounds factors to, if any.
+  const oar_later_name *taken_after;  // For an executor's graphs: its program's last name then.
 };
 
 // NULL if memory ran out.

@@ -261,6 +261,7 @@ static void read_model(oar_reader *reader, const Oarlock__Program *model) {
   }
   if (model->training) read_training(reader, model->training);
   oar_check_patterns(b->program);
+  oar_program_reserve_names(b->program);
 }
 
 oar_error *oar_model_read(const void *data, size_t size, oar_format format, const char *source,

@@ -144,10 +144,7 @@ void oar_check_patterns(oar_program *program) {
   OAR_EACH (rule, program->initializers) {
     bool used = false;
     OAR_EACH (op, program->graph->ops) used = used || matches(rule, (*op)->state);
-    if (used) continue;
-    const char *warning = oar_arena_printf(
-        &program->lasting, "initializer \"%s\" matches no parameter", rule->pattern);
-    if (warning) OAR_PUSH(&program->lasting, program->warnings, warning);
+    if (!used) oar_program_warn(program, "initializer \"%s\" matches no parameter", rule->pattern);
   }
 }
 

@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "base/printable.h"
+#include "framework/block.h"
+
 oar_error *oar_program_new(const char *name, const oar_registry *registry, oar_program **result) {
   oar_program *program = calloc(1, sizeof *program);
   if (!program) return oar_out_of_memory();
@@ -10,7 +13,8 @@ oar_error *oar_program_new(const char *name, const oar_registry *registry, oar_p
   program->graph = oar_graph_create(&program->lasting, registry);
   program->builder = (oar_builder){.graph = program->graph, .program = program};
   program->training = (oar_training)OAR_TRAINING_INIT;
-  if (!program->name || !program->graph) {
+  program->last_name = OAR_NEW(&program->lasting, oar_later_name, 1);
+  if (!program->name || !program->graph || !program->last_name) {
     oar_program_free(program);
     return oar_out_of_memory();
   }
@@ -58,7 +62,38 @@ oar_error *oar_program_adopt(oar_program *program, oar_graph *graph) {
     if (!op->draws) continue;
     oar_table_insert(&program->lasting, &program->ops_by_site, &op->site, sizeof op->site, op);
   }
+  oar_program_reserve_names(program);
   return oar_builder_take_error(&program->builder);
+}
+
+static void reserve_site(oar_program *program, uint32_t site) {
+  const uint32_t *key = oar_arena_copy(&program->lasting, &site, 1, sizeof site);
+  if (key) oar_table_insert(&program->lasting, &program->reserved_sites, key, sizeof site, key);
+}
+
+static void reserve_names_of(oar_program *program, const oar_op *op) {
+  if (op->draws) reserve_site(program, op->site);
+  const char *dot = op->state ? strrchr(op->name, '.') : NULL;
+  if (dot) {
+    const oar_phrase layer = oar_phrasef("%.*s", (int)(dot - op->name), op->name);
+    reserve_site(program, oar_site_of(layer.text));
+  }
+  for (size_t i = 0; op->holds_blocks && i < oar_attribute_count(op->def); i++) {
+    const oar_subgraph *block = oar_subgraph_of(&op->attributes[i]);
+    if (!block) continue;
+    OAR_EACH (inner, block->ops) reserve_names_of(program, *inner);
+  }
+}
+
+void oar_program_reserve_names(oar_program *program) {
+  OAR_EACH (op, program->graph->ops) reserve_names_of(program, *op);
+}
+
+bool oar_program_name_is_free(const oar_program *program, const char *name) {
+  const uint32_t site = oar_site_of(name);
+  return !oar_table_get(&program->ops_by_name, name) &&
+         !oar_table_get(&program->graph->values_by_name, name) &&
+         !oar_table_find(&program->reserved_sites, &site, sizeof site);
 }
 
 oar_builder *oar_program_builder(oar_program *program) { return &program->builder; }
@@ -67,6 +102,19 @@ const char *oar_program_name(const oar_program *program) { return program->name;
 
 oar_error *oar_program_find(const oar_program *program, const char *name, oar_value **value) {
   return oar_graph_find(program->graph, name, value);
+}
+
+void oar_program_warn(oar_program *program, const char *format, ...) {
+  oar_text text = {0};
+  va_list arguments;
+  va_start(arguments, format);
+  oar_text_vprintf(&text, format, arguments);
+  va_end(arguments);
+  oar_text_make_printable(&text, 0);
+  program->lasting.failed |= text.failed;
+  const char *warning = oar_arena_string(&program->lasting, text.data);
+  if (warning) OAR_PUSH(&program->lasting, program->warnings, warning);
+  oar_text_free(&text);
 }
 
 const char *oar_program_warning(const oar_program *program, size_t index) {

@@ -6,6 +6,7 @@
 
 #include "base/output.h"
 #include "framework/builder.h"
+#include "framework/later_names.h"
 
 enum { OAR_FORMAT_VERSION = 1 };
 
@@ -34,6 +35,8 @@ struct oar_program {
   oar_table ops_by_name, ops_by_site;
   OAR_LIST(const oar_op *) named_ops;  // In the order in which they joined those tables.
   oar_table unnamed_counts;            // By type.
+  oar_table reserved_sites;            // Of names that must not be chosen as defaults.
+  oar_later_name *last_name;
   OAR_LIST(oar_initializer_rule) initializers;
   OAR_LIST(oar_minimization) minimizations;
   OAR_LIST(const char *) warnings;
@@ -49,12 +52,21 @@ oar_program *oar_program_retain(const oar_program *program);
 oar_error *oar_program_derive(const oar_program *parent, oar_program **program);
 oar_error *oar_program_adopt(oar_program *program, oar_graph *graph);
 
+// Adds a line for oar_program_warning().
+OAR_PRINTF(2) void oar_program_warn(oar_program *program, const char *format, ...);
+
+// The ops in blocks lose their names when a program is saved or derived, but keep the parameters
+// and random streams of those names. This keeps later ops from getting such a name by default.
+void oar_program_reserve_names(oar_program *program);
+// Whether an op that the user has not named may have this name.
+bool oar_program_name_is_free(const oar_program *program, const char *name);
+
 // One thing that the user asks of a program, which is done whole or not at all.
 typedef struct {
   oar_builder *b;
   oar_scope outer;
   oar_graph_mark mark;
-  size_t generator_count, named_op_count;
+  size_t generator_count, named_op_count, optimizer_count;
   oar_value *const *last_outputs;
   size_t last_output_count;
 } oar_request;

@@ -44,6 +44,7 @@ void oar_rename(oar_builder *b, oar_value *value, const char *name) {
     naming->name = value->name;
     oar_table_put(&graph->arena, &graph->values_by_name, old, NULL);
     rename_op(b->program, value->op, old, value->name);
+    oar_note_later_name(b->program, value->name);
   }
   oar_request_end(&request);
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/suggest.h"
+#include "framework/later_names.h"
 #include "passes/rewrite.h"
 
 typedef struct {
@@ -52,6 +53,7 @@ int64_t oar_fed_batch(const oar_graph *complete, const oar_call *call) {
 }
 
 static oar_error *no_such_input(const oar_graph *graph, const char *name) {
+  OAR_TRY(oar_refuse_later_name(graph, name));
   oar_suggestion suggestion = {name};
   OAR_EACH (op, graph->ops) {
     if ((*op)->def->kind == OAR_KIND_INPUT) oar_suggestion_consider(&suggestion, (*op)->name);

@@ -1,5 +1,6 @@
 // Cuts a complete graph down to what one call fetches and updates.
 #include "base/suggest.h"
+#include "framework/later_names.h"
 #include "passes/rewrite.h"
 
 typedef struct {
@@ -26,6 +27,7 @@ static oar_error *find_update(const oar_graph *graph, const char *name) {
     if (candidate && strcmp(candidate, name) == 0) return NULL;
     if (candidate) oar_suggestion_consider(&suggestion, candidate);
   }
+  OAR_TRY(oar_refuse_later_name(graph, name));
   return oar_errorf(OAR_ERROR_ARGUMENT, "no optimizer or update is named \"%s\"%s", name,
                     oar_suggestion_phrase(&suggestion).text);
 }
