@@ -22,13 +22,20 @@ typedef struct {
   bool starts_mpi;  // Elsewhere, MPI_Init makes a world of one or ends the process.
 } launch;
 
+// SLURM_NTASKS is also set for a job's batch script, which is one process and no step.
+static bool is_in_slurm_step(void) {
+  return number_in("SLURM_STEP_ID") >= 0 || number_in("SLURM_PROCID") > 0;
+}
+
 // Launchers nest, as mpirun does in a Slurm job, so the innermost comes first.
 static launch find_launch(void) {
   const launch mpirun = {"OMPI_COMM_WORLD_SIZE", number_in("OMPI_COMM_WORLD_SIZE"), true};
   const launch torchrun = {"WORLD_SIZE", getenv("RANK") ? number_in("WORLD_SIZE") : -1};
   if (torchrun.size > 1 && torchrun.size != mpirun.size) return torchrun;
   if (mpirun.size > 0) return mpirun;
-  const char *others[] = {"PMI_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"};
+  const char *slurm = "SLURM_STEP_NUM_TASKS";
+  if (!getenv(slurm) && is_in_slurm_step()) slurm = "SLURM_NTASKS";
+  const char *others[] = {"PMI_SIZE", slurm};
   for (size_t i = 0; i < OAR_COUNT(others); i++) {
     int size = number_in(others[i]);
     if (size > 0) return (launch){others[i], size, getenv("PMIX_RANK") != NULL};

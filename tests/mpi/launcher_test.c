@@ -16,6 +16,7 @@ TEST(a_rank_that_cannot_reach_its_peers_refuses) {
       ARGUMENTS("WORLD_SIZE", "4", "RANK", "1", "OMPI_COMM_WORLD_SIZE", "2"),
       ARGUMENTS("SLURM_NTASKS", "4", "SLURM_PROCID", "3"),
       ARGUMENTS("SLURM_STEP_NUM_TASKS", "4", "SLURM_NTASKS", "8"),
+      ARGUMENTS("SLURM_NTASKS", "4", "SLURM_PROCID", "0", "SLURM_STEP_ID", "0"),
       ARGUMENTS("PMI_SIZE", "4"),
   };
   for (size_t i = 0; i < OAR_COUNT(launches); i++) {
@@ -29,6 +30,8 @@ TEST(a_rank_that_cannot_reach_its_peers_refuses) {
 TEST(the_only_process_of_a_launch_trains) {
   const char *const *launches[] = {
       ARGUMENTS("WORLD_SIZE", "1", "RANK", "0"),
+      ARGUMENTS("SLURM_NTASKS", "4"),
+      ARGUMENTS("SLURM_NTASKS", "4", "SLURM_JOB_ID", "7", "SLURM_PROCID", "0"),  // Under sbatch.
       ARGUMENTS("SLURM_STEP_NUM_TASKS", "1", "SLURM_NTASKS", "8"),
       ARGUMENTS("OMPI_COMM_WORLD_SIZE", "1", "SLURM_NTASKS", "8"),
   };
