@@ -4,16 +4,18 @@ load("//tools:rules.bzl", "layers", "oar_library")
 oar_library(
     name = "device",
     srcs = [
+        "cgroup.c",
         "memory.c",
-        "memory.h",
         "plan.c",
         "pool.c",
         "team.c",
         "watchdog.c",
     ],
     hdrs = [
+        "cgroup.h",
         "clock.h",
         "device.h",
+        "memory.h",
         "plan.h",
         "pool.h",
         "tally.h",
@@ -30,6 +32,7 @@ oar_library(
     name = "executor",
     srcs = [
         "agreement.c",
+        "capacity.c",
         "devices.c",
         "devices.h",
         "executor.c",

@@ -27,6 +27,12 @@ typedef struct {
   oar_fault fault;
 } oar_run;
 
+// A memory's size, and how much of it cannot be had, in bytes.
+typedef struct {
+  double total, in_use;
+  oar_phrase owner;  // For messages: "cuda:0".
+} oar_capacity;
+
 typedef struct {
   const char *name;  // "cpu".
 
@@ -42,6 +48,8 @@ typedef struct {
   oar_error *(*open)(const oar_device_options *options, oar_device **device);
   void (*close)(oar_device *device);
 
+  // NULL for a kind whose memory is the host's.
+  oar_error *(*capacity)(oar_device *device, oar_capacity *capacity);
   // Zeroed, and aligned to OAR_BUFFER_ALIGNMENT. `bytes` may be 0.
   oar_error *(*allocate)(oar_device *device, size_t bytes, void **address);
   void (*release)(oar_device *device, void *address);

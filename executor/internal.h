@@ -10,8 +10,9 @@ enum { OAR_CACHED_PLANS = 32 };
 
 typedef struct {
   oar_device *device;
-  oar_team *team;  // NULL if the run has one replica.
-  void **states;   // Their addresses on the device.
+  oar_team *team;      // NULL if the run has one replica.
+  void **states;       // Their addresses on the device.
+  size_t arena_bytes;  // The most that a plan has needed, which the device keeps.
 } oar_replica;
 
 // One replica's plan for a call.
@@ -103,6 +104,11 @@ void oar_states_free(oar_executor *executor);
 // Refuses to go on while a pretrained parameter is awaited.
 oar_error *oar_states_require_all(const oar_executor *executor);
 void *oar_state_address(const oar_executor *executor, int replica, const char *name);
+
+// ---- capacity.c: these refuse what cannot fit in memory, before it is allocated.
+
+oar_error *oar_require_room_for_state(const oar_executor *executor);
+oar_error *oar_require_room_for_plan(const oar_executor *executor, const oar_ready_plan *ready);
 
 // ---- plan_cache.c
 

@@ -6,6 +6,9 @@
 
 enum { MOST_FITTED = 2048 };
 
+// No machine has this much. It keeps offsets from overflowing.
+#define LARGEST_ARENA ((size_t)1 << 60)
+
 static size_t room_for(const oar_buffer *buffer) {
   return (size_t)oar_round_up((int64_t)buffer->bytes, OAR_BUFFER_ALIGNMENT);
 }
@@ -56,7 +59,7 @@ static size_t place_in_slots(oar_buffer **buffers, size_t count, bool share, oar
   memcpy(spare, buffers, alike * sizeof(oar_buffer *));
   qsort(buffers, alike, sizeof(oar_buffer *), first_born);
   qsort(spare, alike, sizeof(oar_buffer *), first_dead);
-  for (size_t i = 0; i < alike && *end <= OAR_LARGEST_ARENA; i++) {
+  for (size_t i = 0; i < alike && *end <= LARGEST_ARENA; i++) {
     bool is_vacant = share && (*spare)->last_wave < buffers[i]->first_wave;
     buffers[i]->offset = is_vacant ? (*spare++)->offset : *end;
     if (!is_vacant) *end += slot;
@@ -68,11 +71,12 @@ static bool needs_room(const oar_buffer *buffer) {
   return buffer->role == OAR_BUFFER_TEMPORARY && !buffer->bucket && buffer->bytes;
 }
 
-static oar_error *too_large(const oar_buffer *largest) {
-  return oar_error_at(
-      oar_errorf(OAR_ERROR_MEMORY, "a step needs over %zu GiB; its largest tensor has shape %s",
-                 OAR_LARGEST_ARENA >> 30, oar_value_shape(largest->value).text),
-      largest->value->op->origin);
+const oar_value *oar_largest_temporary(const oar_schedule *schedule) {
+  const oar_buffer *largest = NULL;
+  OAR_EACH (buffer, schedule->buffers) {
+    if (needs_room(*buffer) && (!largest || (*buffer)->bytes > largest->bytes)) largest = *buffer;
+  }
+  return largest ? largest->value : NULL;
 }
 
 size_t oar_peak_live_bytes(const oar_schedule *schedule) {
@@ -97,7 +101,6 @@ oar_error *oar_lay_out_arena(const oar_schedule *schedule, bool share, size_t *a
     if (needs_room(*buffer)) buffers[count++] = *buffer;
   }
   qsort(buffers, count, sizeof(oar_buffer *), larger_first);
-  const oar_buffer *largest = count ? buffers[0] : NULL;
   *arena_bytes = 0;
   for (size_t i = 0; i < count;) {
     const oar_buffer *buffer = buffers[i];
@@ -107,7 +110,9 @@ oar_error *oar_lay_out_arena(const oar_schedule *schedule, bool share, size_t *a
     } else {
       i += place_in_slots(buffers + i, count - i, share, buffers + count, arena_bytes);
     }
-    if (*arena_bytes > OAR_LARGEST_ARENA) return too_large(largest);
+    if (*arena_bytes > LARGEST_ARENA) {
+      return oar_errorf(OAR_ERROR_MEMORY, "a step needs over an exbibyte of memory");
+    }
   }
   OAR_EACH (item, schedule->buffers) {
     oar_buffer *buffer = *item;

@@ -4,12 +4,13 @@
 
 #include "passes/schedule.h"
 
-#define OAR_LARGEST_ARENA ((size_t)1 << 40)
-
 // Sets each temporary's offset. With `share`, those that are never alive at once may overlap.
 oar_error *oar_lay_out_arena(const oar_schedule *schedule, bool share, size_t *arena_bytes);
 
 // The least that any layout could need. It leaves the graph's arena failed if memory ran out.
 size_t oar_peak_live_bytes(const oar_schedule *schedule);
+
+// The value of the largest, or NULL if there is none.
+const oar_value *oar_largest_temporary(const oar_schedule *schedule);
 
 #endif  // OARLOCK_EXECUTOR_MEMORY_H_

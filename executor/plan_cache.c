@@ -55,7 +55,10 @@ static oar_error *compile(oar_executor *executor, oar_call call, int replica,
 
 static oar_error *prepare(oar_executor *executor, int replica, void *context) {
   oar_replica_plan *own = &((oar_ready_plan *)context)->replicas[replica];
-  return executor->kind->prepare(executor->replicas[replica].device, own->plan, &own->routine);
+  oar_replica *self = &executor->replicas[replica];
+  OAR_TRY(executor->kind->prepare(self->device, own->plan, &own->routine));
+  if (own->plan->arena_bytes > self->arena_bytes) self->arena_bytes = own->plan->arena_bytes;
+  return NULL;
 }
 
 // Users' rules run as plans are compiled, so that stays on the caller's thread.
@@ -65,6 +68,7 @@ static oar_error *make_ready(oar_executor *executor, const oar_call *call, oar_r
   for (int i = 0; i < executor->replica_count; i++) {
     OAR_TRY(compile(executor, *call, i, &ready->replicas[i]));
   }
+  OAR_TRY(oar_require_room_for_plan(executor, ready));
   ready->digest = oar_call_digest(call);
   return oar_on_each_replica(executor, prepare, ready, false);
 }

@@ -1,5 +1,6 @@
 #include "executor/pool.h"
 
+#include <math.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
@@ -8,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "executor/cgroup.h"
 #include "executor/clock.h"
 #include "framework/tensor.h"
 
@@ -136,10 +138,15 @@ bool oar_pool_run_on_each(oar_pool *pool, oar_task *task, void *context) {
   return true;
 }
 
-int oar_usable_cpus(void) {
+int oar_share_of_cpus(int count) {
   cpu_set_t cpus;
-  return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MOST_THREADS;
+  int own = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MOST_THREADS;
+  double shared = ceil(oar_read_cgroup_limits("").cpus);
+  if (count > 1) shared = fmin(shared, (double)sysconf(_SC_NPROCESSORS_ONLN));
+  return (int)fmax(1, fmin(own, shared / count));
 }
+
+int oar_usable_cpus(void) { return oar_share_of_cpus(1); }
 
 oar_error *oar_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
   sigset_t all, before;

@@ -11,7 +11,10 @@ typedef struct oar_pool oar_pool;
 // `thread` is below the pool's size, and is 0 on the caller's.
 typedef void oar_task(void *context, int64_t index, int thread);
 
+// The CPUs that the process may run on, or its cgroup's quota, rounded up, if that is less.
 int oar_usable_cpus(void);
+// The same for one of `count` processes, which share the machine and the quota. At least 1.
+int oar_share_of_cpus(int count);
 
 // Starts a thread that takes no signals, which are the host's.
 oar_error *oar_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);

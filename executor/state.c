@@ -18,6 +18,7 @@ static oar_error *find_state(const oar_executor *executor, const char *name, siz
     *index = (size_t)(place - executor->states.items);
     return NULL;
   }
+  OAR_TRY(oar_refuse_later_name(executor->complete, name));
   oar_suggestion suggestion = {name};
   OAR_EACH (other, executor->states) oar_suggestion_consider(&suggestion, (*other)->name);
   return oar_errorf(OAR_ERROR_ARGUMENT, "no state is named \"%s\"%s", name,
@@ -75,6 +76,7 @@ static oar_error *write_to_all(oar_executor *executor, size_t index, const void 
   size_t bytes = oar_byte_count(&executor->states.items[index]->type);
   for (int i = 0; bytes && i < executor->replica_count; i++) {
     const oar_replica *replica = &executor->replicas[i];
+    if (replica->states[index] == data) continue;
     OAR_TRY(executor->kind->write(replica->device, replica->states[index], data, bytes));
   }
   return NULL;
@@ -92,11 +94,13 @@ static oar_error *create_state(oar_executor *executor, size_t index) {
     return write_to_all(executor, index, &start);
   }
   if (!bytes || starts_at_zero(executor->program, state)) return NULL;
-  void *data = calloc(1, bytes);
+  // State in the host's memory is initialised in place, since there may be no room for a copy.
+  bool is_on_host = !executor->kind->capacity;
+  void *data = is_on_host ? executor->replicas[0].states[index] : calloc(1, bytes);
   if (!data) return oar_out_of_memory();
   oar_state_initialize(executor->program, state, executor->options.seed, data);
   oar_error *error = write_to_all(executor, index, data);
-  free(data);
+  if (!is_on_host) free(data);
   return error;
 }
 
@@ -114,6 +118,7 @@ oar_error *oar_states_create(oar_executor *executor) {
   executor->writes = OAR_NEW(arena, uint32_t, executor->states.count);
   executor->contents = OAR_NEW(arena, oar_state_contents, executor->states.count);
   if (arena->failed) return oar_out_of_memory();
+  OAR_TRY(oar_require_room_for_state(executor));
   for (size_t i = 0; i < executor->states.count; i++) {
     if (executor->states.items[i]->pretrained) set_contents(executor, i, OAR_CONTENTS_AWAITED);
     const char *name = executor->states.items[i]->name;

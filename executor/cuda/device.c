@@ -44,6 +44,16 @@ static oar_error *open_device(const oar_device_options *options, oar_device **de
   return oar_error_within(error, "cuda:%d", options->ordinal);
 }
 
+static oar_error *capacity(oar_device *device, oar_capacity *result) {
+  oar_gpu *gpu = gpu_of(device);
+  size_t spare = 0, total = 0;
+  OAR_TRY(IN_CONTEXT(device, OAR_CUDA(gpu, cuMemGetInfo, &spare, &total)));
+  *result = (oar_capacity){.total = (double)total,
+                           .in_use = (double)(total - spare),
+                           .owner = oar_phrasef("cuda:%d", gpu->ordinal)};
+  return NULL;
+}
+
 static oar_error *allocate_zeros(oar_gpu *gpu, size_t bytes, void **address) {
   CUdeviceptr allocated;
   OAR_TRY(oar_gpu_allocate(gpu, bytes, &allocated));
@@ -113,6 +123,7 @@ const oar_device_kind oar_cuda = {
     .count = oar_gpu_count,
     .open = open_device,
     .close = close_device,
+    .capacity = capacity,
     .allocate = allocate,
     .release = release,
     .write = write_memory,

@@ -156,8 +156,8 @@ TEST(inspect_counts_flops_and_memory_and_draws) {
   assert_contains(summary, "\ninference        1.79 k  ");
   assert_contains(summary, "\ntraining step    4.35 k  ");
   assert_contains(summary, " 268 B       552 B ");
-  assert_contains(command_succeeds("inspect model.pbtxt --batch-size 1000000000000"),
-                  "\nno plan for a batch of 1000000000000: ");
+  assert_contains(command_succeeds("inspect model.pbtxt --batch-size 100000000000000"),
+                  "\nno plan for a batch of 100000000000000: ");
 
   const char *picture = command_succeeds("inspect model.pbtxt --dot");
   assert_contains(picture, "[label=\"fc\\nlinear → h [batch, 8]\\nweight [8, 4]\\nbias [8]\"");

@@ -63,3 +63,11 @@ oar_test(
     data = ["//bench:models"],
     deps = ["//tests/sketch"],
 )
+
+oar_test(
+    name = "cgroup_test",
+    deps = [
+        "//executor:device",
+        "//tests/base:process",
+    ],
+)

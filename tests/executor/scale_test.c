@@ -43,11 +43,12 @@ TEST(thousands_of_temporaries_share_memory_without_harm) {
   trial_end(t);
 }
 
-TEST(a_step_past_the_memory_limit_names_its_largest_tensor) {
-  trial t = trial_of("x = <1>; vast = exp(broadcast_to(x, shape=[1048576, 1048576]))");
-  assert_fails(
-      trial_try(t, "vast"),
-      "exp \"vast\": a step needs over 1024 GiB; its largest tensor has shape [1048576, 1048576]");
+TEST(a_step_that_cannot_fit_in_memory_names_its_largest_tensor) {
+  trial t = trial_of("x = <1>; vast = exp(broadcast_to(x, shape=[4194304, 4194304]))");
+  oar_error *error = trial_try(t, "vast");
+  assert_contains(oar_error_message(error),
+                  "exp \"vast\": a step needs 64.0 TiB of memory, but this ");
+  assert_fails(error, "iB; its largest tensor has shape [4194304, 4194304]");
   trial_end(t);
 }
 
@@ -55,7 +56,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_benchmarks_arena_is_within_15_percent_of_what_is_live),
       cmocka_unit_test(thousands_of_temporaries_share_memory_without_harm),
-      cmocka_unit_test(a_step_past_the_memory_limit_names_its_largest_tensor),
+      cmocka_unit_test(a_step_that_cannot_fit_in_memory_names_its_largest_tensor),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -224,14 +224,13 @@ TEST(a_barrier_comes_between_a_rows_loads_of_state_and_its_store) {
 
 // ---- Failing ------------------------------------------------------------------------------------
 
-TEST(out_of_memory_gives_the_bytes_needed_and_free_and_spoils_nothing) {
+TEST(out_of_memory_gives_the_need_and_the_capacity_and_spoils_nothing) {
   trial t = trial_start(sketch_of("x = 1; y = exp(x); z = exp(broadcast_to(x, shape=2147483648))"),
                         second_gpu);
   assert_step(t, "y = 2.7182818");
   oar_error *error = trial_try(t, "z");
   assert_int_equal(oar_error_get_code(error), OAR_ERROR_MEMORY);
-  assert_contains(oar_error_message(error), "cuda:1: out of memory: 858993");
-  assert_fails(error, " more bytes are needed, and 42949");
+  assert_fails(error, "a step needs 8.00 GiB of memory, but cuda:1 has 4.00 GiB");
   assert_step(t, "y = 2.7182818");
   trial_end(t);
 }
@@ -338,7 +337,7 @@ int main(void) {
       cmocka_unit_test(the_trainer_does_not_wait_at_each_step),
       cmocka_unit_test(a_profile_times_each_wave),
       cmocka_unit_test(a_barrier_comes_between_a_rows_loads_of_state_and_its_store),
-      cmocka_unit_test(out_of_memory_gives_the_bytes_needed_and_free_and_spoils_nothing),
+      cmocka_unit_test(out_of_memory_gives_the_need_and_the_capacity_and_spoils_nothing),
       cmocka_unit_test(any_allocation_may_fail),
       cmocka_unit_test(a_kernel_that_breaks_is_an_error_whether_awaited_or_queued),
       cmocka_unit_test(the_context_outlives_executors_unless_it_is_broken),
