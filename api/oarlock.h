@@ -329,7 +329,9 @@ oar_value *oar_builder_output(const oar_builder *builder, size_t index);
   .attributes = (oar_attribute[]){__VA_ARGS__}, \
   .attribute_count = sizeof((oar_attribute[]){__VA_ARGS__}) / sizeof(oar_attribute)
 
-// A scalar constant of `like`'s element type, which must be able to hold `number`.
+// A scalar constant of `like`'s element type, which must be able to hold `number`. For a half type
+// it is a weak cast, which arithmetic reads unrounded. For an integer beyond 2^53, build a
+// "constant" op with OAR_INT.
 oar_value *oar_scalar_like(oar_builder *builder, const oar_value *like, double number);
 
 // Replaces the name of an op's output that is no loss or metric. The op takes the new name too if
@@ -421,7 +423,8 @@ typedef struct oar_op_def oar_op_def;  // An op type.
 
 size_t oar_op_input_count(const oar_op *op);
 oar_value *oar_op_input(const oar_op *op, size_t index);  // NULL if it was left out.
-// As given or by default, in the declared type. NULL if it has neither.
+// As given or by default, in the declared type. NULL if it has neither. A float that stands for an
+// element, such as a bound of "clip", stays an int if it was given one that no double holds.
 const oar_attribute *oar_op_attribute(const oar_op *op, const char *name);
 
 // With those and these, a program can be walked back from its values, to export it. An input comes

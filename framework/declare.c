@@ -188,7 +188,8 @@ static void claim_site(oar_builder *b, const oar_op *op) {
   }
 }
 
-static void name_outputs(oar_builder *b, const oar_op *op, const oar_op_names *names) {
+static void name_outputs(oar_builder *b, const oar_op *op, oar_value *const *outputs,
+                         const oar_op_names *names) {
   if (names->output_name_count > op->output_count) {
     oar_fail(b, "has %zu output%s, not %zu", op->output_count, op->output_count == 1 ? "" : "s",
              names->output_name_count);
@@ -198,7 +199,7 @@ static void name_outputs(oar_builder *b, const oar_op *op, const oar_op_names *n
     if (!names->output_names) {
       name = i ? oar_arena_printf(&b->graph->arena, "%s:%zu", op->name, i) : op->name;
     }
-    if (name) oar_name_value(b, name, op->outputs[i]);
+    if (name) oar_name_value(b, name, outputs[i]);
   }
 }
 
@@ -215,7 +216,7 @@ oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
   if (op) op->name = op->origin->name;
   if (op) op->site = names->site ? *names->site : oar_site_of(op->name);
   oar_value *const *outputs = op ? oar_op_add(b, op) : NULL;
-  if (outputs) name_outputs(b, op, names);
+  if (outputs) name_outputs(b, op, outputs, names);
   if (outputs && oar_builder_ok(b) && op->draws && !names->site) claim_site(b, op);
   if (outputs && oar_builder_ok(b) && OAR_PUSH(b->graph->lasting, b->program->named_ops, op)) {
     oar_table_put(b->graph->lasting, &b->program->ops_by_name, op->name, op);

@@ -31,6 +31,9 @@ typedef struct {
   oar_initializer initializer;
   bool pinned;      // Whether `initializer` comes before the program's patterns.
   bool pretrained;  // Whether an executor must be given its contents.
+  // Whatever the initializer, this index of the first axis starts as zeros, if it has one.
+  bool has_zero_row;
+  int64_t zero_row;
 } oar_state;
 
 struct oar_value {
@@ -96,6 +99,7 @@ struct oar_graph {
   OAR_LIST(oar_value *) results;      // What a run returns.
   oar_dtype precision;                // The half type that training rounds factors to, if any.
   const oar_later_name *taken_after;  // For an executor's graphs: its program's last name then.
+  oar_table frozen;                   // Of a graph with its optimizers, by name. See frozen.h.
 };
 
 // NULL if memory ran out.

@@ -1,6 +1,7 @@
 #include "framework/parameter.h"
 
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <math.h>
 
 #include "framework/philox.h"
@@ -65,6 +66,18 @@ void oar_layer_statistic(oar_builder *b, oar_op *op, size_t index, const oar_typ
                          const oar_initializer *initializer) {
   add_to_layer(b, op, index, op->def->inputs[index].name,
                (oar_state){.type = *type, .initializer = *initializer, .pinned = true});
+}
+
+void oar_start_row_at_zero(oar_builder *b, oar_value *parameter, int64_t row) {
+  if (!oar_builder_ok(b)) return;
+  int64_t rows = parameter->type.rank ? parameter->type.shape[0] : 0;
+  if (row < -rows || row >= rows) {
+    oar_fail(b, "there is no row %" PRId64 " in shape %s", row, oar_value_shape(parameter).text);
+    return;
+  }
+  oar_state *state = (oar_state *)parameter->op->state;  // No other graph shares it yet.
+  state->has_zero_row = true;
+  state->zero_row = row < 0 ? row + rows : row;
 }
 
 static oar_initializer read_initializer(oar_builder *b, const oar_initializer *given) {
@@ -179,15 +192,10 @@ static void standard_samples(oar_philox_block block, bool normal, double *sample
   }
 }
 
-void oar_state_initialize(const oar_program *program, const oar_state *state, uint64_t seed,
-                          void *data) {
+static void apply_initializer(const oar_initializer *initializer, const oar_state *state,
+                              uint64_t seed, void *data) {
   const oar_type *type = &state->type;
   int64_t count = oar_element_count(type);
-  const oar_initializer *initializer = oar_initializer_for(program, state);
-  if (state->data) {
-    oar_cast_elements(type->dtype, state->data, type->dtype, data, count);
-    return;
-  }
   if (initializer->type <= OAR_INIT_CONSTANT) {
     for (int64_t i = 0; initializer->value != 0 && i < count; i++) {
       oar_store_float(type->dtype, data, i, initializer->value);
@@ -207,4 +215,17 @@ void oar_state_initialize(const oar_program *program, const oar_state *state, ui
       oar_store_float(type->dtype, data, i + j, shape.centre + shape.spread * samples[j]);
     }
   }
+}
+
+void oar_state_initialize(const oar_program *program, const oar_state *state, uint64_t seed,
+                          void *data) {
+  const oar_type *type = &state->type;
+  if (state->data) {
+    oar_cast_elements(type->dtype, state->data, type->dtype, data, oar_element_count(type));
+  } else {
+    apply_initializer(oar_initializer_for(program, state), state, seed, data);
+  }
+  if (!state->has_zero_row) return;
+  size_t row_bytes = oar_byte_count(type) / (size_t)type->shape[0];
+  memset((char *)data + (size_t)state->zero_row * row_bytes, 0, row_bytes);
 }

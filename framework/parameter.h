@@ -15,6 +15,10 @@ void oar_layer_parameter_named(oar_builder *b, oar_op *op, size_t index, const c
 void oar_layer_statistic(oar_builder *b, oar_op *op, size_t index, const oar_type *type,
                          const oar_initializer *initializer);
 
+// Has one row of a parameter that was just declared start as zeros. A negative row counts from the
+// end.
+void oar_start_row_at_zero(oar_builder *b, oar_value *parameter, int64_t row);
+
 // Adds a state to the graph under its name. `state` is copied, but not what it points to.
 oar_value *oar_declare_state(oar_builder *b, const oar_state *state);
 

@@ -12,8 +12,11 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import numpy as np
 
 from oarlock import _arrays, _library, _structs, _training, _value
 from oarlock._errors import ArgumentError, Error, UnknownNameError
@@ -153,6 +156,10 @@ class Program:
         elif array is None and shape is not None:
             sizes = [integer(size, f"a size of {what}") for size in _value.listed(shape)]
             code = _arrays.CODES[_arrays.dtype_name("float32" if dtype is None else dtype)]
+            if _arrays.DTYPES[code] == "int64" and isinstance(init, Integral):
+                start = integer(init, f"the start of {what}")
+                if start != float(start):  # An initializer holds a double.
+                    return self.parameter(name, np.full(sizes, start), trainable=trainable)
             tensor = _structs.oar_feed(
                 encode(name), code, len(sizes), array_of(ctypes.c_int64, sizes)
             )
