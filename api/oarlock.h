@@ -723,6 +723,11 @@ typedef struct oar_predict_options {
 oar_error *oar_executor_predict(oar_executor *executor, const oar_predict_options *options,
                                 char **notes);
 
+// Says as JSON how oar_executor_predict() would make `output`, or the program's first if that is
+// NULL, from a table's columns. docs/data.md has the form. Use oar_free().
+oar_error *oar_executor_describe_prediction(oar_executor *executor, const char *output,
+                                            char **json);
+
 typedef enum oar_draft_task {
   OAR_TASK_ANY = 0,
   OAR_TASK_CLASSIFY = 1,

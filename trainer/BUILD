@@ -6,7 +6,6 @@ oar_library(
     hdrs = glob(["*.h"]),
     copts = ["-O3"],  # For the loops that convert each batch.
     linkopts = [
-        "-l:libcsv.a",
         "-l:libjansson.a",
         "-l:libutf8proc.a",
         "-l:libz.a",

@@ -27,21 +27,29 @@ static oar_error *convert(const oar_stored *stored, oar_dtype dtype, oar_tensor 
 }
 
 // With nothing learnt from training rows, a table can only give its numbers.
-static oar_error *read_table(oar_source *source, const char *part, oar_stored *stored) {
+static oar_error *read_table(oar_source *source, const char *part, oar_dtype dtype,
+                             oar_stored *stored) {
   oar_sheet *sheet;
   OAR_TRY(oar_source_sheet(source, &sheet));
   oar_column_list columns = {0};
   OAR_TRY(part ? oar_sheet_choose(sheet, part, &columns) : oar_sheet_choose_rest(sheet, &columns));
-  double *numbers = OAR_NEW(&source->arena, double, columns.count *(size_t)sheet->rows);
-  if (!numbers) return oar_out_of_memory();
+  size_t count = columns.count * (size_t)sheet->rows;
+  double *numbers = OAR_NEW(&source->arena, double, count);
+  int64_t *integers = dtype == OAR_INT64 ? OAR_NEW(&source->arena, int64_t, count) : NULL;
+  if (source->arena.failed) return oar_out_of_memory();
   oar_tensor tensor = {{OAR_FLOAT64, 2, {sheet->rows, (int64_t)columns.count}}, numbers};
+  if (integers) {
+    tensor.type.dtype = OAR_INT64;
+    tensor.data = integers;
+  }
   if (columns.count == 1) tensor.type.rank = 1;
   *stored = oar_stored_of_tensor(&tensor);
   *stored = oar_stored_in_columns(stored);
   OAR_EACH (column, columns) {
     OAR_TRY(oar_sheet_numbers(sheet, *column, NULL, numbers));
-    for (int64_t row = 0; row < sheet->rows; row++) {
-      if (isnan(*numbers++)) return oar_sheet_fault(sheet, row, *column, "its number is missing");
+    for (int64_t row = 0; row < sheet->rows; row++, numbers++) {
+      if (isnan(*numbers)) return oar_sheet_fault(sheet, row, *column, "its number is missing");
+      if (integers) OAR_TRY(oar_sheet_integer(sheet, row, *column, *numbers, integers++));
     }
   }
   return NULL;
@@ -53,7 +61,7 @@ static oar_error *read_file(oar_source *source, const char *name, oar_dtype dtyp
   OAR_TRY(oar_split_file_name(&source->arena, name, &path, &part));
   OAR_TRY(oar_source_open(path, source));
   oar_stored stored;
-  OAR_TRY(source->kind == OAR_SOURCE_TEXT ? read_table(source, part, &stored)
+  OAR_TRY(source->kind == OAR_SOURCE_TEXT ? read_table(source, part, dtype, &stored)
                                           : oar_source_array(source, part, NULL, &stored));
   OAR_TRY(
       oar_error_within(convert(&stored, dtype ? dtype : stored.type.dtype, tensor), "%s", name));

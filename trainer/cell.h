@@ -12,15 +12,27 @@ typedef struct {
 } oar_readings;
 
 oar_readings oar_cell_readings(const char *cell);
+// Its reading with a point or, failing that, with a comma.
+double oar_cell_number(const char *cell);
 bool oar_cell_is_number(const char *cell);
 
+// From here on, a double may have rounded a whole number.
+#define OAR_FIRST_ROUNDED 0x1p53
+
+// Reads a whole number exactly. False if it has a fraction or an exponent, or is out of range.
+bool oar_cell_integer(const char *cell, int64_t *integer);
+
 // Whether it is blank or, as "NA" does, marks a gap. "Na" and "None" do so only among numbers.
+extern const char *const oar_missing_words[];  // Ends in NULL.
 bool oar_cell_is_missing_word(const char *cell);
 bool oar_cell_is_missing_number(const char *cell);
 
+// With accents and their letters joined, as Unicode's NFC has them. NULL if memory ran out.
+const char *oar_cell_composed(oar_arena *arena, const char *cell);
+
 // What is left of a name when these are ignored: letter case, Unicode's several ways to write one
-// letter, the choice of space, "_" or "-", a final period, and how a number is spelt. NULL if
-// memory ran out.
+// letter, the choice of space, "_" or "-", quotes, a final period, and how a number is spelt. NULL
+// if memory ran out.
 const char *oar_cell_folded(oar_arena *arena, const char *cell);
 
 // For qsort() on strings: numbers by value, and then the rest by code point.

@@ -6,6 +6,7 @@
 #include "framework/data_file.h"
 #include "trainer/array.h"
 #include "trainer/dataset_rows.h"
+#include "trainer/learnt.h"
 
 // ---- Naming the columns -------------------------------------------------------------------------
 
@@ -36,20 +37,17 @@ static oar_error *add_column(oar_dataset *dataset, const oar_program *program, o
 
 // An input is made from any file as it was from its training file.
 static void inherit(oar_data_file *settings, const oar_training *training) {
-  for (size_t i = 0; training && i < training->train_file_count; i++) {
-    const oar_data_file *model = &training->train_files[i];
-    if (!model->input || strcmp(model->input, settings->input) != 0) continue;
-    if (!settings->window) {
-      settings->window = model->window;
-      settings->shift = model->shift;
-    }
-    if (!settings->class_count) {
-      settings->classes = model->classes;
-      settings->class_count = model->class_count;
-    }
-    if (!settings->missing) settings->missing = model->missing;
-    if (!settings->decimal_mark) settings->decimal_mark = model->decimal_mark;
+  const oar_data_file *trained = oar_training_file(training, settings->input);
+  if (!trained) return;
+  if (!settings->window) {
+    settings->window = trained->window;
+    settings->shift = trained->shift;
   }
+  if (!settings->class_count) {
+    settings->classes = trained->classes;
+    settings->class_count = trained->class_count;
+  }
+  if (!settings->missing) settings->missing = trained->missing;
 }
 
 static oar_error *add_tensor(oar_dataset *dataset, const oar_program *program,
@@ -172,7 +170,7 @@ oar_error *oar_dataset_open(const oar_program *program, const oar_data_sources *
   for (size_t i = 0; i < sources->file_count; i++) {
     OAR_TRY(add_file(dataset, program, sources, &sources->files[i]));
   }
-  if (dataset->columns.count) OAR_TRY(oar_dataset_read_rows(dataset, sources));
+  if (dataset->columns.count) OAR_TRY(oar_dataset_read_rows(dataset, program, sources));
   OAR_TRY(make_batch(dataset, batch_size));
   OAR_EACH (column, dataset->columns) OAR_TRY(check_convertible(column));
   return NULL;

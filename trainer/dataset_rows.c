@@ -2,15 +2,26 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <sys/stat.h>
 
 #include "proto/utf8.h"
+#include "trainer/dataset_tables.h"
+#include "trainer/learnt.h"
 #include "trainer/vocabulary.h"
 
-// Inputs that name one file share it, so that it is read once, and may be a pipe.
+static bool are_one_file(const char *path, const char *other) {
+  struct stat a, b;
+  if (strcmp(path, other) == 0) return true;
+  return stat(path, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+         a.st_ino == b.st_ino;
+}
+
+// Inputs that name one file share it. So it is read once and may be a pipe, and a column that one
+// input takes is not among the rest for another.
 static oar_error *open_source(oar_dataset *dataset, oar_column *column) {
   OAR_EACH (source, dataset->sources) {
     column->source = *source;
-    if (strcmp(column->source->path, column->path) == 0) return NULL;
+    if (are_one_file(column->source->path, column->path)) return NULL;
   }
   column->source = OAR_NEW(&dataset->arena, oar_source, 1);
   if (!column->source || !OAR_PUSH(&dataset->arena, dataset->sources, column->source)) {
@@ -50,7 +61,7 @@ static oar_error *learn_vocabulary(const oar_dataset *dataset, json_t *learnt) {
   oar_text vocabulary = {0};
   oar_error *error = NULL;
   OAR_EACH (source, dataset->sources) {
-    if (error || (*source)->kind != OAR_SOURCE_TEXT) continue;
+    if (error || (*source)->kind != OAR_SOURCE_TEXT || (*source)->sheet.path) continue;
     oar_span text;
     error = oar_source_text(*source, &text);
     if (!error) error = oar_vocabulary_extend(&vocabulary, text);
@@ -64,10 +75,6 @@ static oar_error *learn_vocabulary(const oar_dataset *dataset, json_t *learnt) {
 
 static oar_error *read_characters(oar_dataset *dataset, const oar_data_sources *sources,
                                   oar_column *column) {
-  if (column->part || column->settings.column_count) {
-    return oar_errorf(OAR_ERROR_DATA, "%s: with a window it is read as text, which has no columns",
-                      column->path);
-  }
   if (sources->learns && !json_object_get(sources->learnt, "vocabulary")) {
     OAR_TRY(learn_vocabulary(dataset, sources->learnt));
   }
@@ -94,9 +101,9 @@ static oar_error *check_can_slide(const oar_column *column, const oar_column *fi
     return oar_errorf(OAR_ERROR_DATA, "of inputs \"%s\" and \"%s\", only one has a window",
                       first->input, column->input);
   }
-  if (!column->all.column_major && column->all.type.rank < OAR_MAX_RANK) return NULL;
-  return oar_errorf(OAR_ERROR_DATA, "%s: windows need C order and fewer than %d axes",
-                    column->label, OAR_MAX_RANK);
+  if (column->all.type.rank < OAR_MAX_RANK) return NULL;
+  return oar_errorf(OAR_ERROR_DATA, "%s: windows need fewer than %d axes", column->label,
+                    OAR_MAX_RANK);
 }
 
 static oar_error *too_short(const oar_dataset *dataset, const char *part, int64_t length,
@@ -112,7 +119,8 @@ static oar_error *read_windows(oar_dataset *dataset, const oar_data_sources *sou
   int64_t reach = 1, step = 1;
   OAR_EACH (column, dataset->columns) {
     OAR_TRY(check_can_slide(column, dataset->columns.items));
-    if (is_in_text(column)) OAR_TRY(read_characters(dataset, sources, column));
+    if (is_in_text(column) && !column->encoder.sheet)
+      OAR_TRY(read_characters(dataset, sources, column));
     reach = oar_larger(reach, column->settings.window + column->settings.shift);
     step = oar_larger(step, column->settings.window);
   }
@@ -124,6 +132,10 @@ static oar_error *read_windows(oar_dataset *dataset, const oar_data_sources *sou
   if (held) dataset->held_out = (oar_selection){(held - reach) / step + 1, kept, step};
   if (sources->learns) step = 1;
   dataset->selection = (oar_selection){(kept - reach) / step + 1, 0, step};
+  bool *is_dropped;
+  OAR_TRY(oar_dataset_read_tables(dataset, &is_dropped));
+  oar_selection training_rows = {.count = kept, .step = 1};
+  OAR_TRY(oar_dataset_encode_tables(dataset, sources, &training_rows, is_dropped));
   OAR_EACH (column, dataset->columns) {
     column->all = oar_stored_windows(&column->all, length - reach + 1, column->settings.window,
                                      column->settings.shift);
@@ -132,15 +144,6 @@ static oar_error *read_windows(oar_dataset *dataset, const oar_data_sources *sou
 }
 
 // ---- Samples, in arrays and tables --------------------------------------------------------------
-
-static oar_error *choose_columns(const oar_data_sources *sources, oar_column *column) {
-  json_t *learnt = json_object_get(json_object_get(sources->learnt, "tables"), column->input);
-  oar_encoder *encoder = &column->encoder;
-  *encoder = (oar_encoder){NULL, &column->settings, oar_value_dtype(column->value), learnt};
-  OAR_TRY(oar_source_sheet(column->source, &encoder->sheet));
-  column->all.type = (oar_type){encoder->dtype, 1, {encoder->sheet->rows}};
-  return oar_encoder_choose(encoder, column->part);
-}
 
 static oar_error *drop_rows(oar_dataset *dataset, const bool *is_dropped) {
   oar_selection *selection = &dataset->selection;
@@ -176,59 +179,14 @@ static oar_error *hold_out(oar_dataset *dataset, double fraction) {
   return NULL;
 }
 
-static oar_error *learn_table(const oar_dataset *dataset, const oar_data_sources *sources,
-                              oar_column *column) {
-  json_t *tables = json_object_get(sources->learnt, "tables"), *learnt = NULL;
-  if (!json_is_object(tables)) {
-    tables = json_object();
-    if (json_object_set_new(sources->learnt, "tables", tables) != 0) return oar_out_of_memory();
-  }
-  oar_error *error =
-      oar_encoder_learn(&column->encoder, sources->learns ? &dataset->selection : NULL, &learnt);
-  column->encoder.learnt = learnt;
-  bool is_kept = json_object_set_new(tables, column->input, learnt) == 0;
-  return error || is_kept ? error : oar_out_of_memory();
-}
-
-// A table's row fills an input of any fixed shape.
-static oar_error *encode_table(oar_dataset *dataset, oar_column *column, const bool *is_dropped) {
-  oar_type shaped = {column->encoder.dtype, oar_value_rank(column->value)};
-  int64_t width = shaped.rank ? 1 : -1;
-  for (int axis = 1; axis < shaped.rank && width >= 0; axis++) {
-    shaped.shape[axis] = oar_value_size(column->value, axis);
-    width = shaped.shape[axis] < 0 ? -1 : width * shaped.shape[axis];
-  }
-  oar_tensor encoded;
-  OAR_TRY(oar_encoder_encode(&column->encoder, is_dropped, width, &dataset->notes, &encoded));
-  shaped.shape[0] = encoded.type.shape[0];
-  if (width >= 0) encoded.type = shaped;
-  column->all = oar_stored_of_tensor(&encoded);
-  return NULL;
-}
-
 static oar_error *read_samples(oar_dataset *dataset, const oar_data_sources *sources) {
-  OAR_EACH (column, dataset->columns) {
-    if (is_in_text(column)) OAR_TRY(choose_columns(sources, column));
-  }
   OAR_TRY(check_lengths(dataset, "rows"));
-  int64_t rows = dataset->columns.items->all.type.shape[0];
-  dataset->selection = (oar_selection){rows, .step = 1};
-  bool *is_dropped = NULL;
-  OAR_EACH (column, dataset->columns) {
-    if (!is_in_text(column)) continue;
-    if (!is_dropped) is_dropped = OAR_NEW(&dataset->arena, bool, (size_t)rows);
-    if (!is_dropped) return oar_out_of_memory();
-    OAR_TRY(oar_encoder_choose_rest(&column->encoder));
-    OAR_TRY(oar_encoder_read(&column->encoder, is_dropped));
-  }
+  dataset->selection = (oar_selection){dataset->columns.items->all.type.shape[0], .step = 1};
+  bool *is_dropped;
+  OAR_TRY(oar_dataset_read_tables(dataset, &is_dropped));
   if (is_dropped) OAR_TRY(drop_rows(dataset, is_dropped));
   OAR_TRY(hold_out(dataset, sources->eval_fraction));
-  OAR_EACH (column, dataset->columns) {
-    if (!is_in_text(column)) continue;
-    if (!column->encoder.learnt) OAR_TRY(learn_table(dataset, sources, column));
-    OAR_TRY(encode_table(dataset, column, is_dropped));
-  }
-  return dataset->notes.failed ? oar_out_of_memory() : NULL;
+  return oar_dataset_encode_tables(dataset, sources, &dataset->selection, is_dropped);
 }
 
 // An array is taken as it is, so what is done to a table must not seem to be done to it.
@@ -239,16 +197,21 @@ static oar_error *read_array(const oar_data_sources *sources, oar_column *column
                       "%s: is no table, so `standardize` and `categorical` cannot apply",
                       column->label);
   }
+  const json_t *columns = oar_learnt_columns(sources->learnt, column->input);
+  OAR_TRY(
+      oar_error_within(oar_learnt_check_takes_array(columns, column->input), "%s", column->label));
+  if (!column->source) return NULL;
   return oar_source_array(column->source, column->part, column->input, &column->all);
 }
 
-oar_error *oar_dataset_read_rows(oar_dataset *dataset, const oar_data_sources *sources) {
+oar_error *oar_dataset_read_rows(oar_dataset *dataset, const oar_program *program,
+                                 const oar_data_sources *sources) {
   bool has_windows = false;
   OAR_EACH (column, dataset->columns) {
     has_windows |= column->settings.window > 0;
-    if (!column->path) continue;
-    OAR_TRY(open_source(dataset, column));
+    if (column->path) OAR_TRY(open_source(dataset, column));
     if (!is_in_text(column)) OAR_TRY(read_array(sources, column));
   }
+  OAR_TRY(oar_dataset_open_tables(dataset, program, sources));
   return has_windows ? read_windows(dataset, sources) : read_samples(dataset, sources);
 }

@@ -5,6 +5,7 @@
 #include "trainer/dataset.h"
 
 // Sets each column's `all`, and the data set's selections.
-oar_error *oar_dataset_read_rows(oar_dataset *dataset, const oar_data_sources *sources);
+oar_error *oar_dataset_read_rows(oar_dataset *dataset, const oar_program *program,
+                                 const oar_data_sources *sources);
 
 #endif  // OARLOCK_TRAINER_DATASET_ROWS_H_

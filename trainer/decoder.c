@@ -3,14 +3,20 @@
 #include <math.h>
 
 #include "framework/op_def.h"
+#include "trainer/learnt.h"
+#include "trainer/target.h"
+
+static json_t *entry_of(const oar_decoder *decoder, int64_t column) {
+  size_t count = json_array_size(decoder->columns);
+  return count ? json_array_get(decoder->columns, (size_t)column % count) : NULL;
+}
 
 static json_t *learnt_of(const oar_decoder *decoder, int64_t column, const char *key) {
-  return json_object_get(json_array_get(decoder->columns, (size_t)column), key);
+  return json_object_get(entry_of(decoder, column), key);
 }
 
 static json_t *class_names(const oar_decoder *decoder, int64_t column) {
-  json_t *names = learnt_of(decoder, column, "classes");
-  return names ? names : learnt_of(decoder, column, "categories");
+  return oar_learnt_names(entry_of(decoder, column));
 }
 
 static bool is_made_by(const oar_value *value, const char *type) {
@@ -26,12 +32,14 @@ static bool is_scored_by(const oar_value *value, const char *loss_type) {
 
 static oar_meaning meaning_of(const oar_decoder *decoder, const oar_value *output,
                               const oar_value *target) {
-  if (!oar_is_floating(output->type.dtype)) return OAR_MEANS_NUMBERS;
+  size_t classes = json_array_size(class_names(decoder, 0));
+  if (!oar_is_floating(output->type.dtype)) {
+    return classes && is_made_by(output, "argmax") ? OAR_MEANS_INDEX : OAR_MEANS_NUMBERS;
+  }
   if (is_scored_by(output, "binary_cross_entropy_with_logits")) return OAR_MEANS_FLAGS;
   if (is_scored_by(output, "cross_entropy") || is_made_by(output, "softmax")) {
     return OAR_MEANS_CLASS;
   }
-  size_t classes = json_array_size(class_names(decoder, 0));
   if (output->type.rank < 2 || oar_value_size(output, -1) == 1) {
     return classes == 2 ? OAR_MEANS_FLAGS : OAR_MEANS_NUMBERS;
   }
@@ -40,19 +48,46 @@ static oar_meaning meaning_of(const oar_decoder *decoder, const oar_value *outpu
   return classes || is_index ? OAR_MEANS_CLASS : OAR_MEANS_NUMBERS;
 }
 
-oar_decoder oar_decoder_create(const oar_value *output, const oar_value *target, json_t *learnt) {
-  oar_decoder decoder = {
-      .is_probability = is_made_by(output, "softmax") || is_made_by(output, "sigmoid"),
-      .name = oar_value_name(target ? target : output),
-      .columns = target ? json_object_get(json_object_get(learnt, "tables"), target->name) : NULL,
-  };
-  decoder.meaning = meaning_of(&decoder, output, target);
-  // Numbers of another count than the target's are something else, such as an embedding.
-  int64_t width = output->type.rank < 2 ? 1 : oar_value_size(output, -1);
-  if (decoder.meaning != OAR_MEANS_CLASS && width != (int64_t)json_array_size(decoder.columns)) {
-    decoder.columns = NULL;
+oar_error *oar_find_output(const oar_program *program, const char *name, oar_value **output) {
+  if (!name && !oar_program_list(program, OAR_LIST_OUTPUTS, &name, 1)) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "the model lists no output, so name one (--fetch)");
   }
-  return decoder;
+  return oar_program_find(program, name, output);
+}
+
+// The record has the target of each output that the program listed when it was trained.
+static oar_error *find_target(const oar_value *output, const json_t *learnt,
+                              const oar_value **target) {
+  const json_t *recorded = json_object_get(json_object_get(learnt, "targets"), output->name);
+  const char *name = json_string_value(recorded);
+  *target = name ? oar_table_get(&output->graph->values_by_name, name) : NULL;
+  return *target ? NULL : oar_find_target(output, target);
+}
+
+// Whether the elements of a sample go through so many columns in turn.
+static bool lines_up(const oar_value *output, int64_t columns) {
+  int64_t width = 1;
+  for (int axis = output->type.rank - 1; axis > 0 && width > 0 && width < columns; axis--) {
+    width *= oar_value_size(output, axis);
+  }
+  return width == columns || width < 0;
+}
+
+oar_error *oar_decoder_create(const oar_value *output, const json_t *learnt, oar_decoder *decoder) {
+  const oar_value *target;
+  OAR_TRY(find_target(output, learnt, &target));
+  *decoder = (oar_decoder){
+      .is_probability = is_made_by(output, "softmax") || is_made_by(output, "sigmoid"),
+      .target = target ? target->name : NULL,
+      .name = oar_value_name(target ? target : output),
+      .columns = target ? oar_learnt_columns(learnt, target->name) : NULL,
+  };
+  decoder->meaning = meaning_of(decoder, output, target);
+  if (decoder->meaning != OAR_MEANS_CLASS &&
+      !lines_up(output, (int64_t)json_array_size(decoder->columns))) {
+    decoder->columns = NULL;
+  }
+  return NULL;
 }
 
 static void softmax(double *values, int64_t count) {
@@ -62,15 +97,15 @@ static void softmax(double *values, int64_t count) {
   for (int64_t i = 0; i < count; i++) values[i] /= sum;
 }
 
-void oar_decode(const oar_decoder *decoder, double *values, int64_t count) {
+void oar_decode(const oar_decoder *decoder, double *values, int64_t count, int64_t last) {
   if (decoder->meaning == OAR_MEANS_NUMBERS) {
     for (int64_t i = 0; i < count; i++) {
       json_t *std = learnt_of(decoder, i, "std"), *mean = learnt_of(decoder, i, "mean");
       if (std) values[i] = values[i] * json_number_value(std) + json_number_value(mean);
     }
   } else if (!decoder->is_probability && decoder->meaning == OAR_MEANS_CLASS) {
-    softmax(values, count);
-  } else if (!decoder->is_probability) {
+    for (int64_t i = 0; i < count; i += last) softmax(values + i, last);
+  } else if (!decoder->is_probability && decoder->meaning == OAR_MEANS_FLAGS) {
     for (int64_t i = 0; i < count; i++) values[i] = 1 / (1 + exp(-values[i]));
   }
 }

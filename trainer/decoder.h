@@ -11,20 +11,31 @@ typedef enum {
   OAR_MEANS_NUMBERS,
   OAR_MEANS_CLASS,  // The last axis has a score for each.
   OAR_MEANS_FLAGS,  // Each element has the score of a yes.
+  OAR_MEANS_INDEX,  // Each element is the index of a named class.
 } oar_meaning;
 
 typedef struct {
   oar_meaning meaning;
   bool is_probability;  // Already, rather than a logit.
+  const char *target;   // The input that it predicts, or NULL.
   const char *name;     // Of the target or, failing that, of the output.
-  json_t *columns;      // Borrowed from what was learnt of the target, or NULL.
+  // Borrowed from what was learnt of the target, or NULL. They repeat along a sample that is
+  // longer.
+  json_t *columns;
 } oar_decoder;
 
-// `target` is an input that the output does not depend on, or NULL.
-oar_decoder oar_decoder_create(const oar_value *output, const oar_value *target, json_t *learnt);
+// `name` may be NULL, for the program's first output.
+oar_error *oar_find_output(const oar_program *program, const char *name, oar_value **output);
 
-// Works in place on the last axis: scores become probabilities, and numbers lose their scaling.
-void oar_decode(const oar_decoder *decoder, double *values, int64_t count);
+oar_error *oar_decoder_create(const oar_value *output, const json_t *learnt, oar_decoder *decoder);
+
+static inline bool oar_decoder_has_scores(const oar_decoder *decoder) {
+  return decoder->meaning == OAR_MEANS_CLASS || decoder->meaning == OAR_MEANS_FLAGS;
+}
+
+// Works in place on a sample of `count` elements, whose last axis has `last`. Scores become
+// probabilities, and numbers lose their scaling.
+void oar_decode(const oar_decoder *decoder, double *values, int64_t count, int64_t last);
 
 // NULL where there are only numbers to go by.
 const char *oar_decoder_column_name(const oar_decoder *decoder, int64_t column);

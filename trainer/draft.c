@@ -3,17 +3,18 @@
 
 #include <inttypes.h>
 #include <libgen.h>
-#include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/output.h"
+#include "framework/data_file.h"
 #include "trainer/cell.h"
+#include "trainer/draft_profile.h"
 #include "trainer/source.h"
 
-enum { FEW = 5, MOST_CATEGORIES = 200, MOST_NUMBERED_CLASSES = 20 };
+enum { MOST_NUMBERED_CLASSES = 20 };
 
 typedef struct {
   oar_draft_options options;
@@ -22,14 +23,6 @@ typedef struct {
   oar_draft draft;
   oar_text notes;
 } drafter;
-
-typedef struct {
-  const char *name;
-  bool is_words;
-  int64_t gaps;
-  oar_name_list distinct;  // Of words, or of numbers if they are all whole.
-  bool counts_rows;
-} profile;
 
 // A line for a terminal, on which a name from the table must not act.
 static OAR_PRINTF(2) void note(drafter *d, const char *format, ...) {
@@ -44,102 +37,6 @@ static OAR_PRINTF(2) void note(drafter *d, const char *format, ...) {
   oar_text_append(&d->notes, "\n", 1);
 }
 
-// ---- Looking at a column ------------------------------------------------------------------------
-
-static oar_error *profile_numbers(oar_sheet *sheet, size_t column, profile *p) {
-  double *numbers = OAR_NEW(&sheet->arena, double, (size_t)sheet->rows);
-  if (!numbers) return oar_out_of_memory();
-  OAR_TRY(oar_sheet_numbers(sheet, column, NULL, numbers));
-  bool is_whole = true;
-  p->counts_rows = sheet->rows > 2 && (numbers[0] == 0 || numbers[0] == 1);
-  for (int64_t row = 0; row < sheet->rows; row++) {
-    p->gaps += isnan(numbers[row]) != 0;
-    is_whole &= isnan(numbers[row]) || numbers[row] == floor(numbers[row]);
-    p->counts_rows &= numbers[row] == numbers[0] + (double)row;
-  }
-  oar_table seen = {0};
-  for (int64_t row = 0; row < sheet->rows && is_whole; row++) {
-    if (isnan(numbers[row]) || oar_table_find(&seen, &numbers[row], sizeof *numbers)) continue;
-    const char *name = oar_arena_string(&sheet->arena, oar_number(numbers[row]).text);
-    oar_table_insert(&sheet->arena, &seen, &numbers[row], sizeof *numbers, name);
-    if (!OAR_PUSH(&sheet->arena, p->distinct, name) || sheet->arena.failed) {
-      return oar_out_of_memory();
-    }
-  }
-  if (p->distinct.count) {
-    qsort(p->distinct.items, p->distinct.count, sizeof *p->distinct.items, oar_cell_order);
-  }
-  return NULL;
-}
-
-// Whether all the words are numbers with one unit, such as "4 kg" or "$1.50".
-static bool are_amounts(const oar_name_list *words) {
-  oar_phrase unit = {""};
-  OAR_EACH (word, *words) {
-    const char *start = *word + strcspn(*word, "-0123456789");
-    int prefix = (int)(start - *word), digits = (int)strspn(start, "-0123456789.,");
-    oar_phrase own = oar_phrasef("%.*s0%s", prefix, *word, start + digits);
-    bool is_label = (**word | 0x20) >= 'a' && (**word | 0x20) <= 'z';  // As "store12" is.
-    if (is_label || !oar_cell_is_number(oar_phrasef("%.*s", digits, start).text)) return false;
-    if (word > words->items && strcmp(own.text, unit.text) != 0) return false;
-    unit = own;
-  }
-  return words->count > FEW;
-}
-
-static bool are_dates(const oar_name_list *words) {
-  OAR_EACH (word, *words) {
-    int end = 0;
-    sscanf(*word, "%*4[0-9]%*1[-/.]%*2[0-9]%*1[-/.]%*4[0-9]%n", &end);
-    if (!end) return false;
-  }
-  return words->count > FEW;
-}
-
-static oar_error *profile_column(drafter *d, size_t column, bool as_words, profile *p) {
-  oar_sheet *sheet = d->sheet;
-  *p = (profile){sheet->columns[column].name, as_words || oar_sheet_holds_words(sheet, column)};
-  size_t found;
-  OAR_TRY(oar_sheet_find(sheet, p->name, &found));  // The model will go by the name.
-  if (!p->is_words) return profile_numbers(sheet, column, p);
-  oar_categories words;
-  OAR_TRY(oar_find_categories(sheet, column, &(oar_selection){sheet->rows, .step = 1}, &words));
-  p->distinct = words.names;
-  p->gaps = words.gaps;
-  if (words.variant) {
-    note(d, "\"%s\": a spelling such as \"%s\" counts as \"%s\"", p->name, words.variant,
-         words.usual);
-  }
-  if (as_words || !are_amounts(&words.names)) return NULL;
-  int64_t row = 0;
-  while (oar_cell_is_missing_word(oar_sheet_cell(sheet, row, column))) row++;
-  return oar_sheet_fault(sheet, row, column, "\"%s\" has a unit; save the column as plain numbers",
-                         oar_sheet_cell(sheet, row, column));
-}
-
-// "id", "order_id" or "OrderId", but not "lipid".
-static bool is_called_id(const char *name) {
-  size_t length = strlen(name);
-  if (length < 2 || strcasecmp(name + length - 2, "id") != 0) return false;
-  if (length == 2 || strchr("_ -.", name[length - 3])) return true;
-  return name[length - 2] == 'I' && name[length - 3] >= 'a';
-}
-
-// Why a network would learn nothing from it, or NULL.
-static const char *uselessness(const oar_sheet *sheet, const profile *p) {
-  int64_t distinct = (int64_t)p->distinct.count, filled = sheet->rows - p->gaps;
-  if (!filled) return "it is empty";
-  if (distinct == 1 && !p->gaps) return "it is the same in every row";
-  if (p->is_words && are_dates(&p->distinct)) return "it holds dates, which do not come again";
-  if (p->is_words) {
-    bool is_free = distinct > MOST_CATEGORIES || (distinct > FEW && 2 * distinct > filled);
-    return is_free ? "its words are too many to be categories" : NULL;
-  }
-  bool is_key =
-      (p->counts_rows && sheet->width > 2) || (distinct == filled && is_called_id(p->name));
-  return is_key ? "it only numbers the rows" : NULL;
-}
-
 // ---- The target and the features ----------------------------------------------------------------
 
 static bool contains(oar_column_list list, size_t wanted) {
@@ -149,29 +46,72 @@ static bool contains(oar_column_list list, size_t wanted) {
   return false;
 }
 
-static oar_error *add_target(drafter *d, size_t column, bool is_alone) {
+static oar_error *profile_column(drafter *d, size_t column, bool as_words, oar_profile *p) {
+  oar_sheet *sheet = d->sheet;
+  *p = (oar_profile){.name = sheet->columns[column].name, .is_words = true};
+  size_t found;
+  OAR_TRY(oar_sheet_find(sheet, p->name, &found));  // The model will go by the name.
+  return as_words ? NULL : oar_profile_column(sheet, column, d->options.decimal_mark, p);
+}
+
+static void note_stray(drafter *d, const oar_profile *p) {
+  const oar_spelling *stray = p->words.stray;
+  if (!stray) return;
+  note(d, "\"%s\": a spelling such as \"%s\" counts as \"%s\"", p->name, stray->text,
+       stray->usual->text);
+}
+
+// `is_categorical` says that each word is a class, but for those that are stated to be missing.
+static oar_error *find_classes(drafter *d, size_t column, bool is_categorical, oar_profile *p) {
+  OAR_TRY(oar_count_spellings(d->sheet, column, true, &p->words));
+  for (size_t i = 0; i < d->options.missing_word_count; i++) {
+    oar_spelling *stated = oar_table_get(&p->words.by_text, d->options.missing_words[i]);
+    if (stated) stated->doubt = OAR_DOUBT_NONE;
+  }
+  if (is_categorical) oar_keep_doubtful_words(&p->words, OAR_DOUBT_COMMON);
+  return oar_profile_words(d->sheet, true, p);
+}
+
+static oar_error *check_classes_are_clear(drafter *d, size_t column, const oar_profile *p) {
+  const oar_spelling *doubtful = oar_find_doubtful_word(&p->words, OAR_DOUBT_COMMON);
+  if (!doubtful) {
+    return oar_check_classes_differ(d->sheet, column, &p->words,
+                                    "list the column as --categorical");
+  }
+  return oar_sheet_fault(d->sheet, doubtful->first_row, column,
+                         "\"%s\" is in %" PRId64
+                         " row%s, and may be a class or mark a missing value; to keep it, list the "
+                         "column as --categorical, or to leave those rows out, give --missing '%s'",
+                         doubtful->text, doubtful->count, doubtful->count == 1 ? "" : "s",
+                         doubtful->text);
+}
+
+static oar_error *add_target(drafter *d, size_t column, bool is_alone, bool is_categorical) {
   oar_sheet *sheet = d->sheet;
   oar_draft_task task = d->options.task;
-  profile p;
-  OAR_TRY(profile_column(d, column,
-                         task == OAR_TASK_CLASSIFY && oar_sheet_holds_words(sheet, column), &p));
-  if (task == OAR_TASK_CLASSIFY && !p.distinct.count) {
-    OAR_TRY(profile_column(d, column, true, &p));
-  }
-  int64_t classes = (int64_t)p.distinct.count, filled = sheet->rows - p.gaps;
-  bool has_few = classes && classes <= MOST_NUMBERED_CLASSES && 2 * classes <= filled;
+  if (is_categorical && !task) task = OAR_TASK_CLASSIFY;
+  oar_profile p;
+  OAR_TRY(profile_column(d, column, is_categorical && task == OAR_TASK_CLASSIFY, &p));
+  if (task == OAR_TASK_REGRESS) p.is_words = oar_sheet_holds_words(sheet, column);
+  bool has_few =
+      p.distinct && p.distinct <= MOST_NUMBERED_CLASSES && 2 * p.distinct <= sheet->rows - p.gaps;
   bool classifies = p.is_words || task == OAR_TASK_CLASSIFY || (!task && is_alone && has_few);
+  if (classifies) OAR_TRY(find_classes(d, column, is_categorical, &p));
+  if (task != OAR_TASK_CLASSIFY) OAR_TRY(oar_profile_check_no_unit(sheet, column, &p));
+  if (!is_categorical) OAR_TRY(check_classes_are_clear(d, column, &p));
+  int64_t classes = p.distinct, filled = sheet->rows - p.gaps;
   const char *fault = NULL;
   if (classifies && !is_alone) fault = "holds classes, so it must be the only target";
   if (p.is_words && task == OAR_TASK_REGRESS) fault = "holds words, which cannot be regressed on";
-  if (classifies && !task && classes > FEW && 2 * classes > filled) {
+  if (classifies && !task && classes > OAR_PROFILE_FEW && 2 * classes > filled) {
     fault = "holds words that hardly repeat; if they are classes, say so (--task classify)";
   }
   if (!filled || (classifies && classes < 2)) fault = "needs two different values to be a target";
   if (fault) return oar_errorf(OAR_ERROR_DATA, "%s: column \"%s\" %s", sheet->path, p.name, fault);
 
   if (classifies) {
-    d->draft.classes = p.distinct;
+    d->draft.classes = p.words.names;
+    note_stray(d, &p);
     note(d, "target \"%s\": %" PRId64 " classes%s", p.name, classes,
          p.is_words || task ? "" : " (if it is a quantity: --task regress)");
   } else {
@@ -184,10 +124,21 @@ static oar_error *add_target(drafter *d, size_t column, bool is_alone) {
   return OAR_PUSH(&sheet->arena, d->draft.targets, p.name) ? NULL : oar_out_of_memory();
 }
 
+// It finds the categories that training will, so that the input is wide enough.
+static oar_error *profile_feature(drafter *d, size_t column, bool is_categorical, oar_profile *p) {
+  OAR_TRY(profile_column(d, column, is_categorical, p));
+  if (!p->is_words) return NULL;
+  OAR_TRY(oar_count_spellings(d->sheet, column, false, &p->words));
+  oar_keep_doubtful_words(&p->words, OAR_DOUBT_DISTINCT);
+  OAR_TRY(oar_profile_words(d->sheet, false, p));
+  note_stray(d, p);
+  return is_categorical ? NULL : oar_profile_check_no_unit(d->sheet, column, p);
+}
+
 static oar_error *add_feature(drafter *d, size_t column, bool is_categorical) {
   oar_draft *draft = &d->draft;
-  profile p;
-  oar_error *error = profile_column(d, column, is_categorical, &p);
+  oar_profile p;
+  oar_error *error = profile_feature(d, column, is_categorical, &p);
   if (error && oar_error_get_code(error) == OAR_ERROR_DATA) {
     oar_error *fuller = oar_errorf(OAR_ERROR_DATA, "%s (or see --ignore and --categorical)",
                                    oar_error_message(error));
@@ -195,16 +146,16 @@ static oar_error *add_feature(drafter *d, size_t column, bool is_categorical) {
     return fuller;
   }
   OAR_TRY(error);
-  const char *reason = is_categorical ? NULL : uselessness(d->sheet, &p);
+  const char *reason = is_categorical ? NULL : oar_profile_uselessness(d->sheet, &p);
   if (reason) {
     note(d, "\"%s\" is left out: %s", p.name, reason);
     return NULL;
   }
-  if (p.is_words) note(d, "\"%s\": %zu categories", p.name, p.distinct.count);
+  if (p.is_words) note(d, "\"%s\": %" PRId64 " categories", p.name, p.distinct);
   if (p.gaps)
     note(d, "\"%s\": missing in %" PRId64 " row%s", p.name, p.gaps, p.gaps == 1 ? "" : "s");
   draft->features_have_gaps |= p.gaps > 0;
-  draft->width += p.is_words ? (int64_t)p.distinct.count : 1;
+  draft->width += p.is_words ? p.distinct : 1;
   oar_name_list *list = p.is_words ? &draft->categorical : &draft->numeric;
   return OAR_PUSH(&d->sheet->arena, *list, p.name) ? NULL : oar_out_of_memory();
 }
@@ -220,7 +171,7 @@ static oar_error *survey(drafter *d, const char *part) {
   OAR_EACH (column, ignored) sheet->columns[*column].is_taken = true;
   OAR_EACH (column, targets) {
     sheet->columns[*column].is_taken = true;
-    OAR_TRY(add_target(d, *column, targets.count == 1));
+    OAR_TRY(add_target(d, *column, targets.count == 1, contains(categorical, *column)));
   }
   OAR_TRY(part ? oar_sheet_choose(sheet, part, &features)
                : oar_sheet_choose_rest(sheet, &features));
@@ -233,6 +184,7 @@ static oar_error *survey(drafter *d, const char *part) {
                       targets.count ? "to learn from" : "to be the target");
   }
   d->draft.rows = sheet->rows;
+  d->draft.decimal_mark = options->decimal_mark;
   if (d->draft.features_have_gaps) {
     note(d, "a missing feature takes the training rows' mean, or no category (missing: FILL_MEAN)");
   }
@@ -264,12 +216,26 @@ static const char *relative_path(oar_arena *arena, const char *table, const char
   return path;
 }
 
+static oar_error *check_reading_options(const oar_draft_options *options) {
+  for (size_t i = 0; i < options->missing_word_count; i++) {
+    const char *word = options->missing_words ? options->missing_words[i] : NULL;
+    if (word && oar_cell_is_missing_word(word)) continue;
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "\"%s\" cannot mark a missing value, as NA, N/A, NaN, null and ? can; empty "
+                      "its cells",
+                      word ? word : "");
+  }
+  return oar_check_data_file(
+      &(oar_data_file){.input = options->table, .decimal_mark = options->decimal_mark});
+}
+
 static oar_error *write_model(drafter *d, const oar_draft_options *given) {
   oar_draft_options *options = &d->options;
   OAR_TRY(oar_read_options(options, given, "oar_draft_options"));
   if (!options->table || !options->target_count || !options->out_file) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "a table, a target and out_file are needed");
   }
+  OAR_TRY(check_reading_options(options));
   const char *dot = strrchr(options->out_file, '.');
   if (dot &&
       (strcmp(dot, ".pb") == 0 || strcasecmp(dot, ".csv") == 0 || strcasecmp(dot, ".tsv") == 0)) {

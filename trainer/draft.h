@@ -6,7 +6,8 @@
 #include "trainer/categories.h"
 
 typedef struct {
-  const char *file;  // As the model names it.
+  const char *file;          // As the model names it.
+  const char *decimal_mark;  // NULL unless it was stated.
   int64_t rows;
   oar_name_list numeric, categorical, targets;
   oar_name_list classes;  // None for a regression.

@@ -67,6 +67,9 @@ static void begin_data(const oar_draft *draft, oar_text *model, const char *inpu
   oar_text_printf(model, "  train_data {\n    input: \"%s\"\n    file: ", input);
   print_string(model, draft->file);
   oar_text_printf(model, "\n");
+  if (draft->decimal_mark) {
+    oar_text_printf(model, "    decimal_mark: \"%s\"\n", draft->decimal_mark);
+  }
 }
 
 static void print_data(const oar_draft *draft, oar_text *model) {

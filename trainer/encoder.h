@@ -1,8 +1,5 @@
 // Turns columns of a table into an input's rows. What that takes is learnt from the training rows,
-// and kept as JSON, a list with an object for each column:
-//   {"name": "mass", "mean": 4201.7, "std": 800.8}   "mean" alone only fills gaps
-//   {"name": "island", "categories": ["Biscoe", "Dream"]}   one-hot
-//   {"name": "species", "classes": ["Adelie", "Gentoo"]}   an index
+// and kept as trainer/learnt.h describes.
 #ifndef OARLOCK_TRAINER_ENCODER_H_
 #define OARLOCK_TRAINER_ENCODER_H_
 
@@ -10,36 +7,40 @@
 
 #include "framework/tensor.h"
 #include "trainer/categories.h"
+#include "trainer/selection.h"
 
 typedef enum { OAR_FIELD_NUMBER, OAR_FIELD_ONE_HOT, OAR_FIELD_INDEX } oar_field_kind;
 
 typedef struct {
   size_t column;
   oar_field_kind kind;
-  double *numbers;  // For each row, if that is its kind.
+  json_t *learnt;        // Its entry, borrowed. NULL until something has been.
+  double *numbers;       // For each row, if that is its kind.
+  oar_categories words;  // Of any other kind, if they are to be learnt.
 } oar_field;
 
-// The caller sets the first four. The functions are called in order, and use the sheet's memory.
+// The caller sets all but `fields`. The functions are called in order, and use the sheet's memory.
 typedef struct {
   oar_sheet *sheet;
   const oar_data_file *settings;
   oar_dtype dtype;
-  json_t *learnt;  // Borrowed. NULL until something has been.
+  bool is_target;
+  bool drops_blank_rows;  // Where the policy for missing values would refuse them.
+  json_t *learnt;         // Borrowed. NULL until something has been.
   OAR_LIST(oar_field) fields;
 } oar_encoder;
 
 // Takes the columns that `part` names, or else the settings, or else what was learnt. That may be
 // none.
 oar_error *oar_encoder_choose(oar_encoder *encoder, const char *part);
-// If it is none, takes those that no other input has.
+// If it is none, takes those that no other input has or, for a window, all.
 oar_error *oar_encoder_choose_rest(oar_encoder *encoder);
 
 // Reads the cells, and marks the rows that the policy for missing values drops.
 oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped);
 
-// The caller owns the result. With no `rows`, it takes numbers as they are.
-oar_error *oar_encoder_learn(const oar_encoder *encoder, const oar_selection *rows,
-                             json_t **learnt);
+// Fills the empty list `learnt`, and borrows it. With no `rows`, it takes numbers as they are.
+oar_error *oar_encoder_learn(oar_encoder *encoder, const oar_selection *rows, json_t *learnt);
 
 // Encodes all rows as [rows, width]. One-hot columns may leave room to spare in `input_width`,
 // which is -1 if any will do. Adds a line to `notes` for each column with unknown categories.

@@ -10,7 +10,9 @@
 #include "trainer/array_file.h"
 #include "trainer/decoder.h"
 #include "trainer/fit_data.h"
+#include "trainer/learnt.h"
 #include "trainer/predictions.h"
+#include "trainer/target.h"
 
 typedef struct {
   oar_arena arena;
@@ -18,7 +20,6 @@ typedef struct {
   oar_predict_options options;
   oar_training training;
   oar_value *output;
-  const oar_value *target;
   OAR_LIST(oar_data_file) files;
   oar_dataset data;
   bool is_array;
@@ -34,14 +35,6 @@ static bool ends_with(const char *path, const char *extension) {
 
 // ---- Setting up ---------------------------------------------------------------------------------
 
-static oar_error *find_output(prediction *p, const oar_program *program) {
-  const char *name = p->options.output;
-  if (!name && !oar_program_list(program, OAR_LIST_OUTPUTS, &name, 1)) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "the model lists no output, so name one (--fetch)");
-  }
-  return oar_program_find(program, name, &p->output);
-}
-
 static bool is_given(const prediction *p, const char *input) {
   OAR_EACH (file, p->files) {
     if (file->input && strcmp(file->input, input) == 0) return true;
@@ -49,26 +42,19 @@ static bool is_given(const prediction *p, const char *input) {
   return false;
 }
 
-// The table feeds each input that the output needs. The first of the others is the target.
-static oar_error *sort_inputs(prediction *p) {
-  const oar_graph *graph = p->output->graph;
-  bool *needed = OAR_NEW(&p->arena, bool, graph->value_count);
-  bool *live = OAR_NEW(&p->arena, bool, graph->ops.count);
+// The table feeds each input that the output needs.
+static oar_error *list_files(prediction *p) {
+  const bool *needed = oar_find_needed(&p->arena, p->output);
   for (size_t i = 0; i < p->options.file_count; i++) {
     if (!OAR_PUSH(&p->arena, p->files, p->options.files[i])) break;
   }
   if (p->arena.failed) return oar_out_of_memory();
-  needed[p->output->id] = true;
-  oar_graph_mark_live(graph, needed, live);
-  OAR_EACH (op, graph->ops) {
+  OAR_EACH (op, p->output->graph->ops) {
     if ((*op)->def->kind != OAR_KIND_INPUT) continue;
     const oar_value *input = (*op)->outputs[0];
-    if (!needed[input->id]) {
-      if (!p->target) p->target = input;
-    } else if (p->options.table && !is_given(p, input->name)) {
-      oar_data_file file = {input->name, p->options.table};
-      if (!OAR_PUSH(&p->arena, p->files, file)) return oar_out_of_memory();
-    }
+    if (!p->options.table || !needed[input->id] || is_given(p, input->name)) continue;
+    oar_data_file file = {.input = input->name, .file = p->options.table};
+    if (!OAR_PUSH(&p->arena, p->files, file)) return oar_out_of_memory();
   }
   if (!p->options.table || p->files.count > p->options.file_count) return NULL;
   return oar_errorf(OAR_ERROR_ARGUMENT, "no input of \"%s\" is left for the table %s to feed",
@@ -94,15 +80,24 @@ static oar_error *check_format(const char *path) {
   return NULL;
 }
 
+// The first that is read from a table, or NULL.
+static const oar_column *first_in_a_table(const prediction *p) {
+  OAR_EACH (column, p->data.columns) {
+    if (column->encoder.sheet) return column;
+  }
+  return NULL;
+}
+
 static oar_error *choose_kept(prediction *p) {
   if (!p->options.keep_count) return NULL;
-  oar_sheet *sheet = NULL;
-  OAR_EACH (column, p->data.columns) {
-    if (!sheet) sheet = column->encoder.sheet;
-  }
-  if (!sheet || p->is_array) {
+  const oar_column *column = first_in_a_table(p);
+  if (!column || p->is_array) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "columns are kept only from a table, and in a table");
   }
+  if (column->settings.window) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "a window has many rows, so no column can be kept");
+  }
+  oar_sheet *sheet = column->encoder.sheet;
   p->table.sheet = sheet;
   return oar_sheet_choose_all(sheet, p->options.keep, p->options.keep_count, &p->table.kept);
 }
@@ -113,6 +108,7 @@ static oar_error *open_data(prediction *p) {
       .files = p->files.items,
       .file_count = p->files.count,
       .training = &p->training,
+      .keeps_blank_rows = true,
   };
   OAR_TRY(oar_open_data(p->executor, sources, p->training.batch_size, &p->data));
   if (!p->data.rows) return oar_errorf(OAR_ERROR_ARGUMENT, "no data to predict for is given");
@@ -120,24 +116,32 @@ static oar_error *open_data(prediction *p) {
   return check_format(p->options.out_file);
 }
 
+static oar_error *create_decoder(prediction *p) {
+  oar_decoder *decoder = &p->table.decoder;
+  OAR_TRY(oar_decoder_create(p->output, p->data.learnt, decoder));
+  if (decoder->target && first_in_a_table(p)) {
+    OAR_TRY(oar_learnt_require(oar_learnt_columns(p->data.learnt, decoder->target),
+                               oar_training_file(&p->training, decoder->target)));
+  }
+  if (!p->options.probabilities || oar_decoder_has_scores(decoder)) return NULL;
+  return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" scores no classes, so it has no probabilities",
+                    p->output->name);
+}
+
 static oar_error *set_up(prediction *p, const oar_predict_options *options) {
   OAR_TRY(oar_read_options(&p->options, options, "oar_predict_options"));
   if (!p->options.out_file) return oar_errorf(OAR_ERROR_ARGUMENT, "out_file is not set");
   if (strcmp(p->options.out_file, "-") == 0) p->options.out_file = "/dev/stdout";
   OAR_TRY(oar_settle_data_settings(p->executor, NULL, &p->training));
-  OAR_TRY(find_output(p, oar_executor_program(p->executor)));
-  OAR_TRY(sort_inputs(p));
+  OAR_TRY(oar_find_output(oar_executor_program(p->executor), p->options.output, &p->output));
+  OAR_TRY(list_files(p));
   OAR_TRY(open_data(p));
   p->is_array = ends_with(p->options.out_file, ".npy");
   p->table = (oar_predictions){
       .separator = ends_with(p->options.out_file, ".tsv") ? '\t' : ',',
-      .decoder = oar_decoder_create(p->output, p->target, p->data.learnt),
       .has_probabilities = p->options.probabilities,
   };
-  if (p->options.probabilities && p->table.decoder.meaning == OAR_MEANS_NUMBERS) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" scores no classes, so it has no probabilities",
-                      p->output->name);
-  }
+  OAR_TRY(create_decoder(p));
   return choose_kept(p);
 }
 
@@ -181,13 +185,11 @@ static void write_row(prediction *p, FILE *stream, int64_t row, oar_dtype dtype,
   int64_t width = p->table.width, last = p->row.type.shape[p->row.type.rank - 1];
   for (int64_t i = 0; i < width; i++)
     p->values[i] = result ? oar_load_float(dtype, result, i) : NAN;
-  bool keeps_scores =
-      p->is_array && !p->options.probabilities && p->table.decoder.meaning != OAR_MEANS_NUMBERS;
-  for (int64_t i = 0; i < width && !keeps_scores; i += last) {
-    oar_decode(&p->table.decoder, p->values + i, last);
-  }
+  const oar_decoder *decoder = &p->table.decoder;
+  bool keeps_scores = p->is_array && !p->options.probabilities && oar_decoder_has_scores(decoder);
+  if (!keeps_scores) oar_decode(decoder, p->values, width, last);
   if (!p->is_array) {
-    oar_predictions_write_row(&p->table, stream, row, p->values);
+    oar_predictions_write_row(&p->table, stream, row, p->values, result);
   } else if (oar_is_floating(dtype)) {
     oar_cast_elements(OAR_FLOAT64, p->values, p->row.type.dtype, p->row.data, width);
     oar_write_npy_elements(stream, &p->row);
@@ -198,7 +200,7 @@ static void write_row(prediction *p, FILE *stream, int64_t row, oar_dtype dtype,
 
 static oar_error *infer(prediction *p, int64_t batch, oar_tensor *result) {
   oar_dataset *data = &p->data;
-  oar_dataset_fill(data, NULL, batch);
+  OAR_TRY(oar_dataset_agree(data, p->executor, oar_dataset_fill(data, NULL, batch)));
   oar_fetch fetch = {.name = p->output->name};
   oar_error *error = oar_executor_infer(p->executor, data->feeds, data->columns.count, &fetch, 1);
   if (error) return oar_dataset_explain(data, p->executor, error, "predicting");

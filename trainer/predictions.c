@@ -1,6 +1,5 @@
 #include "trainer/predictions.h"
 
-#include <csv.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -16,18 +15,16 @@ typedef struct {
 static void put(line *l, const char *text) {
   if (l->cells++) fputc(l->table->separator, l->stream);
   bool would_run = *text && strchr("=+-@\t\r", *text) && text[1] && !oar_cell_is_number(text);
-  if (would_run) {
-    fputs("\"'", l->stream);
-    for (; *text; text++) {
-      if (*text == '"') fputc('"', l->stream);
-      fputc(*text, l->stream);
-    }
-    fputc('"', l->stream);
-  } else if (strpbrk(text, ",;\t|\"\r\n")) {
-    csv_fwrite(l->stream, text, strlen(text));
-  } else {
+  if (!would_run && !strpbrk(text, ",;\t|\"\r\n")) {
     fputs(text, l->stream);
+    return;
   }
+  fputs(would_run ? "\"'" : "\"", l->stream);
+  for (; *text; text++) {
+    if (*text == '"') fputc('"', l->stream);
+    fputc(*text, l->stream);
+  }
+  fputc('"', l->stream);
 }
 
 // With the fewest digits that give the number back.
@@ -56,8 +53,8 @@ static oar_error *put_name(line *l, const char *prefix, const char *name, int64_
 
 static oar_error *put_column_name(line *l, const char *prefix, int64_t column, int64_t count) {
   const char *name = oar_decoder_column_name(&l->table->decoder, column);
-  return put_name(l, prefix, name ? name : l->table->decoder.name,
-                  name || count == 1 ? -1 : column);
+  bool is_unique = count == 1 || count == (int64_t)json_array_size(l->table->decoder.columns);
+  return put_name(l, prefix, name ? name : l->table->decoder.name, is_unique ? -1 : column);
 }
 
 oar_error *oar_predictions_write_header(const oar_predictions *table, FILE *stream) {
@@ -84,14 +81,22 @@ static void put_class(line *l, int64_t column, int64_t index, double probability
 }
 
 void oar_predictions_write_row(const oar_predictions *table, FILE *stream, int64_t row,
-                               const double *values) {
+                               const double *values, const void *result) {
   line l = {table, stream};
   OAR_EACH (column, table->kept) put(&l, oar_sheet_cell(table->sheet, row, *column));
   oar_meaning meaning = table->decoder.meaning;
   int64_t best = 0;
   for (int64_t i = 0; i < table->width; i++) {
-    if (meaning == OAR_MEANS_NUMBERS) put_number(&l, values[i]);
-    if (meaning == OAR_MEANS_FLAGS) put_class(&l, i, values[i] > 0.5, values[i]);
+    if (result && !oar_is_floating(table->dtype)) {
+      int64_t integer = oar_load_int(table->dtype, result, i);
+      const char *name =
+          meaning == OAR_MEANS_INDEX ? oar_decoder_class_name(&table->decoder, i, integer) : NULL;
+      put(&l, name ? name : oar_phrasef("%" PRId64, integer).text);
+    } else if (meaning == OAR_MEANS_FLAGS) {
+      put_class(&l, i, values[i] > 0.5, values[i]);
+    } else if (meaning != OAR_MEANS_CLASS) {
+      put_number(&l, values[i]);
+    }
     if (values[i] > values[best]) best = i;
   }
   if (meaning == OAR_MEANS_CLASS) put_class(&l, 0, best, values[best]);

@@ -19,8 +19,9 @@ typedef struct {
 
 oar_error *oar_predictions_write_header(const oar_predictions *table, FILE *stream);
 
-// `values` have been decoded. A NaN leaves its cells blank.
+// `values` have been decoded. A NaN leaves its cells blank. `result` is the row as the program gave
+// it, in which integers are exact, or NULL.
 void oar_predictions_write_row(const oar_predictions *table, FILE *stream, int64_t row,
-                               const double *values);
+                               const double *values, const void *result);
 
 #endif  // OARLOCK_TRAINER_PREDICTIONS_H_

@@ -1,18 +1,21 @@
 #include "trainer/records.h"
 
-#include <csv.h>
 #include <string.h>
 
-#include "base/arena.h"
+#include "trainer/cell.h"
 
 enum { SAMPLE_RECORDS = 100 };
 
 typedef struct {
   oar_records *records;
+  oar_span text;  // The lines that are left.
+  oar_span line;  // What is left of the current one.
+  size_t line_number;
   oar_record open;
+  bool has_quotes;  // Whether `open` has.
+  oar_text quoted;  // The current cell, if it has quotes.
 } splitter;
 
-// What libcsv leaves: spaces within quotes, and those that do not break.
 static oar_span trimmed(oar_span cell) {
   static const char *const spaces[] = {" ", "\t", "\n", "\u00a0"};
   for (size_t before = SIZE_MAX; cell.size && cell.size < before;) {
@@ -32,9 +35,8 @@ static oar_span trimmed(oar_span cell) {
   return cell;
 }
 
-static void on_cell(void *bytes, size_t size, void *context) {
-  splitter *s = context;
-  oar_span cell = trimmed((oar_span){bytes, size});
+static void add_cell(splitter *s, oar_span cell) {
+  cell = trimmed(cell);
   oar_text_append(&s->records->offsets, &s->records->cells.size, sizeof(size_t));
   oar_text_append(&s->records->cells, cell.bytes, cell.size);
   oar_text_append(&s->records->cells, "", 1);
@@ -44,38 +46,87 @@ static void on_cell(void *bytes, size_t size, void *context) {
   s->open.used = s->open.count;
 }
 
-static void on_record(int terminator, void *context) {
-  (void)terminator;
-  splitter *s = context;
-  if (s->open.filled) oar_text_append(&s->records->records, &s->open, sizeof s->open);
-  s->records->count = s->records->records.size / sizeof s->open;
-  s->open = (oar_record){.first = s->open.first + s->open.count};
+static void add_record(splitter *s) {
+  oar_records *records = s->records;
+  if (s->open.filled) {
+    oar_text_append(&records->records, &s->open, sizeof s->open);
+  } else if (s->open.count > 1 || s->has_quotes) {
+    oar_text_append(&records->blanks, &s->open, sizeof s->open);
+  }
+  records->count = records->records.size / sizeof s->open;
+  records->blank_count = records->blanks.size / sizeof s->open;
 }
 
-// A stray quote, as in 5", is taken as it stands. But once a quoted cell has run over a line's end
-// the rules are strict, or else a quote that is never closed would swallow rows unnoticed.
-static bool split_line(struct csv_parser *parser, splitter *s, oar_span line, size_t number) {
-  csv_set_opts(parser, CSV_REPALL_NL | (s->open.line ? CSV_STRICT : 0));
-  if (!s->open.line) s->open.line = number;
-  return csv_parse(parser, line.bytes, line.size, on_cell, on_record, s) == line.size &&
-         csv_parse(parser, "\n", 1, on_cell, on_record, s) == 1;
+static bool take_line(splitter *s) {
+  if (!s->text.size) return false;
+  oar_span_take_line(&s->text, &s->line);
+  s->line_number++;
+  return true;
+}
+
+static bool take_byte(oar_span *line, char byte) {
+  if (!line->size || *line->bytes != byte) return false;
+  *line = (oar_span){line->bytes + 1, line->size - 1};
+  return true;
+}
+
+// Takes what comes before `byte`, or all.
+static oar_span take_until(oar_span *line, char byte) {
+  const char *end = memchr(line->bytes, byte, line->size);
+  oar_span taken = {line->bytes, end ? (size_t)(end - line->bytes) : line->size};
+  *line = (oar_span){line->bytes + taken.size, line->size - taken.size};
+  return taken;
+}
+
+// Takes a cell after its opening quote. Text may follow the closing one, as in `"Big" Joe`, but not
+// once the cell has run over a line's end: a quote that is never closed would swallow rows up to
+// the next quote. False if it is not closed.
+static bool take_quoted(splitter *s) {
+  size_t first_line = s->line_number;
+  s->quoted.size = 0;
+  for (;;) {
+    oar_span run = take_until(&s->line, '"');
+    oar_text_append(&s->quoted, run.bytes, run.size);
+    bool is_at_quote = take_byte(&s->line, '"');
+    if (is_at_quote && !take_byte(&s->line, '"')) break;
+    if (!is_at_quote && !take_line(s)) return false;
+    oar_text_append(&s->quoted, is_at_quote ? "\"" : "\n", 1);
+  }
+  oar_span rest = take_until(&s->line, s->records->separator);
+  oar_text_append(&s->quoted, rest.bytes, rest.size);
+  return s->line_number == first_line || !trimmed(rest).size;
+}
+
+// A quote within a cell, as in 5", is taken as it stands.
+static bool take_record(splitter *s) {
+  char separator = s->records->separator;
+  s->open = (oar_record){.line = s->line_number, .first = s->open.first + s->open.count};
+  s->has_quotes = false;
+  do {
+    while ((separator != ' ' && take_byte(&s->line, ' ')) ||
+           (separator != '\t' && take_byte(&s->line, '\t'))) {
+    }
+    if (take_byte(&s->line, '"')) {
+      s->has_quotes = true;
+      if (!take_quoted(s) || s->quoted.failed) return false;
+      add_cell(s, (oar_span){s->quoted.data, s->quoted.size});
+    } else {
+      add_cell(s, take_until(&s->line, separator));
+    }
+  } while (take_byte(&s->line, separator));
+  add_record(s);
+  return true;
 }
 
 static oar_error *split(oar_span text, size_t first_line, size_t most, oar_records *records) {
-  struct csv_parser parser;
-  csv_init(&parser, 0);
-  csv_set_delim(&parser, (unsigned char)records->separator);
-  splitter s = {records};
-  oar_span line;
-  for (size_t number = first_line; text.size && records->count < most; number++) {
-    oar_span_take_line(&text, &line);
-    if (!split_line(&parser, &s, line, number)) break;
-  }
-  bool is_full = csv_error(&parser) > CSV_EPARSE || records->records.failed ||
+  splitter s = {.records = records, .text = text, .line_number = first_line - 1};
+  bool is_whole = true;
+  while (is_whole && records->count < most && take_line(&s)) is_whole = take_record(&s);
+  bool is_full = s.quoted.failed || records->records.failed || records->blanks.failed ||
                  records->offsets.failed || records->cells.failed;
-  csv_free(&parser);
+  oar_text_free(&s.quoted);
   if (is_full) return oar_out_of_memory();
-  if (!s.open.line) return NULL;
+  if (is_whole) return NULL;
   return oar_errorf(OAR_ERROR_DATA, "line %zu, column %zu: its opening quote is not closed",
                     s.open.line, s.open.count + 1);
 }
@@ -93,19 +144,26 @@ size_t oar_records_usual_width(const oar_records *records, size_t *votes) {
   return usual;
 }
 
+// A quote that is not closed only ends the sample. The caller frees it whatever happens.
+static oar_error *split_sample(oar_span text, oar_records *sample) {
+  oar_error *error = split(text, 1, SAMPLE_RECORDS, sample);
+  if (error && oar_error_get_code(error) == OAR_ERROR_MEMORY) return error;
+  oar_error_free(error);
+  return NULL;
+}
+
 // The one that gives the most records of one width. Commas come last, for numbers may hold them.
 static oar_error *find_separator(oar_span text, char *separator) {
   size_t most_votes = 0;
   *separator = ',';
   for (const char *candidate = "\t;|,"; *candidate; candidate++) {
     oar_records sample = {*candidate};
-    oar_error *error = split(text, 1, SAMPLE_RECORDS, &sample);
+    oar_error *error = split_sample(text, &sample);
     size_t votes;
     oar_records_usual_width(&sample, &votes);
     if (votes == 1 && sample.count > 2 && *candidate != ',') votes = 0;  // A cell's own text.
     oar_records_free(&sample);
-    if (error && oar_error_get_code(error) == OAR_ERROR_MEMORY) return error;
-    oar_error_free(error);
+    OAR_TRY(error);
     if (votes <= most_votes) continue;
     most_votes = votes;
     *separator = *candidate;
@@ -124,8 +182,30 @@ oar_error *oar_records_read(oar_span text, oar_records *records) {
   return split(text, 1, SIZE_MAX, records);
 }
 
+oar_error *oar_records_hold_numbers(oar_span text, bool *answer) {
+  oar_records sample = {0};
+  oar_error *error = find_separator(text, &sample.separator);
+  if (!error) error = split_sample(text, &sample);
+  size_t with_numbers = 0;
+  for (size_t i = 0; !error && i < sample.count; i++) {
+    with_numbers += oar_record_count_numbers(&sample, i) > 0;
+  }
+  *answer = with_numbers && 4 * with_numbers >= sample.count;
+  oar_records_free(&sample);
+  return error;
+}
+
+size_t oar_record_count_numbers(const oar_records *records, size_t index) {
+  size_t count = 0;
+  for (size_t i = 0; i < oar_record_at(records, index)->used; i++) {
+    count += oar_cell_is_number(oar_record_cell(records, index, i));
+  }
+  return count;
+}
+
 void oar_records_free(oar_records *records) {
   oar_text_free(&records->records);
+  oar_text_free(&records->blanks);
   oar_text_free(&records->offsets);
   oar_text_free(&records->cells);
 }

@@ -1,6 +1,5 @@
 #include "trainer/sheet.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -13,14 +12,6 @@ static const oar_sheet_column ambiguous;  // What a name stands for that several
 
 // ---- Finding the header -------------------------------------------------------------------------
 
-static size_t count_numbers(const oar_records *records, size_t index) {
-  size_t count = 0;
-  for (size_t i = 0; i < oar_record_at(records, index)->used; i++) {
-    count += oar_cell_is_number(oar_record_cell(records, index, i));
-  }
-  return count;
-}
-
 static bool is_comment(const oar_records *records, size_t index) {
   return *oar_record_cell(records, index, 0) == '#';
 }
@@ -30,11 +21,11 @@ static bool is_title(const oar_records *records, size_t index, size_t width) {
   const oar_record *record = oar_record_at(records, index), *next = record + 1;
   if (index + 1 == records->count) return false;
   bool is_lone = record->used == 1 && width > 1;
-  if (is_lone && (record->count < width || !count_numbers(records, index))) return true;
+  if (is_lone && (record->count < width || !oar_record_count_numbers(records, index))) return true;
   if (record->count < width && is_comment(records, index)) return true;
   bool says_less = record->filled < next->filled || record->count < width;
-  bool next_is_words = !count_numbers(records, index + 1);
-  bool numbers_follow = index + 2 < records->count && count_numbers(records, index + 2);
+  bool next_is_words = !oar_record_count_numbers(records, index + 1);
+  bool numbers_follow = index + 2 < records->count && oar_record_count_numbers(records, index + 2);
   if (says_less && next_is_words && (numbers_follow || 2 * record->filled <= width)) return true;
   return 2 * record->used <= width && next_is_words;
 }
@@ -61,7 +52,7 @@ static bool counts_up(const oar_records *records, size_t index) {
 typedef enum { HEADER, ROW, EITHER } record_role;
 
 static record_role role_of(const oar_records *records, size_t index) {
-  size_t numbers = count_numbers(records, index);
+  size_t numbers = oar_record_count_numbers(records, index);
   size_t words = 0, recurring = 0;
   for (size_t i = 0; i < oar_record_at(records, index)->used; i++) {
     const char *cell = oar_record_cell(records, index, i);
@@ -146,6 +137,43 @@ static oar_error *check_header_stands_once(const oar_records *records, size_t he
   return NULL;
 }
 
+// ---- Blank rows ---------------------------------------------------------------------------------
+
+static oar_error *find_blank_rows(oar_sheet *sheet) {
+  size_t first_line = (sheet->header ? sheet->header : sheet->first_row)->line;
+  int64_t before = 0;
+  for (size_t i = 0; i < sheet->records.blank_count; i++) {
+    size_t line = oar_blank_record_at(&sheet->records, i)->line;
+    while (before < sheet->rows && oar_sheet_line(sheet, before) < line) before++;
+    if (line < first_line) {
+      sheet->first_blank_record++;
+    } else if (before < sheet->rows && !OAR_PUSH(&sheet->arena, sheet->blank_rows, before)) {
+      return oar_out_of_memory();
+    }
+  }
+  return NULL;
+}
+
+oar_error *oar_sheet_keep_blank_rows(oar_sheet *sheet) {
+  size_t blanks = sheet->blank_rows.count;
+  if (!blanks) return NULL;
+  oar_record *all = OAR_NEW(&sheet->arena, oar_record, (size_t)sheet->rows + blanks), *next = all;
+  if (!all) return oar_out_of_memory();
+  size_t blank = 0;
+  for (int64_t row = 0; row < sheet->rows; row++) {
+    for (; blank < blanks && sheet->blank_rows.items[blank] == row; blank++) {
+      *next++ = *oar_blank_record_at(&sheet->records, sheet->first_blank_record + blank);
+    }
+    *next++ = sheet->first_row[row];
+  }
+  sheet->first_row = all;
+  sheet->rows += (int64_t)blanks;
+  sheet->blank_rows.count = 0;
+  return NULL;
+}
+
+// ---- Reading ------------------------------------------------------------------------------------
+
 static oar_error *lay_out(oar_sheet *sheet) {
   const oar_records *records = &sheet->records;
   if (!records->count) return oar_errorf(OAR_ERROR_DATA, "the table is empty");
@@ -171,13 +199,16 @@ static oar_error *lay_out(oar_sheet *sheet) {
       if (used > sheet->width) sheet->width = used;
     }
   }
-  sheet->first_record = first + (role != ROW);
-  sheet->rows = (int64_t)(records->count - sheet->first_record);
+  sheet->header = role == ROW ? NULL : oar_record_at(records, first);
+  size_t first_row = first + (role != ROW);
+  sheet->first_row = oar_record_at(records, first_row);
+  sheet->rows = (int64_t)(records->count - first_row);
   sheet->header_may_be_a_row = role == EITHER;
   if (!sheet->rows) return oar_errorf(OAR_ERROR_DATA, "has a header, but no rows");
   OAR_TRY(check_has_no_totals(records));
-  if (role != ROW && !count_numbers(records, first))
+  if (role != ROW && !oar_record_count_numbers(records, first))
     OAR_TRY(check_header_stands_once(records, first));
+  OAR_TRY(find_blank_rows(sheet));
   return name_columns(sheet, first, role != ROW);
 }
 
@@ -240,7 +271,7 @@ static oar_error *check_header_is_certain(const oar_sheet *sheet) {
   return oar_errorf(OAR_ERROR_DATA,
                     "%s: line %zu may be a header or a row; choose its columns by name, or put a "
                     "header of words on top",
-                    sheet->path, oar_sheet_line(sheet, -1));
+                    sheet->path, sheet->header->line);
 }
 
 static oar_error *find_name_or_number(oar_sheet *sheet, const char *word, size_t *column) {
@@ -302,69 +333,4 @@ oar_error *oar_sheet_choose_rest(oar_sheet *sheet, oar_column_list *chosen) {
     if (!OAR_PUSH(&sheet->arena, *chosen, i)) return oar_out_of_memory();
   }
   return has_taken_a_word ? NULL : check_header_is_certain(sheet);
-}
-
-// ---- Reading a column ---------------------------------------------------------------------------
-
-bool oar_sheet_holds_words(const oar_sheet *sheet, size_t column) {
-  int64_t lead = 0;
-  for (int64_t row = 0; row < sheet->rows && llabs(lead) <= sheet->rows - row; row++) {
-    const char *cell = oar_sheet_cell(sheet, row, column);
-    lead += oar_cell_is_number(cell) ? -1 : !oar_cell_is_missing_number(cell);
-  }
-  return lead > 0;
-}
-
-static const oar_sheet_column *survey(oar_sheet *sheet, size_t index) {
-  oar_sheet_column *column = &sheet->columns[index];
-  for (int64_t row = 0; row < sheet->rows && !column->has_been_surveyed; row++) {
-    oar_readings readings = oar_cell_readings(oar_sheet_cell(sheet, row, index));
-    column->has_decimal_points |= !isnan(readings.with_point) && isnan(readings.with_comma);
-    column->has_decimal_commas |= isnan(readings.with_point) && !isnan(readings.with_comma);
-  }
-  column->has_been_surveyed = true;
-  return column;
-}
-
-// For a cell that can be read in two ways. 0 if nothing tells.
-static char decimal_mark_of(oar_sheet *sheet, size_t index, const char *cell, const char *stated) {
-  const oar_sheet_column *own = survey(sheet, index);
-  if (own->has_decimal_points != own->has_decimal_commas) {
-    return own->has_decimal_points ? '.' : ',';
-  }
-  if (stated) return *stated;
-  char separator = sheet->records.separator;
-  bool has_point = strchr(cell, '.');
-  if (has_point && separator == ',') return '.';
-  bool points = false, commas = false;
-  for (size_t i = 0; i < sheet->width; i++) {
-    points |= survey(sheet, i)->has_decimal_points;
-    commas |= survey(sheet, i)->has_decimal_commas;
-  }
-  if (points != commas) return points ? '.' : ',';
-  return has_point && separator != ';' && !commas ? '.' : 0;
-}
-
-oar_error *oar_sheet_numbers(oar_sheet *sheet, size_t column, const char *decimal_mark,
-                             double *numbers) {
-  for (int64_t row = 0; row < sheet->rows; row++) {
-    const char *cell = oar_sheet_cell(sheet, row, column);
-    oar_readings readings = oar_cell_readings(cell);
-    double point = readings.with_point, comma = readings.with_comma;
-    numbers[row] = isnan(point) ? comma : point;
-    if (isnan(numbers[row]) && !oar_cell_is_missing_number(cell)) {
-      bool is_words = oar_sheet_holds_words(sheet, column);
-      return oar_sheet_fault(sheet, row, column, "\"%s\" is not a number%s", cell,
-                             is_words ? "; list a column of words as `categorical`" : "");
-    }
-    if (!islessgreater(point, comma)) continue;
-    char mark = decimal_mark_of(sheet, column, cell, decimal_mark);
-    if (!mark) {
-      return oar_sheet_fault(sheet, row, column,
-                             "\"%s\" may be %s or %s; say which with `decimal_mark`", cell,
-                             oar_number(point).text, oar_number(comma).text);
-    }
-    numbers[row] = mark == '.' ? point : comma;
-  }
-  return NULL;
 }

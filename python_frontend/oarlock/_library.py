@@ -103,6 +103,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_executor_fit": (_ERROR, _PTR, _PTR),
     "oar_executor_evaluate": (_ERROR, _PTR, _PTR),
     "oar_executor_predict": (_ERROR, _PTR, _PTR, _PTR),
+    "oar_executor_describe_prediction": (_ERROR, _PTR, c_char_p, _PTR),
     "oar_draft_model": (_ERROR, _PTR, _PTR),
 }
 

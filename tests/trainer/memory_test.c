@@ -204,6 +204,7 @@ TEST(reading_tables_and_text) {
   testing_write_text("t.csv",
                      "kind,size,colour\ncat,1.234,red\ndog,,Red\ncat,3,blue\n,4,red\ndog,5,red\n");
   testing_write_text("new.csv", "Colour;Size\nBLUE;1,5\ngreen;\n");
+  testing_write_text("t.txt", "Row, row, row your boat,\ngently down the stream\n");
   table_model = fixture_executor(
       "input { name: 'x' shape: [-1, 3] } input { name: 'y' dtype: INT64 shape: -1 } output: 'h'"
       "op { type: 'linear' input: 'x' output: 'h' attr { name: 'units' i: 2 } }"
@@ -214,7 +215,7 @@ TEST(reading_tables_and_text) {
       0);
   text_model = fixture_executor(
       "input { name: 'x' shape: [-1, 2] } op { type: 'mean' input: 'x' output: 'loss' }"
-      "training { loss: 'loss' eval_fraction: 0.2 train_data { input: 'x' file: 't.csv' window: 2 "
+      "training { loss: 'loss' eval_fraction: 0.2 train_data { input: 'x' file: 't.txt' window: 2 "
       "} }",
       0);
   assert_ok(use_data());

@@ -1,0 +1,94 @@
+// Says how a prediction is made from a table, for those who build the same steps elsewhere.
+#include "executor/executor.h"
+#include "framework/op_def.h"
+#include "trainer/cell.h"
+#include "trainer/decoder.h"
+#include "trainer/json.h"
+#include "trainer/learnt.h"
+#include "trainer/target.h"
+
+static const char *const meaning_names[] = {
+    [OAR_MEANS_NUMBERS] = "numbers",
+    [OAR_MEANS_CLASS] = "class",
+    [OAR_MEANS_FLAGS] = "flags",
+    [OAR_MEANS_INDEX] = "index",
+};
+
+typedef struct {
+  oar_arena arena;
+  oar_training training;
+  oar_value *output;
+  json_t *learnt, *result;
+} description;
+
+static oar_error *add_folded_names(oar_arena *arena, json_t *entry) {
+  const json_t *names = oar_learnt_names(entry);
+  if (!names) return NULL;
+  json_t *list = json_array();
+  OAR_TRY(oar_learnt_set(entry, "folded", list));
+  for (size_t i = 0; i < json_array_size(names); i++) {
+    const char *name = json_string_value(json_array_get(names, i));
+    const char *folded = oar_cell_folded(arena, name ? name : "");
+    if (json_array_append_new(list, json_string(folded)) != 0) return oar_out_of_memory();
+  }
+  return NULL;
+}
+
+static oar_error *describe_input(description *d, const char *name, json_t *inputs) {
+  json_t *columns = oar_learnt_columns(d->learnt, name);
+  const oar_data_file *trained = oar_training_file(&d->training, name);
+  OAR_TRY(oar_learnt_require(columns, trained));
+  if (!columns) return NULL;
+  OAR_TRY(oar_learnt_upgrade(columns, trained));
+  for (size_t i = 0; i < json_array_size(columns); i++) {
+    json_t *entry = json_array_get(columns, i);
+    if (trained) OAR_TRY(oar_learnt_set_policy(entry, trained->missing));
+    OAR_TRY(add_folded_names(&d->arena, entry));
+  }
+  json_t *input = json_object();
+  oar_json_put(&input, "columns", json_incref(columns));
+  oar_json_put(&input, "window", json_integer(trained ? trained->window : 0));
+  return oar_learnt_set(inputs, name, input);
+}
+
+static oar_error *describe(description *d) {
+  const bool *needed = oar_find_needed(&d->arena, d->output);
+  if (!needed) return oar_out_of_memory();
+  d->result = json_object();
+  json_t *inputs = json_object();
+  OAR_TRY(oar_learnt_set(d->result, "inputs", inputs));
+  OAR_EACH (op, d->output->graph->ops) {
+    if ((*op)->def->kind != OAR_KIND_INPUT || !needed[(*op)->outputs[0]->id]) continue;
+    OAR_TRY(describe_input(d, (*op)->outputs[0]->name, inputs));
+  }
+  oar_decoder decoder;
+  OAR_TRY(oar_decoder_create(d->output, d->learnt, &decoder));
+  OAR_TRY(oar_learnt_upgrade(decoder.columns, NULL));
+  json_t *vocabulary = json_object_get(d->learnt, "vocabulary");
+  if (vocabulary) oar_json_put(&d->result, "vocabulary", json_incref(vocabulary));
+  oar_json_put(&d->result, "meaning", json_string(meaning_names[decoder.meaning]));
+  oar_json_put(&d->result, "is_probability", json_boolean(decoder.is_probability));
+  oar_json_put(&d->result, "name", json_string(decoder.name));
+  oar_json_put(&d->result, "columns", decoder.columns ? json_incref(decoder.columns) : json_null());
+  return NULL;
+}
+
+oar_error *oar_executor_describe_prediction(oar_executor *executor, const char *output,
+                                            char **json) {
+  *json = NULL;
+  const oar_program *program = oar_executor_program(executor);
+  description d = {.training = OAR_TRAINING_INIT};
+  oar_program_get_training(program, &d.training);
+  oar_error *error = oar_find_output(program, output, &d.output);
+  if (!error) error = oar_learnt_read(oar_executor_learnt(executor), &d.learnt);
+  if (!error) error = describe(&d);
+  if (!error) {
+    oar_text text = {0};
+    oar_json_write(d.result, 0, &text);
+    error = oar_text_finish(&text, json);
+  }
+  json_decref(d.result);
+  json_decref(d.learnt);
+  oar_arena_free(&d.arena);
+  return error;
+}
