@@ -29,6 +29,8 @@ oar_error *oar_executor_use_run(oar_executor *executor, const char *folder);
 
 // Whether the host has written or loaded a state.
 bool oar_executor_was_given(const oar_executor *executor, const char *name);
+// Refuses to go on until it has done so for every pretrained parameter.
+oar_error *oar_executor_require_weights(const oar_executor *executor);
 // Lets the pretrained parameters that it has not been given start from their initializers.
 void oar_executor_accept_initial_state(oar_executor *executor);
 

@@ -101,8 +101,6 @@ uint32_t oar_call_digest(const oar_call *call);
 // Allocates and initialises all state.
 oar_error *oar_states_create(oar_executor *executor);
 void oar_states_free(oar_executor *executor);
-// Refuses to go on while a pretrained parameter is awaited.
-oar_error *oar_states_require_all(const oar_executor *executor);
 void *oar_state_address(const oar_executor *executor, int replica, const char *name);
 
 // ---- capacity.c: these refuse what cannot fit in memory, before it is allocated.

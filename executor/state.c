@@ -44,7 +44,7 @@ static oar_error *require_state(const oar_executor *executor, size_t index) {
                     executor->states.items[index]->name);
 }
 
-oar_error *oar_states_require_all(const oar_executor *executor) {
+oar_error *oar_executor_require_weights(const oar_executor *executor) {
   for (size_t i = 0; executor->awaited_count && i < executor->states.count; i++) {
     OAR_TRY(require_state(executor, i));
   }

@@ -72,7 +72,7 @@ static oar_error *refuse_expired_feeds(const oar_executor *executor, const oar_c
 
 // Brings the call's plan to the front, and points each replica at its samples.
 static oar_error *take_call(oar_executor *executor, oar_call call, oar_fetch *fetches) {
-  OAR_TRY(oar_states_require_all(executor));
+  OAR_TRY(oar_executor_require_weights(executor));
   OAR_TRY(refuse_expired_feeds(executor, &call));
   if (call.share.fed_alone) OAR_TRY(oar_widen_feeds(executor, &call));
   OAR_TRY(oar_plans_find(executor, &call));

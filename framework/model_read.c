@@ -112,8 +112,7 @@ static void read_parameter(oar_reader *reader, const Oarlock__Parameter *paramet
   oar_initializer initializer = OAR_INITIALIZER_INIT;
   if (parameter->initializer) initializer = read_initializer(reader, parameter->initializer);
   tensor.name = parameter->name;
-  oar_value *declared = oar_parameter(reader->b, &tensor, &initializer, parameter->trainable);
-  oar_set_pretrained(reader->b, declared, parameter->pretrained);
+  oar_parameter(reader->b, &tensor, &initializer, parameter->trainable);
 }
 
 static oar_value *value_named(oar_reader *reader, const char *name) {
@@ -258,6 +257,10 @@ static void read_model(oar_reader *reader, const Oarlock__Program *model) {
   for (size_t i = 0; i < model->n_output; i++) {
     oar_reader_at(reader, NULL, "output", NULL);
     oar_output(b, value_named(reader, model->output[i]));
+  }
+  for (size_t i = 0; i < model->n_pretrained; i++) {
+    oar_reader_at(reader, NULL, "pretrained", model->pretrained[i]);
+    oar_set_pretrained(b, value_named(reader, model->pretrained[i]), true);
   }
   if (model->training) read_training(reader, model->training);
   oar_check_patterns(b->program);

@@ -270,7 +270,6 @@ static void write_parameter(writer *w, const oar_state *state) {
   const oar_type *type = &state->type;
   message->name = borrowed(state->name);
   if (oar_is_floating(type->dtype)) SET(message, trainable, state->trainable);
-  if (state->pretrained && !w->omits_weights) SET(message, pretrained, true);
   if (state->data && !(state->trainable && w->omits_weights)) {
     message->value =
         write_tensor(w, &(oar_feed){NULL, type->dtype, type->rank, type->shape, state->data});
@@ -416,6 +415,9 @@ static void write_model(writer *w) {
     const oar_op *op = *item;
     if (op->def->kind == OAR_KIND_INPUT) write_input(w, op->outputs[0]);
     if (op->state && !w->implicit[op->outputs[0]->id]) write_parameter(w, op->state);
+    if (op->state && op->state->pretrained && !w->omits_weights) {
+      APPEND(w, &w->model, pretrained, borrowed(op->state->name));
+    }
     if (!op->def->internal && w->live[op->index]) APPEND(w, &w->model, op, write_op(w, op));
   }
   OAR_EACH (naming, program->graph->names) {

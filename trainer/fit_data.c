@@ -6,6 +6,7 @@
 #include "executor/executor.h"
 #include "framework/data_file.h"
 #include "trainer/json.h"
+#include "trainer/learnt.h"
 #include "trainer/split_record.h"
 
 oar_error *oar_settle_data_settings(oar_executor *executor, const oar_training *given,
@@ -14,6 +15,7 @@ oar_error *oar_settle_data_settings(oar_executor *executor, const oar_training *
     return oar_errorf(OAR_ERROR_ARGUMENT,
                       "every rank reads the whole data set: make the executor without local_rows");
   }
+  OAR_TRY(oar_executor_require_weights(executor));
   oar_training own = OAR_TRAINING_INIT;
   oar_program_get_training(oar_executor_program(executor), &own);
   *training = (oar_training)OAR_TRAINING_INIT;
@@ -39,17 +41,10 @@ static oar_error *remember(oar_executor *executor, const json_t *learnt) {
   return error;
 }
 
-static oar_error *recall(const oar_executor *executor, json_t **learnt) {
-  const char *text = oar_executor_learnt(executor) ? oar_executor_learnt(executor) : "{}";
-  oar_error *error = oar_json_read(text, strlen(text), learnt);
-  if (!error && !json_is_object(*learnt)) error = oar_errorf(OAR_ERROR_DATA, "it is no object");
-  return oar_error_within(error, "what the checkpoint has learnt of the data is damaged");
-}
-
 oar_error *oar_open_data(oar_executor *executor, oar_data_sources sources, int64_t batch_size,
                          oar_dataset *dataset) {
   const oar_program *program = oar_executor_program(executor);
-  oar_error *error = recall(executor, &sources.learnt);
+  oar_error *error = oar_learnt_read(oar_executor_learnt(executor), &sources.learnt);
   if (!error) error = oar_dataset_open(program, &sources, batch_size, dataset);
   if (!error && sources.learns) error = remember(executor, sources.learnt);
   json_decref(sources.learnt);
