@@ -17,8 +17,9 @@ typedef struct {
   const char *learnt_name;
   char learnt_mark;
   bool has_been_surveyed;
-  oar_marks proven;     // As decimal marks, by numbers such as 1,5.
-  oar_marks ambiguous;  // In numbers such as 1,234.
+  oar_marks proven;                           // As decimal marks, by numbers such as 1,5.
+  oar_marks ambiguous;                        // In numbers such as 1,234.
+  bool has_bare_integer, has_ambiguous_zero;  // Such as 950, and 8.200.
 } oar_sheet_column;
 
 // What all columns together show of the decimal mark.

@@ -23,7 +23,9 @@ static bool is_ambiguous(oar_readings readings) {
 static void observe(oar_sheet_column *column, const char *cell, oar_readings readings) {
   column->proven.points |= !isnan(readings.with_point) && isnan(readings.with_comma);
   column->proven.commas |= isnan(readings.with_point) && !isnan(readings.with_comma);
+  column->has_bare_integer |= readings.with_point == readings.with_comma && *cell != '0';
   if (!is_ambiguous(readings)) return;
+  column->has_ambiguous_zero |= cell[strlen(cell) - 1] == '0';
   *(strchr(cell, '.') ? &column->ambiguous.points : &column->ambiguous.commas) = true;
 }
 
@@ -76,11 +78,14 @@ static char mark_of_neighbours(oar_sheet *sheet, const oar_sheet_column *column)
   const oar_sheet_survey *all = survey_all(sheet);
   char separator = sheet->records.separator;
   bool has_only_points = only(column->ambiguous) == '.';
-  if (has_only_points && separator == ',') {
+  if (has_only_points && separator == ',' && sheet->width > 1) {
     return all->has_comma_column && !all->proven.points ? 0 : '.';
   }
   if (only(all->proven)) return only(all->proven);
-  return has_only_points && separator != ';' && !all->proven.commas ? '.' : 0;
+  // A program that writes 8.2 as 8.200 would write 950 as 950.000.
+  bool may_be_thousands =
+      separator == ';' || (column->has_bare_integer && column->has_ambiguous_zero);
+  return has_only_points && !may_be_thousands && !all->proven.commas ? '.' : 0;
 }
 
 char oar_sheet_decimal_mark(oar_sheet *sheet, size_t index, const char *stated) {

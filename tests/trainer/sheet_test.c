@@ -43,6 +43,7 @@ TEST(every_way_of_saving_gives_the_clean_result) {
       "\"size\",\"kind\",\"mass\"\n\"1,5\",\"a,\"\"\r\n\r\nb\",\"-2\"\n3,b,4000.25\n",
       "size,kind,mass\n1.5,a,-2\n\" 3 \",5\" pipe,\"4,000.25\"\n",
       " size , kind , mass \n 1.5 , a , -2\u00a0\n+3., b , 400025E-2\n",
+      "size\tkind\tmass\n1.5\t\"Big\" Joe\t-2\n3\t\"b\"\t4000.25\n",
       "\n\nsize,kind,mass,\n1.5,a,-2,\n   \n,,,\n3,b,4000.25,\n,,,\n\n",
       "Birds of 2024\n\nsize,kind,mass\n1.5,a,-2\n3,b,4000.25\n",
       "Birds,,\nExported,2024-01-05,\n,,\nsize,kind,mass\n1.5,a,-2\n3,b,4000.25\n",
@@ -93,6 +94,23 @@ TEST(number_with_two_readings_is_settled_by_the_others_or_refused) {
                "line 2, column 1 (\"a\"): \"1.234\" may be 1.234 or 1234; say which with "
                "`decimal_mark`");
   assert_contains(read_as("a,b\n\"1,234\",1\n", "a").text, "may be 1234 or 1.234");
+  assert_contains(read_as("a,b\n1.234,\"2,5\"\n", "a").text, "may be 1.234 or 1234");
+  assert_reads("a\tb\n8.200\t1\n9.500\t2\n", "a", "8.2 9.5");
+  assert_contains(read_as("a\tb\n8.200\t1\n950\t2\n", "a").text, "may be 8.2 or 8200");
+}
+
+TEST(long_integer_keeps_every_digit) {
+  testing_path path = testing_write_text("t.csv", "id\n9007199254740993\n-9223372036854775807\n");
+  oar_array *array;
+  assert_ok(oar_array_load(path.text, OAR_INT64, &array));
+  oar_feed view;
+  oar_array_view(array, "", &view);
+  assert_int_equal(((const int64_t *)view.data)[0], (1LL << 53) + 1);
+  assert_int_equal(((const int64_t *)view.data)[1], -INT64_MAX);
+  oar_array_free(array);
+  testing_write_text("t.csv", "id\n1\n9223372036854775808\n");
+  assert_fails(oar_array_load(path.text, OAR_INT64, &array),
+               "line 3, column 1 (\"id\"): int64 cannot hold 9223372036854775808");
 }
 
 TEST(number_is_the_one_that_the_c_library_reads) {
@@ -139,6 +157,7 @@ int main(void) {
       cmocka_unit_test(columns_are_chosen_by_name_number_and_range),
       cmocka_unit_test(first_line_is_never_lost_as_a_header),
       cmocka_unit_test(number_with_two_readings_is_settled_by_the_others_or_refused),
+      cmocka_unit_test(long_integer_keeps_every_digit),
       cmocka_unit_test(number_is_the_one_that_the_c_library_reads),
       cmocka_unit_test(bad_cell_is_an_error_with_line_and_column),
       cmocka_unit_test(broken_table_names_the_cause),
