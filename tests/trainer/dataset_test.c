@@ -19,20 +19,26 @@ static int close_splits(void **unused) {
   return 0;
 }
 
-// Of a model with inputs "x" and "y".
-static oar_error *open_splits(const char *x, const char *y, const char *training_section) {
+// Of a model with inputs "x" and "y", which has `learnt` from an earlier run unless that is NULL.
+static oar_error *open_after(const char *learnt, const char *x, const char *y,
+                             const char *training_section) {
   close_splits(NULL);
   oar_text model = {0};
   oar_text_printf(&model, "input { name: 'x' %s } input { name: 'y' %s } training { %s }", x, y,
                   training_section);
   opened.executor = fixture_executor(model.data, 0);
   oar_text_free(&model);
+  assert_ok(oar_executor_set_learnt(opened.executor, learnt));
   oar_training training;
   assert_ok(oar_settle_data_settings(opened.executor, NULL, &training));
   testing_path folder = testing_scratch("");
   oar_fit_options options = OAR_FIT_OPTIONS_INIT;
   options.data_dir = folder.text;
   return oar_fit_open_data(opened.executor, &options, &training, &opened.train, &opened.eval);
+}
+
+static oar_error *open_splits(const char *x, const char *y, const char *training_section) {
+  return open_after(NULL, x, y, training_section);
 }
 
 // The first batch of an input, with "|" between its rows.
@@ -93,6 +99,41 @@ TEST(array_is_read_in_windows_too) {
                            "train_data [{ input: 'x' file: 'series' window: 2 },"
                            "            { input: 'y' file: 'series' }]"),
                "only one has a window");
+}
+
+#define SERIES "shape: [-1, 2]"
+
+TEST(numbers_in_a_text_are_rows_for_floating_inputs_and_characters_for_others) {
+  testing_write_text("sales", "sales\n10\n2.5\n\n30\n4\n");
+  assert_ok(open_splits(SERIES, SERIES, WINDOWS("sales")));
+  assert_batch(train, "x", "10 2.5|2.5 30");
+  assert_batch(train, "y", "2.5 30|30 4");
+  testing_write_text("digits", "7\n9\n8");
+  assert_ok(open_splits(TOKENS, TOKENS, WINDOWS("digits")));
+  assert_batch(train, "x", "1 0|0 3|3 0");
+  assert_ok(open_splits(TOKENS, TOKENS, WINDOWS("digits:1")));
+  assert_batch(train, "y", "9 8");
+  assert_ok(open_after("{\"vocabulary\": \"\\n789\"}", SERIES, SERIES, WINDOWS("digits")));
+  assert_batch(train, "x", "1 0|0 3|3 0");
+  testing_write_text("prose", "b, a");
+  assert_ok(open_splits(SERIES, SERIES, WINDOWS("prose")));
+  assert_batch(train, "x", "3 1|1 0");
+}
+
+TEST(windows_of_a_table_are_scaled_by_its_training_part_and_skip_no_row) {
+  const char *section =
+      "train_data { input: 'x' file: 'days:a,b' window: 2 standardize: true missing: FILL_MEAN }"
+      "train_data { input: 'y' file: 'days:b' window: 1 shift: 2 missing: FILL_MEAN }"
+      "eval_fraction: 0.5";
+  testing_write_text("days", "day,a,b\nMo,1,10\n,,\nWe,3,30\nTh,4,40\nFr,5,50\nSa,6,60\n");
+  assert_ok(open_splits("shape: [-1, 2, 2]", "shape: [-1]", section));
+  assert_batch(train, "x", "-1 -1 0 0");
+  assert_batch(train, "y", "30");
+  assert_batch(eval, "x", "2 2 3 3");
+  assert_fails(open_splits(SERIES, SERIES, WINDOWS("days:a")),
+               "line 3, column 2 (\"a\"): it is blank");
+  testing_write_text("days", "day,a\nMo,1\nTu,2\nWe,3\n");
+  assert_fails(open_splits(SERIES, SERIES, WINDOWS("days")), "\"Mo\" is not a number");
 }
 
 // ---- Holding out --------------------------------------------------------------------------------
@@ -165,6 +206,143 @@ TEST(spellings_of_a_word_are_one_class_but_codes_differ) {
   assert_batch(train, "y", "1|0");
 }
 
+// Column "a" has the `cells`, "b" the same, and "c" a number. All come `times` times, and then
+// `last`.
+static void write_column(const char *name, const char *cells, int times, const char *last) {
+  oar_text all = {0}, table = {0};
+  for (int i = 0; i < times; i++) oar_text_printf(&all, "%s ", cells);
+  oar_text_printf(&all, "%s", last);
+  oar_text_printf(&table, "a,b,c\n");
+  for (char *rest = all.data; rest && *rest;) {
+    const char *cell = strsep(&rest, " ");
+    oar_text_printf(&table, "%s,%s,0\n", cell, cell);
+  }
+  testing_write_text(name, table.data);
+  oar_text_free(&all);
+  oar_text_free(&table);
+}
+
+#define FEATURE(settings) TABLE("categorical: 'a' " settings, "column: 'c'") EVAL_TABLE
+
+// The one-hot rows of `cells`, after training on t.csv.
+static oar_phrase one_hot(const char *section, const char *cells) {
+  write_column("e.csv", cells, 1, "");
+  assert_ok(open_splits("shape: [-1, -1]", LABELS, section));
+  return batch_of(&opened.eval, "x");
+}
+
+TEST(spellings_that_are_both_in_use_are_two_categories) {
+  static const char *const pairs[] = {
+      "1234567890123456789 1234567890123456790",
+      "01234 1234",
+      "3.1 3.10",
+      "100000 1e5",
+      "AABB aabb",
+      "a-b a_b",
+  };
+  for (size_t i = 0; i < OAR_COUNT(pairs); i++) {
+    write_column("t.csv", pairs[i], 3, "");
+    assert_string_equal(one_hot(FEATURE(""), pairs[i]).text, "1 0|0 1");
+  }
+  write_column("t.csv", "1234", 99, "01234");
+  assert_string_equal(one_hot(FEATURE(""), "01234 1234 1234.0").text, "1 0|0 1|0 0");
+  write_column("t.csv", "AABB aabb", 50, "AAbb");
+  assert_string_equal(one_hot(FEATURE(""), "AAbb").text, "0 1 0");
+}
+
+TEST(stray_and_unseen_spellings_find_their_one_match) {
+  write_column("t.csv", "3 1234567890123456789 male", 100, "Male Male Male");
+  assert_string_equal(
+      one_hot(FEATURE(""), "Male MALE 3.0 1234567890123456789.0 1234567890123456790").text,
+      "0 0 1|0 0 1|1 0 0|0 1 0|0 0 0");
+}
+
+TEST(category_that_is_only_held_out_is_not_taken_for_another) {
+  bool holds_out_first = oar_selection_row(&(oar_selection){1, .others = 1, true}, 0) == 0;
+  write_column("t.csv", holds_out_first ? "3.10 3.1" : "3.1 3.10", 1, "");
+  assert_ok(open_splits("shape: [-1, 2]", LABELS,
+                        TABLE("categorical: 'a'", "column: 'c'") "eval_fraction: 0.5"));
+  assert_batch(eval, "x", "0 0");
+}
+
+TEST(classes_in_doubt_are_for_the_user_to_list) {
+  const char *x = "shape: [-1]";
+  write_column("t.csv", "AABB aabb", 2, "");
+  assert_fails(open_splits(x, LABELS, TABLE("column: 'c'", "column: 'b'")),
+               "line 3, column 2 (\"b\"): \"aabb\" (2 rows) and \"AABB\" (2) may be one class");
+  assert_ok(
+      open_splits(x, LABELS, TABLE("column: 'c'", "column: 'b' class_name: ['aabb', 'AABB']")));
+  assert_batch(train, "y", "1|0|1|0");
+  write_column("t.csv", "1 1.0 01 2", 1, "");
+  assert_ok(open_splits(x, LABELS, TABLE("column: 'c'", "categorical: 'b'")));
+  assert_batch(train, "y", "1|1|0|2");
+  write_column("t.csv", "NA EU AS", 1, "");
+  assert_fails(open_splits(x, LABELS, TABLE("column: 'c'", "column: 'b' missing: DROP_ROW")),
+               "with or without it, as `class_name`");
+  assert_ok(open_splits(
+      x, LABELS, TABLE("column: 'c'", "column: 'b' class_name: ['AS', 'EU'] missing: DROP_ROW")));
+  assert_batch(train, "y", "1|0");
+}
+
+TEST(word_for_a_gap_is_a_category_where_it_looks_like_one) {
+  write_column("t.csv", "AS EU NA", 1, "");
+  assert_string_equal(one_hot(FEATURE("missing: FILL_MEAN"), "NA null").text, "0 0 1|0 0 0");
+  assert_string_equal(one_hot(FEATURE("missing: DROP_ROW"), "NA null").text, "0 0 1");
+  write_column("t.csv", "Europe NA null", 3, "");
+  assert_string_equal(one_hot(FEATURE("missing: FILL_MEAN"), "NA null ?").text,
+                      "0 1 0|0 0 1|0 0 0");
+  write_column("t.csv", "female male NA", 3, "");
+  assert_string_equal(one_hot(FEATURE("missing: FILL_MEAN"), "NA male").text, "0 0|0 1");
+}
+
+TEST(first_releases_record_reads_a_table_as_it_did) {
+  const char *learnt =
+      "{\"tables\": {\"x\": [{\"name\": \"a\", \"categories\": [\"1234\", \"1234567890123456789\", "
+      "\"AABB\", \"EU\", \"Al \\\"Bo\\\" C\"]}]}}";
+  testing_write_text("t.csv",
+                     "a,c\n01234,0\n1234567890123456790,0\naabb,0\nNA,0\n,\n\"Al \"Bo\" C\",0\n");
+  assert_ok(open_after(learnt, "shape: [-1, 5]", LABELS,
+                       TABLE("categorical: 'a' missing: FILL_MEAN", "column: 'c'")));
+  assert_batch(train, "x", "1 0 0 0 0|0 1 0 0 0|0 0 1 0 0|0 0 0 0 0|0 0 0 0 1");
+}
+
+TEST(two_columns_of_training_are_never_read_from_one) {
+  const char *section = TABLE("column: ['n', 'N']", "column: 'c'") EVAL_TABLE;
+  testing_write_text("t.csv", "n,N,c\n1,2,0\n");
+  testing_write_text("e.csv", "n,c\n1,0\n");
+  assert_fails(open_splits("shape: [-1, 2]", LABELS, section), "needs both \"n\" and \"N\"");
+}
+
+TEST(target_is_no_feature_under_another_name_of_its_file) {
+  testing_write_text("t.csv", "a,b\n1,2\n");
+  assert_ok(
+      open_splits("shape: [-1, -1]", LABELS,
+                  "train_data [{ input: 'x' file: 't.csv' }, { input: 'y' file: './t.csv:b' }]"));
+  assert_batch(train, "x", "1");
+}
+
+TEST(blank_row_never_shifts_one_file_against_another) {
+  const char *x = "shape: [-1]";
+  const char *section =
+      "train_data [{ input: 'x' file: 't.csv:a' missing: DROP_ROW },"
+      "            { input: 'y' file: 'e.csv:a' missing: DROP_ROW }]";
+  testing_write_text("t.csv", "a,b\n1,0\n,\n3,0\n4,0\n");
+  testing_write_text("e.csv", "a,b\n1,0\n2,0\n,\n4,0\n");
+  assert_ok(open_splits(x, x, section));
+  assert_batch(train, "x", "1|4");
+  assert_batch(train, "y", "1|4");
+  testing_write_text("e.csv", "a,b\n1,0\n3,0\n4,0\n");
+  assert_ok(open_splits(x, x, section));
+  assert_batch(train, "x", "1|3|4");
+}
+
+TEST(long_integers_reach_an_int64_input_whole) {
+  testing_write_text("t.csv", "a,b\n9007199254740993,0\n");
+  assert_ok(open_splits(LABELS, LABELS, TABLE("", "column: 'b'")));
+  assert_ok(oar_dataset_fill(&opened.train, NULL, 0));
+  assert_int_equal(*(int64_t *)oar_dataset_find(&opened.train, "x")->batch.data, (1LL << 53) + 1);
+}
+
 TEST(held_out_rows_teach_nothing) {
   const char *section =
       TABLE("column: 'a' categorical: 'c' standardize: true", "column: 'b'") "eval_fraction: 0.3";
@@ -220,19 +398,50 @@ TEST(stated_decimal_mark_settles_what_the_table_does_not) {
   assert_batch(train, "y", "1.234");
 }
 
+TEST(decimal_mark_of_training_holds_unless_a_table_is_saved_otherwise) {
+  static const char *const cases[][2] = {
+      {"a;b;c\n8.200;1.000;0\n", "8200 1000"},
+      {"a,b,c\n8.200,1,0\n", "8200 1"},
+      {"a\tb\tc\tversion\n8.200\t1\t0\t1.5\n", "8200 1"},
+      {"a,b,c\n8.200,\"1,000\",0\n1.5,2,0\n", "8.2 1000|1.5 2"},
+  };
+  const char *section = TABLE("column: 'a..b'", "column: 'c'") EVAL_TABLE;
+  testing_write_text("t.csv", "a;b;c\n8.200;1;0\n950,5;2;0\n");
+  for (size_t i = 0; i < OAR_COUNT(cases); i++) {
+    testing_write_text("e.csv", cases[i][0]);
+    assert_ok(open_splits("shape: [-1, 2]", LABELS, section));
+    assert_batch(eval, "x", cases[i][1]);
+  }
+  testing_write_text("e.csv", "a;b;c\n8.200;2,5;0\n1.5;2;0\n");
+  assert_fails(open_splits("shape: [-1, 2]", LABELS, section), "has both decimal marks");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(training_windows_start_anywhere_and_held_out_ones_tile_the_end),
       cmocka_unit_test(vocabulary_is_of_characters_whatever_the_line_ends),
       cmocka_unit_test(array_is_read_in_windows_too),
+      cmocka_unit_test(numbers_in_a_text_are_rows_for_floating_inputs_and_characters_for_others),
+      cmocka_unit_test(windows_of_a_table_are_scaled_by_its_training_part_and_skip_no_row),
       cmocka_unit_test(every_row_is_in_exactly_one_split),
       cmocka_unit_test(sorted_and_periodic_classes_are_both_held_out_evenly),
       cmocka_unit_test(evaluation_table_is_encoded_as_the_training_table_was),
       cmocka_unit_test(spellings_of_a_word_are_one_class_but_codes_differ),
+      cmocka_unit_test(spellings_that_are_both_in_use_are_two_categories),
+      cmocka_unit_test(stray_and_unseen_spellings_find_their_one_match),
+      cmocka_unit_test(category_that_is_only_held_out_is_not_taken_for_another),
+      cmocka_unit_test(classes_in_doubt_are_for_the_user_to_list),
+      cmocka_unit_test(word_for_a_gap_is_a_category_where_it_looks_like_one),
+      cmocka_unit_test(first_releases_record_reads_a_table_as_it_did),
+      cmocka_unit_test(two_columns_of_training_are_never_read_from_one),
+      cmocka_unit_test(target_is_no_feature_under_another_name_of_its_file),
+      cmocka_unit_test(blank_row_never_shifts_one_file_against_another),
+      cmocka_unit_test(long_integers_reach_an_int64_input_whole),
       cmocka_unit_test(held_out_rows_teach_nothing),
       cmocka_unit_test(missing_value_follows_the_stated_policy),
       cmocka_unit_test(targets_may_be_listed_classes_whole_numbers_or_vectors),
       cmocka_unit_test(stated_decimal_mark_settles_what_the_table_does_not),
+      cmocka_unit_test(decimal_mark_of_training_holds_unless_a_table_is_saved_otherwise),
   };
   return cmocka_run_group_tests(tests, NULL, close_splits);
 }
