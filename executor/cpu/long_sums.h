@@ -6,8 +6,11 @@
 #include "executor/cpu/loops.h"
 
 // A product's kernel sums each slab of its depth from zero, and only then adds it to the result. So
-// a slab counts as one term, and this much depth can go by between two carries.
-enum { OAR_DEPTH_BETWEEN_CARRIES = 16 * OAR_LONGEST_PLAIN_SUM };
+// a slab counts as one term.
+enum {
+  OAR_SLABS_BETWEEN_CARRIES = 16,
+  OAR_DEPTH_BETWEEN_CARRIES = OAR_SLABS_BETWEEN_CARRIES * OAR_LONGEST_PLAIN_SUM,
+};
 
 typedef struct {
   const oar_loops *loops;

@@ -139,7 +139,7 @@ void oar_write_product(oar_writer *w, const oar_kernel *kernel) {
   const batches b = batches_of(kernel, whole.m * whole.n);
 
   int64_t length = oar_round_up(
-      oar_divide_up(kernel->rows * kernel->columns, RESULTS_FOR_EACH_TERM), OAR_LONGEST_PLAIN_SUM);
+      oar_divide_up(kernel->rows * kernel->columns, RESULTS_FOR_EACH_TERM), OAR_SUM_BLOCK);
   if (whole.k > DEEPEST_WHOLE && whole.k >= FEWEST_PARTS * length) {
     write_in_parts(w, kernel, whole, b, length);
   } else {

@@ -2,9 +2,9 @@
 // driver.
 //
 // A matrix product is a cuBLAS call. Everything else in a wave is one kernel, whose blocks are
-// shared out among its parts. A long column reduction or a scatter takes a second kernel. An
-// all-reduce runs on a side stream, between two tiny kernels that handle its failure flag. The
-// last is followed there by the replicas' vote.
+// shared out among its parts. A scatter, or a long column reduction or cumsum, takes a second
+// kernel. An all-reduce runs on a side stream, between two tiny kernels that handle its failure
+// flag. The last is followed there by the replicas' vote.
 #ifndef OARLOCK_EXECUTOR_CUDA_SCRIPT_H_
 #define OARLOCK_EXECUTOR_CUDA_SCRIPT_H_
 
