@@ -40,11 +40,22 @@ static oar_source_kind kind_of(oar_span file) {
   return is_idx || starts_like(file, "\x93NUM", 4) ? OAR_SOURCE_ARRAY : OAR_SOURCE_TEXT;
 }
 
+// Numbers with no header, as NumPy's tofile() writes them, are full of control characters. Text
+// with a stray one is better served by the number of its line.
+static bool is_binary(oar_span start) {
+  enum { SAMPLE_SIZE = 512, MOST_CONTROLS = SAMPLE_SIZE / 16 };
+  size_t controls = 0;
+  for (size_t i = 0; i < start.size && i < SAMPLE_SIZE; i++) {
+    controls += !oar_is_plain_text(&start.bytes[i], 1);
+  }
+  return controls > MOST_CONTROLS;
+}
+
 oar_error *oar_source_refuse_kind(const oar_source *source) {
   oar_span start = oar_span_of(&source->contents);
   const char *kind = oar_file_kind(start.bytes, start.size);
   if (!kind) kind = oar_markup_kind(start.bytes, start.size);
-  return oar_errorf(OAR_ERROR_DATA, "it is %s; %s", kind ? kind : "a binary file",
+  return oar_errorf(OAR_ERROR_DATA, "it is %s; %s", kind ? kind : "binary, and of no known format",
                     oar_file_advice(start.bytes, start.size, OAR_USE_DATA));
 }
 
@@ -83,8 +94,12 @@ void oar_source_free(oar_source *source) {
 
 oar_error *oar_source_text(const oar_source *source, oar_span *text) {
   *text = oar_span_of(&source->contents);
-  oar_error *error =
-      source->kind == OAR_SOURCE_TEXT ? oar_span_as_text(text) : oar_source_refuse_kind(source);
+  bool is_text = source->kind == OAR_SOURCE_TEXT;
+  oar_error *error = is_text ? oar_span_as_text(text) : NULL;
+  if (!is_text || (error && is_binary(*text))) {
+    oar_error_free(error);
+    error = oar_source_refuse_kind(source);
+  }
   return oar_error_within(error, "%s: not read as text", source->path);
 }
 

@@ -7,7 +7,8 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read as little-endian");
 
-enum { CACHE_LINE = 64, PREFETCH_ROWS = 4, PREFETCH_BYTES = 1024, CHECKED_AT_ONCE = 2048 };
+enum { CACHE_LINE = 64, PREFETCH_BYTES = 1024, LONG_RUNS_AHEAD = 4, SHORT_RUNS_AHEAD = 16 };
+enum { CHECKED_AT_ONCE = 2048 };
 
 // ---- Layouts ------------------------------------------------------------------------------------
 
@@ -123,13 +124,18 @@ typedef struct {
   size_t pending_count;
 } reader;
 
-static void convert(const reader *self, run r) {
+static inline void convert(const reader *self, run r) {
   if (self->loop) {
     self->loop(r.bytes, r.target, r.count);
     return;
   }
   oar_dtype own = self->source->type.dtype;
   size_t size = self->source->element_size;
+  // A call of memcpy() for each element of a column-major array would double the time.
+  if (self->is_native && own == self->dtype && r.count == 1 && size == sizeof(float)) {
+    memcpy(r.target, r.bytes, sizeof(float));
+    return;
+  }
   if (self->is_native && (own == self->dtype || (uintptr_t)r.bytes % size == 0)) {
     oar_cast_elements(own, r.bytes, self->dtype, r.target, r.count);
     return;
@@ -184,9 +190,10 @@ static void read_strip(reader *self, const tile *t, int64_t index, int64_t count
   int64_t size = (int64_t)source->element_size, step = source->row_step * size;
   int64_t target_size = (int64_t)oar_dtype_size(self->dtype);
   const char *start = source->bytes + distance_to(source, t->first_index + index) * size;
+  int64_t ahead = count * size > CACHE_LINE ? LONG_RUNS_AHEAD : SHORT_RUNS_AHEAD;
   for (int64_t i = 0; i < t->row_count; i++) {
-    if (t->rows && i + PREFETCH_ROWS < t->row_count) {
-      prefetch(start + t->rows[i + PREFETCH_ROWS] * step, count * size);
+    if (t->rows && !source->mapping && i + ahead < t->row_count) {
+      prefetch(start + t->rows[i + ahead] * step, count * size);
     }
     int64_t row = t->rows ? t->rows[i] : t->first_row + i;
     read_run(self, (run){start + row * step, count, target + (i * t->width + index) * target_size});
@@ -264,7 +271,7 @@ static oar_error *check_floats(const oar_stored *stored, tile t, oar_dtype dtype
   return NULL;
 }
 
-// An integer fits if it comes back from `dtype` as it was.
+// An integer fits if it comes back from `dtype` as it was. A uint64 must fit int64 in any case.
 static oar_error *check_integers(const oar_stored *stored, tile t, oar_dtype dtype) {
   int64_t numbers[CHECKED_AT_ONCE];
   read_tile(stored, t, OAR_INT64, numbers);

@@ -75,7 +75,7 @@ def test_a_table_may_be_compressed_but_not_a_workbook(read, tmp_path):
     assert read("t.csv.gz:c,a", 2).tolist() == [[3, 1]]
     with zipfile.ZipFile(tmp_path / "t.xlsx", "w") as workbook:
         workbook.writestr("xl/workbook.xml", "")
-    with pytest.raises(ol.DataError, match="save a spreadsheet as CSV"):
+    with pytest.raises(ol.DataError, match="save the sheet as CSV"):
         read("t.xlsx")
 
 

@@ -62,7 +62,7 @@ def safetensors(tensors, metadata=None, header_size=0):
     return struct.pack("<Q", len(text)) + text + data
 
 
-# ---- Other kinds of file --------------------------------------------------------------------------
+# ---- Other kinds of file -------------------------------------------------------------------------
 
 
 def foreign_files(folder):
@@ -119,6 +119,12 @@ def test_a_table_that_starts_like_another_kind_is_a_table(read, tmp_path, header
     assert read("t.csv").tolist() == [[1, 2]]
 
 
+def test_numbers_without_a_header_are_not_taken_for_bad_text(read, tmp_path):
+    np.arange(300, dtype=np.uint16).tofile(tmp_path / "tokens.bin")
+    with pytest.raises(ol.DataError, match=r"it is binary, and of no known format; .* \.npy"):
+        read("tokens.bin", window=2)
+
+
 def test_markup_is_no_table(read, tmp_path):
     for text, kind in ('{"a": 1, "b": 2}\n' * 3, "JSON"), ("\n<!DOCTYPE html>\n<p>1,2", "HTML"):
         (tmp_path / "t.csv").write_text(text)
@@ -126,7 +132,7 @@ def test_markup_is_no_table(read, tmp_path):
             read("t.csv")
 
 
-# ---- Compression ----------------------------------------------------------------------------------
+# ---- Compression ---------------------------------------------------------------------------------
 
 FIRST, SECOND = gzip.compress(b"a,b\n1,2\n"), gzip.compress(b"3,4\n")
 
@@ -175,7 +181,7 @@ def test_compressed_files_that_go_on_past_their_start_are_whole(read, tmp_path):
         assert np.array_equal(read("x.gz"), x)
 
 
-# ---- Arrays ---------------------------------------------------------------------------------------
+# ---- Arrays --------------------------------------------------------------------------------------
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")
@@ -236,7 +242,7 @@ def test_feeds_and_state_of_any_kind_stay_exact():
         executor.infer({"x": np.array([2**63, 0], np.uint64)}, y)
 
 
-# ---- Weights --------------------------------------------------------------------------------------
+# ---- Weights -------------------------------------------------------------------------------------
 
 WEIGHTS = {"a.weight": X, "b.weight": X + 1}
 
