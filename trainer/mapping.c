@@ -13,7 +13,7 @@
 
 // Blocks are as small as MOST_BLOCKS checksums allow, since a row is read with all of its blocks.
 enum { SMALLEST_BLOCK_BITS = 7, LARGEST_BLOCK_BITS = 12, MOST_BLOCKS = 4 << 20 };
-enum { KEY_COUNT = (1 << LARGEST_BLOCK_BITS) / sizeof(uint64_t) };
+enum { KEY_COUNT = (1 << LARGEST_BLOCK_BITS) / sizeof(uint32_t) };
 enum { STAGING_SIZE = 4 * OAR_LONGEST_REQUEST, CACHE_LINE = 64, PREFETCH_SIZE = 256 };
 
 struct oar_mapping {
@@ -24,7 +24,7 @@ struct oar_mapping {
 
   int block_bits;
   uint32_t *checksums;
-  uint64_t keys[KEY_COUNT];
+  uint32_t keys[KEY_COUNT];
   bool has_checksums, has_changed, has_failed;
 
   int staging_file;
@@ -35,18 +35,17 @@ struct oar_mapping {
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
-// The NH hash of UMAC, which takes one multiplication for eight bytes. A CRC from zlib would take
-// longer than a small model's step.
-static uint32_t checksum(const uint64_t *keys, const char *bytes, size_t size) {
-  uint64_t sum = 0, word;
-  size_t words = size / sizeof word;
-#pragma GCC unroll 4
-  for (size_t i = 0; i < words; i++) {
-    memcpy(&word, bytes + i * sizeof word, sizeof word);
-    word += keys[i];
-    sum += (word & UINT32_MAX) * (word >> 32);
+// The NH hash of UMAC, with each word of a block's first half paired with one of its second, so
+// that the compiler vectorises it. A CRC from zlib would take longer than a small model's step.
+static uint32_t checksum(const uint32_t *keys, const char *bytes, size_t size) {
+  typedef uint32_t __attribute__((aligned(1), may_alias)) unaligned;
+  const unaligned *words = (const unaligned *)bytes;
+  size_t half = size / (2 * sizeof *words);
+  uint64_t sum = 0;
+  for (size_t i = 0; i < half; i++) {
+    sum += (uint64_t)(words[i] + keys[i]) * (words[half + i] + keys[half + i]);
   }
-  for (size_t i = words * sizeof word; i < size; i++) sum = sum * 257 + (uint8_t)bytes[i];
+  for (size_t i = 2 * half * sizeof *words; i < size; i++) sum = sum * 257 + (uint8_t)bytes[i];
   return (uint32_t)(sum * 0x9e3779b97f4a7c15 >> 32);
 }
 
@@ -160,8 +159,9 @@ static oar_error *take_checksums(oar_mapping *mapping) {
   mapping->block_bits = bits;
   mapping->checksums = calloc((mapping->size >> bits) + 1, sizeof *mapping->checksums);
   if (!mapping->checksums) return oar_out_of_memory();
-  for (uint64_t i = 0; i < KEY_COUNT; i++)
-    mapping->keys[i] = oar_philox_half(oar_philox(0, i, 0), 0);
+  for (uint64_t i = 0; i < KEY_COUNT; i++) {
+    mapping->keys[i] = (uint32_t)oar_philox_half(oar_philox(0, i, 0), 0);
+  }
   read_through(mapping);
   mapping->has_checksums = true;
   OAR_TRY(oar_contents_check(mapping->file));

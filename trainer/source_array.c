@@ -43,10 +43,12 @@ static oar_error *place(oar_source *source, size_t offset, oar_stored *array) {
   return copy ? oar_contents_read(file, offset, size, copy) : oar_out_of_memory();
 }
 
+static oar_error *no_arrays(void) { return oar_errorf(OAR_ERROR_DATA, "holds no arrays"); }
+
 static oar_error *choose(oar_source *source, name_list names, const char *part, const char *input,
                          size_t *chosen) {
   if (source->arena.failed) return oar_out_of_memory();
-  if (!names.count) return oar_errorf(OAR_ERROR_DATA, "holds no arrays");
+  if (!names.count) return no_arrays();
   const char *wanted = part ? part : names.count == 1 ? names.items[0] : input;
   const char *all = "";
   for (*chosen = 0; *chosen < names.count; ++*chosen) {
@@ -110,7 +112,7 @@ static oar_error *array_in_npz(oar_source *source, const char *part, const char 
     oar_table_put(arena, &arrays, name, member);
   }
   if (arena->failed) return oar_out_of_memory();
-  if (members.count && !names.count) return oar_source_refuse_kind(source);
+  if (!names.count) return members.count ? oar_source_refuse_kind(source) : no_arrays();
 
   const char *name = part;
   const oar_zip_member *member = part ? oar_table_get(&by_whole_name, part) : NULL;
