@@ -13,9 +13,7 @@
 static bool is_missing(const oar_encoder *encoder, const oar_field *field, int64_t row) {
   if (field->numbers) return isnan(field->numbers[row]);
   const char *cell = oar_sheet_cell(encoder->sheet, row, field->column);
-  if (field->learnt) return oar_learnt_is_missing_word(field->learnt, cell);
-  const oar_spelling *spelling = oar_table_get(&field->words.by_text, cell);
-  return spelling->is_missing;
+  return oar_table_get(&field->missing_words, cell);
 }
 
 static bool can_fill(const oar_encoder *encoder, const oar_field *field) {
@@ -72,13 +70,26 @@ static oar_error *read_words(const oar_encoder *encoder, oar_field *field) {
   return oar_check_classes_differ(sheet, field->column, words, "list the classes as `class_name`");
 }
 
+static oar_error *gather_missing_words(oar_arena *arena, oar_field *field) {
+  const json_t *learnt = json_object_get(field->learnt, "missing_words");
+  for (size_t i = 0; i < json_array_size(learnt); i++) {
+    const char *word = json_string_value(json_array_get(learnt, i));
+    if (word) oar_table_put(arena, &field->missing_words, word, word);
+  }
+  OAR_EACH (s, field->words.spellings) {
+    if ((*s)->is_missing) oar_table_put(arena, &field->missing_words, (*s)->text, *s);
+  }
+  return arena->failed ? oar_out_of_memory() : NULL;
+}
+
 oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped) {
   const oar_sheet *sheet = encoder->sheet;
   OAR_EACH (field, encoder->fields) {
     if (field->kind == OAR_FIELD_NUMBER) {
       OAR_TRY(read_numbers(encoder, field));
-    } else if (!field->learnt) {
-      OAR_TRY(read_words(encoder, field));
+    } else {
+      if (!field->learnt) OAR_TRY(read_words(encoder, field));
+      OAR_TRY(gather_missing_words(&encoder->sheet->arena, field));
     }
     oar_missing policy = encoder->settings->missing;
     if (!policy) policy = oar_learnt_policy(field->learnt);

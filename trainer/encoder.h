@@ -14,9 +14,11 @@ typedef enum { OAR_FIELD_NUMBER, OAR_FIELD_ONE_HOT, OAR_FIELD_INDEX } oar_field_
 typedef struct {
   size_t column;
   oar_field_kind kind;
-  json_t *learnt;        // Its entry, borrowed. NULL until something has been.
-  double *numbers;       // For each row, if that is its kind.
-  oar_categories words;  // Of any other kind, if they are to be learnt.
+  json_t *learnt;   // Its entry, borrowed. NULL until something has been.
+  double *numbers;  // For each row, if that is its kind.
+  // Of any other kind:
+  oar_categories words;     // If they are to be learnt.
+  oar_table missing_words;  // A set.
 } oar_field;
 
 // The caller sets all but `fields`. The functions are called in order, and use the sheet's memory.

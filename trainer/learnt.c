@@ -40,11 +40,8 @@ json_t *oar_learnt_names(const json_t *entry) {
   return classes ? classes : json_object_get(entry, "categories");
 }
 
-bool oar_learnt_is_missing_word(const json_t *entry, const char *cell) {
-  return lists(json_object_get(entry, "missing_words"), cell);
-}
-
-oar_error *oar_learnt_set_missing_words(json_t *entry) {
+// The usual ones, but for its names.
+static oar_error *set_missing_words(json_t *entry) {
   json_t *words = json_array();
   OAR_TRY(oar_learnt_set(entry, "missing_words", words));
   for (const char *const *word = oar_missing_words; *word; word++) {
@@ -94,7 +91,7 @@ static oar_error *upgrade_words(json_t *entry) {
     }
   }
   OAR_TRY(oar_learnt_set(entry, "spellings", json_object()));
-  return oar_learnt_set_missing_words(entry);
+  return set_missing_words(entry);
 }
 
 oar_error *oar_learnt_upgrade(json_t *columns, const oar_data_file *trained) {

@@ -41,9 +41,6 @@ oar_error *oar_learnt_check_takes_array(const json_t *columns, const char *input
 
 // Its categories or classes, or NULL.
 json_t *oar_learnt_names(const json_t *entry);
-bool oar_learnt_is_missing_word(const json_t *entry, const char *cell);
-// Sets "missing_words" to the usual ones, but for its names.
-oar_error *oar_learnt_set_missing_words(json_t *entry);
 
 oar_missing oar_learnt_policy(const json_t *entry);
 oar_error *oar_learnt_set_policy(json_t *entry, oar_missing policy);
