@@ -23,7 +23,18 @@ static oar_error *is_table(const oar_column *column, const json_t *learnt, bool 
   return oar_records_hold_numbers(text, answer);
 }
 
+static bool has_decimal_commas(const oar_column *column, const json_t *learnt) {
+  const json_t *first = json_array_get(oar_learnt_columns(learnt, column->input), 0);
+  const char *mark = column->settings.decimal_mark;
+  if (!mark) mark = json_string_value(json_object_get(first, "decimal_mark"));
+  return mark && *mark == ',';
+}
+
 static oar_error *read_sheets(oar_dataset *dataset, const json_t *learnt, bool *has_any) {
+  OAR_EACH (column, dataset->columns) {
+    if (!column->source) continue;
+    column->source->sheet.expects_decimal_commas |= has_decimal_commas(column, learnt);
+  }
   OAR_EACH (column, dataset->columns) {
     if (!column->source || column->source->kind != OAR_SOURCE_TEXT) continue;
     bool has_rows;

@@ -171,7 +171,21 @@ static oar_error *find_separator(oar_span text, char *separator) {
   return NULL;
 }
 
-oar_error *oar_records_read(oar_span text, oar_records *records) {
+// A spreadsheet that separates with semicolons writes none in a table of one column.
+static oar_error *allow_for_lone_column(oar_span text, char *separator) {
+  oar_records sample = {.separator = ';'};
+  oar_error *error = split_sample(text, &sample);
+  bool is_lone = !error && sample.count && !strchr(oar_record_cell(&sample, 0, 0), ',');
+  for (size_t i = 1; is_lone && i < sample.count; i++) {
+    const char *cell = oar_record_cell(&sample, i, 0);
+    is_lone = oar_cell_is_number(cell) || oar_cell_is_missing_number(cell);
+  }
+  if (is_lone) *separator = ';';
+  oar_records_free(&sample);
+  return error;
+}
+
+oar_error *oar_records_read(oar_span text, bool expects_decimal_commas, oar_records *records) {
   oar_span rest = text, line;
   oar_span_take_line(&rest, &line);
   if (oar_span_skip(&line, "sep=") && line.size == 1) {  // As Excel reads it.
@@ -179,6 +193,9 @@ oar_error *oar_records_read(oar_span text, oar_records *records) {
     return split(rest, 2, SIZE_MAX, records);
   }
   OAR_TRY(find_separator(text, &records->separator));
+  if (expects_decimal_commas && records->separator == ',') {
+    OAR_TRY(allow_for_lone_column(text, &records->separator));
+  }
   return split(text, 1, SIZE_MAX, records);
 }
 

@@ -19,9 +19,9 @@ typedef struct {
   oar_text offsets, cells;   // An array of size_t, and the strings.
 } oar_records;
 
-// Finds which of comma, semicolon, tab and "|" separates the cells. The caller frees `records`
-// whatever happens.
-oar_error *oar_records_read(oar_span text, oar_records *records);
+// Finds which of comma, semicolon, tab and "|" separates the cells. `expects_decimal_commas` lets a
+// lone column of numbers have them without quotes. The caller frees `records` whatever happens.
+oar_error *oar_records_read(oar_span text, bool expects_decimal_commas, oar_records *records);
 void oar_records_free(oar_records *records);
 
 // Whether a fourth of the text's first records have a number for a cell, as prose does not.

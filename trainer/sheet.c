@@ -214,7 +214,7 @@ static oar_error *lay_out(oar_sheet *sheet) {
 
 oar_error *oar_sheet_read(const char *path, oar_span text, oar_sheet *sheet) {
   sheet->path = path;
-  oar_error *error = oar_records_read(text, &sheet->records);
+  oar_error *error = oar_records_read(text, sheet->expects_decimal_commas, &sheet->records);
   return oar_error_within(error ? error : lay_out(sheet), "%s", path);
 }
 

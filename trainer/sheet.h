@@ -33,6 +33,7 @@ typedef struct {
 // Starts as {0}.
 typedef struct {
   oar_arena arena;
+  bool expects_decimal_commas;  // May be set before it is read.
   const char *path;
   oar_records records;
   const oar_record *header;  // NULL if there is none.

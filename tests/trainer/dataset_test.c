@@ -416,6 +416,17 @@ TEST(decimal_mark_of_training_holds_unless_a_table_is_saved_otherwise) {
   assert_fails(open_splits("shape: [-1, 2]", LABELS, section), "has both decimal marks");
 }
 
+TEST(lone_column_needs_no_quotes_for_a_decimal_comma_that_is_known) {
+  const char *x = "shape: [-1]", *section = TABLE("column: 'a'", "column: 'a'") EVAL_TABLE;
+  testing_write_text("t.csv", "a;b\n8.200;1\n950,5;2\n");
+  testing_write_text("e.csv", "a\n8.200\n1,5\n");
+  assert_ok(open_splits(x, x, section));
+  assert_batch(eval, "x", "8200|1.5");
+  testing_write_text("e.csv", "Title\nb,a\n1,5\n");
+  assert_ok(open_splits(x, x, section));
+  assert_batch(eval, "x", "5");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(training_windows_start_anywhere_and_held_out_ones_tile_the_end),
@@ -442,6 +453,7 @@ int main(void) {
       cmocka_unit_test(targets_may_be_listed_classes_whole_numbers_or_vectors),
       cmocka_unit_test(stated_decimal_mark_settles_what_the_table_does_not),
       cmocka_unit_test(decimal_mark_of_training_holds_unless_a_table_is_saved_otherwise),
+      cmocka_unit_test(lone_column_needs_no_quotes_for_a_decimal_comma_that_is_known),
   };
   return cmocka_run_group_tests(tests, NULL, close_splits);
 }
