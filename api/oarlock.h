@@ -576,8 +576,9 @@ oar_error *oar_executor_set_generator(oar_executor *executor, int replica, const
 oar_error *oar_executor_save(oar_executor *executor, const char *path);
 // Reads all state back, from a file or a run's folder. After an error, none has changed.
 oar_error *oar_executor_load(oar_executor *executor, const char *path);
-// Reads only the parameters, by name, from any safetensors file, converting between floating types.
-// One that the file lacks, or has in another shape, is an error, or with `partial` keeps its value.
+// Reads only the parameters, by name, from a run's folder, any safetensors file or an index of
+// shards, converting between floating types. Unless `partial`, it is an error if the file lacks one
+// or has it in another shape, or has a weight that the model lacks.
 // `report` may be NULL, and gets a line for each tensor that was or was not loaded. Use oar_free().
 oar_error *oar_executor_load_weights(oar_executor *executor, const char *path, bool partial,
                                      char **report);

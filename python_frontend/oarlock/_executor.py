@@ -404,10 +404,10 @@ class Executor:
             lib.oar_executor_load(executor, encode_path(path))
 
     def load_weights(self, path: FilePath, *, partial: bool = False) -> str:
-        """Read only the parameters, by name, from any safetensors file, such as PyTorch's.
+        """Read only the parameters, by name, from any safetensors file or index of shards.
 
-        One that the file lacks, or has in another shape, is an error, or with `partial` keeps its
-        value. Returns a report of what was and was not loaded.
+        Unless `partial`, it is an error if the file lacks one or has it in another shape, or has a
+        weight that the model lacks. Returns a report of what was and was not loaded.
         """
         with self._handle as executor:
             return _library.text_from(
