@@ -10,7 +10,7 @@
 #include "passes/compile.h"
 #include "passes/rewrite.h"
 
-enum { MOST_ELEMENTS = 4096, MOST_DEPTH = 256, MOST_TERMS = 8 };
+enum { MOST_ELEMENTS = 4096, MOST_DEPTH = 256, MOST_TERMS = 16 };
 
 typedef struct {
   oar_value *value;
