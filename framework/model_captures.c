@@ -2,13 +2,13 @@
 // that assign them must be built first.
 #include "framework/model_reader.h"
 
-static const Oarlock__Function *block_named(const oar_reader *reader, const Oarlock__Op *op,
-                                            const Oarlock__Attribute *attribute) {
-  if (!op->type || !attribute->name || !attribute->s) return NULL;
+const Oarlock__Function *oar_reader_block(const oar_reader *reader, const Oarlock__Op *op,
+                                          const char *attribute, const char *value) {
+  if (!op->type || !attribute || !value) return NULL;
   const oar_op_def *def = reader->b->graph->registry->find(op->type);
-  int index = def ? oar_attribute_index(def, attribute->name) : -1;
+  int index = def ? oar_attribute_index(def, attribute) : -1;
   if (index < 0 || def->attributes[index].value.type != OAR_ATTRIBUTE_BLOCK) return NULL;
-  return oar_table_get(&reader->functions, attribute->s);
+  return oar_table_get(&reader->functions, value);
 }
 
 typedef struct {
@@ -57,7 +57,8 @@ static oar_names captures_of(oar_reader *reader, const Oarlock__Function *functi
 static oar_names reads_of(oar_reader *reader, const Oarlock__Op *op, int depth) {
   oar_names reads = {(const char **)op->input, op->n_input, op->n_input};
   for (size_t i = 0; i < op->n_attr; i++) {
-    const Oarlock__Function *function = block_named(reader, op, op->attr[i]);
+    const Oarlock__Function *function =
+        oar_reader_block(reader, op, op->attr[i]->name, op->attr[i]->s);
     if (!function) continue;
     oar_names captures = captures_of(reader, function, depth);
     OAR_EACH (name, captures) OAR_PUSH(&reader->document.arena, reads, *name);

@@ -2,8 +2,6 @@
 #include "base/suggest.h"
 #include "framework/model_reader.h"
 
-enum { MAX_OPS = 1000000 };
-
 typedef struct node {
   const Oarlock__Op *message;
   const char *name;
@@ -25,14 +23,12 @@ typedef struct frame {
   oar_table producers, nodes_by_name;  // By local name.
 } frame;
 
-static oar_arena *scratch(oar_reader *reader) { return &reader->document.arena; }
-
 static const char *joined(oar_reader *reader, const char *prefix, const char *name) {
-  const char *result = *prefix ? oar_arena_printf(scratch(reader), "%s%s", prefix, name) : name;
+  const char *result = *prefix ? oar_arena_printf(reader->scratch, "%s%s", prefix, name) : name;
   return result ? result : "";
 }
 
-static const char *first_output(const Oarlock__Op *op) {
+const char *oar_first_output(const Oarlock__Op *op) {
   for (size_t i = 0; i < op->n_output; i++) {
     if (*op->output[i]) return op->output[i];
   }
@@ -76,8 +72,8 @@ static size_t value_count(const Oarlock__Attribute *a) {
          !!a->tensor + !!a->ref;
 }
 
-static const Oarlock__Attribute *attribute_named(Oarlock__Attribute *const *list, size_t count,
-                                                 const char *name) {
+const Oarlock__Attribute *oar_attribute_named(Oarlock__Attribute *const *list, size_t count,
+                                              const char *name) {
   for (size_t i = 0; i < count; i++) {
     if (list[i]->name && strcmp(list[i]->name, name) == 0) return list[i];
   }
@@ -102,12 +98,12 @@ static const Oarlock__Attribute *dereference(oar_reader *reader, const frame *in
     if (!ref) return attribute;
     if (!in->function) return oar_fail(reader->b, "ref \"%s\" is outside any function", ref);
     const Oarlock__Attribute *declared =
-        attribute_named(in->function->attr, in->function->n_attr, ref);
+        oar_attribute_named(in->function->attr, in->function->n_attr, ref);
     if (!declared) {
       unknown_function_attribute(reader, in->function, ref);
       return NULL;
     }
-    attribute = attribute_named(in->call->attr, in->call->n_attr, ref);
+    attribute = oar_attribute_named(in->call->attr, in->call->n_attr, ref);
     if (!attribute) attribute = declared;
   }
   return oar_fail(reader->b, "attribute \"%s\" has more than one value",
@@ -125,7 +121,7 @@ static oar_attribute read_attribute(oar_reader *reader, const frame *in,
   if (a->s) return (oar_attribute)OAR_STRING(name, a->s);
   if (a->n_floats) return (oar_attribute)OAR_FLOATS(name, a->floats, a->n_floats);
   if (!a->tensor) return (oar_attribute)OAR_INTS(name, a->ints, a->n_ints);
-  oar_feed *tensor = OAR_NEW(scratch(reader), oar_feed, 1);
+  oar_feed *tensor = OAR_NEW(reader->scratch, oar_feed, 1);
   if (tensor) oar_reader_tensor(reader, a->tensor, tensor);
   return (oar_attribute)OAR_TENSOR(name, tensor);
 }
@@ -165,11 +161,6 @@ static oar_phrase nearest_function(const oar_reader *reader, const char *name) {
 
 static void build_frame(oar_reader *reader, frame *in, Oarlock__Op *const *ops, size_t count);
 
-static bool count_op(oar_reader *reader) {
-  if (++reader->op_count > MAX_OPS) oar_fail(reader->b, "inlining gives over %d ops", MAX_OPS);
-  return oar_reader_ok(reader);
-}
-
 static void inline_once(oar_reader *reader, frame *callee, oar_value **values);
 
 static void refuse_recursion(oar_reader *reader, const frame *in,
@@ -185,7 +176,7 @@ static void require_attributes(oar_reader *reader, const Oarlock__Op *call,
                                const Oarlock__Function *function) {
   for (size_t i = 0; i < function->n_attr; i++) {
     const char *name = function->attr[i]->name ? function->attr[i]->name : "";
-    if (!value_count(function->attr[i]) && !attribute_named(call->attr, call->n_attr, name)) {
+    if (!value_count(function->attr[i]) && !oar_attribute_named(call->attr, call->n_attr, name)) {
       oar_fail(reader->b, "attribute \"%s\" must be set", name);
     }
   }
@@ -196,8 +187,8 @@ static frame callee_of(oar_reader *reader, const frame *in, const node *op,
                        const Oarlock__Function *function, const char *part) {
   const Oarlock__Op *call = op->message;
   frame callee = {in, function, call, in->depth + 1, .reuse = in->reuse || call->reuse};
-  callee.prefix = oar_arena_printf(scratch(reader), "%s%s%s", in->prefix, op->name, part);
-  callee.parameter_prefix = oar_arena_printf(scratch(reader), "%s%s%s", in->parameter_prefix,
+  callee.prefix = oar_arena_printf(reader->scratch, "%s%s%s", in->prefix, op->name, part);
+  callee.parameter_prefix = oar_arena_printf(reader->scratch, "%s%s%s", in->parameter_prefix,
                                              call->name ? call->name : op->name, part);
   return callee;
 }
@@ -217,7 +208,7 @@ static void build_block(oar_builder *b, oar_value *const *arguments, size_t coun
              count == 1 ? "" : "s", function->name, function->n_input,
              function->n_input == 1 ? "" : "s");
   }
-  oar_value **values = OAR_NEW(scratch(self->reader), oar_value *, count + function->n_output);
+  oar_value **values = OAR_NEW(self->reader->scratch, oar_value *, count + function->n_output);
   if (!oar_reader_ok(self->reader)) return;
   memcpy(values, arguments, count * sizeof(oar_value *));
   inline_once(self->reader, &self->callee, values);
@@ -236,7 +227,7 @@ static const oar_block *block_of(oar_reader *reader, const frame *in, const node
   }
   refuse_recursion(reader, in, function);
   require_attributes(reader, op->message, function);
-  function_block *self = OAR_NEW(scratch(reader), function_block, 1);
+  function_block *self = OAR_NEW(reader->scratch, function_block, 1);
   if (!self) return NULL;
   frame callee = callee_of(reader, in, op, function, oar_phrasef(".%s.", attribute->name).text);
   callee.is_block = true;
@@ -248,7 +239,7 @@ static bool is_for_a_block(const oar_attribute *attributes, size_t count, const 
   for (size_t i = 0; i < count; i++) {
     if (attributes[i].type != OAR_ATTRIBUTE_BLOCK) continue;
     const Oarlock__Function *function = ((function_block *)attributes[i].block)->callee.function;
-    if (attribute_named(function->attr, function->n_attr, name)) return true;
+    if (oar_attribute_named(function->attr, function->n_attr, name)) return true;
   }
   return false;
 }
@@ -278,8 +269,8 @@ static size_t read_blocks(oar_reader *reader, const frame *in, const node *op,
 static void build_op(oar_reader *reader, const frame *in, const node *op, oar_value **inputs) {
   const Oarlock__Op *message = op->message;
   size_t room = message->n_attr + OAR_MAX_ATTRIBUTES;
-  oar_attribute *attributes = OAR_NEW(scratch(reader), oar_attribute, room);
-  const char **outputs = OAR_NEW(scratch(reader), const char *, message->n_output);
+  oar_attribute *attributes = OAR_NEW(reader->scratch, oar_attribute, room);
+  const char **outputs = OAR_NEW(reader->scratch, const char *, message->n_output);
   if (message->has_repeat) oar_fail(reader->b, "only a function call can repeat");
   if (message->recompute) oar_fail(reader->b, "only a function call can be recomputed");
   if (!oar_reader_ok(reader)) return;
@@ -324,9 +315,9 @@ static void check_call(oar_reader *reader, const frame *in, const Oarlock__Op *c
   }
   for (size_t i = 0; i < call->n_attr; i++) {
     const char *name = call->attr[i]->name ? call->attr[i]->name : "";
-    if (!attribute_named(function->attr, function->n_attr, name)) {
+    if (!oar_attribute_named(function->attr, function->n_attr, name)) {
       unknown_function_attribute(reader, function, name);
-    } else if (attribute_named(call->attr, i, name)) {
+    } else if (oar_attribute_named(call->attr, i, name)) {
       oar_fail(b, "attribute \"%s\" is given twice", name);
     }
   }
@@ -352,7 +343,7 @@ static void inline_recomputed(oar_reader *reader, const node *op, frame *callee,
                               oar_value **values) {
   const Oarlock__Function *function = callee->function;
   size_t results = function->n_output, count = results;
-  oar_value **operands = OAR_NEW(scratch(reader), oar_value *, results + function->n_input);
+  oar_value **operands = OAR_NEW(reader->scratch, oar_value *, results + function->n_input);
   for (size_t i = 0; operands && i < function->n_input; i++) {
     if (values[i]) operands[count++] = values[i];
   }
@@ -369,18 +360,32 @@ static void inline_recomputed(oar_reader *reader, const node *op, frame *callee,
   if (outputs) memcpy(values, outputs, results * sizeof(oar_value *));
 }
 
+// Each turn has scratch memory of its own, so that a long `repeat` keeps only what it builds.
+static void build_turn(oar_reader *reader, const frame *in, const node *op,
+                       const Oarlock__Function *function, int turn, oar_value **values) {
+  const Oarlock__Op *call = op->message;
+  const oar_origin blamed = reader->b->program->location;
+  oar_arena own = {0}, *outer = reader->scratch;
+  reader->scratch = &own;
+  oar_phrase suffix = call->has_repeat ? oar_phrasef(".%d.", turn) : oar_phrasef(".");
+  frame callee = callee_of(reader, in, op, function, suffix.text);
+  if (oar_reader_ok(reader) && call->recompute) inline_recomputed(reader, op, &callee, values);
+  if (oar_reader_ok(reader) && !call->recompute) inline_once(reader, &callee, values);
+  outer->failed |= own.failed;
+  reader->scratch = outer;
+  reader->b->program->location = blamed;
+  oar_arena_free(&own);
+}
+
 static void build_call(oar_reader *reader, const frame *in, const node *op,
                        const Oarlock__Function *function, oar_value **values) {
   const Oarlock__Op *call = op->message;
   oar_graph *graph = reader->b->graph;
   size_t first_op = graph->ops.count;
   check_call(reader, in, call, function);
-  for (int turn = 0; turn < (call->has_repeat ? call->repeat : 1) && count_op(reader); turn++) {
-    oar_phrase suffix = call->has_repeat ? oar_phrasef(".%d.", turn) : oar_phrasef(".");
-    frame callee = callee_of(reader, in, op, function, suffix.text);
-    if (oar_reader_ok(reader) && call->recompute) inline_recomputed(reader, op, &callee, values);
-    if (oar_reader_ok(reader) && !call->recompute) inline_once(reader, &callee, values);
-    blame(reader, in, op);
+  int turns = call->has_repeat ? call->repeat : 1;
+  for (int turn = 0; turn < turns && oar_reader_ok(reader); turn++) {
+    build_turn(reader, in, op, function, turn, values);
   }
   for (size_t i = 0; i < call->n_output && oar_reader_ok(reader); i++) {
     if (!*call->output[i]) continue;
@@ -407,11 +412,11 @@ static void build_node(oar_reader *reader, const frame *in, const node *op) {
       message->type ? oar_table_get(&reader->functions, message->type) : NULL;
   blame(reader, in, op);
   oar_value **values =
-      OAR_NEW(scratch(reader), oar_value *, message->n_input + (function ? function->n_output : 0));
+      OAR_NEW(reader->scratch, oar_value *, message->n_input + (function ? function->n_output : 0));
   for (size_t i = 0; i < message->n_input && oar_reader_ok(reader); i++) {
     if (*message->input[i]) values[i] = resolve(reader, in, message->input[i]);
   }
-  if (!count_op(reader)) return;
+  if (!oar_reader_ok(reader)) return;
   if (function) {
     build_call(reader, in, op, function, values);
   } else {
@@ -478,7 +483,7 @@ static void claim(oar_reader *reader, oar_table *table, const char *name, const 
                   const char *verb) {
   const node *other = oar_table_get(table, name);
   if (!other) {
-    oar_table_put(scratch(reader), table, name, op);
+    oar_table_put(reader->scratch, table, name, op);
     return;
   }
   int line = oar_document_line(&reader->document, other->message);
@@ -488,10 +493,10 @@ static void claim(oar_reader *reader, oar_table *table, const char *name, const 
 
 static void index_node(oar_reader *reader, frame *in, node *op, size_t position) {
   const Oarlock__Op *message = op->message;
-  op->name = message->name && !message->reuse ? message->name : first_output(message);
+  op->name = message->name && !message->reuse ? message->name : oar_first_output(message);
   if (!op->name) {
     op->name =
-        oar_arena_printf(scratch(reader), "%s_%zu", message->type ? message->type : "op", position);
+        oar_arena_printf(reader->scratch, "%s_%zu", message->type ? message->type : "op", position);
   }
   if (!oar_reader_ok(reader)) return;
   blame(reader, in, op);
@@ -502,7 +507,7 @@ static void index_node(oar_reader *reader, frame *in, node *op, size_t position)
 }
 
 static void build_frame(oar_reader *reader, frame *in, Oarlock__Op *const *ops, size_t count) {
-  node *nodes = OAR_NEW(scratch(reader), node, count);
+  node *nodes = OAR_NEW(reader->scratch, node, count);
   for (size_t i = 0; i < count && oar_reader_ok(reader); i++) {
     nodes[i].message = ops[i];
     nodes[i].reads = oar_reader_reads(reader, ops[i]);
@@ -521,12 +526,13 @@ static void index_function(oar_reader *reader, const Oarlock__Function *function
   for (size_t i = 0; i < function->n_attr; i++) {
     if (function->attr[i]->ref) oar_fail(b, "an attribute's default cannot be a ref");
   }
-  oar_table_put(scratch(reader), &reader->functions, function->name, function);
+  oar_table_put(reader->scratch, &reader->functions, function->name, function);
 }
 
 void oar_reader_build_ops(oar_reader *reader) {
   const Oarlock__Program *model = reader->document.program;
   for (size_t i = 0; i < model->n_function; i++) index_function(reader, model->function[i]);
+  oar_reader_check_size(reader);
   frame top = {.prefix = "", .parameter_prefix = ""};
   build_frame(reader, &top, model->op, model->n_op);
   for (size_t i = 0; i < model->n_alias && oar_reader_ok(reader); i++) {

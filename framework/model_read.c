@@ -10,6 +10,7 @@
 #define MAX_FILLED_ELEMENTS ((int64_t)1 << 28)
 
 bool oar_reader_ok(oar_reader *reader) {
+  reader->document.arena.failed |= reader->scratch->failed;
   if (reader->document.arena.failed) oar_fail_with(reader->b, oar_out_of_memory());
   return oar_builder_ok(reader->b);
 }
@@ -36,7 +37,7 @@ bool oar_reader_tensor(oar_reader *reader, const Oarlock__Tensor *message, oar_f
     return oar_fail(b, "a tensor of shape %s has %" PRId64 " elements, not %" PRId64,
                     oar_shape_phrase(type.shape, type.rank).text, count, given);
   }
-  void *data = oar_arena_allocate(&reader->document.arena, oar_byte_count(&type), 1);
+  void *data = oar_arena_allocate(reader->scratch, oar_byte_count(&type), 1);
   for (int64_t i = 0; data && i < count; i++) {
     int64_t at = given == 1 ? 0 : i;
     double number = message->n_ints ? (double)message->ints[at] : message->floats[at];
@@ -269,7 +270,7 @@ static void read_model(oar_reader *reader, const Oarlock__Program *model) {
 
 oar_error *oar_model_read(const void *data, size_t size, oar_format format, const char *source,
                           const oar_registry *registry, oar_program **result) {
-  oar_reader reader = {0};
+  oar_reader reader = {.scratch = &reader.document.arena};
   oar_program *program = NULL;
   oar_error *error = oar_document_parse(data, size, format, source, &reader.document);
   if (!error) error = oar_program_new(reader.document.program->name, registry, &program);
