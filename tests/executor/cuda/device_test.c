@@ -235,6 +235,22 @@ TEST(out_of_memory_gives_the_need_and_the_capacity_and_spoils_nothing) {
   trial_end(t);
 }
 
+TEST(state_that_cannot_fit_is_refused_with_both_figures) {
+  oar_program *program;
+  assert_ok(oar_program_create(NULL, &program));
+  for (int i = 0; i < 3; i++) {
+    const oar_phrase name = oar_phrasef("w%d", i);
+    const oar_feed tensor = {name.text, OAR_FLOAT32, 1, (int64_t[]){1 << 29}};
+    oar_parameter(oar_program_builder(program), &tensor, NULL, true);
+  }
+  oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
+  options.devices = "cuda:1";
+  oar_executor *executor;
+  assert_fails(oar_executor_create(program, &options, &executor),
+               "state needs 6.00 GiB of memory, but cuda:1 has 4.00 GiB");
+  oar_program_free(program);
+}
+
 // Makes an executor and trains, while the simulator fails the `occasion`th call of some kind.
 static oar_error *train_with_fault(const char *variable, int occasion) {
   trial t = {regression()};
@@ -337,6 +353,7 @@ int main(void) {
       cmocka_unit_test(the_trainer_does_not_wait_at_each_step),
       cmocka_unit_test(a_profile_times_each_wave),
       cmocka_unit_test(a_barrier_comes_between_a_rows_loads_of_state_and_its_store),
+      cmocka_unit_test(state_that_cannot_fit_is_refused_with_both_figures),
       cmocka_unit_test(out_of_memory_gives_the_need_and_the_capacity_and_spoils_nothing),
       cmocka_unit_test(any_allocation_may_fail),
       cmocka_unit_test(a_kernel_that_breaks_is_an_error_whether_awaited_or_queued),
