@@ -1,5 +1,6 @@
 // Reads a model's declarations: everything but its ops.
 #include <inttypes.h>
+#include <math.h>
 
 #include "framework/model_file.h"
 #include "framework/model_reader.h"
@@ -113,7 +114,13 @@ static void read_parameter(oar_reader *reader, const Oarlock__Parameter *paramet
   oar_initializer initializer = OAR_INITIALIZER_INIT;
   if (parameter->initializer) initializer = read_initializer(reader, parameter->initializer);
   tensor.name = parameter->name;
-  oar_parameter(reader->b, &tensor, &initializer, parameter->trainable);
+  // In a stored program, the number was a double before it was written.
+  bool is_hand_written = !reader->document.program->has_format_version;
+  if (is_hand_written && tensor.dtype == OAR_INT64 && fabs(initializer.value) >= 0x1p53) {
+    oar_fail(reader->b, "an initializer rounds so large an integer: write value { ints: NUMBER }");
+  }
+  oar_value *declared = oar_parameter(reader->b, &tensor, &initializer, parameter->trainable);
+  if (parameter->has_zero_row) oar_start_row_at_zero(reader->b, declared, parameter->zero_row);
 }
 
 static oar_value *value_named(oar_reader *reader, const char *name) {
