@@ -104,6 +104,11 @@ def log1p(w: Writer, op: Op) -> Name:
     return w.node("Where", is_regular, w.node("Mul", w.node("Log", u), correction), x)
 
 
+@rule("fmod", widens=HALVES)
+def fmod(w: Writer, op: Op) -> Name:
+    return w.node("Mod", *op.inputs, fmod=1)
+
+
 @rule("floor_divide", "remainder", widens=NARROW)
 def integer_division(w: Writer, op: Op) -> Name:
     x, y = operands(op)

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
+from onnx import helper
+
 from oarlock._walk import Op, operands
-from oarlock.onnx._writer import HALVES, Name, Writer, in_float32, port, rule
+from oarlock.onnx._tensors import CODES
+from oarlock.onnx._writer import HALVES, Name, Writer, in_float32, port, rule, shape_of
 
 
 @rule("linear", widens=HALVES)
@@ -94,13 +98,31 @@ def average_pool(w: Writer, op: Op) -> Name:
 def max_pool(w: Writer, op: Op) -> Name:
     """ONNX Runtime's may pass over a NaN, and give the lowest finite number for -inf.
 
-    A second pooling finds those windows, by a rank of 2 for NaN, 0 for -inf and 1 for the rest.
+    To mend that takes longer than the pooling, so it is done only if x is not finite, or if a
+    dilated window may lie wholly in the padding.
     """
+    (x,), window = operands(op), _window(op)
+    y = _pooled(w, op, "MaxPool", w[x])
+    if any(window["pads"]) and max(window["dilations"]) > 1:
+        return _mended(w, op, y)
+    total = w.node("Abs", w.node("ReduceSum", x, keepdims=0))
+    branches = {}
+    for name in "then_branch", "else_branch":
+        inner = replace(w, nodes=[])
+        result = inner.node("Identity", y) if name == "then_branch" else _mended(inner, op, y)
+        code = CODES[HALVES.get(x.dtype, x.dtype)]
+        output = helper.make_tensor_value_info(result, code, shape_of(op.outputs[0]))
+        branches[name] = helper.make_graph(inner.nodes, name, [], [output])
+    return w.node("If", w.node("Less", total, w.constant(math.inf, x.dtype)), **branches)
+
+
+def _mended(w: Writer, op: Op, y: Name) -> Name:
+    """A second pooling finds those windows, by a rank of 2 for NaN, 0 for -inf and 1 otherwise."""
     (x,) = operands(op)
     one, nan, lowest = (w.constant(number, x.dtype) for number in (1, math.nan, -math.inf))
     is_above_lowest = w.cast(w.node("Not", w.node("Equal", x, lowest)), x.dtype)
     ranks = w.node("Add", is_above_lowest, w.cast(w.node("IsNaN", x), x.dtype))
-    y, rank = (_pooled(w, op, "MaxPool", source) for source in (w[x], ranks))
+    rank = _pooled(w, op, "MaxPool", ranks)
     y = w.node("Where", w.node("Less", rank, one), lowest, y)
     return w.node("Where", w.node("Greater", rank, one), nan, y)
 

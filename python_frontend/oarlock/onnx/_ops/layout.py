@@ -44,6 +44,13 @@ def shape(w: Writer, op: Op) -> Name:
 
 @rule("size")
 def size(w: Writer, op: Op) -> Name:
+    if op["factor"] is None:
+        return _element_count(w, op)
+    count = w.cast(_element_count(w, op), "float64")
+    return w.cast(w.node("Mul", count, w.constant(op["factor"], "float64")), "int64")
+
+
+def _element_count(w: Writer, op: Op) -> Name:
     (x,) = operands(op)
     axes = range(x.ndim) if op["axis"] is None else op["axis"]
     sizes = [x.shape[axis] for axis in axes]

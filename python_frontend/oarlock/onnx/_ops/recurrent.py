@@ -19,12 +19,12 @@ def _is_complete(op: Op) -> bool:
 
 def _with_nans(w: Writer, op: Op, steps: Name, results: list[Name]) -> list[Name]:
     """ONNX Runtime's gates turn a NaN into a number. It has to reach every later step."""
-    counts = w.cast(w.node("Unsqueeze", w.has_nan(steps, [2]), [1]), "int32")
+    counts = w.cast(w.node("Unsqueeze", w.has_nan(steps, [2]), [1]), "int64")
     reverses = [False, True] if op["bidirectional"] else [op["reverse"]]
     so_far = w.node("Concat", *(w.node("CumSum", counts, 0, reverse=r) for r in reverses), axis=1)
     for initial in port(op, "h0"), port(op, "c0"):
         if initial is not None:
-            so_far = w.node("Add", so_far, w.cast(w.has_nan(initial, [2]), "int32"))
+            so_far = w.node("Add", so_far, w.cast(w.has_nan(initial, [2]), "int64"))
     in_all = w.node("ReduceSum", so_far, [0], keepdims=0)
     nan = w.constant(math.nan, "float32")
     return [

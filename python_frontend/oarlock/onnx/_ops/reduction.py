@@ -104,7 +104,7 @@ def cumprod(w: Writer, op: Op) -> Name:
     ones = [1] * len(padded)
     factors = w.node("Pad", terms, ones * 2, w.constant(1, wide), padded)
     so_far, factor, product, copy = (w.fresh("Argument") for _ in range(4))
-    ends = [
+    arguments, results = [
         [helper.make_tensor_value_info(name, CODES[wide], [None] * (y.ndim - 1)) for name in names]
         for names in ([so_far, factor], [product, copy])
     ]
@@ -117,7 +117,7 @@ def cumprod(w: Writer, op: Op) -> Name:
         "Scan",
         w.node("Gather", factors, 0, axis=axis),
         factors,
-        body=helper.make_graph(nodes, "body", *ends),
+        body=helper.make_graph(nodes, "body", arguments, results),
         num_scan_inputs=1,
         scan_input_axes=[axis],
         scan_input_directions=[int(op["reverse"])],
