@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import oarlock as ol
 import op_cases
 import small_trunk
-from oarlock.onnx import _export
+from oarlock.onnx import _saving
 
 ROOT = Path(__file__).parents[2]
 rng = np.random.default_rng(0)
@@ -159,7 +159,7 @@ def test_an_input_a_parameter_and_a_copy_can_be_outputs(tmp_path):
 
 
 def test_large_weights_go_beside_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(_export, "_MOST_INSIDE", 0)
+    monkeypatch.setattr(_saving, "_MOST_INSIDE", 0)
     program = ol.Program()
     y = ol.linear(program.input("x", [1, 64]), units=64)
     for seed in 0, 1:
@@ -183,6 +183,13 @@ def test_what_cannot_be_exported_is_told_and_no_file_is_left(tmp_path):
         ol.onnx.export(executor, path)
     with pytest.raises(ol.UnknownNameError, match='"poled".*"pooled"'):
         ol.onnx.export(executor, path, "poled")
-    with pytest.raises(ol.FileError, match="missing/model.onnx: No such file"):
+    with pytest.raises(ol.FileError, match="missing/model.onnx: .*No such file"):
         ol.onnx.export(executor, tmp_path / "missing/model.onnx", "pooled")
     assert not list(tmp_path.iterdir())
+
+
+def test_pretrained_weights_that_were_never_given_are_not_exported(tmp_path):
+    program = ol.Program()
+    program.output(-program.parameter("w", shape=[2], pretrained=True))
+    with pytest.raises(ol.Error, match='"w"'):
+        ol.onnx.export(ol.Executor(program), tmp_path / "model.onnx")

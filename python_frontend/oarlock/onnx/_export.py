@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import json
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 import oarlock as ol
-from oarlock._library import FilePath
+from oarlock._library import FilePath, encode, lib, text_from
 from oarlock._value import listed, name_of
-from oarlock.onnx import _opsets
+from oarlock.onnx import _opsets, _saving
+from oarlock.onnx._columns import Columns, words_of
 from oarlock.onnx._ops.control import BLOCKS
-from oarlock.onnx._writer import OPSET, Writer, describe, has_rule, ops_for
-
-_MOST_INSIDE = 2**30  # Bytes of weights. A protobuf message must stay under twice that.
+from oarlock.onnx._predictions import Description, Prediction
+from oarlock.onnx._writer import ML_DOMAIN, ML_OPSET, OPSET, Writer, describe, has_rule, ops_for
 
 
 def export(
@@ -28,7 +26,8 @@ def export(
     """Write the inference form, with the executor's weights, as an ONNX file.
 
     `outputs` are by default the program's. The file has the inputs that they need, and the
-    program's names. Weights of more than 1 GiB go beside it, in PATH.data.
+    program's names. A model that was trained on a table takes its columns instead, and gives what
+    `predict` does. Weights of more than 1 GiB go beside the file, in PATH.data.
     """
     if not isinstance(executor, ol.Executor):
         raise ol.ArgumentError(f"expected an Executor, not {type(executor).__name__}")
@@ -38,12 +37,21 @@ def export(
         raise ol.ArgumentError("there are no outputs: name some, or list them in the program")
     for output in chosen:
         program._own(output)
-    names = list(dict.fromkeys(map(name_of, chosen)))
-    model = _model(_decomposed(program, names), names, executor)
-    try:
-        _save(model, Path(path))
-    except OSError as error:
-        raise ol.FileError(f"{os.fsdecode(path)}: {error.strerror}") from None
+    _saving.check_destination(executor, path)
+    descriptions = {name: _description(executor, name) for name in map(name_of, chosen)}
+    program = _decomposed(program, list(descriptions))
+    writer = Writer(executor.state, taken=set(program))
+    graph = _graph(writer, program, descriptions, were_named=outputs is not None)
+    model = _model(graph, next(iter(descriptions.values())))
+    _saving.save(executor, model, writer.weights, path)
+
+
+def _description(executor: ol.Executor, output: str) -> Description:
+    """How `predict` would read data for an output, and write it."""
+    with executor._handle as handle:
+        text = text_from(lib.oar_executor_describe_prediction, handle, encode(output))
+    description: Description = json.loads(text)
+    return description
 
 
 def _without_rules(values: Sequence[ol.Value], given: Sequence[ol.Value] = ()) -> Iterator[str]:
@@ -69,34 +77,59 @@ def _decomposed(program: ol.Program, outputs: list[str]) -> ol.Program:
     return program
 
 
-def _model(program: ol.Program, outputs: list[str], executor: ol.Executor) -> onnx.ModelProto:
-    writer = Writer(executor.state, taken=set(program))
-    values = [program[name] for name in outputs]
-    for name, written in zip(outputs, writer.write(values), strict=True):
-        if written != name:
-            writer.nodes.append(helper.make_node("Identity", [written], [name]))
-    needed = set(writer.inputs)
-    graph = helper.make_graph(
-        _opsets.needed(writer.nodes, outputs),
+def _is_prediction(value: ol.Value, description: Description) -> bool:
+    """Whether a value has to be put in the terms of a table."""
+    if value.ndim < (2 if description["meaning"] == "class" else 1):
+        return False
+    columns = description["columns"] or []
+    if not description["inputs"]:
+        return any("std" in column or words_of(column) for column in columns)
+    is_main = any(value is first for first in value.program.outputs[:1])
+    return is_main or bool(columns) or description["meaning"] != "numbers"
+
+
+def _graph(
+    writer: Writer, program: ol.Program, descriptions: Mapping[str, Description], were_named: bool
+) -> onnx.GraphProto:
+    described = {program[name]: description for name, description in descriptions.items()}
+    tables = {program[n]: table for d in described.values() for n, table in d["inputs"].items()}
+    columns = Columns(writer, tables)
+    predictions = {
+        value: Prediction(writer, value, description)
+        for value, description in described.items()
+        if _is_prediction(value, description)
+    }
+    is_dropped = columns.write()
+    writer.write(list(described))
+
+    outputs = [each for prediction in predictions.values() for each in prediction.write(is_dropped)]
+    for name in descriptions:
+        value = program[name]
+        if were_named or not tables or value not in predictions:
+            written = writer[value]
+            name = name if written == name else writer.claim(name)
+            if written != name:
+                writer.nodes.append(helper.make_node("Identity", [written], [name]))
+            outputs.append(describe(value, name))
+    others = set(writer.inputs)
+    return helper.make_graph(
+        _opsets.needed(writer.nodes, [output.name for output in outputs]),
         program.name or "model",
-        [describe(value, value.name) for value in program.inputs if value in needed],
-        list(map(describe, values, outputs)),
-        [numpy_helper.from_array(array, name) for name, array in writer.weights.items()],
-    )
-    return helper.make_model_gen_version(
-        graph,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        producer_name="oarlock",
-        producer_version=ol.__version__,
+        columns.inputs() + [describe(x, writer[x]) for x in program.inputs if x in others],
+        outputs,
     )
 
 
-def _save(model: onnx.ModelProto, path: Path) -> None:
-    """A write that fails leaves any earlier file as it was."""
-    is_large = sum(len(each.raw_data) for each in model.graph.initializer) > _MOST_INSIDE
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft, data = Path(folder, path.name), f"{path.name}.data"
-        onnx.save(model, draft, "protobuf", save_as_external_data=is_large, location=data)
-        if is_large:
-            draft.with_name(data).replace(path.with_name(data))
-        draft.replace(path)
+def _model(graph: onnx.GraphProto, description: Description) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", OPSET)]
+    if any(node.domain == ML_DOMAIN for node in graph.node):
+        opsets.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
+    model = helper.make_model_gen_version(
+        graph, opset_imports=opsets, producer_name="oarlock", producer_version=ol.__version__
+    )
+    if "vocabulary" in description:
+        model.metadata_props.add(key="vocabulary", value=description["vocabulary"])
+    target = (description["columns"] or [{}])[0]
+    if description["meaning"] == "class" and (classes := words_of(target)):
+        model.metadata_props.add(key="classes", value=json.dumps(classes, ensure_ascii=False))
+    return model

@@ -19,7 +19,7 @@ from oarlock._walk import Op
 from oarlock.onnx._tensors import CODES
 
 OPSET = 20
-ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 2
+ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 4
 
 Name = str  # Of a tensor in the graph.
 Rule = Callable[["Writer", Op], Name | Sequence[Name]]
