@@ -39,6 +39,7 @@ oar_library(
         "files.c",
         "inspect.c",
         "internal.h",
+        "metrics.c",
         "open_sizes.c",
         "open_sizes.h",
         "plan_cache.c",

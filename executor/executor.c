@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "executor/internal.h"
-#include "passes/loss_check.h"
 
 static oar_error *read_options(oar_executor *executor, const oar_executor_options *given) {
   oar_executor_options *options = &executor->options;
@@ -27,7 +26,7 @@ static oar_error *take_program(oar_executor *executor, const oar_program *progra
   executor->program->graph->taken_after = program->last_name;
   OAR_TRY(oar_complete_graph(executor->program, &executor->lasting, &executor->complete));
   const char *loss = executor->program->training.loss;
-  if (loss) OAR_TRY(oar_check_loss_of_updates(executor->complete, loss));
+  if (loss) OAR_TRY(oar_executor_check_loss(executor, loss));
   return oar_states_create(executor);
 }
 
@@ -47,6 +46,7 @@ oar_error *oar_executor_create(const oar_program *program, const oar_executor_op
 void oar_executor_free(oar_executor *executor) {
   if (!executor) return;
   oar_plans_free(executor);
+  oar_known_metrics_free(executor);
   oar_states_free(executor);
   oar_replicas_close(executor);
   oar_graph_free(executor->complete);

@@ -9,9 +9,6 @@
 // The program as it was when the executor was made.
 const oar_program *oar_executor_program(const oar_executor *executor);
 
-// All that its calls can need. Ops may be added to it while no step is queued.
-oar_graph *oar_executor_graph(oar_executor *executor);
-
 uint64_t oar_executor_seed(const oar_executor *executor);
 
 // What was learnt from the training data, such as class names and scaling, as JSON. It travels in
@@ -40,6 +37,12 @@ int64_t oar_executor_failed_row(const oar_executor *executor);
 // Whether an error has parted this process's replicas. Each then holds a whole step, but perhaps
 // not the same one.
 bool oar_executor_has_lost_a_replica(const oar_executor *executor);
+
+// The statistics to fetch for some scalars, which last as long as the executor.
+oar_error *oar_executor_metrics(oar_executor *executor, const char *const *names, size_t count,
+                                const oar_metrics **metrics);
+// From now on, a step with hand-written updates fails if this loss is not finite.
+oar_error *oar_executor_check_loss(oar_executor *executor, const char *loss);
 
 // A training step, or inference, whose fetches go into `tally`. It may return
 // before the step has run, so the error may be an earlier step's. The executor takes no other call,

@@ -64,6 +64,7 @@ struct oar_executor {
 
   oar_ready_plan plans[OAR_CACHED_PLANS];  // The one used last comes first.
   size_t plan_count;
+  struct oar_known_metrics *metrics;
   oar_tally *tally;  // Set while steps are queued, which are of the first plan.
   int64_t failed_row;
 };
@@ -113,6 +114,10 @@ oar_error *oar_require_room_for_plan(const oar_executor *executor, const oar_rea
 // Brings the plan for a call to the front of the cache, making it if need be.
 oar_error *oar_plans_find(oar_executor *executor, const oar_call *call);
 void oar_plans_free(oar_executor *executor);
+
+// ---- metrics.c
+
+void oar_known_metrics_free(oar_executor *executor);
 
 // ---- steps.c
 

@@ -165,8 +165,6 @@ oar_error *oar_executor_infer(oar_executor *executor, const oar_feed *feeds, siz
 
 // ---- Steps whose results are tallied ------------------------------------------------------------
 
-oar_graph *oar_executor_graph(oar_executor *executor) { return executor->complete; }
-
 static oar_tally *tally_of(oar_executor *executor, int replica, oar_tally *tally) {
   return replica ? &executor->plans[0].replicas[replica].spare_tally : tally;
 }

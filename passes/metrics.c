@@ -288,33 +288,25 @@ static oar_error *split_all(splitter *s, const char *const *names, size_t count)
 
 // ---- The result ---------------------------------------------------------------------------------
 
-// The same metrics always give the same statistics. So their names are made from the metrics', and
-// a later run finds both them and their plans again.
-static oar_error *name_statistics(splitter *s, const char *const *names, size_t count,
-                                  oar_graph_mark start, oar_metrics *metrics) {
-  oar_graph *complete = s->step.graph;
-  const char *prefix = "@statistics";
-  for (size_t i = 0; i < count && prefix; i++) {
-    prefix = oar_arena_printf(&s->scratch, "%s\n%s", prefix, names[i]);
-  }
-  if (!prefix) return oar_out_of_memory();
-  bool is_new = false;
+static bool list_statistic(oar_graph *complete, const found_statistic *found,
+                           oar_metrics *metrics) {
+  oar_statistic entry = {
+      .name = oar_arena_printf(complete->lasting, "@statistic %zu", complete->names.count),
+      .fold = found->fold,
+      .type = found->value->type,
+      .input = found->input,
+  };
+  return entry.name && oar_graph_name(complete, entry.name, found->value) &&
+         OAR_PUSH(&metrics->arena, metrics->statistics, entry);
+}
+
+static oar_error *list_statistics(splitter *s, oar_metrics *metrics) {
   for (int means = 1; means >= 0; means--) {
     OAR_EACH (found, s->found) {
       if ((found->fold == OAR_FOLD_MEAN) != means) continue;
-      size_t index = metrics->statistics.count;
-      const char *name = oar_arena_printf(&metrics->arena, "%s\n%zu", prefix, index);
-      oar_statistic entry = {
-          .name = name, .fold = found->fold, .type = found->value->type, .input = found->input};
-      if (!name || !OAR_PUSH(&metrics->arena, metrics->statistics, entry))
-        return oar_out_of_memory();
-      if (oar_table_get(&complete->values_by_name, name)) continue;
-      name = oar_arena_string(complete->lasting, name);
-      if (!name || !oar_graph_name(complete, name, found->value)) return oar_out_of_memory();
-      is_new = true;
+      if (!list_statistic(s->step.graph, found, metrics)) return oar_out_of_memory();
     }
   }
-  if (!is_new) oar_graph_roll_back(complete, start);
   return NULL;
 }
 
@@ -353,6 +345,10 @@ static oar_error *compile_formula(splitter *s, oar_metrics *metrics) {
 oar_error *oar_metrics_split(oar_graph *complete, const char *const *names, size_t count,
                              oar_metrics *metrics) {
   static const oar_origin origin = {.type = "metrics", .name = "formula"};
+  metrics->names = OAR_NEW(&metrics->arena, const char *, count);
+  for (size_t i = 0; metrics->names && i < count; i++) {
+    metrics->names[i] = oar_arena_string(&metrics->arena, names[i]);
+  }
   splitter s = {
       .step = {.graph = complete},
       .formula = {.graph = oar_graph_create(&metrics->arena, complete->registry),
@@ -362,7 +358,7 @@ oar_error *oar_metrics_split(oar_graph *complete, const char *const *names, size
   s.flow = (oar_batch_flow){.graph = complete, .arena = &s.scratch};
   oar_graph_mark start = oar_graph_here(complete);
   oar_error *error = split_all(&s, names, count);
-  if (!error) error = name_statistics(&s, names, count, start, metrics);
+  if (!error) error = list_statistics(&s, metrics);
   if (!error) error = compile_formula(&s, metrics);
   if (error) oar_graph_roll_back(complete, start);
   oar_graph_free(s.formula.graph);

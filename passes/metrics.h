@@ -26,6 +26,7 @@ typedef struct {
 // Starts as {0}.
 typedef struct {
   oar_arena arena;
+  const char **names;
   // The metrics themselves come first, and then the other means.
   OAR_LIST(oar_statistic) statistics;
   oar_graph *formula;  // Of static primitives, with a float64 result for each metric.
@@ -33,8 +34,8 @@ typedef struct {
   void **operands;     // Room for those of any one op.
 } oar_metrics;
 
-// Adds the statistics of the named scalars to a complete graph, unless it has them already. The
-// caller frees `metrics` whatever happens.
+// Adds the statistics of the named scalars to a complete graph. The caller frees `metrics` whatever
+// happens.
 oar_error *oar_metrics_split(oar_graph *complete, const char *const *names, size_t count,
                              oar_metrics *metrics);
 void oar_metrics_free(oar_metrics *metrics);

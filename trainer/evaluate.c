@@ -4,6 +4,7 @@
 #include "trainer/meter.h"
 
 typedef struct {
+  oar_arena arena;
   oar_executor *executor;
   oar_fit_options options;
   oar_training training;
@@ -18,7 +19,7 @@ static oar_error *set_up(evaluation *e, const oar_fit_options *options) {
     return oar_errorf(OAR_ERROR_PROGRAM,
                       "there is nothing to evaluate: the model's training section names no loss");
   }
-  OAR_TRY(oar_meter_create(e->executor, &e->training, &e->meter));
+  OAR_TRY(oar_meter_create(&e->arena, e->executor, &e->training, &e->meter));
   return oar_open_eval_data(e->executor, &e->options, &e->training, &e->train, &e->data);
 }
 
@@ -55,6 +56,6 @@ oar_error *oar_executor_evaluate(oar_executor *executor, const oar_fit_options *
   }
   oar_dataset_free(&e.data);
   oar_dataset_free(&e.train);
-  oar_meter_free(&e.meter);
+  oar_arena_free(&e.arena);
   return error;
 }

@@ -293,8 +293,6 @@ oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *optio
   oar_text_free(&fit.unwritten_best);
   json_decref(fit.identity);
   json_decref(fit.pretrained);
-  oar_meter_free(&fit.train.meter);
-  oar_meter_free(&fit.eval.meter);
   oar_dataset_free(&fit.train.data);
   oar_dataset_free(&fit.eval.data);
   oar_arena_free(&fit.arena);

@@ -6,7 +6,6 @@
 
 #include "base/suggest.h"
 #include "framework/program.h"
-#include "passes/loss_check.h"
 #include "trainer/fit.h"
 #include "trainer/fit_data.h"
 #include "trainer/rehearsal.h"
@@ -139,9 +138,9 @@ static oar_error *take_options(oar_fit *fit, const oar_fit_options *options) {
   OAR_TRY(check_options(fit));
   OAR_TRY(settle_training(fit, program));
   OAR_TRY(check_learns(fit, program));
-  OAR_TRY(oar_meter_create(fit->executor, &fit->training, &fit->train.meter));
-  OAR_TRY(oar_meter_create(fit->executor, &fit->training, &fit->eval.meter));
-  OAR_TRY(oar_check_loss_of_updates(oar_executor_graph(fit->executor), fit->training.loss));
+  OAR_TRY(oar_meter_create(&fit->arena, fit->executor, &fit->training, &fit->train.meter));
+  OAR_TRY(oar_meter_create(&fit->arena, fit->executor, &fit->training, &fit->eval.meter));
+  OAR_TRY(oar_executor_check_loss(fit->executor, fit->training.loss));
   OAR_TRY(choose_watched(fit));
   if (fit->options.out_dir && oar_executor_rank(fit->executor) == 0) {
     OAR_TRY(oar_run_folder_open(&fit->arena, &fit->options, &fit->folder));

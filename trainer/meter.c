@@ -37,9 +37,9 @@ static oar_error *add_metric(oar_meter *meter, const oar_program *program, const
   return add_value(meter, program, values, name, name);
 }
 
-static oar_error *prepare_tally(oar_meter *meter) {
-  oar_metrics *metrics = &meter->metrics;
-  meter->fetches = OAR_NEW(&metrics->arena, oar_fetch, metrics->statistics.count);
+static oar_error *prepare_tally(oar_arena *arena, oar_meter *meter) {
+  const oar_metrics *metrics = meter->metrics;
+  meter->fetches = OAR_NEW(arena, oar_fetch, metrics->statistics.count);
   if (!meter->fetches) return oar_out_of_memory();
   meter->tally.statistics = metrics->statistics.items;
   OAR_EACH (statistic, metrics->statistics) {
@@ -47,16 +47,15 @@ static oar_error *prepare_tally(oar_meter *meter) {
     meter->tally.mean_count += statistic->fold == OAR_FOLD_MEAN;
     meter->sum_count += (size_t)oar_element_count(&statistic->type);
   }
-  meter->tally.sums = OAR_NEW(&metrics->arena, double, meter->sum_count);
+  meter->tally.sums = OAR_NEW(arena, double, meter->sum_count);
   if (!meter->tally.sums) return oar_out_of_memory();
   oar_meter_reset(meter);
   return NULL;
 }
 
-oar_error *oar_meter_create(oar_executor *executor, const oar_training *training,
+oar_error *oar_meter_create(oar_arena *arena, oar_executor *executor, const oar_training *training,
                             oar_meter *meter) {
   const oar_program *program = oar_executor_program(executor);
-  oar_arena *arena = &meter->metrics.arena;
   size_t most = 1 + training->metric_count;
   const char **values = OAR_NEW(arena, const char *, most);
   meter->names = OAR_NEW(arena, const char *, most);
@@ -68,11 +67,9 @@ oar_error *oar_meter_create(oar_executor *executor, const oar_training *training
     OAR_TRY(oar_error_within(add_metric(meter, program, values, training->metrics[i]),
                              "training metric"));
   }
-  OAR_TRY(oar_metrics_split(oar_executor_graph(executor), values, meter->count, &meter->metrics));
-  return prepare_tally(meter);
+  OAR_TRY(oar_executor_metrics(executor, values, meter->count, &meter->metrics));
+  return prepare_tally(arena, meter);
 }
-
-void oar_meter_free(oar_meter *meter) { oar_metrics_free(&meter->metrics); }
 
 // ---- Measuring ----------------------------------------------------------------------------------
 
@@ -85,7 +82,7 @@ oar_error *oar_meter_queue(oar_meter *meter, oar_executor *executor, bool traini
 }
 
 const double *oar_meter_values(oar_meter *meter) {
-  oar_metrics_compute(&meter->metrics, meter->tally.sums, meter->samples, meter->values);
+  oar_metrics_compute(meter->metrics, meter->tally.sums, meter->samples, meter->values);
   for (size_t i = 0; meter->has_only_means && i < meter->count; i++) {
     meter->values[i] = meter->tally.sums[i] / (double)meter->samples;
   }
@@ -96,7 +93,7 @@ void oar_meter_reset(oar_meter *meter) {
   meter->samples = 0;
   meter->has_only_means = false;
   double *sum = meter->tally.sums;
-  OAR_EACH (statistic, meter->metrics.statistics) {
+  OAR_EACH (statistic, meter->metrics->statistics) {
     double start = 0;
     if (statistic->fold == OAR_FOLD_MAX) start = -INFINITY;
     if (statistic->fold == OAR_FOLD_MIN) start = INFINITY;

@@ -10,7 +10,7 @@
 typedef struct {
   size_t count;
   const char **names;  // As reported: "loss", then the metrics.
-  oar_metrics metrics;
+  const oar_metrics *metrics;
   oar_fetch *fetches;  // For their statistics.
   size_t fetch_count, sum_count;
   oar_tally tally;  // For the executor to add to. Its count of steps is never reset.
@@ -19,10 +19,9 @@ typedef struct {
   bool has_only_means;  // The line began in a checkpoint without the other statistics.
 } oar_meter;
 
-// Checks that the loss and the metrics are scalars whose names fit into a line of metrics. The
-// caller frees `meter` whatever happens.
-oar_error *oar_meter_create(oar_executor *executor, const oar_training *training, oar_meter *meter);
-void oar_meter_free(oar_meter *meter);
+// Checks that the loss and the metrics are scalars whose names fit into a line of metrics.
+oar_error *oar_meter_create(oar_arena *arena, oar_executor *executor, const oar_training *training,
+                            oar_meter *meter);
 
 // Queues a step, or inference, on a batch of `rows` samples.
 oar_error *oar_meter_queue(oar_meter *meter, oar_executor *executor, bool training,

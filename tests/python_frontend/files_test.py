@@ -174,9 +174,7 @@ def test_a_run_that_began_with_other_weights_does_not_start_again_without_them()
     assert "--init-from" in command("train tuned/program.pbtxt --out again", 2)
     command("train tuned/program.pbtxt --out again --init-from run")
     command("bench tuned/program.pbtxt --steps 20")
-    assert (
-        Path("again/best.safetensors").read_bytes() == Path("tuned/best.safetensors").read_bytes()
-    )
+    assert Path("again/metrics.jsonl").read_text() == Path("tuned/metrics.jsonl").read_text()
 
     Path("tuned/checkpoint.safetensors").unlink()
     before = contents("tuned")
