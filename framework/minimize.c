@@ -137,10 +137,9 @@ static void choose_parameters(oar_builder *b, const oar_value *loss, oar_minimiz
     OAR_PUSH(graph->lasting, record->parameters, state->name);
     if (oar_settings_for(settings, state->name).frozen) continue;
     if (reached[(*op)->outputs[0]->id] && ++reached_count) continue;
-    const char *warning = oar_arena_printf(
-        graph->lasting, "\"%s\" does not depend on parameter \"%s\", so \"%s\" will not change it",
-        loss->name, state->name, settings->name);
-    if (warning) OAR_PUSH(graph->lasting, b->program->warnings, warning);
+    oar_program_warn(b->program,
+                     "\"%s\" does not depend on parameter \"%s\", so \"%s\" will not change it",
+                     loss->name, state->name, settings->name);
   }
   if (reached_count) return;
   b->program->warnings.count = warning_count;
@@ -154,10 +153,8 @@ static void warn_of_idle_groups(oar_builder *b, const oar_minimization *record) 
     bool used = false;
     OAR_EACH (name, record->parameters) used = used || matches(group, *name);
     if (used) continue;
-    const char *warning =
-        oar_arena_printf(b->graph->lasting, "group \"%s\" matches no parameter of \"%s\"",
-                         group->match, record->settings.name);
-    if (warning) OAR_PUSH(b->graph->lasting, b->program->warnings, warning);
+    oar_program_warn(b->program, "group \"%s\" matches no parameter of \"%s\"", group->match,
+                     record->settings.name);
   }
 }
 

@@ -1,8 +1,8 @@
 #include "ops/registry.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/lock.h"
 #include "ops/families.h"
 
 enum { MAX_USER_OPS = 4096 };
@@ -51,9 +51,9 @@ static const oar_op_def *at(size_t index) {
 const oar_registry oar_ops = {find, find_built_in, at};
 
 oar_error *oar_registry_add(const oar_op_def *def) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static oar_lock lock;
   oar_error *error = NULL;
-  pthread_mutex_lock(&lock);
+  oar_lock_acquire(&lock);
   if (find_user_op(def->type)) {
     error = oar_errorf(OAR_ERROR_ARGUMENT, "is registered already");
   } else if (user_op_count == MAX_USER_OPS) {
@@ -62,6 +62,6 @@ oar_error *oar_registry_add(const oar_op_def *def) {
     user_ops[user_op_count] = def;
     user_op_count++;
   }
-  pthread_mutex_unlock(&lock);
+  oar_lock_release(&lock);
   return error;
 }

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from oarlock import _build, _indexing
 from oarlock._arrays import DTYPES, DType
-from oarlock._errors import ArgumentError, ProgramError
+from oarlock._errors import ArgumentError, ProgramError, printable
 from oarlock._library import lib
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Value:
         return _build.op("transpose", self)
 
     def __repr__(self) -> str:
-        return f"<Value {self.name!r}: {self.dtype}[{', '.join(map(str, self.shape))}]>"
+        return f"<Value {self.name!r}: {self.dtype}[{', '.join(map(repr, self.shape))}]>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (self.program, self.name)
@@ -153,6 +153,9 @@ class Size:
         self._build = build
 
     def __repr__(self) -> str:
+        return printable(self._name)
+
+    def __str__(self) -> str:
         return self._name
 
     def __eq__(self, other: object) -> bool:
