@@ -88,6 +88,10 @@ static oar_error *adopt_numbers(oar_arena *arena, const oar_attribute *given,
   return view.shape && adopted->tensor ? NULL : oar_out_of_memory();
 }
 
+static bool survives_a_double(int64_t number) {
+  return oar_dtype_holds(OAR_INT64, (double)number) && (int64_t)(double)number == number;
+}
+
 oar_error *oar_attribute_adopt(oar_arena *arena, const oar_attribute_def *def,
                                const oar_attribute *given, oar_attribute *adopted) {
   *adopted = (oar_attribute){.name = def->value.name, .type = def->value.type};
@@ -97,6 +101,9 @@ oar_error *oar_attribute_adopt(oar_arena *arena, const oar_attribute_def *def,
     return oar_errorf(OAR_ERROR_PROGRAM, "attribute \"%s\" takes %s, not %s", adopted->name,
                       oar_attribute_type_name(adopted->type),
                       empty ? "an empty value" : oar_attribute_type_name(given->type));
+  }
+  if (def->keeps_integers && given->type == OAR_ATTRIBUTE_INT && !survives_a_double(given->i)) {
+    adopted->type = OAR_ATTRIBUTE_INT;
   }
   oar_error *error = NULL;
   switch (adopted->type) {
@@ -176,6 +183,7 @@ void oar_attribute_encode(const oar_attribute *attribute, oar_text *key) {
 bool oar_attribute_is_default(const oar_attribute_def *def, const oar_attribute *attribute) {
   if (!attribute->name) return true;
   if (def->use != OAR_DEFAULTED || attribute->type == OAR_ATTRIBUTE_TENSOR) return false;
+  if (attribute->type != def->value.type) return false;
   const void *bytes, *default_bytes;
   size_t size = contents_of(attribute, &bytes);
   return size == contents_of(&def->value, &default_bytes) &&

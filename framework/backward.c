@@ -2,6 +2,7 @@
 
 #include "framework/emit.h"
 #include "framework/recompute.h"
+#include "framework/widening.h"
 
 // What a sweep knows about one value.
 typedef struct {
@@ -97,6 +98,45 @@ static void vjp_by_decomposition(sweep *s, const oar_vjp_args *args, oar_value *
             (oar_values){xs, args->input_count}, (oar_values){0}, input_grads);
 }
 
+// The half type that an op's VJP is widened from, or OAR_ANY_DTYPE. One that only moves elements
+// has no need.
+static oar_dtype half_type_of_vjp(const oar_op *op) {
+  switch (op->def->kind) {
+    case OAR_KIND_MAP:
+    case OAR_KIND_REDUCE:
+    case OAR_KIND_MATMUL:
+    case OAR_KIND_GATHER:
+    case OAR_KIND_WINDOW: return oar_half_type_of(op);
+    default: return op->def->widens ? oar_half_type_of(op) : OAR_ANY_DTYPE;
+  }
+}
+
+// Runs the VJP on a float32 copy of the op, so that it reads results that were never rounded. Each
+// gradient is rounded once, after its broadcast is undone. The passes later merge the copy with the
+// forward computation.
+static void widened_vjp(sweep *s, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_builder *b = s->b;
+  oar_op *copy = oar_widened_draft(b, args->op);
+  oar_value **output_grads = OAR_NEW(&s->arena, oar_value *, args->output_count);
+  if (!copy || !output_grads) return;
+  copy->name = NULL;
+  copy->created_inputs = 0;
+  oar_vjp_args wide = *args;
+  wide.op = copy;
+  wide.inputs = copy->inputs;
+  wide.outputs = oar_op_add(b, copy);
+  wide.output_grads = output_grads;
+  for (size_t i = 0; i < args->output_count; i++) {
+    output_grads[i] = oar_widened(b, args->output_grads[i]);
+  }
+  if (oar_builder_ok(b)) copy->def->vjp(b, &wide, input_grads);
+  for (size_t i = 0; i < args->input_count; i++) {
+    if (args->stop_gradients[i] || !input_grads[i]) continue;
+    oar_value *total = oar_sum_like(b, input_grads[i], args->inputs[i]);
+    input_grads[i] = oar_cast(b, total, args->inputs[i]->type.dtype);
+  }
+}
+
 static void apply_vjp(sweep *s, const oar_op *op, oar_value **output_grads) {
   oar_builder *b = s->b;
   bool *stop_gradients = OAR_NEW(&s->arena, bool, op->input_count);
@@ -118,7 +158,11 @@ static void apply_vjp(sweep *s, const oar_op *op, oar_value **output_grads) {
       if (output_grads[i] || !oar_is_floating(op->outputs[i]->type.dtype)) continue;
       output_grads[i] = oar_full_like(b, op->outputs[i], 0);
     }
-    if (oar_builder_ok(b)) op->def->vjp(b, &args, input_grads);
+    if (half_type_of_vjp(op)) {
+      widened_vjp(s, &args, input_grads);
+    } else if (oar_builder_ok(b)) {
+      op->def->vjp(b, &args, input_grads);
+    }
   } else if (op->def->decompose) {
     vjp_by_decomposition(s, &args, input_grads);
   } else {

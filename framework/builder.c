@@ -5,6 +5,7 @@
 #include "base/suggest.h"
 #include "framework/attribute.h"
 #include "framework/emit.h"
+#include "framework/widening.h"
 
 enum { MAX_RULE_DEPTH = 64 };
 
@@ -149,9 +150,14 @@ static bool as_attribute(const oar_value *value, oar_attribute_type type, oar_at
   const void *data = oar_known_data(value);
   if (!data || value->type.rank > (type == OAR_ATTRIBUTE_INTS)) return false;
   *result = (oar_attribute){.type = type, .count = (size_t)oar_element_count(&value->type)};
-  if (type == OAR_ATTRIBUTE_INTS) result->ints = data;
-  if (type == OAR_ATTRIBUTE_INT) result->i = oar_load_int(value->type.dtype, data, 0);
-  if (type == OAR_ATTRIBUTE_FLOAT) result->f = oar_load_float(value->type.dtype, data, 0);
+  if (type == OAR_ATTRIBUTE_INTS) {
+    result->ints = data;
+  } else if (oar_is_floating(value->type.dtype)) {
+    result->f = oar_load_float(value->type.dtype, data, 0);
+  } else {
+    result->type = OAR_ATTRIBUTE_INT;
+    result->i = oar_load_int(value->type.dtype, data, 0);
+  }
   return true;
 }
 
@@ -229,12 +235,33 @@ oar_value *const *oar_op_append(oar_builder *b, oar_op *op) {
   return outputs;
 }
 
+// Adds the op in float32, between casts. The graph then says plainly what is rounded, and so no
+// pass, file or exporter has to know of literals.
+static oar_value *const *add_widened(oar_builder *b, oar_op *op, oar_dtype half) {
+  oar_op *wide = oar_widened_draft(b, op);
+  oar_value *const *results = oar_op_add(b, wide);
+  if (!results) return NULL;
+  op->output_count = wide->output_count;
+  op->outputs = oar_arena_copy(&b->graph->arena, results, op->output_count, sizeof(oar_value *));
+  if (op->outputs) oar_round_to_half(b, op->outputs, op->output_count, half);
+  if (!oar_builder_ok(b)) return NULL;
+  b->last_outputs = op->outputs;
+  b->last_output_count = op->output_count;
+  return op->outputs;
+}
+
 oar_value *const *oar_op_add(oar_builder *b, oar_op *op) {
   if (!op) return NULL;
   const oar_origin *blamed = b->scope.origin;
   b->scope.origin = op->origin;
   check_inputs(b, op);
   if (oar_builder_ok(b)) settle_attributes(b, op);
+  oar_dtype half = oar_builder_ok(b) ? oar_half_type_beside_literal(op) : OAR_ANY_DTYPE;
+  if (half) {
+    oar_value *const *outputs = add_widened(b, op, half);
+    b->scope.origin = blamed;
+    return outputs;
+  }
   if (oar_builder_ok(b) && op->def->add_parameters) op->def->add_parameters(b, op);
   if (oar_builder_ok(b) && op->def->trace_blocks) op->def->trace_blocks(b, op);
   if (oar_builder_ok(b)) allocate_outputs(b, op);
@@ -270,33 +297,6 @@ oar_value *oar_emit_state(oar_builder *b, const oar_state *state) {
   return emit_source(b, &oar_state_op, state->name, state, &state->type);
 }
 
-// The half type that all of an op's floating operands have, or OAR_ANY_DTYPE.
-static oar_dtype half_type_of(const oar_op *op) {
-  oar_dtype dtype = op->inputs[0]->type.dtype;
-  for (size_t i = 1; i < op->input_count; i++) {
-    if (!op->inputs[i] || oar_port_at(op->def->inputs, i)->use == OAR_PORT_SETTING) continue;
-    oar_dtype other = op->inputs[i]->type.dtype;
-    if (oar_is_floating(other) && other != dtype) return OAR_ANY_DTYPE;
-  }
-  return oar_is_half(dtype) ? dtype : OAR_ANY_DTYPE;
-}
-
-static void decompose_widened(oar_builder *b, const oar_op *op, oar_dtype half,
-                              oar_value **outputs) {
-  oar_op *wide = oar_op_redraft(b, op, op->inputs);
-  for (size_t i = 0; wide && i < op->input_count; i++) {
-    if (op->inputs[i] && op->inputs[i]->type.dtype == half) {
-      wide->inputs[i] = oar_cast(b, op->inputs[i], OAR_FLOAT32);
-    }
-  }
-  if (oar_builder_ok(b)) op->def->decompose(b, wide, outputs);
-  for (size_t i = 0; i < op->output_count; i++) {
-    if (outputs[i] && outputs[i]->type.dtype == OAR_FLOAT32) {
-      outputs[i] = oar_cast(b, outputs[i], half);
-    }
-  }
-}
-
 static void check_rule_outputs(oar_builder *b, const oar_op *op, oar_value *const *outputs) {
   for (size_t i = 0; i < op->output_count; i++) {
     if (outputs[i] && oar_graph_contains(b->graph, outputs[i])) continue;
@@ -307,12 +307,10 @@ static void check_rule_outputs(oar_builder *b, const oar_op *op, oar_value *cons
 
 void oar_expand(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_scope outer = oar_enter(b, op);
-  oar_dtype half = op->def->widens ? half_type_of(op) : OAR_ANY_DTYPE;
-  if (half) {
-    decompose_widened(b, op, half, outputs);
-  } else if (oar_builder_ok(b)) {
-    op->def->decompose(b, op, outputs);
-  }
+  oar_dtype half = op->def->widens ? oar_half_type_of(op) : OAR_ANY_DTYPE;
+  const oar_op *seen = half ? oar_widened_draft(b, op) : op;
+  if (oar_builder_ok(b)) op->def->decompose(b, seen, outputs);
+  if (half) oar_round_to_half(b, outputs, op->output_count, half);
   check_rule_outputs(b, op, outputs);
   oar_leave(b, outer);
 }

@@ -1,5 +1,7 @@
 #include "framework/emit.h"
 
+#include <math.h>
+
 oar_value *oar_constant(oar_builder *b, const oar_type *type, const void *data) {
   const oar_feed tensor = {NULL, type->dtype, type->rank, type->shape, data};
   return OAR_EMIT(b, "constant", OAR_ATTRIBUTES(OAR_TENSOR("value", &tensor)));
@@ -12,6 +14,11 @@ oar_value *oar_scalar(oar_builder *b, oar_dtype dtype, double number) {
   }
   max_align_t element;
   oar_store_float(dtype, &element, 0, number);
+  if (oar_is_half(dtype) && !isnan(number) && oar_load_float(dtype, &element, 0) != number) {
+    return OAR_EMIT(
+        b, "cast", OAR_INPUTS(oar_scalar(b, OAR_FLOAT32, number)),
+        OAR_ATTRIBUTES(OAR_STRING("dtype", oar_dtype_name(dtype)), OAR_FLAG("weak", true)));
+  }
   return oar_constant(b, &(oar_type){dtype}, &element);
 }
 
@@ -39,6 +46,16 @@ oar_value *oar_cast(oar_builder *b, oar_value *x, oar_dtype dtype) {
   if (x && x->type.dtype == dtype) return x;
   return OAR_EMIT(b, "cast", OAR_INPUTS(x),
                   OAR_ATTRIBUTES(OAR_STRING("dtype", oar_dtype_name(dtype))));
+}
+
+bool oar_is_weak_cast(const oar_value *x) {
+  return x->op->def->kind == OAR_KIND_CAST && oar_is_half(x->type.dtype) &&
+         oar_op_attribute(x->op, "weak")->b;
+}
+
+oar_value *oar_widened(oar_builder *b, oar_value *x) {
+  if (!x || !oar_is_half(x->type.dtype)) return x;
+  return oar_cast(b, oar_is_weak_cast(x) ? x->op->inputs[0] : x, OAR_FLOAT32);
 }
 
 static oar_value *shaped_like(oar_builder *b, const char *type, oar_value *x, oar_value *like) {

@@ -46,6 +46,7 @@ static inline oar_value *oar_where(oar_builder *b, oar_value *condition, oar_val
 
 // `data` is copied.
 oar_value *oar_constant(oar_builder *b, const oar_type *type, const void *data);
+// For a half type that would round `number`, this is a weak cast of a float32 constant.
 oar_value *oar_scalar(oar_builder *b, oar_dtype dtype, double number);
 oar_value *oar_int64(oar_builder *b, int64_t number);
 oar_value *oar_full_like(oar_builder *b, oar_value *like, double number);
@@ -59,6 +60,11 @@ oar_value *oar_cast(oar_builder *b, oar_value *x, oar_dtype dtype);
 oar_value *oar_reshape_like(oar_builder *b, oar_value *x, oar_value *like);
 oar_value *oar_broadcast_like(oar_builder *b, oar_value *x, oar_value *like);
 oar_value *oar_sum_like(oar_builder *b, oar_value *x, oar_value *like);  // Undoes a broadcast.
+
+// Whether `x` is a literal in a half type, which arithmetic reads unrounded. See widening.h.
+bool oar_is_weak_cast(const oar_value *x);
+// `x`, as float32 if it has a half type. NULL stays NULL.
+oar_value *oar_widened(oar_builder *b, oar_value *x);
 
 oar_value *oar_size_along(oar_builder *b, oar_value *x, int64_t axis);
 oar_value *oar_expand_dims(oar_builder *b, oar_value *x, int64_t axis);

@@ -280,6 +280,8 @@ static void write_parameter(writer *w, const oar_state *state) {
     bool own = !state->data && oar_initializer_for(w->program, state) == &state->initializer;
     if (own) message->initializer = write_initializer(w, &state->initializer);
   }
+  message->has_zero_row = state->has_zero_row;
+  message->zero_row = state->zero_row;
   APPEND(w, &w->model, parameter, message);
 }
 

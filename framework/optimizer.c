@@ -49,10 +49,6 @@ static oar_value *weighted(oar_builder *b, oar_value *x, coefficient *c) {
   return oar_mul(b, x, to_meet(b, c, x));
 }
 
-static oar_value *widened(oar_builder *b, oar_value *x) {
-  return oar_is_half(x->type.dtype) ? oar_cast(b, x, OAR_FLOAT32) : x;
-}
-
 static oar_value *add_state(const stepper *s, const char *name, oar_type type, double initial) {
   oar_state state = {.type = type, .role = OAR_STATE_OPTIMIZER, .pinned = true};
   state.name = oar_arena_printf(s->b->graph->lasting, "%s.%s", s->settings->name, name);
@@ -101,8 +97,8 @@ static oar_value *direction_of(stepper *s, const oar_value *parameter, oar_value
 static void step_parameter(stepper *s, oar_value *parameter, oar_value *gradient) {
   oar_builder *b = s->b;
   oar_parameter_group own = oar_settings_for(s->settings, parameter->op->state->name);
-  oar_value *w = widened(b, parameter);
-  oar_value *g = widened(b, gradient);
+  oar_value *w = oar_widened(b, parameter);
+  oar_value *g = oar_widened(b, gradient);
   // The rest then waits for that answer, and so is one sweep that writes the states in place.
   if (s->clean) g = oar_masked(b, s->clean, g);
   if (s->clip.exact) g = weighted(b, g, &s->clip);
@@ -181,7 +177,7 @@ static oar_value *clipping_factor(oar_builder *b, oar_values gradients, double l
   oar_value *total = real(b, 0);
   for (size_t i = 0; i < gradients.count; i++) {
     if (!gradients.items[i]) continue;
-    oar_value *g = widened(b, gradients.items[i]);
+    oar_value *g = oar_widened(b, gradients.items[i]);
     oar_value *squares = OAR_EMIT(b, "sum", OAR_INPUTS(oar_mul(b, g, g)));
     total = oar_add(b, total, oar_cast(b, squares, OAR_FLOAT64));
   }
@@ -218,7 +214,7 @@ static oar_value *append_scaled_backward(const stepper *s, oar_value *loss, oar_
   for (size_t i = 0; i < parameters.count && oar_builder_ok(b); i++) {
     if (!gradients[i]) continue;
     clean = oar_and(b, clean, all_finite(b, gradients[i]));
-    gradients[i] = times(b, widened(b, gradients[i]), inverse);
+    gradients[i] = times(b, oar_widened(b, gradients[i]), inverse);
   }
   OAR_EMIT(b, "skip_unless", OAR_INPUTS(clean, scale, run));
 

@@ -29,10 +29,8 @@ static const oar_op_def relu_op = {
     .vjp = relu_vjp,
 };
 
-// The gradient of an op whose slope has been computed in float32 or wider.
 static oar_value *along_slope(oar_builder *b, const oar_vjp_args *args, oar_value *slope) {
-  oar_value *g = args->output_grads[0];
-  return oar_cast_like(b, oar_mul(b, oar_widened(b, g), slope), g);
+  return oar_mul(b, args->output_grads[0], slope);
 }
 
 static void leaky_relu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -71,7 +69,7 @@ static void sigmoid_decompose(oar_builder *b, const oar_op *op, oar_value **outp
 
 // dy = y (1 - y)
 static void sigmoid_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  oar_value *y = oar_widened(b, args->outputs[0]);
+  oar_value *y = args->outputs[0];
   input_grads[0] = along_slope(b, args, oar_mul(b, y, oar_one_minus(b, y)));
 }
 
@@ -88,7 +86,7 @@ static void silu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
 
 // With s = sigmoid(x), dy = s (1 + x (1 - s)).
 static void silu_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  oar_value *x = oar_widened(b, args->inputs[0]);
+  oar_value *x = args->inputs[0];
   oar_value *s = oar_sigmoid(b, x);
   oar_value *growth = oar_plus(b, oar_mul(b, x, oar_one_minus(b, s)), 1);
   input_grads[0] = along_slope(b, args, oar_mul(b, s, growth));
@@ -115,7 +113,7 @@ static void softplus_decompose(oar_builder *b, const oar_op *op, oar_value **out
 }
 
 static void softplus_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  oar_value *x = oar_widened(b, args->inputs[0]);
+  oar_value *x = args->inputs[0];
   oar_value *z = oar_scaled(b, x, oar_float_attribute(args->op, "beta"));
   input_grads[0] = along_slope(b, args, oar_sigmoid(b, z));
 }
@@ -165,7 +163,7 @@ static void gelu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
 
 // dy = gate + x density, where the density is the gate's own slope.
 static void gelu_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  oar_value *x = oar_widened(b, args->inputs[0]);
+  oar_value *x = args->inputs[0];
   oar_value *swing = gelu_swing(b, args->op, x);
   oar_value *square = oar_mul(b, x, x);
   oar_value *density;
@@ -189,28 +187,12 @@ static const oar_op_def gelu_op = {
     .vjp = gelu_vjp,
 };
 
-// softmax(x) = exponentials / total, and its logarithm is shifted - log(total).
-typedef struct {
-  oar_value *shifted, *exponentials, *total;
-} softmax_terms;
-
-// A row of -inf is shifted by 0 and given a total of 1, so that it yields zeros and no NaN.
-static softmax_terms terms_of(oar_builder *b, const oar_op *op) {
-  oar_value *x = op->inputs[0];
-  int64_t axis = oar_int_attribute(op, "axis");
-  oar_value *largest = oar_stop_gradient(b, oar_reduce(b, "max", x, axis));
-  oar_value *has_mass = oar_not_equal(b, largest, oar_scalar_like(b, x, -INFINITY));
-  softmax_terms terms;
-  terms.shifted = oar_sub(b, x, oar_masked(b, has_mass, largest));
-  terms.exponentials = oar_exp(b, terms.shifted);
-  oar_value *total = oar_reduce(b, "sum", terms.exponentials, axis);
-  terms.total = oar_where(b, has_mass, total, oar_scalar_like(b, x, 1));
-  return terms;
-}
-
 static void softmax_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  softmax_terms terms = terms_of(b, op);
-  outputs[0] = oar_div(b, terms.exponentials, terms.total);
+  const oar_scores s = oar_shift_scores(b, op->inputs[0], oar_int_attribute(op, "axis"));
+  oar_value *exponentials = oar_exp(b, s.shifted);
+  oar_value *total = oar_reduce(b, "sum", exponentials, oar_int_attribute(op, "axis"));
+  total = oar_where(b, s.has_mass, total, oar_scalar_like(b, total, 1));
+  outputs[0] = oar_div(b, exponentials, total);
 }
 
 // dx = y (g - sum(g y))
@@ -233,8 +215,10 @@ static const oar_op_def softmax_op = {
 };
 
 static void log_softmax_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  softmax_terms terms = terms_of(b, op);
-  outputs[0] = oar_sub(b, terms.shifted, oar_log(b, terms.total));
+  const oar_scores s = oar_shift_scores(b, op->inputs[0], oar_int_attribute(op, "axis"));
+  oar_value *excess = oar_exponentials_less_one(b, s.shifted, oar_op_attribute(op, "axis"));
+  oar_value *log_total = OAR_EMIT(b, "log1p", OAR_INPUTS(oar_masked(b, s.has_mass, excess)));
+  outputs[0] = oar_sub(b, s.shifted, log_total);
 }
 
 // dx = g - exp(y) sum(g)

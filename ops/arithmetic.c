@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ops/families.h"
+#include "ops/formulas.h"
 #include "ops/map.h"
 
 static void negative_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
@@ -246,9 +247,9 @@ static const oar_op_def shift_right_logical_op = {
 
 static void scale_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *x = op->inputs[0];
-  double bias = oar_float_attribute(op, "bias");
-  outputs[0] = oar_scaled(b, x, oar_float_attribute(op, "factor"));
-  if (bias != 0) outputs[0] = oar_add(b, outputs[0], oar_scalar_like(b, x, bias));
+  const oar_attribute *bias = oar_op_attribute(op, "bias");
+  outputs[0] = oar_mul(b, x, oar_element_like(b, x, oar_op_attribute(op, "factor")));
+  if (!oar_is_zero(bias)) outputs[0] = oar_add(b, outputs[0], oar_element_like(b, x, bias));
 }
 
 static const oar_op_def scale_op = {
@@ -256,8 +257,10 @@ static const oar_op_def scale_op = {
     .summary = "x * factor + bias.",
     .inputs = {{"x", OAR_NUMERIC}},
     .outputs = {{"result"}},
-    .attributes = {{OAR_FLOAT("factor", 1), .summary = "What each element is multiplied by."},
-                   {OAR_FLOAT("bias", 0), .summary = "What is then added."}},
+    .attributes = {{OAR_FLOAT("factor", 1), .summary = "What each element is multiplied by.",
+                    .keeps_integers = true},
+                   {OAR_FLOAT("bias", 0), .summary = "What is then added.",
+                    .keeps_integers = true}},
     .decompose = scale_decompose,
     .widens = true,
 };

@@ -93,6 +93,7 @@ static const oar_op_def tile_op = {
     .attributes = {{OAR_LIST_ATTRIBUTE("reps"), OAR_REQUIRED,
                     "The number of copies on each of the result's last axes."}},
     .decompose = tile_decompose,
+    .widens = true,
 };
 
 static oar_value *triangle(oar_builder *b, const oar_op *op, bool lower) {
@@ -136,7 +137,9 @@ static const oar_op_def triu_op = {
 };
 
 static void full_like_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  outputs[0] = oar_full_like(b, op->inputs[0], oar_float_attribute(op, "fill_value"));
+  oar_value *x = op->inputs[0];
+  oar_value *element = oar_element_like(b, x, oar_op_attribute(op, "fill_value"));
+  outputs[0] = oar_broadcast_like(b, element, x);
 }
 
 static const oar_op_def full_like_op = {
@@ -144,7 +147,8 @@ static const oar_op_def full_like_op = {
     .summary = "A tensor of the shape and type of x that holds one number throughout.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
-    .attributes = {{OAR_FLOAT("fill_value", 0), OAR_REQUIRED, "The number."}},
+    .attributes = {{OAR_FLOAT("fill_value", 0), OAR_REQUIRED, "The number.",
+                    .keeps_integers = true}},
     .decompose = full_like_decompose,
     .no_gradient = "it reads only a shape",
 };

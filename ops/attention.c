@@ -432,6 +432,7 @@ static const oar_op_def self_attention_op = {
                    GENERATOR},
     .add_parameters = self_attention_add_parameters,
     .decompose = self_attention_decompose,
+    .widens = true,
 };
 
 OAR_FAMILY(oar_attention_ops, &scaled_dot_product_attention_op, &self_attention_op,

@@ -1,4 +1,5 @@
-// Normalisations of [batch, channels, ...] that scale and shift each channel.
+// Normalisations of [batch, channels, ...] that scale and shift each channel. Their parameters may
+// have another floating type than x, so they widen half types themselves.
 #include "framework/parameter.h"
 #include "ops/families.h"
 #include "ops/spatial.h"
@@ -79,6 +80,17 @@ static oar_value *at_least_one(oar_builder *b, oar_value *count) {
   return oar_maximum(b, count, oar_scalar_like(b, count, 1));
 }
 
+// Each channel's mean, which for a constant channel is that very number. Summing float32 in float64
+// achieves this in one pass over x. float64 itself is corrected by a second.
+static oar_value *channel_means(oar_builder *b, oar_value *x) {
+  oar_value *count = at_least_one(b, oar_cast(b, over_batch(b, "size", x), OAR_FLOAT64));
+  oar_value *mean = oar_div(b, over_batch(b, "sum", oar_cast(b, x, OAR_FLOAT64)), count);
+  if (!x || x->type.dtype != OAR_FLOAT64) return oar_cast_like(b, mean, x);
+  mean = oar_stop_gradient(b, mean);
+  oar_value *rest = oar_sub(b, x, along_channels(b, mean, x));
+  return oar_add(b, mean, oar_div(b, over_batch(b, "sum", rest), count));
+}
+
 // What the op and its VJP both work out, which the passes then do once. All is per channel, but for
 // the last.
 typedef struct {
@@ -96,14 +108,19 @@ static oar_value *batch_or_running(oar_builder *b, const statistics *s, oar_valu
                    oar_cast_like(b, oar_stop_gradient(b, running), of_batch));
 }
 
+static oar_value *uses_batch(oar_builder *b, const oar_op *op) {
+  oar_value *const *x = op->inputs;
+  if (!x[RUNNING_MEAN] || oar_op_attribute(op, "training")) {
+    return oar_scalar(b, OAR_BOOL, !x[RUNNING_MEAN] || may_train(op));
+  }
+  return OAR_EMIT(b, "is_training", OAR_INPUTS(x[WEIGHT], x[BIAS], x[RUNNING_MEAN]));
+}
+
 static statistics statistics_of(oar_builder *b, const oar_op *op) {
   oar_value *x = oar_widened(b, op->inputs[X]);
-  statistics s;
-  s.uses_batch = op->inputs[RUNNING_MEAN] && !oar_op_attribute(op, "training")
-                     ? OAR_EMIT(b, "is_training", .input_count = 0)
-                     : oar_scalar(b, OAR_BOOL, !op->inputs[RUNNING_MEAN] || may_train(op));
+  statistics s = {.uses_batch = uses_batch(b, op)};
   s.count = oar_cast_like(b, over_batch(b, "size", x), x);
-  s.mean = oar_div(b, over_batch(b, "sum", x), at_least_one(b, s.count));
+  s.mean = channel_means(b, x);
   oar_value *mean = batch_or_running(b, &s, s.mean, op->inputs[RUNNING_MEAN]);
   s.centred = oar_sub(b, x, along_channels(b, mean, x));
   s.spread = over_batch(b, "sum", oar_mul(b, s.centred, s.centred));
@@ -115,12 +132,14 @@ static statistics statistics_of(oar_builder *b, const oar_op *op) {
   return s;
 }
 
-// Moves a running statistic towards the batch's, if that has enough elements to have one.
-static void track(oar_builder *b, const oar_op *op, size_t index, oar_value *of_batch,
-                  oar_value *degrees_of_freedom) {
-  oar_value *running = op->inputs[index];
+// Moves a running statistic towards the batch's, if that is in use and has enough elements to
+// exist.
+static void track(oar_builder *b, const oar_op *op, const statistics *s, size_t index,
+                  oar_value *of_batch, oar_value *degrees_of_freedom) {
+  oar_value *running = op->inputs[index], *unmoved = oar_widened(b, running);
   oar_value *target = oar_where(b, oar_is_positive(b, degrees_of_freedom),
-                                oar_cast_like(b, of_batch, running), running);
+                                oar_cast_like(b, of_batch, unmoved), unmoved);
+  target = oar_where(b, s->uses_batch, target, unmoved);
   OAR_EMIT(b, "update", OAR_INPUTS(running, target), .attributes = oar_op_attribute(op, "momentum"),
            .attribute_count = 1);
 }
@@ -132,8 +151,8 @@ static void batch_norm_decompose(oar_builder *b, const oar_op *op, oar_value **o
   outputs[0] = oar_cast_like(b, y, op->inputs[X]);
   if (!op->inputs[RUNNING_MEAN] || !may_train(op)) return;
   oar_value *freedom = oar_plus(b, s.count, -1);
-  track(b, op, RUNNING_MEAN, s.mean, s.count);
-  track(b, op, RUNNING_VAR, oar_div(b, s.spread, at_least_one(b, freedom)), freedom);
+  track(b, op, &s, RUNNING_MEAN, s.mean, s.count);
+  track(b, op, &s, RUNNING_VAR, oar_div(b, s.spread, at_least_one(b, freedom)), freedom);
 }
 
 // dx = gain (g - mean(g) - centred mean(g centred) / variance), less the means if the statistics
@@ -169,7 +188,8 @@ static const oar_op_def batch_norm_op = {
     .type = "batch_norm",
     .summary =
         "Normalises each channel of x, [batch, channels, ...], then scales and shifts it. Training "
-        "uses the global batch's statistics and updates the running ones, which inference uses. It "
+        "uses the global batch's statistics and updates the running ones, which inference uses. So "
+        "does a frozen layer, whose weight and bias nothing trains: see is_training. It "
         "creates NAME.weight, NAME.bias, NAME.running_mean and NAME.running_var, unless they are "
         "passed in.",
     .inputs = {AFFINE_INPUTS,
@@ -193,7 +213,8 @@ static const oar_op_def batch_norm_op = {
 
 static void group_norm_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   static const int64_t axes[OAR_MAX_RANK] = {1, 2, 3, 4, 5, 6, 7};
-  oar_value *x = op->inputs[X];
+  oar_value *x = oar_widened(b, op->inputs[X]);
+  if (!x) return;
   oar_require_groups(b, x->type.shape[1], oar_int_attribute(op, "num_groups"));
   oar_value *groups = oar_int64(b, oar_int_attribute(op, "num_groups"));
   oar_value *sample = OAR_EMIT(b, "size", OAR_INPUTS(x),
@@ -201,11 +222,12 @@ static void group_norm_decompose(oar_builder *b, const oar_op *op, oar_value **o
   oar_value *sizes[] = {oar_size_along(b, x, 0), groups, oar_floor_divide(b, sample, groups)};
   oar_value *grouped = oar_reshape_from(b, x, sizes, 3);
 
-  oar_value *centred = oar_sub(b, grouped, oar_reduce(b, "mean", grouped, -1));
+  oar_value *centred = oar_centred(b, grouped, &(oar_attribute)OAR_INT("axis", -1));
   oar_value *variance = oar_reduce(b, "mean", oar_mul(b, centred, centred), -1);
   oar_value *y = oar_reshape_like(b, oar_mul(b, centred, inverse_deviation(b, op, variance)), x);
   if (op->inputs[WEIGHT]) y = oar_mul(b, y, along_channels(b, op->inputs[WEIGHT], x));
-  outputs[0] = op->inputs[BIAS] ? oar_add(b, y, along_channels(b, op->inputs[BIAS], x)) : y;
+  if (op->inputs[BIAS]) y = oar_add(b, y, along_channels(b, op->inputs[BIAS], x));
+  outputs[0] = oar_cast_like(b, y, op->inputs[X]);
 }
 
 static const oar_op_def group_norm_op = {
@@ -221,7 +243,6 @@ static const oar_op_def group_norm_op = {
                    AFFINE},
     .add_parameters = add_affine,
     .decompose = group_norm_decompose,
-    .widens = true,
 };
 
 OAR_FAMILY(oar_channel_norm_ops, &batch_norm_op, &group_norm_op);

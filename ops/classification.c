@@ -55,8 +55,10 @@ typedef struct {
   oar_value *given;    // Each class's probability, by the labels.
   oar_value *smooth;   // The same after smoothing.
   oar_value *mass;     // That times the class's weight.
-  oar_value *counted;  // Whether each sample counts. NULL if labels are probabilities.
   oar_value *divisor;  // Of a mean.
+  // These are NULL if labels are probabilities.
+  oar_value *counted;      // Whether each sample counts.
+  oar_value *is_labelled;  // Whether each class is its sample's.
 } objective;
 
 static void check_settings(oar_builder *b, const oar_op *op) {
@@ -99,7 +101,8 @@ static objective objective_of(oar_builder *b, const oar_op *op) {
   } else {
     labelling l = read_labels(b, op);
     o.counted = l.counted;
-    o.given = oar_cast_like(b, is_labelled(b, &l), o.logits);
+    o.is_labelled = is_labelled(b, &l);
+    o.given = oar_cast_like(b, o.is_labelled, o.logits);
     o.divisor = divisor_of(
         b, weight ? oar_masked(b, l.counted, over_classes(b, oar_mul(b, o.given, weight)))
                   : oar_cast_like(b, l.counted, o.logits));
@@ -115,12 +118,37 @@ static objective objective_of(oar_builder *b, const oar_op *op) {
   return o;
 }
 
-// A class that has no mass may have a score of -inf.
+// mass * x, where x may be infinite if there is no mass.
+static oar_value *weighed(oar_builder *b, oar_value *mass, oar_value *x) {
+  oar_value *matters = oar_not_equal(b, mass, oar_scalar_like(b, mass, 0));
+  return oar_mul(b, mass, oar_masked(b, matters, x));
+}
+
+// -log_softmax at each sample's label alone, which costs less than all of it. With s that class's
+// shifted score, it is log1p(expm1(s) + the other exponentials) - s, and a tiny one is not lost.
+static oar_value *surprise_at_labels(oar_builder *b, const objective *o) {
+  const oar_scores s = oar_shift_scores(b, o->logits, -1);
+  oar_value *zero = oar_scalar_like(b, o->logits, 0);
+  oar_value *own = oar_reduce(b, "sum", oar_where(b, o->is_labelled, s.shifted, zero), -1);
+  oar_value *others =
+      oar_reduce(b, "sum", oar_where(b, o->is_labelled, zero, oar_exp(b, s.shifted)), -1);
+  oar_value *excess = oar_add(b, OAR_EMIT(b, "expm1", OAR_INPUTS(own)), others);
+  oar_value *log_total = OAR_EMIT(b, "log1p", OAR_INPUTS(oar_masked(b, s.has_mass, excess)));
+  return oar_reshape_like(b, oar_sub(b, log_total, own), o->counted);
+}
+
+static oar_value *sample_losses(oar_builder *b, const oar_op *op, const objective *o) {
+  if (!o->is_labelled || o->smooth != o->given) {
+    oar_value *log_p = OAR_EMIT(b, "log_softmax", OAR_INPUTS(o->logits));
+    return oar_neg(b, over_classes(b, weighed(b, o->mass, log_p)));
+  }
+  oar_value *surprise = surprise_at_labels(b, o);
+  return op->inputs[WEIGHT] ? weighed(b, over_classes(b, o->mass), surprise) : surprise;
+}
+
 static void cross_entropy_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   objective o = objective_of(b, op);
-  oar_value *matters = oar_not_equal(b, o.mass, oar_scalar_like(b, o.mass, 0));
-  oar_value *log_p = oar_masked(b, matters, OAR_EMIT(b, "log_softmax", OAR_INPUTS(o.logits)));
-  outputs[0] = oar_neg(b, over_classes(b, oar_mul(b, o.mass, log_p)));
+  outputs[0] = sample_losses(b, op, &o);
   if (o.counted) outputs[0] = oar_masked(b, o.counted, outputs[0]);
   if (oar_attribute_is(op, "reduction", "none")) return;
   outputs[0] = OAR_EMIT(b, "sum", OAR_INPUTS(outputs[0]));

@@ -109,7 +109,8 @@ static void uniform_decompose(oar_builder *b, const oar_op *op, oar_value **outp
   outputs[0] = affine(b, &s, fractions(b, &s, 0), high - low, low);
   if (low == 0 && high == 1 && s.dtype == s.wide) return;
   // What has been rounded up to `high` wraps around.
-  oar_value *inside = oar_greater(b, oar_scalar(b, s.dtype, high), outputs[0]);
+  oar_value *bound = oar_cast(b, oar_scalar(b, s.wide, high), s.dtype);
+  oar_value *inside = oar_greater(b, bound, outputs[0]);
   outputs[0] = oar_where(b, inside, outputs[0], oar_scalar(b, s.dtype, low));
 }
 

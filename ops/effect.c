@@ -8,8 +8,10 @@ static void update_infer(oar_builder *b, oar_op *op) {
   const oar_value *state = op->inputs[0];
   const oar_value *value = op->inputs[1];
   if (!state->op->state) oar_fail(b, "only a parameter can be updated");
-  oar_require_one_dtype(b, op, 0, 2);
   const oar_attribute *momentum = oar_op_attribute(op, "momentum");
+  // An average of a half type is moved in float32, towards a value that may be beyond its range.
+  bool is_wide = momentum && oar_is_half(state->type.dtype) && value->type.dtype == OAR_FLOAT32;
+  if (!is_wide) oar_require_one_dtype(b, op, 0, 2);
   if (momentum && !(momentum->f >= 0 && momentum->f <= 1 && oar_is_floating(state->type.dtype))) {
     oar_fail(b, "a momentum must lie in [0, 1], and the parameter be floating");
   }
@@ -84,10 +86,8 @@ static oar_phrase check_explain(const oar_fault *fault) {
   oar_phrase filled = gap ? oar_phrasef("%.*s%" PRId64 "%s", (int)(gap - complaint), complaint,
                                         limit->i, gap + strlen(placeholder))
                           : oar_phrasef("%s", complaint);
-  // The sign of a NaN means nothing, and differs between devices.
-  oar_phrase value = fault->value == fault->value ? oar_number(fault->value) : oar_phrasef("nan");
-  return oar_phrasef("%s %s%s %s", oar_op_attribute(fault->op, "subject")->s, value.text,
-                     oar_fault_place(fault).text, filled.text);
+  return oar_phrasef("%s %s%s %s", oar_op_attribute(fault->op, "subject")->s,
+                     oar_fault_value(fault).text, oar_fault_place(fault).text, filled.text);
 }
 
 static const oar_op_def check_op = {

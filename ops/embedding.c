@@ -7,6 +7,8 @@
 
 enum { IDS, WEIGHT };
 
+static bool is_row(int64_t index, int64_t rows) { return index >= -rows && index < rows; }
+
 static void embedding_add_parameters(oar_builder *b, oar_op *op) {
   if (op->inputs[WEIGHT]) return;
   const oar_attribute *rows = oar_op_attribute(op, "num_embeddings");
@@ -18,6 +20,11 @@ static void embedding_add_parameters(oar_builder *b, oar_op *op) {
   } else {
     const oar_initializer normal = {sizeof normal, OAR_INIT_NORMAL, .std = 1};
     oar_layer_parameter(b, op, WEIGHT, &(oar_type){OAR_FLOAT32, 2, {rows->i, width->i}}, &normal);
+    const oar_attribute *padding = oar_op_attribute(op, "padding_idx");
+    bool is_new = op->created_inputs >> WEIGHT & 1;
+    if (padding && is_new && is_row(padding->i, rows->i)) {
+      oar_start_row_at_zero(b, op->inputs[WEIGHT], padding->i);
+    }
   }
 }
 
@@ -35,7 +42,7 @@ static void check_table(oar_builder *b, const oar_op *op) {
   }
   const oar_attribute *padding = oar_op_attribute(op, "padding_idx");
   oar_size rows = weight->type.shape[0];
-  if (padding && !oar_is_symbol(rows) && (padding->i < -rows || padding->i >= rows)) {
+  if (padding && !oar_is_symbol(rows) && !is_row(padding->i, rows)) {
     oar_fail(b, "padding_idx %" PRId64 " is outside a table of %" PRId64 " rows", padding->i, rows);
   }
 }
@@ -49,7 +56,20 @@ static void embedding_decompose(oar_builder *b, const oar_op *op, oar_value **ou
   if (!padding) return;
   oar_value *blank = oar_int64(b, padding->i);
   if (padding->i < 0) blank = oar_add(b, blank, rows);
-  outputs[0] = oar_masked(b, oar_expand_dims(b, oar_not_equal(b, ids, blank), -1), outputs[0]);
+  oar_value *padded = oar_flag_attribute(op, "zero_padding") ? oar_scalar_like(b, outputs[0], 0)
+                                                             : oar_stop_gradient(b, outputs[0]);
+  oar_value *is_padding = oar_expand_dims(b, oar_equal(b, ids, blank), -1);
+  outputs[0] = oar_where(b, is_padding, padded, outputs[0]);
+}
+
+// At version 1 the padding row read as zeros, and so its weights were left random.
+static size_t embedding_upgrade(const oar_op_def *def, int version, const oar_value *ids,
+                                oar_attribute *attributes, size_t count, size_t capacity) {
+  (void)def, (void)version, (void)ids, (void)capacity;
+  if (!oar_is_given(attributes, count, "padding_idx")) return count;
+  if (oar_is_given(attributes, count, "zero_padding")) return count;
+  attributes[count] = (oar_attribute)OAR_FLAG("zero_padding", true);
+  return count + 1;
 }
 
 static const oar_op_def embedding_op = {
@@ -57,12 +77,18 @@ static const oar_op_def embedding_op = {
     .summary =
         "The weight's row for each id. It creates NAME.weight, of standard normal float32 numbers, "
         "unless that is passed in. An id out of range fails the step.",
+    .version = 2,
+    .upgrade = embedding_upgrade,
     .inputs = {{"ids", OAR_INTEGER}, {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL}},
     .outputs = {{"result"}},
     .attributes = {{OAR_INT("num_embeddings", 0), OAR_OPTIONAL, "The number of rows."},
                    {OAR_INT("embedding_dim", 0), OAR_OPTIONAL, "The length of each."},
                    {OAR_INT("padding_idx", 0), OAR_OPTIONAL,
-                    "An id that gives zeros, and whose row gets no gradient."}},
+                    "An id whose row gets no gradient. In a weight that the layer creates, it "
+                    "starts as zeros."},
+                   {OAR_FLAG("zero_padding", false),
+                    .summary = "Whether that id gives zeros whatever its row holds, as in "
+                               "PaddlePaddle."}},
     .add_parameters = embedding_add_parameters,
     .decompose = embedding_decompose,
 };

@@ -1,11 +1,51 @@
 #include "ops/formulas.h"
 
-oar_value *oar_widened(oar_builder *b, oar_value *x) {
-  return x && oar_is_half(x->type.dtype) ? oar_cast(b, x, OAR_FLOAT32) : x;
-}
+#include <math.h>
 
 oar_value *oar_cast_like(oar_builder *b, oar_value *x, const oar_value *like) {
   return x && like ? oar_cast(b, x, like->type.dtype) : NULL;
+}
+
+oar_value *oar_element_like(oar_builder *b, const oar_value *like, const oar_attribute *number) {
+  if (!like) return NULL;
+  if (number->type == OAR_ATTRIBUTE_FLOAT) return oar_scalar(b, like->type.dtype, number->f);
+  if (like->type.dtype == OAR_INT64) return oar_int64(b, number->i);
+  return oar_scalar(b, like->type.dtype, (double)number->i);
+}
+
+// A reduction that keeps its axes.
+static oar_value *reduce_along(oar_builder *b, const char *type, oar_value *x,
+                               const oar_attribute *axes) {
+  oar_attribute attributes[2] = {OAR_FLAG("keepdims", true)};
+  if (axes) attributes[1] = *axes;
+  return OAR_EMIT(b, type, OAR_INPUTS(x), .attributes = attributes,
+                  .attribute_count = axes ? 2 : 1);
+}
+
+// The corrected two-pass algorithm. A first mean is off by its rounding errors, which are large
+// beside a small spread. What it leaves is small, and so the mean of that removes them.
+oar_value *oar_centred(oar_builder *b, oar_value *x, const oar_attribute *axes) {
+  oar_value *count =
+      OAR_EMIT(b, "size", OAR_INPUTS(x), .attributes = axes, .attribute_count = axes != NULL);
+  oar_value *share = OAR_EMIT(b, "reciprocal", OAR_INPUTS(oar_cast_like(b, count, x)));
+  // The sum of the elements themselves could overflow.
+  oar_value *rough_mean = reduce_along(b, "sum", oar_mul(b, x, share), axes);
+  oar_value *rest = oar_sub(b, x, oar_stop_gradient(b, rough_mean));
+  return oar_sub(b, rest, reduce_along(b, "mean", rest, axes));
+}
+
+oar_scores oar_shift_scores(oar_builder *b, oar_value *x, int64_t axis) {
+  oar_value *largest = oar_stop_gradient(b, oar_reduce(b, "max", x, axis));
+  oar_value *has_mass = oar_not_equal(b, largest, oar_scalar_like(b, x, -INFINITY));
+  return (oar_scores){oar_sub(b, x, oar_masked(b, has_mass, largest)), has_mass};
+}
+
+oar_value *oar_exponentials_less_one(oar_builder *b, oar_value *x, const oar_attribute *axes) {
+  oar_value *zero = oar_scalar_like(b, x, 0), *terms = oar_exp(b, x);
+  oar_value *is_largest = oar_equal(b, x, zero);
+  oar_value *ones = reduce_along(b, "sum", oar_where(b, is_largest, terms, zero), axes);
+  oar_value *others = reduce_along(b, "sum", oar_where(b, is_largest, zero, terms), axes);
+  return oar_add(b, oar_plus(b, ones, -1), others);
 }
 
 oar_value *oar_plus(oar_builder *b, oar_value *x, double number) {

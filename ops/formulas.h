@@ -4,10 +4,28 @@
 
 #include "ops/rules.h"
 
-// `x`, as float32 if it has a half type. NULL stays NULL.
-oar_value *oar_widened(oar_builder *b, oar_value *x);
 // `x` in the element type of `like`. NULL stays NULL.
 oar_value *oar_cast_like(oar_builder *b, oar_value *x, const oar_value *like);
+
+// An attribute that keeps integers, as a scalar in the element type of `like`.
+oar_value *oar_element_like(oar_builder *b, const oar_value *like, const oar_attribute *number);
+static inline bool oar_is_zero(const oar_attribute *number) {
+  return number->type == OAR_ATTRIBUTE_FLOAT && number->f == 0;
+}
+
+// x less its mean along `axes`, which may be NULL for all. It is exactly 0 where x is constant.
+oar_value *oar_centred(oar_builder *b, oar_value *x, const oar_attribute *axes);
+
+// Scores less their row's largest, so that no exponential overflows. A row of -inf has no mass, and
+// is left as it is.
+typedef struct {
+  oar_value *shifted, *has_mass;
+} oar_scores;
+oar_scores oar_shift_scores(oar_builder *b, oar_value *x, int64_t axis);
+
+// sum(exp(x)) - 1 along `axes`, which are kept, for an x whose largest element is 0. Terms that
+// are too small to change 1 still count.
+oar_value *oar_exponentials_less_one(oar_builder *b, oar_value *x, const oar_attribute *axes);
 
 oar_value *oar_plus(oar_builder *b, oar_value *x, double number);
 oar_value *oar_one_minus(oar_builder *b, oar_value *x);

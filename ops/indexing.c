@@ -43,7 +43,7 @@ static int64_t index_at(const oar_op *op, const void *indices, int64_t i, int64_
 }
 
 static oar_phrase explain_index(const oar_fault *fault) {
-  return oar_phrasef("index %.0f%s is outside an axis of size %" PRId64, fault->value,
+  return oar_phrasef("index %s%s is outside an axis of size %" PRId64, oar_fault_value(fault).text,
                      oar_fault_place(fault).text, indexed_axis(fault->op).size);
 }
 

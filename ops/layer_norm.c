@@ -51,13 +51,15 @@ static void norm_infer(oar_builder *b, oar_op *op) {
   op->outputs[0]->type = op->inputs[X]->type;
 }
 
+static oar_attribute feature_axes(oar_builder *b, const oar_op *op) {
+  static const int64_t last_axes[OAR_MAX_RANK] = {-8, -7, -6, -5, -4, -3, -2, -1};
+  size_t count = (size_t)features_of(b, op).rank;
+  return (oar_attribute)OAR_INTS("axis", last_axes + OAR_MAX_RANK - count, count);
+}
+
 static oar_value *feature_mean(oar_builder *b, const oar_op *op, oar_value *x) {
-  int64_t axes[OAR_MAX_RANK];
-  int count = features_of(b, op).rank;
-  for (int i = 0; i < count; i++) axes[i] = i - count;
-  return OAR_EMIT(
-      b, "mean", OAR_INPUTS(x),
-      OAR_ATTRIBUTES(OAR_INTS("axis", axes, (size_t)count), OAR_FLAG("keepdims", true)));
+  return OAR_EMIT(b, "mean", OAR_INPUTS(x),
+                  OAR_ATTRIBUTES(feature_axes(b, op), OAR_FLAG("keepdims", true)));
 }
 
 // The input before the weight and bias are applied, and the factor that each sample got.
@@ -69,8 +71,8 @@ static normalized normalize(oar_builder *b, const oar_op *op) {
   const oar_attribute *given = oar_op_attribute(op, "eps");
   bool is_double = op->inputs[X]->type.dtype == OAR_FLOAT64;
   double eps = given ? given->f : is_double ? DBL_EPSILON : FLT_EPSILON;
-  oar_value *x = oar_widened(b, op->inputs[X]);
-  if (is_layer_norm(op)) x = oar_sub(b, x, feature_mean(b, op, x));
+  const oar_attribute axes = feature_axes(b, op);
+  oar_value *x = is_layer_norm(op) ? oar_centred(b, op->inputs[X], &axes) : op->inputs[X];
   oar_value *power = feature_mean(b, op, oar_mul(b, x, x));
   oar_value *factor = OAR_EMIT(b, "rsqrt", OAR_INPUTS(oar_plus(b, power, eps)));
   return (normalized){oar_mul(b, x, factor), factor};
@@ -82,29 +84,24 @@ static void norm_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
   if (is_layer_norm(op) && op->inputs[BIAS]) outputs[0] = oar_add(b, outputs[0], op->inputs[BIAS]);
 }
 
-// A parameter's gradient, summed over the samples before it is rounded.
-static oar_value *summed_for(oar_builder *b, oar_value *terms, oar_value *parameter) {
-  return oar_cast_like(b, oar_sum_like(b, terms, parameter), parameter);
-}
-
 // With h = g weight, dx = factor (h - unit mean(h unit) - mean(h)). The last term is centring's.
 static void norm_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   const oar_op *op = args->op;
   oar_value *weight = args->inputs[WEIGHT];
-  oar_value *g = oar_widened(b, args->output_grads[0]);
+  oar_value *g = args->output_grads[0];
   normalized n = normalize(b, op);
   if (!args->stop_gradients[WEIGHT]) {
-    input_grads[WEIGHT] = summed_for(b, oar_mul(b, g, n.unit), weight);
+    input_grads[WEIGHT] = oar_sum_like(b, oar_mul(b, g, n.unit), weight);
   }
   if (is_layer_norm(op) && !args->stop_gradients[BIAS]) {
-    input_grads[BIAS] = summed_for(b, g, args->inputs[BIAS]);
+    input_grads[BIAS] = oar_sum_like(b, g, args->inputs[BIAS]);
   }
   if (args->stop_gradients[X]) return;
-  oar_value *h = weight ? oar_mul(b, g, oar_widened(b, weight)) : g;
+  oar_value *h = weight ? oar_mul(b, g, weight) : g;
   oar_value *along = feature_mean(b, op, oar_mul(b, h, n.unit));
   oar_value *across = oar_sub(b, h, oar_mul(b, n.unit, along));
   if (is_layer_norm(op)) across = oar_sub(b, across, feature_mean(b, op, h));
-  input_grads[X] = oar_cast_like(b, oar_mul(b, across, n.factor), args->inputs[X]);
+  input_grads[X] = oar_mul(b, across, n.factor);
 }
 
 // clang-format off

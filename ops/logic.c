@@ -22,6 +22,7 @@ static const oar_op_def less_op = {
     COMPARED,
     .outputs = {{"result"}},
     .decompose = less_decompose,
+    .widens = true,
 };
 
 static void less_equal_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -34,6 +35,7 @@ static const oar_op_def less_equal_op = {
     COMPARED,
     .outputs = {{"result"}},
     .decompose = less_equal_decompose,
+    .widens = true,
 };
 
 static void logical_and_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -129,8 +131,10 @@ static const oar_op_def cast_op = {
         "saturating, and NaN becomes 0. Integers wrap. Whatever is not 0 is true.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
-    .attributes = {{OAR_STRING("dtype", ""), OAR_REQUIRED, "The result's type.",
-                    oar_dtype_choices}},
+    .attributes = {{OAR_STRING("dtype", ""), OAR_REQUIRED, "The result's type.", oar_dtype_choices},
+                   {OAR_FLAG("weak", false),
+                    .summary = "Marks a literal of a half type: arithmetic on the result, which is "
+                               "in float32, reads x unrounded."}},
     .infer = cast_infer,
     .vjp = cast_vjp,
     .kind = OAR_KIND_CAST,

@@ -55,6 +55,7 @@ static const oar_op_def square_op = {
     .inputs = {{"x", OAR_NUMERIC}},
     .outputs = {{"result"}},
     .decompose = square_decompose,
+    .widens = true,
 };
 
 static void reciprocal_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -67,6 +68,7 @@ static const oar_op_def reciprocal_op = {
     .inputs = {{"x", OAR_FLOATING}},
     .outputs = {{"result"}},
     .decompose = reciprocal_decompose,
+    .widens = true,
 };
 
 static void rsqrt_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -86,7 +88,7 @@ static const oar_op_def rsqrt_op = {
 static oar_value *clip_bound(oar_builder *b, const oar_op *op, size_t port) {
   if (op->inputs[port]) return oar_stop_gradient(b, op->inputs[port]);
   const oar_attribute *number = oar_op_attribute(op, op->def->inputs[port].name);
-  return number ? oar_scalar_like(b, op->inputs[0], number->f) : NULL;
+  return number ? oar_element_like(b, op->inputs[0], number) : NULL;
 }
 
 // Choosing, unlike maximum and minimum, gives an element that is on a bound no gradient.
@@ -109,9 +111,10 @@ static const oar_op_def clip_op = {
                {"min", OAR_NUMERIC, OAR_PORT_SETTING},
                {"max", OAR_NUMERIC, OAR_PORT_SETTING}},
     .outputs = {{"result"}},
-    .attributes = {{OAR_FLOAT("min", 0), OAR_OPTIONAL, "The lower bound."},
-                   {OAR_FLOAT("max", 0), OAR_OPTIONAL, "The upper bound."}},
+    .attributes = {{OAR_FLOAT("min", 0), OAR_OPTIONAL, "The lower bound.", .keeps_integers = true},
+                   {OAR_FLOAT("max", 0), OAR_OPTIONAL, "The upper bound.", .keeps_integers = true}},
     .decompose = clip_decompose,
+    .widens = true,
 };
 
 OAR_FAMILY(oar_mathematics_ops, &log1p_op, &expm1_op, &round_op, &ceil_op, &square_op,

@@ -200,6 +200,7 @@ static const oar_op_def linear_op = {
                    {OAR_FLAG("bias", true), .summary = "Whether to create a bias."}},
     .add_parameters = linear_add_parameters,
     .decompose = linear_decompose,
+    .widens = true,
     .vjp = linear_vjp,
 };
 

@@ -168,9 +168,8 @@ static void extremum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **i
   const oar_op *op = args->op;
   oar_value *x = args->inputs[0];
   oar_value *chosen = oar_equal(b, x, with_axes_kept(b, op, args->outputs[0]));
-  oar_dtype wide = oar_is_half(x->type.dtype) ? OAR_FLOAT32 : x->type.dtype;
-  oar_value *ties = oar_reduce_alike(b, "sum", op, oar_cast(b, chosen, wide));
-  oar_value *share = oar_div(b, args->output_grads[0], oar_cast(b, ties, x->type.dtype));
+  oar_value *ties = oar_reduce_alike(b, "sum", op, oar_cast_like(b, chosen, x));
+  oar_value *share = oar_div(b, args->output_grads[0], ties);
   input_grads[0] = oar_masked(b, chosen, with_axes_kept(b, op, share));
 }
 
@@ -227,8 +226,7 @@ static const oar_op_def mean_op = {
 
 // The mean is taken out first, so that nothing cancels.
 static void var_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_value *x = op->inputs[0];
-  oar_value *deviation = oar_sub(b, x, with_axes_kept(b, op, oar_reduce_alike(b, "mean", op, x)));
+  oar_value *deviation = oar_centred(b, op->inputs[0], oar_op_attribute(op, "axis"));
   oar_value *total = oar_reduce_alike(b, "sum", op, oar_mul(b, deviation, deviation));
   oar_value *freedom = oar_plus(b, term_count(b, op), -(double)oar_int_attribute(op, "ddof"));
   outputs[0] = oar_div(b, total, OAR_EMIT(b, "relu", OAR_INPUTS(freedom)));
@@ -266,8 +264,9 @@ static void logsumexp_decompose(oar_builder *b, const oar_op *op, oar_value **ou
   oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(largest));
   oar_value *shifted = oar_sub(b, x, with_axes_kept(b, op, largest));
   shifted = oar_masked(b, with_axes_kept(b, op, finite), shifted);
-  oar_value *total = oar_reduce_alike(b, "sum", op, oar_exp(b, shifted));
-  outputs[0] = oar_add(b, largest, oar_log(b, total));
+  oar_value *excess = oar_exponentials_less_one(b, shifted, oar_op_attribute(op, "axis"));
+  oar_value *logarithm = OAR_EMIT(b, "log1p", OAR_INPUTS(excess));
+  outputs[0] = oar_add(b, largest, oar_reshape_like(b, logarithm, largest));
 }
 
 static const oar_op_def logsumexp_op = {

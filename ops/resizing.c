@@ -56,12 +56,13 @@ static oar_value *pad_with_zeros(oar_builder *b, oar_value *x, const border *aro
                                  OAR_INTS("axes", around->axes, around->count)));
 }
 
-static oar_value *pad_with_value(oar_builder *b, oar_value *x, const border *around, double value) {
+static oar_value *pad_with_value(oar_builder *b, oar_value *x, const border *around,
+                                 const oar_attribute *value) {
   oar_value *padded = pad_with_zeros(b, x, around);
-  if (value == 0) return padded;
+  if (oar_is_zero(value)) return padded;
   oar_value *inside =
       pad_with_zeros(b, oar_broadcast_like(b, oar_scalar(b, OAR_BOOL, 1), x), around);
-  return oar_where(b, inside, padded, oar_scalar_like(b, x, value));
+  return oar_where(b, inside, padded, oar_element_like(b, x, value));
 }
 
 static oar_value *crop(oar_builder *b, oar_value *x, int axis, int64_t before, int64_t after) {
@@ -94,7 +95,7 @@ static void pad_decompose(oar_builder *b, const oar_op *op, oar_value **outputs)
     around.before[around.count] = before;
     around.after[around.count++] = after;
   }
-  if (around.count && !copies) x = pad_with_value(b, x, &around, oar_float_attribute(op, "value"));
+  if (around.count && !copies) x = pad_with_value(b, x, &around, oar_op_attribute(op, "value"));
   outputs[0] = oar_identity(b, x);
 }
 
@@ -112,8 +113,9 @@ static const oar_op_def pad_op = {
                     "has them: [top, bottom, left, right]. A negative one crops."},
                    {OAR_STRING("mode", "constant"), .summary = "What the border holds.",
                     .choices = pad_modes},
-                   {OAR_FLOAT("value", 0), .summary = "The constant."}},
+                   {OAR_FLOAT("value", 0), .summary = "The constant.", .keeps_integers = true}},
     .decompose = pad_decompose,
+    .widens = true,
 };
 
 // ---- Upsampling ---------------------------------------------------------------------------------

@@ -1,6 +1,7 @@
 #include "ops/rules.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 const char *const oar_dtype_choices[] = {"float32", "float64", "float16", "bfloat16", "int32",
                                          "int64",   "uint8",   "bool",    NULL};
@@ -145,6 +146,14 @@ oar_axis_split oar_split_at(const oar_type *type, int64_t axis) {
   int at = (int)(axis < 0 ? axis + type->rank : axis);
   return (oar_axis_split){oar_product(type->shape, at), type->shape[at],
                           oar_product(type->shape + at + 1, type->rank - at - 1)};
+}
+
+oar_phrase oar_fault_value(const oar_fault *fault) {
+  // The sign of a NaN means nothing, and differs between devices.
+  if (isnan(fault->value)) return oar_phrasef("nan");
+  const oar_value *checked = fault->op->inputs[fault->op->def->checked_input];
+  if (oar_is_floating(checked->type.dtype)) return oar_number(fault->value);
+  return oar_phrasef("%s%.0f", fabs(fault->value) < 0x1p53 ? "" : "about ", fault->value);
 }
 
 oar_phrase oar_fault_place(const oar_fault *fault) {

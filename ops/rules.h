@@ -65,6 +65,8 @@ typedef struct {
 } oar_axis_split;
 oar_axis_split oar_split_at(const oar_type *type, int64_t axis);
 
+// The faulty element. Devices report it as a double, so a huge integer is "about" that number.
+oar_phrase oar_fault_value(const oar_fault *fault);
 // " in row 5", or nothing for a scalar.
 oar_phrase oar_fault_place(const oar_fault *fault);
 

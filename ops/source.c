@@ -63,6 +63,17 @@ static const oar_op_def shape_op = {
     .kind = OAR_KIND_SIZE,
 };
 
+// For bounds that are numbers. They may be of any magnitude, at which sizes would saturate.
+static oar_size arange_length(const oar_op *op) {
+  const oar_attribute *stop = oar_op_attribute(op, "stop");
+  int64_t start = oar_int_attribute(op, "start"), step = oar_int_attribute(op, "step");
+  int64_t from = stop ? start : 0, to = stop ? stop->i : start;
+  if (step > 0 ? to <= from : to >= from) return 0;
+  uint64_t span = step > 0 ? (uint64_t)to - (uint64_t)from : (uint64_t)from - (uint64_t)to;
+  uint64_t length = (span - 1) / (step > 0 ? (uint64_t)step : -(uint64_t)step) + 1;
+  return length < OAR_SIZE_LIMIT ? (oar_size)length : OAR_SIZE_LIMIT;
+}
+
 static void arange_infer(oar_builder *b, oar_op *op) {
   oar_sizes *sizes = &b->graph->sizes;
   oar_size_list start = oar_size_setting(b, op, "start");
@@ -71,6 +82,10 @@ static void arange_infer(oar_builder *b, oar_op *op) {
   if (start.count != 1 || stop.count > 1) oar_fail(b, "start and stop must be scalars");
   if (!step) oar_fail(b, "step must not be 0");
   if (!oar_builder_ok(b)) return;
+  if (!op->inputs[0] && !op->inputs[1]) {
+    op->outputs[0]->type = (oar_type){OAR_INT64, 1, {arange_length(op)}};
+    return;
+  }
 
   oar_size from = stop.count ? start.items[0] : 0;
   oar_size to = stop.count ? stop.items[0] : start.items[0];
@@ -114,10 +129,16 @@ static void is_training_infer(oar_builder *b, oar_op *op) {
 
 static const oar_op_def is_training_op = {
     .type = "is_training",
-    .summary = "A bool scalar: true in a training step, and false in inference.",
+    .summary =
+        "A bool scalar: true in a training step, and false in inference. Given a layer's "
+        "parameters, it is also false if the layer is frozen: if nothing trains its weight and "
+        "bias or, with neither, if every optimizer has a frozen group that matches its statistic.",
+    .inputs = {{"weight", OAR_FLOATING, OAR_PORT_OPTIONAL},
+               {"bias", OAR_FLOATING, OAR_PORT_OPTIONAL},
+               {"statistic", OAR_FLOATING, OAR_PORT_OPTIONAL}},
     .outputs = {{"result"}},
     .infer = is_training_infer,
-    .no_gradient = "it has no inputs",
+    .no_gradient = "it gives bools",
     .kind = OAR_KIND_IS_TRAINING,
 };
 

@@ -21,12 +21,18 @@ static average *average_of(const averages *all, const oar_value *state) {
   return NULL;
 }
 
+// Whether `value` is the state as it stands, perhaps widened.
+static bool is_state_of(const average *own, const oar_value *value) {
+  if (value->op->def->kind == OAR_KIND_CAST) value = value->op->inputs[0];
+  return value->op->state == own->state->op->state;
+}
+
 // A target that is the state itself, at least where a condition fails, leaves the average alone.
 static oar_value *moved(oar_builder *b, const average *from, oar_value *target, double momentum) {
   const oar_op *op = target->op;
-  if (op->state == from->state->op->state) return from->value;
+  if (is_state_of(from, target)) return from->value;
   if (op->def->kind == OAR_KIND_MAP && op->def->map == OAR_MAP_where &&
-      op->inputs[2]->op->state == from->state->op->state) {
+      is_state_of(from, op->inputs[2])) {
     return oar_where(b, op->inputs[0], moved(b, from, op->inputs[1], momentum), from->value);
   }
   oar_value *kept = oar_scaled(b, from->value, 1 - momentum);
@@ -59,6 +65,7 @@ static void update_averages(oar_builder *b, void *context) {
              (*op)->origin->name);
   }
   OAR_EACH (item, *all) {
+    if (is_state_of(item, item->value)) continue;
     b->scope.origin = item->origin;
     oar_update(b, item->state, oar_cast_like(b, item->value, item->state));
   }

@@ -1,5 +1,6 @@
 #include "passes/compile.h"
 
+#include "framework/frozen.h"
 #include "framework/generator.h"
 #include "framework/optimizer.h"
 #include "passes/print.h"
@@ -35,6 +36,7 @@ static void declare_generator(oar_builder *b, const char *name) {
 static void complete(oar_builder *b, void *context) {
   const oar_program *program = context;
   OAR_EACH (minimization, program->minimizations) oar_append_optimizer(b, minimization);
+  oar_find_frozen(b, program);
   declare_generator(b, NULL);
   OAR_EACH (name, b->graph->generators) declare_generator(b, *name);
 }

@@ -11,10 +11,17 @@ static bool decompose(oar_builder *b, const oar_op *op, oar_value **outputs, voi
   return true;
 }
 
+// Sums get their wide type here, before replicas take shares of them, so that no share is rounded.
+static oar_value *widened_sum(oar_builder *b, const oar_op *op) {
+  if (op->def->kind != OAR_KIND_MATMUL) return oar_sum_between_casts(b, op);
+  oar_dtype dtype = op->outputs[0]->type.dtype;
+  return oar_is_half(dtype) ? oar_cast(b, oar_matmul_in_float32(b, op), dtype) : NULL;
+}
+
 static bool to_primitives(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   const bool *fuses_attention = context;
-  if (op->def->kind == OAR_KIND_REDUCE) {
-    outputs[0] = oar_sum_between_casts(b, op);
+  if (op->def->kind == OAR_KIND_REDUCE || op->def->kind == OAR_KIND_MATMUL) {
+    outputs[0] = widened_sum(b, op);
     return outputs[0] != NULL;
   }
   return !(*fuses_attention && oar_is_attention(op)) && decompose(b, op, outputs, NULL);

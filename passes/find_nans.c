@@ -24,7 +24,9 @@ static oar_phrase subject_of(const oar_builder *b, const oar_op *op) {
 static void add_checked(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_op *copy = oar_op_redraft(b, op, op->inputs);
   for (size_t i = op->def->kind == OAR_KIND_UPDATE; copy && i < op->input_count; i++) {
-    copy->inputs[i] = checked_if_source(b, op->inputs[i]);
+    const oar_state *state = op->inputs[i] ? op->inputs[i]->op->state : NULL;
+    bool may_be_updated = op->updates && state && !state->trainable;  // As a running statistic.
+    if (!may_be_updated) copy->inputs[i] = checked_if_source(b, op->inputs[i]);
   }
   oar_value *const *results = oar_op_add(b, copy);
   for (size_t i = 0; results && i < op->output_count; i++) {

@@ -58,7 +58,7 @@ static oar_value *known_size(oar_builder *b, const oar_op *op) {
 static bool settle(oar_builder *b, const oar_op *op, oar_value **outputs, void *opaque) {
   const oar_pass_context *context = opaque;
   switch (op->def->kind) {
-    case OAR_KIND_IS_TRAINING: outputs[0] = oar_scalar(b, OAR_BOOL, context->call->training); break;
+    case OAR_KIND_IS_TRAINING: outputs[0] = oar_settle_training(b, op, context); break;
     case OAR_KIND_DRAW: lower_draw(b, op, context, outputs); break;
     case OAR_KIND_SIZE: outputs[0] = known_size(b, op); break;
     case OAR_KIND_MAP: return choose_branch(b, op, outputs);

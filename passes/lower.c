@@ -26,18 +26,11 @@ static oar_value *without_elements(oar_builder *b, const oar_op *op) {
   return filled(b, op, reduces ? oar_map_identity((oar_map)op->def->map, type->dtype) : 0);
 }
 
-// A device multiplies half factors into float32, or else float32 factors.
+// A device multiplies half factors into float32, or else float32 factors. By now every product is
+// float32 or wider, and only a `widening_matmul` has half factors.
 static oar_value *widened_product(oar_builder *b, const oar_op *op, const oar_target *target) {
-  oar_dtype to = op->outputs[0]->type.dtype;
-  if (!oar_is_half(op->inputs[0]->type.dtype)) return NULL;
-  if (target->half_factors) {
-    if (to == OAR_FLOAT32) return NULL;
-    return oar_cast(b, OAR_EMIT(b, "widening_matmul", OAR_INPUTS(op->inputs[0], op->inputs[1])),
-                    to);
-  }
-  oar_value *x = oar_cast_under_views(b, op->inputs[0], OAR_FLOAT32);
-  oar_value *y = oar_cast_under_views(b, op->inputs[1], OAR_FLOAT32);
-  return oar_cast(b, oar_matmul(b, x, y), to);
+  if (target->half_factors) return oar_matmul_of_halves(b, op->inputs[0], op->inputs[1]);
+  return oar_is_half(op->inputs[0]->type.dtype) ? oar_matmul_in_float32(b, op) : NULL;
 }
 
 static oar_value *widened(oar_builder *b, const oar_op *op, const oar_target *target) {

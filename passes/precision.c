@@ -10,6 +10,8 @@ typedef struct {
 
 static oar_value *on_rounded_factors(oar_builder *b, const oar_match *m) {
   if (m->x->type.dtype != OAR_FLOAT32) return NULL;
+  oar_value *already_half = oar_matmul_of_halves(b, m->x, m->y);
+  if (already_half) return already_half;
   oar_value *x = oar_cast_under_views(b, m->x, b->graph->precision);
   oar_value *y = oar_cast_under_views(b, m->y, b->graph->precision);
   return OAR_EMIT(b, "widening_matmul", OAR_INPUTS(x, y));

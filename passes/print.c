@@ -115,8 +115,13 @@ static void print_operand(const oar_operand *operand, oar_text *out) {
   const oar_value *value = operand->buffer->value;
   const oar_view *view = &operand->view;
   if (operand->buffer->role == OAR_BUFFER_CONSTANT && oar_view_is_uniform(view)) {
-    double number = oar_load_float(value->type.dtype, oar_known_data(value), view->offset);
-    oar_text_printf(out, " %s", oar_number(number).text);
+    oar_dtype dtype = value->type.dtype;
+    const void *data = oar_known_data(value);
+    if (oar_is_floating(dtype)) {
+      oar_text_printf(out, " %s", oar_number(oar_load_float(dtype, data, view->offset)).text);
+    } else {
+      oar_text_printf(out, " %" PRId64, oar_load_int(dtype, data, view->offset));
+    }
     return;
   }
   oar_text_printf(out, " ");

@@ -1,5 +1,6 @@
 #include "passes/rewrite.h"
 
+#include "framework/frozen.h"
 #include "ops/view.h"
 
 void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *context) {
@@ -204,6 +205,36 @@ oar_value *oar_cast_under_views(oar_builder *b, oar_value *x, oar_dtype dtype) {
   if (!oar_is_view(x->op) || x->op->def->kind == OAR_KIND_SLICE) return oar_cast(b, x, dtype);
   oar_value *inputs[OAR_MAX_PORTS] = {oar_cast_under_views(b, x->op->inputs[0], dtype)};
   return oar_emit_like(b, x->op, inputs);
+}
+
+oar_value *oar_matmul_in_float32(oar_builder *b, const oar_op *op) {
+  oar_value *x = oar_cast_under_views(b, op->inputs[0], OAR_FLOAT32);
+  return oar_matmul(b, x, oar_cast_under_views(b, op->inputs[1], OAR_FLOAT32));
+}
+
+// The type that `x`, under its views, was cast from, or OAR_ANY_DTYPE.
+static oar_dtype type_before_cast(const oar_value *x) {
+  while (oar_is_view(x->op)) x = x->op->inputs[0];
+  return x->op->def->kind == OAR_KIND_CAST ? x->op->inputs[0]->type.dtype : OAR_ANY_DTYPE;
+}
+
+static oar_value *without_cast(oar_builder *b, oar_value *x) {
+  if (!oar_is_view(x->op)) return x->op->inputs[0];
+  oar_value *inputs[OAR_MAX_PORTS] = {without_cast(b, x->op->inputs[0])};
+  return oar_emit_like(b, x->op, inputs);
+}
+
+oar_value *oar_matmul_of_halves(oar_builder *b, oar_value *x, oar_value *y) {
+  oar_dtype half = type_before_cast(x);
+  if (x->type.dtype != OAR_FLOAT32 || !oar_is_half(half) || type_before_cast(y) != half)
+    return NULL;
+  x = without_cast(b, x);
+  return OAR_EMIT(b, "widening_matmul", OAR_INPUTS(x, without_cast(b, y)));
+}
+
+oar_value *oar_settle_training(oar_builder *b, const oar_op *op, const oar_pass_context *context) {
+  bool trains = context->call->training && !oar_is_for_frozen_layer(context->complete, op);
+  return oar_scalar(b, OAR_BOOL, trains);
 }
 
 oar_value *oar_slice_along(oar_builder *b, oar_value *x, int axis, int64_t start, int64_t end) {

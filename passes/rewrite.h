@@ -53,6 +53,15 @@ oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t 
 // Casts what `x` is a view of instead, so that all views of one tensor can share one copy.
 oar_value *oar_cast_under_views(oar_builder *b, oar_value *x, oar_dtype dtype);
 
+// The float32 product of a matmul's half factors.
+oar_value *oar_matmul_in_float32(oar_builder *b, const oar_op *op);
+// The product of two float32 factors that are views of widened values of one half type, as a
+// `widening_matmul` of those. NULL for any other factors.
+oar_value *oar_matmul_of_halves(oar_builder *b, oar_value *x, oar_value *y);
+
+// What an `is_training` op gives in a call.
+oar_value *oar_settle_training(oar_builder *b, const oar_op *op, const oar_pass_context *context);
+
 // x[start:end] on one axis.
 oar_value *oar_slice_along(oar_builder *b, oar_value *x, int axis, int64_t start, int64_t end);
 

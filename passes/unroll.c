@@ -80,12 +80,16 @@ static oar_value **gated(oar_builder *b, const oar_op *op, oar_value *condition,
 }
 
 // Returns this turn's operands, and leaves the next turn's. Those that stay the same are handed on
-// through identities, so that their gradients add up turn by turn and not all at the end.
+// through identities, so that their gradients add up turn by turn and not all at the end. Half
+// types are handed on in float32, so that the sum is rounded once.
 static oar_value **take_turn(oar_builder *b, const oar_op *op, oar_value **operands,
                              size_t varying) {
   oar_value **own = copy_of(b, operands, op->input_count);
   for (size_t i = varying; i < op->input_count && oar_builder_ok(b); i++) {
-    if (may_have_gradient(op, operands[i])) operands[i] = oar_identity(b, operands[i]);
+    if (!may_have_gradient(op, operands[i])) continue;
+    oar_value *wide = oar_widened(b, operands[i]);
+    own[i] = oar_cast(b, wide, op->inputs[i]->type.dtype);
+    operands[i] = oar_identity(b, wide);
   }
   return own;
 }
@@ -237,7 +241,7 @@ static bool is_bound(const oar_op *op) {
 
 static bool unroll(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   if (op->def->kind == OAR_KIND_IS_TRAINING) {
-    outputs[0] = oar_scalar(b, OAR_BOOL, *(const bool *)context);
+    outputs[0] = oar_settle_training(b, op, context);
     return true;
   }
   if (!op->holds_blocks) return settle_scalars(b, op, outputs);
@@ -253,7 +257,7 @@ static bool unroll(oar_builder *b, const oar_op *op, oar_value **outputs, void *
 }
 
 oar_error *oar_unroll_pass(oar_graph **graph, const oar_pass_context *context) {
-  bool training = context->call->training;
-  OAR_TRY(oar_rewrite(*graph, &(oar_rewriter){.rule = unroll, .context = &training}));
+  oar_pass_context copy = *context;
+  OAR_TRY(oar_rewrite(*graph, &(oar_rewriter){.rule = unroll, .context = &copy}));
   return oar_guard_visits(graph);
 }

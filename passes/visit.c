@@ -16,7 +16,7 @@ static void guard_update(oar_builder *b, guard *g, const oar_op *op, oar_value *
     oar_fail(b, "would update \"%s\" in more than one turn or branch", state->op->name);
   }
   oar_table_put(&b->graph->arena, &g->updated, state->op->name, op);
-  if (taken) value = oar_where(b, taken, value, state);
+  if (taken) value = oar_where(b, taken, value, oar_cast(b, state, value->type.dtype));
   OAR_EMIT(b, "update", OAR_INPUTS(state, value), .attributes = op->attributes,
            .attribute_count = oar_is_average(op));
 }

@@ -107,13 +107,16 @@ def constant(program: Program, data: Any, dtype: str, what: str) -> Value:
 def _operand(program: Program, item: Any, dtype: str, like: Value | None, what: str) -> Value:
     if isinstance(item, _value.Value):
         return item
-    if isinstance(item, _value.Size):
-        return item._build() if dtype == "int64" else op("cast", item._build(), dtype)
     # A double would round a large integer for an integer type. Such a type takes 2.0, but not 2.5.
     if like is not None and isinstance(item, int | float if _arrays.is_floating(dtype) else float):
         with program._building() as builder:
             handle = lib.oar_scalar_like(builder, like._handle, ctypes.c_double(item))
         return program._value(handle)
+    if dtype in ("float16", "bfloat16") and str(getattr(item, "dtype", None)) != dtype:
+        wide = _operand(program, item, "float32", None, what)
+        return op("cast", wide, dtype, weak=True)  # Arithmetic reads it unrounded.
+    if isinstance(item, _value.Size):
+        return item._build() if dtype == "int64" else op("cast", item._build(), dtype)
     return constant(program, item, dtype, what)
 
 

@@ -82,7 +82,7 @@ class Schema:
         if self.is_layer:
             summary = "Whether to use the parameters of the earlier layer of this name."
             keywords.append(Argument("reuse", "bool", summary, default=False))
-        if not self.operands:
+        if all(self.inputs[name]["use"] == "optional" for name in self.operands):
             summary = "Where to add the op. By default, the one that this thread last built on."
             keywords.append(Argument("program", "Program | None", summary))
         return keywords

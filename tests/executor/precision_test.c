@@ -1,4 +1,5 @@
-// Mixed precision: what is rounded, what is not, and the scaling of the loss.
+// Mixed precision: what is rounded, what is not, and the scaling of the loss. Then ops on half
+// types, which round only their results.
 #include <string.h>
 
 #include "tests/executor/sharing.h"
@@ -113,6 +114,26 @@ TEST(a_gpu_multiplies_the_half_factors_themselves) {
   sketch_free(s);
 }
 
+TEST(a_layer_of_a_half_type_rounds_only_its_results) {
+  trial t = trial_of(
+      "x = float16[[256, 256]]; y = linear(x, float16[[160, 160]], float16[-40000]);"
+      "b = float16[1e-4, 1e-4]; gradients(divide(float16[[1e-3], [-1e-3], [1e-7]], b), b)");
+  assert_step(t, "y = float16[[41920]]; b@grad = float16[-11.914, -11.914]");
+  trial_end(t);
+}
+
+TEST(a_gpu_multiplies_the_half_operands_of_a_widened_layer_themselves) {
+  sketch *s = sketch_of("x = float16<4, 8>; sgd(sum(linear(x, units=2)))");
+  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
+  options.stage = "optimized";
+  options.devices = tested_setup().devices;
+  char *text;
+  assert_ok(oar_program_inspect(s->program, &options, &text));
+  assert_int_equal(strstr(text, "widening_matmul") == NULL, testing_cpu());
+  oar_free(text);
+  sketch_free(s);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(only_the_factors_of_float32_products_are_rounded_and_only_in_training),
@@ -121,6 +142,8 @@ int main(void) {
       cmocka_unit_test(a_step_that_overflows_changes_only_the_scale_which_later_grows_again),
       cmocka_unit_test(devices_and_replicas_agree_with_the_reference_kernels),
       cmocka_unit_test(a_gpu_multiplies_the_half_factors_themselves),
+      cmocka_unit_test(a_layer_of_a_half_type_rounds_only_its_results),
+      cmocka_unit_test(a_gpu_multiplies_the_half_operands_of_a_widened_layer_themselves),
   };
   return testing_cpu() ? RUN_IN_BOTH_MODES(tests) : cmocka_run_group_tests(tests, NULL, NULL);
 }

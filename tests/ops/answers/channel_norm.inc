@@ -1,3 +1,5 @@
 {"batch_norm([[1], [3]], [2], [10], eps=0, track_running_stats=false)", {"[[8], [12]]"}},
 {"batch_norm([[1], [3]], _, _, [1], [4], eps=0, training=false)", {"[[0], [1]]"}},
 {"group_norm([[1, 3, 10, 20]], [1, 2, 3, 4], num_groups=2, eps=0)", {"[[-1, 2, -3, 4]]"}},
+{"batch_norm(<768, 2> 1234.567)", {"<768, 2> 0"}},
+{"group_norm(<1, 2, 768> 1234.567, num_groups=2)", {"<1, 2, 768> 0"}},

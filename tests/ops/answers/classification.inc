@@ -7,3 +7,4 @@
 {"cross_entropy([[1, 2, 3]], int64[1], [1, 0, 1])", {"0"}},
 {"cross_entropy([1, 2, 3], int64 2, label_smoothing=0.3)", {"0.70760596"}},
 {"cross_entropy([[0, -inf, 0], [0, 0, 0]], [[0.5, 0, 0.5], [0, 1, 0]])", {"0.89587973"}},
+{"cross_entropy([[0, -20], [-inf, -inf]], int64[0, 1], reduction=none)", {"[2.06115362e-9, inf]"}},

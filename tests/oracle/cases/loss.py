@@ -45,7 +45,7 @@ for reduction in "mean", "sum", "none":
                 ),
                 *(3 * normal(33, 5), labels),
                 build=lambda x, y, w=weights, s=settings: ol.cross_entropy(
-                    x, y, w.astype(x.dtype) if len(w) else None, **s
+                    x, y, w if len(w) else None, **s
                 ),
             )
     for name, settings in ("l1_loss", {}), ("huber_loss", {"delta": 0.7}):
@@ -64,9 +64,7 @@ case(
         x, y, x.new_tensor(weight), pos_weight=x.new_tensor(pos_weight)
     ),
     *(whole(5, 3), rng.random((5, 3)).round()),
-    build=lambda x, y: ol.binary_cross_entropy_with_logits(
-        x, y, weight.astype(x.dtype), pos_weight=pos_weight.astype(x.dtype)
-    ),
+    build=lambda x, y: ol.binary_cross_entropy_with_logits(x, y, weight, pos_weight=pos_weight),
 )
 for reduction, log_target in ("batchmean", False), ("none", False), ("sum", True):
     settings = {"reduction": reduction, "log_target": log_target}
