@@ -1,6 +1,7 @@
 #include "executor/cpu/blas.h"
 
 #include <cblas.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -15,6 +16,20 @@ void *blas_memory_alloc(int position);
 void blas_memory_free(void *buffer);
 #define BUFFER_BYTES ((size_t)129 << 20)
 
+// That pool has a lock, which a forked child must not inherit while another thread holds it. So
+// each call of OpenBLAS holds this for reading, and a fork holds it for writing.
+static pthread_rwlock_t calls = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+static void before_fork(void) { pthread_rwlock_wrlock(&calls); }
+static void in_parent(void) { pthread_rwlock_unlock(&calls); }
+static void in_child(void) {
+  calls = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+  pthread_atfork(before_fork, in_parent, in_child);
+}
+
 oar_error *oar_blas_reserve(int threads) {
   size_t bytes = (size_t)threads * BUFFER_BYTES;
   void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -25,8 +40,10 @@ oar_error *oar_blas_reserve(int threads) {
   void **buffers = calloc((size_t)threads, sizeof *buffers);
   munmap(room, bytes);
   if (!buffers) return oar_out_of_memory();
+  pthread_rwlock_rdlock(&calls);
   for (int i = 0; i < threads; i++) buffers[i] = blas_memory_alloc(0);
   for (int i = 0; i < threads; i++) blas_memory_free(buffers[i]);
+  pthread_rwlock_unlock(&calls);
   free(buffers);
   return NULL;
 }
@@ -44,6 +61,7 @@ void oar_blas_multiply(oar_dtype dtype, const oar_multiplication *p) {
   int left_stride = (int)(flips_left ? p->left.column_stride : p->left.row_stride);
   int right_stride = (int)(flips_right ? p->right.column_stride : p->right.row_stride);
   int m = (int)p->extent.rows, n = (int)p->extent.columns, k = (int)p->depth;
+  pthread_rwlock_rdlock(&calls);
   if (dtype == OAR_FLOAT32) {
     cblas_sgemm(CblasRowMajor, left_form, right_form, m, n, k, 1, p->left.data, left_stride,
                 p->right.data, right_stride, p->accumulates, p->out, (int)p->out_stride);
@@ -51,4 +69,5 @@ void oar_blas_multiply(oar_dtype dtype, const oar_multiplication *p) {
     cblas_dgemm(CblasRowMajor, left_form, right_form, m, n, k, 1, p->left.data, left_stride,
                 p->right.data, right_stride, p->accumulates, p->out, (int)p->out_stride);
   }
+  pthread_rwlock_unlock(&calls);
 }

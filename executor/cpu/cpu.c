@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "executor/clock.h"
 #include "executor/cpu/blas.h"
@@ -89,9 +88,8 @@ static void close_cpu(oar_device *device) {
 // Replicas on one machine share its CPUs, unless a launcher has bound each to its own.
 static int default_threads(const oar_team *team) {
   if (!team) return oar_usable_cpus();
-  bool share_affinity = !team->spans_processes;
-  long cpus = share_affinity ? oar_usable_cpus() : sysconf(_SC_NPROCESSORS_ONLN);
-  return (int)oar_larger(1, oar_smaller(oar_usable_cpus(), cpus / team->local_size));
+  if (team->spans_processes) return oar_share_of_cpus(team->local_size);
+  return (int)oar_larger(1, oar_usable_cpus() / team->local_size);
 }
 
 static oar_error *open_cpu(const oar_device_options *options, oar_device **device) {

@@ -3,13 +3,13 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/arena.h"
+#include "base/lock.h"
 #include "base/text.h"
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
@@ -69,7 +69,7 @@ static library nccl_library = {
     .symbols = (const symbol[]){OAR_NCCL_CALLS(NCCL_SYMBOL){0}},
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static oar_lock lock;
 static int toolkit_major;  // Set by whichever of NVRTC and cuBLAS is loaded first.
 
 // A search ends when the library is loaded, or at a file that is there but does not work.
@@ -261,11 +261,11 @@ static oar_error *load_nccl(void) {
 }
 
 static oar_error *load(library *wanted, int architecture) {
-  pthread_mutex_lock(&lock);
+  oar_lock_acquire(&lock);
   oar_error *error = wanted == &driver_library ? load_driver()
                      : wanted == &nccl_library ? load_nccl()
                                                : load_from_toolkit(wanted, architecture);
-  pthread_mutex_unlock(&lock);
+  oar_lock_release(&lock);
   return error;
 }
 
