@@ -31,6 +31,27 @@ static json_t *settings_of(const oar_fit *fit) {
   return settings;
 }
 
+// A resumed run reads its data by the checkpoint's record, and would pass over a change in these.
+static json_t *table_settings_of(const oar_dataset *data) {
+  static const char *const policies[] = {"an error", "DROP_ROW", "FILL_MEAN"};
+  json_t *settings = json_object();
+  OAR_EACH (column, data->columns) {
+    if (!column->encoder.sheet) continue;
+    const oar_data_file *file = &column->settings;
+    oar_text text = {0};
+    oar_text_printf(&text, "standardize %s, missing %s, decimal_mark %s",
+                    file->standardize ? "on" : "off", policies[file->missing],
+                    file->decimal_mark ? file->decimal_mark : "unset");
+    for (size_t k = 0; k < file->class_count; k++) {
+      oar_text_printf(&text, ", class \"%s\"", file->classes[k]);
+    }
+    oar_json_put(&settings, oar_phrasef("input \"%s\"", file->input).text,
+                 text.failed ? NULL : json_string(text.data));
+    oar_text_free(&text);
+  }
+  return settings;
+}
+
 static oar_error *add_learning_rates(oar_fit *fit, json_t **rates) {
   const oar_program *program = oar_executor_program(fit->executor);
   size_t count = oar_program_list(program, OAR_LIST_OPTIMIZERS, NULL, 0);
@@ -53,6 +74,7 @@ oar_error *oar_fit_identify(oar_fit *fit) {
   fit->identity = json_object();
   oar_json_put(&fit->identity, "settings", settings_of(fit));
   oar_json_put(&fit->identity, "rates", rates);
+  oar_json_put(&fit->identity, "tables", table_settings_of(&fit->train.data));
   oar_json_put(&fit->identity, "train", oar_dataset_fingerprint(&fit->train.data));
   oar_json_put(&fit->identity, "eval", oar_dataset_fingerprint(&fit->eval.data));
   return error || fit->identity ? error : oar_out_of_memory();
@@ -82,6 +104,7 @@ static oar_error *check_same_run(oar_fit *fit, const json_t *identity, oar_safet
   excuse_rates_reached(fit, identity, file);
   OAR_TRY(compare_part(fit, identity, "settings"));
   OAR_TRY(compare_part(fit, identity, "rates"));
+  if (json_object_get(identity, "tables")) OAR_TRY(compare_part(fit, identity, "tables"));
   OAR_TRY(oar_error_within(compare_part(fit, identity, "train"), "the training data has changed"));
   return oar_error_within(compare_part(fit, identity, "eval"), "the evaluation data has changed");
 }

@@ -139,6 +139,12 @@ TEST(first_weights_bring_their_classes_and_scaling_which_a_resumed_run_keeps) {
       fixture_files_are_equal("tuned/checkpoint.safetensors", "at_once/checkpoint.safetensors"));
   assert_false(fixture_checkpoints_agree("tuned", "anew"));
 
+  oar_text model = testing_read("pets.pbtxt");
+  memcpy(strstr(model.data, "standardize: true"), "standardize: 0   ", strlen("standardize: true"));
+  testing_write_text("raw.pbtxt", model.data);
+  oar_text_free(&model);
+  command_fails("train raw.pbtxt --out pets --resume", 1, "\"x\" was standardize on,");
+
   testing_write_text("pets.csv", "size,kind\n1,cat\n2,dog\n9,elk\n");
   command_fails("train pets.pbtxt --out pets --resume", 1, "\"elk\" is none of the 3 classes");
 }
