@@ -25,6 +25,23 @@ static const oar_op_def expm1_op = {
     .vjp = expm1_vjp,
 };
 
+// The result is x - q y, where q is x / y rounded toward zero.
+static void fmod_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *g = input_grads[0] = args->output_grads[0];
+  if (args->stop_gradients[1]) return;
+  oar_value *ratio = oar_div(b, args->inputs[0], args->inputs[1]);
+  oar_value *quotient = oar_mul(b, OAR_EMIT(b, "sign", OAR_INPUTS(ratio)),
+                                OAR_EMIT(b, "floor", OAR_INPUTS(oar_abs(b, ratio))));
+  input_grads[1] = oar_neg(b, oar_mul(b, g, quotient));
+}
+
+static const oar_op_def fmod_op = {
+    OAR_MAP_OP(fmod),
+    .summary = "The exact remainder of x / y rounded toward zero, which has the sign of x.",
+    .inputs = {{"x", OAR_FLOATING}, {"y", OAR_FLOATING}},
+    .vjp = fmod_vjp,
+};
+
 static const oar_op_def round_op = {
     OAR_MAP_OP(round),
     .summary = "Each element rounded to the nearest integer, and from a half to the even one.",
@@ -117,5 +134,5 @@ static const oar_op_def clip_op = {
     .widens = true,
 };
 
-OAR_FAMILY(oar_mathematics_ops, &log1p_op, &expm1_op, &round_op, &ceil_op, &square_op,
+OAR_FAMILY(oar_mathematics_ops, &log1p_op, &expm1_op, &fmod_op, &round_op, &ceil_op, &square_op,
            &reciprocal_op, &rsqrt_op, &clip_op);

@@ -1,6 +1,7 @@
 // Ops that make an image larger: by a border, or by finer pixels.
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "ops/families.h"
 #include "ops/spatial.h"
@@ -128,14 +129,14 @@ typedef struct {
 
 static oar_value *as_double(oar_builder *b, oar_value *x) { return oar_cast(b, x, OAR_FLOAT64); }
 
-// floor(size * factor), in the integers that shapes are made of.
-static oar_value *scaled_size(oar_builder *b, oar_value *size, double factor) {
+static oar_value *scaled_size(oar_builder *b, oar_value *x, int axis, double factor) {
   if (!(factor > 0 && factor <= OAR_LARGEST_WINDOW_SETTING)) {
     return oar_fail(b, "scale_factor %s is outside (0, %d]", oar_number(factor).text,
                     OAR_LARGEST_WINDOW_SETTING);
   }
-  if (factor == floor(factor)) return oar_scaled(b, size, factor);
-  return oar_floor_divide(b, oar_scaled(b, size, ceil(factor * 0x1p28)), oar_int64(b, 1 << 28));
+  if (factor == floor(factor)) return oar_scaled(b, oar_size_along(b, x, axis), factor);
+  return OAR_EMIT(b, "size", OAR_INPUTS(x),
+                  OAR_ATTRIBUTES(OAR_INT("axis", axis), OAR_FLOAT("factor", factor)));
 }
 
 static rescaling read_rescaling(oar_builder *b, const oar_op *op, int axis) {
@@ -143,8 +144,10 @@ static rescaling read_rescaling(oar_builder *b, const oar_op *op, int axis) {
   rescaling r = {axis, oar_size_along(b, op->inputs[0], axis)};
   if (factors) {
     double factor = factors->floats[(size_t)(axis - 2) % factors->count];
-    r.to = scaled_size(b, r.from, factor);
-    r.ratio = oar_scalar(b, OAR_FLOAT64, 1 / factor);
+    r.to = scaled_size(b, op->inputs[0], axis, factor);
+    // An axis that keeps its size keeps its pixels, whatever the factor.
+    r.ratio = oar_where(b, oar_equal(b, r.from, r.to), oar_scalar(b, OAR_FLOAT64, 1),
+                        oar_scalar(b, OAR_FLOAT64, 1 / factor));
   } else {
     const oar_attribute *sizes = oar_op_attribute(op, "size");
     r.to = oar_int64(b, oar_size_of(sizes->ints[(size_t)(axis - 2) % sizes->count]));
@@ -168,8 +171,9 @@ static oar_value *pixels_at(oar_builder *b, oar_value *x, const rescaling *r, oa
 static oar_value *resample(oar_builder *b, const oar_op *op, oar_value *x, const rescaling *r) {
   oar_value *places = as_double(b, OAR_EMIT(b, "arange", OAR_INPUTS(r->to)));
   if (oar_attribute_is(op, "mode", "nearest")) {
-    // The nudge keeps a place that is a whole number from being rounded to below it.
-    return pixels_at(b, x, r, oar_scaled(b, oar_mul(b, places, r->ratio), 1 + 0x1p-48));
+    // As in PyTorch, rounding to float32 decides a place on the edge of two pixels.
+    places = oar_mul(b, oar_cast_like(b, places, x), oar_cast_like(b, r->ratio, x));
+    return pixels_at(b, x, r, oar_cast(b, places, OAR_FLOAT32));
   }
   double centre = oar_flag_attribute(op, "align_corners") ? 0 : 0.5;
   places = oar_plus(b, oar_mul(b, oar_plus(b, places, centre), r->ratio), -centre);
@@ -228,6 +232,21 @@ static void upsample_decompose(oar_builder *b, const oar_op *op, oar_value **out
   }
 }
 
+// Version 1 rounded each factor up to a multiple of 2^-28 to find a size, and so made 115 of 100
+// times 1.15. With the factors so rounded, its programs keep their shapes.
+static size_t upgrade_upsample(const oar_op_def *def, int version, const oar_value *x,
+                               oar_attribute *attributes, size_t count, size_t capacity) {
+  (void)def, (void)version, (void)x, (void)capacity;
+  for (oar_attribute *a = attributes; a < attributes + count; a++) {
+    if (strcmp(a->name, "scale_factor") != 0) continue;
+    bool is_list = a->type == OAR_ATTRIBUTE_FLOATS;
+    double *factors = is_list ? (double *)a->floats : &a->f;  // A list is in the reader's memory.
+    size_t length = is_list ? a->count : a->type == OAR_ATTRIBUTE_FLOAT;
+    for (size_t i = 0; i < length; i++) factors[i] = ceil(factors[i] * 0x1p28) / 0x1p28;
+  }
+  return count;
+}
+
 static const char *const upsample_modes[] = {"nearest", "linear", "bilinear", NULL};
 
 static const oar_op_def upsample_op = {
@@ -235,6 +254,8 @@ static const oar_op_def upsample_op = {
     .summary =
         "Resizes the axes of x, [batch, channels, ...], after the channels, as PyTorch's "
         "interpolate does. linear and bilinear both interpolate along each of them.",
+    .version = 2,
+    .upgrade = upgrade_upsample,
     .inputs = {{"x", OAR_FLOATING}},
     .outputs = {{"result"}},
     .attributes = {{OAR_FLOATS("scale_factor", NULL, 0), OAR_OPTIONAL,

@@ -27,6 +27,7 @@
   X(multiply, 2, a * b)                                       \
   X(divide,   2, a / b)                                       \
   X(power,    2, OAR_MATH(pow)(a, b))                         \
+  X(fmod,     2, OAR_MATH(fmod)(a, b))                        \
   X(maximum,  2, a != a ? a : a > b ? a : b) /* NaN wins */   \
   X(minimum,  2, a != a ? a : a < b ? a : b)
 

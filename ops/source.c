@@ -1,4 +1,6 @@
 // Values that depend on no tensor's elements: constants, sizes, ranges and the form.
+#include <math.h>
+
 #include "ops/families.h"
 #include "ops/rules.h"
 
@@ -25,6 +27,18 @@ static const oar_op_def constant_op = {
     .kind = OAR_KIND_CONSTANT,
 };
 
+// The product is rounded to a double before it is rounded down, so that 100 times 1.15 is 114.
+static oar_size scaled_size(oar_builder *b, oar_size size, double factor) {
+  oar_sizes *sizes = &b->graph->sizes;
+  if (!(factor > 0 && isfinite(factor))) {
+    oar_fail(b, "factor must be positive and finite, not %s", oar_number(factor).text);
+    return 0;
+  }
+  if (!oar_is_symbol(size)) return (oar_size)fmin((double)size * factor, (double)OAR_SIZE_LIMIT);
+  return oar_size_expression(
+      sizes, oar_phrasef("floor(%s * %s)", oar_symbol_text(sizes, size), oar_number(factor).text));
+}
+
 static void size_infer(oar_builder *b, oar_op *op) {
   const oar_type *type = &op->inputs[0]->type;
   unsigned axes = oar_resolve_axes(b, op, type->rank);
@@ -32,6 +46,8 @@ static void size_infer(oar_builder *b, oar_op *op) {
   for (int axis = 0; axis < type->rank; axis++) {
     if (axes >> axis & 1) size = oar_size_multiply(&b->graph->sizes, size, type->shape[axis]);
   }
+  const oar_attribute *factor = oar_op_attribute(op, "factor");
+  if (factor) size = scaled_size(b, size, factor->f);
   op->outputs[0]->type = (oar_type){OAR_INT64};
   oar_set_contents(b, op->outputs[0], &size);
 }
@@ -41,7 +57,9 @@ static const oar_op_def size_op = {
     .summary = "The number of elements along some axes, as an int64 scalar that shapes can use.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
-    .attributes = {{OAR_LIST_ATTRIBUTE("axis"), OAR_OPTIONAL, "The axes. By default, all."}},
+    .attributes = {{OAR_LIST_ATTRIBUTE("axis"), OAR_OPTIONAL, "The axes. By default, all."},
+                   {OAR_FLOAT("factor", 1), OAR_OPTIONAL,
+                    "What the number is multiplied by, before it is rounded down."}},
     .infer = size_infer,
     .no_gradient = "it reads only a shape",
     .kind = OAR_KIND_SIZE,

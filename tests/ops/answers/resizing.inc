@@ -4,3 +4,4 @@
 {"pad(int64[1, 2, 3], pad_width=[1, 2], mode=wrap)", {"int64[3, 1, 2, 3, 1, 2]"}},
 {"upsample([[[1, 2]]], scale_factor=2)", {"[[[1, 1, 2, 2]]]"}},
 {"upsample([[[0, 4]]], scale_factor=2, mode=linear)", {"[[[0, 1, 3, 4]]]"}},
+{"upsample([[[0, 4, 8]]], scale_factor=1.3, mode=linear)", {"[[[0, 4, 8]]]"}},

@@ -1,5 +1,7 @@
 {"constant(value=uint8[[1], [2]])", {"uint8[[1], [2]]"}},
 {"size(<2, 3, 4>, axis=[0, -1])", {"int64 8"}},
+{"size(<100>, factor=1.15)", {"int64 114"}},
+{"size(<640>, factor=0.7)", {"int64 448"}},
 {"shape(<2, 0>)", {"int64[2, 0]"}},
 {"arange(start=3)", {"int64[0, 1, 2]"}},
 {"arange(start=5, stop=-2, step=-3)", {"int64[5, 2, -1]"}},

@@ -1,5 +1,6 @@
 {"log1p(T<m, n>~-0.9:4)", OAR_FLOATING, ANY_RANK},
 UNARY(expm1, OAR_FLOATING),
+{"fmod(T<m, n>~4.2:5, T<m, n>~1.7:2)", OAR_FLOATING, ANY_RANK},
 UNARY(round, OAR_FLOATING),
 {"ceil(T<k>)", FULL_WIDTH, DERIVED},
 {"square(T<k>)", FULL_WIDTH | 1 << OAR_INT32, DERIVED},

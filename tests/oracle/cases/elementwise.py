@@ -20,6 +20,7 @@ for left, right in BROADCASTS:
         case(name, getattr(torch, name), normal(*left), normal(*right))
     case("divide", torch.divide, normal(*left), positive(*right))
     case("power", torch.pow, positive(*left), normal(*right))
+    case("fmod", torch.fmod, 5 * normal(*left), positive(*right))
     for name in "maximum minimum greater greater_equal less less_equal not_equal".split():
         case(name, getattr(torch, name), whole(*left), whole(*right))
     case("equal", torch.eq, whole(*left), whole(*right))
