@@ -192,6 +192,7 @@ ELEMENTWISE = {*OF_FLOATS, *OF_NUMBERS, *OF_TWO, "cast"}
 RANDOM = "bernoulli", "random_bits"
 # Whether infinities meet and give NaN depends on the algorithm, such as Winograd's.
 MIX_INFINITIES = "conv2d", "gru", "lstm", "upsample"
+SATURATE = "gru", "lstm", "recompute", "scan", "while"  # Huge inputs magnify any rounding.
 OF_INTEGERS = """add_n argmax argmin broadcast_to check concat cumprod cumsum flip gather max
     min pad prod scatter_add slice sum sum_to tile transpose tril unslice where""".split()
 
@@ -224,6 +225,8 @@ def hostile(case, x, dtype):
     if case.type != "while":  # It would not end.
         yield x * limits(dtype).tiny ** 0.25
         yield np.zeros_like(x)
+    if case.type not in SATURATE:
+        yield x * limits(dtype).max ** 0.25
     for special in [nan] if case.type in MIX_INFINITIES else [nan, inf, -inf]:
         y = x.copy()
         y.flat[np.random.default_rng(0).integers(x.size, size=2) if x.size else []] = special
@@ -283,6 +286,69 @@ def test_a_half_type_is_rounded_once_for_a_whole_op(dtype, export):
     )
     (y,) = export(ol.linear, [x, weight, bias], dtype).in_runtime(x, weight, bias)
     assert y == rounded(81920 + np.float32(bias), dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_literal_is_not_rounded_to_a_half_type(dtype, export):
+    def build(x):
+        return [x * 65536, x + 1e-3, ol.softmax(x + (1 - ol.sign(x)) * -1e9), ol.clip(x, max=1e9)]
+
+    x = rounded(np.float32([0, 0.01]), dtype)
+    results = export(build, [x], dtype).assert_agrees(x, compare=close_each)
+    assert np.isfinite(results[0]).all()
+
+
+def test_integer_attributes_are_exact(export):
+    def build(x):
+        return [
+            ol.clip(x, max=n),
+            ol.full_like(x, n),
+            ol.pad(x, [1, 0], value=n),
+            ol.scale(x, bias=n),
+        ]
+
+    n, x = 2**53 + 1, np.array([2**62, 0])
+    results = export(build, [x]).in_runtime(x)
+    assert [y.tolist() for y in results] == [[n, 0], [n, n], [n, *x], [2**62 + n, n]]
+
+
+def test_narrow_integers_and_bools_add_up_in_int64(export):
+    def build(x):
+        return [ol.sum(x), ol.cumsum(x)[-1], ol.sum(x > 0), ol.prod(x[:9] + 1) - 212]
+
+    x = np.ones(300, np.uint8)
+    assert export(build, [x]).in_runtime(x) == [300] * 4
+
+
+def test_a_zero_wins_over_a_product_that_overflows(export):
+    x = np.float32([0, 1e20, 1e20])
+    assert export(ol.prod, [x]).in_runtime(x) == [0]
+
+
+def test_the_padding_row_of_an_embedding_is_read_as_stored(export):
+    arrays = np.array([0, 1]), np.float32([[5], [7]])
+    model = export(lambda ids, weight: ol.embedding(ids, weight, padding_idx=0), arrays)
+    assert_array_equal(model.in_runtime(*arrays), [[[5], [7]]])
+
+
+def test_equal_features_are_normalised_to_zero(export):
+    def build(x):
+        plain = ol.layer_norm(x[:, 0], elementwise_affine=False)
+        return [plain, ol.group_norm(x, num_groups=1)]
+
+    x = np.full((2, 1, 768), 1234.567, np.float32)
+    results = export(build, [x]).in_runtime(x) + export(ol.layer_norm, [x]).in_runtime(x)
+    assert not any(y.any() for y in results)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_negative_indices(dtype, export):
+    def build(x, indices):
+        taken = ol.gather(x, indices, axis=-1)
+        return [taken, ol.scatter_add(x, indices, taken, axis=-1)]
+
+    arrays = np.arange(6.0).reshape(2, 3), np.array([[-1, -3], [2, 0]], dtype)
+    export(build, arrays).assert_agrees(*arrays, compare=equal)
 
 
 def test_slices_that_start_or_end_outside(export):

@@ -189,8 +189,9 @@ def _known_spellings(column: Column) -> dict[str, int]:
 
 def _unique_keys(column: Column) -> dict[int, str]:
     """What each word folds to, by its index, if no other word folds to the same."""
-    counts = Counter(column["folded"])
-    return {i: key for i, key in enumerate(column["folded"]) if counts[key] == 1}
+    keys: list[str] = column["folded"]
+    counts = Counter(keys)
+    return {i: key for i, key in enumerate(keys) if counts[key] == 1}
 
 
 def _known_values(column: Column) -> dict[float, int]:
