@@ -42,6 +42,16 @@ oar_error *oar_program_load(const char *path, oar_program **program) {
   return error;
 }
 
+// Refuses what could not be read back.
+static oar_error *write_model(const oar_program *program, oar_format format, oar_text *contents) {
+  OAR_TRY(oar_model_write(program, format, contents));
+  if (contents->size <= largest_model) return NULL;
+  return oar_errorf(OAR_ERROR_PROGRAM,
+                    "the model file would have %s, and protobuf's limit is 2 GiB: declare large "
+                    "parameters by their shapes, and keep their values in a checkpoint",
+                    oar_bytes_phrase((double)contents->size).text);
+}
+
 oar_error *oar_program_serialize(const oar_program *program, oar_format format, char **data,
                                  size_t *size) {
   *data = NULL;
@@ -49,7 +59,7 @@ oar_error *oar_program_serialize(const oar_program *program, oar_format format, 
     return oar_errorf(OAR_ERROR_ARGUMENT, "%d is not a format", format);
   }
   oar_text contents = {0};
-  oar_error *error = oar_model_write(program, format, &contents);
+  oar_error *error = write_model(program, format, &contents);
   *size = contents.size;
   if (!error) error = oar_text_finish(&contents, data);
   oar_text_free(&contents);
@@ -59,7 +69,7 @@ oar_error *oar_program_serialize(const oar_program *program, oar_format format, 
 oar_error *oar_program_save(const oar_program *program, const char *path) {
   OAR_TRY(oar_program_check_output(program, path, OAR_FILE_MODEL));
   oar_text contents = {0};
-  oar_error *error = oar_model_write(program, format_of(path), &contents);
+  oar_error *error = write_model(program, format_of(path), &contents);
   if (!error) error = oar_file_write(path, contents.data, contents.size);
   oar_text_free(&contents);
   return error;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BATCH_COUNT = 16 };
+enum { BATCH_COUNT = 16, MOST_BYTES_OF_BATCHES = 1 << 30 };
 
 static bool is_floating(oar_dtype dtype) {
   return dtype == OAR_FLOAT32 || dtype == OAR_FLOAT64 || dtype == OAR_FLOAT16 ||
@@ -45,10 +45,19 @@ int cli_make_batches(const oar_program *program, const oar_inspect_options *size
   oar_value **inputs = cli_allocate(names.count, sizeof(oar_value *));
   *batches =
       (cli_batches){cli_allocate(BATCH_COUNT * names.count, sizeof(oar_feed)), 1, names.count};
+  double batch_bytes = 0;
   for (size_t i = 0; i < names.count; i++) {
     CLI_TRY(oar_program_find(program, names.items[i], &inputs[i]));
+    int64_t shape[OAR_MAX_RANK];
+    size_t count;
+    CLI_CHECK(bind_shape(program, sizes, inputs[i], shape, &count));
+    batch_bytes += (double)count * (double)oar_dtype_size(oar_value_dtype(inputs[i]));
     // With floats alone all batches would be equal, so one serves.
     if (!is_floating(oar_value_dtype(inputs[i]))) batches->batch_count = BATCH_COUNT;
+  }
+  while (batches->batch_count > 1 &&
+         (double)batches->batch_count * batch_bytes > MOST_BYTES_OF_BATCHES) {
+    batches->batch_count /= 2;
   }
 
   unsigned short stream[3] = {0x330e, 0xabcd, 0x1234};
