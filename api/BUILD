@@ -49,15 +49,18 @@ genrule(
     visibility = ["//visibility:private"],
 )
 
+# Its number rises with each release that changes a struct or a function of the header.
+SONAME = "liboarlock.so.1"
+
 oar_binary(
-    name = "liboarlock.so",
+    name = SONAME,
     srcs = ["jansson_stdin.c"],
     additional_linker_inputs = [
         "exports.flags",
         "exports.lds",
     ],
     linkopts = [
-        "-Wl,-soname,liboarlock.so",
+        "-Wl,-soname," + SONAME,
         "-Wl,-rpath,$$ORIGIN",  # For the MPI plug-in.
         "-Wl,@$(location exports.flags)",
         "-Wl,--version-script=$(location exports.lds)",
@@ -66,4 +69,12 @@ oar_binary(
     ],
     linkshared = True,
     deps = [":oarlock"],
+)
+
+# A copy under the name that -loarlock finds.
+genrule(
+    name = "link",
+    srcs = [SONAME],
+    outs = ["liboarlock.so"],
+    cmd = "cp $< $@",
 )

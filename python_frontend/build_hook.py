@@ -1,9 +1,10 @@
 """Builds what a wheel holds beside the Python source: the library, the command and the stubs."""
 
+import platform
+import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "python_frontend/oarlock"
+LIBRARY = "liboarlock.so.1"  # A wheel holds no links, so it goes by its soname alone.
 PLUGIN = "liboarlock_mpi.so"  # Built only where Open MPI is installed.
 ADVICE = "`tools/install-packages build` installs or lists what building Oarlock needs"
 
@@ -21,13 +23,13 @@ def bazel(*arguments: str) -> None:
         raise SystemExit(f"bazel {arguments[0]} failed. {ADVICE}.")
 
 
-def build_binaries() -> None:
+def build_binaries() -> list[Path]:
     if not shutil.which("bazel"):
         raise SystemExit(f"Bazel is missing. {ADVICE}.")
     is_developers_tree = (ROOT / "bazel-bin").exists()
     try:
-        bazel("build", "//api:liboarlock.so", "//release:oarlock", "//executor/mpi:plugin")
-        files = {"api/liboarlock.so": "liboarlock.so", "release/oarlock": "oarlock-command"}
+        bazel("build", f"//api:{LIBRARY}", "//release:oarlock", "//executor/mpi:plugin")
+        files = {f"api/{LIBRARY}": LIBRARY, "release/oarlock": "oarlock-command"}
         if (ROOT / "bazel-bin/executor/mpi" / PLUGIN).exists():
             files[f"executor/mpi/{PLUGIN}"] = PLUGIN
         for built, name in files.items():
@@ -38,6 +40,14 @@ def build_binaries() -> None:
     finally:
         if not is_developers_tree:  # Leave no server and no cache for pip's temporary clone.
             bazel("clean", "--expunge")
+    return [PACKAGE / name for name in files.values()]
+
+
+def platform_tag(binaries: list[Path]) -> str:
+    """PEP 600's tag for the newest glibc whose symbols they use. They link nothing else."""
+    listing = subprocess.check_output(["readelf", "--version-info", *binaries], text=True)
+    minor = max(map(int, re.findall(r"\bGLIBC_2\.(\d+)", listing)))
+    return f"manylinux_2_{minor}_{platform.machine()}"
 
 
 def write_stubs() -> None:
@@ -48,8 +58,8 @@ def write_stubs() -> None:
 
 class BuildHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        build_binaries()
+        binaries = build_binaries()
         write_stubs()
         build_data["pure_python"] = False
         # ctypes serves every version of Python.
-        build_data["tag"] = f"py3-none-{sysconfig.get_platform().replace('-', '_')}"
+        build_data["tag"] = f"py3-none-{platform_tag(binaries)}"

@@ -34,7 +34,7 @@ def load_c(run, tmp_path_factory):
 
     def load_c(source):
         built = tmp_path_factory.mktemp("c") / "plug_in.so"
-        library = Path(ol.__file__).with_name("liboarlock.so")
+        library = ol._library.PATH
         flags = ["-shared", "-fPIC", "-I", ROOT / "api", "-I", ROOT, "-o", built]
         run("cc", *flags, "-x", "c", "-", "-x", "none", library, "-lm", input=source)
         return ctypes.CDLL(str(built))

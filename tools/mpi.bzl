@@ -1,17 +1,22 @@
-"""Finds Open MPI, which only the plug-in and its tests link against.
+"""Finds Open MPI, which only the plug-in and its tests are compiled against.
 
-The repository offers `:mpi`, and `defs.bzl` with if_mpi(). With no Open MPI `mpicc` on the PATH, or
-with `--repo_env=OARLOCK_MPI=0`, there is no `:mpi`.
+The repository offers `:headers`, `:run_path` for what loads the library, `:mpi` for what links it,
+and `defs.bzl` with if_mpi(). With no Open MPI `mpicc` on the PATH, or with
+`--repo_env=OARLOCK_MPI=0`, it has no targets.
 """
 
 _BUILD = """
+package(default_visibility = ["//visibility:public"])
+
 cc_library(
-    name = "mpi",
+    name = "headers",
     hdrs = ["include/mpi.h", "include/mpi_portable_platform.h"],
     includes = ["include"],
-    linkopts = %r,
-    visibility = ["//visibility:public"],
 )
+
+cc_library(name = "run_path", linkopts = %r)
+
+cc_library(name = "mpi", linkopts = %r, deps = [":headers"])
 """
 
 _DEFS = """
@@ -31,7 +36,9 @@ def _open_mpi(context):
     folders = [folder for folder in _ask(context, "incdirs") if context.path(folder + "/mpi.h").exists]
     if folders:
         context.symlink(folders[0], "include")
-    context.file("BUILD", _BUILD % _ask(context, "link") if folders else "")
+    link = _ask(context, "link")
+    run_path = [flag for flag in link if flag.startswith("-Wl,")]
+    context.file("BUILD", _BUILD % (run_path, link) if folders else "")
     context.file("defs.bzl", _DEFS % bool(folders))
 
 open_mpi = repository_rule(

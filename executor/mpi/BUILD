@@ -10,7 +10,7 @@ oar_library(
     hdrs = ["team.h"],
     linkopts = ["-ldl"],
     visibility = layers("executor"),
-    deps = ["//executor:device"],
+    deps = ["//executor:device"] + if_mpi(["@mpi//:run_path"]),
 )
 
 [
@@ -24,7 +24,7 @@ oar_library(
         linkshared = True,
         deps = [
             "//api:header",
-            "@mpi",
+            "@mpi//:headers",
         ],
     )
     for name in if_mpi(["liboarlock_mpi.so"])

@@ -4,6 +4,7 @@
 #include "executor/mpi/team.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -27,7 +28,13 @@ typedef struct {
   bool is_in_round;
 } member;
 
+// The plug-in is not linked to Open MPI, since a manylinux wheel may need no such library. It takes
+// its symbols from the one that is loaded here.
 static oar_error *load_plugin(const oar_mpi_plugin **mpi) {
+  if (!dlopen("libmpi.so.40", RTLD_NOW | RTLD_GLOBAL)) {
+    return oar_errorf(OAR_ERROR_DEVICE, "several processes need Open MPI 3 or later: %s",
+                      dlerror());
+  }
   void *library = dlopen("liboarlock_mpi.so", RTLD_NOW);
   *mpi = library ? dlsym(library, "oar_mpi") : NULL;
   if (!*mpi) {
@@ -147,6 +154,12 @@ static oar_error *sum_in_slices(member *self, char *data, int64_t bytes, oar_dty
   return NULL;
 }
 
+static oar_error *forked(void) {
+  return oar_errorf(OAR_ERROR_ARGUMENT,
+                    "a forked process cannot act as its parent's rank: give it an executor of its "
+                    "own, with a world_size of 1");
+}
+
 static void abandon(oar_team *team) {
   member *self = (member *)team;
   if (self->link && self->process == getpid()) self->mpi->leave(self->link);
@@ -159,9 +172,7 @@ static oar_error *sum(oar_team *team, void *data, int64_t count, oar_dtype dtype
     return oar_errorf(OAR_ERROR_DEVICE, "rank %d has left the run, after an earlier error",
                       team->rank);
   }
-  if (self->process != getpid()) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "a forked process cannot act as its parent's rank");
-  }
+  if (self->process != getpid()) return forked();
   int64_t bytes = count * (int64_t)oar_dtype_size(dtype), most = (int64_t)team->size * SLICE_BYTES;
   oar_error *error = NULL;
   for (int64_t first = 0; first < bytes && !error; first += most) {
@@ -195,6 +206,13 @@ static oar_error *find_neighbours(oar_team *team) {
 
 static oar_error *join(member *self, const void *communicator) {
   oar_team *team = &self->team;
+  // MPI does not work in a forked child, which may also find the plug-in's lock held.
+  static _Atomic pid_t first_to_join;
+  pid_t first = 0;
+  if (!atomic_compare_exchange_strong(&first_to_join, &first, self->process) &&
+      first != self->process) {
+    return forked();
+  }
   OAR_TRY(load_plugin(&self->mpi));
   if (!communicator) OAR_TRY(start_mpi(self));
   OAR_TRY(error_of(self, self->mpi->open(communicator, &self->link, &team->rank, &team->size), -1));

@@ -84,7 +84,8 @@ def _build_op(
 
     attributes |= {key: encode(function) for key, function in blocks.items()}
     try:
-        return listed(_build.op(op_type, operands, **attributes))
+        with program._lock.opening_blocks():
+            return listed(_build.op(op_type, operands, **attributes))
     except Exception:
         if raised:
             raise raised.pop() from None

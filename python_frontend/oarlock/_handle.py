@@ -1,16 +1,18 @@
-"""The ownership of an `oar_executor`, across threads and forks."""
+"""The ownership of executors and programs, across threads and forks."""
 
 from __future__ import annotations
 
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
-from oarlock._errors import ArgumentError
+from oarlock._errors import ArgumentError, Error
 from oarlock._library import lib
 
-_live: weakref.WeakSet[ExecutorHandle] = weakref.WeakSet()
+_live: weakref.WeakSet[ExecutorHandle | ProgramLock] = weakref.WeakSet()
 
 
 class ExecutorHandle:
@@ -36,11 +38,59 @@ class ExecutorHandle:
     def __reduce__(self) -> NoReturn:
         raise TypeError("an Executor cannot be copied; make another with state=executor.state")
 
-
-def _disown_all() -> None:
-    """A child has none of its parent's threads, so it can neither run nor free their executors."""
-    for handle in _live:
-        handle._pointer = None
+    def after_fork(self) -> None:
+        """A child has none of its parent's threads, so it can neither run nor free an executor."""
+        self._pointer = None
 
 
-os.register_at_fork(after_in_child=_disown_all)
+class ProgramLock:
+    """`with lock` lends a program to one thread at a time, also in a forked child.
+
+    The calls that change a program hold the GIL, so a fork finds it whole, unless a block is open.
+    """
+
+    def __init__(self, pointer: int) -> None:
+        self._pointer = pointer
+        self._lock = threading.RLock()
+        self._open_blocks = 0
+        self._is_half_built = False
+        _live.add(self)
+
+    def __enter__(self) -> None:
+        if self._is_half_built:
+            raise ArgumentError(
+                "another thread was building a branch or loop of this program when the process "
+                "forked; fork once it is built, or build it again in the child"
+            )
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    @contextmanager
+    def opening_blocks(self) -> Iterator[None]:
+        """Hold the lock for an op that calls back into Python as it is built."""
+        with self:
+            self._open_blocks += 1
+            try:
+                yield
+            finally:
+                self._open_blocks -= 1
+
+    def after_fork(self) -> None:
+        """Take the program from a thread that has not come along."""
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+            return
+        self._lock = threading.RLock()
+        self._is_half_built = self._open_blocks > 0
+        with suppress(Error):  # That thread's, if it had not taken it yet.
+            lib.oar_builder_take_error(lib.oar_program_builder(self._pointer))
+
+
+def _after_fork() -> None:
+    for item in _live:
+        item.after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,6 +1,7 @@
 """liboarlock.so: its functions, and the conversions that their arguments need.
 
-A function that returns an `oar_error` raises it. Every call releases the GIL.
+A function that returns an `oar_error` raises it. A call releases the GIL, unless it changes a
+program: no other thread can then fork in the middle of it.
 """
 
 from __future__ import annotations
@@ -20,7 +21,8 @@ FilePath = str | os.PathLike[str]
 INT64 = range(-(2**63), 2**63)
 UINT64 = range(2**64)
 
-lib = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "liboarlock.so"))
+PATH = os.path.join(os.path.dirname(__file__), "liboarlock.so.1")
+lib = ctypes.CDLL(PATH)
 
 _ERROR, _PTR = object(), c_void_p
 _STEP = (_ERROR, _PTR, _PTR, c_size_t, _PTR, c_size_t)
@@ -50,26 +52,12 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_program_builder": (_PTR, _PTR),
     "oar_program_warning": (c_char_p, _PTR, c_size_t),
     "oar_program_get_training": (_ERROR, _PTR, _PTR),
-    "oar_program_set_training": (_ERROR, _PTR, _PTR),
     "oar_value_name": (c_char_p, _PTR),
     "oar_value_dtype": (c_int, _PTR),
     "oar_value_rank": (c_int, _PTR),
     "oar_value_size": (c_int64, _PTR, c_int),
     "oar_value_size_name": (c_char_p, _PTR, c_int),
-    "oar_builder_take_error": (_ERROR, _PTR),
-    "oar_builder_fail": (None, _PTR, c_char_p),
-    "oar_builder_set_location": (None, _PTR, c_char_p, c_int),
     "oar_builder_output": (_PTR, _PTR, c_size_t),
-    "oar_input": (_PTR, _PTR, c_char_p, c_int, c_int, _PTR, _PTR),
-    "oar_output": (None, _PTR, _PTR),
-    "oar_parameter": (_PTR, _PTR, _PTR, _PTR, c_bool),
-    "oar_set_pretrained": (None, _PTR, _PTR, c_bool),
-    "oar_initialize": (None, _PTR, c_char_p, _PTR),
-    "oar_build": (_PTR, _PTR, _PTR),
-    "oar_scalar_like": (_PTR, _PTR, _PTR, c_double),
-    "oar_rename": (None, _PTR, _PTR, c_char_p),
-    "oar_gradients": (None, _PTR, _PTR, _PTR, _PTR, c_size_t, _PTR, c_size_t, _PTR),
-    "oar_minimize": (None, _PTR, _PTR, _PTR),
     "oar_ops_describe": (_ERROR, c_char_p, c_int, _PTR),
     "oar_op_input_count": (c_size_t, _PTR),
     "oar_op_input": (_PTR, _PTR, c_size_t),
@@ -106,6 +94,23 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_executor_describe_prediction": (_ERROR, _PTR, c_char_p, _PTR),
     "oar_draft_model": (_ERROR, _PTR, _PTR),
 }
+# The same for the functions that change a program.
+_BUILDING_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "oar_program_set_training": (_ERROR, _PTR, _PTR),
+    "oar_builder_take_error": (_ERROR, _PTR),
+    "oar_builder_fail": (None, _PTR, c_char_p),
+    "oar_builder_set_location": (None, _PTR, c_char_p, c_int),
+    "oar_input": (_PTR, _PTR, c_char_p, c_int, c_int, _PTR, _PTR),
+    "oar_output": (None, _PTR, _PTR),
+    "oar_parameter": (_PTR, _PTR, _PTR, _PTR, c_bool),
+    "oar_set_pretrained": (None, _PTR, _PTR, c_bool),
+    "oar_initialize": (None, _PTR, c_char_p, _PTR),
+    "oar_build": (_PTR, _PTR, _PTR),
+    "oar_scalar_like": (_PTR, _PTR, _PTR, c_double),
+    "oar_rename": (None, _PTR, _PTR, c_char_p),
+    "oar_gradients": (None, _PTR, _PTR, _PTR, _PTR, c_size_t, _PTR, c_size_t, _PTR),
+    "oar_minimize": (None, _PTR, _PTR, _PTR),
+}
 
 
 def _raise_error(error: int | None, *_: object) -> None:
@@ -117,16 +122,18 @@ def _raise_error(error: int | None, *_: object) -> None:
     raise kind(message)
 
 
-def _declare_functions() -> None:
-    for name, (result, *arguments) in _PROTOTYPES.items():
-        function = getattr(lib, name)
+def _declare_functions(source: ctypes.CDLL, prototypes: dict[str, tuple[Any, ...]]) -> None:
+    for name, (result, *arguments) in prototypes.items():
+        function: Any = source[name]
+        setattr(lib, name, function)
         function.argtypes = arguments
         function.restype = _PTR if result is _ERROR else result
         if result is _ERROR:
             function.errcheck = _raise_error
 
 
-_declare_functions()
+_declare_functions(lib, _PROTOTYPES)
+_declare_functions(ctypes.PyDLL(PATH), _BUILDING_PROTOTYPES)
 
 
 def created(function: Callable[..., None], *arguments: object) -> int:

@@ -20,6 +20,7 @@ import numpy as np
 
 from oarlock import _arrays, _library, _structs, _training, _value
 from oarlock._errors import ArgumentError, Error, UnknownNameError
+from oarlock._handle import ProgramLock
 from oarlock._library import FilePath, array_of, created, encode, encode_path, integer, lib
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ class Program:
 
     def _adopt(self, handle: int) -> Program:
         self._handle = handle
-        self._lock = threading.RLock()  # Calls release the GIL, and the builder has state.
+        self._lock = ProgramLock(handle)
         self._values: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionary()
         self._warning_count = 0
         _this_thread.program = weakref.ref(self)

@@ -47,6 +47,7 @@ TEST(exports_are_exactly_the_functions_of_the_header) {
 TEST(library_needs_only_the_c_runtime) {
   const char *section = output_of(ARGUMENTS("readelf", "--dynamic", library));
   assert_contains(section, "[libc.so.6]");
+  assert_contains(section, "soname: [liboarlock.so.1]");
   for (const char *at = section; (at = strstr(at, "(NEEDED)"));) {
     at = strchr(at, '[') + 1;
     oar_phrase name = oar_phrasef(" %.*s ", (int)strcspn(at, "-."), at);

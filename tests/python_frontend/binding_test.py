@@ -41,7 +41,7 @@ def test_prototypes_agree_with_the_header(root):
         return scalars.get(declaration.split()[0], ctypes.c_int)
 
     header = (root / "api/oarlock.h").read_text()
-    for name in _library._PROTOTYPES:
+    for name in _library._PROTOTYPES | _library._BUILDING_PROTOTYPES:
         result, parameters = re.search(rf"^([\w *]+?){name}\(([^)]*)\);", header, re.M).groups()
         declared = [result, *([] if parameters == "void" else parameters.split(","))]
         function = getattr(_library.lib, name)

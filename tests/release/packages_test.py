@@ -13,6 +13,7 @@ import pytest
 
 import oarlock as ol
 
+SONAME = "liboarlock.so.1"
 GLIBC = re.compile(r"lib(c|m|mvec|dl|rt|pthread)\.so\.\d|ld-linux.*")
 TRAIN = """
 import copy, os, oarlock as ol
@@ -83,8 +84,8 @@ def test_the_command_dies_quietly_on_a_closed_pipe(root):
 
 def test_the_wheel_is_small_and_complete(wheel, unpacked, root, run):
     assert wheel.stat().st_size < 15_000_000
-    assert re.fullmatch(r"oarlock-[\d.]+-py3-none-linux_\w+\.whl", wheel.name)
-    for name in "liboarlock.so", "py.typed", "ops.pyi":
+    assert re.fullmatch(r"oarlock-[\d.]+-py3-none-manylinux_\w+\.whl", wheel.name)
+    for name in SONAME, "py.typed", "ops.pyi":
         assert (unpacked / "oarlock" / name).exists()
     (metadata,) = unpacked.glob("*.dist-info/METADATA")
     needs = re.findall(r"^Requires-Dist: (\w+)[^;\n]*(.*)", metadata.read_text(), re.M)
@@ -95,11 +96,16 @@ def test_the_wheel_is_small_and_complete(wheel, unpacked, root, run):
     assert set(linked.split()) == set(re.findall(r"^==== .* \((.*)\)", notices.read_text(), re.M))
 
 
+def test_the_wheels_tag_is_the_one_that_auditwheel_finds(wheel, run):
+    report = " ".join(run(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    assert f'consistent with the following platform tag: "{wheel.stem.split("-")[-1]}"' in report
+
+
 def test_the_library_needs_only_glibc_and_exports_only_the_header(unpacked, root, run):
-    for name, ours in ("liboarlock.so", []), ("oarlock-command", ["liboarlock.so"]):
+    for name, ours in (SONAME, []), ("liboarlock_mpi.so", []), ("oarlock-command", [SONAME]):
         needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", unpacked / "oarlock" / name))
         assert [library for library in needed if not GLIBC.fullmatch(library)] == ours
-    symbols = run("nm", "-Dj", "--defined-only", unpacked / "oarlock/liboarlock.so").split()
+    symbols = run("nm", "-Dj", "--defined-only", unpacked / "oarlock" / SONAME).split()
     header = (root / "api/oarlock.h").read_text()
     assert set(symbols) == set(re.findall(r"^(?!typedef)\w[^(\n]*?(oar_\w+)\(", header, re.M))
 
@@ -153,6 +159,7 @@ def test_c_programs_build_against_the_archive(root, run, tmp_path):
     for name, result in ("classify", "probability"), ("custom_ops", "rate 1.5000"):
         source = prefix / f"share/oarlock/examples/{name}.c"
         assert result in run("sh", "-c", script, source, cwd=tmp_path, env=environment)
+    assert f"[{SONAME}]" in run("readelf", "-d", tmp_path / "a.out")
 
     run("c++", "-Wall", "-Werror", "-fsyntax-only", "-x", "c++", prefix / "include/oarlock.h")
     version = run("pkg-config", "--modversion", "oarlock", env=environment)
