@@ -8,7 +8,7 @@
 #include "framework/parameter.h"
 
 // Each rank fills its own ballot among zeros, so that a sum shows everyone all of them.
-enum { TOPIC, CODE, VALUE, WRITES, BALLOT_SIZE };
+enum { TOPIC, CODE, VALUE, WRITES, FEEDS, BALLOT_SIZE };
 
 typedef struct {
   int64_t failed_row;
@@ -67,6 +67,7 @@ static oar_error *count_votes(oar_executor *executor, const oar_error *own, cons
   ballot[CODE] = own ? oar_error_get_code(own) : 0;
   ballot[VALUE] = value;
   ballot[WRITES] = executor->all_writes;
+  ballot[FEEDS] = executor->feeds_digest;
   OAR_TRY(oar_executor_sum(executor, executor->ballots, count * sizeof(int64_t)));
   for (int rank = 0; rank < team->size; rank++) {
     if (entry_of(executor, rank, CODE)) return spread_error(executor, rank, own);
@@ -165,11 +166,39 @@ void oar_note_write(oar_executor *executor, size_t state, const void *data, size
   executor->writes[state] = digest;
 }
 
-oar_error *oar_agree_on_step(oar_executor *executor, oar_error *own) {
+// Reading whole feeds would slow a small step down. A few stretches of each are enough to tell
+// ranks that feed their own samples, of which each would use only a part.
+static uint32_t sample_feeds(const oar_call *call) {
+  enum { STRETCHES = 16, STRETCH_BYTES = 64 };
+  uint32_t sum = 0;
+  for (size_t i = 0; i < call->feed_count; i++) {
+    const oar_feed *feed = &call->feeds[i];
+    int64_t bytes = oar_product(feed->shape, feed->rank) * (int64_t)oar_dtype_size(feed->dtype);
+    int64_t gap = oar_larger(STRETCH_BYTES, (bytes - STRETCH_BYTES) / (STRETCHES - 1));
+    uint32_t digest = mix_text(0, feed->name);
+    for (int64_t at = 0; at < bytes; at += gap) {
+      digest = mix(digest, (const char *)feed->data + at,
+                   (size_t)oar_smaller(STRETCH_BYTES, bytes - at));
+    }
+    sum += digest;
+  }
+  return sum;
+}
+
+oar_error *oar_agree_on_step(oar_executor *executor, oar_error *own, const oar_call *call) {
   if (!executor->processes) return own;
+  executor->feeds_digest = own || executor->options.local_rows ? 0 : sample_feeds(call);
   OAR_TRY(oar_executor_agree(executor, own, executor->plans[0].digest,
                              "kind of step, set of fetches or shape of feeds"));
-  int rank = dissenter(executor, WRITES);
+  int rank = dissenter(executor, FEEDS);
+  if (rank) {
+    return oar_errorf(
+        OAR_ERROR_ARGUMENT,
+        "rank %d was fed other data than rank 0: every rank must feed the whole batch, "
+        "unless the executor is made with local_rows",
+        rank);
+  }
+  rank = dissenter(executor, WRITES);
   if (!rank) return NULL;
   return oar_errorf(OAR_ERROR_ARGUMENT,
                     "rank %d was given other state than rank 0: every rank must load or write the "

@@ -51,6 +51,7 @@ struct oar_executor {
   oar_team *processes;           // The one replica's team, if there are several processes.
   int64_t *ballots;              // Room for what these tell each other.
   uint32_t *writes, all_writes;  // A digest of the host's last write to each state, and their sum.
+  uint32_t feeds_digest;         // Of the latest step.
   oar_feed *global_feeds;  // With `local_rows`: room for a call's feeds in their global shapes.
   int64_t *global_shapes;
 
@@ -89,8 +90,8 @@ oar_share oar_share_of(const oar_executor *executor, const oar_call *call, int r
 
 // On the program, the seed and the options that decide a step.
 oar_error *oar_agree_on_set_up(oar_executor *executor, oar_error *own);
-// On the first plan's call, and on all that the host has written to the state.
-oar_error *oar_agree_on_step(oar_executor *executor, oar_error *own);
+// On the first plan's call, on what it is fed, and on all that the host has written to the state.
+oar_error *oar_agree_on_step(oar_executor *executor, oar_error *own, const oar_call *call);
 void oar_note_write(oar_executor *executor, size_t state, const void *data, size_t bytes);
 // With `local_rows`: sets a call's share, and then gives its feeds their global shapes.
 oar_error *oar_agree_on_rows(oar_executor *executor, oar_error *own, oar_call *call);

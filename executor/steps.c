@@ -98,7 +98,7 @@ static oar_error *admit(oar_executor *executor, const oar_call *given, oar_fetch
   }
   if (!error) error = take_call(executor, call, fetches);
   if (executor->tally) return error;  // They have agreed on the queue's first step.
-  return oar_agree_on_step(executor, error);
+  return oar_agree_on_step(executor, error, &call);
 }
 
 // The fault of the replica with the earliest samples, among those that had one of their own.

@@ -85,6 +85,16 @@ TEST(run_and_bench_print_once) {
   assert_contains(mpirun("-n 2 oarlock bench model.pbtxt", 2).err, "so use --steps");
 }
 
+TEST(ranks_that_feed_their_own_samples_are_refused) {
+  static float x[2][64][4];
+  x[1][40][2] = 1;
+  fixture_save(FEED("first.npy", OAR_FLOAT32, x[0], 64, 4));
+  fixture_save(FEED("second.npy", OAR_FLOAT32, x[1], 64, 4));
+  oar_phrase line = oar_phrasef("-n 1 %1$s x=first.npy : -n 1 %1$s x=second.npy",
+                                "oarlock run model.pbtxt --fetch logits --feed");
+  assert_contains(mpirun(line.text, 2).err, "rank 1 was fed other data than rank 0");
+}
+
 TEST(what_is_wrong_on_one_rank_ends_all_before_anything_is_written) {
   static const struct {
     const char *flags, *message;
@@ -175,6 +185,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(ranks_write_the_run_that_threads_would_and_only_once),
       cmocka_unit_test(run_and_bench_print_once),
+      cmocka_unit_test(ranks_that_feed_their_own_samples_are_refused),
       cmocka_unit_test(what_is_wrong_on_one_rank_ends_all_before_anything_is_written),
       cmocka_unit_test(a_signal_to_one_rank_saves_the_run_at_the_end_of_a_step),
       cmocka_unit_test(ranks_resume_from_the_first_ones_folder),

@@ -176,7 +176,8 @@ TEST(the_trainer_does_not_wait_at_each_step) {
   calls.graph_launches = calls.waits = 0;
   assert_ok(fit_epoch(t));
   assert_int_equal(calls.graph_launches, 20);
-  assert_in_range(calls.waits, 1, 3);  // Two read the generator, before the first step.
+  // Two read the generator, and four see that the weight and the bias stay finite.
+  assert_in_range(calls.waits, 1, 2 + 4 + 1);
   trial_end(t);
 }
 
