@@ -113,7 +113,11 @@ static oar_value *join(oar_builder *b, oar_value *first, oar_value *second, int 
 static oar_value *shifted(oar_builder *b, oar_value *x, int axis, int64_t reach, double fill) {
   oar_value *head = oar_range_of(b, x, axis, 0, reach);
   oar_value *tail = oar_range_of(b, x, axis, reach, OAR_MAX_ELEMENTS);
-  *(reach > 0 ? &head : &tail) = oar_full_like(b, reach > 0 ? head : tail, fill);
+  if (reach > 0) {
+    head = oar_full_like(b, head, fill);
+  } else {
+    tail = oar_full_like(b, tail, fill);
+  }
   return oar_reshape_like(b, join(b, tail, head, axis), x);
 }
 

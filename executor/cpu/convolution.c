@@ -1,34 +1,8 @@
-#include "executor/cpu/convolution.h"
-
-#include "executor/cpu/long_sums.h"
-
-// A task, and the band that it has come to.
-typedef struct {
-  const oar_job *job;
-  const oar_convolution *c;
-  char *scratch;
-  char *x, *y, *bias, *result;
-  int32_t *positions;
-  int64_t first_input, inputs;       // The channels of x that it reads.
-  int64_t first_output, outputs;     // Those of the other image.
-  int64_t image, images, row, rows;  // The rows are of places.
-  oar_lookahead *ahead;
-} task;
-
-static char *element(const task *t, const char *base, int64_t index) {
-  return (char *)base + index * t->c->element_size;
-}
-
-static char *home(const task *t, size_t offset, int64_t index) {
-  return element(t, t->scratch + offset, index);
-}
+// Runs a convolution's task: band by band, it copies in what a method reads, and out what it gives.
+#include "executor/cpu/convolution_task.h"
 
 static void clear(const task *t, char *start, int64_t count) {
   memset(start, 0, (size_t)(count * t->c->element_size));
-}
-
-static int64_t places_in_band(const task *t) {
-  return t->images * t->rows * t->c->axes[1].band_places;
 }
 
 // ---- Between the images and the scratch memory --------------------------------------------------
@@ -119,12 +93,6 @@ static void copy_x(const task *t) {
   }
 }
 
-static char *tile_row(const task *t, int64_t phase, int64_t image, int64_t row) {
-  const oar_convolution *c = t->c;
-  int64_t rows = (phase * c->band_images + image) * c->axes[0].band_places + row;
-  return home(t, c->homes.tile, rows * c->axes[1].band_places * c->width);
-}
-
 // Winograd's squares may hang over the image, where the tile is zeros.
 static void read_tile(const task *t) {
   const oar_convolution *c = t->c;
@@ -163,236 +131,6 @@ static void write_tile(const task *t) {
       c->loops->maximum(&line);
     }
   }
-}
-
-// ---- Products -----------------------------------------------------------------------------------
-
-static oar_long_sums long_sums(const task *t, void *sums, int64_t count, size_t totals) {
-  return (oar_long_sums){.loops = t->job->loops,
-                         .dtype = t->job->kernel->op->outputs[0]->type.dtype,
-                         .count = count,
-                         .sums = sums,
-                         .totals = home(t, totals, 0)};
-}
-
-static void multiply(const task *t, oar_indexed_product p) {
-  p.step = t->c->width;
-  p.columns = t->outputs;
-  p.diagonal = t->c->diagonal;
-  p.ahead = t->ahead;
-  oar_long_sums sums = long_sums(t, p.out, p.row_count * p.step, t->c->homes.product_totals);
-  int64_t rest = p.depth;
-  for (; rest > OAR_DEPTH_BETWEEN_CARRIES; rest -= p.depth) {
-    p.depth = OAR_DEPTH_BETWEEN_CARRIES;
-    t->c->loops->multiply(&p);
-    oar_carry_sums(&sums);
-    p.bias = NULL;
-    p.accumulates = true;
-    p.depths += p.depth;
-    p.right = element(t, p.right, p.depth * p.step);
-  }
-  p.depth = rest;
-  t->c->loops->multiply(&p);
-  oar_finish_sums(&sums);
-}
-
-static const void *bias_of(const task *t) { return t->bias ? home(t, t->c->homes.bias, 0) : NULL; }
-
-// Whether the task's channels are finite in so many rows of a panel or a tile.
-static bool are_finite(const task *t, size_t offset, int64_t rows) {
-  return t->c->loops->are_finite(home(t, offset, 0), t->c->width, rows, t->outputs);
-}
-
-// ---- Directly -----------------------------------------------------------------------------------
-
-// Of bands, of a band's places, or of taps in the plan's order.
-typedef struct {
-  int64_t first, end;
-} range;
-
-static int64_t phase_count(const oar_convolution *c) {
-  return c->axes[0].phases * c->axes[1].phases;
-}
-
-static range taps_of_phase(const oar_convolution *c, int64_t phase) {
-  return (range){c->phase_starts[phase], c->phase_starts[phase + 1]};
-}
-
-// For each place, a sum over the taps and their channels. It starts from the bias, or else is added
-// to the tile.
-static void dot(const task *t, int64_t phase, range places, range taps, bool starts) {
-  const oar_convolution *c = t->c;
-  int64_t first = taps.first * c->window.inputs;
-  multiply(
-      t, (oar_indexed_product){.out = element(t, tile_row(t, phase, 0, 0), places.first * c->width),
-                               .bias = starts ? bias_of(t) : NULL,
-                               .left = home(t, c->homes.copy, 0),
-                               .right = home(t, c->homes.weights, first * c->width),
-                               .rows = c->place_offsets + places.first,
-                               .row_count = places.end - places.first,
-                               .depths = c->tap_offsets + first,
-                               .depth = (taps.end - taps.first) * c->window.inputs,
-                               .accumulates = !starts});
-}
-
-// Adds a sum over the places to each of the taps' channels.
-static void outer(const task *t, range places, range taps) {
-  const oar_convolution *c = t->c;
-  int64_t first = taps.first * c->window.inputs;
-  multiply(t, (oar_indexed_product){.out = home(t, c->homes.weights, first * c->width),
-                                    .left = home(t, c->homes.copy, 0),
-                                    .right = home(t, c->homes.tile, places.first * c->width),
-                                    .rows = c->tap_offsets + first,
-                                    .row_count = (taps.end - taps.first) * c->window.inputs,
-                                    .depths = c->place_offsets + places.first,
-                                    .depth = places.end - places.first,
-                                    .accumulates = true});
-}
-
-static void dot_directly(const task *t) {
-  for (int64_t phase = 0; phase < phase_count(t->c); phase++) {
-    dot(t, phase, (range){0, places_in_band(t)}, taps_of_phase(t->c, phase), true);
-  }
-}
-
-static void outer_directly(const task *t) {
-  outer(t, (range){0, places_in_band(t)}, taps_of_phase(t->c, 0));
-}
-
-// ---- A tap at a time ----------------------------------------------------------------------------
-
-// The places on an axis that are pixels of the other image, and whose tap lies within x.
-static range places_with_tap(const oar_convolution *c, int axis, int64_t tap) {
-  const oar_band_axis *band = &c->axes[axis];
-  const oar_window_axis *window = &c->window.axes[axis];
-  const oar_tap_site site = oar_site_of_tap(&c->window, axis, tap);
-  int64_t end = oar_divide_up(oar_larger(window->from - site.offset, 0), band->down);
-  return (range){oar_divide_up(oar_larger(-site.offset, 0), band->down),
-                 oar_smaller(end, oar_divide_up(window->to - site.phase, band->up))};
-}
-
-// Adds the terms of one tap, row by row of the band.
-static void add_tap(const task *t, int64_t phase, int64_t index) {
-  const oar_convolution *c = t->c;
-  const range tap = {index, index + 1};
-  const range rows = places_with_tap(c, 0, c->taps[index] / c->window.axes[1].taps);
-  const range columns = places_with_tap(c, 1, c->taps[index] % c->window.axes[1].taps);
-  for (int64_t line = 0; line < t->images * t->rows && columns.first < columns.end; line++) {
-    int64_t row = t->row + line % t->rows, start = line * c->axes[1].band_places;
-    if (row < rows.first || row >= rows.end) continue;
-    const range places = {start + columns.first, start + columns.end};
-    if (c->window.kind == OAR_WINDOW_OUTER) {
-      outer(t, places, tap);
-    } else {
-      dot(t, phase, places, tap, false);
-    }
-  }
-}
-
-static void add_taps(const task *t, int64_t phase) {
-  const range taps = taps_of_phase(t->c, phase);
-  for (int64_t index = taps.first; index < taps.end; index++) add_tap(t, phase, index);
-}
-
-static void dot_by_taps(const task *t) {
-  for (int64_t phase = 0; phase < phase_count(t->c); phase++) {
-    dot(t, phase, (range){0, places_in_band(t)}, (range){0}, true);
-    add_taps(t, phase);
-  }
-}
-
-static void outer_by_taps(const task *t) { add_taps(t, 0); }
-
-// ---- By Winograd's method -----------------------------------------------------------------------
-
-static oar_squares planes_at(const task *t, size_t offset, int64_t plane, int64_t step,
-                             int64_t first) {
-  return (oar_squares){home(t, offset, first * step), 4 * plane, plane, step};
-}
-
-// A transposed dot is a plain one with the taps in reverse.
-static void transform_weights(const task *t, oar_transform_kind kind) {
-  const oar_convolution *c = t->c;
-  int64_t tap = c->window.inputs * c->width, step = c->window.transposed ? -tap : tap;
-  const oar_squares taps = {home(t, c->homes.weights, step < 0 ? 8 * tap : 0), 3 * step, step,
-                            c->width};
-  const oar_squares planes = planes_at(t, c->homes.weight_planes, c->weight_plane, c->width, 0);
-  bool forward = kind == OAR_FROM_WEIGHTS;
-  c->loops->transform(kind, forward ? &planes : &taps, forward ? &taps : &planes, c->window.inputs,
-                      t->outputs);
-}
-
-static void transform_x(const task *t) {
-  const oar_convolution *c = t->c;
-  const oar_band_axis *y = &c->axes[0], *x = &c->axes[1];
-  const oar_window_axis *across = &c->window.axes[1];
-  int64_t left = (c->window.transposed ? across->padding - 2 : -across->padding) - x->origin;
-  int64_t down = x->span * c->copied, count = x->band_places / 2;
-  for (int64_t line = 0; line < t->images * t->rows / 2; line++) {
-    int64_t row = 2 * line / t->rows * y->span + 2 * line % t->rows;
-    const oar_squares pixels = {home(t, c->homes.copy, row * down + left * c->copied), down,
-                                c->copied, 2 * c->copied};
-    const oar_squares planes =
-        planes_at(t, c->homes.input_planes, c->input_plane, c->copied, line * count);
-    c->loops->transform(OAR_FROM_INPUTS, &planes, &pixels, count, t->inputs);
-  }
-}
-
-static void transform_tile(const task *t, oar_transform_kind kind) {
-  const oar_convolution *c = t->c;
-  int64_t count = c->axes[1].band_places / 2;
-  bool forward = kind == OAR_FROM_OUTPUTS;
-  for (int64_t line = 0; line < t->images * t->rows / 2; line++) {
-    const oar_squares pixels = {tile_row(t, 0, 0, 2 * line), 2 * count * c->width, c->width,
-                                2 * c->width};
-    const oar_squares planes =
-        planes_at(t, c->homes.output_planes, c->output_plane, c->width, line * count);
-    c->loops->transform(kind, forward ? &planes : &pixels, forward ? &pixels : &planes, count,
-                        t->outputs);
-  }
-}
-
-static void multiply_planes(const task *t) {
-  enum { SHARED_PLANE = 5 };  // It is added to all four outputs, and so can carry the bias.
-  const oar_convolution *c = t->c;
-  int64_t squares = places_in_band(t) / 4;
-  for (int64_t plane = 0; plane < OAR_WINOGRAD_PLANES; plane++) {
-    char *inputs = home(t, c->homes.input_planes, plane * c->input_plane);
-    char *weights = home(t, c->homes.weight_planes, plane * c->weight_plane);
-    char *outputs = home(t, c->homes.output_planes, plane * c->output_plane);
-    if (c->window.kind == OAR_WINDOW_OUTER) {
-      multiply(t, (oar_indexed_product){.out = weights,
-                                        .left = inputs,
-                                        .right = outputs,
-                                        .rows = c->channel_offsets,
-                                        .row_count = t->inputs,
-                                        .depths = c->square_offsets,
-                                        .depth = squares,
-                                        .accumulates = true});
-    } else {
-      multiply(t, (oar_indexed_product){.out = outputs,
-                                        .bias = plane == SHARED_PLANE ? bias_of(t) : NULL,
-                                        .left = inputs,
-                                        .right = weights,
-                                        .rows = c->square_offsets,
-                                        .row_count = squares,
-                                        .depths = c->channel_offsets,
-                                        .depth = t->inputs});
-    }
-  }
-}
-
-static void dot_by_winograd(const task *t) {
-  transform_x(t);
-  multiply_planes(t);
-  transform_tile(t, OAR_TO_OUTPUTS);
-  if (!are_finite(t, t->c->homes.tile, places_in_band(t))) dot_by_taps(t);
-}
-
-static void outer_by_winograd(const task *t) {
-  transform_x(t);
-  transform_tile(t, OAR_FROM_OUTPUTS);
-  multiply_planes(t);
 }
 
 // ---- Tasks --------------------------------------------------------------------------------------
@@ -439,8 +177,6 @@ static void enter_band(task *t, int64_t band, int64_t end_band) {
   copy_x(t);
 }
 
-typedef void band_method(const task *t);
-
 static void run_dot(task *t, range bands) {
   const oar_convolution *c = t->c;
   const oar_window *w = &c->window;
@@ -454,10 +190,10 @@ static void run_dot(task *t, range bands) {
     c->loops->copy_rows(home(t, c->homes.bias, 0), 0, element(t, t->bias, t->first_output), 0, 1,
                         t->outputs);
   }
-  if (c->winograd) transform_weights(t, OAR_FROM_WEIGHTS);
-  band_method *method = c->winograd                                         ? dot_by_winograd
-                        : are_finite(t, c->homes.weights, taps * w->inputs) ? dot_directly
-                                                                            : dot_by_taps;
+  if (c->winograd) oar_transform_weights(t, OAR_FROM_WEIGHTS);
+  oar_band_method *method = c->winograd ? oar_dot_by_winograd
+                            : are_finite(t, c->homes.weights, taps * w->inputs) ? oar_dot_directly
+                                                                                : oar_dot_by_taps;
   for (int64_t band = bands.first; band < bands.end; band++) {
     enter_band(t, band, bands.end);
     method(t);
@@ -466,7 +202,7 @@ static void run_dot(task *t, range bands) {
 }
 
 // The method adds each band's terms to the `count` sums at `offset`.
-static void sum_bands(task *t, range bands, band_method *method, size_t offset, int64_t count) {
+static void sum_bands(task *t, range bands, oar_band_method *method, size_t offset, int64_t count) {
   oar_long_sums sums = long_sums(t, home(t, offset, 0), count, t->c->homes.weight_totals);
   clear(t, sums.sums, count);
   for (int64_t band = bands.first, done = 0; band < bands.end; band++, done++) {
@@ -484,13 +220,14 @@ static void run_outer(task *t, range bands, int64_t part) {
   int64_t rows = oar_window_taps(w) * w->inputs, step = w->groups * w->outputs;
   if (c->winograd) {
     clear(t, home(t, c->homes.tile, 0), oar_band_size(c) * c->width);
-    sum_bands(t, bands, outer_by_winograd, c->homes.weight_planes, oar_transformed_panel_size(c));
-    transform_weights(t, OAR_TO_WEIGHTS);
+    sum_bands(t, bands, oar_outer_by_winograd, c->homes.weight_planes,
+              oar_transformed_panel_size(c));
+    oar_transform_weights(t, OAR_TO_WEIGHTS);
   } else {
-    sum_bands(t, bands, outer_directly, c->homes.weights, oar_panel_size(c));
+    sum_bands(t, bands, oar_outer_directly, c->homes.weights, oar_panel_size(c));
   }
   if (!are_finite(t, c->homes.weights, rows)) {
-    sum_bands(t, bands, outer_by_taps, c->homes.weights, oar_panel_size(c));
+    sum_bands(t, bands, oar_outer_by_taps, c->homes.weights, oar_panel_size(c));
   }
   c->loops->copy_rows(element(t, t->result, part * rows * step + t->first_output), step,
                       home(t, c->homes.weights, 0), c->width, rows, t->outputs);
