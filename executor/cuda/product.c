@@ -138,8 +138,9 @@ void oar_write_product(oar_writer *w, const oar_kernel *kernel) {
   whole.result = (oar_cuda_matrix){stored->buffer, stored->view.offset, whole.n};
   const batches b = batches_of(kernel, whole.m * whole.n);
 
-  int64_t length = oar_round_up(
-      oar_divide_up(kernel->rows * kernel->columns, RESULTS_FOR_EACH_TERM), OAR_SUM_BLOCK);
+  // A power of two most often leaves nothing over.
+  int64_t length = oar_power_of_two_above(kernel->rows * kernel->columns / RESULTS_FOR_EACH_TERM);
+  length = oar_larger(length, OAR_SUM_BLOCK);
   if (whole.k > DEEPEST_WHOLE && whole.k >= FEWEST_PARTS * length) {
     write_in_parts(w, kernel, whole, b, length);
   } else {
