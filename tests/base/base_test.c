@@ -3,9 +3,11 @@
 #include <glob.h>
 #include <stdalign.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/lock.h"
 #include "base/suggest.h"
 #include "base/table.h"
 #include "tests/base/process.h"
@@ -101,6 +103,22 @@ TEST(options_of_another_size_are_refused) {
   assert_int_equal(options.second, 4);
 }
 
+TEST(a_forked_child_finds_a_held_lock_free) {
+  static oar_lock lock;
+  oar_lock_acquire(&lock);
+  pid_t child = fork();
+  if (!child) {
+    alarm(60);  // Ends a child that hangs.
+    oar_lock_acquire(&lock);
+    _exit(0);
+  }
+  int status;
+  assert_int_equal(waitpid(child, &status, 0), child);
+  assert_int_equal(status, 0);
+  oar_lock_release(&lock);
+  oar_lock_acquire(&lock);
+}
+
 TEST(numbers_are_short_and_read_back_exactly) {
   assert_string_equal(oar_number(0.1).text, "0.1");
   const double numbers[] = {0.1 + 0.2, 1.0 / 3, DBL_MAX, DBL_MIN, DBL_TRUE_MIN};
@@ -171,6 +189,7 @@ int main(void) {
       cmocka_unit_test(error_gathers_context_and_stays_one_line),
       cmocka_unit_test(controls_are_replaced_and_other_text_stays),
       cmocka_unit_test(options_of_another_size_are_refused),
+      cmocka_unit_test(a_forked_child_finds_a_held_lock_free),
       cmocka_unit_test(numbers_are_short_and_read_back_exactly),
       cmocka_unit_test(only_a_near_name_is_suggested),
       cmocka_unit_test(failed_write_leaves_the_earlier_file_and_nothing_else),
