@@ -95,3 +95,17 @@ def test_a_program_with_another_threads_open_block_is_refused():
     may_close.set()
     thread.join()
     assert ol.Executor(program).infer({x: 3}, ["y"]) == [-3]
+
+
+def test_the_child_multiplies_though_another_thread_was_within_openblas():
+    program = ol.Program()
+    x = program.input("x", [400, 24, 24], "float64")
+    squares, ones = x @ x, np.ones(x.shape)
+    executor = ol.Executor(program, threads=1)
+
+    def child():
+        assert (ol.Executor(program, threads=1).infer({x: ones}, [squares])[0] == 24).all()
+
+    with meanwhile(lambda: executor.infer({x: ones}, [squares])):
+        for _ in range(50):
+            in_child(child)
