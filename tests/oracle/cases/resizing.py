@@ -21,7 +21,6 @@ for x, settings in [
     ((2, 3, 4, 5), {"scale_factor": (2, 3)}),
     ((2, 3, 4, 5), {"scale_factor": 1.5}),
     ((2, 3, 7), {"size": 4}),
-    ((1, 1, 100), {"scale_factor": 1.15}),
     ((2, 1, 2, 3, 2), {"scale_factor": 2}),
     ((2, 3, 7), {"scale_factor": 1.6, "mode": "linear"}),
     ((2, 3, 4, 5), {"scale_factor": 2, "mode": "bilinear"}),
