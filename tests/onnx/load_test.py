@@ -316,3 +316,75 @@ def test_without_the_onnx_package_the_extra_is_named():
     code = "import sys; sys.modules['onnx'] = None; import oarlock as ol; ol.onnx"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert re.search(r"ModuleNotFoundError: .*oarlock\[onnx\]", done.stderr)
+
+
+def test_a_program_does_not_run_without_its_weights(tmp_path):
+    program, state = ol.onnx.load(perceptron())
+    program.save(tmp_path / "model.pbtxt")
+    feeds = {"x": normal(2, 3)}
+    for each in program, ol.load(tmp_path / "model.pbtxt"):
+        with pytest.raises(ol.Error, match="state=.*--init-from"):
+            ol.Executor(each).infer(feeds, "y")
+        assert ol.Executor(each, state=state).infer(feeds, "y")[0].shape == (2, 2)
+
+
+def test_nothing_is_saved_over_the_files_that_a_model_came_from(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(perceptron(), path, save_as_external_data=True, location="w.bin", size_threshold=0)
+    executor = executor_of(path)
+    for name in "model.onnx", "w.bin":
+        before = (tmp_path / name).read_bytes()
+        with pytest.raises(ol.Error, match=name):
+            executor.save(tmp_path / name)
+        assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "s = SplitToSequence<axis = 1>(x, two) y = SequenceAt(s, last)",
+        "s = SplitToSequence<axis = -1>(x, lengths) t = Identity(s) y = SequenceAt(t, last)",
+        "s = SplitToSequence<axis = 1, keepdims = 0>(x) y = SequenceAt(s, two)",
+        """s = SplitToSequence<axis = 1>(x) t = SequenceErase(s, two) u = SequenceErase(t)
+        v = SequenceInsert(u, x, last) y = ConcatFromSequence<axis = 1>(v)""",
+        "s = SequenceConstruct(x, x) n = SequenceLength(s) y = Gather<axis = 1>(x, n)",
+        """none = SequenceEmpty() go = Constant<value = bool {1}>()
+        s = Loop<body = turn (int64 i, bool c, seq(float[n]) a) => (bool again, seq(float[n]) b) {
+            column = Gather<axis = 1>(x, i) b = SequenceInsert(a, column) again = Identity(c)
+        }>(two, go, none)
+        y = ConcatFromSequence<axis = -1, new_axis = 1>(s)""",
+    ],
+)
+def test_sequences_are_as_in_onnx_runtime(nodes):
+    integers = {"two": np.array(2), "last": np.array(-1), "lengths": np.array([1, 4])}
+    model = model_of(f"(float[n, 5] x) => (float[] y) {{ {nodes} }}", **integers)
+    feeds = {"x": normal(3, 5)}
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(["y"], feeds)
+    assert_array_equal(executor_of(model).infer(feeds, "y")[0], expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("y = SequenceAt(s, two)", "no position 2 in a sequence of 2 tensors"),
+        ("y = SequenceAt(s, i)", "computed from 'i': give `inputs`"),
+        ("y = SequenceAt(x, two)", "input 'x' must be a sequence"),
+        ("y = Relu(s)", "input 's' is a sequence"),
+        ("y = Identity(s)", "'y' is a sequence"),
+        ("t = SplitToSequence(x, two) y = SequenceAt(t, two)", "size batch is open"),
+    ],
+)
+def test_a_sequence_must_be_known_while_loading(nodes, message):
+    text = f"(float[n] x, int64 i) => (float[] y) {{ s = SequenceConstruct(x, x) {nodes} }}"
+    with pytest.raises(ol.ProgramError, match=message):
+        ol.onnx.load(model_of(text, two=np.array(2)))
+
+
+def test_statistics_that_a_file_shares_with_a_weight_do_not_move_it():
+    text = """(float[n, 1] x) => (float[n, 1] y) {
+        h = BatchNormalization(x, gain, shift, zero, var)
+        y = Add(h, zero)
+    }"""
+    executor = executor_of(model_of(text, gain=[1], shift=[0], zero=[0], var=[1]))
+    executor.step({"x": [[1], [3]]}, "y")
+    assert_allclose([executor.state["zero"], executor.state["h.running_mean"]], [[0], [0.2]])

@@ -37,11 +37,17 @@ def _numbers(array: Array) -> Array:
     return array
 
 
+def _wrapped(number: Any) -> Any:
+    """What int64 arithmetic makes of a result that is too large for it."""
+    return (number + 2**63) % 2**64 - 2**63 if isinstance(number, int) else number
+
+
 def _elementwise(function: Callable[[Any, Any], Any]) -> Callable[[Node, Array, Array], Array]:
     """`function` gets Python's integers and open sizes."""
 
     def fold(node: Node, x: Array, y: Array) -> Array:
-        results = _tensors.known(np.asarray(np.frompyfunc(function, 2, 1)(x, y), object))
+        results = np.frompyfunc(lambda a, b: _wrapped(function(a, b)), 2, 1)(x, y)
+        results = _tensors.known(np.asarray(results, object))
         if node.type in _COMPARISONS:
             return results.astype(bool)
         return results if _tensors.is_open(results) else results.astype(_tensors.dtype_of(x))

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import numpy_helper, version_converter
+from onnx import version_converter
 
 import oarlock as ol
 from oarlock import _arrays
 from oarlock._arrays import Array
 from oarlock._library import FilePath
 from oarlock._value import listed
-from oarlock.onnx import _opsets, _tensors
+from oarlock.onnx import _opsets, _pytorch, _tensors, _weights
 from oarlock.onnx._model import Model
 from oarlock.onnx._scope import Scope
-from oarlock.onnx._tensors import Tensor, Weight
+from oarlock.onnx._tensors import Tensor
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
-
-_ROLE = "pkg.torch.export.graph_signature.InputSpec.kind"
 
 
 def load(
@@ -49,22 +46,38 @@ def load(
     """
     place = "the ONNX model" if isinstance(source, onnx.ModelProto) else os.fsdecode(source)
     try:
-        proto = source if isinstance(source, onnx.ModelProto) else _read(place)
-        return _translate(upgraded(proto), inputs or {}, outputs, listed(frozen))
+        proto, files = (source, []) if isinstance(source, onnx.ModelProto) else _read(place)
+        program, state = _translate(upgraded(proto), inputs or {}, outputs, listed(frozen))
     except ol.Error as error:
         error.args = (f"{place}: {error}",)
         raise
+    for file in files:
+        program._add_source(file)
+    return program, state
 
 
-def _read(path: str) -> onnx.ModelProto:
+def _read(path: str) -> tuple[onnx.ModelProto, list[str]]:
+    """A model, and the files that it is in."""
     try:
-        return onnx.load(path, format="protobuf")
+        proto, folder = onnx.load(path, "protobuf", load_external_data=False), os.path.dirname(path)
+        entries = [entry for tensor in _stored(proto.graph) for entry in tensor.external_data]
+        locations = {entry.value for entry in entries if entry.key == "location"}
+        onnx.load_external_data_for_model(proto, os.path.abspath(folder))
+        return proto, [path, *(os.path.join(folder, location) for location in sorted(locations))]
     except OSError as error:
         raise ol.FileError(error.strerror or str(error)) from None
     except DecodeError:
         raise ol.ProgramError("this is not an ONNX model, or it is damaged") from None
     except (onnx.checker.ValidationError, ValueError) as error:
         raise ol.FileError(f"its external data cannot be read: {error}") from None
+
+
+def _stored(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for node in graph.node:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for subgraph in _opsets.subgraphs(node):
+            yield from _stored(subgraph)
 
 
 def upgraded(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -99,68 +112,29 @@ def _translate(
 
     values = [item for item in given.values() if isinstance(item, ol.Value)]
     model = Model(values[0].program if values else ol.Program(graph.name), functions)
-    scope = Scope(model, opsets, _initializers(graph))
+    tensors, nodes = _weights.read(proto, nodes)
+    scope = Scope(model, opsets, dict(tensors))
     _declare_inputs(scope, graph, given)
-    nodes = _unshared(scope, nodes) if proto.producer_name == "pytorch" else nodes
-    _freeze(scope.tensors.values(), frozen)
+    _weights.freeze(tensors.values(), frozen)
     for node in nodes:
         scope.add(node, keep_names=True)
-    results = [model.name(model.value_of(scope[name]), name) for name in wanted]
+    results = [model.name(model.value_of(scope.tensor(name)), name) for name in wanted]
     if not values:  # A program that the model joins has outputs of its own.
         model.program.output(*results)
+    if _pytorch.is_traced(proto):
+        _warn_of_possible_buffers(model)
     return model.program, model.state
 
 
-# ---- Weights ------------------------------------------------------------------------------------
-
-
-def _initializers(graph: onnx.GraphProto) -> dict[str, Tensor]:
-    if graph.sparse_initializer:
-        raise ol.ProgramError("sparse initializers are not supported")
-    # PyTorch marks its parameters and buffers, and stores literals, such as a 0.5, beside them.
-    roles = {
-        each.name: entry.value
-        for each in (*graph.value_info, *graph.input)
-        for entry in each.metadata_props
-        if entry.key == _ROLE
-    }
-    tensors: dict[str, Tensor] = {}
-    for each in graph.initializer:
-        try:
-            array = numpy_helper.to_array(each)
-        except (ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
-            raise ol.ProgramError(f"initializer {each.name!r} is damaged: {error}") from None
-        is_literal = roles and each.name not in roles and array.size == 1 and "." not in each.name
-        if is_literal or not _arrays.is_floating(array.dtype.name):
-            tensors[each.name] = array
-        else:
-            is_mask = not np.isfinite(array).all()
-            trainable = roles.get(each.name, "PARAMETER") == "PARAMETER" and not is_mask
-            tensors[each.name] = Weight(each.name, array, trainable)
-    return tensors
-
-
-def _unshared(scope: Scope, nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """PyTorch stores weights that happen to be equal once, and names the others by Identity."""
-    others = []
-    for node in nodes:
-        original = scope.tensors.get(node.input[0]) if node.op_type == "Identity" else None
-        if isinstance(original, Weight) and not node.metadata_props:
-            name = node.output[0]
-            scope.tensors[name] = Weight(name, original.array, original.trainable)
-        else:
-            others.append(node)
-    return others
-
-
-def _freeze(tensors: Iterable[Tensor], patterns: list[str]) -> None:
-    weights = [tensor for tensor in tensors if isinstance(tensor, Weight)]
-    for pattern in patterns:
-        matches = [weight for weight in weights if fnmatchcase(weight.name, pattern)]
-        if not matches:
-            raise ol.ArgumentError(f"no weight matches {pattern!r}")
-        for weight in matches:
-            weight.trainable = False
+def _warn_of_possible_buffers(model: Model) -> None:
+    trained = [each.name for each in model.program.parameters() if each.name in model.state]
+    if names := [name for name in trained if not _pytorch.is_named_as_layers_are(name)]:
+        warnings.warn(
+            "PyTorch's older exporter does not say which tensors are buffers, so these will be "
+            f"trained along with the layers' weights and biases: {', '.join(names)}. Name any "
+            "that are buffers in `frozen` or --freeze",
+            stacklevel=4,
+        )
 
 
 # ---- Inputs -------------------------------------------------------------------------------------
@@ -169,11 +143,14 @@ def _freeze(tensors: Iterable[Tensor], patterns: list[str]) -> None:
 def _declare_inputs(
     scope: Scope, graph: onnx.GraphProto, given: Mapping[str, ol.Value | ArrayLike]
 ) -> None:
-    fed = [each for each in graph.input if each.name not in scope.tensors]
+    stored = {each.name for each in graph.initializer}
+    fed = [each for each in graph.input if each.name not in stored]
     if unknown := given.keys() - {each.name for each in fed} - scope.tensors.keys():
         names = ", ".join(repr(each.name) for each in fed)
         raise ol.ArgumentError(f"it has no input {min(unknown)!r}, only {names}")
-    dtypes = {name: _tensors.dtype_of(scope[name]) for name in given if name in scope.tensors}
+    dtypes = {
+        name: _tensors.dtype_of(scope.tensor(name)) for name in given if name in scope.tensors
+    }
     batch = _batch_name(fed)
     for each in fed:
         try:

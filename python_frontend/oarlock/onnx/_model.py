@@ -11,7 +11,7 @@ import oarlock as ol
 from oarlock._arrays import Array
 from oarlock._library import encode, lib
 from oarlock.onnx import _tensors
-from oarlock.onnx._tensors import Tensor, Weight
+from oarlock.onnx._tensors import Item, TensorList, Weight
 
 _T = TypeVar("_T")
 
@@ -32,7 +32,9 @@ class Model:
     def input(self, name: str, shape: list[int | str], dtype: str) -> ol.Value:
         return self._named(name, lambda: self.program.input(name, shape, dtype))
 
-    def value_of(self, tensor: Tensor) -> ol.Value:
+    def value_of(self, tensor: Item) -> ol.Value:
+        if isinstance(tensor, TensorList):
+            raise ol.ProgramError("a sequence cannot be here: only a tensor can")
         if isinstance(tensor, ol.Value):
             return tensor
         if not isinstance(tensor, Weight):
@@ -45,7 +47,7 @@ class Model:
     def _declare(self, weight: Weight) -> ol.Value:
         shape, dtype = weight.array.shape, weight.array.dtype
         return self.program.parameter(
-            weight.name, shape=shape, dtype=dtype, trainable=weight.trainable
+            weight.name, shape=shape, dtype=dtype, trainable=weight.trainable, pretrained=True
         )
 
     def forget_failed(self) -> None:

@@ -14,27 +14,30 @@ import oarlock as ol
 from oarlock import _walk
 from oarlock._arrays import Array
 from oarlock.onnx import _tensors
-from oarlock.onnx._tensors import Extent, Tensor, Weight
+from oarlock.onnx._tensors import Extent, Item, Tensor, TensorList, Weight
 
 if TYPE_CHECKING:
     from oarlock.onnx._scope import Scope
 
 # One for each output. Those that the node does not ask for may be None, or left off the end.
-Results: TypeAlias = "Tensor | Sequence[Tensor | None]"
+Results: TypeAlias = "Item | Sequence[Item | None]"
 Rule: TypeAlias = "Callable[[Node], Results]"
 _R = TypeVar("_R", bound=Rule)
 
 RULES: dict[str, Rule] = {}
 # The operators whose rules must run even when every input is known.
 NEVER_FOLDED: set[str] = set()
+# The operators whose rules see half types as float32. Their results are rounded once, at the end.
+WIDENING: set[str] = set()
 
 
-def rule(*op_types: str, folds: bool = True) -> Callable[[_R], _R]:
+def rule(*op_types: str, folds: bool = True, widens: bool = False) -> Callable[[_R], _R]:
     """Make a function the rule for some operators, in all their versions from opset 11."""
 
     def register(function: _R) -> _R:
         RULES.update(dict.fromkeys(op_types, function))
         NEVER_FOLDED.update(() if folds else op_types)
+        WIDENING.update(op_types if widens else ())
         return function
 
     return register
@@ -56,7 +59,7 @@ class Node:
     proto: onnx.NodeProto
     schema: onnx.defs.OpSchema
     attributes: dict[str, AttributeProto]
-    inputs: list[Tensor | None]
+    inputs: list[Item | None]
 
     @property
     def type(self) -> str:
@@ -112,10 +115,22 @@ class Node:
         tensor = self.inputs[index] if index < len(self.inputs) else None
         if tensor is None:
             self.fail(f"input {index} is missing")
+        if isinstance(tensor, TensorList):
+            self.fail(f"input {self.proto.input[index]!r} is a sequence, and must be a tensor")
         return tensor
 
+    def sequence(self, index: int) -> list[Tensor]:
+        item = self.inputs[index]
+        if not isinstance(item, TensorList):
+            self.fail(f"input {self.proto.input[index]!r} must be a sequence")
+        return item.tensors
+
     def value(self, index: int) -> ol.Value:
-        return self.scope.model.value_of(self.tensor(index))
+        return self._operand(self.tensor(index))
+
+    def _operand(self, tensor: Tensor) -> ol.Value:
+        value = self.scope.model.value_of(tensor)
+        return _tensors.widened(value) if self.type in WIDENING else value
 
     def optional(self, index: int) -> ol.Value | None:
         return self.value(index) if self.has(index) else None
@@ -123,17 +138,19 @@ class Node:
     def values(self) -> list[ol.Value]:
         return [self.value(index) for index in range(len(self.inputs))]
 
-    def untrained(self, index: int) -> ol.Value:
-        """An input that is no parameter even if it is an initializer, such as class weights."""
+    def _untrained(self, index: int) -> Tensor:
         tensor = self.tensor(index)
-        return self.constant(tensor.array) if isinstance(tensor, Weight) else self.value(index)
+        return tensor.array if isinstance(tensor, Weight) and not tensor.is_parameter else tensor
+
+    def untrained(self, index: int) -> ol.Value:
+        """An input, such as class weights, that is no parameter unless the file says that it is."""
+        return self._operand(self._untrained(index))
 
     def setting(self, index: int) -> Any:
         """An untrained scalar, such as a bound: a number if it can be, and otherwise a value."""
         if not self.has(index):
             return None
-        tensor = self.tensor(index)
-        array = tensor.array if isinstance(tensor, Weight) else tensor
+        array = self._untrained(index)
         if isinstance(array, np.ndarray) and array.size == 1:
             return array.item()
         value = self.untrained(index)

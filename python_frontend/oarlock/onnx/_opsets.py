@@ -30,7 +30,6 @@ EXPANDED = frozenset(
         "HannWindow",
         "LinearAttention",
         "LogCumSumExp",
-        "MeanVarianceNormalization",
         "RotaryEmbedding",
         "SwiGLU",
     }
@@ -150,7 +149,7 @@ def body_of(node: Node) -> onnx.FunctionProto:
     body = schema.get_context_dependent_function_with_opset_version(
         nearest(schema.context_dependent_function_opset_versions),
         call.SerializeToString(),
-        [_type_of(tensor).SerializeToString() for tensor in node.inputs],
+        [_type_of(node, index).SerializeToString() for index in range(len(node.inputs))],
     )
     if not body:
         node.fail("ONNX does not define it for these inputs and attributes")
@@ -158,8 +157,9 @@ def body_of(node: Node) -> onnx.FunctionProto:
     return function
 
 
-def _type_of(tensor: _tensors.Tensor | None) -> onnx.TypeProto:
-    if tensor is None:
+def _type_of(node: Node, index: int) -> onnx.TypeProto:
+    if not node.has(index):
         return onnx.TypeProto()
+    tensor = node.tensor(index)
     shape = [size if isinstance(size, int) else str(size) for size in _tensors.shape_of(tensor)]
     return onnx.helper.make_tensor_type_proto(_tensors.CODES[_tensors.dtype_of(tensor)], shape)

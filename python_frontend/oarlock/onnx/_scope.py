@@ -15,11 +15,11 @@ from onnx import AttributeProto, numpy_helper
 
 import oarlock as ol
 from oarlock import _program
-from oarlock._arrays import Array
+from oarlock._arrays import Array, is_floating
 from oarlock.onnx import _folding, _opsets, _tensors
 from oarlock.onnx._model import Model
-from oarlock.onnx._node import NEVER_FOLDED, RULES, Node, Results
-from oarlock.onnx._tensors import Tensor
+from oarlock.onnx._node import NEVER_FOLDED, RULES, WIDENING, Node, Results
+from oarlock.onnx._tensors import Item, Tensor, TensorList
 
 _MOST_FOLDED = 1024  # Elements. Larger constants stay as the ops that make them.
 
@@ -28,15 +28,21 @@ _MOST_FOLDED = 1024  # Elements. Larger constants stay as the ops that make them
 class Scope:
     model: Model
     opsets: Mapping[str, int]
-    tensors: MutableMapping[str, Tensor] = field(default_factory=dict)
+    tensors: MutableMapping[str, Item] = field(default_factory=dict)
     # In a function's body: the call's attributes, and the functions that are under way.
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     callers: tuple[onnx.FunctionProto, ...] = ()
 
-    def __getitem__(self, name: str) -> Tensor:
+    def __getitem__(self, name: str) -> Item:
         if name not in self.tensors:
             raise ol.ProgramError(f"no input, initializer or earlier node gives {name!r}")
         return self.tensors[name]
+
+    def tensor(self, name: str) -> Tensor:
+        item = self[name]
+        if isinstance(item, TensorList):
+            raise ol.ProgramError(f"{name!r} is a sequence, and only a tensor can be here")
+        return item
 
     def add(self, proto: onnx.NodeProto, *, keep_names: bool = False) -> None:
         with _blamed(proto):
@@ -56,20 +62,20 @@ class Scope:
         names = [str(index) for index in range(len(inputs))]
         scope = Scope(self.model, self.opsets, dict(zip(names, inputs, strict=True)))
         scope.add(onnx.helper.make_node(op_type, names, ["result"], **attributes))
-        return scope["result"]
+        return scope.tensor("result")
 
-    def inline(self, graph: onnx.GraphProto, arguments: Sequence[Tensor]) -> list[Tensor]:
+    def inline(self, graph: onnx.GraphProto, arguments: Sequence[Item]) -> list[Item]:
         """Add the nodes of a branch or of a loop's body, and return its outputs."""
         if len(arguments) != len(graph.input):
             raise ol.ProgramError(
                 f"graph {graph.name!r} takes {len(graph.input)} inputs, not {len(arguments)}"
             )
-        own: dict[str, Tensor] = {t.name: numpy_helper.to_array(t) for t in graph.initializer}
+        own: dict[str, Item] = {t.name: numpy_helper.to_array(t) for t in graph.initializer}
         own.update(zip((each.name for each in graph.input), arguments, strict=True))
         inner = replace(self, tensors=ChainMap(own, self.tensors))
         return inner._run(graph.node, [each.name for each in graph.output])
 
-    def _run(self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str]) -> list[Tensor]:
+    def _run(self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str]) -> list[Item]:
         for proto in _opsets.needed(nodes, outputs):
             self.add(proto)
         return [self[name] for name in outputs]
@@ -87,7 +93,7 @@ class Scope:
             return self.expand(node)
         if (folded := _folding.fold(node)) is not None:
             return folded
-        return self._computed(node) or RULES[node.type](node)
+        return self._computed(node) or _by_rule(node)
 
     def _attributes(self, proto: onnx.NodeProto) -> Iterator[tuple[str, AttributeProto]]:
         for attribute in proto.attribute:
@@ -104,7 +110,7 @@ class Scope:
         ):
             return None
         model = Model(ol.Program())
-        listed = _listed(RULES[node.type](replace(node, scope=Scope(model, self.opsets))))
+        listed = _by_rule(replace(node, scope=Scope(model, self.opsets)))
         values = [model.value_of(result) for result in listed if result is not None]
         if len(values) < len(listed) or any(
             math.prod(node.fixed(value.shape)) > _MOST_FOLDED for value in values
@@ -120,17 +126,22 @@ class Scope:
 
     # ---- Functions ------------------------------------------------------------------------------
 
-    def expand(self, node: Node) -> list[Tensor | None]:
-        """Add the nodes that ONNX defines an operator by."""
-        return self._call(_opsets.body_of(node), node.proto, node.inputs, node.attributes)
+    def expand(self, node: Node) -> list[Item | None]:
+        """Add the nodes that ONNX defines an operator by, which compute half types in float32."""
+        inputs = [
+            _tensors.widened(node.value(index)) if _half_type(node, index) else item
+            for index, item in enumerate(node.inputs)
+        ]
+        body = _opsets.body_of(replace(node, inputs=inputs))
+        return _rounded(node, self._call(body, node.proto, inputs, node.attributes))
 
     def _call(
         self,
         function: onnx.FunctionProto,
         proto: onnx.NodeProto,
-        inputs: Sequence[Tensor | None],
+        inputs: Sequence[Item | None],
         arguments: Mapping[str, AttributeProto],
-    ) -> list[Tensor | None]:
+    ) -> list[Item | None]:
         if any(caller is function for caller in self.callers):
             raise ol.ProgramError("the function calls itself")
         given = {n: x for n, x in zip(function.input, inputs, strict=False) if x is not None}
@@ -144,8 +155,35 @@ class Scope:
         return [by_name.get(own) for own in function.output]
 
 
-def _listed(results: Results) -> Sequence[Tensor | None]:
+def _listed(results: Results) -> Sequence[Item | None]:
     return results if isinstance(results, Sequence) else [results]
+
+
+def _by_rule(node: Node) -> Sequence[Item | None]:
+    results = _listed(RULES[node.type](node))
+    return _rounded(node, results) if node.type in WIDENING else results
+
+
+def _half_type(node: Node, index: int) -> str | None:
+    dtype = _tensors.dtype_of(node.tensor(index)) if node.has(index) else None
+    return dtype if dtype in _tensors.HALF_TYPES else None
+
+
+def _rounded(node: Node, results: Sequence[Item | None]) -> list[Item | None]:
+    """Round each result that the operator's schema gives the type of a half input. One whose type
+    no input has takes that of the first."""
+    ports = enumerate(node.schema.inputs)
+    halves = {port.type_str: _half_type(node, index) for index, port in ports if node.has(index)}
+
+    def rounded(result: Item | None, type_name: str) -> Item | None:
+        dtype = halves.get(type_name, _half_type(node, 0))
+        if result is None or dtype is None:
+            return result
+        value = node.scope.model.value_of(result)
+        return _tensors.cast(value, dtype) if is_floating(value.dtype) else value
+
+    pairs = zip(results, node.schema.outputs, strict=False)
+    return [rounded(result, port.type_str) for result, port in pairs]
 
 
 def _without(absent: set[str], proto: onnx.NodeProto) -> onnx.NodeProto:

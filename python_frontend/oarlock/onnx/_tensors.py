@@ -22,6 +22,7 @@ CODES: dict[str, int] = {
     "uint8": TensorProto.UINT8,
     "bool": TensorProto.BOOL,
 }
+HALF_TYPES = ("float16", "bfloat16")
 _NAMES = {code: name for name, code in CODES.items()}
 
 
@@ -32,10 +33,25 @@ class Weight:
     name: str
     array: Array
     trainable: bool = True
+    origins: tuple[str, ...] = ()  # PyTorch's names for the tensors that it is, or was made from.
+    is_parameter: bool = False  # The file says so, and so it learns even as a bound or an exponent.
+    is_frozen: bool = False  # By the user.
+
+    @property
+    def is_original(self) -> bool:
+        return self.origins == (self.name,)
+
+
+@dataclass
+class TensorList:
+    """What ONNX calls a sequence."""
+
+    tensors: list[Tensor]
 
 
 # An array is known while loading. One of objects is int64, with open sizes among its numbers.
 Tensor: TypeAlias = "ol.Value | Weight | Array"
+Item: TypeAlias = "Tensor | TensorList"
 Extent: TypeAlias = "int | ol.Size"
 
 
@@ -87,4 +103,4 @@ def cast(x: ol.Value, dtype: str) -> ol.Value:
 
 def widened(x: ol.Value) -> ol.Value:
     """Half types compute in float32."""
-    return ol.cast(x, "float32") if x.dtype in ("float16", "bfloat16") else x
+    return ol.cast(x, "float32") if x.dtype in HALF_TYPES else x

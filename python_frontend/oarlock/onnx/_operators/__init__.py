@@ -14,5 +14,7 @@ from oarlock.onnx._operators import (  # noqa: F401
     recurrent,
     reduction,
     resize,
+    sequence,
     source,
+    trigonometry,
 )

@@ -2,30 +2,52 @@
 
 from __future__ import annotations
 
+import math
+
 import oarlock as ol
+from oarlock._arrays import is_floating
 from oarlock.onnx._node import Node, Results, rule
 from oarlock.onnx._operators.arithmetic import formula
-from oarlock.onnx._tensors import cast, dtype_of, widened
+from oarlock.onnx._tensors import cast
 
 
 def hard_sigmoid(x: ol.Value, alpha: float, beta: float) -> ol.Value:
     return ol.clip(ol.scale(x, alpha, beta), 0, 1)
 
 
+def _celu(node: Node, x: ol.Value) -> ol.Value:
+    alpha, is_positive = node["alpha"], x > 0
+    return ol.where(is_positive, x, alpha * ol.expm1(ol.where(is_positive, 0, x) / alpha))
+
+
+def _hard_swish(node: Node, x: ol.Value) -> ol.Value:
+    return x * ol.where(x <= -3, 0, ol.where(x >= 3, 1, (x + 3) / 6))
+
+
 def _shrink(node: Node, x: ol.Value) -> ol.Value:
     bound, bias = node["lambd"], node["bias"]
-    return ol.where(x < -bound, x + bias, ol.where(x > bound, x - bias, 0))
+    if is_floating(x.dtype):
+        return ol.where(x < -bound, x + bias, ol.where(x > bound, x - bias, 0))
+    # Integers stay exact, and their results are rounded toward zero.
+    wide, bound = cast(x, "int64"), math.floor(bound)
+
+    def shifted(amount: float) -> ol.Value:
+        below = wide + math.floor(amount)
+        return ol.where(below < 0, wide + math.ceil(amount), below)
+
+    y = ol.where(wide < -bound, shifted(bias), ol.where(wide > bound, shifted(-bias), 0))
+    return cast(y, x.dtype)
 
 
 def _swish(node: Node, x: ol.Value) -> ol.Value:
     return ol.silu(x) if node["alpha"] == 1 else x * ol.sigmoid(node["alpha"] * x)
 
 
-formula("Celu", lambda node, x: node["alpha"] * ol.elu(x / node["alpha"]))
+formula("Celu", _celu)
 formula("Elu", lambda node, x: ol.elu(x, node["alpha"]))
 formula("Gelu", lambda node, x: ol.gelu(x, node["approximate"]))
 formula("HardSigmoid", lambda node, x: hard_sigmoid(x, node["alpha"], node["beta"]))
-formula("HardSwish", lambda node, x: x * hard_sigmoid(x, 1 / 6, 0.5))
+formula("HardSwish", _hard_swish)
 formula("LeakyRelu", lambda node, x: ol.leaky_relu(x, node["alpha"]))
 formula("Mish", lambda node, x: x * ol.tanh(ol.softplus(x)))
 formula("Selu", lambda node, x: node["gamma"] * ol.elu(x, node["alpha"]))
@@ -35,23 +57,22 @@ formula("Swish", _swish)
 formula("ThresholdedRelu", lambda node, x: ol.where(x > node["alpha"], x, 0))
 
 
-@rule("PRelu")
+@rule("PRelu", widens=True)
 def prelu(node: Node) -> ol.Value:
     x, slope = node.values()
-    return ol.where(x > 0, x, slope * x)
+    return ol.where(x > 0, x, slope * ol.where(x > 0, 0, x))
 
 
 def log_softmax(x: ol.Value, axis: int) -> ol.Value:
     """ONNX wants the logarithm of a probability near 1 in full, so the 1 stays out of the sum."""
-    wide = widened(x)
-    shifted = wide - ol.stop_gradient(ol.max(wide, axis, keepdims=True))
+    shifted = x - ol.stop_gradient(ol.max(x, axis, keepdims=True))
     is_top = shifted == 0
     rest = ol.sum(ol.where(is_top, ol.expm1(shifted), ol.exp(shifted)), axis, keepdims=True)
-    ties = ol.sum(ol.cast(is_top, wide.dtype), axis, keepdims=True) - 1
-    return cast(shifted - ol.log1p(rest + ties), x.dtype)
+    ties = ol.sum(ol.cast(is_top, x.dtype), axis, keepdims=True) - 1
+    return shifted - ol.log1p(rest + ties)
 
 
-@rule("Softmax", "LogSoftmax", "Hardmax")
+@rule("Softmax", "LogSoftmax", "Hardmax", widens=True)
 def softmax(node: Node) -> Results:
     def along(x: ol.Value, axis: int) -> ol.Value:
         if node.type != "Hardmax":
@@ -59,8 +80,6 @@ def softmax(node: Node) -> Results:
         chosen = ol.argmax(x, axis, keepdims=True)
         return ol.cast(node.positions(x.shape[axis], axis, x.ndim) == chosen, x.dtype)
 
-    if (node.type, node.version, dtype_of(node.tensor(0))) == ("Softmax", 13, "float16"):
-        return node.scope.expand(node)  # ONNX's definition rounds at each step.
     x = node.value(0)
     axis = node.axis(node["axis"], x.ndim)
     if node.version >= 13 or axis == x.ndim - 1:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import oarlock as ol
 from oarlock._arrays import is_floating
-from oarlock.onnx._node import RULES, Node, rule
-from oarlock.onnx._tensors import CODES, Tensor, cast, dtype_named_by, dtype_of, widened
+from oarlock.onnx import _pytorch
+from oarlock.onnx._node import Node, rule
+from oarlock.onnx._tensors import CODES, Tensor, cast, dtype_named_by, dtype_of
 
-# The operators that are one op, with the same inputs and no attributes. Export reads this too.
+# The operators that are one op, with the same inputs and no attributes.
 SAME = {
     "Abs": "abs",
     "Add": "add",
@@ -55,53 +57,21 @@ def same(node: Node) -> ol.Value:
 
 
 def formula(op_type: str, function: Callable[[Node, ol.Value], ol.Value]) -> None:
-    """Define an operator of one input by several ops. A half type is rounded once, at the end."""
-
-    def rounded_once(node: Node) -> ol.Value:
-        x = node.value(0)
-        return cast(function(node, widened(x)), x.dtype)
-
-    RULES[op_type] = rounded_once
+    """Define an operator of one input by several ops."""
+    rule(op_type, widens=True)(lambda node: function(node, node.value(0)))
 
 
-def _asinh(x: ol.Value) -> ol.Value:
-    sign = ol.where(x < 0, ol.full_like(x, -1), 1)
-    size = x * sign
-    near = ol.minimum(size, 1e9)  # Its square must not overflow, and beyond this the ratio is 1.
-    return sign * ol.log1p(size + size * (near / (1 + ol.sqrt(1 + near * near))))
+@rule("Sum", "Mean", widens=True)
+def total(node: Node) -> ol.Value:
+    result = functools.reduce(ol.add, node.values())
+    return result if node.type == "Sum" else result / len(node.inputs)
 
 
-def _atan(x: ol.Value) -> ol.Value:
-    """Halve the angle three times, after which a short series has double precision."""
-    x = ol.clip(x, -1e18, 1e18)
-    for _ in range(3):
-        x = x / (1 + ol.sqrt(1 + x * x))
-    square, series = x * x, ol.full_like(x, 0)
-    for power in range(23 if x.dtype == "float64" else 11, 0, -2):
-        series = 1 / power - square * series
-    return 8 * x * series
-
-
-formula("Tan", lambda node, x: ol.sin(x) / ol.cos(x))
-formula("Asin", lambda node, x: 2 * _atan(x / (1 + ol.sqrt((1 - x) * (1 + x)))))
-formula("Acos", lambda node, x: 2 * _atan(ol.sqrt((1 - x) / (1 + x))))
-formula("Atan", lambda node, x: _atan(x))
-formula("Sinh", lambda node, x: (ol.expm1(x) - ol.expm1(-x)) / 2)
-formula("Cosh", lambda node, x: (ol.exp(x) + ol.exp(-x)) / 2)
-formula("Asinh", lambda node, x: _asinh(x))
-formula("Acosh", lambda node, x: ol.log1p(x - 1 + ol.sqrt(x - 1) * ol.sqrt(x + 1)))
-formula("Atanh", lambda node, x: (ol.log1p(x) - ol.log1p(-x)) / 2)
-
-
-@rule("Sum", "Max", "Min")
-def combination(node: Node) -> ol.Value:
-    combine = {"Sum": ol.add, "Max": ol.maximum, "Min": ol.minimum}[node.type]
-    return functools.reduce(combine, node.values())
-
-
-@rule("Mean")
-def mean(node: Node) -> ol.Value:
-    return functools.reduce(ol.add, node.values()) / len(node.inputs)
+@rule("Max", "Min")
+def extremum(node: Node) -> ol.Value:
+    if _pytorch.clamps_to_number(node.proto):
+        return _clipped(node.value(0), **{"low" if node.type == "Max" else "high": node.setting(1)})
+    return functools.reduce(ol.maximum if node.type == "Max" else ol.minimum, node.values())
 
 
 def _rounds_differently(x: ol.Value, y: ol.Value) -> ol.Value:
@@ -122,15 +92,29 @@ def modulo(node: Node) -> ol.Value:
     x, y = node.values()
     if not is_floating(x.dtype):
         return x % y - ol.where(_rounds_differently(x, y), y, 0) if node["fmod"] else x % y
-    dtype, x, y = x.dtype, cast(x, "float64"), cast(y, "float64")
-    size = abs(x) - ol.floor(abs(x / y)) * abs(y)
-    rest = ol.where(abs(x) < abs(y), x, size * ol.sign(x))
-    if not node["fmod"]:
-        rest = ol.where(rest == 0, 0 * ol.sign(y), ol.where((rest < 0) != (y < 0), rest + y, rest))
-    return cast(rest, dtype)
+    rest = ol.fmod(x, y)
+    if node["fmod"]:
+        return rest
+    # The result has the sign of y, even if it is zero.
+    signed_zero = ol.where(y < 0, -(0 - rest), rest + 0)
+    return ol.where(rest == 0, signed_zero, ol.where((rest < 0) != (y < 0), rest + y, rest))
 
 
-@rule("Pow")
+def _integer_power(node: Node, x: ol.Value, exponent: ol.Value) -> ol.Value:
+    """Exponentiation by squaring, with a turn for each bit of an int64 exponent."""
+
+    def turn(carry: list[ol.Value], bit: ol.Value) -> tuple[list[ol.Value], None]:
+        result, square = carry
+        is_set = ol.shift_right_logical(exponent, bit) % 2 == 1
+        return [ol.where(is_set, result * square, result), square * square], None
+
+    ones = ol.full_like(x + cast(exponent, x.dtype), 1)
+    (result, _), _ = ol.scan(turn, [ones, x], node.positions(63))
+    # A negative power is a fraction, which is rounded toward zero, unless it is of 1 or -1.
+    return ol.where((exponent < 0) & (abs(x) != 1), 0, result)
+
+
+@rule("Pow", widens=True)
 def power(node: Node) -> ol.Value:
     x, exponent = node.value(0), node.setting(1)
     if isinstance(exponent, int | float) and len(node.known(1).shape) <= x.ndim:
@@ -138,20 +122,29 @@ def power(node: Node) -> ol.Value:
             return ol.square(x)
         if is_floating(x.dtype):
             return x**exponent
-    y = node.value(1)
+    y = node.value(1) if is_floating(x.dtype) else node.untrained(1)
     if is_floating(x.dtype) and x.dtype == y.dtype:
         return x**y
-    result = cast(x, "float64") ** cast(y, "float64")
-    return cast(result, x.dtype)
+    if not is_floating(x.dtype) and not is_floating(y.dtype):
+        return _integer_power(node, x, cast(y, "int64"))
+    rounded = cast(cast(x, "float64") ** cast(y, "float64"), x.dtype)
+    if is_floating(x.dtype):
+        return rounded
+    whole = cast(y, "int64")
+    return ol.where(cast(whole, y.dtype) == y, _integer_power(node, x, whole), rounded)
+
+
+def _clipped(x: ol.Value, low: Any = None, high: Any = None) -> ol.Value:
+    """An element on a bound or beyond it gives its gradient to the bound, if that is computed."""
+    if not isinstance(low, ol.Value) and not isinstance(high, ol.Value):
+        return x if low is None and high is None else ol.clip(x, low, high)
+    x = x if low is None else ol.where(x <= low, low, x)
+    return x if high is None else ol.where(x >= high, high, x)
 
 
 @rule("Clip")
 def clip(node: Node) -> ol.Value:
-    x, low, high = node.value(0), node.setting(1), node.setting(2)
-    if isinstance(low, float) and isinstance(high, float):
-        return ol.clip(x, low, high)
-    x = x if low is None else ol.maximum(x, low)
-    return x if high is None else ol.minimum(x, high)
+    return _clipped(node.value(0), node.setting(1), node.setting(2))
 
 
 @rule("IsNaN")

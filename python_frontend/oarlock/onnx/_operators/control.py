@@ -11,12 +11,12 @@ import onnx
 import oarlock as ol
 from oarlock.onnx._node import ConstantNeededError, Node, Results, rule
 from oarlock.onnx._operators.layout import move_axis
-from oarlock.onnx._tensors import Tensor, is_open
+from oarlock.onnx._tensors import Item, Tensor, TensorList, is_open
 
 _MOST_TRIPS = 2**24  # Exporters write a `while` with the largest int64.
 
 
-def _values_of(node: Node, graph: onnx.GraphProto, arguments: Sequence[Tensor]) -> list[ol.Value]:
+def _values_of(node: Node, graph: onnx.GraphProto, arguments: Sequence[Item]) -> list[ol.Value]:
     return list(map(node.scope.model.value_of, node.scope.inline(graph, arguments)))
 
 
@@ -60,6 +60,26 @@ def scan(node: Node) -> Results:
     return list(states)
 
 
+def _is_true(condition: Item) -> bool:
+    return isinstance(condition, np.ndarray) and not is_open(condition) and bool(condition.item())
+
+
+def _loop_over_sequences(node: Node, going: Item, trips: int) -> Results:
+    """A sequence may grow at each turn, so the loop is unrolled, and must not depend on data."""
+    states = [item for item in node.inputs[2:] if item is not None]
+    stacks: list[list[ol.Value]] = [[] for _ in node["body"].output[1 + len(states) :]]
+    for count in range(trips):
+        if node.has(1) and not isinstance(going, np.ndarray):
+            node.fail("a loop that carries a sequence cannot end by a condition that is computed")
+        if node.has(1) and not _is_true(going):
+            break
+        going, *results = node.scope.inline(node["body"], [np.array(count), going, *states])
+        states, outputs = results[: len(states)], results[len(states) :]
+        for stack, output in zip(stacks, outputs, strict=True):
+            stack.append(node.scope.model.value_of(output))
+    return [*states, *map(ol.stack, stacks)]
+
+
 @rule("Loop", folds=False)
 def loop(node: Node) -> Results:
     """A scan over the trip count, in which nothing changes once the condition has been false."""
@@ -68,9 +88,11 @@ def loop(node: Node) -> Results:
     (trips,), body = node.sizes(0), node["body"]
     if isinstance(trips, int) and trips > _MOST_TRIPS:
         node.fail(f"its trip count, {trips}, is no bound to plan its memory by")
-    values = [node.value(index) for index in range(2, len(node.inputs))]
     start = node.tensor(1) if node.has(1) else np.array(True)
-    is_certain = isinstance(start, np.ndarray) and not is_open(start) and bool(start.item())
+    is_certain = _is_true(start)
+    if any(isinstance(item, TensorList) for item in node.inputs):
+        return _loop_over_sequences(node, start, *node.fixed([trips]))
+    values = [node.value(index) for index in range(2, len(node.inputs))]
     stacks_outputs = len(body.output) > 1 + len(values)
 
     def turn(carry: list[ol.Value], count: Tensor) -> tuple[Any, Any]:

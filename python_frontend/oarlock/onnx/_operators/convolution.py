@@ -8,6 +8,7 @@ import oarlock as ol
 from oarlock.onnx._node import Node, rule
 from oarlock.onnx._operators.layout import move_axis, reshape_to
 from oarlock.onnx._operators.window import Window
+from oarlock.onnx._tensors import cast, widened
 
 
 def _settings(node: Node, window: Window) -> dict[str, Any]:
@@ -29,8 +30,11 @@ def _on_planes(convolve: Any, x: ol.Value, weight: ol.Value, **settings: Any) ->
     return move_axis(reshape_to(y, [x.shape[0], x.shape[2], *y.shape[1:]]), 1, 2)
 
 
-def _with_bias(y: ol.Value, bias: ol.Value | None) -> ol.Value:
-    return y if bias is None else y + ol.expand_dims(bias, range(1, y.ndim - 1))
+def _finished(y: ol.Value, bias: ol.Value | None, dtype: str) -> ol.Value:
+    """Add the bias to a widened result, and round it."""
+    if bias is not None:
+        y = y + ol.expand_dims(widened(bias), range(1, y.ndim - 1))
+    return cast(y, dtype)
 
 
 @rule("Conv")
@@ -40,6 +44,7 @@ def convolution(node: Node) -> ol.Value:
     settings = _settings(node, window)
     if x.ndim < 5:
         return (ol.conv1d if x.ndim == 3 else ol.conv2d)(x, weight, bias, **settings)
+    dtype, x, weight = x.dtype, widened(x), widened(weight)
     depth = Window(*(each[:1] for each in vars(window).values()))
     taps = depth.taps(depth.counts(node.fixed(x.shape[2:3])))
     x = ol.pad(x, [*depth.before, *depth.after, 0, 0, 0, 0])
@@ -47,7 +52,7 @@ def convolution(node: Node) -> ol.Value:
         _on_planes(ol.conv2d, x[:, :, tap], weight[:, :, i], **settings)
         for i, (tap,) in enumerate(taps)
     ]
-    return _with_bias(ol.add_n(terms), bias)
+    return _finished(ol.add_n(terms), bias, dtype)
 
 
 @rule("ConvTranspose")
@@ -70,6 +75,7 @@ def transposed_convolution(node: Node) -> ol.Value:
         convolve = ol.conv_transpose1d if rank == 1 else ol.conv_transpose2d
         return convolve(x, weight, bias, output_padding=extras, **settings)
 
+    dtype, x, weight = x.dtype, widened(x), widened(weight)
     settings["padding"] = 0
     if rank < 3:
         whole = (ol.conv_transpose1d if rank == 1 else ol.conv_transpose2d)(
@@ -85,4 +91,4 @@ def transposed_convolution(node: Node) -> ol.Value:
         whole = ol.add_n(terms)
     ends = zip(window.before, window.after, extras, strict=True)
     widths = [width for before, after, extra in ends for width in (-before, extra - after)]
-    return _with_bias(ol.pad(whole, widths), bias)
+    return _finished(ol.pad(whole, widths), bias, dtype)

@@ -10,7 +10,7 @@ import oarlock as ol
 from oarlock._arrays import is_floating
 from oarlock.onnx._node import Node, Results, rule
 from oarlock.onnx._operators.layout import move_axis
-from oarlock.onnx._tensors import Extent, cast, widened
+from oarlock.onnx._tensors import Extent, cast
 
 
 def extreme(dtype: str, *, highest: bool) -> float:
@@ -90,7 +90,7 @@ def _scattered(node: Node, x: ol.Value, places: ol.Value, updates: ol.Value) -> 
     if reduction == "add":
         return ol.scatter_add(x, places, updates)
     if reduction == "mean":
-        wide = widened(x) if is_floating(x.dtype) else cast(x, "int64")
+        wide = x if is_floating(x.dtype) else cast(x, "int64")
         updates = cast(updates, wide.dtype)
         total = ol.scatter_add(wide, places, updates)
         terms = ol.scatter_add(ol.full_like(wide, 1), places, ol.full_like(updates, 1))
@@ -106,28 +106,27 @@ def _scattered(node: Node, x: ol.Value, places: ol.Value, updates: ol.Value) -> 
         owners = ol.scatter_add(zeros, places, numbers)
         chosen = ol.where(owners > 0, owners - 1 + x.shape[0], node.positions(x.shape[0]))
         return ol.gather(ol.concat([x, updates]), chosen)
-    reduce, combine, neutral = node.choice(
+    reduce, neutral = node.choice(
         "reduction",
         {
-            "mul": (ol.prod, ol.multiply, 1),
-            "max": (ol.max, ol.maximum, extreme(x.dtype, highest=False)),
-            "min": (ol.min, ol.minimum, extreme(x.dtype, highest=True)),
+            "mul": (ol.prod, 1),
+            "max": (ol.max, extreme(x.dtype, highest=False)),
+            "min": (ol.min, extreme(x.dtype, highest=True)),
         },
     )
     hits = node.positions(x.shape[0], 0, 2) == places  # [rows, updates]
     terms = ol.where(ol.expand_dims(hits, [1 + axis for axis in inner]), updates, neutral)
-    result: ol.Value = combine(x, reduce(terms, 1))
-    return result
+    return cast(reduce(ol.concat([x[:, None], terms], 1), 1), x.dtype)
 
 
-@rule("ScatterElements")
+@rule("ScatterElements", widens=True)
 def scatter_elements(node: Node) -> ol.Value:
     x, indices, updates = node.values()
     rows, places = _flat(x, _element_coordinates(node, x, indices, node["axis"]))
     return ol.reshape(_scattered(node, rows, places, updates), x.shape)
 
 
-@rule("ScatterND")
+@rule("ScatterND", widens=True)
 def scatter_nd(node: Node) -> ol.Value:
     x, indices, updates = node.values()
     if indices.shape[-1] == 0:
@@ -161,7 +160,7 @@ def reverse_sequence(node: Node) -> ol.Value:
 
 @rule("TopK")
 def top_k(node: Node) -> Results:
-    """Picks the best of what is left, k times. The first of equals comes first."""
+    """Picks the best of what is left, k times. Equals keep their order, and NaN is largest."""
     x, (k,) = node.value(0), node.numbers(1)
     axis, largest = node.axis(node["axis"], x.ndim), bool(node["largest"])
     if not 0 < k <= node.fixed([x.shape[axis]])[0]:
@@ -172,9 +171,12 @@ def top_k(node: Node) -> Results:
     )
     left, picks = node.constant(True), []
     for _ in range(k):
-        best = (ol.max if largest else ol.min)(ol.where(left, x, worst), axis, keepdims=True)
-        is_best = left & ((x == best) | (x != x))
-        picks.append(ol.argmax(ol.cast(is_best, "int32"), axis, keepdims=True))
+        rivals = ol.where(left if largest else left & (x == x), x, worst)
+        best = (ol.max if largest else ol.min)(rivals, axis, keepdims=True)
+        merit = ol.where(
+            x != x, node.constant(3 if largest else 1), 2 * ol.cast(x == best, "int64")
+        )
+        picks.append(ol.argmax(ol.where(left, merit, 0), axis, keepdims=True))
         left = left & (positions != picks[-1])
     indices = ol.concat(picks, axis)
     return take_along(node, x, indices, axis), indices

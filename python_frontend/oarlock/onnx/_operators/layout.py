@@ -85,19 +85,29 @@ def concat(node: Node) -> ol.Value:
     return ol.concat(node.values(), node["axis"])
 
 
-@rule("Split")
-def split(node: Node) -> list[ol.Value]:
-    x, axis, count = node.value(0), node["axis"], len(node.proto.output)
-    size = x.shape[node.axis(axis, x.ndim)]
-    lengths = node["split"] or (node.sizes(1) if node.has(1) else [])
-    if not lengths:  # The last part may be shorter.
-        lengths = [(size + count - 1) // count] * count
-    elif isinstance(size, int) and isinstance(sum(lengths), int) and sum(lengths) != size:
+def parts_of(node: Node, x: ol.Value, axis: int, lengths: list[Extent]) -> list[ol.Value]:
+    size = x.shape[axis]
+    if isinstance(size, int) and isinstance(sum(lengths), int) and sum(lengths) != size:
         node.fail(f"parts of {lengths} do not make up an axis of size {size}")
-    cuts = list(itertools.accumulate(lengths[:-1]))
+    return _cut(node, x, axis, list(itertools.accumulate(lengths[:-1]))) if lengths else []
+
+
+def _cut(node: Node, x: ol.Value, axis: int, cuts: list[Extent]) -> list[ol.Value]:
+    if not cuts:
+        return [x]
     if all(isinstance(cut, int) for cut in cuts):
         return ol.split(x, axis=axis, indices=node.fixed(cuts))
     return [ol.slice(x, [a], [b], axis) for a, b in zip([0, *cuts], [*cuts, FAR], strict=True)]
+
+
+@rule("Split")
+def split(node: Node) -> list[ol.Value]:
+    x, count = node.value(0), len(node.proto.output)
+    axis = node.axis(node["axis"], x.ndim)
+    if lengths := node["split"] or (node.sizes(1) if node.has(1) else []):
+        return parts_of(node, x, axis, lengths)
+    each = (x.shape[axis] + count - 1) // count  # The last part may be shorter.
+    return _cut(node, x, axis, list(itertools.accumulate([each] * (count - 1))))
 
 
 def ranges(node: Node) -> list[tuple[Any, Any, int, int]]:
@@ -136,7 +146,7 @@ def pad(node: Node) -> ol.Value:
         return ol.pad(x, widths, value=number)
 
     if not isinstance(fill, ol.Value | ol.Size):
-        return padded(x, float(fill or 0))
+        return padded(x, 0 if fill is None else fill)
     return ol.where(padded(ol.broadcast_to(node.constant(True), x.shape), 0), padded(x, 0), fill)
 
 

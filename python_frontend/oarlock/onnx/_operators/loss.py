@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import oarlock as ol
 from oarlock.onnx._node import Node, Results, rule
 from oarlock.onnx._operators.activation import log_softmax
-from oarlock.onnx._tensors import cast, dtype_of, widened
+from oarlock.onnx._tensors import cast
 
 
-def _loss(node: Node, log_probabilities: ol.Value) -> ol.Value:
-    scores, labels = widened(log_probabilities), cast(node.value(1), "int64")
+def _loss(node: Node, scores: ol.Value) -> ol.Value:
+    """`scores` are log-probabilities."""
+    labels = cast(node.value(1), "int64")
     classes, ignored = scores.shape[1], node["ignore_index"]
     counts = node.constant(True) if ignored is None else labels != ignored
     is_valid = ~counts | ((labels >= 0) & (labels < classes))
@@ -18,9 +21,9 @@ def _loss(node: Node, log_probabilities: ol.Value) -> ol.Value:
 
     shares = ol.cast(chosen, scores.dtype)
     if node.has(2):
-        shares *= ol.expand_dims(widened(node.untrained(2)), range(1, scores.ndim - 1))
+        shares *= ol.expand_dims(node.untrained(2), range(1, scores.ndim - 1))
     terms = -ol.sum(ol.where(chosen, scores, 0) * shares, 1)
-    reduce = node.choice(
+    reduce: Callable[[], ol.Value] = node.choice(
         "reduction",
         {
             "none": lambda: terms,
@@ -28,16 +31,15 @@ def _loss(node: Node, log_probabilities: ol.Value) -> ol.Value:
             "mean": lambda: ol.sum(terms) / ol.sum(shares),
         },
     )
-    return cast(reduce(), dtype_of(node.tensor(0)))
+    return reduce()
 
 
-@rule("NegativeLogLikelihoodLoss")
+@rule("NegativeLogLikelihoodLoss", widens=True)
 def negative_log_likelihood(node: Node) -> ol.Value:
     return _loss(node, node.value(0))
 
 
-@rule("SoftmaxCrossEntropyLoss")
+@rule("SoftmaxCrossEntropyLoss", widens=True)
 def cross_entropy(node: Node) -> Results:
-    scores = node.value(0)
-    log_probabilities = log_softmax(widened(scores), 1)
-    return _loss(node, log_probabilities), cast(log_probabilities, scores.dtype)
+    log_probabilities = log_softmax(node.value(0), 1)
+    return _loss(node, log_probabilities), log_probabilities

@@ -77,7 +77,7 @@ def _indices_of_maxima(pooling: _Pooling, taps: list[ol.Value], y: ol.Value) -> 
 def max_pool(node: Node) -> Results:
     pooling = _Pooling(node)
     x, window = pooling.x, pooling.window
-    lowest = float(extreme(x.dtype, highest=False))
+    lowest = extreme(x.dtype, highest=False)
     taps = pooling.taps(x, lowest) if node.wants(1) or not pooling.has_op() else []
     if pooling.has_op():
         y = (ol.max_pool1d if x.ndim == 3 else ol.max_pool2d)(
@@ -100,11 +100,11 @@ def average_pool(node: Node) -> ol.Value:
     return cast(total / pooling.divisors(with_padding=with_padding), x.dtype)
 
 
-@rule("LpPool")
+@rule("LpPool", widens=True)
 def lp_pool(node: Node) -> ol.Value:
     pooling, p = _Pooling(node), node["p"]
-    total = ol.add_n(pooling.taps(magnitude_to(widened(pooling.x), p), 0))
-    return cast(root(total, p), pooling.x.dtype)
+    total = ol.add_n(pooling.taps(magnitude_to(pooling.x, p), 0))
+    return root(total, p)
 
 
 @rule("GlobalAveragePool")
@@ -117,7 +117,7 @@ def global_max_pool(node: Node) -> ol.Value:
     return ol.global_max_pool(node.value(0), keepdims=True)
 
 
-@rule("GlobalLpPool")
+@rule("GlobalLpPool", widens=True)
 def global_lp_pool(node: Node) -> ol.Value:
     x = node.value(0)
-    return cast(norm(widened(x), node["p"], list(range(2, x.ndim)), keepdims=True), x.dtype)
+    return norm(x, node["p"], list(range(2, x.ndim)), keepdims=True)

@@ -15,8 +15,8 @@ def _product(x: ol.Value, y: ol.Value) -> ol.Value:
     if is_floating(x.dtype):
         return x @ y
     if y.ndim == 1:
-        return ol.sum(x * y, -1)
-    return ol.sum(x[..., None] * (y if x.ndim == 1 else y[..., None, :, :]), -2)
+        return cast(ol.sum(x * y, -1), x.dtype)
+    return cast(ol.sum(x[..., None] * (y if x.ndim == 1 else y[..., None, :, :]), -2), x.dtype)
 
 
 @rule("MatMul")
@@ -35,7 +35,11 @@ def gemm(node: Node) -> ol.Value:
         return ol.linear(a, b, c)
 
     def scaled(x: ol.Value, factor: float) -> ol.Value:
-        return x if factor == 1 else (x if is_floating(x.dtype) else ol.cast(x, "float64")) * factor
+        if factor == 1:
+            return x
+        if is_floating(x.dtype):
+            return x * factor
+        return x * int(factor) if factor.is_integer() else ol.cast(x, "float64") * factor
 
     y = scaled(_product(widened(a), widened(b.T if node["transB"] else b)), alpha)
     if c is not None:
@@ -63,7 +67,8 @@ def _diagonal(node: Node, x: ol.Value, labels: list[str]) -> Term:
         if early < late:
             size = x.shape[late]
             on = node.positions(size, early, x.ndim) == node.positions(size, late, x.ndim)
-            x, labels = ol.sum(ol.where(on, x, 0), late), labels[:late] + labels[late + 1 :]
+            x = cast(ol.sum(ol.where(on, x, 0), late), x.dtype)
+            labels = labels[:late] + labels[late + 1 :]
     return x, labels
 
 
@@ -71,7 +76,8 @@ def _arranged(term: Term, order: list[str]) -> ol.Value:
     """Sum over the axes that are not in `order`, and put the rest in it."""
     x, labels = term
     if summed := [axis for axis, label in enumerate(labels) if label not in order]:
-        x, labels = ol.sum(x, summed), [label for label in labels if label in order]
+        x = cast(ol.sum(x, summed), x.dtype)
+        labels = [label for label in labels if label in order]
     return x if labels == order else ol.transpose(x, [labels.index(label) for label in order])
 
 
@@ -91,7 +97,7 @@ def _contracted(left: Term, right: Term, kept: set[str]) -> Term:
     return ol.reshape(product, [*product.shape[:first], *heights, *widths]), batch + rows + columns
 
 
-@rule("Einsum")
+@rule("Einsum", widens=True)
 def einsum(node: Node) -> ol.Value:
     operands, arrow, result = node["equation"].replace(" ", "").partition("->")
     ranks = [len(shape_of(node.tensor(i))) for i in range(len(node.inputs))]

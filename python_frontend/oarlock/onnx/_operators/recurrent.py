@@ -150,7 +150,7 @@ def _by_op(node: Node, x: ol.Value, states: list[ol.Value | None], count: int) -
     return [ol.stack(ol.split(output, 2, -1), 1), *lasts]
 
 
-@rule("RNN", "GRU", "LSTM", folds=False)
+@rule("RNN", "GRU", "LSTM", folds=False, widens=True)
 def recurrent(node: Node) -> Results:
     def swapped(x: ol.Value) -> ol.Value:
         """Layout 1 has the batch first."""

@@ -7,24 +7,51 @@ from collections.abc import Callable
 import oarlock as ol
 from oarlock._arrays import is_floating
 from oarlock.onnx._node import Node, rule
-from oarlock.onnx._tensors import cast, widened
+from oarlock.onnx._tensors import cast
 
 Reduction = Callable[[ol.Value, list[int], bool], ol.Value]
 
-_EXACT: dict[str, Reduction] = {
+_REDUCTIONS: dict[str, Reduction] = {
     "ReduceL1": lambda x, axes, keep: ol.sum(abs(x), axes, keep),
+    "ReduceL2": lambda x, axes, keep: norm(_floating(x), 2, axes, keep),
+    "ReduceLogSum": lambda x, axes, keep: ol.log(ol.sum(_floating(x), axes, keep)),
+    "ReduceLogSumExp": lambda x, axes, keep: _log_sum_exp(x, axes, keep),
     "ReduceMax": ol.max,
+    "ReduceMean": lambda x, axes, keep: _mean(x, axes, keep),
     "ReduceMin": ol.min,
     "ReduceProd": ol.prod,
     "ReduceSum": ol.sum,
     "ReduceSumSquare": lambda x, axes, keep: ol.sum(ol.square(x), axes, keep),
 }
-_FLOATING: dict[str, Reduction] = {
-    "ReduceL2": lambda x, axes, keep: norm(x, 2, axes, keep),
-    "ReduceLogSum": lambda x, axes, keep: ol.log(ol.sum(x, axes, keep)),
-    "ReduceLogSumExp": ol.logsumexp,
-    "ReduceMean": ol.mean,
-}
+
+
+def _floating(x: ol.Value) -> ol.Value:
+    return x if is_floating(x.dtype) else ol.cast(x, "float64")
+
+
+def _mean(x: ol.Value, axes: list[int], keepdims: bool) -> ol.Value:
+    """Integers are divided before they are added, so that their sum cannot overflow."""
+    if is_floating(x.dtype):
+        return ol.mean(x, axes, keepdims)
+    x, count = cast(x, "int64"), ol.size(x, axes)
+    rest = ol.sum(x % count, axes, keepdims)
+    return _toward_zero(ol.sum(x // count, axes, keepdims) + rest // count, rest % count != 0)
+
+
+def _log_sum_exp(x: ol.Value, axes: list[int], keepdims: bool) -> ol.Value:
+    """Of integers, only the small excess over the largest is computed in floating point."""
+    if is_floating(x.dtype):
+        return ol.logsumexp(x, axes, keepdims)
+    x = cast(x, "int64")
+    gaps = ol.max(x, axes, keepdims=True) - x  # One that overflows is negative.
+    excess = ol.logsumexp(-_floating(ol.where(gaps < 0, 2**62, gaps)), axes, keepdims)
+    return _toward_zero(
+        ol.max(x, axes, keepdims) + cast(excess, "int64"), ol.floor(excess) != excess
+    )
+
+
+def _toward_zero(floor: ol.Value, has_fraction: ol.Value) -> ol.Value:
+    return floor + ol.cast((floor < 0) & has_fraction, floor.dtype)
 
 
 def root(total: ol.Value, p: float) -> ol.Value:
@@ -43,12 +70,11 @@ def norm(x: ol.Value, p: float, axes: list[int], keepdims: bool) -> ol.Value:
     return root(ol.sum(magnitude_to(x, p), axes, keepdims), p)
 
 
-@rule(*_EXACT, *_FLOATING)
+@rule(*_REDUCTIONS, widens=True)
 def reduce(node: Node) -> ol.Value:
     x = node.value(0)
     axes = node.axes(1) or ([] if node["noop_with_empty_axes"] else list(range(x.ndim)))
-    wide = widened(x) if node.type in _EXACT or is_floating(x.dtype) else ol.cast(x, "float64")
-    return cast((_EXACT | _FLOATING)[node.type](wide, axes, bool(node["keepdims"])), x.dtype)
+    return cast(_REDUCTIONS[node.type](x, axes, bool(node["keepdims"])), x.dtype)
 
 
 @rule("ArgMax", "ArgMin")
@@ -60,11 +86,11 @@ def index_of_extreme(node: Node) -> ol.Value:
     return ol.subtract(x.shape[axis] - 1, first(ol.flip(x, axis), axis, keep))
 
 
-@rule("CumSum", "CumProd")
+@rule("CumSum", "CumProd", widens=True)
 def running(node: Node) -> ol.Value:
     x, (axis,), reverse = node.value(0), node.numbers(1), bool(node["reverse"])
     accumulate, neutral = (ol.cumsum, 0) if node.type == "CumSum" else (ol.cumprod, 1)
     if node["exclusive"]:  # Move the terms along by one place.
         later = x.ndim - 1 - node.axis(axis, x.ndim)
         x = ol.pad(x, [*([-1, 1] if reverse else [1, -1]), *[0, 0] * later], value=neutral)
-    return accumulate(x, axis, reverse)
+    return cast(accumulate(x, axis, reverse), x.dtype)

@@ -10,7 +10,7 @@ import numpy as np
 import oarlock as ol
 from oarlock._arrays import Array, is_floating
 from oarlock.onnx._node import Node, rule
-from oarlock.onnx._tensors import cast, widened
+from oarlock.onnx._tensors import cast
 
 
 @dataclass
@@ -33,19 +33,25 @@ def _axes(node: Node, x: ol.Value, indices: list[int]) -> list[_Axis]:
         if asked == (1 if scales else x.shape[index]) and crop == (0, 1) and policy == "stretch":
             continue
         old, amount = node.fixed([x.shape[index], asked])
-        new, scale = (math.floor(old * amount), amount) if scales else (amount, amount / old)
+        # As in ONNX Runtime, the product is in float32, which makes 448 of 640 times 0.7.
+        new = math.floor(np.float32(old) * np.float32(amount)) if scales else amount
+        scale = amount if scales else amount / old
         axes.append(_Axis(index, old, new, scale, crop))
     if not scales and policy != "stretch":
         common = (min if policy == "not_larger" else max)(axis.scale for axis in axes)
         for axis in axes:
             axis.scale, axis.new = common, math.floor(axis.old * common + 0.5)
-    return axes
+    is_same = all(axis.new == axis.old and axis.crop == (0, 1) for axis in axes)
+    return [] if is_same else axes
 
 
 def _centres(node: Node, axis: _Axis) -> Array:
-    """Where each new element lies among the old."""
-    i, last, (start, end) = np.arange(axis.new), axis.old - 1, axis.crop
-    half_pixel, steps = (i + 0.5) / axis.scale - 0.5, max(axis.new - 1, 1)
+    """Where each new element lies among the old. To pick one, it is found in float32 and in ONNX
+    Runtime's order, since rounding decides a centre on the edge of two."""
+    real: Any = np.float32 if node["mode"] == "nearest" else np.float64
+    i, last, (start, end) = np.arange(axis.new, dtype=real), axis.old - 1, map(real, axis.crop)
+    scale, steps = real(axis.scale), max(axis.new - 1, 1)
+    half_pixel = (i + 0.5) / scale - 0.5
     cropped = i * (end - start) * last / steps if axis.new > 1 else i + (end - start) * last / 2
     centres: Array = node.choice(
         "coordinate_transformation_mode",
@@ -54,8 +60,8 @@ def _centres(node: Node, axis: _Axis) -> Array:
             "half_pixel_symmetric": half_pixel + (axis.old - axis.new / axis.scale) / 2,
             "pytorch_half_pixel": half_pixel * (axis.new > 1),
             "align_corners": i * last / steps,
-            "asymmetric": i / axis.scale,
-            "tf_half_pixel_for_nn": half_pixel + 0.5,
+            "asymmetric": i / scale,
+            "tf_half_pixel_for_nn": (i + 0.5) / scale,
             "tf_crop_and_resize": start * last + cropped,
         },
     )
@@ -106,15 +112,13 @@ def _as_upsampling(node: Node, x: ol.Value, indices: list[int]) -> ol.Value | No
     return None
 
 
-@rule("Resize")
+@rule("Resize", widens=True)
 def resize(node: Node) -> ol.Value:
     x = node.value(0)
     indices = [node.axis(axis, x.ndim) for axis in node["axes"] or range(x.ndim)]
     if is_floating(x.dtype) and (upsampled := _as_upsampling(node, x, indices)) is not None:
         return upsampled
-    y = x
-    if node["mode"] != "nearest":
-        y = widened(x) if is_floating(x.dtype) else ol.cast(x, "float64")
+    y = x if node["mode"] == "nearest" or is_floating(x.dtype) else ol.cast(x, "float64")
     outside: Array = np.zeros((), bool)
     for axis in _axes(node, x, indices):
         centres, later = _centres(node, axis), [1] * (x.ndim - 1 - axis.index)

@@ -10,7 +10,16 @@ import numpy as np
 import oarlock as ol
 from oarlock._arrays import Array
 from oarlock.onnx._node import Node, rule
-from oarlock.onnx._tensors import Extent, Tensor, cast, dtype_named_by, dtype_of, known, shape_of
+from oarlock.onnx._tensors import (
+    Extent,
+    Item,
+    TensorList,
+    cast,
+    dtype_named_by,
+    dtype_of,
+    known,
+    shape_of,
+)
 
 _LITERALS = {
     "value": None,
@@ -30,8 +39,8 @@ def constant(node: Node) -> Array:
 
 
 @rule("Identity", folds=False)
-def identity(node: Node) -> Tensor:
-    return node.tensor(0)
+def identity(node: Node) -> Item:
+    return node.inputs[0] if isinstance(node.inputs[0], TensorList) else node.tensor(0)
 
 
 @rule("Shape", folds=False)
@@ -62,11 +71,12 @@ def eye_like(node: Node) -> ol.Value:
 def arange(node: Node) -> ol.Value:
     dtype = dtype_of(node.tensor(0))
     (start,), (stop,), (step,) = node.sizes(0), node.sizes(1), node.numbers(2)
-    if "int" in dtype:
-        return cast(ol.arange(start, stop, step, program=node.program), dtype)
-    first, last = node.fixed([start, stop])
-    count = max(math.ceil((last - first) / step), 0)
-    return cast(ol.scale(ol.cast(node.positions(count), "float64"), step, first), dtype)
+    if isinstance(start, ol.Size) or isinstance(stop, ol.Size):
+        return ol.arange(start, stop, step, program=node.program)
+    if "int" in dtype:  # The bounds may be larger than any size can be.
+        return cast(node.positions(len(range(start, stop, step))) * step + start, dtype)
+    count = max(math.ceil((stop - start) / step), 0)
+    return cast(ol.scale(ol.cast(node.positions(count), "float64"), step, start), dtype)
 
 
 def _like(node: Node) -> tuple[Sequence[Extent], str]:

@@ -1,0 +1,231 @@
+"""Gives each parameter of a model one weight, whatever its exporter did to save space and time.
+
+PyTorch's exporters store equal tensors once, so that two fresh layers seem to be tied. They also
+transpose weights in advance, so that two tied layers seem not to be. Neither changes inference,
+and both would change training.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from oarlock._arrays import Array
+from oarlock.onnx import _pytorch
+from oarlock.onnx._pytorch import Call, Member
+from oarlock.onnx._rewiring import Claim, Read, Rewiring, copy_of, is_filled, is_transpose
+from oarlock.onnx._tensors import Weight
+
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+Calls = dict[Call, list[onnx.NodeProto]]
+Members = dict[str, Member]
+
+
+def _stem(name: str) -> str:
+    """A name without the numbers that tell a second call from the first."""
+    return re.sub(r"_\d+(?=\.|$)", "", name)
+
+
+# ---- A file that says nothing of its model ------------------------------------------------------
+
+
+def follow_layers(graph: Rewiring, *, stores_equals_once: bool) -> None:
+    """Each batch norm gets statistics of its own. If the exporter stores equal tensors once, a
+    weight that holds one number throughout is each layer's own too."""
+    for weight, reads in graph.reads_by_weight().items():
+        is_fresh = stores_equals_once and weight.array.size > 1 and is_filled(weight.array)
+        claims: dict[Read, Claim] = {
+            read: (read, read.own_copy()) if is_fresh or read.is_statistic else (weight, weight)
+            for read in reads
+        }
+        graph.untie(weight, claims)
+
+
+# ---- PyTorch's older exporter -------------------------------------------------------------------
+
+
+def follow_modules(graph: Rewiring) -> None:
+    """It stores one of several equal tensors, and names the others by an Identity of no module."""
+    others = []
+    for node in graph.nodes:
+        original = graph.tensors.get(node.input[0]) if node.op_type == "Identity" else None
+        if isinstance(original, Weight) and not node.name.startswith("/"):
+            graph.add(node.output[0], original)
+        else:
+            others.append(node)
+    graph.nodes = others
+
+    reads = graph.reads_by_weight()
+    originals = [weight for weight in reads if not _pytorch.is_folded(weight.name)]
+    for weight in originals:
+        weight.origins = (weight.name,)
+    names = {weight.name for weight in originals}
+    for weight, (read, *_) in reads.items():
+        if weight.origins:
+            continue
+        name = read.copy("bias" if read.index == 2 else "weight").name
+        name = _stem(name) if _stem(name) in names else name
+        names.add(name)
+        tied = (each.name for each in originals if is_transpose(weight.array, each.array))
+        weight.origins = (name if is_filled(weight.array) else next(tied, name),)
+    graph.retie()
+
+
+# ---- PyTorch's newer exporter -------------------------------------------------------------------
+
+
+def follow_calls(graph: Rewiring, members: Members) -> None:
+    """Each node is part of a call, whose arguments say which of the model's tensors it took."""
+    calls: Calls = defaultdict(list)
+    for node in graph.nodes:
+        if call := _pytorch.call_of(node):
+            calls[call].append(node)
+    _restore_biases(graph, calls, members)
+    _restore_layers(graph, calls, members)
+
+    arguments = {
+        (id(read.node), read.index): argument
+        for call, nodes in calls.items()
+        for read, argument in _arguments_read(graph, call, nodes, members)
+    }
+    for weight, reads in graph.reads_by_weight().items():
+        if len(reads) == 1:
+            continue
+        claims = {
+            read: claim
+            for read in reads
+            if (claim := _claim(read, arguments.get((id(read.node), read.index)), members))
+        }
+        if claims:
+            literal = graph.add(f"{weight.name}.literal", weight.array)
+            for read in reads:
+                read.node.input[read.index] = literal  # Unless it is claimed.
+            graph.untie(weight, claims)
+    graph.retie()
+
+
+def _arguments_read(
+    graph: Rewiring, call: Call, nodes: list[onnx.NodeProto], members: Members
+) -> list[tuple[Read, str]]:
+    """Pair the weights that a call's nodes read with its arguments: by name, and then in order."""
+    inputs = {name for node in nodes for name in node.input if name}
+    inputs -= {name for node in nodes for name in node.output}
+    renamed = inputs - graph.tensors.keys() - set(call.arguments)  # By the user or the optimizer.
+    arguments, surplus = [], len(renamed)
+    for name in call.arguments:
+        if name in members or isinstance(graph.tensors.get(name), Weight):
+            arguments.append(name)
+        elif name not in inputs:
+            arguments += [] if surplus > 0 else [name]
+            surplus -= 1
+    if ".addmm." in call.function:  # It takes the bias first, and Gemm takes it last.
+        arguments.reverse()
+
+    reads = list(graph.reads(nodes))
+    if len(reads) > len(arguments):  # A norm's parameters come after its literal ones and zeros.
+        reads.reverse()
+        arguments.reverse()
+    pairs, strangers = [], []
+    for read in reads:
+        names = (read.weight.name, *read.weight.origins)
+        own = [
+            a for a in dict.fromkeys(arguments) if (members[a].name if a in members else a) in names
+        ]
+        for argument in own:
+            arguments.remove(argument)
+        pairs += [(read, argument) for argument in own[:1]]
+        strangers += [] if own else [read]
+    return [*pairs, *zip(strangers, arguments, strict=False)]
+
+
+def _claim(read: Read, argument: str | None, members: Members) -> Claim | None:
+    """Who owns an input whose weight others read too. Nobody owns a literal."""
+    weight = read.weight
+    if _pytorch.was_rewritten(read.node, "FuseBatchNorm"):
+        return read, replace(read.own_copy(), trainable=True)
+    if argument in members:
+        member = members[argument]
+        if member.name in weight.origins:
+            return weight, weight
+        # PyTorch's name is for PyTorch's layout alone.
+        name = member.name if weight.is_original else f"{member.name}.{weight.name}"
+        return member, _weight_of(member, weight.array, name)
+    if argument == weight.name or not is_filled(weight.array):
+        return weight, weight
+    if argument is not None:
+        return None if _pytorch.is_literal(argument) else (argument, read.copy(argument))
+    is_unexplained = read.node.op_type in _PRODUCTS or not _pytorch.call_of(read.node)
+    return (read, read.own_copy()) if is_unexplained and weight.array.size > 1 else None
+
+
+def _weight_of(member: Member, array: Array, name: str) -> Weight:
+    is_parameter = member.role == _pytorch.PARAMETER
+    return Weight(name, array, is_parameter, (member.name,), is_parameter=is_parameter)
+
+
+def _restore_biases(graph: Rewiring, calls: Calls, members: Members) -> None:
+    """The exporter drops a bias that is zero, though training would move it."""
+    for call, nodes in calls.items():
+        held = [members[name] for name in call.arguments if name in members]
+        bias = next((member for member in held if member.name.endswith("bias")), None)
+        node = nodes[-1]
+        if not bias or not _pytorch.was_rewritten(node, "RemoveOptionalBias"):
+            continue
+        if len(node.input) == 2 and isinstance(weight := graph.tensors.get(node.input[1]), Weight):
+            settings = {each.name: each.i for each in node.attribute}
+            size, other = weight.array.shape[:2]
+            if node.op_type != "Conv" and not settings.get("transB"):
+                size = other * settings.get("group", 1)
+            zeros = np.zeros(size, weight.array.dtype)
+            graph.tensors.setdefault(bias.name, _weight_of(bias, zeros, bias.name))
+            node.input.append(bias.name)
+
+
+def _restore_layers(graph: Rewiring, calls: Calls, members: Members) -> None:
+    """The exporter merges sibling layers with equal weights and one input, such as two fresh norms.
+    What is left of the second is its parameters' names, and its result's among arguments."""
+    used = {name for call in calls for name in call.arguments}
+    lost: dict[str, list[Member]] = defaultdict(list)
+    for argument, member in members.items():
+        if member.role == _pytorch.PARAMETER and argument not in used:
+            lost[member.name.rpartition(".")[0]].append(member)
+    layers = {call.name: (call, nodes[0]) for call, nodes in calls.items() if len(nodes) == 1}
+    computed = {call.name for call in calls}
+
+    def restored(name: str, call: Call, node: onnx.NodeProto) -> bool:
+        held = [members[argument].name for argument in call.arguments if argument in members]
+        parent = held[0].rsplit(".", 2)[:-2] if held else None
+        reads = list(graph.reads([node]))
+        for module, twins in lost.items():
+            leaves = [each.name.removeprefix(f"{module}.") for each in twins]
+            is_alike = leaves == [each.rpartition(".")[2] for each in held] and len(reads) == len(
+                held
+            )
+            if is_alike and module.rsplit(".", 1)[:-1] == parent:
+                twin = copy_of(node)
+                twin.name, twin.output[:] = "", [name]
+                for read, member in zip(reads, lost.pop(module), strict=True):
+                    weight = _weight_of(member, read.weight.array, member.name)
+                    twin.input[read.index] = graph.add(member.name, weight)
+                graph.nodes.insert(graph.nodes.index(node) + 1, twin)
+                computed.add(name)
+                return True
+        return False
+
+    twins_of: dict[str, str] = {}
+    for call, nodes in calls.items() if lost else ():
+        for first in {name for node in nodes for name in node.input} & layers.keys():
+            alike = [name for name in call.arguments if _stem(name) == _stem(first)]
+            for name in alike:
+                if name not in computed and restored(name, *layers[first]):
+                    twins_of[name] = first
+            alike = [name for name in alike if twins_of.get(name, name) == first]
+            places = [(n, i) for n in nodes for i, name in enumerate(n.input) if name == first]
+            names = alike * len(places) if len(alike) == 1 else alike
+            for (node, index), name in zip(places, names, strict=False):
+                node.input[index] = name
