@@ -128,6 +128,7 @@ struct oar_op_def {
   void (*decompose)(oar_builder *b, const oar_op *op, oar_value **outputs);
   // The decomposition and the VJP see half inputs as float32, and their results are rounded once.
   bool widens;
+  bool compares;  // Its two inputs, which matters for a literal beside a half type.
 
   void (*vjp)(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
   const char *no_gradient;  // Why nothing flows back through this op.

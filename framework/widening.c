@@ -1,5 +1,8 @@
 #include "framework/widening.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "framework/emit.h"
 
 // Input `index`, if it is floating and no setting.
@@ -37,10 +40,23 @@ oar_dtype oar_half_type_beside_literal(const oar_op *op) {
   return OAR_ANY_DTYPE;
 }
 
+// No binary type holds 0.1, so in a comparison it names the nearest number that the half type has:
+// x == 0.1 can be true. A whole number, or one below the type's normal range, means itself.
+static oar_value *as_compared(oar_builder *b, oar_value *x, oar_dtype half) {
+  if (!x || !half || !is_float32_number(x)) return x;
+  double number = oar_load_float(OAR_FLOAT32, oar_known_data(x), 0);
+  uint16_t bits;
+  oar_store_float(half, &bits, 0, number);
+  double nearest = oar_load_float(half, &bits, 0);
+  bool is_normal = isfinite(nearest) && fabs(number) >= (half == OAR_FLOAT16 ? 0x1p-14 : FLT_MIN);
+  return is_normal && number != floor(number) ? oar_scalar(b, OAR_FLOAT32, nearest) : x;
+}
+
 oar_op *oar_widened_draft(oar_builder *b, const oar_op *op) {
+  oar_dtype compared = op->def->compares ? common_half_type(op, true) : OAR_ANY_DTYPE;
   oar_op *wide = oar_op_redraft(b, op, op->inputs);
   for (size_t i = 0; wide && i < op->input_count; i++) {
-    wide->inputs[i] = oar_widened(b, op->inputs[i]);
+    wide->inputs[i] = as_compared(b, oar_widened(b, op->inputs[i]), compared);
   }
   return oar_builder_ok(b) ? wide : NULL;
 }

@@ -4,7 +4,8 @@
 #include "ops/families.h"
 #include "ops/map.h"
 
-#define COMPARED .inputs = {{"x", OAR_ANY}, {"y", OAR_ANY}}, .no_gradient = "it gives bools"
+#define COMPARED \
+  .inputs = {{"x", OAR_ANY}, {"y", OAR_ANY}}, .no_gradient = "it gives bools", .compares = true
 
 static const oar_op_def equal_op = {OAR_MAP_OP(equal), .summary = "x == y.", COMPARED};
 static const oar_op_def not_equal_op = {OAR_MAP_OP(not_equal), .summary = "x != y.", COMPARED};

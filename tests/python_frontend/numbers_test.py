@@ -41,6 +41,8 @@ def copies_of(program):
         (lambda x: ol.add_n([x, 70000, x]), half(-30000), half(10000)),
         (lambda x: ol.softmax((1 - x) * -1e9), half(1, 0, 1), half(0.5, 0, 0.5)),
         (lambda x: x < 2049, half(2048, 2050), [True, False]),
+        (lambda x: ol.equal(x, 0.1), half(0.1, 0.2), [True, False]),
+        (lambda x: x < 0.1, half(0.1, 0.09), [False, True]),
         (lambda x: x >= 1e-9, half(0, 1), [False, True]),
         (lambda x: x > 1e5, half(np.inf, 1), [True, False]),
         (lambda x: ol.where(x > 0, x, 0.1), half(1, -1), half(1, 0.1)),
