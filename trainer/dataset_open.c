@@ -4,6 +4,7 @@
 
 #include "base/suggest.h"
 #include "framework/data_file.h"
+#include "framework/program.h"
 #include "trainer/array.h"
 #include "trainer/dataset_rows.h"
 #include "trainer/learnt.h"
@@ -21,6 +22,7 @@ static oar_error *check_is_input(oar_dataset *dataset, const oar_program *progra
     if (strcmp(inputs[i], name) == 0) return NULL;
     oar_suggestion_consider(&suggestion, inputs[i]);
   }
+  OAR_TRY(oar_refuse_later_name(program->graph, name));
   return oar_errorf(OAR_ERROR_DATA, "the %s data is for \"%s\", which is not an input%s",
                     dataset->split, name, oar_suggestion_phrase(&suggestion).text);
 }

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/output.h"
+#include "base/printable.h"
 #include "framework/data_file.h"
 #include "trainer/cell.h"
 #include "trainer/draft_profile.h"
@@ -31,9 +32,7 @@ static OAR_PRINTF(2) void note(drafter *d, const char *format, ...) {
   va_start(arguments, format);
   oar_text_vprintf(&d->notes, format, arguments);
   va_end(arguments);
-  for (size_t i = start; i < d->notes.size; i++) {
-    if ((unsigned char)d->notes.data[i] < ' ') d->notes.data[i] = '?';
-  }
+  oar_text_make_printable(&d->notes, start);
   oar_text_append(&d->notes, "\n", 1);
 }
 

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/file.h"
+#include "base/printable.h"
 #include "executor/executor.h"
 #include "framework/program.h"
 #include "trainer/array_file.h"
@@ -246,7 +247,7 @@ oar_error *oar_executor_predict(oar_executor *executor, const oar_predict_option
   if (notes) *notes = NULL;
   oar_error *error = oar_agree_on_data(executor, set_up(&p, options), &p.data);
   if (!error) error = oar_executor_agree(executor, write_file(&p), 0, "predictions");
-  if (!error && notes) error = oar_text_finish(&p.data.notes, notes);
+  if (!error && notes) error = oar_text_finish_printable(&p.data.notes, notes);
   oar_dataset_free(&p.data);
   oar_arena_free(&p.arena);
   return error;

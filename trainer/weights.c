@@ -1,6 +1,7 @@
 // Starting from the weights of another run, or of another framework.
 #include <stdlib.h>
 
+#include "base/printable.h"
 #include "base/suggest.h"
 #include "executor/executor.h"
 #include "framework/generator.h"
@@ -243,7 +244,7 @@ oar_error *oar_executor_load_weights(oar_executor *executor, const char *path, b
   if (report) *report = NULL;
   oar_error *error = oar_executor_agree(executor, prepare(&self, path, &room), 0, "weights");
   if (!error) error = write_parameters(&self, room);
-  if (!error && report) error = oar_text_finish(&self.report, report);
+  if (!error && report) error = oar_text_finish_printable(&self.report, report);
   free(room);
   oar_text_free(&self.misfits);
   oar_text_free(&self.report);

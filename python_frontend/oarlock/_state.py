@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock import _arrays
 from oarlock._arrays import Array
-from oarlock._errors import ArgumentError, DataError, UnknownNameError
+from oarlock._errors import ArgumentError, DataError, UnknownNameError, printable
 from oarlock._handle import ExecutorHandle
 from oarlock._library import UINT64, encode, encode_optional, integer, lib
 from oarlock._structs import oar_feed, oar_fetch, oar_generator
@@ -69,7 +69,8 @@ class State(Mapping[str, Array]):
 
     def __repr__(self) -> str:
         lines = [
-            f"  {name}: {dtype}{list(shape)}\n" for name, (dtype, shape) in self._types.items()
+            f"  {printable(name)}: {dtype}{list(shape)}\n"
+            for name, (dtype, shape) in self._types.items()
         ]
         return f"<State\n{''.join(lines)}>"
 

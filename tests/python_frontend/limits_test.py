@@ -1,7 +1,9 @@
 """Values that an executor does not have, models that do not fit, and names that hold controls."""
 
 import re
+import subprocess
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,6 +37,7 @@ def test_what_was_built_after_the_executor_is_named_as_such():
         lambda: executor.state[count],
         lambda: executor.state.update({count: 1}),
         lambda: executor.fit(feeds, epochs=1, batch_size=3, metrics=[metric]),
+        lambda: executor.fit(feeds | {late_input: np.ones((3, 2))}, epochs=1, batch_size=3),
     ):
         with pytest.raises(ol.Error, match=LATE):
             attempt()
@@ -72,13 +75,15 @@ def test_state_that_cannot_fit_is_refused_with_both_figures():
 
 
 @pytest.mark.parametrize("control", ["\x9b", "\x85", "\x7f", "\u202e", "\u2028"])
-def test_controls_in_names_reach_no_message_or_listing(control, capsys):
+def test_controls_in_names_reach_no_message_or_listing(control, capsys, tmp_path):
     name = f"a{control}2J"
     program = ol.Program(f"\x1b[2J\n{name}")
     x = program.input(f"{name}x", ["batch", f"n{control}"])
     y = ol.linear(ol.sum(x, axis=1, keepdims=True), units=2, name=name)
     loss = ol.mean(y, name=f"{name}loss")
-    ol.SGD(0.1).minimize(loss)
+    program.parameter(f"{name}idle", shape=[1])
+    with pytest.warns(UserWarning, match=r"a\?2Jidle"):
+        ol.SGD(0.1).minimize(loss)
     executor = ol.Executor(program, profile=True)
     executor.fit({x: np.ones((2, 2))}, epochs=1, batch_size=2, metrics=[loss], progress=True)
 
@@ -86,6 +91,9 @@ def test_controls_in_names_reach_no_message_or_listing(control, capsys):
     texts = [program.inspect(stage) for stage in stages]
     texts += [program.inspect(dot=True), program.inspect("plan", devices="cuda")]
     texts += [executor.profile(), capsys.readouterr().err]
+    texts += map(repr, [program, x, x.shape, executor, executor.state])
+    executor.save(tmp_path / "weights.safetensors")
+    texts.append(executor.load_weights(tmp_path / "weights.safetensors"))
     for attempt in (
         lambda: executor.infer({name: 1}, [y]),
         lambda: executor.infer({x: "text"}, [y]),
@@ -97,3 +105,26 @@ def test_controls_in_names_reach_no_message_or_listing(control, capsys):
     assert [text for text in texts if CONTROL.search(text)] == []
     assert texts[0].startswith("?[2J?a?2J\n")
     assert y.name == name
+
+
+def test_controls_in_a_table_reach_no_line_of_the_command(tmp_path):
+    rows = [f"{i},k\x9b{i % 3},c\x9b{i % 2},same" for i in range(40)]
+    header = "n\x9b,kind\x9b,class\x9b,flat\x9b"
+    (tmp_path / "t.csv").write_text("\n".join([header, *rows]), "utf-8")
+    (tmp_path / "new.csv").write_text(f"{header}\n1,unseen\x9b,,same", "utf-8")
+    printed = ""
+    for words, status in [
+        ("init t.csv --target class\x9b --out m.pbtxt", 0),
+        ("inspect m.pbtxt", 0),
+        ("train m.pbtxt --epochs 1 --out run\x9b", 0),
+        ("eval run\x9b", 0),
+        ("predict run\x9b new.csv --out p\x9b.csv", 0),
+        ("inspect absent\x9b", 1),
+        ("tr\x9bain", 2),
+    ]:
+        command = [Path(ol.__file__).with_name("oarlock-command"), *words.split(" ")]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+        assert done.returncode == status, done.stderr
+        printed += done.stdout + done.stderr
+    assert "unseen?" in printed
+    assert not CONTROL.search(printed)

@@ -54,8 +54,8 @@ def test_a_model_file_nests_scans_with_no_names(tmp_path):
         function { name: "inner" input: ["s", "x"] output: "y"
                    op { type: "add" input: ["s", "x"] output: "y" } }
         function { name: "outer" input: ["s", "x"] output: "y"
-                   op { type: "scan" input: ["s", "x"] output: "y" attr { name: "body" s: "inner" } }
-        }
+                   op { type: "scan" input: ["s", "x"] output: "y"
+                        attr { name: "body" s: "inner" } } }
         op { type: "scan" input: ["s", "x"] output: "y" attr { name: "body" s: "outer" } }""")
     executor = ol.Executor(ol.load(tmp_path / "model.pbtxt"))
     assert executor.infer({"s": 1, "x": np.arange(6).reshape(2, 3)}, ["y"]) == [16]
