@@ -204,9 +204,22 @@ def test_it_spares_the_runs_files_and_keeps_a_files_mode(monkeypatch, capsys):
     assert set(run(read(PENGUINS))["predicted_sex"]) <= {"female", "male"}
 
 
+def test_import_spares_its_source_and_a_run(capsys):
+    ol.onnx.export(regressor(write("t.csv", CLEAN), 1, columns=["n"]), "model.onnx")
+    train_on_penguins("sex")
+    Path("new").mkdir()
+    Path("new/weights.safetensors").symlink_to("../model.onnx")
+    for folder in "new", "run":
+        assert command_line.main(["import", "model.onnx", "--out", folder, "--overwrite"]) == 1
+    onnx.checker.check_model("model.onnx")
+    assert not Path("run/weights.safetensors").exists()
+    assert command_line.main(["import", "model.onnx", "--out", "other", "--freeze", "*.bias"]) == 0
+    assert capsys.readouterr().err.endswith("--freeze names them: fc.weight\n")
+
+
 def test_standard_output_gets_the_model_alone():
     train_on_penguins("sex")
-    command = sys.executable, "-m", "oarlock.onnx", "export", "run", "--out", "/dev/stdout"
+    command = sys.executable, "-m", "oarlock.onnx", "export", "run", "--out", "-"
     assert export("run", "--out", "model.onnx") == 0
     assert subprocess.check_output(command) == Path("model.onnx").read_bytes()
 

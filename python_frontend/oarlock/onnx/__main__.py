@@ -53,9 +53,10 @@ def _export(arguments: argparse.Namespace) -> None:
     program = ol.load(model) if model.exists() else ol.load_checkpoint(checkpoint)
     executor = ol.Executor(program, threads=1, world_size=1)
     executor.load(checkpoint)
-    export(executor, arguments.out, arguments.output)
-    if not _is_standard_output(arguments.out):
-        print(arguments.out)
+    out = Path("/dev/stdout" if arguments.out == "-" else arguments.out)
+    export(executor, out, arguments.output)
+    if not _is_standard_output(out):
+        print(out)
 
 
 def _is_standard_output(path: Path) -> bool:
@@ -84,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("export", help="write what `oarlock train` made as an ONNX file")
     command.set_defaults(function=_export)
     command.add_argument("run", type=Path, metavar="RUN", help="a run's folder, or a checkpoint")
-    command.add_argument("--out", type=Path, required=True, metavar="MODEL.onnx")
+    command.add_argument("--out", required=True, metavar="MODEL.onnx", help="- is standard output")
     command.add_argument("--output", action="append", metavar="NAME", help=output)
     which = command.add_mutually_exclusive_group()
     which.add_argument("--last", action="store_true", help="take the last checkpoint, not the best")
