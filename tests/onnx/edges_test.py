@@ -1,7 +1,8 @@
 """Operators that load as formulas, at tiny, huge and boundary values of each type.
 
 The right value and gradient are PyTorch's in float64, rounded to the type. Where the type cannot
-reach them, what PyTorch and ONNX Runtime both give in that type is right too.
+reach them, what PyTorch gives in that type is right too, and where there is no finite value,
+what ONNX Runtime gives.
 """
 
 import itertools
@@ -463,6 +464,7 @@ BIG = 2**53 + 1
             {},
         ),
         ("Gemm", [[[BIG]], [[1]], [[1]]], [[2 * BIG + 3]], {"alpha": 2.0, "beta": 3.0}),
+        ("ReduceL2", [[[3 * BIG, 4 * BIG], [-BIG, 1], [0, 0]], [1]], [[5 * BIG], [BIG], [0]], {}),
         ("MatMul", [[[BIG, 1]], [1, 2]], [BIG + 2], {}),
         ("Einsum", [[[BIG, 1], [1, 2]]], BIG + 2, {"equation": "ii->"}),
         ("ScatterElements", [[BIG, 0], [0], [BIG + 2]], [BIG + 2, 0], {"reduction": "max"}),

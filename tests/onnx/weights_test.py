@@ -92,12 +92,14 @@ class Extras(nn.Module):
             nn.Parameter(torch.tensor(x)) for x in (0.5, 3.0, 0.7)
         )
         self.gain, self.other_gain = nn.Parameter(torch.ones(4)), nn.Parameter(torch.ones(4))
+        self.token = nn.Parameter(torch.zeros(1, 1, 4))
         self.register_buffer("ones", torch.ones(4))
         self.register_buffer("table", torch.randn(1, 4))
 
     def forward(self, x):
         x = (self.norm(x) * self.ones + self.table.T[:, 0]) * self.half_of + 0.5
         x = (x * self.gain.view(1, 4)).sin() * self.other_gain.view(1, 4)
+        x = torch.cat([self.token.expand(8, 1, 4), x[:, None]], 1).sin().sum(1)
         return self.linear(x).sigmoid().clamp(max=self.top) ** self.power
 
 
@@ -126,6 +128,17 @@ def test_clamp_has_no_gradient_on_a_bound_where_maximum_has_half(exporter, tmp_p
     Clamps()(x.requires_grad_()).sum().backward()
     assert x.grad[:, 1].tolist() == [0, 0, 0, 0, 0, 0.5]
     assert_array_equal(ol.Executor(program).infer({"x": x.detach()}, gradient)[0], x.grad)
+
+
+def test_detach_stops_the_gradient(tmp_path):
+    class Rounding(nn.Module):
+        def forward(self, x):
+            return x + (x.round() - x).detach()
+
+    x = torch.tensor([0.3, 1.8])
+    program, _ = ol.onnx.load(exported(Rounding().eval(), x, "unoptimized", tmp_path / "m.onnx"))
+    fetches = ["y", *ol.gradients(program["y"], "x")]
+    assert_array_equal(ol.Executor(program).infer({"x": x}, fetches), [[0, 2], [1, 1]])
 
 
 def test_a_fresh_weight_is_each_layers_own_in_a_file_without_notes():

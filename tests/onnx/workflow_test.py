@@ -59,6 +59,16 @@ def test_the_manuals_code_and_commands_train_a_pytorch_model(tmp_path, monkeypat
     follow(blocks("sh")[0])
     assert accuracy_of("trained.onnx", "x", xs, labels) > 0.85
 
+    command = Path(ol.__file__).with_name("oarlock-command")
+    done = subprocess.run([command, "train", "model.pbtxt", "--out", "bare"], capture_output=True)
+    assert done.returncode
+    assert b"--init-from" in done.stderr
+
+    head = 'op { type: "linear" input: "logits" output: "scores" attr { name: "units" i: 3 } }'
+    training = blocks("protobuf")[0].replace("logits", "scores")
+    Path("head.pbtxt").write_text(Path("imported/program.pbtxt").read_text() + head + training)
+    follow("oarlock train head.pbtxt --init-from imported/weights.safetensors --partial --out head")
+
     assert command_line.main(["import", "model.onnx", "--out", "imported"]) == 1
     assert "program.pbtxt exists" in capsys.readouterr().err
 

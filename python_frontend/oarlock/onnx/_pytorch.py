@@ -96,6 +96,12 @@ def was_rewritten(node: onnx.NodeProto, rule: str) -> bool:
     return rule in _note(node.metadata_props, _REWRITES)
 
 
+def detaches(node: onnx.NodeProto) -> bool:
+    """Whether an Identity stands for `detach`."""
+    call = call_of(node)
+    return call is not None and ".detach." in call.function
+
+
 def clamps_to_number(node: onnx.NodeProto) -> bool:
     """Whether a Max or a Min stands for a `clamp` whose bound is a number, and not a tensor."""
     call = call_of(node)

@@ -111,11 +111,14 @@ class Rewiring:
 
     def _derive(self, weight: Weight, base: Weight) -> None:
         if is_transpose(weight.array, base.array):
-            node = onnx.helper.make_node("Transpose", [base.name], [weight.name])
+            self.compute(weight, "Transpose", base.name)
         elif np.array_equal(weight.array.ravel(), base.array.ravel()):
-            shape = self.add(f"{weight.name}.shape", np.array(weight.array.shape, np.int64))
-            node = onnx.helper.make_node("Reshape", [base.name, shape], [weight.name])
-        else:
-            return
+            self.compute(weight, "Reshape", base.name)
+
+    def compute(self, weight: Weight, op_type: str, source: str) -> None:
+        """Replace a weight by the Transpose, Reshape or Expand of another."""
+        inputs = [source]
+        if op_type != "Transpose":
+            inputs.append(self.add(f"{weight.name}.shape", np.array(weight.array.shape, np.int64)))
         del self.tensors[weight.name]
-        self.nodes.insert(0, node)
+        self.nodes.insert(0, onnx.helper.make_node(op_type, inputs, [weight.name]))

@@ -7,6 +7,7 @@ and both would change training.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
 from dataclasses import replace
@@ -21,6 +22,7 @@ from oarlock.onnx._rewiring import Claim, Read, Rewiring, copy_of, is_filled, is
 from oarlock.onnx._tensors import Weight
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_REPEATING = ("embedding", "expand", "repeat")  # PyTorch names a result after its function.
 
 Calls = dict[Call, list[onnx.NodeProto]]
 Members = dict[str, Member]
@@ -106,6 +108,7 @@ def follow_calls(graph: Rewiring, members: Members) -> None:
             for read in reads:
                 read.node.input[read.index] = literal  # Unless it is claimed.
             graph.untie(weight, claims)
+    _restore_broadcasts(graph)
     graph.retie()
 
 
@@ -113,16 +116,7 @@ def _arguments_read(
     graph: Rewiring, call: Call, nodes: list[onnx.NodeProto], members: Members
 ) -> list[tuple[Read, str]]:
     """Pair the weights that a call's nodes read with its arguments: by name, and then in order."""
-    inputs = {name for node in nodes for name in node.input if name}
-    inputs -= {name for node in nodes for name in node.output}
-    renamed = inputs - graph.tensors.keys() - set(call.arguments)  # By the user or the optimizer.
-    arguments, surplus = [], len(renamed)
-    for name in call.arguments:
-        if name in members or isinstance(graph.tensors.get(name), Weight):
-            arguments.append(name)
-        elif name not in inputs:
-            arguments += [] if surplus > 0 else [name]
-            surplus -= 1
+    arguments = _stored_arguments(graph, call, nodes, members)
     if ".addmm." in call.function:  # It takes the bias first, and Gemm takes it last.
         arguments.reverse()
 
@@ -141,6 +135,25 @@ def _arguments_read(
         pairs += [(read, argument) for argument in own[:1]]
         strangers += [] if own else [read]
     return [*pairs, *zip(strangers, arguments, strict=False)]
+
+
+def _stored_arguments(
+    graph: Rewiring, call: Call, nodes: list[onnx.NodeProto], members: Members
+) -> list[str]:
+    """The arguments that are initializers in the file: the model's tensors, and results that the
+    exporter computed in advance. A result that is missing may also have been renamed."""
+    inputs = {name for node in nodes for name in node.input if name}
+    inputs -= {name for node in nodes for name in node.output}
+    renamed = len(inputs - graph.tensors.keys() - set(call.arguments))
+    stored = []
+    for name in call.arguments:
+        if name in members or isinstance(graph.tensors.get(name), Weight):
+            stored.append(name)
+        elif name not in inputs and renamed:
+            renamed -= 1
+        elif name not in inputs:
+            stored.append(name)
+    return stored
 
 
 def _claim(read: Read, argument: str | None, members: Members) -> Claim | None:
@@ -186,46 +199,65 @@ def _restore_biases(graph: Rewiring, calls: Calls, members: Members) -> None:
             node.input.append(bias.name)
 
 
+def _restore_broadcasts(graph: Rewiring) -> None:
+    """With fixed sizes, the exporter stores a parameter that is repeated for each sample, such as a
+    class token or the embeddings of positions, as all its copies."""
+    for weight in graph.reads_by_weight():
+        if not weight.origins or weight.is_original or _stem(weight.name) not in _REPEATING:
+            continue
+        source = weight.array
+        for axis in range(source.ndim)[: 1 if is_filled(source) else None]:
+            first = source.take([0], axis)
+            source = first if (source == first).all() else source
+        if weight.trainable and source.size < weight.array.size:
+            name = graph.add(f"{weight.name}.source", replace(weight, array=source))
+            graph.compute(weight, "Expand", name)
+
+
 def _restore_layers(graph: Rewiring, calls: Calls, members: Members) -> None:
-    """The exporter merges sibling layers with equal weights and one input, such as two fresh norms.
-    What is left of the second is its parameters' names, and its result's among arguments."""
+    """The exporter merges layers with equal weights and one input, such as two fresh norms. What is
+    left of the second is its parameters' names, and its result's name among a call's arguments."""
     used = {name for call in calls for name in call.arguments}
     lost: dict[str, list[Member]] = defaultdict(list)
     for argument, member in members.items():
         if member.role == _pytorch.PARAMETER and argument not in used:
-            lost[member.name.rpartition(".")[0]].append(member)
+            lost[_module(member.name)].append(member)
     layers = {call.name: (call, nodes[0]) for call, nodes in calls.items() if len(nodes) == 1}
-    computed = {call.name for call in calls}
+    # For each result that some node computes, the first of the layers that were merged with it.
+    firsts = {call.name: call.name for call in calls}
 
-    def restored(name: str, call: Call, node: onnx.NodeProto) -> bool:
-        held = [members[argument].name for argument in call.arguments if argument in members]
-        parent = held[0].rsplit(".", 2)[:-2] if held else None
-        reads = list(graph.reads([node]))
-        for module, twins in lost.items():
-            leaves = [each.name.removeprefix(f"{module}.") for each in twins]
-            is_alike = leaves == [each.rpartition(".")[2] for each in held] and len(reads) == len(
-                held
-            )
-            if is_alike and module.rsplit(".", 1)[:-1] == parent:
-                twin = copy_of(node)
-                twin.name, twin.output[:] = "", [name]
-                for read, member in zip(reads, lost.pop(module), strict=True):
-                    weight = _weight_of(member, read.weight.array, member.name)
-                    twin.input[read.index] = graph.add(member.name, weight)
-                graph.nodes.insert(graph.nodes.index(node) + 1, twin)
-                computed.add(name)
-                return True
-        return False
-
-    twins_of: dict[str, str] = {}
-    for call, nodes in calls.items() if lost else ():
-        for first in {name for node in nodes for name in node.input} & layers.keys():
-            alike = [name for name in call.arguments if _stem(name) == _stem(first)]
-            for name in alike:
-                if name not in computed and restored(name, *layers[first]):
-                    twins_of[name] = first
-            alike = [name for name in alike if twins_of.get(name, name) == first]
+    for call, nodes in calls.items():
+        for first in sorted({name for node in nodes for name in node.input} & layers.keys()):
+            layer, node = layers[first]
+            held = [members[name] for name in layer.arguments if name in members]
+            for name in call.arguments:
+                is_merged = name not in firsts and _stem(name) == _stem(first)
+                if is_merged and (module := _sibling(held, lost)):
+                    _add_twin(graph, node, name, lost.pop(module))
+                    firsts[name] = first
             places = [(n, i) for n in nodes for i, name in enumerate(n.input) if name == first]
-            names = alike * len(places) if len(alike) == 1 else alike
-            for (node, index), name in zip(places, names, strict=False):
-                node.input[index] = name
+            names = [name for name in call.arguments if firsts.get(name) == first]
+            for (reader, index), name in zip(places, itertools.cycle(names)):
+                reader.input[index] = name
+
+
+def _module(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _sibling(held: list[Member], modules: dict[str, list[Member]]) -> str | None:
+    """A module beside the one that has the parameters `held`, with parameters of the same names."""
+
+    def pattern(parameters: list[Member]) -> list[tuple[str, str]]:
+        return [(_module(_module(each.name)), each.name.rpartition(".")[2]) for each in parameters]
+
+    return next((name for name, own in modules.items() if pattern(own) == pattern(held)), None)
+
+
+def _add_twin(graph: Rewiring, node: onnx.NodeProto, name: str, parameters: list[Member]) -> None:
+    twin = copy_of(node)
+    twin.name, twin.output[:] = "", [name]
+    for read, member in zip(list(graph.reads([twin])), parameters, strict=False):
+        weight = _weight_of(member, read.weight.array, member.name)
+        twin.input[read.index] = graph.add(member.name, weight)
+    graph.nodes.insert(graph.nodes.index(node) + 1, twin)

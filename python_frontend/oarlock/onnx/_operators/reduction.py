@@ -13,7 +13,7 @@ Reduction = Callable[[ol.Value, list[int], bool], ol.Value]
 
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceL1": lambda x, axes, keep: ol.sum(abs(x), axes, keep),
-    "ReduceL2": lambda x, axes, keep: norm(_floating(x), 2, axes, keep),
+    "ReduceL2": lambda x, axes, keep: _length(x, axes, keep),
     "ReduceLogSum": lambda x, axes, keep: ol.log(ol.sum(_floating(x), axes, keep)),
     "ReduceLogSumExp": lambda x, axes, keep: _log_sum_exp(x, axes, keep),
     "ReduceMax": ol.max,
@@ -27,6 +27,18 @@ _REDUCTIONS: dict[str, Reduction] = {
 
 def _floating(x: ol.Value) -> ol.Value:
     return x if is_floating(x.dtype) else ol.cast(x, "float64")
+
+
+def _length(x: ol.Value, axes: list[int], keepdims: bool) -> ol.Value:
+    """Newton's method makes the root of integers exact. Their squares may wrap, but the amount by
+    which a close root's square misses their sum does not."""
+    length = norm(_floating(x), 2, axes, keepdims)
+    if is_floating(x.dtype):
+        return length
+    length, total = cast(length, "int64"), ol.sum(ol.square(cast(x, "int64")), axes, keepdims)
+    for _ in range(2):
+        length += (total - length * length) // (2 * length + 1)
+    return length
 
 
 def _mean(x: ol.Value, axes: list[int], keepdims: bool) -> ol.Value:

@@ -9,6 +9,7 @@ import numpy as np
 
 import oarlock as ol
 from oarlock._arrays import Array
+from oarlock.onnx import _pytorch
 from oarlock.onnx._node import Node, rule
 from oarlock.onnx._tensors import (
     Extent,
@@ -40,7 +41,11 @@ def constant(node: Node) -> Array:
 
 @rule("Identity", folds=False)
 def identity(node: Node) -> Item:
-    return node.inputs[0] if isinstance(node.inputs[0], TensorList) else node.tensor(0)
+    item = node.inputs[0]
+    if isinstance(item, TensorList):
+        return item
+    is_cut = _pytorch.detaches(node.proto) and not isinstance(item, np.ndarray)
+    return ol.stop_gradient(node.value(0)) if is_cut else node.tensor(0)
 
 
 @rule("Shape", folds=False)
