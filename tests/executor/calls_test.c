@@ -141,7 +141,7 @@ TEST(an_executor_keeps_the_program_as_it_was_and_outlives_it) {
   t.s->program = NULL;
   assert_step(t, "y = 4");
   assert_state(t, "w = 2");
-  assert_fails(trial_try(t, "later"), "no value is named \"later\"");
+  assert_fails(trial_try(t, "later"), "\"later\" was built after the executor");
   trial_end(t);
 }
 

@@ -95,6 +95,8 @@ static void assert_agreement(unsigned dtypes, case_sizes sizes, variant kind) {
     batch all = {case_sketch(dtype, sizes), .terms = (double)((sizes.m + 1) * (sizes.n + 1))};
     all.s->fixed_sizes = true;
     all.s->special = kind == SPECIAL;
+    // Sums are then exact, also where the special values 100 and -100 cancel.
+    if (all.s->special) all.s->grain = 0x1p-10;
     for (const op_case *c = op_cases; c < op_cases + op_case_count; c++) {
       if (!(c->dtypes >> dtype & 1) || (kind == SCALAR && !(c->flags & ANY_RANK))) continue;
       if (kind == SPECIAL && c->flags & FINITE) continue;
