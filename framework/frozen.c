@@ -21,8 +21,11 @@ void oar_find_frozen(oar_builder *b, const oar_program *program) {
   bool trains = false;
   OAR_EACH (op, graph->ops) {
     if ((*op)->def->kind != OAR_KIND_UPDATE) continue;
-    is_updated[(*op)->inputs[0]->id] = true;
-    trains |= (*op)->inputs[0]->op->state->trainable;
+    bool is_trainable = (*op)->inputs[0]->op->state->trainable;
+    // A decomposed batch norm has the updates of its running statistics here, and they train
+    // nothing.
+    is_updated[(*op)->inputs[0]->id] |= is_trainable || !oar_op_attribute(*op, "momentum");
+    trains |= is_trainable;
   }
   OAR_EACH (op, graph->ops) {
     const oar_state *state = (*op)->state;

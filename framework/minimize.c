@@ -152,6 +152,11 @@ static void warn_of_idle_groups(oar_builder *b, const oar_minimization *record) 
     const oar_parameter_group *group = &record->settings.groups[i];
     bool used = false;
     OAR_EACH (name, record->parameters) used = used || matches(group, *name);
+    OAR_EACH (op, b->graph->ops) {  // Freezing a running statistic freezes its layer.
+      const oar_state *state = (*op)->state;
+      used = used ||
+             (group->frozen == true && state && !state->trainable && matches(group, state->name));
+    }
     if (used) continue;
     oar_program_warn(b->program, "group \"%s\" matches no parameter of \"%s\"", group->match,
                      record->settings.name);

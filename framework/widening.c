@@ -1,6 +1,5 @@
 #include "framework/widening.h"
 
-#include <float.h>
 #include <math.h>
 
 #include "framework/emit.h"
@@ -32,7 +31,8 @@ oar_dtype oar_half_type_of(const oar_op *op) { return common_half_type(op, false
 
 oar_dtype oar_half_type_beside_literal(const oar_op *op) {
   // A layer keeps its parameters as its own inputs, and widens within its decomposition.
-  bool computes = op->def->kind == OAR_KIND_MAP || (op->def->widens && !op->def->add_parameters);
+  bool computes = op->def->kind == OAR_KIND_MAP || op->def->kind == OAR_KIND_MATMUL ||
+                  (op->def->widens && !op->def->add_parameters);
   for (size_t i = 0; computes && i < op->input_count; i++) {
     const oar_value *x = floating_operand(op, i);
     if (x && (oar_is_weak_cast(x) || is_float32_number(x))) return common_half_type(op, true);
@@ -40,23 +40,26 @@ oar_dtype oar_half_type_beside_literal(const oar_op *op) {
   return OAR_ANY_DTYPE;
 }
 
-// No binary type holds 0.1, so in a comparison it names the nearest number that the half type has:
-// x == 0.1 can be true. A whole number, or one below the type's normal range, means itself.
-static oar_value *as_compared(oar_builder *b, oar_value *x, oar_dtype half) {
-  if (!x || !half || !is_float32_number(x)) return x;
-  double number = oar_load_float(OAR_FLOAT32, oar_known_data(x), 0);
-  uint16_t bits;
-  oar_store_float(half, &bits, 0, number);
-  double nearest = oar_load_float(half, &bits, 0);
-  bool is_normal = isfinite(nearest) && fabs(number) >= (half == OAR_FLOAT16 ? 0x1p-14 : FLT_MIN);
-  return is_normal && number != floor(number) ? oar_scalar(b, OAR_FLOAT32, nearest) : x;
+// A comparison rounds a literal, so that a value equals the literal that it was made from. One that
+// would round to 0 or an infinity means itself.
+static bool rounds_well(const oar_value *literal, oar_dtype half) {
+  const void *data = oar_known_data(literal);
+  for (int64_t i = 0; data && i < oar_element_count(&literal->type); i++) {
+    double number = oar_load_float(literal->type.dtype, data, i);
+    uint16_t bits;
+    oar_store_float(half, &bits, 0, number);
+    if (fpclassify(oar_load_float(half, &bits, 0)) != fpclassify(number)) return false;
+  }
+  return data != NULL;
 }
 
 oar_op *oar_widened_draft(oar_builder *b, const oar_op *op) {
   oar_dtype compared = op->def->compares ? common_half_type(op, true) : OAR_ANY_DTYPE;
   oar_op *wide = oar_op_redraft(b, op, op->inputs);
   for (size_t i = 0; wide && i < op->input_count; i++) {
-    wide->inputs[i] = as_compared(b, oar_widened(b, op->inputs[i]), compared);
+    oar_value *x = oar_widened(b, op->inputs[i]);
+    if (x && compared && rounds_well(x, compared)) x = oar_widened(b, oar_cast(b, x, compared));
+    wide->inputs[i] = x;
   }
   return oar_builder_ok(b) ? wide : NULL;
 }

@@ -145,9 +145,11 @@ static rescaling read_rescaling(oar_builder *b, const oar_op *op, int axis) {
   if (factors) {
     double factor = factors->floats[(size_t)(axis - 2) % factors->count];
     r.to = scaled_size(b, op->inputs[0], axis, factor);
-    // An axis that keeps its size keeps its pixels, whatever the factor.
-    r.ratio = oar_where(b, oar_equal(b, r.from, r.to), oar_scalar(b, OAR_FLOAT64, 1),
-                        oar_scalar(b, OAR_FLOAT64, 1 / factor));
+    r.ratio = oar_scalar(b, OAR_FLOAT64, 1 / factor);
+    // As in PyTorch, an axis that keeps its size keeps its pixels, but for nearest in 1-D and 3-D.
+    if (!oar_attribute_is(op, "mode", "nearest") || op->inputs[0]->type.rank == 4) {
+      r.ratio = oar_where(b, oar_equal(b, r.from, r.to), oar_scalar(b, OAR_FLOAT64, 1), r.ratio);
+    }
   } else {
     const oar_attribute *sizes = oar_op_attribute(op, "size");
     r.to = oar_int64(b, oar_size_of(sizes->ints[(size_t)(axis - 2) % sizes->count]));

@@ -1,5 +1,6 @@
 // Replaces composites by their decompositions: all of them, down to primitives, or some types.
 #include "base/suggest.h"
+#include "framework/widening.h"
 #include "ops/attention.h"
 #include "ops/reduction.h"
 #include "passes/rewrite.h"
@@ -13,14 +14,18 @@ static bool decompose(oar_builder *b, const oar_op *op, oar_value **outputs, voi
 
 // Sums get their wide type here, before replicas take shares of them, so that no share is rounded.
 static oar_value *widened_sum(oar_builder *b, const oar_op *op) {
-  if (op->def->kind != OAR_KIND_MATMUL) return oar_sum_between_casts(b, op);
+  if (op->def->kind == OAR_KIND_REDUCE) return oar_sum_between_casts(b, op);
   oar_dtype dtype = op->outputs[0]->type.dtype;
-  return oar_is_half(dtype) ? oar_cast(b, oar_matmul_in_float32(b, op), dtype) : NULL;
+  if (!oar_is_half(dtype)) return NULL;
+  if (op->def->kind == OAR_KIND_MATMUL) return oar_cast(b, oar_matmul_in_float32(b, op), dtype);
+  oar_value *const *wide = oar_op_add(b, oar_widened_draft(b, op));
+  return wide ? oar_cast(b, *wide, dtype) : NULL;
 }
 
 static bool to_primitives(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   const bool *fuses_attention = context;
-  if (op->def->kind == OAR_KIND_REDUCE || op->def->kind == OAR_KIND_MATMUL) {
+  oar_op_kind kind = op->def->kind;
+  if (kind == OAR_KIND_REDUCE || kind == OAR_KIND_MATMUL || kind == OAR_KIND_SCATTER_ADD) {
     outputs[0] = widened_sum(b, op);
     return outputs[0] != NULL;
   }

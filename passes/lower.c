@@ -154,7 +154,6 @@ static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
   if (kind == OAR_KIND_UPDATE) return !oar_element_count(&op->inputs[0]->type);
   if (kind == OAR_KIND_COMPOSITE || kind == OAR_KIND_SIZE)
     return oar_lower_attention(b, op, outputs, NULL);
-  if (kind == OAR_KIND_SCATTER_ADD) return (outputs[0] = widened(b, op, context)) != NULL;
   if (kind == OAR_KIND_CUMULATIVE) {
     outputs[0] = without_elements(b, op);
     if (!outputs[0]) outputs[0] = oar_cumulative_between_casts(b, op);

@@ -157,10 +157,11 @@ class Program:
         elif array is None and shape is not None:
             sizes = [integer(size, f"a size of {what}") for size in _value.listed(shape)]
             code = _arrays.CODES[_arrays.dtype_name("float32" if dtype is None else dtype)]
-            if _arrays.DTYPES[code] == "int64" and isinstance(init, Integral):
-                start = integer(init, f"the start of {what}")
+            value = init.value if isinstance(init, Initializer) else init
+            if _arrays.DTYPES[code] == "int64" and isinstance(value, Integral):
+                start = integer(value, f"the start of {what}")
                 if start != float(start):  # An initializer holds a double.
-                    return self.parameter(name, np.full(sizes, start), trainable=trainable)
+                    return self.parameter(name, np.full(sizes, start), pretrained=pretrained)
             tensor = _structs.oar_feed(
                 encode(name), code, len(sizes), array_of(ctypes.c_int64, sizes)
             )
