@@ -77,18 +77,21 @@ static bool needs_blank_rows(const oar_dataset *dataset) {
 
 // ---- Targets ------------------------------------------------------------------------------------
 
-static oar_error *learn_targets(oar_dataset *dataset, const oar_program *program, json_t *learnt) {
+static oar_error *learn_targets(oar_dataset *dataset, const oar_program *program,
+                                const oar_data_sources *sources) {
+  const oar_training training = {.train_files = sources->files,
+                                 .train_file_count = sources->file_count};
   size_t count = oar_program_list(program, OAR_LIST_OUTPUTS, NULL, 0);
   const char **outputs = OAR_NEW(&dataset->arena, const char *, count);
   if (!outputs) return oar_out_of_memory();
   oar_program_list(program, OAR_LIST_OUTPUTS, outputs, count);
   json_t *targets = json_object();
-  OAR_TRY(oar_learnt_set(learnt, "targets", targets));
+  OAR_TRY(oar_learnt_set(sources->learnt, "targets", targets));
   for (size_t i = 0; i < count; i++) {
     oar_value *output;
     const oar_value *target;
     OAR_TRY(oar_program_find(program, outputs[i], &output));
-    OAR_TRY(oar_find_target(output, &target));
+    OAR_TRY(oar_find_target(output, &training, &target));
     OAR_TRY(
         oar_learnt_set(targets, output->name, target ? json_string(target->name) : json_null()));
   }
@@ -142,7 +145,7 @@ oar_error *oar_dataset_open_tables(oar_dataset *dataset, const oar_program *prog
   bool has_any = false;
   OAR_TRY(read_sheets(dataset, sources->learnt, &has_any));
   if (!has_any) return NULL;
-  if (sources->learns) OAR_TRY(learn_targets(dataset, program, sources->learnt));
+  if (sources->learns) OAR_TRY(learn_targets(dataset, program, sources));
   bool keeps_blank_rows = sources->keeps_blank_rows || needs_blank_rows(dataset);
   OAR_EACH (column, dataset->columns) {
     if (!column->encoder.sheet) continue;

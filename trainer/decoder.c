@@ -1,10 +1,14 @@
 #include "trainer/decoder.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #include "framework/op_def.h"
+#include "trainer/json.h"
 #include "trainer/learnt.h"
 #include "trainer/target.h"
+
+enum { MOST_MIXED_COLUMNS = 1024 };
 
 static json_t *entry_of(const oar_decoder *decoder, int64_t column) {
   size_t count = json_array_size(decoder->columns);
@@ -56,12 +60,12 @@ oar_error *oar_find_output(const oar_program *program, const char *name, oar_val
 }
 
 // The record has the target of each output that the program listed when it was trained.
-static oar_error *find_target(const oar_value *output, const json_t *learnt,
-                              const oar_value **target) {
+static oar_error *find_target(const oar_value *output, const oar_training *training,
+                              const json_t *learnt, const oar_value **target) {
   const json_t *recorded = json_object_get(json_object_get(learnt, "targets"), output->name);
   const char *name = json_string_value(recorded);
   *target = name ? oar_table_get(&output->graph->values_by_name, name) : NULL;
-  return *target ? NULL : oar_find_target(output, target);
+  return *target ? NULL : oar_find_target(output, training, target);
 }
 
 // Whether the elements of a sample go through so many columns in turn.
@@ -73,9 +77,53 @@ static bool lines_up(const oar_value *output, int64_t columns) {
   return width == columns || width < 0;
 }
 
-oar_error *oar_decoder_create(const oar_value *output, const json_t *learnt, oar_decoder *decoder) {
+static json_t *learnt_entry(const json_t *learnt, oar_column_target target) {
+  if (!target.input) return NULL;
+  return json_array_get(oar_learnt_columns(learnt, target.input->name), (size_t)target.column);
+}
+
+// A column is named after its target, or else after the output, with its place if that is needed.
+static oar_error *join_columns(const oar_value *output, const oar_column_target *targets,
+                               const json_t *learnt, json_t **columns) {
+  int64_t width = oar_value_size(output, 1);
+  *columns = json_array();
+  for (int64_t i = 0; i < width; i++) {
+    json_t *known = learnt_entry(learnt, targets[i]);
+    const char *name = json_string_value(json_object_get(known, "name"));
+    int64_t uses = 0;
+    for (int64_t k = 0; k < width; k++) uses += learnt_entry(learnt, targets[k]) == known;
+    json_t *entry = name ? json_copy(known) : json_object();
+    if (!name || uses > 1) {
+      oar_json_put(&entry, "name", json_sprintf("%s_%" PRId64, name ? name : output->name, i));
+    }
+    if (json_array_append_new(*columns, entry) != 0) return oar_out_of_memory();
+  }
+  return NULL;
+}
+
+// Leaves `columns` NULL unless the output's columns have different targets in a table.
+static oar_error *find_mixed_columns(const oar_value *output, const oar_training *training,
+                                     const json_t *learnt, const oar_value *whole,
+                                     json_t **columns) {
+  int64_t width = output->type.rank == 2 ? oar_value_size(output, 1) : 0;
+  if (width < 2 || width > MOST_MIXED_COLUMNS || !oar_is_floating(output->type.dtype)) return NULL;
+  oar_column_target targets[MOST_MIXED_COLUMNS] = {{0}};
+  OAR_TRY(oar_find_column_targets(output, training, targets));
+  bool is_mixed = false, is_in_a_table = false;
+  for (int64_t i = 0; i < width; i++) {
+    is_mixed |= targets[i].input != whole;
+    is_in_a_table |= learnt_entry(learnt, targets[i]) != NULL;
+  }
+  return is_mixed && is_in_a_table ? join_columns(output, targets, learnt, columns) : NULL;
+}
+
+oar_error *oar_decoder_create(const oar_value *output, const oar_training *training,
+                              const json_t *learnt, oar_decoder *decoder) {
   const oar_value *target;
-  OAR_TRY(find_target(output, learnt, &target));
+  *decoder = (oar_decoder){.meaning = OAR_MEANS_NUMBERS, .name = output->name};
+  OAR_TRY(find_target(output, training, learnt, &target));
+  OAR_TRY(find_mixed_columns(output, training, learnt, target, &decoder->columns));
+  if (decoder->columns) return NULL;
   *decoder = (oar_decoder){
       .is_probability = is_made_by(output, "softmax") || is_made_by(output, "sigmoid"),
       .target = target ? target->name : NULL,
@@ -87,8 +135,11 @@ oar_error *oar_decoder_create(const oar_value *output, const json_t *learnt, oar
       !lines_up(output, (int64_t)json_array_size(decoder->columns))) {
     decoder->columns = NULL;
   }
+  json_incref(decoder->columns);
   return NULL;
 }
+
+void oar_decoder_free(oar_decoder *decoder) { json_decref(decoder->columns); }
 
 static void softmax(double *values, int64_t count) {
   double greatest = -INFINITY, sum = 0;

@@ -19,15 +19,17 @@ typedef struct {
   bool is_probability;  // Already, rather than a logit.
   const char *target;   // The input that it predicts, or NULL.
   const char *name;     // Of the target or, failing that, of the output.
-  // Borrowed from what was learnt of the target, or NULL. They repeat along a sample that is
-  // longer.
+  // What was learnt of the target's columns, or NULL. They repeat along a sample that is longer.
   json_t *columns;
 } oar_decoder;
 
 // `name` may be NULL, for the program's first output.
 oar_error *oar_find_output(const oar_program *program, const char *name, oar_value **output);
 
-oar_error *oar_decoder_create(const oar_value *output, const json_t *learnt, oar_decoder *decoder);
+// The caller frees `decoder` whatever happens.
+oar_error *oar_decoder_create(const oar_value *output, const oar_training *training,
+                              const json_t *learnt, oar_decoder *decoder);
+void oar_decoder_free(oar_decoder *decoder);
 
 static inline bool oar_decoder_has_scores(const oar_decoder *decoder) {
   return decoder->meaning == OAR_MEANS_CLASS || decoder->meaning == OAR_MEANS_FLAGS;

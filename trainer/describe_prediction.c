@@ -18,6 +18,7 @@ typedef struct {
   oar_arena arena;
   oar_training training;
   oar_value *output;
+  oar_decoder decoder;
   json_t *learnt, *result;
 } description;
 
@@ -61,15 +62,16 @@ static oar_error *describe(description *d) {
     if ((*op)->def->kind != OAR_KIND_INPUT || !needed[(*op)->outputs[0]->id]) continue;
     OAR_TRY(describe_input(d, (*op)->outputs[0]->name, inputs));
   }
-  oar_decoder decoder;
-  OAR_TRY(oar_decoder_create(d->output, d->learnt, &decoder));
-  OAR_TRY(oar_learnt_upgrade(decoder.columns, NULL));
+  const oar_decoder *decoder = &d->decoder;
+  OAR_TRY(oar_decoder_create(d->output, &d->training, d->learnt, &d->decoder));
+  OAR_TRY(oar_learnt_upgrade(decoder->columns, NULL));
   json_t *vocabulary = json_object_get(d->learnt, "vocabulary");
   if (vocabulary) oar_json_put(&d->result, "vocabulary", json_incref(vocabulary));
-  oar_json_put(&d->result, "meaning", json_string(meaning_names[decoder.meaning]));
-  oar_json_put(&d->result, "is_probability", json_boolean(decoder.is_probability));
-  oar_json_put(&d->result, "name", json_string(decoder.name));
-  oar_json_put(&d->result, "columns", decoder.columns ? json_incref(decoder.columns) : json_null());
+  oar_json_put(&d->result, "meaning", json_string(meaning_names[decoder->meaning]));
+  oar_json_put(&d->result, "is_probability", json_boolean(decoder->is_probability));
+  oar_json_put(&d->result, "name", json_string(decoder->name));
+  oar_json_put(&d->result, "columns",
+               decoder->columns ? json_incref(decoder->columns) : json_null());
   return NULL;
 }
 
@@ -87,6 +89,7 @@ oar_error *oar_executor_describe_prediction(oar_executor *executor, const char *
     oar_json_write(d.result, 0, &text);
     error = oar_text_finish(&text, json);
   }
+  oar_decoder_free(&d.decoder);
   json_decref(d.result);
   json_decref(d.learnt);
   oar_arena_free(&d.arena);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/printable.h"
@@ -119,7 +120,7 @@ static oar_error *open_data(prediction *p) {
 
 static oar_error *create_decoder(prediction *p) {
   oar_decoder *decoder = &p->table.decoder;
-  OAR_TRY(oar_decoder_create(p->output, p->data.learnt, decoder));
+  OAR_TRY(oar_decoder_create(p->output, &p->training, p->data.learnt, decoder));
   if (decoder->target && first_in_a_table(p)) {
     OAR_TRY(oar_learnt_require(oar_learnt_columns(p->data.learnt, decoder->target),
                                oar_training_file(&p->training, decoder->target)));
@@ -160,6 +161,7 @@ static oar_error *begin(prediction *p, FILE *stream, const oar_type *result) {
   p->row.type.shape[0] = 1;
   p->table.width = oar_element_count(&p->row.type);
   p->table.dtype = p->row.type.dtype;
+  p->table.is_on_a_terminal = isatty(fileno(stream));
   p->row.data = oar_arena_allocate(&p->arena, oar_byte_count(&p->row.type), 1);
   p->values = OAR_NEW(&p->arena, double, (size_t)p->table.width);
   if (p->arena.failed) return oar_out_of_memory();
@@ -248,6 +250,7 @@ oar_error *oar_executor_predict(oar_executor *executor, const oar_predict_option
   oar_error *error = oar_agree_on_data(executor, set_up(&p, options), &p.data);
   if (!error) error = oar_executor_agree(executor, write_file(&p), 0, "predictions");
   if (!error && notes) error = oar_text_finish_printable(&p.data.notes, notes);
+  oar_decoder_free(&p.table.decoder);
   oar_dataset_free(&p.data);
   oar_arena_free(&p.arena);
   return error;

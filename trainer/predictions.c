@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/printable.h"
 #include "trainer/cell.h"
 
 typedef struct {
@@ -11,19 +12,33 @@ typedef struct {
   size_t cells;
 } line;
 
+// A file gets the text as it is. On a terminal, its controls must not act.
+static void put_text(line *l, const char *text, size_t size) {
+  if (!l->table->is_on_a_terminal) {
+    fwrite(text, 1, size, l->stream);
+    return;
+  }
+  oar_text shown = {0};
+  oar_text_append(&shown, text, size);
+  oar_text_make_printable(&shown, 0);
+  if (shown.size) fputs(shown.data, l->stream);
+  oar_text_free(&shown);
+}
+
 // A spreadsheet would run text such as =1+1, unless an apostrophe comes first.
 static void put(line *l, const char *text) {
   if (l->cells++) fputc(l->table->separator, l->stream);
   bool would_run = *text && strchr("=+-@\t\r", *text) && text[1] && !oar_cell_is_number(text);
   if (!would_run && !strpbrk(text, ",;\t|\"\r\n")) {
-    fputs(text, l->stream);
+    put_text(l, text, strlen(text));
     return;
   }
   fputs(would_run ? "\"'" : "\"", l->stream);
-  for (; *text; text++) {
-    if (*text == '"') fputc('"', l->stream);
-    fputc(*text, l->stream);
+  for (const char *quote; (quote = strchr(text, '"')); text = quote + 1) {
+    put_text(l, text, (size_t)(quote - text));
+    fputs("\"\"", l->stream);
   }
+  put_text(l, text, strlen(text));
   fputc('"', l->stream);
 }
 

@@ -10,7 +10,7 @@
 typedef struct {
   char separator;
   oar_decoder decoder;
-  bool has_probabilities;
+  bool has_probabilities, is_on_a_terminal;
   int64_t width;    // Of a row of the output.
   oar_dtype dtype;  // Which says how many digits mean something.
   const oar_sheet *sheet;

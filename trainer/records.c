@@ -199,13 +199,24 @@ oar_error *oar_records_read(oar_span text, bool expects_decimal_commas, oar_reco
   return split(text, 1, SIZE_MAX, records);
 }
 
+// Cells such as 100% and $5 count too, so that they are refused by name and not read as a text.
+static bool has_a_quantity(const oar_records *records, size_t index) {
+  for (size_t i = 0; i < oar_record_at(records, index)->used; i++) {
+    const char *cell = oar_record_cell(records, index, i);
+    size_t digits = 0;
+    for (const char *at = cell; *at; at++) digits += *at >= '0' && *at <= '9';
+    if (digits && 4 * digits >= strlen(cell)) return true;
+  }
+  return false;
+}
+
 oar_error *oar_records_hold_numbers(oar_span text, bool *answer) {
   oar_records sample = {0};
   oar_error *error = find_separator(text, &sample.separator);
   if (!error) error = split_sample(text, &sample);
   size_t with_numbers = 0;
   for (size_t i = 0; !error && i < sample.count; i++) {
-    with_numbers += oar_record_count_numbers(&sample, i) > 0;
+    with_numbers += has_a_quantity(&sample, i);
   }
   *answer = with_numbers && 4 * with_numbers >= sample.count;
   oar_records_free(&sample);

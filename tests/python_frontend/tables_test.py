@@ -77,6 +77,8 @@ def two_heads(p, price, other, size, **_):
         lambda p, w, price, **_: ol.mean(w * (price - p) * (price - p)),
         lambda p, w, price, **_: ol.mse_loss(w * p, w * price),
         lambda p, w, price, **_: ol.mean(w * (p * p - 2 * p * price)),
+        lambda p, w, price, **_: ol.mean(w * p * p - 2 * w * p * price),
+        lambda p, w, price, **_: ol.mse_loss(p, w * price / w),
         two_heads,
     ],
 )
@@ -91,6 +93,38 @@ def test_each_head_has_its_own_target(prices, write, predict):
     header, rows = predict(executor, write("new.csv", "size", 25), fetch="second")
     assert header == ["predicted_other"]
     assert float(rows[0][0]) == pytest.approx(-25, abs=0.01)
+
+
+def by_slices(both, price, other):
+    return ol.mse_loss(both[:, :1], price) + ol.mse_loss(both[:, -1], other[:, 0])
+
+
+def by_a_split(both, price, other):
+    first, second = ol.split(both, 2, axis=1)
+    return ol.mse_loss(first, price) + ol.mse_loss(second, other)
+
+
+def by_a_concat(both, price, other):
+    return ol.mse_loss(both, ol.concat([price, other], axis=1))
+
+
+@pytest.mark.parametrize("loss_of", [by_slices, by_a_split, by_a_concat])
+def test_each_column_has_its_own_target(loss_of, prices, write, predict):
+    def both(p, price, other, size, **_):
+        return loss_of(ol.linear(size, units=2, name="both"), price, other) + 0 * ol.sum(p)
+
+    header, rows = predict(regression(prices, both), write("new.csv", "size", 25), fetch="both")
+    assert header == ["predicted_price", "predicted_other"]
+    assert list(map(float, rows[0])) == pytest.approx([3500, -25], rel=1e-3)
+
+
+def test_a_window_of_numbers_with_units_is_not_read_as_a_text(write):
+    program = ol.Program()
+    ol.SGD().minimize(ol.mean(ol.linear(program.input("x", ["batch", 3]), units=1)))
+    table = write("t.csv", "share", *(f"{i}%" for i in range(40)))
+    program.training = ol.Training(train_data={"x": ol.Data(table, window=3)})
+    with pytest.raises(ol.DataError, match='"0%" is not a number'):
+        ol.Executor(program).fit()
 
 
 def test_a_hidden_layer_predicts_no_class(write, drafted, predict):
@@ -149,7 +183,7 @@ def test_an_array_is_refused_where_training_scaled_a_table(prices, drafted, tmp_
 
 
 def test_weights_without_their_record_read_no_table(prices, drafted, tmp_path):
-    state = drafted(prices, "price").state
+    state = dict(drafted(prices, "price").state)
     executor = ol.Executor(ol.load(tmp_path / "model.pbtxt"), state=state, threads=1)
     with pytest.raises(ol.DataError, match="needs the means and deviations"):
         executor.predict(prices, tmp_path / "out.csv")
