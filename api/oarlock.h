@@ -582,6 +582,9 @@ oar_error *oar_executor_load(oar_executor *executor, const char *path);
 // `report` may be NULL, and gets a line for each tensor that was or was not loaded. Use oar_free().
 oar_error *oar_executor_load_weights(oar_executor *executor, const char *path, bool partial,
                                      char **report);
+// For an executor that is given another's weights: takes what that one learnt of its data, and
+// which rows it held out, as loading its checkpoint would.
+oar_error *oar_executor_copy_data_record(oar_executor *executor, const oar_executor *source);
 
 // For files that a host makes from an executor. The first refuses a path that the executor's own
 // calls would, and the second then writes it as they do.

@@ -31,8 +31,13 @@ void oar_used_files_add(oar_arena *arena, oar_used_files *files, const char *nam
                         oar_file_role role) {
   char path[PATH_MAX];
   struct stat status;
-  if (!resolve_without_part(name, path) || stat(path, &status) != 0) return;
-  if (!S_ISREG(status.st_mode)) return;
+  if (resolve_without_part(name, path)) {
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) return;
+  } else {
+    if (role != OAR_FILE_DATA || *name != '/') return;
+    const char *part = strchrnul(strrchr(name, '/'), ':');
+    snprintf(path, sizeof path, "%.*s", (int)(part - name), name);
+  }
   OAR_EACH (file, *files) {
     if (file->role == role && strcmp(file->path, path) == 0) return;
   }
@@ -48,10 +53,14 @@ void oar_used_files_add_run(oar_arena *arena, oar_used_files *files, const char 
   }
 }
 
-static bool has_a_name_that_runs_use(const char *path) {
+static const char *last_part(const char *path) {
   const char *slash = strrchr(path, '/');
+  return slash ? slash + 1 : path;
+}
+
+static bool has_a_name_that_runs_use(const char *path) {
   for (size_t i = 0; i < OAR_COUNT(run_files); i++) {
-    if (fnmatch(run_files[i], slash ? slash + 1 : path, 0) == 0) return true;
+    if (fnmatch(run_files[i], last_part(path), 0) == 0) return true;
   }
   return false;
 }
@@ -79,12 +88,20 @@ static const char *describe(oar_file_role role) {
   return "in use";
 }
 
+// Data that is gone from its place has most likely moved with its project, and kept its name.
+static bool is_same_file(const oar_used_file *file, const char *path, const struct stat *target) {
+  struct stat used;
+  if (stat(file->path, &used) == 0) {
+    return used.st_dev == target->st_dev && used.st_ino == target->st_ino;
+  }
+  return file->role == OAR_FILE_DATA && strcmp(last_part(file->path), last_part(path)) == 0;
+}
+
 oar_error *oar_check_output(const oar_used_files *files, const char *path, unsigned replaceable) {
-  struct stat target, used;
+  struct stat target;
   bool exists = stat(path, &target) == 0;
   OAR_EACH (file, *files) {
-    if (!exists || file->role & replaceable || stat(file->path, &used) != 0) continue;
-    if (used.st_dev != target.st_dev || used.st_ino != target.st_ino) continue;
+    if (!exists || file->role & replaceable || !is_same_file(file, path, &target)) continue;
     return oar_errorf(OAR_ERROR_ARGUMENT, "%s is %s (%s); write to another file", path,
                       describe(file->role), file->path);
   }

@@ -24,7 +24,9 @@ void *cli_allocate(size_t count, size_t size) {
   void *memory;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX ||
       posix_memalign(&memory, alignof(block), sizeof(block) + bytes) != 0) {
-    out_of_memory();
+    fprintf(stderr, "out of memory: cannot allocate %.3g GiB\n",
+            (double)count * (double)size / 0x1p30);
+    exit(CLI_FAILURE);
   }
   block *fresh = memory;
   fresh->next = blocks;

@@ -1,4 +1,6 @@
 // oarlock decompose
+#include <string.h>
+
 #include "cli/flags.h"
 
 static int append_backward(oar_program *program, const char *loss_name) {
@@ -19,7 +21,7 @@ int cli_decompose(cli_context *context) {
   const char *model = NULL, *out = NULL, *loss = NULL;
   cli_list types = {0};
   const cli_flag flags[] = {
-      {"--out", "MODEL", "The model file to write", .text = &out},
+      {"--out", "MODEL", "The model file to write; - is standard output", .text = &out},
       {"--type", "TYPE", "A composite op type to replace (default: all)", .list = &types},
       {"--loss", "NAME", "First append this value's gradients, as PARAMETER@grad", .text = &loss},
   };
@@ -31,7 +33,8 @@ int cli_decompose(cli_context *context) {
   oar_program *decomposed;
   CLI_TRY(oar_program_decompose(context->program, types.count ? types.items : NULL, types.count,
                                 &decomposed));
-  int status = cli_report(oar_program_save(decomposed, out));
+  int status =
+      cli_report(oar_program_save(decomposed, strcmp(out, "-") == 0 ? "/dev/stdout" : out));
   oar_program_free(decomposed);
   return status;
 }

@@ -196,7 +196,7 @@ static bool can_queue(const oar_executor *executor, const oar_tally *tally, size
     return false;
   for (size_t i = 0; i < count; i++) {
     oar_fold_kind fold = tally->statistics[i].fold;
-    if (fold == OAR_FOLD_MAX || fold == OAR_FOLD_MIN) return false;
+    if (fold != OAR_FOLD_MEAN && fold != OAR_FOLD_SUM) return false;
   }
   for (int i = 0; i < executor->replica_count; i++) {
     if (!executor->kind->can_queue(executor->plans[0].replicas[i].routine)) return false;
@@ -208,6 +208,9 @@ static double fold(const oar_tally *tally, oar_fold_kind kind, double total, dou
   switch (kind) {
     case OAR_FOLD_MEAN: return total + tally->weight * value;
     case OAR_FOLD_SUM: return total + value;
+    case OAR_FOLD_PRODUCT: return total * value;
+    case OAR_FOLD_LOGSUMEXP:
+      return total == value ? total + M_LN2 : fmax(total, value) + log1p(exp(-fabs(total - value)));
     case OAR_FOLD_MAX: return value > total || isnan(value) ? value : total;
     case OAR_FOLD_MIN: return value < total || isnan(value) ? value : total;
   }

@@ -179,8 +179,20 @@ static oar_value *sum_by_parts(splitter *s, const oar_op *sum) {
 
 // ---- The walk -----------------------------------------------------------------------------------
 
+// The base is counted once, and what is scattered onto it in every batch.
+static oar_value *scatter_over_batch(splitter *s, const oar_op *op) {
+  oar_value *base = op->inputs[0], *indices = op->inputs[1], *updates = op->inputs[2];
+  if (mixes_samples(s, indices) || mixes_samples(s, updates)) return NULL;
+  oar_value *start = image_of(s, base);
+  if (!start) return NULL;
+  oar_value *inputs[] = {oar_full_like(&s->step, base, 0), indices, updates};
+  oar_value *added = typed_statistic(s, oar_emit_like(&s->step, op, inputs), OAR_FOLD_SUM);
+  return added ? oar_add(&s->formula, start, added) : NULL;
+}
+
 // For a primitive that takes the batch in, and gives a static result.
 static oar_value *fold_over_batch(splitter *s, const oar_op *op) {
+  if (op->def->kind == OAR_KIND_SCATTER_ADD) return scatter_over_batch(s, op);
   oar_value *result = op->outputs[0];
   bool reduces = op->def->kind == OAR_KIND_REDUCE;
   if (!reduces && op->def->kind != OAR_KIND_MATMUL) return NULL;
@@ -238,6 +250,10 @@ static oar_value *find_image(splitter *s, oar_value *value) {
     return typed_statistic(s, value, OAR_FOLD_SUM);
   }
   if (is_pure(op) && all_inputs(op, is_small)) return copy_into_formula(s, value);
+  bool is_product = is_of_type(op, "prod");
+  if ((is_product || is_of_type(op, "logsumexp")) && !mixes_samples(s, op->inputs[0])) {
+    return typed_statistic(s, value, is_product ? OAR_FOLD_PRODUCT : OAR_FOLD_LOGSUMEXP);
+  }
   return is_composite ? look_inside(s, value) : fold_over_batch(s, op);
 }
 

@@ -12,6 +12,8 @@
 typedef enum {
   OAR_FOLD_MEAN,  // Each batch is weighted by its rows.
   OAR_FOLD_SUM,
+  OAR_FOLD_PRODUCT,
+  OAR_FOLD_LOGSUMEXP,
   OAR_FOLD_MAX,
   OAR_FOLD_MIN,
 } oar_fold_kind;

@@ -10,6 +10,7 @@
 #include "framework/model_file.h"
 #include "framework/program_files.h"
 #include "ops/registry.h"
+#include "trainer/padding_rows.h"
 #include "trainer/saved_run.h"
 #include "trainer/split_record.h"
 
@@ -267,10 +268,7 @@ static oar_error *deal_generators(oar_executor *executor, const oar_named_tensor
 }
 
 static oar_error *restore(oar_executor *executor, const oar_safetensors *file) {
-  const char *split = oar_checkpoint_entry(file, OAR_CHECKPOINT_SPLIT);
-  OAR_TRY(
-      split ? oar_executor_set_split(executor, split)
-            : oar_split_from_run_record(executor, oar_checkpoint_entry(file, OAR_CHECKPOINT_RUN)));
+  OAR_TRY(oar_split_load(executor, file));
   OAR_TRY(oar_executor_set_learnt(executor, oar_checkpoint_entry(file, OAR_CHECKPOINT_LEARNT)));
   OAR_EACH (entry, file->tensors) {
     const oar_type *type = &entry->tensor.type;
@@ -278,7 +276,7 @@ static oar_error *restore(oar_executor *executor, const oar_safetensors *file) {
     OAR_TRY(has_a_generator_for_each_replica(entry) ? deal_generators(executor, entry)
                                                     : oar_executor_write_state(executor, &item));
   }
-  return NULL;
+  return oar_zero_unread_padding_rows(executor, file);
 }
 
 oar_error *oar_checkpoint_restore(oar_executor *executor, oar_error *own, const char *path,

@@ -123,8 +123,9 @@ static oar_error *save(oar_fit *fit) {
   if (!error) error = write_best(fit);
   OAR_TRY(write_checkpoint(fit, error, fit->folder.paths[OAR_CHECKPOINT_FILE], NULL));
   if (fit->saved_step < 0) {
-    OAR_TRY(oar_executor_agree(fit->executor, oar_run_folder_commit(&fit->folder, fit->executor), 0,
-                               "folder"));
+    error = draw(fit);
+    if (!error) error = oar_run_folder_commit(&fit->folder, fit->executor);
+    OAR_TRY(oar_executor_agree(fit->executor, error, 0, "folder"));
   }
   fit->saved_step = fit->train.meter.tally.steps;
   return NULL;

@@ -12,7 +12,7 @@
 enum { GZIP_WINDOW = 16 + MAX_WBITS, RAW_WINDOW = -MAX_WBITS, INPUT_SIZE = 32 << 10 };
 
 // A file that states no size may always inflate to FREE_MIB, and beyond that by MOST_RATIO.
-enum { FREE_MIB = 64, MOST_RATIO = 100, STEP_SIZE = 1 << 20 };
+enum { FREE_MIB = 256, MOST_RATIO = 100, STEP_SIZE = 1 << 20 };
 
 typedef struct {
   const oar_contents *file;

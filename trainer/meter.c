@@ -90,14 +90,17 @@ const double *oar_meter_values(oar_meter *meter) {
 }
 
 void oar_meter_reset(oar_meter *meter) {
+  static const double starts[] = {
+      [OAR_FOLD_MEAN] = 0,        [OAR_FOLD_SUM] = 0,
+      [OAR_FOLD_PRODUCT] = 1,     [OAR_FOLD_LOGSUMEXP] = -INFINITY,
+      [OAR_FOLD_MAX] = -INFINITY, [OAR_FOLD_MIN] = INFINITY,
+  };
   meter->samples = 0;
   meter->has_only_means = false;
   double *sum = meter->tally.sums;
   OAR_EACH (statistic, meter->metrics->statistics) {
-    double start = 0;
-    if (statistic->fold == OAR_FOLD_MAX) start = -INFINITY;
-    if (statistic->fold == OAR_FOLD_MIN) start = INFINITY;
-    for (int64_t i = 0; i < oar_element_count(&statistic->type); i++) *sum++ = start;
+    for (int64_t i = 0; i < oar_element_count(&statistic->type); i++)
+      *sum++ = starts[statistic->fold];
   }
 }
 

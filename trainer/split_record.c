@@ -1,6 +1,7 @@
 #include "trainer/split_record.h"
 
 #include "executor/executor.h"
+#include "trainer/checkpoint.h"
 #include "trainer/fit_data.h"
 #include "trainer/json.h"
 
@@ -34,7 +35,11 @@ oar_error *oar_split_remember(oar_executor *executor, const oar_training *traini
   return keep(executor, record);
 }
 
-oar_error *oar_split_from_run_record(oar_executor *executor, const char *run) {
+// A checkpoint without a split of its own has the training rows' fingerprint in its run's record.
+oar_error *oar_split_load(oar_executor *executor, const oar_safetensors *file) {
+  const char *split = oar_checkpoint_entry(file, OAR_CHECKPOINT_SPLIT);
+  if (split) return oar_executor_set_split(executor, split);
+  const char *run = oar_checkpoint_entry(file, OAR_CHECKPOINT_RUN);
   if (!run || programs_fraction(executor) == 0) return oar_executor_set_split(executor, NULL);
   json_t *whole, *record;
   OAR_TRY(oar_json_read(run, strlen(run), &whole));
@@ -43,6 +48,11 @@ oar_error *oar_split_from_run_record(oar_executor *executor, const char *run) {
   if (train) oar_json_put(&record, "train", json_incref(train));
   json_decref(whole);
   return keep(executor, record);
+}
+
+oar_error *oar_executor_copy_data_record(oar_executor *executor, const oar_executor *source) {
+  OAR_TRY(oar_executor_set_learnt(executor, oar_executor_learnt(source)));
+  return oar_executor_set_split(executor, oar_executor_split(source));
 }
 
 // With nothing remembered, the record is empty.

@@ -4,13 +4,13 @@
 #define OARLOCK_TRAINER_SPLIT_RECORD_H_
 
 #include "trainer/dataset.h"
+#include "trainer/safetensors.h"
 
 // `fingerprint` is that of the training rows, or NULL if it has not been taken yet.
 oar_error *oar_split_remember(oar_executor *executor, const oar_training *training,
                               const oar_dataset *train, json_t *fingerprint);
 
-// For a checkpoint that has a run's record, but no split of its own.
-oar_error *oar_split_from_run_record(oar_executor *executor, const char *run);
+oar_error *oar_split_load(oar_executor *executor, const oar_safetensors *file);
 
 // Replaces `*eval_fraction` by the one that is remembered, if any is.
 oar_error *oar_split_recall_fraction(const oar_executor *executor, double *eval_fraction);

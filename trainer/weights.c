@@ -7,7 +7,9 @@
 #include "framework/generator.h"
 #include "framework/program.h"
 #include "trainer/checkpoint.h"
+#include "trainer/padding_rows.h"
 #include "trainer/saved_run.h"
+#include "trainer/split_record.h"
 
 typedef struct {
   const oar_state *parameter;
@@ -189,6 +191,7 @@ static void write_report(loading *self, const char *path) {
 
 // The weights expect data to be read as it was. A partly new model may be for other data.
 static oar_error *take_learnt(loading *self) {
+  if (!self->partial) OAR_TRY(oar_split_load(self->executor, &self->file));
   const char *learnt = oar_checkpoint_entry(&self->file, OAR_CHECKPOINT_LEARNT);
   if (!learnt) return NULL;
   oar_text_printf(&self->report, "  %s: its vocabulary, classes and scaling\n",
@@ -234,7 +237,7 @@ static oar_error *write_parameters(const loading *self, void *room) {
     OAR_TRY(oar_executor_write_state(self->executor, &state));
   }
   oar_executor_accept_initial_state(self->executor);
-  return NULL;
+  return oar_zero_unread_padding_rows(self->executor, &self->file);
 }
 
 oar_error *oar_executor_load_weights(oar_executor *executor, const char *path, bool partial,

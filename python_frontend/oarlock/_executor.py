@@ -328,9 +328,9 @@ class Executor:
                 evaluated on, or before any what the program names.
             data_dir: What data files are relative to.
         """
-        data_set = self._last_fit
-        if data is not None:
-            fitted = data_set.training
+        data_set, fitted = self._last_fit, self._last_fit.training
+        has_evaluated = data_set.eval_columns or fitted.eval_data or fitted.eval_fraction
+        if data is not None or not has_evaluated:
             training = dataclasses.replace(self._training, loss=fitted.loss, metrics=fitted.metrics)
             if isinstance(data, str | os.PathLike):
                 files = dict.fromkeys(training.train_data, data)

@@ -86,6 +86,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_executor_save": (_ERROR, _PTR, c_char_p),
     "oar_executor_load": (_ERROR, _PTR, c_char_p),
     "oar_executor_load_weights": (_ERROR, _PTR, c_char_p, c_bool, _PTR),
+    "oar_executor_copy_data_record": (_ERROR, _PTR, _PTR),
     "oar_executor_check_output": (_ERROR, _PTR, c_char_p),
     "oar_executor_write_file": (_ERROR, _PTR, c_char_p, c_char_p, c_size_t),
     "oar_executor_fit": (_ERROR, _PTR, _PTR),

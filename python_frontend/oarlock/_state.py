@@ -43,11 +43,17 @@ class State(Mapping[str, Array]):
         self.update({key: data})
 
     def update(self, arrays: Mapping[Any, ArrayLike]) -> None:
-        """Write several entries, converted as feeds are. If one does not fit, none is written."""
+        """Write several entries, converted as feeds are. If one does not fit, none is written.
+
+        Another executor's `state` brings along what that one learnt of its data.
+        """
         feeds = [self._as_feed(name_of(key), data) for key, data in arrays.items()]
         with self._handle as executor:
             for feed in feeds:
                 lib.oar_executor_write_state(executor, ctypes.byref(feed))
+            if isinstance(arrays, State):
+                with arrays._handle as source:
+                    lib.oar_executor_copy_data_record(executor, source)
 
     def _as_feed(self, name: str, data: ArrayLike) -> oar_feed:
         if name not in self._types:

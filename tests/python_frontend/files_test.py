@@ -77,6 +77,12 @@ def test_no_command_writes_onto_what_it_or_its_run_uses():
     assert contents() == before
 
 
+def test_a_runs_data_is_spared_after_it_has_moved():
+    Path("moved").mkdir()
+    Path("train.csv").rename("moved/train.csv")
+    assert "is the data" in command("predict run new.csv --out moved/train.csv", 2)
+
+
 def test_no_call_does_either_but_what_was_loaded_can_be_saved_back():
     program = ol.load("model.pbtxt")
     executor = ol.Executor(program, profile=True)
@@ -117,9 +123,11 @@ def test_standard_output_is_appended_to_and_a_file_keeps_its_mode():
     assert Path("private.csv").stat().st_mode & 0o777 == 0o600
     assert Path("private.csv").read_text() == Path("later.csv").read_text() == table
 
-    Path("run/checkpoint.safetensors").chmod(0o600)
+    private = [Path("run/checkpoint.safetensors"), Path("run/curves.svg")]
+    for path in private:
+        path.chmod(0o600)
     command("train model.pbtxt --out run --epochs 2 --overwrite")
-    assert Path("run/checkpoint.safetensors").stat().st_mode & 0o777 == 0o600
+    assert [path.stat().st_mode & 0o777 for path in private] == [0o600, 0o600]
 
 
 def test_the_best_checkpoint_is_the_default():

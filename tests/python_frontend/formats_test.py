@@ -161,7 +161,7 @@ def test_inflation_stops_at_the_stated_size_or_the_limit(read, tmp_path):
         npy(np.zeros(10**5)): "holds more than the 800000 bytes",
         b"\0\0\x08\1\0\0\0\3": "holds more than the 3 bytes",
         b"\0\0\x08\2\0\xff\0\0\0\xff\0\0": "cut short: its header states",
-        b"a,b\n": "it inflates past the limit of 64 MiB",
+        b"a,b\n": "it inflates past the limit of 256 MiB",
     }
     for start, message in starts.items():
         (tmp_path / "x.gz").write_bytes(gzip.compress(start) + flood)

@@ -65,13 +65,24 @@ METRICS = {
     "deviation": lambda z, y, w, label: ol.std(y, ddof=1),
     "explained": lambda z, y, w, label: 1 - ol.mse_loss(w + 999, y) / ol.var(y),
     "product": lambda z, y, w, label: ol.sum((w.T @ z) ** 2),
+    "smooth maximum": lambda z, y, w, label: ol.logsumexp(z),
+    "compounded": lambda z, y, w, label: ol.prod(1 + w / 8),
+    "most guessed": lambda z, y, w, label: ol.max(
+        ol.scatter_add(np.ones(3, np.float32), ol.argmax(z, axis=1), w[:, 0])
+    ),
     "macro recall": macro_recall,
     "correlation": correlation,
 }
 
 
-@pytest.mark.parametrize("name", METRICS)
-@pytest.mark.parametrize("placement", [{}, {"devices": ["cpu"] * 2, "micro_batches": 2}])
+SHARED_OUT = {"devices": ["cpu"] * 2, "micro_batches": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "placement"),
+    [(name, {}) for name in METRICS]
+    + [(name, SHARED_OUT) for name in METRICS if name != "compounded"],  # Replicas only add.
+)
 def test_a_line_does_not_depend_on_the_batches(name, placement):
     program, data = model(METRICS[name]), samples()
     whole = np.array(ol.Executor(program, threads=1).infer(data, ["loss", "metric"]))
@@ -141,12 +152,25 @@ def test_evaluate_repeats_the_last_eval_line(classifier, data, tmp_path):
     later.load(tmp_path / "state.safetensors")
     assert later.evaluate() == without_step(history[-1])
     np.save(files["x"], data["x"][::-1])
-    with pytest.raises(ol.DataError, match=r'x\.npy.* has changed.*input "x" was float32'):
-        later.evaluate()
+    tuned = ol.Executor(classifier)
+    tuned.load_weights(tmp_path / "state.safetensors")
+    for heir in later, tuned, ol.Executor(classifier, state=executor.state):
+        with pytest.raises(ol.DataError, match=r'x\.npy.* has changed.*input "x" was float32'):
+            heir.evaluate()
 
     executor.fit(eval_fraction=0)
     with pytest.raises(ol.DataError, match="held none out"):
         executor.evaluate()
+
+
+def test_after_a_fit_that_evaluated_nothing_evaluate_takes_the_programs_data(
+    classifier, data, tmp_path
+):
+    np.savez(tmp_path / "eval.npz", **{name: column[:7] for name, column in data.items()})
+    classifier.training = ol.Training(eval_data=dict.fromkeys(data, tmp_path / "eval.npz"))
+    executor = ol.Executor(classifier)
+    executor.fit(data)
+    assert executor.evaluate()["samples"] == 7
 
 
 def test_weights_that_the_last_step_ruins_are_an_error_without_a_folder():

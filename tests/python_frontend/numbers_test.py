@@ -40,7 +40,9 @@ def copies_of(program):
         (lambda x: x - 2049, half(2048), half(-1)),
         (lambda x: ol.add_n([x, 70000, x]), half(-30000), half(10000)),
         (lambda x: ol.softmax((1 - x) * -1e9), half(1, 0, 1), half(0.5, 0, 0.5)),
-        (lambda x: x < 2049, half(2048, 2050), [True, False]),
+        (lambda x: ol.where(x > 0, x, -2049) == -2049, half(0, 1), [True, False]),
+        (lambda x: x >= [0.1, 0.2], half(0.1, 0.2), [True, True]),
+        (lambda x: x[:2] @ np.full((2, 1), 1e5), half(0.01, 0.01), half(2000)),
         (lambda x: ol.equal(x, 0.1), half(0.1, 0.2), [True, False]),
         (lambda x: x < 0.1, half(0.1, 0.09), [False, True]),
         (lambda x: x >= 1e-9, half(0, 1), [False, True]),
@@ -174,3 +176,44 @@ def test_a_small_spread_around_a_large_number_is_kept(compute):
     assert_allclose(compute(lambda x: ol.var(x, 1), x), centred.var(1), 1e-6)
     expected = centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5)
     assert_allclose(compute(ol.layer_norm, x), expected, 0, 1e-6)
+
+
+def test_replicas_do_not_round_their_shares_of_a_half_scatter():
+    program = ol.Program()
+    x = program.input("x", ["batch"], "float16")
+    total = ol.scatter_add(np.float16([0]), ol.cast(x * 0, "int64"), x)
+    executor = ol.Executor(program, devices="cpu,cpu")
+    assert executor.step({"x": [60000, 60000, -60000, -59000]}, total) == [992]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_frozen_batch_norm_without_weights_stays_frozen_when_decomposed():
+    program = ol.Program()
+    y = ol.batch_norm(program.input("x", ["batch", 1]), affine=False, name="norm")
+    frozen = ol.ParameterGroup("norm.*", frozen=True)
+    ol.SGD(groups=[frozen]).minimize(ol.mean(ol.linear(y, units=1)))
+    for executor in map(ol.Executor, [program, program.decompose()]):
+        assert executor.step({"x": [[4], [6]]}, "norm")[0].mean() == pytest.approx(5, rel=1e-4)
+        assert executor.state["norm.running_mean"] == 0
+
+
+@pytest.mark.parametrize("load", [ol.Executor.load, ol.Executor.load_weights])
+def test_a_padding_row_that_was_never_read_loads_as_zeros(load, tmp_path):
+    def executor(**options):
+        program = ol.Program()
+        table = program.parameter("table", np.ones((3, 1), np.float32))
+        ids = program.input("ids", ["batch"], "int64")
+        ol.embedding(ids, table, padding_idx=-1, name="rows", **options)
+        return ol.Executor(program)
+
+    for zero_padding in True, False:
+        executor(zero_padding=zero_padding).save(tmp_path / "weights")
+        load(later := executor(), tmp_path / "weights")
+        assert later.infer({"ids": [1, 2]}, "rows")[0].tolist() == [[1], [0 if zero_padding else 1]]
+
+
+def test_a_constant_initializer_keeps_a_large_integer():
+    program = ol.Program()
+    start = ol.Initializer("constant", value=2**53 + 1)
+    program.parameter("count", shape=[], dtype="int64", init=start)
+    assert ol.Executor(program).state["count"].item() == 2**53 + 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -128,6 +129,12 @@ class Columns:
         if not (_is_filled(column) and is_floating(dtype)):
             x = self._without(x, is_missing, column)
         if "std" in column:
+            if abs(column["mean"]) * 2**-24 > column["std"] / 1000:
+                warnings.warn(
+                    f'column "{name}" varies too little for the float32 that an ONNX model takes; '
+                    "subtract a round number from it, and train again",
+                    stacklevel=1,
+                )
             x = w.node("Div", w.node("Sub", x, mean), w.constant(column["std"], "float64"))
         result = w.cast(x, dtype)
         if is_floating(dtype):
