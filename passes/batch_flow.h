@@ -10,10 +10,12 @@ typedef struct {
   bool mixes_samples;
 } oar_batch_traits;
 
-// The caller sets the first two. The graph may grow, but not shrink.
+// The caller sets the first three. The graph may grow, but not shrink.
 typedef struct {
   oar_graph *graph;
   oar_arena *arena;
+  const bool
+      *is_live;  // By index: the ops that will run. Their inputs are fed a row for each sample.
   OAR_LIST(oar_size) batch_sizes;  // The open leading sizes of the inputs.
   OAR_LIST(oar_batch_traits) by_value;
   size_t ops_seen;

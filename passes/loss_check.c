@@ -28,26 +28,35 @@ static bool is_hand_written(const oar_op *op) {
   return op->def->kind == OAR_KIND_UPDATE && op->name && !oar_is_average(op);
 }
 
-// The check has the update's origin, and so runs in just the steps that choose that update. One
-// that does without some input of the loss, as an average of the weights does, is left alone.
+// `origin` decides which steps run the check: those that choose an update of its name, or all.
+static void keep_check(oar_builder *b, const oar_origin *origin, oar_value *loss,
+                       const char *name) {
+  b->scope = (oar_scope){.origin = origin, .depth = 1};
+  oar_value *checked = oar_table_get(&b->graph->values_by_name, name);
+  if (!checked) {
+    oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(loss));
+    checked = oar_check(b, loss, finite, "the loss", "is not finite");
+    name = oar_arena_string(b->graph->lasting, name);
+    if (checked && name) oar_graph_name(b->graph, name, checked);
+  }
+  OAR_EMIT(b, "keep", OAR_INPUTS(checked));
+}
+
+// A step is checked if its updates need all the inputs of the loss. So one that only averages the
+// weights still has to be fed nothing.
 static void check_updates(oar_builder *b, oar_value *loss, const char *name, oar_arena *scratch) {
+  static const oar_origin whole_step = {.type = "training"};
   oar_graph *graph = b->graph;
   const uint64_t *inputs = NULL;
-  oar_value *checked = NULL;
+  uint64_t of_all = 0;
   for (size_t i = 0, count = graph->ops.count; i < count && oar_builder_ok(b); i++) {
     const oar_op *op = graph->ops.items[i];
     if (!is_hand_written(op)) continue;
     if (!inputs && !(inputs = trace_inputs(graph, loss, scratch))) return;
-    if (inputs[op->inputs[1]->id] != inputs[loss->id]) continue;
-    b->scope = (oar_scope){.origin = op->origin, .depth = 1};
-    if (!checked) {
-      oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(loss));
-      checked = oar_check(b, loss, finite, "the loss", "is not finite");
-      name = oar_arena_string(graph->lasting, name);
-      if (checked && name) oar_graph_name(graph, name, checked);
-    }
-    OAR_EMIT(b, "keep", OAR_INPUTS(checked));
+    of_all |= inputs[op->inputs[1]->id];
+    if (inputs[op->inputs[1]->id] == inputs[loss->id]) keep_check(b, op->origin, loss, name);
   }
+  if (inputs && of_all == inputs[loss->id]) keep_check(b, &whole_step, loss, name);
 }
 
 oar_error *oar_check_loss_of_updates(oar_graph *complete, const char *loss_name) {

@@ -82,19 +82,19 @@ static oar_value *typed_statistic(splitter *s, oar_value *value, oar_fold_kind f
 // ---- Sums whose terms hold statistics -----------------------------------------------------------
 //
 // The terms of a variance, (x - mean)^2, cannot be summed before the mean is known. Multiplied out,
-// they are x^2 - 2 mean x + mean^2, where each part's scalar can be taken out of its sum.
+// they are x^2 - 2 mean x + mean^2, where each part's coefficient can be taken out of its sum.
 
 typedef struct {
   int count;
   struct {
-    oar_value *scalar;   // In the formula.
-    oar_value *samples;  // In the step. Each element depends on one sample.
+    oar_value *coefficient;  // In the formula.
+    oar_value *samples;      // In the step. Each element depends on one sample.
   } terms[MOST_TERMS];
 } polynomial;
 
-static bool append(polynomial *p, oar_value *scalar, oar_value *samples) {
-  if (p->count == MOST_TERMS || !scalar || !samples) return false;
-  p->terms[p->count].scalar = scalar;
+static bool append(polynomial *p, oar_value *coefficient, oar_value *samples) {
+  if (p->count == MOST_TERMS || !coefficient || !samples) return false;
+  p->terms[p->count].coefficient = coefficient;
   p->terms[p->count++].samples = samples;
   return true;
 }
@@ -102,7 +102,7 @@ static bool append(polynomial *p, oar_value *scalar, oar_value *samples) {
 static bool multiply(splitter *s, const polynomial *x, const polynomial *y, polynomial *product) {
   for (int i = 0; i < x->count; i++) {
     for (int j = 0; j < y->count; j++) {
-      if (!append(product, oar_mul(&s->formula, x->terms[i].scalar, y->terms[j].scalar),
+      if (!append(product, oar_mul(&s->formula, x->terms[i].coefficient, y->terms[j].coefficient),
                   oar_mul(&s->step, x->terms[i].samples, y->terms[j].samples))) {
         return false;
       }
@@ -134,14 +134,15 @@ static bool combine(splitter *s, const oar_op *op, int depth, polynomial *p) {
   }
   if (divides) {
     if (y.count != 1) return false;
-    y.terms->scalar = oar_div(&s->formula, one(&s->formula), y.terms->scalar);
+    y.terms->coefficient = oar_div(&s->formula, one(&s->formula), y.terms->coefficient);
     y.terms->samples = oar_div(&s->step, one(&s->step), y.terms->samples);
   }
   if (multiplies) return multiply(s, &x, &y, p);
   *p = x;
   for (int i = 0; i < y.count; i++) {
-    oar_value *scalar = subtracts ? oar_neg(&s->formula, y.terms[i].scalar) : y.terms[i].scalar;
-    if (!append(p, scalar, y.terms[i].samples)) return false;
+    oar_value *coefficient =
+        subtracts ? oar_neg(&s->formula, y.terms[i].coefficient) : y.terms[i].coefficient;
+    if (!append(p, coefficient, y.terms[i].samples)) return false;
   }
   return true;
 }
@@ -149,9 +150,10 @@ static bool combine(splitter *s, const oar_op *op, int depth, polynomial *p) {
 static bool multiply_out(splitter *s, oar_value *value, int depth, polynomial *p) {
   if (!value || !oar_is_floating(value->type.dtype) || depth == MOST_TERMS) return false;
   if (!mixes_samples(s, value)) return append(p, one(&s->formula), widened(&s->step, value));
-  if (is_scalar(value)) {
+  if (is_small(value)) {
     oar_value *image = image_of(s, value);
-    return image && append(p, oar_reshape_to(&s->formula, image, 0, NULL), one(&s->step));
+    if (image && is_scalar(value)) image = oar_reshape_to(&s->formula, image, 0, NULL);
+    return append(p, image, one(&s->step));
   }
   const oar_op *op = value->op;
   if (op->def->kind == OAR_KIND_CAST) return multiply_out(s, op->inputs[0], depth + 1, p);
@@ -162,19 +164,43 @@ static bool multiply_out(splitter *s, oar_value *value, int depth, polynomial *p
   return multiply_out(s, expanded, depth + 1, p);
 }
 
+static oar_value *sum_alike(oar_builder *b, const oar_op *sum, oar_value *x) {
+  oar_value *inputs[OAR_MAX_PORTS] = {x};
+  return x && (sum->input_count < 2 || !sum->inputs[1]) ? widened(b, oar_emit_like(b, sum, inputs))
+                                                        : NULL;
+}
+
+// A coefficient for each column must be applied before the columns are added up.
+static oar_value *sum_of_term(splitter *s, const oar_op *sum, oar_value *coefficient,
+                              oar_value *samples) {
+  oar_value *all = oar_broadcast_like(&s->step, samples, sum->inputs[0]);
+  if (!all) return NULL;
+  if (!coefficient->type.rank) {
+    oar_value *part = statistic(s, sum_alike(&s->step, sum, all), OAR_FOLD_SUM);
+    return part ? oar_mul(&s->formula, coefficient, part) : NULL;
+  }
+  int axis = 0;
+  while (axis < all->type.rank && !oar_batch_degree(&s->flow, all->type.shape[axis])) axis++;
+  oar_value *part = statistic(s, oar_reduce(&s->step, "sum", all, axis), OAR_FOLD_SUM);
+  return part ? sum_alike(&s->formula, sum, oar_mul(&s->formula, coefficient, part)) : NULL;
+}
+
+// Where the parts cancel beyond what float64 holds, as in the variance of a constant, the batches'
+// own sums are nearer the truth.
 static oar_value *sum_by_parts(splitter *s, const oar_op *sum) {
+  oar_builder *f = &s->formula;
   polynomial p = {0};
   if (!multiply_out(s, sum->inputs[0], 0, &p)) return NULL;
-  oar_value *total = oar_scalar(&s->formula, OAR_FLOAT64, 0);
-  for (int i = 0; i < p.count && oar_builder_ok(&s->step); i++) {
-    oar_value *inputs[OAR_MAX_PORTS] = {0};
-    memcpy(inputs, sum->inputs, sum->input_count * sizeof(oar_value *));
-    inputs[0] = oar_broadcast_like(&s->step, p.terms[i].samples, sum->inputs[0]);
-    oar_value *part = statistic(s, oar_emit_like(&s->step, sum, inputs), OAR_FOLD_SUM);
-    if (!part) return NULL;
-    total = oar_add(&s->formula, total, oar_mul(&s->formula, p.terms[i].scalar, part));
+  oar_value *total = oar_scalar(f, OAR_FLOAT64, 0), *magnitude = total;
+  for (int i = 0; i < p.count; i++) {
+    oar_value *term = sum_of_term(s, sum, p.terms[i].coefficient, p.terms[i].samples);
+    if (!term) return NULL;
+    total = oar_add(f, total, term);
+    magnitude = oar_add(f, magnitude, OAR_EMIT(f, "abs", OAR_INPUTS(term)));
   }
-  return total;
+  oar_value *is_lost =
+      oar_greater(f, oar_scaled(f, magnitude, 0x1p-38), OAR_EMIT(f, "abs", OAR_INPUTS(total)));
+  return oar_where(f, is_lost, statistic(s, sum->outputs[0], OAR_FOLD_SUM), total);
 }
 
 // ---- The walk -----------------------------------------------------------------------------------
@@ -242,8 +268,12 @@ static oar_value *find_image(splitter *s, oar_value *value) {
     // Where the inputs fix the batch size, sums over it are static too. Their means keep its
     // ratios.
     bool is_inner = traits.is_fed && is_scalar(value) && op->input_count && !value->contents;
-    if (is_inner && is_pure(op) && all_inputs(op, is_scalar)) return copy_into_formula(s, value);
+    bool counts = op->def->kind == OAR_KIND_CAST && !oar_is_floating(op->inputs[0]->type.dtype);
+    if (is_inner && !counts && is_pure(op) && all_inputs(op, is_scalar))
+      return copy_into_formula(s, value);
     if (is_inner && is_composite) return look_inside(s, value);
+    // The mean of a count is no whole number.
+    if (traits.is_fed && !value->contents && !oar_is_floating(value->type.dtype)) return NULL;
     return typed_statistic(s, value, OAR_FOLD_MEAN);
   }
   if (value->contents && is_scalar(value) && oar_batch_degree(&s->flow, *value->contents) == 1) {
@@ -279,13 +309,19 @@ static oar_error *forgive(oar_builder *b, oar_value **result) {
 }
 
 static oar_error *split_all(splitter *s, const char *const *names, size_t count) {
-  oar_graph *formula = s->formula.graph;
+  oar_graph *formula = s->formula.graph, *complete = s->step.graph;
+  bool *needed = OAR_NEW(&s->scratch, bool, complete->value_count);
+  bool *live = OAR_NEW(&s->scratch, bool, complete->ops.count);
+  if (s->scratch.failed) return oar_out_of_memory();
   for (size_t i = 0; i < count; i++) {
     oar_value *metric;
-    OAR_TRY(oar_graph_find(s->step.graph, names[i], &metric));
+    OAR_TRY(oar_graph_find(complete, names[i], &metric));
+    needed[metric->id] = true;
     oar_value *mean = statistic(s, metric, OAR_FOLD_MEAN);
     if (!mean || !OAR_PUSH(&formula->arena, formula->results, mean)) return oar_out_of_memory();
   }
+  oar_graph_mark_live(complete, needed, live);
+  s->flow = (oar_batch_flow){.graph = complete, .arena = &s->scratch, .is_live = live};
   for (size_t i = 0; i < count; i++) {
     size_t found = s->found.count;
     oar_value *exact = image_of(s, s->found.items[i].value);
@@ -304,10 +340,12 @@ static oar_error *split_all(splitter *s, const char *const *names, size_t count)
 
 // ---- The result ---------------------------------------------------------------------------------
 
-static bool list_statistic(oar_graph *complete, const found_statistic *found,
+// Processes compare the names that they fetch, so those have the metrics' own in them.
+static bool list_statistic(oar_graph *complete, const found_statistic *found, const char *metric,
                            oar_metrics *metrics) {
   oar_statistic entry = {
-      .name = oar_arena_printf(complete->lasting, "@statistic %zu", complete->names.count),
+      .name =
+          oar_arena_printf(complete->lasting, "@statistic %zu %s", complete->names.count, metric),
       .fold = found->fold,
       .type = found->value->type,
       .input = found->input,
@@ -320,7 +358,10 @@ static oar_error *list_statistics(splitter *s, oar_metrics *metrics) {
   for (int means = 1; means >= 0; means--) {
     OAR_EACH (found, s->found) {
       if ((found->fold == OAR_FOLD_MEAN) != means) continue;
-      if (!list_statistic(s->step.graph, found, metrics)) return oar_out_of_memory();
+      size_t index = (size_t)(found - s->found.items);
+      const char *metric = index < s->formula.graph->results.count ? metrics->names[index] : "";
+      if (!metric || !list_statistic(s->step.graph, found, metric, metrics))
+        return oar_out_of_memory();
     }
   }
   return NULL;
@@ -354,6 +395,10 @@ static oar_error *compile_formula(splitter *s, oar_metrics *metrics) {
           oar_arena_allocate(&metrics->arena, oar_byte_count(&value->type), 1);
     }
   }
+  OAR_EACH (entry, metrics->statistics) {
+    const oar_value *input = oar_table_get(&metrics->formula->values_by_name, entry->input);
+    if (input && metrics->buffers) entry->buffer = metrics->buffers[input->id];
+  }
   metrics->operands = OAR_NEW(&metrics->arena, void *, most_operands);
   return metrics->arena.failed ? oar_out_of_memory() : NULL;
 }
@@ -371,7 +416,6 @@ oar_error *oar_metrics_split(oar_graph *complete, const char *const *names, size
                   .scope = {.origin = &origin, .depth = 1}},
   };
   if (!s.formula.graph) return oar_out_of_memory();
-  s.flow = (oar_batch_flow){.graph = complete, .arena = &s.scratch};
   oar_graph_mark start = oar_graph_here(complete);
   oar_error *error = split_all(&s, names, count);
   if (!error) error = list_statistics(&s, metrics);
@@ -389,12 +433,11 @@ void oar_metrics_free(oar_metrics *metrics) {
 
 // ---- Computing ----------------------------------------------------------------------------------
 
-static void read_total(const oar_metrics *metrics, const char *input, const double *totals,
-                       int64_t samples, double *buffer) {
+static void feed_totals(const oar_metrics *metrics, const double *totals, int64_t samples) {
   OAR_EACH (entry, metrics->statistics) {
     int64_t count = oar_element_count(&entry->type);
-    for (int64_t i = 0; strcmp(entry->input, input) == 0 && i < count; i++) {
-      buffer[i] = entry->fold == OAR_FOLD_MEAN ? totals[i] / (double)samples : totals[i];
+    for (int64_t i = 0; entry->buffer && i < count; i++) {
+      entry->buffer[i] = entry->fold == OAR_FOLD_MEAN ? totals[i] / (double)samples : totals[i];
     }
     totals += count;
   }
@@ -402,6 +445,7 @@ static void read_total(const oar_metrics *metrics, const char *input, const doub
 
 void oar_metrics_compute(const oar_metrics *metrics, const double *totals, int64_t samples,
                          double *values) {
+  feed_totals(metrics, totals, samples);
   oar_fault fault = {0};
   OAR_EACH (item, metrics->formula->ops) {
     const oar_op *op = *item;
@@ -410,11 +454,9 @@ void oar_metrics_compute(const oar_metrics *metrics, const double *totals, int64
       inputs[i] = op->inputs[i] ? metrics->buffers[op->inputs[i]->id] : NULL;
     }
     for (size_t i = 0; i < op->output_count; i++) outputs[i] = metrics->buffers[op->outputs[i]->id];
-    if (op->def->kind == OAR_KIND_INPUT) {
-      read_total(metrics, op->name, totals, samples, outputs[0]);
-    } else if (op->def->kind == OAR_KIND_CONSTANT) {
+    if (op->def->kind == OAR_KIND_CONSTANT) {
       memcpy(outputs[0], oar_known_data(op->outputs[0]), oar_byte_count(&op->outputs[0]->type));
-    } else if (!fault.op) {
+    } else if (op->def->kind != OAR_KIND_INPUT && !fault.op) {
       op->def->reference(op, inputs, outputs, &fault);
     }
   }

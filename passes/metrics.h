@@ -22,7 +22,8 @@ typedef struct {
   const char *name;  // To fetch it by.
   oar_fold_kind fold;
   oar_type type;
-  const char *input;  // Of the formula.
+  const char *input;  // Of the formula,
+  double *buffer;     // and where it reads that. NULL if it does not.
 } oar_statistic;
 
 // Starts as {0}.

@@ -173,7 +173,9 @@ static oar_error *judge(oar_fit *fit, const oar_report *report, bool is_regular)
     oar_meter_reset(&fit->train.meter);
   }
   bool keeps_best = fit->eval.data.rows || fit->training.best_by || fit->training.patience;
-  if (!keeps_best || !(score < course->best_score)) return NULL;
+  // A closing `train` line has fewer samples than the others, and cannot be compared with them.
+  bool is_comparable = is_regular || fit->eval.data.rows || !course->best_step;
+  if (!keeps_best || !is_comparable || !(score < course->best_score)) return NULL;
   course->best_step = fit->step;
   course->best_score = score;
   oar_error *error = oar_fit_save_best(fit);

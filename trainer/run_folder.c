@@ -210,13 +210,15 @@ static oar_error *check_may_start_again(const oar_run_folder *folder) {
 }
 
 // A resumed run rewrites the model file and the checkpoints that it may have come from.
-static oar_error *check_spares_its_sources(const oar_run_folder *folder, const oar_program *program,
-                                           bool resumes) {
+static oar_error *check_may_replace(const oar_run_folder *folder, const oar_program *program,
+                                    bool resumes) {
   unsigned replaceable = resumes ? ~(unsigned)OAR_FILE_DATA : OAR_FILE_RUN;
   for (int file = 0; file < OAR_RUN_FILE_COUNT; file++) {
     OAR_TRY(
         oar_error_within(oar_program_check_output(program, folder->final_paths[file], replaceable),
                          "a run in %s would replace its own source", folder->path));
+    const char *path = folder->final_paths[file];
+    if (exists(path) && access(path, W_OK) != 0) return oar_system_error(path, "write");
   }
   return NULL;
 }
@@ -225,7 +227,7 @@ oar_error *oar_run_folder_prepare(oar_run_folder *folder, oar_executor *executor
                                   const oar_fit_options *options, const oar_training *training,
                                   const json_t *pretrained) {
   if (!folder->path) return NULL;
-  OAR_TRY(check_spares_its_sources(folder, oar_executor_program(executor), options->resume));
+  OAR_TRY(check_may_replace(folder, oar_executor_program(executor), options->resume));
   if (folder->continues) OAR_TRY(oar_executor_use_run(executor, folder->path));
   OAR_TRY(print_program(executor, training, pretrained, &folder->program_text));
   return options->resume && !folder->continues ? check_may_start_again(folder) : NULL;

@@ -51,8 +51,9 @@ oar_error *oar_split_load(oar_executor *executor, const oar_safetensors *file) {
 }
 
 oar_error *oar_executor_copy_data_record(oar_executor *executor, const oar_executor *source) {
-  OAR_TRY(oar_executor_set_learnt(executor, oar_executor_learnt(source)));
-  return oar_executor_set_split(executor, oar_executor_split(source));
+  const char *learnt = oar_executor_learnt(source), *split = oar_executor_split(source);
+  if (learnt) OAR_TRY(oar_executor_set_learnt(executor, learnt));
+  return split ? oar_executor_set_split(executor, split) : NULL;
 }
 
 // With nothing remembered, the record is empty.

@@ -65,6 +65,7 @@ METRICS = {
     "deviation": lambda z, y, w, label: ol.std(y, ddof=1),
     "explained": lambda z, y, w, label: 1 - ol.mse_loss(w + 999, y) / ol.var(y),
     "product": lambda z, y, w, label: ol.sum((w.T @ z) ** 2),
+    "by column": lambda z, y, w, label: ol.mean(ol.var(z + y, axis=0)),
     "smooth maximum": lambda z, y, w, label: ol.logsumexp(z),
     "compounded": lambda z, y, w, label: ol.prod(1 + w / 8),
     "most guessed": lambda z, y, w, label: ol.max(
@@ -106,6 +107,7 @@ def test_ignored_labels_do_not_count_against_accuracy():
         lambda z, y, w, label: ol.sum(z @ z.T) / z.shape[0] / z.shape[0],
         lambda z, y, w, label: ol.sum(ol.exp(z / z.shape[0])) / z.shape[0],
         lambda z, y, w, label: z[0, 0] / z.shape[0],
+        lambda z, y, w, label: ol.sum(ol.softmax(z, axis=0) * w),
     ],
 )
 def test_a_metric_that_mixes_samples_is_the_mean_of_its_batches(metric):
@@ -114,6 +116,36 @@ def test_a_metric_that_mixes_samples_is_the_mean_of_its_batches(metric):
     values = [executor.infer(batch, "metric")[0] for batch in batches]
     line = executor.fit(data, 1, 10, eval_data=data)[1]
     assert line["metric"] == pytest.approx(np.average(values, weights=[10, 10, 3]), rel=1e-6)
+
+
+def line_of(program, data, batch_size):
+    program.training = ol.Training(loss="metric", batch_size=batch_size)
+    return ol.Executor(program).evaluate(data)["loss"]
+
+
+def test_a_variance_that_float64_cannot_multiply_out_comes_from_the_batches():
+    program = ol.Program()
+    ol.std(program.input("x", ["batch"], "float64"), name="metric")
+    assert line_of(program, {"x": np.full(12, 0.1)}, 4) == 0
+    assert line_of(program, {"x": 1.7e9 + np.arange(12) % 2}, 4) == 0.5
+
+
+def test_a_count_over_batches_of_a_fixed_size_is_not_rounded():
+    program = ol.Program()
+    ol.cast(ol.sum(program.input("x", [2]) > 0), "float32", name="metric")
+    assert line_of(program, {"x": np.array([1, 0, 0, 0])}, 2) == 0.5
+
+
+@pytest.mark.parametrize("decomposes", [False, True])
+def test_other_open_sizes_and_a_batch_norm_leave_a_loss_exact(decomposes):
+    program = ol.Program()
+    program.input("unused", ["len"])
+    x = ol.batch_norm(program.input("x", ["n", 3, "len"]))
+    label = program.input("label", ["n"], "int64")
+    ol.cross_entropy(ol.sum(x, axis=2) / x.shape[2], label, weight=WEIGHTS, name="metric")
+    program = program.decompose() if decomposes else program
+    data = {"x": samples()["x"][:, :, None] * [1, 2], "label": samples()["label"]}
+    assert line_of(program, data, 4) == pytest.approx(line_of(program, data, ROWS), rel=1e-6)
 
 
 @pytest.mark.parametrize("name", ["accuracy", "greatest", "macro recall"])
@@ -199,6 +231,20 @@ def test_a_hand_written_update_fails_on_a_loss_that_is_not_finite(names_its_loss
     assert executor.state["w"].tolist() == [1, 1]
     executor.step({}, updates=[follow])
     assert executor.state["average"].tolist() == [1, 1]
+
+
+def test_updates_that_each_need_a_part_of_the_loss_fail_together():
+    program = ol.Program()
+    weights = [program.parameter(name, np.float32(1)) for name in "vw"]
+    x, y = (program.input(name, []) for name in "xy")
+    program.training = ol.Training(loss=weights[0] * x + weights[1] * y)
+    first = ol.update(weights[0], weights[0] - x)
+    ol.update(weights[1], weights[1] - y)
+    executor = ol.Executor(program)
+    with pytest.raises(ol.StepError, match="the loss nan is not finite"):
+        executor.step({"x": 1, "y": np.nan})
+    executor.step({"x": 1}, updates=[first])
+    assert (executor.state["v"], executor.state["w"]) == (0, 1)
 
 
 def test_an_executor_takes_the_models_seed(classifier):
