@@ -335,7 +335,7 @@ oar_value *oar_builder_output(const oar_builder *builder, size_t index);
 oar_value *oar_scalar_like(oar_builder *builder, const oar_value *like, double number);
 
 // Replaces the name of an op's output that is no loss or metric. The op takes the new name too if
-// it had the old, unless its random numbers or its parameters follow from that.
+// it had the old, unless its random numbers, parameters or other outputs follow from that.
 void oar_rename(oar_builder *builder, oar_value *value, const char *name);
 
 // ---- Gradients and optimizers -------------------------------------------------------------------

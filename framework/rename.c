@@ -16,9 +16,11 @@ static bool is_renamable(oar_builder *b, const oar_value *value) {
 }
 
 // An op's name also selects its random stream and prefixes its parameters. Those must not change.
+// Its further outputs are named after it, so it would leave a name that no new op can take.
 static void rename_op(oar_program *program, oar_op *op, const char *old, const char *name) {
   bool follows = op->name && strcmp(op->name, old) == 0 && !op->draws && !op->created_inputs &&
-                 !op->holds_blocks && !oar_table_get(&program->ops_by_name, name);
+                 !op->holds_blocks && op->output_count == 1 &&
+                 !oar_table_get(&program->ops_by_name, name);
   oar_origin *origin = oar_arena_copy(&program->lasting, op->origin, 1, sizeof *origin);
   if (!follows || !origin || !oar_table_put(&program->lasting, &program->ops_by_name, name, op)) {
     return;

@@ -207,3 +207,24 @@ def test_a_batch_norm_that_is_called_twice_has_one_set_of_statistics(tmp_path):
     program, state = ol.onnx.load(exported(model, x, "older", tmp_path / "model.onnx"))
     executor = assert_trains_alike(model.train(), x, program, state)
     assert_allclose(executor.infer({"x": x}, "y")[0], model.eval()(x).detach(), atol=2e-5)
+
+
+class Arithmetic(nn.Module):
+    """Fresh parameters that one call reads several times, a padding row, and splits half used."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain, self.gate = nn.Parameter(torch.zeros(4)), nn.Parameter(torch.full((4,), 0.5))
+        self.embedding = nn.Embedding(3, 4, padding_idx=0)
+
+    def forward(self, ids):
+        x = self.embedding(ids) + nn.functional.softplus(self.gain) * self.gate.clamp(0, 1)
+        return x.chunk(2, 1)[0].exp().chunk(2, 1)[0]
+
+
+def test_arithmetic_on_parameters_trains_alike_or_is_named(tmp_path):
+    model, ids = Arithmetic(), torch.tensor([0, 1, 2])
+    with pytest.warns(UserWarning, match=r"\(from (gain|gate), (gain|gate)\).*optimize=False"):
+        ol.onnx.load(exported(model, ids, "default", tmp_path / "folded.onnx"))
+    path = exported(model, ids, "unoptimized", tmp_path / "model.onnx")
+    assert_trains_alike(model, ids, *ol.onnx.load(path))

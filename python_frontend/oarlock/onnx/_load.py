@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import onnx
@@ -20,7 +20,7 @@ from oarlock._value import listed
 from oarlock.onnx import _opsets, _pytorch, _tensors, _weights
 from oarlock.onnx._model import Model
 from oarlock.onnx._scope import Scope
-from oarlock.onnx._tensors import Tensor
+from oarlock.onnx._tensors import Tensor, Weight
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -123,7 +123,26 @@ def _translate(
         model.program.output(*results)
     if _pytorch.is_traced(proto):
         _warn_of_possible_buffers(model)
+    elif _pytorch.members(graph):
+        _warn_of_folded_arithmetic(model, tensors.values())
     return model.program, model.state
+
+
+def _warn_of_folded_arithmetic(model: Model, tensors: Iterable[Tensor]) -> None:
+    weights = [each for each in tensors if isinstance(each, Weight) and each.name in model.state]
+    folded = [
+        f"{weight.name} (from {', '.join(weight.origins) or 'a parameter'})"
+        for weight in weights
+        if weight.trainable and weight.name.removesuffix("_bias") not in weight.origins
+        if _pytorch.is_arithmetic(weight.name)
+    ]
+    if folded:
+        warnings.warn(
+            "PyTorch's exporter has stored results in place of the arithmetic on parameters, so "
+            f"training would change these directly: {', '.join(folded)}. To train as PyTorch "
+            "does, export with optimize=False",
+            stacklevel=4,
+        )
 
 
 def _warn_of_possible_buffers(model: Model) -> None:

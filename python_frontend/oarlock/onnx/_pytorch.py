@@ -102,6 +102,25 @@ def detaches(node: onnx.NodeProto) -> bool:
     return call is not None and ".detach." in call.function
 
 
+def padding_index(node: onnx.NodeProto) -> int | None:
+    """The `padding_idx` of the embedding that a Gather stands for."""
+    pattern = r"aten\.embedding\.default\]\(args = \(%\w+, %\w+, (\d+)"
+    found = re.search(pattern, _note(node.metadata_props, _CALL))
+    return int(found[1]) if found else None
+
+
+def is_arithmetic(name: str) -> bool:
+    """Whether a result that the exporter stored is more than a parameter in another layout.
+
+    PyTorch names a result after its function. The exporter's own steps are "val_3" and so on.
+    """
+    layouts = (
+        "val|t|numpy_t|transpose|permute|view|reshape|flatten|(un)?squeeze|expand|repeat|embedding"
+        "|slice|select|getitem|cat|clone|alias|contiguous|_to_copy|to"
+    )
+    return name.isidentifier() and not re.fullmatch(rf"({layouts})(_\d+)?(_bias)?", name)
+
+
 def clamps_to_number(node: onnx.NodeProto) -> bool:
     """Whether a Max or a Min stands for a `clamp` whose bound is a number, and not a tensor."""
     call = call_of(node)

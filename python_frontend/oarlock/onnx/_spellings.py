@@ -17,7 +17,7 @@ ANYTHING = "(?s:.*)"
 PLAIN_NUMBER = r"[-+]?(?:[0-9]{1,99}\.?[0-9]{0,99}|\.[0-9]{1,99})(?:[eE][-+]?[0-9]{1,2})?"
 
 _LONGEST_KEY = 100  # RE2 has no memory for every spelling of one that is much longer.
-_SPACES = "[ \t\n\u00a0]*"  # Around a cell.
+_SPACES = "[ \t\n\r\u00a0]*"  # Around a cell.
 _THOUSANDS = " \u00a0\u202f'\u2019"
 # Folding removes double quotes, and Unicode's default ignorable code points.
 _IGNORED = (

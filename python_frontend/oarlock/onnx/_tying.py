@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -126,15 +127,23 @@ def _arguments_read(
         arguments.reverse()
     pairs, strangers = [], []
     for read in reads:
-        names = (read.weight.name, *read.weight.origins)
-        own = [
-            a for a in dict.fromkeys(arguments) if (members[a].name if a in members else a) in names
-        ]
+        own = _named_by(read, arguments, members)
         for argument in own:
             arguments.remove(argument)
         pairs += [(read, argument) for argument in own[:1]]
         strangers += [] if own else [read]
-    return [*pairs, *zip(strangers, arguments, strict=False)]
+    pairs += zip(strangers, arguments, strict=False)
+    if "_norm" not in call.function:  # Any other function may read one argument several times.
+        for read in strangers[len(arguments) :]:
+            pairs += [(read, own) for own in _named_by(read, call.arguments, members)[:1]]
+    return pairs
+
+
+def _named_by(read: Read, arguments: Iterable[str], members: Members) -> list[str]:
+    names = (read.weight.name, *read.weight.origins)
+    return [
+        a for a in dict.fromkeys(arguments) if (members[a].name if a in members else a) in names
+    ]
 
 
 def _stored_arguments(

@@ -8,6 +8,7 @@ import numpy as np
 
 import oarlock as ol
 from oarlock._arrays import is_floating
+from oarlock.onnx import _pytorch
 from oarlock.onnx._node import Node, Results, rule
 from oarlock.onnx._operators.layout import move_axis
 from oarlock.onnx._tensors import Extent, cast
@@ -66,6 +67,8 @@ def gather(node: Node) -> ol.Value:
     axis = node.axis(node["axis"], x.ndim)
     if isinstance(indices, np.ndarray) and not indices.ndim:  # A view, which costs nothing.
         return x[(*[slice(None)] * axis, indices.item())]
+    if (padding := _pytorch.padding_index(node.proto)) is not None:
+        return ol.embedding(node.value(1), x, padding_idx=padding)
     return ol.gather(x, node.value(1), axis)
 
 
