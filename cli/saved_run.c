@@ -24,7 +24,7 @@ static int choose_checkpoint(const cli_context *context, const cli_saved_run *ru
 }
 
 int cli_open_run(cli_context *context, const cli_saved_run *run, const cli_placement *placement) {
-  const char *checkpoint;
+  const char *checkpoint = NULL;
   CLI_CHECK(choose_checkpoint(context, run, &checkpoint));
   const char *model = cli_format("%s/program.pbtxt", run->path);
   if (access(model, F_OK) == 0) {

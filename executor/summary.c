@@ -137,10 +137,11 @@ static void print_plan(const char *title, const oar_plan *plan, size_t weights, 
   }
   oar_text_printf(out, "%-13s  %8s  %9s  %9s  %10s  %11s  %9s\n", title,
                   flops_phrase(count_flops(plan, NULL)).text,
-                  oar_bytes_phrase(weights + optimizers + plan->arena_bytes + feeds).text,
-                  oar_bytes_phrase(weights).text,
-                  optimizers ? oar_bytes_phrase(optimizers).text : "",
-                  oar_bytes_phrase(plan->arena_bytes).text, oar_bytes_phrase(feeds).text);
+                  oar_bytes_phrase((double)(weights + optimizers + plan->arena_bytes + feeds)).text,
+                  oar_bytes_phrase((double)weights).text,
+                  optimizers ? oar_bytes_phrase((double)optimizers).text : "",
+                  oar_bytes_phrase((double)plan->arena_bytes).text,
+                  oar_bytes_phrase((double)feeds).text);
 }
 
 void oar_print_summary(const oar_summary *summary, oar_text *out) {

@@ -172,7 +172,7 @@ const char *oar_cell_folded(oar_arena *arena, const char *cell) {
   if (!folded) return NULL;
   size_t length = 0;
   for (const char *at = folded; *at; at++) {
-    if (*at != '"') folded[length++] = *at == '_' || *at == '-' ? ' ' : *at;
+    if (*at != '"') folded[length++] = (char)(*at == '_' || *at == '-' ? ' ' : *at);
   }
   folded[length - (length > 1 && folded[length - 1] == '.')] = '\0';
   return folded;

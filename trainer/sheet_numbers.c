@@ -25,7 +25,8 @@ static void observe(oar_sheet_column *column, const char *cell, oar_readings rea
   column->proven.commas |= isnan(readings.with_point) && !isnan(readings.with_comma);
   column->has_bare_integer |= readings.with_point == readings.with_comma && *cell != '0';
   if (!is_ambiguous(readings)) return;
-  column->has_ambiguous_zero |= cell[strlen(cell) - 1] == '0';
+  const char *last_zero = strrchr(cell, '0');
+  column->has_ambiguous_zero |= last_zero && !last_zero[1];
   *(strchr(cell, '.') ? &column->ambiguous.points : &column->ambiguous.commas) = true;
 }
 
@@ -41,7 +42,8 @@ static const oar_sheet_column *survey(oar_sheet *sheet, size_t index) {
 
 // 0 for neither, or both.
 static char only(oar_marks marks) {
-  return marks.points == marks.commas ? 0 : marks.points ? '.' : ',';
+  if (marks.points == marks.commas) return 0;
+  return marks.points ? '.' : ',';
 }
 
 static void add_marks(oar_marks *all, oar_marks more) {
@@ -70,7 +72,8 @@ static const oar_sheet_survey *survey_all(oar_sheet *sheet) {
 static char mark_after_training(oar_sheet *sheet, const oar_sheet_column *column) {
   if (only(column->proven) == column->learnt_mark) return column->learnt_mark;
   const oar_sheet_survey *all = survey_all(sheet);
-  return all->contradicts_learnt ? only(all->proven_in_learnt) : column->learnt_mark;
+  if (all->contradicts_learnt) return only(all->proven_in_learnt);
+  return column->learnt_mark;
 }
 
 // For a column that proves nothing itself.
@@ -92,7 +95,8 @@ char oar_sheet_decimal_mark(oar_sheet *sheet, size_t index, const char *stated) 
   const oar_sheet_column *column = survey(sheet, index);
   if (column->learnt_mark && !stated) return mark_after_training(sheet, column);
   if (only(column->proven)) return only(column->proven);
-  return stated ? *stated : mark_of_neighbours(sheet, column);
+  if (stated) return *stated;
+  return mark_of_neighbours(sheet, column);
 }
 
 // ---- Reading ------------------------------------------------------------------------------------

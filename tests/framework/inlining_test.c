@@ -17,7 +17,7 @@ static void assert_refused_unbuilt(oar_text *model, const char *message) {
   oar_program *program;
   assert_fails(oar_program_parse(model->data, model->size, OAR_FORMAT_TEXT, "m.pbtxt", &program),
                message);
-  assert_true(peak_kib() - before < 32 * 1024);
+  assert_true(peak_kib() - before < 32 << 10);
   oar_text_free(model);
 }
 
@@ -113,7 +113,7 @@ TEST(a_file_over_2_gib_is_not_read) {
   long before = peak_kib();
   oar_program *program;
   assert_fails(oar_program_load(path.text, &program), "vast.pbtxt: larger than the limit of 2");
-  assert_true(peak_kib() - before < 32 * 1024);
+  assert_true(peak_kib() - before < 32 << 10);
   unlink(path.text);
 }
 
