@@ -64,7 +64,7 @@ static bool runs_along_batch(const oar_batch_flow *flow, const oar_value *output
 // A decomposed batch norm picks the batch's statistics in training. They belong to the model, as
 // they do while the layer is whole.
 static bool is_only_for_training(const oar_op *op, size_t input) {
-  return input == 1 && op->def->kind == OAR_KIND_MAP && op->input_count == 3 &&
+  return input == 1 && op->def->kind == OAR_KIND_MAP && op->input_count == 3 && op->inputs[0] &&
          op->inputs[0]->op->def->kind == OAR_KIND_IS_TRAINING &&
          oar_type_is_static(&op->inputs[1]->type) && op->inputs[1]->type.rank > 0;
 }

@@ -295,7 +295,8 @@ static oar_value *image_of(splitter *s, oar_value *value) {
   image = find_image(s, value);
   s->depth--;
   oar_leave(&s->step, outer);
-  if (image) oar_table_insert(&s->scratch, &s->images, &value, sizeof(oar_value *), image);
+  const void *key = oar_arena_copy(&s->scratch, &value, 1, sizeof(oar_value *));  // It is borrowed.
+  if (image && key) oar_table_insert(&s->scratch, &s->images, key, sizeof(oar_value *), image);
   return image;
 }
 

@@ -410,7 +410,7 @@ def test_arrays_with_a_target_from_a_table_give_its_names_too():
 
 def test_weights_without_what_was_learnt_of_the_table_are_refused():
     executor = regressor(write("t.csv", CLEAN), 1, columns=["n"], standardize=True)
-    bare = ol.Executor(executor._program, state=executor.state)
+    bare = ol.Executor(executor._program, state=dict(executor.state))
     with pytest.raises(ol.DataError, match="means and deviations"):
         ol.onnx.export(bare, "model.onnx")
 
