@@ -644,7 +644,7 @@ typedef struct oar_training {
 oar_error *oar_program_get_training(const oar_program *program, oar_training *training);
 oar_error *oar_program_set_training(oar_program *program, const oar_training *training);
 
-// Where a run stands. The loss and metrics are means over `samples`.
+// Where a run stands. The loss and metrics are over all of `samples`.
 typedef struct oar_report {
   const char *split;    // "train" or "eval".
   int64_t step, steps;  // Done, and planned.

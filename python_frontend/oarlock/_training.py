@@ -23,7 +23,7 @@ class Training:
 
     Attributes:
         loss: The scalar to report. By default, the first optimizer's.
-        metrics: Further scalars to report, each a mean over the batch.
+        metrics: Further scalars to report, each over all the samples of a line.
         batch_size: By default, 32.
         epochs: Training ends after `epochs` or `steps`, whichever is first. By default, 1 epoch.
         eval_every: Report and evaluate every so many steps, instead of after each epoch.
