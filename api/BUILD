@@ -2,15 +2,6 @@ load("//tools:rules.bzl", "oar_binary", "oar_library")
 
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["oarlock.h"])
-
-# The public vocabulary (errors, element types, feeds), which every layer speaks.
-oar_library(
-    name = "header",
-    hdrs = ["oarlock.h"],
-    includes = ["."],
-)
-
 # All of Oarlock, for linking statically.
 oar_library(
     name = "oarlock",
@@ -19,14 +10,11 @@ oar_library(
             "*.c",
             "*.h",
         ],
-        exclude = [
-            "jansson_stdin.c",
-            "oarlock.h",
-        ],
+        exclude = ["jansson_stdin.c"],
     ),
     linkopts = ["-l:libjansson.a"],
     deps = [
-        ":header",
+        "//include",
         "//ops",
         "//trainer",
     ],
@@ -36,7 +24,7 @@ oar_library(
 # exports: its OpenBLAS, protobuf-c and zlib must not meet another copy in the host's process.
 genrule(
     name = "exports",
-    srcs = ["oarlock.h"],
+    srcs = ["//include:oarlock.h"],
     outs = [
         "exports.flags",
         "exports.lds",

@@ -1,8 +1,8 @@
 // Programs over the process's op registry: empty, or read from and written to model files.
-#include "framework/model_file.h"
+#include "framework/model_file/model_file.h"
 
 #include "base/file.h"
-#include "framework/program_files.h"
+#include "framework/ir/program_files.h"
 #include "ops/registry.h"
 
 static const size_t largest_model = INT32_MAX;  // Protobuf's own limit.

@@ -3,7 +3,7 @@
 
 #include "api/ops_json.h"
 #include "base/suggest.h"
-#include "framework/attribute.h"
+#include "framework/ir/attribute.h"
 #include "ops/registry.h"
 
 enum { LINE_WIDTH = 100 };

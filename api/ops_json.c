@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "framework/attribute.h"
+#include "framework/ir/attribute.h"
 
 // Takes both.
 static json_t *append(json_t *array, json_t *item) {

@@ -2,7 +2,7 @@
 #ifndef OARLOCK_API_OPS_JSON_H_
 #define OARLOCK_API_OPS_JSON_H_
 
-#include "framework/op_def.h"
+#include "framework/ir/op_def.h"
 
 // Appends an array with an object for each.
 void oar_ops_write_json(const oar_op_def *const *defs, size_t count, oar_text *out);

@@ -11,7 +11,7 @@ oar_binary(
     oar_binary(
         name = name,
         srcs = [name + ".c"],
-        deps = ["//executor/cuda:libraries"],
+        deps = ["//executor/gpu/cuda:libraries"],
     )
     for name in if_cuda(["copy_peak"])
 ]

@@ -20,7 +20,7 @@ from compare import BUILT, ROOT, SETTLING_SECONDS, output_of
 from workloads import CLASSES, MODELS
 
 SAMPLES = 256
-MPIRUN = ROOT / "tests/mpi/mpirun"  # Which stays on loopback.
+MPIRUN = ROOT / "tests/executor/collective/mpi/mpirun"  # Which stays on loopback.
 
 
 def oarlock(steps: int, threads: int = 1, ranks: int = 1) -> float:

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "executor/cuda/libraries.h"
+#include "executor/gpu/cuda/libraries.h"
 
 enum { ROUNDS = 10 };
 

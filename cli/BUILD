@@ -9,14 +9,14 @@ oar_library(
         "*.c",
         "*.h",
     ]),
-    deps = ["//api:header"],
+    deps = ["//include"],
     alwayslink = True,
 )
 
 oar_binary(
     name = "oarlock",
-    data = ["//executor/mpi:plugin"],
-    linkopts = ["-Wl,-rpath,$$ORIGIN/../executor/mpi"],
+    data = ["//executor/collective/mpi:plugin"],
+    linkopts = ["-Wl,-rpath,$$ORIGIN/../executor/collective/mpi"],
     deps = [
         ":commands",
         "//api:oarlock",

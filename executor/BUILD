@@ -1,27 +1,21 @@
 load("//tools:rules.bzl", "layers", "oar_library")
 
+DEVICE = glob([
+    "cgroup.*",
+    "clock.h",
+    "collective/communicator.*",
+    "device.h",
+    "plan.*",
+    "pool.*",
+    "tally.h",
+    "watchdog.*",
+])
+
 # What devices are written against.
 oar_library(
     name = "device",
-    srcs = [
-        "cgroup.c",
-        "memory.c",
-        "plan.c",
-        "pool.c",
-        "team.c",
-        "watchdog.c",
-    ],
-    hdrs = [
-        "cgroup.h",
-        "clock.h",
-        "device.h",
-        "memory.h",
-        "plan.h",
-        "pool.h",
-        "tally.h",
-        "team.h",
-        "watchdog.h",
-    ],
+    srcs = [file for file in DEVICE if file.endswith(".c")],
+    hdrs = [file for file in DEVICE if file.endswith(".h")],
     copts = ["-O3"],  # For the loops that sum.
     linkopts = ["-pthread"],
     visibility = layers("executor"),
@@ -30,35 +24,20 @@ oar_library(
 
 oar_library(
     name = "executor",
-    srcs = [
-        "agreement.c",
-        "capacity.c",
-        "devices.c",
-        "devices.h",
-        "executor.c",
-        "files.c",
-        "inspect.c",
-        "internal.h",
-        "metrics.c",
-        "open_sizes.c",
-        "open_sizes.h",
-        "plan_cache.c",
-        "process_team.c",
-        "profile.c",
-        "replicas.c",
-        "state.c",
-        "steps.c",
-        "summary.c",
-        "summary.h",
-        "thread_team.c",
-    ],
-    hdrs = ["executor.h"],
+    srcs = glob(
+        ["**/*.c"],
+        exclude = DEVICE,
+    ),
+    hdrs = glob(
+        ["**/*.h"],
+        exclude = DEVICE,
+    ),
     linkopts = ["-l:libjansson.a"],
-    visibility = layers("api", "trainer"),
+    visibility = layers("api", "data", "trainer"),
     deps = [
         ":device",
+        "//executor/collective/mpi:communicator",
         "//executor/cpu",
-        "//executor/cuda",
-        "//executor/mpi:team",
+        "//executor/gpu/cuda",
     ],
 )

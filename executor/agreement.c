@@ -4,8 +4,8 @@
 #include <zlib.h>
 
 #include "executor/internal.h"
-#include "framework/attribute.h"
-#include "framework/parameter.h"
+#include "framework/ir/attribute.h"
+#include "framework/ir/parameter.h"
 
 // Each rank fills its own ballot among zeros, so that a sum shows everyone all of them.
 enum { TOPIC, CODE, VALUE, WRITES, FEEDS, BALLOT_SIZE };

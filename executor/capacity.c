@@ -8,7 +8,7 @@
 
 #include "executor/cgroup.h"
 #include "executor/internal.h"
-#include "executor/memory.h"
+#include "passes/schedule/memory_plan.h"
 
 // Finding the capacity takes longer than setting up a model that needs less than this.
 enum { FEWEST_CHECKED_BYTES = 1 << 20 };

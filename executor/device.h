@@ -2,9 +2,9 @@
 #ifndef OARLOCK_EXECUTOR_DEVICE_H_
 #define OARLOCK_EXECUTOR_DEVICE_H_
 
+#include "executor/collective/communicator.h"
 #include "executor/plan.h"
 #include "executor/tally.h"
-#include "executor/team.h"
 
 // Each kind of device has its own structs, and casts to and from these.
 typedef struct oar_device oar_device;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "executor/cpu/cpu.h"
-#include "executor/cuda/device.h"
+#include "executor/gpu/cuda/device.h"
 
 static oar_error *add_device(oar_device_list *list, const char *name, size_t length) {
   static const char gpu[] = "cuda:";

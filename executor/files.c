@@ -1,7 +1,7 @@
 // The files that an executor has used. Its own copy of the program keeps the list.
 #include "base/file.h"
 #include "executor/internal.h"
-#include "framework/program_files.h"
+#include "framework/ir/program_files.h"
 
 oar_error *oar_executor_use_file(oar_executor *executor, const char *path, oar_file_role role) {
   oar_program *program = executor->program;

@@ -4,8 +4,8 @@
 #include "executor/devices.h"
 #include "executor/internal.h"
 #include "executor/summary.h"
-#include "passes/dot.h"
-#include "passes/print.h"
+#include "passes/print/dot.h"
+#include "passes/print/print.h"
 
 typedef struct {
   const oar_program *program;

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "executor/internal.h"
-#include "passes/loss_check.h"
+#include "passes/graph/loss_check.h"
 
 struct oar_known_metrics {
   struct oar_known_metrics *next;

@@ -2,7 +2,7 @@
 #ifndef OARLOCK_EXECUTOR_OPEN_SIZES_H_
 #define OARLOCK_EXECUTOR_OPEN_SIZES_H_
 
-#include "framework/program.h"
+#include "framework/ir/program.h"
 
 typedef struct {
   int64_t batch;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "executor/memory.h"
+#include "passes/schedule/memory_plan.h"
 
 static oar_error *copy_call(oar_arena *arena, const oar_call *call, oar_call *copy) {
   oar_feed *feeds = OAR_NEW(arena, oar_feed, call->feed_count);

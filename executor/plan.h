@@ -2,7 +2,7 @@
 #ifndef OARLOCK_EXECUTOR_PLAN_H_
 #define OARLOCK_EXECUTOR_PLAN_H_
 
-#include "passes/compile.h"
+#include "passes/pipeline.h"
 
 typedef struct {
   oar_arena lasting;

@@ -11,7 +11,7 @@
 
 #include "executor/cgroup.h"
 #include "executor/clock.h"
-#include "framework/tensor.h"
+#include "framework/ir/tensor.h"
 
 enum { MOST_THREADS = 256 };
 

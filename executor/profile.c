@@ -4,8 +4,8 @@
 
 #include "base/printable.h"
 #include "executor/internal.h"
-#include "passes/cost.h"
-#include "passes/print.h"
+#include "passes/print/cost.h"
+#include "passes/print/print.h"
 
 typedef struct {
   double microseconds;

@@ -3,8 +3,8 @@
 
 #include "base/suggest.h"
 #include "executor/internal.h"
-#include "framework/generator.h"
-#include "framework/parameter.h"
+#include "framework/ir/generator.h"
+#include "framework/ir/parameter.h"
 
 static bool starts_at_zero(const oar_program *program, const oar_state *state) {
   const oar_initializer *initializer = oar_initializer_for(program, state);

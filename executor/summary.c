@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/printable.h"
-#include "passes/cost.h"
+#include "passes/print/cost.h"
 
 enum { NAME, TYPE, RESULT, PARAMETERS, FLOPS, COLUMNS };
 enum { WIDEST_COLUMN = 60 };

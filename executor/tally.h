@@ -2,7 +2,7 @@
 #ifndef OARLOCK_EXECUTOR_TALLY_H_
 #define OARLOCK_EXECUTOR_TALLY_H_
 
-#include "passes/metrics.h"
+#include "passes/graph/metrics.h"
 
 typedef struct {
   const oar_statistic *statistics;  // One for each result. The means come first.

@@ -1,42 +1,16 @@
 load("//tools:rules.bzl", "layers", "oar_library")
 
-TENSOR_HEADERS = [
-    "numbers.h",
-    "philox.h",
-    "tensor.h",
-]
-
-# GPU kernels are compiled with the text of these.
+# GPU kernels are compiled with their text.
 exports_files(
-    [
-        "numbers.h",
-        "philox.h",
-    ],
+    ["ir/numbers.h", "ir/philox.h"],
     visibility = layers("executor"),
 )
 
 oar_library(
-    name = "tensor",
-    srcs = ["tensor.c"],
-    hdrs = TENSOR_HEADERS,
-    visibility = layers("executor", "trainer"),
-    deps = ["//base"],
-)
-
-oar_library(
     name = "framework",
-    srcs = glob(
-        ["*.c"],
-        exclude = ["tensor.c"],
-    ) + ["model_reader.h"],
-    hdrs = glob(
-        ["*.h"],
-        exclude = TENSOR_HEADERS + ["model_reader.h"],
-    ),
+    srcs = glob(["**/*.c"]),
+    hdrs = glob(["**/*.h"]),
     linkopts = ["-l:libz.a"],
-    visibility = layers("ops"),
-    deps = [
-        ":tensor",
-        "//proto",
-    ],
+    visibility = layers("data", "executor", "ops", "trainer"),
+    deps = ["//proto"],
 )

@@ -2,7 +2,7 @@
 #ifndef OARLOCK_OPS_FAMILIES_H_
 #define OARLOCK_OPS_FAMILIES_H_
 
-#include "framework/op_def.h"
+#include "framework/ir/op_def.h"
 
 // clang-format off
 #define OAR_FAMILIES(X) \

@@ -2,7 +2,7 @@
 #ifndef OARLOCK_OPS_REGISTRY_H_
 #define OARLOCK_OPS_REGISTRY_H_
 
-#include "framework/op_def.h"
+#include "framework/ir/op_def.h"
 
 extern const oar_registry oar_ops;
 

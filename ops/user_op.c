@@ -1,9 +1,9 @@
 // Op types that users define through oarlock.h, by a decomposition or by a host callback.
 #include <stdlib.h>
 
-#include "framework/attribute.h"
+#include "framework/ir/attribute.h"
+#include "ops/primitive/rules.h"
 #include "ops/registry.h"
-#include "ops/rules.h"
 
 typedef struct {
   oar_op_def def;  // First, so that a pointer to it leads here.

@@ -1,25 +1,9 @@
 load("//tools:rules.bzl", "layers", "oar_library")
 
-PUBLIC_HEADERS = [
-    "compile.h",
-    "cost.h",
-    "loss_check.h",
-    "metrics.h",
-    "passes.h",
-    "print.h",
-    "schedule.h",
-]
-
 oar_library(
     name = "passes",
-    srcs = glob(
-        [
-            "*.c",
-            "*.h",
-        ],
-        exclude = PUBLIC_HEADERS,
-    ),
-    hdrs = PUBLIC_HEADERS,
+    srcs = glob(["**/*.c"]),
+    hdrs = glob(["**/*.h"]),
     visibility = layers("executor"),
     deps = ["//ops"],
 )

@@ -2,8 +2,8 @@
 // cuts a string at a NUL and never says what was wrong, so the bytes are walked here first.
 #include <inttypes.h>
 
+#include "base/utf8.h"
 #include "proto/encodings.h"
-#include "proto/utf8.h"
 
 typedef struct {
   const uint8_t *at, *end;

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/file_kind.h"
 #include "proto/encodings.h"
-#include "proto/file_kind.h"
 
 enum { FORMAT_VERSION = 1 };
 

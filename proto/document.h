@@ -2,7 +2,7 @@
 #ifndef OARLOCK_PROTO_DOCUMENT_H_
 #define OARLOCK_PROTO_DOCUMENT_H_
 
-#include "base/table.h"
+#include "base/hash_table.h"
 #include "base/text.h"
 #include "proto/program.pb-c.h"
 

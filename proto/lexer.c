@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/utf8.h"
+#include "base/utf8.h"
 
 enum { END = -1, NOT_A_DIGIT = 16 };
 

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 
 #include "base/suggest.h"
+#include "base/utf8.h"
 #include "proto/encodings.h"
 #include "proto/fields.h"
 #include "proto/lexer.h"
-#include "proto/utf8.h"
 
 typedef struct {
   oar_lexer lexer;

@@ -2,9 +2,9 @@
 // blocks with a field on each line, and every other message as a paragraph.
 #include <inttypes.h>
 
+#include "base/utf8.h"
 #include "proto/encodings.h"
 #include "proto/fields.h"
-#include "proto/utf8.h"
 
 enum { LINE_WIDTH = 100, BLOCK_INDENT = 2, WRAP_INDENT = 4 };
 

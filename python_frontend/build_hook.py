@@ -28,10 +28,10 @@ def build_binaries() -> list[Path]:
         raise SystemExit(f"Bazel is missing. {ADVICE}.")
     is_developers_tree = (ROOT / "bazel-bin").exists()
     try:
-        bazel("build", f"//api:{LIBRARY}", "//release:oarlock", "//executor/mpi:plugin")
+        bazel("build", f"//api:{LIBRARY}", "//release:oarlock", "//executor/collective/mpi:plugin")
         files = {f"api/{LIBRARY}": LIBRARY, "release/oarlock": "oarlock-command"}
-        if (ROOT / "bazel-bin/executor/mpi" / PLUGIN).exists():
-            files[f"executor/mpi/{PLUGIN}"] = PLUGIN
+        if (ROOT / "bazel-bin/executor/collective/mpi" / PLUGIN).exists():
+            files[f"executor/collective/mpi/{PLUGIN}"] = PLUGIN
         for built, name in files.items():
             # `install` replaces the file, where a copy would write into one that is in use.
             subprocess.run(

@@ -35,7 +35,7 @@ def load_c(run, tmp_path_factory):
     def load_c(source):
         built = tmp_path_factory.mktemp("c") / "plug_in.so"
         library = ol._library.PATH
-        flags = ["-shared", "-fPIC", "-I", ROOT / "api", "-I", ROOT, "-o", built]
+        flags = ["-shared", "-fPIC", "-I", ROOT / "include", "-I", ROOT, "-o", built]
         run("cc", *flags, "-x", "c", "-", "-x", "none", library, "-lm", input=source)
         return ctypes.CDLL(str(built))
 

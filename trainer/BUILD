@@ -2,19 +2,8 @@ load("//tools:rules.bzl", "layers", "oar_library")
 
 oar_library(
     name = "trainer",
-    srcs = glob(["*.c"]),
-    hdrs = glob(["*.h"]),
-    copts = ["-O3"],  # For the loops that convert each batch.
-    linkopts = [
-        "-l:libjansson.a",
-        "-l:libutf8proc.a",
-        "-l:libz.a",
-    ],
+    srcs = glob(["**/*.c"]),
+    hdrs = glob(["**/*.h"]),
     visibility = layers("api"),
-    deps = [
-        "//executor",
-        "//framework:tensor",
-        "//proto:file_kind",
-        "//proto:utf8",
-    ],
+    deps = ["//data", "//executor"],
 )

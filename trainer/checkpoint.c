@@ -6,9 +6,9 @@
 
 #include "base/file.h"
 #include "executor/executor.h"
-#include "framework/generator.h"
-#include "framework/model_file.h"
-#include "framework/program_files.h"
+#include "framework/ir/generator.h"
+#include "framework/ir/program_files.h"
+#include "framework/model_file/model_file.h"
 #include "ops/registry.h"
 #include "trainer/padding_rows.h"
 #include "trainer/saved_run.h"

@@ -5,7 +5,7 @@
 #ifndef OARLOCK_TRAINER_CHECKPOINT_H_
 #define OARLOCK_TRAINER_CHECKPOINT_H_
 
-#include "trainer/safetensors.h"
+#include "data/formats/safetensors.h"
 
 // Keys of the metadata.
 #define OAR_CHECKPOINT_SUM "oarlock_checksum"

@@ -1,11 +1,11 @@
 // Says how a prediction is made from a table, for those who build the same steps elsewhere.
+#include "base/json.h"
+#include "data/table/cell.h"
+#include "data/table/decoder.h"
+#include "data/table/preprocessing.h"
+#include "data/table/target.h"
 #include "executor/executor.h"
-#include "framework/op_def.h"
-#include "trainer/cell.h"
-#include "trainer/decoder.h"
-#include "trainer/json.h"
-#include "trainer/learnt.h"
-#include "trainer/target.h"
+#include "framework/ir/op_def.h"
 
 static const char *const meaning_names[] = {
     [OAR_MEANS_NUMBERS] = "numbers",

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "framework/generator.h"
+#include "framework/ir/generator.h"
 
 static const double progress_interval = 0.1;  // Seconds.
 

@@ -3,13 +3,13 @@
 #ifndef OARLOCK_TRAINER_FIT_H_
 #define OARLOCK_TRAINER_FIT_H_
 
+#include "base/json.h"
+#include "data/dataset.h"
+#include "data/formats/safetensors.h"
 #include "executor/clock.h"
 #include "executor/executor.h"
-#include "trainer/dataset.h"
-#include "trainer/json.h"
 #include "trainer/meter.h"
 #include "trainer/run_folder.h"
-#include "trainer/safetensors.h"
 
 typedef struct {
   const char *name;

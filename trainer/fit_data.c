@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/json.h"
+#include "data/table/preprocessing.h"
 #include "executor/executor.h"
-#include "framework/data_file.h"
-#include "trainer/json.h"
-#include "trainer/learnt.h"
+#include "framework/ir/data_file.h"
 #include "trainer/split_record.h"
 
 oar_error *oar_settle_data_settings(oar_executor *executor, const oar_training *given,

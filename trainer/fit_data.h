@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "trainer/dataset.h"
+#include "data/dataset.h"
 
 enum { OAR_DEFAULT_BATCH_SIZE = 32 };
 

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/file.h"
-#include "framework/program.h"
+#include "framework/ir/program.h"
 #include "trainer/checkpoint.h"
 #include "trainer/fit.h"
 

@@ -5,7 +5,7 @@
 #include <zlib.h>
 
 #include "base/suggest.h"
-#include "framework/program.h"
+#include "framework/ir/program.h"
 #include "trainer/fit.h"
 #include "trainer/fit_data.h"
 #include "trainer/rehearsal.h"

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "trainer/json.h"
+#include "base/json.h"
 
 static double *add_line(oar_history *history, int64_t step, const char *split) {
   double *values = OAR_NEW(&history->arena, double, history->count);

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "executor/executor.h"
-#include "trainer/json.h"
 
 // ---- Choosing what to measure -------------------------------------------------------------------
 

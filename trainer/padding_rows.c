@@ -1,8 +1,8 @@
 #include "trainer/padding_rows.h"
 
 #include "executor/executor.h"
-#include "framework/model_file.h"
-#include "framework/program.h"
+#include "framework/ir/program.h"
+#include "framework/model_file/model_file.h"
 #include "trainer/checkpoint.h"
 
 // The weight of an embedding that has a `padding_idx`, and treats it as asked. Otherwise NULL.

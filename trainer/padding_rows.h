@@ -3,7 +3,7 @@
 #ifndef OARLOCK_TRAINER_PADDING_ROWS_H_
 #define OARLOCK_TRAINER_PADDING_ROWS_H_
 
-#include "trainer/safetensors.h"
+#include "data/formats/safetensors.h"
 
 // After loading `file`, zeroes the rows that its own model took for zeros and the executor's would
 // read, so that the weights give the results that they were trained to.

@@ -7,14 +7,14 @@
 
 #include "base/file.h"
 #include "base/printable.h"
+#include "data/formats/array_file.h"
+#include "data/table/decoder.h"
+#include "data/table/predictions.h"
+#include "data/table/preprocessing.h"
+#include "data/table/target.h"
 #include "executor/executor.h"
-#include "framework/program.h"
-#include "trainer/array_file.h"
-#include "trainer/decoder.h"
+#include "framework/ir/program.h"
 #include "trainer/fit_data.h"
-#include "trainer/learnt.h"
-#include "trainer/predictions.h"
-#include "trainer/target.h"
 
 typedef struct {
   oar_arena arena;

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "executor/executor.h"
-#include "framework/generator.h"
+#include "framework/ir/generator.h"
 
 // The least and greatest may be labels that the loss ignores, so each has a runner-up.
 enum { EXTREMES = 2 };

@@ -3,7 +3,7 @@
 #ifndef OARLOCK_TRAINER_REHEARSAL_H_
 #define OARLOCK_TRAINER_REHEARSAL_H_
 
-#include "trainer/dataset.h"
+#include "data/dataset.h"
 #include "trainer/meter.h"
 
 // Changes no state. All processes call it, once they have agreed on the data.

@@ -12,8 +12,8 @@
 
 #include "base/file.h"
 #include "executor/executor.h"
-#include "framework/model_file.h"
-#include "framework/program_files.h"
+#include "framework/ir/program_files.h"
+#include "framework/model_file/model_file.h"
 #include "trainer/curves.h"
 #include "trainer/events.h"
 

@@ -1,6 +1,6 @@
 #include "trainer/same_model.h"
 
-#include "framework/model_file.h"
+#include "framework/model_file/model_file.h"
 
 enum { LONGEST_QUOTE = 240 };
 

@@ -1,9 +1,9 @@
 #include "trainer/split_record.h"
 
+#include "base/json.h"
 #include "executor/executor.h"
 #include "trainer/checkpoint.h"
 #include "trainer/fit_data.h"
-#include "trainer/json.h"
 
 static double programs_fraction(const oar_executor *executor) {
   oar_training training = OAR_TRAINING_INIT;

@@ -3,8 +3,8 @@
 #ifndef OARLOCK_TRAINER_SPLIT_RECORD_H_
 #define OARLOCK_TRAINER_SPLIT_RECORD_H_
 
-#include "trainer/dataset.h"
-#include "trainer/safetensors.h"
+#include "data/dataset.h"
+#include "data/formats/safetensors.h"
 
 // `fingerprint` is that of the training rows, or NULL if it has not been taken yet.
 oar_error *oar_split_remember(oar_executor *executor, const oar_training *training,

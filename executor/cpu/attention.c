@@ -3,7 +3,7 @@
 // A block's scores lie with a row for each key, so that softmax works down the columns and no
 // vector is ever folded. Keys that a causal block cannot see are left out. The gradient computes
 // the probabilities again, which costs less than storing them.
-#include "ops/attention.h"
+#include "ops/nn/attention.h"
 #include "executor/cpu/job.h"
 #include "executor/cpu/long_sums.h"
 

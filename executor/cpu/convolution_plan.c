@@ -1,6 +1,6 @@
 #include "executor/cpu/convolution.h"
 #include "executor/cpu/long_sums.h"
-#include "passes/print.h"
+#include "passes/print/print.h"
 
 enum {
   WIDEST_PANEL = 64,

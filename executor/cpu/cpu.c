@@ -8,7 +8,7 @@
 #include "executor/cpu/job.h"
 #include "executor/cpu/machine.h"
 #include "executor/pool.h"
-#include "passes/print.h"
+#include "passes/print/print.h"
 
 enum {
   SHORTEST_SHARED_WAVE = 24000,  // In cycles. Less is done sooner than it is handed out.

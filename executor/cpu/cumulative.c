@@ -1,6 +1,6 @@
 // cumsum and cumprod. The tensor is a stack of matrices whose columns run along the axis, and each
 // task takes some strips of those columns.
-#include "ops/cumulative.h"
+#include "ops/primitive/cumulative.h"
 
 #include "executor/cpu/job.h"
 

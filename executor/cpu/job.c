@@ -4,9 +4,9 @@
 
 #include "executor/cpu/blas.h"
 #include "executor/cpu/long_sums.h"
-#include "ops/attention.h"
-#include "ops/window.h"
-#include "passes/print.h"
+#include "ops/nn/attention.h"
+#include "ops/primitive/window.h"
+#include "passes/print/print.h"
 
 enum {
   ENOUGH_TASKS = 8,

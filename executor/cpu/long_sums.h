@@ -1,5 +1,6 @@
-// An array of long sums (ops/summation.h), whose totals are kept in scratch memory. A kernel adds
-// to the array as it would to short sums, and calls for a carry after each block of terms.
+// An array of long sums (ops/primitive/summation.h), whose totals are kept in scratch memory. A
+// kernel adds to the array as it would to short sums, and calls for a carry after each block of
+// terms.
 #ifndef OARLOCK_EXECUTOR_CPU_LONG_SUMS_H_
 #define OARLOCK_EXECUTOR_CPU_LONG_SUMS_H_
 

@@ -3,8 +3,8 @@
 #ifndef OARLOCK_EXECUTOR_CPU_LOOPS_H_
 #define OARLOCK_EXECUTOR_CPU_LOOPS_H_
 
-#include "ops/summation.h"
-#include "passes/schedule.h"
+#include "ops/primitive/summation.h"
+#include "passes/schedule/schedule.h"
 
 enum { OAR_DTYPE_COUNT = OAR_BOOL + 1, OAR_CACHE_LINE = 64 };
 
@@ -30,7 +30,7 @@ typedef void oar_row_loop(void *out, const void *in, oar_extent extent);
 // doubles, and are followed by room for as many again.
 typedef void oar_column_loop(void *totals, const void *in, oar_extent extent, bool first);
 
-// The carry of ops/summation.h, for each element.
+// The carry of ops/primitive/summation.h, for each element.
 typedef void oar_carry_loop(void *totals, void *recent, int64_t count);
 
 // Runs down each of at most OAR_CUMULATIVE_COLUMNS columns. Both matrices have this stride.

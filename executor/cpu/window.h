@@ -1,10 +1,10 @@
-// What the jobs of the window kernels (ops/window.h) share.
+// What the jobs of the window kernels (ops/primitive/window.h) share.
 #ifndef OARLOCK_EXECUTOR_CPU_WINDOW_H_
 #define OARLOCK_EXECUTOR_CPU_WINDOW_H_
 
 #include "executor/cpu/job.h"
 #include "executor/cpu/window_loops.h"
-#include "ops/window.h"
+#include "ops/primitive/window.h"
 
 static inline const oar_window_loops *oar_window_loops_of(const oar_job *job) {
   return job->loops->windows[job->kernel->op->outputs[0]->type.dtype == OAR_FLOAT64];

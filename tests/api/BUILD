@@ -22,7 +22,7 @@ oar_test(
     name = "exports_test",
     data = [
         "//api:liboarlock.so",
-        "//api:oarlock.h",
+        "//include:oarlock.h",
     ],
     tags = ["unsanitized"],
     deps = ["//tests/base:process"],

@@ -13,7 +13,7 @@ static const char *output_of(const char *const *arguments) {
 
 // Lists each name that is followed by a parenthesis, outside comments, macros and typedefs.
 static oar_text declared_functions(void) {
-  oar_text header = testing_read("api/oarlock.h"), names = {0};
+  oar_text header = testing_read("include/oarlock.h"), names = {0};
   oar_text_printf(&names, "\n");
   for (char *rest = header.data, *line; (line = strsep(&rest, "\n"));) {
     char *end = strchr(line, '(');

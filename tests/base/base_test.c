@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/hash_table.h"
 #include "base/lock.h"
 #include "base/suggest.h"
-#include "base/table.h"
 #include "tests/base/process.h"
 
 TEST(arena_memory_is_zeroed_aligned_and_disjoint) {

@@ -35,7 +35,7 @@ stand_in(
         "queue.c",
         "stream.c",
     ],
-    deps = ["//executor/cuda:libraries"],
+    deps = ["//executor/gpu/cuda:libraries"],
 )
 
 stand_in(
@@ -47,7 +47,7 @@ stand_in(
         "nvrtc.c",
         ":sim_prelude",
     ],
-    deps = ["//executor/cuda:libraries"],
+    deps = ["//executor/gpu/cuda:libraries"],
 )
 
 stand_in(
@@ -60,8 +60,8 @@ stand_in(
         ":libcuda.so.1",
     ],
     deps = [
-        "//executor/cuda:libraries",
-        "//framework:tensor",
+        "//executor/gpu/cuda:libraries",
+        "//framework",
     ],
 )
 
@@ -72,7 +72,7 @@ stand_in(
         "nccl.c",
         ":libcuda.so.1",
     ],
-    deps = ["//executor/cuda:libraries"],
+    deps = ["//executor/gpu/cuda:libraries"],
 )
 
 embedded_text(
@@ -87,7 +87,7 @@ embedded_text(
     oar_binary(
         name = name,
         srcs = [name + ".c"],
-        deps = ["//executor/cuda:libraries"],
+        deps = ["//executor/gpu/cuda:libraries"],
     )
     for name in if_cuda(["check_kernels"])
 ]

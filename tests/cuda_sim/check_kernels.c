@@ -6,7 +6,7 @@
 
 #include "base/arena.h"
 #include "base/file.h"
-#include "executor/cuda/libraries.h"
+#include "executor/gpu/cuda/libraries.h"
 
 static const char option_prefix[] = "// option: ";
 static const char *const *architectures = (const char *const[]){"sm_80", "sm_90", NULL};

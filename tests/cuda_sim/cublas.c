@@ -1,7 +1,7 @@
 // The stand-in for cuBLAS: its checks, and its work on the simulated driver's streams.
 #include <string.h>
 
-#include "base/table.h"
+#include "base/hash_table.h"
 #include "tests/cuda_sim/gemm.h"
 
 #define HANDLE "cuBLAS handle"

@@ -7,7 +7,7 @@
 
 #include <stddef.h>
 
-#include "executor/cuda/libraries.h"
+#include "executor/gpu/cuda/libraries.h"
 
 // ---- Devices, calls and handles -----------------------------------------------------------------
 

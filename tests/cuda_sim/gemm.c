@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "framework/numbers.h"
+#include "framework/ir/numbers.h"
 
 // The product is made in tiles of this size, from panels of A and B that are packed to match.
 enum { ROWS = 16, COLUMNS = 4 };

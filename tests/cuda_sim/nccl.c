@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/table.h"
+#include "base/hash_table.h"
 #include "tests/cuda_sim/driver.h"
 
 #define DECLARE(result, name, parameters) result name parameters;

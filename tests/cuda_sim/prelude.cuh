@@ -1,5 +1,5 @@
 // The part of CUDA C++ that kernels may use, for the host compiler. It follows abi.h.
-// Add nothing that the real NVRTC lacks: tests/executor/cuda/kernels.cu puts additions to it.
+// Add nothing that the real NVRTC lacks: tests/executor/gpu/cuda/kernels.cu puts additions to it.
 
 #define __global__ __attribute__((noinline))
 #define __device__

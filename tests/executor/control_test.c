@@ -2,7 +2,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "framework/philox.h"
+#include "framework/ir/philox.h"
 #include "tests/sketch/trial.h"
 
 TEST(a_loop_has_the_gradients_of_the_turns_that_it_takes) {

@@ -1,5 +1,5 @@
 // Tensors that are too large for the default run. They fuse into reductions, and take no memory.
-#include "framework/philox.h"
+#include "framework/ir/philox.h"
 #include "tests/sketch/trial.h"
 
 TEST(p_0_drops_none_of_2_to_the_26_elements) {

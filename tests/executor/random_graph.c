@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "framework/op_def.h"
+#include "framework/ir/op_def.h"
 
 typedef struct {
   const char *name;

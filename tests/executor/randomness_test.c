@@ -3,7 +3,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "framework/philox.h"
+#include "framework/ir/philox.h"
 #include "tests/sketch/trial.h"
 
 #define INFERENCE_START ((uint64_t)1 << 63)

@@ -1,5 +1,5 @@
 // Building through oarlock.h: names, errors that leave nothing behind, and gradients' names.
-#include "framework/graph.h"
+#include "framework/ir/graph.h"
 #include "tests/framework/programs.h"
 
 TEST(unnamed_ops_are_numbered_by_type) {

@@ -1,7 +1,7 @@
 // Building a model file: functions, layers, order and names.
 #include <stdlib.h>
 
-#include "framework/optimizer.h"
+#include "framework/optimizers/optimizer.h"
 #include "tests/framework/programs.h"
 
 #define X "input { name: 'x' shape: [-1, 4] }\n"

@@ -1,8 +1,8 @@
 // Philox, and conversions between element types.
 #include <math.h>
 
-#include "framework/philox.h"
-#include "framework/tensor.h"
+#include "framework/ir/philox.h"
+#include "framework/ir/tensor.h"
 #include "tests/testing.h"
 
 // From Random123's known-answer tests.

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "framework/graph.h"
+#include "framework/ir/graph.h"
 
 oar_program *parse(const char *text) {
   oar_program *program = NULL;

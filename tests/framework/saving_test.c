@@ -1,8 +1,8 @@
 // A saved program reads back as the same program.
 #include <string.h>
 
-#include "framework/attribute.h"
-#include "framework/parameter.h"
+#include "framework/ir/attribute.h"
+#include "framework/ir/parameter.h"
 #include "tests/framework/programs.h"
 
 static oar_program *reloaded(const oar_program *program, oar_format format) {

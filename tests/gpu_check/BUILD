@@ -1,5 +1,5 @@
 load("//tests/executor:suites.bzl", "executor_suites", "op_suites", "replica_suites")
-load("//tests/executor/cuda:suites.bzl", "gpu_suites")
+load("//tests/executor/gpu/cuda:suites.bzl", "gpu_suites")
 load(":defs.bzl", "command_with_suites", "linked_suite")
 
 op_suites(test = linked_suite)

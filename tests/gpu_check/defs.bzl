@@ -33,7 +33,7 @@ def command_with_suites(name):
                    ["-Wl,--export-dynamic-symbol=suite_" + suite for suite in suites],
         deps = ["//cli:commands"] + suites + [
             "//api:oarlock",
-            "//executor/cuda:libraries",
+            "//executor/gpu/cuda:libraries",
             "//tests:testing",
         ],
     )

@@ -5,7 +5,7 @@
 
 #include "base/arena.h"
 #include "base/text.h"
-#include "executor/cuda/libraries.h"
+#include "executor/gpu/cuda/libraries.h"
 
 typedef struct {
   oar_phrase version;

@@ -2,7 +2,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "framework/numbers.h"
+#include "framework/ir/numbers.h"
 #include "tests/sketch/trial.h"
 
 enum { SAMPLES = 40000, MAX_ULPS = 4 };

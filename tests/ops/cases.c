@@ -1,6 +1,6 @@
 #include "tests/ops/cases.h"
 
-#include "framework/builder.h"
+#include "framework/ir/builder.h"
 
 #define UNARY(type, dtypes) \
   { #type "(T<m, n>)", dtypes, ANY_RANK }

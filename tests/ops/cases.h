@@ -2,7 +2,7 @@
 #ifndef OARLOCK_TESTS_OPS_CASES_H_
 #define OARLOCK_TESTS_OPS_CASES_H_
 
-#include "framework/op_def.h"
+#include "framework/ir/op_def.h"
 #include "tests/sketch/trial.h"
 
 enum {

@@ -2,7 +2,7 @@
 // second order, and a composite's own VJP against that of its decomposition.
 #include <math.h>
 
-#include "framework/builder.h"
+#include "framework/ir/builder.h"
 #include "ops/registry.h"
 #include "tests/ops/cases.h"
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "framework/builder.h"
+#include "framework/ir/builder.h"
 #include "tests/sketch/trial.h"
 
 // Each gives y from x, whose shape comes first.

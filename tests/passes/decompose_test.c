@@ -1,7 +1,7 @@
 // Decomposing a program, before or after its gradients are appended.
 #include <string.h>
 
-#include "framework/builder.h"
+#include "framework/ir/builder.h"
 #include "ops/registry.h"
 #include "tests/framework/programs.h"
 #include "tests/ops/cases.h"

@@ -1,6 +1,6 @@
 // What the passes achieve. tests/executor checks that they change no result.
 #include "executor/plan.h"
-#include "passes/passes.h"
+#include "passes/graph/passes.h"
 #include "tests/sketch/trial.h"
 
 static const oar_target cpu = {.optimize = true, .epilogues = true};

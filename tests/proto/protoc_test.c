@@ -1,9 +1,9 @@
 // Our reader and printer against the real protoc.
 #include <math.h>
 
+#include "base/utf8.h"
 #include "proto/document.h"
 #include "proto/fields.h"
-#include "proto/utf8.h"
 #include "tests/base/process.h"
 
 static testing_outcome protoc(const char *mode, const void *input, size_t size) {

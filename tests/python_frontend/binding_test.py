@@ -28,7 +28,7 @@ def test_structs_and_constants_agree_with_the_header(root, run):
                 facts[f"sizeof((({name} *)0)->{member})"] = ctypes.sizeof(member_kind)
     assert "offsetof(oar_attribute, tensor)" in facts
     source = "".join(f'_Static_assert({fact} == {x}, "");\n' for fact, x in facts.items())
-    run("cc", "-fsyntax-only", "-include", root / "api/oarlock.h", "-x", "c", "-", input=source)
+    run("cc", "-fsyntax-only", "-include", root / "include/oarlock.h", "-x", "c", "-", input=source)
 
 
 def test_prototypes_agree_with_the_header(root):
@@ -40,7 +40,7 @@ def test_prototypes_agree_with_the_header(root):
             return ctypes.c_void_p
         return scalars.get(declaration.split()[0], ctypes.c_int)
 
-    header = (root / "api/oarlock.h").read_text()
+    header = (root / "include/oarlock.h").read_text()
     for name in _library._PROTOTYPES | _library._BUILDING_PROTOTYPES:
         result, parameters = re.search(rf"^([\w *]+?){name}\(([^)]*)\);", header, re.M).groups()
         declared = [result, *([] if parameters == "void" else parameters.split(","))]
@@ -52,7 +52,7 @@ def test_prototypes_agree_with_the_header(root):
 
 
 def test_the_version_is_the_headers(root):
-    assert f'#define OAR_VERSION "{ol.__version__}"' in (root / "api/oarlock.h").read_text()
+    assert f'#define OAR_VERSION "{ol.__version__}"' in (root / "include/oarlock.h").read_text()
 
 
 def test_importing_needs_only_numpy_and_starts_no_thread(run):

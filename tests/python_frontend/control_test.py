@@ -33,7 +33,7 @@ def test_the_docs_python_runs(docs):
 
 
 def test_the_docs_c_runs(docs, load_c):
-    example = load_c(f"""#include "api/oarlock.h"
+    example = load_c(f"""#include "include/oarlock.h"
 {docs("c")[0]}
 void build(oar_program *program, oar_value *series) {{
   oar_builder *b = oar_program_builder(program);

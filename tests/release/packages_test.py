@@ -106,7 +106,7 @@ def test_the_library_needs_only_glibc_and_exports_only_the_header(unpacked, root
         needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", unpacked / "oarlock" / name))
         assert [library for library in needed if not GLIBC.fullmatch(library)] == ours
     symbols = run("nm", "-Dj", "--defined-only", unpacked / "oarlock" / SONAME).split()
-    header = (root / "api/oarlock.h").read_text()
+    header = (root / "include/oarlock.h").read_text()
     assert set(symbols) == set(re.findall(r"^(?!typedef)\w[^(\n]*?(oar_\w+)\(", header, re.M))
 
 
@@ -127,7 +127,7 @@ assert Text.FromString(Text(value="a").SerializeToString()).value == "a"
 
 def test_ranks_join_through_the_wheels_plugin_and_refuse_without_it(unpacked, root, run, tmp_path):
     script = "import oarlock as ol; print(ol.Executor(ol.Program()).world_size)"
-    command = [root / "tests/mpi/mpirun", "-n", "2", sys.executable, "-c", script]
+    command = [root / "tests/executor/collective/mpi/mpirun", "-n", "2", sys.executable, "-c", script]
     assert run(*command, cwd=unpacked).count("2") == 2
 
     shutil.copytree(unpacked, tmp_path / "bare", ignore=shutil.ignore_patterns("*_mpi.so"))
@@ -166,7 +166,7 @@ def test_c_programs_build_against_the_archive(root, run, tmp_path):
     assert run(prefix / "bin/oarlock", "--version") == f"oarlock {version}"
     assert (prefix / "share/oarlock/NOTICES").exists()
     bench = [prefix / "bin/oarlock", "bench", root / "bench/models/mlp-tiny.pbtxt", "--steps", 20]
-    assert "median_us" in run(root / "tests/mpi/mpirun", "-n", 2, *bench)
+    assert "median_us" in run(root / "tests/executor/collective/mpi/mpirun", "-n", 2, *bench)
     with open(root / "examples/fashion_mlp.pbtxt") as model:
         schema = ["-I", prefix / "share/oarlock", "program.proto"]
         run("protoc", *schema, "--encode=oarlock.Program", stdin=model, errors="replace")

@@ -17,7 +17,7 @@ oar_library(
     ],
     deps = [
         "//api:oarlock",
-        "//framework:tensor",
+        "//framework",
         "//tests:testing",
     ],
 )

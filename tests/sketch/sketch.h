@@ -19,7 +19,7 @@
 #ifndef OARLOCK_TESTS_SKETCH_SKETCH_H_
 #define OARLOCK_TESTS_SKETCH_SKETCH_H_
 
-#include "framework/tensor.h"
+#include "framework/ir/tensor.h"
 #include "tests/testing.h"
 
 typedef struct {

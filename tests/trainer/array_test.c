@@ -3,9 +3,9 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "framework/tensor.h"
+#include "data/source.h"
+#include "framework/ir/tensor.h"
 #include "tests/trainer/fixtures.h"
-#include "trainer/source.h"
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 #define FILE_OF(literal) testing_write("data", BYTES(literal))

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "data/formats/stored.h"
+#include "data/order.h"
 #include "tests/testing.h"
-#include "trainer/order.h"
-#include "trainer/stored.h"
 
 TEST(order_holds_every_row_once) {
   static const int64_t sizes[] = {1, 2, 3, 63, 64, 65, 127, 128, 129, 1000, 60000, 65537};

@@ -3,7 +3,7 @@
 #include <jansson.h>
 #include <string.h>
 
-#include "framework/tensor.h"
+#include "framework/ir/tensor.h"
 
 const char fixture_classifier[] =
     "input { name: 'x' shape: [-1, 4] }\n"

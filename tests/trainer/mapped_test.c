@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "data/formats/array_file.h"
 #include "tests/trainer/fixtures.h"
-#include "trainer/array_file.h"
 
 enum { ROWS = 1250000, WIDTH = 1000, MOST_PRIVATE_KIB = 300 * 1000 };
 

@@ -1,8 +1,8 @@
 // Tables as people save them.
 #include <string.h>
 
+#include "data/table/cell.h"
 #include "tests/trainer/fixtures.h"
-#include "trainer/cell.h"
 
 // The numbers of the chosen columns, row by row, or the error without the file's path.
 static oar_phrase read_as(const char *text, const char *columns) {

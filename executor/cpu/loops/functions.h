@@ -6,7 +6,7 @@
 #include <math.h>
 
 #include "executor/cpu/loops/isa.h"
-#include "framework/numbers.h"
+#include "framework/ir/numbers.h"
 
 // ln 2 in two parts, of which the first has exact products with small integers.
 #define LN2_HIGH 0.693359375F

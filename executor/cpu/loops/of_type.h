@@ -1,6 +1,6 @@
 // The maps and reductions of one element type. typed.c includes this once for each, having
 // defined:
-//   TYPE, UNSIGNED  T and U of ops/scalar_maps.h
+//   TYPE, UNSIGNED  T and U of ops/primitive/scalar_maps.h
 //   TOTAL           what a column of them is summed in
 //   NAME(name)      a function's name for this type, and TOTAL_NAME(name) for that one
 //   ARITHMETIC(X)   its maps whose arguments and result are all of TYPE

@@ -1,7 +1,7 @@
 // Philox4x32-10 on many counters at once. Each word lies in the low half of a 64-bit lane, where
 // the widening multiply wants it; what the high halves hold does not matter.
 #include "executor/cpu/loops/isa.h"
-#include "framework/philox.h"
+#include "framework/ir/philox.h"
 
 typedef uint64_t lanes __attribute__((vector_size(VECTOR_BYTES)));
 typedef long long intrinsic_lanes __attribute__((vector_size(VECTOR_BYTES)));

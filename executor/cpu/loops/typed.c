@@ -1,7 +1,7 @@
 // The loops that exist once for each element type, written for the compiler to vectorise.
 #include "executor/cpu/loops/functions.h"
 #include "executor/cpu/loops/square.h"
-#include "framework/philox.h"
+#include "framework/ir/philox.h"
 
 enum { LANES = 16, SHORT_ROW = LANES * OAR_SUM_BLOCK };
 

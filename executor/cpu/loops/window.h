@@ -273,7 +273,7 @@ ALWAYS_INLINE vector if_picked(vector values, lanes positions, int32_t position)
   return (vector)((positions == position) & (lanes)values);
 }
 
-// The carry of ops/summation.h.
+// The carry of ops/primitive/summation.h.
 ALWAYS_INLINE void carry(vector *total, vector *recent) {
   vector sum = *total + *recent, error = OAR_ROUNDING_ERROR(*total, *recent, sum);
   *total = sum;

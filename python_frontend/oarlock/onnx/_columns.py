@@ -1,4 +1,4 @@
-"""Nodes that turn a table's columns into a model's inputs, as trainer/encoder.c does."""
+"""Nodes that turn a table's columns into a model's inputs, as data/table/encoder.c does."""
 
 from __future__ import annotations
 

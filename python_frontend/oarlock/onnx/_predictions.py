@@ -1,4 +1,4 @@
-"""Nodes that put a model's output in its target's terms, as trainer/decoder.c does."""
+"""Nodes that put a model's output in its target's terms, as data/table/decoder.c does."""
 
 from __future__ import annotations
 

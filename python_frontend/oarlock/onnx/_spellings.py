@@ -1,6 +1,6 @@
 """Regular expressions for the cells that stand for a category.
 
-Oarlock matches a new spelling by folding it to a key (`oar_cell_folded()` in trainer/cell.c). ONNX
+Oarlock matches a new spelling by folding it to a key (`oar_cell_folded()` in data/table/cell.c). ONNX
 cannot edit a string, so this goes the other way: from a key to a pattern for all that folds to it.
 The patterns mean the same in RE2 and in Python.
 """

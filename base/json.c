@@ -1,0 +1,67 @@
+// Jansson may pass over an allocation that fails, or blame the text for it. Only errno tells.
+#include "base/json.h"
+
+#include <string.h>
+
+#include <errno.h>
+
+oar_error *oar_json_refusal(const char *message) {
+  return errno == ENOMEM ? oar_out_of_memory() : oar_errorf(OAR_ERROR_DATA, "%s", message);
+}
+
+typedef struct {
+  const char *next, *end;
+  bool lacked_memory;
+} source;
+
+// A byte at a time, because Jansson clears errno for each number that it reads.
+static size_t next_byte(void *buffer, size_t room, void *context) {
+  source *in = context;
+  in->lacked_memory |= errno == ENOMEM;
+  if (in->lacked_memory || in->next == in->end || !room) return 0;
+  *(char *)buffer = *in->next++;
+  return 1;
+}
+
+oar_error *oar_json_read(const char *text, size_t size, json_t **value) {
+  json_error_t fault;
+  source in = {text, text + size};
+  errno = 0;
+  *value = json_load_callback(next_byte, &in, JSON_REJECT_DUPLICATES, &fault);
+  if (*value && !in.lacked_memory) return NULL;
+  json_decref(*value);
+  *value = NULL;
+  return in.lacked_memory ? oar_out_of_memory() : oar_json_refusal(fault.text);
+}
+
+static int append(const char *bytes, size_t size, void *text) {
+  oar_text_append(text, bytes, size);
+  return 0;
+}
+
+void oar_json_write(const json_t *value, size_t flags, oar_text *text) {
+  if (!value || json_dump_callback(value, append, text, flags) != 0) text->failed = true;
+}
+
+void oar_json_put(json_t **object, const char *key, json_t *value) {
+  if (json_object_set_new(*object, key, value) == 0) return;
+  json_decref(*object);
+  *object = NULL;
+}
+
+json_t *oar_json_number_text(double number) { return json_string(oar_number(number).text); }
+
+oar_error *oar_json_compare(json_t *was, json_t *is) {
+  json_t *sides[] = {was, is};
+  for (size_t i = 0; i < 2; i++) {
+    for (void *at = json_object_iter(sides[i]); at; at = json_object_iter_next(sides[i], at)) {
+      const char *key = json_object_iter_key(at);
+      const char *then = json_string_value(json_object_get(was, key));
+      const char *now = json_string_value(json_object_get(is, key));
+      if (then && now && strcmp(then, now) == 0) continue;
+      return oar_errorf(OAR_ERROR_DATA, "%s was %s, and is now %s", key, then ? then : "absent",
+                        now ? now : "absent");
+    }
+  }
+  return NULL;
+}

@@ -1,0 +1,143 @@
+// A data set's batches.
+#include "data/dataset.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "executor/executor.h"
+
+const oar_column *oar_dataset_find(const oar_dataset *dataset, const char *input) {
+  OAR_EACH (column, dataset->columns) {
+    if (strcmp(column->input, input) == 0) return column;
+  }
+  return NULL;
+}
+
+uint32_t oar_column_checksum(const oar_dataset *dataset, const oar_column *column) {
+  const oar_selection *s = &dataset->selection;
+  const int64_t choice[] = {s->count, s->first, s->step, s->others};
+  uLong crc = crc32_z(0, (const Bytef *)choice, sizeof choice);
+  if (s->usable) {
+    crc =
+        crc32_z(crc, (const Bytef *)s->usable, (size_t)(s->count + s->others) * sizeof *s->usable);
+  }
+  if (dataset->is_borrowed) return (uint32_t)crc;
+  return oar_stored_crc(&column->all, (uint32_t)crc);
+}
+
+uint32_t oar_dataset_digest(const oar_dataset *dataset) {
+  uLong sum = 0;  // Which the columns' order does not change.
+  OAR_EACH (column, dataset->columns) {
+    sum += crc32_z(oar_column_checksum(dataset, column), (const Bytef *)column->input,
+                   strlen(column->input));
+  }
+  return (uint32_t)sum;
+}
+
+int64_t oar_dataset_batch_count(const oar_dataset *dataset) {
+  return oar_divide_up(dataset->rows, dataset->batch_size);
+}
+
+oar_error *oar_dataset_gather(oar_dataset *dataset, int64_t count) {
+  dataset->batch_row_count = count;
+  OAR_EACH (column, dataset->columns) {
+    column->batch.type.shape[0] = count;
+    oar_stored_gather(&column->all, dataset->batch_rows, count, column->batch.type.dtype,
+                      column->batch.data);
+    OAR_TRY(oar_stored_check_unchanged(&column->all));
+  }
+  return NULL;
+}
+
+oar_error *oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_t index) {
+  int64_t start = index * dataset->batch_size;
+  int64_t count = oar_smaller(dataset->batch_size, dataset->rows - start);
+  for (int64_t i = 0; i < count; i++) {
+    int64_t position = order ? oar_order_row(order, start + i) : start + i;
+    dataset->batch_rows[i] = oar_selection_row(&dataset->selection, position);
+  }
+  return oar_dataset_gather(dataset, count);
+}
+
+// Only a large array can be mapped, and its size, unlike its file, is the same for every process.
+// Windows may leave a little of it out.
+oar_error *oar_dataset_agree(const oar_dataset *dataset, oar_executor *executor, oar_error *own) {
+  OAR_EACH (column, dataset->columns) {
+    if (oar_stored_size(&column->all) < OAR_LARGE_SIZE / 2) continue;
+    return oar_executor_agree(executor, own, 0, "batch");
+  }
+  return own;
+}
+
+// ---- Blame --------------------------------------------------------------------------------------
+
+static const char *place_of(oar_dataset *dataset, const oar_column *column, int64_t row) {
+  oar_arena *arena = &dataset->arena;
+  const oar_sheet *sheet = column->encoder.sheet;
+  if (sheet) {
+    return oar_arena_printf(arena, "line %zu of %s", oar_sheet_line(sheet, row), column->path);
+  }
+  return oar_arena_printf(arena, "row %" PRId64 " of %s", row, column->label);
+}
+
+// An index that is out of range comes from an integer input. If they all have one file, it is that.
+static const char *blame_index(oar_dataset *dataset, int64_t failed_row) {
+  const oar_column *suspect = NULL;
+  bool is_known = true;
+  OAR_EACH (column, dataset->columns) {
+    if (column->vocabulary_size) {
+      return oar_arena_printf(&dataset->arena, "; the vocabulary of %s has %zu characters",
+                              column->label, column->vocabulary_size);
+    }
+    if (oar_is_floating(column->batch.type.dtype)) continue;
+    is_known &= !suspect || (column->source && column->source == suspect->source);
+    suspect = column;
+  }
+  int64_t row = dataset->batch_rows[failed_row];
+  const char *place = suspect && is_known
+                          ? place_of(dataset, suspect, row)
+                          : oar_arena_printf(&dataset->arena, "row %" PRId64 " of the %s data", row,
+                                             dataset->split);
+  if (!place) return NULL;
+  return oar_arena_printf(&dataset->arena, "; row %" PRId64 " of its batch is %s", failed_row,
+                          place);
+}
+
+static const char *blame_non_finite(oar_dataset *dataset) {
+  OAR_EACH (column, dataset->columns) {
+    int64_t count = oar_element_count(&column->batch.type);
+    for (int64_t i = 0; i < count; i++) {
+      double value = oar_load_float(column->batch.type.dtype, column->batch.data, i);
+      if (isfinite(value)) continue;
+      int64_t width = count / dataset->batch_row_count, row = dataset->batch_rows[i / width];
+      value = oar_stored_number(&column->all, row, i % width);
+      oar_phrase what = oar_phrasef("%s", isnan(value) ? "a NaN" : "an infinity");
+      if (isfinite(value)) {
+        what = oar_phrasef("%s, which %s cannot hold", oar_number(value).text,
+                           oar_dtype_name(column->batch.type.dtype));
+      }
+      const char *place = place_of(dataset, column, row);
+      return place ? oar_arena_printf(&dataset->arena, "; %s has %s", place, what.text) : NULL;
+    }
+  }
+  return NULL;
+}
+
+const char *oar_dataset_blame(oar_dataset *dataset, int64_t failed_row) {
+  bool has_row = failed_row >= 0 && failed_row < dataset->batch_row_count;
+  const char *blame = has_row ? blame_index(dataset, failed_row) : blame_non_finite(dataset);
+  return blame ? blame : "";
+}
+
+oar_error *oar_dataset_explain(oar_dataset *dataset, const oar_executor *executor, oar_error *error,
+                               const char *when) {
+  oar_error_code code = oar_error_get_code(error);
+  if (code == OAR_ERROR_ARGUMENT) return oar_error_within(error, "the %s data", dataset->split);
+  if (code != OAR_ERROR_STEP) return error;
+  oar_error *fuller = oar_errorf(code, "%s (%s%s)", oar_error_message(error), when,
+                                 oar_dataset_blame(dataset, oar_executor_failed_row(executor)));
+  oar_error_free(error);
+  return fuller;
+}

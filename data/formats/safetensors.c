@@ -1,0 +1,267 @@
+#include "data/formats/safetensors.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file_kind.h"
+#include "base/json.h"
+#include "data/formats/array_file.h"
+#include "data/formats/inflater.h"
+#include "data/formats/shards.h"
+
+static const char metadata_key[] = "__metadata__";
+
+static const char *const dtype_codes[] = {
+    [OAR_FLOAT32] = "F32", [OAR_FLOAT64] = "F64", [OAR_FLOAT16] = "F16", [OAR_BFLOAT16] = "BF16",
+    [OAR_INT32] = "I32",   [OAR_INT64] = "I64",   [OAR_UINT8] = "U8",    [OAR_BOOL] = "BOOL",
+};
+
+// The format's integers that are no element type of ours, but can be read as a wider one.
+static const struct {
+  const char *code;
+  char kind;
+  size_t size;
+} other_integers[] = {
+    {"I8", 'i', 1}, {"I16", 'i', 2}, {"U16", 'u', 2}, {"U32", 'u', 4}, {"U64", 'u', 8},
+};
+
+static int64_t size_of(const oar_named_tensor *entry) {
+  return (int64_t)oar_byte_count(&entry->tensor.type);
+}
+
+static int by_name(const void *a, const void *b) {
+  return strcmp(((const oar_named_tensor *)a)->name, ((const oar_named_tensor *)b)->name);
+}
+
+// The widest elements first, so that each tensor is aligned with no gaps between.
+static int by_alignment(const void *a, const void *b) {
+  const oar_named_tensor *first = a, *second = b;
+  int wider = (int)oar_dtype_size(second->tensor.type.dtype) -
+              (int)oar_dtype_size(first->tensor.type.dtype);
+  return wider ? wider : by_name(a, b);
+}
+
+// An empty tensor comes before another that starts where it does.
+static int by_offset(const void *a, const void *b) {
+  const oar_named_tensor *first = a, *second = b;
+  if (first->offset != second->offset) return first->offset < second->offset ? -1 : 1;
+  return (first->size > 0) - (second->size > 0);
+}
+
+static void sort(oar_safetensors *file, int (*order)(const void *, const void *)) {
+  if (!file->tensors.count) return;
+  qsort(file->tensors.items, file->tensors.count, sizeof *file->tensors.items, order);
+}
+
+void oar_safetensors_sort_by_name(oar_safetensors *file) { sort(file, by_name); }
+
+void oar_safetensors_free(oar_safetensors *file) {
+  OAR_EACH (shard, file->shards) oar_safetensors_free(*shard);
+  json_decref(file->metadata);
+  oar_contents_free(&file->contents);
+  oar_arena_free(&file->arena);
+}
+
+// ---- Writing ------------------------------------------------------------------------------------
+
+// NULL if memory ran out.
+static json_t *describe(const oar_named_tensor *entry) {
+  const oar_type *type = &entry->tensor.type;
+  json_t *shape = json_array();
+  for (int axis = 0; axis < type->rank; axis++) {
+    if (json_array_append_new(shape, json_integer(type->shape[axis])) == 0) continue;
+    json_decref(shape);
+    return NULL;
+  }
+  json_int_t start = entry->offset, end = start + size_of(entry);
+  return json_pack("{ss so s[II]}", "dtype", dtype_codes[type->dtype], "shape", shape,
+                   "data_offsets", start, end);
+}
+
+static oar_error *fill_header(oar_safetensors *file, json_t *header) {
+  if (json_object_set(header, metadata_key, file->metadata) != 0) return oar_out_of_memory();
+  int64_t offset = 0;
+  OAR_EACH (entry, file->tensors) {
+    if (strcmp(entry->name, metadata_key) == 0) {
+      return oar_errorf(OAR_ERROR_PROGRAM, "safetensors reserves the name \"%s\"", metadata_key);
+    }
+    entry->offset = offset;
+    offset += size_of(entry);
+    if (json_object_set_new(header, entry->name, describe(entry)) != 0) return oar_out_of_memory();
+  }
+  return NULL;
+}
+
+oar_error *oar_safetensors_write_header(oar_safetensors *file, FILE *stream) {
+  sort(file, by_alignment);
+  json_t *header = json_object();
+  oar_error *error = fill_header(file, header);
+  oar_text text = {0};
+  if (!error) oar_json_write(header, JSON_COMPACT, &text);
+  json_decref(header);
+  char *json = NULL;
+  if (!error) error = oar_text_finish(&text, &json);
+  OAR_TRY(error);
+  int64_t length = oar_round_up((int64_t)strlen(json), sizeof length);
+  fwrite(&length, sizeof length, 1, stream);
+  fprintf(stream, "%-*s", (int)length, json);
+  free(json);
+  return NULL;
+}
+
+// ---- Reading ------------------------------------------------------------------------------------
+
+static oar_error *read_type(const json_t *shape, oar_named_tensor *entry) {
+  oar_array_layout layout = {.rank = (int)json_array_size(shape)};
+  for (int axis = 0; axis < layout.rank && axis < OAR_MAX_RANK; axis++) {
+    const json_t *size = json_array_get(shape, (size_t)axis);
+    layout.shape[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
+  }
+  oar_type *type = &entry->tensor.type;
+  oar_feed stated = {.dtype = OAR_UINT8, .rank = layout.rank, .shape = layout.shape};
+  OAR_TRY(oar_type_of_feed(&stated, type));
+  type->dtype = OAR_ANY_DTYPE;
+  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
+    if (strcmp(dtype_codes[dtype], entry->type_code) == 0) type->dtype = dtype;
+  }
+  entry->stored = oar_stored_of_tensor(&entry->tensor);
+  for (size_t i = 0; i < OAR_COUNT(other_integers); i++) {
+    if (strcmp(other_integers[i].code, entry->type_code) != 0) continue;
+    layout.kind = other_integers[i].kind;
+    layout.element_size = other_integers[i].size;
+    return oar_describe_array(&layout, &entry->stored);
+  }
+  return NULL;
+}
+
+oar_error *oar_safetensors_refuse_type(const oar_named_tensor *entry) {
+  return oar_errorf(OAR_ERROR_DATA, "\"%s\": type %s is not supported", entry->name,
+                    entry->type_code);
+}
+
+static oar_error *read_entry(oar_safetensors *file, const char *name, json_t *description) {
+  const char *code;
+  json_t *shape;
+  json_int_t start, end;
+  if (json_unpack(description, "{ss so s[II!]}", "dtype", &code, "shape", &shape, "data_offsets",
+                  &start, &end) != 0 ||
+      !json_is_array(shape) || start < 0 || end < start) {
+    return oar_json_refusal("its description is damaged");
+  }
+  oar_named_tensor entry = {
+      .name = oar_arena_string(&file->arena, name),
+      .offset = start,
+      .size = end - start,
+      .type_code = oar_arena_string(&file->arena, code),
+  };
+  if (file->arena.failed) return oar_out_of_memory();
+  OAR_TRY(read_type(shape, &entry));
+  if (entry.stored.type.dtype && (size_t)entry.size != oar_stored_size(&entry.stored)) {
+    return oar_errorf(OAR_ERROR_DATA, "its offsets do not fit its shape");
+  }
+  return OAR_PUSH(&file->arena, file->tensors, entry) ? NULL : oar_out_of_memory();
+}
+
+static oar_error *read_metadata(oar_safetensors *file, json_t *metadata) {
+  if (json_is_null(metadata)) return NULL;
+  bool is_valid = json_is_object(metadata);
+  for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at)) {
+    is_valid &= json_is_string(json_object_iter_value(at));
+  }
+  if (!is_valid) return oar_errorf(OAR_ERROR_DATA, "it is not a table of strings");
+  file->metadata = json_incref(metadata);
+  return NULL;
+}
+
+static oar_error *parse_header(oar_safetensors *file, const char *text, size_t length) {
+  json_t *header;
+  OAR_TRY(oar_error_within(oar_json_read(text, length, &header), "its header is damaged"));
+  oar_error *error = NULL;
+  for (void *at = json_object_iter(header); at && !error; at = json_object_iter_next(header, at)) {
+    const char *name = json_object_iter_key(at);
+    json_t *value = json_object_iter_value(at);
+    error = strcmp(name, metadata_key) == 0 ? read_metadata(file, value)
+                                            : read_entry(file, name, value);
+    error = oar_error_within(error, "\"%s\"", name);
+  }
+  json_decref(header);
+  return error;
+}
+
+static oar_error *cut_short(const oar_contents *contents) {
+  return oar_errorf(OAR_ERROR_DATA, "cut short at %zu bytes", contents->size);
+}
+
+static oar_error *refuse_kind(oar_span start) {
+  const char *kind = oar_file_kind(start.bytes, start.size);
+  if (!kind) kind = oar_markup_kind(start.bytes, start.size);
+  if (!kind && oar_is_plain_text(start.bytes, start.size)) kind = "text";
+  return oar_errorf(OAR_ERROR_DATA, "not a safetensors file%s%s; %s", kind ? ": it is " : "",
+                    kind ? kind : "", oar_file_advice(start.bytes, start.size, OAR_USE_WEIGHTS));
+}
+
+static oar_error *check_offsets(const oar_contents *contents, oar_safetensors *file) {
+  sort(file, by_offset);
+  int64_t offset = 0, available = (int64_t)(contents->size - file->header_size);
+  OAR_EACH (entry, file->tensors) {
+    if (entry->offset != offset) {
+      return oar_errorf(OAR_ERROR_DATA, "\"%s\" does not start where the tensor before it ends",
+                        entry->name);
+    }
+    offset += entry->size;
+    if (offset > available) return cut_short(contents);
+  }
+  return offset == available ? NULL : oar_errorf(OAR_ERROR_DATA, "bytes follow its last tensor");
+}
+
+oar_error *oar_safetensors_read_header(const oar_contents *contents, oar_safetensors *file) {
+  uint64_t length;
+  if (contents->size <= sizeof length) return cut_short(contents);
+  if (!oar_is_safetensors(contents->bytes, contents->held))
+    return refuse_kind(oar_span_of(contents));
+  memcpy(&length, contents->bytes, sizeof length);
+  file->header_size = sizeof length + length;
+  if (file->header_size > contents->size) return cut_short(contents);
+  char *header = malloc(length + 1);
+  if (!header) return oar_out_of_memory();
+  oar_error *error = oar_contents_read(contents, sizeof length, length, header);
+  if (!error) error = parse_header(file, header, length);
+  free(header);
+  return error ? error : check_offsets(contents, file);
+}
+
+// Other writers need not have aligned the tensors.
+static oar_error *give_data(oar_safetensors *file, oar_named_tensor *entry) {
+  char *bytes = file->contents.bytes + file->header_size + entry->offset;
+  entry->stored.bytes = entry->tensor.data = bytes;
+  oar_dtype dtype = entry->tensor.type.dtype;
+  if (!dtype || (uintptr_t)bytes % oar_dtype_size(dtype) == 0) return NULL;
+  entry->tensor.data = oar_arena_copy(&file->arena, bytes, (size_t)entry->size, 1);
+  return entry->tensor.data ? NULL : oar_out_of_memory();
+}
+
+static bool is_index(oar_span start) {
+  static const char key[] = "\"weight_map\"";
+  return oar_markup_kind(start.bytes, start.size) &&
+         memmem(start.bytes, start.size, key, strlen(key));
+}
+
+static oar_error *read_tensors(oar_safetensors *file) {
+  OAR_TRY(oar_gunzip(&file->contents, NULL));
+  if (file->admits == OAR_ADMIT_SHARDS && is_index(oar_span_of(&file->contents))) {
+    return oar_read_shards(file);
+  }
+  OAR_TRY(oar_safetensors_read_header(&file->contents, file));
+  OAR_EACH (entry, file->tensors) {
+    if (entry->tensor.type.dtype || file->admits != OAR_ADMIT_OWN_TYPES) continue;
+    return oar_safetensors_refuse_type(entry);
+  }
+  OAR_TRY(oar_contents_load(&file->contents));
+  OAR_EACH (entry, file->tensors) OAR_TRY(give_data(file, entry));
+  return NULL;
+}
+
+oar_error *oar_safetensors_read(const char *path, oar_safetensors *file) {
+  OAR_TRY(oar_contents_open(path, &file->contents));
+  return oar_error_within(read_tensors(file), "%s", path);
+}

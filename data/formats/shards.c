@@ -1,0 +1,62 @@
+#include "data/formats/shards.h"
+
+#include "base/hash_table.h"
+#include "base/json.h"
+
+typedef struct {
+  oar_safetensors *file;
+  oar_table tensors;  // By name.
+} shard;
+
+// A shard lies in the index's folder, or below it.
+static oar_error *open_shard(oar_safetensors *index, const char *name, shard *opened) {
+  if (*name == '/' || strstr(name, "../")) {
+    return oar_errorf(OAR_ERROR_DATA, "the shard \"%s\" is outside the index's folder", name);
+  }
+  oar_arena *arena = &index->arena;
+  const char *own = index->contents.path;
+  char *path = oar_arena_printf(arena, "%.*s%s", (int)(basename(own) - own), own, name);
+  opened->file = OAR_NEW(arena, oar_safetensors, 1);
+  if (arena->failed || !OAR_PUSH(arena, index->shards, opened->file)) return oar_out_of_memory();
+  opened->file->admits = OAR_ADMIT_ANY_TYPE;
+  OAR_TRY(oar_safetensors_read(path, opened->file));
+  OAR_EACH (entry, opened->file->tensors)
+    oar_table_put(arena, &opened->tensors, entry->name, entry);
+  json_t *metadata = opened->file->metadata;
+  bool lacks_memory = metadata && json_object_update(index->metadata, metadata) != 0;
+  return lacks_memory || arena->failed ? oar_out_of_memory() : NULL;
+}
+
+static oar_error *take_tensors(oar_safetensors *index, json_t *map) {
+  oar_arena *arena = &index->arena;
+  oar_table shards = {0};
+  for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
+    const char *tensor = json_object_iter_key(at);
+    const char *name = json_string_value(json_object_iter_value(at));
+    if (!name) return oar_errorf(OAR_ERROR_DATA, "it names no file for \"%s\"", tensor);
+    shard *holder = oar_table_get(&shards, name);
+    if (!holder) {
+      holder = OAR_NEW(arena, shard, 1);
+      if (!holder || !oar_table_put(arena, &shards, name, holder)) return oar_out_of_memory();
+      OAR_TRY(open_shard(index, name, holder));
+    }
+    const oar_named_tensor *entry = oar_table_get(&holder->tensors, tensor);
+    if (!entry) return oar_errorf(OAR_ERROR_DATA, "\"%s\" is not in its shard %s", tensor, name);
+    if (!OAR_PUSH(arena, index->tensors, *entry)) return oar_out_of_memory();
+  }
+  return NULL;
+}
+
+oar_error *oar_read_shards(oar_safetensors *file) {
+  OAR_TRY(oar_contents_load(&file->contents));
+  file->metadata = json_object();
+  if (!file->metadata) return oar_out_of_memory();
+  json_t *index;
+  OAR_TRY(oar_error_within(oar_json_read(file->contents.bytes, file->contents.size, &index),
+                           "the index is damaged"));
+  json_t *map = json_object_get(index, "weight_map");
+  oar_error *error = json_is_object(map) ? take_tensors(file, map)
+                                         : oar_json_refusal("it has no \"weight_map\" of tensors");
+  json_decref(index);
+  return error;
+}

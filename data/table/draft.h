@@ -1,0 +1,20 @@
+// What `oarlock init` makes of a table, and the model file that it writes for that.
+#ifndef OARLOCK_DATA_TABLE_DRAFT_H_
+#define OARLOCK_DATA_TABLE_DRAFT_H_
+
+#include "data/table/categories.h"
+#include "framework/ir/tensor.h"
+
+typedef struct {
+  const char *file;          // As the model names it.
+  const char *decimal_mark;  // NULL unless it was stated.
+  int64_t rows;
+  oar_name_list numeric, categorical, targets;
+  oar_name_list classes;  // None for a regression.
+  int64_t width;          // Of the features.
+  bool features_have_gaps, targets_have_gaps;
+} oar_draft;
+
+void oar_draft_print(const oar_draft *draft, oar_text *model);
+
+#endif  // OARLOCK_DATA_TABLE_DRAFT_H_

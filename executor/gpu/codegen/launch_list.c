@@ -1,0 +1,261 @@
+#include "executor/gpu/codegen/launch_list.h"
+
+#include <stdlib.h>
+
+#include "executor/gpu/codegen/writer.h"
+#include "ops/nn/attention.h"
+#include "passes/print/print.h"
+
+oar_target oar_cuda_target(bool optimize) {
+  return (oar_target){.optimize = optimize, .half_factors = true, .overlaps = true, .parts = 256};
+}
+
+// ---- Sites --------------------------------------------------------------------------------------
+
+static void add_site(oar_writer *w, const oar_op *op) {
+  if (oar_fault_site(w, op) < w->script->sites.count) return;
+  (void)OAR_PUSH(&w->script->arena, w->script->sites, op);
+}
+
+static int by_index(const void *a, const void *b) {
+  size_t first = (*(const oar_op *const *)a)->index, second = (*(const oar_op *const *)b)->index;
+  return (first > second) - (first < second);
+}
+
+static void number_sites(oar_writer *w, const oar_wave *wave) {
+  oar_cuda_script *script = w->script;
+  w->first_site = script->sites.count;
+  for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
+    if (kernel->bucket || (!kernel->body.count && kernel->op->def->explain))
+      add_site(w, kernel->op);
+    OAR_EACH (in, kernel->body) {
+      if (in->opcode == OAR_DO_CHECK) add_site(w, in->op);
+    }
+  }
+  size_t count = script->sites.count - w->first_site;
+  if (count)
+    qsort((void *)(script->sites.items + w->first_site), count, sizeof(oar_op *), by_index);
+  if (script->sites.count >> OAR_FAULT_SITE_BITS) oar_refuse_kernel(w, "too many checks");
+}
+
+// ---- All-reduces --------------------------------------------------------------------------------
+
+static void begin_one_thread(oar_writer *w) {
+  oar_begin_part(w, (oar_part){.blocks = 1, .buffer_count = 1, .lanes = 1});
+  oar_line(w, "if (threadIdx.x) return;");
+}
+
+static void end_one_thread(oar_writer *w) {
+  oar_end_part(w);
+  oar_flush_drafts(w);
+}
+
+// Ends the open kernel, launches a collective, and opens a kernel to follow it.
+static void interpose(oar_writer *w, oar_launch_kind collective) {
+  end_one_thread(w);
+  oar_add_launch(w, (oar_launch){.kind = collective});
+  begin_one_thread(w);
+}
+
+static const char *failure_flag(oar_writer *w, const oar_buffer *bucket) {
+  oar_dtype dtype = bucket->value->type.dtype;
+  return oar_code(w, "%s[%zu]", oar_writing(w, bucket, dtype),
+                  bucket->bytes / oar_dtype_size(dtype) - 1);
+}
+
+static void write_vote(oar_writer *w, size_t site) {
+  for (int round = 0; round < OAR_VOTE_ROUNDS; round++) {
+    oar_line(w, "cast_vote(&ledger->vote);");
+    interpose(w, OAR_LAUNCH_VOTE);
+    oar_line(w, "count_votes(&ledger->vote);");
+  }
+  oar_line(w, "heed_peers(ledger, %zu, *ledger->vote.abandoned);", site);
+}
+
+static void write_all_reduce(oar_writer *w, const oar_kernel *kernel) {
+  size_t site = oar_fault_site(w, kernel->op);
+  w->is_aside = true;
+  begin_one_thread(w);
+  oar_line(w, "%s = has_failed_before(ledger, %zu);", failure_flag(w, kernel->bucket), site);
+  interpose(w, OAR_LAUNCH_ALL_REDUCE);
+  oar_line(w, "heed_peers(ledger, %zu, %s != 0);", site, failure_flag(w, kernel->bucket));
+  if (kernel == oar_last_all_reduce(&w->script->plan->schedule)) write_vote(w, site);
+  end_one_thread(w);
+  w->is_aside = false;
+  (void)OAR_PUSH(&w->scraps, w->buckets, kernel->bucket);
+}
+
+static bool lies_in(const oar_buffer *buffer, const oar_buffer *bucket) {
+  return buffer && buffer->bucket == bucket;
+}
+
+// Whether a kernel needs the sums, or to know that no replica has failed.
+static bool depends_on(const oar_kernel *kernel, const oar_buffer *bucket) {
+  bool depends = kernel->commits || lies_in(kernel->left.buffer, bucket) ||
+                 lies_in(kernel->right.buffer, bucket);
+  OAR_EACH (in, kernel->body) depends |= lies_in(in->operand.buffer, bucket);
+  if (kernel->body.count) return depends;
+  for (size_t i = 0; i < kernel->op->input_count; i++)
+    depends |= lies_in(kernel->inputs[i], bucket);
+  return depends || kernel->op->def->kind == OAR_KIND_HOST;
+}
+
+static bool must_rejoin(const oar_writer *w, const oar_wave *wave) {
+  OAR_EACH (bucket, w->buckets) {
+    if ((*bucket)->last_wave < w->wave) return true;  // Its memory may be used again.
+    for (size_t i = 0; i < wave->count; i++) {
+      if (depends_on(&wave->kernels[i], *bucket)) return true;
+    }
+  }
+  return false;
+}
+
+static void rejoin(oar_writer *w) {
+  w->rejoins |= w->buckets.count > 0;
+  w->buckets.count = 0;
+}
+
+// ---- Waves --------------------------------------------------------------------------------------
+
+static void write_kernel(oar_writer *w, const oar_kernel *kernel) {
+  w->kernel = kernel;
+  if (kernel->bucket) {
+    write_all_reduce(w, kernel);
+  } else if (kernel->multiplies) {
+    oar_write_product(w, kernel);
+  } else if (kernel->body.count) {
+    oar_write_body(w, kernel, OAR_FIRST_STAGE);
+  } else if (kernel->op->def->kind == OAR_KIND_WINDOW) {
+    oar_write_window(w, kernel);
+  } else if (kernel->op->def->kind == OAR_KIND_CUMULATIVE) {
+    oar_write_cumulative(w, kernel);
+  } else if (kernel->op->def->kind == OAR_KIND_HOST) {
+    oar_flush_drafts(w);
+    oar_add_launch(w, (oar_launch){OAR_LAUNCH_HOST, .site = oar_fault_site(w, kernel->op)});
+    w->script->calls_host = true;
+  } else if (oar_is_attention(kernel->op)) {
+    oar_write_attention(w, kernel);
+  } else {
+    oar_write_movement(w, kernel);
+  }
+  w->kernel = NULL;
+}
+
+static bool has_scalar_results(const oar_schedule *schedule) {
+  OAR_EACH (result, schedule->results) {
+    if (oar_element_count(&(*result)->value->type) != 1) return false;
+  }
+  return schedule->results.count && schedule->results.count <= OAR_CUDA_MOST_BUFFERS;
+}
+
+// The tally joins the last kernel, unless that can still fail the step or compute a result.
+static void write_tally(oar_writer *w) {
+  const oar_schedule *schedule = &w->script->plan->schedule;
+  bool must_wait = w->first_site < w->script->sites.count || w->buckets.count;
+  OAR_EACH (result, schedule->results) must_wait |= (*result)->first_wave == w->wave;
+  if (must_wait) oar_flush_drafts(w);
+  rejoin(w);
+
+  oar_begin_flat_part(w, (oar_part){.buffer_count = schedule->results.count, .lanes = 1}, 0, 1);
+  oar_line(w, "if (threadIdx.x || !count_step(ledger)) return;");
+  for (size_t i = 0; i < schedule->results.count; i++) {
+    const oar_buffer *result = schedule->results.items[i];
+    oar_dtype dtype = result->value->type.dtype;
+    const char *value = oar_code(w, "%s[0]", oar_reading(w, result, dtype));
+    oar_line(w, "add_up(ledger, %zu, %s);", i, oar_cast_code(w, value, dtype, OAR_FLOAT64));
+  }
+  oar_end_part(w);
+}
+
+static void write_waves(oar_writer *w) {
+  const oar_plan *plan = w->script->plan;
+  for (size_t index = 0; index < plan->schedule.waves.count; index++) {
+    const oar_wave *wave = &plan->schedule.waves.items[index];
+    oar_flush_drafts(w);
+    w->wave = index;
+    w->next_offset = (size_t)oar_round_up((int64_t)plan->arena_bytes, OAR_BUFFER_ALIGNMENT);
+    number_sites(w, wave);
+    if (must_rejoin(w, wave)) rejoin(w);
+    for (size_t i = 0; i < wave->count; i++) write_kernel(w, &wave->kernels[i]);
+  }
+  if (w->script->adds_up) write_tally(w);
+  oar_flush_drafts(w);
+}
+
+oar_error *oar_cuda_script_create(const oar_plan *plan, oar_cuda_script *script) {
+  *script = (oar_cuda_script){.plan = plan,
+                              .arena_bytes = plan->arena_bytes,
+                              .adds_up = has_scalar_results(&plan->schedule)};
+  OAR_EACH (buffer, plan->schedule.buffers)
+    (void)OAR_PUSH(&script->arena, script->buffers, *buffer);
+  oar_writer w = {script};
+  write_waves(&w);
+  bool failed = w.scraps.failed || script->arena.failed || script->source.failed;
+  oar_arena_free(&w.scraps);
+  return w.error || !failed ? w.error : oar_out_of_memory();
+}
+
+void oar_cuda_script_free(oar_cuda_script *script) {
+  oar_text_free(&script->source);
+  oar_arena_free(&script->arena);
+}
+
+// ---- Describing ---------------------------------------------------------------------------------
+
+static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
+
+static void describe_bucket(const oar_kernel *kernel, oar_text *out) {
+  oar_text lines = {0};
+  oar_print_kernel(kernel, &lines);
+  out->failed |= lines.failed;
+  for (char *rest = lines.data, *line; (line = strsep(&rest, "\n"));) {
+    oar_text_printf(out, "\n%*s%s", *line ? 6 : 0, "", line);
+  }
+  oar_text_free(&lines);
+}
+
+static void describe_launch(const oar_launch *launch, oar_text *out) {
+  const oar_cuda_product *p = &launch->product;
+  if (launch->kind == OAR_LAUNCH_KERNEL) {
+    oar_text_printf(out, "%s, %" PRId64 " block%s", launch->name, launch->blocks,
+                    plural(launch->blocks));
+  } else if (launch->kind == OAR_LAUNCH_PRODUCT) {
+    oar_text_printf(out, "cuBLAS, [%" PRId64 ", %" PRId64 "] x [%" PRId64 ", %" PRId64 "]", p->m,
+                    p->k, p->k, p->n);
+    if (p->batch > 1) oar_text_printf(out, ", %" PRId64 " times", p->batch);
+  } else if (launch->kind == OAR_LAUNCH_VOTE) {
+    oar_text_printf(out, "NCCL, a round of the replicas' vote");
+  } else {
+    oar_text_printf(out, launch->kind == OAR_LAUNCH_HOST ? "host callback" : "NCCL");
+  }
+  if (launch->is_aside) oar_text_printf(out, ", on the side stream");
+  if (launch->rejoins) oar_text_printf(out, ", after the side stream");
+  if (launch->kind == OAR_LAUNCH_ALL_REDUCE) {
+    describe_bucket(launch->kernels.items[0], out);
+    return;
+  }
+  OAR_EACH (kernel, launch->kernels) {
+    if (launch->kind == OAR_LAUNCH_VOTE) break;
+    oar_text_printf(out, "\n        %s",
+                    !*kernel            ? "running totals"
+                    : (*kernel)->bucket ? "failure flag"
+                                        : oar_kernel_title(*kernel).text);
+  }
+  oar_text_printf(out, "\n");
+}
+
+oar_error *oar_cuda_describe(const oar_plan *plan, oar_text *out) {
+  oar_cuda_script script;
+  oar_error *error = oar_cuda_script_create(plan, &script);
+  int64_t count = 0, products = 0;
+  for (size_t i = 0; i < script.launches.count && !error; i++) {
+    products += script.launches.items[i].kind == OAR_LAUNCH_PRODUCT;
+    oar_text_printf(out, "%4" PRId64 "  ", ++count);
+    describe_launch(&script.launches.items[i], out);
+  }
+  oar_text_printf(out, "%" PRId64 " launch%s, with %" PRId64 " cuBLAS call%s, %s\n", count,
+                  count == 1 ? "" : "es", products, plural(products),
+                  script.calls_host ? "issued one by one" : "in one CUDA graph");
+  oar_cuda_script_free(&script);
+  return error;
+}

@@ -1,0 +1,26 @@
+load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
+
+embedded_text(
+    name = "oar_cuda_skeletons",
+    # do not sort
+    srcs = [
+        "prelude.cu",
+        "//framework:ir/numbers.h",
+        "//framework:ir/philox.h",
+        "//ops:primitive/scalar_maps.h",
+        "//ops:primitive/summation.h",
+        "status.h",
+        "skeletons.cu",
+        "attention.cu",
+        "cumulative.cu",
+        "window.cu",
+    ],
+)
+
+oar_library(
+    name = "kernels",
+    srcs = [":oar_cuda_skeletons"],
+    hdrs = ["status.h"],
+    visibility = layers("executor/gpu"),
+    deps = ["//framework"],
+)

@@ -1,0 +1,310 @@
+// How a user adds to a program: inputs, named ops, outputs and gradients.
+#include <ctype.h>
+#include <inttypes.h>
+#include <zlib.h>
+
+#include "base/utf8.h"
+#include "framework/autodiff/backward.h"
+#include "framework/ir/emit.h"
+#include "framework/ir/program.h"
+
+uint32_t oar_site_of(const char *name) {
+  return (uint32_t)crc32_z(0, (const unsigned char *)name, strlen(name));
+}
+
+void oar_builder_set_location(oar_builder *b, const char *file, int line) {
+  if (!b->program) return;
+  oar_origin *location = &b->program->location;
+  if (!file || !location->file || strcmp(file, location->file) != 0) {
+    location->file = oar_arena_string(b->graph->lasting, file);
+  }
+  location->line = line;
+}
+
+bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_request *request) {
+  if (!oar_builder_ok(b)) return false;
+  if (!b->program || b->scope.depth) {
+    oar_fail(b, "a rule can only build ops, not %s", type);
+    return false;
+  }
+  oar_arena *lasting = b->graph->lasting;
+  oar_origin origin = b->program->location;
+  origin.type = oar_arena_string(lasting, type);
+  origin.name = oar_arena_string(lasting, name);
+  const oar_origin *kept = oar_arena_copy(lasting, &origin, 1, sizeof origin);
+  if (!oar_builder_ok(b)) return false;
+  *request = (oar_request){
+      .b = b,
+      .outer = b->scope,
+      .mark = oar_graph_here(b->graph),
+      .generator_count = b->graph->generators.count,
+      .named_op_count = b->program->named_ops.count,
+      .optimizer_count = b->program->minimizations.count,
+      .last_outputs = b->last_outputs,
+      .last_output_count = b->last_output_count,
+  };
+  b->scope = (oar_scope){.origin = kept};
+  return true;
+}
+
+// The ops within the blocks of one that failed give up their names.
+static void forget_ops(oar_program *program, size_t kept) {
+  while (program->named_ops.count > kept) {
+    const oar_op *op = program->named_ops.items[--program->named_ops.count];
+    oar_table_put(&program->lasting, &program->ops_by_name, op->name, NULL);
+    if (oar_table_find(&program->ops_by_site, &op->site, sizeof op->site) != op) continue;
+    oar_table_insert(&program->lasting, &program->ops_by_site, &op->site, sizeof op->site, NULL);
+  }
+}
+
+static void note_new_names(const oar_request *request) {
+  oar_program *program = request->b->program;
+  for (size_t i = request->mark.name_count; i < program->graph->names.count; i++) {
+    oar_note_later_name(program, program->graph->names.items[i].name);
+  }
+  for (size_t i = request->named_op_count; i < program->named_ops.count; i++) {
+    oar_note_later_name(program, program->named_ops.items[i]->name);
+  }
+  for (size_t i = request->optimizer_count; i < program->minimizations.count; i++) {
+    oar_note_later_name(program, program->minimizations.items[i].settings.name);
+  }
+}
+
+bool oar_request_end(const oar_request *request) {
+  oar_builder *b = request->b;
+  oar_leave(b, request->outer);
+  b->last_outputs = request->last_outputs;
+  b->last_output_count = request->last_output_count;
+  if (oar_builder_ok(b)) {
+    note_new_names(request);
+    return true;
+  }
+  oar_graph_roll_back(b->graph, request->mark);
+  b->graph->generators.count = request->generator_count;
+  forget_ops(b->program, request->named_op_count);
+  return false;
+}
+
+bool oar_require_value(oar_builder *b, const oar_value *value, const char *what) {
+  if (!value) return oar_fail(b, "%s is NULL", what);
+  if (oar_graph_contains(b->graph, value)) return true;
+  return oar_fail(
+      b, "%s is %s", what,
+      value->graph == b->graph ? "within a block, which must return it" : "not of this program");
+}
+
+bool oar_require_name(oar_builder *b, const char *name) {
+  if (!name || !*name) return oar_fail(b, "a name is missing");
+  if (*name == '@') return oar_fail(b, "\"%s\": names that begin with @ are reserved", name);
+  const char *fault = oar_string_fault(name, strlen(name));
+  if (fault) return oar_fail(b, "a name %s", fault);
+  for (const char *c = name; *c; c++) {
+    if ((unsigned char)*c < ' ') return oar_fail(b, "\"%s\" has a control character", name);
+  }
+  return true;
+}
+
+void oar_name_value(oar_builder *b, const char *name, oar_value *value) {
+  if (!oar_builder_ok(b) || !oar_require_name(b, name)) return;
+  const oar_value *holder = oar_table_get(&b->graph->values_by_name, name);
+  if (holder == value) return;
+  if (holder) {
+    oar_fail(b, "the name \"%s\" is already given to a value, by %s", name,
+             oar_origin_place(holder->op->origin).text);
+    return;
+  }
+  name = oar_arena_string(b->graph->lasting, name);
+  if (name) oar_graph_name(b->graph, name, value);
+}
+
+static bool is_identifier(const char *name) {
+  if (isdigit((unsigned char)*name)) return false;
+  return !name[strcspn(name, " ()*+-/?[]")];
+}
+
+static oar_size declare_size(oar_builder *b, const char *input, int axis, int64_t size,
+                             const char *name) {
+  bool named = name && *name;
+  if (size < -1) oar_fail(b, "size %" PRId64 " is neither -1 nor a count", size);
+  if (named && size != -1) {
+    oar_fail(b, "size %" PRId64 " is fixed, but is named \"%s\"", size, name);
+  }
+  if (named && oar_require_name(b, name) && !is_identifier(name)) {
+    oar_fail(b, "\"%s\" cannot name a size: use a word", name);
+  }
+  if (size != -1) return size;
+  if (!named) {
+    name = axis ? oar_arena_printf(&b->graph->arena, "%s.shape[%d]", input, axis) : "batch";
+  }
+  return name ? oar_size_atom(&b->graph->sizes, name) : 1;
+}
+
+oar_value *oar_input(oar_builder *b, const char *name, oar_dtype dtype, int rank,
+                     const int64_t *shape, const char *const *size_names) {
+  oar_request request;
+  if (!oar_request_begin(b, "input", name, &request)) return NULL;
+  oar_require_name(b, name);
+  if (!oar_dtype_size(dtype)) oar_fail(b, "%d is not an element type", dtype);
+  if (rank < 0 || rank > OAR_MAX_RANK) {
+    oar_fail(b, "rank %d is not between 0 and %d", rank, OAR_MAX_RANK);
+  }
+  if (rank && !shape) oar_fail(b, "the shape is NULL");
+  oar_type type = {dtype};
+  for (int axis = 0; shape && axis < rank && oar_builder_ok(b); axis++) {
+    type.shape[type.rank++] =
+        declare_size(b, name, axis, shape[axis], size_names ? size_names[axis] : NULL);
+  }
+  if (!oar_type_fits(&type)) oar_fail(b, "the shape is too large");
+  oar_value *value = oar_emit_input(b, b->scope.origin->name, &type);
+  oar_name_value(b, name, value);
+  return oar_request_end(&request) ? value : NULL;
+}
+
+void oar_output(oar_builder *b, oar_value *value) {
+  oar_request request;
+  bool is_result = b->is_in_block;
+  if (!is_result && !oar_request_begin(b, "output", NULL, &request)) return;
+  if (oar_require_value(b, value, is_result ? "a result" : "the value")) {
+    OAR_PUSH(&b->graph->arena, b->graph->results, value);
+  }
+  if (!is_result) oar_request_end(&request);
+}
+
+static void require_free_op_name(oar_builder *b, const char *name, const oar_op_def *def) {
+  const oar_op *other = oar_table_get(&b->program->ops_by_name, name);
+  if (!other) return;
+  oar_fail(b, "%s has this name too%s", oar_origin_place(other->origin).text,
+           def && def->add_parameters ? "; set reuse to share its parameters" : "");
+}
+
+static void claim_site(oar_builder *b, const oar_op *op) {
+  oar_table *sites = &b->program->ops_by_site;
+  const oar_op *other = oar_table_find(sites, &op->site, sizeof op->site);
+  if (other) {
+    oar_fail(b, "would draw the same random numbers as \"%s\", whose name has the same CRC-32",
+             other->name);
+  } else {
+    oar_table_insert(b->graph->lasting, sites, &op->site, sizeof op->site, op);
+  }
+}
+
+static void name_outputs(oar_builder *b, const oar_op *op, oar_value *const *outputs,
+                         const oar_op_names *names) {
+  if (names->output_name_count > op->output_count) {
+    oar_fail(b, "has %zu output%s, not %zu", op->output_count, op->output_count == 1 ? "" : "s",
+             names->output_name_count);
+  }
+  for (size_t i = 0; i < op->output_count && oar_builder_ok(b); i++) {
+    const char *name = i < names->output_name_count ? names->output_names[i] : NULL;
+    if (!names->output_names) {
+      name = i ? oar_arena_printf(&b->graph->arena, "%s:%zu", op->name, i) : op->name;
+    }
+    if (name) oar_name_value(b, name, outputs[i]);
+  }
+}
+
+oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
+                                  const oar_op_names *names) {
+  oar_request request;
+  if (!oar_request_begin(b, spec->type ? spec->type : "op", names->name, &request)) return NULL;
+  const oar_op_def *def = oar_find_def(b, spec->type);
+  if (oar_require_name(b, names->name)) require_free_op_name(b, names->name, def);
+  b->scope.parameter_prefix = names->parameter_prefix;
+  b->scope.reuse = spec->reuse;
+
+  oar_op *op = oar_op_draft(b, def, spec);
+  if (op) op->name = op->origin->name;
+  if (op) op->site = names->site ? *names->site : oar_site_of(op->name);
+  oar_value *const *outputs = op ? oar_op_add(b, op) : NULL;
+  if (outputs) name_outputs(b, op, outputs, names);
+  if (outputs && oar_builder_ok(b) && op->draws && !names->site) claim_site(b, op);
+  if (outputs && oar_builder_ok(b) && OAR_PUSH(b->graph->lasting, b->program->named_ops, op)) {
+    oar_table_put(b->graph->lasting, &b->program->ops_by_name, op->name, op);
+  }
+  if (!oar_request_end(&request) || !outputs) return NULL;
+  b->last_outputs = outputs;
+  b->last_output_count = op->output_count;
+  return outputs;
+}
+
+// The first of TYPE_0, TYPE_1... that is free.
+static const char *default_name(oar_builder *b, const char *type) {
+  oar_program *program = b->program;
+  size_t *count = oar_table_get(&program->unnamed_counts, type);
+  if (!count) {
+    count = OAR_NEW(&program->lasting, size_t, 1);
+    const char *key = oar_arena_string(&program->lasting, type);
+    if (!count || !key) return NULL;
+    oar_table_put(&program->lasting, &program->unnamed_counts, key, count);
+  }
+  for (;; ++*count) {
+    const char *name = oar_arena_printf(&program->lasting, "%s_%zu", type, *count);
+    if (!name || oar_program_name_is_free(program, name)) return name;
+  }
+}
+
+oar_value *oar_build(oar_builder *b, const oar_op_spec *given) {
+  oar_op_spec spec = {sizeof spec};
+  oar_fail_with(b, oar_read_options(&spec, given, "oar_op_spec"));
+  if (b->scope.depth) {
+    oar_op_add(b, oar_op_draft(b, oar_find_def(b, spec.type), &spec));
+    return oar_builder_output(b, 0);
+  }
+
+  const char *name = spec.name;
+  if (!name || spec.reuse) name = default_name(b, spec.type ? spec.type : "op");
+  oar_build_named(b, &spec, &(oar_op_names){name, spec.name ? spec.name : name});
+  return oar_builder_output(b, 0);
+}
+
+oar_value *oar_scalar_like(oar_builder *b, const oar_value *like, double number) {
+  if (!like) return oar_fail(b, "a literal's other operand is NULL");
+  if (b->scope.depth) {
+    const oar_builder before = *b;
+    oar_value *value = oar_scalar(b, like->type.dtype, number);
+    b->last_outputs = before.last_outputs;
+    b->last_output_count = before.last_output_count;
+    return value;
+  }
+  oar_request request;
+  if (!oar_request_begin(b, "constant", NULL, &request)) return NULL;
+  oar_value *value = oar_scalar(b, like->type.dtype, number);
+  oar_name_value(b, default_name(b, "constant"), value);
+  return oar_request_end(&request) ? value : NULL;
+}
+
+static void require_floating(oar_builder *b, oar_values values, const char *what) {
+  for (size_t i = 0; i < values.count && oar_require_value(b, values.items[i], what); i++) {
+    const oar_value *value = values.items[i];
+    if (oar_is_floating(value->type.dtype)) continue;
+    oar_fail(b, "\"%s\" is %s, and only floating values have gradients",
+             value->name ? value->name : what, oar_dtype_name(value->type.dtype));
+  }
+}
+
+void oar_gradients(oar_builder *b, oar_value *y, oar_value *y_gradient, oar_value *const *xs,
+                   size_t count, oar_value *const *stops, size_t stop_count,
+                   oar_value **gradients) {
+  for (size_t i = 0; i < count; i++) gradients[i] = NULL;
+  oar_request request;
+  if (!oar_request_begin(b, "gradients", y ? y->name : NULL, &request)) return;
+  require_floating(b, (oar_values){&y, 1}, "y");
+  require_floating(b, (oar_values){xs, count}, "an x");
+  for (size_t i = 0; i < stop_count; i++) oar_require_value(b, stops[i], "a stop");
+  if (y_gradient) oar_require_value(b, y_gradient, "the gradient of y");
+
+  b->scope.depth = 1;
+  if (oar_builder_ok(b)) {
+    y_gradient = y_gradient ? oar_broadcast_like(b, y_gradient, y) : oar_full_like(b, y, 1);
+    oar_append_backward(b, y, y_gradient, (oar_values){xs, count}, (oar_values){stops, stop_count},
+                        gradients);
+  }
+  for (size_t i = 0; i < count && oar_builder_ok(b); i++) {
+    if (!gradients[i]) continue;
+    // A gradient that passed through unchanged is a value of its own, with a name of its own.
+    if (gradients[i]->name) gradients[i] = oar_identity(b, gradients[i]);
+    oar_name_gradient(b, xs[i], gradients[i]);
+  }
+  if (oar_request_end(&request)) return;
+  for (size_t i = 0; i < count; i++) gradients[i] = NULL;
+}

@@ -1,0 +1,156 @@
+#include "framework/ir/graph.h"
+
+#include <stdlib.h>
+
+#include "base/suggest.h"
+#include "framework/ir/later_names.h"
+
+oar_graph *oar_graph_create(oar_arena *lasting, const oar_registry *registry) {
+  oar_graph *graph = malloc(sizeof *graph);
+  if (!graph) return NULL;
+  *graph = (oar_graph){.lasting = lasting, .registry = registry, .sizes = {&graph->arena}};
+  return graph;
+}
+
+oar_graph *oar_graph_derive(const oar_graph *source, oar_arena *lasting) {
+  oar_graph *graph = oar_graph_create(lasting, source->registry);
+  if (!graph) return NULL;
+  graph->precision = source->precision;
+  graph->taken_after = source->taken_after;
+  oar_sizes_copy(&graph->sizes, &source->sizes);
+  OAR_EACH (name, source->generators) OAR_PUSH(&graph->arena, graph->generators, *name);
+  if (!graph->arena.failed) return graph;
+  oar_graph_free(graph);
+  return NULL;
+}
+
+void oar_graph_free(oar_graph *graph) {
+  if (!graph) return;
+  oar_arena_free(&graph->arena);
+  free(graph);
+}
+
+bool oar_graph_name(oar_graph *graph, const char *name, oar_value *value) {
+  if (!OAR_PUSH(&graph->arena, graph->names, (oar_naming){name, value})) return false;
+  if (!oar_table_put(&graph->arena, &graph->values_by_name, name, value)) {
+    graph->names.count--;
+    return false;
+  }
+  if (!value->name) value->name = name;
+  return true;
+}
+
+void oar_graph_prefer_last_name(oar_graph *graph) {
+  oar_naming *last = &graph->names.items[graph->names.count - 1];
+  oar_naming *first = last;
+  while (first->name != last->value->name) first--;
+  last->value->name = last->name;
+  last->name = first->name;
+  first->name = last->value->name;
+}
+
+oar_error *oar_graph_find(const oar_graph *graph, const char *name, oar_value **value) {
+  if (!name) return oar_errorf(OAR_ERROR_ARGUMENT, "a value's name is NULL");
+  *value = oar_table_get(&graph->values_by_name, name);
+  if (*value) return NULL;
+  OAR_TRY(oar_refuse_later_name(graph, name));
+  oar_suggestion suggestion = {name};
+  OAR_EACH (naming, graph->names) oar_suggestion_consider(&suggestion, naming->name);
+  return oar_errorf(OAR_ERROR_ARGUMENT, "no value is named \"%s\"%s", name,
+                    oar_suggestion_phrase(&suggestion).text);
+}
+
+bool oar_graph_contains(const oar_graph *graph, const oar_value *value) {
+  return value->graph == graph && value->op->index < graph->ops.count &&
+         graph->ops.items[value->op->index] == value->op;
+}
+
+oar_graph_mark oar_graph_here(const oar_graph *graph) {
+  return (oar_graph_mark){graph->ops.count, graph->value_count, graph->names.count};
+}
+
+void oar_graph_roll_back(oar_graph *graph, oar_graph_mark mark) {
+  graph->ops.count = mark.op_count;
+  graph->value_count = mark.value_count;
+  while (graph->names.count > mark.name_count) {
+    const oar_naming *naming = &graph->names.items[--graph->names.count];
+    oar_table_put(&graph->arena, &graph->values_by_name, naming->name, NULL);
+    if (naming->value->name == naming->name) naming->value->name = NULL;
+  }
+}
+
+static void mark_live(const oar_graph *graph, bool with_effects, bool *needed, bool *live) {
+  for (size_t index = graph->ops.count; index-- > 0;) {
+    const oar_op *op = graph->ops.items[index];
+    live[index] |= with_effects && !op->output_count;
+    for (size_t i = 0; i < op->output_count; i++) live[index] |= needed[op->outputs[i]->id];
+    for (size_t i = 0; live[index] && i < op->input_count; i++) {
+      if (op->inputs[i]) needed[op->inputs[i]->id] = true;
+    }
+  }
+}
+
+void oar_graph_mark_live(const oar_graph *graph, bool *needed, bool *live) {
+  mark_live(graph, false, needed, live);
+}
+
+void oar_graph_mark_run(const oar_graph *graph, bool *needed, bool *live) {
+  OAR_EACH (result, graph->results) needed[(*result)->id] = true;
+  mark_live(graph, true, needed, live);
+}
+
+size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena) {
+  size_t *counts = OAR_NEW(arena, size_t, graph->value_count);
+  if (!counts) return NULL;
+  OAR_EACH (result, graph->results) counts[(*result)->id]++;
+  OAR_EACH (op, graph->ops) {
+    for (size_t i = 0; i < (*op)->input_count; i++) {
+      if ((*op)->inputs[i]) counts[(*op)->inputs[i]->id]++;
+    }
+  }
+  return counts;
+}
+
+oar_error *oar_error_at(oar_error *error, const oar_origin *origin) {
+  if (!origin) return error;
+  if (origin->type && origin->name) {
+    error = oar_error_within(error, "%s \"%s\"", origin->type, origin->name);
+  } else if (origin->type) {
+    error = oar_error_within(error, "%s", origin->type);
+  }
+  if (!origin->file) return error;
+  if (!origin->line) return oar_error_within(error, "%s", origin->file);
+  return oar_error_within(error, "%s:%d", origin->file, origin->line);
+}
+
+oar_phrase oar_origin_place(const oar_origin *origin) {
+  if (origin->file && origin->line) {
+    const char *slash = strrchr(origin->file, '/');
+    return oar_phrasef("%s:%d", slash ? slash + 1 : origin->file, origin->line);
+  }
+  return oar_phrasef("%s \"%s\"", origin->type, origin->name ? origin->name : "");
+}
+
+oar_phrase oar_value_shape(const oar_value *value) {
+  return oar_sizes_phrase(&value->graph->sizes, value->type.shape, value->type.rank);
+}
+
+const char *oar_value_name(const oar_value *value) { return value->name; }
+
+oar_dtype oar_value_dtype(const oar_value *value) { return value->type.dtype; }
+
+int oar_value_rank(const oar_value *value) { return value->type.rank; }
+
+static oar_size size_on(const oar_value *value, int axis) {
+  int rank = value->type.rank;
+  return axis < -rank || axis >= rank ? -1 : value->type.shape[axis < 0 ? axis + rank : axis];
+}
+
+int64_t oar_value_size(const oar_value *value, int axis) {
+  return oar_larger(size_on(value, axis), -1);
+}
+
+const char *oar_value_size_name(const oar_value *value, int axis) {
+  oar_size size = size_on(value, axis);
+  return oar_is_symbol(size) ? oar_symbol_text(&value->graph->sizes, size) : NULL;
+}

@@ -1,0 +1,77 @@
+// A program's training section.
+#include "framework/ir/data_file.h"
+#include "framework/ir/program.h"
+
+oar_error *oar_program_get_training(const oar_program *program, oar_training *training) {
+  OAR_TRY(oar_check_struct_size(training, sizeof *training, "oar_training"));
+  *training = program->training;
+  if (!training->loss && program->minimizations.count) {
+    training->loss = program->minimizations.items[0].loss;
+  }
+  return NULL;
+}
+
+static oar_error *check_reported(const oar_program *program, const char *name, const char *role) {
+  oar_value *value;
+  OAR_TRY(oar_error_within(oar_graph_find(program->graph, name, &value), "%s", role));
+  if (oar_type_is_static(&value->type) && oar_element_count(&value->type) == 1) return NULL;
+  return oar_errorf(OAR_ERROR_PROGRAM, "%s \"%s\" must be one number, but has shape %s", role, name,
+                    oar_value_shape(value).text);
+}
+
+static oar_error *adopt_files(oar_program *program, const char *role, const oar_data_file **files,
+                              size_t count) {
+  oar_data_file *copy = oar_arena_copy(&program->lasting, *files, count, sizeof *copy);
+  if (!copy) return oar_out_of_memory();
+  for (size_t i = 0; i < count; i++) {
+    oar_value *value;
+    OAR_TRY(oar_error_within(oar_graph_find(program->graph, copy[i].input, &value), "%s", role));
+    if (value->op->def->kind != OAR_KIND_INPUT) {
+      return oar_errorf(OAR_ERROR_PROGRAM, "%s: \"%s\" is not an input", role, copy[i].input);
+    }
+    if (!copy[i].file || !*copy[i].file) {
+      return oar_errorf(OAR_ERROR_PROGRAM, "%s: \"%s\" has no file", role, copy[i].input);
+    }
+    for (size_t j = 0; j < i; j++) {
+      if (strcmp((*files)[j].input, copy[i].input) != 0) continue;
+      return oar_errorf(OAR_ERROR_PROGRAM, "%s: \"%s\" has two files", role, copy[i].input);
+    }
+    OAR_TRY(oar_error_within(oar_check_data_file(&copy[i]), "%s", role));
+    oar_keep_data_file(&program->lasting, &copy[i]);
+  }
+  *files = copy;
+  return NULL;
+}
+
+oar_error *oar_program_set_training(oar_program *program, const oar_training *given) {
+  oar_training training = OAR_TRAINING_INIT;
+  OAR_TRY(oar_read_options(&training, given, "oar_training"));
+  if ((training.batch_size | training.epochs | training.steps | training.eval_every |
+       training.checkpoint_every | training.patience) < 0) {
+    return oar_errorf(OAR_ERROR_PROGRAM,
+                      "batch_size, epochs, steps, eval_every, checkpoint_every and patience cannot "
+                      "be negative");
+  }
+  if (training.precision == OAR_FLOAT32) training.precision = OAR_ANY_DTYPE;
+  if (training.precision && !oar_is_half(training.precision)) {
+    return oar_errorf(OAR_ERROR_PROGRAM, "precision must be float32, bfloat16 or float16");
+  }
+  OAR_TRY(oar_check_eval_fraction(training.eval_fraction));
+  oar_arena *lasting = &program->lasting;
+  if (training.loss) OAR_TRY(check_reported(program, training.loss, "loss"));
+  training.loss = oar_arena_string(lasting, training.loss);
+  training.best_by = oar_arena_string(lasting, training.best_by);
+
+  const char **metrics = OAR_NEW(lasting, const char *, training.metric_count);
+  for (size_t i = 0; metrics && i < training.metric_count; i++) {
+    OAR_TRY(check_reported(program, training.metrics[i], "metric"));
+    metrics[i] = oar_arena_string(lasting, training.metrics[i]);
+  }
+  training.metrics = metrics;
+  OAR_TRY(adopt_files(program, "train_data", &training.train_files, training.train_file_count));
+  OAR_TRY(adopt_files(program, "eval_data", &training.eval_files, training.eval_file_count));
+  if (lasting->failed) return oar_out_of_memory();
+  program->training = training;
+  program->graph->precision = training.precision;
+  return NULL;
+}

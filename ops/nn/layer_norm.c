@@ -1,0 +1,141 @@
+// Layers that normalise each sample's features: layer_norm, and rms_norm, which does not centre.
+#include <float.h>
+
+#include "framework/ir/parameter.h"
+#include "ops/families.h"
+#include "ops/math/formulas.h"
+
+enum { X, WEIGHT, BIAS };
+
+// clang-format off
+#define AXIS \
+  {OAR_INT("axis", -1), .summary = "The first axis of the features, which run to the last."}
+#define AFFINE \
+  {OAR_FLAG("elementwise_affine", true), .summary = "Whether to create any parameters."}
+// clang-format on
+
+static bool is_layer_norm(const oar_op *op) { return op->input_count > BIAS; }
+
+static oar_type features_of(oar_builder *b, const oar_op *op) {
+  const oar_type *x = &op->inputs[X]->type;
+  oar_type features = {x->dtype};
+  for (int axis = oar_resolve_axis(b, oar_int_attribute(op, "axis"), x->rank); axis < x->rank;
+       axis++) {
+    features.shape[features.rank++] = x->shape[axis];
+  }
+  return features;
+}
+
+static void norm_add_parameters(oar_builder *b, oar_op *op) {
+  const oar_type features = features_of(b, op);
+  const oar_initializer ones = {sizeof ones, OAR_INIT_CONSTANT, .value = 1};
+  const oar_initializer zeros = {sizeof zeros, OAR_INIT_CONSTANT};
+  if (!oar_flag_attribute(op, "elementwise_affine")) return;
+  oar_layer_parameter(b, op, WEIGHT, &features, &ones);
+  if (is_layer_norm(op) && oar_flag_attribute(op, "bias")) {
+    oar_layer_parameter(b, op, BIAS, &features, &zeros);
+  }
+}
+
+static void norm_infer(oar_builder *b, oar_op *op) {
+  const oar_type features = features_of(b, op);
+  const oar_attribute *eps = oar_op_attribute(op, "eps");
+  if (eps && !(eps->f >= 0)) oar_fail(b, "eps %s is not at least 0", oar_number(eps->f).text);
+  oar_require_one_dtype(b, op, 0, op->input_count);
+  for (size_t i = WEIGHT; i < op->input_count; i++) {
+    if (!op->inputs[i] || oar_shapes_may_match(&op->inputs[i]->type, &features)) continue;
+    oar_fail(b, "the %s has shape %s, but the features have %s", op->def->inputs[i].name,
+             oar_value_shape(op->inputs[i]).text,
+             oar_sizes_phrase(&b->graph->sizes, features.shape, features.rank).text);
+  }
+  op->outputs[0]->type = op->inputs[X]->type;
+}
+
+static oar_attribute feature_axes(oar_builder *b, const oar_op *op) {
+  static const int64_t last_axes[OAR_MAX_RANK] = {-8, -7, -6, -5, -4, -3, -2, -1};
+  size_t count = (size_t)features_of(b, op).rank;
+  return (oar_attribute)OAR_INTS("axis", last_axes + OAR_MAX_RANK - count, count);
+}
+
+static oar_value *feature_mean(oar_builder *b, const oar_op *op, oar_value *x) {
+  return OAR_EMIT(b, "mean", OAR_INPUTS(x),
+                  OAR_ATTRIBUTES(feature_axes(b, op), OAR_FLAG("keepdims", true)));
+}
+
+// The input before the weight and bias are applied, and the factor that each sample got.
+typedef struct {
+  oar_value *unit, *factor;
+} normalized;
+
+static normalized normalize(oar_builder *b, const oar_op *op) {
+  const oar_attribute *given = oar_op_attribute(op, "eps");
+  bool is_double = op->inputs[X]->type.dtype == OAR_FLOAT64;
+  double eps = given ? given->f : is_double ? DBL_EPSILON : FLT_EPSILON;
+  const oar_attribute axes = feature_axes(b, op);
+  oar_value *x = is_layer_norm(op) ? oar_centred(b, op->inputs[X], &axes) : op->inputs[X];
+  oar_value *power = feature_mean(b, op, oar_mul(b, x, x));
+  oar_value *factor = OAR_EMIT(b, "rsqrt", OAR_INPUTS(oar_plus(b, power, eps)));
+  return (normalized){oar_mul(b, x, factor), factor};
+}
+
+static void norm_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  outputs[0] = normalize(b, op).unit;
+  if (op->inputs[WEIGHT]) outputs[0] = oar_mul(b, outputs[0], op->inputs[WEIGHT]);
+  if (is_layer_norm(op) && op->inputs[BIAS]) outputs[0] = oar_add(b, outputs[0], op->inputs[BIAS]);
+}
+
+// With h = g weight, dx = factor (h - unit mean(h unit) - mean(h)). The last term is centring's.
+static void norm_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  const oar_op *op = args->op;
+  oar_value *weight = args->inputs[WEIGHT];
+  oar_value *g = args->output_grads[0];
+  normalized n = normalize(b, op);
+  if (!args->stop_gradients[WEIGHT]) {
+    input_grads[WEIGHT] = oar_sum_like(b, oar_mul(b, g, n.unit), weight);
+  }
+  if (is_layer_norm(op) && !args->stop_gradients[BIAS]) {
+    input_grads[BIAS] = oar_sum_like(b, g, args->inputs[BIAS]);
+  }
+  if (args->stop_gradients[X]) return;
+  oar_value *h = weight ? oar_mul(b, g, weight) : g;
+  oar_value *along = feature_mean(b, op, oar_mul(b, h, n.unit));
+  oar_value *across = oar_sub(b, h, oar_mul(b, n.unit, along));
+  if (is_layer_norm(op)) across = oar_sub(b, across, feature_mean(b, op, h));
+  input_grads[X] = oar_mul(b, across, n.factor);
+}
+
+// clang-format off
+#define NORMALIZING                                                                   \
+  .outputs = {{"result"}}, .add_parameters = norm_add_parameters, .infer = norm_infer, \
+  .decompose = norm_decompose, .widens = true, .vjp = norm_vjp
+// clang-format on
+
+static const oar_op_def layer_norm_op = {
+    .type = "layer_norm",
+    .summary =
+        "(x - mean) / sqrt(variance + eps) * weight + bias, over the features. It creates "
+        "NAME.weight, of ones, and NAME.bias, of zeros, unless they are passed in.",
+    .inputs = {{"x", OAR_FLOATING},
+               {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL},
+               {"bias", OAR_FLOATING, OAR_PORT_OPTIONAL}},
+    .attributes = {AXIS,
+                   {OAR_FLOAT("eps", 1e-5), .summary = "What is added to the variance."},
+                   AFFINE,
+                   {OAR_FLAG("bias", true), .summary = "Whether to create a bias."}},
+    NORMALIZING,
+};
+
+static const oar_op_def rms_norm_op = {
+    .type = "rms_norm",
+    .summary =
+        "x / sqrt(mean(x * x) + eps) * weight, over the features. It creates NAME.weight, of ones, "
+        "unless that is passed in.",
+    .inputs = {{"x", OAR_FLOATING}, {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL}},
+    .attributes = {AXIS,
+                   {OAR_FLOAT("eps", 0), OAR_OPTIONAL,
+                    "By default float32's machine epsilon, or for float64 its own."},
+                   AFFINE},
+    NORMALIZING,
+};
+
+OAR_FAMILY(oar_layer_norm_ops, &layer_norm_op, &rms_norm_op);

@@ -1,0 +1,107 @@
+#include "ops/nn/spatial.h"
+
+#include <inttypes.h>
+
+#include "ops/primitive/window.h"
+
+void oar_require_within(oar_builder *b, const char *name, int64_t number, int64_t least,
+                        int64_t most) {
+  if (number >= least && number <= most) return;
+  oar_fail(b, "%s must be at %s %" PRId64 ", not %" PRId64, name, number < least ? "least" : "most",
+           number < least ? least : most, number);
+}
+
+void oar_require_groups(oar_builder *b, oar_size channels, int64_t groups) {
+  oar_require_within(b, "the number of groups", groups, 1, INT32_MAX);
+  if (groups < 1 || oar_is_symbol(channels) || channels % groups == 0) return;
+  oar_fail(b, "%" PRId64 " channels do not make %" PRId64 " equal groups", channels, groups);
+}
+
+void oar_read_per_axis(oar_builder *b, const oar_op *op, const char *name, int axes, int64_t least,
+                       int64_t most, int64_t *pair) {
+  const oar_attribute *given = oar_op_attribute(op, name);
+  if (given && given->count != 1 && given->count != (size_t)axes) {
+    oar_fail(b, "%s has %zu entries for %d ax%cs", name, given->count, axes, axes == 1 ? 'i' : 'e');
+  }
+  for (int i = 0; given && i < axes && oar_builder_ok(b); i++) {
+    oar_require_within(b, name, given->ints[i % given->count], least, most);
+    if (oar_builder_ok(b)) pair[i] = given->ints[i % given->count];
+  }
+}
+
+static void read_padding(oar_builder *b, const oar_op *op, oar_sliding *s) {
+  const oar_attribute *padding = oar_op_attribute(op, "padding");
+  if (padding->count != 2 * (size_t)s->axes) {
+    oar_read_per_axis(b, op, "padding", s->axes, 0, OAR_LARGEST_WINDOW_SETTING, s->before);
+    memcpy(s->after, s->before, sizeof s->after);
+    return;
+  }
+  for (int i = 0; i < 2 * s->axes; i++) {
+    oar_require_within(b, "padding", padding->ints[i], 0, OAR_LARGEST_WINDOW_SETTING);
+    if (oar_builder_ok(b)) (i < s->axes ? s->before : s->after)[i % s->axes] = padding->ints[i];
+  }
+}
+
+oar_sliding oar_read_sliding(oar_builder *b, const oar_op *op) {
+  oar_sliding s = {strstr(op->def->type, "2d") ? 2 : 1, .taps = {1, 1}, .dilation = {1, 1}};
+  if (op->inputs[0]->type.rank != 2 + s.axes) {
+    oar_fail(b, "the input must be [batch, channels, %s], not %s",
+             s.axes == 1 ? "length" : "height, width", oar_value_shape(op->inputs[0]).text);
+  }
+  oar_read_per_axis(b, op, "kernel_size", s.axes, 1, INT32_MAX, s.taps);
+  memcpy(s.stride, s.taps, sizeof s.stride);
+  oar_read_per_axis(b, op, "stride", s.axes, 1, OAR_LARGEST_WINDOW_SETTING, s.stride);
+  oar_read_per_axis(b, op, "dilation", s.axes, 1, OAR_LARGEST_WINDOW_SETTING, s.dilation);
+  read_padding(b, op, &s);
+  return s;
+}
+
+oar_value *oar_to_channels_last(oar_builder *b, oar_value *x) {
+  if (!x || x->type.rank == 4) return oar_permute(b, x, (int64_t[]){0, 2, 3, 1}, 4);
+  return oar_expand_dims(b, oar_permute(b, x, (int64_t[]){0, 2, 1}, 3), 2);
+}
+
+oar_value *oar_from_channels_last(oar_builder *b, oar_value *x, int axes) {
+  if (axes == 2) return oar_permute(b, x, (int64_t[]){0, 3, 1, 2}, 4);
+  x = OAR_EMIT(b, "squeeze", OAR_INPUTS(x), OAR_ATTRIBUTES(OAR_INT("axis", 2)));
+  return oar_permute(b, x, (int64_t[]){0, 2, 1}, 3);
+}
+
+oar_value *oar_window_extent(oar_builder *b, const oar_sliding *s, int axis, oar_value *taps) {
+  int64_t dilation = s->dilation[axis];
+  return oar_plus(b, oar_scaled(b, taps, (double)dilation), (double)(1 - dilation));
+}
+
+oar_value *oar_window_count(oar_builder *b, const oar_sliding *s, oar_value *x, int axis,
+                            oar_value *taps, int64_t slack) {
+  oar_value *size = oar_size_along(b, x, 1 + axis), *extent = oar_window_extent(b, s, axis, taps);
+  int64_t padding = s->before[axis] + s->after[axis], stride = s->stride[axis];
+  // The numbers are summed first, so that a size which is kept stays the same symbol.
+  oar_value *change = oar_sub(b, oar_int64(b, padding + slack + stride), extent);
+  oar_value *count = oar_floor_divide(b, oar_add(b, size, change), oar_int64(b, stride));
+  if (oar_is_below(count, 1)) {
+    oar_fail(b,
+             "a window that spans %" PRId64 " does not fit axis %d, of size %" PRId64
+             " and padding %" PRId64,
+             extent->contents[0], 2 + axis, size->contents[0], padding);
+  }
+  return count;
+}
+
+oar_value *oar_reverse_weights(oar_builder *b, oar_value *weights, int64_t groups) {
+  if (groups == 1) return oar_permute(b, weights, (int64_t[]){0, 1, 3, 2}, 4);
+  oar_value *high = oar_size_along(b, weights, 0), *wide = oar_size_along(b, weights, 1);
+  oar_value *inputs = oar_size_along(b, weights, 2), *count = oar_int64(b, groups);
+  oar_value *outputs = oar_floor_divide(b, oar_size_along(b, weights, 3), count);
+  weights = oar_reshape_from(b, weights, (oar_value *[]){high, wide, inputs, count, outputs}, 5);
+  weights = oar_permute(b, weights, (int64_t[]){0, 1, 4, 3, 2}, 5);
+  return oar_reshape_from(b, weights,
+                          (oar_value *[]){high, wide, outputs, oar_mul(b, count, inputs)}, 4);
+}
+
+oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count) {
+  static const int64_t axes[OAR_MAX_RANK] = {1, 2, 3, 4, 5, 6, 7};
+  if (!count) return vector;
+  return OAR_EMIT(b, "expand_dims", OAR_INPUTS(vector),
+                  OAR_ATTRIBUTES(OAR_INTS("axis", axes, (size_t)count)));
+}

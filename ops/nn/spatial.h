@@ -1,0 +1,82 @@
+// What the layers on signals, [batch, channels, length], and on images, [batch, channels, height,
+// width], share. They decompose into the window primitives, to which a signal is an image that is
+// one pixel wide.
+#ifndef OARLOCK_OPS_NN_SPATIAL_H_
+#define OARLOCK_OPS_NN_SPATIAL_H_
+
+#include "ops/math/formulas.h"
+
+// A layer's attributes, for both axes of the primitives.
+typedef struct {
+  int axes;  // That the layer has.
+  int64_t taps[2], stride[2], dilation[2], before[2], after[2];
+} oar_sliding;
+
+// clang-format off
+#define OAR_PADDING_ATTRIBUTE(what)                                                            \
+  {OAR_INTS("padding", (const int64_t[]){0}, 1),                                               \
+   .summary = what " on both sides of each axis. Two numbers for each are the paddings before " \
+              "all axes, then those after."}
+#define OAR_DILATION_ATTRIBUTE \
+  {OAR_INTS("dilation", (const int64_t[]){1}, 1), .summary = "The distance between a window's taps."}
+// clang-format on
+
+// Of a layer whose type ends in "1d" or "2d". Checks the rank of its first input. The taps are 1
+// if kernel_size is not set, and the stride is the taps if it is not.
+oar_sliding oar_read_sliding(oar_builder *b, const oar_op *op);
+
+// An attribute with one entry, or one for each axis, each within the bounds. `pair` keeps its
+// entries for what is not set.
+void oar_read_per_axis(oar_builder *b, const oar_op *op, const char *name, int axes, int64_t least,
+                       int64_t most, int64_t *pair);
+
+void oar_require_within(oar_builder *b, const char *name, int64_t number, int64_t least,
+                        int64_t most);
+// Fails unless the channels make so many equal groups, or may.
+void oar_require_groups(oar_builder *b, oar_size channels, int64_t groups);
+
+oar_value *oar_to_channels_last(oar_builder *b, oar_value *x);
+oar_value *oar_from_channels_last(oar_builder *b, oar_value *x, int axes);
+
+// The distance from a window's first tap to its last, plus 1. `taps` is an int64 scalar.
+oar_value *oar_window_extent(oar_builder *b, const oar_sliding *s, int axis, oar_value *taps);
+// How many windows fit along an axis of a channels-last x, with `slack` more padding after it.
+oar_value *oar_window_count(oar_builder *b, const oar_sliding *s, oar_value *x, int axis,
+                            oar_value *taps, int64_t slack);
+
+// The attributes that place a primitive's windows.
+#define OAR_PLACEMENT(s)                                                 \
+  OAR_INTS("stride", (s).stride, 2), OAR_INTS("padding", (s).before, 2), \
+      OAR_INTS("dilation", (s).dilation, 2)
+
+// Weights [taps..., inputs, groups * outputs] as [taps..., outputs, groups * inputs].
+oar_value *oar_reverse_weights(oar_builder *b, oar_value *weights, int64_t groups);
+
+static inline oar_value *oar_permute(oar_builder *b, oar_value *x, const int64_t *axes, int rank) {
+  return OAR_EMIT(b, "transpose", OAR_INPUTS(x),
+                  OAR_ATTRIBUTES(OAR_INTS("axes", axes, (size_t)rank)));
+}
+
+static inline oar_value *oar_floor_divide(oar_builder *b, oar_value *x, oar_value *y) {
+  return OAR_EMIT(b, "floor_divide", OAR_INPUTS(x, y));
+}
+
+static inline oar_value *oar_minimum(oar_builder *b, oar_value *x, oar_value *y) {
+  return OAR_EMIT(b, "minimum", OAR_INPUTS(x, y));
+}
+
+// `x` in the shape that is made of these int64 scalars.
+static inline oar_value *oar_reshape_from(oar_builder *b, oar_value *x, oar_value *const *sizes,
+                                          int rank) {
+  return OAR_EMIT(b, "reshape", OAR_INPUTS(x, oar_shape_from(b, sizes, rank)));
+}
+
+// A vector with `count` axes of size 1 after it, so that it broadcasts along an earlier axis.
+oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count);
+
+// Whether an int64 scalar that is made of sizes is certainly below a bound.
+static inline bool oar_is_below(const oar_value *size, int64_t bound) {
+  return size && size->contents && !oar_is_symbol(size->contents[0]) && size->contents[0] < bound;
+}
+
+#endif  // OARLOCK_OPS_NN_SPATIAL_H_

@@ -1,0 +1,286 @@
+// Elementwise arithmetic and mathematical functions.
+#include <math.h>
+
+#include "ops/families.h"
+#include "ops/math/formulas.h"
+#include "ops/primitive/map.h"
+
+static void negative_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  input_grads[0] = oar_neg(b, args->output_grads[0]);
+}
+
+static const oar_op_def negative_op = {
+    OAR_MAP_OP(negative),
+    .summary = "-x.",
+    .inputs = {{"x", OAR_NUMERIC}},
+    .vjp = negative_vjp,
+};
+
+static void abs_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *sign = OAR_EMIT(b, "sign", OAR_INPUTS(args->inputs[0]));
+  input_grads[0] = oar_mul(b, args->output_grads[0], sign);
+}
+
+static const oar_op_def abs_op = {
+    OAR_MAP_OP(abs),
+    .summary = "The magnitude of each element.",
+    .inputs = {{"x", OAR_NUMERIC}},
+    .vjp = abs_vjp,
+};
+
+static const oar_op_def sign_op = {
+    OAR_MAP_OP(sign),
+    .summary = "-1, 0 or 1 for each element. NaN stays NaN.",
+    .inputs = {{"x", OAR_NUMERIC}},
+    .no_gradient = "it is piecewise constant",
+};
+
+static const oar_op_def floor_op = {
+    OAR_MAP_OP(floor),
+    .summary = "Each element rounded down.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .no_gradient = "it is piecewise constant",
+};
+
+// d sqrt(x) = 1 / (2 sqrt(x))
+static void sqrt_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  input_grads[0] = oar_div(b, args->output_grads[0], oar_scaled(b, args->outputs[0], 2));
+}
+
+static const oar_op_def sqrt_op = {
+    OAR_MAP_OP(sqrt),
+    .summary = "The square root of each element.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .vjp = sqrt_vjp,
+};
+
+static void exp_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  input_grads[0] = oar_mul(b, args->output_grads[0], args->outputs[0]);
+}
+
+static const oar_op_def exp_op = {
+    OAR_MAP_OP(exp),
+    .summary = "e to the power of each element.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .vjp = exp_vjp,
+};
+
+static void log_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  input_grads[0] = oar_div(b, args->output_grads[0], args->inputs[0]);
+}
+
+static const oar_op_def log_op = {
+    OAR_MAP_OP(log),
+    .summary = "The natural logarithm of each element.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .vjp = log_vjp,
+};
+
+// d tanh(x) = 1 - tanh(x)^2
+static void tanh_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *y = args->outputs[0];
+  oar_value *one = oar_scalar_like(b, y, 1);
+  input_grads[0] = oar_mul(b, args->output_grads[0], oar_sub(b, one, oar_mul(b, y, y)));
+}
+
+static const oar_op_def tanh_op = {
+    OAR_MAP_OP(tanh),
+    .summary = "The hyperbolic tangent of each element.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .vjp = tanh_vjp,
+};
+
+// d erf(x) = 2 / sqrt(pi) exp(-x^2)
+static void erf_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *x = args->inputs[0];
+  oar_value *bell = oar_exp(b, oar_neg(b, oar_mul(b, x, x)));
+  input_grads[0] = oar_mul(b, args->output_grads[0], oar_scaled(b, bell, M_2_SQRTPI));
+}
+
+static const oar_op_def erf_op = {
+    OAR_MAP_OP(erf),
+    .summary = "The error function of each element.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .vjp = erf_vjp,
+};
+
+static void sin_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *slope = OAR_EMIT(b, "cos", OAR_INPUTS(args->inputs[0]));
+  input_grads[0] = oar_mul(b, args->output_grads[0], slope);
+}
+
+static const oar_op_def sin_op = {
+    OAR_MAP_OP(sin),
+    .summary = "The sine of each element, in radians.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .vjp = sin_vjp,
+};
+
+static void cos_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *slope = oar_neg(b, OAR_EMIT(b, "sin", OAR_INPUTS(args->inputs[0])));
+  input_grads[0] = oar_mul(b, args->output_grads[0], slope);
+}
+
+static const oar_op_def cos_op = {
+    OAR_MAP_OP(cos),
+    .summary = "The cosine of each element, in radians.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .vjp = cos_vjp,
+};
+
+static const oar_op_def add_op = {
+    OAR_MAP_OP(add),
+    .summary = "x + y.",
+    .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
+    .vjp = oar_pass_gradient,
+};
+
+static void subtract_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  input_grads[0] = args->output_grads[0];
+  if (!args->stop_gradients[1]) input_grads[1] = oar_neg(b, args->output_grads[0]);
+}
+
+static const oar_op_def subtract_op = {
+    OAR_MAP_OP(subtract),
+    .summary = "x - y.",
+    .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
+    .vjp = subtract_vjp,
+};
+
+static void multiply_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  for (int i = 0; i < 2; i++) {
+    if (args->stop_gradients[i]) continue;
+    input_grads[i] = oar_mul(b, args->output_grads[0], args->inputs[1 - i]);
+  }
+}
+
+static const oar_op_def multiply_op = {
+    OAR_MAP_OP(multiply),
+    .summary = "x * y.",
+    .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
+    .vjp = multiply_vjp,
+};
+
+// d (x / y) = dx / y - (x / y) dy / y
+static void divide_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  input_grads[0] = oar_div(b, args->output_grads[0], args->inputs[1]);
+  if (args->stop_gradients[1]) return;
+  input_grads[1] = oar_neg(b, oar_mul(b, input_grads[0], args->outputs[0]));
+}
+
+static const oar_op_def divide_op = {
+    OAR_MAP_OP(divide),
+    .summary = "x / y.",
+    .inputs = {{"x", OAR_FLOATING}, {"y", OAR_FLOATING}},
+    .vjp = divide_vjp,
+};
+
+// d x^y = y x^(y-1) dx + x^y log(x) dy, where 0 * infinity is taken as 0.
+static void power_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *x = args->inputs[0];
+  oar_value *y = args->inputs[1];
+  oar_value *zero = oar_scalar_like(b, x, 0);
+  oar_value *one = oar_scalar_like(b, x, 1);
+  if (!args->stop_gradients[0]) {
+    oar_value *varies = oar_not_equal(b, y, zero);
+    oar_value *lower = oar_pow(b, x, oar_masked(b, varies, oar_sub(b, y, one)));
+    input_grads[0] = oar_mul(b, args->output_grads[0], oar_mul(b, y, lower));
+  }
+  if (!args->stop_gradients[1]) {
+    oar_value *logarithm = oar_log(b, oar_where(b, oar_equal(b, x, zero), one, x));
+    input_grads[1] = oar_mul(b, args->output_grads[0], oar_mul(b, args->outputs[0], logarithm));
+  }
+}
+
+static const oar_op_def power_op = {
+    OAR_MAP_OP(power),
+    .summary = "x to the power of y.",
+    .inputs = {{"x", OAR_FLOATING}, {"y", OAR_FLOATING}},
+    .vjp = power_vjp,
+};
+
+// The gradient goes to the input that was chosen, and half to each of two that tie.
+static void extremum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *g = args->output_grads[0];
+  oar_value *tie = oar_equal(b, args->inputs[0], args->inputs[1]);
+  oar_value *share = oar_where(b, tie, oar_scaled(b, g, 0.5), g);
+  for (int i = 0; i < 2; i++) {
+    if (args->stop_gradients[i]) continue;
+    input_grads[i] = oar_masked(b, oar_equal(b, args->inputs[i], args->outputs[0]), share);
+  }
+}
+
+static const oar_op_def maximum_op = {
+    OAR_MAP_OP(maximum),
+    .summary = "The larger of x and y, or NaN if either is.",
+    .inputs = {{"x", OAR_ANY}, {"y", OAR_ANY}},
+    .vjp = extremum_vjp,
+};
+
+static const oar_op_def minimum_op = {
+    OAR_MAP_OP(minimum),
+    .summary = "The smaller of x and y, or NaN if either is.",
+    .inputs = {{"x", OAR_ANY}, {"y", OAR_ANY}},
+    .vjp = extremum_vjp,
+};
+
+static const oar_op_def floor_divide_op = {
+    OAR_MAP_OP(floor_divide),
+    .summary = "x / y for integers, rounded down. Dividing by 0 gives 0.",
+    .inputs = {{"x", OAR_INTEGER}, {"y", OAR_INTEGER}},
+    .no_gradient = "it takes integers",
+};
+
+static const oar_op_def remainder_op = {
+    OAR_MAP_OP(remainder),
+    .summary = "What floor_divide leaves over, which has the sign of y.",
+    .inputs = {{"x", OAR_INTEGER}, {"y", OAR_INTEGER}},
+    .no_gradient = "it takes integers",
+};
+
+static const oar_op_def shift_right_logical_op = {
+    OAR_MAP_OP(shift_right_logical),
+    .summary = "The bits of x moved right by y places, with zeros coming in.",
+    .inputs = {{"x", OAR_INTEGER}, {"y", OAR_INTEGER}},
+    .no_gradient = "it takes integers",
+};
+
+static void scale_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_value *x = op->inputs[0];
+  const oar_attribute *bias = oar_op_attribute(op, "bias");
+  outputs[0] = oar_mul(b, x, oar_element_like(b, x, oar_op_attribute(op, "factor")));
+  if (!oar_is_zero(bias)) outputs[0] = oar_add(b, outputs[0], oar_element_like(b, x, bias));
+}
+
+static const oar_op_def scale_op = {
+    .type = "scale",
+    .summary = "x * factor + bias.",
+    .inputs = {{"x", OAR_NUMERIC}},
+    .outputs = {{"result"}},
+    .attributes = {{OAR_FLOAT("factor", 1), .summary = "What each element is multiplied by.",
+                    .keeps_integers = true},
+                   {OAR_FLOAT("bias", 0), .summary = "What is then added.",
+                    .keeps_integers = true}},
+    .decompose = scale_decompose,
+    .widens = true,
+};
+
+static void add_n_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  outputs[0] = op->inputs[0];
+  for (size_t i = 1; i < op->input_count; i++) outputs[0] = oar_add(b, outputs[0], op->inputs[i]);
+}
+
+static const oar_op_def add_n_op = {
+    .type = "add_n",
+    .summary = "The sum of any number of tensors, added in order.",
+    .inputs = {{"terms", OAR_NUMERIC, OAR_PORT_VARIADIC}},
+    .outputs = {{"result"}},
+    .decompose = add_n_decompose,
+    .widens = true,
+    .vjp = oar_pass_gradient,
+};
+
+OAR_FAMILY(oar_arithmetic_ops, &negative_op, &abs_op, &sign_op, &floor_op, &sqrt_op, &exp_op,
+           &log_op, &tanh_op, &erf_op, &sin_op, &cos_op, &add_op, &subtract_op, &multiply_op,
+           &divide_op, &power_op, &maximum_op, &minimum_op, &floor_divide_op, &remainder_op,
+           &shift_right_logical_op, &scale_op, &add_n_op);

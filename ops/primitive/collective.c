@@ -1,0 +1,39 @@
+// What the data-parallel pass joins replicas and micro-batches with.
+#include "ops/families.h"
+#include "ops/primitive/rules.h"
+
+static size_t one_for_each_input(oar_builder *b, const oar_op *op) {
+  (void)b;
+  return op->input_count;
+}
+
+static void like_inputs(oar_builder *b, oar_op *op) {
+  oar_require_one_dtype(b, op, 0, op->input_count);
+  for (size_t i = 0; i < op->input_count; i++) op->outputs[i]->type = op->inputs[i]->type;
+}
+
+// Sums each input over the replicas, all in one message.
+static const oar_op_def all_reduce_op = {
+    .type = "all_reduce",
+    .internal = true,
+    .inputs = {{"terms", OAR_NUMERIC, OAR_PORT_VARIADIC}},
+    .outputs = {{"sums", .use = OAR_PORT_VARIADIC}},
+    .count_outputs = one_for_each_input,
+    .infer = like_inputs,
+    .no_gradient = "it comes after differentiation",
+    .kind = OAR_KIND_ALL_REDUCE,
+};
+
+// It keeps one micro-batch's work from waiting for the next's, and what is recomputed from being
+// merged with its original.
+static const oar_op_def fence_op = {
+    .type = "fence",
+    .summary = "x, unchanged, as a value that no pass merges with another or fuses across.",
+    .inputs = {{"x", OAR_ANY}},
+    .outputs = {{"result"}},
+    .infer = like_inputs,
+    .vjp = oar_pass_gradient,
+    .kind = OAR_KIND_FENCE,
+};
+
+OAR_FAMILY(oar_collective_ops, &all_reduce_op, &fence_op);

@@ -1,0 +1,199 @@
+// Running sums and products along an axis, and the product of all elements on some axes.
+#include "ops/primitive/cumulative.h"
+
+#include <math.h>
+
+#include "ops/families.h"
+#include "ops/nn/spatial.h"
+#include "ops/primitive/map.h"
+#include "ops/primitive/reduction.h"
+#include "ops/primitive/summation.h"
+
+// clang-format off
+#define RUNNING(scalar_map)                                                                    \
+  OAR_TOTAL_VERSION, .inputs = {{"x", OAR_ANY}}, .outputs = {{"result"}},                      \
+  .attributes = {{OAR_INT("axis", 0), OAR_OPTIONAL, "The axis. By default, x is flattened."},  \
+                 {OAR_FLAG("reverse", false), .summary = "Whether to start from the end."},    \
+                 OAR_TOTAL_DTYPE},                                                             \
+  .infer = running_infer, .kind = OAR_KIND_CUMULATIVE, .map = OAR_MAP_##scalar_map,            \
+  .reference = running_reference
+// clang-format on
+
+static void running_infer(oar_builder *b, oar_op *op) {
+  const oar_attribute *axis = oar_op_attribute(op, "axis");
+  oar_type type = op->inputs[0]->type;
+  if (axis) {
+    oar_resolve_axis(b, axis->i, type.rank);
+  } else {
+    type =
+        (oar_type){.rank = 1, .shape = {oar_size_product(&b->graph->sizes, type.shape, type.rank)}};
+  }
+  type.dtype = oar_total_dtype(op);
+  op->outputs[0]->type = type;
+}
+
+// Of the result.
+static int running_axis(const oar_op *op) {
+  const oar_attribute *axis = oar_op_attribute(op, "axis");
+  int rank = op->outputs[0]->type.rank;
+  return axis ? (int)(axis->i + rank) % rank : 0;
+}
+
+oar_axis_split oar_cumulative_axis(const oar_op *op) {
+  return oar_split_at(&op->outputs[0]->type, running_axis(op));
+}
+
+// Replaces `count` elements, from `at` on and `step` apart, by their running sum or product.
+static void run_along(oar_map map, oar_dtype dtype, void *x, int64_t at, int64_t step,
+                      int64_t count) {
+  oar_accumulator sum = {0};
+  double product = 1;
+  int64_t integer = map == OAR_MAP_multiply;
+  for (int64_t i = 0; i < count; i++, at += step) {
+    if (!oar_is_floating(dtype)) {
+      integer = oar_map_ints(map, OAR_INT64, integer, oar_load_int(dtype, x, at), 0);
+      oar_store_int(dtype, x, at, integer);
+    } else if (map == OAR_MAP_multiply) {
+      product *= oar_load_float(dtype, x, at);
+      oar_store_float(dtype, x, at, product);
+    } else {
+      oar_accumulate(&sum, oar_load_float(dtype, x, at));
+      oar_store_float(dtype, x, at, oar_accumulated(&sum));
+    }
+  }
+}
+
+static void running_reference(const oar_op *op, void *const *inputs, void *const *outputs,
+                              oar_fault *fault) {
+  (void)fault;
+  const oar_type *type = &op->outputs[0]->type;
+  const oar_axis_split x = oar_cumulative_axis(op);
+  bool reverse = oar_flag_attribute(op, "reverse");
+  oar_cast_elements(op->inputs[0]->type.dtype, inputs[0], type->dtype, outputs[0],
+                    oar_element_count(type));
+  for (int64_t line = 0; x.size && line < x.outer * x.inner; line++) {
+    int64_t row = line / x.inner * x.size + (reverse ? x.size - 1 : 0);
+    run_along((oar_map)op->def->map, type->dtype, outputs[0], row * x.inner + line % x.inner,
+              reverse ? -x.inner : x.inner, x.size);
+  }
+}
+
+static oar_value *running(oar_builder *b, const char *type, oar_value *x, int axis, bool reverse) {
+  return OAR_EMIT(b, type, OAR_INPUTS(x),
+                  OAR_ATTRIBUTES(OAR_INT("axis", axis), OAR_FLAG("reverse", reverse)));
+}
+
+oar_value *oar_cumulative_between_casts(oar_builder *b, const oar_op *op) {
+  oar_value *x = oar_total_terms(b, op), *result = op->outputs[0];
+  if (x == op->inputs[0] && x->type.dtype == result->type.dtype) return NULL;
+  x = running(b, op->def->type, oar_reshape_like(b, x, result), running_axis(op),
+              oar_flag_attribute(op, "reverse"));
+  return oar_cast_like(b, x, result);
+}
+
+static void cumsum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *x = args->inputs[0];
+  oar_value *sums = running(b, "cumsum", args->output_grads[0], running_axis(args->op),
+                            !oar_flag_attribute(args->op, "reverse"));
+  input_grads[0] = oar_reshape_like(b, oar_cast_like(b, sums, x), x);
+}
+
+static const oar_op_def cumsum_op = {
+    .type = "cumsum",
+    .summary = "The sum of each element and those before it on an axis.",
+    RUNNING(add),
+    .vjp = cumsum_vjp,
+};
+
+static oar_value *join(oar_builder *b, oar_value *first, oar_value *second, int axis) {
+  return OAR_EMIT(b, "concat", OAR_INPUTS(first, second), OAR_ATTRIBUTES(OAR_INT("axis", axis)));
+}
+
+// Element i is x[i + reach] along the axis, or `fill` where there is none.
+static oar_value *shifted(oar_builder *b, oar_value *x, int axis, int64_t reach, double fill) {
+  oar_value *head = oar_range_of(b, x, axis, 0, reach);
+  oar_value *tail = oar_range_of(b, x, axis, reach, OAR_MAX_ELEMENTS);
+  if (reach > 0) {
+    head = oar_full_like(b, head, fill);
+  } else {
+    tail = oar_full_like(b, tail, fill);
+  }
+  return oar_reshape_like(b, join(b, tail, head, axis), x);
+}
+
+// `x`, but 0 where it is infinite and `other` is 0.
+static oar_value *yielding_to_zero(oar_builder *b, oar_value *x, oar_value *other) {
+  oar_value *is_infinite = oar_equal(b, oar_abs(b, x), oar_scalar_like(b, x, INFINITY));
+  oar_value *meets_zero = oar_equal(b, other, oar_scalar_like(b, other, 0));
+  return oar_masked(b, oar_not(b, oar_and(b, is_infinite, meets_zero)), x);
+}
+
+// Of two partial products. A zero in one wins even if the other has overflowed.
+static oar_value *times(oar_builder *b, oar_value *x, oar_value *y) {
+  return oar_mul(b, yielding_to_zero(b, x, y), yielding_to_zero(b, y, x));
+}
+
+// The gradient of x[i] is the product of the elements before it, times s[i] = g[i] + x[i + 1] *
+// s[i + 1]. Nothing is divided, so zeros have gradients too. Each round doubles the run that s
+// covers. One that reaches beyond the axis changes nothing, so an open size takes the most rounds.
+static void cumprod_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  int axis = running_axis(args->op);
+  bool reverse = oar_flag_attribute(args->op, "reverse");
+  int64_t next = reverse ? -1 : 1;
+  oar_size size = args->op->outputs[0]->type.shape[axis];
+  oar_value *s = oar_cast(b, args->output_grads[0], OAR_FLOAT64);
+  oar_value *x = oar_cast(b, oar_reshape_like(b, args->inputs[0], s), OAR_FLOAT64);
+  oar_value *factors = shifted(b, x, axis, next, 0);
+  for (int64_t reach = 1; reach < (oar_is_symbol(size) ? OAR_MAX_ELEMENTS : size); reach *= 2) {
+    s = oar_add(b, s, times(b, factors, shifted(b, s, axis, next * reach, 0)));
+    factors = times(b, factors, shifted(b, factors, axis, next * reach, 0));
+  }
+  oar_value *before = shifted(b, running(b, "cumprod", x, axis, reverse), axis, -next, 1);
+  oar_value *gradient = oar_cast_like(b, times(b, before, s), args->inputs[0]);
+  input_grads[0] = oar_reshape_like(b, gradient, args->inputs[0]);
+}
+
+static const oar_op_def cumprod_op = {
+    .type = "cumprod",
+    .summary = "The product of each element and those before it on an axis.",
+    RUNNING(multiply),
+    .vjp = cumprod_vjp,
+};
+
+// `x` with the axes in a set of bits, which is not empty, merged into a last one.
+static oar_value *merged_last(oar_builder *b, oar_value *x, int rank, unsigned axes) {
+  int64_t order[OAR_MAX_RANK];
+  int kept = rank - __builtin_popcount(axes);
+  for (int axis = 0, front = 0, back = kept; axis < rank; axis++) {
+    order[axes >> axis & 1 ? back++ : front++] = axis;
+  }
+  return OAR_EMIT(b, "flatten", OAR_INPUTS(oar_permute(b, x, order, rank)),
+                  OAR_ATTRIBUTES(OAR_INT("start_axis", kept)));
+}
+
+// The last of the running products that start from 1.
+static void prod_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  int rank = op->inputs[0]->type.rank;
+  unsigned axes = oar_resolve_axes(b, op, rank);
+  oar_value *x = oar_total_terms(b, op);
+  if (axes) {
+    x = merged_last(b, x, rank, axes);
+    oar_value *ones = oar_full_like(b, oar_reduce(b, "sum", x, -1), 1);
+    x = running(b, "cumprod", join(b, ones, x, -1), -1, false);
+    x = oar_range_of(b, x, -1, -1, OAR_MAX_ELEMENTS);
+  }
+  x = oar_reshape_like(b, x, oar_reduce_alike(b, "sum", op, op->inputs[0]));
+  outputs[0] = oar_cast(b, x, oar_total_dtype(op));
+}
+
+static const oar_op_def prod_op = {
+    .type = "prod",
+    .summary = "The product along some axes.",
+    OAR_TOTAL_VERSION,
+    .inputs = {{"x", OAR_ANY}},
+    .outputs = {{"result"}},
+    .attributes = {OAR_AXES_AND_KEEPDIMS, OAR_TOTAL_DTYPE},
+    .decompose = prod_decompose,
+};
+
+OAR_FAMILY(oar_cumulative_ops, &cumsum_op, &cumprod_op, &prod_op);

@@ -1,0 +1,16 @@
+// What passes and devices need to know of cumsum and cumprod.
+//
+// Devices get them in float32, float64 or int64, with a result of the same type that is not empty.
+// A running sum must never move against the sign of a term, nor at all for a zero.
+#ifndef OARLOCK_OPS_PRIMITIVE_CUMULATIVE_H_
+#define OARLOCK_OPS_PRIMITIVE_CUMULATIVE_H_
+
+#include "ops/primitive/rules.h"
+
+// The result of an OAR_KIND_CUMULATIVE op with static shapes, around the axis that it runs along.
+oar_axis_split oar_cumulative_axis(const oar_op *op);
+
+// The same as `op`, as casts around one whose types devices have. NULL if it is such a one.
+oar_value *oar_cumulative_between_casts(oar_builder *b, const oar_op *op);
+
+#endif  // OARLOCK_OPS_PRIMITIVE_CUMULATIVE_H_

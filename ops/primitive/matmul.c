@@ -1,0 +1,207 @@
+// Matrix products, and the linear layer.
+#include "ops/primitive/matmul.h"
+
+#include <math.h>
+
+#include "framework/ir/parameter.h"
+#include "ops/families.h"
+#include "ops/primitive/rules.h"
+#include "ops/primitive/summation.h"
+
+static void matmul_infer(oar_builder *b, oar_op *op) {
+  const oar_type *x = &op->inputs[0]->type;
+  const oar_type *y = &op->inputs[1]->type;
+  oar_require_one_dtype(b, op, 0, 2);
+  oar_type type = *x, y_batch = *y;
+  type.rank = (int)oar_larger(x->rank - 2, 0);
+  y_batch.rank = (int)oar_larger(y->rank - 2, 0);
+
+  const char *fault = NULL;
+  if (!x->rank || !y->rank) {
+    fault = "a scalar is no matrix";
+  } else if (oar_sizes_differ(x->shape[x->rank - 1], y->shape[y_batch.rank])) {
+    fault = "inner sizes differ";
+  } else if (!oar_broadcast_shapes(b, &type, &y_batch)) {
+    fault = "batch sizes do not broadcast";
+  }
+  if (fault) {
+    oar_fail(b, "%s x %s: %s", oar_value_shape(op->inputs[0]).text,
+             oar_value_shape(op->inputs[1]).text, fault);
+    return;
+  }
+  if (x->rank > 1) type.shape[type.rank++] = x->shape[x->rank - 2];
+  if (y->rank > 1) type.shape[type.rank++] = y->shape[y->rank - 1];
+  op->outputs[0]->type = type;
+}
+
+void oar_matmul_views(oar_view *left, oar_view *right) {
+  if (left->rank == 1)
+    *left = (oar_view){2, left->offset, {1, left->shape[0]}, {0, left->strides[0]}};
+  if (right->rank == 1)
+    *right = (oar_view){2, right->offset, {right->shape[0], 1}, {right->strides[0]}};
+  oar_type batch = {.rank = (int)oar_larger(left->rank, right->rank)};
+  for (int back = 3; back <= batch.rank; back++) {
+    int64_t size = back <= left->rank ? left->shape[left->rank - back] : 1;
+    if (size == 1 && back <= right->rank) size = right->shape[right->rank - back];
+    batch.shape[batch.rank - back] = size;
+  }
+  for (oar_view *view = left; view; view = view == left ? right : NULL) {
+    batch.shape[batch.rank - 2] = view->shape[view->rank - 2];
+    batch.shape[batch.rank - 1] = view->shape[view->rank - 1];
+    *view = oar_view_broadcast(view, &batch);
+  }
+}
+
+static void matmul_reference(const oar_op *op, void *const *inputs, void *const *outputs,
+                             oar_fault *fault) {
+  (void)fault;
+  oar_dtype dtype = op->inputs[0]->type.dtype;
+  oar_view x = oar_view_dense(&op->inputs[0]->type);
+  oar_view y = oar_view_dense(&op->inputs[1]->type);
+  oar_matmul_views(&x, &y);
+  int last = x.rank - 1;
+  int64_t m = x.shape[last - 1], depth = x.shape[last], n = y.shape[last];
+  for (int64_t i = 0; i < oar_element_count(&op->outputs[0]->type); i++) {
+    oar_accumulator sum = {0};
+    int64_t row = depth ? oar_view_locate(&x, i / n * depth) : 0;
+    int64_t column = depth ? oar_view_locate(&y, i / (m * n) * depth * n + i % n) : 0;
+    for (int64_t k = 0; k < depth; k++) {
+      oar_accumulate(&sum, oar_load_float(dtype, inputs[0], row + k * x.strides[last]) *
+                               oar_load_float(dtype, inputs[1], column + k * y.strides[last - 1]));
+    }
+    oar_store_float(op->outputs[0]->type.dtype, outputs[0], i, oar_accumulated(&sum));
+  }
+}
+
+static oar_value *swap_last_axes(oar_builder *b, oar_value *x) {
+  if (!x) return NULL;
+  int64_t axes[OAR_MAX_RANK];
+  int rank = x->type.rank;
+  for (int i = 0; i < rank; i++) axes[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
+  return OAR_EMIT(b, "transpose", OAR_INPUTS(x),
+                  OAR_ATTRIBUTES(OAR_INTS("axes", axes, (size_t)rank)));
+}
+
+// [..., n] as [rows, n].
+static oar_value *as_rows(oar_builder *b, oar_value *x) {
+  if (!x || x->type.rank == 2) return x;
+  if (x->type.rank == 1) return oar_expand_dims(b, x, 0);
+  return OAR_EMIT(b, "flatten", OAR_INPUTS(x),
+                  OAR_ATTRIBUTES(OAR_INT("start_axis", 0), OAR_INT("end_axis", -2)));
+}
+
+// x^T y, summed over every leading axis: one product, where a batch of them would need a sum.
+static oar_value *outer_sum(oar_builder *b, oar_value *x, oar_value *y) {
+  oar_value *left = swap_last_axes(b, as_rows(b, x));
+  return oar_matmul(b, left, as_rows(b, y));
+}
+
+// d (x y) = dx y + x dy
+static void matmul_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *x = args->inputs[0];
+  oar_value *y = args->inputs[1];
+  oar_value *g = args->output_grads[0];
+  bool x_is_vector = x->type.rank == 1, y_is_vector = y->type.rank == 1;
+  if (y_is_vector) y = oar_expand_dims(b, y, -1), g = oar_expand_dims(b, g, -1);
+  if (x_is_vector) x = oar_expand_dims(b, x, -2), g = oar_expand_dims(b, g, -2);
+  if (!oar_builder_ok(b)) return;
+
+  if (!args->stop_gradients[0]) input_grads[0] = oar_matmul(b, g, swap_last_axes(b, y));
+  if (args->stop_gradients[1]) return;
+  input_grads[1] = y->type.rank == 2 ? outer_sum(b, x, g) : oar_matmul(b, swap_last_axes(b, x), g);
+  if (y_is_vector) input_grads[1] = oar_reshape_like(b, input_grads[1], args->inputs[1]);
+}
+
+static const oar_op_def matmul_op = {
+    .type = "matmul",
+    .summary =
+        "The matrix product over the last two axes, with the others broadcast. A vector is a row "
+        "on the left and a column on the right.",
+    .inputs = {{"x", OAR_FLOATING}, {"y", OAR_FLOATING}},
+    .outputs = {{"result"}},
+    .infer = matmul_infer,
+    .vjp = matmul_vjp,
+    .kind = OAR_KIND_MATMUL,
+    .reference = matmul_reference,
+};
+
+static void widening_matmul_infer(oar_builder *b, oar_op *op) {
+  matmul_infer(b, op);
+  op->outputs[0]->type.dtype = OAR_FLOAT32;
+}
+
+// The float32 product of half factors, which is what tensor cores compute.
+static const oar_op_def widening_matmul_op = {
+    .type = "widening_matmul",
+    .internal = true,
+    .inputs = {{"x", OAR_FLOATING}, {"y", OAR_FLOATING}},
+    .outputs = {{"result"}},
+    .infer = widening_matmul_infer,
+    .no_gradient = "it appears after the gradients",
+    .kind = OAR_KIND_MATMUL,
+    .reference = matmul_reference,
+};
+
+static void linear_add_parameters(oar_builder *b, oar_op *op) {
+  const oar_type *x = &op->inputs[0]->type;
+  const oar_value *weight = op->inputs[1];
+  const oar_attribute *units = oar_op_attribute(op, "units");
+  if (!x->rank) oar_fail(b, "the input is a scalar, with no axis of features");
+  if (!weight && !units) oar_fail(b, "set attribute \"units\", or pass a weight");
+  if (units && units->i < 0) oar_fail(b, "units is negative");
+  if (weight && weight->type.rank != 2) {
+    oar_fail(b, "the weight must be [units, features], not %s", oar_value_shape(weight).text);
+  }
+  if (!oar_builder_ok(b) || (!weight && !units)) return;
+
+  oar_size features = weight ? weight->type.shape[1] : x->shape[x->rank - 1];
+  oar_size outputs = weight ? weight->type.shape[0] : units->i;
+  double bound = features > 0 ? 1 / sqrt((double)features) : 0;
+  const oar_initializer uniform = {sizeof uniform, OAR_INIT_UNIFORM, .low = -bound, .high = bound};
+  oar_layer_parameter(b, op, 1, &(oar_type){x->dtype, 2, {outputs, features}}, &uniform);
+  if (oar_flag_attribute(op, "bias")) {
+    oar_layer_parameter(b, op, 2, &(oar_type){x->dtype, 1, {outputs}}, &uniform);
+  }
+}
+
+static void linear_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_value *weight = op->inputs[1];
+  oar_value *bias = op->inputs[2];
+  const oar_attribute *units = oar_op_attribute(op, "units");
+  if (units && oar_sizes_differ(units->i, weight->type.shape[0])) {
+    oar_fail(b, "units does not match the weight, of shape %s", oar_value_shape(weight).text);
+  }
+  if (bias && !oar_shapes_may_match(&bias->type, &(oar_type){0, 1, {weight->type.shape[0]}})) {
+    oar_fail(b, "a bias of shape %s does not match a weight of shape %s",
+             oar_value_shape(bias).text, oar_value_shape(weight).text);
+  }
+  outputs[0] = oar_matmul(b, op->inputs[0], swap_last_axes(b, weight));
+  if (bias) outputs[0] = oar_add(b, outputs[0], bias);
+}
+
+// The weight's gradient is computed in the weight's own layout, with no transpose after it.
+static void linear_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *g = args->output_grads[0];
+  input_grads[2] = g;
+  if (!args->stop_gradients[0]) input_grads[0] = oar_matmul(b, g, args->inputs[1]);
+  if (!args->stop_gradients[1]) input_grads[1] = outer_sum(b, g, args->inputs[0]);
+}
+
+static const oar_op_def linear_op = {
+    .type = "linear",
+    .summary =
+        "x times the transposed weight, plus the bias, on the last axis. It creates NAME.weight, "
+        "[units, features], and NAME.bias, unless they are passed in.",
+    .inputs = {{"x", OAR_FLOATING},
+               {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL},
+               {"bias", OAR_FLOATING, OAR_PORT_OPTIONAL}},
+    .outputs = {{"result"}},
+    .attributes = {{OAR_INT("units", 0), OAR_OPTIONAL, "The size of the result's last axis."},
+                   {OAR_FLAG("bias", true), .summary = "Whether to create a bias."}},
+    .add_parameters = linear_add_parameters,
+    .decompose = linear_decompose,
+    .widens = true,
+    .vjp = linear_vjp,
+};
+
+OAR_FAMILY(oar_matmul_ops, &matmul_op, &widening_matmul_op, &linear_op);

@@ -1,0 +1,11 @@
+// What passes need to know of `matmul`.
+#ifndef OARLOCK_OPS_PRIMITIVE_MATMUL_H_
+#define OARLOCK_OPS_PRIMITIVE_MATMUL_H_
+
+#include "ops/primitive/view.h"
+
+// Turns views of a matmul's two inputs into views of [batch..., M, K] and [batch..., K, N], with
+// the same batch axes: vectors become matrices, and the batch axes are broadcast.
+void oar_matmul_views(oar_view *left, oar_view *right);
+
+#endif  // OARLOCK_OPS_PRIMITIVE_MATMUL_H_

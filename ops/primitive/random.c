@@ -1,0 +1,93 @@
+// Randomness as dataflow: a draw from a generator selects a stream, which random_bits indexes.
+#include "framework/ir/generator.h"
+#include "framework/ir/philox.h"
+#include "ops/families.h"
+#include "ops/primitive/map.h"
+
+static void note_generator(oar_builder *b, const char *name) {
+  if (strlen(name) > OAR_LONGEST_GENERATOR_NAME) oar_fail(b, "the generator's name is too long");
+  OAR_EACH (known, b->graph->generators) {
+    if (strcmp(*known, name) == 0) return;
+  }
+  if (*name && oar_builder_ok(b)) OAR_PUSH(&b->graph->arena, b->graph->generators, name);
+}
+
+static void draw_infer(oar_builder *b, oar_op *op) {
+  if (op->inputs[0] && op->inputs[0]->type.rank) oar_fail(b, "the seed must be a scalar");
+  note_generator(b, oar_op_attribute(op, "generator")->s);
+  op->outputs[0]->type = op->outputs[1]->type = (oar_type){OAR_INT64};
+  op->draws = true;
+}
+
+// clang-format off
+#define DRAW                                                                                 \
+  .outputs = {{"key"}, {"stream"}},                                                          \
+  .attributes = {{OAR_INT("seed", 0), OAR_OPTIONAL, "Draws the same at every step."},        \
+                 {OAR_STRING("generator", ""), .summary = "A named generator to draw from."}}, \
+  .infer = draw_infer,                                                                       \
+  .no_gradient = "it gives integers",                                                        \
+  .kind = OAR_KIND_DRAW
+// clang-format on
+
+static const oar_op_def draw_op = {
+    .type = "draw",
+    .summary =
+        "Two int64 scalars that select a stream for random_bits. They follow from the generator's "
+        "seed and offset and from this op's name, or else from `seed` alone.",
+    .inputs = {{"seed", OAR_SIZES, OAR_PORT_SETTING}},
+    DRAW,
+};
+
+// A draw within a loop, which has run `turn` times before in this step.
+static const oar_op_def draw_at_op = {
+    .type = "draw_at",
+    .internal = true,
+    .inputs = {{"seed", OAR_SIZES, OAR_PORT_SETTING}, {"turn", OAR_SIZES}},
+    DRAW,
+};
+
+// What a draw becomes, once the form says which offset it reads.
+#define PHILOX_HALF                                                               \
+  .internal = true,                                                               \
+  .inputs = {{"key", OAR_SIZES}, {"position", OAR_SIZES}, {"stream", OAR_SIZES}}, \
+  .no_gradient = "it gives integers"
+
+static const oar_op_def philox_low_op = {OAR_MAP_OP(philox_low), PHILOX_HALF};
+static const oar_op_def philox_high_op = {OAR_MAP_OP(philox_high), PHILOX_HALF};
+
+static void random_bits_infer(oar_builder *b, oar_op *op) {
+  if (op->inputs[0]->type.rank || op->inputs[1]->type.rank) {
+    oar_fail(b, "key and stream must be scalars");
+  }
+  int64_t start = oar_int_attribute(op, "start");
+  if (start < 0 || start > OAR_SIZE_LIMIT) oar_fail(b, "start is outside [0, 2^61]");
+  op->outputs[0]->type = oar_shape_setting(b, op, OAR_INT32, false);
+}
+
+static void random_bits_reference(const oar_op *op, void *const *inputs, void *const *outputs,
+                                  oar_fault *fault) {
+  (void)fault;
+  uint64_t key = *(const uint64_t *)inputs[0];
+  uint64_t stream = *(const uint64_t *)inputs[1];
+  uint32_t *words = outputs[0];
+  uint64_t count = (uint64_t)oar_element_count(&op->outputs[0]->type);
+  uint64_t start = (uint64_t)oar_int_attribute(op, "start");
+  for (uint64_t i = start; i < start + count; i++) {
+    *words++ = oar_philox(key, i / 4, stream).words[i % 4];
+  }
+}
+
+static const oar_op_def random_bits_op = {
+    .type = "random_bits",
+    .summary = "The 32-bit words of a draw's Philox4x32-10 stream, in row-major order, as int32.",
+    .inputs = {{"key", OAR_SIZES}, {"stream", OAR_SIZES}, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
+    .outputs = {{"result"}},
+    .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."},
+                   {OAR_INT("start", 0), .summary = "The index of the first word."}},
+    .infer = random_bits_infer,
+    .no_gradient = "it gives integers",
+    .kind = OAR_KIND_RANDOM_BITS,
+    .reference = random_bits_reference,
+};
+
+OAR_FAMILY(oar_random_ops, &draw_op, &draw_at_op, &philox_low_op, &philox_high_op, &random_bits_op);

@@ -1,0 +1,85 @@
+// The scalar maps: every elementwise primitive, written once, as expressions valid in C and CUDA.
+//
+// A row is X(name, arity, expression). The expression reads `a`, `b` and `c`, of type T. U is an
+// integer T's unsigned twin, so that overflow wraps. OAR_MATH(f) is the target's version of a C
+// library function, and all that may differ between targets.
+#ifndef OARLOCK_OPS_PRIMITIVE_SCALAR_MAPS_H_
+#define OARLOCK_OPS_PRIMITIVE_SCALAR_MAPS_H_
+
+// clang-format off
+#define OAR_FLOATING_MAPS(X)                                  \
+  X(negative, 1, -a)                                          \
+  X(abs,      1, OAR_MATH(fabs)(a))                           \
+  X(sign,     1, a > 0 ? (T)1 : a < 0 ? (T)-1 : a)            \
+  X(floor,    1, OAR_MATH(floor)(a))                          \
+  X(round,    1, OAR_MATH(rint)(a))                           \
+  X(sqrt,     1, OAR_MATH(sqrt)(a))                           \
+  X(exp,      1, OAR_MATH(exp)(a))                            \
+  X(log,      1, OAR_MATH(log)(a))                            \
+  X(expm1,    1, OAR_MATH(expm1)(a))                          \
+  X(log1p,    1, OAR_MATH(log1p)(a))                          \
+  X(tanh,     1, OAR_MATH(tanh)(a))                           \
+  X(erf,      1, OAR_MATH(erf)(a))                            \
+  X(sin,      1, OAR_MATH(sin)(a))                            \
+  X(cos,      1, OAR_MATH(cos)(a))                            \
+  X(add,      2, a + b)                                       \
+  X(subtract, 2, a - b)                                       \
+  X(multiply, 2, a * b)                                       \
+  X(divide,   2, a / b)                                       \
+  X(power,    2, OAR_MATH(pow)(a, b))                         \
+  X(fmod,     2, OAR_MATH(fmod)(a, b))                        \
+  X(maximum,  2, a != a ? a : a > b ? a : b) /* NaN wins */   \
+  X(minimum,  2, a != a ? a : a < b ? a : b)
+
+// Dividing the lowest number by -1 would trap.
+#define OAR_IS_MINUS_ONE(x) ((T)-1 < 1 && (x) == (T)-1)
+
+// Division rounds down, and by 0 gives 0. Bools are uint8s here.
+#define OAR_INTEGER_MAPS(X)                                                                      \
+  X(negative,     1, (T)(0 - (U)a))                                                              \
+  X(abs,          1, a > 0 ? a : (T)-1 > 0 ? a : (T)(0 - (U)a))                                  \
+  X(sign,         1, (T)(a > 0 ? 1 : a ? -1 : 0))                                                \
+  X(add,          2, (T)((U)a + (U)b))                                                           \
+  X(subtract,     2, (T)((U)a - (U)b))                                                           \
+  X(multiply,     2, (T)((U)a * (U)b))                                                           \
+  X(maximum,      2, a > b ? a : b)                                                              \
+  X(minimum,      2, a < b ? a : b)                                                              \
+  X(floor_divide, 2, (T)(!b ? 0 : OAR_IS_MINUS_ONE(b) ? (T)(0 - (U)a)                            \
+                                    : a / b - (a % b && (a > 0) != (b > 0))))                    \
+  X(remainder,    2, (T)(!b || OAR_IS_MINUS_ONE(b) ? 0                                           \
+                                    : a % b + (a % b && (a > 0) != (b > 0) ? b : 0)))            \
+  X(shift_right_logical, 2, (T)((U)b < 8 * sizeof(T) ? (U)a >> b : 0))
+
+// For every T. The result is a bool.
+#define OAR_COMPARISONS(X)      \
+  X(equal,         2, a == b)   \
+  X(not_equal,     2, a != b)   \
+  X(greater,       2, a > b)    \
+  X(greater_equal, 2, a >= b)
+
+// For every T. Here `a` is a bool.
+#define OAR_SELECTIONS(X) \
+  X(where, 3, a ? b : c)
+
+// For int64: the two halves of a Philox block, from its key, position and stream.
+#define OAR_PHILOX_MAPS(X)                                              \
+  X(philox_low,  3, (T)oar_philox_half(oar_philox((U)a, (U)b, (U)c), 0)) \
+  X(philox_high, 3, (T)oar_philox_half(oar_philox((U)a, (U)b, (U)c), 1))
+// clang-format on
+
+#define OAR_MAP_NAME(name, arity, expression) OAR_MAP_##name,
+typedef enum {
+  // clang-format off
+  OAR_FLOATING_MAPS(OAR_MAP_NAME)
+  OAR_MAP_floor_divide,
+  OAR_MAP_remainder,
+  OAR_MAP_shift_right_logical,
+  OAR_COMPARISONS(OAR_MAP_NAME)
+  OAR_SELECTIONS(OAR_MAP_NAME)
+  OAR_PHILOX_MAPS(OAR_MAP_NAME)
+  OAR_MAP_COUNT,
+  // clang-format on
+} oar_map;
+#undef OAR_MAP_NAME
+
+#endif  // OARLOCK_OPS_PRIMITIVE_SCALAR_MAPS_H_

@@ -1,0 +1,267 @@
+// Ops that take tensors apart and put them together.
+#include <inttypes.h>
+
+#include "ops/families.h"
+#include "ops/primitive/rules.h"
+#include "ops/primitive/view.h"
+
+// clang-format off
+#define RANGE_INPUTS {"starts", OAR_SIZES, OAR_PORT_SETTING}, {"ends", OAR_SIZES, OAR_PORT_SETTING}
+#define RANGE_ATTRIBUTES                                                                       \
+  {OAR_LIST_ATTRIBUTE("starts"), OAR_REQUIRED, "The first index on each axis."},               \
+  {OAR_LIST_ATTRIBUTE("ends"), OAR_REQUIRED, "The index to stop before."},                     \
+  {OAR_LIST_ATTRIBUTE("axes"), OAR_OPTIONAL, "The axes. By default, the first few."},          \
+  {OAR_LIST_ATTRIBUTE("steps"), OAR_OPTIONAL, "The strides, by default 1. They may be negative."}
+// clang-format on
+enum { RANGE_ATTRIBUTE_COUNT = 4 };
+
+static oar_size range_length(oar_sizes *sizes, oar_size size, oar_size start, oar_size end,
+                             int64_t step) {
+  int64_t first;
+  if (!oar_is_symbol(size) && !oar_is_symbol(start) && !oar_is_symbol(end)) {
+    return oar_slice_length(size, start, end, step, &first);
+  }
+  if (start == 0 && step == 1 && (end == size || end >= OAR_MAX_ELEMENTS)) return size;
+  // Symbols are told apart by their text, in which a slice of 2*n must not read as twice one of n.
+  oar_phrase whole = oar_size_phrase(sizes, size);
+  if (strchr(whole.text, '*')) whole = oar_phrasef("(%s)", whole.text);
+  oar_phrase text =
+      oar_phrasef("%s[%s:%s:%" PRId64 "]", whole.text, oar_size_phrase(sizes, start).text,
+                  end >= OAR_MAX_ELEMENTS ? "" : oar_size_phrase(sizes, end).text, step);
+  return oar_size_expression(sizes, text);
+}
+
+static oar_type sliced_type(oar_builder *b, const oar_op *op, const oar_type *whole) {
+  oar_size_list starts = oar_size_setting(b, op, "starts");
+  oar_size_list ends = oar_size_setting(b, op, "ends");
+  oar_size_list axes = oar_size_setting(b, op, "axes");
+  oar_size_list steps = oar_size_setting(b, op, "steps");
+  if (ends.count != starts.count || (oar_op_attribute(op, "axes") && axes.count != starts.count) ||
+      (oar_op_attribute(op, "steps") && steps.count != starts.count)) {
+    oar_fail(b, "starts, ends, axes and steps must be equally long");
+  }
+  oar_type part = *whole;
+  unsigned seen = 0;
+  for (int i = 0; i < starts.count; i++) {
+    int axis = oar_resolve_axis(b, axes.count ? axes.items[i] : i, whole->rank);
+    int64_t step = steps.count ? steps.items[i] : 1;
+    if (seen >> axis & 1) oar_fail(b, "axis %d is listed twice", axis);
+    if (!step) oar_fail(b, "a step must not be 0");
+    if (!oar_builder_ok(b)) break;
+    seen |= 1u << axis;
+    part.shape[axis] =
+        range_length(&b->graph->sizes, whole->shape[axis], starts.items[i], ends.items[i], step);
+  }
+  return part;
+}
+
+static void slice_infer(oar_builder *b, oar_op *op) {
+  const oar_value *x = op->inputs[0];
+  op->outputs[0]->type = sliced_type(b, op, &x->type);
+  if (!x->contents || op->inputs[1] || op->inputs[2] || !oar_builder_ok(b)) return;
+  oar_view whole = oar_view_dense(&x->type);
+  oar_view part = oar_view_slice(op, &whole);
+  oar_size contents[OAR_MAX_RANK];
+  for (int64_t i = 0; i < oar_product(part.shape, part.rank); i++) {
+    contents[i] = x->contents[oar_view_locate(&part, i)];
+  }
+  oar_set_contents(b, op->outputs[0], contents);
+}
+
+static void slice_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_attribute range[RANGE_ATTRIBUTE_COUNT];
+  size_t count = oar_copy_attributes(args->op, RANGE_ATTRIBUTE_COUNT, range);
+  oar_value *shape = oar_shape_of(b, args->inputs[0]);
+  input_grads[0] = OAR_EMIT(
+      b, "unslice", OAR_INPUTS(args->output_grads[0], args->inputs[1], args->inputs[2], shape),
+      .attributes = range, .attribute_count = count);
+}
+
+static const oar_op_def slice_op = {
+    .type = "slice",
+    .summary =
+        "x[start:end:step] on some axes, as in Python: a negative index counts from the end, and "
+        "one beyond either end stops there.",
+    .inputs = {{"x", OAR_ANY}, RANGE_INPUTS},
+    .outputs = {{"result"}},
+    .attributes = {RANGE_ATTRIBUTES},
+    .infer = slice_infer,
+    .vjp = slice_vjp,
+    .kind = OAR_KIND_SLICE,
+    .reference = oar_copy_view,
+};
+
+static void unslice_infer(oar_builder *b, oar_op *op) {
+  const oar_value *x = op->inputs[0];
+  op->outputs[0]->type = oar_shape_setting(b, op, x->type.dtype, false);
+  if (!oar_builder_ok(b)) return;
+  oar_type part = sliced_type(b, op, &op->outputs[0]->type);
+  if (oar_shapes_may_match(&part, &x->type)) return;
+  oar_fail(b, "the slice has shape %s, but x has %s",
+           oar_sizes_phrase(&b->graph->sizes, part.shape, part.rank).text, oar_value_shape(x).text);
+}
+
+static void unslice_reference(const oar_op *op, void *const *inputs, void *const *outputs,
+                              oar_fault *fault) {
+  (void)fault;
+  const oar_type *type = &op->outputs[0]->type;
+  oar_view whole = oar_view_dense(type);
+  oar_view sliced = oar_view_slice(op, &whole);
+  oar_view part = oar_view_coalesce(&sliced);
+  int64_t size = (int64_t)oar_dtype_size(type->dtype);
+  int64_t run = part.rank && part.strides[part.rank - 1] == 1 ? part.shape[part.rank - 1] : 1;
+  memset(outputs[0], 0, oar_byte_count(type));
+  for (int64_t i = 0; i < oar_element_count(&op->inputs[0]->type); i += run) {
+    memcpy((char *)outputs[0] + oar_view_locate(&part, i) * size, (char *)inputs[0] + i * size,
+           (size_t)(run * size));
+  }
+}
+
+static void unslice_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_attribute range[RANGE_ATTRIBUTE_COUNT];
+  size_t count = oar_copy_attributes(args->op, RANGE_ATTRIBUTE_COUNT, range);
+  input_grads[0] =
+      OAR_EMIT(b, "slice", OAR_INPUTS(args->output_grads[0], args->inputs[1], args->inputs[2]),
+               .attributes = range, .attribute_count = count);
+}
+
+static const oar_op_def unslice_op = {
+    .type = "unslice",
+    .summary = "Zeros of the given shape, with x in the given slice.",
+    .inputs = {{"x", OAR_ANY}, RANGE_INPUTS, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
+    .outputs = {{"result"}},
+    .attributes = {RANGE_ATTRIBUTES,
+                   {OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."}},
+    .infer = unslice_infer,
+    .vjp = unslice_vjp,
+    .kind = OAR_KIND_UNSLICE,
+    .reference = unslice_reference,
+};
+
+static oar_value *slice_along(oar_builder *b, oar_value *x, int64_t axis, oar_value *start,
+                              oar_value *end) {
+  return OAR_EMIT(b, "slice", OAR_INPUTS(x, start, end), OAR_ATTRIBUTES(OAR_INT("axes", axis)));
+}
+
+static void concat_contents(oar_builder *b, oar_op *op) {
+  oar_size contents[OAR_MAX_RANK];
+  int64_t count = 0;
+  for (size_t i = 0; i < op->input_count; i++) {
+    const oar_value *part = op->inputs[i];
+    if (!part->contents || count + part->type.shape[0] > OAR_MAX_RANK) return;
+    for (int64_t j = 0; j < part->type.shape[0]; j++) contents[count++] = part->contents[j];
+  }
+  oar_set_contents(b, op->outputs[0], contents);
+}
+
+static void concat_infer(oar_builder *b, oar_op *op) {
+  oar_type *type = &op->outputs[0]->type;
+  *type = op->inputs[0]->type;
+  int axis = oar_resolve_axis(b, oar_int_attribute(op, "axis"), type->rank);
+  oar_require_one_dtype(b, op, 0, op->input_count);
+  for (size_t i = 1; i < op->input_count && oar_builder_ok(b); i++) {
+    oar_type other = op->inputs[i]->type;
+    oar_size length = other.shape[axis];
+    other.shape[axis] = type->shape[axis];
+    if (!oar_shapes_may_match(type, &other)) {
+      oar_fail(b, "%s and %s differ off axis %d", oar_value_shape(op->inputs[0]).text,
+               oar_value_shape(op->inputs[i]).text, axis);
+    }
+    type->shape[axis] = oar_size_add(&b->graph->sizes, type->shape[axis], length);
+  }
+  if (oar_builder_ok(b)) concat_contents(b, op);
+}
+
+static void concat_reference(const oar_op *op, void *const *inputs, void *const *outputs,
+                             oar_fault *fault) {
+  (void)fault;
+  const oar_type *type = &op->outputs[0]->type;
+  int64_t axis = op->attributes[0].i;
+  char *next = outputs[0];
+  for (int64_t outer = 0; outer < oar_split_at(type, axis).outer; outer++) {
+    for (size_t i = 0; i < op->input_count; i++) {
+      oar_axis_split part = oar_split_at(&op->inputs[i]->type, axis);
+      size_t bytes = (size_t)(part.size * part.inner) * oar_dtype_size(type->dtype);
+      if (bytes) memcpy(next, (char *)inputs[i] + (size_t)outer * bytes, bytes);
+      next += bytes;
+    }
+  }
+}
+
+static void concat_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  int64_t axis = oar_int_attribute(args->op, "axis");
+  oar_value *start = oar_int64(b, 0);
+  for (size_t i = 0; i < args->input_count; i++) {
+    oar_value *end = oar_add(b, start, oar_size_along(b, args->inputs[i], axis));
+    if (!args->stop_gradients[i]) {
+      input_grads[i] = slice_along(b, args->output_grads[0], axis, start, end);
+    }
+    start = end;
+  }
+}
+
+static const oar_op_def concat_op = {
+    .type = "concat",
+    .summary = "Joins tensors end to end along an axis.",
+    .inputs = {{"parts", OAR_ANY, OAR_PORT_VARIADIC}},
+    .outputs = {{"result"}},
+    .attributes = {{OAR_INT("axis", 0), .summary = "The axis that grows."}},
+    .infer = concat_infer,
+    .vjp = concat_vjp,
+    .kind = OAR_KIND_CONCAT,
+    .reference = concat_reference,
+};
+
+static size_t split_count_outputs(oar_builder *b, const oar_op *op) {
+  const oar_attribute *sections = oar_op_attribute(op, "sections");
+  const oar_attribute *indices = oar_op_attribute(op, "indices");
+  if (!sections == !indices) oar_fail(b, "set either sections or indices");
+  if (sections && sections->i < 1) oar_fail(b, "sections must be at least 1");
+  for (size_t i = 0; indices && i < indices->count; i++) {
+    if (indices->ints[i] < (i ? indices->ints[i - 1] : 0))
+      oar_fail(b, "indices must ascend from 0");
+  }
+  return sections ? (size_t)sections->i : indices ? indices->count + 1 : 0;
+}
+
+static void split_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_value *x = op->inputs[0];
+  int axis = oar_resolve_axis(b, oar_int_attribute(op, "axis"), x->type.rank);
+  int64_t count = (int64_t)op->output_count;
+  const oar_attribute *indices = oar_op_attribute(op, "indices");
+  if (!indices && !oar_is_symbol(x->type.shape[axis]) && x->type.shape[axis] % count) {
+    oar_fail(b, "axis %d of %s does not split into %" PRId64 " equal parts", axis,
+             oar_value_shape(x).text, count);
+  }
+  oar_value *size = oar_size_along(b, x, axis);
+  oar_value *share = OAR_EMIT(b, "floor_divide", OAR_INPUTS(size, oar_int64(b, count)));
+  oar_value *start = oar_int64(b, 0);
+  for (int64_t i = 0; i < count; i++) {
+    oar_value *end = size;
+    if (i + 1 < count) end = indices ? oar_int64(b, indices->ints[i]) : oar_add(b, start, share);
+    outputs[i] = slice_along(b, x, axis, start, end);
+    start = end;
+  }
+}
+
+static void split_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  input_grads[0] =
+      OAR_EMIT(b, "concat", .inputs = args->output_grads, .input_count = args->output_count,
+               .attributes = oar_op_attribute(args->op, "axis"), .attribute_count = 1);
+}
+
+static const oar_op_def split_op = {
+    .type = "split",
+    .summary = "Cuts a tensor into consecutive parts along an axis.",
+    .inputs = {{"x", OAR_ANY}},
+    .outputs = {{"parts", .use = OAR_PORT_VARIADIC}},
+    .attributes = {{OAR_INT("sections", 0), OAR_OPTIONAL, "The number of equal parts."},
+                   {OAR_INT("axis", 0), .summary = "The axis to cut."},
+                   {OAR_LIST_ATTRIBUTE("indices"), OAR_OPTIONAL,
+                    "Or the places to cut at, in ascending order."}},
+    .count_outputs = split_count_outputs,
+    .decompose = split_decompose,
+    .vjp = split_vjp,
+};
+
+OAR_FAMILY(oar_slicing_ops, &slice_op, &unslice_op, &concat_op, &split_op);

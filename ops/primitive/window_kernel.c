@@ -1,0 +1,112 @@
+// The ops that devices run in place of the window primitives, and the geometry of both.
+#include "ops/primitive/rules.h"
+#include "ops/primitive/window.h"
+
+// A kernel's one attribute holds its oar_window.
+enum { WINDOW_WORDS = sizeof(oar_window) / sizeof(int64_t) };
+
+oar_window oar_window_of(const oar_op *op) {
+  oar_window w = {(oar_window_kind)op->def->map};
+  if (op->def->internal) {
+    memcpy(&w, op->attributes[0].ints, sizeof w);
+    return w;
+  }
+  const oar_attribute *transposed = oar_op_attribute(op, "transposed");
+  const oar_attribute *groups = oar_op_attribute(op, "groups");
+  const oar_size *x = op->inputs[0]->type.shape, *result = op->outputs[0]->type.shape;
+  const oar_size *other = w.kind == OAR_WINDOW_OUTER ? op->inputs[1]->type.shape : result;
+  const oar_size *taps = w.kind == OAR_WINDOW_DOT     ? op->inputs[1]->type.shape
+                         : w.kind == OAR_WINDOW_OUTER ? result
+                                                      : oar_op_attribute(op, "kernel_size")->ints;
+  for (int i = 0; i < 2; i++) {
+    w.axes[i] = (oar_window_axis){x[1 + i],
+                                  other[1 + i],
+                                  taps[i],
+                                  oar_op_attribute(op, "stride")->ints[i],
+                                  oar_op_attribute(op, "padding")->ints[i],
+                                  oar_op_attribute(op, "dilation")->ints[i],
+                                  .pool = 1};
+  }
+  w.transposed = transposed && transposed->b;
+  w.images = x[0];
+  w.groups = groups ? groups->i : x[3];
+  w.inputs = groups ? x[3] / w.groups : 1;
+  w.outputs = groups ? other[3] / w.groups : 1;
+  w.parts = 1;
+  return w;
+}
+
+int64_t oar_window_source(const oar_window_axis *axis, bool transposed, int64_t to, int64_t tap) {
+  int64_t shift = tap * axis->dilation - axis->padding;
+  if (transposed && (to - shift) % axis->stride) return -1;
+  int64_t from = transposed ? (to - shift) / axis->stride : to * axis->stride + shift;
+  return from >= 0 && from < axis->from ? from : -1;
+}
+
+double oar_window_flops(const oar_window *w) {
+  double flops = (w->kind <= OAR_WINDOW_OUTER ? 2 : 1) * (double)w->images * (double)w->groups *
+                 (double)w->inputs * (double)w->outputs;
+  for (const oar_window_axis *axis = w->axes; axis < w->axes + 2; axis++) {
+    flops *= (double)(w->transposed ? axis->from : axis->to) * (double)axis->taps;
+  }
+  return flops;
+}
+
+static bool writes_pooled(const oar_window *w) {
+  return w->kind == OAR_WINDOW_DOT && !w->transposed && oar_window_is_pooled(w);
+}
+
+static size_t kernel_count_outputs(oar_builder *b, const oar_op *op) {
+  (void)b;
+  const oar_window w = oar_window_of(op);
+  return w.kind == OAR_WINDOW_MAX || writes_pooled(&w) ? 2 : 1;
+}
+
+static void kernel_infer(oar_builder *b, oar_op *op) {
+  (void)b;
+  const oar_window w = oar_window_of(op);
+  const oar_window_axis *y = &w.axes[0], *x = &w.axes[1];
+  int64_t channels = w.groups * w.outputs;
+  oar_type type = {op->inputs[OAR_WINDOW_X]->type.dtype, 4, {w.images, y->to, x->to, channels}};
+  if (writes_pooled(&w)) type.shape[1] /= y->pool, type.shape[2] /= x->pool;
+  if (w.kind == OAR_WINDOW_OUTER) {
+    type = (oar_type){type.dtype, 5, {w.parts, y->taps, x->taps, w.inputs, channels}};
+  }
+  op->outputs[0]->type = type;
+  type.dtype = OAR_INT32;
+  if (op->output_count > 1) op->outputs[1]->type = type;
+}
+
+#define KERNEL(window_kind, name)                                   \
+  [window_kind] = {                                                 \
+      .type = (name),                                               \
+      .internal = true,                                             \
+      .inputs = {{"x", OAR_FLOATING},                               \
+                 {"y", OAR_FLOATING, OAR_PORT_OPTIONAL},            \
+                 {"bias", OAR_FLOATING, OAR_PORT_OPTIONAL},         \
+                 {"positions", 1 << OAR_INT32, OAR_PORT_OPTIONAL}}, \
+      .outputs = {{"result"}, {"positions"}},                       \
+      .attributes = {{OAR_LIST_ATTRIBUTE("window"), OAR_REQUIRED}}, \
+      .count_outputs = kernel_count_outputs,                        \
+      .infer = kernel_infer,                                        \
+      .no_gradient = "it comes after differentiation",              \
+      .kind = OAR_KIND_WINDOW,                                      \
+      .map = (window_kind),                                         \
+  }
+
+static const oar_op_def kernels[] = {
+    KERNEL(OAR_WINDOW_DOT, "window_dot"),
+    KERNEL(OAR_WINDOW_OUTER, "window_outer"),
+    KERNEL(OAR_WINDOW_SUM, "window_sum"),
+    KERNEL(OAR_WINDOW_MAX, "window_max"),
+};
+
+oar_value *oar_emit_window_kernel(oar_builder *b, const oar_window *w, oar_value *const *inputs) {
+  int64_t words[WINDOW_WORDS];
+  memcpy(words, w, sizeof words);
+  const oar_op_spec spec = {.inputs = inputs,
+                            .input_count = OAR_WINDOW_INPUTS,
+                            OAR_ATTRIBUTES(OAR_INTS("window", words, WINDOW_WORDS))};
+  oar_op_add(b, oar_op_draft(b, &kernels[w->kind], &spec));
+  return oar_builder_output(b, 0);
+}

@@ -1,0 +1,47 @@
+// The passes, in the order in which they run. Each changes or replaces a graph, and drops the ops
+// that no result or effect needs. The first makes it, from the complete graph.
+#ifndef OARLOCK_PASSES_GRAPH_PASSES_H_
+#define OARLOCK_PASSES_GRAPH_PASSES_H_
+
+#include "passes/pipeline.h"
+
+typedef struct {
+  const oar_graph *complete;
+  const oar_call *call;
+  oar_arena *lasting;
+  const oar_target *target;
+} oar_pass_context;
+
+typedef oar_error *oar_pass(oar_graph **graph, const oar_pass_context *context);
+
+oar_pass oar_select_pass;     // The call's fetches become the results, and its updates the effects.
+oar_pass oar_bind_pass;       // Inputs take their feeds' shapes.
+oar_pass oar_find_nans_pass;  // For debugging: each op checks its results.
+oar_pass oar_delete_dropout_pass;  // For inference.
+oar_pass oar_unroll_pass;          // Control flow becomes straight-line code.
+oar_pass oar_decompose_pass;       // Only primitives remain.
+oar_pass oar_form_pass;       // is_training, sizes and draws become what they are in this call.
+oar_pass oar_average_pass;    // No update has a momentum.
+oar_pass oar_precision_pass;  // Products take half factors, and an overflow skips the updates.
+oar_pass oar_advance_pass;    // Generators move on.
+oar_pass oar_simplify_pass;   // Constants are folded, and identities dropped.
+oar_pass oar_partition_pass;  // What remains is one replica's share, in micro-batches.
+oar_pass oar_layout_pass;     // Images stay channels-last between window ops.
+oar_pass oar_window_pass;     // Those become the kernels that devices have.
+oar_pass oar_lower_pass;      // What fuses takes the few forms that a body has.
+oar_pass oar_merge_pass;      // Equal computations are done once.
+oar_pass oar_prune_pass;      // Only that.
+
+oar_interceptor oar_delete_dropout;  // The rule of that pass.
+// Within the lower pass: for attention, and the composites and sizes of its decomposition.
+oar_interceptor oar_lower_attention;
+
+bool oar_is_average(const oar_op *op);  // An update with a momentum.
+
+// The inference form of a program's graph, with every name and open size kept.
+oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_graph **result);
+
+// Checks what every pass relies on, such as that values are assigned before they are read.
+oar_error *oar_verify_graph(const oar_graph *graph);
+
+#endif  // OARLOCK_PASSES_GRAPH_PASSES_H_
