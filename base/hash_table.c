@@ -1,6 +1,6 @@
 #include "base/hash_table.h"
 
-struct oar_table_slot {
+struct oar_hash_table_slot {
   const void *key;  // NULL in an empty slot.
   size_t size;
   uint64_t hash;
@@ -15,38 +15,39 @@ static uint64_t hash_of(const unsigned char *key, size_t size) {
 }
 
 // The slot that holds the key, or the empty one where it belongs.
-static struct oar_table_slot *probe(const oar_table *table, const void *key, size_t size,
-                                    uint64_t hash) {
+static struct oar_hash_table_slot *probe(const oar_hash_table *table, const void *key, size_t size,
+                                         uint64_t hash) {
   for (uint64_t i = hash;; i++) {
-    struct oar_table_slot *slot = &table->slots[i & (table->capacity - 1)];
+    struct oar_hash_table_slot *slot = &table->slots[i & (table->capacity - 1)];
     if (!slot->key) return slot;
     if (slot->hash == hash && slot->size == size && memcmp(slot->key, key, size) == 0) return slot;
   }
 }
 
-static bool grow(oar_arena *arena, oar_table *table) {
-  oar_table larger = {.count = table->count, .capacity = table->count ? 2 * table->capacity : 16};
-  larger.slots = OAR_NEW(arena, struct oar_table_slot, larger.capacity);
+static bool grow(oar_arena *arena, oar_hash_table *table) {
+  oar_hash_table larger = {.count = table->count,
+                           .capacity = table->count ? 2 * table->capacity : 16};
+  larger.slots = OAR_NEW(arena, struct oar_hash_table_slot, larger.capacity);
   if (!larger.slots) return false;
   for (size_t i = 0; i < table->capacity; i++) {
-    const struct oar_table_slot *slot = &table->slots[i];
+    const struct oar_hash_table_slot *slot = &table->slots[i];
     if (slot->key) *probe(&larger, slot->key, slot->size, slot->hash) = *slot;
   }
   *table = larger;
   return true;
 }
 
-void *oar_table_find(const oar_table *table, const void *key, size_t size) {
+void *oar_hash_table_find(const oar_hash_table *table, const void *key, size_t size) {
   return table->count ? (void *)probe(table, key, size, hash_of(key, size))->value : NULL;
 }
 
-bool oar_table_insert(oar_arena *arena, oar_table *table, const void *key, size_t size,
-                      const void *value) {
+bool oar_hash_table_insert(oar_arena *arena, oar_hash_table *table, const void *key, size_t size,
+                           const void *value) {
   uint64_t hash = hash_of(key, size);
   if (!table->count || !probe(table, key, size, hash)->key) {
     if (2 * table->count >= table->capacity && !grow(arena, table)) return false;
     table->count++;
   }
-  *probe(table, key, size, hash) = (struct oar_table_slot){key, size, hash, value};
+  *probe(table, key, size, hash) = (struct oar_hash_table_slot){key, size, hash, value};
   return true;
 }

@@ -75,9 +75,9 @@ oar_error *oar_dataset_agree(const oar_dataset *dataset, oar_executor *executor,
 
 static const char *place_of(oar_dataset *dataset, const oar_column *column, int64_t row) {
   oar_arena *arena = &dataset->arena;
-  const oar_sheet *sheet = column->encoder.sheet;
+  const oar_table *sheet = column->encoder.sheet;
   if (sheet) {
-    return oar_arena_printf(arena, "line %zu of %s", oar_sheet_line(sheet, row), column->path);
+    return oar_arena_printf(arena, "line %zu of %s", oar_table_line(sheet, row), column->path);
   }
   return oar_arena_printf(arena, "row %" PRId64 " of %s", row, column->label);
 }

@@ -52,11 +52,11 @@ static oar_error *read_sheets(oar_dataset *dataset, const json_t *learnt, bool *
 // ---- Blank rows ---------------------------------------------------------------------------------
 
 static int64_t rows_with_blank_ones(const oar_column *column) {
-  const oar_sheet *sheet = column->encoder.sheet;
+  const oar_table *sheet = column->encoder.sheet;
   return sheet ? sheet->rows + (int64_t)sheet->blank_rows.count : oar_stored_rows(&column->all);
 }
 
-static bool have_the_same_blank_rows(const oar_sheet *a, const oar_sheet *b) {
+static bool have_the_same_blank_rows(const oar_table *a, const oar_table *b) {
   size_t count = a ? a->blank_rows.count : 0;
   if (count != (b ? b->blank_rows.count : 0)) return false;
   return !count || memcmp(a->blank_rows.items, b->blank_rows.items, count * sizeof(int64_t)) == 0;
@@ -149,7 +149,7 @@ oar_error *oar_dataset_open_tables(oar_dataset *dataset, const oar_program *prog
   bool keeps_blank_rows = sources->keeps_blank_rows || needs_blank_rows(dataset);
   OAR_EACH (column, dataset->columns) {
     if (!column->encoder.sheet) continue;
-    if (keeps_blank_rows) OAR_TRY(oar_sheet_keep_blank_rows(column->encoder.sheet));
+    if (keeps_blank_rows) OAR_TRY(oar_table_keep_blank_rows(column->encoder.sheet));
     OAR_TRY(choose_columns(sources, column));
   }
   return NULL;
@@ -160,7 +160,7 @@ oar_error *oar_dataset_open_tables(oar_dataset *dataset, const oar_program *prog
 oar_error *oar_dataset_read_tables(oar_dataset *dataset, bool **is_dropped) {
   *is_dropped = NULL;
   OAR_EACH (column, dataset->columns) {
-    const oar_sheet *sheet = column->encoder.sheet;
+    const oar_table *sheet = column->encoder.sheet;
     if (!sheet) continue;
     if (!*is_dropped) *is_dropped = OAR_NEW(&dataset->arena, bool, (size_t)sheet->rows);
     if (!*is_dropped) return oar_out_of_memory();

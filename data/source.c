@@ -84,7 +84,7 @@ oar_error *oar_source_open(const char *path, oar_source *source) {
 }
 
 void oar_source_free(oar_source *source) {
-  oar_sheet_free(&source->sheet);
+  oar_table_free(&source->sheet);
   OAR_EACH (mapped, source->mappings) oar_mapping_free(mapped->mapping);
   oar_contents_free(&source->contents);
   oar_arena_free(&source->arena);
@@ -103,7 +103,7 @@ oar_error *oar_source_text(const oar_source *source, oar_span *text) {
   return oar_error_within(error, "%s: not read as text", source->path);
 }
 
-oar_error *oar_source_sheet(oar_source *source, oar_sheet **sheet) {
+oar_error *oar_source_sheet(oar_source *source, oar_table **sheet) {
   *sheet = &source->sheet;
   if (source->sheet.path) return NULL;
   oar_span text = oar_span_of(&source->contents);
@@ -111,5 +111,5 @@ oar_error *oar_source_sheet(oar_source *source, oar_sheet **sheet) {
     return oar_error_within(oar_source_refuse_kind(source), "%s: not a table", source->path);
   }
   OAR_TRY(oar_source_text(source, &text));
-  return oar_sheet_read(source->path, text, &source->sheet);
+  return oar_table_read(source->path, text, &source->sheet);
 }

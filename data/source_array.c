@@ -103,24 +103,24 @@ static oar_error *array_in_npz(oar_source *source, const char *part, const char 
   oar_zip_members members = {0};
   OAR_TRY(oar_zip_list(arena, &source->contents, &members));
   name_list names = {0};
-  oar_table arrays = {0}, by_whole_name = {0};
+  oar_hash_table arrays = {0}, by_whole_name = {0};
   OAR_EACH (member, members) {
-    oar_table_put(arena, &by_whole_name, member->name, member);
+    oar_hash_table_put(arena, &by_whole_name, member->name, member);
     const char *name = array_name(arena, member->name);
     if (!name) continue;
-    if (!oar_table_get(&arrays, name) && !OAR_PUSH(arena, names, name)) break;
-    oar_table_put(arena, &arrays, name, member);
+    if (!oar_hash_table_get(&arrays, name) && !OAR_PUSH(arena, names, name)) break;
+    oar_hash_table_put(arena, &arrays, name, member);
   }
   if (arena->failed) return oar_out_of_memory();
   if (!names.count) return members.count ? oar_source_refuse_kind(source) : no_arrays();
 
   const char *name = part;
-  const oar_zip_member *member = part ? oar_table_get(&by_whole_name, part) : NULL;
-  if (!member || oar_table_get(&arrays, part)) {
+  const oar_zip_member *member = part ? oar_hash_table_get(&by_whole_name, part) : NULL;
+  if (!member || oar_hash_table_get(&arrays, part)) {
     size_t chosen;
     OAR_TRY(choose(source, names, part, input, &chosen));
     name = names.items[chosen];
-    member = oar_table_get(&arrays, name);
+    member = oar_hash_table_get(&arrays, name);
   }
   return oar_error_within(read_member(source, member, array), "%s", name);
 }

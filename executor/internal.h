@@ -56,8 +56,8 @@ struct oar_executor {
   int64_t *global_shapes;
 
   OAR_LIST(const oar_state *) states;
-  oar_table states_by_name;      // To their places in that list.
-  oar_state_contents *contents;  // For each state.
+  oar_hash_table states_by_name;  // To their places in that list.
+  oar_state_contents *contents;   // For each state.
   size_t awaited_count;
   char *learnt;
   const char *split;

@@ -13,7 +13,7 @@ static bool starts_at_zero(const oar_program *program, const oar_state *state) {
 
 static oar_error *find_state(const oar_executor *executor, const char *name, size_t *index) {
   if (!name) return oar_errorf(OAR_ERROR_ARGUMENT, "a state's name is NULL");
-  const oar_state *const *place = oar_table_get(&executor->states_by_name, name);
+  const oar_state *const *place = oar_hash_table_get(&executor->states_by_name, name);
   if (place) {
     *index = (size_t)(place - executor->states.items);
     return NULL;
@@ -26,7 +26,7 @@ static oar_error *find_state(const oar_executor *executor, const char *name, siz
 }
 
 void *oar_state_address(const oar_executor *executor, int replica, const char *name) {
-  const oar_state *const *place = oar_table_get(&executor->states_by_name, name);
+  const oar_state *const *place = oar_hash_table_get(&executor->states_by_name, name);
   return place ? executor->replicas[replica].states[place - executor->states.items] : NULL;
 }
 
@@ -52,7 +52,7 @@ oar_error *oar_executor_require_weights(const oar_executor *executor) {
 }
 
 bool oar_executor_was_given(const oar_executor *executor, const char *name) {
-  const oar_state *const *place = oar_table_get(&executor->states_by_name, name);
+  const oar_state *const *place = oar_hash_table_get(&executor->states_by_name, name);
   return place && executor->contents[place - executor->states.items] == OAR_CONTENTS_GIVEN;
 }
 
@@ -110,7 +110,7 @@ oar_error *oar_states_create(oar_executor *executor) {
     if ((*op)->state) OAR_PUSH(arena, executor->states, (*op)->state);
   }
   OAR_EACH (state, executor->states) {
-    oar_table_put(arena, &executor->states_by_name, (*state)->name, state);
+    oar_hash_table_put(arena, &executor->states_by_name, (*state)->name, state);
   }
   for (int i = 0; i < executor->replica_count; i++) {
     executor->replicas[i].states = OAR_NEW(arena, void *, executor->states.count);

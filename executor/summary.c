@@ -14,8 +14,8 @@ typedef struct {
 
 typedef struct {
   oar_arena arena;
-  oar_table flops;  // By origin.
-  bool *is_listed;  // By op: a parameter, once it has a row.
+  oar_hash_table flops;  // By origin.
+  bool *is_listed;       // By op: a parameter, once it has a row.
   OAR_LIST(row) rows;
 } table;
 
@@ -42,9 +42,9 @@ static double count_flops(const oar_plan *plan, table *t) {
       total += flops;
       const oar_origin *const *origin = t && flops ? origin_of(kernel) : NULL;
       if (!origin) continue;
-      double *share = oar_table_find(&t->flops, origin, sizeof(void *));
+      double *share = oar_hash_table_find(&t->flops, origin, sizeof(void *));
       if (!share) share = OAR_NEW(&t->arena, double, 1);
-      if (share && oar_table_insert(&t->arena, &t->flops, origin, sizeof(void *), share)) {
+      if (share && oar_hash_table_insert(&t->arena, &t->flops, origin, sizeof(void *), share)) {
         *share += flops;
       }
     }
@@ -70,7 +70,7 @@ static void add_parameter(table *t, const oar_op *op, bool is_under_layer) {
 
 // A parameter is listed under the first layer that reads it.
 static void add_layer(table *t, const oar_op *op) {
-  const double *flops = oar_table_find(&t->flops, &op->origin, sizeof(void *));
+  const double *flops = oar_hash_table_find(&t->flops, &op->origin, sizeof(void *));
   row line = {{op->name, op->def->type, result_cell(t, op), "",
                flops ? oar_arena_string(&t->arena, flops_phrase(*flops).text) : ""}};
   OAR_PUSH(&t->arena, t->rows, line);

@@ -9,7 +9,7 @@
 typedef struct {
   oar_arena arena;  // Owns every message.
   Oarlock__Program *program;
-  oar_table lines;  // From a message's address to the line on which it starts.
+  oar_hash_table lines;  // From a message's address to the line on which it starts.
 } oar_document;
 
 // Errors start with "SOURCE:LINE:COLUMN: " for a place in text, and otherwise with "SOURCE: ".

@@ -30,7 +30,7 @@ typedef struct {
 } line_entry;
 
 int oar_document_line(const oar_document *document, const void *message) {
-  const line_entry *entry = oar_table_find(&document->lines, &message, sizeof message);
+  const line_entry *entry = oar_hash_table_find(&document->lines, &message, sizeof message);
   return entry ? entry->line : 0;
 }
 
@@ -41,7 +41,8 @@ static oar_error *create_message(parser *p, const ProtobufCMessageDescriptor *ty
   *message = oar_message_create(arena, type);
   if (!entry || !*message) return oar_out_of_memory();
   *entry = (line_entry){*message, line};
-  bool kept = oar_table_insert(arena, &p->document->lines, &entry->message, sizeof(void *), entry);
+  bool kept =
+      oar_hash_table_insert(arena, &p->document->lines, &entry->message, sizeof(void *), entry);
   return kept ? NULL : oar_out_of_memory();
 }
 

@@ -99,9 +99,9 @@ static oar_error *choose_kept(prediction *p) {
   if (column->settings.window) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "a window has many rows, so no column can be kept");
   }
-  oar_sheet *sheet = column->encoder.sheet;
+  oar_table *sheet = column->encoder.sheet;
   p->table.sheet = sheet;
-  return oar_sheet_choose_all(sheet, p->options.keep, p->options.keep_count, &p->table.kept);
+  return oar_table_choose_all(sheet, p->options.keep, p->options.keep_count, &p->table.kept);
 }
 
 static oar_error *open_data(prediction *p) {

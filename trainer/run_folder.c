@@ -164,7 +164,7 @@ static oar_error *copy_learning_rates(oar_executor *executor, oar_program *progr
 static void mark_pretrained(oar_program *program, const json_t *names) {
   for (size_t i = 0; i < json_array_size(names); i++) {
     const char *name = json_string_value(json_array_get(names, i));
-    oar_value *parameter = name ? oar_table_get(&program->graph->values_by_name, name) : NULL;
+    oar_value *parameter = name ? oar_hash_table_get(&program->graph->values_by_name, name) : NULL;
     if (parameter) oar_set_pretrained(&program->builder, parameter, true);
   }
 }

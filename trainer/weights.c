@@ -21,8 +21,8 @@ typedef struct {
   bool partial;
   char *path;
   oar_safetensors file;
-  oar_table tensors, parameters;  // Of the file and of the model, by name.
-  oar_table used;                 // The tensors that are in a pair.
+  oar_hash_table tensors, parameters;  // Of the file and of the model, by name.
+  oar_hash_table used;                 // The tensors that are in a pair.
   OAR_LIST(pairing) pairs;
   oar_text misfits;  // A line of the report for each parameter that is in no pair.
   oar_text report;
@@ -39,7 +39,7 @@ static const char *dtype_in_file(const oar_named_tensor *entry) {
 static oar_phrase say_absent(const loading *self, const char *name) {
   oar_suggestion near = {name};
   OAR_EACH (entry, self->file.tensors) {
-    if (self->partial || oar_table_get(&self->parameters, entry->name)) continue;
+    if (self->partial || oar_hash_table_get(&self->parameters, entry->name)) continue;
     size_t length = strlen(entry->name);
     if (length > strlen(name) && strcmp(entry->name + length - strlen(name), name) == 0) {
       near.nearest = entry->name;
@@ -61,9 +61,9 @@ static oar_error *skip(loading *self, const char *name, oar_phrase reason) {
 // Of tensors that are tied, safetensors' save_model() stores one. Its metadata then gives the name
 // of that one for each of the others.
 static const oar_named_tensor *find_tensor(const loading *self, const char *name) {
-  const oar_named_tensor *own = oar_table_get(&self->tensors, name);
+  const oar_named_tensor *own = oar_hash_table_get(&self->tensors, name);
   const char *kept = oar_checkpoint_entry(&self->file, name);
-  return own || !kept ? own : oar_table_get(&self->tensors, kept);
+  return own || !kept ? own : oar_hash_table_get(&self->tensors, kept);
 }
 
 // Integers for a floating parameter are likely to be quantized, and so to lack their scale.
@@ -87,7 +87,7 @@ static oar_error *match(loading *self, const oar_state *parameter) {
                            name));
   oar_arena *arena = &self->file.arena;
   bool is_kept = OAR_PUSH(arena, self->pairs, (pairing){parameter, source}) &&
-                 oar_table_put(arena, &self->used, source->name, source);
+                 oar_hash_table_put(arena, &self->used, source->name, source);
   return is_kept ? NULL : oar_out_of_memory();
 }
 
@@ -95,9 +95,10 @@ static oar_error *match_all(loading *self) {
   const oar_graph *graph = oar_executor_program(self->executor)->graph;
   oar_arena *arena = &self->file.arena;
   oar_safetensors_sort_by_name(&self->file);
-  OAR_EACH (entry, self->file.tensors) oar_table_put(arena, &self->tensors, entry->name, entry);
+  OAR_EACH (entry, self->file.tensors)
+    oar_hash_table_put(arena, &self->tensors, entry->name, entry);
   OAR_EACH (op, graph->ops) {
-    if ((*op)->state) oar_table_put(arena, &self->parameters, (*op)->state->name, *op);
+    if ((*op)->state) oar_hash_table_put(arena, &self->parameters, (*op)->state->name, *op);
   }
   if (arena->failed) return oar_out_of_memory();
   OAR_EACH (op, graph->ops) {
@@ -113,11 +114,12 @@ static oar_error *match_all(loading *self) {
 // ---- Tensors that no parameter takes ------------------------------------------------------------
 
 static bool is_left_over(const loading *self, const oar_named_tensor *entry) {
-  return !oar_table_get(&self->parameters, entry->name) && !oar_table_get(&self->used, entry->name);
+  return !oar_hash_table_get(&self->parameters, entry->name) &&
+         !oar_hash_table_get(&self->used, entry->name);
 }
 
 static bool has_scalar(const loading *self, oar_phrase name, oar_dtype dtype) {
-  const oar_named_tensor *entry = oar_table_get(&self->tensors, name.text);
+  const oar_named_tensor *entry = oar_hash_table_get(&self->tensors, name.text);
   return entry && entry->tensor.type.dtype == dtype && !entry->tensor.type.rank;
 }
 

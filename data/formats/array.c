@@ -29,10 +29,10 @@ static oar_error *convert(const oar_stored *stored, oar_dtype dtype, oar_tensor 
 // With nothing learnt from training rows, a table can only give its numbers.
 static oar_error *read_table(oar_source *source, const char *part, oar_dtype dtype,
                              oar_stored *stored) {
-  oar_sheet *sheet;
+  oar_table *sheet;
   OAR_TRY(oar_source_sheet(source, &sheet));
   oar_column_list columns = {0};
-  OAR_TRY(part ? oar_sheet_choose(sheet, part, &columns) : oar_sheet_choose_rest(sheet, &columns));
+  OAR_TRY(part ? oar_table_choose(sheet, part, &columns) : oar_table_choose_rest(sheet, &columns));
   size_t count = columns.count * (size_t)sheet->rows;
   double *numbers = OAR_NEW(&source->arena, double, count);
   int64_t *integers = dtype == OAR_INT64 ? OAR_NEW(&source->arena, int64_t, count) : NULL;
@@ -46,10 +46,10 @@ static oar_error *read_table(oar_source *source, const char *part, oar_dtype dty
   *stored = oar_stored_of_tensor(&tensor);
   *stored = oar_stored_in_columns(stored);
   OAR_EACH (column, columns) {
-    OAR_TRY(oar_sheet_numbers(sheet, *column, NULL, numbers));
+    OAR_TRY(oar_table_numbers(sheet, *column, NULL, numbers));
     for (int64_t row = 0; row < sheet->rows; row++, numbers++) {
-      if (isnan(*numbers)) return oar_sheet_fault(sheet, row, *column, "its number is missing");
-      if (integers) OAR_TRY(oar_sheet_integer(sheet, row, *column, *numbers, integers++));
+      if (isnan(*numbers)) return oar_table_fault(sheet, row, *column, "its number is missing");
+      if (integers) OAR_TRY(oar_table_integer(sheet, row, *column, *numbers, integers++));
     }
   }
   return NULL;

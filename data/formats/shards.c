@@ -5,7 +5,7 @@
 
 typedef struct {
   oar_safetensors *file;
-  oar_table tensors;  // By name.
+  oar_hash_table tensors;  // By name.
 } shard;
 
 // A shard lies in the index's folder, or below it.
@@ -21,7 +21,7 @@ static oar_error *open_shard(oar_safetensors *index, const char *name, shard *op
   opened->file->admits = OAR_ADMIT_ANY_TYPE;
   OAR_TRY(oar_safetensors_read(path, opened->file));
   OAR_EACH (entry, opened->file->tensors)
-    oar_table_put(arena, &opened->tensors, entry->name, entry);
+    oar_hash_table_put(arena, &opened->tensors, entry->name, entry);
   json_t *metadata = opened->file->metadata;
   bool lacks_memory = metadata && json_object_update(index->metadata, metadata) != 0;
   return lacks_memory || arena->failed ? oar_out_of_memory() : NULL;
@@ -29,18 +29,18 @@ static oar_error *open_shard(oar_safetensors *index, const char *name, shard *op
 
 static oar_error *take_tensors(oar_safetensors *index, json_t *map) {
   oar_arena *arena = &index->arena;
-  oar_table shards = {0};
+  oar_hash_table shards = {0};
   for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
     const char *tensor = json_object_iter_key(at);
     const char *name = json_string_value(json_object_iter_value(at));
     if (!name) return oar_errorf(OAR_ERROR_DATA, "it names no file for \"%s\"", tensor);
-    shard *holder = oar_table_get(&shards, name);
+    shard *holder = oar_hash_table_get(&shards, name);
     if (!holder) {
       holder = OAR_NEW(arena, shard, 1);
-      if (!holder || !oar_table_put(arena, &shards, name, holder)) return oar_out_of_memory();
+      if (!holder || !oar_hash_table_put(arena, &shards, name, holder)) return oar_out_of_memory();
       OAR_TRY(open_shard(index, name, holder));
     }
-    const oar_named_tensor *entry = oar_table_get(&holder->tensors, tensor);
+    const oar_named_tensor *entry = oar_hash_table_get(&holder->tensors, tensor);
     if (!entry) return oar_errorf(OAR_ERROR_DATA, "\"%s\" is not in its shard %s", tensor, name);
     if (!OAR_PUSH(arena, index->tensors, *entry)) return oar_out_of_memory();
   }

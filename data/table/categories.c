@@ -46,15 +46,15 @@ static void weigh_gaps(oar_categories *categories, int64_t rows) {
   }
 }
 
-oar_error *oar_count_spellings(oar_sheet *sheet, size_t column, bool are_classes,
+oar_error *oar_count_spellings(oar_table *sheet, size_t column, bool are_classes,
                                oar_categories *categories) {
   bool has_words = false;
   for (int64_t row = 0; row < sheet->rows; row++) {
-    const char *cell = oar_sheet_cell(sheet, row, column);
-    oar_spelling *s = oar_table_get(&categories->by_text, cell);
+    const char *cell = oar_table_cell(sheet, row, column);
+    oar_spelling *s = oar_hash_table_get(&categories->by_text, cell);
     if (!s) {
       s = OAR_NEW(&sheet->arena, oar_spelling, 1);
-      if (!s || !oar_table_put(&sheet->arena, &categories->by_text, cell, s) ||
+      if (!s || !oar_hash_table_put(&sheet->arena, &categories->by_text, cell, s) ||
           !OAR_PUSH(&sheet->arena, categories->spellings, s)) {
         return oar_out_of_memory();
       }
@@ -123,15 +123,15 @@ typedef struct {
 // Gives each spelling's group, or NULL for one that is a gap or has joined another.
 static group **find_groups(oar_arena *arena, const oar_categories *categories, key_function *key) {
   group **groups = OAR_NEW(arena, group *, categories->spellings.count);
-  oar_table by_key = {0};
+  oar_hash_table by_key = {0};
   for (size_t i = 0; groups && i < categories->spellings.count; i++) {
     oar_spelling *s = categories->spellings.items[i];
     if (s->is_missing || s->usual != s) continue;
     const char *shared = key(arena, s->text);
     if (!shared) return NULL;
-    group *g = oar_table_get(&by_key, shared);
+    group *g = oar_hash_table_get(&by_key, shared);
     if (!g) g = OAR_NEW(arena, group, 1);
-    if (!g || !oar_table_put(arena, &by_key, shared, g)) return NULL;
+    if (!g || !oar_hash_table_put(arena, &by_key, shared, g)) return NULL;
     if (!g->usual || s->count > g->usual->count) {
       *g = (group){.usual = s, .rival = g->usual};
     } else if (!g->rival || s->count > g->rival->count) {
@@ -174,7 +174,7 @@ static oar_error *join_strays(oar_arena *arena, oar_categories *categories) {
   return NULL;
 }
 
-oar_error *oar_group_spellings(oar_sheet *sheet, bool are_classes, oar_categories *categories) {
+oar_error *oar_group_spellings(oar_table *sheet, bool are_classes, oar_categories *categories) {
   OAR_TRY(join_equivalents(&sheet->arena, categories, are_classes ? class_key : oar_cell_composed));
   OAR_TRY(join_strays(&sheet->arena, categories));
   oar_name_list *names = &categories->names;
@@ -191,11 +191,11 @@ oar_error *oar_group_spellings(oar_sheet *sheet, bool are_classes, oar_categorie
   return NULL;
 }
 
-oar_error *oar_check_classes_differ(const oar_sheet *sheet, size_t column,
+oar_error *oar_check_classes_differ(const oar_table *sheet, size_t column,
                                     const oar_categories *categories, const char *remedy) {
   const oar_spelling *usual = categories->rivals[0], *rival = categories->rivals[1];
   if (!rival) return NULL;
-  return oar_sheet_fault(sheet, rival->first_row, column,
+  return oar_table_fault(sheet, rival->first_row, column,
                          "\"%s\" (%" PRId64 " row%s) and \"%s\" (%" PRId64
                          ") may be one class or two; spell them alike or, to keep both, %s",
                          rival->text, rival->count, rival->count == 1 ? "" : "s", usual->text,

@@ -64,7 +64,7 @@ static oar_error *find_target(const oar_value *output, const oar_training *train
                               const json_t *learnt, const oar_value **target) {
   const json_t *recorded = json_object_get(json_object_get(learnt, "targets"), output->name);
   const char *name = json_string_value(recorded);
-  *target = name ? oar_table_get(&output->graph->values_by_name, name) : NULL;
+  *target = name ? oar_hash_table_get(&output->graph->values_by_name, name) : NULL;
   return *target ? NULL : oar_find_target(output, training, target);
 }
 

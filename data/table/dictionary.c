@@ -24,24 +24,25 @@ oar_error *oar_dictionary_create(oar_arena *arena, json_t *entry, oar_dictionary
   OAR_EACH (name, d->names) {
     const char *folded = fold(d, *name);
     if (!folded) return oar_out_of_memory();
-    oar_table_put(arena, &d->exact, *name, name);
-    oar_table_put(arena, &d->folded, folded, oar_table_get(&d->folded, folded) ? &none : name);
+    oar_hash_table_put(arena, &d->exact, *name, name);
+    oar_hash_table_put(arena, &d->folded, folded,
+                       oar_hash_table_get(&d->folded, folded) ? &none : name);
   }
   json_t *spellings = json_object_get(entry, "spellings");
   for (void *at = json_object_iter(spellings); at; at = json_object_iter_next(spellings, at)) {
     const char *name = json_string_value(json_object_iter_value(at));
-    const char *const *place = name ? oar_table_get(&d->exact, name) : NULL;
-    oar_table_put(arena, &d->exact, json_object_iter_key(at), place ? place : &none);
+    const char *const *place = name ? oar_hash_table_get(&d->exact, name) : NULL;
+    oar_hash_table_put(arena, &d->exact, json_object_iter_key(at), place ? place : &none);
   }
   return arena->failed ? oar_out_of_memory() : NULL;
 }
 
 int64_t oar_dictionary_find(oar_dictionary *d, const char *cell) {
-  const char *const *place = oar_table_get(&d->exact, cell);
+  const char *const *place = oar_hash_table_get(&d->exact, cell);
   if (!place) {
     const char *folded = fold(d, cell);
-    place = folded ? oar_table_get(&d->folded, folded) : NULL;
-    oar_table_put(d->arena, &d->exact, cell, place ? place : &none);
+    place = folded ? oar_hash_table_get(&d->folded, folded) : NULL;
+    oar_hash_table_put(d->arena, &d->exact, cell, place ? place : &none);
   }
   return place && place != &none ? place - d->names.items : -1;
 }

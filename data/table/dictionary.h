@@ -11,7 +11,7 @@ typedef struct {
   oar_arena *arena;
   bool rounds;
   oar_name_list names;
-  oar_table exact, folded;  // To the name's place in `names`.
+  oar_hash_table exact, folded;  // To the name's place in `names`.
 } oar_dictionary;
 
 // Borrows the strings of `entry`, which data/table/preprocessing.h describes.

@@ -20,7 +20,7 @@ enum { MOST_NUMBERED_CLASSES = 20 };
 typedef struct {
   oar_draft_options options;
   oar_source source;
-  oar_sheet *sheet;
+  oar_table *sheet;
   oar_draft draft;
   oar_text notes;
 } drafter;
@@ -46,10 +46,10 @@ static bool contains(oar_column_list list, size_t wanted) {
 }
 
 static oar_error *profile_column(drafter *d, size_t column, bool as_words, oar_profile *p) {
-  oar_sheet *sheet = d->sheet;
+  oar_table *sheet = d->sheet;
   *p = (oar_profile){.name = sheet->columns[column].name, .is_words = true};
   size_t found;
-  OAR_TRY(oar_sheet_find(sheet, p->name, &found));  // The model will go by the name.
+  OAR_TRY(oar_table_find(sheet, p->name, &found));  // The model will go by the name.
   return as_words ? NULL : oar_profile_column(sheet, column, d->options.decimal_mark, p);
 }
 
@@ -64,7 +64,7 @@ static void note_stray(drafter *d, const oar_profile *p) {
 static oar_error *find_classes(drafter *d, size_t column, bool is_categorical, oar_profile *p) {
   OAR_TRY(oar_count_spellings(d->sheet, column, true, &p->words));
   for (size_t i = 0; i < d->options.missing_word_count; i++) {
-    oar_spelling *stated = oar_table_get(&p->words.by_text, d->options.missing_words[i]);
+    oar_spelling *stated = oar_hash_table_get(&p->words.by_text, d->options.missing_words[i]);
     if (stated) stated->doubt = OAR_DOUBT_NONE;
   }
   if (is_categorical) oar_keep_doubtful_words(&p->words, OAR_DOUBT_COMMON);
@@ -77,7 +77,7 @@ static oar_error *check_classes_are_clear(drafter *d, size_t column, const oar_p
     return oar_check_classes_differ(d->sheet, column, &p->words,
                                     "list the column as --categorical");
   }
-  return oar_sheet_fault(d->sheet, doubtful->first_row, column,
+  return oar_table_fault(d->sheet, doubtful->first_row, column,
                          "\"%s\" is in %" PRId64
                          " row%s, and may be a class or mark a missing value; to keep it, list the "
                          "column as --categorical, or to leave those rows out, give --missing '%s'",
@@ -86,12 +86,12 @@ static oar_error *check_classes_are_clear(drafter *d, size_t column, const oar_p
 }
 
 static oar_error *add_target(drafter *d, size_t column, bool is_alone, bool is_categorical) {
-  oar_sheet *sheet = d->sheet;
+  oar_table *sheet = d->sheet;
   oar_draft_task task = d->options.task;
   if (is_categorical && !task) task = OAR_TASK_CLASSIFY;
   oar_profile p;
   OAR_TRY(profile_column(d, column, is_categorical && task == OAR_TASK_CLASSIFY, &p));
-  if (task == OAR_TASK_REGRESS) p.is_words = oar_sheet_holds_words(sheet, column);
+  if (task == OAR_TASK_REGRESS) p.is_words = oar_table_holds_words(sheet, column);
   bool has_few =
       p.distinct && p.distinct <= MOST_NUMBERED_CLASSES && 2 * p.distinct <= sheet->rows - p.gaps;
   bool classifies = p.is_words || task == OAR_TASK_CLASSIFY || (!task && is_alone && has_few);
@@ -160,20 +160,20 @@ static oar_error *add_feature(drafter *d, size_t column, bool is_categorical) {
 }
 
 static oar_error *survey(drafter *d, const char *part) {
-  oar_sheet *sheet = d->sheet;
+  oar_table *sheet = d->sheet;
   const oar_draft_options *options = &d->options;
   oar_column_list targets = {0}, ignored = {0}, categorical = {0}, features = {0};
-  OAR_TRY(oar_sheet_choose_all(sheet, options->targets, options->target_count, &targets));
-  OAR_TRY(oar_sheet_choose_all(sheet, options->ignored, options->ignored_count, &ignored));
+  OAR_TRY(oar_table_choose_all(sheet, options->targets, options->target_count, &targets));
+  OAR_TRY(oar_table_choose_all(sheet, options->ignored, options->ignored_count, &ignored));
   OAR_TRY(
-      oar_sheet_choose_all(sheet, options->categorical, options->categorical_count, &categorical));
+      oar_table_choose_all(sheet, options->categorical, options->categorical_count, &categorical));
   OAR_EACH (column, ignored) sheet->columns[*column].is_taken = true;
   OAR_EACH (column, targets) {
     sheet->columns[*column].is_taken = true;
     OAR_TRY(add_target(d, *column, targets.count == 1, contains(categorical, *column)));
   }
-  OAR_TRY(part ? oar_sheet_choose(sheet, part, &features)
-               : oar_sheet_choose_rest(sheet, &features));
+  OAR_TRY(part ? oar_table_choose(sheet, part, &features)
+               : oar_table_choose_rest(sheet, &features));
   OAR_EACH (column, features) {
     if (sheet->columns[*column].is_taken) continue;
     OAR_TRY(add_feature(d, *column, contains(categorical, *column)));

@@ -10,18 +10,18 @@ static bool is_digits(const char *cell) { return !cell[strspn(cell, "0123456789"
 
 // Whole numbers are names if different digits read as one number, as "01234" and "1234" do, and
 // long ones that differ only at the end.
-static oar_error *count_whole_numbers(oar_sheet *sheet, size_t column, const double *numbers,
+static oar_error *count_whole_numbers(oar_table *sheet, size_t column, const double *numbers,
                                       oar_profile *p) {
-  oar_table first_cells = {0};
+  oar_hash_table first_cells = {0};
   bool are_names = false;
   for (int64_t row = 0; row < sheet->rows; row++) {
     if (isnan(numbers[row])) continue;
-    const char *cell = oar_sheet_cell(sheet, row, column);
-    const char *first = oar_table_find(&first_cells, &numbers[row], sizeof *numbers);
+    const char *cell = oar_table_cell(sheet, row, column);
+    const char *first = oar_hash_table_find(&first_cells, &numbers[row], sizeof *numbers);
     if (first) {
       are_names |= strcmp(first, cell) != 0 && is_digits(first) && is_digits(cell);
-    } else if (!oar_table_insert(&sheet->arena, &first_cells, &numbers[row], sizeof *numbers,
-                                 cell)) {
+    } else if (!oar_hash_table_insert(&sheet->arena, &first_cells, &numbers[row], sizeof *numbers,
+                                      cell)) {
       return oar_out_of_memory();
     }
   }
@@ -30,14 +30,14 @@ static oar_error *count_whole_numbers(oar_sheet *sheet, size_t column, const dou
   return NULL;
 }
 
-oar_error *oar_profile_column(oar_sheet *sheet, size_t column, const char *decimal_mark,
+oar_error *oar_profile_column(oar_table *sheet, size_t column, const char *decimal_mark,
                               oar_profile *p) {
   *p = (oar_profile){.name = sheet->columns[column].name,
-                     .is_words = oar_sheet_holds_words(sheet, column)};
+                     .is_words = oar_table_holds_words(sheet, column)};
   if (p->is_words) return NULL;
   double *numbers = OAR_NEW(&sheet->arena, double, (size_t)sheet->rows);
   if (!numbers) return oar_out_of_memory();
-  OAR_TRY(oar_sheet_numbers(sheet, column, decimal_mark, numbers));
+  OAR_TRY(oar_table_numbers(sheet, column, decimal_mark, numbers));
   bool is_whole = true;
   p->counts_rows = sheet->rows > 2 && (numbers[0] == 0 || numbers[0] == 1);
   for (int64_t row = 0; row < sheet->rows; row++) {
@@ -48,7 +48,7 @@ oar_error *oar_profile_column(oar_sheet *sheet, size_t column, const char *decim
   return is_whole ? count_whole_numbers(sheet, column, numbers, p) : NULL;
 }
 
-oar_error *oar_profile_words(oar_sheet *sheet, bool are_classes, oar_profile *p) {
+oar_error *oar_profile_words(oar_table *sheet, bool are_classes, oar_profile *p) {
   OAR_TRY(oar_group_spellings(sheet, are_classes, &p->words));
   p->distinct = (int64_t)p->words.names.count;
   p->gaps = p->words.gaps;
@@ -69,12 +69,12 @@ static bool are_amounts(const oar_name_list *words) {
   return words->count > OAR_PROFILE_FEW && strcmp(unit.text, "0") != 0;
 }
 
-oar_error *oar_profile_check_no_unit(const oar_sheet *sheet, size_t column, const oar_profile *p) {
+oar_error *oar_profile_check_no_unit(const oar_table *sheet, size_t column, const oar_profile *p) {
   if (!are_amounts(&p->words.names)) return NULL;
   int64_t row = 0;
-  while (oar_cell_is_missing_word(oar_sheet_cell(sheet, row, column))) row++;
-  return oar_sheet_fault(sheet, row, column, "\"%s\" has a unit; save the column as plain numbers",
-                         oar_sheet_cell(sheet, row, column));
+  while (oar_cell_is_missing_word(oar_table_cell(sheet, row, column))) row++;
+  return oar_table_fault(sheet, row, column, "\"%s\" has a unit; save the column as plain numbers",
+                         oar_table_cell(sheet, row, column));
 }
 
 static bool are_dates(const oar_name_list *words) {
@@ -94,7 +94,7 @@ static bool is_called_id(const char *name) {
   return name[length - 2] == 'I' && name[length - 3] >= 'a';
 }
 
-const char *oar_profile_uselessness(const oar_sheet *sheet, const oar_profile *p) {
+const char *oar_profile_uselessness(const oar_table *sheet, const oar_profile *p) {
   int64_t distinct = p->distinct, filled = sheet->rows - p->gaps;
   if (!filled) return "it is empty";
   if (distinct == 1 && !p->gaps) return "it is the same in every row";

@@ -12,8 +12,8 @@
 
 static bool is_missing(const oar_encoder *encoder, const oar_field *field, int64_t row) {
   if (field->numbers) return isnan(field->numbers[row]);
-  const char *cell = oar_sheet_cell(encoder->sheet, row, field->column);
-  return oar_table_get(&field->missing_words, cell);
+  const char *cell = oar_table_cell(encoder->sheet, row, field->column);
+  return oar_hash_table_get(&field->missing_words, cell);
 }
 
 static bool can_fill(const oar_encoder *encoder, const oar_field *field) {
@@ -21,36 +21,36 @@ static bool can_fill(const oar_encoder *encoder, const oar_field *field) {
 }
 
 static oar_error *refuse_gap(const oar_encoder *encoder, const oar_field *field, int64_t row) {
-  const char *cell = oar_sheet_cell(encoder->sheet, row, field->column);
+  const char *cell = oar_table_cell(encoder->sheet, row, field->column);
   oar_phrase what =
       *cell ? oar_phrasef("\"%s\" marks a missing value", cell) : oar_phrasef("it is blank");
   bool fills = can_fill(encoder, field), drops = !encoder->settings->window;
   if (!fills && !drops) {
-    return oar_sheet_fault(encoder->sheet, row, field->column, "%s; fill it in", what.text);
+    return oar_table_fault(encoder->sheet, row, field->column, "%s; fill it in", what.text);
   }
-  return oar_sheet_fault(encoder->sheet, row, field->column,
+  return oar_table_fault(encoder->sheet, row, field->column,
                          "%s; fill it in, or give the data of input \"%s\" %s%s%s", what.text,
                          encoder->settings->input, fills ? "`missing: FILL_MEAN`" : "",
                          fills && drops ? " or " : "", drops ? "`missing: DROP_ROW`" : "");
 }
 
 static oar_error *read_numbers(const oar_encoder *encoder, oar_field *field) {
-  oar_sheet *sheet = encoder->sheet;
+  oar_table *sheet = encoder->sheet;
   field->numbers = OAR_NEW(&sheet->arena, double, (size_t)sheet->rows);
   if (!field->numbers) return oar_out_of_memory();
-  return oar_sheet_numbers(sheet, field->column, encoder->settings->decimal_mark, field->numbers);
+  return oar_table_numbers(sheet, field->column, encoder->settings->decimal_mark, field->numbers);
 }
 
 // A feature loses nothing by a category too many, so doubt makes one. A target's classes are what
 // the user gets back, so doubt about them is for the user to settle.
 static oar_error *read_words(const oar_encoder *encoder, oar_field *field) {
-  oar_sheet *sheet = encoder->sheet;
+  oar_table *sheet = encoder->sheet;
   const oar_data_file *settings = encoder->settings;
   oar_categories *words = &field->words;
   bool are_classes = encoder->is_target || settings->class_count;
   OAR_TRY(oar_count_spellings(sheet, field->column, are_classes, words));
   for (size_t i = 0; i < settings->class_count; i++) {
-    oar_spelling *listed = oar_table_get(&words->by_text, settings->classes[i]);
+    oar_spelling *listed = oar_hash_table_get(&words->by_text, settings->classes[i]);
     if (listed) listed->is_missing = false;
   }
   if (settings->class_count) return NULL;
@@ -61,7 +61,7 @@ static oar_error *read_words(const oar_encoder *encoder, oar_field *field) {
   }
   const oar_spelling *doubtful = oar_find_doubtful_word(words, OAR_DOUBT_CODE);
   if (doubtful) {
-    return oar_sheet_fault(sheet, doubtful->first_row, field->column,
+    return oar_table_fault(sheet, doubtful->first_row, field->column,
                            "\"%s\" marks a missing value, but here it may be a class; list the "
                            "classes, with or without it, as `class_name`",
                            doubtful->text);
@@ -74,16 +74,16 @@ static oar_error *gather_missing_words(oar_arena *arena, oar_field *field) {
   const json_t *learnt = json_object_get(field->learnt, "missing_words");
   for (size_t i = 0; i < json_array_size(learnt); i++) {
     const char *word = json_string_value(json_array_get(learnt, i));
-    if (word) oar_table_put(arena, &field->missing_words, word, word);
+    if (word) oar_hash_table_put(arena, &field->missing_words, word, word);
   }
   OAR_EACH (s, field->words.spellings) {
-    if ((*s)->is_missing) oar_table_put(arena, &field->missing_words, (*s)->text, *s);
+    if ((*s)->is_missing) oar_hash_table_put(arena, &field->missing_words, (*s)->text, *s);
   }
   return arena->failed ? oar_out_of_memory() : NULL;
 }
 
 oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped) {
-  const oar_sheet *sheet = encoder->sheet;
+  const oar_table *sheet = encoder->sheet;
   OAR_EACH (field, encoder->fields) {
     if (field->kind == OAR_FIELD_NUMBER) {
       OAR_TRY(read_numbers(encoder, field));
@@ -97,7 +97,7 @@ oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped) {
     bool drops = policy == OAR_MISSING_DROP_ROW && !encoder->settings->window;
     for (int64_t row = 0; row < sheet->rows; row++) {
       if (!is_missing(encoder, field, row)) continue;
-      bool is_excused = encoder->drops_blank_rows && oar_sheet_row_is_blank(sheet, row);
+      bool is_excused = encoder->drops_blank_rows && oar_table_row_is_blank(sheet, row);
       if (!drops && !is_excused) return refuse_gap(encoder, field, row);
       is_dropped[row] = true;
     }
@@ -126,14 +126,14 @@ static oar_error *store(const writer *w, int64_t row, int64_t index, double numb
   bool fits = oar_is_floating(dtype) ? isfinite(oar_load_float(dtype, w->encoded->data, at))
                                      : oar_dtype_holds(dtype, number);
   if (fits) return NULL;
-  return oar_sheet_fault(w->encoder->sheet, row, w->field->column,
+  return oar_table_fault(w->encoder->sheet, row, w->field->column,
                          "input \"%s\" is %s, which cannot hold %s", w->encoder->settings->input,
                          oar_dtype_name(dtype), oar_number(number).text);
 }
 
 static oar_error *store_long_integer(const writer *w, int64_t row, double number) {
   int64_t *integer = (int64_t *)w->encoded->data + place_of(w, row);
-  return oar_sheet_integer(w->encoder->sheet, row, w->field->column, number, integer);
+  return oar_table_integer(w->encoder->sheet, row, w->field->column, number, integer);
 }
 
 static oar_error *encode_numbers(const writer *w) {
@@ -152,9 +152,9 @@ static oar_error *encode_numbers(const writer *w) {
 }
 
 static oar_error *refuse_class(const writer *w, const oar_dictionary *d, int64_t row) {
-  oar_suggestion suggestion = {.name = oar_sheet_cell(w->encoder->sheet, row, w->field->column)};
+  oar_suggestion suggestion = {.name = oar_table_cell(w->encoder->sheet, row, w->field->column)};
   OAR_EACH (name, d->names) oar_suggestion_consider(&suggestion, *name);
-  return oar_sheet_fault(
+  return oar_table_fault(
       w->encoder->sheet, row, w->field->column, "\"%s\" is none of the %zu classes %s%s",
       suggestion.name, d->names.count,
       w->encoder->settings->class_count ? "that the model lists" : "in the training rows",
@@ -162,12 +162,12 @@ static oar_error *refuse_class(const writer *w, const oar_dictionary *d, int64_t
 }
 
 static oar_error *encode_names(const writer *w, oar_text *notes) {
-  oar_sheet *sheet = w->encoder->sheet;
+  oar_table *sheet = w->encoder->sheet;
   oar_dictionary d;
   OAR_TRY(oar_dictionary_create(&sheet->arena, w->field->learnt, &d));
   int64_t unknown = 0, example = 0;
   for (int64_t row = 0; row < sheet->rows; row++) {
-    const char *cell = oar_sheet_cell(sheet, row, w->field->column);
+    const char *cell = oar_table_cell(sheet, row, w->field->column);
     if (w->is_dropped[row] || is_missing(w->encoder, w->field, row)) continue;
     int64_t index = oar_dictionary_find(&d, cell);
     if (sheet->arena.failed) return oar_out_of_memory();
@@ -180,10 +180,10 @@ static oar_error *encode_names(const writer *w, oar_text *notes) {
     }
   }
   if (!unknown) return NULL;
-  oar_error *note = oar_sheet_fault(
+  oar_error *note = oar_table_fault(
       sheet, example, w->field->column,
       "training saw no \"%s\", so it counts as none of the categories (%" PRId64 " such cell%s)",
-      oar_sheet_cell(sheet, example, w->field->column), unknown, unknown == 1 ? "" : "s");
+      oar_table_cell(sheet, example, w->field->column), unknown, unknown == 1 ? "" : "s");
   oar_text_printf(notes, "%s\n", oar_error_message(note));
   oar_error_free(note);
   return NULL;
@@ -203,7 +203,7 @@ static oar_error *settle_width(const oar_encoder *encoder, int64_t input_width, 
   }
   if (has_one_hot && *width < input_width) *width = input_width;
   if (input_width < 0 || *width == input_width) return NULL;
-  const oar_sheet_column *columns = encoder->sheet->columns;
+  const oar_table_column *columns = encoder->sheet->columns;
   const oar_field *first = encoder->fields.items, *last = first + encoder->fields.count - 1;
   return oar_errorf(OAR_ERROR_DATA,
                     "%s: input \"%s\" takes %" PRId64 " numbers a row, but gets %" PRId64

@@ -17,13 +17,13 @@ typedef struct {
   json_t *learnt;   // Its entry, borrowed. NULL until something has been.
   double *numbers;  // For each row, if that is its kind.
   // Of any other kind:
-  oar_categories words;     // If they are to be learnt.
-  oar_table missing_words;  // A set.
+  oar_categories words;          // If they are to be learnt.
+  oar_hash_table missing_words;  // A set.
 } oar_field;
 
 // The caller sets all but `fields`. The functions are called in order, and use the sheet's memory.
 typedef struct {
-  oar_sheet *sheet;
+  oar_table *sheet;
   const oar_data_file *settings;
   oar_dtype dtype;
   bool is_target;

@@ -17,7 +17,7 @@ typedef struct {
   bool *is_chosen, *is_categorical;  // For each of the sheet's.
 } choice;
 
-static oar_error *make_choice(oar_sheet *sheet, oar_column_list columns,
+static oar_error *make_choice(oar_table *sheet, oar_column_list columns,
                               oar_column_list categorical, choice *c) {
   *c = (choice){columns, OAR_NEW(&sheet->arena, bool, sheet->width),
                 OAR_NEW(&sheet->arena, bool, sheet->width)};
@@ -41,7 +41,7 @@ static bool goes_by_name(const oar_encoder *encoder, const choice *c) {
   bool has_a_word = false;
   for (size_t i = 0; i < c->columns.count; i++) {
     size_t column = 0;
-    oar_error *error = oar_sheet_find(encoder->sheet, learnt_name(encoder, i), &column);
+    oar_error *error = oar_table_find(encoder->sheet, learnt_name(encoder, i), &column);
     bool is_chosen = !error && c->is_chosen[column];
     oar_error_free(error);
     if (!is_chosen) return false;
@@ -51,9 +51,9 @@ static bool goes_by_name(const oar_encoder *encoder, const choice *c) {
 }
 
 // A folded name may lead two of training's columns, such as "x" and "X", to one of this table's.
-static oar_error *find_learnt(oar_sheet *sheet, const char *name, size_t *index) {
-  OAR_TRY(oar_sheet_find(sheet, name, index));
-  oar_sheet_column *column = &sheet->columns[*index];
+static oar_error *find_learnt(oar_table *sheet, const char *name, size_t *index) {
+  OAR_TRY(oar_table_find(sheet, name, index));
+  oar_table_column *column = &sheet->columns[*index];
   if (column->learnt_name && strcmp(column->learnt_name, name) != 0) {
     return oar_errorf(OAR_ERROR_DATA, "%s: has one column \"%s\", but needs both \"%s\" and \"%s\"",
                       sheet->path, column->name, column->learnt_name, name);
@@ -63,7 +63,7 @@ static oar_error *find_learnt(oar_sheet *sheet, const char *name, size_t *index)
 }
 
 static oar_error *add_learnt_fields(oar_encoder *encoder, const choice *c) {
-  oar_sheet *sheet = encoder->sheet;
+  oar_table *sheet = encoder->sheet;
   size_t count = json_array_size(encoder->learnt);
   if (!count) return damaged(encoder);
   for (size_t i = 0; i < count; i++) {
@@ -96,7 +96,7 @@ static oar_field_kind kind_of(const oar_encoder *encoder, const choice *c, size_
   if (oar_is_floating(encoder->dtype)) {
     return c->is_categorical[column] ? OAR_FIELD_ONE_HOT : OAR_FIELD_NUMBER;
   }
-  bool is_words = c->is_categorical[column] || oar_sheet_holds_words(encoder->sheet, column);
+  bool is_words = c->is_categorical[column] || oar_table_holds_words(encoder->sheet, column);
   return is_words ? OAR_FIELD_INDEX : OAR_FIELD_NUMBER;
 }
 
@@ -113,12 +113,12 @@ static oar_error *add_fields(oar_encoder *encoder, oar_column_list columns,
 }
 
 oar_error *oar_encoder_choose(oar_encoder *encoder, const char *part) {
-  oar_sheet *sheet = encoder->sheet;
+  oar_table *sheet = encoder->sheet;
   const oar_data_file *settings = encoder->settings;
   oar_column_list columns = {0}, categorical = {0};
-  OAR_TRY(part ? oar_sheet_choose(sheet, part, &columns)
-               : oar_sheet_choose_all(sheet, settings->columns, settings->column_count, &columns));
-  OAR_TRY(oar_sheet_choose_all(sheet, settings->categorical, settings->categorical_count,
+  OAR_TRY(part ? oar_table_choose(sheet, part, &columns)
+               : oar_table_choose_all(sheet, settings->columns, settings->column_count, &columns));
+  OAR_TRY(oar_table_choose_all(sheet, settings->categorical, settings->categorical_count,
                                &categorical));
   return add_fields(encoder, columns, categorical);
 }
@@ -126,8 +126,8 @@ oar_error *oar_encoder_choose(oar_encoder *encoder, const char *part) {
 oar_error *oar_encoder_choose_rest(oar_encoder *encoder) {
   if (encoder->fields.count) return NULL;
   oar_column_list rest = {0};
-  OAR_TRY(encoder->settings->window ? oar_sheet_choose(encoder->sheet, "..", &rest)
-                                    : oar_sheet_choose_rest(encoder->sheet, &rest));
+  OAR_TRY(encoder->settings->window ? oar_table_choose(encoder->sheet, "..", &rest)
+                                    : oar_table_choose_rest(encoder->sheet, &rest));
   if (rest.count) return add_fields(encoder, rest, (oar_column_list){0});
   return oar_errorf(OAR_ERROR_DATA,
                     "%s: no column is left for input \"%s\"; choose some, as in %s:NAME,NAME",

@@ -20,15 +20,15 @@ static oar_error *append(json_t *list, const char *word) {
 
 // The column's categories that `rows` hold, as a set and in order.
 static oar_error *find_seen(const oar_encoder *encoder, const oar_field *field,
-                            const oar_selection *rows, oar_table *seen, oar_name_list *names) {
-  oar_sheet *sheet = encoder->sheet;
+                            const oar_selection *rows, oar_hash_table *seen, oar_name_list *names) {
+  oar_table *sheet = encoder->sheet;
   for (int64_t i = 0; i < rows->count; i++) {
-    const char *cell = oar_sheet_cell(sheet, oar_selection_row(rows, i), field->column);
-    const oar_spelling *s = oar_table_get(&field->words.by_text, cell);
-    if (!oar_table_put(&sheet->arena, seen, s->usual->text, s)) return oar_out_of_memory();
+    const char *cell = oar_table_cell(sheet, oar_selection_row(rows, i), field->column);
+    const oar_spelling *s = oar_hash_table_get(&field->words.by_text, cell);
+    if (!oar_hash_table_put(&sheet->arena, seen, s->usual->text, s)) return oar_out_of_memory();
   }
   OAR_EACH (name, field->words.names) {
-    if (!oar_table_get(seen, *name)) continue;
+    if (!oar_hash_table_get(seen, *name)) continue;
     if (!OAR_PUSH(&sheet->arena, *names, *name)) return oar_out_of_memory();
   }
   return NULL;
@@ -36,13 +36,13 @@ static oar_error *find_seen(const oar_encoder *encoder, const oar_field *field,
 
 // Those that joined another are kept, and so are those of other categories that would fold to one.
 static oar_error *learn_spellings(const oar_encoder *encoder, const oar_field *field,
-                                  const oar_table *seen, json_t *spellings) {
+                                  const oar_hash_table *seen, json_t *spellings) {
   oar_dictionary dictionary;
   OAR_TRY(oar_dictionary_create(&encoder->sheet->arena, field->learnt, &dictionary));
   OAR_EACH (item, field->words.spellings) {
     const oar_spelling *s = *item;
     if (s->is_missing) continue;
-    if (!oar_table_get(seen, s->usual->text)) {
+    if (!oar_hash_table_get(seen, s->usual->text)) {
       if (oar_dictionary_find(&dictionary, s->text) < 0) continue;
       OAR_TRY(oar_learnt_set(spellings, s->text, json_null()));
     } else if (s->usual != s) {
@@ -56,7 +56,7 @@ static oar_error *learn_missing_words(const oar_field *field, const oar_name_lis
   json_t *list = json_array();
   OAR_TRY(oar_learnt_set(field->learnt, "missing_words", list));
   for (const char *const *word = oar_missing_words; *word; word++) {
-    bool is_in_column = oar_table_get(&field->words.by_text, *word);
+    bool is_in_column = oar_hash_table_get(&field->words.by_text, *word);
     if (!is_in_column && !oar_name_list_has(names, *word)) OAR_TRY(append(list, *word));
   }
   OAR_EACH (s, field->words.spellings) {
@@ -72,7 +72,7 @@ static oar_error *learn_words(const oar_encoder *encoder, const oar_field *field
   if (!names.count && !rows) {
     return refuse_column(encoder, field, "holds words, but the model was trained on numbers");
   }
-  oar_table seen = {0};
+  oar_hash_table seen = {0};
   if (!names.count) {
     names = (oar_name_list){0};
     OAR_TRY(find_seen(encoder, field, rows, &seen, &names));
@@ -93,7 +93,7 @@ static oar_error *learn_numbers(const oar_encoder *encoder, const oar_field *fie
                                 const oar_selection *rows) {
   if (!rows) return NULL;
   const oar_data_file *settings = encoder->settings;
-  char mark = oar_sheet_decimal_mark(encoder->sheet, field->column, settings->decimal_mark);
+  char mark = oar_table_decimal_mark(encoder->sheet, field->column, settings->decimal_mark);
   if (mark) OAR_TRY(oar_learnt_set(field->learnt, "decimal_mark", json_stringn(&mark, 1)));
   if (!settings->standardize && settings->missing != OAR_MISSING_FILL_MEAN) return NULL;
   double count = 0, mean = 0, squares = 0;  // By Welford's method, which does not cancel.
@@ -117,7 +117,7 @@ oar_error *oar_encoder_learn(oar_encoder *encoder, const oar_selection *rows, js
     // Later tables are searched for this name, so it must be this column's alone.
     const char *name = encoder->sheet->columns[field->column].name;
     size_t found;
-    if (*name) OAR_TRY(oar_sheet_find(encoder->sheet, name, &found));
+    if (*name) OAR_TRY(oar_table_find(encoder->sheet, name, &found));
     field->learnt = json_pack("{ss}", "name", name);
     if (json_array_append_new(learnt, field->learnt) != 0) return oar_out_of_memory();
     OAR_TRY(field->numbers ? learn_numbers(encoder, field, rows)

@@ -98,7 +98,7 @@ static void put_class(line *l, int64_t column, int64_t index, double probability
 void oar_predictions_write_row(const oar_predictions *table, FILE *stream, int64_t row,
                                const double *values, const void *result) {
   line l = {table, stream};
-  OAR_EACH (column, table->kept) put(&l, oar_sheet_cell(table->sheet, row, *column));
+  OAR_EACH (column, table->kept) put(&l, oar_table_cell(table->sheet, row, *column));
   oar_meaning meaning = table->decoder.meaning;
   int64_t best = 0;
   for (int64_t i = 0; i < table->width; i++) {

@@ -13,7 +13,7 @@ typedef struct {
   bool has_probabilities, is_on_a_terminal;
   int64_t width;    // Of a row of the output.
   oar_dtype dtype;  // Which says how many digits mean something.
-  const oar_sheet *sheet;
+  const oar_table *sheet;
   oar_column_list kept;
 } oar_predictions;
 

@@ -8,7 +8,7 @@
 
 enum { MOST_TITLES = 50 };
 
-static const oar_sheet_column ambiguous;  // What a name stands for that several columns have.
+static const oar_table_column ambiguous;  // What a name stands for that several columns have.
 
 // ---- Finding the header -------------------------------------------------------------------------
 
@@ -68,16 +68,17 @@ static record_role role_of(const oar_records *records, size_t index) {
   return numbers > 1 && counts_up(records, index) ? EITHER : ROW;
 }
 
-static void index_name(oar_sheet *sheet, oar_table *table, const char *name,
-                       const oar_sheet_column *column) {
+static void index_name(oar_table *sheet, oar_hash_table *table, const char *name,
+                       const oar_table_column *column) {
   if (!name) return;
-  oar_table_put(&sheet->arena, table, name, oar_table_get(table, name) ? &ambiguous : column);
+  oar_hash_table_put(&sheet->arena, table, name,
+                     oar_hash_table_get(table, name) ? &ambiguous : column);
 }
 
-static oar_error *name_columns(oar_sheet *sheet, size_t record, bool is_header) {
-  sheet->columns = OAR_NEW(&sheet->arena, oar_sheet_column, sheet->width);
+static oar_error *name_columns(oar_table *sheet, size_t record, bool is_header) {
+  sheet->columns = OAR_NEW(&sheet->arena, oar_table_column, sheet->width);
   for (size_t i = 0; i < sheet->width && !sheet->arena.failed; i++) {
-    oar_sheet_column *column = &sheet->columns[i];
+    oar_table_column *column = &sheet->columns[i];
     column->name = is_header ? oar_record_cell(&sheet->records, record, i)
                              : oar_arena_printf(&sheet->arena, "%zu", i + 1);
     if (!column->name || !*column->name) continue;
@@ -139,12 +140,12 @@ static oar_error *check_header_stands_once(const oar_records *records, size_t he
 
 // ---- Blank rows ---------------------------------------------------------------------------------
 
-static oar_error *find_blank_rows(oar_sheet *sheet) {
+static oar_error *find_blank_rows(oar_table *sheet) {
   size_t first_line = (sheet->header ? sheet->header : sheet->first_row)->line;
   int64_t before = 0;
   for (size_t i = 0; i < sheet->records.blank_count; i++) {
     size_t line = oar_blank_record_at(&sheet->records, i)->line;
-    while (before < sheet->rows && oar_sheet_line(sheet, before) < line) before++;
+    while (before < sheet->rows && oar_table_line(sheet, before) < line) before++;
     if (line < first_line) {
       sheet->first_blank_record++;
     } else if (before < sheet->rows && !OAR_PUSH(&sheet->arena, sheet->blank_rows, before)) {
@@ -154,7 +155,7 @@ static oar_error *find_blank_rows(oar_sheet *sheet) {
   return NULL;
 }
 
-oar_error *oar_sheet_keep_blank_rows(oar_sheet *sheet) {
+oar_error *oar_table_keep_blank_rows(oar_table *sheet) {
   size_t blanks = sheet->blank_rows.count;
   if (!blanks) return NULL;
   oar_record *all = OAR_NEW(&sheet->arena, oar_record, (size_t)sheet->rows + blanks), *next = all;
@@ -174,7 +175,7 @@ oar_error *oar_sheet_keep_blank_rows(oar_sheet *sheet) {
 
 // ---- Reading ------------------------------------------------------------------------------------
 
-static oar_error *lay_out(oar_sheet *sheet) {
+static oar_error *lay_out(oar_table *sheet) {
   const oar_records *records = &sheet->records;
   if (!records->count) return oar_errorf(OAR_ERROR_DATA, "the table is empty");
   size_t votes, width = oar_records_usual_width(records, &votes), first = 0;
@@ -212,36 +213,36 @@ static oar_error *lay_out(oar_sheet *sheet) {
   return name_columns(sheet, first, role != ROW);
 }
 
-oar_error *oar_sheet_read(const char *path, oar_span text, oar_sheet *sheet) {
+oar_error *oar_table_read(const char *path, oar_span text, oar_table *sheet) {
   sheet->path = path;
   oar_error *error = oar_records_read(text, sheet->expects_decimal_commas, &sheet->records);
   return oar_error_within(error ? error : lay_out(sheet), "%s", path);
 }
 
-void oar_sheet_free(oar_sheet *sheet) {
+void oar_table_free(oar_table *sheet) {
   oar_records_free(&sheet->records);
   oar_arena_free(&sheet->arena);
 }
 
-oar_error *oar_sheet_fault(const oar_sheet *sheet, int64_t row, size_t column, const char *format,
+oar_error *oar_table_fault(const oar_table *sheet, int64_t row, size_t column, const char *format,
                            ...) {
   va_list arguments;
   va_start(arguments, format);
   oar_error *error = oar_verrorf(OAR_ERROR_DATA, format, arguments);
   va_end(arguments);
   return oar_error_within(error, "%s: line %zu, column %zu (\"%s\")", sheet->path,
-                          oar_sheet_line(sheet, row), column + 1, sheet->columns[column].name);
+                          oar_table_line(sheet, row), column + 1, sheet->columns[column].name);
 }
 
 // ---- Choosing columns ---------------------------------------------------------------------------
 
-static const oar_sheet_column *named(oar_sheet *sheet, const char *name) {
-  const oar_sheet_column *column = oar_table_get(&sheet->by_name, name);
+static const oar_table_column *named(oar_table *sheet, const char *name) {
+  const oar_table_column *column = oar_hash_table_get(&sheet->by_name, name);
   const char *folded = column ? NULL : oar_cell_folded(&sheet->arena, name);
-  return folded ? oar_table_get(&sheet->by_folded_name, folded) : column;
+  return folded ? oar_hash_table_get(&sheet->by_folded_name, folded) : column;
 }
 
-static oar_error *no_such_column(const oar_sheet *sheet, const char *name) {
+static oar_error *no_such_column(const oar_table *sheet, const char *name) {
   oar_suggestion suggestion = {.name = name};
   oar_phrase all = {""};
   for (size_t i = 0; i < sheet->width; i++) {
@@ -254,8 +255,8 @@ static oar_error *no_such_column(const oar_sheet *sheet, const char *name) {
                     all.text, oar_suggestion_phrase(&suggestion).text);
 }
 
-oar_error *oar_sheet_find(oar_sheet *sheet, const char *name, size_t *column) {
-  const oar_sheet_column *found = named(sheet, name);
+oar_error *oar_table_find(oar_table *sheet, const char *name, size_t *column) {
+  const oar_table_column *found = named(sheet, name);
   if (sheet->arena.failed) return oar_out_of_memory();
   if (!found) return no_such_column(sheet, name);
   if (found == &ambiguous) {
@@ -266,7 +267,7 @@ oar_error *oar_sheet_find(oar_sheet *sheet, const char *name, size_t *column) {
   return NULL;
 }
 
-static oar_error *check_header_is_certain(const oar_sheet *sheet) {
+static oar_error *check_header_is_certain(const oar_table *sheet) {
   if (!sheet->header_may_be_a_row) return NULL;
   return oar_errorf(OAR_ERROR_DATA,
                     "%s: line %zu may be a header or a row; choose its columns by name, or put a "
@@ -274,10 +275,10 @@ static oar_error *check_header_is_certain(const oar_sheet *sheet) {
                     sheet->path, sheet->header->line);
 }
 
-static oar_error *find_name_or_number(oar_sheet *sheet, const char *word, size_t *column) {
+static oar_error *find_name_or_number(oar_table *sheet, const char *word, size_t *column) {
   size_t number = strspn(word, "0123456789") == strlen(word) ? strtoul(word, NULL, 10) : 0;
   if (named(sheet, word) || number < 1 || number > sheet->width) {
-    OAR_TRY(oar_sheet_find(sheet, word, column));
+    OAR_TRY(oar_table_find(sheet, word, column));
     // In a line such as 0,1,2 a number is no proof of a name.
     return number && number <= sheet->width ? check_header_is_certain(sheet) : NULL;
   }
@@ -286,7 +287,7 @@ static oar_error *find_name_or_number(oar_sheet *sheet, const char *word, size_t
 }
 
 // May write to `item`.
-static oar_error *choose_item(oar_sheet *sheet, char *item, oar_column_list *chosen) {
+static oar_error *choose_item(oar_table *sheet, char *item, oar_column_list *chosen) {
   size_t first = 0, last = sheet->width - 1;
   char *dots = named(sheet, item) ? NULL : strstr(item, "..");
   if (dots) *dots = '\0';
@@ -305,10 +306,11 @@ static oar_error *choose_item(oar_sheet *sheet, char *item, oar_column_list *cho
   return NULL;
 }
 
-oar_error *oar_sheet_choose(oar_sheet *sheet, const char *choice, oar_column_list *chosen) {
+oar_error *oar_table_choose(oar_table *sheet, const char *choice, oar_column_list *chosen) {
   char *rest = oar_arena_string(&sheet->arena, choice);
   if (!rest) return oar_out_of_memory();
-  if (oar_table_get(&sheet->by_name, rest) || (!oar_cell_is_number(rest) && named(sheet, rest))) {
+  if (oar_hash_table_get(&sheet->by_name, rest) ||
+      (!oar_cell_is_number(rest) && named(sheet, rest))) {
     return choose_item(sheet, rest, chosen);
   }
   while (rest) {
@@ -318,16 +320,16 @@ oar_error *oar_sheet_choose(oar_sheet *sheet, const char *choice, oar_column_lis
   return NULL;
 }
 
-oar_error *oar_sheet_choose_all(oar_sheet *sheet, const char *const *choices, size_t count,
+oar_error *oar_table_choose_all(oar_table *sheet, const char *const *choices, size_t count,
                                 oar_column_list *chosen) {
-  for (size_t i = 0; i < count; i++) OAR_TRY(oar_sheet_choose(sheet, choices[i], chosen));
+  for (size_t i = 0; i < count; i++) OAR_TRY(oar_table_choose(sheet, choices[i], chosen));
   return NULL;
 }
 
-oar_error *oar_sheet_choose_rest(oar_sheet *sheet, oar_column_list *chosen) {
+oar_error *oar_table_choose_rest(oar_table *sheet, oar_column_list *chosen) {
   bool has_taken_a_word = false;
   for (size_t i = 0; i < sheet->width; i++) {
-    const oar_sheet_column *column = &sheet->columns[i];
+    const oar_table_column *column = &sheet->columns[i];
     has_taken_a_word |= column->is_taken && !oar_cell_is_number(column->name);
     if (column->is_taken || !*column->name) continue;
     if (!OAR_PUSH(&sheet->arena, *chosen, i)) return oar_out_of_memory();

@@ -240,7 +240,7 @@ void oar_trace_gradient(const oar_graph *graph, const oar_value *y, bool *reache
 void oar_name_gradient(oar_builder *b, const oar_value *x, oar_value *gradient) {
   if (!gradient || !x->name) return;
   const char *name = oar_arena_printf(b->graph->lasting, "%s@grad", x->name);
-  for (int n = 1; name && oar_table_get(&b->graph->values_by_name, name); n++) {
+  for (int n = 1; name && oar_hash_table_get(&b->graph->values_by_name, name); n++) {
     name = oar_arena_printf(b->graph->lasting, "%s@grad_%d", x->name, n);
   }
   if (name) oar_graph_name(b->graph, name, gradient);

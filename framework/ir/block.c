@@ -237,8 +237,8 @@ static void trace(oar_builder *b, oar_op *op, oar_block_signature signature) {
 // The program lists a user's op only once it is whole. Until then this holds its name, so that an
 // op of the same type within its blocks does not get the same one by default.
 void oar_trace_blocks(oar_builder *b, oar_op *op, oar_block_signature signature) {
-  oar_table *ops = b->program && !b->scope.depth && op->name ? &b->program->ops_by_name : NULL;
-  bool holds_name = ops && oar_table_put(b->graph->lasting, ops, op->name, op);
+  oar_hash_table *ops = b->program && !b->scope.depth && op->name ? &b->program->ops_by_name : NULL;
+  bool holds_name = ops && oar_hash_table_put(b->graph->lasting, ops, op->name, op);
   trace(b, op, signature);
-  if (holds_name) oar_table_put(b->graph->lasting, ops, op->name, NULL);
+  if (holds_name) oar_hash_table_put(b->graph->lasting, ops, op->name, NULL);
 }

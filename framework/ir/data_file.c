@@ -34,13 +34,13 @@ static const char *fault_of(const oar_data_file *file) {
 
 static oar_error *check_classes_differ(const oar_data_file *file) {
   oar_arena arena = {0};
-  oar_table seen = {0};
+  oar_hash_table seen = {0};
   oar_error *error = NULL;
   for (size_t i = 0; i < file->class_count && !error; i++) {
     const char *name = file->classes[i];
-    if (oar_table_get(&seen, name)) {
+    if (oar_hash_table_get(&seen, name)) {
       error = oar_errorf(OAR_ERROR_PROGRAM, "class \"%s\" is listed twice", name);
-    } else if (!oar_table_put(&arena, &seen, name, name)) {
+    } else if (!oar_hash_table_put(&arena, &seen, name, name)) {
       error = oar_out_of_memory();
     }
   }

@@ -51,9 +51,10 @@ bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_r
 static void forget_ops(oar_program *program, size_t kept) {
   while (program->named_ops.count > kept) {
     const oar_op *op = program->named_ops.items[--program->named_ops.count];
-    oar_table_put(&program->lasting, &program->ops_by_name, op->name, NULL);
-    if (oar_table_find(&program->ops_by_site, &op->site, sizeof op->site) != op) continue;
-    oar_table_insert(&program->lasting, &program->ops_by_site, &op->site, sizeof op->site, NULL);
+    oar_hash_table_put(&program->lasting, &program->ops_by_name, op->name, NULL);
+    if (oar_hash_table_find(&program->ops_by_site, &op->site, sizeof op->site) != op) continue;
+    oar_hash_table_insert(&program->lasting, &program->ops_by_site, &op->site, sizeof op->site,
+                          NULL);
   }
 }
 
@@ -106,7 +107,7 @@ bool oar_require_name(oar_builder *b, const char *name) {
 
 void oar_name_value(oar_builder *b, const char *name, oar_value *value) {
   if (!oar_builder_ok(b) || !oar_require_name(b, name)) return;
-  const oar_value *holder = oar_table_get(&b->graph->values_by_name, name);
+  const oar_value *holder = oar_hash_table_get(&b->graph->values_by_name, name);
   if (holder == value) return;
   if (holder) {
     oar_fail(b, "the name \"%s\" is already given to a value, by %s", name,
@@ -171,20 +172,20 @@ void oar_output(oar_builder *b, oar_value *value) {
 }
 
 static void require_free_op_name(oar_builder *b, const char *name, const oar_op_def *def) {
-  const oar_op *other = oar_table_get(&b->program->ops_by_name, name);
+  const oar_op *other = oar_hash_table_get(&b->program->ops_by_name, name);
   if (!other) return;
   oar_fail(b, "%s has this name too%s", oar_origin_place(other->origin).text,
            def && def->add_parameters ? "; set reuse to share its parameters" : "");
 }
 
 static void claim_site(oar_builder *b, const oar_op *op) {
-  oar_table *sites = &b->program->ops_by_site;
-  const oar_op *other = oar_table_find(sites, &op->site, sizeof op->site);
+  oar_hash_table *sites = &b->program->ops_by_site;
+  const oar_op *other = oar_hash_table_find(sites, &op->site, sizeof op->site);
   if (other) {
     oar_fail(b, "would draw the same random numbers as \"%s\", whose name has the same CRC-32",
              other->name);
   } else {
-    oar_table_insert(b->graph->lasting, sites, &op->site, sizeof op->site, op);
+    oar_hash_table_insert(b->graph->lasting, sites, &op->site, sizeof op->site, op);
   }
 }
 
@@ -219,7 +220,7 @@ oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
   if (outputs) name_outputs(b, op, outputs, names);
   if (outputs && oar_builder_ok(b) && op->draws && !names->site) claim_site(b, op);
   if (outputs && oar_builder_ok(b) && OAR_PUSH(b->graph->lasting, b->program->named_ops, op)) {
-    oar_table_put(b->graph->lasting, &b->program->ops_by_name, op->name, op);
+    oar_hash_table_put(b->graph->lasting, &b->program->ops_by_name, op->name, op);
   }
   if (!oar_request_end(&request) || !outputs) return NULL;
   b->last_outputs = outputs;
@@ -230,12 +231,12 @@ oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
 // The first of TYPE_0, TYPE_1... that is free.
 static const char *default_name(oar_builder *b, const char *type) {
   oar_program *program = b->program;
-  size_t *count = oar_table_get(&program->unnamed_counts, type);
+  size_t *count = oar_hash_table_get(&program->unnamed_counts, type);
   if (!count) {
     count = OAR_NEW(&program->lasting, size_t, 1);
     const char *key = oar_arena_string(&program->lasting, type);
     if (!count || !key) return NULL;
-    oar_table_put(&program->lasting, &program->unnamed_counts, key, count);
+    oar_hash_table_put(&program->lasting, &program->unnamed_counts, key, count);
   }
   for (;; ++*count) {
     const char *name = oar_arena_printf(&program->lasting, "%s_%zu", type, *count);

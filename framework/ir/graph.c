@@ -32,7 +32,7 @@ void oar_graph_free(oar_graph *graph) {
 
 bool oar_graph_name(oar_graph *graph, const char *name, oar_value *value) {
   if (!OAR_PUSH(&graph->arena, graph->names, (oar_naming){name, value})) return false;
-  if (!oar_table_put(&graph->arena, &graph->values_by_name, name, value)) {
+  if (!oar_hash_table_put(&graph->arena, &graph->values_by_name, name, value)) {
     graph->names.count--;
     return false;
   }
@@ -51,7 +51,7 @@ void oar_graph_prefer_last_name(oar_graph *graph) {
 
 oar_error *oar_graph_find(const oar_graph *graph, const char *name, oar_value **value) {
   if (!name) return oar_errorf(OAR_ERROR_ARGUMENT, "a value's name is NULL");
-  *value = oar_table_get(&graph->values_by_name, name);
+  *value = oar_hash_table_get(&graph->values_by_name, name);
   if (*value) return NULL;
   OAR_TRY(oar_refuse_later_name(graph, name));
   oar_suggestion suggestion = {name};
@@ -74,7 +74,7 @@ void oar_graph_roll_back(oar_graph *graph, oar_graph_mark mark) {
   graph->value_count = mark.value_count;
   while (graph->names.count > mark.name_count) {
     const oar_naming *naming = &graph->names.items[--graph->names.count];
-    oar_table_put(&graph->arena, &graph->values_by_name, naming->name, NULL);
+    oar_hash_table_put(&graph->arena, &graph->values_by_name, naming->name, NULL);
     if (naming->value->name == naming->name) naming->value->name = NULL;
   }
 }

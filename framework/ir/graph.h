@@ -94,12 +94,12 @@ struct oar_graph {
   OAR_LIST(oar_op *) ops;
   size_t value_count;
   OAR_LIST(oar_naming) names;
-  oar_table values_by_name;
+  oar_hash_table values_by_name;
   OAR_LIST(const char *) generators;  // The named ones that ops draw from.
   OAR_LIST(oar_value *) results;      // What a run returns.
   oar_dtype precision;                // The half type that training rounds factors to, if any.
   const oar_later_name *taken_after;  // For an executor's graphs: its program's last name then.
-  oar_table frozen;                   // Of a graph with its optimizers, by name. See frozen.h.
+  oar_hash_table frozen;              // Of a graph with its optimizers, by name. See frozen.h.
 };
 
 // NULL if memory ran out.

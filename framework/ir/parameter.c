@@ -22,7 +22,7 @@ oar_value *oar_declare_state(oar_builder *b, const oar_state *state) {
 }
 
 static oar_value *reused_parameter(oar_builder *b, const char *name, const oar_type *type) {
-  oar_value *value = oar_table_get(&b->graph->values_by_name, name);
+  oar_value *value = oar_hash_table_get(&b->graph->values_by_name, name);
   if (!value || !value->op->state) return oar_fail(b, "there is no \"%s\" to reuse", name);
   if (oar_same_shape(&value->type, type)) return value;
   return oar_fail(b, "cannot reuse \"%s\", which has shape %s and not %s", name,

@@ -58,9 +58,9 @@ oar_error *oar_program_adopt(oar_program *program, oar_graph *graph) {
   OAR_EACH (item, graph->ops) {
     const oar_op *op = *item;
     if (!op->name || op->def->internal) continue;
-    oar_table_put(&program->lasting, &program->ops_by_name, op->name, op);
+    oar_hash_table_put(&program->lasting, &program->ops_by_name, op->name, op);
     if (!op->draws) continue;
-    oar_table_insert(&program->lasting, &program->ops_by_site, &op->site, sizeof op->site, op);
+    oar_hash_table_insert(&program->lasting, &program->ops_by_site, &op->site, sizeof op->site, op);
   }
   oar_program_reserve_names(program);
   return oar_builder_take_error(&program->builder);
@@ -68,7 +68,8 @@ oar_error *oar_program_adopt(oar_program *program, oar_graph *graph) {
 
 static void reserve_site(oar_program *program, uint32_t site) {
   const uint32_t *key = oar_arena_copy(&program->lasting, &site, 1, sizeof site);
-  if (key) oar_table_insert(&program->lasting, &program->reserved_sites, key, sizeof site, key);
+  if (key)
+    oar_hash_table_insert(&program->lasting, &program->reserved_sites, key, sizeof site, key);
 }
 
 static void reserve_names_of(oar_program *program, const oar_op *op) {
@@ -91,9 +92,9 @@ void oar_program_reserve_names(oar_program *program) {
 
 bool oar_program_name_is_free(const oar_program *program, const char *name) {
   const uint32_t site = oar_site_of(name);
-  return !oar_table_get(&program->ops_by_name, name) &&
-         !oar_table_get(&program->graph->values_by_name, name) &&
-         !oar_table_find(&program->reserved_sites, &site, sizeof site);
+  return !oar_hash_table_get(&program->ops_by_name, name) &&
+         !oar_hash_table_get(&program->graph->values_by_name, name) &&
+         !oar_hash_table_find(&program->reserved_sites, &site, sizeof site);
 }
 
 oar_builder *oar_program_builder(oar_program *program) { return &program->builder; }

@@ -32,10 +32,10 @@ struct oar_program {
   const char *name;
   oar_origin location;  // Where the user is building.
 
-  oar_table ops_by_name, ops_by_site;
+  oar_hash_table ops_by_name, ops_by_site;
   OAR_LIST(const oar_op *) named_ops;  // In the order in which they joined those tables.
-  oar_table unnamed_counts;            // By type.
-  oar_table reserved_sites;            // Of names that must not be chosen as defaults.
+  oar_hash_table unnamed_counts;       // By type.
+  oar_hash_table reserved_sites;       // Of names that must not be chosen as defaults.
   oar_later_name *last_name;
   OAR_LIST(oar_initializer_rule) initializers;
   OAR_LIST(oar_minimization) minimizations;

@@ -20,12 +20,13 @@ static bool is_renamable(oar_builder *b, const oar_value *value) {
 static void rename_op(oar_program *program, oar_op *op, const char *old, const char *name) {
   bool follows = op->name && strcmp(op->name, old) == 0 && !op->draws && !op->created_inputs &&
                  !op->holds_blocks && op->output_count == 1 &&
-                 !oar_table_get(&program->ops_by_name, name);
+                 !oar_hash_table_get(&program->ops_by_name, name);
   oar_origin *origin = oar_arena_copy(&program->lasting, op->origin, 1, sizeof *origin);
-  if (!follows || !origin || !oar_table_put(&program->lasting, &program->ops_by_name, name, op)) {
+  if (!follows || !origin ||
+      !oar_hash_table_put(&program->lasting, &program->ops_by_name, name, op)) {
     return;
   }
-  oar_table_put(&program->lasting, &program->ops_by_name, old, NULL);
+  oar_hash_table_put(&program->lasting, &program->ops_by_name, old, NULL);
   origin->name = op->name = name;
   op->origin = origin;
 }
@@ -44,7 +45,7 @@ void oar_rename(oar_builder *b, oar_value *value, const char *name) {
     value->name = naming->name;
     while (naming->name != old) naming--;
     naming->name = value->name;
-    oar_table_put(&graph->arena, &graph->values_by_name, old, NULL);
+    oar_hash_table_put(&graph->arena, &graph->values_by_name, old, NULL);
     rename_op(b->program, value->op, old, value->name);
     oar_note_later_name(b->program, value->name);
   }

@@ -26,14 +26,14 @@ static monomial monomial_of(const oar_sizes *sizes, oar_size size) {
 
 // A symbol with no `product` is an atom.
 static oar_size intern(oar_sizes *sizes, const char *text, const monomial *product) {
-  const struct oar_symbol *known = oar_table_get(&sizes->by_text, text);
+  const struct oar_symbol *known = oar_hash_table_get(&sizes->by_text, text);
   if (known) return known->id;
   oar_size id = INT64_MIN + (int64_t)sizes->symbols.count;
   struct oar_symbol *symbol = OAR_NEW(sizes->arena, struct oar_symbol, 1);
   text = oar_arena_string(sizes->arena, text);
   if (!symbol || !text || !OAR_PUSH(sizes->arena, sizes->symbols, symbol)) return 1;
   *symbol = (struct oar_symbol){id, text, product ? *product : (monomial){1, 1, {id}}};
-  oar_table_put(sizes->arena, &sizes->by_text, text, symbol);
+  oar_hash_table_put(sizes->arena, &sizes->by_text, text, symbol);
   return id;
 }
 

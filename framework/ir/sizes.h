@@ -16,7 +16,7 @@
 typedef struct {
   oar_arena *arena;  // If it fails, results are meaningless but harmless.
   OAR_LIST(const struct oar_symbol *) symbols;
-  oar_table by_text;
+  oar_hash_table by_text;
 } oar_sizes;
 
 static inline bool oar_is_symbol(oar_size size) { return size < -OAR_SIZE_LIMIT; }

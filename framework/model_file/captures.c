@@ -8,27 +8,27 @@ const Oarlock__Function *oar_reader_block(const oar_reader *reader, const Oarloc
   const oar_op_def *def = reader->b->graph->registry->find(op->type);
   int index = def ? oar_attribute_index(def, attribute) : -1;
   if (index < 0 || def->attributes[index].value.type != OAR_ATTRIBUTE_BLOCK) return NULL;
-  return oar_table_get(&reader->functions, value);
+  return oar_hash_table_get(&reader->functions, value);
 }
 
 typedef struct {
   oar_arena *arena;
-  oar_table own;  // What the function assigns, or makes parameters under.
-  oar_table listed;
+  oar_hash_table own;  // What the function assigns, or makes parameters under.
+  oar_hash_table listed;
   oar_names *captures;
 } search;
 
 static void know(search *s, const char *name) {
-  if (name) oar_table_put(s->arena, &s->own, name, name);
+  if (name) oar_hash_table_put(s->arena, &s->own, name, name);
 }
 
 static void note_read(search *s, const char *name) {
   for (size_t length = strlen(name); length > 0; length--) {
     bool ends_a_word = !name[length] || name[length] == '.';
-    if (ends_a_word && oar_table_find(&s->own, name, length)) return;
+    if (ends_a_word && oar_hash_table_find(&s->own, name, length)) return;
   }
-  if (!*name || oar_table_get(&s->listed, name)) return;
-  oar_table_put(s->arena, &s->listed, name, name);
+  if (!*name || oar_hash_table_get(&s->listed, name)) return;
+  oar_hash_table_put(s->arena, &s->listed, name, name);
   OAR_PUSH(s->arena, *s->captures, name);
 }
 
@@ -36,11 +36,11 @@ static oar_names reads_of(oar_reader *reader, const Oarlock__Op *op, int depth);
 
 static oar_names captures_of(oar_reader *reader, const Oarlock__Function *function, int depth) {
   search s = {&reader->document.arena,
-              .captures = oar_table_get(&reader->captures, function->name)};
+              .captures = oar_hash_table_get(&reader->captures, function->name)};
   if (s.captures) return *s.captures;
   s.captures = OAR_NEW(s.arena, oar_names, 1);
   if (!s.captures || depth > OAR_MAX_CALL_DEPTH) return (oar_names){0};
-  oar_table_put(s.arena, &reader->captures, function->name, s.captures);
+  oar_hash_table_put(s.arena, &reader->captures, function->name, s.captures);
   for (size_t i = 0; i < function->n_input; i++) know(&s, function->input[i]);
   for (size_t i = 0; i < function->n_op; i++) {
     know(&s, function->op[i]->name);

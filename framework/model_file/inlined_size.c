@@ -109,7 +109,7 @@ static void add_op(totals *t, const call *in, const Oarlock__Op *op) {
     add_names(t, in, op->output, op->n_output);
   }
   const Oarlock__Function *function =
-      op->type ? oar_table_get(&t->reader->functions, op->type) : NULL;
+      op->type ? oar_hash_table_get(&t->reader->functions, op->type) : NULL;
   if (!function) {
     t->ops += in->copies;
     for (size_t i = 0; i < op->n_attr && oar_builder_ok(t->reader->b); i++) {

@@ -65,8 +65,8 @@ static void read_versions(oar_reader *reader, const Oarlock__Program *model) {
       oar_fail(reader->b, "is at version %d, but this release has version %d", listed->version,
                oar_op_version(def));
     }
-    if (oar_table_get(&reader->versions, def->type)) oar_fail(reader->b, "is listed twice");
-    oar_table_put(&reader->document.arena, &reader->versions, def->type, listed);
+    if (oar_hash_table_get(&reader->versions, def->type)) oar_fail(reader->b, "is listed twice");
+    oar_hash_table_put(&reader->document.arena, &reader->versions, def->type, listed);
   }
 }
 

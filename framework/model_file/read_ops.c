@@ -19,8 +19,8 @@ typedef struct frame {
   int depth;
   const char *prefix, *parameter_prefix;  // "" or, say, "block1.". They differ under `reuse`.
   bool reuse;
-  bool is_block;                       // Then it sees its caller's values too.
-  oar_table producers, nodes_by_name;  // By local name.
+  bool is_block;                            // Then it sees its caller's values too.
+  oar_hash_table producers, nodes_by_name;  // By local name.
 } frame;
 
 static const char *joined(oar_reader *reader, const char *prefix, const char *name) {
@@ -41,14 +41,14 @@ static void blame(oar_reader *reader, const frame *in, const node *op) {
 }
 
 static oar_value *lookup(oar_reader *reader, const frame *in, const char *name) {
-  const oar_table *values = &reader->b->graph->values_by_name;
-  oar_value *value = oar_table_get(values, joined(reader, in->prefix, name));
+  const oar_hash_table *values = &reader->b->graph->values_by_name;
+  oar_value *value = oar_hash_table_get(values, joined(reader, in->prefix, name));
   if (!value && in->reuse) {
-    value = oar_table_get(values, joined(reader, in->parameter_prefix, name));
+    value = oar_hash_table_get(values, joined(reader, in->parameter_prefix, name));
   }
   if (value || !in->function) return value;
   if (in->is_block) return lookup(reader, in->caller, name);
-  value = oar_table_get(values, name);
+  value = oar_hash_table_get(values, name);
   return value && value->op->state ? value : NULL;
 }
 
@@ -128,7 +128,7 @@ static oar_attribute read_attribute(oar_reader *reader, const frame *in,
 
 // A file without a format_version was written by hand, for this release's built-in ops.
 static int version_in_file(const oar_reader *reader, const oar_op_def *def) {
-  const Oarlock__OpVersion *listed = oar_table_get(&reader->versions, def->type);
+  const Oarlock__OpVersion *listed = oar_hash_table_get(&reader->versions, def->type);
   if (listed) return listed->version;
   bool is_built_in = reader->b->graph->registry->find_built_in(def->type) == def;
   return is_built_in && !reader->document.program->has_format_version ? def->version : 1;
@@ -220,7 +220,7 @@ static const oar_block *block_of(oar_reader *reader, const frame *in, const node
   if (attribute->type != OAR_ATTRIBUTE_STRING) {
     return oar_fail(reader->b, "attribute \"%s\" takes the name of a function", attribute->name);
   }
-  const Oarlock__Function *function = oar_table_get(&reader->functions, attribute->s);
+  const Oarlock__Function *function = oar_hash_table_get(&reader->functions, attribute->s);
   if (!function) {
     return oar_fail(reader->b, "no function is named \"%s\"%s", attribute->s,
                     nearest_function(reader, attribute->s).text);
@@ -409,7 +409,7 @@ static void check_type(oar_reader *reader, const char *type) {
 static void build_node(oar_reader *reader, const frame *in, const node *op) {
   const Oarlock__Op *message = op->message;
   const Oarlock__Function *function =
-      message->type ? oar_table_get(&reader->functions, message->type) : NULL;
+      message->type ? oar_hash_table_get(&reader->functions, message->type) : NULL;
   blame(reader, in, op);
   oar_value **values =
       OAR_NEW(reader->scratch, oar_value *, message->n_input + (function ? function->n_output : 0));
@@ -429,10 +429,10 @@ static void build_node(oar_reader *reader, const frame *in, const node *op) {
 
 // The op that assigns a name, or within which it is made, as "fc" makes "fc.weight".
 static node *producer_of(oar_reader *reader, const frame *in, const char *name) {
-  node *producer = oar_table_get(&in->producers, name);
+  node *producer = oar_hash_table_get(&in->producers, name);
   if (producer || lookup(reader, in, name)) return producer;
   for (size_t length = strlen(name); !producer && length-- > 0;) {
-    if (name[length] == '.') producer = oar_table_find(&in->nodes_by_name, name, length);
+    if (name[length] == '.') producer = oar_hash_table_find(&in->nodes_by_name, name, length);
   }
   return producer;
 }
@@ -445,7 +445,7 @@ static node *next_dependency(oar_reader *reader, const frame *in, node *op) {
     node *other = NULL;
     if (i < op->reads.count) other = producer_of(reader, in, op->reads.items[i]);
     if (i == op->reads.count && message->reuse && message->name) {
-      other = oar_table_get(&in->nodes_by_name, message->name);
+      other = oar_hash_table_get(&in->nodes_by_name, message->name);
     }
     if (other && other->progress != BUILT) return other;
   }
@@ -479,11 +479,11 @@ static void build_with_dependencies(oar_reader *reader, const frame *in, node *o
   }
 }
 
-static void claim(oar_reader *reader, oar_table *table, const char *name, const node *op,
+static void claim(oar_reader *reader, oar_hash_table *table, const char *name, const node *op,
                   const char *verb) {
-  const node *other = oar_table_get(table, name);
+  const node *other = oar_hash_table_get(table, name);
   if (!other) {
-    oar_table_put(reader->scratch, table, name, op);
+    oar_hash_table_put(reader->scratch, table, name, op);
     return;
   }
   int line = oar_document_line(&reader->document, other->message);
@@ -522,11 +522,11 @@ static void index_function(oar_reader *reader, const Oarlock__Function *function
   oar_builder *b = reader->b;
   oar_reader_at(reader, function, "function", function->name);
   if (!oar_require_name(b, function->name)) return;
-  if (oar_table_get(&reader->functions, function->name)) oar_fail(b, "is defined twice");
+  if (oar_hash_table_get(&reader->functions, function->name)) oar_fail(b, "is defined twice");
   for (size_t i = 0; i < function->n_attr; i++) {
     if (function->attr[i]->ref) oar_fail(b, "an attribute's default cannot be a ref");
   }
-  oar_table_put(reader->scratch, &reader->functions, function->name, function);
+  oar_hash_table_put(reader->scratch, &reader->functions, function->name, function);
 }
 
 void oar_reader_build_ops(oar_reader *reader) {

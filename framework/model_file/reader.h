@@ -14,9 +14,9 @@ typedef struct {
   oar_builder *b;
   oar_document document;
   oar_arena *scratch;  // The document's arena, or one that lasts as long as the innermost call.
-  oar_table functions;
-  oar_table captures;  // The oar_names of the functions that are blocks, by name.
-  oar_table versions;  // The OpVersion messages, by type.
+  oar_hash_table functions;
+  oar_hash_table captures;  // The oar_names of the functions that are blocks, by name.
+  oar_hash_table versions;  // The OpVersion messages, by type.
 } oar_reader;
 
 // Blames what follows on the line of a message. `type` and `name` may be NULL.

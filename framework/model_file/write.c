@@ -16,7 +16,7 @@ typedef struct {
   bool is_in_block;     // Then `names` is by the block's own ids.
   size_t invented;
   bool omits_weights;
-  oar_table functions;
+  oar_hash_table functions;
   // Stands in for what could not be allocated. It is written to, and never read.
   union {
     Oarlock__Attribute attribute;
@@ -65,8 +65,8 @@ static char *name_of(writer *w, const oar_value *value) {
   if (!*name) *name = borrowed(value->name);
   while (!*name && !w->arena.failed) {
     *name = oar_arena_printf(&w->arena, "%s#%zu", value->op->def->type, w->invented++);
-    if (*name && (oar_table_get(&w->program->graph->values_by_name, *name) ||
-                  oar_table_get(&w->program->ops_by_name, *name))) {
+    if (*name && (oar_hash_table_get(&w->program->graph->values_by_name, *name) ||
+                  oar_hash_table_get(&w->program->ops_by_name, *name))) {
       *name = NULL;
     }
   }
@@ -109,12 +109,12 @@ static Oarlock__Tensor *write_tensor(writer *w, const oar_feed *tensor) {
 static Oarlock__Op *write_op(writer *w, const oar_op *op);
 
 // Enters `wish`, or if that is taken something like it, in a table of names.
-static char *unique_name(writer *w, oar_table *taken, const char *wish) {
+static char *unique_name(writer *w, oar_hash_table *taken, const char *wish) {
   const char *name = wish;
-  while (name && oar_table_get(taken, name)) {
+  while (name && oar_hash_table_get(taken, name)) {
     name = oar_arena_printf(&w->arena, "%s#%zu", wish, w->invented++);
   }
-  if (name) oar_table_put(&w->arena, taken, name, name);
+  if (name) oar_hash_table_put(&w->arena, taken, name, name);
   return borrowed(name ? name : "");
 }
 
@@ -135,7 +135,7 @@ static char *write_block(writer *w, const oar_op *op, const oar_attribute *attri
   bool was_in_block = w->is_in_block;
   w->names = names;
   w->is_in_block = true;
-  oar_table taken = {0};
+  oar_hash_table taken = {0};
   for (size_t i = 0; block->hidden + i < op->input_count; i++) {
     char *name = unique_name(w, &taken, oar_arena_printf(&w->arena, "argument_%zu", i));
     if (i < block->arguments.count) names[block->arguments.items[i]->id] = name;
@@ -217,7 +217,7 @@ static Oarlock__Op *write_op(writer *w, const oar_op *op) {
   message->n_output = outputs;
 
   const char *name = op->name;
-  if (!name && default_name && oar_table_get(&w->program->ops_by_name, default_name)) {
+  if (!name && default_name && oar_hash_table_get(&w->program->ops_by_name, default_name)) {
     name = oar_arena_printf(&w->arena, "%s#op", default_name);
   }
   if (w->is_in_block) name = NULL;

@@ -30,8 +30,8 @@ void oar_find_frozen(oar_builder *b, const oar_program *program) {
   OAR_EACH (op, graph->ops) {
     const oar_state *state = (*op)->state;
     if (!state || is_updated[(*op)->outputs[0]->id] || (state->trainable && !trains)) continue;
-    oar_table_put(&graph->arena, &graph->frozen, state->name,
-                  is_frozen_by_groups(program, state) ? &by_groups : &untrained);
+    oar_hash_table_put(&graph->arena, &graph->frozen, state->name,
+                       is_frozen_by_groups(program, state) ? &by_groups : &untrained);
   }
 }
 
@@ -56,7 +56,8 @@ static const oar_value *passed_on_by(const oar_op *op) {
 
 static frozenness frozenness_of(const oar_graph *complete, const oar_value *value) {
   while (value && !value->op->state) value = passed_on_by(value->op);
-  const frozenness *found = value ? oar_table_get(&complete->frozen, value->op->state->name) : NULL;
+  const frozenness *found =
+      value ? oar_hash_table_get(&complete->frozen, value->op->state->name) : NULL;
   return found ? *found : NOT_FROZEN;
 }
 

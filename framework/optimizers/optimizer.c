@@ -233,7 +233,7 @@ static oar_value *append_scaled_backward(const stepper *s, oar_value *loss, oar_
 }
 
 void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) {
-  const oar_table *values = &b->graph->values_by_name;
+  const oar_hash_table *values = &b->graph->values_by_name;
   const oar_optimizer *settings = &minimization->settings;
   oar_value **parameters = OAR_NEW(&b->graph->arena, oar_value *, minimization->parameters.count);
   oar_value **gradients = OAR_NEW(&b->graph->arena, oar_value *, minimization->parameters.count);
@@ -241,12 +241,12 @@ void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) 
   size_t count = 0;
   OAR_EACH (name, minimization->parameters) {
     if (oar_settings_for(settings, *name).frozen) continue;
-    parameters[count++] = oar_table_get(values, *name);
+    parameters[count++] = oar_hash_table_get(values, *name);
   }
   oar_scope outer = b->scope;
   b->scope = (oar_scope){.origin = minimization->origin, .depth = 1};
 
-  oar_value *loss = oar_table_get(values, minimization->loss);
+  oar_value *loss = oar_hash_table_get(values, minimization->loss);
   oar_value *clean = NULL;
   if (b->graph->precision == OAR_FLOAT16) {
     clean = append_scaled_backward(&(stepper){b, settings}, loss, (oar_values){parameters, count},

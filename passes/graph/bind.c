@@ -25,7 +25,7 @@ static const binding *binding_of(const binder *self, oar_size symbol) {
 }
 
 static const oar_value *input_named(const oar_graph *graph, const char *name) {
-  const oar_value *value = oar_table_get(&graph->values_by_name, name);
+  const oar_value *value = oar_hash_table_get(&graph->values_by_name, name);
   bool is_input = value && value->op->def->kind == OAR_KIND_INPUT;
   return is_input && strcmp(value->op->name, name) == 0 ? value : NULL;
 }

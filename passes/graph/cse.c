@@ -5,7 +5,7 @@
 
 typedef struct {
   oar_arena arena;
-  oar_table ops;  // By all that decides their outputs.
+  oar_hash_table ops;  // By all that decides their outputs.
   oar_text key;
 } merger;
 
@@ -31,13 +31,13 @@ static bool merge(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
   encode(op, &self->key);
   if (self->key.failed) return oar_fail_with(b, oar_out_of_memory()) != NULL;
 
-  const oar_op *earlier = oar_table_find(&self->ops, self->key.data, self->key.size);
+  const oar_op *earlier = oar_hash_table_find(&self->ops, self->key.data, self->key.size);
   if (earlier) {
     memcpy(outputs, earlier->outputs, op->output_count * sizeof(oar_value *));
     return true;
   }
   const void *key = oar_arena_copy(&self->arena, self->key.data, self->key.size, 1);
-  if (key) oar_table_insert(&self->arena, &self->ops, key, self->key.size, op);
+  if (key) oar_hash_table_insert(&self->arena, &self->ops, key, self->key.size, op);
   if (self->arena.failed) oar_fail_with(b, oar_out_of_memory());
   return false;
 }

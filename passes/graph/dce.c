@@ -32,18 +32,19 @@ static oar_error *find_update(const oar_graph *graph, const char *name) {
                     oar_suggestion_phrase(&suggestion).text);
 }
 
-static bool has_origin(const oar_table *origins, const oar_op *op) {
-  return oar_table_find(origins, &op->origin, sizeof(const oar_origin *));
+static bool has_origin(const oar_hash_table *origins, const oar_op *op) {
+  return oar_hash_table_find(origins, &op->origin, sizeof(const oar_origin *));
 }
 
 // An op's gradients assume that its shape rule holds, so it stays until that has run on the feeds'
 // sizes, even if nothing reads it.
 static void keep_for_shape_rules(const oar_graph *graph, oar_arena *arena, bool *live) {
-  oar_table origins = {0};
+  oar_hash_table origins = {0};
   for (size_t index = graph->ops.count; index-- > 0;) {
     const oar_op *op = graph->ops.items[index];
     if (op->name && !oar_is_effect(op) && has_origin(&origins, op)) live[index] = true;
-    if (live[index]) oar_table_insert(arena, &origins, &op->origin, sizeof(const oar_origin *), op);
+    if (live[index])
+      oar_hash_table_insert(arena, &origins, &op->origin, sizeof(const oar_origin *), op);
   }
 }
 
@@ -51,7 +52,7 @@ static void choose(const oar_graph *graph, bool *needed, bool *live, void *conte
   selector *self = context;
   const oar_call *call = self->call;
   for (size_t i = 0; i < call->fetch_count; i++) {
-    const oar_value *value = oar_table_get(&graph->values_by_name, call->fetches[i].name);
+    const oar_value *value = oar_hash_table_get(&graph->values_by_name, call->fetches[i].name);
     needed[value->id] = true;
   }
   OAR_EACH (op, graph->ops) live[(*op)->index] = is_selected(*op, call);
@@ -80,7 +81,7 @@ static void finish(oar_builder *b, void *context) {
   oar_graph *graph = b->graph;
   graph->results.count = 0;
   for (size_t i = 0; i < call->fetch_count; i++) {
-    oar_value *value = oar_table_get(&graph->values_by_name, call->fetches[i].name);
+    oar_value *value = oar_hash_table_get(&graph->values_by_name, call->fetches[i].name);
     OAR_PUSH(&graph->arena, graph->results, value);
   }
   refuse_rival_updates(b);

@@ -2,8 +2,8 @@
 
 typedef struct {
   const oar_graph *unrolled;
-  oar_value **images;  // By id.
-  oar_table updated;   // States, by name.
+  oar_value **images;      // By id.
+  oar_hash_table updated;  // States, by name.
 } guard;
 
 static oar_value *image_of(const guard *g, const oar_value *value) {
@@ -12,10 +12,10 @@ static oar_value *image_of(const guard *g, const oar_value *value) {
 
 static void guard_update(oar_builder *b, guard *g, const oar_op *op, oar_value *taken) {
   oar_value *state = op->inputs[0], *value = op->inputs[1];
-  if (oar_table_get(&g->updated, state->op->name) && !oar_is_average(op)) {
+  if (oar_hash_table_get(&g->updated, state->op->name) && !oar_is_average(op)) {
     oar_fail(b, "would update \"%s\" in more than one turn or branch", state->op->name);
   }
-  oar_table_put(&b->graph->arena, &g->updated, state->op->name, op);
+  oar_hash_table_put(&b->graph->arena, &g->updated, state->op->name, op);
   if (taken) value = oar_where(b, taken, value, oar_cast(b, state, value->type.dtype));
   OAR_EMIT(b, "update", OAR_INPUTS(state, value), .attributes = op->attributes,
            .attribute_count = oar_is_average(op));

@@ -32,7 +32,7 @@ static bool is_hand_written(const oar_op *op) {
 static void keep_check(oar_builder *b, const oar_origin *origin, oar_value *loss,
                        const char *name) {
   b->scope = (oar_scope){.origin = origin, .depth = 1};
-  oar_value *checked = oar_table_get(&b->graph->values_by_name, name);
+  oar_value *checked = oar_hash_table_get(&b->graph->values_by_name, name);
   if (!checked) {
     oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(loss));
     checked = oar_check(b, loss, finite, "the loss", "is not finite");
@@ -67,7 +67,7 @@ oar_error *oar_check_loss_of_updates(oar_graph *complete, const char *loss_name)
   oar_graph_mark start = oar_graph_here(complete);
   const char *name = oar_arena_printf(&scratch, "@checked\n%s", loss_name);
   if (name && oar_is_floating(loss->type.dtype) &&
-      !oar_table_get(&complete->values_by_name, name)) {
+      !oar_hash_table_get(&complete->values_by_name, name)) {
     check_updates(&b, loss, name, &scratch);
   }
   if (scratch.failed || !oar_builder_ok(&b)) {

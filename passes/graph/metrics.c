@@ -23,7 +23,7 @@ typedef struct {
   oar_builder formula;  // A function that returns a value of this one returns NULL to give up.
   oar_arena scratch;
   oar_batch_flow flow;
-  oar_table images;  // From a value of the step to its value in the formula.
+  oar_hash_table images;  // From a value of the step to its value in the formula.
   OAR_LIST(found_statistic) found;
   int depth;
 } splitter;
@@ -288,7 +288,7 @@ static oar_value *find_image(splitter *s, oar_value *value) {
 }
 
 static oar_value *image_of(splitter *s, oar_value *value) {
-  oar_value *image = oar_table_find(&s->images, &value, sizeof(oar_value *));
+  oar_value *image = oar_hash_table_find(&s->images, &value, sizeof(oar_value *));
   if (image || !is_small(value) || s->depth == MOST_DEPTH) return image;
   oar_scope outer = oar_enter(&s->step, value->op);
   s->depth++;
@@ -296,7 +296,7 @@ static oar_value *image_of(splitter *s, oar_value *value) {
   s->depth--;
   oar_leave(&s->step, outer);
   const void *key = oar_arena_copy(&s->scratch, &value, 1, sizeof(oar_value *));  // It is borrowed.
-  if (image && key) oar_table_insert(&s->scratch, &s->images, key, sizeof(oar_value *), image);
+  if (image && key) oar_hash_table_insert(&s->scratch, &s->images, key, sizeof(oar_value *), image);
   return image;
 }
 
@@ -333,7 +333,7 @@ static oar_error *split_all(splitter *s, const char *const *names, size_t count)
       formula->results.items[i] = exact;
     } else {
       s->found.count = found;
-      s->images = (oar_table){0};
+      s->images = (oar_hash_table){0};
     }
   }
   return s->scratch.failed ? oar_out_of_memory() : NULL;
@@ -397,7 +397,7 @@ static oar_error *compile_formula(splitter *s, oar_metrics *metrics) {
     }
   }
   OAR_EACH (entry, metrics->statistics) {
-    const oar_value *input = oar_table_get(&metrics->formula->values_by_name, entry->input);
+    const oar_value *input = oar_hash_table_get(&metrics->formula->values_by_name, entry->input);
     if (input && metrics->buffers) entry->buffer = metrics->buffers[input->id];
   }
   metrics->operands = OAR_NEW(&metrics->arena, void *, most_operands);

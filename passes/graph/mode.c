@@ -21,7 +21,7 @@ static oar_value *generator_word(oar_builder *b, oar_value *generator, int word)
 
 static oar_value *emit_generator(oar_builder *b, const oar_graph *complete, const char *name) {
   const oar_value *declared =
-      oar_table_get(&complete->values_by_name, oar_generator_state_name(name).text);
+      oar_hash_table_get(&complete->values_by_name, oar_generator_state_name(name).text);
   if (!declared) return oar_fail(b, "generator \"%s\" was not known when the op was built", name);
   return oar_emit_state(b, declared->op->state);
 }

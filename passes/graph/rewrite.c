@@ -139,7 +139,7 @@ static void pass_on_names_and_results(oar_graph *graph) {
   OAR_EACH (naming, graph->names) {
     oar_value *heir = heir_of(graph, naming->value);
     if (heir != naming->value) {
-      oar_table_put(&graph->arena, &graph->values_by_name, naming->name, heir);
+      oar_hash_table_put(&graph->arena, &graph->values_by_name, naming->name, heir);
     }
     if (heir && !heir->name) heir->name = naming->name;
     if (heir) graph->names.items[count++] = (oar_naming){naming->name, heir};

@@ -4,8 +4,8 @@
 
 typedef struct {
   oar_arena arena;
-  oar_table members;  // How many boxes have each prefix of a name.
-  bool *is_result;    // By op.
+  oar_hash_table members;  // How many boxes have each prefix of a name.
+  bool *is_result;         // By op.
   oar_text *out;
 } drawing;
 
@@ -38,9 +38,9 @@ static size_t next_prefix(const char *name, size_t size) {
 
 static void count_members(drawing *d, const char *name) {
   for (size_t size = 0; (size = next_prefix(name, size));) {
-    size_t *count = oar_table_find(&d->members, name, size);
+    size_t *count = oar_hash_table_find(&d->members, name, size);
     if (!count) count = OAR_NEW(&d->arena, size_t, 1);
-    if (count && oar_table_insert(&d->arena, &d->members, name, size, count)) ++*count;
+    if (count && oar_hash_table_insert(&d->arena, &d->members, name, size, count)) ++*count;
   }
 }
 
@@ -48,7 +48,7 @@ static void count_members(drawing *d, const char *name) {
 static int open_frames(const drawing *d, const char *name) {
   int opened = 0;
   for (size_t size = 0; (size = next_prefix(name, size));) {
-    const size_t *count = oar_table_find(&d->members, name, size);
+    const size_t *count = oar_hash_table_find(&d->members, name, size);
     if (!count || *count < 2) break;
     oar_text_printf(d->out, "subgraph \"cluster ");
     put_text(d->out, name, size);

@@ -8,7 +8,7 @@ typedef struct {
   oar_arena *arena;
   const oar_target *target;
   oar_operand *places;    // Where each value's elements are, by id.
-  oar_table states;       // A graph may read one state through several ops.
+  oar_hash_table states;  // A graph may read one state through several ops.
   size_t *read_counts;    // Of each value, by id.
   size_t first_unagreed;  // The index of the last all-reduce's node.
 } tracer;
@@ -89,9 +89,9 @@ static oar_operand source_place(tracer *t, const oar_op *op) {
   const oar_value *value = op->outputs[0];
   if (op->def->kind == OAR_KIND_INPUT) return whole(add_storage(t, OAR_BUFFER_FEED, value));
   if (!op->state) return whole(add_storage(t, OAR_BUFFER_CONSTANT, value));
-  oar_storage *storage = oar_table_get(&t->states, op->state->name);
+  oar_storage *storage = oar_hash_table_get(&t->states, op->state->name);
   if (!storage) storage = add_storage(t, OAR_BUFFER_STATE, value);
-  oar_table_put(t->arena, &t->states, op->state->name, storage);
+  oar_hash_table_put(t->arena, &t->states, op->state->name, storage);
   return whole(storage);
 }
 
@@ -318,7 +318,7 @@ static void trace_updates(tracer *t, const oar_graph *graph) {
     oar_node *node = add_node(
         t, (oar_node){OAR_NODE_UPDATE, op, .count = count, .operand_count = 1, .output_count = 1});
     if (!node) return;
-    node->outputs[0] = oar_table_get(&t->states, op->inputs[0]->op->name);
+    node->outputs[0] = oar_hash_table_get(&t->states, op->inputs[0]->op->name);
     read_operand(t, node, 0, t->places[op->inputs[1]->id]);
     precede(t, barrier, node);
     OAR_EACH (reader, node->outputs[0]->readers) precede(t, *reader, node);

@@ -46,20 +46,20 @@ TEST(list_keeps_its_items_as_it_grows) {
 
 TEST(table_finds_what_was_put_last) {
   oar_arena arena = {0};
-  oar_table table = {0};
-  assert_null(oar_table_get(&table, "0"));
+  oar_hash_table table = {0};
+  assert_null(oar_hash_table_get(&table, "0"));
   char *names[1000];
   for (size_t i = 0; i < OAR_COUNT(names); i++) {
     names[i] = oar_arena_printf(&arena, "%zu", i);
-    assert_true(oar_table_put(&arena, &table, names[i], names[i]));
+    assert_true(oar_hash_table_put(&arena, &table, names[i], names[i]));
   }
   for (size_t i = 0; i < OAR_COUNT(names); i++) {
-    assert_ptr_equal(oar_table_get(&table, oar_phrasef("%zu", i).text), names[i]);
+    assert_ptr_equal(oar_hash_table_get(&table, oar_phrasef("%zu", i).text), names[i]);
   }
-  assert_true(oar_table_put(&arena, &table, "7", names[8]));
-  assert_ptr_equal(oar_table_get(&table, "7"), names[8]);
+  assert_true(oar_hash_table_put(&arena, &table, "7", names[8]));
+  assert_ptr_equal(oar_hash_table_get(&table, "7"), names[8]);
   assert_int_equal(table.count, OAR_COUNT(names));
-  assert_null(oar_table_get(&table, "1000"));
+  assert_null(oar_hash_table_get(&table, "1000"));
   oar_arena_free(&arena);
 }
 

@@ -20,7 +20,7 @@ struct cublasContext {
   size_t workspace_size;
   cublasMath_t math;
   oar_arena arena;
-  oar_table warm;  // The kinds of product that have run outside capture.
+  oar_hash_table warm;  // The kinds of product that have run outside capture.
 };
 
 cublasStatus_t cublasGetProperty(libraryPropertyType type, int *value) {
@@ -190,7 +190,7 @@ static cublasStatus_t check_warm(cublasHandle_t handle, const product *p) {
                 (int)x[C].type,
                 p->batch,
                 p->tf32};
-  bool warm = oar_table_find(&handle->warm, kind, sizeof kind);
+  bool warm = oar_hash_table_find(&handle->warm, kind, sizeof kind);
   CUgraph capture = handle->stream->capture;
   if (capture && (!warm || !handle->workspace)) {
     sim_capture_refuse(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
@@ -199,8 +199,9 @@ static cublasStatus_t check_warm(cublasHandle_t handle, const product *p) {
     return CUBLAS_STATUS_EXECUTION_FAILED;
   }
   if (!warm) {
-    oar_table_insert(&handle->arena, &handle->warm,
-                     oar_arena_copy(&handle->arena, kind, 1, sizeof kind), sizeof kind, handle);
+    oar_hash_table_insert(&handle->arena, &handle->warm,
+                          oar_arena_copy(&handle->arena, kind, 1, sizeof kind), sizeof kind,
+                          handle);
   }
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -57,7 +57,7 @@ struct ncclComm {
   all_reduce pending;  // The call that is in progress.
   CUstream pending_stream;
   oar_arena arena;
-  oar_table warm;
+  oar_hash_table warm;
   OAR_LIST(CUgraph) captures;
 };
 
@@ -191,7 +191,7 @@ static void run_all_reduce(sim_device *device, void *payload) {
 static int check_capture(const all_reduce *call, CUgraph capture) {
   oar_nccl_comm comm = call->comm;
   const size_t kind[] = {call->bytes, (size_t)call->type};
-  bool warm = oar_table_find(&comm->warm, kind, sizeof kind);
+  bool warm = oar_hash_table_find(&comm->warm, kind, sizeof kind);
   if (capture && !warm) {
     sim_capture_refuse(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                        "run this all-reduce once before capturing it");
@@ -199,8 +199,8 @@ static int check_capture(const all_reduce *call, CUgraph capture) {
   }
   if (capture) (void)OAR_PUSH(&comm->arena, comm->captures, capture);
   if (warm) return OAR_NCCL_SUCCESS;
-  oar_table_insert(&comm->arena, &comm->warm, oar_arena_copy(&comm->arena, kind, 1, sizeof kind),
-                   sizeof kind, comm);
+  oar_hash_table_insert(&comm->arena, &comm->warm,
+                        oar_arena_copy(&comm->arena, kind, 1, sizeof kind), sizeof kind, comm);
   return OAR_NCCL_SUCCESS;
 }
 

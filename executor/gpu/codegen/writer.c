@@ -129,12 +129,12 @@ static void flush(oar_writer *w, oar_draft *draft) {
   if (!draft->launch.blocks) return;
   oar_cuda_script *script = w->script;
   const char *definition = definition_of(w, draft);
-  const char *name = oar_table_get(&w->names_by_code, definition);
+  const char *name = oar_hash_table_get(&w->names_by_code, definition);
   if (!name) {
     name = oar_arena_printf(&script->arena, "kernel_%zu", w->names_by_code.count + 1);
     if (!script->source.size) oar_text_printf(&script->source, "%s", oar_cuda_skeletons);
     if (name) oar_text_printf(&script->source, "\nKERNEL %s%s", name, definition);
-    if (name) oar_table_put(&w->scraps, &w->names_by_code, definition, name);
+    if (name) oar_hash_table_put(&w->scraps, &w->names_by_code, definition, name);
   }
   draft->launch.name = name;
   oar_add_launch(w, draft->launch);

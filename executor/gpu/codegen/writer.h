@@ -28,7 +28,7 @@ typedef struct {
   oar_cuda_script *script;
   oar_arena scraps;  // Pieces of code.
   oar_error *error;
-  oar_table names_by_code;
+  oar_hash_table names_by_code;
   size_t wave, first_site, next_offset;
   OAR_LIST(const oar_buffer *) buckets;  // Those of the all-reduces that have not been rejoined.
   bool is_aside, rejoins;                // For the next launch.

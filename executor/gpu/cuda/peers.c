@@ -20,7 +20,7 @@ struct oar_peers {
   bool has_aborted;
   CUdeviceptr note;  // For sums of host memory.
   oar_arena arena;
-  oar_table rehearsed;
+  oar_hash_table rehearsed;
 };
 
 static oar_error *nccl_error(const oar_nccl *nccl, int result) {
@@ -134,9 +134,9 @@ static oar_error *all_reduce_now(oar_gpu *gpu, CUdeviceptr data, size_t bytes, o
 oar_error *oar_gpu_rehearse(oar_gpu *gpu, CUdeviceptr data, size_t bytes, oar_dtype dtype) {
   oar_peers *peers = gpu->peers;
   const size_t kind[] = {bytes, dtype};
-  if (oar_table_find(&peers->rehearsed, kind, sizeof kind)) return NULL;
+  if (oar_hash_table_find(&peers->rehearsed, kind, sizeof kind)) return NULL;
   const void *key = oar_arena_copy(&peers->arena, kind, 1, sizeof kind);
-  if (!key || !oar_table_insert(&peers->arena, &peers->rehearsed, key, sizeof kind, key)) {
+  if (!key || !oar_hash_table_insert(&peers->arena, &peers->rehearsed, key, sizeof kind, key)) {
     return oar_out_of_memory();
   }
   return all_reduce_now(gpu, data, bytes, dtype);

@@ -68,11 +68,11 @@ int gpu_close(void **unused) {
 CUresult gpu_try_launch(CUstream stream, const char *name, unsigned blocks, unsigned threads,
                         void **arguments) {
   // Functions are looked up once, so that a launch during capture need not.
-  static oar_table functions;
-  CUfunction function = oar_table_get(&functions, name);
+  static oar_hash_table functions;
+  CUfunction function = oar_hash_table_get(&functions, name);
   if (!function) {
     assert_cuda(cuda->cuModuleGetFunction(&function, gpu.module, name));
-    assert_true(oar_table_put(&arena, &functions, name, function));
+    assert_true(oar_hash_table_put(&arena, &functions, name, function));
   }
   return cuda->cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, NULL);
 }
