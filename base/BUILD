@@ -4,7 +4,7 @@ oar_library(
     name = "base",
     srcs = glob(["**/*.c"]),
     hdrs = glob(["**/*.h"]),
-    linkopts = ["-pthread", "-l:libjansson.a"],
+    linkopts = ["-pthread", "-lm", "-l:libjansson.a"],
     visibility = layers("api", "data", "executor", "framework", "ops", "passes", "proto", "trainer"),
     deps = ["//include"],
 )

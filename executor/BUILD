@@ -7,6 +7,7 @@ DEVICE = glob([
     "device.h",
     "plan.*",
     "pool.*",
+    "metric_totals.h",
     "tally.h",
     "watchdog.*",
 ])

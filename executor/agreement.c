@@ -25,7 +25,7 @@ static uint32_t mix_text(uint32_t digest, const char *text) {
 
 oar_error *oar_executor_sum(oar_executor *executor, void *data, size_t bytes) {
   if (!executor->processes) return NULL;
-  return executor->kind->sum(executor->replicas[0].device, data, bytes / sizeof(int64_t));
+  return executor->kind->all_reduce(executor->replicas[0].device, data, bytes / sizeof(int64_t));
 }
 
 // ---- Votes --------------------------------------------------------------------------------------
@@ -57,19 +57,19 @@ static oar_error *spread_error(oar_executor *executor, int rank, const oar_error
 
 static oar_error *count_votes(oar_executor *executor, const oar_error *own, const char *topic,
                               int64_t value) {
-  const oar_team *team = executor->processes;
-  size_t count = (size_t)team->size * BALLOT_SIZE;
+  const oar_team *communicator = executor->processes;
+  size_t count = (size_t)communicator->size * BALLOT_SIZE;
   if (!executor->ballots) executor->ballots = OAR_NEW(&executor->lasting, int64_t, count);
   if (!executor->ballots) return oar_out_of_memory();
   memset(executor->ballots, 0, count * sizeof(int64_t));
-  int64_t *ballot = executor->ballots + (size_t)team->rank * BALLOT_SIZE;
+  int64_t *ballot = executor->ballots + (size_t)communicator->rank * BALLOT_SIZE;
   ballot[TOPIC] = mix_text(0, topic);
   ballot[CODE] = own ? oar_error_get_code(own) : 0;
   ballot[VALUE] = value;
   ballot[WRITES] = executor->all_writes;
   ballot[FEEDS] = executor->feeds_digest;
   OAR_TRY(oar_executor_sum(executor, executor->ballots, count * sizeof(int64_t)));
-  for (int rank = 0; rank < team->size; rank++) {
+  for (int rank = 0; rank < communicator->size; rank++) {
     if (entry_of(executor, rank, CODE)) return spread_error(executor, rank, own);
   }
   int rank = dissenter(executor, TOPIC);
@@ -234,13 +234,13 @@ oar_error *oar_widen_feeds(oar_executor *executor, oar_call *call) {
 }
 
 oar_error *oar_agree_on_rows(oar_executor *executor, oar_error *own, oar_call *call) {
-  const oar_team *team = executor->processes;
+  const oar_team *communicator = executor->processes;
   int64_t count = own ? 0 : oar_smaller(oar_fed_batch(executor->complete, call), OAR_MAX_ELEMENTS);
   OAR_TRY(vote(executor, own, "rows", count));
-  call->share = (oar_share){team->rank, team->size, executor->options.micro_batches, .count = count,
-                            .fed_alone = true};
-  for (int rank = 0; rank < team->size; rank++) {
-    if (rank == team->rank) call->share.first = call->share.batch;
+  call->share = (oar_share){communicator->rank, communicator->size, executor->options.micro_batches,
+                            .count = count, .fed_alone = true};
+  for (int rank = 0; rank < communicator->size; rank++) {
+    if (rank == communicator->rank) call->share.first = call->share.batch;
     call->share.batch += entry_of(executor, rank, VALUE);
   }
   return NULL;

@@ -13,11 +13,11 @@ typedef struct oar_routine oar_routine;  // A plan that is ready to run.
 typedef struct {
   int ordinal;
   const oar_executor_options *options;
-  oar_team *team;  // NULL for a replica that is on its own. It outlives the device.
-  bool poison;     // Fill temporaries with NaN before each step, so that a stale read shows.
+  oar_team *communicator;  // NULL for a replica that is on its own. It outlives the device.
+  bool poison;  // Fill temporaries with NaN before each step, so that a stale read shows.
 } oar_device_options;
 
-// One run of a routine.
+// One run of an executable.
 typedef struct {
   const oar_feed *feeds;  // In host memory. Buffers say which they are.
   const void **results;   // Set to host memory that is valid until the device's next run.
@@ -56,21 +56,24 @@ typedef struct {
   oar_error *(*write)(oar_device *device, void *address, const void *source, size_t bytes);
   oar_error *(*read)(oar_device *device, const void *address, void *target, size_t bytes);
 
-  // The plan outlives the routine. Only one routine runs at a time, so they may share an arena.
-  oar_error *(*prepare)(oar_device *device, const oar_plan *plan, oar_routine **routine);
-  void (*discard)(oar_device *device, oar_routine *routine);
+  // The plan outlives the executable. Only one executable runs at a time, so they may share an
+  // arena.
+  oar_error *(*prepare)(oar_device *device, const oar_plan *plan, oar_routine **executable);
+  void (*discard)(oar_device *device, oar_routine *executable);
   // Allocates nothing. An error is the device's; the program's go in `run->fault`.
-  oar_error *(*run)(oar_device *device, oar_routine *routine, oar_run *run);
-  // As oar_team.sum, of host memory, also for a team that has only an NCCL id.
-  oar_error *(*sum)(oar_device *device, int64_t *data, size_t count);
+  oar_error *(*run)(oar_device *device, oar_routine *executable, oar_run *run);
+  // As oar_team.sum, of host memory, also for a communicator that has only an NCCL id.
+  oar_error *(*all_reduce)(oar_device *device, int64_t *data, size_t count);
 
   // Steps that the host does not wait for. A kind that gains nothing by them leaves these NULL.
-  bool (*can_queue)(const oar_routine *routine);
-  // Copies the feeds. Until drain(), the only other call is this, with the same routine and tally.
-  oar_error *(*queue)(oar_device *device, oar_routine *routine, const oar_feed *feeds,
-                      const oar_tally *tally);
-  // Waits, and adds the steps to the tally. Those behind one that failed have done nothing.
-  oar_error *(*drain)(oar_device *device, oar_routine *routine, oar_tally *tally, oar_fault *fault);
+  bool (*can_queue)(const oar_routine *executable);
+  // Copies the feeds. Until drain(), the only other call is this, with the same executable and
+  // totals.
+  oar_error *(*queue)(oar_device *device, oar_routine *executable, const oar_feed *feeds,
+                      const oar_tally *totals);
+  // Waits, and adds the steps to the totals. Those behind one that failed have done nothing.
+  oar_error *(*drain)(oar_device *device, oar_routine *executable, oar_tally *totals,
+                      oar_fault *fault);
 } oar_device_kind;
 
 #endif  // OARLOCK_EXECUTOR_DEVICE_H_

@@ -15,7 +15,7 @@ typedef struct {
 // `devices` is as in oar_executor_options. This needs no hardware.
 oar_error *oar_parse_devices(const char *devices, oar_device_list *list);
 
-// Turns a kind alone into all its devices or, in a team of processes, into this one's.
+// Turns a kind alone into all its devices or, in a communicator of processes, into this one's.
 oar_error *oar_complete_devices(oar_device_list *list, const oar_team *processes);
 
 #endif  // OARLOCK_EXECUTOR_DEVICES_H_

@@ -44,12 +44,12 @@ oar_error *oar_executor_metrics(oar_executor *executor, const char *const *names
 // From now on, a step with hand-written updates fails if this loss is not finite.
 oar_error *oar_executor_check_loss(oar_executor *executor, const char *loss);
 
-// A training step, or inference, whose fetches go into `tally`. It may return
+// A training step, or inference, whose fetches go into `totals`. It may return
 // before the step has run, so the error may be an earlier step's. The executor takes no other call,
-// and `tally` is not up to date, until there has been an error or a call of oar_executor_drain().
+// and `totals` is not up to date, until there has been an error or a call of oar_executor_drain().
 oar_error *oar_executor_queue(oar_executor *executor, bool training, const oar_feed *feeds,
                               size_t feed_count, oar_fetch *fetches, size_t fetch_count,
-                              oar_tally *tally);
+                              oar_tally *totals);
 // Waits for the queued steps. Those behind one that failed have done nothing.
 oar_error *oar_executor_drain(oar_executor *executor);
 

@@ -10,19 +10,19 @@ enum { OAR_CACHED_PLANS = 32 };
 
 typedef struct {
   oar_device *device;
-  oar_team *team;      // NULL if the run has one replica.
-  void **states;       // Their addresses on the device.
-  size_t arena_bytes;  // The most that a plan has needed, which the device keeps.
+  oar_team *communicator;  // NULL if the run has one replica.
+  void **states;           // Their addresses on the device.
+  size_t arena_bytes;      // The most that a plan has needed, which the device keeps.
 } oar_replica;
 
 // One replica's plan for a call.
 typedef struct {
   oar_plan *plan;
-  oar_routine *routine;
+  oar_routine *executable;
   oar_feed *feeds;       // As the device sees them.
   size_t *feed_offsets;  // Of its samples, in the bytes that the caller feeds.
   oar_run run;
-  oar_tally spare_tally;  // Only the first replica's results count.
+  oar_tally unused_totals;  // Only the first replica's results count.
 } oar_replica_plan;
 
 typedef struct {
@@ -48,7 +48,7 @@ struct oar_executor {
   oar_replica replicas[OAR_MOST_REPLICAS];
   int replica_count;
   oar_pool *threads;             // One for each replica.
-  oar_team *processes;           // The one replica's team, if there are several processes.
+  oar_team *processes;           // The one replica's communicator, if there are several processes.
   int64_t *ballots;              // Room for what these tell each other.
   uint32_t *writes, all_writes;  // A digest of the host's last write to each state, and their sum.
   uint32_t feeds_digest;         // Of the latest step.
@@ -66,7 +66,7 @@ struct oar_executor {
   oar_ready_plan plans[OAR_CACHED_PLANS];  // The one used last comes first.
   size_t plan_count;
   struct oar_known_metrics *metrics;
-  oar_tally *tally;  // Set while steps are queued, which are of the first plan.
+  oar_tally *totals;  // Set while steps are queued, which are of the first plan.
   int64_t failed_row;
 };
 
@@ -76,7 +76,7 @@ oar_error *oar_replicas_open(oar_executor *executor);
 void oar_replicas_close(oar_executor *executor);
 
 // Runs `work` for every replica at once, each on its thread, and returns the first error. If they
-// `wait_for_each_other`, an error ends the team, so that none waits in vain.
+// `wait_for_each_other`, an error ends the communicator, so that none waits in vain.
 typedef oar_error *oar_replica_work(oar_executor *executor, int replica, void *context);
 oar_error *oar_on_each_replica(oar_executor *executor, oar_replica_work *work, void *context,
                                bool wait_for_each_other);

@@ -6,7 +6,7 @@
 static void discard(oar_executor *executor, const oar_ready_plan *ready) {
   for (int i = 0; ready->replicas && i < executor->replica_count; i++) {
     const oar_replica_plan *own = &ready->replicas[i];
-    if (own->routine) executor->kind->discard(executor->replicas[i].device, own->routine);
+    if (own->executable) executor->kind->discard(executor->replicas[i].device, own->executable);
     oar_plan_free(own->plan);
   }
   free(ready->replicas);
@@ -45,7 +45,7 @@ static oar_error *compile(oar_executor *executor, oar_call call, int replica,
   own->feeds = OAR_NEW(arena, oar_feed, call.feed_count);
   own->feed_offsets = OAR_NEW(arena, size_t, call.feed_count);
   own->run = (oar_run){own->feeds, OAR_NEW(arena, const void *, call.fetch_count)};
-  own->spare_tally.sums = OAR_NEW(arena, double, call.fetch_count);
+  own->unused_totals.sums = OAR_NEW(arena, double, call.fetch_count);
   if (executor->options.profile) {
     own->run.seconds = OAR_NEW(arena, double, own->plan->schedule.waves.count);
   }
@@ -56,7 +56,7 @@ static oar_error *compile(oar_executor *executor, oar_call call, int replica,
 static oar_error *prepare(oar_executor *executor, int replica, void *context) {
   oar_replica_plan *own = &((oar_ready_plan *)context)->replicas[replica];
   oar_replica *self = &executor->replicas[replica];
-  OAR_TRY(executor->kind->prepare(self->device, own->plan, &own->routine));
+  OAR_TRY(executor->kind->prepare(self->device, own->plan, &own->executable));
   if (own->plan->arena_bytes > self->arena_bytes) self->arena_bytes = own->plan->arena_bytes;
   return NULL;
 }

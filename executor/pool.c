@@ -11,7 +11,6 @@
 
 #include "executor/cgroup.h"
 #include "executor/clock.h"
-#include "framework/ir/tensor.h"
 
 enum { MOST_THREADS = 256 };
 
@@ -118,8 +117,8 @@ void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count) 
   pool->task = task;
   pool->context = context;
   atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
-  for (int i = (int)oar_smaller(count, pool->size); i-- > 0;) {
-    pool->workers[i].unclaimed = (uint64_t)oar_divide_up(count - i, pool->size);
+  for (int i = (int)(count < pool->size ? count : pool->size); i-- > 0;) {
+    pool->workers[i].unclaimed = (uint64_t)((count - i + pool->size - 1) / pool->size);
   }
   wake_sleepers(pool);
   work(pool, 0);

@@ -17,9 +17,10 @@ static void work_as_replica(void *context, int64_t index, int replica) {
   shift *s = context;
   oar_error *error = s->work(s->executor, replica, s->context), *none = NULL;
   if (!error) return;
-  oar_team *team = s->executor->replicas[replica].team;
-  if (s->wait_for_each_other && team && team->abandon) team->abandon(team);
-  if (team && team->left_first) {
+  oar_team *communicator = s->executor->replicas[replica].communicator;
+  if (s->wait_for_each_other && communicator && communicator->abandon)
+    communicator->abandon(communicator);
+  if (communicator && communicator->left_first) {
     oar_error_free(atomic_exchange(&s->first_error, error));
   } else if (!atomic_compare_exchange_strong(&s->first_error, &none, error)) {
     oar_error_free(error);
@@ -36,8 +37,8 @@ oar_error *oar_on_each_replica(oar_executor *executor, oar_replica_work *work, v
 static oar_error *open_replica(oar_executor *executor, int index, void *context) {
   const oar_device_list *list = context;
   oar_replica *replica = &executor->replicas[index];
-  const oar_device_options options = {list->ordinals[index], &executor->options, replica->team,
-                                      executor->debugging};
+  const oar_device_options options = {list->ordinals[index], &executor->options,
+                                      replica->communicator, executor->debugging};
   return executor->kind->open(&options, &replica->device);
 }
 
@@ -46,12 +47,12 @@ oar_error *oar_replicas_open(oar_executor *executor) {
   OAR_TRY(oar_parse_devices(executor->options.devices, &list));
   executor->kind = list.kind;
   OAR_TRY(oar_team_of_processes(&executor->options, &executor->processes));
-  executor->replicas[0].team = executor->processes;
+  executor->replicas[0].communicator = executor->processes;
   OAR_TRY(oar_complete_devices(&list, executor->processes));
   if (list.count > 1) {
     oar_team *members[OAR_MOST_REPLICAS];
     OAR_TRY(oar_team_of_threads(list.count, executor->options.timeout, members));
-    for (int i = 0; i < list.count; i++) executor->replicas[i].team = members[i];
+    for (int i = 0; i < list.count; i++) executor->replicas[i].communicator = members[i];
   }
   OAR_TRY(oar_pool_create(list.count, &executor->threads));
   executor->replica_count = list.count;
@@ -69,15 +70,15 @@ void oar_replicas_close(oar_executor *executor) {
   if (executor->threads) oar_error_free(oar_on_each_replica(executor, close_replica, NULL, false));
   oar_pool_free(executor->threads);
   for (int i = 0; i < OAR_MOST_REPLICAS; i++) {
-    oar_team *team = executor->replicas[i].team;
-    if (team) team->free(team);
+    oar_team *communicator = executor->replicas[i].communicator;
+    if (communicator) communicator->free(communicator);
   }
 }
 
 bool oar_executor_has_lost_a_replica(const oar_executor *executor) {
   for (int i = 0; i < executor->replica_count; i++) {
-    const oar_team *team = executor->replicas[i].team;
-    if (team && team->left_first) return true;
+    const oar_team *communicator = executor->replicas[i].communicator;
+    if (communicator && communicator->left_first) return true;
   }
   return false;
 }

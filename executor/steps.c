@@ -97,7 +97,7 @@ static oar_error *admit(oar_executor *executor, const oar_call *given, oar_fetch
     OAR_TRY(oar_agree_on_rows(executor, error, &call));
   }
   if (!error) error = take_call(executor, call, fetches);
-  if (executor->tally) return error;  // They have agreed on the queue's first step.
+  if (executor->totals) return error;  // They have agreed on the queue's first step.
   return oar_agree_on_step(executor, error, &call);
 }
 
@@ -121,7 +121,7 @@ static oar_error *run_replica(oar_executor *executor, int replica, void *context
   (void)context;
   oar_replica_plan *own = &executor->plans[0].replicas[replica];
   own->run.fault = (oar_fault){0};
-  return executor->kind->run(executor->replicas[replica].device, own->routine, &own->run);
+  return executor->kind->run(executor->replicas[replica].device, own->executable, &own->run);
 }
 
 static oar_error *run_admitted(oar_executor *executor, oar_fetch *fetches) {
@@ -165,48 +165,48 @@ oar_error *oar_executor_infer(oar_executor *executor, const oar_feed *feeds, siz
 
 // ---- Steps whose results are tallied ------------------------------------------------------------
 
-static oar_tally *tally_of(oar_executor *executor, int replica, oar_tally *tally) {
-  return replica ? &executor->plans[0].replicas[replica].spare_tally : tally;
+static oar_tally *totals_of(oar_executor *executor, int replica, oar_tally *totals) {
+  return replica ? &executor->plans[0].replicas[replica].unused_totals : totals;
 }
 
-static oar_error *queue_replica(oar_executor *executor, int replica, void *tally) {
+static oar_error *queue_replica(oar_executor *executor, int replica, void *totals) {
   const oar_replica_plan *own = &executor->plans[0].replicas[replica];
-  return executor->kind->queue(executor->replicas[replica].device, own->routine, own->feeds,
-                               tally_of(executor, replica, tally));
+  return executor->kind->queue(executor->replicas[replica].device, own->executable, own->feeds,
+                               totals_of(executor, replica, totals));
 }
 
-static oar_error *drain_replica(oar_executor *executor, int replica, void *tally) {
+static oar_error *drain_replica(oar_executor *executor, int replica, void *totals) {
   oar_replica_plan *own = &executor->plans[0].replicas[replica];
   own->run.fault = (oar_fault){0};
-  return executor->kind->drain(executor->replicas[replica].device, own->routine,
-                               tally_of(executor, replica, tally), &own->run.fault);
+  return executor->kind->drain(executor->replicas[replica].device, own->executable,
+                               totals_of(executor, replica, totals), &own->run.fault);
 }
 
 oar_error *oar_executor_drain(oar_executor *executor) {
-  oar_tally *tally = executor->tally;
-  if (!tally) return NULL;
-  executor->tally = NULL;
-  OAR_TRY(oar_on_each_replica(executor, drain_replica, tally, true));
+  oar_tally *totals = executor->totals;
+  if (!totals) return NULL;
+  executor->totals = NULL;
+  OAR_TRY(oar_on_each_replica(executor, drain_replica, totals, true));
   return outcome(executor);
 }
 
 // A device can only add.
-static bool can_queue(const oar_executor *executor, const oar_tally *tally, size_t count) {
+static bool can_queue(const oar_executor *executor, const oar_tally *totals, size_t count) {
   if (!executor->kind->queue || executor->options.profile || executor->options.local_rows)
     return false;
   for (size_t i = 0; i < count; i++) {
-    oar_fold_kind fold = tally->statistics[i].fold;
+    oar_fold_kind fold = totals->statistics[i].fold;
     if (fold != OAR_FOLD_MEAN && fold != OAR_FOLD_SUM) return false;
   }
   for (int i = 0; i < executor->replica_count; i++) {
-    if (!executor->kind->can_queue(executor->plans[0].replicas[i].routine)) return false;
+    if (!executor->kind->can_queue(executor->plans[0].replicas[i].executable)) return false;
   }
   return true;
 }
 
-static double fold(const oar_tally *tally, oar_fold_kind kind, double total, double value) {
+static double fold(const oar_tally *totals, oar_fold_kind kind, double total, double value) {
   switch (kind) {
-    case OAR_FOLD_MEAN: return total + tally->weight * value;
+    case OAR_FOLD_MEAN: return total + totals->weight * value;
     case OAR_FOLD_SUM: return total + value;
     case OAR_FOLD_PRODUCT: return total * value;
     case OAR_FOLD_LOGSUMEXP:
@@ -217,39 +217,39 @@ static double fold(const oar_tally *tally, oar_fold_kind kind, double total, dou
   return total;
 }
 
-static void add_step(oar_tally *tally, const oar_fetch *results, size_t count) {
-  double *sum = tally->sums;
+static void add_step(oar_tally *totals, const oar_fetch *results, size_t count) {
+  double *sum = totals->sums;
   for (size_t i = 0; i < count; i++) {
-    const oar_statistic *statistic = &tally->statistics[i];
+    const oar_statistic *statistic = &totals->statistics[i];
     for (int64_t k = 0; k < oar_element_count(&statistic->type); k++, sum++) {
-      *sum = fold(tally, statistic->fold, *sum,
+      *sum = fold(totals, statistic->fold, *sum,
                   oar_load_float(results[i].dtype, results[i].result, k));
     }
   }
-  tally->steps++;
+  totals->steps++;
 }
 
 static oar_error *queue(oar_executor *executor, const oar_call *call, oar_fetch *fetches,
-                        oar_tally *tally) {
-  if (executor->tally != tally || !oar_plan_serves(executor->plans[0].replicas->plan, call)) {
+                        oar_tally *totals) {
+  if (executor->totals != totals || !oar_plan_serves(executor->plans[0].replicas->plan, call)) {
     OAR_TRY(oar_executor_drain(executor));
   }
   OAR_TRY(admit(executor, call, fetches));
-  if (can_queue(executor, tally, call->fetch_count)) {
-    executor->tally = tally;
-    return oar_on_each_replica(executor, queue_replica, tally, true);
+  if (can_queue(executor, totals, call->fetch_count)) {
+    executor->totals = totals;
+    return oar_on_each_replica(executor, queue_replica, totals, true);
   }
   OAR_TRY(run_admitted(executor, fetches));
-  add_step(tally, fetches, call->fetch_count);
+  add_step(totals, fetches, call->fetch_count);
   return NULL;
 }
 
 oar_error *oar_executor_queue(oar_executor *executor, bool training, const oar_feed *feeds,
                               size_t feed_count, oar_fetch *fetches, size_t fetch_count,
-                              oar_tally *tally) {
+                              oar_tally *totals) {
   const oar_call call = {training, feeds,       feed_count,
                          fetches,  fetch_count, .all_updates = training};
-  oar_error *error = queue(executor, &call, fetches, tally);
+  oar_error *error = queue(executor, &call, fetches, totals);
   if (error) oar_error_free(oar_executor_drain(executor));
   return error;
 }

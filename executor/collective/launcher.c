@@ -43,14 +43,14 @@ static launch find_launch(void) {
   return (launch){.size = 1};
 }
 
-static oar_error *join_launch(double timeout, oar_team **team) {
+static oar_error *join_launch(double timeout, oar_team **communicator) {
   launch found = find_launch();
   if (found.size == 1) return NULL;
   if (found.starts_mpi) {
-    OAR_TRY(oar_team_of_mpi(NULL, timeout, team));
-    if ((*team)->size == found.size) return NULL;
-    (*team)->free(*team);
-    *team = NULL;
+    OAR_TRY(oar_team_of_mpi(NULL, timeout, communicator));
+    if ((*communicator)->size == found.size) return NULL;
+    (*communicator)->free(*communicator);
+    *communicator = NULL;
   }
   return oar_errorf(OAR_ERROR_ARGUMENT,
                     "%s says that this is one of %d processes, but it cannot reach the others: "
@@ -61,7 +61,7 @@ static oar_error *join_launch(double timeout, oar_team **team) {
 
 // ---- The host's own -----------------------------------------------------------------------------
 
-static void free_team(oar_team *team) { free(team); }
+static void free_communicator(oar_team *communicator) { free(communicator); }
 
 // Nothing can be exchanged until the rank has its GPU, so only a launcher can say which that is.
 static int local_rank_of(int rank) {
@@ -72,7 +72,7 @@ static int local_rank_of(int rank) {
   return rank;
 }
 
-static oar_error *join_by_nccl_id(const oar_executor_options *options, oar_team **team) {
+static oar_error *join_by_nccl_id(const oar_executor_options *options, oar_team **communicator) {
   if (options->rank < 0 || options->rank >= options->world_size) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "rank %d is outside a world of size %d", options->rank,
                       options->world_size);
@@ -81,33 +81,34 @@ static oar_error *join_by_nccl_id(const oar_executor_options *options, oar_team 
   if (!options->nccl_id) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "rank and world_size need an nccl_id to meet by");
   }
-  *team = malloc(sizeof **team);
-  if (!*team) return oar_out_of_memory();
+  *communicator = malloc(sizeof **communicator);
+  if (!*communicator) return oar_out_of_memory();
   int local_rank = local_rank_of(options->rank);
-  **team = (oar_team){.rank = options->rank,
-                      .size = options->world_size,
-                      .local_rank = local_rank,
-                      .local_size = local_rank + 1,
-                      .spans_processes = true,
-                      .timeout = options->timeout,
-                      .nccl_id = options->nccl_id,
-                      .free = free_team};
+  **communicator = (oar_team){.rank = options->rank,
+                              .size = options->world_size,
+                              .local_rank = local_rank,
+                              .local_size = local_rank + 1,
+                              .spans_processes = true,
+                              .timeout = options->timeout,
+                              .nccl_id = options->nccl_id,
+                              .free = free_communicator};
   return NULL;
 }
 
-oar_error *oar_team_of_processes(const oar_executor_options *options, oar_team **team) {
-  *team = NULL;
+oar_error *oar_team_of_processes(const oar_executor_options *options, oar_team **communicator) {
+  *communicator = NULL;
   bool has_rank = options->nccl_id || options->world_size || options->rank;
   if (!options->mpi_communicator) {
-    return has_rank ? join_by_nccl_id(options, team) : join_launch(options->timeout, team);
+    return has_rank ? join_by_nccl_id(options, communicator)
+                    : join_launch(options->timeout, communicator);
   }
   if (has_rank) {
     return oar_errorf(OAR_ERROR_ARGUMENT,
                       "give either an mpi_communicator, or a rank, world_size and nccl_id");
   }
-  OAR_TRY(oar_team_of_mpi(options->mpi_communicator, options->timeout, team));
-  if ((*team)->size > 1) return NULL;
-  (*team)->free(*team);
-  *team = NULL;
+  OAR_TRY(oar_team_of_mpi(options->mpi_communicator, options->timeout, communicator));
+  if ((*communicator)->size > 1) return NULL;
+  (*communicator)->free(*communicator);
+  *communicator = NULL;
   return NULL;
 }

@@ -14,7 +14,7 @@ enum { CHUNK_BYTES = 8192 };
 typedef struct meeting meeting;
 
 typedef struct {
-  alignas(64) oar_team team;  // First, so that a pointer to it leads here.
+  alignas(64) oar_team communicator;  // First, so that a pointer to it leads here.
   meeting *meeting;
   char *data;
   atomic_uint_fast64_t arrivals;  // At barriers, ever.
@@ -27,9 +27,9 @@ struct meeting {
   member members[];
 };
 
-static void abandon(oar_team *team) {
-  member *self = (member *)team;
-  team->left_first |= !atomic_exchange(&self->meeting->is_broken, true);
+static void abandon(oar_team *communicator) {
+  member *self = (member *)communicator;
+  communicator->left_first |= !atomic_exchange(&self->meeting->is_broken, true);
   self->has_left = true;
 }
 
@@ -37,56 +37,56 @@ static oar_error *wait_for(const member *self, const member *other, uint_fast64_
   double deadline = 0;
   for (unsigned long turn = 0; other->arrivals < arrivals; turn++) {
     if (other->has_left && other->arrivals < arrivals) {
-      return oar_errorf(OAR_ERROR_DEVICE, "replica %d has stopped", other->team.rank);
+      return oar_errorf(OAR_ERROR_DEVICE, "replica %d has stopped", other->communicator.rank);
     }
     if (!oar_pause(turn)) continue;
-    if (deadline == 0) deadline = oar_seconds() + self->team.timeout;
+    if (deadline == 0) deadline = oar_seconds() + self->communicator.timeout;
     if (oar_seconds() < deadline) continue;
-    return oar_errorf(OAR_ERROR_DEVICE, "replica %d has not answered within %s s", other->team.rank,
-                      oar_number(self->team.timeout).text);
+    return oar_errorf(OAR_ERROR_DEVICE, "replica %d has not answered within %s s",
+                      other->communicator.rank, oar_number(self->communicator.timeout).text);
   }
   return NULL;
 }
 
-static oar_error *check(oar_team *team) {
-  for (int rank = 0; rank < team->size; rank++) {
-    if (!((member *)team)->meeting->members[rank].has_left) continue;
+static oar_error *check(oar_team *communicator) {
+  for (int rank = 0; rank < communicator->size; rank++) {
+    if (!((member *)communicator)->meeting->members[rank].has_left) continue;
     return oar_errorf(OAR_ERROR_DEVICE, "replica %d has stopped", rank);
   }
   return NULL;
 }
 
 static oar_error *barrier(member *self) {
-  OAR_TRY(check(&self->team));
+  OAR_TRY(check(&self->communicator));
   uint_fast64_t arrivals = ++self->arrivals;
-  for (int rank = 0; rank < self->team.size; rank++) {
+  for (int rank = 0; rank < self->communicator.size; rank++) {
     OAR_TRY(wait_for(self, &self->meeting->members[rank], arrivals));
   }
   return NULL;
 }
 
-static oar_error *sum(oar_team *team, void *data, int64_t count, oar_dtype dtype) {
-  member *self = (member *)team, *members = self->meeting->members;
+static oar_error *sum(oar_team *communicator, void *data, int64_t count, oar_dtype dtype) {
+  member *self = (member *)communicator, *members = self->meeting->members;
   self->data = data;
   OAR_TRY(barrier(self));
   int64_t size = (int64_t)oar_dtype_size(dtype), chunk = CHUNK_BYTES / size;
-  int64_t slice = oar_round_up(oar_divide_up(count, team->size), 64);
-  int64_t end = oar_smaller(count, (team->rank + 1) * slice);
-  for (int64_t first = team->rank * slice; first < end; first += chunk) {
+  int64_t slice = oar_round_up(oar_divide_up(count, communicator->size), 64);
+  int64_t end = oar_smaller(count, (communicator->rank + 1) * slice);
+  for (int64_t first = communicator->rank * slice; first < end; first += chunk) {
     int64_t length = oar_smaller(chunk, end - first);
     char *sums = members[0].data + first * size;
-    for (int rank = 1; rank < team->size; rank++) {
+    for (int rank = 1; rank < communicator->size; rank++) {
       oar_add_terms(dtype, sums, members[rank].data + first * size, length);
     }
-    for (int rank = 1; rank < team->size; rank++) {
+    for (int rank = 1; rank < communicator->size; rank++) {
       memcpy(members[rank].data + first * size, sums, (size_t)(length * size));
     }
   }
   return barrier(self);
 }
 
-static void leave(oar_team *team) {
-  meeting *shared = ((member *)team)->meeting;
+static void leave(oar_team *communicator) {
+  meeting *shared = ((member *)communicator)->meeting;
   if (--shared->references == 0) free(shared);
 }
 
@@ -96,17 +96,17 @@ oar_error *oar_team_of_threads(int size, double timeout, oar_team **members) {
   atomic_init(&shared->references, size);
   atomic_init(&shared->is_broken, false);
   for (int rank = 0; rank < size; rank++) {
-    const oar_team team = {.rank = rank,
-                           .size = size,
-                           .local_rank = rank,
-                           .local_size = size,
-                           .timeout = timeout,
-                           .sum = sum,
-                           .abandon = abandon,
-                           .free = leave,
-                           .check = check};
-    shared->members[rank] = (member){.team = team, .meeting = shared};
-    members[rank] = &shared->members[rank].team;
+    const oar_team communicator = {.rank = rank,
+                                   .size = size,
+                                   .local_rank = rank,
+                                   .local_size = size,
+                                   .timeout = timeout,
+                                   .all_reduce = sum,
+                                   .abandon = abandon,
+                                   .free = leave,
+                                   .check = check};
+    shared->members[rank] = (member){.communicator = communicator, .meeting = shared};
+    members[rank] = &shared->members[rank].communicator;
   }
   return NULL;
 }

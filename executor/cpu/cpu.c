@@ -21,11 +21,11 @@ typedef struct {
   size_t bytes;
 } block;
 
-// The arena and the scratch memory serve all routines, and only grow.
+// The arena and the scratch memory serve all executables, and only grow.
 typedef struct {
   const oar_loops *loops;
   oar_pool *pool;
-  oar_team *team;
+  oar_team *communicator;
   oar_fault *faults;  // For each thread.
   block arena, scratch;
   size_t scratch_per_thread;
@@ -48,7 +48,7 @@ typedef struct {
   const wave *current;
   char **addresses;  // Of the buffers, by id.
   const oar_kernel *last_all_reduce;
-} routine;
+} executable;
 
 static oar_target target(bool optimize) {
   return (oar_target){.reference = !optimize,
@@ -86,24 +86,25 @@ static void close_cpu(oar_device *device) {
 }
 
 // Replicas on one machine share its CPUs, unless a launcher has bound each to its own.
-static int default_threads(const oar_team *team) {
-  if (!team) return oar_usable_cpus();
-  if (team->spans_processes) return oar_share_of_cpus(team->local_size);
-  return (int)oar_larger(1, oar_usable_cpus() / team->local_size);
+static int default_threads(const oar_team *communicator) {
+  if (!communicator) return oar_usable_cpus();
+  if (communicator->spans_processes) return oar_share_of_cpus(communicator->local_size);
+  return (int)oar_larger(1, oar_usable_cpus() / communicator->local_size);
 }
 
 static oar_error *open_cpu(const oar_device_options *options, oar_device **device) {
-  if (options->team && !options->team->sum) {
+  if (options->communicator && !options->communicator->all_reduce) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "an NCCL id joins GPUs; CPUs are joined through MPI");
   }
   cpu *self = calloc(1, sizeof *self);
   if (!self) return oar_out_of_memory();
   self->optimize = options->options->optimize;
   self->poison = options->poison;
-  self->team = options->team;
+  self->communicator = options->communicator;
   int threads = options->options->threads;
   oar_error *error = oar_choose_loops(&self->loops);
-  if (!error) error = oar_pool_create(threads ? threads : default_threads(self->team), &self->pool);
+  if (!error)
+    error = oar_pool_create(threads ? threads : default_threads(self->communicator), &self->pool);
   if (!error) self->faults = calloc((size_t)oar_pool_size(self->pool), sizeof *self->faults);
   if (!error && !self->faults) error = oar_out_of_memory();
   if (error) close_cpu((oar_device *)self);
@@ -157,7 +158,9 @@ static oar_error *grow(block *memory, size_t bytes) {
 
 static oar_error *provide_for(cpu *self, const oar_job *job) {
   int threads = oar_pool_size(self->pool);
-  int callers = threads * (self->team && !self->team->spans_processes ? self->team->size : 1);
+  int callers =
+      threads *
+      (self->communicator && !self->communicator->spans_processes ? self->communicator->size : 1);
   if (job->uses_blas && !self->has_blas) OAR_TRY(oar_blas_reserve(callers));
   self->has_blas |= job->uses_blas;
   size_t each = (size_t)oar_round_up((int64_t)job->scratch_bytes + 1, PAGE);
@@ -174,7 +177,7 @@ static int longer_tasks_first(const void *left, const void *right) {
   return a->kernel < b->kernel ? -1 : 1;
 }
 
-static oar_error *prepare_wave(routine *r, const oar_wave *kernels, wave *w) {
+static oar_error *prepare_wave(executable *r, const oar_wave *kernels, wave *w) {
   *w = (wave){OAR_NEW(&r->arena, oar_job, kernels->count),
               OAR_NEW(&r->arena, int64_t, kernels->count), kernels->count};
   if (!w->jobs || !w->first_tasks) return oar_out_of_memory();
@@ -195,7 +198,7 @@ static oar_error *prepare_wave(routine *r, const oar_wave *kernels, wave *w) {
   return NULL;
 }
 
-static oar_error *prepare_routine(routine *r) {
+static oar_error *prepare_executable(executable *r) {
   const oar_schedule *schedule = &r->plan->schedule;
   r->waves = OAR_NEW(&r->arena, wave, schedule->waves.count);
   r->addresses = OAR_NEW(&r->arena, char *, schedule->buffers.count);
@@ -208,18 +211,18 @@ static oar_error *prepare_routine(routine *r) {
 
 static void discard(oar_device *device, oar_routine *handle) {
   (void)device;
-  routine *r = (routine *)handle;
+  executable *r = (executable *)handle;
   oar_arena_free(&r->arena);
   free(r);
 }
 
 static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_routine **handle) {
-  routine *r = malloc(sizeof *r);
+  executable *r = malloc(sizeof *r);
   if (!r) return oar_out_of_memory();
-  *r = (routine){.plan = plan,
-                 .device = (cpu *)device,
-                 .last_all_reduce = oar_last_all_reduce(&plan->schedule)};
-  oar_error *error = prepare_routine(r);
+  *r = (executable){.plan = plan,
+                    .device = (cpu *)device,
+                    .last_all_reduce = oar_last_all_reduce(&plan->schedule)};
+  oar_error *error = prepare_executable(r);
   if (error) discard(device, (oar_routine *)r);
   *handle = error ? NULL : (oar_routine *)r;
   return error;
@@ -249,7 +252,7 @@ static int64_t spread(const oar_job *job, int64_t in_job, int64_t in_wave, int t
   return in_job < each * threads ? in_wave % threads * each + in_job / threads : in_job;
 }
 
-static bool is_needed(const routine *r, const oar_job *job) {
+static bool is_needed(const executable *r, const oar_job *job) {
   for (const oar_condition *each = job->kernel->conditions; each; each = each->next) {
     if ((r->addresses[each->buffer->id][each->offset] != 0) != each->truth) return false;
   }
@@ -257,7 +260,7 @@ static bool is_needed(const routine *r, const oar_job *job) {
 }
 
 static void run_task(void *context, int64_t index, int thread) {
-  const routine *r = context;
+  const executable *r = context;
   const cpu *self = r->device;
   size_t place = job_of_task(r->current, index);
   const oar_job *job = &r->current->jobs[place];
@@ -269,7 +272,7 @@ static void run_task(void *context, int64_t index, int thread) {
   job->run(job, index, &(oar_task_memory){r->addresses, scratch, &self->faults[thread]});
 }
 
-static void run_wave(routine *r, const wave *w, uint64_t host_mode, oar_fault *fault) {
+static void run_wave(executable *r, const wave *w, uint64_t host_mode, oar_fault *fault) {
   cpu *self = r->device;
   r->current = w;
   const oar_op *op = w->jobs[0].kernel->op;
@@ -289,24 +292,25 @@ static void run_wave(routine *r, const wave *w, uint64_t host_mode, oar_fault *f
 }
 
 static oar_error *sum(oar_device *device, int64_t *data, size_t count) {
-  oar_team *team = ((cpu *)device)->team;
-  return team->sum(team, data, (int64_t)count, OAR_INT64);
+  oar_team *communicator = ((cpu *)device)->communicator;
+  return communicator->all_reduce(communicator, data, (int64_t)count, OAR_INT64);
 }
 
-static oar_error *all_reduce(const routine *r, const oar_kernel *kernel, oar_fault *fault) {
-  oar_team *team = r->device->team;
+static oar_error *all_reduce(const executable *r, const oar_kernel *kernel, oar_fault *fault) {
+  oar_team *communicator = r->device->communicator;
   oar_dtype dtype = kernel->bucket->value->type.dtype;
   void *data = r->addresses[kernel->bucket->id];
   int64_t count = (int64_t)(kernel->bucket->bytes / oar_dtype_size(dtype));
   oar_store_int(dtype, data, count - 1, fault->op != NULL);
-  OAR_TRY(team->sum(team, data, count, dtype));
+  OAR_TRY(communicator->all_reduce(communicator, data, count, dtype));
   if (!fault->op && oar_load_int(dtype, data, count - 1)) fault->op = kernel->op;
   bool may_commit = kernel == r->last_all_reduce && !fault->op;
-  return may_commit && team->vote ? team->vote(team) : NULL;
+  return may_commit && communicator->commit_barrier ? communicator->commit_barrier(communicator)
+                                                    : NULL;
 }
 
 // After a fault, all that is left to do is to tell the other replicas, at the next all-reduce.
-static oar_error *run_waves(routine *r, oar_run *step, uint64_t host_mode) {
+static oar_error *run_waves(executable *r, oar_run *step, uint64_t host_mode) {
   for (size_t i = 0; i < r->plan->schedule.waves.count; i++) {
     double start = step->seconds ? oar_seconds() : 0;
     const oar_kernel *first = r->waves[i].jobs[0].kernel;
@@ -323,7 +327,7 @@ static oar_error *run_waves(routine *r, oar_run *step, uint64_t host_mode) {
 
 static oar_error *run(oar_device *device, oar_routine *handle, oar_run *step) {
   cpu *self = (cpu *)device;
-  routine *r = (routine *)handle;
+  executable *r = (executable *)handle;
   const oar_schedule *schedule = &r->plan->schedule;
   OAR_EACH (buffer, schedule->buffers) {
     r->addresses[(*buffer)->id] = (char *)address_of(self, *buffer, step->feeds);
@@ -352,5 +356,5 @@ const oar_device_kind oar_cpu = {
     .prepare = prepare,
     .discard = discard,
     .run = run,
-    .sum = sum,
+    .all_reduce = sum,
 };

@@ -9,7 +9,7 @@ struct oar_visit {
   oar_value *taken;  // A bool scalar, or NULL if the block runs for certain.
   oar_value *turn;   // How often the block has run before, or NULL for never.
   bool repeats;      // It is within a `vjp`, which only repeats what the forward pass does.
-  struct oar_tally *tally;
+  struct oar_block_counter *tally;
   size_t blocks_seen;  // Within it, so far.
 };
 

@@ -11,9 +11,9 @@
 enum { MOST_OPS = 1000000 };
 
 // A block of the program as written. Its copies all count their runs here.
-typedef struct oar_tally {
+typedef struct oar_block_counter {
   oar_value *runs;  // An int64 scalar, or NULL for none yet.
-  OAR_LIST(struct oar_tally *) inner;
+  OAR_LIST(struct oar_block_counter *) inner;
 } tally;
 
 // The tally of the next block that `op` holds.

@@ -20,7 +20,7 @@ enum {
 };
 
 typedef struct {
-  oar_team team;  // First, so that a pointer to it leads here.
+  oar_team communicator;  // First, so that a pointer to it leads here.
   const oar_mpi_plugin *mpi;
   oar_mpi_link *link;  // NULL once this rank has left.
   pid_t process;
@@ -61,15 +61,15 @@ static oar_error *error_of(const member *self, oar_mpi_status status, int peer) 
     oar_error *error = oar_errorf(OAR_ERROR_DEVICE, "MPI: %s", self->mpi->failure());
     return peer < 0 ? error : oar_error_within(error, "talking to %s", who.text);
   }
-  self->mpi->despair();
+  self->mpi->mark_timed_out();
   return oar_errorf(OAR_ERROR_DEVICE, "%s has not %s within %s s: it has died or stalled", who.text,
-                    peer < 0 ? "joined" : "answered", oar_number(self->team.timeout).text);
+                    peer < 0 ? "joined" : "answered", oar_number(self->communicator.timeout).text);
 }
 
 static oar_error *start_mpi(const member *self) {
-  double deadline = oar_seconds() + self->team.timeout;
+  double deadline = oar_seconds() + self->communicator.timeout;
   oar_mpi_status status;
-  while ((status = self->mpi->start(self->team.timeout)) == OAR_MPI_PENDING) {
+  while ((status = self->mpi->start(self->communicator.timeout)) == OAR_MPI_PENDING) {
     if (oar_seconds() > deadline) break;
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
   }
@@ -78,7 +78,7 @@ static oar_error *start_mpi(const member *self) {
 
 // For the round if one has begun, and otherwise for the link to open.
 static oar_error *await(member *self) {
-  double deadline = oar_seconds() + self->team.timeout;
+  double deadline = oar_seconds() + self->communicator.timeout;
   for (unsigned long turn = 0;; turn++) {
     int peer = -1;
     oar_mpi_status status = self->is_in_round ? self->mpi->finish_round(self->link, &peer)
@@ -93,7 +93,7 @@ static oar_error *await(member *self) {
 // ---- Sums ---------------------------------------------------------------------------------------
 
 static oar_error *exchange(member *self, int peer, const char *out, int out_bytes, int in_bytes) {
-  if (peer == self->team.rank) return NULL;
+  if (peer == self->communicator.rank) return NULL;
   self->is_in_round = true;
   return error_of(
       self, self->mpi->exchange(self->link, peer, out, out_bytes, self->inbox[peer], in_bytes),
@@ -102,17 +102,17 @@ static oar_error *exchange(member *self, int peer, const char *out, int out_byte
 
 // Leaves in this rank's outbox the sum of its own terms and of those in the other inboxes.
 static void add_up(member *self, const char *own, int bytes, oar_dtype dtype) {
-  char *sums = self->outbox[self->team.rank];
-  for (int rank = 0; rank < self->team.size; rank++) {
-    const char *terms = rank == self->team.rank ? own : self->inbox[rank];
+  char *sums = self->outbox[self->communicator.rank];
+  for (int rank = 0; rank < self->communicator.size; rank++) {
+    const char *terms = rank == self->communicator.rank ? own : self->inbox[rank];
     if (rank == 0) memcpy(sums, terms, (size_t)bytes);
     if (rank > 0) oar_add_terms(dtype, sums, terms, bytes / (int)oar_dtype_size(dtype));
   }
 }
 
 static oar_error *sum_short(member *self, char *data, int bytes, oar_dtype dtype) {
-  char *own = memcpy(self->outbox[self->team.rank], data, (size_t)bytes);
-  for (int peer = 0; peer < self->team.size; peer++) {
+  char *own = memcpy(self->outbox[self->communicator.rank], data, (size_t)bytes);
+  for (int peer = 0; peer < self->communicator.size; peer++) {
     OAR_TRY(exchange(self, peer, own, bytes, bytes));
   }
   OAR_TRY(await(self));
@@ -127,13 +127,13 @@ typedef struct {
 } slice;
 
 static slice slice_of(const member *self, char *data, int64_t bytes, int rank) {
-  int64_t each = oar_round_up(oar_divide_up(bytes, self->team.size), 64);
+  int64_t each = oar_round_up(oar_divide_up(bytes, self->communicator.size), 64);
   int64_t first = oar_smaller(bytes, rank * each);
   return (slice){data + first, (int)oar_smaller(each, bytes - first)};
 }
 
 static oar_error *sum_in_slices(member *self, char *data, int64_t bytes, oar_dtype dtype) {
-  int rank = self->team.rank, size = self->team.size;
+  int rank = self->communicator.rank, size = self->communicator.size;
   slice own = slice_of(self, data, bytes, rank);
   for (int peer = 0; peer < size; peer++) {
     slice theirs = slice_of(self, data, bytes, peer);
@@ -160,52 +160,55 @@ static oar_error *forked(void) {
                     "own, with a world_size of 1");
 }
 
-static void abandon(oar_team *team) {
-  member *self = (member *)team;
+static void abandon(oar_team *communicator) {
+  member *self = (member *)communicator;
   if (self->link && self->process == getpid()) self->mpi->leave(self->link);
   self->link = NULL;
 }
 
-static oar_error *sum(oar_team *team, void *data, int64_t count, oar_dtype dtype) {
-  member *self = (member *)team;
+static oar_error *sum(oar_team *communicator, void *data, int64_t count, oar_dtype dtype) {
+  member *self = (member *)communicator;
   if (!self->link) {
     return oar_errorf(OAR_ERROR_DEVICE, "rank %d has left the run, after an earlier error",
-                      team->rank);
+                      communicator->rank);
   }
   if (self->process != getpid()) return forked();
-  int64_t bytes = count * (int64_t)oar_dtype_size(dtype), most = (int64_t)team->size * SLICE_BYTES;
+  int64_t bytes = count * (int64_t)oar_dtype_size(dtype),
+          most = (int64_t)communicator->size * SLICE_BYTES;
   oar_error *error = NULL;
   for (int64_t first = 0; first < bytes && !error; first += most) {
     int64_t part = oar_smaller(most, bytes - first);
     error = part <= SHORT_VECTOR_BYTES ? sum_short(self, (char *)data + first, (int)part, dtype)
                                        : sum_in_slices(self, (char *)data + first, part, dtype);
   }
-  if (error) abandon(team);
+  if (error) abandon(communicator);
   return error;
 }
 
 // A rank that comes late to a sum finds the terms of those who have given up on it, and may not yet
 // know that they have. They send no vote.
-static oar_error *vote(oar_team *team) { return sum(team, &(uint8_t){0}, 1, OAR_UINT8); }
+static oar_error *vote(oar_team *communicator) {
+  return sum(communicator, &(uint8_t){0}, 1, OAR_UINT8);
+}
 
 // ---- Joining and leaving ------------------------------------------------------------------------
 
 // MPI_Comm_split_type would tell the same, but with no deadline.
-static oar_error *find_neighbours(oar_team *team) {
-  char(*names)[NAME_BYTES] = calloc((size_t)team->size, NAME_BYTES);
+static oar_error *find_neighbours(oar_team *communicator) {
+  char(*names)[NAME_BYTES] = calloc((size_t)communicator->size, NAME_BYTES);
   if (!names) return oar_out_of_memory();
-  gethostname(names[team->rank], NAME_BYTES - 1);
-  oar_error *error = sum(team, names, (int64_t)team->size * NAME_BYTES, OAR_UINT8);
-  for (int rank = 0; rank < team->size && !error; rank++) {
-    if (rank == team->rank) team->local_rank = team->local_size;
-    team->local_size += strcmp(names[rank], names[team->rank]) == 0;
+  gethostname(names[communicator->rank], NAME_BYTES - 1);
+  oar_error *error = sum(communicator, names, (int64_t)communicator->size * NAME_BYTES, OAR_UINT8);
+  for (int rank = 0; rank < communicator->size && !error; rank++) {
+    if (rank == communicator->rank) communicator->local_rank = communicator->local_size;
+    communicator->local_size += strcmp(names[rank], names[communicator->rank]) == 0;
   }
   free(names);
   return error;
 }
 
-static oar_error *join(member *self, const void *communicator) {
-  oar_team *team = &self->team;
+static oar_error *join(member *self, const void *mpi_comm) {
+  oar_team *communicator = &self->communicator;
   // MPI does not work in a forked child, which may also find the plug-in's lock held.
   static _Atomic pid_t first_to_join;
   pid_t first = 0;
@@ -214,35 +217,36 @@ static oar_error *join(member *self, const void *communicator) {
     return forked();
   }
   OAR_TRY(load_plugin(&self->mpi));
-  if (!communicator) OAR_TRY(start_mpi(self));
-  OAR_TRY(error_of(self, self->mpi->open(communicator, &self->link, &team->rank, &team->size), -1));
+  if (!mpi_comm) OAR_TRY(start_mpi(self));
+  OAR_TRY(error_of(
+      self, self->mpi->open(mpi_comm, &self->link, &communicator->rank, &communicator->size), -1));
   OAR_TRY(await(self));
-  if (team->size == 1) return NULL;
-  self->outbox = self->mpi->allocate(self->link, 2 * (size_t)team->size * SLICE_BYTES);
+  if (communicator->size == 1) return NULL;
+  self->outbox = self->mpi->allocate(self->link, 2 * (size_t)communicator->size * SLICE_BYTES);
   if (!self->outbox) return oar_out_of_memory();
-  self->inbox = self->outbox + team->size;
-  return find_neighbours(team);
+  self->inbox = self->outbox + communicator->size;
+  return find_neighbours(communicator);
 }
 
-static void free_member(oar_team *team) {
-  abandon(team);
-  free(team);
+static void free_member(oar_team *communicator) {
+  abandon(communicator);
+  free(communicator);
 }
 
-oar_error *oar_team_of_mpi(const void *communicator, double timeout, oar_team **team) {
+oar_error *oar_team_of_mpi(const void *mpi_comm, double timeout, oar_team **communicator) {
   member *self = malloc(sizeof *self);
   if (!self) return oar_out_of_memory();
   *self = (member){
-      .team = {.spans_processes = true,
-               .timeout = timeout,
-               .sum = sum,
-               .vote = vote,
-               .abandon = abandon,
-               .free = free_member},
+      .communicator = {.spans_processes = true,
+                       .timeout = timeout,
+                       .all_reduce = sum,
+                       .commit_barrier = vote,
+                       .abandon = abandon,
+                       .free = free_member},
       .process = getpid(),
   };
-  oar_error *error = join(self, communicator);
-  if (error) free_member(&self->team);
-  *team = error ? NULL : &self->team;
+  oar_error *error = join(self, mpi_comm);
+  if (error) free_member(&self->communicator);
+  *communicator = error ? NULL : &self->communicator;
   return error;
 }

@@ -4,8 +4,8 @@
 
 #include "executor/collective/communicator.h"
 
-// Joins the ranks of the host's MPI_Comm. If `communicator` is NULL, joins those of the world, and
+// Joins the ranks of the host's MPI_Comm. If `mpi_comm` is NULL, joins those of the world, and
 // starts MPI if need be.
-oar_error *oar_team_of_mpi(const void *communicator, double timeout, oar_team **team);
+oar_error *oar_team_of_mpi(const void *mpi_comm, double timeout, oar_team **communicator);
 
 #endif  // OARLOCK_EXECUTOR_COLLECTIVE_MPI_COMMUNICATOR_H_

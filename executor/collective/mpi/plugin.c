@@ -202,7 +202,7 @@ static struct {
   pid_t process;  // 0 unless we have started MPI.
   double timeout;
   sem_t must_end;
-  atomic_bool is_ready, is_hopeless;
+  atomic_bool is_ready, has_timed_out;
 } keeper;
 
 static void *keep_mpi(void *unused) {
@@ -216,7 +216,7 @@ static void *keep_mpi(void *unused) {
 
 // A process that exits without finalizing makes the launcher end the others.
 static void end_mpi(void) {
-  if (keeper.process != getpid() || !keeper.is_ready || keeper.is_hopeless || has_ended()) return;
+  if (keeper.process != getpid() || !keeper.is_ready || keeper.has_timed_out || has_ended()) return;
   pthread_mutex_lock(&lock);
   for (oar_mpi_link *link = links; link; link = link->next) say_farewell(link);
   pthread_mutex_unlock(&lock);
@@ -248,7 +248,7 @@ static oar_mpi_status start(double timeout) {
   return status;
 }
 
-static void despair(void) { keeper.is_hopeless = true; }
+static void mark_timed_out(void) { keeper.has_timed_out = true; }
 
 const oar_mpi_plugin oar_mpi = {
     .version = OAR_VERSION,
@@ -260,5 +260,5 @@ const oar_mpi_plugin oar_mpi = {
     .exchange = exchange,
     .finish_round = finish_round,
     .leave = leave,
-    .despair = despair,
+    .mark_timed_out = mark_timed_out,
 };

@@ -39,7 +39,7 @@ typedef struct {
   // Tells the peers that this rank joins no more rounds, and gives the link up.
   void (*leave)(oar_mpi_link *link);
   // Says that a rank has missed a deadline, so that the process need not wait for it again to exit.
-  void (*despair)(void);
+  void (*mark_timed_out)(void);
 } oar_mpi_plugin;
 
 extern const oar_mpi_plugin oar_mpi;

@@ -29,7 +29,7 @@ static oar_error *stuck(void) {
    leave((cuda_device *)(device), oar_gpu_is_stuck(gpu_of(device)) ? stuck() : (call)))
 
 // For what the replicas do together. If one fails there, they cannot go on.
-#define IN_TEAM(device, call) IN_CONTEXT(device, oar_gpu_abandon(gpu_of(device), call))
+#define AS_RANK(device, call) IN_CONTEXT(device, oar_gpu_abandon(gpu_of(device), call))
 
 static void close_device(oar_device *device) {
   if (oar_gpu_close(gpu_of(device))) free(device);
@@ -81,39 +81,39 @@ static oar_error *read_memory(oar_device *device, const void *address, void *tar
   return IN_CONTEXT(device, oar_gpu_read(gpu_of(device), (uintptr_t)address, target, bytes));
 }
 
-static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_routine **routine) {
+static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_routine **executable) {
   oar_gpu_routine *prepared = NULL;
   oar_error *error = IN_CONTEXT(device, oar_gpu_prepare(gpu_of(device), plan, &prepared));
-  *routine = (oar_routine *)prepared;
+  *executable = (oar_routine *)prepared;
   return error;
 }
 
-static void discard(oar_device *device, oar_routine *routine) {
+static void discard(oar_device *device, oar_routine *executable) {
   CUcontext previous = oar_gpu_enter(gpu_of(device));
-  oar_gpu_discard((oar_gpu_routine *)routine);
+  oar_gpu_discard((oar_gpu_routine *)executable);
   oar_gpu_leave(gpu_of(device), previous);
 }
 
-static oar_error *run_routine(oar_device *device, oar_routine *routine, oar_run *run) {
-  return IN_TEAM(device, oar_gpu_run((oar_gpu_routine *)routine, run));
+static oar_error *run_executable(oar_device *device, oar_routine *executable, oar_run *run) {
+  return AS_RANK(device, oar_gpu_run((oar_gpu_routine *)executable, run));
 }
 
 static oar_error *sum(oar_device *device, int64_t *data, size_t count) {
-  return IN_TEAM(device, oar_gpu_sum(gpu_of(device), data, count));
+  return AS_RANK(device, oar_gpu_sum(gpu_of(device), data, count));
 }
 
-static bool can_queue(const oar_routine *routine) {
-  return oar_gpu_can_queue((const oar_gpu_routine *)routine);
+static bool can_queue(const oar_routine *executable) {
+  return oar_gpu_can_queue((const oar_gpu_routine *)executable);
 }
 
-static oar_error *queue(oar_device *device, oar_routine *routine, const oar_feed *feeds,
-                        const oar_tally *tally) {
-  return IN_TEAM(device, oar_gpu_queue((oar_gpu_routine *)routine, feeds, tally));
+static oar_error *queue(oar_device *device, oar_routine *executable, const oar_feed *feeds,
+                        const oar_tally *totals) {
+  return AS_RANK(device, oar_gpu_queue((oar_gpu_routine *)executable, feeds, totals));
 }
 
-static oar_error *drain(oar_device *device, oar_routine *routine, oar_tally *tally,
+static oar_error *drain(oar_device *device, oar_routine *executable, oar_tally *totals,
                         oar_fault *fault) {
-  return IN_TEAM(device, oar_gpu_drain((oar_gpu_routine *)routine, tally, fault));
+  return AS_RANK(device, oar_gpu_drain((oar_gpu_routine *)executable, totals, fault));
 }
 
 const oar_device_kind oar_cuda = {
@@ -130,8 +130,8 @@ const oar_device_kind oar_cuda = {
     .read = read_memory,
     .prepare = prepare,
     .discard = discard,
-    .run = run_routine,
-    .sum = sum,
+    .run = run_executable,
+    .all_reduce = sum,
     .can_queue = can_queue,
     .queue = queue,
     .drain = drain,

@@ -36,7 +36,8 @@ static void lay_out_mailbox(oar_gpu_routine *r) {
   }
 }
 
-// This allocates only for a new routine, a first queue, or after another routine's has failed.
+// This allocates only for a new executable, a first queue, or after another executable's has
+// failed.
 static oar_error *reserve(oar_gpu_routine *r, bool queues) {
   return oar_gpu_reserve(r->gpu, r->gpu->debug ? 0 : r->script.arena_bytes,
                          r->mail_end + (queues ? r->ledger_offset : 0));
@@ -133,7 +134,8 @@ static oar_error *replay(oar_gpu_routine *r, oar_gpu_graph *g) {
 
 // ---- Running ------------------------------------------------------------------------------------
 
-// The collectives cannot be tried when the routine is prepared, which may fail on some ranks only.
+// The collectives cannot be tried when the executable is prepared, which may fail on some ranks
+// only.
 static oar_error *get_ready(oar_gpu_routine *r, bool queues) {
   OAR_TRY(oar_gpu_require_team(r->gpu));
   OAR_TRY(reserve(r, queues));
@@ -156,64 +158,65 @@ static void post_feeds(const oar_gpu_routine *r, const oar_feed *feeds, int slot
   }
 }
 
-oar_error *oar_gpu_run(oar_gpu_routine *routine, oar_run *run) {
-  oar_gpu *gpu = routine->gpu;
-  const oar_schedule *schedule = &routine->script.plan->schedule;
-  OAR_TRY(get_ready(routine, false));
-  post_feeds(routine, run->feeds, 0);
-  if (uses_graphs(routine) && !run->seconds) {
-    OAR_TRY(replay(routine, &routine->awaited));
+oar_error *oar_gpu_run(oar_gpu_routine *executable, oar_run *run) {
+  oar_gpu *gpu = executable->gpu;
+  const oar_schedule *schedule = &executable->script.plan->schedule;
+  OAR_TRY(get_ready(executable, false));
+  post_feeds(executable, run->feeds, 0);
+  if (uses_graphs(executable) && !run->seconds) {
+    OAR_TRY(replay(executable, &executable->awaited));
   } else {
     OAR_TRY(oar_gpu_meet(gpu));
-    OAR_TRY(issue_with_mail(routine, run->seconds));
+    OAR_TRY(issue_with_mail(executable, run->seconds));
   }
   OAR_TRY(oar_gpu_wait(gpu, gpu->stream));
-  OAR_TRY(read_ledger(routine, &run->fault));
+  OAR_TRY(read_ledger(executable, &run->fault));
   for (size_t i = 0; i < schedule->results.count; i++) {
     run->results[i] =
-        gpu->host_mailbox + routine->places[schedule->results.items[i]->id].mail_offset;
+        gpu->host_mailbox + executable->places[schedule->results.items[i]->id].mail_offset;
   }
   return NULL;
 }
 
-bool oar_gpu_can_queue(const oar_gpu_routine *routine) {
-  return routine->script.adds_up && uses_graphs(routine);
+bool oar_gpu_can_queue(const oar_gpu_routine *executable) {
+  return executable->script.adds_up && uses_graphs(executable);
 }
 
-static oar_error *begin_queue(oar_gpu_routine *r, const oar_tally *tally) {
+static oar_error *begin_queue(oar_gpu_routine *r, const oar_tally *totals) {
   OAR_TRY(get_ready(r, true));
-  host_ledger(r)->mean_count = tally->mean_count;
-  host_ledger(r)->weight = tally->weight;
-  memcpy(host_ledger(r) + 1, tally->sums, sum_bytes(r));
+  host_ledger(r)->mean_count = totals->mean_count;
+  host_ledger(r)->weight = totals->weight;
+  memcpy(host_ledger(r) + 1, totals->sums, sum_bytes(r));
   return copy_in(r->gpu, r->ledger_offset, r->results_offset, r->gpu->stream);
 }
 
-oar_error *oar_gpu_queue(oar_gpu_routine *routine, const oar_feed *feeds, const oar_tally *tally) {
-  oar_gpu *gpu = routine->gpu;
-  if (!routine->queue_length) OAR_TRY(begin_queue(routine, tally));
-  int slot = (int)(routine->queue_length++ % OAR_FEED_SLOTS);
+oar_error *oar_gpu_queue(oar_gpu_routine *executable, const oar_feed *feeds,
+                         const oar_tally *totals) {
+  oar_gpu *gpu = executable->gpu;
+  if (!executable->queue_length) OAR_TRY(begin_queue(executable, totals));
+  int slot = (int)(executable->queue_length++ % OAR_FEED_SLOTS);
   // This waits for the step before the last, so the GPU always has one to work on.
   OAR_TRY(oar_gpu_wait_for_event(gpu, gpu->slot_free[slot]));
-  post_feeds(routine, feeds, slot);
-  size_t begin = oar_slot_offset(routine, slot);
-  if (routine->ledger_offset)
-    OAR_TRY(copy_in(gpu, begin, begin + routine->ledger_offset, gpu->copy_stream));
+  post_feeds(executable, feeds, slot);
+  size_t begin = oar_slot_offset(executable, slot);
+  if (executable->ledger_offset)
+    OAR_TRY(copy_in(gpu, begin, begin + executable->ledger_offset, gpu->copy_stream));
   OAR_TRY(oar_gpu_order(gpu, gpu->copy_stream, gpu->stream));
-  OAR_TRY(replay(routine, &routine->queued[slot]));
+  OAR_TRY(replay(executable, &executable->queued[slot]));
   return OAR_CUDA(gpu, cuEventRecord, gpu->slot_free[slot], gpu->stream);
 }
 
-oar_error *oar_gpu_drain(oar_gpu_routine *routine, oar_tally *tally, oar_fault *fault) {
-  if (!routine->queue_length) return NULL;
-  routine->queue_length = 0;
-  oar_gpu *gpu = routine->gpu;
-  OAR_TRY(copy_out(gpu, routine->ledger_offset, routine->results_offset));
+oar_error *oar_gpu_drain(oar_gpu_routine *executable, oar_tally *totals, oar_fault *fault) {
+  if (!executable->queue_length) return NULL;
+  executable->queue_length = 0;
+  oar_gpu *gpu = executable->gpu;
+  OAR_TRY(copy_out(gpu, executable->ledger_offset, executable->results_offset));
   // The steps that came before a replica was lost still count, if the abort lets the copy through.
   oar_error *error = oar_gpu_abandon(gpu, oar_gpu_wait(gpu, gpu->stream));
   if (error && (oar_gpu_is_stuck(gpu) || gpu->cuda->cuStreamQuery(gpu->stream))) return error;
-  tally->steps += host_ledger(routine)->steps;
-  memcpy(tally->sums, host_ledger(routine) + 1, sum_bytes(routine));
-  return error ? error : read_ledger(routine, fault);
+  totals->steps += host_ledger(executable)->steps;
+  memcpy(totals->sums, host_ledger(executable) + 1, sum_bytes(executable));
+  return error ? error : read_ledger(executable, fault);
 }
 
 // ---- Preparing ----------------------------------------------------------------------------------
@@ -280,26 +283,26 @@ static oar_error *load(oar_gpu_routine *r, const oar_plan *plan) {
   return warm_up(r);
 }
 
-oar_error *oar_gpu_prepare(oar_gpu *gpu, const oar_plan *plan, oar_gpu_routine **routine) {
+oar_error *oar_gpu_prepare(oar_gpu *gpu, const oar_plan *plan, oar_gpu_routine **executable) {
   oar_gpu_routine *r = calloc(1, sizeof *r);
   if (!r) return oar_out_of_memory();
   r->gpu = gpu;
   oar_error *error = load(r, plan);
   if (error) oar_gpu_discard(r);
-  *routine = error ? NULL : r;
+  *executable = error ? NULL : r;
   return error;
 }
 
-void oar_gpu_discard(oar_gpu_routine *routine) {
-  oar_gpu *gpu = routine->gpu;
+void oar_gpu_discard(oar_gpu_routine *executable) {
+  oar_gpu *gpu = executable->gpu;
   if (!oar_gpu_is_stuck(gpu)) oar_error_free(oar_gpu_abandon(gpu, oar_gpu_wait(gpu, gpu->stream)));
   if (oar_gpu_is_stuck(gpu)) return;
-  oar_gpu_forget(gpu, &routine->awaited);
-  for (int slot = 0; slot < OAR_FEED_SLOTS; slot++) oar_gpu_forget(gpu, &routine->queued[slot]);
-  if (routine->module) gpu->cuda->cuModuleUnload(routine->module);
-  for (size_t i = 0; routine->places && i < routine->script.buffers.count; i++) {
-    if (routine->places[i].allocation) gpu->cuda->cuMemFree(routine->places[i].allocation);
+  oar_gpu_forget(gpu, &executable->awaited);
+  for (int slot = 0; slot < OAR_FEED_SLOTS; slot++) oar_gpu_forget(gpu, &executable->queued[slot]);
+  if (executable->module) gpu->cuda->cuModuleUnload(executable->module);
+  for (size_t i = 0; executable->places && i < executable->script.buffers.count; i++) {
+    if (executable->places[i].allocation) gpu->cuda->cuMemFree(executable->places[i].allocation);
   }
-  oar_cuda_script_free(&routine->script);
-  free(routine);
+  oar_cuda_script_free(&executable->script);
+  free(executable);
 }

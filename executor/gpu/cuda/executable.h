@@ -12,11 +12,12 @@
 typedef struct oar_gpu_routine oar_gpu_routine;
 
 // These do what oar_device_kind's members of the same names do.
-oar_error *oar_gpu_prepare(oar_gpu *gpu, const oar_plan *plan, oar_gpu_routine **routine);
-void oar_gpu_discard(oar_gpu_routine *routine);
-oar_error *oar_gpu_run(oar_gpu_routine *routine, oar_run *run);
-bool oar_gpu_can_queue(const oar_gpu_routine *routine);
-oar_error *oar_gpu_queue(oar_gpu_routine *routine, const oar_feed *feeds, const oar_tally *tally);
-oar_error *oar_gpu_drain(oar_gpu_routine *routine, oar_tally *tally, oar_fault *fault);
+oar_error *oar_gpu_prepare(oar_gpu *gpu, const oar_plan *plan, oar_gpu_routine **executable);
+void oar_gpu_discard(oar_gpu_routine *executable);
+oar_error *oar_gpu_run(oar_gpu_routine *executable, oar_run *run);
+bool oar_gpu_can_queue(const oar_gpu_routine *executable);
+oar_error *oar_gpu_queue(oar_gpu_routine *executable, const oar_feed *feeds,
+                         const oar_tally *totals);
+oar_error *oar_gpu_drain(oar_gpu_routine *executable, oar_tally *totals, oar_fault *fault);
 
 #endif  // OARLOCK_EXECUTOR_GPU_CUDA_EXECUTABLE_H_

@@ -274,7 +274,7 @@ oar_error *oar_gpu_open(const oar_device_options *options, oar_gpu *gpu) {
   OAR_TRY(OAR_CUDA(gpu, cuDevicePrimaryCtxRetain, &gpu->context, gpu->device));
   CUcontext previous = oar_gpu_enter(gpu);
   oar_error *error = furnish(gpu);
-  if (!error) error = oar_gpu_join(gpu, options->team);
+  if (!error) error = oar_gpu_join(gpu, options->communicator);
   oar_gpu_leave(gpu, previous);
   return error;
 }

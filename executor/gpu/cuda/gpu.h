@@ -38,7 +38,7 @@ typedef struct {
   cublasHandle_t blas;  // NULL until a plan has a product.
   CUdeviceptr blas_workspace;
 
-  // All routines share these. When one grows it moves, and graphs must be captured again.
+  // All executables share these. When one grows it moves, and graphs must be captured again.
   CUdeviceptr arena;
   CUdeviceptr mailbox;  // What goes to and from the host at each step.
   char *host_mailbox;   // Its pinned twin.
@@ -71,7 +71,7 @@ oar_error *oar_gpu_read(oar_gpu *gpu, CUdeviceptr address, void *target, size_t 
 
 // Makes `waiter` wait for the work that is now on `stream`.
 oar_error *oar_gpu_order(oar_gpu *gpu, CUstream stream, CUstream waiter);
-// The host's waits, which in a team have its deadline. They are in peers.c.
+// The host's waits, which in a communicator have its deadline. They are in peers.c.
 oar_error *oar_gpu_wait(oar_gpu *gpu, CUstream stream);
 oar_error *oar_gpu_wait_for_event(oar_gpu *gpu, CUevent event);
 

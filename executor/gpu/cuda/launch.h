@@ -1,4 +1,4 @@
-// The inside of a routine, and the issuing of its launches.
+// The inside of an executable, and the issuing of its launches.
 #ifndef OARLOCK_EXECUTOR_GPU_CUDA_LAUNCH_H_
 #define OARLOCK_EXECUTOR_GPU_CUDA_LAUNCH_H_
 

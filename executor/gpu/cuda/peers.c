@@ -1,6 +1,6 @@
 // The communicator is non-blocking, because only then can it be aborted safely. So nothing here
-// blocks: it polls, and watches NCCL's state, the team and the clock. The abort itself does block,
-// and so runs on a watchdog's thread.
+// blocks: it polls, and watches NCCL's state, the communicator and the clock. The abort itself does
+// block, and so runs on a watchdog's thread.
 #include "executor/gpu/cuda/peers.h"
 
 #include <stdlib.h>
@@ -14,7 +14,7 @@ enum { NOTE_WORDS = 1024 };
 
 struct oar_peers {
   const oar_nccl *nccl;
-  oar_team *team;
+  oar_team *communicator;
   oar_nccl_comm comm;
   oar_watchdog *watchdog;
   bool has_aborted;
@@ -44,9 +44,9 @@ typedef struct {
   int state;  // NCCL's.
 } watch;
 
-static oar_error *timed_out(const oar_team *team) {
+static oar_error *timed_out(const oar_team *communicator) {
   return oar_errorf(OAR_ERROR_DEVICE, "a replica has not answered within %s s",
-                    oar_number(team->timeout).text);
+                    oar_number(communicator->timeout).text);
 }
 
 static oar_error *sent_garbage(void) {
@@ -56,14 +56,14 @@ static oar_error *sent_garbage(void) {
 // One turn of a wait.
 static oar_error *look(const oar_gpu *gpu, watch *w) {
   const oar_peers *peers = gpu->peers;
-  oar_team *team = peers->team;
+  oar_team *communicator = peers->communicator;
   OAR_TRY(nccl_error(peers->nccl, peers->nccl->ncclCommGetAsyncError(peers->comm, &w->state)));
   OAR_TRY(oar_error_within(nccl_error(peers->nccl, w->state), "a replica has failed or died"));
-  if (team->check) OAR_TRY(team->check(team));
+  if (communicator->check) OAR_TRY(communicator->check(communicator));
   OAR_TRY(oar_gpu_require_team(gpu));
-  if (!w->turn) w->deadline = oar_seconds() + team->timeout;
+  if (!w->turn) w->deadline = oar_seconds() + communicator->timeout;
   oar_pause(w->turn++);
-  return oar_seconds() < w->deadline ? NULL : timed_out(team);
+  return oar_seconds() < w->deadline ? NULL : timed_out(communicator);
 }
 
 // Waits until the NCCL call that gave `result` has done its part on the host.
@@ -102,12 +102,14 @@ void oar_gpu_set_deadline(const oar_gpu *gpu) {
 oar_error *oar_gpu_lift_deadline(const oar_gpu *gpu, oar_error *error) {
   if (!may_stall(gpu) || oar_watchdog_disarm(gpu->peers->watchdog)) return error;
   oar_error_free(error);
-  return timed_out(gpu->peers->team);
+  return timed_out(gpu->peers->communicator);
 }
 
 oar_error *oar_gpu_meet(oar_gpu *gpu) {
-  oar_team *team = gpu->peers ? gpu->peers->team : NULL;
-  return team && !team->spans_processes ? team->sum(team, NULL, 0, OAR_UINT8) : NULL;
+  oar_team *communicator = gpu->peers ? gpu->peers->communicator : NULL;
+  return communicator && !communicator->spans_processes
+             ? communicator->all_reduce(communicator, NULL, 0, OAR_UINT8)
+             : NULL;
 }
 
 // ---- Sums ---------------------------------------------------------------------------------------
@@ -165,9 +167,10 @@ static oar_error *sum_note(oar_gpu *gpu, int64_t *data, size_t count) {
 }
 
 oar_error *oar_gpu_sum(oar_gpu *gpu, int64_t *data, size_t count) {
-  oar_team *team = gpu->peers->team;
+  oar_team *communicator = gpu->peers->communicator;
   OAR_TRY(oar_gpu_require_team(gpu));
-  if (team->sum) return team->sum(team, data, (int64_t)count, OAR_INT64);
+  if (communicator->all_reduce)
+    return communicator->all_reduce(communicator, data, (int64_t)count, OAR_INT64);
   const size_t most = NOTE_WORDS - 1;
   for (size_t done = 0; done < count; done += most) {
     OAR_TRY(sum_note(gpu, data + done, count - done < most ? count - done : most));
@@ -177,13 +180,13 @@ oar_error *oar_gpu_sum(oar_gpu *gpu, int64_t *data, size_t count) {
 
 // ---- Joining and leaving ------------------------------------------------------------------------
 
-static oar_error *find_id(oar_team *team, oar_nccl_id *id) {
-  if (team->nccl_id) {
-    memcpy(id, team->nccl_id, sizeof *id);
+static oar_error *find_id(oar_team *communicator, oar_nccl_id *id) {
+  if (communicator->nccl_id) {
+    memcpy(id, communicator->nccl_id, sizeof *id);
     return NULL;
   }
-  if (team->rank == 0) OAR_TRY(oar_nccl_id_create(id));
-  return team->sum(team, id, sizeof *id, OAR_UINT8);
+  if (communicator->rank == 0) OAR_TRY(oar_nccl_id_create(id));
+  return communicator->all_reduce(communicator, id, sizeof *id, OAR_UINT8);
 }
 
 // On the watchdog's thread. An aborted collective just returns, and the rest of its step runs on,
@@ -198,26 +201,26 @@ static void abort_collectives(void *context) {
   oar_gpu_leave(gpu, previous);
 }
 
-oar_error *oar_gpu_join(oar_gpu *gpu, oar_team *team) {
-  if (!team) return NULL;
+oar_error *oar_gpu_join(oar_gpu *gpu, oar_team *communicator) {
+  if (!communicator) return NULL;
   oar_peers *peers = gpu->peers = calloc(1, sizeof *peers);
   if (!peers) return oar_out_of_memory();
-  peers->team = team;
+  peers->communicator = communicator;
   OAR_TRY(oar_cuda_load_nccl(&peers->nccl));
   OAR_TRY(oar_gpu_allocate(gpu, sizeof(uint64_t[NOTE_WORDS]), &peers->note));
   void *flag;
   OAR_TRY(oar_gpu_pin(gpu, sizeof *gpu->vote.abandoned, &flag));
-  gpu->vote = (oar_vote){.voters = (uint64_t)team->size, .abandoned = flag};
+  gpu->vote = (oar_vote){.voters = (uint64_t)communicator->size, .abandoned = flag};
   *gpu->vote.abandoned = false;
-  OAR_TRY(oar_watchdog_create(team->timeout, abort_collectives, gpu, &peers->watchdog));
+  OAR_TRY(oar_watchdog_create(communicator->timeout, abort_collectives, gpu, &peers->watchdog));
   oar_nccl_id id = {0};
-  OAR_TRY(find_id(team, &id));
+  OAR_TRY(find_id(communicator, &id));
   oar_nccl_config config = OAR_NCCL_NON_BLOCKING;
-  int result =
-      peers->nccl->ncclCommInitRankConfig(&peers->comm, team->size, id, team->rank, &config);
+  int result = peers->nccl->ncclCommInitRankConfig(&peers->comm, communicator->size, id,
+                                                   communicator->rank, &config);
   // Even a call that succeeds may have left its work to another thread.
   oar_error *error = complete(gpu, result ? result : OAR_NCCL_IN_PROGRESS);
-  return oar_gpu_abandon(gpu, oar_error_within(error, "joining %d replicas", team->size));
+  return oar_gpu_abandon(gpu, oar_error_within(error, "joining %d replicas", communicator->size));
 }
 
 oar_error *oar_gpu_require_team(const oar_gpu *gpu) {
@@ -231,7 +234,7 @@ oar_error *oar_gpu_require_team(const oar_gpu *gpu) {
 oar_error *oar_gpu_abandon(oar_gpu *gpu, oar_error *error) {
   if (!error || !may_stall(gpu)) return error;
   oar_peers *peers = gpu->peers;
-  if (peers->team->abandon) peers->team->abandon(peers->team);
+  if (peers->communicator->abandon) peers->communicator->abandon(peers->communicator);
   peers->has_aborted = true;
   oar_watchdog_fire(peers->watchdog);
   // The abort waits for the graphs that have captured the communicator.

@@ -4,8 +4,9 @@
 
 #include "executor/gpu/cuda/gpu.h"
 
-// All of a team make these calls together. For a GPU on its own, the first three do nothing.
-oar_error *oar_gpu_join(oar_gpu *gpu, oar_team *team);
+// All of a communicator make these calls together. For a GPU on its own, the first three do
+// nothing.
+oar_error *oar_gpu_join(oar_gpu *gpu, oar_team *communicator);
 void oar_gpu_part(oar_gpu *gpu);  // Clears `gpu->peers`, unless the GPU is stuck.
 // Comes between allocating or instantiating and launching a collective, which could otherwise
 // deadlock with another thread's.
@@ -19,12 +20,13 @@ oar_error *oar_gpu_rehearse(oar_gpu *gpu, CUdeviceptr data, size_t bytes, oar_dt
 oar_error *oar_gpu_sum(oar_gpu *gpu, int64_t *data, size_t count);
 
 // The error of `call`, a launch, which can block behind a collective that waits for a lost replica.
-// At the team's deadline another thread aborts the communicator, so `call` must not use that.
+// At the communicator's deadline another thread aborts the communicator, so `call` must not use
+// that.
 #define OAR_WITH_DEADLINE(gpu, call) (oar_gpu_set_deadline(gpu), oar_gpu_lift_deadline(gpu, call))
 void oar_gpu_set_deadline(const oar_gpu *gpu);
 oar_error *oar_gpu_lift_deadline(const oar_gpu *gpu, oar_error *error);
 
-// Fails if this GPU has left its team, or a vote has shown that another has.
+// Fails if this GPU has left its communicator, or a vote has shown that another has.
 oar_error *oar_gpu_require_team(const oar_gpu *gpu);
 // After an error in a step: ends the collectives that are waiting, and with them the communicator.
 // The steps that they belong to change no state. Passes `error` through, and does nothing on NULL.
