@@ -23,7 +23,7 @@ static uint32_t mix_text(uint32_t digest, const char *text) {
   return text ? mix(digest, text, strlen(text) + 1) : digest;
 }
 
-oar_error *oar_executor_sum(oar_executor *executor, void *data, size_t bytes) {
+oar_error *oar_executor_all_reduce_sum(oar_executor *executor, void *data, size_t bytes) {
   if (!executor->processes) return NULL;
   return executor->kind->all_reduce(executor->replicas[0].device, data, bytes / sizeof(int64_t));
 }
@@ -48,7 +48,7 @@ static oar_error *spread_error(oar_executor *executor, int rank, const oar_error
     told.failed_row = executor->failed_row;
     snprintf(told.message, sizeof told.message, "%s", oar_error_message(own));
   }
-  OAR_TRY(oar_executor_sum(executor, &told, sizeof told));
+  OAR_TRY(oar_executor_all_reduce_sum(executor, &told, sizeof told));
   executor->failed_row = told.failed_row;
   oar_error_code code = (oar_error_code)entry_of(executor, rank, CODE);
   if (code == OAR_ERROR_STEP) return oar_errorf(code, "%s", told.message);
@@ -57,7 +57,7 @@ static oar_error *spread_error(oar_executor *executor, int rank, const oar_error
 
 static oar_error *count_votes(oar_executor *executor, const oar_error *own, const char *topic,
                               int64_t value) {
-  const oar_team *communicator = executor->processes;
+  const oar_communicator *communicator = executor->processes;
   size_t count = (size_t)communicator->size * BALLOT_SIZE;
   if (!executor->ballots) executor->ballots = OAR_NEW(&executor->lasting, int64_t, count);
   if (!executor->ballots) return oar_out_of_memory();
@@ -68,7 +68,7 @@ static oar_error *count_votes(oar_executor *executor, const oar_error *own, cons
   ballot[VALUE] = value;
   ballot[WRITES] = executor->all_writes;
   ballot[FEEDS] = executor->feeds_digest;
-  OAR_TRY(oar_executor_sum(executor, executor->ballots, count * sizeof(int64_t)));
+  OAR_TRY(oar_executor_all_reduce_sum(executor, executor->ballots, count * sizeof(int64_t)));
   for (int rank = 0; rank < communicator->size; rank++) {
     if (entry_of(executor, rank, CODE)) return spread_error(executor, rank, own);
   }
@@ -97,7 +97,7 @@ oar_error *oar_executor_agree(oar_executor *executor, oar_error *own, uint64_t d
   return oar_errorf(OAR_ERROR_ARGUMENT, "rank %d has another %s than rank 0", rank, subject);
 }
 
-oar_error *oar_executor_least(oar_executor *executor, int64_t *value) {
+oar_error *oar_executor_all_reduce_min(oar_executor *executor, int64_t *value) {
   if (!executor->processes) return NULL;
   OAR_TRY(vote(executor, NULL, "least", *value));
   for (int rank = 0; rank < executor->processes->size; rank++) {
@@ -234,7 +234,7 @@ oar_error *oar_widen_feeds(oar_executor *executor, oar_call *call) {
 }
 
 oar_error *oar_agree_on_rows(oar_executor *executor, oar_error *own, oar_call *call) {
-  const oar_team *communicator = executor->processes;
+  const oar_communicator *communicator = executor->processes;
   int64_t count = own ? 0 : oar_smaller(oar_fed_batch(executor->complete, call), OAR_MAX_ELEMENTS);
   OAR_TRY(vote(executor, own, "rows", count));
   call->share = (oar_share){communicator->rank, communicator->size, executor->options.micro_batches,

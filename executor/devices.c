@@ -20,8 +20,8 @@ static oar_error *add_device(oar_device_list *list, const char *name, size_t len
   if (list->count && list->kind != kind) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "a run's devices are all CPUs or all GPUs");
   }
-  if (list->count == OAR_MOST_REPLICAS) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "a process has at most %d devices", OAR_MOST_REPLICAS);
+  if (list->count == OAR_MAX_REPLICAS) {
+    return oar_errorf(OAR_ERROR_ARGUMENT, "a process has at most %d devices", OAR_MAX_REPLICAS);
   }
   int ordinal = is_gpu ? (int)strtol(name + prefix, NULL, 10) : 0;
   for (int i = 0; is_gpu && i < list->count; i++) {
@@ -46,7 +46,7 @@ oar_error *oar_parse_devices(const char *devices, oar_device_list *list) {
   }
 }
 
-oar_error *oar_complete_devices(oar_device_list *list, const oar_team *processes) {
+oar_error *oar_complete_devices(oar_device_list *list, const oar_communicator *processes) {
   if (processes && list->count > 1) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "each of several processes takes one device, not %d",
                       list->count);
@@ -54,7 +54,7 @@ oar_error *oar_complete_devices(oar_device_list *list, const oar_team *processes
   if (list->count) return NULL;
   int visible = 0;
   OAR_TRY(list->kind->count(&visible));
-  list->count = processes ? 1 : (int)oar_smaller(visible, OAR_MOST_REPLICAS);
+  list->count = processes ? 1 : (int)oar_smaller(visible, OAR_MAX_REPLICAS);
   for (int i = 0; i < list->count; i++) list->ordinals[i] = i;
   // A launcher may show each process only its own device.
   if (!processes || visible == 1) return NULL;

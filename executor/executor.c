@@ -60,9 +60,9 @@ const oar_program *oar_executor_program(const oar_executor *executor) { return e
 
 uint64_t oar_executor_seed(const oar_executor *executor) { return executor->options.seed; }
 
-const char *oar_executor_learnt(const oar_executor *executor) { return executor->learnt; }
+const char *oar_executor_preprocessing(const oar_executor *executor) { return executor->learnt; }
 
-oar_error *oar_executor_set_learnt(oar_executor *executor, const char *text) {
+oar_error *oar_executor_set_preprocessing(oar_executor *executor, const char *text) {
   char *copy = text ? strdup(text) : NULL;
   if (text && !copy) return oar_out_of_memory();
   free(executor->learnt);

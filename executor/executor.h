@@ -3,7 +3,7 @@
 #define OARLOCK_EXECUTOR_EXECUTOR_H_
 
 #include "base/output.h"
-#include "executor/tally.h"
+#include "executor/metric_totals.h"
 #include "oarlock.h"
 
 // The program as it was when the executor was made.
@@ -13,19 +13,19 @@ uint64_t oar_executor_seed(const oar_executor *executor);
 
 // What was learnt from the training data, such as class names and scaling, as JSON. It travels in
 // checkpoints. NULL if there is none.
-const char *oar_executor_learnt(const oar_executor *executor);
-oar_error *oar_executor_set_learnt(oar_executor *executor, const char *text);
+const char *oar_executor_preprocessing(const oar_executor *executor);
+oar_error *oar_executor_set_preprocessing(oar_executor *executor, const char *text);
 
 // Which rows its last run held out, as JSON. It travels in checkpoints too, and may be NULL.
-const char *oar_executor_split(const oar_executor *executor);
-oar_error *oar_executor_set_split(oar_executor *executor, const char *text);
+const char *oar_executor_split_record(const oar_executor *executor);
+oar_error *oar_executor_set_split_record(oar_executor *executor, const char *text);
 
 // Notes a file, or those of the run in a folder, as being in use.
 oar_error *oar_executor_use_file(oar_executor *executor, const char *path, oar_file_role role);
 oar_error *oar_executor_use_run(oar_executor *executor, const char *folder);
 
 // Whether the host has written or loaded a state.
-bool oar_executor_was_given(const oar_executor *executor, const char *name);
+bool oar_executor_state_was_written(const oar_executor *executor, const char *name);
 // Refuses to go on until it has done so for every pretrained parameter.
 oar_error *oar_executor_require_weights(const oar_executor *executor);
 // Lets the pretrained parameters that it has not been given start from their initializers.
@@ -49,7 +49,7 @@ oar_error *oar_executor_check_loss(oar_executor *executor, const char *loss);
 // and `totals` is not up to date, until there has been an error or a call of oar_executor_drain().
 oar_error *oar_executor_queue(oar_executor *executor, bool training, const oar_feed *feeds,
                               size_t feed_count, oar_fetch *fetches, size_t fetch_count,
-                              oar_tally *totals);
+                              oar_metric_totals *totals);
 // Waits for the queued steps. Those behind one that failed have done nothing.
 oar_error *oar_executor_drain(oar_executor *executor);
 
@@ -63,8 +63,8 @@ bool oar_executor_takes_local_rows(const oar_executor *executor);
 oar_error *oar_executor_agree(oar_executor *executor, oar_error *own, uint64_t digest,
                               const char *subject);
 // Replaces a value by the least of the ranks'.
-oar_error *oar_executor_least(oar_executor *executor, int64_t *value);
+oar_error *oar_executor_all_reduce_min(oar_executor *executor, int64_t *value);
 // Replaces 64-bit integers by their sums. It follows an agreement, which shows that all will call.
-oar_error *oar_executor_sum(oar_executor *executor, void *data, size_t bytes);
+oar_error *oar_executor_all_reduce_sum(oar_executor *executor, void *data, size_t bytes);
 
 #endif  // OARLOCK_EXECUTOR_EXECUTOR_H_

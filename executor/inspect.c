@@ -11,7 +11,7 @@ typedef struct {
   const oar_program *program;
   oar_inspect_options options;
   oar_arena arena;
-  oar_open_sizes sizes;
+  oar_dynamic_sizes sizes;
   oar_graph *complete;
   oar_text out;
 } inspection;

@@ -2,27 +2,27 @@
 #ifndef OARLOCK_EXECUTOR_INTERNAL_H_
 #define OARLOCK_EXECUTOR_INTERNAL_H_
 
+#include "base/thread_pool.h"
 #include "executor/devices.h"
 #include "executor/executor.h"
-#include "executor/pool.h"
 
 enum { OAR_CACHED_PLANS = 32 };
 
 typedef struct {
   oar_device *device;
-  oar_team *communicator;  // NULL if the run has one replica.
-  void **states;           // Their addresses on the device.
-  size_t arena_bytes;      // The most that a plan has needed, which the device keeps.
+  oar_communicator *communicator;  // NULL if the run has one replica.
+  void **states;                   // Their addresses on the device.
+  size_t arena_bytes;              // The most that a plan has needed, which the device keeps.
 } oar_replica;
 
 // One replica's plan for a call.
 typedef struct {
   oar_plan *plan;
-  oar_routine *executable;
+  oar_executable *executable;
   oar_feed *feeds;       // As the device sees them.
   size_t *feed_offsets;  // Of its samples, in the bytes that the caller feeds.
-  oar_run run;
-  oar_tally unused_totals;  // Only the first replica's results count.
+  oar_execution run;
+  oar_metric_totals unused_totals;  // Only the first replica's results count.
 } oar_replica_plan;
 
 typedef struct {
@@ -45,10 +45,10 @@ struct oar_executor {
   bool debugging;
 
   const oar_device_kind *kind;
-  oar_replica replicas[OAR_MOST_REPLICAS];
+  oar_replica replicas[OAR_MAX_REPLICAS];
   int replica_count;
-  oar_pool *threads;             // One for each replica.
-  oar_team *processes;           // The one replica's communicator, if there are several processes.
+  oar_thread_pool *threads;      // One for each replica.
+  oar_communicator *processes;   // The one replica's communicator, if there are several processes.
   int64_t *ballots;              // Room for what these tell each other.
   uint32_t *writes, all_writes;  // A digest of the host's last write to each state, and their sum.
   uint32_t feeds_digest;         // Of the latest step.
@@ -66,7 +66,7 @@ struct oar_executor {
   oar_ready_plan plans[OAR_CACHED_PLANS];  // The one used last comes first.
   size_t plan_count;
   struct oar_known_metrics *metrics;
-  oar_tally *totals;  // Set while steps are queued, which are of the first plan.
+  oar_metric_totals *totals;  // Set while steps are queued, which are of the first plan.
   int64_t failed_row;
 };
 

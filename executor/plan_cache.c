@@ -44,7 +44,7 @@ static oar_error *compile(oar_executor *executor, oar_call call, int replica,
   oar_arena *arena = &own->plan->lasting;
   own->feeds = OAR_NEW(arena, oar_feed, call.feed_count);
   own->feed_offsets = OAR_NEW(arena, size_t, call.feed_count);
-  own->run = (oar_run){own->feeds, OAR_NEW(arena, const void *, call.fetch_count)};
+  own->run = (oar_execution){own->feeds, OAR_NEW(arena, const void *, call.fetch_count)};
   own->unused_totals.sums = OAR_NEW(arena, double, call.fetch_count);
   if (executor->options.profile) {
     own->run.seconds = OAR_NEW(arena, double, own->plan->schedule.waves.count);

@@ -17,7 +17,7 @@ static void work_as_replica(void *context, int64_t index, int replica) {
   shift *s = context;
   oar_error *error = s->work(s->executor, replica, s->context), *none = NULL;
   if (!error) return;
-  oar_team *communicator = s->executor->replicas[replica].communicator;
+  oar_communicator *communicator = s->executor->replicas[replica].communicator;
   if (s->wait_for_each_other && communicator && communicator->abandon)
     communicator->abandon(communicator);
   if (communicator && communicator->left_first) {
@@ -30,7 +30,7 @@ static void work_as_replica(void *context, int64_t index, int replica) {
 oar_error *oar_on_each_replica(oar_executor *executor, oar_replica_work *work, void *context,
                                bool wait_for_each_other) {
   shift s = {executor, work, context, wait_for_each_other};
-  if (oar_pool_run_on_each(executor->threads, work_as_replica, &s)) return s.first_error;
+  if (oar_thread_pool_run_on_each(executor->threads, work_as_replica, &s)) return s.first_error;
   return oar_errorf(OAR_ERROR_ARGUMENT, "a forked process must make its own executor for replicas");
 }
 
@@ -46,15 +46,15 @@ oar_error *oar_replicas_open(oar_executor *executor) {
   oar_device_list list;
   OAR_TRY(oar_parse_devices(executor->options.devices, &list));
   executor->kind = list.kind;
-  OAR_TRY(oar_team_of_processes(&executor->options, &executor->processes));
+  OAR_TRY(oar_communicator_of_processes(&executor->options, &executor->processes));
   executor->replicas[0].communicator = executor->processes;
   OAR_TRY(oar_complete_devices(&list, executor->processes));
   if (list.count > 1) {
-    oar_team *members[OAR_MOST_REPLICAS];
-    OAR_TRY(oar_team_of_threads(list.count, executor->options.timeout, members));
+    oar_communicator *members[OAR_MAX_REPLICAS];
+    OAR_TRY(oar_communicator_of_threads(list.count, executor->options.timeout, members));
     for (int i = 0; i < list.count; i++) executor->replicas[i].communicator = members[i];
   }
-  OAR_TRY(oar_pool_create(list.count, &executor->threads));
+  OAR_TRY(oar_thread_pool_create(list.count, &executor->threads));
   executor->replica_count = list.count;
   return oar_on_each_replica(executor, open_replica, &list, true);
 }
@@ -68,16 +68,16 @@ static oar_error *close_replica(oar_executor *executor, int index, void *context
 
 void oar_replicas_close(oar_executor *executor) {
   if (executor->threads) oar_error_free(oar_on_each_replica(executor, close_replica, NULL, false));
-  oar_pool_free(executor->threads);
-  for (int i = 0; i < OAR_MOST_REPLICAS; i++) {
-    oar_team *communicator = executor->replicas[i].communicator;
+  oar_thread_pool_free(executor->threads);
+  for (int i = 0; i < OAR_MAX_REPLICAS; i++) {
+    oar_communicator *communicator = executor->replicas[i].communicator;
     if (communicator) communicator->free(communicator);
   }
 }
 
 bool oar_executor_has_lost_a_replica(const oar_executor *executor) {
   for (int i = 0; i < executor->replica_count; i++) {
-    const oar_team *communicator = executor->replicas[i].communicator;
+    const oar_communicator *communicator = executor->replicas[i].communicator;
     if (communicator && communicator->left_first) return true;
   }
   return false;

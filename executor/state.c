@@ -51,7 +51,7 @@ oar_error *oar_executor_require_weights(const oar_executor *executor) {
   return NULL;
 }
 
-bool oar_executor_was_given(const oar_executor *executor, const char *name) {
+bool oar_executor_state_was_written(const oar_executor *executor, const char *name) {
   const oar_state *const *place = oar_hash_table_get(&executor->states_by_name, name);
   return place && executor->contents[place - executor->states.items] == OAR_CONTENTS_GIVEN;
 }
@@ -64,9 +64,9 @@ void oar_executor_accept_initial_state(oar_executor *executor) {
   }
 }
 
-const char *oar_executor_split(const oar_executor *executor) { return executor->split; }
+const char *oar_executor_split_record(const oar_executor *executor) { return executor->split; }
 
-oar_error *oar_executor_set_split(oar_executor *executor, const char *text) {
+oar_error *oar_executor_set_split_record(oar_executor *executor, const char *text) {
   if (text && executor->split && strcmp(text, executor->split) == 0) return NULL;
   executor->split = oar_arena_string(&executor->lasting, text);
   return text && !executor->split ? oar_out_of_memory() : NULL;

@@ -165,7 +165,8 @@ oar_error *oar_executor_infer(oar_executor *executor, const oar_feed *feeds, siz
 
 // ---- Steps whose results are tallied ------------------------------------------------------------
 
-static oar_tally *totals_of(oar_executor *executor, int replica, oar_tally *totals) {
+static oar_metric_totals *totals_of(oar_executor *executor, int replica,
+                                    oar_metric_totals *totals) {
   return replica ? &executor->plans[0].replicas[replica].unused_totals : totals;
 }
 
@@ -183,7 +184,7 @@ static oar_error *drain_replica(oar_executor *executor, int replica, void *total
 }
 
 oar_error *oar_executor_drain(oar_executor *executor) {
-  oar_tally *totals = executor->totals;
+  oar_metric_totals *totals = executor->totals;
   if (!totals) return NULL;
   executor->totals = NULL;
   OAR_TRY(oar_on_each_replica(executor, drain_replica, totals, true));
@@ -191,7 +192,7 @@ oar_error *oar_executor_drain(oar_executor *executor) {
 }
 
 // A device can only add.
-static bool can_queue(const oar_executor *executor, const oar_tally *totals, size_t count) {
+static bool can_queue(const oar_executor *executor, const oar_metric_totals *totals, size_t count) {
   if (!executor->kind->queue || executor->options.profile || executor->options.local_rows)
     return false;
   for (size_t i = 0; i < count; i++) {
@@ -204,7 +205,8 @@ static bool can_queue(const oar_executor *executor, const oar_tally *totals, siz
   return true;
 }
 
-static double fold(const oar_tally *totals, oar_fold_kind kind, double total, double value) {
+static double fold(const oar_metric_totals *totals, oar_fold_kind kind, double total,
+                   double value) {
   switch (kind) {
     case OAR_FOLD_MEAN: return total + totals->weight * value;
     case OAR_FOLD_SUM: return total + value;
@@ -217,7 +219,7 @@ static double fold(const oar_tally *totals, oar_fold_kind kind, double total, do
   return total;
 }
 
-static void add_step(oar_tally *totals, const oar_fetch *results, size_t count) {
+static void add_step(oar_metric_totals *totals, const oar_fetch *results, size_t count) {
   double *sum = totals->sums;
   for (size_t i = 0; i < count; i++) {
     const oar_statistic *statistic = &totals->statistics[i];
@@ -230,7 +232,7 @@ static void add_step(oar_tally *totals, const oar_fetch *results, size_t count) 
 }
 
 static oar_error *queue(oar_executor *executor, const oar_call *call, oar_fetch *fetches,
-                        oar_tally *totals) {
+                        oar_metric_totals *totals) {
   if (executor->totals != totals || !oar_plan_serves(executor->plans[0].replicas->plan, call)) {
     OAR_TRY(oar_executor_drain(executor));
   }
@@ -246,7 +248,7 @@ static oar_error *queue(oar_executor *executor, const oar_call *call, oar_fetch 
 
 oar_error *oar_executor_queue(oar_executor *executor, bool training, const oar_feed *feeds,
                               size_t feed_count, oar_fetch *fetches, size_t fetch_count,
-                              oar_tally *totals) {
+                              oar_metric_totals *totals) {
   const oar_call call = {training, feeds,       feed_count,
                          fetches,  fetch_count, .all_updates = training};
   oar_error *error = queue(executor, &call, fetches, totals);

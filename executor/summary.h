@@ -2,13 +2,13 @@
 #ifndef OARLOCK_EXECUTOR_SUMMARY_H_
 #define OARLOCK_EXECUTOR_SUMMARY_H_
 
-#include "executor/open_sizes.h"
 #include "executor/plan.h"
+#include "passes/print/dynamic_sizes.h"
 
 typedef struct {
   const oar_program *program;
   const oar_graph *complete;
-  const oar_open_sizes *sizes;           // That the plans are for.
+  const oar_dynamic_sizes *sizes;        // That the plans are for.
   const oar_plan *inference, *training;  // Either may be NULL.
   const oar_error *failure;              // Why one is, if it was wanted.
 } oar_summary;

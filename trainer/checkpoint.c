@@ -87,7 +87,7 @@ static oar_error *gather_generator(state_list *state, oar_named_tensor *entry, c
     error = oar_executor_get_generator(executor, i, name, &all[first + i]);
   }
   OAR_TRY(oar_executor_agree(executor, error, 0, "saving"));
-  OAR_TRY(oar_executor_sum(executor, all, (size_t)count * sizeof *all));
+  OAR_TRY(oar_executor_all_reduce_sum(executor, all, (size_t)count * sizeof *all));
   if (memcmp(all, all + 1, (size_t)(count - 1) * sizeof *all) == 0) return NULL;
   entry->tensor = (oar_tensor){{OAR_INT64, 2, {count, OAR_GENERATOR_WORDS}}, all};
   return NULL;
@@ -118,8 +118,8 @@ static oar_error *describe(state_list *state) {
   if (!error && fits) error = note(state, OAR_CHECKPOINT_PROGRAM, program.data);
   oar_text_free(&program);
   OAR_TRY(error);
-  OAR_TRY(note(state, OAR_CHECKPOINT_LEARNT, oar_executor_learnt(state->executor)));
-  OAR_TRY(note(state, OAR_CHECKPOINT_SPLIT, oar_executor_split(state->executor)));
+  OAR_TRY(note(state, OAR_CHECKPOINT_LEARNT, oar_executor_preprocessing(state->executor)));
+  OAR_TRY(note(state, OAR_CHECKPOINT_SPLIT, oar_executor_split_record(state->executor)));
   OAR_TRY(note(state, OAR_CHECKPOINT_RUN, state->target->run));
   oar_phrase sum;
   OAR_TRY(checksum(state->executor, &state->file, &sum));
@@ -269,7 +269,8 @@ static oar_error *deal_generators(oar_executor *executor, const oar_named_tensor
 
 static oar_error *restore(oar_executor *executor, const oar_safetensors *file) {
   OAR_TRY(oar_split_load(executor, file));
-  OAR_TRY(oar_executor_set_learnt(executor, oar_checkpoint_entry(file, OAR_CHECKPOINT_LEARNT)));
+  OAR_TRY(
+      oar_executor_set_preprocessing(executor, oar_checkpoint_entry(file, OAR_CHECKPOINT_LEARNT)));
   OAR_EACH (entry, file->tensors) {
     const oar_type *type = &entry->tensor.type;
     oar_feed item = {entry->name, type->dtype, type->rank, type->shape, entry->tensor.data};

@@ -82,7 +82,7 @@ oar_error *oar_executor_describe_prediction(oar_executor *executor, const char *
   description d = {.training = OAR_TRAINING_INIT};
   oar_program_get_training(program, &d.training);
   oar_error *error = oar_find_output(program, output, &d.output);
-  if (!error) error = oar_learnt_read(oar_executor_learnt(executor), &d.learnt);
+  if (!error) error = oar_learnt_read(oar_executor_preprocessing(executor), &d.learnt);
   if (!error) error = describe(&d);
   if (!error) {
     oar_text text = {0};

@@ -79,7 +79,7 @@ static oar_report report_of(const oar_fit *fit, oar_split *split) {
 // If the callback of any process asks to stop, all do.
 static oar_error *call_back(oar_fit *fit, oar_report_callback *callback, const oar_report *report) {
   int64_t goes_on = !callback || callback(report, fit->options.user);
-  OAR_TRY(oar_executor_least(fit->executor, &goes_on));
+  OAR_TRY(oar_executor_all_reduce_min(fit->executor, &goes_on));
   fit->stopped |= !goes_on;
   return NULL;
 }
@@ -101,9 +101,9 @@ static oar_error *show_progress(oar_fit *fit, oar_split *split) {
   if (!fit->first_step_time && split == &fit->train) fit->first_step_time = time;
   fit->batches_between_progress = (int64_t)(stretch * (double)fit->batches_since_progress);
   fit->batches_since_progress = 0;
-  OAR_TRY(oar_executor_least(fit->executor, &fit->batches_between_progress));
+  OAR_TRY(oar_executor_all_reduce_min(fit->executor, &fit->batches_between_progress));
   int64_t can_wait = !fit->folder.path || time < fit->next_save_time;
-  if (fit->saves) OAR_TRY(oar_executor_least(fit->executor, &can_wait));
+  if (fit->saves) OAR_TRY(oar_executor_all_reduce_min(fit->executor, &can_wait));
   fit->save_is_due |= !can_wait;
   oar_report report = report_of(fit, split);
   OAR_TRY(call_back(fit, fit->options.on_progress, &report));

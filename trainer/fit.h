@@ -3,10 +3,10 @@
 #ifndef OARLOCK_TRAINER_FIT_H_
 #define OARLOCK_TRAINER_FIT_H_
 
+#include "base/clock.h"
 #include "base/json.h"
 #include "data/dataset.h"
 #include "data/formats/safetensors.h"
-#include "executor/clock.h"
 #include "executor/executor.h"
 #include "trainer/meter.h"
 #include "trainer/run_folder.h"

@@ -36,7 +36,7 @@ static oar_error *remember(oar_executor *executor, const json_t *learnt) {
   oar_text text = {0};
   oar_json_write(learnt, 0, &text);
   oar_error *error =
-      text.failed ? oar_out_of_memory() : oar_executor_set_learnt(executor, text.data);
+      text.failed ? oar_out_of_memory() : oar_executor_set_preprocessing(executor, text.data);
   oar_text_free(&text);
   return error;
 }
@@ -44,7 +44,7 @@ static oar_error *remember(oar_executor *executor, const json_t *learnt) {
 oar_error *oar_open_data(oar_executor *executor, oar_data_sources sources, int64_t batch_size,
                          oar_dataset *dataset) {
   const oar_program *program = oar_executor_program(executor);
-  oar_error *error = oar_learnt_read(oar_executor_learnt(executor), &sources.learnt);
+  oar_error *error = oar_learnt_read(oar_executor_preprocessing(executor), &sources.learnt);
   if (!error) error = oar_dataset_open(program, &sources, batch_size, dataset);
   if (!error && sources.learns) error = remember(executor, sources.learnt);
   json_decref(sources.learnt);

@@ -170,7 +170,8 @@ static oar_error *read_record(oar_fit *fit) {
   }
   OAR_TRY(oar_json_read(text, strlen(text), &fit->resumed.run));
   // The data is read as the run first read it, so any change shows in its fingerprint.
-  return oar_executor_set_learnt(fit->executor, oar_checkpoint_entry(file, OAR_CHECKPOINT_LEARNT));
+  return oar_executor_set_preprocessing(fit->executor,
+                                        oar_checkpoint_entry(file, OAR_CHECKPOINT_LEARNT));
 }
 
 oar_error *oar_fit_read_checkpoint(oar_fit *fit) {

@@ -112,7 +112,7 @@ static oar_error *list_pretrained(oar_fit *fit) {
   OAR_EACH (op, oar_executor_program(fit->executor)->graph->ops) {
     const oar_state *state = (*op)->state;
     if (!state ||
-        !(fit->course.earlier_steps || oar_executor_was_given(fit->executor, state->name)))
+        !(fit->course.earlier_steps || oar_executor_state_was_written(fit->executor, state->name)))
       continue;
     if (json_array_append_new(fit->pretrained, json_string(state->name)) != 0)
       return oar_out_of_memory();
@@ -165,7 +165,7 @@ static oar_error *hear_from_the_first(oar_fit *fit) {
   if (fit->folder.continues) {
     snprintf(first.resumed, sizeof first.resumed, "%s", fit->folder.paths[OAR_CHECKPOINT_FILE]);
   }
-  OAR_TRY(oar_executor_sum(fit->executor, &first, sizeof first));
+  OAR_TRY(oar_executor_all_reduce_sum(fit->executor, &first, sizeof first));
   fit->saves = first.saves;
   fit->course.earlier_steps = first.earlier_steps;
   if (*first.resumed) fit->resumed.path = oar_arena_string(&fit->arena, first.resumed);

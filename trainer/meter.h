@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "executor/tally.h"
+#include "executor/metric_totals.h"
 
 // Starts as {0}.
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
   const oar_metrics *metrics;
   oar_fetch *fetches;  // For their statistics.
   size_t fetch_count, sum_count;
-  oar_tally tally;  // For the executor to add to. Its count of steps is never reset.
+  oar_metric_totals tally;  // For the executor to add to. Its count of steps is never reset.
   double *values;
   int64_t samples;
   bool has_only_means;  // The line began in a checkpoint without the other statistics.

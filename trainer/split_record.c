@@ -16,7 +16,7 @@ static oar_error *keep(oar_executor *executor, json_t *record) {
   oar_text text = {0};
   oar_json_write(record, JSON_COMPACT | JSON_SORT_KEYS, &text);
   oar_error *error =
-      text.failed ? oar_out_of_memory() : oar_executor_set_split(executor, text.data);
+      text.failed ? oar_out_of_memory() : oar_executor_set_split_record(executor, text.data);
   oar_text_free(&text);
   json_decref(record);
   return error;
@@ -25,7 +25,8 @@ static oar_error *keep(oar_executor *executor, json_t *record) {
 oar_error *oar_split_remember(oar_executor *executor, const oar_training *training,
                               const oar_dataset *train, json_t *fingerprint) {
   bool holds_out = train->held_out.count > 0;
-  if (!holds_out && programs_fraction(executor) == 0) return oar_executor_set_split(executor, NULL);
+  if (!holds_out && programs_fraction(executor) == 0)
+    return oar_executor_set_split_record(executor, NULL);
   json_t *record = json_object();
   oar_json_put(&record, "eval_fraction", json_real(holds_out ? training->eval_fraction : 0));
   if (holds_out) {
@@ -38,9 +39,10 @@ oar_error *oar_split_remember(oar_executor *executor, const oar_training *traini
 // A checkpoint without a split of its own has the training rows' fingerprint in its run's record.
 oar_error *oar_split_load(oar_executor *executor, const oar_safetensors *file) {
   const char *split = oar_checkpoint_entry(file, OAR_CHECKPOINT_SPLIT);
-  if (split) return oar_executor_set_split(executor, split);
+  if (split) return oar_executor_set_split_record(executor, split);
   const char *run = oar_checkpoint_entry(file, OAR_CHECKPOINT_RUN);
-  if (!run || programs_fraction(executor) == 0) return oar_executor_set_split(executor, NULL);
+  if (!run || programs_fraction(executor) == 0)
+    return oar_executor_set_split_record(executor, NULL);
   json_t *whole, *record;
   OAR_TRY(oar_json_read(run, strlen(run), &whole));
   json_t *train = json_object_get(json_object_get(whole, "identity"), "train");
@@ -51,14 +53,16 @@ oar_error *oar_split_load(oar_executor *executor, const oar_safetensors *file) {
 }
 
 oar_error *oar_executor_copy_data_record(oar_executor *executor, const oar_executor *source) {
-  const char *learnt = oar_executor_learnt(source), *split = oar_executor_split(source);
-  if (learnt) OAR_TRY(oar_executor_set_learnt(executor, learnt));
-  return split ? oar_executor_set_split(executor, split) : NULL;
+  const char *learnt = oar_executor_preprocessing(source),
+             *split = oar_executor_split_record(source);
+  if (learnt) OAR_TRY(oar_executor_set_preprocessing(executor, learnt));
+  return split ? oar_executor_set_split_record(executor, split) : NULL;
 }
 
 // With nothing remembered, the record is empty.
 static oar_error *recall(const oar_executor *executor, json_t **record) {
-  const char *text = oar_executor_split(executor) ? oar_executor_split(executor) : "{}";
+  const char *text =
+      oar_executor_split_record(executor) ? oar_executor_split_record(executor) : "{}";
   return oar_error_within(oar_json_read(text, strlen(text), record),
                           "the checkpoint's record of its held-out rows is damaged");
 }

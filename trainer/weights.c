@@ -198,7 +198,7 @@ static oar_error *take_learnt(loading *self) {
   if (!learnt) return NULL;
   oar_text_printf(&self->report, "  %s: its vocabulary, classes and scaling\n",
                   self->partial ? "not used" : "loaded");
-  return self->partial ? NULL : oar_executor_set_learnt(self->executor, learnt);
+  return self->partial ? NULL : oar_executor_set_preprocessing(self->executor, learnt);
 }
 
 // No checkpoint can stand in for an index or one of its shards, so none may replace them.

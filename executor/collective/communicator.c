@@ -4,8 +4,8 @@
   for (int64_t i = 0; i < count; i++) ((T *)sums)[i] += ((const T *)terms)[i]; \
   break
 
-void oar_add_terms(oar_dtype dtype, void *restrict sums, const void *restrict terms,
-                   int64_t count) {
+void oar_reduce_add(oar_dtype dtype, void *restrict sums, const void *restrict terms,
+                    int64_t count) {
   switch (dtype) {
     case OAR_FLOAT32: ADD(float);
     case OAR_FLOAT64: ADD(double);

@@ -43,11 +43,11 @@ static launch find_launch(void) {
   return (launch){.size = 1};
 }
 
-static oar_error *join_launch(double timeout, oar_team **communicator) {
+static oar_error *join_launch(double timeout, oar_communicator **communicator) {
   launch found = find_launch();
   if (found.size == 1) return NULL;
   if (found.starts_mpi) {
-    OAR_TRY(oar_team_of_mpi(NULL, timeout, communicator));
+    OAR_TRY(oar_communicator_of_mpi(NULL, timeout, communicator));
     if ((*communicator)->size == found.size) return NULL;
     (*communicator)->free(*communicator);
     *communicator = NULL;
@@ -61,7 +61,7 @@ static oar_error *join_launch(double timeout, oar_team **communicator) {
 
 // ---- The host's own -----------------------------------------------------------------------------
 
-static void free_communicator(oar_team *communicator) { free(communicator); }
+static void free_communicator(oar_communicator *communicator) { free(communicator); }
 
 // Nothing can be exchanged until the rank has its GPU, so only a launcher can say which that is.
 static int local_rank_of(int rank) {
@@ -72,7 +72,8 @@ static int local_rank_of(int rank) {
   return rank;
 }
 
-static oar_error *join_by_nccl_id(const oar_executor_options *options, oar_team **communicator) {
+static oar_error *join_by_nccl_id(const oar_executor_options *options,
+                                  oar_communicator **communicator) {
   if (options->rank < 0 || options->rank >= options->world_size) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "rank %d is outside a world of size %d", options->rank,
                       options->world_size);
@@ -84,18 +85,19 @@ static oar_error *join_by_nccl_id(const oar_executor_options *options, oar_team 
   *communicator = malloc(sizeof **communicator);
   if (!*communicator) return oar_out_of_memory();
   int local_rank = local_rank_of(options->rank);
-  **communicator = (oar_team){.rank = options->rank,
-                              .size = options->world_size,
-                              .local_rank = local_rank,
-                              .local_size = local_rank + 1,
-                              .spans_processes = true,
-                              .timeout = options->timeout,
-                              .nccl_id = options->nccl_id,
-                              .free = free_communicator};
+  **communicator = (oar_communicator){.rank = options->rank,
+                                      .size = options->world_size,
+                                      .local_rank = local_rank,
+                                      .local_size = local_rank + 1,
+                                      .spans_processes = true,
+                                      .timeout = options->timeout,
+                                      .nccl_id = options->nccl_id,
+                                      .free = free_communicator};
   return NULL;
 }
 
-oar_error *oar_team_of_processes(const oar_executor_options *options, oar_team **communicator) {
+oar_error *oar_communicator_of_processes(const oar_executor_options *options,
+                                         oar_communicator **communicator) {
   *communicator = NULL;
   bool has_rank = options->nccl_id || options->world_size || options->rank;
   if (!options->mpi_communicator) {
@@ -106,7 +108,7 @@ oar_error *oar_team_of_processes(const oar_executor_options *options, oar_team *
     return oar_errorf(OAR_ERROR_ARGUMENT,
                       "give either an mpi_communicator, or a rank, world_size and nccl_id");
   }
-  OAR_TRY(oar_team_of_mpi(options->mpi_communicator, options->timeout, communicator));
+  OAR_TRY(oar_communicator_of_mpi(options->mpi_communicator, options->timeout, communicator));
   if ((*communicator)->size > 1) return NULL;
   (*communicator)->free(*communicator);
   *communicator = NULL;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "executor/clock.h"
+#include "base/clock.h"
 #include "executor/collective/communicator.h"
 #include "framework/ir/tensor.h"
 
@@ -14,7 +14,7 @@ enum { CHUNK_BYTES = 8192 };
 typedef struct meeting meeting;
 
 typedef struct {
-  alignas(64) oar_team communicator;  // First, so that a pointer to it leads here.
+  alignas(64) oar_communicator communicator;  // First, so that a pointer to it leads here.
   meeting *meeting;
   char *data;
   atomic_uint_fast64_t arrivals;  // At barriers, ever.
@@ -27,7 +27,7 @@ struct meeting {
   member members[];
 };
 
-static void abandon(oar_team *communicator) {
+static void abandon(oar_communicator *communicator) {
   member *self = (member *)communicator;
   communicator->left_first |= !atomic_exchange(&self->meeting->is_broken, true);
   self->has_left = true;
@@ -39,7 +39,7 @@ static oar_error *wait_for(const member *self, const member *other, uint_fast64_
     if (other->has_left && other->arrivals < arrivals) {
       return oar_errorf(OAR_ERROR_DEVICE, "replica %d has stopped", other->communicator.rank);
     }
-    if (!oar_pause(turn)) continue;
+    if (!oar_backoff(turn)) continue;
     if (deadline == 0) deadline = oar_seconds() + self->communicator.timeout;
     if (oar_seconds() < deadline) continue;
     return oar_errorf(OAR_ERROR_DEVICE, "replica %d has not answered within %s s",
@@ -48,7 +48,7 @@ static oar_error *wait_for(const member *self, const member *other, uint_fast64_
   return NULL;
 }
 
-static oar_error *check(oar_team *communicator) {
+static oar_error *check(oar_communicator *communicator) {
   for (int rank = 0; rank < communicator->size; rank++) {
     if (!((member *)communicator)->meeting->members[rank].has_left) continue;
     return oar_errorf(OAR_ERROR_DEVICE, "replica %d has stopped", rank);
@@ -65,7 +65,7 @@ static oar_error *barrier(member *self) {
   return NULL;
 }
 
-static oar_error *sum(oar_team *communicator, void *data, int64_t count, oar_dtype dtype) {
+static oar_error *sum(oar_communicator *communicator, void *data, int64_t count, oar_dtype dtype) {
   member *self = (member *)communicator, *members = self->meeting->members;
   self->data = data;
   OAR_TRY(barrier(self));
@@ -76,7 +76,7 @@ static oar_error *sum(oar_team *communicator, void *data, int64_t count, oar_dty
     int64_t length = oar_smaller(chunk, end - first);
     char *sums = members[0].data + first * size;
     for (int rank = 1; rank < communicator->size; rank++) {
-      oar_add_terms(dtype, sums, members[rank].data + first * size, length);
+      oar_reduce_add(dtype, sums, members[rank].data + first * size, length);
     }
     for (int rank = 1; rank < communicator->size; rank++) {
       memcpy(members[rank].data + first * size, sums, (size_t)(length * size));
@@ -85,26 +85,26 @@ static oar_error *sum(oar_team *communicator, void *data, int64_t count, oar_dty
   return barrier(self);
 }
 
-static void leave(oar_team *communicator) {
+static void leave(oar_communicator *communicator) {
   meeting *shared = ((member *)communicator)->meeting;
   if (--shared->references == 0) free(shared);
 }
 
-oar_error *oar_team_of_threads(int size, double timeout, oar_team **members) {
+oar_error *oar_communicator_of_threads(int size, double timeout, oar_communicator **members) {
   meeting *shared = aligned_alloc(alignof(meeting), sizeof *shared + (size_t)size * sizeof(member));
   if (!shared) return oar_out_of_memory();
   atomic_init(&shared->references, size);
   atomic_init(&shared->is_broken, false);
   for (int rank = 0; rank < size; rank++) {
-    const oar_team communicator = {.rank = rank,
-                                   .size = size,
-                                   .local_rank = rank,
-                                   .local_size = size,
-                                   .timeout = timeout,
-                                   .all_reduce = sum,
-                                   .abandon = abandon,
-                                   .free = leave,
-                                   .check = check};
+    const oar_communicator communicator = {.rank = rank,
+                                           .size = size,
+                                           .local_rank = rank,
+                                           .local_size = size,
+                                           .timeout = timeout,
+                                           .all_reduce = sum,
+                                           .abandon = abandon,
+                                           .free = leave,
+                                           .check = check};
     shared->members[rank] = (member){.communicator = communicator, .meeting = shared};
     members[rank] = &shared->members[rank].communicator;
   }

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "executor/clock.h"
+#include "base/clock.h"
+#include "base/thread_pool.h"
 #include "executor/cpu/blas.h"
 #include "executor/cpu/job.h"
 #include "executor/cpu/machine.h"
-#include "executor/pool.h"
 #include "passes/print/print.h"
 
 enum {
@@ -24,8 +24,8 @@ typedef struct {
 // The arena and the scratch memory serve all executables, and only grow.
 typedef struct {
   const oar_loops *loops;
-  oar_pool *pool;
-  oar_team *communicator;
+  oar_thread_pool *pool;
+  oar_communicator *communicator;
   oar_fault *faults;  // For each thread.
   block arena, scratch;
   size_t scratch_per_thread;
@@ -78,7 +78,7 @@ void oar_cpu_list(oar_text *out) {
 
 static void close_cpu(oar_device *device) {
   cpu *self = (cpu *)device;
-  oar_pool_free(self->pool);
+  oar_thread_pool_free(self->pool);
   free(self->faults);
   free(self->arena.data);
   free(self->scratch.data);
@@ -86,9 +86,9 @@ static void close_cpu(oar_device *device) {
 }
 
 // Replicas on one machine share its CPUs, unless a launcher has bound each to its own.
-static int default_threads(const oar_team *communicator) {
+static int default_threads(const oar_communicator *communicator) {
   if (!communicator) return oar_usable_cpus();
-  if (communicator->spans_processes) return oar_share_of_cpus(communicator->local_size);
+  if (communicator->spans_processes) return oar_cpus_per_process(communicator->local_size);
   return (int)oar_larger(1, oar_usable_cpus() / communicator->local_size);
 }
 
@@ -104,8 +104,9 @@ static oar_error *open_cpu(const oar_device_options *options, oar_device **devic
   int threads = options->options->threads;
   oar_error *error = oar_choose_loops(&self->loops);
   if (!error)
-    error = oar_pool_create(threads ? threads : default_threads(self->communicator), &self->pool);
-  if (!error) self->faults = calloc((size_t)oar_pool_size(self->pool), sizeof *self->faults);
+    error = oar_thread_pool_create(threads ? threads : default_threads(self->communicator),
+                                   &self->pool);
+  if (!error) self->faults = calloc((size_t)oar_thread_pool_size(self->pool), sizeof *self->faults);
   if (!error && !self->faults) error = oar_out_of_memory();
   if (error) close_cpu((oar_device *)self);
   *device = error ? NULL : (oar_device *)self;
@@ -157,7 +158,7 @@ static oar_error *grow(block *memory, size_t bytes) {
 }
 
 static oar_error *provide_for(cpu *self, const oar_job *job) {
-  int threads = oar_pool_size(self->pool);
+  int threads = oar_thread_pool_size(self->pool);
   int callers =
       threads *
       (self->communicator && !self->communicator->spans_processes ? self->communicator->size : 1);
@@ -193,8 +194,8 @@ static oar_error *prepare_wave(executable *r, const oar_wave *kernels, wave *w) 
     w->first_tasks[i] = w->task_count;
     w->task_count += w->jobs[i].task_count;
   }
-  w->is_shared =
-      oar_pool_size(r->device->pool) > 1 && w->task_count > 1 && cycles >= SHORTEST_SHARED_WAVE;
+  w->is_shared = oar_thread_pool_size(r->device->pool) > 1 && w->task_count > 1 &&
+                 cycles >= SHORTEST_SHARED_WAVE;
   return NULL;
 }
 
@@ -209,22 +210,22 @@ static oar_error *prepare_executable(executable *r) {
   return grow(&r->device->arena, r->plan->arena_bytes);
 }
 
-static void discard(oar_device *device, oar_routine *handle) {
+static void discard(oar_device *device, oar_executable *handle) {
   (void)device;
   executable *r = (executable *)handle;
   oar_arena_free(&r->arena);
   free(r);
 }
 
-static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_routine **handle) {
+static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_executable **handle) {
   executable *r = malloc(sizeof *r);
   if (!r) return oar_out_of_memory();
   *r = (executable){.plan = plan,
                     .device = (cpu *)device,
                     .last_all_reduce = oar_last_all_reduce(&plan->schedule)};
   oar_error *error = prepare_executable(r);
-  if (error) discard(device, (oar_routine *)r);
-  *handle = error ? NULL : (oar_routine *)r;
+  if (error) discard(device, (oar_executable *)r);
+  *handle = error ? NULL : (oar_executable *)r;
   return error;
 }
 
@@ -265,7 +266,8 @@ static void run_task(void *context, int64_t index, int thread) {
   size_t place = job_of_task(r->current, index);
   const oar_job *job = &r->current->jobs[place];
   if (!is_needed(r, job)) return;
-  index = spread(job, index - r->current->first_tasks[place], index, oar_pool_size(self->pool));
+  index =
+      spread(job, index - r->current->first_tasks[place], index, oar_thread_pool_size(self->pool));
   char *scratch = self->scratch.data + (size_t)thread * self->scratch_per_thread;
   if (thread) oar_enter_step_mode();
   if (self->poison) memset(scratch, 0xff, job->scratch_bytes);
@@ -279,12 +281,12 @@ static void run_wave(executable *r, const wave *w, uint64_t host_mode, oar_fault
   bool calls_host = op && op->def->kind == OAR_KIND_HOST;
   if (calls_host) oar_restore_mode(host_mode);
   if (w->is_shared && is_needed(r, w->jobs)) {
-    oar_pool_run(self->pool, run_task, r, w->task_count);
+    oar_thread_pool_run(self->pool, run_task, r, w->task_count);
   } else {
     for (int64_t task = 0; task < w->task_count; task++) run_task(r, task, 0);
   }
   if (calls_host) oar_enter_step_mode();
-  for (int thread = w->is_shared ? oar_pool_size(self->pool) : 1; thread-- > 0;) {
+  for (int thread = w->is_shared ? oar_thread_pool_size(self->pool) : 1; thread-- > 0;) {
     if (!self->faults[thread].op) continue;
     oar_note_fault(fault, &self->faults[thread]);
     self->faults[thread] = (oar_fault){0};
@@ -292,12 +294,12 @@ static void run_wave(executable *r, const wave *w, uint64_t host_mode, oar_fault
 }
 
 static oar_error *sum(oar_device *device, int64_t *data, size_t count) {
-  oar_team *communicator = ((cpu *)device)->communicator;
+  oar_communicator *communicator = ((cpu *)device)->communicator;
   return communicator->all_reduce(communicator, data, (int64_t)count, OAR_INT64);
 }
 
 static oar_error *all_reduce(const executable *r, const oar_kernel *kernel, oar_fault *fault) {
-  oar_team *communicator = r->device->communicator;
+  oar_communicator *communicator = r->device->communicator;
   oar_dtype dtype = kernel->bucket->value->type.dtype;
   void *data = r->addresses[kernel->bucket->id];
   int64_t count = (int64_t)(kernel->bucket->bytes / oar_dtype_size(dtype));
@@ -310,7 +312,7 @@ static oar_error *all_reduce(const executable *r, const oar_kernel *kernel, oar_
 }
 
 // After a fault, all that is left to do is to tell the other replicas, at the next all-reduce.
-static oar_error *run_waves(executable *r, oar_run *step, uint64_t host_mode) {
+static oar_error *run_waves(executable *r, oar_execution *step, uint64_t host_mode) {
   for (size_t i = 0; i < r->plan->schedule.waves.count; i++) {
     double start = step->seconds ? oar_seconds() : 0;
     const oar_kernel *first = r->waves[i].jobs[0].kernel;
@@ -325,7 +327,7 @@ static oar_error *run_waves(executable *r, oar_run *step, uint64_t host_mode) {
   return NULL;
 }
 
-static oar_error *run(oar_device *device, oar_routine *handle, oar_run *step) {
+static oar_error *run(oar_device *device, oar_executable *handle, oar_execution *step) {
   cpu *self = (cpu *)device;
   executable *r = (executable *)handle;
   const oar_schedule *schedule = &r->plan->schedule;

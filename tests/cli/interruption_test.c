@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "executor/clock.h"
+#include "base/clock.h"
 #include "tests/cli/command.h"
 
 #define TRAIN "train model.pbtxt --threads 1 --eval-every 5 --checkpoint-every 3 --resume "

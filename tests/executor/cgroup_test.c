@@ -1,5 +1,5 @@
 // Each case lays out the files that the kernel shows, in a folder of its own.
-#include "executor/cgroup.h"
+#include "base/cgroup.h"
 
 #include <math.h>
 #include <string.h>

@@ -28,7 +28,7 @@ static oar_error *open_after(const char *learnt, const char *x, const char *y,
                   training_section);
   opened.executor = fixture_executor(model.data, 0);
   oar_text_free(&model);
-  assert_ok(oar_executor_set_learnt(opened.executor, learnt));
+  assert_ok(oar_executor_set_preprocessing(opened.executor, learnt));
   oar_training training;
   assert_ok(oar_settle_data_settings(opened.executor, NULL, &training));
   testing_path folder = testing_scratch("");
@@ -82,7 +82,7 @@ TEST(vocabulary_is_of_characters_whatever_the_line_ends) {
   const char *section = WINDOWS("text") "eval_data [{ input: 'x' file: 'other' },"
                                         "           { input: 'y' file: 'other' }]";
   assert_ok(open_splits(TOKENS, TOKENS, section));
-  assert_string_equal(oar_executor_learnt(opened.executor),
+  assert_string_equal(oar_executor_preprocessing(opened.executor),
                       "{\"vocabulary\": \"\\na\u00e9\U0001F6A3\"}");
   assert_batch(train, "y", "0 1|1 0|0 3");
   assert_batch(eval, "y", "0 2|1 1");
@@ -199,7 +199,7 @@ TEST(spellings_of_a_word_are_one_class_but_codes_differ) {
   assert_ok(open_splits(LABELS, LABELS, TABLE("", "column: 'b'")));
   assert_batch(train, "x", "1|0|2|1|1");
   assert_batch(train, "y", "1|1|1|1|0");
-  assert_contains(oar_executor_learnt(opened.executor), "[\"Na\", \"caf\u00e9\"]");
+  assert_contains(oar_executor_preprocessing(opened.executor), "[\"Na\", \"caf\u00e9\"]");
   testing_write_text("t.csv", "a,b\n1,EU\n2,NA\n");
   assert_fails(open_splits(LABELS, LABELS, TABLE("", "column: 'b'")), "marks a missing value");
   assert_ok(open_splits(LABELS, LABELS, TABLE("", "column: 'b' class_name: ['NA', 'EU']")));

@@ -119,8 +119,8 @@ static oar_error *use_data(void) {
   if (!error) error = oar_executor_evaluate(table_model, NULL);
   if (!error) error = oar_executor_predict(table_model, &predict, NULL);
   refused = 0;
-  assert_ok(oar_executor_set_learnt(table_model, NULL));
-  assert_ok(oar_executor_set_learnt(text_model, NULL));
+  assert_ok(oar_executor_set_preprocessing(table_model, NULL));
+  assert_ok(oar_executor_set_preprocessing(text_model, NULL));
   if (!error && testing_exists("first.csv"))
     assert_true(fixture_files_are_equal("p.csv", "first.csv"));
   return error;

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "executor/clock.h"
+#include "base/clock.h"
 #include "executor/collective/mpi/plugin.h"
 #include "framework/ir/tensor.h"
 
@@ -20,7 +20,7 @@ enum {
 };
 
 typedef struct {
-  oar_team communicator;  // First, so that a pointer to it leads here.
+  oar_communicator communicator;  // First, so that a pointer to it leads here.
   const oar_mpi_plugin *mpi;
   oar_mpi_link *link;  // NULL once this rank has left.
   pid_t process;
@@ -84,7 +84,7 @@ static oar_error *await(member *self) {
     oar_mpi_status status = self->is_in_round ? self->mpi->finish_round(self->link, &peer)
                                               : self->mpi->finish_opening(self->link);
     if (status == OAR_MPI_DONE) self->is_in_round = false;
-    if (status != OAR_MPI_PENDING || (oar_pause(turn) && oar_seconds() > deadline)) {
+    if (status != OAR_MPI_PENDING || (oar_backoff(turn) && oar_seconds() > deadline)) {
       return error_of(self, status, peer);
     }
   }
@@ -106,7 +106,7 @@ static void add_up(member *self, const char *own, int bytes, oar_dtype dtype) {
   for (int rank = 0; rank < self->communicator.size; rank++) {
     const char *terms = rank == self->communicator.rank ? own : self->inbox[rank];
     if (rank == 0) memcpy(sums, terms, (size_t)bytes);
-    if (rank > 0) oar_add_terms(dtype, sums, terms, bytes / (int)oar_dtype_size(dtype));
+    if (rank > 0) oar_reduce_add(dtype, sums, terms, bytes / (int)oar_dtype_size(dtype));
   }
 }
 
@@ -160,13 +160,13 @@ static oar_error *forked(void) {
                     "own, with a world_size of 1");
 }
 
-static void abandon(oar_team *communicator) {
+static void abandon(oar_communicator *communicator) {
   member *self = (member *)communicator;
   if (self->link && self->process == getpid()) self->mpi->leave(self->link);
   self->link = NULL;
 }
 
-static oar_error *sum(oar_team *communicator, void *data, int64_t count, oar_dtype dtype) {
+static oar_error *sum(oar_communicator *communicator, void *data, int64_t count, oar_dtype dtype) {
   member *self = (member *)communicator;
   if (!self->link) {
     return oar_errorf(OAR_ERROR_DEVICE, "rank %d has left the run, after an earlier error",
@@ -187,14 +187,14 @@ static oar_error *sum(oar_team *communicator, void *data, int64_t count, oar_dty
 
 // A rank that comes late to a sum finds the terms of those who have given up on it, and may not yet
 // know that they have. They send no vote.
-static oar_error *vote(oar_team *communicator) {
+static oar_error *vote(oar_communicator *communicator) {
   return sum(communicator, &(uint8_t){0}, 1, OAR_UINT8);
 }
 
 // ---- Joining and leaving ------------------------------------------------------------------------
 
 // MPI_Comm_split_type would tell the same, but with no deadline.
-static oar_error *find_neighbours(oar_team *communicator) {
+static oar_error *find_neighbours(oar_communicator *communicator) {
   char(*names)[NAME_BYTES] = calloc((size_t)communicator->size, NAME_BYTES);
   if (!names) return oar_out_of_memory();
   gethostname(names[communicator->rank], NAME_BYTES - 1);
@@ -208,7 +208,7 @@ static oar_error *find_neighbours(oar_team *communicator) {
 }
 
 static oar_error *join(member *self, const void *mpi_comm) {
-  oar_team *communicator = &self->communicator;
+  oar_communicator *communicator = &self->communicator;
   // MPI does not work in a forked child, which may also find the plug-in's lock held.
   static _Atomic pid_t first_to_join;
   pid_t first = 0;
@@ -228,12 +228,13 @@ static oar_error *join(member *self, const void *mpi_comm) {
   return find_neighbours(communicator);
 }
 
-static void free_member(oar_team *communicator) {
+static void free_member(oar_communicator *communicator) {
   abandon(communicator);
   free(communicator);
 }
 
-oar_error *oar_team_of_mpi(const void *mpi_comm, double timeout, oar_team **communicator) {
+oar_error *oar_communicator_of_mpi(const void *mpi_comm, double timeout,
+                                   oar_communicator **communicator) {
   member *self = malloc(sizeof *self);
   if (!self) return oar_out_of_memory();
   *self = (member){

@@ -6,6 +6,7 @@
 
 // Joins the ranks of the host's MPI_Comm. If `mpi_comm` is NULL, joins those of the world, and
 // starts MPI if need be.
-oar_error *oar_team_of_mpi(const void *mpi_comm, double timeout, oar_team **communicator);
+oar_error *oar_communicator_of_mpi(const void *mpi_comm, double timeout,
+                                   oar_communicator **communicator);
 
 #endif  // OARLOCK_EXECUTOR_COLLECTIVE_MPI_COMMUNICATOR_H_

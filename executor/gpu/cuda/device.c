@@ -44,13 +44,13 @@ static oar_error *open_device(const oar_device_options *options, oar_device **de
   return oar_error_within(error, "cuda:%d", options->ordinal);
 }
 
-static oar_error *capacity(oar_device *device, oar_capacity *result) {
+static oar_error *capacity(oar_device *device, oar_memory_info *result) {
   oar_gpu *gpu = gpu_of(device);
   size_t spare = 0, total = 0;
   OAR_TRY(IN_CONTEXT(device, OAR_CUDA(gpu, cuMemGetInfo, &spare, &total)));
-  *result = (oar_capacity){.total = (double)total,
-                           .in_use = (double)(total - spare),
-                           .owner = oar_phrasef("cuda:%d", gpu->ordinal)};
+  *result = (oar_memory_info){.total = (double)total,
+                              .in_use = (double)(total - spare),
+                              .owner = oar_phrasef("cuda:%d", gpu->ordinal)};
   return NULL;
 }
 
@@ -81,39 +81,40 @@ static oar_error *read_memory(oar_device *device, const void *address, void *tar
   return IN_CONTEXT(device, oar_gpu_read(gpu_of(device), (uintptr_t)address, target, bytes));
 }
 
-static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_routine **executable) {
-  oar_gpu_routine *prepared = NULL;
+static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_executable **executable) {
+  oar_gpu_executable *prepared = NULL;
   oar_error *error = IN_CONTEXT(device, oar_gpu_prepare(gpu_of(device), plan, &prepared));
-  *executable = (oar_routine *)prepared;
+  *executable = (oar_executable *)prepared;
   return error;
 }
 
-static void discard(oar_device *device, oar_routine *executable) {
+static void discard(oar_device *device, oar_executable *executable) {
   CUcontext previous = oar_gpu_enter(gpu_of(device));
-  oar_gpu_discard((oar_gpu_routine *)executable);
+  oar_gpu_discard((oar_gpu_executable *)executable);
   oar_gpu_leave(gpu_of(device), previous);
 }
 
-static oar_error *run_executable(oar_device *device, oar_routine *executable, oar_run *run) {
-  return AS_RANK(device, oar_gpu_run((oar_gpu_routine *)executable, run));
+static oar_error *run_executable(oar_device *device, oar_executable *executable,
+                                 oar_execution *run) {
+  return AS_RANK(device, oar_gpu_run((oar_gpu_executable *)executable, run));
 }
 
 static oar_error *sum(oar_device *device, int64_t *data, size_t count) {
   return AS_RANK(device, oar_gpu_sum(gpu_of(device), data, count));
 }
 
-static bool can_queue(const oar_routine *executable) {
-  return oar_gpu_can_queue((const oar_gpu_routine *)executable);
+static bool can_queue(const oar_executable *executable) {
+  return oar_gpu_can_queue((const oar_gpu_executable *)executable);
 }
 
-static oar_error *queue(oar_device *device, oar_routine *executable, const oar_feed *feeds,
-                        const oar_tally *totals) {
-  return AS_RANK(device, oar_gpu_queue((oar_gpu_routine *)executable, feeds, totals));
+static oar_error *queue(oar_device *device, oar_executable *executable, const oar_feed *feeds,
+                        const oar_metric_totals *totals) {
+  return AS_RANK(device, oar_gpu_queue((oar_gpu_executable *)executable, feeds, totals));
 }
 
-static oar_error *drain(oar_device *device, oar_routine *executable, oar_tally *totals,
+static oar_error *drain(oar_device *device, oar_executable *executable, oar_metric_totals *totals,
                         oar_fault *fault) {
-  return AS_RANK(device, oar_gpu_drain((oar_gpu_routine *)executable, totals, fault));
+  return AS_RANK(device, oar_gpu_drain((oar_gpu_executable *)executable, totals, fault));
 }
 
 const oar_device_kind oar_cuda = {

@@ -9,21 +9,21 @@
 
 // ---- The mailbox --------------------------------------------------------------------------------
 
-static oar_ledger *host_ledger(const oar_gpu_routine *r) {
+static oar_ledger *host_ledger(const oar_gpu_executable *r) {
   return (oar_ledger *)(r->gpu->host_mailbox + r->ledger_offset);
 }
 
-static size_t sum_bytes(const oar_gpu_routine *r) {
+static size_t sum_bytes(const oar_gpu_executable *r) {
   return r->script.adds_up ? r->script.plan->schedule.results.count * sizeof(double) : 0;
 }
 
-static size_t take_mail(oar_gpu_routine *r, size_t bytes) {
+static size_t take_mail(oar_gpu_executable *r, size_t bytes) {
   size_t offset = r->mail_end;
   r->mail_end += (size_t)oar_round_up((int64_t)bytes, OAR_BUFFER_ALIGNMENT);
   return offset;
 }
 
-static void lay_out_mailbox(oar_gpu_routine *r) {
+static void lay_out_mailbox(oar_gpu_executable *r) {
   OAR_EACH (buffer, r->script.buffers) {
     if ((*buffer)->role != OAR_BUFFER_FEED) continue;
     r->places[(*buffer)->id] = (oar_place){true, take_mail(r, (*buffer)->bytes)};
@@ -38,21 +38,21 @@ static void lay_out_mailbox(oar_gpu_routine *r) {
 
 // This allocates only for a new executable, a first queue, or after another executable's has
 // failed.
-static oar_error *reserve(oar_gpu_routine *r, bool queues) {
+static oar_error *reserve(oar_gpu_executable *r, bool queues) {
   return oar_gpu_reserve(r->gpu, r->gpu->debug ? 0 : r->script.arena_bytes,
                          r->mail_end + (queues ? r->ledger_offset : 0));
 }
 
 // ---- The ledger ---------------------------------------------------------------------------------
 
-static void clear_ledger(const oar_gpu_routine *r) {
+static void clear_ledger(const oar_gpu_executable *r) {
   oar_ledger *ledger = host_ledger(r);
   memset(ledger, 0, sizeof *ledger + sum_bytes(r));
   memset(ledger->fault, 0xff, sizeof ledger->fault);
   ledger->vote = r->gpu->vote;
 }
 
-static oar_fault read_fault(const oar_gpu_routine *r) {
+static oar_fault read_fault(const oar_gpu_executable *r) {
   const oar_ledger *ledger = host_ledger(r);
   if (!oar_ledger_failed(ledger)) return (oar_fault){0};
   uint64_t place_bits = ledger->fault[0] >> 8, value_bits = 0;
@@ -65,9 +65,9 @@ static oar_fault read_fault(const oar_gpu_routine *r) {
 }
 
 // Once the ledger is back. After a failed vote, a fault may be the work of garbage.
-static oar_error *read_ledger(const oar_gpu_routine *r, oar_fault *fault) {
+static oar_error *read_ledger(const oar_gpu_executable *r, oar_fault *fault) {
   r->gpu->vote.round = host_ledger(r)->vote.round;
-  OAR_TRY(oar_gpu_require_team(r->gpu));
+  OAR_TRY(oar_gpu_require_communicator(r->gpu));
   *fault = read_fault(r);
   return NULL;
 }
@@ -75,7 +75,7 @@ static oar_error *read_ledger(const oar_gpu_routine *r, oar_fault *fault) {
 // ---- Copies -------------------------------------------------------------------------------------
 
 // A result in a bucket does not live in the mailbox. When debugging, nothing does.
-static oar_error *forward_mail(const oar_gpu_routine *r, oar_buffer_role role) {
+static oar_error *forward_mail(const oar_gpu_executable *r, oar_buffer_role role) {
   oar_gpu *gpu = r->gpu;
   OAR_EACH (buffer, r->script.buffers) {
     const oar_place *p = &r->places[(*buffer)->id];
@@ -98,7 +98,7 @@ static oar_error *copy_out(const oar_gpu *gpu, size_t begin, size_t end) {
                   end - begin, gpu->stream);
 }
 
-static oar_error *issue_with_mail(oar_gpu_routine *r, double *seconds) {
+static oar_error *issue_with_mail(oar_gpu_executable *r, double *seconds) {
   OAR_TRY(copy_in(r->gpu, 0, r->results_offset, r->gpu->stream));
   OAR_TRY(forward_mail(r, OAR_BUFFER_FEED));
   OAR_TRY(oar_issue_launches(r, 0, seconds));
@@ -108,11 +108,11 @@ static oar_error *issue_with_mail(oar_gpu_routine *r, double *seconds) {
 
 // ---- Graphs -------------------------------------------------------------------------------------
 
-static bool uses_graphs(const oar_gpu_routine *r) {
+static bool uses_graphs(const oar_gpu_executable *r) {
   return !r->script.calls_host && !r->gpu->debug;
 }
 
-static oar_error *capture(oar_gpu_routine *r, oar_gpu_graph *g) {
+static oar_error *capture(oar_gpu_executable *r, oar_gpu_graph *g) {
   oar_gpu *gpu = r->gpu;
   oar_gpu_forget(gpu, g);
   OAR_TRY(OAR_CUDA(gpu, cuStreamBeginCapture, gpu->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
@@ -126,7 +126,7 @@ static oar_error *capture(oar_gpu_routine *r, oar_gpu_graph *g) {
   return error;
 }
 
-static oar_error *replay(oar_gpu_routine *r, oar_gpu_graph *g) {
+static oar_error *replay(oar_gpu_executable *r, oar_gpu_graph *g) {
   if (!g->executable || g->moves != r->gpu->moves) OAR_TRY(capture(r, g));
   OAR_TRY(oar_gpu_meet(r->gpu));
   return OAR_WITH_DEADLINE(r->gpu, OAR_CUDA(r->gpu, cuGraphLaunch, g->executable, r->gpu->stream));
@@ -136,8 +136,8 @@ static oar_error *replay(oar_gpu_routine *r, oar_gpu_graph *g) {
 
 // The collectives cannot be tried when the executable is prepared, which may fail on some ranks
 // only.
-static oar_error *get_ready(oar_gpu_routine *r, bool queues) {
-  OAR_TRY(oar_gpu_require_team(r->gpu));
+static oar_error *get_ready(oar_gpu_executable *r, bool queues) {
+  OAR_TRY(oar_gpu_require_communicator(r->gpu));
   OAR_TRY(reserve(r, queues));
   for (size_t i = 0; !r->is_rehearsed && i < r->script.launches.count; i++) {
     oar_message message = oar_message_of(r, &r->script.launches.items[i]);
@@ -149,7 +149,7 @@ static oar_error *get_ready(oar_gpu_routine *r, bool queues) {
   return NULL;
 }
 
-static void post_feeds(const oar_gpu_routine *r, const oar_feed *feeds, int slot) {
+static void post_feeds(const oar_gpu_executable *r, const oar_feed *feeds, int slot) {
   char *mail = r->gpu->host_mailbox + oar_slot_offset(r, slot);
   OAR_EACH (buffer, r->script.buffers) {
     if ((*buffer)->role != OAR_BUFFER_FEED || !(*buffer)->bytes) continue;
@@ -158,7 +158,7 @@ static void post_feeds(const oar_gpu_routine *r, const oar_feed *feeds, int slot
   }
 }
 
-oar_error *oar_gpu_run(oar_gpu_routine *executable, oar_run *run) {
+oar_error *oar_gpu_run(oar_gpu_executable *executable, oar_execution *run) {
   oar_gpu *gpu = executable->gpu;
   const oar_schedule *schedule = &executable->script.plan->schedule;
   OAR_TRY(get_ready(executable, false));
@@ -178,11 +178,11 @@ oar_error *oar_gpu_run(oar_gpu_routine *executable, oar_run *run) {
   return NULL;
 }
 
-bool oar_gpu_can_queue(const oar_gpu_routine *executable) {
+bool oar_gpu_can_queue(const oar_gpu_executable *executable) {
   return executable->script.adds_up && uses_graphs(executable);
 }
 
-static oar_error *begin_queue(oar_gpu_routine *r, const oar_tally *totals) {
+static oar_error *begin_queue(oar_gpu_executable *r, const oar_metric_totals *totals) {
   OAR_TRY(get_ready(r, true));
   host_ledger(r)->mean_count = totals->mean_count;
   host_ledger(r)->weight = totals->weight;
@@ -190,8 +190,8 @@ static oar_error *begin_queue(oar_gpu_routine *r, const oar_tally *totals) {
   return copy_in(r->gpu, r->ledger_offset, r->results_offset, r->gpu->stream);
 }
 
-oar_error *oar_gpu_queue(oar_gpu_routine *executable, const oar_feed *feeds,
-                         const oar_tally *totals) {
+oar_error *oar_gpu_queue(oar_gpu_executable *executable, const oar_feed *feeds,
+                         const oar_metric_totals *totals) {
   oar_gpu *gpu = executable->gpu;
   if (!executable->queue_length) OAR_TRY(begin_queue(executable, totals));
   int slot = (int)(executable->queue_length++ % OAR_FEED_SLOTS);
@@ -206,7 +206,8 @@ oar_error *oar_gpu_queue(oar_gpu_routine *executable, const oar_feed *feeds,
   return OAR_CUDA(gpu, cuEventRecord, gpu->slot_free[slot], gpu->stream);
 }
 
-oar_error *oar_gpu_drain(oar_gpu_routine *executable, oar_tally *totals, oar_fault *fault) {
+oar_error *oar_gpu_drain(oar_gpu_executable *executable, oar_metric_totals *totals,
+                         oar_fault *fault) {
   if (!executable->queue_length) return NULL;
   executable->queue_length = 0;
   oar_gpu *gpu = executable->gpu;
@@ -221,14 +222,14 @@ oar_error *oar_gpu_drain(oar_gpu_routine *executable, oar_tally *totals, oar_fau
 
 // ---- Preparing ----------------------------------------------------------------------------------
 
-static void keep_host_copies(oar_gpu_routine *r, oar_buffer *const *buffers, size_t count) {
+static void keep_host_copies(oar_gpu_executable *r, oar_buffer *const *buffers, size_t count) {
   for (size_t i = 0; i < count; i++) {
     if (!buffers[i] || r->places[buffers[i]->id].host_copy) continue;
     r->places[buffers[i]->id].host_copy = OAR_NEW(&r->script.arena, char, buffers[i]->bytes);
   }
 }
 
-static oar_error *place_buffers(oar_gpu_routine *r) {
+static oar_error *place_buffers(oar_gpu_executable *r) {
   lay_out_mailbox(r);
   OAR_EACH (item, r->script.buffers) {
     const oar_buffer *buffer = *item;
@@ -243,7 +244,7 @@ static oar_error *place_buffers(oar_gpu_routine *r) {
   return reserve(r, false);
 }
 
-static oar_error *load_module(oar_gpu_routine *r) {
+static oar_error *load_module(oar_gpu_executable *r) {
   if (!r->script.source.size) return NULL;
   oar_text image = {0};
   oar_error *error =
@@ -256,7 +257,7 @@ static oar_error *load_module(oar_gpu_routine *r) {
 
 // Does all that a capture forbids. A product writes only a temporary, so cuBLAS can set itself up
 // on whatever its operands hold.
-static oar_error *warm_up(oar_gpu_routine *r) {
+static oar_error *warm_up(oar_gpu_executable *r) {
   for (size_t i = 0; i < r->script.launches.count; i++) {
     const oar_launch *launch = &r->script.launches.items[i];
     const oar_kernel *kernel = launch->kernels.items[0];
@@ -273,7 +274,7 @@ static oar_error *warm_up(oar_gpu_routine *r) {
   return oar_gpu_wait(r->gpu, r->gpu->stream);
 }
 
-static oar_error *load(oar_gpu_routine *r, const oar_plan *plan) {
+static oar_error *load(oar_gpu_executable *r, const oar_plan *plan) {
   OAR_TRY(oar_cuda_script_create(plan, &r->script));
   r->places = OAR_NEW(&r->script.arena, oar_place, r->script.buffers.count);
   r->functions = OAR_NEW(&r->script.arena, CUfunction, r->script.launches.count);
@@ -283,8 +284,8 @@ static oar_error *load(oar_gpu_routine *r, const oar_plan *plan) {
   return warm_up(r);
 }
 
-oar_error *oar_gpu_prepare(oar_gpu *gpu, const oar_plan *plan, oar_gpu_routine **executable) {
-  oar_gpu_routine *r = calloc(1, sizeof *r);
+oar_error *oar_gpu_prepare(oar_gpu *gpu, const oar_plan *plan, oar_gpu_executable **executable) {
+  oar_gpu_executable *r = calloc(1, sizeof *r);
   if (!r) return oar_out_of_memory();
   r->gpu = gpu;
   oar_error *error = load(r, plan);
@@ -293,7 +294,7 @@ oar_error *oar_gpu_prepare(oar_gpu *gpu, const oar_plan *plan, oar_gpu_routine *
   return error;
 }
 
-void oar_gpu_discard(oar_gpu_routine *executable) {
+void oar_gpu_discard(oar_gpu_executable *executable) {
   oar_gpu *gpu = executable->gpu;
   if (!oar_gpu_is_stuck(gpu)) oar_error_free(oar_gpu_abandon(gpu, oar_gpu_wait(gpu, gpu->stream)));
   if (oar_gpu_is_stuck(gpu)) return;

@@ -5,7 +5,7 @@
 
 enum { ALL_NAN = 0xff };
 
-CUdeviceptr oar_address_of(const oar_gpu_routine *r, const oar_buffer *buffer, int slot) {
+CUdeviceptr oar_address_of(const oar_gpu_executable *r, const oar_buffer *buffer, int slot) {
   const oar_place *p = &r->places[buffer->id];
   if (buffer->role == OAR_BUFFER_STATE) return (uintptr_t)buffer->state;
   if (buffer->bucket) return oar_address_of(r, buffer->bucket, slot) + buffer->place_in_bucket;
@@ -15,11 +15,11 @@ CUdeviceptr oar_address_of(const oar_gpu_routine *r, const oar_buffer *buffer, i
          (buffer->role == OAR_BUFFER_FEED ? oar_slot_offset(r, slot) : 0);
 }
 
-static CUdeviceptr device_ledger(const oar_gpu_routine *r) {
+static CUdeviceptr device_ledger(const oar_gpu_executable *r) {
   return r->gpu->mailbox + r->ledger_offset;
 }
 
-oar_message oar_message_of(const oar_gpu_routine *r, const oar_launch *launch) {
+oar_message oar_message_of(const oar_gpu_executable *r, const oar_launch *launch) {
   if (launch->kind == OAR_LAUNCH_VOTE) {
     return (oar_message){.data = device_ledger(r) + offsetof(oar_ledger, vote.tokens),
                          .bytes = sizeof(uint64_t),
@@ -32,7 +32,7 @@ oar_message oar_message_of(const oar_gpu_routine *r, const oar_launch *launch) {
                        .dtype = bucket->value->type.dtype};
 }
 
-static oar_error *launch_kernel(const oar_gpu_routine *r, const oar_launch *launch, int slot) {
+static oar_error *launch_kernel(const oar_gpu_executable *r, const oar_launch *launch, int slot) {
   CUdeviceptr addresses[1 + OAR_CUDA_MOST_BUFFERS] = {device_ledger(r)};
   void *arguments[1 + OAR_CUDA_MOST_BUFFERS] = {addresses};
   for (size_t i = 1; i <= launch->arguments.count; i++) {
@@ -44,14 +44,15 @@ static oar_error *launch_kernel(const oar_gpu_routine *r, const oar_launch *laun
                   launch->is_aside ? r->gpu->side_stream : r->gpu->stream, arguments, NULL);
 }
 
-oar_error *oar_issue_product(const oar_gpu_routine *r, const oar_cuda_product *product, int slot) {
+oar_error *oar_issue_product(const oar_gpu_executable *r, const oar_cuda_product *product,
+                             int slot) {
   return oar_gpu_multiply(r->gpu, product, oar_address_of(r, product->left.buffer, slot),
                           oar_address_of(r, product->right.buffer, slot),
                           oar_address_of(r, product->result.buffer, slot));
 }
 
 // A callback is spared the garbage that follows a fault. Its own goes into the ledger.
-static oar_error *call_host(oar_gpu_routine *r, const oar_launch *launch) {
+static oar_error *call_host(oar_gpu_executable *r, const oar_launch *launch) {
   const oar_kernel *kernel = launch->kernels.items[0];
   const oar_op *op = kernel->op;
   oar_ledger ledger;
@@ -84,7 +85,7 @@ static oar_error *call_host(oar_gpu_routine *r, const oar_launch *launch) {
 
 static oar_error *rejoin(oar_gpu *gpu) { return oar_gpu_order(gpu, gpu->side_stream, gpu->stream); }
 
-static oar_error *issue(oar_gpu_routine *r, const oar_launch *launch, int slot) {
+static oar_error *issue(oar_gpu_executable *r, const oar_launch *launch, int slot) {
   oar_gpu *gpu = r->gpu;
   if (launch->rejoins) OAR_TRY(rejoin(gpu));
   if (launch->is_aside) OAR_TRY(oar_gpu_order(gpu, gpu->stream, gpu->side_stream));
@@ -100,7 +101,7 @@ static oar_error *issue(oar_gpu_routine *r, const oar_launch *launch, int slot) 
 }
 
 // `seconds` may be NULL.
-static oar_error *issue_and_wait(oar_gpu_routine *r, const oar_launch *launch, double *seconds) {
+static oar_error *issue_and_wait(oar_gpu_executable *r, const oar_launch *launch, double *seconds) {
   oar_gpu *gpu = r->gpu;
   float milliseconds;
   OAR_TRY(OAR_CUDA(gpu, cuEventRecord, gpu->start, gpu->stream));
@@ -113,7 +114,7 @@ static oar_error *issue_and_wait(oar_gpu_routine *r, const oar_launch *launch, d
   return NULL;
 }
 
-static oar_error *poison(const oar_gpu_routine *r) {
+static oar_error *poison(const oar_gpu_executable *r) {
   oar_gpu *gpu = r->gpu;
   OAR_EACH (buffer, r->script.buffers) {
     if ((*buffer)->role != OAR_BUFFER_TEMPORARY || !(*buffer)->bytes) continue;
@@ -123,7 +124,7 @@ static oar_error *poison(const oar_gpu_routine *r) {
   return NULL;
 }
 
-oar_error *oar_issue_launches(oar_gpu_routine *r, int slot, double *seconds) {
+oar_error *oar_issue_launches(oar_gpu_executable *r, int slot, double *seconds) {
   if (r->gpu->poison) OAR_TRY(poison(r));
   bool has_forked = false;
   OAR_EACH (launch, r->script.launches) {

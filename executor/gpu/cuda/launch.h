@@ -12,7 +12,7 @@ typedef struct {
   void *host_copy;         // For a host op.
 } oar_place;
 
-struct oar_gpu_routine {
+struct oar_gpu_executable {
   oar_gpu *gpu;
   oar_cuda_script script;
   CUmodule module;
@@ -25,11 +25,11 @@ struct oar_gpu_routine {
   const char *message;  // Of the host op that failed.
 };
 
-static inline size_t oar_slot_offset(const oar_gpu_routine *r, int slot) {
+static inline size_t oar_slot_offset(const oar_gpu_executable *r, int slot) {
   return (size_t)slot * r->mail_end;
 }
 
-CUdeviceptr oar_address_of(const oar_gpu_routine *r, const oar_buffer *buffer, int slot);
+CUdeviceptr oar_address_of(const oar_gpu_executable *r, const oar_buffer *buffer, int slot);
 
 // What a launch that is an all-reduce or a vote sums in place. For others, `bytes` is 0.
 typedef struct {
@@ -37,10 +37,11 @@ typedef struct {
   size_t bytes;
   oar_dtype dtype;
 } oar_message;
-oar_message oar_message_of(const oar_gpu_routine *r, const oar_launch *launch);
+oar_message oar_message_of(const oar_gpu_executable *r, const oar_launch *launch);
 
-oar_error *oar_issue_product(const oar_gpu_routine *r, const oar_cuda_product *product, int slot);
+oar_error *oar_issue_product(const oar_gpu_executable *r, const oar_cuda_product *product,
+                             int slot);
 // Puts a step's launches on the streams. If `seconds` is not NULL, waits for each and times it.
-oar_error *oar_issue_launches(oar_gpu_routine *r, int slot, double *seconds);
+oar_error *oar_issue_launches(oar_gpu_executable *r, int slot, double *seconds);
 
 #endif  // OARLOCK_EXECUTOR_GPU_CUDA_LAUNCH_H_

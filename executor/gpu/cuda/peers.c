@@ -6,15 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/hash_table.h"
-#include "executor/clock.h"
-#include "executor/watchdog.h"
+#include "base/watchdog.h"
 
 enum { NOTE_WORDS = 1024 };
 
 struct oar_peers {
   const oar_nccl *nccl;
-  oar_team *communicator;
+  oar_communicator *communicator;
   oar_nccl_comm comm;
   oar_watchdog *watchdog;
   bool has_aborted;
@@ -44,7 +44,7 @@ typedef struct {
   int state;  // NCCL's.
 } watch;
 
-static oar_error *timed_out(const oar_team *communicator) {
+static oar_error *timed_out(const oar_communicator *communicator) {
   return oar_errorf(OAR_ERROR_DEVICE, "a replica has not answered within %s s",
                     oar_number(communicator->timeout).text);
 }
@@ -56,13 +56,13 @@ static oar_error *sent_garbage(void) {
 // One turn of a wait.
 static oar_error *look(const oar_gpu *gpu, watch *w) {
   const oar_peers *peers = gpu->peers;
-  oar_team *communicator = peers->communicator;
+  oar_communicator *communicator = peers->communicator;
   OAR_TRY(nccl_error(peers->nccl, peers->nccl->ncclCommGetAsyncError(peers->comm, &w->state)));
   OAR_TRY(oar_error_within(nccl_error(peers->nccl, w->state), "a replica has failed or died"));
   if (communicator->check) OAR_TRY(communicator->check(communicator));
-  OAR_TRY(oar_gpu_require_team(gpu));
+  OAR_TRY(oar_gpu_require_communicator(gpu));
   if (!w->turn) w->deadline = oar_seconds() + communicator->timeout;
-  oar_pause(w->turn++);
+  oar_backoff(w->turn++);
   return oar_seconds() < w->deadline ? NULL : timed_out(communicator);
 }
 
@@ -106,7 +106,7 @@ oar_error *oar_gpu_lift_deadline(const oar_gpu *gpu, oar_error *error) {
 }
 
 oar_error *oar_gpu_meet(oar_gpu *gpu) {
-  oar_team *communicator = gpu->peers ? gpu->peers->communicator : NULL;
+  oar_communicator *communicator = gpu->peers ? gpu->peers->communicator : NULL;
   return communicator && !communicator->spans_processes
              ? communicator->all_reduce(communicator, NULL, 0, OAR_UINT8)
              : NULL;
@@ -167,8 +167,8 @@ static oar_error *sum_note(oar_gpu *gpu, int64_t *data, size_t count) {
 }
 
 oar_error *oar_gpu_sum(oar_gpu *gpu, int64_t *data, size_t count) {
-  oar_team *communicator = gpu->peers->communicator;
-  OAR_TRY(oar_gpu_require_team(gpu));
+  oar_communicator *communicator = gpu->peers->communicator;
+  OAR_TRY(oar_gpu_require_communicator(gpu));
   if (communicator->all_reduce)
     return communicator->all_reduce(communicator, data, (int64_t)count, OAR_INT64);
   const size_t most = NOTE_WORDS - 1;
@@ -180,7 +180,7 @@ oar_error *oar_gpu_sum(oar_gpu *gpu, int64_t *data, size_t count) {
 
 // ---- Joining and leaving ------------------------------------------------------------------------
 
-static oar_error *find_id(oar_team *communicator, oar_nccl_id *id) {
+static oar_error *find_id(oar_communicator *communicator, oar_nccl_id *id) {
   if (communicator->nccl_id) {
     memcpy(id, communicator->nccl_id, sizeof *id);
     return NULL;
@@ -201,7 +201,7 @@ static void abort_collectives(void *context) {
   oar_gpu_leave(gpu, previous);
 }
 
-oar_error *oar_gpu_join(oar_gpu *gpu, oar_team *communicator) {
+oar_error *oar_gpu_join(oar_gpu *gpu, oar_communicator *communicator) {
   if (!communicator) return NULL;
   oar_peers *peers = gpu->peers = calloc(1, sizeof *peers);
   if (!peers) return oar_out_of_memory();
@@ -223,7 +223,7 @@ oar_error *oar_gpu_join(oar_gpu *gpu, oar_team *communicator) {
   return oar_gpu_abandon(gpu, oar_error_within(error, "joining %d replicas", communicator->size));
 }
 
-oar_error *oar_gpu_require_team(const oar_gpu *gpu) {
+oar_error *oar_gpu_require_communicator(const oar_gpu *gpu) {
   if (!gpu->peers) return NULL;
   if (gpu->peers->has_aborted) {
     return oar_errorf(OAR_ERROR_DEVICE, "the replicas have stopped, after an earlier error");

@@ -6,7 +6,7 @@
 
 // All of a communicator make these calls together. For a GPU on its own, the first three do
 // nothing.
-oar_error *oar_gpu_join(oar_gpu *gpu, oar_team *communicator);
+oar_error *oar_gpu_join(oar_gpu *gpu, oar_communicator *communicator);
 void oar_gpu_part(oar_gpu *gpu);  // Clears `gpu->peers`, unless the GPU is stuck.
 // Comes between allocating or instantiating and launching a collective, which could otherwise
 // deadlock with another thread's.
@@ -27,7 +27,7 @@ void oar_gpu_set_deadline(const oar_gpu *gpu);
 oar_error *oar_gpu_lift_deadline(const oar_gpu *gpu, oar_error *error);
 
 // Fails if this GPU has left its communicator, or a vote has shown that another has.
-oar_error *oar_gpu_require_team(const oar_gpu *gpu);
+oar_error *oar_gpu_require_communicator(const oar_gpu *gpu);
 // After an error in a step: ends the collectives that are waiting, and with them the communicator.
 // The steps that they belong to change no state. Passes `error` through, and does nothing on NULL.
 oar_error *oar_gpu_abandon(oar_gpu *gpu, oar_error *error);

@@ -6,7 +6,7 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include "executor/cgroup.h"
+#include "base/cgroup.h"
 #include "executor/internal.h"
 #include "passes/schedule/memory_plan.h"
 
@@ -27,7 +27,7 @@ static double resident_bytes(void) {
 }
 
 // `sharers` counts the processes on this machine that hold the same model.
-static oar_capacity host_capacity(int sharers) {
+static oar_memory_info host_capacity(int sharers) {
   struct sysinfo machine = {0};
   sysinfo(&machine);
   double memory = (double)machine.totalram * machine.mem_unit;
@@ -35,7 +35,7 @@ static oar_capacity host_capacity(int sharers) {
   const oar_cgroup_limits group = oar_read_cgroup_limits("");
   double allowed = fmin(fmin(memory, group.memory) + fmin(swap, group.swap), group.memory_and_swap);
   double share = (memory + swap) / sharers;
-  oar_capacity capacity = {.total = fmin(share, allowed), .in_use = resident_bytes()};
+  oar_memory_info capacity = {.total = fmin(share, allowed), .in_use = resident_bytes()};
   if (allowed < share) {
     capacity.owner = oar_phrasef("this process's cgroup");
   } else if (sharers > 1) {
@@ -55,7 +55,7 @@ typedef struct {
 static oar_error *require(const oar_executor *executor, int replica, need bytes,
                           const char *subject) {
   if (bytes.more < FEWEST_CHECKED_BYTES) return NULL;
-  oar_capacity capacity;
+  oar_memory_info capacity;
   if (executor->kind->capacity) {
     OAR_TRY(executor->kind->capacity(executor->replicas[replica].device, &capacity));
   } else {

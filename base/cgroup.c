@@ -1,6 +1,6 @@
 // /proc/self/cgroup gives the process's group in each hierarchy, and /proc/self/mountinfo says
 // where each hierarchy, or in a container only a part of it, is mounted.
-#include "executor/cgroup.h"
+#include "base/cgroup.h"
 
 #include <limits.h>
 #include <math.h>

@@ -1,10 +1,10 @@
-#include "executor/watchdog.h"
+#include "base/watchdog.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#include "executor/clock.h"
-#include "executor/pool.h"
+#include "base/clock.h"
+#include "base/thread_pool.h"
 
 typedef enum { IDLE, ARMED, RESCUING, ENDED } phase;
 

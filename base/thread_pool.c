@@ -1,4 +1,4 @@
-#include "executor/pool.h"
+#include "base/thread_pool.h"
 
 #include <math.h>
 #include <sched.h>
@@ -9,8 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "executor/cgroup.h"
-#include "executor/clock.h"
+#include "base/cgroup.h"
+#include "base/clock.h"
 
 enum { MOST_THREADS = 256 };
 
@@ -25,14 +25,14 @@ static bool has_turns(uint64_t range) { return first_turn(range) < end_turn(rang
 
 typedef struct {
   alignas(64) _Atomic uint64_t unclaimed;
-  oar_pool *pool;
+  oar_thread_pool *pool;
   pthread_t thread;
   atomic_bool is_called;  // To a task of its own.
 } worker;
 
-struct oar_pool {
+struct oar_thread_pool {
   // A thread may read the job only while it holds one of its tasks.
-  oar_task *task;
+  oar_thread_pool_task *task;
   void *context;
   alignas(64) atomic_int_fast64_t unfinished;
 
@@ -46,7 +46,7 @@ struct oar_pool {
 };
 
 // A thread takes its own turns from the front, and another's from the back.
-static void take_turns(oar_pool *pool, int owner, int thread) {
+static void take_turns(oar_thread_pool *pool, int owner, int thread) {
   _Atomic uint64_t *unclaimed = &pool->workers[owner].unclaimed;
   int64_t done = 0;
   for (uint64_t range = *unclaimed; has_turns(range);) {
@@ -60,7 +60,7 @@ static void take_turns(oar_pool *pool, int owner, int thread) {
   if (done) atomic_fetch_sub_explicit(&pool->unfinished, done, memory_order_release);
 }
 
-static void work(oar_pool *pool, int thread) {
+static void work(oar_thread_pool *pool, int thread) {
   for (int i = 0; i < pool->size; i++) take_turns(pool, (thread + i) % pool->size, thread);
 }
 
@@ -69,9 +69,9 @@ static bool is_wanted(worker *self) {
 }
 
 static void wait_until_wanted(worker *self) {
-  oar_pool *pool = self->pool;
+  oar_thread_pool *pool = self->pool;
   double deadline = oar_seconds() + SPIN_SECONDS;
-  for (unsigned long turn = 0; !oar_pause(turn) || oar_seconds() < deadline; turn++) {
+  for (unsigned long turn = 0; !oar_backoff(turn) || oar_seconds() < deadline; turn++) {
     if (is_wanted(self)) return;
   }
   pthread_mutex_lock(&pool->lock);
@@ -83,7 +83,7 @@ static void wait_until_wanted(worker *self) {
 
 static void *serve(void *argument) {
   worker *self = argument;
-  oar_pool *pool = self->pool;
+  oar_thread_pool *pool = self->pool;
   int thread = (int)(self - pool->workers);
   while (!pool->stopping) {
     if (has_turns(self->unclaimed)) work(pool, thread);
@@ -98,22 +98,23 @@ static void *serve(void *argument) {
 }
 
 // A forked child has the pool's memory but not its threads, one of which may hold the lock.
-static bool has_threads(const oar_pool *pool) { return pool->process == getpid(); }
+static bool has_threads(const oar_thread_pool *pool) { return pool->process == getpid(); }
 
-static void wake_sleepers(oar_pool *pool) {
+static void wake_sleepers(oar_thread_pool *pool) {
   if (!pool->sleepers || !has_threads(pool)) return;
   pthread_mutex_lock(&pool->lock);
   pthread_cond_broadcast(&pool->wake);
   pthread_mutex_unlock(&pool->lock);
 }
 
-static void wait_until_finished(oar_pool *pool) {
+static void wait_until_finished(oar_thread_pool *pool) {
   for (unsigned long turn = 0; atomic_load_explicit(&pool->unfinished, memory_order_acquire);) {
-    oar_pause(turn++);
+    oar_backoff(turn++);
   }
 }
 
-void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count) {
+void oar_thread_pool_run(oar_thread_pool *pool, oar_thread_pool_task *task, void *context,
+                         int64_t count) {
   pool->task = task;
   pool->context = context;
   atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
@@ -125,7 +126,7 @@ void oar_pool_run(oar_pool *pool, oar_task *task, void *context, int64_t count) 
   wait_until_finished(pool);
 }
 
-bool oar_pool_run_on_each(oar_pool *pool, oar_task *task, void *context) {
+bool oar_thread_pool_run_on_each(oar_thread_pool *pool, oar_thread_pool_task *task, void *context) {
   if (pool->size > 1 && !has_threads(pool)) return false;
   pool->task = task;
   pool->context = context;
@@ -137,7 +138,7 @@ bool oar_pool_run_on_each(oar_pool *pool, oar_task *task, void *context) {
   return true;
 }
 
-int oar_share_of_cpus(int count) {
+int oar_cpus_per_process(int count) {
   cpu_set_t cpus;
   int own = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MOST_THREADS;
   double shared = ceil(oar_read_cgroup_limits("").cpus);
@@ -145,7 +146,7 @@ int oar_share_of_cpus(int count) {
   return (int)fmax(1, fmin(own, shared / count));
 }
 
-int oar_usable_cpus(void) { return oar_share_of_cpus(1); }
+int oar_usable_cpus(void) { return oar_cpus_per_process(1); }
 
 oar_error *oar_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
   sigset_t all, before;
@@ -157,7 +158,7 @@ oar_error *oar_start_thread(pthread_t *thread, void *(*run)(void *), void *argum
   return oar_errorf(OAR_ERROR_DEVICE, "the system refused a thread: %s", strerror(status));
 }
 
-static oar_error *start_threads(oar_pool *pool, int size) {
+static oar_error *start_threads(oar_thread_pool *pool, int size) {
   for (; pool->size < size; pool->size++) {
     worker *next = &pool->workers[pool->size];
     next->pool = pool;
@@ -166,21 +167,21 @@ static oar_error *start_threads(oar_pool *pool, int size) {
   return NULL;
 }
 
-oar_error *oar_pool_create(int threads, oar_pool **result) {
-  oar_pool *pool = aligned_alloc(alignof(oar_pool), sizeof *pool);
+oar_error *oar_thread_pool_create(int threads, oar_thread_pool **result) {
+  oar_thread_pool *pool = aligned_alloc(alignof(oar_thread_pool), sizeof *pool);
   if (!pool) return oar_out_of_memory();
-  *pool = (oar_pool){.lock = PTHREAD_MUTEX_INITIALIZER,
-                     .wake = PTHREAD_COND_INITIALIZER,
-                     .process = getpid(),
-                     .size = 1};
+  *pool = (oar_thread_pool){.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .wake = PTHREAD_COND_INITIALIZER,
+                            .process = getpid(),
+                            .size = 1};
   if (!threads) threads = oar_usable_cpus();
   oar_error *error = start_threads(pool, threads < MOST_THREADS ? threads : MOST_THREADS);
-  if (error) oar_pool_free(pool);
+  if (error) oar_thread_pool_free(pool);
   *result = error ? NULL : pool;
   return oar_error_within(error, "cannot start %d threads", threads);
 }
 
-void oar_pool_free(oar_pool *pool) {
+void oar_thread_pool_free(oar_thread_pool *pool) {
   if (!pool) return;
   pool->stopping = true;
   wake_sleepers(pool);
@@ -190,4 +191,4 @@ void oar_pool_free(oar_pool *pool) {
   free(pool);
 }
 
-int oar_pool_size(const oar_pool *pool) { return pool->size; }
+int oar_thread_pool_size(const oar_thread_pool *pool) { return pool->size; }

@@ -1,6 +1,6 @@
 // Telling the time, and waiting for another thread.
-#ifndef OARLOCK_EXECUTOR_CLOCK_H_
-#define OARLOCK_EXECUTOR_CLOCK_H_
+#ifndef OARLOCK_BASE_CLOCK_H_
+#define OARLOCK_BASE_CLOCK_H_
 
 #include <sched.h>
 #include <stdbool.h>
@@ -14,7 +14,7 @@ static inline double oar_seconds(void) {
 
 // For the body of a loop that polls, with the count of its turns. It spins at first, then also
 // yields, and in the end sleeps. Now and then it returns true: a good time to look at the clock.
-static inline bool oar_pause(unsigned long turn) {
+static inline bool oar_backoff(unsigned long turn) {
   enum { SPINS = 256, YIELDS = 4096 };
   if (turn > (unsigned long)SPINS * YIELDS) {
     nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
@@ -32,4 +32,4 @@ static inline bool oar_pause(unsigned long turn) {
   return false;
 }
 
-#endif  // OARLOCK_EXECUTOR_CLOCK_H_
+#endif  // OARLOCK_BASE_CLOCK_H_

@@ -1,6 +1,6 @@
 // Totals of the results of steps.
-#ifndef OARLOCK_EXECUTOR_TALLY_H_
-#define OARLOCK_EXECUTOR_TALLY_H_
+#ifndef OARLOCK_EXECUTOR_METRIC_TOTALS_H_
+#define OARLOCK_EXECUTOR_METRIC_TOTALS_H_
 
 #include "passes/graph/metrics.h"
 
@@ -10,6 +10,6 @@ typedef struct {
   double weight;  // Of a step in the means. It may change only when the shapes of the feeds do.
   double *sums;   // For each element of each result.
   int64_t steps;  // That have succeeded.
-} oar_tally;
+} oar_metric_totals;
 
-#endif  // OARLOCK_EXECUTOR_TALLY_H_
+#endif  // OARLOCK_EXECUTOR_METRIC_TOTALS_H_

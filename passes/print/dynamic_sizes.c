@@ -1,4 +1,4 @@
-#include "executor/open_sizes.h"
+#include "passes/print/dynamic_sizes.h"
 
 #include <inttypes.h>
 
@@ -6,19 +6,19 @@
 
 static bool is_batch(const char *name) { return strcmp(name, "batch") == 0; }
 
-static oar_named_size *find(const oar_open_sizes *sizes, const char *name) {
+static oar_named_size *find(const oar_dynamic_sizes *sizes, const char *name) {
   OAR_EACH (item, sizes->others) {
     if (strcmp(item->name, name) == 0) return item;
   }
   return NULL;
 }
 
-int64_t oar_assumed_size(const oar_open_sizes *sizes, const char *name) {
+int64_t oar_assumed_size(const oar_dynamic_sizes *sizes, const char *name) {
   const oar_named_size *item = find(sizes, name);
   return item && item->size ? item->size : sizes->batch;
 }
 
-static oar_error *require_open(const oar_open_sizes *sizes, const char *name) {
+static oar_error *require_open(const oar_dynamic_sizes *sizes, const char *name) {
   if (!name) return oar_errorf(OAR_ERROR_ARGUMENT, "the name of a size is NULL");
   if (is_batch(name) || find(sizes, name)) return NULL;
   oar_suggestion suggestion = {name};
@@ -37,7 +37,7 @@ static int64_t window_of(const oar_training *training, const char *input) {
 }
 
 static bool add_sizes_of(oar_arena *arena, const oar_training *training, const oar_op *input,
-                         oar_open_sizes *sizes) {
+                         oar_dynamic_sizes *sizes) {
   for (int axis = 0; axis < input->outputs[0]->type.rank; axis++) {
     const char *name = oar_value_size_name(input->outputs[0], axis);
     if (!name || is_batch(name)) continue;
@@ -48,7 +48,7 @@ static bool add_sizes_of(oar_arena *arena, const oar_training *training, const o
   return true;
 }
 
-static oar_error *take_given(oar_open_sizes *sizes, oar_named_size given) {
+static oar_error *take_given(oar_dynamic_sizes *sizes, oar_named_size given) {
   OAR_TRY(require_open(sizes, given.name));
   if (given.size < 1) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "size \"%s\" is %" PRId64 ", but must be at least 1",
@@ -60,11 +60,11 @@ static oar_error *take_given(oar_open_sizes *sizes, oar_named_size given) {
 }
 
 oar_error *oar_assume_sizes(oar_arena *arena, const oar_program *program,
-                            const oar_inspect_options *options, oar_open_sizes *sizes) {
+                            const oar_inspect_options *options, oar_dynamic_sizes *sizes) {
   if (options->batch_size < 0) return oar_errorf(OAR_ERROR_ARGUMENT, "batch_size is negative");
   if (options->size_count && !options->sizes)
     return oar_errorf(OAR_ERROR_ARGUMENT, "sizes is NULL");
-  *sizes = (oar_open_sizes){options->batch_size};
+  *sizes = (oar_dynamic_sizes){options->batch_size};
   if (!sizes->batch) sizes->batch = oar_larger(program->training.batch_size, 1);
   OAR_EACH (op, program->graph->ops) {
     if ((*op)->def->kind != OAR_KIND_INPUT) continue;
@@ -79,7 +79,7 @@ oar_error *oar_program_assume_size(const oar_program *program, const oar_inspect
   oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
   OAR_TRY(oar_read_options(&options, given, "oar_inspect_options"));
   oar_arena arena = {0};
-  oar_open_sizes sizes;
+  oar_dynamic_sizes sizes;
   oar_error *error = oar_assume_sizes(&arena, program, &options, &sizes);
   if (!error) error = require_open(&sizes, name);
   if (!error) *size = oar_assumed_size(&sizes, name);

@@ -1,7 +1,7 @@
 // The limits that Linux's control groups, version 1 or 2, put on this process. Containers, systemd
 // and batch systems set them, and the processor count and the size of memory do not show them.
-#ifndef OARLOCK_EXECUTOR_CGROUP_H_
-#define OARLOCK_EXECUTOR_CGROUP_H_
+#ifndef OARLOCK_BASE_CGROUP_H_
+#define OARLOCK_BASE_CGROUP_H_
 
 // Each is the least of the process's own group and those above it, or infinite.
 typedef struct {
@@ -12,4 +12,4 @@ typedef struct {
 // `root` is the folder that holds proc and sys: "" for the real ones.
 oar_cgroup_limits oar_read_cgroup_limits(const char *root);
 
-#endif  // OARLOCK_EXECUTOR_CGROUP_H_
+#endif  // OARLOCK_BASE_CGROUP_H_

@@ -3,8 +3,8 @@
 // A watchdog has a thread, which runs a rescue function at most once: when it is fired, or when it
 // has stayed armed for the timeout. The rescue is to make the blocked call return, and may itself
 // block. One thread at a time makes the calls below.
-#ifndef OARLOCK_EXECUTOR_WATCHDOG_H_
-#define OARLOCK_EXECUTOR_WATCHDOG_H_
+#ifndef OARLOCK_BASE_WATCHDOG_H_
+#define OARLOCK_BASE_WATCHDOG_H_
 
 #include "base/error.h"
 
@@ -25,4 +25,4 @@ bool oar_watchdog_is_rescuing(oar_watchdog *watchdog);
 // Waits until it is not rescuing, for the timeout at most.
 void oar_watchdog_await(oar_watchdog *watchdog);
 
-#endif  // OARLOCK_EXECUTOR_WATCHDOG_H_
+#endif  // OARLOCK_BASE_WATCHDOG_H_
