@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "cli/data_flags.h"
-#include "cli/progress.h"
+#include "cli/progress_display.h"
 #include "cli/saved_run.h"
 
 typedef struct {

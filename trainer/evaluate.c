@@ -1,7 +1,7 @@
 // One pass over evaluation data, outside any training run.
 #include "executor/executor.h"
-#include "trainer/fit_data.h"
-#include "trainer/meter.h"
+#include "trainer/input/datasets.h"
+#include "trainer/metrics/meter.h"
 
 typedef struct {
   oar_arena arena;
@@ -14,7 +14,7 @@ typedef struct {
 
 static oar_error *set_up(evaluation *e, const oar_fit_options *options) {
   OAR_TRY(oar_read_options(&e->options, options, "oar_fit_options"));
-  OAR_TRY(oar_settle_data_settings(e->executor, e->options.training, &e->training));
+  OAR_TRY(oar_resolve_data_settings(e->executor, e->options.training, &e->training));
   if (!e->training.loss) {
     return oar_errorf(OAR_ERROR_PROGRAM,
                       "there is nothing to evaluate: the model's training section names no loss");
@@ -26,8 +26,8 @@ static oar_error *set_up(evaluation *e, const oar_fit_options *options) {
 static oar_error *measure(evaluation *e) {
   oar_dataset *data = &e->data;
   oar_meter *meter = &e->meter;
-  oar_tell_notes(&e->options, &e->train);
-  oar_tell_notes(&e->options, data);
+  oar_emit_data_notes(&e->options, &e->train);
+  oar_emit_data_notes(&e->options, data);
   oar_error *error = NULL, *unread = NULL;
   for (int64_t i = 0; i < oar_dataset_batch_count(data) && !error; i++) {
     unread = oar_dataset_agree(data, e->executor, oar_dataset_fill(data, NULL, i));

@@ -14,7 +14,7 @@
 #include "data/table/target.h"
 #include "executor/executor.h"
 #include "framework/ir/program.h"
-#include "trainer/fit_data.h"
+#include "trainer/input/datasets.h"
 
 typedef struct {
   oar_arena arena;
@@ -134,7 +134,7 @@ static oar_error *set_up(prediction *p, const oar_predict_options *options) {
   OAR_TRY(oar_read_options(&p->options, options, "oar_predict_options"));
   if (!p->options.out_file) return oar_errorf(OAR_ERROR_ARGUMENT, "out_file is not set");
   if (strcmp(p->options.out_file, "-") == 0) p->options.out_file = "/dev/stdout";
-  OAR_TRY(oar_settle_data_settings(p->executor, NULL, &p->training));
+  OAR_TRY(oar_resolve_data_settings(p->executor, NULL, &p->training));
   OAR_TRY(oar_find_output(oar_executor_program(p->executor), p->options.output, &p->output));
   OAR_TRY(list_files(p));
   OAR_TRY(open_data(p));

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "trainer/fit_data.h"
+#include "trainer/input/datasets.h"
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 
@@ -126,12 +126,12 @@ static const char small_table[] =
 
 static bool opens_its_data(oar_executor *executor) {
   oar_training training;
-  assert_ok(oar_settle_data_settings(executor, NULL, &training));
+  assert_ok(oar_resolve_data_settings(executor, NULL, &training));
   testing_path folder = testing_scratch("");
   oar_fit_options options = OAR_FIT_OPTIONS_INIT;
   options.data_dir = folder.text;
   oar_dataset splits[2] = {0};
-  bool opened = succeeds(oar_fit_open_data(executor, &options, &training, splits, splits + 1));
+  bool opened = succeeds(oar_open_fit_data(executor, &options, &training, splits, splits + 1));
   for (oar_dataset *data = splits; data < splits + 2; data++) {
     if (opened) oar_dataset_fill(data, NULL, oar_dataset_batch_count(data) - 1);
   }

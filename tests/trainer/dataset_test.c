@@ -1,7 +1,7 @@
 // From files to the samples of each split.
 #include "executor/executor.h"
 #include "tests/trainer/fixtures.h"
-#include "trainer/fit_data.h"
+#include "trainer/input/datasets.h"
 
 typedef struct {
   oar_executor *executor;
@@ -30,11 +30,11 @@ static oar_error *open_after(const char *learnt, const char *x, const char *y,
   oar_text_free(&model);
   assert_ok(oar_executor_set_preprocessing(opened.executor, learnt));
   oar_training training;
-  assert_ok(oar_settle_data_settings(opened.executor, NULL, &training));
+  assert_ok(oar_resolve_data_settings(opened.executor, NULL, &training));
   testing_path folder = testing_scratch("");
   oar_fit_options options = OAR_FIT_OPTIONS_INIT;
   options.data_dir = folder.text;
-  return oar_fit_open_data(opened.executor, &options, &training, &opened.train, &opened.eval);
+  return oar_open_fit_data(opened.executor, &options, &training, &opened.train, &opened.eval);
 }
 
 static oar_error *open_splits(const char *x, const char *y, const char *training_section) {
