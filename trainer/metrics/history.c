@@ -7,7 +7,7 @@
 
 static double *add_line(oar_history *history, int64_t step, const char *split) {
   double *values = OAR_NEW(&history->arena, double, history->count);
-  oar_history_line line = {step, strcmp(split, "eval") == 0, values};
+  oar_metrics_line line = {step, strcmp(split, "eval") == 0, values};
   return values && OAR_PUSH(&history->arena, history->lines, line) ? values : NULL;
 }
 

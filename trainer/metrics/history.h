@@ -9,13 +9,13 @@ typedef struct {
   int64_t step;
   bool is_eval;
   const double *values;
-} oar_history_line;
+} oar_metrics_line;
 
 typedef struct {
   oar_arena arena;
   size_t count;              // Of the values in a line.
   const char *const *names;  // Theirs.
-  OAR_LIST(oar_history_line) lines;
+  OAR_LIST(oar_metrics_line) lines;
 } oar_history;
 
 // Keeps a report, and appends its line to `text`.

@@ -33,11 +33,11 @@ static const char *begin_attention(oar_writer *w, const oar_kernel *kernel, oar_
   oar_begin_part(w, (oar_part){stage, heads * oar_divide_up(s.time, OAR_CUDA_THREADS / width),
                                .buffer_count = 6, .extent = heads * s.time * per_query,
                                .lanes = s.features % 4 ? 1 : 4});
-  oar_history_line(w,
-                   "const attention<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
-                   ", %s> team(block, %s);",
-                   s.time, s.heads, s.features, width, s.is_causal ? "true" : "false",
-                   float_code(w, s.scale));
+  oar_line(w,
+           "const attention<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
+           ", %s> team(block, %s);",
+           s.time, s.heads, s.features, width, s.is_causal ? "true" : "false",
+           float_code(w, s.scale));
   const char *mask = "0.0f", *gain = "1.0f";
   if (s.mask.rank) {
     mask = element_code(w, oar_reading(w, inputs[OAR_ATTENTION_MASK], OAR_FLOAT32), &s.mask);
@@ -46,8 +46,8 @@ static const char *begin_attention(oar_writer *w, const oar_kernel *kernel, oar_
     const char *kept = oar_reading(w, inputs[OAR_ATTENTION_KEPT], OAR_UINT8);
     gain = oar_code(w, "%s ? %s : 0.0f", element_code(w, kept, &s.kept), float_code(w, s.gain));
   }
-  oar_history_line(w, "auto mask = [=](I head, I query, I key) { return %s; };", mask);
-  oar_history_line(w, "auto gain = [=](I head, I query, I key) { return %s; };", gain);
+  oar_line(w, "auto mask = [=](I head, I query, I key) { return %s; };", mask);
+  oar_line(w, "auto gain = [=](I head, I query, I key) { return %s; };", gain);
   return oar_reading(w, inputs[OAR_ATTENTION_QKV], OAR_FLOAT32);
 }
 
@@ -57,15 +57,15 @@ static void write_gradient(oar_writer *w, const oar_kernel *kernel) {
       oar_add_scratch(w, s.sequences * s.heads * s.time * SUMMARY_FLOATS, OAR_FLOAT32);
   const char *qkv = begin_attention(w, kernel, OAR_FIRST_STAGE);
   const char *gradient = oar_reading(w, kernel->inputs[0], OAR_FLOAT32);
-  oar_history_line(w, "team.summarize(%s, %s, %s, mask, gain);", qkv, gradient,
-                   oar_writing(w, summaries, OAR_FLOAT32));
+  oar_line(w, "team.summarize(%s, %s, %s, mask, gain);", qkv, gradient,
+           oar_writing(w, summaries, OAR_FLOAT32));
   oar_end_part(w);
   for (int half = 0; half < 2; half++) {
     qkv = begin_attention(w, kernel, OAR_SECOND_STAGE);
     gradient = oar_reading(w, kernel->inputs[0], OAR_FLOAT32);
     const char *summary = oar_reading(w, summaries, OAR_FLOAT32);
-    oar_history_line(w, "team.backward_%s(%s, %s, %s, %s, mask, gain);", half ? "keys" : "queries",
-                     qkv, gradient, summary, oar_writing(w, kernel->outputs[0], OAR_FLOAT32));
+    oar_line(w, "team.backward_%s(%s, %s, %s, %s, mask, gain);", half ? "keys" : "queries", qkv,
+             gradient, summary, oar_writing(w, kernel->outputs[0], OAR_FLOAT32));
     oar_end_part(w);
   }
 }
@@ -76,7 +76,7 @@ void oar_write_attention(oar_writer *w, const oar_kernel *kernel) {
     return;
   }
   const char *qkv = begin_attention(w, kernel, OAR_FIRST_STAGE);
-  oar_history_line(w, "team.forward(%s, %s, mask, gain);", qkv,
-                   oar_writing(w, kernel->outputs[0], OAR_FLOAT32));
+  oar_line(w, "team.forward(%s, %s, mask, gain);", qkv,
+           oar_writing(w, kernel->outputs[0], OAR_FLOAT32));
   oar_end_part(w);
 }

@@ -128,10 +128,9 @@ static const char *value_at(const printer *p, const oar_instruction *in, const c
 
 static void print_check(const printer *p, const oar_instruction *in, const char *index) {
   const char *subject = oar_code(p->w, "v%d", in->arguments[0]);
-  oar_history_line(p->w, "if (%s!v%d) report(ledger, %zu, %s, %s);",
-                   in->per_row ? "team.leads && " : "", in->arguments[1],
-                   oar_fault_site(p->w, in->op), index,
-                   oar_cast_code(p->w, subject, argument_type(p, in, 0), OAR_FLOAT64));
+  oar_line(p->w, "if (%s!v%d) report(ledger, %zu, %s, %s);", in->per_row ? "team.leads && " : "",
+           in->arguments[1], oar_fault_site(p->w, in->op), index,
+           oar_cast_code(p->w, subject, argument_type(p, in, 0), OAR_FLOAT64));
 }
 
 // Where a store, or a column reduction, puts its element.
@@ -168,21 +167,20 @@ static void print_lane(const printer *p, int at) {
   const oar_instruction *in = &p->body[at];
   if (in->opcode == OAR_DO_REDUCE_ROW || in->opcode == OAR_DO_REDUCE_COLUMN) {
     const char *total = oar_code(w, in->per_row ? "v%d" : "totals%d.lanes[k]", at);
-    oar_history_line(w, "%s = %s(%s, v%d);", total, oar_map_code(w, in->map, in->dtype), total,
-                     in->arguments[0]);
+    oar_line(w, "%s = %s(%s, v%d);", total, oar_map_code(w, in->map, in->dtype), total,
+             in->arguments[0]);
     if (!is_long_sum(p, in)) return;
-    oar_history_line(w, "if ((turn + 1) %% OAR_SUM_BLOCK == 0) carry(carried%d.lanes[k], %s);", at,
-                     total);
+    oar_line(w, "if ((turn + 1) %% OAR_SUM_BLOCK == 0) carry(carried%d.lanes[k], %s);", at, total);
   } else if (in->opcode == OAR_DO_CHECK) {
     print_check(p, in, index);
   } else if (is_packed_store(p, in)) {
-    oar_history_line(w, "pack%d.lanes[k] = v%d;", at, in->arguments[0]);
+    oar_line(w, "pack%d.lanes[k] = v%d;", at, in->arguments[0]);
   } else if (in->opcode == OAR_DO_STORE) {
-    oar_history_line(w, "%s = v%d;", target_at(p, in, index), in->arguments[0]);
+    oar_line(w, "%s = v%d;", target_at(p, in, index), in->arguments[0]);
   } else if (whole_pack(p, in)) {
-    oar_history_line(w, "%s v%d = pack%d.lanes[k];", oar_type_code(in->dtype), at, at);
+    oar_line(w, "%s v%d = pack%d.lanes[k];", oar_type_code(in->dtype), at, at);
   } else {
-    oar_history_line(w, "%s v%d = %s;", oar_type_code(in->dtype), at, value_at(p, in, index));
+    oar_line(w, "%s v%d = %s;", oar_type_code(in->dtype), at, value_at(p, in, index));
   }
 }
 
@@ -210,24 +208,24 @@ static bool choose_sweep(const printer *p, int level) {
 static void print_sweep(const printer *p, int level) {
   oar_writer *w = p->w;
   if (!choose_sweep(p, level)) return;
-  oar_history_line(w, "EACH_PACK(i, team) {");
+  oar_line(w, "EACH_PACK(i, team) {");
   for (int at = 0; at < p->count; at++) {
     const oar_instruction *in = &p->body[at];
     const char *pack = p->needed[at] ? whole_pack(p, in) : NULL;
-    if (pack) oar_history_line(w, "auto pack%d = %s;", at, pack);
+    if (pack) oar_line(w, "auto pack%d = %s;", at, pack);
     if (!p->needed[at] || !is_packed_store(p, in)) continue;
-    oar_history_line(w, "pack<%s, V> pack%d;", oar_type_code(argument_type(p, in, 0)), at);
+    oar_line(w, "pack<%s, V> pack%d;", oar_type_code(argument_type(p, in, 0)), at);
   }
-  oar_history_line(w, "EACH_LANE(k) {");
+  oar_line(w, "EACH_LANE(k) {");
   for (int at = 0; at < p->count; at++) {
     if (p->needed[at]) print_lane(p, at);
   }
-  oar_history_line(w, "}");
+  oar_line(w, "}");
   for (int at = 0; at < p->count; at++) {
     if (!p->needed[at] || !is_packed_store(p, &p->body[at])) continue;
-    oar_history_line(w, "store(&%s, pack%d);", target_at(p, &p->body[at], "i"), at);
+    oar_line(w, "store(&%s, pack%d);", target_at(p, &p->body[at], "i"), at);
   }
-  oar_history_line(w, "}");
+  oar_line(w, "}");
 }
 
 static const char *folded(const printer *p, const oar_instruction *reduction, const char *value) {
@@ -280,15 +278,15 @@ static void print_row_values(const printer *p, int level) {
     if (!in->per_row || in->opcode == OAR_DO_STORE) continue;
     const char *type = oar_type_code(in->dtype);
     if (in->opcode == OAR_DO_REDUCE_ROW && p->levels[at] == level + 1) {
-      oar_history_line(w, "%s v%d = %s;", type, at, identity_of(w, in));
+      oar_line(w, "%s v%d = %s;", type, at, identity_of(w, in));
     } else if (p->levels[at] != level) {
       continue;
     } else if (in->opcode == OAR_DO_REDUCE_ROW) {
-      oar_history_line(w, "v%d = %s;", at, folded(p, in, oar_code(w, "v%d", at)));
+      oar_line(w, "v%d = %s;", at, folded(p, in, oar_code(w, "v%d", at)));
     } else if (in->opcode == OAR_DO_CHECK) {
       print_check(p, in, "team.row");
     } else {
-      oar_history_line(w, "%s v%d = %s;", type, at, value_at(p, in, "team.row"));
+      oar_line(w, "%s v%d = %s;", type, at, value_at(p, in, "team.row"));
     }
   }
 }
@@ -300,19 +298,18 @@ static void print_rows(printer *p) {
       oar_smaller(oar_power_of_two_above(kernel->columns / p->part.lanes), OAR_CUDA_THREADS);
   p->part.blocks = oar_divide_up(kernel->rows, OAR_CUDA_THREADS / width);
   oar_begin_part(w, p->part);
-  oar_history_line(w, "const row_team<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 "> team(block);",
-                   kernel->rows, kernel->columns, width);
+  oar_line(w, "const row_team<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 "> team(block);",
+           kernel->rows, kernel->columns, width);
   for (int level = 0, last = find_levels(p); level <= last; level++) {
     print_row_values(p, level);
     print_sweep(p, level);
   }
   // A row's leader may overwrite a state only once all the row's threads have loaded it. A fold
   // does not see to that: within a warp it is only shuffles, which order no memory.
-  if (kernel->commits) oar_history_line(w, "__syncthreads();");
+  if (kernel->commits) oar_line(w, "__syncthreads();");
   OAR_EACH (in, kernel->body) {
     if (!in->per_row || in->opcode != OAR_DO_STORE) continue;
-    oar_history_line(w, "if (team.leads) %s = v%d;", target_at(p, in, "team.row"),
-                     in->arguments[0]);
+    oar_line(w, "if (team.leads) %s = v%d;", target_at(p, in, "team.row"), in->arguments[0]);
   }
   oar_end_part(w);
 }
@@ -327,23 +324,23 @@ static void print_slabs(printer *p, int64_t width, int64_t slab) {
   p->part.extent = oar_larger(p->part.extent, (kernel->rows + OAR_CUDA_THREADS) * kernel->columns);
   p->has_long_columns = slab > OAR_CUDA_THREADS / width * OAR_LONGEST_PLAIN_SUM;
   oar_begin_part(w, p->part);
-  oar_history_line(
+  oar_line(
       w, "const column_team<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 "> team(block);",
       kernel->rows, kernel->columns, width, slab);
   for (int at = 0; at < p->count; at++) {
     if (p->body[at].opcode != OAR_DO_REDUCE_COLUMN) continue;
-    oar_history_line(w, "auto totals%d = repeat<V>(%s);", at, identity_of(w, &p->body[at]));
-    if (is_long_sum(p, &p->body[at])) oar_history_line(w, "auto carried%d = totals%d;", at, at);
+    oar_line(w, "auto totals%d = repeat<V>(%s);", at, identity_of(w, &p->body[at]));
+    if (is_long_sum(p, &p->body[at])) oar_line(w, "auto carried%d = totals%d;", at, at);
   }
   print_sweep(p, 0);
   for (int at = 0; at < p->count; at++) {
     const oar_instruction *in = &p->body[at];
     if (in->opcode != OAR_DO_REDUCE_COLUMN) continue;
-    oar_history_line(w, "EACH_LANE(k) {");
-    if (is_long_sum(p, in)) oar_history_line(w, "totals%d.lanes[k] += carried%d.lanes[k];", at, at);
-    oar_history_line(w, "auto total = %s;", folded(p, in, oar_code(w, "totals%d.lanes[k]", at)));
-    oar_history_line(w, "if (team.leads) %s = total;", target_at(p, in, "(team.result + k)"));
-    oar_history_line(w, "}");
+    oar_line(w, "EACH_LANE(k) {");
+    if (is_long_sum(p, in)) oar_line(w, "totals%d.lanes[k] += carried%d.lanes[k];", at, at);
+    oar_line(w, "auto total = %s;", folded(p, in, oar_code(w, "totals%d.lanes[k]", at)));
+    oar_line(w, "if (team.leads) %s = total;", target_at(p, in, "(team.result + k)"));
+    oar_line(w, "}");
   }
   oar_end_part(w);
 }

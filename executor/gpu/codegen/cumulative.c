@@ -29,8 +29,8 @@ void oar_write_cumulative(oar_writer *w, const oar_kernel *kernel) {
   if (chunk_sums) {
     oar_begin_flat_part(w, part, 0, threads);
     const char *terms = oar_reading(w, kernel->inputs[0], dtype);
-    oar_history_line(w, "EACH_PACK(i, team) %s::sum_chunk(i, %s, %s);", skeleton, terms,
-                     oar_writing(w, chunk_sums, wide));
+    oar_line(w, "EACH_PACK(i, team) %s::sum_chunk(i, %s, %s);", skeleton, terms,
+             oar_writing(w, chunk_sums, wide));
     oar_end_part(w);
     part.stage = OAR_SECOND_STAGE;
   }
@@ -39,10 +39,10 @@ void oar_write_cumulative(oar_writer *w, const oar_kernel *kernel) {
   const char *terms = oar_reading(w, kernel->inputs[0], dtype);
   const char *result = oar_writing(w, kernel->outputs[0], dtype);
   if (op->def->map == OAR_MAP_add) {
-    oar_history_line(w, "EACH_PACK(i, team) %s::sums(i, %s, %s, %s);", skeleton, terms,
-                     chunk_sums ? oar_reading(w, chunk_sums, wide) : "nullptr", result);
+    oar_line(w, "EACH_PACK(i, team) %s::sums(i, %s, %s, %s);", skeleton, terms,
+             chunk_sums ? oar_reading(w, chunk_sums, wide) : "nullptr", result);
   } else {
-    oar_history_line(w, "EACH_PACK(i, team) %s::products(i, %s, %s);", skeleton, terms, result);
+    oar_line(w, "EACH_PACK(i, team) %s::products(i, %s, %s);", skeleton, terms, result);
   }
   oar_end_part(w);
 }

@@ -42,7 +42,7 @@ static void number_sites(oar_writer *w, const oar_wave *wave) {
 
 static void begin_one_thread(oar_writer *w) {
   oar_begin_part(w, (oar_part){.blocks = 1, .buffer_count = 1, .lanes = 1});
-  oar_history_line(w, "if (threadIdx.x) return;");
+  oar_line(w, "if (threadIdx.x) return;");
 }
 
 static void end_one_thread(oar_writer *w) {
@@ -65,21 +65,20 @@ static const char *failure_flag(oar_writer *w, const oar_buffer *bucket) {
 
 static void write_vote(oar_writer *w, size_t site) {
   for (int round = 0; round < OAR_VOTE_ROUNDS; round++) {
-    oar_history_line(w, "cast_vote(&ledger->vote);");
+    oar_line(w, "cast_vote(&ledger->vote);");
     interpose(w, OAR_LAUNCH_VOTE);
-    oar_history_line(w, "count_votes(&ledger->vote);");
+    oar_line(w, "count_votes(&ledger->vote);");
   }
-  oar_history_line(w, "heed_peers(ledger, %zu, *ledger->vote.abandoned);", site);
+  oar_line(w, "heed_peers(ledger, %zu, *ledger->vote.abandoned);", site);
 }
 
 static void write_all_reduce(oar_writer *w, const oar_kernel *kernel) {
   size_t site = oar_fault_site(w, kernel->op);
   w->is_aside = true;
   begin_one_thread(w);
-  oar_history_line(w, "%s = has_failed_before(ledger, %zu);", failure_flag(w, kernel->bucket),
-                   site);
+  oar_line(w, "%s = has_failed_before(ledger, %zu);", failure_flag(w, kernel->bucket), site);
   interpose(w, OAR_LAUNCH_ALL_REDUCE);
-  oar_history_line(w, "heed_peers(ledger, %zu, %s != 0);", site, failure_flag(w, kernel->bucket));
+  oar_line(w, "heed_peers(ledger, %zu, %s != 0);", site, failure_flag(w, kernel->bucket));
   if (kernel == oar_last_all_reduce(&w->script->plan->schedule)) write_vote(w, site);
   end_one_thread(w);
   w->is_aside = false;
@@ -158,12 +157,12 @@ static void write_tally(oar_writer *w) {
   rejoin(w);
 
   oar_begin_flat_part(w, (oar_part){.buffer_count = schedule->results.count, .lanes = 1}, 0, 1);
-  oar_history_line(w, "if (threadIdx.x || !count_step(ledger)) return;");
+  oar_line(w, "if (threadIdx.x || !count_step(ledger)) return;");
   for (size_t i = 0; i < schedule->results.count; i++) {
     const oar_buffer *result = schedule->results.items[i];
     oar_dtype dtype = result->value->type.dtype;
     const char *value = oar_code(w, "%s[0]", oar_reading(w, result, dtype));
-    oar_history_line(w, "add_up(ledger, %zu, %s);", i, oar_cast_code(w, value, dtype, OAR_FLOAT64));
+    oar_line(w, "add_up(ledger, %zu, %s);", i, oar_cast_code(w, value, dtype, OAR_FLOAT64));
   }
   oar_end_part(w);
 }

@@ -53,24 +53,23 @@ static void write_unslice(oar_writer *w, const oar_kernel *kernel) {
   const oar_type *type = result_type(kernel);
   if (!oar_element_count(type)) return;
   oar_begin_flat_part(w, part_for(kernel), 0, oar_element_count(type));
-  oar_history_line(w, "EACH_PACK(i, team) {");
-  oar_history_line(w, "I from = 0;");
-  oar_history_line(w, "bool inside = true;");
+  oar_line(w, "EACH_PACK(i, team) {");
+  oar_line(w, "I from = 0;");
+  oar_line(w, "bool inside = true;");
   for (int axis = 0; axis < type->rank; axis++) {
     // Slicing a view that moves along this axis alone gives the first index and the step.
     oar_view along = oar_view_dense(type);
     int64_t inner = along.strides[axis];
     for (int other = 0; other < type->rank; other++) along.strides[other] = other == axis;
     oar_view slice = oar_view_slice(kernel->op, &along);
-    oar_history_line(w,
-                     "inside &= is_in_slice<I, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
-                     ", %" PRId64 ">(i, from);",
-                     inner, type->shape[axis], slice.offset, slice.strides[axis],
-                     slice.shape[axis]);
+    oar_line(w,
+             "inside &= is_in_slice<I, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
+             ">(i, from);",
+             inner, type->shape[axis], slice.offset, slice.strides[axis], slice.shape[axis]);
   }
   const char *x = input(w, kernel, 0);
-  oar_history_line(w, "%s[i] = inside ? %s[from] : 0;", result(w, kernel), x);
-  oar_history_line(w, "}");
+  oar_line(w, "%s[i] = inside ? %s[from] : 0;", result(w, kernel), x);
+  oar_line(w, "}");
   oar_end_part(w);
 }
 
@@ -91,8 +90,8 @@ static indexing begin_indexing(oar_writer *w, const oar_kernel *kernel) {
                          x.inner, it.index_count);
   if (it.index_count) {
     oar_begin_flat_part(w, it.part, 0, it.index_count);
-    oar_history_line(w, "EACH_PACK(i, team) %s::check(i, %s, ledger, %zu);", it.skeleton,
-                     input(w, kernel, 1), oar_fault_site(w, kernel->op));
+    oar_line(w, "EACH_PACK(i, team) %s::check(i, %s, ledger, %zu);", it.skeleton,
+             input(w, kernel, 1), oar_fault_site(w, kernel->op));
     oar_end_part(w);
   }
   it.part.lanes = x.inner % 4 ? 1 : 4;
@@ -104,8 +103,8 @@ static void write_gather(oar_writer *w, const oar_kernel *kernel) {
   if (!it.result_count) return;
   oar_begin_flat_part(w, it.part, 0, it.result_count);
   const char *x = input(w, kernel, 0), *indices = input(w, kernel, 1);
-  oar_history_line(w, "EACH_PACK(i, team) %s::gather(i, %s, %s, %s);", it.skeleton, x, indices,
-                   result(w, kernel));
+  oar_line(w, "EACH_PACK(i, team) %s::gather(i, %s, %s, %s);", it.skeleton, x, indices,
+           result(w, kernel));
   oar_end_part(w);
 }
 
@@ -118,8 +117,8 @@ static void write_scatter_add(oar_writer *w, const oar_kernel *kernel) {
   if (it.index_count) {
     oar_begin_part(w, it.part);
     const char *indices = input(w, kernel, 1);
-    oar_history_line(w, "%s::sort_run<%" PRId64 ">(block, %s, sort_keys, %s);", it.skeleton, run,
-                     indices, oar_writing(w, sorted, OAR_INT64));
+    oar_line(w, "%s::sort_run<%" PRId64 ">(block, %s, sort_keys, %s);", it.skeleton, run, indices,
+             oar_writing(w, sorted, OAR_INT64));
     oar_end_part(w);
   }
 
@@ -128,9 +127,9 @@ static void write_scatter_add(oar_writer *w, const oar_kernel *kernel) {
   oar_begin_flat_part(w, it.part, 0, it.result_count);
   const char *x = input(w, kernel, 0), *keys = oar_reading(w, sorted, OAR_INT64);
   const char *updates = input(w, kernel, 2);
-  oar_history_line(w, "EACH_PACK(i, team) %s::scatter_add<%" PRId64 ", %s, %s>(i, %s, %s, %s, %s);",
-                   it.skeleton, run, oar_type_code(dtype), oar_map_code(w, OAR_MAP_add, dtype), x,
-                   keys, updates, result(w, kernel));
+  oar_line(w, "EACH_PACK(i, team) %s::scatter_add<%" PRId64 ", %s, %s>(i, %s, %s, %s, %s);",
+           it.skeleton, run, oar_type_code(dtype), oar_map_code(w, OAR_MAP_add, dtype), x, keys,
+           updates, result(w, kernel));
   oar_end_part(w);
 }
 

@@ -56,9 +56,8 @@ static void write_pooling(oar_writer *w, const oar_kernel *kernel, const oar_win
   const char *x = input(w, kernel, OAR_WINDOW_X);
   const char *positions =
       is_maximum ? output(w, kernel, 1) : input(w, kernel, OAR_WINDOW_POSITIONS);
-  oar_history_line(w, "EACH_PACK(i, team) %s::%s(i, %s, %s, %s);",
-                   skeleton_of(w, window, type->dtype, 0), is_maximum ? "maximum" : "sum", x,
-                   positions, output(w, kernel, 0));
+  oar_line(w, "EACH_PACK(i, team) %s::%s(i, %s, %s, %s);", skeleton_of(w, window, type->dtype, 0),
+           is_maximum ? "maximum" : "sum", x, positions, output(w, kernel, 0));
   oar_end_part(w);
 }
 
@@ -76,16 +75,16 @@ static void write_product(oar_writer *w, const oar_kernel *kernel, const oar_win
   }
   oar_begin_part(w, part);
   if (tile_width) {
-    oar_history_line(w, "__shared__ %s slabs[%" PRId64 "];", oar_type_code(type->dtype),
-                     OAR_CUDA_TILE_DEPTH * (OAR_CUDA_TILE_ROWS + 2 + tile_width));
+    oar_line(w, "__shared__ %s slabs[%" PRId64 "];", oar_type_code(type->dtype),
+             OAR_CUDA_TILE_DEPTH * (OAR_CUDA_TILE_ROWS + 2 + tile_width));
   }
   const char *call =
       window->kind == OAR_WINDOW_DOT ? "dot" : oar_code(w, "outer<%" PRId64 ">", window->parts);
   call = oar_code(w, "%s(block, %s", call, tile_width ? "slabs" : "nullptr");
   for (size_t i = 0; i < OAR_WINDOW_INPUTS; i++)
     call = oar_code(w, "%s, %s", call, input(w, kernel, i));
-  oar_history_line(w, "%s::%s, %s);", skeleton_of(w, window, type->dtype, tile_width), call,
-                   output(w, kernel, 0));
+  oar_line(w, "%s::%s, %s);", skeleton_of(w, window, type->dtype, tile_width), call,
+           output(w, kernel, 0));
   oar_end_part(w);
 }
 

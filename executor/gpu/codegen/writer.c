@@ -22,7 +22,7 @@ const char *oar_code(oar_writer *w, const char *format, ...) {
   return code ? code : "";
 }
 
-void oar_history_line(oar_writer *w, const char *format, ...) {
+void oar_line(oar_writer *w, const char *format, ...) {
   oar_text *code = &w->draft->code;
   w->depth -= format[0] == '}';
   oar_text_printf(code, "%*s", 2 * w->depth + 2, "");
@@ -177,24 +177,23 @@ void oar_begin_part(oar_writer *w, oar_part part) {
     oar_flush_drafts(w);
   }
   note_kernel(w, launch);
-  oar_history_line(w, "if (uint32_t block = blockIdx.x - %" PRId64 "; block < %" PRId64 ") {",
-                   launch->blocks, part.blocks);
+  oar_line(w, "if (uint32_t block = blockIdx.x - %" PRId64 "; block < %" PRId64 ") {",
+           launch->blocks, part.blocks);
   launch->blocks += part.blocks;
-  if (w->kernel && w->kernel->commits)
-    oar_history_line(w, "if (oar_ledger_failed(ledger)) return;");
-  oar_history_line(w, "typedef uint%d_t I;", part.extent > INT32_MAX ? 64 : 32);
-  oar_history_line(w, "constexpr int V = %d;", part.lanes);
+  if (w->kernel && w->kernel->commits) oar_line(w, "if (oar_ledger_failed(ledger)) return;");
+  oar_line(w, "typedef uint%d_t I;", part.extent > INT32_MAX ? 64 : 32);
+  oar_line(w, "constexpr int V = %d;", part.lanes);
 }
 
 void oar_begin_flat_part(oar_writer *w, oar_part part, int64_t begin, int64_t end) {
   part.blocks = oar_divide_up((end - begin) / part.lanes, OAR_CUDA_THREADS);
   oar_begin_part(w, part);
-  oar_history_line(w, "const flat_team<I, V, %" PRId64 ", %" PRId64 "> team(block);", begin, end);
+  oar_line(w, "const flat_team<I, V, %" PRId64 ", %" PRId64 "> team(block);", begin, end);
 }
 
 void oar_end_part(oar_writer *w) {
-  oar_history_line(w, "return;");
-  oar_history_line(w, "}");
+  oar_line(w, "return;");
+  oar_line(w, "}");
 }
 
 static const char *pointer_to(oar_writer *w, const oar_buffer *buffer, oar_pointer_use use) {

@@ -65,7 +65,7 @@ void oar_end_part(oar_writer *w);
 void oar_begin_flat_part(oar_writer *w, oar_part part, int64_t begin, int64_t end);
 
 // Indents by the braces that lines start and end with.
-OAR_PRINTF(2) void oar_history_line(oar_writer *w, const char *format, ...);
+OAR_PRINTF(2) void oar_line(oar_writer *w, const char *format, ...);
 // Code that lasts as long as the writer. Never NULL.
 OAR_PRINTF(2) const char *oar_code(oar_writer *w, const char *format, ...);
 
