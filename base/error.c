@@ -1,3 +1,5 @@
+// Creates, prefixes and frees errors. Each error is on the heap, except the one for a lack of
+// memory, which is a static object so that reporting it cannot fail.
 #define OAR_DEFINES_ERRORS
 #include "base/error.h"
 
@@ -5,33 +7,28 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/printable.h"
 
 struct oar_error {
   oar_error_code code;
   char *message;
 };
 
-static oar_error out_of_memory = {OAR_ERROR_MEMORY, "out of memory"};
+static oar_error out_of_memory = {.code = OAR_ERROR_MEMORY, .message = "out of memory"};
 
 oar_error *oar_out_of_memory(void) { return &out_of_memory; }
 
-// Takes `text`. Names from the user may hold control characters; a message stays one plain line.
-static oar_error *error_from(oar_error_code code, oar_text *text) {
-  oar_error *error = text->failed ? NULL : malloc(sizeof *error);
+oar_error *oar_verrorf(oar_error_code code, const char *format, va_list arguments) {
+  char *message = oar_vasprintf(format, arguments);
+  oar_error *error = message ? malloc(sizeof *error) : NULL;
   if (!error) {
-    oar_text_free(text);
+    free(message);
     return &out_of_memory;
   }
-  oar_make_printable(text->data);
-  *error = (oar_error){code, text->data};
+  // A name from the user may hold control characters, but a message must stay one plain line.
+  oar_make_printable(message);
+  *error = (oar_error){.code = code, .message = message};
   return error;
-}
-
-oar_error *oar_verrorf(oar_error_code code, const char *format, va_list arguments) {
-  oar_text text = {0};
-  oar_text_vprintf(&text, format, arguments);
-  return error_from(code, &text);
 }
 
 oar_error *oar_errorf(oar_error_code code, const char *format, ...) {
@@ -51,32 +48,15 @@ oar_error *oar_system_error(const char *path, const char *action) {
 
 oar_error *oar_error_within(oar_error *error, const char *format, ...) {
   if (!error || error == &out_of_memory) return error;
-  oar_text text = {0};
   va_list arguments;
   va_start(arguments, format);
-  oar_text_vprintf(&text, format, arguments);
+  char *context = oar_vasprintf(format, arguments);
   va_end(arguments);
-  oar_text_printf(&text, ": %s", error->message);
-  oar_error *wider = error_from(error->code, &text);
+  oar_error *prefixed =
+      context ? oar_errorf(error->code, "%s: %s", context, error->message) : &out_of_memory;
+  free(context);
   oar_error_free(error);
-  return wider;
-}
-
-oar_error *oar_check_struct_size(const void *given, size_t size, const char *type_name) {
-  size_t given_size = *(const size_t *)given;
-  if (given_size == size) return NULL;
-  return oar_errorf(OAR_ERROR_ARGUMENT,
-                    "%s gives its size as %zu, but Oarlock %s has %zu: start it from its _INIT "
-                    "macro, and recompile against this library's oarlock.h",
-                    type_name, given_size, OAR_VERSION, size);
-}
-
-oar_error *oar_read_options(void *defaults, const void *given, const char *type_name) {
-  if (!given) return NULL;
-  size_t size = *(const size_t *)defaults;
-  OAR_TRY(oar_check_struct_size(given, size, type_name));
-  memcpy(defaults, given, size);
-  return NULL;
+  return prefixed;
 }
 
 oar_error_code oar_error_get_code(const oar_error *error) { return error->code; }

@@ -1,13 +1,12 @@
-// Keeps users' text from acting on a terminal. oarlock.h has oar_make_printable(), for one line.
+// Replaces control characters by "?", so that text from a user's file cannot act on a terminal.
+// oarlock.h declares oar_make_printable(), which does this for a single line.
 #ifndef OARLOCK_BASE_PRINTABLE_H_
 #define OARLOCK_BASE_PRINTABLE_H_
 
-#include "base/text.h"
+#include <stdbool.h>
+#include <stddef.h>
 
-// oar_make_printable() on what has been written since `text` had the size `start`.
-void oar_text_make_printable(oar_text *text, size_t start);
-
-// oar_text_finish() for a listing that a person reads. Each of its lines is made printable.
-oar_error *oar_text_finish_printable(oar_text *text, char **result);
+// Rewrites the string in place and returns its new length, which is no greater than the old one.
+size_t oar_replace_control_characters(char *text, bool keep_newlines);
 
 #endif  // OARLOCK_BASE_PRINTABLE_H_

@@ -1,20 +1,12 @@
+// The growing text buffer, which doubles its capacity when it is full, and the phrase formatters.
 #include "base/text.h"
 
-#include <locale.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-// The C library keeps the "C" locale as a static object, so asking for it costs nothing.
-static locale_t c_locale(void) { return newlocale(LC_ALL_MASK, "C", (locale_t)0); }
+#include "base/printable.h"
 
-static int print(char *buffer, size_t capacity, const char *format, va_list arguments) {
-  locale_t host = uselocale(c_locale());
-  int size = vsnprintf(buffer, capacity, format, arguments);
-  uselocale(host);
-  return size;
-}
-
+// Makes room for `more` bytes and a terminating NUL.
 static bool reserve(oar_text *text, size_t more) {
   if (text->failed) return false;
   if (text->size + more < text->capacity) return true;
@@ -37,11 +29,11 @@ void oar_text_append(oar_text *text, const void *bytes, size_t size) {
 void oar_text_vprintf(oar_text *text, const char *format, va_list arguments) {
   va_list copy;
   va_copy(copy, arguments);
-  int size = print(NULL, 0, format, copy);
+  int size = oar_vsnprintf(NULL, 0, format, copy);
   va_end(copy);
   if (size < 0) text->failed = true;
   if (!reserve(text, (size_t)size)) return;
-  text->size += (size_t)print(text->data + text->size, (size_t)size + 1, format, arguments);
+  text->size += (size_t)oar_vsnprintf(text->data + text->size, (size_t)size + 1, format, arguments);
 }
 
 void oar_text_printf(oar_text *text, const char *format, ...) {
@@ -51,14 +43,24 @@ void oar_text_printf(oar_text *text, const char *format, ...) {
   va_end(arguments);
 }
 
+void oar_text_make_printable(oar_text *text, size_t start) {
+  if (text->data) text->size = start + oar_replace_control_characters(text->data + start, false);
+}
+
 oar_error *oar_text_finish(oar_text *text, char **result) {
-  oar_text_append(text, "", 0);
+  oar_text_append(text, "", 0);  // An empty text must still give a string.
   if (text->failed) {
     oar_text_free(text);
     return oar_out_of_memory();
   }
   *result = text->data;
   *text = (oar_text){0};
+  return NULL;
+}
+
+oar_error *oar_text_finish_printable(oar_text *text, char **result) {
+  OAR_TRY(oar_text_finish(text, result));
+  oar_replace_control_characters(*result, true);
   return NULL;
 }
 
@@ -71,9 +73,10 @@ oar_phrase oar_phrasef(const char *format, ...) {
   oar_phrase phrase;
   va_list arguments;
   va_start(arguments, format);
-  int length = print(phrase.text, sizeof phrase.text, format, arguments);
+  int length = oar_vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
   va_end(arguments);
   if (length < (int)sizeof phrase.text) return phrase;
+  // The last character may be incomplete. Drop it, by backing up over its continuation bytes.
   char *last = phrase.text + sizeof phrase.text - 2;
   while (last > phrase.text && (*last & 0xc0) == 0x80) last--;
   *last = '\0';
@@ -86,9 +89,12 @@ oar_phrase oar_number(double number) {
 }
 
 oar_phrase oar_scaled_phrase(double amount, double base, const char *const units[static 5]) {
+  enum { LAST_UNIT = 4 };
+  // Each threshold is where rounding would give a fourth digit.
   int unit = 0;
-  for (; amount >= 999.5 && unit < 4; unit++) amount /= base;
-  int decimals = unit ? (amount < 9.995) + (amount < 99.95) : 0;
+  for (; amount >= 999.5 && unit < LAST_UNIT; unit++) amount /= base;
+  int decimals = 0;
+  if (unit > 0 && amount < 99.95) decimals = amount < 9.995 ? 2 : 1;
   return oar_phrasef("%.*f%s", decimals, amount, units[unit]);
 }
 
@@ -96,5 +102,3 @@ oar_phrase oar_bytes_phrase(double bytes) {
   static const char *const units[] = {" B", " KiB", " MiB", " GiB", " TiB"};
   return oar_scaled_phrase(bytes, 1024, units);
 }
-
-double oar_parse_number(const char *text, char **end) { return strtod_l(text, end, c_locale()); }

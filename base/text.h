@@ -1,43 +1,57 @@
-// Growing text, and numbers that are read and written alike in every locale.
+// Two ways to build a string: oar_text, a buffer that grows on the heap, and oar_phrase, a short
+// string that is passed by value. Both format numbers in the "C" locale.
 #ifndef OARLOCK_BASE_TEXT_H_
 #define OARLOCK_BASE_TEXT_H_
 
 #include <stdarg.h>
 
+#include "base/c_locale.h"
 #include "base/error.h"
 
-// Starts as {0}. Running out of memory is remembered, so a writer checks once, when it finishes.
+// A growing buffer of text or bytes. Initialise it as {0}. If memory runs out, `failed` is set and
+// later writes do nothing, so a writer checks only once, when it finishes.
 typedef struct {
-  char *data;  // NUL-terminated once anything has been written.
+  char *data;  // The contents, NUL-terminated. It is NULL until something has been written.
   size_t size, capacity;
   bool failed;
 } oar_text;
 
+// These functions append to the text, which may move `data`.
 void oar_text_append(oar_text *text, const void *bytes, size_t size);
 OAR_PRINTF(2) void oar_text_printf(oar_text *text, const char *format, ...);
 void oar_text_vprintf(oar_text *text, const char *format, va_list arguments);
 
-// Hands the string over, to be freed with free(), and empties `text`.
+// Applies oar_make_printable() to everything from byte `start` on.
+void oar_text_make_printable(oar_text *text, size_t start);
+
+// Hands the contents to the caller, who frees them with free(), or reports that a write ran out of
+// memory. In both cases `text` is left empty.
 oar_error *oar_text_finish(oar_text *text, char **result);
+
+// Works as oar_text_finish() does, and makes each line printable, for a listing that people read.
+oar_error *oar_text_finish_printable(oar_text *text, char **result);
+
+// Frees the contents and leaves `text` empty, ready for reuse.
 void oar_text_free(oar_text *text);
 
-// A short string by value, for use within one expression: printf("%s", oar_number(x).text).
+// A short string that is returned by value, so that a part of a message needs no allocation. The
+// `text` of a returned phrase lives to the end of the expression: printf("%s", oar_number(x).text).
 typedef struct {
   char text[200];
 } oar_phrase;
 
-// Cuts off what does not fit, between two characters.
+// Formats a phrase. Text that does not fit is cut off at a boundary between UTF-8 characters.
 OAR_PRINTF(1) oar_phrase oar_phrasef(const char *format, ...);
 
-// With 15 significant digits if they read back as the same double, or else 17.
+// Formats a number so that it reads back exactly: with 15 significant digits if they are enough,
+// and otherwise with 17.
 oar_phrase oar_number(double number);
 
-// With three digits, in the largest unit that suits. Each unit is `base` times the one before.
+// Formats an amount with three significant digits, in the largest of five units that suits it. Each
+// unit is `base` times the one before.
 oar_phrase oar_scaled_phrase(double amount, double base, const char *const units[static 5]);
-// Such as "23.5 GiB".
-oar_phrase oar_bytes_phrase(double bytes);
 
-// strtod() with a decimal point.
-double oar_parse_number(const char *text, char **end);
+// Formats a number of bytes, such as "23.5 GiB".
+oar_phrase oar_bytes_phrase(double bytes);
 
 #endif  // OARLOCK_BASE_TEXT_H_

@@ -1,6 +1,7 @@
 // Making and ending an executor.
 #include <stdlib.h>
 
+#include "base/options.h"
 #include "executor/internal.h"
 
 static oar_error *read_options(oar_executor *executor, const oar_executor_options *given) {

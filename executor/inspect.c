@@ -1,6 +1,7 @@
 // Programs at each stage of their compilation, as text.
-#include "base/printable.h"
+#include "base/options.h"
 #include "base/suggest.h"
+#include "base/text.h"
 #include "executor/devices.h"
 #include "executor/internal.h"
 #include "executor/summary.h"

@@ -2,7 +2,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "base/printable.h"
+#include "base/text.h"
 #include "executor/internal.h"
 #include "passes/print/cost.h"
 #include "passes/print/print.h"

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "base/printable.h"
+#include "base/text.h"
 #include "passes/print/cost.h"
 
 enum { NAME, TYPE, RESULT, PARAMETERS, FLOPS, COLUMNS };

@@ -1,9 +1,11 @@
 // The binary encoding is protobuf-c's work. But that library keeps unknown fields and enum numbers,
 // cuts a string at a NUL and never says what was wrong, so the bytes are walked here first.
+#include "proto/binary.h"
+
 #include <inttypes.h>
 
 #include "base/utf8.h"
-#include "proto/encodings.h"
+#include "proto/version.h"
 
 typedef struct {
   const uint8_t *at, *end;
@@ -123,12 +125,13 @@ static void keep(void *arena, void *pointer) {
   (void)pointer;
 }
 
-oar_error *oar_parse_binary(const uint8_t *data, size_t size, oar_document *document) {
+oar_error *oar_parse_binary(const uint8_t *data, size_t size, oar_arena *arena,
+                            Oarlock__Program **program) {
   OAR_TRY(oar_check_binary(data, size));
-  ProtobufCAllocator allocator = {allocate, keep, &document->arena};
-  document->program = oarlock__program__unpack(&allocator, size, data);
-  if (document->arena.failed) return oar_out_of_memory();
-  return document->program ? NULL : oar_errorf(OAR_ERROR_PROGRAM, "the file is damaged");
+  ProtobufCAllocator allocator = {allocate, keep, arena};
+  *program = oarlock__program__unpack(&allocator, size, data);
+  if (arena->failed) return oar_out_of_memory();
+  return *program ? NULL : oar_errorf(OAR_ERROR_PROGRAM, "the file is damaged");
 }
 
 typedef struct {

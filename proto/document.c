@@ -1,19 +1,12 @@
 #include "proto/document.h"
 
-#include <inttypes.h>
+#include <string.h>
 
 #include "base/file_kind.h"
-#include "proto/encodings.h"
-
-enum { FORMAT_VERSION = 1 };
-
-oar_error *oar_check_format_version(int64_t version) {
-  if (version < 1) return oar_errorf(OAR_ERROR_PROGRAM, "format_version must be at least 1");
-  if (version <= FORMAT_VERSION) return NULL;
-  return oar_errorf(OAR_ERROR_PROGRAM,
-                    "format_version %" PRId64 " is newer than Oarlock %s, which reads up to %d",
-                    version, OAR_VERSION, FORMAT_VERSION);
-}
+#include "proto/binary.h"
+#include "proto/parser.h"
+#include "proto/printer.h"
+#include "proto/version.h"
 
 static bool is_binary_program(const void *data, size_t size) {
   if (oar_is_plain_text(data, size)) return false;
@@ -43,6 +36,18 @@ static oar_error *diagnose(const void *data, size_t size, oar_format format, con
   return oar_error_within(oar_check_binary_version(data, size), "%s", source);
 }
 
+static oar_error *decode(const void *data, size_t size, oar_format format, const char *source,
+                         oar_document *document) {
+  oar_arena *arena = &document->arena;
+  if (format == OAR_FORMAT_TEXT) {
+    OAR_TRY(oar_parse_text(data, size, source, arena, &document->lines, &document->program));
+  } else {
+    oar_error *error = oar_parse_binary(data, size, arena, &document->program);
+    OAR_TRY(oar_error_within(error, "%s", source));
+  }
+  return oar_check_format_version(document->program->format_version);
+}
+
 oar_error *oar_document_parse(const void *data, size_t size, oar_format format, const char *source,
                               oar_document *document) {
   *document = (oar_document){0};
@@ -53,16 +58,17 @@ oar_error *oar_document_parse(const void *data, size_t size, oar_format format, 
     return oar_errorf(OAR_ERROR_PROGRAM, "%s: larger than protobuf's limit of 2 GiB", source);
   }
   if (!size) data = "";
-  oar_error *error = format == OAR_FORMAT_TEXT
-                         ? oar_parse_text(data, size, source, document)
-                         : oar_error_within(oar_parse_binary(data, size, document), "%s", source);
-  if (!error) error = oar_check_format_version(document->program->format_version);
+  oar_error *error = decode(data, size, format, source, document);
   if (!error) return NULL;
   document->program = NULL;
   oar_error *cause = diagnose(data, size, format, source);
   if (!cause) return error;
   oar_error_free(error);
   return cause;
+}
+
+int oar_document_line(const oar_document *document, const void *message) {
+  return oar_message_line(&document->lines, message);
 }
 
 void oar_document_free(oar_document *document) {

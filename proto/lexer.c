@@ -6,16 +6,17 @@
 
 enum { END = -1, NOT_A_DIGIT = 16 };
 
-int oar_place_column(oar_place place) {
+int oar_position_column(oar_text_position place) {
   return 1 + (int)oar_utf8_width(place.line_start, (size_t)(place.at - place.line_start));
 }
 
-oar_error *oar_lexer_error(const oar_lexer *lexer, oar_place place, const char *format, ...) {
+oar_error *oar_lexer_error(const oar_lexer *lexer, oar_text_position place, const char *format,
+                           ...) {
   va_list arguments;
   va_start(arguments, format);
   oar_error *error = oar_verrorf(OAR_ERROR_PROGRAM, format, arguments);
   va_end(arguments);
-  return oar_error_within(error, "%s:%d:%d", lexer->source, place.line, oar_place_column(place));
+  return oar_error_within(error, "%s:%d:%d", lexer->source, place.line, oar_position_column(place));
 }
 
 oar_lexer oar_lexer_start(const char *data, size_t size, const char *source) {
@@ -152,7 +153,7 @@ static oar_error *scan_string(oar_lexer *lexer) {
   lexer->kind = OAR_TOKEN_STRING;
   int quote = (unsigned char)*lexer->next.at++;
   for (;;) {
-    oar_place place = lexer->next;
+    oar_text_position place = lexer->next;
     int c = peek(lexer, 0);
     if (c == END || c == lexer->line_end) {
       return oar_lexer_error(lexer, lexer->place, "this string is not closed on its line");

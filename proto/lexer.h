@@ -17,15 +17,15 @@ typedef enum {
 typedef struct {
   const char *at, *line_start;
   int line;
-} oar_place;
+} oar_text_position;
 
 typedef struct {
   const char *source, *end;
   char line_end;
-  oar_place next;
+  oar_text_position next;
   // The current token:
   oar_token_kind kind;
-  oar_place place;
+  oar_text_position place;
   oar_text text;  // As written, but a string is unquoted and unescaped.
 } oar_lexer;
 
@@ -34,10 +34,11 @@ oar_lexer oar_lexer_start(const char *data, size_t size, const char *source);
 oar_error *oar_lexer_advance(oar_lexer *lexer);
 
 // In characters, from 1.
-int oar_place_column(oar_place place);
+int oar_position_column(oar_text_position place);
 
 // "SOURCE:LINE:COLUMN: " and the message.
-OAR_NEVER_NULL OAR_PRINTF(3) oar_error *oar_lexer_error(const oar_lexer *lexer, oar_place place,
-                                                        const char *format, ...);
+OAR_NEVER_NULL OAR_PRINTF(3) oar_error *oar_lexer_error(const oar_lexer *lexer,
+                                                        oar_text_position place, const char *format,
+                                                        ...);
 
 #endif  // OARLOCK_PROTO_LEXER_H_

@@ -1,18 +1,22 @@
 // Reads protobuf's text format by recursive descent. No message of program.proto contains itself,
 // so the depth is bounded whatever the file holds.
+#include "proto/parser.h"
+
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/suggest.h"
 #include "base/utf8.h"
-#include "proto/encodings.h"
 #include "proto/fields.h"
 #include "proto/lexer.h"
+#include "proto/version.h"
 
 typedef struct {
   oar_lexer lexer;
-  oar_document *document;
+  oar_arena *arena;
+  oar_hash_table *lines;
   oar_text string;  // Adjacent strings, joined.
 } parser;
 
@@ -21,7 +25,7 @@ typedef struct scope {
   const struct scope *outer;  // NULL for the program, which has no brackets.
   ProtobufCMessage *message;
   const char *name;  // Of its field.
-  oar_place opening;
+  oar_text_position opening;
 } scope;
 
 typedef struct {
@@ -29,20 +33,19 @@ typedef struct {
   int line;
 } line_entry;
 
-int oar_document_line(const oar_document *document, const void *message) {
-  const line_entry *entry = oar_hash_table_find(&document->lines, &message, sizeof message);
+int oar_message_line(const oar_hash_table *lines, const void *message) {
+  const line_entry *entry = oar_hash_table_find(lines, &message, sizeof message);
   return entry ? entry->line : 0;
 }
 
 static oar_error *create_message(parser *p, const ProtobufCMessageDescriptor *type, int line,
                                  ProtobufCMessage **message) {
-  oar_arena *arena = &p->document->arena;
+  oar_arena *arena = p->arena;
   line_entry *entry = OAR_NEW(arena, line_entry, 1);
   *message = oar_message_create(arena, type);
   if (!entry || !*message) return oar_out_of_memory();
   *entry = (line_entry){*message, line};
-  bool kept =
-      oar_hash_table_insert(arena, &p->document->lines, &entry->message, sizeof(void *), entry);
+  bool kept = oar_hash_table_insert(arena, p->lines, &entry->message, sizeof(void *), entry);
   return kept ? NULL : oar_out_of_memory();
 }
 
@@ -93,7 +96,7 @@ static oar_error *expected(const parser *p, const char *what,
 // Gives two's complement, for a range of [-lowest, highest].
 static oar_error *parse_integer(parser *p, const ProtobufCFieldDescriptor *field, uint64_t lowest,
                                 uint64_t highest, uint64_t *value) {
-  oar_place start = p->lexer.place;
+  oar_text_position start = p->lexer.place;
   bool negative = at_symbol(p, "-");
   OAR_TRY(skip_symbol(p, "-"));
   if (!at_integer(p)) return expected(p, "an integer", field);
@@ -150,7 +153,7 @@ static oar_error *parse_bool(parser *p, const ProtobufCFieldDescriptor *field,
   return expected(p, "true or false", field);
 }
 
-static oar_error *unknown_enum(const parser *p, oar_place place,
+static oar_error *unknown_enum(const parser *p, oar_text_position place,
                                const ProtobufCFieldDescriptor *field, const char *given) {
   const ProtobufCEnumDescriptor *type = field->descriptor;
   oar_suggestion suggestion = {.name = given};
@@ -165,7 +168,7 @@ static oar_error *unknown_enum(const parser *p, oar_place place,
 }
 
 static oar_error *parse_enum(parser *p, const ProtobufCFieldDescriptor *field, int32_t *value) {
-  oar_place start = p->lexer.place;
+  oar_text_position start = p->lexer.place;
   if (at_integer(p) || at_symbol(p, "-")) {
     OAR_TRY(parse_int32(p, field, value));
     if (protobuf_c_enum_descriptor_get_value(field->descriptor, *value)) return NULL;
@@ -202,7 +205,7 @@ static oar_error *parse_fields(parser *p, const scope *within);
 
 static oar_error *parse_string(parser *p, const ProtobufCFieldDescriptor *field, char **value) {
   if (p->lexer.kind != OAR_TOKEN_STRING) return expected(p, "a string in quotes", field);
-  oar_place start = p->lexer.place;
+  oar_text_position start = p->lexer.place;
   for (p->string.size = 0; p->lexer.kind == OAR_TOKEN_STRING;) {
     oar_text_append(&p->string, token(p), p->lexer.text.size);
     OAR_TRY(advance(p));
@@ -210,7 +213,7 @@ static oar_error *parse_string(parser *p, const ProtobufCFieldDescriptor *field,
   if (p->string.failed) return oar_out_of_memory();
   const char *fault = oar_string_fault(p->string.data, p->string.size);
   if (fault) return oar_lexer_error(&p->lexer, start, "this string %s", fault);
-  *value = oar_arena_string(&p->document->arena, p->string.data);
+  *value = oar_arena_string(p->arena, p->string.data);
   return *value ? NULL : oar_out_of_memory();
 }
 
@@ -236,7 +239,7 @@ static oar_error *parse_value(parser *p, const scope *within, const ProtobufCFie
     OAR_TRY(parse_scalar(p, field, &value));
     OAR_TRY(advance(p));
   }
-  bool added = oar_field_add(&p->document->arena, within->message, field, value);
+  bool added = oar_field_add(p->arena, within->message, field, value);
   return added ? NULL : oar_out_of_memory();
 }
 
@@ -257,7 +260,7 @@ static oar_error *parse_list(parser *p, const scope *within,
 
 static oar_phrase opening_phrase(const scope *open) {
   return oar_phrasef("the \"%c\" of \"%s\" at line %d, column %d", *open->opening.at, open->name,
-                     open->opening.line, oar_place_column(open->opening));
+                     open->opening.line, oar_position_column(open->opening));
 }
 
 // A name that would be right further out suggests that a bracket was left open.
@@ -305,7 +308,7 @@ static oar_error *parse_field(parser *p, const scope *within) {
   const ProtobufCFieldDescriptor *field =
       protobuf_c_message_descriptor_get_field_by_name(type, token(p));
   if (!field) return unknown_field(p, within);
-  oar_place start = p->lexer.place;
+  oar_text_position start = p->lexer.place;
   if (!oar_field_is_repeated(field) && oar_field_count(within->message, field)) {
     return oar_lexer_error(&p->lexer, start, "\"%s\" is given twice in one %s", field->name,
                            type->short_name);
@@ -332,14 +335,14 @@ static oar_error *parse_fields(parser *p, const scope *within) {
   return NULL;
 }
 
-oar_error *oar_parse_text(const char *data, size_t size, const char *source,
-                          oar_document *document) {
-  parser p = {.lexer = oar_lexer_start(data, size, source), .document = document};
+oar_error *oar_parse_text(const char *data, size_t size, const char *source, oar_arena *arena,
+                          oar_hash_table *lines, Oarlock__Program **program) {
+  parser p = {.lexer = oar_lexer_start(data, size, source), .arena = arena, .lines = lines};
   scope top = {0};
   oar_error *error = create_message(&p, &oarlock__program__descriptor, 1, &top.message);
   if (!error) error = advance(&p);
   if (!error) error = parse_fields(&p, &top);
-  document->program = (Oarlock__Program *)top.message;
+  *program = (Oarlock__Program *)top.message;
   oar_text_free(&p.lexer.text);
   oar_text_free(&p.string);
   return error;
@@ -367,5 +370,5 @@ oar_error *oar_check_text_version(const char *data, size_t size, const char *sou
   oar_error_free(find_version(&p, &version));  // The parser has a better message.
   oar_text_free(&p.lexer.text);
   return oar_error_within(oar_check_format_version(version), "%s:%d:%d", source, p.lexer.place.line,
-                          oar_place_column(p.lexer.place));
+                          oar_position_column(p.lexer.place));
 }

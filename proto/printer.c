@@ -1,9 +1,11 @@
 // Writes protobuf's text format for people: the program, its functions and its training section as
 // blocks with a field on each line, and every other message as a paragraph.
+#include "proto/printer.h"
+
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/utf8.h"
-#include "proto/encodings.h"
 #include "proto/fields.h"
 
 enum { LINE_WIDTH = 100, BLOCK_INDENT = 2, WRAP_INDENT = 4 };

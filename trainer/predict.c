@@ -6,7 +6,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/printable.h"
+#include "base/options.h"
+#include "base/text.h"
 #include "data/formats/array_file.h"
 #include "data/table/decoder.h"
 #include "data/table/predictions.h"

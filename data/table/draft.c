@@ -8,8 +8,9 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/options.h"
 #include "base/output.h"
-#include "base/printable.h"
+#include "base/text.h"
 #include "data/source.h"
 #include "data/table/cell.h"
 #include "data/table/draft_profile.h"

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/printable.h"
+#include "base/text.h"
 #include "data/table/cell.h"
 
 typedef struct {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <zlib.h>
 
+#include "base/options.h"
 #include "base/utf8.h"
 #include "framework/autodiff/backward.h"
 #include "framework/ir/emit.h"

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/options.h"
 #include "framework/ir/philox.h"
 
 oar_value *oar_declare_state(oar_builder *b, const oar_state *state) {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/printable.h"
+#include "base/text.h"
 #include "framework/ir/block.h"
 
 oar_error *oar_program_new(const char *name, const oar_registry *registry, oar_program **result) {

@@ -1,4 +1,5 @@
 // A program's training section.
+#include "base/options.h"
 #include "framework/ir/data_file.h"
 #include "framework/ir/program.h"
 

@@ -2,6 +2,7 @@
 #include <fnmatch.h>
 #include <math.h>
 
+#include "base/options.h"
 #include "framework/autodiff/backward.h"
 #include "framework/optimizers/optimizer.h"
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/options.h"
 #include "base/suggest.h"
 
 static bool is_batch(const char *name) { return strcmp(name, "batch") == 0; }

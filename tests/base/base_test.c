@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/hash_table.h"
 #include "base/lock.h"
+#include "base/options.h"
 #include "base/suggest.h"
 #include "tests/base/process.h"
 

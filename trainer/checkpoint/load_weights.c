@@ -1,8 +1,8 @@
 // Starting from the weights of another run, or of another framework.
 #include <stdlib.h>
 
-#include "base/printable.h"
 #include "base/suggest.h"
+#include "base/text.h"
 #include "executor/executor.h"
 #include "framework/ir/generator.h"
 #include "framework/ir/program.h"

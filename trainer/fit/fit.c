@@ -4,6 +4,7 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "base/options.h"
 #include "base/suggest.h"
 #include "framework/ir/program.h"
 #include "trainer/fit/dry_run.h"

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/json.h"
+#include "base/options.h"
 #include "data/table/preprocessing.h"
 #include "executor/executor.h"
 #include "framework/ir/data_file.h"
