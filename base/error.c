@@ -46,7 +46,7 @@ oar_error *oar_system_error(const char *path, const char *action) {
                     strerror_r(errno, buffer, sizeof buffer));
 }
 
-oar_error *oar_error_within(oar_error *error, const char *format, ...) {
+oar_error *oar_error_prefix(oar_error *error, const char *format, ...) {
   if (!error || error == &out_of_memory) return error;
   va_list arguments;
   va_start(arguments, format);

@@ -30,7 +30,7 @@ OAR_NEVER_NULL oar_error *oar_system_error(const char *path, const char *action)
 
 // Frees `error` and returns one that reads "CONTEXT: MESSAGE", where `format` gives the context.
 // NULL and the error for a lack of memory are returned unchanged.
-OAR_PRINTF(2) oar_error *oar_error_within(oar_error *error, const char *format, ...);
+OAR_PRINTF(2) oar_error *oar_error_prefix(oar_error *error, const char *format, ...);
 
 // The static analyzer of Clang 14 ignores OAR_NEVER_NULL, and would follow paths on which a new
 // error is NULL. These wrappers rule such paths out. error.c, which defines the functions, opts

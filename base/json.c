@@ -5,7 +5,7 @@
 
 #include <errno.h>
 
-oar_error *oar_json_refusal(const char *message) {
+oar_error *oar_json_unpack_error(const char *message) {
   return errno == ENOMEM ? oar_out_of_memory() : oar_errorf(OAR_ERROR_DATA, "%s", message);
 }
 
@@ -31,7 +31,7 @@ oar_error *oar_json_read(const char *text, size_t size, json_t **value) {
   if (*value && !in.lacked_memory) return NULL;
   json_decref(*value);
   *value = NULL;
-  return in.lacked_memory ? oar_out_of_memory() : oar_json_refusal(fault.text);
+  return in.lacked_memory ? oar_out_of_memory() : oar_json_unpack_error(fault.text);
 }
 
 static int append(const char *bytes, size_t size, void *text) {
@@ -51,7 +51,7 @@ void oar_json_put(json_t **object, const char *key, json_t *value) {
 
 json_t *oar_json_number_text(double number) { return json_string(oar_number(number).text); }
 
-oar_error *oar_json_compare(json_t *was, json_t *is) {
+oar_error *oar_json_check_unchanged(json_t *was, json_t *is) {
   json_t *sides[] = {was, is};
   for (size_t i = 0; i < 2; i++) {
     for (void *at = json_object_iter(sides[i]); at; at = json_object_iter_next(sides[i], at)) {

@@ -9,7 +9,7 @@
 // Refuses a repeated key. `*value` is NULL after an error.
 oar_error *oar_json_read(const char *text, size_t size, json_t **value);
 // The error for a json_unpack() that failed on what was just read.
-OAR_NEVER_NULL oar_error *oar_json_refusal(const char *message);
+OAR_NEVER_NULL oar_error *oar_json_unpack_error(const char *message);
 
 // Appends a value, for which NULL means that memory ran out.
 void oar_json_write(const json_t *value, size_t flags, oar_text *text);
@@ -23,6 +23,6 @@ json_t *oar_json_number_text(double number);
 
 // For two objects of strings, either of which may be NULL: an error that names the first
 // difference.
-oar_error *oar_json_compare(json_t *was, json_t *is);
+oar_error *oar_json_check_unchanged(json_t *was, json_t *is);
 
 #endif  // OARLOCK_BASE_JSON_H_

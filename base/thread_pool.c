@@ -178,7 +178,7 @@ oar_error *oar_thread_pool_create(int threads, oar_thread_pool **result) {
   oar_error *error = start_threads(pool, threads < MOST_THREADS ? threads : MOST_THREADS);
   if (error) oar_thread_pool_free(pool);
   *result = error ? NULL : pool;
-  return oar_error_within(error, "cannot start %d threads", threads);
+  return oar_error_prefix(error, "cannot start %d threads", threads);
 }
 
 void oar_thread_pool_free(oar_thread_pool *pool) {

@@ -31,13 +31,13 @@ void oar_utf8_append(oar_text *text, uint32_t code_point) {
   oar_text_append(text, bytes, length);
 }
 
-size_t oar_utf8_width(const char *bytes, size_t size) {
+size_t oar_utf8_length(const char *bytes, size_t size) {
   size_t width = 0;
   for (size_t i = 0; i < size; i++) width += !is_continuation(bytes[i]);
   return width;
 }
 
-const char *oar_string_fault(const char *bytes, size_t size) {
+const char *oar_string_problem(const char *bytes, size_t size) {
   for (size_t i = 0, length; i < size; i += length) {
     uint32_t code_point;
     length = oar_utf8_decode(bytes + i, size - i, &code_point);

@@ -59,7 +59,7 @@ static oar_error *add_tensor(oar_dataset *dataset, const oar_program *program,
   column.label = oar_arena_printf(&dataset->arena, "%s data \"%s\"", dataset->split, feed->name);
   if (!column.label) return oar_out_of_memory();
   oar_tensor tensor;
-  OAR_TRY(oar_error_within(oar_tensor_of_feed(feed, &tensor), "%s", column.label));
+  OAR_TRY(oar_error_prefix(oar_tensor_of_feed(feed, &tensor), "%s", column.label));
   column.all = oar_stored_of_tensor(&tensor);
   return add_column(dataset, program, column);
 }
@@ -71,7 +71,7 @@ static oar_error *add_file(oar_dataset *dataset, const oar_program *program,
   }
   const oar_column *earlier = oar_dataset_find(dataset, file->input);
   if (earlier && !earlier->path) return NULL;
-  OAR_TRY(oar_error_within(oar_check_data_file(file), "%s data", dataset->split));
+  OAR_TRY(oar_error_prefix(oar_check_data_file(file), "%s data", dataset->split));
   oar_column column = {file->input, file->file, .settings = *file};
   inherit(&column.settings, sources->training);
   const char *directory = sources->directory;
@@ -150,7 +150,7 @@ static oar_error *make_batch(oar_dataset *dataset, int64_t batch_size) {
   if (dataset->arena.failed) return oar_out_of_memory();
   for (size_t i = 0; i < dataset->columns.count; i++) {
     oar_column *column = &dataset->columns.items[i];
-    OAR_TRY(oar_error_within(fit_column(dataset, column), "%s", column->label));
+    OAR_TRY(oar_error_prefix(fit_column(dataset, column), "%s", column->label));
     const oar_type *type = &column->batch.type;
     dataset->feeds[i] =
         (oar_feed){column->input, type->dtype, type->rank, type->shape, column->batch.data};
@@ -160,7 +160,7 @@ static oar_error *make_batch(oar_dataset *dataset, int64_t batch_size) {
 
 static oar_error *check_convertible(const oar_column *column) {
   oar_error *error = oar_stored_check_convertible(&column->all, oar_value_dtype(column->value));
-  return oar_error_within(error, "%s: for input \"%s\"", column->label, column->input);
+  return oar_error_prefix(error, "%s: for input \"%s\"", column->label, column->input);
 }
 
 oar_error *oar_dataset_open(const oar_program *program, const oar_data_sources *sources,

@@ -83,7 +83,7 @@ static oar_error *read_characters(oar_dataset *dataset, const oar_data_sources *
     return oar_errorf(OAR_ERROR_DATA, "%s: is text, but the model was not trained on text",
                       column->path);
   }
-  column->vocabulary_size = oar_utf8_width(vocabulary, strlen(vocabulary));
+  column->vocabulary_size = oar_utf8_length(vocabulary, strlen(vocabulary));
   for (const oar_column *earlier = dataset->columns.items; earlier < column; earlier++) {
     column->all = earlier->all;
     if (earlier->source == column->source) return NULL;
@@ -93,7 +93,7 @@ static oar_error *read_characters(oar_dataset *dataset, const oar_data_sources *
   oar_tensor tokens;
   oar_error *error = oar_vocabulary_encode(&dataset->arena, vocabulary, text, &tokens);
   if (!error) column->all = oar_stored_of_tensor(&tokens);
-  return oar_error_within(error, "%s", column->path);
+  return oar_error_prefix(error, "%s", column->path);
 }
 
 static oar_error *check_can_slide(const oar_column *column, const oar_column *first) {
@@ -199,7 +199,7 @@ static oar_error *read_array(const oar_data_sources *sources, oar_column *column
   }
   const json_t *columns = oar_learnt_columns(sources->learnt, column->input);
   OAR_TRY(
-      oar_error_within(oar_learnt_check_takes_array(columns, column->input), "%s", column->label));
+      oar_error_prefix(oar_learnt_check_takes_array(columns, column->input), "%s", column->label));
   if (!column->source) return NULL;
   return oar_source_array(column->source, column->part, column->input, &column->all);
 }

@@ -80,7 +80,7 @@ static oar_error *unpack(oar_source *source) {
 oar_error *oar_source_open(const char *path, oar_source *source) {
   source->path = path;
   OAR_TRY(oar_contents_open(path, &source->contents));
-  return oar_error_within(unpack(source), "%s", path);
+  return oar_error_prefix(unpack(source), "%s", path);
 }
 
 void oar_source_free(oar_source *source) {
@@ -100,7 +100,7 @@ oar_error *oar_source_text(const oar_source *source, oar_span *text) {
     oar_error_free(error);
     error = oar_source_refuse_kind(source);
   }
-  return oar_error_within(error, "%s: not read as text", source->path);
+  return oar_error_prefix(error, "%s: not read as text", source->path);
 }
 
 oar_error *oar_source_sheet(oar_source *source, oar_table **sheet) {
@@ -108,7 +108,7 @@ oar_error *oar_source_sheet(oar_source *source, oar_table **sheet) {
   if (source->sheet.path) return NULL;
   oar_span text = oar_span_of(&source->contents);
   if (source->kind != OAR_SOURCE_TEXT || oar_markup_kind(text.bytes, text.size)) {
-    return oar_error_within(oar_source_refuse_kind(source), "%s: not a table", source->path);
+    return oar_error_prefix(oar_source_refuse_kind(source), "%s: not a table", source->path);
   }
   OAR_TRY(oar_source_text(source, &text));
   return oar_table_read(source->path, text, &source->sheet);

@@ -122,7 +122,7 @@ static oar_error *array_in_npz(oar_source *source, const char *part, const char 
     name = names.items[chosen];
     member = oar_hash_table_get(&arrays, name);
   }
-  return oar_error_within(read_member(source, member, array), "%s", name);
+  return oar_error_prefix(read_member(source, member, array), "%s", name);
 }
 
 // ---- The other formats --------------------------------------------------------------------------
@@ -171,5 +171,5 @@ static oar_error *find_array(oar_source *source, const char *part, const char *i
 
 oar_error *oar_source_array(oar_source *source, const char *part, const char *input,
                             oar_stored *array) {
-  return oar_error_within(find_array(source, part, input, array), "%s", source->path);
+  return oar_error_prefix(find_array(source, part, input, array), "%s", source->path);
 }

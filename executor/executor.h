@@ -2,7 +2,7 @@
 #ifndef OARLOCK_EXECUTOR_EXECUTOR_H_
 #define OARLOCK_EXECUTOR_EXECUTOR_H_
 
-#include "base/output.h"
+#include "base/used_files.h"
 #include "executor/metric_totals.h"
 #include "oarlock.h"
 

@@ -122,7 +122,7 @@ oar_error *oar_states_create(oar_executor *executor) {
   for (size_t i = 0; i < executor->states.count; i++) {
     if (executor->states.items[i]->pretrained) set_contents(executor, i, OAR_CONTENTS_AWAITED);
     const char *name = executor->states.items[i]->name;
-    OAR_TRY(oar_error_within(create_state(executor, i), "state \"%s\"", name));
+    OAR_TRY(oar_error_prefix(create_state(executor, i), "state \"%s\"", name));
   }
   return NULL;
 }
@@ -167,7 +167,7 @@ oar_error *oar_executor_write_state(oar_executor *executor, const oar_feed *feed
   OAR_TRY(find_state(executor, feed->name, &index));
   const oar_type *type = &executor->states.items[index]->type;
   oar_type given;
-  OAR_TRY(oar_error_within(oar_type_of_feed(feed, &given), "state \"%s\"", feed->name));
+  OAR_TRY(oar_error_prefix(oar_type_of_feed(feed, &given), "state \"%s\"", feed->name));
   if (given.dtype != type->dtype || !oar_same_shape(&given, type)) {
     return oar_errorf(OAR_ERROR_DATA, "state \"%s\" is %s%s, not %s%s", feed->name,
                       oar_dtype_name(type->dtype), oar_shape_phrase(type->shape, type->rank).text,

@@ -230,7 +230,7 @@ oar_error *oar_op_def_register(oar_op_def *def) {
   if (!self) return oar_out_of_memory();
   oar_error *error = self->error ? self->error : complete(self);
   if (!error) return NULL;
-  error = oar_error_within(error, "op type \"%s\"", def->type ? def->type : "");
+  error = oar_error_prefix(error, "op type \"%s\"", def->type ? def->type : "");
   oar_arena_free(&self->arena);
   free(self);
   return error;

@@ -143,7 +143,7 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
     error = passes[i].run(&current, &context);
     if (!error && report) oar_print_changes(passes[i].name, current, lasting, &census, report);
     if (!error && verify) {
-      error = oar_error_within(oar_verify_graph(current), "after the %s pass", passes[i].name);
+      error = oar_error_prefix(oar_verify_graph(current), "after the %s pass", passes[i].name);
     }
     if (!error && passes[i].run == oar_advance_pass) error = require_feeds(current, call);
   }

@@ -74,7 +74,8 @@ static oar_error *check_record(const ProtobufCMessageDescriptor *type, const rec
   if (!wire_type_fits(field, r->wire_type)) {
     fault = "has the wrong type: the file is damaged, or not an Oarlock model";
   } else if (field->type == PROTOBUF_C_TYPE_STRING) {
-    fault = oar_string_fault((const char *)r->payload.at, (size_t)(r->payload.end - r->payload.at));
+    fault =
+        oar_string_problem((const char *)r->payload.at, (size_t)(r->payload.end - r->payload.at));
   } else if (field->type == PROTOBUF_C_TYPE_ENUM &&
              !protobuf_c_enum_descriptor_get_value(field->descriptor, (int32_t)r->varint)) {
     return oar_errorf(OAR_ERROR_PROGRAM, "%s.%s cannot be %" PRId32, type->short_name, field->name,
@@ -92,7 +93,7 @@ static oar_error *check_message(const ProtobufCMessageDescriptor *type, span res
     if (!read_record(&rest, &r)) {
       return oar_errorf(OAR_ERROR_PROGRAM, "byte %td: the file is cut short or damaged", offset);
     }
-    OAR_TRY(oar_error_within(check_record(type, &r), "byte %td", offset));
+    OAR_TRY(oar_error_prefix(check_record(type, &r), "byte %td", offset));
     const ProtobufCFieldDescriptor *field = field_of(type, &r);
     if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
       OAR_TRY(check_message(field->descriptor, r.payload, file));

@@ -33,7 +33,7 @@ static oar_error *diagnose(const void *data, size_t size, oar_format format, con
                       "%s: this is text, but a name that ends in .pb is read as binary; use .pbtxt",
                       source);
   }
-  return oar_error_within(oar_check_binary_version(data, size), "%s", source);
+  return oar_error_prefix(oar_check_binary_version(data, size), "%s", source);
 }
 
 static oar_error *decode(const void *data, size_t size, oar_format format, const char *source,
@@ -43,7 +43,7 @@ static oar_error *decode(const void *data, size_t size, oar_format format, const
     OAR_TRY(oar_parse_text(data, size, source, arena, &document->lines, &document->program));
   } else {
     oar_error *error = oar_parse_binary(data, size, arena, &document->program);
-    OAR_TRY(oar_error_within(error, "%s", source));
+    OAR_TRY(oar_error_prefix(error, "%s", source));
   }
   return oar_check_format_version(document->program->format_version);
 }

@@ -7,7 +7,7 @@
 enum { END = -1, NOT_A_DIGIT = 16 };
 
 int oar_position_column(oar_text_position place) {
-  return 1 + (int)oar_utf8_width(place.line_start, (size_t)(place.at - place.line_start));
+  return 1 + (int)oar_utf8_length(place.line_start, (size_t)(place.at - place.line_start));
 }
 
 oar_error *oar_lexer_error(const oar_lexer *lexer, oar_text_position place, const char *format,
@@ -16,7 +16,7 @@ oar_error *oar_lexer_error(const oar_lexer *lexer, oar_text_position place, cons
   va_start(arguments, format);
   oar_error *error = oar_verrorf(OAR_ERROR_PROGRAM, format, arguments);
   va_end(arguments);
-  return oar_error_within(error, "%s:%d:%d", lexer->source, place.line, oar_position_column(place));
+  return oar_error_prefix(error, "%s:%d:%d", lexer->source, place.line, oar_position_column(place));
 }
 
 oar_lexer oar_lexer_start(const char *data, size_t size, const char *source) {

@@ -211,7 +211,7 @@ static oar_error *parse_string(parser *p, const ProtobufCFieldDescriptor *field,
     OAR_TRY(advance(p));
   }
   if (p->string.failed) return oar_out_of_memory();
-  const char *fault = oar_string_fault(p->string.data, p->string.size);
+  const char *fault = oar_string_problem(p->string.data, p->string.size);
   if (fault) return oar_lexer_error(&p->lexer, start, "this string %s", fault);
   *value = oar_arena_string(p->arena, p->string.data);
   return *value ? NULL : oar_out_of_memory();
@@ -369,6 +369,6 @@ oar_error *oar_check_text_version(const char *data, size_t size, const char *sou
   int32_t version = 1;
   oar_error_free(find_version(&p, &version));  // The parser has a better message.
   oar_text_free(&p.lexer.text);
-  return oar_error_within(oar_check_format_version(version), "%s:%d:%d", source, p.lexer.place.line,
+  return oar_error_prefix(oar_check_format_version(version), "%s:%d:%d", source, p.lexer.place.line,
                           oar_position_column(p.lexer.place));
 }

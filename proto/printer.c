@@ -71,7 +71,7 @@ static const char *spell(printer *p, const ProtobufCFieldDescriptor *field, oar_
 
 static void put(printer *p, const char *text) {
   if (p->out) oar_text_append(p->out, text, strlen(text));
-  p->column += oar_utf8_width(text, strlen(text));
+  p->column += oar_utf8_length(text, strlen(text));
 }
 
 static void new_line(printer *p, size_t indent) {
@@ -124,7 +124,7 @@ static void print_scalars(printer *p, entry e, size_t tail) {
   for (size_t i = 0; i < count && !measured_enough(p); i++) {
     const char *word = spell(p, e.field, oar_field_get(e.message, e.field, i));
     bool is_last = i + 1 == count;
-    if (i) separate(p, oar_utf8_width(word, strlen(word)) + 1 + (is_last ? tail : 0));
+    if (i) separate(p, oar_utf8_length(word, strlen(word)) + 1 + (is_last ? tail : 0));
     put(p, word);
     if (is_list) put(p, is_last ? "]" : ",");
   }

@@ -64,7 +64,7 @@ static oar_error *read_file(oar_source *source, const char *name, oar_dtype dtyp
   OAR_TRY(source->kind == OAR_SOURCE_TEXT ? read_table(source, part, dtype, &stored)
                                           : oar_source_array(source, part, NULL, &stored));
   OAR_TRY(
-      oar_error_within(convert(&stored, dtype ? dtype : stored.type.dtype, tensor), "%s", name));
+      oar_error_prefix(convert(&stored, dtype ? dtype : stored.type.dtype, tensor), "%s", name));
   return oar_stored_check_unchanged(&stored);
 }
 

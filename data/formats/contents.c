@@ -73,7 +73,7 @@ static oar_error *hold_start_or_all(oar_contents *contents) {
 oar_error *oar_contents_open(const char *path, oar_contents *contents) {
   *contents = (oar_contents){.path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC)};
   if (contents->descriptor < 0) return oar_system_error(path, "open");
-  return oar_error_within(abandon(contents, hold_start_or_all(contents)), "%s", path);
+  return oar_error_prefix(abandon(contents, hold_start_or_all(contents)), "%s", path);
 }
 
 oar_error *oar_contents_load(oar_contents *contents) {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/output.h"
+#include "base/used_files.h"
 #include "data/formats/array.h"
 #include "data/formats/array_file.h"
 
@@ -152,7 +152,7 @@ static oar_error *write_array(FILE *stream, void *context) {
 
 oar_error *oar_array_save(const oar_feed *tensor, const char *path) {
   oar_tensor checked;
-  OAR_TRY(oar_error_within(oar_tensor_of_feed(tensor, &checked), "%s", path));
+  OAR_TRY(oar_error_prefix(oar_tensor_of_feed(tensor, &checked), "%s", path));
   OAR_TRY(oar_check_output(&(oar_used_files){0}, path, 0));
   return oar_file_replace(path, write_array, &checked);
 }

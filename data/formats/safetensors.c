@@ -146,7 +146,7 @@ static oar_error *read_entry(oar_safetensors *file, const char *name, json_t *de
   if (json_unpack(description, "{ss so s[II!]}", "dtype", &code, "shape", &shape, "data_offsets",
                   &start, &end) != 0 ||
       !json_is_array(shape) || start < 0 || end < start) {
-    return oar_json_refusal("its description is damaged");
+    return oar_json_unpack_error("its description is damaged");
   }
   oar_named_tensor entry = {
       .name = oar_arena_string(&file->arena, name),
@@ -175,14 +175,14 @@ static oar_error *read_metadata(oar_safetensors *file, json_t *metadata) {
 
 static oar_error *parse_header(oar_safetensors *file, const char *text, size_t length) {
   json_t *header;
-  OAR_TRY(oar_error_within(oar_json_read(text, length, &header), "its header is damaged"));
+  OAR_TRY(oar_error_prefix(oar_json_read(text, length, &header), "its header is damaged"));
   oar_error *error = NULL;
   for (void *at = json_object_iter(header); at && !error; at = json_object_iter_next(header, at)) {
     const char *name = json_object_iter_key(at);
     json_t *value = json_object_iter_value(at);
     error = strcmp(name, metadata_key) == 0 ? read_metadata(file, value)
                                             : read_entry(file, name, value);
-    error = oar_error_within(error, "\"%s\"", name);
+    error = oar_error_prefix(error, "\"%s\"", name);
   }
   json_decref(header);
   return error;
@@ -263,5 +263,5 @@ static oar_error *read_tensors(oar_safetensors *file) {
 
 oar_error *oar_safetensors_read(const char *path, oar_safetensors *file) {
   OAR_TRY(oar_contents_open(path, &file->contents));
-  return oar_error_within(read_tensors(file), "%s", path);
+  return oar_error_prefix(read_tensors(file), "%s", path);
 }

@@ -52,11 +52,12 @@ oar_error *oar_read_shards(oar_safetensors *file) {
   file->metadata = json_object();
   if (!file->metadata) return oar_out_of_memory();
   json_t *index;
-  OAR_TRY(oar_error_within(oar_json_read(file->contents.bytes, file->contents.size, &index),
+  OAR_TRY(oar_error_prefix(oar_json_read(file->contents.bytes, file->contents.size, &index),
                            "the index is damaged"));
   json_t *map = json_object_get(index, "weight_map");
-  oar_error *error = json_is_object(map) ? take_tensors(file, map)
-                                         : oar_json_refusal("it has no \"weight_map\" of tensors");
+  oar_error *error = json_is_object(map)
+                         ? take_tensors(file, map)
+                         : oar_json_unpack_error("it has no \"weight_map\" of tensors");
   json_decref(index);
   return error;
 }

@@ -25,7 +25,7 @@ oar_error *oar_span_as_text(oar_span *span) {
   oar_span rest = *span, line;
   for (size_t number = 1; rest.size; number++) {
     oar_span_take_line(&rest, &line);
-    const char *fault = oar_string_fault(line.bytes, line.size);
+    const char *fault = oar_string_problem(line.bytes, line.size);
     if (!fault) continue;
     return oar_errorf(OAR_ERROR_DATA, "line %zu %s; save the file as UTF-8 text", number, fault);
   }

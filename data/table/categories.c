@@ -107,7 +107,7 @@ static const char *class_key(oar_arena *arena, const char *text) {
 static const char *stray_key(oar_arena *arena, const char *text) {
   if (oar_cell_is_number(text)) return plain_number(arena, text);
   const char *folded = oar_cell_folded(arena, text);
-  return folded && oar_utf8_width(folded, strlen(folded)) <= LONGEST_CODE ? text : folded;
+  return folded && oar_utf8_length(folded, strlen(folded)) <= LONGEST_CODE ? text : folded;
 }
 
 static bool is_stray(const oar_spelling *s, const oar_spelling *usual) {

@@ -152,7 +152,7 @@ static char *kept(oar_arena *arena, utf8proc_uint8_t *text) {
 }
 
 const char *oar_cell_composed(oar_arena *arena, const char *cell) {
-  if (oar_string_fault(cell, strlen(cell))) return cell;
+  if (oar_string_problem(cell, strlen(cell))) return cell;
   return kept(arena, utf8proc_NFC((const utf8proc_uint8_t *)cell));
 }
 
@@ -167,7 +167,7 @@ static const char *folded_number(oar_arena *arena, const char *cell, double numb
 const char *oar_cell_folded(oar_arena *arena, const char *cell) {
   double number = oar_cell_number(cell);
   if (!isnan(number)) return folded_number(arena, cell, number);
-  if (oar_string_fault(cell, strlen(cell))) return cell;
+  if (oar_string_problem(cell, strlen(cell))) return cell;
   char *folded = kept(arena, utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)cell));
   if (!folded) return NULL;
   size_t length = 0;

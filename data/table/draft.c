@@ -9,8 +9,8 @@
 
 #include "base/file.h"
 #include "base/options.h"
-#include "base/output.h"
 #include "base/text.h"
+#include "base/used_files.h"
 #include "data/source.h"
 #include "data/table/cell.h"
 #include "data/table/draft_profile.h"

@@ -10,7 +10,7 @@ oar_error *oar_learnt_read(const char *text, json_t **learnt) {
   if (!text) text = "{}";
   oar_error *error = oar_json_read(text, strlen(text), learnt);
   if (!error && !json_is_object(*learnt)) error = oar_errorf(OAR_ERROR_DATA, "it is no object");
-  return oar_error_within(error, "what the checkpoint has learnt of the data is damaged");
+  return oar_error_prefix(error, "what the checkpoint has learnt of the data is damaged");
 }
 
 oar_error *oar_learnt_set(json_t *object, const char *key, json_t *value) {

@@ -216,7 +216,7 @@ static oar_error *lay_out(oar_table *sheet) {
 oar_error *oar_table_read(const char *path, oar_span text, oar_table *sheet) {
   sheet->path = path;
   oar_error *error = oar_records_read(text, sheet->expects_decimal_commas, &sheet->records);
-  return oar_error_within(error ? error : lay_out(sheet), "%s", path);
+  return oar_error_prefix(error ? error : lay_out(sheet), "%s", path);
 }
 
 void oar_table_free(oar_table *sheet) {
@@ -230,7 +230,7 @@ oar_error *oar_table_fault(const oar_table *sheet, int64_t row, size_t column, c
   va_start(arguments, format);
   oar_error *error = oar_verrorf(OAR_ERROR_DATA, format, arguments);
   va_end(arguments);
-  return oar_error_within(error, "%s: line %zu, column %zu (\"%s\")", sheet->path,
+  return oar_error_prefix(error, "%s: line %zu, column %zu (\"%s\")", sheet->path,
                           oar_table_line(sheet, row), column + 1, sheet->columns[column].name);
 }
 

@@ -46,7 +46,7 @@ static bool serves_as(oar_attribute_type given, oar_attribute_type wanted) {
 static oar_error *adopt_string(oar_arena *arena, const oar_attribute_def *def, const char *string,
                                oar_attribute *adopted) {
   if (!string) return oar_errorf(OAR_ERROR_PROGRAM, "the string is NULL");
-  const char *fault = oar_string_fault(string, strlen(string));
+  const char *fault = oar_string_problem(string, strlen(string));
   if (fault) return oar_errorf(OAR_ERROR_PROGRAM, "the string %s", fault);
   if (!def->choices) {
     adopted->s = oar_arena_string(arena, string);
@@ -119,7 +119,7 @@ oar_error *oar_attribute_adopt(oar_arena *arena, const oar_attribute_def *def,
     case OAR_ATTRIBUTE_STRING: error = adopt_string(arena, def, given->s, adopted); break;
     default: error = adopt_numbers(arena, given, adopted);
   }
-  return oar_error_within(error, "attribute \"%s\"", adopted->name);
+  return oar_error_prefix(error, "attribute \"%s\"", adopted->name);
 }
 
 static oar_error *unknown_attribute(const oar_op_def *def, const char *name) {

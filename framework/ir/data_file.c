@@ -6,7 +6,7 @@
 
 static bool are_names(const char *const *names, size_t count) {
   for (size_t i = 0; i < count; i++) {
-    if (!names || !names[i] || !*names[i] || oar_string_fault(names[i], strlen(names[i]))) {
+    if (!names || !names[i] || !*names[i] || oar_string_problem(names[i], strlen(names[i]))) {
       return false;
     }
   }
@@ -52,7 +52,7 @@ oar_error *oar_check_data_file(const oar_data_file *file) {
   const char *fault = fault_of(file);
   oar_error *error =
       fault ? oar_errorf(OAR_ERROR_PROGRAM, "%s", fault) : check_classes_differ(file);
-  return oar_error_within(error, "\"%s\"", file->input);
+  return oar_error_prefix(error, "\"%s\"", file->input);
 }
 
 oar_error *oar_check_eval_fraction(double fraction) {

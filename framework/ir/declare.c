@@ -98,7 +98,7 @@ bool oar_require_value(oar_builder *b, const oar_value *value, const char *what)
 bool oar_require_name(oar_builder *b, const char *name) {
   if (!name || !*name) return oar_fail(b, "a name is missing");
   if (*name == '@') return oar_fail(b, "\"%s\": names that begin with @ are reserved", name);
-  const char *fault = oar_string_fault(name, strlen(name));
+  const char *fault = oar_string_problem(name, strlen(name));
   if (fault) return oar_fail(b, "a name %s", fault);
   for (const char *c = name; *c; c++) {
     if ((unsigned char)*c < ' ') return oar_fail(b, "\"%s\" has a control character", name);

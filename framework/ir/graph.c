@@ -114,13 +114,13 @@ size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena) {
 oar_error *oar_error_at(oar_error *error, const oar_origin *origin) {
   if (!origin) return error;
   if (origin->type && origin->name) {
-    error = oar_error_within(error, "%s \"%s\"", origin->type, origin->name);
+    error = oar_error_prefix(error, "%s \"%s\"", origin->type, origin->name);
   } else if (origin->type) {
-    error = oar_error_within(error, "%s", origin->type);
+    error = oar_error_prefix(error, "%s", origin->type);
   }
   if (!origin->file) return error;
-  if (!origin->line) return oar_error_within(error, "%s", origin->file);
-  return oar_error_within(error, "%s:%d", origin->file, origin->line);
+  if (!origin->line) return oar_error_prefix(error, "%s", origin->file);
+  return oar_error_prefix(error, "%s:%d", origin->file, origin->line);
 }
 
 oar_phrase oar_origin_place(const oar_origin *origin) {

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "base/output.h"
+#include "base/used_files.h"
 #include "framework/ir/builder.h"
 #include "framework/ir/later_names.h"
 

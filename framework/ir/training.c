@@ -14,7 +14,7 @@ oar_error *oar_program_get_training(const oar_program *program, oar_training *tr
 
 static oar_error *check_reported(const oar_program *program, const char *name, const char *role) {
   oar_value *value;
-  OAR_TRY(oar_error_within(oar_graph_find(program->graph, name, &value), "%s", role));
+  OAR_TRY(oar_error_prefix(oar_graph_find(program->graph, name, &value), "%s", role));
   if (oar_type_is_static(&value->type) && oar_element_count(&value->type) == 1) return NULL;
   return oar_errorf(OAR_ERROR_PROGRAM, "%s \"%s\" must be one number, but has shape %s", role, name,
                     oar_value_shape(value).text);
@@ -26,7 +26,7 @@ static oar_error *adopt_files(oar_program *program, const char *role, const oar_
   if (!copy) return oar_out_of_memory();
   for (size_t i = 0; i < count; i++) {
     oar_value *value;
-    OAR_TRY(oar_error_within(oar_graph_find(program->graph, copy[i].input, &value), "%s", role));
+    OAR_TRY(oar_error_prefix(oar_graph_find(program->graph, copy[i].input, &value), "%s", role));
     if (value->op->def->kind != OAR_KIND_INPUT) {
       return oar_errorf(OAR_ERROR_PROGRAM, "%s: \"%s\" is not an input", role, copy[i].input);
     }
@@ -37,7 +37,7 @@ static oar_error *adopt_files(oar_program *program, const char *role, const oar_
       if (strcmp((*files)[j].input, copy[i].input) != 0) continue;
       return oar_errorf(OAR_ERROR_PROGRAM, "%s: \"%s\" has two files", role, copy[i].input);
     }
-    OAR_TRY(oar_error_within(oar_check_data_file(&copy[i]), "%s", role));
+    OAR_TRY(oar_error_prefix(oar_check_data_file(&copy[i]), "%s", role));
     oar_keep_data_file(&program->lasting, &copy[i]);
   }
   *files = copy;

@@ -96,7 +96,7 @@ static oar_error *bind_feeds(binder *self, const oar_graph *complete, const oar_
       if (strcmp(call->feeds[j].name, feed->name) != 0) continue;
       return oar_errorf(OAR_ERROR_ARGUMENT, "input \"%s\" is fed twice", feed->name);
     }
-    OAR_TRY(oar_error_within(bind_feed(self, input, feed), "input \"%s\"", feed->name));
+    OAR_TRY(oar_error_prefix(bind_feed(self, input, feed), "input \"%s\"", feed->name));
   }
   return NULL;
 }

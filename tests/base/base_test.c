@@ -66,11 +66,11 @@ TEST(table_finds_what_was_put_last) {
 
 TEST(error_gathers_context_and_stays_one_line) {
   oar_error *error = oar_errorf(OAR_ERROR_DATA, "no \"%s\"", "a\nb\033");
-  error = oar_error_within(error, "file:%d", 3);
+  error = oar_error_prefix(error, "file:%d", 3);
   assert_int_equal(oar_error_get_code(error), OAR_ERROR_DATA);
   assert_string_equal(oar_error_message(error), "file:3: no \"a?b?\"");
   oar_error_free(error);
-  assert_null(oar_error_within(NULL, "context"));
+  assert_null(oar_error_prefix(NULL, "context"));
 }
 
 TEST(controls_are_replaced_and_other_text_stays) {

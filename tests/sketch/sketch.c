@@ -225,7 +225,7 @@ oar_value *sketch_add(sketch *s, const char *format, ...) {
   va_end(list);
   oar_value *value = NULL;
   const char *statements = text.data ? text.data : "";
-  assert_ok(oar_error_within(read_statements(s, statements, &value), "%s", statements));
+  assert_ok(oar_error_prefix(read_statements(s, statements, &value), "%s", statements));
   oar_text_free(&text);
   return value;
 }

@@ -83,7 +83,7 @@ static oar_error *match(loading *self, const oar_state *parameter) {
                     oar_shape_phrase(given->shape, given->rank).text, oar_dtype_name(wanted->dtype),
                     oar_shape_phrase(wanted->shape, wanted->rank).text));
   }
-  OAR_TRY(oar_error_within(oar_stored_check_convertible(&source->stored, wanted->dtype), "\"%s\"",
+  OAR_TRY(oar_error_prefix(oar_stored_check_convertible(&source->stored, wanted->dtype), "\"%s\"",
                            name));
   oar_arena *arena = &self->file.arena;
   bool is_kept = OAR_PUSH(arena, self->pairs, (pairing){parameter, source}) &&
@@ -215,8 +215,8 @@ static oar_error *prepare(loading *self, const char *file_or_folder, void **room
   OAR_TRY(oar_find_checkpoint(file_or_folder, true, &self->path));
   const char *path = self->path;
   OAR_TRY(oar_checkpoint_read(path, &self->file));
-  OAR_TRY(oar_error_within(match_all(self), "%s", path));
-  if (!self->partial) OAR_TRY(oar_error_within(check_no_weight_is_left(self), "%s", path));
+  OAR_TRY(oar_error_prefix(match_all(self), "%s", path));
+  if (!self->partial) OAR_TRY(oar_error_prefix(check_no_weight_is_left(self), "%s", path));
   OAR_TRY(use_files(self, path));
   write_report(self, path);
   size_t most = 0;

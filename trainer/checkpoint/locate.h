@@ -2,7 +2,7 @@
 #ifndef OARLOCK_TRAINER_CHECKPOINT_LOCATE_H_
 #define OARLOCK_TRAINER_CHECKPOINT_LOCATE_H_
 
-#include "base/output.h"
+#include "base/used_files.h"
 
 // Notes that the executor has loaded a file. If that is one of a run's checkpoints, the run's other
 // files and its data are then in use too.

@@ -207,7 +207,7 @@ static oar_error *check_is_intact(oar_safetensors *file) {
 
 oar_error *oar_checkpoint_read(const char *path, oar_safetensors *file) {
   OAR_TRY(oar_safetensors_read(path, file));
-  return oar_error_within(check_is_intact(file), "%s", path);
+  return oar_error_prefix(check_is_intact(file), "%s", path);
 }
 
 static oar_phrase type_phrase(const oar_type *type) {
@@ -283,9 +283,9 @@ static oar_error *restore(oar_executor *executor, const oar_safetensors *file) {
 oar_error *oar_checkpoint_restore(oar_executor *executor, oar_error *own, const char *path,
                                   oar_safetensors *file) {
   state_list state = {executor};
-  oar_error *error = own ? own : oar_error_within(check(&state, file), "%s", path);
+  oar_error *error = own ? own : oar_error_prefix(check(&state, file), "%s", path);
   error = oar_executor_agree(executor, error, 0, "loading");
-  if (!error) error = oar_error_within(restore(executor, file), "%s", path);
+  if (!error) error = oar_error_prefix(restore(executor, file), "%s", path);
   oar_safetensors_free(&state.file);
   return error;
 }

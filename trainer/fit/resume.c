@@ -81,7 +81,8 @@ oar_error *oar_fit_identify(oar_fit *fit) {
 }
 
 static oar_error *compare_part(const oar_fit *fit, const json_t *identity, const char *part) {
-  return oar_json_compare(json_object_get(identity, part), json_object_get(fit->identity, part));
+  return oar_json_check_unchanged(json_object_get(identity, part),
+                                  json_object_get(fit->identity, part));
 }
 
 // A callback may have changed a rate since the run began. An executor that was stopped has that
@@ -105,8 +106,8 @@ static oar_error *check_same_run(oar_fit *fit, const json_t *identity, oar_safet
   OAR_TRY(compare_part(fit, identity, "settings"));
   OAR_TRY(compare_part(fit, identity, "rates"));
   if (json_object_get(identity, "tables")) OAR_TRY(compare_part(fit, identity, "tables"));
-  OAR_TRY(oar_error_within(compare_part(fit, identity, "train"), "the training data has changed"));
-  return oar_error_within(compare_part(fit, identity, "eval"), "the evaluation data has changed");
+  OAR_TRY(oar_error_prefix(compare_part(fit, identity, "train"), "the training data has changed"));
+  return oar_error_prefix(compare_part(fit, identity, "eval"), "the evaluation data has changed");
 }
 
 // ---- Where a run stands -------------------------------------------------------------------------
@@ -140,7 +141,7 @@ static oar_error *take_position(oar_fit *fit, json_t *run, oar_safetensors *file
                   "best_step", &best_step, "best_score", &best_score, "identity", &identity) != 0 ||
       (line_step | stale_lines | best_step) < 0 || line_step > step || stale_lines > step ||
       step > most / fit->train.data.batch_size) {
-    return oar_json_refusal("its record of the run is damaged");
+    return oar_json_unpack_error("its record of the run is damaged");
   }
   OAR_TRY(check_same_run(fit, identity, file));
   fit->course = (oar_fit_progress){
@@ -176,14 +177,14 @@ static oar_error *read_record(oar_fit *fit) {
 
 oar_error *oar_fit_read_checkpoint(oar_fit *fit) {
   OAR_TRY(oar_checkpoint_read(fit->resumed.path, &fit->resumed.file));
-  return oar_error_within(read_record(fit), "%s: cannot resume", fit->resumed.path);
+  return oar_error_prefix(read_record(fit), "%s: cannot resume", fit->resumed.path);
 }
 
 oar_error *oar_fit_resume(oar_fit *fit) {
   const char *path = fit->resumed.path;
   oar_safetensors *file = &fit->resumed.file;
   oar_error *error =
-      oar_error_within(take_position(fit, fit->resumed.run, file), "%s: cannot resume", path);
+      oar_error_prefix(take_position(fit, fit->resumed.run, file), "%s: cannot resume", path);
   if (!error) error = oar_run_folder_read_history(&fit->folder, fit->course.line_step);
   error = oar_executor_agree(fit->executor, error, (uint64_t)fit->step, "checkpoint to resume");
   OAR_TRY(oar_checkpoint_restore(fit->executor, error, path, file));

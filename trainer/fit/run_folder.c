@@ -215,7 +215,7 @@ static oar_error *check_may_replace(const oar_run_folder *folder, const oar_prog
   unsigned replaceable = resumes ? ~(unsigned)OAR_FILE_DATA : OAR_FILE_RUN;
   for (int file = 0; file < OAR_RUN_FILE_COUNT; file++) {
     OAR_TRY(
-        oar_error_within(oar_program_check_output(program, folder->final_paths[file], replaceable),
+        oar_error_prefix(oar_program_check_output(program, folder->final_paths[file], replaceable),
                          "a run in %s would replace its own source", folder->path));
     const char *path = folder->final_paths[file];
     if (exists(path) && access(path, W_OK) != 0) return oar_system_error(path, "write");
@@ -239,7 +239,7 @@ oar_error *oar_run_folder_read_history(oar_run_folder *folder, int64_t last_step
   oar_error *error = oar_file_read(folder->paths[OAR_METRICS_FILE], SIZE_MAX, &contents);
   if (!error) {
     error = oar_history_read(&folder->history, &contents, last_step, &folder->kept_size);
-    error = oar_error_within(error, "%s", folder->paths[OAR_METRICS_FILE]);
+    error = oar_error_prefix(error, "%s", folder->paths[OAR_METRICS_FILE]);
   }
   oar_text_free(&contents);
   return error;

@@ -63,7 +63,7 @@ oar_error *oar_executor_copy_data_record(oar_executor *executor, const oar_execu
 static oar_error *recall(const oar_executor *executor, json_t **record) {
   const char *text =
       oar_executor_split_record(executor) ? oar_executor_split_record(executor) : "{}";
-  return oar_error_within(oar_json_read(text, strlen(text), record),
+  return oar_error_prefix(oar_json_read(text, strlen(text), record),
                           "the checkpoint's record of its held-out rows is damaged");
 }
 
@@ -100,7 +100,8 @@ oar_error *oar_split_record_check(const oar_executor *executor, const oar_datase
   json_t *record;
   OAR_TRY(recall(executor, &record));
   json_t *was = json_object_get(record, "train"), *is = was ? oar_dataset_fingerprint(train) : NULL;
-  oar_error *error = was && !is ? oar_out_of_memory() : explain(train, oar_json_compare(was, is));
+  oar_error *error =
+      was && !is ? oar_out_of_memory() : explain(train, oar_json_check_unchanged(was, is));
   json_decref(is);
   json_decref(record);
   return error;

@@ -31,7 +31,7 @@ static oar_error *read_line(oar_history *history, json_t *line, int64_t last_ste
   json_int_t step;
   const char *split;
   if (json_unpack(line, "{sI ss}", "step", &step, "split", &split) != 0) {
-    return oar_json_refusal("it is not a line of metrics");
+    return oar_json_unpack_error("it is not a line of metrics");
   }
   *is_kept = step <= last_step;
   if (!*is_kept) return NULL;
@@ -55,7 +55,7 @@ oar_error *oar_history_read(oar_history *history, const oar_text *contents, int6
     oar_error *error = oar_json_read(contents->data + *size, length, &line);
     if (!error) error = read_line(history, line, last_step, &is_kept);
     json_decref(line);
-    if (!is_kept || error) return oar_error_within(error, "line %zu", history->lines.count + 1);
+    if (!is_kept || error) return oar_error_prefix(error, "line %zu", history->lines.count + 1);
     *size += length;
   }
   return NULL;

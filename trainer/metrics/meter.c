@@ -62,9 +62,9 @@ oar_error *oar_meter_create(oar_arena *arena, oar_executor *executor, const oar_
   meter->values = OAR_NEW(arena, double, most);
   if (arena->failed) return oar_out_of_memory();
   OAR_TRY(
-      oar_error_within(add_value(meter, program, values, training->loss, "loss"), "training loss"));
+      oar_error_prefix(add_value(meter, program, values, training->loss, "loss"), "training loss"));
   for (size_t i = 0; i < training->metric_count; i++) {
-    OAR_TRY(oar_error_within(add_metric(meter, program, values, training->metrics[i]),
+    OAR_TRY(oar_error_prefix(add_metric(meter, program, values, training->metrics[i]),
                              "training metric"));
   }
   OAR_TRY(oar_executor_metrics(executor, values, meter->count, &meter->metrics));

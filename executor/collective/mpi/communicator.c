@@ -59,7 +59,7 @@ static oar_error *error_of(const member *self, oar_mpi_status status, int peer) 
   }
   if (status == OAR_MPI_FAILED) {
     oar_error *error = oar_errorf(OAR_ERROR_DEVICE, "MPI: %s", self->mpi->failure());
-    return peer < 0 ? error : oar_error_within(error, "talking to %s", who.text);
+    return peer < 0 ? error : oar_error_prefix(error, "talking to %s", who.text);
   }
   self->mpi->mark_timed_out();
   return oar_errorf(OAR_ERROR_DEVICE, "%s has not %s within %s s: it has died or stalled", who.text,

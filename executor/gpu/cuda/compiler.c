@@ -127,6 +127,6 @@ oar_error *oar_cuda_compile(const oar_nvrtc *nvrtc, const char *source, int arch
   if (!error && image->failed) error = oar_out_of_memory();
   oar_text_free(&request);
   oar_arena_free(&arena);
-  return oar_error_within(error, "NVRTC %d.%d cannot compile for sm_%d", major, minor,
+  return oar_error_prefix(error, "NVRTC %d.%d cannot compile for sm_%d", major, minor,
                           architecture);
 }

@@ -17,7 +17,7 @@ static void enter(cuda_device *self) { self->host_context = oar_gpu_enter(&self-
 
 static oar_error *leave(const cuda_device *self, oar_error *error) {
   oar_gpu_leave(&self->gpu, self->host_context);
-  return oar_error_within(error, "cuda:%d", self->gpu.ordinal);
+  return oar_error_prefix(error, "cuda:%d", self->gpu.ordinal);
 }
 
 static oar_error *stuck(void) {
@@ -41,7 +41,7 @@ static oar_error *open_device(const oar_device_options *options, oar_device **de
   oar_error *error = oar_gpu_open(options, &self->gpu);
   if (error) close_device((oar_device *)self);
   *device = error ? NULL : (oar_device *)self;
-  return oar_error_within(error, "cuda:%d", options->ordinal);
+  return oar_error_prefix(error, "cuda:%d", options->ordinal);
 }
 
 static oar_error *capacity(oar_device *device, oar_memory_info *result) {

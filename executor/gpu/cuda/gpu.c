@@ -22,7 +22,7 @@ static oar_error *count_gpus(oar_gpu *gpu, int *count) {
 }
 
 oar_error *oar_gpu_count(int *count) {
-  return oar_error_within(count_gpus(&(oar_gpu){0}, count), "cuda");
+  return oar_error_prefix(count_gpus(&(oar_gpu){0}, count), "cuda");
 }
 
 static oar_error *choose(oar_gpu *gpu, int ordinal) {

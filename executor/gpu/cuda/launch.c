@@ -133,7 +133,7 @@ oar_error *oar_issue_launches(oar_gpu_executable *r, int slot, double *seconds) 
         seconds || r->gpu->debug ? issue_and_wait(r, launch, seconds) : issue(r, launch, slot);
     if (!error) continue;
     const oar_kernel *first = launch->kernels.items[0];
-    return first ? oar_error_within(error, "%s", oar_kernel_title(first).text) : error;
+    return first ? oar_error_prefix(error, "%s", oar_kernel_title(first).text) : error;
   }
   return has_forked ? rejoin(r->gpu) : NULL;
 }

@@ -199,7 +199,7 @@ static oar_error *finish(search *s, const char *advice) {
   }
   oar_arena_free(&s->arena);
   oar_text_free(&s->places);
-  return oar_error_within(s->error, "cannot load %s", s->library->title);
+  return oar_error_prefix(s->error, "cannot load %s", s->library->title);
 }
 
 // A toolkit's libcuda is only a stub for the linker, so toolkits are not searched.

@@ -58,7 +58,7 @@ static oar_error *look(const oar_gpu *gpu, watch *w) {
   const oar_peers *peers = gpu->peers;
   oar_communicator *communicator = peers->communicator;
   OAR_TRY(nccl_error(peers->nccl, peers->nccl->ncclCommGetAsyncError(peers->comm, &w->state)));
-  OAR_TRY(oar_error_within(nccl_error(peers->nccl, w->state), "a replica has failed or died"));
+  OAR_TRY(oar_error_prefix(nccl_error(peers->nccl, w->state), "a replica has failed or died"));
   if (communicator->check) OAR_TRY(communicator->check(communicator));
   OAR_TRY(oar_gpu_require_communicator(gpu));
   if (!w->turn) w->deadline = oar_seconds() + communicator->timeout;
@@ -220,7 +220,7 @@ oar_error *oar_gpu_join(oar_gpu *gpu, oar_communicator *communicator) {
                                                    communicator->rank, &config);
   // Even a call that succeeds may have left its work to another thread.
   oar_error *error = complete(gpu, result ? result : OAR_NCCL_IN_PROGRESS);
-  return oar_gpu_abandon(gpu, oar_error_within(error, "joining %d replicas", communicator->size));
+  return oar_gpu_abandon(gpu, oar_error_prefix(error, "joining %d replicas", communicator->size));
 }
 
 oar_error *oar_gpu_require_communicator(const oar_gpu *gpu) {

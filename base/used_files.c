@@ -1,4 +1,4 @@
-#include "base/output.h"
+#include "base/used_files.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

@@ -1,7 +1,7 @@
 // Which files are in use, and so must not be written onto. Whatever writes to a path that a user
 // has chosen asks here first.
-#ifndef OARLOCK_BASE_OUTPUT_H_
-#define OARLOCK_BASE_OUTPUT_H_
+#ifndef OARLOCK_BASE_USED_FILES_H_
+#define OARLOCK_BASE_USED_FILES_H_
 
 #include "base/arena.h"
 
@@ -41,4 +41,4 @@ void oar_used_files_add_run(oar_arena *arena, oar_used_files *files, const char 
 // that file's role is among the `replaceable`.
 oar_error *oar_check_output(const oar_used_files *files, const char *path, unsigned replaceable);
 
-#endif  // OARLOCK_BASE_OUTPUT_H_
+#endif  // OARLOCK_BASE_USED_FILES_H_
