@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "executor/devices.h"
 #include "executor/internal.h"
+#include "executor/plan.h"
 #include "executor/summary.h"
 #include "passes/print/dot.h"
 #include "passes/print/print.h"
@@ -102,6 +103,11 @@ static oar_error *plan_typical_call(inspection *self, const placement *place, bo
   return oar_plan_create(self->complete, call, &place->target, true, plan);
 }
 
+static oar_planned_step planned_step(const oar_plan *plan) {
+  if (!plan) return (oar_planned_step){0};
+  return (oar_planned_step){.schedule = &plan->schedule, .arena_bytes = plan->arena_bytes};
+}
+
 // The sizes are only a guess, so a model that cannot take them is described all the same.
 static oar_error *show_summary(inspection *self) {
   if (self->options.dot) return show_forward(self);
@@ -114,9 +120,13 @@ static oar_error *show_summary(inspection *self) {
     error = plan_typical_call(self, &place, true, &call, &training);
   }
   if (error != oar_out_of_memory()) {
-    oar_print_summary(
-        &(oar_summary){self->program, self->complete, &self->sizes, inference, training, error},
-        &self->out);
+    const oar_summary summary = {.program = self->program,
+                                 .complete = self->complete,
+                                 .sizes = &self->sizes,
+                                 .inference = planned_step(inference),
+                                 .training = planned_step(training),
+                                 .failure = error};
+    oar_print_summary(&summary, &self->out);
     oar_error_free(error);
     error = NULL;
   }

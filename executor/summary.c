@@ -34,9 +34,9 @@ static const oar_origin *const *origin_of(const oar_kernel *kernel) {
 }
 
 // If there is a table, it gets each op's share.
-static double count_flops(const oar_plan *plan, table *t) {
+static double count_flops(const oar_schedule *schedule, table *t) {
   double total = 0;
-  OAR_EACH (wave, plan->schedule.waves) {
+  OAR_EACH (wave, schedule->waves) {
     for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
       double flops = oar_kernel_cost(kernel).flops;
       total += flops;
@@ -112,7 +112,7 @@ static void print_layers(const oar_summary *summary, oar_text *out) {
   const oar_graph *graph = summary->program->graph;
   table t = {0};
   t.is_listed = OAR_NEW(&t.arena, bool, graph->ops.count);
-  if (summary->inference) count_flops(summary->inference, &t);
+  if (summary->inference.schedule) count_flops(summary->inference.schedule, &t);
   OAR_PUSH(&t.arena, t.rows, (row){{"name", "op", "result", "parameters", "FLOPs"}});
   OAR_EACH (op, graph->ops) {
     bool is_layer = (*op)->name && !(*op)->state && (*op)->def->kind != OAR_KIND_CONSTANT;
@@ -128,19 +128,19 @@ static void print_layers(const oar_summary *summary, oar_text *out) {
 
 // ---- Totals -------------------------------------------------------------------------------------
 
-static void print_plan(const char *title, const oar_plan *plan, size_t weights, size_t optimizers,
-                       oar_text *out) {
-  if (!plan) return;
+static void print_plan(const char *title, const oar_planned_step *step, size_t weights,
+                       size_t optimizers, oar_text *out) {
+  if (!step->schedule) return;
   size_t feeds = 0;
-  OAR_EACH (buffer, plan->schedule.buffers) {
+  OAR_EACH (buffer, step->schedule->buffers) {
     if ((*buffer)->role == OAR_BUFFER_FEED) feeds += (*buffer)->bytes;
   }
   oar_text_printf(out, "%-13s  %8s  %9s  %9s  %10s  %11s  %9s\n", title,
-                  flops_phrase(count_flops(plan, NULL)).text,
-                  oar_bytes_phrase((double)(weights + optimizers + plan->arena_bytes + feeds)).text,
+                  flops_phrase(count_flops(step->schedule, NULL)).text,
+                  oar_bytes_phrase((double)(weights + optimizers + step->arena_bytes + feeds)).text,
                   oar_bytes_phrase((double)weights).text,
                   optimizers ? oar_bytes_phrase((double)optimizers).text : "",
-                  oar_bytes_phrase((double)plan->arena_bytes).text,
+                  oar_bytes_phrase((double)step->arena_bytes).text,
                   oar_bytes_phrase((double)feeds).text);
 }
 
@@ -169,12 +169,12 @@ void oar_print_summary(const oar_summary *summary, oar_text *out) {
                     oar_assumed_size(summary->sizes, item->name));
   }
   oar_phrase batch = oar_phrasef("batch of %" PRId64, summary->sizes->batch);
-  if (summary->inference || summary->training) {
+  if (summary->inference.schedule || summary->training.schedule) {
     oar_text_printf(out, "%-13s  %8s  %9s  %9s  %10s  %11s  %9s\n", batch.text, "FLOPs", "memory",
                     "weights", "optimizers", "temporaries", "inputs");
   }
-  print_plan("inference", summary->inference, weights, 0, out);
-  print_plan("training step", summary->training, weights, optimizers, out);
+  print_plan("inference", &summary->inference, weights, 0, out);
+  print_plan("training step", &summary->training, weights, optimizers, out);
   if (summary->failure) {
     oar_text_printf(out, "no plan for a %s: %s\n", batch.text, oar_error_message(summary->failure));
   }
