@@ -2,12 +2,12 @@
 #include "base/options.h"
 #include "base/suggest.h"
 #include "base/text.h"
-#include "executor/devices.h"
+#include "executor/device_list.h"
 #include "executor/internal.h"
 #include "executor/plan.h"
-#include "executor/summary.h"
 #include "passes/print/dot.h"
 #include "passes/print/print.h"
+#include "passes/print/summary.h"
 
 typedef struct {
   const oar_program *program;

@@ -3,7 +3,7 @@
 #define OARLOCK_EXECUTOR_INTERNAL_H_
 
 #include "base/thread_pool.h"
-#include "executor/devices.h"
+#include "executor/device_list.h"
 #include "executor/executor.h"
 
 enum { OAR_CACHED_PLANS = 32 };

@@ -1,6 +1,6 @@
 // A model at a glance: its layers, their shapes, parameters and FLOPs, and the memory of a step.
-#ifndef OARLOCK_EXECUTOR_SUMMARY_H_
-#define OARLOCK_EXECUTOR_SUMMARY_H_
+#ifndef OARLOCK_PASSES_PRINT_SUMMARY_H_
+#define OARLOCK_PASSES_PRINT_SUMMARY_H_
 
 #include "passes/print/dynamic_sizes.h"
 #include "passes/schedule/schedule.h"
@@ -22,4 +22,4 @@ typedef struct {
 // Appends a table of the model's layers, and then the FLOPs and memory of each planned step.
 void oar_print_summary(const oar_summary *summary, oar_text *out);
 
-#endif  // OARLOCK_EXECUTOR_SUMMARY_H_
+#endif  // OARLOCK_PASSES_PRINT_SUMMARY_H_

@@ -1,4 +1,4 @@
-#include "executor/summary.h"
+#include "passes/print/summary.h"
 
 #include <inttypes.h>
 

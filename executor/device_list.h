@@ -1,6 +1,6 @@
 // The kinds of device, by the names that users give them.
-#ifndef OARLOCK_EXECUTOR_DEVICES_H_
-#define OARLOCK_EXECUTOR_DEVICES_H_
+#ifndef OARLOCK_EXECUTOR_DEVICE_LIST_H_
+#define OARLOCK_EXECUTOR_DEVICE_LIST_H_
 
 #include "executor/device.h"
 
@@ -18,4 +18,4 @@ oar_error *oar_parse_devices(const char *devices, oar_device_list *list);
 // Turns a kind alone into all its devices or, in a communicator of processes, into this one's.
 oar_error *oar_complete_devices(oar_device_list *list, const oar_communicator *processes);
 
-#endif  // OARLOCK_EXECUTOR_DEVICES_H_
+#endif  // OARLOCK_EXECUTOR_DEVICE_LIST_H_

@@ -1,4 +1,4 @@
-#include "executor/devices.h"
+#include "executor/device_list.h"
 
 #include <stdlib.h>
 
