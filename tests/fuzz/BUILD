@@ -5,7 +5,7 @@ oar_library(
     testonly = True,
     srcs = ["targets.c"],
     hdrs = ["targets.h"],
-    data = glob(["models/*.pbtxt"]) + ["//tests/trainer:files"],
+    data = glob(["models/*.pbtxt"]) + ["//tests/data/formats:files"],
     deps = ["//tests/trainer:fixtures"],
 )
 

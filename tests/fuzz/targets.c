@@ -115,8 +115,8 @@ static void prepare_idx(fuzz_seed_taker *take, void *user) {
 }
 
 static void prepare_npz(fuzz_seed_taker *take, void *user) {
-  take_file("tests/trainer/files/stored.npz", take, user);
-  take_file("tests/trainer/files/deflated_zip64.npz", take, user);
+  take_file("tests/data/formats/files/stored.npz", take, user);
+  take_file("tests/data/formats/files/deflated_zip64.npz", take, user);
 }
 
 // ---- Tables and text ----------------------------------------------------------------------------

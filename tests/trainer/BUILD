@@ -19,15 +19,11 @@ oar_library(
         deps = [":fixtures"],
     )
     for name in [
-        "array_test",
-        "batch_test",
         "checkpoint_test",
-        "dataset_test",
         "fit_test",
         "memory_test",
         "rehearsal_test",
         "resume_test",
-        "sheet_test",
     ]
 ]
 
@@ -36,16 +32,4 @@ oar_test(
     size = "large",
     tags = ["full"],
     deps = [":fixtures"],
-)
-
-oar_test(
-    name = "mapped_test",
-    tags = ["full"],
-    deps = [":fixtures"],
-)
-
-filegroup(
-    name = "files",
-    srcs = glob(["files/*"]),
-    visibility = layers(),
 )

@@ -1,10 +1,17 @@
 // From files to the samples of each split.
-#include "executor/executor.h"
+#include <string.h>
+
+#include "base/json.h"
+#include "data/dataset.h"
+#include "data/table/preprocessing.h"
 #include "tests/trainer/fixtures.h"
-#include "trainer/input/datasets.h"
+
+enum { BATCH_SIZE = 32 };
 
 typedef struct {
-  oar_executor *executor;
+  oar_program *program;
+  testing_path folder;
+  oar_text preprocessing;  // The preprocessing state as JSON, once the training split is open.
   oar_dataset train, eval;
 } splits;
 
@@ -14,27 +21,55 @@ static int close_splits(void **unused) {
   (void)unused;
   oar_dataset_free(&opened.train);
   oar_dataset_free(&opened.eval);
-  oar_executor_free(opened.executor);
+  oar_text_free(&opened.preprocessing);
+  oar_program_free(opened.program);
   opened = (splits){0};
   return 0;
 }
 
-// Of a model with inputs "x" and "y", which has `learnt` from an earlier run unless that is NULL.
-static oar_error *open_after(const char *learnt, const char *x, const char *y,
+// Opens one split with the preprocessing state in `json`, which may be NULL.
+static oar_error *open_split(oar_data_sources options, const char *json, oar_dataset *dataset) {
+  options.directory = opened.folder.text;
+  assert_ok(oar_learnt_read(json, &options.learnt));
+  oar_error *error = oar_dataset_open(opened.program, &options, BATCH_SIZE, dataset);
+  json_decref(options.learnt);
+  return error;
+}
+
+// Opens both splits for a model with inputs "x" and "y". `earlier` is the preprocessing state of an
+// earlier run, or NULL. The evaluation split gets the state through JSON, as from a checkpoint.
+static oar_error *open_after(const char *earlier, const char *x, const char *y,
                              const char *training_section) {
   close_splits(NULL);
   oar_text model = {0};
   oar_text_printf(&model, "input { name: 'x' %s } input { name: 'y' %s } training { %s }", x, y,
                   training_section);
-  opened.executor = fixture_executor(model.data, 0);
+  assert_ok(
+      oar_program_parse(model.data, model.size, OAR_FORMAT_TEXT, "model.pbtxt", &opened.program));
   oar_text_free(&model);
-  assert_ok(oar_executor_set_preprocessing(opened.executor, learnt));
-  oar_training training;
-  assert_ok(oar_resolve_data_settings(opened.executor, NULL, &training));
-  testing_path folder = testing_scratch("");
-  oar_fit_options options = OAR_FIT_OPTIONS_INIT;
-  options.data_dir = folder.text;
-  return oar_open_fit_data(opened.executor, &options, &training, &opened.train, &opened.eval);
+  oar_training training = OAR_TRAINING_INIT;
+  oar_program_get_training(opened.program, &training);
+  opened.folder = testing_scratch("");
+
+  oar_data_sources train = {
+      .split = "training",
+      .files = training.train_files,
+      .file_count = training.train_file_count,
+      .learns = true,
+      .eval_fraction = training.eval_fraction,
+  };
+  OAR_TRY(open_split(train, earlier, &opened.train));
+  oar_json_write(opened.train.learnt, 0, &opened.preprocessing);
+  if (training.eval_fraction > 0) {
+    return oar_dataset_open_held_out(&opened.train, BATCH_SIZE, &opened.eval);
+  }
+  oar_data_sources eval = {
+      .split = "evaluation",
+      .files = training.eval_files,
+      .file_count = training.eval_file_count,
+      .training = &training,
+  };
+  return open_split(eval, opened.preprocessing.data, &opened.eval);
 }
 
 static oar_error *open_splits(const char *x, const char *y, const char *training_section) {
@@ -82,8 +117,7 @@ TEST(vocabulary_is_of_characters_whatever_the_line_ends) {
   const char *section = WINDOWS("text") "eval_data [{ input: 'x' file: 'other' },"
                                         "           { input: 'y' file: 'other' }]";
   assert_ok(open_splits(TOKENS, TOKENS, section));
-  assert_string_equal(oar_executor_preprocessing(opened.executor),
-                      "{\"vocabulary\": \"\\na\u00e9\U0001F6A3\"}");
+  assert_string_equal(opened.preprocessing.data, "{\"vocabulary\": \"\\na\u00e9\U0001F6A3\"}");
   assert_batch(train, "y", "0 1|1 0|0 3");
   assert_batch(eval, "y", "0 2|1 1");
   testing_write_text("other", "a\n\u00e9b");
@@ -199,7 +233,7 @@ TEST(spellings_of_a_word_are_one_class_but_codes_differ) {
   assert_ok(open_splits(LABELS, LABELS, TABLE("", "column: 'b'")));
   assert_batch(train, "x", "1|0|2|1|1");
   assert_batch(train, "y", "1|1|1|1|0");
-  assert_contains(oar_executor_preprocessing(opened.executor), "[\"Na\", \"caf\u00e9\"]");
+  assert_contains(opened.preprocessing.data, "[\"Na\", \"caf\u00e9\"]");
   testing_write_text("t.csv", "a,b\n1,EU\n2,NA\n");
   assert_fails(open_splits(LABELS, LABELS, TABLE("", "column: 'b'")), "marks a missing value");
   assert_ok(open_splits(LABELS, LABELS, TABLE("", "column: 'b' class_name: ['NA', 'EU']")));
