@@ -5,7 +5,7 @@ oar_library(
     srcs = glob(["**/*.c"]),
     hdrs = glob(["**/*.h"]),
     copts = ["-O3"],  # For the loops that convert each batch.
-    linkopts = ["-l:libutf8proc.a", "-l:libz.a"],
+    linkopts = ["-l:libjansson.a", "-l:libutf8proc.a", "-l:libz.a"],
     visibility = layers("api", "trainer"),
-    deps = ["//executor", "//framework"],
+    deps = ["//framework"],
 )

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "executor/executor.h"
-
 const oar_column *oar_dataset_find(const oar_dataset *dataset, const char *input) {
   OAR_EACH (column, dataset->columns) {
     if (strcmp(column->input, input) == 0) return column;
@@ -63,12 +61,11 @@ oar_error *oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_
 
 // Only a large array can be mapped, and its size, unlike its file, is the same for every process.
 // Windows may leave a little of it out.
-oar_error *oar_dataset_agree(const oar_dataset *dataset, oar_executor *executor, oar_error *own) {
+bool oar_dataset_may_be_mapped(const oar_dataset *dataset) {
   OAR_EACH (column, dataset->columns) {
-    if (oar_stored_size(&column->all) < OAR_LARGE_SIZE / 2) continue;
-    return oar_executor_agree(executor, own, 0, "batch");
+    if (oar_stored_size(&column->all) >= OAR_LARGE_SIZE / 2) return true;
   }
-  return own;
+  return false;
 }
 
 // ---- Blame --------------------------------------------------------------------------------------
@@ -129,15 +126,4 @@ const char *oar_dataset_blame(oar_dataset *dataset, int64_t failed_row) {
   bool has_row = failed_row >= 0 && failed_row < dataset->batch_row_count;
   const char *blame = has_row ? blame_index(dataset, failed_row) : blame_non_finite(dataset);
   return blame ? blame : "";
-}
-
-oar_error *oar_dataset_explain(oar_dataset *dataset, const oar_executor *executor, oar_error *error,
-                               const char *when) {
-  oar_error_code code = oar_error_get_code(error);
-  if (code == OAR_ERROR_ARGUMENT) return oar_error_prefix(error, "the %s data", dataset->split);
-  if (code != OAR_ERROR_STEP) return error;
-  oar_error *fuller = oar_errorf(code, "%s (%s%s)", oar_error_message(error), when,
-                                 oar_dataset_blame(dataset, oar_executor_failed_row(executor)));
-  oar_error_free(error);
-  return fuller;
 }

@@ -75,15 +75,11 @@ int64_t oar_dataset_batch_count(const oar_dataset *dataset);
 oar_error *oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_t index);
 // The same for a batch of the first `count` of `batch_rows`.
 oar_error *oar_dataset_gather(oar_dataset *dataset, int64_t count);
-// Takes the error of either, so that all processes step on the batch or none does.
-oar_error *oar_dataset_agree(const oar_dataset *dataset, oar_executor *executor, oar_error *own);
+// Whether reading a batch can fail. The answer is the same in every process of a run.
+bool oar_dataset_may_be_mapped(const oar_dataset *dataset);
 
 // Says where in the data the cause of a failed step lies, as far as that can be told. `failed_row`
 // is within the current batch, or -1. The result is empty, or begins with "; ".
 const char *oar_dataset_blame(oar_dataset *dataset, int64_t failed_row);
-
-// Takes the error of a run on the current batch, and adds `when` it came and what is to blame.
-oar_error *oar_dataset_explain(oar_dataset *dataset, const oar_executor *executor, oar_error *error,
-                               const char *when);
 
 #endif  // OARLOCK_DATA_DATASET_H_

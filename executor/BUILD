@@ -34,7 +34,7 @@ oar_library(
         exclude = DEVICE,
     ),
     linkopts = ["-l:libjansson.a"],
-    visibility = layers("api", "data", "trainer"),
+    visibility = layers("api", "trainer"),
     deps = [
         ":device",
         "//executor/collective/mpi:communicator",

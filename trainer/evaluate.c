@@ -1,6 +1,7 @@
 // One pass over evaluation data, outside any training run.
 #include "base/options.h"
 #include "executor/executor.h"
+#include "trainer/batch_errors.h"
 #include "trainer/input/datasets.h"
 #include "trainer/metrics/meter.h"
 

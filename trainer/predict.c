@@ -15,6 +15,7 @@
 #include "data/table/target.h"
 #include "executor/executor.h"
 #include "framework/ir/program.h"
+#include "trainer/batch_errors.h"
 #include "trainer/input/datasets.h"
 
 typedef struct {

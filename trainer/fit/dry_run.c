@@ -4,6 +4,7 @@
 
 #include "executor/executor.h"
 #include "framework/ir/generator.h"
+#include "trainer/batch_errors.h"
 
 // The least and greatest may be labels that the loss ignores, so each has a runner-up.
 enum { EXTREMES = 2 };

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "framework/ir/generator.h"
+#include "trainer/batch_errors.h"
 
 static const double progress_interval = 0.1;  // Seconds.
 
