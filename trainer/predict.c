@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "data/formats/array_file.h"
+#include "data/formats/npy.h"
 #include "data/table/decoder.h"
 #include "data/table/predictions.h"
 #include "data/table/preprocessing.h"

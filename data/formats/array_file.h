@@ -27,8 +27,4 @@ oar_error *oar_read_array_header(oar_span start, oar_stored *stored, size_t *hea
 // Checks the number of bytes that follow the header.
 oar_error *oar_check_array_size(const oar_stored *stored, size_t available);
 
-// The elements may come in parts.
-void oar_write_npy_header(FILE *stream, const oar_type *type);
-void oar_write_npy_elements(FILE *stream, const oar_tensor *tensor);
-
 #endif  // OARLOCK_DATA_FORMATS_ARRAY_FILE_H_

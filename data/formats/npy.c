@@ -7,6 +7,7 @@
 #include "base/used_files.h"
 #include "data/formats/array.h"
 #include "data/formats/array_file.h"
+#include "data/formats/npy.h"
 
 enum { LONGEST_HEADER = UINT16_MAX, HEADER_ALIGNMENT = 64 };
 

@@ -7,7 +7,6 @@
 #include "base/json.h"
 #include "data/formats/array_file.h"
 #include "data/formats/inflater.h"
-#include "data/formats/shards.h"
 
 static const char metadata_key[] = "__metadata__";
 
@@ -240,28 +239,32 @@ static oar_error *give_data(oar_safetensors *file, oar_named_tensor *entry) {
   return entry->tensor.data ? NULL : oar_out_of_memory();
 }
 
-static bool is_index(oar_span start) {
-  static const char key[] = "\"weight_map\"";
-  return oar_markup_kind(start.bytes, start.size) &&
-         memmem(start.bytes, start.size, key, strlen(key));
-}
-
-static oar_error *read_tensors(oar_safetensors *file) {
-  OAR_TRY(oar_gunzip(&file->contents, NULL));
-  if (file->admits == OAR_ADMIT_SHARDS && is_index(oar_span_of(&file->contents))) {
-    return oar_read_shards(file);
-  }
-  OAR_TRY(oar_safetensors_read_header(&file->contents, file));
-  OAR_EACH (entry, file->tensors) {
-    if (entry->tensor.type.dtype || file->admits != OAR_ADMIT_OWN_TYPES) continue;
-    return oar_safetensors_refuse_type(entry);
-  }
+static oar_error *load_data(oar_safetensors *file) {
   OAR_TRY(oar_contents_load(&file->contents));
   OAR_EACH (entry, file->tensors) OAR_TRY(give_data(file, entry));
   return NULL;
 }
 
-oar_error *oar_safetensors_read(const char *path, oar_safetensors *file) {
+oar_error *oar_safetensors_open(const char *path, oar_safetensors *file) {
   OAR_TRY(oar_contents_open(path, &file->contents));
-  return oar_error_prefix(read_tensors(file), "%s", path);
+  return oar_error_prefix(oar_gunzip(&file->contents, NULL), "%s", path);
+}
+
+oar_error *oar_safetensors_load(oar_safetensors *file) {
+  oar_error *error = oar_safetensors_read_header(&file->contents, file);
+  if (!error) error = load_data(file);
+  return oar_error_prefix(error, "%s", file->contents.path);
+}
+
+static oar_error *load_supported_types(oar_safetensors *file) {
+  OAR_TRY(oar_safetensors_read_header(&file->contents, file));
+  OAR_EACH (entry, file->tensors) {
+    if (!entry->tensor.type.dtype) return oar_safetensors_refuse_type(entry);
+  }
+  return load_data(file);
+}
+
+oar_error *oar_safetensors_read(const char *path, oar_safetensors *file) {
+  OAR_TRY(oar_safetensors_open(path, file));
+  return oar_error_prefix(load_supported_types(file), "%s", path);
 }

@@ -21,12 +21,8 @@ typedef struct {
   oar_stored stored;      // Which also reads the other integers. OAR_ANY_DTYPE for the rest.
 } oar_named_tensor;
 
-// What a reader takes, of which each includes those before it.
-typedef enum { OAR_ADMIT_OWN_TYPES, OAR_ADMIT_ANY_TYPE, OAR_ADMIT_SHARDS } oar_safetensors_scope;
-
-// Starts as {0}, but for `admits`.
+// Starts as {0}.
 typedef struct oar_safetensors {
-  oar_safetensors_scope admits;
   oar_arena arena;
   json_t *metadata;  // An object of strings, or NULL.
   OAR_LIST(oar_named_tensor) tensors;
@@ -38,6 +34,8 @@ typedef struct oar_safetensors {
 // Reads the whole file into memory, where nothing that happens to the file can reach it. The
 // tensors are aligned, and read-only. The caller frees `file` whatever happens.
 oar_error *oar_safetensors_read(const char *path, oar_safetensors *file);
+oar_error *oar_safetensors_open(const char *path, oar_safetensors *file);
+oar_error *oar_safetensors_load(oar_safetensors *file);
 // Describes the tensors of an open file, of whatever type, and gives them no data.
 oar_error *oar_safetensors_read_header(const oar_contents *contents, oar_safetensors *file);
 OAR_NEVER_NULL oar_error *oar_safetensors_refuse_type(const oar_named_tensor *entry);

@@ -1,5 +1,6 @@
 #include "data/formats/shards.h"
 
+#include "base/file_kind.h"
 #include "base/hash_table.h"
 #include "base/json.h"
 
@@ -18,8 +19,8 @@ static oar_error *open_shard(oar_safetensors *index, const char *name, shard *op
   char *path = oar_arena_printf(arena, "%.*s%s", (int)(basename(own) - own), own, name);
   opened->file = OAR_NEW(arena, oar_safetensors, 1);
   if (arena->failed || !OAR_PUSH(arena, index->shards, opened->file)) return oar_out_of_memory();
-  opened->file->admits = OAR_ADMIT_ANY_TYPE;
-  OAR_TRY(oar_safetensors_read(path, opened->file));
+  OAR_TRY(oar_safetensors_open(path, opened->file));
+  OAR_TRY(oar_safetensors_load(opened->file));
   OAR_EACH (entry, opened->file->tensors)
     oar_hash_table_put(arena, &opened->tensors, entry->name, entry);
   json_t *metadata = opened->file->metadata;
@@ -47,7 +48,7 @@ static oar_error *take_tensors(oar_safetensors *index, json_t *map) {
   return NULL;
 }
 
-oar_error *oar_read_shards(oar_safetensors *file) {
+static oar_error *read_index(oar_safetensors *file) {
   OAR_TRY(oar_contents_load(&file->contents));
   file->metadata = json_object();
   if (!file->metadata) return oar_out_of_memory();
@@ -60,4 +61,16 @@ oar_error *oar_read_shards(oar_safetensors *file) {
                          : oar_json_unpack_error("it has no \"weight_map\" of tensors");
   json_decref(index);
   return error;
+}
+
+static bool is_index(oar_span start) {
+  static const char key[] = "\"weight_map\"";
+  return oar_markup_kind(start.bytes, start.size) &&
+         memmem(start.bytes, start.size, key, strlen(key));
+}
+
+oar_error *oar_safetensors_read_weights(const char *path, oar_safetensors *file) {
+  OAR_TRY(oar_safetensors_open(path, file));
+  if (!is_index(oar_span_of(&file->contents))) return oar_safetensors_load(file);
+  return oar_error_within(read_index(file), "%s", path);
 }

@@ -5,8 +5,6 @@
 
 #include "data/formats/safetensors.h"
 
-// `file` holds the contents of an index. Gives it the tensors that the index lists, and the
-// metadata of all their files.
-oar_error *oar_read_shards(oar_safetensors *file);
+oar_error *oar_safetensors_read_weights(const char *path, oar_safetensors *file);
 
 #endif  // OARLOCK_DATA_FORMATS_SHARDS_H_

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "data/formats/array_file.h"
+#include "data/formats/npy.h"
 #include "tests/trainer/fixtures.h"
 
 enum { ROWS = 1250000, WIDTH = 1000, MOST_PRIVATE_KIB = 300 * 1000 };

@@ -214,7 +214,7 @@ static oar_error *use_files(const loading *self, const char *path) {
 static oar_error *prepare(loading *self, const char *file_or_folder, void **room) {
   OAR_TRY(oar_find_checkpoint(file_or_folder, true, &self->path));
   const char *path = self->path;
-  OAR_TRY(oar_checkpoint_read(path, &self->file));
+  OAR_TRY(oar_checkpoint_read_weights(path, &self->file));
   OAR_TRY(oar_error_prefix(match_all(self), "%s", path));
   if (!self->partial) OAR_TRY(oar_error_prefix(check_no_weight_is_left(self), "%s", path));
   OAR_TRY(use_files(self, path));
@@ -244,7 +244,7 @@ static oar_error *write_parameters(const loading *self, void *room) {
 
 oar_error *oar_executor_load_weights(oar_executor *executor, const char *path, bool partial,
                                      char **report) {
-  loading self = {.executor = executor, .partial = partial, .file.admits = OAR_ADMIT_SHARDS};
+  loading self = {.executor = executor, .partial = partial};
   void *room = NULL;
   if (report) *report = NULL;
   oar_error *error = oar_executor_agree(executor, prepare(&self, path, &room), 0, "weights");

@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #include "base/file.h"
+#include "data/formats/shards.h"
 #include "executor/executor.h"
 #include "framework/ir/generator.h"
 #include "framework/ir/program_files.h"
@@ -208,6 +209,11 @@ static oar_error *check_is_intact(oar_safetensors *file) {
 oar_error *oar_checkpoint_read(const char *path, oar_safetensors *file) {
   OAR_TRY(oar_safetensors_read(path, file));
   return oar_error_prefix(check_is_intact(file), "%s", path);
+}
+
+oar_error *oar_checkpoint_read_weights(const char *path, oar_safetensors *file) {
+  OAR_TRY(oar_safetensors_read_weights(path, file));
+  return oar_error_within(check_is_intact(file), "%s", path);
 }
 
 static oar_phrase type_phrase(const oar_type *type) {

@@ -25,6 +25,8 @@ oar_error *oar_checkpoint_save(oar_executor *executor, oar_error *own,
 
 // Reads a file and, if Oarlock wrote it, checks it. The caller frees `file` whatever happens.
 oar_error *oar_checkpoint_read(const char *path, oar_safetensors *file);
+// Also takes tensors of any type, and an index of shards.
+oar_error *oar_checkpoint_read_weights(const char *path, oar_safetensors *file);
 // NULL if the metadata lacks the key.
 const char *oar_checkpoint_metadata(const oar_safetensors *file, const char *key);
 // Gives the executor all the state of a file that was read. After an error, none has changed.
