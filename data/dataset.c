@@ -7,29 +7,29 @@
 #include <zlib.h>
 
 const oar_column *oar_dataset_find(const oar_dataset *dataset, const char *input) {
-  OAR_EACH (column, dataset->columns) {
-    if (strcmp(column->input, input) == 0) return column;
+  OAR_EACH (column, dataset->inputs) {
+    if (strcmp(column->name, input) == 0) return column;
   }
   return NULL;
 }
 
 uint32_t oar_column_checksum(const oar_dataset *dataset, const oar_column *column) {
-  const oar_selection *s = &dataset->selection;
+  const oar_selection *s = &dataset->subset;
   const int64_t choice[] = {s->count, s->first, s->step, s->others};
   uLong crc = crc32_z(0, (const Bytef *)choice, sizeof choice);
-  if (s->usable) {
-    crc =
-        crc32_z(crc, (const Bytef *)s->usable, (size_t)(s->count + s->others) * sizeof *s->usable);
+  if (s->kept_rows) {
+    crc = crc32_z(crc, (const Bytef *)s->kept_rows,
+                  (size_t)(s->count + s->others) * sizeof *s->kept_rows);
   }
-  if (dataset->is_borrowed) return (uint32_t)crc;
-  return oar_stored_crc(&column->all, (uint32_t)crc);
+  if (dataset->is_held_out) return (uint32_t)crc;
+  return oar_stored_crc(&column->data, (uint32_t)crc);
 }
 
 uint32_t oar_dataset_digest(const oar_dataset *dataset) {
   uLong sum = 0;  // Which the columns' order does not change.
-  OAR_EACH (column, dataset->columns) {
-    sum += crc32_z(oar_column_checksum(dataset, column), (const Bytef *)column->input,
-                   strlen(column->input));
+  OAR_EACH (column, dataset->inputs) {
+    sum += crc32_z(oar_column_checksum(dataset, column), (const Bytef *)column->name,
+                   strlen(column->name));
   }
   return (uint32_t)sum;
 }
@@ -40,11 +40,11 @@ int64_t oar_dataset_batch_count(const oar_dataset *dataset) {
 
 oar_error *oar_dataset_gather(oar_dataset *dataset, int64_t count) {
   dataset->batch_row_count = count;
-  OAR_EACH (column, dataset->columns) {
+  OAR_EACH (column, dataset->inputs) {
     column->batch.type.shape[0] = count;
-    oar_stored_gather(&column->all, dataset->batch_rows, count, column->batch.type.dtype,
+    oar_stored_gather(&column->data, dataset->batch_rows, count, column->batch.type.dtype,
                       column->batch.data);
-    OAR_TRY(oar_stored_check_unchanged(&column->all));
+    OAR_TRY(oar_stored_check_unchanged(&column->data));
   }
   return NULL;
 }
@@ -54,7 +54,7 @@ oar_error *oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_
   int64_t count = oar_smaller(dataset->batch_size, dataset->rows - start);
   for (int64_t i = 0; i < count; i++) {
     int64_t position = order ? oar_order_row(order, start + i) : start + i;
-    dataset->batch_rows[i] = oar_selection_row(&dataset->selection, position);
+    dataset->batch_rows[i] = oar_selection_row(&dataset->subset, position);
   }
   return oar_dataset_gather(dataset, count);
 }
@@ -62,8 +62,8 @@ oar_error *oar_dataset_fill(oar_dataset *dataset, const oar_order *order, int64_
 // Only a large array can be mapped, and its size, unlike its file, is the same for every process.
 // Windows may leave a little of it out.
 bool oar_dataset_may_be_mapped(const oar_dataset *dataset) {
-  OAR_EACH (column, dataset->columns) {
-    if (oar_stored_size(&column->all) >= OAR_LARGE_SIZE / 2) return true;
+  OAR_EACH (column, dataset->inputs) {
+    if (oar_stored_size(&column->data) >= OAR_LARGE_SIZE / 2) return true;
   }
   return false;
 }
@@ -72,9 +72,9 @@ bool oar_dataset_may_be_mapped(const oar_dataset *dataset) {
 
 static const char *place_of(oar_dataset *dataset, const oar_column *column, int64_t row) {
   oar_arena *arena = &dataset->arena;
-  const oar_table *sheet = column->encoder.sheet;
-  if (sheet) {
-    return oar_arena_printf(arena, "line %zu of %s", oar_table_line(sheet, row), column->path);
+  const oar_table *table = column->encoder.table;
+  if (table) {
+    return oar_arena_printf(arena, "line %zu of %s", oar_table_line(table, row), column->path);
   }
   return oar_arena_printf(arena, "row %" PRId64 " of %s", row, column->label);
 }
@@ -83,7 +83,7 @@ static const char *place_of(oar_dataset *dataset, const oar_column *column, int6
 static const char *blame_index(oar_dataset *dataset, int64_t failed_row) {
   const oar_column *suspect = NULL;
   bool is_known = true;
-  OAR_EACH (column, dataset->columns) {
+  OAR_EACH (column, dataset->inputs) {
     if (column->vocabulary_size) {
       return oar_arena_printf(&dataset->arena, "; the vocabulary of %s has %zu characters",
                               column->label, column->vocabulary_size);
@@ -103,13 +103,13 @@ static const char *blame_index(oar_dataset *dataset, int64_t failed_row) {
 }
 
 static const char *blame_non_finite(oar_dataset *dataset) {
-  OAR_EACH (column, dataset->columns) {
+  OAR_EACH (column, dataset->inputs) {
     int64_t count = oar_element_count(&column->batch.type);
     for (int64_t i = 0; i < count; i++) {
       double value = oar_load_float(column->batch.type.dtype, column->batch.data, i);
       if (isfinite(value)) continue;
       int64_t width = count / dataset->batch_row_count, row = dataset->batch_rows[i / width];
-      value = oar_stored_number(&column->all, row, i % width);
+      value = oar_stored_number(&column->data, row, i % width);
       oar_phrase what = oar_phrasef("%s", isnan(value) ? "a NaN" : "an infinity");
       if (isfinite(value)) {
         what = oar_phrasef("%s, which %s cannot hold", oar_number(value).text,

@@ -15,16 +15,16 @@ typedef struct {
   const oar_feed *tensors;  // Each replaces the file for its input.
   size_t tensor_count;
   const oar_training *training;  // Whose training files lend their settings, or NULL.
-  // What data/table/preprocessing.h describes, of which a reference is taken. If `learns`, what is
-  // lacking is added.
-  json_t *learnt;
-  bool learns;
+  // What data/table/preprocessing.h describes, of which a reference is taken. If
+  // `fits_preprocessing`, what is lacking is added.
+  json_t *preprocessing;
+  bool fits_preprocessing;
   bool keeps_blank_rows;  // Of a table, so that results line up with it.
   double eval_fraction;
 } oar_data_sources;
 
 typedef struct {
-  const char *input;
+  const char *name;
   const char *label;        // What messages call it.
   const char *path, *part;  // NULL for data in memory.
   oar_data_file settings;
@@ -32,18 +32,18 @@ typedef struct {
   oar_source *source;
   oar_encoder encoder;     // Of a table.
   size_t vocabulary_size;  // Of a text.
-  oar_stored all;
+  oar_stored data;
   oar_tensor batch;
 } oar_column;
 
 typedef struct {
   oar_arena arena;
   const char *split;
-  OAR_LIST(oar_source *) sources;
-  OAR_LIST(oar_column) columns;
-  oar_selection selection, held_out;
-  json_t *learnt;
-  bool is_borrowed;  // Whether it is the rows that another holds out.
+  OAR_LIST(oar_source *) readers;
+  OAR_LIST(oar_column) inputs;
+  oar_selection subset, held_out;
+  json_t *preprocessing;
+  bool is_held_out;  // Whether it is the rows that another holds out.
   oar_text notes;    // A line for each thing that is no error, but that a user would want to know.
   int64_t rows, batch_size;
   // The current batch:

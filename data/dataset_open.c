@@ -28,13 +28,13 @@ static oar_error *check_is_input(oar_dataset *dataset, const oar_program *progra
 }
 
 static oar_error *add_column(oar_dataset *dataset, const oar_program *program, oar_column column) {
-  OAR_TRY(check_is_input(dataset, program, column.input));
-  if (oar_dataset_find(dataset, column.input)) {
+  OAR_TRY(check_is_input(dataset, program, column.name));
+  if (oar_dataset_find(dataset, column.name)) {
     return oar_errorf(OAR_ERROR_DATA, "the %s data for \"%s\" is given twice", dataset->split,
-                      column.input);
+                      column.name);
   }
-  OAR_TRY(oar_program_find(program, column.input, &column.value));
-  return OAR_PUSH(&dataset->arena, dataset->columns, column) ? NULL : oar_out_of_memory();
+  OAR_TRY(oar_program_find(program, column.name, &column.value));
+  return OAR_PUSH(&dataset->arena, dataset->inputs, column) ? NULL : oar_out_of_memory();
 }
 
 // An input is made from any file as it was from its training file.
@@ -55,12 +55,12 @@ static void inherit(oar_data_file *settings, const oar_training *training) {
 static oar_error *add_tensor(oar_dataset *dataset, const oar_program *program,
                              const oar_feed *feed) {
   if (!feed->name) return oar_errorf(OAR_ERROR_ARGUMENT, "%s data has no name", dataset->split);
-  oar_column column = {.input = feed->name};
+  oar_column column = {.name = feed->name};
   column.label = oar_arena_printf(&dataset->arena, "%s data \"%s\"", dataset->split, feed->name);
   if (!column.label) return oar_out_of_memory();
   oar_tensor tensor;
   OAR_TRY(oar_error_prefix(oar_tensor_of_feed(feed, &tensor), "%s", column.label));
-  column.all = oar_stored_of_tensor(&tensor);
+  column.data = oar_stored_of_tensor(&tensor);
   return add_column(dataset, program, column);
 }
 
@@ -126,14 +126,14 @@ static oar_error *check_batches(const oar_dataset *dataset, const oar_column *co
   return oar_errorf(OAR_ERROR_DATA,
                     "has %" PRId64 " rows in batches of %" PRId64
                     ", but input \"%s\" takes exactly %" PRId64 "; make its first size -1",
-                    dataset->rows, dataset->batch_size, column->input, fixed);
+                    dataset->rows, dataset->batch_size, column->name, fixed);
 }
 
 static oar_error *fit_column(oar_dataset *dataset, oar_column *column) {
-  const oar_type *type = &column->all.type;
+  const oar_type *type = &column->data.type;
   if (!fit_row_shape(type, column->value, &column->batch.type)) {
     return oar_errorf(OAR_ERROR_DATA, "shape %s does not fit input \"%s\", which is %s",
-                      oar_shape_phrase(type->shape, type->rank).text, column->input,
+                      oar_shape_phrase(type->shape, type->rank).text, column->name,
                       input_shape_phrase(column->value).text);
   }
   OAR_TRY(check_batches(dataset, column));
@@ -143,54 +143,54 @@ static oar_error *fit_column(oar_dataset *dataset, oar_column *column) {
 }
 
 static oar_error *make_batch(oar_dataset *dataset, int64_t batch_size) {
-  dataset->rows = dataset->selection.count;
+  dataset->rows = dataset->subset.count;
   dataset->batch_size = oar_smaller(batch_size, oar_larger(dataset->rows, 1));
-  dataset->feeds = OAR_NEW(&dataset->arena, oar_feed, dataset->columns.count);
+  dataset->feeds = OAR_NEW(&dataset->arena, oar_feed, dataset->inputs.count);
   dataset->batch_rows = OAR_NEW(&dataset->arena, int64_t, (size_t)dataset->batch_size);
   if (dataset->arena.failed) return oar_out_of_memory();
-  for (size_t i = 0; i < dataset->columns.count; i++) {
-    oar_column *column = &dataset->columns.items[i];
+  for (size_t i = 0; i < dataset->inputs.count; i++) {
+    oar_column *column = &dataset->inputs.items[i];
     OAR_TRY(oar_error_prefix(fit_column(dataset, column), "%s", column->label));
     const oar_type *type = &column->batch.type;
     dataset->feeds[i] =
-        (oar_feed){column->input, type->dtype, type->rank, type->shape, column->batch.data};
+        (oar_feed){column->name, type->dtype, type->rank, type->shape, column->batch.data};
   }
   return NULL;
 }
 
 static oar_error *check_convertible(const oar_column *column) {
-  oar_error *error = oar_stored_check_convertible(&column->all, oar_value_dtype(column->value));
-  return oar_error_prefix(error, "%s: for input \"%s\"", column->label, column->input);
+  oar_error *error = oar_stored_check_convertible(&column->data, oar_value_dtype(column->value));
+  return oar_error_prefix(error, "%s: for input \"%s\"", column->label, column->name);
 }
 
 oar_error *oar_dataset_open(const oar_program *program, const oar_data_sources *sources,
                             int64_t batch_size, oar_dataset *dataset) {
-  *dataset = (oar_dataset){.split = sources->split, .learnt = json_incref(sources->learnt)};
+  *dataset =
+      (oar_dataset){.split = sources->split, .preprocessing = json_incref(sources->preprocessing)};
   for (size_t i = 0; i < sources->tensor_count; i++) {
     OAR_TRY(add_tensor(dataset, program, &sources->tensors[i]));
   }
   for (size_t i = 0; i < sources->file_count; i++) {
     OAR_TRY(add_file(dataset, program, sources, &sources->files[i]));
   }
-  if (dataset->columns.count) OAR_TRY(oar_dataset_read_rows(dataset, program, sources));
+  if (dataset->inputs.count) OAR_TRY(oar_dataset_read_rows(dataset, program, sources));
   OAR_TRY(make_batch(dataset, batch_size));
-  OAR_EACH (column, dataset->columns) OAR_TRY(check_convertible(column));
+  OAR_EACH (column, dataset->inputs) OAR_TRY(check_convertible(column));
   return NULL;
 }
 
 oar_error *oar_dataset_open_held_out(const oar_dataset *whole, int64_t batch_size,
                                      oar_dataset *dataset) {
-  *dataset =
-      (oar_dataset){.split = "evaluation", .selection = whole->held_out, .is_borrowed = true};
-  OAR_EACH (column, whole->columns) {
-    if (!OAR_PUSH(&dataset->arena, dataset->columns, *column)) return oar_out_of_memory();
+  *dataset = (oar_dataset){.split = "evaluation", .subset = whole->held_out, .is_held_out = true};
+  OAR_EACH (column, whole->inputs) {
+    if (!OAR_PUSH(&dataset->arena, dataset->inputs, *column)) return oar_out_of_memory();
   }
   return make_batch(dataset, batch_size);
 }
 
 void oar_dataset_free(oar_dataset *dataset) {
-  OAR_EACH (source, dataset->sources) oar_source_free(*source);
-  json_decref(dataset->learnt);
+  OAR_EACH (source, dataset->readers) oar_source_free(*source);
+  json_decref(dataset->preprocessing);
   oar_text_free(&dataset->notes);
   oar_arena_free(&dataset->arena);
 }

@@ -19,12 +19,12 @@ static bool are_one_file(const char *path, const char *other) {
 // Inputs that name one file share it. So it is read once and may be a pipe, and a column that one
 // input takes is not among the rest for another.
 static oar_error *open_source(oar_dataset *dataset, oar_column *column) {
-  OAR_EACH (source, dataset->sources) {
+  OAR_EACH (source, dataset->readers) {
     column->source = *source;
     if (are_one_file(column->source->path, column->path)) return NULL;
   }
   column->source = OAR_NEW(&dataset->arena, oar_source, 1);
-  if (!column->source || !OAR_PUSH(&dataset->arena, dataset->sources, column->source)) {
+  if (!column->source || !OAR_PUSH(&dataset->arena, dataset->readers, column->source)) {
     return oar_out_of_memory();
   }
   return oar_source_open(column->path, column->source);
@@ -35,17 +35,17 @@ static bool is_in_text(const oar_column *column) {
 }
 
 static oar_error *check_lengths(const oar_dataset *dataset, const char *unit) {
-  const oar_column *first = dataset->columns.items;
-  OAR_EACH (column, dataset->columns) {
-    const oar_type *type = &column->all.type;
+  const oar_column *first = dataset->inputs.items;
+  OAR_EACH (column, dataset->inputs) {
+    const oar_type *type = &column->data.type;
     if (!type->rank || !type->shape[0]) {
       return oar_errorf(OAR_ERROR_DATA, "%s: shape %s has no rows", column->label,
                         oar_shape_phrase(type->shape, type->rank).text);
     }
-    if (type->shape[0] == first->all.type.shape[0]) continue;
+    if (type->shape[0] == first->data.type.shape[0]) continue;
     return oar_errorf(OAR_ERROR_DATA, "%s: has %" PRId64 " %s for \"%s\", but %s has %" PRId64,
-                      column->label, type->shape[0], unit, column->input, first->label,
-                      first->all.type.shape[0]);
+                      column->label, type->shape[0], unit, column->name, first->label,
+                      first->data.type.shape[0]);
   }
   return NULL;
 }
@@ -60,8 +60,8 @@ static int64_t share_of(int64_t count, double fraction) {
 static oar_error *learn_vocabulary(const oar_dataset *dataset, json_t *learnt) {
   oar_text vocabulary = {0};
   oar_error *error = NULL;
-  OAR_EACH (source, dataset->sources) {
-    if (error || (*source)->kind != OAR_SOURCE_TEXT || (*source)->sheet.path) continue;
+  OAR_EACH (source, dataset->readers) {
+    if (error || (*source)->kind != OAR_SOURCE_TEXT || (*source)->table.path) continue;
     oar_span text;
     error = oar_source_text(*source, &text);
     if (!error) error = oar_vocabulary_extend(&vocabulary, text);
@@ -75,33 +75,33 @@ static oar_error *learn_vocabulary(const oar_dataset *dataset, json_t *learnt) {
 
 static oar_error *read_characters(oar_dataset *dataset, const oar_data_sources *sources,
                                   oar_column *column) {
-  if (sources->learns && !json_object_get(sources->learnt, "vocabulary")) {
-    OAR_TRY(learn_vocabulary(dataset, sources->learnt));
+  if (sources->fits_preprocessing && !json_object_get(sources->preprocessing, "vocabulary")) {
+    OAR_TRY(learn_vocabulary(dataset, sources->preprocessing));
   }
-  const char *vocabulary = json_string_value(json_object_get(sources->learnt, "vocabulary"));
+  const char *vocabulary = json_string_value(json_object_get(sources->preprocessing, "vocabulary"));
   if (!vocabulary) {
     return oar_errorf(OAR_ERROR_DATA, "%s: is text, but the model was not trained on text",
                       column->path);
   }
   column->vocabulary_size = oar_utf8_length(vocabulary, strlen(vocabulary));
-  for (const oar_column *earlier = dataset->columns.items; earlier < column; earlier++) {
-    column->all = earlier->all;
+  for (const oar_column *earlier = dataset->inputs.items; earlier < column; earlier++) {
+    column->data = earlier->data;
     if (earlier->source == column->source) return NULL;
   }
   oar_span text;
   OAR_TRY(oar_source_text(column->source, &text));
   oar_tensor tokens;
   oar_error *error = oar_vocabulary_encode(&dataset->arena, vocabulary, text, &tokens);
-  if (!error) column->all = oar_stored_of_tensor(&tokens);
+  if (!error) column->data = oar_stored_of_tensor(&tokens);
   return oar_error_prefix(error, "%s", column->path);
 }
 
 static oar_error *check_can_slide(const oar_column *column, const oar_column *first) {
   if (!column->settings.window || !first->settings.window) {
     return oar_errorf(OAR_ERROR_DATA, "of inputs \"%s\" and \"%s\", only one has a window",
-                      first->input, column->input);
+                      first->name, column->name);
   }
-  if (column->all.type.rank < OAR_MAX_RANK) return NULL;
+  if (column->data.type.rank < OAR_MAX_RANK) return NULL;
   return oar_errorf(OAR_ERROR_DATA, "%s: windows need fewer than %d axes", column->label,
                     OAR_MAX_RANK);
 }
@@ -110,35 +110,35 @@ static oar_error *too_short(const oar_dataset *dataset, const char *part, int64_
                             int64_t reach) {
   return oar_errorf(OAR_ERROR_DATA,
                     "%s: %s has a length of %" PRId64 ", but a window and its shift need %" PRId64,
-                    dataset->columns.items->label, part, length, reach);
+                    dataset->inputs.items->label, part, length, reach);
 }
 
 // Training takes a window at every place. Those of other splits do not overlap, and the held-out
 // ones come from the end, so that none shares anything with a training window.
 static oar_error *read_windows(oar_dataset *dataset, const oar_data_sources *sources) {
   int64_t reach = 1, step = 1;
-  OAR_EACH (column, dataset->columns) {
-    OAR_TRY(check_can_slide(column, dataset->columns.items));
-    if (is_in_text(column) && !column->encoder.sheet)
+  OAR_EACH (column, dataset->inputs) {
+    OAR_TRY(check_can_slide(column, dataset->inputs.items));
+    if (is_in_text(column) && !column->encoder.table)
       OAR_TRY(read_characters(dataset, sources, column));
     reach = oar_larger(reach, column->settings.window + column->settings.shift);
     step = oar_larger(step, column->settings.window);
   }
   OAR_TRY(check_lengths(dataset, "items"));
-  int64_t length = dataset->columns.items->all.type.shape[0];
+  int64_t length = dataset->inputs.items->data.type.shape[0];
   int64_t held = share_of(length, sources->eval_fraction), kept = length - held;
   if (kept < reach) return too_short(dataset, held ? "the training part" : "it", kept, reach);
   if (held && held < reach) return too_short(dataset, "the held-out part", held, reach);
   if (held) dataset->held_out = (oar_selection){(held - reach) / step + 1, kept, step};
-  if (sources->learns) step = 1;
-  dataset->selection = (oar_selection){(kept - reach) / step + 1, 0, step};
+  if (sources->fits_preprocessing) step = 1;
+  dataset->subset = (oar_selection){(kept - reach) / step + 1, 0, step};
   bool *is_dropped;
   OAR_TRY(oar_dataset_read_tables(dataset, &is_dropped));
   oar_selection training_rows = {.count = kept, .step = 1};
   OAR_TRY(oar_dataset_encode_tables(dataset, sources, &training_rows, is_dropped));
-  OAR_EACH (column, dataset->columns) {
-    column->all = oar_stored_windows(&column->all, length - reach + 1, column->settings.window,
-                                     column->settings.shift);
+  OAR_EACH (column, dataset->inputs) {
+    column->data = oar_stored_windows(&column->data, length - reach + 1, column->settings.window,
+                                      column->settings.shift);
   }
   return NULL;
 }
@@ -146,26 +146,26 @@ static oar_error *read_windows(oar_dataset *dataset, const oar_data_sources *sou
 // ---- Samples, in arrays and tables --------------------------------------------------------------
 
 static oar_error *drop_rows(oar_dataset *dataset, const bool *is_dropped) {
-  oar_selection *selection = &dataset->selection;
+  oar_selection *selection = &dataset->subset;
   int64_t rows = selection->count, *usable = OAR_NEW(&dataset->arena, int64_t, (size_t)rows);
   if (!usable) return oar_out_of_memory();
-  *selection = (oar_selection){.step = 1, .usable = usable};
+  *selection = (oar_selection){.step = 1, .kept_rows = usable};
   for (int64_t row = 0; row < rows; row++) {
     if (!is_dropped[row]) usable[selection->count++] = row;
   }
   if (!selection->count) {
     return oar_errorf(OAR_ERROR_DATA, "%s: every row has a missing value, so none is left",
-                      dataset->columns.items->label);
+                      dataset->inputs.items->label);
   }
   if (selection->count == rows) return NULL;
   oar_text_printf(&dataset->notes,
                   "%s: %" PRId64 " of %" PRId64 " rows are left out for a missing value\n",
-                  dataset->columns.items->label, rows - selection->count, rows);
+                  dataset->inputs.items->label, rows - selection->count, rows);
   return NULL;
 }
 
 static oar_error *hold_out(oar_dataset *dataset, double fraction) {
-  oar_selection *selection = &dataset->selection;
+  oar_selection *selection = &dataset->subset;
   int64_t held = share_of(selection->count, fraction);
   if (!held) return NULL;
   if (held == selection->count) {
@@ -175,39 +175,39 @@ static oar_error *hold_out(oar_dataset *dataset, double fraction) {
   }
   selection->count -= held;
   selection->others = held;
-  dataset->held_out = (oar_selection){held, .others = selection->count, true, selection->usable};
+  dataset->held_out = (oar_selection){held, .others = selection->count, true, selection->kept_rows};
   return NULL;
 }
 
 static oar_error *read_samples(oar_dataset *dataset, const oar_data_sources *sources) {
   OAR_TRY(check_lengths(dataset, "rows"));
-  dataset->selection = (oar_selection){dataset->columns.items->all.type.shape[0], .step = 1};
+  dataset->subset = (oar_selection){dataset->inputs.items->data.type.shape[0], .step = 1};
   bool *is_dropped;
   OAR_TRY(oar_dataset_read_tables(dataset, &is_dropped));
   if (is_dropped) OAR_TRY(drop_rows(dataset, is_dropped));
   OAR_TRY(hold_out(dataset, sources->eval_fraction));
-  return oar_dataset_encode_tables(dataset, sources, &dataset->selection, is_dropped);
+  return oar_dataset_encode_tables(dataset, sources, &dataset->subset, is_dropped);
 }
 
 // An array is taken as it is, so what is done to a table must not seem to be done to it.
 static oar_error *read_array(const oar_data_sources *sources, oar_column *column) {
   const oar_data_file *settings = &column->settings;
-  if (sources->learns && (settings->standardize || settings->categorical_count)) {
+  if (sources->fits_preprocessing && (settings->standardize || settings->categorical_count)) {
     return oar_errorf(OAR_ERROR_DATA,
                       "%s: is no table, so `standardize` and `categorical` cannot apply",
                       column->label);
   }
-  const json_t *columns = oar_learnt_columns(sources->learnt, column->input);
+  const json_t *columns = oar_learnt_columns(sources->preprocessing, column->name);
   OAR_TRY(
-      oar_error_prefix(oar_learnt_check_takes_array(columns, column->input), "%s", column->label));
+      oar_error_prefix(oar_learnt_check_takes_array(columns, column->name), "%s", column->label));
   if (!column->source) return NULL;
-  return oar_source_array(column->source, column->part, column->input, &column->all);
+  return oar_source_array(column->source, column->part, column->name, &column->data);
 }
 
 oar_error *oar_dataset_read_rows(oar_dataset *dataset, const oar_program *program,
                                  const oar_data_sources *sources) {
   bool has_windows = false;
-  OAR_EACH (column, dataset->columns) {
+  OAR_EACH (column, dataset->inputs) {
     has_windows |= column->settings.window > 0;
     if (column->path) OAR_TRY(open_source(dataset, column));
     if (!is_in_text(column)) OAR_TRY(read_array(sources, column));

@@ -9,7 +9,7 @@ static bool names_a_table(const oar_column *column, const json_t *learnt) {
   const oar_data_file *s = &column->settings;
   return column->part || s->column_count || s->categorical_count || s->class_count ||
          s->standardize || s->missing || s->decimal_mark ||
-         oar_learnt_columns(learnt, column->input);
+         oar_learnt_columns(learnt, column->name);
 }
 
 // With a window, a file may be a text or a table. Lines of numbers for a floating input are a
@@ -24,27 +24,27 @@ static oar_error *is_table(const oar_column *column, const json_t *learnt, bool 
 }
 
 static bool has_decimal_commas(const oar_column *column, const json_t *learnt) {
-  const json_t *first = json_array_get(oar_learnt_columns(learnt, column->input), 0);
+  const json_t *first = json_array_get(oar_learnt_columns(learnt, column->name), 0);
   const char *mark = column->settings.decimal_mark;
   if (!mark) mark = json_string_value(json_object_get(first, "decimal_mark"));
   return mark && *mark == ',';
 }
 
 static oar_error *read_sheets(oar_dataset *dataset, const json_t *learnt, bool *has_any) {
-  OAR_EACH (column, dataset->columns) {
+  OAR_EACH (column, dataset->inputs) {
     if (!column->source) continue;
-    column->source->sheet.expects_decimal_commas |= has_decimal_commas(column, learnt);
+    column->source->table.expects_decimal_commas |= has_decimal_commas(column, learnt);
   }
-  OAR_EACH (column, dataset->columns) {
+  OAR_EACH (column, dataset->inputs) {
     if (!column->source || column->source->kind != OAR_SOURCE_TEXT) continue;
     bool has_rows;
     OAR_TRY(is_table(column, learnt, &has_rows));
-    if (has_rows) OAR_TRY(oar_source_sheet(column->source, &column->encoder.sheet));
+    if (has_rows) OAR_TRY(oar_source_sheet(column->source, &column->encoder.table));
     *has_any |= has_rows;
   }
-  OAR_EACH (column, dataset->columns) {
-    if (!column->source || !column->source->sheet.path) continue;
-    column->encoder.sheet = &column->source->sheet;
+  OAR_EACH (column, dataset->inputs) {
+    if (!column->source || !column->source->table.path) continue;
+    column->encoder.table = &column->source->table;
   }
   return NULL;
 }
@@ -52,8 +52,8 @@ static oar_error *read_sheets(oar_dataset *dataset, const json_t *learnt, bool *
 // ---- Blank rows ---------------------------------------------------------------------------------
 
 static int64_t rows_with_blank_ones(const oar_column *column) {
-  const oar_table *sheet = column->encoder.sheet;
-  return sheet ? sheet->rows + (int64_t)sheet->blank_rows.count : oar_stored_rows(&column->all);
+  const oar_table *table = column->encoder.table;
+  return table ? table->rows + (int64_t)table->blank_rows.count : oar_stored_rows(&column->data);
 }
 
 static bool have_the_same_blank_rows(const oar_table *a, const oar_table *b) {
@@ -65,12 +65,12 @@ static bool have_the_same_blank_rows(const oar_table *a, const oar_table *b) {
 // A blank row is no sample to learn from. But it is a step in time, and it is a row of missing
 // values if another file has data in its place.
 static bool needs_blank_rows(const oar_dataset *dataset) {
-  const oar_column *first = dataset->columns.items;
+  const oar_column *first = dataset->inputs.items;
   if (first->settings.window) return true;
   bool differ = false;
-  OAR_EACH (column, dataset->columns) {
+  OAR_EACH (column, dataset->inputs) {
     if (rows_with_blank_ones(column) != rows_with_blank_ones(first)) return false;
-    differ |= !have_the_same_blank_rows(column->encoder.sheet, first->encoder.sheet);
+    differ |= !have_the_same_blank_rows(column->encoder.table, first->encoder.table);
   }
   return differ;
 }
@@ -86,7 +86,7 @@ static oar_error *learn_targets(oar_dataset *dataset, const oar_program *program
   if (!outputs) return oar_out_of_memory();
   oar_program_list(program, OAR_LIST_OUTPUTS, outputs, count);
   json_t *targets = json_object();
-  OAR_TRY(oar_learnt_set(sources->learnt, "targets", targets));
+  OAR_TRY(oar_learnt_set(sources->preprocessing, "targets", targets));
   for (size_t i = 0; i < count; i++) {
     oar_value *output;
     const oar_value *target;
@@ -128,28 +128,29 @@ static oar_error *choose_columns(const oar_data_sources *sources, oar_column *co
   oar_encoder *encoder = &column->encoder;
   encoder->settings = &column->settings;
   encoder->dtype = oar_value_dtype(column->value);
-  encoder->is_target = is_target(column, sources->learnt);
+  encoder->is_target = is_target(column, sources->preprocessing);
   encoder->drops_blank_rows = sources->keeps_blank_rows && !column->settings.window;
-  encoder->learnt = oar_learnt_columns(sources->learnt, column->input);
-  const oar_data_file *trained =
-      sources->learns ? &column->settings : oar_training_file(sources->training, column->input);
+  encoder->learnt = oar_learnt_columns(sources->preprocessing, column->name);
+  const oar_data_file *trained = sources->fits_preprocessing
+                                     ? &column->settings
+                                     : oar_training_file(sources->training, column->name);
   OAR_TRY(oar_learnt_upgrade(encoder->learnt, trained));
-  if (!encoder->learnt && !sources->learns) OAR_TRY(do_without_record(column, trained));
-  column->all.type =
-      (oar_type){.dtype = encoder->dtype, .rank = 1, .shape = {encoder->sheet->rows}};
+  if (!encoder->learnt && !sources->fits_preprocessing) OAR_TRY(do_without_record(column, trained));
+  column->data.type =
+      (oar_type){.dtype = encoder->dtype, .rank = 1, .shape = {encoder->table->rows}};
   return oar_encoder_choose(encoder, column->part);
 }
 
 oar_error *oar_dataset_open_tables(oar_dataset *dataset, const oar_program *program,
                                    const oar_data_sources *sources) {
   bool has_any = false;
-  OAR_TRY(read_sheets(dataset, sources->learnt, &has_any));
+  OAR_TRY(read_sheets(dataset, sources->preprocessing, &has_any));
   if (!has_any) return NULL;
-  if (sources->learns) OAR_TRY(learn_targets(dataset, program, sources));
+  if (sources->fits_preprocessing) OAR_TRY(learn_targets(dataset, program, sources));
   bool keeps_blank_rows = sources->keeps_blank_rows || needs_blank_rows(dataset);
-  OAR_EACH (column, dataset->columns) {
-    if (!column->encoder.sheet) continue;
-    if (keeps_blank_rows) OAR_TRY(oar_table_keep_blank_rows(column->encoder.sheet));
+  OAR_EACH (column, dataset->inputs) {
+    if (!column->encoder.table) continue;
+    if (keeps_blank_rows) OAR_TRY(oar_table_keep_blank_rows(column->encoder.table));
     OAR_TRY(choose_columns(sources, column));
   }
   return NULL;
@@ -159,10 +160,10 @@ oar_error *oar_dataset_open_tables(oar_dataset *dataset, const oar_program *prog
 
 oar_error *oar_dataset_read_tables(oar_dataset *dataset, bool **is_dropped) {
   *is_dropped = NULL;
-  OAR_EACH (column, dataset->columns) {
-    const oar_table *sheet = column->encoder.sheet;
-    if (!sheet) continue;
-    if (!*is_dropped) *is_dropped = OAR_NEW(&dataset->arena, bool, (size_t)sheet->rows);
+  OAR_EACH (column, dataset->inputs) {
+    const oar_table *table = column->encoder.table;
+    if (!table) continue;
+    if (!*is_dropped) *is_dropped = OAR_NEW(&dataset->arena, bool, (size_t)table->rows);
     if (!*is_dropped) return oar_out_of_memory();
     OAR_TRY(oar_encoder_choose_rest(&column->encoder));
     OAR_TRY(oar_encoder_read(&column->encoder, *is_dropped));
@@ -177,7 +178,7 @@ static oar_error *learn_table(json_t *learnt, oar_column *column, const oar_sele
     OAR_TRY(oar_learnt_set(learnt, "tables", tables));
   }
   json_t *columns = json_array();
-  OAR_TRY(oar_learnt_set(tables, column->input, columns));
+  OAR_TRY(oar_learnt_set(tables, column->name, columns));
   return oar_encoder_learn(&column->encoder, rows, columns);
 }
 
@@ -189,7 +190,7 @@ static int64_t find_row_type(const oar_column *column, oar_type *rows) {
   int rank = oar_value_rank(input), first = window ? 2 : 1;
   if (window ? rank < 3 || oar_value_size(input, 1) != window : !rank) return -1;
   *rows = (oar_type){.dtype = column->encoder.dtype, .rank = 1};
-  rows->shape[0] = column->encoder.sheet->rows;
+  rows->shape[0] = column->encoder.table->rows;
   for (int axis = first; axis < rank; axis++) {
     int64_t size = oar_value_size(input, axis);
     if (size < 0) return -1;
@@ -201,17 +202,18 @@ static int64_t find_row_type(const oar_column *column, oar_type *rows) {
 
 oar_error *oar_dataset_encode_tables(oar_dataset *dataset, const oar_data_sources *sources,
                                      const oar_selection *training_rows, const bool *is_dropped) {
-  OAR_EACH (column, dataset->columns) {
-    if (!column->encoder.sheet) continue;
+  OAR_EACH (column, dataset->inputs) {
+    if (!column->encoder.table) continue;
     if (!column->encoder.learnt) {
-      OAR_TRY(learn_table(sources->learnt, column, sources->learns ? training_rows : NULL));
+      OAR_TRY(learn_table(sources->preprocessing, column,
+                          sources->fits_preprocessing ? training_rows : NULL));
     }
     oar_type type;
     int64_t width = find_row_type(column, &type);
     oar_tensor encoded;
     OAR_TRY(oar_encoder_encode(&column->encoder, is_dropped, width, &dataset->notes, &encoded));
     if (width >= 0) encoded.type = type;
-    column->all = oar_stored_of_tensor(&encoded);
+    column->data = oar_stored_of_tensor(&encoded);
   }
   return dataset->notes.failed ? oar_out_of_memory() : NULL;
 }

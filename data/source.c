@@ -84,7 +84,7 @@ oar_error *oar_source_open(const char *path, oar_source *source) {
 }
 
 void oar_source_free(oar_source *source) {
-  oar_table_free(&source->sheet);
+  oar_table_free(&source->table);
   OAR_EACH (mapped, source->mappings) oar_mapping_free(mapped->mapping);
   oar_contents_free(&source->contents);
   oar_arena_free(&source->arena);
@@ -103,13 +103,13 @@ oar_error *oar_source_text(const oar_source *source, oar_span *text) {
   return oar_error_prefix(error, "%s: not read as text", source->path);
 }
 
-oar_error *oar_source_sheet(oar_source *source, oar_table **sheet) {
-  *sheet = &source->sheet;
-  if (source->sheet.path) return NULL;
+oar_error *oar_source_sheet(oar_source *source, oar_table **table) {
+  *table = &source->table;
+  if (source->table.path) return NULL;
   oar_span text = oar_span_of(&source->contents);
   if (source->kind != OAR_SOURCE_TEXT || oar_markup_kind(text.bytes, text.size)) {
     return oar_error_prefix(oar_source_refuse_kind(source), "%s: not a table", source->path);
   }
   OAR_TRY(oar_source_text(source, &text));
-  return oar_table_read(source->path, text, &source->sheet);
+  return oar_table_read(source->path, text, &source->table);
 }

@@ -24,7 +24,7 @@ typedef struct {
   oar_source_kind kind;
   oar_contents contents;
   OAR_LIST(oar_source_mapping) mappings;
-  oar_table sheet;
+  oar_table table;
 } oar_source;
 
 // Splits "PATH:PART", unless a file has that whole name. `part` may come out NULL.
@@ -40,7 +40,7 @@ void oar_source_free(oar_source *source);
 oar_error *oar_source_array(oar_source *source, const char *part, const char *input,
                             oar_stored *array);
 oar_error *oar_source_text(const oar_source *source, oar_span *text);
-oar_error *oar_source_sheet(oar_source *source, oar_table **sheet);
+oar_error *oar_source_sheet(oar_source *source, oar_table **table);
 
 // Says what kind of file it is instead of the one that is needed, and what to do.
 OAR_NEVER_NULL oar_error *oar_source_refuse_kind(const oar_source *source);

@@ -138,8 +138,8 @@ static oar_error *choose_tensor(oar_source *source, oar_safetensors *file, const
   size_t chosen;
   OAR_TRY(choose(source, names, part, input, &chosen));
   const oar_named_tensor *entry = &file->tensors.items[chosen];
-  if (!entry->stored.type.dtype) return oar_safetensors_refuse_type(entry);
-  *array = entry->stored;
+  if (!entry->raw.type.dtype) return oar_safetensors_refuse_type(entry);
+  *array = entry->raw;
   return place(source, file->header_size + (size_t)entry->offset, array);
 }
 

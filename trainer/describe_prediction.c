@@ -67,7 +67,7 @@ static oar_error *describe(description *d) {
   OAR_TRY(oar_learnt_upgrade(decoder->columns, NULL));
   json_t *vocabulary = json_object_get(d->learnt, "vocabulary");
   if (vocabulary) oar_json_put(&d->result, "vocabulary", json_incref(vocabulary));
-  oar_json_put(&d->result, "meaning", json_string(meaning_names[decoder->meaning]));
+  oar_json_put(&d->result, "meaning", json_string(meaning_names[decoder->kind]));
   oar_json_put(&d->result, "is_probability", json_boolean(decoder->is_probability));
   oar_json_put(&d->result, "name", json_string(decoder->name));
   oar_json_put(&d->result, "columns",

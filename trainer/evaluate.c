@@ -34,7 +34,7 @@ static oar_error *measure(evaluation *e) {
   for (int64_t i = 0; i < oar_dataset_batch_count(data) && !error; i++) {
     unread = oar_dataset_agree(data, e->executor, oar_dataset_fill(data, NULL, i));
     if (unread) break;
-    error = oar_meter_queue(meter, e->executor, false, data->feeds, data->columns.count,
+    error = oar_meter_queue(meter, e->executor, false, data->feeds, data->inputs.count,
                             data->batch_row_count);
   }
   if (!error) error = oar_executor_drain(e->executor);

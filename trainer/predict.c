@@ -86,8 +86,8 @@ static oar_error *check_format(const char *path) {
 
 // The first that is read from a table, or NULL.
 static const oar_column *first_in_a_table(const prediction *p) {
-  OAR_EACH (column, p->data.columns) {
-    if (column->encoder.sheet) return column;
+  OAR_EACH (column, p->data.inputs) {
+    if (column->encoder.table) return column;
   }
   return NULL;
 }
@@ -101,8 +101,8 @@ static oar_error *choose_kept(prediction *p) {
   if (column->settings.window) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "a window has many rows, so no column can be kept");
   }
-  oar_table *sheet = column->encoder.sheet;
-  p->table.sheet = sheet;
+  oar_table *sheet = column->encoder.table;
+  p->table.input_table = sheet;
   return oar_table_choose_all(sheet, p->options.keep, p->options.keep_count, &p->table.kept);
 }
 
@@ -122,9 +122,9 @@ static oar_error *open_data(prediction *p) {
 
 static oar_error *create_decoder(prediction *p) {
   oar_decoder *decoder = &p->table.decoder;
-  OAR_TRY(oar_decoder_create(p->output, &p->training, p->data.learnt, decoder));
+  OAR_TRY(oar_decoder_create(p->output, &p->training, p->data.preprocessing, decoder));
   if (decoder->target && first_in_a_table(p)) {
-    OAR_TRY(oar_learnt_require(oar_learnt_columns(p->data.learnt, decoder->target),
+    OAR_TRY(oar_learnt_require(oar_learnt_columns(p->data.preprocessing, decoder->target),
                                oar_training_file(&p->training, decoder->target)));
   }
   if (!p->options.probabilities || oar_decoder_has_scores(decoder)) return NULL;
@@ -153,7 +153,7 @@ static oar_error *set_up(prediction *p, const oar_predict_options *options) {
 
 // Those that were left out for a missing value keep their place.
 static int64_t rows_to_write(const prediction *p) {
-  return p->data.selection.usable ? oar_stored_rows(&p->data.columns.items->all) : p->data.rows;
+  return p->data.subset.kept_rows ? oar_stored_rows(&p->data.inputs.items->data) : p->data.rows;
 }
 
 // The first batch tells the sizes that the program leaves open.
@@ -207,7 +207,7 @@ static oar_error *infer(prediction *p, int64_t batch, oar_tensor *result) {
   oar_dataset *data = &p->data;
   OAR_TRY(oar_dataset_agree(data, p->executor, oar_dataset_fill(data, NULL, batch)));
   oar_fetch fetch = {.name = p->output->name};
-  oar_error *error = oar_executor_infer(p->executor, data->feeds, data->columns.count, &fetch, 1);
+  oar_error *error = oar_executor_infer(p->executor, data->feeds, data->inputs.count, &fetch, 1);
   if (error) return oar_dataset_explain(data, p->executor, error, "predicting");
   OAR_TRY(oar_type_of_feed(&(oar_feed){NULL, fetch.dtype, fetch.rank, fetch.shape}, &result->type));
   result->data = (void *)fetch.result;
@@ -230,7 +230,7 @@ static oar_error *write_all(FILE *stream, void *context) {
     oar_dtype dtype = result.type.dtype;
     size_t size = (size_t)p->table.width * oar_dtype_size(dtype);
     for (int64_t i = 0; i < data->batch_row_count; i++) {
-      while (data->selection.usable && row < data->batch_rows[i]) {
+      while (data->subset.kept_rows && row < data->batch_rows[i]) {
         write_row(p, stream, row++, dtype, NULL);
       }
       write_row(p, stream, row++, dtype, (const char *)result.data + (size_t)i * size);

@@ -29,15 +29,15 @@ static oar_error *convert(const oar_stored *stored, oar_dtype dtype, oar_tensor 
 // With nothing learnt from training rows, a table can only give its numbers.
 static oar_error *read_table(oar_source *source, const char *part, oar_dtype dtype,
                              oar_stored *stored) {
-  oar_table *sheet;
-  OAR_TRY(oar_source_sheet(source, &sheet));
+  oar_table *table;
+  OAR_TRY(oar_source_sheet(source, &table));
   oar_column_list columns = {0};
-  OAR_TRY(part ? oar_table_choose(sheet, part, &columns) : oar_table_choose_rest(sheet, &columns));
-  size_t count = columns.count * (size_t)sheet->rows;
+  OAR_TRY(part ? oar_table_choose(table, part, &columns) : oar_table_choose_rest(table, &columns));
+  size_t count = columns.count * (size_t)table->rows;
   double *numbers = OAR_NEW(&source->arena, double, count);
   int64_t *integers = dtype == OAR_INT64 ? OAR_NEW(&source->arena, int64_t, count) : NULL;
   if (source->arena.failed) return oar_out_of_memory();
-  oar_tensor tensor = {{OAR_FLOAT64, 2, {sheet->rows, (int64_t)columns.count}}, numbers};
+  oar_tensor tensor = {{OAR_FLOAT64, 2, {table->rows, (int64_t)columns.count}}, numbers};
   if (integers) {
     tensor.type.dtype = OAR_INT64;
     tensor.data = integers;
@@ -46,10 +46,10 @@ static oar_error *read_table(oar_source *source, const char *part, oar_dtype dty
   *stored = oar_stored_of_tensor(&tensor);
   *stored = oar_stored_in_columns(stored);
   OAR_EACH (column, columns) {
-    OAR_TRY(oar_table_numbers(sheet, *column, NULL, numbers));
-    for (int64_t row = 0; row < sheet->rows; row++, numbers++) {
-      if (isnan(*numbers)) return oar_table_fault(sheet, row, *column, "its number is missing");
-      if (integers) OAR_TRY(oar_table_integer(sheet, row, *column, *numbers, integers++));
+    OAR_TRY(oar_table_numbers(table, *column, NULL, numbers));
+    for (int64_t row = 0; row < table->rows; row++, numbers++) {
+      if (isnan(*numbers)) return oar_table_fault(table, row, *column, "its number is missing");
+      if (integers) OAR_TRY(oar_table_integer(table, row, *column, *numbers, integers++));
     }
   }
   return NULL;

@@ -123,12 +123,12 @@ static oar_error *read_type(const json_t *shape, oar_named_tensor *entry) {
   for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
     if (strcmp(dtype_codes[dtype], entry->type_code) == 0) type->dtype = dtype;
   }
-  entry->stored = oar_stored_of_tensor(&entry->tensor);
+  entry->raw = oar_stored_of_tensor(&entry->tensor);
   for (size_t i = 0; i < OAR_COUNT(other_integers); i++) {
     if (strcmp(other_integers[i].code, entry->type_code) != 0) continue;
     layout.kind = other_integers[i].kind;
     layout.element_size = other_integers[i].size;
-    return oar_describe_array(&layout, &entry->stored);
+    return oar_describe_array(&layout, &entry->raw);
   }
   return NULL;
 }
@@ -155,7 +155,7 @@ static oar_error *read_entry(oar_safetensors *file, const char *name, json_t *de
   };
   if (file->arena.failed) return oar_out_of_memory();
   OAR_TRY(read_type(shape, &entry));
-  if (entry.stored.type.dtype && (size_t)entry.size != oar_stored_size(&entry.stored)) {
+  if (entry.raw.type.dtype && (size_t)entry.size != oar_stored_size(&entry.raw)) {
     return oar_errorf(OAR_ERROR_DATA, "its offsets do not fit its shape");
   }
   return OAR_PUSH(&file->arena, file->tensors, entry) ? NULL : oar_out_of_memory();
@@ -232,7 +232,7 @@ oar_error *oar_safetensors_read_header(const oar_contents *contents, oar_safeten
 // Other writers need not have aligned the tensors.
 static oar_error *give_data(oar_safetensors *file, oar_named_tensor *entry) {
   char *bytes = file->contents.bytes + file->header_size + entry->offset;
-  entry->stored.bytes = entry->tensor.data = bytes;
+  entry->raw.bytes = entry->tensor.data = bytes;
   oar_dtype dtype = entry->tensor.type.dtype;
   if (!dtype || (uintptr_t)bytes % oar_dtype_size(dtype) == 0) return NULL;
   entry->tensor.data = oar_arena_copy(&file->arena, bytes, (size_t)entry->size, 1);

@@ -18,7 +18,7 @@ typedef struct {
   // Only of a file that was read:
   int64_t size;
   const char *type_code;  // Such as "I8".
-  oar_stored stored;      // Which also reads the other integers. OAR_ANY_DTYPE for the rest.
+  oar_stored raw;         // Which also reads the other integers. OAR_ANY_DTYPE for the rest.
 } oar_named_tensor;
 
 // Starts as {0}.

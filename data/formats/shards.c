@@ -72,5 +72,5 @@ static bool is_index(oar_span start) {
 oar_error *oar_safetensors_read_weights(const char *path, oar_safetensors *file) {
   OAR_TRY(oar_safetensors_open(path, file));
   if (!is_index(oar_span_of(&file->contents))) return oar_safetensors_load(file);
-  return oar_error_within(read_index(file), "%s", path);
+  return oar_error_prefix(read_index(file), "%s", path);
 }

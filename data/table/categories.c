@@ -46,16 +46,16 @@ static void weigh_gaps(oar_categories *categories, int64_t rows) {
   }
 }
 
-oar_error *oar_count_spellings(oar_table *sheet, size_t column, bool are_classes,
+oar_error *oar_count_spellings(oar_table *table, size_t column, bool are_classes,
                                oar_categories *categories) {
   bool has_words = false;
-  for (int64_t row = 0; row < sheet->rows; row++) {
-    const char *cell = oar_table_cell(sheet, row, column);
+  for (int64_t row = 0; row < table->rows; row++) {
+    const char *cell = oar_table_cell(table, row, column);
     oar_spelling *s = oar_hash_table_get(&categories->by_text, cell);
     if (!s) {
-      s = OAR_NEW(&sheet->arena, oar_spelling, 1);
-      if (!s || !oar_hash_table_put(&sheet->arena, &categories->by_text, cell, s) ||
-          !OAR_PUSH(&sheet->arena, categories->spellings, s)) {
+      s = OAR_NEW(&table->arena, oar_spelling, 1);
+      if (!s || !oar_hash_table_put(&table->arena, &categories->by_text, cell, s) ||
+          !OAR_PUSH(&table->arena, categories->spellings, s)) {
         return oar_out_of_memory();
       }
       *s = (oar_spelling){
@@ -67,7 +67,7 @@ oar_error *oar_count_spellings(oar_table *sheet, size_t column, bool are_classes
   bool has_numbers = false;
   OAR_EACH (s, categories->spellings) has_numbers |= oar_cell_is_number((*s)->text);
   if (has_words || !has_numbers) {
-    weigh_gaps(categories, sheet->rows);
+    weigh_gaps(categories, table->rows);
   } else if (are_classes) {
     OAR_EACH (s, categories->spellings) (*s)->is_missing = oar_cell_is_missing_number((*s)->text);
   }
@@ -174,16 +174,16 @@ static oar_error *join_strays(oar_arena *arena, oar_categories *categories) {
   return NULL;
 }
 
-oar_error *oar_group_spellings(oar_table *sheet, bool are_classes, oar_categories *categories) {
-  OAR_TRY(join_equivalents(&sheet->arena, categories, are_classes ? class_key : oar_cell_composed));
-  OAR_TRY(join_strays(&sheet->arena, categories));
+oar_error *oar_group_spellings(oar_table *table, bool are_classes, oar_categories *categories) {
+  OAR_TRY(join_equivalents(&table->arena, categories, are_classes ? class_key : oar_cell_composed));
+  OAR_TRY(join_strays(&table->arena, categories));
   oar_name_list *names = &categories->names;
   OAR_EACH (item, categories->spellings) {
     oar_spelling *s = *item;
     s->usual = s->usual->usual;
     if (s->is_missing) {
       categories->gaps += s->count;
-    } else if (s->usual == s && !OAR_PUSH(&sheet->arena, *names, s->text)) {
+    } else if (s->usual == s && !OAR_PUSH(&table->arena, *names, s->text)) {
       return oar_out_of_memory();
     }
   }
@@ -191,11 +191,11 @@ oar_error *oar_group_spellings(oar_table *sheet, bool are_classes, oar_categorie
   return NULL;
 }
 
-oar_error *oar_check_classes_differ(const oar_table *sheet, size_t column,
+oar_error *oar_check_classes_differ(const oar_table *table, size_t column,
                                     const oar_categories *categories, const char *remedy) {
   const oar_spelling *usual = categories->rivals[0], *rival = categories->rivals[1];
   if (!rival) return NULL;
-  return oar_table_fault(sheet, rival->first_row, column,
+  return oar_table_fault(table, rival->first_row, column,
                          "\"%s\" (%" PRId64 " row%s) and \"%s\" (%" PRId64
                          ") may be one class or two; spell them alike or, to keep both, %s",
                          rival->text, rival->count, rival->count == 1 ? "" : "s", usual->text,

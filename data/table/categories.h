@@ -26,7 +26,7 @@ typedef struct oar_spelling {
   const struct oar_spelling *usual;  // The one that names its category, which may be itself.
 } oar_spelling;
 
-// Starts as {0}, and uses the sheet's memory.
+// Starts as {0}, and uses the table's memory.
 typedef struct {
   OAR_LIST(oar_spelling *) spellings;
   oar_hash_table by_text;
@@ -38,7 +38,7 @@ typedef struct {
 } oar_categories;
 
 // The caller may then clear `is_missing` for the words that it takes for categories.
-oar_error *oar_count_spellings(oar_table *sheet, size_t column, bool are_classes,
+oar_error *oar_count_spellings(oar_table *table, size_t column, bool are_classes,
                                oar_categories *categories);
 void oar_keep_doubtful_words(oar_categories *categories, oar_doubt least);
 // The first that is still taken for a gap, or NULL.
@@ -47,10 +47,10 @@ const oar_spelling *oar_find_doubtful_word(const oar_categories *categories, oar
 // Each spelling is a category, but a few strays join the usual one that they fold to, as "Male"
 // does among hundreds of "male". Numbers such as "01234" and "1234", and codes of one or two
 // characters such as "a" and "A", always stay apart. As classes, "1.0" and "1" are always one.
-oar_error *oar_group_spellings(oar_table *sheet, bool are_classes, oar_categories *categories);
+oar_error *oar_group_spellings(oar_table *table, bool are_classes, oar_categories *categories);
 
 // Refuses rivals, which may be one class or two. `remedy` says how to keep both.
-oar_error *oar_check_classes_differ(const oar_table *sheet, size_t column,
+oar_error *oar_check_classes_differ(const oar_table *table, size_t column,
                                     const oar_categories *categories, const char *remedy);
 
 #endif  // OARLOCK_DATA_TABLE_CATEGORIES_H_

@@ -120,7 +120,7 @@ static oar_error *find_mixed_columns(const oar_value *output, const oar_training
 oar_error *oar_decoder_create(const oar_value *output, const oar_training *training,
                               const json_t *learnt, oar_decoder *decoder) {
   const oar_value *target;
-  *decoder = (oar_decoder){.meaning = OAR_MEANS_NUMBERS, .name = output->name};
+  *decoder = (oar_decoder){.kind = OAR_MEANS_NUMBERS, .name = output->name};
   OAR_TRY(find_target(output, training, learnt, &target));
   OAR_TRY(find_mixed_columns(output, training, learnt, target, &decoder->columns));
   if (decoder->columns) return NULL;
@@ -130,8 +130,8 @@ oar_error *oar_decoder_create(const oar_value *output, const oar_training *train
       .name = oar_value_name(target ? target : output),
       .columns = target ? oar_learnt_columns(learnt, target->name) : NULL,
   };
-  decoder->meaning = meaning_of(decoder, output, target);
-  if (decoder->meaning != OAR_MEANS_CLASS &&
+  decoder->kind = meaning_of(decoder, output, target);
+  if (decoder->kind != OAR_MEANS_CLASS &&
       !lines_up(output, (int64_t)json_array_size(decoder->columns))) {
     decoder->columns = NULL;
   }
@@ -149,14 +149,14 @@ static void softmax(double *values, int64_t count) {
 }
 
 void oar_decode(const oar_decoder *decoder, double *values, int64_t count, int64_t last) {
-  if (decoder->meaning == OAR_MEANS_NUMBERS) {
+  if (decoder->kind == OAR_MEANS_NUMBERS) {
     for (int64_t i = 0; i < count; i++) {
       json_t *std = learnt_of(decoder, i, "std"), *mean = learnt_of(decoder, i, "mean");
       if (std) values[i] = values[i] * json_number_value(std) + json_number_value(mean);
     }
-  } else if (!decoder->is_probability && decoder->meaning == OAR_MEANS_CLASS) {
+  } else if (!decoder->is_probability && decoder->kind == OAR_MEANS_CLASS) {
     for (int64_t i = 0; i < count; i += last) softmax(values + i, last);
-  } else if (!decoder->is_probability && decoder->meaning == OAR_MEANS_FLAGS) {
+  } else if (!decoder->is_probability && decoder->kind == OAR_MEANS_FLAGS) {
     for (int64_t i = 0; i < count; i++) values[i] = 1 / (1 + exp(-values[i]));
   }
 }

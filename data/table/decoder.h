@@ -15,7 +15,7 @@ typedef enum {
 } oar_meaning;
 
 typedef struct {
-  oar_meaning meaning;
+  oar_meaning kind;
   bool is_probability;  // Already, rather than a logit.
   const char *target;   // The input that it predicts, or NULL.
   const char *name;     // Of the target or, failing that, of the output.
@@ -32,7 +32,7 @@ oar_error *oar_decoder_create(const oar_value *output, const oar_training *train
 void oar_decoder_free(oar_decoder *decoder);
 
 static inline bool oar_decoder_has_scores(const oar_decoder *decoder) {
-  return decoder->meaning == OAR_MEANS_CLASS || decoder->meaning == OAR_MEANS_FLAGS;
+  return decoder->kind == OAR_MEANS_CLASS || decoder->kind == OAR_MEANS_FLAGS;
 }
 
 // Works in place on a sample of `count` elements, whose last axis has `last`. Scores become

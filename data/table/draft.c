@@ -21,7 +21,7 @@ enum { MOST_NUMBERED_CLASSES = 20 };
 typedef struct {
   oar_draft_options options;
   oar_source source;
-  oar_table *sheet;
+  oar_table *table;
   oar_draft draft;
   oar_text notes;
 } drafter;
@@ -47,11 +47,11 @@ static bool contains(oar_column_list list, size_t wanted) {
 }
 
 static oar_error *profile_column(drafter *d, size_t column, bool as_words, oar_profile *p) {
-  oar_table *sheet = d->sheet;
-  *p = (oar_profile){.name = sheet->columns[column].name, .is_words = true};
+  oar_table *table = d->table;
+  *p = (oar_profile){.name = table->columns[column].name, .is_words = true};
   size_t found;
-  OAR_TRY(oar_table_find(sheet, p->name, &found));  // The model will go by the name.
-  return as_words ? NULL : oar_profile_column(sheet, column, d->options.decimal_mark, p);
+  OAR_TRY(oar_table_find(table, p->name, &found));  // The model will go by the name.
+  return as_words ? NULL : oar_profile_column(table, column, d->options.decimal_mark, p);
 }
 
 static void note_stray(drafter *d, const oar_profile *p) {
@@ -63,22 +63,22 @@ static void note_stray(drafter *d, const oar_profile *p) {
 
 // `is_categorical` says that each word is a class, but for those that are stated to be missing.
 static oar_error *find_classes(drafter *d, size_t column, bool is_categorical, oar_profile *p) {
-  OAR_TRY(oar_count_spellings(d->sheet, column, true, &p->words));
+  OAR_TRY(oar_count_spellings(d->table, column, true, &p->words));
   for (size_t i = 0; i < d->options.missing_word_count; i++) {
     oar_spelling *stated = oar_hash_table_get(&p->words.by_text, d->options.missing_words[i]);
     if (stated) stated->doubt = OAR_DOUBT_NONE;
   }
   if (is_categorical) oar_keep_doubtful_words(&p->words, OAR_DOUBT_COMMON);
-  return oar_profile_words(d->sheet, true, p);
+  return oar_profile_words(d->table, true, p);
 }
 
 static oar_error *check_classes_are_clear(drafter *d, size_t column, const oar_profile *p) {
   const oar_spelling *doubtful = oar_find_doubtful_word(&p->words, OAR_DOUBT_COMMON);
   if (!doubtful) {
-    return oar_check_classes_differ(d->sheet, column, &p->words,
+    return oar_check_classes_differ(d->table, column, &p->words,
                                     "list the column as --categorical");
   }
-  return oar_table_fault(d->sheet, doubtful->first_row, column,
+  return oar_table_fault(d->table, doubtful->first_row, column,
                          "\"%s\" is in %" PRId64
                          " row%s, and may be a class or mark a missing value; to keep it, list the "
                          "column as --categorical, or to leave those rows out, give --missing '%s'",
@@ -87,19 +87,19 @@ static oar_error *check_classes_are_clear(drafter *d, size_t column, const oar_p
 }
 
 static oar_error *add_target(drafter *d, size_t column, bool is_alone, bool is_categorical) {
-  oar_table *sheet = d->sheet;
+  oar_table *table = d->table;
   oar_draft_task task = d->options.task;
   if (is_categorical && !task) task = OAR_TASK_CLASSIFY;
   oar_profile p;
   OAR_TRY(profile_column(d, column, is_categorical && task == OAR_TASK_CLASSIFY, &p));
-  if (task == OAR_TASK_REGRESS) p.is_words = oar_table_holds_words(sheet, column);
+  if (task == OAR_TASK_REGRESS) p.is_words = oar_table_holds_words(table, column);
   bool has_few =
-      p.distinct && p.distinct <= MOST_NUMBERED_CLASSES && 2 * p.distinct <= sheet->rows - p.gaps;
+      p.distinct && p.distinct <= MOST_NUMBERED_CLASSES && 2 * p.distinct <= table->rows - p.gaps;
   bool classifies = p.is_words || task == OAR_TASK_CLASSIFY || (!task && is_alone && has_few);
   if (classifies) OAR_TRY(find_classes(d, column, is_categorical, &p));
-  if (task != OAR_TASK_CLASSIFY) OAR_TRY(oar_profile_check_no_unit(sheet, column, &p));
+  if (task != OAR_TASK_CLASSIFY) OAR_TRY(oar_profile_check_no_unit(table, column, &p));
   if (!is_categorical) OAR_TRY(check_classes_are_clear(d, column, &p));
-  int64_t classes = p.distinct, filled = sheet->rows - p.gaps;
+  int64_t classes = p.distinct, filled = table->rows - p.gaps;
   const char *fault = NULL;
   if (classifies && !is_alone) fault = "holds classes, so it must be the only target";
   if (p.is_words && task == OAR_TASK_REGRESS) fault = "holds words, which cannot be regressed on";
@@ -107,7 +107,7 @@ static oar_error *add_target(drafter *d, size_t column, bool is_alone, bool is_c
     fault = "holds words that hardly repeat; if they are classes, say so (--task classify)";
   }
   if (!filled || (classifies && classes < 2)) fault = "needs two different values to be a target";
-  if (fault) return oar_errorf(OAR_ERROR_DATA, "%s: column \"%s\" %s", sheet->path, p.name, fault);
+  if (fault) return oar_errorf(OAR_ERROR_DATA, "%s: column \"%s\" %s", table->path, p.name, fault);
 
   if (classifies) {
     d->draft.classes = p.words.names;
@@ -121,18 +121,18 @@ static oar_error *add_target(drafter *d, size_t column, bool is_alone, bool is_c
     note(d, "\"%s\": missing in %" PRId64 " row%s, left out (missing: DROP_ROW)", p.name, p.gaps,
          p.gaps == 1 ? "" : "s");
   d->draft.targets_have_gaps |= p.gaps > 0;
-  return OAR_PUSH(&sheet->arena, d->draft.targets, p.name) ? NULL : oar_out_of_memory();
+  return OAR_PUSH(&table->arena, d->draft.targets, p.name) ? NULL : oar_out_of_memory();
 }
 
 // It finds the categories that training will, so that the input is wide enough.
 static oar_error *profile_feature(drafter *d, size_t column, bool is_categorical, oar_profile *p) {
   OAR_TRY(profile_column(d, column, is_categorical, p));
   if (!p->is_words) return NULL;
-  OAR_TRY(oar_count_spellings(d->sheet, column, false, &p->words));
+  OAR_TRY(oar_count_spellings(d->table, column, false, &p->words));
   oar_keep_doubtful_words(&p->words, OAR_DOUBT_DISTINCT);
-  OAR_TRY(oar_profile_words(d->sheet, false, p));
+  OAR_TRY(oar_profile_words(d->table, false, p));
   note_stray(d, p);
-  return is_categorical ? NULL : oar_profile_check_no_unit(d->sheet, column, p);
+  return is_categorical ? NULL : oar_profile_check_no_unit(d->table, column, p);
 }
 
 static oar_error *add_feature(drafter *d, size_t column, bool is_categorical) {
@@ -146,7 +146,7 @@ static oar_error *add_feature(drafter *d, size_t column, bool is_categorical) {
     return fuller;
   }
   OAR_TRY(error);
-  const char *reason = is_categorical ? NULL : oar_profile_uselessness(d->sheet, &p);
+  const char *reason = is_categorical ? NULL : oar_profile_uselessness(d->table, &p);
   if (reason) {
     note(d, "\"%s\" is left out: %s", p.name, reason);
     return NULL;
@@ -157,38 +157,38 @@ static oar_error *add_feature(drafter *d, size_t column, bool is_categorical) {
   draft->features_have_gaps |= p.gaps > 0;
   draft->width += p.is_words ? p.distinct : 1;
   oar_name_list *list = p.is_words ? &draft->categorical : &draft->numeric;
-  return OAR_PUSH(&d->sheet->arena, *list, p.name) ? NULL : oar_out_of_memory();
+  return OAR_PUSH(&d->table->arena, *list, p.name) ? NULL : oar_out_of_memory();
 }
 
 static oar_error *survey(drafter *d, const char *part) {
-  oar_table *sheet = d->sheet;
+  oar_table *table = d->table;
   const oar_draft_options *options = &d->options;
   oar_column_list targets = {0}, ignored = {0}, categorical = {0}, features = {0};
-  OAR_TRY(oar_table_choose_all(sheet, options->targets, options->target_count, &targets));
-  OAR_TRY(oar_table_choose_all(sheet, options->ignored, options->ignored_count, &ignored));
+  OAR_TRY(oar_table_choose_all(table, options->targets, options->target_count, &targets));
+  OAR_TRY(oar_table_choose_all(table, options->ignored, options->ignored_count, &ignored));
   OAR_TRY(
-      oar_table_choose_all(sheet, options->categorical, options->categorical_count, &categorical));
-  OAR_EACH (column, ignored) sheet->columns[*column].is_taken = true;
+      oar_table_choose_all(table, options->categorical, options->categorical_count, &categorical));
+  OAR_EACH (column, ignored) table->columns[*column].is_taken = true;
   OAR_EACH (column, targets) {
-    sheet->columns[*column].is_taken = true;
+    table->columns[*column].is_taken = true;
     OAR_TRY(add_target(d, *column, targets.count == 1, contains(categorical, *column)));
   }
-  OAR_TRY(part ? oar_table_choose(sheet, part, &features)
-               : oar_table_choose_rest(sheet, &features));
+  OAR_TRY(part ? oar_table_choose(table, part, &features)
+               : oar_table_choose_rest(table, &features));
   OAR_EACH (column, features) {
-    if (sheet->columns[*column].is_taken) continue;
+    if (table->columns[*column].is_taken) continue;
     OAR_TRY(add_feature(d, *column, contains(categorical, *column)));
   }
   if (!targets.count || !d->draft.width) {
-    return oar_errorf(OAR_ERROR_DATA, "%s: no column is left %s", sheet->path,
+    return oar_errorf(OAR_ERROR_DATA, "%s: no column is left %s", table->path,
                       targets.count ? "to learn from" : "to be the target");
   }
-  d->draft.rows = sheet->rows;
+  d->draft.rows = table->rows;
   d->draft.decimal_mark = options->decimal_mark;
   if (d->draft.features_have_gaps) {
     note(d, "a missing feature takes the training rows' mean, or no category (missing: FILL_MEAN)");
   }
-  note(d, "%" PRId64 " rows, with %zu numeric and %zu categorical features", sheet->rows,
+  note(d, "%" PRId64 " rows, with %zu numeric and %zu categorical features", table->rows,
        d->draft.numeric.count, d->draft.categorical.count);
   return NULL;
 }
@@ -196,10 +196,10 @@ static oar_error *survey(drafter *d, const char *part) {
 // ---- The file -----------------------------------------------------------------------------------
 
 // The way to the table from the model's folder, so that the two can move together.
-static const char *relative_path(oar_arena *arena, const char *table, const char *model) {
+static const char *relative_path(oar_arena *arena, const char *data, const char *model) {
   char *copy = oar_arena_string(arena, model);
-  char *from = copy ? realpath(dirname(copy), NULL) : NULL, *to = realpath(table, NULL);
-  const char *path = oar_arena_string(arena, to ? to : table);
+  char *from = copy ? realpath(dirname(copy), NULL) : NULL, *to = realpath(data, NULL);
+  const char *path = oar_arena_string(arena, to ? to : data);
   size_t common = 0;  // The last slash up to which they agree.
   for (size_t i = 0; from && to && to[i]; i++) {
     if (to[i] == '/' && (from[i] == '/' || !from[i])) common = i;
@@ -252,7 +252,7 @@ static oar_error *write_model(drafter *d, const oar_draft_options *given) {
   oar_used_files_add(&d->source.arena, &used, path, OAR_FILE_DATA);
   OAR_TRY(oar_check_output(&used, options->out_file, 0));
   OAR_TRY(oar_source_open(path, &d->source));
-  OAR_TRY(oar_source_sheet(&d->source, &d->sheet));
+  OAR_TRY(oar_source_sheet(&d->source, &d->table));
   OAR_TRY(survey(d, part));
   d->draft.file = relative_path(&d->source.arena, path, options->out_file);
   if (!d->draft.file) return oar_out_of_memory();

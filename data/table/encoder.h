@@ -21,9 +21,9 @@ typedef struct {
   oar_hash_table missing_words;  // A set.
 } oar_field;
 
-// The caller sets all but `fields`. The functions are called in order, and use the sheet's memory.
+// The caller sets all but `fields`. The functions are called in order, and use the table's memory.
 typedef struct {
-  oar_table *sheet;
+  oar_table *table;
   const oar_data_file *settings;
   oar_dtype dtype;
   bool is_target;

@@ -8,8 +8,8 @@
 
 static oar_error *refuse_column(const oar_encoder *encoder, const oar_field *field,
                                 const char *reason) {
-  return oar_errorf(OAR_ERROR_DATA, "%s: column \"%s\" %s", encoder->sheet->path,
-                    encoder->sheet->columns[field->column].name, reason);
+  return oar_errorf(OAR_ERROR_DATA, "%s: column \"%s\" %s", encoder->table->path,
+                    encoder->table->columns[field->column].name, reason);
 }
 
 static oar_error *append(json_t *list, const char *word) {
@@ -21,15 +21,15 @@ static oar_error *append(json_t *list, const char *word) {
 // The column's categories that `rows` hold, as a set and in order.
 static oar_error *find_seen(const oar_encoder *encoder, const oar_field *field,
                             const oar_selection *rows, oar_hash_table *seen, oar_name_list *names) {
-  oar_table *sheet = encoder->sheet;
+  oar_table *table = encoder->table;
   for (int64_t i = 0; i < rows->count; i++) {
-    const char *cell = oar_table_cell(sheet, oar_selection_row(rows, i), field->column);
+    const char *cell = oar_table_cell(table, oar_selection_row(rows, i), field->column);
     const oar_spelling *s = oar_hash_table_get(&field->words.by_text, cell);
-    if (!oar_hash_table_put(&sheet->arena, seen, s->usual->text, s)) return oar_out_of_memory();
+    if (!oar_hash_table_put(&table->arena, seen, s->usual->text, s)) return oar_out_of_memory();
   }
   OAR_EACH (name, field->words.names) {
     if (!oar_hash_table_get(seen, *name)) continue;
-    if (!OAR_PUSH(&sheet->arena, *names, *name)) return oar_out_of_memory();
+    if (!OAR_PUSH(&table->arena, *names, *name)) return oar_out_of_memory();
   }
   return NULL;
 }
@@ -38,7 +38,7 @@ static oar_error *find_seen(const oar_encoder *encoder, const oar_field *field,
 static oar_error *learn_spellings(const oar_encoder *encoder, const oar_field *field,
                                   const oar_hash_table *seen, json_t *spellings) {
   oar_dictionary dictionary;
-  OAR_TRY(oar_dictionary_create(&encoder->sheet->arena, field->learnt, &dictionary));
+  OAR_TRY(oar_dictionary_create(&encoder->table->arena, field->learnt, &dictionary));
   OAR_EACH (item, field->words.spellings) {
     const oar_spelling *s = *item;
     if (s->is_missing) continue;
@@ -49,7 +49,7 @@ static oar_error *learn_spellings(const oar_encoder *encoder, const oar_field *f
       OAR_TRY(oar_learnt_set(spellings, s->text, json_string(s->usual->text)));
     }
   }
-  return encoder->sheet->arena.failed ? oar_out_of_memory() : NULL;
+  return encoder->table->arena.failed ? oar_out_of_memory() : NULL;
 }
 
 static oar_error *learn_missing_words(const oar_field *field, const oar_name_list *names) {
@@ -93,7 +93,7 @@ static oar_error *learn_numbers(const oar_encoder *encoder, const oar_field *fie
                                 const oar_selection *rows) {
   if (!rows) return NULL;
   const oar_data_file *settings = encoder->settings;
-  char mark = oar_table_decimal_mark(encoder->sheet, field->column, settings->decimal_mark);
+  char mark = oar_table_decimal_mark(encoder->table, field->column, settings->decimal_mark);
   if (mark) OAR_TRY(oar_learnt_set(field->learnt, "decimal_mark", json_stringn(&mark, 1)));
   if (!settings->standardize && settings->missing != OAR_MISSING_FILL_MEAN) return NULL;
   double count = 0, mean = 0, squares = 0;  // By Welford's method, which does not cancel.
@@ -115,9 +115,9 @@ oar_error *oar_encoder_learn(oar_encoder *encoder, const oar_selection *rows, js
   encoder->learnt = learnt;
   OAR_EACH (field, encoder->fields) {
     // Later tables are searched for this name, so it must be this column's alone.
-    const char *name = encoder->sheet->columns[field->column].name;
+    const char *name = encoder->table->columns[field->column].name;
     size_t found;
-    if (*name) OAR_TRY(oar_table_find(encoder->sheet, name, &found));
+    if (*name) OAR_TRY(oar_table_find(encoder->table, name, &found));
     field->learnt = json_pack("{ss}", "name", name);
     if (json_array_append_new(learnt, field->learnt) != 0) return oar_out_of_memory();
     OAR_TRY(field->numbers ? learn_numbers(encoder, field, rows)

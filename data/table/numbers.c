@@ -5,10 +5,10 @@
 #include "data/table/cell.h"
 #include "data/table/table.h"
 
-bool oar_table_holds_words(const oar_table *sheet, size_t column) {
+bool oar_table_holds_words(const oar_table *table, size_t column) {
   int64_t lead = 0;
-  for (int64_t row = 0; row < sheet->rows && llabs(lead) <= sheet->rows - row; row++) {
-    const char *cell = oar_table_cell(sheet, row, column);
+  for (int64_t row = 0; row < table->rows && llabs(lead) <= table->rows - row; row++) {
+    const char *cell = oar_table_cell(table, row, column);
     lead += oar_cell_is_number(cell) ? -1 : !oar_cell_is_missing_number(cell);
   }
   return lead > 0;
@@ -30,10 +30,10 @@ static void observe(oar_table_column *column, const char *cell, oar_readings rea
   *(strchr(cell, '.') ? &column->ambiguous.points : &column->ambiguous.commas) = true;
 }
 
-static const oar_table_column *survey(oar_table *sheet, size_t index) {
-  oar_table_column *column = &sheet->columns[index];
-  for (int64_t row = 0; row < sheet->rows && !column->has_been_surveyed; row++) {
-    const char *cell = oar_table_cell(sheet, row, index);
+static const oar_table_column *survey(oar_table *table, size_t index) {
+  oar_table_column *column = &table->columns[index];
+  for (int64_t row = 0; row < table->rows && !column->has_been_surveyed; row++) {
+    const char *cell = oar_table_cell(table, row, index);
     if (strpbrk(cell, ".,")) observe(column, cell, oar_cell_readings(cell));
   }
   column->has_been_surveyed = true;
@@ -51,12 +51,12 @@ static void add_marks(oar_marks *all, oar_marks more) {
   all->commas |= more.commas;
 }
 
-static const oar_table_survey *survey_all(oar_table *sheet) {
-  oar_table_survey *all = &sheet->survey;
-  for (size_t i = 0; i < sheet->width && !all->is_done; i++) {
-    const oar_table_column *column = survey(sheet, i);
+static const oar_table_survey *survey_all(oar_table *table) {
+  oar_table_survey *all = &table->survey;
+  for (size_t i = 0; i < table->width && !all->is_done; i++) {
+    const oar_table_column *column = survey(table, i);
     add_marks(&all->proven, column->proven);
-    all->has_comma_column |= column->proven.commas && !oar_table_holds_words(sheet, i);
+    all->has_comma_column |= column->proven.commas && !oar_table_holds_words(table, i);
     if (!column->learnt_mark || !only(column->proven)) continue;
     add_marks(&all->proven_in_learnt, column->proven);
     all->contradicts_learnt |= only(column->proven) != column->learnt_mark;
@@ -69,19 +69,19 @@ static const oar_table_survey *survey_all(oar_table *sheet) {
 
 // The mark of training holds unless the columns that the model reads prove that this table was
 // saved in another way. Those columns must then agree.
-static char mark_after_training(oar_table *sheet, const oar_table_column *column) {
+static char mark_after_training(oar_table *table, const oar_table_column *column) {
   if (only(column->proven) == column->learnt_mark) return column->learnt_mark;
-  const oar_table_survey *all = survey_all(sheet);
+  const oar_table_survey *all = survey_all(table);
   if (all->contradicts_learnt) return only(all->proven_in_learnt);
   return column->learnt_mark;
 }
 
 // For a column that proves nothing itself.
-static char mark_of_neighbours(oar_table *sheet, const oar_table_column *column) {
-  const oar_table_survey *all = survey_all(sheet);
-  char separator = sheet->records.separator;
+static char mark_of_neighbours(oar_table *table, const oar_table_column *column) {
+  const oar_table_survey *all = survey_all(table);
+  char separator = table->records.separator;
   bool has_only_points = only(column->ambiguous) == '.';
-  if (has_only_points && separator == ',' && sheet->width > 1) {
+  if (has_only_points && separator == ',' && table->width > 1) {
     return all->has_comma_column && !all->proven.points ? 0 : '.';
   }
   if (only(all->proven)) return only(all->proven);
@@ -91,60 +91,60 @@ static char mark_of_neighbours(oar_table *sheet, const oar_table_column *column)
   return has_only_points && !may_be_thousands && !all->proven.commas ? '.' : 0;
 }
 
-char oar_table_decimal_mark(oar_table *sheet, size_t index, const char *stated) {
-  const oar_table_column *column = survey(sheet, index);
-  if (column->learnt_mark && !stated) return mark_after_training(sheet, column);
+char oar_table_decimal_mark(oar_table *table, size_t index, const char *stated) {
+  const oar_table_column *column = survey(table, index);
+  if (column->learnt_mark && !stated) return mark_after_training(table, column);
   if (only(column->proven)) return only(column->proven);
   if (stated) return *stated;
-  return mark_of_neighbours(sheet, column);
+  return mark_of_neighbours(table, column);
 }
 
 // ---- Reading ------------------------------------------------------------------------------------
 
-static oar_error *settle_ambiguous(oar_table *sheet, size_t column, const char *stated,
+static oar_error *settle_ambiguous(oar_table *table, size_t column, const char *stated,
                                    double *numbers) {
-  char mark = oar_table_decimal_mark(sheet, column, stated);
-  for (int64_t row = 0; row < sheet->rows && mark != '.'; row++) {
-    const char *cell = oar_table_cell(sheet, row, column);
+  char mark = oar_table_decimal_mark(table, column, stated);
+  for (int64_t row = 0; row < table->rows && mark != '.'; row++) {
+    const char *cell = oar_table_cell(table, row, column);
     oar_readings readings = oar_cell_readings(cell);
     if (!is_ambiguous(readings)) continue;
     numbers[row] = readings.with_comma;
     if (mark) continue;
-    return oar_table_fault(sheet, row, column, "\"%s\" may be %s or %s%s", cell,
+    return oar_table_fault(table, row, column, "\"%s\" may be %s or %s%s", cell,
                            oar_number(readings.with_point).text,
                            oar_number(readings.with_comma).text,
-                           sheet->columns[column].learnt_mark
+                           table->columns[column].learnt_mark
                                ? ", for the table has both decimal marks; save it with one"
                                : "; say which with `decimal_mark`");
   }
   return NULL;
 }
 
-oar_error *oar_table_numbers(oar_table *sheet, size_t index, const char *decimal_mark,
+oar_error *oar_table_numbers(oar_table *table, size_t index, const char *decimal_mark,
                              double *numbers) {
-  oar_table_column *column = &sheet->columns[index];
-  for (int64_t row = 0; row < sheet->rows; row++) {
-    const char *cell = oar_table_cell(sheet, row, index);
+  oar_table_column *column = &table->columns[index];
+  for (int64_t row = 0; row < table->rows; row++) {
+    const char *cell = oar_table_cell(table, row, index);
     oar_readings readings = oar_cell_readings(cell);
     observe(column, cell, readings);
     numbers[row] = isnan(readings.with_point) ? readings.with_comma : readings.with_point;
     if (!isnan(numbers[row]) || oar_cell_is_missing_number(cell)) continue;
-    bool is_words = oar_table_holds_words(sheet, index);
-    return oar_table_fault(sheet, row, index, "\"%s\" is not a number%s", cell,
+    bool is_words = oar_table_holds_words(table, index);
+    return oar_table_fault(table, row, index, "\"%s\" is not a number%s", cell,
                            is_words ? "; list a column of words as `categorical`" : "");
   }
   column->has_been_surveyed = true;
   if (!column->ambiguous.points && !column->ambiguous.commas) return NULL;
-  return settle_ambiguous(sheet, index, decimal_mark, numbers);
+  return settle_ambiguous(table, index, decimal_mark, numbers);
 }
 
-oar_error *oar_table_integer(const oar_table *sheet, int64_t row, size_t column, double number,
+oar_error *oar_table_integer(const oar_table *table, int64_t row, size_t column, double number,
                              int64_t *integer) {
   if (fabs(number) < OAR_FIRST_ROUNDED && number == floor(number)) {
     *integer = (int64_t)number;
     return NULL;
   }
-  const char *cell = oar_table_cell(sheet, row, column);
+  const char *cell = oar_table_cell(table, row, column);
   if (fabs(number) >= OAR_FIRST_ROUNDED && oar_cell_integer(cell, integer)) return NULL;
-  return oar_table_fault(sheet, row, column, "int64 cannot hold %s", cell);
+  return oar_table_fault(table, row, column, "int64 cannot hold %s", cell);
 }

@@ -7,14 +7,14 @@
 #include "data/table/cell.h"
 
 typedef struct {
-  const oar_predictions *table;
+  const oar_predictions *writer;
   FILE *stream;
   size_t cells;
 } line;
 
 // A file gets the text as it is. On a terminal, its controls must not act.
 static void put_text(line *l, const char *text, size_t size) {
-  if (!l->table->is_on_a_terminal) {
+  if (!l->writer->is_on_a_terminal) {
     fwrite(text, 1, size, l->stream);
     return;
   }
@@ -27,7 +27,7 @@ static void put_text(line *l, const char *text, size_t size) {
 
 // A spreadsheet would run text such as =1+1, unless an apostrophe comes first.
 static void put(line *l, const char *text) {
-  if (l->cells++) fputc(l->table->separator, l->stream);
+  if (l->cells++) fputc(l->writer->separator, l->stream);
   bool would_run = *text && strchr("=+-@\t\r", *text) && text[1] && !oar_cell_is_number(text);
   if (!would_run && !strpbrk(text, ",;\t|\"\r\n")) {
     put_text(l, text, strlen(text));
@@ -45,7 +45,7 @@ static void put(line *l, const char *text) {
 // With the fewest digits that give the number back.
 static void put_number(line *l, double number) {
   oar_phrase text = {""};
-  if (l->table->dtype != OAR_FLOAT32) {
+  if (l->writer->dtype != OAR_FLOAT32) {
     text = oar_number(number);
   } else {
     for (int digits = 7; digits <= 9; digits++) {
@@ -67,45 +67,45 @@ static oar_error *put_name(line *l, const char *prefix, const char *name, int64_
 }
 
 static oar_error *put_column_name(line *l, const char *prefix, int64_t column, int64_t count) {
-  const char *name = oar_decoder_column_name(&l->table->decoder, column);
-  bool is_unique = count == 1 || count == (int64_t)json_array_size(l->table->decoder.columns);
-  return put_name(l, prefix, name ? name : l->table->decoder.name, is_unique ? -1 : column);
+  const char *name = oar_decoder_column_name(&l->writer->decoder, column);
+  bool is_unique = count == 1 || count == (int64_t)json_array_size(l->writer->decoder.columns);
+  return put_name(l, prefix, name ? name : l->writer->decoder.name, is_unique ? -1 : column);
 }
 
-oar_error *oar_predictions_write_header(const oar_predictions *table, FILE *stream) {
-  const oar_decoder *decoder = &table->decoder;
-  line l = {table, stream};
-  OAR_EACH (column, table->kept) put(&l, table->sheet->columns[*column].name);
-  bool is_class = decoder->meaning == OAR_MEANS_CLASS;
-  for (int64_t i = 0, count = is_class ? 1 : table->width; i < count; i++) {
+oar_error *oar_predictions_write_header(const oar_predictions *writer, FILE *stream) {
+  const oar_decoder *decoder = &writer->decoder;
+  line l = {writer, stream};
+  OAR_EACH (column, writer->kept) put(&l, writer->input_table->columns[*column].name);
+  bool is_class = decoder->kind == OAR_MEANS_CLASS;
+  for (int64_t i = 0, count = is_class ? 1 : writer->width; i < count; i++) {
     OAR_TRY(put_column_name(&l, "predicted", i, count));
   }
-  for (int64_t i = 0; i < table->width && table->has_probabilities; i++) {
+  for (int64_t i = 0; i < writer->width && writer->has_probabilities; i++) {
     const char *name = oar_decoder_class_name(decoder, 0, is_class ? i : 1);
-    OAR_TRY(is_class || (name && table->width == 1)
+    OAR_TRY(is_class || (name && writer->width == 1)
                 ? put_name(&l, "probability", name, name ? -1 : i)
-                : put_column_name(&l, "probability", i, table->width));
+                : put_column_name(&l, "probability", i, writer->width));
   }
   fputc('\n', stream);
   return NULL;
 }
 
 static void put_class(line *l, int64_t column, int64_t index, double probability) {
-  const char *name = oar_decoder_class_name(&l->table->decoder, column, index);
+  const char *name = oar_decoder_class_name(&l->writer->decoder, column, index);
   put(l, isnan(probability) ? "" : name ? name : oar_phrasef("%" PRId64, index).text);
 }
 
-void oar_predictions_write_row(const oar_predictions *table, FILE *stream, int64_t row,
+void oar_predictions_write_row(const oar_predictions *writer, FILE *stream, int64_t row,
                                const double *values, const void *result) {
-  line l = {table, stream};
-  OAR_EACH (column, table->kept) put(&l, oar_table_cell(table->sheet, row, *column));
-  oar_meaning meaning = table->decoder.meaning;
+  line l = {writer, stream};
+  OAR_EACH (column, writer->kept) put(&l, oar_table_cell(writer->input_table, row, *column));
+  oar_meaning meaning = writer->decoder.kind;
   int64_t best = 0;
-  for (int64_t i = 0; i < table->width; i++) {
-    if (result && !oar_is_floating(table->dtype)) {
-      int64_t integer = oar_load_int(table->dtype, result, i);
+  for (int64_t i = 0; i < writer->width; i++) {
+    if (result && !oar_is_floating(writer->dtype)) {
+      int64_t integer = oar_load_int(writer->dtype, result, i);
       const char *name =
-          meaning == OAR_MEANS_INDEX ? oar_decoder_class_name(&table->decoder, i, integer) : NULL;
+          meaning == OAR_MEANS_INDEX ? oar_decoder_class_name(&writer->decoder, i, integer) : NULL;
       put(&l, name ? name : oar_phrasef("%" PRId64, integer).text);
     } else if (meaning == OAR_MEANS_FLAGS) {
       put_class(&l, i, values[i] > 0.5, values[i]);
@@ -115,7 +115,8 @@ void oar_predictions_write_row(const oar_predictions *table, FILE *stream, int64
     if (values[i] > values[best]) best = i;
   }
   if (meaning == OAR_MEANS_CLASS) put_class(&l, 0, best, values[best]);
-  for (int64_t i = 0; i < table->width && table->has_probabilities; i++) put_number(&l, values[i]);
+  for (int64_t i = 0; i < writer->width && writer->has_probabilities; i++)
+    put_number(&l, values[i]);
   // Readers pass over an empty line, and the rows would no longer match.
   fputs(l.cells == 1 && isnan(*values) ? "\"\"\n" : "\n", stream);
 }

@@ -13,15 +13,15 @@ typedef struct {
   bool has_probabilities, is_on_a_terminal;
   int64_t width;    // Of a row of the output.
   oar_dtype dtype;  // Which says how many digits mean something.
-  const oar_table *sheet;
+  const oar_table *input_table;
   oar_column_list kept;
 } oar_predictions;
 
-oar_error *oar_predictions_write_header(const oar_predictions *table, FILE *stream);
+oar_error *oar_predictions_write_header(const oar_predictions *writer, FILE *stream);
 
 // `values` have been decoded. A NaN leaves its cells blank. `result` is the row as the program gave
 // it, in which integers are exact, or NULL.
-void oar_predictions_write_row(const oar_predictions *table, FILE *stream, int64_t row,
+void oar_predictions_write_row(const oar_predictions *writer, FILE *stream, int64_t row,
                                const double *values, const void *result);
 
 #endif  // OARLOCK_DATA_TABLE_PREDICTIONS_H_

@@ -21,5 +21,5 @@ static int64_t place_of(const oar_selection *s, int64_t position) {
 
 int64_t oar_selection_row(const oar_selection *selection, int64_t position) {
   int64_t place = place_of(selection, position);
-  return selection->usable ? selection->usable[place] : place;
+  return selection->kept_rows ? selection->kept_rows[place] : place;
 }

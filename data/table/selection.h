@@ -13,7 +13,7 @@ typedef struct {
   // a file that is sorted by class holds out the same share of every class.
   int64_t others;  // How many the other split has.
   bool is_held_out;
-  const int64_t *usable;  // The rows that all this counts, or NULL for all.
+  const int64_t *kept_rows;  // The rows that all this counts, or NULL for all.
 } oar_selection;
 
 // Rows come in the order of the data.

@@ -68,24 +68,24 @@ static record_role role_of(const oar_records *records, size_t index) {
   return numbers > 1 && counts_up(records, index) ? EITHER : ROW;
 }
 
-static void index_name(oar_table *sheet, oar_hash_table *table, const char *name,
+static void index_name(oar_table *table, oar_hash_table *index, const char *name,
                        const oar_table_column *column) {
   if (!name) return;
-  oar_hash_table_put(&sheet->arena, table, name,
-                     oar_hash_table_get(table, name) ? &ambiguous : column);
+  oar_hash_table_put(&table->arena, index, name,
+                     oar_hash_table_get(index, name) ? &ambiguous : column);
 }
 
-static oar_error *name_columns(oar_table *sheet, size_t record, bool is_header) {
-  sheet->columns = OAR_NEW(&sheet->arena, oar_table_column, sheet->width);
-  for (size_t i = 0; i < sheet->width && !sheet->arena.failed; i++) {
-    oar_table_column *column = &sheet->columns[i];
-    column->name = is_header ? oar_record_cell(&sheet->records, record, i)
-                             : oar_arena_printf(&sheet->arena, "%zu", i + 1);
+static oar_error *name_columns(oar_table *table, size_t record, bool is_header) {
+  table->columns = OAR_NEW(&table->arena, oar_table_column, table->width);
+  for (size_t i = 0; i < table->width && !table->arena.failed; i++) {
+    oar_table_column *column = &table->columns[i];
+    column->name = is_header ? oar_record_cell(&table->records, record, i)
+                             : oar_arena_printf(&table->arena, "%zu", i + 1);
     if (!column->name || !*column->name) continue;
-    index_name(sheet, &sheet->by_name, column->name, column);
-    index_name(sheet, &sheet->by_folded_name, oar_cell_folded(&sheet->arena, column->name), column);
+    index_name(table, &table->by_name, column->name, column);
+    index_name(table, &table->by_folded_name, oar_cell_folded(&table->arena, column->name), column);
   }
-  return sheet->arena.failed ? oar_out_of_memory() : NULL;
+  return table->arena.failed ? oar_out_of_memory() : NULL;
 }
 
 // ---- Checking the rows --------------------------------------------------------------------------
@@ -140,43 +140,43 @@ static oar_error *check_header_stands_once(const oar_records *records, size_t he
 
 // ---- Blank rows ---------------------------------------------------------------------------------
 
-static oar_error *find_blank_rows(oar_table *sheet) {
-  size_t first_line = (sheet->header ? sheet->header : sheet->first_row)->line;
+static oar_error *find_blank_rows(oar_table *table) {
+  size_t first_line = (table->header ? table->header : table->first_row)->line;
   int64_t before = 0;
-  for (size_t i = 0; i < sheet->records.blank_count; i++) {
-    size_t line = oar_blank_record_at(&sheet->records, i)->line;
-    while (before < sheet->rows && oar_table_line(sheet, before) < line) before++;
+  for (size_t i = 0; i < table->records.blank_count; i++) {
+    size_t line = oar_blank_record_at(&table->records, i)->line;
+    while (before < table->rows && oar_table_line(table, before) < line) before++;
     if (line < first_line) {
-      sheet->first_blank_record++;
-    } else if (before < sheet->rows && !OAR_PUSH(&sheet->arena, sheet->blank_rows, before)) {
+      table->first_blank_record++;
+    } else if (before < table->rows && !OAR_PUSH(&table->arena, table->blank_rows, before)) {
       return oar_out_of_memory();
     }
   }
   return NULL;
 }
 
-oar_error *oar_table_keep_blank_rows(oar_table *sheet) {
-  size_t blanks = sheet->blank_rows.count;
+oar_error *oar_table_keep_blank_rows(oar_table *table) {
+  size_t blanks = table->blank_rows.count;
   if (!blanks) return NULL;
-  oar_record *all = OAR_NEW(&sheet->arena, oar_record, (size_t)sheet->rows + blanks), *next = all;
+  oar_record *all = OAR_NEW(&table->arena, oar_record, (size_t)table->rows + blanks), *next = all;
   if (!all) return oar_out_of_memory();
   size_t blank = 0;
-  for (int64_t row = 0; row < sheet->rows; row++) {
-    for (; blank < blanks && sheet->blank_rows.items[blank] == row; blank++) {
-      *next++ = *oar_blank_record_at(&sheet->records, sheet->first_blank_record + blank);
+  for (int64_t row = 0; row < table->rows; row++) {
+    for (; blank < blanks && table->blank_rows.items[blank] == row; blank++) {
+      *next++ = *oar_blank_record_at(&table->records, table->first_blank_record + blank);
     }
-    *next++ = sheet->first_row[row];
+    *next++ = table->first_row[row];
   }
-  sheet->first_row = all;
-  sheet->rows += (int64_t)blanks;
-  sheet->blank_rows.count = 0;
+  table->first_row = all;
+  table->rows += (int64_t)blanks;
+  table->blank_rows.count = 0;
   return NULL;
 }
 
 // ---- Reading ------------------------------------------------------------------------------------
 
-static oar_error *lay_out(oar_table *sheet) {
-  const oar_records *records = &sheet->records;
+static oar_error *lay_out(oar_table *table) {
+  const oar_records *records = &table->records;
   if (!records->count) return oar_errorf(OAR_ERROR_DATA, "the table is empty");
   size_t votes, width = oar_records_usual_width(records, &votes), first = 0;
   if (2 * votes < records->count && votes < 2) width = 1;
@@ -192,147 +192,147 @@ static oar_error *lay_out(oar_table *sheet) {
     role = HEADER;
   }
   OAR_TRY(check_widths(records, first));
-  sheet->width = oar_record_at(records, first)->count;
+  table->width = oar_record_at(records, first)->count;
   if (role == ROW) {
-    sheet->width = 0;
+    table->width = 0;
     for (size_t i = first; i < records->count; i++) {
       size_t used = oar_record_at(records, i)->used;
-      if (used > sheet->width) sheet->width = used;
+      if (used > table->width) table->width = used;
     }
   }
-  sheet->header = role == ROW ? NULL : oar_record_at(records, first);
+  table->header = role == ROW ? NULL : oar_record_at(records, first);
   size_t first_row = first + (role != ROW);
-  sheet->first_row = oar_record_at(records, first_row);
-  sheet->rows = (int64_t)(records->count - first_row);
-  sheet->header_may_be_a_row = role == EITHER;
-  if (!sheet->rows) return oar_errorf(OAR_ERROR_DATA, "has a header, but no rows");
+  table->first_row = oar_record_at(records, first_row);
+  table->rows = (int64_t)(records->count - first_row);
+  table->header_may_be_a_row = role == EITHER;
+  if (!table->rows) return oar_errorf(OAR_ERROR_DATA, "has a header, but no rows");
   OAR_TRY(check_has_no_totals(records));
   if (role != ROW && !oar_record_count_numbers(records, first))
     OAR_TRY(check_header_stands_once(records, first));
-  OAR_TRY(find_blank_rows(sheet));
-  return name_columns(sheet, first, role != ROW);
+  OAR_TRY(find_blank_rows(table));
+  return name_columns(table, first, role != ROW);
 }
 
-oar_error *oar_table_read(const char *path, oar_span text, oar_table *sheet) {
-  sheet->path = path;
-  oar_error *error = oar_records_read(text, sheet->expects_decimal_commas, &sheet->records);
-  return oar_error_prefix(error ? error : lay_out(sheet), "%s", path);
+oar_error *oar_table_read(const char *path, oar_span text, oar_table *table) {
+  table->path = path;
+  oar_error *error = oar_records_read(text, table->expects_decimal_commas, &table->records);
+  return oar_error_prefix(error ? error : lay_out(table), "%s", path);
 }
 
-void oar_table_free(oar_table *sheet) {
-  oar_records_free(&sheet->records);
-  oar_arena_free(&sheet->arena);
+void oar_table_free(oar_table *table) {
+  oar_records_free(&table->records);
+  oar_arena_free(&table->arena);
 }
 
-oar_error *oar_table_fault(const oar_table *sheet, int64_t row, size_t column, const char *format,
+oar_error *oar_table_fault(const oar_table *table, int64_t row, size_t column, const char *format,
                            ...) {
   va_list arguments;
   va_start(arguments, format);
   oar_error *error = oar_verrorf(OAR_ERROR_DATA, format, arguments);
   va_end(arguments);
-  return oar_error_prefix(error, "%s: line %zu, column %zu (\"%s\")", sheet->path,
-                          oar_table_line(sheet, row), column + 1, sheet->columns[column].name);
+  return oar_error_prefix(error, "%s: line %zu, column %zu (\"%s\")", table->path,
+                          oar_table_line(table, row), column + 1, table->columns[column].name);
 }
 
 // ---- Choosing columns ---------------------------------------------------------------------------
 
-static const oar_table_column *named(oar_table *sheet, const char *name) {
-  const oar_table_column *column = oar_hash_table_get(&sheet->by_name, name);
-  const char *folded = column ? NULL : oar_cell_folded(&sheet->arena, name);
-  return folded ? oar_hash_table_get(&sheet->by_folded_name, folded) : column;
+static const oar_table_column *named(oar_table *table, const char *name) {
+  const oar_table_column *column = oar_hash_table_get(&table->by_name, name);
+  const char *folded = column ? NULL : oar_cell_folded(&table->arena, name);
+  return folded ? oar_hash_table_get(&table->by_folded_name, folded) : column;
 }
 
-static oar_error *no_such_column(const oar_table *sheet, const char *name) {
+static oar_error *no_such_column(const oar_table *table, const char *name) {
   oar_suggestion suggestion = {.name = name};
   oar_phrase all = {""};
-  for (size_t i = 0; i < sheet->width; i++) {
-    oar_suggestion_consider(&suggestion, sheet->columns[i].name);
-    const char *shown = strlen(all.text) > 100 ? NULL : sheet->columns[i].name;
+  for (size_t i = 0; i < table->width; i++) {
+    oar_suggestion_consider(&suggestion, table->columns[i].name);
+    const char *shown = strlen(all.text) > 100 ? NULL : table->columns[i].name;
     if (shown) all = oar_phrasef("%s%s\"%.40s\"", all.text, i ? ", " : "", shown);
-    if (!shown && i + 1 == sheet->width) all = oar_phrasef("%s, ...", all.text);
+    if (!shown && i + 1 == table->width) all = oar_phrasef("%s, ...", all.text);
   }
-  return oar_errorf(OAR_ERROR_DATA, "%s: has no column \"%s\", only %s%s", sheet->path, name,
+  return oar_errorf(OAR_ERROR_DATA, "%s: has no column \"%s\", only %s%s", table->path, name,
                     all.text, oar_suggestion_phrase(&suggestion).text);
 }
 
-oar_error *oar_table_find(oar_table *sheet, const char *name, size_t *column) {
-  const oar_table_column *found = named(sheet, name);
-  if (sheet->arena.failed) return oar_out_of_memory();
-  if (!found) return no_such_column(sheet, name);
+oar_error *oar_table_find(oar_table *table, const char *name, size_t *column) {
+  const oar_table_column *found = named(table, name);
+  if (table->arena.failed) return oar_out_of_memory();
+  if (!found) return no_such_column(table, name);
   if (found == &ambiguous) {
     return oar_errorf(OAR_ERROR_DATA, "%s: several columns are called \"%s\"; rename them",
-                      sheet->path, name);
+                      table->path, name);
   }
-  *column = (size_t)(found - sheet->columns);
+  *column = (size_t)(found - table->columns);
   return NULL;
 }
 
-static oar_error *check_header_is_certain(const oar_table *sheet) {
-  if (!sheet->header_may_be_a_row) return NULL;
+static oar_error *check_header_is_certain(const oar_table *table) {
+  if (!table->header_may_be_a_row) return NULL;
   return oar_errorf(OAR_ERROR_DATA,
                     "%s: line %zu may be a header or a row; choose its columns by name, or put a "
                     "header of words on top",
-                    sheet->path, sheet->header->line);
+                    table->path, table->header->line);
 }
 
-static oar_error *find_name_or_number(oar_table *sheet, const char *word, size_t *column) {
+static oar_error *find_name_or_number(oar_table *table, const char *word, size_t *column) {
   size_t number = strspn(word, "0123456789") == strlen(word) ? strtoul(word, NULL, 10) : 0;
-  if (named(sheet, word) || number < 1 || number > sheet->width) {
-    OAR_TRY(oar_table_find(sheet, word, column));
+  if (named(table, word) || number < 1 || number > table->width) {
+    OAR_TRY(oar_table_find(table, word, column));
     // In a line such as 0,1,2 a number is no proof of a name.
-    return number && number <= sheet->width ? check_header_is_certain(sheet) : NULL;
+    return number && number <= table->width ? check_header_is_certain(table) : NULL;
   }
   *column = number - 1;
-  return check_header_is_certain(sheet);
+  return check_header_is_certain(table);
 }
 
 // May write to `item`.
-static oar_error *choose_item(oar_table *sheet, char *item, oar_column_list *chosen) {
-  size_t first = 0, last = sheet->width - 1;
-  char *dots = named(sheet, item) ? NULL : strstr(item, "..");
+static oar_error *choose_item(oar_table *table, char *item, oar_column_list *chosen) {
+  size_t first = 0, last = table->width - 1;
+  char *dots = named(table, item) ? NULL : strstr(item, "..");
   if (dots) *dots = '\0';
-  if (!dots || *item) OAR_TRY(find_name_or_number(sheet, item, &first));
-  if (dots && dots[2]) OAR_TRY(find_name_or_number(sheet, dots + 2, &last));
+  if (!dots || *item) OAR_TRY(find_name_or_number(table, item, &first));
+  if (dots && dots[2]) OAR_TRY(find_name_or_number(table, dots + 2, &last));
   if (!dots) last = first;
-  if (dots && !*item && !dots[2]) OAR_TRY(check_header_is_certain(sheet));
+  if (dots && !*item && !dots[2]) OAR_TRY(check_header_is_certain(table));
   if (last < first) {
-    return oar_errorf(OAR_ERROR_DATA, "%s: column \"%s\" comes after \"%s\"", sheet->path, item,
-                      sheet->columns[last].name);
+    return oar_errorf(OAR_ERROR_DATA, "%s: column \"%s\" comes after \"%s\"", table->path, item,
+                      table->columns[last].name);
   }
   for (size_t i = first; i <= last; i++) {
-    if (dots && !*sheet->columns[i].name) continue;
-    if (!OAR_PUSH(&sheet->arena, *chosen, i)) return oar_out_of_memory();
+    if (dots && !*table->columns[i].name) continue;
+    if (!OAR_PUSH(&table->arena, *chosen, i)) return oar_out_of_memory();
   }
   return NULL;
 }
 
-oar_error *oar_table_choose(oar_table *sheet, const char *choice, oar_column_list *chosen) {
-  char *rest = oar_arena_string(&sheet->arena, choice);
+oar_error *oar_table_choose(oar_table *table, const char *choice, oar_column_list *chosen) {
+  char *rest = oar_arena_string(&table->arena, choice);
   if (!rest) return oar_out_of_memory();
-  if (oar_hash_table_get(&sheet->by_name, rest) ||
-      (!oar_cell_is_number(rest) && named(sheet, rest))) {
-    return choose_item(sheet, rest, chosen);
+  if (oar_hash_table_get(&table->by_name, rest) ||
+      (!oar_cell_is_number(rest) && named(table, rest))) {
+    return choose_item(table, rest, chosen);
   }
   while (rest) {
     char *item = strsep(&rest, ",");
-    OAR_TRY(choose_item(sheet, item + strspn(item, " "), chosen));
+    OAR_TRY(choose_item(table, item + strspn(item, " "), chosen));
   }
   return NULL;
 }
 
-oar_error *oar_table_choose_all(oar_table *sheet, const char *const *choices, size_t count,
+oar_error *oar_table_choose_all(oar_table *table, const char *const *choices, size_t count,
                                 oar_column_list *chosen) {
-  for (size_t i = 0; i < count; i++) OAR_TRY(oar_table_choose(sheet, choices[i], chosen));
+  for (size_t i = 0; i < count; i++) OAR_TRY(oar_table_choose(table, choices[i], chosen));
   return NULL;
 }
 
-oar_error *oar_table_choose_rest(oar_table *sheet, oar_column_list *chosen) {
+oar_error *oar_table_choose_rest(oar_table *table, oar_column_list *chosen) {
   bool has_taken_a_word = false;
-  for (size_t i = 0; i < sheet->width; i++) {
-    const oar_table_column *column = &sheet->columns[i];
+  for (size_t i = 0; i < table->width; i++) {
+    const oar_table_column *column = &table->columns[i];
     has_taken_a_word |= column->is_taken && !oar_cell_is_number(column->name);
     if (column->is_taken || !*column->name) continue;
-    if (!OAR_PUSH(&sheet->arena, *chosen, i)) return oar_out_of_memory();
+    if (!OAR_PUSH(&table->arena, *chosen, i)) return oar_out_of_memory();
   }
-  return has_taken_a_word ? NULL : check_header_is_certain(sheet);
+  return has_taken_a_word ? NULL : check_header_is_certain(table);
 }

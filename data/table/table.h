@@ -52,58 +52,58 @@ typedef struct {
 
 typedef OAR_LIST(size_t) oar_column_list;
 
-// The caller frees `sheet` whatever happens.
-oar_error *oar_table_read(const char *path, oar_span text, oar_table *sheet);
-void oar_table_free(oar_table *sheet);
+// The caller frees `table` whatever happens.
+oar_error *oar_table_read(const char *path, oar_span text, oar_table *table);
+void oar_table_free(oar_table *table);
 
 // Makes the blank rows count among the others.
-oar_error *oar_table_keep_blank_rows(oar_table *sheet);
+oar_error *oar_table_keep_blank_rows(oar_table *table);
 
-static inline const char *oar_table_cell(const oar_table *sheet, int64_t row, size_t column) {
-  return oar_cell_of(&sheet->records, &sheet->first_row[row], column);
+static inline const char *oar_table_cell(const oar_table *table, int64_t row, size_t column) {
+  return oar_cell_of(&table->records, &table->first_row[row], column);
 }
 
-static inline size_t oar_table_line(const oar_table *sheet, int64_t row) {
-  return sheet->first_row[row].line;
+static inline size_t oar_table_line(const oar_table *table, int64_t row) {
+  return table->first_row[row].line;
 }
 
-static inline bool oar_table_row_is_blank(const oar_table *sheet, int64_t row) {
-  return !sheet->first_row[row].filled;
+static inline bool oar_table_row_is_blank(const oar_table *table, int64_t row) {
+  return !table->first_row[row].filled;
 }
 
 // Reads `t.csv: line 5, column 3 ("mass"): ` and then the message.
-OAR_NEVER_NULL OAR_PRINTF(4) oar_error *oar_table_fault(const oar_table *sheet, int64_t row,
+OAR_NEVER_NULL OAR_PRINTF(4) oar_error *oar_table_fault(const oar_table *table, int64_t row,
                                                         size_t column, const char *format, ...);
 
 // ---- Choosing columns ---------------------------------------------------------------------------
 
 // By its name as it stands or, failing that, folded.
-oar_error *oar_table_find(oar_table *sheet, const char *name, size_t *column);
+oar_error *oar_table_find(oar_table *table, const char *name, size_t *column);
 
 // Appends those that `choice` means: a name, a number from 1, a range FIRST..LAST of either, with
 // ends that may be left out, or several of these with commas between.
-oar_error *oar_table_choose(oar_table *sheet, const char *choice, oar_column_list *chosen);
-oar_error *oar_table_choose_all(oar_table *sheet, const char *const *choices, size_t count,
+oar_error *oar_table_choose(oar_table *table, const char *choice, oar_column_list *chosen);
+oar_error *oar_table_choose_all(oar_table *table, const char *const *choices, size_t count,
                                 oar_column_list *chosen);
 
 // Appends those that have a name and are not taken.
-oar_error *oar_table_choose_rest(oar_table *sheet, oar_column_list *chosen);
+oar_error *oar_table_choose_rest(oar_table *table, oar_column_list *chosen);
 
 // ---- Reading a column ---------------------------------------------------------------------------
 
 // Whether it has more words than numbers.
-bool oar_table_holds_words(const oar_table *sheet, size_t column);
+bool oar_table_holds_words(const oar_table *table, size_t column);
 
 // How the column's numbers such as 1,234 are read, or 0 if nothing tells. That goes by its other
 // numbers, then by `stated`, which may be NULL, then by training, and last by the other columns.
-char oar_table_decimal_mark(oar_table *sheet, size_t column, const char *stated);
+char oar_table_decimal_mark(oar_table *table, size_t column, const char *stated);
 
 // Stores a number for each row, and NaN where it is missing. `decimal_mark` is the stated one.
-oar_error *oar_table_numbers(oar_table *sheet, size_t column, const char *decimal_mark,
+oar_error *oar_table_numbers(oar_table *table, size_t column, const char *decimal_mark,
                              double *numbers);
 
 // Makes an int64 of a `number` that was read from this cell, with all the digits that it has.
-oar_error *oar_table_integer(const oar_table *sheet, int64_t row, size_t column, double number,
+oar_error *oar_table_integer(const oar_table *table, int64_t row, size_t column, double number,
                              int64_t *integer);
 
 #endif  // OARLOCK_DATA_TABLE_TABLE_H_

@@ -30,9 +30,9 @@ static int close_splits(void **unused) {
 // Opens one split with the preprocessing state in `json`, which may be NULL.
 static oar_error *open_split(oar_data_sources options, const char *json, oar_dataset *dataset) {
   options.directory = opened.folder.text;
-  assert_ok(oar_learnt_read(json, &options.learnt));
+  assert_ok(oar_learnt_read(json, &options.preprocessing));
   oar_error *error = oar_dataset_open(opened.program, &options, BATCH_SIZE, dataset);
-  json_decref(options.learnt);
+  json_decref(options.preprocessing);
   return error;
 }
 
@@ -55,11 +55,11 @@ static oar_error *open_after(const char *earlier, const char *x, const char *y,
       .split = "training",
       .files = training.train_files,
       .file_count = training.train_file_count,
-      .learns = true,
+      .fits_preprocessing = true,
       .eval_fraction = training.eval_fraction,
   };
   OAR_TRY(open_split(train, earlier, &opened.train));
-  oar_json_write(opened.train.learnt, 0, &opened.preprocessing);
+  oar_json_write(opened.train.preprocessing, 0, &opened.preprocessing);
   if (training.eval_fraction > 0) {
     return oar_dataset_open_held_out(&opened.train, BATCH_SIZE, &opened.eval);
   }

@@ -75,16 +75,16 @@ static oar_error *match(loading *self, const oar_state *parameter) {
   const char *name = parameter->name;
   const oar_named_tensor *source = find_tensor(self, name);
   if (!source) return skip(self, name, say_absent(self, name));
-  const oar_type *given = &source->stored.type, *wanted = &parameter->type;
-  if (!oar_same_shape(given, wanted) || !converts(&source->stored, wanted->dtype)) {
+  const oar_type *given = &source->raw.type, *wanted = &parameter->type;
+  if (!oar_same_shape(given, wanted) || !converts(&source->raw, wanted->dtype)) {
     return skip(
         self, name,
         oar_phrasef("is %s %s in the file, but %s %s in the model", dtype_in_file(source),
                     oar_shape_phrase(given->shape, given->rank).text, oar_dtype_name(wanted->dtype),
                     oar_shape_phrase(wanted->shape, wanted->rank).text));
   }
-  OAR_TRY(oar_error_prefix(oar_stored_check_convertible(&source->stored, wanted->dtype), "\"%s\"",
-                           name));
+  OAR_TRY(
+      oar_error_prefix(oar_stored_check_convertible(&source->raw, wanted->dtype), "\"%s\"", name));
   oar_arena *arena = &self->file.arena;
   bool is_kept = OAR_PUSH(arena, self->pairs, (pairing){parameter, source}) &&
                  oar_hash_table_put(arena, &self->used, source->name, source);
@@ -137,8 +137,8 @@ static bool is_run_state(const loading *self, const char *name) {
 static bool repeats_a_loaded_matrix(const loading *self, const oar_named_tensor *entry) {
   OAR_EACH (pair, self->pairs) {
     const oar_named_tensor *loaded = pair->source;
-    if (entry->stored.type.rank < 2 || loaded->size != entry->size) continue;
-    if (memcmp(loaded->stored.bytes, entry->stored.bytes, (size_t)entry->size) == 0) return true;
+    if (entry->raw.type.rank < 2 || loaded->size != entry->size) continue;
+    if (memcmp(loaded->raw.bytes, entry->raw.bytes, (size_t)entry->size) == 0) return true;
   }
   return false;
 }
@@ -147,7 +147,7 @@ static bool repeats_a_loaded_matrix(const loading *self, const oar_named_tensor 
 // bools are no weights, but counts, positions and masks, such as num_batches_tracked.
 static oar_error *check_no_weight_is_left(const loading *self) {
   OAR_EACH (entry, self->file.tensors) {
-    oar_dtype dtype = entry->stored.type.dtype;
+    oar_dtype dtype = entry->raw.type.dtype;
     if (!is_left_over(self, entry) || (dtype && !oar_is_floating(dtype))) continue;
     if (is_run_state(self, entry->name) || repeats_a_loaded_matrix(self, entry)) continue;
     return oar_errorf(OAR_ERROR_DATA,
@@ -233,7 +233,7 @@ static oar_error *prepare(loading *self, const char *file_or_folder, void **room
 static oar_error *write_parameters(const loading *self, void *room) {
   OAR_EACH (pair, self->pairs) {
     const oar_type *type = &pair->parameter->type;
-    const oar_stored *source = &pair->source->stored;
+    const oar_stored *source = &pair->source->raw;
     oar_stored_gather(source, NULL, oar_stored_rows(source), type->dtype, room);
     oar_feed state = {pair->parameter->name, type->dtype, type->rank, type->shape, room};
     OAR_TRY(oar_executor_write_state(self->executor, &state));

@@ -213,7 +213,7 @@ oar_error *oar_checkpoint_read(const char *path, oar_safetensors *file) {
 
 oar_error *oar_checkpoint_read_weights(const char *path, oar_safetensors *file) {
   OAR_TRY(oar_safetensors_read_weights(path, file));
-  return oar_error_within(check_is_intact(file), "%s", path);
+  return oar_error_prefix(check_is_intact(file), "%s", path);
 }
 
 static oar_phrase type_phrase(const oar_type *type) {

@@ -42,8 +42,8 @@ static bool are_finite(const oar_tensor *batch, int64_t first, int64_t end) {
 static void survey(const oar_dataset *data, const oar_column *column, int64_t count,
                    extreme *found) {
   const oar_tensor *batch = &column->batch;
-  oar_stored_gather(&column->all, data->batch_rows, count, batch->type.dtype, batch->data);
-  int64_t width = oar_stored_width(&column->all);
+  oar_stored_gather(&column->data, data->batch_rows, count, batch->type.dtype, batch->data);
+  int64_t width = oar_stored_width(&column->data);
   for (int64_t i = 0; i < count; i++) {
     int64_t row = data->batch_rows[i], first = i * width, end = first + width;
     if (oar_is_floating(batch->type.dtype)) {
@@ -61,13 +61,13 @@ static void survey(const oar_dataset *data, const oar_column *column, int64_t co
 // Only an integer can be out of range. Only a number that is not finite can spoil a mean.
 static void find_risky_rows(oar_dataset *data, const oar_column *column, row_list *rows) {
   bool is_floating = oar_is_floating(column->batch.type.dtype);
-  if (is_floating && !oar_is_floating(column->all.type.dtype)) return;
+  if (is_floating && !oar_is_floating(column->data.type.dtype)) return;
   extreme found[2 * EXTREMES];
   for (size_t i = 0; i < OAR_COUNT(found); i++) found[i] = (extreme){.row = -1};
   for (int64_t start = 0; start < data->rows; start += data->batch_size) {
     int64_t count = oar_smaller(data->batch_size, data->rows - start);
     for (int64_t i = 0; i < count; i++) {
-      data->batch_rows[i] = oar_selection_row(&data->selection, start + i);
+      data->batch_rows[i] = oar_selection_row(&data->subset, start + i);
     }
     survey(data, column, count, found);
     if (is_floating && found->row >= 0) break;
@@ -83,7 +83,7 @@ static oar_error *try_rows(oar_executor *executor, oar_dataset *data, oar_meter 
   for (int64_t i = 0; i < data->batch_size; i++) data->batch_rows[i] = rows[i % count];
   OAR_TRY(oar_dataset_agree(data, executor, oar_dataset_gather(data, data->batch_size)));
   oar_error *error =
-      oar_meter_queue(meter, executor, false, data->feeds, data->columns.count, data->batch_size);
+      oar_meter_queue(meter, executor, false, data->feeds, data->inputs.count, data->batch_size);
   if (!error) error = oar_executor_drain(executor);
   if (error) return oar_dataset_explain(data, executor, error, "checking the evaluation data");
   bool is_finite = isfinite(*meter->tally.sums);
@@ -116,9 +116,9 @@ static oar_error *save_generators(oar_executor *executor, oar_arena *arena, gene
 
 oar_error *oar_dry_run(oar_executor *executor, oar_dataset *data, oar_meter *meter) {
   row_list rows = {0};
-  OAR_EACH (column, data->columns) {
+  OAR_EACH (column, data->inputs) {
     find_risky_rows(data, column, &rows);
-    OAR_TRY(oar_dataset_agree(data, executor, oar_stored_check_unchanged(&column->all)));
+    OAR_TRY(oar_dataset_agree(data, executor, oar_stored_check_unchanged(&column->data)));
   }
   if (data->arena.failed) return oar_out_of_memory();
   if (!rows.count) return NULL;

@@ -44,7 +44,7 @@ static oar_error *queue_batch(oar_fit *fit, oar_split *split, int64_t index) {
     return earlier ? earlier : unread;
   }
   oar_error *error = oar_meter_queue(&split->meter, fit->executor, split == &fit->train,
-                                     data->feeds, data->columns.count, data->batch_row_count);
+                                     data->feeds, data->inputs.count, data->batch_row_count);
   return error ? explain(fit, split, error) : NULL;
 }
 

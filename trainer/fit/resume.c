@@ -35,8 +35,8 @@ static json_t *settings_of(const oar_fit *fit) {
 static json_t *table_settings_of(const oar_dataset *data) {
   static const char *const policies[] = {"an error", "DROP_ROW", "FILL_MEAN"};
   json_t *settings = json_object();
-  OAR_EACH (column, data->columns) {
-    if (!column->encoder.sheet) continue;
+  OAR_EACH (column, data->inputs) {
+    if (!column->encoder.table) continue;
     const oar_data_file *file = &column->settings;
     oar_text text = {0};
     oar_text_printf(&text, "standardize %s, missing %s, decimal_mark %s",

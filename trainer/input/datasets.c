@@ -45,12 +45,12 @@ static oar_error *remember(oar_executor *executor, const json_t *learnt) {
 oar_error *oar_open_data(oar_executor *executor, oar_data_sources sources, int64_t batch_size,
                          oar_dataset *dataset) {
   const oar_program *program = oar_executor_program(executor);
-  oar_error *error = oar_learnt_read(oar_executor_preprocessing(executor), &sources.learnt);
+  oar_error *error = oar_learnt_read(oar_executor_preprocessing(executor), &sources.preprocessing);
   if (!error) error = oar_dataset_open(program, &sources, batch_size, dataset);
-  if (!error && sources.learns) error = remember(executor, sources.learnt);
-  json_decref(sources.learnt);
+  if (!error && sources.fits_preprocessing) error = remember(executor, sources.preprocessing);
+  json_decref(sources.preprocessing);
   OAR_TRY(error);
-  OAR_EACH (source, dataset->sources) {
+  OAR_EACH (source, dataset->readers) {
     OAR_TRY(oar_executor_use_file(executor, (*source)->path, OAR_FILE_DATA));
   }
   return NULL;
@@ -70,7 +70,7 @@ static oar_error *open_train(oar_executor *executor, const oar_fit_options *opti
       .file_count = training->train_file_count,
       .tensors = options->train_data,
       .tensor_count = options->train_data_count,
-      .learns = true,
+      .fits_preprocessing = true,
       .eval_fraction = has_eval_data(options, training) ? 0 : training->eval_fraction,
   };
   OAR_TRY(oar_open_data(executor, sources, training->batch_size, train));
@@ -97,10 +97,10 @@ oar_error *oar_open_fit_data(oar_executor *executor, const oar_fit_options *opti
                              const oar_training *training, oar_dataset *train, oar_dataset *eval) {
   OAR_TRY(open_train(executor, options, training, train));
   OAR_TRY(open_eval(executor, options, training, train, eval));
-  OAR_EACH (column, train->columns) {
-    if (!eval->rows || oar_dataset_find(eval, column->input)) continue;
+  OAR_EACH (column, train->inputs) {
+    if (!eval->rows || oar_dataset_find(eval, column->name)) continue;
     return oar_errorf(OAR_ERROR_DATA, "input \"%s\" has training data but no evaluation data",
-                      column->input);
+                      column->name);
   }
   return NULL;
 }
@@ -128,8 +128,8 @@ void oar_emit_data_notes(const oar_fit_options *options, oar_dataset *dataset) {
 
 static const oar_data_file *files_read(oar_arena *arena, const oar_dataset *data, size_t *count) {
   OAR_LIST(oar_data_file) files = {0};
-  OAR_EACH (column, data->columns) {
-    if (!column->path || data->is_borrowed) continue;
+  OAR_EACH (column, data->inputs) {
+    if (!column->path || data->is_held_out) continue;
     char *absolute = realpath(column->path, NULL);
     arena->failed |= !absolute && errno == ENOMEM;
     oar_data_file file = column->settings;
@@ -151,13 +151,13 @@ oar_error *oar_record_data_files(oar_arena *arena, const oar_dataset *train,
 
 json_t *oar_dataset_fingerprint(const oar_dataset *dataset) {
   json_t *fingerprint = json_object();
-  OAR_EACH (column, dataset->columns) {
-    oar_type type = column->all.type;
+  OAR_EACH (column, dataset->inputs) {
+    oar_type type = column->data.type;
     type.shape[0] = dataset->rows;
     json_t *value = json_sprintf("%s %s with checksum %08x", oar_dtype_name(type.dtype),
                                  oar_shape_phrase(type.shape, type.rank).text,
                                  oar_column_checksum(dataset, column));
-    oar_phrase key = oar_phrasef("input \"%s\"", column->input);
+    oar_phrase key = oar_phrasef("input \"%s\"", column->name);
     if (json_object_set_new(fingerprint, key.text, value) == 0) continue;
     json_decref(fingerprint);
     return NULL;

@@ -24,7 +24,7 @@ oar_error *oar_open_fit_data(oar_executor *executor, const oar_fit_options *opti
 oar_error *oar_open_eval_data(oar_executor *executor, const oar_fit_options *options,
                               const oar_training *training, oar_dataset *train, oar_dataset *eval);
 
-// Opens a data set with what the executor has learnt, whatever `sources->learnt` is.
+// Opens a data set with what the executor has learnt, whatever `sources->preprocessing` is.
 oar_error *oar_open_data(oar_executor *executor, oar_data_sources sources, int64_t batch_size,
                          oar_dataset *dataset);
 

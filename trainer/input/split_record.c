@@ -83,7 +83,7 @@ oar_error *oar_split_record_fraction(const oar_executor *executor, double *eval_
 static oar_error *explain(const oar_dataset *train, oar_error *difference) {
   if (!difference) return NULL;
   oar_text files = {0};
-  OAR_EACH (source, train->sources) {
+  OAR_EACH (source, train->readers) {
     oar_text_printf(&files, "%s%s", files.size ? ", " : " in ", (*source)->path);
   }
   oar_error *error =
