@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/suggest.h"
+#include "data/array.h"
 #include "data/dataset_rows.h"
-#include "data/formats/array.h"
 #include "data/table/preprocessing.h"
 #include "framework/ir/data_file.h"
 #include "framework/ir/program.h"
@@ -27,7 +27,8 @@ static oar_error *check_is_input(oar_dataset *dataset, const oar_program *progra
                     dataset->split, name, oar_suggestion_phrase(&suggestion).text);
 }
 
-static oar_error *add_column(oar_dataset *dataset, const oar_program *program, oar_column column) {
+static oar_error *add_column(oar_dataset *dataset, const oar_program *program,
+                             oar_dataset_input column) {
   OAR_TRY(check_is_input(dataset, program, column.name));
   if (oar_dataset_find(dataset, column.name)) {
     return oar_errorf(OAR_ERROR_DATA, "the %s data for \"%s\" is given twice", dataset->split,
@@ -55,24 +56,24 @@ static void inherit(oar_data_file *settings, const oar_training *training) {
 static oar_error *add_tensor(oar_dataset *dataset, const oar_program *program,
                              const oar_feed *feed) {
   if (!feed->name) return oar_errorf(OAR_ERROR_ARGUMENT, "%s data has no name", dataset->split);
-  oar_column column = {.name = feed->name};
+  oar_dataset_input column = {.name = feed->name};
   column.label = oar_arena_printf(&dataset->arena, "%s data \"%s\"", dataset->split, feed->name);
   if (!column.label) return oar_out_of_memory();
   oar_tensor tensor;
   OAR_TRY(oar_error_prefix(oar_tensor_of_feed(feed, &tensor), "%s", column.label));
-  column.data = oar_stored_of_tensor(&tensor);
+  column.data = oar_raw_array_of_tensor(&tensor);
   return add_column(dataset, program, column);
 }
 
 static oar_error *add_file(oar_dataset *dataset, const oar_program *program,
-                           const oar_data_sources *sources, const oar_data_file *file) {
+                           const oar_dataset_options *sources, const oar_data_file *file) {
   if (!file->input || !file->file) {
     return oar_errorf(OAR_ERROR_DATA, "%s data needs both an input and a file", dataset->split);
   }
-  const oar_column *earlier = oar_dataset_find(dataset, file->input);
+  const oar_dataset_input *earlier = oar_dataset_find(dataset, file->input);
   if (earlier && !earlier->path) return NULL;
   OAR_TRY(oar_error_prefix(oar_check_data_file(file), "%s data", dataset->split));
-  oar_column column = {file->input, file->file, .settings = *file};
+  oar_dataset_input column = {file->input, file->file, .settings = *file};
   inherit(&column.settings, sources->training);
   const char *directory = sources->directory;
   if (directory && *directory && *file->file != '/') {
@@ -80,7 +81,7 @@ static oar_error *add_file(oar_dataset *dataset, const oar_program *program,
     column.label = oar_arena_printf(&dataset->arena, "%s%s%s", directory, slash, file->file);
     if (!column.label) return oar_out_of_memory();
   }
-  OAR_TRY(oar_split_file_name(&dataset->arena, column.label, &column.path, &column.part));
+  OAR_TRY(oar_parse_data_path(&dataset->arena, column.label, &column.path, &column.part));
   return add_column(dataset, program, column);
 }
 
@@ -120,7 +121,7 @@ static bool fit_row_shape(const oar_type *data, const oar_value *input, oar_type
   return used == count;
 }
 
-static oar_error *check_batches(const oar_dataset *dataset, const oar_column *column) {
+static oar_error *check_batches(const oar_dataset *dataset, const oar_dataset_input *column) {
   int64_t fixed = oar_value_size(column->value, 0);
   if (fixed < 0 || (dataset->batch_size == fixed && dataset->rows % fixed == 0)) return NULL;
   return oar_errorf(OAR_ERROR_DATA,
@@ -129,7 +130,7 @@ static oar_error *check_batches(const oar_dataset *dataset, const oar_column *co
                     dataset->rows, dataset->batch_size, column->name, fixed);
 }
 
-static oar_error *fit_column(oar_dataset *dataset, oar_column *column) {
+static oar_error *fit_column(oar_dataset *dataset, oar_dataset_input *column) {
   const oar_type *type = &column->data.type;
   if (!fit_row_shape(type, column->value, &column->batch.type)) {
     return oar_errorf(OAR_ERROR_DATA, "shape %s does not fit input \"%s\", which is %s",
@@ -149,7 +150,7 @@ static oar_error *make_batch(oar_dataset *dataset, int64_t batch_size) {
   dataset->batch_rows = OAR_NEW(&dataset->arena, int64_t, (size_t)dataset->batch_size);
   if (dataset->arena.failed) return oar_out_of_memory();
   for (size_t i = 0; i < dataset->inputs.count; i++) {
-    oar_column *column = &dataset->inputs.items[i];
+    oar_dataset_input *column = &dataset->inputs.items[i];
     OAR_TRY(oar_error_prefix(fit_column(dataset, column), "%s", column->label));
     const oar_type *type = &column->batch.type;
     dataset->feeds[i] =
@@ -158,12 +159,12 @@ static oar_error *make_batch(oar_dataset *dataset, int64_t batch_size) {
   return NULL;
 }
 
-static oar_error *check_convertible(const oar_column *column) {
-  oar_error *error = oar_stored_check_convertible(&column->data, oar_value_dtype(column->value));
+static oar_error *check_convertible(const oar_dataset_input *column) {
+  oar_error *error = oar_raw_array_check_convertible(&column->data, oar_value_dtype(column->value));
   return oar_error_prefix(error, "%s: for input \"%s\"", column->label, column->name);
 }
 
-oar_error *oar_dataset_open(const oar_program *program, const oar_data_sources *sources,
+oar_error *oar_dataset_open(const oar_program *program, const oar_dataset_options *sources,
                             int64_t batch_size, oar_dataset *dataset) {
   *dataset =
       (oar_dataset){.split = sources->split, .preprocessing = json_incref(sources->preprocessing)};
@@ -189,7 +190,7 @@ oar_error *oar_dataset_open_held_out(const oar_dataset *whole, int64_t batch_siz
 }
 
 void oar_dataset_free(oar_dataset *dataset) {
-  OAR_EACH (source, dataset->readers) oar_source_free(*source);
+  OAR_EACH (source, dataset->readers) oar_data_reader_free(*source);
   json_decref(dataset->preprocessing);
   oar_text_free(&dataset->notes);
   oar_arena_free(&dataset->arena);

@@ -18,24 +18,24 @@ static bool are_one_file(const char *path, const char *other) {
 
 // Inputs that name one file share it. So it is read once and may be a pipe, and a column that one
 // input takes is not among the rest for another.
-static oar_error *open_source(oar_dataset *dataset, oar_column *column) {
+static oar_error *open_source(oar_dataset *dataset, oar_dataset_input *column) {
   OAR_EACH (source, dataset->readers) {
     column->source = *source;
     if (are_one_file(column->source->path, column->path)) return NULL;
   }
-  column->source = OAR_NEW(&dataset->arena, oar_source, 1);
+  column->source = OAR_NEW(&dataset->arena, oar_data_reader, 1);
   if (!column->source || !OAR_PUSH(&dataset->arena, dataset->readers, column->source)) {
     return oar_out_of_memory();
   }
-  return oar_source_open(column->path, column->source);
+  return oar_data_reader_open(column->path, column->source);
 }
 
-static bool is_in_text(const oar_column *column) {
+static bool is_in_text(const oar_dataset_input *column) {
   return column->source && column->source->kind == OAR_SOURCE_TEXT;
 }
 
 static oar_error *check_lengths(const oar_dataset *dataset, const char *unit) {
-  const oar_column *first = dataset->inputs.items;
+  const oar_dataset_input *first = dataset->inputs.items;
   OAR_EACH (column, dataset->inputs) {
     const oar_type *type = &column->data.type;
     if (!type->rank || !type->shape[0]) {
@@ -63,7 +63,7 @@ static oar_error *learn_vocabulary(const oar_dataset *dataset, json_t *learnt) {
   OAR_EACH (source, dataset->readers) {
     if (error || (*source)->kind != OAR_SOURCE_TEXT || (*source)->table.path) continue;
     oar_span text;
-    error = oar_source_text(*source, &text);
+    error = oar_data_reader_text(*source, &text);
     if (!error) error = oar_vocabulary_extend(&vocabulary, text);
   }
   if (!error && json_object_set_new(learnt, "vocabulary", json_string(vocabulary.data)) != 0) {
@@ -73,8 +73,8 @@ static oar_error *learn_vocabulary(const oar_dataset *dataset, json_t *learnt) {
   return error;
 }
 
-static oar_error *read_characters(oar_dataset *dataset, const oar_data_sources *sources,
-                                  oar_column *column) {
+static oar_error *read_characters(oar_dataset *dataset, const oar_dataset_options *sources,
+                                  oar_dataset_input *column) {
   if (sources->fits_preprocessing && !json_object_get(sources->preprocessing, "vocabulary")) {
     OAR_TRY(learn_vocabulary(dataset, sources->preprocessing));
   }
@@ -84,19 +84,19 @@ static oar_error *read_characters(oar_dataset *dataset, const oar_data_sources *
                       column->path);
   }
   column->vocabulary_size = oar_utf8_length(vocabulary, strlen(vocabulary));
-  for (const oar_column *earlier = dataset->inputs.items; earlier < column; earlier++) {
+  for (const oar_dataset_input *earlier = dataset->inputs.items; earlier < column; earlier++) {
     column->data = earlier->data;
     if (earlier->source == column->source) return NULL;
   }
   oar_span text;
-  OAR_TRY(oar_source_text(column->source, &text));
+  OAR_TRY(oar_data_reader_text(column->source, &text));
   oar_tensor tokens;
   oar_error *error = oar_vocabulary_encode(&dataset->arena, vocabulary, text, &tokens);
-  if (!error) column->data = oar_stored_of_tensor(&tokens);
+  if (!error) column->data = oar_raw_array_of_tensor(&tokens);
   return oar_error_prefix(error, "%s", column->path);
 }
 
-static oar_error *check_can_slide(const oar_column *column, const oar_column *first) {
+static oar_error *check_can_slide(const oar_dataset_input *column, const oar_dataset_input *first) {
   if (!column->settings.window || !first->settings.window) {
     return oar_errorf(OAR_ERROR_DATA, "of inputs \"%s\" and \"%s\", only one has a window",
                       first->name, column->name);
@@ -115,7 +115,7 @@ static oar_error *too_short(const oar_dataset *dataset, const char *part, int64_
 
 // Training takes a window at every place. Those of other splits do not overlap, and the held-out
 // ones come from the end, so that none shares anything with a training window.
-static oar_error *read_windows(oar_dataset *dataset, const oar_data_sources *sources) {
+static oar_error *read_windows(oar_dataset *dataset, const oar_dataset_options *sources) {
   int64_t reach = 1, step = 1;
   OAR_EACH (column, dataset->inputs) {
     OAR_TRY(check_can_slide(column, dataset->inputs.items));
@@ -129,16 +129,16 @@ static oar_error *read_windows(oar_dataset *dataset, const oar_data_sources *sou
   int64_t held = share_of(length, sources->eval_fraction), kept = length - held;
   if (kept < reach) return too_short(dataset, held ? "the training part" : "it", kept, reach);
   if (held && held < reach) return too_short(dataset, "the held-out part", held, reach);
-  if (held) dataset->held_out = (oar_selection){(held - reach) / step + 1, kept, step};
+  if (held) dataset->held_out = (oar_subset){(held - reach) / step + 1, kept, step};
   if (sources->fits_preprocessing) step = 1;
-  dataset->subset = (oar_selection){(kept - reach) / step + 1, 0, step};
+  dataset->subset = (oar_subset){(kept - reach) / step + 1, 0, step};
   bool *is_dropped;
   OAR_TRY(oar_dataset_read_tables(dataset, &is_dropped));
-  oar_selection training_rows = {.count = kept, .step = 1};
+  oar_subset training_rows = {.count = kept, .step = 1};
   OAR_TRY(oar_dataset_encode_tables(dataset, sources, &training_rows, is_dropped));
   OAR_EACH (column, dataset->inputs) {
-    column->data = oar_stored_windows(&column->data, length - reach + 1, column->settings.window,
-                                      column->settings.shift);
+    column->data = oar_raw_array_windows(&column->data, length - reach + 1, column->settings.window,
+                                         column->settings.shift);
   }
   return NULL;
 }
@@ -146,10 +146,10 @@ static oar_error *read_windows(oar_dataset *dataset, const oar_data_sources *sou
 // ---- Samples, in arrays and tables --------------------------------------------------------------
 
 static oar_error *drop_rows(oar_dataset *dataset, const bool *is_dropped) {
-  oar_selection *selection = &dataset->subset;
+  oar_subset *selection = &dataset->subset;
   int64_t rows = selection->count, *usable = OAR_NEW(&dataset->arena, int64_t, (size_t)rows);
   if (!usable) return oar_out_of_memory();
-  *selection = (oar_selection){.step = 1, .kept_rows = usable};
+  *selection = (oar_subset){.step = 1, .kept_rows = usable};
   for (int64_t row = 0; row < rows; row++) {
     if (!is_dropped[row]) usable[selection->count++] = row;
   }
@@ -165,7 +165,7 @@ static oar_error *drop_rows(oar_dataset *dataset, const bool *is_dropped) {
 }
 
 static oar_error *hold_out(oar_dataset *dataset, double fraction) {
-  oar_selection *selection = &dataset->subset;
+  oar_subset *selection = &dataset->subset;
   int64_t held = share_of(selection->count, fraction);
   if (!held) return NULL;
   if (held == selection->count) {
@@ -175,13 +175,13 @@ static oar_error *hold_out(oar_dataset *dataset, double fraction) {
   }
   selection->count -= held;
   selection->others = held;
-  dataset->held_out = (oar_selection){held, .others = selection->count, true, selection->kept_rows};
+  dataset->held_out = (oar_subset){held, .others = selection->count, true, selection->kept_rows};
   return NULL;
 }
 
-static oar_error *read_samples(oar_dataset *dataset, const oar_data_sources *sources) {
+static oar_error *read_samples(oar_dataset *dataset, const oar_dataset_options *sources) {
   OAR_TRY(check_lengths(dataset, "rows"));
-  dataset->subset = (oar_selection){dataset->inputs.items->data.type.shape[0], .step = 1};
+  dataset->subset = (oar_subset){dataset->inputs.items->data.type.shape[0], .step = 1};
   bool *is_dropped;
   OAR_TRY(oar_dataset_read_tables(dataset, &is_dropped));
   if (is_dropped) OAR_TRY(drop_rows(dataset, is_dropped));
@@ -190,22 +190,22 @@ static oar_error *read_samples(oar_dataset *dataset, const oar_data_sources *sou
 }
 
 // An array is taken as it is, so what is done to a table must not seem to be done to it.
-static oar_error *read_array(const oar_data_sources *sources, oar_column *column) {
+static oar_error *read_array(const oar_dataset_options *sources, oar_dataset_input *column) {
   const oar_data_file *settings = &column->settings;
   if (sources->fits_preprocessing && (settings->standardize || settings->categorical_count)) {
     return oar_errorf(OAR_ERROR_DATA,
                       "%s: is no table, so `standardize` and `categorical` cannot apply",
                       column->label);
   }
-  const json_t *columns = oar_learnt_columns(sources->preprocessing, column->name);
-  OAR_TRY(
-      oar_error_prefix(oar_learnt_check_takes_array(columns, column->name), "%s", column->label));
+  const json_t *columns = oar_preprocessing_columns(sources->preprocessing, column->name);
+  OAR_TRY(oar_error_prefix(oar_preprocessing_check_array_allowed(columns, column->name), "%s",
+                           column->label));
   if (!column->source) return NULL;
-  return oar_source_array(column->source, column->part, column->name, &column->data);
+  return oar_data_reader_array(column->source, column->part, column->name, &column->data);
 }
 
 oar_error *oar_dataset_read_rows(oar_dataset *dataset, const oar_program *program,
-                                 const oar_data_sources *sources) {
+                                 const oar_dataset_options *sources) {
   bool has_windows = false;
   OAR_EACH (column, dataset->inputs) {
     has_windows |= column->settings.window > 0;

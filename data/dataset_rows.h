@@ -6,6 +6,6 @@
 
 // Sets each column's `all`, and the data set's selections.
 oar_error *oar_dataset_read_rows(oar_dataset *dataset, const oar_program *program,
-                                 const oar_data_sources *sources);
+                                 const oar_dataset_options *sources);
 
 #endif  // OARLOCK_DATA_DATASET_ROWS_H_

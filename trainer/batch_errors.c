@@ -12,8 +12,9 @@ oar_error *oar_dataset_explain(oar_dataset *dataset, const oar_executor *executo
   oar_error_code code = oar_error_get_code(error);
   if (code == OAR_ERROR_ARGUMENT) return oar_error_prefix(error, "the %s data", dataset->split);
   if (code != OAR_ERROR_STEP) return error;
-  oar_error *fuller = oar_errorf(code, "%s (%s%s)", oar_error_message(error), when,
-                                 oar_dataset_blame(dataset, oar_executor_failed_row(executor)));
+  oar_error *fuller =
+      oar_errorf(code, "%s (%s%s)", oar_error_message(error), when,
+                 oar_dataset_locate_fault(dataset, oar_executor_failed_row(executor)));
   oar_error_free(error);
   return fuller;
 }

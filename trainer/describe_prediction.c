@@ -8,10 +8,10 @@
 #include "framework/ir/op_def.h"
 
 static const char *const meaning_names[] = {
-    [OAR_MEANS_NUMBERS] = "numbers",
-    [OAR_MEANS_CLASS] = "class",
-    [OAR_MEANS_FLAGS] = "flags",
-    [OAR_MEANS_INDEX] = "index",
+    [OAR_PREDICTION_NUMBERS] = "numbers",
+    [OAR_PREDICTION_MULTICLASS] = "class",
+    [OAR_PREDICTION_BINARY] = "flags",
+    [OAR_PREDICTION_CLASS_INDEX] = "index",
 };
 
 typedef struct {
@@ -23,10 +23,10 @@ typedef struct {
 } description;
 
 static oar_error *add_folded_names(oar_arena *arena, json_t *entry) {
-  const json_t *names = oar_learnt_names(entry);
+  const json_t *names = oar_preprocessing_category_names(entry);
   if (!names) return NULL;
   json_t *list = json_array();
-  OAR_TRY(oar_learnt_set(entry, "folded", list));
+  OAR_TRY(oar_preprocessing_set(entry, "folded", list));
   for (size_t i = 0; i < json_array_size(names); i++) {
     const char *name = json_string_value(json_array_get(names, i));
     const char *folded = oar_cell_folded(arena, name ? name : "");
@@ -36,35 +36,35 @@ static oar_error *add_folded_names(oar_arena *arena, json_t *entry) {
 }
 
 static oar_error *describe_input(description *d, const char *name, json_t *inputs) {
-  json_t *columns = oar_learnt_columns(d->learnt, name);
+  json_t *columns = oar_preprocessing_columns(d->learnt, name);
   const oar_data_file *trained = oar_training_file(&d->training, name);
-  OAR_TRY(oar_learnt_require(columns, trained));
+  OAR_TRY(oar_preprocessing_require(columns, trained));
   if (!columns) return NULL;
-  OAR_TRY(oar_learnt_upgrade(columns, trained));
+  OAR_TRY(oar_preprocessing_upgrade(columns, trained));
   for (size_t i = 0; i < json_array_size(columns); i++) {
     json_t *entry = json_array_get(columns, i);
-    if (trained) OAR_TRY(oar_learnt_set_policy(entry, trained->missing));
+    if (trained) OAR_TRY(oar_preprocessing_set_missing_policy(entry, trained->missing));
     OAR_TRY(add_folded_names(&d->arena, entry));
   }
   json_t *input = json_object();
   oar_json_put(&input, "columns", json_incref(columns));
   oar_json_put(&input, "window", json_integer(trained ? trained->window : 0));
-  return oar_learnt_set(inputs, name, input);
+  return oar_preprocessing_set(inputs, name, input);
 }
 
 static oar_error *describe(description *d) {
-  const bool *needed = oar_find_needed(&d->arena, d->output);
+  const bool *needed = oar_find_dependencies(&d->arena, d->output);
   if (!needed) return oar_out_of_memory();
   d->result = json_object();
   json_t *inputs = json_object();
-  OAR_TRY(oar_learnt_set(d->result, "inputs", inputs));
+  OAR_TRY(oar_preprocessing_set(d->result, "inputs", inputs));
   OAR_EACH (op, d->output->graph->ops) {
     if ((*op)->def->kind != OAR_KIND_INPUT || !needed[(*op)->outputs[0]->id]) continue;
     OAR_TRY(describe_input(d, (*op)->outputs[0]->name, inputs));
   }
   const oar_decoder *decoder = &d->decoder;
   OAR_TRY(oar_decoder_create(d->output, &d->training, d->learnt, &d->decoder));
-  OAR_TRY(oar_learnt_upgrade(decoder->columns, NULL));
+  OAR_TRY(oar_preprocessing_upgrade(decoder->columns, NULL));
   json_t *vocabulary = json_object_get(d->learnt, "vocabulary");
   if (vocabulary) oar_json_put(&d->result, "vocabulary", json_incref(vocabulary));
   oar_json_put(&d->result, "meaning", json_string(meaning_names[decoder->kind]));
@@ -82,7 +82,7 @@ oar_error *oar_executor_describe_prediction(oar_executor *executor, const char *
   description d = {.training = OAR_TRAINING_INIT};
   oar_program_get_training(program, &d.training);
   oar_error *error = oar_find_output(program, output, &d.output);
-  if (!error) error = oar_learnt_read(oar_executor_preprocessing(executor), &d.learnt);
+  if (!error) error = oar_preprocessing_parse(oar_executor_preprocessing(executor), &d.learnt);
   if (!error) error = describe(&d);
   if (!error) {
     oar_text text = {0};

@@ -32,7 +32,7 @@ static oar_error *measure(evaluation *e) {
   oar_emit_data_notes(&e->options, data);
   oar_error *error = NULL, *unread = NULL;
   for (int64_t i = 0; i < oar_dataset_batch_count(data) && !error; i++) {
-    unread = oar_dataset_agree(data, e->executor, oar_dataset_fill(data, NULL, i));
+    unread = oar_dataset_agree(data, e->executor, oar_dataset_load_batch(data, NULL, i));
     if (unread) break;
     error = oar_meter_queue(meter, e->executor, false, data->feeds, data->inputs.count,
                             data->batch_row_count);
@@ -40,7 +40,8 @@ static oar_error *measure(evaluation *e) {
   if (!error) error = oar_executor_drain(e->executor);
   if (!error) return unread;
   oar_error_free(unread);
-  oar_error_free(oar_dataset_fill(data, NULL, meter->tally.steps % oar_dataset_batch_count(data)));
+  oar_error_free(
+      oar_dataset_load_batch(data, NULL, meter->tally.steps % oar_dataset_batch_count(data)));
   return oar_dataset_explain(data, e->executor, error, "evaluating");
 }
 

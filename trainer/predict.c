@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "data/formats/npy.h"
 #include "data/table/decoder.h"
-#include "data/table/predictions.h"
+#include "data/table/prediction_writer.h"
 #include "data/table/preprocessing.h"
 #include "data/table/target.h"
 #include "executor/executor.h"
@@ -27,7 +27,7 @@ typedef struct {
   OAR_LIST(oar_data_file) files;
   oar_dataset data;
   bool is_array;
-  oar_predictions table;
+  oar_prediction_writer table;
   oar_tensor row;  // For an array.
   double *values;  // Of a row.
 } prediction;
@@ -48,7 +48,7 @@ static bool is_given(const prediction *p, const char *input) {
 
 // The table feeds each input that the output needs.
 static oar_error *list_files(prediction *p) {
-  const bool *needed = oar_find_needed(&p->arena, p->output);
+  const bool *needed = oar_find_dependencies(&p->arena, p->output);
   for (size_t i = 0; i < p->options.file_count; i++) {
     if (!OAR_PUSH(&p->arena, p->files, p->options.files[i])) break;
   }
@@ -85,7 +85,7 @@ static oar_error *check_format(const char *path) {
 }
 
 // The first that is read from a table, or NULL.
-static const oar_column *first_in_a_table(const prediction *p) {
+static const oar_dataset_input *first_in_a_table(const prediction *p) {
   OAR_EACH (column, p->data.inputs) {
     if (column->encoder.table) return column;
   }
@@ -94,7 +94,7 @@ static const oar_column *first_in_a_table(const prediction *p) {
 
 static oar_error *choose_kept(prediction *p) {
   if (!p->options.keep_count) return NULL;
-  const oar_column *column = first_in_a_table(p);
+  const oar_dataset_input *column = first_in_a_table(p);
   if (!column || p->is_array) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "columns are kept only from a table, and in a table");
   }
@@ -103,11 +103,11 @@ static oar_error *choose_kept(prediction *p) {
   }
   oar_table *sheet = column->encoder.table;
   p->table.input_table = sheet;
-  return oar_table_choose_all(sheet, p->options.keep, p->options.keep_count, &p->table.kept);
+  return oar_table_select_each(sheet, p->options.keep, p->options.keep_count, &p->table.kept);
 }
 
 static oar_error *open_data(prediction *p) {
-  oar_data_sources sources = {
+  oar_dataset_options sources = {
       .split = "prediction",
       .files = p->files.items,
       .file_count = p->files.count,
@@ -124,8 +124,9 @@ static oar_error *create_decoder(prediction *p) {
   oar_decoder *decoder = &p->table.decoder;
   OAR_TRY(oar_decoder_create(p->output, &p->training, p->data.preprocessing, decoder));
   if (decoder->target && first_in_a_table(p)) {
-    OAR_TRY(oar_learnt_require(oar_learnt_columns(p->data.preprocessing, decoder->target),
-                               oar_training_file(&p->training, decoder->target)));
+    OAR_TRY(
+        oar_preprocessing_require(oar_preprocessing_columns(p->data.preprocessing, decoder->target),
+                                  oar_training_file(&p->training, decoder->target)));
   }
   if (!p->options.probabilities || oar_decoder_has_scores(decoder)) return NULL;
   return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" scores no classes, so it has no probabilities",
@@ -141,7 +142,7 @@ static oar_error *set_up(prediction *p, const oar_predict_options *options) {
   OAR_TRY(list_files(p));
   OAR_TRY(open_data(p));
   p->is_array = ends_with(p->options.out_file, ".npy");
-  p->table = (oar_predictions){
+  p->table = (oar_prediction_writer){
       .separator = ends_with(p->options.out_file, ".tsv") ? '\t' : ',',
       .has_probabilities = p->options.probabilities,
   };
@@ -153,7 +154,7 @@ static oar_error *set_up(prediction *p, const oar_predict_options *options) {
 
 // Those that were left out for a missing value keep their place.
 static int64_t rows_to_write(const prediction *p) {
-  return p->data.subset.kept_rows ? oar_stored_rows(&p->data.inputs.items->data) : p->data.rows;
+  return p->data.subset.kept_rows ? oar_raw_array_rows(&p->data.inputs.items->data) : p->data.rows;
 }
 
 // The first batch tells the sizes that the program leaves open.
@@ -181,7 +182,7 @@ static oar_error *begin(prediction *p, FILE *stream, const oar_type *result) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" is %s, which fits no table; write a .npy file",
                       p->output->name, oar_value_shape(p->output).text);
   }
-  return oar_predictions_write_header(&p->table, stream);
+  return oar_prediction_writer_header(&p->table, stream);
 }
 
 // `result` is the row as the program gave it, or NULL for one that was left out.
@@ -194,7 +195,7 @@ static void write_row(prediction *p, FILE *stream, int64_t row, oar_dtype dtype,
   bool keeps_scores = p->is_array && !p->options.probabilities && oar_decoder_has_scores(decoder);
   if (!keeps_scores) oar_decode(decoder, p->values, width, last);
   if (!p->is_array) {
-    oar_predictions_write_row(&p->table, stream, row, p->values, result);
+    oar_prediction_writer_row(&p->table, stream, row, p->values, result);
   } else if (oar_is_floating(dtype)) {
     oar_cast_elements(OAR_FLOAT64, p->values, p->row.type.dtype, p->row.data, width);
     oar_write_npy_elements(stream, &p->row);
@@ -205,7 +206,7 @@ static void write_row(prediction *p, FILE *stream, int64_t row, oar_dtype dtype,
 
 static oar_error *infer(prediction *p, int64_t batch, oar_tensor *result) {
   oar_dataset *data = &p->data;
-  OAR_TRY(oar_dataset_agree(data, p->executor, oar_dataset_fill(data, NULL, batch)));
+  OAR_TRY(oar_dataset_agree(data, p->executor, oar_dataset_load_batch(data, NULL, batch)));
   oar_fetch fetch = {.name = p->output->name};
   oar_error *error = oar_executor_infer(p->executor, data->feeds, data->inputs.count, &fetch, 1);
   if (error) return oar_dataset_explain(data, p->executor, error, "predicting");

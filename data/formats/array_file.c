@@ -21,7 +21,7 @@ oar_error *oar_take_header_bytes(oar_span *file, void *bytes, size_t size) {
   return NULL;
 }
 
-oar_error *oar_describe_array(const oar_array_layout *layout, oar_stored *stored) {
+oar_error *oar_describe_array(const oar_array_layout *layout, oar_raw_array *stored) {
   oar_feed header = {.rank = layout->rank, .shape = layout->shape};
   for (size_t i = 0; i < OAR_COUNT(element_types); i++) {
     if (element_types[i].kind == layout->kind && element_types[i].size == layout->element_size) {
@@ -34,15 +34,15 @@ oar_error *oar_describe_array(const oar_array_layout *layout, oar_stored *stored
   }
   oar_tensor tensor = {0};
   OAR_TRY(oar_type_of_feed(&header, &tensor.type));
-  *stored = oar_stored_of_tensor(&tensor);
+  *stored = oar_raw_array_of_tensor(&tensor);
   stored->element_size = layout->element_size;
   stored->is_signed = layout->kind == 'i';
   stored->big_endian = layout->big_endian && layout->element_size > 1;
-  if (layout->column_major) *stored = oar_stored_in_columns(stored);
+  if (layout->column_major) *stored = oar_raw_array_column_major(stored);
   return NULL;
 }
 
-oar_error *oar_read_array_header(oar_span start, oar_stored *stored, size_t *header_size) {
+oar_error *oar_read_array_header(oar_span start, oar_raw_array *stored, size_t *header_size) {
   oar_array_layout layout = {0};
   oar_span rest = start;
   bool is_idx = start.size && !start.bytes[0];
@@ -51,8 +51,8 @@ oar_error *oar_read_array_header(oar_span start, oar_stored *stored, size_t *hea
   return oar_describe_array(&layout, stored);
 }
 
-oar_error *oar_check_array_size(const oar_stored *stored, size_t available) {
-  size_t size = oar_stored_size(stored);
+oar_error *oar_check_array_size(const oar_raw_array *stored, size_t available) {
+  size_t size = oar_raw_array_byte_count(stored);
   if (available == size) return NULL;
   oar_phrase shape = oar_shape_phrase(stored->type.shape, stored->type.rank);
   if (available > size) {

@@ -4,8 +4,8 @@
 
 #include <stdio.h>
 
+#include "data/formats/raw_array.h"
 #include "data/formats/span.h"
-#include "data/formats/stored.h"
 
 typedef struct {
   char kind;  // As in NumPy: 'f' floating, 'i' signed, 'u' unsigned or 'b' bool.
@@ -22,9 +22,9 @@ oar_error *oar_read_npy_header(oar_span *file, oar_array_layout *layout);
 
 // These describe an array, and leave its `bytes` for the caller to set. The second takes the start
 // of a file of either format.
-oar_error *oar_describe_array(const oar_array_layout *layout, oar_stored *stored);
-oar_error *oar_read_array_header(oar_span start, oar_stored *stored, size_t *header_size);
+oar_error *oar_describe_array(const oar_array_layout *layout, oar_raw_array *stored);
+oar_error *oar_read_array_header(oar_span start, oar_raw_array *stored, size_t *header_size);
 // Checks the number of bytes that follow the header.
-oar_error *oar_check_array_size(const oar_stored *stored, size_t available);
+oar_error *oar_check_array_size(const oar_raw_array *stored, size_t available);
 
 #endif  // OARLOCK_DATA_FORMATS_ARRAY_FILE_H_

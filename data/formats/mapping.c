@@ -14,10 +14,10 @@
 // Blocks are as small as MOST_BLOCKS checksums allow, since a row is read with all of its blocks.
 enum { SMALLEST_BLOCK_BITS = 7, LARGEST_BLOCK_BITS = 12, MOST_BLOCKS = 4 << 20 };
 enum { KEY_COUNT = (1 << LARGEST_BLOCK_BITS) / sizeof(uint32_t) };
-enum { STAGING_SIZE = 4 * OAR_LONGEST_REQUEST, CACHE_LINE = 64, PREFETCH_SIZE = 256 };
+enum { STAGING_SIZE = 4 * OAR_MAPPING_MAX_REQUEST_SIZE, CACHE_LINE = 64, PREFETCH_SIZE = 256 };
 
 struct oar_mapping {
-  const oar_contents *file;
+  const oar_file_buffer *file;
   struct stat status;  // Of the file, when the part was last seen to be whole.
   char *pages, *start;
   size_t size;
@@ -29,7 +29,7 @@ struct oar_mapping {
 
   int staging_file;
   char *staging;
-  struct iovec ranges[OAR_MOST_REQUESTS];  // Of whole blocks, in the order of their copies.
+  struct iovec ranges[OAR_MAPPING_MAX_REQUESTS];  // Of whole blocks, in the order of their copies.
   size_t range_count, staged;
 };
 
@@ -74,7 +74,7 @@ const char *oar_mapping_request(oar_mapping *mapping, const char *address, size_
   struct iovec *range = mapping->ranges + mapping->range_count;
   if (mapping->range_count && first - offset_of(mapping, range[-1].iov_base) <= range[-1].iov_len) {
     range--;
-  } else if (mapping->range_count < OAR_MOST_REQUESTS) {
+  } else if (mapping->range_count < OAR_MAPPING_MAX_REQUESTS) {
     *range = (struct iovec){.iov_base = mapping->start + first};
     mapping->range_count++;
     prefetch(mapping, first, end);
@@ -113,16 +113,16 @@ static bool is_whole(const oar_mapping *mapping) {
 }
 
 static void read_through(oar_mapping *mapping) {
-  for (size_t at = 0; at < mapping->size && is_whole(mapping); at += OAR_LONGEST_REQUEST) {
+  for (size_t at = 0; at < mapping->size && is_whole(mapping); at += OAR_MAPPING_MAX_REQUEST_SIZE) {
     oar_mapping_request(mapping, mapping->start + at,
-                        smaller(OAR_LONGEST_REQUEST, mapping->size - at));
+                        smaller(OAR_MAPPING_MAX_REQUEST_SIZE, mapping->size - at));
     oar_mapping_fetch(mapping);
   }
 }
 
 oar_error *oar_mapping_check(oar_mapping *mapping) {
   // A file that was only touched, or added to, is still good.
-  if (oar_contents_was_written(mapping->file, &mapping->status)) {
+  if (oar_file_buffer_was_written(mapping->file, &mapping->status)) {
     read_through(mapping);
     mapping->has_changed |= mapping->has_failed;
   }
@@ -164,11 +164,11 @@ static oar_error *take_checksums(oar_mapping *mapping) {
   }
   read_through(mapping);
   mapping->has_checksums = true;
-  OAR_TRY(oar_contents_check(mapping->file));
+  OAR_TRY(oar_file_buffer_check_unchanged(mapping->file));
   return mapping->has_failed ? oar_errorf(OAR_ERROR_IO, "cannot read a part of it") : NULL;
 }
 
-oar_error *oar_mapping_open(const oar_contents *file, size_t offset, size_t size,
+oar_error *oar_mapping_open(const oar_file_buffer *file, size_t offset, size_t size,
                             oar_mapping **mapping) {
   *mapping = malloc(sizeof **mapping);
   if (!*mapping) return oar_out_of_memory();

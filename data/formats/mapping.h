@@ -11,15 +11,15 @@
 #ifndef OARLOCK_DATA_FORMATS_MAPPING_H_
 #define OARLOCK_DATA_FORMATS_MAPPING_H_
 
-#include "data/formats/contents.h"
+#include "data/formats/file_buffer.h"
 
-enum { OAR_LONGEST_REQUEST = 64 << 10, OAR_MOST_REQUESTS = 256 };
+enum { OAR_MAPPING_MAX_REQUEST_SIZE = 64 << 10, OAR_MAPPING_MAX_REQUESTS = 256 };
 
 typedef struct oar_mapping oar_mapping;
 
 // Maps a part of `file`, which is on disk and must outlive the mapping, and reads it through once.
 // The caller frees `*mapping` whatever happens.
-oar_error *oar_mapping_open(const oar_contents *file, size_t offset, size_t size,
+oar_error *oar_mapping_open(const oar_file_buffer *file, size_t offset, size_t size,
                             oar_mapping **mapping);
 void oar_mapping_free(oar_mapping *mapping);
 

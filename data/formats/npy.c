@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/used_files.h"
-#include "data/formats/array.h"
+#include "data/array.h"
 #include "data/formats/array_file.h"
 #include "data/formats/npy.h"
 

@@ -6,7 +6,7 @@
 #include "base/file_kind.h"
 #include "base/json.h"
 #include "data/formats/array_file.h"
-#include "data/formats/inflater.h"
+#include "data/formats/inflate.h"
 
 static const char metadata_key[] = "__metadata__";
 
@@ -57,7 +57,7 @@ void oar_safetensors_sort_by_name(oar_safetensors *file) { sort(file, by_name); 
 void oar_safetensors_free(oar_safetensors *file) {
   OAR_EACH (shard, file->shards) oar_safetensors_free(*shard);
   json_decref(file->metadata);
-  oar_contents_free(&file->contents);
+  oar_file_buffer_free(&file->contents);
   oar_arena_free(&file->arena);
 }
 
@@ -123,7 +123,7 @@ static oar_error *read_type(const json_t *shape, oar_named_tensor *entry) {
   for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
     if (strcmp(dtype_codes[dtype], entry->type_code) == 0) type->dtype = dtype;
   }
-  entry->raw = oar_stored_of_tensor(&entry->tensor);
+  entry->raw = oar_raw_array_of_tensor(&entry->tensor);
   for (size_t i = 0; i < OAR_COUNT(other_integers); i++) {
     if (strcmp(other_integers[i].code, entry->type_code) != 0) continue;
     layout.kind = other_integers[i].kind;
@@ -155,7 +155,7 @@ static oar_error *read_entry(oar_safetensors *file, const char *name, json_t *de
   };
   if (file->arena.failed) return oar_out_of_memory();
   OAR_TRY(read_type(shape, &entry));
-  if (entry.raw.type.dtype && (size_t)entry.size != oar_stored_size(&entry.raw)) {
+  if (entry.raw.type.dtype && (size_t)entry.size != oar_raw_array_byte_count(&entry.raw)) {
     return oar_errorf(OAR_ERROR_DATA, "its offsets do not fit its shape");
   }
   return OAR_PUSH(&file->arena, file->tensors, entry) ? NULL : oar_out_of_memory();
@@ -187,7 +187,7 @@ static oar_error *parse_header(oar_safetensors *file, const char *text, size_t l
   return error;
 }
 
-static oar_error *cut_short(const oar_contents *contents) {
+static oar_error *cut_short(const oar_file_buffer *contents) {
   return oar_errorf(OAR_ERROR_DATA, "cut short at %zu bytes", contents->size);
 }
 
@@ -199,7 +199,7 @@ static oar_error *refuse_kind(oar_span start) {
                     kind ? kind : "", oar_file_advice(start.bytes, start.size, OAR_USE_WEIGHTS));
 }
 
-static oar_error *check_offsets(const oar_contents *contents, oar_safetensors *file) {
+static oar_error *check_offsets(const oar_file_buffer *contents, oar_safetensors *file) {
   sort(file, by_offset);
   int64_t offset = 0, available = (int64_t)(contents->size - file->header_size);
   OAR_EACH (entry, file->tensors) {
@@ -213,17 +213,17 @@ static oar_error *check_offsets(const oar_contents *contents, oar_safetensors *f
   return offset == available ? NULL : oar_errorf(OAR_ERROR_DATA, "bytes follow its last tensor");
 }
 
-oar_error *oar_safetensors_read_header(const oar_contents *contents, oar_safetensors *file) {
+oar_error *oar_safetensors_read_header(const oar_file_buffer *contents, oar_safetensors *file) {
   uint64_t length;
   if (contents->size <= sizeof length) return cut_short(contents);
   if (!oar_is_safetensors(contents->bytes, contents->held))
-    return refuse_kind(oar_span_of(contents));
+    return refuse_kind(oar_file_buffer_span(contents));
   memcpy(&length, contents->bytes, sizeof length);
   file->header_size = sizeof length + length;
   if (file->header_size > contents->size) return cut_short(contents);
   char *header = malloc(length + 1);
   if (!header) return oar_out_of_memory();
-  oar_error *error = oar_contents_read(contents, sizeof length, length, header);
+  oar_error *error = oar_file_buffer_read(contents, sizeof length, length, header);
   if (!error) error = parse_header(file, header, length);
   free(header);
   return error ? error : check_offsets(contents, file);
@@ -240,13 +240,13 @@ static oar_error *give_data(oar_safetensors *file, oar_named_tensor *entry) {
 }
 
 static oar_error *load_data(oar_safetensors *file) {
-  OAR_TRY(oar_contents_load(&file->contents));
+  OAR_TRY(oar_file_buffer_load(&file->contents));
   OAR_EACH (entry, file->tensors) OAR_TRY(give_data(file, entry));
   return NULL;
 }
 
 oar_error *oar_safetensors_open(const char *path, oar_safetensors *file) {
-  OAR_TRY(oar_contents_open(path, &file->contents));
+  OAR_TRY(oar_file_buffer_open(path, &file->contents));
   return oar_error_prefix(oar_gunzip(&file->contents, NULL), "%s", path);
 }
 

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/arena.h"
-#include "data/formats/stored.h"
+#include "data/formats/raw_array.h"
 
 // The safetensors library refuses a longer header.
 #define OAR_SAFETENSORS_HEADER_LIMIT 100000000
@@ -18,7 +18,7 @@ typedef struct {
   // Only of a file that was read:
   int64_t size;
   const char *type_code;  // Such as "I8".
-  oar_stored raw;         // Which also reads the other integers. OAR_ANY_DTYPE for the rest.
+  oar_raw_array raw;      // Which also reads the other integers. OAR_ANY_DTYPE for the rest.
 } oar_named_tensor;
 
 // Starts as {0}.
@@ -27,7 +27,7 @@ typedef struct oar_safetensors {
   json_t *metadata;  // An object of strings, or NULL.
   OAR_LIST(oar_named_tensor) tensors;
   size_t header_size;
-  oar_contents contents;
+  oar_file_buffer contents;
   OAR_LIST(struct oar_safetensors *) shards;
 } oar_safetensors;
 
@@ -37,7 +37,7 @@ oar_error *oar_safetensors_read(const char *path, oar_safetensors *file);
 oar_error *oar_safetensors_open(const char *path, oar_safetensors *file);
 oar_error *oar_safetensors_load(oar_safetensors *file);
 // Describes the tensors of an open file, of whatever type, and gives them no data.
-oar_error *oar_safetensors_read_header(const oar_contents *contents, oar_safetensors *file);
+oar_error *oar_safetensors_read_header(const oar_file_buffer *contents, oar_safetensors *file);
 OAR_NEVER_NULL oar_error *oar_safetensors_refuse_type(const oar_named_tensor *entry);
 void oar_safetensors_free(oar_safetensors *file);
 

@@ -4,7 +4,7 @@
 #define OARLOCK_DATA_FORMATS_VOCABULARY_H_
 
 #include "base/arena.h"
-#include "data/formats/contents.h"
+#include "data/formats/file_buffer.h"
 #include "framework/ir/tensor.h"
 
 // Adds the characters of `text` to those of `vocabulary`, in order of code point.

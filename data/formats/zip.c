@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "data/formats/inflater.h"
+#include "data/formats/inflate.h"
 
 enum { END_SIZE = 22, LOCATOR_SIZE = 20, END64_SIZE = 56, ENTRY_SIZE = 46, LOCAL_SIZE = 30 };
 enum { ZIP64_EXTRA = 1, STORED = 0, DEFLATED = 8, ENCRYPTED_FLAG = 1 };
@@ -19,16 +19,17 @@ static uint64_t field(const char *record, size_t offset, size_t size) {
   return value;
 }
 
-static bool has_part(const oar_contents *archive, uint64_t offset, uint64_t size) {
+static bool has_part(const oar_file_buffer *archive, uint64_t offset, uint64_t size) {
   return offset <= archive->size && size <= archive->size - offset;
 }
 
-static oar_error *read_part(const oar_contents *archive, uint64_t offset, size_t size, char *part) {
-  return has_part(archive, offset, size) ? oar_contents_read(archive, offset, size, part)
+static oar_error *read_part(const oar_file_buffer *archive, uint64_t offset, size_t size,
+                            char *part) {
+  return has_part(archive, offset, size) ? oar_file_buffer_read(archive, offset, size, part)
                                          : damaged();
 }
 
-static oar_error *read_record(const oar_contents *archive, uint64_t offset, size_t size,
+static oar_error *read_record(const oar_file_buffer *archive, uint64_t offset, size_t size,
                               const char *signature, char *record) {
   OAR_TRY(read_part(archive, offset, size, record));
   return memcmp(record, signature, strlen(signature)) == 0 ? NULL : damaged();
@@ -37,7 +38,7 @@ static oar_error *read_record(const oar_contents *archive, uint64_t offset, size
 // ---- The directory ------------------------------------------------------------------------------
 
 // The archive's last record is followed only by a comment.
-static oar_error *find_directory(oar_arena *arena, const oar_contents *archive, uint64_t *offset,
+static oar_error *find_directory(oar_arena *arena, const oar_file_buffer *archive, uint64_t *offset,
                                  uint64_t *count) {
   size_t size = LOCATOR_SIZE + END_SIZE + UINT16_MAX;
   if (size > archive->size) size = archive->size;
@@ -73,7 +74,7 @@ static void widen(oar_span extra, uint64_t *const numbers[3]) {
 }
 
 // Moves `offset` on to the next entry.
-static oar_error *read_entry(oar_arena *arena, const oar_contents *archive, uint64_t *offset,
+static oar_error *read_entry(oar_arena *arena, const oar_file_buffer *archive, uint64_t *offset,
                              oar_zip_member *member) {
   char entry[ENTRY_SIZE];
   OAR_TRY(read_record(archive, *offset, sizeof entry, "PK\1\2", entry));
@@ -96,7 +97,8 @@ static oar_error *read_entry(oar_arena *arena, const oar_contents *archive, uint
   return NULL;
 }
 
-oar_error *oar_zip_list(oar_arena *arena, const oar_contents *archive, oar_zip_members *members) {
+oar_error *oar_zip_list(oar_arena *arena, const oar_file_buffer *archive,
+                        oar_zip_members *members) {
   uint64_t offset = 0, count = 0;
   OAR_TRY(find_directory(arena, archive, &offset, &count));
   for (uint64_t i = 0; i < count; i++) {
@@ -109,8 +111,8 @@ oar_error *oar_zip_list(oar_arena *arena, const oar_contents *archive, oar_zip_m
 
 // ---- Members ------------------------------------------------------------------------------------
 
-oar_error *oar_zip_locate(const oar_contents *archive, const oar_zip_member *member, size_t *offset,
-                          bool *is_deflated) {
+oar_error *oar_zip_locate(const oar_file_buffer *archive, const oar_zip_member *member,
+                          size_t *offset, bool *is_deflated) {
   char local[LOCAL_SIZE];
   OAR_TRY(read_record(archive, member->header_offset, sizeof local, "PK\3\4", local));
   if (field(local, 6, 2) & ENCRYPTED_FLAG) {
@@ -122,12 +124,12 @@ oar_error *oar_zip_locate(const oar_contents *archive, const oar_zip_member *mem
                       member->method);
   }
   *offset = member->header_offset + LOCAL_SIZE + field(local, 26, 2) + field(local, 28, 2);
-  bool sizes_agree = *is_deflated ? member->size / OAR_BEST_DEFLATION <= member->packed_size
+  bool sizes_agree = *is_deflated ? member->size / OAR_MAX_DEFLATE_RATIO <= member->packed_size
                                   : member->size == member->packed_size;
   return sizes_agree && has_part(archive, *offset, member->packed_size) ? NULL : damaged();
 }
 
-oar_error *oar_zip_unpack(oar_arena *arena, const oar_contents *archive,
+oar_error *oar_zip_unpack(oar_arena *arena, const oar_file_buffer *archive,
                           const oar_zip_member *member, size_t size, oar_span *bytes) {
   size_t offset, inflated;
   bool is_deflated;
@@ -135,7 +137,7 @@ oar_error *oar_zip_unpack(oar_arena *arena, const oar_contents *archive,
   char *room = oar_arena_allocate(arena, size, 1);
   if (!room) return oar_errorf(OAR_ERROR_MEMORY, "there is no memory to unpack %zu bytes", size);
   *bytes = (oar_span){room, size};
-  if (!is_deflated) return oar_contents_read(archive, offset, size, room);
+  if (!is_deflated) return oar_file_buffer_read(archive, offset, size, room);
   OAR_TRY(oar_inflate(archive, offset, member->packed_size, room, size, &inflated));
   return inflated == size ? NULL : damaged();
 }

@@ -4,7 +4,7 @@
 #define OARLOCK_DATA_FORMATS_ZIP_H_
 
 #include "base/arena.h"
-#include "data/formats/contents.h"
+#include "data/formats/file_buffer.h"
 
 typedef struct {
   const char *name;
@@ -15,14 +15,14 @@ typedef struct {
 
 typedef OAR_LIST(oar_zip_member) oar_zip_members;
 
-oar_error *oar_zip_list(oar_arena *arena, const oar_contents *archive, oar_zip_members *members);
+oar_error *oar_zip_list(oar_arena *arena, const oar_file_buffer *archive, oar_zip_members *members);
 
 // Finds the member's bytes in the archive, which are its contents unless it is deflated.
-oar_error *oar_zip_locate(const oar_contents *archive, const oar_zip_member *member, size_t *offset,
-                          bool *is_deflated);
+oar_error *oar_zip_locate(const oar_file_buffer *archive, const oar_zip_member *member,
+                          size_t *offset, bool *is_deflated);
 
 // Unpacks the first `size` bytes of a member that has that many, into `arena`.
-oar_error *oar_zip_unpack(oar_arena *arena, const oar_contents *archive,
+oar_error *oar_zip_unpack(oar_arena *arena, const oar_file_buffer *archive,
                           const oar_zip_member *member, size_t size, oar_span *bytes);
 
 #endif  // OARLOCK_DATA_FORMATS_ZIP_H_

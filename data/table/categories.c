@@ -187,7 +187,7 @@ oar_error *oar_group_spellings(oar_table *table, bool are_classes, oar_categorie
       return oar_out_of_memory();
     }
   }
-  if (names->count) qsort(names->items, names->count, sizeof *names->items, oar_cell_order);
+  if (names->count) qsort(names->items, names->count, sizeof *names->items, oar_cell_compare);
   return NULL;
 }
 
@@ -195,9 +195,9 @@ oar_error *oar_check_classes_differ(const oar_table *table, size_t column,
                                     const oar_categories *categories, const char *remedy) {
   const oar_spelling *usual = categories->rivals[0], *rival = categories->rivals[1];
   if (!rival) return NULL;
-  return oar_table_fault(table, rival->first_row, column,
-                         "\"%s\" (%" PRId64 " row%s) and \"%s\" (%" PRId64
-                         ") may be one class or two; spell them alike or, to keep both, %s",
-                         rival->text, rival->count, rival->count == 1 ? "" : "s", usual->text,
-                         usual->count, remedy);
+  return oar_table_cell_error(table, rival->first_row, column,
+                              "\"%s\" (%" PRId64 " row%s) and \"%s\" (%" PRId64
+                              ") may be one class or two; spell them alike or, to keep both, %s",
+                              rival->text, rival->count, rival->count == 1 ? "" : "s", usual->text,
+                              usual->count, remedy);
 }

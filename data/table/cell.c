@@ -9,7 +9,7 @@
 #include <utf8proc.h>
 
 #include "base/utf8.h"
-#include "data/formats/contents.h"
+#include "data/formats/file_buffer.h"
 
 enum { LONGEST_NUMBER = 400 };
 
@@ -72,7 +72,7 @@ static double reading(number_reader *r, oar_span cell, const char *mark, const c
 
 // Most cells are like "-12.75". With so few digits, both sides of the division are exact, so it
 // rounds as strtod() does.
-static bool read_short_decimal(const char *cell, oar_readings *readings) {
+static bool read_short_decimal(const char *cell, oar_parsed_number *readings) {
   bool is_negative = *cell == '-', has_point = false;
   int64_t whole = 0, scale = 1;
   int digits = 0;
@@ -86,22 +86,23 @@ static bool read_short_decimal(const char *cell, oar_readings *readings) {
     if (has_point) scale *= 10;
   }
   double number = (is_negative ? -1.0 : 1.0) * (double)whole / (double)scale;
-  *readings = (oar_readings){number, has_point ? NAN : number};
+  *readings = (oar_parsed_number){number, has_point ? NAN : number};
   return digits && scale != 1000;  // That point may set off thousands.
 }
 
-oar_readings oar_cell_readings(const char *cell) {
-  oar_readings readings;
+oar_parsed_number oar_cell_parse_number(const char *cell) {
+  oar_parsed_number readings;
   if (read_short_decimal(cell, &readings)) return readings;
   oar_span span = {cell, strlen(cell)};
-  if (span.size > LONGEST_NUMBER) return (oar_readings){NAN, NAN};
+  if (span.size > LONGEST_NUMBER) return (oar_parsed_number){NAN, NAN};
   number_reader r;
   double with_point = reading(&r, span, ".", ",");
-  return (oar_readings){with_point, strpbrk(cell, ".,") ? reading(&r, span, ",", ".") : with_point};
+  return (oar_parsed_number){with_point,
+                             strpbrk(cell, ".,") ? reading(&r, span, ",", ".") : with_point};
 }
 
 double oar_cell_number(const char *cell) {
-  oar_readings readings = oar_cell_readings(cell);
+  oar_parsed_number readings = oar_cell_parse_number(cell);
   return isnan(readings.with_point) ? readings.with_comma : readings.with_point;
 }
 
@@ -158,7 +159,7 @@ const char *oar_cell_composed(oar_arena *arena, const char *cell) {
 
 static const char *folded_number(oar_arena *arena, const char *cell, double number) {
   number_reader r;
-  if (fabs(number) < OAR_FIRST_ROUNDED || !read_digits(&r, cell)) {
+  if (fabs(number) < OAR_EXACT_INTEGER_LIMIT || !read_digits(&r, cell)) {
     return oar_arena_string(arena, oar_number(number).text);
   }
   return oar_arena_printf(arena, "%s%s", number < 0 ? "-" : "", r.plain + strspn(r.plain, "+-0"));
@@ -178,7 +179,7 @@ const char *oar_cell_folded(oar_arena *arena, const char *cell) {
   return folded;
 }
 
-int oar_cell_order(const void *first, const void *second) {
+int oar_cell_compare(const void *first, const void *second) {
   const char *a = *(const char *const *)first, *b = *(const char *const *)second;
   double x = oar_cell_number(a), y = oar_cell_number(b);
   if (isnan(x) != isnan(y)) return isnan(x) ? 1 : -1;

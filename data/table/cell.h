@@ -9,15 +9,15 @@
 // two readings, but "1,5" and "1,234.5" have one.
 typedef struct {
   double with_point, with_comma;
-} oar_readings;
+} oar_parsed_number;
 
-oar_readings oar_cell_readings(const char *cell);
+oar_parsed_number oar_cell_parse_number(const char *cell);
 // Its reading with a point or, failing that, with a comma.
 double oar_cell_number(const char *cell);
 bool oar_cell_is_number(const char *cell);
 
 // From here on, a double may have rounded a whole number.
-#define OAR_FIRST_ROUNDED 0x1p53
+#define OAR_EXACT_INTEGER_LIMIT 0x1p53
 
 // Reads a whole number exactly. False if it has a fraction or an exponent, or is out of range.
 bool oar_cell_integer(const char *cell, int64_t *integer);
@@ -36,6 +36,6 @@ const char *oar_cell_composed(oar_arena *arena, const char *cell);
 const char *oar_cell_folded(oar_arena *arena, const char *cell);
 
 // For qsort() on strings: numbers by value, and then the rest by code point.
-int oar_cell_order(const void *first, const void *second);
+int oar_cell_compare(const void *first, const void *second);
 
 #endif  // OARLOCK_DATA_TABLE_CELL_H_

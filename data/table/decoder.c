@@ -20,7 +20,7 @@ static json_t *learnt_of(const oar_decoder *decoder, int64_t column, const char 
 }
 
 static json_t *class_names(const oar_decoder *decoder, int64_t column) {
-  return oar_learnt_names(entry_of(decoder, column));
+  return oar_preprocessing_category_names(entry_of(decoder, column));
 }
 
 static bool is_made_by(const oar_value *value, const char *type) {
@@ -34,22 +34,23 @@ static bool is_scored_by(const oar_value *value, const char *loss_type) {
   return false;
 }
 
-static oar_meaning meaning_of(const oar_decoder *decoder, const oar_value *output,
-                              const oar_value *target) {
+static oar_prediction_kind meaning_of(const oar_decoder *decoder, const oar_value *output,
+                                      const oar_value *target) {
   size_t classes = json_array_size(class_names(decoder, 0));
   if (!oar_is_floating(output->type.dtype)) {
-    return classes && is_made_by(output, "argmax") ? OAR_MEANS_INDEX : OAR_MEANS_NUMBERS;
+    return classes && is_made_by(output, "argmax") ? OAR_PREDICTION_CLASS_INDEX
+                                                   : OAR_PREDICTION_NUMBERS;
   }
-  if (is_scored_by(output, "binary_cross_entropy_with_logits")) return OAR_MEANS_FLAGS;
+  if (is_scored_by(output, "binary_cross_entropy_with_logits")) return OAR_PREDICTION_BINARY;
   if (is_scored_by(output, "cross_entropy") || is_made_by(output, "softmax")) {
-    return OAR_MEANS_CLASS;
+    return OAR_PREDICTION_MULTICLASS;
   }
   if (output->type.rank < 2 || oar_value_size(output, -1) == 1) {
-    return classes == 2 ? OAR_MEANS_FLAGS : OAR_MEANS_NUMBERS;
+    return classes == 2 ? OAR_PREDICTION_BINARY : OAR_PREDICTION_NUMBERS;
   }
   bool is_index =
       target && !oar_is_floating(target->type.dtype) && target->type.rank < output->type.rank;
-  return classes || is_index ? OAR_MEANS_CLASS : OAR_MEANS_NUMBERS;
+  return classes || is_index ? OAR_PREDICTION_MULTICLASS : OAR_PREDICTION_NUMBERS;
 }
 
 oar_error *oar_find_output(const oar_program *program, const char *name, oar_value **output) {
@@ -79,7 +80,8 @@ static bool lines_up(const oar_value *output, int64_t columns) {
 
 static json_t *learnt_entry(const json_t *learnt, oar_column_target target) {
   if (!target.input) return NULL;
-  return json_array_get(oar_learnt_columns(learnt, target.input->name), (size_t)target.column);
+  return json_array_get(oar_preprocessing_columns(learnt, target.input->name),
+                        (size_t)target.column);
 }
 
 // A column is named after its target, or else after the output, with its place if that is needed.
@@ -120,7 +122,7 @@ static oar_error *find_mixed_columns(const oar_value *output, const oar_training
 oar_error *oar_decoder_create(const oar_value *output, const oar_training *training,
                               const json_t *learnt, oar_decoder *decoder) {
   const oar_value *target;
-  *decoder = (oar_decoder){.kind = OAR_MEANS_NUMBERS, .name = output->name};
+  *decoder = (oar_decoder){.kind = OAR_PREDICTION_NUMBERS, .name = output->name};
   OAR_TRY(find_target(output, training, learnt, &target));
   OAR_TRY(find_mixed_columns(output, training, learnt, target, &decoder->columns));
   if (decoder->columns) return NULL;
@@ -128,10 +130,10 @@ oar_error *oar_decoder_create(const oar_value *output, const oar_training *train
       .is_probability = is_made_by(output, "softmax") || is_made_by(output, "sigmoid"),
       .target = target ? target->name : NULL,
       .name = oar_value_name(target ? target : output),
-      .columns = target ? oar_learnt_columns(learnt, target->name) : NULL,
+      .columns = target ? oar_preprocessing_columns(learnt, target->name) : NULL,
   };
   decoder->kind = meaning_of(decoder, output, target);
-  if (decoder->kind != OAR_MEANS_CLASS &&
+  if (decoder->kind != OAR_PREDICTION_MULTICLASS &&
       !lines_up(output, (int64_t)json_array_size(decoder->columns))) {
     decoder->columns = NULL;
   }
@@ -149,14 +151,14 @@ static void softmax(double *values, int64_t count) {
 }
 
 void oar_decode(const oar_decoder *decoder, double *values, int64_t count, int64_t last) {
-  if (decoder->kind == OAR_MEANS_NUMBERS) {
+  if (decoder->kind == OAR_PREDICTION_NUMBERS) {
     for (int64_t i = 0; i < count; i++) {
       json_t *std = learnt_of(decoder, i, "std"), *mean = learnt_of(decoder, i, "mean");
       if (std) values[i] = values[i] * json_number_value(std) + json_number_value(mean);
     }
-  } else if (!decoder->is_probability && decoder->kind == OAR_MEANS_CLASS) {
+  } else if (!decoder->is_probability && decoder->kind == OAR_PREDICTION_MULTICLASS) {
     for (int64_t i = 0; i < count; i += last) softmax(values + i, last);
-  } else if (!decoder->is_probability && decoder->kind == OAR_MEANS_FLAGS) {
+  } else if (!decoder->is_probability && decoder->kind == OAR_PREDICTION_BINARY) {
     for (int64_t i = 0; i < count; i++) values[i] = 1 / (1 + exp(-values[i]));
   }
 }

@@ -8,14 +8,14 @@
 #include "framework/ir/graph.h"
 
 typedef enum {
-  OAR_MEANS_NUMBERS,
-  OAR_MEANS_CLASS,  // The last axis has a score for each.
-  OAR_MEANS_FLAGS,  // Each element has the score of a yes.
-  OAR_MEANS_INDEX,  // Each element is the index of a named class.
-} oar_meaning;
+  OAR_PREDICTION_NUMBERS,
+  OAR_PREDICTION_MULTICLASS,   // The last axis has a score for each.
+  OAR_PREDICTION_BINARY,       // Each element has the score of a yes.
+  OAR_PREDICTION_CLASS_INDEX,  // Each element is the index of a named class.
+} oar_prediction_kind;
 
 typedef struct {
-  oar_meaning kind;
+  oar_prediction_kind kind;
   bool is_probability;  // Already, rather than a logit.
   const char *target;   // The input that it predicts, or NULL.
   const char *name;     // Of the target or, failing that, of the output.
@@ -32,7 +32,7 @@ oar_error *oar_decoder_create(const oar_value *output, const oar_training *train
 void oar_decoder_free(oar_decoder *decoder);
 
 static inline bool oar_decoder_has_scores(const oar_decoder *decoder) {
-  return decoder->kind == OAR_MEANS_CLASS || decoder->kind == OAR_MEANS_FLAGS;
+  return decoder->kind == OAR_PREDICTION_MULTICLASS || decoder->kind == OAR_PREDICTION_BINARY;
 }
 
 // Works in place on a sample of `count` elements, whose last axis has `last`. Scores become

@@ -4,8 +4,8 @@
 #include <math.h>
 
 #include "base/suggest.h"
+#include "data/table/category_index.h"
 #include "data/table/cell.h"
-#include "data/table/dictionary.h"
 #include "data/table/preprocessing.h"
 
 // ---- Reading ------------------------------------------------------------------------------------
@@ -26,12 +26,12 @@ static oar_error *refuse_gap(const oar_encoder *encoder, const oar_field *field,
       *cell ? oar_phrasef("\"%s\" marks a missing value", cell) : oar_phrasef("it is blank");
   bool fills = can_fill(encoder, field), drops = !encoder->settings->window;
   if (!fills && !drops) {
-    return oar_table_fault(encoder->table, row, field->column, "%s; fill it in", what.text);
+    return oar_table_cell_error(encoder->table, row, field->column, "%s; fill it in", what.text);
   }
-  return oar_table_fault(encoder->table, row, field->column,
-                         "%s; fill it in, or give the data of input \"%s\" %s%s%s", what.text,
-                         encoder->settings->input, fills ? "`missing: FILL_MEAN`" : "",
-                         fills && drops ? " or " : "", drops ? "`missing: DROP_ROW`" : "");
+  return oar_table_cell_error(encoder->table, row, field->column,
+                              "%s; fill it in, or give the data of input \"%s\" %s%s%s", what.text,
+                              encoder->settings->input, fills ? "`missing: FILL_MEAN`" : "",
+                              fills && drops ? " or " : "", drops ? "`missing: DROP_ROW`" : "");
 }
 
 static oar_error *read_numbers(const oar_encoder *encoder, oar_field *field) {
@@ -61,10 +61,11 @@ static oar_error *read_words(const oar_encoder *encoder, oar_field *field) {
   }
   const oar_spelling *doubtful = oar_find_doubtful_word(words, OAR_DOUBT_CODE);
   if (doubtful) {
-    return oar_table_fault(table, doubtful->first_row, field->column,
-                           "\"%s\" marks a missing value, but here it may be a class; list the "
-                           "classes, with or without it, as `class_name`",
-                           doubtful->text);
+    return oar_table_cell_error(
+        table, doubtful->first_row, field->column,
+        "\"%s\" marks a missing value, but here it may be a class; list the "
+        "classes, with or without it, as `class_name`",
+        doubtful->text);
   }
   OAR_TRY(oar_group_spellings(table, true, words));
   return oar_check_classes_differ(table, field->column, words, "list the classes as `class_name`");
@@ -92,7 +93,7 @@ oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped) {
       OAR_TRY(gather_missing_words(&encoder->table->arena, field));
     }
     oar_missing policy = encoder->settings->missing;
-    if (!policy) policy = oar_learnt_policy(field->learnt);
+    if (!policy) policy = oar_preprocessing_missing_policy(field->learnt);
     if (policy == OAR_MISSING_FILL_MEAN && can_fill(encoder, field)) continue;
     bool drops = policy == OAR_MISSING_DROP_ROW && !encoder->settings->window;
     for (int64_t row = 0; row < table->rows; row++) {
@@ -126,9 +127,9 @@ static oar_error *store(const writer *w, int64_t row, int64_t index, double numb
   bool fits = oar_is_floating(dtype) ? isfinite(oar_load_float(dtype, w->encoded->data, at))
                                      : oar_dtype_holds(dtype, number);
   if (fits) return NULL;
-  return oar_table_fault(w->encoder->table, row, w->field->column,
-                         "input \"%s\" is %s, which cannot hold %s", w->encoder->settings->input,
-                         oar_dtype_name(dtype), oar_number(number).text);
+  return oar_table_cell_error(
+      w->encoder->table, row, w->field->column, "input \"%s\" is %s, which cannot hold %s",
+      w->encoder->settings->input, oar_dtype_name(dtype), oar_number(number).text);
 }
 
 static oar_error *store_long_integer(const writer *w, int64_t row, double number) {
@@ -145,16 +146,16 @@ static oar_error *encode_numbers(const writer *w) {
     if (isnan(number) && !mean) return refuse_gap(w->encoder, w->field, row);
     if (isnan(number)) number = json_number_value(mean);
     if (std) number = (number - json_number_value(mean)) / json_number_value(std);
-    bool is_long = w->encoder->dtype == OAR_INT64 && fabs(number) >= OAR_FIRST_ROUNDED;
+    bool is_long = w->encoder->dtype == OAR_INT64 && fabs(number) >= OAR_EXACT_INTEGER_LIMIT;
     OAR_TRY(is_long ? store_long_integer(w, row, number) : store(w, row, 0, number));
   }
   return NULL;
 }
 
-static oar_error *refuse_class(const writer *w, const oar_dictionary *d, int64_t row) {
+static oar_error *refuse_class(const writer *w, const oar_category_index *d, int64_t row) {
   oar_suggestion suggestion = {.name = oar_table_cell(w->encoder->table, row, w->field->column)};
   OAR_EACH (name, d->names) oar_suggestion_consider(&suggestion, *name);
-  return oar_table_fault(
+  return oar_table_cell_error(
       w->encoder->table, row, w->field->column, "\"%s\" is none of the %zu classes %s%s",
       suggestion.name, d->names.count,
       w->encoder->settings->class_count ? "that the model lists" : "in the training rows",
@@ -163,13 +164,13 @@ static oar_error *refuse_class(const writer *w, const oar_dictionary *d, int64_t
 
 static oar_error *encode_names(const writer *w, oar_text *notes) {
   oar_table *table = w->encoder->table;
-  oar_dictionary d;
-  OAR_TRY(oar_dictionary_create(&table->arena, w->field->learnt, &d));
+  oar_category_index d;
+  OAR_TRY(oar_category_index_create(&table->arena, w->field->learnt, &d));
   int64_t unknown = 0, example = 0;
   for (int64_t row = 0; row < table->rows; row++) {
     const char *cell = oar_table_cell(table, row, w->field->column);
     if (w->is_dropped[row] || is_missing(w->encoder, w->field, row)) continue;
-    int64_t index = oar_dictionary_find(&d, cell);
+    int64_t index = oar_category_index_find(&d, cell);
     if (table->arena.failed) return oar_out_of_memory();
     if (w->field->kind == OAR_FIELD_INDEX) {
       OAR_TRY(index < 0 ? refuse_class(w, &d, row) : store(w, row, 0, (double)index));
@@ -180,7 +181,7 @@ static oar_error *encode_names(const writer *w, oar_text *notes) {
     }
   }
   if (!unknown) return NULL;
-  oar_error *note = oar_table_fault(
+  oar_error *note = oar_table_cell_error(
       table, example, w->field->column,
       "training saw no \"%s\", so it counts as none of the categories (%" PRId64 " such cell%s)",
       oar_table_cell(table, example, w->field->column), unknown, unknown == 1 ? "" : "s");
@@ -191,7 +192,7 @@ static oar_error *encode_names(const writer *w, oar_text *notes) {
 
 static int64_t width_of(const oar_field *field) {
   if (field->kind != OAR_FIELD_ONE_HOT) return 1;
-  return (int64_t)json_array_size(oar_learnt_names(field->learnt));
+  return (int64_t)json_array_size(oar_preprocessing_category_names(field->learnt));
 }
 
 static oar_error *settle_width(const oar_encoder *encoder, int64_t input_width, int64_t *width) {

@@ -5,8 +5,8 @@
 
 #include <jansson.h>
 
+#include "data/subset.h"
 #include "data/table/categories.h"
-#include "data/table/selection.h"
 #include "framework/ir/tensor.h"
 
 typedef enum { OAR_FIELD_NUMBER, OAR_FIELD_ONE_HOT, OAR_FIELD_INDEX } oar_field_kind;
@@ -34,15 +34,15 @@ typedef struct {
 
 // Takes the columns that `part` names, or else the settings, or else what was learnt. That may be
 // none.
-oar_error *oar_encoder_choose(oar_encoder *encoder, const char *part);
+oar_error *oar_encoder_select_columns(oar_encoder *encoder, const char *part);
 // If it is none, takes those that no other input has or, for a window, all.
-oar_error *oar_encoder_choose_rest(oar_encoder *encoder);
+oar_error *oar_encoder_select_remaining(oar_encoder *encoder);
 
 // Reads the cells, and marks the rows that the policy for missing values drops.
 oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped);
 
 // Fills the empty list `learnt`, and borrows it. With no `rows`, it takes numbers as they are.
-oar_error *oar_encoder_learn(oar_encoder *encoder, const oar_selection *rows, json_t *learnt);
+oar_error *oar_encoder_fit(oar_encoder *encoder, const oar_subset *rows, json_t *learnt);
 
 // Encodes all rows as [rows, width]. One-hot columns may leave room to spare in `input_width`,
 // which is -1 if any will do. Adds a line to `notes` for each column with unknown categories.

@@ -16,11 +16,11 @@ bool oar_table_holds_words(const oar_table *table, size_t column) {
 
 // ---- What the cells prove -----------------------------------------------------------------------
 
-static bool is_ambiguous(oar_readings readings) {
+static bool is_ambiguous(oar_parsed_number readings) {
   return islessgreater(readings.with_point, readings.with_comma);
 }
 
-static void observe(oar_table_column *column, const char *cell, oar_readings readings) {
+static void observe(oar_table_column *column, const char *cell, oar_parsed_number readings) {
   column->proven.points |= !isnan(readings.with_point) && isnan(readings.with_comma);
   column->proven.commas |= isnan(readings.with_point) && !isnan(readings.with_comma);
   column->has_bare_integer |= readings.with_point == readings.with_comma && *cell != '0';
@@ -34,7 +34,7 @@ static const oar_table_column *survey(oar_table *table, size_t index) {
   oar_table_column *column = &table->columns[index];
   for (int64_t row = 0; row < table->rows && !column->has_been_surveyed; row++) {
     const char *cell = oar_table_cell(table, row, index);
-    if (strpbrk(cell, ".,")) observe(column, cell, oar_cell_readings(cell));
+    if (strpbrk(cell, ".,")) observe(column, cell, oar_cell_parse_number(cell));
   }
   column->has_been_surveyed = true;
   return column;
@@ -106,16 +106,16 @@ static oar_error *settle_ambiguous(oar_table *table, size_t column, const char *
   char mark = oar_table_decimal_mark(table, column, stated);
   for (int64_t row = 0; row < table->rows && mark != '.'; row++) {
     const char *cell = oar_table_cell(table, row, column);
-    oar_readings readings = oar_cell_readings(cell);
+    oar_parsed_number readings = oar_cell_parse_number(cell);
     if (!is_ambiguous(readings)) continue;
     numbers[row] = readings.with_comma;
     if (mark) continue;
-    return oar_table_fault(table, row, column, "\"%s\" may be %s or %s%s", cell,
-                           oar_number(readings.with_point).text,
-                           oar_number(readings.with_comma).text,
-                           table->columns[column].learnt_mark
-                               ? ", for the table has both decimal marks; save it with one"
-                               : "; say which with `decimal_mark`");
+    return oar_table_cell_error(table, row, column, "\"%s\" may be %s or %s%s", cell,
+                                oar_number(readings.with_point).text,
+                                oar_number(readings.with_comma).text,
+                                table->columns[column].learnt_mark
+                                    ? ", for the table has both decimal marks; save it with one"
+                                    : "; say which with `decimal_mark`");
   }
   return NULL;
 }
@@ -125,13 +125,13 @@ oar_error *oar_table_numbers(oar_table *table, size_t index, const char *decimal
   oar_table_column *column = &table->columns[index];
   for (int64_t row = 0; row < table->rows; row++) {
     const char *cell = oar_table_cell(table, row, index);
-    oar_readings readings = oar_cell_readings(cell);
+    oar_parsed_number readings = oar_cell_parse_number(cell);
     observe(column, cell, readings);
     numbers[row] = isnan(readings.with_point) ? readings.with_comma : readings.with_point;
     if (!isnan(numbers[row]) || oar_cell_is_missing_number(cell)) continue;
     bool is_words = oar_table_holds_words(table, index);
-    return oar_table_fault(table, row, index, "\"%s\" is not a number%s", cell,
-                           is_words ? "; list a column of words as `categorical`" : "");
+    return oar_table_cell_error(table, row, index, "\"%s\" is not a number%s", cell,
+                                is_words ? "; list a column of words as `categorical`" : "");
   }
   column->has_been_surveyed = true;
   if (!column->ambiguous.points && !column->ambiguous.commas) return NULL;
@@ -140,11 +140,11 @@ oar_error *oar_table_numbers(oar_table *table, size_t index, const char *decimal
 
 oar_error *oar_table_integer(const oar_table *table, int64_t row, size_t column, double number,
                              int64_t *integer) {
-  if (fabs(number) < OAR_FIRST_ROUNDED && number == floor(number)) {
+  if (fabs(number) < OAR_EXACT_INTEGER_LIMIT && number == floor(number)) {
     *integer = (int64_t)number;
     return NULL;
   }
   const char *cell = oar_table_cell(table, row, column);
-  if (fabs(number) >= OAR_FIRST_ROUNDED && oar_cell_integer(cell, integer)) return NULL;
-  return oar_table_fault(table, row, column, "int64 cannot hold %s", cell);
+  if (fabs(number) >= OAR_EXACT_INTEGER_LIMIT && oar_cell_integer(cell, integer)) return NULL;
+  return oar_table_cell_error(table, row, column, "int64 cannot hold %s", cell);
 }

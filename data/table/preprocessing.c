@@ -6,14 +6,14 @@
 #include "base/json.h"
 #include "data/table/cell.h"
 
-oar_error *oar_learnt_read(const char *text, json_t **learnt) {
+oar_error *oar_preprocessing_parse(const char *text, json_t **learnt) {
   if (!text) text = "{}";
   oar_error *error = oar_json_read(text, strlen(text), learnt);
   if (!error && !json_is_object(*learnt)) error = oar_errorf(OAR_ERROR_DATA, "it is no object");
   return oar_error_prefix(error, "what the checkpoint has learnt of the data is damaged");
 }
 
-oar_error *oar_learnt_set(json_t *object, const char *key, json_t *value) {
+oar_error *oar_preprocessing_set(json_t *object, const char *key, json_t *value) {
   return json_object_set_new(object, key, value) == 0 ? NULL : oar_out_of_memory();
 }
 
@@ -35,7 +35,7 @@ static bool lists(const json_t *list, const char *word) {
   return false;
 }
 
-json_t *oar_learnt_names(const json_t *entry) {
+json_t *oar_preprocessing_category_names(const json_t *entry) {
   json_t *classes = json_object_get(entry, "classes");
   return classes ? classes : json_object_get(entry, "categories");
 }
@@ -43,9 +43,9 @@ json_t *oar_learnt_names(const json_t *entry) {
 // The usual ones, but for its names.
 static oar_error *set_missing_words(json_t *entry) {
   json_t *words = json_array();
-  OAR_TRY(oar_learnt_set(entry, "missing_words", words));
+  OAR_TRY(oar_preprocessing_set(entry, "missing_words", words));
   for (const char *const *word = oar_missing_words; *word; word++) {
-    if (lists(oar_learnt_names(entry), *word)) continue;
+    if (lists(oar_preprocessing_category_names(entry), *word)) continue;
     if (json_array_append_new(words, json_string(*word)) != 0) return oar_out_of_memory();
   }
   return NULL;
@@ -56,7 +56,7 @@ static const char *const policy_names[] = {
     [OAR_MISSING_FILL_MEAN] = "FILL_MEAN",
 };
 
-oar_missing oar_learnt_policy(const json_t *entry) {
+oar_missing oar_preprocessing_missing_policy(const json_t *entry) {
   const char *name = json_string_value(json_object_get(entry, "missing"));
   for (size_t i = 0; name && i < OAR_COUNT(policy_names); i++) {
     if (policy_names[i] && strcmp(name, policy_names[i]) == 0) return (oar_missing)i;
@@ -64,13 +64,13 @@ oar_missing oar_learnt_policy(const json_t *entry) {
   return OAR_MISSING_ERROR;
 }
 
-oar_error *oar_learnt_set_policy(json_t *entry, oar_missing policy) {
-  return policy ? oar_learnt_set(entry, "missing", json_string(policy_names[policy])) : NULL;
+oar_error *oar_preprocessing_set_missing_policy(json_t *entry, oar_missing policy) {
+  return policy ? oar_preprocessing_set(entry, "missing", json_string(policy_names[policy])) : NULL;
 }
 
 // ---- An input's columns -------------------------------------------------------------------------
 
-json_t *oar_learnt_columns(const json_t *learnt, const char *input) {
+json_t *oar_preprocessing_columns(const json_t *learnt, const char *input) {
   return json_object_get(json_object_get(learnt, "tables"), input);
 }
 
@@ -84,30 +84,30 @@ static double name_as_number(const json_t *names, size_t index) {
 // they round to the same double. The weights expect that, so "rounds" asks for it.
 static oar_error *upgrade_words(json_t *entry) {
   if (json_object_get(entry, "spellings")) return NULL;
-  const json_t *names = oar_learnt_names(entry);
+  const json_t *names = oar_preprocessing_category_names(entry);
   for (size_t i = 0; i < json_array_size(names); i++) {
-    if (fabs(name_as_number(names, i)) >= OAR_FIRST_ROUNDED) {
-      OAR_TRY(oar_learnt_set(entry, "rounds", json_true()));
+    if (fabs(name_as_number(names, i)) >= OAR_EXACT_INTEGER_LIMIT) {
+      OAR_TRY(oar_preprocessing_set(entry, "rounds", json_true()));
     }
   }
-  OAR_TRY(oar_learnt_set(entry, "spellings", json_object()));
+  OAR_TRY(oar_preprocessing_set(entry, "spellings", json_object()));
   return set_missing_words(entry);
 }
 
-oar_error *oar_learnt_upgrade(json_t *columns, const oar_data_file *trained) {
+oar_error *oar_preprocessing_upgrade(json_t *columns, const oar_data_file *trained) {
   for (size_t i = 0; i < json_array_size(columns); i++) {
     json_t *entry = json_array_get(columns, i);
     if (!json_is_object(entry)) continue;
-    if (oar_learnt_names(entry)) {
+    if (oar_preprocessing_category_names(entry)) {
       OAR_TRY(upgrade_words(entry));
     } else if (trained && trained->decimal_mark && !json_object_get(entry, "decimal_mark")) {
-      OAR_TRY(oar_learnt_set(entry, "decimal_mark", json_string(trained->decimal_mark)));
+      OAR_TRY(oar_preprocessing_set(entry, "decimal_mark", json_string(trained->decimal_mark)));
     }
   }
   return NULL;
 }
 
-oar_error *oar_learnt_require(const json_t *columns, const oar_data_file *settings) {
+oar_error *oar_preprocessing_require(const json_t *columns, const oar_data_file *settings) {
   if (columns || !settings || (!settings->standardize && !settings->categorical_count)) return NULL;
   return oar_errorf(OAR_ERROR_DATA,
                     "input \"%s\" needs the %s of the table that it was trained on, and these "
@@ -123,7 +123,7 @@ static bool renumbers(const json_t *classes) {
   return false;
 }
 
-oar_error *oar_learnt_check_takes_array(const json_t *columns, const char *input) {
+oar_error *oar_preprocessing_check_array_allowed(const json_t *columns, const char *input) {
   for (size_t i = 0; i < json_array_size(columns); i++) {
     const json_t *entry = json_array_get(columns, i);
     bool is_scaled = json_object_get(entry, "std");

@@ -4,7 +4,7 @@
 #define OARLOCK_DATA_TABLE_TABLE_H_
 
 #include "base/hash_table.h"
-#include "data/table/records.h"
+#include "data/table/csv.h"
 
 typedef struct {
   bool points, commas;
@@ -35,9 +35,9 @@ typedef struct {
   oar_arena arena;
   bool expects_decimal_commas;  // May be set before it is read.
   const char *path;
-  oar_records records;
-  const oar_record *header;  // NULL if there is none.
-  const oar_record *first_row;
+  oar_csv records;
+  const oar_csv_record *header;  // NULL if there is none.
+  const oar_csv_record *first_row;
   int64_t rows;
   // Blank rows between the header and the last row, which are passed over. Each is told by how many
   // of the others come before it.
@@ -60,7 +60,7 @@ void oar_table_free(oar_table *table);
 oar_error *oar_table_keep_blank_rows(oar_table *table);
 
 static inline const char *oar_table_cell(const oar_table *table, int64_t row, size_t column) {
-  return oar_cell_of(&table->records, &table->first_row[row], column);
+  return oar_csv_record_cell(&table->records, &table->first_row[row], column);
 }
 
 static inline size_t oar_table_line(const oar_table *table, int64_t row) {
@@ -72,8 +72,9 @@ static inline bool oar_table_row_is_blank(const oar_table *table, int64_t row) {
 }
 
 // Reads `t.csv: line 5, column 3 ("mass"): ` and then the message.
-OAR_NEVER_NULL OAR_PRINTF(4) oar_error *oar_table_fault(const oar_table *table, int64_t row,
-                                                        size_t column, const char *format, ...);
+OAR_NEVER_NULL OAR_PRINTF(4) oar_error *oar_table_cell_error(const oar_table *table, int64_t row,
+                                                             size_t column, const char *format,
+                                                             ...);
 
 // ---- Choosing columns ---------------------------------------------------------------------------
 
@@ -82,12 +83,12 @@ oar_error *oar_table_find(oar_table *table, const char *name, size_t *column);
 
 // Appends those that `choice` means: a name, a number from 1, a range FIRST..LAST of either, with
 // ends that may be left out, or several of these with commas between.
-oar_error *oar_table_choose(oar_table *table, const char *choice, oar_column_list *chosen);
-oar_error *oar_table_choose_all(oar_table *table, const char *const *choices, size_t count,
-                                oar_column_list *chosen);
+oar_error *oar_table_select(oar_table *table, const char *choice, oar_column_list *chosen);
+oar_error *oar_table_select_each(oar_table *table, const char *const *choices, size_t count,
+                                 oar_column_list *chosen);
 
 // Appends those that have a name and are not taken.
-oar_error *oar_table_choose_rest(oar_table *table, oar_column_list *chosen);
+oar_error *oar_table_select_remaining(oar_table *table, oar_column_list *chosen);
 
 // ---- Reading a column ---------------------------------------------------------------------------
 

@@ -33,7 +33,7 @@ static bool is_of_type(const oar_op *op, const char *type) {
   return strcmp(op->def->type, type) == 0;
 }
 
-bool *oar_find_needed(oar_arena *arena, const oar_value *value) {
+bool *oar_find_dependencies(oar_arena *arena, const oar_value *value) {
   bool *needed = OAR_NEW(arena, bool, value->graph->value_count);
   bool *live = OAR_NEW(arena, bool, value->graph->ops.count);
   if (!needed || !live) return NULL;
@@ -122,8 +122,8 @@ static int64_t width_of(const oar_value *value) {
 // weight is or does. After that it has as many elements as the data.
 static oar_error *choose_input(meeting *m, const oar_training *training) {
   oar_arena arena = {0};
-  const bool *in_data = oar_find_needed(&arena, m->data),
-             *in_model = oar_find_needed(&arena, m->model);
+  const bool *in_data = oar_find_dependencies(&arena, m->data),
+             *in_model = oar_find_dependencies(&arena, m->model);
   int best = -1;
   OAR_EACH (op, m->data->graph->ops) {
     if (!in_data || !in_model) break;

@@ -20,6 +20,6 @@ oar_error *oar_find_column_targets(const oar_value *output, const oar_training *
                                    oar_column_target *targets);
 
 // For each value of its graph, by id, whether `value` depends on it. NULL if memory ran out.
-bool *oar_find_needed(oar_arena *arena, const oar_value *value);
+bool *oar_find_dependencies(oar_arena *arena, const oar_value *value);
 
 #endif  // OARLOCK_DATA_TABLE_TARGET_H_

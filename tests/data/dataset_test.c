@@ -28,9 +28,9 @@ static int close_splits(void **unused) {
 }
 
 // Opens one split with the preprocessing state in `json`, which may be NULL.
-static oar_error *open_split(oar_data_sources options, const char *json, oar_dataset *dataset) {
+static oar_error *open_split(oar_dataset_options options, const char *json, oar_dataset *dataset) {
   options.directory = opened.folder.text;
-  assert_ok(oar_learnt_read(json, &options.preprocessing));
+  assert_ok(oar_preprocessing_parse(json, &options.preprocessing));
   oar_error *error = oar_dataset_open(opened.program, &options, BATCH_SIZE, dataset);
   json_decref(options.preprocessing);
   return error;
@@ -51,7 +51,7 @@ static oar_error *open_after(const char *earlier, const char *x, const char *y,
   oar_program_get_training(opened.program, &training);
   opened.folder = testing_scratch("");
 
-  oar_data_sources train = {
+  oar_dataset_options train = {
       .split = "training",
       .files = training.train_files,
       .file_count = training.train_file_count,
@@ -63,7 +63,7 @@ static oar_error *open_after(const char *earlier, const char *x, const char *y,
   if (training.eval_fraction > 0) {
     return oar_dataset_open_held_out(&opened.train, BATCH_SIZE, &opened.eval);
   }
-  oar_data_sources eval = {
+  oar_dataset_options eval = {
       .split = "evaluation",
       .files = training.eval_files,
       .file_count = training.eval_file_count,
@@ -78,7 +78,7 @@ static oar_error *open_splits(const char *x, const char *y, const char *training
 
 // The first batch of an input, with "|" between its rows.
 static oar_phrase batch_of(oar_dataset *data, const char *input) {
-  oar_dataset_fill(data, NULL, 0);
+  oar_dataset_load_batch(data, NULL, 0);
   const oar_tensor *batch = &oar_dataset_find(data, input)->batch;
   int64_t count = oar_element_count(&batch->type), width = count / batch->type.shape[0];
   oar_phrase text = {""};
@@ -175,13 +175,12 @@ TEST(windows_of_a_table_are_scaled_by_its_training_part_and_skip_no_row) {
 TEST(every_row_is_in_exactly_one_split) {
   for (int64_t rows = 2; rows < 40; rows++) {
     for (int64_t held = 1; held < rows; held++) {
-      oar_selection splits_of[] = {{rows - held, .others = held},
-                                   {held, .others = rows - held, true}};
+      oar_subset splits_of[] = {{rows - held, .others = held}, {held, .others = rows - held, true}};
       uint64_t seen = 0;
-      for (const oar_selection *s = splits_of; s < splits_of + 2; s++) {
+      for (const oar_subset *s = splits_of; s < splits_of + 2; s++) {
         for (int64_t i = 0; i < s->count; i++) {
-          assert_true(!i || oar_selection_row(s, i) > oar_selection_row(s, i - 1));
-          seen |= 1ULL << oar_selection_row(s, i);
+          assert_true(!i || oar_subset_row(s, i) > oar_subset_row(s, i - 1));
+          seen |= 1ULL << oar_subset_row(s, i);
         }
       }
       assert_int_equal(seen, (1ULL << rows) - 1);
@@ -190,11 +189,11 @@ TEST(every_row_is_in_exactly_one_split) {
 }
 
 TEST(sorted_and_periodic_classes_are_both_held_out_evenly) {
-  oar_selection held = {1000, .others = 4000, true};
+  oar_subset held = {1000, .others = 4000, true};
   int sorted[5] = {0}, periodic[5] = {0};
   for (int64_t i = 0; i < held.count; i++) {
-    sorted[oar_selection_row(&held, i) / 1000]++;
-    periodic[oar_selection_row(&held, i) % 5]++;
+    sorted[oar_subset_row(&held, i) / 1000]++;
+    periodic[oar_subset_row(&held, i) % 5]++;
   }
   for (int i = 0; i < 5; i++) {
     assert_int_equal(sorted[i], 200);
@@ -292,7 +291,7 @@ TEST(stray_and_unseen_spellings_find_their_one_match) {
 }
 
 TEST(category_that_is_only_held_out_is_not_taken_for_another) {
-  bool holds_out_first = oar_selection_row(&(oar_selection){1, .others = 1, true}, 0) == 0;
+  bool holds_out_first = oar_subset_row(&(oar_subset){1, .others = 1, true}, 0) == 0;
   write_column("t.csv", holds_out_first ? "3.10 3.1" : "3.1 3.10", 1, "");
   assert_ok(open_splits("shape: [-1, 2]", LABELS,
                         TABLE("categorical: 'a'", "column: 'c'") "eval_fraction: 0.5"));
@@ -373,14 +372,14 @@ TEST(blank_row_never_shifts_one_file_against_another) {
 TEST(long_integers_reach_an_int64_input_whole) {
   testing_write_text("t.csv", "a,b\n9007199254740993,0\n");
   assert_ok(open_splits(LABELS, LABELS, TABLE("", "column: 'b'")));
-  assert_ok(oar_dataset_fill(&opened.train, NULL, 0));
+  assert_ok(oar_dataset_load_batch(&opened.train, NULL, 0));
   assert_int_equal(*(int64_t *)oar_dataset_find(&opened.train, "x")->batch.data, (1LL << 53) + 1);
 }
 
 TEST(held_out_rows_teach_nothing) {
   const char *section =
       TABLE("column: 'a' categorical: 'c' standardize: true", "column: 'b'") "eval_fraction: 0.3";
-  int64_t held = oar_selection_row(&(oar_selection){1, .others = 2, true}, 0);
+  int64_t held = oar_subset_row(&(oar_subset){1, .others = 2, true}, 0);
   oar_phrase table = {"a,b,c\n"};
   for (int row = 0, kept = 0; row < 3; row++) {
     table = oar_phrasef("%s%s\n", table.text, row == held ? "102,0,q" : kept++ ? "3,0,p" : "1,0,p");

@@ -2,17 +2,17 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "data/formats/stored.h"
-#include "data/order.h"
+#include "data/formats/raw_array.h"
+#include "data/shuffle.h"
 #include "tests/testing.h"
 
 TEST(order_holds_every_row_once) {
   static const int64_t sizes[] = {1, 2, 3, 63, 64, 65, 127, 128, 129, 1000, 60000, 65537};
   for (size_t i = 0; i < OAR_COUNT(sizes); i++) {
-    oar_order order = oar_order_create(sizes[i], i, 0, 0);
+    oar_shuffle order = oar_shuffle_create(sizes[i], i, 0, 0);
     bool *seen = test_calloc((size_t)sizes[i], sizeof *seen);
     for (int64_t position = 0; position < sizes[i]; position++) {
-      int64_t row = oar_order_row(&order, position);
+      int64_t row = oar_shuffle_row(&order, position);
       assert_in_range(row, 0, sizes[i] - 1);
       assert_false(seen[row]);
       seen[row] = true;
@@ -21,20 +21,20 @@ TEST(order_holds_every_row_once) {
   }
 }
 
-static int agreements(oar_order first, oar_order second) {
+static int agreements(oar_shuffle first, oar_shuffle second) {
   int count = 0;
   for (int64_t i = 0; i < first.rows; i++) {
-    count += oar_order_row(&first, i) == oar_order_row(&second, i);
+    count += oar_shuffle_row(&first, i) == oar_shuffle_row(&second, i);
   }
   return count;
 }
 
 TEST(seed_epoch_and_variant_each_change_the_order) {
-  oar_order order = oar_order_create(1000, 0, 0, 0);
-  assert_int_equal(agreements(order, oar_order_create(1000, 0, 0, 0)), 1000);
-  assert_in_range(agreements(order, oar_order_create(1000, 1, 0, 0)), 0, 6);
-  assert_in_range(agreements(order, oar_order_create(1000, 0, 1, 0)), 0, 6);
-  assert_in_range(agreements(order, oar_order_create(1000, 0, 0, 1)), 0, 6);
+  oar_shuffle order = oar_shuffle_create(1000, 0, 0, 0);
+  assert_int_equal(agreements(order, oar_shuffle_create(1000, 0, 0, 0)), 1000);
+  assert_in_range(agreements(order, oar_shuffle_create(1000, 1, 0, 0)), 0, 6);
+  assert_in_range(agreements(order, oar_shuffle_create(1000, 0, 1, 0)), 0, 6);
+  assert_in_range(agreements(order, oar_shuffle_create(1000, 0, 0, 1)), 0, 6);
 }
 
 // Five standard deviations of chi-squared, either way.
@@ -48,12 +48,12 @@ TEST(all_orders_of_few_rows_are_equally_likely) {
   enum { ROWS = 5, ORDERS = 120, EACH = 500 };
   int counts[ORDERS] = {0};
   for (int epoch = 0; epoch < ORDERS * EACH; epoch++) {
-    oar_order order = oar_order_create(ROWS, 0, (uint64_t)epoch, 0);
+    oar_shuffle order = oar_shuffle_create(ROWS, 0, (uint64_t)epoch, 0);
     int rank = 0;  // Among all permutations, by its Lehmer code.
     for (int i = 0; i < ROWS; i++) {
       rank *= ROWS - i;
       for (int j = i + 1; j < ROWS; j++)
-        rank += oar_order_row(&order, j) < oar_order_row(&order, i);
+        rank += oar_shuffle_row(&order, j) < oar_shuffle_row(&order, i);
     }
     counts[rank]++;
   }
@@ -63,17 +63,17 @@ TEST(all_orders_of_few_rows_are_equally_likely) {
 TEST(neighbours_are_unrelated_in_a_sorted_file) {
   enum { CLASSES = 16, EACH = 4000 };
   int pairs[CLASSES * CLASSES] = {0};
-  oar_order order = oar_order_create((int64_t)CLASSES * EACH, 0, 0, 0);
+  oar_shuffle order = oar_shuffle_create((int64_t)CLASSES * EACH, 0, 0, 0);
   for (int64_t i = 0; i < order.rows; i += 2) {
-    pairs[oar_order_row(&order, i) / EACH * CLASSES + oar_order_row(&order, i + 1) / EACH]++;
+    pairs[oar_shuffle_row(&order, i) / EACH * CLASSES + oar_shuffle_row(&order, i + 1) / EACH]++;
   }
   assert_uniform(pairs, CLASSES * CLASSES, EACH / (2.0 * CLASSES));
 }
 
 TEST(order_reaches_past_32_bits) {
-  oar_order order = oar_order_create(((int64_t)1 << 40) + 1, 0, 0, 0);
+  oar_shuffle order = oar_shuffle_create(((int64_t)1 << 40) + 1, 0, 0, 0);
   double sum = 0;
-  for (int i = 0; i < 10000; i++) sum += (double)oar_order_row(&order, i) / (double)order.rows;
+  for (int i = 0; i < 10000; i++) sum += (double)oar_shuffle_row(&order, i) / (double)order.rows;
   assert_near(sum / 10000, 0.5, 0.015);
 }
 
@@ -88,8 +88,8 @@ TEST(gathering_converts_as_a_cast_does) {
         oar_store_int(from, source.data, i, testing_below(&state, to == OAR_BOOL ? 2 : 256));
       }
       void *batch = test_calloc(OAR_COUNT(rows), WIDTH * oar_dtype_size(to));
-      oar_stored stored = oar_stored_of_tensor(&source);
-      oar_stored_gather(&stored, rows, OAR_COUNT(rows), to, batch);
+      oar_raw_array stored = oar_raw_array_of_tensor(&source);
+      oar_raw_array_gather(&stored, rows, OAR_COUNT(rows), to, batch);
       for (int i = 0; i < (int)OAR_COUNT(rows) * WIDTH; i++) {
         assert_near(oar_load_float(to, batch, i),
                     oar_load_float(from, source.data, rows[i / WIDTH] * WIDTH + i % WIDTH), 0);

@@ -133,7 +133,7 @@ static bool opens_its_data(oar_executor *executor) {
   oar_dataset splits[2] = {0};
   bool opened = succeeds(oar_open_fit_data(executor, &options, &training, splits, splits + 1));
   for (oar_dataset *data = splits; data < splits + 2; data++) {
-    if (opened) oar_dataset_fill(data, NULL, oar_dataset_batch_count(data) - 1);
+    if (opened) oar_dataset_load_batch(data, NULL, oar_dataset_batch_count(data) - 1);
   }
   oar_dataset_free(splits + 1);
   oar_dataset_free(splits);

@@ -67,7 +67,7 @@ static const oar_named_tensor *find_tensor(const loading *self, const char *name
 }
 
 // Integers for a floating parameter are likely to be quantized, and so to lack their scale.
-static bool converts(const oar_stored *given, oar_dtype wanted) {
+static bool converts(const oar_raw_array *given, oar_dtype wanted) {
   return given->type.dtype && oar_is_floating(given->type.dtype) == oar_is_floating(wanted);
 }
 
@@ -83,8 +83,8 @@ static oar_error *match(loading *self, const oar_state *parameter) {
                     oar_shape_phrase(given->shape, given->rank).text, oar_dtype_name(wanted->dtype),
                     oar_shape_phrase(wanted->shape, wanted->rank).text));
   }
-  OAR_TRY(
-      oar_error_prefix(oar_stored_check_convertible(&source->raw, wanted->dtype), "\"%s\"", name));
+  OAR_TRY(oar_error_prefix(oar_raw_array_check_convertible(&source->raw, wanted->dtype), "\"%s\"",
+                           name));
   oar_arena *arena = &self->file.arena;
   bool is_kept = OAR_PUSH(arena, self->pairs, (pairing){parameter, source}) &&
                  oar_hash_table_put(arena, &self->used, source->name, source);
@@ -233,8 +233,8 @@ static oar_error *prepare(loading *self, const char *file_or_folder, void **room
 static oar_error *write_parameters(const loading *self, void *room) {
   OAR_EACH (pair, self->pairs) {
     const oar_type *type = &pair->parameter->type;
-    const oar_stored *source = &pair->source->raw;
-    oar_stored_gather(source, NULL, oar_stored_rows(source), type->dtype, room);
+    const oar_raw_array *source = &pair->source->raw;
+    oar_raw_array_gather(source, NULL, oar_raw_array_rows(source), type->dtype, room);
     oar_feed state = {pair->parameter->name, type->dtype, type->rank, type->shape, room};
     OAR_TRY(oar_executor_write_state(self->executor, &state));
   }

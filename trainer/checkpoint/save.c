@@ -5,7 +5,7 @@
 #include <zlib.h>
 
 #include "base/file.h"
-#include "data/formats/shards.h"
+#include "data/formats/safetensors_index.h"
 #include "executor/executor.h"
 #include "framework/ir/generator.h"
 #include "framework/ir/program_files.h"

@@ -39,11 +39,11 @@ static bool are_finite(const oar_tensor *batch, int64_t first, int64_t end) {
 }
 
 // Looks at the first `count` of `batch_rows`.
-static void survey(const oar_dataset *data, const oar_column *column, int64_t count,
+static void survey(const oar_dataset *data, const oar_dataset_input *column, int64_t count,
                    extreme *found) {
   const oar_tensor *batch = &column->batch;
-  oar_stored_gather(&column->data, data->batch_rows, count, batch->type.dtype, batch->data);
-  int64_t width = oar_stored_width(&column->data);
+  oar_raw_array_gather(&column->data, data->batch_rows, count, batch->type.dtype, batch->data);
+  int64_t width = oar_raw_array_width(&column->data);
   for (int64_t i = 0; i < count; i++) {
     int64_t row = data->batch_rows[i], first = i * width, end = first + width;
     if (oar_is_floating(batch->type.dtype)) {
@@ -59,7 +59,7 @@ static void survey(const oar_dataset *data, const oar_column *column, int64_t co
 }
 
 // Only an integer can be out of range. Only a number that is not finite can spoil a mean.
-static void find_risky_rows(oar_dataset *data, const oar_column *column, row_list *rows) {
+static void find_risky_rows(oar_dataset *data, const oar_dataset_input *column, row_list *rows) {
   bool is_floating = oar_is_floating(column->batch.type.dtype);
   if (is_floating && !oar_is_floating(column->data.type.dtype)) return;
   extreme found[2 * EXTREMES];
@@ -67,7 +67,7 @@ static void find_risky_rows(oar_dataset *data, const oar_column *column, row_lis
   for (int64_t start = 0; start < data->rows; start += data->batch_size) {
     int64_t count = oar_smaller(data->batch_size, data->rows - start);
     for (int64_t i = 0; i < count; i++) {
-      data->batch_rows[i] = oar_selection_row(&data->subset, start + i);
+      data->batch_rows[i] = oar_subset_row(&data->subset, start + i);
     }
     survey(data, column, count, found);
     if (is_floating && found->row >= 0) break;
@@ -81,7 +81,7 @@ static void find_risky_rows(oar_dataset *data, const oar_column *column, row_lis
 static oar_error *try_rows(oar_executor *executor, oar_dataset *data, oar_meter *meter,
                            const int64_t *rows, int64_t count) {
   for (int64_t i = 0; i < data->batch_size; i++) data->batch_rows[i] = rows[i % count];
-  OAR_TRY(oar_dataset_agree(data, executor, oar_dataset_gather(data, data->batch_size)));
+  OAR_TRY(oar_dataset_agree(data, executor, oar_dataset_gather_batch(data, data->batch_size)));
   oar_error *error =
       oar_meter_queue(meter, executor, false, data->feeds, data->inputs.count, data->batch_size);
   if (!error) error = oar_executor_drain(executor);
@@ -90,7 +90,7 @@ static oar_error *try_rows(oar_executor *executor, oar_dataset *data, oar_meter 
   oar_meter_reset(meter);
   meter->tally.steps = 0;
   if (is_finite) return NULL;
-  const char *blame = oar_dataset_blame(data, -1);
+  const char *blame = oar_dataset_locate_fault(data, -1);
   return *blame ? oar_errorf(OAR_ERROR_DATA, "the evaluation loss is not finite%s", blame) : NULL;
 }
 
@@ -118,7 +118,7 @@ oar_error *oar_dry_run(oar_executor *executor, oar_dataset *data, oar_meter *met
   row_list rows = {0};
   OAR_EACH (column, data->inputs) {
     find_risky_rows(data, column, &rows);
-    OAR_TRY(oar_dataset_agree(data, executor, oar_stored_check_unchanged(&column->data)));
+    OAR_TRY(oar_dataset_agree(data, executor, oar_raw_array_check_unchanged(&column->data)));
   }
   if (data->arena.failed) return oar_out_of_memory();
   if (!rows.count) return NULL;

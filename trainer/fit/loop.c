@@ -20,7 +20,7 @@ static oar_error *explain(oar_fit *fit, oar_split *split, oar_error *error) {
   fit->is_suspect =
       is_training && code == OAR_ERROR_STEP && oar_executor_failed_row(fit->executor) < 0;
   int64_t batch = split->meter.tally.steps % oar_dataset_batch_count(data);
-  oar_error_free(oar_dataset_fill(data, split->order, batch));
+  oar_error_free(oar_dataset_load_batch(data, split->order, batch));
   oar_phrase when = oar_phrasef("%s step %" PRId64, is_training ? "at" : "evaluating after",
                                 fit->train.meter.tally.steps + is_training);
   return oar_dataset_explain(data, fit->executor, error, when.text);
@@ -36,7 +36,7 @@ static oar_error *catch_up(oar_fit *fit, oar_split *split) {
 static oar_error *queue_batch(oar_fit *fit, oar_split *split, int64_t index) {
   oar_dataset *data = &split->data;
   oar_error *unread =
-      oar_dataset_agree(data, fit->executor, oar_dataset_fill(data, split->order, index));
+      oar_dataset_agree(data, fit->executor, oar_dataset_load_batch(data, split->order, index));
   if (unread) {
     oar_error *earlier = catch_up(fit, split);
     fit->data_has_changed = !earlier;
@@ -226,11 +226,11 @@ static oar_error *save_if_due(oar_fit *fit) {
 
 // A second run on one executor goes on with the epochs that would have followed the first's. If
 // that stopped within an epoch, how far it got selects other orders, so that none is replayed.
-static oar_order epoch_order(const oar_fit *fit) {
+static oar_shuffle epoch_order(const oar_fit *fit) {
   uint64_t earlier = fit->course.earlier_steps, epoch_steps = (uint64_t)fit->epoch_steps;
-  return oar_order_create(fit->train.data.rows, fit->training.seed,
-                          earlier / epoch_steps + (uint64_t)fit->step / epoch_steps,
-                          earlier % epoch_steps);
+  return oar_shuffle_create(fit->train.data.rows, fit->training.seed,
+                            earlier / epoch_steps + (uint64_t)fit->step / epoch_steps,
+                            earlier % epoch_steps);
 }
 
 static oar_error *train(oar_fit *fit) {

@@ -14,7 +14,7 @@
 typedef struct {
   const char *name;
   oar_dataset data;
-  const oar_order *order;  // NULL for the data's own.
+  const oar_shuffle *order;  // NULL for the data's own.
   oar_meter meter;
 } oar_split;
 
@@ -44,7 +44,7 @@ typedef struct {
   double sign;     // Of its score.
   bool stopped;    // By a callback.
 
-  oar_order order;                     // Of this epoch.
+  oar_shuffle order;                   // Of this epoch.
   OAR_LIST(oar_generator) generators;  // As they were before an evaluation.
   double start_time, first_step_time, progress_time;
   double eval_time, eval_seconds;  // When this evaluation began, or 0, and what the others took.

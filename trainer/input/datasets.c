@@ -42,10 +42,11 @@ static oar_error *remember(oar_executor *executor, const json_t *learnt) {
   return error;
 }
 
-oar_error *oar_open_data(oar_executor *executor, oar_data_sources sources, int64_t batch_size,
+oar_error *oar_open_data(oar_executor *executor, oar_dataset_options sources, int64_t batch_size,
                          oar_dataset *dataset) {
   const oar_program *program = oar_executor_program(executor);
-  oar_error *error = oar_learnt_read(oar_executor_preprocessing(executor), &sources.preprocessing);
+  oar_error *error =
+      oar_preprocessing_parse(oar_executor_preprocessing(executor), &sources.preprocessing);
   if (!error) error = oar_dataset_open(program, &sources, batch_size, dataset);
   if (!error && sources.fits_preprocessing) error = remember(executor, sources.preprocessing);
   json_decref(sources.preprocessing);
@@ -63,7 +64,7 @@ static bool has_eval_data(const oar_fit_options *options, const oar_training *tr
 static oar_error *open_train(oar_executor *executor, const oar_fit_options *options,
                              const oar_training *training, oar_dataset *train) {
   OAR_TRY(oar_check_eval_fraction(training->eval_fraction));
-  oar_data_sources sources = {
+  oar_dataset_options sources = {
       .split = "training",
       .directory = options->data_dir,
       .files = training->train_files,
@@ -81,7 +82,7 @@ static oar_error *open_eval(oar_executor *executor, const oar_fit_options *optio
                             const oar_training *training, const oar_dataset *train,
                             oar_dataset *eval) {
   if (train->held_out.count) return oar_dataset_open_held_out(train, training->batch_size, eval);
-  oar_data_sources sources = {
+  oar_dataset_options sources = {
       .split = "evaluation",
       .directory = options->data_dir,
       .files = training->eval_files,
@@ -156,7 +157,7 @@ json_t *oar_dataset_fingerprint(const oar_dataset *dataset) {
     type.shape[0] = dataset->rows;
     json_t *value = json_sprintf("%s %s with checksum %08x", oar_dtype_name(type.dtype),
                                  oar_shape_phrase(type.shape, type.rank).text,
-                                 oar_column_checksum(dataset, column));
+                                 oar_dataset_input_checksum(dataset, column));
     oar_phrase key = oar_phrasef("input \"%s\"", column->name);
     if (json_object_set_new(fingerprint, key.text, value) == 0) continue;
     json_decref(fingerprint);

@@ -25,7 +25,7 @@ oar_error *oar_open_eval_data(oar_executor *executor, const oar_fit_options *opt
                               const oar_training *training, oar_dataset *train, oar_dataset *eval);
 
 // Opens a data set with what the executor has learnt, whatever `sources->preprocessing` is.
-oar_error *oar_open_data(oar_executor *executor, oar_data_sources sources, int64_t batch_size,
+oar_error *oar_open_data(oar_executor *executor, oar_dataset_options sources, int64_t batch_size,
                          oar_dataset *dataset);
 
 // Gives the data set's notes to `on_note`, which uses them up.

@@ -109,7 +109,7 @@ void oar_add_launch(oar_writer *w, oar_launch launch) {
 }
 
 // All of a kernel but its name. Buffers are known by their place, so like layers get like code.
-static const char *definition_of(oar_writer *w, const oar_draft *draft) {
+static const char *definition_of(oar_writer *w, const oar_generated_model *draft) {
   oar_text parameters = {0};
   oar_text_printf(&parameters, "oar_ledger *ledger");
   for (size_t i = 0; i < draft->launch.arguments.count; i++) {
@@ -125,7 +125,7 @@ static const char *definition_of(oar_writer *w, const oar_draft *draft) {
   return definition;
 }
 
-static void flush(oar_writer *w, oar_draft *draft) {
+static void flush(oar_writer *w, oar_generated_model *draft) {
   if (!draft->launch.blocks) return;
   oar_cuda_script *script = w->script;
   const char *definition = definition_of(w, draft);
@@ -197,7 +197,7 @@ void oar_end_part(oar_writer *w) {
 }
 
 static const char *pointer_to(oar_writer *w, const oar_buffer *buffer, oar_pointer_use use) {
-  oar_draft *draft = w->draft;
+  oar_generated_model *draft = w->draft;
   size_t place = 0, count = draft->launch.arguments.count;
   while (place < count && draft->launch.arguments.items[place] != buffer) place++;
   if (place == OAR_CUDA_MOST_BUFFERS) {

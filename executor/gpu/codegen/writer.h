@@ -21,7 +21,7 @@ typedef struct {
   oar_launch launch;
   oar_pointer_use uses[OAR_CUDA_MOST_BUFFERS];
   oar_text code;
-} oar_draft;
+} oar_generated_model;
 
 // It remembers its first error.
 typedef struct {
@@ -33,8 +33,8 @@ typedef struct {
   OAR_LIST(const oar_buffer *) buckets;  // Those of the all-reduces that have not been rejoined.
   bool is_aside, rejoins;                // For the next launch.
   const oar_kernel *kernel;              // The one being written. NULL for the tally.
-  oar_draft drafts[OAR_STAGES];
-  oar_draft *draft;  // That of the open part.
+  oar_generated_model drafts[OAR_STAGES];
+  oar_generated_model *draft;  // That of the open part.
   int depth;
 } oar_writer;
 

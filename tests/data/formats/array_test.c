@@ -3,7 +3,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "data/source.h"
+#include "data/reader.h"
 #include "framework/ir/tensor.h"
 #include "tests/trainer/fixtures.h"
 
@@ -160,41 +160,43 @@ TEST(conversion_to_integers_must_be_exact) {
 
 // Its rows straddle blocks, and its last block is not a whole number of words.
 TEST(mapped_rows_are_as_they_were_or_an_error) {
-  enum { ROWS = OAR_LARGE_SIZE / 1001 + 1, WIDTH = 1001, COUNT = 600 };
+  enum { ROWS = OAR_LARGE_FILE_SIZE / 1001 + 1, WIDTH = 1001, COUNT = 600 };
   uint8_t(*x)[WIDTH] = test_malloc((size_t)ROWS * WIDTH);
   uint8_t(*batch)[WIDTH] = test_malloc((size_t)COUNT * WIDTH);
   for (int row = 0; row < ROWS; row++) memset(x[row], row % 251, WIDTH);
   testing_path path = fixture_save(FEED("large", OAR_UINT8, x, ROWS, WIDTH));
-  oar_source source = {0};
-  oar_stored array;
-  assert_ok(oar_source_open(path.text, &source));
-  assert_ok(oar_source_array(&source, NULL, NULL, &array));
+  oar_data_reader source = {0};
+  oar_raw_array array;
+  assert_ok(oar_data_reader_open(path.text, &source));
+  assert_ok(oar_data_reader_array(&source, NULL, NULL, &array));
   assert_non_null(array.mapping);
 
   int64_t rows[COUNT] = {ROWS - 1, ROWS - 1, 0, 1, 2, 1};
   for (int i = 6; i < COUNT; i++) rows[i] = i * 7919 % ROWS;
-  oar_stored_gather(&array, rows, COUNT, OAR_UINT8, batch);
-  assert_ok(oar_stored_check_unchanged(&array));
+  oar_raw_array_gather(&array, rows, COUNT, OAR_UINT8, batch);
+  assert_ok(oar_raw_array_check_unchanged(&array));
   for (int i = 0; i < COUNT; i++) assert_memory_equal(batch[i], x[rows[i]], WIDTH);
 
   assert_int_equal(truncate(path.text, 0), 0);
-  oar_stored_gather(&array, rows, COUNT, OAR_UINT8, batch);
-  assert_fails(oar_stored_check_unchanged(&array), "large: the file changed while it was in use");
-  oar_source_free(&source);
+  oar_raw_array_gather(&array, rows, COUNT, OAR_UINT8, batch);
+  assert_fails(oar_raw_array_check_unchanged(&array),
+               "large: the file changed while it was in use");
+  oar_data_reader_free(&source);
   test_free(batch);
   test_free(x);
 }
 
 TEST(large_file_that_changes_while_it_is_read_is_refused) {
   testing_path path = testing_write_text("large", "");
-  assert_int_equal(truncate(path.text, OAR_LARGE_SIZE), 0);
-  oar_contents contents;
-  assert_ok(oar_contents_open(path.text, &contents));
-  assert_int_equal(truncate(path.text, OAR_LARGE_SIZE / 2), 0);
+  assert_int_equal(truncate(path.text, OAR_LARGE_FILE_SIZE), 0);
+  oar_file_buffer contents;
+  assert_ok(oar_file_buffer_open(path.text, &contents));
+  assert_int_equal(truncate(path.text, OAR_LARGE_FILE_SIZE / 2), 0);
   char byte;
-  assert_fails(oar_contents_read(&contents, OAR_LARGE_SIZE - 1, 1, &byte), "the file changed");
-  assert_fails(oar_contents_load(&contents), "the file changed");
-  oar_contents_free(&contents);
+  assert_fails(oar_file_buffer_read(&contents, OAR_LARGE_FILE_SIZE - 1, 1, &byte),
+               "the file changed");
+  assert_fails(oar_file_buffer_load(&contents), "the file changed");
+  oar_file_buffer_free(&contents);
 }
 
 TEST(saved_arrays_read_back) {

@@ -118,7 +118,7 @@ TEST(number_is_the_one_that_the_c_library_reads) {
   for (int i = 0; i < 20000; i++) {
     double number = testing_between(&state, -1, 1) * (double)(1LL << i % 50);
     oar_phrase cell = oar_phrasef("%.*f", i % 17, number);
-    assert_true(oar_cell_readings(cell.text).with_point == oar_parse_number(cell.text, NULL));
+    assert_true(oar_cell_parse_number(cell.text).with_point == oar_parse_number(cell.text, NULL));
   }
 }
 

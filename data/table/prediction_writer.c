@@ -1,4 +1,4 @@
-#include "data/table/predictions.h"
+#include "data/table/prediction_writer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -7,7 +7,7 @@
 #include "data/table/cell.h"
 
 typedef struct {
-  const oar_predictions *writer;
+  const oar_prediction_writer *writer;
   FILE *stream;
   size_t cells;
 } line;
@@ -72,11 +72,11 @@ static oar_error *put_column_name(line *l, const char *prefix, int64_t column, i
   return put_name(l, prefix, name ? name : l->writer->decoder.name, is_unique ? -1 : column);
 }
 
-oar_error *oar_predictions_write_header(const oar_predictions *writer, FILE *stream) {
+oar_error *oar_prediction_writer_header(const oar_prediction_writer *writer, FILE *stream) {
   const oar_decoder *decoder = &writer->decoder;
   line l = {writer, stream};
   OAR_EACH (column, writer->kept) put(&l, writer->input_table->columns[*column].name);
-  bool is_class = decoder->kind == OAR_MEANS_CLASS;
+  bool is_class = decoder->kind == OAR_PREDICTION_MULTICLASS;
   for (int64_t i = 0, count = is_class ? 1 : writer->width; i < count; i++) {
     OAR_TRY(put_column_name(&l, "predicted", i, count));
   }
@@ -95,26 +95,27 @@ static void put_class(line *l, int64_t column, int64_t index, double probability
   put(l, isnan(probability) ? "" : name ? name : oar_phrasef("%" PRId64, index).text);
 }
 
-void oar_predictions_write_row(const oar_predictions *writer, FILE *stream, int64_t row,
+void oar_prediction_writer_row(const oar_prediction_writer *writer, FILE *stream, int64_t row,
                                const double *values, const void *result) {
   line l = {writer, stream};
   OAR_EACH (column, writer->kept) put(&l, oar_table_cell(writer->input_table, row, *column));
-  oar_meaning meaning = writer->decoder.kind;
+  oar_prediction_kind meaning = writer->decoder.kind;
   int64_t best = 0;
   for (int64_t i = 0; i < writer->width; i++) {
     if (result && !oar_is_floating(writer->dtype)) {
       int64_t integer = oar_load_int(writer->dtype, result, i);
-      const char *name =
-          meaning == OAR_MEANS_INDEX ? oar_decoder_class_name(&writer->decoder, i, integer) : NULL;
+      const char *name = meaning == OAR_PREDICTION_CLASS_INDEX
+                             ? oar_decoder_class_name(&writer->decoder, i, integer)
+                             : NULL;
       put(&l, name ? name : oar_phrasef("%" PRId64, integer).text);
-    } else if (meaning == OAR_MEANS_FLAGS) {
+    } else if (meaning == OAR_PREDICTION_BINARY) {
       put_class(&l, i, values[i] > 0.5, values[i]);
-    } else if (meaning != OAR_MEANS_CLASS) {
+    } else if (meaning != OAR_PREDICTION_MULTICLASS) {
       put_number(&l, values[i]);
     }
     if (values[i] > values[best]) best = i;
   }
-  if (meaning == OAR_MEANS_CLASS) put_class(&l, 0, best, values[best]);
+  if (meaning == OAR_PREDICTION_MULTICLASS) put_class(&l, 0, best, values[best]);
   for (int64_t i = 0; i < writer->width && writer->has_probabilities; i++)
     put_number(&l, values[i]);
   // Readers pass over an empty line, and the rows would no longer match.

@@ -1,6 +1,6 @@
 // A table of predictions: the kept columns, predicted_TARGET, and probability_CLASS if asked for.
-#ifndef OARLOCK_DATA_TABLE_PREDICTIONS_H_
-#define OARLOCK_DATA_TABLE_PREDICTIONS_H_
+#ifndef OARLOCK_DATA_TABLE_PREDICTION_WRITER_H_
+#define OARLOCK_DATA_TABLE_PREDICTION_WRITER_H_
 
 #include <stdio.h>
 
@@ -15,13 +15,13 @@ typedef struct {
   oar_dtype dtype;  // Which says how many digits mean something.
   const oar_table *input_table;
   oar_column_list kept;
-} oar_predictions;
+} oar_prediction_writer;
 
-oar_error *oar_predictions_write_header(const oar_predictions *writer, FILE *stream);
+oar_error *oar_prediction_writer_header(const oar_prediction_writer *writer, FILE *stream);
 
 // `values` have been decoded. A NaN leaves its cells blank. `result` is the row as the program gave
 // it, in which integers are exact, or NULL.
-void oar_predictions_write_row(const oar_predictions *writer, FILE *stream, int64_t row,
+void oar_prediction_writer_row(const oar_prediction_writer *writer, FILE *stream, int64_t row,
                                const double *values, const void *result);
 
-#endif  // OARLOCK_DATA_TABLE_PREDICTIONS_H_
+#endif  // OARLOCK_DATA_TABLE_PREDICTION_WRITER_H_

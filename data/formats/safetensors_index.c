@@ -1,4 +1,4 @@
-#include "data/formats/shards.h"
+#include "data/formats/safetensors_index.h"
 
 #include "base/file_kind.h"
 #include "base/hash_table.h"
@@ -49,7 +49,7 @@ static oar_error *take_tensors(oar_safetensors *index, json_t *map) {
 }
 
 static oar_error *read_index(oar_safetensors *file) {
-  OAR_TRY(oar_contents_load(&file->contents));
+  OAR_TRY(oar_file_buffer_load(&file->contents));
   file->metadata = json_object();
   if (!file->metadata) return oar_out_of_memory();
   json_t *index;
@@ -71,6 +71,6 @@ static bool is_index(oar_span start) {
 
 oar_error *oar_safetensors_read_weights(const char *path, oar_safetensors *file) {
   OAR_TRY(oar_safetensors_open(path, file));
-  if (!is_index(oar_span_of(&file->contents))) return oar_safetensors_load(file);
+  if (!is_index(oar_file_buffer_span(&file->contents))) return oar_safetensors_load(file);
   return oar_error_prefix(read_index(file), "%s", path);
 }

@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "data/table/draft.h"
+#include "data/table/generated_model.h"
 
 enum { LINE_WIDTH = 100, WANTED_STEPS = 3000, FEWEST_EPOCHS = 10, MOST_EPOCHS = 100 };
 
@@ -33,7 +33,7 @@ static void print_list(oar_text *model, const char *field, const oar_name_list *
   oar_text_printf(model, "]\n");
 }
 
-static void print_network(const oar_draft *draft, oar_text *model) {
+static void print_network(const oar_generated_model *draft, oar_text *model) {
   bool classifies = draft->classes.count;
   size_t outputs = classifies ? draft->classes.count : draft->targets.count;
   int units = draft->rows < 10000 ? 64 : 256;
@@ -63,7 +63,7 @@ static void print_network(const oar_draft *draft, oar_text *model) {
   oar_text_printf(model, "\noutput: \"%s\"\n\n", result);
 }
 
-static void begin_data(const oar_draft *draft, oar_text *model, const char *input) {
+static void begin_data(const oar_generated_model *draft, oar_text *model, const char *input) {
   oar_text_printf(model, "  train_data {\n    input: \"%s\"\n    file: ", input);
   print_string(model, draft->file);
   oar_text_printf(model, "\n");
@@ -72,7 +72,7 @@ static void begin_data(const oar_draft *draft, oar_text *model, const char *inpu
   }
 }
 
-static void print_data(const oar_draft *draft, oar_text *model) {
+static void print_data(const oar_generated_model *draft, oar_text *model) {
   begin_data(draft, model, "features");
   print_list(model, "column", &draft->numeric);
   print_list(model, "categorical", &draft->categorical);
@@ -87,7 +87,7 @@ static void print_data(const oar_draft *draft, oar_text *model) {
   oar_text_printf(model, "%s  }\n", draft->targets_have_gaps ? "    missing: DROP_ROW\n" : "");
 }
 
-void oar_draft_print(const oar_draft *draft, oar_text *model) {
+void oar_generated_model_print(const oar_generated_model *draft, oar_text *model) {
   print_network(draft, model);
   int64_t batch_size = draft->rows < 10000 ? 32 : 128;
   int64_t epochs = WANTED_STEPS / oar_divide_up(draft->rows, batch_size);

@@ -112,22 +112,22 @@ static oar_error *add_fields(oar_encoder *encoder, oar_column_list columns,
   return NULL;
 }
 
-oar_error *oar_encoder_choose(oar_encoder *encoder, const char *part) {
+oar_error *oar_encoder_select_columns(oar_encoder *encoder, const char *part) {
   oar_table *table = encoder->table;
   const oar_data_file *settings = encoder->settings;
   oar_column_list columns = {0}, categorical = {0};
-  OAR_TRY(part ? oar_table_choose(table, part, &columns)
-               : oar_table_choose_all(table, settings->columns, settings->column_count, &columns));
-  OAR_TRY(oar_table_choose_all(table, settings->categorical, settings->categorical_count,
-                               &categorical));
+  OAR_TRY(part ? oar_table_select(table, part, &columns)
+               : oar_table_select_each(table, settings->columns, settings->column_count, &columns));
+  OAR_TRY(oar_table_select_each(table, settings->categorical, settings->categorical_count,
+                                &categorical));
   return add_fields(encoder, columns, categorical);
 }
 
-oar_error *oar_encoder_choose_rest(oar_encoder *encoder) {
+oar_error *oar_encoder_select_remaining(oar_encoder *encoder) {
   if (encoder->fields.count) return NULL;
   oar_column_list rest = {0};
-  OAR_TRY(encoder->settings->window ? oar_table_choose(encoder->table, "..", &rest)
-                                    : oar_table_choose_rest(encoder->table, &rest));
+  OAR_TRY(encoder->settings->window ? oar_table_select(encoder->table, "..", &rest)
+                                    : oar_table_select_remaining(encoder->table, &rest));
   if (rest.count) return add_fields(encoder, rest, (oar_column_list){0});
   return oar_errorf(OAR_ERROR_DATA,
                     "%s: no column is left for input \"%s\"; choose some, as in %s:NAME,NAME",

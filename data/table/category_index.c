@@ -1,4 +1,4 @@
-#include "data/table/dictionary.h"
+#include "data/table/category_index.h"
 
 #include <math.h>
 
@@ -7,15 +7,16 @@
 
 static const char *const none;  // The place of what is known to have none.
 
-static const char *fold(const oar_dictionary *d, const char *text) {
+static const char *fold(const oar_category_index *d, const char *text) {
   double number = d->rounds ? oar_cell_number(text) : NAN;
   return isnan(number) ? oar_cell_folded(d->arena, text)
                        : oar_arena_string(d->arena, oar_number(number).text);
 }
 
-oar_error *oar_dictionary_create(oar_arena *arena, json_t *entry, oar_dictionary *d) {
-  *d = (oar_dictionary){.arena = arena, .rounds = json_is_true(json_object_get(entry, "rounds"))};
-  const json_t *names = oar_learnt_names(entry);
+oar_error *oar_category_index_create(oar_arena *arena, json_t *entry, oar_category_index *d) {
+  *d = (oar_category_index){.arena = arena,
+                            .rounds = json_is_true(json_object_get(entry, "rounds"))};
+  const json_t *names = oar_preprocessing_category_names(entry);
   for (size_t i = 0; i < json_array_size(names); i++) {
     const char *name = json_string_value(json_array_get(names, i));
     if (!name) return oar_errorf(OAR_ERROR_DATA, "the checkpoint's categories are damaged");
@@ -37,7 +38,7 @@ oar_error *oar_dictionary_create(oar_arena *arena, json_t *entry, oar_dictionary
   return arena->failed ? oar_out_of_memory() : NULL;
 }
 
-int64_t oar_dictionary_find(oar_dictionary *d, const char *cell) {
+int64_t oar_category_index_find(oar_category_index *d, const char *cell) {
   const char *const *place = oar_hash_table_get(&d->exact, cell);
   if (!place) {
     const char *folded = fold(d, cell);

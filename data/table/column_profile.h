@@ -1,6 +1,6 @@
 // What `oarlock init` sees in one column of a table.
-#ifndef OARLOCK_DATA_TABLE_DRAFT_PROFILE_H_
-#define OARLOCK_DATA_TABLE_DRAFT_PROFILE_H_
+#ifndef OARLOCK_DATA_TABLE_COLUMN_PROFILE_H_
+#define OARLOCK_DATA_TABLE_COLUMN_PROFILE_H_
 
 #include "data/table/categories.h"
 
@@ -14,20 +14,20 @@ typedef struct {
   int64_t distinct;  // Words, or numbers if they are all whole. Otherwise 0.
   bool counts_rows;
   oar_categories words;
-} oar_profile;
+} oar_column_profile;
 
 // A column of words, or of numbers that are really names, gets only its `name` and `is_words`.
 oar_error *oar_profile_column(oar_table *table, size_t column, const char *decimal_mark,
-                              oar_profile *profile);
+                              oar_column_profile *profile);
 
 // Groups the `words` that have been counted, and takes its figures from them.
-oar_error *oar_profile_words(oar_table *table, bool are_classes, oar_profile *profile);
+oar_error *oar_profile_words(oar_table *table, bool are_classes, oar_column_profile *profile);
 
 // Refuses words that are numbers with one unit, such as "4 kg" or "$1.50".
 oar_error *oar_profile_check_no_unit(const oar_table *table, size_t column,
-                                     const oar_profile *profile);
+                                     const oar_column_profile *profile);
 
 // Why a network would learn nothing from it, or NULL.
-const char *oar_profile_uselessness(const oar_table *table, const oar_profile *profile);
+const char *oar_profile_uselessness(const oar_table *table, const oar_column_profile *profile);
 
-#endif  // OARLOCK_DATA_TABLE_DRAFT_PROFILE_H_
+#endif  // OARLOCK_DATA_TABLE_COLUMN_PROFILE_H_

@@ -6,14 +6,14 @@
 #include "data/formats/array_file.h"
 #include "data/formats/safetensors.h"
 #include "data/formats/zip.h"
-#include "data/source.h"
+#include "data/reader.h"
 
 enum { MOST_NAMES_SHOWN = 12 };
 
 typedef OAR_LIST(const char *) name_list;
 
 // Inputs that take the same array share its mapping.
-static oar_error *map(oar_source *source, size_t offset, oar_stored *array) {
+static oar_error *map(oar_data_reader *source, size_t offset, oar_raw_array *array) {
   OAR_EACH (known, source->mappings) {
     if (known->offset == offset) array->mapping = known->mapping;
   }
@@ -22,7 +22,7 @@ static oar_error *map(oar_source *source, size_t offset, oar_stored *array) {
       return oar_out_of_memory();
     }
     oar_mapping **mapping = &source->mappings.items[source->mappings.count - 1].mapping;
-    OAR_TRY(oar_mapping_open(&source->contents, offset, oar_stored_size(array), mapping));
+    OAR_TRY(oar_mapping_open(&source->contents, offset, oar_raw_array_byte_count(array), mapping));
     array->mapping = *mapping;
   }
   array->bytes = oar_mapping_start(array->mapping);
@@ -30,23 +30,23 @@ static oar_error *map(oar_source *source, size_t offset, oar_stored *array) {
 }
 
 // Gives `array` the elements that lie at `offset` in the file.
-static oar_error *place(oar_source *source, size_t offset, oar_stored *array) {
-  const oar_contents *file = &source->contents;
-  if (!oar_contents_is_on_disk(file)) {
+static oar_error *place(oar_data_reader *source, size_t offset, oar_raw_array *array) {
+  const oar_file_buffer *file = &source->contents;
+  if (!oar_file_buffer_is_partial(file)) {
     array->bytes = file->bytes + offset;
     return NULL;
   }
-  size_t size = oar_stored_size(array);
-  if (size >= OAR_LARGE_SIZE) return map(source, offset, array);
+  size_t size = oar_raw_array_byte_count(array);
+  if (size >= OAR_LARGE_FILE_SIZE) return map(source, offset, array);
   char *copy = oar_arena_allocate(&source->arena, size, 1);
   array->bytes = copy;
-  return copy ? oar_contents_read(file, offset, size, copy) : oar_out_of_memory();
+  return copy ? oar_file_buffer_read(file, offset, size, copy) : oar_out_of_memory();
 }
 
 static oar_error *no_arrays(void) { return oar_errorf(OAR_ERROR_DATA, "holds no arrays"); }
 
-static oar_error *choose(oar_source *source, name_list names, const char *part, const char *input,
-                         size_t *chosen) {
+static oar_error *choose(oar_data_reader *source, name_list names, const char *part,
+                         const char *input, size_t *chosen) {
   if (source->arena.failed) return oar_out_of_memory();
   if (!names.count) return no_arrays();
   const char *wanted = part ? part : names.count == 1 ? names.items[0] : input;
@@ -67,13 +67,14 @@ static oar_error *choose(oar_source *source, name_list names, const char *part, 
 // ---- .npz ---------------------------------------------------------------------------------------
 
 // The header comes first, so that nothing is inflated that the array has no place for.
-static oar_error *read_member(oar_source *source, const oar_zip_member *member, oar_stored *array) {
-  const oar_contents *archive = &source->contents;
+static oar_error *read_member(oar_data_reader *source, const oar_zip_member *member,
+                              oar_raw_array *array) {
+  const oar_file_buffer *archive = &source->contents;
   size_t offset, header_size;
   bool is_deflated;
   OAR_TRY(oar_zip_locate(archive, member, &offset, &is_deflated));
   oar_span bytes;
-  size_t start_size = member->size < OAR_START_SIZE ? member->size : OAR_START_SIZE;
+  size_t start_size = member->size < OAR_FILE_HEAD_SIZE ? member->size : OAR_FILE_HEAD_SIZE;
   OAR_TRY(oar_zip_unpack(&source->arena, archive, member, start_size, &bytes));
   OAR_TRY(oar_read_array_header(bytes, array, &header_size));
   OAR_TRY(oar_check_array_size(array, member->size - header_size));
@@ -84,8 +85,8 @@ static oar_error *read_member(oar_source *source, const oar_zip_member *member, 
     OAR_TRY(place(source, offset + header_size, array));
   }
   uint32_t header_crc = (uint32_t)crc32_z(0, (const Bytef *)bytes.bytes, header_size);
-  if (oar_stored_crc(array, header_crc) == member->checksum) return NULL;
-  OAR_TRY(oar_stored_check_unchanged(array));
+  if (oar_raw_array_crc(array, header_crc) == member->checksum) return NULL;
+  OAR_TRY(oar_raw_array_check_unchanged(array));
   return oar_errorf(OAR_ERROR_DATA, "damaged: its contents do not match its checksum");
 }
 
@@ -97,8 +98,8 @@ static const char *array_name(oar_arena *arena, const char *member) {
 }
 
 // As in NumPy, the last member of a name counts, and a member also answers to its whole name.
-static oar_error *array_in_npz(oar_source *source, const char *part, const char *input,
-                               oar_stored *array) {
+static oar_error *array_in_npz(oar_data_reader *source, const char *part, const char *input,
+                               oar_raw_array *array) {
   oar_arena *arena = &source->arena;
   oar_zip_members members = {0};
   OAR_TRY(oar_zip_list(arena, &source->contents, &members));
@@ -127,8 +128,8 @@ static oar_error *array_in_npz(oar_source *source, const char *part, const char 
 
 // ---- The other formats --------------------------------------------------------------------------
 
-static oar_error *choose_tensor(oar_source *source, oar_safetensors *file, const char *part,
-                                const char *input, oar_stored *array) {
+static oar_error *choose_tensor(oar_data_reader *source, oar_safetensors *file, const char *part,
+                                const char *input, oar_raw_array *array) {
   OAR_TRY(oar_safetensors_read_header(&source->contents, file));
   oar_safetensors_sort_by_name(file);
   name_list names = {0};
@@ -143,24 +144,24 @@ static oar_error *choose_tensor(oar_source *source, oar_safetensors *file, const
   return place(source, file->header_size + (size_t)entry->offset, array);
 }
 
-static oar_error *array_in_safetensors(oar_source *source, const char *part, const char *input,
-                                       oar_stored *array) {
+static oar_error *array_in_safetensors(oar_data_reader *source, const char *part, const char *input,
+                                       oar_raw_array *array) {
   oar_safetensors file = {0};
   oar_error *error = choose_tensor(source, &file, part, input, array);
   oar_safetensors_free(&file);
   return error;
 }
 
-static oar_error *only_array(oar_source *source, const char *part, oar_stored *array) {
+static oar_error *only_array(oar_data_reader *source, const char *part, oar_raw_array *array) {
   if (part) return oar_errorf(OAR_ERROR_DATA, "is one array, with no part \"%s\"", part);
   size_t header_size;
-  OAR_TRY(oar_read_array_header(oar_span_of(&source->contents), array, &header_size));
+  OAR_TRY(oar_read_array_header(oar_file_buffer_span(&source->contents), array, &header_size));
   OAR_TRY(oar_check_array_size(array, source->contents.size - header_size));
   return place(source, header_size, array);
 }
 
-static oar_error *find_array(oar_source *source, const char *part, const char *input,
-                             oar_stored *array) {
+static oar_error *find_array(oar_data_reader *source, const char *part, const char *input,
+                             oar_raw_array *array) {
   switch (source->kind) {
     case OAR_SOURCE_ARRAY: return only_array(source, part, array);
     case OAR_SOURCE_NPZ: return array_in_npz(source, part, input, array);
@@ -169,7 +170,7 @@ static oar_error *find_array(oar_source *source, const char *part, const char *i
   }
 }
 
-oar_error *oar_source_array(oar_source *source, const char *part, const char *input,
-                            oar_stored *array) {
+oar_error *oar_data_reader_array(oar_data_reader *source, const char *part, const char *input,
+                                 oar_raw_array *array) {
   return oar_error_prefix(find_array(source, part, input, array), "%s", source->path);
 }

@@ -1,8 +1,8 @@
 // An open data file, of whichever format its contents show.
-#ifndef OARLOCK_DATA_SOURCE_H_
-#define OARLOCK_DATA_SOURCE_H_
+#ifndef OARLOCK_DATA_READER_H_
+#define OARLOCK_DATA_READER_H_
 
-#include "data/formats/stored.h"
+#include "data/formats/raw_array.h"
 #include "data/table/table.h"
 
 typedef enum {
@@ -22,27 +22,27 @@ typedef struct {
   oar_arena arena;
   const char *path;
   oar_source_kind kind;
-  oar_contents contents;
+  oar_file_buffer contents;
   OAR_LIST(oar_source_mapping) mappings;
   oar_table table;
-} oar_source;
+} oar_data_reader;
 
 // Splits "PATH:PART", unless a file has that whole name. `part` may come out NULL.
-oar_error *oar_split_file_name(oar_arena *arena, const char *name, const char **path,
+oar_error *oar_parse_data_path(oar_arena *arena, const char *name, const char **path,
                                const char **part);
 
 // The caller frees `source` whatever happens. What the other functions give is borrowed from it.
-oar_error *oar_source_open(const char *path, oar_source *source);
-void oar_source_free(oar_source *source);
+oar_error *oar_data_reader_open(const char *path, oar_data_reader *source);
+void oar_data_reader_free(oar_data_reader *source);
 
 // Of an archive, the array that `part` names or, without one, the only one or that named `input`.
 // Either may be NULL.
-oar_error *oar_source_array(oar_source *source, const char *part, const char *input,
-                            oar_stored *array);
-oar_error *oar_source_text(const oar_source *source, oar_span *text);
-oar_error *oar_source_sheet(oar_source *source, oar_table **table);
+oar_error *oar_data_reader_array(oar_data_reader *source, const char *part, const char *input,
+                                 oar_raw_array *array);
+oar_error *oar_data_reader_text(const oar_data_reader *source, oar_span *text);
+oar_error *oar_data_reader_table(oar_data_reader *source, oar_table **table);
 
 // Says what kind of file it is instead of the one that is needed, and what to do.
-OAR_NEVER_NULL oar_error *oar_source_refuse_kind(const oar_source *source);
+OAR_NEVER_NULL oar_error *oar_source_refuse_kind(const oar_data_reader *source);
 
-#endif  // OARLOCK_DATA_SOURCE_H_
+#endif  // OARLOCK_DATA_READER_H_

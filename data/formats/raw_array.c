@@ -1,4 +1,4 @@
-#include "data/formats/stored.h"
+#include "data/formats/raw_array.h"
 
 #include <inttypes.h>
 #include <stdalign.h>
@@ -12,30 +12,30 @@ enum { CHECKED_AT_ONCE = 2048 };
 
 // ---- Layouts ------------------------------------------------------------------------------------
 
-oar_stored oar_stored_of_tensor(const oar_tensor *tensor) {
+oar_raw_array oar_raw_array_of_tensor(const oar_tensor *tensor) {
   oar_dtype dtype = tensor->type.dtype;
-  oar_stored stored = {
+  oar_raw_array stored = {
       .type = tensor->type,
       .bytes = tensor->data,
       .element_size = oar_dtype_size(dtype),
       .is_signed = dtype == OAR_INT32 || dtype == OAR_INT64,
   };
-  stored.row_step = oar_stored_width(&stored);
+  stored.row_step = oar_raw_array_width(&stored);
   return stored;
 }
 
-oar_stored oar_stored_in_columns(const oar_stored *array) {
-  oar_stored columns = *array;
+oar_raw_array oar_raw_array_column_major(const oar_raw_array *array) {
+  oar_raw_array columns = *array;
   if (array->type.rank < 2) return columns;
   columns.column_major = true;
   columns.row_step = 1;
-  columns.column_step = oar_stored_rows(array);
+  columns.column_step = oar_raw_array_rows(array);
   return columns;
 }
 
-oar_stored oar_stored_windows(const oar_stored *sequence, int64_t count, int64_t window,
-                              int64_t shift) {
-  oar_stored windows = *sequence;
+oar_raw_array oar_raw_array_windows(const oar_raw_array *sequence, int64_t count, int64_t window,
+                                    int64_t shift) {
+  oar_raw_array windows = *sequence;
   for (int axis = windows.type.rank++; axis > 1; axis--) {
     windows.type.shape[axis] = sequence->type.shape[axis - 1];
   }
@@ -46,16 +46,16 @@ oar_stored oar_stored_windows(const oar_stored *sequence, int64_t count, int64_t
   return windows;
 }
 
-int64_t oar_stored_rows(const oar_stored *stored) {
+int64_t oar_raw_array_rows(const oar_raw_array *stored) {
   return stored->type.rank ? stored->type.shape[0] : 1;
 }
 
-int64_t oar_stored_width(const oar_stored *stored) {
+int64_t oar_raw_array_width(const oar_raw_array *stored) {
   return stored->type.rank ? oar_product(stored->type.shape + 1, stored->type.rank - 1) : 1;
 }
 
 // How many elements lie between the start of a row and its element `index`.
-static int64_t distance_to(const oar_stored *stored, int64_t index) {
+static int64_t distance_to(const oar_raw_array *stored, int64_t index) {
   if (!stored->column_major) return index;
   int64_t column = 0;
   for (int axis = stored->type.rank - 1; axis > stored->has_windows; axis--) {
@@ -66,8 +66,8 @@ static int64_t distance_to(const oar_stored *stored, int64_t index) {
   return column * stored->column_step + index;  // What is left is the place in the window.
 }
 
-size_t oar_stored_size(const oar_stored *stored) {
-  int64_t rows = oar_stored_rows(stored), width = oar_stored_width(stored);
+size_t oar_raw_array_byte_count(const oar_raw_array *stored) {
+  int64_t rows = oar_raw_array_rows(stored), width = oar_raw_array_width(stored);
   if (!rows || !width) return 0;
   int64_t last = (rows - 1) * stored->row_step + distance_to(stored, width - 1);
   return (size_t)(last + 1) * stored->element_size;
@@ -100,7 +100,7 @@ CONVERSIONS(DEFINE)
 static converter *const converters[OAR_BOOL + 1][OAR_BOOL + 1] = {CONVERSIONS(ENTRY)};
 
 // Gives an element of any size, order and alignment in the array's `type`, in the low bytes.
-static uint64_t widen(const oar_stored *stored, const uint8_t *bytes) {
+static uint64_t widen(const oar_raw_array *stored, const uint8_t *bytes) {
   size_t size = stored->element_size;
   bool is_negative = stored->is_signed && bytes[stored->big_endian ? 0 : size - 1] >= 0x80;
   uint64_t bits = is_negative ? UINT64_MAX : 0;
@@ -116,7 +116,7 @@ typedef struct {
 
 // The runs of a mapped array wait in `pending`, so that one fetch serves many.
 typedef struct {
-  const oar_stored *source;
+  const oar_raw_array *source;
   oar_dtype dtype;
   bool is_native;   // Whether the elements lie as those of a tensor do.
   converter *loop;  // Or NULL.
@@ -161,7 +161,7 @@ static void read_run(reader *self, run r) {
     convert(self, r);
     return;
   }
-  if (self->pending_count == OAR_MOST_REQUESTS) flush(self);
+  if (self->pending_count == OAR_MAPPING_MAX_REQUESTS) flush(self);
   size_t size = (size_t)r.count * self->source->element_size;
   const char *copy;
   while (!(copy = oar_mapping_request(mapping, r.bytes, size))) flush(self);
@@ -186,7 +186,7 @@ static void prefetch(const char *bytes, int64_t size) {
 
 // Reads one run of each row: `count` elements, from the tile's element `index` on.
 static void read_strip(reader *self, const tile *t, int64_t index, int64_t count, char *target) {
-  const oar_stored *source = self->source;
+  const oar_raw_array *source = self->source;
   int64_t size = (int64_t)source->element_size, step = source->row_step * size;
   int64_t target_size = (int64_t)oar_dtype_size(self->dtype);
   const char *start = source->bytes + distance_to(source, t->first_index + index) * size;
@@ -200,10 +200,10 @@ static void read_strip(reader *self, const tile *t, int64_t index, int64_t count
   }
 }
 
-static void read_tile(const oar_stored *source, tile t, oar_dtype dtype, void *target) {
+static void read_tile(const oar_raw_array *source, tile t, oar_dtype dtype, void *target) {
   oar_dtype own = source->type.dtype;
   bool is_native = source->element_size == oar_dtype_size(own) && !source->big_endian;
-  run pending[OAR_MOST_REQUESTS];
+  run pending[OAR_MAPPING_MAX_REQUESTS];
   reader self = {
       .source = source,
       .dtype = dtype,
@@ -211,31 +211,32 @@ static void read_tile(const oar_stored *source, tile t, oar_dtype dtype, void *t
       .loop = is_native ? converters[own][dtype] : NULL,
       .pending = pending,
   };
-  int64_t longest = source->column_major ? 1 : OAR_LONGEST_REQUEST / (int64_t)source->element_size;
+  int64_t longest =
+      source->column_major ? 1 : OAR_MAPPING_MAX_REQUEST_SIZE / (int64_t)source->element_size;
   for (int64_t index = 0; t.row_count && index < t.width; index += longest) {
     read_strip(&self, &t, index, oar_smaller(longest, t.width - index), target);
   }
   flush(&self);
 }
 
-void oar_stored_gather(const oar_stored *source, const int64_t *rows, int64_t count,
-                       oar_dtype dtype, void *batch) {
-  tile whole = {.rows = rows, .row_count = count, .width = oar_stored_width(source)};
+void oar_raw_array_gather(const oar_raw_array *source, const int64_t *rows, int64_t count,
+                          oar_dtype dtype, void *batch) {
+  tile whole = {.rows = rows, .row_count = count, .width = oar_raw_array_width(source)};
   read_tile(source, whole, dtype, batch);
 }
 
-double oar_stored_number(const oar_stored *stored, int64_t row, int64_t index) {
+double oar_raw_array_element(const oar_raw_array *stored, int64_t row, int64_t index) {
   double number;
   read_tile(stored, (tile){.first_row = row, .row_count = 1, .first_index = index, .width = 1},
             OAR_FLOAT64, &number);
   return number;
 }
 
-uint32_t oar_stored_crc(const oar_stored *stored, uint32_t crc) {
-  int64_t size = (int64_t)oar_stored_size(stored);
-  for (int64_t at = 0; at < size; at += OAR_LONGEST_REQUEST) {
+uint32_t oar_raw_array_crc(const oar_raw_array *stored, uint32_t crc) {
+  int64_t size = (int64_t)oar_raw_array_byte_count(stored);
+  for (int64_t at = 0; at < size; at += OAR_MAPPING_MAX_REQUEST_SIZE) {
     const char *bytes = stored->bytes + at;
-    size_t count = (size_t)oar_smaller(OAR_LONGEST_REQUEST, size - at);
+    size_t count = (size_t)oar_smaller(OAR_MAPPING_MAX_REQUEST_SIZE, size - at);
     if (stored->mapping) {
       bytes = oar_mapping_request(stored->mapping, bytes, count);
       oar_mapping_fetch(stored->mapping);
@@ -247,11 +248,11 @@ uint32_t oar_stored_crc(const oar_stored *stored, uint32_t crc) {
 
 // ---- Checks -------------------------------------------------------------------------------------
 
-oar_error *oar_stored_check_unchanged(const oar_stored *stored) {
+oar_error *oar_raw_array_check_unchanged(const oar_raw_array *stored) {
   return stored->mapping ? oar_mapping_check(stored->mapping) : NULL;
 }
 
-static bool is_uint64(const oar_stored *stored) {
+static bool is_uint64(const oar_raw_array *stored) {
   return stored->type.dtype == OAR_INT64 && stored->element_size == sizeof(uint64_t) &&
          !stored->is_signed;
 }
@@ -261,7 +262,7 @@ static oar_error *refuse(int64_t row, oar_phrase number, oar_dtype dtype) {
                     number.text, oar_dtype_name(dtype));
 }
 
-static oar_error *check_floats(const oar_stored *stored, tile t, oar_dtype dtype) {
+static oar_error *check_floats(const oar_raw_array *stored, tile t, oar_dtype dtype) {
   double numbers[CHECKED_AT_ONCE];
   read_tile(stored, t, OAR_FLOAT64, numbers);
   for (int64_t i = 0; i < t.row_count * t.width; i++) {
@@ -272,7 +273,7 @@ static oar_error *check_floats(const oar_stored *stored, tile t, oar_dtype dtype
 }
 
 // An integer fits if it comes back from `dtype` as it was. A uint64 must fit int64 in any case.
-static oar_error *check_integers(const oar_stored *stored, tile t, oar_dtype dtype) {
+static oar_error *check_integers(const oar_raw_array *stored, tile t, oar_dtype dtype) {
   int64_t numbers[CHECKED_AT_ONCE];
   read_tile(stored, t, OAR_INT64, numbers);
   for (int64_t i = 0; i < t.row_count * t.width; i++) {
@@ -291,9 +292,9 @@ static oar_error *check_integers(const oar_stored *stored, tile t, oar_dtype dty
 }
 
 // Checks the elements from `first` on, in the rows from `row` up to `end`.
-static oar_error *check_rows(const oar_stored *stored, int64_t row, int64_t end, int64_t first,
+static oar_error *check_rows(const oar_raw_array *stored, int64_t row, int64_t end, int64_t first,
                              oar_dtype dtype) {
-  int64_t width = oar_stored_width(stored);
+  int64_t width = oar_raw_array_width(stored);
   int64_t rows_at_once = oar_larger(CHECKED_AT_ONCE / (width - first), 1);
   for (; row < end; row += rows_at_once) {
     for (int64_t index = first; index < width; index += CHECKED_AT_ONCE) {
@@ -310,16 +311,17 @@ static oar_error *check_rows(const oar_stored *stored, int64_t row, int64_t end,
   return NULL;
 }
 
-oar_error *oar_stored_check_convertible(const oar_stored *stored, oar_dtype dtype) {
+oar_error *oar_raw_array_check_convertible(const oar_raw_array *stored, oar_dtype dtype) {
   oar_dtype own = stored->type.dtype;
   bool is_wider = oar_is_floating(dtype) || (dtype == OAR_INT64 && !oar_is_floating(own));
-  if (((dtype == own || is_wider) && !is_uint64(stored)) || !oar_stored_size(stored)) return NULL;
+  if (((dtype == own || is_wider) && !is_uint64(stored)) || !oar_raw_array_byte_count(stored))
+    return NULL;
   // Of a window after the first, only the end is new.
-  int64_t width = oar_stored_width(stored);
+  int64_t width = oar_raw_array_width(stored);
   int64_t seen = stored->has_windows ? width - width / stored->type.shape[1] : 0;
   oar_error *error = check_rows(stored, 0, 1, 0, dtype);
-  if (!error) error = check_rows(stored, 1, oar_stored_rows(stored), seen, dtype);
-  oar_error *change = oar_stored_check_unchanged(stored);
+  if (!error) error = check_rows(stored, 1, oar_raw_array_rows(stored), seen, dtype);
+  oar_error *change = oar_raw_array_check_unchanged(stored);
   if (!change) return error;
   oar_error_free(error);
   return change;

@@ -1,6 +1,6 @@
 // What `oarlock init` makes of a table, and the model file that it writes for that.
-#ifndef OARLOCK_DATA_TABLE_DRAFT_H_
-#define OARLOCK_DATA_TABLE_DRAFT_H_
+#ifndef OARLOCK_DATA_TABLE_GENERATED_MODEL_H_
+#define OARLOCK_DATA_TABLE_GENERATED_MODEL_H_
 
 #include "data/table/categories.h"
 #include "framework/ir/tensor.h"
@@ -13,8 +13,8 @@ typedef struct {
   oar_name_list classes;  // None for a regression.
   int64_t width;          // Of the features.
   bool features_have_gaps, targets_have_gaps;
-} oar_draft;
+} oar_generated_model;
 
-void oar_draft_print(const oar_draft *draft, oar_text *model);
+void oar_generated_model_print(const oar_generated_model *draft, oar_text *model);
 
-#endif  // OARLOCK_DATA_TABLE_DRAFT_H_
+#endif  // OARLOCK_DATA_TABLE_GENERATED_MODEL_H_

@@ -1,4 +1,4 @@
-#include "data/table/selection.h"
+#include "data/subset.h"
 
 #include "framework/ir/philox.h"
 
@@ -9,7 +9,7 @@ static int64_t held_out_row(int64_t stretch, int64_t stretches, int64_t rows) {
   return start + (int64_t)(random % (uint64_t)(end - start));
 }
 
-static int64_t place_of(const oar_selection *s, int64_t position) {
+static int64_t place_of(const oar_subset *s, int64_t position) {
   if (!s->others) return s->first + position * s->step;
   int64_t rows = s->count + s->others;
   if (s->is_held_out) return held_out_row(position, s->count, rows);
@@ -19,7 +19,7 @@ static int64_t place_of(const oar_selection *s, int64_t position) {
   return row + (row >= held_out_row(stretch, s->others, rows));
 }
 
-int64_t oar_selection_row(const oar_selection *selection, int64_t position) {
+int64_t oar_subset_row(const oar_subset *selection, int64_t position) {
   int64_t place = place_of(selection, position);
   return selection->kept_rows ? selection->kept_rows[place] : place;
 }

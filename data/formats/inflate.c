@@ -1,6 +1,6 @@
 // zlib's gzread() would not do: it takes whatever is no gzip header after a member for the end of
 // the file, and so drops the rest in silence.
-#include "data/formats/inflater.h"
+#include "data/formats/inflate.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@ enum { GZIP_WINDOW = 16 + MAX_WBITS, RAW_WINDOW = -MAX_WBITS, INPUT_SIZE = 32 <<
 enum { FREE_MIB = 256, MOST_RATIO = 100, STEP_SIZE = 1 << 20 };
 
 typedef struct {
-  const oar_contents *file;
+  const oar_file_buffer *file;
   size_t next, end;  // The part of the file that has not come into `input` yet.
   bool is_gzip, is_between_members;
   z_stream stream;
@@ -29,7 +29,7 @@ static size_t offset_of(const inflater *self) { return self->next - self->stream
 static oar_error *refill(inflater *self) {
   if (self->stream.avail_in) return NULL;
   size_t size = smaller(self->end - self->next, sizeof self->input);
-  OAR_TRY(oar_contents_read(self->file, self->next, size, self->input));
+  OAR_TRY(oar_file_buffer_read(self->file, self->next, size, self->input));
   self->next += size;
   self->stream.next_in = self->input;
   self->stream.avail_in = (uInt)size;
@@ -87,7 +87,7 @@ static oar_error *fill(inflater *self, char *bytes, size_t room, size_t *size) {
   return NULL;
 }
 
-oar_error *oar_inflate(const oar_contents *file, size_t offset, size_t packed_size, char *bytes,
+oar_error *oar_inflate(const oar_file_buffer *file, size_t offset, size_t packed_size, char *bytes,
                        size_t room, size_t *size) {
   inflater self = {.file = file, .next = offset, .end = offset + packed_size};
   if (inflateInit2(&self.stream, RAW_WINDOW) != Z_OK) return oar_out_of_memory();
@@ -99,7 +99,7 @@ oar_error *oar_inflate(const oar_contents *file, size_t offset, size_t packed_si
 
 // ---- Whole gzip files ---------------------------------------------------------------------------
 
-static oar_error *reserve(oar_contents *plain, size_t capacity) {
+static oar_error *reserve(oar_file_buffer *plain, size_t capacity) {
   char *larger = realloc(plain->bytes, capacity);
   if (!larger) {
     return oar_errorf(OAR_ERROR_MEMORY, "there is no memory to inflate %zu bytes", capacity);
@@ -108,9 +108,9 @@ static oar_error *reserve(oar_contents *plain, size_t capacity) {
   return NULL;
 }
 
-static oar_error *inflate_stated(inflater *self, size_t stated, oar_contents *plain) {
+static oar_error *inflate_stated(inflater *self, size_t stated, oar_file_buffer *plain) {
   if (stated < plain->held) return NULL;
-  if (stated / OAR_BEST_DEFLATION > self->end) {
+  if (stated / OAR_MAX_DEFLATE_RATIO > self->end) {
     return oar_errorf(OAR_ERROR_DATA,
                       "cut short: its header states %zu bytes, which %zu of gzip cannot hold",
                       stated, self->end);
@@ -119,7 +119,7 @@ static oar_error *inflate_stated(inflater *self, size_t stated, oar_contents *pl
   return fill(self, plain->bytes, stated + 1, &plain->held);
 }
 
-static oar_error *inflate_in_proportion(inflater *self, oar_contents *plain) {
+static oar_error *inflate_in_proportion(inflater *self, oar_file_buffer *plain) {
   for (size_t room = plain->held, capacity = room; plain->held == room;) {
     if (room == capacity) OAR_TRY(reserve(plain, capacity *= 2));
     room = smaller(room + STEP_SIZE, capacity);
@@ -133,12 +133,12 @@ static oar_error *inflate_in_proportion(inflater *self, oar_contents *plain) {
   return NULL;
 }
 
-static oar_error *inflate_all(inflater *self, oar_size_reader *read_size, oar_contents *plain) {
-  OAR_TRY(reserve(plain, OAR_START_SIZE));
-  OAR_TRY(fill(self, plain->bytes, OAR_START_SIZE, &plain->held));
-  if (plain->held < OAR_START_SIZE) return NULL;
+static oar_error *inflate_all(inflater *self, oar_size_reader *read_size, oar_file_buffer *plain) {
+  OAR_TRY(reserve(plain, OAR_FILE_HEAD_SIZE));
+  OAR_TRY(fill(self, plain->bytes, OAR_FILE_HEAD_SIZE, &plain->held));
+  if (plain->held < OAR_FILE_HEAD_SIZE) return NULL;
   size_t stated = 0;
-  if (read_size) OAR_TRY(read_size(oar_span_of(plain), &stated));
+  if (read_size) OAR_TRY(read_size(oar_file_buffer_span(plain), &stated));
   return stated ? inflate_stated(self, stated, plain) : inflate_in_proportion(self, plain);
 }
 
@@ -148,15 +148,15 @@ static bool is_gzip(oar_span start) {
          !oar_is_safetensors(start.bytes, start.size);
 }
 
-oar_error *oar_gunzip(oar_contents *file, oar_size_reader *read_size) {
-  if (!is_gzip(oar_span_of(file))) return NULL;
+oar_error *oar_gunzip(oar_file_buffer *file, oar_size_reader *read_size) {
+  if (!is_gzip(oar_file_buffer_span(file))) return NULL;
   inflater self = {.file = file, .end = file->size, .is_gzip = true};
   if (inflateInit2(&self.stream, GZIP_WINDOW) != Z_OK) return oar_out_of_memory();
-  oar_contents plain = {.path = file->path};
+  oar_file_buffer plain = {.path = file->path};
   oar_error *error = inflate_all(&self, read_size, &plain);
   inflateEnd(&self.stream);
   plain.size = plain.held;
-  oar_contents_free(file);
+  oar_file_buffer_free(file);
   *file = plain;
   return error;
 }

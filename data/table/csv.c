@@ -1,4 +1,4 @@
-#include "data/table/records.h"
+#include "data/table/csv.h"
 
 #include <string.h>
 
@@ -7,11 +7,11 @@
 enum { SAMPLE_RECORDS = 100 };
 
 typedef struct {
-  oar_records *records;
+  oar_csv *records;
   oar_span text;  // The lines that are left.
   oar_span line;  // What is left of the current one.
   size_t line_number;
-  oar_record open;
+  oar_csv_record open;
   bool has_quotes;  // Whether `open` has.
   oar_text quoted;  // The current cell, if it has quotes.
 } splitter;
@@ -47,7 +47,7 @@ static void add_cell(splitter *s, oar_span cell) {
 }
 
 static void add_record(splitter *s) {
-  oar_records *records = s->records;
+  oar_csv *records = s->records;
   if (s->open.filled) {
     oar_text_append(&records->records, &s->open, sizeof s->open);
   } else if (s->open.count > 1 || s->has_quotes) {
@@ -100,7 +100,7 @@ static bool take_quoted(splitter *s) {
 // A quote within a cell, as in 5", is taken as it stands.
 static bool take_record(splitter *s) {
   char separator = s->records->separator;
-  s->open = (oar_record){.line = s->line_number, .first = s->open.first + s->open.count};
+  s->open = (oar_csv_record){.line = s->line_number, .first = s->open.first + s->open.count};
   s->has_quotes = false;
   do {
     while ((separator != ' ' && take_byte(&s->line, ' ')) ||
@@ -118,7 +118,7 @@ static bool take_record(splitter *s) {
   return true;
 }
 
-static oar_error *split(oar_span text, size_t first_line, size_t most, oar_records *records) {
+static oar_error *split(oar_span text, size_t first_line, size_t most, oar_csv *records) {
   splitter s = {.records = records, .text = text, .line_number = first_line - 1};
   bool is_whole = true;
   while (is_whole && records->count < most && take_line(&s)) is_whole = take_record(&s);
@@ -131,12 +131,12 @@ static oar_error *split(oar_span text, size_t first_line, size_t most, oar_recor
                     s.open.line, s.open.count + 1);
 }
 
-size_t oar_records_usual_width(const oar_records *records, size_t *votes) {
+size_t oar_csv_usual_width(const oar_csv *records, size_t *votes) {
   size_t sample = records->count < SAMPLE_RECORDS ? records->count : SAMPLE_RECORDS, usual = 1;
   *votes = 0;
   for (size_t i = 0; i < sample; i++) {
-    size_t width = oar_record_at(records, i)->count, same = 0;
-    for (size_t j = 0; j < sample; j++) same += oar_record_at(records, j)->count == width;
+    size_t width = oar_csv_record_at(records, i)->count, same = 0;
+    for (size_t j = 0; j < sample; j++) same += oar_csv_record_at(records, j)->count == width;
     if (width == 1 || same <= *votes) continue;
     usual = width;
     *votes = same;
@@ -145,7 +145,7 @@ size_t oar_records_usual_width(const oar_records *records, size_t *votes) {
 }
 
 // A quote that is not closed only ends the sample. The caller frees it whatever happens.
-static oar_error *split_sample(oar_span text, oar_records *sample) {
+static oar_error *split_sample(oar_span text, oar_csv *sample) {
   oar_error *error = split(text, 1, SAMPLE_RECORDS, sample);
   if (error && oar_error_get_code(error) == OAR_ERROR_MEMORY) return error;
   oar_error_free(error);
@@ -157,12 +157,12 @@ static oar_error *find_separator(oar_span text, char *separator) {
   size_t most_votes = 0;
   *separator = ',';
   for (const char *candidate = "\t;|,"; *candidate; candidate++) {
-    oar_records sample = {*candidate};
+    oar_csv sample = {*candidate};
     oar_error *error = split_sample(text, &sample);
     size_t votes;
-    oar_records_usual_width(&sample, &votes);
+    oar_csv_usual_width(&sample, &votes);
     if (votes == 1 && sample.count > 2 && *candidate != ',') votes = 0;  // A cell's own text.
-    oar_records_free(&sample);
+    oar_csv_free(&sample);
     OAR_TRY(error);
     if (votes <= most_votes) continue;
     most_votes = votes;
@@ -173,19 +173,19 @@ static oar_error *find_separator(oar_span text, char *separator) {
 
 // A spreadsheet that separates with semicolons writes none in a table of one column.
 static oar_error *allow_for_lone_column(oar_span text, char *separator) {
-  oar_records sample = {.separator = ';'};
+  oar_csv sample = {.separator = ';'};
   oar_error *error = split_sample(text, &sample);
-  bool is_lone = !error && sample.count && !strchr(oar_record_cell(&sample, 0, 0), ',');
+  bool is_lone = !error && sample.count && !strchr(oar_csv_cell(&sample, 0, 0), ',');
   for (size_t i = 1; is_lone && i < sample.count; i++) {
-    const char *cell = oar_record_cell(&sample, i, 0);
+    const char *cell = oar_csv_cell(&sample, i, 0);
     is_lone = oar_cell_is_number(cell) || oar_cell_is_missing_number(cell);
   }
   if (is_lone) *separator = ';';
-  oar_records_free(&sample);
+  oar_csv_free(&sample);
   return error;
 }
 
-oar_error *oar_records_read(oar_span text, bool expects_decimal_commas, oar_records *records) {
+oar_error *oar_csv_parse(oar_span text, bool expects_decimal_commas, oar_csv *records) {
   oar_span rest = text, line;
   oar_span_take_line(&rest, &line);
   if (oar_span_skip(&line, "sep=") && line.size == 1) {  // As Excel reads it.
@@ -200,9 +200,9 @@ oar_error *oar_records_read(oar_span text, bool expects_decimal_commas, oar_reco
 }
 
 // Cells such as 100% and $5 count too, so that they are refused by name and not read as a text.
-static bool has_a_quantity(const oar_records *records, size_t index) {
-  for (size_t i = 0; i < oar_record_at(records, index)->used; i++) {
-    const char *cell = oar_record_cell(records, index, i);
+static bool has_a_quantity(const oar_csv *records, size_t index) {
+  for (size_t i = 0; i < oar_csv_record_at(records, index)->used; i++) {
+    const char *cell = oar_csv_cell(records, index, i);
     size_t digits = 0;
     for (const char *at = cell; *at; at++) digits += *at >= '0' && *at <= '9';
     if (digits && 4 * digits >= strlen(cell)) return true;
@@ -210,8 +210,8 @@ static bool has_a_quantity(const oar_records *records, size_t index) {
   return false;
 }
 
-oar_error *oar_records_hold_numbers(oar_span text, bool *answer) {
-  oar_records sample = {0};
+oar_error *oar_csv_looks_numeric(oar_span text, bool *answer) {
+  oar_csv sample = {0};
   oar_error *error = find_separator(text, &sample.separator);
   if (!error) error = split_sample(text, &sample);
   size_t with_numbers = 0;
@@ -219,19 +219,19 @@ oar_error *oar_records_hold_numbers(oar_span text, bool *answer) {
     with_numbers += has_a_quantity(&sample, i);
   }
   *answer = with_numbers && 4 * with_numbers >= sample.count;
-  oar_records_free(&sample);
+  oar_csv_free(&sample);
   return error;
 }
 
-size_t oar_record_count_numbers(const oar_records *records, size_t index) {
+size_t oar_csv_count_numbers(const oar_csv *records, size_t index) {
   size_t count = 0;
-  for (size_t i = 0; i < oar_record_at(records, index)->used; i++) {
-    count += oar_cell_is_number(oar_record_cell(records, index, i));
+  for (size_t i = 0; i < oar_csv_record_at(records, index)->used; i++) {
+    count += oar_cell_is_number(oar_csv_cell(records, index, i));
   }
   return count;
 }
 
-void oar_records_free(oar_records *records) {
+void oar_csv_free(oar_csv *records) {
   oar_text_free(&records->records);
   oar_text_free(&records->blanks);
   oar_text_free(&records->offsets);

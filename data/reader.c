@@ -1,13 +1,13 @@
-#include "data/source.h"
+#include "data/reader.h"
 
 #include <string.h>
 #include <unistd.h>
 
 #include "base/file_kind.h"
 #include "data/formats/array_file.h"
-#include "data/formats/inflater.h"
+#include "data/formats/inflate.h"
 
-oar_error *oar_split_file_name(oar_arena *arena, const char *name, const char **path,
+oar_error *oar_parse_data_path(oar_arena *arena, const char *name, const char **path,
                                const char **part) {
   char *copy = oar_arena_string(arena, name);
   if (!copy) return oar_out_of_memory();
@@ -51,8 +51,8 @@ static bool is_binary(oar_span start) {
   return controls > MOST_CONTROLS;
 }
 
-oar_error *oar_source_refuse_kind(const oar_source *source) {
-  oar_span start = oar_span_of(&source->contents);
+oar_error *oar_source_refuse_kind(const oar_data_reader *source) {
+  oar_span start = oar_file_buffer_span(&source->contents);
   const char *kind = oar_file_kind(start.bytes, start.size);
   if (!kind) kind = oar_markup_kind(start.bytes, start.size);
   return oar_errorf(OAR_ERROR_DATA, "it is %s; %s", kind ? kind : "binary, and of no known format",
@@ -61,39 +61,39 @@ oar_error *oar_source_refuse_kind(const oar_source *source) {
 
 static oar_error *read_stated_size(oar_span start, size_t *size) {
   if (kind_of(start) != OAR_SOURCE_ARRAY) return NULL;
-  oar_stored array;
+  oar_raw_array array;
   OAR_TRY(oar_read_array_header(start, &array, size));
-  *size += oar_stored_size(&array);
+  *size += oar_raw_array_byte_count(&array);
   return NULL;
 }
 
-static oar_error *unpack(oar_source *source) {
+static oar_error *unpack(oar_data_reader *source) {
   OAR_TRY(oar_gunzip(&source->contents, read_stated_size));
-  oar_span start = oar_span_of(&source->contents);
+  oar_span start = oar_file_buffer_span(&source->contents);
   if (!start.size) return oar_errorf(OAR_ERROR_DATA, "the file is empty");
   source->kind = kind_of(start);
   if (source->kind != OAR_SOURCE_TEXT) return NULL;
   if (oar_file_kind(start.bytes, start.size)) return oar_source_refuse_kind(source);
-  return oar_contents_load(&source->contents);
+  return oar_file_buffer_load(&source->contents);
 }
 
-oar_error *oar_source_open(const char *path, oar_source *source) {
+oar_error *oar_data_reader_open(const char *path, oar_data_reader *source) {
   source->path = path;
-  OAR_TRY(oar_contents_open(path, &source->contents));
+  OAR_TRY(oar_file_buffer_open(path, &source->contents));
   return oar_error_prefix(unpack(source), "%s", path);
 }
 
-void oar_source_free(oar_source *source) {
+void oar_data_reader_free(oar_data_reader *source) {
   oar_table_free(&source->table);
   OAR_EACH (mapped, source->mappings) oar_mapping_free(mapped->mapping);
-  oar_contents_free(&source->contents);
+  oar_file_buffer_free(&source->contents);
   oar_arena_free(&source->arena);
 }
 
 // ---- Text ---------------------------------------------------------------------------------------
 
-oar_error *oar_source_text(const oar_source *source, oar_span *text) {
-  *text = oar_span_of(&source->contents);
+oar_error *oar_data_reader_text(const oar_data_reader *source, oar_span *text) {
+  *text = oar_file_buffer_span(&source->contents);
   bool is_text = source->kind == OAR_SOURCE_TEXT;
   oar_error *error = is_text ? oar_span_as_text(text) : NULL;
   if (!is_text || (error && is_binary(*text))) {
@@ -103,13 +103,13 @@ oar_error *oar_source_text(const oar_source *source, oar_span *text) {
   return oar_error_prefix(error, "%s: not read as text", source->path);
 }
 
-oar_error *oar_source_sheet(oar_source *source, oar_table **table) {
+oar_error *oar_data_reader_table(oar_data_reader *source, oar_table **table) {
   *table = &source->table;
   if (source->table.path) return NULL;
-  oar_span text = oar_span_of(&source->contents);
+  oar_span text = oar_file_buffer_span(&source->contents);
   if (source->kind != OAR_SOURCE_TEXT || oar_markup_kind(text.bytes, text.size)) {
     return oar_error_prefix(oar_source_refuse_kind(source), "%s: not a table", source->path);
   }
-  OAR_TRY(oar_source_text(source, &text));
+  OAR_TRY(oar_data_reader_text(source, &text));
   return oar_table_read(source->path, text, &source->table);
 }

@@ -1,5 +1,5 @@
 // Decides what each column of a table is for, and tells the user of each guess.
-#include "data/table/draft.h"
+#include "data/table/generated_model.h"
 
 #include <inttypes.h>
 #include <libgen.h>
@@ -11,18 +11,18 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "base/used_files.h"
-#include "data/source.h"
+#include "data/reader.h"
 #include "data/table/cell.h"
-#include "data/table/draft_profile.h"
+#include "data/table/column_profile.h"
 #include "framework/ir/data_file.h"
 
 enum { MOST_NUMBERED_CLASSES = 20 };
 
 typedef struct {
   oar_draft_options options;
-  oar_source source;
+  oar_data_reader source;
   oar_table *table;
-  oar_draft draft;
+  oar_generated_model draft;
   oar_text notes;
 } drafter;
 
@@ -46,15 +46,15 @@ static bool contains(oar_column_list list, size_t wanted) {
   return false;
 }
 
-static oar_error *profile_column(drafter *d, size_t column, bool as_words, oar_profile *p) {
+static oar_error *profile_column(drafter *d, size_t column, bool as_words, oar_column_profile *p) {
   oar_table *table = d->table;
-  *p = (oar_profile){.name = table->columns[column].name, .is_words = true};
+  *p = (oar_column_profile){.name = table->columns[column].name, .is_words = true};
   size_t found;
   OAR_TRY(oar_table_find(table, p->name, &found));  // The model will go by the name.
   return as_words ? NULL : oar_profile_column(table, column, d->options.decimal_mark, p);
 }
 
-static void note_stray(drafter *d, const oar_profile *p) {
+static void note_stray(drafter *d, const oar_column_profile *p) {
   const oar_spelling *stray = p->words.stray;
   if (!stray) return;
   note(d, "\"%s\": a spelling such as \"%s\" counts as \"%s\"", p->name, stray->text,
@@ -62,7 +62,8 @@ static void note_stray(drafter *d, const oar_profile *p) {
 }
 
 // `is_categorical` says that each word is a class, but for those that are stated to be missing.
-static oar_error *find_classes(drafter *d, size_t column, bool is_categorical, oar_profile *p) {
+static oar_error *find_classes(drafter *d, size_t column, bool is_categorical,
+                               oar_column_profile *p) {
   OAR_TRY(oar_count_spellings(d->table, column, true, &p->words));
   for (size_t i = 0; i < d->options.missing_word_count; i++) {
     oar_spelling *stated = oar_hash_table_get(&p->words.by_text, d->options.missing_words[i]);
@@ -72,25 +73,25 @@ static oar_error *find_classes(drafter *d, size_t column, bool is_categorical, o
   return oar_profile_words(d->table, true, p);
 }
 
-static oar_error *check_classes_are_clear(drafter *d, size_t column, const oar_profile *p) {
+static oar_error *check_classes_are_clear(drafter *d, size_t column, const oar_column_profile *p) {
   const oar_spelling *doubtful = oar_find_doubtful_word(&p->words, OAR_DOUBT_COMMON);
   if (!doubtful) {
     return oar_check_classes_differ(d->table, column, &p->words,
                                     "list the column as --categorical");
   }
-  return oar_table_fault(d->table, doubtful->first_row, column,
-                         "\"%s\" is in %" PRId64
-                         " row%s, and may be a class or mark a missing value; to keep it, list the "
-                         "column as --categorical, or to leave those rows out, give --missing '%s'",
-                         doubtful->text, doubtful->count, doubtful->count == 1 ? "" : "s",
-                         doubtful->text);
+  return oar_table_cell_error(
+      d->table, doubtful->first_row, column,
+      "\"%s\" is in %" PRId64
+      " row%s, and may be a class or mark a missing value; to keep it, list the "
+      "column as --categorical, or to leave those rows out, give --missing '%s'",
+      doubtful->text, doubtful->count, doubtful->count == 1 ? "" : "s", doubtful->text);
 }
 
 static oar_error *add_target(drafter *d, size_t column, bool is_alone, bool is_categorical) {
   oar_table *table = d->table;
   oar_draft_task task = d->options.task;
   if (is_categorical && !task) task = OAR_TASK_CLASSIFY;
-  oar_profile p;
+  oar_column_profile p;
   OAR_TRY(profile_column(d, column, is_categorical && task == OAR_TASK_CLASSIFY, &p));
   if (task == OAR_TASK_REGRESS) p.is_words = oar_table_holds_words(table, column);
   bool has_few =
@@ -125,7 +126,8 @@ static oar_error *add_target(drafter *d, size_t column, bool is_alone, bool is_c
 }
 
 // It finds the categories that training will, so that the input is wide enough.
-static oar_error *profile_feature(drafter *d, size_t column, bool is_categorical, oar_profile *p) {
+static oar_error *profile_feature(drafter *d, size_t column, bool is_categorical,
+                                  oar_column_profile *p) {
   OAR_TRY(profile_column(d, column, is_categorical, p));
   if (!p->is_words) return NULL;
   OAR_TRY(oar_count_spellings(d->table, column, false, &p->words));
@@ -136,8 +138,8 @@ static oar_error *profile_feature(drafter *d, size_t column, bool is_categorical
 }
 
 static oar_error *add_feature(drafter *d, size_t column, bool is_categorical) {
-  oar_draft *draft = &d->draft;
-  oar_profile p;
+  oar_generated_model *draft = &d->draft;
+  oar_column_profile p;
   oar_error *error = profile_feature(d, column, is_categorical, &p);
   if (error && oar_error_get_code(error) == OAR_ERROR_DATA) {
     oar_error *fuller = oar_errorf(OAR_ERROR_DATA, "%s (or see --ignore and --categorical)",
@@ -164,17 +166,17 @@ static oar_error *survey(drafter *d, const char *part) {
   oar_table *table = d->table;
   const oar_draft_options *options = &d->options;
   oar_column_list targets = {0}, ignored = {0}, categorical = {0}, features = {0};
-  OAR_TRY(oar_table_choose_all(table, options->targets, options->target_count, &targets));
-  OAR_TRY(oar_table_choose_all(table, options->ignored, options->ignored_count, &ignored));
+  OAR_TRY(oar_table_select_each(table, options->targets, options->target_count, &targets));
+  OAR_TRY(oar_table_select_each(table, options->ignored, options->ignored_count, &ignored));
   OAR_TRY(
-      oar_table_choose_all(table, options->categorical, options->categorical_count, &categorical));
+      oar_table_select_each(table, options->categorical, options->categorical_count, &categorical));
   OAR_EACH (column, ignored) table->columns[*column].is_taken = true;
   OAR_EACH (column, targets) {
     table->columns[*column].is_taken = true;
     OAR_TRY(add_target(d, *column, targets.count == 1, contains(categorical, *column)));
   }
-  OAR_TRY(part ? oar_table_choose(table, part, &features)
-               : oar_table_choose_rest(table, &features));
+  OAR_TRY(part ? oar_table_select(table, part, &features)
+               : oar_table_select_remaining(table, &features));
   OAR_EACH (column, features) {
     if (table->columns[*column].is_taken) continue;
     OAR_TRY(add_feature(d, *column, contains(categorical, *column)));
@@ -247,18 +249,18 @@ static oar_error *write_model(drafter *d, const oar_draft_options *given) {
                       options->out_file);
   }
   const char *path, *part;
-  OAR_TRY(oar_split_file_name(&d->source.arena, options->table, &path, &part));
+  OAR_TRY(oar_parse_data_path(&d->source.arena, options->table, &path, &part));
   oar_used_files used = {0};
   oar_used_files_add(&d->source.arena, &used, path, OAR_FILE_DATA);
   OAR_TRY(oar_check_output(&used, options->out_file, 0));
-  OAR_TRY(oar_source_open(path, &d->source));
-  OAR_TRY(oar_source_sheet(&d->source, &d->table));
+  OAR_TRY(oar_data_reader_open(path, &d->source));
+  OAR_TRY(oar_data_reader_table(&d->source, &d->table));
   OAR_TRY(survey(d, part));
   d->draft.file = relative_path(&d->source.arena, path, options->out_file);
   if (!d->draft.file) return oar_out_of_memory();
 
   oar_text model = {0};
-  oar_draft_print(&d->draft, &model);
+  oar_generated_model_print(&d->draft, &model);
   oar_error *error = model.failed ? oar_out_of_memory()
                                   : oar_file_write(options->out_file, model.data, model.size);
   oar_text_free(&model);
@@ -271,6 +273,6 @@ oar_error *oar_draft_model(const oar_draft_options *options, char **notes) {
   oar_error *error = write_model(&d, options);
   if (!error && notes) error = oar_text_finish(&d.notes, notes);
   oar_text_free(&d.notes);
-  oar_source_free(&d.source);
+  oar_data_reader_free(&d.source);
   return error;
 }

@@ -1,8 +1,8 @@
 // What the training rows teach about each column.
 #include <math.h>
 
+#include "data/table/category_index.h"
 #include "data/table/cell.h"
-#include "data/table/dictionary.h"
 #include "data/table/encoder.h"
 #include "data/table/preprocessing.h"
 
@@ -20,10 +20,10 @@ static oar_error *append(json_t *list, const char *word) {
 
 // The column's categories that `rows` hold, as a set and in order.
 static oar_error *find_seen(const oar_encoder *encoder, const oar_field *field,
-                            const oar_selection *rows, oar_hash_table *seen, oar_name_list *names) {
+                            const oar_subset *rows, oar_hash_table *seen, oar_name_list *names) {
   oar_table *table = encoder->table;
   for (int64_t i = 0; i < rows->count; i++) {
-    const char *cell = oar_table_cell(table, oar_selection_row(rows, i), field->column);
+    const char *cell = oar_table_cell(table, oar_subset_row(rows, i), field->column);
     const oar_spelling *s = oar_hash_table_get(&field->words.by_text, cell);
     if (!oar_hash_table_put(&table->arena, seen, s->usual->text, s)) return oar_out_of_memory();
   }
@@ -37,16 +37,16 @@ static oar_error *find_seen(const oar_encoder *encoder, const oar_field *field,
 // Those that joined another are kept, and so are those of other categories that would fold to one.
 static oar_error *learn_spellings(const oar_encoder *encoder, const oar_field *field,
                                   const oar_hash_table *seen, json_t *spellings) {
-  oar_dictionary dictionary;
-  OAR_TRY(oar_dictionary_create(&encoder->table->arena, field->learnt, &dictionary));
+  oar_category_index dictionary;
+  OAR_TRY(oar_category_index_create(&encoder->table->arena, field->learnt, &dictionary));
   OAR_EACH (item, field->words.spellings) {
     const oar_spelling *s = *item;
     if (s->is_missing) continue;
     if (!oar_hash_table_get(seen, s->usual->text)) {
-      if (oar_dictionary_find(&dictionary, s->text) < 0) continue;
-      OAR_TRY(oar_learnt_set(spellings, s->text, json_null()));
+      if (oar_category_index_find(&dictionary, s->text) < 0) continue;
+      OAR_TRY(oar_preprocessing_set(spellings, s->text, json_null()));
     } else if (s->usual != s) {
-      OAR_TRY(oar_learnt_set(spellings, s->text, json_string(s->usual->text)));
+      OAR_TRY(oar_preprocessing_set(spellings, s->text, json_string(s->usual->text)));
     }
   }
   return encoder->table->arena.failed ? oar_out_of_memory() : NULL;
@@ -54,7 +54,7 @@ static oar_error *learn_spellings(const oar_encoder *encoder, const oar_field *f
 
 static oar_error *learn_missing_words(const oar_field *field, const oar_name_list *names) {
   json_t *list = json_array();
-  OAR_TRY(oar_learnt_set(field->learnt, "missing_words", list));
+  OAR_TRY(oar_preprocessing_set(field->learnt, "missing_words", list));
   for (const char *const *word = oar_missing_words; *word; word++) {
     bool is_in_column = oar_hash_table_get(&field->words.by_text, *word);
     if (!is_in_column && !oar_name_list_has(names, *word)) OAR_TRY(append(list, *word));
@@ -66,7 +66,7 @@ static oar_error *learn_missing_words(const oar_field *field, const oar_name_lis
 }
 
 static oar_error *learn_words(const oar_encoder *encoder, const oar_field *field,
-                              const oar_selection *rows) {
+                              const oar_subset *rows) {
   const oar_data_file *settings = encoder->settings;
   oar_name_list names = {.items = (const char **)settings->classes, .count = settings->class_count};
   if (!names.count && !rows) {
@@ -78,11 +78,11 @@ static oar_error *learn_words(const oar_encoder *encoder, const oar_field *field
     OAR_TRY(find_seen(encoder, field, rows, &seen, &names));
   }
   json_t *list = json_array();
-  OAR_TRY(oar_learnt_set(field->learnt, field->kind == OAR_FIELD_INDEX ? "classes" : "categories",
-                         list));
+  OAR_TRY(oar_preprocessing_set(field->learnt,
+                                field->kind == OAR_FIELD_INDEX ? "classes" : "categories", list));
   OAR_EACH (name, names) OAR_TRY(append(list, *name));
   json_t *spellings = json_object();
-  OAR_TRY(oar_learnt_set(field->learnt, "spellings", spellings));
+  OAR_TRY(oar_preprocessing_set(field->learnt, "spellings", spellings));
   if (!settings->class_count) OAR_TRY(learn_spellings(encoder, field, &seen, spellings));
   return learn_missing_words(field, &names);
 }
@@ -90,28 +90,28 @@ static oar_error *learn_words(const oar_encoder *encoder, const oar_field *field
 // ---- Numbers ------------------------------------------------------------------------------------
 
 static oar_error *learn_numbers(const oar_encoder *encoder, const oar_field *field,
-                                const oar_selection *rows) {
+                                const oar_subset *rows) {
   if (!rows) return NULL;
   const oar_data_file *settings = encoder->settings;
   char mark = oar_table_decimal_mark(encoder->table, field->column, settings->decimal_mark);
-  if (mark) OAR_TRY(oar_learnt_set(field->learnt, "decimal_mark", json_stringn(&mark, 1)));
+  if (mark) OAR_TRY(oar_preprocessing_set(field->learnt, "decimal_mark", json_stringn(&mark, 1)));
   if (!settings->standardize && settings->missing != OAR_MISSING_FILL_MEAN) return NULL;
   double count = 0, mean = 0, squares = 0;  // By Welford's method, which does not cancel.
   for (int64_t i = 0; i < rows->count; i++) {
-    double number = field->numbers[oar_selection_row(rows, i)], before = mean;
+    double number = field->numbers[oar_subset_row(rows, i)], before = mean;
     if (isnan(number)) continue;
     mean += (number - before) / ++count;
     squares += (number - before) * (number - mean);
   }
   if (count == 0) return refuse_column(encoder, field, "has no numbers in the training rows");
   if (!isfinite(squares)) return refuse_column(encoder, field, "has numbers too large to average");
-  OAR_TRY(oar_learnt_set(field->learnt, "mean", json_real(mean)));
+  OAR_TRY(oar_preprocessing_set(field->learnt, "mean", json_real(mean)));
   if (!settings->standardize) return NULL;
   double std = sqrt(squares / count);
-  return oar_learnt_set(field->learnt, "std", json_real(std > 0 ? std : 1));
+  return oar_preprocessing_set(field->learnt, "std", json_real(std > 0 ? std : 1));
 }
 
-oar_error *oar_encoder_learn(oar_encoder *encoder, const oar_selection *rows, json_t *learnt) {
+oar_error *oar_encoder_fit(oar_encoder *encoder, const oar_subset *rows, json_t *learnt) {
   encoder->learnt = learnt;
   OAR_EACH (field, encoder->fields) {
     // Later tables are searched for this name, so it must be this column's alone.
@@ -122,7 +122,7 @@ oar_error *oar_encoder_learn(oar_encoder *encoder, const oar_selection *rows, js
     if (json_array_append_new(learnt, field->learnt) != 0) return oar_out_of_memory();
     OAR_TRY(field->numbers ? learn_numbers(encoder, field, rows)
                            : learn_words(encoder, field, rows));
-    OAR_TRY(oar_learnt_set_policy(field->learnt, encoder->settings->missing));
+    OAR_TRY(oar_preprocessing_set_missing_policy(field->learnt, encoder->settings->missing));
   }
   return NULL;
 }

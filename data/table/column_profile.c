@@ -1,4 +1,4 @@
-#include "data/table/draft_profile.h"
+#include "data/table/column_profile.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -11,7 +11,7 @@ static bool is_digits(const char *cell) { return !cell[strspn(cell, "0123456789"
 // Whole numbers are names if different digits read as one number, as "01234" and "1234" do, and
 // long ones that differ only at the end.
 static oar_error *count_whole_numbers(oar_table *table, size_t column, const double *numbers,
-                                      oar_profile *p) {
+                                      oar_column_profile *p) {
   oar_hash_table first_cells = {0};
   bool are_names = false;
   for (int64_t row = 0; row < table->rows; row++) {
@@ -31,9 +31,9 @@ static oar_error *count_whole_numbers(oar_table *table, size_t column, const dou
 }
 
 oar_error *oar_profile_column(oar_table *table, size_t column, const char *decimal_mark,
-                              oar_profile *p) {
-  *p = (oar_profile){.name = table->columns[column].name,
-                     .is_words = oar_table_holds_words(table, column)};
+                              oar_column_profile *p) {
+  *p = (oar_column_profile){.name = table->columns[column].name,
+                            .is_words = oar_table_holds_words(table, column)};
   if (p->is_words) return NULL;
   double *numbers = OAR_NEW(&table->arena, double, (size_t)table->rows);
   if (!numbers) return oar_out_of_memory();
@@ -48,7 +48,7 @@ oar_error *oar_profile_column(oar_table *table, size_t column, const char *decim
   return is_whole ? count_whole_numbers(table, column, numbers, p) : NULL;
 }
 
-oar_error *oar_profile_words(oar_table *table, bool are_classes, oar_profile *p) {
+oar_error *oar_profile_words(oar_table *table, bool are_classes, oar_column_profile *p) {
   OAR_TRY(oar_group_spellings(table, are_classes, &p->words));
   p->distinct = (int64_t)p->words.names.count;
   p->gaps = p->words.gaps;
@@ -69,12 +69,14 @@ static bool are_amounts(const oar_name_list *words) {
   return words->count > OAR_PROFILE_FEW && strcmp(unit.text, "0") != 0;
 }
 
-oar_error *oar_profile_check_no_unit(const oar_table *table, size_t column, const oar_profile *p) {
+oar_error *oar_profile_check_no_unit(const oar_table *table, size_t column,
+                                     const oar_column_profile *p) {
   if (!are_amounts(&p->words.names)) return NULL;
   int64_t row = 0;
   while (oar_cell_is_missing_word(oar_table_cell(table, row, column))) row++;
-  return oar_table_fault(table, row, column, "\"%s\" has a unit; save the column as plain numbers",
-                         oar_table_cell(table, row, column));
+  return oar_table_cell_error(table, row, column,
+                              "\"%s\" has a unit; save the column as plain numbers",
+                              oar_table_cell(table, row, column));
 }
 
 static bool are_dates(const oar_name_list *words) {
@@ -94,7 +96,7 @@ static bool is_called_id(const char *name) {
   return name[length - 2] == 'I' && name[length - 3] >= 'a';
 }
 
-const char *oar_profile_uselessness(const oar_table *table, const oar_profile *p) {
+const char *oar_profile_uselessness(const oar_table *table, const oar_column_profile *p) {
   int64_t distinct = p->distinct, filled = table->rows - p->gaps;
   if (!filled) return "it is empty";
   if (distinct == 1 && !p->gaps) return "it is the same in every row";
