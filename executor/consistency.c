@@ -59,7 +59,7 @@ static oar_error *count_votes(oar_executor *executor, const oar_error *own, cons
                               int64_t value) {
   const oar_communicator *communicator = executor->processes;
   size_t count = (size_t)communicator->size * BALLOT_SIZE;
-  if (!executor->ballots) executor->ballots = OAR_NEW(&executor->lasting, int64_t, count);
+  if (!executor->ballots) executor->ballots = OAR_NEW(&executor->persistent, int64_t, count);
   if (!executor->ballots) return oar_out_of_memory();
   memset(executor->ballots, 0, count * sizeof(int64_t));
   int64_t *ballot = executor->ballots + (size_t)communicator->rank * BALLOT_SIZE;
@@ -109,7 +109,8 @@ oar_error *oar_executor_all_reduce_min(oar_executor *executor, int64_t *value) {
 // ---- Setting up ---------------------------------------------------------------------------------
 
 static uint32_t mix_op(uint32_t digest, const oar_program *program, const oar_op *op) {
-  digest = mix(mix_text(mix_text(digest, op->def->type), op->name), &op->site, sizeof op->site);
+  digest = mix(mix_text(mix_text(digest, op->def->type), op->name), &op->random_stream,
+               sizeof op->random_stream);
   for (size_t i = 0; i < op->input_count; i++) {
     if (op->inputs[i]) digest = mix(digest, &op->inputs[i]->id, sizeof(size_t));
   }
@@ -210,8 +211,8 @@ oar_error *oar_widen_feeds(oar_executor *executor, oar_call *call) {
   size_t most = oar_program_list(executor->program, OAR_LIST_INPUTS, NULL, 0);
   if (call->feed_count > most) return NULL;  // One is wrong, as compiling the call will say.
   if (!executor->global_feeds) {
-    executor->global_feeds = OAR_NEW(&executor->lasting, oar_feed, most);
-    executor->global_shapes = OAR_NEW(&executor->lasting, int64_t, most * OAR_MAX_RANK);
+    executor->global_feeds = OAR_NEW(&executor->persistent, oar_feed, most);
+    executor->global_shapes = OAR_NEW(&executor->persistent, int64_t, most * OAR_MAX_RANK);
   }
   if (!executor->global_feeds || !executor->global_shapes) return oar_out_of_memory();
   for (size_t i = 0; i < call->feed_count; i++) {

@@ -16,16 +16,16 @@ static oar_error *read_options(oar_executor *executor, const oar_executor_option
     return oar_errorf(OAR_ERROR_ARGUMENT, "the timeout, %s, is not a positive number of seconds",
                       oar_number(options->timeout).text);
   }
-  options->devices = oar_arena_string(&executor->lasting, options->devices);
+  options->devices = oar_arena_string(&executor->persistent, options->devices);
   const char *debug = getenv("OARLOCK_DEBUG");
   executor->debugging = debug && strcmp(debug, "1") == 0;
-  return executor->lasting.failed ? oar_out_of_memory() : NULL;
+  return executor->persistent.failed ? oar_out_of_memory() : NULL;
 }
 
 static oar_error *take_program(oar_executor *executor, const oar_program *program) {
   OAR_TRY(oar_program_snapshot(program, &executor->program));
-  executor->program->graph->taken_after = program->last_name;
-  OAR_TRY(oar_complete_graph(executor->program, &executor->lasting, &executor->complete));
+  executor->program->graph->name_log_position = program->name_log_tail;
+  OAR_TRY(oar_complete_graph(executor->program, &executor->persistent, &executor->complete));
   const char *loss = executor->program->training.loss;
   if (loss) OAR_TRY(oar_executor_check_loss(executor, loss));
   return oar_states_create(executor);
@@ -51,7 +51,7 @@ void oar_executor_free(oar_executor *executor) {
   oar_states_free(executor);
   oar_replicas_close(executor);
   oar_graph_free(executor->complete);
-  oar_arena_free(&executor->lasting);
+  oar_arena_free(&executor->persistent);
   oar_program_free(executor->program);
   free(executor->learnt);
   free(executor);

@@ -5,14 +5,14 @@
 
 oar_error *oar_executor_use_file(oar_executor *executor, const char *path, oar_file_role role) {
   oar_program *program = executor->program;
-  oar_used_files_add(&program->lasting, &program->files, path, role);
-  return program->lasting.failed ? oar_out_of_memory() : NULL;
+  oar_used_files_add(&program->persistent, &program->files, path, role);
+  return program->persistent.failed ? oar_out_of_memory() : NULL;
 }
 
 oar_error *oar_executor_use_run(oar_executor *executor, const char *folder) {
   oar_program *program = executor->program;
-  oar_used_files_add_run(&program->lasting, &program->files, folder);
-  return program->lasting.failed ? oar_out_of_memory() : NULL;
+  oar_used_files_add_run(&program->persistent, &program->files, folder);
+  return program->persistent.failed ? oar_out_of_memory() : NULL;
 }
 
 oar_error *oar_executor_check_output(const oar_executor *executor, const char *path) {

@@ -58,12 +58,12 @@ static oar_error *typical_call(inspection *self, bool training, oar_call *call) 
   OAR_LIST(oar_fetch) fetches = {0};
   const oar_graph *graph = program->graph;
   if (training || !graph->results.count) {
-    OAR_EACH (item, program->minimizations) OAR_PUSH(arena, fetches, (oar_fetch){item->loss});
+    OAR_EACH (item, program->optimizers) OAR_PUSH(arena, fetches, (oar_fetch){item->loss});
     for (size_t i = 0; i < program->training.metric_count; i++) {
       OAR_PUSH(arena, fetches, (oar_fetch){program->training.metrics[i]});
     }
   }
-  if (!training || !program->minimizations.count) {
+  if (!training || !program->optimizers.count) {
     OAR_EACH (output, graph->results) OAR_PUSH(arena, fetches, (oar_fetch){(*output)->name});
   }
   if (!fetches.count && graph->names.count) {
@@ -94,11 +94,11 @@ static oar_error *plan_typical_call(inspection *self, const placement *place, bo
                        (int)oar_larger(place->devices.count, 1), (int)self->options.micro_batches);
   }
   oar_error *error = oar_plan_create(self->complete, call, &place->target, true, plan);
-  if (!error || self->program->minimizations.count < 2) return error;
+  if (!error || self->program->optimizers.count < 2) return error;
   // Optimizers that share parameters take turns.
   oar_error_free(error);
   call->all_updates = false;
-  call->updates = &self->program->minimizations.items[0].settings.name;
+  call->updates = &self->program->optimizers.items[0].options.name;
   call->update_count = 1;
   return oar_plan_create(self->complete, call, &place->target, true, plan);
 }
@@ -116,7 +116,7 @@ static oar_error *show_summary(inspection *self) {
   oar_call call;
   oar_plan *inference = NULL, *training = NULL;
   oar_error *error = plan_typical_call(self, &place, false, &call, &inference);
-  if (!error && self->program->minimizations.count && !self->options.inference) {
+  if (!error && self->program->optimizers.count && !self->options.inference) {
     error = plan_typical_call(self, &place, true, &call, &training);
   }
   if (error != oar_out_of_memory()) {

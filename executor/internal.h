@@ -39,7 +39,7 @@ typedef enum {
 
 struct oar_executor {
   oar_program *program;
-  oar_arena lasting;
+  oar_arena persistent;
   oar_graph *complete;
   oar_executor_options options;
   bool debugging;

@@ -130,7 +130,7 @@ oar_error *oar_require_room_for_plan(const oar_executor *executor, const oar_rea
     const oar_value *largest = oar_largest_temporary(&ready->replicas[i].plan->schedule);
     if (!largest) return error;
     return oar_error_at(with_largest(error, "its largest tensor", &largest->type),
-                        largest->op->origin);
+                        largest->op->source_info);
   }
   return NULL;
 }

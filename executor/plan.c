@@ -39,9 +39,9 @@ static void bind_feeds(oar_plan *plan) {
 static oar_error *make_plan(oar_plan *plan, const oar_graph *complete, const oar_call *call,
                             const oar_target *target, bool verify) {
   oar_graph *graph;
-  OAR_TRY(oar_compile(complete, call, target, verify, &plan->lasting, &graph));
+  OAR_TRY(oar_compile(complete, call, target, verify, &plan->persistent, &graph));
   OAR_TRY(oar_schedule_graph(graph, target, &plan->schedule));
-  OAR_TRY(copy_call(&plan->lasting, call, &plan->call));
+  OAR_TRY(copy_call(&plan->persistent, call, &plan->call));
   bind_feeds(plan);
   plan->live_bytes = oar_peak_live_bytes(&plan->schedule);
   if (graph->arena.failed) return oar_out_of_memory();
@@ -61,7 +61,7 @@ oar_error *oar_plan_create(const oar_graph *complete, const oar_call *call,
 void oar_plan_free(oar_plan *plan) {
   if (!plan) return;
   oar_graph_free(plan->schedule.graph);
-  oar_arena_free(&plan->lasting);
+  oar_arena_free(&plan->persistent);
   free(plan);
 }
 

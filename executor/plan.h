@@ -5,7 +5,7 @@
 #include "passes/pipeline.h"
 
 typedef struct {
-  oar_arena lasting;
+  oar_arena persistent;
   oar_call call;  // A copy, without data.
   oar_schedule schedule;
   size_t arena_bytes;

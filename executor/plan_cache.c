@@ -21,7 +21,7 @@ static void narrow_feeds(const oar_graph *complete, oar_replica_plan *own) {
     int axis = call->share.replicas ? oar_batch_axis(complete, feed->name) : -1;
     if (axis < 0 || (axis > 0 && !call->share.fed_alone)) continue;
     int64_t *shape =
-        oar_arena_copy(&own->plan->lasting, feed->shape, (size_t)feed->rank, sizeof *shape);
+        oar_arena_copy(&own->plan->persistent, feed->shape, (size_t)feed->rank, sizeof *shape);
     if (!shape) return;
     shape[axis] = call->share.count;
     own->feeds[i].shape = shape;
@@ -41,7 +41,7 @@ static oar_error *compile(oar_executor *executor, oar_call call, int replica,
     if ((*buffer)->role != OAR_BUFFER_STATE) continue;
     (*buffer)->state = oar_state_address(executor, replica, (*buffer)->value->op->name);
   }
-  oar_arena *arena = &own->plan->lasting;
+  oar_arena *arena = &own->plan->persistent;
   own->feeds = OAR_NEW(arena, oar_feed, call.feed_count);
   own->feed_offsets = OAR_NEW(arena, size_t, call.feed_count);
   own->run = (oar_execution){own->feeds, OAR_NEW(arena, const void *, call.fetch_count)};

@@ -68,7 +68,7 @@ const char *oar_executor_split_record(const oar_executor *executor) { return exe
 
 oar_error *oar_executor_set_split_record(oar_executor *executor, const char *text) {
   if (text && executor->split && strcmp(text, executor->split) == 0) return NULL;
-  executor->split = oar_arena_string(&executor->lasting, text);
+  executor->split = oar_arena_string(&executor->persistent, text);
   return text && !executor->split ? oar_out_of_memory() : NULL;
 }
 
@@ -105,7 +105,7 @@ static oar_error *create_state(oar_executor *executor, size_t index) {
 }
 
 oar_error *oar_states_create(oar_executor *executor) {
-  oar_arena *arena = &executor->lasting;
+  oar_arena *arena = &executor->persistent;
   OAR_EACH (op, executor->complete->ops) {
     if ((*op)->state) OAR_PUSH(arena, executor->states, (*op)->state);
   }

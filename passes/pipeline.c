@@ -14,7 +14,7 @@ oar_error *oar_program_for_inference(const oar_program *program, oar_program **r
   oar_program *derived;
   OAR_TRY(oar_program_derive(program, &derived));
   oar_graph *graph;
-  oar_error *error = oar_inference_graph(program->graph, &derived->lasting, &graph);
+  oar_error *error = oar_inference_graph(program->graph, &derived->persistent, &graph);
   if (!error) error = oar_program_adopt(derived, graph);
   derived->training.precision = derived->graph->precision = OAR_ANY_DTYPE;
   if (error) oar_program_free(derived);
@@ -23,28 +23,30 @@ oar_error *oar_program_for_inference(const oar_program *program, oar_program **r
 }
 
 static void declare_generator(oar_builder *b, const char *name) {
-  static const oar_origin origin = {"generator", "@generator"};
-  oar_state *state = OAR_NEW(b->graph->lasting, oar_state, 1);
-  const char *full_name = oar_arena_string(b->graph->lasting, oar_generator_state_name(name).text);
+  static const oar_origin source_info = {"generator", "@generator"};
+  oar_state *state = OAR_NEW(b->graph->persistent, oar_state, 1);
+  const char *full_name =
+      oar_arena_string(b->graph->persistent, oar_generator_state_name(name).text);
   if (!state || !full_name) return;
   *state = (oar_state){full_name, {OAR_INT64, 1, {OAR_GENERATOR_WORDS}}, OAR_STATE_GENERATOR};
-  b->scope.origin = &origin;
+  b->scope.source_info = &source_info;
   oar_value *value = oar_emit_state(b, state);
   if (value) oar_graph_name(b->graph, full_name, value);
 }
 
 static void complete(oar_builder *b, void *context) {
   const oar_program *program = context;
-  OAR_EACH (minimization, program->minimizations) oar_append_optimizer(b, minimization);
+  OAR_EACH (minimization, program->optimizers) oar_append_optimizer(b, minimization);
   oar_find_frozen(b, program);
   declare_generator(b, NULL);
   OAR_EACH (name, b->graph->generators) declare_generator(b, *name);
 }
 
-oar_error *oar_complete_graph(const oar_program *program, oar_arena *lasting, oar_graph **graph) {
+oar_error *oar_complete_graph(const oar_program *program, oar_arena *persistent,
+                              oar_graph **graph) {
   const oar_rewriter rewriter = {
       .choose = oar_choose_all, .finish = complete, .context = (void *)program};
-  return oar_rewrite_copy(program->graph, &rewriter, lasting, graph);
+  return oar_rewrite_copy(program->graph, &rewriter, persistent, graph);
 }
 
 typedef enum {
@@ -121,8 +123,8 @@ static oar_error *require_feeds(const oar_graph *graph, const oar_call *call) {
 // `report` may be NULL.
 static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *call,
                              const oar_target *target, bool verify, oar_text *report,
-                             oar_arena *lasting, oar_graph **graph) {
-  const oar_pass_context context = {complete_graph, call, lasting, target};
+                             oar_arena *persistent, oar_graph **graph) {
+  const oar_pass_context context = {complete_graph, call, persistent, target};
   const bool runs[] = {[ALWAYS] = true,
                        [IF_LOOPING] = has_op(complete_graph, holds_blocks),
                        [IF_FINDING_NANS] = call->finds_nans,
@@ -141,7 +143,7 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
     lacking = is_for && (is_for == lacking || !has_op(current, is_for)) ? is_for : NULL;
     if (lacking) continue;
     error = passes[i].run(&current, &context);
-    if (!error && report) oar_print_changes(passes[i].name, current, lasting, &census, report);
+    if (!error && report) oar_print_changes(passes[i].name, current, persistent, &census, report);
     if (!error && verify) {
       error = oar_error_prefix(oar_verify_graph(current), "after the %s pass", passes[i].name);
     }
@@ -153,17 +155,17 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
 }
 
 oar_error *oar_compile(const oar_graph *complete_graph, const oar_call *call,
-                       const oar_target *target, bool verify, oar_arena *lasting,
+                       const oar_target *target, bool verify, oar_arena *persistent,
                        oar_graph **graph) {
-  return run_passes(complete_graph, call, target, verify, NULL, lasting, graph);
+  return run_passes(complete_graph, call, target, verify, NULL, persistent, graph);
 }
 
 oar_error *oar_report_passes(const oar_graph *complete_graph, const oar_call *call,
                              const oar_target *target, oar_text *report) {
-  oar_arena lasting = {0};
+  oar_arena persistent = {0};
   oar_graph *graph;
-  oar_error *error = run_passes(complete_graph, call, target, true, report, &lasting, &graph);
+  oar_error *error = run_passes(complete_graph, call, target, true, report, &persistent, &graph);
   oar_graph_free(graph);
-  oar_arena_free(&lasting);
+  oar_arena_free(&persistent);
   return error;
 }

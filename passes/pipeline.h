@@ -49,12 +49,12 @@ int64_t oar_fed_batch(const oar_graph *complete, const oar_call *call);
 oar_error *oar_program_snapshot(const oar_program *program, oar_program **snapshot);
 
 // The program's graph with its optimizers' ops and its generators: all that any call can need.
-oar_error *oar_complete_graph(const oar_program *program, oar_arena *lasting, oar_graph **graph);
+oar_error *oar_complete_graph(const oar_program *program, oar_arena *persistent, oar_graph **graph);
 
 // Makes a graph of static primitives for one call, from a complete graph. `verify` checks the graph
 // after each pass.
 oar_error *oar_compile(const oar_graph *complete, const oar_call *call, const oar_target *target,
-                       bool verify, oar_arena *lasting, oar_graph **graph);
+                       bool verify, oar_arena *persistent, oar_graph **graph);
 // Does the same, only to say what each pass changes.
 oar_error *oar_report_passes(const oar_graph *complete, const oar_call *call,
                              const oar_target *target, oar_text *report);

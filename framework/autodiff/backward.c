@@ -90,8 +90,8 @@ static void vjp_by_decomposition(sweep *s, const oar_vjp_args *args, oar_value *
     // An input of its own for each port, even where one value is passed twice.
     if (!args->stop_gradients[i]) xs[i] = copy->inputs[i] = oar_identity(b, args->inputs[i]);
   }
-  if (oar_builder_ok(b) && !copy->updates) oar_expand(b, copy, ys);
-  if (copy->updates && oar_op_add_again(b, copy)) {
+  if (oar_builder_ok(b) && !copy->updates_state) oar_expand(b, copy, ys);
+  if (copy->updates_state && oar_op_add_again(b, copy)) {
     memcpy(ys, b->last_outputs, args->output_count * sizeof(oar_value *));
   }
   run_sweep(b, start, (oar_values){ys, args->output_count}, args->output_grads,
@@ -177,7 +177,8 @@ static void step_back(sweep *s, const oar_op *op) {
   oar_value **output_grads = OAR_NEW(&s->arena, oar_value *, op->output_count);
   if (!output_grads) return;
   oar_scope outer = oar_enter(s->b, op);
-  s->b->scope.site = ~op->site;  // A VJP that draws does not repeat its op's numbers.
+  s->b->scope.random_stream =
+      ~op->random_stream;  // A VJP that draws does not repeat its op's numbers.
   bool reached = false;
   for (size_t i = 0; i < op->output_count; i++) {
     oar_value *total = total_of(s, op->outputs[i]);
@@ -239,9 +240,9 @@ void oar_trace_gradient(const oar_graph *graph, const oar_value *y, bool *reache
 
 void oar_name_gradient(oar_builder *b, const oar_value *x, oar_value *gradient) {
   if (!gradient || !x->name) return;
-  const char *name = oar_arena_printf(b->graph->lasting, "%s@grad", x->name);
+  const char *name = oar_arena_printf(b->graph->persistent, "%s@grad", x->name);
   for (int n = 1; name && oar_hash_table_get(&b->graph->values_by_name, name); n++) {
-    name = oar_arena_printf(b->graph->lasting, "%s@grad_%d", x->name, n);
+    name = oar_arena_printf(b->graph->persistent, "%s@grad_%d", x->name, n);
   }
   if (name) oar_graph_name(b->graph, name, gradient);
 }

@@ -1,11 +1,11 @@
 #include "framework/autodiff/recompute.h"
 
-static bool holds_updates(const oar_op *op) { return op->updates; }
+static bool holds_updates(const oar_op *op) { return op->updates_state; }
 
 static bool drop_updates(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   const oar_builder *outer = context;
   if (op->def->kind == OAR_KIND_UPDATE) return true;
-  if (op->updates && op->def->decompose) {
+  if (op->updates_state && op->def->decompose) {
     oar_expand(b, op, outputs);
     return true;
   }
@@ -74,7 +74,7 @@ static void survey(region *r, const oar_graph *graph, const oar_op *marker, size
 // of sizes, and updates take a state itself.
 static oar_value *fenced(oar_builder *b, oar_value *source) {
   const oar_state *state = source->op->state;
-  if (source->contents || (state && !state->trainable)) return source;
+  if (source->symbolic_data || (state && !state->trainable)) return source;
   return OAR_EMIT(b, "fence", OAR_INPUTS(source));
 }
 
@@ -88,8 +88,9 @@ static const oar_op *copy_op(oar_builder *b, region *r, const oar_op *op, const 
   copy->name = NULL;
   copy->created_inputs = 0;
   // With an origin of its own, it draws its bits again, and no mask is kept for it.
-  if (op->draws)
-    copy->origin = oar_arena_copy(b->graph->lasting, op->origin, 1, sizeof *op->origin);
+  if (op->is_random)
+    copy->source_info =
+        oar_arena_copy(b->graph->persistent, op->source_info, 1, sizeof *op->source_info);
   oar_value *const *outputs = oar_op_add_again(b, copy);
   if (!outputs) return stand_in;
   copy->outputs = (oar_value **)outputs;  // Which differ if it was decomposed.

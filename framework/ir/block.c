@@ -18,7 +18,7 @@ static oar_value **replay(oar_builder *b, const oar_subgraph *block, oar_value *
     for (size_t i = 0; i < op->input_count; i++) {
       if (op->inputs[i]) copy->inputs[i] = images[op->inputs[i]->id];
     }
-    copy->visit = b->scope.visit;
+    copy->instance = b->scope.instance;
     oar_op_add(b, copy);
     for (size_t i = 0; i < op->output_count; i++) {
       images[op->outputs[i]->id] = oar_builder_output(b, i);
@@ -137,7 +137,7 @@ static bool *find_live(const cutter *c, size_t first_result) {
     live[index - first] |= !op->output_count;
     if (!op->output_count && !oar_op_attribute(op, "momentum")) {
       oar_fail(c->b, "a block cannot hold %s, which %s is: return the new value instead",
-               op->def->type, oar_origin_place(op->origin).text);
+               op->def->type, oar_origin_place(op->source_info).text);
     }
     for (size_t i = 0; live[index - first] && i < op->input_count; i++) {
       const oar_value *input = op->inputs[i];
@@ -184,7 +184,7 @@ static void remove_ops(const cutter *c) {
 static oar_value *emit_argument(const cutter *c, const oar_attribute *attribute, size_t index) {
   oar_builder *b = c->b;
   if (b->scope.depth || !c->op->name) return oar_emit_input(b, "", &c->signature.types[index]);
-  const char *name = oar_arena_printf(b->graph->lasting, "%s.%s.argument_%zu", c->op->name,
+  const char *name = oar_arena_printf(b->graph->persistent, "%s.%s.argument_%zu", c->op->name,
                                       attribute->name, index);
   oar_value *value = oar_emit_input(b, name, &c->signature.types[index]);
   oar_name_value(b, name, value);
@@ -194,7 +194,7 @@ static oar_value *emit_argument(const cutter *c, const oar_attribute *attribute,
 static void call(const cutter *c, const oar_attribute *attribute, size_t count) {
   oar_builder *b = c->b;
   const oar_builder outer = *b;
-  size_t optimizers = b->program ? b->program->minimizations.count : 0;
+  size_t optimizers = b->program ? b->program->optimizers.count : 0;
   oar_value **arguments =
       oar_arena_copy(&b->graph->arena, c->op->inputs + c->signature.hidden, count, sizeof(void *));
   b->intercept = NULL;
@@ -207,8 +207,8 @@ static void call(const cutter *c, const oar_attribute *attribute, size_t count) 
   b->is_in_block = outer.is_in_block;
   b->intercept = outer.intercept;
   b->scope = outer.scope;
-  if (!b->program || b->program->minimizations.count == optimizers) return;
-  b->program->minimizations.count = optimizers;
+  if (!b->program || b->program->optimizers.count == optimizers) return;
+  b->program->optimizers.count = optimizers;
   oar_fail(b, "a block cannot hold an optimizer: return the loss, and minimize that");
 }
 
@@ -238,7 +238,7 @@ static void trace(oar_builder *b, oar_op *op, oar_block_signature signature) {
 // op of the same type within its blocks does not get the same one by default.
 void oar_trace_blocks(oar_builder *b, oar_op *op, oar_block_signature signature) {
   oar_hash_table *ops = b->program && !b->scope.depth && op->name ? &b->program->ops_by_name : NULL;
-  bool holds_name = ops && oar_hash_table_put(b->graph->lasting, ops, op->name, op);
+  bool holds_name = ops && oar_hash_table_put(b->graph->persistent, ops, op->name, op);
   trace(b, op, signature);
-  if (holds_name) oar_hash_table_put(b->graph->lasting, ops, op->name, NULL);
+  if (holds_name) oar_hash_table_put(b->graph->persistent, ops, op->name, NULL);
 }

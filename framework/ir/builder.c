@@ -19,7 +19,7 @@ void *oar_fail_with(oar_builder *b, oar_error *error) {
   if (b->error) {
     oar_error_free(error);
   } else {
-    b->error = oar_error_at(error, b->scope.origin);
+    b->error = oar_error_at(error, b->scope.source_info);
   }
   return NULL;
 }
@@ -34,7 +34,7 @@ void *oar_fail(oar_builder *b, const char *format, ...) {
 }
 
 bool oar_builder_ok(oar_builder *b) {
-  if (!b->error && (b->graph->arena.failed || b->graph->lasting->failed)) {
+  if (!b->error && (b->graph->arena.failed || b->graph->persistent->failed)) {
     b->error = oar_out_of_memory();
   }
   return !b->error;
@@ -55,8 +55,9 @@ oar_value *oar_builder_output(const oar_builder *b, size_t index) {
 
 oar_scope oar_enter(oar_builder *b, const oar_op *op) {
   oar_scope outer = b->scope;
-  b->scope = (oar_scope){.origin = op->origin, .depth = outer.depth + 1, .site = op->site};
-  b->scope.visit = op->visit;
+  b->scope = (oar_scope){
+      .source_info = op->source_info, .depth = outer.depth + 1, .random_stream = op->random_stream};
+  b->scope.instance = op->instance;
   if (outer.depth >= MAX_RULE_DEPTH) oar_fail(b, "the rules of %s never end", op->def->type);
   return outer;
 }
@@ -81,11 +82,11 @@ static uint32_t next_site(oar_scope *scope, const oar_op_def *def) {
   const uint32_t first_draw_taken = 1u << 31;
   if (def->kind == OAR_KIND_DRAW && !(scope->ordinal & first_draw_taken)) {
     scope->ordinal |= first_draw_taken;
-    return scope->site;
+    return scope->random_stream;
   }
   uint32_t n = scope->ordinal++;
   const unsigned char bytes[] = {'/', n & 255, n >> 8 & 255, n >> 16 & 255};
-  return (uint32_t)crc32(scope->site, bytes, sizeof bytes);
+  return (uint32_t)crc32(scope->random_stream, bytes, sizeof bytes);
 }
 
 static oar_op *allocate_op(oar_builder *b, const oar_op *pattern, oar_value *const *inputs,
@@ -101,9 +102,10 @@ static oar_op *allocate_op(oar_builder *b, const oar_op *pattern, oar_value *con
 
 oar_op *oar_op_draft(oar_builder *b, const oar_op_def *def, const oar_op_spec *spec) {
   if (!def || !oar_builder_ok(b)) return NULL;
-  oar_op op = {.def = def, .origin = b->scope.origin, .site = next_site(&b->scope, def)};
-  op.visit = b->scope.visit;
-  oar_error *error = oar_attributes_resolve(b->graph->lasting, def, spec->attributes,
+  oar_op op = {
+      .def = def, .source_info = b->scope.source_info, .random_stream = next_site(&b->scope, def)};
+  op.instance = b->scope.instance;
+  oar_error *error = oar_attributes_resolve(b->graph->persistent, def, spec->attributes,
                                             spec->attribute_count, &op.attributes);
   return error ? oar_fail_with(b, error) : allocate_op(b, &op, spec->inputs, spec->input_count);
 }
@@ -172,10 +174,10 @@ static void settle_attributes(oar_builder *b, oar_op *op) {
     overridden[index] = true;
     oar_attribute known;
     if (!as_attribute(op->inputs[i], def->attributes[index].value.type, &known)) continue;
-    oar_attribute *copy = oar_arena_copy(b->graph->lasting, op->attributes, count, sizeof *copy);
+    oar_attribute *copy = oar_arena_copy(b->graph->persistent, op->attributes, count, sizeof *copy);
     if (!copy) return;
-    oar_fail_with(
-        b, oar_attribute_adopt(b->graph->lasting, &def->attributes[index], &known, &copy[index]));
+    oar_fail_with(b, oar_attribute_adopt(b->graph->persistent, &def->attributes[index], &known,
+                                         &copy[index]));
     op->attributes = copy;
     op->inputs[i] = NULL;
   }
@@ -252,21 +254,21 @@ static oar_value *const *add_widened(oar_builder *b, oar_op *op, oar_dtype half)
 
 oar_value *const *oar_op_add(oar_builder *b, oar_op *op) {
   if (!op) return NULL;
-  const oar_origin *blamed = b->scope.origin;
-  b->scope.origin = op->origin;
+  const oar_origin *blamed = b->scope.source_info;
+  b->scope.source_info = op->source_info;
   check_inputs(b, op);
   if (oar_builder_ok(b)) settle_attributes(b, op);
   oar_dtype half = oar_builder_ok(b) ? oar_half_type_beside_literal(op) : OAR_ANY_DTYPE;
   if (half) {
     oar_value *const *outputs = add_widened(b, op, half);
-    b->scope.origin = blamed;
+    b->scope.source_info = blamed;
     return outputs;
   }
   if (oar_builder_ok(b) && op->def->add_parameters) op->def->add_parameters(b, op);
   if (oar_builder_ok(b) && op->def->trace_blocks) op->def->trace_blocks(b, op);
   if (oar_builder_ok(b)) allocate_outputs(b, op);
   if (oar_builder_ok(b)) infer_outputs(b, op);
-  b->scope.origin = blamed;
+  b->scope.source_info = blamed;
   return oar_op_append(b, op);
 }
 
@@ -316,9 +318,9 @@ void oar_expand(oar_builder *b, const oar_op *op, oar_value **outputs) {
 }
 
 void oar_inherit_traits(oar_op *op, const oar_op *part) {
-  op->draws |= part->draws;
-  op->reads_form |= part->reads_form;
-  op->updates |= part->updates || part->def->kind == OAR_KIND_UPDATE;
+  op->is_random |= part->is_random;
+  op->reads_mode |= part->reads_mode;
+  op->updates_state |= part->updates_state || part->def->kind == OAR_KIND_UPDATE;
   op->holds_blocks |= part->holds_blocks;
 }
 
@@ -334,7 +336,7 @@ void oar_infer_by(oar_builder *b, oar_op *op,
   if (oar_builder_ok(b)) check_rule_outputs(b, op, results);
   for (size_t i = 0; oar_builder_ok(b) && i < op->output_count; i++) {
     op->outputs[i]->type = results[i]->type;
-    if (op->def->decompose) op->outputs[i]->contents = results[i]->contents;
+    if (op->def->decompose) op->outputs[i]->symbolic_data = results[i]->symbolic_data;
   }
   for (size_t i = mark.op_count; op->def->decompose && i < graph->ops.count; i++) {
     oar_inherit_traits(op, graph->ops.items[i]);

@@ -14,13 +14,14 @@ typedef bool oar_interceptor(oar_builder *b, const oar_op *op, oar_value **outpu
 
 // On whose behalf ops are being built.
 typedef struct {
-  const oar_origin *origin;
-  int depth;         // Of rules within rules. 0 while the user builds.
-  uint32_t site;     // That of the op whose rule is running; its random ops derive theirs from it.
-  uint32_t ordinal;  // Counts them.
+  const oar_origin *source_info;
+  int depth;  // Of rules within rules. 0 while the user builds.
+  uint32_t
+      random_stream;  // That of the op whose rule is running; its random ops derive theirs from it.
+  uint32_t ordinal;   // Counts them.
   const char *parameter_prefix;  // Set while a layer may create parameters.
   bool reuse;
-  oar_visit *visit;  // That of the op whose rule is running.
+  oar_visit *instance;  // That of the op whose rule is running.
 } oar_scope;
 
 struct oar_builder {

@@ -17,7 +17,7 @@ void oar_builder_set_location(oar_builder *b, const char *file, int line) {
   if (!b->program) return;
   oar_origin *location = &b->program->location;
   if (!file || !location->file || strcmp(file, location->file) != 0) {
-    location->file = oar_arena_string(b->graph->lasting, file);
+    location->file = oar_arena_string(b->graph->persistent, file);
   }
   location->line = line;
 }
@@ -28,11 +28,11 @@ bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_r
     oar_fail(b, "a rule can only build ops, not %s", type);
     return false;
   }
-  oar_arena *lasting = b->graph->lasting;
-  oar_origin origin = b->program->location;
-  origin.type = oar_arena_string(lasting, type);
-  origin.name = oar_arena_string(lasting, name);
-  const oar_origin *kept = oar_arena_copy(lasting, &origin, 1, sizeof origin);
+  oar_arena *persistent = b->graph->persistent;
+  oar_origin source_info = b->program->location;
+  source_info.type = oar_arena_string(persistent, type);
+  source_info.name = oar_arena_string(persistent, name);
+  const oar_origin *kept = oar_arena_copy(persistent, &source_info, 1, sizeof source_info);
   if (!oar_builder_ok(b)) return false;
   *request = (oar_request){
       .b = b,
@@ -40,11 +40,11 @@ bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_r
       .mark = oar_graph_here(b->graph),
       .generator_count = b->graph->generators.count,
       .named_op_count = b->program->named_ops.count,
-      .optimizer_count = b->program->minimizations.count,
+      .optimizer_count = b->program->optimizers.count,
       .last_outputs = b->last_outputs,
       .last_output_count = b->last_output_count,
   };
-  b->scope = (oar_scope){.origin = kept};
+  b->scope = (oar_scope){.source_info = kept};
   return true;
 }
 
@@ -52,10 +52,12 @@ bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_r
 static void forget_ops(oar_program *program, size_t kept) {
   while (program->named_ops.count > kept) {
     const oar_op *op = program->named_ops.items[--program->named_ops.count];
-    oar_hash_table_put(&program->lasting, &program->ops_by_name, op->name, NULL);
-    if (oar_hash_table_find(&program->ops_by_site, &op->site, sizeof op->site) != op) continue;
-    oar_hash_table_insert(&program->lasting, &program->ops_by_site, &op->site, sizeof op->site,
-                          NULL);
+    oar_hash_table_put(&program->persistent, &program->ops_by_name, op->name, NULL);
+    if (oar_hash_table_find(&program->ops_by_stream, &op->random_stream,
+                            sizeof op->random_stream) != op)
+      continue;
+    oar_hash_table_insert(&program->persistent, &program->ops_by_stream, &op->random_stream,
+                          sizeof op->random_stream, NULL);
   }
 }
 
@@ -67,8 +69,8 @@ static void note_new_names(const oar_request *request) {
   for (size_t i = request->named_op_count; i < program->named_ops.count; i++) {
     oar_note_later_name(program, program->named_ops.items[i]->name);
   }
-  for (size_t i = request->optimizer_count; i < program->minimizations.count; i++) {
-    oar_note_later_name(program, program->minimizations.items[i].settings.name);
+  for (size_t i = request->optimizer_count; i < program->optimizers.count; i++) {
+    oar_note_later_name(program, program->optimizers.items[i].options.name);
   }
 }
 
@@ -112,10 +114,10 @@ void oar_name_value(oar_builder *b, const char *name, oar_value *value) {
   if (holder == value) return;
   if (holder) {
     oar_fail(b, "the name \"%s\" is already given to a value, by %s", name,
-             oar_origin_place(holder->op->origin).text);
+             oar_origin_place(holder->op->source_info).text);
     return;
   }
-  name = oar_arena_string(b->graph->lasting, name);
+  name = oar_arena_string(b->graph->persistent, name);
   if (name) oar_graph_name(b->graph, name, value);
 }
 
@@ -157,7 +159,7 @@ oar_value *oar_input(oar_builder *b, const char *name, oar_dtype dtype, int rank
         declare_size(b, name, axis, shape[axis], size_names ? size_names[axis] : NULL);
   }
   if (!oar_type_fits(&type)) oar_fail(b, "the shape is too large");
-  oar_value *value = oar_emit_input(b, b->scope.origin->name, &type);
+  oar_value *value = oar_emit_input(b, b->scope.source_info->name, &type);
   oar_name_value(b, name, value);
   return oar_request_end(&request) ? value : NULL;
 }
@@ -175,18 +177,19 @@ void oar_output(oar_builder *b, oar_value *value) {
 static void require_free_op_name(oar_builder *b, const char *name, const oar_op_def *def) {
   const oar_op *other = oar_hash_table_get(&b->program->ops_by_name, name);
   if (!other) return;
-  oar_fail(b, "%s has this name too%s", oar_origin_place(other->origin).text,
+  oar_fail(b, "%s has this name too%s", oar_origin_place(other->source_info).text,
            def && def->add_parameters ? "; set reuse to share its parameters" : "");
 }
 
 static void claim_site(oar_builder *b, const oar_op *op) {
-  oar_hash_table *sites = &b->program->ops_by_site;
-  const oar_op *other = oar_hash_table_find(sites, &op->site, sizeof op->site);
+  oar_hash_table *sites = &b->program->ops_by_stream;
+  const oar_op *other = oar_hash_table_find(sites, &op->random_stream, sizeof op->random_stream);
   if (other) {
     oar_fail(b, "would draw the same random numbers as \"%s\", whose name has the same CRC-32",
              other->name);
   } else {
-    oar_hash_table_insert(b->graph->lasting, sites, &op->site, sizeof op->site, op);
+    oar_hash_table_insert(b->graph->persistent, sites, &op->random_stream, sizeof op->random_stream,
+                          op);
   }
 }
 
@@ -215,13 +218,13 @@ oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
   b->scope.reuse = spec->reuse;
 
   oar_op *op = oar_op_draft(b, def, spec);
-  if (op) op->name = op->origin->name;
-  if (op) op->site = names->site ? *names->site : oar_site_of(op->name);
+  if (op) op->name = op->source_info->name;
+  if (op) op->random_stream = names->random_stream ? *names->random_stream : oar_site_of(op->name);
   oar_value *const *outputs = op ? oar_op_add(b, op) : NULL;
   if (outputs) name_outputs(b, op, outputs, names);
-  if (outputs && oar_builder_ok(b) && op->draws && !names->site) claim_site(b, op);
-  if (outputs && oar_builder_ok(b) && OAR_PUSH(b->graph->lasting, b->program->named_ops, op)) {
-    oar_hash_table_put(b->graph->lasting, &b->program->ops_by_name, op->name, op);
+  if (outputs && oar_builder_ok(b) && op->is_random && !names->random_stream) claim_site(b, op);
+  if (outputs && oar_builder_ok(b) && OAR_PUSH(b->graph->persistent, b->program->named_ops, op)) {
+    oar_hash_table_put(b->graph->persistent, &b->program->ops_by_name, op->name, op);
   }
   if (!oar_request_end(&request) || !outputs) return NULL;
   b->last_outputs = outputs;
@@ -234,13 +237,13 @@ static const char *default_name(oar_builder *b, const char *type) {
   oar_program *program = b->program;
   size_t *count = oar_hash_table_get(&program->unnamed_counts, type);
   if (!count) {
-    count = OAR_NEW(&program->lasting, size_t, 1);
-    const char *key = oar_arena_string(&program->lasting, type);
+    count = OAR_NEW(&program->persistent, size_t, 1);
+    const char *key = oar_arena_string(&program->persistent, type);
     if (!count || !key) return NULL;
-    oar_hash_table_put(&program->lasting, &program->unnamed_counts, key, count);
+    oar_hash_table_put(&program->persistent, &program->unnamed_counts, key, count);
   }
   for (;; ++*count) {
-    const char *name = oar_arena_printf(&program->lasting, "%s_%zu", type, *count);
+    const char *name = oar_arena_printf(&program->persistent, "%s_%zu", type, *count);
     if (!name || oar_program_name_is_free(program, name)) return name;
   }
 }

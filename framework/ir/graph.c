@@ -5,18 +5,18 @@
 #include "base/suggest.h"
 #include "framework/ir/later_names.h"
 
-oar_graph *oar_graph_create(oar_arena *lasting, const oar_registry *registry) {
+oar_graph *oar_graph_create(oar_arena *persistent, const oar_registry *registry) {
   oar_graph *graph = malloc(sizeof *graph);
   if (!graph) return NULL;
-  *graph = (oar_graph){.lasting = lasting, .registry = registry, .sizes = {&graph->arena}};
+  *graph = (oar_graph){.persistent = persistent, .registry = registry, .sizes = {&graph->arena}};
   return graph;
 }
 
-oar_graph *oar_graph_derive(const oar_graph *source, oar_arena *lasting) {
-  oar_graph *graph = oar_graph_create(lasting, source->registry);
+oar_graph *oar_graph_derive(const oar_graph *source, oar_arena *persistent) {
+  oar_graph *graph = oar_graph_create(persistent, source->registry);
   if (!graph) return NULL;
   graph->precision = source->precision;
-  graph->taken_after = source->taken_after;
+  graph->name_log_position = source->name_log_position;
   oar_sizes_copy(&graph->sizes, &source->sizes);
   OAR_EACH (name, source->generators) OAR_PUSH(&graph->arena, graph->generators, *name);
   if (!graph->arena.failed) return graph;
@@ -111,24 +111,24 @@ size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena) {
   return counts;
 }
 
-oar_error *oar_error_at(oar_error *error, const oar_origin *origin) {
-  if (!origin) return error;
-  if (origin->type && origin->name) {
-    error = oar_error_prefix(error, "%s \"%s\"", origin->type, origin->name);
-  } else if (origin->type) {
-    error = oar_error_prefix(error, "%s", origin->type);
+oar_error *oar_error_at(oar_error *error, const oar_origin *source_info) {
+  if (!source_info) return error;
+  if (source_info->type && source_info->name) {
+    error = oar_error_prefix(error, "%s \"%s\"", source_info->type, source_info->name);
+  } else if (source_info->type) {
+    error = oar_error_prefix(error, "%s", source_info->type);
   }
-  if (!origin->file) return error;
-  if (!origin->line) return oar_error_prefix(error, "%s", origin->file);
-  return oar_error_prefix(error, "%s:%d", origin->file, origin->line);
+  if (!source_info->file) return error;
+  if (!source_info->line) return oar_error_prefix(error, "%s", source_info->file);
+  return oar_error_prefix(error, "%s:%d", source_info->file, source_info->line);
 }
 
-oar_phrase oar_origin_place(const oar_origin *origin) {
-  if (origin->file && origin->line) {
-    const char *slash = strrchr(origin->file, '/');
-    return oar_phrasef("%s:%d", slash ? slash + 1 : origin->file, origin->line);
+oar_phrase oar_origin_place(const oar_origin *source_info) {
+  if (source_info->file && source_info->line) {
+    const char *slash = strrchr(source_info->file, '/');
+    return oar_phrasef("%s:%d", slash ? slash + 1 : source_info->file, source_info->line);
   }
-  return oar_phrasef("%s \"%s\"", origin->type, origin->name ? origin->name : "");
+  return oar_phrasef("%s \"%s\"", source_info->type, source_info->name ? source_info->name : "");
 }
 
 oar_phrase oar_value_shape(const oar_value *value) {

@@ -1,7 +1,7 @@
 // The graph: ops in an order in which they can run, and the values that they assign once.
 //
 // Ops join a graph only through a builder. A copy of a graph borrows the attributes, names, origins
-// and state descriptions of the original: those live in a `lasting` arena, whose owner outlives
+// and state descriptions of the original: those live in a `persistent` arena, whose owner outlives
 // every graph derived from it.
 #ifndef OARLOCK_FRAMEWORK_IR_GRAPH_H_
 #define OARLOCK_FRAMEWORK_IR_GRAPH_H_
@@ -29,8 +29,8 @@ typedef struct {
   bool trainable;
   const void *data;  // The initial contents, or NULL to use an initializer.
   oar_initializer initializer;
-  bool pinned;      // Whether `initializer` comes before the program's patterns.
-  bool pretrained;  // Whether an executor must be given its contents.
+  bool ignores_patterns;  // Whether `initializer` comes before the program's patterns.
+  bool pretrained;        // Whether an executor must be given its contents.
   // Whatever the initializer, this index of the first axis starts as zeros, if it has one.
   bool has_zero_row;
   int64_t zero_row;
@@ -43,8 +43,8 @@ struct oar_value {
   size_t id;         // Dense within the graph, for side tables.
   const char *name;  // The first of its names, if it has any.
   // The elements of a short int64 vector or scalar that is made of sizes and constants, or NULL.
-  const oar_size *contents;
-  oar_value *successor;  // What stands for it, once a pass has taken it out of the graph.
+  const oar_size *symbolic_data;
+  oar_value *replacement;  // What stands for it, once a pass has taken it out of the graph.
 };
 
 // For an op that sees only some samples: row r of its input is, in the global batch, row
@@ -55,7 +55,7 @@ typedef struct {
 
 struct oar_op {
   const oar_op_def *def;
-  const oar_origin *origin;
+  const oar_origin *source_info;
   const char *name;    // NULL if a rule made it.
   size_t index;        // In the graph's list.
   oar_value **inputs;  // At least one for each declared input; NULL where one is left out.
@@ -64,12 +64,12 @@ struct oar_op {
   size_t output_count;
   const oar_attribute *attributes;  // One for each declared attribute; nameless where not set.
   const oar_state *state;           // Of a `state` op.
-  uint32_t site;                    // Selects the random stream of an op that draws.
+  uint32_t random_stream;           // Selects the random stream of an op that draws.
   uint32_t created_inputs;          // A bit for each parameter that this layer created.
   oar_row_map rows;                 // For its faults.
-  oar_visit *visit;                 // While loops are unrolled, the turn that it belongs to.
+  oar_visit *instance;              // While loops are unrolled, the turn that it belongs to.
   // Itself, or anywhere within its decomposition or its blocks.
-  bool draws, reads_form, updates, holds_blocks;
+  bool is_random, reads_mode, updates_state, holds_blocks;
 };
 
 typedef struct {
@@ -88,7 +88,7 @@ typedef struct {
 
 struct oar_graph {
   oar_arena arena;
-  oar_arena *lasting;
+  oar_arena *persistent;
   const oar_registry *registry;
   oar_sizes sizes;
   OAR_LIST(oar_op *) ops;
@@ -98,14 +98,15 @@ struct oar_graph {
   OAR_LIST(const char *) generators;  // The named ones that ops draw from.
   OAR_LIST(oar_value *) results;      // What a run returns.
   oar_dtype precision;                // The half type that training rounds factors to, if any.
-  const oar_later_name *taken_after;  // For an executor's graphs: its program's last name then.
-  oar_hash_table frozen;              // Of a graph with its optimizers, by name. See frozen.h.
+  const oar_later_name
+      *name_log_position;  // For an executor's graphs: its program's last name then.
+  oar_hash_table frozen;   // Of a graph with its optimizers, by name. See frozen.h.
 };
 
 // NULL if memory ran out.
-oar_graph *oar_graph_create(oar_arena *lasting, const oar_registry *registry);
+oar_graph *oar_graph_create(oar_arena *persistent, const oar_registry *registry);
 // An empty graph with the symbols and generators of `source`.
-oar_graph *oar_graph_derive(const oar_graph *source, oar_arena *lasting);
+oar_graph *oar_graph_derive(const oar_graph *source, oar_arena *persistent);
 void oar_graph_free(oar_graph *graph);
 
 // `name` must last, and not be taken. False if memory ran out.
@@ -134,9 +135,9 @@ void oar_graph_mark_run(const oar_graph *graph, bool *needed, bool *live);
 size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena);
 
 // Takes `error` and prefixes it with, say, `mlp.pbtxt:12: matmul "h2"`.
-oar_error *oar_error_at(oar_error *error, const oar_origin *origin);
+oar_error *oar_error_at(oar_error *error, const oar_origin *source_info);
 // "mlp.pbtxt:12", or failing that the op's type and name.
-oar_phrase oar_origin_place(const oar_origin *origin);
+oar_phrase oar_origin_place(const oar_origin *source_info);
 
 // "[batch, 10]".
 oar_phrase oar_value_shape(const oar_value *value);

@@ -4,15 +4,15 @@
 
 void oar_note_later_name(oar_program *program, const char *name) {
   bool has_snapshots = program->references > 1;
-  oar_later_name *added = has_snapshots ? OAR_NEW(&program->lasting, oar_later_name, 1) : NULL;
+  oar_later_name *added = has_snapshots ? OAR_NEW(&program->persistent, oar_later_name, 1) : NULL;
   if (!added) return;
   added->name = name;
-  program->last_name->next = added;
-  program->last_name = added;
+  program->name_log_tail->next = added;
+  program->name_log_tail = added;
 }
 
 oar_error *oar_refuse_later_name(const oar_graph *graph, const char *name) {
-  for (const oar_later_name *item = graph->taken_after; item && (item = item->next);) {
+  for (const oar_later_name *item = graph->name_log_position; item && (item = item->next);) {
     if (strcmp(item->name, name) != 0) continue;
     return oar_errorf(OAR_ERROR_ARGUMENT,
                       "\"%s\" was built after the executor, which runs the program as it was then: "

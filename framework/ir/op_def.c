@@ -60,10 +60,10 @@ const oar_attribute *oar_op_attribute(const oar_op *op, const char *name) {
 const void *oar_known_data(const oar_value *value) {
   const oar_op *op = value->op;
   if (op->def->kind == OAR_KIND_CONSTANT) return op->attributes[0].tensor->data;
-  for (int64_t i = 0; value->contents && i < oar_element_count(&value->type); i++) {
-    if (oar_is_symbol(value->contents[i])) return NULL;
+  for (int64_t i = 0; value->symbolic_data && i < oar_element_count(&value->type); i++) {
+    if (oar_is_symbol(value->symbolic_data[i])) return NULL;
   }
-  return value->contents;
+  return value->symbolic_data;
 }
 
 int64_t oar_fault_row(const oar_fault *fault) {
@@ -77,5 +77,5 @@ int64_t oar_fault_row(const oar_fault *fault) {
 
 oar_error *oar_fault_error(const oar_fault *fault) {
   oar_error *error = oar_errorf(OAR_ERROR_STEP, "%s", fault->op->def->explain(fault).text);
-  return oar_error_at(error, fault->op->origin);
+  return oar_error_at(error, fault->op->source_info);
 }

@@ -15,7 +15,7 @@ oar_value *oar_declare_state(oar_builder *b, const oar_state *state) {
   }
   if (!oar_type_fits(&state->type))
     return oar_fail(b, "parameter \"%s\" is too large", state->name);
-  state = oar_arena_copy(b->graph->lasting, state, 1, sizeof *state);
+  state = oar_arena_copy(b->graph->persistent, state, 1, sizeof *state);
   if (!state || !oar_builder_ok(b)) return NULL;
   oar_value *value = oar_emit_state(b, state);
   oar_name_value(b, state->name, value);
@@ -41,7 +41,7 @@ static void add_to_layer(oar_builder *b, oar_op *op, size_t index, const char *o
     return;
   }
   const char *name =
-      oar_arena_printf(b->graph->lasting, "%s.%s", b->scope.parameter_prefix, own_name);
+      oar_arena_printf(b->graph->persistent, "%s.%s", b->scope.parameter_prefix, own_name);
   if (!oar_builder_ok(b)) return;
   if (b->scope.reuse) {
     op->inputs[index] = reused_parameter(b, name, &state.type);
@@ -66,7 +66,7 @@ void oar_layer_parameter(oar_builder *b, oar_op *op, size_t index, const oar_typ
 void oar_layer_statistic(oar_builder *b, oar_op *op, size_t index, const oar_type *type,
                          const oar_initializer *initializer) {
   add_to_layer(b, op, index, op->def->inputs[index].name,
-               (oar_state){.type = *type, .initializer = *initializer, .pinned = true});
+               (oar_state){.type = *type, .initializer = *initializer, .ignores_patterns = true});
 }
 
 void oar_start_row_at_zero(oar_builder *b, oar_value *parameter, int64_t row) {
@@ -95,14 +95,14 @@ oar_value *oar_parameter(oar_builder *b, const oar_feed *tensor, const oar_initi
                          bool trainable) {
   oar_request request;
   if (!oar_request_begin(b, "parameter", tensor->name, &request)) return NULL;
-  oar_state state = {b->scope.origin->name, .initializer = read_initializer(b, initializer)};
+  oar_state state = {b->scope.source_info->name, .initializer = read_initializer(b, initializer)};
   oar_require_name(b, state.name);
   oar_fail_with(b, oar_type_of_feed(tensor, &state.type));
   oar_value *value = NULL;
   if (oar_builder_ok(b)) {
     bool floating = oar_is_floating(state.type.dtype);
     state.trainable = trainable && floating;
-    state.pinned = state.initializer.type != OAR_INIT_DEFAULT;
+    state.ignores_patterns = state.initializer.type != OAR_INIT_DEFAULT;
     if (!floating && state.initializer.type > OAR_INIT_CONSTANT) {
       oar_fail(b, "only a floating parameter can start at random");
     }
@@ -110,12 +110,13 @@ oar_value *oar_parameter(oar_builder *b, const oar_feed *tensor, const oar_initi
     if (state.initializer.type == OAR_INIT_CONSTANT && !oar_dtype_holds(state.type.dtype, start)) {
       oar_fail(b, "%s cannot hold %s", oar_dtype_name(state.type.dtype), oar_number(start).text);
     }
-    if (!state.pinned) {
+    if (!state.ignores_patterns) {
       state.initializer = (oar_initializer)OAR_INITIALIZER_INIT;
       state.initializer.type = floating ? OAR_INIT_FAN_IN_UNIFORM : OAR_INIT_CONSTANT;
     }
     if (tensor->data) {
-      state.data = oar_arena_copy(b->graph->lasting, tensor->data, oar_byte_count(&state.type), 1);
+      state.data =
+          oar_arena_copy(b->graph->persistent, tensor->data, oar_byte_count(&state.type), 1);
     }
     value = oar_declare_state(b, &state);
   }
@@ -134,10 +135,10 @@ void oar_set_pretrained(oar_builder *b, oar_value *parameter, bool pretrained) {
 void oar_initialize(oar_builder *b, const char *pattern, const oar_initializer *initializer) {
   oar_request request;
   if (!oar_request_begin(b, "initializer", pattern, &request)) return;
-  oar_initializer_rule rule = {b->scope.origin->name, read_initializer(b, initializer)};
+  oar_initializer_rule rule = {b->scope.source_info->name, read_initializer(b, initializer)};
   if (!pattern || !*pattern) oar_fail(b, "has no pattern to match");
   if (rule.initializer.type == OAR_INIT_DEFAULT) oar_fail(b, "has no type");
-  if (oar_builder_ok(b)) OAR_PUSH(b->graph->lasting, b->program->initializers, rule);
+  if (oar_builder_ok(b)) OAR_PUSH(b->graph->persistent, b->program->initializers, rule);
   oar_request_end(&request);
 }
 
@@ -149,7 +150,7 @@ static bool matches(const oar_initializer_rule *rule, const oar_state *state) {
 const oar_initializer *oar_initializer_for(const oar_program *program, const oar_state *state) {
   const oar_initializer *chosen = &state->initializer;
   OAR_EACH (rule, program->initializers) {
-    if (!state->pinned && matches(rule, state)) chosen = &rule->initializer;
+    if (!state->ignores_patterns && matches(rule, state)) chosen = &rule->initializer;
   }
   return chosen;
 }

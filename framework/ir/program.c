@@ -9,12 +9,12 @@ oar_error *oar_program_new(const char *name, const oar_registry *registry, oar_p
   oar_program *program = calloc(1, sizeof *program);
   if (!program) return oar_out_of_memory();
   atomic_init(&program->references, 1);
-  program->name = oar_arena_string(&program->lasting, name ? name : "");
-  program->graph = oar_graph_create(&program->lasting, registry);
+  program->name = oar_arena_string(&program->persistent, name ? name : "");
+  program->graph = oar_graph_create(&program->persistent, registry);
   program->builder = (oar_builder){.graph = program->graph, .program = program};
   program->training = (oar_training)OAR_TRAINING_INIT;
-  program->last_name = OAR_NEW(&program->lasting, oar_later_name, 1);
-  if (!program->name || !program->graph || !program->last_name) {
+  program->name_log_tail = OAR_NEW(&program->persistent, oar_later_name, 1);
+  if (!program->name || !program->graph || !program->name_log_tail) {
     oar_program_free(program);
     return oar_out_of_memory();
   }
@@ -33,7 +33,7 @@ void oar_program_free(oar_program *program) {
     oar_program *parent = program->parent;
     oar_error_free(program->builder.error);
     oar_graph_free(program->graph);
-    oar_arena_free(&program->lasting);
+    oar_arena_free(&program->persistent);
     free(program);
     program = parent;
   }
@@ -44,10 +44,11 @@ oar_error *oar_program_derive(const oar_program *parent, oar_program **result) {
   oar_program *program = *result;
   program->parent = oar_program_retain(parent);
   program->training = parent->training;
-  OAR_EACH (rule, parent->initializers) OAR_PUSH(&program->lasting, program->initializers, *rule);
+  OAR_EACH (rule, parent->initializers)
+    OAR_PUSH(&program->persistent, program->initializers, *rule);
   OAR_EACH (file, parent->files) {
     oar_file_role role = file->role == OAR_FILE_MODEL ? OAR_FILE_SOURCE : file->role;
-    OAR_PUSH(&program->lasting, program->files, (oar_used_file){file->path, role});
+    OAR_PUSH(&program->persistent, program->files, (oar_used_file){file->path, role});
   }
   return NULL;
 }
@@ -58,22 +59,25 @@ oar_error *oar_program_adopt(oar_program *program, oar_graph *graph) {
   OAR_EACH (item, graph->ops) {
     const oar_op *op = *item;
     if (!op->name || op->def->internal) continue;
-    oar_hash_table_put(&program->lasting, &program->ops_by_name, op->name, op);
-    if (!op->draws) continue;
-    oar_hash_table_insert(&program->lasting, &program->ops_by_site, &op->site, sizeof op->site, op);
+    oar_hash_table_put(&program->persistent, &program->ops_by_name, op->name, op);
+    if (!op->is_random) continue;
+    oar_hash_table_insert(&program->persistent, &program->ops_by_stream, &op->random_stream,
+                          sizeof op->random_stream, op);
   }
   oar_program_reserve_names(program);
   return oar_builder_take_error(&program->builder);
 }
 
-static void reserve_site(oar_program *program, uint32_t site) {
-  const uint32_t *key = oar_arena_copy(&program->lasting, &site, 1, sizeof site);
+static void reserve_site(oar_program *program, uint32_t random_stream) {
+  const uint32_t *key =
+      oar_arena_copy(&program->persistent, &random_stream, 1, sizeof random_stream);
   if (key)
-    oar_hash_table_insert(&program->lasting, &program->reserved_sites, key, sizeof site, key);
+    oar_hash_table_insert(&program->persistent, &program->reserved_streams, key,
+                          sizeof random_stream, key);
 }
 
 static void reserve_names_of(oar_program *program, const oar_op *op) {
-  if (op->draws) reserve_site(program, op->site);
+  if (op->is_random) reserve_site(program, op->random_stream);
   const char *dot = op->state ? strrchr(op->name, '.') : NULL;
   if (dot) {
     const oar_phrase layer = oar_phrasef("%.*s", (int)(dot - op->name), op->name);
@@ -91,10 +95,10 @@ void oar_program_reserve_names(oar_program *program) {
 }
 
 bool oar_program_name_is_free(const oar_program *program, const char *name) {
-  const uint32_t site = oar_site_of(name);
+  const uint32_t random_stream = oar_site_of(name);
   return !oar_hash_table_get(&program->ops_by_name, name) &&
          !oar_hash_table_get(&program->graph->values_by_name, name) &&
-         !oar_hash_table_find(&program->reserved_sites, &site, sizeof site);
+         !oar_hash_table_find(&program->reserved_streams, &random_stream, sizeof random_stream);
 }
 
 oar_builder *oar_program_builder(oar_program *program) { return &program->builder; }
@@ -112,9 +116,9 @@ void oar_program_warn(oar_program *program, const char *format, ...) {
   oar_text_vprintf(&text, format, arguments);
   va_end(arguments);
   oar_text_make_printable(&text, 0);
-  program->lasting.failed |= text.failed;
-  const char *warning = oar_arena_string(&program->lasting, text.data);
-  if (warning) OAR_PUSH(&program->lasting, program->warnings, warning);
+  program->persistent.failed |= text.failed;
+  const char *warning = oar_arena_string(&program->persistent, text.data);
+  if (warning) OAR_PUSH(&program->persistent, program->warnings, warning);
   oar_text_free(&text);
 }
 
@@ -149,7 +153,7 @@ size_t oar_program_list(const oar_program *program, oar_listing listing, const c
   } else if (listing == OAR_LIST_VALUES) {
     OAR_EACH (naming, program->graph->names) list(&out, naming->name);
   } else if (listing == OAR_LIST_OPTIMIZERS) {
-    OAR_EACH (recorded, program->minimizations) list(&out, recorded->settings.name);
+    OAR_EACH (recorded, program->optimizers) list(&out, recorded->options.name);
   } else {
     OAR_EACH (op, program->graph->ops) list(&out, listed_name(*op, listing));
   }

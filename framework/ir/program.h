@@ -17,28 +17,28 @@ typedef struct {
 
 // What `minimize` records. Values go by name, so that it applies to any copy of the graph.
 typedef struct {
-  oar_optimizer settings;  // Its `parameters` are not used.
-  const oar_origin *origin;
+  oar_optimizer options;  // Its `parameters` are not used.
+  const oar_origin *source_info;
   const char *loss;
   OAR_LIST(const char *) parameters;
 } oar_minimization;
 
 struct oar_program {
-  atomic_int references;  // Executors and derived programs borrow from `lasting`.
+  atomic_int references;  // Executors and derived programs borrow from `persistent`.
   oar_program *parent;
-  oar_arena lasting;
+  oar_arena persistent;
   oar_graph *graph;  // Its results are the program's outputs.
   oar_builder builder;
   const char *name;
   oar_origin location;  // Where the user is building.
 
-  oar_hash_table ops_by_name, ops_by_site;
+  oar_hash_table ops_by_name, ops_by_stream;
   OAR_LIST(const oar_op *) named_ops;  // In the order in which they joined those tables.
   oar_hash_table unnamed_counts;       // By type.
-  oar_hash_table reserved_sites;       // Of names that must not be chosen as defaults.
-  oar_later_name *last_name;
+  oar_hash_table reserved_streams;     // Of names that must not be chosen as defaults.
+  oar_later_name *name_log_tail;
   OAR_LIST(oar_initializer_rule) initializers;
-  OAR_LIST(oar_minimization) minimizations;
+  OAR_LIST(oar_minimization) optimizers;
   OAR_LIST(const char *) warnings;
   oar_training training;
   oar_used_files files;
@@ -90,7 +90,7 @@ typedef struct {
   // NULL entries stay nameless. With no list at all, they are NAME, NAME:1, NAME:2 and so on.
   const char *const *output_names;
   size_t output_name_count;
-  const uint32_t *site;  // NULL to take it from the name.
+  const uint32_t *random_stream;  // NULL to take it from the name.
 } oar_op_names;
 
 // oar_build(), with every name spelt out. Returns the outputs, or NULL.

@@ -19,14 +19,14 @@ static void add_data(oar_arena *arena, oar_used_files *files, const oar_training
 }
 
 oar_error *oar_program_use_model_file(oar_program *program, const char *path, oar_file_role role) {
-  oar_used_files_add(&program->lasting, &program->files, path, role);
-  add_data(&program->lasting, &program->files, &program->training, path);
-  return program->lasting.failed ? oar_out_of_memory() : NULL;
+  oar_used_files_add(&program->persistent, &program->files, path, role);
+  add_data(&program->persistent, &program->files, &program->training, path);
+  return program->persistent.failed ? oar_out_of_memory() : NULL;
 }
 
 oar_error *oar_program_add_source(oar_program *program, const char *path) {
-  oar_used_files_add(&program->lasting, &program->files, path, OAR_FILE_SOURCE);
-  return program->lasting.failed ? oar_out_of_memory() : NULL;
+  oar_used_files_add(&program->persistent, &program->files, path, OAR_FILE_SOURCE);
+  return program->persistent.failed ? oar_out_of_memory() : NULL;
 }
 
 oar_error *oar_program_check_output(const oar_program *program, const char *path,

@@ -9,7 +9,7 @@ static bool is_renamable(oar_builder *b, const oar_value *value) {
   for (size_t i = 0; i < training->metric_count; i++) {
     is_cited |= strcmp(training->metrics[i], value->name) == 0;
   }
-  OAR_EACH (minimization, b->program->minimizations) {
+  OAR_EACH (minimization, b->program->optimizers) {
     is_cited |= strcmp(minimization->loss, value->name) == 0;
   }
   return !is_cited || oar_fail(b, "\"%s\" is a loss or a metric, and keeps its name", value->name);
@@ -18,17 +18,18 @@ static bool is_renamable(oar_builder *b, const oar_value *value) {
 // An op's name also selects its random stream and prefixes its parameters. Those must not change.
 // Its further outputs are named after it, so it would leave a name that no new op can take.
 static void rename_op(oar_program *program, oar_op *op, const char *old, const char *name) {
-  bool follows = op->name && strcmp(op->name, old) == 0 && !op->draws && !op->created_inputs &&
+  bool follows = op->name && strcmp(op->name, old) == 0 && !op->is_random && !op->created_inputs &&
                  !op->holds_blocks && op->output_count == 1 &&
                  !oar_hash_table_get(&program->ops_by_name, name);
-  oar_origin *origin = oar_arena_copy(&program->lasting, op->origin, 1, sizeof *origin);
-  if (!follows || !origin ||
-      !oar_hash_table_put(&program->lasting, &program->ops_by_name, name, op)) {
+  oar_origin *source_info =
+      oar_arena_copy(&program->persistent, op->source_info, 1, sizeof *source_info);
+  if (!follows || !source_info ||
+      !oar_hash_table_put(&program->persistent, &program->ops_by_name, name, op)) {
     return;
   }
-  oar_hash_table_put(&program->lasting, &program->ops_by_name, old, NULL);
-  origin->name = op->name = name;
-  op->origin = origin;
+  oar_hash_table_put(&program->persistent, &program->ops_by_name, old, NULL);
+  source_info->name = op->name = name;
+  op->source_info = source_info;
 }
 
 void oar_rename(oar_builder *b, oar_value *value, const char *name) {

@@ -6,8 +6,8 @@
 oar_error *oar_program_get_training(const oar_program *program, oar_training *training) {
   OAR_TRY(oar_check_struct_size(training, sizeof *training, "oar_training"));
   *training = program->training;
-  if (!training->loss && program->minimizations.count) {
-    training->loss = program->minimizations.items[0].loss;
+  if (!training->loss && program->optimizers.count) {
+    training->loss = program->optimizers.items[0].loss;
   }
   return NULL;
 }
@@ -22,7 +22,7 @@ static oar_error *check_reported(const oar_program *program, const char *name, c
 
 static oar_error *adopt_files(oar_program *program, const char *role, const oar_data_file **files,
                               size_t count) {
-  oar_data_file *copy = oar_arena_copy(&program->lasting, *files, count, sizeof *copy);
+  oar_data_file *copy = oar_arena_copy(&program->persistent, *files, count, sizeof *copy);
   if (!copy) return oar_out_of_memory();
   for (size_t i = 0; i < count; i++) {
     oar_value *value;
@@ -38,7 +38,7 @@ static oar_error *adopt_files(oar_program *program, const char *role, const oar_
       return oar_errorf(OAR_ERROR_PROGRAM, "%s: \"%s\" has two files", role, copy[i].input);
     }
     OAR_TRY(oar_error_prefix(oar_check_data_file(&copy[i]), "%s", role));
-    oar_keep_data_file(&program->lasting, &copy[i]);
+    oar_keep_data_file(&program->persistent, &copy[i]);
   }
   *files = copy;
   return NULL;
@@ -58,20 +58,20 @@ oar_error *oar_program_set_training(oar_program *program, const oar_training *gi
     return oar_errorf(OAR_ERROR_PROGRAM, "precision must be float32, bfloat16 or float16");
   }
   OAR_TRY(oar_check_eval_fraction(training.eval_fraction));
-  oar_arena *lasting = &program->lasting;
+  oar_arena *persistent = &program->persistent;
   if (training.loss) OAR_TRY(check_reported(program, training.loss, "loss"));
-  training.loss = oar_arena_string(lasting, training.loss);
-  training.best_by = oar_arena_string(lasting, training.best_by);
+  training.loss = oar_arena_string(persistent, training.loss);
+  training.best_by = oar_arena_string(persistent, training.best_by);
 
-  const char **metrics = OAR_NEW(lasting, const char *, training.metric_count);
+  const char **metrics = OAR_NEW(persistent, const char *, training.metric_count);
   for (size_t i = 0; metrics && i < training.metric_count; i++) {
     OAR_TRY(check_reported(program, training.metrics[i], "metric"));
-    metrics[i] = oar_arena_string(lasting, training.metrics[i]);
+    metrics[i] = oar_arena_string(persistent, training.metrics[i]);
   }
   training.metrics = metrics;
   OAR_TRY(adopt_files(program, "train_data", &training.train_files, training.train_file_count));
   OAR_TRY(adopt_files(program, "eval_data", &training.eval_files, training.eval_file_count));
-  if (lasting->failed) return oar_out_of_memory();
+  if (persistent->failed) return oar_out_of_memory();
   program->training = training;
   program->graph->precision = training.precision;
   return NULL;

@@ -20,7 +20,7 @@ void oar_reader_at(oar_reader *reader, const void *message, const char *type, co
   oar_origin *location = &reader->b->program->location;
   *location =
       (oar_origin){type, name, location->file, oar_document_line(&reader->document, message)};
-  reader->b->scope.origin = location;
+  reader->b->scope.source_info = location;
 }
 
 static int rank_of(size_t size_count) { return (int)oar_smaller((int64_t)size_count, INT32_MAX); }

@@ -296,7 +296,7 @@ static void build_op(oar_reader *reader, const frame *in, const node *op, oar_va
           joined(reader, in->parameter_prefix, message->name ? message->name : op->name),
       .output_names = outputs,
       .output_name_count = message->n_output,
-      .site = message->has_site ? &message->site : NULL,
+      .random_stream = message->has_site ? &message->site : NULL,
   };
   if (oar_reader_ok(reader)) oar_build_named(reader->b, &spec, &names);
 }

@@ -223,8 +223,8 @@ static Oarlock__Op *write_op(writer *w, const oar_op *op) {
   if (w->is_in_block) name = NULL;
   if (name && (!default_name || strcmp(name, default_name) != 0)) message->name = borrowed(name);
   message->has_site =
-      op->draws && (w->is_in_block || !op->name || op->site != oar_site_of(op->name));
-  message->site = op->site;
+      op->is_random && (w->is_in_block || !op->name || op->random_stream != oar_site_of(op->name));
+  message->site = op->random_stream;
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
     if (oar_attribute_is_default(&op->def->attributes[i], &op->attributes[i])) continue;
     APPEND(w, message, attr, write_attribute(w, op, &op->attributes[i]));
@@ -310,7 +310,7 @@ static Oarlock__ParameterGroup *write_group(writer *w, const oar_parameter_group
 
 static Oarlock__Optimizer *write_optimizer(writer *w, const oar_minimization *minimization,
                                            const char *default_loss) {
-  const oar_optimizer *settings = &minimization->settings;
+  const oar_optimizer *settings = &minimization->options;
   const oar_optimizer defaults = OAR_OPTIMIZER_INIT(settings->type);
   Oarlock__Optimizer *message = NEW(w, optimizer);
   message->has_type = message->has_learning_rate = true;
@@ -378,7 +378,7 @@ static void write_training(writer *w) {
   message->best_by = borrowed(training.best_by);
   SET(message, patience, training.patience);
   if (training.precision) SET(message, precision, (Oarlock__DType)training.precision);
-  OAR_EACH (minimization, w->program->minimizations) {
+  OAR_EACH (minimization, w->program->optimizers) {
     APPEND(w, message, optimizer, write_optimizer(w, minimization, training.loss));
   }
   for (size_t i = 0; i < training.train_file_count; i++) {

@@ -6,10 +6,10 @@
 typedef enum { NOT_FROZEN, UNTRAINED, FROZEN_BY_GROUPS } frozenness;
 
 static bool is_frozen_by_groups(const oar_program *program, const oar_state *state) {
-  OAR_EACH (minimization, program->minimizations) {
-    if (!oar_settings_for(&minimization->settings, state->name).frozen) return false;
+  OAR_EACH (minimization, program->optimizers) {
+    if (!oar_settings_for(&minimization->options, state->name).frozen) return false;
   }
-  return program->minimizations.count > 0;
+  return program->optimizers.count > 0;
 }
 
 void oar_find_frozen(oar_builder *b, const oar_program *program) {

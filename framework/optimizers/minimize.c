@@ -59,8 +59,8 @@ static void adopt_groups(oar_builder *b, oar_optimizer *settings) {
     if (settings->group_count) oar_fail(b, "groups is NULL");
     return;
   }
-  oar_arena *lasting = b->graph->lasting;
-  oar_parameter_group *copies = OAR_NEW(lasting, oar_parameter_group, settings->group_count);
+  oar_arena *persistent = b->graph->persistent;
+  oar_parameter_group *copies = OAR_NEW(persistent, oar_parameter_group, settings->group_count);
   for (size_t i = 0; i < settings->group_count && oar_builder_ok(b); i++) {
     oar_parameter_group group = settings->groups[i];
     if (!group.match) oar_fail(b, "a group has no pattern to match");
@@ -70,7 +70,7 @@ static void adopt_groups(oar_builder *b, oar_optimizer *settings) {
     if (group.weight_decay != OAR_INHERIT) {
       require_within(b, "a group's weight_decay", group.weight_decay, INFINITY);
     }
-    if (group.match) group.match = oar_arena_printf(lasting, "%s", group.match);
+    if (group.match) group.match = oar_arena_printf(persistent, "%s", group.match);
     copies[i] = group;
   }
   settings->groups = copies;
@@ -94,10 +94,10 @@ static void check_settings(oar_builder *b, const oar_optimizer *settings) {
   require_within(b, "eps", settings->eps, INFINITY);
   require_within(b, "weight_decay", settings->weight_decay, INFINITY);
   if (!oar_require_name(b, settings->name)) return;
-  OAR_EACH (other, b->program->minimizations) {
-    if (strcmp(other->settings.name, settings->name) != 0) continue;
+  OAR_EACH (other, b->program->optimizers) {
+    if (strcmp(other->options.name, settings->name) != 0) continue;
     oar_fail(b, "%s has this name too; give each optimizer its own",
-             oar_origin_place(other->origin).text);
+             oar_origin_place(other->source_info).text);
   }
 }
 
@@ -115,7 +115,7 @@ static void check_loss(oar_builder *b, const oar_value *loss) {
 // Lists the parameters in the graph's order, each once, and warns of those that cannot change.
 static void choose_parameters(oar_builder *b, const oar_value *loss, oar_minimization *record) {
   oar_graph *graph = b->graph;
-  const oar_optimizer *settings = &record->settings;
+  const oar_optimizer *settings = &record->options;
   bool *chosen = OAR_NEW(&graph->arena, bool, graph->value_count);
   bool *reached = OAR_NEW(&graph->arena, bool, graph->value_count);
   for (size_t i = 0; settings->parameters && i < settings->parameter_count; i++) {
@@ -135,7 +135,7 @@ static void choose_parameters(oar_builder *b, const oar_value *loss, oar_minimiz
     const oar_state *state = (*op)->state;
     if (!state || !(settings->parameters ? chosen[(*op)->outputs[0]->id] : state->trainable))
       continue;
-    OAR_PUSH(graph->lasting, record->parameters, state->name);
+    OAR_PUSH(graph->persistent, record->parameters, state->name);
     if (oar_settings_for(settings, state->name).frozen) continue;
     if (reached[(*op)->outputs[0]->id] && ++reached_count) continue;
     oar_program_warn(b->program,
@@ -149,8 +149,8 @@ static void choose_parameters(oar_builder *b, const oar_value *loss, oar_minimiz
 }
 
 static void warn_of_idle_groups(oar_builder *b, const oar_minimization *record) {
-  for (size_t i = 0; i < record->settings.group_count; i++) {
-    const oar_parameter_group *group = &record->settings.groups[i];
+  for (size_t i = 0; i < record->options.group_count; i++) {
+    const oar_parameter_group *group = &record->options.groups[i];
     bool used = false;
     OAR_EACH (name, record->parameters) used = used || matches(group, *name);
     OAR_EACH (op, b->graph->ops) {  // Freezing a running statistic freezes its layer.
@@ -160,26 +160,26 @@ static void warn_of_idle_groups(oar_builder *b, const oar_minimization *record) 
     }
     if (used) continue;
     oar_program_warn(b->program, "group \"%s\" matches no parameter of \"%s\"", group->match,
-                     record->settings.name);
+                     record->options.name);
   }
 }
 
 void oar_minimize(oar_builder *b, oar_value *loss, const oar_optimizer *optimizer) {
-  oar_minimization record = {.settings = OAR_OPTIMIZER_INIT(OAR_SGD)};
-  oar_fail_with(b, oar_read_options(&record.settings, optimizer, "oar_optimizer"));
+  oar_minimization record = {.options = OAR_OPTIMIZER_INIT(OAR_SGD)};
+  oar_fail_with(b, oar_read_options(&record.options, optimizer, "oar_optimizer"));
   oar_request request;
-  if (!oar_request_begin(b, "optimizer", record.settings.name, &request)) return;
-  record.origin = b->scope.origin;
-  record.settings.name = record.origin->name;
-  check_settings(b, &record.settings);
-  adopt_groups(b, &record.settings);
+  if (!oar_request_begin(b, "optimizer", record.options.name, &request)) return;
+  record.source_info = b->scope.source_info;
+  record.options.name = record.source_info->name;
+  check_settings(b, &record.options);
+  adopt_groups(b, &record.options);
   check_loss(b, loss);
   if (oar_builder_ok(b)) {
     record.loss = loss->name;
     choose_parameters(b, loss, &record);
   }
   if (oar_builder_ok(b)) warn_of_idle_groups(b, &record);
-  record.settings.parameters = NULL;
-  if (oar_builder_ok(b)) OAR_PUSH(b->graph->lasting, b->program->minimizations, record);
+  record.options.parameters = NULL;
+  if (oar_builder_ok(b)) OAR_PUSH(b->graph->persistent, b->program->optimizers, record);
   oar_request_end(&request);
 }

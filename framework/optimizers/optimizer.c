@@ -50,8 +50,8 @@ static oar_value *weighted(oar_builder *b, oar_value *x, coefficient *c) {
 }
 
 static oar_value *add_state(const stepper *s, const char *name, oar_type type, double initial) {
-  oar_state state = {.type = type, .role = OAR_STATE_OPTIMIZER, .pinned = true};
-  state.name = oar_arena_printf(s->b->graph->lasting, "%s.%s", s->settings->name, name);
+  oar_state state = {.type = type, .role = OAR_STATE_OPTIMIZER, .ignores_patterns = true};
+  state.name = oar_arena_printf(s->b->graph->persistent, "%s.%s", s->settings->name, name);
   state.initializer = (oar_initializer){.type = OAR_INIT_CONSTANT, .value = initial};
   return state.name ? oar_declare_state(s->b, &state) : NULL;
 }
@@ -234,7 +234,7 @@ static oar_value *append_scaled_backward(const stepper *s, oar_value *loss, oar_
 
 void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) {
   const oar_hash_table *values = &b->graph->values_by_name;
-  const oar_optimizer *settings = &minimization->settings;
+  const oar_optimizer *settings = &minimization->options;
   oar_value **parameters = OAR_NEW(&b->graph->arena, oar_value *, minimization->parameters.count);
   oar_value **gradients = OAR_NEW(&b->graph->arena, oar_value *, minimization->parameters.count);
   if (!oar_builder_ok(b)) return;
@@ -244,7 +244,7 @@ void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) 
     parameters[count++] = oar_hash_table_get(values, *name);
   }
   oar_scope outer = b->scope;
-  b->scope = (oar_scope){.origin = minimization->origin, .depth = 1};
+  b->scope = (oar_scope){.source_info = minimization->source_info, .depth = 1};
 
   oar_value *loss = oar_hash_table_get(values, minimization->loss);
   oar_value *clean = NULL;

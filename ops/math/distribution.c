@@ -33,7 +33,7 @@ oar_value *oar_uniform_for(oar_builder *b, const oar_op *op, oar_value *shape) {
   const oar_op_spec spec = {OAR_INPUTS(shape, input_named(op, "seed")), .attributes = source,
                             .attribute_count = copy_source(op, source)};
   oar_op *uniform = oar_op_draft(b, b->graph->registry->find_built_in("uniform"), &spec);
-  if (uniform) uniform->site = op->site;
+  if (uniform) uniform->random_stream = op->random_stream;
   oar_op_add(b, uniform);
   return oar_builder_output(b, 0);
 }

@@ -261,7 +261,7 @@ static void draw_dropout(oar_builder *b, attention *a, const char *chance) {
       OAR_ATTRIBUTES(OAR_FLOAT("p", p),
                      OAR_STRING("generator", oar_op_attribute(a->op, "generator")->s))};
   oar_op *dropout = oar_op_draft(b, b->graph->registry->find_built_in("dropout"), &spec);
-  if (dropout) dropout->site = a->op->site;
+  if (dropout) dropout->random_stream = a->op->random_stream;
   oar_op_add(b, dropout);
   a->kept = oar_builder_output(b, 1);
   oar_value *is_training = OAR_EMIT(b, "is_training", .input_count = 0);

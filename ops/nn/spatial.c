@@ -83,7 +83,7 @@ oar_value *oar_window_count(oar_builder *b, const oar_sliding *s, oar_value *x, 
     oar_fail(b,
              "a window that spans %" PRId64 " does not fit axis %d, of size %" PRId64
              " and padding %" PRId64,
-             extent->contents[0], 2 + axis, size->contents[0], padding);
+             extent->symbolic_data[0], 2 + axis, size->symbolic_data[0], padding);
   }
   return count;
 }

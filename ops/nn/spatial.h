@@ -76,7 +76,8 @@ oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count);
 
 // Whether an int64 scalar that is made of sizes is certainly below a bound.
 static inline bool oar_is_below(const oar_value *size, int64_t bound) {
-  return size && size->contents && !oar_is_symbol(size->contents[0]) && size->contents[0] < bound;
+  return size && size->symbolic_data && !oar_is_symbol(size->symbolic_data[0]) &&
+         size->symbolic_data[0] < bound;
 }
 
 #endif  // OARLOCK_OPS_NN_SPATIAL_H_

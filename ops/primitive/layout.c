@@ -11,7 +11,7 @@ static void reshape_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **in
 
 static void set_reshaped(oar_builder *b, oar_op *op, const oar_type *type) {
   op->outputs[0]->type = *type;
-  if (oar_builder_ok(b)) oar_set_contents(b, op->outputs[0], op->inputs[0]->contents);
+  if (oar_builder_ok(b)) oar_set_contents(b, op->outputs[0], op->inputs[0]->symbolic_data);
 }
 
 static void identity_infer(oar_builder *b, oar_op *op) {

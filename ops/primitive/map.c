@@ -92,11 +92,11 @@ static void infer_contents(oar_builder *b, oar_op *op) {
   }
   const oar_value *x = op->inputs[0];
   const oar_value *y = op->inputs[1];
-  if (!x->contents || !y->contents) return;
+  if (!x->symbolic_data || !y->symbolic_data) return;
   oar_size contents[OAR_MAX_RANK];
   for (int64_t i = 0; i < oar_element_count(&op->outputs[0]->type); i++) {
-    contents[i] = operation(&b->graph->sizes, x->contents[i % oar_element_count(&x->type)],
-                            y->contents[i % oar_element_count(&y->type)]);
+    contents[i] = operation(&b->graph->sizes, x->symbolic_data[i % oar_element_count(&x->type)],
+                            y->symbolic_data[i % oar_element_count(&y->type)]);
   }
   oar_set_contents(b, op->outputs[0], contents);
 }

@@ -16,7 +16,7 @@ static void draw_infer(oar_builder *b, oar_op *op) {
   if (op->inputs[0] && op->inputs[0]->type.rank) oar_fail(b, "the seed must be a scalar");
   note_generator(b, oar_op_attribute(op, "generator")->s);
   op->outputs[0]->type = op->outputs[1]->type = (oar_type){OAR_INT64};
-  op->draws = true;
+  op->is_random = true;
 }
 
 // clang-format off

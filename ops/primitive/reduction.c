@@ -286,7 +286,7 @@ static oar_value *first_extremum(oar_builder *b, const oar_op *op, const char *t
   int rank = x->type.rank;
   int axis = along ? oar_resolve_axis(b, along->i, rank) : 0;
   oar_value *count = along ? oar_size_along(b, x, axis) : OAR_EMIT(b, "size", OAR_INPUTS(x));
-  if (count && count->contents && count->contents[0] == 0) {
+  if (count && count->symbolic_data && count->symbolic_data[0] == 0) {
     oar_fail(b, "%s has no elements to choose from", oar_value_shape(x).text);
   }
   oar_value *positions = OAR_EMIT(b, "arange", OAR_INPUTS(count));

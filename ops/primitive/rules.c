@@ -32,11 +32,11 @@ oar_size_list oar_size_setting(oar_builder *b, const oar_op *op, const char *nam
   oar_size_list list = {0};
   const oar_value *input = input_named(op, name);
   const oar_attribute *attribute = oar_op_attribute(op, name);
-  if (input && !input->contents) {
+  if (input && !input->symbolic_data) {
     oar_fail(b, "\"%s\" must be made of sizes and constants, so that memory can be planned", name);
   } else if (input) {
     list.count = (int)oar_element_count(&input->type);
-    memcpy(list.items, input->contents, list.count * sizeof *list.items);
+    memcpy(list.items, input->symbolic_data, list.count * sizeof *list.items);
   } else if (attribute && attribute->type == OAR_ATTRIBUTE_INT) {
     list.items[list.count++] = oar_size_of(attribute->i);
   } else if (attribute && attribute->count > OAR_MAX_RANK) {
@@ -139,7 +139,8 @@ void oar_set_contents(oar_builder *b, oar_value *value, const oar_size *contents
     // Arithmetic on sizes saturates, where the op itself would wrap.
     if (contents[i] >= OAR_SIZE_LIMIT || contents[i] == -OAR_SIZE_LIMIT) return;
   }
-  value->contents = oar_arena_copy(&b->graph->arena, contents, (size_t)count, sizeof *contents);
+  value->symbolic_data =
+      oar_arena_copy(&b->graph->arena, contents, (size_t)count, sizeof *contents);
 }
 
 oar_axis_split oar_split_at(const oar_type *type, int64_t axis) {

@@ -58,12 +58,12 @@ static oar_type sliced_type(oar_builder *b, const oar_op *op, const oar_type *wh
 static void slice_infer(oar_builder *b, oar_op *op) {
   const oar_value *x = op->inputs[0];
   op->outputs[0]->type = sliced_type(b, op, &x->type);
-  if (!x->contents || op->inputs[1] || op->inputs[2] || !oar_builder_ok(b)) return;
+  if (!x->symbolic_data || op->inputs[1] || op->inputs[2] || !oar_builder_ok(b)) return;
   oar_view whole = oar_view_dense(&x->type);
   oar_view part = oar_view_slice(op, &whole);
   oar_size contents[OAR_MAX_RANK];
   for (int64_t i = 0; i < oar_product(part.shape, part.rank); i++) {
-    contents[i] = x->contents[oar_view_locate(&part, i)];
+    contents[i] = x->symbolic_data[oar_view_locate(&part, i)];
   }
   oar_set_contents(b, op->outputs[0], contents);
 }
@@ -148,8 +148,8 @@ static void concat_contents(oar_builder *b, oar_op *op) {
   int64_t count = 0;
   for (size_t i = 0; i < op->input_count; i++) {
     const oar_value *part = op->inputs[i];
-    if (!part->contents || count + part->type.shape[0] > OAR_MAX_RANK) return;
-    for (int64_t j = 0; j < part->type.shape[0]; j++) contents[count++] = part->contents[j];
+    if (!part->symbolic_data || count + part->type.shape[0] > OAR_MAX_RANK) return;
+    for (int64_t j = 0; j < part->type.shape[0]; j++) contents[count++] = part->symbolic_data[j];
   }
   oar_set_contents(b, op->outputs[0], contents);
 }

@@ -142,7 +142,7 @@ static const oar_op_def arange_op = {
 static void is_training_infer(oar_builder *b, oar_op *op) {
   (void)b;
   op->outputs[0]->type = (oar_type){OAR_BOOL};
-  op->reads_form = true;
+  op->reads_mode = true;
 }
 
 static const oar_op_def is_training_op = {

@@ -5,7 +5,7 @@
 
 typedef struct {
   oar_value *state, *value;
-  const oar_origin *origin;  // Of the last update that moved it.
+  const oar_origin *source_info;  // Of the last update that moved it.
 } average;
 
 typedef OAR_LIST(average) averages;
@@ -50,7 +50,7 @@ static bool gather_averages(oar_builder *b, const oar_op *op, oar_value **output
   }
   average *own = average_of(all, state);
   own->value = moved(b, own, op->inputs[1], oar_float_attribute(op, "momentum"));
-  own->origin = op->origin;
+  own->source_info = op->source_info;
   return true;
 }
 
@@ -60,13 +60,13 @@ static void update_averages(oar_builder *b, void *context) {
     const average *rival =
         (*op)->def->kind == OAR_KIND_UPDATE ? average_of(all, (*op)->inputs[0]) : NULL;
     if (!rival) continue;
-    b->scope.origin = rival->origin;
+    b->scope.source_info = rival->source_info;
     oar_fail(b, "keeps an average in \"%s\", which \"%s\" updates too", rival->state->op->name,
-             (*op)->origin->name);
+             (*op)->source_info->name);
   }
   OAR_EACH (item, *all) {
     if (is_state_of(item, item->value)) continue;
-    b->scope.origin = item->origin;
+    b->scope.source_info = item->source_info;
     oar_update(b, item->state, oar_cast_like(b, item->value, item->state));
   }
 }

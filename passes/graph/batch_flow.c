@@ -34,9 +34,9 @@ static bool mentions(const char *text, const char *name) {
 // Whether its elements are sizes that change with the batch's, as batch - 1 does.
 static bool holds_batch_size(const oar_batch_flow *flow, const oar_value *value) {
   const oar_sizes *sizes = &flow->graph->sizes;
-  for (int64_t i = 0; value->contents && i < oar_element_count(&value->type); i++) {
-    if (!oar_is_symbol(value->contents[i])) continue;
-    const char *text = oar_symbol_text(sizes, value->contents[i]);
+  for (int64_t i = 0; value->symbolic_data && i < oar_element_count(&value->type); i++) {
+    if (!oar_is_symbol(value->symbolic_data[i])) continue;
+    const char *text = oar_symbol_text(sizes, value->symbolic_data[i]);
     OAR_EACH (batch, flow->batch_sizes) {
       if (mentions(text, oar_symbol_text(sizes, *batch))) return true;
     }
@@ -50,7 +50,7 @@ static bool runs_along_batch(const oar_batch_flow *flow, const oar_value *output
   const oar_attribute *axis = op->input_count ? oar_op_attribute(op, "axis") : NULL;
   if (!axis) return op->def->kind == OAR_KIND_CUMULATIVE && oar_value_batch_degree(flow, output);
   const oar_type *type = &output->type;
-  if (op->draws || !type->rank || !op->inputs[0] || !oar_same_shape(type, &op->inputs[0]->type))
+  if (op->is_random || !type->rank || !op->inputs[0] || !oar_same_shape(type, &op->inputs[0]->type))
     return false;
   bool is_list = axis->type == OAR_ATTRIBUTE_INTS;
   for (size_t i = 0; i < (is_list ? axis->count : 1); i++) {
@@ -81,11 +81,12 @@ static oar_batch_traits traits_of_output(const oar_batch_flow *flow, const oar_v
     if (is_only_for_training(op, i)) continue;
     // A size that only gives a tensor its shape changes none of the elements.
     bool is_setting = oar_port_at(op->def->inputs, i)->use == OAR_PORT_SETTING;
-    if (input->contents && degree && (is_setting || op->def->kind == OAR_KIND_ARANGE)) continue;
+    if (input->symbolic_data && degree && (is_setting || op->def->kind == OAR_KIND_ARANGE))
+      continue;
     traits.mixes_samples |= given->mixes_samples || oar_value_batch_degree(flow, input) > degree;
   }
   traits.mixes_samples |= degree > 1 || runs_along_batch(flow, output);
-  if (output->contents) traits.mixes_samples = holds_batch_size(flow, output);
+  if (output->symbolic_data) traits.mixes_samples = holds_batch_size(flow, output);
   return traits;
 }
 

@@ -15,7 +15,7 @@ static void encode(const oar_op *op, oar_text *key) {
   oar_text_append(key, &op->state, sizeof(const oar_state *));
   oar_text_append(key, op->inputs, op->input_count * sizeof(oar_value *));
   // Bits are cheaper to draw again than to keep from one op for another, such as its recomputation.
-  if (op->def->kind == OAR_KIND_RANDOM_BITS) oar_text_append(key, &op->origin, sizeof(void *));
+  if (op->def->kind == OAR_KIND_RANDOM_BITS) oar_text_append(key, &op->source_info, sizeof(void *));
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
     bool is_set = op->attributes[i].name != NULL;
     oar_text_append(key, &is_set, sizeof is_set);

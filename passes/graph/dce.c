@@ -9,7 +9,7 @@ typedef struct {
 } selector;
 
 static const char *update_name(const oar_op *op) {
-  return oar_is_effect(op) && op->origin ? op->origin->name : NULL;
+  return oar_is_effect(op) && op->source_info ? op->source_info->name : NULL;
 }
 
 static bool is_selected(const oar_op *op, const oar_call *call) {
@@ -33,7 +33,7 @@ static oar_error *find_update(const oar_graph *graph, const char *name) {
 }
 
 static bool has_origin(const oar_hash_table *origins, const oar_op *op) {
-  return oar_hash_table_find(origins, &op->origin, sizeof(const oar_origin *));
+  return oar_hash_table_find(origins, &op->source_info, sizeof(const oar_origin *));
 }
 
 // An op's gradients assume that its shape rule holds, so it stays until that has run on the feeds'
@@ -44,7 +44,7 @@ static void keep_for_shape_rules(const oar_graph *graph, oar_arena *arena, bool 
     const oar_op *op = graph->ops.items[index];
     if (op->name && !oar_is_effect(op) && has_origin(&origins, op)) live[index] = true;
     if (live[index])
-      oar_hash_table_insert(arena, &origins, &op->origin, sizeof(const oar_origin *), op);
+      oar_hash_table_insert(arena, &origins, &op->source_info, sizeof(const oar_origin *), op);
   }
 }
 
@@ -68,7 +68,7 @@ static void refuse_rival_updates(oar_builder *b) {
     const oar_op *rival = writers[op->inputs[0]->id];
     writers[op->inputs[0]->id] = op;
     if (!rival || (oar_is_average(op) && oar_is_average(rival))) continue;
-    b->scope.origin = op->origin;
+    b->scope.source_info = op->source_info;
     oar_fail(b, "\"%s\" updates \"%s\" too; list the updates of a step to run one at a time",
              update_name(rival), op->inputs[0]->op->name);
   }
@@ -97,7 +97,7 @@ oar_error *oar_select_pass(oar_graph **graph, const oar_pass_context *context) {
   for (size_t i = 0; i < call->update_count; i++) OAR_TRY(find_update(complete, call->updates[i]));
   selector self = {call};
   const oar_rewriter rewriter = {.choose = choose, .finish = finish, .context = &self};
-  oar_error *error = oar_rewrite_copy(complete, &rewriter, context->lasting, graph);
+  oar_error *error = oar_rewrite_copy(complete, &rewriter, context->persistent, graph);
   oar_arena_free(&self.scratch);
   return error;
 }

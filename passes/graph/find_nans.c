@@ -16,7 +16,8 @@ static oar_value *checked_if_source(oar_builder *b, oar_value *x) {
 
 static oar_phrase subject_of(const oar_builder *b, const oar_op *op) {
   if (op->name) return oar_phrasef("its result has a");
-  bool is_gradient = op->origin && op->origin->type && b->graph->registry->find(op->origin->type);
+  bool is_gradient =
+      op->source_info && op->source_info->type && b->graph->registry->find(op->source_info->type);
   return oar_phrasef("the %s in its %s gives a", op->def->type,
                      is_gradient ? "gradient" : "update");
 }
@@ -25,7 +26,8 @@ static void add_checked(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_op *copy = oar_op_redraft(b, op, op->inputs);
   for (size_t i = op->def->kind == OAR_KIND_UPDATE; copy && i < op->input_count; i++) {
     const oar_state *state = op->inputs[i] ? op->inputs[i]->op->state : NULL;
-    bool may_be_updated = op->updates && state && !state->trainable;  // As a running statistic.
+    bool may_be_updated =
+        op->updates_state && state && !state->trainable;  // As a running statistic.
     if (!may_be_updated) copy->inputs[i] = checked_if_source(b, op->inputs[i]);
   }
   oar_value *const *results = oar_op_add(b, copy);

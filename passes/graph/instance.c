@@ -29,7 +29,7 @@ static void draw_at(oar_builder *b, const oar_op *op, oar_value *turn) {
   copy->def = b->graph->registry->find_built_in("draw_at");
   copy->inputs = inputs;
   copy->input_count = 2;
-  copy->visit = NULL;
+  copy->instance = NULL;
   oar_op_add(b, copy);
 }
 
@@ -68,7 +68,7 @@ static void gate_callback(oar_builder *b, oar_op *draft, oar_value *taken) {
     oar_fail(b, "on a path that the data decide, a kernel has at most %d inputs",
              OAR_MAX_PORTS - 1);
   }
-  gated_def *gated = OAR_NEW(b->graph->lasting, gated_def, 1);
+  gated_def *gated = OAR_NEW(b->graph->persistent, gated_def, 1);
   oar_value **inputs = OAR_NEW(&b->graph->arena, oar_value *, draft->input_count + 1);
   if (!oar_builder_ok(b)) return;
   *gated = (gated_def){*draft->def, draft->def};
@@ -94,21 +94,21 @@ static void disarm(oar_builder *b, const oar_op *op, oar_value *taken) {
   } else {
     inputs[op->def->checked_input] = oar_masked(b, taken, inputs[op->def->checked_input]);
   }
-  copy->visit = NULL;
+  copy->instance = NULL;
   if (oar_builder_ok(b)) oar_op_add(b, copy);
 }
 
 static bool guard_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
-  if (!op->visit) return false;
-  oar_value *taken = image_of(context, op->visit->taken);
-  oar_value *turn = image_of(context, op->visit->turn);
-  if (op->def->decompose && (taken || op->draws || op->updates)) {
+  if (!op->instance) return false;
+  oar_value *taken = image_of(context, op->instance->taken);
+  oar_value *turn = image_of(context, op->instance->turn);
+  if (op->def->decompose && (taken || op->is_random || op->updates_state)) {
     oar_expand(b, op, outputs);
     return true;
   }
-  b->scope.visit = NULL;
+  b->scope.instance = NULL;
   if (op->def->kind == OAR_KIND_UPDATE) {
-    if (!op->visit->repeats) guard_update(b, context, op, taken);
+    if (!op->instance->repeats) guard_update(b, context, op, taken);
   } else if (op->def->kind == OAR_KIND_DRAW && turn) {
     draw_at(b, op, turn);
   } else if (op->def->explain && taken) {
@@ -129,7 +129,7 @@ static void guard_all(oar_builder *b, void *context) {
     if (oar_builder_ok(b)) oar_copy_op(b, *op, g->images);
   }
   if (!oar_builder_ok(b)) return;
-  OAR_EACH (op, graph->ops) (*op)->visit = NULL;
+  OAR_EACH (op, graph->ops) (*op)->instance = NULL;
   OAR_EACH (naming, g->unrolled->names) {
     oar_graph_name(graph, naming->name, image_of(g, naming->value));
   }

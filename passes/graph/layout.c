@@ -96,7 +96,7 @@ static oar_value *moved_op(oar_builder *b, const oar_op *op) {
   const oar_attribute *axis = oar_op_attribute(op, "axis");
   if (axis) {
     const oar_attribute moved = OAR_INT("axis", moved_axis((int)(axis->i + rank) % rank, rank));
-    draft->attributes = oar_arena_copy(b->graph->lasting, &moved, 1, sizeof moved);
+    draft->attributes = oar_arena_copy(b->graph->persistent, &moved, 1, sizeof moved);
   }
   if (oar_builder_ok(b)) oar_op_add(b, draft);
   return from_channels_last(b, oar_builder_output(b, 0), rank);

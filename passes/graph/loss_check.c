@@ -29,14 +29,14 @@ static bool is_hand_written(const oar_op *op) {
 }
 
 // `origin` decides which steps run the check: those that choose an update of its name, or all.
-static void keep_check(oar_builder *b, const oar_origin *origin, oar_value *loss,
+static void keep_check(oar_builder *b, const oar_origin *source_info, oar_value *loss,
                        const char *name) {
-  b->scope = (oar_scope){.origin = origin, .depth = 1};
+  b->scope = (oar_scope){.source_info = source_info, .depth = 1};
   oar_value *checked = oar_hash_table_get(&b->graph->values_by_name, name);
   if (!checked) {
     oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(loss));
     checked = oar_check(b, loss, finite, "the loss", "is not finite");
-    name = oar_arena_string(b->graph->lasting, name);
+    name = oar_arena_string(b->graph->persistent, name);
     if (checked && name) oar_graph_name(b->graph, name, checked);
   }
   OAR_EMIT(b, "keep", OAR_INPUTS(checked));
@@ -54,7 +54,7 @@ static void check_updates(oar_builder *b, oar_value *loss, const char *name, oar
     if (!is_hand_written(op)) continue;
     if (!inputs && !(inputs = trace_inputs(graph, loss, scratch))) return;
     of_all |= inputs[op->inputs[1]->id];
-    if (inputs[op->inputs[1]->id] == inputs[loss->id]) keep_check(b, op->origin, loss, name);
+    if (inputs[op->inputs[1]->id] == inputs[loss->id]) keep_check(b, op->source_info, loss, name);
   }
   if (inputs && of_all == inputs[loss->id]) keep_check(b, &whole_step, loss, name);
 }

@@ -46,7 +46,7 @@ static bool all_inputs(const oar_op *op, bool (*test)(const oar_value *)) {
 }
 
 static bool is_pure(const oar_op *op) {
-  return !op->draws && !op->reads_form && !op->updates && !op->holds_blocks &&
+  return !op->is_random && !op->reads_mode && !op->updates_state && !op->holds_blocks &&
          op->def->kind != OAR_KIND_HOST;
 }
 
@@ -63,7 +63,7 @@ static oar_value *widened(oar_builder *b, oar_value *x) {
 static oar_value *statistic(splitter *s, oar_value *value, oar_fold_kind fold) {
   if (!value || !is_small(value)) return NULL;
   oar_graph *formula = s->formula.graph;
-  const char *name = oar_arena_printf(formula->lasting, "total %zu", formula->value_count);
+  const char *name = oar_arena_printf(formula->persistent, "total %zu", formula->value_count);
   if (!name || !OAR_PUSH(&s->scratch, s->found, (found_statistic){value, fold, name})) return NULL;
   oar_type type = value->type;
   type.dtype = OAR_FLOAT64;
@@ -267,16 +267,17 @@ static oar_value *find_image(splitter *s, oar_value *value) {
   if (!traits.mixes_samples) {
     // Where the inputs fix the batch size, sums over it are static too. Their means keep its
     // ratios.
-    bool is_inner = traits.is_fed && is_scalar(value) && op->input_count && !value->contents;
+    bool is_inner = traits.is_fed && is_scalar(value) && op->input_count && !value->symbolic_data;
     bool counts = op->def->kind == OAR_KIND_CAST && !oar_is_floating(op->inputs[0]->type.dtype);
     if (is_inner && !counts && is_pure(op) && all_inputs(op, is_scalar))
       return copy_into_formula(s, value);
     if (is_inner && is_composite) return look_inside(s, value);
     // The mean of a count is no whole number.
-    if (traits.is_fed && !value->contents && !oar_is_floating(value->type.dtype)) return NULL;
+    if (traits.is_fed && !value->symbolic_data && !oar_is_floating(value->type.dtype)) return NULL;
     return typed_statistic(s, value, OAR_FOLD_MEAN);
   }
-  if (value->contents && is_scalar(value) && oar_batch_degree(&s->flow, *value->contents) == 1) {
+  if (value->symbolic_data && is_scalar(value) &&
+      oar_batch_degree(&s->flow, *value->symbolic_data) == 1) {
     return typed_statistic(s, value, OAR_FOLD_SUM);
   }
   if (is_pure(op) && all_inputs(op, is_small)) return copy_into_formula(s, value);
@@ -345,8 +346,8 @@ static oar_error *split_all(splitter *s, const char *const *names, size_t count)
 static bool list_statistic(oar_graph *complete, const found_statistic *found, const char *metric,
                            oar_metrics *metrics) {
   oar_statistic entry = {
-      .name =
-          oar_arena_printf(complete->lasting, "@statistic %zu %s", complete->names.count, metric),
+      .name = oar_arena_printf(complete->persistent, "@statistic %zu %s", complete->names.count,
+                               metric),
       .fold = found->fold,
       .type = found->value->type,
       .input = found->input,
@@ -406,7 +407,7 @@ static oar_error *compile_formula(splitter *s, oar_metrics *metrics) {
 
 oar_error *oar_metrics_split(oar_graph *complete, const char *const *names, size_t count,
                              oar_metrics *metrics) {
-  static const oar_origin origin = {.type = "metrics", .name = "formula"};
+  static const oar_origin source_info = {.type = "metrics", .name = "formula"};
   metrics->names = OAR_NEW(&metrics->arena, const char *, count);
   for (size_t i = 0; metrics->names && i < count; i++) {
     metrics->names[i] = oar_arena_string(&metrics->arena, names[i]);
@@ -414,7 +415,7 @@ oar_error *oar_metrics_split(oar_graph *complete, const char *const *names, size
   splitter s = {
       .step = {.graph = complete},
       .formula = {.graph = oar_graph_create(&metrics->arena, complete->registry),
-                  .scope = {.origin = &origin, .depth = 1}},
+                  .scope = {.source_info = &source_info, .depth = 1}},
   };
   if (!s.formula.graph) return oar_out_of_memory();
   oar_graph_mark start = oar_graph_here(complete);

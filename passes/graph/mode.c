@@ -42,7 +42,7 @@ static void lower_draw(oar_builder *b, const oar_op *op, const oar_pass_context 
     offset = generator_word(
         b, generator,
         context->call->training ? OAR_GENERATOR_OFFSET : OAR_GENERATOR_INFERENCE_OFFSET);
-    site = oar_int64(b, op->site);
+    site = oar_int64(b, op->random_stream);
   }
   oar_value *turn = oar_op_input(op, 1);
   if (turn) site = oar_add(b, site, oar_mul(b, turn, oar_int64(b, (int64_t)1 << 32)));
@@ -93,7 +93,7 @@ static void advance_generators(oar_builder *b, void *opaque) {
     const oar_state *state = (*op)->state;
     if (!state || state->role != OAR_STATE_GENERATOR) continue;
     if (!training && !draws_from(b->graph, state)) continue;
-    b->scope.origin = (*op)->origin;
+    b->scope.source_info = (*op)->source_info;
     oar_value *generator = oar_emit_state(b, state);
     oar_update(b, generator, oar_add(b, generator, oar_constant(b, &state->type, stride)));
   }
@@ -112,7 +112,7 @@ static void choose_named(const oar_graph *graph, bool *needed, bool *live, void 
 
 static bool inferred(oar_builder *b, const oar_op *op, oar_value **outputs) {
   if (oar_is_effect(op) || oar_delete_dropout(b, op, outputs, NULL)) return true;
-  if (op->def->kind == OAR_KIND_COMPOSITE && op->reads_form) {
+  if (op->def->kind == OAR_KIND_COMPOSITE && op->reads_mode) {
     oar_expand(b, op, outputs);
     return true;
   }
@@ -132,13 +132,13 @@ static bool infer_only(oar_builder *b, const oar_op *op, oar_value **outputs, vo
   return true;
 }
 
-oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_graph **result) {
+oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *persistent, oar_graph **result) {
   oar_graph *settled;
   const oar_rewriter rewriter = {
       .choose = choose_named, .rule = infer_only, .enters = oar_enters_all};
-  OAR_TRY(oar_rewrite_copy(graph, &rewriter, lasting, &settled));
+  OAR_TRY(oar_rewrite_copy(graph, &rewriter, persistent, &settled));
   oar_error *error =
-      oar_rewrite_copy(settled, &(oar_rewriter){.choose = choose_named}, lasting, result);
+      oar_rewrite_copy(settled, &(oar_rewriter){.choose = choose_named}, persistent, result);
   oar_graph_free(settled);
   return error;
 }

@@ -8,7 +8,7 @@
 typedef struct {
   const oar_graph *complete;
   const oar_call *call;
-  oar_arena *lasting;
+  oar_arena *persistent;
   const oar_target *target;
 } oar_pass_context;
 
@@ -39,7 +39,7 @@ oar_interceptor oar_lower_attention;
 bool oar_is_average(const oar_op *op);  // An update with a momentum.
 
 // The inference form of a program's graph, with every name and open size kept.
-oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *lasting, oar_graph **result);
+oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *persistent, oar_graph **result);
 
 // Checks what every pass relies on, such as that values are assigned before they are read.
 oar_error *oar_verify_graph(const oar_graph *graph);

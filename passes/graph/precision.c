@@ -41,12 +41,12 @@ static void release_updates(oar_builder *b, void *context) {
   b->intercept = NULL;
   oar_value *proceeds = NULL;
   OAR_EACH (condition, self->conditions) {
-    b->scope.origin = (*condition)->origin;
+    b->scope.source_info = (*condition)->source_info;
     oar_value *holds = (*condition)->inputs[0];
     proceeds = proceeds ? OAR_EMIT(b, "minimum", OAR_INPUTS(proceeds, holds)) : holds;
   }
   OAR_EACH (update, self->updates) {
-    b->scope.origin = (*update)->origin;
+    b->scope.source_info = (*update)->source_info;
     oar_value *state = (*update)->inputs[0], *next = (*update)->inputs[1];
     if (proceeds && !is_exempt(self, state)) next = oar_where(b, proceeds, next, state);
     oar_update(b, state, next);

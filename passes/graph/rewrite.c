@@ -14,7 +14,8 @@ void oar_choose_nothing(const oar_graph *graph, bool *needed, bool *live, void *
 }
 
 static oar_scope scope_of(const oar_op *op) {
-  return (oar_scope){.origin = op->origin, .depth = 1, .site = op->site};
+  return (oar_scope){
+      .source_info = op->source_info, .depth = 1, .random_stream = op->random_stream};
 }
 
 void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **images) {
@@ -84,8 +85,8 @@ static void copy_graph(oar_builder *b, const oar_graph *graph, const oar_rewrite
 }
 
 oar_error *oar_rewrite_copy(const oar_graph *graph, const oar_rewriter *rewriter,
-                            oar_arena *lasting, oar_graph **result) {
-  oar_builder b = builder_for(oar_graph_derive(graph, lasting), rewriter);
+                            oar_arena *persistent, oar_graph **result) {
+  oar_builder b = builder_for(oar_graph_derive(graph, persistent), rewriter);
   if (!b.graph) return oar_out_of_memory();
   oar_arena scratch = {0};
   copy_graph(&b, graph, rewriter, &scratch);
@@ -98,7 +99,7 @@ oar_error *oar_rewrite_copy(const oar_graph *graph, const oar_rewriter *rewriter
 
 oar_error *oar_rewrite_anew(oar_graph **graph, const oar_rewriter *rewriter) {
   oar_graph *copy = NULL;
-  OAR_TRY(oar_rewrite_copy(*graph, rewriter, (*graph)->lasting, &copy));
+  OAR_TRY(oar_rewrite_copy(*graph, rewriter, (*graph)->persistent, &copy));
   oar_graph_free(*graph);
   *graph = copy;
   return NULL;
@@ -108,8 +109,8 @@ oar_error *oar_rewrite_anew(oar_graph **graph, const oar_rewriter *rewriter) {
 
 // Whether no shape rule can tell the two apart.
 static bool are_alike(const oar_value *a, const oar_value *b) {
-  return a->type.dtype == b->type.dtype && oar_same_shape(&a->type, &b->type) && !a->contents &&
-         !b->contents && oar_known_data(a) == oar_known_data(b);
+  return a->type.dtype == b->type.dtype && oar_same_shape(&a->type, &b->type) &&
+         !a->symbolic_data && !b->symbolic_data && oar_known_data(a) == oar_known_data(b);
 }
 
 // An op is only built again if its inputs have become something else.
@@ -117,21 +118,21 @@ static void restore_op(oar_builder *b, oar_op *op) {
   bool is_stale = op->holds_blocks;
   for (size_t i = 0; i < op->input_count; i++) {
     const oar_value *input = op->inputs[i];
-    if (!input || !input->successor) continue;
-    is_stale |= !are_alike(input, input->successor);
-    op->inputs[i] = input->successor;
+    if (!input || !input->replacement) continue;
+    is_stale |= !are_alike(input, input->replacement);
+    op->inputs[i] = input->replacement;
   }
   b->scope = scope_of(op);
   oar_value *const *outputs =
       is_stale ? oar_op_add(b, oar_op_redraft(b, op, op->inputs)) : oar_op_append(b, op);
   for (size_t i = 0; outputs && i < op->output_count; i++) {
-    if (outputs[i] != op->outputs[i]) op->outputs[i]->successor = outputs[i];
+    if (outputs[i] != op->outputs[i]) op->outputs[i]->replacement = outputs[i];
   }
 }
 
 // NULL for a value that was dropped.
 static oar_value *heir_of(const oar_graph *graph, oar_value *value) {
-  return value->successor ? value->successor : oar_graph_contains(graph, value) ? value : NULL;
+  return value->replacement ? value->replacement : oar_graph_contains(graph, value) ? value : NULL;
 }
 
 static void pass_on_names_and_results(oar_graph *graph) {
@@ -173,9 +174,9 @@ oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *s
                                oar_program **result) {
   oar_program *copy;
   OAR_TRY(oar_program_derive(program, &copy));
-  OAR_EACH (item, program->minimizations) OAR_PUSH(&copy->lasting, copy->minimizations, *item);
+  OAR_EACH (item, program->optimizers) OAR_PUSH(&copy->persistent, copy->optimizers, *item);
   oar_graph *graph = NULL;
-  oar_error *error = oar_rewrite_copy(program->graph, steps, &copy->lasting, &graph);
+  oar_error *error = oar_rewrite_copy(program->graph, steps, &copy->persistent, &graph);
   for (size_t i = 1; i < count && !error; i++) error = oar_rewrite(graph, &steps[i]);
   if (error) oar_graph_free(graph);
   if (!error) error = oar_program_adopt(copy, graph);

@@ -22,7 +22,7 @@ typedef struct {
 oar_error *oar_rewrite(oar_graph *graph, const oar_rewriter *rewriter);
 // Leaves `graph` alone.
 oar_error *oar_rewrite_copy(const oar_graph *graph, const oar_rewriter *rewriter,
-                            oar_arena *lasting, oar_graph **result);
+                            oar_arena *persistent, oar_graph **result);
 // Replaces `*graph` by such a copy, for a rewriter that reads the original as it goes.
 oar_error *oar_rewrite_anew(oar_graph **graph, const oar_rewriter *rewriter);
 

@@ -19,7 +19,7 @@ typedef struct oar_block_counter {
 // The tally of the next block that `op` holds.
 static tally *next_tally(oar_builder *b, const oar_op *op) {
   oar_arena *arena = &b->graph->arena;
-  oar_visit *outer = op->visit;
+  oar_visit *outer = op->instance;
   if (!outer) return OAR_NEW(arena, tally, 1);
   tally *parent = outer->tally;
   if (outer->blocks_seen == parent->inner.count) {
@@ -28,9 +28,9 @@ static tally *next_tally(oar_builder *b, const oar_op *op) {
   return oar_builder_ok(b) ? parent->inner.items[outer->blocks_seen++] : NULL;
 }
 
-static oar_value *taken_at(const oar_op *op) { return op->visit ? op->visit->taken : NULL; }
+static oar_value *taken_at(const oar_op *op) { return op->instance ? op->instance->taken : NULL; }
 
-static bool is_repeated(const oar_op *op) { return op->visit && op->visit->repeats; }
+static bool is_repeated(const oar_op *op) { return op->instance && op->instance->repeats; }
 
 // Either may be NULL, for true. As in C, nothing needs `y` unless `x` holds.
 static oar_value *both(oar_builder *b, oar_value *x, oar_value *y) {
@@ -50,9 +50,9 @@ static oar_value **visit(oar_builder *b, const oar_op *op, const char *name, tal
   // Even if nothing draws, so that the limit on ops is one on the turns of an empty loop too.
   oar_value *one = here->taken ? oar_cast(b, here->taken, OAR_INT64) : oar_int64(b, 1);
   count->runs = count->runs ? oar_add(b, count->runs, one) : one;
-  b->scope.visit = here;
+  b->scope.instance = here;
   oar_value **results = oar_inline_block(b, oar_block_attribute(op, name), arguments);
-  b->scope.visit = op->visit;
+  b->scope.instance = op->instance;
   return results;
 }
 
@@ -232,7 +232,7 @@ static bool is_bound(const oar_op *op) {
   for (size_t i = 0; i < op->input_count; i++) {
     const oar_value *input = op->inputs[i];
     if (!input) continue;
-    if (!oar_type_is_static(&input->type) || (input->contents && !oar_known_data(input))) {
+    if (!oar_type_is_static(&input->type) || (input->symbolic_data && !oar_known_data(input))) {
       return false;
     }
   }

@@ -218,7 +218,7 @@ static void plan_op(oar_builder *b, const oar_batch_plan *plan, const size_t *re
     const oar_value *input = oar_op_input(op, i);
     if (!input || plan->values[input->id].spread != OAR_SPLIT) continue;
     if (plan_by_samples(plan, op, i)) return;
-    b->scope.origin = op->origin;
+    b->scope.source_info = op->source_info;
     oar_fail(b, "mixes samples in a way that cannot be split among replicas or micro-batches");
     return;
   }

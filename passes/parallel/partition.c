@@ -152,7 +152,7 @@ static void shard_input(partitioner *p, const oar_shard *shard, const oar_op *op
   bool is_own = p->share.fed_alone || split.axis == 0;
   oar_type fed = input->type;
   if (is_own) fed.shape[split.axis] = p->share.count;
-  p->b->scope.origin = op->origin;
+  p->b->scope.source_info = op->source_info;
   if (shard == p->shards) p->joined[input->id] = oar_emit_input(p->b, op->name, &fed);
   shard->parts[input->id] =
       oar_cut_samples(p->b, p->joined[input->id], split, fed.shape[split.axis],

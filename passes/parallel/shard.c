@@ -74,7 +74,7 @@ static oar_value *operand(const oar_shard *s, const oar_op *op, size_t index) {
 
 static void replace_ints(oar_builder *b, oar_op *draft, const char *name, const int64_t *ints,
                          size_t count) {
-  oar_arena *arena = b->graph->lasting;
+  oar_arena *arena = b->graph->persistent;
   oar_attribute *attributes =
       oar_arena_copy(arena, draft->attributes, oar_attribute_count(draft->def), sizeof *attributes);
   ints = oar_arena_copy(arena, ints, count, sizeof *ints);
@@ -118,7 +118,7 @@ void oar_shard_op(const oar_shard *s, const oar_op *op) {
   oar_builder *b = s->b;
   const oar_value *output = op->outputs[0];
   const oar_value_plan *result = &s->plan->values[output->id];
-  b->scope.origin = op->origin;
+  b->scope.source_info = op->source_info;
   if (op->def->kind == OAR_KIND_RESHAPE && result->spread == OAR_SPLIT) {
     oar_type part = part_type(s, &output->type, result->split.axis);
     s->parts[output->id] = oar_reshape_to(b, s->parts[op->inputs[0]->id], part.rank, part.shape);

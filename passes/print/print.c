@@ -73,7 +73,7 @@ void oar_print_graph(const oar_graph *graph, oar_text *out) {
 }
 
 static const char *origin_name(const oar_op *op) {
-  return op && op->origin && op->origin->name ? op->origin->name : NULL;
+  return op && op->source_info && op->source_info->name ? op->source_info->name : NULL;
 }
 
 static bool is_first_of_origin(const oar_kernel *kernel, const oar_instruction *instruction) {

@@ -28,9 +28,10 @@ static oar_phrase flops_phrase(double flops) {
 // The user's op that a kernel's products belong to.
 static const oar_origin *const *origin_of(const oar_kernel *kernel) {
   OAR_EACH (instruction, kernel->body) {
-    if (instruction->opcode == OAR_DO_PRODUCT && instruction->op) return &instruction->op->origin;
+    if (instruction->opcode == OAR_DO_PRODUCT && instruction->op)
+      return &instruction->op->source_info;
   }
-  return kernel->op ? &kernel->op->origin : NULL;
+  return kernel->op ? &kernel->op->source_info : NULL;
 }
 
 // If there is a table, it gets each op's share.
@@ -40,11 +41,12 @@ static double count_flops(const oar_schedule *schedule, table *t) {
     for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
       double flops = oar_kernel_cost(kernel).flops;
       total += flops;
-      const oar_origin *const *origin = t && flops ? origin_of(kernel) : NULL;
-      if (!origin) continue;
-      double *share = oar_hash_table_find(&t->flops, origin, sizeof(void *));
+      const oar_origin *const *source_info = t && flops ? origin_of(kernel) : NULL;
+      if (!source_info) continue;
+      double *share = oar_hash_table_find(&t->flops, source_info, sizeof(void *));
       if (!share) share = OAR_NEW(&t->arena, double, 1);
-      if (share && oar_hash_table_insert(&t->arena, &t->flops, origin, sizeof(void *), share)) {
+      if (share &&
+          oar_hash_table_insert(&t->arena, &t->flops, source_info, sizeof(void *), share)) {
         *share += flops;
       }
     }
@@ -70,7 +72,7 @@ static void add_parameter(table *t, const oar_op *op, bool is_under_layer) {
 
 // A parameter is listed under the first layer that reads it.
 static void add_layer(table *t, const oar_op *op) {
-  const double *flops = oar_hash_table_find(&t->flops, &op->origin, sizeof(void *));
+  const double *flops = oar_hash_table_find(&t->flops, &op->source_info, sizeof(void *));
   row line = {{op->name, op->def->type, result_cell(t, op), "",
                flops ? oar_arena_string(&t->arena, flops_phrase(*flops).text) : ""}};
   OAR_PUSH(&t->arena, t->rows, line);

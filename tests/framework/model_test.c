@@ -40,7 +40,7 @@ TEST(the_example_model_builds_with_its_optimizer) {
   assert_string_equal(training.eval_files[1].file, "t10k-labels-idx1-ubyte.gz");
   assert_int_equal(training.batch_size, 128);
 
-  oar_append_optimizer(&program->builder, &program->minimizations.items[0]);
+  oar_append_optimizer(&program->builder, &program->optimizers.items[0]);
   assert_ok(oar_builder_take_error(&program->builder));
   assert_type(program, "block1.fc.weight@grad", "float32[512, 784]");
   assert_type(program, "head.bias@grad", "float32[10]");
@@ -82,8 +82,8 @@ TEST(a_random_ops_site_is_the_crc_of_its_full_name) {
   oar_program *program = parse(X BLOCK
                                "op { type: 'block' name: 'block1' input: 'x' output: 'h' }\n"
                                "op { type: 'dropout' name: '123456789' input: 'x' output: 'y' }");
-  assert_int_equal(op_of(program, "h")->site, 0x779ad13d);
-  assert_int_equal(op_of(program, "y")->site, 0xcbf43926);  // The standard check value.
+  assert_int_equal(op_of(program, "h")->random_stream, 0x779ad13d);
+  assert_int_equal(op_of(program, "y")->random_stream, 0xcbf43926);  // The standard check value.
   oar_program_free(program);
 }
 
@@ -128,7 +128,8 @@ TEST(reuse_shares_parameters_but_not_random_streams) {
   assert_listed(program, OAR_LIST_PARAMETERS, "tower.fc.weight tower.fc.bias fc.weight fc.bias");
   assert_ptr_equal(op_of(program, "right.z")->inputs[1], find(program, "tower.fc.weight"));
   assert_ptr_equal(op_of(program, "b")->inputs[2], find(program, "fc.bias"));
-  assert_int_not_equal(op_of(program, "left")->site, op_of(program, "right")->site);
+  assert_int_not_equal(op_of(program, "left")->random_stream,
+                       op_of(program, "right")->random_stream);
   oar_program_free(program);
 }
 

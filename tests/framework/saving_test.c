@@ -45,7 +45,7 @@ static void assert_same_computation(const oar_value *a, const oar_value *b) {
   assert_string_equal(type_of(a).text, type_of(b).text);
   assert_ptr_equal(first->def, second->def);
   assert_int_equal(a->id - first->outputs[0]->id, b->id - second->outputs[0]->id);
-  if (first->draws) assert_int_equal(first->site, second->site);
+  if (first->is_random) assert_int_equal(first->random_stream, second->random_stream);
   assert_same_attributes(first, second);
   assert_int_equal(first->input_count, second->input_count);
   for (size_t i = 0; i < first->input_count; i++) {
@@ -61,12 +61,12 @@ static void assert_same_computation(const oar_value *a, const oar_value *b) {
 
 static void assert_same_optimizers(const oar_program *a, const oar_program *b) {
   assert_listed(b, OAR_LIST_OPTIMIZERS, listed(a, OAR_LIST_OPTIMIZERS).text);
-  for (size_t i = 0; i < a->minimizations.count; i++) {
-    const oar_minimization *x = &a->minimizations.items[i], *y = &b->minimizations.items[i];
+  for (size_t i = 0; i < a->optimizers.count; i++) {
+    const oar_minimization *x = &a->optimizers.items[i], *y = &b->optimizers.items[i];
     assert_string_equal(x->loss, y->loss);
     assert_int_equal(x->parameters.count, y->parameters.count);
-    assert_int_equal(x->settings.type, y->settings.type);
-    assert_memory_equal(&x->settings.learning_rate, &y->settings.learning_rate, 6 * sizeof(double));
+    assert_int_equal(x->options.type, y->options.type);
+    assert_memory_equal(&x->options.learning_rate, &y->options.learning_rate, 6 * sizeof(double));
   }
 }
 

@@ -10,7 +10,7 @@ static oar_error *spell_out(const char *text, const oar_registry *registry, oar_
   OAR_TRY(oar_model_read(text, strlen(text), OAR_FORMAT_TEXT, "its model", registry, &program));
   program->name = "";
   program->training = (oar_training)OAR_TRAINING_INIT;
-  OAR_EACH (recorded, program->minimizations) recorded->settings.learning_rate = 0;
+  OAR_EACH (recorded, program->optimizers) recorded->options.learning_rate = 0;
   oar_error *error = oar_model_write_untrained(program, out);
   oar_program_free(program);
   return error;

@@ -152,9 +152,9 @@ oar_error *oar_run_folder_open(oar_arena *arena, const oar_fit_options *options,
 
 // A learning rate is state, which may have been written since the program was.
 static oar_error *copy_learning_rates(oar_executor *executor, oar_program *program) {
-  OAR_EACH (recorded, program->minimizations) {
-    oar_optimizer *settings = &recorded->settings;
-    oar_fetch rate = {oar_arena_printf(&program->lasting, "%s.learning_rate", settings->name),
+  OAR_EACH (recorded, program->optimizers) {
+    oar_optimizer *settings = &recorded->options;
+    oar_fetch rate = {oar_arena_printf(&program->persistent, "%s.learning_rate", settings->name),
                       OAR_FLOAT64, &settings->learning_rate, sizeof settings->learning_rate};
     OAR_TRY(rate.name ? oar_executor_read_state(executor, &rate) : oar_out_of_memory());
   }
