@@ -35,7 +35,7 @@ uint32_t oar_dataset_digest(const oar_dataset *dataset) {
 }
 
 int64_t oar_dataset_batch_count(const oar_dataset *dataset) {
-  return oar_divide_up(dataset->rows, dataset->batch_size);
+  return oar_ceil_div(dataset->rows, dataset->batch_size);
 }
 
 oar_error *oar_dataset_gather_batch(oar_dataset *dataset, int64_t count) {
@@ -51,7 +51,7 @@ oar_error *oar_dataset_gather_batch(oar_dataset *dataset, int64_t count) {
 
 oar_error *oar_dataset_load_batch(oar_dataset *dataset, const oar_shuffle *order, int64_t index) {
   int64_t start = index * dataset->batch_size;
-  int64_t count = oar_smaller(dataset->batch_size, dataset->rows - start);
+  int64_t count = oar_min(dataset->batch_size, dataset->rows - start);
   for (int64_t i = 0; i < count; i++) {
     int64_t position = order ? oar_shuffle_row(order, start + i) : start + i;
     dataset->batch_rows[i] = oar_subset_row(&dataset->subset, position);

@@ -22,7 +22,7 @@ static oar_error *check_is_input(oar_dataset *dataset, const oar_program *progra
     if (strcmp(inputs[i], name) == 0) return NULL;
     oar_suggestion_consider(&suggestion, inputs[i]);
   }
-  OAR_TRY(oar_refuse_later_name(program->graph, name));
+  OAR_TRY(oar_check_name_not_logged(program->graph, name));
   return oar_errorf(OAR_ERROR_DATA, "the %s data is for \"%s\", which is not an input%s",
                     dataset->split, name, oar_suggestion_phrase(&suggestion).text);
 }
@@ -145,7 +145,7 @@ static oar_error *fit_column(oar_dataset *dataset, oar_dataset_input *column) {
 
 static oar_error *make_batch(oar_dataset *dataset, int64_t batch_size) {
   dataset->rows = dataset->subset.count;
-  dataset->batch_size = oar_smaller(batch_size, oar_larger(dataset->rows, 1));
+  dataset->batch_size = oar_min(batch_size, oar_max(dataset->rows, 1));
   dataset->feeds = OAR_NEW(&dataset->arena, oar_feed, dataset->inputs.count);
   dataset->batch_rows = OAR_NEW(&dataset->arena, int64_t, (size_t)dataset->batch_size);
   if (dataset->arena.failed) return oar_out_of_memory();

@@ -121,8 +121,8 @@ static oar_error *read_windows(oar_dataset *dataset, const oar_dataset_options *
     OAR_TRY(check_can_slide(column, dataset->inputs.items));
     if (is_in_text(column) && !column->encoder.table)
       OAR_TRY(read_characters(dataset, sources, column));
-    reach = oar_larger(reach, column->settings.window + column->settings.shift);
-    step = oar_larger(step, column->settings.window);
+    reach = oar_max(reach, column->settings.window + column->settings.shift);
+    step = oar_max(step, column->settings.window);
   }
   OAR_TRY(check_lengths(dataset, "items"));
   int64_t length = dataset->inputs.items->data.type.shape[0];

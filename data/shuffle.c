@@ -14,8 +14,8 @@ oar_shuffle oar_shuffle_create(int64_t rows, uint64_t seed, uint64_t epoch, uint
   oar_philox_block draw = oar_philox(seed, epoch, ~variant);
   for (int round = 0; round < OAR_SHUFFLE_ROUNDS; round++) {
     oar_philox_block block =
-        oar_philox(oar_philox_half(draw, 0), (uint64_t)round, oar_philox_half(draw, 1));
-    order.keys[round] = oar_philox_half(block, 0);
+        oar_philox(oar_philox_word64(draw, 0), (uint64_t)round, oar_philox_word64(draw, 1));
+    order.keys[round] = oar_philox_word64(block, 0);
   }
   return order;
 }

@@ -5,7 +5,7 @@
 static int64_t held_out_row(int64_t stretch, int64_t stretches, int64_t rows) {
   int64_t start = (int64_t)((__int128)stretch * rows / stretches);
   int64_t end = (int64_t)((__int128)(stretch + 1) * rows / stretches);
-  uint64_t random = oar_philox_half(oar_philox(0, (uint64_t)stretch, (uint64_t)rows), 0);
+  uint64_t random = oar_philox_word64(oar_philox(0, (uint64_t)stretch, (uint64_t)rows), 0);
   return start + (int64_t)(random % (uint64_t)(end - start));
 }
 

@@ -101,7 +101,7 @@ oar_error *oar_executor_all_reduce_min(oar_executor *executor, int64_t *value) {
   if (!executor->processes) return NULL;
   OAR_TRY(vote(executor, NULL, "least", *value));
   for (int rank = 0; rank < executor->processes->size; rank++) {
-    *value = oar_smaller(*value, entry_of(executor, rank, VALUE));
+    *value = oar_min(*value, entry_of(executor, rank, VALUE));
   }
   return NULL;
 }
@@ -116,7 +116,7 @@ static uint32_t mix_op(uint32_t digest, const oar_program *program, const oar_op
   }
   for (size_t i = 0; i < op->output_count; i++) {
     digest = mix_text(digest, oar_dtype_name(op->outputs[i]->type.dtype));
-    digest = mix_text(digest, oar_value_shape(op->outputs[i]).text);
+    digest = mix_text(digest, oar_value_shape_phrase(op->outputs[i]).text);
   }
   oar_text key = {0};
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
@@ -175,11 +175,11 @@ static uint32_t sample_feeds(const oar_call *call) {
   for (size_t i = 0; i < call->feed_count; i++) {
     const oar_feed *feed = &call->feeds[i];
     int64_t bytes = oar_product(feed->shape, feed->rank) * (int64_t)oar_dtype_size(feed->dtype);
-    int64_t gap = oar_larger(STRETCH_BYTES, (bytes - STRETCH_BYTES) / (STRETCHES - 1));
+    int64_t gap = oar_max(STRETCH_BYTES, (bytes - STRETCH_BYTES) / (STRETCHES - 1));
     uint32_t digest = mix_text(0, feed->name);
     for (int64_t at = 0; at < bytes; at += gap) {
-      digest = mix(digest, (const char *)feed->data + at,
-                   (size_t)oar_smaller(STRETCH_BYTES, bytes - at));
+      digest =
+          mix(digest, (const char *)feed->data + at, (size_t)oar_min(STRETCH_BYTES, bytes - at));
     }
     sum += digest;
   }
@@ -236,7 +236,7 @@ oar_error *oar_widen_feeds(oar_executor *executor, oar_call *call) {
 
 oar_error *oar_agree_on_rows(oar_executor *executor, oar_error *own, oar_call *call) {
   const oar_communicator *communicator = executor->processes;
-  int64_t count = own ? 0 : oar_smaller(oar_fed_batch(executor->complete, call), OAR_MAX_ELEMENTS);
+  int64_t count = own ? 0 : oar_min(oar_fed_batch(executor->complete, call), OAR_MAX_ELEMENTS);
   OAR_TRY(vote(executor, own, "rows", count));
   call->share = (oar_share){communicator->rank, communicator->size, executor->options.micro_batches,
                             .count = count, .fed_alone = true};

@@ -54,7 +54,7 @@ oar_error *oar_complete_devices(oar_device_list *list, const oar_communicator *p
   if (list->count) return NULL;
   int visible = 0;
   OAR_TRY(list->kind->count(&visible));
-  list->count = processes ? 1 : (int)oar_smaller(visible, OAR_MAX_REPLICAS);
+  list->count = processes ? 1 : (int)oar_min(visible, OAR_MAX_REPLICAS);
   for (int i = 0; i < list->count; i++) list->ordinals[i] = i;
   // A launcher may show each process only its own device.
   if (!processes || visible == 1) return NULL;

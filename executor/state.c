@@ -18,7 +18,7 @@ static oar_error *find_state(const oar_executor *executor, const char *name, siz
     *index = (size_t)(place - executor->states.items);
     return NULL;
   }
-  OAR_TRY(oar_refuse_later_name(executor->complete, name));
+  OAR_TRY(oar_check_name_not_logged(executor->complete, name));
   oar_suggestion suggestion = {name};
   OAR_EACH (other, executor->states) oar_suggestion_consider(&suggestion, (*other)->name);
   return oar_errorf(OAR_ERROR_ARGUMENT, "no state is named \"%s\"%s", name,
@@ -90,7 +90,7 @@ static oar_error *create_state(oar_executor *executor, size_t index) {
     OAR_TRY(executor->kind->allocate(replica->device, bytes, &replica->states[index]));
   }
   if (state->role == OAR_STATE_GENERATOR) {
-    const oar_generator start = oar_generator_start(executor->options.seed);
+    const oar_generator start = oar_seeded_generator(executor->options.seed);
     return write_to_all(executor, index, &start);
   }
   if (!bytes || starts_at_zero(executor->program, state)) return NULL;

@@ -48,7 +48,7 @@ static const oar_op_def *at(size_t index) {
   return index < user_op_count ? user_ops[index] : NULL;
 }
 
-const oar_registry oar_ops = {find, find_built_in, at};
+const oar_op_registry oar_ops = {find, find_built_in, at};
 
 oar_error *oar_registry_add(const oar_op_def *def) {
   static oar_lock lock;

@@ -4,7 +4,7 @@
 
 #include "framework/ir/op_def.h"
 
-extern const oar_registry oar_ops;
+extern const oar_op_registry oar_ops;
 
 // `def` must last as long as the process.
 oar_error *oar_registry_add(const oar_op_def *def);

@@ -87,7 +87,7 @@ static void infer_host_op(oar_builder *b, oar_op *op) {
   if (op->input_count > OAR_MAX_PORTS) {
     oar_fail(b, "a kernel takes at most %d inputs, not %zu", OAR_MAX_PORTS, op->input_count);
   }
-  oar_infer_by(b, op, build_likenesses);
+  oar_infer_from_rule(b, op, build_likenesses);
 }
 
 static void call_kernel(const oar_op *op, void *const *inputs, void *const *outputs,
@@ -176,7 +176,7 @@ void oar_op_def_add_attribute(oar_op_def *def, const oar_attribute *attribute, b
     def->attributes[count] = declared;
     if (required) return;
     note(self,
-         oar_attribute_adopt(&self->arena, &declared, attribute, &def->attributes[count].value));
+         oar_attribute_coerce(&self->arena, &declared, attribute, &def->attributes[count].value));
   }
 }
 

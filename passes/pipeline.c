@@ -15,7 +15,7 @@ oar_error *oar_program_for_inference(const oar_program *program, oar_program **r
   OAR_TRY(oar_program_derive(program, &derived));
   oar_graph *graph;
   oar_error *error = oar_inference_graph(program->graph, &derived->persistent, &graph);
-  if (!error) error = oar_program_adopt(derived, graph);
+  if (!error) error = oar_program_set_graph(derived, graph);
   derived->training.precision = derived->graph->precision = OAR_ANY_DTYPE;
   if (error) oar_program_free(derived);
   *result = error ? NULL : derived;
@@ -23,7 +23,7 @@ oar_error *oar_program_for_inference(const oar_program *program, oar_program **r
 }
 
 static void declare_generator(oar_builder *b, const char *name) {
-  static const oar_origin source_info = {"generator", "@generator"};
+  static const oar_source_info source_info = {"generator", "@generator"};
   oar_state *state = OAR_NEW(b->graph->persistent, oar_state, 1);
   const char *full_name =
       oar_arena_string(b->graph->persistent, oar_generator_state_name(name).text);

@@ -16,7 +16,7 @@ typedef struct {
 
 // The samples that part `index` of `parts` starts with. The first parts are the larger ones.
 static inline int64_t oar_part_start(int64_t samples, int parts, int index) {
-  return samples / parts * index + oar_smaller(samples % parts, index);
+  return samples / parts * index + oar_min(samples % parts, index);
 }
 
 static inline oar_share oar_even_share(int64_t batch, int rank, int replicas, int micro_batches) {

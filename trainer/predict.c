@@ -180,7 +180,7 @@ static oar_error *begin(prediction *p, FILE *stream, const oar_type *result) {
   }
   if (result->rank > 2 || !p->table.width) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" is %s, which fits no table; write a .npy file",
-                      p->output->name, oar_value_shape(p->output).text);
+                      p->output->name, oar_value_shape_phrase(p->output).text);
   }
   return oar_prediction_writer_header(&p->table, stream);
 }
@@ -217,7 +217,7 @@ static oar_error *infer(prediction *p, int64_t batch, oar_tensor *result) {
   bool has_rows = fetch.rank && fetch.shape[0] == data->batch_row_count;
   if (has_rows && (!batch || oar_same_shape(&row, &p->row.type))) return NULL;
   return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" is %s, which is not a row for each sample",
-                    p->output->name, oar_value_shape(p->output).text);
+                    p->output->name, oar_value_shape_phrase(p->output).text);
 }
 
 static oar_error *write_all(FILE *stream, void *context) {

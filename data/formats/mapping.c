@@ -160,7 +160,7 @@ static oar_error *take_checksums(oar_mapping *mapping) {
   mapping->checksums = calloc((mapping->size >> bits) + 1, sizeof *mapping->checksums);
   if (!mapping->checksums) return oar_out_of_memory();
   for (uint64_t i = 0; i < KEY_COUNT; i++) {
-    mapping->keys[i] = (uint32_t)oar_philox_half(oar_philox(0, i, 0), 0);
+    mapping->keys[i] = (uint32_t)oar_philox_word64(oar_philox(0, i, 0), 0);
   }
   read_through(mapping);
   mapping->has_checksums = true;

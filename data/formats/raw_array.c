@@ -179,7 +179,7 @@ typedef struct {
 
 // Shuffled rows are far apart, where the hardware does not look ahead.
 static void prefetch(const char *bytes, int64_t size) {
-  for (int64_t at = 0; at < oar_smaller(size, PREFETCH_BYTES); at += CACHE_LINE) {
+  for (int64_t at = 0; at < oar_min(size, PREFETCH_BYTES); at += CACHE_LINE) {
     __builtin_prefetch(bytes + at);
   }
 }
@@ -214,7 +214,7 @@ static void read_tile(const oar_raw_array *source, tile t, oar_dtype dtype, void
   int64_t longest =
       source->column_major ? 1 : OAR_MAPPING_MAX_REQUEST_SIZE / (int64_t)source->element_size;
   for (int64_t index = 0; t.row_count && index < t.width; index += longest) {
-    read_strip(&self, &t, index, oar_smaller(longest, t.width - index), target);
+    read_strip(&self, &t, index, oar_min(longest, t.width - index), target);
   }
   flush(&self);
 }
@@ -236,7 +236,7 @@ uint32_t oar_raw_array_crc(const oar_raw_array *stored, uint32_t crc) {
   int64_t size = (int64_t)oar_raw_array_byte_count(stored);
   for (int64_t at = 0; at < size; at += OAR_MAPPING_MAX_REQUEST_SIZE) {
     const char *bytes = stored->bytes + at;
-    size_t count = (size_t)oar_smaller(OAR_MAPPING_MAX_REQUEST_SIZE, size - at);
+    size_t count = (size_t)oar_min(OAR_MAPPING_MAX_REQUEST_SIZE, size - at);
     if (stored->mapping) {
       bytes = oar_mapping_request(stored->mapping, bytes, count);
       oar_mapping_fetch(stored->mapping);
@@ -295,14 +295,14 @@ static oar_error *check_integers(const oar_raw_array *stored, tile t, oar_dtype 
 static oar_error *check_rows(const oar_raw_array *stored, int64_t row, int64_t end, int64_t first,
                              oar_dtype dtype) {
   int64_t width = oar_raw_array_width(stored);
-  int64_t rows_at_once = oar_larger(CHECKED_AT_ONCE / (width - first), 1);
+  int64_t rows_at_once = oar_max(CHECKED_AT_ONCE / (width - first), 1);
   for (; row < end; row += rows_at_once) {
     for (int64_t index = first; index < width; index += CHECKED_AT_ONCE) {
       tile t = {
           .first_row = row,
-          .row_count = oar_smaller(rows_at_once, end - row),
+          .row_count = oar_min(rows_at_once, end - row),
           .first_index = index,
-          .width = oar_smaller(CHECKED_AT_ONCE, width - index),
+          .width = oar_min(CHECKED_AT_ONCE, width - index),
       };
       OAR_TRY(oar_is_floating(stored->type.dtype) ? check_floats(stored, t, dtype)
                                                   : check_integers(stored, t, dtype));

@@ -90,14 +90,14 @@ static void print_data(const oar_generated_model *draft, oar_text *model) {
 void oar_generated_model_print(const oar_generated_model *draft, oar_text *model) {
   print_network(draft, model);
   int64_t batch_size = draft->rows < 10000 ? 32 : 128;
-  int64_t epochs = WANTED_STEPS / oar_divide_up(draft->rows, batch_size);
+  int64_t epochs = WANTED_STEPS / oar_ceil_div(draft->rows, batch_size);
   oar_text_printf(model,
                   "training {\n"
                   "  loss: \"loss\"\n%s"
                   "  optimizer { type: ADAMW learning_rate: 0.001 }\n"
                   "  batch_size: %" PRId64 "\n  epochs: %" PRId64 "\n  eval_fraction: 0.2\n",
                   draft->classes.count ? "  metric: \"accuracy\"\n" : "", batch_size,
-                  oar_larger(FEWEST_EPOCHS, oar_smaller(epochs, MOST_EPOCHS)));
+                  oar_max(FEWEST_EPOCHS, oar_min(epochs, MOST_EPOCHS)));
   print_data(draft, model);
   oar_text_printf(model, "}\n");
 }

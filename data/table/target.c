@@ -112,7 +112,7 @@ static void trace(const oar_value *output, lineage *all) {
 static int64_t width_of(const oar_value *value) {
   int64_t width = 1;
   for (int axis = 1; axis < value->type.rank; axis++) {
-    width *= oar_larger(oar_value_size(value, axis), 1);
+    width *= oar_max(oar_value_size(value, axis), 1);
   }
   return width;
 }
@@ -260,7 +260,7 @@ static int64_t first_column(const oar_op *slice) {
     if (!is_along_columns(axes ? axes->ints[i] : (int64_t)i) || (steps && steps->ints[i] != 1))
       continue;
     int64_t start = starts->ints[i];
-    return start < 0 ? oar_larger(start + width_of(slice->inputs[0]), 0) : start;
+    return start < 0 ? oar_max(start + width_of(slice->inputs[0]), 0) : start;
   }
   return -1;
 }

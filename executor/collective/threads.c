@@ -70,10 +70,10 @@ static oar_error *sum(oar_communicator *communicator, void *data, int64_t count,
   self->data = data;
   OAR_TRY(barrier(self));
   int64_t size = (int64_t)oar_dtype_size(dtype), chunk = CHUNK_BYTES / size;
-  int64_t slice = oar_round_up(oar_divide_up(count, communicator->size), 64);
-  int64_t end = oar_smaller(count, (communicator->rank + 1) * slice);
+  int64_t slice = oar_round_up(oar_ceil_div(count, communicator->size), 64);
+  int64_t end = oar_min(count, (communicator->rank + 1) * slice);
   for (int64_t first = communicator->rank * slice; first < end; first += chunk) {
-    int64_t length = oar_smaller(chunk, end - first);
+    int64_t length = oar_min(chunk, end - first);
     char *sums = members[0].data + first * size;
     for (int rank = 1; rank < communicator->size; rank++) {
       oar_reduce_add(dtype, sums, members[rank].data + first * size, length);

@@ -87,7 +87,7 @@ static void lay_out_kept(const head *h, int64_t first, oar_extent extent) {
 // Fills in the block for the queries from `first` on, and returns its [keys, queries].
 static oar_extent weigh_keys(head *h, int64_t first) {
   const oar_attention_shape *shape = h->shape;
-  int64_t queries = oar_smaller(BLOCK, shape->time - first);
+  int64_t queries = oar_min(BLOCK, shape->time - first);
   oar_extent extent = {shape->is_causal ? first + queries : shape->time, queries};
   multiply(h, (oar_multiplication){h->block.scores, BLOCK, h->k, transposed(from_row(h->q, first)),
                                    extent, shape->features});
@@ -178,7 +178,7 @@ static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t i
 // A task for each block of queries.
 static void attend(const oar_job *job, int64_t task, const oar_task_memory *memory) {
   const oar_attention_shape *shape = job->details;
-  int64_t blocks = oar_divide_up(shape->time, BLOCK), width = shape->heads * shape->features;
+  int64_t blocks = oar_ceil_div(shape->time, BLOCK), width = shape->heads * shape->features;
   int64_t first = task % blocks * BLOCK;
   oar_lookahead ahead = {0};
   head h = head_of(job, memory, task / blocks, &ahead);
@@ -233,7 +233,7 @@ oar_error *oar_prepare_attention(oar_arena *arena, oar_job *job) {
   job->details = oar_arena_copy(arena, &shape, 1, sizeof shape);
   job->run = is_gradient ? attend_backward : attend;
   job->task_count = shape.sequences * shape.heads;
-  if (!is_gradient) job->task_count *= oar_divide_up(shape.time, BLOCK);
+  if (!is_gradient) job->task_count *= oar_ceil_div(shape.time, BLOCK);
   job->cycles = oar_attention_flops(op) / 16;
   job->uses_blas = !job->loops->multiply;
   int64_t key_rows = (is_gradient && has_long_key_sums(&shape) ? 4 : 2) * shape.time;

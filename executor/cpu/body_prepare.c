@@ -164,8 +164,8 @@ bool oar_body_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loop
                       int64_t widest, oar_body *body) {
   size_t count = kernel->body.count;
   *body = (oar_body){kernel, loops, OAR_NEW(arena, oar_step, count)};
-  body->tile.columns = kernel->reduces_rows ? widest : oar_smaller(widest, OAR_TILE_ELEMENTS);
-  body->tile.rows = oar_smaller(kernel->rows, oar_larger(OAR_TILE_ELEMENTS / widest, 1));
+  body->tile.columns = kernel->reduces_rows ? widest : oar_min(widest, OAR_TILE_ELEMENTS);
+  body->tile.rows = oar_min(kernel->rows, oar_max(OAR_TILE_ELEMENTS / widest, 1));
   body->scratch_bytes = (size_t)oar_round_up((int64_t)(count * sizeof(void *)), OAR_CACHE_LINE);
   preparer p = {arena,
                 body,

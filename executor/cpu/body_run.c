@@ -36,9 +36,9 @@ static void load_runs(const oar_step *step, const char *buffer, const tile *t, c
   for (int64_t row = 0; row < runs.rows; row++) {
     int64_t index = first_index(t, row), end = index + runs.columns;
     while (index < end) {
-      oar_extent part = {1, oar_smaller(end - index, length - index % length)};
+      oar_extent part = {1, oar_min(end - index, length - index % length)};
       if (part.columns == length) {
-        part.rows = oar_smaller((end - index) / length, height - index / length % height);
+        part.rows = oar_min((end - index) / length, height - index / length % height);
       }
       step->gather(out, buffer + oar_view_locate(view, index) * step->element_size, part,
                    last ? view->strides[last - 1] : 0, view->strides[last]);
@@ -180,9 +180,9 @@ void oar_body_run(const oar_body *body, const oar_body_task *task) {
   int64_t last_column = region->column + region->extent.columns;
   tile t = {.row_length = body->kernel->columns};
   for (t.row = region->row; t.row < last_row; t.row += body->tile.rows) {
-    t.extent.rows = oar_smaller(body->tile.rows, last_row - t.row);
+    t.extent.rows = oar_min(body->tile.rows, last_row - t.row);
     for (t.column = region->column; t.column < last_column; t.column += body->tile.columns) {
-      t.extent.columns = oar_smaller(body->tile.columns, last_column - t.column);
+      t.extent.columns = oar_min(body->tile.columns, last_column - t.column);
       run_tile(body, task, &t);
     }
   }

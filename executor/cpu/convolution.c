@@ -63,7 +63,7 @@ static void read_rows(const task *t, const image_part *part, int64_t image, int6
   for (int64_t row = first, rows = 1; row < end; row += rows, to = element(t, to, rows * down)) {
     if (part->positions) {
       oar_window_line line = tiles_at(t, part, image, row, to, step);
-      line.taps[0] = rows = oar_smaller(line.taps[0], end - row);
+      line.taps[0] = rows = oar_min(line.taps[0], end - row);
       line.tap_steps[0] = down;
       t->c->loops->spread(&line);
     } else {
@@ -81,8 +81,8 @@ static void copy_x(const task *t) {
   const oar_band_axis *y = &c->axes[0], *x = &c->axes[1];
   const image_part part = part_of_x(t);
   int64_t down = x->span * c->copied, top = t->row * y->down + y->origin;
-  int64_t above = oar_larger(0, oar_smaller(-top, y->span));
-  int64_t end = oar_larger(above, oar_smaller(part.height - top, y->span));
+  int64_t above = oar_max(0, oar_min(-top, y->span));
+  int64_t end = oar_max(above, oar_min(part.height - top, y->span));
   for (int64_t i = 0; i < t->images; i++) {
     char *copy = home(t, c->homes.copy, i * y->span * down);
     clear(t, copy, above * down);
@@ -97,8 +97,7 @@ static void copy_x(const task *t) {
 static void read_tile(const task *t) {
   const oar_convolution *c = t->c;
   const image_part part = part_of_other(t);
-  int64_t down = c->axes[1].band_places * c->width,
-          end = oar_smaller(t->row + t->rows, part.height);
+  int64_t down = c->axes[1].band_places * c->width, end = oar_min(t->row + t->rows, part.height);
   for (int64_t i = 0; i < t->images; i++) {
     read_rows(t, &part, t->image + i, t->row, end, tile_row(t, 0, i, 0), c->width, down);
     clear(t, tile_row(t, 0, i, end - t->row), (t->row + t->rows - end) * down);
@@ -113,14 +112,14 @@ static void write_row(const task *t, const image_part *part, int64_t image, int6
     c->loops->copy_rows(element(t, part->data, (start + phase) * part->step + part->first),
                         x->up * part->step,
                         tile_row(t, row % y->up * x->phases + phase, image, row / y->up - t->row),
-                        c->width, oar_divide_up(part->width - phase, x->up), part->count);
+                        c->width, oar_ceil_div(part->width - phase, x->up), part->count);
   }
 }
 
 static void write_tile(const task *t) {
   const oar_convolution *c = t->c;
   const image_part part = part_of_other(t);
-  int64_t up = c->axes[0].up, end = oar_smaller((t->row + t->rows) * up, part.height);
+  int64_t up = c->axes[0].up, end = oar_min((t->row + t->rows) * up, part.height);
   for (int64_t i = 0; i < t->images; i++) {
     for (int64_t row = t->row * up; !part.positions && row < end; row++)
       write_row(t, &part, i, row);
@@ -138,9 +137,9 @@ static void write_tile(const task *t) {
 static void go_to_band(task *t, int64_t band) {
   const oar_convolution *c = t->c;
   t->image = band / c->bands_in_image * c->band_images;
-  t->images = oar_smaller(c->band_images, c->window.images - t->image);
+  t->images = oar_min(c->band_images, c->window.images - t->image);
   t->row = band % c->bands_in_image * c->axes[0].band_places;
-  t->rows = oar_smaller(c->axes[0].band_places, c->axes[0].places - t->row);
+  t->rows = oar_min(c->axes[0].band_places, c->axes[0].places - t->row);
 }
 
 // Rows from `first` up to `end` of the band's images, unless the task has little use for them.
@@ -148,11 +147,9 @@ static void look_ahead_at(const task *t, image_part part, int64_t first, int64_t
   if (2 * part.count < part.step) return;
   const oar_window_axis *axes = t->c->window.axes;
   int64_t row_length = part.width * part.step / (part.positions ? axes[0].pool * axes[1].pool : 1);
-  int64_t start =
-      (t->image * part.height + oar_larger(0, oar_smaller(first, part.height))) * row_length;
+  int64_t start = (t->image * part.height + oar_max(0, oar_min(first, part.height))) * row_length;
   int64_t count =
-      ((t->image + t->images - 1) * part.height + oar_smaller(end, part.height)) * row_length -
-      start;
+      ((t->image + t->images - 1) * part.height + oar_min(end, part.height)) * row_length - start;
   if (count <= 0) return;
   oar_look_ahead(t->ahead, element(t, part.data, start),
                  (oar_extent){1, count * t->c->element_size}, 0);
@@ -238,7 +235,7 @@ static void choose_channels(task *t, int64_t panel) {
   const oar_window *w = &c->window;
   int64_t group = panel / c->panels, first = panel % c->panels * c->width;
   t->first_output = group * w->outputs + first;
-  t->outputs = oar_smaller(c->width, (c->diagonal ? w->groups : w->outputs) - first);
+  t->outputs = oar_min(c->width, (c->diagonal ? w->groups : w->outputs) - first);
   t->first_input = c->diagonal ? first : group * w->inputs;
   t->inputs = c->diagonal ? t->outputs : w->inputs;
 }

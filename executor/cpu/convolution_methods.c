@@ -84,9 +84,9 @@ static range places_with_tap(const oar_convolution *c, int axis, int64_t tap) {
   const oar_band_axis *band = &c->axes[axis];
   const oar_window_axis *window = &c->window.axes[axis];
   const oar_tap_site site = oar_site_of_tap(&c->window, axis, tap);
-  int64_t end = oar_divide_up(oar_larger(window->from - site.offset, 0), band->down);
-  return (range){oar_divide_up(oar_larger(-site.offset, 0), band->down),
-                 oar_smaller(end, oar_divide_up(window->to - site.phase, band->up))};
+  int64_t end = oar_ceil_div(oar_max(window->from - site.offset, 0), band->down);
+  return (range){oar_ceil_div(oar_max(-site.offset, 0), band->down),
+                 oar_min(end, oar_ceil_div(window->to - site.phase, band->up))};
 }
 
 // Adds the terms of one tap, row by row of the band.

@@ -18,7 +18,7 @@ static bool suits_winograd(const oar_window *w) {
     if (axis->taps != 3 || axis->stride != 1 || axis->dilation != 1) return false;
     waste *= (double)oar_round_up(axis->to, 2) / (double)axis->to;
   }
-  return oar_smaller(w->inputs, w->outputs) >= FEWEST_WINOGRAD_CHANNELS && waste < 1.5;
+  return oar_min(w->inputs, w->outputs) >= FEWEST_WINOGRAD_CHANNELS && waste < 1.5;
 }
 
 static void choose_panels(oar_convolution *c) {
@@ -26,9 +26,9 @@ static void choose_panels(oar_convolution *c) {
   c->diagonal = w->groups > 1 && w->inputs == 1 && w->outputs == 1;
   c->winograd = suits_winograd(w);
   int64_t channels = c->diagonal ? w->groups : w->outputs;
-  c->width = oar_round_up(oar_divide_up(channels, oar_divide_up(channels, WIDEST_PANEL)),
+  c->width = oar_round_up(oar_ceil_div(channels, oar_ceil_div(channels, WIDEST_PANEL)),
                           OAR_WINDOW_PADDING);
-  c->panels = oar_divide_up(channels, c->width);
+  c->panels = oar_ceil_div(channels, c->width);
   c->copied = c->diagonal   ? c->width
               : c->winograd ? oar_round_up(w->inputs, OAR_WINDOW_PADDING)
                             : w->inputs;
@@ -48,28 +48,28 @@ static void choose_bands(oar_convolution *c) {
     oar_band_axis *axis = &c->axes[i];
     axis->up = w->transposed ? w->axes[i].stride : 1;
     axis->down = w->transposed ? 1 : w->axes[i].stride;
-    axis->phases = oar_smaller(axis->up, w->axes[i].to);
-    axis->places = oar_round_up(oar_divide_up(w->axes[i].to, axis->up), c->winograd ? 2 : 1);
+    axis->phases = oar_min(axis->up, w->axes[i].to);
+    axis->places = oar_round_up(oar_ceil_div(w->axes[i].to, axis->up), c->winograd ? 2 : 1);
     axis->band_places = axis->places;
   }
   oar_band_axis *y = &c->axes[0], *x = &c->axes[1];
   int64_t grain = w->transposed ? 1 : w->axes[0].pool;
   if (c->winograd && grain % 2) grain *= 2;
-  int64_t rows = oar_larger(BAND_PLACES / x->places, 1);
-  c->band_images = oar_larger(1, oar_smaller(rows / y->places, w->images / w->parts));
-  rows = oar_divide_up(y->places, oar_divide_up(y->places, rows));
-  y->band_places = oar_smaller(oar_round_up(rows, grain), y->places);
-  c->bands_in_image = oar_divide_up(y->places, y->band_places);
-  c->bands = oar_divide_up(w->images, c->band_images) * c->bands_in_image;
+  int64_t rows = oar_max(BAND_PLACES / x->places, 1);
+  c->band_images = oar_max(1, oar_min(rows / y->places, w->images / w->parts));
+  rows = oar_ceil_div(y->places, oar_ceil_div(y->places, rows));
+  y->band_places = oar_min(oar_round_up(rows, grain), y->places);
+  c->bands_in_image = oar_ceil_div(y->places, y->band_places);
+  c->bands = oar_ceil_div(w->images, c->band_images) * c->bands_in_image;
 
   for (int i = 0; i < 2; i++) {
     oar_band_axis *axis = &c->axes[i];
     int64_t first = oar_site_of_tap(w, i, 0).offset,
             last = oar_site_of_tap(w, i, w->axes[i].taps - 1).offset;
-    int64_t end = (axis->band_places - 1) * axis->down + oar_larger(first, last) + 1;
-    axis->origin = oar_smaller(first, last);
+    int64_t end = (axis->band_places - 1) * axis->down + oar_max(first, last) + 1;
+    axis->origin = oar_min(first, last);
     // Rows are copied whole.
-    if (i == 1) axis->origin = oar_smaller(axis->origin, 0), end = oar_larger(end, w->axes[i].from);
+    if (i == 1) axis->origin = oar_min(axis->origin, 0), end = oar_max(end, w->axes[i].from);
     axis->span = end - axis->origin;
   }
 }
@@ -152,8 +152,8 @@ static void plan_long_sums(oar_job *job, oar_convolution *c) {
     c->homes.product_totals = reserve(job, c, (is_outer ? taps : places) * c->width);
   }
   int64_t band_depth = c->winograd ? places / 4 : places;
-  c->bands_between_carries = oar_divide_up(OAR_DEPTH_BETWEEN_CARRIES, band_depth);
-  if (is_outer && oar_divide_up(c->bands, w->parts) > c->bands_between_carries) {
+  c->bands_between_carries = oar_ceil_div(OAR_DEPTH_BETWEEN_CARRIES, band_depth);
+  if (is_outer && oar_ceil_div(c->bands, w->parts) > c->bands_between_carries) {
     int64_t sums = c->winograd ? oar_transformed_panel_size(c) : oar_panel_size(c);
     c->homes.weight_totals = reserve(job, c, sums);
   }
@@ -191,10 +191,9 @@ oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job) {
   int64_t panels = c->panels * (c->diagonal ? 1 : w->groups);
   double lanes_used = c->diagonal ? 0.25 : (double)w->outputs / (double)(c->panels * c->width);
   job->cycles = oar_window_flops(w) / lanes_used / (c->winograd ? 96 : 48);
-  c->shares =
-      w->kind == OAR_WINDOW_OUTER
-          ? w->parts
-          : oar_smaller(oar_divide_up(oar_window_task_count(job->cycles), panels), c->bands);
+  c->shares = w->kind == OAR_WINDOW_OUTER
+                  ? w->parts
+                  : oar_min(oar_ceil_div(oar_window_task_count(job->cycles), panels), c->bands);
   job->task_count = panels * c->shares;
   job->details = c;
   job->run = oar_convolution_run;

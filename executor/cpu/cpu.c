@@ -89,7 +89,7 @@ static void close_cpu(oar_device *device) {
 static int default_threads(const oar_communicator *communicator) {
   if (!communicator) return oar_usable_cpus();
   if (communicator->spans_processes) return oar_cpus_per_process(communicator->local_size);
-  return (int)oar_larger(1, oar_usable_cpus() / communicator->local_size);
+  return (int)oar_max(1, oar_usable_cpus() / communicator->local_size);
 }
 
 static oar_error *open_cpu(const oar_device_options *options, oar_device **device) {

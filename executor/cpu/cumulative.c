@@ -7,7 +7,7 @@
 enum { TASK_ELEMENTS = 1 << 14 };
 
 static int64_t strips_across(oar_axis_split x) {
-  return oar_divide_up(x.inner, OAR_CUMULATIVE_COLUMNS);
+  return oar_ceil_div(x.inner, OAR_CUMULATIVE_COLUMNS);
 }
 
 static void run_strips(const oar_job *job, int64_t task, const oar_task_memory *memory) {
@@ -24,7 +24,7 @@ static void run_strips(const oar_job *job, int64_t task, const oar_task_memory *
   for (int64_t strip = oar_share_start(job, x.outer * across, task); strip < end; strip++) {
     int64_t column = strip % across * OAR_CUMULATIVE_COLUMNS;
     int64_t start = ((strip / across * x.size + first_row) * x.inner + column) * element_size;
-    const oar_extent extent = {x.size, oar_smaller(x.inner - column, OAR_CUMULATIVE_COLUMNS)};
+    const oar_extent extent = {x.size, oar_min(x.inner - column, OAR_CUMULATIVE_COLUMNS)};
     loop(out + start, in + start, extent, reverse ? -x.inner : x.inner);
   }
 }
@@ -33,6 +33,6 @@ void oar_prepare_cumulative(oar_job *job) {
   const oar_axis_split x = oar_cumulative_axis(job->kernel->op);
   int64_t elements = x.outer * x.size * x.inner;
   job->run = run_strips;
-  job->task_count = oar_smaller(oar_divide_up(elements, TASK_ELEMENTS), x.outer * strips_across(x));
+  job->task_count = oar_min(oar_ceil_div(elements, TASK_ELEMENTS), x.outer * strips_across(x));
   job->cycles = (double)elements * (x.inner == 1 ? 3 : 1);
 }

@@ -40,8 +40,8 @@ static double cycles_per_element(const oar_kernel *kernel) {
 
 // Parts of at most about `most`, in whole grains, as equal as can be.
 static int64_t even_part(int64_t whole, int64_t most, int64_t grain) {
-  int64_t parts = oar_divide_up(whole, oar_larger(most, grain));
-  return oar_smaller(whole, oar_round_up(oar_divide_up(whole, parts), grain));
+  int64_t parts = oar_ceil_div(whole, oar_max(most, grain));
+  return oar_min(whole, oar_round_up(oar_ceil_div(whole, parts), grain));
 }
 
 // A task that copies its part of the right factor should use it on many rows.
@@ -55,15 +55,15 @@ static oar_extent choose_block(const oar_kernel *kernel, double cycles) {
   int64_t tasks = cycles < 2. * SHORTEST_TASK                  ? 1
                   : cycles < ENOUGH_TASKS * 1. * SHORTEST_TASK ? (int64_t)(cycles / SHORTEST_TASK)
                                                                : ENOUGH_TASKS;
-  int64_t elements = oar_smaller(oar_divide_up(rows * columns, tasks),
-                                 kernel->multiplies ? PRODUCT_BLOCK : ELEMENTWISE_BLOCK);
+  int64_t elements = oar_min(oar_ceil_div(rows * columns, tasks),
+                             kernel->multiplies ? PRODUCT_BLOCK : ELEMENTWISE_BLOCK);
   if (kernel->reduces_columns) {
-    int64_t widest = oar_smaller(elements / rows, OAR_TILE_ELEMENTS);
+    int64_t widest = oar_min(elements / rows, OAR_TILE_ELEMENTS);
     return (oar_extent){rows, even_part(columns, widest, COLUMN_GRAIN)};
   }
   oar_extent block = {rows, columns};
   if (!kernel->reduces_rows) {
-    int64_t widest = elements / (kernel->multiplies ? oar_smaller(rows, wanted_height(kernel)) : 1);
+    int64_t widest = elements / (kernel->multiplies ? oar_min(rows, wanted_height(kernel)) : 1);
     block.columns = even_part(columns, widest, COLUMN_GRAIN);
   }
   block.rows = even_part(rows, elements / block.columns, kernel->multiplies ? ROW_GRAIN : 1);
@@ -127,10 +127,10 @@ static oar_matrix matrix_of(const oar_operand *factor, char *const *addresses, i
 
 static oar_region region_of(const oar_job *job, int64_t index) {
   const oar_kernel *kernel = job->kernel;
-  int64_t across = oar_divide_up(kernel->columns, job->block.columns);
+  int64_t across = oar_ceil_div(kernel->columns, job->block.columns);
   oar_region region = {index / across * job->block.rows, index % across * job->block.columns};
-  region.extent = (oar_extent){oar_smaller(job->block.rows, kernel->rows - region.row),
-                               oar_smaller(job->block.columns, kernel->columns - region.column)};
+  region.extent = (oar_extent){oar_min(job->block.rows, kernel->rows - region.row),
+                               oar_min(job->block.columns, kernel->columns - region.column)};
   return region;
 }
 
@@ -138,7 +138,7 @@ static oar_region region_of(const oar_job *job, int64_t index) {
 static oar_multiplication part_of(const oar_kernel *kernel, char *const *addresses,
                                   const oar_region *region, int64_t row) {
   int64_t height = kernel->left.view.shape[kernel->left.view.rank - 2];
-  int64_t rows = oar_smaller(region->row + region->extent.rows - row, height - row % height);
+  int64_t rows = oar_min(region->row + region->extent.rows - row, height - row % height);
   return (oar_multiplication){
       .left = matrix_of(&kernel->left, addresses, row / height, row % height, 0),
       .right = matrix_of(&kernel->right, addresses, row / height, 0, region->column),
@@ -182,7 +182,7 @@ static oar_multiplication slice_depth(oar_multiplication p, oar_dtype dtype, int
   int64_t size = (int64_t)oar_dtype_size(dtype);
   p.left.data = (const char *)p.left.data + first * p.left.column_stride * size;
   p.right.data = (const char *)p.right.data + first * p.right.row_stride * size;
-  p.depth = oar_smaller(p.depth - first, most);
+  p.depth = oar_min(p.depth - first, most);
   p.accumulates |= first > 0;
   return p;
 }
@@ -255,8 +255,8 @@ oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar
   if (kernel->op) return oar_prepare_movement(arena, optimize, job);
   job->cycles = cycles_per_element(kernel) * (double)(kernel->rows * kernel->columns);
   job->block = choose_block(kernel, job->cycles);
-  job->task_count = oar_divide_up(kernel->rows, job->block.rows) *
-                    oar_divide_up(kernel->columns, job->block.columns);
+  job->task_count = oar_ceil_div(kernel->rows, job->block.rows) *
+                    oar_ceil_div(kernel->columns, job->block.columns);
   if (!oar_body_prepare(arena, kernel, loops, job->block.columns, &job->body)) {
     return oar_out_of_memory();
   }

@@ -31,7 +31,7 @@ typedef struct oar_job {
 
 // Where a task's share of so many things starts.
 static inline int64_t oar_share_start(const oar_job *job, int64_t count, int64_t task) {
-  return count / job->task_count * task + oar_smaller(count % job->task_count, task);
+  return count / job->task_count * task + oar_min(count % job->task_count, task);
 }
 
 // Unless `optimize` is set, a lone op runs its reference kernel.

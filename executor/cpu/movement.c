@@ -56,8 +56,8 @@ typedef struct {
 static scatter_scratch scratch_of(const oar_job *job, const indexing *it) {
   bool rounds = oar_is_floating(job->kernel->op->outputs[0]->type.dtype);
   if (!rounds || it->count <= OAR_LONGEST_PLAIN_SUM) return (scatter_scratch){0};
-  int64_t rows = oar_smaller(it->x.size, oar_share_start(job, it->x.outer * it->x.size, 1));
-  return (scatter_scratch){rows, oar_smaller(rows, it->count / OAR_SUM_BLOCK)};
+  int64_t rows = oar_min(it->x.size, oar_share_start(job, it->x.outer * it->x.size, 1));
+  return (scatter_scratch){rows, oar_min(rows, it->count / OAR_SUM_BLOCK)};
 }
 
 // Adds one matrix of updates, in order, to the rows from `first` up to `end` of a result's matrix.
@@ -65,7 +65,7 @@ static void add_updates(const oar_job *job, const indexing *it, const char *upda
                         int64_t first, int64_t end, const oar_task_memory *memory) {
   oar_dtype dtype = job->kernel->op->outputs[0]->type.dtype;
   oar_map_loop *add = job->loops->typed->maps[dtype][OAR_MAP_add];
-  int64_t counted = oar_smaller(scratch_of(job, it).counted_rows, end - first);
+  int64_t counted = oar_min(scratch_of(job, it).counted_rows, end - first);
   row_count *counts = (row_count *)memory->scratch;
   memset(counts, 0, (size_t)counted * sizeof *counts);
   char *next_totals = (char *)(counts + counted);
@@ -103,7 +103,7 @@ static void scatter_add(const oar_job *job, int64_t task, const oar_task_memory 
   for (int64_t outer = first / it.x.size; outer * it.x.size < end; outer++) {
     int64_t top = outer * it.x.size;
     add_updates(job, &it, updates + outer * it.count * it.row_bytes, result + top * it.row_bytes,
-                oar_larger(first - top, 0), oar_smaller(end - top, it.x.size), memory);
+                oar_max(first - top, 0), oar_min(end - top, it.x.size), memory);
   }
 }
 
@@ -137,9 +137,9 @@ oar_error *oar_prepare_movement(oar_arena *arena, bool optimize, oar_job *job) {
   bool gathers = op->def->kind == OAR_KIND_GATHER;
   int64_t bytes = it.x.outer * (it.count + (gathers ? 0 : it.x.size)) * it.row_bytes;
   int64_t most =
-      gathers ? it.x.outer * it.count : oar_smaller(it.x.outer * it.x.size, MOST_SCATTER_TASKS);
+      gathers ? it.x.outer * it.count : oar_min(it.x.outer * it.x.size, MOST_SCATTER_TASKS);
   job->run = gathers ? gather : scatter_add;
-  job->task_count = oar_smaller(oar_divide_up(bytes, TASK_BYTES), most);
+  job->task_count = oar_min(oar_ceil_div(bytes, TASK_BYTES), most);
   job->cycles = (double)bytes / 4;
   if (gathers) return NULL;
   const scatter_scratch scratch = scratch_of(job, &it);

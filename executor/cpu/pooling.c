@@ -27,10 +27,10 @@ static run run_from(const pooled_axis *axis, int64_t place) {
   int64_t start = place * w->stride - w->padding;
   int64_t spare = axis->wide - 1 - start - (w->taps - 1) * w->dilation;
   if (start >= 0 && spare >= 0) {
-    return (run){oar_smaller(spare / w->stride + 1, axis->narrow - place), 0, w->taps, start};
+    return (run){oar_min(spare / w->stride + 1, axis->narrow - place), 0, w->taps, start};
   }
-  int64_t first = start < 0 ? oar_divide_up(-start, w->dilation) : 0;
-  int64_t end = oar_smaller(w->taps, oar_divide_up(oar_larger(axis->wide - start, 0), w->dilation));
+  int64_t first = start < 0 ? oar_ceil_div(-start, w->dilation) : 0;
+  int64_t end = oar_min(w->taps, oar_ceil_div(oar_max(axis->wide - start, 0), w->dilation));
   return first < end ? (run){1, first, end - first, start + first * w->dilation} : (run){1};
 }
 
@@ -102,8 +102,8 @@ oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job) {
     p->overlaps |= (axis->taps - 1) * axis->dilation >= axis->stride;
     p->leaves_gaps |= axis->taps < axis->stride ||
                       p->axes[i].narrow * axis->stride - axis->padding < p->axes[i].wide;
-    int64_t covering = oar_divide_up((axis->taps - 1) * axis->dilation + 1, axis->stride);
-    terms *= oar_smaller(axis->taps, w.transposed ? oar_smaller(covering, axis->from) : axis->from);
+    int64_t covering = oar_ceil_div((axis->taps - 1) * axis->dilation + 1, axis->stride);
+    terms *= oar_min(axis->taps, w.transposed ? oar_min(covering, axis->from) : axis->from);
   }
   bool is_long = terms > OAR_LONGEST_PLAIN_SUM;
   if (w.kind == OAR_WINDOW_MAX) {
@@ -118,6 +118,6 @@ oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job) {
   job->details = p;
   job->run = run_task;
   job->cycles = oar_window_flops(&w) / 4;
-  job->task_count = oar_smaller(oar_window_task_count(job->cycles), w.images);
+  job->task_count = oar_min(oar_window_task_count(job->cycles), w.images);
   return NULL;
 }

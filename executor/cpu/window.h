@@ -26,8 +26,8 @@ static inline int32_t *oar_window_positions(const oar_job *job, const oar_task_m
 static inline int64_t oar_window_task_count(double cycles) {
   enum { SHORTEST = 16000, LONG = 400000, ENOUGH = 8, MOST = 64 };
   int64_t whole = cycles < (double)MOST * LONG ? (int64_t)cycles : (int64_t)MOST * LONG;
-  if (whole < (int64_t)ENOUGH * SHORTEST) return oar_larger(whole / SHORTEST, 1);
-  return oar_larger(whole / LONG / ENOUGH, 1) * ENOUGH;
+  if (whole < (int64_t)ENOUGH * SHORTEST) return oar_max(whole / SHORTEST, 1);
+  return oar_max(whole / LONG / ENOUGH, 1) * ENOUGH;
 }
 
 #endif  // OARLOCK_EXECUTOR_CPU_WINDOW_H_

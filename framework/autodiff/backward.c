@@ -15,13 +15,14 @@ typedef struct {
 typedef struct {
   oar_builder *b;
   oar_arena arena;
-  oar_graph_mark start, end;
+  oar_graph_savepoint start, end;
   slot *slots;
   const oar_op **stand_ins;  // By index: the op whose values a VJP reads. See recompute.h.
 } sweep;
 
-static void run_sweep(oar_builder *b, oar_graph_mark start, oar_values ys, oar_value *const *seeds,
-                      oar_values xs, oar_values stops, oar_value **gradients);
+static void run_sweep(oar_builder *b, oar_graph_savepoint start, oar_value_span ys,
+                      oar_value *const *seeds, oar_value_span xs, oar_value_span stops,
+                      oar_value **gradients);
 
 // NULL for a value that can have no gradient in this sweep.
 static slot *slot_of(const sweep *s, const oar_value *value) {
@@ -81,8 +82,8 @@ static oar_value *total_of(sweep *s, const oar_value *value) {
 // passes later merge the copy with the forward computation.
 static void vjp_by_decomposition(sweep *s, const oar_vjp_args *args, oar_value **input_grads) {
   oar_builder *b = s->b;
-  oar_graph_mark start = oar_graph_here(b->graph);
-  oar_op *copy = oar_op_redraft(b, args->op, args->inputs);
+  oar_graph_savepoint start = oar_graph_take_savepoint(b->graph);
+  oar_op *copy = oar_pending_copy(b, args->op, args->inputs);
   oar_value **xs = OAR_NEW(&b->graph->arena, oar_value *, args->input_count);
   oar_value **ys = OAR_NEW(&b->graph->arena, oar_value *, args->output_count);
   if (!oar_builder_ok(b)) return;
@@ -90,12 +91,12 @@ static void vjp_by_decomposition(sweep *s, const oar_vjp_args *args, oar_value *
     // An input of its own for each port, even where one value is passed twice.
     if (!args->stop_gradients[i]) xs[i] = copy->inputs[i] = oar_identity(b, args->inputs[i]);
   }
-  if (oar_builder_ok(b) && !copy->updates_state) oar_expand(b, copy, ys);
-  if (copy->updates_state && oar_op_add_again(b, copy)) {
+  if (oar_builder_ok(b) && !copy->updates_state) oar_emit_decomposition(b, copy, ys);
+  if (copy->updates_state && oar_op_add_without_updates(b, copy)) {
     memcpy(ys, b->last_outputs, args->output_count * sizeof(oar_value *));
   }
-  run_sweep(b, start, (oar_values){ys, args->output_count}, args->output_grads,
-            (oar_values){xs, args->input_count}, (oar_values){0}, input_grads);
+  run_sweep(b, start, (oar_value_span){ys, args->output_count}, args->output_grads,
+            (oar_value_span){xs, args->input_count}, (oar_value_span){0}, input_grads);
 }
 
 // The half type that an op's VJP is widened from, or OAR_ANY_DTYPE. One that only moves elements
@@ -116,7 +117,7 @@ static oar_dtype half_type_of_vjp(const oar_op *op) {
 // forward computation.
 static void widened_vjp(sweep *s, const oar_vjp_args *args, oar_value **input_grads) {
   oar_builder *b = s->b;
-  oar_op *copy = oar_widened_draft(b, args->op);
+  oar_op *copy = oar_pending_widened_copy(b, args->op);
   oar_value **output_grads = OAR_NEW(&s->arena, oar_value *, args->output_count);
   if (!copy || !output_grads) return;
   copy->name = NULL;
@@ -176,7 +177,7 @@ static void apply_vjp(sweep *s, const oar_op *op, oar_value **output_grads) {
 static void step_back(sweep *s, const oar_op *op) {
   oar_value **output_grads = OAR_NEW(&s->arena, oar_value *, op->output_count);
   if (!output_grads) return;
-  oar_scope outer = oar_enter(s->b, op);
+  oar_scope outer = oar_enter_rule(s->b, op);
   s->b->scope.random_stream =
       ~op->random_stream;  // A VJP that draws does not repeat its op's numbers.
   bool reached = false;
@@ -186,13 +187,14 @@ static void step_back(sweep *s, const oar_op *op) {
     reached |= output_grads[i] != NULL;
   }
   if (reached) apply_vjp(s, op, output_grads);
-  oar_leave(s->b, outer);
+  oar_leave_rule(s->b, outer);
 }
 
-static void run_sweep(oar_builder *b, oar_graph_mark start, oar_values ys, oar_value *const *seeds,
-                      oar_values xs, oar_values stops, oar_value **gradients) {
+static void run_sweep(oar_builder *b, oar_graph_savepoint start, oar_value_span ys,
+                      oar_value *const *seeds, oar_value_span xs, oar_value_span stops,
+                      oar_value **gradients) {
   if (!oar_builder_ok(b)) return;
-  sweep s = {.b = b, .start = start, .end = oar_graph_here(b->graph)};
+  sweep s = {.b = b, .start = start, .end = oar_graph_take_savepoint(b->graph)};
   s.slots = OAR_NEW(&s.arena, slot, s.end.value_count - start.value_count);
   s.stand_ins = oar_arena_copy(&s.arena, b->graph->ops.items + start.op_count,
                                s.end.op_count - start.op_count, sizeof(oar_op *));
@@ -214,17 +216,18 @@ static void run_sweep(oar_builder *b, oar_graph_mark start, oar_values ys, oar_v
   oar_arena_free(&s.arena);
 }
 
-void oar_append_backward(oar_builder *b, oar_value *y, oar_value *y_gradient, oar_values xs,
-                         oar_values stops, oar_value **gradients) {
-  run_sweep(b, (oar_graph_mark){0}, (oar_values){&y, 1}, &y_gradient, xs, stops, gradients);
+void oar_append_backward(oar_builder *b, oar_value *y, oar_value *y_gradient, oar_value_span xs,
+                         oar_value_span stops, oar_value **gradients) {
+  run_sweep(b, (oar_graph_savepoint){0}, (oar_value_span){&y, 1}, &y_gradient, xs, stops,
+            gradients);
 }
 
-void oar_sweep_back(oar_builder *b, oar_graph_mark start, oar_values ys, oar_value *const *seeds,
-                    oar_values xs, oar_value **gradients) {
-  run_sweep(b, start, ys, seeds, xs, (oar_values){0}, gradients);
+void oar_append_backward_since(oar_builder *b, oar_graph_savepoint start, oar_value_span ys,
+                               oar_value *const *seeds, oar_value_span xs, oar_value **gradients) {
+  run_sweep(b, start, ys, seeds, xs, (oar_value_span){0}, gradients);
 }
 
-void oar_trace_gradient(const oar_graph *graph, const oar_value *y, bool *reached) {
+void oar_mark_gradient_paths(const oar_graph *graph, const oar_value *y, bool *reached) {
   reached[y->id] = true;
   for (size_t index = y->op->index + 1; index-- > 0;) {
     const oar_op *op = graph->ops.items[index];

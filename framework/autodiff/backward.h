@@ -10,19 +10,19 @@
 typedef struct {
   oar_value *const *items;
   size_t count;
-} oar_values;
+} oar_value_span;
 
 // Stores the gradient for each of `xs`, or NULL where `y` does not depend on it. `y_gradient` is
 // shaped like `y`.
-void oar_append_backward(oar_builder *b, oar_value *y, oar_value *y_gradient, oar_values xs,
-                         oar_values stops, oar_value **gradients);
+void oar_append_backward(oar_builder *b, oar_value *y, oar_value *y_gradient, oar_value_span xs,
+                         oar_value_span stops, oar_value **gradients);
 
 // The same for several `ys`, over only the ops that were added since `start`. A seed may be NULL.
-void oar_sweep_back(oar_builder *b, oar_graph_mark start, oar_values ys, oar_value *const *seeds,
-                    oar_values xs, oar_value **gradients);
+void oar_append_backward_since(oar_builder *b, oar_graph_savepoint start, oar_value_span ys,
+                               oar_value *const *seeds, oar_value_span xs, oar_value **gradients);
 
 // Sets `reached` for each value, by id, that a gradient of `y` can flow back to. It starts false.
-void oar_trace_gradient(const oar_graph *graph, const oar_value *y, bool *reached);
+void oar_mark_gradient_paths(const oar_graph *graph, const oar_value *y, bool *reached);
 
 // Names a gradient X@grad, or X@grad_1 and so on if that is taken.
 void oar_name_gradient(oar_builder *b, const oar_value *x, oar_value *gradient);

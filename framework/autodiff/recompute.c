@@ -6,13 +6,13 @@ static bool drop_updates(oar_builder *b, const oar_op *op, oar_value **outputs, 
   const oar_builder *outer = context;
   if (op->def->kind == OAR_KIND_UPDATE) return true;
   if (op->updates_state && op->def->decompose) {
-    oar_expand(b, op, outputs);
+    oar_emit_decomposition(b, op, outputs);
     return true;
   }
   return outer->intercept && outer->intercept(b, op, outputs, outer->intercept_context);
 }
 
-oar_value *const *oar_op_add_again(oar_builder *b, oar_op *op) {
+oar_value *const *oar_op_add_without_updates(oar_builder *b, oar_op *op) {
   oar_builder outer = *b;
   b->intercept = drop_updates;
   b->intercept_context = &outer;
@@ -79,7 +79,7 @@ static oar_value *fenced(oar_builder *b, oar_value *source) {
 }
 
 static const oar_op *copy_op(oar_builder *b, region *r, const oar_op *op, const oar_op *stand_in) {
-  oar_op *copy = oar_op_redraft(b, stand_in, stand_in->inputs);
+  oar_op *copy = oar_pending_copy(b, stand_in, stand_in->inputs);
   if (!copy) return stand_in;
   for (size_t i = 0; i < op->input_count; i++) {
     oar_value *image = slot_of(r, op->inputs[i])->image;
@@ -91,7 +91,7 @@ static const oar_op *copy_op(oar_builder *b, region *r, const oar_op *op, const 
   if (op->is_random)
     copy->source_info =
         oar_arena_copy(b->graph->persistent, op->source_info, 1, sizeof *op->source_info);
-  oar_value *const *outputs = oar_op_add_again(b, copy);
+  oar_value *const *outputs = oar_op_add_without_updates(b, copy);
   if (!outputs) return stand_in;
   copy->outputs = (oar_value **)outputs;  // Which differ if it was decomposed.
   for (size_t i = 0; i < op->output_count; i++) {

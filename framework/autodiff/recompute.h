@@ -7,7 +7,7 @@
 
 // Adds a draft that repeats an earlier op. If that updates state, as a batch norm does, what is
 // added is its decomposition without the updates.
-oar_value *const *oar_op_add_again(oar_builder *b, oar_op *op);
+oar_value *const *oar_op_add_without_updates(oar_builder *b, oar_op *op);
 
 // Copies the ops that lie between the sources and the results of `marker`, a `recompute` op.
 // `stand_ins` has an entry for each op from index `first` on, which is the op itself or its latest

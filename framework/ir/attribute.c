@@ -92,8 +92,8 @@ static bool survives_a_double(int64_t number) {
   return oar_dtype_holds(OAR_INT64, (double)number) && (int64_t)(double)number == number;
 }
 
-oar_error *oar_attribute_adopt(oar_arena *arena, const oar_attribute_def *def,
-                               const oar_attribute *given, oar_attribute *adopted) {
+oar_error *oar_attribute_coerce(oar_arena *arena, const oar_attribute_def *def,
+                                const oar_attribute *given, oar_attribute *adopted) {
   *adopted = (oar_attribute){.name = def->value.name, .type = def->value.type};
   if (!serves_as(given->type, adopted->type)) {
     // That is how a model file's attribute with no value reads.
@@ -144,7 +144,7 @@ oar_error *oar_attributes_resolve(oar_arena *arena, const oar_op_def *def,
     if (attributes[index].name) {
       return oar_errorf(OAR_ERROR_PROGRAM, "attribute \"%s\" is given twice", name);
     }
-    OAR_TRY(oar_attribute_adopt(arena, &def->attributes[index], &given[i], &attributes[index]));
+    OAR_TRY(oar_attribute_coerce(arena, &def->attributes[index], &given[i], &attributes[index]));
   }
   for (size_t i = 0; i < declared; i++) {
     if (!attributes[i].name && def->attributes[i].use == OAR_DEFAULTED) {
@@ -209,7 +209,7 @@ void oar_attribute_print(const oar_attribute *attribute, oar_text *out) {
   }
   int64_t count = oar_product(view.shape, view.rank);
   oar_text_printf(out, "%s", view.rank ? "[" : "");
-  for (int64_t i = 0; i < oar_smaller(count, OAR_MAX_RANK); i++) {
+  for (int64_t i = 0; i < oar_min(count, OAR_MAX_RANK); i++) {
     oar_text_printf(out, "%s%s", i ? ", " : "", element_phrase(&view, i).text);
   }
   oar_text_printf(out, "%s%s", count > OAR_MAX_RANK ? ", ..." : "", view.rank ? "]" : "");

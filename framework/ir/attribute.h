@@ -8,8 +8,8 @@
 const char *oar_attribute_type_name(oar_attribute_type type);
 
 // Copies `given` into `arena`, as the type that `def` declares.
-oar_error *oar_attribute_adopt(oar_arena *arena, const oar_attribute_def *def,
-                               const oar_attribute *given, oar_attribute *adopted);
+oar_error *oar_attribute_coerce(oar_arena *arena, const oar_attribute_def *def,
+                                const oar_attribute *given, oar_attribute *adopted);
 
 // Makes an op's attribute array from those given by name and the schema's defaults.
 oar_error *oar_attributes_resolve(oar_arena *arena, const oar_op_def *def,

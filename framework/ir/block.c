@@ -13,7 +13,7 @@ static oar_value **replay(oar_builder *b, const oar_subgraph *block, oar_value *
   }
   OAR_EACH (item, block->ops) {
     const oar_op *op = *item;
-    oar_op *copy = oar_op_redraft(b, op, op->inputs);
+    oar_op *copy = oar_pending_copy(b, op, op->inputs);
     if (!copy) return NULL;
     for (size_t i = 0; i < op->input_count; i++) {
       if (op->inputs[i]) copy->inputs[i] = images[op->inputs[i]->id];
@@ -62,7 +62,7 @@ typedef struct {
   oar_builder *b;
   oar_op *op;
   oar_block_signature signature;
-  oar_graph_mark start;
+  oar_graph_savepoint start;
   oar_subgraph *block;
   oar_value **images;  // What the block knows each value since the start as, by id less the first.
 } cutter;
@@ -108,7 +108,7 @@ static oar_value *image_of(cutter *c, oar_value *value) {
 
 static void take_op(cutter *c, const oar_op *op) {
   oar_arena *arena = &c->b->graph->arena;
-  oar_op *copy = oar_op_redraft(c->b, op, op->inputs);
+  oar_op *copy = oar_pending_copy(c->b, op, op->inputs);
   oar_value **outputs = OAR_NEW(arena, oar_value *, op->output_count);
   if (!oar_builder_ok(c->b)) return;
   for (size_t i = 0; i < op->input_count; i++) copy->inputs[i] = image_of(c, op->inputs[i]);
@@ -137,7 +137,7 @@ static bool *find_live(const cutter *c, size_t first_result) {
     live[index - first] |= !op->output_count;
     if (!op->output_count && !oar_op_attribute(op, "momentum")) {
       oar_fail(c->b, "a block cannot hold %s, which %s is: return the new value instead",
-               op->def->type, oar_origin_place(op->source_info).text);
+               op->def->type, oar_source_location(op->source_info).text);
     }
     for (size_t i = 0; live[index - first] && i < op->input_count; i++) {
       const oar_value *input = op->inputs[i];
@@ -219,7 +219,8 @@ static void trace(oar_builder *b, oar_op *op, oar_block_signature signature) {
       oar_arena_copy(&graph->arena, op->attributes, count, sizeof *attributes);
   for (size_t i = 0; i < count && oar_builder_ok(b); i++) {
     if (attributes[i].type != OAR_ATTRIBUTE_BLOCK) continue;
-    cutter c = {b, op, signature, oar_graph_here(graph), OAR_NEW(&graph->arena, oar_subgraph, 1)};
+    cutter c = {b, op, signature, oar_graph_take_savepoint(graph),
+                OAR_NEW(&graph->arena, oar_subgraph, 1)};
     size_t first_result = graph->results.count;
     call(&c, &attributes[i], given);
     if (oar_builder_ok(b)) take_ops(&c, first_result);

@@ -53,7 +53,7 @@ oar_value *oar_builder_output(const oar_builder *b, size_t index) {
   return !b->error && index < b->last_output_count ? b->last_outputs[index] : NULL;
 }
 
-oar_scope oar_enter(oar_builder *b, const oar_op *op) {
+oar_scope oar_enter_rule(oar_builder *b, const oar_op *op) {
   oar_scope outer = b->scope;
   b->scope = (oar_scope){
       .source_info = op->source_info, .depth = outer.depth + 1, .random_stream = op->random_stream};
@@ -65,7 +65,7 @@ oar_scope oar_enter(oar_builder *b, const oar_op *op) {
 const oar_op_def *oar_find_def(oar_builder *b, const char *type) {
   if (!oar_builder_ok(b)) return NULL;
   if (!type || !*type) return oar_fail(b, "the op has no type");
-  const oar_registry *registry = b->graph->registry;
+  const oar_op_registry *registry = b->graph->registry;
   const oar_op_def *def = registry->find(type);
   if (def && !def->internal) return def;
   oar_suggestion suggestion = {type};
@@ -100,7 +100,7 @@ static oar_op *allocate_op(oar_builder *b, const oar_op *pattern, oar_value *con
   return op;
 }
 
-oar_op *oar_op_draft(oar_builder *b, const oar_op_def *def, const oar_op_spec *spec) {
+oar_op *oar_pending_op(oar_builder *b, const oar_op_def *def, const oar_op_spec *spec) {
   if (!def || !oar_builder_ok(b)) return NULL;
   oar_op op = {
       .def = def, .source_info = b->scope.source_info, .random_stream = next_site(&b->scope, def)};
@@ -110,7 +110,7 @@ oar_op *oar_op_draft(oar_builder *b, const oar_op_def *def, const oar_op_spec *s
   return error ? oar_fail_with(b, error) : allocate_op(b, &op, spec->inputs, spec->input_count);
 }
 
-oar_op *oar_op_redraft(oar_builder *b, const oar_op *op, oar_value *const *inputs) {
+oar_op *oar_pending_copy(oar_builder *b, const oar_op *op, oar_value *const *inputs) {
   return oar_builder_ok(b) ? allocate_op(b, op, inputs, op->input_count) : NULL;
 }
 
@@ -176,8 +176,8 @@ static void settle_attributes(oar_builder *b, oar_op *op) {
     if (!as_attribute(op->inputs[i], def->attributes[index].value.type, &known)) continue;
     oar_attribute *copy = oar_arena_copy(b->graph->persistent, op->attributes, count, sizeof *copy);
     if (!copy) return;
-    oar_fail_with(b, oar_attribute_adopt(b->graph->persistent, &def->attributes[index], &known,
-                                         &copy[index]));
+    oar_fail_with(b, oar_attribute_coerce(b->graph->persistent, &def->attributes[index], &known,
+                                          &copy[index]));
     op->attributes = copy;
     op->inputs[i] = NULL;
   }
@@ -207,11 +207,11 @@ static void infer_outputs(oar_builder *b, oar_op *op) {
   if (op->def->infer) {
     op->def->infer(b, op);
   } else {
-    oar_infer_by(b, op, oar_expand);
+    oar_infer_from_rule(b, op, oar_emit_decomposition);
   }
   for (size_t i = 0; i < op->output_count && oar_builder_ok(b); i++) {
     if (oar_type_fits(&op->outputs[i]->type)) continue;
-    oar_fail(b, "a result of shape %s is too large", oar_value_shape(op->outputs[i]).text);
+    oar_fail(b, "a result of shape %s is too large", oar_value_shape_phrase(op->outputs[i]).text);
   }
 }
 
@@ -221,9 +221,9 @@ oar_value *const *oar_op_append(oar_builder *b, oar_op *op) {
   bool replaced = false;
   if (b->intercept) {
     outputs = OAR_NEW(&b->graph->arena, oar_value *, op->output_count);
-    oar_scope outer = oar_enter(b, op);
+    oar_scope outer = oar_enter_rule(b, op);
     replaced = oar_builder_ok(b) && b->intercept(b, op, outputs, b->intercept_context);
-    oar_leave(b, outer);
+    oar_leave_rule(b, outer);
   }
   if (!replaced) {
     outputs = op->outputs;
@@ -240,7 +240,7 @@ oar_value *const *oar_op_append(oar_builder *b, oar_op *op) {
 // Adds the op in float32, between casts. The graph then says plainly what is rounded, and so no
 // pass, file or exporter has to know of literals.
 static oar_value *const *add_widened(oar_builder *b, oar_op *op, oar_dtype half) {
-  oar_op *wide = oar_widened_draft(b, op);
+  oar_op *wide = oar_pending_widened_copy(b, op);
   oar_value *const *results = oar_op_add(b, wide);
   if (!results) return NULL;
   op->output_count = wide->output_count;
@@ -254,7 +254,7 @@ static oar_value *const *add_widened(oar_builder *b, oar_op *op, oar_dtype half)
 
 oar_value *const *oar_op_add(oar_builder *b, oar_op *op) {
   if (!op) return NULL;
-  const oar_origin *blamed = b->scope.source_info;
+  const oar_source_info *blamed = b->scope.source_info;
   b->scope.source_info = op->source_info;
   check_inputs(b, op);
   if (oar_builder_ok(b)) settle_attributes(b, op);
@@ -274,13 +274,13 @@ oar_value *const *oar_op_add(oar_builder *b, oar_op *op) {
 
 oar_value *oar_emit(oar_builder *b, const oar_op_spec *spec) {
   const oar_op_def *def = b->graph->registry->find_built_in(spec->type);
-  oar_op_add(b, oar_op_draft(b, def ? def : oar_find_def(b, spec->type), spec));
+  oar_op_add(b, oar_pending_op(b, def ? def : oar_find_def(b, spec->type), spec));
   return oar_builder_output(b, 0);
 }
 
 static oar_value *emit_source(oar_builder *b, const oar_op_def *def, const char *name,
                               const oar_state *state, const oar_type *type) {
-  oar_op *op = oar_op_draft(b, def, &(oar_op_spec){0});
+  oar_op *op = oar_pending_op(b, def, &(oar_op_spec){0});
   if (!op) return NULL;
   op->name = name;
   op->state = state;
@@ -307,14 +307,14 @@ static void check_rule_outputs(oar_builder *b, const oar_op *op, oar_value *cons
   }
 }
 
-void oar_expand(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_scope outer = oar_enter(b, op);
+void oar_emit_decomposition(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_scope outer = oar_enter_rule(b, op);
   oar_dtype half = op->def->widens ? oar_half_type_of(op) : OAR_ANY_DTYPE;
-  const oar_op *seen = half ? oar_widened_draft(b, op) : op;
+  const oar_op *seen = half ? oar_pending_widened_copy(b, op) : op;
   if (oar_builder_ok(b)) op->def->decompose(b, seen, outputs);
   if (half) oar_round_to_half(b, outputs, op->output_count, half);
   check_rule_outputs(b, op, outputs);
-  oar_leave(b, outer);
+  oar_leave_rule(b, outer);
 }
 
 void oar_inherit_traits(oar_op *op, const oar_op *part) {
@@ -324,13 +324,13 @@ void oar_inherit_traits(oar_op *op, const oar_op *part) {
   op->holds_blocks |= part->holds_blocks;
 }
 
-void oar_infer_by(oar_builder *b, oar_op *op,
-                  void (*rule)(oar_builder *b, const oar_op *op, oar_value **outputs)) {
+void oar_infer_from_rule(oar_builder *b, oar_op *op,
+                         void (*rule)(oar_builder *b, const oar_op *op, oar_value **outputs)) {
   oar_graph *graph = b->graph;
-  oar_graph_mark mark = oar_graph_here(graph);
+  oar_graph_savepoint mark = oar_graph_take_savepoint(graph);
   oar_interceptor *intercept = b->intercept;
   b->intercept = NULL;
-  oar_scope outer = oar_enter(b, op);
+  oar_scope outer = oar_enter_rule(b, op);
   oar_value **results = OAR_NEW(&graph->arena, oar_value *, op->output_count);
   if (oar_builder_ok(b)) rule(b, op, results);
   if (oar_builder_ok(b)) check_rule_outputs(b, op, results);
@@ -341,7 +341,7 @@ void oar_infer_by(oar_builder *b, oar_op *op,
   for (size_t i = mark.op_count; op->def->decompose && i < graph->ops.count; i++) {
     oar_inherit_traits(op, graph->ops.items[i]);
   }
-  oar_leave(b, outer);
+  oar_leave_rule(b, outer);
   b->intercept = intercept;
   oar_graph_roll_back(graph, mark);
 }

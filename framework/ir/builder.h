@@ -14,14 +14,14 @@ typedef bool oar_interceptor(oar_builder *b, const oar_op *op, oar_value **outpu
 
 // On whose behalf ops are being built.
 typedef struct {
-  const oar_origin *source_info;
+  const oar_source_info *source_info;
   int depth;  // Of rules within rules. 0 while the user builds.
   uint32_t
       random_stream;  // That of the op whose rule is running; its random ops derive theirs from it.
   uint32_t ordinal;   // Counts them.
   const char *parameter_prefix;  // Set while a layer may create parameters.
   bool reuse;
-  oar_visit *instance;  // That of the op whose rule is running.
+  oar_unrolled_instance *instance;  // That of the op whose rule is running.
 } oar_scope;
 
 struct oar_builder {
@@ -44,17 +44,17 @@ void *oar_fail_with(oar_builder *b, oar_error *error);  // Takes `error`, which 
 // Whether the builder still works. Notices that an arena has run out of memory.
 bool oar_builder_ok(oar_builder *b);
 
-// Ops built until oar_leave() belong to a rule of `op`.
-oar_scope oar_enter(oar_builder *b, const oar_op *op);
-static inline void oar_leave(oar_builder *b, oar_scope outer) { b->scope = outer; }
+// Ops built until oar_leave_rule() belong to a rule of `op`.
+oar_scope oar_enter_rule(oar_builder *b, const oar_op *op);
+static inline void oar_leave_rule(oar_builder *b, oar_scope outer) { b->scope = outer; }
 
 // Looks a type up, or fails with the nearest.
 const oar_op_def *oar_find_def(oar_builder *b, const char *type);
 
 // An op that is not in the graph yet, so that its name and site can still be set.
-oar_op *oar_op_draft(oar_builder *b, const oar_op_def *def, const oar_op_spec *spec);
+oar_op *oar_pending_op(oar_builder *b, const oar_op_def *def, const oar_op_spec *spec);
 // A draft like `op`, which may be in another graph, on other inputs.
-oar_op *oar_op_redraft(oar_builder *b, const oar_op *op, oar_value *const *inputs);
+oar_op *oar_pending_copy(oar_builder *b, const oar_op *op, oar_value *const *inputs);
 // Checks a draft, which may be NULL, and adds it. Returns its outputs, or NULL.
 oar_value *const *oar_op_add(oar_builder *b, oar_op *op);
 // The last part of that, for an op that is checked and has its outputs.
@@ -69,13 +69,13 @@ oar_value *oar_emit_input(oar_builder *b, const char *name, const oar_type *type
 oar_value *oar_emit_state(oar_builder *b, const oar_state *state);
 
 // Builds a composite's decomposition.
-void oar_expand(oar_builder *b, const oar_op *op, oar_value **outputs);
+void oar_emit_decomposition(oar_builder *b, const oar_op *op, oar_value **outputs);
 
 // Notes on an op what `part`, which is within its decomposition or its blocks, does.
 void oar_inherit_traits(oar_op *op, const oar_op *part);
 
 // Gives `op`'s outputs the types of the values that `rule` builds, and discards those.
-void oar_infer_by(oar_builder *b, oar_op *op,
-                  void (*rule)(oar_builder *b, const oar_op *op, oar_value **outputs));
+void oar_infer_from_rule(oar_builder *b, oar_op *op,
+                         void (*rule)(oar_builder *b, const oar_op *op, oar_value **outputs));
 
 #endif  // OARLOCK_FRAMEWORK_IR_BUILDER_H_

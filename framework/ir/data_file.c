@@ -67,7 +67,7 @@ static const char *const *keep_names(oar_arena *arena, const char *const *names,
   return kept;
 }
 
-void oar_keep_data_file(oar_arena *arena, oar_data_file *file) {
+void oar_deep_copy_data_file(oar_arena *arena, oar_data_file *file) {
   file->input = oar_arena_string(arena, file->input);
   file->file = oar_arena_string(arena, file->file);
   file->columns = keep_names(arena, file->columns, file->column_count);

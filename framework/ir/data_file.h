@@ -9,6 +9,6 @@ oar_error *oar_check_data_file(const oar_data_file *file);
 oar_error *oar_check_eval_fraction(double fraction);
 
 // Moves all that `file` points to into the arena, which remembers if it ran out.
-void oar_keep_data_file(oar_arena *arena, oar_data_file *file);
+void oar_deep_copy_data_file(oar_arena *arena, oar_data_file *file);
 
 #endif  // OARLOCK_FRAMEWORK_IR_DATA_FILE_H_

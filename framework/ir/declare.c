@@ -9,35 +9,36 @@
 #include "framework/ir/emit.h"
 #include "framework/ir/program.h"
 
-uint32_t oar_site_of(const char *name) {
+uint32_t oar_random_stream_of(const char *name) {
   return (uint32_t)crc32_z(0, (const unsigned char *)name, strlen(name));
 }
 
 void oar_builder_set_location(oar_builder *b, const char *file, int line) {
   if (!b->program) return;
-  oar_origin *location = &b->program->location;
+  oar_source_info *location = &b->program->location;
   if (!file || !location->file || strcmp(file, location->file) != 0) {
     location->file = oar_arena_string(b->graph->persistent, file);
   }
   location->line = line;
 }
 
-bool oar_request_begin(oar_builder *b, const char *type, const char *name, oar_request *request) {
+bool oar_transaction_begin(oar_builder *b, const char *type, const char *name,
+                           oar_transaction *request) {
   if (!oar_builder_ok(b)) return false;
   if (!b->program || b->scope.depth) {
     oar_fail(b, "a rule can only build ops, not %s", type);
     return false;
   }
   oar_arena *persistent = b->graph->persistent;
-  oar_origin source_info = b->program->location;
+  oar_source_info source_info = b->program->location;
   source_info.type = oar_arena_string(persistent, type);
   source_info.name = oar_arena_string(persistent, name);
-  const oar_origin *kept = oar_arena_copy(persistent, &source_info, 1, sizeof source_info);
+  const oar_source_info *kept = oar_arena_copy(persistent, &source_info, 1, sizeof source_info);
   if (!oar_builder_ok(b)) return false;
-  *request = (oar_request){
+  *request = (oar_transaction){
       .b = b,
       .outer = b->scope,
-      .mark = oar_graph_here(b->graph),
+      .mark = oar_graph_take_savepoint(b->graph),
       .generator_count = b->graph->generators.count,
       .named_op_count = b->program->named_ops.count,
       .optimizer_count = b->program->optimizers.count,
@@ -61,22 +62,22 @@ static void forget_ops(oar_program *program, size_t kept) {
   }
 }
 
-static void note_new_names(const oar_request *request) {
+static void note_new_names(const oar_transaction *request) {
   oar_program *program = request->b->program;
   for (size_t i = request->mark.name_count; i < program->graph->names.count; i++) {
-    oar_note_later_name(program, program->graph->names.items[i].name);
+    oar_name_log_append(program, program->graph->names.items[i].name);
   }
   for (size_t i = request->named_op_count; i < program->named_ops.count; i++) {
-    oar_note_later_name(program, program->named_ops.items[i]->name);
+    oar_name_log_append(program, program->named_ops.items[i]->name);
   }
   for (size_t i = request->optimizer_count; i < program->optimizers.count; i++) {
-    oar_note_later_name(program, program->optimizers.items[i].options.name);
+    oar_name_log_append(program, program->optimizers.items[i].options.name);
   }
 }
 
-bool oar_request_end(const oar_request *request) {
+bool oar_transaction_end(const oar_transaction *request) {
   oar_builder *b = request->b;
-  oar_leave(b, request->outer);
+  oar_leave_rule(b, request->outer);
   b->last_outputs = request->last_outputs;
   b->last_output_count = request->last_output_count;
   if (oar_builder_ok(b)) {
@@ -114,7 +115,7 @@ void oar_name_value(oar_builder *b, const char *name, oar_value *value) {
   if (holder == value) return;
   if (holder) {
     oar_fail(b, "the name \"%s\" is already given to a value, by %s", name,
-             oar_origin_place(holder->op->source_info).text);
+             oar_source_location(holder->op->source_info).text);
     return;
   }
   name = oar_arena_string(b->graph->persistent, name);
@@ -145,8 +146,8 @@ static oar_size declare_size(oar_builder *b, const char *input, int axis, int64_
 
 oar_value *oar_input(oar_builder *b, const char *name, oar_dtype dtype, int rank,
                      const int64_t *shape, const char *const *size_names) {
-  oar_request request;
-  if (!oar_request_begin(b, "input", name, &request)) return NULL;
+  oar_transaction request;
+  if (!oar_transaction_begin(b, "input", name, &request)) return NULL;
   oar_require_name(b, name);
   if (!oar_dtype_size(dtype)) oar_fail(b, "%d is not an element type", dtype);
   if (rank < 0 || rank > OAR_MAX_RANK) {
@@ -161,23 +162,23 @@ oar_value *oar_input(oar_builder *b, const char *name, oar_dtype dtype, int rank
   if (!oar_type_fits(&type)) oar_fail(b, "the shape is too large");
   oar_value *value = oar_emit_input(b, b->scope.source_info->name, &type);
   oar_name_value(b, name, value);
-  return oar_request_end(&request) ? value : NULL;
+  return oar_transaction_end(&request) ? value : NULL;
 }
 
 void oar_output(oar_builder *b, oar_value *value) {
-  oar_request request;
+  oar_transaction request;
   bool is_result = b->is_in_block;
-  if (!is_result && !oar_request_begin(b, "output", NULL, &request)) return;
+  if (!is_result && !oar_transaction_begin(b, "output", NULL, &request)) return;
   if (oar_require_value(b, value, is_result ? "a result" : "the value")) {
     OAR_PUSH(&b->graph->arena, b->graph->results, value);
   }
-  if (!is_result) oar_request_end(&request);
+  if (!is_result) oar_transaction_end(&request);
 }
 
 static void require_free_op_name(oar_builder *b, const char *name, const oar_op_def *def) {
   const oar_op *other = oar_hash_table_get(&b->program->ops_by_name, name);
   if (!other) return;
-  oar_fail(b, "%s has this name too%s", oar_origin_place(other->source_info).text,
+  oar_fail(b, "%s has this name too%s", oar_source_location(other->source_info).text,
            def && def->add_parameters ? "; set reuse to share its parameters" : "");
 }
 
@@ -210,23 +211,25 @@ static void name_outputs(oar_builder *b, const oar_op *op, oar_value *const *out
 
 oar_value *const *oar_build_named(oar_builder *b, const oar_op_spec *spec,
                                   const oar_op_names *names) {
-  oar_request request;
-  if (!oar_request_begin(b, spec->type ? spec->type : "op", names->name, &request)) return NULL;
+  oar_transaction request;
+  if (!oar_transaction_begin(b, spec->type ? spec->type : "op", names->name, &request)) return NULL;
   const oar_op_def *def = oar_find_def(b, spec->type);
   if (oar_require_name(b, names->name)) require_free_op_name(b, names->name, def);
   b->scope.parameter_prefix = names->parameter_prefix;
   b->scope.reuse = spec->reuse;
 
-  oar_op *op = oar_op_draft(b, def, spec);
+  oar_op *op = oar_pending_op(b, def, spec);
   if (op) op->name = op->source_info->name;
-  if (op) op->random_stream = names->random_stream ? *names->random_stream : oar_site_of(op->name);
+  if (op)
+    op->random_stream =
+        names->random_stream ? *names->random_stream : oar_random_stream_of(op->name);
   oar_value *const *outputs = op ? oar_op_add(b, op) : NULL;
   if (outputs) name_outputs(b, op, outputs, names);
   if (outputs && oar_builder_ok(b) && op->is_random && !names->random_stream) claim_site(b, op);
   if (outputs && oar_builder_ok(b) && OAR_PUSH(b->graph->persistent, b->program->named_ops, op)) {
     oar_hash_table_put(b->graph->persistent, &b->program->ops_by_name, op->name, op);
   }
-  if (!oar_request_end(&request) || !outputs) return NULL;
+  if (!oar_transaction_end(&request) || !outputs) return NULL;
   b->last_outputs = outputs;
   b->last_output_count = op->output_count;
   return outputs;
@@ -252,7 +255,7 @@ oar_value *oar_build(oar_builder *b, const oar_op_spec *given) {
   oar_op_spec spec = {sizeof spec};
   oar_fail_with(b, oar_read_options(&spec, given, "oar_op_spec"));
   if (b->scope.depth) {
-    oar_op_add(b, oar_op_draft(b, oar_find_def(b, spec.type), &spec));
+    oar_op_add(b, oar_pending_op(b, oar_find_def(b, spec.type), &spec));
     return oar_builder_output(b, 0);
   }
 
@@ -271,14 +274,14 @@ oar_value *oar_scalar_like(oar_builder *b, const oar_value *like, double number)
     b->last_output_count = before.last_output_count;
     return value;
   }
-  oar_request request;
-  if (!oar_request_begin(b, "constant", NULL, &request)) return NULL;
+  oar_transaction request;
+  if (!oar_transaction_begin(b, "constant", NULL, &request)) return NULL;
   oar_value *value = oar_scalar(b, like->type.dtype, number);
   oar_name_value(b, default_name(b, "constant"), value);
-  return oar_request_end(&request) ? value : NULL;
+  return oar_transaction_end(&request) ? value : NULL;
 }
 
-static void require_floating(oar_builder *b, oar_values values, const char *what) {
+static void require_floating(oar_builder *b, oar_value_span values, const char *what) {
   for (size_t i = 0; i < values.count && oar_require_value(b, values.items[i], what); i++) {
     const oar_value *value = values.items[i];
     if (oar_is_floating(value->type.dtype)) continue;
@@ -291,18 +294,18 @@ void oar_gradients(oar_builder *b, oar_value *y, oar_value *y_gradient, oar_valu
                    size_t count, oar_value *const *stops, size_t stop_count,
                    oar_value **gradients) {
   for (size_t i = 0; i < count; i++) gradients[i] = NULL;
-  oar_request request;
-  if (!oar_request_begin(b, "gradients", y ? y->name : NULL, &request)) return;
-  require_floating(b, (oar_values){&y, 1}, "y");
-  require_floating(b, (oar_values){xs, count}, "an x");
+  oar_transaction request;
+  if (!oar_transaction_begin(b, "gradients", y ? y->name : NULL, &request)) return;
+  require_floating(b, (oar_value_span){&y, 1}, "y");
+  require_floating(b, (oar_value_span){xs, count}, "an x");
   for (size_t i = 0; i < stop_count; i++) oar_require_value(b, stops[i], "a stop");
   if (y_gradient) oar_require_value(b, y_gradient, "the gradient of y");
 
   b->scope.depth = 1;
   if (oar_builder_ok(b)) {
     y_gradient = y_gradient ? oar_broadcast_like(b, y_gradient, y) : oar_full_like(b, y, 1);
-    oar_append_backward(b, y, y_gradient, (oar_values){xs, count}, (oar_values){stops, stop_count},
-                        gradients);
+    oar_append_backward(b, y, y_gradient, (oar_value_span){xs, count},
+                        (oar_value_span){stops, stop_count}, gradients);
   }
   for (size_t i = 0; i < count && oar_builder_ok(b); i++) {
     if (!gradients[i]) continue;
@@ -310,6 +313,6 @@ void oar_gradients(oar_builder *b, oar_value *y, oar_value *y_gradient, oar_valu
     if (gradients[i]->name) gradients[i] = oar_identity(b, gradients[i]);
     oar_name_gradient(b, xs[i], gradients[i]);
   }
-  if (oar_request_end(&request)) return;
+  if (oar_transaction_end(&request)) return;
   for (size_t i = 0; i < count; i++) gradients[i] = NULL;
 }

@@ -29,7 +29,7 @@ static inline const char *oar_generator_name(const char *state_name) {
   return !*rest ? rest : *rest == '.' ? rest + 1 : NULL;
 }
 
-static inline oar_generator oar_generator_start(uint64_t seed) {
+static inline oar_generator oar_seeded_generator(uint64_t seed) {
   return (oar_generator){seed, 0, (uint64_t)1 << 63};
 }
 

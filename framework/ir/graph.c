@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "base/suggest.h"
-#include "framework/ir/later_names.h"
+#include "framework/ir/name_log.h"
 
-oar_graph *oar_graph_create(oar_arena *persistent, const oar_registry *registry) {
+oar_graph *oar_graph_create(oar_arena *persistent, const oar_op_registry *registry) {
   oar_graph *graph = malloc(sizeof *graph);
   if (!graph) return NULL;
   *graph = (oar_graph){.persistent = persistent, .registry = registry, .sizes = {&graph->arena}};
@@ -17,7 +17,7 @@ oar_graph *oar_graph_derive(const oar_graph *source, oar_arena *persistent) {
   if (!graph) return NULL;
   graph->precision = source->precision;
   graph->name_log_position = source->name_log_position;
-  oar_sizes_copy(&graph->sizes, &source->sizes);
+  oar_symbol_table_copy(&graph->sizes, &source->sizes);
   OAR_EACH (name, source->generators) OAR_PUSH(&graph->arena, graph->generators, *name);
   if (!graph->arena.failed) return graph;
   oar_graph_free(graph);
@@ -31,7 +31,7 @@ void oar_graph_free(oar_graph *graph) {
 }
 
 bool oar_graph_name(oar_graph *graph, const char *name, oar_value *value) {
-  if (!OAR_PUSH(&graph->arena, graph->names, (oar_naming){name, value})) return false;
+  if (!OAR_PUSH(&graph->arena, graph->names, (oar_name_binding){name, value})) return false;
   if (!oar_hash_table_put(&graph->arena, &graph->values_by_name, name, value)) {
     graph->names.count--;
     return false;
@@ -41,8 +41,8 @@ bool oar_graph_name(oar_graph *graph, const char *name, oar_value *value) {
 }
 
 void oar_graph_prefer_last_name(oar_graph *graph) {
-  oar_naming *last = &graph->names.items[graph->names.count - 1];
-  oar_naming *first = last;
+  oar_name_binding *last = &graph->names.items[graph->names.count - 1];
+  oar_name_binding *first = last;
   while (first->name != last->value->name) first--;
   last->value->name = last->name;
   last->name = first->name;
@@ -53,7 +53,7 @@ oar_error *oar_graph_find(const oar_graph *graph, const char *name, oar_value **
   if (!name) return oar_errorf(OAR_ERROR_ARGUMENT, "a value's name is NULL");
   *value = oar_hash_table_get(&graph->values_by_name, name);
   if (*value) return NULL;
-  OAR_TRY(oar_refuse_later_name(graph, name));
+  OAR_TRY(oar_check_name_not_logged(graph, name));
   oar_suggestion suggestion = {name};
   OAR_EACH (naming, graph->names) oar_suggestion_consider(&suggestion, naming->name);
   return oar_errorf(OAR_ERROR_ARGUMENT, "no value is named \"%s\"%s", name,
@@ -65,15 +65,15 @@ bool oar_graph_contains(const oar_graph *graph, const oar_value *value) {
          graph->ops.items[value->op->index] == value->op;
 }
 
-oar_graph_mark oar_graph_here(const oar_graph *graph) {
-  return (oar_graph_mark){graph->ops.count, graph->value_count, graph->names.count};
+oar_graph_savepoint oar_graph_take_savepoint(const oar_graph *graph) {
+  return (oar_graph_savepoint){graph->ops.count, graph->value_count, graph->names.count};
 }
 
-void oar_graph_roll_back(oar_graph *graph, oar_graph_mark mark) {
+void oar_graph_roll_back(oar_graph *graph, oar_graph_savepoint mark) {
   graph->ops.count = mark.op_count;
   graph->value_count = mark.value_count;
   while (graph->names.count > mark.name_count) {
-    const oar_naming *naming = &graph->names.items[--graph->names.count];
+    const oar_name_binding *naming = &graph->names.items[--graph->names.count];
     oar_hash_table_put(&graph->arena, &graph->values_by_name, naming->name, NULL);
     if (naming->value->name == naming->name) naming->value->name = NULL;
   }
@@ -94,12 +94,12 @@ void oar_graph_mark_live(const oar_graph *graph, bool *needed, bool *live) {
   mark_live(graph, false, needed, live);
 }
 
-void oar_graph_mark_run(const oar_graph *graph, bool *needed, bool *live) {
+void oar_graph_mark_live_in_step(const oar_graph *graph, bool *needed, bool *live) {
   OAR_EACH (result, graph->results) needed[(*result)->id] = true;
   mark_live(graph, true, needed, live);
 }
 
-size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena) {
+size_t *oar_count_uses(const oar_graph *graph, oar_arena *arena) {
   size_t *counts = OAR_NEW(arena, size_t, graph->value_count);
   if (!counts) return NULL;
   OAR_EACH (result, graph->results) counts[(*result)->id]++;
@@ -111,7 +111,7 @@ size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena) {
   return counts;
 }
 
-oar_error *oar_error_at(oar_error *error, const oar_origin *source_info) {
+oar_error *oar_error_at(oar_error *error, const oar_source_info *source_info) {
   if (!source_info) return error;
   if (source_info->type && source_info->name) {
     error = oar_error_prefix(error, "%s \"%s\"", source_info->type, source_info->name);
@@ -123,7 +123,7 @@ oar_error *oar_error_at(oar_error *error, const oar_origin *source_info) {
   return oar_error_prefix(error, "%s:%d", source_info->file, source_info->line);
 }
 
-oar_phrase oar_origin_place(const oar_origin *source_info) {
+oar_phrase oar_source_location(const oar_source_info *source_info) {
   if (source_info->file && source_info->line) {
     const char *slash = strrchr(source_info->file, '/');
     return oar_phrasef("%s:%d", slash ? slash + 1 : source_info->file, source_info->line);
@@ -131,7 +131,7 @@ oar_phrase oar_origin_place(const oar_origin *source_info) {
   return oar_phrasef("%s \"%s\"", source_info->type, source_info->name ? source_info->name : "");
 }
 
-oar_phrase oar_value_shape(const oar_value *value) {
+oar_phrase oar_value_shape_phrase(const oar_value *value) {
   return oar_sizes_phrase(&value->graph->sizes, value->type.shape, value->type.rank);
 }
 
@@ -147,7 +147,7 @@ static oar_size size_on(const oar_value *value, int axis) {
 }
 
 int64_t oar_value_size(const oar_value *value, int axis) {
-  return oar_larger(size_on(value, axis), -1);
+  return oar_max(size_on(value, axis), -1);
 }
 
 const char *oar_value_size_name(const oar_value *value, int axis) {

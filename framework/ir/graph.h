@@ -9,15 +9,15 @@
 #include "framework/ir/sizes.h"
 
 typedef struct oar_graph oar_graph;
-typedef struct oar_visit oar_visit;
-typedef struct oar_later_name oar_later_name;
+typedef struct oar_unrolled_instance oar_unrolled_instance;
+typedef struct oar_name_log_entry oar_name_log_entry;
 
 // The op that the user wrote. Ops derived from it, by any rule or pass, share its origin.
 typedef struct {
   const char *type, *name;
   const char *file;  // May be NULL.
   int line;          // May be 0.
-} oar_origin;
+} oar_source_info;
 
 typedef enum { OAR_STATE_PARAMETER, OAR_STATE_OPTIMIZER, OAR_STATE_GENERATOR } oar_state_role;
 
@@ -55,7 +55,7 @@ typedef struct {
 
 struct oar_op {
   const oar_op_def *def;
-  const oar_origin *source_info;
+  const oar_source_info *source_info;
   const char *name;    // NULL if a rule made it.
   size_t index;        // In the graph's list.
   oar_value **inputs;  // At least one for each declared input; NULL where one is left out.
@@ -67,7 +67,7 @@ struct oar_op {
   uint32_t random_stream;           // Selects the random stream of an op that draws.
   uint32_t created_inputs;          // A bit for each parameter that this layer created.
   oar_row_map rows;                 // For its faults.
-  oar_visit *instance;              // While loops are unrolled, the turn that it belongs to.
+  oar_unrolled_instance *instance;  // While loops are unrolled, the turn that it belongs to.
   // Itself, or anywhere within its decomposition or its blocks.
   bool is_random, reads_mode, updates_state, holds_blocks;
 };
@@ -75,7 +75,7 @@ struct oar_op {
 typedef struct {
   const char *name;
   oar_value *value;
-} oar_naming;
+} oar_name_binding;
 
 // Where builders find op types.
 typedef struct {
@@ -84,27 +84,27 @@ typedef struct {
   // rules still mean the built-in one.
   const oar_op_def *(*find_built_in)(const char *type);
   const oar_op_def *(*at)(size_t index);  // NULL past the last.
-} oar_registry;
+} oar_op_registry;
 
 struct oar_graph {
   oar_arena arena;
   oar_arena *persistent;
-  const oar_registry *registry;
-  oar_sizes sizes;
+  const oar_op_registry *registry;
+  oar_symbol_table sizes;
   OAR_LIST(oar_op *) ops;
   size_t value_count;
-  OAR_LIST(oar_naming) names;
+  OAR_LIST(oar_name_binding) names;
   oar_hash_table values_by_name;
   OAR_LIST(const char *) generators;  // The named ones that ops draw from.
   OAR_LIST(oar_value *) results;      // What a run returns.
   oar_dtype precision;                // The half type that training rounds factors to, if any.
-  const oar_later_name
+  const oar_name_log_entry
       *name_log_position;  // For an executor's graphs: its program's last name then.
   oar_hash_table frozen;   // Of a graph with its optimizers, by name. See frozen.h.
 };
 
 // NULL if memory ran out.
-oar_graph *oar_graph_create(oar_arena *persistent, const oar_registry *registry);
+oar_graph *oar_graph_create(oar_arena *persistent, const oar_op_registry *registry);
 // An empty graph with the symbols and generators of `source`.
 oar_graph *oar_graph_derive(const oar_graph *source, oar_arena *persistent);
 void oar_graph_free(oar_graph *graph);
@@ -119,27 +119,27 @@ bool oar_graph_contains(const oar_graph *graph, const oar_value *value);
 
 typedef struct {
   size_t op_count, value_count, name_count;
-} oar_graph_mark;
+} oar_graph_savepoint;
 
 // Rolling back removes the ops and names added since the mark.
-oar_graph_mark oar_graph_here(const oar_graph *graph);
-void oar_graph_roll_back(oar_graph *graph, oar_graph_mark mark);
+oar_graph_savepoint oar_graph_take_savepoint(const oar_graph *graph);
+void oar_graph_roll_back(oar_graph *graph, oar_graph_savepoint mark);
 
 // Sets `live` for each op that a marked value depends on, or that is live already. `needed` has an
 // entry for each value, and gains those that live ops read.
 void oar_graph_mark_live(const oar_graph *graph, bool *needed, bool *live);
 // The same, for what a run needs: the results, and the effects, which are the ops with no outputs.
-void oar_graph_mark_run(const oar_graph *graph, bool *needed, bool *live);
+void oar_graph_mark_live_in_step(const oar_graph *graph, bool *needed, bool *live);
 
 // How often each value, by id, is an input or a result. NULL if memory ran out.
-size_t *oar_count_reads(const oar_graph *graph, oar_arena *arena);
+size_t *oar_count_uses(const oar_graph *graph, oar_arena *arena);
 
 // Takes `error` and prefixes it with, say, `mlp.pbtxt:12: matmul "h2"`.
-oar_error *oar_error_at(oar_error *error, const oar_origin *source_info);
+oar_error *oar_error_at(oar_error *error, const oar_source_info *source_info);
 // "mlp.pbtxt:12", or failing that the op's type and name.
-oar_phrase oar_origin_place(const oar_origin *source_info);
+oar_phrase oar_source_location(const oar_source_info *source_info);
 
 // "[batch, 10]".
-oar_phrase oar_value_shape(const oar_value *value);
+oar_phrase oar_value_shape_phrase(const oar_value *value);
 
 #endif  // OARLOCK_FRAMEWORK_IR_GRAPH_H_

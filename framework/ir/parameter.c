@@ -27,7 +27,7 @@ static oar_value *reused_parameter(oar_builder *b, const char *name, const oar_t
   if (!value || !value->op->state) return oar_fail(b, "there is no \"%s\" to reuse", name);
   if (oar_same_shape(&value->type, type)) return value;
   return oar_fail(b, "cannot reuse \"%s\", which has shape %s and not %s", name,
-                  oar_value_shape(value).text,
+                  oar_value_shape_phrase(value).text,
                   oar_sizes_phrase(&b->graph->sizes, type->shape, type->rank).text);
 }
 
@@ -69,11 +69,12 @@ void oar_layer_statistic(oar_builder *b, oar_op *op, size_t index, const oar_typ
                (oar_state){.type = *type, .initializer = *initializer, .ignores_patterns = true});
 }
 
-void oar_start_row_at_zero(oar_builder *b, oar_value *parameter, int64_t row) {
+void oar_zero_initialize_row(oar_builder *b, oar_value *parameter, int64_t row) {
   if (!oar_builder_ok(b)) return;
   int64_t rows = parameter->type.rank ? parameter->type.shape[0] : 0;
   if (row < -rows || row >= rows) {
-    oar_fail(b, "there is no row %" PRId64 " in shape %s", row, oar_value_shape(parameter).text);
+    oar_fail(b, "there is no row %" PRId64 " in shape %s", row,
+             oar_value_shape_phrase(parameter).text);
     return;
   }
   oar_state *state = (oar_state *)parameter->op->state;  // No other graph shares it yet.
@@ -93,8 +94,8 @@ static oar_initializer read_initializer(oar_builder *b, const oar_initializer *g
 
 oar_value *oar_parameter(oar_builder *b, const oar_feed *tensor, const oar_initializer *initializer,
                          bool trainable) {
-  oar_request request;
-  if (!oar_request_begin(b, "parameter", tensor->name, &request)) return NULL;
+  oar_transaction request;
+  if (!oar_transaction_begin(b, "parameter", tensor->name, &request)) return NULL;
   oar_state state = {b->scope.source_info->name, .initializer = read_initializer(b, initializer)};
   oar_require_name(b, state.name);
   oar_fail_with(b, oar_type_of_feed(tensor, &state.type));
@@ -120,7 +121,7 @@ oar_value *oar_parameter(oar_builder *b, const oar_feed *tensor, const oar_initi
     }
     value = oar_declare_state(b, &state);
   }
-  return oar_request_end(&request) ? value : NULL;
+  return oar_transaction_end(&request) ? value : NULL;
 }
 
 void oar_set_pretrained(oar_builder *b, oar_value *parameter, bool pretrained) {
@@ -133,13 +134,13 @@ void oar_set_pretrained(oar_builder *b, oar_value *parameter, bool pretrained) {
 }
 
 void oar_initialize(oar_builder *b, const char *pattern, const oar_initializer *initializer) {
-  oar_request request;
-  if (!oar_request_begin(b, "initializer", pattern, &request)) return;
+  oar_transaction request;
+  if (!oar_transaction_begin(b, "initializer", pattern, &request)) return;
   oar_initializer_rule rule = {b->scope.source_info->name, read_initializer(b, initializer)};
   if (!pattern || !*pattern) oar_fail(b, "has no pattern to match");
   if (rule.initializer.type == OAR_INIT_DEFAULT) oar_fail(b, "has no type");
   if (oar_builder_ok(b)) OAR_PUSH(b->graph->persistent, b->program->initializers, rule);
-  oar_request_end(&request);
+  oar_transaction_end(&request);
 }
 
 static bool matches(const oar_initializer_rule *rule, const oar_state *state) {
@@ -155,7 +156,7 @@ const oar_initializer *oar_initializer_for(const oar_program *program, const oar
   return chosen;
 }
 
-void oar_check_patterns(oar_program *program) {
+void oar_warn_of_unused_initializers(oar_program *program) {
   OAR_EACH (rule, program->initializers) {
     bool used = false;
     OAR_EACH (op, program->graph->ops) used = used || matches(rule, (*op)->state);
@@ -206,14 +207,14 @@ static void apply_initializer(const oar_initializer *initializer, const oar_stat
   }
   // The draw of an op with this name, at an offset and a turn that no step reaches.
   oar_philox_block draw =
-      oar_philox(seed, UINT64_MAX, (uint64_t)UINT32_MAX << 32 | oar_site_of(state->name));
+      oar_philox(seed, UINT64_MAX, (uint64_t)UINT32_MAX << 32 | oar_random_stream_of(state->name));
   distribution shape = distribution_of(initializer, type);
   for (int64_t i = 0; i < count; i += 4) {
     double samples[4];
     standard_samples(
-        oar_philox(oar_philox_half(draw, 0), (uint64_t)i / 4, oar_philox_half(draw, 1)),
+        oar_philox(oar_philox_word64(draw, 0), (uint64_t)i / 4, oar_philox_word64(draw, 1)),
         shape.normal, samples);
-    for (int64_t j = 0; j < oar_smaller(4, count - i); j++) {
+    for (int64_t j = 0; j < oar_min(4, count - i); j++) {
       oar_store_float(type->dtype, data, i + j, shape.centre + shape.spread * samples[j]);
     }
   }

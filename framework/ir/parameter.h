@@ -17,7 +17,7 @@ void oar_layer_statistic(oar_builder *b, oar_op *op, size_t index, const oar_typ
 
 // Has one row of a parameter that was just declared start as zeros. A negative row counts from the
 // end.
-void oar_start_row_at_zero(oar_builder *b, oar_value *parameter, int64_t row);
+void oar_zero_initialize_row(oar_builder *b, oar_value *parameter, int64_t row);
 
 // Adds a state to the graph under its name. `state` is copied, but not what it points to.
 oar_value *oar_declare_state(oar_builder *b, const oar_state *state);
@@ -26,7 +26,7 @@ oar_value *oar_declare_state(oar_builder *b, const oar_state *state);
 const oar_initializer *oar_initializer_for(const oar_program *program, const oar_state *state);
 
 // Warns of each pattern that matches no parameter, which is probably misspelt.
-void oar_check_patterns(oar_program *program);
+void oar_warn_of_unused_initializers(oar_program *program);
 
 // Writes a state's initial contents, which depend on the seed and on its name, to zeroed memory.
 void oar_state_initialize(const oar_program *program, const oar_state *state, uint64_t seed,

@@ -37,7 +37,7 @@ OAR_INLINE oar_philox_block oar_philox(uint64_t key, uint64_t position, uint64_t
 }
 
 // Words 0 and 1 (`half` 0) or 2 and 3 (`half` 1) as one number.
-OAR_INLINE uint64_t oar_philox_half(oar_philox_block block, int half) {
+OAR_INLINE uint64_t oar_philox_word64(oar_philox_block block, int half) {
   return (uint64_t)block.words[half ? 3 : 1] << 32 | block.words[half ? 2 : 0];
 }
 

@@ -5,7 +5,8 @@
 #include "base/text.h"
 #include "framework/ir/block.h"
 
-oar_error *oar_program_new(const char *name, const oar_registry *registry, oar_program **result) {
+oar_error *oar_program_new(const char *name, const oar_op_registry *registry,
+                           oar_program **result) {
   oar_program *program = calloc(1, sizeof *program);
   if (!program) return oar_out_of_memory();
   atomic_init(&program->references, 1);
@@ -13,7 +14,7 @@ oar_error *oar_program_new(const char *name, const oar_registry *registry, oar_p
   program->graph = oar_graph_create(&program->persistent, registry);
   program->builder = (oar_builder){.graph = program->graph, .program = program};
   program->training = (oar_training)OAR_TRAINING_INIT;
-  program->name_log_tail = OAR_NEW(&program->persistent, oar_later_name, 1);
+  program->name_log_tail = OAR_NEW(&program->persistent, oar_name_log_entry, 1);
   if (!program->name || !program->graph || !program->name_log_tail) {
     oar_program_free(program);
     return oar_out_of_memory();
@@ -53,7 +54,7 @@ oar_error *oar_program_derive(const oar_program *parent, oar_program **result) {
   return NULL;
 }
 
-oar_error *oar_program_adopt(oar_program *program, oar_graph *graph) {
+oar_error *oar_program_set_graph(oar_program *program, oar_graph *graph) {
   oar_graph_free(program->graph);
   program->graph = program->builder.graph = graph;
   OAR_EACH (item, graph->ops) {
@@ -81,7 +82,7 @@ static void reserve_names_of(oar_program *program, const oar_op *op) {
   const char *dot = op->state ? strrchr(op->name, '.') : NULL;
   if (dot) {
     const oar_phrase layer = oar_phrasef("%.*s", (int)(dot - op->name), op->name);
-    reserve_site(program, oar_site_of(layer.text));
+    reserve_site(program, oar_random_stream_of(layer.text));
   }
   for (size_t i = 0; op->holds_blocks && i < oar_attribute_count(op->def); i++) {
     const oar_subgraph *block = oar_subgraph_of(&op->attributes[i]);
@@ -95,7 +96,7 @@ void oar_program_reserve_names(oar_program *program) {
 }
 
 bool oar_program_name_is_free(const oar_program *program, const char *name) {
-  const uint32_t random_stream = oar_site_of(name);
+  const uint32_t random_stream = oar_random_stream_of(name);
   return !oar_hash_table_get(&program->ops_by_name, name) &&
          !oar_hash_table_get(&program->graph->values_by_name, name) &&
          !oar_hash_table_find(&program->reserved_streams, &random_stream, sizeof random_stream);

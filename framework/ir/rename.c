@@ -21,7 +21,7 @@ static void rename_op(oar_program *program, oar_op *op, const char *old, const c
   bool follows = op->name && strcmp(op->name, old) == 0 && !op->is_random && !op->created_inputs &&
                  !op->holds_blocks && op->output_count == 1 &&
                  !oar_hash_table_get(&program->ops_by_name, name);
-  oar_origin *source_info =
+  oar_source_info *source_info =
       oar_arena_copy(&program->persistent, op->source_info, 1, sizeof *source_info);
   if (!follows || !source_info ||
       !oar_hash_table_put(&program->persistent, &program->ops_by_name, name, op)) {
@@ -33,8 +33,8 @@ static void rename_op(oar_program *program, oar_op *op, const char *old, const c
 }
 
 void oar_rename(oar_builder *b, oar_value *value, const char *name) {
-  oar_request request;
-  if (!oar_request_begin(b, "rename", name, &request)) return;
+  oar_transaction request;
+  if (!oar_transaction_begin(b, "rename", name, &request)) return;
   oar_graph *graph = b->graph;
   if (oar_require_value(b, value, "the value") && is_renamable(b, value)) {
     oar_name_value(b, name, value);
@@ -42,13 +42,13 @@ void oar_rename(oar_builder *b, oar_value *value, const char *name) {
   if (oar_builder_ok(b) && graph->names.count > request.mark.name_count) {
     // The new name takes the old one's place in the list, which is nearly always the last but one.
     const char *old = value->name;
-    oar_naming *naming = &graph->names.items[--graph->names.count];
+    oar_name_binding *naming = &graph->names.items[--graph->names.count];
     value->name = naming->name;
     while (naming->name != old) naming--;
     naming->name = value->name;
     oar_hash_table_put(&graph->arena, &graph->values_by_name, old, NULL);
     rename_op(b->program, value->op, old, value->name);
-    oar_note_later_name(b->program, value->name);
+    oar_name_log_append(b->program, value->name);
   }
-  oar_request_end(&request);
+  oar_transaction_end(&request);
 }

@@ -17,12 +17,12 @@ typedef struct {
   oar_arena *arena;  // If it fails, results are meaningless but harmless.
   OAR_LIST(const struct oar_symbol *) symbols;
   oar_hash_table by_text;
-} oar_sizes;
+} oar_symbol_table;
 
 static inline bool oar_is_symbol(oar_size size) { return size < -OAR_SIZE_LIMIT; }
 
-static inline oar_size oar_size_of(int64_t number) {
-  return oar_larger(-OAR_SIZE_LIMIT, oar_smaller(number, OAR_SIZE_LIMIT));
+static inline oar_size oar_saturated_size(int64_t number) {
+  return oar_max(-OAR_SIZE_LIMIT, oar_min(number, OAR_SIZE_LIMIT));
 }
 
 static inline bool oar_sizes_differ(oar_size a, oar_size b) {
@@ -30,20 +30,21 @@ static inline bool oar_sizes_differ(oar_size a, oar_size b) {
 }
 
 // Gives an empty table the symbols of another, with the same meanings.
-void oar_sizes_copy(oar_sizes *sizes, const oar_sizes *source);
+void oar_symbol_table_copy(oar_symbol_table *sizes, const oar_symbol_table *source);
 
-oar_size oar_size_atom(oar_sizes *sizes, const char *text);
+oar_size oar_size_atom(oar_symbol_table *sizes, const char *text);
 // An atom for what `text` computes, where the operations below cannot say it.
-oar_size oar_size_expression(oar_sizes *sizes, oar_phrase text);
-oar_size oar_size_add(oar_sizes *sizes, oar_size a, oar_size b);
-oar_size oar_size_subtract(oar_sizes *sizes, oar_size a, oar_size b);
-oar_size oar_size_multiply(oar_sizes *sizes, oar_size a, oar_size b);
-oar_size oar_size_divide(oar_sizes *sizes, oar_size a, oar_size b);  // Rounds down; 0 if b is 0.
-oar_size oar_size_product(oar_sizes *sizes, const oar_size *factors, int count);
+oar_size oar_size_expression(oar_symbol_table *sizes, oar_phrase text);
+oar_size oar_size_add(oar_symbol_table *sizes, oar_size a, oar_size b);
+oar_size oar_size_subtract(oar_symbol_table *sizes, oar_size a, oar_size b);
+oar_size oar_size_multiply(oar_symbol_table *sizes, oar_size a, oar_size b);
+oar_size oar_size_divide(oar_symbol_table *sizes, oar_size a,
+                         oar_size b);  // Rounds down; 0 if b is 0.
+oar_size oar_size_product(oar_symbol_table *sizes, const oar_size *factors, int count);
 
-const char *oar_symbol_text(const oar_sizes *sizes, oar_size symbol);
-oar_phrase oar_size_phrase(const oar_sizes *sizes, oar_size size);
+const char *oar_symbol_text(const oar_symbol_table *sizes, oar_size symbol);
+oar_phrase oar_size_phrase(const oar_symbol_table *sizes, oar_size size);
 // "[batch, 10]".
-oar_phrase oar_sizes_phrase(const oar_sizes *sizes, const oar_size *shape, int rank);
+oar_phrase oar_sizes_phrase(const oar_symbol_table *sizes, const oar_size *shape, int rank);
 
 #endif  // OARLOCK_FRAMEWORK_IR_SIZES_H_

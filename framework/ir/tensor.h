@@ -21,10 +21,10 @@ typedef struct {
   void *data;
 } oar_tensor;
 
-static inline int64_t oar_smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t oar_larger(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t oar_divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-static inline int64_t oar_round_up(int64_t a, int64_t b) { return oar_divide_up(a, b) * b; }
+static inline int64_t oar_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t oar_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t oar_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t oar_round_up(int64_t a, int64_t b) { return oar_ceil_div(a, b) * b; }
 
 static inline bool oar_is_floating(oar_dtype dtype) { return dtype <= OAR_BFLOAT16; }
 static inline bool oar_is_half(oar_dtype dtype) {

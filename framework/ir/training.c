@@ -17,7 +17,7 @@ static oar_error *check_reported(const oar_program *program, const char *name, c
   OAR_TRY(oar_error_prefix(oar_graph_find(program->graph, name, &value), "%s", role));
   if (oar_type_is_static(&value->type) && oar_element_count(&value->type) == 1) return NULL;
   return oar_errorf(OAR_ERROR_PROGRAM, "%s \"%s\" must be one number, but has shape %s", role, name,
-                    oar_value_shape(value).text);
+                    oar_value_shape_phrase(value).text);
 }
 
 static oar_error *adopt_files(oar_program *program, const char *role, const oar_data_file **files,
@@ -38,7 +38,7 @@ static oar_error *adopt_files(oar_program *program, const char *role, const oar_
       return oar_errorf(OAR_ERROR_PROGRAM, "%s: \"%s\" has two files", role, copy[i].input);
     }
     OAR_TRY(oar_error_prefix(oar_check_data_file(&copy[i]), "%s", role));
-    oar_keep_data_file(&program->persistent, &copy[i]);
+    oar_deep_copy_data_file(&program->persistent, &copy[i]);
   }
   *files = copy;
   return NULL;

@@ -53,9 +53,9 @@ static bool rounds_well(const oar_value *literal, oar_dtype half) {
   return data != NULL;
 }
 
-oar_op *oar_widened_draft(oar_builder *b, const oar_op *op) {
+oar_op *oar_pending_widened_copy(oar_builder *b, const oar_op *op) {
   oar_dtype compared = op->def->compares ? common_half_type(op, true) : OAR_ANY_DTYPE;
-  oar_op *wide = oar_op_redraft(b, op, op->inputs);
+  oar_op *wide = oar_pending_copy(b, op, op->inputs);
   for (size_t i = 0; wide && i < op->input_count; i++) {
     oar_value *x = oar_widened(b, op->inputs[i]);
     if (x && compared && rounds_well(x, compared)) x = oar_widened(b, oar_cast(b, x, compared));

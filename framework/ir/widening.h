@@ -12,7 +12,7 @@ oar_dtype oar_half_type_of(const oar_op *op);
 oar_dtype oar_half_type_beside_literal(const oar_op *op);
 
 // A draft like `op`, whose half inputs are widened.
-oar_op *oar_widened_draft(oar_builder *b, const oar_op *op);
+oar_op *oar_pending_widened_copy(oar_builder *b, const oar_op *op);
 
 // Rounds those of `values` that are float32.
 void oar_round_to_half(oar_builder *b, oar_value **values, size_t count, oar_dtype half);

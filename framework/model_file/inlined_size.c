@@ -117,7 +117,7 @@ static void add_op(totals *t, const call *in, const Oarlock__Op *op) {
     }
     return;
   }
-  int64_t turns = op->has_repeat ? oar_larger(op->repeat, 1) : 1;
+  int64_t turns = op->has_repeat ? oar_max(op->repeat, 1) : 1;
   size_t part_bytes = op->has_repeat ? strlen(oar_phrasef(".%d.", op->repeat).text) : 1;
   if (op->recompute) t->ops += in->copies * (double)turns;
   add_call(t, in, op, function, turns, part_bytes);
@@ -129,7 +129,8 @@ void oar_reader_check_size(oar_reader *reader) {
   const call top = {.copies = 1};
   for (size_t i = 0; is_within_limits(&t) && i < model->n_op; i++) {
     const Oarlock__Op *op = model->op[i];
-    oar_reader_at(reader, op, op->type ? op->type : "op", *name_of(op) ? name_of(op) : NULL);
+    oar_reader_set_location(reader, op, op->type ? op->type : "op",
+                            *name_of(op) ? name_of(op) : NULL);
     add_op(&t, &top, op);
   }
 }

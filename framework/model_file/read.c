@@ -16,14 +16,15 @@ bool oar_reader_ok(oar_reader *reader) {
   return oar_builder_ok(reader->b);
 }
 
-void oar_reader_at(oar_reader *reader, const void *message, const char *type, const char *name) {
-  oar_origin *location = &reader->b->program->location;
+void oar_reader_set_location(oar_reader *reader, const void *message, const char *type,
+                             const char *name) {
+  oar_source_info *location = &reader->b->program->location;
   *location =
-      (oar_origin){type, name, location->file, oar_document_line(&reader->document, message)};
+      (oar_source_info){type, name, location->file, oar_document_line(&reader->document, message)};
   reader->b->scope.source_info = location;
 }
 
-static int rank_of(size_t size_count) { return (int)oar_smaller((int64_t)size_count, INT32_MAX); }
+static int rank_of(size_t size_count) { return (int)oar_min((int64_t)size_count, INT32_MAX); }
 
 bool oar_reader_tensor(oar_reader *reader, const Oarlock__Tensor *message, oar_feed *tensor) {
   oar_builder *b = reader->b;
@@ -58,7 +59,7 @@ bool oar_reader_tensor(oar_reader *reader, const Oarlock__Tensor *message, oar_f
 static void read_versions(oar_reader *reader, const Oarlock__Program *model) {
   for (size_t i = 0; i < model->n_op_version; i++) {
     const Oarlock__OpVersion *listed = model->op_version[i];
-    oar_reader_at(reader, listed, "op_version", listed->type);
+    oar_reader_set_location(reader, listed, "op_version", listed->type);
     const oar_op_def *def = oar_find_def(reader->b, listed->type);
     if (!def) return;
     if (listed->version < 1 || listed->version > oar_op_version(def)) {
@@ -71,7 +72,7 @@ static void read_versions(oar_reader *reader, const Oarlock__Program *model) {
 }
 
 static void read_input(oar_reader *reader, const Oarlock__Input *input) {
-  oar_reader_at(reader, input, "input", input->name);
+  oar_reader_set_location(reader, input, "input", input->name);
   if (input->n_dim_name && input->n_dim_name != input->n_shape) {
     oar_fail(reader->b, "has %zu sizes but %zu names for them", input->n_shape, input->n_dim_name);
   }
@@ -94,7 +95,7 @@ static oar_initializer read_initializer(oar_reader *reader, const Oarlock__Initi
 }
 
 static void read_parameter(oar_reader *reader, const Oarlock__Parameter *parameter) {
-  oar_reader_at(reader, parameter, "parameter", parameter->name);
+  oar_reader_set_location(reader, parameter, "parameter", parameter->name);
   oar_feed tensor = {NULL, (oar_dtype)parameter->dtype, rank_of(parameter->n_shape),
                      parameter->shape};
   if (parameter->value) {
@@ -120,7 +121,7 @@ static void read_parameter(oar_reader *reader, const Oarlock__Parameter *paramet
     oar_fail(reader->b, "an initializer rounds so large an integer: write value { ints: NUMBER }");
   }
   oar_value *declared = oar_parameter(reader->b, &tensor, &initializer, parameter->trainable);
-  if (parameter->has_zero_row) oar_start_row_at_zero(reader->b, declared, parameter->zero_row);
+  if (parameter->has_zero_row) oar_zero_initialize_row(reader->b, declared, parameter->zero_row);
 }
 
 static oar_value *value_named(oar_reader *reader, const char *name) {
@@ -164,7 +165,7 @@ static const oar_parameter_group *read_groups(oar_reader *reader,
 static void read_optimizer(oar_reader *reader, const Oarlock__Optimizer *message,
                            const char *default_loss) {
   oar_builder *b = reader->b;
-  oar_reader_at(reader, message, "optimizer", message->name);
+  oar_reader_set_location(reader, message, "optimizer", message->name);
   oar_optimizer optimizer = OAR_OPTIMIZER_INIT((oar_optimizer_type)message->type);
   optimizer.name = message->name;
   if (message->has_learning_rate) optimizer.learning_rate = message->learning_rate;
@@ -241,7 +242,7 @@ static void read_training(oar_reader *reader, const Oarlock__Training *message) 
       .eval_fraction = message->eval_fraction,
   };
   if (!oar_reader_ok(reader)) return;
-  oar_reader_at(reader, message, "training", NULL);
+  oar_reader_set_location(reader, message, "training", NULL);
   oar_error *error = oar_program_set_training(reader->b->program, &training);
   if (error) oar_fail(reader->b, "%s", oar_error_message(error));
   oar_error_free(error);
@@ -252,31 +253,32 @@ static void read_training(oar_reader *reader, const Oarlock__Training *message) 
 
 static void read_model(oar_reader *reader, const Oarlock__Program *model) {
   oar_builder *b = reader->b;
-  oar_reader_at(reader, NULL, NULL, NULL);
+  oar_reader_set_location(reader, NULL, NULL, NULL);
   read_versions(reader, model);
   for (size_t i = 0; i < model->n_input; i++) read_input(reader, model->input[i]);
   for (size_t i = 0; i < model->n_parameter; i++) read_parameter(reader, model->parameter[i]);
   for (size_t i = 0; i < model->n_initializer; i++) {
-    oar_reader_at(reader, model->initializer[i], "initializer", model->initializer[i]->match);
+    oar_reader_set_location(reader, model->initializer[i], "initializer",
+                            model->initializer[i]->match);
     oar_initializer initializer = read_initializer(reader, model->initializer[i]);
     oar_initialize(b, model->initializer[i]->match, &initializer);
   }
   oar_reader_build_ops(reader);
   for (size_t i = 0; i < model->n_output; i++) {
-    oar_reader_at(reader, NULL, "output", NULL);
+    oar_reader_set_location(reader, NULL, "output", NULL);
     oar_output(b, value_named(reader, model->output[i]));
   }
   for (size_t i = 0; i < model->n_pretrained; i++) {
-    oar_reader_at(reader, NULL, "pretrained", model->pretrained[i]);
+    oar_reader_set_location(reader, NULL, "pretrained", model->pretrained[i]);
     oar_set_pretrained(b, value_named(reader, model->pretrained[i]), true);
   }
   if (model->training) read_training(reader, model->training);
-  oar_check_patterns(b->program);
+  oar_warn_of_unused_initializers(b->program);
   oar_program_reserve_names(b->program);
 }
 
 oar_error *oar_model_read(const void *data, size_t size, oar_format format, const char *source,
-                          const oar_registry *registry, oar_program **result) {
+                          const oar_op_registry *registry, oar_program **result) {
   oar_reader reader = {.scratch = &reader.document.arena};
   oar_program *program = NULL;
   oar_error *error = oar_document_parse(data, size, format, source, &reader.document);
@@ -290,7 +292,7 @@ oar_error *oar_model_read(const void *data, size_t size, oar_format format, cons
       oar_error_free(error);
       error = oar_out_of_memory();
     }
-    program->location = (oar_origin){0};
+    program->location = (oar_source_info){0};
     reader.b->scope = (oar_scope){0};
   }
   oar_document_free(&reader.document);

@@ -36,8 +36,8 @@ const char *oar_first_output(const Oarlock__Op *op) {
 }
 
 static void blame(oar_reader *reader, const frame *in, const node *op) {
-  oar_reader_at(reader, op->message, op->message->type ? op->message->type : "op",
-                joined(reader, in->prefix, op->name));
+  oar_reader_set_location(reader, op->message, op->message->type ? op->message->type : "op",
+                          joined(reader, in->prefix, op->name));
 }
 
 static oar_value *lookup(oar_reader *reader, const frame *in, const char *name) {
@@ -332,7 +332,7 @@ static void inline_once(oar_reader *reader, frame *callee, oar_value **values) {
     oar_name_value(reader->b, joined(reader, callee->prefix, function->input[i]), values[i]);
   }
   build_frame(reader, callee, function->op, function->n_op);
-  oar_reader_at(reader, function, "function", function->name);
+  oar_reader_set_location(reader, function, "function", function->name);
   for (size_t i = 0; i < function->n_output && oar_reader_ok(reader); i++) {
     values[i] = resolve(reader, callee, function->output[i]);
   }
@@ -364,7 +364,7 @@ static void inline_recomputed(oar_reader *reader, const node *op, frame *callee,
 static void build_turn(oar_reader *reader, const frame *in, const node *op,
                        const Oarlock__Function *function, int turn, oar_value **values) {
   const Oarlock__Op *call = op->message;
-  const oar_origin blamed = reader->b->program->location;
+  const oar_source_info blamed = reader->b->program->location;
   oar_arena own = {0}, *outer = reader->scratch;
   reader->scratch = &own;
   oar_phrase suffix = call->has_repeat ? oar_phrasef(".%d.", turn) : oar_phrasef(".");
@@ -399,7 +399,7 @@ static void build_call(oar_reader *reader, const frame *in, const node *op,
 }
 
 static void check_type(oar_reader *reader, const char *type) {
-  const oar_registry *registry = reader->b->graph->registry;
+  const oar_op_registry *registry = reader->b->graph->registry;
   if (!type || registry->find(type)) return;
   oar_phrase nearest =
       nearest_function(reader, type);  // If none, the builder knows the nearest op.
@@ -520,7 +520,7 @@ static void build_frame(oar_reader *reader, frame *in, Oarlock__Op *const *ops, 
 
 static void index_function(oar_reader *reader, const Oarlock__Function *function) {
   oar_builder *b = reader->b;
-  oar_reader_at(reader, function, "function", function->name);
+  oar_reader_set_location(reader, function, "function", function->name);
   if (!oar_require_name(b, function->name)) return;
   if (oar_hash_table_get(&reader->functions, function->name)) oar_fail(b, "is defined twice");
   for (size_t i = 0; i < function->n_attr; i++) {
@@ -537,7 +537,7 @@ void oar_reader_build_ops(oar_reader *reader) {
   build_frame(reader, &top, model->op, model->n_op);
   for (size_t i = 0; i < model->n_alias && oar_reader_ok(reader); i++) {
     const Oarlock__Alias *alias = model->alias[i];
-    oar_reader_at(reader, alias, "alias", alias->name);
+    oar_reader_set_location(reader, alias, "alias", alias->name);
     oar_name_value(reader->b, alias->name, resolve(reader, &top, alias->value ? alias->value : ""));
   }
 }

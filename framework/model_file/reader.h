@@ -20,7 +20,8 @@ typedef struct {
 } oar_reader;
 
 // Blames what follows on the line of a message. `type` and `name` may be NULL.
-void oar_reader_at(oar_reader *reader, const void *message, const char *type, const char *name);
+void oar_reader_set_location(oar_reader *reader, const void *message, const char *type,
+                             const char *name);
 
 // Whether all is well, scratch memory included.
 bool oar_reader_ok(oar_reader *reader);

@@ -222,8 +222,8 @@ static Oarlock__Op *write_op(writer *w, const oar_op *op) {
   }
   if (w->is_in_block) name = NULL;
   if (name && (!default_name || strcmp(name, default_name) != 0)) message->name = borrowed(name);
-  message->has_site =
-      op->is_random && (w->is_in_block || !op->name || op->random_stream != oar_site_of(op->name));
+  message->has_site = op->is_random && (w->is_in_block || !op->name ||
+                                        op->random_stream != oar_random_stream_of(op->name));
   message->site = op->random_stream;
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
     if (oar_attribute_is_default(&op->def->attributes[i], &op->attributes[i])) continue;
@@ -308,7 +308,7 @@ static Oarlock__ParameterGroup *write_group(writer *w, const oar_parameter_group
   return message;
 }
 
-static Oarlock__Optimizer *write_optimizer(writer *w, const oar_minimization *minimization,
+static Oarlock__Optimizer *write_optimizer(writer *w, const oar_optimizer_record *minimization,
                                            const char *default_loss) {
   const oar_optimizer *settings = &minimization->options;
   const oar_optimizer defaults = OAR_OPTIMIZER_INIT(settings->type);
@@ -452,6 +452,6 @@ oar_error *oar_model_write(const oar_program *program, oar_format format, oar_te
   return write_all(program, format, false, out);
 }
 
-oar_error *oar_model_write_untrained(const oar_program *program, oar_text *out) {
+oar_error *oar_model_write_without_weights(const oar_program *program, oar_text *out) {
   return write_all(program, OAR_FORMAT_TEXT, true, out);
 }

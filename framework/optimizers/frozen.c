@@ -7,7 +7,7 @@ typedef enum { NOT_FROZEN, UNTRAINED, FROZEN_BY_GROUPS } frozenness;
 
 static bool is_frozen_by_groups(const oar_program *program, const oar_state *state) {
   OAR_EACH (minimization, program->optimizers) {
-    if (!oar_settings_for(&minimization->options, state->name).frozen) return false;
+    if (!oar_parameter_options(&minimization->options, state->name).frozen) return false;
   }
   return program->optimizers.count > 0;
 }

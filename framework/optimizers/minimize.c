@@ -15,7 +15,7 @@ static bool matches(const oar_parameter_group *group, const char *parameter) {
   return fnmatch(group->match, parameter, 0) == 0;
 }
 
-oar_parameter_group oar_settings_for(const oar_optimizer *optimizer, const char *parameter) {
+oar_parameter_group oar_parameter_options(const oar_optimizer *optimizer, const char *parameter) {
   oar_parameter_group own = {parameter, 1, optimizer->weight_decay, false};
   for (size_t i = 0; i < optimizer->group_count; i++) {
     const oar_parameter_group *group = &optimizer->groups[i];
@@ -97,7 +97,7 @@ static void check_settings(oar_builder *b, const oar_optimizer *settings) {
   OAR_EACH (other, b->program->optimizers) {
     if (strcmp(other->options.name, settings->name) != 0) continue;
     oar_fail(b, "%s has this name too; give each optimizer its own",
-             oar_origin_place(other->source_info).text);
+             oar_source_location(other->source_info).text);
   }
 }
 
@@ -108,12 +108,12 @@ static void check_loss(oar_builder *b, const oar_value *loss) {
   } else if (!oar_is_floating(loss->type.dtype) || !oar_type_is_static(&loss->type) ||
              oar_element_count(&loss->type) != 1) {
     oar_fail(b, "the loss \"%s\" must be one floating number, but is %s%s", loss->name,
-             oar_dtype_name(loss->type.dtype), oar_value_shape(loss).text);
+             oar_dtype_name(loss->type.dtype), oar_value_shape_phrase(loss).text);
   }
 }
 
 // Lists the parameters in the graph's order, each once, and warns of those that cannot change.
-static void choose_parameters(oar_builder *b, const oar_value *loss, oar_minimization *record) {
+static void choose_parameters(oar_builder *b, const oar_value *loss, oar_optimizer_record *record) {
   oar_graph *graph = b->graph;
   const oar_optimizer *settings = &record->options;
   bool *chosen = OAR_NEW(&graph->arena, bool, graph->value_count);
@@ -127,7 +127,7 @@ static void choose_parameters(oar_builder *b, const oar_value *loss, oar_minimiz
     chosen[value->id] = true;
   }
   if (!oar_builder_ok(b)) return;
-  oar_trace_gradient(graph, loss, reached);
+  oar_mark_gradient_paths(graph, loss, reached);
 
   size_t warning_count = b->program->warnings.count;
   size_t reached_count = 0;
@@ -136,7 +136,7 @@ static void choose_parameters(oar_builder *b, const oar_value *loss, oar_minimiz
     if (!state || !(settings->parameters ? chosen[(*op)->outputs[0]->id] : state->trainable))
       continue;
     OAR_PUSH(graph->persistent, record->parameters, state->name);
-    if (oar_settings_for(settings, state->name).frozen) continue;
+    if (oar_parameter_options(settings, state->name).frozen) continue;
     if (reached[(*op)->outputs[0]->id] && ++reached_count) continue;
     oar_program_warn(b->program,
                      "\"%s\" does not depend on parameter \"%s\", so \"%s\" will not change it",
@@ -148,7 +148,7 @@ static void choose_parameters(oar_builder *b, const oar_value *loss, oar_minimiz
            settings->group_count ? " that is not frozen" : "");
 }
 
-static void warn_of_idle_groups(oar_builder *b, const oar_minimization *record) {
+static void warn_of_idle_groups(oar_builder *b, const oar_optimizer_record *record) {
   for (size_t i = 0; i < record->options.group_count; i++) {
     const oar_parameter_group *group = &record->options.groups[i];
     bool used = false;
@@ -165,10 +165,10 @@ static void warn_of_idle_groups(oar_builder *b, const oar_minimization *record) 
 }
 
 void oar_minimize(oar_builder *b, oar_value *loss, const oar_optimizer *optimizer) {
-  oar_minimization record = {.options = OAR_OPTIMIZER_INIT(OAR_SGD)};
+  oar_optimizer_record record = {.options = OAR_OPTIMIZER_INIT(OAR_SGD)};
   oar_fail_with(b, oar_read_options(&record.options, optimizer, "oar_optimizer"));
-  oar_request request;
-  if (!oar_request_begin(b, "optimizer", record.options.name, &request)) return;
+  oar_transaction request;
+  if (!oar_transaction_begin(b, "optimizer", record.options.name, &request)) return;
   record.source_info = b->scope.source_info;
   record.options.name = record.source_info->name;
   check_settings(b, &record.options);
@@ -181,5 +181,5 @@ void oar_minimize(oar_builder *b, oar_value *loss, const oar_optimizer *optimize
   if (oar_builder_ok(b)) warn_of_idle_groups(b, &record);
   record.options.parameters = NULL;
   if (oar_builder_ok(b)) OAR_PUSH(b->graph->persistent, b->program->optimizers, record);
-  oar_request_end(&request);
+  oar_transaction_end(&request);
 }

@@ -96,7 +96,7 @@ static oar_value *direction_of(stepper *s, const oar_value *parameter, oar_value
 
 static void step_parameter(stepper *s, oar_value *parameter, oar_value *gradient) {
   oar_builder *b = s->b;
-  oar_parameter_group own = oar_settings_for(s->settings, parameter->op->state->name);
+  oar_parameter_group own = oar_parameter_options(s->settings, parameter->op->state->name);
   oar_value *w = oar_widened(b, parameter);
   oar_value *g = oar_widened(b, gradient);
   // The rest then waits for that answer, and so is one sweep that writes the states in place.
@@ -173,7 +173,7 @@ static stepper begin_step(oar_builder *b, const oar_optimizer *settings) {
 }
 
 // What brings the joint norm of the gradients, which may be NULL, within `limit`.
-static oar_value *clipping_factor(oar_builder *b, oar_values gradients, double limit) {
+static oar_value *clipping_factor(oar_builder *b, oar_value_span gradients, double limit) {
   oar_value *total = real(b, 0);
   for (size_t i = 0; i < gradients.count; i++) {
     if (!gradients.items[i]) continue;
@@ -190,24 +190,25 @@ static oar_value *all_finite(oar_builder *b, oar_value *x) {
   return OAR_EMIT(b, "min", OAR_INPUTS(finite));
 }
 
-static void append_checked_backward(oar_builder *b, oar_value *loss, oar_values parameters,
+static void append_checked_backward(oar_builder *b, oar_value *loss, oar_value_span parameters,
                                     oar_value **gradients) {
   oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(loss));
   OAR_EMIT(b, "keep", OAR_INPUTS(oar_check(b, loss, finite, "the loss", "is not finite")));
-  oar_append_backward(b, loss, oar_full_like(b, loss, 1), parameters, (oar_values){0}, gradients);
+  oar_append_backward(b, loss, oar_full_like(b, loss, 1), parameters, (oar_value_span){0},
+                      gradients);
 }
 
 // Small gradients vanish in float16, so they are computed for a multiple of the loss. A step in
 // which they overflow is skipped and halves the scale, which doubles after a run of clean steps.
 // Returns whether this one is clean.
-static oar_value *append_scaled_backward(const stepper *s, oar_value *loss, oar_values parameters,
-                                         oar_value **gradients) {
+static oar_value *append_scaled_backward(const stepper *s, oar_value *loss,
+                                         oar_value_span parameters, oar_value **gradients) {
   enum { FIRST_SCALE = 1 << 16, GROWTH_INTERVAL = 2000 };
   oar_builder *b = s->b;
   oar_value *scale = add_state(s, "loss_scale", (oar_type){OAR_FLOAT64}, FIRST_SCALE);
   oar_value *run = add_state(s, "clean_steps", (oar_type){OAR_INT64}, 0);
   oar_value *seed = times(b, oar_full_like(b, loss, 1), scale);
-  oar_append_backward(b, loss, seed, parameters, (oar_values){0}, gradients);
+  oar_append_backward(b, loss, seed, parameters, (oar_value_span){0}, gradients);
 
   oar_value *inverse = oar_div(b, real(b, 1), scale);
   oar_value *loss_is_finite = all_finite(b, loss), *clean = loss_is_finite;
@@ -232,7 +233,7 @@ static oar_value *append_scaled_backward(const stepper *s, oar_value *loss, oar_
   return clean;
 }
 
-void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) {
+void oar_append_optimizer(oar_builder *b, const oar_optimizer_record *minimization) {
   const oar_hash_table *values = &b->graph->values_by_name;
   const oar_optimizer *settings = &minimization->options;
   oar_value **parameters = OAR_NEW(&b->graph->arena, oar_value *, minimization->parameters.count);
@@ -240,7 +241,7 @@ void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) 
   if (!oar_builder_ok(b)) return;
   size_t count = 0;
   OAR_EACH (name, minimization->parameters) {
-    if (oar_settings_for(settings, *name).frozen) continue;
+    if (oar_parameter_options(settings, *name).frozen) continue;
     parameters[count++] = oar_hash_table_get(values, *name);
   }
   oar_scope outer = b->scope;
@@ -249,21 +250,21 @@ void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization) 
   oar_value *loss = oar_hash_table_get(values, minimization->loss);
   oar_value *clean = NULL;
   if (b->graph->precision == OAR_FLOAT16) {
-    clean = append_scaled_backward(&(stepper){b, settings}, loss, (oar_values){parameters, count},
-                                   gradients);
+    clean = append_scaled_backward(&(stepper){b, settings}, loss,
+                                   (oar_value_span){parameters, count}, gradients);
   } else {
-    append_checked_backward(b, loss, (oar_values){parameters, count}, gradients);
+    append_checked_backward(b, loss, (oar_value_span){parameters, count}, gradients);
   }
 
   stepper s = begin_step(b, settings);
   s.clean = clean;
   if (settings->clip_norm != 0) {
-    s.clip.exact = clipping_factor(b, (oar_values){gradients, count}, settings->clip_norm);
+    s.clip.exact = clipping_factor(b, (oar_value_span){gradients, count}, settings->clip_norm);
   }
   for (size_t i = 0; i < count && oar_builder_ok(b); i++) {
     if (!gradients[i]) continue;
     oar_name_gradient(b, parameters[i], gradients[i]);
     step_parameter(&s, parameters[i], gradients[i]);
   }
-  oar_leave(b, outer);
+  oar_leave_rule(b, outer);
 }

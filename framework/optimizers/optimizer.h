@@ -10,9 +10,9 @@ static inline bool oar_is_adam(oar_optimizer_type type) {
 }
 
 // A parameter's settings, once every group has had its say.
-oar_parameter_group oar_settings_for(const oar_optimizer *optimizer, const char *parameter);
+oar_parameter_group oar_parameter_options(const oar_optimizer *optimizer, const char *parameter);
 
 // The effects that it appends have the minimization's origin, by whose name a step selects them.
-void oar_append_optimizer(oar_builder *b, const oar_minimization *minimization);
+void oar_append_optimizer(oar_builder *b, const oar_optimizer_record *minimization);
 
 #endif  // OARLOCK_FRAMEWORK_OPTIMIZERS_OPTIMIZER_H_

@@ -12,7 +12,7 @@
 #define RESULTS .outputs = {{"results", .use = OAR_PORT_VARIADIC}}
 
 static oar_phrase type_phrase(const oar_value *value) {
-  return oar_phrasef("%s%s", oar_dtype_name(value->type.dtype), oar_value_shape(value).text);
+  return oar_phrasef("%s%s", oar_dtype_name(value->type.dtype), oar_value_shape_phrase(value).text);
 }
 
 static bool types_may_match(const oar_value *a, const oar_value *b) {
@@ -62,7 +62,7 @@ static void infer_carried(oar_builder *b, oar_op *op, size_t carried) {
 static void repeat_op(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
   (void)count;
   const oar_vjp_args *args = user;
-  oar_op *copy = oar_op_redraft(b, args->op, args->inputs);
+  oar_op *copy = oar_pending_copy(b, args->op, args->inputs);
   for (size_t i = 0; copy && i < args->input_count; i++) {
     if (!args->stop_gradients[i]) copy->inputs[i] = *arguments++;
   }
@@ -249,7 +249,8 @@ static void scan_trace(oar_builder *b, oar_op *op) {
   for (size_t i = carried; i < varying && oar_builder_ok(b); i++) {
     if (oar_sizes_differ(scanned_length(b, op, i), scanned_length(b, op, carried))) {
       oar_fail(b, "the scanned operands differ in length: %s and %s",
-               oar_value_shape(op->inputs[carried]).text, oar_value_shape(op->inputs[i]).text);
+               oar_value_shape_phrase(op->inputs[carried]).text,
+               oar_value_shape_phrase(op->inputs[i]).text);
     }
     types[i].rank--;
     for (int64_t axis = oar_int_attribute(op, "axis"); axis < types[i].rank; axis++) {
@@ -271,7 +272,7 @@ static void scan_infer(oar_builder *b, oar_op *op) {
     const oar_value *slice = oar_block_attribute(op, "body")->results.items[i];
     if (slice->type.rank < along || slice->type.rank == OAR_MAX_RANK) {
       oar_fail(b, "a result of shape %s cannot be stacked along axis %" PRId64,
-               oar_value_shape(slice).text, along);
+               oar_value_shape_phrase(slice).text, along);
       return;
     }
     oar_type *type = &op->outputs[i]->type;

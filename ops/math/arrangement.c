@@ -36,8 +36,8 @@ static void stack_decompose(oar_builder *b, const oar_op *op, oar_value **output
   if (!parts) return;
   for (size_t i = 0; i < op->input_count; i++) {
     if (!oar_shapes_may_match(&op->inputs[0]->type, &op->inputs[i]->type)) {
-      oar_fail(b, "shapes %s and %s differ", oar_value_shape(op->inputs[0]).text,
-               oar_value_shape(op->inputs[i]).text);
+      oar_fail(b, "shapes %s and %s differ", oar_value_shape_phrase(op->inputs[0]).text,
+               oar_value_shape_phrase(op->inputs[i]).text);
     }
     parts[i] = oar_expand_dims(b, op->inputs[i], oar_int_attribute(op, "axis"));
   }
@@ -98,10 +98,10 @@ static const oar_op_def tile_op = {
 
 static oar_value *triangle(oar_builder *b, const oar_op *op, bool lower) {
   oar_value *x = op->inputs[0];
-  if (x->type.rank < 2) return oar_fail(b, "%s is no matrix", oar_value_shape(x).text);
+  if (x->type.rank < 2) return oar_fail(b, "%s is no matrix", oar_value_shape_phrase(x).text);
   oar_value *rows = OAR_EMIT(b, "arange", OAR_INPUTS(oar_size_along(b, x, -2)));
   oar_value *columns = OAR_EMIT(b, "arange", OAR_INPUTS(oar_size_along(b, x, -1)));
-  oar_value *k = oar_int64(b, oar_size_of(oar_int_attribute(op, "k")));
+  oar_value *k = oar_int64(b, oar_saturated_size(oar_int_attribute(op, "k")));
   oar_value *diagonal = oar_expand_dims(b, oar_add(b, rows, k), -1);
   return oar_masked(
       b, lower ? oar_greater_equal(b, diagonal, columns) : oar_greater_equal(b, columns, diagonal),

@@ -32,7 +32,7 @@ oar_value *oar_uniform_for(oar_builder *b, const oar_op *op, oar_value *shape) {
   oar_attribute source[2];
   const oar_op_spec spec = {OAR_INPUTS(shape, input_named(op, "seed")), .attributes = source,
                             .attribute_count = copy_source(op, source)};
-  oar_op *uniform = oar_op_draft(b, b->graph->registry->find_built_in("uniform"), &spec);
+  oar_op *uniform = oar_pending_op(b, b->graph->registry->find_built_in("uniform"), &spec);
   if (uniform) uniform->random_stream = op->random_stream;
   oar_op_add(b, uniform);
   return oar_builder_output(b, 0);
@@ -161,8 +161,8 @@ static void bernoulli_decompose(oar_builder *b, const oar_op *op, oar_value **ou
   oar_value *shape = shape_of(b, op);
   oar_value *u = oar_uniform_for(b, op, shape ? shape : oar_shape_of(b, p));
   if (u && !oar_may_broadcast(&p->type, &u->type)) {
-    oar_fail(b, "p has shape %s, which does not broadcast to %s", oar_value_shape(p).text,
-             oar_value_shape(u).text);
+    oar_fail(b, "p has shape %s, which does not broadcast to %s", oar_value_shape_phrase(p).text,
+             oar_value_shape_phrase(u).text);
   }
   oar_value *hit = oar_greater(b, oar_cast(b, oar_probability(b, p), OAR_FLOAT32), u);
   outputs[0] = oar_cast(b, hit, p->type.dtype);

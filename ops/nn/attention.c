@@ -55,7 +55,7 @@ static oar_value *scores_of(oar_builder *b, const attention *a) {
 static void require_per_score(oar_builder *b, const oar_value *mask, const oar_value *scores) {
   if (!mask || !scores || oar_may_broadcast(&mask->type, &scores->type)) return;
   oar_fail(b, "a mask of shape %s does not broadcast to the scores', %s",
-           oar_value_shape(mask).text, oar_value_shape(scores).text);
+           oar_value_shape_phrase(mask).text, oar_value_shape_phrase(scores).text);
 }
 
 static oar_value *probabilities_of(oar_builder *b, const attention *a) {
@@ -115,7 +115,7 @@ static attention unpacked(oar_builder *b, const oar_op *op) {
   const oar_type *type = &inputs[OAR_ATTENTION_QKV]->type;
   if (type->rank < 4 || oar_sizes_differ(type->shape[type->rank - 3], 3)) {
     oar_fail(b, "qkv must be [..., time, 3, heads, features], not %s",
-             oar_value_shape(inputs[OAR_ATTENTION_QKV]).text);
+             oar_value_shape_phrase(inputs[OAR_ATTENTION_QKV]).text);
   }
   require_chance(b, op, "dropout_p");
   oar_value *p = inputs[OAR_ATTENTION_P];
@@ -181,7 +181,7 @@ static void packed_attention_gradient_decompose(oar_builder *b, const oar_op *op
   oar_value *result = swapped(b, a.q, -3);
   if (result && !oar_shapes_may_match(&op->inputs[0]->type, &result->type)) {
     oar_fail(b, "the gradient has shape %s, but attention gives %s",
-             oar_value_shape(op->inputs[0]).text, oar_value_shape(result).text);
+             oar_value_shape_phrase(op->inputs[0]).text, oar_value_shape_phrase(result).text);
   }
   if (!oar_builder_ok(b)) return;
   oar_value *g = swapped(b, op->inputs[0], -3);
@@ -260,7 +260,7 @@ static void draw_dropout(oar_builder *b, attention *a, const char *chance) {
       OAR_INPUTS(oar_full_like(b, scores_of(b, a), 1)),
       OAR_ATTRIBUTES(OAR_FLOAT("p", p),
                      OAR_STRING("generator", oar_op_attribute(a->op, "generator")->s))};
-  oar_op *dropout = oar_op_draft(b, b->graph->registry->find_built_in("dropout"), &spec);
+  oar_op *dropout = oar_pending_op(b, b->graph->registry->find_built_in("dropout"), &spec);
   if (dropout) dropout->random_stream = a->op->random_stream;
   oar_op_add(b, dropout);
   a->kept = oar_builder_output(b, 1);
@@ -287,7 +287,8 @@ static void sdpa_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
       oar_sizes_differ(q->shape[q->rank - 1], k->shape[k->rank - 1]) ||
       oar_sizes_differ(k->shape[k->rank - 2], v->shape[v->rank - 2])) {
     oar_fail(b, "query %s, key %s and value %s are not [..., L, E], [..., S, E] and [..., S, V]",
-             oar_value_shape(a.q).text, oar_value_shape(a.k).text, oar_value_shape(a.v).text);
+             oar_value_shape_phrase(a.q).text, oar_value_shape_phrase(a.k).text,
+             oar_value_shape_phrase(a.v).text);
     return;
   }
   a.mask = additive(b, op->inputs[3], false, a.q);
@@ -324,7 +325,8 @@ enum { X, ATTN_MASK, KEY_PADDING_MASK, IN_WEIGHT, IN_BIAS, OUT_WEIGHT, OUT_BIAS 
 static void self_attention_add_parameters(oar_builder *b, oar_op *op) {
   const oar_type *x = &op->inputs[X]->type;
   if (x->rank < 2) {
-    oar_fail(b, "x must be [..., time, features], not %s", oar_value_shape(op->inputs[X]).text);
+    oar_fail(b, "x must be [..., time, features], not %s",
+             oar_value_shape_phrase(op->inputs[X]).text);
     return;
   }
   oar_size width = x->shape[x->rank - 1];
@@ -373,7 +375,7 @@ static oar_value *joint_mask(oar_builder *b, const oar_op *op) {
   // With any other rank, the samples' axis could be taken for the heads'.
   if (mask && mask->type.rank != 2 && mask->type.rank != x->type.rank + 1) {
     oar_fail(b, "attn_mask must be [time, time] or have %d axes, [..., heads, time, time], not %s",
-             x->type.rank + 1, oar_value_shape(mask).text);
+             x->type.rank + 1, oar_value_shape_phrase(mask).text);
   }
   if (!padding) return mask;
   oar_type keys = x->type;
@@ -381,7 +383,7 @@ static oar_value *joint_mask(oar_builder *b, const oar_op *op) {
   if (!oar_shapes_may_match(&padding->type, &keys)) {
     oar_fail(b, "key_padding_mask must be %s, not %s",
              oar_sizes_phrase(&b->graph->sizes, keys.shape, keys.rank).text,
-             oar_value_shape(padding).text);
+             oar_value_shape_phrase(padding).text);
   }
   padding = oar_expand_dims(b, oar_expand_dims(b, padding, -2), -2);
   return mask ? oar_add(b, mask, padding) : padding;
@@ -394,7 +396,7 @@ static void require_weight(oar_builder *b, const oar_op *op, size_t port, int64_
   if (oar_shapes_may_match(&op->inputs[port]->type, &wanted)) return;
   oar_fail(b, "%s must be %s, not %s", op->def->inputs[port].name,
            oar_sizes_phrase(&b->graph->sizes, wanted.shape, 2).text,
-           oar_value_shape(op->inputs[port]).text);
+           oar_value_shape_phrase(op->inputs[port]).text);
 }
 
 static void self_attention_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {

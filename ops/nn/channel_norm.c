@@ -18,15 +18,15 @@ static void add_affine(oar_builder *b, oar_op *op) {
   const oar_type *x = &op->inputs[X]->type;
   if (x->rank < 2) {
     oar_fail(b, "the input must be [batch, channels, ...], not %s",
-             oar_value_shape(op->inputs[X]).text);
+             oar_value_shape_phrase(op->inputs[X]).text);
   }
   if (!(oar_float_attribute(op, "eps") >= 0)) oar_fail(b, "eps must not be negative");
   for (size_t i = WEIGHT; i < op->input_count && oar_builder_ok(b); i++) {
     const oar_value *given = op->inputs[i];
     if (!given || oar_shapes_may_match(&given->type, &(oar_type){0, 1, {x->shape[1]}})) continue;
     oar_fail(b, "%s has shape %s, but must have an element for each channel of %s",
-             op->def->inputs[i].name, oar_value_shape(given).text,
-             oar_value_shape(op->inputs[X]).text);
+             op->def->inputs[i].name, oar_value_shape_phrase(given).text,
+             oar_value_shape_phrase(op->inputs[X]).text);
   }
   if (!oar_builder_ok(b) || !oar_flag_attribute(op, "affine")) return;
   add_per_channel(b, op, WEIGHT, 1);

@@ -23,7 +23,7 @@ static labelling read_labels(oar_builder *b, const oar_op *op) {
   rows.rank--;
   if (!oar_shapes_may_match(&rows, &op->inputs[LABELS]->type)) {
     oar_fail(b, "labels of shape %s do not fit scores of shape %s, whose last axis is the class",
-             oar_value_shape(op->inputs[LABELS]).text, oar_value_shape(logits).text);
+             oar_value_shape_phrase(op->inputs[LABELS]).text, oar_value_shape_phrase(logits).text);
   }
   labelling result = {.classes = oar_size_along(b, logits, -1)};
   oar_value *labels = oar_cast(b, op->inputs[LABELS], OAR_INT64);
@@ -74,7 +74,7 @@ static void check_settings(oar_builder *b, const oar_op *op) {
                            &weight->type, &(oar_type){0, 1, {scores->shape[scores->rank - 1]}})) {
     oar_fail(b,
              "a weight of shape %s does not fit scores of shape %s, whose last axis is the class",
-             oar_value_shape(weight).text, oar_value_shape(op->inputs[LOGITS]).text);
+             oar_value_shape_phrase(weight).text, oar_value_shape_phrase(op->inputs[LOGITS]).text);
   }
 }
 
@@ -83,7 +83,8 @@ static void read_probabilities(oar_builder *b, const oar_op *op, objective *o) {
     oar_fail(b,
              "floating labels are probabilities, and need the scores' shape, %s, not %s; class "
              "numbers must be an integer type",
-             oar_value_shape(op->inputs[LOGITS]).text, oar_value_shape(op->inputs[LABELS]).text);
+             oar_value_shape_phrase(op->inputs[LOGITS]).text,
+             oar_value_shape_phrase(op->inputs[LABELS]).text);
   }
   if (oar_int_attribute(op, "ignore_index") >= 0) {
     oar_fail(b, "ignore_index is for class numbers, but the labels are probabilities");

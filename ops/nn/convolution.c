@@ -16,7 +16,7 @@ static bool is_transposed(const oar_op *op) {
 // PyTorch's layout: [out_channels, in_channels / groups, taps...], or the transposed layer's
 // [in_channels, out_channels / groups, taps...]. What no attribute says comes from the weight.
 static oar_type weight_type(oar_builder *b, const oar_op *op, const oar_sliding *s) {
-  oar_sizes *sizes = &b->graph->sizes;
+  oar_symbol_table *sizes = &b->graph->sizes;
   const oar_type *x = &op->inputs[X]->type;
   const oar_value *weight = op->inputs[WEIGHT];
   const oar_attribute *out_channels = oar_op_attribute(op, "out_channels");
@@ -27,7 +27,7 @@ static oar_type weight_type(oar_builder *b, const oar_op *op, const oar_sliding 
   }
   if (weight && weight->type.rank != x->rank) {
     oar_fail(b, "the weight must have %d axes, not shape %s", x->rank,
-             oar_value_shape(weight).text);
+             oar_value_shape_phrase(weight).text);
   }
   oar_require_groups(b, x->shape[1], groups);
   if (out_channels) oar_require_within(b, "out_channels", out_channels->i, 0, INT32_MAX);
@@ -42,14 +42,15 @@ static oar_type weight_type(oar_builder *b, const oar_op *op, const oar_sliding 
 }
 
 static void conv_add_parameters(oar_builder *b, oar_op *op) {
-  oar_sizes *sizes = &b->graph->sizes;
+  oar_symbol_table *sizes = &b->graph->sizes;
   const oar_sliding s = oar_read_sliding(b, op);
   const oar_type type = weight_type(b, op, &s);
   const oar_value *given = op->inputs[WEIGHT];
   if (given && !oar_shapes_may_match(&given->type, &type)) {
     oar_fail(b, "an input of shape %s and these attributes need a weight of shape %s, not %s",
-             oar_value_shape(op->inputs[X]).text,
-             oar_sizes_phrase(sizes, type.shape, type.rank).text, oar_value_shape(given).text);
+             oar_value_shape_phrase(op->inputs[X]).text,
+             oar_sizes_phrase(sizes, type.shape, type.rank).text,
+             oar_value_shape_phrase(given).text);
   }
   if (!oar_builder_ok(b)) return;
 
@@ -69,7 +70,7 @@ static oar_value *transposed_size(oar_builder *b, const oar_op *op, const oar_sl
                                   oar_value *x, int axis, oar_value *taps) {
   int64_t extra[2] = {0};
   oar_read_per_axis(b, op, "output_padding", s->axes, 0, OAR_LARGEST_WINDOW_SETTING, extra);
-  if (extra[axis] >= oar_larger(s->stride[axis], s->dilation[axis])) {
+  if (extra[axis] >= oar_max(s->stride[axis], s->dilation[axis])) {
     oar_fail(b, "output_padding must be smaller than the stride or the dilation");
   }
   int64_t rest = extra[axis] - s->stride[axis] - s->before[axis] - s->after[axis];

@@ -23,7 +23,7 @@ static void embedding_add_parameters(oar_builder *b, oar_op *op) {
     const oar_attribute *padding = oar_op_attribute(op, "padding_idx");
     bool is_new = op->created_inputs >> WEIGHT & 1;
     if (padding && is_new && is_row(padding->i, rows->i)) {
-      oar_start_row_at_zero(b, op->inputs[WEIGHT], padding->i);
+      oar_zero_initialize_row(b, op->inputs[WEIGHT], padding->i);
     }
   }
 }
@@ -32,13 +32,14 @@ static void check_table(oar_builder *b, const oar_op *op) {
   const oar_value *weight = op->inputs[WEIGHT];
   if (weight->type.rank != 2) {
     oar_fail(b, "the weight must be [num_embeddings, embedding_dim], not %s",
-             oar_value_shape(weight).text);
+             oar_value_shape_phrase(weight).text);
   }
   for (int axis = 0; axis < 2 && oar_builder_ok(b); axis++) {
     const oar_attribute *size = &op->attributes[axis];
-    if (!size->name || !oar_sizes_differ(oar_size_of(size->i), weight->type.shape[axis])) continue;
+    if (!size->name || !oar_sizes_differ(oar_saturated_size(size->i), weight->type.shape[axis]))
+      continue;
     oar_fail(b, "%s does not match the weight, of shape %s", size->name,
-             oar_value_shape(weight).text);
+             oar_value_shape_phrase(weight).text);
   }
   const oar_attribute *padding = oar_op_attribute(op, "padding_idx");
   oar_size rows = weight->type.shape[0];

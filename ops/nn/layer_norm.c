@@ -45,7 +45,7 @@ static void norm_infer(oar_builder *b, oar_op *op) {
   for (size_t i = WEIGHT; i < op->input_count; i++) {
     if (!op->inputs[i] || oar_shapes_may_match(&op->inputs[i]->type, &features)) continue;
     oar_fail(b, "the %s has shape %s, but the features have %s", op->def->inputs[i].name,
-             oar_value_shape(op->inputs[i]).text,
+             oar_value_shape_phrase(op->inputs[i]).text,
              oar_sizes_phrase(&b->graph->sizes, features.shape, features.rank).text);
   }
   op->outputs[0]->type = op->inputs[X]->type;

@@ -11,7 +11,8 @@ const char *const oar_loss_reductions[] = {"mean", "sum", "none", NULL};
 void oar_require_target_shape(oar_builder *b, const oar_op *op) {
   if (oar_shapes_may_match(&op->inputs[PREDICTION]->type, &op->inputs[TARGET]->type)) return;
   oar_fail(b, "the prediction has shape %s and the target %s, and a loss does not broadcast",
-           oar_value_shape(op->inputs[PREDICTION]).text, oar_value_shape(op->inputs[TARGET]).text);
+           oar_value_shape_phrase(op->inputs[PREDICTION]).text,
+           oar_value_shape_phrase(op->inputs[TARGET]).text);
 }
 
 static oar_value *error_of(oar_builder *b, const oar_op *op) {
@@ -78,8 +79,8 @@ static oar_value *weighted(oar_builder *b, const oar_op *op, size_t port, oar_va
   oar_value *weight = op->inputs[port];
   if (weight && !oar_may_broadcast(&weight->type, &op->inputs[TARGET]->type)) {
     oar_fail(b, "%s has shape %s, which does not broadcast to the target's, %s",
-             op->def->inputs[port].name, oar_value_shape(weight).text,
-             oar_value_shape(op->inputs[TARGET]).text);
+             op->def->inputs[port].name, oar_value_shape_phrase(weight).text,
+             oar_value_shape_phrase(op->inputs[TARGET]).text);
   }
   return weight ? oar_mul(b, terms, weight) : terms;
 }

@@ -15,10 +15,10 @@ static pooling read_pooling(oar_builder *b, const oar_op *op) {
   pooling p = {oar_read_sliding(b, op), oar_to_channels_last(b, op->inputs[0])};
   for (int axis = 0; axis < 2; axis++) {
     int64_t extent = (p.s.taps[axis] - 1) * p.s.dilation[axis] + 1;
-    if (oar_larger(p.s.before[axis], p.s.after[axis]) >= extent) {
+    if (oar_max(p.s.before[axis], p.s.after[axis]) >= extent) {
       oar_fail(b, "the padding must be smaller than the window");
     }
-    int64_t slack = oar_smaller(p.s.stride[axis], extent - p.s.after[axis]) - 1;
+    int64_t slack = oar_min(p.s.stride[axis], extent - p.s.after[axis]) - 1;
     p.counts[axis] = oar_window_count(b, &p.s, p.x, axis, oar_int64(b, p.s.taps[axis]),
                                       oar_flag_attribute(op, "ceil_mode") ? slack : 0);
   }
@@ -130,7 +130,7 @@ static oar_value *reduce_channels(oar_builder *b, const char *type, oar_value *x
   if (!x) return NULL;
   if (x->type.rank < 3) {
     return oar_fail(b, "the input must have axes after [batch, channels], not shape %s",
-                    oar_value_shape(x).text);
+                    oar_value_shape_phrase(x).text);
   }
   return OAR_EMIT(b, type, OAR_INPUTS(x),
                   OAR_ATTRIBUTES(OAR_INTS("axis", axes, (size_t)x->type.rank - 2),

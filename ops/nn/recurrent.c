@@ -100,7 +100,7 @@ static void require_shape(oar_builder *b, const oar_op *op, size_t input, const 
   if (!value || oar_shapes_may_match(&value->type, type)) return;
   oar_fail(b, "%s must have shape %s, not %s", op->def->inputs[input].name,
            oar_sizes_phrase(&b->graph->sizes, type->shape, type->rank).text,
-           oar_value_shape(value).text);
+           oar_value_shape_phrase(value).text);
 }
 
 static void check_sequence(oar_builder *b, const oar_op *op) {
@@ -109,9 +109,10 @@ static void check_sequence(oar_builder *b, const oar_op *op) {
   if (x->type.rank != 3) {
     oar_fail(b, "x must be %s, not %s",
              time_axis(op) ? "[batch, time, features]" : "[time, batch, features]",
-             oar_value_shape(x).text);
+             oar_value_shape_phrase(x).text);
   } else if (!oar_op_attribute(op, "batch_first") && leading && strcmp(leading, "batch") == 0) {
-    oar_fail(b, "x is %s, but time comes first unless batch_first is set", oar_value_shape(x).text);
+    oar_fail(b, "x is %s, but time comes first unless batch_first is set",
+             oar_value_shape_phrase(x).text);
   } else if (oar_flag_attribute(op, "reverse") && direction_count(op) == 2) {
     oar_fail(b, "set reverse or bidirectional, not both");
   }

@@ -79,7 +79,7 @@ static void pad_decompose(oar_builder *b, const oar_op *op, oar_value **outputs)
   const oar_attribute *widths = oar_op_attribute(op, "pad_width");
   if (widths->count % 2 || widths->count / 2 > (size_t)x->type.rank) {
     oar_fail(b, "pad_width must have two entries for each of the last axes of %s, not %zu in all",
-             oar_value_shape(x).text, widths->count);
+             oar_value_shape_phrase(x).text, widths->count);
   }
   for (size_t i = 0; i < widths->count; i++) {
     oar_require_within(b, "pad_width", widths->ints[i], -INT32_MAX, INT32_MAX);
@@ -88,7 +88,7 @@ static void pad_decompose(oar_builder *b, const oar_op *op, oar_value **outputs)
   border around = {0};
   for (size_t i = 0; i < widths->count && oar_builder_ok(b); i += 2) {
     int axis = op->inputs[0]->type.rank - (int)(widths->count - i) / 2;
-    int64_t before = oar_larger(widths->ints[i], 0), after = oar_larger(widths->ints[i + 1], 0);
+    int64_t before = oar_max(widths->ints[i], 0), after = oar_max(widths->ints[i + 1], 0);
     x = crop(b, x, axis, before - widths->ints[i], after - widths->ints[i + 1]);
     if (!before && !after) continue;
     if (copies) x = pad_by_copies(b, op, x, axis, before, after);
@@ -152,7 +152,7 @@ static rescaling read_rescaling(oar_builder *b, const oar_op *op, int axis) {
     }
   } else {
     const oar_attribute *sizes = oar_op_attribute(op, "size");
-    r.to = oar_int64(b, oar_size_of(sizes->ints[(size_t)(axis - 2) % sizes->count]));
+    r.to = oar_int64(b, oar_saturated_size(sizes->ints[(size_t)(axis - 2) % sizes->count]));
     r.ratio = oar_div(b, as_double(b, r.from), as_double(b, r.to));
   }
   if (oar_is_below(r.from, 1) || oar_is_below(r.to, 1)) {
@@ -216,7 +216,7 @@ static void check_upsampling(oar_builder *b, const oar_op *op) {
     oar_fail(b, "set either scale_factor or size");
   } else if (axes < 1) {
     oar_fail(b, "the input must have axes after [batch, channels], not shape %s",
-             oar_value_shape(op->inputs[0]).text);
+             oar_value_shape_phrase(op->inputs[0]).text);
   } else if (given->count != 1 && given->count != (size_t)axes) {
     oar_fail(b, "%s must have one entry, or one for each axis after the channels", given->name);
   } else if (oar_flag_attribute(op, "align_corners") && oar_attribute_is(op, "mode", "nearest")) {

@@ -46,7 +46,7 @@ oar_sliding oar_read_sliding(oar_builder *b, const oar_op *op) {
   oar_sliding s = {strstr(op->def->type, "2d") ? 2 : 1, .taps = {1, 1}, .dilation = {1, 1}};
   if (op->inputs[0]->type.rank != 2 + s.axes) {
     oar_fail(b, "the input must be [batch, channels, %s], not %s",
-             s.axes == 1 ? "length" : "height, width", oar_value_shape(op->inputs[0]).text);
+             s.axes == 1 ? "length" : "height, width", oar_value_shape_phrase(op->inputs[0]).text);
   }
   oar_read_per_axis(b, op, "kernel_size", s.axes, 1, INT32_MAX, s.taps);
   memcpy(s.stride, s.taps, sizeof s.stride);

@@ -16,8 +16,8 @@ static void update_infer(oar_builder *b, oar_op *op) {
     oar_fail(b, "a momentum must lie in [0, 1], and the parameter be floating");
   }
   if (oar_shapes_may_match(&state->type, &value->type)) return;
-  oar_fail(b, "the parameter has shape %s, but its new value has %s", oar_value_shape(state).text,
-           oar_value_shape(value).text);
+  oar_fail(b, "the parameter has shape %s, but its new value has %s",
+           oar_value_shape_phrase(state).text, oar_value_shape_phrase(value).text);
 }
 
 static const oar_op_def update_op = {
@@ -62,8 +62,8 @@ static void check_infer(oar_builder *b, oar_op *op) {
     oar_fail(b, "the limit must be a scalar");
   }
   if (oar_shapes_may_match(&op->inputs[0]->type, &op->inputs[1]->type)) return;
-  oar_fail(b, "x has shape %s, but the condition has %s", oar_value_shape(op->inputs[0]).text,
-           oar_value_shape(op->inputs[1]).text);
+  oar_fail(b, "x has shape %s, but the condition has %s",
+           oar_value_shape_phrase(op->inputs[0]).text, oar_value_shape_phrase(op->inputs[1]).text);
 }
 
 static void check_reference(const oar_op *op, void *const *inputs, void *const *outputs,

@@ -95,7 +95,7 @@ static void scatter_add_infer(oar_builder *b, oar_op *op) {
   if (updates->type.dtype != expected.dtype || !oar_shapes_may_match(&expected, &updates->type)) {
     oar_fail(b, "updates must be %s%s, not %s%s", oar_dtype_name(expected.dtype),
              oar_sizes_phrase(&b->graph->sizes, expected.shape, expected.rank).text,
-             oar_dtype_name(updates->type.dtype), oar_value_shape(updates).text);
+             oar_dtype_name(updates->type.dtype), oar_value_shape_phrase(updates).text);
   }
   op->outputs[0]->type = op->inputs[0]->type;
 }
@@ -113,7 +113,7 @@ static void add_updates(const oar_op *op, void *const *inputs, void *result, int
   memset(sums, 0, (size_t)(end - first) * sizeof *sums);
   for (int64_t i = 0; i < count; i++) {
     int64_t row = (outer * x.size + index_at(op, inputs[1], i, x.size)) * x.inner;
-    for (int64_t at = oar_larger(row, first); at < oar_smaller(row + x.inner, end); at++) {
+    for (int64_t at = oar_max(row, first); at < oar_min(row + x.inner, end); at++) {
       int64_t from = (outer * count + i) * x.inner + at - row;
       if (oar_is_floating(dtype)) {
         oar_accumulate(&sums[at - first], oar_load_float(dtype, inputs[2], from));
@@ -140,7 +140,7 @@ static void scatter_add_reference(const oar_op *op, void *const *inputs, void *c
   for (int64_t outer = 0; outer < x.outer; outer++) {
     int64_t start = outer * x.size * x.inner, end = start + x.size * x.inner;
     for (int64_t first = start; first < end; first += SCATTERED_AT_ONCE) {
-      add_updates(op, inputs, outputs[0], first, oar_smaller(first + SCATTERED_AT_ONCE, end));
+      add_updates(op, inputs, outputs[0], first, oar_min(first + SCATTERED_AT_ONCE, end));
     }
   }
 }

@@ -37,7 +37,7 @@ static const oar_op_def stop_gradient_op = {
 };
 
 static void reshape_infer(oar_builder *b, oar_op *op) {
-  oar_sizes *sizes = &b->graph->sizes;
+  oar_symbol_table *sizes = &b->graph->sizes;
   const oar_type *from = &op->inputs[0]->type;
   const oar_type asked = oar_shape_setting(b, op, from->dtype, true);
   oar_type to = asked;
@@ -53,7 +53,7 @@ static void reshape_infer(oar_builder *b, oar_op *op) {
     to.shape[wildcard] = oar_size_divide(sizes, count, oar_size_product(sizes, to.shape, to.rank));
   }
   if (oar_sizes_differ(count, oar_size_product(sizes, to.shape, to.rank))) {
-    oar_fail(b, "cannot reshape %s to %s", oar_value_shape(op->inputs[0]).text,
+    oar_fail(b, "cannot reshape %s to %s", oar_value_shape_phrase(op->inputs[0]).text,
              oar_sizes_phrase(sizes, asked.shape, asked.rank).text);
   }
   set_reshaped(b, op, &to);
@@ -130,7 +130,8 @@ static void squeeze_infer(oar_builder *b, oar_op *op) {
     if (!(removed >> axis & 1)) {
       to.shape[to.rank++] = from->shape[axis];
     } else if (oar_sizes_differ(from->shape[axis], 1)) {
-      oar_fail(b, "axis %d of %s is not of size 1", axis, oar_value_shape(op->inputs[0]).text);
+      oar_fail(b, "axis %d of %s is not of size 1", axis,
+               oar_value_shape_phrase(op->inputs[0]).text);
     }
   }
   set_reshaped(b, op, &to);
@@ -154,7 +155,7 @@ static void transpose_infer(oar_builder *b, oar_op *op) {
     seen |= 1u << oar_resolve_axis(b, axes->ints[i], from->rank);
   }
   if (axes && (axes->count != (size_t)from->rank || seen != (1u << from->rank) - 1)) {
-    oar_fail(b, "axes must list each axis of %s once", oar_value_shape(op->inputs[0]).text);
+    oar_fail(b, "axes must list each axis of %s once", oar_value_shape_phrase(op->inputs[0]).text);
   }
   if (!oar_builder_ok(b)) return;
   int order[OAR_MAX_RANK];
@@ -191,8 +192,8 @@ static void broadcast_to_infer(oar_builder *b, oar_op *op) {
   const oar_value *x = op->inputs[0];
   op->outputs[0]->type = oar_shape_setting(b, op, x->type.dtype, false);
   if (oar_may_broadcast(&x->type, &op->outputs[0]->type)) return;
-  oar_fail(b, "cannot broadcast %s to %s", oar_value_shape(x).text,
-           oar_value_shape(op->outputs[0]).text);
+  oar_fail(b, "cannot broadcast %s to %s", oar_value_shape_phrase(x).text,
+           oar_value_shape_phrase(op->outputs[0]).text);
 }
 
 static const oar_op_def broadcast_to_op = {

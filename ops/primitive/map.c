@@ -82,7 +82,7 @@ void oar_map_reference(const oar_op *op, void *const *inputs, void *const *outpu
 
 // Arithmetic on sizes is followed symbolically, so that its results can serve as shapes.
 static void infer_contents(oar_builder *b, oar_op *op) {
-  oar_size (*operation)(oar_sizes *, oar_size, oar_size);
+  oar_size (*operation)(oar_symbol_table *, oar_size, oar_size);
   switch (op->def->map) {
     case OAR_MAP_add: operation = oar_size_add; break;
     case OAR_MAP_subtract: operation = oar_size_subtract; break;
@@ -109,7 +109,7 @@ void oar_infer_map(oar_builder *b, oar_op *op) {
     if (oar_broadcast_shapes(b, &type, &op->inputs[i]->type)) continue;
     oar_fail(b, "shapes %s and %s do not broadcast",
              oar_sizes_phrase(&b->graph->sizes, type.shape, type.rank).text,
-             oar_value_shape(op->inputs[i]).text);
+             oar_value_shape_phrase(op->inputs[i]).text);
     return;
   }
   type.dtype = oar_map_compares(map) ? OAR_BOOL : op->inputs[op->input_count - 1]->type.dtype;

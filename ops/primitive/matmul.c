@@ -13,8 +13,8 @@ static void matmul_infer(oar_builder *b, oar_op *op) {
   const oar_type *y = &op->inputs[1]->type;
   oar_require_one_dtype(b, op, 0, 2);
   oar_type type = *x, y_batch = *y;
-  type.rank = (int)oar_larger(x->rank - 2, 0);
-  y_batch.rank = (int)oar_larger(y->rank - 2, 0);
+  type.rank = (int)oar_max(x->rank - 2, 0);
+  y_batch.rank = (int)oar_max(y->rank - 2, 0);
 
   const char *fault = NULL;
   if (!x->rank || !y->rank) {
@@ -25,8 +25,8 @@ static void matmul_infer(oar_builder *b, oar_op *op) {
     fault = "batch sizes do not broadcast";
   }
   if (fault) {
-    oar_fail(b, "%s x %s: %s", oar_value_shape(op->inputs[0]).text,
-             oar_value_shape(op->inputs[1]).text, fault);
+    oar_fail(b, "%s x %s: %s", oar_value_shape_phrase(op->inputs[0]).text,
+             oar_value_shape_phrase(op->inputs[1]).text, fault);
     return;
   }
   if (x->rank > 1) type.shape[type.rank++] = x->shape[x->rank - 2];
@@ -39,7 +39,7 @@ void oar_matmul_views(oar_view *left, oar_view *right) {
     *left = (oar_view){2, left->offset, {1, left->shape[0]}, {0, left->strides[0]}};
   if (right->rank == 1)
     *right = (oar_view){2, right->offset, {right->shape[0], 1}, {right->strides[0]}};
-  oar_type batch = {.rank = (int)oar_larger(left->rank, right->rank)};
+  oar_type batch = {.rank = (int)oar_max(left->rank, right->rank)};
   for (int back = 3; back <= batch.rank; back++) {
     int64_t size = back <= left->rank ? left->shape[left->rank - back] : 1;
     if (size == 1 && back <= right->rank) size = right->shape[right->rank - back];
@@ -150,7 +150,8 @@ static void linear_add_parameters(oar_builder *b, oar_op *op) {
   if (!weight && !units) oar_fail(b, "set attribute \"units\", or pass a weight");
   if (units && units->i < 0) oar_fail(b, "units is negative");
   if (weight && weight->type.rank != 2) {
-    oar_fail(b, "the weight must be [units, features], not %s", oar_value_shape(weight).text);
+    oar_fail(b, "the weight must be [units, features], not %s",
+             oar_value_shape_phrase(weight).text);
   }
   if (!oar_builder_ok(b) || (!weight && !units)) return;
 
@@ -169,11 +170,12 @@ static void linear_decompose(oar_builder *b, const oar_op *op, oar_value **outpu
   oar_value *bias = op->inputs[2];
   const oar_attribute *units = oar_op_attribute(op, "units");
   if (units && oar_sizes_differ(units->i, weight->type.shape[0])) {
-    oar_fail(b, "units does not match the weight, of shape %s", oar_value_shape(weight).text);
+    oar_fail(b, "units does not match the weight, of shape %s",
+             oar_value_shape_phrase(weight).text);
   }
   if (bias && !oar_shapes_may_match(&bias->type, &(oar_type){0, 1, {weight->type.shape[0]}})) {
     oar_fail(b, "a bias of shape %s does not match a weight of shape %s",
-             oar_value_shape(bias).text, oar_value_shape(weight).text);
+             oar_value_shape_phrase(bias).text, oar_value_shape_phrase(weight).text);
   }
   outputs[0] = oar_matmul(b, op->inputs[0], swap_last_axes(b, weight));
   if (bias) outputs[0] = oar_add(b, outputs[0], bias);

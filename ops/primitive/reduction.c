@@ -148,7 +148,8 @@ static void sum_to_infer(oar_builder *b, oar_op *op) {
   const oar_value *x = op->inputs[0];
   op->outputs[0]->type = oar_shape_setting(b, op, oar_total_dtype(op), false);
   if (oar_may_broadcast(&op->outputs[0]->type, &x->type)) return;
-  oar_fail(b, "cannot sum %s to %s", oar_value_shape(x).text, oar_value_shape(op->outputs[0]).text);
+  oar_fail(b, "cannot sum %s to %s", oar_value_shape_phrase(x).text,
+           oar_value_shape_phrase(op->outputs[0]).text);
 }
 
 static const oar_op_def sum_to_op = {
@@ -287,7 +288,7 @@ static oar_value *first_extremum(oar_builder *b, const oar_op *op, const char *t
   int axis = along ? oar_resolve_axis(b, along->i, rank) : 0;
   oar_value *count = along ? oar_size_along(b, x, axis) : OAR_EMIT(b, "size", OAR_INPUTS(x));
   if (count && count->symbolic_data && count->symbolic_data[0] == 0) {
-    oar_fail(b, "%s has no elements to choose from", oar_value_shape(x).text);
+    oar_fail(b, "%s has no elements to choose from", oar_value_shape_phrase(x).text);
   }
   oar_value *positions = OAR_EMIT(b, "arange", OAR_INPUTS(count));
   if (!along) positions = oar_reshape_like(b, positions, x);

@@ -38,12 +38,12 @@ oar_size_list oar_size_setting(oar_builder *b, const oar_op *op, const char *nam
     list.count = (int)oar_element_count(&input->type);
     memcpy(list.items, input->symbolic_data, list.count * sizeof *list.items);
   } else if (attribute && attribute->type == OAR_ATTRIBUTE_INT) {
-    list.items[list.count++] = oar_size_of(attribute->i);
+    list.items[list.count++] = oar_saturated_size(attribute->i);
   } else if (attribute && attribute->count > OAR_MAX_RANK) {
     oar_fail(b, "\"%s\" has more than %d entries", name, OAR_MAX_RANK);
   } else if (attribute) {
     for (; list.count < (int)attribute->count; list.count++) {
-      list.items[list.count] = oar_size_of(attribute->ints[list.count]);
+      list.items[list.count] = oar_saturated_size(attribute->ints[list.count]);
     }
   }
   return list;
@@ -108,18 +108,17 @@ bool oar_may_broadcast(const oar_type *from, const oar_type *to) {
   return from->rank <= to->rank;
 }
 
-static oar_size broadcast_sizes(oar_sizes *sizes, oar_size a, oar_size b) {
+static oar_size broadcast_sizes(oar_symbol_table *sizes, oar_size a, oar_size b) {
   if (a == b || b == 1) return a;
   if (a == 1 || !oar_is_symbol(b)) return b;
   if (!oar_is_symbol(a)) return a;
   // Either may turn out to be 1.
-  return oar_size_expression(sizes,
-                             oar_phrasef("(%s or %s)", oar_symbol_text(sizes, oar_smaller(a, b)),
-                                         oar_symbol_text(sizes, oar_larger(a, b))));
+  return oar_size_expression(sizes, oar_phrasef("(%s or %s)", oar_symbol_text(sizes, oar_min(a, b)),
+                                                oar_symbol_text(sizes, oar_max(a, b))));
 }
 
 bool oar_broadcast_shapes(oar_builder *b, oar_type *type, const oar_type *other) {
-  oar_type result = {type->dtype, (int)oar_larger(type->rank, other->rank)};
+  oar_type result = {type->dtype, (int)oar_max(type->rank, other->rank)};
   for (int axis = -result.rank; axis < 0; axis++) {
     oar_size left = trailing_size(type, axis);
     oar_size right = trailing_size(other, axis);

@@ -63,8 +63,8 @@
 
 // For int64: the two halves of a Philox block, from its key, position and stream.
 #define OAR_PHILOX_MAPS(X)                                              \
-  X(philox_low,  3, (T)oar_philox_half(oar_philox((U)a, (U)b, (U)c), 0)) \
-  X(philox_high, 3, (T)oar_philox_half(oar_philox((U)a, (U)b, (U)c), 1))
+  X(philox_low,  3, (T)oar_philox_word64(oar_philox((U)a, (U)b, (U)c), 0)) \
+  X(philox_high, 3, (T)oar_philox_word64(oar_philox((U)a, (U)b, (U)c), 1))
 // clang-format on
 
 #define OAR_MAP_NAME(name, arity, expression) OAR_MAP_##name,

@@ -15,7 +15,7 @@
 // clang-format on
 enum { RANGE_ATTRIBUTE_COUNT = 4 };
 
-static oar_size range_length(oar_sizes *sizes, oar_size size, oar_size start, oar_size end,
+static oar_size range_length(oar_symbol_table *sizes, oar_size size, oar_size start, oar_size end,
                              int64_t step) {
   int64_t first;
   if (!oar_is_symbol(size) && !oar_is_symbol(start) && !oar_is_symbol(end)) {
@@ -98,7 +98,8 @@ static void unslice_infer(oar_builder *b, oar_op *op) {
   oar_type part = sliced_type(b, op, &op->outputs[0]->type);
   if (oar_shapes_may_match(&part, &x->type)) return;
   oar_fail(b, "the slice has shape %s, but x has %s",
-           oar_sizes_phrase(&b->graph->sizes, part.shape, part.rank).text, oar_value_shape(x).text);
+           oar_sizes_phrase(&b->graph->sizes, part.shape, part.rank).text,
+           oar_value_shape_phrase(x).text);
 }
 
 static void unslice_reference(const oar_op *op, void *const *inputs, void *const *outputs,
@@ -164,8 +165,8 @@ static void concat_infer(oar_builder *b, oar_op *op) {
     oar_size length = other.shape[axis];
     other.shape[axis] = type->shape[axis];
     if (!oar_shapes_may_match(type, &other)) {
-      oar_fail(b, "%s and %s differ off axis %d", oar_value_shape(op->inputs[0]).text,
-               oar_value_shape(op->inputs[i]).text, axis);
+      oar_fail(b, "%s and %s differ off axis %d", oar_value_shape_phrase(op->inputs[0]).text,
+               oar_value_shape_phrase(op->inputs[i]).text, axis);
     }
     type->shape[axis] = oar_size_add(&b->graph->sizes, type->shape[axis], length);
   }
@@ -231,7 +232,7 @@ static void split_decompose(oar_builder *b, const oar_op *op, oar_value **output
   const oar_attribute *indices = oar_op_attribute(op, "indices");
   if (!indices && !oar_is_symbol(x->type.shape[axis]) && x->type.shape[axis] % count) {
     oar_fail(b, "axis %d of %s does not split into %" PRId64 " equal parts", axis,
-             oar_value_shape(x).text, count);
+             oar_value_shape_phrase(x).text, count);
   }
   oar_value *size = oar_size_along(b, x, axis);
   oar_value *share = OAR_EMIT(b, "floor_divide", OAR_INPUTS(size, oar_int64(b, count)));

@@ -10,8 +10,7 @@ static void constant_infer(oar_builder *b, oar_op *op) {
   if (tensor->dtype != OAR_INT64) return;
   // A number so low that it would be taken for a symbol is no size.
   const int64_t *numbers = tensor->data;
-  for (int64_t i = 0; i < oar_smaller(oar_product(tensor->shape, tensor->rank), OAR_MAX_RANK);
-       i++) {
+  for (int64_t i = 0; i < oar_min(oar_product(tensor->shape, tensor->rank), OAR_MAX_RANK); i++) {
     if (oar_is_symbol(numbers[i])) return;
   }
   oar_set_contents(b, op->outputs[0], numbers);
@@ -29,7 +28,7 @@ static const oar_op_def constant_op = {
 
 // The product is rounded to a double before it is rounded down, so that 100 times 1.15 is 114.
 static oar_size scaled_size(oar_builder *b, oar_size size, double factor) {
-  oar_sizes *sizes = &b->graph->sizes;
+  oar_symbol_table *sizes = &b->graph->sizes;
   if (!(factor > 0 && isfinite(factor))) {
     oar_fail(b, "factor must be positive and finite, not %s", oar_number(factor).text);
     return 0;
@@ -93,10 +92,10 @@ static oar_size arange_length(const oar_op *op) {
 }
 
 static void arange_infer(oar_builder *b, oar_op *op) {
-  oar_sizes *sizes = &b->graph->sizes;
+  oar_symbol_table *sizes = &b->graph->sizes;
   oar_size_list start = oar_size_setting(b, op, "start");
   oar_size_list stop = oar_size_setting(b, op, "stop");
-  int64_t step = oar_size_of(oar_int_attribute(op, "step"));
+  int64_t step = oar_saturated_size(oar_int_attribute(op, "step"));
   if (start.count != 1 || stop.count > 1) oar_fail(b, "start and stop must be scalars");
   if (!step) oar_fail(b, "step must not be 0");
   if (!oar_builder_ok(b)) return;
@@ -112,7 +111,7 @@ static void arange_infer(oar_builder *b, oar_op *op) {
   int64_t stride = step > 0 ? step : -step;
   oar_size count = oar_size_divide(sizes, oar_size_add(sizes, span, stride - 1), stride);
   op->outputs[0]->type =
-      (oar_type){OAR_INT64, 1, {oar_is_symbol(count) ? count : oar_larger(count, 0)}};
+      (oar_type){OAR_INT64, 1, {oar_is_symbol(count) ? count : oar_max(count, 0)}};
 }
 
 static void arange_reference(const oar_op *op, void *const *inputs, void *const *outputs,

@@ -63,11 +63,11 @@ bool oar_view_reshape(oar_view *view, const int64_t *shape, int rank) {
 
 int64_t oar_slice_length(int64_t size, int64_t start, int64_t end, int64_t step, int64_t *first) {
   int64_t lowest = step > 0 ? 0 : -1;
-  start = oar_larger(lowest, oar_smaller(start < 0 ? start + size : start, size + lowest));
-  end = oar_larger(lowest, oar_smaller(end < 0 ? end + size : end, size + lowest));
+  start = oar_max(lowest, oar_min(start < 0 ? start + size : start, size + lowest));
+  end = oar_max(lowest, oar_min(end < 0 ? end + size : end, size + lowest));
   int64_t span = step > 0 ? end - start : start - end;
   *first = span > 0 ? start : 0;
-  return span > 0 ? oar_divide_up(span, oar_size_of(step) * (step > 0 ? 1 : -1)) : 0;
+  return span > 0 ? oar_ceil_div(span, oar_saturated_size(step) * (step > 0 ? 1 : -1)) : 0;
 }
 
 oar_view oar_view_slice(const oar_op *op, const oar_view *whole) {

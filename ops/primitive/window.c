@@ -39,7 +39,7 @@ static void require_shape(oar_builder *b, const char *what, const oar_value *val
   if (!oar_builder_ok(b) || oar_shapes_may_match(&value->type, &expected)) return;
   oar_fail(b, "%s must have shape %s, not %s", what,
            oar_sizes_phrase(&b->graph->sizes, expected.shape, expected.rank).text,
-           oar_value_shape(value).text);
+           oar_value_shape_phrase(value).text);
 }
 
 // Checks what all have in common, and sets the result's type. False if the builder has failed.

@@ -107,6 +107,6 @@ oar_value *oar_emit_window_kernel(oar_builder *b, const oar_window *w, oar_value
   const oar_op_spec spec = {.inputs = inputs,
                             .input_count = OAR_WINDOW_INPUTS,
                             OAR_ATTRIBUTES(OAR_INTS("window", words, WINDOW_WORDS))};
-  oar_op_add(b, oar_op_draft(b, &kernels[w->kind], &spec));
+  oar_op_add(b, oar_pending_op(b, &kernels[w->kind], &spec));
   return oar_builder_output(b, 0);
 }

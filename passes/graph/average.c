@@ -5,7 +5,7 @@
 
 typedef struct {
   oar_value *state, *value;
-  const oar_origin *source_info;  // Of the last update that moved it.
+  const oar_source_info *source_info;  // Of the last update that moved it.
 } average;
 
 typedef OAR_LIST(average) averages;

@@ -5,7 +5,7 @@
 #include "framework/ir/op_def.h"
 
 int oar_batch_degree(const oar_batch_flow *flow, oar_size size) {
-  oar_sizes *sizes = &flow->graph->sizes;
+  oar_symbol_table *sizes = &flow->graph->sizes;
   OAR_EACH (batch, flow->batch_sizes) {
     if (!oar_is_symbol(size) || sizes->arena->failed) break;
     oar_size rest = oar_size_divide(sizes, size, *batch);
@@ -33,7 +33,7 @@ static bool mentions(const char *text, const char *name) {
 
 // Whether its elements are sizes that change with the batch's, as batch - 1 does.
 static bool holds_batch_size(const oar_batch_flow *flow, const oar_value *value) {
-  const oar_sizes *sizes = &flow->graph->sizes;
+  const oar_symbol_table *sizes = &flow->graph->sizes;
   for (int64_t i = 0; value->symbolic_data && i < oar_element_count(&value->type); i++) {
     if (!oar_is_symbol(value->symbolic_data[i])) continue;
     const char *text = oar_symbol_text(sizes, value->symbolic_data[i]);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/suggest.h"
-#include "framework/ir/later_names.h"
+#include "framework/ir/name_log.h"
 #include "passes/graph/rewrite.h"
 
 typedef struct {
@@ -47,13 +47,13 @@ int64_t oar_fed_batch(const oar_graph *complete, const oar_call *call) {
   for (size_t i = 0; i < call->feed_count; i++) {
     const oar_feed *feed = &call->feeds[i];
     int axis = oar_batch_axis(complete, feed->name);
-    if (axis >= 0 && axis < feed->rank && feed->shape) return oar_larger(feed->shape[axis], 0);
+    if (axis >= 0 && axis < feed->rank && feed->shape) return oar_max(feed->shape[axis], 0);
   }
   return 0;
 }
 
 static oar_error *no_such_input(const oar_graph *graph, const char *name) {
-  OAR_TRY(oar_refuse_later_name(graph, name));
+  OAR_TRY(oar_check_name_not_logged(graph, name));
   oar_suggestion suggestion = {name};
   OAR_EACH (op, graph->ops) {
     if ((*op)->def->kind == OAR_KIND_INPUT) oar_suggestion_consider(&suggestion, (*op)->name);
@@ -70,7 +70,8 @@ static oar_error *bind_feed(binder *self, const oar_value *input, const oar_feed
                       oar_dtype_name(fed.dtype));
   }
   if (!oar_shapes_may_match(&fed, &input->type)) {
-    return oar_errorf(OAR_ERROR_DATA, "takes shape %s, but was fed %s", oar_value_shape(input).text,
+    return oar_errorf(OAR_ERROR_DATA, "takes shape %s, but was fed %s",
+                      oar_value_shape_phrase(input).text,
                       oar_shape_phrase(fed.shape, fed.rank).text);
   }
   for (int axis = 0; axis < fed.rank; axis++) {

@@ -1,6 +1,6 @@
 // Cuts a complete graph down to what one call fetches and updates.
 #include "base/suggest.h"
-#include "framework/ir/later_names.h"
+#include "framework/ir/name_log.h"
 #include "passes/graph/rewrite.h"
 
 typedef struct {
@@ -27,13 +27,13 @@ static oar_error *find_update(const oar_graph *graph, const char *name) {
     if (candidate && strcmp(candidate, name) == 0) return NULL;
     if (candidate) oar_suggestion_consider(&suggestion, candidate);
   }
-  OAR_TRY(oar_refuse_later_name(graph, name));
+  OAR_TRY(oar_check_name_not_logged(graph, name));
   return oar_errorf(OAR_ERROR_ARGUMENT, "no optimizer or update is named \"%s\"%s", name,
                     oar_suggestion_phrase(&suggestion).text);
 }
 
 static bool has_origin(const oar_hash_table *origins, const oar_op *op) {
-  return oar_hash_table_find(origins, &op->source_info, sizeof(const oar_origin *));
+  return oar_hash_table_find(origins, &op->source_info, sizeof(const oar_source_info *));
 }
 
 // An op's gradients assume that its shape rule holds, so it stays until that has run on the feeds'
@@ -44,7 +44,7 @@ static void keep_for_shape_rules(const oar_graph *graph, oar_arena *arena, bool 
     const oar_op *op = graph->ops.items[index];
     if (op->name && !oar_is_effect(op) && has_origin(&origins, op)) live[index] = true;
     if (live[index])
-      oar_hash_table_insert(arena, &origins, &op->source_info, sizeof(const oar_origin *), op);
+      oar_hash_table_insert(arena, &origins, &op->source_info, sizeof(const oar_source_info *), op);
   }
 }
 

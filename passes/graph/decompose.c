@@ -8,7 +8,7 @@
 static bool decompose(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   (void)context;
   if (op->def->kind != OAR_KIND_COMPOSITE) return false;
-  oar_expand(b, op, outputs);
+  oar_emit_decomposition(b, op, outputs);
   return true;
 }
 
@@ -18,7 +18,7 @@ static oar_value *widened_sum(oar_builder *b, const oar_op *op) {
   oar_dtype dtype = op->outputs[0]->type.dtype;
   if (!oar_is_half(dtype)) return NULL;
   if (op->def->kind == OAR_KIND_MATMUL) return oar_cast(b, oar_matmul_in_float32(b, op), dtype);
-  oar_value *const *wide = oar_op_add(b, oar_widened_draft(b, op));
+  oar_value *const *wide = oar_op_add(b, oar_pending_widened_copy(b, op));
   return wide ? oar_cast(b, *wide, dtype) : NULL;
 }
 
@@ -84,7 +84,7 @@ static void choose_named_and_effects(const oar_graph *graph, bool *needed, bool 
   OAR_EACH (op, graph->ops) live[(*op)->index] = oar_is_effect(*op);
 }
 
-static oar_error *require_composite(const oar_registry *registry, const char *type) {
+static oar_error *require_composite(const oar_op_registry *registry, const char *type) {
   if (!type) return oar_errorf(OAR_ERROR_ARGUMENT, "an op type is NULL");
   const oar_op_def *def = registry->find(type);
   if (def && def->kind == OAR_KIND_COMPOSITE) return NULL;

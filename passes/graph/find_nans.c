@@ -23,7 +23,7 @@ static oar_phrase subject_of(const oar_builder *b, const oar_op *op) {
 }
 
 static void add_checked(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_op *copy = oar_op_redraft(b, op, op->inputs);
+  oar_op *copy = oar_pending_copy(b, op, op->inputs);
   for (size_t i = op->def->kind == OAR_KIND_UPDATE; copy && i < op->input_count; i++) {
     const oar_state *state = op->inputs[i] ? op->inputs[i]->op->state : NULL;
     bool may_be_updated =

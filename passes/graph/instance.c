@@ -22,7 +22,7 @@ static void guard_update(oar_builder *b, guard *g, const oar_op *op, oar_value *
 }
 
 static void draw_at(oar_builder *b, const oar_op *op, oar_value *turn) {
-  oar_op *copy = oar_op_redraft(b, op, op->inputs);
+  oar_op *copy = oar_pending_copy(b, op, op->inputs);
   oar_value **inputs = oar_arena_copy(&b->graph->arena, (oar_value *[]){op->inputs[0], turn}, 2,
                                       sizeof(oar_value *));
   if (!oar_builder_ok(b)) return;
@@ -84,7 +84,7 @@ static void gate_callback(oar_builder *b, oar_op *draft, oar_value *taken) {
 
 // Off the path that is taken, a check passes, an index is 0 and a callback is not called.
 static void disarm(oar_builder *b, const oar_op *op, oar_value *taken) {
-  oar_op *copy = oar_op_redraft(b, op, op->inputs);
+  oar_op *copy = oar_pending_copy(b, op, op->inputs);
   if (!copy) return;
   oar_value **inputs = copy->inputs;
   if (op->def->kind == OAR_KIND_HOST) {
@@ -103,7 +103,7 @@ static bool guard_op(oar_builder *b, const oar_op *op, oar_value **outputs, void
   oar_value *taken = image_of(context, op->instance->taken);
   oar_value *turn = image_of(context, op->instance->turn);
   if (op->def->decompose && (taken || op->is_random || op->updates_state)) {
-    oar_expand(b, op, outputs);
+    oar_emit_decomposition(b, op, outputs);
     return true;
   }
   b->scope.instance = NULL;

@@ -5,7 +5,7 @@
 
 #include "passes/graph/rewrite.h"
 
-struct oar_visit {
+struct oar_unrolled_instance {
   oar_value *taken;  // A bool scalar, or NULL if the block runs for certain.
   oar_value *turn;   // How often the block has run before, or NULL for never.
   bool repeats;      // It is within a `vjp`, which only repeats what the forward pass does.

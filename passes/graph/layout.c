@@ -87,7 +87,7 @@ static bool reads_image(const oar_op *op) {
 
 // For an op that treats all axes alike, but for one that its attribute may name.
 static oar_value *moved_op(oar_builder *b, const oar_op *op) {
-  oar_op *draft = reads_image(op) ? oar_op_redraft(b, op, op->inputs) : NULL;
+  oar_op *draft = reads_image(op) ? oar_pending_copy(b, op, op->inputs) : NULL;
   if (!draft) return NULL;
   int rank = op->outputs[0]->type.rank;
   for (size_t i = 0; i < op->input_count; i++) {

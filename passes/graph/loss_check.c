@@ -29,7 +29,7 @@ static bool is_hand_written(const oar_op *op) {
 }
 
 // `origin` decides which steps run the check: those that choose an update of its name, or all.
-static void keep_check(oar_builder *b, const oar_origin *source_info, oar_value *loss,
+static void keep_check(oar_builder *b, const oar_source_info *source_info, oar_value *loss,
                        const char *name) {
   b->scope = (oar_scope){.source_info = source_info, .depth = 1};
   oar_value *checked = oar_hash_table_get(&b->graph->values_by_name, name);
@@ -45,7 +45,7 @@ static void keep_check(oar_builder *b, const oar_origin *source_info, oar_value 
 // A step is checked if its updates need all the inputs of the loss. So one that only averages the
 // weights still has to be fed nothing.
 static void check_updates(oar_builder *b, oar_value *loss, const char *name, oar_arena *scratch) {
-  static const oar_origin whole_step = {.type = "training"};
+  static const oar_source_info whole_step = {.type = "training"};
   oar_graph *graph = b->graph;
   const uint64_t *inputs = NULL;
   uint64_t of_all = 0;
@@ -64,7 +64,7 @@ oar_error *oar_check_loss_of_updates(oar_graph *complete, const char *loss_name)
   OAR_TRY(oar_graph_find(complete, loss_name, &loss));
   oar_arena scratch = {0};
   oar_builder b = {.graph = complete};
-  oar_graph_mark start = oar_graph_here(complete);
+  oar_graph_savepoint start = oar_graph_take_savepoint(complete);
   const char *name = oar_arena_printf(&scratch, "@checked\n%s", loss_name);
   if (name && oar_is_floating(loss->type.dtype) &&
       !oar_hash_table_get(&complete->values_by_name, name)) {

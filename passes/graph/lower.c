@@ -89,7 +89,7 @@ static oar_value *split_rows(oar_builder *b, const oar_op *op, int64_t rows, int
 // A tall, narrow matrix is first reduced with several rows laid side by side.
 static oar_value *split_columns(oar_builder *b, const oar_op *op, int64_t rows, int64_t columns) {
   if (rows <= PIECE || columns >= SHORTEST_PIECE) return NULL;
-  int64_t abreast = largest_divisor(rows, oar_smaller(rows / SHORTEST_PIECE, PIECE / columns));
+  int64_t abreast = largest_divisor(rows, oar_min(rows / SHORTEST_PIECE, PIECE / columns));
   if (abreast == 1) return NULL;
   oar_value *partials = reduce_matrix(b, op, op->inputs[0], rows / abreast, abreast * columns, 0);
   return reduce_matrix(b, op, partials, abreast, columns, 0);

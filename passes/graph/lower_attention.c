@@ -32,7 +32,7 @@ bool oar_lower_attention(oar_builder *b, const oar_op *op, oar_value **outputs, 
   } else if (oar_is_attention(op) && suits_kernels(op)) {
     outputs[0] = in_float32(b, op);
   } else {
-    oar_expand(b, op, outputs);
+    oar_emit_decomposition(b, op, outputs);
   }
   return outputs[0] != NULL;
 }

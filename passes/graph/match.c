@@ -12,7 +12,7 @@ static double take_number(const char **at) {
 // Each of these takes a term from the pattern at `*at`, or returns false.
 static bool match_value(const char **at, oar_value *value, oar_match *match);
 
-static bool match_op(const char **at, const oar_op *op, const oar_registry *registry,
+static bool match_op(const char **at, const oar_op *op, const oar_op_registry *registry,
                      oar_match *match) {
   const char *type = op->def->kind == OAR_KIND_RESHAPE ? "reshape" : op->def->type;
   if (**at != *type) return false;

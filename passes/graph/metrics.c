@@ -160,7 +160,7 @@ static bool multiply_out(splitter *s, oar_value *value, int depth, polynomial *p
   if (op->def->kind != OAR_KIND_COMPOSITE) return combine(s, op, depth + 1, p);
   if (!is_pure(op) || op->output_count != 1) return false;
   oar_value *expanded = NULL;
-  oar_expand(&s->step, op, &expanded);
+  oar_emit_decomposition(&s->step, op, &expanded);
   return multiply_out(s, expanded, depth + 1, p);
 }
 
@@ -254,7 +254,7 @@ static oar_value *copy_into_formula(splitter *s, const oar_value *value) {
 
 static oar_value *look_inside(splitter *s, const oar_value *value) {
   oar_value **outputs = OAR_NEW(&s->scratch, oar_value *, value->op->output_count);
-  if (outputs) oar_expand(&s->step, value->op, outputs);
+  if (outputs) oar_emit_decomposition(&s->step, value->op, outputs);
   return outputs && oar_builder_ok(&s->step) ? image_of(s, outputs[output_index(value)]) : NULL;
 }
 
@@ -291,11 +291,11 @@ static oar_value *find_image(splitter *s, oar_value *value) {
 static oar_value *image_of(splitter *s, oar_value *value) {
   oar_value *image = oar_hash_table_find(&s->images, &value, sizeof(oar_value *));
   if (image || !is_small(value) || s->depth == MOST_DEPTH) return image;
-  oar_scope outer = oar_enter(&s->step, value->op);
+  oar_scope outer = oar_enter_rule(&s->step, value->op);
   s->depth++;
   image = find_image(s, value);
   s->depth--;
-  oar_leave(&s->step, outer);
+  oar_leave_rule(&s->step, outer);
   const void *key = oar_arena_copy(&s->scratch, &value, 1, sizeof(oar_value *));  // It is borrowed.
   if (image && key) oar_hash_table_insert(&s->scratch, &s->images, key, sizeof(oar_value *), image);
   return image;
@@ -407,7 +407,7 @@ static oar_error *compile_formula(splitter *s, oar_metrics *metrics) {
 
 oar_error *oar_metrics_split(oar_graph *complete, const char *const *names, size_t count,
                              oar_metrics *metrics) {
-  static const oar_origin source_info = {.type = "metrics", .name = "formula"};
+  static const oar_source_info source_info = {.type = "metrics", .name = "formula"};
   metrics->names = OAR_NEW(&metrics->arena, const char *, count);
   for (size_t i = 0; metrics->names && i < count; i++) {
     metrics->names[i] = oar_arena_string(&metrics->arena, names[i]);
@@ -418,7 +418,7 @@ oar_error *oar_metrics_split(oar_graph *complete, const char *const *names, size
                   .scope = {.source_info = &source_info, .depth = 1}},
   };
   if (!s.formula.graph) return oar_out_of_memory();
-  oar_graph_mark start = oar_graph_here(complete);
+  oar_graph_savepoint start = oar_graph_take_savepoint(complete);
   oar_error *error = split_all(&s, names, count);
   if (!error) error = list_statistics(&s, metrics);
   if (!error) error = compile_formula(&s, metrics);

@@ -25,7 +25,7 @@ void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **images) {
   } else if (op->def->kind == OAR_KIND_STATE) {
     oar_emit_state(b, op->state);
   } else {
-    oar_op *copy = oar_op_redraft(b, op, op->inputs);
+    oar_op *copy = oar_pending_copy(b, op, op->inputs);
     for (size_t i = 0; copy && i < op->input_count; i++) {
       if (op->inputs[i]) copy->inputs[i] = images[op->inputs[i]->id];
     }
@@ -46,7 +46,7 @@ static const bool *find_live(oar_builder *b, const oar_graph *graph, const oar_r
     rewriter->choose(graph, needed, live, rewriter->context);
     oar_graph_mark_live(graph, needed, live);
   } else {
-    oar_graph_mark_run(graph, needed, live);
+    oar_graph_mark_live_in_step(graph, needed, live);
   }
   return live;
 }
@@ -124,7 +124,7 @@ static void restore_op(oar_builder *b, oar_op *op) {
   }
   b->scope = scope_of(op);
   oar_value *const *outputs =
-      is_stale ? oar_op_add(b, oar_op_redraft(b, op, op->inputs)) : oar_op_append(b, op);
+      is_stale ? oar_op_add(b, oar_pending_copy(b, op, op->inputs)) : oar_op_append(b, op);
   for (size_t i = 0; outputs && i < op->output_count; i++) {
     if (outputs[i] != op->outputs[i]) op->outputs[i]->replacement = outputs[i];
   }
@@ -143,7 +143,7 @@ static void pass_on_names_and_results(oar_graph *graph) {
       oar_hash_table_put(&graph->arena, &graph->values_by_name, naming->name, heir);
     }
     if (heir && !heir->name) heir->name = naming->name;
-    if (heir) graph->names.items[count++] = (oar_naming){naming->name, heir};
+    if (heir) graph->names.items[count++] = (oar_name_binding){naming->name, heir};
   }
   graph->names.count = count;
   count = 0;
@@ -179,7 +179,7 @@ oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *s
   oar_error *error = oar_rewrite_copy(program->graph, steps, &copy->persistent, &graph);
   for (size_t i = 1; i < count && !error; i++) error = oar_rewrite(graph, &steps[i]);
   if (error) oar_graph_free(graph);
-  if (!error) error = oar_program_adopt(copy, graph);
+  if (!error) error = oar_program_set_graph(copy, graph);
   if (error) oar_program_free(copy);
   *result = error ? NULL : copy;
   return error;
@@ -191,7 +191,7 @@ oar_error *oar_prune_pass(oar_graph **graph, const oar_pass_context *context) {
 }
 
 oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs) {
-  oar_op_add(b, oar_op_redraft(b, op, inputs));
+  oar_op_add(b, oar_pending_copy(b, op, inputs));
   return oar_builder_output(b, 0);
 }
 

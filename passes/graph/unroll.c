@@ -19,7 +19,7 @@ typedef struct oar_block_counter {
 // The tally of the next block that `op` holds.
 static tally *next_tally(oar_builder *b, const oar_op *op) {
   oar_arena *arena = &b->graph->arena;
-  oar_visit *outer = op->instance;
+  oar_unrolled_instance *outer = op->instance;
   if (!outer) return OAR_NEW(arena, tally, 1);
   tally *parent = outer->tally;
   if (outer->blocks_seen == parent->inner.count) {
@@ -43,10 +43,10 @@ static oar_value **visit(oar_builder *b, const oar_op *op, const char *name, tal
   if (b->graph->ops.count > MOST_OPS) {
     oar_fail(b, "unrolling gives over %d ops: a loop has too many turns", MOST_OPS);
   }
-  oar_visit *here = OAR_NEW(&b->graph->arena, oar_visit, 1);
+  oar_unrolled_instance *here = OAR_NEW(&b->graph->arena, oar_unrolled_instance, 1);
   if (!oar_builder_ok(b)) return NULL;
-  *here = (oar_visit){both(b, taken_at(op), condition), count->runs,
-                      is_repeated(op) || op->def->kind == OAR_KIND_VJP, count};
+  *here = (oar_unrolled_instance){both(b, taken_at(op), condition), count->runs,
+                                  is_repeated(op) || op->def->kind == OAR_KIND_VJP, count};
   // Even if nothing draws, so that the limit on ops is one on the turns of an empty loop too.
   oar_value *one = here->taken ? oar_cast(b, here->taken, OAR_INT64) : oar_int64(b, 1);
   count->runs = count->runs ? oar_add(b, count->runs, one) : one;
@@ -96,7 +96,7 @@ static oar_value **take_turn(oar_builder *b, const oar_op *op, oar_value **opera
 
 static void unroll_vjp(oar_builder *b, const oar_op *op, oar_value **outputs) {
   size_t given = (size_t)oar_int_attribute(op, "given");
-  oar_graph_mark start = oar_graph_here(b->graph);
+  oar_graph_savepoint start = oar_graph_take_savepoint(b->graph);
   oar_value **seeds = copy_of(b, op->inputs, given);
   oar_value **xs = copy_of(b, op->inputs + given, op->input_count - given);
   if (!oar_builder_ok(b)) return;
@@ -106,8 +106,8 @@ static void unroll_vjp(oar_builder *b, const oar_op *op, oar_value **outputs) {
   }
   for (size_t i = 0; i < op->output_count; i++) xs[i] = oar_identity(b, xs[i]);
   oar_value **ys = visit(b, op, "body", next_tally(b, op), NULL, xs);
-  oar_sweep_back(b, start, (oar_values){ys, given}, seeds, (oar_values){xs, op->output_count},
-                 outputs);
+  oar_append_backward_since(b, start, (oar_value_span){ys, given}, seeds,
+                            (oar_value_span){xs, op->output_count}, outputs);
   for (size_t i = 0; i < op->output_count; i++) {
     if (!outputs[i]) outputs[i] = oar_full_like(b, xs[i], 0);
   }
@@ -219,7 +219,7 @@ static bool settle_scalars(oar_builder *b, const oar_op *op, oar_value **outputs
     if (op->inputs[i] && !oar_known_data(op->inputs[i])) return false;
   }
   if (op->def->kind == OAR_KIND_COMPOSITE) {
-    oar_expand(b, op, outputs);
+    oar_emit_decomposition(b, op, outputs);
     return true;
   }
   outputs[0] = oar_sum_between_casts(b, op);
@@ -251,7 +251,7 @@ static bool unroll(oar_builder *b, const oar_op *op, oar_value **outputs, void *
     case OAR_KIND_WHILE: unroll_while(b, op, outputs); break;
     case OAR_KIND_SCAN: unroll_scan(b, op, outputs); break;
     case OAR_KIND_VJP: unroll_vjp(b, op, outputs); break;
-    default: oar_expand(b, op, outputs);
+    default: oar_emit_decomposition(b, op, outputs);
   }
   return true;
 }

@@ -90,10 +90,10 @@ static bool picks_maxima(const oar_op *sum) {
 static oar_value *summed_parts(oar_builder *b, const lowering *l, oar_window *w,
                                oar_value *const *inputs, oar_value *like) {
   int64_t rows = w->images * w->axes[0].to;
-  int64_t parts = oar_smaller(
-      rows * w->axes[1].to / FEWEST_PIXELS_IN_PART,
-      l->target->parts * (int64_t)LARGEST_FULLY_PARTED / oar_element_count(&like->type));
-  parts = oar_smaller(parts, oar_smaller(rows, l->target->parts));
+  int64_t parts =
+      oar_min(rows * w->axes[1].to / FEWEST_PIXELS_IN_PART,
+              l->target->parts * (int64_t)LARGEST_FULLY_PARTED / oar_element_count(&like->type));
+  parts = oar_min(parts, oar_min(rows, l->target->parts));
   while (2 * w->parts <= parts) w->parts *= 2;  // Which cores are likely to share evenly.
   return oar_reshape_like(b, oar_reduce(b, "sum", oar_emit_window_kernel(b, w, inputs), 0), like);
 }
@@ -166,7 +166,7 @@ static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
 
 oar_error *oar_window_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_arena scratch = {0};
-  lowering l = {*graph, context->target, oar_count_reads(*graph, &scratch)};
+  lowering l = {*graph, context->target, oar_count_uses(*graph, &scratch)};
   const oar_rewriter rewriter = {.rule = lower, .context = &l};
   oar_error *error = l.reads ? oar_rewrite_anew(graph, &rewriter) : oar_out_of_memory();
   oar_arena_free(&scratch);

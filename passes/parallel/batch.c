@@ -239,8 +239,8 @@ static void need(oar_batch_plan *plan, const oar_value *value, bool whole, int e
   bool exchanges = whole && own->spread != OAR_WHOLE;
   own->is_exchanged |= exchanges;
   int *ahead = &plan->ops[value->op->index].exchanges_ahead;
-  *ahead = (int)oar_larger(*ahead, exchanges_ahead + exchanges);
-  plan->most_exchanges = (int)oar_larger(plan->most_exchanges, *ahead);
+  *ahead = (int)oar_max(*ahead, exchanges_ahead + exchanges);
+  plan->most_exchanges = (int)oar_max(plan->most_exchanges, *ahead);
 }
 
 // Each op runs as late as it can. A loss's label count is then exchanged before the forward pass,
@@ -265,7 +265,7 @@ void oar_plan_batch(oar_builder *b, const oar_graph *graph, const oar_pass_conte
   *plan = (oar_batch_plan){context->call->share.batch,
                            OAR_NEW(arena, oar_value_plan, graph->value_count),
                            OAR_NEW(arena, oar_op_plan, graph->ops.count)};
-  const size_t *reads = oar_count_reads(graph, arena);
+  const size_t *reads = oar_count_uses(graph, arena);
   OAR_EACH (op, graph->ops) {
     if (!oar_builder_ok(b)) return;
     if ((*op)->def->kind == OAR_KIND_INPUT) {

@@ -124,7 +124,7 @@ void oar_shard_op(const oar_shard *s, const oar_op *op) {
     s->parts[output->id] = oar_reshape_to(b, s->parts[op->inputs[0]->id], part.rank, part.shape);
     return;
   }
-  oar_op *draft = oar_op_redraft(b, op, op->inputs);
+  oar_op *draft = oar_pending_copy(b, op, op->inputs);
   if (!draft) return;
   for (size_t i = 0; i < op->input_count; i++) draft->inputs[i] = operand(s, op, i);
   if (result->spread == OAR_SPLIT) shrink_attributes(s, op, result->split.axis, draft);

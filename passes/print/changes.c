@@ -27,7 +27,7 @@ static size_t count_ops(oar_arena *arena, oar_census *census, const oar_graph *g
   bool *needed = OAR_NEW(arena, bool, graph->value_count);
   bool *live = OAR_NEW(arena, bool, graph->ops.count);
   if (arena->failed) return 0;
-  oar_graph_mark_run(graph, needed, live);
+  oar_graph_mark_live_in_step(graph, needed, live);
   size_t total = 0;
   OAR_EACH (op, graph->ops) {
     if (live[(*op)->index]) total += count_op(arena, census, *op);

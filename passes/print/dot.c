@@ -65,7 +65,7 @@ static int open_frames(const drawing *d, const char *name) {
 static void put_type(oar_text *out, const oar_value *value) {
   oar_dtype dtype = value->type.dtype;
   if (dtype != OAR_FLOAT32) oar_text_printf(out, "%s", oar_dtype_name(dtype));
-  put_string(out, oar_value_shape(value).text);
+  put_string(out, oar_value_shape_phrase(value).text);
 }
 
 static void put_label(oar_text *out, const oar_op *op) {

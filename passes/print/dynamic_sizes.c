@@ -66,7 +66,7 @@ oar_error *oar_assume_sizes(oar_arena *arena, const oar_program *program,
   if (options->size_count && !options->sizes)
     return oar_errorf(OAR_ERROR_ARGUMENT, "sizes is NULL");
   *sizes = (oar_dynamic_sizes){options->batch_size};
-  if (!sizes->batch) sizes->batch = oar_larger(program->training.batch_size, 1);
+  if (!sizes->batch) sizes->batch = oar_max(program->training.batch_size, 1);
   OAR_EACH (op, program->graph->ops) {
     if ((*op)->def->kind != OAR_KIND_INPUT) continue;
     if (!add_sizes_of(arena, &program->training, *op, sizes)) return oar_out_of_memory();

@@ -38,7 +38,7 @@ static void print_typed(oar_value *const *values, size_t count, oar_text *out) {
     oar_text_printf(out, "%s", i ? ", " : "");
     print_value(values[i], out);
     oar_text_printf(out, ": %s%s", oar_dtype_name(values[i]->type.dtype),
-                    oar_value_shape(values[i]).text);
+                    oar_value_shape_phrase(values[i]).text);
   }
 }
 
@@ -93,7 +93,7 @@ oar_phrase oar_kernel_title(const oar_kernel *kernel) {
   if (kernel->op) {
     const char *name = origin_name(kernel->op);
     return oar_phrasef("%s %s: %s", kernel->op->def->type,
-                       oar_value_shape(kernel->op->outputs[0]).text, name ? name : "");
+                       oar_value_shape_phrase(kernel->op->outputs[0]).text, name ? name : "");
   }
   oar_phrase title = oar_phrasef("fused [%" PRId64 ", %" PRId64 "]", kernel->rows, kernel->columns);
   if (kernel->multiplies) {
@@ -165,7 +165,7 @@ void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
   for (size_t i = 0; kernel->bucket && i < kernel->op->output_count; i++) {
     oar_text_printf(out, "    from byte %zu: ", kernel->outputs[i]->place_in_bucket);
     print_value(kernel->op->outputs[i], out);
-    oar_text_printf(out, " %s\n", oar_value_shape(kernel->op->outputs[i]).text);
+    oar_text_printf(out, " %s\n", oar_value_shape_phrase(kernel->op->outputs[i]).text);
   }
   OAR_EACH (instruction, kernel->body) print_instruction(kernel, instruction, out);
 }

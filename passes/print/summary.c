@@ -26,7 +26,7 @@ static oar_phrase flops_phrase(double flops) {
 }
 
 // The user's op that a kernel's products belong to.
-static const oar_origin *const *origin_of(const oar_kernel *kernel) {
+static const oar_source_info *const *origin_of(const oar_kernel *kernel) {
   OAR_EACH (instruction, kernel->body) {
     if (instruction->opcode == OAR_DO_PRODUCT && instruction->op)
       return &instruction->op->source_info;
@@ -41,7 +41,7 @@ static double count_flops(const oar_schedule *schedule, table *t) {
     for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
       double flops = oar_kernel_cost(kernel).flops;
       total += flops;
-      const oar_origin *const *source_info = t && flops ? origin_of(kernel) : NULL;
+      const oar_source_info *const *source_info = t && flops ? origin_of(kernel) : NULL;
       if (!source_info) continue;
       double *share = oar_hash_table_find(&t->flops, source_info, sizeof(void *));
       if (!share) share = OAR_NEW(&t->arena, double, 1);
@@ -59,7 +59,7 @@ static double count_flops(const oar_schedule *schedule, table *t) {
 static const char *result_cell(table *t, const oar_op *op) {
   if (!op->output_count) return "";
   return oar_arena_printf(&t->arena, "%s%s", oar_dtype_name(op->outputs[0]->type.dtype),
-                          oar_value_shape(op->outputs[0]).text);
+                          oar_value_shape_phrase(op->outputs[0]).text);
 }
 
 static void add_parameter(table *t, const oar_op *op, bool is_under_layer) {
@@ -92,13 +92,13 @@ static void print_rows(const table *t, oar_text *out) {
   int widths[COLUMNS] = {0};
   OAR_EACH (line, t->rows) {
     for (int i = 0; i < COLUMNS; i++) {
-      widths[i] = (int)oar_larger(widths[i], oar_smaller(width_of(line->cells[i]), WIDEST_COLUMN));
+      widths[i] = (int)oar_max(widths[i], oar_min(width_of(line->cells[i]), WIDEST_COLUMN));
     }
   }
   OAR_EACH (line, t->rows) {
     int gap = 0;  // Owed, so that no line ends in spaces.
     for (int i = 0; i < COLUMNS; i++) {
-      int spare = (int)oar_larger(widths[i] - width_of(line->cells[i]), 0);
+      int spare = (int)oar_max(widths[i] - width_of(line->cells[i]), 0);
       if (i >= PARAMETERS) gap += spare;
       if (*line->cells[i]) {
         oar_text_printf(out, "%*s%s", gap, "", line->cells[i]);

@@ -336,7 +336,7 @@ oar_domain oar_node_domain(const oar_node *node) {
 
 void oar_trace_dataflow(const oar_graph *graph, const oar_target *target, oar_dataflow *flow) {
   tracer t = {flow, flow->arena, target, OAR_NEW(flow->arena, oar_operand, graph->value_count)};
-  t.read_counts = oar_count_reads(graph, flow->arena);
+  t.read_counts = oar_count_uses(graph, flow->arena);
   OAR_EACH (op, graph->ops) {
     if (!t.arena->failed) trace_op(&t, *op);
   }

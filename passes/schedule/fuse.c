@@ -26,7 +26,7 @@ static bool join_domains(const oar_domain *a, const oar_domain *b, oar_domain *j
   if ((a->product && b->product) || (a->columns && b->columns && a->columns != b->columns)) {
     return false;
   }
-  *joined = (oar_domain){.count = oar_larger(a->count, b->count),
+  *joined = (oar_domain){.count = oar_max(a->count, b->count),
                          .columns = a->columns ? a->columns : b->columns,
                          .product = a->product ? a->product : b->product,
                          .reduces_rows = a->reduces_rows || b->reduces_rows,

@@ -105,7 +105,8 @@ TEST(the_products_of_a_path_that_is_not_taken_are_skipped_and_not_missed) {
 static bool is_kept(const char *name, uint64_t turn, uint64_t i) {
   uint64_t site = crc32(0, (const unsigned char *)name, (unsigned)strlen(name));
   oar_philox_block draw = oar_philox(0, 0, turn << 32 | site);
-  return oar_philox(oar_philox_half(draw, 0), i / 4, oar_philox_half(draw, 1)).words[i % 4] >> 31;
+  return oar_philox(oar_philox_word64(draw, 0), i / 4, oar_philox_word64(draw, 1)).words[i % 4] >>
+         31;
 }
 
 TEST(a_random_op_counts_its_own_earlier_runs_and_backward_does_too) {

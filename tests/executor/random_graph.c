@@ -81,7 +81,7 @@ static term any_source(maker *m) {
 // Mostly a recent one, which makes chains; sometimes any, which makes fan-out.
 static term pick(maker *m) {
   int64_t count = (int64_t)m->terms.count;
-  return m->terms.items[count - 1 - below(m, one_in(m, 3) ? count : oar_smaller(count, 2))];
+  return m->terms.items[count - 1 - below(m, one_in(m, 3) ? count : oar_min(count, 2))];
 }
 
 // The number of elements that x and y broadcast to, or -1.
@@ -92,7 +92,7 @@ static int64_t joint_count(const oar_type *x, const oar_type *y) {
     int64_t b = back <= y->rank ? y->shape[y->rank - back] : 1;
     if (a != b && a != 1 && b != 1) return -1;
     count *= a == 1 ? b : a;
-    bulk *= oar_larger(oar_larger(a, b), 1);
+    bulk *= oar_max(oar_max(a, b), 1);
   }
   return count ? count : bulk;
 }
@@ -282,9 +282,9 @@ static void multiply_matrices(maker *m, term x) {
   if (!x.type.rank) return;
   oar_type type = x.type;
   int last = type.rank - 1;
-  int64_t depth = type.shape[last], rows = oar_larger(oar_product(type.shape, last), 1);
-  int64_t most = m->most_elements / oar_larger(rows, depth);
-  int64_t units = oar_smaller(random_size(m), oar_larger(most, 1));
+  int64_t depth = type.shape[last], rows = oar_max(oar_product(type.shape, last), 1);
+  int64_t most = m->most_elements / oar_max(rows, depth);
+  int64_t units = oar_min(random_size(m), oar_max(most, 1));
   double reach = x.bound * (double)depth + 1;
   if (last == 1 && rows * rows <= m->most_elements && one_in(m, 4)) {
     MAKE(m, reach * x.bound, x.grain * x.grain, "matmul(%s, transpose(%s))", x.name, x.name);
@@ -416,7 +416,7 @@ random_graph random_graph_of(uint64_t seed) {
   m->most_elements = large ? 90000 : 3000;
   if (large && one_in(m, 3)) m->longest_axis = 20000;
   if (one_in(m, 2)) m->side = large ? 190 : one_in(m, 2) ? 67 : 3;
-  m->most_elements = oar_larger(m->most_elements, m->side * m->side);
+  m->most_elements = oar_max(m->most_elements, m->side * m->side);
 
   any_source(m);
   for (int64_t moves = 1 + below(m, 20); moves > 0; moves--) grow(m);

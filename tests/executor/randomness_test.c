@@ -13,7 +13,7 @@ static oar_philox_block draw_of(uint64_t seed, uint64_t offset, const char *name
 }
 
 static uint32_t word_of(oar_philox_block draw, uint64_t i) {
-  return oar_philox(oar_philox_half(draw, 0), i / 4, oar_philox_half(draw, 1)).words[i % 4];
+  return oar_philox(oar_philox_word64(draw, 0), i / 4, oar_philox_word64(draw, 1)).words[i % 4];
 }
 
 // The mask that the documented formula gives.

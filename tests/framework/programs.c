@@ -18,7 +18,8 @@ oar_value *find(const oar_program *program, const char *name) {
 }
 
 oar_phrase type_of(const oar_value *value) {
-  return oar_phrasef("%s%s", oar_dtype_name(oar_value_dtype(value)), oar_value_shape(value).text);
+  return oar_phrasef("%s%s", oar_dtype_name(oar_value_dtype(value)),
+                     oar_value_shape_phrase(value).text);
 }
 
 name_listing listed(const oar_program *program, oar_listing listing) {

@@ -62,7 +62,7 @@ static void assert_same_computation(const oar_value *a, const oar_value *b) {
 static void assert_same_optimizers(const oar_program *a, const oar_program *b) {
   assert_listed(b, OAR_LIST_OPTIMIZERS, listed(a, OAR_LIST_OPTIMIZERS).text);
   for (size_t i = 0; i < a->optimizers.count; i++) {
-    const oar_minimization *x = &a->optimizers.items[i], *y = &b->optimizers.items[i];
+    const oar_optimizer_record *x = &a->optimizers.items[i], *y = &b->optimizers.items[i];
     assert_string_equal(x->loss, y->loss);
     assert_int_equal(x->parameters.count, y->parameters.count);
     assert_int_equal(x->options.type, y->options.type);

@@ -27,7 +27,7 @@ sketch *case_sketch(oar_dtype dtype, case_sizes sizes) {
   SKETCH_SIZE(s, 'm') = sizes.m;
   SKETCH_SIZE(s, 'n') = sizes.n;
   SKETCH_SIZE(s, 'k') = sizes.k;
-  SKETCH_SIZE(s, 'c') = oar_larger(sizes.n, 1);
+  SKETCH_SIZE(s, 'c') = oar_max(sizes.n, 1);
   return s;
 }
 

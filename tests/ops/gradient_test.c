@@ -91,7 +91,7 @@ static bool has_true_gradients(sketch *s, const oar_op *op, const char *call) {
 static bool agrees_with_decomposition(sketch *s, const oar_op *op, const char *call) {
   if (!op->def->vjp || !op->def->decompose) return true;
   oar_value *expanded[OAR_MAX_PORTS] = {0};
-  oar_expand(s->b, op, expanded);
+  oar_emit_decomposition(s->b, op, expanded);
   derivative own = differentiate(s, op->outputs, op->output_count);
   derivative derived = differentiate(s, expanded, op->output_count);
   trial t = trial_start(s, oracle);

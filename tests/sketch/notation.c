@@ -88,7 +88,7 @@ static void read_elements(cursor *c, int depth, elements *read) {
   int64_t count = 0;
   for (; !cursor_takes(c, "]"); cursor_takes(c, ","), count++) read_elements(c, depth + 1, read);
   read->nesting.shape[depth] = count;
-  read->nesting.rank = (int)oar_larger(read->nesting.rank, depth + 1);
+  read->nesting.rank = (int)oar_max(read->nesting.rank, depth + 1);
 }
 
 static void allocate(cursor *c, oar_tensor *tensor) {

@@ -5,13 +5,13 @@
 enum { LONGEST_QUOTE = 240 };
 
 // Both models are read and written again, so that it does not matter which version wrote one.
-static oar_error *spell_out(const char *text, const oar_registry *registry, oar_text *out) {
+static oar_error *spell_out(const char *text, const oar_op_registry *registry, oar_text *out) {
   oar_program *program = NULL;
   OAR_TRY(oar_model_read(text, strlen(text), OAR_FORMAT_TEXT, "its model", registry, &program));
   program->name = "";
   program->training = (oar_training)OAR_TRAINING_INIT;
   OAR_EACH (recorded, program->optimizers) recorded->options.learning_rate = 0;
-  oar_error *error = oar_model_write_untrained(program, out);
+  oar_error *error = oar_model_write_without_weights(program, out);
   oar_program_free(program);
   return error;
 }
@@ -59,9 +59,9 @@ static oar_error *compare(const char *was, const char *is) {
 }
 
 oar_error *oar_check_same_model(const char *saved_text, const oar_program *program) {
-  const oar_registry *registry = program->graph->registry;
+  const oar_op_registry *registry = program->graph->registry;
   oar_text own = {0}, was = {0}, is = {0};
-  oar_error *error = oar_model_write_untrained(program, &own);
+  oar_error *error = oar_model_write_without_weights(program, &own);
   if (!error && strcmp(own.data, saved_text) != 0) {
     error = spell_out(saved_text, registry, &was);
     if (!error) error = spell_out(own.data, registry, &is);

@@ -112,7 +112,8 @@ static oar_error *note(state_list *state, const char *key, const char *text) {
 
 static oar_error *describe(state_list *state) {
   oar_text program = {0};
-  oar_error *error = oar_model_write_untrained(oar_executor_program(state->executor), &program);
+  oar_error *error =
+      oar_model_write_without_weights(oar_executor_program(state->executor), &program);
   // A program that spells out millions of constants would make the file unreadable to others.
   bool fits = !error && program.size < OAR_SAFETENSORS_HEADER_LIMIT / 2;
   if (!error) error = note(state, version_key, format_version);

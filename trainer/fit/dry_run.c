@@ -65,7 +65,7 @@ static void find_risky_rows(oar_dataset *data, const oar_dataset_input *column, 
   extreme found[2 * EXTREMES];
   for (size_t i = 0; i < OAR_COUNT(found); i++) found[i] = (extreme){.row = -1};
   for (int64_t start = 0; start < data->rows; start += data->batch_size) {
-    int64_t count = oar_smaller(data->batch_size, data->rows - start);
+    int64_t count = oar_min(data->batch_size, data->rows - start);
     for (int64_t i = 0; i < count; i++) {
       data->batch_rows[i] = oar_subset_row(&data->subset, start + i);
     }

@@ -100,7 +100,7 @@ static void plan_steps(oar_fit *fit) {
       __builtin_mul_overflow(training->epochs, fit->epoch_steps, &fit->steps)) {
     fit->steps = INT64_MAX;
   }
-  if (training->steps) fit->steps = oar_smaller(fit->steps, training->steps);
+  if (training->steps) fit->steps = oar_min(fit->steps, training->steps);
 }
 
 // What the host gave the executor, or an earlier run left in it, is in no model file.

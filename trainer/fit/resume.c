@@ -158,7 +158,7 @@ static oar_error *take_position(oar_fit *fit, json_t *run, oar_safetensors *file
     return oar_errorf(OAR_ERROR_DATA, "its record of the run is damaged");
   }
   fit->first_step = fit->step = meter->tally.steps = step;
-  fit->steps = oar_larger(fit->steps, step);
+  fit->steps = oar_max(fit->steps, step);
   return NULL;
 }
 

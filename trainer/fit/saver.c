@@ -27,7 +27,7 @@ static oar_error *count_non_finite(oar_executor *executor, const oar_state *stat
   const char *at = fetch.result;
   for (int64_t left = oar_element_count(&state->type); left > 0; left -= BLOCK) {
     double numbers[BLOCK];
-    int64_t size = oar_smaller(left, BLOCK);
+    int64_t size = oar_min(left, BLOCK);
     oar_cast_elements(fetch.dtype, at, OAR_FLOAT64, numbers, size);
     for (int64_t i = 0; i < size; i++)
       *count += state->trainable ? !isfinite(numbers[i]) : isnan(numbers[i]) != 0;

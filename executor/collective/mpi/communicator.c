@@ -127,9 +127,9 @@ typedef struct {
 } slice;
 
 static slice slice_of(const member *self, char *data, int64_t bytes, int rank) {
-  int64_t each = oar_round_up(oar_divide_up(bytes, self->communicator.size), 64);
-  int64_t first = oar_smaller(bytes, rank * each);
-  return (slice){data + first, (int)oar_smaller(each, bytes - first)};
+  int64_t each = oar_round_up(oar_ceil_div(bytes, self->communicator.size), 64);
+  int64_t first = oar_min(bytes, rank * each);
+  return (slice){data + first, (int)oar_min(each, bytes - first)};
 }
 
 static oar_error *sum_in_slices(member *self, char *data, int64_t bytes, oar_dtype dtype) {
@@ -177,7 +177,7 @@ static oar_error *sum(oar_communicator *communicator, void *data, int64_t count,
           most = (int64_t)communicator->size * SLICE_BYTES;
   oar_error *error = NULL;
   for (int64_t first = 0; first < bytes && !error; first += most) {
-    int64_t part = oar_smaller(most, bytes - first);
+    int64_t part = oar_min(most, bytes - first);
     error = part <= SHORT_VECTOR_BYTES ? sum_short(self, (char *)data + first, (int)part, dtype)
                                        : sum_in_slices(self, (char *)data + first, part, dtype);
   }

@@ -153,7 +153,7 @@ static void pack_rows(float *to, int64_t to_stride, const float *from, int64_t s
                       int64_t depth, int64_t columns) {
   for (int64_t k = 0; k < depth; k++, to += to_stride, from += stride) {
     for (int64_t j = 0; j < columns; j += WIDTH) {
-      *(vector *)(to + j) = load_part(from + j, oar_smaller(columns - j, WIDTH));
+      *(vector *)(to + j) = load_part(from + j, oar_min(columns - j, WIDTH));
     }
   }
 }
@@ -178,7 +178,7 @@ static void pack_columns(float *to, const float *from, int64_t stride, int64_t d
       pack_square(to + k * PANEL + j, from + j * stride + k, stride, WIDTH, WIDTH);
     }
     for (; k < depth; k += WIDTH) {
-      pack_square(to + k * PANEL + j, from + j * stride + k, stride, oar_smaller(depth - k, WIDTH),
+      pack_square(to + k * PANEL + j, from + j * stride + k, stride, oar_min(depth - k, WIDTH),
                   columns - j);
     }
   }
@@ -216,25 +216,25 @@ void FOR_ISA(oar_multiply)(const oar_multiplication *product, oar_lookahead *ahe
   const oar_extent extent = product->extent;
   const int64_t depth = product->depth;
   float *right_copy = workspace, *left_copy = right_copy + (ptrdiff_t)PANEL * DEEPEST;
-  int64_t slab = oar_round_up(oar_divide_up(depth, oar_divide_up(depth, DEEPEST)), LINE);
-  int64_t steps = oar_divide_up(extent.rows, STRIP) * oar_divide_up(extent.columns, PANEL) * depth;
+  int64_t slab = oar_round_up(oar_ceil_div(depth, oar_ceil_div(depth, DEEPEST)), LINE);
+  int64_t steps = oar_ceil_div(extent.rows, STRIP) * oar_ceil_div(extent.columns, PANEL) * depth;
   if (!ahead->row_end) ahead->pace = pace_for(ahead, steps);
   for (int64_t row = 0; row < extent.rows; row += TALLEST) {
     for (int64_t k = 0; k < depth; k += slab) {
       panel_product p = {.out_stride = product->out_stride,
-                         .rows = oar_smaller(extent.rows - row, TALLEST),
-                         .depth = oar_smaller(depth - k, slab),
+                         .rows = oar_min(extent.rows - row, TALLEST),
+                         .depth = oar_min(depth - k, slab),
                          .accumulates = k > 0 || product->accumulates,
                          .ahead = ahead};
       place_left(&p, (const float *)left.data + row * left.row_stride + k * left.column_stride,
                  &left, extent.columns, left_copy);
       for (int64_t column = 0; column < extent.columns; column += PANEL) {
-        int64_t columns = oar_smaller(extent.columns - column, PANEL);
+        int64_t columns = oar_min(extent.columns - column, PANEL);
         const float *from =
             (const float *)right.data + k * right.row_stride + column * right.column_stride;
         place_right(&p, from, &right, columns, right_copy);
         p.out = (float *)product->out + row * p.out_stride + column;
-        multiply_panel(&p, oar_divide_up(columns, WIDTH));
+        multiply_panel(&p, oar_ceil_div(columns, WIDTH));
       }
     }
   }

@@ -79,7 +79,7 @@ void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint
     if (!count) return;
     uint32_t batch[BATCH];
     make_batch(batch, key, stream, first / 4);
-    int64_t taken = oar_smaller(count, BATCH - (int64_t)(first % 4));
+    int64_t taken = oar_min(count, BATCH - (int64_t)(first % 4));
     memcpy(out, batch + first % 4, (size_t)taken * sizeof *out);
     out += taken, first += (uint64_t)taken, count -= taken;
   }

@@ -21,7 +21,7 @@ ALWAYS_INLINE void finish_scores(oar_score_block b, float *largest) {
   EACH_QUERY(i) largest[i] = -INFINITY;
   for (int64_t key = 0; key < b.keys; key++) {
     float *scores = b.scores + key * BLOCK;
-    int hidden = (int)oar_larger(key - b.diagonal, 0);
+    int hidden = (int)oar_max(key - b.diagonal, 0);
     EACH_QUERY(i) scores[i] *= b.scale;
     if (b.bias) EACH_QUERY(i) scores[i] += b.bias[key * BLOCK + i];
     EACH_QUERY(i) {

@@ -119,8 +119,8 @@ static bool gather_transposed(void *out, const void *in, oar_extent extent, int6
   if (extent.rows < WIDTH / 2) return false;
   for (int64_t row = 0; row < extent.rows; row += WIDTH) {
     for (int64_t column = 0; column < extent.columns; column += WIDTH) {
-      int64_t rows = oar_smaller(extent.rows - row, WIDTH);
-      int64_t columns = oar_smaller(extent.columns - column, WIDTH);
+      int64_t rows = oar_min(extent.rows - row, WIDTH);
+      int64_t columns = oar_min(extent.columns - column, WIDTH);
       const float *from = (const float *)in + row + column * column_stride;
       float *to = (float *)out + row * extent.columns + column;
       vector square[WIDTH];

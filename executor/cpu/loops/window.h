@@ -91,7 +91,7 @@ static bool are_finite(const void *from, int64_t step, int64_t rows, int64_t col
 ALWAYS_INLINE void fetch_ahead(oar_lookahead *ahead, int64_t lines) {
   if (!ahead->count) return;
   oar_range *range = &ahead->ranges[ahead->count - 1];
-  int64_t bytes = oar_smaller(lines * OAR_CACHE_LINE, range->bytes);
+  int64_t bytes = oar_min(lines * OAR_CACHE_LINE, range->bytes);
   for (int64_t at = 0; at < bytes; at += OAR_CACHE_LINE) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a range is not tied to an object.
     __builtin_prefetch((const void *)(range->start + (uintptr_t)at), 0, 2);
@@ -116,7 +116,7 @@ ALWAYS_INLINE void multiply_strip(const oar_indexed_product *p, int64_t row, int
       UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = ((const vector *)p->bias)[j];
     }
   }
-  fetch_ahead(p->ahead, oar_smaller(4 + p->depth * vectors / 16, 16));
+  fetch_ahead(p->ahead, oar_min(4 + p->depth * vectors / 16, 16));
   for (const int64_t *k = p->depths, *end = k + p->depth; k < end; k++, right += step) {
     UNROLLED for (int i = 0; i < rows; i++) {
       UNROLLED for (int j = 0; j < vectors; j++) {
@@ -170,10 +170,10 @@ static __attribute__((noinline)) void multiply_panel(const oar_indexed_product *
 static void multiply(const oar_indexed_product *product) {
   const int64_t panel = product->diagonal ? WIDTH : WIDTH * MOST_VECTORS;
   const int64_t deepest =
-      oar_smaller(SLAB_BYTES / (product->step * (int64_t)sizeof(TYPE)), OAR_LONGEST_PLAIN_SUM);
+      oar_min(SLAB_BYTES / (product->step * (int64_t)sizeof(TYPE)), OAR_LONGEST_PLAIN_SUM);
   const int64_t depth = product->depth;
   const int64_t slab =
-      depth <= deepest ? deepest : oar_divide_up(depth, oar_divide_up(depth, deepest));
+      depth <= deepest ? deepest : oar_ceil_div(depth, oar_ceil_div(depth, deepest));
   for (int64_t k = 0; k < depth || !k; k += slab) {
     for (int64_t j = 0; j < product->columns; j += panel) {
       oar_indexed_product p = *product;
@@ -183,8 +183,8 @@ static void multiply(const oar_indexed_product *product) {
       p.left = (const TYPE *)p.left + (p.diagonal ? j : 0);
       p.right = (const TYPE *)p.right + k * p.step + j;
       p.depths += k;
-      p.depth = oar_smaller(slab, depth - k);
-      multiply_panel(&p, oar_divide_up(oar_smaller(panel, p.columns - j), WIDTH));
+      p.depth = oar_min(slab, depth - k);
+      multiply_panel(&p, oar_ceil_div(oar_min(panel, p.columns - j), WIDTH));
     }
   }
 }

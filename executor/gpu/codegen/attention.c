@@ -27,10 +27,10 @@ static const char *element_code(oar_writer *w, const char *pointer, const oar_vi
 static const char *begin_attention(oar_writer *w, const oar_kernel *kernel, oar_stage stage) {
   const oar_attention_shape s = oar_attention_shape_of(kernel->op);
   oar_buffer *const *inputs = kernel->inputs + oar_is_attention_gradient(kernel->op);
-  int64_t width = oar_power_of_two_above(oar_divide_up(s.features, FEATURES_OF_A_THREAD));
+  int64_t width = oar_power_of_two_above(oar_ceil_div(s.features, FEATURES_OF_A_THREAD));
   int64_t heads = s.sequences * s.heads;
-  int64_t per_query = oar_larger(oar_larger(3 * s.features, SUMMARY_FLOATS), s.time);
-  oar_begin_part(w, (oar_part){stage, heads * oar_divide_up(s.time, OAR_CUDA_THREADS / width),
+  int64_t per_query = oar_max(oar_max(3 * s.features, SUMMARY_FLOATS), s.time);
+  oar_begin_part(w, (oar_part){stage, heads * oar_ceil_div(s.time, OAR_CUDA_THREADS / width),
                                .buffer_count = 6, .extent = heads * s.time * per_query,
                                .lanes = s.features % 4 ? 1 : 4});
   oar_line(w,

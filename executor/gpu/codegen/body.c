@@ -258,10 +258,10 @@ static int find_levels(const printer *p) {
   for (int at = 0; at < p->count; at++) {
     const oar_instruction *in = &p->body[at];
     for (int k = 0; k < in->argument_count; k++) {
-      p->levels[at] = (int)oar_larger(p->levels[at], p->levels[in->arguments[k]]);
+      p->levels[at] = (int)oar_max(p->levels[at], p->levels[in->arguments[k]]);
     }
     p->levels[at] += in->opcode == OAR_DO_REDUCE_ROW;
-    last = (int)oar_larger(last, p->levels[at]);
+    last = (int)oar_max(last, p->levels[at]);
   }
   // Any sweep may load a state again, so only the last may change it.
   for (int at = 0; at < p->count && p->kernel->commits; at++) {
@@ -295,8 +295,8 @@ static void print_rows(printer *p) {
   oar_writer *w = p->w;
   const oar_kernel *kernel = p->kernel;
   int64_t width =
-      oar_smaller(oar_power_of_two_above(kernel->columns / p->part.lanes), OAR_CUDA_THREADS);
-  p->part.blocks = oar_divide_up(kernel->rows, OAR_CUDA_THREADS / width);
+      oar_min(oar_power_of_two_above(kernel->columns / p->part.lanes), OAR_CUDA_THREADS);
+  p->part.blocks = oar_ceil_div(kernel->rows, OAR_CUDA_THREADS / width);
   oar_begin_part(w, p->part);
   oar_line(w, "const row_team<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 "> team(block);",
            kernel->rows, kernel->columns, width);
@@ -320,8 +320,8 @@ static void print_slabs(printer *p, int64_t width, int64_t slab) {
   oar_writer *w = p->w;
   const oar_kernel *kernel = p->kernel;
   p->part.blocks =
-      oar_divide_up(kernel->columns / p->part.lanes, width) * oar_divide_up(kernel->rows, slab);
-  p->part.extent = oar_larger(p->part.extent, (kernel->rows + OAR_CUDA_THREADS) * kernel->columns);
+      oar_ceil_div(kernel->columns / p->part.lanes, width) * oar_ceil_div(kernel->rows, slab);
+  p->part.extent = oar_max(p->part.extent, (kernel->rows + OAR_CUDA_THREADS) * kernel->columns);
   p->has_long_columns = slab > OAR_CUDA_THREADS / width * OAR_LONGEST_PLAIN_SUM;
   oar_begin_part(w, p->part);
   oar_line(
@@ -369,15 +369,15 @@ static oar_kernel divert_reductions(printer *p, int64_t slabs) {
 static void print_columns(printer *p) {
   int64_t rows = p->kernel->rows, packs = p->kernel->columns / p->part.lanes;
   int64_t width =
-      oar_larger(LINE_ELEMENTS / p->part.lanes, OAR_CUDA_THREADS / oar_power_of_two_above(rows));
-  width = oar_smaller(width, oar_power_of_two_above(packs));
+      oar_max(LINE_ELEMENTS / p->part.lanes, OAR_CUDA_THREADS / oar_power_of_two_above(rows));
+  width = oar_min(width, oar_power_of_two_above(packs));
   int64_t height = OAR_CUDA_THREADS / width;
   if (p->part.stage == OAR_SECOND_STAGE || rows <= 2 * height * SLAB_TURNS) {
     print_slabs(p, width, rows);
     return;
   }
-  int64_t slab = height * oar_larger(SLAB_TURNS, oar_divide_up(rows, height * MOST_SLABS));
-  oar_kernel sequel = divert_reductions(p, oar_divide_up(rows, slab));
+  int64_t slab = height * oar_max(SLAB_TURNS, oar_ceil_div(rows, height * MOST_SLABS));
+  oar_kernel sequel = divert_reductions(p, oar_ceil_div(rows, slab));
   print_slabs(p, width, slab);
   oar_write_body(p->w, &sequel, OAR_SECOND_STAGE);
 }
@@ -396,7 +396,7 @@ void oar_write_body(oar_writer *w, const oar_kernel *kernel, oar_stage stage) {
     const oar_buffer *buffer = in->operand.buffer;
     if (!buffer) continue;
     p.part.buffer_count++;
-    p.part.extent = oar_larger(p.part.extent, (int64_t)(buffer->bytes / oar_dtype_size(in->dtype)));
+    p.part.extent = oar_max(p.part.extent, (int64_t)(buffer->bytes / oar_dtype_size(in->dtype)));
   }
   if (kernel->reduces_rows) {
     print_rows(&p);

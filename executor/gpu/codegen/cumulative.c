@@ -10,7 +10,7 @@ static int64_t chunk_length(const oar_op *op, oar_axis_split x) {
   if (op->def->map != OAR_MAP_add || x.outer * x.inner >= ENOUGH_LINES) return x.size;
   int64_t length = SHORTEST_CHUNK;
   while (length * length < x.size) length *= 2;
-  return oar_smaller(length, x.size);
+  return oar_min(length, x.size);
 }
 
 void oar_write_cumulative(oar_writer *w, const oar_kernel *kernel) {
@@ -18,7 +18,7 @@ void oar_write_cumulative(oar_writer *w, const oar_kernel *kernel) {
   const oar_axis_split x = oar_cumulative_axis(op);
   oar_dtype dtype = op->outputs[0]->type.dtype;
   oar_dtype wide = oar_is_floating(dtype) ? OAR_FLOAT64 : OAR_INT64;
-  int64_t chunk = chunk_length(op, x), threads = x.outer * oar_divide_up(x.size, chunk) * x.inner;
+  int64_t chunk = chunk_length(op, x), threads = x.outer * oar_ceil_div(x.size, chunk) * x.inner;
   const char *skeleton =
       oar_code(w, "cumulative<%s, %s, I, %" PRId64 ", %" PRId64 ", %" PRId64 ", %s>",
                oar_type_code(dtype), wide == OAR_INT64 ? "uint64_t" : "double", x.size, x.inner,

@@ -101,7 +101,7 @@ static void write_in_parts(oar_writer *w, const oar_kernel *kernel, oar_cuda_pro
   const oar_instruction *store = &kernel->body.items[kernel->body.count - 1];
   const oar_value *result = store->operand.buffer->value;
   int64_t count = kernel->rows * kernel->columns;
-  int64_t full = whole.k / length, parts = oar_divide_up(whole.k, length);
+  int64_t full = whole.k / length, parts = oar_ceil_div(whole.k, length);
   oar_buffer *partials = oar_add_scratch(w, parts * count, result->type.dtype);
   if (!partials) return;
   partials->value = result;
@@ -140,7 +140,7 @@ void oar_write_product(oar_writer *w, const oar_kernel *kernel) {
 
   // A power of two most often leaves nothing over.
   int64_t length = oar_power_of_two_above(kernel->rows * kernel->columns / RESULTS_FOR_EACH_TERM);
-  length = oar_larger(length, OAR_SUM_BLOCK);
+  length = oar_max(length, OAR_SUM_BLOCK);
   if (whole.k > DEEPEST_WHOLE && whole.k >= FEWEST_PARTS * length) {
     write_in_parts(w, kernel, whole, b, length);
   } else {

@@ -23,7 +23,7 @@ static oar_part part_for(const oar_kernel *kernel) {
   part.extent = oar_element_count(result_type(kernel));
   for (size_t i = 0; i < kernel->op->input_count; i++) {
     if (kernel->inputs[i])
-      part.extent = oar_larger(part.extent, oar_element_count(input_type(kernel, i)));
+      part.extent = oar_max(part.extent, oar_element_count(input_type(kernel, i)));
   }
   return part;
 }
@@ -85,7 +85,7 @@ static indexing begin_indexing(oar_writer *w, const oar_kernel *kernel) {
   oar_axis_split x = oar_split_at(input_type(kernel, 0), oar_int_attribute(kernel->op, "axis"));
   indexing it = {part_for(kernel), oar_element_count(input_type(kernel, 1)),
                  oar_element_count(result_type(kernel))};
-  it.part.extent = oar_larger(it.part.extent, oar_larger(x.size, x.inner));
+  it.part.extent = oar_max(it.part.extent, oar_max(x.size, x.inner));
   it.skeleton = oar_code(w, "indexing<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 ">", x.size,
                          x.inner, it.index_count);
   if (it.index_count) {
@@ -111,8 +111,8 @@ static void write_gather(oar_writer *w, const oar_kernel *kernel) {
 static void write_scatter_add(oar_writer *w, const oar_kernel *kernel) {
   indexing it = begin_indexing(w, kernel);
   if (!it.result_count) return;
-  int64_t run = oar_smaller(oar_power_of_two_above(it.index_count), OAR_CUDA_LONGEST_RUN);
-  it.part.blocks = oar_divide_up(it.index_count, run);
+  int64_t run = oar_min(oar_power_of_two_above(it.index_count), OAR_CUDA_LONGEST_RUN);
+  it.part.blocks = oar_ceil_div(it.index_count, run);
   const oar_buffer *sorted = oar_add_scratch(w, it.part.blocks * run, OAR_INT64);
   if (it.index_count) {
     oar_begin_part(w, it.part);

@@ -37,14 +37,14 @@ static oar_part part_for(const oar_kernel *kernel, const oar_window *window) {
   oar_part part = {.buffer_count = OAR_WINDOW_INPUTS + 2, .lanes = 1};
   int64_t all = window->images * window->groups;
   part.extent =
-      oar_larger(all * y->from * x->from * window->inputs, all * y->to * x->to * window->outputs);
-  part.extent = oar_larger(
-      part.extent, window->parts * oar_window_taps(window) * window->inputs *
-                       (kernel->inputs[OAR_WINDOW_Y] ? window->groups * window->outputs : 1));
+      oar_max(all * y->from * x->from * window->inputs, all * y->to * x->to * window->outputs);
+  part.extent = oar_max(part.extent,
+                        window->parts * oar_window_taps(window) * window->inputs *
+                            (kernel->inputs[OAR_WINDOW_Y] ? window->groups * window->outputs : 1));
   for (const oar_window_axis *axis = y; axis <= x; axis++) {
     int64_t narrow = window->transposed ? axis->from : axis->to;
-    part.extent = oar_larger(part.extent,
-                             narrow * axis->stride + axis->taps * axis->dilation + axis->padding);
+    part.extent =
+        oar_max(part.extent, narrow * axis->stride + axis->taps * axis->dilation + axis->padding);
   }
   return part;
 }
@@ -66,12 +66,11 @@ static void write_product(oar_writer *w, const oar_kernel *kernel, const oar_win
   int64_t columns = window->outputs, batch = window->groups * window->parts;
   int64_t rows = oar_element_count(type) / batch / columns, tile_width = 0;
   oar_part part = part_for(kernel, window);
-  part.blocks = oar_divide_up(oar_element_count(type), OAR_CUDA_THREADS);
+  part.blocks = oar_ceil_div(oar_element_count(type), OAR_CUDA_THREADS);
   if (columns >= FEWEST_TILED_COLUMNS) {
-    tile_width =
-        oar_larger(NARROWEST_TILE, oar_smaller(oar_power_of_two_above(columns), WIDEST_TILE));
+    tile_width = oar_max(NARROWEST_TILE, oar_min(oar_power_of_two_above(columns), WIDEST_TILE));
     part.blocks =
-        batch * oar_divide_up(rows, OAR_CUDA_TILE_ROWS) * oar_divide_up(columns, tile_width);
+        batch * oar_ceil_div(rows, OAR_CUDA_TILE_ROWS) * oar_ceil_div(columns, tile_width);
   }
   oar_begin_part(w, part);
   if (tile_width) {

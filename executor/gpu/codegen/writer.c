@@ -186,7 +186,7 @@ void oar_begin_part(oar_writer *w, oar_part part) {
 }
 
 void oar_begin_flat_part(oar_writer *w, oar_part part, int64_t begin, int64_t end) {
-  part.blocks = oar_divide_up((end - begin) / part.lanes, OAR_CUDA_THREADS);
+  part.blocks = oar_ceil_div((end - begin) / part.lanes, OAR_CUDA_THREADS);
   oar_begin_part(w, part);
   oar_line(w, "const flat_team<I, V, %" PRId64 ", %" PRId64 "> team(block);", begin, end);
 }

@@ -96,7 +96,7 @@ OAR_INLINE pack<int32_t, V> random_bits(int64_t key, int64_t stream, uint64_t i)
   EACH_LANE(k) {
     // An index that is not a constant would put the block in memory.
     int word = V == 4 ? k : (i + k) % 4;
-    bits.lanes[k] = oar_philox_half(block, word / 2) >> word % 2 * 32;
+    bits.lanes[k] = oar_philox_word64(block, word / 2) >> word % 2 * 32;
   }
   return bits;
 }

@@ -48,7 +48,7 @@ typedef struct {
 
 // It is odd, so that no two multiples of it are equal.
 OAR_INLINE uint64_t oar_vote_token(uint64_t round) {
-  return oar_philox_half(oar_philox(0, round, 0), 0) | 1;
+  return oar_philox_word64(oar_philox(0, round, 0), 0) | 1;
 }
 
 OAR_INLINE uint64_t oar_fault_key(uint64_t site, uint64_t position) {

@@ -65,7 +65,7 @@ TEST(losses_and_metrics_are_the_cpus) {
 
 // Returns the batch's loss times its rows.
 static double take_step(trial t, int64_t index) {
-  int64_t first = index % EPOCH_STEPS * BATCH, rows = oar_smaller(BATCH, ROWS - first);
+  int64_t first = index % EPOCH_STEPS * BATCH, rows = oar_min(BATCH, ROWS - first);
   oar_feed feeds[] = {*sketch_feed_of(t.s, "x"), *sketch_feed_of(t.s, "label")};
   feeds[0].shape = feeds[1].shape = (int64_t[]){rows, 8};
   feeds[0].data = (const float *)feeds[0].data + 8 * first;

@@ -1,18 +1,19 @@
-#include "framework/ir/later_names.h"
+#include "framework/ir/name_log.h"
 
 #include "framework/ir/program.h"
 
-void oar_note_later_name(oar_program *program, const char *name) {
+void oar_name_log_append(oar_program *program, const char *name) {
   bool has_snapshots = program->references > 1;
-  oar_later_name *added = has_snapshots ? OAR_NEW(&program->persistent, oar_later_name, 1) : NULL;
+  oar_name_log_entry *added =
+      has_snapshots ? OAR_NEW(&program->persistent, oar_name_log_entry, 1) : NULL;
   if (!added) return;
   added->name = name;
   program->name_log_tail->next = added;
   program->name_log_tail = added;
 }
 
-oar_error *oar_refuse_later_name(const oar_graph *graph, const char *name) {
-  for (const oar_later_name *item = graph->name_log_position; item && (item = item->next);) {
+oar_error *oar_check_name_not_logged(const oar_graph *graph, const char *name) {
+  for (const oar_name_log_entry *item = graph->name_log_position; item && (item = item->next);) {
     if (strcmp(item->name, name) != 0) continue;
     return oar_errorf(OAR_ERROR_ARGUMENT,
                       "\"%s\" was built after the executor, which runs the program as it was then: "
