@@ -1,0 +1,31 @@
+"""Walks over the nodes of an ONNX graph and of its subgraphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import onnx
+from onnx import AttributeProto
+
+
+def subgraphs(proto: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [each.g for each in proto.attribute if each.type == AttributeProto.GRAPH]
+
+
+def names_read(proto: onnx.NodeProto) -> Iterator[str]:
+    """A node's inputs, and all that its subgraphs read."""
+    yield from proto.input
+    for graph in subgraphs(proto):
+        yield from (output.name for output in graph.output)
+        for node in graph.node:
+            yield from names_read(node)
+
+
+def needed(nodes: Iterable[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes that `outputs` depend on, in order."""
+    names, kept = set(outputs), []
+    for proto in reversed(list(nodes)):
+        if not names.isdisjoint(proto.output):
+            names.update(filter(None, names_read(proto)))
+            kept.append(proto)
+    return kept[::-1]

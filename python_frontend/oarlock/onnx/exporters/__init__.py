@@ -1,0 +1,1 @@
+"""From Oarlock to ONNX."""

@@ -1,0 +1,50 @@
+"""The ops that inference needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import oarlock as ol
+from oarlock import _walk
+from oarlock._registry import schema_of
+from oarlock._walk import Op
+
+BLOCKS = {"if": ["then_branch", "else_branch"], "scan": ["body"], "while": ["condition", "body"]}
+
+
+def port(op: Op, name: str) -> ol.Value | None:
+    """An op's input by its name."""
+    return dict(zip(schema_of(op.type).inputs, op.inputs, strict=False)).get(name)
+
+
+def inference_branch(op: Op) -> ol.Value | None:
+    """What a `where` gives in inference, if it chooses by the form."""
+    if op.type != "where":
+        return None
+    condition, _, otherwise = _walk.operands(op)
+    is_settled = Op.of(condition).type == "is_training" and otherwise.shape == op.outputs[0].shape
+    return otherwise if is_settled else None
+
+
+def reads(op: Op) -> list[ol.Value]:
+    """The inputs that an op's ONNX form needs."""
+    if (branch := inference_branch(op)) is not None:
+        return [branch]
+    if op.type in ("normal", "random_bits", "uniform"):  # A runtime has its own generator.
+        return [shape for shape in [port(op, "shape")] if shape is not None]
+    if op.type == "is_training":
+        return []
+    if op.type == "check":
+        return _walk.operands(op)[:2]
+    if op.type == "fence":
+        return _walk.operands(op)[:1]
+    return _walk.operands(op)
+
+
+def ops_for(values: Sequence[ol.Value], given: Sequence[ol.Value] = ()) -> Iterator[Op]:
+    """In order, the ops that compute `values` in inference, from those that are `given`."""
+    known = set(given)
+    return _walk.ancestry(
+        [value for value in values if value not in known],
+        lambda op: [value for value in reads(op) if value not in known],
+    )

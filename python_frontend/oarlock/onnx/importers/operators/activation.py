@@ -1,0 +1,102 @@
+"""Activations, softmax and dropout."""
+
+from __future__ import annotations
+
+import math
+
+import oarlock as ol
+from oarlock._arrays import is_floating
+from oarlock.onnx.importers.node import Node
+from oarlock.onnx.importers.operators.arithmetic import formula
+from oarlock.onnx.importers.registry import Results, rule
+from oarlock.onnx.importers.tensors import cast
+
+
+def hard_sigmoid(x: ol.Value, alpha: float, beta: float) -> ol.Value:
+    return ol.clip(ol.scale(x, alpha, beta), 0, 1)
+
+
+def _celu(node: Node, x: ol.Value) -> ol.Value:
+    alpha, is_positive = node["alpha"], x > 0
+    return ol.where(is_positive, x, alpha * ol.expm1(ol.where(is_positive, 0, x) / alpha))
+
+
+def _hard_swish(node: Node, x: ol.Value) -> ol.Value:
+    return x * ol.where(x <= -3, 0, ol.where(x >= 3, 1, (x + 3) / 6))
+
+
+def _shrink(node: Node, x: ol.Value) -> ol.Value:
+    bound, bias = node["lambd"], node["bias"]
+    if is_floating(x.dtype):
+        return ol.where(x < -bound, x + bias, ol.where(x > bound, x - bias, 0))
+    # Integers stay exact, and their results are rounded toward zero.
+    wide, bound = cast(x, "int64"), math.floor(bound)
+
+    def shifted(amount: float) -> ol.Value:
+        below = wide + math.floor(amount)
+        return ol.where(below < 0, wide + math.ceil(amount), below)
+
+    y = ol.where(wide < -bound, shifted(bias), ol.where(wide > bound, shifted(-bias), 0))
+    return cast(y, x.dtype)
+
+
+def _swish(node: Node, x: ol.Value) -> ol.Value:
+    return ol.silu(x) if node["alpha"] == 1 else x * ol.sigmoid(node["alpha"] * x)
+
+
+formula("Celu", _celu)
+formula("Elu", lambda node, x: ol.elu(x, node["alpha"]))
+formula("Gelu", lambda node, x: ol.gelu(x, node["approximate"]))
+formula("HardSigmoid", lambda node, x: hard_sigmoid(x, node["alpha"], node["beta"]))
+formula("HardSwish", _hard_swish)
+formula("LeakyRelu", lambda node, x: ol.leaky_relu(x, node["alpha"]))
+formula("Mish", lambda node, x: x * ol.tanh(ol.softplus(x)))
+formula("Selu", lambda node, x: node["gamma"] * ol.elu(x, node["alpha"]))
+formula("Shrink", _shrink)
+formula("Softsign", lambda node, x: x / (1 + abs(x)))
+formula("Swish", _swish)
+formula("ThresholdedRelu", lambda node, x: ol.where(x > node["alpha"], x, 0))
+
+
+@rule("PRelu", widens=True)
+def prelu(node: Node) -> ol.Value:
+    x, slope = node.values()
+    return ol.where(x > 0, x, slope * ol.where(x > 0, 0, x))
+
+
+def log_softmax(x: ol.Value, axis: int) -> ol.Value:
+    """ONNX wants the logarithm of a probability near 1 in full, so the 1 stays out of the sum."""
+    shifted = x - ol.stop_gradient(ol.max(x, axis, keepdims=True))
+    is_top = shifted == 0
+    rest = ol.sum(ol.where(is_top, ol.expm1(shifted), ol.exp(shifted)), axis, keepdims=True)
+    ties = ol.sum(ol.cast(is_top, x.dtype), axis, keepdims=True) - 1
+    return shifted - ol.log1p(rest + ties)
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax", widens=True)
+def softmax(node: Node) -> Results:
+    def along(x: ol.Value, axis: int) -> ol.Value:
+        if node.type != "Hardmax":
+            return ol.softmax(x, axis) if node.type == "Softmax" else log_softmax(x, axis)
+        chosen = ol.argmax(x, axis, keepdims=True)
+        return ol.cast(node.positions(x.shape[axis], axis, x.ndim) == chosen, x.dtype)
+
+    x = node.value(0)
+    axis = node.axis(node["axis"], x.ndim)
+    if node.version >= 13 or axis == x.ndim - 1:
+        return along(x, axis)
+    # Before opset 13, the scores are all the axes from `axis` on.
+    return ol.reshape(along(ol.flatten(x, axis), axis), x.shape)
+
+
+@rule("Dropout", folds=False)
+def dropout(node: Node) -> Results:
+    """It drops in training and not in inference, unless a feed says which to do."""
+    x = node.value(0)
+    p = node["ratio"] if node.version < 12 else node.setting(1) if node.has(1) else 0.5
+    switch = node.setting(2)
+    if not isinstance(switch, ol.Value):
+        y, mask = ol.dropout(x, p, return_mask=True)
+        return y, ol.cast(mask, "bool") if node.wants(1) else None
+    y, mask = ol.dropout(x, p, training=True, return_mask=True)
+    return ol.where(switch, y, x), ol.cast(mask, "bool") | ~switch if node.wants(1) else None

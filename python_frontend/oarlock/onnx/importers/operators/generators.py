@@ -1,0 +1,101 @@
+"""Operators that read no tensor's elements: constants, shapes, ranges and random numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import oarlock as ol
+from oarlock._arrays import Array
+from oarlock.onnx._dtypes import dtype_named_by
+from oarlock.onnx.importers import pytorch_metadata
+from oarlock.onnx.importers.node import Node
+from oarlock.onnx.importers.registry import rule
+from oarlock.onnx.importers.tensors import Extent, Item, TensorList, cast, dtype_of, known, shape_of
+
+_LITERALS = {
+    "value": None,
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+@rule("Constant", folds=False)
+def constant(node: Node) -> Array:
+    arrays = [np.asarray(node[n], dtype) for n, dtype in _LITERALS.items() if n in node.attributes]
+    if not arrays or arrays[0].dtype.kind in "OSU":
+        node.fail("strings and sparse tensors are not supported")
+    return arrays[0]
+
+
+@rule("Identity", folds=False)
+def identity(node: Node) -> Item:
+    item = node.inputs[0]
+    if isinstance(item, TensorList):
+        return item
+    is_cut = pytorch_metadata.detaches(node.proto) and not isinstance(item, np.ndarray)
+    return ol.stop_gradient(node.value(0)) if is_cut else node.tensor(0)
+
+
+@rule("Shape", folds=False)
+def shape(node: Node) -> Array:
+    return known(np.array(shape_of(node.tensor(0))[node["start"] : node["end"]], object))
+
+
+@rule("Size", folds=False)
+def size(node: Node) -> Array:
+    return known(np.array(math.prod(shape_of(node.tensor(0))), object))
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(node: Node) -> ol.Value:
+    fill = np.float32(0) if node["value"] is None else node["value"].reshape(())
+    return ol.broadcast_to(node.constant(fill), node.sizes(0))
+
+
+@rule("EyeLike")
+def eye_like(node: Node) -> ol.Value:
+    like = node.tensor(0)
+    rows, columns = shape_of(like)
+    dtype = dtype_of(like) if node["dtype"] is None else dtype_named_by(node["dtype"])
+    return cast(node.positions(rows, 0, 2) + node["k"] == node.positions(columns), dtype)
+
+
+@rule("Range")
+def arange(node: Node) -> ol.Value:
+    dtype = dtype_of(node.tensor(0))
+    (start,), (stop,), (step,) = node.sizes(0), node.sizes(1), node.numbers(2)
+    if isinstance(start, ol.Size) or isinstance(stop, ol.Size):
+        return ol.arange(start, stop, step, program=node.program)
+    if "int" in dtype:  # The bounds may be larger than any size can be.
+        return cast(node.positions(len(range(start, stop, step))) * step + start, dtype)
+    count = max(math.ceil((stop - start) / step), 0)
+    return cast(ol.scale(ol.cast(node.positions(count), "float64"), step, start), dtype)
+
+
+def _like(node: Node) -> tuple[Sequence[Extent], str]:
+    """The shape and type of a random operator's result."""
+    like = node.tensor(0) if node.inputs else np.zeros((), np.float32)
+    dtype = dtype_of(like) if node["dtype"] is None else dtype_named_by(node["dtype"])
+    return shape_of(like) if node.inputs else node["shape"], dtype
+
+
+@rule("RandomUniform", "RandomUniformLike", folds=False)
+def uniform(node: Node) -> ol.Value:
+    shape, dtype = _like(node)
+    return ol.uniform(shape, low=node["low"], high=node["high"], dtype=dtype, program=node.program)
+
+
+@rule("RandomNormal", "RandomNormalLike", folds=False)
+def normal(node: Node) -> ol.Value:
+    shape, dtype = _like(node)
+    return ol.normal(shape, mean=node["mean"], std=node["scale"], dtype=dtype, program=node.program)
+
+
+@rule("Bernoulli", folds=False)
+def bernoulli(node: Node) -> ol.Value:
+    return cast(ol.bernoulli(node.value(0)), _like(node)[1])

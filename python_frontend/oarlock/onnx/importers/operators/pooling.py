@@ -1,0 +1,124 @@
+"""Pooling. What the ops lack is computed from a strided slice for each element of the kernel."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+import oarlock as ol
+from oarlock._arrays import Array, is_floating
+from oarlock.onnx.importers.node import Node
+from oarlock.onnx.importers.operators.indexing import extreme
+from oarlock.onnx.importers.operators.reduction import magnitude_to, norm, root
+from oarlock.onnx.importers.operators.window import Window
+from oarlock.onnx.importers.registry import Results, rule
+from oarlock.onnx.importers.tensors import cast, widened
+
+
+class _Pooling:
+    def __init__(self, node: Node) -> None:
+        self.node, self.x = node, node.value(0)
+        self.window = Window.padded(node, self.x, node["kernel_shape"])
+        self.ceil = bool(node["ceil_mode"]) and node["auto_pad"] == "NOTSET"
+
+    def has_op(self) -> bool:
+        window = self.window
+        ends = zip(window.before, window.after, window.kernel, strict=True)
+        is_modest = all(max(before, after) <= kernel // 2 for before, after, kernel in ends)
+        return self.x.ndim < 5 and is_floating(self.x.dtype) and is_modest
+
+    def _layout(self) -> tuple[list[tuple[int, int]], list[tuple[slice, ...]]]:
+        """The padding that holds the window in all its places, and the taps of that."""
+        window, sizes = self.window, self.node.fixed(self.x.shape[2:])
+        counts = window.counts(sizes, ceil=self.ceil)
+        axes = zip(sizes, counts, window.strides, window.spans, window.before, strict=True)
+        widths = [
+            (before, max((count - 1) * stride + span - size - before, 0))
+            for size, count, stride, span, before in axes
+        ]
+        return widths, list(window.taps(counts))
+
+    def taps(self, x: ol.Value, fill: float) -> list[ol.Value]:
+        widths, taps = self._layout()
+        padded = ol.pad(x, [width for pair in widths for width in pair], value=fill)
+        return [padded[(..., *tap)] for tap in taps]
+
+    def known_taps(self, array: Array, fill: int) -> list[Array]:
+        """The same, of an array with the input's spatial shape."""
+        widths, taps = self._layout()
+        padded = np.pad(array, widths, constant_values=fill)
+        return [padded[tap] for tap in taps]
+
+    def divisors(self, *, with_padding: bool) -> Array:
+        """`ceil_mode` lets a window reach beyond the padding. PyTorch never counts that part, but
+        ONNX does, and so it counts where PyTorch has no say: in a dilated window."""
+        window, ones = self.window, np.ones(self.node.fixed(self.x.shape[2:]), np.int64)
+        ends = list(zip(window.before, window.after, strict=True))
+        counted = np.pad(ones, ends, constant_values=with_padding)
+        beyond = with_padding and set(window.dilations) != {1}
+        counted = np.pad(counted, [(0, step) for step in window.strides], constant_values=beyond)
+        return np.asarray(sum(counted[tap] for tap in self._layout()[1]))
+
+
+def _indices_of_maxima(pooling: _Pooling, taps: list[ol.Value], y: ol.Value) -> ol.Value:
+    """Where in the whole input each window's first maximum is."""
+    node, shape = pooling.node, pooling.x.shape
+    sizes = node.fixed(shape[2:])
+    places = np.arange(math.prod(sizes)).reshape(sizes, order="F" if node["storage_order"] else "C")
+    found = node.constant(-1, "int64")
+    for tap, place in zip(taps, pooling.known_taps(places, -1), strict=True):
+        found = ol.where((found < 0) & ((tap == y) | (tap != tap)), node.constant(place), found)
+    planes = node.positions(shape[0], 0, y.ndim) * shape[1] + node.positions(shape[1], 1, y.ndim)
+    return planes * places.size + found
+
+
+@rule("MaxPool")
+def max_pool(node: Node) -> Results:
+    pooling = _Pooling(node)
+    x, window = pooling.x, pooling.window
+    lowest = extreme(x.dtype, highest=False)
+    taps = pooling.taps(x, lowest) if node.wants(1) or not pooling.has_op() else []
+    if pooling.has_op():
+        y = (ol.max_pool1d if x.ndim == 3 else ol.max_pool2d)(
+            x, window.kernel, window.strides, window.padding, window.dilations, pooling.ceil
+        )
+    else:
+        y = functools.reduce(lambda top, tap: ol.where((tap > top) | (tap != tap), tap, top), taps)
+    return y, _indices_of_maxima(pooling, taps, y) if node.wants(1) else None
+
+
+@rule("AveragePool")
+def average_pool(node: Node) -> ol.Value:
+    pooling, with_padding = _Pooling(node), bool(node["count_include_pad"])
+    x, window = pooling.x, pooling.window
+    if pooling.has_op() and set(window.dilations) == {1}:
+        return (ol.avg_pool1d if x.ndim == 3 else ol.avg_pool2d)(
+            x, window.kernel, window.strides, window.padding, pooling.ceil, with_padding
+        )
+    total = ol.add_n(pooling.taps(widened(x), 0))
+    return cast(total / pooling.divisors(with_padding=with_padding), x.dtype)
+
+
+@rule("LpPool", widens=True)
+def lp_pool(node: Node) -> ol.Value:
+    pooling, p = _Pooling(node), node["p"]
+    total = ol.add_n(pooling.taps(magnitude_to(pooling.x, p), 0))
+    return root(total, p)
+
+
+@rule("GlobalAveragePool")
+def global_average_pool(node: Node) -> ol.Value:
+    return ol.global_avg_pool(node.value(0), keepdims=True)
+
+
+@rule("GlobalMaxPool")
+def global_max_pool(node: Node) -> ol.Value:
+    return ol.global_max_pool(node.value(0), keepdims=True)
+
+
+@rule("GlobalLpPool", widens=True)
+def global_lp_pool(node: Node) -> ol.Value:
+    x = node.value(0)
+    return norm(x, node["p"], list(range(2, x.ndim)), keepdims=True)

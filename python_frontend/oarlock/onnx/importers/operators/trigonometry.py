@@ -1,0 +1,119 @@
+"""The circular and hyperbolic functions that Oarlock has no op for.
+
+A formula is also differentiated, so each is arranged such that neither it nor its derivative
+cancels or overflows. Where there are two, the one that is not chosen gets a harmless argument:
+its gradient is multiplied by 0, which would turn an infinity into NaN.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import oarlock as ol
+from oarlock.onnx.importers.operators.arithmetic import formula
+
+Function = Callable[[ol.Value], ol.Value]
+
+_EXPONENTIAL = 20  # Beyond this, e^-x is lost in rounding beside e^x, in float64 too.
+_LINEAR = 1e9  # Beyond this, 1 is lost in rounding beside x^2.
+
+
+def _piecewise(x: ol.Value, limit: float, near: Function, far: Function, *, odd: bool) -> ol.Value:
+    """An odd or an even function, by `near` up to a magnitude of `limit` and by `far` beyond."""
+    is_negative = x < 0
+    size = ol.where(is_negative, -x, x)  # Unlike abs, this has a slope at 0.
+    is_far = size > limit
+    y = ol.where(is_far, far(ol.where(is_far, size, limit)), near(ol.where(is_far, 0, size)))
+    return ol.where(is_negative, -y, y) if odd else y
+
+
+# ---- Circular functions -------------------------------------------------------------------------
+
+
+def _atan_ratio(x: ol.Value) -> ol.Value:
+    """atan(x) / x for |x| <= 1. After the angle is halved three times, a short series suffices."""
+    ratio = 1 / (1 + ol.sqrt(1 + x * x))
+    for _ in range(2):
+        ratio = ratio / (1 + ol.sqrt(1 + ol.square(x * ratio)))
+    square, series = ol.square(x * ratio), ol.full_like(x, 0)
+    for power in range(17 if x.dtype == "float64" else 9, 0, -2):
+        series = 1 / power - square * series
+    return 8 * ratio * series
+
+
+def _atan(x: ol.Value) -> ol.Value:
+    def near(x: ol.Value) -> ol.Value:
+        return x * _atan_ratio(x)
+
+    return _piecewise(x, 1, near, lambda x: math.pi / 2 - near(1 / x), odd=True)
+
+
+def _asin(x: ol.Value) -> ol.Value:
+    """The tangent of half the angle is x / (1 + its cosine)."""
+    factor = 1 / (1 + ol.sqrt(1 - x) * ol.sqrt(1 + x))
+    return x * (2 * factor * _atan_ratio(x * factor))
+
+
+def _acos(x: ol.Value) -> ol.Value:
+    is_obtuse = x < 0
+    size = ol.where(is_obtuse, -x, x)
+    half_tangent = ol.sqrt(1 - size) / ol.sqrt(1 + size)
+    acute = 2 * half_tangent * _atan_ratio(half_tangent)
+    return ol.where(is_obtuse, math.pi - acute, acute)
+
+
+formula("Tan", lambda node, x: ol.sin(x) / ol.cos(x))
+formula("Asin", lambda node, x: _asin(x))
+formula("Acos", lambda node, x: _acos(x))
+formula("Atan", lambda node, x: _atan(x))
+
+
+# ---- Hyperbolic functions -----------------------------------------------------------------------
+
+
+def _half_exp(x: ol.Value) -> ol.Value:
+    """e^x / 2, which is finite a little longer than e^x."""
+    return ol.exp(x - 1) * (math.e / 2)
+
+
+def _log_of_twice(x: ol.Value) -> ol.Value:
+    return ol.log(x) + math.log(2)
+
+
+def _sinh(x: ol.Value) -> ol.Value:
+    def near(x: ol.Value) -> ol.Value:
+        return (ol.expm1(x) - ol.expm1(-x)) / 2
+
+    return _piecewise(x, _EXPONENTIAL, near, _half_exp, odd=True)
+
+
+def _cosh(x: ol.Value) -> ol.Value:
+    def near(x: ol.Value) -> ol.Value:
+        return 1 - ol.expm1(x) * ol.expm1(-x) / 2
+
+    return _piecewise(x, _EXPONENTIAL, near, _half_exp, odd=False)
+
+
+def _asinh(x: ol.Value) -> ol.Value:
+    def near(x: ol.Value) -> ol.Value:
+        return ol.log1p(x * (1 + x / (1 + ol.sqrt(1 + x * x))))
+
+    return _piecewise(x, _LINEAR, near, _log_of_twice, odd=True)
+
+
+def _acosh(x: ol.Value) -> ol.Value:
+    is_far = x > _LINEAR
+    near = ol.where(is_far, 2, x)
+    return ol.where(
+        is_far,
+        _log_of_twice(ol.where(is_far, x, 2)),
+        ol.log1p(near - 1 + ol.sqrt(near - 1) * ol.sqrt(near + 1)),
+    )
+
+
+formula("Sinh", lambda node, x: _sinh(x))
+formula("Cosh", lambda node, x: _cosh(x))
+formula("Asinh", lambda node, x: _asinh(x))
+formula("Acosh", lambda node, x: _acosh(x))
+formula("Atanh", lambda node, x: (ol.log1p(x) - ol.log1p(-x)) / 2)

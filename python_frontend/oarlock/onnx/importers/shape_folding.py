@@ -1,0 +1,132 @@
+"""Shape arithmetic, done while loading, on arrays of integers and open sizes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oarlock._arrays import Array
+from oarlock.onnx._dtypes import dtype_named_by
+from oarlock.onnx.importers.node import Node
+from oarlock.onnx.importers.shapes import ranges, reshaped
+from oarlock.onnx.importers.tensors import dtype_of, is_open, known
+
+
+class _UndecidedError(Exception):
+    """The answer is left to the operator's rule."""
+
+
+def fold(node: Node) -> Array | None:
+    """The result of a node that computes with known integers. None for any other."""
+    if node.type not in _FOLDS:
+        return None
+    arrays = [tensor for tensor in node.inputs if tensor is not None]
+    if not all(isinstance(each, np.ndarray) and each.dtype.kind in "ibO" for each in arrays):
+        return None
+    try:
+        return known(_FOLDS[node.type](node, *arrays))
+    except _UndecidedError:
+        return None
+
+
+def _numbers(array: Array) -> Array:
+    if is_open(array):
+        raise _UndecidedError
+    return array
+
+
+def _wrapped(number: Any) -> Any:
+    """What int64 arithmetic makes of a result that is too large for it."""
+    return (number + 2**63) % 2**64 - 2**63 if isinstance(number, int) else number
+
+
+def _elementwise(function: Callable[[Any, Any], Any]) -> Callable[[Node, Array, Array], Array]:
+    """`function` gets Python's integers and open sizes."""
+
+    def fold(node: Node, x: Array, y: Array) -> Array:
+        results = np.frompyfunc(lambda a, b: _wrapped(function(a, b)), 2, 1)(x, y)
+        results = known(np.asarray(results, object))
+        if node.type in _COMPARISONS:
+            return results.astype(bool)
+        return results if is_open(results) else results.astype(dtype_of(x))
+
+    return fold
+
+
+def _multiply(x: Any, y: Any) -> Any:
+    return y if x == 1 else x if y == 1 else x * y
+
+
+def _divide(x: Any, y: Any) -> Any:
+    if y == 0 or any(isinstance(each, int) and each < 0 for each in (x, y)):
+        raise _UndecidedError  # The op knows how these round.
+    return x if y == 1 else x // y
+
+
+def _modulo(x: Any, y: Any) -> Any:
+    return x - _divide(x, y) * y
+
+
+def _equal(x: Any, y: Any) -> bool:
+    """Exporters ask whether a size is -1, which an axis's never is."""
+    if x == y or (isinstance(x, int) and isinstance(y, int)):
+        return bool(x == y)
+    number, size = (x, y) if isinstance(x, int) else (y, x)
+    if isinstance(number, int) and number < 0 and "-" not in str(size):
+        return False
+    raise _UndecidedError
+
+
+def _cast(node: Node, x: Array) -> Array:
+    if dtype_named_by(node["to"]) != dtype_of(x):
+        raise _UndecidedError
+    return x
+
+
+def _slice(node: Node, x: Array, *bounds: Array) -> Array:
+    for bound in bounds:
+        _numbers(bound)
+    index = [slice(None)] * x.ndim
+    for start, end, axis, step in ranges(node):
+        index[axis] = slice(start, end, step)
+    return x[tuple(index)]
+
+
+def _gather(node: Node, x: Array, indices: Array) -> Any:
+    return np.asarray(np.take(x, _numbers(indices), node["axis"]), x.dtype)
+
+
+def _product(node: Node, x: Array, *axes: Array) -> Array:
+    if not is_open(x) or node["noop_with_empty_axes"]:
+        raise _UndecidedError
+    return np.asarray(np.prod(x, tuple(node.axes(1)) or None, keepdims=bool(node["keepdims"])))
+
+
+def _reshape(node: Node, x: Array, shape: Array) -> Array:
+    _numbers(shape)
+    return x.reshape(node.fixed(reshaped(node)))
+
+
+_COMPARISONS = {"Equal": _equal}
+_ARITHMETIC = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": _multiply,
+    "Div": _divide,
+    "Mod": _modulo,
+}
+_FOLDS: dict[str, Callable[..., Any]] = {
+    **{name: _elementwise(function) for name, function in (_ARITHMETIC | _COMPARISONS).items()},
+    "Cast": _cast,
+    "Concat": lambda node, *parts: np.concatenate(parts, node["axis"]),
+    "Gather": _gather,
+    "ReduceProd": _product,
+    "Reshape": _reshape,
+    "Slice": _slice,
+    "Squeeze": lambda node, x, *_: np.squeeze(x, tuple(node.axes(1)) or None),
+    "Unsqueeze": lambda node, x, *_: np.expand_dims(x, tuple(node.axes(1))),
+    "Where": lambda node, condition, x, y: np.where(condition, x, y),
+}

@@ -1,0 +1,1 @@
+"""Initializers as weights."""
