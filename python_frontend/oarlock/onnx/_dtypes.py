@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 import oarlock as ol
 
-CODES: dict[str, int] = {
+ONNX_TYPES: dict[str, int] = {
     "float32": TensorProto.FLOAT,
     "float64": TensorProto.DOUBLE,
     "float16": TensorProto.FLOAT16,
@@ -17,10 +17,10 @@ CODES: dict[str, int] = {
     "bool": TensorProto.BOOL,
 }
 HALF_TYPES = ("float16", "bfloat16")
-_NAMES = {code: name for name, code in CODES.items()}
+_NAMES = {code: name for name, code in ONNX_TYPES.items()}
 
 
-def dtype_named_by(code: int) -> str:
+def from_onnx_type(code: int) -> str:
     if code not in _NAMES:
         known = code in TensorProto.DataType.values()
         name = TensorProto.DataType.Name(code).lower() if known else code

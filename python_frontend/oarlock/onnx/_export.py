@@ -10,9 +10,9 @@ from oarlock._library import FilePath, encode, lib, text_from
 from oarlock._value import listed, name_of
 from oarlock.onnx.exporters.decomposition import decompose_unsupported
 from oarlock.onnx.exporters.model import build_graph, build_model
-from oarlock.onnx.exporters.model_file import check_destination, save
-from oarlock.onnx.exporters.table.outputs import Description
-from oarlock.onnx.exporters.writer import Writer
+from oarlock.onnx.exporters.model_file import check_output_path, save_model
+from oarlock.onnx.exporters.table.outputs import PredictionDescription
+from oarlock.onnx.exporters.writer import GraphWriter
 
 
 def export(
@@ -34,18 +34,18 @@ def export(
         raise ol.ArgumentError("there are no outputs: name some, or list them in the program")
     for output in chosen:
         program._own(output)
-    check_destination(executor, path)
-    descriptions = {name: _description(executor, name) for name in map(name_of, chosen)}
+    check_output_path(executor, path)
+    descriptions = {name: _describe_prediction(executor, name) for name in map(name_of, chosen)}
     program = decompose_unsupported(program, list(descriptions))
-    writer = Writer(executor.state, taken=set(program))
+    writer = GraphWriter(executor.state, taken=set(program))
     graph = build_graph(writer, program, descriptions, were_named=outputs is not None)
     model = build_model(graph, next(iter(descriptions.values())))
-    save(executor, model, writer.weights, path)
+    save_model(executor, model, writer.weights, path)
 
 
-def _description(executor: ol.Executor, output: str) -> Description:
+def _describe_prediction(executor: ol.Executor, output: str) -> PredictionDescription:
     """How `predict` would read data for an output, and write it."""
     with executor._handle as handle:
         text = text_from(lib.oar_executor_describe_prediction, handle, encode(output))
-    description: Description = json.loads(text)
+    description: PredictionDescription = json.loads(text)
     return description

@@ -13,7 +13,7 @@ from oarlock._arrays import Array
 from oarlock._library import FilePath
 from oarlock._value import listed
 from oarlock.onnx.importers.model import import_model
-from oarlock.onnx.importers.model_file import read_model, upgraded
+from oarlock.onnx.importers.model_file import read_model, upgrade_opset
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -40,7 +40,7 @@ def load(
     place = "the ONNX model" if isinstance(source, onnx.ModelProto) else os.fsdecode(source)
     try:
         proto, files = (source, []) if isinstance(source, onnx.ModelProto) else read_model(place)
-        program, state = import_model(upgraded(proto), inputs or {}, outputs, listed(frozen))
+        program, state = import_model(upgrade_opset(proto), inputs or {}, outputs, listed(frozen))
     except ol.Error as error:
         error.args = (f"{place}: {error}",)
         raise

@@ -21,7 +21,7 @@ def names_read(proto: onnx.NodeProto) -> Iterator[str]:
             yield from names_read(node)
 
 
-def needed(nodes: Iterable[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+def prune_nodes(nodes: Iterable[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
     """The nodes that `outputs` depend on, in order."""
     names, kept = set(outputs), []
     for proto in reversed(list(nodes)):

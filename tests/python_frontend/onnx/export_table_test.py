@@ -186,7 +186,7 @@ def test_it_spares_the_runs_files_and_keeps_a_files_mode(monkeypatch, capsys):
     oarlock("train", "model.pbtxt", "--out", "run", "--steps", "1")
     Path("link.onnx").symlink_to("run/checkpoint.safetensors")
     Path("large.onnx.data").hardlink_to("run/best.safetensors")
-    monkeypatch.setattr(model_file, "_MOST_INSIDE", 0)
+    monkeypatch.setattr(model_file, "_MAX_EMBEDDED_BYTES", 0)
 
     def contents():
         return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}

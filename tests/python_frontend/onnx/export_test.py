@@ -159,7 +159,7 @@ def test_an_input_a_parameter_and_a_copy_can_be_outputs(tmp_path):
 
 
 def test_large_weights_go_beside_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(model_file, "_MOST_INSIDE", 0)
+    monkeypatch.setattr(model_file, "_MAX_EMBEDDED_BYTES", 0)
     program = ol.Program()
     y = ol.linear(program.input("x", [1, 64]), units=64)
     for seed in 0, 1:

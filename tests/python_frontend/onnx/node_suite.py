@@ -71,13 +71,15 @@ def load(model, inputs):
 def outcome(case):
     """Why Oarlock does not claim a test, or that it passed. One that fails raises."""
     graph = case.model.graph
-    if not set(element_types(graph)) <= set(_dtypes.CODES.values()):
+    if not set(element_types(graph)) <= set(_dtypes.ONNX_TYPES.values()):
         return TYPE
     try:
-        model = model_file.upgraded(case.model)
+        model = model_file.upgrade_opset(case.model)
     except ol.ProgramError:
         return OPERATOR
-    if schemas.unsupported(model.graph.node, schemas.versions(model.opset_import), {}):
+    if schemas.unsupported_operators(
+        model.graph.node, schemas.opset_versions(model.opset_import), {}
+    ):
         return OPERATOR
     for given, expected in case.data_sets:
         inputs = {each.name: as_array(x) for each, x in zip(graph.input, given, strict=True)}
@@ -134,7 +136,7 @@ def report(outcomes):
         f"{counts[ROUNDED]:,} expects the errors of a Softmax that is rounded to float16 at each "
         "step. The table has every operator that loads, and how many of the tests of it alone pass."
     )
-    names = sorted({*registry.RULES, *schemas.EXPANDED})
+    names = sorted({*registry.IMPORTERS, *schemas.FUNCTION_OPERATORS})
     cells = [
         f"{name} | {f'{passed[name]} / {total[name]}' if total[name] else ''}" for name in names
     ]

@@ -9,10 +9,14 @@ from oarlock import _walk
 from oarlock._registry import schema_of
 from oarlock._walk import Op
 
-BLOCKS = {"if": ["then_branch", "else_branch"], "scan": ["body"], "while": ["condition", "body"]}
+BLOCK_ATTRIBUTES = {
+    "if": ["then_branch", "else_branch"],
+    "scan": ["body"],
+    "while": ["condition", "body"],
+}
 
 
-def port(op: Op, name: str) -> ol.Value | None:
+def named_input(op: Op, name: str) -> ol.Value | None:
     """An op's input by its name."""
     return dict(zip(schema_of(op.type).inputs, op.inputs, strict=False)).get(name)
 
@@ -26,12 +30,12 @@ def inference_branch(op: Op) -> ol.Value | None:
     return otherwise if is_settled else None
 
 
-def reads(op: Op) -> list[ol.Value]:
+def inference_inputs(op: Op) -> list[ol.Value]:
     """The inputs that an op's ONNX form needs."""
     if (branch := inference_branch(op)) is not None:
         return [branch]
     if op.type in ("normal", "random_bits", "uniform"):  # A runtime has its own generator.
-        return [shape for shape in [port(op, "shape")] if shape is not None]
+        return [shape for shape in [named_input(op, "shape")] if shape is not None]
     if op.type == "is_training":
         return []
     if op.type == "check":
@@ -41,10 +45,10 @@ def reads(op: Op) -> list[ol.Value]:
     return _walk.operands(op)
 
 
-def ops_for(values: Sequence[ol.Value], given: Sequence[ol.Value] = ()) -> Iterator[Op]:
+def inference_ops(values: Sequence[ol.Value], given: Sequence[ol.Value] = ()) -> Iterator[Op]:
     """In order, the ops that compute `values` in inference, from those that are `given`."""
     known = set(given)
     return _walk.ancestry(
         [value for value in values if value not in known],
-        lambda op: [value for value in reads(op) if value not in known],
+        lambda op: [value for value in inference_inputs(op) if value not in known],
     )

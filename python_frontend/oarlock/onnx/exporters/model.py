@@ -9,32 +9,35 @@ import onnx
 from onnx import helper
 
 import oarlock as ol
-from oarlock.onnx._traversal import needed
+from oarlock.onnx._traversal import prune_nodes
 from oarlock.onnx.exporters import ops  # noqa: F401
-from oarlock.onnx.exporters.table.inputs import Columns, words_of
-from oarlock.onnx.exporters.table.outputs import Description, Prediction
-from oarlock.onnx.exporters.writer import ML_DOMAIN, ML_OPSET, OPSET, Writer, describe
+from oarlock.onnx.exporters.table.inputs import TableInputs, vocabulary_of
+from oarlock.onnx.exporters.table.outputs import PredictionDescription, TableOutputs
+from oarlock.onnx.exporters.writer import ML_DOMAIN, ML_OPSET, OPSET, GraphWriter, value_info
 
 
-def _is_prediction(value: ol.Value, description: Description) -> bool:
+def _is_prediction(value: ol.Value, description: PredictionDescription) -> bool:
     """Whether a value has to be put in the terms of a table."""
     if value.ndim < (2 if description["meaning"] == "class" else 1):
         return False
     columns = description["columns"] or []
     if not description["inputs"]:
-        return any("std" in column or words_of(column) for column in columns)
+        return any("std" in column or vocabulary_of(column) for column in columns)
     is_main = any(value is first for first in value.program.outputs[:1])
     return is_main or bool(columns) or description["meaning"] != "numbers"
 
 
 def build_graph(
-    writer: Writer, program: ol.Program, descriptions: Mapping[str, Description], were_named: bool
+    writer: GraphWriter,
+    program: ol.Program,
+    descriptions: Mapping[str, PredictionDescription],
+    were_named: bool,
 ) -> onnx.GraphProto:
     described = {program[name]: description for name, description in descriptions.items()}
     tables = {program[n]: table for d in described.values() for n, table in d["inputs"].items()}
-    columns = Columns(writer, tables)
+    columns = TableInputs(writer, tables)
     predictions = {
-        value: Prediction(writer, value, description)
+        value: TableOutputs(writer, value, description)
         for value, description in described.items()
         if _is_prediction(value, description)
     }
@@ -46,20 +49,20 @@ def build_graph(
         value = program[name]
         if were_named or not tables or value not in predictions:
             written = writer[value]
-            name = name if written == name else writer.claim(name)
+            name = name if written == name else writer.reserve_unique(name)
             if written != name:
                 writer.nodes.append(helper.make_node("Identity", [written], [name]))
-            outputs.append(describe(value, name))
+            outputs.append(value_info(value, name))
     others = set(writer.inputs)
     return helper.make_graph(
-        needed(writer.nodes, [output.name for output in outputs]),
+        prune_nodes(writer.nodes, [output.name for output in outputs]),
         program.name or "model",
-        columns.inputs() + [describe(x, writer[x]) for x in program.inputs if x in others],
+        columns.inputs() + [value_info(x, writer[x]) for x in program.inputs if x in others],
         outputs,
     )
 
 
-def build_model(graph: onnx.GraphProto, description: Description) -> onnx.ModelProto:
+def build_model(graph: onnx.GraphProto, description: PredictionDescription) -> onnx.ModelProto:
     opsets = [helper.make_opsetid("", OPSET)]
     if any(node.domain == ML_DOMAIN for node in graph.node):
         opsets.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
@@ -69,6 +72,6 @@ def build_model(graph: onnx.GraphProto, description: Description) -> onnx.ModelP
     if "vocabulary" in description:
         model.metadata_props.add(key="vocabulary", value=description["vocabulary"])
     target = (description["columns"] or [{}])[0]
-    if description["meaning"] == "class" and (classes := words_of(target)):
+    if description["meaning"] == "class" and (classes := vocabulary_of(target)):
         model.metadata_props.add(key="classes", value=json.dumps(classes, ensure_ascii=False))
     return model

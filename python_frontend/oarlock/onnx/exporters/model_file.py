@@ -14,30 +14,30 @@ import oarlock as ol
 from oarlock._arrays import Array
 from oarlock._library import FilePath
 
-_MOST_INSIDE = 2**30  # Bytes of weights. A protobuf message must stay under twice that.
-_FEWEST_OUTSIDE = 1024  # Bytes of one weight. Shape inference reads only those inside.
+_MAX_EMBEDDED_BYTES = 2**30  # Bytes of weights. A protobuf message must stay under twice that.
+_MIN_EXTERNAL_BYTES = 1024  # Bytes of one weight. Shape inference reads only those inside.
 _OTHER_FORMATS = re.compile(
     r"\.(csv|gz|h5|jsonl?|np[yz]|onnxtxt|ort|parquet|pbtxt|pth?|safetensors|svg|textproto|tflite"
     r"|tsv|txt|xlsx|zip)"
 )
 
 
-def check_destination(executor: ol.Executor, path: FilePath) -> None:
+def check_output_path(executor: ol.Executor, path: FilePath) -> None:
     executor._check_output(path)
     name = os.fsdecode(path)
     if _OTHER_FORMATS.fullmatch(suffix := Path(name).suffix.lower()):
         raise ol.ArgumentError(f"{name}: an ONNX file is no {suffix} file; end its name in .onnx")
 
 
-def save(
+def save_model(
     executor: ol.Executor, model: onnx.ModelProto, weights: Mapping[str, Array], path: FilePath
 ) -> None:
     """Add the weights to the model, and write it."""
-    is_large = sum(array.nbytes for array in weights.values()) > _MOST_INSIDE
+    is_large = sum(array.nbytes for array in weights.values()) > _MAX_EMBEDDED_BYTES
     data_path, outside, offset = Path(f"{os.fsdecode(path)}.data"), [], 0
     for name, array in weights.items():
-        if is_large and array.nbytes >= _FEWEST_OUTSIDE:
-            model.graph.initializer.append(_reference(name, array, data_path.name, offset))
+        if is_large and array.nbytes >= _MIN_EXTERNAL_BYTES:
+            model.graph.initializer.append(_external_tensor(name, array, data_path.name, offset))
             outside.append(array.reshape(-1).view("uint8").data)
             offset += array.nbytes
         else:
@@ -48,7 +48,7 @@ def save(
     executor._write_file(path, contents)
 
 
-def _reference(name: str, array: Array, file: str, offset: int) -> TensorProto:
+def _external_tensor(name: str, array: Array, file: str, offset: int) -> TensorProto:
     tensor = TensorProto(
         name=name,
         dims=array.shape,

@@ -10,14 +10,14 @@ import onnx
 import oarlock as ol
 from oarlock._arrays import Array
 from oarlock._library import encode, lib
-from oarlock.onnx.importers.tensors import Item, TensorList, Weight, constant
+from oarlock.onnx.importers.tensors import TensorOrSequence, TensorSequence, Weight, constant_value
 
 _T = TypeVar("_T")
 
 FunctionKey = tuple[str, str, str]  # A domain, a name and an overload.
 
 
-class Model:
+class ProgramBuilder:
     def __init__(
         self,
         program: ol.Program,
@@ -31,13 +31,13 @@ class Model:
     def input(self, name: str, shape: list[int | str], dtype: str) -> ol.Value:
         return self._named(name, lambda: self.program.input(name, shape, dtype))
 
-    def value_of(self, tensor: Item) -> ol.Value:
-        if isinstance(tensor, TensorList):
+    def value_of(self, tensor: TensorOrSequence) -> ol.Value:
+        if isinstance(tensor, TensorSequence):
             raise ol.ProgramError("a sequence cannot be here: only a tensor can")
         if isinstance(tensor, ol.Value):
             return tensor
         if not isinstance(tensor, Weight):
-            return constant(self.program, tensor)
+            return constant_value(self.program, tensor)
         if tensor.name not in self.state:
             self._named(tensor.name, lambda: self._declare(tensor))
             self.state[tensor.name] = tensor.array
@@ -49,7 +49,7 @@ class Model:
             weight.name, shape=shape, dtype=dtype, trainable=weight.trainable, pretrained=True
         )
 
-    def forget_failed(self) -> None:
+    def forget_removed_parameters(self) -> None:
         """An op that fails takes with it the parameters that its blocks declared."""
         for name in self.state.keys() - set(self.program):
             del self.state[name]

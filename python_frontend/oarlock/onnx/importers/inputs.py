@@ -10,8 +10,8 @@ import onnx
 
 import oarlock as ol
 from oarlock import _arrays
-from oarlock.onnx._dtypes import CODES, dtype_named_by
-from oarlock.onnx.importers.context import Scope
+from oarlock.onnx._dtypes import ONNX_TYPES, from_onnx_type
+from oarlock.onnx.importers.context import GraphContext
 from oarlock.onnx.importers.tensors import Tensor, dtype_of
 
 if TYPE_CHECKING:
@@ -19,33 +19,35 @@ if TYPE_CHECKING:
 
 
 def declare_inputs(
-    scope: Scope, graph: onnx.GraphProto, given: Mapping[str, ol.Value | ArrayLike]
+    context: GraphContext, graph: onnx.GraphProto, given: Mapping[str, ol.Value | ArrayLike]
 ) -> None:
     stored = {each.name for each in graph.initializer}
     fed = [each for each in graph.input if each.name not in stored]
-    if unknown := given.keys() - {each.name for each in fed} - scope.tensors.keys():
+    if unknown := given.keys() - {each.name for each in fed} - context.tensors.keys():
         names = ", ".join(repr(each.name) for each in fed)
         raise ol.ArgumentError(f"it has no input {min(unknown)!r}, only {names}")
-    dtypes = {name: dtype_of(scope.tensor(name)) for name in given if name in scope.tensors}
+    dtypes = {name: dtype_of(context.tensor(name)) for name in given if name in context.tensors}
     batch = _batch_name(fed)
     for each in fed:
         try:
             if not each.type.HasField("tensor_type"):
                 raise ol.ProgramError("only tensors are supported")
-            dtypes[each.name] = dtype = dtype_named_by(each.type.tensor_type.elem_type)
+            dtypes[each.name] = dtype = from_onnx_type(each.type.tensor_type.elem_type)
             if each.name not in given:
-                scope.tensors[each.name] = scope.model.input(each.name, _shape(each, batch), dtype)
+                context.tensors[each.name] = context.builder.input(
+                    each.name, _shape(each, batch), dtype
+                )
         except ol.ProgramError as error:
             raise ol.ProgramError(f"input {each.name!r}: {error}") from None
     for name, item in given.items():
-        scope.tensors[name] = _stand_in(name, item, dtypes[name])
+        context.tensors[name] = _bound_input(name, item, dtypes[name])
 
 
-def _stand_in(name: str, item: ol.Value | ArrayLike, dtype: str) -> Tensor:
+def _bound_input(name: str, item: ol.Value | ArrayLike, dtype: str) -> Tensor:
     if not isinstance(item, ol.Value):
         array = _arrays.as_numbers(item, f"input {name!r}")
         _arrays.check_fits(array, dtype, f"input {name!r}")
-        return array.astype(onnx.helper.tensor_dtype_to_np_dtype(CODES[dtype]))
+        return array.astype(onnx.helper.tensor_dtype_to_np_dtype(ONNX_TYPES[dtype]))
     if item.dtype != dtype:
         raise ol.ArgumentError(f"input {name!r} is {dtype}, but {item!r} stands in for it")
     return item

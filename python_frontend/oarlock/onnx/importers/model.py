@@ -12,15 +12,15 @@ import oarlock as ol
 import oarlock.onnx.importers.operators  # noqa: F401 (registers the importers)
 from oarlock._arrays import Array
 from oarlock._value import listed
-from oarlock.onnx._traversal import needed
+from oarlock.onnx._traversal import prune_nodes
 from oarlock.onnx.importers import pytorch_metadata
-from oarlock.onnx.importers.builder import Model
-from oarlock.onnx.importers.context import Scope
+from oarlock.onnx.importers.builder import ProgramBuilder
+from oarlock.onnx.importers.context import GraphContext
 from oarlock.onnx.importers.graph import import_node
 from oarlock.onnx.importers.inputs import declare_inputs
-from oarlock.onnx.importers.schemas import unsupported, versions
+from oarlock.onnx.importers.schemas import opset_versions, unsupported_operators
 from oarlock.onnx.importers.tensors import Tensor, Weight
-from oarlock.onnx.importers.weights.initializers import freeze, read_initializers
+from oarlock.onnx.importers.weights.initializers import freeze_weights, read_initializers
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -32,33 +32,33 @@ def import_model(
     outputs: str | Sequence[str] | None,
     frozen: list[str],
 ) -> tuple[ol.Program, dict[str, Array]]:
-    graph, opsets = proto.graph, versions(proto.opset_import)
+    graph, opsets = proto.graph, opset_versions(proto.opset_import)
     functions = {(each.domain, each.name, each.overload): each for each in proto.functions}
     wanted = [each.name for each in graph.output] if outputs is None else listed(outputs)
-    nodes = needed(graph.node, wanted)
-    if lacking := unsupported(nodes, opsets, functions):
+    nodes = prune_nodes(graph.node, wanted)
+    if lacking := unsupported_operators(nodes, opsets, functions):
         raise ol.ProgramError(f"unsupported operators: {', '.join(lacking)}")
 
     values = [item for item in given.values() if isinstance(item, ol.Value)]
-    model = Model(values[0].program if values else ol.Program(graph.name), functions)
+    builder = ProgramBuilder(values[0].program if values else ol.Program(graph.name), functions)
     tensors, nodes = read_initializers(proto, nodes)
-    scope = Scope(model, opsets, dict(tensors))
-    declare_inputs(scope, graph, given)
-    freeze(tensors.values(), frozen)
+    context = GraphContext(builder, opsets, dict(tensors))
+    declare_inputs(context, graph, given)
+    freeze_weights(tensors.values(), frozen)
     for node in nodes:
-        import_node(scope, node, keep_names=True)
-    results = [model.name(model.value_of(scope.tensor(name)), name) for name in wanted]
+        import_node(context, node, keep_names=True)
+    results = [builder.name(builder.value_of(context.tensor(name)), name) for name in wanted]
     if not values:  # A program that the model joins has outputs of its own.
-        model.program.output(*results)
-    if pytorch_metadata.is_traced(proto):
-        _warn_of_possible_buffers(model)
-    elif pytorch_metadata.members(graph):
-        _warn_of_folded_arithmetic(model, tensors.values())
-    return model.program, model.state
+        builder.program.output(*results)
+    if pytorch_metadata.is_torchscript_export(proto):
+        _warn_of_possible_buffers(builder)
+    elif pytorch_metadata.module_tensors(graph):
+        _warn_of_folded_arithmetic(builder, tensors.values())
+    return builder.program, builder.state
 
 
-def _warn_of_folded_arithmetic(model: Model, tensors: Iterable[Tensor]) -> None:
-    weights = [each for each in tensors if isinstance(each, Weight) and each.name in model.state]
+def _warn_of_folded_arithmetic(builder: ProgramBuilder, tensors: Iterable[Tensor]) -> None:
+    weights = [each for each in tensors if isinstance(each, Weight) and each.name in builder.state]
     folded = [
         f"{weight.name} (from {', '.join(weight.origins) or 'a parameter'})"
         for weight in weights
@@ -74,9 +74,9 @@ def _warn_of_folded_arithmetic(model: Model, tensors: Iterable[Tensor]) -> None:
         )
 
 
-def _warn_of_possible_buffers(model: Model) -> None:
-    trained = [each.name for each in model.program.parameters() if each.name in model.state]
-    if names := [name for name in trained if not pytorch_metadata.is_named_as_layers_are(name)]:
+def _warn_of_possible_buffers(builder: ProgramBuilder) -> None:
+    trained = [each.name for each in builder.program.parameters() if each.name in builder.state]
+    if names := [name for name in trained if not pytorch_metadata.is_layer_parameter_name(name)]:
         warnings.warn(
             "PyTorch's older exporter does not say which tensors are buffers, so these will be "
             f"trained along with the layers' weights and biases: {', '.join(names)}. Name any "

@@ -11,14 +11,16 @@ from onnx import version_converter
 
 import oarlock as ol
 from oarlock.onnx._traversal import subgraphs
-from oarlock.onnx.importers.schemas import OLDEST, versions
+from oarlock.onnx.importers.schemas import OLDEST_OPSET, opset_versions
 
 
 def read_model(path: str) -> tuple[onnx.ModelProto, list[str]]:
     """A model, and the files that it is in."""
     try:
         proto, folder = onnx.load(path, "protobuf", load_external_data=False), os.path.dirname(path)
-        entries = [entry for tensor in _stored(proto.graph) for entry in tensor.external_data]
+        entries = [
+            entry for tensor in _stored_tensors(proto.graph) for entry in tensor.external_data
+        ]
         locations = {entry.value for entry in entries if entry.key == "location"}
         onnx.load_external_data_for_model(proto, os.path.abspath(folder))
         return proto, [path, *(os.path.join(folder, location) for location in sorted(locations))]
@@ -30,23 +32,23 @@ def read_model(path: str) -> tuple[onnx.ModelProto, list[str]]:
         raise ol.FileError(f"its external data cannot be read: {error}") from None
 
 
-def _stored(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+def _stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
     for node in graph.node:
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
         for subgraph in subgraphs(node):
-            yield from _stored(subgraph)
+            yield from _stored_tensors(subgraph)
 
 
-def upgraded(proto: onnx.ModelProto) -> onnx.ModelProto:
+def upgrade_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
     if not proto.graph.output:
         raise ol.ProgramError("this is not an ONNX model, or it has no outputs")
-    opset = versions(proto.opset_import).get("", OLDEST)
-    if opset >= OLDEST:
+    opset = opset_versions(proto.opset_import).get("", OLDEST_OPSET)
+    if opset >= OLDEST_OPSET:
         return proto
-    refusal = f"its opset is {opset}, and ONNX cannot convert it to {OLDEST}"
+    refusal = f"its opset is {opset}, and ONNX cannot convert it to {OLDEST_OPSET}"
     try:
-        converted = version_converter.convert_version(proto, OLDEST)
+        converted = version_converter.convert_version(proto, OLDEST_OPSET)
     except (RuntimeError, version_converter.ConvertError) as error:
         raise ol.ProgramError(f"{refusal}: {error}") from None
     types = {each.name: each.type for each in converted.graph.input}

@@ -13,15 +13,15 @@ from onnx import AttributeProto, numpy_helper
 import oarlock as ol
 from oarlock import _walk
 from oarlock._arrays import Array
-from oarlock.onnx.importers.context import Scope
+from oarlock.onnx.importers.context import GraphContext
 from oarlock.onnx.importers.tensors import (
-    Extent,
-    Item,
+    Dim,
     Tensor,
-    TensorList,
+    TensorOrSequence,
+    TensorSequence,
     Weight,
-    constant,
-    widened,
+    constant_value,
+    upcast,
 )
 
 
@@ -37,30 +37,30 @@ class ConstantNeededError(ol.ProgramError):
 class Node:
     """`node[name]` is an attribute, or its default, or None. Inputs go by position."""
 
-    scope: Scope
+    context: GraphContext
     proto: onnx.NodeProto
     schema: onnx.defs.OpSchema
     attributes: dict[str, AttributeProto]
-    inputs: list[Item | None]
+    inputs: list[TensorOrSequence | None]
     upcasts: bool = False
 
     @property
-    def type(self) -> str:
+    def op_type(self) -> str:
         return self.proto.op_type
 
     @property
-    def version(self) -> int:
+    def since_version(self) -> int:
         """The opset in which the operator came to mean what it does here."""
         return self.schema.since_version
 
     @property
     def program(self) -> ol.Program:
-        return self.scope.model.program
+        return self.context.builder.program
 
     def fail(self, cause: str) -> NoReturn:
         raise ol.ProgramError(cause)
 
-    def wants(self, output: int) -> bool:
+    def has_output(self, output: int) -> bool:
         return output < len(self.proto.output) and bool(self.proto.output[output])
 
     # ---- Attributes -----------------------------------------------------------------------------
@@ -78,33 +78,33 @@ class Node:
                 return numpy_helper.to_array(attribute.t)
         return onnx.helper.get_attribute_value(attribute)
 
-    def choice(self, name: str, choices: dict[Any, Any]) -> Any:
+    def choose(self, name: str, choices: dict[Any, Any]) -> Any:
         """What `choices` has for an attribute's value."""
         if self[name] not in choices:
             self.fail(f"{name} {self[name]!r} is not one of {', '.join(map(str, choices))}")
         return choices[self[name]]
 
-    def axis(self, axis: int, rank: int) -> int:
+    def normalize_axis(self, axis: int, rank: int) -> int:
         if not -rank <= axis < rank:
             self.fail(f"there is no axis {axis} in a tensor of rank {rank}")
         return axis % rank
 
     # ---- Inputs ---------------------------------------------------------------------------------
 
-    def has(self, index: int) -> bool:
+    def has_input(self, index: int) -> bool:
         return index < len(self.inputs) and self.inputs[index] is not None
 
     def tensor(self, index: int) -> Tensor:
         tensor = self.inputs[index] if index < len(self.inputs) else None
         if tensor is None:
             self.fail(f"input {index} is missing")
-        if isinstance(tensor, TensorList):
+        if isinstance(tensor, TensorSequence):
             self.fail(f"input {self.proto.input[index]!r} is a sequence, and must be a tensor")
         return tensor
 
     def sequence(self, index: int) -> list[Tensor]:
         item = self.inputs[index]
-        if not isinstance(item, TensorList):
+        if not isinstance(item, TensorSequence):
             self.fail(f"input {self.proto.input[index]!r} must be a sequence")
         return item.tensors
 
@@ -112,34 +112,34 @@ class Node:
         return self._operand(self.tensor(index))
 
     def _operand(self, tensor: Tensor) -> ol.Value:
-        value = self.scope.model.value_of(tensor)
-        return widened(value) if self.upcasts else value
+        value = self.context.builder.value_of(tensor)
+        return upcast(value) if self.upcasts else value
 
-    def optional(self, index: int) -> ol.Value | None:
-        return self.value(index) if self.has(index) else None
+    def optional_value(self, index: int) -> ol.Value | None:
+        return self.value(index) if self.has_input(index) else None
 
     def values(self) -> list[ol.Value]:
         return [self.value(index) for index in range(len(self.inputs))]
 
-    def _untrained(self, index: int) -> Tensor:
+    def _non_trainable_tensor(self, index: int) -> Tensor:
         tensor = self.tensor(index)
         return tensor.array if isinstance(tensor, Weight) and not tensor.is_parameter else tensor
 
-    def untrained(self, index: int) -> ol.Value:
+    def non_trainable_value(self, index: int) -> ol.Value:
         """An input, such as class weights, that is no parameter unless the file says that it is."""
-        return self._operand(self._untrained(index))
+        return self._operand(self._non_trainable_tensor(index))
 
-    def setting(self, index: int) -> Any:
+    def scalar_input(self, index: int) -> Any:
         """An untrained scalar, such as a bound: a number if it can be, and otherwise a value."""
-        if not self.has(index):
+        if not self.has_input(index):
             return None
-        array = self._untrained(index)
+        array = self._non_trainable_tensor(index)
         if isinstance(array, np.ndarray) and array.size == 1:
             return array.item()
-        value = self.untrained(index)
+        value = self.non_trainable_value(index)
         return ol.reshape(value, []) if value.shape == (1,) else value
 
-    def known(self, index: int) -> Array:
+    def static_input(self, index: int) -> Array:
         """An input that must be known while loading, though it may hold open sizes."""
         tensor = self.tensor(index)
         if not isinstance(tensor, ol.Value):
@@ -148,7 +148,7 @@ class Node:
             [tensor], lambda op: [] if op.type in ("shape", "size") else _walk.operands(op)
         )
         names = [op.outputs[0].name for op in ops if op.type in ("input", "state")]
-        names = [name for name in names if name in self.scope.model.names]  # Not a block's own.
+        names = [name for name in names if name in self.context.builder.names]  # Not a block's own.
         cause = "open sizes, or from what changes in a loop"
         if names:
             cause = f"{', '.join(map(repr, names))}: give `inputs` an array for each"
@@ -158,27 +158,27 @@ class Node:
             names,
         )
 
-    def sizes(self, index: int) -> list[Extent]:
-        return list(self.known(index).ravel().tolist())
+    def static_sizes(self, index: int) -> list[Dim]:
+        return list(self.static_input(index).ravel().tolist())
 
-    def numbers(self, index: int) -> list[Any]:
+    def static_numbers(self, index: int) -> list[Any]:
         """The elements of a known input, or none if it is left out."""
-        return self.fixed(self.sizes(index)) if self.has(index) else []
+        return self.require_static(self.static_sizes(index)) if self.has_input(index) else []
 
     def axes(self, index: int) -> list[int]:
         """The axes, which later opsets moved from an attribute to an input."""
-        return self["axes"] or self.numbers(index)
+        return self["axes"] or self.static_numbers(index)
 
-    def fixed(self, sizes: Sequence[Extent]) -> list[int]:
+    def require_static(self, sizes: Sequence[Dim]) -> list[int]:
         for size in sizes:
             if isinstance(size, ol.Size):
                 self.fail(f"size {size} is open, and must be fixed here: see `inputs`")
         return list(sizes)  # type: ignore[arg-type]
 
     def constant(self, array: Any, dtype: str | None = None) -> ol.Value:
-        return constant(self.program, array, dtype)
+        return constant_value(self.program, array, dtype)
 
-    def positions(self, size: Extent, axis: int = 0, rank: int = 1) -> ol.Value:
+    def iota(self, size: Dim, axis: int = 0, rank: int = 1) -> ol.Value:
         """0, 1, 2... along one axis of a tensor whose others have size 1."""
         numbers = ol.arange(size, program=self.program)
         return numbers if axis == rank - 1 else ol.expand_dims(numbers, range(1, rank - axis))

@@ -16,19 +16,19 @@ PARAMETER = "PARAMETER"
 
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _ROLE = "pkg.torch.export.graph_signature.InputSpec.kind"
-_CALL = "pkg.torch.onnx.fx_node"
+_FX_NODE = "pkg.torch.onnx.fx_node"
 _SCOPES = "pkg.torch.onnx.name_scopes"
 _FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
 _REWRITES = "pkg.onnxscript.rewriter.rule_name"
 
 
-def _note(entries: Iterable[onnx.StringStringEntryProto], key: str) -> str:
+def _metadata(entries: Iterable[onnx.StringStringEntryProto], key: str) -> str:
     return next((str(entry.value) for entry in entries if entry.key == key), "")
 
 
 def module_of(node: onnx.NodeProto) -> str:
     """The module that made a node: "layer1.0.conv" for one named "/layer1/layer1.0/conv/Conv"."""
-    if scopes := re.findall(r"'(.*?)'", _note(node.metadata_props, _SCOPES))[:-1]:
+    if scopes := re.findall(r"'(.*?)'", _metadata(node.metadata_props, _SCOPES))[:-1]:
         return str(scopes[-1])
     path: list[str] = []
     for part in node.name.split("/")[1:-1]:
@@ -47,7 +47,7 @@ def stem_of(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Member:
+class ModuleTensor:
     """A tensor that a module holds, by its name in the `state_dict`."""
 
     name: str
@@ -55,7 +55,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Call:
+class FxNode:
     """A call in PyTorch's graph, with the names of its result and of the tensors that it took."""
 
     name: str
@@ -63,26 +63,29 @@ class Call:
     arguments: tuple[str, ...]
 
 
-def members(graph: onnx.GraphProto) -> dict[str, Member]:
+def module_tensors(graph: onnx.GraphProto) -> dict[str, ModuleTensor]:
     """The model's tensors, by the names that they have as the arguments of calls."""
     lines = re.findall(
-        r"^(\w+): (\w+) target='(.*?)'", _note(graph.metadata_props, _SIGNATURE), re.M
+        r"^(\w+): (\w+) target='(.*?)'", _metadata(graph.metadata_props, _SIGNATURE), re.M
     )
-    return {argument: Member(name, role) for argument, role, name in lines}
+    return {argument: ModuleTensor(name, role) for argument, role, name in lines}
 
 
 def roles(graph: onnx.GraphProto) -> dict[str, str]:
     """The role of each of the model's tensors, by its own name."""
     noted = {
-        each.name: _note(each.metadata_props, _ROLE) for each in (*graph.value_info, *graph.input)
+        each.name: _metadata(each.metadata_props, _ROLE)
+        for each in (*graph.value_info, *graph.input)
     }
-    listed = {member.name: member.role for member in members(graph).values()}
+    listed = {member.name: member.role for member in module_tensors(graph).values()}
     return {name: role for name, role in noted.items() if role} | listed
 
 
-def call_of(node: onnx.NodeProto) -> Call | None:
-    parts = re.match(r"%(\w+) .*?target=(.*?)\]\((.*)", _note(node.metadata_props, _CALL), re.S)
-    return Call(parts[1], parts[2], tuple(re.findall(r"%(\w+)", parts[3]))) if parts else None
+def fx_node_of(node: onnx.NodeProto) -> FxNode | None:
+    parts = re.match(
+        r"%(\w+) .*?target=(.*?)\]\((.*)", _metadata(node.metadata_props, _FX_NODE), re.S
+    )
+    return FxNode(parts[1], parts[2], tuple(re.findall(r"%(\w+)", parts[3]))) if parts else None
 
 
 def is_literal(argument: str) -> bool:
@@ -92,25 +95,25 @@ def is_literal(argument: str) -> bool:
 
 def folded_from(graph: onnx.GraphProto) -> dict[str, list[str]]:
     """For the initializers that the exporter's optimizer computed, the values that it used."""
-    notes = {each.name: _note(each.metadata_props, _FOLDED_FROM) for each in graph.value_info}
+    notes = {each.name: _metadata(each.metadata_props, _FOLDED_FROM) for each in graph.value_info}
     return {name: re.findall(r"'(.*?)'", note) for name, note in notes.items() if note}
 
 
 def was_rewritten(node: onnx.NodeProto, rule: str) -> bool:
     """Whether a rule of the exporter's optimizer, whose name starts so, made the node."""
-    return rule in _note(node.metadata_props, _REWRITES)
+    return rule in _metadata(node.metadata_props, _REWRITES)
 
 
-def detaches(node: onnx.NodeProto) -> bool:
+def is_detach(node: onnx.NodeProto) -> bool:
     """Whether an Identity stands for `detach`."""
-    call = call_of(node)
+    call = fx_node_of(node)
     return call is not None and ".detach." in call.function
 
 
 def padding_index(node: onnx.NodeProto) -> int | None:
     """The `padding_idx` of the embedding that a Gather stands for."""
     pattern = r"aten\.embedding\.default\]\(args = \(%\w+, %\w+, (\d+)"
-    found = re.search(pattern, _note(node.metadata_props, _CALL))
+    found = re.search(pattern, _metadata(node.metadata_props, _FX_NODE))
     return int(found[1]) if found else None
 
 
@@ -128,7 +131,7 @@ def is_arithmetic(name: str) -> bool:
 
 def clamps_to_number(node: onnx.NodeProto) -> bool:
     """Whether a Max or a Min stands for a `clamp` whose bound is a number, and not a tensor."""
-    call = call_of(node)
+    call = fx_node_of(node)
     if call is None or ".clamp" not in call.function:
         return False
     bound = call.arguments[1:2] if node.op_type == "Max" else call.arguments[-1:]
@@ -138,7 +141,7 @@ def clamps_to_number(node: onnx.NodeProto) -> bool:
 # ---- The older exporter -------------------------------------------------------------------------
 
 
-def is_traced(model: onnx.ModelProto) -> bool:
+def is_torchscript_export(model: onnx.ModelProto) -> bool:
     """Whether the older exporter wrote the file. Its nodes are like "/fc/Gemm" or "Gemm_0"."""
     return model.producer_name == "pytorch" and any(
         re.fullmatch(rf"/.*|{re.escape(node.op_type)}_\d+", node.name) for node in model.graph.node
@@ -150,7 +153,7 @@ def is_folded(name: str) -> bool:
     return name.startswith("onnx::")
 
 
-def is_named_as_layers_are(name: str) -> bool:
+def is_layer_parameter_name(name: str) -> bool:
     """Whether a name is one that `torch.nn`'s layers, or the exporter, give to a parameter."""
     own = r"(.*\.)?(\w+_proj_)?(weight|bias)(_\w+)?"
     folded = r"onnx::(Conv\w*|MatMul|Gemm|PRelu|LSTM|GRU|RNN)_\d+"

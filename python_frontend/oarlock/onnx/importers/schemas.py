@@ -10,17 +10,17 @@ import onnx
 from onnx import AttributeProto, defs
 
 import oarlock as ol
-from oarlock.onnx._dtypes import CODES
+from oarlock.onnx._dtypes import ONNX_TYPES
 from oarlock.onnx._traversal import subgraphs
 from oarlock.onnx.importers.builder import FunctionKey
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.registry import RULES
+from oarlock.onnx.importers.registry import IMPORTERS
 from oarlock.onnx.importers.tensors import dtype_of, shape_of
 
-OLDEST, NEWEST = 11, 29
+OLDEST_OPSET, NEWEST_OPSET = 11, 29
 
 # These have no rule. They become the nodes that ONNX defines them by.
-EXPANDED = frozenset(
+FUNCTION_OPERATORS = frozenset(
     {
         "AffineGrid",
         "Attention",
@@ -39,16 +39,18 @@ EXPANDED = frozenset(
 )
 
 
-def versions(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def opset_versions(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
 
 
 @cache
 def _supported_schema(op_type: str, opset: int) -> defs.OpSchema | None:
-    if (op_type not in RULES and op_type not in EXPANDED) or not defs.has(op_type, opset):
+    if (op_type not in IMPORTERS and op_type not in FUNCTION_OPERATORS) or not defs.has(
+        op_type, opset
+    ):
         return None
     schema = defs.get_schema(op_type, opset)
-    return schema if schema.since_version <= NEWEST else None
+    return schema if schema.since_version <= NEWEST_OPSET else None
 
 
 def _find(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
@@ -63,7 +65,7 @@ def find_schema(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> defs.OpSche
     return schema
 
 
-def unsupported(
+def unsupported_operators(
     nodes: Iterable[onnx.NodeProto],
     opsets: Mapping[str, int],
     functions: Mapping[FunctionKey, onnx.FunctionProto],
@@ -81,7 +83,9 @@ def unsupported(
 
 
 @cache
-def _declared(schema: defs.OpSchema) -> tuple[dict[str, int], set[str], dict[str, AttributeProto]]:
+def _attribute_specs(
+    schema: defs.OpSchema,
+) -> tuple[dict[str, int], set[str], dict[str, AttributeProto]]:
     """The types of the attributes, the names of those that are required, and the defaults."""
     items: Iterable[tuple[str, Any]] = schema.attributes.items()
     return (
@@ -91,11 +95,11 @@ def _declared(schema: defs.OpSchema) -> tuple[dict[str, int], set[str], dict[str
     )
 
 
-def completed(
+def validated_attributes(
     schema: defs.OpSchema, proto: onnx.NodeProto, given: dict[str, AttributeProto]
 ) -> dict[str, AttributeProto]:
     """Check a node against its schema, and return its attributes with the defaults of the rest."""
-    types, required, defaults = _declared(schema)
+    types, required, defaults = _attribute_specs(schema)
     count = max(schema.min_input, min(len(proto.input), schema.max_input))
     if count != len(proto.input):
         raise ol.ProgramError(f"it takes {count} inputs, not {len(proto.input)}")
@@ -110,10 +114,10 @@ def completed(
     return defaults | given
 
 
-def body_of(node: Node) -> onnx.FunctionProto:
+def function_body(node: Node) -> onnx.FunctionProto:
     """The function that defines a node. It may depend on the attributes and the inputs' types."""
     schema: Any = node.schema  # ONNX's stubs lack these members.
-    opset, function = node.scope.opsets[""], onnx.FunctionProto()
+    opset, function = node.context.opsets[""], onnx.FunctionProto()
 
     def nearest(opsets: list[int]) -> int:
         return max((each for each in opsets if each <= opset), default=min(opsets))
@@ -122,7 +126,7 @@ def body_of(node: Node) -> onnx.FunctionProto:
         body = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
         function.ParseFromString(body)
         return function
-    call = onnx.helper.make_node(node.type, node.proto.input, node.proto.output)
+    call = onnx.helper.make_node(node.op_type, node.proto.input, node.proto.output)
     for name, attribute in node.attributes.items():
         call.attribute.append(attribute)
         call.attribute[-1].name = name
@@ -138,8 +142,8 @@ def body_of(node: Node) -> onnx.FunctionProto:
 
 
 def _type_of(node: Node, index: int) -> onnx.TypeProto:
-    if not node.has(index):
+    if not node.has_input(index):
         return onnx.TypeProto()
     tensor = node.tensor(index)
     shape = [size if isinstance(size, int) else str(size) for size in shape_of(tensor)]
-    return onnx.helper.make_tensor_type_proto(CODES[dtype_of(tensor)], shape)
+    return onnx.helper.make_tensor_type_proto(ONNX_TYPES[dtype_of(tensor)], shape)

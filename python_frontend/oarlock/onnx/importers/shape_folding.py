@@ -9,31 +9,31 @@ from typing import Any
 import numpy as np
 
 from oarlock._arrays import Array
-from oarlock.onnx._dtypes import dtype_named_by
+from oarlock.onnx._dtypes import from_onnx_type
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.shapes import ranges, reshaped
-from oarlock.onnx.importers.tensors import dtype_of, is_open, known
+from oarlock.onnx.importers.shapes import reshape_target, slice_ranges
+from oarlock.onnx.importers.tensors import dtype_of, has_dynamic_sizes, static_array
 
 
 class _UndecidedError(Exception):
     """The answer is left to the operator's rule."""
 
 
-def fold(node: Node) -> Array | None:
+def fold_shape_arithmetic(node: Node) -> Array | None:
     """The result of a node that computes with known integers. None for any other."""
-    if node.type not in _FOLDS:
+    if node.op_type not in _FOLDERS:
         return None
     arrays = [tensor for tensor in node.inputs if tensor is not None]
     if not all(isinstance(each, np.ndarray) and each.dtype.kind in "ibO" for each in arrays):
         return None
     try:
-        return known(_FOLDS[node.type](node, *arrays))
+        return static_array(_FOLDERS[node.op_type](node, *arrays))
     except _UndecidedError:
         return None
 
 
 def _numbers(array: Array) -> Array:
-    if is_open(array):
+    if has_dynamic_sizes(array):
         raise _UndecidedError
     return array
 
@@ -48,10 +48,10 @@ def _elementwise(function: Callable[[Any, Any], Any]) -> Callable[[Node, Array, 
 
     def fold(node: Node, x: Array, y: Array) -> Array:
         results = np.frompyfunc(lambda a, b: _wrapped(function(a, b)), 2, 1)(x, y)
-        results = known(np.asarray(results, object))
-        if node.type in _COMPARISONS:
+        results = static_array(np.asarray(results, object))
+        if node.op_type in _COMPARISONS:
             return results.astype(bool)
-        return results if is_open(results) else results.astype(dtype_of(x))
+        return results if has_dynamic_sizes(results) else results.astype(dtype_of(x))
 
     return fold
 
@@ -81,7 +81,7 @@ def _equal(x: Any, y: Any) -> bool:
 
 
 def _cast(node: Node, x: Array) -> Array:
-    if dtype_named_by(node["to"]) != dtype_of(x):
+    if from_onnx_type(node["to"]) != dtype_of(x):
         raise _UndecidedError
     return x
 
@@ -90,7 +90,7 @@ def _slice(node: Node, x: Array, *bounds: Array) -> Array:
     for bound in bounds:
         _numbers(bound)
     index = [slice(None)] * x.ndim
-    for start, end, axis, step in ranges(node):
+    for start, end, axis, step in slice_ranges(node):
         index[axis] = slice(start, end, step)
     return x[tuple(index)]
 
@@ -100,14 +100,14 @@ def _gather(node: Node, x: Array, indices: Array) -> Any:
 
 
 def _product(node: Node, x: Array, *axes: Array) -> Array:
-    if not is_open(x) or node["noop_with_empty_axes"]:
+    if not has_dynamic_sizes(x) or node["noop_with_empty_axes"]:
         raise _UndecidedError
     return np.asarray(np.prod(x, tuple(node.axes(1)) or None, keepdims=bool(node["keepdims"])))
 
 
 def _reshape(node: Node, x: Array, shape: Array) -> Array:
     _numbers(shape)
-    return x.reshape(node.fixed(reshaped(node)))
+    return x.reshape(node.require_static(reshape_target(node)))
 
 
 _COMPARISONS = {"Equal": _equal}
@@ -118,7 +118,7 @@ _ARITHMETIC = {
     "Div": _divide,
     "Mod": _modulo,
 }
-_FOLDS: dict[str, Callable[..., Any]] = {
+_FOLDERS: dict[str, Callable[..., Any]] = {
     **{name: _elementwise(function) for name, function in (_ARITHMETIC | _COMPARISONS).items()},
     "Cast": _cast,
     "Concat": lambda node, *parts: np.concatenate(parts, node["axis"]),

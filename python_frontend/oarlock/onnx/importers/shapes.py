@@ -7,12 +7,12 @@ from typing import Any
 
 import oarlock as ol
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.tensors import Extent, shape_of
+from oarlock.onnx.importers.tensors import Dim, shape_of
 
-FAR = 2**60  # Beyond either end of any axis.
+MAX_SLICE_BOUND = 2**60  # Beyond either end of any axis.
 
 
-def reshape_to(x: ol.Value, shape: list[Extent]) -> ol.Value:
+def reshape_to(x: ol.Value, shape: list[Dim]) -> ol.Value:
     """Where -1 can stand for the one open size, no ops are needed to compute it."""
     before = [size for size in x.shape if isinstance(size, ol.Size)]
     after = [size for size in shape if isinstance(size, ol.Size)]
@@ -29,18 +29,24 @@ def move_axis(x: ol.Value, source: int, target: int) -> ol.Value:
     return x if order == sorted(order) else ol.transpose(x, order)
 
 
-def reshaped(node: Node) -> list[Extent]:
+def reshape_target(node: Node) -> list[Dim]:
     """The shape that a Reshape asks for, in which 0 may copy a size."""
-    old, new = shape_of(node.tensor(0)), node.sizes(1)
+    old, new = shape_of(node.tensor(0)), node.static_sizes(1)
     return [old[i] if size == 0 and not node["allowzero"] else size for i, size in enumerate(new)]
 
 
-def ranges(node: Node) -> list[tuple[Any, Any, int, int]]:
+def slice_ranges(node: Node) -> list[tuple[Any, Any, int, int]]:
     """The start, end, axis and step of each of a Slice's ranges."""
 
-    def near(bounds: list[Extent]) -> list[Extent]:
-        return [max(-FAR, min(each, FAR)) if isinstance(each, int) else each for each in bounds]
+    def near(bounds: list[Dim]) -> list[Dim]:
+        return [
+            max(-MAX_SLICE_BOUND, min(each, MAX_SLICE_BOUND)) if isinstance(each, int) else each
+            for each in bounds
+        ]
 
-    starts, ends = near(node.sizes(1)), near(node.sizes(2))
-    axes, steps = node.numbers(3) or range(len(starts)), node.numbers(4) or [1] * len(starts)
+    starts, ends = near(node.static_sizes(1)), near(node.static_sizes(2))
+    axes, steps = (
+        node.static_numbers(3) or range(len(starts)),
+        node.static_numbers(4) or [1] * len(starts),
+    )
     return list(zip(starts, ends, axes, steps, strict=True))

@@ -30,7 +30,7 @@ class Weight:
 
 
 @dataclass
-class TensorList:
+class TensorSequence:
     """What ONNX calls a sequence."""
 
     tensors: list[Tensor]
@@ -38,36 +38,36 @@ class TensorList:
 
 # An array is known while loading. One of objects is int64, with open sizes among its numbers.
 Tensor: TypeAlias = "ol.Value | Weight | Array"
-Item: TypeAlias = "Tensor | TensorList"
-Extent: TypeAlias = "int | ol.Size"
+TensorOrSequence: TypeAlias = "Tensor | TensorSequence"
+Dim: TypeAlias = "int | ol.Size"
 
 
 def dtype_of(tensor: Tensor) -> str:
     if isinstance(tensor, ol.Value):
         return str(tensor.dtype)
     array = tensor.array if isinstance(tensor, Weight) else tensor
-    return "int64" if is_open(array) else str(array.dtype.name)
+    return "int64" if has_dynamic_sizes(array) else str(array.dtype.name)
 
 
-def shape_of(tensor: Tensor) -> tuple[Extent, ...]:
+def shape_of(tensor: Tensor) -> tuple[Dim, ...]:
     return tensor.array.shape if isinstance(tensor, Weight) else tensor.shape
 
 
-def is_open(array: Array) -> bool:
+def has_dynamic_sizes(array: Array) -> bool:
     return bool(array.dtype == object)
 
 
-def known(items: Any) -> Array:
+def static_array(items: Any) -> Array:
     """An array of numbers if it can be, and otherwise one of objects."""
     array = np.asarray(items)
-    if is_open(array) and not any(isinstance(item, ol.Size) for item in array.flat):
+    if has_dynamic_sizes(array) and not any(isinstance(item, ol.Size) for item in array.flat):
         return array.astype(np.int64)
     return array
 
 
-def constant(program: ol.Program, array: Any, dtype: str | None = None) -> ol.Value:
+def constant_value(program: ol.Program, array: Any, dtype: str | None = None) -> ol.Value:
     array = np.asarray(array)
-    if not is_open(array):
+    if not has_dynamic_sizes(array):
         return _build.constant(program, array, dtype_name(dtype or array.dtype), "it")
     if not array.ndim:
         return ol.identity(array.item())
@@ -80,6 +80,6 @@ def cast(x: ol.Value, dtype: str) -> ol.Value:
     return x if x.dtype == dtype else ol.cast(x, dtype)
 
 
-def widened(x: ol.Value) -> ol.Value:
+def upcast(x: ol.Value) -> ol.Value:
     """Half types compute in float32."""
     return ol.cast(x, "float32") if x.dtype in HALF_TYPES else x

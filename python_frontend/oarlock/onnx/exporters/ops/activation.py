@@ -7,54 +7,62 @@ import math
 import oarlock as ol
 from oarlock._arrays import is_floating
 from oarlock._walk import Op, operands
-from oarlock.onnx.exporters.writer import HALVES, Name, Writer, in_float32, rule
+from oarlock.onnx.exporters.writer import (
+    UPCAST_HALVES,
+    GraphWriter,
+    Name,
+    computes_in_float32,
+    exporter,
+)
 
 
-@rule("relu", when=lambda op: is_floating(op.outputs[0].dtype), widens=HALVES)
-def relu(w: Writer, op: Op) -> Name:
-    return w.node("Relu", *op.inputs)
+@exporter("relu", when=lambda op: is_floating(op.outputs[0].dtype), upcasts=UPCAST_HALVES)
+def relu(g: GraphWriter, op: Op) -> Name:
+    return g.node("Relu", *op.inputs)
 
 
-@rule("leaky_relu", when=in_float32, widens=HALVES)
-def leaky_relu(w: Writer, op: Op) -> Name:
-    return w.node("LeakyRelu", *op.inputs, alpha=op["negative_slope"])
+@exporter("leaky_relu", when=computes_in_float32, upcasts=UPCAST_HALVES)
+def leaky_relu(g: GraphWriter, op: Op) -> Name:
+    return g.node("LeakyRelu", *op.inputs, alpha=op["negative_slope"])
 
 
-@rule("gelu", when=in_float32, widens=HALVES)
-def gelu(w: Writer, op: Op) -> Name:
-    return w.node("Gelu", *op.inputs, approximate=op["approximate"])
+@exporter("gelu", when=computes_in_float32, upcasts=UPCAST_HALVES)
+def gelu(g: GraphWriter, op: Op) -> Name:
+    return g.node("Gelu", *op.inputs, approximate=op["approximate"])
 
 
-@rule("softplus", when=lambda op: in_float32(op) and op["beta"] == 1, widens=HALVES)
-def softplus(w: Writer, op: Op) -> Name:
-    return w.node("Softplus", *op.inputs)
+@exporter(
+    "softplus", when=lambda op: computes_in_float32(op) and op["beta"] == 1, upcasts=UPCAST_HALVES
+)
+def softplus(g: GraphWriter, op: Op) -> Name:
+    return g.node("Softplus", *op.inputs)
 
 
-@rule("sigmoid", widens=HALVES)
-def sigmoid(w: Writer, op: Op) -> Name:
+@exporter("sigmoid", upcasts=UPCAST_HALVES)
+def sigmoid(g: GraphWriter, op: Op) -> Name:
     """ONNX Runtime's Sigmoid rounds a small probability to 0."""
     (x,) = operands(op)
-    one, is_negative = w.constant(1, x.dtype), w.node("Less", x, w.constant(0, x.dtype))
-    odds = w.node("Exp", w.node("Where", is_negative, x, w.node("Neg", x)))  # At most 1.
-    return w.node("Div", w.node("Where", is_negative, odds, one), w.node("Add", odds, one))
+    one, is_negative = g.constant(1, x.dtype), g.node("Less", x, g.constant(0, x.dtype))
+    odds = g.node("Exp", g.node("Where", is_negative, x, g.node("Neg", x)))  # At most 1.
+    return g.node("Div", g.node("Where", is_negative, odds, one), g.node("Add", odds, one))
 
 
 def _may_be_masked(scores: ol.Value) -> bool:
     return Op.of(scores).type not in ("linear", "matmul")
 
 
-@rule("softmax", widens=HALVES)
-def softmax(w: Writer, op: Op) -> Name:
+@exporter("softmax", upcasts=UPCAST_HALVES)
+def softmax(g: GraphWriter, op: Op) -> Name:
     """A row of -inf gives zeros, where ONNX's gives NaN."""
     (x,) = operands(op)
-    y = w.node("Softmax", x, axis=op["axis"])
+    y = g.node("Softmax", x, axis=op["axis"])
     if not _may_be_masked(x):
         return y
-    is_masked = w.cast(w.node("Equal", x, w.constant(-math.inf, x.dtype)), "uint8")
-    is_empty = w.cast(w.node("ReduceMin", is_masked, [op["axis"] % x.ndim]), "bool")
-    return w.node("Where", is_empty, w.constant(0, x.dtype), y)
+    is_masked = g.cast(g.node("Equal", x, g.constant(-math.inf, x.dtype)), "uint8")
+    is_empty = g.cast(g.node("ReduceMin", is_masked, [op["axis"] % x.ndim]), "bool")
+    return g.node("Where", is_empty, g.constant(0, x.dtype), y)
 
 
-@rule("log_softmax", when=lambda op: not _may_be_masked(operands(op)[0]), widens=HALVES)
-def log_softmax(w: Writer, op: Op) -> Name:
-    return w.node("LogSoftmax", *op.inputs, axis=op["axis"])
+@exporter("log_softmax", when=lambda op: not _may_be_masked(operands(op)[0]), upcasts=UPCAST_HALVES)
+def log_softmax(g: GraphWriter, op: Op) -> Name:
+    return g.node("LogSoftmax", *op.inputs, axis=op["axis"])

@@ -9,35 +9,35 @@ from onnx import TensorProto, helper
 
 import oarlock as ol
 from oarlock._walk import Op, operands
-from oarlock.onnx.exporters.inference_graph import BLOCKS
-from oarlock.onnx.exporters.writer import Name, Writer, describe, rule
+from oarlock.onnx.exporters.inference_graph import BLOCK_ATTRIBUTES
+from oarlock.onnx.exporters.writer import GraphWriter, Name, exporter, value_info
 
 
-def _described(values: Sequence[ol.Value], names: Sequence[Name]) -> list[onnx.ValueInfoProto]:
-    return [describe(value, name) for value, name in zip(values, names, strict=False)]
+def _value_infos(values: Sequence[ol.Value], names: Sequence[Name]) -> list[onnx.ValueInfoProto]:
+    return [value_info(value, name) for value, name in zip(values, names, strict=False)]
 
 
-@rule("if")
-def branch(w: Writer, op: Op) -> list[Name]:
+@exporter("if")
+def branch(g: GraphWriter, op: Op) -> list[Name]:
     predicate, *others = operands(op)
     graphs = {}
-    for name in BLOCKS["if"]:
-        nodes, results = w.block(op, name, [w[x] for x in others])
-        graphs[name] = helper.make_graph(nodes, name, [], _described(op.outputs, results))
-    return w.several(len(op.outputs), "If", predicate, **graphs)
+    for name in BLOCK_ATTRIBUTES["if"]:
+        nodes, results = g.block(op, name, [g[x] for x in others])
+        graphs[name] = helper.make_graph(nodes, name, [], _value_infos(op.outputs, results))
+    return g.multi_output_node(len(op.outputs), "If", predicate, **graphs)
 
 
-@rule("scan")
-def scan(w: Writer, op: Op) -> list[Name]:
+@exporter("scan")
+def scan(g: GraphWriter, op: Op) -> list[Name]:
     inputs, (arguments, values) = operands(op), op.block("body")
     carried, scanned, axis = op["carried"], op["scanned"], op["axis"]
     varying, stacked = (
-        [w.fresh("Argument") for _ in range(carried + scanned)],
+        [g.unique_name("Argument") for _ in range(carried + scanned)],
         len(values) - carried,
     )
-    nodes, results = w.block(op, "body", [*varying, *(w[x] for x in inputs[len(varying) :])])
-    ends = _described(arguments, varying), _described(values, results)
-    return w.several(
+    nodes, results = g.block(op, "body", [*varying, *(g[x] for x in inputs[len(varying) :])])
+    ends = _value_infos(arguments, varying), _value_infos(values, results)
+    return g.multi_output_node(
         len(op.outputs),
         "Scan",
         *inputs[: len(varying)],
@@ -50,19 +50,19 @@ def scan(w: Writer, op: Op) -> list[Name]:
     )
 
 
-@rule("while")
-def loop(w: Writer, op: Op) -> list[Name]:
+@exporter("while")
+def loop(g: GraphWriter, op: Op) -> list[Name]:
     """ONNX tests its condition after each turn, and so also needs it once before the first.
 
     At the limit it stops in silence, so the condition is checked once more at the end.
     """
-    inputs, carried = [w[x] for x in operands(op)], len(op.outputs)
-    nodes, (first,) = w.block(op, "condition", inputs)
-    w.nodes += nodes
+    inputs, carried = [g[x] for x in operands(op)], len(op.outputs)
+    nodes, (first,) = g.block(op, "condition", inputs)
+    g.nodes += nodes
 
-    turn, going, *states = (w.fresh("Argument") for _ in range(2 + carried))
-    nodes, results = w.block(op, "body", [*states, *inputs[carried:]])
-    more, (again,) = w.block(op, "condition", [*results, *inputs[carried:]])
+    iteration, keep_going, *states = (g.unique_name("Argument") for _ in range(2 + carried))
+    nodes, results = g.block(op, "body", [*states, *inputs[carried:]])
+    more, (again,) = g.block(op, "condition", [*results, *inputs[carried:]])
 
     def scalar(name: Name, code: int = TensorProto.BOOL) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, code, [])
@@ -70,12 +70,16 @@ def loop(w: Writer, op: Op) -> list[Name]:
     body = helper.make_graph(
         nodes + more,
         "body",
-        [scalar(turn, TensorProto.INT64), scalar(going), *_described(op.outputs, states)],
-        [scalar(again), *_described(op.outputs, results)],
+        [
+            scalar(iteration, TensorProto.INT64),
+            scalar(keep_going),
+            *_value_infos(op.outputs, states),
+        ],
+        [scalar(again), *_value_infos(op.outputs, results)],
     )
     limit = op["max_iterations"]
-    finals = w.several(carried, "Loop", limit, first, *inputs[:carried], body=body)
-    nodes, (is_unfinished,) = w.block(op, "condition", [*finals, *inputs[carried:]])
-    w.nodes += nodes
-    is_done, complaint = w.node("Not", is_unfinished), f"while needs more than {limit} iterations"
-    return [w.checked(final, is_done, complaint) for final in finals]
+    finals = g.multi_output_node(carried, "Loop", limit, first, *inputs[:carried], body=body)
+    nodes, (is_unfinished,) = g.block(op, "condition", [*finals, *inputs[carried:]])
+    g.nodes += nodes
+    is_done, message = g.node("Not", is_unfinished), f"while needs more than {limit} iterations"
+    return [g.with_assertion(final, is_done, message) for final in finals]

@@ -13,10 +13,10 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import cache
 
-ANYTHING = "(?s:.*)"
+ANY_TEXT = "(?s:.*)"
 PLAIN_NUMBER = r"[-+]?(?:[0-9]{1,99}\.?[0-9]{0,99}|\.[0-9]{1,99})(?:[eE][-+]?[0-9]{1,2})?"
 
-_LONGEST_KEY = 100  # RE2 has no memory for every spelling of one that is much longer.
+_MAX_KEY_LENGTH = 100  # RE2 has no memory for every spelling of one that is much longer.
 _SPACES = "[ \t\n\r\u00a0]*"  # Around a cell.
 _THOUSANDS = " \u00a0\u202f'\u2019"
 # Folding removes double quotes, and Unicode's default ignorable code points.
@@ -26,20 +26,20 @@ _IGNORED = (
 )
 
 
-def exactly(words: Iterable[str]) -> str:
+def exact_pattern(words: Iterable[str]) -> str:
     return _padded(map(re.escape, words))
 
 
-def is_number(key: str) -> bool:
+def is_number_key(key: str) -> bool:
     return bool(re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?(e[-+][0-9]+)?", key))
 
 
-def folding_to(key: str, word: str) -> str:
+def folded_pattern(key: str, word: str) -> str:
     """`key` is what `word` folds to."""
-    patterns = [_number(Decimal(key))] if is_number(key) else []
+    patterns = [_number(Decimal(key))] if is_number_key(key) else []
     if "-" not in key:  # Folding leaves that only in a number.
         key = unicodedata.normalize("NFD", key)
-        patterns.append(_text(key, word) if len(key) <= _LONGEST_KEY else _long_text(word))
+        patterns.append(_text(key, word) if len(key) <= _MAX_KEY_LENGTH else _long_text(word))
     return _padded(patterns)
 
 

@@ -13,21 +13,21 @@ from onnx import TensorProto, helper
 import oarlock as ol
 from oarlock._arrays import is_floating
 from oarlock._walk import Op, operands
-from oarlock.onnx._dtypes import CODES
-from oarlock.onnx.exporters.table.inputs import Column, words_of
-from oarlock.onnx.exporters.writer import Name, Writer, shape_of
+from oarlock.onnx._dtypes import ONNX_TYPES
+from oarlock.onnx.exporters.table.inputs import Column, vocabulary_of
+from oarlock.onnx.exporters.writer import GraphWriter, Name, onnx_shape
 
-Description = Mapping[str, Any]  # As oar_executor_describe_prediction() gives it.
+PredictionDescription = Mapping[str, Any]  # As oar_executor_describe_prediction() gives it.
 
 
-class Prediction:
+class TableOutputs:
     """The graph's outputs for a value: `predicted_TARGET` for each target, and `probabilities`.
 
     A row that is dropped has NaN, an empty name, or -1.
     """
 
-    def __init__(self, w: Writer, value: ol.Value, description: Description) -> None:
-        self._w, self._value = w, value
+    def __init__(self, g: GraphWriter, value: ol.Value, description: PredictionDescription) -> None:
+        self._g, self._value = g, value
         self._meaning: str = description["meaning"]
         self._is_probability: bool = description["is_probability"]
         self._columns: list[Column] = description["columns"] or []
@@ -38,14 +38,14 @@ class Prediction:
         targets = [column["name"] for column in self._columns] or [description["name"]]
         wanted = [f"predicted_{target}" for target in targets]
         wanted += ["probabilities"] * (self._meaning in ("class", "flags"))
-        self._names = [w.claim(name) for name in wanted]
+        self._names = [g.reserve_unique(name) for name in wanted]
 
         self._shape = self._shape_of_each()
         self._dtype = "float64" if value.dtype == "float64" else "float32"
 
     def _shape_of_each(self) -> list[int | str | None]:
         """Of one target's predictions. A sample's elements go through the targets in turn."""
-        shape, count = shape_of(self._value), len(self._columns) or 1
+        shape, count = onnx_shape(self._value), len(self._columns) or 1
         if len(shape) > 1 and (self._meaning == "class" or shape[-1] == count):
             return shape[:-1]
         if count == 1:
@@ -68,71 +68,71 @@ class Prediction:
         return self._outputs
 
     def _numbers(self) -> None:
-        w, dtype = self._w, self._dtype
+        g, dtype = self._g, self._dtype
         is_whole = not is_floating(self._value.dtype)
         if is_whole:
             dtype = "int64"
-        for column, y in self._by_target(w[self._value]):
+        for column, y in self._by_target(g[self._value]):
             if "std" in column and not is_whole:
-                mean, std = (w.constant(column[key], "float64") for key in ("mean", "std"))
-                y = w.node("Add", w.node("Mul", w.cast(y, "float64"), std), mean)
-            self._add(w.cast(y, dtype), CODES[dtype], self._shape)
+                mean, std = (g.constant(column[key], "float64") for key in ("mean", "std"))
+                y = g.node("Add", g.node("Mul", g.cast(y, "float64"), std), mean)
+            self._add(g.cast(y, dtype), ONNX_TYPES[dtype], self._shape)
 
     def _class(self) -> None:
-        w = self._w
-        scores = w.cast(self._value, self._dtype)
-        chances = scores if self._is_probability else w.node("Softmax", scores, axis=-1)
+        g = self._g
+        scores = g.cast(self._value, self._dtype)
+        probabilities = scores if self._is_probability else g.node("Softmax", scores, axis=-1)
         axis = self._value.ndim - 1
-        best = w.node("ArgMax", scores, axis=axis, keepdims=0)
-        index = w.node("Where", w.has_nan(chances, [axis], keepdims=False), -1, best)
+        best = g.node("ArgMax", scores, axis=axis, keepdims=0)
+        index = g.node("Where", g.has_nan(probabilities, [axis], keepdims=False), -1, best)
         self._add_class(index, self._columns[0] if self._columns else {}, self._value.shape[-1])
-        self._add(chances, CODES[self._dtype], shape_of(self._value))
+        self._add(probabilities, ONNX_TYPES[self._dtype], onnx_shape(self._value))
 
     def _flags(self) -> None:
-        w = self._w
-        scores, one = w.cast(self._value, self._dtype), w.constant(1, self._dtype)
-        threshold = w.constant(0.5 if self._is_probability else 0, self._dtype)
+        g = self._g
+        scores, one = g.cast(self._value, self._dtype), g.constant(1, self._dtype)
+        threshold = g.constant(0.5 if self._is_probability else 0, self._dtype)
         for column, score in self._by_target(scores):
-            is_yes = w.cast(w.node("Greater", score, threshold), "int64")
-            self._add_class(w.node("Where", w.node("IsNaN", score), -1, is_yes), column, count=2)
+            is_yes = g.cast(g.node("Greater", score, threshold), "int64")
+            self._add_class(g.node("Where", g.node("IsNaN", score), -1, is_yes), column, count=2)
         if not self._is_probability:
-            scores = w.node("Div", one, w.node("Add", one, w.node("Exp", w.node("Neg", scores))))
-        self._add(scores, CODES[self._dtype], shape_of(self._value))
+            scores = g.node("Div", one, g.node("Add", one, g.node("Exp", g.node("Neg", scores))))
+        self._add(scores, ONNX_TYPES[self._dtype], onnx_shape(self._value))
 
     def _indices(self) -> None:
         argmax = Op.of(self._value)
         count = 0 if argmax["axis"] is None else operands(argmax)[0].shape[argmax["axis"]]
-        for column, index in self._by_target(self._w[self._value]):
+        for column, index in self._by_target(self._g[self._value]):
             self._add_class(index, column, count)
 
     def _by_target(self, y: Name) -> list[tuple[Column, Name]]:
-        w, columns = self._w, self._columns or [{}]
+        g, columns = self._g, self._columns or [{}]
         if len(columns) == 1 and len(self._shape) == self._value.ndim:
             return [(columns[0], y)]
         if self._value.shape[-1] != len(columns):
-            y = w.node("Reshape", y, [0, *[-1] * (len(self._shape) - 1), len(columns)])
-        return [(column, w.node("Gather", y, i, axis=-1)) for i, column in enumerate(columns)]
+            y = g.node("Reshape", y, [0, *[-1] * (len(self._shape) - 1), len(columns)])
+        return [(column, g.node("Gather", y, i, axis=-1)) for i, column in enumerate(columns)]
 
     def _add_class(self, index: Name, column: Column, count: int | ol.Size) -> None:
         """`index` is one of `count`, or -1 for none. Those that have no name go by their number."""
-        w, words = self._w, words_of(column)
+        g, words = self._g, vocabulary_of(column)
         if words is None:
             self._add(index, TensorProto.INT64, self._shape)
         else:
             nameless = range(len(words), count if isinstance(count, int) else 0)
-            names = w.strings([*words, *map(str, nameless), ""])
-            self._add(w.node("Gather", names, index), TensorProto.STRING, self._shape)
+            names = g.strings([*words, *map(str, nameless), ""])
+            self._add(g.node("Gather", names, index), TensorProto.STRING, self._shape)
 
     def _add(self, y: Name, code: int, shape: list[int | str | None]) -> None:
-        w, name = self._w, self._names[len(self._outputs)]
+        g, name = self._g, self._names[len(self._outputs)]
         if self._is_dropped:
-            rows = w.node("Reshape", self._is_dropped, [-1] + [1] * (len(shape) - 1))
-            y = w.node("Where", rows, self._blank(code), y)
-        w.nodes.append(helper.make_node("Identity", [y], [name]))
+            rows = g.node("Reshape", self._is_dropped, [-1] + [1] * (len(shape) - 1))
+            y = g.node("Where", rows, self._blank(code), y)
+        g.nodes.append(helper.make_node("Identity", [y], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, code, shape))
 
     def _blank(self, code: int) -> Name:
         if code == TensorProto.STRING:
-            return self._w.strings("")
+            return self._g.strings("")
         dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code)).name
-        return self._w.constant(math.nan if is_floating(dtype) else -1, dtype)
+        return self._g.constant(math.nan if is_floating(dtype) else -1, dtype)

@@ -7,8 +7,8 @@ import math
 import oarlock as ol
 from oarlock._arrays import is_floating
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.operators.arithmetic import formula
-from oarlock.onnx.importers.registry import Results, rule
+from oarlock.onnx.importers.operators.arithmetic import register_unary
+from oarlock.onnx.importers.registry import Results, importer
 from oarlock.onnx.importers.tensors import cast
 
 
@@ -44,21 +44,21 @@ def _swish(node: Node, x: ol.Value) -> ol.Value:
     return ol.silu(x) if node["alpha"] == 1 else x * ol.sigmoid(node["alpha"] * x)
 
 
-formula("Celu", _celu)
-formula("Elu", lambda node, x: ol.elu(x, node["alpha"]))
-formula("Gelu", lambda node, x: ol.gelu(x, node["approximate"]))
-formula("HardSigmoid", lambda node, x: hard_sigmoid(x, node["alpha"], node["beta"]))
-formula("HardSwish", _hard_swish)
-formula("LeakyRelu", lambda node, x: ol.leaky_relu(x, node["alpha"]))
-formula("Mish", lambda node, x: x * ol.tanh(ol.softplus(x)))
-formula("Selu", lambda node, x: node["gamma"] * ol.elu(x, node["alpha"]))
-formula("Shrink", _shrink)
-formula("Softsign", lambda node, x: x / (1 + abs(x)))
-formula("Swish", _swish)
-formula("ThresholdedRelu", lambda node, x: ol.where(x > node["alpha"], x, 0))
+register_unary("Celu", _celu)
+register_unary("Elu", lambda node, x: ol.elu(x, node["alpha"]))
+register_unary("Gelu", lambda node, x: ol.gelu(x, node["approximate"]))
+register_unary("HardSigmoid", lambda node, x: hard_sigmoid(x, node["alpha"], node["beta"]))
+register_unary("HardSwish", _hard_swish)
+register_unary("LeakyRelu", lambda node, x: ol.leaky_relu(x, node["alpha"]))
+register_unary("Mish", lambda node, x: x * ol.tanh(ol.softplus(x)))
+register_unary("Selu", lambda node, x: node["gamma"] * ol.elu(x, node["alpha"]))
+register_unary("Shrink", _shrink)
+register_unary("Softsign", lambda node, x: x / (1 + abs(x)))
+register_unary("Swish", _swish)
+register_unary("ThresholdedRelu", lambda node, x: ol.where(x > node["alpha"], x, 0))
 
 
-@rule("PRelu", widens=True)
+@importer("PRelu", upcasts=True)
 def prelu(node: Node) -> ol.Value:
     x, slope = node.values()
     return ol.where(x > 0, x, slope * ol.where(x > 0, 0, x))
@@ -73,30 +73,36 @@ def log_softmax(x: ol.Value, axis: int) -> ol.Value:
     return shifted - ol.log1p(rest + ties)
 
 
-@rule("Softmax", "LogSoftmax", "Hardmax", widens=True)
+@importer("Softmax", "LogSoftmax", "Hardmax", upcasts=True)
 def softmax(node: Node) -> Results:
     def along(x: ol.Value, axis: int) -> ol.Value:
-        if node.type != "Hardmax":
-            return ol.softmax(x, axis) if node.type == "Softmax" else log_softmax(x, axis)
+        if node.op_type != "Hardmax":
+            return ol.softmax(x, axis) if node.op_type == "Softmax" else log_softmax(x, axis)
         chosen = ol.argmax(x, axis, keepdims=True)
-        return ol.cast(node.positions(x.shape[axis], axis, x.ndim) == chosen, x.dtype)
+        return ol.cast(node.iota(x.shape[axis], axis, x.ndim) == chosen, x.dtype)
 
     x = node.value(0)
-    axis = node.axis(node["axis"], x.ndim)
-    if node.version >= 13 or axis == x.ndim - 1:
+    axis = node.normalize_axis(node["axis"], x.ndim)
+    if node.since_version >= 13 or axis == x.ndim - 1:
         return along(x, axis)
     # Before opset 13, the scores are all the axes from `axis` on.
     return ol.reshape(along(ol.flatten(x, axis), axis), x.shape)
 
 
-@rule("Dropout", folds=False)
+@importer("Dropout", foldable=False)
 def dropout(node: Node) -> Results:
     """It drops in training and not in inference, unless a feed says which to do."""
     x = node.value(0)
-    p = node["ratio"] if node.version < 12 else node.setting(1) if node.has(1) else 0.5
-    switch = node.setting(2)
+    p = (
+        node["ratio"]
+        if node.since_version < 12
+        else node.scalar_input(1)
+        if node.has_input(1)
+        else 0.5
+    )
+    switch = node.scalar_input(2)
     if not isinstance(switch, ol.Value):
         y, mask = ol.dropout(x, p, return_mask=True)
-        return y, ol.cast(mask, "bool") if node.wants(1) else None
+        return y, ol.cast(mask, "bool") if node.has_output(1) else None
     y, mask = ol.dropout(x, p, training=True, return_mask=True)
-    return ol.where(switch, y, x), ol.cast(mask, "bool") | ~switch if node.wants(1) else None
+    return ol.where(switch, y, x), ol.cast(mask, "bool") | ~switch if node.has_output(1) else None

@@ -9,15 +9,15 @@ from typing import Any
 
 import oarlock as ol
 from oarlock._arrays import is_floating
-from oarlock.onnx._dtypes import CODES, dtype_named_by
+from oarlock.onnx._dtypes import ONNX_TYPES, from_onnx_type
 from oarlock.onnx.importers import pytorch_metadata
 from oarlock.onnx.importers.graph import apply_operator
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.registry import rule
+from oarlock.onnx.importers.registry import importer
 from oarlock.onnx.importers.tensors import Tensor, cast, dtype_of
 
 # The operators that are one op, with the same inputs and no attributes.
-SAME = {
+ONE_TO_ONE = {
     "Abs": "abs",
     "Add": "add",
     "And": "logical_and",
@@ -53,28 +53,30 @@ SAME = {
 }
 
 
-@rule(*SAME)
-def same(node: Node) -> ol.Value:
-    result: ol.Value = getattr(ol, SAME[node.type])(*node.values())
+@importer(*ONE_TO_ONE)
+def one_to_one(node: Node) -> ol.Value:
+    result: ol.Value = getattr(ol, ONE_TO_ONE[node.op_type])(*node.values())
     return result
 
 
-def formula(op_type: str, function: Callable[[Node, ol.Value], ol.Value]) -> None:
+def register_unary(op_type: str, function: Callable[[Node, ol.Value], ol.Value]) -> None:
     """Define an operator of one input by several ops."""
-    rule(op_type, widens=True)(lambda node: function(node, node.value(0)))
+    importer(op_type, upcasts=True)(lambda node: function(node, node.value(0)))
 
 
-@rule("Sum", "Mean", widens=True)
+@importer("Sum", "Mean", upcasts=True)
 def total(node: Node) -> ol.Value:
     result = functools.reduce(ol.add, node.values())
-    return result if node.type == "Sum" else result / len(node.inputs)
+    return result if node.op_type == "Sum" else result / len(node.inputs)
 
 
-@rule("Max", "Min")
+@importer("Max", "Min")
 def extremum(node: Node) -> ol.Value:
     if pytorch_metadata.clamps_to_number(node.proto):
-        return _clipped(node.value(0), **{"low" if node.type == "Max" else "high": node.setting(1)})
-    return functools.reduce(ol.maximum if node.type == "Max" else ol.minimum, node.values())
+        return _clipped(
+            node.value(0), **{"low" if node.op_type == "Max" else "high": node.scalar_input(1)}
+        )
+    return functools.reduce(ol.maximum if node.op_type == "Max" else ol.minimum, node.values())
 
 
 def _rounds_differently(x: ol.Value, y: ol.Value) -> ol.Value:
@@ -82,7 +84,7 @@ def _rounds_differently(x: ol.Value, y: ol.Value) -> ol.Value:
     return (x % y != 0) & ((x < 0) != (y < 0))
 
 
-@rule("Div")
+@importer("Div")
 def divide(node: Node) -> ol.Value:
     x, y = node.values()
     if is_floating(x.dtype):
@@ -90,7 +92,7 @@ def divide(node: Node) -> ol.Value:
     return x // y + ol.cast(_rounds_differently(x, y), x.dtype)
 
 
-@rule("Mod")
+@importer("Mod")
 def modulo(node: Node) -> ol.Value:
     x, y = node.values()
     if not is_floating(x.dtype):
@@ -106,26 +108,26 @@ def modulo(node: Node) -> ol.Value:
 def _integer_power(node: Node, x: ol.Value, exponent: ol.Value) -> ol.Value:
     """Exponentiation by squaring, with a turn for each bit of an int64 exponent."""
 
-    def turn(carry: list[ol.Value], bit: ol.Value) -> tuple[list[ol.Value], None]:
+    def iteration(carry: list[ol.Value], bit: ol.Value) -> tuple[list[ol.Value], None]:
         result, square = carry
         is_set = ol.shift_right_logical(exponent, bit) % 2 == 1
         return [ol.where(is_set, result * square, result), square * square], None
 
     ones = ol.full_like(x + cast(exponent, x.dtype), 1)
-    (result, _), _ = ol.scan(turn, [ones, x], node.positions(63))
+    (result, _), _ = ol.scan(iteration, [ones, x], node.iota(63))
     # A negative power is a fraction, which is rounded toward zero, unless it is of 1 or -1.
     return ol.where((exponent < 0) & (abs(x) != 1), 0, result)
 
 
-@rule("Pow", widens=True)
+@importer("Pow", upcasts=True)
 def power(node: Node) -> ol.Value:
-    x, exponent = node.value(0), node.setting(1)
-    if isinstance(exponent, int | float) and len(node.known(1).shape) <= x.ndim:
+    x, exponent = node.value(0), node.scalar_input(1)
+    if isinstance(exponent, int | float) and len(node.static_input(1).shape) <= x.ndim:
         if exponent == 2:
             return ol.square(x)
         if is_floating(x.dtype):
             return x**exponent
-    y = node.value(1) if is_floating(x.dtype) else node.untrained(1)
+    y = node.value(1) if is_floating(x.dtype) else node.non_trainable_value(1)
     if is_floating(x.dtype) and x.dtype == y.dtype:
         return x**y
     if not is_floating(x.dtype) and not is_floating(y.dtype):
@@ -145,18 +147,18 @@ def _clipped(x: ol.Value, low: Any = None, high: Any = None) -> ol.Value:
     return x if high is None else ol.where(x >= high, high, x)
 
 
-@rule("Clip")
+@importer("Clip")
 def clip(node: Node) -> ol.Value:
-    return _clipped(node.value(0), node.setting(1), node.setting(2))
+    return _clipped(node.value(0), node.scalar_input(1), node.scalar_input(2))
 
 
-@rule("IsNaN")
+@importer("IsNaN")
 def is_nan(node: Node) -> ol.Value:
     x = node.value(0)
     return x != x
 
 
-@rule("IsInf")
+@importer("IsInf")
 def is_infinite(node: Node) -> ol.Value:
     x = node.value(0)
     # NaN equals nothing.
@@ -165,13 +167,15 @@ def is_infinite(node: Node) -> ol.Value:
     return (x == high) | (x == low)
 
 
-@rule("Cast")
+@importer("Cast")
 def cast_to(node: Node) -> Tensor:
-    dtype = dtype_named_by(node["to"])
+    dtype = from_onnx_type(node["to"])
     return node.tensor(0) if dtype_of(node.tensor(0)) == dtype else ol.cast(node.value(0), dtype)
 
 
-@rule("CastLike", folds=False)
+@importer("CastLike", foldable=False)
 def cast_like(node: Node) -> Tensor:
     """Only the type of the second input counts, so that a known first one stays known."""
-    return apply_operator(node.scope, "Cast", node.tensor(0), to=CODES[dtype_of(node.tensor(1))])
+    return apply_operator(
+        node.context, "Cast", node.tensor(0), to=ONNX_TYPES[dtype_of(node.tensor(1))]
+    )

@@ -7,9 +7,9 @@ from typing import Any
 import oarlock as ol
 from oarlock.onnx.importers.node import Node
 from oarlock.onnx.importers.operators.window import Window
-from oarlock.onnx.importers.registry import rule
+from oarlock.onnx.importers.registry import importer
 from oarlock.onnx.importers.shapes import move_axis, reshape_to
-from oarlock.onnx.importers.tensors import cast, widened
+from oarlock.onnx.importers.tensors import cast, upcast
 
 
 def _settings(node: Node, window: Window) -> dict[str, Any]:
@@ -34,20 +34,20 @@ def _on_planes(convolve: Any, x: ol.Value, weight: ol.Value, **settings: Any) ->
 def _finished(y: ol.Value, bias: ol.Value | None, dtype: str) -> ol.Value:
     """Add the bias to a widened result, and round it."""
     if bias is not None:
-        y = y + ol.expand_dims(widened(bias), range(1, y.ndim - 1))
+        y = y + ol.expand_dims(upcast(bias), range(1, y.ndim - 1))
     return cast(y, dtype)
 
 
-@rule("Conv")
+@importer("Conv")
 def convolution(node: Node) -> ol.Value:
-    x, weight, bias = node.value(0), node.value(1), node.optional(2)
+    x, weight, bias = node.value(0), node.value(1), node.optional_value(2)
     window = Window.padded(node, x, weight.shape[2:])
     settings = _settings(node, window)
     if x.ndim < 5:
         return (ol.conv1d if x.ndim == 3 else ol.conv2d)(x, weight, bias, **settings)
-    dtype, x, weight = x.dtype, widened(x), widened(weight)
+    dtype, x, weight = x.dtype, upcast(x), upcast(weight)
     depth = Window(*(each[:1] for each in vars(window).values()))
-    taps = depth.taps(depth.counts(node.fixed(x.shape[2:3])))
+    taps = depth.taps(depth.output_sizes(node.require_static(x.shape[2:3])))
     x = ol.pad(x, [*depth.before, *depth.after, 0, 0, 0, 0])
     terms = [
         _on_planes(ol.conv2d, x[:, :, tap], weight[:, :, i], **settings)
@@ -56,18 +56,20 @@ def convolution(node: Node) -> ol.Value:
     return _finished(ol.add_n(terms), bias, dtype)
 
 
-@rule("ConvTranspose")
+@importer("ConvTranspose")
 def transposed_convolution(node: Node) -> ol.Value:
-    x, weight, bias = node.value(0), node.value(1), node.optional(2)
+    x, weight, bias = node.value(0), node.value(1), node.optional_value(2)
     window, rank = Window.of(node, x, weight.shape[2:]), x.ndim - 2
     extras = node["output_padding"] or [0] * rank
     if node["output_shape"] or node["auto_pad"].startswith("SAME"):
-        sizes = node.fixed(x.shape[2:])
+        sizes = node.require_static(x.shape[2:])
         axes = list(zip(sizes, window.strides, window.spans, extras, strict=True))
         asked = (node["output_shape"] or [size * stride for size, stride, *_ in axes])[-rank:]
         natural = [(size - 1) * stride + span + extra for size, stride, span, extra in axes]
         excess = [size - wanted for size, wanted in zip(natural, asked, strict=True)]
-        window.share([max(e, 0) for e in excess], more_after=node["auto_pad"] == "SAME_UPPER")
+        window.distribute_padding(
+            [max(e, 0) for e in excess], more_after=node["auto_pad"] == "SAME_UPPER"
+        )
         extras = [extra - min(e, 0) for extra, e in zip(extras, excess, strict=True)]
 
     settings = _settings(node, window)
@@ -76,7 +78,7 @@ def transposed_convolution(node: Node) -> ol.Value:
         convolve = ol.conv_transpose1d if rank == 1 else ol.conv_transpose2d
         return convolve(x, weight, bias, output_padding=extras, **settings)
 
-    dtype, x, weight = x.dtype, widened(x), widened(weight)
+    dtype, x, weight = x.dtype, upcast(x), upcast(weight)
     settings["padding"] = 0
     if rank < 3:
         whole = (ol.conv_transpose1d if rank == 1 else ol.conv_transpose2d)(
@@ -84,7 +86,7 @@ def transposed_convolution(node: Node) -> ol.Value:
         )
     else:
         depth, terms = Window(*(each[:1] for each in vars(window).values())), []
-        (count,) = node.fixed(x.shape[2:3])
+        (count,) = node.require_static(x.shape[2:3])
         for i, (tap,) in enumerate(depth.taps([count])):
             y = _on_planes(ol.conv_transpose2d, x, weight[:, :, i], **settings)
             shape = [*y.shape[:2], (count - 1) * tap.step + depth.spans[0], *y.shape[3:]]

@@ -9,11 +9,19 @@ import numpy as np
 
 import oarlock as ol
 from oarlock._arrays import Array
-from oarlock.onnx._dtypes import dtype_named_by
+from oarlock.onnx._dtypes import from_onnx_type
 from oarlock.onnx.importers import pytorch_metadata
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.registry import rule
-from oarlock.onnx.importers.tensors import Extent, Item, TensorList, cast, dtype_of, known, shape_of
+from oarlock.onnx.importers.registry import importer
+from oarlock.onnx.importers.tensors import (
+    Dim,
+    TensorOrSequence,
+    TensorSequence,
+    cast,
+    dtype_of,
+    shape_of,
+    static_array,
+)
 
 _LITERALS = {
     "value": None,
@@ -24,7 +32,7 @@ _LITERALS = {
 }
 
 
-@rule("Constant", folds=False)
+@importer("Constant", foldable=False)
 def constant(node: Node) -> Array:
     arrays = [np.asarray(node[n], dtype) for n, dtype in _LITERALS.items() if n in node.attributes]
     if not arrays or arrays[0].dtype.kind in "OSU":
@@ -32,70 +40,70 @@ def constant(node: Node) -> Array:
     return arrays[0]
 
 
-@rule("Identity", folds=False)
-def identity(node: Node) -> Item:
+@importer("Identity", foldable=False)
+def identity(node: Node) -> TensorOrSequence:
     item = node.inputs[0]
-    if isinstance(item, TensorList):
+    if isinstance(item, TensorSequence):
         return item
-    is_cut = pytorch_metadata.detaches(node.proto) and not isinstance(item, np.ndarray)
+    is_cut = pytorch_metadata.is_detach(node.proto) and not isinstance(item, np.ndarray)
     return ol.stop_gradient(node.value(0)) if is_cut else node.tensor(0)
 
 
-@rule("Shape", folds=False)
+@importer("Shape", foldable=False)
 def shape(node: Node) -> Array:
-    return known(np.array(shape_of(node.tensor(0))[node["start"] : node["end"]], object))
+    return static_array(np.array(shape_of(node.tensor(0))[node["start"] : node["end"]], object))
 
 
-@rule("Size", folds=False)
+@importer("Size", foldable=False)
 def size(node: Node) -> Array:
-    return known(np.array(math.prod(shape_of(node.tensor(0))), object))
+    return static_array(np.array(math.prod(shape_of(node.tensor(0))), object))
 
 
-@rule("ConstantOfShape")
+@importer("ConstantOfShape")
 def constant_of_shape(node: Node) -> ol.Value:
     fill = np.float32(0) if node["value"] is None else node["value"].reshape(())
-    return ol.broadcast_to(node.constant(fill), node.sizes(0))
+    return ol.broadcast_to(node.constant(fill), node.static_sizes(0))
 
 
-@rule("EyeLike")
+@importer("EyeLike")
 def eye_like(node: Node) -> ol.Value:
     like = node.tensor(0)
     rows, columns = shape_of(like)
-    dtype = dtype_of(like) if node["dtype"] is None else dtype_named_by(node["dtype"])
-    return cast(node.positions(rows, 0, 2) + node["k"] == node.positions(columns), dtype)
+    dtype = dtype_of(like) if node["dtype"] is None else from_onnx_type(node["dtype"])
+    return cast(node.iota(rows, 0, 2) + node["k"] == node.iota(columns), dtype)
 
 
-@rule("Range")
+@importer("Range")
 def arange(node: Node) -> ol.Value:
     dtype = dtype_of(node.tensor(0))
-    (start,), (stop,), (step,) = node.sizes(0), node.sizes(1), node.numbers(2)
+    (start,), (stop,), (step,) = node.static_sizes(0), node.static_sizes(1), node.static_numbers(2)
     if isinstance(start, ol.Size) or isinstance(stop, ol.Size):
         return ol.arange(start, stop, step, program=node.program)
     if "int" in dtype:  # The bounds may be larger than any size can be.
-        return cast(node.positions(len(range(start, stop, step))) * step + start, dtype)
+        return cast(node.iota(len(range(start, stop, step))) * step + start, dtype)
     count = max(math.ceil((stop - start) / step), 0)
-    return cast(ol.scale(ol.cast(node.positions(count), "float64"), step, start), dtype)
+    return cast(ol.scale(ol.cast(node.iota(count), "float64"), step, start), dtype)
 
 
-def _like(node: Node) -> tuple[Sequence[Extent], str]:
+def _like(node: Node) -> tuple[Sequence[Dim], str]:
     """The shape and type of a random operator's result."""
     like = node.tensor(0) if node.inputs else np.zeros((), np.float32)
-    dtype = dtype_of(like) if node["dtype"] is None else dtype_named_by(node["dtype"])
+    dtype = dtype_of(like) if node["dtype"] is None else from_onnx_type(node["dtype"])
     return shape_of(like) if node.inputs else node["shape"], dtype
 
 
-@rule("RandomUniform", "RandomUniformLike", folds=False)
+@importer("RandomUniform", "RandomUniformLike", foldable=False)
 def uniform(node: Node) -> ol.Value:
     shape, dtype = _like(node)
     return ol.uniform(shape, low=node["low"], high=node["high"], dtype=dtype, program=node.program)
 
 
-@rule("RandomNormal", "RandomNormalLike", folds=False)
+@importer("RandomNormal", "RandomNormalLike", foldable=False)
 def normal(node: Node) -> ol.Value:
     shape, dtype = _like(node)
     return ol.normal(shape, mean=node["mean"], std=node["scale"], dtype=dtype, program=node.program)
 
 
-@rule("Bernoulli", folds=False)
+@importer("Bernoulli", foldable=False)
 def bernoulli(node: Node) -> ol.Value:
     return cast(ol.bernoulli(node.value(0)), _like(node)[1])

@@ -8,11 +8,11 @@ from collections import Counter
 import oarlock as ol
 from oarlock._arrays import is_floating
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.registry import rule
-from oarlock.onnx.importers.tensors import cast, shape_of, widened
+from oarlock.onnx.importers.registry import importer
+from oarlock.onnx.importers.tensors import cast, shape_of, upcast
 
 
-def _product(x: ol.Value, y: ol.Value) -> ol.Value:
+def _matmul(x: ol.Value, y: ol.Value) -> ol.Value:
     if is_floating(x.dtype):
         return x @ y
     if y.ndim == 1:
@@ -20,15 +20,15 @@ def _product(x: ol.Value, y: ol.Value) -> ol.Value:
     return cast(ol.sum(x[..., None] * (y if x.ndim == 1 else y[..., None, :, :]), -2), x.dtype)
 
 
-@rule("MatMul")
+@importer("MatMul")
 def matmul(node: Node) -> ol.Value:
-    return _product(*node.values())
+    return _matmul(*node.values())
 
 
-@rule("Gemm")
+@importer("Gemm")
 def gemm(node: Node) -> ol.Value:
     a, b, alpha, beta = node.value(0), node.value(1), node["alpha"], node["beta"]
-    c = node.optional(2) if beta else None
+    c = node.optional_value(2) if beta else None
     if node["transA"] and a.ndim > 1:
         a = ol.transpose(a, [*range(a.ndim - 2), a.ndim - 1, a.ndim - 2])
     is_layer = node["transB"] and alpha == 1 and is_floating(a.dtype)
@@ -42,9 +42,9 @@ def gemm(node: Node) -> ol.Value:
             return x * factor
         return x * int(factor) if factor.is_integer() else ol.cast(x, "float64") * factor
 
-    y = scaled(_product(widened(a), widened(b.T if node["transB"] else b)), alpha)
+    y = scaled(_matmul(upcast(a), upcast(b.T if node["transB"] else b)), alpha)
     if c is not None:
-        term = scaled(widened(c), beta)
+        term = scaled(upcast(c), beta)
         y = y + term if y.dtype == term.dtype else cast(y, "float64") + cast(term, "float64")
     return cast(y, a.dtype)
 
@@ -67,7 +67,7 @@ def _diagonal(node: Node, x: ol.Value, labels: list[str]) -> Term:
         early = labels.index(labels[late])
         if early < late:
             size = x.shape[late]
-            on = node.positions(size, early, x.ndim) == node.positions(size, late, x.ndim)
+            on = node.iota(size, early, x.ndim) == node.iota(size, late, x.ndim)
             x = cast(ol.sum(ol.where(on, x, 0), late), x.dtype)
             labels = labels[:late] + labels[late + 1 :]
     return x, labels
@@ -89,16 +89,18 @@ def _contracted(left: Term, right: Term, kept: set[str]) -> Term:
     rows, columns = ([s for s in t[1] if s in kept and s not in shared] for t in (left, right))
     x, y = _arranged(left, batch + rows + inner), _arranged(right, batch + inner + columns)
     first = len(batch)
-    heights, widths = x.shape[first : first + len(rows)], y.shape[first + len(inner) :]
-    depth = math.prod(y.shape[first : first + len(inner)])
-    product = _product(
-        ol.reshape(x, [*x.shape[:first], math.prod(heights), depth]),
-        ol.reshape(y, [*y.shape[:first], depth, math.prod(widths)]),
+    row_sizes, column_sizes = x.shape[first : first + len(rows)], y.shape[first + len(inner) :]
+    k = math.prod(y.shape[first : first + len(inner)])
+    product = _matmul(
+        ol.reshape(x, [*x.shape[:first], math.prod(row_sizes), k]),
+        ol.reshape(y, [*y.shape[:first], k, math.prod(column_sizes)]),
     )
-    return ol.reshape(product, [*product.shape[:first], *heights, *widths]), batch + rows + columns
+    return ol.reshape(
+        product, [*product.shape[:first], *row_sizes, *column_sizes]
+    ), batch + rows + columns
 
 
-@rule("Einsum", widens=True)
+@importer("Einsum", upcasts=True)
 def einsum(node: Node) -> ol.Value:
     operands, arrow, result = node["equation"].replace(" ", "").partition("->")
     ranks = [len(shape_of(node.tensor(i))) for i in range(len(node.inputs))]

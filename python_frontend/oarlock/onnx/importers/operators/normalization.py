@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import oarlock as ol
-from oarlock.onnx._dtypes import dtype_named_by
+from oarlock.onnx._dtypes import from_onnx_type
 from oarlock.onnx.importers.node import Node
 from oarlock.onnx.importers.operators.reduction import norm
-from oarlock.onnx.importers.registry import Results, rule
-from oarlock.onnx.importers.tensors import Weight, cast, widened
+from oarlock.onnx.importers.registry import Results, importer
+from oarlock.onnx.importers.tensors import Weight, cast, upcast
 
 
 def _centred(x: ol.Value, axes: list[int]) -> ol.Value:
@@ -20,11 +20,11 @@ def _statistic(node: Node, index: int) -> ol.Value:
     """A parameter for the layer to update, and for no optimizer to."""
     weight = node.tensor(index)
     assert isinstance(weight, Weight)
-    if weight.trainable and weight.name in node.scope.model.state:
+    if weight.trainable and weight.name in node.context.builder.state:
         suffix = "running_mean" if index == 3 else "running_var"
         weight = Weight(f"{node.proto.output[0]}.{suffix}", weight.array)
     weight.trainable = False
-    return node.scope.model.value_of(weight)
+    return node.context.builder.value_of(weight)
 
 
 def _affine(node: Node, index: int) -> ol.Value:
@@ -33,16 +33,16 @@ def _affine(node: Node, index: int) -> ol.Value:
     is_literal = isinstance(weight, Weight) and not (
         weight.trainable or weight.origins or weight.is_frozen
     )
-    return node.untrained(index) if is_literal else node.value(index)
+    return node.non_trainable_value(index) if is_literal else node.value(index)
 
 
-@rule("BatchNormalization", folds=False)
+@importer("BatchNormalization", foldable=False)
 def batch_norm(node: Node) -> Results:
     """With statistics of its own, it uses and updates them as a layer does, unless it is frozen."""
     x, eps, keep = node.value(0), node["epsilon"], node["momentum"]
     dtype, weight, bias = x.dtype, _affine(node, 1), _affine(node, 2)
     if weight.dtype != dtype:
-        x = widened(x)
+        x = upcast(x)
         weight, bias = cast(weight, x.dtype), cast(bias, x.dtype)
     statistics = [node.tensor(3), node.tensor(4)]
     if all(isinstance(each, Weight) for each in statistics):
@@ -58,10 +58,10 @@ def batch_norm(node: Node) -> Results:
     mean, variance = node.value(3), node.value(4)
     if not node["training_mode"]:
         return cast(ol.batch_norm(x, weight, bias, mean, variance, eps=eps, training=False), dtype)
-    x, axes, spread = widened(x), [0, *range(2, x.ndim)], range(1, x.ndim - 1)
+    x, axes, spread = upcast(x), [0, *range(2, x.ndim)], range(1, x.ndim - 1)
     own_variance = ol.var(x, axes)
-    factor = widened(weight) * ol.rsqrt(own_variance + eps)
-    y = _centred(x, axes) * ol.expand_dims(factor, spread) + ol.expand_dims(widened(bias), spread)
+    factor = upcast(weight) * ol.rsqrt(own_variance + eps)
+    y = _centred(x, axes) * ol.expand_dims(factor, spread) + ol.expand_dims(upcast(bias), spread)
 
     def updated(old: ol.Value, own: ol.Value) -> ol.Value:
         return cast(cast(old, own.dtype) * keep + own * (1 - keep), old.dtype)
@@ -69,7 +69,7 @@ def batch_norm(node: Node) -> Results:
     return cast(y, dtype), updated(mean, ol.mean(x, axes)), updated(variance, own_variance)
 
 
-@rule("MeanVarianceNormalization", widens=True)
+@importer("MeanVarianceNormalization", upcasts=True)
 def mean_variance_norm(node: Node) -> ol.Value:
     """ONNX defines it by the mean of squares less the square of the mean, which cancels."""
     x, axes = node.value(0), node["axes"]
@@ -79,7 +79,7 @@ def mean_variance_norm(node: Node) -> ol.Value:
 
 def _per_feature(node: Node, index: int, x: ol.Value, axis: int) -> ol.Value | None:
     """A scale or a bias in the shape of the features, to which ONNX broadcasts it."""
-    if not node.has(index):
+    if not node.has_input(index):
         return None
     value = cast(node.value(index), x.dtype)
     if value.shape == x.shape[axis:]:
@@ -88,46 +88,48 @@ def _per_feature(node: Node, index: int, x: ol.Value, axis: int) -> ol.Value | N
     return ol.broadcast_to(ol.squeeze(value, range(extra)) if extra > 0 else value, x.shape[axis:])
 
 
-@rule("LayerNormalization")
+@importer("LayerNormalization")
 def layer_norm(node: Node) -> Results:
     x, eps = node.value(0), node["epsilon"]
-    axis = node.axis(node["axis"], x.ndim)
+    axis = node.normalize_axis(node["axis"], x.ndim)
     weight, bias = _per_feature(node, 1, x, axis), _per_feature(node, 2, x, axis)
     y = ol.layer_norm(x, weight, bias, axis=axis - x.ndim, eps=eps)
-    if not node.wants(1) and not node.wants(2):
+    if not node.has_output(1) and not node.has_output(2):
         return y
-    x, axes, dtype = widened(x), range(axis, x.ndim), dtype_named_by(node["stash_type"])
+    x, axes, dtype = upcast(x), range(axis, x.ndim), from_onnx_type(node["stash_type"])
     mean, variance = ol.mean(x, axes, keepdims=True), ol.var(x, axes, keepdims=True)
     return y, cast(mean, dtype), cast(ol.rsqrt(variance + eps), dtype)
 
 
-@rule("RMSNormalization", widens=True)
+@importer("RMSNormalization", upcasts=True)
 def rms_norm(node: Node) -> ol.Value:
     x = node.value(0)
-    axis = node.axis(node["axis"], x.ndim)
+    axis = node.normalize_axis(node["axis"], x.ndim)
     y = ol.rms_norm(x, _per_feature(node, 1, x, axis), axis=axis - x.ndim, eps=node["epsilon"])
     return cast(y, node.value(1).dtype)
 
 
-@rule("GroupNormalization", "InstanceNormalization")
+@importer("GroupNormalization", "InstanceNormalization")
 def group_norm(node: Node) -> ol.Value:
     x, weight, bias = node.values()
-    (channels,) = node.fixed(x.shape[1:2])
+    (channels,) = node.require_static(x.shape[1:2])
     groups = node["num_groups"] or channels
-    if node.type == "GroupNormalization" and node.version < 21:  # They were for each group.
-        owners = node.positions(channels) // (channels // groups)
+    if (
+        node.op_type == "GroupNormalization" and node.since_version < 21
+    ):  # They were for each group.
+        owners = node.iota(channels) // (channels // groups)
         weight, bias = ol.gather(weight, owners), ol.gather(bias, owners)
     return ol.group_norm(x, weight, bias, num_groups=groups, eps=node["epsilon"])
 
 
-@rule("LpNormalization", widens=True)
+@importer("LpNormalization", upcasts=True)
 def lp_norm(node: Node) -> ol.Value:
     x = node.value(0)
     length = norm(x, node["p"], [node["axis"]], keepdims=True)
     return x / ol.where(length == 0, 1, length)
 
 
-@rule("LRN", widens=True)
+@importer("LRN", upcasts=True)
 def local_response_norm(node: Node) -> ol.Value:
     x, size = node.value(0), node["size"]
     channels = x.shape[1]

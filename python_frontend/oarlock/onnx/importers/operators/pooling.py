@@ -10,11 +10,11 @@ import numpy as np
 import oarlock as ol
 from oarlock._arrays import Array, is_floating
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.operators.indexing import extreme
-from oarlock.onnx.importers.operators.reduction import magnitude_to, norm, root
+from oarlock.onnx.importers.operators.indexing import dtype_limit
+from oarlock.onnx.importers.operators.reduction import abs_power, norm, root
 from oarlock.onnx.importers.operators.window import Window
-from oarlock.onnx.importers.registry import Results, rule
-from oarlock.onnx.importers.tensors import cast, widened
+from oarlock.onnx.importers.registry import Results, importer
+from oarlock.onnx.importers.tensors import cast, upcast
 
 
 class _Pooling:
@@ -26,26 +26,28 @@ class _Pooling:
     def has_op(self) -> bool:
         window = self.window
         ends = zip(window.before, window.after, window.kernel, strict=True)
-        is_modest = all(max(before, after) <= kernel // 2 for before, after, kernel in ends)
-        return self.x.ndim < 5 and is_floating(self.x.dtype) and is_modest
+        is_padding_supported = all(
+            max(before, after) <= kernel // 2 for before, after, kernel in ends
+        )
+        return self.x.ndim < 5 and is_floating(self.x.dtype) and is_padding_supported
 
     def _layout(self) -> tuple[list[tuple[int, int]], list[tuple[slice, ...]]]:
         """The padding that holds the window in all its places, and the taps of that."""
-        window, sizes = self.window, self.node.fixed(self.x.shape[2:])
-        counts = window.counts(sizes, ceil=self.ceil)
-        axes = zip(sizes, counts, window.strides, window.spans, window.before, strict=True)
+        window, sizes = self.window, self.node.require_static(self.x.shape[2:])
+        output_sizes = window.output_sizes(sizes, ceil=self.ceil)
+        axes = zip(sizes, output_sizes, window.strides, window.spans, window.before, strict=True)
         widths = [
             (before, max((count - 1) * stride + span - size - before, 0))
             for size, count, stride, span, before in axes
         ]
-        return widths, list(window.taps(counts))
+        return widths, list(window.taps(output_sizes))
 
     def taps(self, x: ol.Value, fill: float) -> list[ol.Value]:
         widths, taps = self._layout()
         padded = ol.pad(x, [width for pair in widths for width in pair], value=fill)
         return [padded[(..., *tap)] for tap in taps]
 
-    def known_taps(self, array: Array, fill: int) -> list[Array]:
+    def array_taps(self, array: Array, fill: int) -> list[Array]:
         """The same, of an array with the input's spatial shape."""
         widths, taps = self._layout()
         padded = np.pad(array, widths, constant_values=fill)
@@ -54,7 +56,7 @@ class _Pooling:
     def divisors(self, *, with_padding: bool) -> Array:
         """`ceil_mode` lets a window reach beyond the padding. PyTorch never counts that part, but
         ONNX does, and so it counts where PyTorch has no say: in a dilated window."""
-        window, ones = self.window, np.ones(self.node.fixed(self.x.shape[2:]), np.int64)
+        window, ones = self.window, np.ones(self.node.require_static(self.x.shape[2:]), np.int64)
         ends = list(zip(window.before, window.after, strict=True))
         counted = np.pad(ones, ends, constant_values=with_padding)
         beyond = with_padding and set(window.dilations) != {1}
@@ -65,31 +67,35 @@ class _Pooling:
 def _indices_of_maxima(pooling: _Pooling, taps: list[ol.Value], y: ol.Value) -> ol.Value:
     """Where in the whole input each window's first maximum is."""
     node, shape = pooling.node, pooling.x.shape
-    sizes = node.fixed(shape[2:])
-    places = np.arange(math.prod(sizes)).reshape(sizes, order="F" if node["storage_order"] else "C")
+    sizes = node.require_static(shape[2:])
+    flat_indices = np.arange(math.prod(sizes)).reshape(
+        sizes, order="F" if node["storage_order"] else "C"
+    )
     found = node.constant(-1, "int64")
-    for tap, place in zip(taps, pooling.known_taps(places, -1), strict=True):
-        found = ol.where((found < 0) & ((tap == y) | (tap != tap)), node.constant(place), found)
-    planes = node.positions(shape[0], 0, y.ndim) * shape[1] + node.positions(shape[1], 1, y.ndim)
-    return planes * places.size + found
+    for tap, tap_indices in zip(taps, pooling.array_taps(flat_indices, -1), strict=True):
+        found = ol.where(
+            (found < 0) & ((tap == y) | (tap != tap)), node.constant(tap_indices), found
+        )
+    planes = node.iota(shape[0], 0, y.ndim) * shape[1] + node.iota(shape[1], 1, y.ndim)
+    return planes * flat_indices.size + found
 
 
-@rule("MaxPool")
+@importer("MaxPool")
 def max_pool(node: Node) -> Results:
     pooling = _Pooling(node)
     x, window = pooling.x, pooling.window
-    lowest = extreme(x.dtype, highest=False)
-    taps = pooling.taps(x, lowest) if node.wants(1) or not pooling.has_op() else []
+    lowest = dtype_limit(x.dtype, highest=False)
+    taps = pooling.taps(x, lowest) if node.has_output(1) or not pooling.has_op() else []
     if pooling.has_op():
         y = (ol.max_pool1d if x.ndim == 3 else ol.max_pool2d)(
             x, window.kernel, window.strides, window.padding, window.dilations, pooling.ceil
         )
     else:
         y = functools.reduce(lambda top, tap: ol.where((tap > top) | (tap != tap), tap, top), taps)
-    return y, _indices_of_maxima(pooling, taps, y) if node.wants(1) else None
+    return y, _indices_of_maxima(pooling, taps, y) if node.has_output(1) else None
 
 
-@rule("AveragePool")
+@importer("AveragePool")
 def average_pool(node: Node) -> ol.Value:
     pooling, with_padding = _Pooling(node), bool(node["count_include_pad"])
     x, window = pooling.x, pooling.window
@@ -97,28 +103,28 @@ def average_pool(node: Node) -> ol.Value:
         return (ol.avg_pool1d if x.ndim == 3 else ol.avg_pool2d)(
             x, window.kernel, window.strides, window.padding, pooling.ceil, with_padding
         )
-    total = ol.add_n(pooling.taps(widened(x), 0))
+    total = ol.add_n(pooling.taps(upcast(x), 0))
     return cast(total / pooling.divisors(with_padding=with_padding), x.dtype)
 
 
-@rule("LpPool", widens=True)
+@importer("LpPool", upcasts=True)
 def lp_pool(node: Node) -> ol.Value:
     pooling, p = _Pooling(node), node["p"]
-    total = ol.add_n(pooling.taps(magnitude_to(pooling.x, p), 0))
+    total = ol.add_n(pooling.taps(abs_power(pooling.x, p), 0))
     return root(total, p)
 
 
-@rule("GlobalAveragePool")
+@importer("GlobalAveragePool")
 def global_average_pool(node: Node) -> ol.Value:
     return ol.global_avg_pool(node.value(0), keepdims=True)
 
 
-@rule("GlobalMaxPool")
+@importer("GlobalMaxPool")
 def global_max_pool(node: Node) -> ol.Value:
     return ol.global_max_pool(node.value(0), keepdims=True)
 
 
-@rule("GlobalLpPool", widens=True)
+@importer("GlobalLpPool", upcasts=True)
 def global_lp_pool(node: Node) -> ol.Value:
     x = node.value(0)
     return norm(x, node["p"], list(range(2, x.ndim)), keepdims=True)

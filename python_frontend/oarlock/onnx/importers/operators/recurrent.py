@@ -8,15 +8,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import oarlock as ol
-from oarlock.onnx._rnn_gates import GATES
+from oarlock.onnx._rnn_gates import ONNX_GATE_INDEX
 from oarlock.onnx.importers.node import Node
 from oarlock.onnx.importers.operators.activation import hard_sigmoid
-from oarlock.onnx.importers.registry import Results, rule
+from oarlock.onnx.importers.registry import Results, importer
 from oarlock.onnx.importers.tensors import cast
 
 X, W, R, B, LENGTHS, H, C, PEEPHOLES = range(8)
 
-_USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+_DEFAULT_ACTIVATIONS = {
+    "RNN": ["Tanh"],
+    "GRU": ["Sigmoid", "Tanh"],
+    "LSTM": ["Sigmoid", "Tanh", "Tanh"],
+}
 
 Activation = Callable[[ol.Value], ol.Value]
 
@@ -83,86 +87,93 @@ class _Cell:
             peeped = sums[index] + self.peepholes[index] * c if self.peepholes else sums[index]
             return self._activate(0, peeped)
 
-        admitted = gate(0, c)
-        kept = 1 - admitted if self.node["input_forget"] else gate(2, c)
-        c = kept * c + admitted * self._activate(1, sums[3])
+        input_gate = gate(0, c)
+        forget_gate = 1 - input_gate if self.node["input_forget"] else gate(2, c)
+        c = forget_gate * c + input_gate * self._activate(1, sums[3])
         return [gate(1, c) * self.activations[2](c), c]
 
 
-def _scanned(
+def _scan_cell(
     cell: _Cell, x: ol.Value, states: list[ol.Value], *, reverse: bool
 ) -> tuple[ol.Value, list[ol.Value]]:
-    node, step = cell.node, getattr(cell, cell.node.type.lower())
+    node, cell_function = cell.node, getattr(cell, cell.node.op_type.lower())
 
-    def turn(old: list[ol.Value], sliced: list[ol.Value]) -> tuple[Any, Any]:
-        new = step(sliced[0], *old)
+    def iteration(old: list[ol.Value], sliced: list[ol.Value]) -> tuple[Any, Any]:
+        new = cell_function(sliced[0], *old)
         if len(sliced) == 1:
             return new, new[0]
-        within = functools.partial(ol.where, sliced[1])
-        return list(map(within, new, old)), within(new[0], 0)
+        where_in_sequence = functools.partial(ol.where, sliced[1])
+        return list(map(where_in_sequence, new, old)), where_in_sequence(new[0], 0)
 
     sequences = [x]
-    if node.has(LENGTHS):
+    if node.has_input(LENGTHS):
         lengths = cast(node.value(LENGTHS), "int64")
-        sequences.append(node.positions(x.shape[0], 0, 3) < lengths[:, None])
-    states, output = ol.scan(turn, states, sequences, reverse=reverse)
+        sequences.append(node.iota(x.shape[0], 0, 3) < lengths[:, None])
+    states, output = ol.scan(iteration, states, sequences, reverse=reverse)
     return output, states
 
 
-def _by_cells(
+def _import_as_scan(
     node: Node, x: ol.Value, states: list[ol.Value | None], names: list[str]
 ) -> list[ol.Value]:
-    w, r, b, p = node.value(W), node.value(R), node.optional(B), node.optional(PEEPHOLES)
-    activations, each = _activations(node, names), len(_USUAL[node.type])
-    outputs, lasts = [], []
-    for i in range(*node.fixed(w.shape[:1])):
+    w, r, b, p = (
+        node.value(W),
+        node.value(R),
+        node.optional_value(B),
+        node.optional_value(PEEPHOLES),
+    )
+    activations, each = _activations(node, names), len(_DEFAULT_ACTIVATIONS[node.op_type])
+    outputs, final_states = [], []
+    for i in range(*node.require_static(w.shape[:1])):
         biases = (None, None) if b is None else ol.split(b[i], 2)
         peepholes = None if p is None else ol.split(p[i], 3)
         cell = _Cell(node, (w[i], r[i]), biases, peepholes, activations[i * each :])
         zeros = ol.broadcast_to(node.constant(0, x.dtype), [x.shape[1], r.shape[2]])
         first = [zeros if state is None else state[i] for state in states]
-        output, last = _scanned(cell, x, first, reverse=i == 1 or node["direction"] == "reverse")
+        output, last = _scan_cell(cell, x, first, reverse=i == 1 or node["direction"] == "reverse")
         outputs.append(output)
-        lasts.append(last)
-    return [ol.stack(outputs, 1), *(ol.stack(parts) for parts in zip(*lasts, strict=True))]
+        final_states.append(last)
+    return [ol.stack(outputs, 1), *(ol.stack(parts) for parts in zip(*final_states, strict=True))]
 
 
-def _by_op(node: Node, x: ol.Value, states: list[ol.Value | None], count: int) -> list[ol.Value]:
-    order = GATES[node.type]
+def _import_as_layer(
+    node: Node, x: ol.Value, states: list[ol.Value | None], count: int
+) -> list[ol.Value]:
+    order = ONNX_GATE_INDEX[node.op_type]
 
     def reordered(stacked: ol.Value) -> ol.Value:
         gates = ol.split(stacked, len(order))
         return ol.concat([gates[place] for place in order])
 
-    settings: dict[str, Any] = {"bias": node.has(B), "batch_first": False}
+    settings: dict[str, Any] = {"bias": node.has_input(B), "batch_first": False}
     settings |= {"bidirectional": count == 2, "reverse": node["direction"] == "reverse"}
     for i, suffix in enumerate(["l0", "l0_reverse"][:count]):
         parts = {"weight_ih": node.value(W)[i], "weight_hh": node.value(R)[i]}
-        if node.has(B):
+        if node.has_input(B):
             parts["bias_ih"], parts["bias_hh"] = ol.split(node.value(B)[i], 2)
         settings |= {f"{name}_{suffix}": reordered(part) for name, part in parts.items()}
-    if node.type == "GRU":
+    if node.op_type == "GRU":
         settings["reset_after"] = bool(node["linear_before_reset"])
-    layer: Any = ol.lstm if node.type == "LSTM" else ol.gru
-    output, *lasts = layer(x, *states, node.optional(LENGTHS), **settings)
+    layer: Any = ol.lstm if node.op_type == "LSTM" else ol.gru
+    output, *final_states = layer(x, *states, node.optional_value(LENGTHS), **settings)
     if count == 1:
-        return [ol.expand_dims(output, 1), *lasts]
-    return [ol.stack(ol.split(output, 2, -1), 1), *lasts]
+        return [ol.expand_dims(output, 1), *final_states]
+    return [ol.stack(ol.split(output, 2, -1), 1), *final_states]
 
 
-@rule("RNN", "GRU", "LSTM", folds=False, widens=True)
+@importer("RNN", "GRU", "LSTM", foldable=False, upcasts=True)
 def recurrent(node: Node) -> Results:
     def swapped(x: ol.Value) -> ol.Value:
         """Layout 1 has the batch first."""
         order = [1, 0, 2] if x.ndim == 3 else [2, 0, 1, 3]
         return ol.transpose(x, order) if node["layout"] else x
 
-    count = node.choice("direction", {"forward": 1, "reverse": 1, "bidirectional": 2})
-    x, usual = swapped(node.value(X)), _USUAL[node.type] * count
-    indices = [H, C] if node.type == "LSTM" else [H]
-    states = [swapped(node.value(i)) if node.has(i) else None for i in indices]
-    names = node["activations"] or usual
-    is_unusual = node.has(PEEPHOLES) or node["input_forget"] or node["clip"] is not None
-    if node.type in GATES and names == usual and not is_unusual:
-        return list(map(swapped, _by_op(node, x, states, count)))
-    return list(map(swapped, _by_cells(node, x, states, names)))
+    count = node.choose("direction", {"forward": 1, "reverse": 1, "bidirectional": 2})
+    x, defaults = swapped(node.value(X)), _DEFAULT_ACTIVATIONS[node.op_type] * count
+    indices = [H, C] if node.op_type == "LSTM" else [H]
+    states = [swapped(node.value(i)) if node.has_input(i) else None for i in indices]
+    names = node["activations"] or defaults
+    has_extras = node.has_input(PEEPHOLES) or node["input_forget"] or node["clip"] is not None
+    if node.op_type in ONNX_GATE_INDEX and names == defaults and not has_extras:
+        return list(map(swapped, _import_as_layer(node, x, states, count)))
+    return list(map(swapped, _import_as_scan(node, x, states, names)))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import oarlock as ol
 from oarlock._arrays import is_floating
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.registry import rule
+from oarlock.onnx.importers.registry import importer
 from oarlock.onnx.importers.tensors import cast
 
 Reduction = Callable[[ol.Value, list[int], bool], ol.Value]
@@ -75,35 +75,35 @@ def root(total: ol.Value, p: float) -> ol.Value:
     return ol.where(total == 0, 0, ol.sqrt(safe) if p == 2 else safe ** (1 / p))
 
 
-def magnitude_to(x: ol.Value, p: float) -> ol.Value:
+def abs_power(x: ol.Value, p: float) -> ol.Value:
     return abs(x) if p == 1 else ol.square(x) if p == 2 else abs(x) ** p
 
 
 def norm(x: ol.Value, p: float, axes: list[int], keepdims: bool) -> ol.Value:
-    return root(ol.sum(magnitude_to(x, p), axes, keepdims), p)
+    return root(ol.sum(abs_power(x, p), axes, keepdims), p)
 
 
-@rule(*_REDUCTIONS, widens=True)
+@importer(*_REDUCTIONS, upcasts=True)
 def reduce(node: Node) -> ol.Value:
     x = node.value(0)
     axes = node.axes(1) or ([] if node["noop_with_empty_axes"] else list(range(x.ndim)))
-    return cast(_REDUCTIONS[node.type](x, axes, bool(node["keepdims"])), x.dtype)
+    return cast(_REDUCTIONS[node.op_type](x, axes, bool(node["keepdims"])), x.dtype)
 
 
-@rule("ArgMax", "ArgMin")
+@importer("ArgMax", "ArgMin")
 def index_of_extreme(node: Node) -> ol.Value:
     x, axis, keep = node.value(0), node["axis"], bool(node["keepdims"])
-    first = ol.argmax if node.type == "ArgMax" else ol.argmin
+    first = ol.argmax if node.op_type == "ArgMax" else ol.argmin
     if not node["select_last_index"]:
         return first(x, axis, keep)
     return ol.subtract(x.shape[axis] - 1, first(ol.flip(x, axis), axis, keep))
 
 
-@rule("CumSum", "CumProd", widens=True)
+@importer("CumSum", "CumProd", upcasts=True)
 def running(node: Node) -> ol.Value:
-    x, (axis,), reverse = node.value(0), node.numbers(1), bool(node["reverse"])
-    accumulate, neutral = (ol.cumsum, 0) if node.type == "CumSum" else (ol.cumprod, 1)
+    x, (axis,), reverse = node.value(0), node.static_numbers(1), bool(node["reverse"])
+    accumulate, neutral = (ol.cumsum, 0) if node.op_type == "CumSum" else (ol.cumprod, 1)
     if node["exclusive"]:  # Move the terms along by one place.
-        later = x.ndim - 1 - node.axis(axis, x.ndim)
+        later = x.ndim - 1 - node.normalize_axis(axis, x.ndim)
         x = ol.pad(x, [*([-1, 1] if reverse else [1, -1]), *[0, 0] * later], value=neutral)
     return cast(accumulate(x, axis, reverse), x.dtype)

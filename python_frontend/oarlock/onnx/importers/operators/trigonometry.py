@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 
 import oarlock as ol
-from oarlock.onnx.importers.operators.arithmetic import formula
+from oarlock.onnx.importers.operators.arithmetic import register_unary
 
 Function = Callable[[ol.Value], ol.Value]
 
@@ -63,10 +63,10 @@ def _acos(x: ol.Value) -> ol.Value:
     return ol.where(is_obtuse, math.pi - acute, acute)
 
 
-formula("Tan", lambda node, x: ol.sin(x) / ol.cos(x))
-formula("Asin", lambda node, x: _asin(x))
-formula("Acos", lambda node, x: _acos(x))
-formula("Atan", lambda node, x: _atan(x))
+register_unary("Tan", lambda node, x: ol.sin(x) / ol.cos(x))
+register_unary("Asin", lambda node, x: _asin(x))
+register_unary("Acos", lambda node, x: _acos(x))
+register_unary("Atan", lambda node, x: _atan(x))
 
 
 # ---- Hyperbolic functions -----------------------------------------------------------------------
@@ -112,8 +112,8 @@ def _acosh(x: ol.Value) -> ol.Value:
     )
 
 
-formula("Sinh", lambda node, x: _sinh(x))
-formula("Cosh", lambda node, x: _cosh(x))
-formula("Asinh", lambda node, x: _asinh(x))
-formula("Acosh", lambda node, x: _acosh(x))
-formula("Atanh", lambda node, x: (ol.log1p(x) - ol.log1p(-x)) / 2)
+register_unary("Sinh", lambda node, x: _sinh(x))
+register_unary("Cosh", lambda node, x: _cosh(x))
+register_unary("Asinh", lambda node, x: _asinh(x))
+register_unary("Acosh", lambda node, x: _acosh(x))
+register_unary("Atanh", lambda node, x: (ol.log1p(x) - ol.log1p(-x)) / 2)

@@ -15,7 +15,7 @@ from oarlock.onnx.importers.tensors import Tensor, Weight
 
 
 @dataclass(eq=False)
-class Read:
+class WeightUse:
     """An input of a node that is a weight."""
 
     node: onnx.NodeProto
@@ -23,7 +23,7 @@ class Read:
     weight: Weight
 
     @property
-    def is_statistic(self) -> bool:
+    def is_running_statistic(self) -> bool:
         return self.node.op_type == "BatchNormalization" and self.index >= 3
 
     def copy(self, name: str) -> Weight:
@@ -31,20 +31,22 @@ class Read:
         name = f"{pytorch_metadata.module_of(self.node)}.{name}".removeprefix(".")
         return replace(self.weight, name=name, origins=())
 
-    def own_copy(self) -> Weight:
+    def private_copy(self) -> Weight:
         """A weight for this input alone."""
         roles = {1: "weight", 2: "bias", 3: "running_mean", 4: "running_var"}
         role = (
-            roles.get(self.index, "weight") if self.index < 3 or self.is_statistic else self.index
+            roles.get(self.index, "weight")
+            if self.index < 3 or self.is_running_statistic
+            else self.index
         )
         return self.copy(f"{self.node.output[0]}.{role}")
 
 
 # Who owns an input, and the weight that the owner gets unless it keeps the initializer.
-Claim = tuple[Hashable, Weight]
+Assignment = tuple[Hashable, Weight]
 
 
-def is_filled(array: Array) -> bool:
+def is_uniform(array: Array) -> bool:
     """Whether an array holds one number throughout, as many a fresh layer's weights do."""
     return bool((array == array.flat[:1]).all())
 
@@ -55,30 +57,30 @@ def is_transpose(x: Array, y: Array) -> bool:
     return np.array_equal(x[:1], y.T[:1]) and np.array_equal(x, y.T)  # Most differ at once.
 
 
-def copy_of(node: onnx.NodeProto) -> onnx.NodeProto:
+def copy_node(node: onnx.NodeProto) -> onnx.NodeProto:
     copy = onnx.NodeProto()
     copy.CopyFrom(node)
     return copy
 
 
-class Rewiring:
+class GraphEditor:
     """Changes `tensors`, and copies of `nodes`."""
 
     def __init__(self, tensors: dict[str, Tensor], nodes: Iterable[onnx.NodeProto]) -> None:
         self.tensors = tensors
-        self.nodes = list(map(copy_of, nodes))
+        self.nodes = list(map(copy_node, nodes))
 
-    def reads(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[Read]:
+    def uses(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[WeightUse]:
         for node in nodes:
             for index, name in enumerate(node.input):
                 if isinstance(weight := self.tensors.get(name), Weight):
-                    yield Read(node, index, weight)
+                    yield WeightUse(node, index, weight)
 
-    def reads_by_weight(self) -> dict[Weight, list[Read]]:
-        reads = defaultdict(list)
-        for read in self.reads(self.nodes):
-            reads[read.weight].append(read)
-        return reads
+    def uses_by_weight(self) -> dict[Weight, list[WeightUse]]:
+        uses = defaultdict(list)
+        for use in self.uses(self.nodes):
+            uses[use.weight].append(use)
+        return uses
 
     def add(self, name: str, tensor: Tensor) -> str:
         """Returns the name that the tensor gets, which is longer if that one is taken."""
@@ -87,25 +89,25 @@ class Rewiring:
         self.tensors[name] = replace(tensor, name=name) if isinstance(tensor, Weight) else tensor
         return name
 
-    def untie(self, weight: Weight, claims: Mapping[Read, Claim]) -> None:
+    def unshare(self, weight: Weight, assignments: Mapping[WeightUse, Assignment]) -> None:
         """Give each owner a weight. The owner `weight` keeps that one, or else the first does."""
-        owners = [owner for owner, _ in claims.values()]
+        owners = [owner for owner, _ in assignments.values()]
         names = {weight if weight in owners else owners[0]: weight.name}
-        for read, (owner, copy) in claims.items():
+        for use, (owner, copy) in assignments.items():
             if owner not in names:
                 names[owner] = self.add(copy.name, copy)
-            read.node.input[read.index] = names[owner]
+            use.node.input[use.index] = names[owner]
 
-    def retie(self) -> None:
+    def reshare(self) -> None:
         """Of the weights that come from one parameter, compute the others from the first."""
         bases: dict[tuple[str, ...], Weight] = {}
-        for weight in sorted(self.reads_by_weight(), key=lambda each: not each.is_original):
+        for weight in sorted(self.uses_by_weight(), key=lambda each: not each.is_original):
             base = bases.setdefault(weight.origins, weight)
             # Two parts of a fresh parameter are equal, but are not the same part.
             if (
                 weight.origins
                 and base is not weight
-                and (base.is_original or not is_filled(base.array))
+                and (base.is_original or not is_uniform(base.array))
             ):
                 self._derive(weight, base)
 

@@ -14,12 +14,14 @@ from oarlock import _arrays
 from oarlock._arrays import Array
 from oarlock.onnx.importers import pytorch_metadata
 from oarlock.onnx.importers.tensors import Tensor, Weight
-from oarlock.onnx.importers.weights.dynamo import follow_calls
-from oarlock.onnx.importers.weights.generic import follow_layers
-from oarlock.onnx.importers.weights.graph_editor import Rewiring
-from oarlock.onnx.importers.weights.torchscript import follow_modules
+from oarlock.onnx.importers.weights.dynamo import restore_dynamo_parameters
+from oarlock.onnx.importers.weights.generic import unshare_layer_weights
+from oarlock.onnx.importers.weights.graph_editor import GraphEditor
+from oarlock.onnx.importers.weights.torchscript import restore_torchscript_parameters
 
-_LARGEST_LITERAL = 1024  # Elements. A larger one goes with the weights, and not in the program.
+_MAX_LITERAL_ELEMENTS = (
+    1024  # Elements. A larger one goes with the weights, and not in the program.
+)
 
 
 def read_initializers(
@@ -29,21 +31,21 @@ def read_initializers(
     graph = model.graph
     if graph.sparse_initializer:
         raise ol.ProgramError("sparse initializers are not supported")
-    tensors, members = _initializers(graph), pytorch_metadata.members(graph)
-    rewiring = Rewiring(tensors, nodes)
+    tensors, members = _initializers(graph), pytorch_metadata.module_tensors(graph)
+    editor = GraphEditor(tensors, nodes)
     if members:
-        follow_calls(rewiring, members)
-    elif pytorch_metadata.is_traced(model):
-        follow_modules(rewiring)
-        _spare_buffers(tensors, [each.name for each in graph.initializer])
+        restore_dynamo_parameters(editor, members)
+    elif pytorch_metadata.is_torchscript_export(model):
+        restore_torchscript_parameters(editor)
+        _mark_buffers(tensors, [each.name for each in graph.initializer])
     else:
-        follow_layers(rewiring, stores_equals_once=model.producer_name == "pytorch")
-    return tensors, rewiring.nodes
+        unshare_layer_weights(editor, is_deduplicated=model.producer_name == "pytorch")
+    return tensors, editor.nodes
 
 
 def _initializers(graph: onnx.GraphProto) -> dict[str, Tensor]:
     roles, folded_from = pytorch_metadata.roles(graph), pytorch_metadata.folded_from(graph)
-    lists_every_weight = bool(pytorch_metadata.members(graph))
+    lists_every_weight = bool(pytorch_metadata.module_tensors(graph))
 
     def tensor_of(name: str, array: Array) -> Tensor:
         if not _arrays.is_floating(array.dtype.name):
@@ -57,7 +59,7 @@ def _initializers(graph: onnx.GraphProto) -> dict[str, Tensor]:
             )
             return Weight(name, array, trainable, origins, is_parameter=trainable)
         is_literal = roles and "." not in name and (lists_every_weight or array.size == 1)
-        if is_literal and array.size <= _LARGEST_LITERAL:
+        if is_literal and array.size <= _MAX_LITERAL_ELEMENTS:
             return array
         return Weight(name, array, not is_mask and not is_literal)
 
@@ -71,7 +73,7 @@ def _array_of(initializer: onnx.TensorProto) -> Array:
         raise ol.ProgramError(f"initializer {initializer.name!r} is damaged: {error}") from None
 
 
-def _spare_buffers(tensors: dict[str, Tensor], stored: list[str]) -> None:
+def _mark_buffers(tensors: dict[str, Tensor], stored: list[str]) -> None:
     """The older exporter marks no buffers. Integers, masks and running statistics are buffers, and
     so is whatever is stored after one in its module, since a module's parameters come first."""
     for name, tensor in tensors.items():
@@ -86,7 +88,7 @@ def _spare_buffers(tensors: dict[str, Tensor], stored: list[str]) -> None:
             past_parameters.add(module)
 
 
-def freeze(tensors: Iterable[Tensor], patterns: list[str]) -> None:
+def freeze_weights(tensors: Iterable[Tensor], patterns: list[str]) -> None:
     """A weight that the exporter renamed also answers to the names of those that it came from."""
     weights = [tensor for tensor in tensors if isinstance(tensor, Weight)]
     for pattern in patterns:
