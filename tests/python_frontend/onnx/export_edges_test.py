@@ -57,6 +57,7 @@ class Exported:
             values.append(ol.cast(x, dtype) if dtype == "bfloat16" and x.dtype == "float32" else x)
         results = build(*values)
         results = list(results) if isinstance(results, list | tuple) else [results]
+        program = results[0].program  # The case of an internal op makes its own.
         self.dtypes = [y.dtype for y in results]
         self.names = [(ol.cast(y, "float32") if y.dtype == "bfloat16" else y).name for y in results]
         self.executor = ol.Executor(program, threads=1)

@@ -54,7 +54,7 @@ def test_an_op(case, tmp_path):
         program.input(f"x{i}", shape, array.dtype)
     results = case.build(*program.inputs)
     outputs = list(results) if isinstance(results, list | tuple) else [results]
-    executor = ol.Executor(program, threads=1)
+    executor = ol.Executor(outputs[0].program, threads=1)  # An internal op's case makes its own.
     if case.type == "draw" or case.type.startswith("window_"):  # Parts of ops that ONNX has whole.
         with pytest.raises(ol.ProgramError, match=f"ONNX has nothing for these ops: {case.type}"):
             ol.onnx.export(executor, tmp_path / "op.onnx", outputs)

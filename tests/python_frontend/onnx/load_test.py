@@ -92,6 +92,13 @@ AS_ONNX_RUNTIME = [
         "y = ConvTranspose<pads = [1, 0, 1, 0, 1, 0], strides = [2, 1, 3]>(x, w, b)",
         {"w": (2, 3, 3, 2, 2), "b": (3,)},
     ),
+    (
+        18,
+        (2, 2, 3, 2, 2),
+        """y = ConvTranspose<strides = [3, 1, 2], dilations = [2, 1, 1], pads = [0, 0, 0, 1, 0, 0],
+                             output_padding = [2, 0, 1]>(x, w)""",
+        {"w": (2, 3, 3, 2, 2)},
+    ),
     (18, (2, 3, 5, 4), "y, i = MaxPool<kernel_shape = [2, 3], pads = [1, 2, 0, 2]>(x)", {}),
     (
         18,

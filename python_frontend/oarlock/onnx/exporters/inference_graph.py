@@ -15,10 +15,18 @@ BLOCK_ATTRIBUTES = {
     "while": ["condition", "body"],
 }
 
+# Gradients and decompositions contain internal ops, whose schemas the library does not publish.
+# These lists follow the ops' definitions in ops/primitive.
+_INTERNAL_INPUT_NAMES = {
+    "unslice": ["x", "starts", "ends", "shape"],
+    "window_sum": ["x", "positions", "shape"],
+}
+
 
 def named_input(op: Op, name: str) -> ol.Value | None:
-    """An op's input by its name."""
-    return dict(zip(schema_of(op.type).inputs, op.inputs, strict=False)).get(name)
+    """Return the input that the op's schema calls `name`, or None if the op does not have it."""
+    names = _INTERNAL_INPUT_NAMES.get(op.type) or list(schema_of(op.type).inputs)
+    return dict(zip(names, op.inputs, strict=False)).get(name)
 
 
 def inference_branch(op: Op) -> ol.Value | None:

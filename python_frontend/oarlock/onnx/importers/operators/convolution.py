@@ -56,42 +56,73 @@ def convolution(node: Node) -> ol.Value:
     return _finished(ol.add_n(terms), bias, dtype)
 
 
+def _fit_output_size(node: Node, x: ol.Value, window: Window, extras: list[int]) -> list[int]:
+    """Set the window's padding to give the size that `output_shape` or `auto_pad` asks for.
+
+    Returns the output padding: `extras`, raised where the result would otherwise be too small.
+    """
+    sizes = node.require_static(x.shape[2:])
+    axes = list(zip(sizes, window.strides, window.spans, extras, strict=True))
+    same_sizes = [size * stride for size, stride, _, _ in axes]
+    wanted_sizes = (node["output_shape"] or same_sizes)[-len(sizes) :]
+    full_sizes = [(size - 1) * stride + span + extra for size, stride, span, extra in axes]
+    excesses = [full - wanted for full, wanted in zip(full_sizes, wanted_sizes, strict=True)]
+    window.distribute_padding(
+        [max(excess, 0) for excess in excesses], more_after=node["auto_pad"] == "SAME_UPPER"
+    )
+    return [extra - min(excess, 0) for extra, excess in zip(extras, excesses, strict=True)]
+
+
+def _conv_transpose3d(
+    node: Node, x: ol.Value, weight: ol.Value, window: Window, settings: dict[str, Any]
+) -> tuple[ol.Value, int]:
+    """Compute an unpadded 3-D transposed convolution.
+
+    Plane `i` of the kernel carries input plane `j` to output plane `j * stride + i * dilation`.
+    With the output's depth viewed as [blocks, stride], those planes are adjacent blocks at one
+    offset, so a single `pad` puts them in place.
+
+    Returns the result, and the number of planes of zeros that fill up its last block.
+    """
+    (planes,) = node.require_static(x.shape[2:3])
+    stride, dilation, span = window.strides[0], window.dilations[0], window.spans[0]
+    extra_blocks = (span - 1) // stride
+    terms = []
+    for i in range(window.kernel[0]):
+        y = _on_planes(ol.conv_transpose2d, x, weight[:, :, i], **settings)
+        block, offset = divmod(i * dilation, stride)
+        widths = [block, extra_blocks - block, offset, stride - 1 - offset, 0, 0, 0, 0]
+        terms.append(ol.pad(ol.expand_dims(y, 3), widths))
+    depth = (planes - 1) * stride + span
+    surplus = (planes + extra_blocks) * stride - depth
+    return ol.flatten(ol.add_n(terms), 2, 3), surplus
+
+
 @importer("ConvTranspose")
 def transposed_convolution(node: Node) -> ol.Value:
+    """Use the 1-D or 2-D op if it can apply the padding, and otherwise crop an unpadded result."""
     x, weight, bias = node.value(0), node.value(1), node.optional_value(2)
-    window, rank = Window.of(node, x, weight.shape[2:]), x.ndim - 2
+    window = Window.of(node, x, weight.shape[2:])
+    rank = x.ndim - 2
     extras = node["output_padding"] or [0] * rank
     if node["output_shape"] or node["auto_pad"].startswith("SAME"):
-        sizes = node.require_static(x.shape[2:])
-        axes = list(zip(sizes, window.strides, window.spans, extras, strict=True))
-        asked = (node["output_shape"] or [size * stride for size, stride, *_ in axes])[-rank:]
-        natural = [(size - 1) * stride + span + extra for size, stride, span, extra in axes]
-        excess = [size - wanted for size, wanted in zip(natural, asked, strict=True)]
-        window.distribute_padding(
-            [max(e, 0) for e in excess], more_after=node["auto_pad"] == "SAME_UPPER"
-        )
-        extras = [extra - min(e, 0) for extra, e in zip(extras, excess, strict=True)]
+        extras = _fit_output_size(node, x, window, extras)
 
     settings = _settings(node, window)
-    is_plain = all(extra < stride for extra, stride in zip(extras, window.strides, strict=True))
-    if rank < 3 and is_plain:
-        convolve = ol.conv_transpose1d if rank == 1 else ol.conv_transpose2d
+    convolve = ol.conv_transpose1d if rank == 1 else ol.conv_transpose2d
+    extras_fit = all(extra < stride for extra, stride in zip(extras, window.strides, strict=True))
+    if rank < 3 and extras_fit:
         return convolve(x, weight, bias, output_padding=extras, **settings)
 
-    dtype, x, weight = x.dtype, upcast(x), upcast(weight)
+    dtype = x.dtype
+    x, weight = upcast(x), upcast(weight)
     settings["padding"] = 0
+    widths = []  # A negative width crops.
+    for before, after, extra in zip(window.before, window.after, extras, strict=True):
+        widths += [-before, extra - after]
     if rank < 3:
-        whole = (ol.conv_transpose1d if rank == 1 else ol.conv_transpose2d)(
-            x, weight, None, **settings
-        )
+        unpadded = convolve(x, weight, None, **settings)
     else:
-        depth, terms = Window(*(each[:1] for each in vars(window).values())), []
-        (count,) = node.require_static(x.shape[2:3])
-        for i, (tap,) in enumerate(depth.taps([count])):
-            y = _on_planes(ol.conv_transpose2d, x, weight[:, :, i], **settings)
-            shape = [*y.shape[:2], (count - 1) * tap.step + depth.spans[0], *y.shape[3:]]
-            terms.append(ol.unslice(y, tap.start, tap.stop, 2, tap.step, shape))
-        whole = ol.add_n(terms)
-    ends = zip(window.before, window.after, extras, strict=True)
-    widths = [width for before, after, extra in ends for width in (-before, extra - after)]
-    return _finished(ol.pad(whole, widths), bias, dtype)
+        unpadded, surplus = _conv_transpose3d(node, x, weight, window, settings)
+        widths[1] -= surplus
+    return _finished(ol.pad(unpadded, widths), bias, dtype)
