@@ -162,7 +162,8 @@ static oar_error *describe(const char *type, oar_ops_style style, oar_arena *are
   oar_suggestion suggestion = {type};
   const oar_op_def *def;
   for (size_t i = 0; (def = oar_ops.at(i)); i++) {
-    if (def->internal || oar_ops.find(def->type) != def) continue;  // A user's type hides it.
+    if (!oar_is_public(def)) continue;
+    if (oar_ops.find(def->type) != def) continue;  // A user's type of this name hides it.
     if (type && strcmp(def->type, type) != 0) {
       oar_suggestion_consider(&suggestion, def->type);
     } else if (!OAR_PUSH(arena, defs, def)) {

@@ -218,6 +218,7 @@ static oar_error *complete(user_op *self) {
     def->decompose = decompose;
   } else {
     def->kind = OAR_KIND_HOST;
+    def->is_unique = true;  // A callback may count its calls.
     def->infer = infer_host_op;
     def->reference = call_kernel;
     def->explain = explain;

@@ -136,7 +136,7 @@ static int64_t start_of(const oar_attention_shape *shape, int64_t index, int64_t
 static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t index,
                     oar_lookahead *ahead) {
   const oar_attention_shape *shape = job->details;
-  bool is_gradient = oar_is_attention_gradient(job->kernel->op);
+  bool is_gradient = (job->kernel->op->def->kind == OAR_KIND_ATTENTION_GRADIENT);
   oar_buffer *const *inputs = job->kernel->inputs + is_gradient;
   int64_t width = shape->heads * shape->features, first_score = index * shape->time * shape->time;
   const float *qkv = oar_address(memory, inputs[OAR_ATTENTION_QKV]);
@@ -229,7 +229,7 @@ static void attend_backward(const oar_job *job, int64_t task, const oar_task_mem
 oar_error *oar_prepare_attention(oar_arena *arena, oar_job *job) {
   const oar_op *op = job->kernel->op;
   const oar_attention_shape shape = oar_attention_shape_of(op);
-  bool is_gradient = oar_is_attention_gradient(op);
+  bool is_gradient = (op->def->kind == OAR_KIND_ATTENTION_GRADIENT);
   job->details = oar_arena_copy(arena, &shape, 1, sizeof shape);
   job->run = is_gradient ? attend_backward : attend;
   job->task_count = shape.sequences * shape.heads;

@@ -5,6 +5,7 @@
 #include "executor/cpu/blas.h"
 #include "executor/cpu/long_sums.h"
 #include "ops/nn/attention.h"
+#include "ops/primitive/map.h"
 #include "ops/primitive/window.h"
 #include "passes/print/print.h"
 
@@ -30,9 +31,9 @@ static oar_dtype product_dtype(const oar_kernel *kernel) {
 static double cycles_per_element(const oar_kernel *kernel) {
   double cycles = kernel->multiplies ? (double)depth_of(kernel) / 32 : 0;
   OAR_EACH (instruction, kernel->body) {
-    bool is_dear = instruction->opcode == OAR_DO_RANDOM_BITS ||
-                   (instruction->opcode == OAR_DO_MAP && instruction->map >= OAR_MAP_sqrt &&
-                    instruction->map <= OAR_MAP_cos);
+    bool is_dear =
+        instruction->opcode == OAR_DO_RANDOM_BITS ||
+        (instruction->opcode == OAR_DO_MAP && oar_map_is_transcendental(instruction->map));
     cycles += instruction->per_row ? 0 : is_dear ? 0.6 : 0.06;
   }
   return cycles;
@@ -243,9 +244,10 @@ static void run_body(const oar_job *job, int64_t index, const oar_task_memory *m
 oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loops *loops,
                            bool optimize, oar_job *job) {
   *job = (oar_job){kernel, loops, run_body, 1};
-  if (kernel->op && oar_is_attention(kernel->op)) return oar_prepare_attention(arena, job);
+  if (kernel->op && oar_is_composite(kernel->op->def)) return oar_prepare_attention(arena, job);
   if (kernel->op && kernel->op->def->kind == OAR_KIND_WINDOW && optimize) {
-    bool pools = kernel->op->def->map == OAR_WINDOW_SUM || kernel->op->def->map == OAR_WINDOW_MAX;
+    bool pools = kernel->op->def->window_kind == OAR_WINDOW_SUM ||
+                 kernel->op->def->window_kind == OAR_WINDOW_MAX;
     return pools ? oar_prepare_pooling(arena, job) : oar_prepare_convolution(arena, job);
   }
   if (kernel->op && kernel->op->def->kind == OAR_KIND_CUMULATIVE && optimize) {

@@ -67,10 +67,10 @@ const oar_op_def *oar_find_def(oar_builder *b, const char *type) {
   if (!type || !*type) return oar_fail(b, "the op has no type");
   const oar_op_registry *registry = b->graph->registry;
   const oar_op_def *def = registry->find(type);
-  if (def && !def->internal) return def;
+  if (def && !oar_is_transient(def)) return def;
   oar_suggestion suggestion = {type};
   for (size_t i = 0; (def = registry->at(i)); i++) {
-    if (!def->internal) oar_suggestion_consider(&suggestion, def->type);
+    if (oar_is_public(def)) oar_suggestion_consider(&suggestion, def->type);
   }
   return oar_fail(b, "unknown op type \"%s\"%s", type, oar_suggestion_phrase(&suggestion).text);
 }
@@ -78,7 +78,7 @@ const oar_op_def *oar_find_def(oar_builder *b, const char *type) {
 // A rule's first draw has its op's own site, so that decomposing changes no random number. Other
 // composites get sites that follow from it, in case they draw too.
 static uint32_t next_site(oar_scope *scope, const oar_op_def *def) {
-  if (def->kind != OAR_KIND_DRAW && def->kind != OAR_KIND_COMPOSITE) return 0;
+  if (def->kind != OAR_KIND_DRAW && !oar_is_composite(def)) return 0;
   const uint32_t first_draw_taken = 1u << 31;
   if (def->kind == OAR_KIND_DRAW && !(scope->ordinal & first_draw_taken)) {
     scope->ordinal |= first_draw_taken;

@@ -2,14 +2,15 @@
 
 const oar_op_def oar_input_op = {
     .type = "input",
-    .internal = true,
+    .visibility = OAR_VISIBILITY_TRANSIENT,
     .outputs = {{"value"}},
     .kind = OAR_KIND_INPUT,
+    .is_unique = true,
 };
 
 const oar_op_def oar_state_op = {
     .type = "state",
-    .internal = true,
+    .visibility = OAR_VISIBILITY_TRANSIENT,
     .outputs = {{"value"}},
     .kind = OAR_KIND_STATE,
 };

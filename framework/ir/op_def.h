@@ -6,17 +6,21 @@
 #define OARLOCK_FRAMEWORK_IR_OP_DEF_H_
 
 #include "framework/ir/graph.h"
+#include "framework/ir/sharding_rule.h"
 
 enum { OAR_MAX_PORTS = 12, OAR_MAX_ATTRIBUTES = 12, OAR_MAX_OUTPUTS = 4096 };
 
-// What passes and devices know an op by.
+// What an op is, for the passes that treat some ops specially. Several op types may share a kind:
+// all elementwise primitives are maps. The order of the kinds means nothing.
 typedef enum {
-  OAR_KIND_COMPOSITE,
-  // Sources.
+  OAR_KIND_COMPOSITE,  // Only a decomposition defines it.
+
+  // Sources of values.
   OAR_KIND_INPUT,
   OAR_KIND_STATE,
   OAR_KIND_CONSTANT,
-  // Gone once the form and the shapes are fixed.
+
+  // Ops that are gone once the mode and the shapes are fixed.
   OAR_KIND_IF,
   OAR_KIND_WHILE,
   OAR_KIND_SCAN,
@@ -24,34 +28,51 @@ typedef enum {
   OAR_KIND_IS_TRAINING,
   OAR_KIND_DRAW,
   OAR_KIND_SIZE,
-  OAR_KIND_ARANGE,
+
   // Views, which fold into their readers' strides.
   OAR_KIND_RESHAPE,
   OAR_KIND_TRANSPOSE,
   OAR_KIND_SLICE,
   OAR_KIND_BROADCAST,
-  // What fuses.
+
+  // Ops that become instructions of a fused kernel.
+  OAR_KIND_ARANGE,
   OAR_KIND_MAP,
   OAR_KIND_CAST,
   OAR_KIND_RANDOM_BITS,
   OAR_KIND_CHECK,
   OAR_KIND_REDUCE,
   OAR_KIND_MATMUL,
+
   // Effects, which have no outputs.
   OAR_KIND_UPDATE,
   OAR_KIND_KEEP,
-  // Kernels of their own.
+
+  // Ops that have kernels of their own.
   OAR_KIND_CONCAT,
   OAR_KIND_UNSLICE,
   OAR_KIND_GATHER,
   OAR_KIND_SCATTER_ADD,
   OAR_KIND_CUMULATIVE,
   OAR_KIND_WINDOW,
+  OAR_KIND_ATTENTION,
+  OAR_KIND_ATTENTION_GRADIENT,
   OAR_KIND_HOST,
-  OAR_KIND_ALL_REDUCE,  // Only the data-parallel pass makes it.
-  // No kernel, but none fuses across it.
-  OAR_KIND_FENCE,
+  OAR_KIND_ALL_REDUCE,
+
+  OAR_KIND_FENCE,  // An optimization barrier: it runs nothing, and nothing fuses across it.
 } oar_op_kind;
+
+// Who may know of an op type.
+typedef enum {
+  OAR_VISIBILITY_PUBLIC,  // Users build it, and the manual lists it.
+  // Rules make it, so a saved backward graph or a decomposed program may hold it. Model files load
+  // with it, but it is in no listing. A change of its schema needs an `upgrade`.
+  OAR_VISIBILITY_STORED,
+  // No model file names it: a pass makes it, or it stands for a declared input or state. Its schema
+  // may change freely.
+  OAR_VISIBILITY_TRANSIENT,
+} oar_visibility;
 
 // Sets of element types.
 enum {
@@ -104,7 +125,18 @@ typedef void oar_reference_kernel(const oar_op *op, void *const *inputs, void *c
 struct oar_op_def {
   const char *type;
   const char *summary;
-  bool internal;  // Only the runtime makes it: it is in no file and no listing.
+  oar_visibility visibility;
+  oar_op_kind kind;
+  int map;          // The oar_map that a map applies, or that a reduction or a cumsum folds with.
+  int window_kind;  // The oar_window_kind of an OAR_KIND_WINDOW op.
+
+  // Traits.
+  bool is_view;     // Its output is its input's elements, seen through other strides.
+  bool is_fusible;  // It can be an instruction of a fused kernel's body.
+  bool is_unique;   // Two such ops differ even if they are alike, so they are never merged.
+  bool widens;      // Its decomposition and VJP see half inputs as float32, and round once.
+  bool compares;    // It compares its two inputs, and gives bools.
+  bool recomputes;  // The backward pass computes it again. See framework/autodiff/recompute.h.
 
   // Without `upgrade`, a type is at version 1. It is as oar_upgrade, for the versions below this.
   // `x` is the op's first input, or NULL.
@@ -126,18 +158,18 @@ struct oar_op_def {
   // Sets the outputs' types, or fails the builder. Without it, they are the decomposition's.
   void (*infer)(oar_builder *b, oar_op *op);
   void (*decompose)(oar_builder *b, const oar_op *op, oar_value **outputs);
-  // The decomposition and the VJP see half inputs as float32, and their results are rounded once.
-  bool widens;
-  bool compares;  // Its two inputs, which matters for a literal beside a half type.
 
   void (*vjp)(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
   const char *no_gradient;  // Why nothing flows back through this op.
-  bool recomputes;          // See recompute.h.
 
-  oar_op_kind kind;
-  // The oar_map of an OAR_KIND_MAP, the one that an OAR_KIND_REDUCE or OAR_KIND_CUMULATIVE folds
-  // with, or the oar_window_kind of an OAR_KIND_WINDOW.
-  int map;
+  oar_sharding_rule sharding;  // How replicas and micro-batches divide its work.
+
+  // For an op with a kernel of its own: gives the same result through ops that devices can run, as
+  // by casting to a type that the kernel has. Returns NULL if the kernel takes the op as it is.
+  oar_value *(*legalize)(oar_builder *b, const oar_op *op);
+  // The floating-point operations in its matmuls, for static shapes. A multiply-add counts as two.
+  double (*flops)(const oar_op *op);
+
   oar_reference_kernel *reference;
   oar_phrase (*explain)(const oar_fault *fault);  // For an op that can fail a step.
   int checked_input;
@@ -145,6 +177,17 @@ struct oar_op_def {
 
 extern const oar_op_def oar_input_op;  // Fed under the op's name.
 extern const oar_op_def oar_state_op;  // The state's value at the step's start.
+
+// Whether an op type has a decomposition. It may have a kernel too, as attention does.
+static inline bool oar_is_composite(const oar_op_def *def) { return def->decompose != NULL; }
+
+static inline bool oar_is_public(const oar_op_def *def) {
+  return def->visibility == OAR_VISIBILITY_PUBLIC;
+}
+
+static inline bool oar_is_transient(const oar_op_def *def) {
+  return def->visibility == OAR_VISIBILITY_TRANSIENT;
+}
 
 static inline int oar_op_version(const oar_op_def *def) { return def->upgrade ? def->version : 1; }
 

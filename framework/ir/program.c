@@ -59,7 +59,7 @@ oar_error *oar_program_set_graph(oar_program *program, oar_graph *graph) {
   program->graph = program->builder.graph = graph;
   OAR_EACH (item, graph->ops) {
     const oar_op *op = *item;
-    if (!op->name || op->def->internal) continue;
+    if (!op->name || oar_is_transient(op->def)) continue;
     oar_hash_table_put(&program->persistent, &program->ops_by_name, op->name, op);
     if (!op->is_random) continue;
     oar_hash_table_insert(&program->persistent, &program->ops_by_stream, &op->random_stream,
@@ -132,7 +132,7 @@ static const char *listed_name(const oar_op *op, oar_listing listing) {
     case OAR_LIST_INPUTS: return op->def->kind == OAR_KIND_INPUT ? op->name : NULL;
     case OAR_LIST_PARAMETERS: return op->state ? op->name : NULL;
     case OAR_LIST_TRAINABLE_PARAMETERS: return op->state && op->state->trainable ? op->name : NULL;
-    case OAR_LIST_OP_TYPES: return op->def->internal ? NULL : op->def->type;
+    case OAR_LIST_OP_TYPES: return oar_is_transient(op->def) ? NULL : op->def->type;
     default: return NULL;
   }
 }

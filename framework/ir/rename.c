@@ -3,7 +3,8 @@
 
 static bool is_renamable(oar_builder *b, const oar_value *value) {
   const oar_training *training = &b->program->training;
-  if (value->op->def->internal) return oar_fail(b, "an input or a parameter keeps its name");
+  if (oar_is_transient(value->op->def))
+    return oar_fail(b, "an input or a parameter keeps its name");
   if (!value->name) return oar_fail(b, "the value has no name");
   bool is_cited = training->loss && strcmp(training->loss, value->name) == 0;
   for (size_t i = 0; i < training->metric_count; i++) {

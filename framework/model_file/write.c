@@ -420,7 +420,7 @@ static void write_model(writer *w) {
     if (op->state && op->state->pretrained && !w->omits_weights) {
       APPEND(w, &w->model, pretrained, borrowed(op->state->name));
     }
-    if (!op->def->internal && w->live[op->index]) APPEND(w, &w->model, op, write_op(w, op));
+    if (!oar_is_transient(op->def) && w->live[op->index]) APPEND(w, &w->model, op, write_op(w, op));
   }
   OAR_EACH (naming, program->graph->names) {
     if (naming->name == naming->value->name) continue;

@@ -125,6 +125,7 @@ static void vjp_infer(oar_builder *b, oar_op *op) {
 
 static const oar_op_def vjp_op = {
     .type = "vjp",
+    .visibility = OAR_VISIBILITY_STORED,
     .summary =
         "The gradients of a block's first arguments. The operands are the gradients of its "
         "results, and then its arguments. This is what the gradient of if, while and scan is.",

@@ -109,8 +109,13 @@ static void require_chance(oar_builder *b, const oar_op *op, const char *name) {
   if (!(p >= 0 && p <= 1)) oar_fail(b, "%s %s is outside [0, 1]", name, oar_number(p).text);
 }
 
+// The inputs that attention and its gradient have in common.
+static oar_value *const *packed_inputs(const oar_op *op) {
+  return op->inputs + oar_first_attention_input(op);
+}
+
 static attention unpacked(oar_builder *b, const oar_op *op) {
-  oar_value *const *inputs = oar_attention_inputs(op);
+  oar_value *const *inputs = packed_inputs(op);
   oar_value *qkv = oar_widened(b, inputs[OAR_ATTENTION_QKV]);
   const oar_type *type = &inputs[OAR_ATTENTION_QKV]->type;
   if (type->rank < 4 || oar_sizes_differ(type->shape[type->rank - 3], 3)) {
@@ -151,12 +156,48 @@ static void packed_attention_vjp(oar_builder *b, const oar_vjp_args *args,
   input_grads[OAR_ATTENTION_MASK] = oar_cast_like(b, oar_sum_like(b, terms, a.mask), g);
 }
 
+// Sequences, whose axes lead, are independent, and so are heads.
+static int packed_label(const oar_op *op, size_t input, int axis) {
+  int sequence_rank = packed_inputs(op)[OAR_ATTENTION_QKV]->type.rank - 4;
+  int rank = op->inputs[input]->type.rank;
+  bool is_mask = input > oar_first_attention_input(op) + OAR_ATTENTION_QKV;
+  int heads_axis = is_mask ? rank - 3 : rank - 2;
+  if (axis == heads_axis) return op->outputs[0]->type.rank - 2;
+  if (is_mask) axis += sequence_rank + 3 - rank;  // A mask broadcasts to the scores.
+  return axis < sequence_rank ? axis : OAR_AXIS_MIXED;
+}
+
+static bool suits_kernels(const oar_op *op) {
+  oar_value *const *inputs = packed_inputs(op);
+  const oar_type *qkv = &inputs[OAR_ATTENTION_QKV]->type;
+  return qkv->dtype != OAR_FLOAT64 && !inputs[OAR_ATTENTION_P] &&
+         qkv->shape[qkv->rank - 1] <= OAR_MOST_ATTENTION_FEATURES;
+}
+
+// Widens half types, and drops a dropout mask that is never read. An op that the kernels cannot
+// take even then is decomposed.
+static oar_value *packed_legalize(oar_builder *b, const oar_op *op) {
+  if (!suits_kernels(op)) {
+    oar_value *result = NULL;
+    oar_emit_decomposition(b, op, &result);
+    return result;
+  }
+  oar_value *inputs[OAR_MAX_PORTS];
+  for (size_t i = 0; i < op->input_count; i++) inputs[i] = oar_widened(b, op->inputs[i]);
+  if (oar_float_attribute(op, "dropout_p") == 0) {
+    inputs[oar_first_attention_input(op) + OAR_ATTENTION_KEPT] = NULL;
+  }
+  if (memcmp(inputs, op->inputs, op->input_count * sizeof(oar_value *)) == 0) return NULL;
+  return oar_cast_like(b, oar_emit_like(b, op, inputs), op->outputs[0]);
+}
+
 // clang-format off
 #define PACKED_INPUTS                                                                   \
   {"qkv", OAR_FLOATING}, {"attn_mask", OAR_FLOATING, OAR_PORT_OPTIONAL},                \
   {"kept", 1 << OAR_UINT8, OAR_PORT_OPTIONAL}, {"dropout_p", OAR_FLOATING, OAR_PORT_SETTING}
 #define PACKED                                                                          \
-  .outputs = {{"result"}}, .widens = true,                                              \
+  .outputs = {{"result"}}, .widens = true, .sharding = {.label = packed_label},         \
+  .legalize = packed_legalize, .flops = oar_attention_flops,                            \
   .attributes = {IS_CAUSAL, SCALE,                                                      \
                  {OAR_FLOAT("dropout_p", 0),                                            \
                   .summary = "The chance with which `kept` was drawn. At 0, that is not read."}}
@@ -164,6 +205,7 @@ static void packed_attention_vjp(oar_builder *b, const oar_vjp_args *args,
 
 static const oar_op_def packed_attention_op = {
     .type = "packed_attention",
+    .visibility = OAR_VISIBILITY_STORED,
     .summary =
         "The attention within self_attention: from qkv, [..., time, 3, heads, features], to [..., "
         "time, heads, features]. attn_mask is added to the scores, and `kept` is dropout's mask "
@@ -171,6 +213,7 @@ static const oar_op_def packed_attention_op = {
         "the probabilities. Both broadcast to [..., heads, time, time].",
     .inputs = {PACKED_INPUTS},
     PACKED,
+    .kind = OAR_KIND_ATTENTION,
     .decompose = packed_attention_decompose,
     .vjp = packed_attention_vjp,
 };
@@ -195,15 +238,13 @@ static void packed_attention_gradient_decompose(oar_builder *b, const oar_op *op
 
 static const oar_op_def packed_attention_gradient_op = {
     .type = "packed_attention_gradient",
+    .visibility = OAR_VISIBILITY_STORED,
     .summary = "The gradient of packed_attention's qkv, from that of its result.",
     .inputs = {{"gradient", OAR_FLOATING}, PACKED_INPUTS},
     PACKED,
+    .kind = OAR_KIND_ATTENTION_GRADIENT,
     .decompose = packed_attention_gradient_decompose,
 };
-
-bool oar_is_attention(const oar_op *op) {
-  return op->def == &packed_attention_op || op->def == &packed_attention_gradient_op;
-}
 
 static oar_view per_score(const oar_value *mask, const oar_type *scores) {
   if (!mask) return (oar_view){0};
@@ -212,7 +253,7 @@ static oar_view per_score(const oar_value *mask, const oar_type *scores) {
 }
 
 oar_attention_shape oar_attention_shape_of(const oar_op *op) {
-  oar_value *const *inputs = oar_attention_inputs(op);
+  oar_value *const *inputs = packed_inputs(op);
   oar_type scores = inputs[OAR_ATTENTION_QKV]->type;
   int64_t *own = scores.shape + scores.rank - 4;
   oar_attention_shape s = {oar_product(scores.shape, scores.rank - 4), own[0], own[2], own[3],
@@ -232,7 +273,7 @@ oar_attention_shape oar_attention_shape_of(const oar_op *op) {
 double oar_attention_flops(const oar_op *op) {
   oar_attention_shape s = oar_attention_shape_of(op);
   double keys = s.is_causal ? (double)(s.time + 1) / 2 : (double)s.time;
-  double products = oar_is_attention_gradient(op) ? 4 : 2;
+  double products = op->def->kind == OAR_KIND_ATTENTION_GRADIENT ? 4 : 2;
   return 2 * products * keys * (double)(s.sequences * s.heads * s.time * s.features);
 }
 

@@ -7,17 +7,12 @@
 // The inputs of packed_attention. Its gradient op has the result's gradient before them.
 enum { OAR_ATTENTION_QKV, OAR_ATTENTION_MASK, OAR_ATTENTION_KEPT, OAR_ATTENTION_P };
 
-// Devices have kernels for these two composites: in float32, with dropout_p as an attribute, and
-// with some features but no more than this.
+// The kernels take float32, dropout_p as an attribute, and heads of 1 up to this many features.
 enum { OAR_MOST_ATTENTION_FEATURES = 256 };
-bool oar_is_attention(const oar_op *op);
 
-static inline bool oar_is_attention_gradient(const oar_op *op) {
-  return op->input_count > OAR_ATTENTION_P + 1;
-}
-
-static inline oar_value *const *oar_attention_inputs(const oar_op *op) {
-  return op->inputs + oar_is_attention_gradient(op);
+// The index of qkv among the inputs of an attention op or its gradient.
+static inline size_t oar_first_attention_input(const oar_op *op) {
+  return op->def->kind == OAR_KIND_ATTENTION_GRADIENT ? 1 : 0;
 }
 
 // qkv is [sequences, time, 3, heads, features].

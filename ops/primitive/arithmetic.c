@@ -10,9 +10,8 @@ static void negative_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **i
 }
 
 static const oar_op_def negative_op = {
-    OAR_MAP_OP(negative),
-    .summary = "-x.",
-    .inputs = {{"x", OAR_NUMERIC}},
+    OAR_MAP_OP(negative), .sharding.linearity = OAR_LINEAR,
+    .summary = "-x.",     .inputs = {{"x", OAR_NUMERIC}},
     .vjp = negative_vjp,
 };
 
@@ -129,9 +128,8 @@ static const oar_op_def cos_op = {
 };
 
 static const oar_op_def add_op = {
-    OAR_MAP_OP(add),
-    .summary = "x + y.",
-    .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
+    OAR_MAP_OP(add),          .sharding.linearity = OAR_LINEAR,
+    .summary = "x + y.",      .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
     .vjp = oar_pass_gradient,
 };
 
@@ -141,9 +139,8 @@ static void subtract_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **i
 }
 
 static const oar_op_def subtract_op = {
-    OAR_MAP_OP(subtract),
-    .summary = "x - y.",
-    .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
+    OAR_MAP_OP(subtract), .sharding.linearity = OAR_LINEAR,
+    .summary = "x - y.",  .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
     .vjp = subtract_vjp,
 };
 
@@ -155,9 +152,8 @@ static void multiply_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **i
 }
 
 static const oar_op_def multiply_op = {
-    OAR_MAP_OP(multiply),
-    .summary = "x * y.",
-    .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
+    OAR_MAP_OP(multiply), .sharding.linearity = OAR_BILINEAR,
+    .summary = "x * y.",  .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
     .vjp = multiply_vjp,
 };
 

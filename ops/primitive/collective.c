@@ -1,6 +1,7 @@
 // What the data-parallel pass joins replicas and micro-batches with.
 #include "ops/families.h"
 #include "ops/primitive/rules.h"
+#include "ops/primitive/sharding.h"
 
 static size_t one_for_each_input(oar_builder *b, const oar_op *op) {
   (void)b;
@@ -15,25 +16,29 @@ static void like_inputs(oar_builder *b, oar_op *op) {
 // Sums each input over the replicas, all in one message.
 static const oar_op_def all_reduce_op = {
     .type = "all_reduce",
-    .internal = true,
+    .visibility = OAR_VISIBILITY_TRANSIENT,
     .inputs = {{"terms", OAR_NUMERIC, OAR_PORT_VARIADIC}},
     .outputs = {{"sums", .use = OAR_PORT_VARIADIC}},
     .count_outputs = one_for_each_input,
     .infer = like_inputs,
     .no_gradient = "it comes after differentiation",
     .kind = OAR_KIND_ALL_REDUCE,
+    .is_unique = true,
 };
 
 // It keeps one micro-batch's work from waiting for the next's, and what is recomputed from being
 // merged with its original.
 static const oar_op_def fence_op = {
     .type = "fence",
+    .visibility = OAR_VISIBILITY_STORED,
     .summary = "x, unchanged, as a value that no pass merges with another or fuses across.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
     .infer = like_inputs,
     .vjp = oar_pass_gradient,
     .kind = OAR_KIND_FENCE,
+    .is_unique = true,
+    .sharding = {.label = oar_label_elementwise},
 };
 
 OAR_FAMILY(oar_collective_ops, &all_reduce_op, &fence_op);

@@ -7,6 +7,7 @@
 #include "ops/nn/spatial.h"
 #include "ops/primitive/map.h"
 #include "ops/primitive/reduction.h"
+#include "ops/primitive/sharding.h"
 #include "ops/primitive/summation.h"
 
 // clang-format off
@@ -16,8 +17,15 @@
                  {OAR_FLAG("reverse", false), .summary = "Whether to start from the end."},    \
                  OAR_TOTAL_DTYPE},                                                             \
   .infer = running_infer, .kind = OAR_KIND_CUMULATIVE, .map = OAR_MAP_##scalar_map,            \
+  .sharding = {.label = running_label}, .legalize = running_legalize,                          \
   .reference = running_reference
 // clang-format on
+
+static int running_label(const oar_op *op, size_t input, int axis) {
+  (void)input;
+  bool runs_along_it = !oar_op_attribute(op, "axis") || axis == oar_axis_attribute(op);
+  return runs_along_it ? OAR_AXIS_MIXED : axis;
+}
 
 static void running_infer(oar_builder *b, oar_op *op) {
   const oar_attribute *axis = oar_op_attribute(op, "axis");
@@ -83,7 +91,8 @@ static oar_value *running(oar_builder *b, const char *type, oar_value *x, int ax
                   OAR_ATTRIBUTES(OAR_INT("axis", axis), OAR_FLAG("reverse", reverse)));
 }
 
-oar_value *oar_cumulative_between_casts(oar_builder *b, const oar_op *op) {
+// Puts casts around an op whose element types no kernel has.
+static oar_value *running_legalize(oar_builder *b, const oar_op *op) {
   oar_value *x = oar_total_terms(b, op), *result = op->outputs[0];
   if (x == op->inputs[0] && x->type.dtype == result->type.dtype) return NULL;
   x = running(b, op->def->type, oar_reshape_like(b, x, result), running_axis(op),

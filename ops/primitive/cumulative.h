@@ -10,7 +10,4 @@
 // The result of an OAR_KIND_CUMULATIVE op with static shapes, around the axis that it runs along.
 oar_axis_split oar_cumulative_axis(const oar_op *op);
 
-// The same as `op`, as casts around one whose types devices have. NULL if it is such a one.
-oar_value *oar_cumulative_between_casts(oar_builder *b, const oar_op *op);
-
 #endif  // OARLOCK_OPS_PRIMITIVE_CUMULATIVE_H_

@@ -3,6 +3,7 @@
 
 #include "ops/families.h"
 #include "ops/primitive/rules.h"
+#include "ops/primitive/sharding.h"
 
 static void update_infer(oar_builder *b, oar_op *op) {
   const oar_value *state = op->inputs[0];
@@ -39,7 +40,7 @@ static void keep_infer(oar_builder *b, oar_op *op) { (void)b, (void)op; }
 // Has a value computed although nothing reads it, as a check must be.
 static const oar_op_def keep_op = {
     .type = "keep",
-    .internal = true,
+    .visibility = OAR_VISIBILITY_TRANSIENT,
     .inputs = {{"x", OAR_ANY}},
     .infer = keep_infer,
     .no_gradient = "it has no outputs",
@@ -49,7 +50,7 @@ static const oar_op_def keep_op = {
 // Unless the condition holds, the step updates nothing but the states that follow it.
 static const oar_op_def skip_unless_op = {
     .type = "skip_unless",
-    .internal = true,
+    .visibility = OAR_VISIBILITY_TRANSIENT,
     .inputs = {{"condition", OAR_BOOLEAN}, {"exempt", OAR_ANY, OAR_PORT_VARIADIC}},
     .infer = keep_infer,
     .no_gradient = "it has no outputs",
@@ -103,6 +104,8 @@ static const oar_op_def check_op = {
     .infer = check_infer,
     .vjp = oar_pass_gradient,
     .kind = OAR_KIND_CHECK,
+    .is_fusible = true,
+    .sharding = {.label = oar_label_elementwise},
     .reference = check_reference,
     .explain = check_explain,
 };

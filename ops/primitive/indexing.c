@@ -3,6 +3,7 @@
 
 #include "ops/families.h"
 #include "ops/primitive/rules.h"
+#include "ops/primitive/sharding.h"
 #include "ops/primitive/summation.h"
 
 static oar_type gathered_type(oar_builder *b, const oar_op *op) {
@@ -73,6 +74,14 @@ static void gather_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **inp
                .attributes = args->op->attributes, .attribute_count = 1);
 }
 
+// The result has the axes of x, with the indexed one replaced by the axes of the indices.
+static int gather_label(const oar_op *op, size_t input, int axis) {
+  int indexed = oar_axis_attribute(op);
+  if (input == 1) return indexed + axis;
+  if (axis == indexed) return OAR_AXIS_MIXED;
+  return axis < indexed ? axis : axis - 1 + op->inputs[1]->type.rank;
+}
+
 static const oar_op_def gather_op = {
     .type = "gather",
     .summary =
@@ -84,6 +93,7 @@ static const oar_op_def gather_op = {
     .infer = gather_infer,
     .vjp = gather_vjp,
     .kind = OAR_KIND_GATHER,
+    .sharding = {.label = gather_label},
     .reference = gather_reference,
     .explain = explain_index,
     .checked_input = 1,
@@ -152,6 +162,17 @@ static void scatter_add_vjp(oar_builder *b, const oar_vjp_args *args, oar_value 
                             .attributes = args->op->attributes, .attribute_count = 1);
 }
 
+// The axes of the indices are contracted, both in the indices and in the updates.
+static int scatter_add_label(const oar_op *op, size_t input, int axis) {
+  int indexed = oar_axis_attribute(op);
+  int index_rank = op->inputs[1]->type.rank;
+  if (input == 0) return axis == indexed ? OAR_AXIS_MIXED : axis;
+  if (input == 1) return oar_contracted_axis(axis);
+  if (axis < indexed) return axis;
+  if (axis < indexed + index_rank) return oar_contracted_axis(axis - indexed);
+  return axis - index_rank + 1;
+}
+
 static const oar_op_def scatter_add_op = {
     .type = "scatter_add",
     .summary =
@@ -163,6 +184,7 @@ static const oar_op_def scatter_add_op = {
     .infer = scatter_add_infer,
     .vjp = scatter_add_vjp,
     .kind = OAR_KIND_SCATTER_ADD,
+    .sharding = {.label = scatter_add_label, .accumulates = true},
     .reference = scatter_add_reference,
     .explain = explain_index,
     .checked_input = 1,

@@ -1,9 +1,12 @@
 // Ops that see the same elements in another shape or order.
 #include "ops/families.h"
 #include "ops/primitive/rules.h"
+#include "ops/primitive/sharding.h"
 #include "ops/primitive/view.h"
 
-#define RESHAPING .outputs = {{"result"}}, .kind = OAR_KIND_RESHAPE, .reference = oar_copy_view
+#define RESHAPING                                                     \
+  .outputs = {{"result"}}, .kind = OAR_KIND_RESHAPE, .is_view = true, \
+  .sharding = {.regroups = true, .linearity = OAR_LINEAR}, .reference = oar_copy_view
 
 static void reshape_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   input_grads[0] = oar_reshape_like(b, args->output_grads[0], args->inputs[0]);
@@ -175,6 +178,15 @@ static void transpose_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **
                             OAR_ATTRIBUTES(OAR_INTS("axes", inverse, (size_t)rank)));
 }
 
+static int transpose_label(const oar_op *op, size_t input, int axis) {
+  (void)input;
+  int order[OAR_MAX_RANK] = {0};
+  oar_transpose_order(op, order);
+  int result_axis = 0;
+  while (order[result_axis] != axis) result_axis++;
+  return result_axis;
+}
+
 static const oar_op_def transpose_op = {
     .type = "transpose",
     .summary = "Reorders the axes.",
@@ -185,6 +197,8 @@ static const oar_op_def transpose_op = {
     .infer = transpose_infer,
     .vjp = transpose_vjp,
     .kind = OAR_KIND_TRANSPOSE,
+    .is_view = true,
+    .sharding = {.label = transpose_label, .linearity = OAR_LINEAR},
     .reference = oar_copy_view,
 };
 
@@ -205,6 +219,8 @@ static const oar_op_def broadcast_to_op = {
     .infer = broadcast_to_infer,
     .vjp = oar_pass_gradient,
     .kind = OAR_KIND_BROADCAST,
+    .is_view = true,
+    .sharding = {.label = oar_label_elementwise, .resize = oar_resize_shape},
     .reference = oar_copy_view,
 };
 

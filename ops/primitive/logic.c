@@ -3,6 +3,7 @@
 
 #include "ops/families.h"
 #include "ops/primitive/map.h"
+#include "ops/primitive/sharding.h"
 
 #define COMPARED \
   .inputs = {{"x", OAR_ANY}, {"y", OAR_ANY}}, .no_gradient = "it gives bools", .compares = true
@@ -139,6 +140,8 @@ static const oar_op_def cast_op = {
     .infer = cast_infer,
     .vjp = cast_vjp,
     .kind = OAR_KIND_CAST,
+    .is_fusible = true,
+    .sharding = {.label = oar_label_elementwise},
     .reference = cast_reference,
 };
 

@@ -101,6 +101,13 @@ static void infer_contents(oar_builder *b, oar_op *op) {
   oar_set_contents(b, op->outputs[0], contents);
 }
 
+bool oar_map_is_transcendental(oar_map map) {
+#define ROW(name, arity, expression) [OAR_MAP_##name] = true,
+  static const bool is_transcendental[OAR_MAP_COUNT] = {OAR_TRANSCENDENTAL_MAPS(ROW)};
+#undef ROW
+  return is_transcendental[map];
+}
+
 void oar_infer_map(oar_builder *b, oar_op *op) {
   oar_map map = (oar_map)op->def->map;
   oar_require_one_dtype(b, op, map == OAR_MAP_where, op->input_count);
@@ -112,7 +119,7 @@ void oar_infer_map(oar_builder *b, oar_op *op) {
              oar_value_shape_phrase(op->inputs[i]).text);
     return;
   }
-  type.dtype = oar_map_compares(map) ? OAR_BOOL : op->inputs[op->input_count - 1]->type.dtype;
+  type.dtype = op->def->compares ? OAR_BOOL : op->inputs[op->input_count - 1]->type.dtype;
   op->outputs[0]->type = type;
   infer_contents(b, op);
 }

@@ -4,11 +4,13 @@
 
 #include "ops/primitive/rules.h"
 #include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/sharding.h"
 
 // The fields of an op that applies a scalar map, with broadcasting.
 #define OAR_MAP_OP(name)                                                                \
   .type = #name, .outputs = {{"result"}}, .infer = oar_infer_map, .kind = OAR_KIND_MAP, \
-  .map = OAR_MAP_##name, .reference = oar_map_reference
+  .is_fusible = true, .sharding.label = oar_label_elementwise, .map = OAR_MAP_##name,   \
+  .reference = oar_map_reference
 
 void oar_infer_map(oar_builder *b, oar_op *op);
 oar_reference_kernel oar_map_reference;
@@ -17,9 +19,7 @@ oar_reference_kernel oar_map_reference;
 double oar_map_floats(oar_map map, double a, double b, double c);
 int64_t oar_map_ints(oar_map map, oar_dtype dtype, int64_t a, int64_t b, int64_t c);
 
-static inline bool oar_map_compares(oar_map map) {
-  return map >= OAR_MAP_equal && map <= OAR_MAP_greater_equal;
-}
+bool oar_map_is_transcendental(oar_map map);
 
 // What a reduction with this map gives for no elements.
 double oar_map_identity(oar_map map, oar_dtype dtype);

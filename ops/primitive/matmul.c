@@ -112,6 +112,25 @@ static void matmul_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **inp
   if (y_is_vector) input_grads[1] = oar_reshape_like(b, input_grads[1], args->inputs[1]);
 }
 
+static int matmul_label(const oar_op *op, size_t input, int axis) {
+  int rank = op->inputs[input]->type.rank;
+  int result_rank = op->outputs[0]->type.rank;
+  // A vector operand gives the result no axis for its rows, or its columns.
+  int row_axes = op->inputs[0]->type.rank > 1 ? 1 : 0;
+  int column_axes = op->inputs[1]->type.rank > 1 ? 1 : 0;
+  int result_batch_rank = result_rank - row_axes - column_axes;
+  if (axis < rank - 2) return axis - (rank - 2) + result_batch_rank;
+
+  int k_axis = input == 0 ? rank - 1 : rank - 2;
+  if (rank == 1 || axis == k_axis) return oar_contracted_axis(0);
+  return input == 0 ? result_batch_rank : result_rank - 1;
+}
+
+static double matmul_flops(const oar_op *op) {
+  const oar_type *left = &op->inputs[0]->type;
+  return 2 * (double)oar_element_count(&op->outputs[0]->type) * (double)left->shape[left->rank - 1];
+}
+
 static const oar_op_def matmul_op = {
     .type = "matmul",
     .summary =
@@ -122,6 +141,9 @@ static const oar_op_def matmul_op = {
     .infer = matmul_infer,
     .vjp = matmul_vjp,
     .kind = OAR_KIND_MATMUL,
+    .is_fusible = true,
+    .sharding = {.label = matmul_label},
+    .flops = matmul_flops,
     .reference = matmul_reference,
 };
 
@@ -133,12 +155,15 @@ static void widening_matmul_infer(oar_builder *b, oar_op *op) {
 // The float32 product of half factors, which is what tensor cores compute.
 static const oar_op_def widening_matmul_op = {
     .type = "widening_matmul",
-    .internal = true,
+    .visibility = OAR_VISIBILITY_TRANSIENT,
     .inputs = {{"x", OAR_FLOATING}, {"y", OAR_FLOATING}},
     .outputs = {{"result"}},
     .infer = widening_matmul_infer,
     .no_gradient = "it appears after the gradients",
     .kind = OAR_KIND_MATMUL,
+    .is_fusible = true,
+    .sharding = {.label = matmul_label},
+    .flops = matmul_flops,
     .reference = matmul_reference,
 };
 

@@ -41,14 +41,14 @@ static const oar_op_def draw_op = {
 // A draw within a loop, which has run `turn` times before in this step.
 static const oar_op_def draw_at_op = {
     .type = "draw_at",
-    .internal = true,
+    .visibility = OAR_VISIBILITY_TRANSIENT,
     .inputs = {{"seed", OAR_SIZES, OAR_PORT_SETTING}, {"turn", OAR_SIZES}},
     DRAW,
 };
 
 // What a draw becomes, once the form says which offset it reads.
 #define PHILOX_HALF                                                               \
-  .internal = true,                                                               \
+  .visibility = OAR_VISIBILITY_TRANSIENT,                                         \
   .inputs = {{"key", OAR_SIZES}, {"position", OAR_SIZES}, {"stream", OAR_SIZES}}, \
   .no_gradient = "it gives integers"
 
@@ -87,6 +87,7 @@ static const oar_op_def random_bits_op = {
     .infer = random_bits_infer,
     .no_gradient = "it gives integers",
     .kind = OAR_KIND_RANDOM_BITS,
+    .is_fusible = true,
     .reference = random_bits_reference,
 };
 

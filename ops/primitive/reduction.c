@@ -10,7 +10,7 @@
 // clang-format off
 #define REDUCING(scalar_map)                                                      \
   .outputs = {{"result"}}, .kind = OAR_KIND_REDUCE, .map = OAR_MAP_##scalar_map,  \
-  .reference = reduce_reference
+  .is_fusible = true, .sharding.label = reduce_label, .reference = reduce_reference
 // clang-format on
 
 static oar_dtype accumulator_of(oar_dtype dtype) {
@@ -75,6 +75,21 @@ oar_type oar_reduction_kept_type(const oar_op *op) {
     kept.shape[axis] = from < 0 ? 1 : result->shape[from];
   }
   return kept;
+}
+
+static int reduce_label(const oar_op *op, size_t input, int axis) {
+  int rank = op->inputs[input]->type.rank;
+  int result_rank = op->outputs[0]->type.rank;
+  if (oar_reduction_kept_type(op).shape[axis] == 1) return oar_contracted_axis(axis);
+  const oar_attribute *axes = oar_op_attribute(op, "axis");
+  if (!axes || rank == result_rank) return axis - (rank - result_rank);
+
+  // Each reduced axis before this one moves it down by one.
+  int result_axis = axis;
+  for (size_t i = 0; i < axes->count; i++) {
+    if ((axes->ints[i] + rank) % rank < axis) result_axis--;
+  }
+  return result_axis;
 }
 
 static void reduce_reference(const oar_op *op, void *const *inputs, void *const *outputs,
@@ -142,6 +157,7 @@ static const oar_op_def sum_op = {
     .infer = reduce_infer,
     .vjp = sum_vjp,
     REDUCING(add),
+    .sharding.linearity = OAR_LINEAR,
 };
 
 static void sum_to_infer(oar_builder *b, oar_op *op) {
@@ -162,6 +178,7 @@ static const oar_op_def sum_to_op = {
     .infer = sum_to_infer,
     .vjp = sum_vjp,
     REDUCING(add),
+    .sharding.linearity = OAR_LINEAR,
 };
 
 // Elements that tie share the gradient equally.

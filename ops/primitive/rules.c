@@ -161,6 +161,11 @@ oar_phrase oar_fault_place(const oar_fault *fault) {
   return row < 0 ? (oar_phrase){""} : oar_phrasef(" in row %" PRId64, row);
 }
 
+oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs) {
+  oar_op_add(b, oar_pending_copy(b, op, inputs));
+  return oar_builder_output(b, 0);
+}
+
 void oar_pass_gradient(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   (void)b;
   for (size_t i = 0; i < args->input_count; i++) input_grads[i] = args->output_grads[0];

@@ -70,6 +70,9 @@ oar_phrase oar_fault_value(const oar_fault *fault);
 // " in row 5", or nothing for a scalar.
 oar_phrase oar_fault_place(const oar_fault *fault);
 
+// Adds a copy of `op` that reads other inputs. Returns its first output.
+oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs);
+
 void oar_pass_gradient(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
 
 #endif  // OARLOCK_OPS_PRIMITIVE_RULES_H_

@@ -2,17 +2,13 @@
 //
 // A row is X(name, arity, expression). The expression reads `a`, `b` and `c`, of type T. U is an
 // integer T's unsigned twin, so that overflow wraps. OAR_MATH(f) is the target's version of a C
-// library function, and all that may differ between targets.
+// library function, and all that may differ between targets. The order of the rows means nothing.
 #ifndef OARLOCK_OPS_PRIMITIVE_SCALAR_MAPS_H_
 #define OARLOCK_OPS_PRIMITIVE_SCALAR_MAPS_H_
 
 // clang-format off
-#define OAR_FLOATING_MAPS(X)                                  \
-  X(negative, 1, -a)                                          \
-  X(abs,      1, OAR_MATH(fabs)(a))                           \
-  X(sign,     1, a > 0 ? (T)1 : a < 0 ? (T)-1 : a)            \
-  X(floor,    1, OAR_MATH(floor)(a))                          \
-  X(round,    1, OAR_MATH(rint)(a))                           \
+// Functions that take about ten times as long as an addition.
+#define OAR_TRANSCENDENTAL_MAPS(X)                            \
   X(sqrt,     1, OAR_MATH(sqrt)(a))                           \
   X(exp,      1, OAR_MATH(exp)(a))                            \
   X(log,      1, OAR_MATH(log)(a))                            \
@@ -21,7 +17,15 @@
   X(tanh,     1, OAR_MATH(tanh)(a))                           \
   X(erf,      1, OAR_MATH(erf)(a))                            \
   X(sin,      1, OAR_MATH(sin)(a))                            \
-  X(cos,      1, OAR_MATH(cos)(a))                            \
+  X(cos,      1, OAR_MATH(cos)(a))
+
+#define OAR_FLOATING_MAPS(X)                                  \
+  OAR_TRANSCENDENTAL_MAPS(X)                                  \
+  X(negative, 1, -a)                                          \
+  X(abs,      1, OAR_MATH(fabs)(a))                           \
+  X(sign,     1, a > 0 ? (T)1 : a < 0 ? (T)-1 : a)            \
+  X(floor,    1, OAR_MATH(floor)(a))                          \
+  X(round,    1, OAR_MATH(rint)(a))                           \
   X(add,      2, a + b)                                       \
   X(subtract, 2, a - b)                                       \
   X(multiply, 2, a * b)                                       \
@@ -34,7 +38,15 @@
 // Dividing the lowest number by -1 would trap.
 #define OAR_IS_MINUS_ONE(x) ((T)-1 < 1 && (x) == (T)-1)
 
-// Division rounds down, and by 0 gives 0. Bools are uint8s here.
+// Maps with no floating twin. Division rounds down, and by 0 gives 0.
+#define OAR_INTEGER_ONLY_MAPS(X)                                                                 \
+  X(floor_divide, 2, (T)(!b ? 0 : OAR_IS_MINUS_ONE(b) ? (T)(0 - (U)a)                            \
+                                    : a / b - (a % b && (a > 0) != (b > 0))))                    \
+  X(remainder,    2, (T)(!b || OAR_IS_MINUS_ONE(b) ? 0                                           \
+                                    : a % b + (a % b && (a > 0) != (b > 0) ? b : 0)))            \
+  X(shift_right_logical, 2, (T)((U)b < 8 * sizeof(T) ? (U)a >> b : 0))
+
+// Bools are uint8s here.
 #define OAR_INTEGER_MAPS(X)                                                                      \
   X(negative,     1, (T)(0 - (U)a))                                                              \
   X(abs,          1, a > 0 ? a : (T)-1 > 0 ? a : (T)(0 - (U)a))                                  \
@@ -44,11 +56,7 @@
   X(multiply,     2, (T)((U)a * (U)b))                                                           \
   X(maximum,      2, a > b ? a : b)                                                              \
   X(minimum,      2, a < b ? a : b)                                                              \
-  X(floor_divide, 2, (T)(!b ? 0 : OAR_IS_MINUS_ONE(b) ? (T)(0 - (U)a)                            \
-                                    : a / b - (a % b && (a > 0) != (b > 0))))                    \
-  X(remainder,    2, (T)(!b || OAR_IS_MINUS_ONE(b) ? 0                                           \
-                                    : a % b + (a % b && (a > 0) != (b > 0) ? b : 0)))            \
-  X(shift_right_logical, 2, (T)((U)b < 8 * sizeof(T) ? (U)a >> b : 0))
+  OAR_INTEGER_ONLY_MAPS(X)
 
 // For every T. The result is a bool.
 #define OAR_COMPARISONS(X)      \
@@ -71,9 +79,7 @@
 typedef enum {
   // clang-format off
   OAR_FLOATING_MAPS(OAR_MAP_NAME)
-  OAR_MAP_floor_divide,
-  OAR_MAP_remainder,
-  OAR_MAP_shift_right_logical,
+  OAR_INTEGER_ONLY_MAPS(OAR_MAP_NAME)
   OAR_COMPARISONS(OAR_MAP_NAME)
   OAR_SELECTIONS(OAR_MAP_NAME)
   OAR_PHILOX_MAPS(OAR_MAP_NAME)

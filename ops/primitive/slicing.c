@@ -3,6 +3,7 @@
 
 #include "ops/families.h"
 #include "ops/primitive/rules.h"
+#include "ops/primitive/sharding.h"
 #include "ops/primitive/view.h"
 
 // clang-format off
@@ -77,6 +78,55 @@ static void slice_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **inpu
       .attributes = range, .attribute_count = count);
 }
 
+// The elements that a `slice` or `unslice` selects on one axis of the whole tensor.
+typedef struct {
+  int position;  // Of the axis among those that the op lists, or -1 if the op takes all of it.
+  int64_t size, first, length, step;
+} axis_range;
+
+static axis_range range_on(const oar_op *op, int axis) {
+  const oar_value *whole = op->def->kind == OAR_KIND_SLICE ? op->inputs[0] : op->outputs[0];
+  const oar_attribute *axes = oar_op_attribute(op, "axes");
+  const oar_attribute *starts = oar_op_attribute(op, "starts");
+  const oar_attribute *ends = oar_op_attribute(op, "ends");
+  const oar_attribute *steps = oar_op_attribute(op, "steps");
+  int rank = whole->type.rank;
+  for (int i = 0; i < (int)starts->count; i++) {
+    int64_t listed = axes ? (axes->ints[i] + rank) % rank : i;
+    if (listed != axis) continue;
+    axis_range range = {
+        .position = i, .size = whole->type.shape[axis], .step = steps ? steps->ints[i] : 1};
+    range.length =
+        oar_slice_length(range.size, starts->ints[i], ends->ints[i], range.step, &range.first);
+    return range;
+  }
+  return (axis_range){.position = -1};
+}
+
+static bool range_keeps_blocks(const oar_op *op, int axis, int64_t block) {
+  const axis_range range = range_on(op, axis);
+  if (range.position < 0) return true;
+  return range.step == 1 && range.size % block == 0 && range.first % block == 0 &&
+         range.length % block == 0;
+}
+
+static void replace_bound(oar_builder *b, oar_op *op, const char *name, int position,
+                          int64_t bound) {
+  const oar_attribute *old = oar_op_attribute(op, name);
+  int64_t bounds[OAR_MAX_RANK];
+  memcpy(bounds, old->ints, old->count * sizeof *bounds);
+  bounds[position] = bound;
+  oar_replace_ints(b, op, name, bounds, old->count);
+}
+
+static void resize_range(oar_builder *b, const oar_op *op, oar_axis_shard shard, oar_op *copy) {
+  const axis_range range = range_on(op, shard.axis);
+  if (range.position < 0) return;
+  int64_t end = range.first + range.length;
+  replace_bound(b, copy, "starts", range.position, range.first / shard.batch * shard.samples);
+  replace_bound(b, copy, "ends", range.position, end / shard.batch * shard.samples);
+}
+
 static const oar_op_def slice_op = {
     .type = "slice",
     .summary =
@@ -88,6 +138,11 @@ static const oar_op_def slice_op = {
     .infer = slice_infer,
     .vjp = slice_vjp,
     .kind = OAR_KIND_SLICE,
+    .is_view = true,
+    .sharding = {.label = oar_label_elementwise,
+                 .keeps_blocks = range_keeps_blocks,
+                 .resize = resize_range,
+                 .linearity = OAR_LINEAR},
     .reference = oar_copy_view,
 };
 
@@ -126,8 +181,14 @@ static void unslice_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **in
                .attributes = range, .attribute_count = count);
 }
 
+static void unslice_resize(oar_builder *b, const oar_op *op, oar_axis_shard shard, oar_op *copy) {
+  oar_resize_shape(b, op, shard, copy);
+  resize_range(b, op, shard, copy);
+}
+
 static const oar_op_def unslice_op = {
     .type = "unslice",
+    .visibility = OAR_VISIBILITY_STORED,
     .summary = "Zeros of the given shape, with x in the given slice.",
     .inputs = {{"x", OAR_ANY}, RANGE_INPUTS, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
     .outputs = {{"result"}},
@@ -136,6 +197,9 @@ static const oar_op_def unslice_op = {
     .infer = unslice_infer,
     .vjp = unslice_vjp,
     .kind = OAR_KIND_UNSLICE,
+    .sharding = {.label = oar_label_elementwise,
+                 .keeps_blocks = range_keeps_blocks,
+                 .resize = unslice_resize},
     .reference = unslice_reference,
 };
 
@@ -201,6 +265,13 @@ static void concat_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **inp
   }
 }
 
+static bool concat_keeps_blocks(const oar_op *op, int axis, int64_t block) {
+  for (size_t i = 0; i < op->input_count; i++) {
+    if (op->inputs[i]->type.shape[axis] % block) return false;
+  }
+  return true;
+}
+
 static const oar_op_def concat_op = {
     .type = "concat",
     .summary = "Joins tensors end to end along an axis.",
@@ -210,6 +281,9 @@ static const oar_op_def concat_op = {
     .infer = concat_infer,
     .vjp = concat_vjp,
     .kind = OAR_KIND_CONCAT,
+    .sharding = {.label = oar_label_elementwise,
+                 .keeps_blocks = concat_keeps_blocks,
+                 .linearity = OAR_LINEAR},
     .reference = concat_reference,
 };
 

@@ -135,6 +135,7 @@ static const oar_op_def arange_op = {
     .infer = arange_infer,
     .no_gradient = "it gives integers",
     .kind = OAR_KIND_ARANGE,
+    .is_fusible = true,
     .reference = arange_reference,
 };
 

@@ -31,10 +31,6 @@ static inline int64_t oar_view_locate(const oar_view *view, int64_t index) {
   return view->rank ? offset + index * view->strides[0] : offset;
 }
 
-static inline bool oar_is_view(const oar_op *op) {
-  return op->def->kind >= OAR_KIND_RESHAPE && op->def->kind <= OAR_KIND_BROADCAST;
-}
-
 // Turns a view of a view op's input into one of its output. False as for oar_view_reshape().
 bool oar_view_through(const oar_op *op, oar_view *view);
 

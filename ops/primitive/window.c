@@ -5,6 +5,7 @@
 
 #include "ops/families.h"
 #include "ops/nn/spatial.h"
+#include "ops/primitive/sharding.h"
 #include "ops/primitive/summation.h"
 
 static const int64_t ones[] = {1, 1}, zeros[] = {0, 0};
@@ -20,7 +21,9 @@ static const int64_t ones[] = {1, 1}, zeros[] = {0, 0};
 #define KERNEL_SIZE {OAR_LIST_ATTRIBUTE("kernel_size"), OAR_REQUIRED, "The taps on each axis."}
 #define TRANSPOSED \
   {OAR_FLAG("transposed", false), .summary = "Whether each pixel of x is added to its window instead."}
-#define SLIDING(window_kind) .outputs = {{"result"}}, .kind = OAR_KIND_WINDOW, .map = (window_kind)
+#define SLIDING(which)                                                   \
+  .outputs = {{"result"}}, .kind = OAR_KIND_WINDOW, .window_kind = (which), \
+  .sharding = {.label = window_label, .resize = oar_resize_shape}
 // clang-format on
 
 // ---- Shapes -------------------------------------------------------------------------------------
@@ -54,7 +57,7 @@ static bool infer_result(oar_builder *b, oar_op *op, oar_dtype dtype) {
   }
   op->outputs[0]->type = oar_shape_setting(b, op, dtype, false);
   bool are_images = op->outputs[0]->type.rank == 4 && op->inputs[0]->type.rank == 4;
-  if (op->def->map == OAR_WINDOW_DOT || op->def->map == OAR_WINDOW_OUTER)
+  if (op->def->window_kind == OAR_WINDOW_DOT || op->def->window_kind == OAR_WINDOW_OUTER)
     are_images &= op->inputs[1]->type.rank == 4;
   if (!are_images) oar_fail(b, "images, weights and the result must have 4 axes");
   return oar_builder_ok(b);
@@ -241,8 +244,16 @@ static void sum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_
                                      args->inputs[1], args->inputs[0]);
 }
 
+// Only whole images are independent, and a weight gradient sums over them.
+static int window_label(const oar_op *op, size_t input, int axis) {
+  bool is_weights = op->def->window_kind == OAR_WINDOW_DOT && input > 0;
+  if (axis > 0 || is_weights) return OAR_AXIS_MIXED;
+  return op->def->window_kind == OAR_WINDOW_OUTER ? oar_contracted_axis(0) : 0;
+}
+
 static const oar_op_def window_dot_op = {
     .type = "window_dot",
+    .visibility = OAR_VISIBILITY_STORED,
     .summary =
         "The primitive of convolutions: each window of x, [images, height, width, channels], times "
         "weights [taps high, taps wide, channels / groups, result's channels], plus the bias. Taps "
@@ -260,6 +271,7 @@ static const oar_op_def window_dot_op = {
 
 static const oar_op_def window_outer_op = {
     .type = "window_outer",
+    .visibility = OAR_VISIBILITY_STORED,
     .summary =
         "The gradient of window_dot's weights: the outer product of each window of x with its "
         "pixel of y, summed over all pixels and images.",
@@ -273,6 +285,7 @@ static const oar_op_def window_outer_op = {
 
 static const oar_op_def window_sum_op = {
     .type = "window_sum",
+    .visibility = OAR_VISIBILITY_STORED,
     .summary =
         "The primitive of pooling: the sum of each window of x, [images, height, width, channels]. "
         "With positions, such as window_argmax gives, only that tap of each window counts.",
@@ -286,6 +299,7 @@ static const oar_op_def window_sum_op = {
 
 static const oar_op_def window_argmax_op = {
     .type = "window_argmax",
+    .visibility = OAR_VISIBILITY_STORED,
     .summary =
         "The int32 position, row by row, of the first largest tap in each window of x, [images, "
         "height, width, channels], or of the last NaN. It is -1 if all lie outside the image.",

@@ -44,6 +44,11 @@ static inline bool oar_window_is_pooled(const oar_window *w) {
   return w->axes[0].pool * w->axes[1].pool > 1;
 }
 
+// Whether the op is a convolution or its weight gradient, rather than a pooling.
+static inline bool oar_window_has_weights(const oar_window *w) {
+  return w->kind == OAR_WINDOW_DOT || w->kind == OAR_WINDOW_OUTER;
+}
+
 // Where in x a tap of place `to` lies. -1 if it is outside, or between two elements.
 int64_t oar_window_source(const oar_window_axis *axis, bool transposed, int64_t to, int64_t tap);
 

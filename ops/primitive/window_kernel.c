@@ -6,8 +6,8 @@
 enum { WINDOW_WORDS = sizeof(oar_window) / sizeof(int64_t) };
 
 oar_window oar_window_of(const oar_op *op) {
-  oar_window w = {(oar_window_kind)op->def->map};
-  if (op->def->internal) {
+  oar_window w = {(oar_window_kind)op->def->window_kind};
+  if (oar_is_transient(op->def)) {
     memcpy(&w, op->attributes[0].ints, sizeof w);
     return w;
   }
@@ -44,7 +44,7 @@ int64_t oar_window_source(const oar_window_axis *axis, bool transposed, int64_t 
 }
 
 double oar_window_flops(const oar_window *w) {
-  double flops = (w->kind <= OAR_WINDOW_OUTER ? 2 : 1) * (double)w->images * (double)w->groups *
+  double flops = (oar_window_has_weights(w) ? 2 : 1) * (double)w->images * (double)w->groups *
                  (double)w->inputs * (double)w->outputs;
   for (const oar_window_axis *axis = w->axes; axis < w->axes + 2; axis++) {
     flops *= (double)(w->transposed ? axis->from : axis->to) * (double)axis->taps;
@@ -77,10 +77,15 @@ static void kernel_infer(oar_builder *b, oar_op *op) {
   if (op->output_count > 1) op->outputs[1]->type = type;
 }
 
-#define KERNEL(window_kind, name)                                   \
-  [window_kind] = {                                                 \
+static double kernel_flops(const oar_op *op) {
+  const oar_window w = oar_window_of(op);
+  return oar_window_has_weights(&w) ? oar_window_flops(&w) : 0;
+}
+
+#define KERNEL(which, name)                                         \
+  [which] = {                                                       \
       .type = (name),                                               \
-      .internal = true,                                             \
+      .visibility = OAR_VISIBILITY_TRANSIENT,                       \
       .inputs = {{"x", OAR_FLOATING},                               \
                  {"y", OAR_FLOATING, OAR_PORT_OPTIONAL},            \
                  {"bias", OAR_FLOATING, OAR_PORT_OPTIONAL},         \
@@ -91,7 +96,8 @@ static void kernel_infer(oar_builder *b, oar_op *op) {
       .infer = kernel_infer,                                        \
       .no_gradient = "it comes after differentiation",              \
       .kind = OAR_KIND_WINDOW,                                      \
-      .map = (window_kind),                                         \
+      .window_kind = (which),                                       \
+      .flops = kernel_flops,                                        \
   }
 
 static const oar_op_def kernels[] = {

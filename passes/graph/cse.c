@@ -25,9 +25,7 @@ static void encode(const oar_op *op, oar_text *key) {
 
 static bool merge(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   merger *self = context;
-  // A callback may count its calls, and other replicas wait for each all-reduce.
-  oar_op_kind kind = op->def->kind;
-  if (!op->output_count || kind == OAR_KIND_INPUT || kind >= OAR_KIND_HOST) return false;
+  if (!op->output_count || op->def->is_unique) return false;
   encode(op, &self->key);
   if (self->key.failed) return oar_fail_with(b, oar_out_of_memory()) != NULL;
 

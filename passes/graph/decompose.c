@@ -1,13 +1,12 @@
 // Replaces composites by their decompositions: all of them, down to primitives, or some types.
 #include "base/suggest.h"
 #include "framework/ir/widening.h"
-#include "ops/nn/attention.h"
 #include "ops/primitive/reduction.h"
 #include "passes/graph/rewrite.h"
 
 static bool decompose(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   (void)context;
-  if (op->def->kind != OAR_KIND_COMPOSITE) return false;
+  if (!oar_is_composite(op->def)) return false;
   oar_emit_decomposition(b, op, outputs);
   return true;
 }
@@ -23,19 +22,23 @@ static oar_value *widened_sum(oar_builder *b, const oar_op *op) {
 }
 
 static bool to_primitives(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
-  const bool *fuses_attention = context;
+  const bool *keeps_kernels = context;
   oar_op_kind kind = op->def->kind;
   if (kind == OAR_KIND_REDUCE || kind == OAR_KIND_MATMUL || kind == OAR_KIND_SCATTER_ADD) {
     outputs[0] = widened_sum(b, op);
     return outputs[0] != NULL;
   }
-  return !(*fuses_attention && oar_is_attention(op)) && decompose(b, op, outputs, NULL);
+  bool has_kernel = kind != OAR_KIND_COMPOSITE;
+  if (has_kernel && *keeps_kernels) return false;
+  return decompose(b, op, outputs, NULL);
 }
 
-// Attention's kernels multiply in float32, and so are not for mixed precision.
+// A composite that has a kernel, such as attention, stays whole. Those kernels multiply in float32,
+// and so are not for mixed precision.
 oar_error *oar_decompose_pass(oar_graph **graph, const oar_pass_context *context) {
-  bool fuses = context->target->optimize && !(context->call->training && (*graph)->precision);
-  const oar_rewriter rewriter = {.rule = to_primitives, .context = &fuses};
+  bool keeps_kernels =
+      context->target->optimize && !(context->call->training && (*graph)->precision);
+  const oar_rewriter rewriter = {.rule = to_primitives, .context = &keeps_kernels};
   return oar_rewrite(*graph, &rewriter);
 }
 
@@ -87,11 +90,11 @@ static void choose_named_and_effects(const oar_graph *graph, bool *needed, bool 
 static oar_error *require_composite(const oar_op_registry *registry, const char *type) {
   if (!type) return oar_errorf(OAR_ERROR_ARGUMENT, "an op type is NULL");
   const oar_op_def *def = registry->find(type);
-  if (def && def->kind == OAR_KIND_COMPOSITE) return NULL;
+  if (def && oar_is_composite(def)) return NULL;
   if (def) return oar_errorf(OAR_ERROR_ARGUMENT, "%s is a primitive, with no decomposition", type);
   oar_suggestion suggestion = {type};
   for (size_t i = 0; (def = registry->at(i)); i++) {
-    if (!def->internal) oar_suggestion_consider(&suggestion, def->type);
+    if (oar_is_public(def)) oar_suggestion_consider(&suggestion, def->type);
   }
   return oar_errorf(OAR_ERROR_ARGUMENT, "unknown op type \"%s\"%s", type,
                     oar_suggestion_phrase(&suggestion).text);

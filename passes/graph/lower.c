@@ -1,6 +1,5 @@
 // Brings what fuses into the forms that a body has: nothing empty, no arithmetic on half types, and
 // reductions only of a matrix's rows or columns.
-#include "ops/primitive/cumulative.h"
 #include "ops/primitive/map.h"
 #include "ops/primitive/reduction.h"
 #include "ops/primitive/view.h"
@@ -149,21 +148,34 @@ static oar_value *lowered_reduction(oar_builder *b, const oar_op *op) {
   return oar_reshape_like(b, reduce_runs(b, op, runs_of(op)), op->outputs[0]);
 }
 
+// Returns NULL for an op that devices take as it is.
+static oar_value *lowered(oar_builder *b, const oar_op *op, const oar_target *target) {
+  const oar_op_def *def = op->def;
+  if (!def->is_view && !def->is_fusible && !def->legalize) return NULL;
+  oar_value *result = without_elements(b, op);
+  if (result) return result;
+  if (def->legalize) return def->legalize(b, op);
+
+  bool computes = def->kind == OAR_KIND_MAP || def->kind == OAR_KIND_CAST ||
+                  def->kind == OAR_KIND_REDUCE || def->kind == OAR_KIND_MATMUL;
+  if (computes) result = widened(b, op, target);
+  if (!result && def->kind == OAR_KIND_REDUCE) result = lowered_reduction(b, op);
+  return result;
+}
+
 static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   oar_op_kind kind = op->def->kind;
   if (kind == OAR_KIND_UPDATE) return !oar_element_count(&op->inputs[0]->type);
-  if (kind == OAR_KIND_COMPOSITE || kind == OAR_KIND_SIZE)
-    return oar_lower_attention(b, op, outputs, NULL);
-  if (kind == OAR_KIND_CUMULATIVE) {
-    outputs[0] = without_elements(b, op);
-    if (!outputs[0]) outputs[0] = oar_cumulative_between_casts(b, op);
-    return outputs[0] != NULL;
+  if (!op->output_count) return false;
+
+  // Composites and sizes are met here only where legalizing an op has decomposed it.
+  if (kind == OAR_KIND_COMPOSITE) {
+    oar_emit_decomposition(b, op, outputs);
+  } else if (kind == OAR_KIND_SIZE) {
+    outputs[0] = oar_constant(b, &op->outputs[0]->type, oar_known_data(op->outputs[0]));
+  } else {
+    outputs[0] = lowered(b, op, context);
   }
-  if (kind < OAR_KIND_ARANGE || kind > OAR_KIND_MATMUL) return false;
-  bool computes = kind == OAR_KIND_MAP || kind == OAR_KIND_CAST || kind >= OAR_KIND_REDUCE;
-  outputs[0] = without_elements(b, op);
-  if (!outputs[0] && computes) outputs[0] = widened(b, op, context);
-  if (!outputs[0] && kind == OAR_KIND_REDUCE) outputs[0] = lowered_reduction(b, op);
   return outputs[0] != NULL;
 }
 

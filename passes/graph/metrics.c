@@ -157,7 +157,7 @@ static bool multiply_out(splitter *s, oar_value *value, int depth, polynomial *p
   }
   const oar_op *op = value->op;
   if (op->def->kind == OAR_KIND_CAST) return multiply_out(s, op->inputs[0], depth + 1, p);
-  if (op->def->kind != OAR_KIND_COMPOSITE) return combine(s, op, depth + 1, p);
+  if (!oar_is_composite(op->def)) return combine(s, op, depth + 1, p);
   if (!is_pure(op) || op->output_count != 1) return false;
   oar_value *expanded = NULL;
   oar_emit_decomposition(&s->step, op, &expanded);
@@ -263,7 +263,7 @@ static oar_value *find_image(splitter *s, oar_value *value) {
   const void *data = oar_known_data(value);
   if (data) return widened(&s->formula, oar_constant(&s->formula, &value->type, data));
   oar_batch_traits traits = oar_batch_traits_of(&s->flow, value);
-  bool is_composite = op->def->kind == OAR_KIND_COMPOSITE && is_pure(op);
+  bool is_composite = oar_is_composite(op->def) && is_pure(op);
   if (!traits.mixes_samples) {
     // Where the inputs fix the batch size, sums over it are static too. Their means keep its
     // ratios.

@@ -112,7 +112,7 @@ static void choose_named(const oar_graph *graph, bool *needed, bool *live, void 
 
 static bool inferred(oar_builder *b, const oar_op *op, oar_value **outputs) {
   if (oar_is_effect(op) || oar_delete_dropout(b, op, outputs, NULL)) return true;
-  if (op->def->kind == OAR_KIND_COMPOSITE && op->reads_mode) {
+  if (oar_is_composite(op->def) && op->reads_mode) {
     oar_emit_decomposition(b, op, outputs);
     return true;
   }

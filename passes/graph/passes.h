@@ -33,8 +33,6 @@ oar_pass oar_merge_pass;      // Equal computations are done once.
 oar_pass oar_prune_pass;      // Only that.
 
 oar_interceptor oar_delete_dropout;  // The rule of that pass.
-// Within the lower pass: for attention, and the composites and sizes of its decomposition.
-oar_interceptor oar_lower_attention;
 
 bool oar_is_average(const oar_op *op);  // An update with a momentum.
 

@@ -190,11 +190,6 @@ oar_error *oar_prune_pass(oar_graph **graph, const oar_pass_context *context) {
   return oar_rewrite(*graph, &(oar_rewriter){0});
 }
 
-oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs) {
-  oar_op_add(b, oar_pending_copy(b, op, inputs));
-  return oar_builder_output(b, 0);
-}
-
 oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t *shape) {
   oar_value like = {.type = {.rank = rank}};
   for (int axis = 0; axis < rank; axis++) like.type.shape[axis] = shape[axis];
@@ -203,7 +198,7 @@ oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t 
 
 oar_value *oar_cast_under_views(oar_builder *b, oar_value *x, oar_dtype dtype) {
   // A slice may be a small part of its tensor.
-  if (!oar_is_view(x->op) || x->op->def->kind == OAR_KIND_SLICE) return oar_cast(b, x, dtype);
+  if (!x->op->def->is_view || x->op->def->kind == OAR_KIND_SLICE) return oar_cast(b, x, dtype);
   oar_value *inputs[OAR_MAX_PORTS] = {oar_cast_under_views(b, x->op->inputs[0], dtype)};
   return oar_emit_like(b, x->op, inputs);
 }
@@ -215,12 +210,12 @@ oar_value *oar_matmul_in_float32(oar_builder *b, const oar_op *op) {
 
 // The type that `x`, under its views, was cast from, or OAR_ANY_DTYPE.
 static oar_dtype type_before_cast(const oar_value *x) {
-  while (oar_is_view(x->op)) x = x->op->inputs[0];
+  while (x->op->def->is_view) x = x->op->inputs[0];
   return x->op->def->kind == OAR_KIND_CAST ? x->op->inputs[0]->type.dtype : OAR_ANY_DTYPE;
 }
 
 static oar_value *without_cast(oar_builder *b, oar_value *x) {
-  if (!oar_is_view(x->op)) return x->op->inputs[0];
+  if (!x->op->def->is_view) return x->op->inputs[0];
   oar_value *inputs[OAR_MAX_PORTS] = {without_cast(b, x->op->inputs[0])};
   return oar_emit_like(b, x->op, inputs);
 }
@@ -245,7 +240,7 @@ oar_value *oar_slice_along(oar_builder *b, oar_value *x, int axis, int64_t start
 }
 
 bool oar_is_uniform_constant(const oar_value *value, double *number) {
-  while (oar_is_view(value->op)) value = value->op->inputs[0];
+  while (value->op->def->is_view) value = value->op->inputs[0];
   const void *data = oar_known_data(value);
   if (!data || oar_element_count(&value->type) != 1) return false;
   *number = oar_load_float(value->type.dtype, data, 0);

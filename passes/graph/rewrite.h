@@ -44,9 +44,6 @@ static inline bool oar_is_effect(const oar_op *op) { return op->output_count == 
 // Copies an op of another graph. `images` holds what each value there has become, by id.
 void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **images);
 
-// An op like `op` on other inputs. Returns its first output.
-oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs);
-
 // `x` in a static shape.
 oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t *shape);
 

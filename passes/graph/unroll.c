@@ -218,7 +218,7 @@ static bool settle_scalars(oar_builder *b, const oar_op *op, oar_value **outputs
   for (size_t i = 0; i < op->input_count; i++) {
     if (op->inputs[i] && !oar_known_data(op->inputs[i])) return false;
   }
-  if (op->def->kind == OAR_KIND_COMPOSITE) {
+  if (oar_is_composite(op->def)) {
     oar_emit_decomposition(b, op, outputs);
     return true;
   }

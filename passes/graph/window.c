@@ -21,7 +21,7 @@ typedef struct {
 
 static bool is_kernel(const oar_value *value, oar_window_kind kind) {
   const oar_op_def *def = value ? value->op->def : NULL;
-  return def && def->kind == OAR_KIND_WINDOW && def->map == (int)kind;
+  return def && def->kind == OAR_KIND_WINDOW && def->window_kind == (int)kind;
 }
 
 static bool same_windows(const oar_window *a, const oar_window *b) {
@@ -100,17 +100,17 @@ static oar_value *summed_parts(oar_builder *b, const lowering *l, oar_window *w,
 
 static oar_value *without_terms(oar_builder *b, const oar_op *op) {
   oar_value *result = op->outputs[0];
-  if (op->def->map == OAR_WINDOW_DOT && op->inputs[2]) {
+  if (op->def->window_kind == OAR_WINDOW_DOT && op->inputs[2]) {
     return oar_broadcast_like(b, op->inputs[2], result);
   }
-  return oar_full_like(b, result, op->def->map == OAR_WINDOW_MAX ? -1 : 0);
+  return oar_full_like(b, result, op->def->window_kind == OAR_WINDOW_MAX ? -1 : 0);
 }
 
 static oar_value *kernel_for(oar_builder *b, const lowering *l, const oar_op *op) {
   const oar_op *source = l->graph->ops.items[op->index];
   oar_window w = oar_window_of(op);
   oar_value *result = op->outputs[0];
-  bool multiplies = w.kind == OAR_WINDOW_DOT || w.kind == OAR_WINDOW_OUTER;
+  bool multiplies = oar_window_has_weights(&w);
   if (!oar_element_count(&result->type) || !oar_element_count(&op->inputs[0]->type) ||
       (multiplies && !oar_element_count(&op->inputs[1]->type))) {
     return without_terms(b, op);
@@ -159,7 +159,7 @@ static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
     outputs[0] = sum_before_unpooling(b, op);
     return outputs[0] != NULL;
   }
-  if (op->def->kind != OAR_KIND_WINDOW || op->def->internal) return false;
+  if (op->def->kind != OAR_KIND_WINDOW || oar_is_transient(op->def)) return false;
   outputs[0] = oar_cast_like(b, kernel_for(b, l, op), op->outputs[0]);
   return true;
 }

@@ -49,10 +49,4 @@ void oar_plan_batch(oar_builder *b, const oar_graph *graph, const oar_pass_conte
 // The axis on which an op that runs by samples has an input split, or -1 if it takes it whole.
 int oar_split_axis(const oar_op *op, const oar_op_plan *plan, size_t input);
 
-// The place of an axis among those that a `slice` or `unslice` lists, or -1.
-int oar_range_position(const oar_op *op, int axis);
-
-// The elements that such an op selects on an axis of the whole: how many, and the first.
-int64_t oar_range_on(const oar_op *op, int position, int64_t size, int64_t *first);
-
 #endif  // OARLOCK_PASSES_PARALLEL_BATCH_H_

@@ -1,7 +1,5 @@
 #include "passes/parallel/shard.h"
 
-#include "ops/primitive/view.h"
-
 enum { DEEPEST_RECOMPUTED = 6 };
 
 oar_axis_split oar_around_samples(const oar_type *type, oar_split split, int64_t held) {
@@ -68,43 +66,9 @@ static oar_value *operand(const oar_shard *s, const oar_op *op, size_t index) {
   if (own->runs == OAR_BY_TERMS) return whole;
   int axis = oar_split_axis(op, own, index);
   if (axis >= 0) return part_of_whole(s, whole, (oar_split){axis, own->inner}, 0);
-  bool is_added_once = op->def->kind == OAR_KIND_SCATTER_ADD && index == 0 && own->label < 0;
+  bool is_added_once =
+      op->def->sharding.accumulates && index == 0 && oar_is_contracted_axis(own->label);
   return is_added_once && !s->leads ? oar_full_like(s->b, whole, 0) : whole;
-}
-
-static void replace_ints(oar_builder *b, oar_op *draft, const char *name, const int64_t *ints,
-                         size_t count) {
-  oar_arena *arena = b->graph->persistent;
-  oar_attribute *attributes =
-      oar_arena_copy(arena, draft->attributes, oar_attribute_count(draft->def), sizeof *attributes);
-  ints = oar_arena_copy(arena, ints, count, sizeof *ints);
-  if (!attributes || !ints) return;
-  attributes[oar_attribute_index(draft->def, name)] = (oar_attribute)OAR_INTS(name, ints, count);
-  draft->attributes = attributes;
-}
-
-static void shrink_range(const oar_shard *s, const oar_op *op, int axis, oar_op *draft) {
-  int position = oar_range_position(op, axis);
-  if (position < 0) return;
-  const oar_value *whole = op->def->kind == OAR_KIND_SLICE ? op->inputs[0] : op->outputs[0];
-  int64_t bounds[2];
-  bounds[1] = oar_range_on(op, position, whole->type.shape[axis], &bounds[0]);
-  bounds[1] += bounds[0];
-  for (int i = 0; i < 2; i++) {
-    const oar_attribute *old = oar_op_attribute(op, i ? "ends" : "starts");
-    int64_t ints[OAR_MAX_RANK];
-    memcpy(ints, old->ints, old->count * sizeof *ints);
-    ints[position] = bounds[i] / s->plan->batch * s->count;
-    replace_ints(s->b, draft, old->name, ints, old->count);
-  }
-}
-
-// Attributes that spell out the split axis's size shrink with it.
-static void shrink_attributes(const oar_shard *s, const oar_op *op, int axis, oar_op *draft) {
-  oar_type part = part_type(s, &op->outputs[0]->type, axis);
-  if (oar_op_attribute(op, "shape"))
-    replace_ints(s->b, draft, "shape", part.shape, (size_t)part.rank);
-  if (oar_op_attribute(op, "starts")) shrink_range(s, op, axis, draft);
 }
 
 static oar_row_map rows_of(const oar_shard *s, const oar_op *op) {
@@ -119,7 +83,7 @@ void oar_shard_op(const oar_shard *s, const oar_op *op) {
   const oar_value *output = op->outputs[0];
   const oar_value_plan *result = &s->plan->values[output->id];
   b->scope.source_info = op->source_info;
-  if (op->def->kind == OAR_KIND_RESHAPE && result->spread == OAR_SPLIT) {
+  if (op->def->sharding.regroups && result->spread == OAR_SPLIT) {
     oar_type part = part_type(s, &output->type, result->split.axis);
     s->parts[output->id] = oar_reshape_to(b, s->parts[op->inputs[0]->id], part.rank, part.shape);
     return;
@@ -127,7 +91,11 @@ void oar_shard_op(const oar_shard *s, const oar_op *op) {
   oar_op *draft = oar_pending_copy(b, op, op->inputs);
   if (!draft) return;
   for (size_t i = 0; i < op->input_count; i++) draft->inputs[i] = operand(s, op, i);
-  if (result->spread == OAR_SPLIT) shrink_attributes(s, op, result->split.axis, draft);
+  if (result->spread == OAR_SPLIT && op->def->sharding.resize) {
+    const oar_axis_shard shard = {
+        .axis = result->split.axis, .batch = s->plan->batch, .samples = s->count};
+    op->def->sharding.resize(b, op, shard, draft);
+  }
   if (op->def->explain) draft->rows = rows_of(s, op);
   if (oar_builder_ok(b)) oar_op_add(b, draft);
   s->parts[output->id] = oar_builder_output(b, 0);

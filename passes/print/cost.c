@@ -26,7 +26,7 @@ oar_cost oar_kernel_cost(const oar_kernel *kernel) {
     cost.bytes = total_bytes(kernel->inputs, kernel->op->input_count) +
                  total_bytes(kernel->outputs, kernel->op->output_count);
   }
-  if (kernel->op && oar_is_attention(kernel->op)) cost.flops = oar_attention_flops(kernel->op);
+  if (kernel->op && oar_is_composite(kernel->op->def)) cost.flops = oar_attention_flops(kernel->op);
   if (kernel->op && kernel->op->def->kind == OAR_KIND_WINDOW) {
     const oar_window window = oar_window_of(kernel->op);
     if (window.kind == OAR_WINDOW_DOT || window.kind == OAR_WINDOW_OUTER)

@@ -279,9 +279,9 @@ static void trace_op(tracer *t, const oar_op *op) {
     t->places[op->outputs[0]->id] = fenced_place(t, op->inputs[0]);
   } else if (kind == OAR_KIND_ALL_REDUCE) {
     trace_all_reduce(t, op);
-  } else if (t->target->reference || kind > OAR_KIND_MATMUL || kind == OAR_KIND_COMPOSITE) {
+  } else if (t->target->reference || !(op->def->is_view || op->def->is_fusible)) {
     trace_alone(t, op, kind == OAR_KIND_WINDOW ? shared_place : dense_place);
-  } else if (oar_is_view(op)) {
+  } else if (op->def->is_view) {
     t->places[op->outputs[0]->id] = view_place(t, op);
   } else if (kind == OAR_KIND_MATMUL) {
     trace_product(t, op);

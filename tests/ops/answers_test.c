@@ -37,7 +37,7 @@ TEST(ops_give_known_answers) {
 TEST(every_op_that_gives_anything_has_a_known_answer) {
   const oar_op_def *def;
   for (size_t index = 0; (def = oar_ops.at(index)); index++) {
-    bool known = def->internal || !oar_port_count(def->outputs);
+    bool known = oar_is_transient(def) || !oar_port_count(def->outputs);
     for (size_t i = 0; i < OAR_COUNT(answers); i++) known |= calls_type(answers[i].call, def->type);
     if (!known) fail_msg("%s has no known answer", def->type);
   }

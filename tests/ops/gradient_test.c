@@ -125,7 +125,7 @@ TEST(a_composites_vjp_matches_its_decomposition) { assert_of_each_case(agrees_wi
 TEST(every_op_has_a_case_and_a_gradient_or_a_reason_for_none) {
   const oar_op_def *def;
   for (size_t index = 0; (def = oar_ops.at(index)); index++) {
-    if (def->internal) continue;
+    if (oar_is_transient(def)) continue;
     unsigned dtypes = 0;
     for (const op_case *c = op_cases; c < op_cases + op_case_count; c++) {
       if (calls_type(c->call, def->type) && !(c->flags & ROUNDS)) dtypes |= c->dtypes;

@@ -53,8 +53,7 @@ static outcome outcome_of(const char *call, when decomposing) {
   if (decomposing == AFTER_BACKWARD) decompose(s, NULL, 0);
   OAR_EACH (each, s->b->graph->ops) {
     const oar_op_def *def = (*each)->def;
-    assert_true(decomposing != AFTER_BACKWARD || def->kind != OAR_KIND_COMPOSITE ||
-                def->recomputes);
+    assert_true(decomposing != AFTER_BACKWARD || !oar_is_composite(def) || def->recomputes);
   }
   trial t = trial_start(s, oracle);
   o.results[TRAINING] = trial_run(t, TRAINING, &o.names);
@@ -84,7 +83,7 @@ TEST(every_composite_keeps_its_values_masks_and_gradients) {
   for (const op_case *c = op_cases; c < op_cases + op_case_count; c++) {
     const oar_op_def *def =
         oar_ops.find(oar_phrasef("%.*s", (int)strcspn(c->call, "("), c->call).text);
-    if (!def || def->kind != OAR_KIND_COMPOSITE || !(c->dtypes >> OAR_FLOAT64 & 1)) continue;
+    if (!def || !oar_is_composite(def) || !(c->dtypes >> OAR_FLOAT64 & 1)) continue;
     outcome whole = outcome_of(c->call, NEVER);
     all &= survives(c->call, &whole, BEFORE_BACKWARD) && survives(c->call, &whole, AFTER_BACKWARD);
     sketch_free(whole.s);

@@ -33,7 +33,8 @@ static oar_phrase ops_left(const char *text) {
   compiled c = compile(text, INFERENCE, cpu);
   oar_phrase types = {""};
   OAR_EACH (op, c.plan->schedule.graph->ops) {
-    if ((*op)->def->kind <= OAR_KIND_CONSTANT) continue;
+    oar_op_kind kind = (*op)->def->kind;
+    if (kind == OAR_KIND_INPUT || kind == OAR_KIND_STATE || kind == OAR_KIND_CONSTANT) continue;
     types = oar_phrasef("%s%s%s", types.text, *types.text ? " " : "", (*op)->def->type);
   }
   discard(c);

@@ -26,7 +26,8 @@ static const char *element_code(oar_writer *w, const char *pointer, const oar_vi
 // Opens a part that has `team`, `mask` and `gain`, and returns its pointer to qkv.
 static const char *begin_attention(oar_writer *w, const oar_kernel *kernel, oar_stage stage) {
   const oar_attention_shape s = oar_attention_shape_of(kernel->op);
-  oar_buffer *const *inputs = kernel->inputs + oar_is_attention_gradient(kernel->op);
+  oar_buffer *const *inputs =
+      kernel->inputs + (kernel->op->def->kind == OAR_KIND_ATTENTION_GRADIENT);
   int64_t width = oar_power_of_two_above(oar_ceil_div(s.features, FEATURES_OF_A_THREAD));
   int64_t heads = s.sequences * s.heads;
   int64_t per_query = oar_max(oar_max(3 * s.features, SUMMARY_FLOATS), s.time);
@@ -71,7 +72,7 @@ static void write_gradient(oar_writer *w, const oar_kernel *kernel) {
 }
 
 void oar_write_attention(oar_writer *w, const oar_kernel *kernel) {
-  if (oar_is_attention_gradient(kernel->op)) {
+  if ((kernel->op->def->kind == OAR_KIND_ATTENTION_GRADIENT)) {
     write_gradient(w, kernel);
     return;
   }

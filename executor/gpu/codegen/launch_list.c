@@ -133,7 +133,7 @@ static void write_kernel(oar_writer *w, const oar_kernel *kernel) {
     oar_flush_drafts(w);
     oar_add_launch(w, (oar_launch){OAR_LAUNCH_HOST, .site = oar_fault_site(w, kernel->op)});
     w->script->calls_host = true;
-  } else if (oar_is_attention(kernel->op)) {
+  } else if (oar_is_composite(kernel->op->def)) {
     oar_write_attention(w, kernel);
   } else {
     oar_write_movement(w, kernel);
