@@ -141,7 +141,7 @@ static void run_tile(const oar_body *body, const oar_body_task *task, const tile
     const void *value = out;
     switch (step->opcode) {
       case OAR_DO_LOAD: value = load(step, task, t, out); break;
-      case OAR_DO_PRODUCT: value = take_product(step, task, t, out); break;
+      case OAR_DO_MATMUL: value = take_product(step, task, t, out); break;
       case OAR_DO_ARANGE: count_up(step->instruction, t, out); break;
       case OAR_DO_RANDOM_BITS:
         draw_bits(body->loops, step->instruction->start, arguments, t, out);
@@ -149,7 +149,7 @@ static void run_tile(const oar_body *body, const oar_body_task *task, const tile
       case OAR_DO_MAP: step->map(out, arguments, step->uniform, count); break;
       case OAR_DO_CAST: step->cast(out, arguments[0], count); break;
       case OAR_DO_REDUCE_ROW: step->reduce_rows(out, arguments[0], full->extent); break;
-      case OAR_DO_SPREAD: step->gather(out, arguments[0], t->extent, 1, 0); break;
+      case OAR_DO_BROADCAST_ROW: step->gather(out, arguments[0], t->extent, 1, 0); break;
       case OAR_DO_CHECK: check(step->instruction, arguments, t, task->fault); break;
       case OAR_DO_STORE: store(body->loops, step, task, t, arguments[0]); break;
       case OAR_DO_REDUCE_COLUMN:

@@ -254,7 +254,7 @@ static int64_t spread(const oar_job *job, int64_t in_job, int64_t in_wave, int t
 }
 
 static bool is_needed(const executable *r, const oar_job *job) {
-  for (const oar_condition *each = job->kernel->conditions; each; each = each->next) {
+  for (const oar_predicate *each = job->kernel->conditions; each; each = each->next) {
     if ((r->addresses[each->buffer->id][each->offset] != 0) != each->truth) return false;
   }
   return true;

@@ -6,13 +6,13 @@
 
 enum { TASK_ELEMENTS = 1 << 14 };
 
-static int64_t strips_across(oar_axis_split x) {
+static int64_t strips_across(oar_axis_extents x) {
   return oar_ceil_div(x.inner, OAR_CUMULATIVE_COLUMNS);
 }
 
 static void run_strips(const oar_job *job, int64_t task, const oar_task_memory *memory) {
   const oar_op *op = job->kernel->op;
-  const oar_axis_split x = oar_cumulative_axis(op);
+  const oar_axis_extents x = oar_cumulative_axis(op);
   oar_dtype dtype = op->outputs[0]->type.dtype;
   const oar_cumulative_loops *loops = job->loops->cumulative;
   oar_cumulative_loop *loop = (op->def->map == OAR_MAP_add ? loops->sums : loops->products)[dtype];
@@ -30,7 +30,7 @@ static void run_strips(const oar_job *job, int64_t task, const oar_task_memory *
 }
 
 void oar_prepare_cumulative(oar_job *job) {
-  const oar_axis_split x = oar_cumulative_axis(job->kernel->op);
+  const oar_axis_extents x = oar_cumulative_axis(job->kernel->op);
   int64_t elements = x.outer * x.size * x.inner;
   job->run = run_strips;
   job->task_count = oar_min(oar_ceil_div(elements, TASK_ELEMENTS), x.outer * strips_across(x));

@@ -6,7 +6,7 @@ enum { TASK_BYTES = 32 << 10, MOST_SCATTER_TASKS = 8, X = 0, INDICES, UPDATES };
 
 // `count` indices into the middle axis of x.
 typedef struct {
-  oar_axis_split x;
+  oar_axis_extents x;
   int64_t count, row_bytes;
   oar_dtype index_type;
   const void *indices;
@@ -14,7 +14,7 @@ typedef struct {
 
 static indexing indexing_of(const oar_op *op) {
   const oar_type *x = &op->inputs[X]->type, *indices = &op->inputs[INDICES]->type;
-  indexing it = {oar_split_at(x, oar_int_attribute(op, "axis")), oar_element_count(indices),
+  indexing it = {oar_extents_around(x, oar_int_attribute(op, "axis")), oar_element_count(indices),
                  .index_type = indices->dtype};
   it.row_bytes = it.x.inner * (int64_t)oar_dtype_size(x->dtype);
   return it;

@@ -47,8 +47,8 @@ static int running_axis(const oar_op *op) {
   return axis ? (int)(axis->i + rank) % rank : 0;
 }
 
-oar_axis_split oar_cumulative_axis(const oar_op *op) {
-  return oar_split_at(&op->outputs[0]->type, running_axis(op));
+oar_axis_extents oar_cumulative_axis(const oar_op *op) {
+  return oar_extents_around(&op->outputs[0]->type, running_axis(op));
 }
 
 // Replaces `count` elements, from `at` on and `step` apart, by their running sum or product.
@@ -75,7 +75,7 @@ static void running_reference(const oar_op *op, void *const *inputs, void *const
                               oar_fault *fault) {
   (void)fault;
   const oar_type *type = &op->outputs[0]->type;
-  const oar_axis_split x = oar_cumulative_axis(op);
+  const oar_axis_extents x = oar_cumulative_axis(op);
   bool reverse = oar_flag_attribute(op, "reverse");
   oar_cast_elements(op->inputs[0]->type.dtype, inputs[0], type->dtype, outputs[0],
                     oar_element_count(type));

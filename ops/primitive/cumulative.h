@@ -8,6 +8,6 @@
 #include "ops/primitive/rules.h"
 
 // The result of an OAR_KIND_CUMULATIVE op with static shapes, around the axis that it runs along.
-oar_axis_split oar_cumulative_axis(const oar_op *op);
+oar_axis_extents oar_cumulative_axis(const oar_op *op);
 
 #endif  // OARLOCK_OPS_PRIMITIVE_CUMULATIVE_H_

@@ -22,8 +22,8 @@ static oar_type gathered_type(oar_builder *b, const oar_op *op) {
   return type;
 }
 
-static oar_axis_split indexed_axis(const oar_op *op) {
-  return oar_split_at(&op->inputs[0]->type, op->attributes[0].i);
+static oar_axis_extents indexed_axis(const oar_op *op) {
+  return oar_extents_around(&op->inputs[0]->type, op->attributes[0].i);
 }
 
 static bool indices_are_valid(const oar_op *op, const void *indices, oar_fault *fault) {
@@ -55,7 +55,7 @@ static void gather_infer(oar_builder *b, oar_op *op) {
 static void gather_reference(const oar_op *op, void *const *inputs, void *const *outputs,
                              oar_fault *fault) {
   if (!indices_are_valid(op, inputs[1], fault)) return;
-  oar_axis_split x = indexed_axis(op);
+  oar_axis_extents x = indexed_axis(op);
   int64_t count = oar_element_count(&op->inputs[1]->type);
   int64_t bytes = x.inner * (int64_t)oar_dtype_size(op->inputs[0]->type.dtype);
   for (int64_t outer = 0; bytes && outer < x.outer; outer++) {
@@ -117,7 +117,7 @@ enum { SCATTERED_AT_ONCE = 4096 };
 static void add_updates(const oar_op *op, void *const *inputs, void *result, int64_t first,
                         int64_t end) {
   oar_dtype dtype = op->outputs[0]->type.dtype;
-  const oar_axis_split x = indexed_axis(op);
+  const oar_axis_extents x = indexed_axis(op);
   int64_t count = oar_element_count(&op->inputs[1]->type), outer = first / x.inner / x.size;
   oar_accumulator sums[SCATTERED_AT_ONCE];
   memset(sums, 0, (size_t)(end - first) * sizeof *sums);
@@ -145,7 +145,7 @@ static void scatter_add_reference(const oar_op *op, void *const *inputs, void *c
                                   oar_fault *fault) {
   if (!indices_are_valid(op, inputs[1], fault)) return;
   const oar_type *type = &op->outputs[0]->type;
-  const oar_axis_split x = indexed_axis(op);
+  const oar_axis_extents x = indexed_axis(op);
   oar_cast_elements(type->dtype, inputs[0], type->dtype, outputs[0], oar_element_count(type));
   for (int64_t outer = 0; outer < x.outer; outer++) {
     int64_t start = outer * x.size * x.inner, end = start + x.size * x.inner;

@@ -142,10 +142,10 @@ void oar_set_contents(oar_builder *b, oar_value *value, const oar_size *contents
       oar_arena_copy(&b->graph->arena, contents, (size_t)count, sizeof *contents);
 }
 
-oar_axis_split oar_split_at(const oar_type *type, int64_t axis) {
+oar_axis_extents oar_extents_around(const oar_type *type, int64_t axis) {
   int at = (int)(axis < 0 ? axis + type->rank : axis);
-  return (oar_axis_split){oar_product(type->shape, at), type->shape[at],
-                          oar_product(type->shape + at + 1, type->rank - at - 1)};
+  return (oar_axis_extents){oar_product(type->shape, at), type->shape[at],
+                            oar_product(type->shape + at + 1, type->rank - at - 1)};
 }
 
 oar_phrase oar_fault_value(const oar_fault *fault) {

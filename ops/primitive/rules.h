@@ -62,8 +62,8 @@ void oar_set_contents(oar_builder *b, oar_value *value, const oar_size *contents
 // A tensor seen as [outer, size, inner] around one axis.
 typedef struct {
   int64_t outer, size, inner;
-} oar_axis_split;
-oar_axis_split oar_split_at(const oar_type *type, int64_t axis);
+} oar_axis_extents;
+oar_axis_extents oar_extents_around(const oar_type *type, int64_t axis);
 
 // The faulty element. Devices report it as a double, so a huge integer is "about" that number.
 oar_phrase oar_fault_value(const oar_fault *fault);

@@ -243,9 +243,9 @@ static void concat_reference(const oar_op *op, void *const *inputs, void *const 
   const oar_type *type = &op->outputs[0]->type;
   int64_t axis = op->attributes[0].i;
   char *next = outputs[0];
-  for (int64_t outer = 0; outer < oar_split_at(type, axis).outer; outer++) {
+  for (int64_t outer = 0; outer < oar_extents_around(type, axis).outer; outer++) {
     for (size_t i = 0; i < op->input_count; i++) {
-      oar_axis_split part = oar_split_at(&op->inputs[i]->type, axis);
+      oar_axis_extents part = oar_extents_around(&op->inputs[i]->type, axis);
       size_t bytes = (size_t)(part.size * part.inner) * oar_dtype_size(type->dtype);
       if (bytes) memcpy(next, (char *)inputs[i] + (size_t)outer * bytes, bytes);
       next += bytes;

@@ -14,9 +14,9 @@ int oar_split_axis(const oar_op *op, const oar_op_plan *plan, size_t input) {
 // A reshape keeps the batch's place among the elements, which must fall within one axis.
 static bool reshape_split(const oar_op *op, oar_split from, int64_t batch, oar_split *to) {
   const oar_type *result = &op->outputs[0]->type;
-  int64_t inner = from.inner * oar_split_at(&op->inputs[0]->type, from.axis).inner;
+  int64_t inner = from.inner * oar_extents_around(&op->inputs[0]->type, from.axis).inner;
   for (int axis = 0; axis < result->rank; axis++) {
-    oar_axis_split around = oar_split_at(result, axis);
+    oar_axis_extents around = oar_extents_around(result, axis);
     *to = (oar_split){axis, inner / around.inner};
     if (inner % around.inner == 0 && around.size % (batch * to->inner) == 0) return true;
   }

@@ -32,7 +32,7 @@ typedef struct {
 } partitioner;
 
 // Every collective sums, so each replica puts what is not a term in its own place among zeros.
-static oar_value *among_zeros(oar_builder *b, oar_value *x, oar_axis_split whole, int64_t first,
+static oar_value *among_zeros(oar_builder *b, oar_value *x, oar_axis_extents whole, int64_t first,
                               int64_t count) {
   x = oar_reshape_to(b, x, 3, (int64_t[]){whole.outer, count, whole.inner});
   const int64_t shape[] = {whole.outer, whole.size, whole.inner};
@@ -49,11 +49,11 @@ static oar_value *as_term(const partitioner *p, const oar_value *value, oar_valu
                  : dtype == OAR_BOOL ? OAR_UINT8
                                      : dtype);
   if (plan->spread == OAR_SPLIT) {
-    oar_axis_split whole = oar_around_samples(&value->type, plan->split, p->share.batch);
+    oar_axis_extents whole = oar_around_samples(&value->type, plan->split, p->share.batch);
     return among_zeros(p->b, own, whole, p->share.first, p->share.count);
   }
   if (plan->fold == OAR_MAP_add) return own;
-  const oar_axis_split extrema = {1, p->share.replicas, oar_element_count(&value->type)};
+  const oar_axis_extents extrema = {1, p->share.replicas, oar_element_count(&value->type)};
   return among_zeros(p->b, own, extrema, p->share.rank, 1);
 }
 
@@ -106,7 +106,7 @@ static void make_room_for(partitioner *p, const oar_value *value) {
 static oar_value *concatenate_parts(const partitioner *p, const oar_value *value) {
   oar_builder *b = p->b;
   oar_split split = p->plan.values[value->id].split;
-  oar_axis_split around = oar_around_samples(&value->type, split, p->share.batch);
+  oar_axis_extents around = oar_around_samples(&value->type, split, p->share.batch);
   size_t count = (size_t)p->share.micro_batches;
   oar_value **parts = OAR_NEW(&b->graph->arena, oar_value *, count);
   for (size_t i = 0; parts && i < count; i++) {

@@ -2,10 +2,10 @@
 
 enum { DEEPEST_RECOMPUTED = 6 };
 
-oar_axis_split oar_around_samples(const oar_type *type, oar_split split, int64_t held) {
-  oar_axis_split around = oar_split_at(type, split.axis);
-  return (oar_axis_split){around.outer * (around.size / (held * split.inner)), held,
-                          split.inner * around.inner};
+oar_axis_extents oar_around_samples(const oar_type *type, oar_split split, int64_t held) {
+  oar_axis_extents around = oar_extents_around(type, split.axis);
+  return (oar_axis_extents){around.outer * (around.size / (held * split.inner)), held,
+                            split.inner * around.inner};
 }
 
 static oar_type resized(oar_type type, int axis, int64_t held, int64_t count) {
@@ -19,7 +19,7 @@ oar_value *oar_cut_samples(oar_builder *b, oar_value *x, oar_split split, int64_
   if (x->type.shape[split.axis] == held * split.inner) {
     return oar_slice_along(b, x, split.axis, first * split.inner, (first + count) * split.inner);
   }
-  oar_axis_split around = oar_around_samples(&x->type, split, held);
+  oar_axis_extents around = oar_around_samples(&x->type, split, held);
   oar_type part = resized(x->type, split.axis, held, count);
   x = oar_reshape_to(b, x, 3, (int64_t[]){around.outer, held, around.inner});
   return oar_reshape_to(b, oar_slice_along(b, x, 1, first, first + count), part.rank, part.shape);
@@ -34,7 +34,7 @@ static oar_value *part_of_whole(const oar_shard *s, oar_value *x, oar_split spli
   oar_builder *b = s->b;
   if (!x) return NULL;
   const oar_op *op = x->op;
-  oar_axis_split around = oar_around_samples(&x->type, split, s->plan->batch);
+  oar_axis_extents around = oar_around_samples(&x->type, split, s->plan->batch);
   if (op->def->kind == OAR_KIND_RANDOM_BITS && around.outer == 1) {
     oar_type part = part_type(s, &x->type, split.axis);
     int64_t start = oar_int_attribute(op, "start") + s->first * around.inner;

@@ -21,6 +21,6 @@ oar_value *oar_cut_samples(oar_builder *b, oar_value *x, oar_split split, int64_
                            int64_t first, int64_t count);
 
 // `type`, which holds `held` samples, as [outer, samples, inner].
-oar_axis_split oar_around_samples(const oar_type *type, oar_split split, int64_t held);
+oar_axis_extents oar_around_samples(const oar_type *type, oar_split split, int64_t held);
 
 #endif  // OARLOCK_PASSES_PARALLEL_SHARD_H_

@@ -135,7 +135,7 @@ static void print_operand(const oar_operand *operand, oar_text *out) {
 static void print_instruction(const oar_kernel *kernel, const oar_instruction *instruction,
                               oar_text *out) {
   static const char *const plain[OAR_DO_REDUCE_COLUMN + 1] = {
-      [OAR_DO_LOAD] = "load", [OAR_DO_SPREAD] = "spread", [OAR_DO_STORE] = "store"};
+      [OAR_DO_LOAD] = "load", [OAR_DO_BROADCAST_ROW] = "spread", [OAR_DO_STORE] = "store"};
   oar_opcode opcode = instruction->opcode;
   oar_text_printf(out, "    ");
   if (opcode < OAR_DO_CHECK) {
@@ -146,7 +146,7 @@ static void print_instruction(const oar_kernel *kernel, const oar_instruction *i
   for (int i = 0; i < instruction->argument_count; i++) {
     oar_text_printf(out, " r%d", instruction->arguments[i]);
   }
-  if (opcode == OAR_DO_PRODUCT) {
+  if (opcode == OAR_DO_MATMUL) {
     print_operand(&kernel->left, out);
     print_operand(&kernel->right, out);
   }
@@ -157,7 +157,7 @@ static void print_instruction(const oar_kernel *kernel, const oar_instruction *i
 
 void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
   oar_text_printf(out, "  %s\n", oar_kernel_title(kernel).text);
-  for (const oar_condition *each = kernel->conditions; each; each = each->next) {
+  for (const oar_predicate *each = kernel->conditions; each; each = each->next) {
     oar_text_printf(out, "    skipped %s", each->truth ? "unless" : "if");
     print_operand(&(oar_operand){each->buffer, {0, each->offset}}, out);
     oar_text_printf(out, "\n");

@@ -28,7 +28,7 @@ static oar_phrase flops_phrase(double flops) {
 // The user's op that a kernel's products belong to.
 static const oar_source_info *const *origin_of(const oar_kernel *kernel) {
   OAR_EACH (instruction, kernel->body) {
-    if (instruction->opcode == OAR_DO_PRODUCT && instruction->op)
+    if (instruction->opcode == OAR_DO_MATMUL && instruction->op)
       return &instruction->op->source_info;
   }
   return kernel->op ? &kernel->op->source_info : NULL;

@@ -5,7 +5,7 @@
 typedef struct {
   oar_arena *arena;
   const oar_group *group;
-  oar_body_code *body;
+  oar_instruction_list *body;
 } writer;
 
 static int emit(writer *w, oar_instruction instruction) {
@@ -37,7 +37,7 @@ static int argument(writer *w, const oar_operand *operand, bool per_row) {
     return emit_once(w, (oar_instruction){OAR_DO_LOAD, dtype, per_row, .operand = read});
   }
   if (w->body->items[source->instruction].per_row == per_row) return source->instruction;
-  return emit_once(w, (oar_instruction){OAR_DO_SPREAD, dtype, .argument_count = 1,
+  return emit_once(w, (oar_instruction){OAR_DO_BROADCAST_ROW, dtype, .argument_count = 1,
                                         .arguments = {source->instruction}});
 }
 
@@ -53,7 +53,7 @@ static int compute(writer *w, const oar_node *node) {
                           .per_row = node->count != w->group->domain.count,
                           .map = op ? (oar_map)op->def->map : 0,
                           .op = op};
-  for (size_t i = 0; node->kind != OAR_NODE_PRODUCT && i < node->operand_count; i++) {
+  for (size_t i = 0; node->kind != OAR_NODE_MATMUL && i < node->operand_count; i++) {
     next.arguments[next.argument_count++] = argument(w, &node->operands[i], next.per_row);
   }
   if (!op || w->arena->failed) return next.arguments[0];
@@ -64,7 +64,7 @@ static int compute(writer *w, const oar_node *node) {
       next.opcode = OAR_DO_RANDOM_BITS;
       next.start = oar_int_attribute(op, "start");
       break;
-    case OAR_KIND_MATMUL: next.opcode = OAR_DO_PRODUCT; break;
+    case OAR_KIND_MATMUL: next.opcode = OAR_DO_MATMUL; break;
     case OAR_KIND_ARANGE:
       next.opcode = OAR_DO_ARANGE;
       next.start = oar_op_attribute(op, "stop") ? oar_int_attribute(op, "start") : 0;
@@ -136,8 +136,8 @@ void oar_make_kernel(oar_dataflow *flow, const oar_group *group, oar_kernel *ker
     if (must_store(*node)) store(&w, *node);
   }
   size_t count = w.body->count;
-  kernel->body =
-      (oar_body_code){oar_keep(flow, w.body->items, count, sizeof(oar_instruction)), count, count};
+  kernel->body = (oar_instruction_list){
+      oar_keep(flow, w.body->items, count, sizeof(oar_instruction)), count, count};
   const oar_domain *domain = &group->domain;
   kernel->columns = domain->columns ? domain->columns : natural_columns(kernel, domain->count);
   kernel->rows = domain->count / kernel->columns;

@@ -130,7 +130,7 @@ static oar_node *trace_alone(tracer *t, const oar_op *op,
 }
 
 static int64_t indexed_size(const oar_op *op) {
-  return oar_split_at(&op->inputs[0]->type, oar_int_attribute(op, "axis")).size;
+  return oar_extents_around(&op->inputs[0]->type, oar_int_attribute(op, "axis")).size;
 }
 
 // The scatter that is a gather's gradient fails only if the gather does. Coming last in the
@@ -243,10 +243,10 @@ static void trace_product(tracer *t, const oar_op *op) {
   }
   fold_batch(&factors[0].view, &factors[1].view);
   const oar_view *right = &factors[1].view;
-  oar_node *node = add_node(
-      t,
-      (oar_node){OAR_NODE_PRODUCT, op, .count = oar_element_count(&op->outputs[0]->type),
-                 .columns = right->shape[right->rank - 1], .operand_count = 2, .output_count = 1});
+  oar_node *node =
+      add_node(t, (oar_node){OAR_NODE_MATMUL, op, .count = oar_element_count(&op->outputs[0]->type),
+                             .columns = right->shape[right->rank - 1], .operand_count = 2,
+                             .output_count = 1});
   for (size_t i = 0; i < 2; i++) read_operand(t, node, i, factors[i]);
   t->places[op->outputs[0]->id] = write_output(t, node, 0, op->outputs[0]);
 }
@@ -328,7 +328,7 @@ static void trace_updates(tracer *t, const oar_graph *graph) {
 oar_domain oar_node_domain(const oar_node *node) {
   return (oar_domain){.count = node->count,
                       .columns = node->columns,
-                      .product = node->kind == OAR_NODE_PRODUCT ? node : NULL,
+                      .product = node->kind == OAR_NODE_MATMUL ? node : NULL,
                       .reduces_rows = node->kind == OAR_NODE_ROW_REDUCTION,
                       .reduces_columns = node->kind == OAR_NODE_COLUMN_REDUCTION,
                       .commits = node->kind == OAR_NODE_UPDATE};

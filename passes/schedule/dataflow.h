@@ -13,7 +13,7 @@ typedef enum {
   OAR_NODE_ELEMENTWISE,  // Also a copy, which has no op.
   OAR_NODE_ROW_REDUCTION,
   OAR_NODE_COLUMN_REDUCTION,
-  OAR_NODE_PRODUCT,
+  OAR_NODE_MATMUL,
   OAR_NODE_UPDATE,
   OAR_NODE_ALONE,    // An op that is a kernel by itself.
   OAR_NODE_BARRIER,  // Follows all that can fail, and precedes all updates.
@@ -43,7 +43,7 @@ struct oar_node {
   oar_storage **outputs;  // An update's is its state.
   size_t output_count;
   oar_nodes predecessors, successors;
-  const oar_condition *demand;  // When its outputs are needed. NULL for always.
+  const oar_predicate *demand;  // When its outputs are needed. NULL for always.
 
   oar_group *group;
   int instruction;  // That holds its value.
@@ -68,7 +68,7 @@ typedef struct {
   oar_arena *kept;   // For buffers, conditions and kernels.
   oar_nodes nodes;
   OAR_LIST(oar_storage *) results;
-  oar_body_code draft;  // Where each kernel's body is written, until its length is known.
+  oar_instruction_list draft;  // Where each kernel's body is written, until its length is known.
 } oar_dataflow;
 
 // These leave `flow->arena` failed if memory ran out.
@@ -79,12 +79,12 @@ void *oar_keep(const oar_dataflow *flow, const void *items, size_t count, size_t
 // Each node is a group by itself.
 void oar_trace_dataflow(const oar_graph *graph, const oar_target *target, oar_dataflow *flow);
 // Sets the nodes' demands. Only products and lone kernels are worth skipping, and wait for theirs.
-void oar_find_demands(oar_dataflow *flow);
+void oar_find_predicates(oar_dataflow *flow);
 void oar_fuse(oar_dataflow *flow, const oar_target *target);
 void oar_make_kernel(oar_dataflow *flow, const oar_group *group, oar_kernel *kernel);
 
 // Whether each of the `others` is in the list.
-bool oar_implies(const oar_condition *list, const oar_condition *others);
+bool oar_implies(const oar_predicate *list, const oar_predicate *others);
 
 // The domain of a group of one.
 oar_domain oar_node_domain(const oar_node *node);

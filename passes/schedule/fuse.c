@@ -59,8 +59,7 @@ static bool is_at_hand(const oar_node *reader, const oar_operand *operand,
 
 // These want their operands whole and in memory before they start.
 static bool reads_from_memory(const oar_node *node) {
-  return node->kind == OAR_NODE_PRODUCT ||
-         (node->op && node->op->def->kind == OAR_KIND_RANDOM_BITS);
+  return node->kind == OAR_NODE_MATMUL || (node->op && node->op->def->kind == OAR_KIND_RANDOM_BITS);
 }
 
 static bool updates(const oar_group *group, const oar_storage *state) {
@@ -198,7 +197,7 @@ void oar_fuse(oar_dataflow *flow, const oar_target *target) {
   OAR_EACH (item, flow->nodes) {
     const oar_node *node = *item;
     f.horizon = node->index;
-    if (node->kind == OAR_NODE_PRODUCT) f.last_product = node->index;
+    if (node->kind == OAR_NODE_MATMUL) f.last_product = node->index;
     if (flow->arena->failed || !join_producers(&f, node)) continue;
     // Now that the group has rows, what it reads once for each of them may fit too.
     for (size_t i = 0; node->kind == OAR_NODE_ROW_REDUCTION && i < node->group->nodes.count; i++) {

@@ -7,7 +7,7 @@
 
 enum { MOST_CONDITIONS = 8 };
 
-static bool includes(const oar_condition *list, const oar_condition *wanted) {
+static bool includes(const oar_predicate *list, const oar_predicate *wanted) {
   for (; list; list = list->next) {
     if (list->buffer == wanted->buffer && list->offset == wanted->offset &&
         list->truth == wanted->truth) {
@@ -17,15 +17,15 @@ static bool includes(const oar_condition *list, const oar_condition *wanted) {
   return false;
 }
 
-bool oar_implies(const oar_condition *list, const oar_condition *others) {
+bool oar_implies(const oar_predicate *list, const oar_predicate *others) {
   while (others && includes(list, others)) others = others->next;
   return !others;
 }
 
-static const oar_condition *with(const oar_dataflow *flow, const oar_condition *list,
-                                 oar_condition added) {
+static const oar_predicate *with(const oar_dataflow *flow, const oar_predicate *list,
+                                 oar_predicate added) {
   size_t count = 0;
-  for (const oar_condition *each = list; each; each = each->next) count++;
+  for (const oar_predicate *each = list; each; each = each->next) count++;
   if (count == MOST_CONDITIONS || includes(list, &added)) return list;
   added.next = list;
   return oar_keep(flow, &added, 1, sizeof added);
@@ -43,7 +43,7 @@ static bool is_negation(const oar_node *node) {
 }
 
 // When `node` needs one of its operands.
-static const oar_condition *demand_on(const oar_dataflow *flow, const oar_node *node,
+static const oar_predicate *demand_on(const oar_dataflow *flow, const oar_node *node,
                                       size_t operand) {
   if (!operand || !is_map(node, OAR_MAP_where) || node->op->inputs[0]->type.rank) {
     return node->demand;
@@ -54,17 +54,17 @@ static const oar_condition *demand_on(const oar_dataflow *flow, const oar_node *
     flag = &oar_storage_of(flag)->writer->operands[0];
   }
   if (flag->buffer->role == OAR_BUFFER_STATE) return node->demand;  // An update may come first.
-  return with(flow, node->demand, (oar_condition){flag->buffer, flag->view.offset, truth});
+  return with(flow, node->demand, (oar_predicate){flag->buffer, flag->view.offset, truth});
 }
 
-static oar_node *source_of(const oar_condition *condition) {
+static oar_node *source_of(const oar_predicate *condition) {
   return ((oar_storage *)condition->buffer)->writer;
 }
 
 // Keeps those of a node's conditions that one more reader has too, and that are known in time.
-static void narrow(const oar_dataflow *flow, oar_node *node, const oar_condition *demand,
+static void narrow(const oar_dataflow *flow, oar_node *node, const oar_predicate *demand,
                    bool is_first) {
-  const oar_condition *kept = NULL;
+  const oar_predicate *kept = NULL;
   for (; demand; demand = demand->next) {
     const oar_node *source = source_of(demand);
     if (source && source->index >= node->index) continue;
@@ -82,7 +82,7 @@ static bool is_always_needed(const oar_node *node) {
 }
 
 static void await_conditions(oar_arena *arena, oar_node *node) {
-  for (const oar_condition *condition = node->demand; condition; condition = condition->next) {
+  for (const oar_predicate *condition = node->demand; condition; condition = condition->next) {
     oar_node *source = source_of(condition);
     if (!source) continue;
     OAR_PUSH(arena, ((oar_storage *)condition->buffer)->readers, node);
@@ -91,7 +91,7 @@ static void await_conditions(oar_arena *arena, oar_node *node) {
   }
 }
 
-void oar_find_demands(oar_dataflow *flow) {
+void oar_find_predicates(oar_dataflow *flow) {
   bool *is_read = OAR_NEW(flow->arena, bool, flow->nodes.count);
   for (size_t index = flow->nodes.count; !flow->arena->failed && index-- > 0;) {
     oar_node *node = flow->nodes.items[index];
@@ -103,7 +103,7 @@ void oar_find_demands(oar_dataflow *flow) {
       narrow(flow, writer, demand_on(flow, node, i), !is_read[writer->index]);
       is_read[writer->index] = true;
     }
-    if (node->kind == OAR_NODE_PRODUCT || node->kind == OAR_NODE_ALONE) {
+    if (node->kind == OAR_NODE_MATMUL || node->kind == OAR_NODE_ALONE) {
       await_conditions(flow->arena, node);
     }
   }

@@ -178,7 +178,7 @@ static void use(scheduler *s, oar_buffer *buffer) {
 static void use_buffers(scheduler *s, const oar_kernel *kernel) {
   for (size_t i = 0; kernel->op && i < kernel->op->input_count; i++) use(s, kernel->inputs[i]);
   for (size_t i = 0; kernel->op && i < kernel->op->output_count; i++) use(s, kernel->outputs[i]);
-  for (const oar_condition *each = kernel->conditions; each; each = each->next)
+  for (const oar_predicate *each = kernel->conditions; each; each = each->next)
     use(s, each->buffer);
   use(s, kernel->left.buffer);
   use(s, kernel->right.buffer);
@@ -221,7 +221,7 @@ oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_sc
   oar_arena arena = {0};
   oar_dataflow flow = {&arena, &graph->arena};
   oar_trace_dataflow(graph, target, &flow);
-  if (target->skips && !arena.failed) oar_find_demands(&flow);
+  if (target->skips && !arena.failed) oar_find_predicates(&flow);
   if (target->optimize && !arena.failed) oar_fuse(&flow, target);
   scheduler s = {schedule, &flow, &arena, target};
   oar_error *error = arena.failed ? oar_out_of_memory() : order_groups(&s);

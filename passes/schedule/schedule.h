@@ -48,14 +48,14 @@ typedef struct {
 // `per_row`, for each row, whose index is the row. Its arguments are per_row if it is, except as
 // noted. Only loads, stores, casts and checks see half types.
 typedef enum {
-  OAR_DO_LOAD,         // From `operand`, whose view is coalesced.
-  OAR_DO_PRODUCT,      // The kernel's matrix product.
-  OAR_DO_ARANGE,       // start + index * step, wrapping.
-  OAR_DO_RANDOM_BITS,  // Word start + index of a stream. Its arguments are loads of one element.
-  OAR_DO_MAP,          // `map` of the arguments. The last one's type is the map's T.
-  OAR_DO_CAST,         // Never between equal types. A half type only meets float32.
-  OAR_DO_REDUCE_ROW,   // per_row: folds its argument, which is not, with `map`.
-  OAR_DO_SPREAD,       // Repeats its argument, which is per_row, along the row.
+  OAR_DO_LOAD,           // From `operand`, whose view is coalesced.
+  OAR_DO_MATMUL,         // The kernel's matrix product.
+  OAR_DO_ARANGE,         // start + index * step, wrapping.
+  OAR_DO_RANDOM_BITS,    // Word start + index of a stream. Its arguments are loads of one element.
+  OAR_DO_MAP,            // `map` of the arguments. The last one's type is the map's T.
+  OAR_DO_CAST,           // Never between equal types. A half type only meets float32.
+  OAR_DO_REDUCE_ROW,     // per_row: folds its argument, which is not, with `map`.
+  OAR_DO_BROADCAST_ROW,  // Repeats its argument, which is per_row, along the row.
   // These have no value.
   OAR_DO_CHECK,          // Faults `op` with the first argument where the second is false.
   OAR_DO_STORE,          // To `operand`, which is dense.
@@ -74,19 +74,19 @@ typedef struct {
   const oar_op *op;  // What it comes from. NULL for a plain copy.
 } oar_instruction;
 
-typedef OAR_LIST(oar_instruction) oar_body_code;
+typedef OAR_LIST(oar_instruction) oar_instruction_list;
 
 // The bool at `offset` in a buffer must be `truth`, and the rest of the list hold too.
-typedef struct oar_condition {
+typedef struct oar_predicate {
   oar_buffer *buffer;
   int64_t offset;
   bool truth;
-  const struct oar_condition *next;
-} oar_condition;
+  const struct oar_predicate *next;
+} oar_predicate;
 
 typedef struct {
   // Only then does anything need what it writes. NULL for always.
-  const oar_condition *conditions;
+  const oar_predicate *conditions;
 
   // If the body is empty, the kernel is this op by itself, on dense buffers.
   const oar_op *op;
@@ -99,7 +99,7 @@ typedef struct {
   oar_buffer *bucket;
 
   // Every load of a state comes before the body stores to it, and is of the same element.
-  oar_body_code body;
+  oar_instruction_list body;
   int64_t rows, columns;  // Neither is 0.
   bool reduces_rows;      // Only then is anything per_row.
   bool reduces_columns;   // Never both.

@@ -6,7 +6,7 @@
 enum { ENOUGH_LINES = 1 << 14, SHORTEST_CHUNK = 256 };
 
 // A thread goes through its chunk and over the chunks before it, so the two should be as long.
-static int64_t chunk_length(const oar_op *op, oar_axis_split x) {
+static int64_t chunk_length(const oar_op *op, oar_axis_extents x) {
   if (op->def->map != OAR_MAP_add || x.outer * x.inner >= ENOUGH_LINES) return x.size;
   int64_t length = SHORTEST_CHUNK;
   while (length * length < x.size) length *= 2;
@@ -15,7 +15,7 @@ static int64_t chunk_length(const oar_op *op, oar_axis_split x) {
 
 void oar_write_cumulative(oar_writer *w, const oar_kernel *kernel) {
   const oar_op *op = kernel->op;
-  const oar_axis_split x = oar_cumulative_axis(op);
+  const oar_axis_extents x = oar_cumulative_axis(op);
   oar_dtype dtype = op->outputs[0]->type.dtype;
   oar_dtype wide = oar_is_floating(dtype) ? OAR_FLOAT64 : OAR_INT64;
   int64_t chunk = chunk_length(op, x), threads = x.outer * oar_ceil_div(x.size, chunk) * x.inner;

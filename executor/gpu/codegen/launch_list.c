@@ -122,7 +122,7 @@ static void write_kernel(oar_writer *w, const oar_kernel *kernel) {
   if (kernel->bucket) {
     write_all_reduce(w, kernel);
   } else if (kernel->multiplies) {
-    oar_write_product(w, kernel);
+    oar_write_matmul(w, kernel);
   } else if (kernel->body.count) {
     oar_write_body(w, kernel, OAR_FIRST_STAGE);
   } else if (kernel->op->def->kind == OAR_KIND_WINDOW) {

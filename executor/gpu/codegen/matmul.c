@@ -128,7 +128,7 @@ static void write_in_parts(oar_writer *w, const oar_kernel *kernel, oar_cuda_pro
   write_sum(w, partials, parts, count, store);
 }
 
-void oar_write_product(oar_writer *w, const oar_kernel *kernel) {
+void oar_write_matmul(oar_writer *w, const oar_kernel *kernel) {
   const oar_view *left = &kernel->left.view;
   const oar_operand *stored = &kernel->body.items[kernel->body.count - 1].operand;
   oar_cuda_product whole = {

@@ -32,9 +32,9 @@ static oar_part part_for(const oar_kernel *kernel) {
 static void write_concat(oar_writer *w, const oar_kernel *kernel) {
   oar_dtype dtype = result_type(kernel)->dtype;
   int64_t axis = oar_int_attribute(kernel->op, "axis"), start = 0;
-  oar_axis_split whole = oar_split_at(result_type(kernel), axis);
+  oar_axis_extents whole = oar_extents_around(result_type(kernel), axis);
   for (size_t i = 0; i < kernel->op->input_count; i++) {
-    int64_t run = oar_split_at(input_type(kernel, i), axis).size * whole.inner;
+    int64_t run = oar_extents_around(input_type(kernel, i), axis).size * whole.inner;
     if (!run || !whole.outer) continue;
     oar_view from = {2, 0, {whole.outer, run}, {run, 1}};
     oar_view to = {2, start, {whole.outer, run}, {whole.size * whole.inner, 1}};
@@ -82,7 +82,8 @@ typedef struct {
 
 // Indices are checked by a part of their own, since there may be no results.
 static indexing begin_indexing(oar_writer *w, const oar_kernel *kernel) {
-  oar_axis_split x = oar_split_at(input_type(kernel, 0), oar_int_attribute(kernel->op, "axis"));
+  oar_axis_extents x =
+      oar_extents_around(input_type(kernel, 0), oar_int_attribute(kernel->op, "axis"));
   indexing it = {part_for(kernel), oar_element_count(input_type(kernel, 1)),
                  oar_element_count(result_type(kernel))};
   it.part.extent = oar_max(it.part.extent, oar_max(x.size, x.inner));

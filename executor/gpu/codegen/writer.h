@@ -41,7 +41,7 @@ typedef struct {
 // ---- Each kind of kernel ------------------------------------------------------------------------
 
 void oar_write_body(oar_writer *w, const oar_kernel *kernel, oar_stage stage);
-void oar_write_product(oar_writer *w, const oar_kernel *kernel);
+void oar_write_matmul(oar_writer *w, const oar_kernel *kernel);
 void oar_write_attention(oar_writer *w, const oar_kernel *kernel);
 void oar_write_cumulative(oar_writer *w, const oar_kernel *kernel);
 void oar_write_window(oar_writer *w, const oar_kernel *kernel);
