@@ -100,7 +100,7 @@ def fma_peak() -> float:
     return sum(float(copy.communicate()[0]) for copy in copies)
 
 
-def race(workload: str, args: argparse.Namespace) -> tuple[list[Contender], float]:
+def run_rounds(workload: str, args: argparse.Namespace) -> tuple[list[Contender], float]:
     """Return the measured contenders, Oarlock first, and the best FMA peak between rounds."""
     peak = 0.0
     with ExitStack() as stack:
@@ -188,7 +188,7 @@ def main() -> None:
     output_of("bazel", "build", "--noshow_progress", "//cli:oarlock", "//bench:fma_peak")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
     for workload in args.workloads:
-        summary = summarize(workload, *race(workload, args))
+        summary = summarize(workload, *run_rounds(workload, args))
         if args.json:
             print(json.dumps(summary), flush=True)
         else:

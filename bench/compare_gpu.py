@@ -34,7 +34,7 @@ Summary = dict[str, Any]
 DEFAULT_WORKLOADS = ["dropout", "mlp-tiny", "mlp", "cnn", "gpt", "gru", *LARGE_NETWORKS]
 PEERS_AT_ONCE = {"gpt2": 2}  # Oarlock alone takes 38 GiB for it, half of an 80 GB GPU.
 SAMPLES_FOR_EACH_GPU = 256
-RACING_SECONDS = 60  # That the last heat is to have left when its peers stop compiling.
+MEASURING_SECONDS = 60  # That the last heat is to have left when its peers stop compiling.
 START = time.monotonic()
 CORES = len(os.sched_getaffinity(0))
 
@@ -56,7 +56,9 @@ def run_program(args: argparse.Namespace, program: str, *arguments: object) -> s
     """What one of our programs prints."""
     command = list(map(str, [args.built / program, *arguments]))
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=turn_limit(args))
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=measurement_timeout(args)
+        )
     except subprocess.TimeoutExpired as error:
         raise CannotRunError("it has not answered in time") from error
     if done.returncode:
@@ -64,7 +66,7 @@ def run_program(args: argparse.Namespace, program: str, *arguments: object) -> s
     return done.stdout
 
 
-def turn_limit(args: argparse.Namespace) -> float:
+def measurement_timeout(args: argparse.Namespace) -> float:
     """The seconds after which a turn counts as hung."""
     return float(2 * args.seconds + args.patience)
 
@@ -112,7 +114,7 @@ class Peer:
         assert self.process.stdin
         with suppress(BrokenPipeError):  # Its reply then says why it has gone.
             self.process.stdin.write(f"{args.seconds}\n".encode())
-        return float(self.reply(time.monotonic() + turn_limit(args))["median_us"])
+        return float(self.reply(time.monotonic() + measurement_timeout(args))["median_us"])
 
 
 @dataclass
@@ -145,18 +147,18 @@ class Row:
             except CannotRunError as error:
                 self.leave_out(name, error)
 
-    def race(self, peers: dict[str, Peer], rounds: int, args: argparse.Namespace) -> None:
+    def run_rounds(self, peers: dict[str, Peer], rounds: int, args: argparse.Namespace) -> None:
         """Let Oarlock and these peers take turns. One that fails takes no more in this race."""
-        turns = {"oarlock": self.time_oarlock}
-        turns |= {name: peer.measure for name, peer in peers.items() if name not in self.missing}
+        timers = {"oarlock": self.time_oarlock}
+        timers |= {name: peer.measure for name, peer in peers.items() if name not in self.missing}
         for _ in range(rounds):
             self.rounds.append({})
-            for name, turn in list(turns.items()):
+            for name, timer in list(timers.items()):
                 try:
-                    self.rounds[-1][name] = turn(args)
+                    self.rounds[-1][name] = timer(args)
                 except CannotRunError as error:
                     self.leave_out(name, error)
-                    del turns[name]
+                    del timers[name]
 
     def summary(self) -> Summary:
         """The figures so far. A speed-up is the median of each round's own ratio."""
@@ -185,15 +187,15 @@ def in_groups(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[first : first + size] for first in range(0, max(1, len(items)), size)]
 
 
-def run_heat(
+def compare_group(
     rows: Sequence[Row], names: Sequence[str], args: argparse.Namespace
 ) -> Iterator[Summary]:
     """Race some peers on some rows. They all compile at once, and all before any is timed."""
-    deadline = min(time.monotonic() + args.patience, START + args.time_limit - RACING_SECONDS)
+    deadline = min(time.monotonic() + args.patience, START + args.time_limit - MEASURING_SECONDS)
     # Only about half of the peers use these threads.
     threads = max(1, 2 * CORES // max(2, len(rows) * len(names)))
     with ExitStack() as stack:
-        fields = [
+        peers_by_row = [
             {
                 name: Peer(
                     [name, row.workload, row.precision, "--device", args.peers_device],
@@ -204,14 +206,14 @@ def run_heat(
             }
             for row in rows
         ]
-        for row, peers in zip(rows, fields, strict=True):
+        for row, peers in zip(rows, peers_by_row, strict=True):
             row.await_first_steps(peers, deadline)
-        for row, peers in zip(rows, fields, strict=True):
-            row.race(peers, args.rounds, args)
+        for row, peers in zip(rows, peers_by_row, strict=True):
+            row.run_rounds(peers, args.rounds, args)
             yield row.summary()
 
 
-def race_networks(args: argparse.Namespace) -> Iterator[Summary]:
+def compare_networks(args: argparse.Namespace) -> Iterator[Summary]:
     """Small networks go in heats of a process for each core, and large ones by themselves.
 
     A large one starts with a turn of Oarlock's alone, in case there is no memory for it beside the
@@ -219,14 +221,14 @@ def race_networks(args: argparse.Namespace) -> Iterator[Summary]:
     """
     small = [name for name in args.workloads if name in GPU_NETWORKS.keys() - LARGE_NETWORKS.keys()]
     rows = [Row(name, precision) for precision in args.precisions or PRECISIONS for name in small]
-    for heat in in_groups(rows, CORES // max(1, len(args.peers))):
-        yield from run_heat(heat, args.peers, args)
+    for group in in_groups(rows, CORES // max(1, len(args.peers))):
+        yield from compare_group(group, args.peers, args)
     for name in [name for name in args.workloads if name in LARGE_NETWORKS]:
         for row in [Row(name, precision) for precision in args.precisions or ["bfloat16"]]:
-            row.race({}, 1, args)
+            row.run_rounds({}, 1, args)
             yield row.summary()
             for peers in in_groups(args.peers, PEERS_AT_ONCE.get(name, len(args.peers))):
-                yield from run_heat([row], peers, args)
+                yield from compare_group([row], peers, args)
 
 
 def stream_dropout(args: argparse.Namespace) -> Summary:
@@ -269,7 +271,7 @@ def summaries(args: argparse.Namespace) -> Iterator[Summary]:
             row.leave_out("oarlock", error)
             figures = {"step_us": {}}
         yield {"workload": workload, "precision": row.precision, "missing": row.missing, **figures}
-    yield from race_networks(args)
+    yield from compare_networks(args)
 
 
 def print_table(summary: Summary) -> None:

@@ -49,7 +49,7 @@ CONTENDERS: dict[str, tuple[Callable[[int], float], int, str]] = {
 }
 
 
-def race(rounds: int, steps: int) -> dict[str, list[float]]:
+def run_rounds(rounds: int, steps: int) -> dict[str, list[float]]:
     """Each contender's median step in each round."""
     times: dict[str, list[float]] = {name: [] for name in CONTENDERS}
     for _ in range(rounds):
@@ -88,7 +88,7 @@ def main() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     # Open MPI's fastest way between the processes of a machine, where that is allowed.
     os.environ.setdefault("OMPI_MCA_btl_vader_single_copy_mechanism", "cma")
-    print_table(race(args.rounds, args.steps))
+    print_table(run_rounds(args.rounds, args.steps))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 #include <time.h>
 
 // Enough independent chains to hide the latency, and few enough for sixteen registers.
-enum { CHAINS = 12, TURNS = 1 << 20, TRIALS = 100 };
+enum { CHAINS = 12, ITERATIONS = 1 << 20, TRIALS = 100 };
 
 // Read and written so that the compiler can neither fold the loop nor drop it.
 static volatile float source = 0.5f, sink;
@@ -15,14 +15,14 @@ static volatile float source = 0.5f, sink;
     const vector factor = (vector){0} + source, term = (vector){0} + source;    \
     vector chains[CHAINS];                                                      \
     for (int i = 0; i < CHAINS; i++) chains[i] = (vector){0} + source;          \
-    for (int turn = 0; turn < TURNS; turn++) {                                  \
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {              \
       _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) {               \
         chains[i] = chains[i] * factor + term;                                  \
       }                                                                         \
     }                                                                           \
     for (int i = 1; i < CHAINS; i++) chains[0] += chains[i];                    \
     for (int lane = 0; lane < (lanes); lane++) sink = chains[0][lane];          \
-    return 2.0 * (lanes)*CHAINS * TURNS;                                        \
+    return 2.0 * (lanes)*CHAINS * ITERATIONS;                                   \
   }
 
 DEFINE_CHAINS(run_baseline, 4, noinline)

@@ -85,7 +85,7 @@ def cnn_model(cnn: Cnn) -> Model:
         x = jax.nn.relu(dense(layers[-2], drop(x.reshape(len(x), -1), cnn.dropouts[0])))
         return dense(layers[-1], drop(x, cnn.dropouts[1]))
 
-    layers = [layer(cnn.taps, cnn.taps, *sizes) for sizes in pairwise(cnn.channels)]
+    layers = [layer(cnn.kernel_size, cnn.kernel_size, *sizes) for sizes in pairwise(cnn.channels)]
     layers += [layer(cnn.features, cnn.units), layer(cnn.units, cnn.classes)]
     return Model(layers, logits, len(cnn.dropouts))
 
@@ -122,7 +122,7 @@ def gpt_model(gpt: Gpt) -> Model:
         return x @ token.T if gpt.tied else dense(head, x)
 
     tables = [
-        gpt.table_std * rng.standard_normal((n, width), np.float32)
+        gpt.embedding_std * rng.standard_normal((n, width), np.float32)
         for n in (gpt.classes, gpt.context)
     ]
     blocks = [new_block() for _ in range(gpt.layers)]
@@ -152,28 +152,37 @@ def gru_model(gru: Gru) -> Model:
 def resnet_model(resnet: ResNet) -> Model:
     """Build a ResNet, with the channels last. Its batch norms keep no running statistics."""
 
-    def new_normed(before: int, after: int, taps: int) -> list[Any]:
-        return [layer(taps, taps, before, after)[0], new_norm(after)]
+    def new_conv_bn(in_channels: int, out_channels: int, kernel_size: int) -> list[Any]:
+        return [
+            layer(kernel_size, kernel_size, in_channels, out_channels)[0],
+            new_norm(out_channels),
+        ]
 
-    def new_block(before: int, after: int) -> list[Any]:
-        shortcut = None if before == after else new_normed(before, after, 1)
-        return [shortcut, new_normed(before, after, 3), new_normed(after, after, 3)]
+    def new_block(in_channels: int, out_channels: int) -> list[Any]:
+        shortcut = (
+            None if in_channels == out_channels else new_conv_bn(in_channels, out_channels, 1)
+        )
+        return [
+            shortcut,
+            new_conv_bn(in_channels, out_channels, 3),
+            new_conv_bn(out_channels, out_channels, 3),
+        ]
 
-    def normed(parameters: Any, x: Any, stride: int) -> Any:
+    def conv_bn(parameters: Any, x: Any, stride: int) -> Any:
         return norm(parameters[1], convolve(parameters[0], x, stride), axis=(0, 1, 2))
 
     def logits(parameters: Any, x: Any, _: Dropout) -> Any:
         stem, blocks, head = parameters
-        x = jax.nn.relu(normed(stem, x.transpose(0, 2, 3, 1), 2))
+        x = jax.nn.relu(conv_bn(stem, x.transpose(0, 2, 3, 1), 2))
         padding = (0, 0), (1, 1), (1, 1), (0, 0)
         x = jax.lax.reduce_window(x, -math.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
         for shortcut, first, second in blocks:
-            y = normed(second, jax.nn.relu(normed(first, x, 2 if shortcut else 1)), 1)
-            x = jax.nn.relu(y + (normed(shortcut, x, 2) if shortcut else x))
+            y = conv_bn(second, jax.nn.relu(conv_bn(first, x, 2 if shortcut else 1)), 1)
+            x = jax.nn.relu(y + (conv_bn(shortcut, x, 2) if shortcut else x))
         return dense(head, x.mean((1, 2)))
 
     stem, blocks = (
-        new_normed(3, resnet.widths[0], 7),
+        new_conv_bn(3, resnet.widths[0], 7),
         [new_block(*sizes) for sizes in resnet.blocks],
     )
     return Model([stem, blocks, layer(resnet.widths[-1], resnet.classes)], logits, 0)
@@ -194,27 +203,27 @@ def jax_model(network: Network) -> Model:
             return resnet_model(network)
 
 
-def descend(rule: Adam | Sgd, state: Any, grads: Any) -> Any:
+def optimizer_update(settings: Adam | Sgd, state: Any, grads: Any) -> Any:
     """The next (step count, parameters, *moments)."""
     t, parameters, m, *rest = state
     t += 1
-    if rule.clip_norm:
+    if settings.clip_norm:
         length = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(grads)))
-        grads = tree(lambda g: g * jnp.minimum(1, rule.clip_norm / (length + 1e-6)), grads)
-    if isinstance(rule, Sgd):
-        if rule.weight_decay:
-            grads = tree(lambda g, w: g + rule.weight_decay * w, grads, parameters)
-        m = tree(lambda m, g: rule.momentum * m + g, m, grads)
-        return t, tree(lambda w, m: w - rule.learning_rate * m, parameters, m), m
+        grads = tree(lambda g: g * jnp.minimum(1, settings.clip_norm / (length + 1e-6)), grads)
+    if isinstance(settings, Sgd):
+        if settings.weight_decay:
+            grads = tree(lambda g, w: g + settings.weight_decay * w, grads, parameters)
+        m = tree(lambda m, g: settings.momentum * m + g, m, grads)
+        return t, tree(lambda w, m: w - settings.learning_rate * m, parameters, m), m
     m = tree(lambda m, g: 0.9 * m + 0.1 * g, m, grads)
     v = tree(lambda v, g: 0.999 * v + 0.001 * g * g, rest[0], grads)
-    keep = 1 - rule.learning_rate * rule.weight_decay
-    rate, scale = rule.learning_rate / (1 - 0.9**t), 1 / (1 - 0.999**t)
+    keep = 1 - settings.learning_rate * settings.weight_decay
+    rate, scale = settings.learning_rate / (1 - 0.9**t), 1 / (1 - 0.999**t)
 
-    def moved(w: Any, m: Any, v: Any) -> Any:
+    def updated(w: Any, m: Any, v: Any) -> Any:
         return keep * w - rate * m / (jnp.sqrt(v * scale) + 1e-8)
 
-    return t, tree(moved, parameters, m, v), m, v
+    return t, tree(updated, parameters, m, v), m, v
 
 
 def training_workload(
@@ -238,7 +247,7 @@ def training_workload(
 
     def update(key: Any, state: Any, x: Any, y: Any) -> tuple[Any, Any]:
         loss, grads = jax.value_and_grad(loss_of)(state[1], key, x, y)
-        return descend(network.optimizer, state, grads), loss
+        return optimizer_update(network.optimizer, state, grads), loss
 
     moment_count = 1 if isinstance(network.optimizer, Sgd) else 2
     moments = [tree(np.zeros_like, model.parameters) for _ in range(moment_count)]

@@ -89,10 +89,10 @@ def oarlock_step(args: argparse.Namespace) -> tuple[Step, str]:
     return lambda: float(executor.step(next(batches), ["loss"])[0]), ol.__version__
 
 
-def measure(step: Step, seconds: float, fewest_steps: int) -> list[float]:
-    """Run for at least `seconds` and `fewest_steps`, and return each step's microseconds."""
+def measure(step: Step, seconds: float, min_steps: int) -> list[float]:
+    """Run for at least `seconds` and `min_steps`, and return each step's microseconds."""
     ticks = [time.perf_counter()]
-    while len(ticks) <= fewest_steps or ticks[-1] - ticks[0] < seconds:
+    while len(ticks) <= min_steps or ticks[-1] - ticks[0] < seconds:
         if not math.isfinite(step()):
             raise SystemExit("the loss is not finite")
         ticks.append(time.perf_counter())

@@ -19,7 +19,7 @@ import oarlock as ol
 from oarlock import _arrays, _library, _structs
 from workloads import MLPS, MODELS
 
-STEPS_IN_A_TURN = 200
+STEPS_PER_ROUND = 200
 IMPORT = (
     "import numpy, time; t = time.perf_counter(); import oarlock; print(time.perf_counter() - t)"
 )
@@ -28,14 +28,14 @@ IMPORT = (
 def median_us(call: Callable[[], object]) -> float:
     """The median time of a call, over one turn."""
     times = []
-    for _ in range(STEPS_IN_A_TURN):
+    for _ in range(STEPS_PER_ROUND):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     return 1e6 * statistics.median(times)
 
 
-def time_steps(threads: int, turns: int) -> tuple[float, float]:
+def time_steps(threads: int, rounds: int) -> tuple[float, float]:
     """Return the microseconds of the C call, and what `Executor.step` adds to them.
 
     The C call is timed on the same executor with arguments made in advance, less a call of an
@@ -55,13 +55,13 @@ def time_steps(threads: int, turns: int) -> tuple[float, float]:
     with executor._handle as pointer:
         first, rest = ctypes.c_void_p(pointer), (2, ctypes.byref(c_fetch), 1)
         c_times, added = [], []
-        for _ in range(turns):
+        for _ in range(rounds):
             python = median_us(lambda: executor.step(next(feeds), ["loss"]))
             c = median_us(lambda: bare.oar_executor_step(first, next(c_feeds), *rest))
             c -= median_us(lambda: bare.oar_version(first, next(c_feeds), *rest))
             c_times.append(c)
             added.append(python - c)
-    if executor.state["optimizer.step"] != 2 * turns * STEPS_IN_A_TURN:
+    if executor.state["optimizer.step"] != 2 * rounds * STEPS_PER_ROUND:
         raise SystemExit("a step failed")
     return statistics.median(c_times), statistics.median(added)
 

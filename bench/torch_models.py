@@ -22,7 +22,7 @@ def cnn_model(cnn: Cnn) -> Any:
     """Build a Cnn, in the layout that PyTorch runs fastest."""
     layers = []
     for sizes in pairwise(cnn.channels):
-        layers.append(nn.Conv2d(*sizes, cnn.taps, cnn.stride, cnn.taps // 2))
+        layers.append(nn.Conv2d(*sizes, cnn.kernel_size, cnn.stride, cnn.kernel_size // 2))
         layers += [nn.MaxPool2d(2), nn.ReLU()] if cnn.stride == 1 else [nn.ReLU()]
     hidden = nn.Dropout(cnn.dropouts[0]), nn.Linear(cnn.features, cnn.units), nn.ReLU()
     head = nn.Dropout(cnn.dropouts[1]), nn.Linear(cnn.units, cnn.classes)
@@ -36,8 +36,8 @@ class Embedding(nn.Module):  # type: ignore[misc]
     def __init__(self, gpt: Gpt) -> None:
         super().__init__()
         self.token = nn.Embedding(gpt.classes, gpt.width)
-        self.positions = nn.Parameter(gpt.table_std * torch.randn(gpt.context, gpt.width))
-        nn.init.normal_(self.token.weight, std=gpt.table_std)
+        self.positions = nn.Parameter(gpt.embedding_std * torch.randn(gpt.context, gpt.width))
+        nn.init.normal_(self.token.weight, std=gpt.embedding_std)
 
     def forward(self, tokens: Any) -> Any:
         return self.token(tokens) + self.positions
@@ -85,20 +85,27 @@ class GruClassifier(nn.Module):  # type: ignore[misc]
         return self.head(self.gru(x)[1][0])
 
 
-def normed(before: int, after: int, taps: int, stride: int = 1) -> Any:
+def conv_bn(in_channels: int, out_channels: int, kernel_size: int, stride: int = 1) -> Any:
     """A padded convolution and its batch norm."""
-    convolution = nn.Conv2d(before, after, taps, stride, taps // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(after))
+    convolution = nn.Conv2d(
+        in_channels, out_channels, kernel_size, stride, kernel_size // 2, bias=False
+    )
+    return nn.Sequential(convolution, nn.BatchNorm2d(out_channels))
 
 
 class BasicBlock(nn.Module):  # type: ignore[misc]
     """A block of a ResNet."""
 
-    def __init__(self, before: int, after: int) -> None:
+    def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        stride = 1 if before == after else 2
-        self.shortcut = nn.Identity() if stride == 1 else normed(before, after, 1, stride)
-        self.first, self.second = normed(before, after, 3, stride), normed(after, after, 3)
+        stride = 1 if in_channels == out_channels else 2
+        self.shortcut = (
+            nn.Identity() if stride == 1 else conv_bn(in_channels, out_channels, 1, stride)
+        )
+        self.first, self.second = (
+            conv_bn(in_channels, out_channels, 3, stride),
+            conv_bn(out_channels, out_channels, 3),
+        )
 
     def forward(self, x: Any) -> Any:
         return fn.relu(self.second(fn.relu(self.first(x))) + self.shortcut(x))
@@ -106,7 +113,7 @@ class BasicBlock(nn.Module):  # type: ignore[misc]
 
 def resnet_model(resnet: ResNet) -> Any:
     """Build a ResNet, in the layout that PyTorch runs fastest."""
-    stem = normed(3, resnet.widths[0], 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
+    stem = conv_bn(3, resnet.widths[0], 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
     blocks = [BasicBlock(*sizes) for sizes in resnet.blocks]
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(resnet.widths[-1], resnet.classes)
     return nn.Sequential(*stem, *blocks, *head).to(memory_format=torch.channels_last)
@@ -127,12 +134,12 @@ def torch_model(network: Network) -> Any:
             return resnet_model(network)
 
 
-def torch_optimizer(rule: Adam | Sgd, model: Any, capturable: bool = False) -> Any:
+def torch_optimizer(settings: Adam | Sgd, model: Any, capturable: bool = False) -> Any:
     """Build the fused optimizer. Clipping is left to the caller."""
-    options = {"lr": rule.learning_rate, "weight_decay": rule.weight_decay, "fused": True}
-    if isinstance(rule, Sgd):
-        return torch.optim.SGD(model.parameters(), momentum=rule.momentum, **options)
-    kind = torch.optim.AdamW if rule.weight_decay else torch.optim.Adam
+    options = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay, "fused": True}
+    if isinstance(settings, Sgd):
+        return torch.optim.SGD(model.parameters(), momentum=settings.momentum, **options)
+    kind = torch.optim.AdamW if settings.weight_decay else torch.optim.Adam
     return kind(model.parameters(), capturable=capturable, **options)
 
 

@@ -59,8 +59,8 @@ class Mlp:
     @property
     def flops(self) -> int:
         """The operations in a step's matrix products. The input needs no gradient."""
-        products = [2 * self.batch_size * m * n for m, n in pairwise(self.sizes)]
-        return 3 * sum(products) - products[0]
+        matmuls = [2 * self.batch_size * m * n for m, n in pairwise(self.sizes)]
+        return 3 * sum(matmuls) - matmuls[0]
 
     def batches(self) -> list[tuple[Any, Any]]:
         """Return (input, label) arrays to use in rotation."""
@@ -79,7 +79,7 @@ class Gpt:
     batch_size: int = 12
     classes: int = 65
     tied: bool = False  # The head has no bias, and its weight is the table of tokens.
-    table_std: float = 1
+    embedding_std: float = 1
     optimizer: Adam = Adam(weight_decay=0.01)
 
     @property
@@ -101,7 +101,7 @@ class Gpt:
 class Gru:
     """A GRU, and a linear layer on its last state, trained by Adam on cross-entropy."""
 
-    steps: int = 28
+    sequence_length: int = 28
     features: int = 28
     hidden: int = 128
     batch_size: int = 128
@@ -111,12 +111,12 @@ class Gru:
     @property
     def flops(self) -> int:
         """The operations in a step's matrix products. The input needs no gradient."""
-        gates = self.steps * 3 * (2 * self.features + 3 * self.hidden)
+        gates = self.sequence_length * 3 * (2 * self.features + 3 * self.hidden)
         return 2 * self.batch_size * self.hidden * (gates + 3 * self.classes)
 
     def batches(self) -> list[tuple[Any, Any]]:
         """Return (input, label) arrays to use in rotation."""
-        return noise_batches((self.batch_size, self.steps, self.features), self.classes)
+        return noise_batches((self.batch_size, self.sequence_length, self.features), self.classes)
 
 
 @dataclass(frozen=True)
@@ -126,9 +126,9 @@ class Cnn:
     A convolution of stride 1 is followed by max pooling. ReLU comes after that, as it costs less.
     """
 
-    side: int
+    image_size: int
     channels: tuple[int, ...]
-    taps: int
+    kernel_size: int
     stride: int
     units: int
     batch_size: int
@@ -136,20 +136,24 @@ class Cnn:
     classes: ClassVar = CLASSES
     optimizer: ClassVar = Sgd(learning_rate=0.01, momentum=0.9)
 
-    def side_after(self, layers: int) -> int:
+    def image_size_after(self, layers: int) -> int:
         """The image's height and width after so many convolutions."""
-        return (self.side_after(layers - 1) + self.stride - 1) // 2 if layers else self.side
+        return (
+            (self.image_size_after(layers - 1) + self.stride - 1) // 2
+            if layers
+            else self.image_size
+        )
 
     @property
     def features(self) -> int:
         """The size of the first linear layer's input."""
-        return self.channels[-1] * self.side_after(len(self.channels) - 1) ** 2
+        return self.channels[-1] * self.image_size_after(len(self.channels) - 1) ** 2
 
     @property
     def flops(self) -> int:
         """The operations in a step's products and convolutions, as those are defined."""
         terms = [
-            m * n * (self.taps * -(-self.side_after(i) // self.stride)) ** 2
+            m * n * (self.kernel_size * -(-self.image_size_after(i) // self.stride)) ** 2
             for i, (m, n) in enumerate(pairwise(self.channels))
         ]
         terms += [self.features * self.units, self.units * self.classes]
@@ -157,7 +161,7 @@ class Cnn:
 
     def batches(self) -> list[tuple[Any, Any]]:
         """Return (images, label) arrays to use in rotation."""
-        shape = self.batch_size, self.channels[0], self.side, self.side
+        shape = self.batch_size, self.channels[0], self.image_size, self.image_size
         return noise_batches(shape, self.classes)
 
 
@@ -165,7 +169,7 @@ class Cnn:
 class ResNet:
     """A stem, then two basic blocks for each width, and a linear layer, trained by SGD."""
 
-    side: int = 224
+    image_size: int = 224
     widths: tuple[int, ...] = (64, 128, 256, 512)
     batch_size: int = 256
     classes: int = 1000
@@ -178,7 +182,7 @@ class ResNet:
 
     def batches(self) -> list[tuple[Any, Any]]:
         """Return (images, label) arrays to use in rotation."""
-        return noise_batches((self.batch_size, 3, self.side, self.side), self.classes)
+        return noise_batches((self.batch_size, 3, self.image_size, self.image_size), self.classes)
 
 
 Network = Cnn | Mlp | Gpt | Gru | ResNet
@@ -190,8 +194,8 @@ MLPS = {
     "mlp-wide": Mlp((784, 2048, 2048, CLASSES), p=0.2, batch_size=256),
 }
 CNNS = {
-    "cnn": Cnn(28, (1, 32, 64), taps=3, stride=1, units=128, batch_size=64),
-    "cnn-odd": Cnn(45, (3, 20, 50), taps=5, stride=2, units=100, batch_size=37),
+    "cnn": Cnn(28, (1, 32, 64), kernel_size=3, stride=1, units=128, batch_size=64),
+    "cnn-odd": Cnn(45, (3, 20, 50), kernel_size=5, stride=2, units=100, batch_size=37),
 }
 NETWORKS: dict[str, Cnn | Mlp | Gpt | Gru] = {
     **MLPS,
@@ -214,7 +218,7 @@ LARGE_NETWORKS: dict[str, Network] = {
         batch_size=16,
         classes=50257,
         tied=True,
-        table_std=0.02,
+        embedding_std=0.02,
         optimizer=Adam(learning_rate=6e-4, weight_decay=0.1, clip_norm=1),
     ),
 }

@@ -44,7 +44,7 @@ def draw_ring(rng: np.random.Generator, count: int) -> NDArray[np.float64]:
     return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis=1)
 
 
-def take_turns(executor: ol.Executor, rng: np.random.Generator) -> tuple[float, float]:
+def train_round(executor: ol.Executor, rng: np.random.Generator) -> tuple[float, float]:
     """One step of each player. The generator's needs no real points."""
     feeds = {"noise": draw_noise(rng, BATCH_SIZE), "real": draw_ring(rng, BATCH_SIZE)}
     (critic_loss,) = executor.step(feeds, ["critic_loss"], updates=["train_critic"])
@@ -57,7 +57,7 @@ def train(rounds: int = 3000, seed: int = 0) -> NDArray[np.float32]:
     """Train, and return generated points."""
     executor, rng = ol.Executor(build(), seed=seed), np.random.default_rng(seed)
     for done in range(1, rounds + 1):
-        critic_loss, generator_loss = take_turns(executor, rng)
+        critic_loss, generator_loss = train_round(executor, rng)
         if done % 500 == 0:
             print(f"round {done:4}  critic {critic_loss:.3f}  generator {generator_loss:.3f}")
     return executor.infer({"noise": draw_noise(rng, 4000)}, ["fake"])[0]

@@ -42,9 +42,9 @@ def build(dtype: str = "float32") -> ol.Program:
     logits = decode(mean + ol.exp(log_variance / 2) * noise)
 
     # The negative evidence lower bound, in nats for each image.
-    misfit = ol.binary_cross_entropy_with_logits(logits, pixels, reduction="none")
+    reconstruction = ol.binary_cross_entropy_with_logits(logits, pixels, reduction="none")
     divergence = (mean**2 + ol.exp(log_variance) - log_variance - 1) / 2
-    loss = ol.mean(ol.sum(misfit, axis=[1, 2, 3]) + ol.sum(divergence, axis=1), name="loss")
+    loss = ol.mean(ol.sum(reconstruction, axis=[1, 2, 3]) + ol.sum(divergence, axis=1), name="loss")
     ol.Adam(learning_rate=2e-3).minimize(loss)
     program.training = ol.Training(batch_size=128, epochs=5)
 

@@ -143,11 +143,13 @@ def _is_mask(port: dict[str, Any]) -> bool:
     return bool(port["use"] == "optional" and "bool" in port["dtypes"])
 
 
-def _declared_alike(port: dict[str, Any], slots: list[tuple[dict[str, Any], Any]]) -> list[Any]:
+def _operands_typed_alike(
+    port: dict[str, Any], slots: list[tuple[dict[str, Any], Any]]
+) -> list[Any]:
     return [
         item
-        for its, item in slots
-        if item is not None and its["use"] != "setting" and its["dtypes"] == port["dtypes"]
+        for other, item in slots
+        if item is not None and other["use"] != "setting" and other["dtypes"] == port["dtypes"]
     ]
 
 
@@ -168,7 +170,7 @@ def _input_values(program: Program, schema: Schema, given: dict[str, Any]) -> li
         elif port["use"] == "setting":
             values.append(_sizes(program, item, what))
         else:
-            peers = [item] if _is_mask(port) else _declared_alike(port, slots)
+            peers = [item] if _is_mask(port) else _operands_typed_alike(port, slots)
             like = next((peer for peer in peers if isinstance(peer, _value.Value)), None)
             dtype = _literals_dtype(peers, port["dtypes"], what) if like is None else like.dtype
             if like is None and isinstance(first := slots[0][1], _value.Value):
@@ -188,39 +190,39 @@ def _attribute(schema: Schema, name: str, item: Any) -> _structs.oar_attribute:
     if name == "dtype" and declared == "string":
         item = _arrays.dtype_name(item)
 
-    def made(kind: int, **fields: Any) -> _structs.oar_attribute:
+    def attribute_of(kind: int, **fields: Any) -> _structs.oar_attribute:
         return _structs.oar_attribute(encode(name), kind, **fields)
 
     if declared is None:  # The library says so, and suggests a name.
-        return made(_structs.OAR_ATTRIBUTE_BOOL)
+        return attribute_of(_structs.OAR_ATTRIBUTE_BOOL)
     if _in_program(item):
         raise ArgumentError(f"{what} must be known when the op is built, and {item!r} is not")
     if isinstance(item, str):
-        return made(_structs.OAR_ATTRIBUTE_STRING, s=encode(item, what))
+        return attribute_of(_structs.OAR_ATTRIBUTE_STRING, s=encode(item, what))
     if declared == "block":
-        return made(_structs.OAR_ATTRIBUTE_BLOCK, block=ctypes.pointer(item))
+        return attribute_of(_structs.OAR_ATTRIBUTE_BLOCK, block=ctypes.pointer(item))
     if declared == "tensor":
         if not isinstance(item, _structs.oar_feed):
             dtype = _arrays.natural_dtype(item, what)
             item = _arrays.as_feed(None, _arrays.convert(item, dtype, what), dtype)
-        return made(_structs.OAR_ATTRIBUTE_TENSOR, tensor=ctypes.pointer(item))
+        return attribute_of(_structs.OAR_ATTRIBUTE_TENSOR, tensor=ctypes.pointer(item))
     if _is_integer(item):
-        return made(_structs.OAR_ATTRIBUTE_INT, i=integer(item, what))
+        return attribute_of(_structs.OAR_ATTRIBUTE_INT, i=integer(item, what))
 
     array = _arrays.as_numbers(item, what)
     if array.ndim > 1:
         raise ArgumentError(f"{what} cannot have {array.ndim} axes")
     if array.ndim and array.size and array.dtype.kind == "f":
         floats = array_of(ctypes.c_double, array.tolist())
-        return made(_structs.OAR_ATTRIBUTE_FLOATS, floats=floats, count=array.size)
+        return attribute_of(_structs.OAR_ATTRIBUTE_FLOATS, floats=floats, count=array.size)
     if array.ndim:
         ints = array_of(ctypes.c_int64, [integer(each, what) for each in array.tolist()])
-        return made(_structs.OAR_ATTRIBUTE_INTS, ints=ints, count=array.size)
+        return attribute_of(_structs.OAR_ATTRIBUTE_INTS, ints=ints, count=array.size)
     if array.dtype.kind == "f":
-        return made(_structs.OAR_ATTRIBUTE_FLOAT, f=float(array))
+        return attribute_of(_structs.OAR_ATTRIBUTE_FLOAT, f=float(array))
     if array.dtype.kind == "b":
-        return made(_structs.OAR_ATTRIBUTE_BOOL, b=bool(array))
-    return made(_structs.OAR_ATTRIBUTE_INT, i=integer(int(array), what))
+        return attribute_of(_structs.OAR_ATTRIBUTE_BOOL, b=bool(array))
+    return attribute_of(_structs.OAR_ATTRIBUTE_INT, i=integer(int(array), what))
 
 
 # ---- The op -------------------------------------------------------------------------------------

@@ -23,17 +23,17 @@ def _leaves(nest: Any) -> list[Any]:
     return [] if nest is None else [nest]
 
 
-def _refill(nest: Any, values: Iterator[Value]) -> Any:
+def _unflatten(nest: Any, values: Iterator[Value]) -> Any:
     """The same nest around other leaves."""
     if isinstance(nest, dict):
-        return {key: _refill(nest[key], values) for key in sorted(nest)}
+        return {key: _unflatten(nest[key], values) for key in sorted(nest)}
     if isinstance(nest, list | tuple):
-        items = [_refill(item, values) for item in nest]
+        items = [_unflatten(item, values) for item in nest]
         return getattr(type(nest), "_make", type(nest))(items)
     return None if nest is None else next(values)
 
 
-def _as_values(program: Program, nest: Any, likes: Sequence[Value] = ()) -> list[Value]:
+def _as_values(program: Program, nest: Any, prototypes: Sequence[Value] = ()) -> list[Value]:
     """A number or an array becomes a constant, of the type of its like if it has one.
 
     Failing that, a Python float has the type of the first floating value in the nest.
@@ -51,7 +51,7 @@ def _as_values(program: Program, nest: Any, likes: Sequence[Value] = ()) -> list
         dtype = _arrays.natural_dtype(item, "an operand") if like is None else like.dtype
         return _build.constant(program, item, dtype, "an operand")
 
-    others = iter(likes)
+    others = iter(prototypes)
     return [as_value(item, next(others, None)) for item in leaves]
 
 
@@ -116,8 +116,8 @@ def cond(
 
     blocks = {"then_branch": lambda _: branch(then_fn), "else_branch": lambda _: branch(else_fn)}
     results = _build_op("if", _as_values(program, predicate), blocks, name=name)
-    refilled: Results = _refill(returned[0], iter(results))
-    return refilled
+    unflattened: Results = _unflatten(returned[0], iter(results))
+    return unflattened
 
 
 def while_loop(
@@ -137,15 +137,15 @@ def while_loop(
     program, nest = _program_of(values), listed(values)
 
     def condition(carried: list[Value]) -> list[Value]:
-        return _as_values(program, cond_fn(*_refill(nest, iter(carried))))
+        return _as_values(program, cond_fn(*_unflatten(nest, iter(carried))))
 
     def body(carried: list[Value]) -> list[Value]:
-        return _as_values(program, body_fn(*_refill(nest, iter(carried))), carried)
+        return _as_values(program, body_fn(*_unflatten(nest, iter(carried))), carried)
 
     blocks = {"condition": condition, "body": body}
     operands = _as_values(program, nest)
     results = _build_op("while", operands, blocks, max_iterations=max_iterations, name=name)
-    return list(_refill(nest, iter(results)))
+    return list(_unflatten(nest, iter(results)))
 
 
 def scan(
@@ -169,7 +169,7 @@ def scan(
 
     def body(arguments: list[Value]) -> list[Value]:
         remaining = iter(arguments)
-        pair = fn(_refill(init, remaining), _refill(xs, remaining))
+        pair = fn(_unflatten(init, remaining), _unflatten(xs, remaining))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ArgumentError(f"scan's function must return (carry, y), not {pair!r}")
         if len(_leaves(pair[0])) != carried:
@@ -181,7 +181,7 @@ def scan(
     results = _build_op(
         "scan", operands, {"body": body}, **counts, axis=axis, reverse=reverse, name=name
     )
-    carry, ys = _refill([init, returned[1]], iter(results))
+    carry, ys = _unflatten([init, returned[1]], iter(results))
     return carry, ys
 
 
@@ -197,5 +197,5 @@ def recompute(fn: Callable[..., Results], *arguments: Any, **keywords: Any) -> R
     returned = fn(*arguments, **keywords)
     results = _as_values(sources[0].program, returned)
     marked = _build_op("recompute", results + sources, {}, results=len(results))
-    refilled: Results = _refill(returned, iter(marked))
-    return refilled
+    unflattened: Results = _unflatten(returned, iter(marked))
+    return unflattened

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock import _arrays, _data, _fit, _library, _structs, _training
 from oarlock._arrays import Array
-from oarlock._call import Call
 from oarlock._errors import ArgumentError, DataError, FileError, ProgramError
 from oarlock._handle import ExecutorHandle
 from oarlock._library import FilePath, array_of, encode, encode_path, integer, lib
 from oarlock._program import Program
 from oarlock._state import Generators, State
+from oarlock._step_arguments import StepArguments
 from oarlock._value import Update, Value, listed, name_of
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Fetches = Value | str | Iterable[Value | str]
 Updates = Update | str | Iterable[Update | str]
 
-_MOST_CALLS = 64
+_MAX_CACHED_ARGUMENTS = 64
 _NCCL_ID_BYTES = 128
 
 
@@ -65,7 +65,7 @@ def _address_of_communicator(communicator: object) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class _DataSet:
+class _FitInputs:
     """What `fit` or `evaluate` reads, and what it measures."""
 
     training: _training.Training
@@ -163,9 +163,9 @@ class Executor:
             self._inputs: dict[str, str] = {x.name: str(x.dtype) for x in program.inputs}
             self._training = program.training
         self._program = program
-        self._last_fit = _DataSet(self._training)
+        self._last_fit = _FitInputs(self._training)
         self._description = f"{program!r} on {options.devices.decode()}"
-        self._calls: dict[tuple[tuple[str, ...], tuple[str, ...]], Call] = {}
+        self._cached_arguments: dict[tuple[tuple[str, ...], tuple[str, ...]], StepArguments] = {}
         self._state = State(self._handle)
         self._generators = Generators(self._handle, lib.oar_executor_replica_count(pointer))
         self._rank: int = lib.oar_executor_rank(pointer)
@@ -221,11 +221,11 @@ class Executor:
             _require_mapping(feeds, "feeds")
         names = _names(feeds), _names(fetch)
         with self._handle as executor:
-            call = self._calls.get(names)
+            call = self._cached_arguments.get(names)
             if call is None:
-                if len(self._calls) == _MOST_CALLS:
-                    self._calls.clear()
-                call = self._calls[names] = Call(self._inputs, *names)
+                if len(self._cached_arguments) == _MAX_CACHED_ARGUMENTS:
+                    self._cached_arguments.clear()
+                call = self._cached_arguments[names] = StepArguments(self._inputs, *names)
             _borrowed = call.point_at(feeds.values())
             function(executor, *call.arguments, *more)
             return call.results()
@@ -295,20 +295,20 @@ class Executor:
             changes |= {"train_data": {}} if data_dir else {"train_data": {}, "eval_data": {}}
         if eval_fraction is not None:
             changes |= {"eval_fraction": eval_fraction, "eval_data": {}}
-        data_set = _DataSet(
+        fit_inputs = _FitInputs(
             dataclasses.replace(self._training, **changes),
             data_dir,
             self._columns(data, "data"),
             self._columns(eval_data, "eval_data"),
         )
-        options = data_set.options(
+        options = fit_inputs.options(
             out_dir=None if out is None else encode_path(out),
             overwrite=bool(overwrite),
             resume=bool(resume),
             shuffle=bool(shuffle),
         )
         with self._handle as executor:
-            earlier, self._last_fit = self._last_fit, data_set
+            earlier, self._last_fit = self._last_fit, fit_inputs
             try:
                 history = _fit.run(
                     executor, options, listed(callbacks), progress if self._rank == 0 else False
@@ -328,19 +328,19 @@ class Executor:
                 evaluated on, or before any what the program names.
             data_dir: What data files are relative to.
         """
-        data_set, fitted = self._last_fit, self._last_fit.training
-        has_evaluated = data_set.eval_columns or fitted.eval_data or fitted.eval_fraction
+        fit_inputs, fitted = self._last_fit, self._last_fit.training
+        has_evaluated = fit_inputs.eval_columns or fitted.eval_data or fitted.eval_fraction
         if data is not None or not has_evaluated:
             training = dataclasses.replace(self._training, loss=fitted.loss, metrics=fitted.metrics)
             if isinstance(data, str | os.PathLike):
                 files = dict.fromkeys(training.train_data, data)
-                data_set = _DataSet(dataclasses.replace(training, eval_data=files))
+                fit_inputs = _FitInputs(dataclasses.replace(training, eval_data=files))
             else:
-                data_set = _DataSet(training, eval_columns=self._columns(data, "data"))
+                fit_inputs = _FitInputs(training, eval_columns=self._columns(data, "data"))
         if data_dir is not None:
-            data_set = dataclasses.replace(data_set, data_dir=data_dir)
+            fit_inputs = dataclasses.replace(fit_inputs, data_dir=data_dir)
         with self._handle as executor:
-            return _fit.evaluate(executor, data_set.options())
+            return _fit.evaluate(executor, fit_inputs.options())
 
     def predict(
         self,

@@ -25,7 +25,7 @@ Line = dict[str, Any]
 Callback = Callable[[Line], object]
 
 
-def _listener(
+def _report_handler(
     handle: Callable[[oar_report], bool], caught: list[BaseException]
 ) -> Generator[bool, Any, None]:
     """Handles each report that is sent to it. An exception is kept, and stops the training.
@@ -34,11 +34,11 @@ def _listener(
     function that is before its `try`, and ctypes would swallow the KeyboardInterrupt. A generator
     resumes inside its `try`.
     """
-    go_on = True
+    keep_going = True
     try:
         while True:
-            report = yield go_on
-            go_on = handle(report.contents)
+            report = yield keep_going
+            keep_going = handle(report.contents)
     except GeneratorExit:
         return
     except BaseException as error:
@@ -108,10 +108,10 @@ def run(
         answers = [callback(dict(history[-1])) for callback in callbacks]
         return not any(answer is False or answer is np.False_ for answer in answers)
 
-    listeners = _listener(on_progress, caught), _listener(on_metrics, caught)
-    for listener in listeners:
-        next(listener)
-    options.on_progress, options.on_metrics = (oar_report_callback(x.send) for x in listeners)
+    handlers = _report_handler(on_progress, caught), _report_handler(on_metrics, caught)
+    for handler in handlers:
+        next(handler)
+    options.on_progress, options.on_metrics = (oar_report_callback(x.send) for x in handlers)
     notes = _collect_notes(options)
     try:
         with _exiting_on_signals(bool(options.out_dir)):
@@ -133,9 +133,9 @@ def evaluate(executor: int, options: oar_fit_options) -> Line:
         lines.append(_line_of(report))
         return True
 
-    listener = _listener(on_metrics, caught)
-    next(listener)
-    options.on_metrics = oar_report_callback(listener.send)
+    handler = _report_handler(on_metrics, caught)
+    next(handler)
+    options.on_metrics = oar_report_callback(handler.send)
     notes = _collect_notes(options)
     lib.oar_executor_evaluate(executor, ctypes.byref(options))
     if caught:

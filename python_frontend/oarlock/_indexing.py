@@ -10,16 +10,18 @@ from oarlock._errors import DataError, ProgramError
 if TYPE_CHECKING:
     from oarlock._value import Value
 
-_FAR = 2**60  # Beyond either end of any axis.
+_UNBOUNDED = 2**60  # Beyond either end of any axis.
 _WHOLE = slice(None)
 
 
 def get_item(x: Value, index: Any) -> Value:
-    given = [_checked(x, item) for item in (index if isinstance(index, tuple) else [index])]
+    given = [_normalized(x, item) for item in (index if isinstance(index, tuple) else [index])]
     items = _without_ellipsis(x, given)
     arrays = [item for item in items if _rank(item)]
     if len(arrays) > 1:
-        _refuse(x, "only one index can be an array; gather twice, or flatten the axes first")
+        _raise_bad_index(
+            x, "only one index can be an array; gather twice, or flatten the axes first"
+        )
 
     result = _sliced(x, [item for item in items if item is not None])
     # From the last axis back, so that those still to come keep their places.
@@ -29,14 +31,14 @@ def get_item(x: Value, index: Any) -> Value:
             result = _build.op("expand_dims", result, axis)
             continue
         axis -= 1
-        if _is_view(x, axis, item):
+        if _is_static_index(x, axis, item):
             result = _build.op("squeeze", result, axis)
         elif not isinstance(item, slice):
             result = _build.op("gather", result, item, axis)
     return _in_numpy_order(result, given, items) if arrays else result
 
 
-def _refuse(x: Value, cause: str) -> NoReturn:
+def _raise_bad_index(x: Value, cause: str) -> NoReturn:
     file, line = _program.caller()
     raise ProgramError(f"{file}:{line}: indexing {x!r}: {cause}") from None
 
@@ -49,7 +51,7 @@ def _rank(item: object) -> int:
     return getattr(item, "ndim", 0)
 
 
-def _checked(x: Value, item: Any) -> Any:
+def _normalized(x: Value, item: Any) -> Any:
     """The item, as an int if it is one number and as an array if it is several."""
     if _is_basic(item) or isinstance(item, _value.Size):
         return item
@@ -57,10 +59,10 @@ def _checked(x: Value, item: Any) -> Any:
         try:
             item = _arrays.as_numbers(item, "an index")
         except DataError as error:
-            _refuse(x, str(error))
+            _raise_bad_index(x, str(error))
         item = item if item.size else item.astype("int64")
     if "int" not in str(item.dtype):
-        _refuse(x, f"an index must be an integer, not {item.dtype}; for a mask, use where")
+        _raise_bad_index(x, f"an index must be an integer, not {item.dtype}; for a mask, use where")
     return item if isinstance(item, _value.Value) or item.ndim else int(item)
 
 
@@ -69,12 +71,12 @@ def _without_ellipsis(x: Value, items: list[Any]) -> list[Any]:
     ellipses = [i for i, item in enumerate(items) if item is Ellipsis]
     missing = x.ndim - sum(item is not None and item is not Ellipsis for item in items)
     if missing < 0 or len(ellipses) > 1:
-        _refuse(x, "too many indices" if missing < 0 else "only one ... is allowed")
+        _raise_bad_index(x, "too many indices" if missing < 0 else "only one ... is allowed")
     at = ellipses[0] if ellipses else len(items)
     return [*items[:at], *[_WHOLE] * missing, *items[at + 1 :]]
 
 
-def _is_view(x: Value, axis: int, item: object) -> bool:
+def _is_static_index(x: Value, axis: int, item: object) -> bool:
     """Whether an index can be checked now. Otherwise `gather` checks it at each step."""
     return isinstance(item, int) and isinstance(x.shape[axis], int)
 
@@ -84,16 +86,16 @@ def _sliced(x: Value, items: list[Any]) -> Value:
     for axis, (item, size) in enumerate(zip(items, x.shape, strict=True)):
         if isinstance(item, int) and isinstance(size, int):
             if not -size <= item < size:
-                _refuse(x, f"index {item} is outside axis {axis}, of size {size}")
+                _raise_bad_index(x, f"index {item} is outside axis {axis}, of size {size}")
             item = slice(item % size, item % size + 1)
         if not isinstance(item, slice) or item.start is item.stop is item.step is None:
             continue
-        step = 1 if item.step is None else _checked(x, item.step)
+        step = 1 if item.step is None else _normalized(x, item.step)
         if not isinstance(step, int):
-            _refuse(x, f"a slice's step must be a number, not {step!r}")
-        first, beyond = (0, _FAR) if step > 0 else (-1, -_FAR)
-        start = first if item.start is None else _checked(x, item.start)
-        end = beyond if item.stop is None else _checked(x, item.stop)
+            _raise_bad_index(x, f"a slice's step must be a number, not {step!r}")
+        first, beyond = (0, _UNBOUNDED) if step > 0 else (-1, -_UNBOUNDED)
+        start = first if item.start is None else _normalized(x, item.start)
+        end = beyond if item.stop is None else _normalized(x, item.stop)
         ranges.append((start, end, axis, step))
     if not ranges:
         return x

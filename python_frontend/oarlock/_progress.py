@@ -35,7 +35,7 @@ class Progress:
     def __init__(self, stream: TextIO | None, *, redraws: bool = False) -> None:
         self._stream = stream
         self._redraws = redraws
-        self._drawn = 0  # The length of the bar that is showing.
+        self._bar_length = 0  # The length of the bar that is showing.
         self._last_line_seconds = 0.0
 
     @classmethod
@@ -59,24 +59,24 @@ class Progress:
         bar = ("#" * int(done * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
         text = f"{done:4.0%} [{bar}] {_status(report)}"
         text = text[: shutil.get_terminal_size((120, 0)).columns - 1]  # It must not wrap.
-        self._write(f"\r{text.ljust(self._drawn)}")
-        self._drawn = len(text)
+        self._write(f"\r{text.ljust(self._bar_length)}")
+        self._bar_length = len(text)
 
     def print_metrics(self, report: oar_report) -> None:
-        figures = [
+        metrics = [
             f"{report.names[i].decode()} {report.values[i]:#.4g}" for i in range(report.count)
         ]
         self.clear()
         self._write(
             f"epoch {report.epoch:{len(str(report.epochs))}}  "
             f"step {report.step:{len(str(report.steps))}}  {report.split.decode():5}  "
-            f"{printable('  '.join(figures))}  ({report.seconds:.1f} s)\n"
+            f"{printable('  '.join(metrics))}  ({report.seconds:.1f} s)\n"
         )
 
     def clear(self) -> None:
-        if self._drawn:
-            self._write(f"\r{' ' * self._drawn}\r")
-        self._drawn = 0
+        if self._bar_length:
+            self._write(f"\r{' ' * self._bar_length}\r")
+        self._bar_length = 0
 
     def _write(self, text: str) -> None:
         if self._stream is not None:

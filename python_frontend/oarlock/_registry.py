@@ -145,7 +145,7 @@ def describe(op_type: str | None = None) -> list[Schema]:
     return [Schema(description) for description in json.loads(text)]
 
 
-def plain_schemas() -> list[Schema]:
+def function_schemas() -> list[Schema]:
     """The op types that get a function of their name. The others' take functions: see _control."""
     return [s for s in describe() if s.type not in {"if", "while", "scan", "vjp", "recompute"}]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import textwrap
 
-from oarlock._registry import Argument, Schema, plain_schemas
+from oarlock._registry import Argument, Schema, function_schemas
 
 _HEAD = '''\
 """A function for each op type. The package's build writes this file from the op registry."""
@@ -50,5 +50,5 @@ def _definitions(schema: Schema) -> list[str]:
 
 def stubs() -> str:
     return "\n".join(
-        [_HEAD, *(text for schema in plain_schemas() for text in _definitions(schema))]
+        [_HEAD, *(text for schema in function_schemas() for text in _definitions(schema))]
     )

@@ -33,7 +33,7 @@ def _function(schema: _registry.Schema) -> Callable[..., Any]:
 
 
 def __dir__() -> list[str]:
-    return [schema.type for schema in _registry.plain_schemas()]
+    return [schema.type for schema in _registry.function_schemas()]
 
 
 def __getattr__(name: str) -> object:

@@ -40,7 +40,7 @@ def test_a_model_has_its_pytorch_peers_loss(name):
     ("name", "sizes"),
     [
         ("gpt2", {"context": 6, "width": 8, "heads": 2, "layers": 2, "classes": 11}),
-        ("resnet18", {"side": 32, "widths": (4, 8), "classes": 11}),
+        ("resnet18", {"image_size": 32, "widths": (4, 8), "classes": 11}),
     ],
 )
 def test_the_peers_of_a_large_network_train_alike(name, sizes):

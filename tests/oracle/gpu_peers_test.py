@@ -16,11 +16,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:::torch")
 
 SMALLER = {
     "mlp": {"sizes": (8, 8, 10)},
-    "cnn": {"side": 8, "channels": (1, 4), "units": 8},
+    "cnn": {"image_size": 8, "channels": (1, 4), "units": 8},
     "gpt": {"context": 4, "width": 8, "heads": 2, "layers": 1},
-    "gru": {"steps": 3, "features": 4, "hidden": 8},
+    "gru": {"sequence_length": 3, "features": 4, "hidden": 8},
     "gpt2": {"context": 4, "width": 8, "heads": 2, "layers": 1, "classes": 11},
-    "resnet18": {"side": 16, "widths": (4, 8), "classes": 11},
+    "resnet18": {"image_size": 16, "widths": (4, 8), "classes": 11},
 }
 
 

@@ -34,10 +34,10 @@ def all_cases():
 
 
 def case(op_type, expected, *inputs, build=None, **attributes):
-    def plainly(*values):
+    def call_op(*values):
         return getattr(ol, op_type)(*values, **attributes, name=NAME)
 
-    CASES.append(Case(op_type, expected, inputs, build or plainly))
+    CASES.append(Case(op_type, expected, inputs, build or call_op))
 
 
 def normal(*shape):
@@ -48,7 +48,7 @@ def positive(*shape):
     return rng.uniform(0.2, 3, shape)
 
 
-def whole(*shape):
+def small_integers(*shape):
     """Floats among which there are zeros and ties."""
     return rng.integers(-2, 3, shape).astype(float)
 
@@ -57,5 +57,5 @@ def integers(low, high, *shape, dtype=np.int64):
     return rng.integers(low, high, shape).astype(dtype)
 
 
-def truths(*shape):
+def bools(*shape):
     return rng.random(shape) < 0.5

@@ -22,7 +22,7 @@ def test_every_op_has_a_case():
     assert {case.type for case in CASES} | tested_here == BUILT_IN
 
 
-def test_the_oracles_philox_gives_random123s_answer():
+def test_the_oracles_philox_matches_a_random123_test_vector():
     answer = philox.philox(
         (0xA4093822, 0x299F31D0), (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344)
     )

@@ -22,8 +22,8 @@ def philox(key, counter):
 
 def draw(name, seed=0, offset=0):
     """The four words that the op of this name draws at a step."""
-    site = zlib.crc32(name.encode())
-    return philox((seed % 2**32, seed >> 32), (offset % 2**32, offset >> 32, site, 0))
+    name_hash = zlib.crc32(name.encode())
+    return philox((seed % 2**32, seed >> 32), (offset % 2**32, offset >> 32, name_hash, 0))
 
 
 def words(drawn, shape, start=0):

@@ -80,7 +80,7 @@ def widened(program, folder):
     return ol.load(path)
 
 
-def test_every_example_is_here(root):
+def test_every_example_has_a_test(root):
     examples = [p for p in root.glob("examples/**/*") if p.suffix in (".pbtxt", ".py", ".c")]
     assert examples
     for path in examples:
@@ -209,9 +209,9 @@ def test_vae_py():
         x = twin.linear(mean + code.scale * noise, "decoder.0").unflatten(1, (32, 7, 7))
         for layer in "decoder.1", "decoder.2":
             x = twin.convolve(x.relu(), layer, fn.conv_transpose2d, stride=2)
-        misfit = fn.binary_cross_entropy_with_logits(x, pixels, reduction="sum")
+        reconstruction = fn.binary_cross_entropy_with_logits(x, pixels, reduction="sum")
         divergence = torch.distributions.kl_divergence(code, torch.distributions.Normal(0, 1))
-        return (misfit + divergence.sum()) / len(image)
+        return (reconstruction + divergence.sum()) / len(image)
 
     optimizer, noise_source = (
         torch.optim.Adam(twin.parameters(), 2e-3),

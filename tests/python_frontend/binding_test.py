@@ -51,7 +51,7 @@ def test_prototypes_agree_with_the_header(root):
         assert bool(function.errcheck) == (result == "oar_error *"), name
 
 
-def test_the_version_is_the_headers(root):
+def test_the_version_matches_the_header(root):
     assert f'#define OAR_VERSION "{ol.__version__}"' in (root / "include/oarlock.h").read_text()
 
 

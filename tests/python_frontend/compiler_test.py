@@ -32,7 +32,7 @@ def test_the_manuals_code_runs(root, page):
 
 
 @pytest.mark.parametrize("types", [None, "dropout", ["dropout", "uniform", "normal"]])
-def test_a_decomposed_program_draws_the_same_on_any_replicas(types):
+def test_decomposing_and_sharding_keep_the_random_numbers(types):
     program = ol.Program()
     x, seed = program.input("x", ["batch", 9]), program.input("seed", [], "int64")
     values = [
@@ -46,8 +46,8 @@ def test_a_decomposed_program_draws_the_same_on_any_replicas(types):
     decomposed = pickle.loads(pickle.dumps(program.decompose(types)))
     assert "dropout" not in decomposed.op_types()
     expected = ol.Executor(program, seed=3).step(feeds, names)
-    shared = ol.Executor(decomposed, ["cpu"] * 2, seed=3, threads=1, micro_batches=2)
-    for actual, wanted in zip(shared.step(feeds, names), expected, strict=True):
+    sharded = ol.Executor(decomposed, ["cpu"] * 2, seed=3, threads=1, micro_batches=2)
+    for actual, wanted in zip(sharded.step(feeds, names), expected, strict=True):
         assert_array_equal(actual, wanted)
 
 

@@ -56,7 +56,7 @@ def test_executors_in_several_threads_match_those_in_one(classifier, data):
     assert len(set(together)) == 4
 
 
-def test_threads_that_share_an_executor_take_turns():
+def test_calls_on_a_shared_executor_are_serialized():
     program = ol.Program()
     y = program.input("x", [-1]) * 2
     executor = ol.Executor(program, threads=1)
@@ -65,7 +65,7 @@ def test_threads_that_share_an_executor_take_turns():
         assert [r.tolist() for (r,) in results] == [[2 * i] * (i % 5) for i in range(2000)]
 
 
-def test_threads_that_share_a_program_take_turns():
+def test_calls_on_a_shared_program_are_serialized():
     x = ol.Program().input("x", [3])
     with ThreadPoolExecutor(4) as pool:
         shapes = list(pool.map(lambda i: ol.broadcast_to(x, [i, 3]).shape, range(500)))

@@ -71,8 +71,8 @@ def nested():
 
     _, ys = ol.scan(step, ol.sum(x, 1), x, axis=1, name="loop")
     loss = ol.sum(ys * ys, name="loss")
-    (slope,) = ol.gradients(loss, x)
-    ol.gradients(ol.sum(slope * slope), "fc.weight")
+    (gradient,) = ol.gradients(loss, x)
+    ol.gradients(ol.sum(gradient * gradient), "fc.weight")
     ol.SGD(0.1).minimize(loss)
     return program
 
@@ -94,7 +94,7 @@ def test_a_saved_program_has_the_same_masks_and_gradients(tmp_path):
     assert (tmp_path / "c.pbtxt").read_text() == (tmp_path / "d.pbtxt").read_text()
 
 
-def test_derived_programs_reach_into_blocks():
+def test_for_inference_and_decompose_rewrite_blocks_too():
     program = nested()
     assert "dropout(" in program.inspect()
     inference, decomposed = program.for_inference(), program.decompose()
@@ -112,14 +112,14 @@ def test_a_batch_norm_in_a_loop_survives_decomposing_and_saving(tmp_path):
     _, ys = ol.scan(lambda _, row: (None, ol.batch_norm(row, name="norm")), None, x, axis=1)
     ol.gradients(ol.sum(ol.sin(ys)), x)
     program.decompose().save(tmp_path / "model.pbtxt")
-    expected = sum(0.1 * 0.9 ** (2 - turn) * X[:, turn].mean(0) for turn in range(3))
+    expected = sum(0.1 * 0.9 ** (2 - t) * X[:, t].mean(0) for t in range(3))
     for each in program, ol.load(tmp_path / "model.pbtxt"):
         executor = ol.Executor(each)
         executor.step({"x": X}, [ys, "x@grad"])
         assert_allclose(executor.state["norm.running_mean"], expected, 1e-5)
 
 
-def test_results_keep_their_nesting_and_literals_their_place(compute):
+def test_results_keep_their_nesting_and_literals_become_constants(compute):
     Pair = namedtuple("Pair", "low high")
 
     def build(x):

@@ -106,7 +106,7 @@ def test_arrays_are_held_out_and_evaluated(classifier, data):
     assert executor.evaluate(data)["loss"] == pytest.approx(loss, rel=1e-5)
 
 
-def test_a_table_goes_from_a_draft_to_predictions(root, tmp_path):
+def test_a_table_goes_from_a_generated_model_to_predictions(root, tmp_path):
     table, model = root / "examples/penguins.csv", tmp_path / "model.pbtxt"
     assert "344 rows" in ol.draft_model(table, "species", model, ignore="year")
     trained = ol.Executor(ol.load(model), threads=1)
@@ -163,12 +163,12 @@ def test_the_tutorials_commands_print_what_it_shows(root, shell, tmp_path):
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.M)
     assert len(steps) > 5
 
-    def blurred(output):
+    def without_digits(output):
         return re.sub(r"\d+\.\d+(e-\d+)?", "0.0", output)
 
     for command, shown in steps:
         printed = shell(command)
-        pattern = re.escape(blurred(shown)).replace(re.escape("...\n"), "(.*\n)*")
-        assert re.fullmatch(pattern, blurred(printed)), printed
+        pattern = re.escape(without_digits(shown)).replace(re.escape("...\n"), "(.*\n)*")
+        assert re.fullmatch(pattern, without_digits(printed)), printed
     for block in re.findall(r"```protobuf\n(.*?)```", text, re.S):
         assert block in (tmp_path / "penguins.pbtxt").read_text()

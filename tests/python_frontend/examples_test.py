@@ -41,7 +41,7 @@ def test_the_manuals_code_runs(root, run, tmp_path):
 
 
 @pytest.mark.parametrize("name", workloads.MLPS)
-def test_a_benchmarks_model_has_its_peers_sizes(name):
+def test_a_benchmark_model_file_matches_its_workload(name):
     mlp, path = workloads.MLPS[name], workloads.MODELS / f"{name}.pbtxt"
     program = ol.load(path)
     weights = [p.shape for p in program.parameters() if p.ndim == 2]

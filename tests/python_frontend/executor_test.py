@@ -181,7 +181,9 @@ def test_state_reads_copies_and_writes(classifier, data):
     assert "fc.weight: float32[16, 4]" in repr(executor.state)
 
 
-def test_state_and_checkpoints_carry_a_run_over(classifier, data, tmp_path, state_bytes):
+def test_training_continues_from_copied_state_or_a_checkpoint(
+    classifier, data, tmp_path, state_bytes
+):
     first = ol.Executor(classifier, seed=3)
     first.step(data)
     first.save(tmp_path / "state.safetensors")
@@ -226,7 +228,7 @@ def test_profile_lists_kernels(classifier, data):
     assert "matmul" in executor.profile()
 
 
-def test_a_trace_has_a_products_work_whatever_its_name(tmp_path):
+def test_a_trace_gives_a_matmuls_cost_and_escapes_its_name(tmp_path):
     program = ol.Program()
     x, y = program.input("x", [2, 3]), program.input("y", [3, 5])
     product = ol.matmul(x, y, name='"a' + "é" * 200)

@@ -44,7 +44,7 @@ def project(tmp_path, monkeypatch, noise):
     command(f"train model.pbtxt --out run --epochs 30 --threads 1 --train {files}")
 
 
-def test_no_command_writes_onto_what_it_or_its_run_uses():
+def test_no_command_overwrites_its_inputs_or_a_runs_files():
     os.link("train.csv", "hard.csv")
     os.link("run/best.safetensors", "best.csv")
     os.symlink("run/checkpoint.safetensors", "soft.csv")
@@ -77,13 +77,13 @@ def test_no_command_writes_onto_what_it_or_its_run_uses():
     assert contents() == before
 
 
-def test_a_runs_data_is_spared_after_it_has_moved():
+def test_training_data_is_protected_after_it_has_moved():
     Path("moved").mkdir()
     Path("train.csv").rename("moved/train.csv")
     assert "is the data" in command("predict run new.csv --out moved/train.csv", 2)
 
 
-def test_no_call_does_either_but_what_was_loaded_can_be_saved_back():
+def test_no_python_call_overwrites_an_input_except_to_save_it_back():
     program = ol.load("model.pbtxt")
     executor = ol.Executor(program, profile=True)
     executor.load("run")
@@ -142,7 +142,7 @@ def test_eval_refuses_to_hold_out_rows_of_a_table_that_has_changed(noise):
     assert "train.csv has changed" in command("eval run", 1)
 
 
-def test_someones_own_file_is_not_taken_for_a_runs():
+def test_a_users_file_is_not_mistaken_for_part_of_a_run():
     Path("mine").mkdir()
     Path("mine/curves.svg").write_text("<svg/>")
     for flag in "", "--resume":
@@ -162,7 +162,7 @@ def test_an_earlier_run_stays_whole_until_the_new_one_has_saved():
 
 
 @pytest.mark.parametrize("moved", range(4))
-def test_a_move_that_was_cut_short_is_finished(moved):
+def test_resuming_completes_an_interrupted_move_from_the_staging_folder(moved):
     command("train model.pbtxt --out whole --epochs 2")
     names = ["program.pbtxt", "metrics.jsonl", "best.safetensors", "checkpoint.safetensors"]
     if moved:
@@ -201,7 +201,7 @@ def test_a_checkpoints_model_does_not_run_without_its_weights():
 
 @pytest.mark.parametrize("front_end", ["command", "python"])
 @pytest.mark.parametrize("disposition", [signal.SIG_DFL, signal.SIG_IGN])
-def test_a_hang_up_saves_the_run_unless_it_is_ignored(front_end, disposition):
+def test_sighup_saves_the_run_unless_it_is_ignored(front_end, disposition):
     fit = "ol.Executor(ol.load('model.pbtxt')).fit(epochs=10**6, out='long', progress=True)"
     words = {
         "command": [COMMAND, *"train model.pbtxt --out long --epochs 1000000".split()],
@@ -216,12 +216,12 @@ def test_a_hang_up_saves_the_run_unless_it_is_ignored(front_end, disposition):
         for _ in range(10):
             process.stdout.readline()
         process.send_signal(signal.SIGHUP)
-        stopper = signal.SIGHUP
+        stop_signal = signal.SIGHUP
         if disposition is signal.SIG_IGN:
             assert all(process.stdout.readline() for _ in range(2000))
-            process.send_signal(stopper := signal.SIGTERM)
+            process.send_signal(stop_signal := signal.SIGTERM)
         process.communicate()
-    assert process.returncode == 128 + stopper
+    assert process.returncode == 128 + stop_signal
     later = ol.Executor(ol.load_checkpoint("long"))
     later.load("long/checkpoint.safetensors")
     assert later.state["optimizer.step"] >= 4 * 5

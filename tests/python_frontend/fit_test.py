@@ -158,7 +158,9 @@ def test_the_manual_of_runs_shows_what_happens(root, run, tmp_path):
     assert f"```text\n{run(sys.executable, '-c', code, cwd=tmp_path).strip()}\n```" in manual
 
 
-def test_a_run_that_a_callback_steered_resumes_exactly(classifier, data, tmp_path, state_bytes):
+def test_a_run_whose_callback_changes_state_resumes_exactly(
+    classifier, data, tmp_path, state_bytes
+):
     def fit(executor, folder, last_epoch):
         def anneal(line):
             executor.state["optimizer.learning_rate"] /= 2
@@ -173,7 +175,7 @@ def test_a_run_that_a_callback_steered_resumes_exactly(classifier, data, tmp_pat
     assert fit(ol.Executor(classifier), "parts", 0) == fit(ol.Executor(classifier), "whole", 0)
 
 
-def test_the_bar_tells_the_pace_and_the_time_left(classifier, data, monkeypatch, capsys):
+def test_the_bar_shows_throughput_and_the_time_left(classifier, data, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))
     ol.Executor(classifier).fit(data, 3, callbacks=lambda line: time.sleep(0.11))
     assert re.search(

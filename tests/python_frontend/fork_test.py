@@ -29,7 +29,7 @@ def in_child(work):
 
 
 @contextlib.contextmanager
-def meanwhile(work):
+def in_background(work):
     """Another thread does `work` again and again."""
     has_run, stop = threading.Event(), threading.Event()
 
@@ -48,14 +48,14 @@ def meanwhile(work):
         thread.join()
 
 
-def refused_op(program):
+def build_bad_op(program):
     with contextlib.suppress(ol.Error):
         ol.transpose(program["x"], [7, 7])
 
 
 @pytest.mark.parametrize(
     "work",
-    [ol.Executor, ol.Program.summary, lambda program: ol.exp(program["x"]), refused_op],
+    [ol.Executor, ol.Program.summary, lambda program: ol.exp(program["x"]), build_bad_op],
     ids=["executor", "summary", "building", "failing"],
 )
 def test_the_child_runs_and_builds_on_a_program_that_was_in_use(work):
@@ -69,7 +69,7 @@ def test_the_child_runs_and_builds_on_a_program_that_was_in_use(work):
         (result,) = ol.Executor(program, threads=1).infer({x: np.ones((2, 2))}, [doubled])
         assert (result == 102).all()
 
-    with meanwhile(lambda: work(program)):
+    with in_background(lambda: work(program)):
         for _ in range(5):
             in_child(child)
 
@@ -97,7 +97,7 @@ def test_a_program_with_another_threads_open_block_is_refused():
     assert ol.Executor(program).infer({x: 3}, ["y"]) == [-3]
 
 
-def test_the_child_multiplies_though_another_thread_was_within_openblas():
+def test_the_child_runs_a_matmul_while_another_thread_was_in_openblas():
     program = ol.Program()
     x = program.input("x", [400, 24, 24], "float64")
     squares, ones = x @ x, np.ones(x.shape)
@@ -106,6 +106,6 @@ def test_the_child_multiplies_though_another_thread_was_within_openblas():
     def child():
         assert (ol.Executor(program, threads=1).infer({x: ones}, [squares])[0] == 24).all()
 
-    with meanwhile(lambda: executor.infer({x: ones}, [squares])):
+    with in_background(lambda: executor.infer({x: ones}, [squares])):
         for _ in range(50):
             in_child(child)

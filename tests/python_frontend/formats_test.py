@@ -125,7 +125,7 @@ def test_numbers_without_a_header_are_not_taken_for_bad_text(read, tmp_path):
         read("tokens.bin", window=2)
 
 
-def test_markup_is_no_table(read, tmp_path):
+def test_json_and_html_are_not_read_as_tables(read, tmp_path):
     for text, kind in ('{"a": 1, "b": 2}\n' * 3, "JSON"), ("\n<!DOCTYPE html>\n<p>1,2", "HTML"):
         (tmp_path / "t.csv").write_text(text)
         with pytest.raises(ol.DataError, match=f"t.csv: not a table: it is an? {kind}"):
@@ -147,7 +147,7 @@ def test_every_gzip_member_is_read(read, tmp_path, padding):
 @pytest.mark.parametrize(
     "rest", [b"3,4\n", b"\0" + SECOND[1:], b"\x1f\0" + SECOND[2:], b"\n" + SECOND, SECOND[:1]]
 )
-def test_what_is_no_gzip_member_after_one_is_refused(read, tmp_path, rest):
+def test_trailing_garbage_after_a_gzip_member_is_refused(read, tmp_path, rest):
     (tmp_path / "t.gz").write_bytes(FIRST + rest)
     with pytest.raises(ol.DataError, match=r"t\.gz: .*gzip stream"):
         read("t.gz")
@@ -155,7 +155,7 @@ def test_what_is_no_gzip_member_after_one_is_refused(read, tmp_path, rest):
 
 def test_inflation_stops_at_the_stated_size_or_the_limit(read, tmp_path):
     # Were the file inflated to its end, the error would be that it is cut short.
-    flood = gzip.compress(b"1" * 2**20) * 2000 + SECOND[:-1]
+    huge_tail = gzip.compress(b"1" * 2**20) * 2000 + SECOND[:-1]
     starts = {
         npy(X): "holds more than the 96 bytes",
         npy(np.zeros(10**5)): "holds more than the 800000 bytes",
@@ -164,7 +164,7 @@ def test_inflation_stops_at_the_stated_size_or_the_limit(read, tmp_path):
         b"a,b\n": "it inflates past the limit of 256 MiB",
     }
     for start, message in starts.items():
-        (tmp_path / "x.gz").write_bytes(gzip.compress(start) + flood)
+        (tmp_path / "x.gz").write_bytes(gzip.compress(start) + huge_tail)
         with pytest.raises(ol.DataError, match=f"x.gz: {message}"):
             read("x.gz")
     (tmp_path / "x.npz").write_bytes(zipped(("x.npy", npy(X) + bytes(2**20))))
@@ -172,7 +172,7 @@ def test_inflation_stops_at_the_stated_size_or_the_limit(read, tmp_path):
         read("x.npz")
 
 
-def test_compressed_files_that_go_on_past_their_start_are_whole(read, tmp_path):
+def test_large_compressed_files_are_read_to_the_end(read, tmp_path):
     x = np.arange(90_000, dtype=np.float32).reshape(-1, 3)
     table = io.BytesIO()
     np.savetxt(table, x, "%d", ",", header="a,b,c", comments="")
@@ -264,7 +264,7 @@ def load(tmp_path):
 LOADED = {name: array.tolist() for name, array in WEIGHTS.items()}
 
 
-def test_tensors_that_are_no_weights_may_be_left_over(load):
+def test_extra_tensors_that_are_not_weights_are_ignored(load):
     others = {
         "bn.num_batches_tracked": np.array(3),
         "codes": np.zeros(3, np.int8),
@@ -298,7 +298,7 @@ def test_tied_names_share_the_tensor_that_was_kept(load):
 
 
 @pytest.mark.parametrize("size", [0x8B1F, 0x088B1F, 0x4B50, 0x10000, 0x0280])
-def test_a_headers_length_may_read_like_another_formats_start(load, read, size):
+def test_a_header_length_may_equal_another_formats_magic_number(load, read, size):
     assert load(safetensors(WEIGHTS, header_size=size)) == LOADED
     assert np.array_equal(read("weights:a.weight"), X)
 

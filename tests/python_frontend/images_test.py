@@ -43,7 +43,7 @@ def test_the_resnet_flips_and_shifts_in_training_only(root):
     assert bright_pixels(executor.step, updates=[]) == moved
 
 
-def test_the_vae_draws_what_it_has_seen():
+def test_the_vae_samples_resemble_its_training_images():
     images = np.zeros((640, 28, 28), np.uint8)
     images[:, :14] = 255
     executor = ol.Executor(vae.build())
@@ -60,16 +60,16 @@ def test_the_manuals_code_runs(root, run):
 
 
 @pytest.mark.parametrize("name", workloads.CNNS)
-def test_a_benchmarks_model_has_its_peers_sizes(name):
+def test_a_benchmark_model_file_matches_its_workload(name):
     cnn, program = workloads.CNNS[name], ol.load(workloads.MODELS / f"{name}.pbtxt")
     first, second, third = cnn.channels
     assert [p.shape for p in program.parameters() if p.ndim > 1] == [
-        (second, first, cnn.taps, cnn.taps),
-        (third, second, cnn.taps, cnn.taps),
+        (second, first, cnn.kernel_size, cnn.kernel_size),
+        (third, second, cnn.kernel_size, cnn.kernel_size),
         (cnn.units, cnn.features),
         (cnn.classes, cnn.units),
     ]
-    assert program["x"].shape[2:] == (cnn.side, cnn.side)
+    assert program["x"].shape[2:] == (cnn.image_size, cnn.image_size)
     assert program.training.batch_size == cnn.batch_size
 
 
@@ -85,11 +85,13 @@ def network():
     return program
 
 
-@pytest.mark.parametrize("form", ["program.pbtxt", "program.pb", "decomposed.pbtxt"])
-def test_a_saved_network_trains_alike_at_any_image_size(form, tmp_path):
+@pytest.mark.parametrize("file_name", ["program.pbtxt", "program.pb", "decomposed.pbtxt"])
+def test_a_saved_network_trains_alike_at_any_image_size(file_name, tmp_path):
     program = network()
-    (program.decompose() if form.startswith("decomposed") else program).save(tmp_path / form)
-    original, loaded = ol.Executor(program), ol.Executor(ol.load(tmp_path / form))
+    (program.decompose() if file_name.startswith("decomposed") else program).save(
+        tmp_path / file_name
+    )
+    original, loaded = ol.Executor(program), ol.Executor(ol.load(tmp_path / file_name))
     for shape in (3, 4, 8, 11), (1, 4, 13, 6):
         feeds = {"image": np.random.default_rng(0).standard_normal(shape, np.float32)}
         assert_allclose(*(e.step(feeds, ["image@grad"])[0] for e in (loaded, original)), 0, 1e-6)
@@ -112,6 +114,6 @@ def test_a_checkpoint_carries_the_running_statistics_to_inference(tmp_path):
     assert_array_equal(fresh.state["norm.running_var"], trained.state["norm.running_var"])
 
 
-def test_an_image_that_is_too_small_is_blamed_on_its_layer():
+def test_an_image_that_is_too_small_is_an_error_that_names_the_layer():
     with pytest.raises(ol.Error, match='conv2d "conv": a window that spans 3 does not fit axis 3'):
         ol.Executor(network()).infer({"image": np.zeros((1, 4, 9, 2), np.float32)}, ["y"])

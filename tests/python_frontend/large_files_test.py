@@ -26,7 +26,7 @@ def path(tmp_path, x):
     shutil.rmtree(tmp_path)
 
 
-def learner(path):
+def make_executor(path):
     program = ol.Program()
     y = ol.linear(program.input("x", [-1, WIDTH]), units=1, name="y")
     loss = ol.mean(y * y, name="loss")
@@ -61,11 +61,11 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_stops_the_run_which_then_resumes(path, x, change):
-    unbroken, out = fit(learner(path)), path.parent / "run"
+    unbroken, out = fit(make_executor(path)), path.parent / "run"
     with pytest.raises(ol.DataError, match=r"x\.npy: the file changed.* holds step 2"):
-        fit(learner(path), lambda: CHANGES[change](path, x), out=out)
+        fit(make_executor(path), lambda: CHANGES[change](path, x), out=out)
     np.save(path, x)
-    assert fit(learner(path), out=out, resume=True) == unbroken
+    assert fit(make_executor(path), out=out, resume=True) == unbroken
 
 
 def test_a_write_that_leaves_the_files_time_alone_is_seen(path):
@@ -75,13 +75,13 @@ def test_a_write_that_leaves_the_files_time_alone_is_seen(path):
         mapped[:, 7] = 2
         os.utime(path, (0, 0))
 
-    executor = learner(path)
+    executor = make_executor(path)
     with pytest.raises(ol.DataError, match=r"x\.npy: the file changed"):
         fit(executor, change)
     assert executor.state["optimizer.step"] == 2
 
 
-def test_what_leaves_the_open_files_bytes_alone_is_harmless(path, x):
+def test_touching_linking_or_replacing_the_open_file_is_harmless(path, x):
     def change():
         path.touch()
         path.chmod(0o600)
@@ -90,7 +90,7 @@ def test_what_leaves_the_open_files_bytes_alone_is_harmless(path, x):
         path.with_name("other.npy").replace(path)
         path.with_name("link").unlink()
 
-    assert fit(learner(path)) == fit(learner(path), change)
+    assert fit(make_executor(path)) == fit(make_executor(path), change)
 
 
 @pytest.mark.parametrize("call", ["evaluate", "predict"])
@@ -127,10 +127,10 @@ def test_every_layout_trains_as_the_array_in_memory_does(path, x, name):
         np.save(file, x.astype(">f4"))
     elif name == "a.npz:x":
         np.savez(file, odd=np.zeros(3, np.uint8), x=x)
-    assert fit(learner(path.with_name(name))) == fit(learner(path), data={"x": x})
+    assert fit(make_executor(path.with_name(name))) == fit(make_executor(path), data={"x": x})
 
 
-def test_rows_that_are_longer_than_one_copy_and_small_neighbours(path, x):
+def test_an_npz_gives_very_long_rows_beside_a_small_array(path, x):
     wide, small = x.reshape(21, -1), np.arange(21)
     np.savez(path.with_name("a.npz"), wide=wide, small=small)
     program = ol.Program()

@@ -49,7 +49,7 @@ def test_a_norm_is_frozen_if_no_optimizer_lists_its_parameters(trained, frozen):
     assert is_frozen(program) == frozen
 
 
-def test_a_norm_that_either_optimizer_trains_is_live_in_the_others_steps():
+def test_a_norm_that_one_optimizer_trains_is_not_frozen_in_anothers_steps():
     program, y, loss = model()
     first = ol.SGD().minimize(loss, program.parameters("head"), name="first")
     ol.SGD().minimize(loss, program.parameters("trunk"), name="second")
@@ -90,10 +90,10 @@ def test_a_norm_without_parameters_is_frozen_by_a_group_that_matches_its_statist
 )
 def test_the_gradient_through_a_frozen_norm_is_that_of_its_running_statistics(within):
     program, y, loss = model(lambda x: within(lambda x: ol.batch_norm(x, name="trunk.norm"), x))
-    slope, _ = ol.gradients(y, [program["x"], program["trunk.norm.weight"]])
+    gradient, _ = ol.gradients(y, [program["x"], program["trunk.norm.weight"]])
     ol.SGD(groups=FROZEN_TRUNK).minimize(loss)
     assert is_frozen(program)
-    assert_allclose(ol.Executor(program).step(X, [slope])[0], (1 + 1e-5) ** -0.5, 1e-6)
+    assert_allclose(ol.Executor(program).step(X, [gradient])[0], (1 + 1e-5) ** -0.5, 1e-6)
 
 
 # ---- padding_idx --------------------------------------------------------------------------------

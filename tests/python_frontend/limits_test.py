@@ -14,7 +14,7 @@ LATE = "was built after the executor.*make a new executor"
 CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e]")
 
 
-def test_what_was_built_after_the_executor_is_named_as_such():
+def test_an_error_says_when_a_name_was_added_after_the_executor():
     program = ol.Program()
     x = program.input("x", [-1, 2])
     loss = ol.mean(ol.linear(x, units=2, name="fc"))
@@ -50,7 +50,7 @@ def test_what_was_built_after_the_executor_is_named_as_such():
     np.testing.assert_allclose(result, feeds["x"] @ executor.state["fc.weight"], atol=1e-6)
 
 
-def test_an_executor_explains_while_another_thread_builds():
+def test_a_late_name_is_reported_while_another_thread_builds():
     program = ol.Program()
     x = program.input("x", [])
     executor = ol.Executor(program)
@@ -63,7 +63,7 @@ def test_an_executor_explains_while_another_thread_builds():
     builder.join()
 
 
-def test_state_that_cannot_fit_is_refused_with_both_figures():
+def test_state_that_cannot_fit_reports_needed_and_available_memory():
     program = ol.Program()
     weights = [program.parameter(f"w{i}", shape=[2**30]) for i in range(4096)]
     ol.Adam().minimize(ol.sum(ol.concat(weights)))
@@ -75,7 +75,7 @@ def test_state_that_cannot_fit_is_refused_with_both_figures():
 
 
 @pytest.mark.parametrize("control", ["\x9b", "\x85", "\x7f", "\u202e", "\u2028"])
-def test_controls_in_names_reach_no_message_or_listing(control, capsys, tmp_path):
+def test_control_characters_in_names_are_never_printed(control, capsys, tmp_path):
     name = f"a{control}2J"
     program = ol.Program(f"\x1b[2J\n{name}")
     x = program.input(f"{name}x", ["batch", f"n{control}"])
@@ -107,7 +107,7 @@ def test_controls_in_names_reach_no_message_or_listing(control, capsys, tmp_path
     assert y.name == name
 
 
-def test_controls_in_a_table_reach_no_line_of_the_command(tmp_path):
+def test_control_characters_in_a_table_are_never_printed(tmp_path):
     rows = [f"{i},k\x9b{i % 3},c\x9b{i % 2},same" for i in range(40)]
     header = "n\x9b,kind\x9b,class\x9b,flat\x9b"
     (tmp_path / "t.csv").write_text("\n".join([header, *rows]), "utf-8")

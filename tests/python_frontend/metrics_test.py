@@ -76,13 +76,13 @@ METRICS = {
 }
 
 
-SHARED_OUT = {"devices": ["cpu"] * 2, "micro_batches": 2}
+SHARDED = {"devices": ["cpu"] * 2, "micro_batches": 2}
 
 
 @pytest.mark.parametrize(
     ("name", "placement"),
     [(name, {}) for name in METRICS]
-    + [(name, SHARED_OUT) for name in METRICS if name != "compounded"],  # Replicas only add.
+    + [(name, SHARDED) for name in METRICS if name != "compounded"],  # Replicas only add.
 )
 def test_a_line_does_not_depend_on_the_batches(name, placement):
     program, data = model(METRICS[name]), samples()
@@ -123,7 +123,7 @@ def line_of(program, data, batch_size):
     return ol.Executor(program).evaluate(data)["loss"]
 
 
-def test_a_variance_that_float64_cannot_multiply_out_comes_from_the_batches():
+def test_a_variance_that_would_cancel_in_float64_is_averaged_over_batches():
     program = ol.Program()
     ol.std(program.input("x", ["batch"], "float64"), name="metric")
     assert line_of(program, {"x": np.full(12, 0.1)}, 4) == 0
@@ -137,7 +137,7 @@ def test_a_count_over_batches_of_a_fixed_size_is_not_rounded():
 
 
 @pytest.mark.parametrize("decomposes", [False, True])
-def test_other_open_sizes_and_a_batch_norm_leave_a_loss_exact(decomposes):
+def test_other_dynamic_sizes_and_a_batch_norm_leave_a_loss_exact(decomposes):
     program = ol.Program()
     program.input("unused", ["len"])
     x = ol.batch_norm(program.input("x", ["n", 3, "len"]))
@@ -186,9 +186,9 @@ def test_evaluate_repeats_the_last_eval_line(classifier, data, tmp_path):
     np.save(files["x"], data["x"][::-1])
     tuned = ol.Executor(classifier)
     tuned.load_weights(tmp_path / "state.safetensors")
-    for heir in later, tuned, ol.Executor(classifier, state=executor.state):
+    for restored in later, tuned, ol.Executor(classifier, state=executor.state):
         with pytest.raises(ol.DataError, match=r'x\.npy.* has changed.*input "x" was float32'):
-            heir.evaluate()
+            restored.evaluate()
 
     executor.fit(eval_fraction=0)
     with pytest.raises(ol.DataError, match="held none out"):
@@ -205,7 +205,7 @@ def test_after_a_fit_that_evaluated_nothing_evaluate_takes_the_programs_data(
     assert executor.evaluate()["samples"] == 7
 
 
-def test_weights_that_the_last_step_ruins_are_an_error_without_a_folder():
+def test_fit_without_a_folder_fails_if_the_final_weights_are_not_finite():
     program = ol.Program()
     x = program.input("x", ["batch", 2])
     w = program.parameter("w", np.ones(2, np.float32))

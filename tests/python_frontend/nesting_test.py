@@ -37,15 +37,15 @@ def nest(kinds, side, x):
 
 
 @pytest.mark.parametrize("kinds", [*itertools.product(CONSTRUCTS, repeat=3)], ids="-".join)
-def test_they_nest_and_are_saved(kinds, tmp_path):
+def test_nested_control_flow_runs_and_is_saved(kinds, tmp_path):
     program = ol.Program()
     x = program.input("x", [])
     y = nest(kinds, 0, x) + nest(kinds[1:], 0, x)
-    (slope,) = ol.gradients(y, x)
+    (gradient,) = ol.gradients(y, x)
     program.save(tmp_path / "model.pbtxt")
     at_1, at_2 = (nest(kinds, 1, x) + nest(kinds[1:], 1, x) for x in (1, 2))
     for each in program, ol.load(tmp_path / "model.pbtxt"):
-        assert ol.Executor(each).infer({"x": 1}, [y.name, slope.name]) == [at_1, at_2 - at_1]
+        assert ol.Executor(each).infer({"x": 1}, [y.name, gradient.name]) == [at_1, at_2 - at_1]
 
 
 def test_a_model_file_nests_scans_with_no_names(tmp_path):
@@ -61,7 +61,7 @@ def test_a_model_file_nests_scans_with_no_names(tmp_path):
     assert executor.infer({"s": 1, "x": np.arange(6).reshape(2, 3)}, ["y"]) == [16]
 
 
-def test_a_name_that_is_given_twice_is_refused_and_then_free():
+def test_a_duplicate_name_is_refused_and_stays_available():
     x = ol.Program().input("x", [])
 
     def once(fn, x):

@@ -61,7 +61,7 @@ def test_a_literal_is_not_rounded_to_a_half_type_first(function, x, expected):
         assert_array_equal(run(copy, {"x": x}, [y.name])[0], expected, strict=True)
 
 
-def test_a_model_files_number_meets_a_half_type_but_a_float32_tensor_does_not(tmp_path):
+def test_a_model_files_scalar_mixes_with_a_half_type_but_a_tensor_does_not(tmp_path):
     def load(value):
         (tmp_path / "m.pbtxt").write_text(f"""
             input {{ name: "x" dtype: FLOAT16 shape: [2] }}
@@ -76,14 +76,14 @@ def test_a_model_files_number_meets_a_half_type_but_a_float32_tensor_does_not(tm
 
 
 def test_a_half_weight_that_a_scan_shares_has_its_gradient_rounded_once(compute):
-    def slope(xs, w):
+    def gradient(xs, w):
         _, ys = ol.scan(lambda carry, x: (carry, x * w), w, xs)
         return ol.gradients(ys, [w])[0]
 
-    assert compute(slope, half(*[1] * 8, 2048), np.array(1, np.float16)) == 2056
+    assert compute(gradient, half(*[1] * 8, 2048), np.array(1, np.float16)) == 2056
 
 
-def test_replicas_do_not_round_their_shares_of_a_half_sum():
+def test_replicas_do_not_round_their_partial_half_sums():
     program = ol.Program()
     x = program.input("x", ["batch"], "float16")
     sums = [ol.sum(x * 200), x @ ol.full_like(x, 200)]
@@ -91,7 +91,7 @@ def test_replicas_do_not_round_their_shares_of_a_half_sum():
     assert executor.step({"x": [200, 200, -200, -192]}, sums) == [1600, 1600]
 
 
-def test_running_statistics_of_a_half_type_move_towards_what_it_cannot_hold():
+def test_half_running_statistics_survive_a_batch_variance_that_overflows():
     program = ol.Program()
     y = ol.batch_norm(program.input("x", [2, 1], "float16"), name="norm")
     executor = ol.Executor(program)
@@ -143,7 +143,7 @@ def test_a_model_files_initializer_refuses_an_integer_that_it_would_round(tmp_pa
         ol.load(tmp_path / "m.pbtxt")
 
 
-def test_a_failed_step_does_not_pass_a_rounded_index_off_as_exact(compute):
+def test_a_step_error_marks_a_rounded_index_as_approximate(compute):
     with pytest.raises(ol.StepError, match="index about 9007199254740992 in row 0"):
         compute(ol.gather, np.ones(2), np.array([BIG]))
 
@@ -161,7 +161,7 @@ NORMS = {
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", NORMS)
-def test_a_large_constant_has_no_spread(name, dtype):
+def test_a_large_constant_has_zero_variance(name, dtype):
     program = ol.Program()
     y = NORMS[name](program.input("x", ["batch", 6, 768], dtype))
     for optimize in False, True:
@@ -170,7 +170,7 @@ def test_a_large_constant_has_no_spread(name, dtype):
             assert not executor.step({"x": np.full((7, 6, 768), number)}, [y])[0].any()
 
 
-def test_a_small_spread_around_a_large_number_is_kept(compute):
+def test_a_small_variance_around_a_large_mean_is_accurate(compute):
     x = (1e4 + 0.01 * np.random.default_rng(0).standard_normal((3, 768))).astype(np.float32)
     centred = x - x.mean(1, np.float64, keepdims=True)
     assert_allclose(compute(lambda x: ol.var(x, 1), x), centred.var(1), 1e-6)
@@ -178,7 +178,7 @@ def test_a_small_spread_around_a_large_number_is_kept(compute):
     assert_allclose(compute(ol.layer_norm, x), expected, 0, 1e-6)
 
 
-def test_replicas_do_not_round_their_shares_of_a_half_scatter():
+def test_replicas_do_not_round_their_partial_half_scatters():
     program = ol.Program()
     x = program.input("x", ["batch"], "float16")
     total = ol.scatter_add(np.float16([0]), ol.cast(x * 0, "int64"), x)

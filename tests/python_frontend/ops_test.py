@@ -77,7 +77,7 @@ def test_unnamed_ops_are_numbered_by_type():
         (lambda x: ol.sqrt(4), np.float32(2)),
     ],
 )
-def test_arguments_are_numpys(compute, function, expected):
+def test_arguments_follow_numpy(compute, function, expected):
     same(compute(function, X), expected)
 
 

@@ -28,7 +28,7 @@ def test_a_program_describes_itself(classifier):
     assert "fc.weight@grad" in classifier.inspect("backward")
 
 
-def test_a_summary_takes_numbers_for_open_sizes():
+def test_a_summary_takes_numbers_for_dynamic_sizes():
     program = ol.Program()
     ol.linear(program.input("x", ["batch", "time", 5]), units=3)
     rows = [line.split() for line in program.summary(batch_size=2, sizes={"time": 10}).splitlines()]
@@ -191,13 +191,13 @@ def test_for_inference_keeps_names_and_drops_training(classifier, data, state_by
 @pytest.mark.parametrize(
     "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
 )
-def test_a_copy_is_a_program_of_its_own(classifier, clone):
+def test_a_copy_is_independent_of_the_original(classifier, clone):
     other = clone(classifier)
     ol.exp(other["logits"])
     assert other.op_types() == [*classifier.op_types(), "exp"]
 
 
-def test_values_and_executors_outlive_their_programs_name():
+def test_values_and_executors_keep_their_program_alive():
     y = ol.Program().input("x", [2]) + 1
     gc.collect()
     executor, name = ol.Executor(y.program), y.name

@@ -6,7 +6,7 @@ import pytest
 import oarlock as ol
 
 
-def test_replicas_and_micro_batches_give_one_devices_run(classifier, data):
+def test_replicas_and_micro_batches_train_as_one_device_does(classifier, data):
     one = ol.Executor(classifier)
     many = ol.Executor(classifier, ["cpu"] * 3, 0, 1, None, 2, True, timeout=60)
     assert (one.rank, one.world_size, many.rank, many.world_size) == (0, 1, 0, 3)

@@ -33,14 +33,14 @@ def predict(tmp_path):
 
 
 @pytest.fixture
-def drafted(tmp_path):
-    def drafted(table, target, steps=1, **options):
+def trained_on(tmp_path):
+    def trained_on(table, target, steps=1, **options):
         ol.draft_model(table, target, tmp_path / "model.pbtxt", overwrite=True, **options)
         executor = ol.Executor(ol.load(tmp_path / "model.pbtxt"), threads=1)
         executor.fit(steps=steps, data_dir=tmp_path)
         return executor
 
-    return drafted
+    return trained_on
 
 
 @pytest.fixture
@@ -127,9 +127,9 @@ def test_a_window_of_numbers_with_units_is_not_read_as_a_text(write):
         ol.Executor(program).fit()
 
 
-def test_a_hidden_layer_predicts_no_class(write, drafted, predict):
+def test_a_hidden_layer_predicts_no_class(write, trained_on, predict):
     table = write("t.csv", "size,kind", *(f"{i / 2},{'ab'[i % 2]}" for i in range(10)))
-    header, _ = predict(drafted(table, "kind"), table, fetch="hidden2")
+    header, _ = predict(trained_on(table, "kind"), table, fetch="hidden2")
     assert header == [f"predicted_hidden2_{i}" for i in range(64)]
 
 
@@ -169,8 +169,8 @@ def test_a_forecast_is_in_the_units_of_its_series(write, predict):
     assert np.array(rows, float) == pytest.approx(np.array([[300, 100]]), abs=0.1)
 
 
-def test_an_array_is_refused_where_training_scaled_a_table(prices, drafted, tmp_path):
-    executor = drafted(prices, "price", ignore=["size"])
+def test_an_array_is_refused_where_training_scaled_a_table(prices, trained_on, tmp_path):
+    executor = trained_on(prices, "price", ignore=["size"])
     raw = {"features": np.ones((4, 2), np.float32), "target": np.ones((4, 1), np.float32)}
     np.save(tmp_path / "raw.npy", raw["features"])
     for use in (
@@ -182,31 +182,31 @@ def test_an_array_is_refused_where_training_scaled_a_table(prices, drafted, tmp_
             use()
 
 
-def test_weights_without_their_record_read_no_table(prices, drafted, tmp_path):
-    state = dict(drafted(prices, "price").state)
+def test_weights_without_preprocessing_state_cannot_read_a_table(prices, trained_on, tmp_path):
+    state = dict(trained_on(prices, "price").state)
     executor = ol.Executor(ol.load(tmp_path / "model.pbtxt"), state=state, threads=1)
     with pytest.raises(ol.DataError, match="needs the means and deviations"):
         executor.predict(prices, tmp_path / "out.csv")
 
 
-def test_a_blank_row_keeps_its_place(prices, write, drafted, predict):
-    executor = drafted(prices, "price", ignore=["size"])
+def test_a_blank_row_keeps_its_place(prices, write, trained_on, predict):
+    executor = trained_on(prices, "price", ignore=["size"])
     _, (first, last) = predict(executor, write("two.csv", "w,other", "1,0", "2,-9"))
     spaced = write("new.csv", ",", "w,other", "1,0", "", ",", "2,-9", ",", "")
     with pytest.warns(UserWarning, match="1 of 3 rows are left out"):
         assert predict(executor, spaced)[1] == [first, [""], last]
 
     gaps = write("gaps.csv", "size,price", *(f"{i % 7 or ''},{i}.5" for i in range(20)))
-    executor = drafted(gaps, "price")
+    executor = trained_on(gaps, "price")
     _, rows = predict(executor, write("new.csv", "size", '""', 1, '""', "NA"))
     assert len(rows) == 4
     assert rows[0] == rows[2] == rows[3] != rows[1]
 
 
-def test_init_asks_about_classes_in_doubt(write, drafted, predict):
+def test_init_refuses_ambiguous_classes(write, trained_on, predict):
     def classes(cells, **options):
         table = write("t.csv", "x,y", *(f"{i}.5,{cell}" for i, cell in enumerate(cells * 5)))
-        header, _ = predict(drafted(table, "y", **options), table, probabilities=True)
+        header, _ = predict(trained_on(table, "y", **options), table, probabilities=True)
         return [name.removeprefix("probability_") for name in header[1:]]
 
     for cells in ["NA", "EU", "AS"], ["NA", "Europe", "Asia"]:
@@ -224,22 +224,22 @@ def test_init_asks_about_classes_in_doubt(write, drafted, predict):
         assert classes(cells) == cells
 
 
-def test_init_makes_categories_of_numbers_that_are_names(write, drafted, predict):
+def test_init_treats_numeric_identifiers_as_categories(write, trained_on, predict):
     names = ["01234", "1234"], ["1234567890123456789", "1234567890123456790"]
     for pair in names:
         table = write("t.csv", "name,y", *(f"{pair[i % 2]},{'ab'[i % 2]}" for i in range(20)))
-        _, rows = predict(drafted(table, "y", steps=50), table)
+        _, rows = predict(trained_on(table, "y", steps=50), table)
         assert rows == [["a"], ["b"]] * 10
 
 
-def test_init_takes_a_decimal_mark(write, drafted, predict):
+def test_init_takes_a_decimal_mark(write, trained_on, predict):
     table = write("t.csv", "x;y", *(f"{i % 2};8.{200 + i % 2}" for i in range(20)))
-    executor = drafted(table, "y", task="regress", decimal_mark=",")
+    executor = trained_on(table, "y", task="regress", decimal_mark=",")
     _, rows = predict(executor, table)
     assert float(rows[0][0]) == pytest.approx(8200, abs=5)
 
 
-def test_long_integers_are_written_whole(write, predict):
+def test_long_integers_are_written_exactly(write, predict):
     program = ol.Program()
     program.output(program.input("x", ["batch"], "int64") + 2)
     _, rows = predict(ol.Executor(program, threads=1), write("t.csv", "id", 2**53 + 1))
@@ -247,7 +247,7 @@ def test_long_integers_are_written_whole(write, predict):
 
 
 @pytest.mark.parametrize("separator", ",\t;")
-def test_cells_are_cut_as_the_csv_module_cuts_them(separator, write, predict):
+def test_cells_are_parsed_as_the_csv_module_parses_them(separator, write, predict):
     generator = random.Random(0)
     cells = ['"Big" Joe', '"a" "b"', '5" x', f'"a{separator}b"c']
     cells += ["".join(generator.choices('ab" ', k=6)).strip() for _ in range(300)]

@@ -116,11 +116,11 @@ def test_a_bad_index_is_refused(index, cause):
         lambda m, x: x.shape[0] * x[0, 0, 0],
     ],
 )
-def test_an_open_size_serves_as_an_integer(compute, function):
+def test_a_dynamic_size_serves_as_an_integer(compute, function):
     assert_array_equal(compute(lambda x: function(ol, x), X), function(np, X))
 
 
-def test_open_sizes_keep_their_names_and_reading_them_builds_nothing():
+def test_dynamic_sizes_keep_their_names_and_reading_them_builds_nothing():
     program = ol.Program()
     x = program.input("x", [-1, "time", 6])
     assert x.shape == ("batch", "time", 6)
@@ -143,7 +143,7 @@ def test_a_value_describes_itself():
     assert (x == None) is False  # noqa: E711
 
 
-def test_a_value_has_no_truth_and_no_items():
+def test_a_value_has_no_truth_value_and_is_not_iterable():
     x = ol.Program().input("x", [-1])
     with pytest.raises(ol.ProgramError, match="neither true nor false"):
         bool(x > 0)

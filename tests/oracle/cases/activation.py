@@ -3,9 +3,9 @@
 import torch
 from torch.nn import functional as fn
 
-from op_cases import case, integers, normal, positive, whole
+from op_cases import case, integers, normal, positive, small_integers
 
-for x in 3 * normal(5, 37), whole(3, 4):
+for x in 3 * normal(5, 37), small_integers(3, 4):
     for name in "sigmoid", "silu", "gelu", "logsigmoid", "softplus", "elu", "leaky_relu":
         case(name, getattr(fn, name), x)
     for name in "expm1", "round", "ceil", "square":

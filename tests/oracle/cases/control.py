@@ -19,11 +19,11 @@ for sign in 1, -1:
 
 
 def grown(x, w):
-    turns = 0
+    iterations = 0
     while x.sum() < 100:
-        x, turns = x * w + x.sin(), turns + 1
-    assert 1 < turns < 8
-    return x, torch.tensor(turns)
+        x, iterations = x * w + x.sin(), iterations + 1
+    assert 1 < iterations < 8
+    return x, torch.tensor(iterations)
 
 
 case(

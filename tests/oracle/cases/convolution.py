@@ -34,17 +34,19 @@ case(
 )
 
 
-def first(x):
+def channels_first(x):
     return x.permute(0, 3, 1, 2)
 
 
-def last(x):
+def channels_last(x):
     return x.permute(0, 2, 3, 1)
 
 
 case(
     "window_dot",
-    lambda x, weights: last(fn.conv2d(first(x), weights.permute(3, 2, 0, 1), padding=(1, 0))),
+    lambda x, weights: channels_last(
+        fn.conv2d(channels_first(x), weights.permute(3, 2, 0, 1), padding=(1, 0))
+    ),
     normal(1, 5, 6, 3),
     normal(3, 2, 3, 4),
     shape=[1, 5, 5, 4],
@@ -60,7 +62,7 @@ case(
 )
 case(
     "window_sum",
-    lambda x: last(fn.avg_pool2d(first(x), 2, 1, divisor_override=1)),
+    lambda x: channels_last(fn.avg_pool2d(channels_first(x), 2, 1, divisor_override=1)),
     normal(1, 5, 6, 3),
     shape=[1, 4, 5, 3],
     kernel_size=[2, 2],

@@ -5,7 +5,7 @@ from functools import partial
 from torch.nn import functional as fn
 
 import oarlock as ol
-from op_cases import case, integers, normal, positive, rng, whole
+from op_cases import case, integers, normal, positive, rng, small_integers
 
 for reduction in "mean", "sum", "none":
     case(
@@ -30,7 +30,7 @@ for reduction in "mean", "sum", "none":
 case(
     "accuracy",
     lambda x, y: (x.argmax(-1) == y)[y != 2].to(x.dtype).mean().detach(),
-    *(whole(50, 4), integers(0, 4, 50)),
+    *(small_integers(50, 4), integers(0, 4, 50)),
     ignore_index=2,
 )
 
@@ -63,7 +63,7 @@ case(
     lambda x, y: fn.binary_cross_entropy_with_logits(
         x, y, x.new_tensor(weight), pos_weight=x.new_tensor(pos_weight)
     ),
-    *(whole(5, 3), rng.random((5, 3)).round()),
+    *(small_integers(5, 3), rng.random((5, 3)).round()),
     build=lambda x, y: ol.binary_cross_entropy_with_logits(x, y, weight, pos_weight=pos_weight),
 )
 for reduction, log_target in ("batchmean", False), ("none", False), ("sum", True):

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as fn
 
 import philox
-from op_cases import NAME, case, integers, normal, truths
+from op_cases import NAME, bools, case, integers, normal
 
 case("embedding", fn.embedding, integers(0, 7, 4, 5), normal(7, 37))
 case("one_hot", lambda ids: fn.one_hot(ids, 7), integers(0, 7, 4, 5), num_classes=7)
@@ -40,7 +40,7 @@ for keys, width in (21, 7), (5, 3):
     qkv = normal(2, 3, 21, 7), normal(2, 3, keys, 7), normal(2, 3, keys, width)
     for settings in {}, {"is_causal": True, "scale": 0.5}:
         case(SDPA, partial(sdpa, **settings), *qkv, **settings)
-    case(SDPA, sdpa, *qkv, truths(2, 1, 21, keys))
+    case(SDPA, sdpa, *qkv, bools(2, 1, 21, keys))
     case(SDPA, sdpa, *qkv, normal(21, keys))
     case(SDPA, partial(with_dropout, p=0.3), *qkv, is_causal=True, dropout_p=0.3)
 

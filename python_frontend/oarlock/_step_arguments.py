@@ -40,7 +40,7 @@ class _Feed:
         return array  # type: ignore[no-any-return]
 
 
-class Call:
+class StepArguments:
     """The arguments for one set of feed and fetch names."""
 
     def __init__(self, inputs: dict[str, str], fed: Sequence[str], fetched: Sequence[str]) -> None:
@@ -51,7 +51,7 @@ class Call:
             for struct, name in zip(structs, fed, strict=True)
         ]
         self._fetches = array_of(oar_fetch, [(encode(name),) for name in fetched])
-        self._answered: tuple[bytes, list[Callable[[], Array]]] = b"", []
+        self._copiers: tuple[bytes, list[Callable[[], Array]]] = b"", []
         self.arguments = structs, len(fed), self._fetches, len(fetched)
 
     def point_at(self, data: Iterable[Any]) -> list[Array]:
@@ -61,6 +61,6 @@ class Call:
     def results(self) -> list[Array]:
         """Copy the fetches, whose places, types and shapes are usually those of the last step."""
         answer = bytes(self._fetches)
-        if answer != self._answered[0]:
-            self._answered = answer, [_arrays.copier_of(fetch) for fetch in self._fetches]
-        return [copy() for copy in self._answered[1]]
+        if answer != self._copiers[0]:
+            self._copiers = answer, [_arrays.copier_of(fetch) for fetch in self._fetches]
+        return [copy() for copy in self._copiers[1]]
