@@ -22,21 +22,22 @@ def rounded(array):
 
 
 def values_and_gradients(case, dtype):
-    """Computed in `dtype`, from inputs and cotangents that float16 holds."""
+    """Compute in `dtype`, from inputs and cotangents that float16 holds exactly."""
     program, rng = ol.Program(), np.random.default_rng(1)
     feeds, xs = {}, []
     for i, array in enumerate(case.inputs):
         is_floating = array.dtype.kind == "f"
         x = program.input(f"x{i}", array.shape, dtype if is_floating else array.dtype)
         feeds[x] = rounded(array) if is_floating else array
-        xs += [x] * is_floating
+        if is_floating:
+            xs.append(x.name)
     outputs = case.build(*feeds)
     outputs = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
     gradients = []
     for y in outputs:
         if "float" in y.dtype:
             gradients += ol.gradients(y, xs, rounded(rng.standard_normal(y.shape)))
-    return ol.Executor(program, threads=1).step(feeds, outputs + gradients)
+    return ol.Executor(outputs[0].program, threads=1).step(feeds, outputs + gradients)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.type)

@@ -12,14 +12,21 @@ from op_cases import all_cases
 
 CASES = all_cases()
 
-# Relative to each element, plus as much of the largest: sums cancel.
+# An element may be off by this fraction of itself plus this fraction of the largest element. The
+# second term allows for cancellation in sums.
 TOLERANCES = {"float64": 1e-13, "float32": 2e-6}
-BUILT_IN = {s.type for s in _registry.describe()}  # Before any test registers an op of its own.
+# The public op types are listed on import, before any test registers an op of its own.
+PUBLIC_TYPES = {schema.type for schema in _registry.describe()}
+STORED_TYPES = {
+    *("window_argmax", "window_dot", "window_outer", "window_sum"),
+    *("packed_attention", "packed_attention_gradient", "fence", "unslice", "vjp"),
+}
 
 
 def test_every_op_has_a_case():
-    tested_here = {"update", "vjp"}  # The gradient of each control flow case is a vjp.
-    assert {case.type for case in CASES} | tested_here == BUILT_IN
+    # `update` has a test of its own below, and the gradient of each control flow case is a `vjp`.
+    tested_here = {"update", "vjp"}
+    assert {case.type for case in CASES} | tested_here == PUBLIC_TYPES | STORED_TYPES
 
 
 def test_the_oracles_philox_matches_a_random123_test_vector():
@@ -34,13 +41,13 @@ def as_list(results):
 
 
 def declare(program, name, array):
-    """Leading sizes stay open, so that rules and VJPs work on symbols."""
+    """Declare an input with a dynamic first size, so that shape rules and VJPs see a symbol."""
     shape = [f"n{n}" if axis == 0 and n > 1 else n for axis, n in enumerate(array.shape)]
     return program.input(name, shape, array.dtype)
 
 
 def in_torch(case, arrays, cotangents):
-    """The outputs, and then the gradient of sum(output * cotangent) for each floating input."""
+    """Return the outputs, then each floating input's gradient of sum(output * cotangent)."""
     tensors = [torch.tensor(a, requires_grad=a.dtype.kind == "f") for a in arrays]
     outputs = as_list(case.expected(*tensors))
     for output, cotangent in zip(outputs, cotangents, strict=True):
@@ -52,22 +59,23 @@ def in_torch(case, arrays, cotangents):
 
 
 def in_oarlock(case, arrays, optimize):
-    """The same, and the cotangents."""
+    """Return what `in_torch` does, computed by Oarlock, and the cotangents that were drawn."""
     program = ol.Program()
-    feeds = {declare(program, f"x{i}", array): array for i, array in enumerate(arrays)}
-    outputs = as_list(case.build(*feeds))
+    feeds = {f"x{i}": array for i, array in enumerate(arrays)}
+    outputs = as_list(case.build(*[declare(program, name, x) for name, x in feeds.items()]))
+    program = outputs[0].program
     assert case.type in program.op_types()
     results = ol.Executor(program, optimize=optimize).step(feeds, outputs)
 
     rng = np.random.default_rng(1)
     cotangents = [np.asarray(rng.standard_normal(r.shape), np.float32) for r in results]
-    xs = [x for x in feeds if "float" in x.dtype]
+    xs = [x for x in program.inputs if "float" in x.dtype]
     terms = [
         ol.cast(ol.sum(y * cotangent), "float64")
         for y, cotangent in zip(outputs, cotangents, strict=True)
         if "float" in y.dtype
     ]
-    gradients = ol.gradients(sum(terms, ol.constant(np.float64(0))), xs)
+    gradients = ol.gradients(sum(terms, ol.constant(np.float64(0), program=program)), xs)
     return results + ol.Executor(program, optimize=optimize).step(feeds, gradients), cotangents
 
 

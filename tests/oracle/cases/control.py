@@ -1,12 +1,12 @@
-"""Control flow, against Python's own."""
+"""Control flow, compared with Python's own branches and loops."""
 
 import numpy as np
 import torch
 
 import oarlock as ol
-from op_cases import case, normal, positive
+from op_cases import case, normal, positive, stored_case
 
-case("fence", lambda x: x, normal(5, 3))
+stored_case("fence", lambda x: x, normal(5, 3))
 
 for sign in 1, -1:
     case(

@@ -1,11 +1,11 @@
-"""Convolutions, and the window primitives."""
+"""Convolutions, and the stored-only primitives that convolution and pooling decompose into."""
 
 from functools import partial
 
 import torch
 from torch.nn import functional as fn
 
-from op_cases import case, normal
+from op_cases import case, normal, stored_case
 
 for op_type, x, weight, settings in [
     ("conv1d", (3, 4, 19), (6, 4, 3), {}),
@@ -42,7 +42,7 @@ def channels_last(x):
     return x.permute(0, 2, 3, 1)
 
 
-case(
+stored_case(
     "window_dot",
     lambda x, weights: channels_last(
         fn.conv2d(channels_first(x), weights.permute(3, 2, 0, 1), padding=(1, 0))
@@ -52,7 +52,7 @@ case(
     shape=[1, 5, 5, 4],
     padding=[1, 0],
 )
-case(
+stored_case(
     "window_outer",
     lambda x, y: torch.einsum("nyxcij,nyxk->ijck", x.unfold(1, 3, 2).unfold(2, 2, 1), y),
     normal(2, 5, 6, 3),
@@ -60,14 +60,14 @@ case(
     shape=[3, 2, 3, 4],
     stride=[2, 1],
 )
-case(
+stored_case(
     "window_sum",
     lambda x: channels_last(fn.avg_pool2d(channels_first(x), 2, 1, divisor_override=1)),
     normal(1, 5, 6, 3),
     shape=[1, 4, 5, 3],
     kernel_size=[2, 2],
 )
-case(
+stored_case(
     "window_argmax",
     lambda x: x.unfold(1, 2, 1).unfold(2, 3, 1).flatten(-2).argmax(-1).int(),
     normal(1, 5, 6, 3),

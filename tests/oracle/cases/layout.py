@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn import functional as fn
 
-from op_cases import case, integers, normal
+from op_cases import case, integers, normal, stored_case
 
 case("identity", lambda x: x, normal(3, 4))
 case("stop_gradient", torch.detach, normal(3, 4))
@@ -26,7 +26,15 @@ case(
     axes=[1],
     steps=[-3],
 )
-case("unslice", lambda x: fn.pad(x, (2, 1)), normal(3, 4), starts=2, ends=6, axes=1, shape=[3, 7])
+stored_case(
+    "unslice",
+    lambda x: fn.pad(x, (2, 1)),
+    normal(3, 4),
+    starts=[2],
+    ends=[6],
+    axes=[1],
+    shape=[3, 7],
+)
 for axis, shapes in (0, [(2, 37), (0, 37), (3, 37)]), (-1, [(4, 3), (4, 37)]):
     case("concat", lambda *xs, a=axis: torch.cat(xs, a), *[normal(*s) for s in shapes], axis=axis)
 case("split", lambda x: x.chunk(3), normal(6, 37), sections=3)

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as fn
 
 import philox
-from op_cases import NAME, bools, case, integers, normal
+from op_cases import NAME, bools, case, integers, normal, stored_case
 
 case("embedding", fn.embedding, integers(0, 7, 4, 5), normal(7, 37))
 case("one_hot", lambda ids: fn.one_hot(ids, 7), integers(0, 7, 4, 5), num_classes=7)
@@ -54,8 +54,8 @@ def packed_gradient(gradient, qkv):
         return torch.autograd.grad(packed(qkv), qkv, gradient, create_graph=True)
 
 
-case("packed_attention", packed, normal(2, 70, 3, 2, 19), is_causal=True)
-case(
+stored_case("packed_attention", packed, normal(2, 70, 3, 2, 19), is_causal=True)
+stored_case(
     "packed_attention_gradient",
     packed_gradient,
     *(normal(2, 9, 2, 5), normal(2, 9, 3, 2, 5)),
