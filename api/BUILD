@@ -20,8 +20,9 @@ oar_library(
     ],
 )
 
-# The header's functions are all that the shared library takes from the archives, and all that it
-# exports: its OpenBLAS, protobuf-c and zlib must not meet another copy in the host's process.
+# Lists the header's functions for the linker. The shared library takes from the archives only what
+# they need, and exports nothing else, so that its own OpenBLAS, protobuf-c and zlib cannot clash
+# with other copies in the host's process.
 genrule(
     name = "exports",
     srcs = ["//include:oarlock.h"],
@@ -37,7 +38,7 @@ genrule(
     visibility = ["//visibility:private"],
 )
 
-# Its number rises with each release that changes a struct or a function of the header.
+# The number rises with each release that changes a struct or a function of the header.
 SONAME = "liboarlock.so.1"
 
 oar_binary(

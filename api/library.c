@@ -1,4 +1,4 @@
-// What belongs to the library as a whole.
+// The public functions that belong to no handle: the library's version, and freeing returned text.
 #include <stdlib.h>
 
 #include "oarlock.h"

@@ -1,11 +1,14 @@
-// Programs over the process's op registry: empty, or read from and written to model files.
+// The public functions that create, load and save programs. They are here, above ops/, because they
+// bind a program to the process's op registry, which framework/ cannot name.
 #include "framework/model_file/model_file.h"
+
+#include <string.h>
 
 #include "base/file.h"
 #include "framework/ir/program_files.h"
 #include "ops/registry.h"
 
-static const size_t largest_model = INT32_MAX;  // Protobuf's own limit.
+static const size_t max_model_bytes = INT32_MAX;  // This is protobuf's own limit.
 
 static oar_format format_of(const char *path) {
   const char *dot = strrchr(path, '.');
@@ -26,12 +29,14 @@ oar_error *oar_program_parse(const void *data, size_t size, oar_format format, c
 oar_error *oar_program_load(const char *path, oar_program **program) {
   *program = NULL;
   oar_text contents = {0};
-  oar_error *error = oar_file_read(path, largest_model, &contents);
-  // To protobuf that is a program with nothing in it, but it is what a failed export leaves.
-  if (!error && !contents.size)
+  oar_error *error = oar_file_read(path, max_model_bytes, &contents);
+  // To protobuf, an empty file is a valid empty program. But it is usually left by a failed export.
+  if (!error && !contents.size) {
     error = oar_errorf(OAR_ERROR_PROGRAM, "%s: the file is empty", path);
-  if (!error)
+  }
+  if (!error) {
     error = oar_program_parse(contents.data, contents.size, format_of(path), path, program);
+  }
   oar_text_free(&contents);
   OAR_TRY(error);
   error = oar_program_use_model_file(*program, path, OAR_FILE_MODEL);
@@ -42,10 +47,10 @@ oar_error *oar_program_load(const char *path, oar_program **program) {
   return error;
 }
 
-// Refuses what could not be read back.
+// Encodes the program, and refuses a result that would be too large to read back.
 static oar_error *write_model(const oar_program *program, oar_format format, oar_text *contents) {
   OAR_TRY(oar_model_write(program, format, contents));
-  if (contents->size <= largest_model) return NULL;
+  if (contents->size <= max_model_bytes) return NULL;
   return oar_errorf(OAR_ERROR_PROGRAM,
                     "the model file would have %s, and protobuf's limit is 2 GiB: declare large "
                     "parameters by their shapes, and keep their values in a checkpoint",

@@ -1,3 +1,5 @@
+// A bump allocator over a list of chunks. A small allocation takes the next bytes of the current
+// chunk, and a large one gets a chunk to itself.
 #include "base/arena.h"
 
 #include <stdalign.h>
@@ -8,12 +10,12 @@
 #include "base/text.h"
 
 #ifdef __SANITIZE_ADDRESS__
-enum { CHUNK_SIZE = 0 };  // Every allocation stands alone, so that an overrun is seen.
+enum { CHUNK_SIZE = 0 };  // Each allocation gets its own chunk, so that ASan sees an overrun.
 #else
 enum { CHUNK_SIZE = 32 * 1024 };
 #endif
 
-// Chunks grow with their arena, until each is many huge pages.
+// Each new chunk is larger by a fraction of the arena's size so far, up to LARGEST_CHUNK.
 enum { GROWTH_DIVISOR = 8, HUGE_PAGE = 2 << 20, LARGEST_CHUNK = 16 * HUGE_PAGE };
 
 struct oar_arena_chunk {
@@ -27,9 +29,11 @@ static char *add_chunk(oar_arena *arena, size_t size) {
     arena->failed = true;
     return NULL;
   }
-  // Page faults are otherwise much of the time that a large graph takes.
-  size_t skipped = -(uintptr_t)chunk % HUGE_PAGE;
-  if (size >= skipped + HUGE_PAGE) madvise((char *)chunk + skipped, size - skipped, MADV_HUGEPAGE);
+  // Ask for huge pages. Without them, page faults take much of the time of building a large graph.
+  size_t to_boundary = -(uintptr_t)chunk % HUGE_PAGE;
+  if (size >= to_boundary + HUGE_PAGE) {
+    madvise((char *)chunk + to_boundary, size - to_boundary, MADV_HUGEPAGE);
+  }
   arena->bytes += size;
   chunk->next = arena->chunks;
   arena->chunks = chunk;
@@ -42,7 +46,8 @@ void *oar_arena_allocate(oar_arena *arena, size_t count, size_t size) {
     arena->failed = true;
     return NULL;
   }
-  if (4 * bytes + 1 > CHUNK_SIZE) return add_chunk(arena, bytes);
+  bool is_large = 4 * bytes + 1 > CHUNK_SIZE;  // It would take a quarter of a chunk or more.
+  if (is_large) return add_chunk(arena, bytes);
 
   bytes = (bytes + alignof(max_align_t) - 1) & -alignof(max_align_t);
   if (bytes >= arena->room) {
@@ -60,7 +65,8 @@ void *oar_arena_allocate(oar_arena *arena, size_t count, size_t size) {
 
 void *oar_arena_copy(oar_arena *arena, const void *items, size_t count, size_t size) {
   void *copy = oar_arena_allocate(arena, count, size);
-  return copy && count ? memcpy(copy, items, count * size) : copy;
+  if (copy && count) memcpy(copy, items, count * size);
+  return copy;
 }
 
 char *oar_arena_string(oar_arena *arena, const char *string) {
@@ -73,7 +79,7 @@ char *oar_arena_printf(oar_arena *arena, const char *format, ...) {
   va_start(arguments, format);
   oar_text_vprintf(&text, format, arguments);
   va_end(arguments);
-  arena->failed |= text.failed;
+  if (text.failed) arena->failed = true;
   char *string = text.failed ? NULL : oar_arena_string(arena, text.data);
   oar_text_free(&text);
   return string;
@@ -94,7 +100,7 @@ bool oar_arena_grow(oar_arena *arena, void *items_address, size_t count, size_t 
 }
 
 void oar_arena_free(oar_arena *arena) {
-  // The arena may live in one of its own chunks.
+  // The struct may itself live in one of the chunks, so it is reset before they are freed.
   struct oar_arena_chunk *chunk = arena->chunks;
   *arena = (oar_arena){0};
   while (chunk) {

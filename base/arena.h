@@ -1,50 +1,64 @@
-// Memory that is freed all at once, and growing lists within it.
+// An arena (bump) allocator, whose memory is all freed at once, and growing lists that live in one.
+// An arena has no lock, so only one thread may allocate from it at a time.
 #ifndef OARLOCK_BASE_ARENA_H_
 #define OARLOCK_BASE_ARENA_H_
 
 #include "base/error.h"
 
+// The number of elements in an array.
 #define OAR_COUNT(array) (sizeof(array) / sizeof *(array))
 
-// Starts as {0}. Every function returns NULL, or false, when memory runs out, and sets `failed`,
-// so that code which can carry on without the memory may check once, at its end.
+// Initialise an arena as {0}. When memory runs out, its functions return NULL or false and set
+// `failed`. Code that can carry on without the memory may therefore check only once, at its end.
 typedef struct {
-  struct oar_arena_chunk *chunks;
-  char *next;
-  size_t room;
-  size_t bytes;  // Of all chunks.
+  struct oar_arena_chunk *chunks;  // A linked list of the blocks taken from the heap.
+  char *next;                      // The first unused byte of the current chunk.
+  size_t room;                     // The unused bytes from `next` on.
+  size_t bytes;                    // The total size of the chunks.
   bool failed;
 } oar_arena;
 
-// Zeroed, and aligned for any type. Not NULL for a count of 0.
+// Allocates `count` items of `size` bytes, zeroed and aligned for any type. A count of 0 gives a
+// pointer that is not NULL.
 void *oar_arena_allocate(oar_arena *arena, size_t count, size_t size);
+
+// Copies `count` items of `size` bytes into the arena.
 void *oar_arena_copy(oar_arena *arena, const void *items, size_t count, size_t size);
-char *oar_arena_string(oar_arena *arena, const char *string);  // NULL stays NULL.
+
+// Copies a string into the arena. A NULL string gives NULL.
+char *oar_arena_string(oar_arena *arena, const char *string);
+
+// Formats a string in the arena.
 OAR_PRINTF(2) char *oar_arena_printf(oar_arena *arena, const char *format, ...);
+
+// Frees everything that was allocated, and leaves the arena empty and ready for reuse.
 void oar_arena_free(oar_arena *arena);
 
+// Allocates a zeroed array of `count` objects of a type.
 #define OAR_NEW(arena, type, count) ((type *)oar_arena_allocate(arena, count, sizeof(type)))
 
-// A list starts as {0}. Its items move when it grows.
+// The type of a growing array in an arena. Initialise a list as {0}. Its items move when it grows,
+// so pointers to them do not survive OAR_PUSH().
 #define OAR_LIST(type)      \
   struct {                  \
     type *items;            \
     size_t count, capacity; \
   }
 
-// Appends an item, and is false if memory ran out.
+// Appends an item to a list. The result is false if memory ran out.
 #define OAR_PUSH(arena, list, ...)                                          \
   (oar_arena_grow(arena, &(list).items, (list).count, &(list).capacity,     \
                   sizeof(__typeof__(*(list).items)))                        \
        ? ((list).items[(list).count] = (__VA_ARGS__), (list).count++, true) \
        : false)
 
-// Loops with `item` pointing at each item of a list, which must not grow meanwhile.
+// Loops with `item` pointing at each item of a list. The list must not grow during the loop.
 #define OAR_EACH(item, list)                                                                       \
   for (__typeof__(*(list).items) *item = (list).items; item && item < (list).items + (list).count; \
        item++)
 
-// Makes room for one more item in the array that `items_address` points to.
+// Makes room for one more item in an array of `count` items, doubling it if it is full.
+// `items_address` is the address of the pointer to the array, which is updated if the array moves.
 bool oar_arena_grow(oar_arena *arena, void *items_address, size_t count, size_t *capacity,
                     size_t size);
 

@@ -1,3 +1,5 @@
+// Whole-file reading, and atomic replacement by writing a temporary file, syncing it and renaming
+// it over the target.
 #include "base/file.h"
 
 #include <errno.h>
@@ -36,23 +38,25 @@ oar_error *oar_file_read(const char *path, size_t limit, oar_text *contents) {
 
 // ---- Names and permissions ----------------------------------------------------------------------
 
-// The descriptor of this process that a name such as /dev/fd/1 stands for, or -1.
+// Returns the descriptor of this process that a name such as /dev/fd/1 stands for, or -1.
 static int descriptor_named(const char *path) {
-  char copy[PATH_MAX], folder[PATH_MAX], own[PATH_MAX];
+  char copy[PATH_MAX], folder[PATH_MAX], own_descriptors[PATH_MAX];
   snprintf(copy, sizeof copy, "%s", path);
-  if (!realpath(dirname(copy), folder) || !realpath("/proc/self/fd", own)) return -1;
-  if (strcmp(folder, own) != 0) return -1;
-  const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+  if (!realpath(dirname(copy), folder) || !realpath("/proc/self/fd", own_descriptors)) return -1;
+  if (strcmp(folder, own_descriptors) != 0) return -1;
+  const char *slash = strrchr(path, '/');
+  const char *name = slash ? slash + 1 : path;
   char *end;
   long number = strtol(name, &end, 10);
-  return end > name && !*end && number <= INT_MAX ? (int)number : -1;
+  bool is_number = end > name && *end == '\0';
+  return is_number && number <= INT_MAX ? (int)number : -1;
 }
 
 bool oar_follow_links(const char *path, char *target) {
-  enum { MOST_LINKS = 40 };  // As in Linux.
+  enum { MAX_LINKS = 40 };  // This is Linux's own_descriptors limit.
   size_t folder_length = 0;
   char link[PATH_MAX];
-  for (int i = 0; i < MOST_LINKS; i++) {
+  for (int i = 0; i < MAX_LINKS; i++) {
     if (folder_length + strlen(path) >= PATH_MAX) {
       errno = ENAMETOOLONG;
       return false;
@@ -62,8 +66,10 @@ bool oar_follow_links(const char *path, char *target) {
     if (size < 0 || descriptor_named(target) >= 0) return true;
     link[size] = '\0';
     path = link;
+    // A relative link is resolved from the folder that holds it, so that prefix of `target` stays.
     const char *slash = strrchr(target, '/');
-    folder_length = *link == '/' || !slash ? 0 : (size_t)(slash + 1 - target);
+    bool is_relative = *link != '/';
+    folder_length = is_relative && slash ? (size_t)(slash + 1 - target) : 0;
   }
   errno = ELOOP;
   return false;
@@ -73,7 +79,8 @@ void oar_copy_permissions(const char *from, const char *to) {
   static const char access_list[] = "system.posix_acl_access";
   struct stat status;
   if (stat(from, &status) != 0) return;
-  // What the old group was allowed is not for another.
+  // If the group cannot be copied, the file is in another group, which must not get the old group's
+  // rights.
   if (chown(to, status.st_uid, status.st_gid) != 0 && chown(to, (uid_t)-1, status.st_gid) != 0) {
     status.st_mode &= ~(mode_t)S_IRWXG;
   }
@@ -92,8 +99,9 @@ void oar_sync_folder(const char *path) {
 
 // ---- Writing ------------------------------------------------------------------------------------
 
-// Takes `descriptor`, which is negative if opening failed. Errors name `path`, which is the file
-// that the user knows.
+// Runs `writer` on `descriptor` and closes it. A negative descriptor means that opening failed,
+// with the reason in errno. Errors name `path`, the file that the user knows, even when the
+// descriptor is that of a temporary file.
 static oar_error *write_to(int descriptor, const char *path, bool sync, oar_file_writer *writer,
                            void *context) {
   FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
@@ -110,30 +118,36 @@ static oar_error *write_to(int descriptor, const char *path, bool sync, oar_file
   return error;
 }
 
+// Replaces `target`, the regular file that `path` leads to. It modifies the string `target`.
 static oar_error *replace(const char *path, char *target, bool exists, oar_file_writer *writer,
                           void *context) {
-  // Renaming would get past a file's write protection.
+  // A rename ignores the target's write protection, so it is checked here.
   if (exists && access(target, W_OK) != 0) return oar_system_error(path, "write");
   char temporary[PATH_MAX + sizeof ".4294967295.tmp"];
   int descriptor;
   unsigned number = (unsigned)gettid();
+  // The replacement of an existing file stays private until it has that file's permissions.
+  mode_t mode = exists ? 0600 : 0666;
   do {
     snprintf(temporary, sizeof temporary, "%s.%u.tmp", target, number++);
-    descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? 0600 : 0666);
+    descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   } while (descriptor < 0 && errno == EEXIST);
   if (descriptor < 0) return oar_system_error(path, "create");
   oar_copy_permissions(target, temporary);
   oar_error *error = write_to(descriptor, path, true, writer, context);
   if (!error && rename(temporary, target)) error = oar_system_error(path, "replace");
-  if (error) unlink(temporary);
-  if (!error) oar_sync_folder(dirname(target));
-  return error;
+  if (error) {
+    unlink(temporary);
+    return error;
+  }
+  oar_sync_folder(dirname(target));
+  return NULL;
 }
 
 oar_error *oar_file_replace(const char *path, oar_file_writer *writer, void *context) {
   char target[PATH_MAX];
   if (!oar_follow_links(path, target)) return oar_system_error(path, "create");
-  // A copy of a descriptor shares its position, so the text goes after what is there.
+  // A duplicate of a descriptor shares its position, so the new text follows what is already there.
   int shared = descriptor_named(target);
   if (shared >= 0) return write_to(fcntl(shared, F_DUPFD_CLOEXEC, 0), path, false, writer, context);
   struct stat status;
@@ -147,14 +161,14 @@ oar_error *oar_file_replace(const char *path, oar_file_writer *writer, void *con
 typedef struct {
   const void *bytes;
   size_t size;
-} span;
+} byte_range;
 
-static oar_error *write_span(FILE *stream, void *context) {
-  const span *contents = context;
+static oar_error *write_bytes(FILE *stream, void *context) {
+  const byte_range *contents = context;
   fwrite(contents->bytes, 1, contents->size, stream);
   return NULL;
 }
 
 oar_error *oar_file_write(const char *path, const void *bytes, size_t size) {
-  return oar_file_replace(path, write_span, &(span){bytes, size});
+  return oar_file_replace(path, write_bytes, &(byte_range){.bytes = bytes, .size = size});
 }

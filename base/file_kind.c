@@ -1,10 +1,12 @@
+// Tells file formats apart by their magic numbers, as file(1) does, and holds the advice for
+// converting each.
 #include "base/file_kind.h"
 
 #include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 
-// The kinds of one family call for the same advice.
+// A family is a group of formats that get the same advice.
 typedef enum {
   OTHER,
   SPREADSHEET,
@@ -24,6 +26,7 @@ typedef enum {
   SAFETENSORS,
 } family;
 
+// A file format. Its name completes "the file is ...", and is NULL if the format is unknown.
 typedef struct {
   const char *name;
   family family;
@@ -31,41 +34,60 @@ typedef struct {
 
 // ---- Advice -------------------------------------------------------------------------------------
 
-#define FOR_EVERY_USE(clause) \
-  { clause, clause, clause }
+// What to do with a file that was given as data, as weights or as a model.
+typedef struct {
+  const char *data, *weights, *model;
+} advice;
 
-// By use. Where a family has none, that of OTHER applies.
-static const char *const advice[][OAR_USE_MODEL + 1] = {
-    [OTHER] = {"save a table as CSV, or an array as .npy",
-               "give a run's checkpoint, or weights that were saved as safetensors",
-               "give a .pbtxt or .pb file"},
-    [SPREADSHEET] = {"save the sheet as CSV in UTF-8"},
-    [DATA_FRAME] = {"save the table as CSV, as with pandas' to_csv(index=False)"},
-    [DOCUMENT] = {"save a table as CSV, or text as plain UTF-8"},
-    [MARKUP] = {"save the table as CSV"},
-    [MEDIA] = {"decode the samples into one array, and save that with numpy.save()"},
-    [CONTAINER] = {"save its arrays with numpy.save(), or a table as CSV",
-                   "save its tensors as safetensors, under the model's names",
-                   "export the model to ONNX, and convert that with python -m oarlock.onnx import"},
-    [PICKLE] = {"load it in Python, and save its arrays with numpy.save(), or a table as CSV",
-                "load it in Python, and save its tensors as safetensors"},
-    [PYTORCH] = {"load it with torch.load(), and save its tensors with numpy.save()",
-                 "load it with torch.load(), and save the state dict with "
-                 "safetensors.torch.save_file()",
-                 "export it with torch.onnx.export(), and convert that with python -m oarlock.onnx "
-                 "import"},
-    [ONNX] = {NULL, "convert it with python -m oarlock.onnx import, which writes its weights",
-              "convert it with python -m oarlock.onnx import"},
+#define FOR_EVERY_USE(clause) \
+  { .data = (clause), .weights = (clause), .model = (clause) }
+
+// Where a family has no advice for a use, the advice of OTHER applies.
+static const advice advice_by_family[] = {
+    [OTHER] = {.data = "save a table as CSV, or an array as .npy",
+               .weights = "give a run's checkpoint, or weights that were saved as safetensors",
+               .model = "give a .pbtxt or .pb file"},
+    [SPREADSHEET] = {.data = "save the sheet as CSV in UTF-8"},
+    [DATA_FRAME] = {.data = "save the table as CSV, as with pandas' to_csv(index=False)"},
+    [DOCUMENT] = {.data = "save a table as CSV, or text as plain UTF-8"},
+    [MARKUP] = {.data = "save the table as CSV"},
+    [MEDIA] = {.data = "decode the samples into one array, and save that with numpy.save()"},
+    [CONTAINER] =
+        {.data = "save its arrays with numpy.save(), or a table as CSV",
+         .weights = "save its tensors as safetensors, under the model's names",
+         .model = "export the model to ONNX, and convert that with python -m oarlock.onnx import"},
+    [PICKLE] = {.data =
+                    "load it in Python, and save its arrays with numpy.save(), or a table as CSV",
+                .weights = "load it in Python, and save its tensors as safetensors"},
+    [PYTORCH] =
+        {.data = "load it with torch.load(), and save its tensors with numpy.save()",
+         .weights = "load it with torch.load(), and save the state dict with "
+                    "safetensors.torch.save_file()",
+         .model =
+             "export it with torch.onnx.export(), and convert that with python -m oarlock.onnx "
+             "import"},
+    [ONNX] = {.weights = "convert it with python -m oarlock.onnx import, which writes its weights",
+              .model = "convert it with python -m oarlock.onnx import"},
     [ARCHIVE] = FOR_EVERY_USE("unpack it"),
     [GZIP] = FOR_EVERY_USE("unpack it with gunzip"),
-    [WIDE_TEXT] = {"save it as UTF-8", NULL, "save it as UTF-8"},
+    [WIDE_TEXT] = {.data = "save it as UTF-8", .model = "save it as UTF-8"},
     [LFS_POINTER] = FOR_EVERY_USE("fetch the file itself with git lfs pull"),
-    [ARRAYS] = {NULL, "save the arrays with safetensors.numpy.save_file()"},
-    [SAFETENSORS] = {NULL},
+    [ARRAYS] = {.weights = "save the arrays with safetensors.numpy.save_file()"},
+    [SAFETENSORS] = {0},
 };
+
+static const char *advice_for(family of, oar_file_use use) {
+  switch (use) {
+    case OAR_USE_DATA: return advice_by_family[of].data;
+    case OAR_USE_WEIGHTS: return advice_by_family[of].weights;
+    case OAR_USE_MODEL: return advice_by_family[of].model;
+  }
+  return NULL;
+}
 
 // ---- Signatures ---------------------------------------------------------------------------------
 
+// The `size` bytes that files of one format have at a fixed offset.
 typedef struct {
   size_t offset;
   const char *bytes;
@@ -73,16 +95,16 @@ typedef struct {
   kind kind;
 } signature;
 
-#define SIGNATURE(offset, bytes, name, family)         \
-  {                                                    \
-    offset, bytes, sizeof(bytes) - 1, { name, family } \
+#define SIGNATURE(at, literal, name, family)                                                  \
+  {                                                                                           \
+    .offset = (at), .bytes = (literal), .size = sizeof(literal) - 1, .kind = { name, family } \
   }
 
 static const char utf16[] = "text in UTF-16 rather than UTF-8";
 static const char utf32[] = "text in UTF-32 rather than UTF-8";
 
-// The first that fits counts. None may fit the start of a table or of a binary model, so a
-// signature of a few letters is extended by the bytes that follow it.
+// The first match wins. No signature may match the start of a table or of a binary model, so a
+// magic number of only a few letters is extended by the bytes that follow it in real files.
 static const signature signatures[] = {
     SIGNATURE(4, "\0\0\0\0{", "a safetensors checkpoint", SAFETENSORS),
     SIGNATURE(0, "\x93NUMPY", "a NumPy array", ARRAYS),
@@ -152,9 +174,10 @@ static bool has_at(const char *bytes, size_t size, size_t offset, const char *pa
 
 // ---- Kinds that take more than one signature ----------------------------------------------------
 
-// Formats that are zip archives differ by their members' names, which follow their local headers.
+// Many formats are zip archives. They are told apart by the names of their members, each of which
+// follows a local header that starts with "PK\3\4".
 static kind zip_kind(const char *bytes, size_t size) {
-  enum { NAME_SIZE_OFFSET = 26, NAME_OFFSET = 30, MOST_SEARCHED = 1 << 20 };
+  enum { NAME_SIZE_OFFSET = 26, NAME_OFFSET = 30, SEARCH_LIMIT = 1 << 20 };
   static const struct {
     const char *pattern;
     kind kind;
@@ -174,9 +197,10 @@ static kind zip_kind(const char *bytes, size_t size) {
   if (HAS_AT(bytes, size, NAME_OFFSET, "mimetypeapplication/vnd.oasis.opendocument.")) {
     return (kind){"an OpenDocument file", DOCUMENT};
   }
-  const char *end = bytes + (size < MOST_SEARCHED ? size : MOST_SEARCHED);
-  for (const char *at = bytes; (at = memmem(at, (size_t)(end - at), "PK\3\4", 4)); at++) {
-    if (end - at < NAME_OFFSET) break;
+  const char *end = bytes + (size < SEARCH_LIMIT ? size : SEARCH_LIMIT);
+  for (const char *at = bytes;; at++) {
+    at = memmem(at, (size_t)(end - at), "PK\3\4", 4);
+    if (!at || end - at < NAME_OFFSET) break;
     char name[256] = "";
     size_t length = (unsigned char)at[NAME_SIZE_OFFSET];
     if (length > (size_t)(end - at) - NAME_OFFSET) break;
@@ -195,21 +219,23 @@ static size_t skip_space(const char *bytes, size_t size, size_t at) {
 
 static kind markup_kind(const char *bytes, size_t size) {
   static const char *const tags[] = {"<!doctype html", "<html", "<table"};
-  size_t at = skip_space(bytes, size, HAS_AT(bytes, size, 0, "\xef\xbb\xbf") ? 3 : 0);
+  bool has_byte_order_mark = HAS_AT(bytes, size, 0, "\xef\xbb\xbf");
+  size_t at = skip_space(bytes, size, has_byte_order_mark ? 3 : 0);
   for (size_t i = 0; i < sizeof tags / sizeof *tags; i++) {
     size_t length = strlen(tags[i]);
     if (at + length > size || strncasecmp(bytes + at, tags[i], length) != 0) continue;
     return (kind){"an HTML page", MARKUP};
   }
   if (HAS_AT(bytes, size, at, "<?xml")) return (kind){"an XML document", MARKUP};
+  // JSON is recognised as an object with a quoted key, or an array that starts with such an object.
   if (HAS_AT(bytes, size, at, "[")) at = skip_space(bytes, size, at + 1);
   bool is_json =
       HAS_AT(bytes, size, at, "{") && HAS_AT(bytes, size, skip_space(bytes, size, at + 1), "\"");
   return is_json ? (kind){"a JSON document", MARKUP} : (kind){0};
 }
 
-// An ONNX file starts with its IR version, as a binary model does with its format version. Only
-// the name of the producer, or a graph right after the version, tells them apart.
+// An ONNX file is a protobuf message that starts with its IR version. Many protobuf files start
+// with a small integer, so ONNX is recognised by what follows: a known producer's name, or a graph.
 static bool is_onnx(const char *bytes, size_t size) {
   static const char *const producers[] = {"pytorch", "tf2onnx", "skl2onnx", "keras2onnx",
                                           "onnx",    "Onnx",    "oarlock",  "PaddlePaddle"};
@@ -223,7 +249,10 @@ static bool is_onnx(const char *bytes, size_t size) {
 
 // Without a byte-order mark, Latin letters in UTF-16 show as a NUL in every other byte.
 static bool is_bare_utf16(const char *bytes, size_t size) {
-  return size >= 4 && !bytes[0] != !bytes[1] && !bytes[0] == !bytes[2] && !bytes[1] == !bytes[3];
+  if (size < 4) return false;
+  bool nul_first = !bytes[0] && bytes[1] && !bytes[2] && bytes[3];
+  bool nul_second = bytes[0] && !bytes[1] && bytes[2] && !bytes[3];
+  return nul_first || nul_second;
 }
 
 static kind kind_of(const char *bytes, size_t size) {
@@ -244,7 +273,7 @@ static kind kind_of(const char *bytes, size_t size) {
   return is_bare_utf16(bytes, size) ? (kind){utf16, WIDE_TEXT} : markup_kind(bytes, size);
 }
 
-// ---- Answers ------------------------------------------------------------------------------------
+// ---- Exported functions -------------------------------------------------------------------------
 
 const char *oar_file_kind(const void *start, size_t size) {
   kind found = kind_of(start, size);
@@ -256,8 +285,8 @@ const char *oar_markup_kind(const void *start, size_t size) {
 }
 
 const char *oar_file_advice(const void *start, size_t size, oar_file_use use) {
-  const char *own = advice[kind_of(start, size).family][use];
-  return own ? own : advice[OTHER][use];
+  const char *own = advice_for(kind_of(start, size).family, use);
+  return own ? own : advice_for(OTHER, use);
 }
 
 bool oar_is_safetensors(const void *start, size_t size) {

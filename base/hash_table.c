@@ -1,3 +1,5 @@
+// Open addressing with linear probing. The capacity is a power of two, and doubles when the table
+// is half full. Entries are never removed.
 #include "base/hash_table.h"
 
 struct oar_hash_table_slot {
@@ -7,14 +9,14 @@ struct oar_hash_table_slot {
   const void *value;
 };
 
-// FNV-1a, folded because only the low bits pick a slot.
+// The FNV-1a hash, with its high half mixed into the low half, because the low bits pick the slot.
 static uint64_t hash_of(const unsigned char *key, size_t size) {
   uint64_t hash = 0xcbf29ce484222325;
   for (size_t i = 0; i < size; i++) hash = (hash ^ key[i]) * 0x100000001b3;
-  return hash ^ hash >> 32;
+  return hash ^ (hash >> 32);
 }
 
-// The slot that holds the key, or the empty one where it belongs.
+// Returns the slot that holds the key, or else the empty slot where the key belongs.
 static struct oar_hash_table_slot *probe(const oar_hash_table *table, const void *key, size_t size,
                                          uint64_t hash) {
   for (uint64_t i = hash;; i++) {
@@ -44,10 +46,12 @@ void *oar_hash_table_find(const oar_hash_table *table, const void *key, size_t s
 bool oar_hash_table_insert(oar_arena *arena, oar_hash_table *table, const void *key, size_t size,
                            const void *value) {
   uint64_t hash = hash_of(key, size);
-  if (!table->count || !probe(table, key, size, hash)->key) {
+  bool is_new = !table->count || !probe(table, key, size, hash)->key;
+  if (is_new) {
     if (2 * table->count >= table->capacity && !grow(arena, table)) return false;
     table->count++;
   }
-  *probe(table, key, size, hash) = (struct oar_hash_table_slot){key, size, hash, value};
+  *probe(table, key, size, hash) =
+      (struct oar_hash_table_slot){.key = key, .size = size, .hash = hash, .value = value};
   return true;
 }

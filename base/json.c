@@ -1,9 +1,9 @@
-// Jansson may pass over an allocation that fails, or blame the text for it. Only errno tells.
+// Reads and writes JSON through Jansson. When an allocation fails, Jansson may carry on or report a
+// syntax error, so this file watches errno to detect a lack of memory.
 #include "base/json.h"
 
-#include <string.h>
-
 #include <errno.h>
+#include <string.h>
 
 oar_error *oar_json_unpack_error(const char *message) {
   return errno == ENOMEM ? oar_out_of_memory() : oar_errorf(OAR_ERROR_DATA, "%s", message);
@@ -11,27 +11,28 @@ oar_error *oar_json_unpack_error(const char *message) {
 
 typedef struct {
   const char *next, *end;
-  bool lacked_memory;
-} source;
+  bool out_of_memory;
+} reader;
 
-// A byte at a time, because Jansson clears errno for each number that it reads.
+// Gives Jansson one byte for each call, so that errno is checked between any two bytes. Jansson
+// clears errno whenever it reads a number, which would hide an earlier failure.
 static size_t next_byte(void *buffer, size_t room, void *context) {
-  source *in = context;
-  in->lacked_memory |= errno == ENOMEM;
-  if (in->lacked_memory || in->next == in->end || !room) return 0;
+  reader *in = context;
+  if (errno == ENOMEM) in->out_of_memory = true;
+  if (in->out_of_memory || in->next == in->end || !room) return 0;
   *(char *)buffer = *in->next++;
   return 1;
 }
 
 oar_error *oar_json_read(const char *text, size_t size, json_t **value) {
-  json_error_t fault;
-  source in = {text, text + size};
+  json_error_t syntax_error;
+  reader in = {.next = text, .end = text + size};
   errno = 0;
-  *value = json_load_callback(next_byte, &in, JSON_REJECT_DUPLICATES, &fault);
-  if (*value && !in.lacked_memory) return NULL;
+  *value = json_load_callback(next_byte, &in, JSON_REJECT_DUPLICATES, &syntax_error);
+  if (*value && !in.out_of_memory) return NULL;
   json_decref(*value);
   *value = NULL;
-  return in.lacked_memory ? oar_out_of_memory() : oar_json_unpack_error(fault.text);
+  return in.out_of_memory ? oar_out_of_memory() : oar_json_unpack_error(syntax_error.text);
 }
 
 static int append(const char *bytes, size_t size, void *text) {
@@ -52,6 +53,7 @@ void oar_json_put(json_t **object, const char *key, json_t *value) {
 json_t *oar_json_number_text(double number) { return json_string(oar_number(number).text); }
 
 oar_error *oar_json_check_unchanged(json_t *was, json_t *is) {
+  // A key may be in only one of the objects, so the keys of both are visited.
   json_t *sides[] = {was, is};
   for (size_t i = 0; i < 2; i++) {
     for (void *at = json_object_iter(sides[i]); at; at = json_object_iter_next(sides[i], at)) {

@@ -1,4 +1,5 @@
-// Jansson with Oarlock's errors, which tell a lack of memory from a fault in the text.
+// Wrappers for the Jansson JSON library that return Oarlock's errors, and that tell a lack of
+// memory from malformed text.
 #ifndef OARLOCK_BASE_JSON_H_
 #define OARLOCK_BASE_JSON_H_
 
@@ -6,23 +7,28 @@
 
 #include "base/text.h"
 
-// Refuses a repeated key. `*value` is NULL after an error.
+// Parses JSON into a value that the caller releases with json_decref(). A repeated key is an error.
+// `*value` is NULL after an error.
 oar_error *oar_json_read(const char *text, size_t size, json_t **value);
-// The error for a json_unpack() that failed on what was just read.
+
+// Returns the error for a json_unpack() that failed just after oar_json_read(). It is a data error
+// with `message`, unless errno shows that memory ran out.
 OAR_NEVER_NULL oar_error *oar_json_unpack_error(const char *message);
 
-// Appends a value, for which NULL means that memory ran out.
+// Appends a value to `text`, with Jansson's JSON_ `flags`. A NULL value is taken to mean that
+// memory ran out while it was being built, and marks `text` as failed.
 void oar_json_write(const json_t *value, size_t flags, oar_text *text);
 
-// Takes `value`. If memory has run out, frees the object and leaves NULL, so that a writer checks
-// once, when it finishes.
+// Sets a key of `*object`, and takes ownership of `value`. If memory has run out, it frees the
+// object and sets `*object` to NULL, so that a writer checks only once, when it finishes.
 void oar_json_put(json_t **object, const char *key, json_t *value);
 
-// A string, which is exact, and not held to what is finite as JSON's own numbers are.
+// Returns a number as a new JSON string that reads back exactly. Unlike a JSON number, it can hold
+// an infinity or a NaN.
 json_t *oar_json_number_text(double number);
 
-// For two objects of strings, either of which may be NULL: an error that names the first
-// difference.
+// Compares two objects whose values are strings, either of which may be NULL. Returns an error that
+// names the first key at which they differ.
 oar_error *oar_json_check_unchanged(json_t *was, json_t *is);
 
 #endif  // OARLOCK_BASE_JSON_H_

@@ -1,16 +1,18 @@
-// A process-wide lock that a forked child finds free, whichever thread held it at the fork.
+// A process-wide spin lock that stays usable across fork(). It records the id of the process that
+// holds it, so a forked child finds it free even if another thread held it at the fork.
 //
-// What it guards must be consistent at every instant, as when one last store publishes a change.
-// Waiting is by polling, so it suits what is done rarely.
+// The child may then see an update half done, so the guarded data must be consistent at every
+// instant, as it is when one last store publishes a change. Waiters poll, so use the lock only for
+// rare operations.
 #ifndef OARLOCK_BASE_LOCK_H_
 #define OARLOCK_BASE_LOCK_H_
 
 #include <stdatomic.h>
 #include <unistd.h>
 
-// Starts as {0}.
+// Initialise a lock as {0}. It is not recursive.
 typedef struct {
-  _Atomic pid_t holder;  // The process of the thread that holds it, or 0.
+  _Atomic pid_t holder;  // The id of the process in which a thread holds the lock, or 0.
 } oar_lock;
 
 static inline void oar_lock_acquire(oar_lock *lock) {

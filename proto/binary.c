@@ -1,5 +1,6 @@
-// The binary encoding is protobuf-c's work. But that library keeps unknown fields and enum numbers,
-// cuts a string at a NUL and never says what was wrong, so the bytes are walked here first.
+// protobuf-c does the decoding and encoding. But it keeps unknown fields and enum numbers, cuts a
+// string at a NUL, and never says what was wrong with its input. So this file first walks the wire
+// format itself, and checks each field against the schema.
 #include "proto/binary.h"
 
 #include <inttypes.h>
@@ -7,19 +8,22 @@
 #include "base/utf8.h"
 #include "proto/version.h"
 
+// The bytes that have yet to be read.
 typedef struct {
   const uint8_t *at, *end;
-} span;
+} byte_range;
 
-// A field as it lies on the wire.
+// One field in the wire format.
 typedef struct {
-  uint64_t number;
+  uint64_t number;  // The field's number in the schema.
   ProtobufCWireType wire_type;
-  uint64_t varint;
-  span payload;
+  uint64_t varint;     // The value, if the wire type is VARINT.
+  byte_range payload;  // The value's bytes, for any other wire type.
 } record;
 
-static bool read_varint(span *rest, uint64_t *value) {
+// Reads an integer that is stored in groups of 7 bits, lowest first. Returns false if it is cut
+// short or too long.
+static bool read_varint(byte_range *rest, uint64_t *value) {
   *value = 0;
   for (int shift = 0; shift < 64 && rest->at < rest->end; shift += 7) {
     uint8_t byte = *rest->at++;
@@ -29,7 +33,8 @@ static bool read_varint(span *rest, uint64_t *value) {
   return false;
 }
 
-static bool read_record(span *rest, record *r) {
+// Reads the next field. Returns false if the bytes are malformed or have run out.
+static bool read_record(byte_range *rest, record *r) {
   uint64_t tag, size = 0;
   if (!read_varint(rest, &tag)) return false;
   *r = (record){.number = tag >> 3, .wire_type = tag & 7};
@@ -43,11 +48,13 @@ static bool read_record(span *rest, record *r) {
     default: return false;
   }
   if (size > (uint64_t)(rest->end - rest->at)) return false;
-  r->payload = (span){rest->at, rest->at + size};
+  r->payload = (byte_range){.at = rest->at, .end = rest->at + size};
   rest->at += size;
   return true;
 }
 
+// Returns the schema's description of a record's field, or NULL if the message type has no such
+// field.
 static const ProtobufCFieldDescriptor *field_of(const ProtobufCMessageDescriptor *type,
                                                 const record *r) {
   if (r->number > INT32_MAX) return NULL;
@@ -59,7 +66,7 @@ static bool wire_type_fits(const ProtobufCFieldDescriptor *field, ProtobufCWireT
   if (field->type == PROTOBUF_C_TYPE_STRING || field->type == PROTOBUF_C_TYPE_MESSAGE) {
     return has_length;
   }
-  if (has_length) return field->label == PROTOBUF_C_LABEL_REPEATED;  // Packed.
+  if (has_length) return field->label == PROTOBUF_C_LABEL_REPEATED;  // This is a packed list.
   return wire_type == (field->type == PROTOBUF_C_TYPE_DOUBLE ? PROTOBUF_C_WIRE_TYPE_64BIT
                                                              : PROTOBUF_C_WIRE_TYPE_VARINT);
 }
@@ -70,22 +77,23 @@ static oar_error *check_record(const ProtobufCMessageDescriptor *type, const rec
     return oar_errorf(OAR_ERROR_PROGRAM, "%s has no field number %" PRIu64, type->short_name,
                       r->number);
   }
-  const char *fault = NULL;
+  const char *problem = NULL;
   if (!wire_type_fits(field, r->wire_type)) {
-    fault = "has the wrong type: the file is damaged, or not an Oarlock model";
+    problem = "has the wrong type: the file is damaged, or not an Oarlock model";
   } else if (field->type == PROTOBUF_C_TYPE_STRING) {
-    fault =
+    problem =
         oar_string_problem((const char *)r->payload.at, (size_t)(r->payload.end - r->payload.at));
   } else if (field->type == PROTOBUF_C_TYPE_ENUM &&
              !protobuf_c_enum_descriptor_get_value(field->descriptor, (int32_t)r->varint)) {
     return oar_errorf(OAR_ERROR_PROGRAM, "%s.%s cannot be %" PRId32, type->short_name, field->name,
                       (int32_t)r->varint);
   }
-  if (!fault) return NULL;
-  return oar_errorf(OAR_ERROR_PROGRAM, "%s.%s %s", type->short_name, field->name, fault);
+  if (!problem) return NULL;
+  return oar_errorf(OAR_ERROR_PROGRAM, "%s.%s %s", type->short_name, field->name, problem);
 }
 
-static oar_error *check_message(const ProtobufCMessageDescriptor *type, span rest,
+// Checks a message and those nested in it. `file` is the start of the file, for offsets in errors.
+static oar_error *check_message(const ProtobufCMessageDescriptor *type, byte_range rest,
                                 const uint8_t *file) {
   while (rest.at < rest.end) {
     ptrdiff_t offset = rest.at - file;
@@ -103,13 +111,15 @@ static oar_error *check_message(const ProtobufCMessageDescriptor *type, span res
 }
 
 oar_error *oar_check_binary(const uint8_t *data, size_t size) {
-  return check_message(&oarlock__program__descriptor, (span){data, data + size}, data);
+  return check_message(&oarlock__program__descriptor, (byte_range){.at = data, .end = data + size},
+                       data);
 }
 
 oar_error *oar_check_binary_version(const uint8_t *data, size_t size) {
   int32_t version = 1;
   record r;
-  for (span rest = {data, data + size}; read_record(&rest, &r);) {
+  byte_range rest = {.at = data, .end = data + size};
+  while (read_record(&rest, &r)) {
     const ProtobufCFieldDescriptor *field = field_of(&oarlock__program__descriptor, &r);
     if (field && field->offset == offsetof(Oarlock__Program, format_version) &&
         wire_type_fits(field, r.wire_type)) {
@@ -119,9 +129,10 @@ oar_error *oar_check_binary_version(const uint8_t *data, size_t size) {
   return oar_check_format_version(version);
 }
 
+// protobuf-c allocates through these two functions. The arena frees all the messages together.
 static void *allocate(void *arena, size_t size) { return oar_arena_allocate(arena, size, 1); }
 
-static void keep(void *arena, void *pointer) {
+static void free_nothing(void *arena, void *pointer) {
   (void)arena;
   (void)pointer;
 }
@@ -129,12 +140,13 @@ static void keep(void *arena, void *pointer) {
 oar_error *oar_parse_binary(const uint8_t *data, size_t size, oar_arena *arena,
                             Oarlock__Program **program) {
   OAR_TRY(oar_check_binary(data, size));
-  ProtobufCAllocator allocator = {allocate, keep, arena};
+  ProtobufCAllocator allocator = {.alloc = allocate, .free = free_nothing, .allocator_data = arena};
   *program = oarlock__program__unpack(&allocator, size, data);
   if (arena->failed) return oar_out_of_memory();
   return *program ? NULL : oar_errorf(OAR_ERROR_PROGRAM, "the file is damaged");
 }
 
+// Adapts an oar_text to protobuf-c's output interface.
 typedef struct {
   ProtobufCBuffer base;
   oar_text *out;
@@ -145,6 +157,6 @@ static void append(ProtobufCBuffer *buffer, size_t size, const uint8_t *bytes) {
 }
 
 void oar_pack_binary(const Oarlock__Program *program, oar_text *out) {
-  text_buffer buffer = {{append}, out};
+  text_buffer buffer = {.base = {.append = append}, .out = out};
   oarlock__program__pack_to_buffer(program, &buffer.base);
 }

@@ -1,3 +1,5 @@
+// Hands a model file to the parser or printer for its encoding. When parsing fails, it looks for a
+// better explanation than the first syntax error, such as a file of another format.
 #include "proto/document.h"
 
 #include <string.h>
@@ -15,7 +17,8 @@ static bool is_binary_program(const void *data, size_t size) {
   return !error;
 }
 
-// Looks for a cause of the file's refusal that lies deeper than the first thing that was wrong.
+// Looks for the underlying reason why a file did not parse: it is not a model, it is in the other
+// encoding, or it has a newer format_version. Returns NULL if none of those applies.
 static oar_error *diagnose(const void *data, size_t size, oar_format format, const char *source) {
   const char *kind = oar_file_kind(data, size);
   if (kind) {
@@ -57,7 +60,7 @@ oar_error *oar_document_parse(const void *data, size_t size, oar_format format, 
   if (size > INT32_MAX) {
     return oar_errorf(OAR_ERROR_PROGRAM, "%s: larger than protobuf's limit of 2 GiB", source);
   }
-  if (!size) data = "";
+  if (!size) data = "";  // Empty input may come as NULL.
   oar_error *error = decode(data, size, format, source, document);
   if (!error) return NULL;
   document->program = NULL;
@@ -77,7 +80,7 @@ void oar_document_free(oar_document *document) {
 }
 
 void oar_document_write(const Oarlock__Program *program, oar_format format, oar_text *out) {
-  oar_text_append(out, "", 0);
+  oar_text_append(out, "", 0);  // An empty program must still leave `out->data` a string.
   if (format == OAR_FORMAT_TEXT) {
     oar_print_text(program, out);
   } else {

@@ -1,3 +1,6 @@
+// Finds a field's values by the offsets in its descriptor. protobuf-c stores a repeated field as a
+// count and an array, an optional scalar as a `has_` flag and a value, and an optional string or
+// message as a pointer. The count or the flag is at `quantifier_offset`.
 #include "proto/fields.h"
 
 #include <string.h>
@@ -42,8 +45,10 @@ bool oar_field_add(oar_arena *arena, ProtobufCMessage *message,
                    const ProtobufCFieldDescriptor *field, oar_field_value value) {
   size_t count = oar_field_count(message, field);
   if (oar_field_is_repeated(field)) {
-    // A message has no room for a capacity, but a list that doubles is full at a power of two.
-    size_t capacity = count & (count - 1) ? count + 1 : count;
+    // A message has nowhere to store a capacity. But the array grows by doubling, so it can be full
+    // only when its length is 0 or a power of two.
+    bool may_be_full = (count & (count - 1)) == 0;
+    size_t capacity = may_be_full ? count : count + 1;
     if (!oar_arena_grow(arena, (char *)message + field->offset, count, &capacity,
                         value_size(field))) {
       return false;

@@ -1,5 +1,5 @@
-// Reads protobuf's text format by recursive descent. No message of program.proto contains itself,
-// so the depth is bounded whatever the file holds.
+// A recursive-descent parser for protobuf's text format. No message of program.proto contains
+// itself, so the depth of recursion is bounded whatever the file holds.
 #include "proto/parser.h"
 
 #include <errno.h>
@@ -17,17 +17,18 @@ typedef struct {
   oar_lexer lexer;
   oar_arena *arena;
   oar_hash_table *lines;
-  oar_text string;  // Adjacent strings, joined.
+  oar_text string;  // Scratch space in which adjacent string literals are joined.
 } parser;
 
-// A message that is being read.
+// A message that is being read. The chain of scopes lets an error say which bracket is still open.
 typedef struct scope {
-  const struct scope *outer;  // NULL for the program, which has no brackets.
+  const struct scope *outer;  // The enclosing message, or NULL for the program itself.
   ProtobufCMessage *message;
-  const char *name;  // Of its field.
-  oar_text_position opening;
+  const char *name;           // The name of the field that holds the message.
+  oar_text_position opening;  // The position of its opening bracket. The program has none.
 } scope;
 
+// An entry in the table of lines. The table does not copy keys, so `message` also stores the key.
 typedef struct {
   const ProtobufCMessage *message;
   int line;
@@ -44,9 +45,9 @@ static oar_error *create_message(parser *p, const ProtobufCMessageDescriptor *ty
   line_entry *entry = OAR_NEW(arena, line_entry, 1);
   *message = oar_message_create(arena, type);
   if (!entry || !*message) return oar_out_of_memory();
-  *entry = (line_entry){*message, line};
-  bool kept = oar_hash_table_insert(arena, p->lines, &entry->message, sizeof(void *), entry);
-  return kept ? NULL : oar_out_of_memory();
+  *entry = (line_entry){.message = *message, .line = line};
+  bool recorded = oar_hash_table_insert(arena, p->lines, &entry->message, sizeof(void *), entry);
+  return recorded ? NULL : oar_out_of_memory();
 }
 
 // ---- Tokens -------------------------------------------------------------------------------------
@@ -55,6 +56,7 @@ static oar_error *advance(parser *p) { return oar_lexer_advance(&p->lexer); }
 
 static const char *token(const parser *p) { return p->lexer.text.data; }
 
+// Returns whether the current token is any one of the characters in `symbols`.
 static bool at_symbol(const parser *p, const char *symbols) {
   return p->lexer.kind == OAR_TOKEN_SYMBOL && strchr(symbols, *token(p));
 }
@@ -66,7 +68,8 @@ static bool at_name(const parser *p, const char *name) {
 static bool at_name_in_any_case(const parser *p, const char *lower_case) {
   if (p->lexer.kind != OAR_TOKEN_NAME || p->lexer.text.size != strlen(lower_case)) return false;
   for (size_t i = 0; lower_case[i]; i++) {
-    if ((token(p)[i] | ' ') != lower_case[i]) return false;
+    char c = token(p)[i];
+    if (c != lower_case[i] && c != lower_case[i] - 'a' + 'A') return false;
   }
   return true;
 }
@@ -79,6 +82,7 @@ static oar_error *skip_symbol(parser *p, const char *symbols) {
   return at_symbol(p, symbols) ? advance(p) : NULL;
 }
 
+// Describes the current token for an error message.
 static oar_phrase token_phrase(const parser *p) {
   if (p->lexer.kind == OAR_TOKEN_END) return (oar_phrase){"the end of the file"};
   if (p->lexer.kind == OAR_TOKEN_STRING) return (oar_phrase){"a string"};
@@ -93,16 +97,18 @@ static oar_error *expected(const parser *p, const char *what,
 
 // ---- Scalars. Each function leaves the lexer at the value's last token --------------------------
 
-// Gives two's complement, for a range of [-lowest, highest].
-static oar_error *parse_integer(parser *p, const ProtobufCFieldDescriptor *field, uint64_t lowest,
-                                uint64_t highest, uint64_t *value) {
+// Reads an integer in the range [-max_negative, max_positive], and stores it in two's complement.
+static oar_error *parse_integer(parser *p, const ProtobufCFieldDescriptor *field,
+                                uint64_t max_negative, uint64_t max_positive, uint64_t *value) {
   oar_text_position start = p->lexer.place;
   bool negative = at_symbol(p, "-");
   OAR_TRY(skip_symbol(p, "-"));
   if (!at_integer(p)) return expected(p, "an integer", field);
   errno = 0;
   uint64_t magnitude = strtoull(token(p), NULL, 0);
-  if (errno || magnitude > (negative ? lowest : highest) || (negative && !lowest)) {
+  uint64_t limit = negative ? max_negative : max_positive;
+  bool has_forbidden_sign = negative && max_negative == 0;  // An unsigned field refuses even -0.
+  if (errno || magnitude > limit || has_forbidden_sign) {
     return oar_lexer_error(&p->lexer, start, "%s%.100s is out of range for \"%s\"",
                            negative ? "-" : "", token(p), field->name);
   }
@@ -206,13 +212,14 @@ static oar_error *parse_fields(parser *p, const scope *within);
 static oar_error *parse_string(parser *p, const ProtobufCFieldDescriptor *field, char **value) {
   if (p->lexer.kind != OAR_TOKEN_STRING) return expected(p, "a string in quotes", field);
   oar_text_position start = p->lexer.place;
-  for (p->string.size = 0; p->lexer.kind == OAR_TOKEN_STRING;) {
+  p->string.size = 0;
+  while (p->lexer.kind == OAR_TOKEN_STRING) {
     oar_text_append(&p->string, token(p), p->lexer.text.size);
     OAR_TRY(advance(p));
   }
   if (p->string.failed) return oar_out_of_memory();
-  const char *fault = oar_string_problem(p->string.data, p->string.size);
-  if (fault) return oar_lexer_error(&p->lexer, start, "this string %s", fault);
+  const char *problem = oar_string_problem(p->string.data, p->string.size);
+  if (problem) return oar_lexer_error(&p->lexer, start, "this string %s", problem);
   *value = oar_arena_string(p->arena, p->string.data);
   return *value ? NULL : oar_out_of_memory();
 }
@@ -222,12 +229,15 @@ static oar_error *parse_message(parser *p, const scope *outer,
                                 ProtobufCMessage **message) {
   if (!at_symbol(p, "{<")) return expected(p, "\"{\"", field);
   OAR_TRY(create_message(p, field->descriptor, line, message));
-  scope inner = {outer, *message, field->name, p->lexer.place};
+  scope inner = {
+      .outer = outer, .message = *message, .name = field->name, .opening = p->lexer.place};
   OAR_TRY(advance(p));
   OAR_TRY(parse_fields(p, &inner));
   return advance(p);
 }
 
+// Reads one value and adds it to a field of the scope's message. `line` is recorded as the start of
+// the value, if that is a message.
 static oar_error *parse_value(parser *p, const scope *within, const ProtobufCFieldDescriptor *field,
                               int line) {
   oar_field_value value = {.uint64 = 0};
@@ -251,8 +261,10 @@ static oar_error *parse_list(parser *p, const scope *within,
   }
   OAR_TRY(advance(p));
   for (bool first = true; !at_symbol(p, "]"); first = false) {
-    if (!first && !at_symbol(p, ",")) return expected(p, "\",\" or \"]\"", field);
-    if (!first) OAR_TRY(advance(p));
+    if (!first) {
+      if (!at_symbol(p, ",")) return expected(p, "\",\" or \"]\"", field);
+      OAR_TRY(advance(p));
+    }
     OAR_TRY(parse_value(p, within, field, p->lexer.place.line));
   }
   return advance(p);
@@ -263,7 +275,8 @@ static oar_phrase opening_phrase(const scope *open) {
                      open->opening.line, oar_position_column(open->opening));
 }
 
-// A name that would be right further out suggests that a bracket was left open.
+// If `name` is a field of an enclosing message, a bracket was probably left open. Returns a hint
+// that says so, or else an empty phrase.
 static oar_phrase left_open_phrase(const scope *within, const char *name) {
   for (const scope *open = within; open->outer; open = open->outer) {
     if (protobuf_c_message_descriptor_get_field_by_name(open->outer->message->descriptor, name)) {
@@ -285,6 +298,8 @@ static oar_error *unknown_field(const parser *p, const scope *within) {
                          token_phrase(p).text, hint.text);
 }
 
+// Returns the error for a token that stands where a field's name should be, with a hint for common
+// mistakes.
 static oar_error *not_a_field(const parser *p, const scope *within) {
   const oar_lexer *lexer = &p->lexer;
   if (within->outer && (lexer->kind == OAR_TOKEN_END || at_symbol(p, "}>]"))) {
@@ -295,7 +310,8 @@ static oar_error *not_a_field(const parser *p, const scope *within) {
   if (at_symbol(p, "}>")) hint = ", which closes nothing";
   if (at_symbol(p, "{[") && !within->outer) hint = "; a model is protobuf text, not JSON";
   if (at_symbol(p, "/")) hint = "; comments start with #";
-  if (at_integer(p) && lexer->place.at > lexer->place.line_start && lexer->place.at[-1] == ',') {
+  bool follows_comma = lexer->place.at > lexer->place.line_start && lexer->place.at[-1] == ',';
+  if (at_integer(p) && follows_comma) {
     hint = "; numbers take a decimal point, and lists go in [ ]";
   }
   return oar_lexer_error(lexer, lexer->place, "expected a field name, found %s%s",
@@ -320,8 +336,11 @@ static oar_error *parse_field(parser *p, const scope *within) {
                            at_symbol(p, "{<") ? left_open_phrase(within, field->name).text : "");
   }
   OAR_TRY(skip_symbol(p, ":"));
-  OAR_TRY(at_symbol(p, "[") ? parse_list(p, within, field)
-                            : parse_value(p, within, field, start.line));
+  if (at_symbol(p, "[")) {
+    OAR_TRY(parse_list(p, within, field));
+  } else {
+    OAR_TRY(parse_value(p, within, field, start.line));
+  }
   return skip_symbol(p, ",;");
 }
 
@@ -350,6 +369,7 @@ oar_error *oar_parse_text(const char *data, size_t size, const char *source, oar
 
 // ---- The version, which is found without the schema ---------------------------------------------
 
+// Scans the tokens for a format_version outside all brackets, and leaves the lexer at its value.
 static oar_error *find_version(parser *p, int32_t *version) {
   const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field_by_name(
       &oarlock__program__descriptor, "format_version");
@@ -357,7 +377,8 @@ static oar_error *find_version(parser *p, int32_t *version) {
   do {
     OAR_TRY(advance(p));
     if (p->lexer.kind == OAR_TOKEN_END) return NULL;
-    depth += at_symbol(p, "{<") - at_symbol(p, "}>");
+    if (at_symbol(p, "{<")) depth++;
+    if (at_symbol(p, "}>")) depth--;
   } while (depth || !at_name(p, field->name));
   OAR_TRY(advance(p));
   OAR_TRY(skip_symbol(p, ":"));
@@ -367,7 +388,8 @@ static oar_error *find_version(parser *p, int32_t *version) {
 oar_error *oar_check_text_version(const char *data, size_t size, const char *source) {
   parser p = {.lexer = oar_lexer_start(data, size, source)};
   int32_t version = 1;
-  oar_error_free(find_version(&p, &version));  // The parser has a better message.
+  // A syntax error here is dropped, because the full parse has given a better one.
+  oar_error_free(find_version(&p, &version));
   oar_text_free(&p.lexer.text);
   return oar_error_prefix(oar_check_format_version(version), "%s:%d:%d", source, p.lexer.place.line,
                           oar_position_column(p.lexer.place));

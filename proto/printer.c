@@ -1,5 +1,9 @@
-// Writes protobuf's text format for people: the program, its functions and its training section as
-// blocks with a field on each line, and every other message as a paragraph.
+// Pretty-prints protobuf's text format. A function and the training section are printed as a
+// *block*, with one field on each line. Every other message is printed *inline*, with its fields
+// filling lines up to LINE_WIDTH.
+//
+// Wrapping is greedy. Before an entry is printed, it is measured by running the same code on a
+// printer that has no output, and it starts a new line if it does not fit on the current one.
 #include "proto/printer.h"
 
 #include <inttypes.h>
@@ -11,14 +15,15 @@
 enum { LINE_WIDTH = 100, BLOCK_INDENT = 2, WRAP_INDENT = 4 };
 
 typedef struct {
-  oar_text *out;   // NULL while measuring, when nothing wraps.
-  oar_text *word;  // Scratch.
+  oar_text *out;   // NULL while measuring, in which case no line wraps.
+  oar_text *word;  // Scratch space for one formatted value.
   size_t column;
-  size_t indent;  // Of the lines that continue this one.
+  size_t indent;  // The indentation of a line that continues the current one.
 } printer;
 
 // ---- Scalars ------------------------------------------------------------------------------------
 
+// Appends a string as a quoted literal, with escapes.
 static void append_string(oar_text *text, const char *string) {
   static const char specials[] = "\n\r\t\"\\";
   oar_text_append(text, "\"", 1);
@@ -28,7 +33,8 @@ static void append_string(oar_text *text, const char *string) {
     const char *special = strchr(specials, *string);
     if (special) {
       oar_text_printf(text, "\\%c", "nrt\"\\"[special - specials]);
-    } else if (code < ' ' || (code >= 0x7f && code < 0xa0)) {  // A control, or no character.
+      // A control character or invalid UTF-8.
+    } else if (code < ' ' || (code >= 0x7f && code < 0xa0)) {
       oar_text_printf(text, "\\%03o", (unsigned char)*string);
       length = 1;
     } else {
@@ -55,8 +61,9 @@ static oar_phrase scalar_phrase(const ProtobufCFieldDescriptor *field, oar_field
   }
 }
 
-// Valid until the next call.
-static const char *spell(printer *p, const ProtobufCFieldDescriptor *field, oar_field_value value) {
+// Formats a scalar or a string. The result is valid until the next call.
+static const char *format_value(printer *p, const ProtobufCFieldDescriptor *field,
+                                oar_field_value value) {
   p->word->size = 0;
   if (field->type == PROTOBUF_C_TYPE_STRING) {
     append_string(p->word, value.string);
@@ -79,7 +86,7 @@ static void new_line(printer *p, size_t indent) {
   p->column = indent;
 }
 
-// A space, or a new line if `width` more columns do not fit on this one.
+// Prints a space, or starts a new line if `width` more columns would not fit on this one.
 static void separate(printer *p, size_t width) {
   if (p->out && p->column + 1 + width > LINE_WIDTH) {
     new_line(p, p->indent);
@@ -88,7 +95,8 @@ static void separate(printer *p, size_t width) {
   }
 }
 
-// Measuring stops here, so that its cost does not grow with what is measured.
+// Returns true once a measurement exceeds a whole line. Measuring stops there, so that its cost
+// does not grow with the size of a message.
 static bool measured_enough(const printer *p) { return !p->out && p->column > LINE_WIDTH; }
 
 // ---- Entries: `name: scalar`, `name: [scalars]` or `name { entries }` ---------------------------
@@ -96,10 +104,11 @@ static bool measured_enough(const printer *p) { return !p->out && p->column > LI
 typedef struct {
   const ProtobufCMessage *message;
   const ProtobufCFieldDescriptor *field;
-  size_t index;  // Of a message among its field's.
+  size_t index;  // For a repeated message field, which of its messages this is.
 } entry;
 
-// Starts from {message}. False past the last.
+// Advances to the message's next entry, and returns false past the last. To start, pass an entry in
+// which only `message` is set.
 static bool next_entry(entry *e) {
   const ProtobufCMessageDescriptor *type = e->message->descriptor;
   if (e->field && e->field->type == PROTOBUF_C_TYPE_MESSAGE &&
@@ -116,27 +125,30 @@ static bool next_entry(entry *e) {
 
 static void print_entry(printer *p, entry e, size_t tail);
 
+// Prints the values of a field. A repeated field is printed as a list, except for a single string.
 static void print_scalars(printer *p, entry e, size_t tail) {
   size_t count = oar_field_count(e.message, e.field);
   bool is_list =
       count > 1 || (oar_field_is_repeated(e.field) && e.field->type != PROTOBUF_C_TYPE_STRING);
   put(p, is_list ? ": [" : ": ");
   for (size_t i = 0; i < count && !measured_enough(p); i++) {
-    const char *word = spell(p, e.field, oar_field_get(e.message, e.field, i));
+    const char *word = format_value(p, e.field, oar_field_get(e.message, e.field, i));
     bool is_last = i + 1 == count;
-    if (i) separate(p, oar_utf8_length(word, strlen(word)) + 1 + (is_last ? tail : 0));
+    size_t width = oar_utf8_length(word, strlen(word)) + strlen(",");
+    if (is_last) width += tail;
+    if (i > 0) separate(p, width);
     put(p, word);
     if (is_list) put(p, is_last ? "]" : ",");
   }
 }
 
-static void print_paragraph(printer *p, const ProtobufCMessage *message, size_t tail) {
-  for (entry e = {message}; !measured_enough(p) && next_entry(&e);) {
+static void print_inline(printer *p, const ProtobufCMessage *message, size_t tail) {
+  for (entry e = {.message = message}; !measured_enough(p) && next_entry(&e);) {
     entry following = e;
     size_t entry_tail = next_entry(&following) ? 0 : tail + strlen(" }");
-    printer ruler = {.word = p->word};
-    if (p->out) print_entry(&ruler, e, 0);
-    separate(p, ruler.column + entry_tail);
+    printer measurer = {.word = p->word};
+    if (p->out) print_entry(&measurer, e, 0);
+    separate(p, measurer.column + entry_tail);
     p->indent += BLOCK_INDENT;
     print_entry(p, e, entry_tail);
     p->indent -= BLOCK_INDENT;
@@ -147,7 +159,7 @@ static void print_paragraph(printer *p, const ProtobufCMessage *message, size_t 
 static void print_block(printer *p, const ProtobufCMessage *message) {
   size_t indent = p->indent - WRAP_INDENT;
   p->indent += BLOCK_INDENT;
-  for (entry e = {message}; next_entry(&e);) {
+  for (entry e = {.message = message}; next_entry(&e);) {
     new_line(p, indent + BLOCK_INDENT);
     print_entry(p, e, 0);
   }
@@ -161,7 +173,8 @@ static bool is_block(const ProtobufCFieldDescriptor *field) {
          field->descriptor == &oarlock__training__descriptor;
 }
 
-// `tail` is the width of the closing brackets that will follow on the entry's last line.
+// Prints one entry. `tail` is the width of the closing brackets that will follow on its last line,
+// for which room must be left.
 static void print_entry(printer *p, entry e, size_t tail) {
   put(p, e.field->name);
   if (e.field->type != PROTOBUF_C_TYPE_MESSAGE) {
@@ -173,20 +186,21 @@ static void print_entry(printer *p, entry e, size_t tail) {
   if (p->out && is_block(e.field)) {
     print_block(p, message);
   } else {
-    print_paragraph(p, message, tail);
+    print_inline(p, message, tail);
   }
 }
 
 void oar_print_text(const Oarlock__Program *program, oar_text *out) {
   oar_text word = {0};
-  printer p = {out, &word, .indent = WRAP_INDENT};
+  printer p = {.out = out, .word = &word, .indent = WRAP_INDENT};
   const ProtobufCFieldDescriptor *previous = NULL;
-  for (entry e = {&program->base}; next_entry(&e); previous = e.field) {
+  for (entry e = {.message = &program->base}; next_entry(&e); previous = e.field) {
+    // A blank line sets off each group of fields and each block, but not fields such as `name`.
     bool is_heading = e.field->type != PROTOBUF_C_TYPE_MESSAGE && !oar_field_is_repeated(e.field);
     if (previous && !is_heading && (e.field != previous || is_block(e.field))) new_line(&p, 0);
     print_entry(&p, e, 0);
     new_line(&p, 0);
   }
-  out->failed |= word.failed;
+  if (word.failed) out->failed = true;
   oar_text_free(&word);
 }
