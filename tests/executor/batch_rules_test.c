@@ -183,8 +183,8 @@ static oar_phrase next_link(chain *c, const char *v) {
 
 TEST(random_graphs_give_one_devices_result) {
   static const int counts[] = {1, 2, 3, 4, 8};
-  int64_t first = setting_or("OARLOCK_TEST_SEED", 0), failures = 0;
-  for (int64_t seed = first; seed < first + setting_or("OARLOCK_TEST_GRAPHS", 100); seed++) {
+  int64_t first = env_int_or("OARLOCK_TEST_SEED", 0), failures = 0;
+  for (int64_t seed = first; seed < first + env_int_or("OARLOCK_TEST_GRAPHS", 100); seed++) {
     uint64_t random = (uint64_t)seed;
     int replicas = counts[testing_below(&random, 5)];
     chain c = {with_input(1 + testing_below(&random, 11)), {0, 4, 6}};

@@ -51,7 +51,7 @@ TEST(running_out_of_memory_anywhere_is_an_error) {
   long before = allocation_count;
   assert_ok(whole_life(&expected));
   long total = allocation_count - before, failures = 0;
-  long stride = total / setting_or("OARLOCK_TEST_REFUSALS", 500) + 1;
+  long stride = total / env_int_or("OARLOCK_TEST_REFUSALS", 500) + 1;
   for (long refused = 1; refused <= total; refused += stride) {
     refused_allocation = allocation_count + refused;
     oar_error *error = whole_life(&loss);

@@ -84,8 +84,8 @@ static bool graph_agrees(int64_t seed) {
 }
 
 TEST(optimising_changes_no_result) {
-  int64_t first = setting_or("OARLOCK_TEST_SEED", 0), failures = 0;
-  int64_t count = setting_or("OARLOCK_TEST_GRAPHS", 1000);
+  int64_t first = env_int_or("OARLOCK_TEST_SEED", 0), failures = 0;
+  int64_t count = env_int_or("OARLOCK_TEST_GRAPHS", 1000);
   for (int64_t seed = first; seed < first + count && failures < 5; seed++) {
     failures += !graph_agrees(seed);
   }

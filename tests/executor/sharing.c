@@ -10,7 +10,7 @@ sketch *batch_sketch(oar_dtype dtype, int64_t batch) {
   return s;
 }
 
-bool has_replicas(int count) { return count <= setting_or("OARLOCK_TEST_REPLICAS", 8); }
+bool has_replicas(int count) { return count <= env_int_or("OARLOCK_TEST_REPLICAS", 8); }
 
 static bool is_close(const char *name, oar_tensor actual, oar_tensor expected, double tolerance) {
   return tensors_agree(name, actual, expected, 0, tolerance * fmax(1, peak_of(expected)));

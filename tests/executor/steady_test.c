@@ -13,7 +13,7 @@ static trial classifier(void) {
 }
 
 // Returns how many allocations the call made.
-static long call_with_rows(trial t, form which, int64_t rows) {
+static long call_with_rows(trial t, run_mode which, int64_t rows) {
   oar_feed feeds[] = {*sketch_feed_of(t.s, "x"), *sketch_feed_of(t.s, "label")};
   feeds[0].shape = feeds[1].shape = (int64_t[]){rows, 20};
   oar_fetch loss = {"loss"};

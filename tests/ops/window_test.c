@@ -171,8 +171,8 @@ static const char *random_layers(sketch *s) {
 }
 
 TEST(random_geometries_agree) {
-  int64_t first = setting_or("OARLOCK_TEST_SEED", 0), failures = 0, tried = 0;
-  int64_t count = setting_or("OARLOCK_TEST_GRAPHS", 600) / 4;
+  int64_t first = env_int_or("OARLOCK_TEST_SEED", 0), failures = 0, tried = 0;
+  int64_t count = env_int_or("OARLOCK_TEST_GRAPHS", 600) / 4;
   for (int64_t seed = first; seed < first + count; seed++) {
     cases all = cases_of(OAR_FLOAT64);
     all.s->random = (uint64_t)seed;

@@ -68,7 +68,7 @@ static bool survives(const char *call, const outcome *whole, when decomposing) {
   double tolerance = decomposing == BEFORE_BACKWARD ? 1e-12 : 0;
   bool all = o.names.count == whole->names.count;
   for (size_t i = 0; all && i < o.names.count; i++) {
-    for (form f = TRAINING; f <= INFERENCE; f++) {
+    for (run_mode f = TRAINING; f <= INFERENCE; f++) {
       all &= tensors_agree(o.names.items[i], o.results[f][i], whole->results[f][i], tolerance,
                            tolerance);
     }

@@ -12,7 +12,7 @@ typedef struct {
   oar_plan *plan;
 } compiled;
 
-static compiled compile(const char *text, form which, oar_target target) {
+static compiled compile(const char *text, run_mode which, oar_target target) {
   compiled c = {sketch_of(text)};
   const oar_call call = {
       which == TRAINING,  c.s->feeds.items, c.s->feeds.count, &(oar_fetch){"y"}, 1,
@@ -44,7 +44,7 @@ static oar_phrase ops_left(const char *text) {
 #define assert_ops(sketch_text, types) assert_string_equal(ops_left(sketch_text).text, types)
 
 // Those that visit at least `least` elements.
-static size_t count_kernels(const char *text, form which, oar_target target, int64_t least) {
+static size_t count_kernels(const char *text, run_mode which, oar_target target, int64_t least) {
   compiled c = compile(text, which, target);
   size_t count = 0;
   OAR_EACH (wave, c.plan->schedule.waves) {
@@ -58,7 +58,7 @@ static size_t count_kernels(const char *text, form which, oar_target target, int
 
 #define assert_kernels(text, count) assert_int_equal(count_kernels(text, INFERENCE, cpu, 0), count)
 
-static size_t arena_bytes(const char *text, form which) {
+static size_t arena_bytes(const char *text, run_mode which) {
   compiled c = compile(text, which, cpu);
   size_t bytes = c.plan->arena_bytes;
   discard(c);

@@ -50,7 +50,7 @@ oar_phrase setup_phrase(setup how) {
                      how.isa ? how.isa : "the best instruction set");
 }
 
-int64_t setting_or(const char *variable, int64_t fallback) {
+int64_t env_int_or(const char *variable, int64_t fallback) {
   const char *text = getenv(variable);
   return text ? strtoll(text, NULL, 10) : fallback;
 }
@@ -85,7 +85,7 @@ static oar_tensor copy_of(sketch *s, const oar_fetch *fetch) {
   return tensor;
 }
 
-oar_tensor *trial_run(trial t, form which, const fetch_list *names) {
+oar_tensor *trial_run(trial t, run_mode which, const fetch_list *names) {
   oar_fetch *fetches = OAR_NEW(&t.s->arena, oar_fetch, names->count);
   oar_tensor *results = OAR_NEW(&t.s->arena, oar_tensor, names->count);
   for (size_t i = 0; i < names->count; i++) fetches[i].name = names->items[i];
@@ -96,7 +96,7 @@ oar_tensor *trial_run(trial t, form which, const fetch_list *names) {
   return results;
 }
 
-oar_tensor trial_fetch(trial t, form which, const char *name) {
+oar_tensor trial_fetch(trial t, run_mode which, const char *name) {
   return *trial_run(t, which, &(fetch_list){&name, 1});
 }
 
@@ -202,7 +202,7 @@ static bool meets(const expectations *expected, size_t i, oar_tensor actual) {
                        tolerance_of(actual.type.dtype), 0);
 }
 
-bool trial_gives(trial t, form which, const char *text) {
+bool trial_gives(trial t, run_mode which, const char *text) {
   expectations expected = read_expectations(t.s, text);
   oar_tensor *actual = trial_run(t, which, &expected.names);
   bool all = true;

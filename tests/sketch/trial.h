@@ -39,7 +39,7 @@ setup_list tested_setups(void);
 oar_phrase setup_phrase(setup how);
 
 // A whole number from the environment.
-int64_t setting_or(const char *variable, int64_t fallback);
+int64_t env_int_or(const char *variable, int64_t fallback);
 
 // A sketch and an executor of it, which verifies its graphs and poisons its memory.
 typedef struct {
@@ -53,9 +53,9 @@ void trial_end(trial t);           // Frees the sketch too.
 
 // These pass all the feeds, and return tensors in the sketch's arena.
 typedef OAR_LIST(const char *) fetch_list;
-typedef enum { TRAINING, INFERENCE } form;
-oar_tensor *trial_run(trial t, form which, const fetch_list *names);
-oar_tensor trial_fetch(trial t, form which, const char *name);
+typedef enum { TRAINING, INFERENCE } run_mode;
+oar_tensor *trial_run(trial t, run_mode which, const fetch_list *names);
+oar_tensor trial_fetch(trial t, run_mode which, const char *name);
 oar_tensor trial_state(trial t, const char *name);
 void trial_set_state(trial t, const char *name, const char *tensor);
 // A training step that fetches `name`, unless that is NULL.
@@ -84,7 +84,7 @@ bool tensors_agree(const char *what, oar_tensor actual, oar_tensor expected, dou
 #define assert_step(t, expected) assert_true(trial_gives(t, TRAINING, expected))
 #define assert_infer(t, expected) assert_true(trial_gives(t, INFERENCE, expected))
 #define assert_state(t, expected) assert_true(trial_holds(t, expected))
-bool trial_gives(trial t, form which, const char *expected);
+bool trial_gives(trial t, run_mode which, const char *expected);
 bool trial_holds(trial t, const char *expected);
 
 #endif  // OARLOCK_TESTS_SKETCH_TRIAL_H_

@@ -167,7 +167,7 @@ static void delay(training_loop *loop, const char *variable, int delayed, int oc
 // The all-reduces are those of three steps, and those of a run until past its first checkpoint.
 // The sanitizers are slow, and try only some.
 static void delay_at_every_all_reduce(const char *variable) {
-  int stride = (int)setting_or("OARLOCK_TEST_STRIDE", 1);
+  int stride = (int)env_int_or("OARLOCK_TEST_STRIDE", 1);
   for (int occasion = 1; occasion <= 15; occasion += stride) {
     for (int delayed = 0; delayed < RANKS; delayed++)
       delay(take_steps, variable, delayed, occasion);
