@@ -1,3 +1,4 @@
+// The shared assertions, which report the caller's file and line, and a small random generator.
 #include "tests/testing.h"
 
 #include <math.h>
@@ -43,12 +44,13 @@ testing_path testing_scratch(const char *name) {
   return path;
 }
 
-// SplitMix64.
+// This is the SplitMix64 generator.
 uint64_t testing_random(uint64_t *state) {
-  uint64_t z = *state += 0x9e3779b97f4a7c15;
-  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
-  z = (z ^ z >> 27) * 0x94d049bb133111eb;
-  return z ^ z >> 31;
+  *state += 0x9e3779b97f4a7c15;
+  uint64_t z = *state;
+  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+  z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+  return z ^ (z >> 31);
 }
 
 int64_t testing_below(uint64_t *state, int64_t bound) {

@@ -6,7 +6,7 @@
 
 enum { SIDE = 40, SAMPLES = SIDE * SIDE };
 
-// Two coordinates in, and the probability of each of two classes out.
+// The model maps a point's two coordinates to the probability of each of two classes.
 static oar_error *build_model(oar_program *program) {
   oar_builder *b = oar_program_builder(program);
   oar_value *x = oar_input(b, "point", OAR_FLOAT32, 2, (int64_t[]){-1, 2}, NULL);
@@ -21,7 +21,7 @@ static oar_error *build_model(oar_program *program) {
   oar_optimizer adam = OAR_OPTIMIZER_INIT(OAR_ADAM);
   adam.learning_rate = 0.01;
   oar_minimize(b, OAR_OP(b, "cross_entropy", OAR_INPUTS(x, label), .name = "loss"), &adam);
-  return oar_builder_take_error(b);  // The first fault in any call above.
+  return oar_builder_take_error(b);  // The first error in any call above, or NULL.
 }
 
 static bool print_metrics(const oar_report *report, void *user) {
@@ -33,18 +33,29 @@ static bool print_metrics(const oar_report *report, void *user) {
   return true;
 }
 
-// The samples are a grid on [-1, 1] squared. Class 1 is the disc of radius 0.7.
+// The samples are a grid on the square [-1, 1] x [-1, 1]. Points within 0.7 of the centre are
+// class 1.
 static oar_error *train(oar_executor *executor) {
   static float points[SAMPLES][2];
   static int64_t labels[SAMPLES];
   for (int i = 0; i < SAMPLES; i++) {
     int row = i / SIDE, column = i % SIDE;
-    float x = points[i][0] = 2 * (float)column / (SIDE - 1) - 1;
-    float y = points[i][1] = 2 * (float)row / (SIDE - 1) - 1;
+    float x = 2 * (float)column / (SIDE - 1) - 1;
+    float y = 2 * (float)row / (SIDE - 1) - 1;
+    points[i][0] = x;
+    points[i][1] = y;
     labels[i] = x * x + y * y < 0.7f * 0.7f;
   }
-  const oar_feed data[] = {{"point", OAR_FLOAT32, 2, (int64_t[]){SAMPLES, 2}, points},
-                           {"label", OAR_INT64, 1, (int64_t[]){SAMPLES}, labels}};
+  const oar_feed data[] = {{.name = "point",
+                            .dtype = OAR_FLOAT32,
+                            .rank = 2,
+                            .shape = (int64_t[]){SAMPLES, 2},
+                            .data = points},
+                           {.name = "label",
+                            .dtype = OAR_INT64,
+                            .rank = 1,
+                            .shape = (int64_t[]){SAMPLES},
+                            .data = labels}};
 
   oar_training training = OAR_TRAINING_INIT;
   training.metrics = (const char *[]){"accuracy"};
@@ -64,7 +75,8 @@ static oar_error *train(oar_executor *executor) {
 static oar_error *predict(oar_executor *executor) {
   const float points[2][2] = {{0.1f, -0.2f}, {0.9f, 0.6f}};
   float probabilities[2][2];
-  const oar_feed feed = {"point", OAR_FLOAT32, 2, (int64_t[]){2, 2}, points};
+  const oar_feed feed = {
+      .name = "point", .dtype = OAR_FLOAT32, .rank = 2, .shape = (int64_t[]){2, 2}, .data = points};
   oar_fetch fetch = {.name = "probabilities",
                      .dtype = OAR_FLOAT32,
                      .data = probabilities,

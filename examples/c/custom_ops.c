@@ -1,13 +1,12 @@
 // Registers two op types, one made of other ops and one computed by a callback, each with its own
-// VJP. Then it fits a curve with them, a step at a time.
+// gradient rule (VJP). Then it fits a curve with them, one step at a time.
 //
 //   cc custom_ops.c $(pkg-config --cflags --libs oarlock) -lm -o custom_ops
 #include <math.h>
 #include <oarlock.h>
 #include <stdio.h>
 
-// ---- cube: a decomposition, which is fused and runs on every device
-// ------------------------------
+// ---- cube: a decomposition, which is fused and runs on every device -----------------------------
 
 static void cube_decompose(oar_builder *b, const oar_op *op, oar_value **outputs, void *user) {
   (void)user;
@@ -15,13 +14,14 @@ static void cube_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
   outputs[0] = OAR_OP(b, "multiply", OAR_INPUTS(x, OAR_OP(b, "multiply", OAR_INPUTS(x, x))));
 }
 
-// d x^3 = 3 x^2. Without this rule, the gradient would be derived from the decomposition.
+// The derivative of x^3 is 3 x^2. Without this rule, Oarlock would differentiate the decomposition.
 static void cube_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads,
                      void *user) {
   (void)user;
   oar_value *square = OAR_OP(b, "multiply", OAR_INPUTS(args->inputs[0], args->inputs[0]));
-  oar_value *slope = OAR_OP(b, "scale", OAR_INPUTS(square), OAR_ATTRIBUTES(OAR_FLOAT("factor", 3)));
-  input_grads[0] = OAR_OP(b, "multiply", OAR_INPUTS(args->output_grads[0], slope));
+  oar_value *derivative =
+      OAR_OP(b, "scale", OAR_INPUTS(square), OAR_ATTRIBUTES(OAR_FLOAT("factor", 3)));
+  input_grads[0] = OAR_OP(b, "multiply", OAR_INPUTS(args->output_grads[0], derivative));
 }
 
 static oar_error *register_cube(void) {
@@ -33,15 +33,16 @@ static oar_error *register_cube(void) {
   return oar_op_def_register(def);
 }
 
-// ---- arctan: a host callback, for what other ops cannot express
-// ----------------------------------
+// ---- arctan: a host callback, for what other ops cannot express ---------------------------------
 
 static const char *arctan_kernel(const oar_op *op, const oar_feed *inputs, const oar_fetch *outputs,
                                  void *user) {
-  (void)op, (void)user;
+  (void)op;
+  (void)user;
   oar_dtype dtype = inputs[0].dtype;
   if (dtype != OAR_FLOAT32 && dtype != OAR_FLOAT64) return "x must be float32 or float64";
-  for (size_t i = 0; i < outputs[0].capacity / oar_dtype_size(dtype); i++) {
+  size_t count = outputs[0].capacity / oar_dtype_size(dtype);
+  for (size_t i = 0; i < count; i++) {
     if (dtype == OAR_FLOAT32) {
       ((float *)outputs[0].data)[i] = atanf(((const float *)inputs[0].data)[i]);
     } else {
@@ -51,7 +52,7 @@ static const char *arctan_kernel(const oar_op *op, const oar_feed *inputs, const
   return NULL;
 }
 
-// d arctan(x) = 1 / (1 + x^2)
+// The derivative of arctan(x) is 1 / (1 + x^2).
 static void arctan_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads,
                        void *user) {
   (void)user;
@@ -65,7 +66,7 @@ static oar_error *register_arctan(void) {
   oar_op_def *def = oar_op_def_create("arctan", "The inverse tangent of each element.", NULL);
   oar_op_def_add_input(def, "x", false);
   oar_op_def_add_output(def, "result");
-  oar_op_def_set_kernel(def, arctan_kernel, NULL);  // NULL: the result is shaped like x.
+  oar_op_def_set_kernel(def, arctan_kernel, NULL);  // With NULL, the result is shaped like x.
   oar_op_def_set_vjp(def, arctan_vjp);
   return oar_op_def_register(def);
 }
@@ -79,35 +80,36 @@ static oar_error *build_model(oar_program *program) {
   oar_builder *b = oar_program_builder(program);
   oar_value *x = oar_input(b, "x", OAR_FLOAT32, 1, (int64_t[]){-1}, NULL);
   oar_value *y = oar_input(b, "y", OAR_FLOAT32, 1, (int64_t[]){-1}, NULL);
-  const oar_feed start = {"rate", OAR_FLOAT32, 0, NULL, &(float){1}};
+  const oar_feed start = {.name = "rate", .dtype = OAR_FLOAT32, .rank = 0, .data = &(float){1}};
   oar_value *rate = oar_parameter(b, &start, NULL, true);
 
   oar_value *cubed = OAR_OP(b, "cube", OAR_INPUTS(OAR_OP(b, "multiply", OAR_INPUTS(rate, x))));
-  oar_value *guess = OAR_OP(b, "arctan", OAR_INPUTS(cubed));
+  oar_value *prediction = OAR_OP(b, "arctan", OAR_INPUTS(cubed));
   oar_optimizer sgd = OAR_OPTIMIZER_INIT(OAR_SGD);
   sgd.learning_rate = 0.5;
-  oar_minimize(b, OAR_OP(b, "mse_loss", OAR_INPUTS(guess, y), .name = "loss"), &sgd);
+  oar_minimize(b, OAR_OP(b, "mse_loss", OAR_INPUTS(prediction, y), .name = "loss"), &sgd);
   return oar_builder_take_error(b);
 }
 
 static oar_error *train(oar_executor *executor) {
-  float x[SAMPLES], y[SAMPLES], loss, rate, slope;
+  float x[SAMPLES], y[SAMPLES], loss, rate, gradient;
   for (int i = 0; i < SAMPLES; i++) {
     x[i] = (float)i / SAMPLES;
     y[i] = atanf(powf(true_rate * x[i], 3));
   }
-  const oar_feed feeds[] = {{"x", OAR_FLOAT32, 1, (int64_t[]){SAMPLES}, x},
-                            {"y", OAR_FLOAT32, 1, (int64_t[]){SAMPLES}, y}};
+  const oar_feed feeds[] = {
+      {.name = "x", .dtype = OAR_FLOAT32, .rank = 1, .shape = (int64_t[]){SAMPLES}, .data = x},
+      {.name = "y", .dtype = OAR_FLOAT32, .rank = 1, .shape = (int64_t[]){SAMPLES}, .data = y}};
   oar_fetch fetches[] = {
       {.name = "loss", .dtype = OAR_FLOAT32, .data = &loss, .capacity = sizeof loss},
       {.name = "rate", .dtype = OAR_FLOAT32, .data = &rate, .capacity = sizeof rate},
-      {.name = "rate@grad", .dtype = OAR_FLOAT32, .data = &slope, .capacity = sizeof slope},
+      {.name = "rate@grad", .dtype = OAR_FLOAT32, .data = &gradient, .capacity = sizeof gradient},
   };
   for (int step = 0; step <= STEPS; step++) {
     oar_error *error = oar_executor_step(executor, feeds, 2, fetches, 3);
     if (error) return error;
     if (step % 50) continue;
-    printf("step %3d  loss %.6f  gradient %+.6f  rate %.4f\n", step, loss, slope, rate);
+    printf("step %3d  loss %.6f  gradient %+.6f  rate %.4f\n", step, loss, gradient, rate);
   }
   return NULL;
 }

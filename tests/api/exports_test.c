@@ -1,4 +1,4 @@
-// What liboarlock.so offers to the process that loads it, and what it asks of the machine.
+// Checks which symbols liboarlock.so exports, and which other libraries it needs.
 #include <string.h>
 
 #include "tests/base/process.h"
@@ -11,7 +11,8 @@ static const char *output_of(const char *const *arguments) {
   return outcome.out;
 }
 
-// Lists each name that is followed by a parenthesis, outside comments, macros and typedefs.
+// Lists the header's functions, one on each line: every name that is followed by a parenthesis,
+// outside comments, macros and typedefs.
 static oar_text declared_functions(void) {
   oar_text header = testing_read("include/oarlock.h"), names = {0};
   oar_text_printf(&names, "\n");
@@ -26,6 +27,7 @@ static oar_text declared_functions(void) {
   return names;
 }
 
+// Asserts that each of `lines` is a whole line of `text`. Both must start with a newline.
 static void assert_has_lines(const char *text, const char *lines) {
   for (const char *line = lines, *end; (end = strchr(line + 1, '\n')); line = end) {
     assert_contains(text, oar_phrasef("%.*s", (int)(end + 1 - line), line).text);

@@ -1,4 +1,4 @@
-// Programs to and from files and memory.
+// Saving and loading programs through oarlock.h, as files and in memory.
 #include <string.h>
 
 #include "tests/base/process.h"
@@ -35,22 +35,24 @@ TEST(file_name_chooses_the_encoding_and_both_read_back) {
   oar_program_free(program);
 }
 
-TEST(model_cut_at_any_length_is_a_model_or_an_error_with_its_source) {
+TEST(truncated_model_parses_or_gives_an_error_that_names_its_source) {
   oar_text file = testing_read(example);
   size_t refused = 0;
   for (size_t size = 0; size < file.size; size++) {
     oar_program *program;
     oar_error *error = oar_program_parse(file.data, size, OAR_FORMAT_TEXT, "cut", &program);
     assert_true(!error != !program);
-    refused += error != NULL;
-    if (error) assert_fails(error, "cut:");
+    if (error) {
+      refused++;
+      assert_fails(error, "cut:");
+    }
     oar_program_free(program);
   }
   assert_true(refused > file.size / 2);
   oar_text_free(&file);
 }
 
-TEST(what_the_system_refuses_names_the_file) {
+TEST(system_errors_name_the_file) {
   oar_program *program;
   assert_fails(oar_program_load("absent.pb", &program), "absent.pb: cannot open: No such file");
   assert_fails(oar_program_load("examples", &program), "examples: cannot read: Is a directory");
@@ -60,7 +62,7 @@ TEST(what_the_system_refuses_names_the_file) {
   oar_program_free(program);
 }
 
-TEST(empty_file_is_no_model) {
+TEST(empty_file_is_refused) {
   oar_program *program;
   testing_path path = testing_write_text("empty.pbtxt", "");
   assert_fails(oar_program_load(path.text, &program), "empty.pbtxt: the file is empty");
@@ -79,9 +81,9 @@ TEST(unknown_format_is_refused) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(file_name_chooses_the_encoding_and_both_read_back),
-      cmocka_unit_test(model_cut_at_any_length_is_a_model_or_an_error_with_its_source),
-      cmocka_unit_test(what_the_system_refuses_names_the_file),
-      cmocka_unit_test(empty_file_is_no_model),
+      cmocka_unit_test(truncated_model_parses_or_gives_an_error_that_names_its_source),
+      cmocka_unit_test(system_errors_name_the_file),
+      cmocka_unit_test(empty_file_is_refused),
       cmocka_unit_test(unknown_format_is_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,5 @@
-// A caller that was compiled against another header is refused, where a struct is filled too.
+// A struct whose size shows that the caller was compiled against another header is refused. That
+// holds for the structs that the library fills, as well as for those that it reads.
 #include "tests/testing.h"
 
 TEST(structs_that_the_library_fills_are_refused_and_left_alone) {

@@ -10,6 +10,17 @@ oar_library(
 )
 
 oar_test(
-    name = "base_test",
+    name = "file_test",
     deps = [":process"],
 )
+
+[oar_test(name = name) for name in [
+    "arena_test",
+    "error_test",
+    "hash_table_test",
+    "lock_test",
+    "options_test",
+    "printable_test",
+    "suggest_test",
+    "text_test",
+]]

@@ -1,3 +1,4 @@
+// Runs programs with posix_spawn(), and captures their output in scratch files.
 #include "tests/base/process.h"
 
 #include <fcntl.h>
@@ -32,15 +33,17 @@ testing_outcome testing_finish(pid_t process) {
   oar_text_free(&err);
   out = testing_read(testing_scratch("stdout").text);
   err = testing_read(testing_scratch("stderr").text);
-  return (testing_outcome){WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), out.data,
-                           err.data, out.size};
+  return (testing_outcome){.status = WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
+                           .out = out.data,
+                           .err = err.data,
+                           .out_size = out.size};
 }
 
 testing_outcome testing_run(const char *const *arguments) {
   return testing_finish(testing_start(arguments, NULL, NULL));
 }
 
-// Not oar_file_write(), whose sync would take most of a test's time.
+// This avoids oar_file_write(), because its fsync() would take most of a test's time.
 testing_path testing_write(const char *name, const void *bytes, size_t size) {
   testing_path path = testing_scratch(name);
   unlink(path.text);

@@ -1,5 +1,6 @@
-// libFuzzer's entry, for the target that OARLOCK_FUZZ_TARGET names. It adds the target's seeds to
-// the folder that OARLOCK_FUZZ_CORPUS names.
+// libFuzzer's entry points. OARLOCK_FUZZ_TARGET names the target to run, and its seeds are added to
+// the folder that OARLOCK_FUZZ_CORPUS names. With no target named, the program lists the targets
+// and exits.
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,7 +26,7 @@ static void save_seed(const void *bytes, size_t size, void *count) {
   oar_text_free(&path);
 }
 
-// A program for each case of each op. Every other one has its gradients too.
+// Saves a seed program for each test case of each op. Every second program also has gradients.
 static void save_op_seeds(oar_format format, int *count) {
   for (size_t i = 0; i < op_case_count; i++) {
     unsigned dtypes = op_cases[i].dtypes;
@@ -38,8 +39,9 @@ static void save_op_seeds(oar_format format, int *count) {
       OAR_EACH (feed, s->feeds) {
         oar_value *input, *gradient = NULL;
         assert_ok(oar_program_find(s->program, feed->name, &input));
-        if (oar_is_floating(feed->dtype) && i % 2)
+        if (oar_is_floating(feed->dtype) && i % 2) {
           oar_gradients(s->b, loss, NULL, &input, 1, NULL, 0, &gradient);
+        }
         if (gradient) oar_output(s->b, gradient);
       }
       oar_error_free(oar_builder_take_error(s->b));
@@ -56,17 +58,21 @@ static void save_op_seeds(oar_format format, int *count) {
 int LLVMFuzzerInitialize(const int *count, char ***arguments) {
   (void)count, (void)arguments;
   const char *name = getenv("OARLOCK_FUZZ_TARGET");
-  for (target = fuzz_targets; target->name; target++) {
-    if (!name) puts(target->name);
-    if (!name || strcmp(target->name, name) != 0) continue;
-    int seeds = 0;
-    target->prepare(save_seed, &seeds);
-    if (strcmp(name, "text_program") == 0) save_op_seeds(OAR_FORMAT_TEXT, &seeds);
-    if (strcmp(name, "binary_program") == 0) save_op_seeds(OAR_FORMAT_BINARY, &seeds);
-    return 0;
+  if (!name) {
+    for (target = fuzz_targets; target->name; target++) puts(target->name);
+    exit(0);
   }
-  if (name) fprintf(stderr, "there is no target \"%s\"\n", name);
-  exit(name != NULL);
+  target = fuzz_targets;
+  while (target->name && strcmp(target->name, name) != 0) target++;
+  if (!target->name) {
+    fprintf(stderr, "there is no target \"%s\"\n", name);
+    exit(1);
+  }
+  int seeds = 0;
+  target->prepare(save_seed, &seeds);
+  if (strcmp(name, "text_program") == 0) save_op_seeds(OAR_FORMAT_TEXT, &seeds);
+  if (strcmp(name, "binary_program") == 0) save_op_seeds(OAR_FORMAT_BINARY, &seeds);
+  return 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
@@ -74,7 +80,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
   return 0;
 }
 
-// Changing bytes rarely leaves text valid, so every other change gives a number an extreme value.
+// Mutating bytes rarely leaves text valid. So half the mutations instead replace one number in the
+// text by an extreme value.
 size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t capacity, unsigned seed) {
   static const char *const extremes[] = {"0",
                                          "1",
@@ -92,6 +99,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size, size_t capacity, uns
                                          "1e308",
                                          "nan"};
   uint64_t state = seed;
+  // For an odd seed, choose one of the numbers by reservoir sampling.
   size_t start = size, numbers = 0;
   for (size_t i = 1; i < size && seed % 2; i++) {
     bool starts_number = isdigit(bytes[i]) && bytes[i - 1] && strchr(" [(,;:", bytes[i - 1]);

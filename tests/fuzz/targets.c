@@ -1,3 +1,5 @@
+// The fuzz targets. Each takes its input as far through the library as it can: a model through to a
+// plan, a table through to predictions, and a checkpoint through to a resumed run.
 #include "tests/fuzz/targets.h"
 
 #include <glob.h>
@@ -8,21 +10,22 @@
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 
+// Returns whether a call succeeded. An error must have a message, and is freed.
 static bool succeeds(oar_error *error) {
   assert_true(!error || *oar_error_message(error));
   oar_error_free(error);
   return !error;
 }
 
-static void take_file(const char *path, fuzz_seed_taker *take, void *user) {
+static void emit_file(const char *path, fuzz_seed_callback *emit, void *user) {
   oar_text contents = testing_read(path);
-  take(contents.data, contents.size, user);
+  emit(contents.data, contents.size, user);
   oar_text_free(&contents);
 }
 
 // ---- Programs, through to a plan ----------------------------------------------------------------
 
-// What we write, we must be able to read.
+// Checks that a program which could be written can be read again.
 static void check_reads_back(const oar_program *program, oar_format format) {
   char *bytes;
   size_t size;
@@ -57,7 +60,7 @@ static bool run_binary_program(const void *bytes, size_t size) {
   return run_program(bytes, size, OAR_FORMAT_BINARY);
 }
 
-static void take_models(oar_format format, fuzz_seed_taker *take, void *user) {
+static void emit_models(oar_format format, fuzz_seed_callback *emit, void *user) {
   glob_t models;
   assert_int_equal(glob("tests/fuzz/models/*.pbtxt", 0, NULL, &models), 0);
   for (size_t i = 0; i < models.gl_pathc; i++) {
@@ -66,57 +69,61 @@ static void take_models(oar_format format, fuzz_seed_taker *take, void *user) {
     assert_ok(oar_program_load(models.gl_pathv[i], &program));
     assert_ok(oar_program_save(program, binary.text));
     oar_program_free(program);
-    take_file(format == OAR_FORMAT_TEXT ? models.gl_pathv[i] : binary.text, take, user);
+    emit_file(format == OAR_FORMAT_TEXT ? models.gl_pathv[i] : binary.text, emit, user);
   }
   globfree(&models);
 }
 
-static void prepare_text_program(fuzz_seed_taker *take, void *user) {
-  take_models(OAR_FORMAT_TEXT, take, user);
+static void prepare_text_program(fuzz_seed_callback *emit, void *user) {
+  emit_models(OAR_FORMAT_TEXT, emit, user);
 }
 
-static void prepare_binary_program(fuzz_seed_taker *take, void *user) {
-  take_models(OAR_FORMAT_BINARY, take, user);
+static void prepare_binary_program(fuzz_seed_callback *emit, void *user) {
+  emit_models(OAR_FORMAT_BINARY, emit, user);
 }
 
 // ---- Arrays -------------------------------------------------------------------------------------
 
+static bool loads_as(const char *path, oar_dtype dtype) {
+  oar_array *array;
+  bool loaded = succeeds(oar_array_load(path, dtype, &array));
+  oar_array_free(array);
+  return loaded;
+}
+
 static bool run_array(const void *bytes, size_t size) {
   testing_path path = testing_write("array", bytes, size);
-  bool loaded = false;
-  static const oar_dtype dtypes[] = {OAR_ANY_DTYPE, OAR_FLOAT32, OAR_INT32};
-  for (size_t i = 0; i < OAR_COUNT(dtypes) && (loaded || !i); i++) {
-    oar_array *array;
-    loaded |= succeeds(oar_array_load(path.text, dtypes[i], &array));
-    oar_array_free(array);
-  }
-  return loaded;
+  if (!loads_as(path.text, OAR_ANY_DTYPE)) return false;
+  // A conversion may refuse the elements of a valid array, so it only has to be safe.
+  loads_as(path.text, OAR_FLOAT32);
+  loads_as(path.text, OAR_INT32);
+  return true;
 }
 
 static const char small_npy[] =
     "\x93NUMPY\1\0\x39\0{'descr': '>i2', 'fortran_order': True, 'shape': (2, "
     "2)}\n\0\1\0\2\0\3\xff\4";
 
-static void prepare_npy(fuzz_seed_taker *take, void *user) {
-  take(BYTES(small_npy), user);
+static void prepare_npy(fuzz_seed_callback *emit, void *user) {
+  emit(BYTES(small_npy), user);
   for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
-    take_file(fixture_save(FEED("seed", dtype, ((int64_t[6]){1}), 3, 1, 2)).text, take, user);
+    emit_file(fixture_save(FEED("seed", dtype, ((int64_t[6]){1}), 3, 1, 2)).text, emit, user);
   }
 }
 
-static void prepare_idx(fuzz_seed_taker *take, void *user) {
-  take(BYTES("\0\0\x08\2\0\0\0\1\0\0\0\2\xff\7"), user);
-  take(BYTES("\0\0\x0d\1\0\0\0\1\x3f\xc0\0\0"), user);
+static void prepare_idx(fuzz_seed_callback *emit, void *user) {
+  emit(BYTES("\0\0\x08\2\0\0\0\1\0\0\0\2\xff\7"), user);
+  emit(BYTES("\0\0\x0d\1\0\0\0\1\x3f\xc0\0\0"), user);
   testing_path path = testing_scratch("seed");
   gzFile file = gzopen(path.text, "wb");
   gzwrite(file, BYTES("\0\0\x0b\1\0\0\0\2\x80\0\1\2"));
   gzclose(file);
-  take_file(path.text, take, user);
+  emit_file(path.text, emit, user);
 }
 
-static void prepare_npz(fuzz_seed_taker *take, void *user) {
-  take_file("tests/data/formats/files/stored.npz", take, user);
-  take_file("tests/data/formats/files/deflated_zip64.npz", take, user);
+static void prepare_npz(fuzz_seed_callback *emit, void *user) {
+  emit_file("tests/data/formats/files/stored.npz", emit, user);
+  emit_file("tests/data/formats/files/deflated_zip64.npz", emit, user);
 }
 
 // ---- Tables and text ----------------------------------------------------------------------------
@@ -124,6 +131,7 @@ static void prepare_npz(fuzz_seed_taker *take, void *user) {
 static const char small_table[] =
     "kind,size,colour,mass\ncat,1.5,red,4\ndog,NA,blue,30\ncat,2,,5.5\ndog,7,red,\"1,200.5\"\n";
 
+// Opens the training and evaluation data as training would, and loads the last batch of each.
 static bool opens_its_data(oar_executor *executor) {
   oar_training training;
   assert_ok(oar_resolve_data_settings(executor, NULL, &training));
@@ -140,11 +148,16 @@ static bool opens_its_data(oar_executor *executor) {
   return opened;
 }
 
-// NULL if the table makes no model.
-static oar_executor *draft(const char *table) {
+// Generates a model that predicts the table's first column, and returns an executor for it. Returns
+// NULL if the table is refused.
+static oar_executor *generate_model(const char *table) {
   testing_path model = testing_scratch("model.pbtxt");
-  oar_draft_options options = {
-      sizeof options, table, (const char *[]){"1"}, 1, .out_file = model.text, .overwrite = true};
+  oar_draft_options options = {.size = sizeof options,
+                               .table = table,
+                               .targets = (const char *[]){"1"},
+                               .target_count = 1,
+                               .out_file = model.text,
+                               .overwrite = true};
   if (!succeeds(oar_draft_model(&options, NULL))) return NULL;
   oar_text text = testing_read(model.text);
   oar_executor *executor = fixture_executor(text.data, 0);
@@ -153,24 +166,27 @@ static oar_executor *draft(const char *table) {
 }
 
 static bool predicts(oar_executor *executor, const char *table) {
-  oar_predict_options options = {sizeof options, table, .out_file = "/dev/null",
-                                 .keep = (const char *[]){".."}, 1};
+  oar_predict_options options = {.size = sizeof options,
+                                 .table = table,
+                                 .out_file = "/dev/null",
+                                 .keep = (const char *[]){".."},
+                                 .keep_count = 1};
   return succeeds(oar_executor_predict(executor, &options, NULL));
 }
 
 static bool run_table(const void *bytes, size_t size) {
   testing_path path = testing_write("table", bytes, size);
-  oar_executor *executor = draft(path.text);
+  oar_executor *executor = generate_model(path.text);
   bool worked = executor && opens_its_data(executor) && predicts(executor, path.text);
   oar_executor_free(executor);
   return worked;
 }
 
-static void prepare_table(fuzz_seed_taker *take, void *user) {
-  take(BYTES(small_table), user);
-  take(BYTES("\xef\xbb\xbfTitle;;\r\n\r\nY;A;\"B\r\n\"\"\"\r\n1,5;1.234;=x\r\n-2e3;7,25;=x\r\n;;"),
+static void prepare_table(fuzz_seed_callback *emit, void *user) {
+  emit(BYTES(small_table), user);
+  emit(BYTES("\xef\xbb\xbfTitle;;\r\n\r\nY;A;\"B\r\n\"\"\"\r\n1,5;1.234;=x\r\n-2e3;7,25;=x\r\n;;"),
        user);
-  take(BYTES("sep=|\n# note\n1|2|3\n0|5|6\n1|\u22128|1 000\n0|9|?\n"), user);
+  emit(BYTES("sep=|\n# note\n1|2|3\n0|5|6\n1|\u22128|1 000\n0|9|?\n"), user);
 }
 
 static bool run_text(const void *bytes, size_t size) {
@@ -184,13 +200,17 @@ static bool run_text(const void *bytes, size_t size) {
   return opened;
 }
 
-static void prepare_text(fuzz_seed_taker *take, void *user) {
-  take(BYTES("\xef\xbb\xbfRow, r\u00f6w\r\nyour \U0001F6A3\r"), user);
+static void prepare_text(fuzz_seed_callback *emit, void *user) {
+  emit(BYTES("\xef\xbb\xbfRow, r\u00f6w\r\nyour \U0001F6A3\r"), user);
 }
 
-// ---- Checkpoints: loading, predicting with what was learnt, and resuming ------------------------
+// ---- Checkpoints: loading, predicting and resuming ----------------------------------------------
 
-static bool stop(const oar_report *report, void *user) { return report == user; }
+static bool stop_at_once(const oar_report *report, void *user) {
+  (void)report;
+  (void)user;
+  return false;
+}
 
 static oar_error *train(oar_executor *executor, bool resume) {
   testing_path data = testing_scratch(""), run = testing_scratch("run");
@@ -199,7 +219,7 @@ static oar_error *train(oar_executor *executor, bool resume) {
   options.out_dir = run.text;
   options.resume = resume;
   options.overwrite = !resume;
-  options.on_progress = stop;
+  options.on_progress = stop_at_once;
   return oar_executor_fit(executor, &options);
 }
 
@@ -224,34 +244,35 @@ static bool run_checkpoint(const void *bytes, size_t size) {
   bool worked = succeeds(oar_executor_load(executor, path.text));
   if (worked) {
     worked = predicts(executor, testing_scratch("small.csv").text);
-    worked &= succeeds(train(executor, true));
+    if (!succeeds(train(executor, true))) worked = false;
   }
   oar_executor_free(executor);
   return worked;
 }
 
-static void prepare_checkpoint(fuzz_seed_taker *take, void *user) {
+static void prepare_checkpoint(fuzz_seed_callback *emit, void *user) {
   testing_write_text("small.csv", small_table);
   oar_executor *executor = tiny_executor();
   assert_ok(train(executor, false));
   oar_executor_free(executor);
   oar_text file = testing_read(testing_scratch("run/checkpoint.safetensors").text);
-  take(file.data, file.size, user);
-  // Without these keys a file loads unchecked, so that a change gets further than the checksum.
+  emit(file.data, file.size, user);
+  // The second seed has these two keys spoilt. A file without them loads unchecked, so a mutation
+  // of this seed gets past the checksum.
   *(char *)memmem(file.data, file.size, BYTES("oarlock_checksum")) = 'x';
   *(char *)memmem(file.data, file.size, BYTES("oarlock_format_version")) = 'x';
-  take(file.data, file.size, user);
+  emit(file.data, file.size, user);
   oar_text_free(&file);
 }
 
 const fuzz_target fuzz_targets[] = {
-    {"text_program", run_text_program, prepare_text_program},
-    {"binary_program", run_binary_program, prepare_binary_program},
-    {"checkpoint", run_checkpoint, prepare_checkpoint},
-    {"npy", run_array, prepare_npy},
-    {"npz", run_array, prepare_npz},
-    {"idx", run_array, prepare_idx},
-    {"table", run_table, prepare_table},
-    {"text", run_text, prepare_text},
-    {NULL},
+    {.name = "text_program", .run = run_text_program, .prepare = prepare_text_program},
+    {.name = "binary_program", .run = run_binary_program, .prepare = prepare_binary_program},
+    {.name = "checkpoint", .run = run_checkpoint, .prepare = prepare_checkpoint},
+    {.name = "npy", .run = run_array, .prepare = prepare_npy},
+    {.name = "npz", .run = run_array, .prepare = prepare_npz},
+    {.name = "idx", .run = run_array, .prepare = prepare_idx},
+    {.name = "table", .run = run_table, .prepare = prepare_table},
+    {.name = "text", .run = run_text, .prepare = prepare_text},
+    {.name = NULL},
 };

@@ -1,4 +1,5 @@
-// What goes beyond protoc: messages, lines, layout, and files as people save them.
+// What the comparison with protoc does not cover: error messages, line numbers, the printer's
+// layout, and files as editors save them.
 #include "proto/document.h"
 
 #include <locale.h>
@@ -36,10 +37,11 @@ static const char model[] =
     "  optimizer { type: ADAM learning_rate: 0.25 }\n"
     "}\n";
 
-// A copy of the exact size lets the sanitizer see a read past the end.
+// Parses a file and, unless `out` is NULL, writes it in the format `to`. It parses a copy of the
+// exact size, so that ASan sees a read past the end.
 static oar_error *convert(const void *data, size_t size, oar_format from, oar_format to,
                           oar_text *out) {
-  char *copy = malloc(size + !size);
+  char *copy = malloc(size ? size : 1);
   assert_non_null(copy);
   memcpy(copy, data, size);
   oar_document document;
@@ -88,7 +90,7 @@ TEST(messages_remember_their_lines) {
   oar_document_free(&document);
 }
 
-TEST(misspelt_names_get_their_place_and_the_nearest) {
+TEST(misspelt_names_get_a_position_and_a_suggestion) {
   assert_fails(TEXT("\n\nop { name: '\xc3\xa9' ouptut: 'y' }"),
                "m:3:16: Op has no field \"ouptut\"; did you mean \"output\"?");
   assert_fails(TEXT("input { dtype: float32 }"),
@@ -105,7 +107,7 @@ TEST(open_bracket_is_reported_where_it_opened) {
   assert_fails(TEXT("op { }}"), "m:1:7: expected a field name, found \"}\", which closes nothing");
 }
 
-TEST(typing_slips_are_named) {
+TEST(common_typos_get_a_hint) {
   assert_fails(TEXT("name: 'a\nop {}"), "m:1:7: this string is not closed");
   assert_fails(TEXT("name: 'C:\\data'"), "m:1:10: invalid escape");
   assert_fails(TEXT("name: a"), "m:1:7: expected a string in quotes for \"name\", found \"a\"");
@@ -170,7 +172,8 @@ TEST(binary_lists_may_be_packed_or_not) {
   oar_text_free(&text);
 }
 
-// Gives whether it was refused. What is accepted must survive being written and read.
+// Returns whether the parser refuses the data. Data that it accepts must survive being printed and
+// parsed again.
 static bool is_refused(const char *data, size_t size, oar_format format) {
   oar_text text = {0};
   oar_error *error = convert(data, size, format, OAR_FORMAT_TEXT, &text);
@@ -181,13 +184,13 @@ static bool is_refused(const char *data, size_t size, oar_format format) {
   return error != NULL;
 }
 
-TEST(cut_or_flipped_files_never_crash) {
+TEST(truncated_or_corrupted_files_never_crash) {
   for (oar_format format = OAR_FORMAT_TEXT; format <= OAR_FORMAT_BINARY; format++) {
     oar_text file = {0};
     assert_ok(convert(model, strlen(model), OAR_FORMAT_TEXT, format, &file));
     size_t refused_cuts = 0;
     for (size_t i = 0; i < file.size; i++) {
-      refused_cuts += is_refused(file.data, i, format);
+      if (is_refused(file.data, i, format)) refused_cuts++;
       for (int bit = 0; bit < 8; bit++) {
         ((uint8_t *)file.data)[i] ^= 1 << bit;
         is_refused(file.data, file.size, format);
@@ -219,15 +222,15 @@ int main(void) {
       cmocka_unit_test(text_is_laid_out_for_people),
       cmocka_unit_test(byte_order_mark_and_line_ends_change_nothing),
       cmocka_unit_test(messages_remember_their_lines),
-      cmocka_unit_test(misspelt_names_get_their_place_and_the_nearest),
+      cmocka_unit_test(misspelt_names_get_a_position_and_a_suggestion),
       cmocka_unit_test(open_bracket_is_reported_where_it_opened),
-      cmocka_unit_test(typing_slips_are_named),
+      cmocka_unit_test(common_typos_get_a_hint),
       cmocka_unit_test(strings_must_be_utf8_without_nul),
       cmocka_unit_test(wrong_kind_of_file_is_named),
       cmocka_unit_test(newer_format_is_refused_as_such_whatever_it_holds),
       cmocka_unit_test(unknown_binary_fields_and_enums_are_not_dropped),
       cmocka_unit_test(binary_lists_may_be_packed_or_not),
-      cmocka_unit_test(cut_or_flipped_files_never_crash),
+      cmocka_unit_test(truncated_or_corrupted_files_never_crash),
       cmocka_unit_test(decimal_comma_locale_changes_nothing),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

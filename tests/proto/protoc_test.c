@@ -1,4 +1,4 @@
-// Our reader and printer against the real protoc.
+// A differential test of Oarlock's parser and printer against the real protoc.
 #include <math.h>
 
 #include "base/utf8.h"
@@ -34,7 +34,8 @@ static void assert_same_bytes(const oar_text *ours, testing_outcome theirs, cons
 
 // ---- Spellings ----------------------------------------------------------------------------------
 
-// Gives whether the text is valid.
+// Checks that Oarlock and protoc both refuse the text, or both encode it as the same bytes. Returns
+// whether the text is valid.
 static bool assert_verdicts_agree(const char *text) {
   oar_text ours = {0};
   oar_error *error = convert(text, strlen(text), OAR_FORMAT_TEXT, OAR_FORMAT_BINARY, &ours);
@@ -46,7 +47,8 @@ static bool assert_verdicts_agree(const char *text) {
   return !error;
 }
 
-// Puts each of the spellings, which are separated by '|', between `before` and `after`.
+// Checks that each spelling is `valid` or not, when it stands between `before` and `after`. The
+// spellings are separated by '|'.
 static void assert_each(bool valid, const char *before, const char *spellings, const char *after) {
   for (const char *at = spellings, *end = at; *end; at = end + 1) {
     end = strchrnul(at, '|');
@@ -227,7 +229,7 @@ TEST(random_edits_get_the_verdict_of_protoc) {
     oar_phrase text = oar_phrasef("%s", original);
     text.text[testing_below(&state, sizeof original - 1)] =
         alphabet[testing_below(&state, sizeof alphabet - 1)];
-    valid += assert_verdicts_agree(text.text);
+    if (assert_verdicts_agree(text.text)) valid++;
   }
   assert_in_range(valid, 20, 380);
 }

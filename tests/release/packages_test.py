@@ -1,4 +1,4 @@
-"""The wheel, pip's ways of installing, and the C archive, each used outside the checkout."""
+"""Builds the wheel and the C archive, and uses each outside the checkout, as a user would."""
 
 import itertools
 import os
@@ -20,7 +20,7 @@ import copy, os, oarlock as ol
 program = ol.Program()
 x, y = program.input("x", [-1, 96]), program.input("y", [-1, 96])
 ol.Adam(0.05).minimize(ol.mse_loss(ol.linear(x, units=96), y))
-program = copy.copy(program)  # Through protobuf-c.
+program = copy.copy(program)  # Copying serializes the program, which exercises protobuf-c.
 eye = [[float(i == j) for i in range(96)] for j in range(96)]
 history = ol.Executor(program).fit({"x": eye, "y": eye}, epochs=50, batch_size=96)
 assert history[-1]["loss"] < history[0]["loss"] / 10
@@ -47,7 +47,7 @@ def unpacked(wheel, tmp_path_factory):
 
 @pytest.fixture
 def repository(root, run, tmp_path):
-    """The working tree, as a repository of its own."""
+    """Copies the working tree into a new git repository, for pip to install from."""
     folder = tmp_path / "repository"
     for name in run("git", "ls-files", "-zco", "--exclude-standard", cwd=root).split("\0"):
         if (root / name).is_file():
@@ -127,7 +127,14 @@ assert Text.FromString(Text(value="a").SerializeToString()).value == "a"
 
 def test_ranks_join_through_the_wheels_plugin_and_refuse_without_it(unpacked, root, run, tmp_path):
     script = "import oarlock as ol; print(ol.Executor(ol.Program()).world_size)"
-    command = [root / "tests/executor/collective/mpi/mpirun", "-n", "2", sys.executable, "-c", script]
+    command = [
+        root / "tests/executor/collective/mpi/mpirun",
+        "-n",
+        "2",
+        sys.executable,
+        "-c",
+        script,
+    ]
     assert run(*command, cwd=unpacked).count("2") == 2
 
     shutil.copytree(unpacked, tmp_path / "bare", ignore=shutil.ignore_patterns("*_mpi.so"))

@@ -1,3 +1,5 @@
+// Reads the tokens and tensor literals of a sketch, and draws the elements that a literal leaves
+// out.
 #include "tests/sketch/notation.h"
 
 #include <ctype.h>
@@ -5,8 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+static void skip_space(cursor *c) { c->at += strspn(c->at, " \n"); }
+
+bool cursor_at_end(cursor *c) {
+  skip_space(c);
+  return !*c->at;
+}
+
 bool cursor_takes(cursor *c, const char *token) {
-  c->at += strspn(c->at, " \n");
+  skip_space(c);
   if (strncmp(c->at, token, strlen(token)) != 0) return false;
   c->at += strlen(token);
   return true;
@@ -25,7 +34,7 @@ static size_t word_length(const char *text) {
 }
 
 const char *cursor_word(cursor *c) {
-  cursor_takes(c, "");
+  skip_space(c);
   size_t length = word_length(c->at);
   if (!length) return NULL;
   c->at += length;
@@ -33,9 +42,10 @@ const char *cursor_word(cursor *c) {
 }
 
 bool cursor_number(cursor *c, double *number) {
-  cursor_takes(c, "");
+  skip_space(c);
   char *end;
   *number = oar_parse_number(c->at, &end);
+  // A word that only starts like a number, such as "inference", is not one.
   if (end == c->at || end < c->at + word_length(c->at)) return false;
   c->at = end;
   return true;
@@ -46,7 +56,8 @@ oar_dtype cursor_dtype(const cursor *c, const char *word) {
   return strcmp(word, "T") == 0 ? c->s->dtype : oar_dtype_named(word);
 }
 
-// A number, or a letter that stands for one.
+// Reads a number, or a letter that stands for one. For a letter, it also stores the dynamic size's
+// name in `*name`, unless `name` is NULL or the sketch has fixed sizes.
 static double read_size(cursor *c, const char **name) {
   double number;
   if (cursor_number(c, &number)) return number;
@@ -66,7 +77,7 @@ static void read_shape(cursor *c, literal *result) {
   }
 }
 
-// Integers are kept as written, since a double cannot hold them all.
+// One element, read both as a float and as an integer, because a double cannot hold every int64.
 typedef struct {
   double number;
   int64_t integer;
@@ -74,10 +85,10 @@ typedef struct {
 
 typedef struct {
   OAR_LIST(element) list;
-  oar_type nesting;
+  oar_type nesting;  // The shape that the brackets imply.
 } elements;
 
-static void read_elements(cursor *c, int depth, elements *read) {
+static void read_nested_list(cursor *c, int depth, elements *read) {
   if (!cursor_takes(c, "[")) {
     element next = {.integer = (int64_t)strtoull(c->at, NULL, 0)};
     if (!cursor_number(c, &next.number)) fail_msg("expected a number at: %s", c->at);
@@ -86,7 +97,11 @@ static void read_elements(cursor *c, int depth, elements *read) {
   }
   assert_true(depth < OAR_MAX_RANK);
   int64_t count = 0;
-  for (; !cursor_takes(c, "]"); cursor_takes(c, ","), count++) read_elements(c, depth + 1, read);
+  while (!cursor_takes(c, "]")) {
+    read_nested_list(c, depth + 1, read);
+    cursor_takes(c, ",");
+    count++;
+  }
   read->nesting.shape[depth] = count;
   read->nesting.rank = (int)oar_max(read->nesting.rank, depth + 1);
 }
@@ -96,11 +111,11 @@ static void allocate(cursor *c, oar_tensor *tensor) {
   assert_non_null(tensor->data);
 }
 
-static void spell_out(cursor *c, bool shaped, oar_tensor *tensor) {
+static void read_given_elements(cursor *c, bool has_shape, oar_tensor *tensor) {
   oar_dtype dtype = tensor->type.dtype;
-  elements read = {.nesting = {dtype}};
-  read_elements(c, 0, &read);
-  if (!shaped) tensor->type = read.nesting;
+  elements read = {.nesting = {.dtype = dtype}};
+  read_nested_list(c, 0, &read);
+  if (!has_shape) tensor->type = read.nesting;
   allocate(c, tensor);
   int64_t count = oar_element_count(&tensor->type);
   if (read.nesting.rank) assert_int_equal(read.list.count, count);
@@ -114,20 +129,24 @@ static void spell_out(cursor *c, bool shaped, oar_tensor *tensor) {
   }
 }
 
-static void draw(cursor *c, oar_tensor *tensor) {
-  // Stored in an integer type, the infinities become its extremes.
+// Fills a tensor with random elements, from the range ~LOW:HIGH if one comes next.
+static void draw_elements(cursor *c, oar_tensor *tensor) {
+  // In an integer tensor, the infinities become the type's extremes.
   static const double specials[] = {0, -0.0, 1, -1, 2, INFINITY, -INFINITY, NAN, 100, -100};
   oar_dtype dtype = tensor->type.dtype;
   bool floating = oar_is_floating(dtype);
   bool special = c->s->special;
   double grain = c->s->grain;
-  double low = floating ? -2 : dtype >= OAR_UINT8 ? 0 : -9;
-  double high = floating || dtype == OAR_BOOL ? 2 : 10;
+  double low = -2, high = 2;
+  if (!floating) {
+    low = dtype == OAR_UINT8 || dtype == OAR_BOOL ? 0 : -9;
+    high = dtype == OAR_BOOL ? 2 : 10;
+  }
   if (cursor_takes(c, "~")) {
     low = read_size(c, NULL);
     cursor_expect(c, ":");
     high = read_size(c, NULL);
-    special &= floating;  // Integers with a range are indices.
+    if (!floating) special = false;  // Integers with a range are indices, and must stay in it.
   }
   allocate(c, tensor);
   for (int64_t i = 0, count = oar_element_count(&tensor->type); i < count; i++) {
@@ -146,15 +165,15 @@ literal cursor_tensor(cursor *c, oar_dtype default_dtype) {
   oar_dtype named = cursor_dtype(c, cursor_word(&ahead));
   if (named) *c = ahead;
   literal result = {.tensor.type.dtype = named ? named : default_dtype};
-  bool shaped = cursor_takes(c, "<");
-  if (shaped) read_shape(c, &result);
+  bool has_shape = cursor_takes(c, "<");
+  if (has_shape) read_shape(c, &result);
   double number;
   ahead = *c;
   if (cursor_takes(&ahead, "[") || cursor_number(&ahead, &number)) {
-    spell_out(c, shaped, &result.tensor);
+    read_given_elements(c, has_shape, &result.tensor);
   } else {
-    if (!shaped) fail_msg("expected a tensor at: %s", c->at);
-    draw(c, &result.tensor);
+    if (!has_shape) fail_msg("expected a tensor at: %s", c->at);
+    draw_elements(c, &result.tensor);
   }
   return result;
 }

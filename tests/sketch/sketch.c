@@ -1,3 +1,4 @@
+// A recursive-descent parser for the sketch notation, which calls the builder as it reads.
 #include "tests/sketch/sketch.h"
 
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 
 enum { MAX_ARGUMENTS = 16 };
 
+// The arguments of one call.
 typedef struct {
   oar_value *inputs[MAX_ARGUMENTS];
   size_t input_count;
@@ -14,6 +16,7 @@ typedef struct {
   size_t attribute_count;
 } arguments;
 
+// A block's argument, under the name that the text gives it.
 typedef struct sketch_argument {
   const char *name;
   oar_value *value;
@@ -25,7 +28,8 @@ static const char *read_key(cursor *c);
 static oar_feed view_of(sketch *s, const char *name, const oar_tensor *tensor) {
   const oar_type *type = &tensor->type;
   const int64_t *shape = oar_arena_copy(&s->arena, type->shape, OAR_MAX_RANK, sizeof *shape);
-  return (oar_feed){name, type->dtype, type->rank, shape, tensor->data};
+  return (oar_feed){
+      .name = name, .dtype = type->dtype, .rank = type->rank, .shape = shape, .data = tensor->data};
 }
 
 static const char *tensor_name(sketch *s, const char *name) {
@@ -50,32 +54,40 @@ static oar_value *read_parameter(cursor *c, const char *name, bool trainable) {
   return oar_parameter(c->s->b, &tensor, NULL, trainable);
 }
 
+// The oar_block_builder of every block. `user` is a cursor just after the block's opening brace.
 static void build_block(oar_builder *b, oar_value *const *values, size_t count, void *user) {
   cursor *c = user;
   sketch *s = c->s;
   size_t outer = s->arguments.count;
   for (size_t i = 0; !cursor_takes(c, "->"); i++, cursor_takes(c, ",")) {
     assert_true(i < count);
-    OAR_PUSH(&s->arena, s->arguments, (sketch_argument){cursor_word(c), values[i]});
+    OAR_PUSH(&s->arena, s->arguments,
+             (sketch_argument){.name = cursor_word(c), .value = values[i]});
   }
   for (bool ok = true; ok && !cursor_takes(c, "}"); cursor_takes(c, ",")) {
     oar_value *value = read_expression(c, read_key(c));
     ok = value != NULL;
+    // An expression that ends in a semicolon is a statement, and any other is a result.
     if (!cursor_takes(c, ";")) oar_output(b, value);
   }
   s->arguments.count = outer;
 }
 
-// Its text is read when the op calls for it.
+// Skips a block's text and remembers where it starts. build_block() parses it later, when the op
+// that owns the block is built.
 static const oar_block *read_block(cursor *c) {
-  const oar_block block = {build_block, oar_arena_copy(&c->s->arena, c, 1, sizeof *c)};
+  const oar_block block = {.build = build_block,
+                           .user = oar_arena_copy(&c->s->arena, c, 1, sizeof *c)};
   for (int depth = 1; depth; c->at++) {
     assert_true(*c->at);
-    depth += (*c->at == '{') - (*c->at == '}');
+    if (*c->at == '{') depth++;
+    if (*c->at == '}') depth--;
   }
   return oar_arena_copy(&c->s->arena, &block, 1, sizeof block);
 }
 
+// Reads an attribute's value, whose spelling decides its type: a block, a bool, a string, a tensor
+// if it starts with an element type, and otherwise a number or a list of numbers.
 static oar_attribute read_attribute(cursor *c, const char *key) {
   if (cursor_takes(c, "{")) return (oar_attribute)OAR_BLOCK(key, read_block(c));
   double number;
@@ -88,19 +100,20 @@ static oar_attribute read_attribute(cursor *c, const char *key) {
     if (strcmp(word, "false") == 0) return (oar_attribute)OAR_FLAG(key, false);
     return (oar_attribute)OAR_STRING(key, dtype ? oar_dtype_name(dtype) : word);
   }
-  bool whole = strspn(c->at, "-0123456789[], ") >= strcspn(c->at, *c->at == '[' ? "]" : ",)");
-  literal read = cursor_tensor(c, whole ? OAR_INT64 : OAR_FLOAT64);
+  size_t length = strcspn(c->at, *c->at == '[' ? "]" : ",)");
+  bool is_integer = strspn(c->at, "-0123456789[], ") >= length;
+  literal read = cursor_tensor(c, is_integer ? OAR_INT64 : OAR_FLOAT64);
   oar_feed tensor = view_of(c->s, NULL, &read.tensor);
   if (dtype) {
     return (oar_attribute)OAR_TENSOR(key, oar_arena_copy(&c->s->arena, &tensor, 1, sizeof tensor));
   }
-  if (tensor.rank && whole) return (oar_attribute)OAR_INTS(key, tensor.data, tensor.shape[0]);
+  if (tensor.rank && is_integer) return (oar_attribute)OAR_INTS(key, tensor.data, tensor.shape[0]);
   if (tensor.rank) return (oar_attribute)OAR_FLOATS(key, tensor.data, tensor.shape[0]);
-  if (whole) return (oar_attribute)OAR_INT(key, *(const int64_t *)tensor.data);
+  if (is_integer) return (oar_attribute)OAR_INT(key, *(const int64_t *)tensor.data);
   return (oar_attribute)OAR_FLOAT(key, *(const double *)tensor.data);
 }
 
-// Takes "WORD =", if that comes next.
+// Consumes "WORD =" and returns the word. Returns NULL if that does not come next.
 static const char *read_key(cursor *c) {
   cursor ahead = *c;
   const char *word = cursor_word(&ahead);
@@ -122,8 +135,11 @@ static void read_arguments(cursor *c, arguments *args) {
     }
     size_t i = args->input_count++;
     is_number[i] = cursor_number(c, &numbers[i]);
-    if (!is_number[i] && !cursor_takes(c, "_")) like = args->inputs[i] = read_expression(c, NULL);
+    if (is_number[i] || cursor_takes(c, "_")) continue;
+    args->inputs[i] = read_expression(c, NULL);
+    like = args->inputs[i];
   }
+  // Bare numbers become constants last, because they take the type of the last tensor operand.
   for (size_t i = 0; i < args->input_count; i++) {
     if (is_number[i]) args->inputs[i] = oar_scalar_like(c->s->b, like, numbers[i]);
   }
@@ -164,13 +180,15 @@ static void minimize(sketch *s, oar_optimizer_type type, const char *name, const
 }
 
 static oar_value *read_call(cursor *c, const char *type, const char *name) {
-  static const char *const optimizers[] = {
-      [OAR_SGD] = "sgd", [OAR_ADAM] = "adam", [OAR_ADAMW] = "adamw"};
+  static const struct {
+    const char *name;
+    oar_optimizer_type type;
+  } optimizers[] = {{"sgd", OAR_SGD}, {"adam", OAR_ADAM}, {"adamw", OAR_ADAMW}};
   arguments args = {0};
   read_arguments(c, &args);
-  for (oar_optimizer_type kind = OAR_SGD; kind <= OAR_ADAMW; kind++) {
-    if (strcmp(type, optimizers[kind]) != 0) continue;
-    minimize(c->s, kind, name, &args);
+  for (size_t i = 0; i < OAR_COUNT(optimizers); i++) {
+    if (strcmp(type, optimizers[i].name) != 0) continue;
+    minimize(c->s, optimizers[i].type, name, &args);
     return NULL;
   }
   if (strcmp(type, "gradients") == 0) {
@@ -184,6 +202,8 @@ static oar_value *read_call(cursor *c, const char *type, const char *name) {
                 .name = name);
 }
 
+// Reads a tensor literal, a call or an earlier name. A new value is given `name`, unless that is
+// NULL.
 static oar_value *read_expression(cursor *c, const char *name) {
   double number;
   cursor ahead = *c;
@@ -193,6 +213,7 @@ static oar_value *read_expression(cursor *c, const char *name) {
   if (cursor_takes(c, "(")) return read_call(c, word, name);
   if (strcmp(word, "parameter") == 0) return read_parameter(c, name, true);
   if (strcmp(word, "buffer") == 0) return read_parameter(c, name, false);
+  // The innermost block's arguments hide other names.
   for (size_t i = c->s->arguments.count; i-- > 0;) {
     if (strcmp(c->s->arguments.items[i].name, word) == 0) return c->s->arguments.items[i].value;
   }
@@ -203,11 +224,11 @@ static oar_value *read_expression(cursor *c, const char *name) {
 
 static oar_error *read_statements(sketch *s, const char *text, oar_value **value) {
   oar_text_printf(&s->text, "%s;\n", text);
-  cursor c = {s, text};
-  while (cursor_takes(&c, ""), *c.at) {
+  cursor c = {.s = s, .at = text};
+  while (!cursor_at_end(&c)) {
     *value = read_expression(&c, read_key(&c));
     OAR_TRY(oar_builder_take_error(s->b));
-    if (cursor_takes(&c, ""), *c.at) cursor_expect(&c, ";");
+    if (!cursor_at_end(&c)) cursor_expect(&c, ";");
   }
   return NULL;
 }
@@ -248,7 +269,7 @@ void sketch_free(sketch *s) {
 }
 
 oar_tensor sketch_tensor(sketch *s, oar_dtype dtype, const char *text) {
-  cursor c = {s, text};
+  cursor c = {.s = s, .at = text};
   oar_tensor tensor = cursor_tensor(&c, dtype).tensor;
   assert_string_equal(c.at, "");
   return tensor;
@@ -259,7 +280,7 @@ oar_feed *sketch_feed_of(sketch *s, const char *name) {
     if (strcmp(feed->name, name) == 0) return feed;
   }
   fail_msg("no input is named %s", name);
-  abort();
+  abort();  // Not reached, but cmocka does not tell the compiler so.
 }
 
 void sketch_feed(sketch *s, const char *name, const char *text) {

@@ -1,0 +1,28 @@
+// Suggestions for misspelt names.
+#include "base/suggest.h"
+
+#include "tests/testing.h"
+
+static const char *nearest(const char *name) {
+  const char *candidates[] = {"linear", "relu", "gelu", "dropout"};
+  oar_suggestion suggestion = {.name = name};
+  for (size_t i = 0; i < OAR_COUNT(candidates); i++) {
+    oar_suggestion_consider(&suggestion, candidates[i]);
+  }
+  return suggestion.nearest;
+}
+
+TEST(only_a_near_name_is_suggested) {
+  assert_string_equal(nearest("lienar"), "linear");
+  assert_string_equal(nearest("GELU"), "gelu");
+  assert_string_equal(nearest("drop_out"), "dropout");
+  assert_null(nearest("softmax"));
+  assert_null(nearest(""));
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(only_a_near_name_is_suggested),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
