@@ -65,11 +65,11 @@ def compare_dropout(dtype, training, mode, p, axis):
         assert_allclose(our[alike], their[alike], 1e-6)  # Paddle holds p as a float32.
 
 
-def compare_while(turns):
-    """A recurrence that captures a weight, for as many turns as the data say."""
-    rng = np.random.default_rng(turns)
+def compare_while(iterations):
+    """A recurrence that captures a weight, for as many iterations as the data say."""
+    rng = np.random.default_rng(iterations)
     h, w, cotangent = rng.standard_normal((3, 4, 4))
-    stop = np.array([turns - 0.5])
+    stop = np.array([iterations - 0.5])
 
     def theirs(h, w):
         limit, i = paddle.assign(stop), paddle.zeros([1], "float64")
@@ -107,8 +107,8 @@ def main():
     for settings in dropouts:
         compare_dropout(*settings)
     loops = [0, 1, 3, 8]
-    for turns in loops:
-        compare_while(turns)
+    for iterations in loops:
+        compare_while(iterations)
     print(f"Paddle {paddle.__version__}: {len(dropouts)} dropouts and {len(loops)} loops agree")
 
     infinities = np.full((64, 2), np.inf, np.float32)
