@@ -1,5 +1,5 @@
-// Pretty-prints protobuf's text format. A function and the training section are printed as a
-// *block*, with one field on each line. Every other message is printed *inline*, with its fields
+// Pretty-prints protobuf's text format. A function and the training section are *multiline*
+// messages, with one field on each line. Every other message is printed *inline*, with its fields
 // filling lines up to LINE_WIDTH.
 //
 // Wrapping is greedy. Before an entry is printed, it is measured by running the same code on a
@@ -12,7 +12,7 @@
 #include "base/utf8.h"
 #include "proto/fields.h"
 
-enum { LINE_WIDTH = 100, BLOCK_INDENT = 2, WRAP_INDENT = 4 };
+enum { LINE_WIDTH = 100, NESTING_INDENT = 2, WRAP_INDENT = 4 };
 
 typedef struct {
   oar_text *out;   // NULL while measuring, in which case no line wraps.
@@ -111,9 +111,9 @@ typedef struct {
 // which only `message` is set.
 static bool next_entry(entry *e) {
   const ProtobufCMessageDescriptor *type = e->message->descriptor;
-  if (e->field && e->field->type == PROTOBUF_C_TYPE_MESSAGE &&
-      ++e->index < oar_field_count(e->message, e->field)) {
-    return true;
+  if (e->field && e->field->type == PROTOBUF_C_TYPE_MESSAGE) {
+    e->index++;
+    if (e->index < oar_field_count(e->message, e->field)) return true;
   }
   e->index = 0;
   e->field = e->field ? e->field + 1 : type->fields;
@@ -149,26 +149,26 @@ static void print_inline(printer *p, const ProtobufCMessage *message, size_t tai
     printer measurer = {.word = p->word};
     if (p->out) print_entry(&measurer, e, 0);
     separate(p, measurer.column + entry_tail);
-    p->indent += BLOCK_INDENT;
+    p->indent += NESTING_INDENT;
     print_entry(p, e, entry_tail);
-    p->indent -= BLOCK_INDENT;
+    p->indent -= NESTING_INDENT;
   }
   put(p, " }");
 }
 
-static void print_block(printer *p, const ProtobufCMessage *message) {
+static void print_multiline(printer *p, const ProtobufCMessage *message) {
   size_t indent = p->indent - WRAP_INDENT;
-  p->indent += BLOCK_INDENT;
+  p->indent += NESTING_INDENT;
   for (entry e = {.message = message}; next_entry(&e);) {
-    new_line(p, indent + BLOCK_INDENT);
+    new_line(p, indent + NESTING_INDENT);
     print_entry(p, e, 0);
   }
-  p->indent -= BLOCK_INDENT;
+  p->indent -= NESTING_INDENT;
   new_line(p, indent);
   put(p, "}");
 }
 
-static bool is_block(const ProtobufCFieldDescriptor *field) {
+static bool is_multiline(const ProtobufCFieldDescriptor *field) {
   return field->descriptor == &oarlock__function__descriptor ||
          field->descriptor == &oarlock__training__descriptor;
 }
@@ -183,8 +183,8 @@ static void print_entry(printer *p, entry e, size_t tail) {
   }
   const ProtobufCMessage *message = oar_field_get(e.message, e.field, e.index).message;
   put(p, " {");
-  if (p->out && is_block(e.field)) {
-    print_block(p, message);
+  if (p->out && is_multiline(e.field)) {
+    print_multiline(p, message);
   } else {
     print_inline(p, message, tail);
   }
@@ -195,9 +195,10 @@ void oar_print_text(const Oarlock__Program *program, oar_text *out) {
   printer p = {.out = out, .word = &word, .indent = WRAP_INDENT};
   const ProtobufCFieldDescriptor *previous = NULL;
   for (entry e = {.message = &program->base}; next_entry(&e); previous = e.field) {
-    // A blank line sets off each group of fields and each block, but not fields such as `name`.
+    // A blank line sets off each field's entries and each function, but not `name` and its like.
     bool is_heading = e.field->type != PROTOBUF_C_TYPE_MESSAGE && !oar_field_is_repeated(e.field);
-    if (previous && !is_heading && (e.field != previous || is_block(e.field))) new_line(&p, 0);
+    bool starts_group = e.field != previous || is_multiline(e.field);
+    if (previous && starts_group && !is_heading) new_line(&p, 0);
     print_entry(&p, e, 0);
     new_line(&p, 0);
   }
