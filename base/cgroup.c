@@ -1,3 +1,5 @@
+// Finds the process's control groups and reads their limits.
+//
 // /proc/self/cgroup gives the process's group in each hierarchy, and /proc/self/mountinfo says
 // where each hierarchy, or in a container only a part of it, is mounted.
 #include "base/cgroup.h"
@@ -17,59 +19,70 @@ static FILE *open_in(const char *folder, const char *name) {
 
 // ---- One group ----------------------------------------------------------------------------------
 
-// Number `index` of a file's one line. NaN, which fmin() passes over, for "max", -1 or no file.
+// Reads field `index` of a file's only line. Returns NaN, which fmin() ignores, if the file is
+// missing or the field says that there is no limit, with "max" or -1.
 static double number_in(const char *folder, const char *name, int index) {
-  char line[64] = "", *next = line;
   FILE *file = open_in(folder, name);
   if (!file) return NAN;
+  char line[64] = "";
   if (!fgets(line, sizeof line, file)) *line = '\0';
   fclose(file);
-  while (index--) next += strcspn(next, " ") + (strchr(next, ' ') != NULL);
-  return *next >= '0' && *next <= '9' ? (double)strtoull(next, NULL, 10) : NAN;
+
+  const char *field = line;
+  for (int i = 0; i < index; i++) {
+    const char *space = strchr(field, ' ');
+    if (!space) return NAN;
+    field = space + 1;
+  }
+  return *field >= '0' && *field <= '9' ? (double)strtoull(field, NULL, 10) : NAN;
 }
 
-static void lower(double *limit, double other) { *limit = fmin(*limit, other); }
+static void tighten(double *limit, double other) { *limit = fmin(*limit, other); }
 
-static void read_unified(const char *group, oar_cgroup_limits *limits) {
-  lower(&limits->cpus, number_in(group, "cpu.max", 0) / number_in(group, "cpu.max", 1));
-  lower(&limits->memory, number_in(group, "memory.max", 0));
-  lower(&limits->swap, number_in(group, "memory.swap.max", 0));
+static void read_v2(const char *group, oar_cgroup_limits *limits) {
+  tighten(&limits->cpus, number_in(group, "cpu.max", 0) / number_in(group, "cpu.max", 1));
+  tighten(&limits->memory, number_in(group, "memory.max", 0));
+  tighten(&limits->swap, number_in(group, "memory.swap.max", 0));
 }
 
-static void read_cpu(const char *group, oar_cgroup_limits *limits) {
-  lower(&limits->cpus,
-        number_in(group, "cpu.cfs_quota_us", 0) / number_in(group, "cpu.cfs_period_us", 0));
+static void read_v1_cpu(const char *group, oar_cgroup_limits *limits) {
+  tighten(&limits->cpus,
+          number_in(group, "cpu.cfs_quota_us", 0) / number_in(group, "cpu.cfs_period_us", 0));
 }
 
-static void read_memory(const char *group, oar_cgroup_limits *limits) {
-  lower(&limits->memory, number_in(group, "memory.limit_in_bytes", 0));
-  lower(&limits->memory_and_swap, number_in(group, "memory.memsw.limit_in_bytes", 0));
+static void read_v1_memory(const char *group, oar_cgroup_limits *limits) {
+  tighten(&limits->memory, number_in(group, "memory.limit_in_bytes", 0));
+  tighten(&limits->memory_and_swap, number_in(group, "memory.memsw.limit_in_bytes", 0));
 }
 
+// A tree of groups. Version 1 has a hierarchy for each controller, and version 2 has one for all.
 typedef struct {
   const char *file_system;
-  const char *controller;  // Empty for version 2, whose one hierarchy has them all.
+  const char *controller;  // It is empty for version 2.
   void (*read)(const char *group, oar_cgroup_limits *limits);
 } hierarchy;
 
 static const hierarchy hierarchies[] = {
-    {"cgroup2", "", read_unified},
-    {"cgroup", "cpu", read_cpu},
-    {"cgroup", "memory", read_memory},
+    {.file_system = "cgroup2", .controller = "", .read = read_v2},
+    {.file_system = "cgroup", .controller = "cpu", .read = read_v1_cpu},
+    {.file_system = "cgroup", .controller = "memory", .read = read_v1_memory},
 };
 
 // ---- Finding the groups -------------------------------------------------------------------------
 
-static bool lists(const char *list, const char *word) {
-  for (size_t length;; list += length + 1) {
-    length = strcspn(list, ",");
+// Whether a comma-separated list holds `word`.
+static bool list_has(const char *list, const char *word) {
+  while (true) {
+    size_t length = strcspn(list, ",");
     if (length == strlen(word) && strncmp(list, word, length) == 0) return true;
     if (!list[length]) return false;
+    list += length + 1;
   }
 }
 
-// Finds the line "ID:CONTROLLERS:PATH" of a hierarchy. `path` has room for PATH_MAX bytes.
-static bool find_group(const char *root, const hierarchy *h, char *path) {
+// Finds a hierarchy's line, "ID:CONTROLLERS:PATH", and stores the path of the process's group in
+// `path`, which has room for PATH_MAX bytes.
+static bool find_group(const char *root, const hierarchy *tree, char *path) {
   FILE *file = open_in(root, "proc/self/cgroup");
   if (!file) return false;
   bool found = false;
@@ -77,7 +90,7 @@ static bool find_group(const char *root, const hierarchy *h, char *path) {
     char *rest = path;
     strsep(&rest, ":");
     const char *controllers = strsep(&rest, ":");
-    found = rest && lists(controllers, h->controller);
+    found = rest && list_has(controllers, tree->controller);
     if (found) memmove(path, rest, strlen(rest) + 1);
   }
   fclose(file);
@@ -85,16 +98,22 @@ static bool find_group(const char *root, const hierarchy *h, char *path) {
   return found;
 }
 
-// Takes the next field of mountinfo, in which a space or a backslash is an octal escape.
+// Takes the next field of a line of mountinfo, and decodes it in place: the file writes a space or
+// a backslash as an octal escape.
 static const char *next_field(char **rest) {
-  char *field = strsep(rest, " \n"), *end = field;
+  char *field = strsep(rest, " \n");
   if (!field) return "";
-  for (const char *at = field; *at; end++) {
-    bool is_escape = *at == '\\' && strspn(at + 1, "01234567") >= 3;
-    *end = (char)(is_escape ? (at[1] & 7) << 6 | (at[2] & 7) << 3 | (at[3] & 7) : *at);
-    at += is_escape ? 4 : 1;
+  char *out = field;
+  const char *in = field;
+  while (*in) {
+    if (*in == '\\' && strspn(in + 1, "01234567") >= 3) {
+      *out++ = (char)((in[1] - '0') * 64 + (in[2] - '0') * 8 + (in[3] - '0'));
+      in += 4;
+    } else {
+      *out++ = *in++;
+    }
   }
-  *end = '\0';
+  *out = '\0';
   return field;
 }
 
@@ -105,47 +124,51 @@ typedef struct {
 
 // A line is "ID PARENT DEVICE TOP POINT FLAGS [TAG]... - FILE_SYSTEM SOURCE OPTIONS".
 static mount parse_mount(char *line) {
-  mount m;
+  mount mounted;
   for (int i = 0; i < 3; i++) next_field(&line);
-  m.top = next_field(&line);
-  m.point = next_field(&line);
+  mounted.top = next_field(&line);
+  mounted.point = next_field(&line);
   while (line && strcmp(next_field(&line), "-") != 0) continue;
-  m.file_system = next_field(&line);
+  mounted.file_system = next_field(&line);
   next_field(&line);
-  m.options = next_field(&line);
-  return m;
+  mounted.options = next_field(&line);
+  return mounted;
 }
 
 // The rest of a group's path after the mount's top, or NULL if the mount does not hold the group.
-static const char *path_within(const mount *m, const hierarchy *h, const char *group) {
-  if (strcmp(m->file_system, h->file_system) != 0) return NULL;
-  if (*h->controller && !lists(m->options, h->controller)) return NULL;
-  size_t length = strcmp(m->top, "/") == 0 ? 0 : strlen(m->top);
-  if (strncmp(group, m->top, length) != 0) return NULL;
+static const char *path_within(const mount *mounted, const hierarchy *tree, const char *group) {
+  if (strcmp(mounted->file_system, tree->file_system) != 0) return NULL;
+  if (*tree->controller && !list_has(mounted->options, tree->controller)) return NULL;
+  size_t length = strcmp(mounted->top, "/") == 0 ? 0 : strlen(mounted->top);
+  if (strncmp(group, mounted->top, length) != 0) return NULL;
   return !group[length] || group[length] == '/' ? group + length : NULL;
 }
 
-// Reads the group and each one above it, up to the mount point.
-static void read_upward(const char *root, const mount *m, const char *within, const hierarchy *h,
-                        oar_cgroup_limits *limits) {
+// A group's limit also binds the groups below it. So this reads the process's group, and then each
+// ancestor up to the mount point.
+static void read_upward(const char *root, const mount *mounted, const char *within,
+                        const hierarchy *tree, oar_cgroup_limits *limits) {
   char folder[PATH_MAX];
-  int length = snprintf(folder, sizeof folder, "%s%s%s", root, m->point, within);
+  int length = snprintf(folder, sizeof folder, "%s%s%s", root, mounted->point, within);
   if (length >= (int)sizeof folder) return;
   char *below_top = folder + length - strlen(within);
   for (char *end = folder + length; end; end = strrchr(below_top, '/')) {
     *end = '\0';
-    h->read(folder, limits);
+    tree->read(folder, limits);
   }
 }
 
-static void read_hierarchy(const char *root, const hierarchy *h, oar_cgroup_limits *limits) {
-  char group[PATH_MAX], *line = NULL;
-  FILE *mounts = find_group(root, h, group) ? open_in(root, "proc/self/mountinfo") : NULL;
+static void read_hierarchy(const char *root, const hierarchy *tree, oar_cgroup_limits *limits) {
+  char group[PATH_MAX];
+  if (!find_group(root, tree, group)) return;
+  FILE *mounts = open_in(root, "proc/self/mountinfo");
   if (!mounts) return;
-  for (size_t capacity = 0; getline(&line, &capacity, mounts) > 0;) {
-    const mount m = parse_mount(line);
-    const char *within = path_within(&m, h, group);
-    if (within) read_upward(root, &m, within, h, limits);
+  char *line = NULL;
+  size_t capacity = 0;
+  while (getline(&line, &capacity, mounts) > 0) {
+    const mount mounted = parse_mount(line);
+    const char *within = path_within(&mounted, tree, group);
+    if (within) read_upward(root, &mounted, within, tree, limits);
   }
   free(line);
   fclose(mounts);

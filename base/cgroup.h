@@ -1,15 +1,15 @@
 // The limits that Linux's control groups, version 1 or 2, put on this process. Containers, systemd
-// and batch systems set them, and the processor count and the size of memory do not show them.
+// and batch systems set them, and neither the processor count nor the size of memory shows them.
 #ifndef OARLOCK_BASE_CGROUP_H_
 #define OARLOCK_BASE_CGROUP_H_
 
-// Each is the least of the process's own group and those above it, or infinite.
+// Each limit is the tightest among the process's own group and its ancestors, or infinity.
 typedef struct {
-  double cpus;                           // The quota of processor time, over its period.
-  double memory, swap, memory_and_swap;  // In bytes.
+  double cpus;                           // The quota of processor time, as a number of CPUs.
+  double memory, swap, memory_and_swap;  // These limits are in bytes.
 } oar_cgroup_limits;
 
-// `root` is the folder that holds proc and sys: "" for the real ones.
+// Reads the limits from the files under `root`/proc and `root`/sys. `root` is "" except in tests.
 oar_cgroup_limits oar_read_cgroup_limits(const char *root);
 
 #endif  // OARLOCK_BASE_CGROUP_H_

@@ -1,103 +1,118 @@
+// Lock-free work stealing. Each thread has a queue of tasks, which is only a range of positions
+// packed into one atomic word. The owner claims positions from the front and thieves from the back,
+// each with a compare-and-swap. An idle worker spins briefly, and then sleeps.
 #include "base/thread_pool.h"
 
-#include <math.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "base/cgroup.h"
+#include "base/backoff.h"
 #include "base/clock.h"
+#include "base/cpu_count.h"
+#include "base/thread.h"
 
-enum { MOST_THREADS = 256 };
+enum { MAX_THREADS = 256, CACHE_LINE = 64 };
 
-// Long enough to span the gaps within a step and between two, since waking takes far longer.
+// How long an idle worker spins before it sleeps. Waking a thread takes far longer than most gaps
+// within a step or between two steps, so the spin is long enough to span those.
 #define SPIN_SECONDS 300e-6
 
-// A thread's turn n is task n * size + thread. Its unclaimed turns are a range, in one word.
-#define ONE_TURN_LATER ((uint64_t)1 << 32)
-static uint64_t first_turn(uint64_t range) { return range >> 32; }
-static uint64_t end_turn(uint64_t range) { return range & UINT32_MAX; }
-static bool has_turns(uint64_t range) { return first_turn(range) < end_turn(range); }
+// A queue has its first position in the high 32 bits, and its end in the low 32. Position n of
+// thread t's queue stands for task n * size + t.
+static uint64_t queue_front(uint64_t queue) { return queue >> 32; }
+static uint64_t queue_end(uint64_t queue) { return queue & UINT32_MAX; }
+static bool has_tasks(uint64_t queue) { return queue_front(queue) < queue_end(queue); }
+static uint64_t without_front(uint64_t queue) { return queue + ((uint64_t)1 << 32); }
+static uint64_t without_back(uint64_t queue) { return queue - 1; }
 
 typedef struct {
-  alignas(64) _Atomic uint64_t unclaimed;
+  alignas(CACHE_LINE) _Atomic uint64_t queue;
   oar_thread_pool *pool;
   pthread_t thread;
-  atomic_bool is_called;  // To a task of its own.
+  atomic_bool has_pinned_task;  // Whether it has a task that no other thread may steal.
 } worker;
 
 struct oar_thread_pool {
-  // A thread may read the job only while it holds one of its tasks.
+  // The next call overwrites these two, so a worker may read them only after it has claimed a task.
   oar_thread_pool_task *task;
   void *context;
-  alignas(64) atomic_int_fast64_t unfinished;
+  alignas(CACHE_LINE) atomic_int_fast64_t unfinished;  // The number of tasks still to finish.
 
-  alignas(64) atomic_int sleepers;
+  alignas(CACHE_LINE) atomic_int sleepers;
   atomic_bool stopping;
   pthread_mutex_t lock;
   pthread_cond_t wake;
-  pid_t process;
+  pid_t process;  // The process that has the threads.
   int size;
-  worker workers[MOST_THREADS];  // The first is the caller.
+  worker workers[MAX_THREADS];  // The first stands for the caller.
 };
 
-// A thread takes its own turns from the front, and another's from the back.
-static void take_turns(oar_thread_pool *pool, int owner, int thread) {
-  _Atomic uint64_t *unclaimed = &pool->workers[owner].unclaimed;
+// ---- Workers ------------------------------------------------------------------------------------
+
+// Runs tasks from the queue of thread `owner`, on thread `thread`, until that queue is empty.
+static void drain_queue(oar_thread_pool *pool, int owner, int thread) {
+  _Atomic uint64_t *shared = &pool->workers[owner].queue;
+  bool is_own = owner == thread;
   int64_t done = 0;
-  for (uint64_t range = *unclaimed; has_turns(range);) {
-    uint64_t rest = owner == thread ? range + ONE_TURN_LATER : range - 1;
-    if (!atomic_compare_exchange_weak(unclaimed, &range, rest)) continue;
-    int64_t turn = (int64_t)(owner == thread ? first_turn(range) : end_turn(rest));
-    pool->task(pool->context, turn * pool->size + owner, thread);
+  uint64_t queue = *shared;
+  while (has_tasks(queue)) {
+    uint64_t rest = is_own ? without_front(queue) : without_back(queue);
+    if (!atomic_compare_exchange_weak(shared, &queue, rest)) continue;
+    int64_t position = (int64_t)(is_own ? queue_front(queue) : queue_end(rest));
+    pool->task(pool->context, position * pool->size + owner, thread);
     done++;
-    range = *unclaimed;
+    queue = *shared;
   }
   if (done) atomic_fetch_sub_explicit(&pool->unfinished, done, memory_order_release);
 }
 
-static void work(oar_thread_pool *pool, int thread) {
-  for (int i = 0; i < pool->size; i++) take_turns(pool, (thread + i) % pool->size, thread);
+// Drains a thread's own queue, and then each of the others.
+static void drain_all_queues(oar_thread_pool *pool, int thread) {
+  for (int i = 0; i < pool->size; i++) drain_queue(pool, (thread + i) % pool->size, thread);
 }
 
-static bool is_wanted(worker *self) {
-  return has_turns(self->unclaimed) || self->is_called || self->pool->stopping;
+static bool should_wake(worker *self) {
+  return has_tasks(self->queue) || self->has_pinned_task || self->pool->stopping;
 }
 
-static void wait_until_wanted(worker *self) {
+// It may return without cause.
+static void wait_for_work(worker *self) {
   oar_thread_pool *pool = self->pool;
   double deadline = oar_seconds() + SPIN_SECONDS;
-  for (unsigned long turn = 0; !oar_backoff(turn) || oar_seconds() < deadline; turn++) {
-    if (is_wanted(self)) return;
+  for (unsigned long attempt = 0;; attempt++) {
+    if (oar_backoff(attempt) && oar_seconds() >= deadline) break;
+    if (should_wake(self)) return;
   }
+  // The worker counts itself as a sleeper before it looks for work a last time. So a caller that
+  // adds work either is seen here, or sees the sleeper and wakes it.
   pthread_mutex_lock(&pool->lock);
   pool->sleepers++;
-  if (!is_wanted(self)) pthread_cond_wait(&pool->wake, &pool->lock);
+  if (!should_wake(self)) pthread_cond_wait(&pool->wake, &pool->lock);
   pool->sleepers--;
   pthread_mutex_unlock(&pool->lock);
 }
 
-static void *serve(void *argument) {
+static void *run_worker(void *argument) {
   worker *self = argument;
   oar_thread_pool *pool = self->pool;
   int thread = (int)(self - pool->workers);
   while (!pool->stopping) {
-    if (has_turns(self->unclaimed)) work(pool, thread);
-    if (self->is_called) {
-      self->is_called = false;
+    if (has_tasks(self->queue)) drain_all_queues(pool, thread);
+    if (self->has_pinned_task) {
+      self->has_pinned_task = false;
       pool->task(pool->context, thread, thread);
       atomic_fetch_sub_explicit(&pool->unfinished, 1, memory_order_release);
     }
-    wait_until_wanted(self);
+    wait_for_work(self);
   }
   return NULL;
 }
 
-// A forked child has the pool's memory but not its threads, one of which may hold the lock.
+// ---- The caller ---------------------------------------------------------------------------------
+
+// A forked child has the pool's memory but not its threads, one of which may have held the lock.
 static bool has_threads(const oar_thread_pool *pool) { return pool->process == getpid(); }
 
 static void wake_sleepers(oar_thread_pool *pool) {
@@ -108,9 +123,8 @@ static void wake_sleepers(oar_thread_pool *pool) {
 }
 
 static void wait_until_finished(oar_thread_pool *pool) {
-  for (unsigned long turn = 0; atomic_load_explicit(&pool->unfinished, memory_order_acquire);) {
-    oar_backoff(turn++);
-  }
+  unsigned long attempt = 0;
+  while (atomic_load_explicit(&pool->unfinished, memory_order_acquire)) oar_backoff(attempt++);
 }
 
 void oar_thread_pool_run(oar_thread_pool *pool, oar_thread_pool_task *task, void *context,
@@ -118,11 +132,13 @@ void oar_thread_pool_run(oar_thread_pool *pool, oar_thread_pool_task *task, void
   pool->task = task;
   pool->context = context;
   atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
-  for (int i = (int)(count < pool->size ? count : pool->size); i-- > 0;) {
-    pool->workers[i].unclaimed = (uint64_t)((count - i + pool->size - 1) / pool->size);
+  int busy_threads = count < pool->size ? (int)count : pool->size;
+  for (int thread = busy_threads - 1; thread >= 0; thread--) {
+    int64_t own_tasks = (count - thread + pool->size - 1) / pool->size;
+    pool->workers[thread].queue = (uint64_t)own_tasks;
   }
   wake_sleepers(pool);
-  work(pool, 0);
+  drain_all_queues(pool, 0);
   wait_until_finished(pool);
 }
 
@@ -131,38 +147,22 @@ bool oar_thread_pool_run_on_each(oar_thread_pool *pool, oar_thread_pool_task *ta
   pool->task = task;
   pool->context = context;
   atomic_store_explicit(&pool->unfinished, pool->size - 1, memory_order_relaxed);
-  for (int i = 1; i < pool->size; i++) pool->workers[i].is_called = true;
+  for (int i = 1; i < pool->size; i++) pool->workers[i].has_pinned_task = true;
   wake_sleepers(pool);
   task(context, 0, 0);
   wait_until_finished(pool);
   return true;
 }
 
-int oar_cpus_per_process(int count) {
-  cpu_set_t cpus;
-  int own = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : MOST_THREADS;
-  double shared = ceil(oar_read_cgroup_limits("").cpus);
-  if (count > 1) shared = fmin(shared, (double)sysconf(_SC_NPROCESSORS_ONLN));
-  return (int)fmax(1, fmin(own, shared / count));
-}
+// ---- Creating and freeing -----------------------------------------------------------------------
 
-int oar_usable_cpus(void) { return oar_cpus_per_process(1); }
-
-oar_error *oar_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  int status = pthread_create(thread, NULL, run, argument);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (!status) return NULL;
-  return oar_errorf(OAR_ERROR_DEVICE, "the system refused a thread: %s", strerror(status));
-}
-
+// The pool's size counts the threads that have started, so that a failure joins only those.
 static oar_error *start_threads(oar_thread_pool *pool, int size) {
-  for (; pool->size < size; pool->size++) {
+  while (pool->size < size) {
     worker *next = &pool->workers[pool->size];
     next->pool = pool;
-    OAR_TRY(oar_start_thread(&next->thread, serve, next));
+    OAR_TRY(oar_start_thread(&next->thread, run_worker, next));
+    pool->size++;
   }
   return NULL;
 }
@@ -175,7 +175,7 @@ oar_error *oar_thread_pool_create(int threads, oar_thread_pool **result) {
                             .process = getpid(),
                             .size = 1};
   if (!threads) threads = oar_usable_cpus();
-  oar_error *error = start_threads(pool, threads < MOST_THREADS ? threads : MOST_THREADS);
+  oar_error *error = start_threads(pool, threads < MAX_THREADS ? threads : MAX_THREADS);
   if (error) oar_thread_pool_free(pool);
   *result = error ? NULL : pool;
   return oar_error_prefix(error, "cannot start %d threads", threads);

@@ -1,10 +1,12 @@
+// The watchdog's thread sleeps on a condition variable, and wakes once a timeout to look at its
+// deadline. The phase only moves on from IDLE or ARMED, so the rescue runs at most once.
 #include "base/watchdog.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/thread_pool.h"
+#include "base/thread.h"
 
 typedef enum { IDLE, ARMED, RESCUING, ENDED } phase;
 
@@ -14,22 +16,23 @@ struct oar_watchdog {
   void *context;
   pthread_t thread;
 
-  pthread_mutex_t lock;
+  pthread_mutex_t lock;  // It guards the fields below.
   pthread_cond_t changed;
   phase phase;
-  double deadline;  // While it is armed.
+  double deadline;  // When the rescue is due, if the watchdog is armed.
 };
 
-// With the lock held. It may return sooner.
+// Sleeps until `time`, or until woken. The caller holds the lock.
 static void sleep_until(oar_watchdog *self, double time) {
-  double seconds, fraction = modf(fmin(time, INT32_MAX), &seconds);
+  double seconds;
+  double fraction = modf(fmin(time, INT32_MAX), &seconds);
   const struct timespec until = {.tv_sec = (time_t)seconds, .tv_nsec = (long)(fraction * 1e9)};
   pthread_cond_clockwait(&self->changed, &self->lock, CLOCK_MONOTONIC, &until);
 }
 
-// Arming is on the path of every step, so it wakes nobody. It need not: this sleeps for one timeout
-// at most, and a deadline that is set meanwhile is later than that.
-static void *keep_watch(void *argument) {
+// Every step arms the watchdog, so arming must be cheap and does not wake this thread. It need not:
+// the thread sleeps for at most one timeout, and any deadline set meanwhile is later than that.
+static void *watch(void *argument) {
   oar_watchdog *self = argument;
   pthread_mutex_lock(&self->lock);
   while (self->phase == IDLE || self->phase == ARMED) {
@@ -56,13 +59,13 @@ oar_error *oar_watchdog_create(double timeout, void (*rescue)(void *context), vo
                          .context = context,
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .changed = PTHREAD_COND_INITIALIZER};
-  oar_error *error = oar_start_thread(&self->thread, keep_watch, self);
+  oar_error *error = oar_start_thread(&self->thread, watch, self);
   if (error) free(self);
   *watchdog = error ? NULL : self;
   return error;
 }
 
-// False, and no change, once the rescue has begun.
+// Once the rescue has begun, this leaves the phase as it is and returns false.
 static bool enter_phase(oar_watchdog *self, phase next) {
   pthread_mutex_lock(&self->lock);
   bool is_watching = self->phase == IDLE || self->phase == ARMED;

@@ -1,15 +1,10 @@
 load("//tools:rules.bzl", "layers", "oar_library")
 
 DEVICE = glob([
-    "cgroup.*",
-    "clock.h",
     "collective/communicator.*",
     "device.h",
+    "metric_totals.*",
     "plan.*",
-    "pool.*",
-    "metric_totals.h",
-    "tally.h",
-    "watchdog.*",
 ])
 
 # What devices are written against.
@@ -33,7 +28,7 @@ oar_library(
         ["**/*.h"],
         exclude = DEVICE,
     ),
-    linkopts = ["-l:libjansson.a"],
+    linkopts = ["-l:libjansson.a", "-l:libz.a"],
     visibility = layers("api", "trainer"),
     deps = [
         ":device",

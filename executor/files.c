@@ -1,6 +1,8 @@
-// The files that an executor has used. Its own copy of the program keeps the list.
+// Keeps an executor from overwriting the files that it depends on, such as its model and its data.
+// The executor's own copy of the program holds the list of them.
 #include "base/file.h"
-#include "executor/internal.h"
+#include "executor/executor.h"
+#include "executor/parts.h"
 #include "framework/ir/program_files.h"
 
 oar_error *oar_executor_use_file(oar_executor *executor, const char *path, oar_file_role role) {

@@ -1,5 +1,7 @@
-// Refuses a model that cannot fit, before its memory is allocated. Linux grants memory that it does
-// not have, and kills the process only once that has been filled.
+// Compares what an executor is about to allocate with what a device, the machine or the process's
+// cgroup has left.
+#include "executor/memory_check.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,130 +9,128 @@
 #include <unistd.h>
 
 #include "base/cgroup.h"
-#include "executor/internal.h"
 #include "passes/schedule/memory_plan.h"
 
-// Finding the capacity takes longer than setting up a model that needs less than this.
-enum { FEWEST_CHECKED_BYTES = 1 << 20 };
+// Measuring the memory takes longer than setting up a model that needs less than this.
+enum { MIN_CHECKED_BYTES = 1 << 20 };
 
-// The process's anonymous pages, which the kernel cannot drop as it can those of files.
+// ---- The host's memory --------------------------------------------------------------------------
+
+// The process's resident anonymous pages. Pages of files do not count, as Linux can drop them.
 static double resident_bytes(void) {
-  char line[128] = "", *next = line;
   FILE *file = fopen("/proc/self/statm", "re");
   if (!file) return 0;
+  char line[128] = "";
   if (!fgets(line, sizeof line, file)) *line = '\0';
   fclose(file);
-  enum { MAPPED, RESIDENT, SHARED, FIELDS };
-  long pages[FIELDS];
-  for (int i = 0; i < FIELDS; i++) pages[i] = strtol(next, &next, 10);
-  return (double)(pages[RESIDENT] - pages[SHARED]) * (double)sysconf(_SC_PAGESIZE);
+
+  // The line starts with three counts of pages: mapped, resident, and resident but file-backed.
+  char *next = line + strcspn(line, " ");
+  long resident = strtol(next, &next, 10);
+  long file_backed = strtol(next, &next, 10);
+  return (double)(resident - file_backed) * (double)sysconf(_SC_PAGESIZE);
 }
 
-// `sharers` counts the processes on this machine that hold the same model.
-static oar_memory_info host_capacity(int sharers) {
+// `process_count` is the number of processes on this machine that hold the same model.
+static oar_memory_info host_memory_info(int process_count) {
   struct sysinfo machine = {0};
   sysinfo(&machine);
   double memory = (double)machine.totalram * machine.mem_unit;
   double swap = (double)machine.totalswap * machine.mem_unit;
-  const oar_cgroup_limits group = oar_read_cgroup_limits("");
-  double allowed = fmin(fmin(memory, group.memory) + fmin(swap, group.swap), group.memory_and_swap);
-  double share = (memory + swap) / sharers;
-  oar_memory_info capacity = {.total = fmin(share, allowed), .in_use = resident_bytes()};
-  if (allowed < share) {
-    capacity.owner = oar_phrasef("this process's cgroup");
-  } else if (sharers > 1) {
-    capacity.owner = oar_phrasef("each of the %d processes on this machine", sharers);
+  double per_process = (memory + swap) / process_count;
+
+  const oar_cgroup_limits limits = oar_read_cgroup_limits("");
+  double allowed = fmin(memory, limits.memory) + fmin(swap, limits.swap);
+  allowed = fmin(allowed, limits.memory_and_swap);
+
+  oar_memory_info info = {.total = fmin(per_process, allowed), .in_use = resident_bytes()};
+  if (allowed < per_process) {
+    info.owner = oar_phrasef("this process's cgroup");
+  } else if (process_count > 1) {
+    info.owner = oar_phrasef("each of the %d processes on this machine", process_count);
   } else {
-    capacity.owner = oar_phrasef("this machine");
+    info.owner = oar_phrasef("this machine");
   }
-  return capacity;
+  return info;
 }
 
-typedef struct {
-  double total;  // All that the executor is to hold in one memory.
-  double more;   // The part of that which is not allocated yet.
-} need;
+// ---- Checks -------------------------------------------------------------------------------------
 
-// `subject` is what has the need.
-static oar_error *require(const oar_executor *executor, int replica, need bytes,
-                          const char *subject) {
-  if (bytes.more < FEWEST_CHECKED_BYTES) return NULL;
-  oar_memory_info capacity;
-  if (executor->kind->capacity) {
-    OAR_TRY(executor->kind->capacity(executor->replicas[replica].device, &capacity));
+// What the executor needs of one memory, in bytes.
+typedef struct {
+  double total;
+  double unallocated;  // The part of the total that is not allocated yet.
+} requirement;
+
+// The number of replicas that draw on each memory.
+static int replicas_per_memory(const oar_replicas *replicas) {
+  return replicas->kind->uses_host_memory ? replicas->count : 1;
+}
+
+// Checks the memory that `replica` uses. `subject` says in the message what needs the memory.
+static oar_error *require_room(const oar_replicas *replicas, int replica, requirement needed,
+                               const char *subject) {
+  if (needed.unallocated < MIN_CHECKED_BYTES) return NULL;
+  oar_memory_info memory;
+  if (replicas->kind->uses_host_memory) {
+    memory = host_memory_info(replicas->processes ? replicas->processes->local_size : 1);
   } else {
-    capacity = host_capacity(executor->processes ? executor->processes->local_size : 1);
+    OAR_TRY(replicas->kind->memory_info(replicas->items[replica].device, &memory));
   }
-  if (capacity.in_use + bytes.more <= capacity.total) return NULL;
-  oar_phrase others = {""};
-  if (bytes.total <= capacity.total) {
-    others = oar_phrasef(", of which %s is in other use",
-                         oar_bytes_phrase(capacity.in_use + bytes.more - bytes.total).text);
+  if (memory.in_use + needed.unallocated <= memory.total) return NULL;
+
+  // If the memory would be enough by itself, the message must say what else takes it.
+  oar_phrase other_use = {""};
+  if (needed.total <= memory.total) {
+    double other_bytes = memory.in_use + needed.unallocated - needed.total;
+    other_use = oar_phrasef(", of which %s is in other use", oar_bytes_phrase(other_bytes).text);
   }
   return oar_errorf(OAR_ERROR_MEMORY, "%s needs %s of memory, but %s has %s%s", subject,
-                    oar_bytes_phrase(bytes.total).text, capacity.owner.text,
-                    oar_bytes_phrase(capacity.total).text, others.text);
+                    oar_bytes_phrase(needed.total).text, memory.owner.text,
+                    oar_bytes_phrase(memory.total).text, other_use.text);
 }
 
-// Replicas on devices with no memory of their own all draw on the host's.
-static int replicas_per_memory(const oar_executor *executor) {
-  return executor->kind->capacity ? 1 : executor->replica_count;
-}
-
-static double state_bytes(const oar_executor *executor) {
-  double bytes = 0;
-  OAR_EACH (state, executor->states) bytes += (double)oar_byte_count(&(*state)->type);
-  return bytes;
-}
-
-// Takes `error`, and adds the tensor to look at first.
-static oar_error *with_largest(oar_error *error, const char *name, const oar_type *type) {
-  if (!error || oar_error_get_code(error) != OAR_ERROR_MEMORY) return error;
+// Extends an error for lack of memory with the shape of the tensor that the user should look at
+// first. It takes ownership of `error`, and returns any other error unchanged.
+static oar_error *mention_tensor(oar_error *error, const char *tensor, const oar_type *type) {
+  if (oar_error_get_code(error) != OAR_ERROR_MEMORY) return error;
   oar_error *longer = oar_errorf(OAR_ERROR_MEMORY, "%s; %s has shape %s", oar_error_message(error),
-                                 name, oar_shape_phrase(type->shape, type->rank).text);
+                                 tensor, oar_shape_phrase(type->shape, type->rank).text);
   oar_error_free(error);
   return longer;
 }
 
-oar_error *oar_require_room_for_state(const oar_executor *executor) {
-  const oar_state *largest = NULL;
-  OAR_EACH (state, executor->states) {
-    if (!largest || oar_byte_count(&(*state)->type) > oar_byte_count(&largest->type)) {
-      largest = *state;
-    }
-  }
-  if (!largest) return NULL;
-  int sharing = replicas_per_memory(executor);
-  double bytes = sharing * state_bytes(executor);
-  oar_phrase subject = sharing > 1 ? oar_phrasef("the state of %d replicas", sharing)
-                                   : oar_phrasef("the model's state");
-  oar_error *error = NULL;
-  for (int i = 0; i < executor->replica_count && !error; i += sharing) {
-    error = require(executor, i, (need){.total = bytes, .more = bytes}, subject.text);
-  }
-  return with_largest(error, oar_phrasef("its largest tensor, \"%s\",", largest->name).text,
-                      &largest->type);
-}
-
-// A device has one arena, which grows to the largest that a plan has needed.
-static need need_of_step(const oar_executor *executor, const oar_ready_plan *ready, int first) {
-  need bytes = {0};
-  for (int i = first; i < first + replicas_per_memory(executor); i++) {
-    double arena = (double)ready->replicas[i].plan->arena_bytes;
-    bytes.total += state_bytes(executor) + arena;
-    bytes.more += fmax(0, arena - (double)executor->replicas[i].arena_bytes);
-  }
-  return bytes;
-}
-
-oar_error *oar_require_room_for_plan(const oar_executor *executor, const oar_ready_plan *ready) {
-  for (int i = 0; i < executor->replica_count; i += replicas_per_memory(executor)) {
-    oar_error *error = require(executor, i, need_of_step(executor, ready, i), "a step");
+oar_error *oar_require_room_for_state(const oar_replicas *replicas, double state_bytes,
+                                      const oar_state *largest) {
+  int copies = replicas_per_memory(replicas);
+  const requirement needed = {.total = copies * state_bytes, .unallocated = copies * state_bytes};
+  oar_phrase subject = copies > 1 ? oar_phrasef("the state of %d replicas", copies)
+                                  : oar_phrasef("the model's state");
+  for (int first = 0; first < replicas->count; first += copies) {
+    oar_error *error = require_room(replicas, first, needed, subject.text);
     if (!error) continue;
-    const oar_value *largest = oar_largest_temporary(&ready->replicas[i].plan->schedule);
+    oar_phrase tensor = oar_phrasef("its largest tensor, \"%s\",", largest->name);
+    return mention_tensor(error, tensor.text, &largest->type);
+  }
+  return NULL;
+}
+
+oar_error *oar_require_room_for_plans(const oar_replicas *replicas, double state_bytes,
+                                      const oar_plan *const *plans, const size_t *arena_bytes) {
+  int copies = replicas_per_memory(replicas);
+  for (int first = 0; first < replicas->count; first += copies) {
+    requirement needed = {0};
+    for (int i = first; i < first + copies; i++) {
+      double arena = (double)plans[i]->arena_bytes;
+      needed.total += state_bytes + arena;
+      needed.unallocated += fmax(0, arena - (double)arena_bytes[i]);
+    }
+    oar_error *error = require_room(replicas, first, needed, "a step");
+    if (!error) continue;
+    const oar_value *largest = oar_largest_temporary(&plans[first]->schedule);
     if (!largest) return error;
-    return oar_error_at(with_largest(error, "its largest tensor", &largest->type),
-                        largest->op->source_info);
+    error = mention_tensor(error, "its largest tensor", &largest->type);
+    return oar_error_at(error, largest->op->source_info);
   }
   return NULL;
 }

@@ -1,15 +1,15 @@
-// An executor splits each list of metrics once, so that later runs find their plans again.
+// The metrics cache is a linked list, so that its entries never move.
+#include "executor/metrics_cache.h"
+
 #include <stdlib.h>
+#include <string.h>
 
-#include "executor/internal.h"
-#include "passes/graph/loss_check.h"
-
-struct oar_known_metrics {
-  struct oar_known_metrics *next;
+typedef struct oar_cached_metrics {
+  struct oar_cached_metrics *next;
   oar_metrics metrics;
-};
+} entry;
 
-static bool are_of(const oar_metrics *metrics, const char *const *names, size_t count) {
+static bool has_names(const oar_metrics *metrics, const char *const *names, size_t count) {
   if (metrics->formula->results.count != count) return false;
   for (size_t i = 0; i < count; i++) {
     if (strcmp(metrics->names[i], names[i]) != 0) return false;
@@ -17,33 +17,37 @@ static bool are_of(const oar_metrics *metrics, const char *const *names, size_t 
   return true;
 }
 
-oar_error *oar_executor_metrics(oar_executor *executor, const char *const *names, size_t count,
-                                const oar_metrics **metrics) {
-  struct oar_known_metrics *known = executor->metrics;
-  while (known && !are_of(&known->metrics, names, count)) known = known->next;
-  if (!known) {
-    known = calloc(1, sizeof *known);
-    if (!known) return oar_out_of_memory();
-    oar_error *error = oar_metrics_split(executor->complete, names, count, &known->metrics);
-    if (error) {
-      oar_metrics_free(&known->metrics);
-      free(known);
-      return error;
+static void free_entry(entry *cached) {
+  oar_metrics_free(&cached->metrics);
+  free(cached);
+}
+
+oar_error *oar_metrics_cache_get(oar_metrics_cache *cache, oar_graph *complete,
+                                 const char *const *names, size_t count,
+                                 const oar_metrics **metrics) {
+  for (const entry *cached = cache->first; cached; cached = cached->next) {
+    if (has_names(&cached->metrics, names, count)) {
+      *metrics = &cached->metrics;
+      return NULL;
     }
-    known->next = executor->metrics;
-    executor->metrics = known;
   }
-  *metrics = &known->metrics;
+  entry *added = calloc(1, sizeof *added);
+  if (!added) return oar_out_of_memory();
+  oar_error *error = oar_metrics_split(complete, names, count, &added->metrics);
+  if (error) {
+    free_entry(added);
+    return error;
+  }
+  added->next = cache->first;
+  cache->first = added;
+  *metrics = &added->metrics;
   return NULL;
 }
 
-void oar_known_metrics_free(oar_executor *executor) {
-  for (struct oar_known_metrics *known; (known = executor->metrics); free(known)) {
-    executor->metrics = known->next;
-    oar_metrics_free(&known->metrics);
+void oar_metrics_cache_free(oar_metrics_cache *cache) {
+  while (cache->first) {
+    entry *cached = cache->first;
+    cache->first = cached->next;
+    free_entry(cached);
   }
-}
-
-oar_error *oar_executor_check_loss(oar_executor *executor, const char *loss) {
-  return oar_check_loss_of_updates(executor->complete, loss);
 }

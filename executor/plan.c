@@ -1,6 +1,8 @@
+// Makes a plan: runs the passes, schedules the graph, and lays out the temporaries' arena.
 #include "executor/plan.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "passes/schedule/memory_plan.h"
 
@@ -11,8 +13,12 @@ static oar_error *copy_call(oar_arena *arena, const oar_call *call, oar_call *co
   if (!feeds || !fetches || !updates) return oar_out_of_memory();
   for (size_t i = 0; i < call->feed_count; i++) {
     const oar_feed *feed = &call->feeds[i];
-    feeds[i] = (oar_feed){oar_arena_string(arena, feed->name), feed->dtype, feed->rank,
-                          oar_arena_copy(arena, feed->shape, (size_t)feed->rank, sizeof(int64_t))};
+    feeds[i] = (oar_feed){
+        .name = oar_arena_string(arena, feed->name),
+        .dtype = feed->dtype,
+        .rank = feed->rank,
+        .shape = oar_arena_copy(arena, feed->shape, (size_t)feed->rank, sizeof *feed->shape),
+    };
   }
   for (size_t i = 0; i < call->fetch_count; i++) {
     fetches[i].name = oar_arena_string(arena, call->fetches[i].name);
@@ -27,6 +33,8 @@ static oar_error *copy_call(oar_arena *arena, const oar_call *call, oar_call *co
   return arena->failed ? oar_out_of_memory() : NULL;
 }
 
+// Gives each feed buffer the index of its feed in the call. The passes have checked that it has
+// one.
 static void bind_feeds(oar_plan *plan) {
   OAR_EACH (item, plan->schedule.buffers) {
     oar_buffer *buffer = *item;
@@ -73,21 +81,27 @@ static bool same_feed(const oar_feed *known, const oar_feed *feed) {
   return strcmp(known->name, feed->name) == 0;
 }
 
-bool oar_plan_serves(const oar_plan *plan, const oar_call *call) {
+// A shard follows from the feeds' global shapes, except when each process feeds only its own.
+static bool same_shard(const oar_share *known, const oar_share *shard) {
+  if (!shard->fed_alone) return true;
+  return known->first == shard->first && known->count == shard->count;
+}
+
+bool oar_plan_matches(const oar_plan *plan, const oar_call *call) {
   const oar_call *known = &plan->call;
-  bool same = known->training == call->training && known->all_updates == call->all_updates &&
-              known->feed_count == call->feed_count && known->fetch_count == call->fetch_count &&
-              known->update_count == call->update_count &&
-              (!call->share.fed_alone || (known->share.first == call->share.first &&
-                                          known->share.count == call->share.count));
-  for (size_t i = 0; same && i < call->feed_count; i++) {
-    same = same_feed(&known->feeds[i], &call->feeds[i]);
+  if (known->training != call->training || known->all_updates != call->all_updates) return false;
+  if (known->feed_count != call->feed_count) return false;
+  if (known->fetch_count != call->fetch_count) return false;
+  if (known->update_count != call->update_count) return false;
+  if (!same_shard(&known->share, &call->share)) return false;
+  for (size_t i = 0; i < call->feed_count; i++) {
+    if (!same_feed(&known->feeds[i], &call->feeds[i])) return false;
   }
-  for (size_t i = 0; same && i < call->fetch_count; i++) {
-    same = strcmp(known->fetches[i].name, call->fetches[i].name) == 0;
+  for (size_t i = 0; i < call->fetch_count; i++) {
+    if (strcmp(known->fetches[i].name, call->fetches[i].name) != 0) return false;
   }
-  for (size_t i = 0; same && i < call->update_count; i++) {
-    same = strcmp(known->updates[i], call->updates[i]) == 0;
+  for (size_t i = 0; i < call->update_count; i++) {
+    if (strcmp(known->updates[i], call->updates[i]) != 0) return false;
   }
-  return same;
+  return true;
 }

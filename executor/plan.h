@@ -1,22 +1,28 @@
-// A plan: the schedule for one kind of call, with its temporaries laid out in one arena.
+// A plan is a program compiled for one call: a schedule of kernels for that call's mode, feed
+// shapes, fetches and updates, with every temporary placed in one arena. A plan holds no device
+// resources. A device makes an executable from it.
 #ifndef OARLOCK_EXECUTOR_PLAN_H_
 #define OARLOCK_EXECUTOR_PLAN_H_
 
 #include "passes/pipeline.h"
 
 typedef struct {
-  oar_arena persistent;
-  oar_call call;  // A copy, without data.
+  oar_arena persistent;  // Memory that lives as long as the plan.
+  oar_call call;         // A copy of the call, without its feeds' data.
   oar_schedule schedule;
-  size_t arena_bytes;
-  size_t live_bytes;  // The most of it that is in use at once.
+  size_t arena_bytes;  // The size of the arena that the temporaries need.
+  size_t live_bytes;   // The most bytes of temporaries that are live at once.
 } oar_plan;
 
-// The plan borrows from `complete`. Its states are left for the caller to bind.
+// Compiles and schedules a call. The plan borrows from `complete`, which must outlive it. The
+// caller gives each state buffer its address. `verify` checks the graph after each pass.
 oar_error *oar_plan_create(const oar_graph *complete, const oar_call *call,
                            const oar_target *target, bool verify, oar_plan **plan);
+// NULL is allowed.
 void oar_plan_free(oar_plan *plan);
 
-bool oar_plan_serves(const oar_plan *plan, const oar_call *call);
+// Whether `call` can use the plan: it has the same mode, and the same feeds, fetches and updates in
+// the same order.
+bool oar_plan_matches(const oar_plan *plan, const oar_call *call);
 
 #endif  // OARLOCK_EXECUTOR_PLAN_H_

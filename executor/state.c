@@ -1,211 +1,167 @@
-// The tensors that last from step to step, which the device holds.
+// Allocates, initialises and copies the state on the replicas' devices.
+#include "executor/state.h"
+
 #include <stdlib.h>
 
-#include "base/suggest.h"
-#include "executor/internal.h"
+#include "executor/memory_check.h"
 #include "framework/ir/generator.h"
 #include "framework/ir/parameter.h"
 
-static bool starts_at_zero(const oar_program *program, const oar_state *state) {
-  const oar_initializer *initializer = oar_initializer_for(program, state);
-  return !state->data && initializer->type <= OAR_INIT_CONSTANT && initializer->value == 0;
+static size_t bytes_of(const oar_state_store *store, size_t index) {
+  return oar_byte_count(&store->states.items[index]->type);
 }
 
-static oar_error *find_state(const oar_executor *executor, const char *name, size_t *index) {
-  if (!name) return oar_errorf(OAR_ERROR_ARGUMENT, "a state's name is NULL");
-  const oar_state *const *place = oar_hash_table_get(&executor->states_by_name, name);
-  if (place) {
-    *index = (size_t)(place - executor->states.items);
-    return NULL;
-  }
-  OAR_TRY(oar_check_name_not_logged(executor->complete, name));
-  oar_suggestion suggestion = {name};
-  OAR_EACH (other, executor->states) oar_suggestion_consider(&suggestion, (*other)->name);
-  return oar_errorf(OAR_ERROR_ARGUMENT, "no state is named \"%s\"%s", name,
-                    oar_suggestion_phrase(&suggestion).text);
-}
-
-void *oar_state_address(const oar_executor *executor, int replica, const char *name) {
-  const oar_state *const *place = oar_hash_table_get(&executor->states_by_name, name);
-  return place ? executor->replicas[replica].states[place - executor->states.items] : NULL;
-}
-
-static void set_contents(oar_executor *executor, size_t index, oar_state_contents contents) {
-  executor->awaited_count -= executor->contents[index] == OAR_CONTENTS_AWAITED;
-  executor->awaited_count += contents == OAR_CONTENTS_AWAITED;
-  executor->contents[index] = contents;
-}
-
-static oar_error *require_state(const oar_executor *executor, size_t index) {
-  if (executor->contents[index] != OAR_CONTENTS_AWAITED) return NULL;
-  return oar_errorf(OAR_ERROR_ARGUMENT,
-                    "parameter \"%s\" is pretrained, and has not been given its weights; pass "
-                    "state= or call load() in Python, or train with --init-from",
-                    executor->states.items[index]->name);
-}
-
-oar_error *oar_executor_require_weights(const oar_executor *executor) {
-  for (size_t i = 0; executor->awaited_count && i < executor->states.count; i++) {
-    OAR_TRY(require_state(executor, i));
-  }
-  return NULL;
-}
-
-bool oar_executor_state_was_written(const oar_executor *executor, const char *name) {
-  const oar_state *const *place = oar_hash_table_get(&executor->states_by_name, name);
-  return place && executor->contents[place - executor->states.items] == OAR_CONTENTS_GIVEN;
-}
-
-void oar_executor_accept_initial_state(oar_executor *executor) {
-  for (size_t i = 0; i < executor->states.count; i++) {
-    if (executor->contents[i] == OAR_CONTENTS_AWAITED) {
-      set_contents(executor, i, OAR_CONTENTS_INITIAL);
-    }
-  }
-}
-
-const char *oar_executor_split_record(const oar_executor *executor) { return executor->split; }
-
-oar_error *oar_executor_set_split_record(oar_executor *executor, const char *text) {
-  if (text && executor->split && strcmp(text, executor->split) == 0) return NULL;
-  executor->split = oar_arena_string(&executor->persistent, text);
-  return text && !executor->split ? oar_out_of_memory() : NULL;
-}
-
-static oar_error *write_to_all(oar_executor *executor, size_t index, const void *data) {
-  size_t bytes = oar_byte_count(&executor->states.items[index]->type);
-  for (int i = 0; bytes && i < executor->replica_count; i++) {
-    const oar_replica *replica = &executor->replicas[i];
-    if (replica->states[index] == data) continue;
-    OAR_TRY(executor->kind->write(replica->device, replica->states[index], data, bytes));
-  }
-  return NULL;
-}
-
-static oar_error *create_state(oar_executor *executor, size_t index) {
-  const oar_state *state = executor->states.items[index];
-  size_t bytes = oar_byte_count(&state->type);
-  for (int i = 0; i < executor->replica_count; i++) {
-    const oar_replica *replica = &executor->replicas[i];
-    OAR_TRY(executor->kind->allocate(replica->device, bytes, &replica->states[index]));
-  }
-  if (state->role == OAR_STATE_GENERATOR) {
-    const oar_generator start = oar_seeded_generator(executor->options.seed);
-    return write_to_all(executor, index, &start);
-  }
-  if (!bytes || starts_at_zero(executor->program, state)) return NULL;
-  // State in the host's memory is initialised in place, since there may be no room for a copy.
-  bool is_on_host = !executor->kind->capacity;
-  void *data = is_on_host ? executor->replicas[0].states[index] : calloc(1, bytes);
-  if (!data) return oar_out_of_memory();
-  oar_state_initialize(executor->program, state, executor->options.seed, data);
-  oar_error *error = write_to_all(executor, index, data);
-  if (!is_on_host) free(data);
-  return error;
-}
-
-oar_error *oar_states_create(oar_executor *executor) {
-  oar_arena *arena = &executor->persistent;
-  OAR_EACH (op, executor->complete->ops) {
-    if ((*op)->state) OAR_PUSH(arena, executor->states, (*op)->state);
-  }
-  OAR_EACH (state, executor->states) {
-    oar_hash_table_put(arena, &executor->states_by_name, (*state)->name, state);
-  }
-  for (int i = 0; i < executor->replica_count; i++) {
-    executor->replicas[i].states = OAR_NEW(arena, void *, executor->states.count);
-  }
-  executor->writes = OAR_NEW(arena, uint32_t, executor->states.count);
-  executor->contents = OAR_NEW(arena, oar_state_contents, executor->states.count);
-  if (arena->failed) return oar_out_of_memory();
-  OAR_TRY(oar_require_room_for_state(executor));
-  for (size_t i = 0; i < executor->states.count; i++) {
-    if (executor->states.items[i]->pretrained) set_contents(executor, i, OAR_CONTENTS_AWAITED);
-    const char *name = executor->states.items[i]->name;
-    OAR_TRY(oar_error_prefix(create_state(executor, i), "state \"%s\"", name));
-  }
-  return NULL;
-}
-
-void oar_states_free(oar_executor *executor) {
-  for (int i = 0; i < executor->replica_count; i++) {
-    const oar_replica *replica = &executor->replicas[i];
-    for (size_t k = 0; replica->states && k < executor->states.count; k++) {
-      if (replica->states[k]) executor->kind->release(replica->device, replica->states[k]);
-    }
-  }
-  free(executor->staging);
-}
-
-bool oar_executor_state_at(const oar_executor *executor, size_t index, oar_feed *result) {
-  if (index >= executor->states.count) return false;
-  const oar_state *state = executor->states.items[index];
-  *result = (oar_feed){state->name, state->type.dtype, state->type.rank, state->type.shape};
+bool oar_state_store_find(const oar_state_store *store, const char *name, size_t *index) {
+  const oar_state *const *item = oar_hash_table_get(&store->by_name, name);
+  if (!item) return false;
+  *index = (size_t)(item - store->states.items);
   return true;
 }
 
-oar_error *oar_executor_read_state(oar_executor *executor, oar_fetch *fetch) {
+void *oar_state_store_address(const oar_state_store *store, int replica, const char *name) {
   size_t index = 0;
-  OAR_TRY(find_state(executor, fetch->name, &index));
-  const oar_type *type = &executor->states.items[index]->type;
-  OAR_TRY(oar_fetch_describe(fetch, type));
-  OAR_TRY(require_state(executor, index));
-  size_t bytes = oar_byte_count(type);
-  void *target = fetch->data;
-  if (!target) {
-    free(executor->staging);
-    target = executor->staging = malloc(bytes + 1);
-    if (!target) return oar_out_of_memory();
-  }
-  fetch->result = target;
-  const oar_replica *first = executor->replicas;
-  return bytes ? executor->kind->read(first->device, first->states[index], target, bytes) : NULL;
+  return oar_state_store_find(store, name, &index) ? store->addresses[replica][index] : NULL;
 }
 
-oar_error *oar_executor_write_state(oar_executor *executor, const oar_feed *feed) {
-  size_t index = 0;
-  OAR_TRY(find_state(executor, feed->name, &index));
-  const oar_type *type = &executor->states.items[index]->type;
-  oar_type given;
-  OAR_TRY(oar_error_prefix(oar_type_of_feed(feed, &given), "state \"%s\"", feed->name));
-  if (given.dtype != type->dtype || !oar_same_shape(&given, type)) {
-    return oar_errorf(OAR_ERROR_DATA, "state \"%s\" is %s%s, not %s%s", feed->name,
-                      oar_dtype_name(type->dtype), oar_shape_phrase(type->shape, type->rank).text,
-                      oar_dtype_name(given.dtype), oar_shape_phrase(given.shape, given.rank).text);
-  }
-  size_t bytes = oar_byte_count(type);
-  if (!feed->data && bytes) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "state \"%s\": no data", feed->name);
-  }
-  if (executor->states.items[index]->role != OAR_STATE_GENERATOR) {
-    oar_note_write(executor, index, feed->data, bytes);
-  }
-  set_contents(executor, index, OAR_CONTENTS_GIVEN);
-  return write_to_all(executor, index, feed->data);
+// ---- Pretrained parameters ----------------------------------------------------------------------
+
+static void set_source(oar_state_store *store, size_t index, oar_state_source source) {
+  if (store->sources[index] == OAR_SOURCE_AWAITED) store->awaited_count--;
+  if (source == OAR_SOURCE_AWAITED) store->awaited_count++;
+  store->sources[index] = source;
 }
 
-static oar_error *find_generator(const oar_executor *executor, int replica, const char *name,
-                                 void **address) {
-  if (replica < 0 || replica >= executor->replica_count) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "there is no replica %d: this process has %d", replica,
-                      executor->replica_count);
+oar_error *oar_state_store_require(const oar_state_store *store, size_t index) {
+  if (store->sources[index] != OAR_SOURCE_AWAITED) return NULL;
+  return oar_errorf(OAR_ERROR_ARGUMENT,
+                    "parameter \"%s\" is pretrained, and has not been given its weights; pass "
+                    "state= or call load() in Python, or train with --init-from",
+                    store->states.items[index]->name);
+}
+
+oar_error *oar_state_store_require_all(const oar_state_store *store) {
+  if (!store->awaited_count) return NULL;
+  for (size_t i = 0; i < store->states.count; i++) OAR_TRY(oar_state_store_require(store, i));
+  return NULL;
+}
+
+void oar_state_store_stop_waiting(oar_state_store *store) {
+  for (size_t i = 0; i < store->states.count; i++) {
+    if (store->sources[i] == OAR_SOURCE_AWAITED) set_source(store, i, OAR_SOURCE_INITIALIZER);
   }
-  *address = oar_state_address(executor, replica, oar_generator_state_name(name).text);
-  return *address ? NULL : oar_errorf(OAR_ERROR_ARGUMENT, "no generator is named \"%s\"", name);
 }
 
-oar_error *oar_executor_get_generator(oar_executor *executor, int replica, const char *name,
-                                      oar_generator *generator) {
-  void *address = NULL;
-  OAR_TRY(find_generator(executor, replica, name, &address));
-  oar_device *device = executor->replicas[replica].device;
-  return executor->kind->read(device, address, generator, sizeof *generator);
+// ---- Copying ------------------------------------------------------------------------------------
+
+static oar_error *write_to_replicas(const oar_state_store *store, size_t index, const void *data) {
+  const oar_replicas *replicas = store->replicas;
+  size_t bytes = bytes_of(store, index);
+  if (!bytes) return NULL;
+  for (int i = 0; i < replicas->count; i++) {
+    void *address = store->addresses[i][index];
+    if (address == data) continue;  // This replica's copy was initialised in place.
+    OAR_TRY(replicas->kind->write(replicas->items[i].device, address, data, bytes));
+  }
+  return NULL;
 }
 
-oar_error *oar_executor_set_generator(oar_executor *executor, int replica, const char *name,
-                                      const oar_generator *generator) {
-  void *address = NULL;
-  OAR_TRY(find_generator(executor, replica, name, &address));
-  oar_device *device = executor->replicas[replica].device;
-  return executor->kind->write(device, address, generator, sizeof *generator);
+oar_error *oar_state_store_write(oar_state_store *store, size_t index, const void *data) {
+  set_source(store, index, OAR_SOURCE_HOST);
+  return write_to_replicas(store, index, data);
+}
+
+oar_error *oar_state_store_read(const oar_state_store *store, size_t index, void *target) {
+  const oar_replicas *replicas = store->replicas;
+  size_t bytes = bytes_of(store, index);
+  if (!bytes) return NULL;
+  return replicas->kind->read(replicas->items[0].device, store->addresses[0][index], target, bytes);
+}
+
+// ---- Creating and freeing -----------------------------------------------------------------------
+
+static bool starts_at_zero(const oar_program *program, const oar_state *state) {
+  const oar_initializer *initializer = oar_initializer_for(program, state);
+  bool is_constant =
+      initializer->type == OAR_INIT_DEFAULT || initializer->type == OAR_INIT_CONSTANT;
+  return !state->data && is_constant && initializer->value == 0;
+}
+
+static oar_error *initialize(const oar_state_store *store, size_t index, const oar_program *program,
+                             uint64_t seed) {
+  const oar_state *state = store->states.items[index];
+  if (state->role == OAR_STATE_GENERATOR) {
+    const oar_generator start = oar_seeded_generator(seed);
+    return write_to_replicas(store, index, &start);
+  }
+  size_t bytes = bytes_of(store, index);
+  if (!bytes || starts_at_zero(program, state)) return NULL;  // A device allocates zeros.
+
+  // State in host memory is initialised in place, since there may be no room for a second copy.
+  bool in_place = store->replicas->kind->uses_host_memory;
+  void *data = in_place ? store->addresses[0][index] : calloc(1, bytes);
+  if (!data) return oar_out_of_memory();
+  oar_state_initialize(program, state, seed, data);
+  oar_error *error = write_to_replicas(store, index, data);
+  if (!in_place) free(data);
+  return error;
+}
+
+static oar_error *create_state(oar_state_store *store, size_t index, const oar_program *program,
+                               uint64_t seed) {
+  const oar_replicas *replicas = store->replicas;
+  for (int i = 0; i < replicas->count; i++) {
+    OAR_TRY(replicas->kind->allocate(replicas->items[i].device, bytes_of(store, index),
+                                     &store->addresses[i][index]));
+  }
+  if (store->states.items[index]->pretrained) set_source(store, index, OAR_SOURCE_AWAITED);
+  return initialize(store, index, program, seed);
+}
+
+static oar_error *list_states(oar_state_store *store, oar_arena *arena, const oar_graph *complete) {
+  OAR_EACH (op, complete->ops) {
+    if ((*op)->state) OAR_PUSH(arena, store->states, (*op)->state);
+  }
+  // The table points into the list, so it is filled once the list has stopped growing.
+  OAR_EACH (state, store->states) {
+    oar_hash_table_put(arena, &store->by_name, (*state)->name, state);
+    store->bytes += (double)oar_byte_count(&(*state)->type);
+  }
+  for (int i = 0; i < store->replicas->count; i++) {
+    store->addresses[i] = OAR_NEW(arena, void *, store->states.count);
+  }
+  store->sources = OAR_NEW(arena, oar_state_source, store->states.count);
+  return arena->failed ? oar_out_of_memory() : NULL;
+}
+
+static const oar_state *largest_state(const oar_state_store *store) {
+  size_t largest = 0;
+  for (size_t i = 1; i < store->states.count; i++) {
+    if (bytes_of(store, i) > bytes_of(store, largest)) largest = i;
+  }
+  return store->states.items[largest];
+}
+
+oar_error *oar_state_store_create(oar_state_store *store, oar_arena *arena,
+                                  const oar_replicas *replicas, const oar_program *program,
+                                  const oar_graph *complete, uint64_t seed) {
+  store->replicas = replicas;
+  OAR_TRY(list_states(store, arena, complete));
+  if (!store->states.count) return NULL;
+  OAR_TRY(oar_require_room_for_state(replicas, store->bytes, largest_state(store)));
+  for (size_t i = 0; i < store->states.count; i++) {
+    oar_error *error = create_state(store, i, program, seed);
+    if (error) return oar_error_prefix(error, "state \"%s\"", store->states.items[i]->name);
+  }
+  return NULL;
+}
+
+void oar_state_store_free(oar_state_store *store) {
+  const oar_replicas *replicas = store->replicas;
+  if (!replicas) return;
+  for (int replica = 0; replica < replicas->count; replica++) {
+    void **addresses = store->addresses[replica];
+    for (size_t i = 0; addresses && i < store->states.count; i++) {
+      if (addresses[i]) replicas->kind->release(replicas->items[replica].device, addresses[i]);
+    }
+  }
 }

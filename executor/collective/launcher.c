@@ -1,56 +1,74 @@
-// Finds the other processes of a run: from the options, or else from what a launcher has left in
-// the environment. A process that a launcher calls one of several joins them or refuses.
+// Chooses how a process joins the others: by the host's MPI communicator, by the host's NCCL id, or
+// by the environment variables that a launcher has set. If a launcher says that this process is one
+// of several, it either joins them or fails. It never trains alone unnoticed.
+#include "executor/collective/launcher.h"
+
 #include <limits.h>
 #include <stdlib.h>
 
 #include "base/arena.h"
 #include "executor/collective/mpi/communicator.h"
 
-// -1 if it is not set to a count.
+// The value of an environment variable, or -1 if it is not set to a non-negative int.
 static int number_in(const char *variable) {
   const char *text = getenv(variable);
+  if (!text) return -1;
   char *end;
-  long number = text ? strtol(text, &end, 10) : -1;
-  return number >= 0 && number <= INT_MAX && end != text ? (int)number : -1;
+  long number = strtol(text, &end, 10);
+  bool is_valid = end != text && number >= 0 && number <= INT_MAX;
+  return is_valid ? (int)number : -1;
 }
 
-// ---- A launcher's processes ---------------------------------------------------------------------
+static void drop(oar_communicator **communicator) {
+  (*communicator)->free(*communicator);
+  *communicator = NULL;
+}
+
+// ---- Processes that a launcher started ----------------------------------------------------------
 
 typedef struct {
-  const char *variable;  // That gives the size.
-  int size;
-  bool starts_mpi;  // Elsewhere, MPI_Init makes a world of one or ends the process.
+  const char *variable;  // The environment variable that gives the number of processes.
+  int size;              // The variable's value, or -1.
+  // Whether MPI can connect these processes. Under other launchers, MPI_Init would make a world of
+  // one process, or end the process.
+  bool supports_mpi;
 } launch;
 
-// SLURM_NTASKS is also set for a job's batch script, which is one process and no step.
-static bool is_in_slurm_step(void) {
-  return number_in("SLURM_STEP_ID") >= 0 || number_in("SLURM_PROCID") > 0;
+static launch read_launch(const char *variable, bool supports_mpi) {
+  return (launch){.variable = variable, .size = number_in(variable), .supports_mpi = supports_mpi};
 }
 
-// Launchers nest, as mpirun does in a Slurm job, so the innermost comes first.
+// SLURM_NTASKS is also set for a job's batch script, which is one process. So it counts only within
+// a job step, which is what srun starts.
+static const char *slurm_size_variable(void) {
+  bool is_in_job_step = number_in("SLURM_STEP_ID") >= 0 || number_in("SLURM_PROCID") > 0;
+  if (is_in_job_step && !getenv("SLURM_STEP_NUM_TASKS")) return "SLURM_NTASKS";
+  return "SLURM_STEP_NUM_TASKS";
+}
+
+// Launchers nest, as mpirun does within a Slurm job, so they are tried from the innermost outward.
 static launch find_launch(void) {
-  const launch mpirun = {"OMPI_COMM_WORLD_SIZE", number_in("OMPI_COMM_WORLD_SIZE"), true};
-  const launch torchrun = {"WORLD_SIZE", getenv("RANK") ? number_in("WORLD_SIZE") : -1};
-  if (torchrun.size > 1 && torchrun.size != mpirun.size) return torchrun;
+  const launch mpirun = read_launch("OMPI_COMM_WORLD_SIZE", true);
+  const launch torchrun = read_launch("WORLD_SIZE", false);
+  // A script under mpirun may set torchrun's variables to mirror mpirun's.
+  if (getenv("RANK") && torchrun.size > 1 && torchrun.size != mpirun.size) return torchrun;
   if (mpirun.size > 0) return mpirun;
-  const char *slurm = "SLURM_STEP_NUM_TASKS";
-  if (!getenv(slurm) && is_in_slurm_step()) slurm = "SLURM_NTASKS";
-  const char *others[] = {"PMI_SIZE", slurm};
-  for (size_t i = 0; i < OAR_COUNT(others); i++) {
-    int size = number_in(others[i]);
-    if (size > 0) return (launch){others[i], size, getenv("PMIX_RANK") != NULL};
-  }
+
+  bool has_pmix = getenv("PMIX_RANK") != NULL;
+  const launch pmi = read_launch("PMI_SIZE", has_pmix);
+  if (pmi.size > 0) return pmi;
+  const launch slurm = read_launch(slurm_size_variable(), has_pmix);
+  if (slurm.size > 0) return slurm;
   return (launch){.size = 1};
 }
 
 static oar_error *join_launch(double timeout, oar_communicator **communicator) {
-  launch found = find_launch();
+  const launch found = find_launch();
   if (found.size == 1) return NULL;
-  if (found.starts_mpi) {
+  if (found.supports_mpi) {
     OAR_TRY(oar_communicator_of_mpi(NULL, timeout, communicator));
     if ((*communicator)->size == found.size) return NULL;
-    (*communicator)->free(*communicator);
-    *communicator = NULL;
+    drop(communicator);
   }
   return oar_errorf(OAR_ERROR_ARGUMENT,
                     "%s says that this is one of %d processes, but it cannot reach the others: "
@@ -59,19 +77,22 @@ static oar_error *join_launch(double timeout, oar_communicator **communicator) {
                     found.variable, found.size);
 }
 
-// ---- The host's own -----------------------------------------------------------------------------
+// ---- Processes that the host describes ----------------------------------------------------------
 
 static void free_communicator(oar_communicator *communicator) { free(communicator); }
 
-// Nothing can be exchanged until the rank has its GPU, so only a launcher can say which that is.
+// The local rank chooses the GPU, and NCCL can exchange nothing until the GPU is chosen. So only a
+// launcher can supply it. Without one, all ranks are taken to be on this machine.
 static int local_rank_of(int rank) {
   const char *variables[] = {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"};
   for (size_t i = 0; i < OAR_COUNT(variables); i++) {
-    if (number_in(variables[i]) >= 0) return number_in(variables[i]);
+    int local_rank = number_in(variables[i]);
+    if (local_rank >= 0) return local_rank;
   }
   return rank;
 }
 
+// This communicator has no collectives of its own. The device makes an NCCL communicator from it.
 static oar_error *join_by_nccl_id(const oar_executor_options *options,
                                   oar_communicator **communicator) {
   if (options->rank < 0 || options->rank >= options->world_size) {
@@ -80,7 +101,8 @@ static oar_error *join_by_nccl_id(const oar_executor_options *options,
   }
   if (options->world_size == 1) return NULL;
   if (!options->nccl_id) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "rank and world_size need an nccl_id to meet by");
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "rank and world_size need an nccl_id, by which the ranks find each other");
   }
   *communicator = malloc(sizeof **communicator);
   if (!*communicator) return oar_out_of_memory();
@@ -88,7 +110,7 @@ static oar_error *join_by_nccl_id(const oar_executor_options *options,
   **communicator = (oar_communicator){.rank = options->rank,
                                       .size = options->world_size,
                                       .local_rank = local_rank,
-                                      .local_size = local_rank + 1,
+                                      .local_size = local_rank + 1,  // It is at least this.
                                       .spans_processes = true,
                                       .timeout = options->timeout,
                                       .nccl_id = options->nccl_id,
@@ -96,21 +118,22 @@ static oar_error *join_by_nccl_id(const oar_executor_options *options,
   return NULL;
 }
 
+static oar_error *join_by_mpi_comm(const oar_executor_options *options,
+                                   oar_communicator **communicator) {
+  OAR_TRY(oar_communicator_of_mpi(options->mpi_communicator, options->timeout, communicator));
+  if ((*communicator)->size == 1) drop(communicator);
+  return NULL;
+}
+
 oar_error *oar_communicator_of_processes(const oar_executor_options *options,
                                          oar_communicator **communicator) {
   *communicator = NULL;
   bool has_rank = options->nccl_id || options->world_size || options->rank;
-  if (!options->mpi_communicator) {
-    return has_rank ? join_by_nccl_id(options, communicator)
-                    : join_launch(options->timeout, communicator);
-  }
-  if (has_rank) {
+  if (options->mpi_communicator && has_rank) {
     return oar_errorf(OAR_ERROR_ARGUMENT,
                       "give either an mpi_communicator, or a rank, world_size and nccl_id");
   }
-  OAR_TRY(oar_communicator_of_mpi(options->mpi_communicator, options->timeout, communicator));
-  if ((*communicator)->size > 1) return NULL;
-  (*communicator)->free(*communicator);
-  *communicator = NULL;
-  return NULL;
+  if (options->mpi_communicator) return join_by_mpi_comm(options, communicator);
+  if (has_rank) return join_by_nccl_id(options, communicator);
+  return join_launch(options->timeout, communicator);
 }

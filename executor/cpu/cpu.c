@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
+#include "base/cpu_count.h"
 #include "base/thread_pool.h"
 #include "executor/cpu/blas.h"
 #include "executor/cpu/job.h"
@@ -71,7 +72,7 @@ static oar_error *describe(const oar_plan *plan, oar_text *out) {
   return NULL;
 }
 
-void oar_cpu_list(oar_text *out) {
+static void list(oar_text *out) {
   int count = oar_usable_cpus();
   oar_text_printf(out, "cpu      %d thread%s\n", count, count == 1 ? "" : "s");
 }
@@ -347,8 +348,11 @@ static oar_error *run(oar_device *device, oar_executable *handle, oar_execution 
 
 const oar_device_kind oar_cpu = {
     .name = "cpu",
+    .plural = "CPUs",
+    .uses_host_memory = true,
     .target = target,
     .describe = describe,
+    .list = list,
     .open = open_cpu,
     .close = close_cpu,
     .allocate = allocate,

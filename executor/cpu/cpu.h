@@ -6,7 +6,4 @@
 
 extern const oar_device_kind oar_cpu;
 
-// Its line among the devices.
-void oar_cpu_list(oar_text *out);
-
 #endif  // OARLOCK_EXECUTOR_CPU_CPU_H_

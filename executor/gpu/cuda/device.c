@@ -44,7 +44,7 @@ static oar_error *open_device(const oar_device_options *options, oar_device **de
   return oar_error_prefix(error, "cuda:%d", options->ordinal);
 }
 
-static oar_error *capacity(oar_device *device, oar_memory_info *result) {
+static oar_error *memory_info(oar_device *device, oar_memory_info *result) {
   oar_gpu *gpu = gpu_of(device);
   size_t spare = 0, total = 0;
   OAR_TRY(IN_CONTEXT(device, OAR_CUDA(gpu, cuMemGetInfo, &spare, &total)));
@@ -119,12 +119,14 @@ static oar_error *drain(oar_device *device, oar_executable *executable, oar_metr
 
 const oar_device_kind oar_cuda = {
     .name = "cuda",
+    .plural = "GPUs",
     .target = oar_cuda_target,
     .describe = oar_cuda_describe,
+    .list = oar_cuda_list,
     .count = oar_gpu_count,
     .open = open_device,
     .close = close_device,
-    .capacity = capacity,
+    .memory_info = memory_info,
     .allocate = allocate,
     .release = release,
     .write = write_memory,

@@ -24,8 +24,10 @@ oar_error *oar_nccl_id_create(void *id) {
 
 const oar_device_kind oar_cuda = {
     .name = "cuda",
+    .plural = "GPUs",
     .target = oar_cuda_target,
     .describe = oar_cuda_describe,
+    .list = oar_cuda_list,
     .count = count_none,
     .open = refuse,
 };

@@ -156,14 +156,14 @@ static void assert_refused(sketch *s, oar_executor_options options, const char *
 TEST(ranks_that_differ_are_refused_at_the_start) {
   bool differs = rank == last;
   oar_executor_options options = over(&world);
-  assert_refused(classifier(OAR_FLOAT32, 11 + differs, ""), options, " has another program");
+  assert_refused(classifier(OAR_FLOAT32, 11 + differs, ""), options, " has a different program");
   assert_refused(classifier(OAR_FLOAT32, 11, differs ? "sgd(loss, learning_rate=2)" : "sgd(loss)"),
-                 options, " has another program");
+                 options, " has a different program");
   options.seed = differs;
-  assert_refused(classifier(OAR_FLOAT32, 11, ""), options, " has another seed");
+  assert_refused(classifier(OAR_FLOAT32, 11, ""), options, " has a different seed");
   options.seed = 0;
   options.local_rows = differs;
-  assert_refused(classifier(OAR_FLOAT32, 11, ""), options, " has another choice of");
+  assert_refused(classifier(OAR_FLOAT32, 11, ""), options, " has a different choice of");
 }
 
 TEST(a_call_that_fails_on_one_fails_on_all_and_changes_none) {
@@ -174,11 +174,12 @@ TEST(a_call_that_fails_on_one_fails_on_all_and_changes_none) {
   assert_fails(trial_try(t, NULL), "\"loss\": label 5 in row 12 is outside [0, 5)");
   labels[12] = 0;
   assert_fails(trial_try(t, differs ? "lost" : "loss"), about_last(": ").text);
-  assert_fails(trial_try(t, differs ? "h" : "loss"), about_last(" has another kind of step").text);
+  assert_fails(trial_try(t, differs ? "h" : "loss"),
+               about_last(" has a different kind of step").text);
   assert_fails(differs ? oar_executor_save(t.executor, "unwritten") : trial_try(t, NULL),
-               about_last(" is in another call").text);
+               about_last(" is in a different call").text);
   if (differs) trial_set_state(t, "optimizer.learning_rate", "float64 0.5");
-  assert_fails(trial_try(t, NULL), about_last(" was given other state").text);
+  assert_fails(trial_try(t, NULL), about_last(" was given different state").text);
   trial_set_state(t, "optimizer.learning_rate", "float64 0.001");
 
   take_steps(t, 2);

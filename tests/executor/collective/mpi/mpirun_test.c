@@ -92,7 +92,7 @@ TEST(ranks_that_feed_their_own_samples_are_refused) {
   fixture_save(FEED("second.npy", OAR_FLOAT32, x[1], 64, 4));
   oar_phrase line = oar_phrasef("-n 1 %1$s x=first.npy : -n 1 %1$s x=second.npy",
                                 "oarlock run model.pbtxt --fetch logits --feed");
-  assert_contains(mpirun(line.text, 2).err, "rank 1 was fed other data than rank 0");
+  assert_contains(mpirun(line.text, 2).err, "rank 1 was fed different data than rank 0");
 }
 
 TEST(what_is_wrong_on_one_rank_ends_all_before_anything_is_written) {
@@ -100,10 +100,11 @@ TEST(what_is_wrong_on_one_rank_ends_all_before_anything_is_written) {
     const char *flags, *message;
     int status;
   } cases[] = {
-      {"--seed 1", "rank 1 has another seed than rank 0", 2},
-      {"--learning-rate 0.1", "rank 1 was given other state than rank 0", 2},
-      {"--epochs 3", "rank 1 has another choice of epochs", 2},
-      {"--train x=eval_x.npy label=eval_label.npy", "rank 1 has another set of training data", 2},
+      {"--seed 1", "rank 1 has a different seed than rank 0", 2},
+      {"--learning-rate 0.1", "rank 1 was given different state than rank 0", 2},
+      {"--epochs 3", "rank 1 has a different choice of epochs", 2},
+      {"--train x=eval_x.npy label=eval_label.npy", "rank 1 has a different set of training data",
+       2},
       {"--train x=absent.npy", "rank 1: absent.npy: cannot open", 1},
   };
   for (size_t i = 0; i < OAR_COUNT(cases); i++) {
