@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "passes/schedule/memory_plan.h"
+#include "passes/schedule/verify.h"
 
 static oar_error *copy_call(oar_arena *arena, const oar_call *call, oar_call *copy) {
   oar_feed *feeds = OAR_NEW(arena, oar_feed, call->feed_count);
@@ -53,7 +54,8 @@ static oar_error *make_plan(oar_plan *plan, const oar_graph *complete, const oar
   bind_feeds(plan);
   plan->live_bytes = oar_peak_live_bytes(&plan->schedule);
   if (graph->arena.failed) return oar_out_of_memory();
-  return oar_lay_out_arena(&plan->schedule, target->optimize, &plan->arena_bytes);
+  OAR_TRY(oar_lay_out_arena(&plan->schedule, target->optimize, &plan->arena_bytes));
+  return verify ? oar_verify_schedule(&plan->schedule, plan->arena_bytes) : NULL;
 }
 
 oar_error *oar_plan_create(const oar_graph *complete, const oar_call *call,

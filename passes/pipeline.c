@@ -130,7 +130,7 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
                        [IF_FINDING_NANS] = call->finds_nans,
                        [IF_INFERRING] = !call->training,
                        [IF_MIXED] = call->training && complete_graph->precision,
-                       [IF_FUSING] = !target->reference,
+                       [IF_FUSING] = !target->runs_reference_kernels,
                        [IF_OPTIMIZING] = target->optimize,
                        [IF_SHARING] = call->share.replicas > 0};
   oar_graph *current = NULL;

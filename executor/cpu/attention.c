@@ -3,7 +3,6 @@
 // A block's scores lie with a row for each key, so that softmax works down the columns and no
 // vector is ever folded. Keys that a causal block cannot see are left out. The gradient computes
 // the probabilities again, which costs less than storing them.
-#include "ops/nn/attention.h"
 #include "executor/cpu/job.h"
 #include "executor/cpu/long_sums.h"
 
@@ -135,11 +134,10 @@ static int64_t start_of(const oar_attention_shape *shape, int64_t index, int64_t
 
 static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t index,
                     oar_lookahead *ahead) {
-  const oar_attention_shape *shape = job->details;
-  bool is_gradient = (job->kernel->op->def->kind == OAR_KIND_ATTENTION_GRADIENT);
-  oar_buffer *const *inputs = job->kernel->inputs + is_gradient;
+  const oar_attention_shape *shape = &job->kernel->attention.shape;
+  const oar_attention_kernel *kernel = &job->kernel->attention;
   int64_t width = shape->heads * shape->features, first_score = index * shape->time * shape->time;
-  const float *qkv = oar_address(memory, inputs[OAR_ATTENTION_QKV]);
+  const float *qkv = oar_address(memory, kernel->qkv);
   qkv += start_of(shape, index, 3);
   head h = {job,
             shape,
@@ -158,17 +156,17 @@ static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t i
   h.key_sums = h.sums + BLOCK * padded_features(shape);
   h.value_sums = h.key_sums + shape->time * padded_features(shape);
   if (shape->mask.rank) {
-    h.mask = oar_address(memory, inputs[OAR_ATTENTION_MASK]);
+    h.mask = oar_address(memory, kernel->mask);
     h.mask += oar_view_locate(&shape->mask, first_score);
     h.block.bias = h.bias;
   }
   if (shape->kept.rank) {
-    h.kept = oar_address(memory, inputs[OAR_ATTENTION_KEPT]);
+    h.kept = oar_address(memory, kernel->kept);
     h.kept += oar_view_locate(&shape->kept, first_score);
     h.block.kept = h.kept_words;
   }
-  if (is_gradient) {
-    const float *g = oar_address(memory, job->kernel->inputs[0]);
+  if (kernel->gradient) {
+    const float *g = oar_address(memory, kernel->gradient);
     h.g = (oar_matrix){g + start_of(shape, index, 1), width, 1};
     h.block.slopes = slopes;
   }
@@ -177,12 +175,12 @@ static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t i
 
 // A task for each block of queries.
 static void attend(const oar_job *job, int64_t task, const oar_task_memory *memory) {
-  const oar_attention_shape *shape = job->details;
+  const oar_attention_shape *shape = &job->kernel->attention.shape;
   int64_t blocks = oar_ceil_div(shape->time, BLOCK), width = shape->heads * shape->features;
   int64_t first = task % blocks * BLOCK;
   oar_lookahead ahead = {0};
   head h = head_of(job, memory, task / blocks, &ahead);
-  float *result = oar_address(memory, job->kernel->outputs[0]);
+  float *result = oar_address(memory, job->kernel->attention.result);
   result += start_of(shape, task / blocks, 1) + first * width;
   mix_rows(&h, h.block.scores, weigh_keys(&h, first), h.v, result, width);
 }
@@ -190,10 +188,9 @@ static void attend(const oar_job *job, int64_t task, const oar_task_memory *memo
 // The forward pass's tensors have long left the cache, and the result has never been in it.
 static void look_ahead_at_head(const oar_job *job, const oar_task_memory *memory, int64_t index,
                                oar_lookahead *ahead) {
-  const oar_attention_shape *shape = job->details;
+  const oar_attention_shape *shape = &job->kernel->attention.shape;
   const int64_t size = sizeof(float), stride = shape->heads * shape->features * size;
-  const oar_buffer *packed[] = {job->kernel->outputs[0],
-                                job->kernel->inputs[1 + OAR_ATTENTION_QKV]};
+  const oar_buffer *packed[] = {job->kernel->attention.result, job->kernel->attention.qkv};
   for (size_t i = 0; i < 2; i++) {
     const float *start = (const float *)oar_address(memory, packed[i]) + start_of(shape, index, 3);
     oar_look_ahead(ahead, start, (oar_extent){3 * shape->time, shape->features * size}, stride);
@@ -202,12 +199,13 @@ static void look_ahead_at_head(const oar_job *job, const oar_task_memory *memory
 
 // A task for each head. The last block, which sees every key, goes first.
 static void attend_backward(const oar_job *job, int64_t task, const oar_task_memory *memory) {
-  const oar_attention_shape *shape = job->details;
+  const oar_attention_shape *shape = &job->kernel->attention.shape;
   int64_t width = shape->heads * shape->features, last = (shape->time - 1) / BLOCK * BLOCK;
   oar_lookahead ahead = {0};
   if (task + 1 < job->task_count) look_ahead_at_head(job, memory, task + 1, &ahead);
   head h = head_of(job, memory, task, &ahead);
-  float *dq = (float *)oar_address(memory, job->kernel->outputs[0]) + start_of(shape, task, 3);
+  float *dq =
+      (float *)oar_address(memory, job->kernel->attention.result) + start_of(shape, task, 3);
   int64_t count = 2 * shape->time * padded_features(shape);
   oar_long_sums sums = {.loops = job->loops,
                         .dtype = OAR_FLOAT32,
@@ -226,19 +224,26 @@ static void attend_backward(const oar_job *job, int64_t task, const oar_task_mem
   copy_out(&h, dq + 2 * width, 3 * width, h.value_sums, shape->time);
 }
 
-oar_error *oar_prepare_attention(oar_arena *arena, oar_job *job) {
-  const oar_op *op = job->kernel->op;
-  const oar_attention_shape shape = oar_attention_shape_of(op);
-  bool is_gradient = (op->def->kind == OAR_KIND_ATTENTION_GRADIENT);
-  job->details = oar_arena_copy(arena, &shape, 1, sizeof shape);
-  job->run = is_gradient ? attend_backward : attend;
-  job->task_count = shape.sequences * shape.heads;
-  if (!is_gradient) job->task_count *= oar_ceil_div(shape.time, BLOCK);
-  job->cycles = oar_attention_flops(op) / 16;
+// `key_sum_count` is how many [time, features] sums a task keeps.
+static void prepare_either(oar_job *job, int64_t key_sum_count) {
+  const oar_attention_shape *shape = &job->kernel->attention.shape;
+  job->cycles = oar_attention_flops(job->kernel->op) / 16;
   job->uses_blas = !job->loops->multiply;
-  int64_t key_rows = (is_gradient && has_long_key_sums(&shape) ? 4 : 2) * shape.time;
-  int64_t sums = (BLOCK + key_rows) * padded_features(&shape);
-  job->scratch_bytes = workspace_bytes(&shape) + (size_t)block_floats(&shape) +
-                       (size_t)(3 * block_floats(&shape) + sums) * sizeof(float);
-  return job->details ? NULL : oar_out_of_memory();
+  int64_t sums = (BLOCK + key_sum_count * shape->time) * padded_features(shape);
+  job->scratch_bytes = workspace_bytes(shape) + (size_t)block_floats(shape) +
+                       (size_t)(3 * block_floats(shape) + sums) * sizeof(float);
+}
+
+void oar_prepare_attention(oar_job *job) {
+  const oar_attention_shape *shape = &job->kernel->attention.shape;
+  job->run = attend;
+  job->task_count = shape->sequences * shape->heads * oar_ceil_div(shape->time, BLOCK);
+  prepare_either(job, 2);
+}
+
+void oar_prepare_attention_gradient(oar_job *job) {
+  const oar_attention_shape *shape = &job->kernel->attention.shape;
+  job->run = attend_backward;
+  job->task_count = shape->sequences * shape->heads;
+  prepare_either(job, has_long_key_sums(shape) ? 4 : 2);
 }

@@ -14,6 +14,7 @@ typedef struct {
 
 typedef struct {
   const oar_kernel *kernel;
+  const oar_fused_body *source;  // The kernel's body or epilogue.
   const oar_loops *loops;
   struct oar_step *steps;  // Uniform loads, then what each tile runs.
   size_t uniform_count, step_count;

@@ -54,13 +54,13 @@ static bool is_read_after(const preparer *p, const oar_buffer *buffer, int index
 }
 
 static void locate(const preparer *p, oar_step *step, const oar_operand *operand) {
-  const oar_kernel *kernel = p->body->kernel;
+  const oar_fused_body *source = p->body->source;
   oar_view view = operand->view;
-  const int64_t shape[] = {kernel->rows, step->per_row ? 1 : kernel->columns};
+  const int64_t shape[] = {source->rows, step->per_row ? 1 : source->columns};
   step->buffer = operand->buffer->id;
   step->is_vast = operand->buffer->bytes >= VAST_BYTES;
   // What an update reads was last touched a step ago. A product would have prefetched it.
-  bool is_lone_update = kernel->commits && !kernel->multiplies;
+  bool is_lone_update = source->commits && p->body->kernel->kind == OAR_KERNEL_FUSED;
   step->is_cold = step->is_vast || (is_lone_update && operand->buffer->bytes >= LARGE_STATE_BYTES);
   step->offset = view.offset;
   step->is_matrix = oar_product(view.shape, view.rank) == shape[0] * shape[1] &&
@@ -106,7 +106,12 @@ static void choose_loop(const preparer *p, oar_step *step) {
     case OAR_DO_REDUCE_COLUMN:
       step->reduce_columns = loops->column_reductions[from][instruction->map];
       break;
-    default: step->gather = loops->gathers[from];
+    case OAR_DO_LOAD:
+    case OAR_DO_MATMUL:
+    case OAR_DO_ARANGE:
+    case OAR_DO_RANDOM_BITS:
+    case OAR_DO_BROADCAST_ROW:
+    case OAR_DO_CHECK: step->gather = loops->gathers[from]; break;
   }
 }
 
@@ -162,14 +167,17 @@ static void prepare_step(preparer *p, int index) {
 
 bool oar_body_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loops *loops,
                       int64_t widest, oar_body *body) {
-  size_t count = kernel->body.count;
-  *body = (oar_body){kernel, loops, OAR_NEW(arena, oar_step, count)};
-  body->tile.columns = kernel->reduces_rows ? widest : oar_min(widest, OAR_TILE_ELEMENTS);
-  body->tile.rows = oar_min(kernel->rows, oar_max(OAR_TILE_ELEMENTS / widest, 1));
+  const oar_fused_body *source = oar_kernel_body(kernel);
+  size_t count = source->code.count;
+  *body = (oar_body){
+      .kernel = kernel, .source = source, .loops = loops, .steps = OAR_NEW(arena, oar_step, count)};
+  body->tile.columns =
+      source->reduces == OAR_REDUCES_ROWS ? widest : oar_min(widest, OAR_TILE_ELEMENTS);
+  body->tile.rows = oar_min(source->rows, oar_max(OAR_TILE_ELEMENTS / widest, 1));
   body->scratch_bytes = (size_t)oar_round_up((int64_t)(count * sizeof(void *)), OAR_CACHE_LINE);
   preparer p = {arena,
                 body,
-                kernel->body.items,
+                source->code.items,
                 (int)count,
                 OAR_NEW(arena, usage, count),
                 OAR_NEW(arena, oar_step, count)};

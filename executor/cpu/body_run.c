@@ -178,7 +178,7 @@ void oar_body_run(const oar_body *body, const oar_body_task *task) {
   const oar_region *region = &task->region;
   int64_t last_row = region->row + region->extent.rows;
   int64_t last_column = region->column + region->extent.columns;
-  tile t = {.row_length = body->kernel->columns};
+  tile t = {.row_length = body->source->columns};
   for (t.row = region->row; t.row < last_row; t.row += body->tile.rows) {
     t.extent.rows = oar_min(body->tile.rows, last_row - t.row);
     for (t.column = region->column; t.column < last_column; t.column += body->tile.columns) {
@@ -187,7 +187,7 @@ void oar_body_run(const oar_body *body, const oar_body_task *task) {
     }
   }
   if (body->streams) oar_finish_streams();
-  if (body->kernel->reduces_columns) store_totals(body, task);
+  if (body->source->reduces == OAR_REDUCES_COLUMNS) store_totals(body, task);
 }
 
 void oar_body_look_ahead(const oar_body *body, const oar_body_task *task, oar_lookahead *ahead) {

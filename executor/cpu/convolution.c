@@ -245,10 +245,10 @@ void oar_convolution_run(const oar_job *job, int64_t index, const oar_task_memor
   task t = {job,
             c,
             memory->scratch,
-            oar_window_input(job, memory, OAR_WINDOW_X),
-            oar_window_input(job, memory, OAR_WINDOW_Y),
-            oar_window_input(job, memory, OAR_WINDOW_BIAS),
-            oar_address(memory, job->kernel->outputs[0]),
+            oar_optional_address(memory, job->kernel->window.x),
+            oar_optional_address(memory, job->kernel->window.y),
+            oar_optional_address(memory, job->kernel->window.bias),
+            oar_address(memory, job->kernel->window.result),
             oar_window_positions(job, memory),
             .ahead = &(oar_lookahead){0}};
   int64_t panels = job->task_count / c->shares, share = index / panels;

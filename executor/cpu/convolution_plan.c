@@ -162,9 +162,9 @@ static void plan_long_sums(oar_job *job, oar_convolution *c) {
 oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job) {
   oar_convolution *c = OAR_NEW(arena, oar_convolution, 1);
   if (!c) return oar_out_of_memory();
-  const oar_op *op = job->kernel->op;
-  *c = (oar_convolution){oar_window_of(op), oar_window_loops_of(job),
-                         (int64_t)oar_dtype_size(op->outputs[0]->type.dtype)};
+  const oar_window_kernel *kernel = &job->kernel->window;
+  *c = (oar_convolution){kernel->geometry, oar_window_loops_of(job),
+                         (int64_t)oar_dtype_size(oar_buffer_dtype(kernel->result))};
   const oar_window *w = &c->window;
   choose_panels(c);
   choose_bands(c);

@@ -44,7 +44,7 @@ static inline int64_t phase_count(const oar_convolution *c) {
 
 static inline oar_long_sums long_sums(const task *t, void *sums, int64_t count, size_t totals) {
   return (oar_long_sums){.loops = t->job->loops,
-                         .dtype = t->job->kernel->op->outputs[0]->type.dtype,
+                         .dtype = oar_buffer_dtype(t->job->kernel->window.result),
                          .count = count,
                          .sums = sums,
                          .totals = home(t, totals, 0)};

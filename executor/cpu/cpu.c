@@ -30,7 +30,7 @@ typedef struct {
   oar_fault *faults;  // For each thread.
   block arena, scratch;
   size_t scratch_per_thread;
-  bool optimize, poison, has_blas;
+  bool poison, has_blas;
 } cpu;
 
 typedef struct {
@@ -52,11 +52,19 @@ typedef struct {
 } executable;
 
 static oar_target target(bool optimize) {
-  return (oar_target){.reference = !optimize,
-                      .optimize = optimize,
-                      .epilogues = true,
-                      .skips = optimize,
-                      .parts = 16};
+  const oar_loops *loops = oar_best_loops();
+  return (oar_target){
+      .architecture = loops->name,
+      .simd_width = loops->simd_width,
+      .optimize = optimize,
+      .runs_reference_kernels = !optimize,
+      // A task keeps a reduced row, or a matmul's block of whole rows or columns, in its cache.
+      .fusion = {.matmul_epilogues = true,
+                 .max_epilogue_reduction = 1024,
+                 .max_reduced_row = 16384},
+      .skips_kernels = optimize,
+      .max_weight_gradient_parts = 16,
+  };
 }
 
 static oar_error *describe(const oar_plan *plan, oar_text *out) {
@@ -99,7 +107,6 @@ static oar_error *open_cpu(const oar_device_options *options, oar_device **devic
   }
   cpu *self = calloc(1, sizeof *self);
   if (!self) return oar_out_of_memory();
-  self->optimize = options->options->optimize;
   self->poison = options->poison;
   self->communicator = options->communicator;
   int threads = options->options->threads;
@@ -185,8 +192,7 @@ static oar_error *prepare_wave(executable *r, const oar_wave *kernels, wave *w) 
   if (!w->jobs || !w->first_tasks) return oar_out_of_memory();
   double cycles = 0;
   for (size_t i = 0; i < w->job_count; i++) {
-    OAR_TRY(oar_job_prepare(&r->arena, &kernels->kernels[i], r->device->loops, r->device->optimize,
-                            &w->jobs[i]));
+    OAR_TRY(oar_job_prepare(&r->arena, &kernels->kernels[i], r->device->loops, &w->jobs[i]));
     OAR_TRY(provide_for(r->device, &w->jobs[i]));
     cycles += w->jobs[i].cycles;
   }
@@ -235,8 +241,9 @@ static const void *address_of(const cpu *self, const oar_buffer *buffer, const o
     case OAR_BUFFER_TEMPORARY: return self->arena.data + buffer->offset;
     case OAR_BUFFER_FEED: return buffer->bytes ? feeds[buffer->feed].data : self->arena.data;
     case OAR_BUFFER_STATE: return buffer->state;
-    default: return oar_known_data(buffer->value);
+    case OAR_BUFFER_CONSTANT: return oar_known_data(buffer->value);
   }
+  return NULL;
 }
 
 static size_t job_of_task(const wave *w, int64_t task) {
@@ -255,7 +262,7 @@ static int64_t spread(const oar_job *job, int64_t in_job, int64_t in_wave, int t
 }
 
 static bool is_needed(const executable *r, const oar_job *job) {
-  for (const oar_predicate *each = job->kernel->conditions; each; each = each->next) {
+  for (const oar_predicate *each = job->kernel->predicate; each; each = each->next) {
     if ((r->addresses[each->buffer->id][each->offset] != 0) != each->truth) return false;
   }
   return true;
@@ -278,8 +285,7 @@ static void run_task(void *context, int64_t index, int thread) {
 static void run_wave(executable *r, const wave *w, uint64_t host_mode, oar_fault *fault) {
   cpu *self = r->device;
   r->current = w;
-  const oar_op *op = w->jobs[0].kernel->op;
-  bool calls_host = op && op->def->kind == OAR_KIND_HOST;
+  bool calls_host = w->jobs[0].kernel->kind == OAR_KERNEL_HOST_CALL;
   if (calls_host) oar_restore_mode(host_mode);
   if (w->is_shared && is_needed(r, w->jobs)) {
     oar_thread_pool_run(self->pool, run_task, r, w->task_count);
@@ -301,9 +307,9 @@ static oar_error *sum(oar_device *device, int64_t *data, size_t count) {
 
 static oar_error *all_reduce(const executable *r, const oar_kernel *kernel, oar_fault *fault) {
   oar_communicator *communicator = r->device->communicator;
-  oar_dtype dtype = kernel->bucket->value->type.dtype;
-  void *data = r->addresses[kernel->bucket->id];
-  int64_t count = (int64_t)(kernel->bucket->bytes / oar_dtype_size(dtype));
+  oar_dtype dtype = kernel->all_reduce.bucket->value->type.dtype;
+  void *data = r->addresses[kernel->all_reduce.bucket->id];
+  int64_t count = (int64_t)(kernel->all_reduce.bucket->bytes / oar_dtype_size(dtype));
   oar_store_int(dtype, data, count - 1, fault->op != NULL);
   OAR_TRY(communicator->all_reduce(communicator, data, count, dtype));
   if (!fault->op && oar_load_int(dtype, data, count - 1)) fault->op = kernel->op;
@@ -317,7 +323,7 @@ static oar_error *run_waves(executable *r, oar_execution *step, uint64_t host_mo
   for (size_t i = 0; i < r->plan->schedule.waves.count; i++) {
     double start = step->seconds ? oar_seconds() : 0;
     const oar_kernel *first = r->waves[i].jobs[0].kernel;
-    if (first->bucket) {
+    if (first->kind == OAR_KERNEL_ALL_REDUCE) {
       OAR_TRY(all_reduce(r, first, &step->fault));
       if (step->fault.op) return NULL;
     } else if (!step->fault.op) {

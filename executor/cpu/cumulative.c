@@ -1,7 +1,5 @@
 // cumsum and cumprod. The tensor is a stack of matrices whose columns run along the axis, and each
 // task takes some strips of those columns.
-#include "ops/primitive/cumulative.h"
-
 #include "executor/cpu/job.h"
 
 enum { TASK_ELEMENTS = 1 << 14 };
@@ -11,14 +9,14 @@ static int64_t strips_across(oar_axis_extents x) {
 }
 
 static void run_strips(const oar_job *job, int64_t task, const oar_task_memory *memory) {
-  const oar_op *op = job->kernel->op;
-  const oar_axis_extents x = oar_cumulative_axis(op);
-  oar_dtype dtype = op->outputs[0]->type.dtype;
+  const oar_cumulative_kernel *kernel = &job->kernel->cumulative;
+  const oar_axis_extents x = kernel->extents;
+  oar_dtype dtype = oar_buffer_dtype(kernel->result);
   const oar_cumulative_loops *loops = job->loops->cumulative;
-  oar_cumulative_loop *loop = (op->def->map == OAR_MAP_add ? loops->sums : loops->products)[dtype];
-  const char *in = oar_address(memory, job->kernel->inputs[0]);
-  char *out = oar_address(memory, job->kernel->outputs[0]);
-  bool reverse = oar_flag_attribute(op, "reverse");
+  oar_cumulative_loop *loop = (kernel->fold == OAR_MAP_add ? loops->sums : loops->products)[dtype];
+  const char *in = oar_address(memory, kernel->x);
+  char *out = oar_address(memory, kernel->result);
+  bool reverse = kernel->reverse;
   int64_t element_size = (int64_t)oar_dtype_size(dtype), first_row = reverse ? x.size - 1 : 0;
   int64_t across = strips_across(x), end = oar_share_start(job, x.outer * across, task + 1);
   for (int64_t strip = oar_share_start(job, x.outer * across, task); strip < end; strip++) {
@@ -30,7 +28,7 @@ static void run_strips(const oar_job *job, int64_t task, const oar_task_memory *
 }
 
 void oar_prepare_cumulative(oar_job *job) {
-  const oar_axis_extents x = oar_cumulative_axis(job->kernel->op);
+  const oar_axis_extents x = job->kernel->cumulative.extents;
   int64_t elements = x.outer * x.size * x.inner;
   job->run = run_strips;
   job->task_count = oar_min(oar_ceil_div(elements, TASK_ELEMENTS), x.outer * strips_across(x));

@@ -4,9 +4,7 @@
 
 #include "executor/cpu/blas.h"
 #include "executor/cpu/long_sums.h"
-#include "ops/nn/attention.h"
 #include "ops/primitive/map.h"
-#include "ops/primitive/window.h"
 #include "passes/print/print.h"
 
 enum {
@@ -20,17 +18,14 @@ enum {
   VAST_DEPTH = 1 << 16,  // More than a layer's width or a vocabulary: a sum over a data set.
 };
 
-static int64_t depth_of(const oar_kernel *kernel) {
-  return kernel->left.view.shape[kernel->left.view.rank - 1];
-}
-
 static oar_dtype product_dtype(const oar_kernel *kernel) {
-  return kernel->left.buffer->value->type.dtype;
+  return kernel->matmul.left.buffer->value->type.dtype;
 }
 
 static double cycles_per_element(const oar_kernel *kernel) {
-  double cycles = kernel->multiplies ? (double)depth_of(kernel) / 32 : 0;
-  OAR_EACH (instruction, kernel->body) {
+  double cycles =
+      kernel->kind == OAR_KERNEL_MATMUL ? (double)oar_matmul_k(&kernel->matmul) / 32 : 0;
+  OAR_EACH (instruction, oar_kernel_body(kernel)->code) {
     bool is_dear =
         instruction->opcode == OAR_DO_RANDOM_BITS ||
         (instruction->opcode == OAR_DO_MAP && oar_map_is_transcendental(instruction->map));
@@ -47,27 +42,30 @@ static int64_t even_part(int64_t whole, int64_t most, int64_t grain) {
 
 // A task that copies its part of the right factor should use it on many rows.
 static int64_t wanted_height(const oar_kernel *kernel) {
-  const int64_t *strides = kernel->right.view.strides + kernel->right.view.rank - 2;
+  const int64_t *strides = kernel->matmul.right.view.strides + kernel->matmul.right.view.rank - 2;
   return strides[1] != 1 ? 256 : oar_stride_thrashes(strides[0]) ? 96 : 24;
 }
 
 static oar_extent choose_block(const oar_kernel *kernel, double cycles) {
-  int64_t rows = kernel->rows, columns = kernel->columns;
+  const oar_fused_body *body = oar_kernel_body(kernel);
+  int64_t rows = body->rows, columns = body->columns;
   int64_t tasks = cycles < 2. * SHORTEST_TASK                  ? 1
                   : cycles < ENOUGH_TASKS * 1. * SHORTEST_TASK ? (int64_t)(cycles / SHORTEST_TASK)
                                                                : ENOUGH_TASKS;
   int64_t elements = oar_min(oar_ceil_div(rows * columns, tasks),
-                             kernel->multiplies ? PRODUCT_BLOCK : ELEMENTWISE_BLOCK);
-  if (kernel->reduces_columns) {
+                             kernel->kind == OAR_KERNEL_MATMUL ? PRODUCT_BLOCK : ELEMENTWISE_BLOCK);
+  if (body->reduces == OAR_REDUCES_COLUMNS) {
     int64_t widest = oar_min(elements / rows, OAR_TILE_ELEMENTS);
     return (oar_extent){rows, even_part(columns, widest, COLUMN_GRAIN)};
   }
   oar_extent block = {rows, columns};
-  if (!kernel->reduces_rows) {
-    int64_t widest = elements / (kernel->multiplies ? oar_min(rows, wanted_height(kernel)) : 1);
+  if (body->reduces != OAR_REDUCES_ROWS) {
+    int64_t widest =
+        elements / (kernel->kind == OAR_KERNEL_MATMUL ? oar_min(rows, wanted_height(kernel)) : 1);
     block.columns = even_part(columns, widest, COLUMN_GRAIN);
   }
-  block.rows = even_part(rows, elements / block.columns, kernel->multiplies ? ROW_GRAIN : 1);
+  block.rows =
+      even_part(rows, elements / block.columns, kernel->kind == OAR_KERNEL_MATMUL ? ROW_GRAIN : 1);
   return block;
 }
 
@@ -96,7 +94,7 @@ static size_t product_bytes(const oar_job *job) {
 }
 
 static size_t workspace_bytes(const oar_job *job) {
-  return oar_workspace_bytes(depth_of(job->kernel), product_bytes(job));
+  return oar_workspace_bytes(oar_matmul_k(&job->kernel->matmul), product_bytes(job));
 }
 
 // Scratch memory holds the body's, then the product's workspace, then the task's part of the
@@ -105,7 +103,8 @@ static oar_error *prepare_product(oar_job *job, const oar_loops *loops) {
   const oar_kernel *kernel = job->kernel;
   oar_dtype dtype = product_dtype(kernel);
   job->uses_blas = dtype != OAR_FLOAT32 || !loops->multiply;
-  if (job->uses_blas && !(fits_blas(&kernel->left.view) && fits_blas(&kernel->right.view))) {
+  if (job->uses_blas &&
+      !(fits_blas(&kernel->matmul.left.view) && fits_blas(&kernel->matmul.right.view))) {
     return oar_errorf(OAR_ERROR_PROGRAM, "%s: a matrix has a size beyond 2^31",
                       oar_kernel_title(kernel).text);
   }
@@ -127,24 +126,24 @@ static oar_matrix matrix_of(const oar_operand *factor, char *const *addresses, i
 }
 
 static oar_region region_of(const oar_job *job, int64_t index) {
-  const oar_kernel *kernel = job->kernel;
-  int64_t across = oar_ceil_div(kernel->columns, job->block.columns);
+  const oar_fused_body *body = job->body.source;
+  int64_t across = oar_ceil_div(body->columns, job->block.columns);
   oar_region region = {index / across * job->block.rows, index % across * job->block.columns};
-  region.extent = (oar_extent){oar_min(job->block.rows, kernel->rows - region.row),
-                               oar_min(job->block.columns, kernel->columns - region.column)};
+  region.extent = (oar_extent){oar_min(job->block.rows, body->rows - region.row),
+                               oar_min(job->block.columns, body->columns - region.column)};
   return region;
 }
 
 // The product for a region's rows from `row` on, as far as they lie in one matrix of the batch.
 static oar_multiplication part_of(const oar_kernel *kernel, char *const *addresses,
                                   const oar_region *region, int64_t row) {
-  int64_t height = kernel->left.view.shape[kernel->left.view.rank - 2];
+  int64_t height = kernel->matmul.left.view.shape[kernel->matmul.left.view.rank - 2];
   int64_t rows = oar_min(region->row + region->extent.rows - row, height - row % height);
   return (oar_multiplication){
-      .left = matrix_of(&kernel->left, addresses, row / height, row % height, 0),
-      .right = matrix_of(&kernel->right, addresses, row / height, 0, region->column),
+      .left = matrix_of(&kernel->matmul.left, addresses, row / height, row % height, 0),
+      .right = matrix_of(&kernel->matmul.right, addresses, row / height, 0, region->column),
       .extent = {rows, region->extent.columns},
-      .depth = depth_of(kernel)};
+      .depth = oar_matmul_k(&kernel->matmul)};
 }
 
 static void look_ahead_at_factor(oar_lookahead *ahead, oar_matrix m, int64_t rows,
@@ -237,31 +236,44 @@ static void multiply(const oar_job *job, int64_t index, oar_body_task *task) {
 static void run_body(const oar_job *job, int64_t index, const oar_task_memory *memory) {
   oar_body_task task = {region_of(job, index), memory->addresses, memory->scratch,
                         .fault = memory->fault};
-  if (job->kernel->multiplies) multiply(job, index, &task);
+  if (job->kernel->kind == OAR_KERNEL_MATMUL) multiply(job, index, &task);
   oar_body_run(&job->body, &task);
 }
 
-oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loops *loops,
-                           bool optimize, oar_job *job) {
-  *job = (oar_job){kernel, loops, run_body, 1};
-  if (kernel->op && oar_is_composite(kernel->op->def)) return oar_prepare_attention(arena, job);
-  if (kernel->op && kernel->op->def->kind == OAR_KIND_WINDOW && optimize) {
-    bool pools = kernel->op->def->window_kind == OAR_WINDOW_SUM ||
-                 kernel->op->def->window_kind == OAR_WINDOW_MAX;
-    return pools ? oar_prepare_pooling(arena, job) : oar_prepare_convolution(arena, job);
-  }
-  if (kernel->op && kernel->op->def->kind == OAR_KIND_CUMULATIVE && optimize) {
-    oar_prepare_cumulative(job);
-    return NULL;
-  }
-  if (kernel->op) return oar_prepare_movement(arena, optimize, job);
-  job->cycles = cycles_per_element(kernel) * (double)(kernel->rows * kernel->columns);
+static oar_error *prepare_body(oar_arena *arena, oar_job *job) {
+  const oar_kernel *kernel = job->kernel;
+  const oar_fused_body *body = oar_kernel_body(kernel);
+  job->run = run_body;
+  job->cycles = cycles_per_element(kernel) * (double)(body->rows * body->columns);
   job->block = choose_block(kernel, job->cycles);
-  job->task_count = oar_ceil_div(kernel->rows, job->block.rows) *
-                    oar_ceil_div(kernel->columns, job->block.columns);
-  if (!oar_body_prepare(arena, kernel, loops, job->block.columns, &job->body)) {
+  job->task_count =
+      oar_ceil_div(body->rows, job->block.rows) * oar_ceil_div(body->columns, job->block.columns);
+  if (!oar_body_prepare(arena, kernel, job->loops, job->block.columns, &job->body)) {
     return oar_out_of_memory();
   }
   job->scratch_bytes = job->body.scratch_bytes;
-  return kernel->multiplies ? prepare_product(job, loops) : NULL;
+  return NULL;
+}
+
+oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loops *loops,
+                           oar_job *job) {
+  *job = (oar_job){.kernel = kernel, .loops = loops, .task_count = 1};
+  switch (kernel->kind) {
+    case OAR_KERNEL_FUSED: return prepare_body(arena, job);
+    case OAR_KERNEL_MATMUL: OAR_TRY(prepare_body(arena, job)); return prepare_product(job, loops);
+    case OAR_KERNEL_CONVOLUTION:
+    case OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT: return oar_prepare_convolution(arena, job);
+    case OAR_KERNEL_POOLING: return oar_prepare_pooling(arena, job);
+    case OAR_KERNEL_ATTENTION: oar_prepare_attention(job); break;
+    case OAR_KERNEL_ATTENTION_GRADIENT: oar_prepare_attention_gradient(job); break;
+    case OAR_KERNEL_GATHER: return oar_prepare_gather(arena, job);
+    case OAR_KERNEL_SCATTER_ADD: return oar_prepare_scatter_add(arena, job);
+    case OAR_KERNEL_CUMULATIVE: oar_prepare_cumulative(job); break;
+    case OAR_KERNEL_ALL_REDUCE: break;  // The communicator runs it, not the thread pool.
+    case OAR_KERNEL_CONCAT:
+    case OAR_KERNEL_UNSLICE:
+    case OAR_KERNEL_HOST_CALL:
+    case OAR_KERNEL_REFERENCE: return oar_prepare_reference(arena, job);
+  }
+  return NULL;
 }

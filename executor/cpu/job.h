@@ -34,16 +34,18 @@ static inline int64_t oar_share_start(const oar_job *job, int64_t count, int64_t
   return count / job->task_count * task + oar_min(count % job->task_count, task);
 }
 
-// Unless `optimize` is set, a lone op runs its reference kernel.
 oar_error *oar_job_prepare(oar_arena *arena, const oar_kernel *kernel, const oar_loops *loops,
-                           bool optimize, oar_job *job);
+                           oar_job *job);
 
 // These finish the job of a lone op, which starts with one task.
-oar_error *oar_prepare_attention(oar_arena *arena, oar_job *job);
+void oar_prepare_attention(oar_job *job);
+void oar_prepare_attention_gradient(oar_job *job);
 oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job);
 oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job);
 void oar_prepare_cumulative(oar_job *job);
-oar_error *oar_prepare_movement(oar_arena *arena, bool optimize, oar_job *job);
+oar_error *oar_prepare_gather(oar_arena *arena, oar_job *job);
+oar_error *oar_prepare_scatter_add(oar_arena *arena, oar_job *job);
+oar_error *oar_prepare_reference(oar_arena *arena, oar_job *job);
 
 // The workspace that oar_job_multiply() needs for a product whose result has so many bytes.
 size_t oar_workspace_bytes(int64_t depth, size_t result_bytes);

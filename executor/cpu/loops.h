@@ -109,6 +109,7 @@ typedef struct {
 
 typedef struct {
   const char *name;
+  int simd_width;  // The float32 lanes of a vector.
   const oar_typed_loops *typed;
   const oar_cumulative_loops *cumulative;
   // Words `first` and on of a Philox stream.

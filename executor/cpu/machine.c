@@ -60,3 +60,9 @@ oar_error *oar_choose_loops(const oar_loops **loops) {
   return oar_errorf(OAR_ERROR_ARGUMENT,
                     "OARLOCK_ISA is \"%s\": use baseline or, on x86-64, avx2 or avx512", limit);
 }
+
+const oar_loops *oar_best_loops(void) {
+  const oar_loops *loops = instruction_sets[0];
+  oar_error_free(oar_choose_loops(&loops));  // Opening the device reports it.
+  return loops;
+}

@@ -11,4 +11,7 @@ oar_error *oar_choose_loops(const oar_loops **loops);
 uint64_t oar_enter_step_mode(void);
 void oar_restore_mode(uint64_t mode);
 
+// The loops that oar_choose_loops() gives, or the widest if OARLOCK_ISA names no instruction set.
+const oar_loops *oar_best_loops(void);
+
 #endif  // OARLOCK_EXECUTOR_CPU_MACHINE_H_

@@ -2,7 +2,7 @@
 #include "executor/cpu/job.h"
 #include "ops/primitive/rules.h"
 
-enum { TASK_BYTES = 32 << 10, MOST_SCATTER_TASKS = 8, X = 0, INDICES, UPDATES };
+enum { TASK_BYTES = 32 << 10, MOST_SCATTER_TASKS = 8 };
 
 // `count` indices into the middle axis of x.
 typedef struct {
@@ -12,12 +12,12 @@ typedef struct {
   const void *indices;
 } indexing;
 
-static indexing indexing_of(const oar_op *op) {
-  const oar_type *x = &op->inputs[X]->type, *indices = &op->inputs[INDICES]->type;
-  indexing it = {oar_extents_around(x, oar_int_attribute(op, "axis")), oar_element_count(indices),
-                 .index_type = indices->dtype};
-  it.row_bytes = it.x.inner * (int64_t)oar_dtype_size(x->dtype);
-  return it;
+static indexing indexing_of(const oar_indexing_kernel *kernel) {
+  int64_t element_size = (int64_t)oar_dtype_size(oar_buffer_dtype(kernel->x));
+  return (indexing){.x = kernel->extents,
+                    .count = kernel->index_count,
+                    .row_bytes = kernel->extents.inner * element_size,
+                    .index_type = oar_buffer_dtype(kernel->indices)};
 }
 
 // Index `i`, counted from the start. If it is out of range, that is noted, and -1 returned.
@@ -29,10 +29,10 @@ static int64_t resolve(const oar_job *job, const indexing *it, int64_t i, oar_fa
 }
 
 static void gather(const oar_job *job, int64_t task, const oar_task_memory *memory) {
-  indexing it = indexing_of(job->kernel->op);
-  it.indices = oar_address(memory, job->kernel->inputs[INDICES]);
-  const char *x = oar_address(memory, job->kernel->inputs[X]);
-  char *result = oar_address(memory, job->kernel->outputs[0]);
+  indexing it = indexing_of(&job->kernel->indexing);
+  it.indices = oar_address(memory, job->kernel->indexing.indices);
+  const char *x = oar_address(memory, job->kernel->indexing.x);
+  char *result = oar_address(memory, job->kernel->indexing.result);
   int64_t rows = it.x.outer * it.count, end = oar_share_start(job, rows, task + 1);
   for (int64_t row = oar_share_start(job, rows, task); row < end; row++) {
     int64_t index = resolve(job, &it, row % it.count, memory->fault);
@@ -54,7 +54,7 @@ typedef struct {
 } scatter_scratch;
 
 static scatter_scratch scratch_of(const oar_job *job, const indexing *it) {
-  bool rounds = oar_is_floating(job->kernel->op->outputs[0]->type.dtype);
+  bool rounds = oar_is_floating(oar_buffer_dtype(job->kernel->indexing.result));
   if (!rounds || it->count <= OAR_LONGEST_PLAIN_SUM) return (scatter_scratch){0};
   int64_t rows = oar_min(it->x.size, oar_share_start(job, it->x.outer * it->x.size, 1));
   return (scatter_scratch){rows, oar_min(rows, it->count / OAR_SUM_BLOCK)};
@@ -63,7 +63,7 @@ static scatter_scratch scratch_of(const oar_job *job, const indexing *it) {
 // Adds one matrix of updates, in order, to the rows from `first` up to `end` of a result's matrix.
 static void add_updates(const oar_job *job, const indexing *it, const char *updates, char *result,
                         int64_t first, int64_t end, const oar_task_memory *memory) {
-  oar_dtype dtype = job->kernel->op->outputs[0]->type.dtype;
+  oar_dtype dtype = oar_buffer_dtype(job->kernel->indexing.result);
   oar_map_loop *add = job->loops->typed->maps[dtype][OAR_MAP_add];
   int64_t counted = oar_min(scratch_of(job, it).counted_rows, end - first);
   row_count *counts = (row_count *)memory->scratch;
@@ -91,11 +91,11 @@ static void add_updates(const oar_job *job, const indexing *it, const char *upda
 // Each task has some of the result's rows.
 static void scatter_add(const oar_job *job, int64_t task, const oar_task_memory *memory) {
   const oar_kernel *kernel = job->kernel;
-  indexing it = indexing_of(kernel->op);
-  it.indices = oar_address(memory, kernel->inputs[INDICES]);
-  const char *x = oar_address(memory, kernel->inputs[X]);
-  const char *updates = oar_address(memory, kernel->inputs[UPDATES]);
-  char *result = oar_address(memory, kernel->outputs[0]);
+  indexing it = indexing_of(&kernel->indexing);
+  it.indices = oar_address(memory, kernel->indexing.indices);
+  const char *x = oar_address(memory, kernel->indexing.x);
+  const char *updates = oar_address(memory, kernel->indexing.updates);
+  char *result = oar_address(memory, kernel->indexing.result);
   int64_t rows = it.x.outer * it.x.size;
   int64_t first = oar_share_start(job, rows, task), end = oar_share_start(job, rows, task + 1);
   memcpy(result + first * it.row_bytes, x + first * it.row_bytes,
@@ -113,35 +113,39 @@ static void run_reference(const oar_job *job, int64_t task, const oar_task_memor
   const oar_op *op = kernel->op;
   void **inputs = job->details, **outputs = inputs + op->input_count;
   for (size_t i = 0; i < op->input_count; i++) {
-    if (kernel->inputs[i]) inputs[i] = oar_address(memory, kernel->inputs[i]);
+    if (kernel->inputs.items[i]) inputs[i] = oar_address(memory, kernel->inputs.items[i]);
   }
   for (size_t i = 0; i < op->output_count; i++)
-    outputs[i] = oar_address(memory, kernel->outputs[i]);
+    outputs[i] = oar_address(memory, kernel->outputs.items[i]);
   op->def->reference(op, inputs, outputs, memory->fault);
 }
 
-static bool has_tasks(const oar_op *op) {
-  const oar_type *result = op->output_count ? &op->outputs[0]->type : NULL;
-  if (!result || !oar_element_count(result)) return false;
-  return op->def->kind == OAR_KIND_GATHER || op->def->kind == OAR_KIND_SCATTER_ADD;
+oar_error *oar_prepare_reference(oar_arena *arena, oar_job *job) {
+  job->run = run_reference;
+  job->details = OAR_NEW(arena, void *, job->kernel->inputs.count + job->kernel->outputs.count);
+  return job->details ? NULL : oar_out_of_memory();
 }
 
-oar_error *oar_prepare_movement(oar_arena *arena, bool optimize, oar_job *job) {
-  const oar_op *op = job->kernel->op;
-  if (!optimize || !has_tasks(op)) {
-    job->run = run_reference;
-    job->details = OAR_NEW(arena, void *, op->input_count + op->output_count);
-    return job->details ? NULL : oar_out_of_memory();
-  }
-  indexing it = indexing_of(op);
-  bool gathers = op->def->kind == OAR_KIND_GATHER;
-  int64_t bytes = it.x.outer * (it.count + (gathers ? 0 : it.x.size)) * it.row_bytes;
-  int64_t most =
-      gathers ? it.x.outer * it.count : oar_min(it.x.outer * it.x.size, MOST_SCATTER_TASKS);
-  job->run = gathers ? gather : scatter_add;
-  job->task_count = oar_min(oar_ceil_div(bytes, TASK_BYTES), most);
+// With an empty result there are only indices to check, which the reference kernel does.
+oar_error *oar_prepare_gather(oar_arena *arena, oar_job *job) {
+  if (!job->kernel->indexing.result->bytes) return oar_prepare_reference(arena, job);
+  const indexing it = indexing_of(&job->kernel->indexing);
+  int64_t rows = it.x.outer * it.count;
+  int64_t bytes = rows * it.row_bytes;
+  job->run = gather;
+  job->task_count = oar_min(oar_ceil_div(bytes, TASK_BYTES), rows);
   job->cycles = (double)bytes / 4;
-  if (gathers) return NULL;
+  return NULL;
+}
+
+oar_error *oar_prepare_scatter_add(oar_arena *arena, oar_job *job) {
+  if (!job->kernel->indexing.result->bytes) return oar_prepare_reference(arena, job);
+  const indexing it = indexing_of(&job->kernel->indexing);
+  int64_t bytes = it.x.outer * (it.count + it.x.size) * it.row_bytes;
+  int64_t most_tasks = oar_min(it.x.outer * it.x.size, MOST_SCATTER_TASKS);
+  job->run = scatter_add;
+  job->task_count = oar_min(oar_ceil_div(bytes, TASK_BYTES), most_tasks);
+  job->cycles = (double)bytes / 4;
   const scatter_scratch scratch = scratch_of(job, &it);
   job->scratch_bytes = (size_t)scratch.counted_rows * sizeof(row_count) +
                        (size_t)(scratch.carried_rows * it.row_bytes);

@@ -68,8 +68,8 @@ static int64_t wide_image_bytes(const pooling *p) {
 
 static void run_task(const oar_job *job, int64_t task, const oar_task_memory *memory) {
   const pooling *p = job->details;
-  char *x = oar_window_input(job, memory, OAR_WINDOW_X);
-  char *result = oar_address(memory, job->kernel->outputs[0]);
+  char *x = oar_optional_address(memory, job->kernel->window.x);
+  char *result = oar_address(memory, job->kernel->window.result);
   int32_t *positions = oar_window_positions(job, memory);
   int64_t wide_bytes = wide_image_bytes(p);
   int64_t narrow_count = p->axes[0].narrow * p->axes[1].narrow * p->channels;
@@ -87,12 +87,12 @@ static void run_task(const oar_job *job, int64_t task, const oar_task_memory *me
 oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job) {
   pooling *p = OAR_NEW(arena, pooling, 1);
   if (!p) return oar_out_of_memory();
-  const oar_op *op = job->kernel->op;
-  const oar_window w = oar_window_of(op);
+  const oar_window_kernel *kernel = &job->kernel->window;
+  const oar_window w = kernel->geometry;
   const oar_window_loops *loops = oar_window_loops_of(job);
   *p = (pooling){.images = w.images,
                  .channels = w.groups,
-                 .element_size = (int64_t)oar_dtype_size(op->outputs[0]->type.dtype),
+                 .element_size = (int64_t)oar_dtype_size(oar_buffer_dtype(kernel->result)),
                  .transposed = w.transposed};
   int64_t terms = 1;  // The most that one pixel of the result adds up.
   for (int i = 0; i < 2; i++) {

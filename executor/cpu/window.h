@@ -7,19 +7,19 @@
 #include "ops/primitive/window.h"
 
 static inline const oar_window_loops *oar_window_loops_of(const oar_job *job) {
-  return job->loops->windows[job->kernel->op->outputs[0]->type.dtype == OAR_FLOAT64];
+  return job->loops->windows[oar_buffer_dtype(job->kernel->window.result) == OAR_FLOAT64];
 }
 
-// NULL for an input that the kernel does not have.
-static inline void *oar_window_input(const oar_job *job, const oar_task_memory *memory, int index) {
-  const oar_buffer *buffer = job->kernel->inputs[index];
+// NULL for a buffer that the kernel does not have.
+static inline void *oar_optional_address(const oar_task_memory *memory, const oar_buffer *buffer) {
   return buffer ? oar_address(memory, buffer) : NULL;
 }
 
-// Those that it writes, or else any that it reads.
+// The positions that the kernel writes, or else any that it reads.
 static inline int32_t *oar_window_positions(const oar_job *job, const oar_task_memory *memory) {
-  if (job->kernel->op->output_count > 1) return oar_address(memory, job->kernel->outputs[1]);
-  return oar_window_input(job, memory, OAR_WINDOW_POSITIONS);
+  const oar_window_kernel *kernel = &job->kernel->window;
+  if (kernel->result_positions) return oar_address(memory, kernel->result_positions);
+  return oar_optional_address(memory, kernel->positions);
 }
 
 // How many tasks so many cycles are worth, if each costs something to set up.

@@ -20,6 +20,11 @@ oar_view oar_view_coalesce(const oar_view *view);
 // Whether the view visits `count` elements from the start, in order.
 bool oar_view_is_dense(const oar_view *view, int64_t count);
 
+// Whether a coalesced view repeats one element.
+static inline bool oar_view_is_uniform(const oar_view *coalesced) {
+  return coalesced->rank == 0 || (coalesced->rank == 1 && coalesced->strides[0] == 0);
+}
+
 // Where element `index`, in row-major order, lies.
 static inline int64_t oar_view_locate(const oar_view *view, int64_t index) {
   int64_t offset = view->offset;

@@ -28,7 +28,7 @@ static oar_value *without_elements(oar_builder *b, const oar_op *op) {
 // A device multiplies half factors into float32, or else float32 factors. By now every product is
 // float32 or wider, and only a `widening_matmul` has half factors.
 static oar_value *widened_product(oar_builder *b, const oar_op *op, const oar_target *target) {
-  if (target->half_factors) return oar_matmul_of_halves(b, op->inputs[0], op->inputs[1]);
+  if (target->has_half_matmul) return oar_matmul_of_halves(b, op->inputs[0], op->inputs[1]);
   return oar_is_half(op->inputs[0]->type.dtype) ? oar_matmul_in_float32(b, op) : NULL;
 }
 
@@ -69,7 +69,6 @@ static int64_t largest_divisor(int64_t number, int64_t at_most) {
 }
 
 static oar_value *split_rows(oar_builder *b, const oar_op *op, int64_t rows, int64_t columns) {
-  if (columns <= OAR_LONGEST_REDUCED_ROW) return NULL;
   oar_value *x = op->inputs[0];
   int64_t piece = largest_divisor(columns, PIECE);
   if (piece >= SHORTEST_PIECE) {
@@ -137,12 +136,14 @@ static oar_value *reduce_runs(oar_builder *b, const oar_op *op, runs r) {
   return reduce_matrix(b, op, x, oar_product(r.sizes, r.count) / kept, kept, 0);
 }
 
-static oar_value *lowered_reduction(oar_builder *b, const oar_op *op) {
+static oar_value *lowered_reduction(oar_builder *b, const oar_op *op, const oar_target *target) {
   const oar_type *from = &op->inputs[0]->type;
   const oar_attribute *axes = oar_op_attribute(op, "axis");
   if (from->rank == 2 && op->outputs[0]->type.rank == 2 && axes && axes->count == 1) {
     int64_t rows = from->shape[0], columns = from->shape[1];
-    if (axes->ints[0] == 1 && columns > 1) return split_rows(b, op, rows, columns);
+    if (axes->ints[0] == 1 && columns > 1) {
+      return columns > target->fusion.max_reduced_row ? split_rows(b, op, rows, columns) : NULL;
+    }
     if (axes->ints[0] == 0 && columns > 1 && rows > 1) return split_columns(b, op, rows, columns);
   }
   return oar_reshape_like(b, reduce_runs(b, op, runs_of(op)), op->outputs[0]);
@@ -159,7 +160,7 @@ static oar_value *lowered(oar_builder *b, const oar_op *op, const oar_target *ta
   bool computes = def->kind == OAR_KIND_MAP || def->kind == OAR_KIND_CAST ||
                   def->kind == OAR_KIND_REDUCE || def->kind == OAR_KIND_MATMUL;
   if (computes) result = widened(b, op, target);
-  if (!result && def->kind == OAR_KIND_REDUCE) result = lowered_reduction(b, op);
+  if (!result && def->kind == OAR_KIND_REDUCE) result = lowered_reduction(b, op, target);
   return result;
 }
 

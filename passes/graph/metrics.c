@@ -384,8 +384,8 @@ static oar_error *compile_formula(splitter *s, oar_metrics *metrics) {
     if (!name || !oar_graph_name(draft, name, *result)) return oar_out_of_memory();
     fetches[call.fetch_count++].name = name;
   }
-  OAR_TRY(oar_compile(draft, &call, &(oar_target){.reference = true}, false, &metrics->arena,
-                      &metrics->formula));
+  OAR_TRY(oar_compile(draft, &call, &(oar_target){.runs_reference_kernels = true}, false,
+                      &metrics->arena, &metrics->formula));
   metrics->buffers = OAR_NEW(&metrics->arena, void *, metrics->formula->value_count);
   size_t most_operands = 0;
   OAR_EACH (op, metrics->formula->ops) {

@@ -90,10 +90,10 @@ static bool picks_maxima(const oar_op *sum) {
 static oar_value *summed_parts(oar_builder *b, const lowering *l, oar_window *w,
                                oar_value *const *inputs, oar_value *like) {
   int64_t rows = w->images * w->axes[0].to;
-  int64_t parts =
-      oar_min(rows * w->axes[1].to / FEWEST_PIXELS_IN_PART,
-              l->target->parts * (int64_t)LARGEST_FULLY_PARTED / oar_element_count(&like->type));
-  parts = oar_min(parts, oar_min(rows, l->target->parts));
+  int64_t parts = oar_min(rows * w->axes[1].to / FEWEST_PIXELS_IN_PART,
+                          l->target->max_weight_gradient_parts * (int64_t)LARGEST_FULLY_PARTED /
+                              oar_element_count(&like->type));
+  parts = oar_min(parts, oar_min(rows, l->target->max_weight_gradient_parts));
   while (2 * w->parts <= parts) w->parts *= 2;  // Which cores are likely to share evenly.
   return oar_reshape_like(b, oar_reduce(b, "sum", oar_emit_window_kernel(b, w, inputs), 0), like);
 }
@@ -129,7 +129,8 @@ static oar_value *kernel_for(oar_builder *b, const lowering *l, const oar_op *op
       return summed_parts(b, l, &w, inputs, result);
     case OAR_WINDOW_SUM: inputs[OAR_WINDOW_POSITIONS] = op->inputs[1]; break;
     case OAR_WINDOW_MAX:
-      if (l->target->optimize && l->target->epilogues) write_pooled(l, source, &w, inputs);
+      if (l->target->optimize && l->target->fusion.matmul_epilogues)
+        write_pooled(l, source, &w, inputs);
       oar_emit_window_kernel(b, &w, inputs);
       return oar_builder_output(b, 1);
   }

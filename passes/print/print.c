@@ -76,37 +76,49 @@ static const char *origin_name(const oar_op *op) {
   return op && op->source_info && op->source_info->name ? op->source_info->name : NULL;
 }
 
-static bool is_first_of_origin(const oar_kernel *kernel, const oar_instruction *instruction) {
-  const char *name = origin_name(instruction->op);
-  for (const oar_instruction *other = kernel->body.items; name && other < instruction; other++) {
-    if (origin_name(other->op) && strcmp(origin_name(other->op), name) == 0) return false;
+static bool is_first_with_name(const oar_fused_body *body, size_t index, const char *name) {
+  for (size_t i = 0; i < index; i++) {
+    const char *other = origin_name(body->code.items[i].op);
+    if (other && strcmp(other, name) == 0) return false;
   }
-  return name != NULL;
+  return true;
+}
+
+const char *oar_next_kernel_op_name(const oar_kernel *kernel, size_t *cursor) {
+  const oar_fused_body *body = oar_kernel_body(kernel);
+  if (!body) return (*cursor)++ == 0 ? origin_name(kernel->op) : NULL;
+  while (*cursor < body->code.count) {
+    size_t index = (*cursor)++;
+    const char *name = origin_name(body->code.items[index].op);
+    if (name && is_first_with_name(body, index, name)) return name;
+  }
+  return NULL;
+}
+
+// What a kernel does and on what shape.
+static oar_phrase kernel_heading(const oar_kernel *kernel) {
+  const oar_fused_body *body = oar_kernel_body(kernel);
+  if (!body)
+    return oar_phrasef("%s %s", kernel->op->def->type,
+                       oar_value_shape_phrase(kernel->op->outputs[0]).text);
+  oar_phrase domain = oar_phrasef("[%" PRId64 ", %" PRId64 "]", body->rows, body->columns);
+  if (kernel->kind == OAR_KERNEL_FUSED) return oar_phrasef("fused %s", domain.text);
+  bool only_stores = body->code.count == 2;
+  return oar_phrasef("matmul%s %s with K = %" PRId64, only_stores ? "" : "+fused", domain.text,
+                     oar_matmul_k(&kernel->matmul));
 }
 
 oar_phrase oar_kernel_title(const oar_kernel *kernel) {
-  if (kernel->bucket) {
-    size_t count = kernel->op->input_count;
-    return oar_phrasef("all_reduce of %zu bytes: %zu tensor%s", kernel->bucket->bytes, count,
-                       count == 1 ? "" : "s");
+  if (kernel->kind == OAR_KERNEL_ALL_REDUCE) {
+    size_t count = kernel->inputs.count;
+    return oar_phrasef("all_reduce of %zu bytes: %zu tensor%s", kernel->all_reduce.bucket->bytes,
+                       count, count == 1 ? "" : "s");
   }
-  if (kernel->op) {
-    const char *name = origin_name(kernel->op);
-    return oar_phrasef("%s %s: %s", kernel->op->def->type,
-                       oar_value_shape_phrase(kernel->op->outputs[0]).text, name ? name : "");
-  }
-  oar_phrase title = oar_phrasef("fused [%" PRId64 ", %" PRId64 "]", kernel->rows, kernel->columns);
-  if (kernel->multiplies) {
-    const oar_view *left = &kernel->left.view;
-    title = oar_phrasef("matmul%s [%" PRId64 ", %" PRId64 "] of depth %" PRId64,
-                        kernel->body.count > 2 ? "+fused" : "", kernel->rows, kernel->columns,
-                        left->shape[left->rank - 1]);
-  }
+  oar_phrase title = kernel_heading(kernel);
   const char *separator = ": ";
-  OAR_EACH (instruction, kernel->body) {
-    if (!is_first_of_origin(kernel, instruction)) continue;
-    title = oar_phrasef("%s%s%s", title.text, separator, origin_name(instruction->op));
-    separator = ", ";
+  const char *name;
+  for (size_t cursor = 0; (name = oar_next_kernel_op_name(kernel, &cursor)); separator = ", ") {
+    title = oar_phrasef("%s%s%s", title.text, separator, name);
   }
   return title;
 }
@@ -132,40 +144,47 @@ static void print_operand(const oar_operand *operand, oar_text *out) {
                   oar_shape_phrase(view->strides, view->rank).text);
 }
 
+static const char *instruction_name(const oar_instruction *instruction) {
+  if (instruction->opcode == OAR_DO_LOAD) return "load";
+  if (instruction->opcode == OAR_DO_STORE) return "store";
+  if (instruction->opcode == OAR_DO_BROADCAST_ROW) return "broadcast_row";
+  return instruction->op->def->type;
+}
+
 static void print_instruction(const oar_kernel *kernel, const oar_instruction *instruction,
                               oar_text *out) {
-  static const char *const plain[OAR_DO_REDUCE_COLUMN + 1] = {
-      [OAR_DO_LOAD] = "load", [OAR_DO_BROADCAST_ROW] = "spread", [OAR_DO_STORE] = "store"};
   oar_opcode opcode = instruction->opcode;
   oar_text_printf(out, "    ");
-  if (opcode < OAR_DO_CHECK) {
-    oar_text_printf(out, "r%td: %s%s = ", instruction - kernel->body.items,
+  if (oar_opcode_has_value(opcode)) {
+    oar_text_printf(out, "r%td: %s%s = ", instruction - oar_kernel_body(kernel)->code.items,
                     oar_dtype_name(instruction->dtype), instruction->per_row ? " per row" : "");
   }
-  oar_text_printf(out, "%s", plain[opcode] ? plain[opcode] : instruction->op->def->type);
+  oar_text_printf(out, "%s", instruction_name(instruction));
   for (int i = 0; i < instruction->argument_count; i++) {
     oar_text_printf(out, " r%d", instruction->arguments[i]);
   }
   if (opcode == OAR_DO_MATMUL) {
-    print_operand(&kernel->left, out);
-    print_operand(&kernel->right, out);
+    print_operand(&kernel->matmul.left, out);
+    print_operand(&kernel->matmul.right, out);
   }
-  if (opcode >= OAR_DO_STORE) oar_text_printf(out, " to");
+  if (opcode == OAR_DO_STORE || opcode == OAR_DO_REDUCE_COLUMN) oar_text_printf(out, " to");
   if (instruction->operand.buffer) print_operand(&instruction->operand, out);
   oar_text_printf(out, "\n");
 }
 
 void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
   oar_text_printf(out, "  %s\n", oar_kernel_title(kernel).text);
-  for (const oar_predicate *each = kernel->conditions; each; each = each->next) {
+  for (const oar_predicate *each = kernel->predicate; each; each = each->next) {
     oar_text_printf(out, "    skipped %s", each->truth ? "unless" : "if");
     print_operand(&(oar_operand){each->buffer, {0, each->offset}}, out);
     oar_text_printf(out, "\n");
   }
-  for (size_t i = 0; kernel->bucket && i < kernel->op->output_count; i++) {
-    oar_text_printf(out, "    from byte %zu: ", kernel->outputs[i]->place_in_bucket);
+  for (size_t i = 0; kernel->kind == OAR_KERNEL_ALL_REDUCE && i < kernel->outputs.count; i++) {
+    oar_text_printf(out, "    from byte %zu: ", kernel->outputs.items[i]->place_in_bucket);
     print_value(kernel->op->outputs[i], out);
     oar_text_printf(out, " %s\n", oar_value_shape_phrase(kernel->op->outputs[i]).text);
   }
-  OAR_EACH (instruction, kernel->body) print_instruction(kernel, instruction, out);
+  const oar_fused_body *body = oar_kernel_body(kernel);
+  if (!body) return;
+  OAR_EACH (instruction, body->code) print_instruction(kernel, instruction, out);
 }

@@ -20,4 +20,8 @@ typedef OAR_LIST(struct oar_op_count) oar_census;
 void oar_print_changes(const char *pass, const oar_graph *graph, oar_arena *arena,
                        oar_census *census, oar_text *out);
 
+// Steps through the names of the model's ops that a kernel computes a part of, each name once.
+// `*cursor` starts at 0. Returns NULL after the last.
+const char *oar_next_kernel_op_name(const oar_kernel *kernel, size_t *cursor);
+
 #endif  // OARLOCK_PASSES_PRINT_PRINT_H_

@@ -25,15 +25,6 @@ static oar_phrase flops_phrase(double flops) {
   return oar_scaled_phrase(flops, 1000, (const char *const[]){"", " k", " M", " G", " T"});
 }
 
-// The user's op that a kernel's products belong to.
-static const oar_source_info *const *origin_of(const oar_kernel *kernel) {
-  OAR_EACH (instruction, kernel->body) {
-    if (instruction->opcode == OAR_DO_MATMUL && instruction->op)
-      return &instruction->op->source_info;
-  }
-  return kernel->op ? &kernel->op->source_info : NULL;
-}
-
 // If there is a table, it gets each op's share.
 static double count_flops(const oar_schedule *schedule, table *t) {
   double total = 0;
@@ -41,7 +32,7 @@ static double count_flops(const oar_schedule *schedule, table *t) {
     for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
       double flops = oar_kernel_cost(kernel).flops;
       total += flops;
-      const oar_source_info *const *source_info = t && flops ? origin_of(kernel) : NULL;
+      const oar_source_info *const *source_info = t && flops ? &kernel->op->source_info : NULL;
       if (!source_info) continue;
       double *share = oar_hash_table_find(&t->flops, source_info, sizeof(void *));
       if (!share) share = OAR_NEW(&t->arena, double, 1);

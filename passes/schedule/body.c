@@ -1,4 +1,7 @@
-// Turns a group of nodes into a kernel.
+// Writes the body of a fused kernel: an instruction for each node of its group, with loads for what
+// comes from outside the group and stores for what is read outside it.
+#include "passes/schedule/body.h"
+
 #include "ops/primitive/rules.h"
 #include "passes/schedule/dataflow.h"
 
@@ -103,50 +106,32 @@ static void store(writer *w, const oar_node *node) {
 static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
 // The longest rows along which every load has one stride.
-static int64_t natural_columns(const oar_kernel *kernel, int64_t count) {
-  OAR_EACH (instruction, kernel->body) {
+static int64_t natural_columns(const oar_instruction_list *code, int64_t count) {
+  OAR_EACH (instruction, *code) {
     const oar_view *view = &instruction->operand.view;
     if (view->rank > 1) count = common_divisor(count, view->shape[view->rank - 1]);
   }
   return count;
 }
 
-static void make_lone_kernel(const oar_dataflow *flow, const oar_node *node, oar_kernel *kernel) {
-  kernel->op = node->op;
-  kernel->conditions = node->demand;
-  kernel->inputs = OAR_NEW(flow->kept, oar_buffer *, node->operand_count);
-  kernel->outputs = OAR_NEW(flow->kept, oar_buffer *, node->output_count);
-  flow->arena->failed |= flow->kept->failed;
-  if (flow->arena->failed) return;
-  for (size_t i = 0; i < node->operand_count; i++) kernel->inputs[i] = node->operands[i].buffer;
-  for (size_t i = 0; i < node->output_count; i++) kernel->outputs[i] = &node->outputs[i]->buffer;
-  if (node->op->def->kind == OAR_KIND_ALL_REDUCE) kernel->bucket = kernel->outputs[0]->bucket;
-}
-
-void oar_make_kernel(oar_dataflow *flow, const oar_group *group, oar_kernel *kernel) {
-  if (group->nodes.items[0]->kind == OAR_NODE_ALONE) {
-    make_lone_kernel(flow, group->nodes.items[0], kernel);
-    return;
-  }
+bool oar_emit_body(oar_dataflow *flow, const oar_group *group, oar_fused_body *body) {
   writer w = {flow->arena, group, &flow->draft};
   w.body->count = 0;
   OAR_EACH (node, group->nodes) {
     (*node)->instruction = compute(&w, *node);
-    if (w.arena->failed) return;
+    if (w.arena->failed) return false;
     if (must_store(*node)) store(&w, *node);
   }
   size_t count = w.body->count;
-  kernel->body = (oar_instruction_list){
-      oar_keep(flow, w.body->items, count, sizeof(oar_instruction)), count, count};
+  oar_instruction *code = oar_keep(flow, w.body->items, count, sizeof *code);
+  if (flow->arena->failed) return false;
+
   const oar_domain *domain = &group->domain;
-  kernel->columns = domain->columns ? domain->columns : natural_columns(kernel, domain->count);
-  kernel->rows = domain->count / kernel->columns;
-  kernel->reduces_rows = domain->reduces_rows;
-  kernel->reduces_columns = domain->reduces_columns;
-  kernel->commits = domain->commits;
-  if (!domain->product) return;
-  kernel->multiplies = true;
-  kernel->conditions = domain->product->demand;
-  kernel->left = domain->product->operands[0];
-  kernel->right = domain->product->operands[1];
+  *body = (oar_fused_body){.code = {.items = code, .count = count, .capacity = count},
+                           .commits = domain->commits};
+  body->columns = domain->columns ? domain->columns : natural_columns(&body->code, domain->count);
+  body->rows = domain->count / body->columns;
+  if (domain->reduces_rows) body->reduces = OAR_REDUCES_ROWS;
+  if (domain->reduces_columns) body->reduces = OAR_REDUCES_COLUMNS;
+  return true;
 }

@@ -226,7 +226,7 @@ static void share_transpose(tracer *t, const oar_op *product) {
 }
 
 static void trace_product(tracer *t, const oar_op *op) {
-  if (t->target->epilogues) share_transpose(t, op);
+  if (t->target->fusion.matmul_epilogues) share_transpose(t, op);
   if (t->arena->failed) return;
   oar_operand places[] = {t->places[op->inputs[0]->id], t->places[op->inputs[1]->id]};
   oar_operand factors[2];
@@ -279,7 +279,7 @@ static void trace_op(tracer *t, const oar_op *op) {
     t->places[op->outputs[0]->id] = fenced_place(t, op->inputs[0]);
   } else if (kind == OAR_KIND_ALL_REDUCE) {
     trace_all_reduce(t, op);
-  } else if (t->target->reference || !(op->def->is_view || op->def->is_fusible)) {
+  } else if (t->target->runs_reference_kernels || !(op->def->is_view || op->def->is_fusible)) {
     trace_alone(t, op, kind == OAR_KIND_WINDOW ? shared_place : dense_place);
   } else if (op->def->is_view) {
     t->places[op->outputs[0]->id] = view_place(t, op);

@@ -81,7 +81,11 @@ void oar_trace_dataflow(const oar_graph *graph, const oar_target *target, oar_da
 // Sets the nodes' demands. Only products and lone kernels are worth skipping, and wait for theirs.
 void oar_find_predicates(oar_dataflow *flow);
 void oar_fuse(oar_dataflow *flow, const oar_target *target);
-void oar_make_kernel(oar_dataflow *flow, const oar_group *group, oar_kernel *kernel);
+// Writes the code of a fused group. Returns false if memory ran out.
+bool oar_emit_body(oar_dataflow *flow, const oar_group *group, oar_fused_body *body);
+
+oar_error *oar_make_kernel(oar_dataflow *flow, const oar_group *group, const oar_target *target,
+                           oar_kernel *kernel);
 
 // Whether each of the `others` is in the list.
 bool oar_implies(const oar_predicate *list, const oar_predicate *others);

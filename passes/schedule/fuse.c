@@ -4,8 +4,6 @@
 
 enum {
   MOST_NODES = 128,  // Bounds a body's registers, and the time spent here.
-  // A reduction makes a product's tasks span that whole axis, which must leave enough of them.
-  LONGEST_AXIS_AFTER_PRODUCT = 1024,
   // In nodes and edges. The limit keeps fusion linear in the size of the graph.
   SHORTEST_SEARCH = 32,
   LONGEST_SEARCH = 2048,
@@ -22,7 +20,8 @@ typedef struct {
   OAR_LIST(const oar_group *) pending;
 } fuser;
 
-static bool join_domains(const oar_domain *a, const oar_domain *b, oar_domain *joined) {
+static bool join_domains(const oar_target *target, const oar_domain *a, const oar_domain *b,
+                         oar_domain *joined) {
   if ((a->product && b->product) || (a->columns && b->columns && a->columns != b->columns)) {
     return false;
   }
@@ -36,7 +35,11 @@ static bool join_domains(const oar_domain *a, const oar_domain *b, oar_domain *j
   int64_t reduced = joined->reduces_rows      ? joined->columns
                     : joined->reduces_columns ? joined->count / joined->columns
                                               : 0;
-  return !joined->product || reduced <= LONGEST_AXIS_AFTER_PRODUCT;
+  return !joined->product || reduced <= target->fusion.max_epilogue_reduction;
+}
+
+static bool is_fusible(const oar_node *node) {
+  return node->kind != OAR_NODE_ALONE && node->kind != OAR_NODE_BARRIER;
 }
 
 static bool fits(const oar_node *node, const oar_domain *domain) {
@@ -91,7 +94,7 @@ static bool all_fit(const oar_group *group, const oar_group *other, const oar_do
   bool fits_itself = same_domain(&group->domain, domain);
   OAR_EACH (item, group->nodes) {
     const oar_node *node = *item;
-    if (node->kind >= OAR_NODE_ALONE || !fits(node, domain)) return false;
+    if (!is_fusible(node) || !fits(node, domain)) return false;
     // A product's whole kernel is skipped with it.
     if (domain->product && !oar_implies(node->demand, domain->product->demand)) return false;
     for (size_t i = 0; i < node->operand_count; i++) {
@@ -157,9 +160,10 @@ static void absorb(oar_arena *arena, oar_group *group, const oar_group *other) {
 static bool try_to_join(fuser *f, oar_group *producer, const oar_group *consumer) {
   oar_domain domain;
   if (producer == consumer || producer->nodes.count + consumer->nodes.count > MOST_NODES ||
-      !join_domains(&producer->domain, &consumer->domain, &domain) ||
-      (domain.product && !f->target->epilogues) || !all_fit(producer, consumer, &domain) ||
-      !all_fit(consumer, producer, &domain) || !are_adjacent(f, producer, consumer)) {
+      !join_domains(f->target, &producer->domain, &consumer->domain, &domain) ||
+      (domain.product && !f->target->fusion.matmul_epilogues) ||
+      !all_fit(producer, consumer, &domain) || !all_fit(consumer, producer, &domain) ||
+      !are_adjacent(f, producer, consumer)) {
     return false;
   }
   absorb(f->flow->arena, producer, consumer);
@@ -180,7 +184,7 @@ static bool was_stored_long_ago(const fuser *f, const oar_storage *storage) {
 
 static bool join_producers(fuser *f, const oar_node *node) {
   bool joined = false;
-  for (size_t i = 0; node->kind < OAR_NODE_ALONE && i < node->operand_count; i++) {
+  for (size_t i = 0; is_fusible(node) && i < node->operand_count; i++) {
     const oar_storage *storage = oar_storage_of(&node->operands[i]);
     if (!storage->writer) continue;
     if (was_stored_long_ago(f, storage)) {

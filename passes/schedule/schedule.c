@@ -109,7 +109,7 @@ static void find_urgencies(scheduler *s) {
 
 static bool can_share_wave(const scheduler *s, const oar_group *group) {
   if (!s->target->optimize || last_node(group)->kind == OAR_NODE_ALONE) return false;
-  return !group->domain.product || s->target->epilogues;
+  return !group->domain.product || s->target->fusion.matmul_epilogues;
 }
 
 static bool would_wait(const scheduler *s, const oar_group *group) {
@@ -176,25 +176,25 @@ static void use(scheduler *s, oar_buffer *buffer) {
 }
 
 static void use_buffers(scheduler *s, const oar_kernel *kernel) {
-  for (size_t i = 0; kernel->op && i < kernel->op->input_count; i++) use(s, kernel->inputs[i]);
-  for (size_t i = 0; kernel->op && i < kernel->op->output_count; i++) use(s, kernel->outputs[i]);
-  for (const oar_predicate *each = kernel->conditions; each; each = each->next)
-    use(s, each->buffer);
-  use(s, kernel->left.buffer);
-  use(s, kernel->right.buffer);
-  OAR_EACH (instruction, kernel->body) use(s, instruction->operand.buffer);
+  OAR_EACH (input, kernel->inputs) use(s, *input);
+  OAR_EACH (output, kernel->outputs) use(s, *output);
+  for (const oar_predicate *each = kernel->predicate; each; each = each->next) use(s, each->buffer);
 }
 
-static void add_wave(scheduler *s) {
+static oar_error *add_wave(scheduler *s) {
   oar_wave wave = {OAR_NEW(s->flow->kept, oar_kernel, s->wave.count), s->wave.count};
-  s->arena->failed |= !wave.kernels;
-  for (size_t i = 0; i < wave.count && !s->arena->failed; i++) {
-    oar_make_kernel(s->flow, s->wave.items[i], &wave.kernels[i]);
-    if (!s->arena->failed) use_buffers(s, &wave.kernels[i]);
-    if (s->target->overlaps && wave.kernels[i].bucket) s->in_flight = wave.kernels[i].bucket;
+  if (!wave.kernels || s->arena->failed) return oar_out_of_memory();
+  for (size_t i = 0; i < wave.count; i++) {
+    oar_kernel *kernel = &wave.kernels[i];
+    OAR_TRY(oar_make_kernel(s->flow, s->wave.items[i], s->target, kernel));
+    use_buffers(s, kernel);
+    if (s->target->overlaps_all_reduce && kernel->kind == OAR_KERNEL_ALL_REDUCE) {
+      s->in_flight = kernel->all_reduce.bucket;
+    }
   }
   OAR_PUSH(s->flow->kept, s->schedule->waves, wave);
   OAR_EACH (group, s->wave) release_successors(s, *group);
+  return NULL;
 }
 
 static oar_error *order_groups(scheduler *s) {
@@ -202,7 +202,7 @@ static oar_error *order_groups(scheduler *s) {
   find_first_ready(s);
   while (s->ready.count && !s->arena->failed) {
     choose_wave(s);
-    add_wave(s);
+    OAR_TRY(add_wave(s));
   }
   if (s->arena->failed) return oar_out_of_memory();
   OAR_EACH (node, s->flow->nodes) {
@@ -217,11 +217,11 @@ static oar_error *order_groups(scheduler *s) {
 }
 
 oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_schedule *schedule) {
-  *schedule = (oar_schedule){graph};
+  *schedule = (oar_schedule){.graph = graph, .target = *target};
   oar_arena arena = {0};
   oar_dataflow flow = {&arena, &graph->arena};
   oar_trace_dataflow(graph, target, &flow);
-  if (target->skips && !arena.failed) oar_find_predicates(&flow);
+  if (target->skips_kernels && !arena.failed) oar_find_predicates(&flow);
   if (target->optimize && !arena.failed) oar_fuse(&flow, target);
   scheduler s = {schedule, &flow, &arena, target};
   oar_error *error = arena.failed ? oar_out_of_memory() : order_groups(&s);
@@ -232,7 +232,7 @@ oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_sc
 const oar_kernel *oar_last_all_reduce(const oar_schedule *schedule) {
   for (size_t i = schedule->waves.count; i-- > 0;) {
     const oar_kernel *first = schedule->waves.items[i].kernels;  // It has its wave to itself.
-    if (first->bucket) return first;
+    if (first->kind == OAR_KERNEL_ALL_REDUCE) return first;
   }
   return NULL;
 }

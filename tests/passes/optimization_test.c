@@ -3,7 +3,9 @@
 #include "passes/graph/passes.h"
 #include "tests/sketch/trial.h"
 
-static const oar_target cpu = {.optimize = true, .epilogues = true};
+static const oar_target cpu = {
+    .optimize = true,
+    .fusion = {.matmul_epilogues = true, .max_epilogue_reduction = 1024, .max_reduced_row = 16384}};
 
 // The plan of a step that fetches "y".
 typedef struct {
@@ -49,7 +51,8 @@ static size_t count_kernels(const char *text, run_mode which, oar_target target,
   size_t count = 0;
   OAR_EACH (wave, c.plan->schedule.waves) {
     for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
-      count += kernel->op || kernel->rows * kernel->columns >= least;
+      const oar_fused_body *body = oar_kernel_body(kernel);
+      if (!body || body->rows * body->columns >= least) count++;
     }
   }
   discard(c);

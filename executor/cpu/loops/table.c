@@ -5,6 +5,7 @@
 
 const oar_loops FOR_ISA(oar_loops) = {
     .name = EXPAND_AND_QUOTE(OAR_ISA),
+    .simd_width = VECTOR_BYTES / sizeof(float),
     .typed = &FOR_ISA(oar_typed_loops),
     .cumulative = &FOR_ISA(oar_cumulative_loops),
     .random_bits = FOR_ISA(oar_random_bits),

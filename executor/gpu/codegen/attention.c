@@ -1,6 +1,4 @@
 // Prints packed_attention and its gradient, as calls of attention.cu.
-#include "ops/nn/attention.h"
-
 #include "executor/gpu/codegen/writer.h"
 #include "framework/ir/numbers.h"
 
@@ -24,10 +22,9 @@ static const char *element_code(oar_writer *w, const char *pointer, const oar_vi
 }
 
 // Opens a part that has `team`, `mask` and `gain`, and returns its pointer to qkv.
-static const char *begin_attention(oar_writer *w, const oar_kernel *kernel, oar_stage stage) {
-  const oar_attention_shape s = oar_attention_shape_of(kernel->op);
-  oar_buffer *const *inputs =
-      kernel->inputs + (kernel->op->def->kind == OAR_KIND_ATTENTION_GRADIENT);
+static const char *begin_attention(oar_writer *w, const oar_attention_kernel *kernel,
+                                   oar_stage stage) {
+  const oar_attention_shape s = kernel->shape;
   int64_t width = oar_power_of_two_above(oar_ceil_div(s.features, FEATURES_OF_A_THREAD));
   int64_t heads = s.sequences * s.heads;
   int64_t per_query = oar_max(oar_max(3 * s.features, SUMMARY_FLOATS), s.time);
@@ -41,43 +38,39 @@ static const char *begin_attention(oar_writer *w, const oar_kernel *kernel, oar_
            float_code(w, s.scale));
   const char *mask = "0.0f", *gain = "1.0f";
   if (s.mask.rank) {
-    mask = element_code(w, oar_reading(w, inputs[OAR_ATTENTION_MASK], OAR_FLOAT32), &s.mask);
+    mask = element_code(w, oar_reading(w, kernel->mask, OAR_FLOAT32), &s.mask);
   }
   if (s.kept.rank) {
-    const char *kept = oar_reading(w, inputs[OAR_ATTENTION_KEPT], OAR_UINT8);
+    const char *kept = oar_reading(w, kernel->kept, OAR_UINT8);
     gain = oar_code(w, "%s ? %s : 0.0f", element_code(w, kept, &s.kept), float_code(w, s.gain));
   }
   oar_line(w, "auto mask = [=](I head, I query, I key) { return %s; };", mask);
   oar_line(w, "auto gain = [=](I head, I query, I key) { return %s; };", gain);
-  return oar_reading(w, inputs[OAR_ATTENTION_QKV], OAR_FLOAT32);
+  return oar_reading(w, kernel->qkv, OAR_FLOAT32);
 }
 
-static void write_gradient(oar_writer *w, const oar_kernel *kernel) {
-  const oar_attention_shape s = oar_attention_shape_of(kernel->op);
+void oar_write_attention_gradient(oar_writer *w, const oar_attention_kernel *kernel) {
+  const oar_attention_shape s = kernel->shape;
   const oar_buffer *summaries =
       oar_add_scratch(w, s.sequences * s.heads * s.time * SUMMARY_FLOATS, OAR_FLOAT32);
   const char *qkv = begin_attention(w, kernel, OAR_FIRST_STAGE);
-  const char *gradient = oar_reading(w, kernel->inputs[0], OAR_FLOAT32);
+  const char *gradient = oar_reading(w, kernel->gradient, OAR_FLOAT32);
   oar_line(w, "team.summarize(%s, %s, %s, mask, gain);", qkv, gradient,
            oar_writing(w, summaries, OAR_FLOAT32));
   oar_end_part(w);
   for (int half = 0; half < 2; half++) {
     qkv = begin_attention(w, kernel, OAR_SECOND_STAGE);
-    gradient = oar_reading(w, kernel->inputs[0], OAR_FLOAT32);
+    gradient = oar_reading(w, kernel->gradient, OAR_FLOAT32);
     const char *summary = oar_reading(w, summaries, OAR_FLOAT32);
     oar_line(w, "team.backward_%s(%s, %s, %s, %s, mask, gain);", half ? "keys" : "queries", qkv,
-             gradient, summary, oar_writing(w, kernel->outputs[0], OAR_FLOAT32));
+             gradient, summary, oar_writing(w, kernel->result, OAR_FLOAT32));
     oar_end_part(w);
   }
 }
 
-void oar_write_attention(oar_writer *w, const oar_kernel *kernel) {
-  if ((kernel->op->def->kind == OAR_KIND_ATTENTION_GRADIENT)) {
-    write_gradient(w, kernel);
-    return;
-  }
+void oar_write_attention(oar_writer *w, const oar_attention_kernel *kernel) {
   const char *qkv = begin_attention(w, kernel, OAR_FIRST_STAGE);
   oar_line(w, "team.forward(%s, %s, mask, gain);", qkv,
-           oar_writing(w, kernel->outputs[0], OAR_FLOAT32));
+           oar_writing(w, kernel->result, OAR_FLOAT32));
   oar_end_part(w);
 }

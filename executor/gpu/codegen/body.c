@@ -10,14 +10,13 @@
 enum {
   LANES = 4,                // Also the words in a Philox block.
   FEWEST_WITH_TAIL = 1024,  // Fewer elements are not worth a second copy of the code.
-  LINE_ELEMENTS = 32,       // That neighbouring threads should read together.
   SLAB_TURNS = 16,          // Rows that one thread folds, if a column is cut into slabs.
   MOST_SLABS = 1024,
 };
 
 typedef struct {
   oar_writer *w;
-  const oar_kernel *kernel;
+  const oar_fused_body *fused;
   const oar_instruction *body;
   int count;
   oar_part part;
@@ -88,8 +87,6 @@ static const char *element_loaded(const printer *p, const oar_instruction *load,
 
 // ---- Instructions -------------------------------------------------------------------------------
 
-static bool has_value(const oar_instruction *in) { return in->opcode < OAR_DO_CHECK; }
-
 static oar_dtype argument_type(const printer *p, const oar_instruction *in, int argument) {
   return p->body[in->arguments[argument]].dtype;
 }
@@ -122,8 +119,16 @@ static const char *value_at(const printer *p, const oar_instruction *in, const c
     case OAR_DO_CAST:
       return oar_cast_code(w, oar_code(w, "v%d", in->arguments[0]), argument_type(p, in, 0),
                            in->dtype);
-    default: return oar_code(w, "v%d", in->arguments[0]);
+    case OAR_DO_BROADCAST_ROW: return oar_code(w, "v%d", in->arguments[0]);
+    // cuBLAS computes a matmul, and the rest are statements, which the callers print.
+    case OAR_DO_MATMUL:
+    case OAR_DO_REDUCE_ROW:
+    case OAR_DO_REDUCE_COLUMN:
+    case OAR_DO_CHECK:
+    case OAR_DO_STORE: break;
   }
+  oar_refuse_kernel(w, "an instruction that is not an expression");
+  return "";
 }
 
 static void print_check(const printer *p, const oar_instruction *in, const char *index) {
@@ -194,7 +199,7 @@ static bool choose_sweep(const printer *p, int level) {
       p->needed[at] = p->levels[at] == level + 1;
     } else if (in->per_row) {
       p->needed[at] = false;
-    } else if (!has_value(in)) {
+    } else if (!oar_opcode_has_value(in->opcode)) {
       p->needed[at] = p->levels[at] == level;
     }
     if (!p->needed[at]) continue;
@@ -244,7 +249,7 @@ static void print_range(printer *p, int lanes, int64_t begin, int64_t end) {
 }
 
 static void print_flat(printer *p) {
-  int64_t count = p->kernel->rows * p->kernel->columns;
+  int64_t count = p->fused->rows * p->fused->columns;
   int64_t packed = count % LANES && count < FEWEST_WITH_TAIL ? 0 : count / LANES * LANES;
   print_range(p, LANES, 0, packed);
   print_range(p, 1, packed, count);
@@ -264,7 +269,7 @@ static int find_levels(const printer *p) {
     last = (int)oar_max(last, p->levels[at]);
   }
   // Any sweep may load a state again, so only the last may change it.
-  for (int at = 0; at < p->count && p->kernel->commits; at++) {
+  for (int at = 0; at < p->count && p->fused->commits; at++) {
     if (p->body[at].opcode == OAR_DO_STORE) p->levels[at] = last;
   }
   return last;
@@ -293,21 +298,20 @@ static void print_row_values(const printer *p, int level) {
 
 static void print_rows(printer *p) {
   oar_writer *w = p->w;
-  const oar_kernel *kernel = p->kernel;
-  int64_t width =
-      oar_min(oar_power_of_two_above(kernel->columns / p->part.lanes), OAR_CUDA_THREADS);
-  p->part.blocks = oar_ceil_div(kernel->rows, OAR_CUDA_THREADS / width);
+  const oar_fused_body *fused = p->fused;
+  int64_t width = oar_min(oar_power_of_two_above(fused->columns / p->part.lanes), OAR_CUDA_THREADS);
+  p->part.blocks = oar_ceil_div(fused->rows, OAR_CUDA_THREADS / width);
   oar_begin_part(w, p->part);
   oar_line(w, "const row_team<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 "> team(block);",
-           kernel->rows, kernel->columns, width);
+           fused->rows, fused->columns, width);
   for (int level = 0, last = find_levels(p); level <= last; level++) {
     print_row_values(p, level);
     print_sweep(p, level);
   }
   // A row's leader may overwrite a state only once all the row's threads have loaded it. A fold
   // does not see to that: within a warp it is only shuffles, which order no memory.
-  if (kernel->commits) oar_line(w, "__syncthreads();");
-  OAR_EACH (in, kernel->body) {
+  if (fused->commits) oar_line(w, "__syncthreads();");
+  OAR_EACH (in, fused->code) {
     if (!in->per_row || in->opcode != OAR_DO_STORE) continue;
     oar_line(w, "if (team.leads) %s = v%d;", target_at(p, in, "team.row"), in->arguments[0]);
   }
@@ -318,15 +322,15 @@ static void print_rows(printer *p) {
 
 static void print_slabs(printer *p, int64_t width, int64_t slab) {
   oar_writer *w = p->w;
-  const oar_kernel *kernel = p->kernel;
+  const oar_fused_body *fused = p->fused;
   p->part.blocks =
-      oar_ceil_div(kernel->columns / p->part.lanes, width) * oar_ceil_div(kernel->rows, slab);
-  p->part.extent = oar_max(p->part.extent, (kernel->rows + OAR_CUDA_THREADS) * kernel->columns);
+      oar_ceil_div(fused->columns / p->part.lanes, width) * oar_ceil_div(fused->rows, slab);
+  p->part.extent = oar_max(p->part.extent, (fused->rows + OAR_CUDA_THREADS) * fused->columns);
   p->has_long_columns = slab > OAR_CUDA_THREADS / width * OAR_LONGEST_PLAIN_SUM;
   oar_begin_part(w, p->part);
   oar_line(
       w, "const column_team<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 "> team(block);",
-      kernel->rows, kernel->columns, width, slab);
+      fused->rows, fused->columns, width, slab);
   for (int at = 0; at < p->count; at++) {
     if (p->body[at].opcode != OAR_DO_REDUCE_COLUMN) continue;
     oar_line(w, "auto totals%d = repeat<V>(%s);", at, identity_of(w, &p->body[at]));
@@ -347,9 +351,10 @@ static void print_slabs(printer *p, int64_t width, int64_t slab) {
 
 // Sends each reduction's results, a row for each slab, to a buffer of their own. Gives the body
 // that folds those rows.
-static oar_kernel divert_reductions(printer *p, int64_t slabs) {
+static oar_fused_body divert_reductions(printer *p, int64_t slabs) {
   oar_writer *w = p->w;
-  oar_kernel sequel = {.rows = slabs, .columns = p->kernel->columns, .reduces_columns = true};
+  oar_fused_body sequel = {
+      .rows = slabs, .columns = p->fused->columns, .reduces = OAR_REDUCES_COLUMNS};
   oar_instruction *body = oar_arena_copy(&w->scraps, p->body, (size_t)p->count, sizeof *body);
   if (!body) return sequel;
   p->body = body;
@@ -359,17 +364,18 @@ static oar_kernel divert_reductions(printer *p, int64_t slabs) {
     oar_operand partial = {oar_add_scratch(w, count, in->dtype), {1, 0, {count}, {1}}};
     if (!partial.buffer) break;
     oar_instruction load = {OAR_DO_LOAD, in->dtype, .operand = partial}, fold = *in;
-    fold.arguments[0] = (int)sequel.body.count;
-    (void)(OAR_PUSH(&w->scraps, sequel.body, load) && OAR_PUSH(&w->scraps, sequel.body, fold));
+    fold.arguments[0] = (int)sequel.code.count;
+    (void)(OAR_PUSH(&w->scraps, sequel.code, load) && OAR_PUSH(&w->scraps, sequel.code, fold));
     in->operand = partial;
   }
   return sequel;
 }
 
 static void print_columns(printer *p) {
-  int64_t rows = p->kernel->rows, packs = p->kernel->columns / p->part.lanes;
-  int64_t width =
-      oar_max(LINE_ELEMENTS / p->part.lanes, OAR_CUDA_THREADS / oar_power_of_two_above(rows));
+  int64_t rows = p->fused->rows, packs = p->fused->columns / p->part.lanes;
+  // A block is at least so wide that a warp's worth of neighbouring elements is read together.
+  int warp = p->w->script->plan->schedule.target.simd_width;
+  int64_t width = oar_max(warp / p->part.lanes, OAR_CUDA_THREADS / oar_power_of_two_above(rows));
   width = oar_min(width, oar_power_of_two_above(packs));
   int64_t height = OAR_CUDA_THREADS / width;
   if (p->part.stage == OAR_SECOND_STAGE || rows <= 2 * height * SLAB_TURNS) {
@@ -377,32 +383,30 @@ static void print_columns(printer *p) {
     return;
   }
   int64_t slab = height * oar_max(SLAB_TURNS, oar_ceil_div(rows, height * MOST_SLABS));
-  oar_kernel sequel = divert_reductions(p, oar_ceil_div(rows, slab));
+  oar_fused_body sequel = divert_reductions(p, oar_ceil_div(rows, slab));
   print_slabs(p, width, slab);
   oar_write_body(p->w, &sequel, OAR_SECOND_STAGE);
 }
 
-void oar_write_body(oar_writer *w, const oar_kernel *kernel, oar_stage stage) {
+void oar_write_body(oar_writer *w, const oar_fused_body *fused, oar_stage stage) {
   printer p = {w,
-               kernel,
-               kernel->body.items,
-               (int)kernel->body.count,
-               .part = {stage, .extent = kernel->rows * kernel->columns,
-                        .lanes = kernel->columns % LANES ? 1 : LANES},
-               .levels = OAR_NEW(&w->scraps, int, kernel->body.count),
-               .needed = OAR_NEW(&w->scraps, bool, kernel->body.count)};
+               fused,
+               fused->code.items,
+               (int)fused->code.count,
+               .part = {stage, .extent = fused->rows * fused->columns,
+                        .lanes = fused->columns % LANES ? 1 : LANES},
+               .levels = OAR_NEW(&w->scraps, int, fused->code.count),
+               .needed = OAR_NEW(&w->scraps, bool, fused->code.count)};
   if (w->scraps.failed) return;
-  OAR_EACH (in, kernel->body) {
+  OAR_EACH (in, fused->code) {
     const oar_buffer *buffer = in->operand.buffer;
     if (!buffer) continue;
     p.part.buffer_count++;
     p.part.extent = oar_max(p.part.extent, (int64_t)(buffer->bytes / oar_dtype_size(in->dtype)));
   }
-  if (kernel->reduces_rows) {
-    print_rows(&p);
-  } else if (kernel->reduces_columns) {
-    print_columns(&p);
-  } else {
-    print_flat(&p);
+  switch (fused->reduces) {
+    case OAR_REDUCES_NOTHING: print_flat(&p); break;
+    case OAR_REDUCES_ROWS: print_rows(&p); break;
+    case OAR_REDUCES_COLUMNS: print_columns(&p); break;
   }
 }

@@ -1,34 +1,32 @@
 // Prints cumsum and cumprod, as calls of cumulative.cu.
-#include "ops/primitive/cumulative.h"
-
 #include "executor/gpu/codegen/writer.h"
 
 enum { ENOUGH_LINES = 1 << 14, SHORTEST_CHUNK = 256 };
 
 // A thread goes through its chunk and over the chunks before it, so the two should be as long.
-static int64_t chunk_length(const oar_op *op, oar_axis_extents x) {
-  if (op->def->map != OAR_MAP_add || x.outer * x.inner >= ENOUGH_LINES) return x.size;
+static int64_t chunk_length(oar_map fold, oar_axis_extents x) {
+  if (fold != OAR_MAP_add || x.outer * x.inner >= ENOUGH_LINES) return x.size;
   int64_t length = SHORTEST_CHUNK;
   while (length * length < x.size) length *= 2;
   return oar_min(length, x.size);
 }
 
-void oar_write_cumulative(oar_writer *w, const oar_kernel *kernel) {
-  const oar_op *op = kernel->op;
-  const oar_axis_extents x = oar_cumulative_axis(op);
-  oar_dtype dtype = op->outputs[0]->type.dtype;
+void oar_write_cumulative(oar_writer *w, const oar_cumulative_kernel *kernel) {
+  const oar_axis_extents x = kernel->extents;
+  oar_dtype dtype = oar_buffer_dtype(kernel->result);
   oar_dtype wide = oar_is_floating(dtype) ? OAR_FLOAT64 : OAR_INT64;
-  int64_t chunk = chunk_length(op, x), threads = x.outer * oar_ceil_div(x.size, chunk) * x.inner;
+  int64_t chunk = chunk_length(kernel->fold, x),
+          threads = x.outer * oar_ceil_div(x.size, chunk) * x.inner;
   const char *skeleton =
       oar_code(w, "cumulative<%s, %s, I, %" PRId64 ", %" PRId64 ", %" PRId64 ", %s>",
                oar_type_code(dtype), wide == OAR_INT64 ? "uint64_t" : "double", x.size, x.inner,
-               chunk, oar_flag_attribute(op, "reverse") ? "true" : "false");
+               chunk, kernel->reverse ? "true" : "false");
   oar_part part = {.buffer_count = 3, .extent = x.outer * x.size * x.inner, .lanes = 1};
 
   const oar_buffer *chunk_sums = chunk < x.size ? oar_add_scratch(w, threads, wide) : NULL;
   if (chunk_sums) {
     oar_begin_flat_part(w, part, 0, threads);
-    const char *terms = oar_reading(w, kernel->inputs[0], dtype);
+    const char *terms = oar_reading(w, kernel->x, dtype);
     oar_line(w, "EACH_PACK(i, team) %s::sum_chunk(i, %s, %s);", skeleton, terms,
              oar_writing(w, chunk_sums, wide));
     oar_end_part(w);
@@ -36,9 +34,9 @@ void oar_write_cumulative(oar_writer *w, const oar_kernel *kernel) {
   }
 
   oar_begin_flat_part(w, part, 0, threads);
-  const char *terms = oar_reading(w, kernel->inputs[0], dtype);
-  const char *result = oar_writing(w, kernel->outputs[0], dtype);
-  if (op->def->map == OAR_MAP_add) {
+  const char *terms = oar_reading(w, kernel->x, dtype);
+  const char *result = oar_writing(w, kernel->result, dtype);
+  if (kernel->fold == OAR_MAP_add) {
     oar_line(w, "EACH_PACK(i, team) %s::sums(i, %s, %s, %s);", skeleton, terms,
              chunk_sums ? oar_reading(w, chunk_sums, wide) : "nullptr", result);
   } else {

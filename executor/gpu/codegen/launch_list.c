@@ -3,11 +3,18 @@
 #include <stdlib.h>
 
 #include "executor/gpu/codegen/writer.h"
-#include "ops/nn/attention.h"
 #include "passes/print/print.h"
 
 oar_target oar_cuda_target(bool optimize) {
-  return (oar_target){.optimize = optimize, .half_factors = true, .overlaps = true, .parts = 256};
+  return (oar_target){
+      .architecture = "ptx",
+      .simd_width = 32,
+      .optimize = optimize,
+      .fusion = {.max_reduced_row = 16384},  // One block reduces a row.
+      .has_half_matmul = true,
+      .overlaps_all_reduce = true,
+      .max_weight_gradient_parts = 256,
+  };
 }
 
 // ---- Sites --------------------------------------------------------------------------------------
@@ -26,9 +33,13 @@ static void number_sites(oar_writer *w, const oar_wave *wave) {
   oar_cuda_script *script = w->script;
   w->first_site = script->sites.count;
   for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
-    if (kernel->bucket || (!kernel->body.count && kernel->op->def->explain))
-      add_site(w, kernel->op);
-    OAR_EACH (in, kernel->body) {
+    const oar_fused_body *body = oar_kernel_body(kernel);
+    if (!body) {
+      if (kernel->kind == OAR_KERNEL_ALL_REDUCE || kernel->op->def->explain)
+        add_site(w, kernel->op);
+      continue;
+    }
+    OAR_EACH (in, body->code) {
       if (in->opcode == OAR_DO_CHECK) add_site(w, in->op);
     }
   }
@@ -76,13 +87,15 @@ static void write_all_reduce(oar_writer *w, const oar_kernel *kernel) {
   size_t site = oar_fault_site(w, kernel->op);
   w->is_aside = true;
   begin_one_thread(w);
-  oar_line(w, "%s = has_failed_before(ledger, %zu);", failure_flag(w, kernel->bucket), site);
+  oar_line(w, "%s = has_failed_before(ledger, %zu);", failure_flag(w, kernel->all_reduce.bucket),
+           site);
   interpose(w, OAR_LAUNCH_ALL_REDUCE);
-  oar_line(w, "heed_peers(ledger, %zu, %s != 0);", site, failure_flag(w, kernel->bucket));
+  oar_line(w, "heed_peers(ledger, %zu, %s != 0);", site,
+           failure_flag(w, kernel->all_reduce.bucket));
   if (kernel == oar_last_all_reduce(&w->script->plan->schedule)) write_vote(w, site);
   end_one_thread(w);
   w->is_aside = false;
-  (void)OAR_PUSH(&w->scraps, w->buckets, kernel->bucket);
+  (void)OAR_PUSH(&w->scraps, w->buckets, kernel->all_reduce.bucket);
 }
 
 static bool lies_in(const oar_buffer *buffer, const oar_buffer *bucket) {
@@ -91,13 +104,11 @@ static bool lies_in(const oar_buffer *buffer, const oar_buffer *bucket) {
 
 // Whether a kernel needs the sums, or to know that no replica has failed.
 static bool depends_on(const oar_kernel *kernel, const oar_buffer *bucket) {
-  bool depends = kernel->commits || lies_in(kernel->left.buffer, bucket) ||
-                 lies_in(kernel->right.buffer, bucket);
-  OAR_EACH (in, kernel->body) depends |= lies_in(in->operand.buffer, bucket);
-  if (kernel->body.count) return depends;
-  for (size_t i = 0; i < kernel->op->input_count; i++)
-    depends |= lies_in(kernel->inputs[i], bucket);
-  return depends || kernel->op->def->kind == OAR_KIND_HOST;
+  if (oar_kernel_commits(kernel) || kernel->kind == OAR_KERNEL_HOST_CALL) return true;
+  OAR_EACH (input, kernel->inputs) {
+    if (lies_in(*input, bucket)) return true;
+  }
+  return false;
 }
 
 static bool must_rejoin(const oar_writer *w, const oar_wave *wave) {
@@ -117,26 +128,30 @@ static void rejoin(oar_writer *w) {
 
 // ---- Waves --------------------------------------------------------------------------------------
 
+static void write_host_call(oar_writer *w, const oar_kernel *kernel) {
+  oar_flush_drafts(w);
+  oar_add_launch(w, (oar_launch){.kind = OAR_LAUNCH_HOST, .site = oar_fault_site(w, kernel->op)});
+  w->script->calls_host = true;
+}
+
 static void write_kernel(oar_writer *w, const oar_kernel *kernel) {
   w->kernel = kernel;
-  if (kernel->bucket) {
-    write_all_reduce(w, kernel);
-  } else if (kernel->multiplies) {
-    oar_write_matmul(w, kernel);
-  } else if (kernel->body.count) {
-    oar_write_body(w, kernel, OAR_FIRST_STAGE);
-  } else if (kernel->op->def->kind == OAR_KIND_WINDOW) {
-    oar_write_window(w, kernel);
-  } else if (kernel->op->def->kind == OAR_KIND_CUMULATIVE) {
-    oar_write_cumulative(w, kernel);
-  } else if (kernel->op->def->kind == OAR_KIND_HOST) {
-    oar_flush_drafts(w);
-    oar_add_launch(w, (oar_launch){OAR_LAUNCH_HOST, .site = oar_fault_site(w, kernel->op)});
-    w->script->calls_host = true;
-  } else if (oar_is_composite(kernel->op->def)) {
-    oar_write_attention(w, kernel);
-  } else {
-    oar_write_movement(w, kernel);
+  switch (kernel->kind) {
+    case OAR_KERNEL_FUSED: oar_write_body(w, &kernel->fused, OAR_FIRST_STAGE); break;
+    case OAR_KERNEL_MATMUL: oar_write_matmul(w, &kernel->matmul); break;
+    case OAR_KERNEL_CONVOLUTION:
+    case OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT: oar_write_convolution(w, &kernel->window); break;
+    case OAR_KERNEL_POOLING: oar_write_pooling(w, &kernel->window); break;
+    case OAR_KERNEL_ATTENTION: oar_write_attention(w, &kernel->attention); break;
+    case OAR_KERNEL_ATTENTION_GRADIENT: oar_write_attention_gradient(w, &kernel->attention); break;
+    case OAR_KERNEL_GATHER: oar_write_gather(w, kernel); break;
+    case OAR_KERNEL_SCATTER_ADD: oar_write_scatter_add(w, kernel); break;
+    case OAR_KERNEL_CUMULATIVE: oar_write_cumulative(w, &kernel->cumulative); break;
+    case OAR_KERNEL_ALL_REDUCE: write_all_reduce(w, kernel); break;
+    case OAR_KERNEL_CONCAT: oar_write_concat(w, kernel); break;
+    case OAR_KERNEL_UNSLICE: oar_write_unslice(w, kernel); break;
+    case OAR_KERNEL_HOST_CALL: write_host_call(w, kernel); break;
+    case OAR_KERNEL_REFERENCE: oar_refuse_kernel(w, "only a reference kernel"); break;
   }
   w->kernel = NULL;
 }
@@ -237,9 +252,9 @@ static void describe_launch(const oar_launch *launch, oar_text *out) {
   OAR_EACH (kernel, launch->kernels) {
     if (launch->kind == OAR_LAUNCH_VOTE) break;
     oar_text_printf(out, "\n        %s",
-                    !*kernel            ? "running totals"
-                    : (*kernel)->bucket ? "failure flag"
-                                        : oar_kernel_title(*kernel).text);
+                    !*kernel                                   ? "running totals"
+                    : (*kernel)->kind == OAR_KERNEL_ALL_REDUCE ? "failure flag"
+                                                               : oar_kernel_title(*kernel).text);
   }
   oar_text_printf(out, "\n");
 }

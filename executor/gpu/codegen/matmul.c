@@ -22,7 +22,7 @@ typedef struct {
 } batches;
 
 // Merges the axes along which both factors are evenly spaced.
-static batches batches_of(const oar_kernel *kernel, int64_t result_count) {
+static batches batches_of(const oar_matmul_kernel *kernel, int64_t result_count) {
   const oar_view *left = &kernel->left.view, *right = &kernel->right.view;
   batches b = {0};
   int rank = 0;
@@ -90,17 +90,19 @@ static void write_sum(oar_writer *w, oar_buffer *partials, int64_t parts, int64_
       {OAR_DO_REDUCE_COLUMN, dtype, .map = OAR_MAP_add, .argument_count = 1,
        .operand = store->operand},
   };
-  const oar_kernel sum = {
-      .body = {body, OAR_COUNT(body)}, .rows = parts, .columns = count, .reduces_columns = true};
+  const oar_fused_body sum = {.code = {body, OAR_COUNT(body)},
+                              .rows = parts,
+                              .columns = count,
+                              .reduces = OAR_REDUCES_COLUMNS};
   oar_write_body(w, &sum, OAR_FIRST_STAGE);
 }
 
 // The parts of full length are one more axis of the batch. What is left over is a last part.
-static void write_in_parts(oar_writer *w, const oar_kernel *kernel, oar_cuda_product whole,
+static void write_in_parts(oar_writer *w, const oar_matmul_kernel *kernel, oar_cuda_product whole,
                            batches b, int64_t length) {
-  const oar_instruction *store = &kernel->body.items[kernel->body.count - 1];
+  const oar_instruction *store = &kernel->epilogue.code.items[kernel->epilogue.code.count - 1];
   const oar_value *result = store->operand.buffer->value;
-  int64_t count = kernel->rows * kernel->columns;
+  int64_t count = kernel->epilogue.rows * kernel->epilogue.columns;
   int64_t full = whole.k / length, parts = oar_ceil_div(whole.k, length);
   oar_buffer *partials = oar_add_scratch(w, parts * count, result->type.dtype);
   if (!partials) return;
@@ -128,9 +130,9 @@ static void write_in_parts(oar_writer *w, const oar_kernel *kernel, oar_cuda_pro
   write_sum(w, partials, parts, count, store);
 }
 
-void oar_write_matmul(oar_writer *w, const oar_kernel *kernel) {
+void oar_write_matmul(oar_writer *w, const oar_matmul_kernel *kernel) {
   const oar_view *left = &kernel->left.view;
-  const oar_operand *stored = &kernel->body.items[kernel->body.count - 1].operand;
+  const oar_operand *stored = &kernel->epilogue.code.items[kernel->epilogue.code.count - 1].operand;
   oar_cuda_product whole = {
       matrix_of(&kernel->left),         matrix_of(&kernel->right),
       .m = left->shape[left->rank - 2], .n = kernel->right.view.shape[left->rank - 1],
@@ -139,7 +141,8 @@ void oar_write_matmul(oar_writer *w, const oar_kernel *kernel) {
   const batches b = batches_of(kernel, whole.m * whole.n);
 
   // A power of two most often leaves nothing over.
-  int64_t length = oar_power_of_two_above(kernel->rows * kernel->columns / RESULTS_FOR_EACH_TERM);
+  int64_t length = oar_power_of_two_above(kernel->epilogue.rows * kernel->epilogue.columns /
+                                          RESULTS_FOR_EACH_TERM);
   length = oar_max(length, OAR_SUM_BLOCK);
   if (whole.k > DEEPEST_WHOLE && whole.k >= FEWEST_PARTS * length) {
     write_in_parts(w, kernel, whole, b, length);

@@ -11,25 +11,25 @@ static const oar_type *result_type(const oar_kernel *kernel) {
 }
 
 static const char *input(oar_writer *w, const oar_kernel *kernel, size_t index) {
-  return oar_reading(w, kernel->inputs[index], input_type(kernel, index)->dtype);
+  return oar_reading(w, kernel->inputs.items[index], input_type(kernel, index)->dtype);
 }
 
 static const char *result(oar_writer *w, const oar_kernel *kernel) {
-  return oar_writing(w, kernel->outputs[0], result_type(kernel)->dtype);
+  return oar_writing(w, kernel->outputs.items[0], result_type(kernel)->dtype);
 }
 
 static oar_part part_for(const oar_kernel *kernel) {
   oar_part part = {.buffer_count = kernel->op->input_count + 1, .lanes = 1};
   part.extent = oar_element_count(result_type(kernel));
   for (size_t i = 0; i < kernel->op->input_count; i++) {
-    if (kernel->inputs[i])
+    if (kernel->inputs.items[i])
       part.extent = oar_max(part.extent, oar_element_count(input_type(kernel, i)));
   }
   return part;
 }
 
 // Each input is a body that copies it to its place.
-static void write_concat(oar_writer *w, const oar_kernel *kernel) {
+void oar_write_concat(oar_writer *w, const oar_kernel *kernel) {
   oar_dtype dtype = result_type(kernel)->dtype;
   int64_t axis = oar_int_attribute(kernel->op, "axis"), start = 0;
   oar_axis_extents whole = oar_extents_around(result_type(kernel), axis);
@@ -39,17 +39,17 @@ static void write_concat(oar_writer *w, const oar_kernel *kernel) {
     oar_view from = {2, 0, {whole.outer, run}, {run, 1}};
     oar_view to = {2, start, {whole.outer, run}, {whole.size * whole.inner, 1}};
     oar_instruction body[] = {
-        {OAR_DO_LOAD, dtype, .operand = {kernel->inputs[i], oar_view_coalesce(&from)}},
+        {OAR_DO_LOAD, dtype, .operand = {kernel->inputs.items[i], oar_view_coalesce(&from)}},
         {OAR_DO_STORE, dtype, .argument_count = 1,
-         .operand = {kernel->outputs[0], oar_view_coalesce(&to)}},
+         .operand = {kernel->outputs.items[0], oar_view_coalesce(&to)}},
     };
-    oar_kernel copy = {.body = {body, OAR_COUNT(body)}, .rows = whole.outer, .columns = run};
+    oar_fused_body copy = {.code = {body, OAR_COUNT(body)}, .rows = whole.outer, .columns = run};
     oar_write_body(w, &copy, OAR_FIRST_STAGE);
     start += run;
   }
 }
 
-static void write_unslice(oar_writer *w, const oar_kernel *kernel) {
+void oar_write_unslice(oar_writer *w, const oar_kernel *kernel) {
   const oar_type *type = result_type(kernel);
   if (!oar_element_count(type)) return;
   oar_begin_flat_part(w, part_for(kernel), 0, oar_element_count(type));
@@ -82,9 +82,8 @@ typedef struct {
 
 // Indices are checked by a part of their own, since there may be no results.
 static indexing begin_indexing(oar_writer *w, const oar_kernel *kernel) {
-  oar_axis_extents x =
-      oar_extents_around(input_type(kernel, 0), oar_int_attribute(kernel->op, "axis"));
-  indexing it = {part_for(kernel), oar_element_count(input_type(kernel, 1)),
+  oar_axis_extents x = kernel->indexing.extents;
+  indexing it = {part_for(kernel), kernel->indexing.index_count,
                  oar_element_count(result_type(kernel))};
   it.part.extent = oar_max(it.part.extent, oar_max(x.size, x.inner));
   it.skeleton = oar_code(w, "indexing<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 ">", x.size,
@@ -99,7 +98,7 @@ static indexing begin_indexing(oar_writer *w, const oar_kernel *kernel) {
   return it;
 }
 
-static void write_gather(oar_writer *w, const oar_kernel *kernel) {
+void oar_write_gather(oar_writer *w, const oar_kernel *kernel) {
   indexing it = begin_indexing(w, kernel);
   if (!it.result_count) return;
   oar_begin_flat_part(w, it.part, 0, it.result_count);
@@ -109,7 +108,7 @@ static void write_gather(oar_writer *w, const oar_kernel *kernel) {
   oar_end_part(w);
 }
 
-static void write_scatter_add(oar_writer *w, const oar_kernel *kernel) {
+void oar_write_scatter_add(oar_writer *w, const oar_kernel *kernel) {
   indexing it = begin_indexing(w, kernel);
   if (!it.result_count) return;
   int64_t run = oar_min(oar_power_of_two_above(it.index_count), OAR_CUDA_LONGEST_RUN);
@@ -132,13 +131,4 @@ static void write_scatter_add(oar_writer *w, const oar_kernel *kernel) {
            it.skeleton, run, oar_type_code(dtype), oar_map_code(w, OAR_MAP_add, dtype), x, keys,
            updates, result(w, kernel));
   oar_end_part(w);
-}
-
-void oar_write_movement(oar_writer *w, const oar_kernel *kernel) {
-  switch (kernel->op->def->kind) {
-    case OAR_KIND_CONCAT: write_concat(w, kernel); break;
-    case OAR_KIND_UNSLICE: write_unslice(w, kernel); break;
-    case OAR_KIND_GATHER: write_gather(w, kernel); break;
-    default: write_scatter_add(w, kernel);
-  }
 }

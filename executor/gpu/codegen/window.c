@@ -1,6 +1,4 @@
 // Prints the window kernels, as uses of the skeletons in window.cu.
-#include "ops/primitive/window.h"
-
 #include "executor/gpu/codegen/writer.h"
 
 enum { NARROWEST_TILE = 16, WIDEST_TILE = 64, FEWEST_TILED_COLUMNS = 8 };
@@ -22,25 +20,24 @@ static const char *skeleton_of(oar_writer *w, const oar_window *window, oar_dtyp
                   window->groups, window->inputs, window->outputs, tile_width);
 }
 
-static const char *input(oar_writer *w, const oar_kernel *kernel, size_t index) {
-  const oar_value *value = kernel->op->inputs[index];
-  return value ? oar_reading(w, kernel->inputs[index], value->type.dtype) : "nullptr";
+static const char *input(oar_writer *w, const oar_buffer *buffer) {
+  return buffer ? oar_reading(w, buffer, oar_buffer_dtype(buffer)) : "nullptr";
 }
 
-static const char *output(oar_writer *w, const oar_kernel *kernel, size_t index) {
-  return oar_writing(w, kernel->outputs[index], kernel->op->outputs[index]->type.dtype);
+static const char *output(oar_writer *w, const oar_buffer *buffer) {
+  return oar_writing(w, buffer, oar_buffer_dtype(buffer));
 }
 
 // Indices cover the images as if they were not pooled, and coordinates run beyond them.
-static oar_part part_for(const oar_kernel *kernel, const oar_window *window) {
+static oar_part part_for(const oar_window_kernel *kernel) {
+  const oar_window *window = &kernel->geometry;
   const oar_window_axis *y = &window->axes[0], *x = &window->axes[1];
   oar_part part = {.buffer_count = OAR_WINDOW_INPUTS + 2, .lanes = 1};
   int64_t all = window->images * window->groups;
   part.extent =
       oar_max(all * y->from * x->from * window->inputs, all * y->to * x->to * window->outputs);
-  part.extent = oar_max(part.extent,
-                        window->parts * oar_window_taps(window) * window->inputs *
-                            (kernel->inputs[OAR_WINDOW_Y] ? window->groups * window->outputs : 1));
+  part.extent = oar_max(part.extent, window->parts * oar_window_taps(window) * window->inputs *
+                                         (kernel->y ? window->groups * window->outputs : 1));
   for (const oar_window_axis *axis = y; axis <= x; axis++) {
     int64_t narrow = window->transposed ? axis->from : axis->to;
     part.extent =
@@ -49,23 +46,25 @@ static oar_part part_for(const oar_kernel *kernel, const oar_window *window) {
   return part;
 }
 
-static void write_pooling(oar_writer *w, const oar_kernel *kernel, const oar_window *window) {
-  const oar_type *type = &kernel->op->outputs[0]->type;
+void oar_write_pooling(oar_writer *w, const oar_window_kernel *kernel) {
+  const oar_window *window = &kernel->geometry;
+  const oar_type *type = &kernel->result->value->type;
   bool is_maximum = window->kind == OAR_WINDOW_MAX;
-  oar_begin_flat_part(w, part_for(kernel, window), 0, oar_element_count(type));
-  const char *x = input(w, kernel, OAR_WINDOW_X);
+  oar_begin_flat_part(w, part_for(kernel), 0, oar_element_count(type));
+  const char *x = input(w, kernel->x);
   const char *positions =
-      is_maximum ? output(w, kernel, 1) : input(w, kernel, OAR_WINDOW_POSITIONS);
+      is_maximum ? output(w, kernel->result_positions) : input(w, kernel->positions);
   oar_line(w, "EACH_PACK(i, team) %s::%s(i, %s, %s, %s);", skeleton_of(w, window, type->dtype, 0),
-           is_maximum ? "maximum" : "sum", x, positions, output(w, kernel, 0));
+           is_maximum ? "maximum" : "sum", x, positions, output(w, kernel->result));
   oar_end_part(w);
 }
 
-static void write_product(oar_writer *w, const oar_kernel *kernel, const oar_window *window) {
-  const oar_type *type = &kernel->op->outputs[0]->type;
+void oar_write_convolution(oar_writer *w, const oar_window_kernel *kernel) {
+  const oar_window *window = &kernel->geometry;
+  const oar_type *type = &kernel->result->value->type;
   int64_t columns = window->outputs, batch = window->groups * window->parts;
   int64_t rows = oar_element_count(type) / batch / columns, tile_width = 0;
-  oar_part part = part_for(kernel, window);
+  oar_part part = part_for(kernel);
   part.blocks = oar_ceil_div(oar_element_count(type), OAR_CUDA_THREADS);
   if (columns >= FEWEST_TILED_COLUMNS) {
     tile_width = oar_max(NARROWEST_TILE, oar_min(oar_power_of_two_above(columns), WIDEST_TILE));
@@ -80,15 +79,11 @@ static void write_product(oar_writer *w, const oar_kernel *kernel, const oar_win
   const char *call =
       window->kind == OAR_WINDOW_DOT ? "dot" : oar_code(w, "outer<%" PRId64 ">", window->parts);
   call = oar_code(w, "%s(block, %s", call, tile_width ? "slabs" : "nullptr");
-  for (size_t i = 0; i < OAR_WINDOW_INPUTS; i++)
-    call = oar_code(w, "%s, %s", call, input(w, kernel, i));
+  const oar_buffer *inputs[] = {kernel->x, kernel->y, kernel->bias, kernel->positions};
+  for (size_t i = 0; i < OAR_COUNT(inputs); i++) {
+    call = oar_code(w, "%s, %s", call, input(w, inputs[i]));
+  }
   oar_line(w, "%s::%s, %s);", skeleton_of(w, window, type->dtype, tile_width), call,
-           output(w, kernel, 0));
+           output(w, kernel->result));
   oar_end_part(w);
-}
-
-void oar_write_window(oar_writer *w, const oar_kernel *kernel) {
-  const oar_window window = oar_window_of(kernel->op);
-  bool multiplies = window.kind == OAR_WINDOW_DOT || window.kind == OAR_WINDOW_OUTER;
-  (multiplies ? write_product : write_pooling)(w, kernel, &window);
 }

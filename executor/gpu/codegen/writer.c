@@ -180,7 +180,8 @@ void oar_begin_part(oar_writer *w, oar_part part) {
   oar_line(w, "if (uint32_t block = blockIdx.x - %" PRId64 "; block < %" PRId64 ") {",
            launch->blocks, part.blocks);
   launch->blocks += part.blocks;
-  if (w->kernel && w->kernel->commits) oar_line(w, "if (oar_ledger_failed(ledger)) return;");
+  if (w->kernel && oar_kernel_commits(w->kernel))
+    oar_line(w, "if (oar_ledger_failed(ledger)) return;");
   oar_line(w, "typedef uint%d_t I;", part.extent > INT32_MAX ? 64 : 32);
   oar_line(w, "constexpr int V = %d;", part.lanes);
 }

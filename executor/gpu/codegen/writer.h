@@ -40,13 +40,18 @@ typedef struct {
 
 // ---- Each kind of kernel ------------------------------------------------------------------------
 
-void oar_write_body(oar_writer *w, const oar_kernel *kernel, oar_stage stage);
-void oar_write_matmul(oar_writer *w, const oar_kernel *kernel);
-void oar_write_attention(oar_writer *w, const oar_kernel *kernel);
-void oar_write_cumulative(oar_writer *w, const oar_kernel *kernel);
-void oar_write_window(oar_writer *w, const oar_kernel *kernel);
-// A concat, unslice, gather or scatter_add.
-void oar_write_movement(oar_writer *w, const oar_kernel *kernel);
+void oar_write_body(oar_writer *w, const oar_fused_body *body, oar_stage stage);
+void oar_write_matmul(oar_writer *w, const oar_matmul_kernel *kernel);
+// A convolution, or its weight gradient.
+void oar_write_convolution(oar_writer *w, const oar_window_kernel *kernel);
+void oar_write_pooling(oar_writer *w, const oar_window_kernel *kernel);
+void oar_write_attention(oar_writer *w, const oar_attention_kernel *kernel);
+void oar_write_attention_gradient(oar_writer *w, const oar_attention_kernel *kernel);
+void oar_write_cumulative(oar_writer *w, const oar_cumulative_kernel *kernel);
+void oar_write_gather(oar_writer *w, const oar_kernel *kernel);
+void oar_write_scatter_add(oar_writer *w, const oar_kernel *kernel);
+void oar_write_concat(oar_writer *w, const oar_kernel *kernel);
+void oar_write_unslice(oar_writer *w, const oar_kernel *kernel);
 
 // ---- Parts --------------------------------------------------------------------------------------
 

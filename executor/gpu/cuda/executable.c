@@ -266,8 +266,8 @@ static oar_error *warm_up(oar_gpu_executable *r) {
     } else if (launch->kind == OAR_LAUNCH_PRODUCT) {
       OAR_TRY(oar_issue_product(r, &launch->product, 0));
     } else if (launch->kind == OAR_LAUNCH_HOST) {
-      keep_host_copies(r, kernel->inputs, kernel->op->input_count);
-      keep_host_copies(r, kernel->outputs, kernel->op->output_count);
+      keep_host_copies(r, kernel->inputs.items, kernel->inputs.count);
+      keep_host_copies(r, kernel->outputs.items, kernel->outputs.count);
     }
   }
   if (r->script.arena.failed) return oar_out_of_memory();

@@ -26,7 +26,7 @@ oar_message oar_message_of(const oar_gpu_executable *r, const oar_launch *launch
                          .dtype = OAR_INT64};
   }
   if (launch->kind != OAR_LAUNCH_ALL_REDUCE) return (oar_message){0};
-  const oar_buffer *bucket = launch->kernels.items[0]->bucket;
+  const oar_buffer *bucket = launch->kernels.items[0]->all_reduce.bucket;
   return (oar_message){.data = oar_address_of(r, bucket, 0),
                        .bytes = bucket->bytes,
                        .dtype = bucket->value->type.dtype};
@@ -62,13 +62,13 @@ static oar_error *call_host(oar_gpu_executable *r, const oar_launch *launch) {
 
   void *inputs[OAR_MAX_PORTS] = {0}, *outputs[OAR_MAX_PORTS] = {0};
   for (size_t i = 0; i < op->input_count; i++) {
-    const oar_buffer *input = kernel->inputs[i];
+    const oar_buffer *input = kernel->inputs.items[i];
     if (!input) continue;
     inputs[i] = r->places[input->id].host_copy;
     OAR_TRY(oar_gpu_read(r->gpu, oar_address_of(r, input, 0), inputs[i], input->bytes));
   }
   for (size_t i = 0; i < op->output_count; i++)
-    outputs[i] = r->places[kernel->outputs[i]->id].host_copy;
+    outputs[i] = r->places[kernel->outputs.items[i]->id].host_copy;
   oar_fault fault = {0};
   op->def->reference(op, inputs, outputs, &fault);
   if (fault.op) {
@@ -77,7 +77,7 @@ static oar_error *call_host(oar_gpu_executable *r, const oar_launch *launch) {
     return oar_gpu_write(r->gpu, device_ledger(r), &ledger, sizeof ledger);
   }
   for (size_t i = 0; i < op->output_count; i++) {
-    const oar_buffer *output = kernel->outputs[i];
+    const oar_buffer *output = kernel->outputs.items[i];
     OAR_TRY(oar_gpu_write(r->gpu, oar_address_of(r, output, 0), outputs[i], output->bytes));
   }
   return NULL;

@@ -1,0 +1,41 @@
+// A device as the compiler sees it: what it is, what it can fuse, and how it runs kernels.
+//
+// Each kind of device fills in a target, which needs no hardware. The passes and the scheduler know
+// a device by nothing else, so a plan can be made and inspected for a device that is not there.
+#ifndef OARLOCK_PASSES_GRAPH_TARGET_H_
+#define OARLOCK_PASSES_GRAPH_TARGET_H_
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// What one kernel may hold.
+typedef struct {
+  // A matmul's kernel may go on to compute with the result. Otherwise it only stores the result,
+  // and has its wave to itself.
+  bool matmul_epilogues;
+  // The longest row or column that an epilogue may reduce. One task must compute all of it.
+  int64_t max_epilogue_reduction;
+  // The longest row that any kernel may reduce. A longer one is reduced in two steps.
+  int64_t max_reduced_row;
+} oar_fusion_limits;
+
+typedef struct {
+  // The instruction set, and the float32 lanes of its vectors or the threads of its warps. Results
+  // must be the same on every instruction set, so the order of a sum may not depend on these two.
+  const char *architecture;
+  int simd_width;
+
+  // Simplify, fuse and reuse buffers. Otherwise each kernel and each wave holds one op.
+  bool optimize;
+  // Each op but `update` runs its reference kernel, which is the oracle for the tests.
+  bool runs_reference_kernels;
+
+  oar_fusion_limits fusion;
+  bool has_half_matmul;      // A matmul may read half types. Its result is still float32.
+  bool skips_kernels;        // The device can skip a kernel whose predicate is false.
+  bool overlaps_all_reduce;  // Waves that do not read an all-reduce's sums can run during it.
+  // A convolution's weight gradient is computed as at most this many partial sums.
+  int max_weight_gradient_parts;
+} oar_target;
+
+#endif  // OARLOCK_PASSES_GRAPH_TARGET_H_

@@ -1,0 +1,96 @@
+// Describes a schedule as JSON. Each function returns NULL if memory ran out.
+#include "passes/print/plan_json.h"
+
+#include "passes/print/cost.h"
+#include "passes/print/print.h"
+
+static const char *kind_name(oar_kernel_kind kind) {
+  switch (kind) {
+    case OAR_KERNEL_FUSED: return "fused";
+    case OAR_KERNEL_MATMUL: return "matmul";
+    case OAR_KERNEL_CONVOLUTION: return "convolution";
+    case OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT: return "convolution_weight_gradient";
+    case OAR_KERNEL_POOLING: return "pooling";
+    case OAR_KERNEL_ATTENTION: return "attention";
+    case OAR_KERNEL_ATTENTION_GRADIENT: return "attention_gradient";
+    case OAR_KERNEL_GATHER: return "gather";
+    case OAR_KERNEL_SCATTER_ADD: return "scatter_add";
+    case OAR_KERNEL_CUMULATIVE: return "cumulative";
+    case OAR_KERNEL_ALL_REDUCE: return "all_reduce";
+    case OAR_KERNEL_CONCAT: return "concat";
+    case OAR_KERNEL_UNSLICE: return "unslice";
+    case OAR_KERNEL_HOST_CALL: return "host_call";
+    case OAR_KERNEL_REFERENCE: return "reference";
+  }
+  return NULL;
+}
+
+// Counts are kept as doubles, which do not overflow. JSON gets an integer wherever one fits.
+static json_t *count_json(double count) {
+  return count < 0x1p63 ? json_integer((json_int_t)count) : json_real(count);
+}
+
+// Takes `item`. If memory has run out, frees the array and leaves NULL.
+static void append(json_t **array, json_t *item) {
+  if (json_array_append_new(*array, item) == 0) return;
+  json_decref(*array);
+  *array = NULL;
+}
+
+// The names of the model's ops that a kernel computes a part of.
+static json_t *op_names_json(const oar_kernel *kernel) {
+  json_t *names = json_array();
+  const char *name;
+  for (size_t cursor = 0; (name = oar_next_kernel_op_name(kernel, &cursor));) {
+    append(&names, json_string(name));
+  }
+  return names;
+}
+
+static json_t *kernel_json(const oar_kernel *kernel, oar_cost cost) {
+  json_t *object = json_object();
+  oar_json_put(&object, "kind", json_string(kind_name(kernel->kind)));
+  oar_json_put(&object, "ops", op_names_json(kernel));
+  oar_json_put(&object, "flops", count_json(cost.flops));
+  oar_json_put(&object, "bytes_moved", count_json(cost.bytes));
+  oar_json_put(&object, "skippable", json_boolean(kernel->predicate));
+  if (kernel->kind == OAR_KERNEL_ALL_REDUCE) {
+    oar_json_put(&object, "bucket_bytes", count_json((double)kernel->all_reduce.bucket->bytes));
+  }
+  return object;
+}
+
+static double state_bytes(const oar_graph *complete) {
+  double bytes = 0;
+  OAR_EACH (op, complete->ops) {
+    if ((*op)->state) bytes += (double)oar_byte_count(&(*op)->state->type);
+  }
+  return bytes;
+}
+
+json_t *oar_schedule_json(const oar_schedule *schedule, const oar_graph *complete) {
+  json_t *waves = json_array();
+  oar_cost total = {0};
+  size_t kernel_count = 0;
+  OAR_EACH (wave, schedule->waves) {
+    json_t *kernels = json_array();
+    for (size_t i = 0; i < wave->count; i++) {
+      const oar_cost cost = oar_kernel_cost(&wave->kernels[i]);
+      total.flops += cost.flops;
+      total.bytes += cost.bytes;
+      append(&kernels, kernel_json(&wave->kernels[i], cost));
+    }
+    kernel_count += wave->count;
+    append(&waves, kernels);
+  }
+
+  json_t *object = json_object();
+  oar_json_put(&object, "architecture", json_string(schedule->target.architecture));
+  oar_json_put(&object, "simd_width", json_integer(schedule->target.simd_width));
+  oar_json_put(&object, "kernels", count_json((double)kernel_count));
+  oar_json_put(&object, "flops", count_json(total.flops));
+  oar_json_put(&object, "bytes_moved", count_json(total.bytes));
+  oar_json_put(&object, "state_bytes", count_json(state_bytes(complete)));
+  oar_json_put(&object, "waves", waves);
+  return object;
+}

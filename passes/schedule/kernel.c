@@ -1,0 +1,176 @@
+// Turns a group of dataflow nodes into a kernel: picks its kind, and fills in that kind's fields.
+#include "passes/schedule/kernel.h"
+
+#include "ops/primitive/cumulative.h"
+#include "passes/schedule/dataflow.h"
+
+// ---- Kernels that run one op --------------------------------------------------------------------
+
+static void describe_window(oar_kernel *kernel) {
+  oar_buffer **inputs = kernel->inputs.items, **outputs = kernel->outputs.items;
+  kernel->window = (oar_window_kernel){
+      .geometry = oar_window_of(kernel->op),
+      .x = inputs[OAR_WINDOW_X],
+      .y = inputs[OAR_WINDOW_Y],
+      .bias = inputs[OAR_WINDOW_BIAS],
+      .positions = inputs[OAR_WINDOW_POSITIONS],
+      .result = outputs[0],
+      .result_positions = kernel->outputs.count > 1 ? outputs[1] : NULL,
+  };
+  switch (kernel->window.geometry.kind) {
+    case OAR_WINDOW_DOT: kernel->kind = OAR_KERNEL_CONVOLUTION; break;
+    case OAR_WINDOW_OUTER: kernel->kind = OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT; break;
+    case OAR_WINDOW_SUM:
+    case OAR_WINDOW_MAX: kernel->kind = OAR_KERNEL_POOLING; break;
+  }
+}
+
+static void describe_attention(oar_kernel *kernel, oar_kernel_kind kind) {
+  oar_buffer **inputs = kernel->inputs.items + oar_first_attention_input(kernel->op);
+  kernel->kind = kind;
+  kernel->attention = (oar_attention_kernel){
+      .shape = oar_attention_shape_of(kernel->op),
+      .qkv = inputs[OAR_ATTENTION_QKV],
+      .mask = inputs[OAR_ATTENTION_MASK],
+      .kept = inputs[OAR_ATTENTION_KEPT],
+      .gradient = kind == OAR_KERNEL_ATTENTION_GRADIENT ? kernel->inputs.items[0] : NULL,
+      .result = kernel->outputs.items[0],
+  };
+}
+
+static void describe_indexing(oar_kernel *kernel, oar_kernel_kind kind) {
+  const oar_op *op = kernel->op;
+  oar_buffer **inputs = kernel->inputs.items;
+  kernel->kind = kind;
+  kernel->indexing = (oar_indexing_kernel){
+      .extents = oar_extents_around(&op->inputs[0]->type, oar_int_attribute(op, "axis")),
+      .index_count = oar_element_count(&op->inputs[1]->type),
+      .x = inputs[0],
+      .indices = inputs[1],
+      .updates = kind == OAR_KERNEL_SCATTER_ADD ? inputs[2] : NULL,
+      .result = kernel->outputs.items[0],
+  };
+}
+
+static void describe_cumulative(oar_kernel *kernel) {
+  kernel->kind = OAR_KERNEL_CUMULATIVE;
+  kernel->cumulative = (oar_cumulative_kernel){
+      .extents = oar_cumulative_axis(kernel->op),
+      .fold = (oar_map)kernel->op->def->map,
+      .reverse = oar_flag_attribute(kernel->op, "reverse"),
+      .x = kernel->inputs.items[0],
+      .result = kernel->outputs.items[0],
+  };
+}
+
+static void describe_all_reduce(oar_kernel *kernel) {
+  kernel->kind = OAR_KERNEL_ALL_REDUCE;
+  kernel->all_reduce = (oar_all_reduce_kernel){.bucket = kernel->outputs.items[0]->bucket};
+}
+
+// Sets the kind and the fields of a kernel whose op, inputs and outputs are set. Returns false if
+// no kernel runs such an op by itself.
+static bool describe_op(oar_kernel *kernel, const oar_target *target) {
+  oar_op_kind kind = kernel->op->def->kind;
+  if (target->runs_reference_kernels && kind != OAR_KIND_HOST && kind != OAR_KIND_ALL_REDUCE) {
+    kernel->kind = OAR_KERNEL_REFERENCE;
+    return kernel->op->def->reference != NULL;
+  }
+  switch (kind) {
+    case OAR_KIND_CONCAT: kernel->kind = OAR_KERNEL_CONCAT; return true;
+    case OAR_KIND_UNSLICE: kernel->kind = OAR_KERNEL_UNSLICE; return true;
+    case OAR_KIND_HOST: kernel->kind = OAR_KERNEL_HOST_CALL; return true;
+    case OAR_KIND_GATHER: describe_indexing(kernel, OAR_KERNEL_GATHER); return true;
+    case OAR_KIND_SCATTER_ADD: describe_indexing(kernel, OAR_KERNEL_SCATTER_ADD); return true;
+    case OAR_KIND_CUMULATIVE: describe_cumulative(kernel); return true;
+    case OAR_KIND_WINDOW: describe_window(kernel); return true;
+    case OAR_KIND_ATTENTION: describe_attention(kernel, OAR_KERNEL_ATTENTION); return true;
+    case OAR_KIND_ATTENTION_GRADIENT:
+      describe_attention(kernel, OAR_KERNEL_ATTENTION_GRADIENT);
+      return true;
+    case OAR_KIND_ALL_REDUCE: describe_all_reduce(kernel); return true;
+
+    // The passes have removed these.
+    case OAR_KIND_COMPOSITE:
+    case OAR_KIND_IF:
+    case OAR_KIND_WHILE:
+    case OAR_KIND_SCAN:
+    case OAR_KIND_VJP:
+    case OAR_KIND_IS_TRAINING:
+    case OAR_KIND_DRAW:
+    case OAR_KIND_SIZE:
+    // These become buffers, strides, or nothing.
+    case OAR_KIND_INPUT:
+    case OAR_KIND_STATE:
+    case OAR_KIND_CONSTANT:
+    case OAR_KIND_RESHAPE:
+    case OAR_KIND_TRANSPOSE:
+    case OAR_KIND_SLICE:
+    case OAR_KIND_BROADCAST:
+    case OAR_KIND_KEEP:
+    case OAR_KIND_FENCE:
+    // These become instructions of a body.
+    case OAR_KIND_ARANGE:
+    case OAR_KIND_MAP:
+    case OAR_KIND_CAST:
+    case OAR_KIND_RANDOM_BITS:
+    case OAR_KIND_CHECK:
+    case OAR_KIND_REDUCE:
+    case OAR_KIND_MATMUL:
+    case OAR_KIND_UPDATE: break;
+  }
+  return false;
+}
+
+static oar_error *make_unfused_kernel(const oar_dataflow *flow, const oar_node *node,
+                                      const oar_target *target, oar_kernel *kernel) {
+  *kernel = (oar_kernel){.op = node->op, .predicate = node->demand};
+  for (size_t i = 0; i < node->operand_count; i++) {
+    OAR_PUSH(flow->kept, kernel->inputs, node->operands[i].buffer);
+  }
+  for (size_t i = 0; i < node->output_count; i++) {
+    OAR_PUSH(flow->kept, kernel->outputs, &node->outputs[i]->buffer);
+  }
+  if (flow->kept->failed) return oar_out_of_memory();
+  if (describe_op(kernel, target)) return NULL;
+  return oar_errorf(OAR_ERROR_PROGRAM, "a bug in Oarlock: %s has no kernel", node->op->def->type);
+}
+
+// ---- Kernels with a body ------------------------------------------------------------------------
+
+static oar_error *make_fused_kernel(oar_dataflow *flow, const oar_group *group,
+                                    oar_kernel *kernel) {
+  oar_fused_body body;
+  if (!oar_emit_body(flow, group, &body)) return oar_out_of_memory();
+
+  const oar_node *matmul = group->domain.product;
+  if (matmul) {
+    *kernel = (oar_kernel){
+        .kind = OAR_KERNEL_MATMUL,
+        .op = matmul->op,
+        .predicate = matmul->demand,
+        .matmul = {.left = matmul->operands[0], .right = matmul->operands[1], .epilogue = body},
+    };
+    OAR_PUSH(flow->kept, kernel->inputs, kernel->matmul.left.buffer);
+    OAR_PUSH(flow->kept, kernel->inputs, kernel->matmul.right.buffer);
+  } else {
+    *kernel = (oar_kernel){.kind = OAR_KERNEL_FUSED, .fused = body};
+  }
+
+  OAR_EACH (instruction, body.code) {
+    oar_buffer *buffer = instruction->operand.buffer;
+    if (instruction->opcode == OAR_DO_LOAD) {
+      OAR_PUSH(flow->kept, kernel->inputs, buffer);
+    } else if (buffer) {
+      OAR_PUSH(flow->kept, kernel->outputs, buffer);
+    }
+  }
+  return flow->kept->failed ? oar_out_of_memory() : NULL;
+}
+
+oar_error *oar_make_kernel(oar_dataflow *flow, const oar_group *group, const oar_target *target,
+                           oar_kernel *kernel) {
+  const oar_node *first = group->nodes.items[0];
+  if (first->kind == OAR_NODE_ALONE) return make_unfused_kernel(flow, first, target, kernel);
+  return make_fused_kernel(flow, group, kernel);
+}
