@@ -1,4 +1,4 @@
-"""Builds what a wheel holds beside the Python source: the library, the command and the stubs."""
+"""The Hatch hook that builds the library, the command and the op stubs for a wheel."""
 
 import platform
 import re
@@ -12,7 +12,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "python_frontend/oarlock"
-LIBRARY = "liboarlock.so.1"  # A wheel holds no links, so it goes by its soname alone.
+LIBRARY = "liboarlock.so.1"  # Stored under its soname, because a wheel cannot hold symlinks.
 PLUGIN = "liboarlock_mpi.so"  # Built only where Open MPI is installed.
 ADVICE = "`tools/install-packages build` installs or lists what building Oarlock needs"
 
@@ -24,6 +24,7 @@ def bazel(*arguments: str) -> None:
 
 
 def build_binaries() -> list[Path]:
+    """Build with Bazel, copy the stripped binaries into the package, and return their paths."""
     if not shutil.which("bazel"):
         raise SystemExit(f"Bazel is missing. {ADVICE}.")
     is_developers_tree = (ROOT / "bazel-bin").exists()
@@ -44,7 +45,7 @@ def build_binaries() -> list[Path]:
 
 
 def platform_tag(binaries: list[Path]) -> str:
-    """PEP 600's tag for the newest glibc whose symbols they use. They link nothing else."""
+    """Return the PEP 600 tag for the glibc version that the binaries need. They link only glibc."""
     listing = subprocess.check_output(["readelf", "--version-info", *binaries], text=True)
     minor = max(map(int, re.findall(r"\bGLIBC_2\.(\d+)", listing)))
     return f"manylinux_2_{minor}_{platform.machine()}"
@@ -61,5 +62,5 @@ class BuildHook(BuildHookInterface[Any]):
         binaries = build_binaries()
         write_stubs()
         build_data["pure_python"] = False
-        # ctypes serves every version of Python.
+        # The package uses ctypes and not Python's C API, so one wheel serves every Python version.
         build_data["tag"] = f"py3-none-{platform_tag(binaries)}"

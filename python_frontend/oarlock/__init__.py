@@ -56,7 +56,9 @@ __version__: str = _library.lib.oar_version().decode()
 if _typing.TYPE_CHECKING:
     from oarlock import onnx as onnx
     from oarlock.ops import *  # noqa: F403
-else:  # A type checker would take every misspelt name for an op.
+else:
+    # Op functions are looked up on first use. Type checkers must not see this `__getattr__`, or
+    # they would accept every misspelt name as an op.
 
     def __dir__() -> list[str]:
         return [*globals(), *dir(ops)]
@@ -64,6 +66,6 @@ else:  # A type checker would take every misspelt name for an op.
     def __getattr__(name: str) -> object:
         if name == "__all__":
             return [each for each in __dir__() if not each.startswith("_")]
-        if name == "onnx":  # It needs a package that nothing else does.
+        if name == "onnx":  # Imported on first use, because only it needs the onnx package.
             return _importlib.import_module("oarlock.onnx")
         return getattr(ops, name)

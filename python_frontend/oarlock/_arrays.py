@@ -1,4 +1,4 @@
-"""Element types, and the passage of arrays between NumPy and the library."""
+"""Element types, and the conversion of arrays between NumPy and the C library."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
 
 class DType(str):
-    """An element type: its name, such as "float32", which also equals NumPy's type."""
+    """An element type: a string such as "float32" that also compares equal to `np.float32`."""
 
     __slots__ = ()
     __hash__ = str.__hash__
@@ -35,9 +35,10 @@ class DType(str):
 
 
 _NAMES = "float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8", "bool"
-DTYPES = {code: DType(name) for code, name in enumerate(_NAMES, 1)}  # By `oar_dtype`.
+# These two convert between a type's name and its code in the C enum `oar_dtype`.
+DTYPES = {code: DType(name) for code, name in enumerate(_NAMES, 1)}
 CODES: dict[str, int] = {name: code for code, name in enumerate(_NAMES, 1)}
-# NumPy has no bfloat16, so that travels as its bits.
+# The NumPy type that holds each element type. NumPy has no bfloat16, so its bits go in a uint16.
 STORAGE = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in _NAMES}
 
 
@@ -46,7 +47,7 @@ def is_floating(dtype: str) -> bool:
 
 
 def dtype_name(dtype: DTypeLike) -> str:
-    """The name of a type that is given as a name or as NumPy's."""
+    """Return the name of an element type, which may be given as a name or as a NumPy type."""
     try:
         name = str(dtype) if isinstance(dtype, str | None) else np.dtype(dtype).name
     except TypeError:
@@ -57,8 +58,12 @@ def dtype_name(dtype: DTypeLike) -> str:
 
 
 def as_numbers(data: Any, what: str) -> Array:
-    """View any array-like as an array of real numbers, in whatever type and layout it has."""
-    if hasattr(data, "detach"):  # PyTorch withholds tensors with gradients, and bfloat16 ones.
+    """View any array-like as an array of real numbers, in whatever type and layout it has.
+
+    Here and throughout the package, `what` names the argument in an error message.
+    """
+    # PyTorch refuses to give NumPy a tensor that requires a gradient, or a bfloat16 tensor.
+    if hasattr(data, "detach"):
         data = data.detach()
         if "bfloat16" in str(data.dtype):
             data = data.float()
@@ -70,7 +75,8 @@ def as_numbers(data: Any, what: str) -> Array:
     if array.dtype.name == "bfloat16":
         return array.astype(np.float32)
     if array.dtype.kind not in "biuf":
-        held = array.dtype.name if array.ndim or array.dtype != object else type(data).__name__
+        is_one_object = array.ndim == 0 and array.dtype == object
+        held = type(data).__name__ if is_one_object else array.dtype.name
         raise DataError(f"{what} must hold real numbers, not {held}")
     if np.any(getattr(data, "_mask", False)):
         raise DataError(f"{what} has masked elements; fill them first")
@@ -78,7 +84,7 @@ def as_numbers(data: Any, what: str) -> Array:
 
 
 def natural_dtype(data: ArrayLike, what: str) -> str:
-    """An array's own type, or the nearest wider one. Python's floats are float32."""
+    """Choose an element type for data: its own, or else a wider one. Python floats get float32."""
     own = as_numbers(data, what).dtype
     if own.kind == "f" and isinstance(data, list | tuple | float) and not hasattr(data, "dtype"):
         return "float32"
@@ -88,7 +94,7 @@ def natural_dtype(data: ArrayLike, what: str) -> str:
 
 
 def check_fits(array: Array, dtype: str, what: str) -> None:
-    """Refuse what an integer or bool type would not hold exactly."""
+    """Raise DataError if `dtype` is an integer or bool type that cannot hold the array exactly."""
     if is_floating(dtype) or not array.size or np.can_cast(array.dtype, dtype):
         return
     if array.dtype.kind == "f":
@@ -100,26 +106,32 @@ def check_fits(array: Array, dtype: str, what: str) -> None:
 
 
 def convert(data: ArrayLike, dtype: str, what: str) -> Array:
-    """A dense, aligned array of `dtype`. One that is so already is not copied."""
+    """Return the data as a C-contiguous, aligned array of `dtype`, copying only if necessary."""
     array = as_numbers(data, what)
     check_fits(array, dtype, what)
     if dtype != "bfloat16":
         return np.require(array, STORAGE[dtype], ("C", "A"))
-    wide, bits = np.require(array, np.float64, ("C", "A")), np.empty(array.shape, STORAGE[dtype])
+    wide = np.require(array, np.float64, ("C", "A"))
+    bits = np.empty(array.shape, STORAGE[dtype])
     lib.oar_convert(CODES["float64"], wide.ctypes.data, CODES[dtype], bits.ctypes.data, bits.size)
     return bits
 
 
 def as_feed(name: bytes | None, array: Array, dtype: str) -> oar_feed:
-    """Describe an array that `convert` made. The result keeps it alive."""
+    """Wrap an array from `convert` in an `oar_feed`, which keeps the array alive."""
     shape = array_of(ctypes.c_int64, array.shape)
     shape.owner = array
     return oar_feed(name, CODES[dtype], array.ndim, shape, array.ctypes.data)
 
 
 def copier_of(fetch: oar_fetch) -> Callable[[], Array]:
-    """A function that copies a fetch that was answered in place. bfloat16 becomes float32."""
-    dtype, shape = _NAMES[fetch.dtype - 1], fetch.shape[: fetch.rank]
+    """Return a function that copies a fetch's result from the library's memory to a new array.
+
+    The function is valid for as long as the result keeps its address, type and shape. It widens
+    bfloat16 to float32.
+    """
+    dtype = DTYPES[fetch.dtype]
+    shape = fetch.shape[: fetch.rank]
     memory = ctypes.c_char * (math.prod(shape) * STORAGE[dtype].itemsize)
     view = np.frombuffer(memoryview(memory.from_address(fetch.result or 0)), STORAGE[dtype])
     view = view.reshape(shape)

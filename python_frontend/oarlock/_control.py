@@ -1,4 +1,9 @@
-"""Control flow. Each function that is passed is called once, to build a block of ops."""
+"""Control flow: `cond`, `while_loop`, `scan` and `recompute`.
+
+Each Python function that these take is traced, as in JAX: it is called once, on symbolic values,
+and the ops that it builds become a block (a subgraph). A "nest" is a value, or tuples, lists and
+dicts of values, like JAX's pytree.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +20,7 @@ Results = TypeVar("Results")
 
 
 def _leaves(nest: Any) -> list[Any]:
-    """What is in nested tuples, lists and dicts, less any None."""
+    """Flatten a nest into a list, leaving out None. Dicts are read in the order of their keys."""
     if isinstance(nest, dict):
         nest = [nest[key] for key in sorted(nest)]
     if isinstance(nest, list | tuple):
@@ -24,19 +29,21 @@ def _leaves(nest: Any) -> list[Any]:
 
 
 def _unflatten(nest: Any, values: Iterator[Value]) -> Any:
-    """The same nest around other leaves."""
+    """Return a nest with the structure of `nest`, whose leaves are taken from `values`."""
     if isinstance(nest, dict):
         return {key: _unflatten(nest[key], values) for key in sorted(nest)}
     if isinstance(nest, list | tuple):
         items = [_unflatten(item, values) for item in nest]
-        return getattr(type(nest), "_make", type(nest))(items)
+        construct = getattr(type(nest), "_make", type(nest))  # Named tuples have `_make`.
+        return construct(items)
     return None if nest is None else next(values)
 
 
 def _as_values(program: Program, nest: Any, prototypes: Sequence[Value] = ()) -> list[Value]:
-    """A number or an array becomes a constant, of the type of its like if it has one.
+    """Flatten a nest into values, turning numbers and arrays into constants.
 
-    Failing that, a Python float has the type of the first floating value in the nest.
+    A constant takes the type of the prototype at the same position. If there is none, a Python
+    float takes the type of the first floating value in the nest.
     """
     leaves = _leaves(nest)
     floating = [x for x in leaves if isinstance(x, Value) and _arrays.is_floating(x.dtype)]
@@ -56,6 +63,7 @@ def _as_values(program: Program, nest: Any, prototypes: Sequence[Value] = ()) ->
 
 
 def _program_of(nest: Any) -> Program:
+    """Return the program of the first value in a nest, or else the current program."""
     values = (leaf for leaf in _leaves(nest) if isinstance(leaf, Value))
     return next((value.program for value in values), None) or _program.current()
 
@@ -66,6 +74,11 @@ def _build_op(
     blocks: Mapping[str, Callable[[list[Value]], list[Value]]],
     **attributes: Any,
 ) -> list[Value]:
+    """Build an op whose attributes include blocks, and return its outputs.
+
+    The library calls back each function in `blocks` with the block's arguments. The function builds
+    the block's ops and returns its results.
+    """
     program = _program_of(operands)
     raised: list[BaseException] = []
 
@@ -76,7 +89,7 @@ def _build_op(
                 with program._building():
                     for result in results:
                         lib.oar_output(builder, result._handle)
-            except BaseException as error:  # It cannot pass through the library.
+            except BaseException as error:  # An exception cannot unwind C code; raise it later.
                 raised.append(error)
                 lib.oar_builder_fail(builder, b"a block raised an exception")
 
@@ -99,10 +112,17 @@ def cond(
     *,
     name: str | None = None,
 ) -> Results:
-    """What `then_fn()` returns if `predicate`, a bool scalar, is true, and else `else_fn()`.
+    """Choose between two computations when the program runs.
 
-    Both return a value, or tuples, lists or dicts of them, of the same types and shapes. They may
-    use any value that is built already.
+    Args:
+        predicate: A bool scalar.
+        then_fn: Builds the results for a true predicate. It takes no arguments, and may use any
+            value that is already built. It returns a value, or tuples, lists or dicts of values.
+        else_fn: Builds the results for a false predicate, with the same types and shapes.
+        name: The name of the op.
+
+    Returns:
+        The results of the chosen branch, in the structure that `then_fn` returned.
     """
     program = _program_of(predicate)
     returned: list[Any] = []
@@ -128,11 +148,19 @@ def while_loop(
     *,
     name: str | None = None,
 ) -> list[Any]:
-    """Replace `values` by `body_fn(*values)` for as long as `cond_fn(*values)`, a bool scalar.
+    """Build the loop `while cond_fn(*values): values = body_fn(*values)`.
 
-    The values keep their types and shapes. If the condition still holds after `max_iterations`
-    turns, the step fails. Where the data decide the count, the plan holds that many, so keep it
-    tight.
+    Args:
+        cond_fn: Returns a bool scalar.
+        body_fn: Returns the next values, with the same types and shapes.
+        values: The values before the first iteration.
+        max_iterations: The step fails if the condition still holds after this many iterations. If
+            the data decide the number of iterations, the loop is unrolled this many times, so keep
+            the limit low.
+        name: The name of the op.
+
+    Returns:
+        The values after the last iteration.
     """
     program, nest = _program_of(values), listed(values)
 
@@ -157,14 +185,25 @@ def scan(
     reverse: bool = False,
     name: str | None = None,
 ) -> tuple[Any, Any]:
-    """Run `carry, y = fn(carry, x)` for each slice of `xs`. Return the last carry, and all `y`.
+    """Run `carry, y = fn(carry, x)` for each slice `x` of `xs`, as `jax.lax.scan` does.
 
-    The carry starts as `init`, and keeps its types and shapes. `xs` are sliced, and `y` stacked,
-    along `axis`, whose size the feeds may decide. Each of them is a value, or tuples, lists or
-    dicts of values. `init` and `y` may be None.
+    `init`, `xs` and `y` may each be a value, or tuples, lists or dicts of values. `init` and `y`
+    may also be None.
+
+    Args:
+        fn: Builds one iteration. The carry must keep its types and shapes.
+        init: The carry before the first iteration.
+        xs: The values to slice.
+        axis: The axis along which `xs` is sliced and each `y` is stacked. Its size may be dynamic.
+        reverse: Whether to go from the last slice to the first.
+        name: The name of the op.
+
+    Returns:
+        The last carry, and the stacked `y` of all iterations.
     """
     program = _program_of([xs, init])
-    operands, carried = _as_values(program, [init, xs]), len(_leaves(init))
+    operands = _as_values(program, [init, xs])
+    carried = len(_leaves(init))
     returned: list[Any] = []
 
     def body(arguments: list[Value]) -> list[Value]:
@@ -186,14 +225,14 @@ def scan(
 
 
 def recompute(fn: Callable[..., Results], *arguments: Any, **keywords: Any) -> Results:
-    """`fn(*arguments, **keywords)`, which the backward pass computes again and does not keep.
+    """Return `fn(*arguments, **keywords)`, with activation checkpointing.
 
-    That trades time for memory, and changes no mask or gradient. It starts again from the values
-    among the arguments.
+    The backward pass computes the values inside `fn` again, from the values among the arguments,
+    instead of keeping them. That trades time for memory, and changes no dropout mask or gradient.
     """
     sources = [leaf for leaf in _leaves([arguments, keywords]) if isinstance(leaf, Value)]
     if not sources:
-        raise ArgumentError("recompute needs a value among the arguments, to start again from")
+        raise ArgumentError("recompute needs a value among the arguments to recompute from")
     returned = fn(*arguments, **keywords)
     results = _as_values(sources[0].program, returned)
     marked = _build_op("recompute", results + sources, {}, results=len(results))

@@ -1,4 +1,4 @@
-"""How an input is read from a file, and a first model for a table."""
+"""`Data`, which says how an input is read from a file, and `draft_model` for tables."""
 
 from __future__ import annotations
 
@@ -13,23 +13,29 @@ from oarlock._errors import ArgumentError
 from oarlock._library import FilePath, array_of, encode, encode_path, integer, lib
 from oarlock._structs import oar_data_file, oar_draft_options
 
+# The index of each choice is its code in oarlock.h.
 _POLICIES: tuple[Any, ...] = None, "drop_row", "fill_mean"
 _TASKS = None, "classify", "regress"
 
 
 @dataclass(frozen=True)
 class Data:
-    """A data file with settings, where `Training` would take a plain path.
+    """A data file and how to read it. `Training` takes one wherever it takes a plain path.
 
     Attributes:
-        columns: Of a table: names, numbers from 1, or ranges such as "a..d".
-        categorical: Columns of categories, which are one-hot for a floating input.
-        classes: The names that a column may hold, which become 0, 1, 2 and so on.
-        standardize: Give each numeric column mean 0 and deviation 1 over the training rows.
-        missing: What a missing value does. By default it is an error.
-        decimal_mark: "." or ",", for numbers such as 1,234 that nothing else settles.
-        window: A sample is this many consecutive characters of a text, or rows of other data.
-        shift: It starts this much later.
+        file: The file's path.
+        columns: The table columns to read: names, numbers from 1, or ranges such as "a..d".
+        categorical: The columns that hold categories. A floating input gets them one-hot encoded.
+        classes: The class names that a column may hold. They are numbered 0, 1, 2 and so on.
+        standardize: Scale each numeric column to mean 0 and standard deviation 1, as measured on
+            the training rows.
+        missing: What to do with a missing value: drop its row, or fill in the column's mean. By
+            default a missing value is an error.
+        decimal_mark: "." or ",". It decides how to read a number such as 1,234 when the rest of the
+            table does not show which mark is used.
+        window: Make each sample this many consecutive characters of a text, or rows of other data.
+        shift: Start each window this many characters or rows later. A shift of 1 gives the targets
+            for predicting the next token.
     """
 
     file: FilePath
@@ -48,6 +54,7 @@ Files = Mapping[str, FilePath | Data]
 
 
 def encode_names(names: str | Sequence[str]) -> tuple[Any, int]:
+    """Return a C array of the names, and its length."""
     encoded = [encode(name) for name in _value.listed(names)]
     return array_of(ctypes.c_char_p, encoded), len(encoded)
 
@@ -76,10 +83,13 @@ def _to_struct(name: str, given: FilePath | Data) -> oar_data_file:
 
 
 def to_structs(files: Files) -> Any:
+    """Return a C array with an `oar_data_file` for each input."""
     return array_of(oar_data_file, [_to_struct(name, data) for name, data in files.items()])
 
 
 def _from_struct(struct: oar_data_file) -> FilePath | Data:
+    """Return a `Data`, or only the path if every setting has its default."""
+
     def names(items: Any, count: int) -> tuple[str, ...]:
         return tuple(name.decode() for name in items[:count])
 
@@ -98,6 +108,7 @@ def _from_struct(struct: oar_data_file) -> FilePath | Data:
 
 
 def from_structs(structs: Any, count: int) -> Files:
+    """Convert a C array of `oar_data_file` to a file for each input."""
     return {struct.input.decode(): _from_struct(struct) for struct in structs[:count]}
 
 
@@ -113,7 +124,22 @@ def draft_model(
     decimal_mark: Literal[".", ","] | None = None,
     overwrite: bool = False,
 ) -> str:
-    """Write a model file for a table, as `oarlock init` does, and return what was decided."""
+    """Generate a model file that learns to predict columns of a table, as `oarlock init` does.
+
+    Args:
+        table: The table's path.
+        target: The column or columns to predict.
+        out: The model file to write.
+        task: Whether to classify or to regress. By default the target's contents decide.
+        ignore: Columns that the model must not read.
+        categorical: Columns to treat as categories even if they hold numbers.
+        missing: Words such as "NA" that mark a missing value in a target column.
+        decimal_mark: The mark to assume where the table does not show which one it uses.
+        overwrite: Whether to replace an existing file at `out`.
+
+    Returns:
+        A report, meant for people, of how each column will be read.
+    """
     options = oar_draft_options(
         table=encode_path(table),
         task=_code(task, _TASKS, "task"),

@@ -1,4 +1,4 @@
-"""The exceptions: one for each `oar_error_code`."""
+"""The package's exceptions. `BY_CODE` maps each `oar_error_code` of the library to one."""
 
 import re
 
@@ -6,19 +6,19 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\udc80-\udc
 
 
 def printable(text: str) -> str:
-    """The text with "?" for each control character, as `oar_make_printable` has it."""
+    """Replace each control character with "?", as `oar_make_printable` does in C."""
     return _CONTROL.sub("?", text)
 
 
 class Error(Exception):
-    """Anything that Oarlock refuses. The message names the place and the cause."""
+    """The base class of Oarlock's errors. The message names the place and the cause."""
 
     def __str__(self) -> str:
         return "\n".join(map(printable, Exception.__str__(self).split("\n")))
 
 
 class ArgumentError(Error, ValueError):
-    """A call was made wrongly, as with a bad option."""
+    """An argument is invalid, such as an option out of range or an unknown name."""
 
 
 class UnknownNameError(ArgumentError, KeyError):
@@ -30,7 +30,7 @@ class ProgramError(Error, ValueError):
 
 
 class DataError(Error, ValueError):
-    """A feed, data file or checkpoint does not fit, or is damaged."""
+    """A feed, data file or checkpoint does not match the model, or is damaged."""
 
 
 class FileError(Error, OSError):
@@ -38,7 +38,7 @@ class FileError(Error, OSError):
 
 
 class StepError(Error, RuntimeError):
-    """A step failed, as on a bad label. No state has changed."""
+    """A run-time check failed in a step, for example on a bad label. No state has changed."""
 
 
 class OutOfMemoryError(Error, MemoryError):
@@ -46,7 +46,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class DeviceError(Error, RuntimeError):
-    """A device is missing or broke."""
+    """A device is missing or has failed."""
 
 
 BY_CODE: dict[int, type[Error]] = {
@@ -60,4 +60,4 @@ BY_CODE: dict[int, type[Error]] = {
 }
 
 for _kind in (Error, UnknownNameError, *BY_CODE.values()):
-    _kind.__module__ = "oarlock"  # Tracebacks name it by where it can be imported from.
+    _kind.__module__ = "oarlock"  # Tracebacks then show the public name, such as oarlock.Error.

@@ -1,4 +1,4 @@
-"""Executors: a program compiled for its devices, with its state."""
+"""`Executor`, which compiles a program for its devices, holds its state and runs it."""
 
 from __future__ import annotations
 
@@ -28,11 +28,12 @@ if TYPE_CHECKING:
 Fetches = Value | str | Iterable[Value | str]
 Updates = Update | str | Iterable[Update | str]
 
-_MAX_CACHED_ARGUMENTS = 64
+_MAX_CACHED_ARGUMENTS = 64  # Each combination of feed and fetch names takes one entry.
 _NCCL_ID_BYTES = 128
 
 
 def _names(items: Any) -> tuple[str, ...]:
+    """Return the names of values or updates. Every step calls this, hence the `type` shortcuts."""
     items = items if type(items) in (list, tuple, dict) else listed(items)
     return tuple([item if type(item) is str else name_of(item) for item in items])
 
@@ -43,7 +44,11 @@ def _require_mapping(arrays: object, what: str) -> None:
 
 
 def create_nccl_id() -> bytes:
-    """An `nccl_id` for `Executor`. One rank makes it, passes it on, and stays until all join."""
+    """Create the `nccl_id` with which the executors of several GPU processes find each other.
+
+    One process creates the id and sends it to the others. That process must keep running until all
+    of them have made their executors.
+    """
     buffer = ctypes.create_string_buffer(_NCCL_ID_BYTES)
     lib.oar_nccl_id_create(buffer)
     return buffer.raw
@@ -56,17 +61,23 @@ def _address_of_id(nccl_id: object) -> int | None:
 
 
 def _address_of_communicator(communicator: object) -> int:
-    mpi = sys.modules.get("mpi4py.MPI")  # Importing it would start MPI.
+    mpi = sys.modules.get("mpi4py.MPI")  # Importing mpi4py here would start MPI.
     if mpi is None or not isinstance(communicator, mpi.Comm):
         raise ArgumentError(f"mpi_communicator must be mpi4py's, not {type(communicator).__name__}")
-    if (vendor := mpi.get_vendor()[0]) != "Open MPI":
+    vendor, _ = mpi.get_vendor()
+    if vendor != "Open MPI":
         raise ArgumentError(f"mpi4py uses {vendor}, and Oarlock works only with Open MPI")
     return int(mpi._addressof(communicator))
 
 
+def _count_or_zero(count: int | None, what: str) -> int:
+    """Check a positive count. None becomes 0, which asks the library for its default."""
+    return 0 if count is None else integer(count, what, range(1, 2**31))
+
+
 @dataclasses.dataclass(frozen=True)
 class _FitInputs:
-    """What `fit` or `evaluate` reads, and what it measures."""
+    """The settings and data of a `fit` or an `evaluate`. The columns are C arrays of `oar_feed`."""
 
     training: _training.Training
     data_dir: FilePath | None = None
@@ -86,29 +97,35 @@ class _FitInputs:
 
 
 class Executor:
-    """Runs a program, as it is now, and holds its state.
+    """Runs a program, and holds its state: the parameters, optimizer moments and random generators.
+
+    The executor takes a snapshot of the program. To run ops that are added later, make a new
+    executor and pass it `state=executor.state`.
 
     Args:
-        devices: A replica runs on each: "cpu", or "cuda:0" and so on. "cuda" is every GPU.
-        seed: Decides the initial weights, the order of the data and every random op. By
-            default it is that of the program's `training`.
-        threads: For each replica. By default, they share out the CPUs that the process may use.
+        program: The program to run.
+        devices: The devices, such as "cpu" or "cuda:0". "cuda" means every GPU. Each device runs a
+            replica: a copy of the model that computes one shard of every batch.
+        seed: Decides the initial weights, the order of the data and every random op. The default is
+            `program.training.seed`.
+        threads: The number of threads for each replica. By default the replicas divide among them
+            the CPUs that the process may use.
         state: Arrays by name, to start from in place of the initial values.
-        micro_batches: Each replica takes its samples in this many turns, to need less memory.
-        optimize: False uses the reference kernels, no fusion and no shared buffers.
-        profile: Time each kernel, for `profile()`.
-        debug_nans: Fail a step at the first op that gives a NaN, and name it. This is slow.
-        tf32: Let a GPU round the factors of float32 matrix products to 10-bit fractions.
-        timeout: The most seconds that a replica waits for another.
-        rank: This process's place among `world_size` that meet by an `nccl_id`. Under mpirun none
-            of the three is needed, and `world_size=1` runs on its own even there.
-        mpi_communicator: An mpi4py communicator, whose processes share each batch.
-        local_rows: Each process feeds only its own samples. The batch is these in order of rank.
-
-    Attributes:
-        state: Parameters, moments, counts and learning rates. `state[name]` reads a copy, and
-            can be assigned to.
-        generators: `[replica]` and `[replica, name]` are the states of the random streams.
+        micro_batches: Each replica processes its shard in this many parts and accumulates their
+            gradients, which needs less memory.
+        optimize: If False, run the reference kernels, with no fusion and no reuse of buffers.
+        profile: Time each kernel, for `profile()` and `save_trace()`.
+        debug_nans: Fail a step at the first op that gives a NaN, and name that op. This is slow.
+        tf32: Let a GPU round the operands of float32 matmuls to TF32, which has a 10-bit mantissa.
+        timeout: The longest time, in seconds, that a replica waits for another.
+        rank: The index of this process, for GPU processes that mpirun did not start.
+        world_size: The number of such processes. `world_size=1` makes this process run alone, even
+            under mpirun.
+        nccl_id: The id that those processes share, from `create_nccl_id()`. Under mpirun, `rank`,
+            `world_size` and `nccl_id` are not needed.
+        mpi_communicator: An mpi4py communicator. Each batch is sharded over its processes.
+        local_rows: If True, each process feeds only its own shard, and the batch is these shards in
+            order of rank. By default each process feeds the whole batch.
     """
 
     def __init__(
@@ -138,7 +155,7 @@ class Executor:
         options = _structs.oar_executor_options(
             devices=_library.encode_devices(devices),
             seed=integer(program.training.seed if seed is None else seed, "seed", _library.UINT64),
-            threads=0 if threads is None else integer(threads, "threads", range(1, 2**31)),
+            threads=_count_or_zero(threads, "threads"),
             optimize=bool(optimize),
             profile=bool(profile),
             debug_nans=bool(debug_nans),
@@ -146,15 +163,13 @@ class Executor:
             micro_batches=integer(micro_batches, "micro_batches", range(1, 2**31)),
             timeout=_library.real(timeout, "timeout"),
             rank=0 if rank is None else integer(rank, "rank", range(2**31)),
-            world_size=0
-            if world_size is None
-            else integer(world_size, "world_size", range(1, 2**31)),
-            nccl_id=None if nccl_id is None else _address_of_id(nccl_id),
-            mpi_communicator=None
-            if mpi_communicator is None
-            else _address_of_communicator(mpi_communicator),
+            world_size=_count_or_zero(world_size, "world_size"),
             local_rows=bool(local_rows),
         )
+        if nccl_id is not None:
+            options.nccl_id = _address_of_id(nccl_id)
+        if mpi_communicator is not None:
+            options.mpi_communicator = _address_of_communicator(mpi_communicator)
         with program._lock:
             pointer = _library.created(
                 lib.oar_executor_create, program._handle, ctypes.byref(options)
@@ -176,15 +191,20 @@ class Executor:
 
     @property
     def state(self) -> State:
+        """The parameters, optimizer moments, step counts and learning rates, by name.
+
+        `state[name]` reads a copy of an array, and `state[name] = array` writes it.
+        """
         return self._state
 
     @property
     def generators(self) -> Generators:
+        """The random generators: `generators[replica]`, or `generators[replica, name]`."""
         return self._generators
 
     @property
     def rank(self) -> int:
-        """This process's place among several, or 0."""
+        """The index of this process among those that train together, or 0 if it runs alone."""
         return self._rank
 
     @property
@@ -200,10 +220,17 @@ class Executor:
     def step(
         self, feeds: Feeds, fetch: Fetches = (), updates: Updates | None = None
     ) -> list[Array]:
-        """Run the training form, with every optimizer and update or only those in `updates`.
+        """Run one step in training mode, which applies the optimizers and `update` ops.
 
-        Returns an array for each of `fetch`, computed from the state at the step's start. Only the
-        inputs that these and the updates need have to be fed.
+        Args:
+            feeds: An array for each input, keyed by the input or its name. Only the inputs that the
+                fetches and updates depend on are needed.
+            fetch: The values to return, or their names.
+            updates: The optimizers and `update` ops to apply, or their names. By default all are
+                applied, and with `[]` none is.
+
+        Returns:
+            An array for each fetch, computed from the state as it was before the step.
         """
         if updates is None:
             return self._run(lib.oar_executor_step, feeds, fetch)
@@ -211,7 +238,11 @@ class Executor:
         return self._run(lib.oar_executor_step_with, feeds, fetch, names, len(names))
 
     def infer(self, feeds: Feeds, fetch: Fetches) -> list[Array]:
-        """Run the inference form, which changes no weights. Returns an array for each fetch."""
+        """Run one step in inference mode, and return an array for each fetch.
+
+        Dropout is off, batch norms use their running statistics, and no weight changes. `feeds` and
+        `fetch` are as for `step`.
+        """
         return self._run(lib.oar_executor_infer, feeds, fetch)
 
     def _run(
@@ -221,14 +252,15 @@ class Executor:
             _require_mapping(feeds, "feeds")
         names = _names(feeds), _names(fetch)
         with self._handle as executor:
-            call = self._cached_arguments.get(names)
-            if call is None:
+            arguments = self._cached_arguments.get(names)
+            if arguments is None:
                 if len(self._cached_arguments) == _MAX_CACHED_ARGUMENTS:
                     self._cached_arguments.clear()
-                call = self._cached_arguments[names] = StepArguments(self._inputs, *names)
-            _borrowed = call.point_at(feeds.values())
-            function(executor, *call.arguments, *more)
-            return call.results()
+                arguments = StepArguments(self._inputs, *names)
+                self._cached_arguments[names] = arguments
+            _keep_alive = arguments.point_at(feeds.values())
+            function(executor, *arguments.arguments, *more)
+            return arguments.results()
 
     # ---- A data set -----------------------------------------------------------------------------
 
@@ -255,29 +287,40 @@ class Executor:
         best_by: str | None = None,
         patience: int | None = None,
     ) -> list[dict[str, Any]]:
-        """Train in shuffled batches, and return the lines of metrics.
+        """Train on a data set in batches, and return the history of metrics.
 
-        A line is as in metrics.jsonl: {"step": 469, "epoch": 1, "split": "eval", "samples": 10000,
-        "loss": 0.44, "accuracy": 0.84}. What is not given comes from the program's `training`.
-        Ctrl-C stops between two steps, and leaves the executor ready to go on.
+        A setting that is not given comes from `program.training`. Ctrl-C stops training between two
+        steps, and leaves the executor ready to continue.
 
         Args:
-            data: An array for each input, with a row for each sample.
-            epochs: Training ends after `epochs` or `steps`, whichever is first.
-            eval_data: Evaluated after each epoch, or every `eval_every` steps.
-            eval_fraction: Without `eval_data`, the share of the data to hold out for that.
+            data: An array for each input, with a row for each sample. By default the program's own
+                training files are read.
+            epochs: The number of passes over the data.
+            batch_size: The number of samples in each step.
+            steps: The number of steps. With `epochs` too, training ends at whichever comes first.
+            eval_data: Arrays to evaluate on after each epoch.
+            eval_fraction: The fraction of the data to hold out for evaluation, if there is no
+                `eval_data`.
+            eval_every: Report and evaluate every so many steps, instead of after each epoch.
+            loss: The scalar to report as the loss. By default it is the first optimizer's loss.
             metrics: Scalars to report beside the loss.
-            callbacks: Each is called with each line, and may use the executor. One that returns
-                False ends training.
-            progress: Whether to show it. By default, in a terminal or a notebook.
-            data_dir: What the program's own data files are relative to.
-            out: A folder for the model, metrics, curves and checkpoints. One that holds a run is
-                refused, unless `overwrite` or `resume`.
-            resume: Go on from the checkpoint in `out`, if there is one. The lines that are returned
-                are then those of the whole run.
+            shuffle: Whether to shuffle the samples in each epoch.
+            callbacks: Functions that are called with each line of the history. A callback may use
+                the executor, and ends training by returning False.
+            progress: Whether to show progress. By default it is shown in a terminal or a notebook.
+            data_dir: The folder that the program's own data files are relative to.
+            out: A folder for the run: its model, metrics, curves and checkpoints. A folder that
+                already holds a run is refused, unless `overwrite` or `resume` is set.
+            overwrite: Replace the run in `out`.
+            resume: Continue from the checkpoint in `out`, if there is one. The history then covers
+                the whole run.
             checkpoint_every: Save every so many steps, instead of about every ten seconds.
-            best_by: What makes an evaluation the best: "loss", or "min:" or "max:" and a metric.
+            best_by: How to choose the best evaluation: "loss", "min:METRIC" or "max:METRIC".
             patience: Stop after this many evaluations in a row that are no better than the best.
+
+        Returns:
+            A dict for each line of metrics.jsonl, such as {"step": 469, "epoch": 1,
+            "split": "eval", "samples": 10000, "loss": 0.44, "accuracy": 0.84}.
         """
         given = {
             "batch_size": batch_size,
@@ -291,8 +334,10 @@ class Executor:
         changes: dict[str, Any] = {name: item for name, item in given.items() if item is not None}
         if epochs is not None or steps is not None:
             changes |= {"epochs": epochs, "steps": steps}
-        if data is not None:  # The program's evaluation files go with its training files.
-            changes |= {"train_data": {}} if data_dir else {"train_data": {}, "eval_data": {}}
+        if data is not None:
+            changes["train_data"] = {}
+            if not data_dir:  # Arrays replace the evaluation files too, if no folder is given.
+                changes["eval_data"] = {}
         if eval_fraction is not None:
             changes |= {"eval_fraction": eval_fraction, "eval_data": {}}
         fit_inputs = _FitInputs(
@@ -307,13 +352,14 @@ class Executor:
             resume=bool(resume),
             shuffle=bool(shuffle),
         )
+        show_progress = progress if self._rank == 0 else False
         with self._handle as executor:
-            earlier, self._last_fit = self._last_fit, fit_inputs
+            earlier = self._last_fit
+            self._last_fit = fit_inputs
             try:
-                history = _fit.run(
-                    executor, options, listed(callbacks), progress if self._rank == 0 else False
-                )
-            except (ArgumentError, DataError, FileError, ProgramError):  # It was refused.
+                history = _fit.run(executor, options, listed(callbacks), show_progress)
+            except (ArgumentError, DataError, FileError, ProgramError):
+                # A call that was refused must not change what `evaluate` measures by default.
                 self._last_fit = earlier
                 raise
         return _fit.read_history(out) if resume and out is not None else history
@@ -321,14 +367,19 @@ class Executor:
     def evaluate(
         self, data: Feeds | FilePath | None = None, *, data_dir: FilePath | None = None
     ) -> dict[str, Any]:
-        """Return the samples, the loss and the metrics of one pass, as `oarlock eval` does.
+        """Measure the loss and metrics over a data set in inference mode, as `oarlock eval` does.
 
         Args:
-            data: An array for each input, or a table for all. By default, what the last `fit`
-                evaluated on, or before any what the program names.
-            data_dir: What data files are relative to.
+            data: An array for each input, or the path of a table that holds all the inputs. The
+                default is the data that the last `fit` evaluated on, or else the evaluation data in
+                `program.training`.
+            data_dir: The folder that data files are relative to.
+
+        Returns:
+            A dict with the number of "samples", the "loss" and each metric.
         """
-        fit_inputs, fitted = self._last_fit, self._last_fit.training
+        fit_inputs = self._last_fit
+        fitted = fit_inputs.training
         has_evaluated = fit_inputs.eval_columns or fitted.eval_data or fitted.eval_fraction
         if data is not None or not has_evaluated:
             training = dataclasses.replace(self._training, loss=fitted.loss, metrics=fitted.metrics)
@@ -351,13 +402,17 @@ class Executor:
         keep: str | Sequence[str] = (),
         fetch: Value | str | None = None,
     ) -> None:
-        """Write predictions for files, as `oarlock predict` does. `infer` is for arrays.
+        """Read data files and write predictions to a file, as `oarlock predict` does.
+
+        To predict from arrays, use `infer`.
 
         Args:
-            data: A table, or a file for each input.
-            out: Ends in ".npy" or ".tsv", or else is CSV. "-" is standard output.
-            keep: Columns to copy from the table.
-            fetch: The value to write. By default, the program's first output.
+            data: The path of a table, or a file for each input.
+            out: The file to write. It is CSV unless its name ends in ".npy" or ".tsv". "-" means
+                standard output.
+            probabilities: Also write the probability of each class, for a classifier.
+            keep: Columns to copy from the table to the output.
+            fetch: The value to write. The default is the program's first output.
         """
         options = _structs.oar_predict_options(
             output=None if fetch is None else encode(name_of(fetch)),
@@ -375,7 +430,11 @@ class Executor:
             warnings.warn(note, stacklevel=2)
 
     def _columns(self, data: Feeds | None, what: str) -> Any:
-        """Arrays keep their own types, where the library can convert them batch by batch."""
+        """Wrap a data set's arrays as a C array of `oar_feed`.
+
+        An array keeps its own type if the library has that type. The library then converts one
+        batch at a time, which avoids a converted copy of the whole data set.
+        """
         data = {} if data is None else data
         _require_mapping(data, what)
         columns = []
@@ -391,23 +450,28 @@ class Executor:
     # ---- Files and reports ----------------------------------------------------------------------
 
     def save(self, path: FilePath) -> None:
-        """Write all state to a safetensors file, which appears whole or not at all."""
+        """Write all state to a safetensors file, atomically."""
         with self._handle as executor:
             lib.oar_executor_save(executor, encode_path(path))
 
     def load(self, path: FilePath) -> None:
         """Read all state from a safetensors file, or from the best checkpoint in a run's folder.
 
-        After an error, none has changed.
+        If loading fails, the state is unchanged.
         """
         with self._handle as executor:
             lib.oar_executor_load(executor, encode_path(path))
 
     def load_weights(self, path: FilePath, *, partial: bool = False) -> str:
-        """Read only the parameters, by name, from any safetensors file or index of shards.
+        """Read only the parameters, by name, from any safetensors file or index of such files.
 
-        Unless `partial`, it is an error if the file lacks one or has it in another shape, or has a
-        weight that the model lacks. Returns a report of what was and was not loaded.
+        Args:
+            path: A safetensors file, or the JSON index of a model that is stored in several.
+            partial: Load whatever matches. By default it is an error if the file lacks a parameter,
+                has one in another shape, or has a weight that the model lacks.
+
+        Returns:
+            A report, meant for people, of what was and was not loaded.
         """
         with self._handle as executor:
             return _library.text_from(
@@ -415,23 +479,23 @@ class Executor:
             )
 
     def profile(self) -> str:
-        """A table of the last step's kernels and their mean times. It needs `profile=True`."""
+        """Return a table of the last step's kernels and their mean times. Needs `profile=True`."""
         with self._handle as executor:
             return _library.text_from(lib.oar_executor_profile, executor)
 
     def save_trace(self, path: FilePath) -> None:
-        """Write the times of `profile()` as a Chrome trace."""
+        """Write the kernels' times as a Chrome trace, which is JSON. Needs `profile=True`."""
         with self._handle as executor:
-            lib.oar_executor_save_trace(executor, _library.encode_path(path))
+            lib.oar_executor_save_trace(executor, encode_path(path))
 
     # ---- For the rest of the package ------------------------------------------------------------
 
     def _check_output(self, path: FilePath) -> None:
-        """Refuse a file that this executor was made from or has read, or that a run owns."""
+        """Raise if writing `path` would replace an input of this executor or a file of a run."""
         with self._handle as executor:
             lib.oar_executor_check_output(executor, encode_path(path))
 
     def _write_file(self, path: FilePath, contents: bytes) -> None:
-        """Write any other file, whole or not at all."""
+        """Write a file atomically, unless `_check_output` would refuse its path."""
         with self._handle as executor:
             lib.oar_executor_write_file(executor, encode_path(path), contents, len(contents))

@@ -28,11 +28,14 @@ Callback = Callable[[Line], object]
 def _report_handler(
     handle: Callable[[oar_report], bool], caught: list[BaseException]
 ) -> Generator[bool, Any, None]:
-    """Handles each report that is sent to it. An exception is kept, and stops the training.
+    """Wrap `handle` as a C callback: the generator's `send` takes a report and returns a bool.
 
-    A signal that arrives during C code has its handler run as soon as Python code resumes. In a
-    function that is before its `try`, and ctypes would swallow the KeyboardInterrupt. A generator
-    resumes inside its `try`.
+    An exception cannot pass through the library. It is appended to `caught`, and from then on the
+    callback returns False, which stops training.
+
+    This is a generator because of Ctrl-C. If a signal arrives during C code, Python runs the
+    handler as soon as Python code resumes. A plain function would resume before entering its
+    `try`, so ctypes would swallow the KeyboardInterrupt. A generator resumes inside its `try`.
     """
     keep_going = True
     try:
@@ -49,7 +52,10 @@ def _report_handler(
 
 @contextlib.contextmanager
 def _exiting_on_signals(saves: bool) -> Iterator[None]:
-    """Makes SIGTERM and SIGHUP, unless handled or ignored, a SystemExit that lets the run save."""
+    """Turn SIGTERM and SIGHUP into SystemExit, so that a run with a folder saves before it exits.
+
+    A signal that the application already handles or ignores is left alone.
+    """
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGHUP) if saves and is_main else ()
     fatal = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
@@ -63,6 +69,7 @@ def _exiting_on_signals(saves: bool) -> Iterator[None]:
 
 
 def _collect_notes(options: oar_fit_options) -> list[bytes]:
+    """Return a list that will receive the library's notes, such as those on skipped rows."""
     notes: list[bytes] = []
     options.on_note = oar_note_callback(notes.append)
     return notes
@@ -70,7 +77,7 @@ def _collect_notes(options: oar_fit_options) -> list[bytes]:
 
 def _warn_of(notes: list[bytes]) -> None:
     for note in notes:
-        warnings.warn(os.fsdecode(note), stacklevel=4)
+        warnings.warn(os.fsdecode(note), stacklevel=4)  # Blame the caller of the Executor method.
 
 
 def _line_of(report: oar_report) -> Line:
@@ -80,7 +87,7 @@ def _line_of(report: oar_report) -> Line:
 
 
 def read_history(folder: FilePath) -> list[Line]:
-    """The lines of metrics in a run's folder, where null stands for what is not finite."""
+    """Read a run's metrics.jsonl. It has null for a number that is not finite, returned as NaN."""
     with open(os.path.join(os.fsdecode(folder), "metrics.jsonl"), "rb") as file:
         lines = [json.loads(line) for line in file]
     return [{key: math.nan if x is None else x for key, x in line.items()} for line in lines]
@@ -111,7 +118,8 @@ def run(
     handlers = _report_handler(on_progress, caught), _report_handler(on_metrics, caught)
     for handler in handlers:
         next(handler)
-    options.on_progress, options.on_metrics = (oar_report_callback(x.send) for x in handlers)
+    options.on_progress = oar_report_callback(handlers[0].send)
+    options.on_metrics = oar_report_callback(handlers[1].send)
     notes = _collect_notes(options)
     try:
         with _exiting_on_signals(bool(options.out_dir)):
@@ -126,6 +134,7 @@ def run(
 
 
 def evaluate(executor: int, options: oar_fit_options) -> Line:
+    """Evaluate, and return the one line of metrics without its step and epoch."""
     lines: list[Line] = []
     caught: list[BaseException] = []
 

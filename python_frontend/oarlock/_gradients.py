@@ -1,4 +1,4 @@
-"""Gradients as values of the program."""
+"""Reverse-mode differentiation: these functions append the backward pass to a program."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ def _handles(values: list[Value]) -> Any:
 def _differentiate(
     y: Value, y_gradient: Value | None, xs: list[Value], stops: list[Value]
 ) -> list[Value | None]:
+    """Return each x's gradient, or None if y does not depend on it. `stops` are constants."""
     seed = None if y_gradient is None else y.program._own(y_gradient)._handle
     found = (ctypes.c_void_p * len(xs))()
     with y.program._building() as builder:
@@ -45,9 +46,17 @@ def _differentiate(
 
 
 def gradients(y: Value, xs: Values, y_gradient: Value | ArrayLike | None = None) -> list[Value]:
-    """The gradient of `sum(y * y_gradient)` for each of `xs`, which can be differentiated again.
+    """Build the gradient of `y` with respect to each of `xs`, as `torch.autograd.grad` computes it.
 
-    `y_gradient` is by default ones. The gradient of an `x` that `y` does not depend on is zeros.
+    Args:
+        y: The value to differentiate.
+        xs: Values or their names.
+        y_gradient: The cotangent, which is ones by default. The results are the gradients of
+            `sum(y * y_gradient)`.
+
+    Returns:
+        A value for each of `xs`, which can be differentiated again. It is zeros if `y` does not
+        depend on that `x`.
     """
     values = _own(_program_of(y), xs)
     if y_gradient is not None and not isinstance(y_gradient, Value):
@@ -61,9 +70,14 @@ def gradients(y: Value, xs: Values, y_gradient: Value | ArrayLike | None = None)
 
 
 def append_backward(loss: Value, no_grad: Values = ()) -> list[tuple[Value, Value]]:
-    """Each trainable parameter that `loss` depends on, with its gradient, named NAME@grad.
+    """Build the gradient of `loss` for each trainable parameter that it depends on.
 
-    Nothing flows through the values in `no_grad`, and parameters among them are left out.
+    Args:
+        loss: The value to differentiate.
+        no_grad: Values to treat as constants. Parameters among them get no gradient.
+
+    Returns:
+        (parameter, gradient) pairs. The gradient of parameter NAME is named NAME@grad.
     """
     stops = _own(_program_of(loss), no_grad)
     stopped = set(stops)

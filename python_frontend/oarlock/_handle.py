@@ -1,4 +1,4 @@
-"""The ownership of executors and programs, across threads and forks."""
+"""Locks that make executors and programs safe to use across threads and forks."""
 
 from __future__ import annotations
 
@@ -12,15 +12,16 @@ from typing import Any, NoReturn
 from oarlock._errors import ArgumentError, Error
 from oarlock._library import lib
 
+# The objects that a forked child must repair.
 _live: weakref.WeakSet[ExecutorHandle | ProgramLock] = weakref.WeakSet()
 
 
 class ExecutorHandle:
-    """`with handle as pointer` lends the executor to one thread at a time."""
+    """Owns an `oar_executor`. `with handle as pointer` gives one thread at a time its address."""
 
     def __init__(self, pointer: int) -> None:
         self._pointer: int | None = pointer
-        self._lock = threading.RLock()  # Callbacks of `fit` come back in.
+        self._lock = threading.RLock()  # Reentrant, because callbacks of `fit` use the executor.
         _live.add(self)
 
     def __enter__(self) -> int:
@@ -32,6 +33,7 @@ class ExecutorHandle:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
+    # `free` is bound here because `lib` may be gone when the interpreter shuts down.
     def __del__(self, free: Any = lib.oar_executor_free) -> None:
         free(self._pointer)
 
@@ -39,14 +41,15 @@ class ExecutorHandle:
         raise TypeError("an Executor cannot be copied; make another with state=executor.state")
 
     def after_fork(self) -> None:
-        """A child has none of its parent's threads, so it can neither run nor free an executor."""
+        """Disown the executor. A child lacks its worker threads, so cannot run or free it."""
         self._pointer = None
 
 
 class ProgramLock:
-    """`with lock` lends a program to one thread at a time, also in a forked child.
+    """`with lock` gives one thread at a time the use of a program, also in a forked child.
 
-    The calls that change a program hold the GIL, so a fork finds it whole, unless a block is open.
+    The C calls that change a program hold the GIL, so a fork cannot interrupt one. The exception is
+    an op with a block, such as `scan`, which calls back into Python while it is half built.
     """
 
     def __init__(self, pointer: int) -> None:
@@ -78,13 +81,13 @@ class ProgramLock:
                 self._open_blocks -= 1
 
     def after_fork(self) -> None:
-        """Take the program from a thread that has not come along."""
+        """Replace the lock if it is held by a thread that does not exist in the child."""
         if self._lock.acquire(blocking=False):
             self._lock.release()
             return
         self._lock = threading.RLock()
         self._is_half_built = self._open_blocks > 0
-        with suppress(Error):  # That thread's, if it had not taken it yet.
+        with suppress(Error):  # Discard any error that the lost thread left in the builder.
             lib.oar_builder_take_error(lib.oar_program_builder(self._pointer))
 
 

@@ -1,4 +1,4 @@
-"""`value[index]`, with NumPy's meaning, as slice, gather and reshaping ops."""
+"""Lowers `value[index]`, with NumPy's meaning, to slice, gather and reshaping ops."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from oarlock._errors import DataError, ProgramError
 if TYPE_CHECKING:
     from oarlock._value import Value
 
-_UNBOUNDED = 2**60  # Beyond either end of any axis.
+_UNBOUNDED = 2**60  # A slice bound that lies beyond the end of any axis.
 _WHOLE = slice(None)
 
 
 def get_item(x: Value, index: Any) -> Value:
+    """Build `x[index]`: one slice op, and then an op for each axis that is added or indexed."""
     given = [_normalized(x, item) for item in (index if isinstance(index, tuple) else [index])]
     items = _without_ellipsis(x, given)
     arrays = [item for item in items if _rank(item)]
@@ -24,7 +25,7 @@ def get_item(x: Value, index: Any) -> Value:
         )
 
     result = _sliced(x, [item for item in items if item is not None])
-    # From the last axis back, so that those still to come keep their places.
+    # Work from the last axis to the first, so that the remaining axes keep their numbers.
     axis = x.ndim
     for item in reversed(items):
         if item is None:
@@ -44,6 +45,7 @@ def _raise_bad_index(x: Value, cause: str) -> NoReturn:
 
 
 def _is_basic(item: object) -> bool:
+    """Whether an item is None, an ellipsis or a slice, rather than an integer or an array."""
     return item is None or item is Ellipsis or isinstance(item, slice)
 
 
@@ -52,7 +54,7 @@ def _rank(item: object) -> int:
 
 
 def _normalized(x: Value, item: Any) -> Any:
-    """The item, as an int if it is one number and as an array if it is several."""
+    """Validate one item of an index. A literal becomes an int, or an array if it has axes."""
     if _is_basic(item) or isinstance(item, _value.Size):
         return item
     if not isinstance(item, _value.Value):
@@ -60,28 +62,33 @@ def _normalized(x: Value, item: Any) -> Any:
             item = _arrays.as_numbers(item, "an index")
         except DataError as error:
             _raise_bad_index(x, str(error))
-        item = item if item.size else item.astype("int64")
+        if not item.size:  # NumPy gives an empty list the type float64.
+            item = item.astype("int64")
     if "int" not in str(item.dtype):
         _raise_bad_index(x, f"an index must be an integer, not {item.dtype}; for a mask, use where")
     return item if isinstance(item, _value.Value) or item.ndim else int(item)
 
 
 def _without_ellipsis(x: Value, items: list[Any]) -> list[Any]:
-    """An item for each axis of `x`, and None for each new one."""
+    """Expand the ellipsis, so that there is an item for each axis and None for each new axis."""
     ellipses = [i for i, item in enumerate(items) if item is Ellipsis]
-    missing = x.ndim - sum(item is not None and item is not Ellipsis for item in items)
-    if missing < 0 or len(ellipses) > 1:
-        _raise_bad_index(x, "too many indices" if missing < 0 else "only one ... is allowed")
+    indexed = [item for item in items if item is not None and item is not Ellipsis]
+    missing = x.ndim - len(indexed)
+    if missing < 0:
+        _raise_bad_index(x, "too many indices")
+    if len(ellipses) > 1:
+        _raise_bad_index(x, "only one ... is allowed")
     at = ellipses[0] if ellipses else len(items)
     return [*items[:at], *[_WHOLE] * missing, *items[at + 1 :]]
 
 
 def _is_static_index(x: Value, axis: int, item: object) -> bool:
-    """Whether an index can be checked now. Otherwise `gather` checks it at each step."""
+    """Whether an integer index can be checked now. If not, `gather` checks it at each step."""
     return isinstance(item, int) and isinstance(x.shape[axis], int)
 
 
 def _sliced(x: Value, items: list[Any]) -> Value:
+    """Apply all the slices in one op. A static index becomes a slice of length 1."""
     ranges = []
     for axis, (item, size) in enumerate(zip(items, x.shape, strict=True)):
         if isinstance(item, int) and isinstance(size, int):
@@ -104,11 +111,17 @@ def _sliced(x: Value, items: list[Any]) -> Value:
 
 
 def _in_numpy_order(result: Value, given: list[Any], items: list[Any]) -> Value:
-    """NumPy puts an array's axes first if anything stands between it and an integer index."""
-    picks = [i for i, item in enumerate(given) if not _is_basic(item)]
-    at = next(i for i, item in enumerate(items) if _rank(item))
-    first = sum(map(_is_basic, items[:at]))
-    if not first or picks[-1] - picks[0] < len(picks):
+    """Move an array index's axes to the front where NumPy's advanced indexing would.
+
+    NumPy does so if a slice, None or an ellipsis stands between the array and an integer index.
+    `given` is the index as it was written, and `items` has its ellipsis expanded.
+    """
+    advanced = [i for i, item in enumerate(given) if not _is_basic(item)]
+    are_adjacent = advanced[-1] - advanced[0] == len(advanced) - 1
+    array_at = next(i for i, item in enumerate(items) if _rank(item))
+    axes_before = len([item for item in items[:array_at] if _is_basic(item)])
+    if axes_before == 0 or are_adjacent:
         return result
-    moved = range(first, first + _rank(items[at]))
-    return _build.op("transpose", result, [*moved, *range(first), *range(moved.stop, result.ndim)])
+    moved = range(axes_before, axes_before + _rank(items[array_at]))
+    order = [*moved, *range(axes_before), *range(moved.stop, result.ndim)]
+    return _build.op("transpose", result, order)

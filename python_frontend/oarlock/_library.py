@@ -1,7 +1,7 @@
-"""liboarlock.so: its functions, and the conversions that their arguments need.
+"""The ctypes binding of liboarlock.so: its functions, and conversions for their arguments.
 
-A function that returns an `oar_error` raises it. A call releases the GIL, unless it changes a
-program: no other thread can then fork in the middle of it.
+A function that returns an `oar_error` in C raises an exception here. Calls release the GIL, except
+those that change a program. Holding the GIL keeps other threads from forking in the middle of one.
 """
 
 from __future__ import annotations
@@ -24,9 +24,10 @@ UINT64 = range(2**64)
 PATH = os.path.join(os.path.dirname(__file__), "liboarlock.so.1")
 lib = ctypes.CDLL(PATH)
 
-_ERROR, _PTR = object(), c_void_p
+_ERROR = object()  # Stands for the return type `oar_error *`.
+_PTR = c_void_p
 _STEP = (_ERROR, _PTR, _PTR, c_size_t, _PTR, c_size_t)
-# The result's type, then the arguments'.
+# Each function's return type, followed by the types of its arguments.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_version": (c_char_p,),
     "oar_free": (None, _PTR),
@@ -95,7 +96,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_executor_describe_prediction": (_ERROR, _PTR, c_char_p, _PTR),
     "oar_draft_model": (_ERROR, _PTR, _PTR),
 }
-# The same for the functions that change a program.
+# The functions that change a program. They are called through PyDLL, which keeps the GIL.
 _BUILDING_PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "oar_program_set_training": (_ERROR, _PTR, _PTR),
     "oar_builder_take_error": (_ERROR, _PTR),
@@ -138,7 +139,7 @@ _declare_functions(ctypes.PyDLL(PATH), _BUILDING_PROTOTYPES)
 
 
 def created(function: Callable[..., None], *arguments: object) -> int:
-    """Call a function whose last argument receives a pointer, and return that."""
+    """Call a function whose last argument receives a pointer, and return the pointer."""
     pointer = c_void_p()
     function(*arguments, ctypes.byref(pointer))
     assert pointer.value
@@ -146,7 +147,7 @@ def created(function: Callable[..., None], *arguments: object) -> int:
 
 
 def take_bytes(pointer: int, size: int = -1) -> bytes:
-    """Copy and free what the library allocated: `size` bytes, or a string."""
+    """Copy and free memory that the library allocated: `size` bytes, or by default a C string."""
     try:
         return ctypes.string_at(pointer, size)
     finally:
@@ -154,16 +155,17 @@ def take_bytes(pointer: int, size: int = -1) -> bytes:
 
 
 def text_from(function: Callable[..., None], *arguments: object) -> str:
-    """Call a function whose last argument receives text, and return that."""
+    """Call a function whose last argument receives text, and return the text."""
     return take_bytes(created(function, *arguments)).decode(errors="backslashreplace")
 
 
 def array_of(element: Any, items: Sequence[object]) -> Any:
-    """A C array that keeps its items alive. It is not NULL, even when empty."""
+    """Return a C array that keeps its items alive. Its address is not NULL, even if it is empty."""
     return (element * len(items))(*items)
 
 
-# ctypes would cut a string at a NUL and wrap an integer, both in silence.
+# The functions below validate arguments, because ctypes would silently cut a string at a NUL and
+# wrap an integer that is out of range. `what` names the argument in the error message.
 
 
 def encode(text: str, what: str = "a name") -> bytes:

@@ -1,4 +1,4 @@
-"""The optimizers, their schedules and their groups of parameters."""
+"""Optimizers, learning-rate schedules and parameter groups."""
 
 from __future__ import annotations
 
@@ -23,10 +23,16 @@ _SCHEDULE_TYPES = {
 
 @dataclass(frozen=True)
 class Schedule:
-    """A factor on the learning rate, which rises over `warmup_steps` at the start.
+    """A learning-rate schedule: a factor on the optimizer's rate that changes with the step.
 
-    "linear" and "cosine" then fall to `final_factor` at `steps`. "step" multiplies by `gamma` after
-    every `step_size` steps.
+    Attributes:
+        type: What the factor does after the warm-up. "constant" stays at 1, "linear" and "cosine"
+            fall to `final_factor`, and "step" falls by `gamma` at regular intervals.
+        warmup_steps: The factor rises linearly to 1 over this many steps at the start.
+        steps: The step at which "linear" and "cosine" reach `final_factor`.
+        final_factor: The last factor of "linear" and "cosine".
+        step_size: The number of steps between two reductions of "step".
+        gamma: What "step" multiplies the factor by at each reduction.
     """
 
     type: Literal["constant", "step", "linear", "cosine"] = "constant"
@@ -51,9 +57,15 @@ class Schedule:
 
 @dataclass(frozen=True)
 class ParameterGroup:
-    """Settings for the parameters whose names fit a shell pattern, such as "*.bias".
+    """Optimizer settings for some of the parameters.
 
-    For each parameter and setting, the last group that matches and gives it wins.
+    If several groups match a parameter, each setting comes from the last one that gives it.
+
+    Attributes:
+        match: A shell pattern for the parameters' names, such as "*.bias".
+        learning_rate_factor: Multiplies the optimizer's learning rate.
+        weight_decay: Replaces the optimizer's weight decay.
+        frozen: If True, the optimizer does not train these parameters.
     """
 
     match: str
@@ -64,15 +76,20 @@ class ParameterGroup:
 
     def _struct(self) -> _structs.oar_parameter_group:
         def setting(name: str) -> float:
-            if (given := getattr(self, name)) is None:
+            given = getattr(self, name)
+            if given is None:
                 return _structs.OAR_INHERIT
-            if (number := real(given, name)) < 0:
+            number = real(given, name)
+            if number < 0:
                 raise ArgumentError(f"a group's {name} cannot be negative")
             return number
 
         frozen = _structs.OAR_INHERIT if self.frozen is None else bool(self.frozen)
         return _structs.oar_parameter_group(
-            encode(self.match), setting("learning_rate_factor"), setting("weight_decay"), frozen
+            match=encode(self.match),
+            learning_rate_factor=setting("learning_rate_factor"),
+            weight_decay=setting("weight_decay"),
+            frozen=frozen,
         )
 
 
@@ -84,9 +101,18 @@ def _struct_of(given: object, kind: type[Schedule | ParameterGroup]) -> Any:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """What the optimizers share. Their formulas and defaults are PyTorch's.
+    """The base class of the optimizers. Their formulas and defaults are those of PyTorch.
 
-    A `clip_norm` above 0 bounds the joint L2 norm of the gradients.
+    An optimizer only holds settings. `minimize` adds it to a program, and the executor holds its
+    state.
+
+    Attributes:
+        learning_rate: The initial rate. Assign to `executor.state["optimizer.learning_rate"]` to
+            change it during training.
+        schedule: A factor on the learning rate that changes with the step.
+        clip_norm: If positive, the gradients are scaled down so that their global L2 norm is at
+            most this.
+        groups: Different settings for some of the parameters.
     """
 
     _TYPE: ClassVar[int]
@@ -108,21 +134,28 @@ class Optimizer:
                 settings.group_count = len(groups)
             elif name == "nesterov":
                 settings.nesterov = bool(given)
-            elif name != "betas":
-                setattr(settings, name, real(given, name))
-            elif len(betas := listed(given)) == len(settings.betas):
+            elif name == "betas":
+                betas = listed(given)
+                if len(betas) != len(settings.betas):
+                    raise ArgumentError(f"betas must be two numbers, not {given!r}")
                 settings.betas[:] = [real(beta, "each of betas") for beta in betas]
             else:
-                raise ArgumentError(f"betas must be two numbers, not {given!r}")
+                setattr(settings, name, real(given, name))
         return settings
 
     def minimize(
         self, loss: Value, parameters: Values | None = None, name: str = "optimizer"
     ) -> Update:
-        """Make each training step reduce `loss`, a scalar.
+        """Add this optimizer to the program of `loss`, so that each training step applies it.
 
-        `parameters` is by default every trainable one so far. The optimizer has its own moments and
-        count, in state whose names begin with `name`, as NAME.learning_rate does.
+        Args:
+            loss: The scalar to minimize.
+            parameters: The parameters to train. The default is every trainable one declared so far.
+            name: The prefix of the optimizer's state: its moments, NAME.step and
+                NAME.learning_rate. Each optimizer of a program needs its own name.
+
+        Returns:
+            An `Update`, by which `Executor.step(updates=...)` can select this optimizer.
         """
         program = _program_of(loss)
         settings = self._struct()
@@ -160,7 +193,7 @@ class Adam(Optimizer):
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Optimizer):
-    """Adam, with `weight_decay` applied to the weights themselves."""
+    """Adam with decoupled weight decay: `weight_decay` shrinks the weights directly."""
 
     _TYPE = _structs.OAR_ADAMW
 

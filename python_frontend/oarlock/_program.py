@@ -1,4 +1,4 @@
-"""Programs: their inputs and parameters, their files, and the builder that ops go through."""
+"""`Program`, the graph of a model: declaring its values, describing it, saving and loading it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from oarlock._training import Training
     from oarlock._value import Size, Value
 
-# In the order of `oar_initializer_type`.
+# These are in the order of the C enum `oar_initializer_type`, which starts at 1.
 InitializerType = Literal[
     "constant", "uniform", "normal", "fan_in_uniform", "xavier_uniform", "kaiming_normal"
 ]
@@ -39,15 +39,16 @@ _this_thread = threading.local()
 
 
 def current() -> Program:
-    """The program that this thread last created or built on."""
-    program: Program | None = getattr(_this_thread, "program", lambda: None)()
+    """Return the program that this thread last created or added to."""
+    reference = getattr(_this_thread, "program", None)  # A weak reference.
+    program: Program | None = None if reference is None else reference()
     if program is None:
         raise ArgumentError("no operand is a value of a program; create a Program first")
     return program
 
 
 def _user_frame() -> tuple[FrameType, int]:
-    """The innermost frame outside this package, and its depth as seen by our caller."""
+    """Return the innermost frame outside this package, and its `stacklevel` for our caller."""
     frame, depth = sys._getframe(1), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OUR_MODULES):
         frame, depth = frame.f_back, depth + 1
@@ -55,17 +56,18 @@ def _user_frame() -> tuple[FrameType, int]:
 
 
 def caller() -> tuple[str, int]:
-    """The file and line of the user's code that is building."""
+    """Return the file and line of the user's code that called into this package."""
     frame, _ = _user_frame()
     return frame.f_code.co_filename, frame.f_lineno
 
 
 @dataclass(frozen=True)
 class Initializer:
-    """How a parameter starts. Its values depend on the executor's seed and its name alone.
+    """How a parameter gets its initial values, such as `Initializer("normal", std=0.02)`.
 
-    "constant" takes `value`, "uniform" `low` and `high`, and "normal" `mean` and `std`.
-    "fan_in_uniform", "xavier_uniform" and "kaiming_normal" follow from the shape.
+    "constant" takes `value`, "uniform" takes `low` and `high`, and "normal" takes `mean` and `std`.
+    "fan_in_uniform", "xavier_uniform" and "kaiming_normal" derive their scale from the parameter's
+    shape. The random numbers depend only on the executor's seed and the parameter's name.
     """
 
     type: InitializerType
@@ -78,8 +80,10 @@ class Initializer:
 
 
 def _encode_initializer(init: Initializer | InitializerType | float) -> Any:
-    if not isinstance(init, Initializer):
-        init = Initializer(init) if isinstance(init, str) else Initializer("constant", value=init)
+    if isinstance(init, str):
+        init = Initializer(init)
+    elif not isinstance(init, Initializer):
+        init = Initializer("constant", value=init)
     types = get_args(InitializerType)
     if init.type not in types:
         raise ArgumentError(f'initializer "{init.type}" is not one of {", ".join(types)}')
@@ -88,7 +92,12 @@ def _encode_initializer(init: Initializer | InitializerType | float) -> Any:
 
 
 class Program:
-    """A model: inputs, parameters, ops and optimizers. `program[name]` is a value by its name."""
+    """A model as a static graph of inputs, parameters, ops and optimizers.
+
+    Declare inputs with `input`, and then call op functions such as `ol.linear` on them. Each call
+    adds an op to the program and computes nothing: an `Executor` runs the program and holds its
+    weights. `program[name]` looks up a value by its name.
+    """
 
     _handle: int | None = None
 
@@ -96,6 +105,7 @@ class Program:
         self._adopt(created(lib.oar_program_create, _library.encode_optional(name)))
 
     def _adopt(self, handle: int) -> Program:
+        """Take ownership of an `oar_program`, and make it this thread's current program."""
         self._handle = handle
         self._lock = ProgramLock(handle)
         self._values: weakref.WeakValueDictionary[int, Value] = weakref.WeakValueDictionary()
@@ -103,6 +113,7 @@ class Program:
         _this_thread.program = weakref.ref(self)
         return self
 
+    # `free` is bound here because `lib` may be gone when the interpreter shuts down.
     def __del__(self, free: Any = lib.oar_program_free) -> None:
         free(self._handle)
 
@@ -113,11 +124,15 @@ class Program:
     ) -> Value:
         """Declare a value that is fed at each step.
 
-        A size that the feed decides is a name, such as "batch", or -1 or None. Sizes of one name
-        must agree. A leading one with no name is "batch".
+        Args:
+            name: The name to feed it by.
+            shape: An integer for each fixed size. A dynamic size, which each feed decides, is a
+                name such as "batch", or -1 or None. Sizes with the same name must be equal in a
+                step. A dynamic first size with no name is named "batch".
+            dtype: The element type.
         """
         if shape is None:
-            raise ArgumentError(f'input "{name}" needs a shape, with -1 for each open size')
+            raise ArgumentError(f'input "{name}" needs a shape, with -1 for each dynamic size')
         items = _value.listed(shape)
         names = [encode(str(s)) if isinstance(s, str | _value.Size) else None for s in items]
         sizes = [
@@ -125,9 +140,10 @@ class Program:
             for size, named in zip(items, names, strict=True)
         ]
         code = _arrays.CODES[_arrays.dtype_name(dtype)]
-        described = len(items), array_of(ctypes.c_int64, sizes), array_of(ctypes.c_char_p, names)
+        c_sizes = array_of(ctypes.c_int64, sizes)
+        c_names = array_of(ctypes.c_char_p, names)
         with self._building() as builder:
-            handle = lib.oar_input(builder, encode(name), code, *described)
+            handle = lib.oar_input(builder, encode(name), code, len(items), c_sizes, c_names)
         return self._value(handle)
 
     def parameter(
@@ -141,12 +157,18 @@ class Program:
         trainable: bool = True,
         pretrained: bool = False,
     ) -> Value:
-        """Declare state that lasts from step to step.
+        """Declare a parameter: a tensor that the executor keeps from step to step.
 
-        It starts as `array`, whose type it keeps. Or it has a `shape` and starts as `init` says: a
-        number, an `Initializer` or the name of one, by default "fan_in_uniform". Optimizers leave
-        it alone unless it is `trainable`, but `update` can always write it. If it is `pretrained`,
-        an executor refuses to run until it has been given that parameter's weights.
+        Give either `array`, or `shape` and optionally `init`.
+
+        Args:
+            name: Its name in `executor.state` and in checkpoints.
+            array: Its initial values.
+            shape: Its shape, if there is no `array`.
+            dtype: Its element type. The default is the type of `array`, or else float32.
+            init: A number, an `Initializer` or the name of one. The default is "fan_in_uniform".
+            trainable: Whether optimizers train it. An `update` op can write it either way.
+            pretrained: If True, an executor refuses to run until it is given this parameter.
         """
         what = f'parameter "{name}"'
         if array is not None and shape is None and init is None:
@@ -160,10 +182,13 @@ class Program:
             value = init.value if isinstance(init, Initializer) else init
             if _arrays.DTYPES[code] == "int64" and isinstance(value, Integral):
                 start = integer(value, f"the start of {what}")
-                if start != float(start):  # An initializer holds a double.
+                if start != float(start):  # An initializer holds a double, which would round it.
                     return self.parameter(name, np.full(sizes, start), pretrained=pretrained)
             tensor = _structs.oar_feed(
-                encode(name), code, len(sizes), array_of(ctypes.c_int64, sizes)
+                name=encode(name),
+                dtype=code,
+                rank=len(sizes),
+                shape=array_of(ctypes.c_int64, sizes),
             )
         else:
             raise ArgumentError(f"{what} takes either an array, or shape= and perhaps init=")
@@ -174,12 +199,18 @@ class Program:
         return self._value(handle)
 
     def initialize(self, pattern: str, init: Initializer | InitializerType | float) -> None:
-        """Set how the parameters that match a shell pattern start. The last match wins."""
+        """Set the initializer of the parameters whose names match a shell pattern.
+
+        This includes the parameters that layers create. If several patterns match, the last wins.
+        """
         with self._building() as builder:
             lib.oar_initialize(builder, encode(pattern, "a pattern"), _encode_initializer(init))
 
     def output(self, *values: Value | str) -> None:
-        """List the values that inference is for. Any other can be fetched too."""
+        """Mark values as the model's outputs, which `predict` and ONNX export use by default.
+
+        A step can fetch any value, whether or not it is an output.
+        """
         with self._building() as builder:
             for value in [self._own(value) for value in values]:
                 lib.oar_output(builder, value._handle)
@@ -203,23 +234,26 @@ class Program:
 
     @property
     def name(self) -> str:
+        """The name that the program was created with."""
         return str(lib.oar_program_name(self._handle).decode())
 
     @property
     def inputs(self) -> list[Value]:
+        """The inputs, in the order of declaration."""
         return [self[name] for name in self._list(_structs.OAR_LIST_INPUTS)]
 
     @property
     def outputs(self) -> list[Value]:
+        """The values that `output` has marked."""
         return [self[name] for name in self._list(_structs.OAR_LIST_OUTPUTS)]
 
     def parameters(self, prefix: str = "") -> list[Value]:
-        """The trainable parameters whose names begin with `prefix`, in the order of declaration."""
+        """Return the trainable parameters whose names begin with `prefix`, in declaration order."""
         names = self._list(_structs.OAR_LIST_TRAINABLE_PARAMETERS)
         return [self[name] for name in names if name.startswith(prefix)]
 
     def op_types(self) -> list[str]:
-        """The type of each op, in order."""
+        """Return the type of each op, in order."""
         return self._list(_structs.OAR_LIST_OP_TYPES)
 
     def __getitem__(self, key: str | Value) -> Value:
@@ -234,13 +268,16 @@ class Program:
         return key.program is self if isinstance(key, _value.Value) else key in list(self)
 
     def __iter__(self) -> Iterator[str]:
-        """Every name that can be fetched."""
+        """Iterate over the names of all the values that can be fetched."""
         return iter(self._list(_structs.OAR_LIST_VALUES))
 
     def summary(
         self, *, batch_size: int | None = None, sizes: Mapping[str, int] | None = None
     ) -> str:
-        """The layers, with their shapes, parameters and FLOPs, and a step's planned memory."""
+        """Return a table of the layers' shapes, parameters and FLOPs, and of a step's memory.
+
+        `batch_size` and `sizes` are as for `inspect`.
+        """
         return self.inspect("summary", batch_size=batch_size, sizes=sizes)
 
     def inspect(
@@ -279,21 +316,26 @@ class Program:
         shapes: list[Any] = [parameter.shape for parameter in self.parameters()]
         weights = sum(map(math.prod, shapes))
         counts = {"input": len(self.inputs), "op": len(self.op_types()), "parameter": weights}
-        parts = [f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
-        return f"<Program{f' {self.name!r}' if self.name else ''}: {', '.join(parts)}>"
+        parts = [f"{count:,} {noun}{'' if count == 1 else 's'}" for noun, count in counts.items()]
+        title = f"Program {self.name!r}" if self.name else "Program"
+        return f"<{title}: {', '.join(parts)}>"
 
-    # ---- Other programs -------------------------------------------------------------------------
+    # ---- Copying and saving ---------------------------------------------------------------------
 
     def for_inference(self) -> Program:
-        """A new program with the same names, no updates, and ops that behave as in inference."""
+        """Return a copy with no optimizers or updates, whose ops always run in inference mode."""
         with self._lock:
             return _wrap(created(lib.oar_program_for_inference, self._handle))
 
     def decompose(self, types: str | Iterable[str] | None = None) -> Program:
-        """A new program with the same names, in which simpler ops replace the composites.
+        """Return a copy in which composite ops are replaced by simpler ops.
 
-        That is all of them, down to primitives, or those of `types`. Gradients that are appended
-        afterwards, an optimizer's too, go through the simpler ops.
+        Values keep their names. Gradients that are appended to the copy, including those of its
+        optimizers, differentiate the simpler ops.
+
+        Args:
+            types: The op types to replace. By default all composites are replaced, down to
+                primitives.
         """
         names = [] if types is None else [encode(t, "an op type") for t in _value.listed(types)]
         chosen = None if types is None else array_of(ctypes.c_char_p, names)
@@ -317,7 +359,7 @@ class Program:
 
     @contextmanager
     def _building(self) -> Iterator[int]:
-        """Lend the builder, placed at the user's line, and raise whatever error it then holds."""
+        """Lock and yield the C builder, set to the user's line. On exit, raise its first error."""
         file, line = caller()
         _this_thread.program = weakref.ref(self)
         with self._lock:
@@ -329,26 +371,31 @@ class Program:
                 lib.oar_builder_take_error(builder)
 
     def _add_source(self, path: FilePath) -> None:
-        """Name a file that the program was made from, so that nothing replaces it."""
+        """Record a file that the program was made from, so that Oarlock never overwrites it."""
         with self._lock:
             lib.oar_program_add_source(self._handle, encode_path(path))
 
     def _warn(self) -> None:
-        """Issue the library's new warnings."""
+        """Issue the library's warnings that have not been issued yet."""
         with self._lock:
-            while warning := lib.oar_program_warning(self._handle, self._warning_count):
+            while True:
+                warning = lib.oar_program_warning(self._handle, self._warning_count)
+                if not warning:
+                    return
                 self._warning_count += 1
                 warnings.warn(warning.decode(), stacklevel=_user_frame()[1])
 
     def _value(self, handle: int) -> Value:
+        """Return the one `Value` object for an `oar_value`, so that values can be dict keys."""
         with self._lock:
             value = self._values.get(handle)
             if value is None:
-                value = self._values[handle] = _value.Value(self, handle)
+                value = _value.Value(self, handle)
+                self._values[handle] = value
             return value
 
     def _own(self, item: Value | str) -> Value:
-        """A value of this program, given as itself or by name."""
+        """Look up a value or a name, and refuse a value of another program."""
         if isinstance(item, _value.Value) and item not in self:
             raise ArgumentError(f"{item!r} belongs to another program")
         return self[item]
@@ -365,17 +412,25 @@ def _wrap(handle: int) -> Program:
 
 
 def _parse(data: bytes) -> Program:
+    """Unpickle a program. Stored pickles refer to this function by its module and name."""
     return _wrap(created(lib.oar_program_parse, data, len(data), _structs.OAR_FORMAT_BINARY, None))
 
 
 def find_checkpoint(run: FilePath, *, last: bool = False) -> str:
-    """The best checkpoint in a run's folder, or else its last. A file stands for itself."""
+    """Return the path of the best checkpoint in a run's folder.
+
+    The result is the last checkpoint if `last` is set or the run has no best one. If `run` is a
+    file, the result is that file.
+    """
     found = created(lib.oar_find_checkpoint, encode_path(run), bool(last))
     return os.fsdecode(_library.take_bytes(found))
 
 
 def load_checkpoint(path: FilePath) -> Program:
-    """The model in a checkpoint or a run's folder. `Executor.load` then gives it its weights."""
+    """Read the program that is stored in a checkpoint or a run's folder.
+
+    The program has no weights. Make an executor for it, and call `executor.load(path)`.
+    """
     return _wrap(created(lib.oar_program_load_checkpoint, encode_path(path)))
 
 

@@ -1,4 +1,4 @@
-"""The library's op types, as Python functions: their parameters, docstrings and stubs."""
+"""Reads the library's op registry, and derives each op function's parameters and docstring."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from typing import Any
 from oarlock._library import encode_optional, lib, text_from
 from oarlock._structs import OAR_OPS_JSON
 
-Description = dict[str, Any]  # As oar_ops_describe() gives it.
+# An op, or one of its inputs, outputs or attributes, in the JSON of oar_ops_describe().
+Description = dict[str, Any]
 
+# The Python annotation for each type of attribute.
 _ANNOTATIONS = {
     "int": "int",
     "float": "float",
@@ -23,6 +25,7 @@ _ANNOTATIONS = {
     "tensor": "ArrayLike",
     "block": "object",
 }
+# The annotation for an attribute that can also be given as an input.
 _SETTING_ANNOTATIONS = {
     "int": "int | Size | Value",
     "float": "float | Value",
@@ -41,13 +44,16 @@ class Argument:
     default: object = None
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.annotation}{'' if self.required else f' = {self.default!r}'}"
+        declaration = f"{self.name}: {self.annotation}"
+        return declaration if self.required else f"{declaration} = {self.default!r}"
 
 
 class Schema:
-    """One op type. Its function takes the inputs, then the attributes, then keywords.
+    """One op type. Its function takes the operands, then the attributes, then keywords.
 
-    An input and an attribute of one name are one argument, which is the input if it is a tensor.
+    An op's inputs are operands and settings. A setting is an input that overrides the attribute of
+    the same name at run time, such as `shape` in `reshape`. An input and an attribute with one name
+    share one argument, which goes to the input if it is a tensor.
     """
 
     def __init__(self, description: Description) -> None:
@@ -61,10 +67,12 @@ class Schema:
 
     @cached_property
     def positional(self) -> list[Argument]:
+        """The parameters that can be passed by position."""
         operands = [self._operand(self.inputs[name]) for name in self.operands]
         attributes = [a for name, a in self.attributes.items() if name not in self.operands]
         arguments = operands + [self._attribute(attribute) for attribute in attributes]
-        for i in range(1, len(arguments)):  # After one default, Python wants one for each.
+        # In Python, every parameter after one with a default needs a default too.
+        for i in range(1, len(arguments)):
             if arguments[i].required and not arguments[i - 1].required:
                 annotation = f"{arguments[i].annotation} | None"
                 arguments[i] = replace(arguments[i], annotation=annotation, required=False)
@@ -72,27 +80,36 @@ class Schema:
 
     @cached_property
     def keywords(self) -> list[Argument]:
+        """The keyword-only parameters."""
         keywords = [
-            Argument(f"return_{port['name']}", "bool", "Whether to return it too.", default=False)
+            Argument(
+                f"return_{port['name']}",
+                "bool",
+                f"Whether to also return the output `{port['name']}`.",
+                default=False,
+            )
             for port in self.outputs
             if port["use"] == "optional"
         ]
-        summary = f"Of the op and its first output. By default {self.type}_0, and so on."
+        summary = f"Names the op and its first output. The default is {self.type}_0, and so on."
         keywords.append(Argument("name", "str | None", summary))
         if self.is_layer:
             summary = "Whether to use the parameters of the earlier layer of this name."
             keywords.append(Argument("reuse", "bool", summary, default=False))
         if all(self.inputs[name]["use"] == "optional" for name in self.operands):
-            summary = "Where to add the op. By default, the one that this thread last built on."
+            summary = "The program to add the op to. By default, this thread's latest program."
             keywords.append(Argument("program", "Program | None", summary))
         return keywords
 
     def _operand(self, port: Description) -> Argument:
-        name, summary = port["name"], f"A tensor of {_either(port['dtypes'])}."
+        name = port["name"]
+        dtypes = _either(port["dtypes"])
+        summary = f"A tensor of {dtypes}."
         if port["use"] == "variadic":
-            return Argument(name, "Sequence[Operand]", f"Each: {summary.lower()}", required=True)
-        if attribute := self.attributes.get(name):
-            summary = f"{summary} Or: {attribute['summary'].lower()}"
+            return Argument(name, "Sequence[Operand]", f"Tensors of {dtypes}.", required=True)
+        if name in self.attributes:
+            attribute = self.attributes[name]
+            summary = f"{summary} Or a bool: {attribute['summary'].lower()}"
             return Argument(name, "Operand | None", summary, default=attribute["default"])
         required = port["use"] == "required"
         return Argument(name, "Operand" if required else "Operand | None", summary, required)
@@ -101,7 +118,8 @@ class Schema:
         name, default, summary = attribute["name"], attribute["default"], attribute["summary"] or ""
         annotations = _SETTING_ANNOTATIONS if name in self.inputs else _ANNOTATIONS
         annotation = annotations[attribute["type"]]
-        if choices := attribute.get("choices"):
+        choices = attribute.get("choices")
+        if choices:
             summary += f" One of {_either([repr(choice) for choice in choices])}."
             annotation = "DTypeLike" if name == "dtype" else f"Literal{choices}"
         if (self.type, name) == ("split", "sections"):
@@ -109,11 +127,11 @@ class Schema:
         if default is None and not attribute["required"]:
             annotation += " | None"
         elif default is not None and attribute["type"] == "float":
-            default = float(default)  # Which may be spelt "inf".
+            default = float(default)  # JSON gives an infinity as the string "inf".
         return Argument(name, annotation, summary, attribute["required"], default)
 
     def returns(self, *, optional_outputs: bool) -> str:
-        """The annotation of the function's result."""
+        """Return the annotation of the function's result, with or without optional outputs."""
         uses = [port["use"] for port in self.outputs]
         count = len(uses) if optional_outputs else uses.count("required")
         if "variadic" in uses:
@@ -122,7 +140,8 @@ class Schema:
 
     def docstring(self) -> str:
         summary = self.description["summary"]
-        if reason := self.description["no_gradient"]:
+        reason = self.description["no_gradient"]
+        if reason:
             summary += f" No gradient: {reason}."
         lines = [_fill(summary, ""), "", "Args:"]
         lines += [
@@ -140,13 +159,13 @@ def _either(words: list[str]) -> str:
 
 
 def describe(op_type: str | None = None) -> list[Schema]:
-    """One op type, or all that are registered now."""
+    """Return the schema of one public op type, or of all that are registered now."""
     text = text_from(lib.oar_ops_describe, encode_optional(op_type), OAR_OPS_JSON)
     return [Schema(description) for description in json.loads(text)]
 
 
 def function_schemas() -> list[Schema]:
-    """The op types that get a function of their name. The others' take functions: see _control."""
+    """Return the ops whose functions are generated. _control.py has those of control flow."""
     return [s for s in describe() if s.type not in {"if", "while", "scan", "vjp", "recompute"}]
 
 

@@ -1,4 +1,4 @@
-"""Views of what an executor carries from step to step."""
+"""`State` and `Generators`: views of what an executor keeps from step to step."""
 
 from __future__ import annotations
 
@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 
 class State(Mapping[str, Array]):
-    """Parameters, moments, counts and learning rates by name. Reading one gives a copy."""
+    """An executor's parameters, optimizer moments, step counts and learning rates, by name.
+
+    `state[name]` returns a copy, so changing that array in place has no effect on the executor.
+    Write with `state[name] = array` or `state.update(arrays)`.
+    """
 
     def __init__(self, handle: ExecutorHandle) -> None:
         self._handle = handle
@@ -45,7 +49,8 @@ class State(Mapping[str, Array]):
     def update(self, arrays: Mapping[Any, ArrayLike]) -> None:
         """Write several entries, converted as feeds are. If one does not fit, none is written.
 
-        Another executor's `state` brings along what that one learnt of its data.
+        If `arrays` is another executor's `state`, its record of the training data is copied too.
+        That includes the preprocessing state, such as a table's categories and means.
         """
         feeds = [self._as_feed(name_of(key), data) for key, data in arrays.items()]
         with self._handle as executor:
@@ -57,7 +62,7 @@ class State(Mapping[str, Array]):
 
     def _as_feed(self, name: str, data: ArrayLike) -> oar_feed:
         if name not in self._types:
-            self[name]  # Raises, with the nearest name.
+            self[name]  # This raises UnknownNameError, which suggests the closest name.
         dtype, shape = self._types[name]
         array = _arrays.convert(data, dtype, f'state "{name}"')
         if array.shape != shape:
@@ -82,7 +87,7 @@ class State(Mapping[str, Array]):
 
 
 class _Field:
-    """One number of a generator, read from and written to its executor."""
+    """A descriptor for one field of a `Generator`, which reads and writes the executor's copy."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -100,13 +105,20 @@ class _Field:
 
 
 class Generator:
-    """The state of a random stream. Assigning to an attribute changes the executor."""
+    """The state of a counter-based random generator. Assigning to a field changes the executor.
+
+    Attributes:
+        seed: The key of the generator.
+        offset: The counter for training. Each training step adds 1.
+        inference_offset: The counter for inference. It starts at 2**63, and advances only in an
+            inference step that draws random numbers.
+    """
 
     __slots__ = ("_handle", "_key")
 
     seed = _Field()
-    offset = _Field()  # Each training step adds 1.
-    inference_offset = _Field()  # Starts at 2**63, and moves only if inference draws.
+    offset = _Field()
+    inference_offset = _Field()
 
     def __init__(self, handle: ExecutorHandle, replica: int, name: str | None) -> None:
         """Generators come from `Executor.generators`, not from this constructor."""
@@ -128,7 +140,7 @@ class Generator:
 
 
 class Generators:
-    """`[replica]` is a device's default generator, and `[replica, name]` a named one."""
+    """An executor's generators: `[replica]` is the default one, `[replica, name]` a named one."""
 
     def __init__(self, handle: ExecutorHandle, replica_count: int) -> None:
         self._handle = handle

@@ -1,4 +1,8 @@
-"""The C arguments of a step. Making them costs more than a small model's step, so they are kept."""
+"""The C arguments of a step: its arrays of `oar_feed` and `oar_fetch`.
+
+Building them takes longer than a small model's whole step, so an executor caches them and updates
+only the pointers and shapes that change.
+"""
 
 from __future__ import annotations
 
@@ -13,19 +17,24 @@ from oarlock._arrays import Array
 from oarlock._library import array_of, encode
 from oarlock._structs import oar_feed, oar_fetch
 
-_first_byte = c_char.from_buffer  # Three times as fast as `array.ctypes`, for writable arrays.
+# This finds a writable array's address three times as fast as `array.ctypes` does.
+_first_byte = c_char.from_buffer
 
 
 class _Feed:
+    """One reusable `oar_feed`."""
+
     def __init__(self, struct: oar_feed, name: str, dtype: str) -> None:
         struct.name, struct.dtype = encode(name), _arrays.CODES[dtype]
         self._struct = struct
         self._dtype = dtype
         self._what = f'input "{name}"'
+        # An array of this NumPy type needs no conversion.
         self._ready_dtype = None if dtype == "bfloat16" else _arrays.STORAGE[dtype]
         self._shape: tuple[int, ...] | None = None
 
     def point_at(self, array: Any) -> Array:
+        """Point the struct at the data, converted if necessary, and return the array used."""
         struct = self._struct
         is_typed = type(array) is np.ndarray and array.dtype is self._ready_dtype
         if is_typed and array.flags.carray and array.size:
@@ -34,7 +43,7 @@ class _Feed:
             array = _arrays.convert(array, self._dtype, self._what)
             struct.data = array.ctypes.data
         if array.shape != self._shape:
-            self._shape = None  # In case Ctrl-C comes between these lines.
+            self._shape = None  # If Ctrl-C interrupts these lines, the next call redoes them.
             struct.rank, struct.shape = array.ndim, array_of(c_int64, array.shape)
             self._shape = array.shape
         return array  # type: ignore[no-any-return]
@@ -45,22 +54,23 @@ class StepArguments:
 
     def __init__(self, inputs: dict[str, str], fed: Sequence[str], fetched: Sequence[str]) -> None:
         structs = (oar_feed * len(fed))()
-        # The library refuses a name that is no input, so any type serves for that.
+        # The library reports a name that is not an input, so its type here does not matter.
         self._feeds = [
             _Feed(struct, name, inputs.get(name, "float64"))
             for struct, name in zip(structs, fed, strict=True)
         ]
         self._fetches = array_of(oar_fetch, [(encode(name),) for name in fetched])
+        # The bytes of the fetch structs at the last step, and a function to copy each result.
         self._copiers: tuple[bytes, list[Callable[[], Array]]] = b"", []
         self.arguments = structs, len(fed), self._fetches, len(fetched)
 
     def point_at(self, data: Iterable[Any]) -> list[Array]:
-        """Point the feeds at arrays, which the caller keeps alive until the step is over."""
+        """Point the feeds at the data. The caller must hold the result until the step ends."""
         return list(map(_Feed.point_at, self._feeds, data))
 
     def results(self) -> list[Array]:
-        """Copy the fetches, whose places, types and shapes are usually those of the last step."""
-        answer = bytes(self._fetches)
-        if answer != self._copiers[0]:
-            self._copiers = answer, [_arrays.copier_of(fetch) for fetch in self._fetches]
+        """Copy the results. Their addresses, types and shapes rarely change between steps."""
+        described = bytes(self._fetches)
+        if described != self._copiers[0]:
+            self._copiers = described, [_arrays.copier_of(fetch) for fetch in self._fetches]
         return [copy() for copy in self._copiers[1]]

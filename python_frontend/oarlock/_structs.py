@@ -1,4 +1,7 @@
-"""The structs of oarlock.h, under their C names, and the constants that go in them."""
+"""The structs and constants of oarlock.h for ctypes, under their C names.
+
+oarlock.h documents them, and tests/python_frontend/binding_test.py checks that the two agree.
+"""
 
 from ctypes import (
     CFUNCTYPE,
@@ -43,7 +46,7 @@ OAR_ATTRIBUTE_BLOCK = 8
 
 
 class _Options(Structure):
-    """A struct that starts with its own size."""
+    """A struct whose first field is its own size, which the library checks."""
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(size=sizeof(self), **fields)
@@ -268,7 +271,7 @@ class oar_report(Structure):
     )
 
 
-# Without their last argument, `user`, which a callee is free to ignore.
+# These omit the last C argument, `user`. The calling convention lets a callee ignore it.
 oar_report_callback = CFUNCTYPE(c_bool, POINTER(oar_report))
 oar_note_callback = CFUNCTYPE(None, c_char_p)
 

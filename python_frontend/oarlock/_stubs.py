@@ -1,4 +1,4 @@
-"""Writes ops.pyi, through which editors and type checkers see the registry's op functions."""
+"""Generates ops.pyi, the stubs that show the op functions to editors and type checkers."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _definition(schema: Schema, keywords: list[Argument], returns: str) -> str:
 
 
 def _definitions(schema: Schema) -> list[str]:
-    """One, or an overload for each answer to `return_mask` and its like."""
+    """Return one definition, or overloads if a flag such as `return_mask` changes the result."""
     plain, full = (schema.returns(optional_outputs=wanted) for wanted in (False, True))
     if plain == full:
         return [_definition(schema, schema.keywords, plain)]
@@ -49,6 +49,7 @@ def _definitions(schema: Schema) -> list[str]:
 
 
 def stubs() -> str:
+    """Return the text of ops.pyi."""
     return "\n".join(
         [_HEAD, *(text for schema in function_schemas() for text in _definitions(schema))]
     )

@@ -1,4 +1,4 @@
-"""A model file's `training` section, less its optimizers."""
+"""`Training`: the settings in a model file's `training` section, except its optimizers."""
 
 from __future__ import annotations
 
@@ -19,23 +19,28 @@ _COUNTS = "batch_size", "epochs", "steps", "eval_every", "checkpoint_every", "pa
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """What `oarlock train` does with a program, and what `Executor.fit` does by default.
+    """Training settings that are saved with a program, as `program.training`.
+
+    `oarlock train` follows them, and `Executor.fit` uses them as its defaults.
 
     Attributes:
-        loss: The scalar to report. By default, the first optimizer's.
-        metrics: Further scalars to report, each over all the samples of a line.
-        batch_size: By default, 32.
-        epochs: Training ends after `epochs` or `steps`, whichever is first. By default, 1 epoch.
+        loss: The scalar to report as the loss. By default it is the first optimizer's loss.
+        metrics: Further scalars to report. Each is computed over all the samples of a report, as if
+            they were one batch.
+        batch_size: The number of samples in each step, by default 32.
+        epochs: The number of passes over the data. It is 1 if `steps` is not set either.
+        steps: The number of steps. With `epochs` too, training ends at whichever comes first.
         eval_every: Report and evaluate every so many steps, instead of after each epoch.
         checkpoint_every: Save every so many steps, instead of about every ten seconds.
-        best_by: What makes an evaluation the best: "loss", or "min:" or "max:" and a metric.
+        best_by: How to choose the best evaluation: "loss", "min:METRIC" or "max:METRIC".
         patience: Stop after this many evaluations in a row that are no better than the best.
-        seed: Decides all randomness, unless an `Executor` or a command is given another.
-        train_data: A file for each input, as a path or a `Data`.
-        eval_data: The same, for evaluation.
-        eval_fraction: Without evaluation data, the share of the training data to hold out.
-        precision: "bfloat16" or "float16" rounds the factors of matrix products in training steps.
-            An `Executor` takes it from its program when it is made.
+        seed: Decides all randomness, unless an `Executor` or a command is given another seed.
+        train_data: The training file for each input, as a path or a `Data`.
+        eval_data: The evaluation file for each input, as a path or a `Data`.
+        eval_fraction: The fraction of the training data to hold out for evaluation, if there is no
+            `eval_data`.
+        precision: "bfloat16" or "float16" selects mixed precision, in which training steps round
+            the operands of matmuls to that type. An `Executor` reads this when it is made.
     """
 
     loss: str | Value | None = None
@@ -56,11 +61,11 @@ class Training:
 
 def to_struct(training: Training) -> oar_training:
     metrics = [encode(_value.name_of(metric)) for metric in _value.listed(training.metrics)]
-    # The library takes 0 for "not set", so it would not refuse one.
+    # The library reads a count of 0 as "not set", so a 0 from the user must be refused here.
     counts = {
-        name: integer(count, name, range(1, 2**63))
+        name: integer(getattr(training, name), name, range(1, 2**63))
         for name in _COUNTS
-        if (count := getattr(training, name)) is not None
+        if getattr(training, name) is not None
     }
     return oar_training(
         loss=None if training.loss is None else encode(_value.name_of(training.loss)),

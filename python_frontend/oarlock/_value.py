@@ -1,4 +1,4 @@
-"""What ops take and give: tensors in a program, their open sizes, and updates."""
+"""The symbolic objects that ops take and return: `Value`, `Size` and `Update`."""
 
 from __future__ import annotations
 
@@ -34,13 +34,20 @@ def _unary(op_type: str) -> Callable[[Value], Value]:
 
 
 class Value:
-    """A tensor in a program: a name, a type and a shape, but no numbers until it is fetched.
+    """A symbolic tensor in a program. It holds no numbers: fetch it in a step to get those.
 
-    Arithmetic, comparison, `@`, `&`, `|`, `~` and indexing build ops, as they compute in NumPy.
+    Arithmetic, comparisons, `@`, `&`, `|`, `~` and indexing add ops to the program, with the
+    meaning that they have in NumPy.
+
+    Attributes:
+        program: The program that the value belongs to.
+        name: The name by which it can be fetched.
+        dtype: The element type.
+        ndim: The number of axes.
     """
 
-    __array_ufunc__ = None  # So that `array * value` comes to __rmul__.
-    __hash__ = object.__hash__  # A program has one Value for each tensor.
+    __array_ufunc__ = None  # Makes NumPy leave `array * value` to our __rmul__.
+    __hash__ = object.__hash__  # Identity suffices: each tensor has only one Value object.
 
     def __init__(self, program: Program, handle: int) -> None:
         """Values come from a program and from ops, not from this constructor."""
@@ -52,12 +59,13 @@ class Value:
 
     @property
     def shape(self) -> tuple[int | Size, ...]:
-        """A number for each axis, or a `Size` where the feeds decide."""
+        """The size of each axis: an int, or a `Size` if it is dynamic."""
         with self.program._lock:
             return tuple(self._size(axis) for axis in range(self.ndim))
 
     def _size(self, axis: int) -> int | Size:
-        if name := lib.oar_value_size_name(self._handle, axis):
+        name = lib.oar_value_size_name(self._handle, axis)
+        if name:
             return Size(name.decode(), self.program, lambda: _build.op("size", self, axis=axis))
         return int(lib.oar_value_size(self._handle, axis))
 
@@ -138,10 +146,11 @@ def _size_arithmetic(
 
 
 class Size:
-    """An entry of `Value.shape` that the feeds decide. It prints as, and equals, its name.
+    """A dynamic size: an entry of `Value.shape` that the feeds decide, such as the batch size.
 
-    It serves wherever an integer would: in shapes, slices and `arange`, with `+`, `-`, `*` and
-    `//`, and as an operand, where it takes the other's type. It adds no op until it is used.
+    Use it like an integer: in shapes, slices and `arange`, and with `+`, `-`, `*` and `//`. In
+    arithmetic with a value, it takes that value's type. It adds no op to the program until an op
+    uses it. It prints as its name, and compares equal to that string.
     """
 
     __array_ufunc__ = None
@@ -179,13 +188,13 @@ class Size:
 
 @dataclass(frozen=True)
 class Update:
-    """An optimizer's step or an `update` op, which `Executor.step` can select by `updates`."""
+    """A handle for an optimizer or an `update` op, to pass to `Executor.step(updates=...)`."""
 
     name: str
 
 
 def listed(items: Any) -> list[Any]:
-    """The items of a collection, or the one that was given bare."""
+    """Return the items of a collection as a list. A single item becomes a list of one."""
     if isinstance(items, str | Value) or not isinstance(items, Iterable):
         return [items]
     return list(items)

@@ -1,4 +1,4 @@
-"""A program's ops, read back from its values."""
+"""Read-only traversal of a program's graph, from values back to the ops that compute them."""
 
 from __future__ import annotations
 
@@ -15,24 +15,26 @@ from oarlock._value import Value
 
 @dataclass(frozen=True)
 class Op:
-    """One use of an op type. `op[name]` is an attribute, or None if it is not set."""
+    """An op in a program. `op[name]` is an attribute, or None if it is not set."""
 
     _handle: int
     _program: Program = field(compare=False)
 
     @staticmethod
     def of(value: Value) -> Op:
+        """Return the op that computes a value."""
         return Op(lib.oar_value_op(value._handle), value.program)
 
     @property
     def type(self) -> str:
-        """An op type, or "input", or "state" for a parameter."""
+        """The op's type. It is "input" for an input, and "state" for a parameter."""
         return str(lib.oar_op_type(self._handle).decode())
 
     @property
     def inputs(self) -> list[Value | None]:
-        places = range(lib.oar_op_input_count(self._handle))
-        handles = [lib.oar_op_input(self._handle, i) for i in places]
+        """The inputs in the order of the op's schema, with None for those left out."""
+        indices = range(lib.oar_op_input_count(self._handle))
+        handles = [lib.oar_op_input(self._handle, i) for i in indices]
         return [self._program._value(handle) if handle else None for handle in handles]
 
     @property
@@ -40,13 +42,14 @@ class Op:
         return self._values(lib.oar_op_output)
 
     def block(self, name: str) -> tuple[list[Value], list[Value]]:
-        """The arguments and the results of the block in an attribute."""
+        """Return the arguments and the results of the block in attribute `name`."""
         return (
             self._values(lib.oar_op_block_argument, encode(name)),
             self._values(lib.oar_op_block_result, encode(name)),
         )
 
     def _values(self, at: Callable[..., int], *key: bytes) -> list[Value]:
+        """Call a C accessor with the indices 0, 1 and so on, until it returns NULL."""
         handles = takewhile(bool, (at(self._handle, *key, i) for i in count()))
         return list(map(self._program._value, handles))
 
@@ -75,13 +78,17 @@ class Op:
 
 
 def operands(op: Op) -> list[Value]:
+    """Return the inputs that the op was given."""
     return [value for value in op.inputs if value is not None]
 
 
 def ancestry(
     values: Iterable[Value], reads: Callable[[Op], Iterable[Value]] = operands
 ) -> Iterator[Op]:
-    """The ops that `values` come from, each after those that it `reads` from."""
+    """Yield the ops that `values` depend on in topological order, by a depth-first search.
+
+    `reads` gives the inputs of an op that the search follows.
+    """
     seen: set[Op] = set()
     stack = [(Op.of(value), False) for value in reversed(list(values))]
     while stack:

@@ -1,4 +1,4 @@
-"""A function for each op type in the library's registry. `oarlock` exports them all."""
+"""The op functions, generated from the library's op registry. `oarlock` exports them all."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> object:
-    """Make a function at its first use, since making them all would slow the import by half."""
+    """Generate a function on first use. Generating all would make the import 50% slower."""
     if name == "__all__":
         return __dir__()
     try:
