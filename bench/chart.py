@@ -6,11 +6,13 @@ import json
 import sys
 from html import escape
 
-WIDTH, LEFT, RIGHT, TOP, ROW = 640, 90, 170, 40, 24
+# The layout, in pixels.
+WIDTH, ROW = 640, 24
+LEFT, RIGHT, TOP = 90, 170, 40  # The margins around the bars.
 
 
 def main() -> None:
-    """One bar for each workload: its speed as a multiple of the fastest peer's."""
+    """Draw a bar for each workload: Oarlock's speed as a multiple of the fastest peer's."""
     results = [json.loads(line) for line in sys.stdin]
     unit = (WIDTH - LEFT - RIGHT) / max(1, *(result["speedup"] for result in results))
     bottom = TOP + ROW * len(results)

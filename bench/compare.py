@@ -1,4 +1,8 @@
-"""Time Oarlock's training step against PyTorch and JAX, taking turns on the same CPUs.
+"""Time Oarlock's training step against PyTorch and JAX on the same CPUs.
+
+The other frameworks are called peers, and all the frameworks together contenders. In each round,
+every contender is measured once, one after another, so that drift in the machine's speed affects
+all of them alike.
 
 Run it with a Python that has the peers (bench/requirements.txt). It builds Oarlock first.
 """
@@ -23,9 +27,10 @@ from workloads import MODELS, NETWORKS, WORKLOADS
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILT = ROOT / "bazel-bin"
-SETTLING_SECONDS = 0.25  # Until the last contender's threads have stopped spinning.
+# The pause after a measurement, in which that contender's threads stop spinning.
+SETTLING_SECONDS = 0.25
 
-Sample = dict[str, Any]  # median_us, first_step_ms and peak_rss_mib.
+Sample = dict[str, Any]  # One measurement: median_us, first_step_ms and peak_rss_mib.
 
 
 @dataclass
@@ -34,21 +39,21 @@ class Contender:
 
     name: str
     version: str
-    measure: Callable[[float], Sample]  # Times steps for so many seconds.
+    measure: Callable[[float], Sample]  # Times steps for the given number of seconds.
     samples: list[Sample] = field(default_factory=list)
 
     def figures(self, key: str) -> list[float]:
-        """One figure from each round."""
+        """Return the figure named `key` from each round."""
         return [sample[key] for sample in self.samples]
 
     @property
     def step_us(self) -> float:
-        """The median of the rounds' median steps."""
+        """The median over the rounds of each round's median step time, in microseconds."""
         return statistics.median(self.figures("median_us"))
 
 
 def output_of(*command: object) -> str:
-    """Run a command that must succeed."""
+    """Run a command that must succeed, and return its standard output."""
     finished = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True)
     if finished.returncode:
         raise SystemExit(f"{command[0]} failed with status {finished.returncode}")
@@ -56,7 +61,7 @@ def output_of(*command: object) -> str:
 
 
 def oarlock(workload: str, args: argparse.Namespace) -> Contender:
-    """Oarlock starts afresh in each round, so its first step is measured in each."""
+    """Make the contender that runs `oarlock bench`. Each round starts a new process."""
     command: list[object] = [BUILT / "cli/oarlock", "bench", MODELS / f"{workload}.pbtxt"]
     command += ["--json", "--threads", args.threads]
     network = NETWORKS.get(workload)
@@ -70,7 +75,7 @@ def oarlock(workload: str, args: argparse.Namespace) -> Contender:
 
 @contextmanager
 def peer(name: str, workload: str, args: argparse.Namespace) -> Iterator[Contender]:
-    """A peer compiles once, and sleeps between its turns."""
+    """Start a peer's process, which compiles once and then sleeps between its measurements."""
     command = [sys.executable, str(ROOT / "bench/peers.py"), name, workload]
     command += ["--threads", str(args.threads)]
     pipe = subprocess.PIPE
@@ -78,7 +83,8 @@ def peer(name: str, workload: str, args: argparse.Namespace) -> Iterator[Contend
 
         def reply() -> Sample:
             assert process.stdout
-            if not (line := process.stdout.readline()):
+            line = process.stdout.readline()
+            if not line:
                 raise SystemExit(f"{name} failed on {workload}; --peers can leave it out")
             return dict(json.loads(line))
 
@@ -90,7 +96,7 @@ def peer(name: str, workload: str, args: argparse.Namespace) -> Iterator[Contend
 
 
 def fma_peak() -> float:
-    """The GFLOP/s of all the CPUs in use, running together."""
+    """Measure the peak GFLOP/s of the CPUs in use, by running fma_peak on all of them at once."""
     copies = [
         subprocess.Popen(
             ["taskset", "--cpu-list", str(cpu), BUILT / "bench/fma_peak"], stdout=subprocess.PIPE
@@ -117,7 +123,7 @@ def run_rounds(workload: str, args: argparse.Namespace) -> tuple[list[Contender]
 
 
 def summarize(workload: str, contenders: list[Contender], peak: float) -> dict[str, Any]:
-    """The figures of one workload. The speed-up is the median of each round's own ratio."""
+    """Collect one workload's figures. The speed-up is the median of each round's own ratio."""
     flops = NETWORKS[workload].flops if workload in NETWORKS else None
     summary: dict[str, Any] = {"workload": workload, "fma_peak_gflops": peak}
     summary["contenders"] = [
@@ -169,8 +175,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
-    parser.add_argument("--seconds", type=float, default=1.0, help="the length of a turn")
+    parser.add_argument("--rounds", type=int, default=5, help="measurements of each contender")
+    parser.add_argument("--seconds", type=float, default=1.0, help="the length of a measurement")
     parser.add_argument("--python", action="store_true", help="train through the oarlock package")
     parser.add_argument("--json", action="store_true", help="print a line for each workload")
     args = parser.parse_args()
@@ -182,7 +188,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    """Build, pin every contender to the same CPUs, and race."""
+    """Build, pin every contender to the same CPUs, and compare them on each workload."""
     args = parse_arguments()
     os.chdir(ROOT)
     output_of("bazel", "build", "--noshow_progress", "//cli:oarlock", "//bench:fma_peak")

@@ -1,9 +1,10 @@
-"""Time Oarlock's training step against PyTorch and JAX, taking turns on GPU 0.
+"""Time Oarlock's training step against PyTorch and JAX on GPU 0, in rounds as compare.py does.
 
 Every contender reads the loss back at each step. The peers' batches are on the GPU already, while
-Oarlock copies each from the host. A contender that cannot run is reported and left out. The
-`dropout` workload is compared with a plain copy instead. The `scaling` workload is Oarlock alone,
-on more and more GPUs.
+Oarlock copies each batch from the host. A contender that cannot run is reported and left out.
+
+Two workloads have no peers. `dropout` is compared with a plain copy in GPU memory, and `scaling`
+runs Oarlock alone on 1, 2, 4 and 8 GPUs, as far as there are that many.
 """
 
 from __future__ import annotations
@@ -32,9 +33,11 @@ T = TypeVar("T")
 Summary = dict[str, Any]
 
 DEFAULT_WORKLOADS = ["dropout", "mlp-tiny", "mlp", "cnn", "gpt", "gru", *LARGE_NETWORKS]
-PEERS_AT_ONCE = {"gpt2": 2}  # Oarlock alone takes 38 GiB for it, half of an 80 GB GPU.
+# How many peers may share the GPU with Oarlock, which alone takes 38 GiB for gpt2.
+PEERS_AT_ONCE = {"gpt2": 2}
 SAMPLES_FOR_EACH_GPU = 256
-MEASURING_SECONDS = 60  # That the last heat is to have left when its peers stop compiling.
+# Peers must finish compiling this long before --time-limit, to leave time for the measurements.
+MEASURING_SECONDS = 60
 START = time.monotonic()
 CORES = len(os.sched_getaffinity(0))
 
@@ -49,11 +52,11 @@ op {{ type: "update" name: "store" input: ["y", "dropped"] }}
 
 
 class CannotRunError(Exception):
-    """A contender has failed. The message is all that it said."""
+    """A contender has failed. The message is its whole error output."""
 
 
 def run_program(args: argparse.Namespace, program: str, *arguments: object) -> str:
-    """What one of our programs prints."""
+    """Run one of Oarlock's built programs, and return its standard output."""
     command = list(map(str, [args.built / program, *arguments]))
     try:
         done = subprocess.run(
@@ -67,19 +70,19 @@ def run_program(args: argparse.Namespace, program: str, *arguments: object) -> s
 
 
 def measurement_timeout(args: argparse.Namespace) -> float:
-    """The seconds after which a turn counts as hung."""
+    """Return the seconds after which a measurement counts as hung."""
     return float(2 * args.seconds + args.patience)
 
 
 def time_oarlock(args: argparse.Namespace, model: Path, *flags: object, gpus: int = 1) -> float:
-    """One turn of Oarlock's, in a new process. Returns its median step in microseconds."""
+    """Measure Oarlock once, in a new process, and return its median step in microseconds."""
     devices = ",".join(f"cuda:{ordinal}" for ordinal in range(gpus))
     flags = "--json", "--devices", devices, "--seconds", args.seconds, *flags
     return float(json.loads(run_program(args, "cli/oarlock", "bench", model, *flags))["median_us"])
 
 
 class Peer:
-    """A peer's process, which compiles as soon as it is made and then sleeps between its turns."""
+    """A peer's process. It compiles as soon as it starts, and sleeps between measurements."""
 
     def __init__(self, command: list[str], compile_threads: int, stack: ExitStack) -> None:
         self.log = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
@@ -95,7 +98,7 @@ class Peer:
         stack.callback(self.process.kill)
 
     def reply(self, deadline: float) -> Sample:
-        """The next line of JSON."""
+        """Wait until the deadline for the peer's next line of JSON, and return it."""
         out = self.process.stdout
         assert out
         while select.select([out], [], [], max(0, deadline - time.monotonic()))[0]:
@@ -110,16 +113,16 @@ class Peer:
         raise CannotRunError("it has not answered in time")
 
     def measure(self, args: argparse.Namespace) -> float:
-        """Take a turn. Returns its median step in microseconds."""
+        """Measure the peer once, and return its median step in microseconds."""
         assert self.process.stdin
-        with suppress(BrokenPipeError):  # Its reply then says why it has gone.
+        with suppress(BrokenPipeError):  # If the peer has exited, `reply` reports why.
             self.process.stdin.write(f"{args.seconds}\n".encode())
         return float(self.reply(time.monotonic() + measurement_timeout(args))["median_us"])
 
 
 @dataclass
 class Row:
-    """A workload in one precision, and what has been measured of it."""
+    """A row of the results: one workload in one precision, with its measurements so far."""
 
     workload: str
     precision: str
@@ -128,14 +131,14 @@ class Row:
     missing: dict[str, str] = field(default_factory=dict)
 
     def time_oarlock(self, args: argparse.Namespace) -> float:
-        """One turn of Oarlock's."""
+        """Measure Oarlock once on this row."""
         flags = ["--precision", "bfloat16" if self.precision == "bfloat16" else "float32"]
         flags += [] if self.precision == "float32" else ["--tf32"]
         classes = GPU_NETWORKS[self.workload].classes
         return time_oarlock(args, MODELS / f"{self.workload}.pbtxt", "--classes", classes, *flags)
 
     def leave_out(self, name: str, error: CannotRunError) -> None:
-        """Take a contender out of the race."""
+        """Record and report that a contender cannot run this row."""
         print(f"{name} cannot run {self.workload} in {self.precision}:\n{error}", file=sys.stderr)
         self.missing[name] = str(error).splitlines()[-1]
 
@@ -148,7 +151,7 @@ class Row:
                 self.leave_out(name, error)
 
     def run_rounds(self, peers: dict[str, Peer], rounds: int, args: argparse.Namespace) -> None:
-        """Let Oarlock and these peers take turns. One that fails takes no more in this race."""
+        """Measure Oarlock and the peers in each round. One that fails skips the later rounds."""
         timers = {"oarlock": self.time_oarlock}
         timers |= {name: peer.measure for name, peer in peers.items() if name not in self.missing}
         for _ in range(rounds):
@@ -161,10 +164,11 @@ class Row:
                     del timers[name]
 
     def summary(self) -> Summary:
-        """The figures so far. A speed-up is the median of each round's own ratio."""
+        """Collect the figures so far. A speed-up is the median of each round's own ratio."""
         step_us, speedups = {}, []
         for name in ["oarlock", *self.versions]:
-            if own := [times for times in self.rounds if name in times]:
+            own = [times for times in self.rounds if name in times]
+            if own:
                 step_us[name] = statistics.median(times[name] for times in own)
             ratios = [times[name] / times["oarlock"] for times in own if "oarlock" in times]
             if ratios and name != "oarlock":
@@ -182,7 +186,7 @@ class Row:
 
 
 def in_groups(items: Sequence[T], size: int) -> list[Sequence[T]]:
-    """Cut items into groups. No items make one empty group."""
+    """Cut the items into groups of `size`. An empty sequence gives one empty group."""
     size = max(1, size)
     return [items[first : first + size] for first in range(0, max(1, len(items)), size)]
 
@@ -190,9 +194,9 @@ def in_groups(items: Sequence[T], size: int) -> list[Sequence[T]]:
 def compare_group(
     rows: Sequence[Row], names: Sequence[str], args: argparse.Namespace
 ) -> Iterator[Summary]:
-    """Race some peers on some rows. They all compile at once, and all before any is timed."""
+    """Compare the named peers on a group of rows. All compile in parallel before any is timed."""
     deadline = min(time.monotonic() + args.patience, START + args.time_limit - MEASURING_SECONDS)
-    # Only about half of the peers use these threads.
+    # Only the torch.compile peers, about half of all, use these compiler threads.
     threads = max(1, 2 * CORES // max(2, len(rows) * len(names)))
     with ExitStack() as stack:
         peers_by_row = [
@@ -214,10 +218,11 @@ def compare_group(
 
 
 def compare_networks(args: argparse.Namespace) -> Iterator[Summary]:
-    """Small networks go in heats of a process for each core, and large ones by themselves.
+    """Compare the small networks in groups, and then each large network by itself.
 
-    A large one starts with a turn of Oarlock's alone, in case there is no memory for it beside the
-    peers. Its row is reported after that and after each heat, with all that is known by then.
+    A group has about one peer process for each core, so that they compile in parallel. For a large
+    network, Oarlock is first measured alone, in case there is no memory for it beside the peers.
+    That row is reported then and again after each group of peers, with all that is known so far.
     """
     small = [name for name in args.workloads if name in GPU_NETWORKS.keys() - LARGE_NETWORKS.keys()]
     rows = [Row(name, precision) for precision in args.precisions or PRECISIONS for name in small]
@@ -232,7 +237,7 @@ def compare_networks(args: argparse.Namespace) -> Iterator[Summary]:
 
 
 def stream_dropout(args: argparse.Namespace) -> Summary:
-    """Dropout's bytes read and written in a second, beside those of the driver's own copy."""
+    """Compare dropout's memory bandwidth with that of the driver's device-to-device copy."""
     size = 4 * args.dropout_size
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "dropout.pbtxt")
@@ -247,8 +252,10 @@ def stream_dropout(args: argparse.Namespace) -> Summary:
 
 
 def scale(args: argparse.Namespace) -> Summary:
-    """The mlp's step with the same share for each GPU, and its samples a second over one GPU's."""
-    visible = run_program(args, "cli/oarlock", "devices").count("\ncuda:")
+    """Measure weak scaling: mlp's throughput with a fixed shard per GPU, relative to one GPU."""
+    # Each line starts with the name of a device.
+    devices = run_program(args, "cli/oarlock", "devices").splitlines()
+    visible = len([line for line in devices if line.startswith("cuda:")])
     step_us = {}
     for gpus in sorted({count for count in (1, 2, 4, 8) if count < visible} | {max(visible, 1)}):
         flags = ["--classes", CLASSES, "--batch-size", gpus * SAMPLES_FOR_EACH_GPU]
@@ -307,14 +314,14 @@ def parse_arguments() -> argparse.Namespace:
         help="default: all, and bfloat16 for large networks",
     )
     add("--peers", nargs="*", choices=GPU_PEERS, default=list(GPU_PEERS))
-    add("--rounds", type=int, default=5, help="turns that each contender takes")
-    add("--seconds", type=float, default=0.5, help="the length of a turn")
+    add("--rounds", type=int, default=5, help="measurements of each contender")
+    add("--seconds", type=float, default=0.5, help="the length of a measurement")
     add("--patience", type=float, default=600, help="the seconds that a peer has to compile")
     add(
         "--time-limit",
         type=float,
         default=math.inf,
-        help="seconds; near it, peers get less patience",
+        help="in seconds; peers get less time to compile as it approaches",
     )
     add("--dropout-size", type=int, default=1 << 28, help="in elements")
     add(
@@ -332,7 +339,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> int:
-    """Build, unless told where the programs are, and race. It fails if Oarlock does."""
+    """Build unless --built is given, and compare. The exit status is 1 if Oarlock failed."""
     args = parse_arguments()
     if not args.built:
         os.chdir(ROOT)

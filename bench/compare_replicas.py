@@ -1,8 +1,8 @@
 """Time two single-thread replicas against one thread, on mlp at 256 samples a replica.
 
-Oarlock's run as threads and as MPI ranks, beside PyTorch's DistributedDataParallel on Gloo. Run it
-with a Python that has PyTorch (bench/requirements.txt), where Open MPI is installed. It builds
-Oarlock first.
+Oarlock's replicas run in one process and as MPI ranks, and are compared with PyTorch's
+DistributedDataParallel on Gloo. Run this with a Python that has PyTorch (bench/requirements.txt),
+on a machine with Open MPI. It builds Oarlock first.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ from compare import BUILT, ROOT, SETTLING_SECONDS, output_of
 from workloads import CLASSES, MODELS
 
 SAMPLES = 256
-MPIRUN = ROOT / "tests/executor/collective/mpi/mpirun"  # Which stays on loopback.
+MPIRUN = ROOT / "tests/executor/collective/mpi/mpirun"  # This wrapper uses only loopback.
 
 
 def oarlock(steps: int, threads: int = 1, ranks: int = 1) -> float:
-    """The median step, in microseconds."""
+    """Return Oarlock's median step in microseconds, with `threads` replicas in each rank."""
     command: list[object] = [MPIRUN, "-n", ranks] if ranks > 1 else []
     command += [BUILT / "cli/oarlock", "bench", MODELS / "mlp.pbtxt", "--json", "--threads", 1]
     command += ["--devices", ",".join(["cpu"] * threads), "--classes", CLASSES, "--steps", steps]
@@ -33,13 +33,13 @@ def oarlock(steps: int, threads: int = 1, ranks: int = 1) -> float:
 
 
 def torch(steps: int, ranks: int = 1) -> float:
-    """The median step, in microseconds."""
+    """Return PyTorch's median step in microseconds."""
     with tempfile.TemporaryDirectory() as folder:
         script = ROOT / "bench/ddp_peer.py"
         return float(output_of(sys.executable, script, ranks, SAMPLES, steps, f"{folder}/store"))
 
 
-# Each with its replicas, and the contender that it is compared with.
+# For each contender: the function that times it, its number of replicas, and its baseline.
 CONTENDERS: dict[str, tuple[Callable[[int], float], int, str]] = {
     "oarlock, one thread": (oarlock, 1, "oarlock, one thread"),
     "oarlock, two replicas": (lambda steps: oarlock(steps, threads=2), 2, "oarlock, one thread"),
@@ -50,7 +50,7 @@ CONTENDERS: dict[str, tuple[Callable[[int], float], int, str]] = {
 
 
 def run_rounds(rounds: int, steps: int) -> dict[str, list[float]]:
-    """Each contender's median step in each round."""
+    """Return each contender's median step time in each round."""
     times: dict[str, list[float]] = {name: [] for name in CONTENDERS}
     for _ in range(rounds):
         for name, (measure, _, _) in CONTENDERS.items():
@@ -60,7 +60,7 @@ def run_rounds(rounds: int, steps: int) -> dict[str, list[float]]:
 
 
 def print_table(times: dict[str, list[float]]) -> None:
-    """Scaling is samples a second over one thread's: the median of each round's own ratio."""
+    """Print the results. Scaling is throughput over the baseline's, as a median over rounds."""
     line = "{:<26}{:>10}{:>18}{:>13}{:>9}".format
     print(line("", "step, us", "rounds", "samples/s", "scaling"))
     for name, (_, replicas, baseline) in CONTENDERS.items():
@@ -74,19 +74,19 @@ def print_table(times: dict[str, list[float]]) -> None:
 
 
 def main() -> None:
-    """Build, keep to two CPUs, and race."""
+    """Build, pin the process to two CPUs, and compare."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
-    parser.add_argument("--steps", type=int, default=200, help="the length of a turn")
+    parser.add_argument("--rounds", type=int, default=5, help="measurements of each contender")
+    parser.add_argument("--steps", type=int, default=200, help="steps in each measurement")
     args = parser.parse_args()
     if args.rounds < 1 or args.steps < 20:
-        parser.error("it takes at least 1 round of 20 steps")
+        parser.error("--rounds must be at least 1, and --steps at least 20")
     if len(os.sched_getaffinity(0)) < 2:
-        parser.error("it takes two CPUs")
+        parser.error("this benchmark needs two CPUs")
     os.chdir(ROOT)
     output_of("bazel", "build", "--noshow_progress", "//cli:oarlock")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    # Open MPI's fastest way between the processes of a machine, where that is allowed.
+    # Cross-memory attach is Open MPI's fastest transport within a machine, where it is permitted.
     os.environ.setdefault("OMPI_MCA_btl_vader_single_copy_mechanism", "cma")
     print_table(run_rounds(args.rounds, args.steps))
 

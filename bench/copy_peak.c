@@ -1,4 +1,5 @@
-// Prints the GB/s, read and written together, at which GPU 0 copies so many bytes within itself.
+// Measures the memory bandwidth of GPU 0 with a device-to-device copy of a given number of bytes.
+// It prints GB/s, counting the bytes read and the bytes written.
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,6 +1,7 @@
 """Time mlp's step under PyTorch's DistributedDataParallel on Gloo, for compare_replicas.py.
 
-Each rank has one thread, and one rank is plain PyTorch. Prints the median step in microseconds.
+Each rank has one thread. With a single rank, the model is plain PyTorch. The script prints the
+median step in microseconds.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ def run_rank(rank: int, args: argparse.Namespace) -> None:
         optimizer.step()
         return float(loss.item())
 
-    measure(step, 0, 5 + args.steps // 5)
+    measure(step, 0, 5 + args.steps // 5)  # Warm up.
     median = statistics.median(measure(step, 0, args.steps))
     if rank == 0:
         print(median, flush=True)
@@ -54,9 +55,9 @@ def main() -> None:
     """Start the ranks."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ranks", type=int)
-    parser.add_argument("samples", type=int, help="in each rank's batch")
+    parser.add_argument("samples", type=int, help="the size of each rank's batch")
     parser.add_argument("steps", type=int)
-    parser.add_argument("store", help="a new file, for the ranks to meet at")
+    parser.add_argument("store", help="a new file, for the ranks' rendezvous")
     args = parser.parse_args()
     os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
     keep_freed_memory()

@@ -1,4 +1,6 @@
-"""The job of examples/fashion_mlp.pbtxt in PyTorch, for whole_runs.py: DATA_DIR OUT_FILE THREADS.
+"""Train the model of examples/fashion_mlp.pbtxt in PyTorch, for whole_runs.py.
+
+Usage: fashion_peer.py DATA_DIR OUT_FILE THREADS
 
 It holds the data in memory as floats and uses no DataLoader, which is PyTorch's fastest way.
 """
@@ -22,7 +24,7 @@ MLP = MLPS["mlp"]
 
 
 def read_split(folder: Path, name: str) -> tuple[Any, Any]:
-    """The images, as rows in [0, 1], and their labels."""
+    """Return the images, flattened and scaled to [0, 1], and their labels."""
 
     def read(part: str, header: int) -> Any:
         content = gzip.decompress((folder / f"{name}-{part}-ubyte.gz").read_bytes())

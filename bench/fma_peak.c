@@ -1,11 +1,12 @@
-// Prints the float32 GFLOP/s that one core reaches on multiply-adds that never leave its registers.
+// Measures the peak float32 GFLOP/s of one core, with chains of fused multiply-adds that never
+// leave its registers.
 #include <stdio.h>
 #include <time.h>
 
-// Enough independent chains to hide the latency, and few enough for sixteen registers.
+// There are enough independent chains to hide an FMA's latency, and they fit in 16 registers.
 enum { CHAINS = 12, ITERATIONS = 1 << 20, TRIALS = 100 };
 
-// Read and written so that the compiler can neither fold the loop nor drop it.
+// These are volatile so that the compiler can neither fold the loop nor drop it.
 static volatile float source = 0.5f, sink;
 
 // Defines a function that runs the chains and returns its count of operations.
@@ -46,7 +47,8 @@ static double seconds_now(void) {
 }
 
 int main(void) {
-  // The whole run is timed, not its best trial: copies that share a core must not each claim it.
+  // Time the whole run and not the best trial. Otherwise two processes on hyperthreads of one core
+  // could each report the whole core's peak.
   double start = seconds_now(), operations = 0;
   for (int trial = 0; trial < TRIALS; trial++) operations += run_widest();
   printf("%.1f\n", operations / (seconds_now() - start) / 1e9);

@@ -1,8 +1,8 @@
 """Time one training step of a peer on GPU 0, for compare_gpu.py, in the way that peers.py does.
 
-The precisions are set as the peers' users set them. In `float32` no matmul or convolution is
-rounded, and in `tf32` all are. `bfloat16` is PyTorch's autocast, and in JAX a bfloat16 copy of
-float32 weights.
+The precisions are set as the peers' users set them. In `float32`, no matmul or convolution rounds
+its operands, and in `tf32` all do. `bfloat16` is autocast in PyTorch, and in JAX it computes on a
+bfloat16 copy of the float32 weights.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ WARM_UP_STEPS = 3
 
 @dataclass(frozen=True)
 class Task:
-    """What a peer is to train. Tests give it the CPU."""
+    """What a peer is to train, and on which device. Tests use the CPU."""
 
     network: Network
     precision: str
@@ -56,7 +56,8 @@ class TorchTrainer:
         )
         x, y = next(self.batches)
         if x.ndim == 4:
-            # cuDNN chooses its kernels by timing them, so PyTorch's peers take turns to let it.
+            # cuDNN chooses its kernels by timing them in the first step. The file lock keeps other
+            # PyTorch peers from disturbing those timings.
             with open(__file__) as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 self.train(x, y).item()
@@ -83,7 +84,7 @@ class TorchTrainer:
         return loss.detach()
 
     def captured_step(self) -> Step:
-        """A step function that replays forward, backward and update as one CUDA graph."""
+        """Return a step function that replays forward, backward and update as one CUDA graph."""
         import torch
 
         x, y = (tensor.clone() for tensor in next(self.batches))
@@ -148,7 +149,7 @@ def jax_jit(task: Task) -> tuple[Step, str]:
     return jitted_step(*training_workload(task.network, dtype)), jax.__version__
 
 
-# Where they cannot all be on the GPU at once, the first go first.
+# If the peers do not all fit on the GPU at once, they run in this order.
 GPU_PEERS: dict[str, Callable[[Task], tuple[Step, str]]] = {
     "torch-compile-graph": torch_compile_graph,
     "jax": jax_jit,

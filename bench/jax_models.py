@@ -14,7 +14,7 @@ import numpy as np
 from workloads import Adam, Cnn, Gpt, Gru, Mlp, Network, ResNet, Sgd
 
 Dropout = Callable[[Any, float], Any]
-rng, tree = np.random.default_rng(0), jax.tree.map
+rng = np.random.default_rng(0)
 
 
 class Model(NamedTuple):
@@ -33,7 +33,7 @@ def dropout(key: Any, x: Any, p: float) -> Any:
 
 
 def layer(*shape: int) -> list[Any]:
-    """A weight whose last axis is the output's, and a bias."""
+    """Create a weight, whose last axis is the output's, and a bias."""
     bound = math.prod(shape[:-1]) ** -0.5
     return [rng.uniform(-bound, bound, s).astype(np.float32) for s in (shape, shape[-1])]
 
@@ -44,12 +44,12 @@ def dense(parameters: Any, x: Any) -> Any:
 
 
 def new_norm(width: int) -> list[Any]:
-    """A norm's scale and shift."""
+    """Create a norm's scale and shift."""
     return [np.ones(width, np.float32), np.zeros(width, np.float32)]
 
 
 def norm(parameters: Any, x: Any, axis: int | tuple[int, ...] = -1) -> Any:
-    """A layer norm, or over the other axes a batch norm. Its statistics are in float32."""
+    """Normalize in float32: a layer norm by default, or a batch norm over the leading axes."""
     standard = jax.nn.standardize(x.astype(np.float32), axis, epsilon=1e-5)
     return standard.astype(x.dtype) * parameters[0] + parameters[1]
 
@@ -131,7 +131,7 @@ def gpt_model(gpt: Gpt) -> Model:
 
 
 def gru_model(gru: Gru) -> Model:
-    """Build a Gru. The products with the input are taken for all steps at once."""
+    """Build a Gru. The input projection is one matmul for all time steps."""
 
     def logits(parameters: Any, x: Any, _: Dropout) -> Any:
         from_input, from_state, head = parameters
@@ -181,10 +181,8 @@ def resnet_model(resnet: ResNet) -> Model:
             x = jax.nn.relu(y + (conv_bn(shortcut, x, 2) if shortcut else x))
         return dense(head, x.mean((1, 2)))
 
-    stem, blocks = (
-        new_conv_bn(3, resnet.widths[0], 7),
-        [new_block(*sizes) for sizes in resnet.blocks],
-    )
+    stem = new_conv_bn(3, resnet.widths[0], 7)
+    blocks = [new_block(*sizes) for sizes in resnet.blocks]
     return Model([stem, blocks, layer(resnet.widths[-1], resnet.classes)], logits, 0)
 
 
@@ -204,26 +202,28 @@ def jax_model(network: Network) -> Model:
 
 
 def optimizer_update(settings: Adam | Sgd, state: Any, grads: Any) -> Any:
-    """The next (step count, parameters, *moments)."""
+    """Apply the optimizer to the state (step count, parameters, *moments), and return the next."""
     t, parameters, m, *rest = state
     t += 1
     if settings.clip_norm:
         length = jnp.sqrt(sum(jnp.vdot(g, g) for g in jax.tree.leaves(grads)))
-        grads = tree(lambda g: g * jnp.minimum(1, settings.clip_norm / (length + 1e-6)), grads)
+        grads = jax.tree.map(
+            lambda g: g * jnp.minimum(1, settings.clip_norm / (length + 1e-6)), grads
+        )
     if isinstance(settings, Sgd):
         if settings.weight_decay:
-            grads = tree(lambda g, w: g + settings.weight_decay * w, grads, parameters)
-        m = tree(lambda m, g: settings.momentum * m + g, m, grads)
-        return t, tree(lambda w, m: w - settings.learning_rate * m, parameters, m), m
-    m = tree(lambda m, g: 0.9 * m + 0.1 * g, m, grads)
-    v = tree(lambda v, g: 0.999 * v + 0.001 * g * g, rest[0], grads)
-    keep = 1 - settings.learning_rate * settings.weight_decay
+            grads = jax.tree.map(lambda g, w: g + settings.weight_decay * w, grads, parameters)
+        m = jax.tree.map(lambda m, g: settings.momentum * m + g, m, grads)
+        return t, jax.tree.map(lambda w, m: w - settings.learning_rate * m, parameters, m), m
+    m = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, m, grads)
+    v = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, rest[0], grads)
+    decay = 1 - settings.learning_rate * settings.weight_decay
     rate, scale = settings.learning_rate / (1 - 0.9**t), 1 / (1 - 0.999**t)
 
     def updated(w: Any, m: Any, v: Any) -> Any:
-        return keep * w - rate * m / (jnp.sqrt(v * scale) + 1e-8)
+        return decay * w - rate * m / (jnp.sqrt(v * scale) + 1e-8)
 
-    return t, tree(updated, parameters, m, v), m, v
+    return t, jax.tree.map(updated, parameters, m, v), m, v
 
 
 def training_workload(
@@ -237,7 +237,7 @@ def training_workload(
 
     def loss_of(parameters: Any, key: Any, x: Any, y: Any) -> Any:
         keys = iter(jax.random.split(key, model.dropout_count))
-        parameters, x = tree(
+        parameters, x = jax.tree.map(
             lambda a: a.astype(dtype) if a.dtype == np.float32 else a, (parameters, x)
         )
         logits = model.logits(parameters, x, lambda t, p: dropout(next(keys), t, p)).astype(
@@ -250,12 +250,12 @@ def training_workload(
         return optimizer_update(network.optimizer, state, grads), loss
 
     moment_count = 1 if isinstance(network.optimizer, Sgd) else 2
-    moments = [tree(np.zeros_like, model.parameters) for _ in range(moment_count)]
+    moments = [jax.tree.map(np.zeros_like, model.parameters) for _ in range(moment_count)]
     return update, (np.float32(0), model.parameters, *moments), network.batches()
 
 
 def dropout_workload(size: int, p: float) -> tuple[Callable[..., Any], Any, Any]:
-    """The same for dropout's forward and backward alone."""
+    """Return what `training_workload` does, for dropout's forward and backward passes alone."""
 
     def update(key: Any, _: Any, x: Any, dy: Any) -> tuple[Any, Any]:
         y, backward = jax.vjp(lambda t: dropout(key, t, p), x)
@@ -267,8 +267,8 @@ def dropout_workload(size: int, p: float) -> tuple[Callable[..., Any], Any, Any]
 
 
 def jitted_step(update: Callable[..., Any], first_state: Any, data: Any) -> Callable[[], float]:
-    """A workload's step, as one jit call with donated state."""
-    jax.config.update("jax_threefry_partitionable", False)  # Half the hashing.
+    """Return a workload's step function, which is one jit call with donated state."""
+    jax.config.update("jax_threefry_partitionable", False)  # This halves the hashing work.
 
     def advance(carried: Any, *batch: Any) -> tuple[Any, Any]:
         key, subkey = jax.random.split(carried[0])

@@ -3,9 +3,10 @@
 A step is forward, backward and optimizer update with dropout active, on random inputs, with the
 loss read back. The `dropout` workload is dropout forward and backward alone.
 
-Prints a line of JSON after the first step. Then, for each number of seconds on standard input, it
-measures for that long and prints another. Frameworks are imported late, so that their import
-counts toward the first step and their thread pools see the settings.
+The script prints a line of JSON after the first step. Then, for each number of seconds that it
+reads from standard input, it measures for that long and prints another line. Frameworks are
+imported late, so that their import counts toward the first step and their thread pools see the
+settings.
 """
 
 from __future__ import annotations
@@ -73,7 +74,8 @@ def jax_step(args: argparse.Namespace) -> tuple[Step, str]:
     from jax_models import dropout_workload, jitted_step, training_workload
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if network := NETWORKS.get(args.workload):
+    network = NETWORKS.get(args.workload)
+    if network:
         return jitted_step(*training_workload(network)), jax.__version__
     return jitted_step(*dropout_workload(DROPOUT_SIZE, DROPOUT_P)), jax.__version__
 
@@ -105,7 +107,7 @@ def serve(step: Step, version: str, start: float) -> None:
     first_step_ms = 1e3 * (time.perf_counter() - start)
     print(json.dumps({"version": version}), flush=True)
     for line in sys.stdin:
-        measure(step, float(line) / 5, 5)
+        measure(step, float(line) / 5, 5)  # Warm up.
         result = {
             "median_us": statistics.median(measure(step, float(line), 20)),
             "first_step_ms": first_step_ms,
@@ -132,7 +134,9 @@ def main() -> None:
         os.environ[name] = str(args.threads)
     keep_freed_memory()
 
-    serve(*{"jax": jax_step, "oarlock": oarlock_step}.get(args.peer, torch_step)(args), start)
+    make_step = {"jax": jax_step, "oarlock": oarlock_step}.get(args.peer, torch_step)
+    step, version = make_step(args)
+    serve(step, version, start)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measure what Python adds: to a step of mlp-tiny, and to NumPy's import.
+"""Measure the Python package's overhead on a step of mlp-tiny, and the time of its import.
 
 Run it with a Python that has the oarlock package.
 """
@@ -26,7 +26,7 @@ IMPORT = (
 
 
 def median_us(call: Callable[[], object]) -> float:
-    """The median time of a call, over one turn."""
+    """Return the median time of a call in microseconds, over one round."""
     times = []
     for _ in range(STEPS_PER_ROUND):
         start = time.perf_counter()
@@ -38,8 +38,8 @@ def median_us(call: Callable[[], object]) -> float:
 def time_steps(threads: int, rounds: int) -> tuple[float, float]:
     """Return the microseconds of the C call, and what `Executor.step` adds to them.
 
-    The C call is timed on the same executor with arguments made in advance, less a call of an
-    empty function with the same arguments.
+    The C call is timed on the same executor with arguments made in advance. The cost of ctypes
+    is subtracted from it, by timing a trivial function with the same arguments.
     """
     executor = ol.Executor(ol.load(MODELS / "mlp-tiny.pbtxt"), threads=threads)
     batches = [{"x": x, "label": label} for x, label in MLPS["mlp-tiny"].batches()]
@@ -67,8 +67,8 @@ def time_steps(threads: int, rounds: int) -> tuple[float, float]:
 
 
 def time_import(runs: int) -> float:
-    """The milliseconds of `import oarlock` in a new process that has imported NumPy."""
-    compileall.compile_dir(ol.__path__[0], quiet=1)  # As pip does, but for editable installs.
+    """Return the milliseconds of `import oarlock` in a new process that has imported NumPy."""
+    compileall.compile_dir(ol.__path__[0], quiet=1)  # pip does so too, unless editable.
     seconds = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(runs)]
     return 1e3 * statistics.median(seconds)
 
@@ -77,7 +77,7 @@ def main() -> None:
     """Print both figures."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--turns", type=int, default=50, help="turns that Python and C each take")
+    parser.add_argument("--turns", type=int, default=50, help="rounds of timing Python and then C")
     args = parser.parse_args()
     c_us, added_us = time_steps(args.threads, args.turns)
     print(f"executor.step adds {added_us:.1f} us to the C call's {c_us:.1f} us on mlp-tiny")

@@ -1,6 +1,6 @@
 """Measure how the time to build, differentiate and plan a program grows with its op count.
 
-The time is that from reading the model file to the end of the first training step, on tiny tensors.
+The time runs from reading the model file to the end of the first training step, on tiny tensors.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ UNITS = 'attr { name: "units" i: 4 }'
 
 
 def op(kind: str, inputs: list[str], output: str, rest: str = "") -> str:
-    """One op of a model file."""
+    """Format one op for a model file."""
     return f'op {{ type: "{kind}" input: {json.dumps(inputs)} output: "{output}" {rest} }}\n'
 
 

@@ -31,7 +31,7 @@ def cnn_model(cnn: Cnn) -> Any:
 
 
 class Embedding(nn.Module):  # type: ignore[misc]
-    """Vectors for tokens and for their places."""
+    """The sum of token and position embeddings."""
 
     def __init__(self, gpt: Gpt) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class Block(nn.Module):  # type: ignore[misc]
     def forward(self, x: Any) -> Any:
         q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         y = fn.scaled_dot_product_attention(
-            q, k, v, dropout_p=self.p * self.training, is_causal=True
+            q, k, v, dropout_p=self.p if self.training else 0, is_causal=True
         )
         x = x + self.out(y.transpose(1, 2).flatten(2))
         return x + self.down(self.up(x))
@@ -74,7 +74,7 @@ def gpt_model(gpt: Gpt) -> Any:
 
 
 class GruClassifier(nn.Module):  # type: ignore[misc]
-    """A Gru."""
+    """The Gru workload: a GRU, and a linear layer on its last state."""
 
     def __init__(self, gru: Gru) -> None:
         super().__init__()
@@ -144,10 +144,10 @@ def torch_optimizer(settings: Adam | Sgd, model: Any, capturable: bool = False) 
 
 
 def torch_compiled(f: Any, network: Network | None, mode: str | None = None) -> Any:
-    """torch.compile, with no break in the graph but at nn.GRU, which it leaves to eager mode."""
+    """Apply torch.compile. Only nn.GRU, which it runs in eager mode, may break the graph."""
     return torch.compile(f, mode=mode, fullgraph=not isinstance(network, Gru))
 
 
 def torch_batches(network: Network, device: str) -> list[list[Any]]:
-    """The batches on the device, with their labels in one row."""
+    """Return the batches on the device, with their labels flattened."""
     return [[torch.from_numpy(a).to(device) for a in (x, y.ravel())] for x, y in network.batches()]

@@ -1,7 +1,7 @@
 """Time whole runs of the Fashion-MNIST MLP, from start to exit, on two CPUs.
 
-Oarlock alone takes turns with two of it at once, and with PyTorch. Run it with a Python that has
-PyTorch (bench/requirements.txt). It builds Oarlock first.
+Each round times one Oarlock run, two Oarlock runs at once, and one PyTorch run. Run this with a
+Python that has PyTorch (bench/requirements.txt). It builds Oarlock first.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ THREADS = "2"
 
 
 def seconds_for(commands: list[list[str]]) -> float:
-    """Run the commands at once, until the last has ended."""
+    """Run the commands in parallel, and return the seconds until the last one ends."""
     start = time.perf_counter()
     quiet = subprocess.DEVNULL
     running = [subprocess.Popen(command, stdout=quiet, stderr=quiet) for command in commands]
@@ -31,7 +31,7 @@ def seconds_for(commands: list[list[str]]) -> float:
 
 
 def contenders(data: str, out: str) -> dict[str, list[list[str]]]:
-    """The commands of each contender. The first is what the others are compared with."""
+    """Return the commands of each contender. The first contender is the baseline."""
     train = [str(BUILT / "cli/oarlock"), "train", "examples/fashion_mlp.pbtxt", "--overwrite"]
     train += ["--data-dir", data, "--threads", THREADS, "--out"]
     return {
@@ -42,10 +42,10 @@ def contenders(data: str, out: str) -> dict[str, list[list[str]]]:
 
 
 def main() -> None:
-    """Build, keep to two CPUs, and race."""
+    """Build, pin the process to two CPUs, and compare."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", default="/usr/share/datasets/fashion-mnist")
-    parser.add_argument("--rounds", type=int, default=3, help="turns that each contender takes")
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each contender")
     args = parser.parse_args()
     data = os.path.abspath(args.data_dir)
     os.chdir(ROOT)

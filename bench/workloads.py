@@ -1,7 +1,8 @@
-"""The work that is timed. Each workload is also a model file of its name in models/."""
+"""The benchmarks' workloads. The peers are built from these, and Oarlock from models/NAME.pbtxt."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -16,7 +17,7 @@ BATCH_COUNT = 16
 
 @dataclass(frozen=True)
 class Adam:
-    """Adam, or with a weight decay AdamW."""
+    """Adam, or AdamW if there is a weight decay."""
 
     learning_rate: float = LEARNING_RATE
     weight_decay: float = 0
@@ -58,7 +59,7 @@ class Mlp:
 
     @property
     def flops(self) -> int:
-        """The operations in a step's matrix products. The input needs no gradient."""
+        """The FLOPs of a step's matmuls. The input needs no gradient."""
         matmuls = [2 * self.batch_size * m * n for m, n in pairwise(self.sizes)]
         return 3 * sum(matmuls) - matmuls[0]
 
@@ -69,7 +70,7 @@ class Mlp:
 
 @dataclass(frozen=True)
 class Gpt:
-    """A causal transformer with norms before its layers, GELU and dropout, trained by AdamW."""
+    """A causal pre-norm transformer with GELU and dropout, trained by AdamW."""
 
     context: int
     width: int = 128
@@ -78,13 +79,13 @@ class Gpt:
     p: float = 0.1
     batch_size: int = 12
     classes: int = 65
-    tied: bool = False  # The head has no bias, and its weight is the table of tokens.
+    tied: bool = False  # If True, the head has no bias and shares the token embedding's weight.
     embedding_std: float = 1
     optimizer: Adam = Adam(weight_decay=0.01)
 
     @property
     def flops(self) -> int:
-        """The operations in a step's matrix products, without attention's masked half."""
+        """The FLOPs of a step's matmuls, without attention's masked half."""
         layer = self.width * (12 * self.width + self.context + 1)
         per_token = self.layers * layer + self.width * self.classes
         return 6 * self.batch_size * self.context * per_token
@@ -110,7 +111,7 @@ class Gru:
 
     @property
     def flops(self) -> int:
-        """The operations in a step's matrix products. The input needs no gradient."""
+        """The FLOPs of a step's matmuls. The input needs no gradient."""
         gates = self.sequence_length * 3 * (2 * self.features + 3 * self.hidden)
         return 2 * self.batch_size * self.hidden * (gates + 3 * self.classes)
 
@@ -123,7 +124,8 @@ class Gru:
 class Cnn:
     """Padded convolutions that each halve the image, then two linear layers, trained by SGD.
 
-    A convolution of stride 1 is followed by max pooling. ReLU comes after that, as it costs less.
+    A convolution of stride 1 is followed by max pooling. ReLU comes after the pooling, which
+    gives the same result for less work.
     """
 
     image_size: int
@@ -137,12 +139,10 @@ class Cnn:
     optimizer: ClassVar = Sgd(learning_rate=0.01, momentum=0.9)
 
     def image_size_after(self, layers: int) -> int:
-        """The image's height and width after so many convolutions."""
-        return (
-            (self.image_size_after(layers - 1) + self.stride - 1) // 2
-            if layers
-            else self.image_size
-        )
+        """Return the image's height and width after this many convolutions."""
+        if layers == 0:
+            return self.image_size
+        return (self.image_size_after(layers - 1) + self.stride - 1) // 2
 
     @property
     def features(self) -> int:
@@ -151,11 +151,11 @@ class Cnn:
 
     @property
     def flops(self) -> int:
-        """The operations in a step's products and convolutions, as those are defined."""
-        terms = [
-            m * n * (self.kernel_size * -(-self.image_size_after(i) // self.stride)) ** 2
-            for i, (m, n) in enumerate(pairwise(self.channels))
-        ]
+        """The FLOPs of a step's matmuls and convolutions, counted as for direct convolution."""
+        terms = []  # Multiply-adds for one sample in each layer's forward pass.
+        for i, (m, n) in enumerate(pairwise(self.channels)):
+            output_size = math.ceil(self.image_size_after(i) / self.stride)
+            terms.append(m * n * (self.kernel_size * output_size) ** 2)
         terms += [self.features * self.units, self.units * self.classes]
         return 2 * self.batch_size * (3 * sum(terms) - terms[0])
 
@@ -177,7 +177,7 @@ class ResNet:
 
     @property
     def blocks(self) -> list[tuple[int, int]]:
-        """Each block's channels in and out. Where they differ, it halves the image."""
+        """Each block's input and output channels. A block that changes them halves the image."""
         return list(pairwise([self.widths[0], *sorted(2 * self.widths)]))
 
     def batches(self) -> list[tuple[Any, Any]]:
@@ -206,7 +206,7 @@ NETWORKS: dict[str, Cnn | Mlp | Gpt | Gru] = {
 }
 WORKLOADS = [*NETWORKS, "dropout"]
 
-# These are for GPUs alone.
+# Only compare_gpu.py runs these.
 LARGE_NETWORKS: dict[str, Network] = {
     "resnet18": ResNet(),
     "gpt2": Gpt(

@@ -1,6 +1,4 @@
-"""Continues a text, a character at a time, with a model that `oarlock train` has made from
-char_gpt.pbtxt.
-"""
+"""Generates text, one character at a time, from a run of char_gpt.pbtxt."""
 
 import argparse
 import json
@@ -12,18 +10,18 @@ from numpy.typing import NDArray
 
 import oarlock as ol
 
-CONTEXT = 64  # The rows of the model's position_table.
+CONTEXT = 64  # The longest context, which is the number of rows in position_table.
 
 
 def read_vocabulary(checkpoint: Path) -> str:
-    """The characters in the order of their tokens, from the safetensors header."""
+    """Read the characters, in the order of their tokens, from the checkpoint's header."""
     with checkpoint.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
     return str(json.loads(header["__metadata__"]["oarlock_data"])["vocabulary"])
 
 
 def next_scores(executor: ol.Executor, tokens: list[int]) -> NDArray[np.float64]:
-    """The logits of the token that follows."""
+    """Return the logits of the next token."""
     (logits,) = executor.infer({"tokens": np.array([tokens[-CONTEXT:]])}, ["logits"])
     return np.asarray(logits[0, -1], np.float64)
 
@@ -33,7 +31,7 @@ def sample(
 ) -> Iterator[str]:
     tokens, rng = [vocabulary.index(c) for c in prompt], np.random.default_rng(seed)
     while True:
-        # The largest of the scores plus Gumbel noise is a draw from their softmax.
+        # The Gumbel-max trick: the argmax of the scores plus noise is a draw from their softmax.
         scores = next_scores(executor, tokens)[: len(vocabulary)]
         tokens.append(int(np.argmax(scores + temperature * rng.gumbel(size=len(scores)))))
         yield vocabulary[tokens[-1]]
@@ -44,7 +42,7 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="the folder that `oarlock train` wrote")
     parser.add_argument("--prompt", default="\n", help="the text to continue")
     parser.add_argument("--length", type=int, default=400, help="in characters")
-    parser.add_argument("--temperature", type=float, default=0.8, help="0 takes the likeliest")
+    parser.add_argument("--temperature", type=float, default=0.8, help="0 is greedy decoding")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 

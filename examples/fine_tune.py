@@ -15,13 +15,13 @@ import oarlock as ol
 from fashion_mlp import read_split
 
 PRETRAINED = "hf_hub:timm/resnet18.a1_in1k"
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # Of the pixels that it was trained on.
-ZOOM = 4
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's statistics for each channel.
+ZOOM = 4  # The images are upsampled by this factor.
 COUNTS = {"train": 2000, "t10k": 1000}
 
 
 def export_trunk(path: Path) -> None:
-    """In evaluation mode, the exporter folds each batch norm into its convolution."""
+    """Export the network without its head. In eval mode, batch norms fold into convolutions."""
     import timm
     import torch
 

@@ -1,4 +1,4 @@
-"""Trains a small GAN, with two optimizers taking turns, to draw points from a ring."""
+"""Trains a small GAN, with two alternating optimizers, to generate points from a ring."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,7 @@ def draw_ring(rng: np.random.Generator, count: int) -> NDArray[np.float64]:
 
 
 def train_round(executor: ol.Executor, rng: np.random.Generator) -> tuple[float, float]:
-    """One step of each player. The generator's needs no real points."""
+    """Take a step of the critic and then of the generator, which needs no real points."""
     feeds = {"noise": draw_noise(rng, BATCH_SIZE), "real": draw_ring(rng, BATCH_SIZE)}
     (critic_loss,) = executor.step(feeds, ["critic_loss"], updates=["train_critic"])
     feeds = {"noise": draw_noise(rng, BATCH_SIZE)}

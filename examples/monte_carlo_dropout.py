@@ -1,7 +1,7 @@
-"""Estimates how unsure a regression is, by leaving dropout on in inference.
+"""Estimates a regression's uncertainty by leaving dropout on in inference.
 
-Each prediction then comes from another thinned network. They agree where there were data, and
-spread out where there were none.
+Each prediction then uses a different dropout mask. The predictions agree near the training data,
+and spread out far from it.
 """
 
 import numpy as np
@@ -26,7 +26,7 @@ def build(dtype: str = "float32") -> ol.Program:
 
 
 def train(seed: int = 0) -> ol.Executor:
-    """On a noisy sine, between -DATA_RANGE and DATA_RANGE."""
+    """Train on a noisy sine between -DATA_RANGE and DATA_RANGE."""
     rng = np.random.default_rng(seed)
     x = rng.uniform(-DATA_RANGE, DATA_RANGE, (512, 1))
     executor = ol.Executor(build(), seed=seed)
@@ -35,7 +35,7 @@ def train(seed: int = 0) -> ol.Executor:
 
 
 def predict(executor: ol.Executor, x: Array, samples: int = 200) -> tuple[Array, Array]:
-    """The mean and standard deviation at each x. Every row of a batch has a mask of its own."""
+    """Return the mean and standard deviation at each x. Each row of a batch gets its own mask."""
     (predictions,) = executor.infer({"x": np.tile(x, samples)[:, None]}, ["guess"])
     predictions = predictions.reshape(samples, len(x))
     return predictions.mean(axis=0), predictions.std(axis=0)

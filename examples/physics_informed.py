@@ -1,7 +1,7 @@
-"""Solves a differential equation with no data: the loss is what a network leaves of it.
+"""Solves a differential equation with no data, by minimizing the equation's residual.
 
-A damped spring, u'' + 2 DAMPING u' + FREQUENCY^2 u = 0, is let go at u = 1. The loss holds second
-derivatives, so each training step differentiates three times.
+A damped spring, u'' + 2 DAMPING u' + FREQUENCY^2 u = 0, is released at u = 1. The loss holds
+second derivatives, so each training step differentiates three times.
 """
 
 import numpy as np
@@ -22,7 +22,7 @@ def build(dtype: str = "float32") -> ol.Program:
     # Whatever the weights are, u(0) = 1 and u'(0) = 0.
     u = ol.add(1, ol.tanh(t) ** 2 * ol.linear(h, units=1, name="head"), name="u")
 
-    # Each row of u depends on its own t alone, so the gradient of their sum is each one's slope.
+    # Each row of u depends only on its own t, so the gradient of their sum gives each row's du/dt.
     (velocity,) = ol.gradients(u, [t])
     (acceleration,) = ol.gradients(velocity, [t])
     residual = acceleration + 2 * DAMPING * velocity + FREQUENCY**2 * u

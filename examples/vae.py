@@ -1,4 +1,4 @@
-"""Trains a variational autoencoder on Fashion-MNIST, and draws clothes that it makes up."""
+"""Trains a variational autoencoder on Fashion-MNIST, and saves a picture of samples from it."""
 
 import argparse
 from pathlib import Path
@@ -15,7 +15,7 @@ ROWS, COLUMNS = 6, 16
 
 
 def encode(pixels: ol.Value) -> list[ol.Value]:
-    """The mean and the log-variance of each image's code."""
+    """Return the mean and the log-variance of each image's latent code."""
     x = pixels
     for i, channels in enumerate([16, 32]):
         x = ol.relu(ol.conv2d(x, channels, 4, stride=2, padding=1, name=f"encoder.{i}"))
@@ -23,7 +23,7 @@ def encode(pixels: ol.Value) -> list[ol.Value]:
 
 
 def decode(code: ol.Value, reuse: bool = False) -> ol.Value:
-    """The logits of the pixels."""
+    """Return the logits of the pixels for a batch of latent codes."""
     x = ol.linear(code, 32 * 7 * 7, name="decoder.0", reuse=reuse)
     x = ol.reshape(x, [-1, 32, 7, 7])
     for i, channels in enumerate([16, 1], 1):

@@ -1,4 +1,4 @@
-"""A benchmark's model file and its peers are one network."""
+"""A benchmark's model file, PyTorch module and JAX function are the same network."""
 
 from dataclasses import replace
 
@@ -48,17 +48,22 @@ def test_the_peers_of_a_large_network_train_alike(name, sizes):
     update, (count, weights, *moments), batches = training_workload(network)
     model, rule = torch_model(network), network.optimizer
     ours, theirs = jax.tree.leaves(weights), list(model.parameters())
+    # A GPT starts with two embedding tables, which the peers list in opposite orders. Its other
+    # weights, and a ResNet's, need transposing from JAX's layout to PyTorch's.
     tables = 0 if isinstance(rule, Sgd) else 2
     ours[:tables] = ours[:tables][::-1]
     for i, (source, target) in enumerate(zip(ours, theirs, strict=True)):
-        axes = range(2) if i < tables else (3, 2, 0, 1) if source.ndim == 4 else None
+        if i < tables:
+            axes = 0, 1
+        elif source.ndim == 4:
+            axes = 3, 2, 0, 1
+        else:
+            axes = None
         target.data.copy_(torch.from_numpy(np.transpose(source, axes)))
 
-    state, optimizer, update = (
-        (count, weights, *moments),
-        torch_optimizer(rule, model),
-        jax.jit(update),
-    )
+    state = count, weights, *moments
+    optimizer = torch_optimizer(rule, model)
+    update = jax.jit(update)
     for batch, (x, y) in zip(batches[:4], torch_batches(network, "cpu"), strict=False):
         state, loss = update(jax.random.PRNGKey(0), state, *batch)
         optimizer.zero_grad()

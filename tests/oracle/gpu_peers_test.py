@@ -30,7 +30,7 @@ def small(name):
 
 @pytest.fixture(autouse=True)
 def graph(monkeypatch):
-    """Stand-ins for streams and graphs, which check their arguments. A capture runs its step."""
+    """Mock CUDA's streams and graphs. The mocks check arguments, and a capture runs its step."""
     stream = create_autospec(torch.cuda.Stream, instance=True)
     graph = create_autospec(torch.cuda.CUDAGraph, instance=True)
     for name, result in {"Stream": stream, "current_stream": stream, "CUDAGraph": graph}.items():
@@ -48,7 +48,7 @@ def graph(monkeypatch):
 
 @pytest.fixture
 def without_code_generation(monkeypatch):
-    """torch.compile traces forward and backward as ever, but builds no C++, which is slow."""
+    """Let torch.compile trace the forward and backward passes, but skip its slow C++ build."""
     real = torch.compile
 
     def traced(f, mode, fullgraph):

@@ -44,7 +44,7 @@ CASES = []
 @functools.cache
 def all_cases():
     for path in sorted(Path(__file__).with_name("cases").glob("*.py")):
-        # Each file starts from the same seed, so that a change to one leaves the others' data alone.
+        # Each file starts from the same seed, so that its data do not depend on the other files.
         rng.bit_generator.state = np.random.PCG64(0).state
         runpy.run_path(str(path))
     return CASES

@@ -1,4 +1,4 @@
-"""Schedules, clipping and groups against PyTorch, after a trip through a model file."""
+"""Schedules, clipping and groups against PyTorch, after saving and loading the model."""
 
 import numpy as np
 import pytest

@@ -21,13 +21,13 @@ def philox(key, counter):
 
 
 def draw(name, seed=0, offset=0):
-    """The four words that the op of this name draws at a step."""
+    """Return the key and counter words of the op with this name, at a generator's offset."""
     name_hash = zlib.crc32(name.encode())
     return philox((seed % 2**32, seed >> 32), (offset % 2**32, offset >> 32, name_hash, 0))
 
 
 def words(drawn, shape, start=0):
-    """`start` is a multiple of 4."""
+    """Return a random uint32 for each element, from element `start`, a multiple of 4."""
     count = math.prod(shape)
     index = np.uint64(start // 4) + np.arange((count + 3) // 4, dtype=np.uint64)
     blocks = philox(drawn[:2], (index & LOW, index >> HALF, drawn[2], drawn[3]))

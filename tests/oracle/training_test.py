@@ -1,6 +1,6 @@
 """Twenty training steps of each example and optimizer, from equal weights, against PyTorch.
 
-All is in float64, where rounding cannot hide a fault.
+Everything is in float64, so that rounding cannot hide a bug.
 """
 
 import ctypes
@@ -61,7 +61,7 @@ class Twin:
         assert_allclose(actual, expected.item(), rtol=1e-11)
 
     def check_weights(self):
-        """The error is measured against how far training has moved each tensor."""
+        """Compare the weights, with a tolerance relative to how far training has moved each."""
         assert self.steps >= STEPS
         for name, weight in self.weights.items():
             moved = abs(weight.detach().numpy() - self.first[name]).max()
@@ -71,7 +71,7 @@ class Twin:
 
 
 def widened(program, folder):
-    """The program with float64 for float32. Layers' parameters follow their inputs."""
+    """Convert a program from float32 to float64. Layers' parameters take their input's type."""
     path = folder / "model.pbtxt"
     program.save(path)
     path.write_text(
@@ -169,9 +169,9 @@ def test_fashion_resnet_pbtxt(root, tmp_path):
         drawn = philox.draw(f"augment.{name}.drawn", SEED, twin.steps)
         return (philox.uniform(drawn, [count]) * sides).astype(int)
 
-    def augment(image, mirrors, tap):
+    def augment(image, mirrors, corner):
         padded = fn.pad(image.flip(1) if mirrors else image, (1, 1, 1, 1))
-        return padded[None, tap // 3 :, tap % 3 :][:, :28, :28]
+        return padded[None, corner // 3 :, corner % 3 :][:, :28, :28]
 
     def norm(x, name):
         statistics = (running[f"{name}.norm.running_{kind}"] for kind in ("mean", "var"))
@@ -213,10 +213,8 @@ def test_vae_py():
         divergence = torch.distributions.kl_divergence(code, torch.distributions.Normal(0, 1))
         return (reconstruction + divergence.sum()) / len(image)
 
-    optimizer, noise_source = (
-        torch.optim.Adam(twin.parameters(), 2e-3),
-        ol.Executor(program, seed=SEED),
-    )
+    optimizer = torch.optim.Adam(twin.parameters(), 2e-3)
+    noise_source = ol.Executor(program, seed=SEED)
     for batch in image_batches(3):
         feeds = {"image": batch["image"]}
         noise = torch.from_numpy(noise_source.step(feeds, ["noise"], updates=[])[0])

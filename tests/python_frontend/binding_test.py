@@ -1,4 +1,4 @@
-"""The ctypes declarations say what oarlock.h says."""
+"""The ctypes declarations match oarlock.h."""
 
 import ctypes
 import re

@@ -1,4 +1,4 @@
-"""Threads and forks."""
+"""Executors and programs that are used from several threads, or after a fork."""
 
 import ctypes
 import gc

@@ -1,3 +1,5 @@
+"""Fixtures for the tests of the Python package."""
+
 import numpy as np
 import pytest
 
@@ -24,7 +26,7 @@ def data():
 
 @pytest.fixture
 def compute():
-    """Apply a function to inputs that are fed the arrays. Leading sizes are left open."""
+    """Build `function` on an input for each array, and run it. First sizes are dynamic."""
 
     def compute(function, *arrays):
         program = ol.Program()

@@ -1,4 +1,4 @@
-"""Control flow from Python, through saving, loading and the other programs that follow from one."""
+"""Control flow from Python, including programs that are saved, decomposed or made for inference."""
 
 import ctypes
 import re
@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oarlock as ol
+from oarlock import _walk
 
 X = np.random.default_rng(0).standard_normal((4, 3, 2), np.float32)
 
@@ -94,12 +95,26 @@ def test_a_saved_program_has_the_same_masks_and_gradients(tmp_path):
     assert (tmp_path / "c.pbtxt").read_text() == (tmp_path / "d.pbtxt").read_text()
 
 
+BLOCKS = {"if": ["then_branch", "else_branch"], "while": ["condition", "body"], "scan": ["body"]}
+
+
+def op_types_under(values):
+    """Return the types of the ops that the values depend on, including those inside blocks."""
+    types = set()
+    for op in _walk.ancestry(values):
+        types.add(op.type)
+        for name in BLOCKS.get(op.type, []):
+            _, results = op.block(name)
+            types |= op_types_under(results)
+    return types
+
+
 def test_for_inference_and_decompose_rewrite_blocks_too():
     program = nested()
-    assert "dropout(" in program.inspect()
+    assert {"dropout", "linear"} <= op_types_under([program["loss"]])
     inference, decomposed = program.for_inference(), program.decompose()
-    assert not re.search(r"dropout\(|draw\(", inference.inspect())
-    assert not re.search(r"dropout\(|linear\(", decomposed.inspect().partition("vjp(")[0])
+    assert not {"dropout", "draw"} & op_types_under([inference["loss"]])
+    assert not {"dropout", "linear"} & op_types_under([decomposed["loss"]])
     (expected,) = ol.Executor(program).infer({"x": X}, ["loss"])
     assert ol.Executor(inference).step({"x": X}, ["loss"]) == [expected]
     for actual, wanted in zip(train(decomposed), train(program), strict=True):

@@ -18,7 +18,7 @@ import oarlock as ol
 
 @pytest.fixture
 def read(tmp_path):
-    """The rows of a data file, by way of a program that only passes them on."""
+    """Read a data file's rows, by predicting with a program that returns its input."""
 
     def read(file, rank=3):
         program = ol.Program()
@@ -137,7 +137,7 @@ def test_fit_warns_of_the_rows_that_it_leaves_out(root, tmp_path):
 
 @pytest.fixture
 def shell(root, run, tmp_path):
-    """Runs a line as at the top of the repository, with the command on the PATH."""
+    """Run a shell line in a folder that mimics the repository, with `oarlock` on the PATH."""
     (tmp_path / "examples").mkdir()
     (tmp_path / "bin").mkdir()
     shutil.copy(root / "examples/penguins.csv", tmp_path / "examples")
@@ -153,7 +153,10 @@ def test_the_readmes_commands_and_model_train(root, shell, tmp_path):
     (tmp_path / "model.pbtxt").write_text(re.search(r"```protobuf\n(.*?)```", text, re.S)[1])
     np.save(tmp_path / "x.npy", np.eye(4))
     np.save(tmp_path / "label.npy", [0, 1, 2, 0])
-    assert "epoch 20" in shell(re.search(r"`(oarlock train model.*?)`", text)[1])
+    earlier_runs = set(tmp_path.rglob("metrics.jsonl"))
+    shell(re.search(r"`(oarlock train model.*?)`", text)[1])
+    (metrics,) = set(tmp_path.rglob("metrics.jsonl")) - earlier_runs
+    assert json.loads(metrics.read_text().splitlines()[-1])["epoch"] == 20
 
 
 def test_the_tutorials_commands_print_what_it_shows(root, shell, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 import gan
 import oarlock as ol
 import workloads
+from oarlock import _walk
 
 
 def test_the_gan_covers_the_ring():
@@ -42,12 +43,13 @@ def test_the_manuals_code_runs(root, run, tmp_path):
 
 @pytest.mark.parametrize("name", workloads.MLPS)
 def test_a_benchmark_model_file_matches_its_workload(name):
-    mlp, path = workloads.MLPS[name], workloads.MODELS / f"{name}.pbtxt"
-    program = ol.load(path)
+    mlp = workloads.MLPS[name]
+    program = ol.load(workloads.MODELS / f"{name}.pbtxt")
     weights = [p.shape for p in program.parameters() if p.ndim == 2]
     assert weights == list(zip(mlp.sizes[1:], mlp.sizes, strict=False))
     assert program.training.batch_size == mlp.batch_size
-    assert re.findall(r'"p" f: ([\d.]+)', path.read_text()) == [str(mlp.p)]
+    ops = _walk.ancestry([program["loss"]])
+    assert {op["p"] for op in ops if op.type == "dropout"} == {mlp.p}
 
 
 def test_the_dropout_benchmark_computes_dropouts_gradient():

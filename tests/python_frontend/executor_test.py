@@ -14,7 +14,7 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
 def echo(dtype="float32", shape=(-1, 3)):
-    """A function that feeds an input and fetches it back."""
+    """Return a function that feeds an array and fetches it back."""
     program = ol.Program()
     ol.identity(program.input("x", shape, dtype), name="y")
     executor = ol.Executor(program, threads=1)

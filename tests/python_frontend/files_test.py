@@ -1,4 +1,4 @@
-"""No command or call loses a file."""
+"""No command or Python call overwrites or damages a file that the user still needs."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ def noise():
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch, noise):
-    """A run that has overfitted, on another table than its model names."""
+    """Make an overfitted run, trained on a different table from the one that its model names."""
     monkeypatch.chdir(tmp_path)
     for name in "first.csv", "train.csv", "new.csv":
         Path(name).write_text(noise)
@@ -219,7 +219,8 @@ def test_sighup_saves_the_run_unless_it_is_ignored(front_end, disposition):
         stop_signal = signal.SIGHUP
         if disposition is signal.SIG_IGN:
             assert all(process.stdout.readline() for _ in range(2000))
-            process.send_signal(stop_signal := signal.SIGTERM)
+            stop_signal = signal.SIGTERM
+            process.send_signal(stop_signal)
         process.communicate()
     assert process.returncode == 128 + stop_signal
     later = ol.Executor(ol.load_checkpoint("long"))

@@ -1,4 +1,4 @@
-"""Forks while another thread is within the library."""
+"""A child process works even if it was forked while another thread was inside the library."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ def in_child(work):
 
 @contextlib.contextmanager
 def in_background(work):
-    """Another thread does `work` again and again."""
+    """Run `work` repeatedly in another thread."""
     has_run, stop = threading.Event(), threading.Event()
 
     def repeat():

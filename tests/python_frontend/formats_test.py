@@ -1,4 +1,4 @@
-"""Data files and weights as other programs leave them, and files of other kinds in their place."""
+"""Data files and weights as other programs write them, and errors for unsupported formats."""
 
 import bz2
 import gzip
@@ -23,7 +23,7 @@ X = np.arange(24, dtype=np.float32).reshape(8, 3)
 
 @pytest.fixture
 def read(tmp_path):
-    """The rows of a data file, by way of a program that only passes them on."""
+    """Read a data file's rows, by predicting with a program that returns its input."""
 
     def read(file, dtype="float32", rank=2, **settings):
         program = ol.Program()
@@ -154,7 +154,7 @@ def test_trailing_garbage_after_a_gzip_member_is_refused(read, tmp_path, rest):
 
 
 def test_inflation_stops_at_the_stated_size_or_the_limit(read, tmp_path):
-    # Were the file inflated to its end, the error would be that it is cut short.
+    # The stream is truncated, so inflating all of it would give a different error.
     huge_tail = gzip.compress(b"1" * 2**20) * 2000 + SECOND[:-1]
     starts = {
         npy(X): "holds more than the 96 bytes",

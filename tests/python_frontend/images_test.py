@@ -1,4 +1,4 @@
-"""Convolutional networks as users build them, and short forms of their examples."""
+"""Convolutional networks as users build them, and short runs of their examples."""
 
 import re
 import sys
@@ -13,7 +13,7 @@ import workloads
 
 
 def stripes(count):
-    """Noisy stripes, across or down, which no flip or shift confuses."""
+    """Make noisy horizontal or vertical stripes. A flip or a shift does not change the class."""
     rng = np.random.default_rng(count)
     labels = rng.integers(2, size=count)
     images = rng.integers(32, size=(count, 28, 28))

@@ -1,4 +1,4 @@
-"""Arrays that are large enough to stay in their files, and what happens when those change."""
+"""Arrays that are large enough to be memory-mapped, and what happens if their files change."""
 
 import io
 import os
@@ -21,7 +21,7 @@ def x():
 @pytest.fixture
 def path(tmp_path, x):
     np.save(tmp_path / "x.npy", x)
-    os.utime(tmp_path / "x.npy", (0, 0))  # So that a write shows however coarse the clock is.
+    os.utime(tmp_path / "x.npy", (0, 0))  # Any write then changes the modification time.
     yield tmp_path / "x.npy"
     shutil.rmtree(tmp_path)
 

@@ -13,14 +13,14 @@ FROZEN_TRUNK = [ol.ParameterGroup("trunk.*", frozen=True)]
 
 
 def model(norm=lambda x: ol.batch_norm(x, name="trunk.norm")):
-    """A program, the output of its norm, and its loss."""
+    """Return a program, the output of its norm, and its loss."""
     program = ol.Program()
     y = ol.identity(norm(program.input("x", ["batch", 2])), name="y")
     return program, y, ol.mean(ol.linear(y, units=1, name="head") ** 2)
 
 
 def is_frozen(program, **options):
-    """Whether a step uses the running statistics. It must then keep them, and else move them."""
+    """Whether a training step uses the running statistics. It must update them only if not."""
     executor = ol.Executor(program, **options)
     (inferred,) = executor.infer(X, ["y"])
     (trained,) = executor.step(X, ["y"])

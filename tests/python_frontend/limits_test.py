@@ -1,4 +1,4 @@
-"""Values that an executor does not have, models that do not fit, and names that hold controls."""
+"""Errors for values added after the executor and for huge models, and control characters."""
 
 import re
 import subprocess
@@ -44,7 +44,7 @@ def test_an_error_says_when_a_name_was_added_after_the_executor():
     with pytest.raises(ol.Error, match='no value is named "fc.wieght"; did you mean'):
         executor.infer(feeds, ["fc.wieght"])
 
-    # The advice works.
+    # Following the message's advice works.
     executor.step(feeds)
     (result,) = ol.Executor(program, state=executor.state).infer(feeds, [product])
     np.testing.assert_allclose(result, feeds["x"] @ executor.state["fc.weight"], atol=1e-6)

@@ -82,7 +82,7 @@ SHARDED = {"devices": ["cpu"] * 2, "micro_batches": 2}
 @pytest.mark.parametrize(
     ("name", "placement"),
     [(name, {}) for name in METRICS]
-    + [(name, SHARDED) for name in METRICS if name != "compounded"],  # Replicas only add.
+    + [(name, SHARDED) for name in METRICS if name != "compounded"],  # Replicas cannot multiply.
 )
 def test_a_line_does_not_depend_on_the_batches(name, placement):
     program, data = model(METRICS[name]), samples()

@@ -16,7 +16,8 @@ def looped(fn, x):
     return result
 
 
-# Each construct, and what it means for numbers.
+# For each construct: a function that builds it, and one that computes it on Python numbers.
+BUILD, COMPUTE = 0, 1
 CONSTRUCTS = {
     "scan": (
         lambda fn, x: ol.scan(lambda x, row: (fn(x) + row, None), x, ROWS)[0],
@@ -40,10 +41,10 @@ def nest(kinds, side, x):
 def test_nested_control_flow_runs_and_is_saved(kinds, tmp_path):
     program = ol.Program()
     x = program.input("x", [])
-    y = nest(kinds, 0, x) + nest(kinds[1:], 0, x)
+    y = nest(kinds, BUILD, x) + nest(kinds[1:], BUILD, x)
     (gradient,) = ol.gradients(y, x)
     program.save(tmp_path / "model.pbtxt")
-    at_1, at_2 = (nest(kinds, 1, x) + nest(kinds[1:], 1, x) for x in (1, 2))
+    at_1, at_2 = (nest(kinds, COMPUTE, x) + nest(kinds[1:], COMPUTE, x) for x in (1, 2))
     for each in program, ol.load(tmp_path / "model.pbtxt"):
         assert ol.Executor(each).infer({"x": 1}, [y.name, gradient.name]) == [at_1, at_2 - at_1]
 

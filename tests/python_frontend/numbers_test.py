@@ -1,4 +1,4 @@
-"""Numbers that a careless type would change: literals, large integers and large constants."""
+"""Numbers that must not lose precision: literals, large integers and large constants."""
 
 import pickle
 
@@ -20,7 +20,7 @@ def run(program, feeds, names):
 
 
 def copies_of(program):
-    """The program, and what saving and decomposing make of it."""
+    """Return the program, a pickled copy, and a pickled copy of its decomposition."""
     decomposed = program.decompose()
     return [program, pickle.loads(pickle.dumps(program)), pickle.loads(pickle.dumps(decomposed))]
 

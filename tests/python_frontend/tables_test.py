@@ -1,4 +1,4 @@
-"""A table's run reads new data, and names its predictions, by what it decided in training."""
+"""A run on a table uses its preprocessing state to read new data and to name its predictions."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def predict(tmp_path):
-    """The header and the rows of the table that is written."""
+    """Predict, and return the header and the rows of the table that is written."""
 
     def predict(executor, data, **options):
         executor.predict(data, tmp_path / "out.csv", **options)

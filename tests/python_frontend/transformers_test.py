@@ -1,4 +1,4 @@
-"""Attention as users call it, and examples/char_gpt.pbtxt in short."""
+"""Attention as users call it, and a short run of examples/char_gpt.pbtxt."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Operators, indexing and open sizes mean what they do in NumPy."""
+"""Operators, indexing and dynamic sizes mean what they do in NumPy."""
 
 import itertools
 import operator

@@ -1,4 +1,4 @@
-"""Activations, and the mathematics that is built from simpler ops."""
+"""Activations, and other elementwise composites."""
 
 import torch
 from torch.nn import functional as fn

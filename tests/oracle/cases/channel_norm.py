@@ -1,4 +1,4 @@
-"""Batch and group norms. images_test.py follows the running statistics."""
+"""Batch and group norms. training_test.py checks the running statistics."""
 
 from torch.nn import functional as fn
 

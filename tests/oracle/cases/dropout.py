@@ -10,7 +10,7 @@ from op_cases import NAME, case, normal
 
 
 def dropped(x, p, shape=None, drawn=None):
-    """The result and the mask."""
+    """Return dropout's result and its mask."""
     drawn = philox.draw(NAME) if drawn is None else drawn
     mask = torch.from_numpy(philox.kept(drawn, shape or x.shape, p))
     return x * mask / (1 - p), mask.to(torch.uint8)

@@ -1,4 +1,4 @@
-"""Elementwise. 37 columns leave a tail after any width of vector."""
+"""Elementwise ops. A row of 37 elements leaves a remainder for every vector width."""
 
 import numpy as np
 import torch

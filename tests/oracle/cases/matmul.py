@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matmuls and linear layers."""
 
 import torch
 from torch.nn import functional as fn

@@ -1,4 +1,4 @@
-"""Pooling. Whole numbers tie, and then the first gets the gradient."""
+"""Pooling. Small integers make ties for the maximum, where the first must get the gradient."""
 
 from functools import partial
 

@@ -33,7 +33,8 @@ def layer_case(kind, lengths=None, reverse=False, **options):
         return getattr(ol, kind)(x, lengths=lengths, reverse=reverse, **inputs, **options)
 
     x = normal(BATCH, TIME, FEATURES) if first else normal(TIME, BATCH, FEATURES)
-    states = [normal(1 + module.bidirectional, BATCH, HIDDEN) for _ in state_names]
+    directions = 2 if module.bidirectional else 1
+    states = [normal(directions, BATCH, HIDDEN) for _ in state_names]
     weights = [normal(*weight.shape) / 3 for weight in module.parameters()]
     case(kind, expected, x, *states, *weights, build=build)
 

@@ -1,4 +1,4 @@
-"""Sources and effects."""
+"""Ops that make values from attributes or shapes, and the run-time `check`."""
 
 import numpy as np
 import torch
