@@ -166,7 +166,7 @@ def describe(op_type: str | None = None) -> list[Schema]:
 
 def function_schemas() -> list[Schema]:
     """Return the ops whose functions are generated. _control.py has those of control flow."""
-    return [s for s in describe() if s.type not in {"if", "while", "scan", "vjp", "recompute"}]
+    return [s for s in describe() if s.type not in {"if", "while", "scan", "recompute"}]
 
 
 @cache

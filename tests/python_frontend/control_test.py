@@ -95,25 +95,29 @@ def test_a_saved_program_has_the_same_masks_and_gradients(tmp_path):
     assert (tmp_path / "c.pbtxt").read_text() == (tmp_path / "d.pbtxt").read_text()
 
 
-BLOCKS = {"if": ["then_branch", "else_branch"], "while": ["condition", "body"], "scan": ["body"]}
+BLOCKS = {
+    "if": ["then_branch", "else_branch"],
+    "while": ["condition", "body"],
+    "scan": ["body"],
+    "vjp": ["body"],
+}
 
 
 def op_types_under(values):
     """Return the types of the ops that the values depend on, including those inside blocks."""
-    types = set()
-    for op in _walk.ancestry(values):
-        types.add(op.type)
-        for name in BLOCKS.get(op.type, []):
-            _, results = op.block(name)
-            types |= op_types_under(results)
-    return types
+
+    def inputs_and_block_results(op):
+        blocks = [op.block(name) for name in BLOCKS.get(op.type, [])]
+        return _walk.operands(op) + [value for _, results in blocks for value in results]
+
+    return {op.type for op in _walk.ancestry(values, inputs_and_block_results)}
 
 
 def test_for_inference_and_decompose_rewrite_blocks_too():
     program = nested()
     assert {"dropout", "linear"} <= op_types_under([program["loss"]])
     inference, decomposed = program.for_inference(), program.decompose()
-    assert not {"dropout", "draw"} & op_types_under([inference["loss"]])
+    assert not {"dropout", "draw"} & op_types_under(inference[name] for name in inference)
     assert not {"dropout", "linear"} & op_types_under([decomposed["loss"]])
     (expected,) = ol.Executor(program).infer({"x": X}, ["loss"])
     assert ol.Executor(inference).step({"x": X}, ["loss"]) == [expected]

@@ -5,6 +5,7 @@ fixtures with the script that lies beside them. In "called" a user has called ea
 "backward" they come from decomposition and from a saved backward graph.
 """
 
+import ast
 import os
 import pickle
 import re
@@ -91,3 +92,12 @@ def test_a_stored_program_can_be_walked_and_inspected(name):
     assert set(re.findall(r"\w+", program.inspect())) >= STORED_TYPES
     for stage in "summary", "backward", "optimized", "plan":
         assert program.inspect(stage)
+
+
+@pytest.mark.parametrize("op_type", sorted(STORED_TYPES))
+def test_python_does_not_offer_a_stored_op(op_type):
+    for module in ol, ol.ops:
+        assert not hasattr(module, op_type)
+        assert op_type not in dir(module)
+    stubs = ast.parse(Path(ol.__file__).with_name("ops.pyi").read_text())
+    assert op_type not in {node.name for node in stubs.body if isinstance(node, ast.FunctionDef)}
