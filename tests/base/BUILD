@@ -10,6 +10,11 @@ oar_library(
 )
 
 oar_test(
+    name = "cgroup_test",
+    deps = [":process"],
+)
+
+oar_test(
     name = "file_test",
     deps = [":process"],
 )

@@ -33,10 +33,10 @@ oar_library(
 )
 
 oar_library(
-    name = "sharing",
+    name = "sharding",
     testonly = True,
-    srcs = ["sharing.c"],
-    hdrs = ["sharing.h"],
+    srcs = ["sharding.c"],
+    hdrs = ["sharding.h"],
     deps = ["//tests/sketch"],
 )
 
@@ -48,12 +48,6 @@ oar_test(
     ],
 )
 
-oar_test(
-    name = "stall_test",
-    tags = ["threaded"],
-    deps = [":sharing"],
-)
-
 executor_suites()
 
 replica_suites()
@@ -62,12 +56,4 @@ oar_test(
     name = "scale_test",
     data = ["//bench:models"],
     deps = ["//tests/sketch"],
-)
-
-oar_test(
-    name = "cgroup_test",
-    deps = [
-        "//executor:device",
-        "//tests/base:process",
-    ],
 )

@@ -1,7 +1,7 @@
 // The batch is followed through every primitive, forward and backward, wherever its axis goes.
 #include <inttypes.h>
 
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 
 // Each gives y from x, of shape [batch, 4, 6].
 static const char *const splittable[] = {
@@ -84,7 +84,7 @@ static bool trains_alike(sketch *s, setup how) {
   // Some have no gradient of their own.
   sketch_add(s, "loss = add(sum(sin(y)), mean(w)); sgd(loss, learning_rate=0.01)");
   const char *names[] = {"y", "loss", "w@grad"};
-  bool agrees = sharing_agrees(s, &(fetch_list){names, 3}, how, 2, 1e-9);
+  bool agrees = sharded_run_agrees(s, &(fetch_list){names, 3}, how, 2, 1e-9);
   sketch_free(s);
   return agrees;
 }
@@ -111,7 +111,7 @@ TEST(fused_attention_can_be_split) {
              "y = self_attention(T<b, 5, 6>, _, bool<b, 5>, num_heads=2, dropout=0.25);"
              "sgd(sum(sin(y)), learning_rate=0.01)");
   const char *names[] = {"y", "y.in_proj_weight@grad"};
-  assert_true(sharing_agrees(s, &(fetch_list){names, 2}, replicated_setup(2, 2), 2, 1e-5));
+  assert_true(sharded_run_agrees(s, &(fetch_list){names, 2}, replicated_setup(2, 2), 2, 1e-5));
   sketch_free(s);
 }
 

@@ -2,7 +2,7 @@
 // types, which round only their results.
 #include <string.h>
 
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 
 static sketch *in_precision(sketch *s, oar_dtype precision) {
   oar_training training = OAR_TRAINING_INIT;
@@ -94,9 +94,9 @@ TEST(devices_and_replicas_agree_with_the_reference_kernels) {
                "sgd(loss, learning_rate=1)");
     in_precision(s, precision);
     const fetch_list names = {(const char *[]){"y", "loss"}, 2};
-    assert_true(sharing_agrees(s, &names, tested_setup(), 1, 1e-5));
+    assert_true(sharded_run_agrees(s, &names, tested_setup(), 1, 1e-5));
     setup shared = replicated_setup(testing_cpu() ? 2 : 1, 2);
-    assert_true(sharing_agrees(s, &names, shared, 1, 1e-5));
+    assert_true(sharded_run_agrees(s, &names, shared, 1, 1e-5));
     sketch_free(s);
   }
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 
 static const int counts[] = {2, 3, 4, 8};
 
@@ -22,10 +22,10 @@ static void assert_trains_alike(oar_dtype dtype, const char *optimizer, double t
   const char *names[] = {"loss", "h", "fc.weight@grad"};
   const fetch_list fetches = {names, 3};
   for (size_t i = 0; i < OAR_COUNT(counts) && has_replicas(counts[i]); i++) {
-    assert_true(sharing_agrees(s, &fetches, replicated_setup(counts[i], 1), 20, tolerance));
+    assert_true(sharded_run_agrees(s, &fetches, replicated_setup(counts[i], 1), 20, tolerance));
   }
-  assert_true(sharing_agrees(s, &fetches, replicated_setup(1, 4), 20, tolerance));
-  assert_true(sharing_agrees(s, &fetches, replicated_setup(2, 3), 20, tolerance));
+  assert_true(sharded_run_agrees(s, &fetches, replicated_setup(1, 4), 20, tolerance));
+  assert_true(sharded_run_agrees(s, &fetches, replicated_setup(2, 3), 20, tolerance));
   sketch_free(s);
 }
 
@@ -53,7 +53,8 @@ TEST(joined_masks_are_one_devices_and_their_halves_differ) {
   sketch_add(s, "y = dropout(<b>1)");
   const char *name = "y";
   for (size_t i = 0; i < OAR_COUNT(counts) && has_replicas(counts[i]); i++) {
-    assert_true(sharing_agrees(s, &(fetch_list){&name, 1}, replicated_setup(counts[i], 1), 1, 0));
+    assert_true(
+        sharded_run_agrees(s, &(fetch_list){&name, 1}, replicated_setup(counts[i], 1), 1, 0));
   }
   trial t = trial_start(s, replicated_setup(2, 1));
   const float *y = trial_fetch(t, TRAINING, "y").data;
@@ -160,7 +161,7 @@ TEST(every_type_is_fetched_whole) {
              "a = float16<b, 3>; c = bfloat16<2, b>; d = bool<b>; e = int32<b>; f = uint8<b>;"
              "g = int64<b>; h = max(a); i = sum(f); j = min(d)");
   const char *names[] = {"a", "c", "d", "e", "f", "g", "h", "i", "j"};
-  assert_true(sharing_agrees(s, &(fetch_list){names, 9}, replicated_setup(2, 2), 1, 0));
+  assert_true(sharded_run_agrees(s, &(fetch_list){names, 9}, replicated_setup(2, 2), 1, 0));
   sketch_free(s);
 }
 

@@ -28,7 +28,7 @@ def op_suites(**kwargs):
         ("//tests/ops:agreement_test.c", ["//tests/ops:cases"], []),
         ("//tests/ops:answers_test.c", ["//tests/ops:answers"], []),
         ("//tests/ops:image_layers_test.c", ["//tests/sketch"], []),
-        ("//tests/ops:long_sums_test.c", ["//tests/executor:sharing"], []),
+        ("//tests/ops:long_sums_test.c", ["//tests/executor:sharding"], []),
         ("//tests/ops:window_test.c", ["//tests/sketch"], []),
     ], **kwargs)
 
@@ -41,7 +41,7 @@ def executor_suites(**kwargs):
         ("//tests/executor:failure_test.c", sketch, ["threaded"]),
         ("//tests/executor:huge_test.c", sketch, ["full"]),
         ("//tests/executor:metrics_test.c", sketch, []),
-        ("//tests/executor:precision_test.c", ["//tests/executor:sharing"], []),
+        ("//tests/executor:precision_test.c", ["//tests/executor:sharding"], []),
         ("//tests/executor:random_graph_test.c", ["//tests/executor:random_graph"], ["threaded"]),
         ("//tests/executor:randomness_test.c", sketch, ["threaded"]),
         ("//tests/executor:steady_test.c", sketch + ["//tests/executor:allocations"], []),
@@ -52,6 +52,6 @@ def executor_suites(**kwargs):
 def replica_suites(**kwargs):
     """Several replicas against one. They need 8 devices, unless OARLOCK_TEST_REPLICAS is lower."""
     _declare([
-        ("//tests/executor:batch_rules_test.c", ["//tests/executor:sharing"], ["threaded"]),
-        ("//tests/executor:replicas_test.c", ["//tests/executor:sharing"], ["threaded"]),
+        ("//tests/executor:batch_rules_test.c", ["//tests/executor:sharding"], ["threaded"]),
+        ("//tests/executor:replicas_test.c", ["//tests/executor:sharding"], ["threaded"]),
     ], **kwargs)

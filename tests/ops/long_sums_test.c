@@ -2,7 +2,7 @@
 // which is the worst case: added one by one, they would be off by 300 to 100,000 roundings.
 #include <math.h>
 
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 
 enum { MOST_ROUNDINGS = 40 };
 

@@ -2,11 +2,6 @@ load("@mpi//:defs.bzl", "if_mpi")
 load("//tools:rules.bzl", "oar_test")
 load(":defs.bzl", "oar_ranks_test")
 
-oar_test(
-    name = "launcher_test",
-    deps = ["//tests/cli:command"],
-)
-
 [
     oar_test(
         name = name,
@@ -25,7 +20,7 @@ oar_ranks_test(
     src = "//tests/executor:batch_rules_test.c",
     ranks = {3: "vader"},
     tags = ["unsanitized"],  # For its length.
-    deps = ["//tests/executor:sharing"],
+    deps = ["//tests/executor:sharding"],
 )
 
 oar_ranks_test(
@@ -37,7 +32,7 @@ oar_ranks_test(
     },
     tags = ["threaded"],
     deps = [
-        "//tests/executor:sharing",
+        "//tests/executor:sharding",
         "//tests/trainer:fixtures",
         "@mpi",
     ],

@@ -4,7 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 #include "tests/trainer/fixtures.h"
 
 static int rank, size, last;
@@ -51,7 +51,7 @@ static void assert_trains_alike(oar_dtype dtype, const char *optimizer, double t
   const char *names[] = {"loss", "h", "fc.weight@grad"};
   for (int micro_batches = 1; micro_batches <= 2; micro_batches++) {
     setup how = replicated_setup(size, micro_batches);
-    assert_true(sharing_agrees(s, &(fetch_list){names, 3}, how, 20, tolerance));
+    assert_true(sharded_run_agrees(s, &(fetch_list){names, 3}, how, 20, tolerance));
   }
   sketch_free(s);
 }
@@ -65,7 +65,7 @@ TEST(joined_masks_are_one_devices) {
   sketch *s = batch_sketch(OAR_FLOAT32, 8193);
   sketch_add(s, "y = dropout(<b>1)");
   const char *name = "y";
-  assert_true(sharing_agrees(s, &(fetch_list){&name, 1}, replicated_setup(size, 1), 1, 0));
+  assert_true(sharded_run_agrees(s, &(fetch_list){&name, 1}, replicated_setup(size, 1), 1, 0));
   sketch_free(s);
 }
 

@@ -113,7 +113,7 @@ oar_sim_suite(
     name = "replicas_test",
     srcs = ["//tests/executor:replicas_test.c"],
     devices = 8,
-    deps = ["//tests/executor:sharing"],
+    deps = ["//tests/executor:sharding"],
 )
 
 replica_suites(
@@ -136,7 +136,7 @@ oar_sim_test(
     tags = ["threaded"],
     deps = [
         "//executor/gpu/cuda:libraries",
-        "//tests/executor:sharing",
+        "//tests/executor:sharding",
     ],
 )
 
@@ -147,7 +147,7 @@ oar_sim_test(
     deps = [
         "//executor/gpu/cuda:libraries",
         "//tests/base:process",
-        "//tests/executor:sharing",
+        "//tests/executor:sharding",
     ],
 )
 

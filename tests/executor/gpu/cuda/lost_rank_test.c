@@ -7,7 +7,7 @@
 
 #include "executor/gpu/cuda/libraries.h"
 #include "tests/base/process.h"
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 
 enum { RANKS = 2, BATCH = 6, EPOCH_STEPS = 2, MOST_STEPS = 100 };
 enum { TIMEOUT = 2 };  // In seconds, where a test is to reach it.

@@ -5,5 +5,5 @@ def gpu_suites(test):
         test(
             name = name,
             srcs = ["//tests/executor/gpu/cuda:%s.c" % name],
-            deps = ["//tests/executor:sharing"],
+            deps = ["//tests/executor:sharding"],
         )

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 
 enum { RANKS = 2, ROWS = 13, TIMEOUT = 20, WATCHDOG = 100 };  // The last two in seconds.
 

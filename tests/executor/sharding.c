@@ -1,4 +1,4 @@
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 
 #include <math.h>
 
@@ -16,7 +16,8 @@ static bool is_close(const char *name, oar_tensor actual, oar_tensor expected, d
   return tensors_agree(name, actual, expected, 0, tolerance * fmax(1, peak_of(expected)));
 }
 
-bool sharing_agrees(sketch *s, const fetch_list *fetches, setup how, int steps, double tolerance) {
+bool sharded_run_agrees(sketch *s, const fetch_list *fetches, setup how, int steps,
+                        double tolerance) {
   trial one = trial_start(s, oracle), many = trial_start(s, how);
   const oar_tensor *expected = trial_run(one, TRAINING, fetches);
   const oar_tensor *actual = trial_run(many, TRAINING, fetches);

@@ -1,6 +1,6 @@
 // Compares a batch that is shared out with the same batch on one device.
-#ifndef OARLOCK_TESTS_EXECUTOR_SHARING_H_
-#define OARLOCK_TESTS_EXECUTOR_SHARING_H_
+#ifndef OARLOCK_TESTS_EXECUTOR_SHARDING_H_
+#define OARLOCK_TESTS_EXECUTOR_SHARDING_H_
 
 #include "tests/sketch/trial.h"
 
@@ -12,6 +12,7 @@ bool has_replicas(int count);
 
 // Whether the fetches of the first training step, and all state after `steps`, are within
 // `tolerance` of the reference kernels' on one CPU, relative to each tensor's peak or to 1.
-bool sharing_agrees(sketch *s, const fetch_list *fetches, setup how, int steps, double tolerance);
+bool sharded_run_agrees(sketch *s, const fetch_list *fetches, setup how, int steps,
+                        double tolerance);
 
-#endif  // OARLOCK_TESTS_EXECUTOR_SHARING_H_
+#endif  // OARLOCK_TESTS_EXECUTOR_SHARDING_H_

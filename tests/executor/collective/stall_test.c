@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 
 static atomic_bool has_stalled;
 
