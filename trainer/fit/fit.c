@@ -1,225 +1,203 @@
-// Everything that comes before a run's first step.
+// Implements oar_executor_fit(): sets up the parts of a training run, hands them to the loop, and
+// frees them. Each part has its own header, and only this file owns them all.
+//
+// With several processes, all make the same calls, but only rank 0 has a folder. Each stage of the
+// set-up ends in oar_executor_agree(), so that an error in one process stops all of them before any
+// waits for another.
 #include <limits.h>
 #include <math.h>
-#include <string.h>
-#include <zlib.h>
+#include <stdio.h>
 
-#include "base/options.h"
-#include "base/suggest.h"
+#include "executor/executor.h"
 #include "framework/ir/program.h"
+#include "trainer/fit/config.h"
 #include "trainer/fit/dry_run.h"
+#include "trainer/fit/identity.h"
 #include "trainer/fit/loop.h"
+#include "trainer/fit/progress.h"
+#include "trainer/fit/resume.h"
+#include "trainer/fit/run_folder.h"
+#include "trainer/fit/run_record.h"
+#include "trainer/fit/saver.h"
+#include "trainer/fit/splits.h"
 #include "trainer/input/datasets.h"
 #include "trainer/input/split_record.h"
 
-static oar_error *check_options(const oar_fit *fit) {
-  const oar_fit_options *options = &fit->options;
-  if (oar_executor_takes_local_rows(fit->executor)) {
-    return oar_errorf(OAR_ERROR_ARGUMENT,
-                      "fit shuffles the whole data set, so every rank needs all of it: make the "
-                      "executor without local_rows, or take the steps yourself");
+typedef struct {
+  oar_arena arena;
+  oar_executor *executor;
+  oar_fit_config config;
+  oar_fit_splits splits;
+  oar_fit_progress progress;
+  oar_run_record record;
+  oar_run_folder folder;
+  oar_saver saver;
+} training_run;
+
+// ---- Before the data is read -------------------------------------------------------------------
+
+static oar_error *configure(training_run *run, const oar_fit_options *options) {
+  oar_executor *executor = run->executor;
+  oar_fit_config *config = &run->config;
+  OAR_TRY(oar_fit_config_read(config, &run->arena, executor, options));
+  OAR_TRY(oar_fit_splits_create(&run->splits, &run->arena, executor, config));
+  OAR_TRY(oar_executor_check_loss(executor, config->training.loss));
+  OAR_TRY(oar_fit_config_choose_metric(config, &run->splits.train.meter));
+  if (config->options.out_dir && oar_executor_rank(executor) == 0) {
+    OAR_TRY(oar_run_folder_open(&run->arena, &config->options, &run->folder));
   }
-  if (options->resume && options->overwrite) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "a run can be resumed or overwritten, but not both");
-  }
-  if (options->resume && !options->out_dir && oar_executor_rank(fit->executor) == 0) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "to resume a run, name its folder");
-  }
+  // The default generator's offset is the number of training steps that the executor has taken.
+  oar_generator generator;
+  OAR_TRY(oar_executor_get_generator(executor, 0, NULL, &generator));
+  run->progress = oar_fit_progress_start(generator.offset);
   return NULL;
 }
 
-static oar_error *settle_training(oar_fit *fit, const oar_program *program) {
-  oar_training *training = &fit->training;
-  *training = (oar_training)OAR_TRAINING_INIT;
-  oar_program_get_training(program, training);
-  if (fit->options.training) {
-    const oar_training own = *training;
-    *training = (oar_training)OAR_TRAINING_INIT;
-    OAR_TRY(oar_read_options(training, fit->options.training, "oar_training"));
-    if (!training->loss) training->loss = own.loss;
-    if (training->precision &&
-        training->precision != (own.precision ? own.precision : OAR_FLOAT32)) {
-      return oar_errorf(OAR_ERROR_ARGUMENT,
-                        "set the program's precision before making the executor");
-    }
-    training->precision = own.precision;
+// Tells every process whether rank 0 has a folder, and which checkpoint the run resumes from. The
+// other ranks contribute zeros to a sum, which makes the sum a broadcast.
+static oar_error *broadcast_from_rank_zero(training_run *run, oar_resume_point *resume) {
+  struct {
+    uint64_t has_folder;
+    uint64_t earlier_steps;
+    char checkpoint[PATH_MAX];
+  } message = {0};
+  if (oar_executor_rank(run->executor) == 0) {
+    message.has_folder = run->folder.path != NULL;
+    message.earlier_steps = run->progress.earlier_steps;
   }
-  if (!training->loss) {
-    return oar_errorf(OAR_ERROR_PROGRAM,
-                      "there is nothing to train: the model's training section names no loss");
+  if (run->folder.resumes) {
+    const char *path = run->folder.paths[OAR_CHECKPOINT_FILE];
+    snprintf(message.checkpoint, sizeof message.checkpoint, "%s", path);
   }
-  if ((training->batch_size | training->epochs | training->steps | training->eval_every |
-       training->checkpoint_every | training->patience) < 0) {
-    return oar_errorf(OAR_ERROR_ARGUMENT,
-                      "batch_size, epochs, steps, eval_every, checkpoint_every and patience cannot "
-                      "be negative");
-  }
-  if (!training->batch_size) training->batch_size = OAR_DEFAULT_BATCH_SIZE;
-  if (!training->epochs && !training->steps) training->epochs = 1;
-  training->seed = oar_executor_seed(fit->executor);
+  OAR_TRY(oar_executor_all_reduce_sum(run->executor, &message, sizeof message));
+  run->saver.is_enabled = message.has_folder;
+  run->progress.earlier_steps = message.earlier_steps;
+  // open_data() checks the arena, so that all processes learn of a failure here.
+  if (*message.checkpoint) resume->path = oar_arena_string(&run->arena, message.checkpoint);
   return NULL;
 }
 
-static oar_error *check_learns(oar_fit *fit, const oar_program *program) {
-  if (oar_program_list(program, OAR_LIST_OPTIMIZERS, NULL, 0)) return NULL;
-  size_t count = oar_program_list(program, OAR_LIST_OP_TYPES, NULL, 0);
-  const char **types = OAR_NEW(&fit->arena, const char *, count);
-  if (!types) return oar_out_of_memory();
-  oar_program_list(program, OAR_LIST_OP_TYPES, types, count);
-  for (size_t i = 0; i < count; i++) {
-    if (strcmp(types[i], "update") == 0) return NULL;
-  }
-  return oar_errorf(OAR_ERROR_PROGRAM, "there is nothing to train: the model has no optimizer");
-}
+// ---- The data and the folder -------------------------------------------------------------------
 
-// Whether more of a metric is better is never guessed from its name.
-static oar_error *choose_watched(oar_fit *fit) {
-  const char *choice = fit->training.best_by ? fit->training.best_by : "loss";
-  bool is_max = strncmp(choice, "max:", strlen("max:")) == 0;
-  bool has_direction = is_max || strncmp(choice, "min:", strlen("min:")) == 0;
-  fit->sign = is_max ? -1 : 1;
-  const oar_meter *meter = &fit->train.meter;
-  oar_suggestion wanted = {has_direction ? choice + strlen("max:") : choice};
-  for (size_t i = 0; i < meter->count; i++) {
-    oar_suggestion_consider(&wanted, meter->names[i]);
-    if (strcmp(meter->names[i], wanted.name) != 0) continue;
-    fit->watched = i;
-    if (has_direction || i == 0) return NULL;
-    return oar_errorf(OAR_ERROR_ARGUMENT, "best_by: say which is best: \"max:%s\" or \"min:%s\"",
-                      choice, choice);
-  }
-  return oar_errorf(OAR_ERROR_ARGUMENT, "best_by: \"%s\" is neither \"loss\" nor a metric%s",
-                    wanted.name, oar_suggestion_phrase(&wanted).text);
-}
-
-static void plan_steps(oar_fit *fit) {
-  const oar_training *training = &fit->training;
-  fit->epoch_steps = oar_dataset_batch_count(&fit->train.data);
-  fit->line_steps = training->eval_every ? training->eval_every : fit->epoch_steps;
-  if (!training->epochs ||
-      __builtin_mul_overflow(training->epochs, fit->epoch_steps, &fit->steps)) {
-    fit->steps = INT64_MAX;
-  }
-  if (training->steps) fit->steps = oar_min(fit->steps, training->steps);
-}
-
-// What the host gave the executor, or an earlier run left in it, is in no model file.
-static oar_error *list_pretrained(oar_fit *fit) {
-  if (fit->resumed.run) {
-    fit->pretrained = json_incref(json_object_get(fit->resumed.run, "pretrained"));
+// Lists the parameters that the host has written or an earlier run has trained. No model file holds
+// their values, so the run's own model file marks them as `pretrained`.
+static oar_error *list_pretrained(training_run *run, const oar_resume_point *resume) {
+  if (resume->run_record) {
+    run->record.pretrained = json_incref(json_object_get(resume->run_record, "pretrained"));
     return NULL;
   }
-  fit->pretrained = json_array();
-  OAR_EACH (op, oar_executor_program(fit->executor)->graph->ops) {
-    const oar_state *state = (*op)->state;
-    if (!state ||
-        !(fit->course.earlier_steps || oar_executor_state_was_written(fit->executor, state->name)))
-      continue;
-    if (json_array_append_new(fit->pretrained, json_string(state->name)) != 0)
-      return oar_out_of_memory();
+  json_t *names = json_array();
+  run->record.pretrained = names;
+  bool was_trained = run->progress.earlier_steps > 0;
+  OAR_EACH (op, oar_executor_program(run->executor)->graph->ops) {
+    const oar_state *parameter = (*op)->state;
+    if (!parameter) continue;
+    if (!was_trained && !oar_executor_state_was_written(run->executor, parameter->name)) continue;
+    if (json_array_append_new(names, json_string(parameter->name)) != 0) return oar_out_of_memory();
   }
   return NULL;
 }
 
-static oar_error *prepare_folder(oar_fit *fit) {
-  OAR_TRY(list_pretrained(fit));
-  oar_training record = fit->training;
-  OAR_TRY(oar_record_data_files(&fit->arena, &fit->train.data, &fit->eval.data, &record));
-  fit->folder.history.count = fit->train.meter.count;
-  fit->folder.history.names = fit->train.meter.names;
-  return oar_run_folder_prepare(&fit->folder, fit->executor, &fit->options, &record,
-                                fit->pretrained);
+static oar_error *prepare_folder(training_run *run) {
+  const oar_fit_splits *splits = &run->splits;
+  oar_training training = run->config.training;
+  OAR_TRY(
+      oar_record_data_files(&run->arena, &splits->train.dataset, &splits->eval.dataset, &training));
+  run->folder.history.count = splits->train.meter.count;
+  run->folder.history.names = splits->train.meter.names;
+  return oar_run_folder_prepare(&run->folder, run->executor, &run->config.options, &training,
+                                run->record.pretrained);
 }
 
-static oar_error *take_options(oar_fit *fit, const oar_fit_options *options) {
-  const oar_program *program = oar_executor_program(fit->executor);
-  OAR_TRY(oar_read_options(&fit->options, options, "oar_fit_options"));
-  const oar_fit_result *result = fit->options.result;
-  if (result) OAR_TRY(oar_check_struct_size(result, sizeof *result, "oar_fit_result"));
-  OAR_TRY(check_options(fit));
-  OAR_TRY(settle_training(fit, program));
-  OAR_TRY(check_learns(fit, program));
-  OAR_TRY(oar_meter_create(&fit->arena, fit->executor, &fit->training, &fit->train.meter));
-  OAR_TRY(oar_meter_create(&fit->arena, fit->executor, &fit->training, &fit->eval.meter));
-  OAR_TRY(oar_executor_check_loss(fit->executor, fit->training.loss));
-  OAR_TRY(choose_watched(fit));
-  if (fit->options.out_dir && oar_executor_rank(fit->executor) == 0) {
-    OAR_TRY(oar_run_folder_open(&fit->arena, &fit->options, &fit->folder));
-  }
-  oar_generator generator;
-  OAR_TRY(oar_executor_get_generator(fit->executor, 0, NULL, &generator));
-  fit->course = (oar_fit_progress){
-      .earlier_steps = generator.offset, .least_score = INFINITY, .best_score = INFINITY};
-  return NULL;
+static oar_error *open_data(training_run *run, oar_resume_point *resume) {
+  if (run->arena.failed) return oar_out_of_memory();
+  if (resume->path) OAR_TRY(oar_resume_point_read(resume, run->executor));
+  OAR_TRY(oar_fit_splits_open(&run->splits, run->executor, &run->config));
+  run->progress.total_steps = oar_fit_config_total_steps(&run->config, run->splits.steps_per_epoch);
+  OAR_TRY(list_pretrained(run, resume));
+  OAR_TRY(prepare_folder(run));
+  if (!run->saver.is_enabled) return NULL;
+  return oar_run_identity_create(&run->arena, run->executor, &run->config, &run->splits,
+                                 &run->record.identity);
 }
 
-// Only the first process knows of the folder, and of any checkpoint in it.
-static oar_error *hear_from_the_first(oar_fit *fit) {
-  struct {
-    uint64_t saves, earlier_steps;
-    char resumed[PATH_MAX];
-  } first = {0};
-  if (oar_executor_rank(fit->executor) == 0) {
-    first.saves = fit->folder.path != NULL;
-    first.earlier_steps = fit->course.earlier_steps;
-  }
-  if (fit->folder.continues) {
-    snprintf(first.resumed, sizeof first.resumed, "%s", fit->folder.paths[OAR_CHECKPOINT_FILE]);
-  }
-  OAR_TRY(oar_executor_all_reduce_sum(fit->executor, &first, sizeof first));
-  fit->saves = first.saves;
-  fit->course.earlier_steps = first.earlier_steps;
-  if (*first.resumed) fit->resumed.path = oar_arena_string(&fit->arena, first.resumed);
-  return NULL;
-}
-
-static oar_error *open_data(oar_fit *fit) {
-  if (fit->arena.failed) return oar_out_of_memory();
-  if (fit->resumed.path) OAR_TRY(oar_fit_read_checkpoint(fit));
-  OAR_TRY(oar_open_fit_data(fit->executor, &fit->options, &fit->training, &fit->train.data,
-                            &fit->eval.data));
-  plan_steps(fit);
-  OAR_TRY(prepare_folder(fit));
-  return fit->saves ? oar_fit_identify(fit) : NULL;
-}
-
-// Takes the error of this process's set-up.
-static oar_error *agree_on_run(oar_fit *fit, oar_error *own) {
-  oar_executor *executor = fit->executor;
-  if (!oar_executor_spans_processes(executor)) return own;
-  uint64_t data = own ? 0 : oar_dataset_digest(&fit->train.data);
-  OAR_TRY(oar_executor_agree(executor, own, data, "set of training data"));
-  OAR_TRY(oar_executor_agree(executor, NULL, oar_dataset_digest(&fit->eval.data),
-                             "set of evaluation data"));
-  const oar_training *training = &fit->training;
-  const int64_t choices[] = {
-      fit->steps,          training->batch_size,  training->eval_every, training->checkpoint_every,
-      training->patience,  (int64_t)fit->watched, fit->sign > 0,        !training->best_by,
-      fit->options.shuffle};
-  return oar_executor_agree(executor, NULL, crc32_z(0, (const Bytef *)choices, sizeof choices),
+// Checks that all processes have the same data and settings. It consumes `local_error`, which is
+// this process's error so far.
+static oar_error *agree_on_run(training_run *run, oar_error *local_error) {
+  oar_executor *executor = run->executor;
+  if (!oar_executor_spans_processes(executor)) return local_error;
+  uint64_t digest = local_error ? 0 : oar_dataset_digest(&run->splits.train.dataset);
+  OAR_TRY(oar_executor_agree(executor, local_error, digest, "set of training data"));
+  digest = oar_dataset_digest(&run->splits.eval.dataset);
+  OAR_TRY(oar_executor_agree(executor, NULL, digest, "set of evaluation data"));
+  digest = oar_fit_config_digest(&run->config, run->progress.total_steps);
+  return oar_executor_agree(executor, NULL, digest,
                             "choice of epochs, steps, batch_size, eval_every, checkpoint_every, "
                             "best_by, patience or shuffle");
 }
 
-static oar_error *set_up(oar_fit *fit, const oar_fit_options *options) {
-  OAR_TRY(oar_executor_agree(fit->executor, take_options(fit, options), 0, "options"));
-  OAR_TRY(hear_from_the_first(fit));
-  OAR_TRY(agree_on_run(fit, open_data(fit)));
-  OAR_TRY(fit->resumed.path ? oar_fit_resume(fit)
-                            : oar_dry_run(fit->executor, &fit->eval.data, &fit->eval.meter));
-  oar_error *error = oar_fit_survey_state(fit);
-  if (!error) {
-    error = oar_split_record_store(fit->executor, &fit->training, &fit->train.data,
-                                   json_object_get(fit->identity, "train"));
-  }
-  return oar_executor_agree(fit->executor, error, 0, "state");
+// ---- The run -----------------------------------------------------------------------------------
+
+static oar_error *start_records(training_run *run, bool is_resumed) {
+  OAR_TRY(oar_saver_start(&run->saver, &run->arena, is_resumed));
+  json_t *fingerprint = json_object_get(run->record.identity, "train");
+  return oar_split_record_store(run->executor, &run->config.training, &run->splits.train.dataset,
+                                fingerprint);
 }
 
-oar_error *oar_fit_set_up(oar_fit *fit, const oar_fit_options *options) {
-  oar_error *error = set_up(fit, options);
-  json_decref(fit->resumed.run);
-  oar_safetensors_free(&fit->resumed.file);
-  if (!error) oar_emit_data_notes(&fit->options, &fit->train.data);
-  if (!error) oar_emit_data_notes(&fit->options, &fit->eval.data);
+static oar_error *set_up(training_run *run, const oar_fit_options *options,
+                         oar_resume_point *resume) {
+  oar_executor *executor = run->executor;
+  OAR_TRY(oar_executor_agree(executor, configure(run, options), 0, "options"));
+  OAR_TRY(broadcast_from_rank_zero(run, resume));
+  OAR_TRY(agree_on_run(run, open_data(run, resume)));
+  bool is_resumed = resume->path != NULL;
+  if (is_resumed) {
+    OAR_TRY(oar_resume_point_restore(resume, executor, run->record.identity, &run->splits,
+                                     &run->progress, &run->folder));
+  } else {
+    OAR_TRY(oar_dry_run(executor, &run->splits.eval.dataset, &run->splits.eval.meter));
+  }
+  return oar_executor_agree(executor, start_records(run, is_resumed), 0, "state");
+}
+
+static oar_fit_result make_result(const oar_fit_config *config, const oar_fit_progress *progress) {
+  bool ended_early = progress->step < progress->total_steps;
+  return (oar_fit_result){
+      .size = sizeof(oar_fit_result),
+      .first_step = progress->first_step,
+      .step = progress->step,
+      .steps = progress->total_steps,
+      .best_step = progress->best_step,
+      .best_value = progress->best_step ? oar_fit_score(config, progress->best_score) : NAN,
+      .ran_out_of_patience =
+          ended_early && oar_fit_progress_is_out_of_patience(progress, config->training.patience),
+  };
+}
+
+static oar_error *set_up_and_train(training_run *run, const oar_fit_options *given_options) {
+  oar_resume_point resume = {0};
+  oar_error *error = set_up(run, given_options, &resume);
+  oar_resume_point_free(&resume);  // It holds a copy of all the state.
+  OAR_TRY(error);
+  const oar_fit_options *options = &run->config.options;
+  oar_emit_data_notes(options, &run->splits.train.dataset);
+  oar_emit_data_notes(options, &run->splits.eval.dataset);
+  OAR_TRY(oar_fit_loop(run->executor, &run->config, &run->splits, &run->progress, &run->saver));
+  if (options->result) *options->result = make_result(&run->config, &run->progress);
+  return NULL;
+}
+
+oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *options) {
+  training_run run = {.executor = executor};
+  run.record = (oar_run_record){.progress = &run.progress, .train_meter = &run.splits.train.meter};
+  run.saver = (oar_saver){.executor = executor, .folder = &run.folder, .record = &run.record};
+  oar_error *error = set_up_and_train(&run, options);
+  oar_saver_free(&run.saver);
+  oar_run_folder_close(&run.folder);
+  json_decref(run.record.identity);
+  json_decref(run.record.pretrained);
+  oar_fit_splits_free(&run.splits);
+  oar_arena_free(&run.arena);
   return error;
 }

@@ -1,303 +1,254 @@
 // The training loop: epochs of shuffled batches, with evaluation, lines of metrics and checkpoints.
+//
+// Steps are queued, and a GPU may run them much later. The loop waits for them (drains the
+// executor) only when it needs their results: before a report or a save, and before it changes the
+// split or the order of the rows. An error may therefore belong to an earlier batch than the one
+// that was just queued.
 #include "trainer/fit/loop.h"
 
 #include <inttypes.h>
-#include <math.h>
 
-#include "framework/ir/generator.h"
-#include "trainer/batch_errors.h"
+#include "executor/executor.h"
+#include "trainer/fit/generator_snapshot.h"
+#include "trainer/fit/reporter.h"
+#include "trainer/input/batch_errors.h"
 
-static const double progress_interval = 0.1;  // Seconds.
+typedef struct {
+  oar_executor *executor;
+  const oar_fit_config *config;
+  oar_fit_splits *splits;
+  oar_fit_progress *progress;
+  oar_saver *saver;
+  oar_reporter reporter;
+  oar_fit_failure failure;
+  oar_generator_snapshot before_evaluation;
+  oar_arena arena;  // Holds the snapshot.
+} training_loop;
 
-// ---- Steps, which a GPU may take long after they are queued -------------------------------------
+// ---- Batches -----------------------------------------------------------------------------------
 
-// Takes the error of a failed step, and adds when it came and which sample caused it.
-static oar_error *explain(oar_fit *fit, oar_split *split, oar_error *error) {
-  oar_dataset *data = &split->data;
-  oar_error_code code = oar_error_get_code(error);
-  bool is_training = split == &fit->train;
-  // A bad index is the data's fault. Anything else may be that of the weights.
-  fit->is_suspect =
-      is_training && code == OAR_ERROR_STEP && oar_executor_failed_row(fit->executor) < 0;
-  int64_t batch = split->meter.tally.steps % oar_dataset_batch_count(data);
-  oar_error_free(oar_dataset_load_batch(data, split->order, batch));
-  oar_phrase when = oar_phrasef("%s step %" PRId64, is_training ? "at" : "evaluating after",
-                                fit->train.meter.tally.steps + is_training);
-  return oar_dataset_explain(data, fit->executor, error, when.text);
+// Consumes the error of a failed step, and returns it with the step's number and the sample that
+// caused it.
+static oar_error *explain_failed_step(training_loop *loop, oar_fit_split *split, oar_error *error) {
+  // An error that names a row, such as an index out of range, is the data's fault. Any other failed
+  // training step may be the fault of the weights.
+  loop->failure.state_is_suspect = split->is_training &&
+                                   oar_error_get_code(error) == OAR_ERROR_STEP &&
+                                   oar_executor_failed_row(loop->executor) < 0;
+  // Read the failed batch again, since later ones may have been queued behind it.
+  int64_t failed_batch = split->meter.totals.steps % oar_dataset_batch_count(&split->dataset);
+  oar_error_free(oar_fit_split_load_batch(split, failed_batch));
+  int64_t steps_done = loop->splits->train.meter.totals.steps;
+  oar_phrase when = split->is_training ? oar_phrasef("at step %" PRId64, steps_done + 1)
+                                       : oar_phrasef("evaluating after step %" PRId64, steps_done);
+  return oar_explain_batch_error(&split->dataset, loop->executor, error, when.text);
 }
 
-// Waits for the split's steps. It comes before any report or save, and before the split or its
-// order changes.
-static oar_error *catch_up(oar_fit *fit, oar_split *split) {
-  oar_error *error = oar_executor_drain(fit->executor);
-  return error ? explain(fit, split, error) : NULL;
+// Waits for the queued steps, all of which are on batches of `split`.
+static oar_error *drain(training_loop *loop, oar_fit_split *split) {
+  oar_error *error = oar_executor_drain(loop->executor);
+  return error ? explain_failed_step(loop, split, error) : NULL;
 }
 
-static oar_error *queue_batch(oar_fit *fit, oar_split *split, int64_t index) {
-  oar_dataset *data = &split->data;
-  oar_error *unread =
-      oar_dataset_agree(data, fit->executor, oar_dataset_load_batch(data, split->order, index));
-  if (unread) {
-    oar_error *earlier = catch_up(fit, split);
-    fit->data_has_changed = !earlier;
-    if (earlier) oar_error_free(unread);
-    return earlier ? earlier : unread;
+// Consumes the error of reading a batch. If a step that was queued earlier has failed too, that
+// step's error is returned in its place.
+static oar_error *handle_read_error(training_loop *loop, oar_fit_split *split,
+                                    oar_error *read_error) {
+  oar_error *step_error = drain(loop, split);
+  if (step_error) {
+    oar_error_free(read_error);
+    return step_error;
   }
-  oar_error *error = oar_meter_queue(&split->meter, fit->executor, split == &fit->train,
-                                     data->feeds, data->inputs.count, data->batch_row_count);
-  return error ? explain(fit, split, error) : NULL;
+  loop->failure.data_has_changed = true;
+  return read_error;
 }
 
-// ---- Progress -----------------------------------------------------------------------------------
-
-static oar_report report_of(const oar_fit *fit, oar_split *split) {
-  oar_report report = {
-      .split = split->name,
-      .step = fit->step,
-      .steps = fit->steps,
-      .epoch = (fit->step - 1) / fit->epoch_steps + 1,
-      .epochs = (fit->steps - 1) / fit->epoch_steps + 1,
-      .samples = split->meter.samples,
-      .seconds = oar_seconds() - fit->start_time,
-      .count = split->meter.count,
-      .names = split->meter.names,
-      .values = oar_meter_values(&split->meter),
-      .first_step = fit->first_step,
-      .seconds_left = NAN,
-      .samples_per_second = NAN,
-  };
-  // The pace leaves out the first step, which also compiles the model.
-  int64_t from = fit->first_step + 1;
-  if (fit->step <= from) return report;
-  double time = oar_seconds(), seconds = time - fit->first_step_time;
-  double paused = fit->eval_seconds + (fit->eval_time ? time - fit->eval_time : 0);
-  report.seconds_left = seconds * (double)(fit->steps - fit->step) / (double)(fit->step - from);
-  report.samples_per_second =
-      (double)(oar_fit_samples(fit, fit->step) - oar_fit_samples(fit, from)) / (seconds - paused);
-  return report;
+static oar_error *queue_batch(training_loop *loop, oar_fit_split *split, int64_t index) {
+  oar_error *error = oar_fit_split_load_batch(split, index);
+  error = oar_agree_on_batch(&split->dataset, loop->executor, error);
+  if (error) return handle_read_error(loop, split, error);
+  error = oar_meter_queue(&split->meter, loop->executor, split->is_training, &split->dataset);
+  return error ? explain_failed_step(loop, split, error) : NULL;
 }
 
-// If the callback of any process asks to stop, all do.
-static oar_error *call_back(oar_fit *fit, oar_report_callback *callback, const oar_report *report) {
-  int64_t goes_on = !callback || callback(report, fit->options.user);
-  OAR_TRY(oar_executor_all_reduce_min(fit->executor, &goes_on));
-  fit->stopped |= !goes_on;
-  return NULL;
+// Follows each batch. About ten times a second, it reports progress and looks whether it is time to
+// save.
+static oar_error *tick_if_due(training_loop *loop, oar_fit_split *split) {
+  if (!oar_reporter_count_batch(&loop->reporter)) return NULL;
+  OAR_TRY(drain(loop, split));
+  OAR_TRY(oar_saver_poll_clock(loop->saver));
+  return oar_reporter_tick(&loop->reporter, split);
 }
 
-// Processes must report after the same batch, so they count batches where one reads the clock.
-static bool progress_is_due(oar_fit *fit) {
-  fit->batches_since_progress++;
-  if (oar_executor_spans_processes(fit->executor)) {
-    return fit->batches_since_progress >= fit->batches_between_progress;
+// ---- Evaluation --------------------------------------------------------------------------------
+
+static bool has_eval_data(const training_loop *loop) { return loop->splits->eval.dataset.rows > 0; }
+
+// Returns false if a request to stop cut the latest evaluation short.
+static bool evaluation_is_complete(const training_loop *loop) {
+  const oar_fit_split *eval = &loop->splits->eval;
+  return eval->meter.samples == eval->dataset.rows;
+}
+
+static oar_error *run_eval_batches(training_loop *loop) {
+  oar_fit_split *eval = &loop->splits->eval;
+  int64_t batch_count = oar_dataset_batch_count(&eval->dataset);
+  for (int64_t i = 0; i < batch_count && !loop->reporter.stop_requested; i++) {
+    OAR_TRY(queue_batch(loop, eval, i));
+    OAR_TRY(tick_if_due(loop, eval));
   }
-  return (fit->options.on_progress || fit->saves || !fit->first_step_time) &&
-         oar_seconds() >= fit->progress_time + progress_interval;
+  return drain(loop, eval);
 }
 
-static oar_error *show_progress(oar_fit *fit, oar_split *split) {
-  if (!progress_is_due(fit)) return NULL;
-  OAR_TRY(catch_up(fit, split));
-  double time = oar_seconds(), stretch = fmin(2, progress_interval / (time - fit->progress_time));
-  if (!fit->first_step_time && split == &fit->train) fit->first_step_time = time;
-  fit->batches_between_progress = (int64_t)(stretch * (double)fit->batches_since_progress);
-  fit->batches_since_progress = 0;
-  OAR_TRY(oar_executor_all_reduce_min(fit->executor, &fit->batches_between_progress));
-  int64_t can_wait = !fit->folder.path || time < fit->next_save_time;
-  if (fit->saves) OAR_TRY(oar_executor_all_reduce_min(fit->executor, &can_wait));
-  fit->save_is_due |= !can_wait;
-  oar_report report = report_of(fit, split);
-  OAR_TRY(call_back(fit, fit->options.on_progress, &report));
-  fit->progress_time = oar_seconds();
-  return NULL;
+// Inference may draw random numbers. Only a regular evaluation that completes keeps its draws: a
+// resumed run repeats one that was cut short, and leaves out a closing one, so those put the
+// generators back.
+static oar_error *evaluate(training_loop *loop, bool is_regular) {
+  oar_meter_reset(&loop->splits->eval.meter);
+  if (!has_eval_data(loop)) return NULL;
+  oar_error *error =
+      oar_generator_snapshot_take(&loop->before_evaluation, &loop->arena, loop->executor);
+  OAR_TRY(oar_executor_agree(loop->executor, error, 0, "evaluation"));
+
+  oar_reporter_begin_evaluation(&loop->reporter);
+  error = run_eval_batches(loop);
+  oar_reporter_end_evaluation(&loop->reporter);
+  if (!error && is_regular && evaluation_is_complete(loop)) return NULL;
+
+  oar_error *restore_error =
+      oar_generator_snapshot_restore(&loop->before_evaluation, loop->executor);
+  if (!error) return restore_error;
+  oar_error_free(restore_error);
+  return error;
 }
 
-// ---- Evaluation ---------------------------------------------------------------------------------
+// ---- Lines of metrics --------------------------------------------------------------------------
 
-// Reads, or puts back, the generators of all replicas.
-static oar_error *copy_generators(oar_fit *fit, bool back) {
-  size_t count = 0;
-  oar_feed state;
-  for (size_t i = 0; oar_executor_state_at(fit->executor, i, &state); i++) {
-    const char *name = oar_generator_name(state.name);
-    for (int r = 0; name && r < oar_executor_replica_count(fit->executor); r++, count++) {
-      if (count == fit->generators.count &&
-          !OAR_PUSH(&fit->arena, fit->generators, (oar_generator){0})) {
-        return oar_out_of_memory();
-      }
-      oar_generator *copy = &fit->generators.items[count];
-      OAR_TRY(back ? oar_executor_set_generator(fit->executor, r, name, copy)
-                   : oar_executor_get_generator(fit->executor, r, name, copy));
-    }
-  }
-  return NULL;
-}
-
-static bool is_evaluated(const oar_fit *fit) {
-  return fit->eval.meter.samples == fit->eval.data.rows;
-}
-
-static oar_error *take_eval_batches(oar_fit *fit) {
-  oar_split *eval = &fit->eval;
-  for (int64_t i = 0; i < oar_dataset_batch_count(&eval->data) && !fit->stopped; i++) {
-    OAR_TRY(queue_batch(fit, eval, i));
-    OAR_TRY(show_progress(fit, eval));
-  }
-  return catch_up(fit, eval);
-}
-
-// Inference may draw random numbers. An evaluation that a resumed run will repeat or leave out
-// gives them back.
-static oar_error *evaluate(oar_fit *fit, bool is_regular) {
-  oar_meter_reset(&fit->eval.meter);
-  if (!fit->eval.data.rows) return NULL;
-  OAR_TRY(oar_executor_agree(fit->executor, copy_generators(fit, false), 0, "evaluation"));
-  fit->eval_time = oar_seconds();
-  oar_error *error = take_eval_batches(fit);
-  if (fit->first_step_time) fit->eval_seconds += oar_seconds() - fit->eval_time;
-  fit->eval_time = 0;
-  if (!error && is_regular && is_evaluated(fit)) return NULL;
-  oar_error *failure = copy_generators(fit, true);
-  if (error) oar_error_free(failure);
-  return error ? error : failure;
-}
-
-// ---- Lines of metrics ---------------------------------------------------------------------------
-
-static oar_error *judge(oar_fit *fit, const oar_report *report, bool is_regular) {
-  oar_fit_progress *course = &fit->course;
-  double score = fit->sign * report->values[fit->watched];
-  if (is_regular) {
-    course->line_step = fit->step;
-    course->stale_lines = score < course->least_score ? 0 : course->stale_lines + 1;
-    course->least_score = fmin(course->least_score, score);
-    oar_meter_reset(&fit->train.meter);
-  }
-  bool keeps_best = fit->eval.data.rows || fit->training.best_by || fit->training.patience;
+// Returns whether a line may become the best checkpoint.
+static bool competes_for_best(const training_loop *loop, bool is_regular) {
+  if (has_eval_data(loop)) return true;
+  const oar_training *training = &loop->config->training;
+  if (!training->best_by && !training->patience) return false;
   // A closing `train` line has fewer samples than the others, and cannot be compared with them.
-  bool is_comparable = is_regular || fit->eval.data.rows || !course->best_step;
-  if (!keeps_best || !is_comparable || !(score < course->best_score)) return NULL;
-  course->best_step = fit->step;
-  course->best_score = score;
-  oar_error *error = oar_fit_save_best(fit);
-  fit->is_suspect = error != NULL;
+  return is_regular || !loop->progress->best_step;
+}
+
+// Updates early stopping and the best checkpoint with a line's score.
+static oar_error *score_line(training_loop *loop, const oar_report *line, bool is_regular) {
+  double score = oar_fit_score(loop->config, line->values[loop->config->watched_metric]);
+  if (is_regular) {
+    oar_fit_progress_add_line(loop->progress, score);
+    oar_meter_reset(&loop->splits->train.meter);
+  }
+  if (!competes_for_best(loop, is_regular)) return NULL;
+  if (!oar_fit_progress_update_best(loop->progress, score)) return NULL;
+  oar_error *error = oar_saver_save_best(loop->saver);
+  // After an error the progress names a best checkpoint that does not exist, so it must not be
+  // saved.
+  loop->failure.state_is_suspect = error != NULL;
   return error;
 }
 
-// Evaluation comes before either line, so that bad data in it still leaves the folder untouched,
-// and so that a run that is stopped has written both or neither.
-static oar_error *write_lines(oar_fit *fit) {
-  bool is_regular = fit->step % fit->line_steps == 0;
-  OAR_TRY(catch_up(fit, &fit->train));
-  OAR_TRY(evaluate(fit, is_regular));
-  if (!is_evaluated(fit)) return NULL;
-  const oar_report reports[] = {report_of(fit, &fit->train), report_of(fit, &fit->eval)};
-  size_t count = fit->eval.data.rows ? 2 : 1;
-  for (size_t i = 0; i < count; i++) OAR_TRY(oar_fit_log(fit, &reports[i]));
-  OAR_TRY(judge(fit, &reports[count - 1], is_regular));
-  for (size_t i = 0; i < count; i++) OAR_TRY(call_back(fit, fit->options.on_metrics, &reports[i]));
-  fit->save_is_due |= fit->saved_step < 0;
+// Writes a `train` line and, if there is evaluation data, an `eval` line. Evaluation comes before
+// either line, so that bad evaluation data leaves the folder untouched, and so that a run that is
+// stopped has written both lines or neither.
+static oar_error *write_lines(training_loop *loop, bool is_regular) {
+  OAR_TRY(drain(loop, &loop->splits->train));
+  OAR_TRY(evaluate(loop, is_regular));
+  if (!evaluation_is_complete(loop)) return NULL;
+  const oar_report lines[] = {
+      oar_reporter_make_report(&loop->reporter, &loop->splits->train),
+      oar_reporter_make_report(&loop->reporter, &loop->splits->eval),
+  };
+  size_t count = has_eval_data(loop) ? 2 : 1;
+  for (size_t i = 0; i < count; i++) OAR_TRY(oar_saver_log(loop->saver, &lines[i]));
+  OAR_TRY(score_line(loop, &lines[count - 1], is_regular));
+  for (size_t i = 0; i < count; i++) OAR_TRY(oar_reporter_send_metrics(&loop->reporter, &lines[i]));
   return NULL;
 }
 
-static oar_error *write_lines_if_due(oar_fit *fit) {
-  bool is_due = fit->step % fit->line_steps == 0 || fit->step == fit->steps;
-  return is_due && fit->step > fit->course.line_step ? write_lines(fit) : NULL;
+static oar_error *write_lines_if_due(training_loop *loop) {
+  const oar_fit_progress *progress = loop->progress;
+  if (progress->step <= progress->line_step) return NULL;
+  int64_t eval_every = loop->config->training.eval_every;
+  int64_t steps_per_line = eval_every ? eval_every : loop->splits->steps_per_epoch;
+  bool is_regular = progress->step % steps_per_line == 0;
+  bool is_last_step = progress->step == progress->total_steps;
+  return is_regular || is_last_step ? write_lines(loop, is_regular) : NULL;
 }
 
-// ---- Running ------------------------------------------------------------------------------------
+// ---- The loop ----------------------------------------------------------------------------------
 
-static bool has_run_out_of_patience(const oar_fit *fit) {
-  return fit->training.patience && fit->course.stale_lines >= fit->training.patience;
+static bool should_continue(const training_loop *loop) {
+  const oar_fit_progress *progress = loop->progress;
+  if (progress->step >= progress->total_steps || loop->reporter.stop_requested) return false;
+  return !oar_fit_progress_is_out_of_patience(progress, loop->config->training.patience);
 }
 
-static bool goes_on(const oar_fit *fit) {
-  return fit->step < fit->steps && !fit->stopped && !has_run_out_of_patience(fit);
+static oar_error *save_if_due(training_loop *loop) {
+  if (!oar_saver_is_due(loop->saver, loop->config->training.checkpoint_every)) return NULL;
+  if (!should_continue(loop)) return NULL;  // The end of the run saves anyway.
+  OAR_TRY(drain(loop, &loop->splits->train));
+  return oar_saver_save(loop->saver);
 }
 
-static oar_error *save_if_due(oar_fit *fit) {
-  int64_t every = fit->training.checkpoint_every;
-  bool is_due = every ? fit->step % every == 0 : fit->save_is_due;
-  if (!fit->saves || !is_due || !goes_on(fit)) return NULL;
-  fit->save_is_due = false;
-  OAR_TRY(catch_up(fit, &fit->train));
-  return oar_fit_save(fit);
-}
-
-// A second run on one executor goes on with the epochs that would have followed the first's. If
-// that stopped within an epoch, how far it got selects other orders, so that none is replayed.
-static oar_shuffle epoch_order(const oar_fit *fit) {
-  uint64_t earlier = fit->course.earlier_steps, epoch_steps = (uint64_t)fit->epoch_steps;
-  return oar_shuffle_create(fit->train.data.rows, fit->training.seed,
-                            earlier / epoch_steps + (uint64_t)fit->step / epoch_steps,
-                            earlier % epoch_steps);
-}
-
-static oar_error *train(oar_fit *fit) {
-  fit->train.order = fit->options.shuffle ? &fit->order : NULL;
-  fit->start_time = oar_seconds();
-  OAR_TRY(write_lines_if_due(fit));
-  fit->progress_time = 0;  // The first step always shows progress.
-  fit->batches_between_progress = 0;
-  while (goes_on(fit)) {
-    int64_t index = fit->step % fit->epoch_steps;
-    if (index == 0 || fit->step == fit->first_step) {
-      OAR_TRY(catch_up(fit, &fit->train));
-      fit->order = epoch_order(fit);
+static oar_error *train(training_loop *loop) {
+  oar_fit_splits *splits = loop->splits;
+  oar_fit_progress *progress = loop->progress;
+  oar_reporter_start(&loop->reporter);
+  // A resumed run may have been stopped during an evaluation, and then starts with that.
+  OAR_TRY(write_lines_if_due(loop));
+  oar_reporter_tick_soon(&loop->reporter);
+  while (should_continue(loop)) {
+    int64_t batch = progress->step % splits->steps_per_epoch;
+    if (batch == 0 || progress->step == progress->first_step) {
+      OAR_TRY(drain(loop, &splits->train));
+      oar_fit_splits_shuffle(splits, loop->config->training.seed, progress->earlier_steps,
+                             progress->step);
     }
-    OAR_TRY(queue_batch(fit, &fit->train, index));
-    fit->step++;
-    OAR_TRY(show_progress(fit, &fit->train));
-    OAR_TRY(write_lines_if_due(fit));
-    OAR_TRY(save_if_due(fit));
+    OAR_TRY(queue_batch(loop, &splits->train, batch));
+    progress->step++;
+    OAR_TRY(tick_if_due(loop, &splits->train));
+    OAR_TRY(write_lines_if_due(loop));
+    OAR_TRY(save_if_due(loop));
   }
   return NULL;
 }
 
-// After a device or a process is lost, the state may be ahead of the steps that were counted.
-static bool state_is_counted(oar_fit *fit) {
+// After a device or a process is lost, the state may be ahead of the steps that were counted. The
+// default generator's offset tells, because it advances by one with each training step.
+static bool state_matches_step_count(const training_loop *loop) {
   oar_generator generator;
-  oar_error *error = oar_executor_get_generator(fit->executor, 0, NULL, &generator);
-  uint64_t steps = fit->course.earlier_steps + (uint64_t)fit->train.meter.tally.steps;
-  bool is_counted = !error && generator.offset == steps;
-  oar_error_free(error);
-  return is_counted;
-}
-
-static void tell_result(const oar_fit *fit, oar_fit_result *result) {
-  *result = (oar_fit_result){
-      .size = sizeof *result,
-      .first_step = fit->first_step,
-      .step = fit->step,
-      .steps = fit->steps,
-      .best_step = fit->course.best_step,
-      .best_value = fit->course.best_step ? fit->sign * fit->course.best_score : NAN,
-      .ran_out_of_patience = fit->step < fit->steps && has_run_out_of_patience(fit),
-  };
-}
-
-oar_error *oar_executor_fit(oar_executor *executor, const oar_fit_options *options) {
-  oar_fit fit = {
-      .executor = executor,
-      .options = OAR_FIT_OPTIONS_INIT,
-      .train.name = "train",
-      .eval.name = "eval",
-      .saved_step = -1,
-  };
-  oar_error *error = oar_fit_set_up(&fit, options);
-  if (!error) {
-    error = train(&fit);
-    bool is_lost = error && oar_error_get_code(error) == OAR_ERROR_DEVICE;
-    fit.is_suspect |= is_lost && !state_is_counted(&fit);
-    error = oar_fit_finish(&fit, error);
+  oar_error *error = oar_executor_get_generator(loop->executor, 0, NULL, &generator);
+  if (error) {
+    oar_error_free(error);
+    return false;
   }
-  if (!error && fit.options.result) tell_result(&fit, fit.options.result);
-  oar_run_folder_close(&fit.folder);
-  oar_text_free(&fit.unwritten_best);
-  json_decref(fit.identity);
-  json_decref(fit.pretrained);
-  oar_dataset_free(&fit.train.data);
-  oar_dataset_free(&fit.eval.data);
-  oar_arena_free(&fit.arena);
-  return error;
+  uint64_t steps_done = (uint64_t)loop->splits->train.meter.totals.steps;
+  return generator.offset == loop->progress->earlier_steps + steps_done;
+}
+
+oar_error *oar_fit_loop(oar_executor *executor, const oar_fit_config *config,
+                        oar_fit_splits *splits, oar_fit_progress *progress, oar_saver *saver) {
+  oar_reporter reporter = {
+      .executor = executor,
+      .options = &config->options,
+      .splits = splits,
+      .progress = progress,
+      .always_ticks = saver->is_enabled,
+  };
+  training_loop loop = {
+      .executor = executor,
+      .config = config,
+      .splits = splits,
+      .progress = progress,
+      .saver = saver,
+      .reporter = reporter,
+  };
+  oar_error *error = train(&loop);
+  oar_arena_free(&loop.arena);
+  if (!error) return oar_saver_finish(saver);
+  bool has_lost_a_device = oar_error_get_code(error) == OAR_ERROR_DEVICE;
+  if (has_lost_a_device && !state_matches_step_count(&loop)) loop.failure.state_is_suspect = true;
+  return oar_saver_abort(saver, error, loop.failure);
 }

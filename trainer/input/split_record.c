@@ -1,18 +1,22 @@
+// Writes, restores and checks the record of which rows a run held out for evaluation.
 #include "trainer/input/split_record.h"
+
+#include <string.h>
 
 #include "base/json.h"
 #include "executor/executor.h"
-#include "trainer/checkpoint/save.h"
-#include "trainer/input/datasets.h"
+#include "trainer/input/fingerprint.h"
 
-static double programs_fraction(const oar_executor *executor) {
+static bool model_holds_out_rows(const oar_executor *executor) {
   oar_training training = OAR_TRAINING_INIT;
   oar_program_get_training(oar_executor_program(executor), &training);
-  return training.eval_fraction;
+  return training.eval_fraction != 0;
 }
 
-// Takes `record`.
-static oar_error *keep(oar_executor *executor, json_t *record) {
+// ---- Writing the record ------------------------------------------------------------------------
+
+// Gives `record` to the executor as text, and frees it.
+static oar_error *set_record(oar_executor *executor, json_t *record) {
   oar_text text = {0};
   oar_json_write(record, JSON_COMPACT | JSON_SORT_KEYS, &text);
   oar_error *error =
@@ -24,67 +28,75 @@ static oar_error *keep(oar_executor *executor, json_t *record) {
 
 oar_error *oar_split_record_store(oar_executor *executor, const oar_training *training,
                                   const oar_dataset *train, json_t *fingerprint) {
-  bool holds_out = train->held_out.count > 0;
-  if (!holds_out && programs_fraction(executor) == 0)
+  bool holds_out_rows = train->held_out.count > 0;
+  // If the model names a fraction but this run held nothing out, the record must say so. A later
+  // evaluation would otherwise use that fraction, and measure rows that were trained on.
+  if (!holds_out_rows && !model_holds_out_rows(executor)) {
     return oar_executor_set_split_record(executor, NULL);
+  }
   json_t *record = json_object();
-  oar_json_put(&record, "eval_fraction", json_real(holds_out ? training->eval_fraction : 0));
-  if (holds_out) {
+  oar_json_put(&record, "eval_fraction", json_real(holds_out_rows ? training->eval_fraction : 0));
+  if (holds_out_rows) {
     oar_json_put(&record, "train",
                  fingerprint ? json_incref(fingerprint) : oar_dataset_fingerprint(train));
   }
-  return keep(executor, record);
+  return set_record(executor, record);
 }
 
-// A checkpoint without a split of its own has the training rows' fingerprint in its run's record.
-oar_error *oar_split_record_restore(oar_executor *executor, const oar_safetensors *file) {
-  const char *split = oar_checkpoint_metadata(file, OAR_METADATA_SPLIT);
-  if (split) return oar_executor_set_split_record(executor, split);
-  const char *run = oar_checkpoint_metadata(file, OAR_METADATA_RUN);
-  if (!run || programs_fraction(executor) == 0)
+oar_error *oar_split_record_restore(oar_executor *executor, const char *split_text,
+                                    const char *run_text) {
+  if (split_text) return oar_executor_set_split_record(executor, split_text);
+  if (!run_text || !model_holds_out_rows(executor)) {
     return oar_executor_set_split_record(executor, NULL);
-  json_t *whole, *record;
-  OAR_TRY(oar_json_read(run, strlen(run), &whole));
-  json_t *train = json_object_get(json_object_get(whole, "identity"), "train");
-  record = json_object();
-  if (train) oar_json_put(&record, "train", json_incref(train));
-  json_decref(whole);
-  return keep(executor, record);
+  }
+  // A checkpoint without a split record still has the training data's fingerprint in its run
+  // record.
+  json_t *run;
+  OAR_TRY(oar_json_read(run_text, strlen(run_text), &run));
+  json_t *fingerprint = json_object_get(json_object_get(run, "identity"), "train");
+  json_t *record = json_object();
+  if (fingerprint) oar_json_put(&record, "train", json_incref(fingerprint));
+  json_decref(run);
+  return set_record(executor, record);
 }
 
 oar_error *oar_executor_copy_data_record(oar_executor *executor, const oar_executor *source) {
-  const char *learnt = oar_executor_preprocessing(source),
-             *split = oar_executor_split_record(source);
-  if (learnt) OAR_TRY(oar_executor_set_preprocessing(executor, learnt));
-  return split ? oar_executor_set_split_record(executor, split) : NULL;
+  const char *preprocessing = oar_executor_preprocessing(source);
+  const char *split_text = oar_executor_split_record(source);
+  if (preprocessing) OAR_TRY(oar_executor_set_preprocessing(executor, preprocessing));
+  return split_text ? oar_executor_set_split_record(executor, split_text) : NULL;
 }
 
-// With nothing remembered, the record is empty.
-static oar_error *recall(const oar_executor *executor, json_t **record) {
-  const char *text =
-      oar_executor_split_record(executor) ? oar_executor_split_record(executor) : "{}";
+// ---- Reading the record ------------------------------------------------------------------------
+
+// Parses the executor's record. An executor without one gives an empty object.
+static oar_error *get_record(const oar_executor *executor, json_t **record) {
+  const char *text = oar_executor_split_record(executor);
+  if (!text) text = "{}";
   return oar_error_prefix(oar_json_read(text, strlen(text), record),
                           "the checkpoint's record of its held-out rows is damaged");
 }
 
 oar_error *oar_split_record_fraction(const oar_executor *executor, double *eval_fraction) {
   json_t *record;
-  OAR_TRY(recall(executor, &record));
+  OAR_TRY(get_record(executor, &record));
   const json_t *fraction = json_object_get(record, "eval_fraction");
-  bool is_known = json_is_number(fraction);
-  if (is_known) *eval_fraction = json_number_value(fraction);
+  bool is_recorded = json_is_number(fraction);
+  if (is_recorded) *eval_fraction = json_number_value(fraction);
   json_decref(record);
-  if (!is_known || *eval_fraction != 0) return NULL;
+  if (!is_recorded || *eval_fraction != 0) return NULL;
   return oar_errorf(
       OAR_ERROR_DATA,
       "the run trained on all its rows and held none out; name the data to evaluate on");
 }
 
-static oar_error *explain(const oar_dataset *train, oar_error *difference) {
+// Frees `difference`, and returns an error that adds the data's files and what the user can do.
+// NULL stays NULL.
+static oar_error *explain_change(const oar_dataset *train, oar_error *difference) {
   if (!difference) return NULL;
   oar_text files = {0};
-  OAR_EACH (source, train->readers) {
-    oar_text_printf(&files, "%s%s", files.size ? ", " : " in ", (*source)->path);
+  OAR_EACH (reader, train->readers) {
+    oar_text_printf(&files, "%s%s", files.size ? ", " : " in ", (*reader)->path);
   }
   oar_error *error =
       oar_errorf(OAR_ERROR_DATA,
@@ -98,11 +110,15 @@ static oar_error *explain(const oar_dataset *train, oar_error *difference) {
 
 oar_error *oar_split_record_check(const oar_executor *executor, const oar_dataset *train) {
   json_t *record;
-  OAR_TRY(recall(executor, &record));
-  json_t *was = json_object_get(record, "train"), *is = was ? oar_dataset_fingerprint(train) : NULL;
-  oar_error *error =
-      was && !is ? oar_out_of_memory() : explain(train, oar_json_check_unchanged(was, is));
-  json_decref(is);
+  OAR_TRY(get_record(executor, &record));
+  json_t *recorded = json_object_get(record, "train");
+  oar_error *error = NULL;
+  if (recorded) {
+    json_t *current = oar_dataset_fingerprint(train);
+    error = current ? explain_change(train, oar_json_check_unchanged(recorded, current))
+                    : oar_out_of_memory();
+    json_decref(current);
+  }
   json_decref(record);
   return error;
 }

@@ -1,21 +1,28 @@
-// An executor remembers which rows its last run held out, so that a later evaluation measures just
-// those, or is refused. docs/files.md describes the JSON.
+// The split record says which rows an executor's last run held out for evaluation. It lets a later
+// evaluation measure exactly those rows, or refuse if the data has changed. The executor keeps the
+// record as JSON and checkpoints store it; docs/files.md describes it as `oarlock_split`.
 #ifndef OARLOCK_TRAINER_INPUT_SPLIT_RECORD_H_
 #define OARLOCK_TRAINER_INPUT_SPLIT_RECORD_H_
 
-#include "data/dataset.h"
-#include "data/formats/safetensors.h"
+#include <jansson.h>
 
-// `fingerprint` is that of the training rows, or NULL if it has not been taken yet.
+#include "data/dataset.h"
+
+// Records the split of a run that trains on `train`. `fingerprint` is the fingerprint of `train` if
+// the caller already has it, or else NULL.
 oar_error *oar_split_record_store(oar_executor *executor, const oar_training *training,
                                   const oar_dataset *train, json_t *fingerprint);
 
-oar_error *oar_split_record_restore(oar_executor *executor, const oar_safetensors *file);
+// Takes the record from a checkpoint, given its split record and its run record as JSON text.
+// Either may be NULL.
+oar_error *oar_split_record_restore(oar_executor *executor, const char *split_text,
+                                    const char *run_text);
 
-// Replaces `*eval_fraction` by the one that is remembered, if any is.
+// Replaces `*eval_fraction` by the recorded fraction, if there is one. Fails if the record says
+// that no rows were held out.
 oar_error *oar_split_record_fraction(const oar_executor *executor, double *eval_fraction);
 
-// Refuses training rows that are not the remembered ones.
+// Fails if `train` differs from the training data in the record.
 oar_error *oar_split_record_check(const oar_executor *executor, const oar_dataset *train);
 
 #endif  // OARLOCK_TRAINER_INPUT_SPLIT_RECORD_H_

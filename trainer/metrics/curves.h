@@ -1,10 +1,10 @@
-// A run's learning curves as an SVG picture, with a panel for the loss and for each metric.
+// Draws a run's learning curves as an SVG picture, with a panel for the loss and for each metric.
 #ifndef OARLOCK_TRAINER_METRICS_CURVES_H_
 #define OARLOCK_TRAINER_METRICS_CURVES_H_
 
 #include "trainer/metrics/history.h"
 
-// Marks the step of the best checkpoint, unless that is 0.
+// Appends the picture to `out`. A dashed line marks `best_step`, unless that is 0.
 void oar_curves_draw(const oar_history *history, int64_t best_step, oar_text *out);
 
 #endif  // OARLOCK_TRAINER_METRICS_CURVES_H_

@@ -1,3 +1,4 @@
+// Writes and parses the lines of metrics.jsonl, which docs/files.md describes.
 #include "trainer/metrics/history.h"
 
 #include <math.h>
@@ -5,16 +6,19 @@
 
 #include "base/json.h"
 
+// Adds a line, and returns its values for the caller to fill. NULL means out of memory.
 static double *add_line(oar_history *history, int64_t step, const char *split) {
   double *values = OAR_NEW(&history->arena, double, history->count);
-  oar_metrics_line line = {step, strcmp(split, "eval") == 0, values};
+  oar_metrics_line line = {.step = step, .is_eval = strcmp(split, "eval") == 0, .values = values};
   return values && OAR_PUSH(&history->arena, history->lines, line) ? values : NULL;
 }
 
 void oar_history_add(oar_history *history, const oar_report *report, oar_text *text) {
   double *values = add_line(history, report->step, report->split);
-  text->failed |= !values;
-  if (!values) return;
+  if (!values) {
+    text->failed = true;
+    return;
+  }
   json_t *line = json_pack("{sI sI ss sI}", "step", (json_int_t)report->step, "epoch",
                            (json_int_t)report->epoch, "split", report->split, "samples",
                            (json_int_t)report->samples);
@@ -27,6 +31,7 @@ void oar_history_add(oar_history *history, const oar_report *report, oar_text *t
   json_decref(line);
 }
 
+// Adds a parsed line to the history, unless it comes after `last_step`.
 static oar_error *read_line(oar_history *history, json_t *line, int64_t last_step, bool *is_kept) {
   json_int_t step;
   const char *split;
@@ -45,18 +50,23 @@ static oar_error *read_line(oar_history *history, json_t *line, int64_t last_ste
 }
 
 oar_error *oar_history_read(oar_history *history, const oar_text *contents, int64_t last_step,
-                            size_t *size) {
-  *size = 0;
-  // After a power cut, what was not synced may read as zeros, at which this stops too.
-  for (const char *end; *size < contents->size && (end = strchr(contents->data + *size, '\n'));) {
-    size_t length = (size_t)(end + 1 - contents->data) - *size;
+                            size_t *kept_bytes) {
+  *kept_bytes = 0;
+  while (*kept_bytes < contents->size) {
+    // After a power cut, bytes that were not synced may read as zeros. strchr() stops at those, so
+    // they count as an unfinished line.
+    const char *start = contents->data + *kept_bytes;
+    const char *newline = strchr(start, '\n');
+    if (!newline) break;
+    size_t length = (size_t)(newline + 1 - start);
     json_t *line;
     bool is_kept = false;
-    oar_error *error = oar_json_read(contents->data + *size, length, &line);
+    oar_error *error = oar_json_read(start, length, &line);
     if (!error) error = read_line(history, line, last_step, &is_kept);
     json_decref(line);
-    if (!is_kept || error) return oar_error_prefix(error, "line %zu", history->lines.count + 1);
-    *size += length;
+    if (error) return oar_error_prefix(error, "line %zu", history->lines.count + 1);
+    if (!is_kept) break;
+    *kept_bytes += length;
   }
   return NULL;
 }

@@ -1,4 +1,4 @@
-// A run's lines of metrics, in memory and as the lines of metrics.jsonl.
+// A run's lines of metrics: kept in memory for drawing curves, and written as metrics.jsonl.
 #ifndef OARLOCK_TRAINER_METRICS_HISTORY_H_
 #define OARLOCK_TRAINER_METRICS_HISTORY_H_
 
@@ -11,19 +11,21 @@ typedef struct {
   const double *values;
 } oar_metrics_line;
 
+// The owner sets `count` and `names`, and frees the arena.
 typedef struct {
   oar_arena arena;
-  size_t count;              // Of the values in a line.
-  const char *const *names;  // Theirs.
+  size_t count;              // Number of values in each line.
+  const char *const *names;  // The names of those values.
   OAR_LIST(oar_metrics_line) lines;
 } oar_history;
 
-// Keeps a report, and appends its line to `text`.
+// Adds a report to the history, and appends it to `text` as a line of JSON. Running out of memory
+// sets `text->failed`.
 void oar_history_add(oar_history *history, const oar_report *report, oar_text *text);
 
-// Keeps the lines of a file's contents up to `last_step`, and says how many bytes they take. A run
-// that was killed may have written more, and only part of the last.
+// Adds the lines of a metrics.jsonl up to `last_step`, and sets `*kept_bytes` to their size. A run
+// that was killed may have written later lines, and only part of its last one.
 oar_error *oar_history_read(oar_history *history, const oar_text *contents, int64_t last_step,
-                            size_t *size);
+                            size_t *kept_bytes);
 
 #endif  // OARLOCK_TRAINER_METRICS_HISTORY_H_
