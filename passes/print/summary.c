@@ -1,3 +1,5 @@
+// Prints a model's summary. FLOPs are counted on the scheduled kernels, and each kernel's are
+// traced back, through its op's source information, to the layer that the user wrote.
 #include "passes/print/summary.h"
 
 #include <inttypes.h>
@@ -6,7 +8,8 @@
 #include "passes/print/cost.h"
 
 enum { NAME, TYPE, RESULT, PARAMETERS, FLOPS, COLUMNS };
-enum { WIDEST_COLUMN = 60 };
+static const bool is_right_aligned[COLUMNS] = {[PARAMETERS] = true, [FLOPS] = true};
+enum { MAX_COLUMN_WIDTH = 60, COLUMN_GAP = 2 };
 
 typedef struct {
   const char *cells[COLUMNS];
@@ -14,8 +17,8 @@ typedef struct {
 
 typedef struct {
   oar_arena arena;
-  oar_hash_table flops;  // By origin.
-  bool *is_listed;       // By op: a parameter, once it has a row.
+  oar_hash_table flops;  // Maps the address of a layer's source information to its FLOPs.
+  bool *is_listed;       // For each op that is a parameter, whether it has a row yet.
   OAR_LIST(row) rows;
 } table;
 
@@ -25,21 +28,24 @@ static oar_phrase flops_phrase(double flops) {
   return oar_scaled_phrase(flops, 1000, (const char *const[]){"", " k", " M", " G", " T"});
 }
 
-// If there is a table, it gets each op's share.
+static void add_to_layer(table *t, const oar_kernel *kernel, double flops) {
+  const oar_source_info *const *key = &kernel->op->source_info;
+  double *total = oar_hash_table_find(&t->flops, key, sizeof(void *));
+  if (!total) {
+    total = OAR_NEW(&t->arena, double, 1);
+    if (!total || !oar_hash_table_insert(&t->arena, &t->flops, key, sizeof(void *), total)) return;
+  }
+  *total += flops;
+}
+
+// Returns a schedule's FLOPs. If `t` is not NULL, also adds each kernel's to its layer there.
 static double count_flops(const oar_schedule *schedule, table *t) {
   double total = 0;
   OAR_EACH (wave, schedule->waves) {
-    for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
-      double flops = oar_kernel_cost(kernel).flops;
+    for (size_t i = 0; i < wave->count; i++) {
+      double flops = oar_kernel_cost(&wave->kernels[i]).flops;
       total += flops;
-      const oar_source_info *const *source_info = t && flops ? &kernel->op->source_info : NULL;
-      if (!source_info) continue;
-      double *share = oar_hash_table_find(&t->flops, source_info, sizeof(void *));
-      if (!share) share = OAR_NEW(&t->arena, double, 1);
-      if (share &&
-          oar_hash_table_insert(&t->arena, &t->flops, source_info, sizeof(void *), share)) {
-        *share += flops;
-      }
+      if (t && flops > 0) add_to_layer(t, &wave->kernels[i], flops);
     }
   }
   return total;
@@ -55,17 +61,26 @@ static const char *result_cell(table *t, const oar_op *op) {
 
 static void add_parameter(table *t, const oar_op *op, bool is_under_layer) {
   t->is_listed[op->index] = true;
-  row line = {{oar_arena_printf(&t->arena, "%s%s", is_under_layer ? "  " : "", op->name),
-               op->state->trainable ? "parameter" : "untrained", result_cell(t, op),
-               oar_arena_printf(&t->arena, "%" PRId64, oar_element_count(&op->state->type)), ""}};
+  const row line = {{
+      [NAME] = oar_arena_printf(&t->arena, "%s%s", is_under_layer ? "  " : "", op->name),
+      [TYPE] = op->state->trainable ? "parameter" : "untrained",
+      [RESULT] = result_cell(t, op),
+      [PARAMETERS] = oar_arena_printf(&t->arena, "%" PRId64, oar_element_count(&op->state->type)),
+      [FLOPS] = "",
+  }};
   OAR_PUSH(&t->arena, t->rows, line);
 }
 
 // A parameter is listed under the first layer that reads it.
 static void add_layer(table *t, const oar_op *op) {
   const double *flops = oar_hash_table_find(&t->flops, &op->source_info, sizeof(void *));
-  row line = {{op->name, op->def->type, result_cell(t, op), "",
-               flops ? oar_arena_string(&t->arena, flops_phrase(*flops).text) : ""}};
+  const row line = {{
+      [NAME] = op->name,
+      [TYPE] = op->def->type,
+      [RESULT] = result_cell(t, op),
+      [PARAMETERS] = "",
+      [FLOPS] = flops ? oar_arena_string(&t->arena, flops_phrase(*flops).text) : "",
+  }};
   OAR_PUSH(&t->arena, t->rows, line);
   for (size_t i = 0; i < op->input_count; i++) {
     const oar_op *source = op->inputs[i] ? op->inputs[i]->op : NULL;
@@ -73,34 +88,43 @@ static void add_layer(table *t, const oar_op *op) {
   }
 }
 
+// The number of characters in UTF-8 text.
 static int width_of(const char *text) {
   int width = 0;
-  for (; *text; text++) width += (*text & 0xc0) != 0x80;
+  for (; *text; text++) {
+    bool is_continuation = (*text & 0xc0) == 0x80;
+    if (!is_continuation) width++;
+  }
   return width;
+}
+
+static void print_row(const row *line, const int *widths, oar_text *out) {
+  int spaces = 0;  // Spaces are held back until text follows them, so that no line ends in any.
+  for (int i = 0; i < COLUMNS; i++) {
+    int padding = (int)oar_max(widths[i] - width_of(line->cells[i]), 0);
+    if (is_right_aligned[i]) spaces += padding;
+    if (*line->cells[i]) {
+      oar_text_printf(out, "%*s%s", spaces, "", line->cells[i]);
+      spaces = 0;
+    }
+    if (!is_right_aligned[i]) spaces += padding;
+    spaces += COLUMN_GAP;
+  }
+  oar_text_printf(out, "\n");
 }
 
 static void print_rows(const table *t, oar_text *out) {
   int widths[COLUMNS] = {0};
   OAR_EACH (line, t->rows) {
     for (int i = 0; i < COLUMNS; i++) {
-      widths[i] = (int)oar_max(widths[i], oar_min(width_of(line->cells[i]), WIDEST_COLUMN));
+      widths[i] = (int)oar_max(widths[i], oar_min(width_of(line->cells[i]), MAX_COLUMN_WIDTH));
     }
   }
-  OAR_EACH (line, t->rows) {
-    int gap = 0;  // Owed, so that no line ends in spaces.
-    for (int i = 0; i < COLUMNS; i++) {
-      int spare = (int)oar_max(widths[i] - width_of(line->cells[i]), 0);
-      if (i >= PARAMETERS) gap += spare;
-      if (*line->cells[i]) {
-        oar_text_printf(out, "%*s%s", gap, "", line->cells[i]);
-        gap = 0;
-      }
-      gap += 2 + (i < PARAMETERS ? spare : 0);
-    }
-    oar_text_printf(out, "\n");
-  }
+  OAR_EACH (line, t->rows) print_row(line, widths, out);
 }
 
+// A layer is a named op that is neither a parameter nor a constant. Parameters that no layer reads
+// come last.
 static void print_layers(const oar_summary *summary, oar_text *out) {
   const oar_graph *graph = summary->program->graph;
   table t = {0};
@@ -121,20 +145,58 @@ static void print_layers(const oar_summary *summary, oar_text *out) {
 
 // ---- Totals -------------------------------------------------------------------------------------
 
-static void print_plan(const char *title, const oar_planned_step *step, size_t weights,
-                       size_t optimizers, oar_text *out) {
-  if (!step->schedule) return;
-  size_t feeds = 0;
-  OAR_EACH (buffer, step->schedule->buffers) {
-    if ((*buffer)->role == OAR_BUFFER_FEED) feeds += (*buffer)->bytes;
+typedef struct {
+  int64_t parameters, trainable;  // These count elements.
+  size_t weight_bytes, optimizer_bytes;
+} state_totals;
+
+static state_totals count_state(const oar_graph *complete) {
+  state_totals totals = {0};
+  OAR_EACH (op, complete->ops) {
+    const oar_state *state = (*op)->state;
+    if (!state) continue;
+    if (state->role == OAR_STATE_OPTIMIZER) totals.optimizer_bytes += oar_byte_count(&state->type);
+    if (state->role != OAR_STATE_PARAMETER) continue;
+    totals.weight_bytes += oar_byte_count(&state->type);
+    totals.parameters += oar_element_count(&state->type);
+    if (state->trainable) totals.trainable += oar_element_count(&state->type);
   }
-  oar_text_printf(out, "%-13s  %8s  %9s  %9s  %10s  %11s  %9s\n", title,
-                  flops_phrase(count_flops(step->schedule, NULL)).text,
-                  oar_bytes_phrase((double)(weights + optimizers + step->arena_bytes + feeds)).text,
-                  oar_bytes_phrase((double)weights).text,
-                  optimizers ? oar_bytes_phrase((double)optimizers).text : "",
-                  oar_bytes_phrase((double)step->arena_bytes).text,
-                  oar_bytes_phrase((double)feeds).text);
+  return totals;
+}
+
+#define STEP_ROW "%-13s  %8s  %9s  %9s  %10s  %11s  %9s\n"
+
+static void print_step(const char *title, const oar_planned_step *step, size_t weight_bytes,
+                       size_t optimizer_bytes, oar_text *out) {
+  if (!step->schedule) return;
+  size_t feed_bytes = 0;
+  OAR_EACH (buffer, step->schedule->buffers) {
+    if ((*buffer)->role == OAR_BUFFER_FEED) feed_bytes += (*buffer)->bytes;
+  }
+  size_t total_bytes = weight_bytes + optimizer_bytes + step->arena_bytes + feed_bytes;
+  oar_text_printf(
+      out, STEP_ROW, title, flops_phrase(count_flops(step->schedule, NULL)).text,
+      oar_bytes_phrase((double)total_bytes).text, oar_bytes_phrase((double)weight_bytes).text,
+      optimizer_bytes ? oar_bytes_phrase((double)optimizer_bytes).text : "",
+      oar_bytes_phrase((double)step->arena_bytes).text, oar_bytes_phrase((double)feed_bytes).text);
+}
+
+static void print_steps(const oar_summary *summary, const state_totals *totals, oar_text *out) {
+  OAR_EACH (item, summary->sizes->others) {
+    oar_text_printf(out, "%s is taken to be %" PRId64 "\n", item->name,
+                    oar_assumed_size(summary->sizes, item->name));
+  }
+  oar_phrase batch = oar_phrasef("batch of %" PRId64, summary->sizes->batch);
+  if (summary->inference.schedule || summary->training.schedule) {
+    oar_text_printf(out, STEP_ROW, batch.text, "FLOPs", "memory", "weights", "optimizers",
+                    "temporaries", "inputs");
+  }
+  print_step("inference", &summary->inference, totals->weight_bytes, 0, out);
+  print_step("training step", &summary->training, totals->weight_bytes, totals->optimizer_bytes,
+             out);
+  if (summary->failure) {
+    oar_text_printf(out, "no plan for a %s: %s\n", batch.text, oar_error_message(summary->failure));
+  }
 }
 
 void oar_print_summary(const oar_summary *summary, oar_text *out) {
@@ -145,30 +207,8 @@ void oar_print_summary(const oar_summary *summary, oar_text *out) {
     oar_text_printf(out, "\n\n");
   }
   print_layers(summary, out);
-  int64_t total = 0, trainable = 0;
-  size_t weights = 0, optimizers = 0;
-  OAR_EACH (op, summary->complete->ops) {
-    const oar_state *state = (*op)->state;
-    if (state && state->role == OAR_STATE_OPTIMIZER) optimizers += oar_byte_count(&state->type);
-    if (!state || state->role != OAR_STATE_PARAMETER) continue;
-    weights += oar_byte_count(&state->type);
-    total += oar_element_count(&state->type);
-    trainable += state->trainable ? oar_element_count(&state->type) : 0;
-  }
-  oar_text_printf(out, "\n%" PRId64 " parameters, of which %" PRId64 " are trainable\n\n", total,
-                  trainable);
-  OAR_EACH (item, summary->sizes->others) {
-    oar_text_printf(out, "%s is taken to be %" PRId64 "\n", item->name,
-                    oar_assumed_size(summary->sizes, item->name));
-  }
-  oar_phrase batch = oar_phrasef("batch of %" PRId64, summary->sizes->batch);
-  if (summary->inference.schedule || summary->training.schedule) {
-    oar_text_printf(out, "%-13s  %8s  %9s  %9s  %10s  %11s  %9s\n", batch.text, "FLOPs", "memory",
-                    "weights", "optimizers", "temporaries", "inputs");
-  }
-  print_plan("inference", &summary->inference, weights, 0, out);
-  print_plan("training step", &summary->training, weights, optimizers, out);
-  if (summary->failure) {
-    oar_text_printf(out, "no plan for a %s: %s\n", batch.text, oar_error_message(summary->failure));
-  }
+  const state_totals totals = count_state(summary->complete);
+  oar_text_printf(out, "\n%" PRId64 " parameters, of which %" PRId64 " are trainable\n\n",
+                  totals.parameters, totals.trainable);
+  print_steps(summary, &totals, out);
 }

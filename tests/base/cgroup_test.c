@@ -1,4 +1,4 @@
-// Each case lays out the files that the kernel shows, in a folder of its own.
+// Reads cgroup limits from imitations of /proc and /sys. Each case builds one in a scratch folder.
 #include "base/cgroup.h"
 
 #include <math.h>
@@ -7,7 +7,7 @@
 
 #include "tests/base/process.h"
 
-// `files` holds a path and then its contents, for each.
+// `files` holds pairs of a path and its contents, and ends with NULL.
 static oar_cgroup_limits limits_of(const char *root, const char *const *files) {
   for (; *files; files += 2) {
     const oar_phrase name = oar_phrasef("%s/%s", root, files[0]);

@@ -219,7 +219,7 @@ TEST(open_sizes_come_from_a_flag_or_a_window_or_the_batch) {
 
   command_fails("inspect open.pbtxt --size tim=3", 2, "\"tim\"; did you mean \"time\"?");
   command_fails("inspect open.pbtxt --size time=0", 2, "--size takes NAME=N");
-  command_fails("bench model.pbtxt --size time=3", 2, "no input has an open size named \"time\"");
+  command_fails("bench model.pbtxt --size time=3", 2, "no input has a dynamic size named \"time\"");
 }
 
 int main(void) {

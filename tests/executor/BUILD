@@ -48,6 +48,17 @@ oar_test(
     ],
 )
 
+# It defines its own registry, so the linker never takes the library's.
+oar_test(
+    name = "device_registry_test",
+    tags = ["threaded"],
+    deps = [
+        "//executor",
+        "//executor/cpu",
+        "//tests/sketch",
+    ],
+)
+
 executor_suites()
 
 replica_suites()

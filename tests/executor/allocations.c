@@ -1,3 +1,4 @@
+// Wraps the C library's allocators at link time. BUILD lists the wrapped functions.
 #include "tests/executor/allocations.h"
 
 #include <errno.h>

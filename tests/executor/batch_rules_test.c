@@ -1,10 +1,11 @@
-// The batch is followed through every primitive, forward and backward, wherever its axis goes.
+// Sharding rules: a batch can be sharded through every primitive, forward and backward, wherever
+// its axis goes.
 #include <inttypes.h>
 
 #include "tests/executor/sharding.h"
 
-// Each gives y from x, of shape [batch, 4, 6].
-static const char *const splittable[] = {
+// Each case computes y from x, which has shape [batch, 4, 6].
+static const char *const shardable[] = {
     "y = transpose(x, axes=[2, 0, 1])",
     "y = dropout(reshape(transpose(x, axes=[1, 0, 2]), shape=[-1, 6]))",
     "y = dropout(reshape(x, shape=[-1, 3]), p=0.25)",
@@ -60,6 +61,7 @@ static const char *const splittable[] = {
     "y = recompute(dropout(tanh(x)), x)",
 };
 
+// These cases combine different samples in ways that sharding must refuse.
 static const char *const mixing[] = {
     "y = matmul(flatten(x), transpose(flatten(x)))",
     "y = slice(x, starts=[1], ends=[3])",
@@ -81,7 +83,7 @@ static sketch *with_input(int64_t batch) {
 }
 
 static bool trains_alike(sketch *s, setup how) {
-  // Some have no gradient of their own.
+  // Some cases have no gradient, so the loss also depends on w directly.
   sketch_add(s, "loss = add(sum(sin(y)), mean(w)); sgd(loss, learning_rate=0.01)");
   const char *names[] = {"y", "loss", "w@grad"};
   bool agrees = sharded_run_agrees(s, &(fetch_list){names, 3}, how, 2, 1e-9);
@@ -89,23 +91,25 @@ static bool trains_alike(sketch *s, setup how) {
   return agrees;
 }
 
-TEST(every_primitive_can_be_split) {
-  // Replicas, micro-batches and samples: uneven shards, empty ones, and a single sample.
-  static const int ways[][3] = {{2, 1, 5}, {3, 2, 4}, {1, 3, 7}, {2, 2, 1}, {3, 1, 2}};
+TEST(every_primitive_can_be_sharded) {
+  // These give uneven shards, empty shards, and a batch of one sample.
+  static const struct {
+    int replicas, micro_batches, samples;
+  } ways[] = {{2, 1, 5}, {3, 2, 4}, {1, 3, 7}, {2, 2, 1}, {3, 1, 2}};
   size_t way_count = testing_cpu() ? OAR_COUNT(ways) : 1;
   int failures = 0;
-  for (size_t i = 0; i < OAR_COUNT(splittable); i++) {
+  for (size_t i = 0; i < OAR_COUNT(shardable); i++) {
     for (size_t k = 0; k < way_count; k++) {
-      sketch *s = with_input(ways[k][2]);
-      sketch_add(s, "%s", splittable[i]);
-      failures += !trains_alike(s, replicated_setup(ways[k][0], ways[k][1]));
+      sketch *s = with_input(ways[k].samples);
+      sketch_add(s, "%s", shardable[i]);
+      if (!trains_alike(s, replicated_setup(ways[k].replicas, ways[k].micro_batches))) failures++;
     }
   }
   assert_int_equal(failures, 0);
 }
 
-// Its kernels are for float32.
-TEST(fused_attention_can_be_split) {
+// The cases above are in float64, for which attention has no fused kernels.
+TEST(fused_attention_can_be_sharded) {
   sketch *s = batch_sketch(OAR_FLOAT32, 3);
   sketch_add(s,
              "y = self_attention(T<b, 5, 6>, _, bool<b, 5>, num_heads=2, dropout=0.25);"
@@ -131,7 +135,7 @@ TEST(an_op_that_mixes_samples_is_named) {
   }
 }
 
-// A random chain of ops on a tensor of rank 3, whose sizes are known but for the batch's.
+// A random chain of ops on a tensor of rank 3, whose only dynamic size is the batch.
 typedef struct {
   sketch *s;
   int64_t shape[3];
@@ -147,25 +151,27 @@ static oar_phrase shape_of(const chain *c, const char *batch) {
   return oar_phrasef("%s, %s, %s", sizes[0].text, sizes[1].text, sizes[2].text);
 }
 
-static oar_phrase rotation(chain *c, const char *v) {
+static oar_phrase rotate_axes(chain *c, const char *v) {
   const int64_t first = c->shape[0];
-  c->shape[0] = c->shape[1], c->shape[1] = c->shape[2], c->shape[2] = first;
+  c->shape[0] = c->shape[1];
+  c->shape[1] = c->shape[2];
+  c->shape[2] = first;
   c->batch_axis = (c->batch_axis + 2) % 3;
   return oar_phrasef("transpose(%s, axes=[1, 2, 0])", v);
 }
 
-// Merges an axis into the batch's, on either side of it.
-static oar_phrase merger(chain *c, const char *v) {
+// Reshapes so that a neighbouring axis, on either side, becomes part of the batch axis.
+static oar_phrase merge_into_batch(chain *c, const char *v) {
   int other = c->batch_axis == 1 ? 2 * (int)testing_below(&c->s->random, 2) : 1;
   c->shape[other] = 1;
   return oar_phrasef("reshape(%s, shape=[%s])", v, shape_of(c, "-1").text);
 }
 
-static oar_phrase next_link(chain *c, const char *v) {
+static oar_phrase next_op(chain *c, const char *v) {
   int axis = (int)testing_below(&c->s->random, 3);
   switch (testing_below(&c->s->random, 10)) {
-    case 0: return rotation(c, v);
-    case 1: return merger(c, v);
+    case 0: return rotate_axes(c, v);
+    case 1: return merge_into_batch(c, v);
     case 2: return oar_phrasef("dropout(%s, p=0.3)", v);
     case 3: return oar_phrasef("softmax(%s, axis=%d)", v, axis);
     case 4: return oar_phrasef("subtract(%s, mean(%s, axis=%d, keepdims=true))", v, v, axis);
@@ -175,7 +181,7 @@ static oar_phrase next_link(chain *c, const char *v) {
       if (axis != c->batch_axis) c->shape[axis] *= 2;
       return oar_phrasef("concat(%s, sin(%s), axis=%d)", v, v, axis);
     default:
-      if (c->batch_axis == 2) return rotation(c, v);
+      if (c->batch_axis == 2) return rotate_axes(c, v);
       c->shape[2] = 1 + axis;
       return oar_phrasef("linear(%s, units=%d)", v, 1 + axis);
   }
@@ -187,11 +193,11 @@ TEST(random_graphs_give_one_devices_result) {
   for (int64_t seed = first; seed < first + env_int_or("OARLOCK_TEST_GRAPHS", 100); seed++) {
     uint64_t random = (uint64_t)seed;
     int replicas = counts[testing_below(&random, 5)];
-    chain c = {with_input(1 + testing_below(&random, 11)), {0, 4, 6}};
+    chain c = {.s = with_input(1 + testing_below(&random, 11)), .shape = {0, 4, 6}};
     c.s->random = random;
     oar_phrase v = oar_phrasef("x");
     for (; c.length < 8; v = oar_phrasef("v%d", c.length++)) {
-      sketch_add(c.s, "v%d = %s", c.length, next_link(&c, v.text).text);
+      sketch_add(c.s, "v%d = %s", c.length, next_op(&c, v.text).text);
     }
     sketch_add(c.s, "y = identity(%s)", v.text);
     int micro_batches = replicas == 1 ? 3 : 1 + (int)testing_below(&random, 2);
@@ -205,8 +211,8 @@ TEST(random_graphs_give_one_devices_result) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(every_primitive_can_be_split),
-      cmocka_unit_test(fused_attention_can_be_split),
+      cmocka_unit_test(every_primitive_can_be_sharded),
+      cmocka_unit_test(fused_attention_can_be_sharded),
       cmocka_unit_test(a_batch_may_be_empty),
       cmocka_unit_test(an_op_that_mixes_samples_is_named),
       cmocka_unit_test(random_graphs_give_one_devices_result),

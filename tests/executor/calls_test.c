@@ -52,7 +52,7 @@ TEST(a_bad_feed_is_named_and_nothing_runs) {
       {{"image", OAR_FLOAT32, 2, good, (const char *)zeros + 1}, OAR_ERROR_ARGUMENT, "not aligned"},
   };
   trial t = batch_trial();
-  assert_ok(trial_try(t, NULL));  // A plan that is at hand must not let a bad feed through.
+  assert_ok(trial_try(t, NULL));  // A cached plan must not let a bad feed through.
   snapshot before = trial_snapshot(t);
   for (size_t i = 0; i < OAR_COUNT(cases); i++) {
     const oar_feed feeds[] = {cases[i].feed, *sketch_feed_of(t.s, "label")};
@@ -192,10 +192,10 @@ typedef struct {
   const sketch *s;
   oar_error *error;
   float losses[4];
-} run;
+} training_run;
 
 static void *train_briefly(void *context) {
-  run *r = context;
+  training_run *r = context;
   oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
   setup how = tested_setup();
   options.devices = how.devices;
@@ -215,7 +215,7 @@ TEST(executors_of_one_program_run_side_by_side_and_agree_bit_for_bit) {
   sketch *s = sketch_of(
       "h = dropout(relu(linear(<200, 50>, units=130)));"
       "loss = cross_entropy(linear(h, units=10), int64<200>~0:10); adam(loss, learning_rate=0.01)");
-  run runs[2] = {{s}, {s}};
+  training_run runs[2] = {{.s = s}, {.s = s}};
   pthread_t thread;
   assert_int_equal(pthread_create(&thread, NULL, train_briefly, &runs[0]), 0);
   train_briefly(&runs[1]);

@@ -1,11 +1,11 @@
-// Branches, loops and recomputation, as they run.
+// Runs branches, loops and recomputation, forward and backward.
 #include <string.h>
 #include <zlib.h>
 
 #include "framework/ir/philox.h"
 #include "tests/sketch/trial.h"
 
-TEST(a_loop_has_the_gradients_of_the_turns_that_it_takes) {
+TEST(a_loop_has_the_gradients_of_the_iterations_that_it_takes) {
   trial t = trial_of(
       "s = 2; w = 3; n = int64 3;"
       "y = while(s, constant(value=int64 0), condition={s, i -> less(i, n)},"
@@ -31,7 +31,7 @@ TEST(a_loop_past_its_bound_fails_the_step_and_changes_nothing) {
   trial_end(t);
 }
 
-TEST(a_loop_that_only_counts_has_just_its_turns) {
+TEST(a_loop_that_only_counts_has_just_its_iterations) {
   trial t = trial_of(
       "x = 1; zero = constant(value=int64 0);"
       "y = while(x, zero, condition={x, i -> less(i, 3)}, body={x, i -> add(x, x), add(i, 1)},"
@@ -68,8 +68,8 @@ TEST(only_the_path_that_is_taken_can_fail) {
   trial_end(t);
 }
 
-// Skipped kernels leave NaN behind, as the trial poisons its memory.
-TEST(the_products_of_a_path_that_is_not_taken_are_skipped_and_not_missed) {
+// A trial fills temporaries with NaN, so any use of a skipped kernel's result would show.
+TEST(the_matmuls_of_a_path_that_is_not_taken_are_skipped_harmlessly) {
   sketch *s = sketch_of("");
   s->dtype = OAR_FLOAT64;
   sketch_add(
@@ -101,17 +101,19 @@ TEST(the_products_of_a_path_that_is_not_taken_are_skipped_and_not_missed) {
   trial_end(t);
 }
 
-// The documented mask of an op at the first step, with seed 0, at p = 0.5.
-static bool is_kept(const char *name, uint64_t turn, uint64_t i) {
-  uint64_t site = crc32(0, (const unsigned char *)name, (unsigned)strlen(name));
-  oar_philox_block draw = oar_philox(0, 0, turn << 32 | site);
-  return oar_philox(oar_philox_word64(draw, 0), i / 4, oar_philox_word64(draw, 1)).words[i % 4] >>
-         31;
+// Element `i` of the mask that the manual's formula gives, at the first step, with seed 0 and p
+// 0.5.
+static bool is_kept(const char *name, uint64_t iteration, uint64_t i) {
+  uint64_t stream = crc32(0, (const unsigned char *)name, (unsigned)strlen(name));
+  oar_philox_block draw = oar_philox(0, 0, iteration << 32 | stream);
+  oar_philox_block block =
+      oar_philox(oar_philox_word64(draw, 0), i / 4, oar_philox_word64(draw, 1));
+  return block.words[i % 4] >> 31;
 }
 
 TEST(a_random_op_counts_its_own_earlier_runs_and_backward_does_too) {
   enum { WIDTH = 40 };
-  // The rows whose flag is set are turns 0, 1, 2 and 3.
+  // The rows whose flag is set are iterations 0, 1, 2 and 3.
   trial t = trial_of(
       "x = <2, 3, 40> 1; flags = bool[[1, 0, 1], [0, 1, 1]];"
       "y = scan(x, flags, carried=0, scanned=2, body={rows, fs ->"
@@ -120,10 +122,11 @@ TEST(a_random_op_counts_its_own_earlier_runs_and_backward_does_too) {
       "gradients(y, x)");
   const oar_tensor *got = trial_run(t, TRAINING, &(fetch_list){(const char *[]){"y", "x@grad"}, 2});
   const float *y = got[0].data, *gradient = got[1].data;
-  static const int turns[] = {0, -1, 1, -1, 2, 3};
-  for (size_t i = 0; i < OAR_COUNT(turns) * WIDTH; i++) {
-    int turn = turns[i / WIDTH];
-    float expected = turn < 0 ? 1.f : is_kept("drop", (uint64_t)turn, i % WIDTH) ? 2.f : 0.f;
+  static const int iterations[] = {0, -1, 1, -1, 2, 3};
+  for (size_t i = 0; i < OAR_COUNT(iterations) * WIDTH; i++) {
+    int iteration = iterations[i / WIDTH];
+    float expected = 1;
+    if (iteration >= 0) expected = is_kept("drop", (uint64_t)iteration, i % WIDTH) ? 2.f : 0.f;
     assert_true(y[i] == expected && gradient[i] == expected);
   }
   trial_end(t);
@@ -140,7 +143,7 @@ TEST(inference_drops_nothing_inside_a_block_and_moves_no_generator) {
   trial_end(t);
 }
 
-TEST(running_statistics_move_once_for_each_turn_that_is_taken) {
+TEST(running_statistics_move_once_for_each_iteration_that_is_taken) {
   trial t = trial_of(
       "x = [[1], [3]]; n = int64 2;"
       "y = while(x, constant(value=int64 0), condition={h, i -> less(i, n)}, max_iterations=3,"
@@ -201,7 +204,8 @@ TEST(a_model_files_blocks_nest_and_see_the_values_around_them) {
   trial_end(t);
 }
 
-// With a loop inside, inside a loop, and inside another.
+// A model that applies the op `mark` three times: before a loop, in the loop's body, and to a
+// segment that holds both.
 static sketch *chain(const char *mark) {
   sketch *s = sketch_of("");
   s->dtype = OAR_FLOAT64;
@@ -216,6 +220,7 @@ static sketch *chain(const char *mark) {
   return s;
 }
 
+// Stands in for `recompute` in the reference model: it returns its first input.
 static void first_of(oar_builder *b, const oar_op *op, oar_value **outputs, void *user) {
   (void)b, (void)user;
   outputs[0] = oar_op_input(op, 0);
@@ -224,16 +229,16 @@ static void first_of(oar_builder *b, const oar_op *op, oar_value **outputs, void
 TEST(recomputing_changes_no_mask_and_no_gradient) {
   const fetch_list names = {(const char *[]){"loss", "x@grad", "w@grad", "a@grad", "w@grad_1"}, 5};
   trial kept = trial_start(chain("first_of"), oracle);
-  trial again = trial_start(chain("recompute"), tested_setup());
+  trial recomputed = trial_start(chain("recompute"), tested_setup());
   const oar_tensor *expected = trial_run(kept, TRAINING, &names);
-  const oar_tensor *actual = trial_run(again, TRAINING, &names);
+  const oar_tensor *actual = trial_run(recomputed, TRAINING, &names);
   for (size_t i = 0; i < names.count; i++) {
     assert_true(peak_of(expected[i]) > 0);
     assert_true(
         tensors_agree(names.items[i], actual[i], expected[i], 0, 1e-12 * peak_of(expected[i])));
   }
   trial_end(kept);
-  trial_end(again);
+  trial_end(recomputed);
 }
 
 int main(void) {
@@ -243,15 +248,15 @@ int main(void) {
   oar_op_def_set_decomposition(def, first_of);
   if (oar_op_def_register(def)) return 1;
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_loop_has_the_gradients_of_the_turns_that_it_takes),
+      cmocka_unit_test(a_loop_has_the_gradients_of_the_iterations_that_it_takes),
       cmocka_unit_test(a_loop_past_its_bound_fails_the_step_and_changes_nothing),
-      cmocka_unit_test(a_loop_that_only_counts_has_just_its_turns),
+      cmocka_unit_test(a_loop_that_only_counts_has_just_its_iterations),
       cmocka_unit_test(a_path_that_is_not_taken_spoils_no_gradient),
       cmocka_unit_test(only_the_path_that_is_taken_can_fail),
-      cmocka_unit_test(the_products_of_a_path_that_is_not_taken_are_skipped_and_not_missed),
+      cmocka_unit_test(the_matmuls_of_a_path_that_is_not_taken_are_skipped_harmlessly),
       cmocka_unit_test(a_random_op_counts_its_own_earlier_runs_and_backward_does_too),
       cmocka_unit_test(inference_drops_nothing_inside_a_block_and_moves_no_generator),
-      cmocka_unit_test(running_statistics_move_once_for_each_turn_that_is_taken),
+      cmocka_unit_test(running_statistics_move_once_for_each_iteration_that_is_taken),
       cmocka_unit_test(a_scan_takes_its_length_from_the_feed),
       cmocka_unit_test(a_recurrent_layer_ignores_its_padding_and_checks_its_lengths),
       cmocka_unit_test(a_model_files_blocks_nest_and_see_the_values_around_them),

@@ -113,7 +113,7 @@ TEST(a_failed_inference_moves_no_generator) {
   trial_end(t);
 }
 
-static trial finding_nans(const char *text) {
+static trial debug_nans_trial(const char *text) {
   setup how = tested_setup();
   oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
   options.devices = how.devices;
@@ -131,7 +131,7 @@ TEST(the_first_op_to_give_a_nan_is_named) {
        "log \"y\": its result has a nan in row 1"},
       {"x = [1, nan]; w = parameter 1; y = multiply(x, w); sgd(sum(y))",
        "multiply \"y\": \"x\", which it reads, has a nan in row 1"},
-      // These two leave the loss finite.
+      // In the next two cases the loss itself is finite.
       {"w = parameter 0; y = sqrt(w); sgd(multiply(y, 0))",
        "sqrt \"y\": the divide in its gradient gives a nan"},
       {"w = parameter 0; adam(sqrt(w))", "the divide in its update gives a nan"},
@@ -140,7 +140,7 @@ TEST(the_first_op_to_give_a_nan_is_named) {
        "z\": its result has a nan"},
   };
   for (size_t i = 0; i < OAR_COUNT(cases); i++) {
-    trial t = finding_nans(cases[i][0]);
+    trial t = debug_nans_trial(cases[i][0]);
     snapshot before = trial_snapshot(t);
     assert_fails(trial_try(t, NULL), cases[i][1]);
     assert_true(same_snapshot(trial_snapshot(t), before));
@@ -149,7 +149,7 @@ TEST(the_first_op_to_give_a_nan_is_named) {
 }
 
 TEST(a_nan_that_an_op_or_a_branch_discards_is_not_named) {
-  trial t = finding_nans(
+  trial t = debug_nans_trial(
       "x = parameter -4; masked = softmax([-inf, -inf]);"
       "y = if(greater(x, 0), then_branch={-> sqrt(x)}, else_branch={-> x});"
       "sgd(add(y, sum(masked)), learning_rate=1)");

@@ -1,4 +1,5 @@
-// Tensors that are too large for the default run. They fuse into reductions, and take no memory.
+// Tensors with too many elements for the default test run. They are fused into reductions, so they
+// take time but no memory.
 #include "framework/ir/philox.h"
 #include "tests/sketch/trial.h"
 

@@ -27,7 +27,8 @@ static oar_error *two_steps(const oar_program *program, float *loss) {
   return error;
 }
 
-static oar_error *whole_life(float *loss) {
+// Parses, trains, inspects and exports the model.
+static oar_error *use_model(float *loss) {
   oar_program *program = NULL, *inference = NULL;
   char *saved = NULL, *plan = NULL;
   size_t size;
@@ -45,20 +46,21 @@ static oar_error *whole_life(float *loss) {
   return error;
 }
 
-// Under ASan, where arenas pool nothing, there are too many to refuse each in every run.
+// Under ASan, arenas allocate each object separately, and there are too many allocations to refuse
+// every one. OARLOCK_TEST_REFUSALS limits how many are refused, at even intervals.
 TEST(running_out_of_memory_anywhere_is_an_error) {
   float expected = 0, loss = 0;
   long before = allocation_count;
-  assert_ok(whole_life(&expected));
+  assert_ok(use_model(&expected));
   long total = allocation_count - before, failures = 0;
   long stride = total / env_int_or("OARLOCK_TEST_REFUSALS", 500) + 1;
   for (long refused = 1; refused <= total; refused += stride) {
     refused_allocation = allocation_count + refused;
-    oar_error *error = whole_life(&loss);
+    oar_error *error = use_model(&loss);
     refused_allocation = 0;
     if (error && oar_error_get_code(error) != OAR_ERROR_MEMORY) assert_ok(error);
     if (!error) assert_true(loss == expected);
-    failures += error != NULL;
+    if (error) failures++;
     oar_error_free(error);
   }
   assert_true(failures > 20);

@@ -1,5 +1,5 @@
-// Mixed precision: what is rounded, what is not, and the scaling of the loss. Then ops on half
-// types, which round only their results.
+// Mixed precision: what is rounded, what is not, and loss scaling. The last tests are of ops on
+// half types, which round only their results.
 #include <string.h>
 
 #include "tests/executor/sharding.h"
@@ -16,18 +16,18 @@ static trial mixed_trial(oar_dtype precision, const char *text) {
 }
 
 // Each type rounds x differently, and neither half type can hold 4609 or 4610.
-static const char product[] =
+static const char matmul_model[] =
     "x = [[0x1.008p0, 0x1.001p0, 1]]; w = parameter [[512], [4096], [1]]; y = matmul(x, w);"
     "gradients(y, w); total = sum(x); wide = matmul(cast(x, dtype=float64), cast(w, "
     "dtype=float64))";
 
-TEST(only_the_factors_of_float32_products_are_rounded_and_only_in_training) {
-  trial t = mixed_trial(OAR_BFLOAT16, product);
+TEST(only_the_operands_of_float32_matmuls_are_rounded_and_only_in_training) {
+  trial t = mixed_trial(OAR_BFLOAT16, matmul_model);
   assert_step(t,
               "y = [[4609]]; w@grad = [[1], [1], [1]]; total = 0x3.009p0; wide = float64[[4611]]");
   assert_infer(t, "y = [[4611]]");
   trial_end(t);
-  t = mixed_trial(OAR_FLOAT16, product);
+  t = mixed_trial(OAR_FLOAT16, matmul_model);
   assert_step(t, "y = [[4610]]; w@grad = [[0x1.008p0], [1], [1]]");
   trial_end(t);
 }
@@ -40,7 +40,7 @@ TEST(master_weights_take_steps_that_a_half_type_would_lose) {
   trial_end(t);
 }
 
-// The gradient of the product is `slope`.
+// The gradient of the matmul's result is the input `slope`.
 static trial scaled_trial(void) {
   return mixed_trial(OAR_FLOAT16,
                      "x = [[3]]; slope = 1; w = parameter [[1]]; seen = buffer 0;"
@@ -84,7 +84,8 @@ TEST(a_step_that_overflows_changes_only_the_scale_which_later_grows_again) {
 
 // The data lie on a grid, so that no sum that is rounded to a half type depends on its order.
 TEST(devices_and_replicas_agree_with_the_reference_kernels) {
-  for (oar_dtype precision = OAR_FLOAT16; precision <= OAR_BFLOAT16; precision++) {
+  static const oar_dtype precisions[] = {OAR_FLOAT16, OAR_BFLOAT16};
+  for (size_t i = 0; i < OAR_COUNT(precisions); i++) {
     sketch *s = batch_sketch(OAR_FLOAT32, 5);
     s->grain = 0x1p-9;
     sketch_add(s,
@@ -92,16 +93,16 @@ TEST(devices_and_replicas_agree_with_the_reference_kernels) {
                "y = matmul(h, transpose(add(parameter T<4, 6>~-1:1, T<b, 1, 6>), axes=[0, 2, 1]));"
                "loss = scale(sum(multiply(y, T<b, 3, 4>~-1:1)), factor=0.0625);"
                "sgd(loss, learning_rate=1)");
-    in_precision(s, precision);
+    in_precision(s, precisions[i]);
     const fetch_list names = {(const char *[]){"y", "loss"}, 2};
     assert_true(sharded_run_agrees(s, &names, tested_setup(), 1, 1e-5));
-    setup shared = replicated_setup(testing_cpu() ? 2 : 1, 2);
-    assert_true(sharded_run_agrees(s, &names, shared, 1, 1e-5));
+    setup sharded = replicated_setup(testing_cpu() ? 2 : 1, 2);
+    assert_true(sharded_run_agrees(s, &names, sharded, 1, 1e-5));
     sketch_free(s);
   }
 }
 
-TEST(a_gpu_multiplies_the_half_factors_themselves) {
+TEST(a_gpu_multiplies_half_operands_without_widening_them) {
   sketch *s = in_precision(sketch_of("sgd(sum(tanh(linear(<8, 16>, units=4))))"), OAR_BFLOAT16);
   oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
   options.stage = "optimized";
@@ -136,12 +137,12 @@ TEST(a_gpu_multiplies_the_half_operands_of_a_widened_layer_themselves) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(only_the_factors_of_float32_products_are_rounded_and_only_in_training),
+      cmocka_unit_test(only_the_operands_of_float32_matmuls_are_rounded_and_only_in_training),
       cmocka_unit_test(master_weights_take_steps_that_a_half_type_would_lose),
       cmocka_unit_test(loss_scaling_saves_a_gradient_that_float16_would_flush),
       cmocka_unit_test(a_step_that_overflows_changes_only_the_scale_which_later_grows_again),
       cmocka_unit_test(devices_and_replicas_agree_with_the_reference_kernels),
-      cmocka_unit_test(a_gpu_multiplies_the_half_factors_themselves),
+      cmocka_unit_test(a_gpu_multiplies_half_operands_without_widening_them),
       cmocka_unit_test(a_layer_of_a_half_type_rounds_only_its_results),
       cmocka_unit_test(a_gpu_multiplies_the_half_operands_of_a_widened_layer_themselves),
   };

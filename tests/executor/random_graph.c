@@ -1,5 +1,8 @@
-// Sources are small multiples of a power of two, so much that is computed from them is exact in any
-// order. Only such values meet an op with a jump in it or in its gradient, such as a comparison.
+// Generates a random program by applying random ops to earlier values.
+//
+// Inputs and parameters are small multiples of a power of two, so much that is computed from them
+// is exact in any order. The generator tracks which values are exact, and gives only those to an op
+// that is discontinuous, or whose gradient is, such as a comparison or relu.
 #include "tests/executor/random_graph.h"
 
 #include <inttypes.h>
@@ -7,20 +10,22 @@
 
 #include "framework/ir/op_def.h"
 
+// A value of the program, with what is known of its elements.
 typedef struct {
   const char *name;
   oar_type type;
-  double bound;  // On the magnitude.
-  double grain;  // Every element is exactly a multiple of this, or it is 0.
+  double bound;  // No element has a larger magnitude.
+  double grain;  // Every element is an exact multiple of this. It is 0 if the value is not exact.
 } term;
 
 typedef struct {
   random_graph graph;
   sketch *s;
-  OAR_LIST(term) terms, sources;
-  int64_t longest_axis, most_elements;
-  // If set, every axis has this size or 1, and nearly every source is a parameter that is updated.
-  // Almost anything could then fuse, and rows can be taken for columns.
+  OAR_LIST(term) terms, sources;  // All values, and those that are inputs or parameters.
+  int64_t longest_axis, max_elements;
+  // If this is not 0, every axis has this size or 1, and nearly every source is a parameter that is
+  // updated. Almost anything can then fuse, and a kernel that confuses rows with columns still
+  // runs.
   int64_t side;
 } maker;
 
@@ -28,29 +33,39 @@ static int64_t below(maker *m, int64_t bound) { return testing_below(&m->s->rand
 static bool one_in(maker *m, int64_t n) { return below(m, n) == 0; }
 static int64_t count_of(term x) { return oar_element_count(&x.type); }
 
+// One of the given strings, at random.
 #define CHOICE(m, ...) \
   ((const char *[]){__VA_ARGS__})[below(m, OAR_COUNT(((const char *[]){__VA_ARGS__})))]
 
-// "2, 3".
-static const char *listed(maker *m, const int64_t *numbers, int count) {
+// Formats numbers as "2, 3".
+static const char *number_list(maker *m, const int64_t *numbers, int count) {
   oar_phrase list = oar_shape_phrase(numbers, count);
   return oar_arena_printf(&m->s->arena, "%.*s", (int)strlen(list.text) - 2, list.text + 1);
 }
 
-static const char *shape_of(maker *m, oar_type type) { return listed(m, type.shape, type.rank); }
+static const char *shape_of(maker *m, oar_type type) {
+  return number_list(m, type.shape, type.rank);
+}
 
+// Adds a value to those that later ops can use. A value that may be large is scaled down first.
 static term record(maker *m, const oar_value *value, double bound, double grain) {
-  term made = {value->name, value->type, bound, bound < grain * 0x1p24 ? grain : 0};
+  bool is_exact = bound < grain * 0x1p24;  // A float32 has 24 significant bits.
+  term made = {
+      .name = value->name, .type = value->type, .bound = bound, .grain = is_exact ? grain : 0};
   if (bound > 64) {
     double factor = exp2(-ceil(log2(bound / 8)));
     value =
         sketch_add(m->s, "v%zu = scale(%s, factor=%a)", m->s->tensor_count++, made.name, factor);
-    made = (term){value->name, value->type, bound * factor, made.grain * factor};
+    made = (term){.name = value->name,
+                  .type = value->type,
+                  .bound = bound * factor,
+                  .grain = made.grain * factor};
   }
   OAR_PUSH(&m->s->arena, m->terms, made);
   return made;
 }
 
+// Adds the expression that `format` gives to the program, and records its value.
 #define MAKE(m, bound, grain, format, ...) \
   record(m, sketch_add((m)->s, "v%zu = " format, (m)->s->tensor_count++, __VA_ARGS__), bound, grain)
 
@@ -60,6 +75,7 @@ static int64_t random_size(maker *m) {
   return 1 + below(m, one_in(m, 2) ? 4 : m->longest_axis);
 }
 
+// Adds a constant, an input or a parameter.
 static term source(maker *m, oar_type type) {
   if (one_in(m, 6)) return MAKE(m, 2, m->s->grain, "constant(value=T<%s>)", shape_of(m, type));
   bool parameter = m->side || one_in(m, 2);
@@ -74,17 +90,19 @@ static term any_source(maker *m) {
   do {
     type.rank = (int)(m->side || one_in(m, 2) ? 2 : below(m, 5));
     for (int axis = 0; axis < type.rank; axis++) type.shape[axis] = random_size(m);
-  } while (oar_element_count(&type) > m->most_elements);
+  } while (oar_element_count(&type) > m->max_elements);
   return source(m, type);
 }
 
-// Mostly a recent one, which makes chains; sometimes any, which makes fan-out.
+// Picks an earlier value. It is usually a recent one, which makes chains, and otherwise any, which
+// makes fan-out.
 static term pick(maker *m) {
   int64_t count = (int64_t)m->terms.count;
   return m->terms.items[count - 1 - below(m, one_in(m, 3) ? count : oar_min(count, 2))];
 }
 
-// The number of elements that x and y broadcast to, or -1.
+// The number of elements that x and y broadcast to, or -1 if they do not. If the result is empty,
+// its empty axes count as 1, since a reduction over them would have that many elements.
 static int64_t joint_count(const oar_type *x, const oar_type *y) {
   int64_t count = 1, bulk = 1;
   for (int back = 1; back <= x->rank || back <= y->rank; back++) {
@@ -97,12 +115,12 @@ static int64_t joint_count(const oar_type *x, const oar_type *y) {
   return count ? count : bulk;
 }
 
-// Something that broadcasts with x.
-static term partner(maker *m, term x) {
+// Finds or adds a value that broadcasts with x.
+static term broadcast_partner(maker *m, term x) {
   for (int attempt = 0; attempt < 4; attempt++) {
     term y = m->terms.items[below(m, (int64_t)m->terms.count)];
     int64_t count = joint_count(&x.type, &y.type);
-    if (count >= 0 && count <= m->most_elements) return y;
+    if (count >= 0 && count <= m->max_elements) return y;
   }
   oar_type type = {.rank = (int)below(m, x.type.rank + 1)};
   for (int back = 1; back <= type.rank; back++) {
@@ -128,7 +146,7 @@ static void smooth_map(maker *m, term x) {
   }
 }
 
-static void jumping_map(maker *m, term x) {
+static void discontinuous_map(maker *m, term x) {
   if (!x.grain) return;
   switch (below(m, 6)) {
     case 0: MAKE(m, x.bound + 1, 1, "%s(%s)", CHOICE(m, "floor", "sign"), x.name); break;
@@ -146,13 +164,14 @@ static void jumping_map(maker *m, term x) {
 }
 
 static void combine(maker *m, term x) {
-  term y = partner(m, x);
+  term y = broadcast_partner(m, x);
   if (one_in(m, 2)) {
     term first = y;
-    y = x, x = first;
+    y = x;
+    x = first;
   }
   double sum = x.bound + y.bound, finer = fmin(x.grain, y.grain);
-  switch (below(m, finer ? 7 : 5)) {
+  switch (below(m, finer ? 7 : 5)) {  // Cases 5 and 6 compare, so they need exact operands.
     case 0: MAKE(m, x.bound, 0, "divide(%s, add(cos(%s), 2))", x.name, y.name); break;
     case 1:
     case 2:
@@ -169,7 +188,7 @@ static void combine(maker *m, term x) {
   }
 }
 
-// A random subset of the axes, and how many elements they span.
+// Returns a random subset of the axes, and stores the number of elements that they span.
 static const char *some_axes(maker *m, term x, int64_t *span) {
   int64_t axes[OAR_MAX_RANK] = {0};
   int count = 0;
@@ -179,13 +198,14 @@ static const char *some_axes(maker *m, term x, int64_t *span) {
     axes[count++] = axis;
     *span *= x.type.shape[axis];
   }
-  return listed(m, axes, count);
+  return number_list(m, axes, count);
 }
 
 static void reduce(maker *m, term x) {
   int64_t span;
   const char *axes = some_axes(m, x, &span);
-  const char *type = span && one_in(m, 2) ? (x.grain ? CHOICE(m, "max", "min") : "mean") : NULL;
+  const char *type = NULL;  // NULL stands for a sum.
+  if (span && one_in(m, 2)) type = x.grain ? CHOICE(m, "max", "min") : "mean";
   bool centre = one_in(m, 3);
   term total =
       MAKE(m, x.bound * (type ? 1 : (double)span), x.grain, "%s(%s, axis=[%s], keepdims=%s%s%s)",
@@ -218,7 +238,7 @@ static void transpose(maker *m, term x) {
     order[i] = order[j];
     order[j] = i;
   }
-  MAKE(m, x.bound, x.grain, "transpose(%s, axes=[%s])", x.name, listed(m, order, x.type.rank));
+  MAKE(m, x.bound, x.grain, "transpose(%s, axes=[%s])", x.name, number_list(m, order, x.type.rank));
 }
 
 static void reshape(maker *m, term x) {
@@ -232,20 +252,20 @@ static void reshape(maker *m, term x) {
 }
 
 static void broadcast(maker *m, term x) {
-  if (x.type.rank > 3 || 3 * count_of(x) > m->most_elements) return;
+  if (x.type.rank > 3 || 3 * count_of(x) > m->max_elements) return;
   int64_t at = below(m, x.type.rank + 1);
   term y = MAKE(m, x.bound, x.grain, "expand_dims(%s, axis=%" PRId64 ")", x.name, at);
   y.type.shape[at] = 1 + below(m, 3);
   MAKE(m, x.bound, x.grain, "broadcast_to(%s, shape=[%s])", y.name, shape_of(m, y.type));
 }
 
-static void cut_or_join(maker *m, term x) {
+static void slice_or_concat(maker *m, term x) {
   if (!x.type.rank) return;
   int axis = (int)below(m, x.type.rank);
   int64_t size = x.type.shape[axis], margin = below(m, size / 3 + 1);
   oar_type part = x.type;
   part.shape[axis] = 1 + below(m, size + 1);
-  switch (below(m, size && 2 * count_of(x) <= m->most_elements ? 7 : 3)) {
+  switch (below(m, size && 2 * count_of(x) <= m->max_elements ? 7 : 3)) {
     case 0:
     case 1:
       MAKE(m, x.bound, x.grain, "slice(%s, starts=%" PRId64 ", ends=99999, axes=%d, steps=%s)",
@@ -278,26 +298,26 @@ static void cut_or_join(maker *m, term x) {
   }
 }
 
-static void multiply_matrices(maker *m, term x) {
+static void matmul_or_linear(maker *m, term x) {
   if (!x.type.rank) return;
   oar_type type = x.type;
   int last = type.rank - 1;
-  int64_t depth = type.shape[last], rows = oar_max(oar_product(type.shape, last), 1);
-  int64_t most = m->most_elements / oar_max(rows, depth);
+  int64_t k = type.shape[last], rows = oar_max(oar_product(type.shape, last), 1);
+  int64_t most = m->max_elements / oar_max(rows, k);
   int64_t units = oar_min(random_size(m), oar_max(most, 1));
-  double reach = x.bound * (double)depth + 1;
-  if (last == 1 && rows * rows <= m->most_elements && one_in(m, 4)) {
+  double reach = x.bound * (double)k + 1;
+  if (last == 1 && rows * rows <= m->max_elements && one_in(m, 4)) {
     MAKE(m, reach * x.bound, x.grain * x.grain, "matmul(%s, transpose(%s))", x.name, x.name);
   } else if (one_in(m, 2)) {
-    term weight = source(m, (oar_type){0, 2, {units, depth}});
+    term weight = source(m, (oar_type){0, 2, {units, k}});
     term bias = source(m, (oar_type){0, 1, {units}});
     MAKE(m, reach * weight.bound, fmin(x.grain, 1) * weight.grain, "linear(%s, %s, %s)", x.name,
          weight.name, bias.name);
   } else {
-    if (last < 2 || one_in(m, 2)) type.rank = 1 + !one_in(m, 6);
+    if (last < 2 || one_in(m, 2)) type.rank = one_in(m, 6) ? 1 : 2;
     if (type.rank > 2 && one_in(m, 3)) type.shape[0] = 1;
     type.shape[type.rank - 1] = units;
-    type.shape[type.rank > 1 ? type.rank - 2 : 0] = depth;
+    type.shape[type.rank > 1 ? type.rank - 2 : 0] = k;
     term y = source(m, type);
     MAKE(m, reach * y.bound, x.grain * y.grain, "matmul(%s, %s)", x.name, y.name);
   }
@@ -319,7 +339,7 @@ static void reduce_one_axis(maker *m, term x) {
        CHOICE(m, "true", "true", "false"));
 }
 
-static void square(maker *m, term x) {
+static void square_matmul(maker *m, term x) {
   term y = m->terms.items[below(m, (int64_t)m->terms.count)];
   if (x.type.rank != 2 || y.type.rank != 2 || x.type.shape[1] != y.type.shape[0]) return;
   MAKE(m, x.bound * y.bound * (double)m->side, x.grain * y.grain, "matmul(%s, %s)", x.name, y.name);
@@ -331,19 +351,21 @@ static void reverse(maker *m, term x) {
        below(m, x.type.rank));
 }
 
-typedef void move(maker *m, term x);
+typedef void op_maker(maker *m, term x);
 
-static void grow(maker *m) {
-  static move *const any[] = {
-      smooth_map, smooth_map, jumping_map, jumping_map, combine,           combine,
-      combine,    combine,    reduce,      reduce,      normalize,         transpose,
-      reshape,    broadcast,  cut_or_join, drop,        multiply_matrices, multiply_matrices};
-  static move *const keeping_sides[] = {smooth_map, jumping_map, combine,         combine,
-                                        combine,    combine,     reduce_one_axis, reduce_one_axis,
-                                        transpose,  reverse,     square};
+static void add_random_op(maker *m) {
+  static op_maker *const any[] = {
+      smooth_map,       smooth_map,      discontinuous_map, discontinuous_map,
+      combine,          combine,         combine,           combine,
+      reduce,           reduce,          normalize,         transpose,
+      reshape,          broadcast,       slice_or_concat,   drop,
+      matmul_or_linear, matmul_or_linear};
+  static op_maker *const square_ops[] = {
+      smooth_map,      discontinuous_map, combine,   combine, combine,      combine,
+      reduce_one_axis, reduce_one_axis,   transpose, reverse, square_matmul};
   if (one_in(m, m->side ? 6 : 12)) any_source(m);
-  move *next =
-      m->side ? keeping_sides[below(m, OAR_COUNT(keeping_sides))] : any[below(m, OAR_COUNT(any))];
+  op_maker *next =
+      m->side ? square_ops[below(m, OAR_COUNT(square_ops))] : any[below(m, OAR_COUNT(any))];
   next(m, pick(m));
 }
 
@@ -368,7 +390,8 @@ static void add_gradient(maker *m, const char *loss, int order) {
   if (order == 1 && one_in(m, 3)) add_gradient(m, weighted_sum(m, gradient), 2);
 }
 
-// The new value is often another parameter's old one, or a view of this one's.
+// Adds a hand-written update. The new value is often another parameter's old one, or a view of this
+// one's.
 static void add_update(maker *m, const char *parameter) {
   oar_type type = sketch_add(m->s, "%s", parameter)->type;
   const char *value = parameter;
@@ -385,14 +408,16 @@ static void add_update(maker *m, const char *parameter) {
   if (one_in(m, 4)) fetch(m, sketch_add(m->s, "add(%s, %s)", value, parameter)->name);
 }
 
-// Adam's eps is large, or it would scale the rounding error of a gradient that cancels up to 1.
+// Gives each parameter a hand-written update, no update, or one of two optimizers. Adam's eps is
+// large, because otherwise Adam would scale the rounding error of a gradient that cancels up to 1.
 static void add_optimizers(maker *m, const char *loss) {
-  const char *chosen[2] = {"", ""};
+  const char *chosen[2] = {"", ""};  // Each optimizer's parameters, as ", a, b".
   OAR_EACH (parameter, m->graph.parameters) {
-    int64_t fate = below(m, 5);
-    if (fate == 0) add_update(m, *parameter);
-    if (fate < 2 || strlen(chosen[fate / 4]) > 40) continue;
-    chosen[fate / 4] = oar_arena_printf(&m->s->arena, "%s, %s", chosen[fate / 4], *parameter);
+    int64_t choice = below(m, 5);
+    if (choice == 0) add_update(m, *parameter);
+    const char **names = &chosen[choice == 4 ? 1 : 0];
+    if (choice < 2 || strlen(*names) > 40) continue;
+    *names = oar_arena_printf(&m->s->arena, "%s, %s", *names, *parameter);
   }
   for (int i = 0; i < 2; i++) {
     if (!*chosen[i]) continue;
@@ -412,14 +437,18 @@ random_graph random_graph_of(uint64_t seed) {
   m->s->grain = 0.25;
   m->s->dtype = one_in(m, 4) ? OAR_FLOAT64 : OAR_FLOAT32;
   bool large = one_in(m, 12);
-  m->longest_axis = large ? 300 : one_in(m, 2) ? 40 : 7;
-  m->most_elements = large ? 90000 : 3000;
+  m->longest_axis = 300;
+  if (!large) m->longest_axis = one_in(m, 2) ? 40 : 7;
+  m->max_elements = large ? 90000 : 3000;
   if (large && one_in(m, 3)) m->longest_axis = 20000;
-  if (one_in(m, 2)) m->side = large ? 190 : one_in(m, 2) ? 67 : 3;
-  m->most_elements = oar_max(m->most_elements, m->side * m->side);
+  if (one_in(m, 2)) {
+    m->side = 190;
+    if (!large) m->side = one_in(m, 2) ? 67 : 3;
+  }
+  m->max_elements = oar_max(m->max_elements, m->side * m->side);
 
   any_source(m);
-  for (int64_t moves = 1 + below(m, 20); moves > 0; moves--) grow(m);
+  for (int64_t ops = 1 + below(m, 20); ops > 0; ops--) add_random_op(m);
   fetch(m, m->terms.items[m->terms.count - 1].name);
   if (m->side) {
     OAR_EACH (parameter, m->graph.parameters) add_update(m, *parameter);

@@ -1,4 +1,5 @@
-// Seeded random programs, in which rounding cannot grow into a difference that looks like a fault.
+// Seeded random programs for differential testing. They are built so that a rounding error cannot
+// grow into a difference that looks like a bug.
 #ifndef OARLOCK_TESTS_EXECUTOR_RANDOM_GRAPH_H_
 #define OARLOCK_TESTS_EXECUTOR_RANDOM_GRAPH_H_
 
@@ -7,9 +8,12 @@
 typedef struct {
   sketch *s;
   fetch_list fetches;
-  fetch_list parameters;  // Only while they have their first values does the promise above hold.
+  // The names of the parameters. Rounding stays harmless only while these have their initial
+  // values.
+  fetch_list parameters;
 } random_graph;
 
+// Generates the program for a seed. The caller frees its sketch.
 random_graph random_graph_of(uint64_t seed);
 
 #endif  // OARLOCK_TESTS_EXECUTOR_RANDOM_GRAPH_H_

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-// Two training steps, and inference.
+// Each program runs two training steps, and then inference.
 enum { RUNS = 3 };
 
 typedef struct {
@@ -14,30 +14,31 @@ typedef struct {
   OAR_LIST(oar_tensor) tensors;
 } history;
 
-static void note(sketch *s, history *seen, int run, const char *name, oar_tensor tensor) {
+static void append(sketch *s, history *seen, int run, const char *name, oar_tensor tensor) {
   OAR_PUSH(&s->arena, seen->names, oar_arena_printf(&s->arena, "%s after run %d", name, run));
   OAR_PUSH(&s->arena, seen->tensors, tensor);
 }
 
+// Records every fetch and all state after each run. The parameters are reset between runs.
 static history history_of(const random_graph *graph, setup how) {
   sketch *s = graph->s;
   trial t = trial_start(s, how);
-  oar_tensor *starts = OAR_NEW(&s->arena, oar_tensor, graph->parameters.count);
+  oar_tensor *initial = OAR_NEW(&s->arena, oar_tensor, graph->parameters.count);
   for (size_t i = 0; i < graph->parameters.count; i++) {
-    starts[i] = trial_state(t, graph->parameters.items[i]);
+    initial[i] = trial_state(t, graph->parameters.items[i]);
   }
   history seen = {0};
   for (int run = 1; run <= RUNS; run++) {
     const oar_tensor *results = trial_run(t, run < RUNS ? TRAINING : INFERENCE, &graph->fetches);
-    OAR_EACH (name, graph->fetches) note(s, &seen, run, *name, *results++);
+    OAR_EACH (name, graph->fetches) append(s, &seen, run, *name, *results++);
     oar_feed state;
     for (size_t i = 0; oar_executor_state_at(t.executor, i, &state); i++) {
-      note(s, &seen, run, state.name, trial_state(t, state.name));
+      append(s, &seen, run, state.name, trial_state(t, state.name));
     }
     for (size_t i = 0; i < graph->parameters.count; i++) {
-      const oar_type *type = &starts[i].type;
+      const oar_type *type = &initial[i].type;
       state = (oar_feed){graph->parameters.items[i], type->dtype, type->rank, type->shape,
-                         starts[i].data};
+                         initial[i].data};
       assert_ok(oar_executor_write_state(t.executor, &state));
     }
   }
@@ -45,7 +46,8 @@ static history history_of(const random_graph *graph, setup how) {
   return seen;
 }
 
-// Rounding errors pass through some twenty ops and their gradients, and sums cancel.
+// The tolerance is wide, because rounding errors pass through some twenty ops and their gradients,
+// and the terms of sums cancel.
 static bool histories_agree(const history *actual, const history *expected) {
   for (size_t i = 0; i < expected->names.count; i++) {
     oar_tensor wanted = expected->tensors.items[i];
@@ -87,7 +89,7 @@ TEST(optimising_changes_no_result) {
   int64_t first = env_int_or("OARLOCK_TEST_SEED", 0), failures = 0;
   int64_t count = env_int_or("OARLOCK_TEST_GRAPHS", 1000);
   for (int64_t seed = first; seed < first + count && failures < 5; seed++) {
-    failures += !graph_agrees(seed);
+    if (!graph_agrees(seed)) failures++;
   }
   assert_int_equal(failures, 0);
 }

@@ -6,6 +6,7 @@
 #include "framework/ir/philox.h"
 #include "tests/sketch/trial.h"
 
+// A generator's offset for inference starts here, far from any offset that training uses.
 #define INFERENCE_START ((uint64_t)1 << 63)
 
 static oar_philox_block draw_of(uint64_t seed, uint64_t offset, const char *name) {
@@ -16,12 +17,15 @@ static uint32_t word_of(oar_philox_block draw, uint64_t i) {
   return oar_philox(oar_philox_word64(draw, 0), i / 4, oar_philox_word64(draw, 1)).words[i % 4];
 }
 
-// The mask that the documented formula gives.
+// Whether `mask` is the one that the manual's formula gives for this draw.
 static bool is_mask_of(oar_tensor mask, oar_philox_block draw, float p) {
-  int64_t count = oar_element_count(&mask.type), i = 0;
+  int64_t count = oar_element_count(&mask.type);
   const uint8_t *kept = mask.data;
-  while (i < count && kept[i] == ((float)(word_of(draw, (uint64_t)i) >> 8) * 0x1p-24f >= p)) i++;
-  return count && i == count;
+  for (int64_t i = 0; i < count; i++) {
+    float uniform = (float)(word_of(draw, (uint64_t)i) >> 8) * 0x1p-24f;
+    if (kept[i] != (uniform >= p)) return false;
+  }
+  return count > 0;
 }
 
 static trial seeded_trial(const char *text, uint64_t seed) {
@@ -43,7 +47,7 @@ TEST(each_step_draws_the_documented_mask_from_the_seed_the_offset_and_the_name) 
     oar_tensor mask = trial_fetch(t, TRAINING, "block1.y:1");
     assert_true(is_mask_of(mask, draw_of(seed, step, "block1.y"), 0.3f));
   }
-  // The plan that has run already must see a new seed, and an offset that carries.
+  // The cached plan must see a new seed, and an offset that carries into its high 32 bits.
   assert_ok(oar_executor_set_generator(t.executor, 0, NULL, &(oar_generator){5, UINT32_MAX}));
   for (uint64_t step = UINT32_MAX; step < UINT32_MAX + (uint64_t)2; step++) {
     oar_tensor mask = trial_fetch(t, TRAINING, "block1.y:1");
@@ -78,7 +82,7 @@ TEST(a_mask_with_axes_is_indexed_by_itself_and_backward_uses_it_too) {
   trial_end(t);
 }
 
-TEST(equal_dropouts_of_one_input_are_never_merged) {
+TEST(equal_dropouts_of_one_input_are_not_common_subexpressions) {
   trial t = trial_of("x = <64> 1; a = dropout(x); b = dropout(x)");
   oar_tensor *masks = trial_run(t, TRAINING, &(fetch_list){(const char *[]){"a:1", "b:1"}, 2});
   assert_true(is_mask_of(masks[0], draw_of(0, 0, "a"), 0.5f));
@@ -123,7 +127,7 @@ TEST(at_p_1_the_result_and_the_gradient_are_zeros) {
   trial_end(t);
 }
 
-TEST(the_gradient_follows_the_mode_and_the_form_for_any_p) {
+TEST(the_gradient_follows_the_dropout_mode_in_training_and_inference_for_any_p) {
   trial t = trial_of(
       "p = 0.5; a = <4> 3; b = <4> 3; gradients(dropout(a, p, seed=0), a);"
       "gradients(dropout(b, p, seed=0, mode=downscale_in_infer), b)");
@@ -285,11 +289,11 @@ int main(void) {
       cmocka_unit_test(each_step_draws_the_documented_mask_from_the_seed_the_offset_and_the_name),
       cmocka_unit_test(a_mask_is_the_same_on_every_instruction_set_and_thread_count),
       cmocka_unit_test(a_mask_with_axes_is_indexed_by_itself_and_backward_uses_it_too),
-      cmocka_unit_test(equal_dropouts_of_one_input_are_never_merged),
+      cmocka_unit_test(equal_dropouts_of_one_input_are_not_common_subexpressions),
       cmocka_unit_test(a_seed_tensor_comes_before_a_seed_attribute_and_is_read_at_each_step),
       cmocka_unit_test(the_lowest_and_highest_words_are_kept_at_p_0_and_dropped_at_p_1),
       cmocka_unit_test(at_p_1_the_result_and_the_gradient_are_zeros),
-      cmocka_unit_test(the_gradient_follows_the_mode_and_the_form_for_any_p),
+      cmocka_unit_test(the_gradient_follows_the_dropout_mode_in_training_and_inference_for_any_p),
       cmocka_unit_test(dropping_gives_0_whatever_the_element_was),
       cmocka_unit_test(downscale_in_infer_scales_in_inference_alone),
       cmocka_unit_test(dropout_keeps_empty_and_tiny_shapes),

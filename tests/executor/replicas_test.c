@@ -48,7 +48,7 @@ TEST(clipping_applies_to_the_global_gradient) {
   trial_end(t);
 }
 
-TEST(joined_masks_are_one_devices_and_their_halves_differ) {
+TEST(sharded_dropout_masks_equal_one_devices_and_differ_between_shards) {
   sketch *s = batch_sketch(OAR_FLOAT32, 8192);
   sketch_add(s, "y = dropout(<b>1)");
   const char *name = "y";
@@ -93,7 +93,8 @@ TEST(a_mean_is_over_the_global_batch) {
   trial_end(t);
 }
 
-// Gathering the weights as each replica's samples see them shows every replica's copy.
+// Reading state shows only the first replica's copy. Each row of `seen` is the copy on the replica
+// that computed that row.
 TEST(parameters_stay_bit_identical) {
   sketch *s = classifier(OAR_FLOAT32, "adam(loss, learning_rate=0.01)");
   sketch_add(s, "seen = multiply(<b, 1, 1>1, fc.weight)");
@@ -134,7 +135,7 @@ static const char *fail_when_asked(const oar_op *op, const oar_feed *inputs,
   return atomic_exchange((atomic_bool *)asked, false) ? "out of luck" : NULL;
 }
 
-TEST(a_callback_that_fails_on_one_replica_after_the_last_exchange_updates_none) {
+TEST(a_host_kernel_that_fails_on_one_replica_after_the_last_all_reduce_updates_none) {
   static atomic_bool asked, is_registered;
   if (!atomic_exchange(&is_registered, true)) {
     oar_op_def *def = oar_op_def_create("unlucky", "A test.", &asked);
@@ -204,12 +205,13 @@ int main(void) {
       cmocka_unit_test(twenty_adam_steps_agree_in_float64),
       cmocka_unit_test(gradients_and_twenty_sgd_steps_agree_in_float32),
       cmocka_unit_test(clipping_applies_to_the_global_gradient),
-      cmocka_unit_test(joined_masks_are_one_devices_and_their_halves_differ),
+      cmocka_unit_test(sharded_dropout_masks_equal_one_devices_and_differ_between_shards),
       cmocka_unit_test(each_replica_has_its_own_generator),
       cmocka_unit_test(a_mean_is_over_the_global_batch),
       cmocka_unit_test(parameters_stay_bit_identical),
       cmocka_unit_test(a_step_that_fails_on_one_updates_none_and_names_the_global_row),
-      cmocka_unit_test(a_callback_that_fails_on_one_replica_after_the_last_exchange_updates_none),
+      cmocka_unit_test(
+          a_host_kernel_that_fails_on_one_replica_after_the_last_all_reduce_updates_none),
       cmocka_unit_test(every_type_is_fetched_whole),
       cmocka_unit_test(sixteen_micro_batches_need_a_tenth_of_the_memory),
       cmocka_unit_test(an_mlp_takes_three_exchanges),

@@ -1,3 +1,4 @@
+// Trains a sketch twice, sharded and on the reference kernels, and compares the results.
 #include "tests/executor/sharding.h"
 
 #include <math.h>
@@ -18,22 +19,22 @@ static bool is_close(const char *name, oar_tensor actual, oar_tensor expected, d
 
 bool sharded_run_agrees(sketch *s, const fetch_list *fetches, setup how, int steps,
                         double tolerance) {
-  trial one = trial_start(s, oracle), many = trial_start(s, how);
-  const oar_tensor *expected = trial_run(one, TRAINING, fetches);
-  const oar_tensor *actual = trial_run(many, TRAINING, fetches);
+  trial reference = trial_start(s, oracle), sharded = trial_start(s, how);
+  const oar_tensor *expected = trial_run(reference, TRAINING, fetches);
+  const oar_tensor *actual = trial_run(sharded, TRAINING, fetches);
   bool agrees = true;
   OAR_EACH (name, *fetches) agrees &= is_close(*name, *actual++, *expected++, tolerance);
   for (int step = 1; step < steps; step++) {
-    trial_run(one, TRAINING, fetches);
-    trial_run(many, TRAINING, fetches);
+    trial_run(reference, TRAINING, fetches);
+    trial_run(sharded, TRAINING, fetches);
   }
   oar_feed state;
-  for (size_t i = 0; oar_executor_state_at(one.executor, i, &state); i++) {
+  for (size_t i = 0; oar_executor_state_at(reference.executor, i, &state); i++) {
     const char *name = state.name;
-    agrees &= is_close(name, trial_state(many, name), trial_state(one, name), tolerance);
+    agrees &= is_close(name, trial_state(sharded, name), trial_state(reference, name), tolerance);
   }
-  oar_executor_free(one.executor);
-  oar_executor_free(many.executor);
+  oar_executor_free(reference.executor);
+  oar_executor_free(sharded.executor);
   if (agrees) return true;
   print_error("with %s and %d micro-batches, on a batch of %d:\n%s", setup_phrase(how).text,
               how.micro_batches, (int)SKETCH_SIZE(s, 'b'), s->text.data);

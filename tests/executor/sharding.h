@@ -1,17 +1,19 @@
-// Compares a batch that is shared out with the same batch on one device.
+// Compares a batch that is sharded over replicas or micro-batches with the same batch on one
+// device.
 #ifndef OARLOCK_TESTS_EXECUTOR_SHARDING_H_
 #define OARLOCK_TESTS_EXECUTOR_SHARDING_H_
 
 #include "tests/sketch/trial.h"
 
-// An empty sketch whose T is `dtype` and whose b is `batch`.
+// Creates an empty sketch in which T stands for `dtype`, and b for a batch of size `batch`.
 sketch *batch_sketch(oar_dtype dtype, int64_t batch);
 
-// Whether there are so many devices to test on.
+// Whether there are at least `count` devices to test on.
 bool has_replicas(int count);
 
-// Whether the fetches of the first training step, and all state after `steps`, are within
-// `tolerance` of the reference kernels' on one CPU, relative to each tensor's peak or to 1.
+// Whether training with `how` gives what the reference kernels give on one CPU. It compares the
+// fetches of the first step, and all state after `steps` steps. `tolerance` is relative to a
+// tensor's largest magnitude, or to 1 if that is less.
 bool sharded_run_agrees(sketch *s, const fetch_list *fetches, setup how, int steps,
                         double tolerance);
 

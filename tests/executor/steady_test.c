@@ -1,4 +1,4 @@
-// Once a kind of call has been planned, making it again allocates nothing.
+// In the steady state, when each call already has its plan, a step allocates nothing.
 #include "tests/executor/allocations.h"
 #include "tests/sketch/trial.h"
 
@@ -13,13 +13,16 @@ static trial classifier(void) {
 }
 
 // Returns how many allocations the call made.
-static long call_with_rows(trial t, run_mode which, int64_t rows) {
+static long call_with_rows(trial t, run_mode mode, int64_t rows) {
   oar_feed feeds[] = {*sketch_feed_of(t.s, "x"), *sketch_feed_of(t.s, "label")};
   feeds[0].shape = feeds[1].shape = (int64_t[]){rows, 20};
   oar_fetch loss = {"loss"};
   long before = allocation_count;
-  assert_ok(
-      (which == TRAINING ? oar_executor_step : oar_executor_infer)(t.executor, feeds, 2, &loss, 1));
+  if (mode == TRAINING) {
+    assert_ok(oar_executor_step(t.executor, feeds, 2, &loss, 1));
+  } else {
+    assert_ok(oar_executor_infer(t.executor, feeds, 2, &loss, 1));
+  }
   return allocation_count - before;
 }
 
@@ -34,7 +37,7 @@ TEST(an_epochs_calls_allocate_nothing_the_second_time) {
   trial_end(t);
 }
 
-TEST(the_plans_that_are_kept_are_few_and_those_in_use) {
+TEST(the_plan_cache_evicts_the_least_recently_used) {
   if (!testing_cpu()) skip();  // The cache is the same on every device, and plans are slow to make.
   trial t = classifier();
   call_with_rows(t, INFERENCE, 1);
@@ -50,7 +53,7 @@ TEST(the_plans_that_are_kept_are_few_and_those_in_use) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_epochs_calls_allocate_nothing_the_second_time),
-      cmocka_unit_test(the_plans_that_are_kept_are_few_and_those_in_use),
+      cmocka_unit_test(the_plan_cache_evicts_the_least_recently_used),
   };
   return RUN_IN_BOTH_MODES(tests);
 }

@@ -22,7 +22,7 @@ def _declare(suites, prefix = "", test = _cpu_test, tags = [], **kwargs):
         )
 
 def op_suites(**kwargs):
-    """Each op by itself. Takes `prefix`, a `test` macro, and arguments for that."""
+    """Declares the tests of single ops. Takes `prefix`, a `test` macro, and that macro's arguments."""
     _declare([
         ("//tests/ops:accuracy_test.c", ["//tests/sketch"], []),
         ("//tests/ops:agreement_test.c", ["//tests/ops:cases"], []),
@@ -33,7 +33,7 @@ def op_suites(**kwargs):
     ], **kwargs)
 
 def executor_suites(**kwargs):
-    """Whole programs, and the executor's interface. Takes the same."""
+    """Declares the tests of whole programs and of the executor's calls. Arguments as above."""
     sketch = ["//tests/sketch"]
     _declare([
         ("//tests/executor:calls_test.c", sketch, ["threaded"]),
@@ -50,7 +50,7 @@ def executor_suites(**kwargs):
     ], **kwargs)
 
 def replica_suites(**kwargs):
-    """Several replicas against one. They need 8 devices, unless OARLOCK_TEST_REPLICAS is lower."""
+    """Declares the tests of replicas. They need 8 devices, unless OARLOCK_TEST_REPLICAS is lower."""
     _declare([
         ("//tests/executor:batch_rules_test.c", ["//tests/executor:sharding"], ["threaded"]),
         ("//tests/executor:replicas_test.c", ["//tests/executor:sharding"], ["threaded"]),

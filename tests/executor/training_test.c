@@ -7,7 +7,7 @@ static void assert_gives(const char *text, const char *expected) {
   trial_end(t);
 }
 
-static void assert_leaves(const char *text, int steps, const char *expected) {
+static void assert_state_after_steps(const char *text, int steps, const char *expected) {
   trial t = trial_of(text);
   for (int i = 0; i < steps; i++) assert_ok(trial_try(t, NULL));
   assert_state(t, expected);
@@ -53,7 +53,7 @@ TEST(a_size_that_turns_out_to_be_1_is_summed_over) {
   trial_end(t);
 }
 
-TEST(what_counts_for_nothing_has_a_gradient_of_zero) {
+TEST(masked_and_ignored_elements_have_a_gradient_of_zero) {
   assert_gives(
       "x = [-inf, -inf, -inf]; y = softmax(x); gradients(multiply(y, [1, 2, 3]), x);"
       "logits = [[1, 2], [nan, inf]]; loss = cross_entropy(logits, int64[-100, -100]);"
@@ -70,17 +70,18 @@ TEST(a_parameter_that_is_used_twice_has_one_gradient_and_one_moment) {
   oar_feed state;
   size_t count = 0;
   while (oar_executor_state_at(t.executor, count, &state)) count++;
-  assert_int_equal(count, 5);  // With the learning rate and the generator.
+  assert_int_equal(count, 5);  // The other two are the learning rate and the generator.
   trial_end(t);
 }
 
 TEST(adam_adds_eps_after_the_root) {
-  assert_leaves("w = parameter 0; adam(multiply(w, float32 1e-8), learning_rate=0.1, eps=1e-8)", 1,
-                "w = -0.05");
+  assert_state_after_steps(
+      "w = parameter 0; adam(multiply(w, float32 1e-8), learning_rate=0.1, eps=1e-8)", 1,
+      "w = -0.05");
 }
 
 TEST(adamw_decays_the_weight_where_adam_decays_the_gradient) {
-  assert_leaves(
+  assert_state_after_steps(
       "v = parameter 4; w = parameter 4; loss = multiply(add(v, w), float32 0);"
       "first = adamw(loss, v, learning_rate=0.1, weight_decay=0.5);"
       "second = adam(loss, w, learning_rate=0.1, weight_decay=0.5)",
@@ -89,7 +90,7 @@ TEST(adamw_decays_the_weight_where_adam_decays_the_gradient) {
 
 // clang-format off
 TEST(five_steps_of_each_optimizer_end_where_pytorchs_do) {
-  assert_leaves(
+  assert_state_after_steps(
       "a = parameter float64[1, -2]; b = parameter float64[1, -2]; c = parameter float64[1, -2];"
       "loss = sum(sin(concat(a, b, c)));"
       "first = sgd(loss, a, learning_rate=0.1, momentum=0.9, weight_decay=0.01);"
@@ -103,7 +104,7 @@ TEST(five_steps_of_each_optimizer_end_where_pytorchs_do) {
 // clang-format on
 
 TEST(a_float64_parameter_loses_nothing_by_sharing_an_optimizer_with_a_float32_one) {
-  assert_leaves(
+  assert_state_after_steps(
       "a = parameter [1, -2]; b = parameter float64[1, -2];"
       "loss = sum(sin(concat(cast(a, dtype=float64), b)));"
       "adam(loss, learning_rate=0.1, betas=[0.8, 0.9], eps=0.001, weight_decay=0.01)",
@@ -120,8 +121,8 @@ TEST(a_schedule_goes_on_from_the_optimizers_count) {
 }
 
 TEST(a_half_parameter_has_float32_moments) {
-  assert_leaves("w = parameter bfloat16[1, 2]; adam(sum(w), learning_rate=0.5)", 1,
-                "w = bfloat16[0.5, 1.5]; optimizer.w.exp_avg_sq = [0.001, 0.001]");
+  assert_state_after_steps("w = parameter bfloat16[1, 2]; adam(sum(w), learning_rate=0.5)", 1,
+                           "w = bfloat16[0.5, 1.5]; optimizer.w.exp_avg_sq = [0.001, 0.001]");
 }
 
 TEST(a_parameter_that_the_loss_does_not_reach_is_not_decayed) {
@@ -209,7 +210,7 @@ int main(void) {
       cmocka_unit_test(gradients_have_gradients),
       cmocka_unit_test(a_gradient_passes_through_a_cast_in_its_inputs_type),
       cmocka_unit_test(a_size_that_turns_out_to_be_1_is_summed_over),
-      cmocka_unit_test(what_counts_for_nothing_has_a_gradient_of_zero),
+      cmocka_unit_test(masked_and_ignored_elements_have_a_gradient_of_zero),
       cmocka_unit_test(a_parameter_that_is_used_twice_has_one_gradient_and_one_moment),
       cmocka_unit_test(adam_adds_eps_after_the_root),
       cmocka_unit_test(adamw_decays_the_weight_where_adam_decays_the_gradient),

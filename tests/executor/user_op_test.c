@@ -20,11 +20,12 @@ static const char *cube(const oar_op *op, const oar_feed *inputs, const oar_fetc
 static void cube_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **grads, void *user) {
   (void)user;
   oar_value *square = OAR_OP(b, "multiply", OAR_INPUTS(args->inputs[0], args->inputs[0]));
-  oar_value *slope = OAR_OP(b, "scale", OAR_INPUTS(square), OAR_ATTRIBUTES(OAR_INT("factor", 3)));
-  grads[0] = OAR_OP(b, "multiply", OAR_INPUTS(args->output_grads[0], slope));
+  oar_value *derivative =
+      OAR_OP(b, "scale", OAR_INPUTS(square), OAR_ATTRIBUTES(OAR_INT("factor", 3)));
+  grads[0] = OAR_OP(b, "multiply", OAR_INPUTS(args->output_grads[0], derivative));
 }
 
-// dropout(x) + 4 dropout(x), which shows both masks.
+// Computes dropout(x) + 4 * dropout(x). Where x is 1, the result shows what both masks were.
 static void two_dropouts(oar_builder *b, const oar_op *op, oar_value **outputs, void *user) {
   (void)user;
   oar_value *first = OAR_OP(b, "dropout", OAR_INPUTS(oar_op_input(op, 0)));
@@ -84,7 +85,7 @@ TEST(a_decompositions_draws_differ_from_each_other_but_not_in_backward) {
   assert_true(tensors_agree("x@grad", got[1], got[0], 0, 0));
   assert_infer(t, "y = <200> 5; x@grad = <200> 5");
 
-  // Saved, the gradient's ops have names of their own, but draw as they did.
+  // In a saved program the gradient's ops get names of their own, but must draw the same masks.
   char *text = NULL;
   size_t size = 0;
   assert_ok(oar_program_serialize(t.s->program, OAR_FORMAT_TEXT, &text, &size));

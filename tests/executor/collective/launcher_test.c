@@ -1,12 +1,18 @@
-// A process that a launcher calls one of several never trains alone unnoticed. These need no MPI.
+// A process that a launcher says is one of several never trains alone unnoticed. These tests set
+// launchers' environment variables, and need no MPI.
 #include <stdlib.h>
 
 #include "tests/cli/command.h"
 
 static const char train[] = "train model.pbtxt --out run --overwrite --steps 1";
 
-static void set(const char *const *pairs, bool is_set) {
-  for (; *pairs; pairs += 2) is_set ? setenv(pairs[0], pairs[1], true) : unsetenv(pairs[0]);
+// `pairs` holds names and values, and ends with NULL.
+static void set_variables(const char *const *pairs) {
+  for (; *pairs; pairs += 2) setenv(pairs[0], pairs[1], true);
+}
+
+static void unset_variables(const char *const *pairs) {
+  for (; *pairs; pairs += 2) unsetenv(pairs[0]);
 }
 
 TEST(a_rank_that_cannot_reach_its_peers_refuses) {
@@ -20,10 +26,10 @@ TEST(a_rank_that_cannot_reach_its_peers_refuses) {
       ARGUMENTS("PMI_SIZE", "4"),
   };
   for (size_t i = 0; i < OAR_COUNT(launches); i++) {
-    set(launches[i], true);
+    set_variables(launches[i]);
     command_fails(train, 2, " says that this is one of 4 processes");
     command_succeeds(oar_phrasef("%s --alone", train).text);
-    set(launches[i], false);
+    unset_variables(launches[i]);
   }
 }
 
@@ -36,9 +42,9 @@ TEST(the_only_process_of_a_launch_trains) {
       ARGUMENTS("OMPI_COMM_WORLD_SIZE", "1", "SLURM_NTASKS", "8"),
   };
   for (size_t i = 0; i < OAR_COUNT(launches); i++) {
-    set(launches[i], true);
+    set_variables(launches[i]);
     command_succeeds(train);
-    set(launches[i], false);
+    unset_variables(launches[i]);
   }
 }
 

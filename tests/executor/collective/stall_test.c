@@ -1,4 +1,4 @@
-// A CPU replica that stalls fails the step.
+// When a CPU replica stalls, the others time out and the step fails.
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
@@ -7,7 +7,8 @@
 
 static atomic_bool has_stalled;
 
-// The first replica to call it takes far longer than the timeout.
+// A host kernel that copies its input. On the first replica to call it, it takes far longer than
+// the timeout.
 static const char *stall(const oar_op *op, const oar_feed *inputs, const oar_fetch *outputs,
                          void *user) {
   (void)op, (void)user;
@@ -16,7 +17,7 @@ static const char *stall(const oar_op *op, const oar_feed *inputs, const oar_fet
   return NULL;
 }
 
-TEST(the_step_fails_and_changes_nothing_and_so_do_later_ones) {
+TEST(the_step_and_all_later_ones_fail_and_change_nothing) {
   oar_op_def *def = oar_op_def_create("stall", "A test.", NULL);
   oar_op_def_add_input(def, "x", false);
   oar_op_def_add_output(def, "y");
@@ -37,7 +38,7 @@ TEST(the_step_fails_and_changes_nothing_and_so_do_later_ones) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(the_step_fails_and_changes_nothing_and_so_do_later_ones),
+      cmocka_unit_test(the_step_and_all_later_ones_fail_and_change_nothing),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,7 +19,7 @@ oar_ranks_test(
     name = "batch_rules_test",
     src = "//tests/executor:batch_rules_test.c",
     ranks = {3: "vader"},
-    tags = ["unsanitized"],  # For its length.
+    tags = ["unsanitized"],  # It takes too long under a sanitizer.
     deps = ["//tests/executor:sharding"],
 )
 
@@ -27,7 +27,7 @@ oar_ranks_test(
     name = "host_test",
     src = "host_test.c",
     ranks = {
-        2: "tcp",  # Where a send ends without its receiver.
+        2: "tcp",  # Over TCP, a send completes even if its receiver is not ready.
         4: "vader",
     },
     tags = ["threaded"],

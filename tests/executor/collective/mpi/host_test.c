@@ -1,4 +1,4 @@
-// A host that starts and ends MPI itself. Every rank runs every test.
+// Tests with a host program that starts and ends MPI itself. Every rank runs every test.
 #include <mpi.h>
 #include <string.h>
 #include <time.h>
@@ -10,7 +10,7 @@
 static int rank, size, last;
 static MPI_Comm world;
 
-static oar_executor_options over(const MPI_Comm *communicator) {
+static oar_executor_options options_for(const MPI_Comm *communicator) {
   oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
   options.mpi_communicator = communicator;
   options.threads = 1;
@@ -35,13 +35,14 @@ static sketch *classifier(oar_dtype dtype, int units, const char *optimizer) {
 }
 
 static trial start_classifier(void) {
-  return start(classifier(OAR_FLOAT32, 11, "adam(loss)"), over(&world));
+  return start(classifier(OAR_FLOAT32, 11, "adam(loss)"), options_for(&world));
 }
 
 static void take_steps(trial t, int count) {
   for (int step = 0; step < count; step++) assert_ok(trial_try(t, "loss"));
 }
 
+// The start of a message about the last rank.
 static oar_phrase about_last(const char *what) { return oar_phrasef("rank %d%s", last, what); }
 
 // ---- Results ------------------------------------------------------------------------------------
@@ -61,7 +62,7 @@ TEST(twenty_steps_agree_with_one_devices) {
   assert_trains_alike(OAR_FLOAT32, "sgd(loss, learning_rate=0.1, momentum=0.9)", 1e-5);
 }
 
-TEST(joined_masks_are_one_devices) {
+TEST(sharded_dropout_masks_equal_one_devices) {
   sketch *s = batch_sketch(OAR_FLOAT32, 8193);
   sketch_add(s, "y = dropout(<b>1)");
   const char *name = "y";
@@ -72,7 +73,7 @@ TEST(joined_masks_are_one_devices) {
 TEST(a_mean_is_over_the_global_batch) {
   sketch *s = batch_sketch(OAR_FLOAT32, 5);
   sketch_add(s, "x = <b>[1, 2, 3, 4, 10]; w = parameter 1; gradients(mean(multiply(w, x)), w)");
-  trial t = start(s, over(&world));
+  trial t = start(s, options_for(&world));
   assert_int_equal(oar_executor_rank(t.executor), rank);
   assert_int_equal(oar_executor_world_size(t.executor), size);
   assert_step(t, "w@grad = 4");
@@ -81,12 +82,12 @@ TEST(a_mean_is_over_the_global_batch) {
   trial_end(t);
 }
 
-// Its gradients are too large for one round of messages.
+// This model's gradients are too large for one round of messages.
 TEST(every_rank_has_the_bits_that_threads_give) {
-  trial ranks = start(classifier(OAR_FLOAT32, 30001, "adam(loss)"), over(&world));
-  oar_executor_options options = over(NULL);
+  trial ranks = start(classifier(OAR_FLOAT32, 30001, "adam(loss)"), options_for(&world));
+  oar_executor_options options = options_for(NULL);
   options.world_size = 1;
-  options.devices = &"cpu,cpu,cpu,cpu"[strlen("cpu,") * (size_t)(4 - size)];
+  options.devices = size == 2 ? "cpu,cpu" : "cpu,cpu,cpu,cpu";  // BUILD starts 2 or 4 ranks.
   trial threads = start(ranks.s, options);
   take_steps(ranks, 3);
   take_steps(threads, 3);
@@ -100,7 +101,7 @@ TEST(each_communicator_is_a_run_of_its_own) {
   MPI_Comm_split(world, rank == last, rank, &part);
   sketch *s = batch_sketch(OAR_FLOAT32, 3);
   sketch_add(s, "y = sum(<b>%d)", rank == last ? 1 : 2);
-  trial t = start(s, over(&part));
+  trial t = start(s, options_for(&part));
   MPI_Comm_free(&part);
   assert_int_equal(oar_executor_world_size(t.executor), rank == last ? 1 : size - 1);
   assert_step(t, rank == last ? "y = 3" : "y = 6");
@@ -123,7 +124,7 @@ TEST(local_rows_are_the_batch_in_order_of_rank_however_uneven) {
   static const int64_t starts[][4] = {{0, 3, 6, 9},  {0, 0, 0, 0}, {0, 13, 13, 13},
                                       {0, 1, 1, 12}, {0, 3, 4, 9}, {0, 3, 6, 9}};
   for (int micro_batches = 1; micro_batches <= 2; micro_batches++) {
-    oar_executor_options options = over(&world);
+    oar_executor_options options = options_for(&world);
     options.local_rows = true;
     options.micro_batches = micro_batches;
     trial t = start(classifier(OAR_FLOAT64, 11, "adam(loss, learning_rate=0.01)"), options);
@@ -155,8 +156,9 @@ static void assert_refused(sketch *s, oar_executor_options options, const char *
 
 TEST(ranks_that_differ_are_refused_at_the_start) {
   bool differs = rank == last;
-  oar_executor_options options = over(&world);
-  assert_refused(classifier(OAR_FLOAT32, 11 + differs, ""), options, " has a different program");
+  oar_executor_options options = options_for(&world);
+  assert_refused(classifier(OAR_FLOAT32, differs ? 12 : 11, ""), options,
+                 " has a different program");
   assert_refused(classifier(OAR_FLOAT32, 11, differs ? "sgd(loss, learning_rate=2)" : "sgd(loss)"),
                  options, " has a different program");
   options.seed = differs;
@@ -167,7 +169,7 @@ TEST(ranks_that_differ_are_refused_at_the_start) {
 }
 
 TEST(a_call_that_fails_on_one_fails_on_all_and_changes_none) {
-  trial t = start_classifier(), clean = start(t.s, over(&world));
+  trial t = start_classifier(), clean = start(t.s, options_for(&world));
   bool differs = rank == last;
   int64_t *labels = (int64_t *)sketch_feed_of(t.s, "label")->data;
   labels[12] = 5;
@@ -193,7 +195,7 @@ TEST(a_call_that_fails_on_one_fails_on_all_and_changes_none) {
 
 TEST(a_checkpoint_keeps_every_ranks_generator) {
   testing_path path = testing_scratch("saved");
-  trial t = start_classifier(), resumed = start(t.s, over(&world));
+  trial t = start_classifier(), resumed = start(t.s, options_for(&world));
   assert_ok(oar_executor_set_generator(t.executor, 0, NULL, &(oar_generator){100 + rank}));
   take_steps(t, 3);
   assert_ok(oar_executor_save(t.executor, rank == 0 ? path.text : "/absent/unused"));
@@ -228,7 +230,8 @@ TEST(a_callback_on_one_rank_stops_all_at_the_same_step) {
     fit.train_data = t.s->feeds.items;
     fit.train_data_count = t.s->feeds.count;
     fit.user = &stop;
-    if (rank == last) *(is_progress ? &fit.on_progress : &fit.on_metrics) = until_step_30;
+    if (rank == last && is_progress) fit.on_progress = until_step_30;
+    if (rank == last && !is_progress) fit.on_metrics = until_step_30;
     assert_ok(oar_executor_fit(t.executor, &fit));
 
     MPI_Bcast(&stop, 1, MPI_INT64_T, last, world);
@@ -242,7 +245,7 @@ TEST(a_callback_on_one_rank_stops_all_at_the_same_step) {
 
 // ---- Ranks that are lost ------------------------------------------------------------------------
 
-TEST(a_rank_that_leaves_is_missed_at_once_and_the_weights_can_be_saved) {
+TEST(a_rank_that_leaves_is_noticed_at_once_and_the_weights_can_be_saved) {
   trial t = start_classifier(), loaded = trial_start(t.s, oracle);
   take_steps(t, 2);
   if (rank != last) {
@@ -261,7 +264,8 @@ static int stalling_rank;
 static const char *copy_after_a_barrier(const oar_op *op, const oar_feed *inputs,
                                         const oar_fetch *outputs, void *user) {
   (void)op, (void)user;
-  if (rank == stalling_rank) MPI_Barrier(world);  // Which the others reach once they have given up.
+  // The other ranks reach this barrier only after they have timed out.
+  if (rank == stalling_rank) MPI_Barrier(world);
   memcpy(outputs[0].data, inputs[0].data, sizeof(float) * (size_t)inputs[0].shape[0]);
   return NULL;
 }
@@ -280,7 +284,7 @@ static trial start_stalling(int stalling) {
   stalling_rank = stalling;
   sketch *s = batch_sketch(OAR_FLOAT32, 8);
   sketch_add(s, "x = <b>1; w = parameter 1; sgd(mean(multiply(w, add(x, stall(x)))))");
-  oar_executor_options options = over(&world);
+  oar_executor_options options = options_for(&world);
   options.timeout = 3;
   MPI_Barrier(world);
   return start(s, options);
@@ -298,25 +302,27 @@ TEST(a_rank_that_stalls_within_a_step_ends_it_on_the_others) {
   trial_end(t);
 }
 
-static bool farewell_is_slow;
+static bool leave_notice_is_slow;
 
-// Stands in front of MPI's own. A farewell is the plug-in's only message that is not of bytes.
+// Intercepts MPI's own function, to delay a leave notice. That is the plug-in's only message whose
+// type is not MPI_BYTE.
 int MPI_Isend(const void *data, int count, MPI_Datatype type, int to, int tag, MPI_Comm comm,
               MPI_Request *request) {
-  if (farewell_is_slow && type != MPI_BYTE) {
-    farewell_is_slow = false;
+  if (leave_notice_is_slow && type != MPI_BYTE) {
+    leave_notice_is_slow = false;
     MPI_Barrier(world);
     sleep(1);
   }
   return PMPI_Isend(data, count, type, to, tag, comm, request);
 }
 
-// The first rank wakes when the others have given up, and finds their terms but no farewell yet.
+// Rank 0 wakes when the others have timed out, and finds their terms but no leave notice yet. Only
+// the commit barrier keeps it from applying the step.
 TEST(a_rank_that_answers_just_as_the_others_give_up_does_not_finish_alone) {
   trial t = start_stalling(0), loaded = trial_start(t.s, oracle);
-  farewell_is_slow = rank != 0;
+  leave_notice_is_slow = rank != 0;
   assert_fails(trial_try(t, NULL), rank ? "rank 0 has not answered within 3 s" : " has stopped");
-  assert_false(farewell_is_slow);
+  assert_false(leave_notice_is_slow);
   assert_state(t, "w = 1");
   testing_path path = testing_scratch("last whole step");
   assert_fails(oar_executor_save(t.executor, path.text), "has left the run");
@@ -330,7 +336,7 @@ int main(void) {
   oar_program *program;
   oar_executor *executor;
   world = MPI_COMM_WORLD;
-  oar_executor_options options = over(&world);
+  oar_executor_options options = options_for(&world);
   assert_ok(oar_program_create(NULL, &program));
   assert_fails(oar_executor_create(program, &options, &executor), "MPI_Init has not been called");
 
@@ -340,7 +346,7 @@ int main(void) {
   last = size - 1;
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(twenty_steps_agree_with_one_devices),
-      cmocka_unit_test(joined_masks_are_one_devices),
+      cmocka_unit_test(sharded_dropout_masks_equal_one_devices),
       cmocka_unit_test(a_mean_is_over_the_global_batch),
       cmocka_unit_test(every_rank_has_the_bits_that_threads_give),
       cmocka_unit_test(each_communicator_is_a_run_of_its_own),
@@ -349,13 +355,13 @@ int main(void) {
       cmocka_unit_test(a_call_that_fails_on_one_fails_on_all_and_changes_none),
       cmocka_unit_test(a_checkpoint_keeps_every_ranks_generator),
       cmocka_unit_test(a_callback_on_one_rank_stops_all_at_the_same_step),
-      cmocka_unit_test(a_rank_that_leaves_is_missed_at_once_and_the_weights_can_be_saved),
+      cmocka_unit_test(a_rank_that_leaves_is_noticed_at_once_and_the_weights_can_be_saved),
       cmocka_unit_test(a_rank_that_stalls_within_a_step_ends_it_on_the_others),
       cmocka_unit_test(a_rank_that_answers_just_as_the_others_give_up_does_not_finish_alone),
   };
   int failures = cmocka_run_group_tests(tests, register_stall, NULL);
 
-  // An executor may outlive MPI, as a garbage collector can make it.
+  // An executor may outlive MPI, as happens when a garbage collector frees it late.
   assert_ok(oar_executor_create(program, &options, &executor));
   MPI_Finalize();
   assert_fails(oar_executor_step(executor, NULL, 0, NULL, 0), "it has been finalized");

@@ -1,4 +1,4 @@
-// The command under mpirun.
+// Runs the oarlock command under mpirun, and disturbs its ranks.
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,8 +12,9 @@
 // Left to itself, mpirun ends all ranks when one dies. Not every launcher does.
 #define UNATTENDED "--enable-recovery "
 
-// In `line`, which a shell reads, `oarlock` is the command, and `watched` the same after it has
-// written its process id to a file. mpirun's own limit, far beyond ours, would give status 110.
+// Starts mpirun with the arguments in `line`, which a shell reads. There, `oarlock` is the command,
+// and `watched` is the same but first writes its process id to the file "pid". mpirun's own timeout
+// is far longer than Oarlock's, and would give exit status 110.
 static pid_t start(const char *line) {
   unlink("pid");
   oar_text script = {0};
@@ -36,7 +37,8 @@ static void wait_for(const char *file) {
   for (int wait = 0; wait < 6000 && !testing_exists(file); wait++) usleep(10000);
 }
 
-static void signal_watched_rank_once_there_is(const char *file, int number) {
+// Sends a signal to the rank that runs `watched`, once `file` exists.
+static void signal_watched_rank_after(const char *file, int number) {
   wait_for(file);
   oar_text text = testing_read("pid");
   pid_t rank = (pid_t)strtol(text.data, NULL, 10);
@@ -51,10 +53,14 @@ static int count_of(const char *part, const char *text) {
   return count;
 }
 
-static void assert_loads(const char *checkpoint) {
+// Checks that a checkpoint loads, and returns the number of steps that led to it.
+static long assert_loads(const char *checkpoint) {
   oar_executor *executor = fixture_executor(fixture_classifier, 0);
   assert_ok(oar_executor_load(executor, checkpoint));
+  oar_generator generator;
+  assert_ok(oar_executor_get_generator(executor, 0, NULL, &generator));
   oar_executor_free(executor);
+  return (long)generator.offset;
 }
 
 TEST(ranks_write_the_run_that_threads_would_and_only_once) {
@@ -117,10 +123,10 @@ TEST(what_is_wrong_on_one_rank_ends_all_before_anything_is_written) {
 
 TEST(a_signal_to_one_rank_saves_the_run_at_the_end_of_a_step) {
   pid_t process = start("-n 1 oarlock " ENDLESS "signalled : -n 1 watched " ENDLESS "signalled");
-  signal_watched_rank_once_there_is("signalled/metrics.jsonl", SIGINT);
+  signal_watched_rank_after("signalled/metrics.jsonl", SIGINT);
   const char *err = finish(process, 128 + SIGINT).err;
   assert_contains(err, "stopped after step ");
-  long steps = strtol(strstr(err, "after step ") + strlen("after step "), NULL, 10);
+  long steps = assert_loads("signalled/checkpoint.safetensors");
   command_succeeds(
       oar_phrasef("train model.pbtxt --out whole --devices cpu,cpu --steps %ld", steps).text);
   assert_true(fixture_checkpoints_agree("signalled", "whole"));
@@ -149,12 +155,12 @@ TEST(ctrl_c_at_mpirun_saves_the_run) {
 
 TEST(a_rank_that_stalls_or_dies_is_named_and_the_checkpoint_loads) {
   pid_t process = start("-n 1 oarlock " ENDLESS "stalled : -n 1 watched " ENDLESS "stalled");
-  signal_watched_rank_once_there_is("stalled/checkpoint.safetensors", SIGSTOP);
+  signal_watched_rank_after("stalled/checkpoint.safetensors", SIGSTOP);
   assert_contains(finish(process, 1).err, "rank 1 has not answered within 4 s");
   assert_loads("stalled/checkpoint.safetensors");
 
   process = start(UNATTENDED "-n 1 oarlock " ENDLESS "died : -n 1 watched " ENDLESS "died");
-  signal_watched_rank_once_there_is("died/checkpoint.safetensors", SIGKILL);
+  signal_watched_rank_after("died/checkpoint.safetensors", SIGKILL);
   assert_contains(testing_finish(process).err, "rank 1 has not answered within 4 s");
   assert_loads("died/checkpoint.safetensors");
 }

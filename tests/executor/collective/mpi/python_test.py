@@ -19,17 +19,18 @@ rng = np.random.default_rng(0)
 data = {"x": rng.standard_normal((10, 3)), "y": rng.standard_normal((10, 1))}
 alone = ol.Executor(program, world_size=1)
 
-def assert_is_as_alone(executor):
+def assert_matches_alone(executor):
     np.testing.assert_allclose(executor.state["fc.weight"], alone.state["fc.weight"], atol=1e-9)
 """
 
 
 @pytest.fixture
 def mpirun(root, tmp_path):
-    """Run a script on some ranks. mpirun's own limit would give status 110."""
+    """Run a script on some ranks. If mpirun's own timeout passed, the status would be 110."""
 
     def mpirun(ranks, script, status=0):
-        command = [root / "tests/executor/collective/mpi/mpirun", "--timeout", "60", "-n", str(ranks)]
+        launcher = root / "tests/executor/collective/mpi/mpirun"
+        command = [launcher, "--timeout", "60", "-n", str(ranks)]
         command += [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
         done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
         assert done.returncode == status, done.stderr
@@ -44,7 +45,7 @@ def test_a_script_needs_no_change_and_rank_0_shows_progress(mpirun, tmp_path):
         assert (executor.rank, executor.world_size) == (int(os.environ["OMPI_COMM_WORLD_RANK"]), 2)
         history = executor.fit(data, epochs=2, batch_size=4, progress=True, out="run")
         assert len(history) == len(alone.fit(data, epochs=2, batch_size=4))
-        assert_is_as_alone(executor)
+        assert_matches_alone(executor)
     """
     assert mpirun(2, script).count("epoch") == 2
     assert (tmp_path / "run/metrics.jsonl").read_text().count("\n") == 2
@@ -61,7 +62,7 @@ def test_mpi4pys_communicator_with_local_rows(mpirun):
         for _ in range(20):
             executor.step({name: array[rows] for name, array in data.items()})
             alone.step(data)
-        assert_is_as_alone(executor)
+        assert_matches_alone(executor)
         del executor
         assert backwards.allreduce(1) == 3
     """
