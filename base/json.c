@@ -50,6 +50,12 @@ void oar_json_put(json_t **object, const char *key, json_t *value) {
   *object = NULL;
 }
 
+void oar_json_append(json_t **array, json_t *value) {
+  if (json_array_append_new(*array, value) == 0) return;
+  json_decref(*array);
+  *array = NULL;
+}
+
 json_t *oar_json_number_text(double number) { return json_string(oar_number(number).text); }
 
 oar_error *oar_json_check_unchanged(json_t *was, json_t *is) {

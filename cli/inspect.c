@@ -12,6 +12,7 @@ int cli_inspect(cli_context *context) {
        .on = &options.inference},
       {"--dot", NULL, "Print the graph for Graphviz to draw: | dot -Tsvg > model.svg",
        .on = &options.dot},
+      {"--json", NULL, "Print the plan stage as one line of JSON", .on = &options.json},
       CLI_DEVICES_FLAG(&options.devices),
       {"--batch-size", "N", "Samples in a step (default: the model's, or 1)",
        .count = &options.batch_size},

@@ -4,6 +4,7 @@
 #ifndef OARLOCK_EXECUTOR_DEVICE_H_
 #define OARLOCK_EXECUTOR_DEVICE_H_
 
+#include "base/json.h"
 #include "base/text.h"
 #include "executor/collective/communicator.h"
 #include "executor/metric_totals.h"
@@ -56,6 +57,8 @@ typedef struct {
   oar_target (*target)(bool optimize);
   // Appends a listing of what the device would launch to run `plan`.
   oar_error *(*describe)(const oar_plan *plan, oar_text *out);
+  // Adds the device's own fields to a plan's JSON, with oar_json_put(). May be NULL.
+  oar_error *(*describe_json)(const oar_plan *plan, json_t **object);
 
   // ---- Finding and opening devices
 

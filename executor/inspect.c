@@ -6,6 +6,7 @@
 #include "executor/plan.h"
 #include "executor/shards.h"
 #include "passes/print/dot.h"
+#include "passes/print/plan_json.h"
 #include "passes/print/print.h"
 #include "passes/print/summary.h"
 
@@ -135,6 +136,17 @@ static oar_error *show_summary(inspection *self) {
   return error;
 }
 
+static oar_error *show_json(inspection *self, const oar_device_kind *kind, const oar_plan *plan) {
+  json_t *object =
+      oar_schedule_json(&plan->schedule, plan->arena_bytes, plan->live_bytes, self->complete);
+  oar_error *error = kind->describe_json ? kind->describe_json(plan, &object) : NULL;
+  // Escaping all but ASCII keeps a name from acting on a terminal.
+  if (!error) oar_json_write(object, JSON_ENSURE_ASCII, &self->out);
+  oar_text_printf(&self->out, "\n");
+  json_decref(object);
+  return error;
+}
+
 typedef enum { PASSES, GRAPH, KERNELS } plan_view;
 
 static oar_error *show_planned(inspection *self, plan_view view) {
@@ -152,6 +164,8 @@ static oar_error *show_planned(inspection *self, plan_view view) {
     error = oar_report_passes(self->complete, &call, &place.target, &self->out);
   } else if (view == GRAPH) {
     show_graph(self, plan->schedule.graph);
+  } else if (self->options.json) {
+    error = show_json(self, place.devices.kind, plan);
   } else {
     error = place.devices.kind->describe(plan, &self->out);
   }
@@ -174,8 +188,14 @@ static oar_error *show(inspection *self) {
                 {"optimized", show_optimized}, {"plan", show_plan}};
   oar_suggestion suggestion = {self->options.stage ? self->options.stage : stages[0].name};
   for (size_t i = 0; i < OAR_COUNT(stages); i++) {
-    if (strcmp(stages[i].name, suggestion.name) == 0) return stages[i].show(self);
     oar_suggestion_consider(&suggestion, stages[i].name);
+    if (strcmp(stages[i].name, suggestion.name) != 0) continue;
+    if (self->options.json && stages[i].show != show_plan) {
+      return oar_errorf(OAR_ERROR_ARGUMENT,
+                        "only the plan stage can be given as JSON, not the %s stage",
+                        stages[i].name);
+    }
+    return stages[i].show(self);
   }
   return oar_errorf(OAR_ERROR_ARGUMENT, "unknown stage \"%s\"%s", suggestion.name,
                     oar_suggestion_phrase(&suggestion).text);
@@ -187,7 +207,10 @@ oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_opt
   oar_error *error = oar_read_options(&self.options, options, "oar_inspect_options");
   if (!error) error = oar_assume_sizes(&self.arena, program, &self.options, &self.sizes);
   if (!error) error = show(&self);
-  if (!error) error = oar_text_finish_printable(&self.out, text);
+  if (!error) {
+    error = self.options.json ? oar_text_finish(&self.out, text)
+                              : oar_text_finish_printable(&self.out, text);
+  }
   oar_text_free(&self.out);
   oar_graph_free(self.complete);
   oar_arena_free(&self.arena);

@@ -252,11 +252,13 @@ typedef struct oar_inspect_options {
   bool dot;                     // Give the stage's graph in Graphviz's DOT language.
   const oar_named_size *sizes;  // Numbers for the dynamic sizes besides the batch size.
   size_t size_count;
+  bool json;  // Give the "plan" stage as JSON, whose fields docs/command-line.md lists.
 } oar_inspect_options;
 #define OAR_INSPECT_OPTIONS_INIT \
-  { sizeof(oar_inspect_options), NULL, NULL, 0, 1, false, false, NULL, 0 }
+  { sizeof(oar_inspect_options), NULL, NULL, 0, 1, false, false, NULL, 0, false }
 
-// Describes a program for a person to read. `options` may be NULL. Free `*text` with oar_free().
+// Describes a program at one stage of its compilation. `options` may be NULL. Free `*text` with
+// oar_free().
 oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_options *options,
                                char **text);
 

@@ -1,6 +1,8 @@
 // Describes a schedule as JSON. Each function returns NULL if memory ran out.
 #include "passes/print/plan_json.h"
 
+#include <inttypes.h>
+
 #include "passes/print/cost.h"
 #include "passes/print/print.h"
 
@@ -30,21 +32,29 @@ static json_t *count_json(double count) {
   return count < 0x1p63 ? json_integer((json_int_t)count) : json_real(count);
 }
 
-// Takes `item`. If memory has run out, frees the array and leaves NULL.
-static void append(json_t **array, json_t *item) {
-  if (json_array_append_new(*array, item) == 0) return;
-  json_decref(*array);
-  *array = NULL;
-}
-
 // The names of the model's ops that a kernel computes a part of.
 static json_t *op_names_json(const oar_kernel *kernel) {
   json_t *names = json_array();
   const char *name;
   for (size_t cursor = 0; (name = oar_next_kernel_op_name(kernel, &cursor));) {
-    append(&names, json_string(name));
+    oar_json_append(&names, json_string(name));
   }
   return names;
+}
+
+// The bools that a kernel waits on, each with the value for which the kernel runs.
+static json_t *predicate_json(const oar_predicate *predicate) {
+  json_t *object = json_object();
+  for (; predicate; predicate = predicate->next) {
+    const oar_value *value = predicate->buffer->value;
+    oar_text key = {0};
+    oar_print_value(value, &key);
+    if (oar_element_count(&value->type) > 1)
+      oar_text_printf(&key, "[%" PRId64 "]", predicate->offset);
+    oar_json_put(&object, key.failed ? NULL : key.data, json_boolean(predicate->truth));
+    oar_text_free(&key);
+  }
+  return object;
 }
 
 static json_t *kernel_json(const oar_kernel *kernel, oar_cost cost) {
@@ -53,7 +63,7 @@ static json_t *kernel_json(const oar_kernel *kernel, oar_cost cost) {
   oar_json_put(&object, "ops", op_names_json(kernel));
   oar_json_put(&object, "flops", count_json(cost.flops));
   oar_json_put(&object, "bytes_moved", count_json(cost.bytes));
-  oar_json_put(&object, "skippable", json_boolean(kernel->predicate));
+  if (kernel->predicate) oar_json_put(&object, "predicate", predicate_json(kernel->predicate));
   if (kernel->kind == OAR_KERNEL_ALL_REDUCE) {
     oar_json_put(&object, "bucket_bytes", count_json((double)kernel->all_reduce.bucket->bytes));
   }
@@ -68,7 +78,8 @@ static double state_bytes(const oar_graph *complete) {
   return bytes;
 }
 
-json_t *oar_schedule_json(const oar_schedule *schedule, const oar_graph *complete) {
+json_t *oar_schedule_json(const oar_schedule *schedule, size_t arena_bytes, size_t live_bytes,
+                          const oar_graph *complete) {
   json_t *waves = json_array();
   oar_cost total = {0};
   size_t kernel_count = 0;
@@ -78,10 +89,10 @@ json_t *oar_schedule_json(const oar_schedule *schedule, const oar_graph *complet
       const oar_cost cost = oar_kernel_cost(&wave->kernels[i]);
       total.flops += cost.flops;
       total.bytes += cost.bytes;
-      append(&kernels, kernel_json(&wave->kernels[i], cost));
+      oar_json_append(&kernels, kernel_json(&wave->kernels[i], cost));
     }
     kernel_count += wave->count;
-    append(&waves, kernels);
+    oar_json_append(&waves, kernels);
   }
 
   json_t *object = json_object();
@@ -90,6 +101,8 @@ json_t *oar_schedule_json(const oar_schedule *schedule, const oar_graph *complet
   oar_json_put(&object, "kernels", count_json((double)kernel_count));
   oar_json_put(&object, "flops", count_json(total.flops));
   oar_json_put(&object, "bytes_moved", count_json(total.bytes));
+  oar_json_put(&object, "arena_bytes", count_json((double)arena_bytes));
+  oar_json_put(&object, "live_bytes", count_json((double)live_bytes));
   oar_json_put(&object, "state_bytes", count_json(state_bytes(complete)));
   oar_json_put(&object, "waves", waves);
   return object;

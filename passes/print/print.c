@@ -5,7 +5,7 @@
 #include "framework/ir/attribute.h"
 #include "framework/ir/block.h"
 
-static void print_value(const oar_value *value, oar_text *out) {
+void oar_print_value(const oar_value *value, oar_text *out) {
   if (!value) {
     oar_text_printf(out, "_");
   } else if (value->name) {
@@ -21,7 +21,7 @@ static void print_arguments(const oar_op *op, oar_text *out) {
   const char *separator = "";
   for (size_t i = 0; i < count; i++, separator = ", ") {
     oar_text_printf(out, "%s", separator);
-    print_value(op->inputs[i], out);
+    oar_print_value(op->inputs[i], out);
   }
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
     const oar_attribute *attribute = &op->attributes[i];
@@ -36,7 +36,7 @@ static void print_arguments(const oar_op *op, oar_text *out) {
 static void print_typed(oar_value *const *values, size_t count, oar_text *out) {
   for (size_t i = 0; i < count; i++) {
     oar_text_printf(out, "%s", i ? ", " : "");
-    print_value(values[i], out);
+    oar_print_value(values[i], out);
     oar_text_printf(out, ": %s%s", oar_dtype_name(values[i]->type.dtype),
                     oar_value_shape_phrase(values[i]).text);
   }
@@ -45,7 +45,7 @@ static void print_typed(oar_value *const *values, size_t count, oar_text *out) {
 static void print_results(oar_value *const *results, size_t count, int indent, oar_text *out) {
   for (size_t i = 0; i < count; i++) {
     oar_text_printf(out, "%*s%s", i ? 0 : indent, "", i ? ", " : "return ");
-    print_value(results[i], out);
+    oar_print_value(results[i], out);
   }
   if (count) oar_text_printf(out, "\n");
 }
@@ -137,7 +137,7 @@ static void print_operand(const oar_operand *operand, oar_text *out) {
     return;
   }
   oar_text_printf(out, " ");
-  print_value(value, out);
+  oar_print_value(value, out);
   if (view->offset) oar_text_printf(out, "+%" PRId64, view->offset);
   if (view->rank < 2) return;
   oar_text_printf(out, " %s by %s", oar_shape_phrase(view->shape, view->rank).text,
@@ -181,7 +181,7 @@ void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
   }
   for (size_t i = 0; kernel->kind == OAR_KERNEL_ALL_REDUCE && i < kernel->outputs.count; i++) {
     oar_text_printf(out, "    from byte %zu: ", kernel->outputs.items[i]->place_in_bucket);
-    print_value(kernel->op->outputs[i], out);
+    oar_print_value(kernel->op->outputs[i], out);
     oar_text_printf(out, " %s\n", oar_value_shape_phrase(kernel->op->outputs[i]).text);
   }
   const oar_fused_body *body = oar_kernel_body(kernel);

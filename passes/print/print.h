@@ -20,6 +20,9 @@ typedef OAR_LIST(struct oar_op_count) oar_census;
 void oar_print_changes(const char *pass, const oar_graph *graph, oar_arena *arena,
                        oar_census *census, oar_text *out);
 
+// A value's name, or %ID if it has none.
+void oar_print_value(const oar_value *value, oar_text *out);
+
 // Steps through the names of the model's ops that a kernel computes a part of, each name once.
 // `*cursor` starts at 0. Returns NULL after the last.
 const char *oar_next_kernel_op_name(const oar_kernel *kernel, size_t *cursor);

@@ -89,6 +89,7 @@ class oar_inspect_options(_Options):
         ("dot", c_bool),
         ("sizes", POINTER(oar_named_size)),
         ("size_count", c_size_t),
+        ("json", c_bool),
     )
 
 

@@ -3,6 +3,7 @@
 #include <zlib.h>
 
 #include "framework/ir/philox.h"
+#include "tests/sketch/plan_json.h"
 #include "tests/sketch/trial.h"
 
 TEST(a_loop_has_the_gradients_of_the_iterations_that_it_takes) {
@@ -90,13 +91,17 @@ TEST(the_matmuls_of_a_path_that_is_not_taken_are_skipped_harmlessly) {
       assert_true(tensors_agree(names.items[i], actual[i], expected[i], 1e-12, 1e-12));
     }
   }
-  char *plan = NULL;
-  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
-  options.stage = "plan";
-  assert_ok(oar_program_inspect(s->program, &options, &plan));
-  assert_contains(plan, "skipped if outer");
-  assert_contains(plan, "skipped unless outer");
-  oar_free(plan);
+  json_t *plan = plan_json(s->program, (oar_inspect_options){0}), *kernels = kernels_of(plan);
+  int skipped_if = 0, skipped_unless = 0;
+  for (size_t i = 0; i < json_array_size(kernels); i++) {
+    const json_t *outer =
+        json_object_get(json_object_get(json_array_get(kernels, i), "predicate"), "outer");
+    if (json_is_false(outer)) skipped_if++;
+    if (json_is_true(outer)) skipped_unless++;
+  }
+  assert_true(skipped_if > 0 && skipped_unless > 0);
+  json_decref(kernels);
+  json_decref(plan);
   oar_executor_free(reference.executor);
   trial_end(t);
 }

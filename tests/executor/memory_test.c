@@ -30,17 +30,20 @@ static oar_error *two_steps(const oar_program *program, float *loss) {
 // Parses, trains, inspects and exports the model.
 static oar_error *use_model(float *loss) {
   oar_program *program = NULL, *inference = NULL;
-  char *saved = NULL, *plan = NULL;
+  char *saved = NULL, *plan = NULL, *json = NULL;
   size_t size;
   oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
   options.stage = "plan";
   oar_error *error = oar_program_parse(model, strlen(model), OAR_FORMAT_TEXT, "model", &program);
   if (!error) error = two_steps(program, loss);
   if (!error) error = oar_program_inspect(program, &options, &plan);
+  options.json = true;
+  if (!error) error = oar_program_inspect(program, &options, &json);
   if (!error) error = oar_program_for_inference(program, &inference);
   if (!error) error = oar_program_serialize(inference, OAR_FORMAT_TEXT, &saved, &size);
   oar_free(saved);
   oar_free(plan);
+  oar_free(json);
   oar_program_free(inference);
   oar_program_free(program);
   return error;

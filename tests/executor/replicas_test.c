@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/executor/sharding.h"
+#include "tests/executor/sharing.h"
+#include "tests/sketch/plan_json.h"
 
 static const int counts[] = {2, 3, 4, 8};
 
@@ -166,25 +167,23 @@ TEST(every_type_is_fetched_whole) {
   sketch_free(s);
 }
 
-// The plan of a 784-512-256-10 classifier. Use oar_free().
-static char *mlp_plan(const char *devices, int64_t micro_batches) {
+// The plan of a 784-512-256-10 classifier. Use json_decref().
+static json_t *mlp_plan(const char *devices, int64_t micro_batches) {
   sketch *s = batch_sketch(OAR_FLOAT32, 1);
   sketch_add(s,
              "h = dropout(relu(linear(dropout(relu(linear(<b, 784>, units=512))), units=256)));"
              "adam(cross_entropy(linear(h, units=10), int64<b>))");
-  const oar_inspect_options options = {sizeof options, "plan", devices, 16384, micro_batches};
-  char *text;
-  assert_ok(oar_program_inspect(s->program, &options, &text));
+  json_t *plan = plan_json(
+      s->program, (oar_inspect_options){
+                      .devices = devices, .batch_size = 16384, .micro_batches = micro_batches});
   sketch_free(s);
-  return text;
+  return plan;
 }
 
-static long arena_bytes(int64_t micro_batches) {
-  static const char lead[] = "an arena of ";
-  char *text = mlp_plan("cpu", micro_batches);
-  assert_contains(text, lead);
-  long bytes = strtol(strstr(text, lead) + strlen(lead), NULL, 10);
-  oar_free(text);
+static int64_t arena_bytes(int64_t micro_batches) {
+  json_t *plan = mlp_plan("cpu", micro_batches);
+  int64_t bytes = json_count(plan, "arena_bytes");
+  json_decref(plan);
   return bytes;
 }
 
@@ -193,11 +192,14 @@ TEST(sixteen_micro_batches_need_a_tenth_of_the_memory) {
 }
 
 TEST(an_mlp_takes_three_exchanges) {
-  char *text = mlp_plan("cpu,cpu", 1);
+  json_t *plan = mlp_plan("cpu,cpu", 1), *kernels = kernels_of(plan);
   int count = 0;
-  for (const char *at = text; (at = strstr(at, "all_reduce of")); at++) count++;
+  for (size_t i = 0; i < json_array_size(kernels); i++) {
+    if (has_kind(json_array_get(kernels, i), "all_reduce")) count++;
+  }
   assert_int_equal(count, 3);
-  oar_free(text);
+  json_decref(kernels);
+  json_decref(plan);
 }
 
 int main(void) {

@@ -3,17 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/sketch/plan_json.h"
 #include "tests/sketch/trial.h"
 
 static void assert_arena_is_tight(const oar_program *program) {
-  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
-  options.stage = "plan";
-  char *plan, *rest;
-  assert_ok(oar_program_inspect(program, &options, &plan));
-  size_t arena = strtoull(strstr(plan, "arena of ") + strlen("arena of "), &rest, 10);
-  size_t live = strtoull(strstr(rest, "at most ") + strlen("at most "), NULL, 10);
-  assert_in_range(arena, live, live + live * 15 / 100);
-  oar_free(plan);
+  json_t *plan = plan_json(program, (oar_inspect_options){0});
+  int64_t live = json_count(plan, "live_bytes");
+  assert_in_range(json_count(plan, "arena_bytes"), live, live + live * 15 / 100);
+  json_decref(plan);
 }
 
 TEST(each_benchmarks_arena_is_within_15_percent_of_what_is_live) {

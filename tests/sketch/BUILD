@@ -8,10 +8,12 @@ oar_library(
     srcs = [
         "notation.c",
         "notation.h",
+        "plan_json.c",
         "sketch.c",
         "trial.c",
     ],
     hdrs = [
+        "plan_json.h",
         "sketch.h",
         "trial.h",
     ],

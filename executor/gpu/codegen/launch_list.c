@@ -274,3 +274,38 @@ oar_error *oar_cuda_describe(const oar_plan *plan, oar_text *out) {
   oar_cuda_script_free(&script);
   return error;
 }
+
+static const char *launch_kind_name(oar_launch_kind kind) {
+  switch (kind) {
+    case OAR_LAUNCH_KERNEL: return "kernel";
+    case OAR_LAUNCH_PRODUCT: return "matmul";
+    case OAR_LAUNCH_HOST: return "host_call";
+    case OAR_LAUNCH_ALL_REDUCE: return "all_reduce";
+    case OAR_LAUNCH_VOTE: return "vote";
+  }
+  return NULL;
+}
+
+static json_t *launch_json(const oar_launch *launch) {
+  json_t *object = json_object();
+  oar_json_put(&object, "kind", json_string(launch_kind_name(launch->kind)));
+  oar_json_put(&object, "wave", json_integer((json_int_t)launch->wave));
+  oar_json_put(&object, "on_side_stream", json_boolean(launch->is_aside));
+  oar_json_put(&object, "waits_for_side_stream", json_boolean(launch->rejoins));
+  return object;
+}
+
+oar_error *oar_cuda_describe_json(const oar_plan *plan, json_t **object) {
+  oar_cuda_script script;
+  oar_error *error = oar_cuda_script_create(plan, &script);
+  if (!error) {
+    json_t *launches = json_array();
+    OAR_EACH (launch, script.launches) oar_json_append(&launches, launch_json(launch));
+    oar_json_put(object, "arena_bytes", json_integer((json_int_t)script.arena_bytes));
+    oar_json_put(object, "launches", json_integer((json_int_t)script.launches.count));
+    oar_json_put(object, "one_graph", json_boolean(!script.calls_host));
+    oar_json_put(object, "launch_list", launches);
+  }
+  oar_cuda_script_free(&script);
+  return error;
+}

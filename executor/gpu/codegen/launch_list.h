@@ -8,6 +8,7 @@
 #ifndef OARLOCK_EXECUTOR_GPU_CODEGEN_LAUNCH_LIST_H_
 #define OARLOCK_EXECUTOR_GPU_CODEGEN_LAUNCH_LIST_H_
 
+#include "base/json.h"
 #include "executor/plan.h"
 
 // A kernel may have 4 KiB of arguments. One is the ledger.
@@ -69,5 +70,7 @@ void oar_cuda_script_free(oar_cuda_script *script);
 
 // Lists a plan's launches for a person.
 oar_error *oar_cuda_describe(const oar_plan *plan, oar_text *out);
+// Adds a plan's launches to its JSON, and counts their scratch buffers into its arena.
+oar_error *oar_cuda_describe_json(const oar_plan *plan, json_t **object);
 
 #endif  // OARLOCK_EXECUTOR_GPU_CODEGEN_LAUNCH_LIST_H_

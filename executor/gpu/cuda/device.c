@@ -122,6 +122,7 @@ const oar_device_kind oar_cuda = {
     .plural = "GPUs",
     .target = oar_cuda_target,
     .describe = oar_cuda_describe,
+    .describe_json = oar_cuda_describe_json,
     .list = oar_cuda_list,
     .count = oar_gpu_count,
     .open = open_device,

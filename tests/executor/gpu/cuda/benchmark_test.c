@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/sketch/plan_json.h"
 #include "tests/sketch/trial.h"
 
 static oar_program *load(const char *workload) {
@@ -10,18 +11,19 @@ static oar_program *load(const char *workload) {
   return program;
 }
 
-static void assert_launches(const char *workload, int products, int most) {
+static void assert_launches(const char *workload, int matmuls, int most) {
   oar_program *program = load(workload);
-  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
-  options.stage = "plan";
-  options.devices = "cuda:7";  // There is none, and none is needed.
-  char *text;
-  assert_ok(oar_program_inspect(program, &options, &text));
-  const char *total = memrchr(text, '\n', strlen(text) - 1);
-  assert_contains(total,
-                  oar_phrasef(" launches, with %d cuBLAS calls, in one CUDA graph", products).text);
-  assert_in_range(strtol(total, NULL, 10), products + 1, most);
-  oar_free(text);
+  // There is no such device, and none is needed.
+  json_t *plan = plan_json(program, (oar_inspect_options){.devices = "cuda:7"});
+  const json_t *launches = json_object_get(plan, "launch_list");
+  int cublas_calls = 0;
+  for (size_t i = 0; i < json_array_size(launches); i++) {
+    if (has_kind(json_array_get(launches, i), "matmul")) cublas_calls++;
+  }
+  assert_int_equal(cublas_calls, matmuls);
+  assert_in_range(json_count(plan, "launches"), matmuls + 1, most);
+  assert_true(json_is_true(json_object_get(plan, "one_graph")));
+  json_decref(plan);
   oar_program_free(program);
 }
 

@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "executor/gpu/cuda/libraries.h"
-#include "tests/executor/sharding.h"
+#include "tests/executor/sharing.h"
+#include "tests/sketch/plan_json.h"
 
 #if __has_include(<nccl.h>)
 #include <nccl.h>
@@ -33,22 +34,27 @@ TEST(nccls_interface_is_as_declared) {
 TEST(nccls_interface_is_as_declared) { skip(); }
 #endif
 
-TEST(the_mlp_takes_three_all_reduces_and_products_run_beside_two) {
+TEST(the_mlp_takes_three_all_reduces_and_matmuls_run_beside_two) {
   oar_program *program;
   assert_ok(oar_program_load("bench/models/mlp.pbtxt", &program));
-  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
-  options.stage = "plan";
-  options.devices = "cuda:0,cuda:1";
-  char *text;
-  assert_ok(oar_program_inspect(program, &options, &text));
-  int count = 0, hidden = 0;
-  for (const char *at = text; (at = strstr(at + 1, "NCCL, on the side stream")); count++) {
-    const char *product = strstr(at, "cuBLAS, "), *wait = strstr(at, "after the side stream");
-    hidden += product && strchr(product, '\n') < wait;
+  json_t *plan = plan_json(program, (oar_inspect_options){.devices = "cuda:0,cuda:1"});
+  const json_t *launches = json_object_get(plan, "launch_list");
+  int count = 0, in_flight = 0, overlapped = 0;
+  for (size_t i = 0; i < json_array_size(launches); i++) {
+    const json_t *launch = json_array_get(launches, i);
+    if (json_is_true(json_object_get(launch, "waits_for_side_stream"))) in_flight = 0;
+    if (has_kind(launch, "all_reduce")) {
+      assert_true(json_is_true(json_object_get(launch, "on_side_stream")));
+      count++;
+      in_flight++;
+    } else if (has_kind(launch, "matmul")) {
+      overlapped += in_flight;
+      in_flight = 0;
+    }
   }
   assert_int_equal(count, 3);
-  assert_int_equal(hidden, 2);
-  oar_free(text);
+  assert_int_equal(overlapped, 2);
+  json_decref(plan);
   oar_program_free(program);
 }
 
@@ -153,7 +159,7 @@ TEST(a_broken_gpu_ends_the_run_at_once) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(nccls_interface_is_as_declared),
-      cmocka_unit_test(the_mlp_takes_three_all_reduces_and_products_run_beside_two),
+      cmocka_unit_test(the_mlp_takes_three_all_reduces_and_matmuls_run_beside_two),
       cmocka_unit_test(queued_steps_give_one_devices_loss_and_weights),
       cmocka_unit_test(a_bad_label_on_the_last_gpu_stops_the_queue_on_all),
       cmocka_unit_test(a_stalled_replica_ends_the_run_at_the_deadline_and_no_step_is_half_done),
