@@ -178,6 +178,7 @@ static const oar_op_def sum_to_op = {
     .infer = sum_to_infer,
     .vjp = sum_vjp,
     REDUCING(add),
+    .sharding.resize = oar_resize_shape,
     .sharding.linearity = OAR_LINEAR,
 };
 
