@@ -6,8 +6,8 @@
 #include "base/json.h"
 #include "oarlock.h"
 
-// The plan of a program's training step. Only the devices and the sizes of `options` matter, and
-// micro_batches may be left 0. Free the result with json_decref().
+// The plan of a program's step. `options` need not be initialised beyond the fields that matter.
+// Free the result with json_decref().
 json_t *plan_json(const oar_program *program, oar_inspect_options options);
 
 // An integer field, which the object must have.

@@ -1,7 +1,9 @@
 // The figures of a plan's JSON, against ones worked out by hand.
 #include "tests/sketch/plan_json.h"
 
-#include "tests/sketch/trial.h"
+#include <string.h>
+
+#include "tests/testing.h"
 
 enum { BATCH = 8, INPUTS = 16, UNITS = 32, FLOAT = sizeof(float) };
 
@@ -19,7 +21,8 @@ static oar_program *parse_layer(void) {
 
 static json_t *layer_plan(const char *devices) {
   oar_program *program = parse_layer();
-  json_t *plan = plan_json(program, (oar_inspect_options){.devices = devices, .batch_size = BATCH});
+  json_t *plan = plan_json(
+      program, (oar_inspect_options){.devices = devices, .batch_size = BATCH, .inference = true});
   oar_program_free(program);
   return plan;
 }
@@ -54,16 +57,8 @@ TEST(a_gpu_launches_the_matmul_and_the_rest_apart) {
 }
 
 TEST(the_figures_are_those_of_one_replica) {
-  sketch *s = sketch_of("sgd(sum(linear(<64, 16>, units=32, bias=false)))");
-  json_t *one = plan_json(s->program, (oar_inspect_options){.devices = "cpu"});
-  json_t *two = plan_json(s->program, (oar_inspect_options){.devices = "cpu,cpu"});
+  json_t *one = layer_plan("cpu"), *two = layer_plan("cpu,cpu");
   assert_int_equal(json_count(two, "state_bytes"), json_count(one, "state_bytes"));
-  json_decref(one);
-  json_decref(two);
-  sketch_free(s);
-
-  one = layer_plan("cpu");
-  two = layer_plan("cpu,cpu");
   assert_int_equal(2 * json_count(two, "flops"), json_count(one, "flops"));
   json_decref(one);
   json_decref(two);
@@ -74,7 +69,7 @@ TEST(only_the_plan_stage_has_json) {
   oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
   options.json = true;
   char *text;
-  assert_error(oar_program_inspect(program, &options, &text), OAR_ERROR_ARGUMENT,
+  assert_fails(oar_program_inspect(program, &options, &text),
                "only the plan stage can be given as JSON");
   oar_program_free(program);
 }

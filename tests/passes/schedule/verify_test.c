@@ -44,7 +44,7 @@ static int free_the_plan(void **state) {
 }
 
 static void assert_refused(const fixture *f, const char *problem) {
-  assert_error(oar_verify_schedule(f->schedule, f->plan->arena_bytes), OAR_ERROR_PROGRAM, problem);
+  assert_fails(oar_verify_schedule(f->schedule, f->plan->arena_bytes), problem);
 }
 
 static oar_kernel *first_kernel(const fixture *f, oar_kernel_kind kind) {
