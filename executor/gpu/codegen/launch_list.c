@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "executor/gpu/codegen/writer.h"
+#include "executor/gpu/codegen/emitter.h"
 #include "passes/print/print.h"
 
 oar_target oar_cuda_target(bool optimize) {
@@ -19,8 +19,8 @@ oar_target oar_cuda_target(bool optimize) {
 
 // ---- Sites --------------------------------------------------------------------------------------
 
-static void add_site(oar_writer *w, const oar_op *op) {
-  if (oar_fault_site(w, op) < w->script->sites.count) return;
+static void add_site(oar_gpu_emitter *w, const oar_op *op) {
+  if (oar_gpu_fault_index(w, op) < w->script->sites.count) return;
   (void)OAR_PUSH(&w->script->arena, w->script->sites, op);
 }
 
@@ -29,8 +29,8 @@ static int by_index(const void *a, const void *b) {
   return (first > second) - (first < second);
 }
 
-static void number_sites(oar_writer *w, const oar_wave *wave) {
-  oar_cuda_script *script = w->script;
+static void number_sites(oar_gpu_emitter *w, const oar_wave *wave) {
+  oar_gpu_launch_list *script = w->script;
   w->first_site = script->sites.count;
   for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
     const oar_fused_body *body = oar_kernel_body(kernel);
@@ -46,52 +46,52 @@ static void number_sites(oar_writer *w, const oar_wave *wave) {
   size_t count = script->sites.count - w->first_site;
   if (count)
     qsort((void *)(script->sites.items + w->first_site), count, sizeof(oar_op *), by_index);
-  if (script->sites.count >> OAR_FAULT_SITE_BITS) oar_refuse_kernel(w, "too many checks");
+  if (script->sites.count >> OAR_FAULT_INDEX_BITS) oar_gpu_refuse_kernel(w, "too many checks");
 }
 
 // ---- All-reduces --------------------------------------------------------------------------------
 
-static void begin_one_thread(oar_writer *w) {
-  oar_begin_part(w, (oar_part){.blocks = 1, .buffer_count = 1, .lanes = 1});
-  oar_line(w, "if (threadIdx.x) return;");
+static void begin_one_thread(oar_gpu_emitter *w) {
+  oar_gpu_begin_subkernel(w, (oar_gpu_subkernel){.blocks = 1, .buffer_count = 1, .lanes = 1});
+  oar_gpu_emit_line(w, "if (threadIdx.x) return;");
 }
 
-static void end_one_thread(oar_writer *w) {
-  oar_end_part(w);
-  oar_flush_drafts(w);
+static void end_one_thread(oar_gpu_emitter *w) {
+  oar_gpu_end_subkernel(w);
+  oar_gpu_finish_kernels(w);
 }
 
 // Ends the open kernel, launches a collective, and opens a kernel to follow it.
-static void interpose(oar_writer *w, oar_launch_kind collective) {
+static void interpose(oar_gpu_emitter *w, oar_gpu_launch_kind collective) {
   end_one_thread(w);
-  oar_add_launch(w, (oar_launch){.kind = collective});
+  oar_gpu_add_launch(w, (oar_gpu_launch){.kind = collective});
   begin_one_thread(w);
 }
 
-static const char *failure_flag(oar_writer *w, const oar_buffer *bucket) {
+static const char *failure_flag(oar_gpu_emitter *w, const oar_buffer *bucket) {
   oar_dtype dtype = bucket->value->type.dtype;
-  return oar_code(w, "%s[%zu]", oar_writing(w, bucket, dtype),
-                  bucket->bytes / oar_dtype_size(dtype) - 1);
+  return oar_gpu_format(w, "%s[%zu]", oar_gpu_output_pointer(w, bucket, dtype),
+                        bucket->bytes / oar_dtype_size(dtype) - 1);
 }
 
-static void write_vote(oar_writer *w, size_t site) {
+static void write_vote(oar_gpu_emitter *w, size_t site) {
   for (int round = 0; round < OAR_VOTE_ROUNDS; round++) {
-    oar_line(w, "cast_vote(&ledger->vote);");
+    oar_gpu_emit_line(w, "cast_vote(&ledger->vote);");
     interpose(w, OAR_LAUNCH_VOTE);
-    oar_line(w, "count_votes(&ledger->vote);");
+    oar_gpu_emit_line(w, "count_votes(&ledger->vote);");
   }
-  oar_line(w, "heed_peers(ledger, %zu, *ledger->vote.abandoned);", site);
+  oar_gpu_emit_line(w, "heed_peers(ledger, %zu, *ledger->vote.abandoned);", site);
 }
 
-static void write_all_reduce(oar_writer *w, const oar_kernel *kernel) {
-  size_t site = oar_fault_site(w, kernel->op);
+static void write_all_reduce(oar_gpu_emitter *w, const oar_kernel *kernel) {
+  size_t site = oar_gpu_fault_index(w, kernel->op);
   w->is_aside = true;
   begin_one_thread(w);
-  oar_line(w, "%s = has_failed_before(ledger, %zu);", failure_flag(w, kernel->all_reduce.bucket),
-           site);
+  oar_gpu_emit_line(w, "%s = has_failed_before(ledger, %zu);",
+                    failure_flag(w, kernel->all_reduce.bucket), site);
   interpose(w, OAR_LAUNCH_ALL_REDUCE);
-  oar_line(w, "heed_peers(ledger, %zu, %s != 0);", site,
-           failure_flag(w, kernel->all_reduce.bucket));
+  oar_gpu_emit_line(w, "heed_peers(ledger, %zu, %s != 0);", site,
+                    failure_flag(w, kernel->all_reduce.bucket));
   if (kernel == oar_last_all_reduce(&w->script->plan->schedule)) write_vote(w, site);
   end_one_thread(w);
   w->is_aside = false;
@@ -111,7 +111,7 @@ static bool depends_on(const oar_kernel *kernel, const oar_buffer *bucket) {
   return false;
 }
 
-static bool must_rejoin(const oar_writer *w, const oar_wave *wave) {
+static bool must_rejoin(const oar_gpu_emitter *w, const oar_wave *wave) {
   OAR_EACH (bucket, w->buckets) {
     if ((*bucket)->last_wave < w->wave) return true;  // Its memory may be used again.
     for (size_t i = 0; i < wave->count; i++) {
@@ -121,37 +121,42 @@ static bool must_rejoin(const oar_writer *w, const oar_wave *wave) {
   return false;
 }
 
-static void rejoin(oar_writer *w) {
+static void rejoin(oar_gpu_emitter *w) {
   w->rejoins |= w->buckets.count > 0;
   w->buckets.count = 0;
 }
 
 // ---- Waves --------------------------------------------------------------------------------------
 
-static void write_host_call(oar_writer *w, const oar_kernel *kernel) {
-  oar_flush_drafts(w);
-  oar_add_launch(w, (oar_launch){.kind = OAR_LAUNCH_HOST, .site = oar_fault_site(w, kernel->op)});
+static void write_host_call(oar_gpu_emitter *w, const oar_kernel *kernel) {
+  oar_gpu_finish_kernels(w);
+  oar_gpu_add_launch(w, (oar_gpu_launch){.kind = OAR_LAUNCH_HOST_CALL,
+                                         .site = oar_gpu_fault_index(w, kernel->op)});
   w->script->calls_host = true;
 }
 
-static void write_kernel(oar_writer *w, const oar_kernel *kernel) {
+static void write_kernel(oar_gpu_emitter *w, const oar_kernel *kernel) {
   w->kernel = kernel;
   switch (kernel->kind) {
-    case OAR_KERNEL_FUSED: oar_write_body(w, &kernel->fused, OAR_FIRST_STAGE); break;
-    case OAR_KERNEL_MATMUL: oar_write_matmul(w, &kernel->matmul); break;
+    case OAR_KERNEL_FUSED: oar_gpu_emit_fused_body(w, &kernel->fused, OAR_GPU_FIRST_PHASE); break;
+    case OAR_KERNEL_MATMUL: oar_gpu_emit_matmul(w, &kernel->matmul); break;
     case OAR_KERNEL_CONVOLUTION:
-    case OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT: oar_write_convolution(w, &kernel->window); break;
-    case OAR_KERNEL_POOLING: oar_write_pooling(w, &kernel->window); break;
-    case OAR_KERNEL_ATTENTION: oar_write_attention(w, &kernel->attention); break;
-    case OAR_KERNEL_ATTENTION_GRADIENT: oar_write_attention_gradient(w, &kernel->attention); break;
-    case OAR_KERNEL_GATHER: oar_write_gather(w, kernel); break;
-    case OAR_KERNEL_SCATTER_ADD: oar_write_scatter_add(w, kernel); break;
-    case OAR_KERNEL_CUMULATIVE: oar_write_cumulative(w, &kernel->cumulative); break;
+    case OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT:
+      oar_gpu_emit_convolution(w, &kernel->window);
+      break;
+    case OAR_KERNEL_POOLING: oar_gpu_emit_pooling(w, &kernel->window); break;
+    case OAR_KERNEL_ATTENTION: oar_gpu_emit_attention(w, &kernel->attention); break;
+    case OAR_KERNEL_ATTENTION_GRADIENT:
+      oar_gpu_emit_attention_gradient(w, &kernel->attention);
+      break;
+    case OAR_KERNEL_GATHER: oar_gpu_emit_gather(w, kernel); break;
+    case OAR_KERNEL_SCATTER_ADD: oar_gpu_emit_scatter_add(w, kernel); break;
+    case OAR_KERNEL_CUMULATIVE: oar_gpu_emit_cumulative(w, &kernel->cumulative); break;
     case OAR_KERNEL_ALL_REDUCE: write_all_reduce(w, kernel); break;
-    case OAR_KERNEL_CONCAT: oar_write_concat(w, kernel); break;
-    case OAR_KERNEL_UNSLICE: oar_write_unslice(w, kernel); break;
+    case OAR_KERNEL_CONCAT: oar_gpu_emit_concat(w, kernel); break;
+    case OAR_KERNEL_UNSLICE: oar_gpu_emit_unslice(w, kernel); break;
     case OAR_KERNEL_HOST_CALL: write_host_call(w, kernel); break;
-    case OAR_KERNEL_REFERENCE: oar_refuse_kernel(w, "only a reference kernel"); break;
+    case OAR_KERNEL_REFERENCE: oar_gpu_refuse_kernel(w, "only a reference kernel"); break;
   }
   w->kernel = NULL;
 }
@@ -160,33 +165,35 @@ static bool has_scalar_results(const oar_schedule *schedule) {
   OAR_EACH (result, schedule->results) {
     if (oar_element_count(&(*result)->value->type) != 1) return false;
   }
-  return schedule->results.count && schedule->results.count <= OAR_CUDA_MOST_BUFFERS;
+  return schedule->results.count && schedule->results.count <= OAR_GPU_MAX_KERNEL_BUFFERS;
 }
 
 // The tally joins the last kernel, unless that can still fail the step or compute a result.
-static void write_tally(oar_writer *w) {
+static void write_tally(oar_gpu_emitter *w) {
   const oar_schedule *schedule = &w->script->plan->schedule;
   bool must_wait = w->first_site < w->script->sites.count || w->buckets.count;
   OAR_EACH (result, schedule->results) must_wait |= (*result)->first_wave == w->wave;
-  if (must_wait) oar_flush_drafts(w);
+  if (must_wait) oar_gpu_finish_kernels(w);
   rejoin(w);
 
-  oar_begin_flat_part(w, (oar_part){.buffer_count = schedule->results.count, .lanes = 1}, 0, 1);
-  oar_line(w, "if (threadIdx.x || !count_step(ledger)) return;");
+  oar_gpu_begin_flat_subkernel(
+      w, (oar_gpu_subkernel){.buffer_count = schedule->results.count, .lanes = 1}, 0, 1);
+  oar_gpu_emit_line(w, "if (threadIdx.x || !count_step(ledger)) return;");
   for (size_t i = 0; i < schedule->results.count; i++) {
     const oar_buffer *result = schedule->results.items[i];
     oar_dtype dtype = result->value->type.dtype;
-    const char *value = oar_code(w, "%s[0]", oar_reading(w, result, dtype));
-    oar_line(w, "add_up(ledger, %zu, %s);", i, oar_cast_code(w, value, dtype, OAR_FLOAT64));
+    const char *value = oar_gpu_format(w, "%s[0]", oar_gpu_input_pointer(w, result, dtype));
+    oar_gpu_emit_line(w, "add_up(ledger, %zu, %s);", i,
+                      oar_gpu_cast_expression(w, value, dtype, OAR_FLOAT64));
   }
-  oar_end_part(w);
+  oar_gpu_end_subkernel(w);
 }
 
-static void write_waves(oar_writer *w) {
+static void write_waves(oar_gpu_emitter *w) {
   const oar_plan *plan = w->script->plan;
   for (size_t index = 0; index < plan->schedule.waves.count; index++) {
     const oar_wave *wave = &plan->schedule.waves.items[index];
-    oar_flush_drafts(w);
+    oar_gpu_finish_kernels(w);
     w->wave = index;
     w->next_offset = (size_t)oar_round_up((int64_t)plan->arena_bytes, OAR_BUFFER_ALIGNMENT);
     number_sites(w, wave);
@@ -194,23 +201,23 @@ static void write_waves(oar_writer *w) {
     for (size_t i = 0; i < wave->count; i++) write_kernel(w, &wave->kernels[i]);
   }
   if (w->script->adds_up) write_tally(w);
-  oar_flush_drafts(w);
+  oar_gpu_finish_kernels(w);
 }
 
-oar_error *oar_cuda_script_create(const oar_plan *plan, oar_cuda_script *script) {
-  *script = (oar_cuda_script){.plan = plan,
-                              .arena_bytes = plan->arena_bytes,
-                              .adds_up = has_scalar_results(&plan->schedule)};
+oar_error *oar_gpu_launch_list_create(const oar_plan *plan, oar_gpu_launch_list *script) {
+  *script = (oar_gpu_launch_list){.plan = plan,
+                                  .arena_bytes = plan->arena_bytes,
+                                  .adds_up = has_scalar_results(&plan->schedule)};
   OAR_EACH (buffer, plan->schedule.buffers)
     (void)OAR_PUSH(&script->arena, script->buffers, *buffer);
-  oar_writer w = {script};
+  oar_gpu_emitter w = {script};
   write_waves(&w);
   bool failed = w.scraps.failed || script->arena.failed || script->source.failed;
   oar_arena_free(&w.scraps);
   return w.error || !failed ? w.error : oar_out_of_memory();
 }
 
-void oar_cuda_script_free(oar_cuda_script *script) {
+void oar_gpu_launch_list_free(oar_gpu_launch_list *script) {
   oar_text_free(&script->source);
   oar_arena_free(&script->arena);
 }
@@ -229,19 +236,19 @@ static void describe_bucket(const oar_kernel *kernel, oar_text *out) {
   oar_text_free(&lines);
 }
 
-static void describe_launch(const oar_launch *launch, oar_text *out) {
-  const oar_cuda_product *p = &launch->product;
+static void describe_launch(const oar_gpu_launch *launch, oar_text *out) {
+  const oar_gpu_gemm *p = &launch->product;
   if (launch->kind == OAR_LAUNCH_KERNEL) {
     oar_text_printf(out, "%s, %" PRId64 " block%s", launch->name, launch->blocks,
                     plural(launch->blocks));
-  } else if (launch->kind == OAR_LAUNCH_PRODUCT) {
+  } else if (launch->kind == OAR_LAUNCH_MATMUL) {
     oar_text_printf(out, "cuBLAS, [%" PRId64 ", %" PRId64 "] x [%" PRId64 ", %" PRId64 "]", p->m,
                     p->k, p->k, p->n);
     if (p->batch > 1) oar_text_printf(out, ", %" PRId64 " times", p->batch);
   } else if (launch->kind == OAR_LAUNCH_VOTE) {
     oar_text_printf(out, "NCCL, a round of the replicas' vote");
   } else {
-    oar_text_printf(out, launch->kind == OAR_LAUNCH_HOST ? "host callback" : "NCCL");
+    oar_text_printf(out, launch->kind == OAR_LAUNCH_HOST_CALL ? "host callback" : "NCCL");
   }
   if (launch->is_aside) oar_text_printf(out, ", on the side stream");
   if (launch->rejoins) oar_text_printf(out, ", after the side stream");
@@ -260,33 +267,33 @@ static void describe_launch(const oar_launch *launch, oar_text *out) {
 }
 
 oar_error *oar_cuda_describe(const oar_plan *plan, oar_text *out) {
-  oar_cuda_script script;
-  oar_error *error = oar_cuda_script_create(plan, &script);
+  oar_gpu_launch_list script;
+  oar_error *error = oar_gpu_launch_list_create(plan, &script);
   int64_t count = 0, products = 0;
   for (size_t i = 0; i < script.launches.count && !error; i++) {
-    products += script.launches.items[i].kind == OAR_LAUNCH_PRODUCT;
+    products += script.launches.items[i].kind == OAR_LAUNCH_MATMUL;
     oar_text_printf(out, "%4" PRId64 "  ", ++count);
     describe_launch(&script.launches.items[i], out);
   }
   oar_text_printf(out, "%" PRId64 " launch%s, with %" PRId64 " cuBLAS call%s, %s\n", count,
                   count == 1 ? "" : "es", products, plural(products),
                   script.calls_host ? "issued one by one" : "in one CUDA graph");
-  oar_cuda_script_free(&script);
+  oar_gpu_launch_list_free(&script);
   return error;
 }
 
-static const char *launch_kind_name(oar_launch_kind kind) {
+static const char *launch_kind_name(oar_gpu_launch_kind kind) {
   switch (kind) {
     case OAR_LAUNCH_KERNEL: return "kernel";
-    case OAR_LAUNCH_PRODUCT: return "matmul";
-    case OAR_LAUNCH_HOST: return "host_call";
+    case OAR_LAUNCH_MATMUL: return "matmul";
+    case OAR_LAUNCH_HOST_CALL: return "host_call";
     case OAR_LAUNCH_ALL_REDUCE: return "all_reduce";
     case OAR_LAUNCH_VOTE: return "vote";
   }
   return NULL;
 }
 
-static json_t *launch_json(const oar_launch *launch) {
+static json_t *launch_json(const oar_gpu_launch *launch) {
   json_t *object = json_object();
   oar_json_put(&object, "kind", json_string(launch_kind_name(launch->kind)));
   oar_json_put(&object, "wave", json_integer((json_int_t)launch->wave));
@@ -296,8 +303,8 @@ static json_t *launch_json(const oar_launch *launch) {
 }
 
 oar_error *oar_cuda_describe_json(const oar_plan *plan, json_t **object) {
-  oar_cuda_script script;
-  oar_error *error = oar_cuda_script_create(plan, &script);
+  oar_gpu_launch_list script;
+  oar_error *error = oar_gpu_launch_list_create(plan, &script);
   if (!error) {
     json_t *launches = json_array();
     OAR_EACH (launch, script.launches) oar_json_append(&launches, launch_json(launch));
@@ -306,6 +313,6 @@ oar_error *oar_cuda_describe_json(const oar_plan *plan, json_t **object) {
     oar_json_put(object, "one_graph", json_boolean(!script.calls_host));
     oar_json_put(object, "launch_list", launches);
   }
-  oar_cuda_script_free(&script);
+  oar_gpu_launch_list_free(&script);
   return error;
 }

@@ -12,31 +12,31 @@
 #include "executor/plan.h"
 
 // A kernel may have 4 KiB of arguments. One is the ledger.
-enum { OAR_CUDA_MOST_BUFFERS = 511 };
+enum { OAR_GPU_MAX_KERNEL_BUFFERS = 511 };
 
 // Row-major, or if `transposed` column-major. Sizes are in elements.
 typedef struct {
   const oar_buffer *buffer;
   int64_t offset, leading, batch_stride;
   bool transposed;
-} oar_cuda_matrix;
+} oar_gpu_matrix;
 
 // [m, k] times [k, n], `batch` times.
 typedef struct {
-  oar_cuda_matrix left, right, result;
+  oar_gpu_matrix left, right, result;
   int64_t m, n, k, batch;
-} oar_cuda_product;
+} oar_gpu_gemm;
 
 typedef enum {
   OAR_LAUNCH_KERNEL,
-  OAR_LAUNCH_PRODUCT,
-  OAR_LAUNCH_HOST,
+  OAR_LAUNCH_MATMUL,
+  OAR_LAUNCH_HOST_CALL,
   OAR_LAUNCH_ALL_REDUCE,
   OAR_LAUNCH_VOTE  // An all-reduce of the ledger's tokens.
-} oar_launch_kind;
+} oar_gpu_launch_kind;
 
 typedef struct {
-  oar_launch_kind kind;
+  oar_gpu_launch_kind kind;
   size_t wave;
   bool is_aside;  // It is on the side stream, and later launches do not wait for it until one
   bool rejoins;   // that rejoins, or the end of the step.
@@ -46,27 +46,27 @@ typedef struct {
   int64_t blocks;
   OAR_LIST(const oar_buffer *) arguments;  // After the ledger.
 
-  oar_cuda_product product;
+  oar_gpu_gemm product;
   size_t site;  // Of a host op.
-} oar_launch;
+} oar_gpu_launch;
 
 typedef struct {
   oar_arena arena;
   const oar_plan *plan;
-  OAR_LIST(oar_launch) launches;
+  OAR_LIST(oar_gpu_launch) launches;
   oar_text source;                 // Empty if no kernel is launched.
   OAR_LIST(const oar_op *) sites;  // The ops that can fail, as the ledger numbers them.
   OAR_LIST(oar_buffer *) buffers;  // The schedule's, then temporaries of the script's own.
   size_t arena_bytes;              // With those.
   bool adds_up;                    // The results are scalars, and the ledger has their sums.
   bool calls_host;
-} oar_cuda_script;
+} oar_gpu_launch_list;
 
 oar_target oar_cuda_target(bool optimize);
 
 // The caller frees `script` whatever happens.
-oar_error *oar_cuda_script_create(const oar_plan *plan, oar_cuda_script *script);
-void oar_cuda_script_free(oar_cuda_script *script);
+oar_error *oar_gpu_launch_list_create(const oar_plan *plan, oar_gpu_launch_list *script);
+void oar_gpu_launch_list_free(oar_gpu_launch_list *script);
 
 // Lists a plan's launches for a person.
 oar_error *oar_cuda_describe(const oar_plan *plan, oar_text *out);

@@ -1,5 +1,5 @@
 // Turns a kernel's matrix product into cuBLAS calls.
-#include "executor/gpu/codegen/writer.h"
+#include "executor/gpu/codegen/emitter.h"
 #include "ops/primitive/summation.h"
 
 // cuBLAS may add up a product's whole depth in one chain. So a deep one is cut into parts
@@ -7,12 +7,12 @@
 // longer parts.
 enum { DEEPEST_WHOLE = 2048, FEWEST_PARTS = 8, RESULTS_FOR_EACH_TERM = 512 };
 
-static oar_cuda_matrix matrix_of(const oar_operand *operand) {
+static oar_gpu_matrix matrix_of(const oar_operand *operand) {
   const oar_view *view = &operand->view;
   const int64_t *shape = view->shape + view->rank - 2, *strides = view->strides + view->rank - 2;
   bool transposed = strides[1] != 1 || strides[0] < shape[1];
-  return (oar_cuda_matrix){operand->buffer, view->offset, strides[transposed],
-                           .transposed = transposed};
+  return (oar_gpu_matrix){operand->buffer, view->offset, strides[transposed],
+                          .transposed = transposed};
 }
 
 // The batch axes of the two factors and the result, which have one shape.
@@ -56,32 +56,32 @@ static int longest_axis(const batches *b) {
   return best;
 }
 
-static bool fits_cublas(const oar_cuda_product *p) {
+static bool fits_cublas(const oar_gpu_gemm *p) {
   return (p->m | p->n | p->k | p->batch | p->left.leading | p->right.leading) <= INT32_MAX;
 }
 
-static void write_calls(oar_writer *w, oar_cuda_product whole, batches b) {
-  oar_cuda_matrix *matrices[MATRICES] = {&whole.left, &whole.right, &whole.result};
+static void write_calls(oar_gpu_emitter *w, oar_gpu_gemm whole, batches b) {
+  oar_gpu_matrix *matrices[MATRICES] = {&whole.left, &whole.right, &whole.result};
   int axis = longest_axis(&b);
   for (int i = 0; i < MATRICES && axis >= 0; i++) {
     whole.batch = b.views[i].shape[axis];
     matrices[i]->batch_stride = b.views[i].strides[axis];
     b.views[i].shape[axis] = 1;
   }
-  if (!fits_cublas(&whole)) oar_refuse_kernel(w, "too long an axis");
+  if (!fits_cublas(&whole)) oar_gpu_refuse_kernel(w, "too long an axis");
 
   int64_t calls = oar_product(b.views[RESULT].shape, b.views[RESULT].rank);
   for (int64_t call = 0; call < calls; call++) {
-    oar_launch launch = {OAR_LAUNCH_PRODUCT, .product = whole};
+    oar_gpu_launch launch = {OAR_LAUNCH_MATMUL, .product = whole};
     launch.product.left.offset += oar_view_locate(&b.views[LEFT], call);
     launch.product.right.offset += oar_view_locate(&b.views[RIGHT], call);
     launch.product.result.offset += oar_view_locate(&b.views[RESULT], call);
-    oar_add_launch(w, launch);
+    oar_gpu_add_launch(w, launch);
   }
 }
 
 // Stores the sum of so many dense parts, each of `count` elements.
-static void write_sum(oar_writer *w, oar_buffer *partials, int64_t parts, int64_t count,
+static void write_sum(oar_gpu_emitter *w, oar_buffer *partials, int64_t parts, int64_t count,
                       const oar_instruction *store) {
   oar_dtype dtype = partials->value->type.dtype;
   const oar_view all = {.rank = 1, .shape = {parts * count}, .strides = {1}};
@@ -94,26 +94,26 @@ static void write_sum(oar_writer *w, oar_buffer *partials, int64_t parts, int64_
                               .rows = parts,
                               .columns = count,
                               .reduces = OAR_REDUCES_COLUMNS};
-  oar_write_body(w, &sum, OAR_FIRST_STAGE);
+  oar_gpu_emit_fused_body(w, &sum, OAR_GPU_FIRST_PHASE);
 }
 
 // The parts of full length are one more axis of the batch. What is left over is a last part.
-static void write_in_parts(oar_writer *w, const oar_matmul_kernel *kernel, oar_cuda_product whole,
+static void write_in_parts(oar_gpu_emitter *w, const oar_matmul_kernel *kernel, oar_gpu_gemm whole,
                            batches b, int64_t length) {
   const oar_instruction *store = &kernel->epilogue.code.items[kernel->epilogue.code.count - 1];
   const oar_value *result = store->operand.buffer->value;
   int64_t count = kernel->epilogue.rows * kernel->epilogue.columns;
   int64_t full = whole.k / length, parts = oar_ceil_div(whole.k, length);
-  oar_buffer *partials = oar_add_scratch(w, parts * count, result->type.dtype);
+  oar_buffer *partials = oar_gpu_add_scratch(w, parts * count, result->type.dtype);
   if (!partials) return;
   partials->value = result;
-  whole.result = (oar_cuda_matrix){.buffer = partials, .leading = whole.n};
+  whole.result = (oar_gpu_matrix){.buffer = partials, .leading = whole.n};
   const int64_t strides[MATRICES] = {
       [LEFT] = length * (whole.left.transposed ? whole.left.leading : 1),
       [RIGHT] = length * (whole.right.transposed ? 1 : whole.right.leading),
       [RESULT] = count};
 
-  oar_cuda_product last = whole;
+  oar_gpu_gemm last = whole;
   last.k = whole.k % length;
   last.left.offset += full * strides[LEFT];
   last.right.offset += full * strides[RIGHT];
@@ -130,19 +130,19 @@ static void write_in_parts(oar_writer *w, const oar_matmul_kernel *kernel, oar_c
   write_sum(w, partials, parts, count, store);
 }
 
-void oar_write_matmul(oar_writer *w, const oar_matmul_kernel *kernel) {
+void oar_gpu_emit_matmul(oar_gpu_emitter *w, const oar_matmul_kernel *kernel) {
   const oar_view *left = &kernel->left.view;
   const oar_operand *stored = &kernel->epilogue.code.items[kernel->epilogue.code.count - 1].operand;
-  oar_cuda_product whole = {
+  oar_gpu_gemm whole = {
       matrix_of(&kernel->left),         matrix_of(&kernel->right),
       .m = left->shape[left->rank - 2], .n = kernel->right.view.shape[left->rank - 1],
       .k = left->shape[left->rank - 1], .batch = 1};
-  whole.result = (oar_cuda_matrix){stored->buffer, stored->view.offset, whole.n};
+  whole.result = (oar_gpu_matrix){stored->buffer, stored->view.offset, whole.n};
   const batches b = batches_of(kernel, whole.m * whole.n);
 
   // A power of two most often leaves nothing over.
-  int64_t length = oar_power_of_two_above(kernel->epilogue.rows * kernel->epilogue.columns /
-                                          RESULTS_FOR_EACH_TERM);
+  int64_t length = oar_next_power_of_two(kernel->epilogue.rows * kernel->epilogue.columns /
+                                         RESULTS_FOR_EACH_TERM);
   length = oar_max(length, OAR_SUM_BLOCK);
   if (whole.k > DEEPEST_WHOLE && whole.k >= FEWEST_PARTS * length) {
     write_in_parts(w, kernel, whole, b, length);

@@ -9,8 +9,8 @@
 
 // ---- The mailbox --------------------------------------------------------------------------------
 
-static oar_ledger *host_ledger(const oar_gpu_executable *r) {
-  return (oar_ledger *)(r->gpu->host_mailbox + r->ledger_offset);
+static oar_status_block *host_ledger(const oar_gpu_executable *r) {
+  return (oar_status_block *)(r->gpu->host_mailbox + r->ledger_offset);
 }
 
 static size_t sum_bytes(const oar_gpu_executable *r) {
@@ -28,7 +28,7 @@ static void lay_out_mailbox(oar_gpu_executable *r) {
     if ((*buffer)->role != OAR_BUFFER_FEED) continue;
     r->places[(*buffer)->id] = (oar_place){true, take_mail(r, (*buffer)->bytes)};
   }
-  r->ledger_offset = take_mail(r, sizeof(oar_ledger) + sum_bytes(r));
+  r->ledger_offset = take_mail(r, sizeof(oar_status_block) + sum_bytes(r));
   r->results_offset = r->mail_end;
   OAR_EACH (result, r->script.plan->schedule.results) {
     oar_place *p = &r->places[(*result)->id];
@@ -46,15 +46,15 @@ static oar_error *reserve(oar_gpu_executable *r, bool queues) {
 // ---- The ledger ---------------------------------------------------------------------------------
 
 static void clear_ledger(const oar_gpu_executable *r) {
-  oar_ledger *ledger = host_ledger(r);
+  oar_status_block *ledger = host_ledger(r);
   memset(ledger, 0, sizeof *ledger + sum_bytes(r));
   memset(ledger->fault, 0xff, sizeof ledger->fault);
   ledger->vote = r->gpu->vote;
 }
 
 static oar_fault read_fault(const oar_gpu_executable *r) {
-  const oar_ledger *ledger = host_ledger(r);
-  if (!oar_ledger_failed(ledger)) return (oar_fault){0};
+  const oar_status_block *ledger = host_ledger(r);
+  if (!oar_status_has_fault(ledger)) return (oar_fault){0};
   uint64_t place_bits = ledger->fault[0] >> 8, value_bits = 0;
   for (int k = 0; k < OAR_FAULT_WORDS; k++) value_bits |= (ledger->fault[k] & 0xff) << 8 * k;
   oar_fault fault = {r->script.sites.items[place_bits >> OAR_FAULT_POSITION_BITS],
@@ -259,13 +259,13 @@ static oar_error *load_module(oar_gpu_executable *r) {
 // on whatever its operands hold.
 static oar_error *warm_up(oar_gpu_executable *r) {
   for (size_t i = 0; i < r->script.launches.count; i++) {
-    const oar_launch *launch = &r->script.launches.items[i];
+    const oar_gpu_launch *launch = &r->script.launches.items[i];
     const oar_kernel *kernel = launch->kernels.items[0];
     if (launch->kind == OAR_LAUNCH_KERNEL) {
       OAR_TRY(OAR_CUDA(r->gpu, cuModuleGetFunction, &r->functions[i], r->module, launch->name));
-    } else if (launch->kind == OAR_LAUNCH_PRODUCT) {
+    } else if (launch->kind == OAR_LAUNCH_MATMUL) {
       OAR_TRY(oar_issue_product(r, &launch->product, 0));
-    } else if (launch->kind == OAR_LAUNCH_HOST) {
+    } else if (launch->kind == OAR_LAUNCH_HOST_CALL) {
       keep_host_copies(r, kernel->inputs.items, kernel->inputs.count);
       keep_host_copies(r, kernel->outputs.items, kernel->outputs.count);
     }
@@ -275,7 +275,7 @@ static oar_error *warm_up(oar_gpu_executable *r) {
 }
 
 static oar_error *load(oar_gpu_executable *r, const oar_plan *plan) {
-  OAR_TRY(oar_cuda_script_create(plan, &r->script));
+  OAR_TRY(oar_gpu_launch_list_create(plan, &r->script));
   r->places = OAR_NEW(&r->script.arena, oar_place, r->script.buffers.count);
   r->functions = OAR_NEW(&r->script.arena, CUfunction, r->script.launches.count);
   if (r->script.arena.failed) return oar_out_of_memory();
@@ -304,6 +304,6 @@ void oar_gpu_discard(oar_gpu_executable *executable) {
   for (size_t i = 0; executable->places && i < executable->script.buffers.count; i++) {
     if (executable->places[i].allocation) gpu->cuda->cuMemFree(executable->places[i].allocation);
   }
-  oar_cuda_script_free(&executable->script);
+  oar_gpu_launch_list_free(&executable->script);
   free(executable);
 }

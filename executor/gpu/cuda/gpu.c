@@ -199,7 +199,7 @@ static cudaDataType blas_type(oar_dtype dtype) {
   }
 }
 
-oar_error *oar_gpu_multiply(oar_gpu *gpu, const oar_cuda_product *product, CUdeviceptr left,
+oar_error *oar_gpu_multiply(oar_gpu *gpu, const oar_gpu_gemm *product, CUdeviceptr left,
                             CUdeviceptr right, CUdeviceptr result) {
   static const float floats[] = {0, 1};
   static const double doubles[] = {0, 1};
@@ -215,7 +215,7 @@ oar_error *oar_gpu_multiply(oar_gpu *gpu, const oar_cuda_product *product, CUdev
   if (wide) compute = CUBLAS_COMPUTE_64F;
 
   // cuBLAS is column-major, so it is asked for the transpose: right' times left'.
-  const oar_cuda_matrix *a = &product->right, *b = &product->left, *c = &product->result;
+  const oar_gpu_matrix *a = &product->right, *b = &product->left, *c = &product->result;
   cublasOperation_t a_use = a->transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
   cublasOperation_t b_use = b->transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
   void *a_data = oar_pointer_of(right + (size_t)a->offset * oar_dtype_size(factors));

@@ -5,7 +5,7 @@
 #include "executor/device.h"
 #include "executor/gpu/codegen/launch_list.h"
 #include "executor/gpu/cuda/libraries.h"
-#include "executor/gpu/kernels/status.h"
+#include "executor/gpu/kernels/status_block.h"
 
 // The error of a driver call, or NULL: OAR_CUDA(gpu, cuStreamSynchronize, gpu->stream).
 #define OAR_CUDA(gpu, call, ...) oar_cuda_error((gpu)->cuda, (gpu)->cuda->call(__VA_ARGS__), #call)
@@ -79,7 +79,7 @@ oar_error *oar_gpu_instantiate(oar_gpu *gpu, CUgraph captured, oar_gpu_graph *gr
 void oar_gpu_forget(oar_gpu *gpu, oar_gpu_graph *graph);
 
 // The addresses are those of the matrices' buffers. The first call must not be in a capture.
-oar_error *oar_gpu_multiply(oar_gpu *gpu, const oar_cuda_product *product, CUdeviceptr left,
+oar_error *oar_gpu_multiply(oar_gpu *gpu, const oar_gpu_gemm *product, CUdeviceptr left,
                             CUdeviceptr right, CUdeviceptr result);
 
 static inline void *oar_pointer_of(CUdeviceptr address) {

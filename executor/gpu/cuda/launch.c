@@ -19,9 +19,9 @@ static CUdeviceptr device_ledger(const oar_gpu_executable *r) {
   return r->gpu->mailbox + r->ledger_offset;
 }
 
-oar_message oar_message_of(const oar_gpu_executable *r, const oar_launch *launch) {
+oar_message oar_message_of(const oar_gpu_executable *r, const oar_gpu_launch *launch) {
   if (launch->kind == OAR_LAUNCH_VOTE) {
-    return (oar_message){.data = device_ledger(r) + offsetof(oar_ledger, vote.tokens),
+    return (oar_message){.data = device_ledger(r) + offsetof(oar_status_block, vote.tokens),
                          .bytes = sizeof(uint64_t),
                          .dtype = OAR_INT64};
   }
@@ -32,30 +32,30 @@ oar_message oar_message_of(const oar_gpu_executable *r, const oar_launch *launch
                        .dtype = bucket->value->type.dtype};
 }
 
-static oar_error *launch_kernel(const oar_gpu_executable *r, const oar_launch *launch, int slot) {
-  CUdeviceptr addresses[1 + OAR_CUDA_MOST_BUFFERS] = {device_ledger(r)};
-  void *arguments[1 + OAR_CUDA_MOST_BUFFERS] = {addresses};
+static oar_error *launch_kernel(const oar_gpu_executable *r, const oar_gpu_launch *launch,
+                                int slot) {
+  CUdeviceptr addresses[1 + OAR_GPU_MAX_KERNEL_BUFFERS] = {device_ledger(r)};
+  void *arguments[1 + OAR_GPU_MAX_KERNEL_BUFFERS] = {addresses};
   for (size_t i = 1; i <= launch->arguments.count; i++) {
     addresses[i] = oar_address_of(r, launch->arguments.items[i - 1], slot);
     arguments[i] = &addresses[i];
   }
   return OAR_CUDA(r->gpu, cuLaunchKernel, r->functions[launch - r->script.launches.items],
-                  (unsigned)launch->blocks, 1, 1, OAR_CUDA_THREADS, 1, 1, 0,
+                  (unsigned)launch->blocks, 1, 1, OAR_GPU_BLOCK_THREADS, 1, 1, 0,
                   launch->is_aside ? r->gpu->side_stream : r->gpu->stream, arguments, NULL);
 }
 
-oar_error *oar_issue_product(const oar_gpu_executable *r, const oar_cuda_product *product,
-                             int slot) {
+oar_error *oar_issue_product(const oar_gpu_executable *r, const oar_gpu_gemm *product, int slot) {
   return oar_gpu_multiply(r->gpu, product, oar_address_of(r, product->left.buffer, slot),
                           oar_address_of(r, product->right.buffer, slot),
                           oar_address_of(r, product->result.buffer, slot));
 }
 
 // A callback is spared the garbage that follows a fault. Its own goes into the ledger.
-static oar_error *call_host(oar_gpu_executable *r, const oar_launch *launch) {
+static oar_error *call_host(oar_gpu_executable *r, const oar_gpu_launch *launch) {
   const oar_kernel *kernel = launch->kernels.items[0];
   const oar_op *op = kernel->op;
-  oar_ledger ledger;
+  oar_status_block ledger;
   uint64_t key = oar_fault_key(launch->site, 0);
   OAR_TRY(oar_gpu_read(r->gpu, device_ledger(r), &ledger, sizeof ledger));
   if (ledger.fault[0] < key) return NULL;
@@ -85,23 +85,24 @@ static oar_error *call_host(oar_gpu_executable *r, const oar_launch *launch) {
 
 static oar_error *rejoin(oar_gpu *gpu) { return oar_gpu_order(gpu, gpu->side_stream, gpu->stream); }
 
-static oar_error *issue(oar_gpu_executable *r, const oar_launch *launch, int slot) {
+static oar_error *issue(oar_gpu_executable *r, const oar_gpu_launch *launch, int slot) {
   oar_gpu *gpu = r->gpu;
   if (launch->rejoins) OAR_TRY(rejoin(gpu));
   if (launch->is_aside) OAR_TRY(oar_gpu_order(gpu, gpu->stream, gpu->side_stream));
   if (launch->kind == OAR_LAUNCH_KERNEL) {
     return OAR_WITH_DEADLINE(gpu, launch_kernel(r, launch, slot));
   }
-  if (launch->kind == OAR_LAUNCH_PRODUCT) {
+  if (launch->kind == OAR_LAUNCH_MATMUL) {
     return OAR_WITH_DEADLINE(gpu, oar_issue_product(r, &launch->product, slot));
   }
-  if (launch->kind == OAR_LAUNCH_HOST) return call_host(r, launch);
+  if (launch->kind == OAR_LAUNCH_HOST_CALL) return call_host(r, launch);
   oar_message message = oar_message_of(r, launch);
   return oar_gpu_all_reduce(gpu, message.data, message.bytes, message.dtype);
 }
 
 // `seconds` may be NULL.
-static oar_error *issue_and_wait(oar_gpu_executable *r, const oar_launch *launch, double *seconds) {
+static oar_error *issue_and_wait(oar_gpu_executable *r, const oar_gpu_launch *launch,
+                                 double *seconds) {
   oar_gpu *gpu = r->gpu;
   float milliseconds;
   OAR_TRY(OAR_CUDA(gpu, cuEventRecord, gpu->start, gpu->stream));

@@ -14,7 +14,7 @@ typedef struct {
 
 struct oar_gpu_executable {
   oar_gpu *gpu;
-  oar_cuda_script script;
+  oar_gpu_launch_list script;
   CUmodule module;
   CUfunction *functions;  // For each launch.
   oar_place *places;      // For each buffer.
@@ -37,10 +37,9 @@ typedef struct {
   size_t bytes;
   oar_dtype dtype;
 } oar_message;
-oar_message oar_message_of(const oar_gpu_executable *r, const oar_launch *launch);
+oar_message oar_message_of(const oar_gpu_executable *r, const oar_gpu_launch *launch);
 
-oar_error *oar_issue_product(const oar_gpu_executable *r, const oar_cuda_product *product,
-                             int slot);
+oar_error *oar_issue_product(const oar_gpu_executable *r, const oar_gpu_gemm *product, int slot);
 // Puts a step's launches on the streams. If `seconds` is not NULL, waits for each and times it.
 oar_error *oar_issue_launches(oar_gpu_executable *r, int slot, double *seconds);
 

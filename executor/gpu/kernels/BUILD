@@ -1,7 +1,7 @@
 load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
 
 embedded_text(
-    name = "oar_cuda_skeletons",
+    name = "oar_gpu_kernel_library",
     # do not sort
     srcs = [
         "prelude.cu",
@@ -19,7 +19,7 @@ embedded_text(
 
 oar_library(
     name = "kernels",
-    srcs = [":oar_cuda_skeletons"],
+    srcs = [":oar_gpu_kernel_library"],
     hdrs = ["status.h"],
     visibility = layers("executor/gpu"),
     deps = ["//framework"],

@@ -12,4 +12,4 @@ typedef unsigned long long uint64_t;
 #define OAR_MATH(function) function
 
 // Without the 1, ptxas spills registers to fit more blocks.
-#define KERNEL extern "C" __global__ void __launch_bounds__(OAR_CUDA_THREADS, 1)
+#define KERNEL extern "C" __global__ void __launch_bounds__(OAR_GPU_BLOCK_THREADS, 1)

@@ -1,7 +1,7 @@
 // What generated kernels are made of. A kernel is a list of parts, each with a range of blocks. All
 // sizes are template arguments, and I is an unsigned type that holds a part's indices.
 
-constexpr uint32_t THREADS = OAR_CUDA_THREADS, WARP = 32;
+constexpr uint32_t THREADS = OAR_GPU_BLOCK_THREADS, WARP = 32;
 
 // ---- Scalars ------------------------------------------------------------------------------------
 
@@ -196,7 +196,7 @@ struct column_team {
 
 // ---- The ledger ---------------------------------------------------------------------------------
 
-OAR_INLINE void report(oar_ledger *ledger, uint32_t site, uint64_t position, double value) {
+OAR_INLINE void report(oar_status_block *ledger, uint32_t site, uint64_t position, double value) {
   uint64_t key = oar_fault_key(site, position), bits = __double_as_longlong(value);
   // The second test only spares atomics when a whole tensor is bad.
   if (ledger->stopped || key > *(volatile uint64_t *)ledger->fault) return;
@@ -208,11 +208,11 @@ OAR_INLINE void report(oar_ledger *ledger, uint32_t site, uint64_t position, dou
 // These two stand either side of an all-reduce, on its stream. Its last element counts the replicas
 // that have failed before it. Later faults may be there already, but must not count: they would be
 // lost behind this site's.
-OAR_INLINE bool has_failed_before(const oar_ledger *ledger, uint32_t site) {
+OAR_INLINE bool has_failed_before(const oar_status_block *ledger, uint32_t site) {
   return ledger->stopped || *(const volatile uint64_t *)ledger->fault < oar_fault_key(site, 0);
 }
 
-OAR_INLINE void heed_peers(oar_ledger *ledger, uint32_t site, bool any_failed) {
+OAR_INLINE void heed_peers(oar_status_block *ledger, uint32_t site, bool any_failed) {
   if (any_failed) report(ledger, site, 0, 0);
 }
 
@@ -226,13 +226,13 @@ OAR_INLINE void count_votes(oar_vote *vote) {
 }
 
 // For one thread, after all that can fail. True if the step has succeeded.
-OAR_INLINE bool count_step(oar_ledger *ledger) {
-  ledger->stopped = oar_ledger_failed(ledger);
+OAR_INLINE bool count_step(oar_status_block *ledger) {
+  ledger->stopped = oar_status_has_fault(ledger);
   ledger->steps += !ledger->stopped;
   return !ledger->stopped;
 }
 
-OAR_INLINE void add_up(oar_ledger *ledger, int result, double value) {
+OAR_INLINE void add_up(oar_status_block *ledger, int result, double value) {
   ((double *)(ledger + 1))[result] += (result < ledger->mean_count ? ledger->weight : 1) * value;
 }
 
@@ -259,7 +259,7 @@ struct indexing {
   }
 
   template <class J>
-  static OAR_INLINE void check(I i, const J *indices, oar_ledger *ledger, uint32_t site) {
+  static OAR_INLINE void check(I i, const J *indices, oar_status_block *ledger, uint32_t site) {
     if (resolve(indices[i]) == SIZE) report(ledger, site, i, (double)indices[i]);
   }
 
@@ -318,4 +318,4 @@ struct indexing {
   }
 };
 
-__shared__ uint64_t sort_keys[OAR_CUDA_LONGEST_RUN];
+__shared__ uint64_t sort_keys[OAR_GPU_MAX_SORT_RUN];

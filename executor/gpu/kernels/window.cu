@@ -54,7 +54,7 @@ template <class T, class I, I BATCH, I ROWS, I COLUMNS, I DEPTH, uint32_t WIDE, 
           class Exists, class Left, class Right, class Store>
 OAR_INLINE void multiply_by_tiles(I block, T *shared, Exists exists, Left left, Right right,
                                   Store store_result) {
-  constexpr uint32_t HIGH = OAR_CUDA_TILE_ROWS, SLAB = OAR_CUDA_TILE_DEPTH, SIDE = 16;
+  constexpr uint32_t HIGH = OAR_GPU_TILE_M, SLAB = OAR_GPU_TILE_K, SIDE = 16;
   constexpr uint32_t PITCH = HIGH + 2, DOWN = HIGH / SIDE, ACROSS = WIDE / SIDE;
   constexpr I TILES_DOWN = (ROWS + HIGH - 1) / HIGH, TILES_ACROSS = (COLUMNS + WIDE - 1) / WIDE;
   T *lefts = shared, *rights = shared + SLAB * PITCH;

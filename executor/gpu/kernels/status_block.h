@@ -1,23 +1,23 @@
 // What kernels and the host share about a run of steps. Valid as C and as CUDA.
-#ifndef OARLOCK_EXECUTOR_GPU_KERNELS_STATUS_H_
-#define OARLOCK_EXECUTOR_GPU_KERNELS_STATUS_H_
+#ifndef OARLOCK_EXECUTOR_GPU_KERNELS_STATUS_BLOCK_H_
+#define OARLOCK_EXECUTOR_GPU_KERNELS_STATUS_BLOCK_H_
 
 #ifndef OAR_INLINE
 #include "framework/ir/philox.h"
 #endif
 
 enum {
-  OAR_CUDA_THREADS = 256,      // In every block.
-  OAR_CUDA_TILE_ROWS = 64,     // Of the part of a convolution that a block computes,
-  OAR_CUDA_TILE_DEPTH = 16,    // and of the part of its sum that is in shared memory.
-  OAR_CUDA_LONGEST_RUN = 2048  // The most indices that a block sorts.
+  OAR_GPU_BLOCK_THREADS = 256,  // In every block.
+  OAR_GPU_TILE_M = 64,          // Of the part of a convolution that a block computes,
+  OAR_GPU_TILE_K = 16,          // and of the part of its sum that is in shared memory.
+  OAR_GPU_MAX_SORT_RUN = 2048   // The most indices that a block sorts.
 };
 
 // A fault is a site (a plan's fallible ops, numbered in the order in which they are reported), a
 // position and a float64. The lowest site and position must win in whatever order threads arrive,
 // and no atomic is wide enough for all three. So each of eight words holds the site, the position
 // and one byte of the value, and takes its own minimum.
-enum { OAR_FAULT_WORDS = 8, OAR_FAULT_SITE_BITS = 16, OAR_FAULT_POSITION_BITS = 40 };
+enum { OAR_FAULT_WORDS = 8, OAR_FAULT_INDEX_BITS = 16, OAR_FAULT_POSITION_BITS = 40 };
 
 // A rank that aborts NCCL goes on sending, and what it sends is garbage that is marked as valid. So
 // after a step's last all-reduce, and before it writes any state, the replicas vote in two rounds.
@@ -44,7 +44,7 @@ typedef struct {
   int64_t mean_count;               // The first so many sums are for means,
   double weight;                    // in which a step has this weight.
   oar_vote vote;
-} oar_ledger;
+} oar_status_block;
 
 // It is odd, so that no two multiples of it are equal.
 OAR_INLINE uint64_t oar_vote_token(uint64_t round) {
@@ -55,6 +55,8 @@ OAR_INLINE uint64_t oar_fault_key(uint64_t site, uint64_t position) {
   return (site << OAR_FAULT_POSITION_BITS | position) << 8;
 }
 
-OAR_INLINE int oar_ledger_failed(const oar_ledger *ledger) { return ~ledger->fault[0] != 0; }
+OAR_INLINE int oar_status_has_fault(const oar_status_block *ledger) {
+  return ~ledger->fault[0] != 0;
+}
 
-#endif  // OARLOCK_EXECUTOR_GPU_KERNELS_STATUS_H_
+#endif  // OARLOCK_EXECUTOR_GPU_KERNELS_STATUS_BLOCK_H_
