@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 #include "tests/sketch/plan_json.h"
 
 static const int counts[] = {2, 3, 4, 8};

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "executor/gpu/cuda/libraries.h"
-#include "tests/executor/sharing.h"
+#include "tests/executor/sharding.h"
 #include "tests/sketch/plan_json.h"
 
 #if __has_include(<nccl.h>)
