@@ -12,9 +12,10 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
+from json import loads as parse_json
 from numbers import Integral
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 import numpy as np
 
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 InitializerType = Literal[
     "constant", "uniform", "normal", "fan_in_uniform", "xavier_uniform", "kaiming_normal"
 ]
+
+Stage = Literal["summary", "forward", "backward", "passes", "optimized", "plan"]
 
 _OUR_MODULES = "oarlock.", "contextlib"
 _this_thread = threading.local()
@@ -280,9 +283,10 @@ class Program:
         """
         return self.inspect("summary", batch_size=batch_size, sizes=sizes)
 
+    @overload
     def inspect(
         self,
-        stage: Literal["summary", "forward", "backward", "passes", "optimized", "plan"] = "forward",
+        stage: Stage = "forward",
         *,
         devices: str | Sequence[str] = "cpu",
         batch_size: int | None = None,
@@ -290,10 +294,52 @@ class Program:
         micro_batches: int = 1,
         inference: bool = False,
         dot: bool = False,
-    ) -> str:
+        json: Literal[False] = False,
+    ) -> str: ...
+
+    @overload
+    def inspect(
+        self,
+        stage: Literal["plan"],
+        *,
+        devices: str | Sequence[str] = "cpu",
+        batch_size: int | None = None,
+        sizes: Mapping[str, int] | None = None,
+        micro_batches: int = 1,
+        inference: bool = False,
+        json: Literal[True],
+    ) -> dict[str, Any]: ...
+
+    def inspect(
+        self,
+        stage: Stage = "forward",
+        *,
+        devices: str | Sequence[str] = "cpu",
+        batch_size: int | None = None,
+        sizes: Mapping[str, int] | None = None,
+        micro_batches: int = 1,
+        inference: bool = False,
+        dot: bool = False,
+        json: bool = False,
+    ) -> str | dict[str, Any]:
         """Describe the program at a stage of its compilation, as `oarlock inspect` does.
 
-        `sizes` gives numbers to other open sizes than the batch, such as `{"time": 64}`.
+        Args:
+            stage: "summary" is a table of the layers, "forward" the ops as they were built, and
+                "backward" adds the gradients and optimizers. "passes" shows what each compiler pass
+                does, "optimized" the resulting graph, and "plan" the kernels and memory of a step.
+            devices: The devices to compile for, as in `Executor`.
+            batch_size: The batch size to compile for. The default is `training.batch_size`, or 1.
+            sizes: Numbers for the other dynamic sizes, such as `{"time": 64}`.
+            micro_batches: The number of micro-batches, as in `Executor`.
+            inference: Describe an inference step instead of a training step.
+            dot: Return the graph in Graphviz's DOT language.
+            json: Return the plan as a dict. Only the "plan" stage supports this.
+
+        Returns:
+            Text that is meant for people, or with `json` the parsed output of
+            `oarlock inspect --stage plan --json`. Its keys include "kernels", "arena_bytes",
+            "bytes_moved", "state_bytes" and "waves", and for a GPU "launches".
         """
         named = [
             _structs.oar_named_size(encode(name), integer(size, f'size "{name}"'))
@@ -308,9 +354,11 @@ class Program:
             dot=bool(dot),
             sizes=array_of(_structs.oar_named_size, named),
             size_count=len(named),
+            json=bool(json),
         )
         with self._lock:
-            return _library.text_from(lib.oar_program_inspect, self._handle, ctypes.byref(options))
+            text = _library.text_from(lib.oar_program_inspect, self._handle, ctypes.byref(options))
+        return dict(parse_json(text)) if json else text
 
     def __repr__(self) -> str:
         shapes: list[Any] = [parameter.shape for parameter in self.parameters()]

@@ -277,7 +277,7 @@ def test_mistakes_in_a_file_are_named(docs, parse, old, new, message):
 def test_recomputing_a_deep_chain_more_than_halves_its_memory(docs, parse):
     marked = docs("protobuf")[1]
     programs = parse(marked), parse(marked.replace("recompute: true", ""))
-    small, large = (int(re.search(r"arena of (\d+)", p.inspect("plan"))[1]) for p in programs)
+    small, large = (p.inspect("plan", json=True)["arena_bytes"] for p in programs)
     assert small < large / 2
     x = np.random.default_rng(0).standard_normal((8, 64))
     fetch = ["loss", "blocks.3.d", "blocks.0.up.weight@grad", "blocks.15.down.bias@grad"]

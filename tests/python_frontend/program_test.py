@@ -37,6 +37,20 @@ def test_a_summary_takes_numbers_for_dynamic_sizes():
         program.summary(sizes={"time": 0})
 
 
+def test_a_plan_is_returned_as_a_dict():
+    program = ol.Program()
+    x = program.input("x", ["batch", "time", 5])
+    program.output(ol.linear(x, units=3, name="fc\x9bé"))
+    plan = program.inspect("plan", batch_size=2, sizes={"time": 10}, inference=True, json=True)
+    kernels = [kernel for wave in plan["waves"] for kernel in wave]
+    assert plan["kernels"] == len(kernels)
+    assert [kernel["ops"] for kernel in kernels if kernel["kind"] == "matmul"] == [["fc\x9bé"]]
+    assert plan["flops"] == 2 * (2 * 10) * 5 * 3
+    assert plan["state_bytes"] >= 4 * (5 * 3 + 3)
+    with pytest.raises(ol.ArgumentError, match="only the plan stage"):
+        program.inspect("forward", json=True)
+
+
 def test_an_unknown_name_is_a_key_error_with_a_suggestion(classifier):
     with pytest.raises(KeyError, match=r'"logit".*logits') as caught:
         classifier["logit"]

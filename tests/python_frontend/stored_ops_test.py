@@ -92,6 +92,9 @@ def test_a_stored_program_can_be_walked_and_inspected(name):
     assert set(re.findall(r"\w+", program.inspect())) >= STORED_TYPES
     for stage in "summary", "backward", "optimized", "plan":
         assert program.inspect(stage)
+    waves = program.inspect("plan", json=True)["waves"]
+    kinds = {kernel["kind"] for wave in waves for kernel in wave}
+    assert kinds >= {"attention", "attention_gradient", "convolution", "pooling"}
 
 
 @pytest.mark.parametrize("op_type", sorted(STORED_TYPES))
