@@ -8,14 +8,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from oarlock import _library, _value
+from oarlock import _library, _structs, _value
 from oarlock._errors import ArgumentError
 from oarlock._library import FilePath, array_of, encode, encode_path, integer, lib
 from oarlock._structs import oar_data_file, oar_draft_options
 
-# The index of each choice is its code in oarlock.h.
-_POLICIES: tuple[Any, ...] = None, "drop_row", "fill_mean"
-_TASKS = None, "classify", "regress"
+_MISSING_CODES: dict[Any, int] = {
+    None: _structs.OAR_MISSING_ERROR,
+    "drop_row": _structs.OAR_MISSING_DROP_ROW,
+    "fill_mean": _structs.OAR_MISSING_FILL_MEAN,
+}
+_MISSING_CHOICES = {code: choice for choice, code in _MISSING_CODES.items()}
+_TASK_CODES = {
+    None: _structs.OAR_TASK_ANY,
+    "classify": _structs.OAR_TASK_CLASSIFY,
+    "regress": _structs.OAR_TASK_REGRESS,
+}
 
 
 @dataclass(frozen=True)
@@ -59,10 +67,11 @@ def encode_names(names: str | Sequence[str]) -> tuple[Any, int]:
     return array_of(ctypes.c_char_p, encoded), len(encoded)
 
 
-def _code(choice: object, choices: Sequence[object], what: str) -> int:
+def _code(choice: object, codes: Mapping[Any, int], what: str) -> int:
+    choices = tuple(codes)
     if choice not in choices:
         raise ArgumentError(f"{what} must be one of {choices}, not {choice!r}")
-    return choices.index(choice)
+    return codes[choice]
 
 
 def _to_struct(name: str, given: FilePath | Data) -> oar_data_file:
@@ -73,7 +82,7 @@ def _to_struct(name: str, given: FilePath | Data) -> oar_data_file:
         window=integer(data.window, "window", range(2**31)),
         shift=integer(data.shift, "shift", range(2**31)),
         standardize=bool(data.standardize),
-        missing=_code(data.missing, _POLICIES, "missing"),
+        missing=_code(data.missing, _MISSING_CODES, "missing"),
         decimal_mark=None if data.decimal_mark is None else encode(data.decimal_mark),
     )
     struct.columns, struct.column_count = encode_names(data.columns)
@@ -99,7 +108,7 @@ def _from_struct(struct: oar_data_file) -> FilePath | Data:
         categorical=names(struct.categorical, struct.categorical_count),
         classes=names(struct.classes, struct.class_count),
         standardize=struct.standardize,
-        missing=_POLICIES[struct.missing],
+        missing=_MISSING_CHOICES[struct.missing],
         decimal_mark=struct.decimal_mark and struct.decimal_mark.decode(),
         window=struct.window,
         shift=struct.shift,
@@ -142,7 +151,7 @@ def draft_model(
     """
     options = oar_draft_options(
         table=encode_path(table),
-        task=_code(task, _TASKS, "task"),
+        task=_code(task, _TASK_CODES, "task"),
         out_file=encode_path(out),
         overwrite=bool(overwrite),
         decimal_mark=None if decimal_mark is None else encode(decimal_mark),
