@@ -236,6 +236,6 @@ def test_a_trace_gives_a_matmuls_cost_and_escapes_its_name(tmp_path):
     executor.infer({"x": X, "y": np.ones((3, 5), np.float32)}, [product])
     executor.save_trace(tmp_path / "trace.json")
     (event,) = json.loads((tmp_path / "trace.json").read_text())
-    assert event["name"].startswith('matmul [2, 5] of depth 3: "aé')
+    assert event["name"].startswith('matmul [2, 5] with K = 3: "aé')
     assert event["args"]["bytes"] == 4 * (6 + 15 + 10)
     assert event["args"]["GFLOP/s"] * event["dur"] * 1e3 == pytest.approx(2 * 2 * 3 * 5)
