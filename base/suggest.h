@@ -1,19 +1,11 @@
-// Finds the name that a misspelt one was probably meant to be.
+// "Did you mean" hints for the library's error messages. base/spelling.h finds the name to suggest.
 #ifndef OARLOCK_BASE_SUGGEST_H_
 #define OARLOCK_BASE_SUGGEST_H_
 
+#include "base/spelling.h"
 #include "base/text.h"
 
-// Starts as {.name = the_unknown_name}.
-typedef struct {
-  const char *name;
-  const char *nearest;
-  size_t distance;
-} oar_suggestion;
-
-void oar_suggestion_consider(oar_suggestion *suggestion, const char *candidate);
-
-// `; did you mean "NEAREST"?`, or nothing if no candidate was near.
+// Returns `; did you mean "NEAREST"?`, or an empty phrase if no candidate was near enough.
 oar_phrase oar_suggestion_phrase(const oar_suggestion *suggestion);
 
 #endif  // OARLOCK_BASE_SUGGEST_H_

@@ -9,7 +9,10 @@ oar_library(
         "*.c",
         "*.h",
     ]),
-    deps = ["//include"],
+    deps = [
+        "//base:spelling",
+        "//include",
+    ],
     alwayslink = True,
 )
 

@@ -1,14 +1,20 @@
-// oarlock bench
+// `oarlock bench` times a model's training step on synthetic data, and reports quantiles of the
+// step's time.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-#include "cli/flags.h"
+#include "cli/commands.h"
+#include "cli/common_flags.h"
+#include "cli/output.h"
 #include "cli/synthetic.h"
 #include "cli/tensor_text.h"
 
-enum { DEFAULT_BATCH_SIZE = 32, FEWEST_WARM_UP_STEPS = 5, FEWEST_STEPS = 20 };
+enum { DEFAULT_BATCH_SIZE = 32, MIN_WARM_UP_STEPS = 5, MIN_STEPS = 20 };
+
+// The warm-up takes a fifth as long as the measurement.
+enum { WARM_UP_DIVISOR = 5 };
 
 typedef struct {
   const char *model, *precision, *trace;
@@ -16,13 +22,13 @@ typedef struct {
   cli_sizes sizes;
   double seconds;
   bool profile, json;
-  cli_list names;  // Of what to fetch.
-  cli_placement placement;
+  cli_list names;  // The names of the values that each step fetches.
+  cli_executor_flags executor_flags;
   oar_executor *executor;
   cli_batches batches;
   size_t next_batch;
   oar_fetch *fetches;
-  double *times;  // Of each step, in seconds.
+  double *times;  // The time of each measured step, in seconds.
   size_t time_count, time_capacity;
 } benchmark;
 
@@ -33,15 +39,21 @@ static int parse(const cli_context *context, benchmark *b) {
       CLI_SIZE_FLAG(&b->sizes),
       {"--classes", "N", "Integer inputs lie in [0, N) (default: 2)", .count = &b->classes},
       {"--seconds", "X", "How long to measure for (default: 3)", .number = &b->seconds},
-      {"--steps", "N", "Measure this many steps instead", .count = &b->steps},
+      {"--steps", "N", "Measure this many steps, instead of for --seconds", .count = &b->steps},
       {"--fetch", "NAME", "Fetch this at each step instead of the loss", .list = &b->names},
-      CLI_PLACEMENT_FLAGS(b->placement),
+      CLI_EXECUTOR_FLAGS(b->executor_flags),
       CLI_PRECISION_FLAG(&b->precision),
-      {"--profile", NULL, "Time each kernel too", .on = &b->profile},
+      {"--profile", NULL, "Also time each wave of kernels", .on = &b->profile},
       {"--trace", "FILE", "Write the kernels' times as a Chrome trace", .text = &b->trace},
       {"--json", NULL, "Print the results as one line of JSON", .on = &b->json},
   };
-  return cli_parse(context, &(cli_syntax){"MODEL", &b->model, flags, CLI_COUNT(flags)});
+  const cli_syntax syntax = {
+      .operand_name = "MODEL",
+      .operand = &b->model,
+      .flags = flags,
+      .flag_count = CLI_COUNT(flags),
+  };
+  return cli_parse(context, &syntax);
 }
 
 // ---- Measuring ----------------------------------------------------------------------------------
@@ -53,19 +65,19 @@ static double seconds_now(void) {
 }
 
 // Takes a step and reads its result back, as a training loop would.
-static int step(benchmark *b) {
+static int take_step(benchmark *b) {
   const cli_batches *batches = &b->batches;
-  const oar_feed *feeds =
-      batches->feeds + b->next_batch++ % batches->batch_count * batches->feed_count;
+  size_t batch = b->next_batch++ % batches->batch_count;
+  const oar_feed *feeds = &batches->feeds[batch * batches->feed_count];
   CLI_TRY(oar_executor_step(b->executor, feeds, batches->feed_count, b->fetches, b->names.count));
   const oar_fetch *fetch = b->fetches;
   size_t count = cli_element_count(&(oar_feed){.rank = fetch->rank, .shape = fetch->shape});
   double first = 0;
-  CLI_TRY(oar_convert(fetch->dtype, fetch->result, OAR_FLOAT64, &first, count > 0));
+  if (count > 0) CLI_TRY(oar_convert(fetch->dtype, fetch->result, OAR_FLOAT64, &first, 1));
   return isfinite(first) ? CLI_SUCCESS : cli_fail("\"%s\" is not finite", fetch->name);
 }
 
-static int record(benchmark *b, double seconds) {
+static int record_time(benchmark *b, double seconds) {
   if (b->time_count == b->time_capacity) {
     b->time_capacity = 2 * b->time_capacity + 1024;
     double *larger = realloc(b->times, b->time_capacity * sizeof *larger);
@@ -76,31 +88,39 @@ static int record(benchmark *b, double seconds) {
   return CLI_SUCCESS;
 }
 
-static int measure(benchmark *b, double seconds, size_t fewest_steps) {
-  double start = seconds_now(), tick = start;
-  for (b->time_count = 0; b->time_count < fewest_steps || tick - start < seconds;) {
-    CLI_CHECK(step(b));
-    double previous = tick;
-    tick = seconds_now();
-    CLI_CHECK(record(b, tick - previous));
+// Takes steps until both limits are reached, and replaces the recorded times by theirs.
+static int measure(benchmark *b, double seconds, size_t min_steps) {
+  double start = seconds_now();
+  double now = start;
+  b->time_count = 0;
+  while (b->time_count < min_steps || now - start < seconds) {
+    CLI_CHECK(take_step(b));
+    double previous = now;
+    now = seconds_now();
+    CLI_CHECK(record_time(b, now - previous));
   }
   return CLI_SUCCESS;
 }
 
 // ---- Reporting ----------------------------------------------------------------------------------
 
-static int ascending(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+static int compare_doubles(const void *a, const void *b) {
+  double first = *(const double *)a;
+  double second = *(const double *)b;
+  if (first < second) return -1;
+  return first > second ? 1 : 0;
 }
 
-// Of sorted times, as Python's statistics.quantiles() finds it.
+// Returns a quantile of the sorted times, in microseconds. It interpolates as Python's
+// statistics.quantiles() does, which MIN_STEPS keeps within the array.
 static double quantile_us(const benchmark *b, double fraction) {
   double position = fraction * (double)(b->time_count + 1) - 1;
   const double *below = b->times + (size_t)position;
   return 1e6 * (below[0] + (position - floor(position)) * (below[1] - below[0]));
 }
 
-// getrusage() would count the memory of the process that started this one.
+// Reads the peak resident memory from /proc. getrusage() would also count the memory of the process
+// that started this one.
 static int read_peak_memory(double *mebibytes) {
   static const char key[] = "VmHWM:";
   FILE *status = fopen("/proc/self/status", "re");
@@ -113,10 +133,10 @@ static int read_peak_memory(double *mebibytes) {
   return *mebibytes > 0 ? CLI_SUCCESS : cli_fail("/proc/self/status gives no peak memory");
 }
 
-static int report(benchmark *b, double first_step_seconds) {
+static int print_results(benchmark *b, double first_step_seconds) {
   double peak;
   CLI_CHECK(read_peak_memory(&peak));
-  qsort(b->times, b->time_count, sizeof *b->times, ascending);
+  qsort(b->times, b->time_count, sizeof *b->times, compare_doubles);
   printf(b->json ? "{\"median_us\": %.2f, \"p10_us\": %.2f, \"p90_us\": %.2f, \"steps\": %zu, "
                    "\"first_step_ms\": %.2f, \"peak_rss_mib\": %.1f}\n"
                  : "median_us      %.2f\np10_us         %.2f\np90_us         %.2f\n"
@@ -136,7 +156,8 @@ static int report(benchmark *b, double first_step_seconds) {
 
 static int prepare_step(cli_context *context, benchmark *b) {
   if (!b->names.count) b->names = (cli_list){&context->training.loss, 1};
-  if (!b->names.items[0]) return cli_misuse(context, "the model names no loss, so use --fetch");
+  if (!b->names.items[0])
+    return cli_usage_error(context, "the model names no loss, so use --fetch");
   b->fetches = cli_allocate(b->names.count, sizeof *b->fetches);
   for (size_t i = 0; i < b->names.count; i++) b->fetches[i].name = b->names.items[i];
   if (!b->batch_size) b->batch_size = context->training.batch_size;
@@ -145,13 +166,14 @@ static int prepare_step(cli_context *context, benchmark *b) {
   sizes.batch_size = b->batch_size;
   sizes.sizes = b->sizes.items;
   sizes.size_count = b->sizes.count;
-  // This checks them all, even if no input is open.
+  // This call checks the names that --size gives, even if no input has a dynamic size.
   CLI_TRY(oar_program_assume_size(context->program, &sizes, "batch", &b->batch_size));
   return cli_make_batches(context->program, &sizes, b->classes, &b->batches);
 }
 
-// A step takes as long with any weights.
-static int do_without_weights(oar_program *program) {
+// Lets pretrained parameters start from their initializers, since a step takes equally long with
+// any weights.
+static int use_initial_weights(oar_program *program) {
   cli_list names = cli_names(program, OAR_LIST_PARAMETERS);
   for (size_t i = 0; i < names.count; i++) {
     oar_value *parameter;
@@ -165,32 +187,36 @@ static int run(cli_context *context, benchmark *b) {
   double start = seconds_now();
   CLI_CHECK(cli_load(context, b->model));
   CLI_CHECK(cli_set_precision(context, b->precision));
-  CLI_CHECK(do_without_weights(context->program));
-  double loading = seconds_now() - start;
+  CLI_CHECK(use_initial_weights(context->program));
+  double loading_seconds = seconds_now() - start;
   CLI_CHECK(prepare_step(context, b));
 
   start = seconds_now();
-  oar_executor_options options = cli_executor_options(context, &b->placement);
+  oar_executor_options options = cli_executor_options(context, &b->executor_flags);
   options.profile = b->profile || b->trace;
   CLI_TRY(oar_executor_create(context->program, &options, &context->executor));
   b->executor = context->executor;
-  if (!b->steps && oar_executor_world_size(b->executor) > oar_executor_replica_count(b->executor)) {
-    return cli_misuse(context, "several processes must take as many steps each, so use --steps");
+  bool has_other_processes =
+      oar_executor_world_size(b->executor) > oar_executor_replica_count(b->executor);
+  if (has_other_processes && !b->steps) {
+    return cli_usage_error(context,
+                           "all processes must take the same number of steps, so use --steps");
   }
-  CLI_CHECK(step(b));
-  double first_step = loading + seconds_now() - start;
+  CLI_CHECK(take_step(b));
+  double first_step_seconds = loading_seconds + seconds_now() - start;
 
   if (b->steps) b->seconds = 0;
-  CLI_CHECK(measure(b, b->seconds / 5, FEWEST_WARM_UP_STEPS + (size_t)b->steps / 5));
-  CLI_CHECK(measure(b, b->seconds, b->steps ? (size_t)b->steps : FEWEST_STEPS));
-  return oar_executor_rank(b->executor) == 0 ? report(b, first_step) : CLI_SUCCESS;
+  size_t warm_up_steps = MIN_WARM_UP_STEPS + (size_t)b->steps / WARM_UP_DIVISOR;
+  CLI_CHECK(measure(b, b->seconds / WARM_UP_DIVISOR, warm_up_steps));
+  CLI_CHECK(measure(b, b->seconds, b->steps ? (size_t)b->steps : MIN_STEPS));
+  return oar_executor_rank(b->executor) == 0 ? print_results(b, first_step_seconds) : CLI_SUCCESS;
 }
 
 int cli_bench(cli_context *context) {
   benchmark b = {.classes = 2, .seconds = 3};
   CLI_CHECK(parse(context, &b));
-  if (b.steps && b.steps < FEWEST_STEPS) {
-    return cli_misuse(context, "--steps must be at least %d", FEWEST_STEPS);
+  if (b.steps && b.steps < MIN_STEPS) {
+    return cli_usage_error(context, "--steps must be at least %d", MIN_STEPS);
   }
   int status = run(context, &b);
   free(b.times);

@@ -1,11 +1,14 @@
-// What the flags about data do to a model's training section.
+// Applies flags such as --train INPUT=FILE to the data files that a model's training section lists.
 #ifndef OARLOCK_CLI_DATA_FLAGS_H_
 #define OARLOCK_CLI_DATA_FLAGS_H_
 
 #include "cli/flags.h"
 
-// The model's files lie under `prefix`, which is empty or ends in a slash, but those on the command
-// line are where the shell is. A file that takes another's place is read as that would have been.
+// Replaces the list in `*files` and `*count` by one in which the `given` files override the
+// model's. A given file keeps the settings, such as `standardize`, of the file that it replaces.
+//
+// The model's relative paths get `prefix`, which is empty or ends in a slash. The given paths stay
+// relative to the current folder.
 void cli_override_files(const oar_data_file **files, size_t *count, const cli_files *given,
                         const char *prefix);
 

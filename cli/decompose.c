@@ -1,8 +1,11 @@
-// oarlock decompose
+// `oarlock decompose` writes a model with its composite ops replaced by simpler ones.
 #include <string.h>
 
+#include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/output.h"
 
+// Adds the loss's gradient with respect to every trainable parameter.
 static int append_backward(oar_program *program, const char *loss_name) {
   oar_value *loss;
   CLI_TRY(oar_program_find(program, loss_name, &loss));
@@ -14,7 +17,7 @@ static int append_backward(oar_program *program, const char *loss_name) {
   }
   oar_builder *builder = oar_program_builder(program);
   oar_gradients(builder, loss, NULL, parameters, names.count, NULL, 0, gradients);
-  return cli_report(oar_builder_take_error(builder));
+  return cli_handle_error(oar_builder_take_error(builder));
 }
 
 int cli_decompose(cli_context *context) {
@@ -23,18 +26,25 @@ int cli_decompose(cli_context *context) {
   const cli_flag flags[] = {
       {"--out", "MODEL", "The model file to write; - is standard output", .text = &out},
       {"--type", "TYPE", "A composite op type to replace (default: all)", .list = &types},
-      {"--loss", "NAME", "First append this value's gradients, as PARAMETER@grad", .text = &loss},
+      {"--loss", "NAME", "First add the gradients of this value, named PARAMETER@grad",
+       .text = &loss},
   };
-  CLI_CHECK(cli_parse(context, &(cli_syntax){"MODEL", &model, flags, CLI_COUNT(flags)}));
-  if (!out) return cli_misuse(context, "--out is missing");
+  const cli_syntax syntax = {
+      .operand_name = "MODEL",
+      .operand = &model,
+      .flags = flags,
+      .flag_count = CLI_COUNT(flags),
+  };
+  CLI_CHECK(cli_parse(context, &syntax));
+  if (!out) return cli_usage_error(context, "--out is missing");
 
   CLI_CHECK(cli_load(context, model));
   if (loss) CLI_CHECK(append_backward(context->program, loss));
   oar_program *decomposed;
   CLI_TRY(oar_program_decompose(context->program, types.count ? types.items : NULL, types.count,
                                 &decomposed));
-  int status =
-      cli_report(oar_program_save(decomposed, strcmp(out, "-") == 0 ? "/dev/stdout" : out));
+  if (strcmp(out, "-") == 0) out = "/dev/stdout";
+  int status = cli_handle_error(oar_program_save(decomposed, out));
   oar_program_free(decomposed);
   return status;
 }

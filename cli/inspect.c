@@ -1,5 +1,7 @@
-// oarlock inspect
-#include "cli/flags.h"
+// `oarlock inspect` describes a model at one stage of its compilation.
+#include "cli/commands.h"
+#include "cli/common_flags.h"
+#include "cli/output.h"
 
 int cli_inspect(cli_context *context) {
   const char *model = NULL;
@@ -8,8 +10,7 @@ int cli_inspect(cli_context *context) {
   const cli_flag flags[] = {
       {"--stage", "STAGE", "summary (the default), forward, backward, passes, optimized or plan",
        .text = &options.stage},
-      {"--infer", NULL, "Compile the inference form, not a training step",
-       .on = &options.inference},
+      {"--infer", NULL, "Compile an inference step, not a training step", .on = &options.inference},
       {"--dot", NULL, "Print the graph for Graphviz to draw: | dot -Tsvg > model.svg",
        .on = &options.dot},
       {"--json", NULL, "Print the plan stage as one line of JSON", .on = &options.json},
@@ -17,10 +18,16 @@ int cli_inspect(cli_context *context) {
       {"--batch-size", "N", "Samples in a step (default: the model's, or 1)",
        .count = &options.batch_size},
       CLI_SIZE_FLAG(&sizes),
-      {"--micro-batches", "N", "How many the plan is for (default: 1)",
+      {"--micro-batches", "N", "Plan the step with this many micro-batches (default: 1)",
        .count = &options.micro_batches},
   };
-  CLI_CHECK(cli_parse(context, &(cli_syntax){"MODEL", &model, flags, CLI_COUNT(flags)}));
+  const cli_syntax syntax = {
+      .operand_name = "MODEL",
+      .operand = &model,
+      .flags = flags,
+      .flag_count = CLI_COUNT(flags),
+  };
+  CLI_CHECK(cli_parse(context, &syntax));
   options.sizes = sizes.items;
   options.size_count = sizes.count;
 

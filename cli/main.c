@@ -1,7 +1,14 @@
-// The `oarlock` command.
+// The `oarlock` command: finds the subcommand that the first argument names, and runs it.
+//
+// The command line uses the library only through oarlock.h, so it also links against liboarlock.so.
+// The misspelling matcher in base/spelling.h is a separate target, which both link.
+#include <stdio.h>
 #include <string.h>
 
+#include "base/spelling.h"
+#include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/output.h"
 
 static const struct {
   const char *name, *summary;
@@ -29,6 +36,7 @@ static void print_usage(FILE *stream) {
 }
 
 static int dispatch(cli_context *context, const char *word) {
+  // `oarlock help COMMAND` means `oarlock COMMAND --help`.
   static char *only_help[] = {"--help", NULL};
   if (strcmp(word, "help") == 0 && *context->arguments) {
     word = *context->arguments;
@@ -42,17 +50,18 @@ static int dispatch(cli_context *context, const char *word) {
     printf("oarlock %s\n", oar_version());
     return CLI_SUCCESS;
   }
-  cli_guess guess = {.word = word};
-  cli_guess_consider(&guess, "--version");
+  oar_suggestion suggestion = {.name = word, .may_be_abbreviated = true};
+  oar_suggestion_consider(&suggestion, "--version");
   for (size_t i = 0; i < CLI_COUNT(commands); i++) {
     if (strcmp(commands[i].name, word) == 0) {
       context->command = commands[i].name;
       context->summary = commands[i].summary;
       return commands[i].run(context);
     }
-    cli_guess_consider(&guess, commands[i].name);
+    oar_suggestion_consider(&suggestion, commands[i].name);
   }
-  return cli_misuse(context, "unknown command \"%s\"%s", word, cli_guess_phrase(&guess));
+  return cli_usage_error(context, "unknown command \"%s\"%s", word,
+                         cli_suggestion_hint(&suggestion));
 }
 
 int main(int argc, char **argv) {
@@ -63,7 +72,8 @@ int main(int argc, char **argv) {
   setvbuf(stderr, NULL, _IOLBF, BUFSIZ);  // So that the lines of several processes do not mix.
   cli_context context = {.arguments = argv + 2};
   int status = dispatch(&context, argv[1]);
-  if ((fflush(stdout) != 0 || ferror(stdout)) && status == CLI_SUCCESS) {
+  bool output_failed = fflush(stdout) != 0 || ferror(stdout);
+  if (output_failed && status == CLI_SUCCESS) {
     status = cli_fail("cannot write to standard output");
   }
   oar_executor_free(context.executor);

@@ -1,9 +1,12 @@
-// oarlock run
+// `oarlock run` runs one step from the initial weights, applies no update, and prints or saves the
+// values and gradients that were asked for.
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "cli/flags.h"
+#include "cli/commands.h"
+#include "cli/common_flags.h"
+#include "cli/output.h"
 #include "cli/tensor_text.h"
 
 static const char gradient_suffix[] = "@grad";
@@ -12,57 +15,72 @@ typedef struct {
   const char *model, *loss, *out;
   bool infer, no_optimize;
   cli_files files;
-  cli_list names;  // Of what to fetch.
-  cli_placement placement;
-  oar_array **arrays;
-  oar_feed *feeds;
-  oar_fetch *fetches;
-  bool *is_zero;  // For a gradient that is zero, the value itself is fetched, for its shape.
-} job;
+  cli_list names;  // The names of the values to fetch.
+  cli_executor_flags executor_flags;
+  oar_array **arrays;  // One for each of `files`.
+  oar_feed *feeds;     // A view of each array.
+  oar_fetch *fetches;  // One for each of `names`.
+  // For each fetch, whether it is an X@grad to which no gradient flows. X itself is then fetched,
+  // to learn the shape of the zeros.
+  bool *is_zero;
+} run_command;
 
-static int parse(const cli_context *context, job *j) {
+static int parse(const cli_context *context, run_command *command) {
   const cli_flag flags[] = {
-      {"--feed", "INPUT=FILE", "An input's value: an array, or TABLE:COLUMNS", .files = &j->files},
-      {"--fetch", "NAME", "A value to compute (default: the model's outputs)", .list = &j->names},
-      {"--loss", "NAME", "Lets X@grad be fetched, the gradient of this value", .text = &j->loss},
-      {"--infer", NULL, "Run the inference form, not the training form", .on = &j->infer},
-      {"--out", "DIR", "Write NAME.npy files there instead of printing", .text = &j->out},
-      CLI_PLACEMENT_FLAGS(j->placement),
-      {"--no-optimize", NULL, "Use the reference kernels, with no fusion", .on = &j->no_optimize},
+      {"--feed", "INPUT=FILE", "An input's value: an array, or TABLE:COLUMNS",
+       .files = &command->files},
+      {"--fetch", "NAME", "A value to compute (default: the model's outputs)",
+       .list = &command->names},
+      {"--loss", "NAME", "The value to differentiate, so that X@grad can be fetched",
+       .text = &command->loss},
+      {"--infer", NULL, "Run in inference mode, not in training mode", .on = &command->infer},
+      {"--out", "DIR", "Write each value to DIR/NAME.npy instead of printing it",
+       .text = &command->out},
+      CLI_EXECUTOR_FLAGS(command->executor_flags),
+      {"--no-optimize", NULL, "Use the reference kernels, with no fusion",
+       .on = &command->no_optimize},
   };
-  return cli_parse(context, &(cli_syntax){"MODEL", &j->model, flags, CLI_COUNT(flags)});
+  const cli_syntax syntax = {
+      .operand_name = "MODEL",
+      .operand = &command->model,
+      .flags = flags,
+      .flag_count = CLI_COUNT(flags),
+  };
+  return cli_parse(context, &syntax);
 }
 
 // ---- Fetches ------------------------------------------------------------------------------------
 
-// X for X@grad, or else NULL.
-static const char *gradient_subject(const char *name) {
+// Returns X if `name` is X@grad, and otherwise NULL.
+static const char *differentiated_name(const char *name) {
   int length = (int)strlen(name) - (int)strlen(gradient_suffix);
   if (length <= 0 || strcmp(name + length, gradient_suffix) != 0) return NULL;
   return cli_format("%.*s", length, name);
 }
 
-static int add_gradients(const cli_context *context, job *j) {
+// Adds the gradients that are to be fetched to the program, and points their fetches at them.
+static int add_gradients(const cli_context *context, run_command *command) {
   oar_value *loss;
-  CLI_TRY(oar_program_find(context->program, j->loss, &loss));
-  oar_value **subjects = cli_allocate(j->names.count, sizeof(oar_value *));
-  oar_value **gradients = cli_allocate(j->names.count, sizeof(oar_value *));
+  CLI_TRY(oar_program_find(context->program, command->loss, &loss));
+  oar_value **wrt = cli_allocate(command->names.count, sizeof(oar_value *));
+  oar_value **gradients = cli_allocate(command->names.count, sizeof(oar_value *));
   size_t count = 0;
-  for (size_t i = 0; i < j->names.count; i++) {
-    const char *subject = gradient_subject(j->names.items[i]);
-    if (subject) CLI_TRY(oar_program_find(context->program, subject, &subjects[count++]));
+  for (size_t i = 0; i < command->names.count; i++) {
+    const char *wrt_name = differentiated_name(command->names.items[i]);
+    if (wrt_name) CLI_TRY(oar_program_find(context->program, wrt_name, &wrt[count++]));
   }
   oar_builder *builder = oar_program_builder(context->program);
-  if (count) oar_gradients(builder, loss, NULL, subjects, count, NULL, 0, gradients);
+  if (count) oar_gradients(builder, loss, NULL, wrt, count, NULL, 0, gradients);
   CLI_TRY(oar_builder_take_error(builder));
 
-  for (size_t i = 0; i < j->names.count; i++) {
-    const char *subject = gradient_subject(j->names.items[i]);
-    if (!subject) continue;
+  for (size_t i = 0; i < command->names.count; i++) {
+    const char *wrt_name = differentiated_name(command->names.items[i]);
+    if (!wrt_name) continue;
     const oar_value *gradient = *gradients++;
-    j->fetches[i].name = gradient ? oar_value_name(gradient) : subject;
-    j->is_zero[i] = !gradient;
-    if (!gradient) cli_note("warning: no gradient flows from \"%s\" to \"%s\"", j->loss, subject);
+    command->fetches[i].name = gradient ? oar_value_name(gradient) : wrt_name;
+    command->is_zero[i] = !gradient;
+    if (!gradient)
+      cli_note("warning: no gradient flows from \"%s\" to \"%s\"", command->loss, wrt_name);
   }
   return CLI_SUCCESS;
 }
@@ -70,24 +88,28 @@ static int add_gradients(const cli_context *context, job *j) {
 static int check_fetch(const cli_context *context, const char *name) {
   oar_value *value;
   oar_error *error = oar_program_find(context->program, name, &value);
-  if (!error || !gradient_subject(name)) return cli_report(error);
+  if (!error || !differentiated_name(name)) return cli_handle_error(error);
   oar_error_free(error);
-  return cli_misuse(context, "fetching \"%s\" needs --loss", name);
+  return cli_usage_error(context, "fetching \"%s\" needs --loss", name);
 }
 
-static int choose_fetches(const cli_context *context, job *j) {
-  if (!j->names.count) j->names = cli_names(context->program, OAR_LIST_OUTPUTS);
-  if (!j->names.count) return cli_misuse(context, "the model lists no output, so use --fetch");
-  j->fetches = cli_allocate(j->names.count, sizeof *j->fetches);
-  j->is_zero = cli_allocate(j->names.count, sizeof *j->is_zero);
-  for (size_t i = 0; i < j->names.count; i++) j->fetches[i].name = j->names.items[i];
-  if (j->loss) CLI_CHECK(add_gradients(context, j));
-  for (size_t i = 0; i < j->names.count; i++) CLI_CHECK(check_fetch(context, j->fetches[i].name));
+static int choose_fetches(const cli_context *context, run_command *command) {
+  if (!command->names.count) command->names = cli_names(context->program, OAR_LIST_OUTPUTS);
+  if (!command->names.count)
+    return cli_usage_error(context, "the model lists no output, so use --fetch");
+  command->fetches = cli_allocate(command->names.count, sizeof *command->fetches);
+  command->is_zero = cli_allocate(command->names.count, sizeof *command->is_zero);
+  for (size_t i = 0; i < command->names.count; i++)
+    command->fetches[i].name = command->names.items[i];
+  if (command->loss) CLI_CHECK(add_gradients(context, command));
+  for (size_t i = 0; i < command->names.count; i++)
+    CLI_CHECK(check_fetch(context, command->fetches[i].name));
   return CLI_SUCCESS;
 }
 
 // ---- Results ------------------------------------------------------------------------------------
 
+// Creates a folder and its parents, like mkdir -p.
 static int make_folder(const char *path) {
   for (const char *end = path; *end;) {
     end = strchrnul(end + 1, '/');
@@ -99,8 +121,9 @@ static int make_folder(const char *path) {
   return CLI_SUCCESS;
 }
 
-// Percent-encodes what could lead out of the folder, so that no two names share a file either.
-static const char *file_name(const char *name) {
+// Percent-encodes slashes, which could lead out of the folder, and control characters. "%" is
+// encoded too, so that no two names share a file.
+static const char *encode_file_name(const char *name) {
   char *encoded = cli_allocate(strlen(name) + 1, strlen("%2F"));
   for (char *end = encoded; *name; name++) {
     unsigned char byte = (unsigned char)*name;
@@ -113,27 +136,33 @@ static const char *file_name(const char *name) {
   return encoded;
 }
 
-static const char *result_path(const job *j, size_t index) {
-  return cli_format("%s/%s.npy", j->out, file_name(j->names.items[index]));
+static const char *result_path(const run_command *command, size_t index) {
+  return cli_format("%s/%s.npy", command->out, encode_file_name(command->names.items[index]));
 }
 
-static int prepare_folder(const cli_context *context, const job *j) {
-  for (size_t i = 0; i < j->names.count; i++) {
-    CLI_TRY(oar_executor_check_output(context->executor, result_path(j, i)));
+static int prepare_folder(const cli_context *context, const run_command *command) {
+  for (size_t i = 0; i < command->names.count; i++) {
+    CLI_TRY(oar_executor_check_output(context->executor, result_path(command, i)));
   }
-  return make_folder(j->out);
+  return make_folder(command->out);
 }
 
-static int deliver(const cli_context *context, const job *j) {
-  if (j->out) CLI_CHECK(prepare_folder(context, j));
-  for (size_t i = 0; i < j->names.count; i++) {
-    const oar_fetch *fetch = &j->fetches[i];
-    oar_feed tensor = {j->names.items[i], fetch->dtype, fetch->rank, fetch->shape, fetch->result};
-    if (j->is_zero[i]) {
+static int output_results(const cli_context *context, const run_command *command) {
+  if (command->out) CLI_CHECK(prepare_folder(context, command));
+  for (size_t i = 0; i < command->names.count; i++) {
+    const oar_fetch *fetch = &command->fetches[i];
+    oar_feed tensor = {
+        .name = command->names.items[i],
+        .dtype = fetch->dtype,
+        .rank = fetch->rank,
+        .shape = fetch->shape,
+        .data = fetch->result,
+    };
+    if (command->is_zero[i]) {
       tensor.data = cli_allocate(cli_element_count(&tensor), oar_dtype_size(tensor.dtype));
     }
-    if (j->out) {
-      CLI_TRY(oar_array_save(&tensor, result_path(j, i)));
+    if (command->out) {
+      CLI_TRY(oar_array_save(&tensor, result_path(command, i)));
     } else {
       cli_print_tensor(&tensor);
     }
@@ -143,39 +172,46 @@ static int deliver(const cli_context *context, const job *j) {
 
 // ---- The step -----------------------------------------------------------------------------------
 
-static int load_feeds(const cli_context *context, job *j) {
-  for (size_t i = 0; i < j->files.count; i++) {
-    const oar_data_file *file = &j->files.items[i];
+static int load_feeds(const cli_context *context, run_command *command) {
+  for (size_t i = 0; i < command->files.count; i++) {
+    const oar_data_file *file = &command->files.items[i];
     oar_value *input;
     CLI_TRY(oar_program_find(context->program, file->input, &input));
-    CLI_TRY(oar_array_load(file->file, oar_value_dtype(input), &j->arrays[i]));
+    CLI_TRY(oar_array_load(file->file, oar_value_dtype(input), &command->arrays[i]));
     CLI_TRY(oar_program_add_source(context->program, file->file));
-    oar_array_view(j->arrays[i], file->input, &j->feeds[i]);
+    oar_array_view(command->arrays[i], file->input, &command->feeds[i]);
   }
   return CLI_SUCCESS;
 }
 
-static int run(cli_context *context, job *j) {
-  CLI_CHECK(cli_load(context, j->model));
-  CLI_CHECK(choose_fetches(context, j));
-  CLI_CHECK(load_feeds(context, j));
-  oar_executor_options options = cli_executor_options(context, &j->placement);
-  options.optimize = !j->no_optimize;
+static oar_error *take_step(oar_executor *executor, const run_command *command) {
+  size_t feed_count = command->files.count;
+  size_t fetch_count = command->names.count;
+  if (command->infer) {
+    return oar_executor_infer(executor, command->feeds, feed_count, command->fetches, fetch_count);
+  }
+  // No state outlives the step, so it runs no updates. Inputs that only they read need no feed.
+  return oar_executor_step_with(executor, command->feeds, feed_count, command->fetches, fetch_count,
+                                NULL, 0);
+}
+
+static int run(cli_context *context, run_command *command) {
+  CLI_CHECK(cli_load(context, command->model));
+  CLI_CHECK(choose_fetches(context, command));
+  CLI_CHECK(load_feeds(context, command));
+  oar_executor_options options = cli_executor_options(context, &command->executor_flags);
+  options.optimize = !command->no_optimize;
   CLI_TRY(oar_executor_create(context->program, &options, &context->executor));
-  // No state outlives the step, so it runs no update and needs no input that only they would.
-  CLI_TRY(j->infer ? oar_executor_infer(context->executor, j->feeds, j->files.count, j->fetches,
-                                        j->names.count)
-                   : oar_executor_step_with(context->executor, j->feeds, j->files.count, j->fetches,
-                                            j->names.count, NULL, 0));
-  return oar_executor_rank(context->executor) == 0 ? deliver(context, j) : CLI_SUCCESS;
+  CLI_TRY(take_step(context->executor, command));
+  return oar_executor_rank(context->executor) == 0 ? output_results(context, command) : CLI_SUCCESS;
 }
 
 int cli_run(cli_context *context) {
-  job j = {0};
-  CLI_CHECK(parse(context, &j));
-  j.arrays = cli_allocate(j.files.count, sizeof(oar_array *));
-  j.feeds = cli_allocate(j.files.count, sizeof *j.feeds);
-  int status = run(context, &j);
-  for (size_t i = 0; i < j.files.count; i++) oar_array_free(j.arrays[i]);
+  run_command command = {0};
+  CLI_CHECK(parse(context, &command));
+  command.arrays = cli_allocate(command.files.count, sizeof(oar_array *));
+  command.feeds = cli_allocate(command.files.count, sizeof *command.feeds);
+  int status = run(context, &command);
+  for (size_t i = 0; i < command.files.count; i++) oar_array_free(command.arrays[i]);
   return status;
 }

@@ -1,16 +1,18 @@
-// Seeded batches for timing a model. All have the same normal floats, each in its own copy, and
-// different integers. So no loss can reach zero, and no long run drifts into subnormal gradients.
+// Seeded synthetic batches for `oarlock bench`. All batches have the same floating inputs, each in
+// its own memory, but different integer inputs. The model therefore cannot memorise the labels, so
+// its loss never reaches zero and a long run does not drift into slow subnormal gradients.
 #ifndef OARLOCK_CLI_SYNTHETIC_H_
 #define OARLOCK_CLI_SYNTHETIC_H_
 
-#include "cli/cli.h"
+#include "oarlock.h"
 
 typedef struct {
-  oar_feed *feeds;  // [batch_count, feed_count]
+  oar_feed *feeds;  // A [batch_count, feed_count] array.
   size_t batch_count, feed_count;
 } cli_batches;
 
-// Open sizes are as `inspect` assumes, and integers lie in [0, classes). Gives the exit status.
+// Makes a feed for every input of the program. `sizes` settles dynamic sizes, as it does for
+// `inspect`. Floating inputs are standard normal, and integers are uniform in [0, classes).
 int cli_make_batches(const oar_program *program, const oar_inspect_options *sizes, int64_t classes,
                      cli_batches *batches);
 

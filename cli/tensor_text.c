@@ -1,9 +1,13 @@
+// Prints a tensor as nested lists, one recursive call for each axis.
 #include "cli/tensor_text.h"
 
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+
+#include "cli/output.h"
 
 size_t cli_element_count(const oar_feed *tensor) {
   size_t count = 1;
@@ -11,11 +15,17 @@ size_t cli_element_count(const oar_feed *tensor) {
   return count;
 }
 
+// Adds digits until the text reads back as the same double, or as the same float.
 static void print_number(double number, bool is_double) {
-  char text[32] = "nan";
-  for (int digits = is_double ? DBL_DIG : FLT_DIG; !isnan(number); digits++) {
+  if (isnan(number)) {
+    fputs("nan", stdout);
+    return;
+  }
+  char text[32];
+  for (int digits = is_double ? DBL_DIG : FLT_DIG;; digits++) {
     snprintf(text, sizeof text, "%.*g", digits, number);
-    if ((is_double ? strtod(text, NULL) : strtof(text, NULL)) == number) break;
+    double read_back = is_double ? strtod(text, NULL) : strtof(text, NULL);
+    if (read_back == number) break;
   }
   fputs(text, stdout);
 }
@@ -28,11 +38,13 @@ static void print_element(oar_dtype dtype, const void *element) {
   } else {
     double number = 0;
     oar_error_free(oar_convert(dtype, element, OAR_FLOAT64, &number, 1));
-    print_number(number, dtype == OAR_FLOAT64 || dtype == OAR_INT32);
+    bool needs_double = dtype == OAR_FLOAT64 || dtype == OAR_INT32;  // A float holds all the rest.
+    print_number(number, needs_double);
   }
 }
 
-// Gives the element after those that it has printed.
+// Prints the part of the tensor from `axis` on that starts at `element`, and returns the element
+// that follows that part.
 static const char *print_axis(const oar_feed *tensor, int axis, const char *element) {
   if (axis == tensor->rank) {
     print_element(tensor->dtype, element);
@@ -40,8 +52,9 @@ static const char *print_axis(const oar_feed *tensor, int axis, const char *elem
   }
   putchar('[');
   for (int64_t i = 0; i < tensor->shape[axis]; i++) {
-    if (i && axis + 1 == tensor->rank) fputs(", ", stdout);
-    if (i && axis + 1 < tensor->rank) printf(",\n%*s", axis + 1, "");
+    bool is_last_axis = axis + 1 == tensor->rank;
+    if (i > 0 && is_last_axis) fputs(", ", stdout);
+    if (i > 0 && !is_last_axis) printf(",\n%*s", axis + 1, "");
     element = print_axis(tensor, axis + 1, element);
   }
   putchar(']');

@@ -33,7 +33,7 @@ oar_error *oar_checkpoint_tensor_bytes(oar_executor *executor, const oar_named_t
   return NULL;
 }
 
-// ---- The checksum ------------------------------------------------------------------------------
+// ---- The checksum -------------------------------------------------------------------------------
 
 // Adds a string and its terminating NUL to a CRC.
 static uLong add_string(uLong crc, const char *string) {
@@ -77,7 +77,7 @@ oar_error *oar_checkpoint_checksum(oar_executor *executor, oar_safetensors *file
   return NULL;
 }
 
-// ---- Reading -----------------------------------------------------------------------------------
+// ---- Reading ------------------------------------------------------------------------------------
 
 static oar_error *verify(oar_safetensors *file) {
   const char *version = oar_checkpoint_metadata(file, OAR_METADATA_VERSION);

@@ -41,7 +41,7 @@ static const char *dtype_in_file(const oar_named_tensor *entry) {
   return dtype ? oar_dtype_name(dtype) : entry->type_code;
 }
 
-// ---- Finding each parameter's tensor -----------------------------------------------------------
+// ---- Finding each parameter's tensor ------------------------------------------------------------
 
 static bool has_extra_prefix(const char *longer, const char *name) {
   size_t length = strlen(longer);
@@ -137,7 +137,7 @@ static oar_error *match_parameters(weight_loader *loader) {
                     file->tensors.items[0].name);
 }
 
-// ---- Tensors that no parameter takes -----------------------------------------------------------
+// ---- Tensors that no parameter takes ------------------------------------------------------------
 
 static bool is_unused(const weight_loader *loader, const oar_named_tensor *entry) {
   return !oar_hash_table_get(&loader->parameters, entry->name) &&
@@ -184,7 +184,7 @@ static oar_error *check_all_weights_are_used(const weight_loader *loader) {
   return NULL;
 }
 
-// ---- The report --------------------------------------------------------------------------------
+// ---- The report ---------------------------------------------------------------------------------
 
 static void report_match(const weight_match *match, oar_text *out) {
   const char *name = match->parameter->name;
@@ -227,7 +227,7 @@ static void write_report(weight_loader *loader) {
   }
 }
 
-// ---- Loading -----------------------------------------------------------------------------------
+// ---- Loading ------------------------------------------------------------------------------------
 
 // Marks the files as in use. A checkpoint may later be saved over a single file that was loaded
 // whole. It may not replace a partly loaded file, an index or a shard, since it is no copy of them.

@@ -22,7 +22,7 @@ static bool is_per_replica_generator(const oar_named_tensor *saved) {
          type->shape[0] > 0 && type->shape[1] == OAR_GENERATOR_WORDS;
 }
 
-// ---- Checking that the file matches the model --------------------------------------------------
+// ---- Checking that the file matches the model ---------------------------------------------------
 
 static oar_phrase type_phrase(const oar_type *type) {
   return oar_phrasef("%s %s", oar_dtype_name(type->dtype),
@@ -67,7 +67,7 @@ static oar_error *check_matches_model(oar_executor *executor, oar_safetensors *f
   return error;
 }
 
-// ---- Restoring the state -----------------------------------------------------------------------
+// ---- Restoring the state ------------------------------------------------------------------------
 
 // With more replicas than saved rows, the rows repeat. Replicas that share a row still draw
 // different numbers, because each takes its own part of the random stream.
@@ -124,7 +124,7 @@ oar_error *oar_executor_load(oar_executor *executor, const char *path) {
   return error;
 }
 
-// ---- Loading the embedded model ----------------------------------------------------------------
+// ---- Loading the embedded model -----------------------------------------------------------------
 
 static oar_error *read_program(const char *path, oar_safetensors *file, oar_program **program) {
   OAR_TRY(oar_checkpoint_read(path, file));

@@ -18,7 +18,7 @@ typedef struct {
   oar_safetensors file;  // Only gathered generators have data. The rest is read as it is written.
 } checkpoint_writer;
 
-// ---- Generators --------------------------------------------------------------------------------
+// ---- Generators ---------------------------------------------------------------------------------
 
 // If the replicas' copies of a generator differ, gives its tensor a row for each replica of every
 // process.
@@ -55,7 +55,7 @@ static oar_error *gather_generators(checkpoint_writer *writer) {
   return NULL;
 }
 
-// ---- Metadata ----------------------------------------------------------------------------------
+// ---- Metadata -----------------------------------------------------------------------------------
 
 // Sets a key of the metadata, unless `value` is NULL.
 static oar_error *set_metadata(oar_safetensors *file, const char *key, const char *value) {
@@ -89,7 +89,7 @@ static oar_error *add_metadata(checkpoint_writer *writer) {
   return set_metadata(file, OAR_METADATA_CHECKSUM, checksum.text);
 }
 
-// ---- Writing -----------------------------------------------------------------------------------
+// ---- Writing ------------------------------------------------------------------------------------
 
 // The owner of the stream checks it for write errors afterwards.
 static oar_error *write_to_stream(FILE *stream, void *context) {

@@ -28,7 +28,7 @@ typedef struct {
 
 typedef OAR_LIST(int64_t) row_list;
 
-// ---- Finding the risky rows --------------------------------------------------------------------
+// ---- Finding the risky rows ---------------------------------------------------------------------
 
 // Inserts a candidate into a list of the greatest distinct values, which is in descending order.
 static void keep_if_among_greatest(extreme kept[EXTREMES_KEPT], extreme candidate) {
@@ -105,7 +105,7 @@ static void find_risky_rows(oar_dataset *dataset, const oar_dataset_input *input
   for (int i = 0; i < EXTREMES_KEPT; i++) add_row(&dataset->arena, rows, found.least[i].row);
 }
 
-// ---- Running them ------------------------------------------------------------------------------
+// ---- Running them -------------------------------------------------------------------------------
 
 // Runs inference on one batch of `rows`. The rows repeat to fill the batch, so that its plan is one
 // that evaluation needs anyway.

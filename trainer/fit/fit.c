@@ -34,7 +34,7 @@ typedef struct {
   oar_saver saver;
 } training_run;
 
-// ---- Before the data is read -------------------------------------------------------------------
+// ---- Before the data is read --------------------------------------------------------------------
 
 static oar_error *configure(training_run *run, const oar_fit_options *options) {
   oar_executor *executor = run->executor;
@@ -77,7 +77,7 @@ static oar_error *broadcast_from_rank_zero(training_run *run, oar_resume_point *
   return NULL;
 }
 
-// ---- The data and the folder -------------------------------------------------------------------
+// ---- The data and the folder --------------------------------------------------------------------
 
 // Lists the parameters that the host has written or an earlier run has trained. No model file holds
 // their values, so the run's own model file marks them as `pretrained`.
@@ -136,7 +136,7 @@ static oar_error *agree_on_run(training_run *run, oar_error *local_error) {
                             "best_by, patience or shuffle");
 }
 
-// ---- The run -----------------------------------------------------------------------------------
+// ---- The run ------------------------------------------------------------------------------------
 
 static oar_error *start_records(training_run *run, bool is_resumed) {
   OAR_TRY(oar_saver_start(&run->saver, &run->arena, is_resumed));

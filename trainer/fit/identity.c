@@ -9,7 +9,7 @@
 #include "trainer/checkpoint/same_model.h"
 #include "trainer/input/fingerprint.h"
 
-// ---- Describing a run --------------------------------------------------------------------------
+// ---- Describing a run ---------------------------------------------------------------------------
 
 // Returns NULL if memory runs out.
 static json_t *describe_settings(const oar_fit_config *config, const oar_meter *meter) {
@@ -92,7 +92,7 @@ oar_error *oar_run_identity_create(oar_arena *arena, oar_executor *executor,
   return *identity ? NULL : oar_out_of_memory();
 }
 
-// ---- Comparing two runs ------------------------------------------------------------------------
+// ---- Comparing two runs -------------------------------------------------------------------------
 
 // An identity holds the learning rates that its run began with, but a callback may have changed a
 // rate since. An executor that was stopped and is now resumed still has the changed rate. So a rate

@@ -25,7 +25,7 @@ typedef struct {
   oar_arena arena;  // Holds the snapshot.
 } training_loop;
 
-// ---- Batches -----------------------------------------------------------------------------------
+// ---- Batches ------------------------------------------------------------------------------------
 
 // Consumes the error of a failed step, and returns it with the step's number and the sample that
 // caused it.
@@ -80,7 +80,7 @@ static oar_error *tick_if_due(training_loop *loop, oar_fit_split *split) {
   return oar_reporter_tick(&loop->reporter, split);
 }
 
-// ---- Evaluation --------------------------------------------------------------------------------
+// ---- Evaluation ---------------------------------------------------------------------------------
 
 static bool has_eval_data(const training_loop *loop) { return loop->splits->eval.dataset.rows > 0; }
 
@@ -122,7 +122,7 @@ static oar_error *evaluate(training_loop *loop, bool is_regular) {
   return error;
 }
 
-// ---- Lines of metrics --------------------------------------------------------------------------
+// ---- Lines of metrics ---------------------------------------------------------------------------
 
 // Returns whether a line may become the best checkpoint.
 static bool competes_for_best(const training_loop *loop, bool is_regular) {
@@ -177,7 +177,7 @@ static oar_error *write_lines_if_due(training_loop *loop) {
   return is_regular || is_last_step ? write_lines(loop, is_regular) : NULL;
 }
 
-// ---- The loop ----------------------------------------------------------------------------------
+// ---- The loop -----------------------------------------------------------------------------------
 
 static bool should_continue(const training_loop *loop) {
   const oar_fit_progress *progress = loop->progress;

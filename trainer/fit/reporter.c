@@ -14,7 +14,7 @@ static const double max_tick_growth = 2;
 
 void oar_reporter_start(oar_reporter *reporter) { reporter->start_time = oar_seconds(); }
 
-// ---- Throughput --------------------------------------------------------------------------------
+// ---- Throughput ---------------------------------------------------------------------------------
 
 void oar_reporter_begin_evaluation(oar_reporter *reporter) {
   reporter->eval_start_time = oar_seconds();
@@ -45,7 +45,7 @@ static void estimate_speed(const oar_reporter *reporter, oar_report *report) {
   report->samples_per_second = (double)samples / (seconds - eval_seconds);
 }
 
-// ---- Reports -----------------------------------------------------------------------------------
+// ---- Reports ------------------------------------------------------------------------------------
 
 oar_report oar_reporter_make_report(const oar_reporter *reporter, oar_fit_split *split) {
   const oar_fit_progress *progress = reporter->progress;
@@ -82,7 +82,7 @@ oar_error *oar_reporter_send_metrics(oar_reporter *reporter, const oar_report *r
   return call_host(reporter, reporter->options->on_metrics, report);
 }
 
-// ---- Ticks -------------------------------------------------------------------------------------
+// ---- Ticks --------------------------------------------------------------------------------------
 
 void oar_reporter_tick_soon(oar_reporter *reporter) {
   reporter->last_tick_time = 0;

@@ -32,7 +32,7 @@ static const oar_run_file commit_order[OAR_RUN_FILE_COUNT] = {
 
 static bool exists(const char *path) { return access(path, F_OK) == 0; }
 
-// ---- Staging -----------------------------------------------------------------------------------
+// ---- Staging ------------------------------------------------------------------------------------
 
 // Removes the files in the folder `path` whose names match a shell pattern.
 static oar_error *remove_matches(const char *path, const char *pattern) {
@@ -92,7 +92,7 @@ static bool is_staged(const oar_run_folder *folder, oar_run_file file) {
   return file == OAR_BEST_FILE || file == OAR_CHECKPOINT_FILE;
 }
 
-// ---- Opening -----------------------------------------------------------------------------------
+// ---- Opening ------------------------------------------------------------------------------------
 
 // Returns the name of the most valuable file that this run would replace, or NULL.
 static const char *find_existing_file(const oar_run_folder *folder) {
@@ -179,7 +179,7 @@ oar_error *oar_run_folder_open(oar_arena *arena, const oar_fit_options *options,
                     path, existing);
 }
 
-// ---- Preparing ---------------------------------------------------------------------------------
+// ---- Preparing ----------------------------------------------------------------------------------
 
 // A learning rate is state, which the host may have changed since the program was built.
 static oar_error *copy_learning_rates(oar_executor *executor, oar_program *program) {
@@ -289,7 +289,7 @@ oar_error *oar_run_folder_read_history(oar_run_folder *folder, int64_t last_step
   return error;
 }
 
-// ---- Writing -----------------------------------------------------------------------------------
+// ---- Writing ------------------------------------------------------------------------------------
 
 // Removes what a killed run may have left: temporary files and, if this run starts again in its
 // place, its TensorBoard files.

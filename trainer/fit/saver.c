@@ -34,7 +34,7 @@ void oar_saver_free(oar_saver *saver) { oar_text_free(&saver->pending_best); }
 
 static bool has_checkpoint(const oar_saver *saver) { return saver->saved_step >= 0; }
 
-// ---- Lines of metrics and curves ---------------------------------------------------------------
+// ---- Lines of metrics and curves ----------------------------------------------------------------
 
 static oar_error *claim_folder(oar_saver *saver) {
   if (saver->has_claimed_folder) return NULL;
@@ -57,7 +57,7 @@ static oar_error *draw_curves(oar_saver *saver) {
   return oar_run_folder_draw_curves(saver->folder, saver->record->progress->best_step);
 }
 
-// ---- Checkpoints -------------------------------------------------------------------------------
+// ---- Checkpoints --------------------------------------------------------------------------------
 
 static oar_error *check_weights(const oar_saver *saver) {
   return oar_finite_check_run(&saver->finite_check, saver->executor,
@@ -120,7 +120,7 @@ static oar_error *save_all(oar_saver *saver) {
   return NULL;
 }
 
-// ---- During a run ------------------------------------------------------------------------------
+// ---- During a run -------------------------------------------------------------------------------
 
 oar_error *oar_saver_poll_clock(oar_saver *saver) {
   if (!saver->is_enabled) return NULL;
@@ -145,7 +145,7 @@ oar_error *oar_saver_save(oar_saver *saver) {
   return oar_executor_agree(saver->executor, error, 0, "curves");
 }
 
-// ---- At the end of a run -----------------------------------------------------------------------
+// ---- At the end of a run ------------------------------------------------------------------------
 
 // Writes what needs no new checkpoint, and ignores errors, because the run has failed already.
 static void keep_best_and_curves(oar_saver *saver) {

@@ -29,7 +29,7 @@ oar_error *oar_resolve_data_settings(oar_executor *executor, const oar_training 
   return oar_errorf(OAR_ERROR_ARGUMENT, "batch_size cannot be negative");
 }
 
-// ---- Opening one data set ----------------------------------------------------------------------
+// ---- Opening one data set -----------------------------------------------------------------------
 
 static oar_error *store_preprocessing(oar_executor *executor, const json_t *preprocessing) {
   if (!json_object_size(preprocessing)) return NULL;
@@ -58,7 +58,7 @@ oar_error *oar_open_data(oar_executor *executor, oar_dataset_options options, in
   return NULL;
 }
 
-// ---- Training and evaluation data --------------------------------------------------------------
+// ---- Training and evaluation data ---------------------------------------------------------------
 
 // Returns whether evaluation has files or arrays of its own, rather than held-out training rows.
 static bool has_separate_eval_data(const oar_fit_options *options, const oar_training *training) {
@@ -126,7 +126,7 @@ oar_error *oar_open_eval_data(oar_executor *executor, const oar_fit_options *opt
   return open_eval(executor, options, training, train, eval);
 }
 
-// ---- Once the data is open ---------------------------------------------------------------------
+// ---- Once the data is open ----------------------------------------------------------------------
 
 oar_error *oar_agree_on_data(oar_executor *executor, oar_error *local_error,
                              const oar_dataset *dataset) {

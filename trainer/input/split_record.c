@@ -13,7 +13,7 @@ static bool model_holds_out_rows(const oar_executor *executor) {
   return training.eval_fraction != 0;
 }
 
-// ---- Writing the record ------------------------------------------------------------------------
+// ---- Writing the record -------------------------------------------------------------------------
 
 // Gives `record` to the executor as text, and frees it.
 static oar_error *set_record(oar_executor *executor, json_t *record) {
@@ -67,7 +67,7 @@ oar_error *oar_executor_copy_data_record(oar_executor *executor, const oar_execu
   return split_text ? oar_executor_set_split_record(executor, split_text) : NULL;
 }
 
-// ---- Reading the record ------------------------------------------------------------------------
+// ---- Reading the record -------------------------------------------------------------------------
 
 // Parses the executor's record. An executor without one gives an empty object.
 static oar_error *get_record(const oar_executor *executor, json_t **record) {

@@ -40,7 +40,7 @@ typedef struct {
   oar_text *out;
 } panel;
 
-// ---- Axes --------------------------------------------------------------------------------------
+// ---- Axes ---------------------------------------------------------------------------------------
 
 // Rounds up to 1, 2 or 5 times a power of ten.
 static double round_up_tick(double rough) {
@@ -129,7 +129,7 @@ static void draw_step_axis(const panel *p) {
                   (LEFT + RIGHT) / 2, BOTTOM + 36);
 }
 
-// ---- Curves ------------------------------------------------------------------------------------
+// ---- Curves -------------------------------------------------------------------------------------
 
 static size_t count_lines(const oar_history *history, const series *curve) {
   size_t count = 0;
@@ -198,7 +198,7 @@ static void draw_curve(const panel *p, const series *curve) {
   oar_text_free(&drawing.markers);
 }
 
-// ---- The picture -------------------------------------------------------------------------------
+// ---- The picture --------------------------------------------------------------------------------
 
 // Appends UTF-8 text as XML. Control characters, U+FFFE and U+FFFF cannot be written in XML at all,
 // and become the replacement character.

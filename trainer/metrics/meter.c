@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "executor/executor.h"
 
-// ---- Choosing what to measure ------------------------------------------------------------------
+// ---- Choosing what to measure -------------------------------------------------------------------
 
 // `value_names` runs parallel to `meter->names`, and has each value's name in the program.
 static oar_error *add_value(oar_meter *meter, const oar_program *program, const char **value_names,
@@ -74,7 +74,7 @@ oar_error *oar_meter_create(oar_arena *arena, oar_executor *executor, const oar_
   return allocate_totals(arena, meter);
 }
 
-// ---- Measuring ---------------------------------------------------------------------------------
+// ---- Measuring ----------------------------------------------------------------------------------
 
 oar_error *oar_meter_queue(oar_meter *meter, oar_executor *executor, bool training,
                            const oar_dataset *dataset) {
@@ -111,7 +111,7 @@ void oar_meter_reset(oar_meter *meter) {
   }
 }
 
-// ---- In a checkpoint ---------------------------------------------------------------------------
+// ---- In a checkpoint ----------------------------------------------------------------------------
 
 // Returns the sums that follow those of the values, as a JSON array. NULL means out of memory.
 static json_t *list_other_statistics(const oar_meter *meter) {

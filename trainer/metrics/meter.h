@@ -41,7 +41,7 @@ oar_error *oar_meter_create(oar_arena *arena, oar_executor *executor, const oar_
 oar_error *oar_meter_queue(oar_meter *meter, oar_executor *executor, bool training,
                            const oar_dataset *dataset);
 
-// ---- The executor must have been drained before these calls ------------------------------------
+// ---- The executor must have been drained before these calls -------------------------------------
 
 // Computes the values over all samples since the last reset. They last until the next call.
 const double *oar_meter_values(oar_meter *meter);

@@ -19,7 +19,7 @@ enum { VALUE_TAG = 1, VALUE_SIMPLE_VALUE = 2 };
 
 enum { STATUS_START = 1 };  // SessionLog.SessionStatus.START
 
-// ---- Protobuf's wire format --------------------------------------------------------------------
+// ---- Protobuf's wire format ---------------------------------------------------------------------
 
 typedef enum { VARINT = 0, FIXED64 = 1, LENGTH_DELIMITED = 2, FIXED32 = 5 } wire_type;
 
@@ -59,7 +59,7 @@ static void put_nested(oar_text *out, int field, oar_text *nested) {
   oar_text_free(nested);
 }
 
-// ---- TFRecords ---------------------------------------------------------------------------------
+// ---- TFRecords ----------------------------------------------------------------------------------
 
 // CRC-32C, a bit at a time. zlib's CRC-32 has another polynomial.
 static uint32_t crc32c(const uint8_t *bytes, size_t size) {
