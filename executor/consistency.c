@@ -132,11 +132,11 @@ oar_error *oar_agree_on_shards(oar_executor *executor, oar_error *own, oar_call 
   OAR_TRY(gather_value(executor, own, "shards", count));
 
   const oar_communicator *processes = executor->replicas.processes;
-  oar_share shard = {.rank = processes->rank,
-                     .replicas = processes->size,
-                     .micro_batches = executor->options.micro_batches,
-                     .count = count,
-                     .fed_alone = true};
+  oar_batch_shard shard = {.rank = processes->rank,
+                           .replicas = processes->size,
+                           .micro_batches = executor->options.micro_batches,
+                           .count = count,
+                           .fed_alone = true};
   for (int rank = 0; rank < processes->size; rank++) {
     if (rank == processes->rank) shard.first = shard.batch;
     shard.batch += oar_agreement_value(&executor->consistency.agreement, rank, VALUE_SLOT);

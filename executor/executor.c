@@ -6,7 +6,7 @@
 
 #include "base/options.h"
 #include "executor/parts.h"
-#include "passes/graph/loss_check.h"
+#include "passes/program/loss_check.h"
 
 // ---- Creating and freeing -----------------------------------------------------------------------
 
@@ -105,7 +105,7 @@ oar_error *oar_executor_metrics(oar_executor *executor, const char *const *names
 }
 
 oar_error *oar_executor_check_loss(oar_executor *executor, const char *loss) {
-  return oar_check_loss_of_updates(executor->complete, loss);
+  return oar_add_loss_check(executor->complete, loss);
 }
 
 // ---- Records that travel in checkpoints ---------------------------------------------------------

@@ -90,9 +90,9 @@ static oar_error *plan_typical_call(inspection *self, const placement *place, bo
                                     oar_call *call, oar_plan **plan) {
   OAR_TRY(typical_call(self, training, call));
   if (place->devices.count > 1 || self->options.micro_batches > 1) {
-    call->share =
-        oar_even_share(oar_fed_batch(self->complete, call), 0,
-                       (int)oar_max(place->devices.count, 1), (int)self->options.micro_batches);
+    call->share = oar_even_batch_shard(oar_fed_batch(self->complete, call), 0,
+                                       (int)oar_max(place->devices.count, 1),
+                                       (int)self->options.micro_batches);
   }
   oar_error *error = oar_plan_create(self->complete, call, &place->target, true, plan);
   if (!error || self->program->optimizers.count < 2) return error;

@@ -12,14 +12,14 @@ static double log_add_exp(double a, double b) {
 }
 
 // A NaN stays in the total, whatever the kind of fold.
-static double fold(oar_fold_kind kind, double total, double value, double weight) {
+static double fold(oar_statistic_reduction kind, double total, double value, double weight) {
   switch (kind) {
-    case OAR_FOLD_MEAN: return total + weight * value;
-    case OAR_FOLD_SUM: return total + value;
-    case OAR_FOLD_PRODUCT: return total * value;
-    case OAR_FOLD_LOGSUMEXP: return log_add_exp(total, value);
-    case OAR_FOLD_MAX: return value > total || isnan(value) ? value : total;
-    case OAR_FOLD_MIN: return value < total || isnan(value) ? value : total;
+    case OAR_STATISTIC_MEAN: return total + weight * value;
+    case OAR_STATISTIC_SUM: return total + value;
+    case OAR_STATISTIC_PRODUCT: return total * value;
+    case OAR_STATISTIC_LOGSUMEXP: return log_add_exp(total, value);
+    case OAR_STATISTIC_MAX: return value > total || isnan(value) ? value : total;
+    case OAR_STATISTIC_MIN: return value < total || isnan(value) ? value : total;
   }
   return total;
 }

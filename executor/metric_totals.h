@@ -1,9 +1,9 @@
 // Running totals of the statistics that steps fetch, from which the metrics of an epoch are
-// computed. passes/graph/metrics.h says how a metric is broken into statistics.
+// computed. passes/metrics/metrics.h says how a metric is broken into statistics.
 #ifndef OARLOCK_EXECUTOR_METRIC_TOTALS_H_
 #define OARLOCK_EXECUTOR_METRIC_TOTALS_H_
 
-#include "passes/graph/metrics.h"
+#include "passes/metrics/metrics.h"
 
 typedef struct {
   const oar_statistic *statistics;  // One for each fetch of a step.

@@ -33,7 +33,7 @@ oar_error *oar_metrics_cache_get(oar_metrics_cache *cache, oar_graph *complete,
   }
   entry *added = calloc(1, sizeof *added);
   if (!added) return oar_out_of_memory();
-  oar_error *error = oar_metrics_split(complete, names, count, &added->metrics);
+  oar_error *error = oar_metrics_init(complete, names, count, &added->metrics);
   if (error) {
     free_entry(added);
     return error;

@@ -4,7 +4,7 @@
 #ifndef OARLOCK_EXECUTOR_METRICS_CACHE_H_
 #define OARLOCK_EXECUTOR_METRICS_CACHE_H_
 
-#include "passes/graph/metrics.h"
+#include "passes/metrics/metrics.h"
 
 // Initialise it as {0}.
 typedef struct {

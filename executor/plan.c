@@ -84,7 +84,7 @@ static bool same_feed(const oar_feed *known, const oar_feed *feed) {
 }
 
 // A shard follows from the feeds' global shapes, except when each process feeds only its own.
-static bool same_shard(const oar_share *known, const oar_share *shard) {
+static bool same_shard(const oar_batch_shard *known, const oar_batch_shard *shard) {
   if (!shard->fed_alone) return true;
   return known->first == shard->first && known->count == shard->count;
 }

@@ -13,18 +13,18 @@ oar_error *oar_check_micro_batches(int64_t count) {
                     MAX_MICRO_BATCHES);
 }
 
-oar_share oar_replica_shard(const oar_replicas *replicas, int replica, int micro_batches,
-                            const oar_graph *complete, const oar_call *call) {
+oar_batch_shard oar_replica_shard(const oar_replicas *replicas, int replica, int micro_batches,
+                                  const oar_graph *complete, const oar_call *call) {
   int world_size = oar_replicas_world_size(replicas);
   bool is_whole_batch = world_size == 1 && micro_batches == 1;
   if (call->share.fed_alone || is_whole_batch) return call->share;
   int rank = oar_replicas_rank(replicas) + replica;
-  return oar_even_share(oar_fed_batch(complete, call), rank, world_size, micro_batches);
+  return oar_even_batch_shard(oar_fed_batch(complete, call), rank, world_size, micro_batches);
 }
 
 oar_error *oar_shard_feed(const oar_graph *complete, oar_plan *plan, size_t index, oar_feed *feed,
                           size_t *offset) {
-  const oar_share *shard = &plan->call.share;
+  const oar_batch_shard *shard = &plan->call.share;
   *feed = plan->call.feeds[index];
   *offset = 0;
   int axis = shard->replicas ? oar_batch_axis(complete, feed->name) : -1;
@@ -54,7 +54,7 @@ oar_error *oar_use_global_shapes(oar_global_feeds *room, const oar_graph *comple
                                  oar_call *call) {
   // Surplus or malformed feeds are left as they are, for the compiler to refuse by name.
   if (call->feed_count > room->capacity) return NULL;
-  const oar_share *shard = &call->share;
+  const oar_batch_shard *shard = &call->share;
   for (size_t i = 0; i < call->feed_count; i++) {
     oar_feed *feed = &room->feeds[i];
     *feed = call->feeds[i];

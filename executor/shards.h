@@ -11,8 +11,8 @@
 oar_error *oar_check_micro_batches(int64_t count);
 
 // The shard of the call's batch that belongs to a replica of this process.
-oar_share oar_replica_shard(const oar_replicas *replicas, int replica, int micro_batches,
-                            const oar_graph *complete, const oar_call *call);
+oar_batch_shard oar_replica_shard(const oar_replicas *replicas, int replica, int micro_batches,
+                                  const oar_graph *complete, const oar_call *call);
 
 // Describes feed `index` of a plan's call as that plan's device sees it, which is only the
 // replica's shard wherever the shard's samples are contiguous. `offset` receives the position of

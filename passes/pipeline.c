@@ -7,7 +7,7 @@
 #include "passes/print/print.h"
 
 oar_error *oar_program_snapshot(const oar_program *program, oar_program **snapshot) {
-  return oar_rewrite_program(program, &(oar_rewriter){.choose = oar_choose_all}, 1, snapshot);
+  return oar_rewrite_program(program, &(oar_rewriter){.choose = oar_keep_all}, 1, snapshot);
 }
 
 oar_error *oar_program_for_inference(const oar_program *program, oar_program **result) {
@@ -45,7 +45,7 @@ static void complete(oar_builder *b, void *context) {
 oar_error *oar_complete_graph(const oar_program *program, oar_arena *persistent,
                               oar_graph **graph) {
   const oar_rewriter rewriter = {
-      .choose = oar_choose_all, .finish = complete, .context = (void *)program};
+      .choose = oar_keep_all, .finish = complete, .context = (void *)program};
   return oar_rewrite_copy(program->graph, &rewriter, persistent, graph);
 }
 
@@ -70,29 +70,29 @@ static const struct {
   occasion when;
   op_test *is_for;  // If set, a graph with no such op skips the pass.
 } passes[] = {
-    {"select", oar_select_pass, ALWAYS},
-    {"bind", oar_bind_pass, ALWAYS},
+    {"select", oar_extract_call_pass, ALWAYS},
+    {"bind", oar_bind_shapes_pass, ALWAYS},
     {"delete_dropout", oar_delete_dropout_pass, IF_INFERRING},
     {"find_nans", oar_find_nans_pass, IF_FINDING_NANS},
     {"unroll", oar_unroll_pass, IF_LOOPING},
     {"decompose", oar_decompose_pass, ALWAYS},
-    {"form", oar_form_pass, ALWAYS},
-    {"average", oar_average_pass, ALWAYS, oar_is_average},
-    {"precision", oar_precision_pass, IF_MIXED},
-    {"advance", oar_advance_pass, ALWAYS},
+    {"form", oar_specialize_mode_pass, ALWAYS},
+    {"average", oar_moving_averages_pass, ALWAYS, oar_is_moving_average},
+    {"precision", oar_mixed_precision_pass, IF_MIXED},
+    {"advance", oar_advance_generators_pass, ALWAYS},
     {"simplify", oar_simplify_pass, IF_OPTIMIZING},
-    {"merge", oar_merge_pass, IF_SHARING},
-    {"prune", oar_prune_pass, IF_SHARING},
+    {"merge", oar_cse_pass, IF_SHARING},
+    {"prune", oar_dce_pass, IF_SHARING},
     {"partition", oar_partition_pass, IF_SHARING},
     {"layout", oar_layout_pass, IF_OPTIMIZING, is_window},
     {"simplify", oar_simplify_pass, IF_OPTIMIZING, is_window},
-    {"merge", oar_merge_pass, IF_OPTIMIZING, is_window},
-    {"prune", oar_prune_pass, IF_OPTIMIZING, is_window},
-    {"window", oar_window_pass, IF_FUSING, is_window},
-    {"lower", oar_lower_pass, IF_FUSING},
+    {"merge", oar_cse_pass, IF_OPTIMIZING, is_window},
+    {"prune", oar_dce_pass, IF_OPTIMIZING, is_window},
+    {"window", oar_lower_windows_pass, IF_FUSING, is_window},
+    {"lower", oar_legalize_pass, IF_FUSING},
     {"simplify", oar_simplify_pass, IF_OPTIMIZING},
-    {"merge", oar_merge_pass, IF_OPTIMIZING},
-    {"prune", oar_prune_pass, ALWAYS},
+    {"merge", oar_cse_pass, IF_OPTIMIZING},
+    {"prune", oar_dce_pass, ALWAYS},
 };
 
 static bool holds_blocks(const oar_op *op) { return op->holds_blocks; }
@@ -147,7 +147,8 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
     if (!error && verify) {
       error = oar_error_prefix(oar_verify_graph(current), "after the %s pass", passes[i].name);
     }
-    if (!error && passes[i].run == oar_advance_pass) error = require_feeds(current, call);
+    if (!error && passes[i].run == oar_advance_generators_pass)
+      error = require_feeds(current, call);
   }
   if (error) oar_graph_free(current);
   *graph = error ? NULL : current;

@@ -12,17 +12,18 @@ typedef struct {
   int64_t batch;         // The global one.
   int64_t first, count;  // This replica's samples.
   bool fed_alone;  // Its feeds hold only those. Otherwise that goes only for a leading batch axis.
-} oar_share;
+} oar_batch_shard;
 
 // The samples that part `index` of `parts` starts with. The first parts are the larger ones.
 static inline int64_t oar_part_start(int64_t samples, int parts, int index) {
   return samples / parts * index + oar_min(samples % parts, index);
 }
 
-static inline oar_share oar_even_share(int64_t batch, int rank, int replicas, int micro_batches) {
+static inline oar_batch_shard oar_even_batch_shard(int64_t batch, int rank, int replicas,
+                                                   int micro_batches) {
   int64_t first = oar_part_start(batch, replicas, rank);
   int64_t count = oar_part_start(batch, replicas, rank + 1) - first;
-  return (oar_share){rank, replicas, micro_batches, batch, first, count};
+  return (oar_batch_shard){rank, replicas, micro_batches, batch, first, count};
 }
 
 // The one axis of the named input that is the batch. Otherwise -1, as for what is no input.
@@ -38,7 +39,8 @@ typedef struct {
   bool all_updates;  // Or else, in training, the optimizers and `update` ops that are listed.
   const char *const *updates;
   size_t update_count;
-  oar_share share;  // All 0 to compute the batch at once. The feeds' shapes are the global ones.
+  oar_batch_shard
+      share;        // All 0 to compute the batch at once. The feeds' shapes are the global ones.
   bool finds_nans;  // Every op fails the step if it gives a NaN.
 } oar_call;
 

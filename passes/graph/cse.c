@@ -40,7 +40,7 @@ static bool merge(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
   return false;
 }
 
-oar_error *oar_merge_pass(oar_graph **graph, const oar_pass_context *context) {
+oar_error *oar_cse_pass(oar_graph **graph, const oar_pass_context *context) {
   (void)context;
   merger self = {0};
   const oar_rewriter rewriter = {.rule = merge, .context = &self};

@@ -12,13 +12,13 @@ static oar_value *image_of(const guard *g, const oar_value *value) {
 
 static void guard_update(oar_builder *b, guard *g, const oar_op *op, oar_value *taken) {
   oar_value *state = op->inputs[0], *value = op->inputs[1];
-  if (oar_hash_table_get(&g->updated, state->op->name) && !oar_is_average(op)) {
+  if (oar_hash_table_get(&g->updated, state->op->name) && !oar_is_moving_average(op)) {
     oar_fail(b, "would update \"%s\" in more than one turn or branch", state->op->name);
   }
   oar_hash_table_put(&b->graph->arena, &g->updated, state->op->name, op);
   if (taken) value = oar_where(b, taken, value, oar_cast(b, state, value->type.dtype));
   OAR_EMIT(b, "update", OAR_INPUTS(state, value), .attributes = op->attributes,
-           .attribute_count = oar_is_average(op));
+           .attribute_count = oar_is_moving_average(op));
 }
 
 static void draw_at(oar_builder *b, const oar_op *op, oar_value *turn) {
@@ -138,9 +138,9 @@ static void guard_all(oar_builder *b, void *context) {
   }
 }
 
-oar_error *oar_guard_visits(oar_graph **graph) {
+oar_error *oar_predicate_instances(oar_graph **graph) {
   guard g = {*graph};
   const oar_rewriter rewriter = {
-      .choose = oar_choose_nothing, .rule = guard_op, .finish = guard_all, .context = &g};
-  return oar_rewrite_anew(graph, &rewriter);
+      .choose = oar_keep_nothing, .rule = guard_op, .finish = guard_all, .context = &g};
+  return oar_rewrite_and_replace(graph, &rewriter);
 }

@@ -15,6 +15,6 @@ struct oar_unrolled_instance {
 
 // Makes a graph with no visits, in which each random op draws for its turn, and the ops on a path
 // that is not taken neither fail the step nor change state.
-oar_error *oar_guard_visits(oar_graph **graph);
+oar_error *oar_predicate_instances(oar_graph **graph);
 
 #endif  // OARLOCK_PASSES_GRAPH_INSTANCE_H_

@@ -3,13 +3,13 @@
 #include "framework/optimizers/frozen.h"
 #include "ops/primitive/view.h"
 
-void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *context) {
+void oar_keep_all(const oar_graph *graph, bool *needed, bool *live, void *context) {
   (void)context;
   memset(needed, true, graph->value_count);
   memset(live, true, graph->ops.count);
 }
 
-void oar_choose_nothing(const oar_graph *graph, bool *needed, bool *live, void *context) {
+void oar_keep_nothing(const oar_graph *graph, bool *needed, bool *live, void *context) {
   (void)graph, (void)needed, (void)live, (void)context;
 }
 
@@ -97,7 +97,7 @@ oar_error *oar_rewrite_copy(const oar_graph *graph, const oar_rewriter *rewriter
   return error;
 }
 
-oar_error *oar_rewrite_anew(oar_graph **graph, const oar_rewriter *rewriter) {
+oar_error *oar_rewrite_and_replace(oar_graph **graph, const oar_rewriter *rewriter) {
   oar_graph *copy = NULL;
   OAR_TRY(oar_rewrite_copy(*graph, rewriter, (*graph)->persistent, &copy));
   oar_graph_free(*graph);
@@ -185,7 +185,7 @@ oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *s
   return error;
 }
 
-oar_error *oar_prune_pass(oar_graph **graph, const oar_pass_context *context) {
+oar_error *oar_dce_pass(oar_graph **graph, const oar_pass_context *context) {
   (void)context;
   return oar_rewrite(*graph, &(oar_rewriter){0});
 }
@@ -228,7 +228,8 @@ oar_value *oar_matmul_of_halves(oar_builder *b, oar_value *x, oar_value *y) {
   return OAR_EMIT(b, "widening_matmul", OAR_INPUTS(x, without_cast(b, y)));
 }
 
-oar_value *oar_settle_training(oar_builder *b, const oar_op *op, const oar_pass_context *context) {
+oar_value *oar_resolve_is_training(oar_builder *b, const oar_op *op,
+                                   const oar_pass_context *context) {
   bool trains = context->call->training && !oar_is_for_frozen_layer(context->complete, op);
   return oar_scalar(b, OAR_BOOL, trains);
 }

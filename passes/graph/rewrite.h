@@ -24,20 +24,20 @@ oar_error *oar_rewrite(oar_graph *graph, const oar_rewriter *rewriter);
 oar_error *oar_rewrite_copy(const oar_graph *graph, const oar_rewriter *rewriter,
                             oar_arena *persistent, oar_graph **result);
 // Replaces `*graph` by such a copy, for a rewriter that reads the original as it goes.
-oar_error *oar_rewrite_anew(oar_graph **graph, const oar_rewriter *rewriter);
+oar_error *oar_rewrite_and_replace(oar_graph **graph, const oar_rewriter *rewriter);
 
 // A program like `program`, optimizers and all, whose graph has been through one or more rewrites.
 oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *steps, size_t count,
                                oar_program **result);
 
 // For oar_rewriter.choose: the whole graph.
-void oar_choose_all(const oar_graph *graph, bool *needed, bool *live, void *context);
+void oar_keep_all(const oar_graph *graph, bool *needed, bool *live, void *context);
 
 // For a copy that `finish` makes by itself.
-void oar_choose_nothing(const oar_graph *graph, bool *needed, bool *live, void *context);
+void oar_keep_nothing(const oar_graph *graph, bool *needed, bool *live, void *context);
 
 // For oar_rewriter.enters.
-static inline bool oar_enters_all(const oar_op *op) { return op != NULL; }
+static inline bool oar_enter_all_blocks(const oar_op *op) { return op != NULL; }
 
 static inline bool oar_is_effect(const oar_op *op) { return op->output_count == 0; }
 
@@ -57,13 +57,14 @@ oar_value *oar_matmul_in_float32(oar_builder *b, const oar_op *op);
 oar_value *oar_matmul_of_halves(oar_builder *b, oar_value *x, oar_value *y);
 
 // What an `is_training` op gives in a call.
-oar_value *oar_settle_training(oar_builder *b, const oar_op *op, const oar_pass_context *context);
+oar_value *oar_resolve_is_training(oar_builder *b, const oar_op *op,
+                                   const oar_pass_context *context);
 
 // x[start:end] on one axis.
 oar_value *oar_slice_along(oar_builder *b, oar_value *x, int axis, int64_t start, int64_t end);
 
 // The result of a primitive whose inputs are known, as a constant, if it is small. Otherwise NULL.
-oar_value *oar_fold(oar_builder *b, const oar_op *op);
+oar_value *oar_fold_constant(oar_builder *b, const oar_op *op);
 
 // Whether all elements are one constant, which is then stored.
 bool oar_is_uniform_constant(const oar_value *value, double *number);

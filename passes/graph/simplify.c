@@ -7,7 +7,7 @@
 // A larger result is cheaper to compute in a kernel than to keep and read.
 enum { LARGEST_FOLDED = 1024 };
 
-oar_value *oar_fold(oar_builder *b, const oar_op *op) {
+oar_value *oar_fold_constant(oar_builder *b, const oar_op *op) {
   const oar_type *type = &op->outputs[0]->type;
   bool folds = op->def->reference && op->def->kind != OAR_KIND_HOST &&
                op->def->kind != OAR_KIND_BROADCAST && oar_element_count(type) <= LARGEST_FOLDED;
@@ -97,7 +97,7 @@ static const oar_pattern_rule rules[] = {
 static bool simplify(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   (void)context;
   if (op->output_count != 1) return false;
-  outputs[0] = oar_fold(b, op);
+  outputs[0] = oar_fold_constant(b, op);
   return outputs[0] || oar_apply_rules(b, rules, OAR_COUNT(rules), op, outputs);
 }
 

@@ -223,7 +223,7 @@ static bool settle_scalars(oar_builder *b, const oar_op *op, oar_value **outputs
     return true;
   }
   outputs[0] = oar_sum_between_casts(b, op);
-  if (!outputs[0]) outputs[0] = oar_fold(b, op);
+  if (!outputs[0]) outputs[0] = oar_fold_constant(b, op);
   return outputs[0] != NULL;
 }
 
@@ -241,7 +241,7 @@ static bool is_bound(const oar_op *op) {
 
 static bool unroll(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   if (op->def->kind == OAR_KIND_IS_TRAINING) {
-    outputs[0] = oar_settle_training(b, op, context);
+    outputs[0] = oar_resolve_is_training(b, op, context);
     return true;
   }
   if (!op->holds_blocks) return settle_scalars(b, op, outputs);
@@ -259,5 +259,5 @@ static bool unroll(oar_builder *b, const oar_op *op, oar_value **outputs, void *
 oar_error *oar_unroll_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_pass_context copy = *context;
   OAR_TRY(oar_rewrite(*graph, &(oar_rewriter){.rule = unroll, .context = &copy}));
-  return oar_guard_visits(graph);
+  return oar_predicate_instances(graph);
 }

@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
   const oar_graph *graph;
   const oar_pass_context *context;
-  oar_share share;
+  oar_batch_shard share;
   oar_builder *b;
   oar_batch_plan plan;
   oar_value **wholes;
@@ -239,6 +239,6 @@ static void partition(oar_builder *b, void *context) {
 
 oar_error *oar_partition_pass(oar_graph **graph, const oar_pass_context *context) {
   partitioner p = {*graph, context, context->call->share};
-  const oar_rewriter rewriter = {.choose = oar_choose_nothing, .finish = partition, .context = &p};
-  return oar_rewrite_anew(graph, &rewriter);
+  const oar_rewriter rewriter = {.choose = oar_keep_nothing, .finish = partition, .context = &p};
+  return oar_rewrite_and_replace(graph, &rewriter);
 }

@@ -47,7 +47,7 @@ static oar_error *allocate_totals(oar_arena *arena, oar_meter *meter) {
   meter->totals.statistics = metrics->statistics.items;
   OAR_EACH (statistic, metrics->statistics) {
     meter->fetches[meter->fetch_count++].name = statistic->name;
-    if (statistic->fold == OAR_FOLD_MEAN) meter->totals.mean_count++;
+    if (statistic->fold == OAR_STATISTIC_MEAN) meter->totals.mean_count++;
     meter->sum_count += (size_t)oar_element_count(&statistic->type);
   }
   meter->totals.sums = OAR_NEW(arena, double, meter->sum_count);
@@ -97,9 +97,9 @@ const double *oar_meter_values(oar_meter *meter) {
 
 void oar_meter_reset(oar_meter *meter) {
   static const double identities[] = {
-      [OAR_FOLD_MEAN] = 0,        [OAR_FOLD_SUM] = 0,
-      [OAR_FOLD_PRODUCT] = 1,     [OAR_FOLD_LOGSUMEXP] = -INFINITY,
-      [OAR_FOLD_MAX] = -INFINITY, [OAR_FOLD_MIN] = INFINITY,
+      [OAR_STATISTIC_MEAN] = 0,        [OAR_STATISTIC_SUM] = 0,
+      [OAR_STATISTIC_PRODUCT] = 1,     [OAR_STATISTIC_LOGSUMEXP] = -INFINITY,
+      [OAR_STATISTIC_MAX] = -INFINITY, [OAR_STATISTIC_MIN] = INFINITY,
   };
   meter->samples = 0;
   meter->has_only_means = false;

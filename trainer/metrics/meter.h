@@ -1,7 +1,7 @@
 // A meter measures the loss and the metrics over many batches. With each step it fetches the
-// statistics that the metrics are made of (see passes/graph/metrics.h), and the executor adds them
-// to the meter's totals. The values that it computes from those totals are the ones that a single
-// batch of all the samples would give.
+// statistics that the metrics are made of (see passes/metrics/metrics.h), and the executor adds
+// them to the meter's totals. The values that it computes from those totals are the ones that a
+// single batch of all the samples would give.
 #ifndef OARLOCK_TRAINER_METRICS_METER_H_
 #define OARLOCK_TRAINER_METRICS_METER_H_
 

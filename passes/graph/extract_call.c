@@ -67,7 +67,7 @@ static void refuse_rival_updates(oar_builder *b) {
     if (!writers || op->def->kind != OAR_KIND_UPDATE) continue;
     const oar_op *rival = writers[op->inputs[0]->id];
     writers[op->inputs[0]->id] = op;
-    if (!rival || (oar_is_average(op) && oar_is_average(rival))) continue;
+    if (!rival || (oar_is_moving_average(op) && oar_is_moving_average(rival))) continue;
     b->scope.source_info = op->source_info;
     oar_fail(b, "\"%s\" updates \"%s\" too; list the updates of a step to run one at a time",
              update_name(rival), op->inputs[0]->op->name);
@@ -87,7 +87,7 @@ static void finish(oar_builder *b, void *context) {
   refuse_rival_updates(b);
 }
 
-oar_error *oar_select_pass(oar_graph **graph, const oar_pass_context *context) {
+oar_error *oar_extract_call_pass(oar_graph **graph, const oar_pass_context *context) {
   const oar_graph *complete = context->complete;
   const oar_call *call = context->call;
   oar_value *value;

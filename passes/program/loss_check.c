@@ -1,4 +1,4 @@
-#include "passes/graph/loss_check.h"
+#include "passes/program/loss_check.h"
 
 #include "passes/graph/rewrite.h"
 
@@ -25,7 +25,7 @@ static const uint64_t *trace_inputs(const oar_graph *graph, const oar_value *los
 }
 
 static bool is_hand_written(const oar_op *op) {
-  return op->def->kind == OAR_KIND_UPDATE && op->name && !oar_is_average(op);
+  return op->def->kind == OAR_KIND_UPDATE && op->name && !oar_is_moving_average(op);
 }
 
 // `origin` decides which steps run the check: those that choose an update of its name, or all.
@@ -59,7 +59,7 @@ static void check_updates(oar_builder *b, oar_value *loss, const char *name, oar
   if (inputs && of_all == inputs[loss->id]) keep_check(b, &whole_step, loss, name);
 }
 
-oar_error *oar_check_loss_of_updates(oar_graph *complete, const char *loss_name) {
+oar_error *oar_add_loss_check(oar_graph *complete, const char *loss_name) {
   oar_value *loss;
   OAR_TRY(oar_graph_find(complete, loss_name, &loss));
   oar_arena scratch = {0};

@@ -165,11 +165,11 @@ static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
   return true;
 }
 
-oar_error *oar_window_pass(oar_graph **graph, const oar_pass_context *context) {
+oar_error *oar_lower_windows_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_arena scratch = {0};
   lowering l = {*graph, context->target, oar_count_uses(*graph, &scratch)};
   const oar_rewriter rewriter = {.rule = lower, .context = &l};
-  oar_error *error = l.reads ? oar_rewrite_anew(graph, &rewriter) : oar_out_of_memory();
+  oar_error *error = l.reads ? oar_rewrite_and_replace(graph, &rewriter) : oar_out_of_memory();
   oar_arena_free(&scratch);
   return error;
 }

@@ -180,7 +180,7 @@ static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *c
   return outputs[0] != NULL;
 }
 
-oar_error *oar_lower_pass(oar_graph **graph, const oar_pass_context *context) {
+oar_error *oar_legalize_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_target target = *context->target;
   return oar_rewrite(*graph, &(oar_rewriter){.rule = lower, .context = &target});
 }

@@ -4,23 +4,23 @@
 //
 // A metric that relates samples to each other, as a contrastive loss does, has no such split. It is
 // the mean of its batches' values, each weighted by its rows.
-#ifndef OARLOCK_PASSES_GRAPH_METRICS_H_
-#define OARLOCK_PASSES_GRAPH_METRICS_H_
+#ifndef OARLOCK_PASSES_METRICS_METRICS_H_
+#define OARLOCK_PASSES_METRICS_METRICS_H_
 
 #include "framework/ir/graph.h"
 
 typedef enum {
-  OAR_FOLD_MEAN,  // Each batch is weighted by its rows.
-  OAR_FOLD_SUM,
-  OAR_FOLD_PRODUCT,
-  OAR_FOLD_LOGSUMEXP,
-  OAR_FOLD_MAX,
-  OAR_FOLD_MIN,
-} oar_fold_kind;
+  OAR_STATISTIC_MEAN,  // Each batch is weighted by its rows.
+  OAR_STATISTIC_SUM,
+  OAR_STATISTIC_PRODUCT,
+  OAR_STATISTIC_LOGSUMEXP,
+  OAR_STATISTIC_MAX,
+  OAR_STATISTIC_MIN,
+} oar_statistic_reduction;
 
 typedef struct {
   const char *name;  // To fetch it by.
-  oar_fold_kind fold;
+  oar_statistic_reduction fold;
   oar_type type;
   const char *input;  // Of the formula,
   double *buffer;     // and where it reads that. NULL if it does not.
@@ -39,12 +39,12 @@ typedef struct {
 
 // Adds the statistics of the named scalars to a complete graph. The caller frees `metrics` whatever
 // happens.
-oar_error *oar_metrics_split(oar_graph *complete, const char *const *names, size_t count,
-                             oar_metrics *metrics);
+oar_error *oar_metrics_init(oar_graph *complete, const char *const *names, size_t count,
+                            oar_metrics *metrics);
 void oar_metrics_free(oar_metrics *metrics);
 
 // `totals` has the elements of each statistic in turn. Those of a mean are sums over `samples`.
 void oar_metrics_compute(const oar_metrics *metrics, const double *totals, int64_t samples,
                          double *values);
 
-#endif  // OARLOCK_PASSES_GRAPH_METRICS_H_
+#endif  // OARLOCK_PASSES_METRICS_METRICS_H_

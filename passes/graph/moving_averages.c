@@ -10,7 +10,7 @@ typedef struct {
 
 typedef OAR_LIST(average) averages;
 
-bool oar_is_average(const oar_op *op) {
+bool oar_is_moving_average(const oar_op *op) {
   return op->def->kind == OAR_KIND_UPDATE && oar_op_attribute(op, "momentum");
 }
 
@@ -41,7 +41,7 @@ static oar_value *moved(oar_builder *b, const average *from, oar_value *target, 
 
 static bool gather_averages(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   (void)outputs;
-  if (!oar_is_average(op)) return false;
+  if (!oar_is_moving_average(op)) return false;
   averages *all = context;
   oar_value *state = op->inputs[0];
   if (!average_of(all, state)) {
@@ -71,7 +71,7 @@ static void update_averages(oar_builder *b, void *context) {
   }
 }
 
-oar_error *oar_average_pass(oar_graph **graph, const oar_pass_context *context) {
+oar_error *oar_moving_averages_pass(oar_graph **graph, const oar_pass_context *context) {
   (void)context;
   averages all = {0};
   const oar_rewriter rewriter = {

@@ -58,7 +58,7 @@ static oar_value *known_size(oar_builder *b, const oar_op *op) {
 static bool settle(oar_builder *b, const oar_op *op, oar_value **outputs, void *opaque) {
   const oar_pass_context *context = opaque;
   switch (op->def->kind) {
-    case OAR_KIND_IS_TRAINING: outputs[0] = oar_settle_training(b, op, context); break;
+    case OAR_KIND_IS_TRAINING: outputs[0] = oar_resolve_is_training(b, op, context); break;
     case OAR_KIND_DRAW: lower_draw(b, op, context, outputs); break;
     case OAR_KIND_SIZE: outputs[0] = known_size(b, op); break;
     case OAR_KIND_MAP: return choose_branch(b, op, outputs);
@@ -69,7 +69,7 @@ static bool settle(oar_builder *b, const oar_op *op, oar_value **outputs, void *
   return outputs[0] != NULL;
 }
 
-oar_error *oar_form_pass(oar_graph **graph, const oar_pass_context *context) {
+oar_error *oar_specialize_mode_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_pass_context copy = *context;
   const oar_rewriter rewriter = {.rule = settle, .context = &copy};
   return oar_rewrite(*graph, &rewriter);
@@ -99,7 +99,7 @@ static void advance_generators(oar_builder *b, void *opaque) {
   }
 }
 
-oar_error *oar_advance_pass(oar_graph **graph, const oar_pass_context *context) {
+oar_error *oar_advance_generators_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_pass_context copy = *context;
   const oar_rewriter rewriter = {.finish = advance_generators, .context = &copy};
   return oar_rewrite(*graph, &rewriter);
@@ -135,7 +135,7 @@ static bool infer_only(oar_builder *b, const oar_op *op, oar_value **outputs, vo
 oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *persistent, oar_graph **result) {
   oar_graph *settled;
   const oar_rewriter rewriter = {
-      .choose = choose_named, .rule = infer_only, .enters = oar_enters_all};
+      .choose = choose_named, .rule = infer_only, .enters = oar_enter_all_blocks};
   OAR_TRY(oar_rewrite_copy(graph, &rewriter, persistent, &settled));
   oar_error *error =
       oar_rewrite_copy(settled, &(oar_rewriter){.choose = choose_named}, persistent, result);

@@ -1,10 +1,10 @@
-#include "passes/graph/batch_flow.h"
+#include "passes/metrics/batch_analysis.h"
 
 #include <ctype.h>
 
 #include "framework/ir/op_def.h"
 
-int oar_batch_degree(const oar_batch_flow *flow, oar_size size) {
+int oar_batch_degree(const oar_batch_analysis *flow, oar_size size) {
   oar_symbol_table *sizes = &flow->graph->sizes;
   OAR_EACH (batch, flow->batch_sizes) {
     if (!oar_is_symbol(size) || sizes->arena->failed) break;
@@ -14,7 +14,7 @@ int oar_batch_degree(const oar_batch_flow *flow, oar_size size) {
   return 0;
 }
 
-int oar_value_batch_degree(const oar_batch_flow *flow, const oar_value *value) {
+int oar_value_batch_degree(const oar_batch_analysis *flow, const oar_value *value) {
   int degree = 0;
   for (int axis = 0; axis < value->type.rank; axis++) {
     degree += oar_batch_degree(flow, value->type.shape[axis]);
@@ -32,7 +32,7 @@ static bool mentions(const char *text, const char *name) {
 }
 
 // Whether its elements are sizes that change with the batch's, as batch - 1 does.
-static bool holds_batch_size(const oar_batch_flow *flow, const oar_value *value) {
+static bool holds_batch_size(const oar_batch_analysis *flow, const oar_value *value) {
   const oar_symbol_table *sizes = &flow->graph->sizes;
   for (int64_t i = 0; value->symbolic_data && i < oar_element_count(&value->type); i++) {
     if (!oar_is_symbol(value->symbolic_data[i])) continue;
@@ -45,7 +45,7 @@ static bool holds_batch_size(const oar_batch_flow *flow, const oar_value *value)
 }
 
 // Whether an op keeps its input's shape and works along the batch, as softmax(x, axis=0) does.
-static bool runs_along_batch(const oar_batch_flow *flow, const oar_value *output) {
+static bool runs_along_batch(const oar_batch_analysis *flow, const oar_value *output) {
   const oar_op *op = output->op;
   const oar_attribute *axis = op->input_count ? oar_op_attribute(op, "axis") : NULL;
   if (!axis) return op->def->kind == OAR_KIND_CUMULATIVE && oar_value_batch_degree(flow, output);
@@ -69,7 +69,7 @@ static bool is_only_for_training(const oar_op *op, size_t input) {
          oar_type_is_static(&op->inputs[1]->type) && op->inputs[1]->type.rank > 0;
 }
 
-static oar_batch_traits traits_of_output(const oar_batch_flow *flow, const oar_value *output) {
+static oar_batch_traits traits_of_output(const oar_batch_analysis *flow, const oar_value *output) {
   const oar_op *op = output->op;
   oar_batch_traits traits = {.is_fed = op->def->kind == OAR_KIND_INPUT};
   int degree = oar_value_batch_degree(flow, output);
@@ -90,7 +90,7 @@ static oar_batch_traits traits_of_output(const oar_batch_flow *flow, const oar_v
   return traits;
 }
 
-static void find_batch_sizes(oar_batch_flow *flow) {
+static void find_batch_sizes(oar_batch_analysis *flow) {
   OAR_EACH (op, flow->graph->ops) {
     if ((*op)->def->kind != OAR_KIND_INPUT || !flow->is_live[(*op)->index]) continue;
     const oar_type *type = &(*op)->outputs[0]->type;
@@ -100,7 +100,7 @@ static void find_batch_sizes(oar_batch_flow *flow) {
   }
 }
 
-oar_batch_traits oar_batch_traits_of(oar_batch_flow *flow, const oar_value *value) {
+oar_batch_traits oar_batch_traits_of(oar_batch_analysis *flow, const oar_value *value) {
   const oar_graph *graph = flow->graph;
   if (!flow->by_value.count) find_batch_sizes(flow);
   while (flow->by_value.count < graph->value_count) {

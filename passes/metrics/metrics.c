@@ -1,20 +1,20 @@
 // The split walks back from each metric. Ops on small static values are copied into the formula, in
 // float64. Composites that take the batch in are decomposed, until a reduction over it is reached.
-#include "passes/graph/metrics.h"
+#include "passes/metrics/metrics.h"
 
 #include <math.h>
 
 #include "ops/primitive/map.h"
 #include "ops/primitive/reduction.h"
-#include "passes/graph/batch_flow.h"
 #include "passes/graph/rewrite.h"
+#include "passes/metrics/batch_analysis.h"
 #include "passes/pipeline.h"
 
 enum { MOST_ELEMENTS = 4096, MOST_DEPTH = 256, MOST_TERMS = 16 };
 
 typedef struct {
   oar_value *value;
-  oar_fold_kind fold;
+  oar_statistic_reduction fold;
   const char *input;
 } found_statistic;
 
@@ -22,7 +22,7 @@ typedef struct {
   oar_builder step;     // Of the complete graph.
   oar_builder formula;  // A function that returns a value of this one returns NULL to give up.
   oar_arena scratch;
-  oar_batch_flow flow;
+  oar_batch_analysis flow;
   oar_hash_table images;  // From a value of the step to its value in the formula.
   OAR_LIST(found_statistic) found;
   int depth;
@@ -60,7 +60,7 @@ static oar_value *widened(oar_builder *b, oar_value *x) {
   return x && oar_is_floating(x->type.dtype) ? oar_cast(b, x, OAR_FLOAT64) : x;
 }
 
-static oar_value *statistic(splitter *s, oar_value *value, oar_fold_kind fold) {
+static oar_value *statistic(splitter *s, oar_value *value, oar_statistic_reduction fold) {
   if (!value || !is_small(value)) return NULL;
   oar_graph *formula = s->formula.graph;
   const char *name = oar_arena_printf(formula->persistent, "total %zu", formula->value_count);
@@ -73,7 +73,7 @@ static oar_value *statistic(splitter *s, oar_value *value, oar_fold_kind fold) {
 }
 
 // The same, in the type that the value's readers expect.
-static oar_value *typed_statistic(splitter *s, oar_value *value, oar_fold_kind fold) {
+static oar_value *typed_statistic(splitter *s, oar_value *value, oar_statistic_reduction fold) {
   oar_value *total = statistic(s, value, fold);
   if (!total || oar_is_floating(value->type.dtype)) return total;
   return oar_cast(&s->formula, total, value->type.dtype);
@@ -176,12 +176,12 @@ static oar_value *sum_of_term(splitter *s, const oar_op *sum, oar_value *coeffic
   oar_value *all = oar_broadcast_like(&s->step, samples, sum->inputs[0]);
   if (!all) return NULL;
   if (!coefficient->type.rank) {
-    oar_value *part = statistic(s, sum_alike(&s->step, sum, all), OAR_FOLD_SUM);
+    oar_value *part = statistic(s, sum_alike(&s->step, sum, all), OAR_STATISTIC_SUM);
     return part ? oar_mul(&s->formula, coefficient, part) : NULL;
   }
   int axis = 0;
   while (axis < all->type.rank && !oar_batch_degree(&s->flow, all->type.shape[axis])) axis++;
-  oar_value *part = statistic(s, oar_reduce(&s->step, "sum", all, axis), OAR_FOLD_SUM);
+  oar_value *part = statistic(s, oar_reduce(&s->step, "sum", all, axis), OAR_STATISTIC_SUM);
   return part ? sum_alike(&s->formula, sum, oar_mul(&s->formula, coefficient, part)) : NULL;
 }
 
@@ -200,7 +200,7 @@ static oar_value *sum_by_parts(splitter *s, const oar_op *sum) {
   }
   oar_value *is_lost =
       oar_greater(f, oar_scaled(f, magnitude, 0x1p-38), OAR_EMIT(f, "abs", OAR_INPUTS(total)));
-  return oar_where(f, is_lost, statistic(s, sum->outputs[0], OAR_FOLD_SUM), total);
+  return oar_where(f, is_lost, statistic(s, sum->outputs[0], OAR_STATISTIC_SUM), total);
 }
 
 // ---- The walk -----------------------------------------------------------------------------------
@@ -212,7 +212,7 @@ static oar_value *scatter_over_batch(splitter *s, const oar_op *op) {
   oar_value *start = image_of(s, base);
   if (!start) return NULL;
   oar_value *inputs[] = {oar_full_like(&s->step, base, 0), indices, updates};
-  oar_value *added = typed_statistic(s, oar_emit_like(&s->step, op, inputs), OAR_FOLD_SUM);
+  oar_value *added = typed_statistic(s, oar_emit_like(&s->step, op, inputs), OAR_STATISTIC_SUM);
   return added ? oar_add(&s->formula, start, added) : NULL;
 }
 
@@ -226,9 +226,9 @@ static oar_value *fold_over_batch(splitter *s, const oar_op *op) {
   if (mixes_samples(s, op->inputs[0]) || (!reduces && mixes_samples(s, op->inputs[1]))) {
     return reduces && op->def->map == OAR_MAP_add ? sum_by_parts(s, op) : NULL;
   }
-  if (!reduces || op->def->map == OAR_MAP_add) return typed_statistic(s, result, OAR_FOLD_SUM);
-  if (op->def->map == OAR_MAP_maximum) return typed_statistic(s, result, OAR_FOLD_MAX);
-  return op->def->map == OAR_MAP_minimum ? typed_statistic(s, result, OAR_FOLD_MIN) : NULL;
+  if (!reduces || op->def->map == OAR_MAP_add) return typed_statistic(s, result, OAR_STATISTIC_SUM);
+  if (op->def->map == OAR_MAP_maximum) return typed_statistic(s, result, OAR_STATISTIC_MAX);
+  return op->def->map == OAR_MAP_minimum ? typed_statistic(s, result, OAR_STATISTIC_MIN) : NULL;
 }
 
 static size_t output_index(const oar_value *value) {
@@ -274,16 +274,16 @@ static oar_value *find_image(splitter *s, oar_value *value) {
     if (is_inner && is_composite) return look_inside(s, value);
     // The mean of a count is no whole number.
     if (traits.is_fed && !value->symbolic_data && !oar_is_floating(value->type.dtype)) return NULL;
-    return typed_statistic(s, value, OAR_FOLD_MEAN);
+    return typed_statistic(s, value, OAR_STATISTIC_MEAN);
   }
   if (value->symbolic_data && is_scalar(value) &&
       oar_batch_degree(&s->flow, *value->symbolic_data) == 1) {
-    return typed_statistic(s, value, OAR_FOLD_SUM);
+    return typed_statistic(s, value, OAR_STATISTIC_SUM);
   }
   if (is_pure(op) && all_inputs(op, is_small)) return copy_into_formula(s, value);
   bool is_product = is_of_type(op, "prod");
   if ((is_product || is_of_type(op, "logsumexp")) && !mixes_samples(s, op->inputs[0])) {
-    return typed_statistic(s, value, is_product ? OAR_FOLD_PRODUCT : OAR_FOLD_LOGSUMEXP);
+    return typed_statistic(s, value, is_product ? OAR_STATISTIC_PRODUCT : OAR_STATISTIC_LOGSUMEXP);
   }
   return is_composite ? look_inside(s, value) : fold_over_batch(s, op);
 }
@@ -319,11 +319,11 @@ static oar_error *split_all(splitter *s, const char *const *names, size_t count)
     oar_value *metric;
     OAR_TRY(oar_graph_find(complete, names[i], &metric));
     needed[metric->id] = true;
-    oar_value *mean = statistic(s, metric, OAR_FOLD_MEAN);
+    oar_value *mean = statistic(s, metric, OAR_STATISTIC_MEAN);
     if (!mean || !OAR_PUSH(&formula->arena, formula->results, mean)) return oar_out_of_memory();
   }
   oar_graph_mark_live(complete, needed, live);
-  s->flow = (oar_batch_flow){.graph = complete, .arena = &s->scratch, .is_live = live};
+  s->flow = (oar_batch_analysis){.graph = complete, .arena = &s->scratch, .is_live = live};
   for (size_t i = 0; i < count; i++) {
     size_t found = s->found.count;
     oar_value *exact = image_of(s, s->found.items[i].value);
@@ -359,7 +359,7 @@ static bool list_statistic(oar_graph *complete, const found_statistic *found, co
 static oar_error *list_statistics(splitter *s, oar_metrics *metrics) {
   for (int means = 1; means >= 0; means--) {
     OAR_EACH (found, s->found) {
-      if ((found->fold == OAR_FOLD_MEAN) != means) continue;
+      if ((found->fold == OAR_STATISTIC_MEAN) != means) continue;
       size_t index = (size_t)(found - s->found.items);
       const char *metric = index < s->formula.graph->results.count ? metrics->names[index] : "";
       if (!metric || !list_statistic(s->step.graph, found, metric, metrics))
@@ -405,8 +405,8 @@ static oar_error *compile_formula(splitter *s, oar_metrics *metrics) {
   return metrics->arena.failed ? oar_out_of_memory() : NULL;
 }
 
-oar_error *oar_metrics_split(oar_graph *complete, const char *const *names, size_t count,
-                             oar_metrics *metrics) {
+oar_error *oar_metrics_init(oar_graph *complete, const char *const *names, size_t count,
+                            oar_metrics *metrics) {
   static const oar_source_info source_info = {.type = "metrics", .name = "formula"};
   metrics->names = OAR_NEW(&metrics->arena, const char *, count);
   for (size_t i = 0; metrics->names && i < count; i++) {
@@ -439,7 +439,8 @@ static void feed_totals(const oar_metrics *metrics, const double *totals, int64_
   OAR_EACH (entry, metrics->statistics) {
     int64_t count = oar_element_count(&entry->type);
     for (int64_t i = 0; entry->buffer && i < count; i++) {
-      entry->buffer[i] = entry->fold == OAR_FOLD_MEAN ? totals[i] / (double)samples : totals[i];
+      entry->buffer[i] =
+          entry->fold == OAR_STATISTIC_MEAN ? totals[i] / (double)samples : totals[i];
     }
     totals += count;
   }

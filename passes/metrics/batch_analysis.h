@@ -1,6 +1,6 @@
 // How each value of a graph with open sizes depends on the batch.
-#ifndef OARLOCK_PASSES_GRAPH_BATCH_FLOW_H_
-#define OARLOCK_PASSES_GRAPH_BATCH_FLOW_H_
+#ifndef OARLOCK_PASSES_METRICS_BATCH_ANALYSIS_H_
+#define OARLOCK_PASSES_METRICS_BATCH_ANALYSIS_H_
 
 #include "framework/ir/graph.h"
 
@@ -19,12 +19,12 @@ typedef struct {
   OAR_LIST(oar_size) batch_sizes;  // The open leading sizes of the inputs.
   OAR_LIST(oar_batch_traits) by_value;
   size_t ops_seen;
-} oar_batch_flow;
+} oar_batch_analysis;
 
-oar_batch_traits oar_batch_traits_of(oar_batch_flow *flow, const oar_value *value);
+oar_batch_traits oar_batch_traits_of(oar_batch_analysis *flow, const oar_value *value);
 
 // How many times the batch size is a factor of a size, or of a value's number of elements.
-int oar_batch_degree(const oar_batch_flow *flow, oar_size size);
-int oar_value_batch_degree(const oar_batch_flow *flow, const oar_value *value);
+int oar_batch_degree(const oar_batch_analysis *flow, oar_size size);
+int oar_value_batch_degree(const oar_batch_analysis *flow, const oar_value *value);
 
-#endif  // OARLOCK_PASSES_GRAPH_BATCH_FLOW_H_
+#endif  // OARLOCK_PASSES_METRICS_BATCH_ANALYSIS_H_

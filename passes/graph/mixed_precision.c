@@ -53,7 +53,7 @@ static void release_updates(oar_builder *b, void *context) {
   }
 }
 
-oar_error *oar_precision_pass(oar_graph **graph, const oar_pass_context *context) {
+oar_error *oar_mixed_precision_pass(oar_graph **graph, const oar_pass_context *context) {
   (void)context;
   lowering self = {0};
   const oar_rewriter rewriter = {
