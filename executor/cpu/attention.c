@@ -24,21 +24,22 @@ typedef struct {
 } head;
 
 static int64_t padded_features(const oar_attention_shape *shape) {
-  return oar_round_up(shape->features, OAR_PRODUCT_PADDING);
+  return oar_round_up(shape->head_size, OAR_PRODUCT_PADDING);
 }
 
 static int64_t block_floats(const oar_attention_shape *shape) {
-  return oar_round_up(shape->time, 4) * BLOCK;
+  return oar_round_up(shape->length, 4) * BLOCK;
 }
 
 // Only the products that mix rows can be deep.
 static size_t workspace_bytes(const oar_attention_shape *shape) {
-  return oar_workspace_bytes(shape->time, (size_t)(BLOCK * padded_features(shape)) * sizeof(float));
+  return oar_workspace_bytes(shape->length,
+                             (size_t)(BLOCK * padded_features(shape)) * sizeof(float));
 }
 
 // A block of queries adds one term to each key's sums.
 static bool has_long_key_sums(const oar_attention_shape *shape) {
-  return shape->time > (int64_t)OAR_SUM_BLOCK * BLOCK;
+  return shape->length > (int64_t)OAR_SUM_BLOCK * BLOCK;
 }
 
 static oar_matrix from_row(oar_matrix m, int64_t row) {
@@ -56,7 +57,7 @@ static void multiply(const head *h, oar_multiplication product) {
 static void copy_out(const head *h, float *to, int64_t stride, const float *from, int64_t rows) {
   for (int64_t row = 0; row < rows; row++) {
     memcpy(to + row * stride, from + row * padded_features(h->shape),
-           (size_t)h->shape->features * sizeof *to);
+           (size_t)h->shape->head_size * sizeof *to);
   }
 }
 
@@ -71,7 +72,7 @@ static void lay_out_mask(const head *h, int64_t first, oar_extent extent) {
 }
 
 static void lay_out_kept(const head *h, int64_t first, oar_extent extent) {
-  const int64_t *strides = h->shape->kept.strides + h->shape->kept.rank - 2;
+  const int64_t *strides = h->shape->dropout_mask.strides + h->shape->dropout_mask.rank - 2;
   for (int64_t query = 0; query < extent.columns; query++) {
     const uint8_t *from = h->kept + (first + query) * strides[0];
     uint8_t *to = h->kept_words + 4 * query;
@@ -86,18 +87,18 @@ static void lay_out_kept(const head *h, int64_t first, oar_extent extent) {
 // Fills in the block for the queries from `first` on, and returns its [keys, queries].
 static oar_extent weigh_keys(head *h, int64_t first) {
   const oar_attention_shape *shape = h->shape;
-  int64_t queries = oar_min(BLOCK, shape->time - first);
-  oar_extent extent = {shape->is_causal ? first + queries : shape->time, queries};
+  int64_t queries = oar_min(BLOCK, shape->length - first);
+  oar_extent extent = {shape->is_causal ? first + queries : shape->length, queries};
   multiply(h, (oar_multiplication){h->block.scores, BLOCK, h->k, transposed(from_row(h->q, first)),
-                                   extent, shape->features});
+                                   extent, shape->head_size});
   if (h->block.slopes) {
     multiply(h, (oar_multiplication){h->block.slopes, BLOCK, h->v,
-                                     transposed(from_row(h->g, first)), extent, shape->features});
+                                     transposed(from_row(h->g, first)), extent, shape->head_size});
   }
   if (h->mask) lay_out_mask(h, first, extent);
   if (h->kept) lay_out_kept(h, first, extent);
   h->block.keys = extent.rows;
-  h->block.diagonal = shape->is_causal ? first : shape->time;
+  h->block.diagonal = shape->is_causal ? first : shape->length;
   h->job->loops->weigh_keys(&h->block);
   return extent;
 }
@@ -109,7 +110,7 @@ static void mix_rows(const head *h, const float *weights, oar_extent block, oar_
                                    padded_features(h->shape),
                                    {weights, 1, BLOCK},
                                    rows,
-                                   {block.columns, h->shape->features},
+                                   {block.columns, h->shape->head_size},
                                    block.rows});
   copy_out(h, to, stride, h->sums, block.columns);
 }
@@ -121,7 +122,7 @@ static void add_to_keys(const head *h, const float *weights, oar_extent block, o
                                    padded_features(h->shape),
                                    {weights, BLOCK, 1},
                                    rows,
-                                   {block.rows, h->shape->features},
+                                   {block.rows, h->shape->head_size},
                                    block.columns,
                                    accumulates});
 }
@@ -129,14 +130,16 @@ static void add_to_keys(const head *h, const float *weights, oar_extent block, o
 // Where head `index` starts in a tensor of [sequences, time, parts, heads, features].
 static int64_t start_of(const oar_attention_shape *shape, int64_t index, int64_t parts) {
   int64_t sequence = index / shape->heads;
-  return (sequence * shape->time * parts * shape->heads + index % shape->heads) * shape->features;
+  return (sequence * shape->length * parts * shape->heads + index % shape->heads) *
+         shape->head_size;
 }
 
 static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t index,
                     oar_lookahead *ahead) {
   const oar_attention_shape *shape = &job->kernel->attention.shape;
   const oar_attention_kernel *kernel = &job->kernel->attention;
-  int64_t width = shape->heads * shape->features, first_score = index * shape->time * shape->time;
+  int64_t width = shape->heads * shape->head_size,
+          first_score = index * shape->length * shape->length;
   const float *qkv = oar_address(memory, kernel->qkv);
   qkv += start_of(shape, index, 3);
   head h = {job,
@@ -148,21 +151,21 @@ static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t i
             .ahead = ahead};
   h.block = (oar_score_block){.scores = (float *)(memory->scratch + workspace_bytes(shape)),
                               .scale = shape->scale,
-                              .gain = shape->gain};
+                              .gain = shape->dropout_scale};
   float *slopes = h.block.scores + block_floats(shape);
   h.bias = slopes + block_floats(shape);
   h.kept_words = (uint8_t *)(h.bias + block_floats(shape));
   h.sums = (float *)(h.kept_words + block_floats(shape));
   h.key_sums = h.sums + BLOCK * padded_features(shape);
-  h.value_sums = h.key_sums + shape->time * padded_features(shape);
+  h.value_sums = h.key_sums + shape->length * padded_features(shape);
   if (shape->mask.rank) {
     h.mask = oar_address(memory, kernel->mask);
     h.mask += oar_view_locate(&shape->mask, first_score);
     h.block.bias = h.bias;
   }
-  if (shape->kept.rank) {
+  if (shape->dropout_mask.rank) {
     h.kept = oar_address(memory, kernel->kept);
-    h.kept += oar_view_locate(&shape->kept, first_score);
+    h.kept += oar_view_locate(&shape->dropout_mask, first_score);
     h.block.kept = h.kept_words;
   }
   if (kernel->gradient) {
@@ -176,7 +179,7 @@ static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t i
 // A task for each block of queries.
 static void attend(const oar_job *job, int64_t task, const oar_task_memory *memory) {
   const oar_attention_shape *shape = &job->kernel->attention.shape;
-  int64_t blocks = oar_ceil_div(shape->time, BLOCK), width = shape->heads * shape->features;
+  int64_t blocks = oar_ceil_div(shape->length, BLOCK), width = shape->heads * shape->head_size;
   int64_t first = task % blocks * BLOCK;
   oar_lookahead ahead = {0};
   head h = head_of(job, memory, task / blocks, &ahead);
@@ -189,24 +192,24 @@ static void attend(const oar_job *job, int64_t task, const oar_task_memory *memo
 static void look_ahead_at_head(const oar_job *job, const oar_task_memory *memory, int64_t index,
                                oar_lookahead *ahead) {
   const oar_attention_shape *shape = &job->kernel->attention.shape;
-  const int64_t size = sizeof(float), stride = shape->heads * shape->features * size;
+  const int64_t size = sizeof(float), stride = shape->heads * shape->head_size * size;
   const oar_buffer *packed[] = {job->kernel->attention.result, job->kernel->attention.qkv};
   for (size_t i = 0; i < 2; i++) {
     const float *start = (const float *)oar_address(memory, packed[i]) + start_of(shape, index, 3);
-    oar_look_ahead(ahead, start, (oar_extent){3 * shape->time, shape->features * size}, stride);
+    oar_look_ahead(ahead, start, (oar_extent){3 * shape->length, shape->head_size * size}, stride);
   }
 }
 
 // A task for each head. The last block, which sees every key, goes first.
 static void attend_backward(const oar_job *job, int64_t task, const oar_task_memory *memory) {
   const oar_attention_shape *shape = &job->kernel->attention.shape;
-  int64_t width = shape->heads * shape->features, last = (shape->time - 1) / BLOCK * BLOCK;
+  int64_t width = shape->heads * shape->head_size, last = (shape->length - 1) / BLOCK * BLOCK;
   oar_lookahead ahead = {0};
   if (task + 1 < job->task_count) look_ahead_at_head(job, memory, task + 1, &ahead);
   head h = head_of(job, memory, task, &ahead);
   float *dq =
       (float *)oar_address(memory, job->kernel->attention.result) + start_of(shape, task, 3);
-  int64_t count = 2 * shape->time * padded_features(shape);
+  int64_t count = 2 * shape->length * padded_features(shape);
   oar_long_sums sums = {.loops = job->loops,
                         .dtype = OAR_FLOAT32,
                         .count = count,
@@ -220,8 +223,8 @@ static void attend_backward(const oar_job *job, int64_t task, const oar_task_mem
     add_to_keys(&h, h.block.scores, block, from_row(h.g, first), h.value_sums, first < last);
   }
   oar_finish_sums(&sums);
-  copy_out(&h, dq + width, 3 * width, h.key_sums, shape->time);
-  copy_out(&h, dq + 2 * width, 3 * width, h.value_sums, shape->time);
+  copy_out(&h, dq + width, 3 * width, h.key_sums, shape->length);
+  copy_out(&h, dq + 2 * width, 3 * width, h.value_sums, shape->length);
 }
 
 // `key_sum_count` is how many [time, features] sums a task keeps.
@@ -229,7 +232,7 @@ static void prepare_either(oar_job *job, int64_t key_sum_count) {
   const oar_attention_shape *shape = &job->kernel->attention.shape;
   job->cycles = oar_attention_flops(job->kernel->op) / 16;
   job->uses_blas = !job->loops->multiply;
-  int64_t sums = (BLOCK + key_sum_count * shape->time) * padded_features(shape);
+  int64_t sums = (BLOCK + key_sum_count * shape->length) * padded_features(shape);
   job->scratch_bytes = workspace_bytes(shape) + (size_t)block_floats(shape) +
                        (size_t)(3 * block_floats(shape) + sums) * sizeof(float);
 }
@@ -237,13 +240,13 @@ static void prepare_either(oar_job *job, int64_t key_sum_count) {
 void oar_prepare_attention(oar_job *job) {
   const oar_attention_shape *shape = &job->kernel->attention.shape;
   job->run = attend;
-  job->task_count = shape->sequences * shape->heads * oar_ceil_div(shape->time, BLOCK);
+  job->task_count = shape->batch * shape->heads * oar_ceil_div(shape->length, BLOCK);
   prepare_either(job, 2);
 }
 
 void oar_prepare_attention_gradient(oar_job *job) {
   const oar_attention_shape *shape = &job->kernel->attention.shape;
   job->run = attend_backward;
-  job->task_count = shape->sequences * shape->heads;
+  job->task_count = shape->batch * shape->heads;
   prepare_either(job, has_long_key_sums(shape) ? 4 : 2);
 }

@@ -19,9 +19,9 @@ static image_part part_of_x(const task *t) {
   const oar_window *w = &t->c->window;
   return (image_part){t->x,
                       w->transposed ? t->positions : NULL,
-                      w->axes[0].from,
-                      w->axes[1].from,
-                      w->groups * w->inputs,
+                      w->axes[0].in_size,
+                      w->axes[1].in_size,
+                      w->groups * w->group_inputs,
                       t->first_input,
                       t->inputs};
 }
@@ -30,9 +30,9 @@ static image_part part_of_other(const task *t) {
   const oar_window *w = &t->c->window;
   return (image_part){w->kind == OAR_WINDOW_OUTER ? t->y : t->result,
                       w->transposed ? NULL : t->positions,
-                      w->axes[0].to,
-                      w->axes[1].to,
-                      w->groups * w->outputs,
+                      w->axes[0].out_size,
+                      w->axes[1].out_size,
+                      w->groups * w->group_outputs,
                       t->first_output,
                       t->outputs};
 }
@@ -40,7 +40,7 @@ static image_part part_of_other(const task *t) {
 // A row of a pooled image's tiles, from row `row` of the whole on, against pixels `step` apart.
 static oar_window_line tiles_at(const task *t, const image_part *part, int64_t image, int64_t row,
                                 void *pixels, int64_t step) {
-  int64_t high = t->c->window.axes[0].pool, wide = t->c->window.axes[1].pool;
+  int64_t high = t->c->window.axes[0].pool_size, wide = t->c->window.axes[1].pool_size;
   int64_t count = part->width / wide;
   int64_t at = (image * part->height + row) / high * count * part->step + part->first;
   return (oar_window_line){pixels,
@@ -123,7 +123,7 @@ static void write_tile(const task *t) {
   for (int64_t i = 0; i < t->images; i++) {
     for (int64_t row = t->row * up; !part.positions && row < end; row++)
       write_row(t, &part, i, row);
-    for (int64_t row = t->row; part.positions && row < end; row += c->window.axes[0].pool) {
+    for (int64_t row = t->row; part.positions && row < end; row += c->window.axes[0].pool_size) {
       oar_window_line line =
           tiles_at(t, &part, t->image + i, row, tile_row(t, 0, i, row - t->row), c->width);
       line.tap_steps[0] = c->axes[1].band_places * c->width;
@@ -137,7 +137,7 @@ static void write_tile(const task *t) {
 static void go_to_band(task *t, int64_t band) {
   const oar_convolution *c = t->c;
   t->image = band / c->bands_in_image * c->band_images;
-  t->images = oar_min(c->band_images, c->window.images - t->image);
+  t->images = oar_min(c->band_images, c->window.batch - t->image);
   t->row = band % c->bands_in_image * c->axes[0].band_places;
   t->rows = oar_min(c->axes[0].band_places, c->axes[0].places - t->row);
 }
@@ -146,7 +146,8 @@ static void go_to_band(task *t, int64_t band) {
 static void look_ahead_at(const task *t, image_part part, int64_t first, int64_t end) {
   if (2 * part.count < part.step) return;
   const oar_window_axis *axes = t->c->window.axes;
-  int64_t row_length = part.width * part.step / (part.positions ? axes[0].pool * axes[1].pool : 1);
+  int64_t row_length =
+      part.width * part.step / (part.positions ? axes[0].pool_size * axes[1].pool_size : 1);
   int64_t start = (t->image * part.height + oar_max(0, oar_min(first, part.height))) * row_length;
   int64_t count =
       ((t->image + t->images - 1) * part.height + oar_min(end, part.height)) * row_length - start;
@@ -177,11 +178,11 @@ static void enter_band(task *t, int64_t band, int64_t end_band) {
 static void run_dot(task *t, range bands) {
   const oar_convolution *c = t->c;
   const oar_window *w = &c->window;
-  int64_t step = w->groups * w->outputs, taps = c->phase_starts[phase_count(c)];
+  int64_t step = w->groups * w->group_outputs, taps = c->phase_starts[phase_count(c)];
   for (int64_t i = 0; i < taps; i++) {
-    c->loops->copy_rows(home(t, c->homes.weights, i * w->inputs * c->width), c->width,
-                        element(t, t->y, c->taps[i] * w->inputs * step + t->first_output), step,
-                        w->inputs, t->outputs);
+    c->loops->copy_rows(home(t, c->homes.weights, i * w->group_inputs * c->width), c->width,
+                        element(t, t->y, c->taps[i] * w->group_inputs * step + t->first_output),
+                        step, w->group_inputs, t->outputs);
   }
   if (t->bias) {
     c->loops->copy_rows(home(t, c->homes.bias, 0), 0, element(t, t->bias, t->first_output), 0, 1,
@@ -189,8 +190,9 @@ static void run_dot(task *t, range bands) {
   }
   if (c->winograd) oar_transform_weights(t, OAR_FROM_WEIGHTS);
   oar_band_method *method = c->winograd ? oar_dot_by_winograd
-                            : are_finite(t, c->homes.weights, taps * w->inputs) ? oar_dot_directly
-                                                                                : oar_dot_by_taps;
+                            : are_finite(t, c->homes.weights, taps * w->group_inputs)
+                                ? oar_dot_directly
+                                : oar_dot_by_taps;
   for (int64_t band = bands.first; band < bands.end; band++) {
     enter_band(t, band, bands.end);
     method(t);
@@ -214,7 +216,7 @@ static void sum_bands(task *t, range bands, oar_band_method *method, size_t offs
 static void run_outer(task *t, range bands, int64_t part) {
   const oar_convolution *c = t->c;
   const oar_window *w = &c->window;
-  int64_t rows = oar_window_taps(w) * w->inputs, step = w->groups * w->outputs;
+  int64_t rows = oar_window_taps(w) * w->group_inputs, step = w->groups * w->group_outputs;
   if (c->winograd) {
     clear(t, home(t, c->homes.tile, 0), oar_band_size(c) * c->width);
     sum_bands(t, bands, oar_outer_by_winograd, c->homes.weight_planes,
@@ -234,10 +236,10 @@ static void choose_channels(task *t, int64_t panel) {
   const oar_convolution *c = t->c;
   const oar_window *w = &c->window;
   int64_t group = panel / c->panels, first = panel % c->panels * c->width;
-  t->first_output = group * w->outputs + first;
-  t->outputs = oar_min(c->width, (c->diagonal ? w->groups : w->outputs) - first);
-  t->first_input = c->diagonal ? first : group * w->inputs;
-  t->inputs = c->diagonal ? t->outputs : w->inputs;
+  t->first_output = group * w->group_outputs + first;
+  t->outputs = oar_min(c->width, (c->diagonal ? w->groups : w->group_outputs) - first);
+  t->first_input = c->diagonal ? first : group * w->group_inputs;
+  t->inputs = c->diagonal ? t->outputs : w->group_inputs;
 }
 
 void oar_convolution_run(const oar_job *job, int64_t index, const oar_task_memory *memory) {

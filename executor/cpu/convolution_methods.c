@@ -40,7 +40,7 @@ static range taps_of_phase(const oar_convolution *c, int64_t phase) {
 // to the tile.
 static void dot(const task *t, int64_t phase, range places, range taps, bool starts) {
   const oar_convolution *c = t->c;
-  int64_t first = taps.first * c->window.inputs;
+  int64_t first = taps.first * c->window.group_inputs;
   multiply(
       t, (oar_indexed_product){.out = element(t, tile_row(t, phase, 0, 0), places.first * c->width),
                                .bias = starts ? bias_of(t) : NULL,
@@ -49,19 +49,19 @@ static void dot(const task *t, int64_t phase, range places, range taps, bool sta
                                .rows = c->place_offsets + places.first,
                                .row_count = places.end - places.first,
                                .depths = c->tap_offsets + first,
-                               .depth = (taps.end - taps.first) * c->window.inputs,
+                               .depth = (taps.end - taps.first) * c->window.group_inputs,
                                .accumulates = !starts});
 }
 
 // Adds a sum over the places to each of the taps' channels.
 static void outer(const task *t, range places, range taps) {
   const oar_convolution *c = t->c;
-  int64_t first = taps.first * c->window.inputs;
+  int64_t first = taps.first * c->window.group_inputs;
   multiply(t, (oar_indexed_product){.out = home(t, c->homes.weights, first * c->width),
                                     .left = home(t, c->homes.copy, 0),
                                     .right = home(t, c->homes.tile, places.first * c->width),
                                     .rows = c->tap_offsets + first,
-                                    .row_count = (taps.end - taps.first) * c->window.inputs,
+                                    .row_count = (taps.end - taps.first) * c->window.group_inputs,
                                     .depths = c->place_offsets + places.first,
                                     .depth = places.end - places.first,
                                     .accumulates = true});
@@ -84,17 +84,17 @@ static range places_with_tap(const oar_convolution *c, int axis, int64_t tap) {
   const oar_band_axis *band = &c->axes[axis];
   const oar_window_axis *window = &c->window.axes[axis];
   const oar_tap_site site = oar_site_of_tap(&c->window, axis, tap);
-  int64_t end = oar_ceil_div(oar_max(window->from - site.offset, 0), band->down);
+  int64_t end = oar_ceil_div(oar_max(window->in_size - site.offset, 0), band->down);
   return (range){oar_ceil_div(oar_max(-site.offset, 0), band->down),
-                 oar_min(end, oar_ceil_div(window->to - site.phase, band->up))};
+                 oar_min(end, oar_ceil_div(window->out_size - site.phase, band->up))};
 }
 
 // Adds the terms of one tap, row by row of the band.
 static void add_tap(const task *t, int64_t phase, int64_t index) {
   const oar_convolution *c = t->c;
   const range tap = {index, index + 1};
-  const range rows = places_with_tap(c, 0, c->taps[index] / c->window.axes[1].taps);
-  const range columns = places_with_tap(c, 1, c->taps[index] % c->window.axes[1].taps);
+  const range rows = places_with_tap(c, 0, c->taps[index] / c->window.axes[1].kernel_size);
+  const range columns = places_with_tap(c, 1, c->taps[index] % c->window.axes[1].kernel_size);
   for (int64_t line = 0; line < t->images * t->rows && columns.first < columns.end; line++) {
     int64_t row = t->row + line % t->rows, start = line * c->axes[1].band_places;
     if (row < rows.first || row >= rows.end) continue;
@@ -131,13 +131,13 @@ static oar_squares planes_at(const task *t, size_t offset, int64_t plane, int64_
 // A transposed dot is a plain one with the taps in reverse.
 void oar_transform_weights(const task *t, oar_transform_kind kind) {
   const oar_convolution *c = t->c;
-  int64_t tap = c->window.inputs * c->width, step = c->window.transposed ? -tap : tap;
+  int64_t tap = c->window.group_inputs * c->width, step = c->window.transposed ? -tap : tap;
   const oar_squares taps = {home(t, c->homes.weights, step < 0 ? 8 * tap : 0), 3 * step, step,
                             c->width};
   const oar_squares planes = planes_at(t, c->homes.weight_planes, c->weight_plane, c->width, 0);
   bool forward = kind == OAR_FROM_WEIGHTS;
-  c->loops->transform(kind, forward ? &planes : &taps, forward ? &taps : &planes, c->window.inputs,
-                      t->outputs);
+  c->loops->transform(kind, forward ? &planes : &taps, forward ? &taps : &planes,
+                      c->window.group_inputs, t->outputs);
 }
 
 static void transform_x(const task *t) {

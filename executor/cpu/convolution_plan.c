@@ -15,23 +15,23 @@ enum {
 static bool suits_winograd(const oar_window *w) {
   double waste = 1;
   for (const oar_window_axis *axis = w->axes; axis < w->axes + 2; axis++) {
-    if (axis->taps != 3 || axis->stride != 1 || axis->dilation != 1) return false;
-    waste *= (double)oar_round_up(axis->to, 2) / (double)axis->to;
+    if (axis->kernel_size != 3 || axis->stride != 1 || axis->dilation != 1) return false;
+    waste *= (double)oar_round_up(axis->out_size, 2) / (double)axis->out_size;
   }
-  return oar_min(w->inputs, w->outputs) >= FEWEST_WINOGRAD_CHANNELS && waste < 1.5;
+  return oar_min(w->group_inputs, w->group_outputs) >= FEWEST_WINOGRAD_CHANNELS && waste < 1.5;
 }
 
 static void choose_panels(oar_convolution *c) {
   const oar_window *w = &c->window;
-  c->diagonal = w->groups > 1 && w->inputs == 1 && w->outputs == 1;
+  c->diagonal = w->groups > 1 && w->group_inputs == 1 && w->group_outputs == 1;
   c->winograd = suits_winograd(w);
-  int64_t channels = c->diagonal ? w->groups : w->outputs;
+  int64_t channels = c->diagonal ? w->groups : w->group_outputs;
   c->width = oar_round_up(oar_ceil_div(channels, oar_ceil_div(channels, WIDEST_PANEL)),
                           OAR_WINDOW_PADDING);
   c->panels = oar_ceil_div(channels, c->width);
   c->copied = c->diagonal   ? c->width
-              : c->winograd ? oar_round_up(w->inputs, OAR_WINDOW_PADDING)
-                            : w->inputs;
+              : c->winograd ? oar_round_up(w->group_inputs, OAR_WINDOW_PADDING)
+                            : w->group_inputs;
 }
 
 oar_tap_site oar_site_of_tap(const oar_window *w, int axis, int64_t tap) {
@@ -48,28 +48,28 @@ static void choose_bands(oar_convolution *c) {
     oar_band_axis *axis = &c->axes[i];
     axis->up = w->transposed ? w->axes[i].stride : 1;
     axis->down = w->transposed ? 1 : w->axes[i].stride;
-    axis->phases = oar_min(axis->up, w->axes[i].to);
-    axis->places = oar_round_up(oar_ceil_div(w->axes[i].to, axis->up), c->winograd ? 2 : 1);
+    axis->phases = oar_min(axis->up, w->axes[i].out_size);
+    axis->places = oar_round_up(oar_ceil_div(w->axes[i].out_size, axis->up), c->winograd ? 2 : 1);
     axis->band_places = axis->places;
   }
   oar_band_axis *y = &c->axes[0], *x = &c->axes[1];
-  int64_t grain = w->transposed ? 1 : w->axes[0].pool;
+  int64_t grain = w->transposed ? 1 : w->axes[0].pool_size;
   if (c->winograd && grain % 2) grain *= 2;
   int64_t rows = oar_max(BAND_PLACES / x->places, 1);
-  c->band_images = oar_max(1, oar_min(rows / y->places, w->images / w->parts));
+  c->band_images = oar_max(1, oar_min(rows / y->places, w->batch / w->partial_sums));
   rows = oar_ceil_div(y->places, oar_ceil_div(y->places, rows));
   y->band_places = oar_min(oar_round_up(rows, grain), y->places);
   c->bands_in_image = oar_ceil_div(y->places, y->band_places);
-  c->bands = oar_ceil_div(w->images, c->band_images) * c->bands_in_image;
+  c->bands = oar_ceil_div(w->batch, c->band_images) * c->bands_in_image;
 
   for (int i = 0; i < 2; i++) {
     oar_band_axis *axis = &c->axes[i];
     int64_t first = oar_site_of_tap(w, i, 0).offset,
-            last = oar_site_of_tap(w, i, w->axes[i].taps - 1).offset;
+            last = oar_site_of_tap(w, i, w->axes[i].kernel_size - 1).offset;
     int64_t end = (axis->band_places - 1) * axis->down + oar_max(first, last) + 1;
     axis->origin = oar_min(first, last);
     // Rows are copied whole.
-    if (i == 1) axis->origin = oar_min(axis->origin, 0), end = oar_max(end, w->axes[i].from);
+    if (i == 1) axis->origin = oar_min(axis->origin, 0), end = oar_max(end, w->axes[i].in_size);
     axis->span = end - axis->origin;
   }
 }
@@ -86,8 +86,8 @@ static void list_places(oar_convolution *c) {
 // -1 for a phase that lies beyond the image.
 static int64_t phase_of(const oar_convolution *c, int64_t tap, int64_t *pixel) {
   const oar_window *w = &c->window;
-  oar_tap_site y = oar_site_of_tap(w, 0, tap / w->axes[1].taps),
-               x = oar_site_of_tap(w, 1, tap % w->axes[1].taps);
+  oar_tap_site y = oar_site_of_tap(w, 0, tap / w->axes[1].kernel_size),
+               x = oar_site_of_tap(w, 1, tap % w->axes[1].kernel_size);
   *pixel = (y.offset - c->axes[0].origin) * c->axes[1].span + x.offset - c->axes[1].origin;
   bool exists = y.phase < c->axes[0].phases && x.phase < c->axes[1].phases;
   return exists ? y.phase * c->axes[1].phases + x.phase : -1;
@@ -107,8 +107,8 @@ static void list_taps(oar_convolution *c, int64_t phases) {
     if (phase < 0) continue;
     int64_t at = next[phase]++;
     c->taps[at] = tap;
-    for (int64_t i = 0; i < w->inputs; i++) {
-      c->tap_offsets[at * w->inputs + i] = pixel * c->copied + i;
+    for (int64_t i = 0; i < w->group_inputs; i++) {
+      c->tap_offsets[at * w->group_inputs + i] = pixel * c->copied + i;
     }
   }
 }
@@ -135,7 +135,7 @@ static void find_homes(oar_job *job, oar_convolution *c, int64_t phases) {
   if (!c->winograd) return;
   // A transform touches all planes at once, which this keeps from falling in one cache set.
   const int64_t skew = OAR_WINDOW_PADDING, squares = oar_band_size(c) / 4;
-  c->weight_plane = (w->inputs * c->width) | skew;
+  c->weight_plane = (w->group_inputs * c->width) | skew;
   c->input_plane = (squares * c->copied) | skew;
   c->output_plane = (squares * c->width) | skew;
   c->homes.weight_planes = reserve(job, c, oar_transformed_panel_size(c));
@@ -147,13 +147,13 @@ static void find_homes(oar_job *job, oar_convolution *c, int64_t phases) {
 static void plan_long_sums(oar_job *job, oar_convolution *c) {
   const oar_window *w = &c->window;
   bool is_outer = w->kind == OAR_WINDOW_OUTER;
-  int64_t taps = oar_window_taps(w) * w->inputs, places = oar_band_size(c);
+  int64_t taps = oar_window_taps(w) * w->group_inputs, places = oar_band_size(c);
   if ((is_outer ? places : taps) > OAR_DEPTH_BETWEEN_CARRIES) {
     c->homes.product_totals = reserve(job, c, (is_outer ? taps : places) * c->width);
   }
   int64_t band_depth = c->winograd ? places / 4 : places;
   c->bands_between_carries = oar_ceil_div(OAR_DEPTH_BETWEEN_CARRIES, band_depth);
-  if (is_outer && oar_ceil_div(c->bands, w->parts) > c->bands_between_carries) {
+  if (is_outer && oar_ceil_div(c->bands, w->partial_sums) > c->bands_between_carries) {
     int64_t sums = c->winograd ? oar_transformed_panel_size(c) : oar_panel_size(c);
     c->homes.weight_totals = reserve(job, c, sums);
   }
@@ -175,12 +175,12 @@ oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job) {
   }
   int64_t phases = c->axes[0].phases * c->axes[1].phases;
   c->place_offsets = OAR_NEW(arena, int64_t, (size_t)oar_band_size(c));
-  c->tap_offsets = OAR_NEW(arena, int64_t, (size_t)(oar_window_taps(w) * w->inputs));
+  c->tap_offsets = OAR_NEW(arena, int64_t, (size_t)(oar_window_taps(w) * w->group_inputs));
   c->taps = OAR_NEW(arena, int64_t, (size_t)oar_window_taps(w));
   c->phase_starts = OAR_NEW(arena, int64_t, (size_t)phases + 2);
   if (c->winograd) {
     c->square_offsets = evenly_spaced(arena, oar_band_size(c) / 4, c->copied);
-    c->channel_offsets = evenly_spaced(arena, w->inputs, 1);
+    c->channel_offsets = evenly_spaced(arena, w->group_inputs, 1);
   }
   if (arena->failed) return oar_out_of_memory();
   list_places(c);
@@ -189,10 +189,11 @@ oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job) {
   plan_long_sums(job, c);
 
   int64_t panels = c->panels * (c->diagonal ? 1 : w->groups);
-  double lanes_used = c->diagonal ? 0.25 : (double)w->outputs / (double)(c->panels * c->width);
+  double lanes_used =
+      c->diagonal ? 0.25 : (double)w->group_outputs / (double)(c->panels * c->width);
   job->cycles = oar_window_flops(w) / lanes_used / (c->winograd ? 96 : 48);
   c->shares = w->kind == OAR_WINDOW_OUTER
-                  ? w->parts
+                  ? w->partial_sums
                   : oar_min(oar_ceil_div(oar_window_task_count(job->cycles), panels), c->bands);
   job->task_count = panels * c->shares;
   job->details = c;

@@ -25,12 +25,12 @@ typedef struct {
 static run run_from(const pooled_axis *axis, int64_t place) {
   const oar_window_axis *w = &axis->window;
   int64_t start = place * w->stride - w->padding;
-  int64_t spare = axis->wide - 1 - start - (w->taps - 1) * w->dilation;
+  int64_t spare = axis->wide - 1 - start - (w->kernel_size - 1) * w->dilation;
   if (start >= 0 && spare >= 0) {
-    return (run){oar_min(spare / w->stride + 1, axis->narrow - place), 0, w->taps, start};
+    return (run){oar_min(spare / w->stride + 1, axis->narrow - place), 0, w->kernel_size, start};
   }
   int64_t first = start < 0 ? oar_ceil_div(-start, w->dilation) : 0;
-  int64_t end = oar_min(w->taps, oar_ceil_div(oar_max(axis->wide - start, 0), w->dilation));
+  int64_t end = oar_min(w->kernel_size, oar_ceil_div(oar_max(axis->wide - start, 0), w->dilation));
   return first < end ? (run){1, first, end - first, start + first * w->dilation} : (run){1};
 }
 
@@ -42,7 +42,7 @@ static void pool_image(const pooling *p, char *wide, char *narrow, int32_t *posi
       .wide_step = x->window.stride * p->channels,
       .narrow_step = p->channels,
       .tap_steps = {y->window.dilation * x->wide * p->channels, x->window.dilation * p->channels},
-      .positions_across = (int32_t)x->window.taps,
+      .positions_across = (int32_t)x->window.kernel_size,
       .overwrites = !p->overlaps};
   for (int64_t row = 0; row < y->narrow; row++) {
     const run down = run_from(y, row);
@@ -56,7 +56,7 @@ static void pool_image(const pooling *p, char *wide, char *narrow, int32_t *posi
       line.positions = positions ? positions + at : NULL;
       line.count = across.count;
       line.taps[0] = down.taps, line.taps[1] = across.taps;
-      line.first_position = (int32_t)(down.first_tap * x->window.taps + across.first_tap);
+      line.first_position = (int32_t)(down.first_tap * x->window.kernel_size + across.first_tap);
       p->loop(&line);
     }
   }
@@ -90,20 +90,21 @@ oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job) {
   const oar_window_kernel *kernel = &job->kernel->window;
   const oar_window w = kernel->geometry;
   const oar_window_loops *loops = oar_window_loops_of(job);
-  *p = (pooling){.images = w.images,
+  *p = (pooling){.images = w.batch,
                  .channels = w.groups,
                  .element_size = (int64_t)oar_dtype_size(oar_buffer_dtype(kernel->result)),
                  .transposed = w.transposed};
   int64_t terms = 1;  // The most that one pixel of the result adds up.
   for (int i = 0; i < 2; i++) {
     const oar_window_axis *axis = &w.axes[i];
-    p->axes[i] = w.transposed ? (pooled_axis){*axis, axis->to, axis->from}
-                              : (pooled_axis){*axis, axis->from, axis->to};
-    p->overlaps |= (axis->taps - 1) * axis->dilation >= axis->stride;
-    p->leaves_gaps |= axis->taps < axis->stride ||
+    p->axes[i] = w.transposed ? (pooled_axis){*axis, axis->out_size, axis->in_size}
+                              : (pooled_axis){*axis, axis->in_size, axis->out_size};
+    p->overlaps |= (axis->kernel_size - 1) * axis->dilation >= axis->stride;
+    p->leaves_gaps |= axis->kernel_size < axis->stride ||
                       p->axes[i].narrow * axis->stride - axis->padding < p->axes[i].wide;
-    int64_t covering = oar_ceil_div((axis->taps - 1) * axis->dilation + 1, axis->stride);
-    terms *= oar_min(axis->taps, w.transposed ? oar_min(covering, axis->from) : axis->from);
+    int64_t covering = oar_ceil_div((axis->kernel_size - 1) * axis->dilation + 1, axis->stride);
+    terms *=
+        oar_min(axis->kernel_size, w.transposed ? oar_min(covering, axis->in_size) : axis->in_size);
   }
   bool is_long = terms > OAR_LONGEST_PLAIN_SUM;
   if (w.kind == OAR_WINDOW_MAX) {
@@ -118,6 +119,6 @@ oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job) {
   job->details = p;
   job->run = run_task;
   job->cycles = oar_window_flops(&w) / 4;
-  job->task_count = oar_min(oar_window_task_count(job->cycles), w.images);
+  job->task_count = oar_min(oar_window_task_count(job->cycles), w.batch);
   return NULL;
 }

@@ -260,21 +260,21 @@ oar_attention_shape oar_attention_shape_of(const oar_op *op) {
                            oar_flag_attribute(op, "is_causal")};
   const oar_attribute *scale = oar_op_attribute(op, "scale");
   double p = oar_float_attribute(op, "dropout_p");
-  s.scale = (float)(scale ? scale->f : 1 / sqrt((double)s.features));
-  s.gain = (float)(p < 1 ? 1 / (1 - p) : 0);
+  s.scale = (float)(scale ? scale->f : 1 / sqrt((double)s.head_size));
+  s.dropout_scale = (float)(p < 1 ? 1 / (1 - p) : 0);
   own[0] = s.heads;
-  own[1] = own[2] = s.time;
+  own[1] = own[2] = s.length;
   scores.rank--;
   s.mask = per_score(inputs[OAR_ATTENTION_MASK], &scores);
-  s.kept = per_score(inputs[OAR_ATTENTION_KEPT], &scores);
+  s.dropout_mask = per_score(inputs[OAR_ATTENTION_KEPT], &scores);
   return s;
 }
 
 double oar_attention_flops(const oar_op *op) {
   oar_attention_shape s = oar_attention_shape_of(op);
-  double keys = s.is_causal ? (double)(s.time + 1) / 2 : (double)s.time;
+  double keys = s.is_causal ? (double)(s.length + 1) / 2 : (double)s.length;
   double products = op->def->kind == OAR_KIND_ATTENTION_GRADIENT ? 4 : 2;
-  return 2 * products * keys * (double)(s.sequences * s.heads * s.time * s.features);
+  return 2 * products * keys * (double)(s.batch * s.heads * s.length * s.head_size);
 }
 
 // ---- What users write ---------------------------------------------------------------------------

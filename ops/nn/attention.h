@@ -17,10 +17,10 @@ static inline size_t oar_first_attention_input(const oar_op *op) {
 
 // qkv is [sequences, time, 3, heads, features].
 typedef struct {
-  int64_t sequences, time, heads, features;
+  int64_t batch, length, heads, head_size;
   bool is_causal;
-  float scale, gain;    // Of the scores, and of a probability that is kept.
-  oar_view mask, kept;  // Broadcast to the scores. Of rank 0 if the op has none.
+  float scale, dropout_scale;   // Of the scores, and of a probability that is kept.
+  oar_view mask, dropout_mask;  // Broadcast to the scores. Of rank 0 if the op has none.
 } oar_attention_shape;
 
 // These are for static shapes.

@@ -109,9 +109,12 @@ static void argmax_infer(oar_builder *b, oar_op *op) { infer_pooled(b, op, OAR_I
 // The pixel of x at a tap of pixel `to` of the other image, or -1. Pixels run over all images.
 static int64_t source_pixel(const oar_window *w, int64_t to, int64_t tap) {
   const oar_window_axis *y = &w->axes[0], *x = &w->axes[1];
-  int64_t row = oar_window_source(y, w->transposed, to / x->to % y->to, tap / x->taps);
-  int64_t column = oar_window_source(x, w->transposed, to % x->to, tap % x->taps);
-  return row < 0 || column < 0 ? -1 : (to / x->to / y->to * y->from + row) * x->from + column;
+  int64_t row =
+      oar_window_source(y, w->transposed, to / x->out_size % y->out_size, tap / x->kernel_size);
+  int64_t column = oar_window_source(x, w->transposed, to % x->out_size, tap % x->kernel_size);
+  return row < 0 || column < 0
+             ? -1
+             : (to / x->out_size / y->out_size * y->in_size + row) * x->in_size + column;
 }
 
 static void dot_reference(const oar_op *op, void *const *inputs, void *const *outputs,
@@ -119,17 +122,17 @@ static void dot_reference(const oar_op *op, void *const *inputs, void *const *ou
   (void)fault;
   const oar_window w = oar_window_of(op);
   const oar_type *type = &op->outputs[0]->type;
-  int64_t channels = w.groups * w.outputs;
+  int64_t channels = w.groups * w.group_outputs;
   for (int64_t i = 0; i < oar_element_count(type); i++) {
     int64_t k = i % channels;
     oar_accumulator sum = {.total = op->inputs[2] ? oar_load_float(type->dtype, inputs[2], k) : 0};
     for (int64_t tap = 0; tap < oar_window_taps(&w); tap++) {
       int64_t pixel = source_pixel(&w, i / channels, tap);
-      int64_t first = (pixel * w.groups + k / w.outputs) * w.inputs;
-      for (int64_t c = 0; pixel >= 0 && c < w.inputs; c++) {
-        oar_accumulate(
-            &sum, oar_load_float(type->dtype, inputs[0], first + c) *
-                      oar_load_float(type->dtype, inputs[1], (tap * w.inputs + c) * channels + k));
+      int64_t first = (pixel * w.groups + k / w.group_outputs) * w.group_inputs;
+      for (int64_t c = 0; pixel >= 0 && c < w.group_inputs; c++) {
+        oar_accumulate(&sum, oar_load_float(type->dtype, inputs[0], first + c) *
+                                 oar_load_float(type->dtype, inputs[1],
+                                                (tap * w.group_inputs + c) * channels + k));
       }
     }
     oar_store_float(type->dtype, outputs[0], i, oar_accumulated(&sum));
@@ -141,14 +144,14 @@ static void outer_reference(const oar_op *op, void *const *inputs, void *const *
   (void)fault;
   const oar_window w = oar_window_of(op);
   const oar_type *type = &op->outputs[0]->type;
-  int64_t channels = w.groups * w.outputs;
+  int64_t channels = w.groups * w.group_outputs;
   for (int64_t i = 0; i < oar_element_count(type); i++) {
-    int64_t k = i % channels, c = i / channels % w.inputs;
+    int64_t k = i % channels, c = i / channels % w.group_inputs;
     oar_accumulator sum = {0};
-    for (int64_t to = 0; to < w.images * w.axes[0].to * w.axes[1].to; to++) {
-      int64_t pixel = source_pixel(&w, to, i / channels / w.inputs);
+    for (int64_t to = 0; to < w.batch * w.axes[0].out_size * w.axes[1].out_size; to++) {
+      int64_t pixel = source_pixel(&w, to, i / channels / w.group_inputs);
       if (pixel < 0) continue;
-      int64_t from = (pixel * w.groups + k / w.outputs) * w.inputs + c;
+      int64_t from = (pixel * w.groups + k / w.group_outputs) * w.group_inputs + c;
       oar_accumulate(&sum, oar_load_float(type->dtype, inputs[0], from) *
                                oar_load_float(type->dtype, inputs[1], to * channels + k));
     }

@@ -19,29 +19,30 @@ typedef enum {
 enum { OAR_LARGEST_WINDOW_SETTING = 65535 };
 
 typedef struct {
-  int64_t from, to;  // The sizes of x and of the other image.
-  int64_t taps, stride, padding, dilation;
-  int64_t pool;  // Of a kernel.
+  int64_t in_size, out_size;  // The sizes of x and of the other image.
+  int64_t kernel_size, stride, padding, dilation;
+  int64_t pool_size;  // Of a kernel.
 } oar_window_axis;
 
 typedef struct {
   oar_window_kind kind;
   bool transposed;
   oar_window_axis axes[2];
-  int64_t images;
-  int64_t groups, inputs, outputs;  // Channels: a sum or a maximum has a group for each.
-  int64_t parts;                    // Of a kernel.
+  int64_t batch;
+  int64_t groups, group_inputs,
+      group_outputs;     // Channels: a sum or a maximum has a group for each.
+  int64_t partial_sums;  // Of a kernel.
 } oar_window;
 
 // Of an OAR_KIND_WINDOW op whose shapes are static.
 oar_window oar_window_of(const oar_op *op);
 
 static inline int64_t oar_window_taps(const oar_window *w) {
-  return w->axes[0].taps * w->axes[1].taps;
+  return w->axes[0].kernel_size * w->axes[1].kernel_size;
 }
 
 static inline bool oar_window_is_pooled(const oar_window *w) {
-  return w->axes[0].pool * w->axes[1].pool > 1;
+  return w->axes[0].pool_size * w->axes[1].pool_size > 1;
 }
 
 // Whether the op is a convolution or its weight gradient, rather than a pooling.

@@ -25,14 +25,14 @@ oar_window oar_window_of(const oar_op *op) {
                                   oar_op_attribute(op, "stride")->ints[i],
                                   oar_op_attribute(op, "padding")->ints[i],
                                   oar_op_attribute(op, "dilation")->ints[i],
-                                  .pool = 1};
+                                  .pool_size = 1};
   }
   w.transposed = transposed && transposed->b;
-  w.images = x[0];
+  w.batch = x[0];
   w.groups = groups ? groups->i : x[3];
-  w.inputs = groups ? x[3] / w.groups : 1;
-  w.outputs = groups ? other[3] / w.groups : 1;
-  w.parts = 1;
+  w.group_inputs = groups ? x[3] / w.groups : 1;
+  w.group_outputs = groups ? other[3] / w.groups : 1;
+  w.partial_sums = 1;
   return w;
 }
 
@@ -40,14 +40,14 @@ int64_t oar_window_source(const oar_window_axis *axis, bool transposed, int64_t 
   int64_t shift = tap * axis->dilation - axis->padding;
   if (transposed && (to - shift) % axis->stride) return -1;
   int64_t from = transposed ? (to - shift) / axis->stride : to * axis->stride + shift;
-  return from >= 0 && from < axis->from ? from : -1;
+  return from >= 0 && from < axis->in_size ? from : -1;
 }
 
 double oar_window_flops(const oar_window *w) {
-  double flops = (oar_window_has_weights(w) ? 2 : 1) * (double)w->images * (double)w->groups *
-                 (double)w->inputs * (double)w->outputs;
+  double flops = (oar_window_has_weights(w) ? 2 : 1) * (double)w->batch * (double)w->groups *
+                 (double)w->group_inputs * (double)w->group_outputs;
   for (const oar_window_axis *axis = w->axes; axis < w->axes + 2; axis++) {
-    flops *= (double)(w->transposed ? axis->from : axis->to) * (double)axis->taps;
+    flops *= (double)(w->transposed ? axis->in_size : axis->out_size) * (double)axis->kernel_size;
   }
   return flops;
 }
@@ -66,11 +66,13 @@ static void kernel_infer(oar_builder *b, oar_op *op) {
   (void)b;
   const oar_window w = oar_window_of(op);
   const oar_window_axis *y = &w.axes[0], *x = &w.axes[1];
-  int64_t channels = w.groups * w.outputs;
-  oar_type type = {op->inputs[OAR_WINDOW_X]->type.dtype, 4, {w.images, y->to, x->to, channels}};
-  if (writes_pooled(&w)) type.shape[1] /= y->pool, type.shape[2] /= x->pool;
+  int64_t channels = w.groups * w.group_outputs;
+  oar_type type = {
+      op->inputs[OAR_WINDOW_X]->type.dtype, 4, {w.batch, y->out_size, x->out_size, channels}};
+  if (writes_pooled(&w)) type.shape[1] /= y->pool_size, type.shape[2] /= x->pool_size;
   if (w.kind == OAR_WINDOW_OUTER) {
-    type = (oar_type){type.dtype, 5, {w.parts, y->taps, x->taps, w.inputs, channels}};
+    type = (oar_type){
+        type.dtype, 5, {w.partial_sums, y->kernel_size, x->kernel_size, w.group_inputs, channels}};
   }
   op->outputs[0]->type = type;
   type.dtype = OAR_INT32;
@@ -101,10 +103,10 @@ static double kernel_flops(const oar_op *op) {
   }
 
 static const oar_op_def kernels[] = {
-    KERNEL(OAR_WINDOW_DOT, "window_dot"),
-    KERNEL(OAR_WINDOW_OUTER, "window_outer"),
-    KERNEL(OAR_WINDOW_SUM, "window_sum"),
-    KERNEL(OAR_WINDOW_MAX, "window_max"),
+    KERNEL(OAR_WINDOW_DOT, "convolution"),
+    KERNEL(OAR_WINDOW_OUTER, "convolution_weight_gradient"),
+    KERNEL(OAR_WINDOW_SUM, "sum_pool"),
+    KERNEL(OAR_WINDOW_MAX, "max_pool"),
 };
 
 oar_value *oar_emit_window_kernel(oar_builder *b, const oar_window *w, oar_value *const *inputs) {

@@ -31,10 +31,10 @@ static bool same_windows(const oar_window *a, const oar_window *b) {
 // Whether the windows lie side by side, wholly within the wide image.
 static bool are_tiles(const oar_window *w) {
   for (const oar_window_axis *axis = w->axes; axis < w->axes + 2; axis++) {
-    int64_t wide = w->transposed ? axis->to : axis->from;
-    int64_t narrow = w->transposed ? axis->from : axis->to;
-    if (axis->stride != axis->taps || axis->padding || axis->dilation != 1) return false;
-    if (narrow * axis->taps > wide) return false;
+    int64_t wide = w->transposed ? axis->out_size : axis->in_size;
+    int64_t narrow = w->transposed ? axis->in_size : axis->out_size;
+    if (axis->stride != axis->kernel_size || axis->padding || axis->dilation != 1) return false;
+    if (narrow * axis->kernel_size > wide) return false;
   }
   return oar_window_taps(w) > 1;
 }
@@ -43,9 +43,9 @@ static bool are_tiles(const oar_window *w) {
 static void pool_narrow_image(oar_window *w, const oar_window *pool) {
   for (int i = 0; i < 2; i++) {
     const oar_window_axis *tiles = &pool->axes[i];
-    w->axes[i].pool = tiles->taps;
-    *(w->transposed ? &w->axes[i].from : &w->axes[i].to) =
-        tiles->taps * (pool->transposed ? tiles->from : tiles->to);
+    w->axes[i].pool_size = tiles->kernel_size;
+    *(w->transposed ? &w->axes[i].in_size : &w->axes[i].out_size) =
+        tiles->kernel_size * (pool->transposed ? tiles->in_size : tiles->out_size);
   }
 }
 
@@ -89,12 +89,13 @@ static bool picks_maxima(const oar_op *sum) {
 
 static oar_value *summed_parts(oar_builder *b, const lowering *l, oar_window *w,
                                oar_value *const *inputs, oar_value *like) {
-  int64_t rows = w->images * w->axes[0].to;
-  int64_t parts = oar_min(rows * w->axes[1].to / FEWEST_PIXELS_IN_PART,
+  int64_t rows = w->batch * w->axes[0].out_size;
+  int64_t parts = oar_min(rows * w->axes[1].out_size / FEWEST_PIXELS_IN_PART,
                           l->target->max_weight_gradient_parts * (int64_t)LARGEST_FULLY_PARTED /
                               oar_element_count(&like->type));
   parts = oar_min(parts, oar_min(rows, l->target->max_weight_gradient_parts));
-  while (2 * w->parts <= parts) w->parts *= 2;  // Which cores are likely to share evenly.
+  while (2 * w->partial_sums <= parts)
+    w->partial_sums *= 2;  // Which cores are likely to share evenly.
   return oar_reshape_like(b, oar_reduce(b, "sum", oar_emit_window_kernel(b, w, inputs), 0), like);
 }
 
@@ -146,7 +147,7 @@ static oar_value *sum_before_unpooling(oar_builder *b, const oar_op *op) {
   if (kept.shape[1] * kept.shape[2] != 1 || finder->def->kind != OAR_KIND_WINDOW) return NULL;
   // Each position must be that of a tap.
   const oar_window own = oar_window_of(unpooling), found = oar_window_of(finder);
-  int64_t area = found.kind == OAR_WINDOW_DOT ? found.axes[0].pool * found.axes[1].pool
+  int64_t area = found.kind == OAR_WINDOW_DOT ? found.axes[0].pool_size * found.axes[1].pool_size
                  : are_tiles(&found)          ? oar_window_taps(&found)
                                               : 0;
   if (area != oar_window_taps(&own)) return NULL;

@@ -26,26 +26,26 @@ static const char *element_code(oar_gpu_emitter *w, const char *pointer, const o
 static const char *begin_attention(oar_gpu_emitter *w, const oar_attention_kernel *kernel,
                                    oar_gpu_phase stage) {
   const oar_attention_shape s = kernel->shape;
-  int64_t width = oar_next_power_of_two(oar_ceil_div(s.features, FEATURES_OF_A_THREAD));
-  int64_t heads = s.sequences * s.heads;
-  int64_t per_query = oar_max(oar_max(3 * s.features, SUMMARY_FLOATS), s.time);
+  int64_t width = oar_next_power_of_two(oar_ceil_div(s.head_size, FEATURES_OF_A_THREAD));
+  int64_t heads = s.batch * s.heads;
+  int64_t per_query = oar_max(oar_max(3 * s.head_size, SUMMARY_FLOATS), s.length);
   oar_gpu_begin_subkernel(
-      w, (oar_gpu_subkernel){stage, heads * oar_ceil_div(s.time, OAR_GPU_BLOCK_THREADS / width),
-                             .buffer_count = 6, .extent = heads * s.time * per_query,
-                             .lanes = s.features % 4 ? 1 : 4});
+      w, (oar_gpu_subkernel){stage, heads * oar_ceil_div(s.length, OAR_GPU_BLOCK_THREADS / width),
+                             .buffer_count = 6, .extent = heads * s.length * per_query,
+                             .lanes = s.head_size % 4 ? 1 : 4});
   oar_gpu_emit_line(w,
                     "const attention<I, V, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
                     ", %s> team(block, %s);",
-                    s.time, s.heads, s.features, width, s.is_causal ? "true" : "false",
+                    s.length, s.heads, s.head_size, width, s.is_causal ? "true" : "false",
                     float_code(w, s.scale));
   const char *mask = "0.0f", *gain = "1.0f";
   if (s.mask.rank) {
     mask = element_code(w, oar_gpu_input_pointer(w, kernel->mask, OAR_FLOAT32), &s.mask);
   }
-  if (s.kept.rank) {
+  if (s.dropout_mask.rank) {
     const char *kept = oar_gpu_input_pointer(w, kernel->kept, OAR_UINT8);
-    gain =
-        oar_gpu_format(w, "%s ? %s : 0.0f", element_code(w, kept, &s.kept), float_code(w, s.gain));
+    gain = oar_gpu_format(w, "%s ? %s : 0.0f", element_code(w, kept, &s.dropout_mask),
+                          float_code(w, s.dropout_scale));
   }
   oar_gpu_emit_line(w, "auto mask = [=](I head, I query, I key) { return %s; };", mask);
   oar_gpu_emit_line(w, "auto gain = [=](I head, I query, I key) { return %s; };", gain);
@@ -55,7 +55,7 @@ static const char *begin_attention(oar_gpu_emitter *w, const oar_attention_kerne
 void oar_gpu_emit_attention_gradient(oar_gpu_emitter *w, const oar_attention_kernel *kernel) {
   const oar_attention_shape s = kernel->shape;
   const oar_buffer *summaries =
-      oar_gpu_add_scratch(w, s.sequences * s.heads * s.time * SUMMARY_FLOATS, OAR_FLOAT32);
+      oar_gpu_add_scratch(w, s.batch * s.heads * s.length * SUMMARY_FLOATS, OAR_FLOAT32);
   const char *qkv = begin_attention(w, kernel, OAR_GPU_FIRST_PHASE);
   const char *gradient = oar_gpu_input_pointer(w, kernel->gradient, OAR_FLOAT32);
   oar_gpu_emit_line(w, "team.summarize(%s, %s, %s, mask, gain);", qkv, gradient,

@@ -7,7 +7,8 @@ static const char *axis_code(oar_gpu_emitter *w, const oar_window_axis *a) {
   return oar_gpu_format(w,
                         "window_axis<I, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
                         ", %" PRId64 ", %" PRId64 ", %" PRId64 ">",
-                        a->from, a->to, a->taps, a->stride, a->padding, a->dilation, a->pool);
+                        a->in_size, a->out_size, a->kernel_size, a->stride, a->padding, a->dilation,
+                        a->pool_size);
 }
 
 static const char *skeleton_of(oar_gpu_emitter *w, const oar_window *window, oar_dtype dtype,
@@ -16,8 +17,8 @@ static const char *skeleton_of(oar_gpu_emitter *w, const oar_window *window, oar
                         "window<%s, I, %s, %s, %d, %" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
                         ", %" PRId64 ">",
                         oar_gpu_type_name(dtype), axis_code(w, &window->axes[0]),
-                        axis_code(w, &window->axes[1]), window->transposed, window->images,
-                        window->groups, window->inputs, window->outputs, tile_width);
+                        axis_code(w, &window->axes[1]), window->transposed, window->batch,
+                        window->groups, window->group_inputs, window->group_outputs, tile_width);
 }
 
 static const char *input(oar_gpu_emitter *w, const oar_buffer *buffer) {
@@ -33,15 +34,16 @@ static oar_gpu_subkernel part_for(const oar_window_kernel *kernel) {
   const oar_window *window = &kernel->geometry;
   const oar_window_axis *y = &window->axes[0], *x = &window->axes[1];
   oar_gpu_subkernel part = {.buffer_count = OAR_WINDOW_INPUTS + 2, .lanes = 1};
-  int64_t all = window->images * window->groups;
+  int64_t all = window->batch * window->groups;
+  part.extent = oar_max(all * y->in_size * x->in_size * window->group_inputs,
+                        all * y->out_size * x->out_size * window->group_outputs);
   part.extent =
-      oar_max(all * y->from * x->from * window->inputs, all * y->to * x->to * window->outputs);
-  part.extent = oar_max(part.extent, window->parts * oar_window_taps(window) * window->inputs *
-                                         (kernel->y ? window->groups * window->outputs : 1));
+      oar_max(part.extent, window->partial_sums * oar_window_taps(window) * window->group_inputs *
+                               (kernel->y ? window->groups * window->group_outputs : 1));
   for (const oar_window_axis *axis = y; axis <= x; axis++) {
-    int64_t narrow = window->transposed ? axis->from : axis->to;
-    part.extent =
-        oar_max(part.extent, narrow * axis->stride + axis->taps * axis->dilation + axis->padding);
+    int64_t narrow = window->transposed ? axis->in_size : axis->out_size;
+    part.extent = oar_max(
+        part.extent, narrow * axis->stride + axis->kernel_size * axis->dilation + axis->padding);
   }
   return part;
 }
@@ -63,7 +65,7 @@ void oar_gpu_emit_pooling(oar_gpu_emitter *w, const oar_window_kernel *kernel) {
 void oar_gpu_emit_convolution(oar_gpu_emitter *w, const oar_window_kernel *kernel) {
   const oar_window *window = &kernel->geometry;
   const oar_type *type = &kernel->result->value->type;
-  int64_t columns = window->outputs, batch = window->groups * window->parts;
+  int64_t columns = window->group_outputs, batch = window->groups * window->partial_sums;
   int64_t rows = oar_element_count(type) / batch / columns, tile_width = 0;
   oar_gpu_subkernel part = part_for(kernel);
   part.blocks = oar_ceil_div(oar_element_count(type), OAR_GPU_BLOCK_THREADS);
@@ -78,7 +80,7 @@ void oar_gpu_emit_convolution(oar_gpu_emitter *w, const oar_window_kernel *kerne
   }
   const char *call = window->kind == OAR_WINDOW_DOT
                          ? "dot"
-                         : oar_gpu_format(w, "outer<%" PRId64 ">", window->parts);
+                         : oar_gpu_format(w, "outer<%" PRId64 ">", window->partial_sums);
   call = oar_gpu_format(w, "%s(block, %s", call, tile_width ? "slabs" : "nullptr");
   const oar_buffer *inputs[] = {kernel->x, kernel->y, kernel->bias, kernel->positions};
   for (size_t i = 0; i < OAR_COUNT(inputs); i++) {
