@@ -13,7 +13,7 @@ enum { LINE_WIDTH = 100 };
 static void write_ports(const oar_port *ports, oar_text *out) {
   for (size_t i = 0; i < oar_port_count(ports); i++) {
     oar_port_use use = ports[i].use;
-    bool is_optional = use == OAR_PORT_OPTIONAL || use == OAR_PORT_SETTING;
+    bool is_optional = use == OAR_PORT_OPTIONAL || use == OAR_PORT_ATTRIBUTE;
     oar_text_printf(out, is_optional ? "%s[%s]" : "%s%s", i ? ", " : "", ports[i].name);
     if (use == OAR_PORT_VARIADIC) oar_text_printf(out, "...");
   }
@@ -50,7 +50,7 @@ static void write_dtypes(unsigned dtypes, oar_text *out) {
 static void write_input(const oar_port *port, const char *tick, oar_text *out) {
   oar_text_printf(out, "%s%s%s (input, ", tick, port->name, tick);
   write_dtypes(port->dtypes, out);
-  oar_text_printf(out, ")%s", port->use == OAR_PORT_SETTING ? ": Overrides the attribute." : "");
+  oar_text_printf(out, ")%s", port->use == OAR_PORT_ATTRIBUTE ? ": Overrides the attribute." : "");
 }
 
 static void write_attribute(const oar_attribute_def *def, const char *tick, oar_text *out) {

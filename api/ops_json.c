@@ -33,7 +33,7 @@ static json_t *ports_json(const oar_port *ports, bool are_inputs) {
       [OAR_PORT_SINGLE] = "required",
       [OAR_PORT_OPTIONAL] = "optional",
       [OAR_PORT_VARIADIC] = "variadic",
-      [OAR_PORT_SETTING] = "setting",
+      [OAR_PORT_ATTRIBUTE] = "setting",
   };
   json_t *list = json_array();
   for (const oar_port *port = ports; port < ports + oar_port_count(ports); port++) {

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "framework/ir/attribute.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/registry.h"
 
 typedef struct {

@@ -28,7 +28,7 @@ static image_part part_of_x(const task *t) {
 
 static image_part part_of_other(const task *t) {
   const oar_window *w = &t->c->window;
-  return (image_part){w->kind == OAR_WINDOW_OUTER ? t->y : t->result,
+  return (image_part){w->kind == OAR_WINDOW_WEIGHT_GRADIENT ? t->y : t->result,
                       w->transposed ? NULL : t->positions,
                       w->axes[0].out_size,
                       w->axes[1].out_size,
@@ -162,7 +162,7 @@ static void look_ahead_at(const task *t, image_part part, int64_t first, int64_t
 // The band's products will fetch what it writes, and what the next one reads.
 static void enter_band(task *t, int64_t band, int64_t end_band) {
   const oar_band_axis *y = &t->c->axes[0];
-  bool reads_other = t->c->window.kind == OAR_WINDOW_OUTER;
+  bool reads_other = t->c->window.kind == OAR_WINDOW_WEIGHT_GRADIENT;
   t->ahead->count = 0;
   if (band + 1 < end_band) {
     go_to_band(t, band + 1);
@@ -216,7 +216,7 @@ static void sum_bands(task *t, range bands, oar_band_method *method, size_t offs
 static void run_outer(task *t, range bands, int64_t part) {
   const oar_convolution *c = t->c;
   const oar_window *w = &c->window;
-  int64_t rows = oar_window_taps(w) * w->group_inputs, step = w->groups * w->group_outputs;
+  int64_t rows = oar_window_area(w) * w->group_inputs, step = w->groups * w->group_outputs;
   if (c->winograd) {
     clear(t, home(t, c->homes.tile, 0), oar_band_size(c) * c->width);
     sum_bands(t, bands, oar_outer_by_winograd, c->homes.weight_planes,
@@ -257,7 +257,7 @@ void oar_convolution_run(const oar_job *job, int64_t index, const oar_task_memor
   choose_channels(&t, index % panels);
   memset(t.scratch + c->homes.copy, 0, c->homes.tile - c->homes.copy);
   const range bands = {c->bands * share / c->shares, c->bands * (share + 1) / c->shares};
-  if (c->window.kind == OAR_WINDOW_OUTER) {
+  if (c->window.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
     run_outer(&t, bands, share);
   } else {
     run_dot(&t, bands);

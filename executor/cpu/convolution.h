@@ -71,7 +71,7 @@ static inline int64_t oar_band_size(const oar_convolution *c) {
 
 // In elements: the weights as a task holds them, and their transform.
 static inline int64_t oar_panel_size(const oar_convolution *c) {
-  return oar_window_taps(&c->window) * c->window.group_inputs * c->width;
+  return oar_window_area(&c->window) * c->window.group_inputs * c->width;
 }
 
 static inline int64_t oar_transformed_panel_size(const oar_convolution *c) {

@@ -99,7 +99,7 @@ static void add_tap(const task *t, int64_t phase, int64_t index) {
     int64_t row = t->row + line % t->rows, start = line * c->axes[1].band_places;
     if (row < rows.first || row >= rows.end) continue;
     const range places = {start + columns.first, start + columns.end};
-    if (c->window.kind == OAR_WINDOW_OUTER) {
+    if (c->window.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
       outer(t, places, tap);
     } else {
       dot(t, phase, places, tap, false);
@@ -178,7 +178,7 @@ static void multiply_planes(const task *t) {
     char *inputs = home(t, c->homes.input_planes, plane * c->input_plane);
     char *weights = home(t, c->homes.weight_planes, plane * c->weight_plane);
     char *outputs = home(t, c->homes.output_planes, plane * c->output_plane);
-    if (c->window.kind == OAR_WINDOW_OUTER) {
+    if (c->window.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
       multiply(t, (oar_indexed_product){.out = weights,
                                         .left = inputs,
                                         .right = outputs,

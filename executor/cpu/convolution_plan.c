@@ -97,12 +97,12 @@ static int64_t phase_of(const oar_convolution *c, int64_t tap, int64_t *pixel) {
 static void list_taps(oar_convolution *c, int64_t phases) {
   const oar_window *w = &c->window;
   int64_t pixel, *next = c->phase_starts + 1;
-  for (int64_t tap = 0; tap < oar_window_taps(w); tap++) {
+  for (int64_t tap = 0; tap < oar_window_area(w); tap++) {
     int64_t phase = phase_of(c, tap, &pixel);
     if (phase >= 0) next[phase + 1]++;
   }
   for (int64_t phase = 1; phase < phases; phase++) next[phase] += next[phase - 1];
-  for (int64_t tap = 0; tap < oar_window_taps(w); tap++) {
+  for (int64_t tap = 0; tap < oar_window_area(w); tap++) {
     int64_t phase = phase_of(c, tap, &pixel);
     if (phase < 0) continue;
     int64_t at = next[phase]++;
@@ -146,8 +146,8 @@ static void find_homes(oar_job *job, oar_convolution *c, int64_t phases) {
 // A dot's products sum over the taps, and an outer product's over a band's places.
 static void plan_long_sums(oar_job *job, oar_convolution *c) {
   const oar_window *w = &c->window;
-  bool is_outer = w->kind == OAR_WINDOW_OUTER;
-  int64_t taps = oar_window_taps(w) * w->group_inputs, places = oar_band_size(c);
+  bool is_outer = w->kind == OAR_WINDOW_WEIGHT_GRADIENT;
+  int64_t taps = oar_window_area(w) * w->group_inputs, places = oar_band_size(c);
   if ((is_outer ? places : taps) > OAR_DEPTH_BETWEEN_CARRIES) {
     c->homes.product_totals = reserve(job, c, (is_outer ? taps : places) * c->width);
   }
@@ -175,8 +175,8 @@ oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job) {
   }
   int64_t phases = c->axes[0].phases * c->axes[1].phases;
   c->place_offsets = OAR_NEW(arena, int64_t, (size_t)oar_band_size(c));
-  c->tap_offsets = OAR_NEW(arena, int64_t, (size_t)(oar_window_taps(w) * w->group_inputs));
-  c->taps = OAR_NEW(arena, int64_t, (size_t)oar_window_taps(w));
+  c->tap_offsets = OAR_NEW(arena, int64_t, (size_t)(oar_window_area(w) * w->group_inputs));
+  c->taps = OAR_NEW(arena, int64_t, (size_t)oar_window_area(w));
   c->phase_starts = OAR_NEW(arena, int64_t, (size_t)phases + 2);
   if (c->winograd) {
     c->square_offsets = evenly_spaced(arena, oar_band_size(c) / 4, c->copied);
@@ -192,7 +192,7 @@ oar_error *oar_prepare_convolution(oar_arena *arena, oar_job *job) {
   double lanes_used =
       c->diagonal ? 0.25 : (double)w->group_outputs / (double)(c->panels * c->width);
   job->cycles = oar_window_flops(w) / lanes_used / (c->winograd ? 96 : 48);
-  c->shares = w->kind == OAR_WINDOW_OUTER
+  c->shares = w->kind == OAR_WINDOW_WEIGHT_GRADIENT
                   ? w->partial_sums
                   : oar_min(oar_ceil_div(oar_window_task_count(job->cycles), panels), c->bands);
   job->task_count = panels * c->shares;

@@ -1,6 +1,6 @@
 // Gathers and scatters, in tasks. What needs no speed is left to the reference kernels.
 #include "executor/cpu/job.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 
 enum { TASK_BYTES = 32 << 10, MOST_SCATTER_TASKS = 8 };
 

@@ -107,7 +107,7 @@ oar_error *oar_prepare_pooling(oar_arena *arena, oar_job *job) {
         oar_min(axis->kernel_size, w.transposed ? oar_min(covering, axis->in_size) : axis->in_size);
   }
   bool is_long = terms > OAR_LONGEST_PLAIN_SUM;
-  if (w.kind == OAR_WINDOW_MAX) {
+  if (w.kind == OAR_WINDOW_MAX_POOL) {
     p->loop = loops->maximum;
   } else if (w.transposed) {
     p->loop = is_long ? loops->long_spread : loops->spread;

@@ -37,7 +37,7 @@ static bool is_wanted(const sweep *s, const oar_value *value) {
 }
 
 static bool passes_gradients(const oar_op *op, size_t input) {
-  return !op->def->no_gradient && oar_port_at(op->def->inputs, input)->use != OAR_PORT_SETTING;
+  return !op->def->no_gradient && oar_port_at(op->def->inputs, input)->use != OAR_PORT_ATTRIBUTE;
 }
 
 static void spread_wanted(sweep *s) {

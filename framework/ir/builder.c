@@ -169,7 +169,7 @@ static void settle_attributes(oar_builder *b, oar_op *op) {
   size_t count = oar_attribute_count(def);
   bool overridden[OAR_MAX_ATTRIBUTES] = {0};
   for (size_t i = 0; i < oar_port_count(def->inputs); i++) {
-    if (def->inputs[i].use != OAR_PORT_SETTING || !op->inputs[i]) continue;
+    if (def->inputs[i].use != OAR_PORT_ATTRIBUTE || !op->inputs[i]) continue;
     int index = oar_attribute_index(def, def->inputs[i].name);
     overridden[index] = true;
     oar_attribute known;

@@ -41,7 +41,8 @@ int oar_attribute_index(const oar_op_def *def, const char *name) {
 
 size_t oar_operand_count(const oar_op *op) {
   size_t count = 0;
-  while (count < op->input_count && oar_port_at(op->def->inputs, count)->use != OAR_PORT_SETTING) {
+  while (count < op->input_count &&
+         oar_port_at(op->def->inputs, count)->use != OAR_PORT_ATTRIBUTE) {
     count++;
   }
   return count;

@@ -90,7 +90,7 @@ typedef enum {
   OAR_PORT_VARIADIC,  // One or more. Only the last port can be.
   // An optional input that overrides the attribute of the same name. The builder turns one whose
   // value it knows into that attribute, so kernels see only attributes.
-  OAR_PORT_SETTING,
+  OAR_PORT_ATTRIBUTE,
 } oar_port_use;
 
 typedef struct {

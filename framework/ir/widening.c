@@ -7,7 +7,7 @@
 // Input `index`, if it is floating and no setting.
 static const oar_value *floating_operand(const oar_op *op, size_t index) {
   const oar_value *input = op->inputs[index];
-  if (!input || oar_port_at(op->def->inputs, index)->use == OAR_PORT_SETTING) return NULL;
+  if (!input || oar_port_at(op->def->inputs, index)->use == OAR_PORT_ATTRIBUTE) return NULL;
   return oar_is_floating(input->type.dtype) ? input : NULL;
 }
 

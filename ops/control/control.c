@@ -4,7 +4,7 @@
 
 #include "framework/ir/block.h"
 #include "ops/families.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 
 #define BLOCK(key, text) \
   { OAR_BLOCK(key, NULL), OAR_REQUIRED, text }

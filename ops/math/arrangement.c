@@ -1,6 +1,6 @@
 // NumPy's ways of making one array from others, in terms of slices, broadcasts and joins.
 #include "ops/families.h"
-#include "ops/math/formulas.h"
+#include "ops/primitive/shorthands.h"
 
 static void flip_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *x = op->inputs[0];
@@ -67,14 +67,14 @@ static oar_value *tiled_along(oar_builder *b, oar_value *x, int axis, oar_value 
 
 static void tile_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *x = op->inputs[0];
-  oar_size_list reps = oar_size_setting(b, op, "reps");
+  oar_size_list reps = oar_read_sizes(b, op, "reps");
   while (x && x->type.rank < reps.count) x = oar_expand_dims(b, x, 0);
   for (int i = 0; x && i < reps.count; i++) {
     if (reps.items[i] == 1) continue;
     oar_value *copies = NULL;
     if (oar_is_symbol(reps.items[i])) {
       oar_value *all = op->inputs[1];
-      copies = all->type.rank ? oar_range_of(b, all, 0, i, i + 1) : all;
+      copies = all->type.rank ? oar_slice_range(b, all, 0, i, i + 1) : all;
       copies = oar_reshape_like(b, copies, oar_int64(b, 0));
     } else {
       if (reps.items[i] < 0) oar_fail(b, "a number of repetitions is negative");
@@ -88,7 +88,7 @@ static void tile_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
 static const oar_op_def tile_op = {
     .type = "tile",
     .summary = "Lays copies of x end to end on each axis.",
-    .inputs = {{"x", OAR_ANY}, {"reps", OAR_SIZES, OAR_PORT_SETTING}},
+    .inputs = {{"x", OAR_ANY}, {"reps", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_LIST_ATTRIBUTE("reps"), OAR_REQUIRED,
                     "The number of copies on each of the result's last axes."}},
@@ -138,7 +138,7 @@ static const oar_op_def triu_op = {
 
 static void full_like_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *x = op->inputs[0];
-  oar_value *element = oar_element_like(b, x, oar_op_attribute(op, "fill_value"));
+  oar_value *element = oar_attribute_scalar(b, x, oar_op_attribute(op, "fill_value"));
   outputs[0] = oar_broadcast_like(b, element, x);
 }
 

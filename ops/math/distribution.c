@@ -8,7 +8,7 @@
 static const char *const floating_types[] = {"float32", "float64", "float16", "bfloat16", NULL};
 
 // clang-format off
-#define SHAPE_INPUT {"shape", OAR_SIZES, OAR_PORT_SETTING}
+#define SHAPE_INPUT {"shape", OAR_SIZES, OAR_PORT_ATTRIBUTE}
 #define SHAPE_ATTRIBUTE {OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."}
 #define DTYPE_ATTRIBUTE \
   {OAR_STRING("dtype", "float32"), .summary = "The result's type.", .choices = floating_types}
@@ -38,7 +38,7 @@ oar_value *oar_uniform_for(oar_builder *b, const oar_op *op, oar_value *shape) {
   return oar_builder_output(b, 0);
 }
 
-oar_value *oar_probability(oar_builder *b, oar_value *p) {
+oar_value *oar_checked_probability(oar_builder *b, oar_value *p) {
   if (!p) return NULL;
   const void *known = oar_known_data(p);
   for (int64_t i = 0; known && i < oar_element_count(&p->type); i++) {
@@ -164,7 +164,7 @@ static void bernoulli_decompose(oar_builder *b, const oar_op *op, oar_value **ou
     oar_fail(b, "p has shape %s, which does not broadcast to %s", oar_value_shape_phrase(p).text,
              oar_value_shape_phrase(u).text);
   }
-  oar_value *hit = oar_greater(b, oar_cast(b, oar_probability(b, p), OAR_FLOAT32), u);
+  oar_value *hit = oar_greater(b, oar_cast(b, oar_checked_probability(b, p), OAR_FLOAT32), u);
   outputs[0] = oar_cast(b, hit, p->type.dtype);
 }
 

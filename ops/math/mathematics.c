@@ -1,10 +1,10 @@
 // Elementwise functions beyond the basic ones of arithmetic.c.
 #include "ops/families.h"
-#include "ops/math/formulas.h"
 #include "ops/primitive/map.h"
+#include "ops/primitive/shorthands.h"
 
 static void log1p_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  input_grads[0] = oar_div(b, args->output_grads[0], oar_plus(b, args->inputs[0], 1));
+  input_grads[0] = oar_div(b, args->output_grads[0], oar_add_scalar(b, args->inputs[0], 1));
 }
 
 static const oar_op_def log1p_op = {
@@ -105,7 +105,7 @@ static const oar_op_def rsqrt_op = {
 static oar_value *clip_bound(oar_builder *b, const oar_op *op, size_t port) {
   if (op->inputs[port]) return oar_stop_gradient(b, op->inputs[port]);
   const oar_attribute *number = oar_op_attribute(op, op->def->inputs[port].name);
-  return number ? oar_element_like(b, op->inputs[0], number) : NULL;
+  return number ? oar_attribute_scalar(b, op->inputs[0], number) : NULL;
 }
 
 // Choosing, unlike maximum and minimum, gives an element that is on a bound no gradient.
@@ -125,8 +125,8 @@ static const oar_op_def clip_op = {
         "Each element brought within [min, max]. The bounds get no gradient: for ones that learn, "
         "use maximum and minimum.",
     .inputs = {{"x", OAR_NUMERIC},
-               {"min", OAR_NUMERIC, OAR_PORT_SETTING},
-               {"max", OAR_NUMERIC, OAR_PORT_SETTING}},
+               {"min", OAR_NUMERIC, OAR_PORT_ATTRIBUTE},
+               {"max", OAR_NUMERIC, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_FLOAT("min", 0), OAR_OPTIONAL, "The lower bound.", .keeps_integers = true},
                    {OAR_FLOAT("max", 0), OAR_OPTIONAL, "The upper bound.", .keeps_integers = true}},

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "ops/families.h"
-#include "ops/math/formulas.h"
+#include "ops/primitive/shorthands.h"
 
 // clang-format off
 #define ELEMENTWISE(name)                                                                  \
@@ -64,7 +64,7 @@ static const oar_op_def elu_op = {
 
 static void sigmoid_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *odds_against = oar_exp(b, oar_neg(b, op->inputs[0]));
-  outputs[0] = OAR_EMIT(b, "reciprocal", OAR_INPUTS(oar_plus(b, odds_against, 1)));
+  outputs[0] = OAR_EMIT(b, "reciprocal", OAR_INPUTS(oar_add_scalar(b, odds_against, 1)));
 }
 
 // dy = y (1 - y)
@@ -88,7 +88,7 @@ static void silu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
 static void silu_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *x = args->inputs[0];
   oar_value *s = oar_sigmoid(b, x);
-  oar_value *growth = oar_plus(b, oar_mul(b, x, oar_one_minus(b, s)), 1);
+  oar_value *growth = oar_add_scalar(b, oar_mul(b, x, oar_one_minus(b, s)), 1);
   input_grads[0] = along_slope(b, args, oar_mul(b, s, growth));
 }
 
@@ -148,12 +148,12 @@ static oar_value *gelu_swing(oar_builder *b, const oar_op *op, oar_value *x) {
   if (oar_attribute_is(op, "approximate", "none")) {
     return OAR_EMIT(b, "erf", OAR_INPUTS(oar_scaled(b, x, M_SQRT1_2)));
   }
-  oar_value *rate = oar_plus(b, oar_scaled(b, oar_mul(b, x, x), GELU_CUBIC), GELU_LINEAR);
+  oar_value *rate = oar_add_scalar(b, oar_scaled(b, oar_mul(b, x, x), GELU_CUBIC), GELU_LINEAR);
   return OAR_EMIT(b, "tanh", OAR_INPUTS(oar_mul(b, x, rate)));
 }
 
 static oar_value *gelu_gate(oar_builder *b, oar_value *swing) {
-  return oar_plus(b, oar_scaled(b, swing, 0.5), 0.5);
+  return oar_add_scalar(b, oar_scaled(b, swing, 0.5), 0.5);
 }
 
 static void gelu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -170,7 +170,7 @@ static void gelu_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input
   if (oar_attribute_is(args->op, "approximate", "none")) {
     density = oar_scaled(b, oar_exp(b, oar_scaled(b, square, -0.5)), GELU_LINEAR / 2);
   } else {
-    oar_value *rate = oar_plus(b, oar_scaled(b, square, 1.5 * GELU_CUBIC), GELU_LINEAR / 2);
+    oar_value *rate = oar_add_scalar(b, oar_scaled(b, square, 1.5 * GELU_CUBIC), GELU_LINEAR / 2);
     density = oar_mul(b, rate, oar_one_minus(b, oar_mul(b, swing, swing)));
   }
   oar_value *gate = gelu_gate(b, swing);
@@ -188,7 +188,7 @@ static const oar_op_def gelu_op = {
 };
 
 static void softmax_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  const oar_scores s = oar_shift_scores(b, op->inputs[0], oar_int_attribute(op, "axis"));
+  const oar_shifted_logits s = oar_shift_logits(b, op->inputs[0], oar_int_attribute(op, "axis"));
   oar_value *exponentials = oar_exp(b, s.shifted);
   oar_value *total = oar_reduce(b, "sum", exponentials, oar_int_attribute(op, "axis"));
   total = oar_where(b, s.has_mass, total, oar_scalar_like(b, total, 1));
@@ -215,8 +215,8 @@ static const oar_op_def softmax_op = {
 };
 
 static void log_softmax_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  const oar_scores s = oar_shift_scores(b, op->inputs[0], oar_int_attribute(op, "axis"));
-  oar_value *excess = oar_exponentials_less_one(b, s.shifted, oar_op_attribute(op, "axis"));
+  const oar_shifted_logits s = oar_shift_logits(b, op->inputs[0], oar_int_attribute(op, "axis"));
+  oar_value *excess = oar_sum_exp_minus_one(b, s.shifted, oar_op_attribute(op, "axis"));
   oar_value *log_total = OAR_EMIT(b, "log1p", OAR_INPUTS(oar_masked(b, s.has_mass, excess)));
   outputs[0] = oar_sub(b, s.shifted, log_total);
 }

@@ -2,14 +2,14 @@
 //
 // Wherever queries, keys and values have one shape they are packed into one tensor, since devices
 // have kernels for packed_attention and its gradient that never store the probabilities.
-#include "ops/nn/attention.h"
+#include "ops/primitive/attention.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #include "framework/ir/parameter.h"
 #include "ops/families.h"
-#include "ops/math/formulas.h"
+#include "ops/primitive/shorthands.h"
 
 // clang-format off
 #define IS_CAUSAL \
@@ -64,8 +64,8 @@ static oar_value *probabilities_of(oar_builder *b, const attention *a) {
   require_per_score(b, a->kept, scores);
   if (a->mask) scores = oar_add(b, scores, a->mask);
   if (oar_flag_attribute(a->op, "is_causal")) {
-    oar_value *queries = oar_expand_dims(b, oar_positions(b, oar_size_along(b, a->q, -2)), -1);
-    oar_value *seen = oar_greater_equal(b, queries, oar_positions(b, oar_size_along(b, a->k, -2)));
+    oar_value *queries = oar_expand_dims(b, oar_iota(b, oar_size_along(b, a->q, -2)), -1);
+    oar_value *seen = oar_greater_equal(b, queries, oar_iota(b, oar_size_along(b, a->k, -2)));
     scores = oar_where(b, seen, scores, oar_scalar_like(b, scores, -INFINITY));
   }
   return OAR_EMIT(b, "softmax", OAR_INPUTS(scores));
@@ -95,7 +95,7 @@ static oar_value *score_gradient(oar_builder *b, const attention *a, oar_value *
 // ---- The packed form ----------------------------------------------------------------------------
 
 static oar_value *part_of(oar_builder *b, oar_value *qkv, int index) {
-  oar_value *part = oar_range_of(b, qkv, -3, index, index + 1);
+  oar_value *part = oar_slice_range(b, qkv, -3, index, index + 1);
   return swapped(b, OAR_EMIT(b, "squeeze", OAR_INPUTS(part), OAR_ATTRIBUTES(OAR_INT("axis", -3))),
                  -3);
 }
@@ -123,12 +123,12 @@ static attention unpacked(oar_builder *b, const oar_op *op) {
              oar_value_shape_phrase(inputs[OAR_ATTENTION_QKV]).text);
   }
   require_chance(b, op, "dropout_p");
-  oar_value *p = inputs[OAR_ATTENTION_P];
+  oar_value *p = inputs[OAR_ATTENTION_DROPOUT_P];
   if (p && p->type.rank) oar_fail(b, "dropout_p must be a scalar");
   p = p ? oar_cast(b, oar_stop_gradient(b, p), OAR_FLOAT64)
         : oar_scalar(b, OAR_FLOAT64, oar_float_attribute(op, "dropout_p"));
   attention a = {op, .mask = oar_widened(b, inputs[OAR_ATTENTION_MASK]),
-                 .kept = inputs[OAR_ATTENTION_KEPT], .p = p};
+                 .kept = inputs[OAR_ATTENTION_DROPOUT_MASK], .p = p};
   a.q = part_of(b, qkv, 0);
   a.k = part_of(b, qkv, 1);
   a.v = part_of(b, qkv, 2);
@@ -170,8 +170,8 @@ static int packed_label(const oar_op *op, size_t input, int axis) {
 static bool suits_kernels(const oar_op *op) {
   oar_value *const *inputs = packed_inputs(op);
   const oar_type *qkv = &inputs[OAR_ATTENTION_QKV]->type;
-  return qkv->dtype != OAR_FLOAT64 && !inputs[OAR_ATTENTION_P] &&
-         qkv->shape[qkv->rank - 1] <= OAR_MOST_ATTENTION_FEATURES;
+  return qkv->dtype != OAR_FLOAT64 && !inputs[OAR_ATTENTION_DROPOUT_P] &&
+         qkv->shape[qkv->rank - 1] <= OAR_MAX_HEAD_SIZE;
 }
 
 // Widens half types, and drops a dropout mask that is never read. An op that the kernels cannot
@@ -185,7 +185,7 @@ static oar_value *packed_legalize(oar_builder *b, const oar_op *op) {
   oar_value *inputs[OAR_MAX_PORTS];
   for (size_t i = 0; i < op->input_count; i++) inputs[i] = oar_widened(b, op->inputs[i]);
   if (oar_float_attribute(op, "dropout_p") == 0) {
-    inputs[oar_first_attention_input(op) + OAR_ATTENTION_KEPT] = NULL;
+    inputs[oar_first_attention_input(op) + OAR_ATTENTION_DROPOUT_MASK] = NULL;
   }
   if (memcmp(inputs, op->inputs, op->input_count * sizeof(oar_value *)) == 0) return NULL;
   return oar_cast_like(b, oar_emit_like(b, op, inputs), op->outputs[0]);
@@ -194,7 +194,7 @@ static oar_value *packed_legalize(oar_builder *b, const oar_op *op) {
 // clang-format off
 #define PACKED_INPUTS                                                                   \
   {"qkv", OAR_FLOATING}, {"attn_mask", OAR_FLOATING, OAR_PORT_OPTIONAL},                \
-  {"kept", 1 << OAR_UINT8, OAR_PORT_OPTIONAL}, {"dropout_p", OAR_FLOATING, OAR_PORT_SETTING}
+  {"kept", 1 << OAR_UINT8, OAR_PORT_OPTIONAL}, {"dropout_p", OAR_FLOATING, OAR_PORT_ATTRIBUTE}
 #define PACKED                                                                          \
   .outputs = {{"result"}}, .widens = true, .sharding = {.label = packed_label},         \
   .legalize = packed_legalize, .flops = oar_attention_flops,                            \
@@ -266,7 +266,7 @@ oar_attention_shape oar_attention_shape_of(const oar_op *op) {
   own[1] = own[2] = s.length;
   scores.rank--;
   s.mask = per_score(inputs[OAR_ATTENTION_MASK], &scores);
-  s.dropout_mask = per_score(inputs[OAR_ATTENTION_KEPT], &scores);
+  s.dropout_mask = per_score(inputs[OAR_ATTENTION_DROPOUT_MASK], &scores);
   return s;
 }
 

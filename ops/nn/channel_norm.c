@@ -2,7 +2,7 @@
 // have another floating type than x, so they widen half types themselves.
 #include "framework/ir/parameter.h"
 #include "ops/families.h"
-#include "ops/nn/spatial.h"
+#include "ops/nn/window_layers.h"
 
 enum { X, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR };
 
@@ -39,7 +39,7 @@ static oar_value *along_channels(oar_builder *b, oar_value *vector, const oar_va
 }
 
 static oar_value *inverse_deviation(oar_builder *b, const oar_op *op, oar_value *variance) {
-  oar_value *deviation = oar_sqrt(b, oar_plus(b, variance, oar_float_attribute(op, "eps")));
+  oar_value *deviation = oar_sqrt(b, oar_add_scalar(b, variance, oar_float_attribute(op, "eps")));
   return oar_div(b, oar_scalar_like(b, variance, 1), deviation);
 }
 
@@ -150,7 +150,7 @@ static void batch_norm_decompose(oar_builder *b, const oar_op *op, oar_value **o
   if (op->inputs[BIAS]) y = oar_add(b, y, along_channels(b, op->inputs[BIAS], y));
   outputs[0] = oar_cast_like(b, y, op->inputs[X]);
   if (!op->inputs[RUNNING_MEAN] || !may_train(op)) return;
-  oar_value *freedom = oar_plus(b, s.count, -1);
+  oar_value *freedom = oar_add_scalar(b, s.count, -1);
   track(b, op, &s, RUNNING_MEAN, s.mean, s.count);
   track(b, op, &s, RUNNING_VAR, oar_div(b, s.spread, at_least_one(b, freedom)), freedom);
 }
@@ -222,7 +222,7 @@ static void group_norm_decompose(oar_builder *b, const oar_op *op, oar_value **o
   oar_value *sizes[] = {oar_size_along(b, x, 0), groups, oar_floor_divide(b, sample, groups)};
   oar_value *grouped = oar_reshape_from(b, x, sizes, 3);
 
-  oar_value *centred = oar_centred(b, grouped, &(oar_attribute)OAR_INT("axis", -1));
+  oar_value *centred = oar_subtract_mean(b, grouped, &(oar_attribute)OAR_INT("axis", -1));
   oar_value *variance = oar_reduce(b, "mean", oar_mul(b, centred, centred), -1);
   oar_value *y = oar_reshape_like(b, oar_mul(b, centred, inverse_deviation(b, op, variance)), x);
   if (op->inputs[WEIGHT]) y = oar_mul(b, y, along_channels(b, op->inputs[WEIGHT], x));

@@ -1,7 +1,7 @@
 // The loss and the metric of class scores, which lie along the last axis.
 #include "ops/families.h"
-#include "ops/math/formulas.h"
 #include "ops/nn/loss.h"
+#include "ops/primitive/shorthands.h"
 
 enum { LOGITS, LABELS, WEIGHT };
 
@@ -34,7 +34,7 @@ static labelling read_labels(oar_builder *b, const oar_op *op) {
 
 // Whether each score is that of its sample's label.
 static oar_value *is_labelled(oar_builder *b, const labelling *l) {
-  return oar_equal(b, oar_positions(b, l->classes),
+  return oar_equal(b, oar_iota(b, l->classes),
                    oar_expand_dims(b, oar_cast(b, l->labels, OAR_INT32), -1));
 }
 
@@ -128,7 +128,7 @@ static oar_value *weighed(oar_builder *b, oar_value *mass, oar_value *x) {
 // -log_softmax at each sample's label alone, which costs less than all of it. With s that class's
 // shifted score, it is log1p(expm1(s) + the other exponentials) - s, and a tiny one is not lost.
 static oar_value *surprise_at_labels(oar_builder *b, const objective *o) {
-  const oar_scores s = oar_shift_scores(b, o->logits, -1);
+  const oar_shifted_logits s = oar_shift_logits(b, o->logits, -1);
   oar_value *zero = oar_scalar_like(b, o->logits, 0);
   oar_value *own = oar_reduce(b, "sum", oar_where(b, o->is_labelled, s.shifted, zero), -1);
   oar_value *others =

@@ -4,7 +4,7 @@
 
 #include "framework/ir/parameter.h"
 #include "ops/families.h"
-#include "ops/nn/spatial.h"
+#include "ops/nn/window_layers.h"
 #include "ops/primitive/window.h"
 
 enum { X, WEIGHT, BIAS };
@@ -15,7 +15,7 @@ static bool is_transposed(const oar_op *op) {
 
 // PyTorch's layout: [out_channels, in_channels / groups, taps...], or the transposed layer's
 // [in_channels, out_channels / groups, taps...]. What no attribute says comes from the weight.
-static oar_type weight_type(oar_builder *b, const oar_op *op, const oar_sliding *s) {
+static oar_type weight_type(oar_builder *b, const oar_op *op, const oar_window_attributes *s) {
   oar_symbol_table *sizes = &b->graph->sizes;
   const oar_type *x = &op->inputs[X]->type;
   const oar_value *weight = op->inputs[WEIGHT];
@@ -43,7 +43,7 @@ static oar_type weight_type(oar_builder *b, const oar_op *op, const oar_sliding 
 
 static void conv_add_parameters(oar_builder *b, oar_op *op) {
   oar_symbol_table *sizes = &b->graph->sizes;
-  const oar_sliding s = oar_read_sliding(b, op);
+  const oar_window_attributes s = oar_read_window_attributes(b, op);
   const oar_type type = weight_type(b, op, &s);
   const oar_value *given = op->inputs[WEIGHT];
   if (given && !oar_shapes_may_match(&given->type, &type)) {
@@ -66,40 +66,40 @@ static void conv_add_parameters(oar_builder *b, oar_op *op) {
 }
 
 // The size of which a convolution makes that of x, plus the output padding.
-static oar_value *transposed_size(oar_builder *b, const oar_op *op, const oar_sliding *s,
+static oar_value *transposed_size(oar_builder *b, const oar_op *op, const oar_window_attributes *s,
                                   oar_value *x, int axis, oar_value *taps) {
   int64_t extra[2] = {0};
-  oar_read_per_axis(b, op, "output_padding", s->axes, 0, OAR_LARGEST_WINDOW_SETTING, extra);
+  oar_read_per_axis(b, op, "output_padding", s->axes, 0, OAR_MAX_WINDOW_ATTRIBUTE, extra);
   if (extra[axis] >= oar_max(s->stride[axis], s->dilation[axis])) {
     oar_fail(b, "output_padding must be smaller than the stride or the dilation");
   }
   int64_t rest = extra[axis] - s->stride[axis] - s->before[axis] - s->after[axis];
-  oar_value *change = oar_plus(b, oar_window_extent(b, s, axis, taps), (double)rest);
+  oar_value *change = oar_add_scalar(b, oar_window_extent(b, s, axis, taps), (double)rest);
   oar_value *spread = oar_scaled(b, oar_size_along(b, x, 1 + axis), (double)s->stride[axis]);
   oar_value *size = oar_add(b, spread, change);
-  if (oar_is_below(size, 1)) oar_fail(b, "the padding leaves nothing of axis %d", 2 + axis);
+  if (oar_is_known_below(size, 1)) oar_fail(b, "the padding leaves nothing of axis %d", 2 + axis);
   return size;
 }
 
 static void conv_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  const oar_sliding s = oar_read_sliding(b, op);
+  const oar_window_attributes s = oar_read_window_attributes(b, op);
   bool transposed = is_transposed(op);
   int64_t groups = oar_int_attribute(op, "groups");
   oar_value *x = oar_to_channels_last(b, op->inputs[X]), *weights = op->inputs[WEIGHT];
   if (s.axes == 1) weights = oar_expand_dims(b, weights, -1);
   weights = oar_permute(b, weights, (int64_t[]){2, 3, 1, 0}, 4);
-  if (transposed) weights = oar_reverse_weights(b, weights, groups);
+  if (transposed) weights = oar_swap_weight_channels(b, weights, groups);
 
   oar_value *sizes[4] = {oar_size_along(b, x, 0), [3] = oar_size_along(b, weights, 3)};
   for (int axis = 0; axis < 2; axis++) {
     oar_value *taps = oar_size_along(b, weights, axis);
-    if (oar_is_below(taps, 1)) oar_fail(b, "the weight has no taps");
+    if (oar_is_known_below(taps, 1)) oar_fail(b, "the weight has no taps");
     sizes[1 + axis] = transposed ? transposed_size(b, op, &s, x, axis, taps)
                                  : oar_window_count(b, &s, x, axis, taps, 0);
   }
   oar_value *y = OAR_EMIT(b, "window_dot",
                           OAR_INPUTS(x, weights, op->inputs[BIAS], oar_shape_from(b, sizes, 4)),
-                          OAR_ATTRIBUTES(OAR_PLACEMENT(s), OAR_INT("groups", groups),
+                          OAR_ATTRIBUTES(OAR_WINDOW_PLACEMENT(s), OAR_INT("groups", groups),
                                          OAR_FLAG("transposed", transposed)));
   outputs[0] = oar_from_channels_last(b, y, s.axes);
 }

@@ -19,7 +19,7 @@ static oar_value *probability(oar_builder *b, const oar_op *op) {
   oar_value *p = op->inputs[P];
   if (p && p->type.rank) oar_fail(b, "p must be a scalar");
   p = p ? oar_stop_gradient(b, p) : oar_scalar(b, OAR_FLOAT64, oar_float_attribute(op, "p"));
-  return oar_probability(b, oar_cast(b, p, OAR_FLOAT64));
+  return oar_checked_probability(b, oar_cast(b, p, OAR_FLOAT64));
 }
 
 // The input's sizes on the listed axes, and 1 elsewhere.
@@ -56,7 +56,7 @@ static oar_value *scale(oar_builder *b, oar_value *x, double factor) {
   return OAR_EMIT(b, "scale", OAR_INPUTS(x), OAR_ATTRIBUTES(OAR_FLOAT("factor", factor)));
 }
 
-oar_value *oar_dropout_inferred(oar_builder *b, const oar_op *op, oar_value *x) {
+oar_value *oar_dropout_in_inference(oar_builder *b, const oar_op *op, oar_value *x) {
   if (upscales(op)) return x;
   if (op->inputs[P]) return times(b, x, kept_share(b, op));
   return scale(b, x, 1 - oar_float_attribute(op, "p"));
@@ -74,7 +74,7 @@ static oar_value *upscaled(oar_builder *b, const oar_op *op, oar_value *x) {
 // Dropout is linear in x, so this is both the op and its gradient.
 static oar_value *apply_mask(oar_builder *b, const oar_op *op, oar_value *x, oar_value *kept) {
   oar_value *trained = oar_masked(b, kept, upscales(op) ? upscaled(b, op, x) : x);
-  oar_value *inferred = oar_dropout_inferred(b, op, x);
+  oar_value *inferred = oar_dropout_in_inference(b, op, x);
   return oar_where(b, is_active(b, op), trained, inferred);
 }
 
@@ -98,7 +98,7 @@ static const oar_op_def dropout_op = {
         "In training, sets each element to 0 with probability p. upscale_in_train divides the rest "
         "by 1 - p, and changes nothing in inference; downscale_in_infer multiplies by 1 - p in "
         "inference instead. The uint8 mask is 1 where x is kept, and all ones in inference.",
-    .inputs = {{"x", OAR_FLOATING}, {"p", OAR_FLOATING, OAR_PORT_SETTING}, OAR_SEED_INPUT},
+    .inputs = {{"x", OAR_FLOATING}, {"p", OAR_FLOATING, OAR_PORT_ATTRIBUTE}, OAR_SEED_INPUT},
     .outputs = {{"result"}, {"mask", .use = OAR_PORT_OPTIONAL}},
     .attributes = {{OAR_FLOAT("p", 0.5), .summary = "The probability of dropping an element."},
                    {OAR_STRING("mode", "upscale_in_train"), .summary = "Which form is scaled.",

@@ -3,7 +3,7 @@
 
 #include "framework/ir/parameter.h"
 #include "ops/families.h"
-#include "ops/math/formulas.h"
+#include "ops/primitive/shorthands.h"
 
 enum { IDS, WEIGHT };
 
@@ -67,8 +67,8 @@ static void embedding_decompose(oar_builder *b, const oar_op *op, oar_value **ou
 static size_t embedding_upgrade(const oar_op_def *def, int version, const oar_value *ids,
                                 oar_attribute *attributes, size_t count, size_t capacity) {
   (void)def, (void)version, (void)ids, (void)capacity;
-  if (!oar_is_given(attributes, count, "padding_idx")) return count;
-  if (oar_is_given(attributes, count, "zero_padding")) return count;
+  if (!oar_has_attribute(attributes, count, "padding_idx")) return count;
+  if (oar_has_attribute(attributes, count, "zero_padding")) return count;
   attributes[count] = (oar_attribute)OAR_FLAG("zero_padding", true);
   return count + 1;
 }
@@ -95,7 +95,7 @@ static const oar_op_def embedding_op = {
 };
 
 static void one_hot_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_size_list size = oar_size_setting(b, op, "num_classes");
+  oar_size_list size = oar_read_sizes(b, op, "num_classes");
   if (op->inputs[1] && op->inputs[1]->type.rank) oar_fail(b, "num_classes must be a scalar");
   if (!oar_is_symbol(size.items[0]) && size.items[0] < 0) oar_fail(b, "num_classes is negative");
   oar_value *count = op->inputs[1] ? op->inputs[1] : oar_int64(b, size.items[0]);
@@ -110,7 +110,7 @@ static const oar_op_def one_hot_op = {
     .summary =
         "A new last axis that holds 1 at each id, and 0 elsewhere. An id out of range fails the "
         "step.",
-    .inputs = {{"ids", OAR_INTEGER}, {"num_classes", OAR_SIZES, OAR_PORT_SETTING}},
+    .inputs = {{"ids", OAR_INTEGER}, {"num_classes", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_INT("num_classes", 0), OAR_REQUIRED, "The size of the new axis."},
                    {OAR_STRING("dtype", "int64"), .summary = "The result's type.",

@@ -3,7 +3,7 @@
 
 #include "framework/ir/parameter.h"
 #include "ops/families.h"
-#include "ops/math/formulas.h"
+#include "ops/primitive/shorthands.h"
 
 enum { X, WEIGHT, BIAS };
 
@@ -72,9 +72,9 @@ static normalized normalize(oar_builder *b, const oar_op *op) {
   bool is_double = op->inputs[X]->type.dtype == OAR_FLOAT64;
   double eps = given ? given->f : is_double ? DBL_EPSILON : FLT_EPSILON;
   const oar_attribute axes = feature_axes(b, op);
-  oar_value *x = is_layer_norm(op) ? oar_centred(b, op->inputs[X], &axes) : op->inputs[X];
+  oar_value *x = is_layer_norm(op) ? oar_subtract_mean(b, op->inputs[X], &axes) : op->inputs[X];
   oar_value *power = feature_mean(b, op, oar_mul(b, x, x));
-  oar_value *factor = OAR_EMIT(b, "rsqrt", OAR_INPUTS(oar_plus(b, power, eps)));
+  oar_value *factor = OAR_EMIT(b, "rsqrt", OAR_INPUTS(oar_add_scalar(b, power, eps)));
   return (normalized){oar_mul(b, x, factor), factor};
 }
 

@@ -2,7 +2,7 @@
 #include "ops/nn/loss.h"
 
 #include "ops/families.h"
-#include "ops/math/formulas.h"
+#include "ops/primitive/shorthands.h"
 
 enum { PREDICTION, TARGET, WEIGHT, POS_WEIGHT };
 

@@ -2,17 +2,17 @@
 #include <math.h>
 
 #include "ops/families.h"
-#include "ops/nn/spatial.h"
+#include "ops/nn/window_layers.h"
 
 // A layer's windows on its channels-last input.
 typedef struct {
-  oar_sliding s;
+  oar_window_attributes s;
   oar_value *x, *counts[2], *shape;
 } pooling;
 
 // With ceil_mode the last window may hang over the padding, but it starts before that.
 static pooling read_pooling(oar_builder *b, const oar_op *op) {
-  pooling p = {oar_read_sliding(b, op), oar_to_channels_last(b, op->inputs[0])};
+  pooling p = {oar_read_window_attributes(b, op), oar_to_channels_last(b, op->inputs[0])};
   for (int axis = 0; axis < 2; axis++) {
     int64_t extent = (p.s.taps[axis] - 1) * p.s.dilation[axis] + 1;
     if (oar_max(p.s.before[axis], p.s.after[axis]) >= extent) {
@@ -28,7 +28,8 @@ static pooling read_pooling(oar_builder *b, const oar_op *op) {
   return p;
 }
 
-#define WINDOWS(p) OAR_ATTRIBUTES(OAR_PLACEMENT((p).s), OAR_INTS("kernel_size", (p).s.taps, 2))
+#define WINDOWS(p) \
+  OAR_ATTRIBUTES(OAR_WINDOW_PLACEMENT((p).s), OAR_INTS("kernel_size", (p).s.taps, 2))
 
 // Whether a window's taps may all lie in the padding, which takes an axis that fits between two.
 static bool may_miss_image(oar_builder *b, const pooling *p) {
@@ -53,17 +54,17 @@ static void max_pool_decompose(oar_builder *b, const oar_op *op, oar_value **out
 
 // How many taps of each window along an axis count.
 static oar_value *counted_taps(oar_builder *b, const oar_op *op, const pooling *p, int axis) {
-  const oar_sliding *s = &p->s;
+  const oar_window_attributes *s = &p->s;
   bool counts_padding = oar_flag_attribute(op, "count_include_pad");
   bool all = (counts_padding || !(s->before[axis] + s->after[axis])) &&
              !oar_flag_attribute(op, "ceil_mode");
   if (all) return oar_int64(b, s->taps[axis]);
   oar_value *places = OAR_EMIT(b, "arange", OAR_INPUTS(p->counts[axis]));
   oar_value *start =
-      oar_plus(b, oar_scaled(b, places, (double)s->stride[axis]), (double)-s->before[axis]);
-  oar_value *limit =
-      oar_plus(b, oar_size_along(b, p->x, 1 + axis), counts_padding ? (double)s->after[axis] : 0);
-  oar_value *end = oar_minimum(b, oar_plus(b, start, (double)s->taps[axis]), limit);
+      oar_add_scalar(b, oar_scaled(b, places, (double)s->stride[axis]), (double)-s->before[axis]);
+  oar_value *limit = oar_add_scalar(b, oar_size_along(b, p->x, 1 + axis),
+                                    counts_padding ? (double)s->after[axis] : 0);
+  oar_value *end = oar_minimum(b, oar_add_scalar(b, start, (double)s->taps[axis]), limit);
   if (!counts_padding) start = oar_maximum(b, start, oar_int64(b, 0));
   return oar_with_trailing_axes(b, oar_sub(b, end, start), 2 - axis);
 }
@@ -159,7 +160,7 @@ static void global_max_pool_vjp(oar_builder *b, const oar_vjp_args *args, oar_va
     sizes[axis - 2] = oar_size_along(b, x, axis);
     count = oar_mul(b, count, sizes[axis - 2]);
   }
-  oar_value *places = oar_reshape_from(b, oar_positions(b, count), sizes, x->type.rank - 2);
+  oar_value *places = oar_reshape_from(b, oar_iota(b, count), sizes, x->type.rank - 2);
   oar_value *largest = reduce_channels(b, "max", x, true);
   oar_value *is_largest = oar_or(b, oar_equal(b, x, largest), oar_not_equal(b, x, x));
   oar_value *candidates = oar_where(b, is_largest, places, oar_cast(b, count, OAR_INT32));

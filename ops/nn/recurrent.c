@@ -3,7 +3,7 @@
 
 #include "framework/ir/parameter.h"
 #include "ops/families.h"
-#include "ops/math/formulas.h"
+#include "ops/primitive/shorthands.h"
 
 enum { WEIGHT_IH, WEIGHT_HH, BIAS_IH, BIAS_HH, WEIGHTS };
 enum { MOST_STATES = 2, MOST_GATES = 4 };

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "ops/families.h"
-#include "ops/nn/spatial.h"
+#include "ops/nn/window_layers.h"
 #include "ops/primitive/window.h"
 
 static oar_value *gather_along(oar_builder *b, oar_value *x, oar_value *indices, int axis) {
@@ -16,7 +16,7 @@ static oar_value *gather_along(oar_builder *b, oar_value *x, oar_value *indices,
 // Where among `size` elements each place, which may lie outside them, takes its value from.
 static oar_value *fold_inside(oar_builder *b, const oar_op *op, oar_value *places,
                               oar_value *size) {
-  oar_value *last = oar_plus(b, size, -1);
+  oar_value *last = oar_add_scalar(b, size, -1);
   if (oar_attribute_is(op, "mode", "wrap"))
     return OAR_EMIT(b, "remainder", OAR_INPUTS(places, size));
   if (oar_attribute_is(op, "mode", "edge")) {
@@ -29,7 +29,7 @@ static oar_value *fold_inside(oar_builder *b, const oar_op *op, oar_value *place
 static oar_value *pad_by_copies(oar_builder *b, const oar_op *op, oar_value *x, int axis,
                                 int64_t before, int64_t after) {
   oar_value *size = oar_size_along(b, x, axis);
-  if (oar_is_below(size, 1)) return oar_fail(b, "axis %d has no elements to pad with", axis);
+  if (oar_is_known_below(size, 1)) return oar_fail(b, "axis %d has no elements to pad with", axis);
   oar_value *count = oar_add(b, size, oar_int64(b, before + after));
   oar_value *places = oar_sub(b, OAR_EMIT(b, "arange", OAR_INPUTS(count)), oar_int64(b, before));
   return gather_along(b, x, fold_inside(b, op, places, size), axis);
@@ -60,18 +60,18 @@ static oar_value *pad_with_zeros(oar_builder *b, oar_value *x, const border *aro
 static oar_value *pad_with_value(oar_builder *b, oar_value *x, const border *around,
                                  const oar_attribute *value) {
   oar_value *padded = pad_with_zeros(b, x, around);
-  if (oar_is_zero(value)) return padded;
+  if (oar_is_zero_attribute(value)) return padded;
   oar_value *inside =
       pad_with_zeros(b, oar_broadcast_like(b, oar_scalar(b, OAR_BOOL, 1), x), around);
-  return oar_where(b, inside, padded, oar_element_like(b, x, value));
+  return oar_where(b, inside, padded, oar_attribute_scalar(b, x, value));
 }
 
 static oar_value *crop(oar_builder *b, oar_value *x, int axis, int64_t before, int64_t after) {
   if (!before && !after) return x;
-  if (oar_is_below(oar_size_along(b, x, axis), before + after)) {
+  if (oar_is_known_below(oar_size_along(b, x, axis), before + after)) {
     return oar_fail(b, "axis %d is too short to lose %" PRId64 " elements", axis, before + after);
   }
-  return oar_range_of(b, x, axis, before, after ? -after : OAR_MAX_ELEMENTS);
+  return oar_slice_range(b, x, axis, before, after ? -after : OAR_MAX_ELEMENTS);
 }
 
 static void pad_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -130,9 +130,9 @@ typedef struct {
 static oar_value *as_double(oar_builder *b, oar_value *x) { return oar_cast(b, x, OAR_FLOAT64); }
 
 static oar_value *scaled_size(oar_builder *b, oar_value *x, int axis, double factor) {
-  if (!(factor > 0 && factor <= OAR_LARGEST_WINDOW_SETTING)) {
+  if (!(factor > 0 && factor <= OAR_MAX_WINDOW_ATTRIBUTE)) {
     return oar_fail(b, "scale_factor %s is outside (0, %d]", oar_number(factor).text,
-                    OAR_LARGEST_WINDOW_SETTING);
+                    OAR_MAX_WINDOW_ATTRIBUTE);
   }
   if (factor == floor(factor)) return oar_scaled(b, oar_size_along(b, x, axis), factor);
   return OAR_EMIT(b, "size", OAR_INPUTS(x),
@@ -155,18 +155,19 @@ static rescaling read_rescaling(oar_builder *b, const oar_op *op, int axis) {
     r.to = oar_int64(b, oar_saturated_size(sizes->ints[(size_t)(axis - 2) % sizes->count]));
     r.ratio = oar_div(b, as_double(b, r.from), as_double(b, r.to));
   }
-  if (oar_is_below(r.from, 1) || oar_is_below(r.to, 1)) {
+  if (oar_is_known_below(r.from, 1) || oar_is_known_below(r.to, 1)) {
     oar_fail(b, "axis %d must have pixels, before and after", axis);
   }
   if (oar_flag_attribute(op, "align_corners")) {
-    oar_value *gaps = oar_maximum(b, oar_plus(b, r.to, -1), oar_int64(b, 1));
-    r.ratio = oar_div(b, as_double(b, oar_plus(b, r.from, -1)), as_double(b, gaps));
+    oar_value *gaps = oar_maximum(b, oar_add_scalar(b, r.to, -1), oar_int64(b, 1));
+    r.ratio = oar_div(b, as_double(b, oar_add_scalar(b, r.from, -1)), as_double(b, gaps));
   }
   return r;
 }
 
 static oar_value *pixels_at(oar_builder *b, oar_value *x, const rescaling *r, oar_value *places) {
-  oar_value *indices = oar_minimum(b, oar_cast(b, places, OAR_INT64), oar_plus(b, r->from, -1));
+  oar_value *indices =
+      oar_minimum(b, oar_cast(b, places, OAR_INT64), oar_add_scalar(b, r->from, -1));
   return gather_along(b, x, indices, r->axis);
 }
 
@@ -178,13 +179,13 @@ static oar_value *resample(oar_builder *b, const oar_op *op, oar_value *x, const
     return pixels_at(b, x, r, oar_cast(b, places, OAR_FLOAT32));
   }
   double centre = oar_flag_attribute(op, "align_corners") ? 0 : 0.5;
-  places = oar_plus(b, oar_mul(b, oar_plus(b, places, centre), r->ratio), -centre);
+  places = oar_add_scalar(b, oar_mul(b, oar_add_scalar(b, places, centre), r->ratio), -centre);
   places = oar_maximum(b, places, oar_scalar(b, OAR_FLOAT64, 0));
   oar_value *share = oar_sub(b, places, OAR_EMIT(b, "floor", OAR_INPUTS(places)));
   share = oar_with_trailing_axes(b, oar_cast_like(b, share, op->inputs[0]),
                                  op->inputs[0]->type.rank - 1 - r->axis);
   oar_value *lower = oar_mul(b, pixels_at(b, x, r, places), oar_one_minus(b, share));
-  return oar_add(b, lower, oar_mul(b, pixels_at(b, x, r, oar_plus(b, places, 1)), share));
+  return oar_add(b, lower, oar_mul(b, pixels_at(b, x, r, oar_add_scalar(b, places, 1)), share));
 }
 
 // Repeating each pixel a whole number of times is the transpose of pooling. NULL for all else.
@@ -195,7 +196,7 @@ static oar_value *repeat_pixels(oar_builder *b, const oar_op *op) {
   int64_t taps[2] = {1, 1};
   for (int i = 0; i < axes; i++) {
     double factor = factors->floats[(size_t)i % factors->count];
-    if (!(factor >= 1 && factor <= OAR_LARGEST_WINDOW_SETTING) || factor != floor(factor))
+    if (!(factor >= 1 && factor <= OAR_MAX_WINDOW_ATTRIBUTE) || factor != floor(factor))
       return NULL;
     taps[i] = (int64_t)factor;
   }

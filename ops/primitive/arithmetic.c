@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "ops/families.h"
-#include "ops/math/formulas.h"
 #include "ops/primitive/map.h"
+#include "ops/primitive/shorthands.h"
 
 static void negative_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   input_grads[0] = oar_neg(b, args->output_grads[0]);
@@ -128,9 +128,9 @@ static const oar_op_def cos_op = {
 };
 
 static const oar_op_def add_op = {
-    OAR_MAP_OP(add),          .sharding.linearity = OAR_LINEAR,
-    .summary = "x + y.",      .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
-    .vjp = oar_pass_gradient,
+    OAR_MAP_OP(add),         .sharding.linearity = OAR_LINEAR,
+    .summary = "x + y.",     .inputs = {{"x", OAR_NUMERIC}, {"y", OAR_NUMERIC}},
+    .vjp = oar_identity_vjp,
 };
 
 static void subtract_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
@@ -244,8 +244,9 @@ static const oar_op_def shift_right_logical_op = {
 static void scale_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *x = op->inputs[0];
   const oar_attribute *bias = oar_op_attribute(op, "bias");
-  outputs[0] = oar_mul(b, x, oar_element_like(b, x, oar_op_attribute(op, "factor")));
-  if (!oar_is_zero(bias)) outputs[0] = oar_add(b, outputs[0], oar_element_like(b, x, bias));
+  outputs[0] = oar_mul(b, x, oar_attribute_scalar(b, x, oar_op_attribute(op, "factor")));
+  if (!oar_is_zero_attribute(bias))
+    outputs[0] = oar_add(b, outputs[0], oar_attribute_scalar(b, x, bias));
 }
 
 static const oar_op_def scale_op = {
@@ -273,7 +274,7 @@ static const oar_op_def add_n_op = {
     .outputs = {{"result"}},
     .decompose = add_n_decompose,
     .widens = true,
-    .vjp = oar_pass_gradient,
+    .vjp = oar_identity_vjp,
 };
 
 OAR_FAMILY(oar_arithmetic_ops, &negative_op, &abs_op, &sign_op, &floor_op, &sqrt_op, &exp_op,

@@ -1,6 +1,6 @@
 // What the data-parallel pass joins replicas and micro-batches with.
 #include "ops/families.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
 
 static size_t one_for_each_input(oar_builder *b, const oar_op *op) {
@@ -35,7 +35,7 @@ static const oar_op_def fence_op = {
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
     .infer = like_inputs,
-    .vjp = oar_pass_gradient,
+    .vjp = oar_identity_vjp,
     .kind = OAR_KIND_FENCE,
     .is_unique = true,
     .sharding = {.label = oar_label_elementwise},

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "ops/families.h"
-#include "ops/nn/spatial.h"
+#include "ops/nn/window_layers.h"
 #include "ops/primitive/map.h"
 #include "ops/primitive/reduction.h"
 #include "ops/primitive/sharding.h"
@@ -12,10 +12,10 @@
 
 // clang-format off
 #define RUNNING(scalar_map)                                                                    \
-  OAR_TOTAL_VERSION, .inputs = {{"x", OAR_ANY}}, .outputs = {{"result"}},                      \
+  OAR_SUM_PROD_VERSION, .inputs = {{"x", OAR_ANY}}, .outputs = {{"result"}},                      \
   .attributes = {{OAR_INT("axis", 0), OAR_OPTIONAL, "The axis. By default, x is flattened."},  \
                  {OAR_FLAG("reverse", false), .summary = "Whether to start from the end."},    \
-                 OAR_TOTAL_DTYPE},                                                             \
+                 OAR_SUM_PROD_DTYPE},                                                             \
   .infer = running_infer, .kind = OAR_KIND_CUMULATIVE, .map = OAR_MAP_##scalar_map,            \
   .sharding = {.label = running_label}, .legalize = running_legalize,                          \
   .reference = running_reference
@@ -36,7 +36,7 @@ static void running_infer(oar_builder *b, oar_op *op) {
     type =
         (oar_type){.rank = 1, .shape = {oar_size_product(&b->graph->sizes, type.shape, type.rank)}};
   }
-  type.dtype = oar_total_dtype(op);
+  type.dtype = oar_sum_prod_dtype(op);
   op->outputs[0]->type = type;
 }
 
@@ -93,7 +93,7 @@ static oar_value *running(oar_builder *b, const char *type, oar_value *x, int ax
 
 // Puts casts around an op whose element types no kernel has.
 static oar_value *running_legalize(oar_builder *b, const oar_op *op) {
-  oar_value *x = oar_total_terms(b, op), *result = op->outputs[0];
+  oar_value *x = oar_sum_prod_terms(b, op), *result = op->outputs[0];
   if (x == op->inputs[0] && x->type.dtype == result->type.dtype) return NULL;
   x = running(b, op->def->type, oar_reshape_like(b, x, result), running_axis(op),
               oar_flag_attribute(op, "reverse"));
@@ -120,8 +120,8 @@ static oar_value *join(oar_builder *b, oar_value *first, oar_value *second, int 
 
 // Element i is x[i + reach] along the axis, or `fill` where there is none.
 static oar_value *shifted(oar_builder *b, oar_value *x, int axis, int64_t reach, double fill) {
-  oar_value *head = oar_range_of(b, x, axis, 0, reach);
-  oar_value *tail = oar_range_of(b, x, axis, reach, OAR_MAX_ELEMENTS);
+  oar_value *head = oar_slice_range(b, x, axis, 0, reach);
+  oar_value *tail = oar_slice_range(b, x, axis, reach, OAR_MAX_ELEMENTS);
   if (reach > 0) {
     head = oar_full_like(b, head, fill);
   } else {
@@ -184,24 +184,24 @@ static oar_value *merged_last(oar_builder *b, oar_value *x, int rank, unsigned a
 static void prod_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   int rank = op->inputs[0]->type.rank;
   unsigned axes = oar_resolve_axes(b, op, rank);
-  oar_value *x = oar_total_terms(b, op);
+  oar_value *x = oar_sum_prod_terms(b, op);
   if (axes) {
     x = merged_last(b, x, rank, axes);
     oar_value *ones = oar_full_like(b, oar_reduce(b, "sum", x, -1), 1);
     x = running(b, "cumprod", join(b, ones, x, -1), -1, false);
-    x = oar_range_of(b, x, -1, -1, OAR_MAX_ELEMENTS);
+    x = oar_slice_range(b, x, -1, -1, OAR_MAX_ELEMENTS);
   }
-  x = oar_reshape_like(b, x, oar_reduce_alike(b, "sum", op, op->inputs[0]));
-  outputs[0] = oar_cast(b, x, oar_total_dtype(op));
+  x = oar_reshape_like(b, x, oar_reduce_like_op(b, "sum", op, op->inputs[0]));
+  outputs[0] = oar_cast(b, x, oar_sum_prod_dtype(op));
 }
 
 static const oar_op_def prod_op = {
     .type = "prod",
     .summary = "The product along some axes.",
-    OAR_TOTAL_VERSION,
+    OAR_SUM_PROD_VERSION,
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
-    .attributes = {OAR_AXES_AND_KEEPDIMS, OAR_TOTAL_DTYPE},
+    .attributes = {OAR_AXES_AND_KEEPDIMS, OAR_SUM_PROD_DTYPE},
     .decompose = prod_decompose,
 };
 

@@ -5,7 +5,7 @@
 #ifndef OARLOCK_OPS_PRIMITIVE_CUMULATIVE_H_
 #define OARLOCK_OPS_PRIMITIVE_CUMULATIVE_H_
 
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 
 // The result of an OAR_KIND_CUMULATIVE op with static shapes, around the axis that it runs along.
 oar_axis_extents oar_cumulative_axis(const oar_op *op);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "ops/families.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
 
 static void update_infer(oar_builder *b, oar_op *op) {
@@ -59,7 +59,7 @@ static const oar_op_def skip_unless_op = {
 
 static void check_infer(oar_builder *b, oar_op *op) {
   op->outputs[0]->type = op->inputs[0]->type;
-  if (oar_size_setting(b, op, "limit").count > 1 || (op->inputs[2] && op->inputs[2]->type.rank)) {
+  if (oar_read_sizes(b, op, "limit").count > 1 || (op->inputs[2] && op->inputs[2]->type.rank)) {
     oar_fail(b, "the limit must be a scalar");
   }
   if (oar_shapes_may_match(&op->inputs[0]->type, &op->inputs[1]->type)) return;
@@ -88,7 +88,8 @@ static oar_phrase check_explain(const oar_fault *fault) {
                                         limit->i, gap + strlen(placeholder))
                           : oar_phrasef("%s", complaint);
   return oar_phrasef("%s %s%s %s", oar_op_attribute(fault->op, "subject")->s,
-                     oar_fault_value(fault).text, oar_fault_place(fault).text, filled.text);
+                     oar_fault_value_phrase(fault).text, oar_fault_row_phrase(fault).text,
+                     filled.text);
 }
 
 static const oar_op_def check_op = {
@@ -96,13 +97,15 @@ static const oar_op_def check_op = {
     .summary =
         "x, unchanged. A step that needs it fails if the condition is false anywhere, with the "
         "message \"SUBJECT VALUE in row N COMPLAINT\".",
-    .inputs = {{"x", OAR_ANY}, {"condition", OAR_BOOLEAN}, {"limit", OAR_SIZES, OAR_PORT_SETTING}},
+    .inputs = {{"x", OAR_ANY},
+               {"condition", OAR_BOOLEAN},
+               {"limit", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_STRING("subject", "value"), .summary = "What an element of x is."},
                    {OAR_STRING("complaint", "is not allowed"), .summary = "What is wrong with it."},
                    {OAR_INT("limit", 0), OAR_OPTIONAL, "Replaces {limit} in the complaint."}},
     .infer = check_infer,
-    .vjp = oar_pass_gradient,
+    .vjp = oar_identity_vjp,
     .kind = OAR_KIND_CHECK,
     .is_fusible = true,
     .sharding = {.label = oar_label_elementwise},

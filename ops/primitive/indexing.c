@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "ops/families.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
 #include "ops/primitive/summation.h"
 
@@ -44,8 +44,9 @@ static int64_t index_at(const oar_op *op, const void *indices, int64_t i, int64_
 }
 
 static oar_phrase explain_index(const oar_fault *fault) {
-  return oar_phrasef("index %s%s is outside an axis of size %" PRId64, oar_fault_value(fault).text,
-                     oar_fault_place(fault).text, indexed_axis(fault->op).size);
+  return oar_phrasef("index %s%s is outside an axis of size %" PRId64,
+                     oar_fault_value_phrase(fault).text, oar_fault_row_phrase(fault).text,
+                     indexed_axis(fault->op).size);
 }
 
 static void gather_infer(oar_builder *b, oar_op *op) {

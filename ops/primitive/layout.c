@@ -1,12 +1,12 @@
 // Ops that see the same elements in another shape or order.
 #include "ops/families.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
 #include "ops/primitive/view.h"
 
 #define RESHAPING                                                     \
   .outputs = {{"result"}}, .kind = OAR_KIND_RESHAPE, .is_view = true, \
-  .sharding = {.regroups = true, .linearity = OAR_LINEAR}, .reference = oar_copy_view
+  .sharding = {.regroups = true, .linearity = OAR_LINEAR}, .reference = oar_view_reference
 
 static void reshape_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   input_grads[0] = oar_reshape_like(b, args->output_grads[0], args->inputs[0]);
@@ -14,7 +14,7 @@ static void reshape_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **in
 
 static void set_reshaped(oar_builder *b, oar_op *op, const oar_type *type) {
   op->outputs[0]->type = *type;
-  if (oar_builder_ok(b)) oar_set_contents(b, op->outputs[0], op->inputs[0]->symbolic_data);
+  if (oar_builder_ok(b)) oar_set_symbolic_data(b, op->outputs[0], op->inputs[0]->symbolic_data);
 }
 
 static void identity_infer(oar_builder *b, oar_op *op) {
@@ -26,7 +26,7 @@ static const oar_op_def identity_op = {
     .summary = "x, unchanged.",
     .inputs = {{"x", OAR_ANY}},
     .infer = identity_infer,
-    .vjp = oar_pass_gradient,
+    .vjp = oar_identity_vjp,
     RESHAPING,
 };
 
@@ -42,7 +42,7 @@ static const oar_op_def stop_gradient_op = {
 static void reshape_infer(oar_builder *b, oar_op *op) {
   oar_symbol_table *sizes = &b->graph->sizes;
   const oar_type *from = &op->inputs[0]->type;
-  const oar_type asked = oar_shape_setting(b, op, from->dtype, true);
+  const oar_type asked = oar_read_shape(b, op, from->dtype, true);
   oar_type to = asked;
   int wildcard = -1;
   for (int axis = 0; axis < to.rank; axis++) {
@@ -65,7 +65,7 @@ static void reshape_infer(oar_builder *b, oar_op *op) {
 static const oar_op_def reshape_op = {
     .type = "reshape",
     .summary = "The same elements, in row-major order, in another shape.",
-    .inputs = {{"x", OAR_ANY}, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
+    .inputs = {{"x", OAR_ANY}, {"shape", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED,
                     "The new sizes. One may be -1, to take what remains."}},
     .infer = reshape_infer,
@@ -199,12 +199,12 @@ static const oar_op_def transpose_op = {
     .kind = OAR_KIND_TRANSPOSE,
     .is_view = true,
     .sharding = {.label = transpose_label, .linearity = OAR_LINEAR},
-    .reference = oar_copy_view,
+    .reference = oar_view_reference,
 };
 
 static void broadcast_to_infer(oar_builder *b, oar_op *op) {
   const oar_value *x = op->inputs[0];
-  op->outputs[0]->type = oar_shape_setting(b, op, x->type.dtype, false);
+  op->outputs[0]->type = oar_read_shape(b, op, x->type.dtype, false);
   if (oar_may_broadcast(&x->type, &op->outputs[0]->type)) return;
   oar_fail(b, "cannot broadcast %s to %s", oar_value_shape_phrase(x).text,
            oar_value_shape_phrase(op->outputs[0]).text);
@@ -213,15 +213,15 @@ static void broadcast_to_infer(oar_builder *b, oar_op *op) {
 static const oar_op_def broadcast_to_op = {
     .type = "broadcast_to",
     .summary = "Repeats x along new leading axes and along its axes of size 1.",
-    .inputs = {{"x", OAR_ANY}, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
+    .inputs = {{"x", OAR_ANY}, {"shape", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."}},
     .infer = broadcast_to_infer,
-    .vjp = oar_pass_gradient,
+    .vjp = oar_identity_vjp,
     .kind = OAR_KIND_BROADCAST,
     .is_view = true,
     .sharding = {.label = oar_label_elementwise, .resize = oar_resize_shape},
-    .reference = oar_copy_view,
+    .reference = oar_view_reference,
 };
 
 OAR_FAMILY(oar_layout_ops, &identity_op, &stop_gradient_op, &reshape_op, &flatten_op,

@@ -111,7 +111,7 @@ static const oar_op_def where_op = {
 static void cast_infer(oar_builder *b, oar_op *op) {
   op->outputs[0]->type = op->inputs[0]->type;
   op->outputs[0]->type.dtype = oar_dtype_named(oar_op_attribute(op, "dtype")->s);
-  oar_set_contents(b, op->outputs[0], op->inputs[0]->symbolic_data);
+  oar_set_symbolic_data(b, op->outputs[0], op->inputs[0]->symbolic_data);
 }
 
 static void cast_reference(const oar_op *op, void *const *inputs, void *const *outputs,

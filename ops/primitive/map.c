@@ -98,7 +98,7 @@ static void infer_contents(oar_builder *b, oar_op *op) {
     contents[i] = operation(&b->graph->sizes, x->symbolic_data[i % oar_element_count(&x->type)],
                             y->symbolic_data[i % oar_element_count(&y->type)]);
   }
-  oar_set_contents(b, op->outputs[0], contents);
+  oar_set_symbolic_data(b, op->outputs[0], contents);
 }
 
 bool oar_map_is_transcendental(oar_map map) {

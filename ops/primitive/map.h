@@ -2,8 +2,8 @@
 #ifndef OARLOCK_OPS_PRIMITIVE_MAP_H_
 #define OARLOCK_OPS_PRIMITIVE_MAP_H_
 
-#include "ops/primitive/rules.h"
 #include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
 
 // The fields of an op that applies a scalar map, with broadcasting.

@@ -5,7 +5,7 @@
 
 #include "framework/ir/parameter.h"
 #include "ops/families.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/summation.h"
 
 static void matmul_infer(oar_builder *b, oar_op *op) {

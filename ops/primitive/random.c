@@ -34,7 +34,7 @@ static const oar_op_def draw_op = {
     .summary =
         "Two int64 scalars that select a stream for random_bits. They follow from the generator's "
         "seed and offset and from this op's name, or else from `seed` alone.",
-    .inputs = {{"seed", OAR_SIZES, OAR_PORT_SETTING}},
+    .inputs = {{"seed", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     DRAW,
 };
 
@@ -42,7 +42,7 @@ static const oar_op_def draw_op = {
 static const oar_op_def draw_at_op = {
     .type = "draw_at",
     .visibility = OAR_VISIBILITY_TRANSIENT,
-    .inputs = {{"seed", OAR_SIZES, OAR_PORT_SETTING}, {"turn", OAR_SIZES}},
+    .inputs = {{"seed", OAR_SIZES, OAR_PORT_ATTRIBUTE}, {"turn", OAR_SIZES}},
     DRAW,
 };
 
@@ -61,7 +61,7 @@ static void random_bits_infer(oar_builder *b, oar_op *op) {
   }
   int64_t start = oar_int_attribute(op, "start");
   if (start < 0 || start > OAR_SIZE_LIMIT) oar_fail(b, "start is outside [0, 2^61]");
-  op->outputs[0]->type = oar_shape_setting(b, op, OAR_INT32, false);
+  op->outputs[0]->type = oar_read_shape(b, op, OAR_INT32, false);
 }
 
 static void random_bits_reference(const oar_op *op, void *const *inputs, void *const *outputs,
@@ -80,7 +80,7 @@ static void random_bits_reference(const oar_op *op, void *const *inputs, void *c
 static const oar_op_def random_bits_op = {
     .type = "random_bits",
     .summary = "The 32-bit words of a draw's Philox4x32-10 stream, in row-major order, as int32.",
-    .inputs = {{"key", OAR_SIZES}, {"stream", OAR_SIZES}, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
+    .inputs = {{"key", OAR_SIZES}, {"stream", OAR_SIZES}, {"shape", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."},
                    {OAR_INT("start", 0), .summary = "The index of the first word."}},

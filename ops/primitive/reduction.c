@@ -2,8 +2,8 @@
 #include "ops/primitive/reduction.h"
 
 #include "ops/families.h"
-#include "ops/math/formulas.h"
 #include "ops/primitive/map.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/summation.h"
 #include "ops/primitive/view.h"
 
@@ -17,32 +17,32 @@ static oar_dtype accumulator_of(oar_dtype dtype) {
   return oar_is_half(dtype) ? OAR_FLOAT32 : oar_is_floating(dtype) ? dtype : OAR_INT64;
 }
 
-oar_dtype oar_total_dtype(const oar_op *op) {
+oar_dtype oar_sum_prod_dtype(const oar_op *op) {
   const oar_attribute *given = oar_op_attribute(op, "dtype");
   if (given) return oar_dtype_named(given->s);
   oar_dtype own = op->inputs[0]->type.dtype;
   return oar_is_floating(own) ? own : OAR_INT64;
 }
 
-oar_value *oar_total_terms(oar_builder *b, const oar_op *op) {
-  oar_dtype dtype = oar_total_dtype(op);
+oar_value *oar_sum_prod_terms(oar_builder *b, const oar_op *op) {
+  oar_dtype dtype = oar_sum_prod_dtype(op);
   return oar_cast(b, oar_cast(b, op->inputs[0], dtype), accumulator_of(dtype));
 }
 
-size_t oar_upgrade_total(const oar_op_def *def, int version, const oar_value *x,
-                         oar_attribute *attributes, size_t count, size_t capacity) {
+size_t oar_upgrade_sum_prod(const oar_op_def *def, int version, const oar_value *x,
+                            oar_attribute *attributes, size_t count, size_t capacity) {
   (void)def, (void)version, (void)capacity;
   bool is_narrow = x && (x->type.dtype == OAR_INT32 || x->type.dtype == OAR_UINT8);
-  if (!is_narrow || oar_is_given(attributes, count, "dtype")) return count;
+  if (!is_narrow || oar_has_attribute(attributes, count, "dtype")) return count;
   attributes[count] = (oar_attribute)OAR_STRING("dtype", oar_dtype_name(x->type.dtype));
   return count + 1;
 }
 
 oar_value *oar_sum_between_casts(oar_builder *b, const oar_op *op) {
   if (op->def->kind != OAR_KIND_REDUCE || op->def->map != OAR_MAP_add) return NULL;
-  oar_dtype dtype = oar_total_dtype(op);
+  oar_dtype dtype = oar_sum_prod_dtype(op);
   if (op->inputs[0]->type.dtype == dtype && accumulator_of(dtype) == dtype) return NULL;
-  oar_value *inputs[] = {oar_total_terms(b, op), oar_op_input(op, 1)};
+  oar_value *inputs[] = {oar_sum_prod_terms(b, op), oar_op_input(op, 1)};
   oar_attribute attributes[2];
   size_t count = oar_copy_attributes(op, oar_attribute_count(op->def) - 1, attributes);
   oar_value *total = OAR_EMIT(b, op->def->type, .inputs = inputs, .input_count = op->input_count,
@@ -55,7 +55,7 @@ static void reduce_infer(oar_builder *b, oar_op *op) {
   unsigned axes = oar_resolve_axes(b, op, from->rank);
   bool keepdims = oar_flag_attribute(op, "keepdims");
   oar_type *to = &op->outputs[0]->type;
-  to->dtype = op->def->map == OAR_MAP_add ? oar_total_dtype(op) : from->dtype;
+  to->dtype = op->def->map == OAR_MAP_add ? oar_sum_prod_dtype(op) : from->dtype;
   for (int axis = 0; axis < from->rank; axis++) {
     bool reduced = axes >> axis & 1;
     if (keepdims || !reduced) to->shape[to->rank++] = reduced ? 1 : from->shape[axis];
@@ -137,7 +137,7 @@ static oar_value *with_axes_kept(oar_builder *b, const oar_op *op, oar_value *va
   return OAR_EMIT(b, "expand_dims", OAR_INPUTS(value), .attributes = axes, .attribute_count = 1);
 }
 
-oar_value *oar_reduce_alike(oar_builder *b, const char *type, const oar_op *op, oar_value *x) {
+oar_value *oar_reduce_like_op(oar_builder *b, const char *type, const oar_op *op, oar_value *x) {
   oar_attribute attributes[2];
   size_t count = oar_copy_attributes(op, 2, attributes);
   return OAR_EMIT(b, type, OAR_INPUTS(x), .attributes = attributes, .attribute_count = count);
@@ -151,9 +151,9 @@ static void sum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_
 static const oar_op_def sum_op = {
     .type = "sum",
     .summary = "The sum along some axes.",
-    OAR_TOTAL_VERSION,
+    OAR_SUM_PROD_VERSION,
     .inputs = {{"x", OAR_ANY}},
-    .attributes = {OAR_AXES_AND_KEEPDIMS, OAR_TOTAL_DTYPE},
+    .attributes = {OAR_AXES_AND_KEEPDIMS, OAR_SUM_PROD_DTYPE},
     .infer = reduce_infer,
     .vjp = sum_vjp,
     REDUCING(add),
@@ -162,7 +162,7 @@ static const oar_op_def sum_op = {
 
 static void sum_to_infer(oar_builder *b, oar_op *op) {
   const oar_value *x = op->inputs[0];
-  op->outputs[0]->type = oar_shape_setting(b, op, oar_total_dtype(op), false);
+  op->outputs[0]->type = oar_read_shape(b, op, oar_sum_prod_dtype(op), false);
   if (oar_may_broadcast(&op->outputs[0]->type, &x->type)) return;
   oar_fail(b, "cannot sum %s to %s", oar_value_shape_phrase(x).text,
            oar_value_shape_phrase(op->outputs[0]).text);
@@ -171,10 +171,10 @@ static void sum_to_infer(oar_builder *b, oar_op *op) {
 static const oar_op_def sum_to_op = {
     .type = "sum_to",
     .summary = "Undoes a broadcast: sums along the axes that `shape` would be repeated on.",
-    OAR_TOTAL_VERSION,
-    .inputs = {{"x", OAR_ANY}, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
+    OAR_SUM_PROD_VERSION,
+    .inputs = {{"x", OAR_ANY}, {"shape", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."},
-                   OAR_TOTAL_DTYPE},
+                   OAR_SUM_PROD_DTYPE},
     .infer = sum_to_infer,
     .vjp = sum_vjp,
     REDUCING(add),
@@ -187,7 +187,7 @@ static void extremum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **i
   const oar_op *op = args->op;
   oar_value *x = args->inputs[0];
   oar_value *chosen = oar_equal(b, x, with_axes_kept(b, op, args->outputs[0]));
-  oar_value *ties = oar_reduce_alike(b, "sum", op, oar_cast_like(b, chosen, x));
+  oar_value *ties = oar_reduce_like_op(b, "sum", op, oar_cast_like(b, chosen, x));
   oar_value *share = oar_div(b, args->output_grads[0], ties);
   input_grads[0] = oar_masked(b, chosen, with_axes_kept(b, op, share));
 }
@@ -222,7 +222,7 @@ static oar_value *term_count(oar_builder *b, const oar_op *op) {
 }
 
 static void mean_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_value *total = oar_reduce_alike(b, "sum", op, op->inputs[0]);
+  oar_value *total = oar_reduce_like_op(b, "sum", op, op->inputs[0]);
   outputs[0] = oar_div(b, total, term_count(b, op));
 }
 
@@ -245,9 +245,9 @@ static const oar_op_def mean_op = {
 
 // The mean is taken out first, so that nothing cancels.
 static void var_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_value *deviation = oar_centred(b, op->inputs[0], oar_op_attribute(op, "axis"));
-  oar_value *total = oar_reduce_alike(b, "sum", op, oar_mul(b, deviation, deviation));
-  oar_value *freedom = oar_plus(b, term_count(b, op), -(double)oar_int_attribute(op, "ddof"));
+  oar_value *deviation = oar_subtract_mean(b, op->inputs[0], oar_op_attribute(op, "axis"));
+  oar_value *total = oar_reduce_like_op(b, "sum", op, oar_mul(b, deviation, deviation));
+  oar_value *freedom = oar_add_scalar(b, term_count(b, op), -(double)oar_int_attribute(op, "ddof"));
   outputs[0] = oar_div(b, total, OAR_EMIT(b, "relu", OAR_INPUTS(freedom)));
 }
 
@@ -279,11 +279,11 @@ static const oar_op_def std_op = {
 // Where the largest element is infinite or NaN it is the result, and no gradient flows.
 static void logsumexp_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *x = op->inputs[0];
-  oar_value *largest = oar_stop_gradient(b, oar_reduce_alike(b, "max", op, x));
+  oar_value *largest = oar_stop_gradient(b, oar_reduce_like_op(b, "max", op, x));
   oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(largest));
   oar_value *shifted = oar_sub(b, x, with_axes_kept(b, op, largest));
   shifted = oar_masked(b, with_axes_kept(b, op, finite), shifted);
-  oar_value *excess = oar_exponentials_less_one(b, shifted, oar_op_attribute(op, "axis"));
+  oar_value *excess = oar_sum_exp_minus_one(b, shifted, oar_op_attribute(op, "axis"));
   oar_value *logarithm = OAR_EMIT(b, "log1p", OAR_INPUTS(excess));
   outputs[0] = oar_add(b, largest, oar_reshape_like(b, logarithm, largest));
 }
@@ -316,7 +316,7 @@ static oar_value *first_extremum(oar_builder *b, const oar_op *op, const char *t
   oar_value *best = along ? oar_reduce(b, type, x, axis) : OAR_EMIT(b, type, OAR_INPUTS(x));
   oar_value *is_best = oar_equal(b, x, best);
   oar_value *chosen = oar_or(b, is_best, oar_not_equal(b, x, x));
-  return oar_reduce_alike(b, "min", op, oar_where(b, chosen, positions, count));
+  return oar_reduce_like_op(b, "min", op, oar_where(b, chosen, positions, count));
 }
 
 // clang-format off

@@ -2,12 +2,12 @@
 #include <inttypes.h>
 
 #include "ops/families.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
 #include "ops/primitive/view.h"
 
 // clang-format off
-#define RANGE_INPUTS {"starts", OAR_SIZES, OAR_PORT_SETTING}, {"ends", OAR_SIZES, OAR_PORT_SETTING}
+#define RANGE_INPUTS {"starts", OAR_SIZES, OAR_PORT_ATTRIBUTE}, {"ends", OAR_SIZES, OAR_PORT_ATTRIBUTE}
 #define RANGE_ATTRIBUTES                                                                       \
   {OAR_LIST_ATTRIBUTE("starts"), OAR_REQUIRED, "The first index on each axis."},               \
   {OAR_LIST_ATTRIBUTE("ends"), OAR_REQUIRED, "The index to stop before."},                     \
@@ -33,10 +33,10 @@ static oar_size range_length(oar_symbol_table *sizes, oar_size size, oar_size st
 }
 
 static oar_type sliced_type(oar_builder *b, const oar_op *op, const oar_type *whole) {
-  oar_size_list starts = oar_size_setting(b, op, "starts");
-  oar_size_list ends = oar_size_setting(b, op, "ends");
-  oar_size_list axes = oar_size_setting(b, op, "axes");
-  oar_size_list steps = oar_size_setting(b, op, "steps");
+  oar_size_list starts = oar_read_sizes(b, op, "starts");
+  oar_size_list ends = oar_read_sizes(b, op, "ends");
+  oar_size_list axes = oar_read_sizes(b, op, "axes");
+  oar_size_list steps = oar_read_sizes(b, op, "steps");
   if (ends.count != starts.count || (oar_op_attribute(op, "axes") && axes.count != starts.count) ||
       (oar_op_attribute(op, "steps") && steps.count != starts.count)) {
     oar_fail(b, "starts, ends, axes and steps must be equally long");
@@ -66,7 +66,7 @@ static void slice_infer(oar_builder *b, oar_op *op) {
   for (int64_t i = 0; i < oar_product(part.shape, part.rank); i++) {
     contents[i] = x->symbolic_data[oar_view_locate(&part, i)];
   }
-  oar_set_contents(b, op->outputs[0], contents);
+  oar_set_symbolic_data(b, op->outputs[0], contents);
 }
 
 static void slice_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
@@ -143,12 +143,12 @@ static const oar_op_def slice_op = {
                  .keeps_blocks = range_keeps_blocks,
                  .resize = resize_range,
                  .linearity = OAR_LINEAR},
-    .reference = oar_copy_view,
+    .reference = oar_view_reference,
 };
 
 static void unslice_infer(oar_builder *b, oar_op *op) {
   const oar_value *x = op->inputs[0];
-  op->outputs[0]->type = oar_shape_setting(b, op, x->type.dtype, false);
+  op->outputs[0]->type = oar_read_shape(b, op, x->type.dtype, false);
   if (!oar_builder_ok(b)) return;
   oar_type part = sliced_type(b, op, &op->outputs[0]->type);
   if (oar_shapes_may_match(&part, &x->type)) return;
@@ -190,7 +190,7 @@ static const oar_op_def unslice_op = {
     .type = "unslice",
     .visibility = OAR_VISIBILITY_STORED,
     .summary = "Zeros of the given shape, with x in the given slice.",
-    .inputs = {{"x", OAR_ANY}, RANGE_INPUTS, {"shape", OAR_SIZES, OAR_PORT_SETTING}},
+    .inputs = {{"x", OAR_ANY}, RANGE_INPUTS, {"shape", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {RANGE_ATTRIBUTES,
                    {OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."}},
@@ -216,7 +216,7 @@ static void concat_contents(oar_builder *b, oar_op *op) {
     if (!part->symbolic_data || count + part->type.shape[0] > OAR_MAX_RANK) return;
     for (int64_t j = 0; j < part->type.shape[0]; j++) contents[count++] = part->symbolic_data[j];
   }
-  oar_set_contents(b, op->outputs[0], contents);
+  oar_set_symbolic_data(b, op->outputs[0], contents);
 }
 
 static void concat_infer(oar_builder *b, oar_op *op) {

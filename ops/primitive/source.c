@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "ops/families.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 
 static void constant_infer(oar_builder *b, oar_op *op) {
   const oar_feed *tensor = op->attributes[0].tensor;
@@ -13,7 +13,7 @@ static void constant_infer(oar_builder *b, oar_op *op) {
   for (int64_t i = 0; i < oar_min(oar_product(tensor->shape, tensor->rank), OAR_MAX_RANK); i++) {
     if (oar_is_symbol(numbers[i])) return;
   }
-  oar_set_contents(b, op->outputs[0], numbers);
+  oar_set_symbolic_data(b, op->outputs[0], numbers);
 }
 
 static const oar_op_def constant_op = {
@@ -48,7 +48,7 @@ static void size_infer(oar_builder *b, oar_op *op) {
   const oar_attribute *factor = oar_op_attribute(op, "factor");
   if (factor) size = scaled_size(b, size, factor->f);
   op->outputs[0]->type = (oar_type){OAR_INT64};
-  oar_set_contents(b, op->outputs[0], &size);
+  oar_set_symbolic_data(b, op->outputs[0], &size);
 }
 
 static const oar_op_def size_op = {
@@ -67,7 +67,7 @@ static const oar_op_def size_op = {
 static void shape_infer(oar_builder *b, oar_op *op) {
   const oar_type *type = &op->inputs[0]->type;
   op->outputs[0]->type = (oar_type){OAR_INT64, 1, {type->rank}};
-  oar_set_contents(b, op->outputs[0], type->shape);
+  oar_set_symbolic_data(b, op->outputs[0], type->shape);
 }
 
 static const oar_op_def shape_op = {
@@ -93,8 +93,8 @@ static oar_size arange_length(const oar_op *op) {
 
 static void arange_infer(oar_builder *b, oar_op *op) {
   oar_symbol_table *sizes = &b->graph->sizes;
-  oar_size_list start = oar_size_setting(b, op, "start");
-  oar_size_list stop = oar_size_setting(b, op, "stop");
+  oar_size_list start = oar_read_sizes(b, op, "start");
+  oar_size_list stop = oar_read_sizes(b, op, "stop");
   int64_t step = oar_saturated_size(oar_int_attribute(op, "step"));
   if (start.count != 1 || stop.count > 1) oar_fail(b, "start and stop must be scalars");
   if (!step) oar_fail(b, "step must not be 0");
@@ -127,7 +127,7 @@ static void arange_reference(const oar_op *op, void *const *inputs, void *const 
 static const oar_op_def arange_op = {
     .type = "arange",
     .summary = "The int64 numbers from start up to stop or, given only one bound, from 0 up to it.",
-    .inputs = {{"start", OAR_SIZES, OAR_PORT_SETTING}, {"stop", OAR_SIZES, OAR_PORT_SETTING}},
+    .inputs = {{"start", OAR_SIZES, OAR_PORT_ATTRIBUTE}, {"stop", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_INT("start", 0), OAR_REQUIRED, "The first number."},
                    {OAR_INT("stop", 0), OAR_OPTIONAL, "The bound, which is left out."},

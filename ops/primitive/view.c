@@ -116,7 +116,8 @@ bool oar_view_through(const oar_op *op, oar_view *view) {
   }
 }
 
-void oar_copy_view(const oar_op *op, void *const *inputs, void *const *outputs, oar_fault *fault) {
+void oar_view_reference(const oar_op *op, void *const *inputs, void *const *outputs,
+                        oar_fault *fault) {
   (void)fault;
   oar_view view = oar_view_dense(&op->inputs[0]->type);
   oar_view_through(op, &view);

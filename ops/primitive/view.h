@@ -49,6 +49,6 @@ int64_t oar_slice_length(int64_t size, int64_t start, int64_t end, int64_t step,
 void oar_transpose_order(const oar_op *op, int *order);
 
 // The reference kernel of every view op.
-oar_reference_kernel oar_copy_view;
+oar_reference_kernel oar_view_reference;
 
 #endif  // OARLOCK_OPS_PRIMITIVE_VIEW_H_

@@ -4,14 +4,14 @@
 #include <inttypes.h>
 
 #include "ops/families.h"
-#include "ops/nn/spatial.h"
+#include "ops/nn/window_layers.h"
 #include "ops/primitive/sharding.h"
 #include "ops/primitive/summation.h"
 
 static const int64_t ones[] = {1, 1}, zeros[] = {0, 0};
 
 // clang-format off
-#define SHAPE_INPUT {"shape", OAR_SIZES, OAR_PORT_SETTING}
+#define SHAPE_INPUT {"shape", OAR_SIZES, OAR_PORT_ATTRIBUTE}
 #define PLACEMENT                                                                                \
   {OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."},                            \
   {OAR_INTS("stride", ones, 2), .summary = "The distance between windows, on each axis."},       \
@@ -47,17 +47,18 @@ static void require_shape(oar_builder *b, const char *what, const oar_value *val
 
 // Checks what all have in common, and sets the result's type. False if the builder has failed.
 static bool infer_result(oar_builder *b, oar_op *op, oar_dtype dtype) {
-  require_pair(b, op, "stride", 1, OAR_LARGEST_WINDOW_SETTING);
-  require_pair(b, op, "padding", 0, OAR_LARGEST_WINDOW_SETTING);
-  require_pair(b, op, "dilation", 1, OAR_LARGEST_WINDOW_SETTING);
+  require_pair(b, op, "stride", 1, OAR_MAX_WINDOW_ATTRIBUTE);
+  require_pair(b, op, "padding", 0, OAR_MAX_WINDOW_ATTRIBUTE);
+  require_pair(b, op, "dilation", 1, OAR_MAX_WINDOW_ATTRIBUTE);
   require_pair(b, op, "kernel_size", 1, INT32_MAX);
   const oar_attribute *taps = oar_op_attribute(op, "kernel_size");
   if (taps && oar_builder_ok(b) && taps->ints[0] * taps->ints[1] > INT32_MAX) {
     oar_fail(b, "the window has too many taps");
   }
-  op->outputs[0]->type = oar_shape_setting(b, op, dtype, false);
+  op->outputs[0]->type = oar_read_shape(b, op, dtype, false);
   bool are_images = op->outputs[0]->type.rank == 4 && op->inputs[0]->type.rank == 4;
-  if (op->def->window_kind == OAR_WINDOW_DOT || op->def->window_kind == OAR_WINDOW_OUTER)
+  if (op->def->window_kind == OAR_WINDOW_CONVOLUTION ||
+      op->def->window_kind == OAR_WINDOW_WEIGHT_GRADIENT)
     are_images &= op->inputs[1]->type.rank == 4;
   if (!are_images) oar_fail(b, "images, weights and the result must have 4 axes");
   return oar_builder_ok(b);
@@ -109,9 +110,9 @@ static void argmax_infer(oar_builder *b, oar_op *op) { infer_pooled(b, op, OAR_I
 // The pixel of x at a tap of pixel `to` of the other image, or -1. Pixels run over all images.
 static int64_t source_pixel(const oar_window *w, int64_t to, int64_t tap) {
   const oar_window_axis *y = &w->axes[0], *x = &w->axes[1];
-  int64_t row =
-      oar_window_source(y, w->transposed, to / x->out_size % y->out_size, tap / x->kernel_size);
-  int64_t column = oar_window_source(x, w->transposed, to % x->out_size, tap % x->kernel_size);
+  int64_t row = oar_window_input_index(y, w->transposed, to / x->out_size % y->out_size,
+                                       tap / x->kernel_size);
+  int64_t column = oar_window_input_index(x, w->transposed, to % x->out_size, tap % x->kernel_size);
   return row < 0 || column < 0
              ? -1
              : (to / x->out_size / y->out_size * y->in_size + row) * x->in_size + column;
@@ -126,7 +127,7 @@ static void dot_reference(const oar_op *op, void *const *inputs, void *const *ou
   for (int64_t i = 0; i < oar_element_count(type); i++) {
     int64_t k = i % channels;
     oar_accumulator sum = {.total = op->inputs[2] ? oar_load_float(type->dtype, inputs[2], k) : 0};
-    for (int64_t tap = 0; tap < oar_window_taps(&w); tap++) {
+    for (int64_t tap = 0; tap < oar_window_area(&w); tap++) {
       int64_t pixel = source_pixel(&w, i / channels, tap);
       int64_t first = (pixel * w.groups + k / w.group_outputs) * w.group_inputs;
       for (int64_t c = 0; pixel >= 0 && c < w.group_inputs; c++) {
@@ -167,7 +168,7 @@ static void sum_reference(const oar_op *op, void *const *inputs, void *const *ou
   const int32_t *positions = op->inputs[1] ? inputs[1] : NULL;
   for (int64_t i = 0; i < oar_element_count(type); i++) {
     oar_accumulator sum = {0};
-    for (int64_t tap = 0; tap < oar_window_taps(&w); tap++) {
+    for (int64_t tap = 0; tap < oar_window_area(&w); tap++) {
       int64_t pixel = source_pixel(&w, i / w.groups, tap), from = pixel * w.groups + i % w.groups;
       if (pixel < 0 || (positions && positions[w.transposed ? from : i] != tap)) continue;
       oar_accumulate(&sum, oar_load_float(type->dtype, inputs[0], from));
@@ -184,7 +185,7 @@ static void argmax_reference(const oar_op *op, void *const *inputs, void *const 
   for (int64_t i = 0; i < oar_element_count(&op->outputs[0]->type); i++) {
     double largest = 0;
     positions[i] = -1;
-    for (int32_t tap = 0; tap < oar_window_taps(&w); tap++) {
+    for (int32_t tap = 0; tap < oar_window_area(&w); tap++) {
       int64_t pixel = source_pixel(&w, i / w.groups, tap);
       if (pixel < 0) continue;
       double x =
@@ -211,7 +212,7 @@ static oar_value *with_same_windows(oar_builder *b, const oar_op *op, const char
 }
 
 static oar_value *reversed(oar_builder *b, const oar_op *op, oar_value *weights) {
-  return oar_reverse_weights(b, weights, oar_int_attribute(op, "groups"));
+  return oar_swap_weight_channels(b, weights, oar_int_attribute(op, "groups"));
 }
 
 static void dot_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
@@ -249,9 +250,9 @@ static void sum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_
 
 // Only whole images are independent, and a weight gradient sums over them.
 static int window_label(const oar_op *op, size_t input, int axis) {
-  bool is_weights = op->def->window_kind == OAR_WINDOW_DOT && input > 0;
+  bool is_weights = op->def->window_kind == OAR_WINDOW_CONVOLUTION && input > 0;
   if (axis > 0 || is_weights) return OAR_AXIS_MIXED;
-  return op->def->window_kind == OAR_WINDOW_OUTER ? oar_contracted_axis(0) : 0;
+  return op->def->window_kind == OAR_WINDOW_WEIGHT_GRADIENT ? oar_contracted_axis(0) : 0;
 }
 
 static const oar_op_def window_dot_op = {
@@ -269,7 +270,7 @@ static const oar_op_def window_dot_op = {
     .infer = dot_infer,
     .vjp = dot_vjp,
     .reference = dot_reference,
-    SLIDING(OAR_WINDOW_DOT),
+    SLIDING(OAR_WINDOW_CONVOLUTION),
 };
 
 static const oar_op_def window_outer_op = {
@@ -283,7 +284,7 @@ static const oar_op_def window_outer_op = {
     .infer = outer_infer,
     .vjp = outer_vjp,
     .reference = outer_reference,
-    SLIDING(OAR_WINDOW_OUTER),
+    SLIDING(OAR_WINDOW_WEIGHT_GRADIENT),
 };
 
 static const oar_op_def window_sum_op = {
@@ -297,7 +298,7 @@ static const oar_op_def window_sum_op = {
     .infer = sum_infer,
     .vjp = sum_vjp,
     .reference = sum_reference,
-    SLIDING(OAR_WINDOW_SUM),
+    SLIDING(OAR_WINDOW_SUM_POOL),
 };
 
 static const oar_op_def window_argmax_op = {
@@ -311,7 +312,7 @@ static const oar_op_def window_argmax_op = {
     .infer = argmax_infer,
     .no_gradient = "it gives integers",
     .reference = argmax_reference,
-    SLIDING(OAR_WINDOW_MAX),
+    SLIDING(OAR_WINDOW_MAX_POOL),
 };
 
 OAR_FAMILY(oar_window_ops, &window_dot_op, &window_outer_op, &window_sum_op, &window_argmax_op);

@@ -9,14 +9,14 @@
 #include "framework/ir/builder.h"
 
 typedef enum {
-  OAR_WINDOW_DOT,    // A convolution of x with weights [taps..., inputs, groups * outputs].
-  OAR_WINDOW_OUTER,  // The gradient of those weights, from x and a narrow image.
-  OAR_WINDOW_SUM,    // The sum of each window's taps, or the one at a given position.
-  OAR_WINDOW_MAX,    // The position of each window's largest tap.
+  OAR_WINDOW_CONVOLUTION,  // A convolution of x with weights [taps..., inputs, groups * outputs].
+  OAR_WINDOW_WEIGHT_GRADIENT,  // The gradient of those weights, from x and a narrow image.
+  OAR_WINDOW_SUM_POOL,         // The sum of each window's taps, or the one at a given position.
+  OAR_WINDOW_MAX_POOL,         // The position of each window's largest tap.
 } oar_window_kind;
 
 // No stride, padding or dilation is larger, so that no coordinate overflows.
-enum { OAR_LARGEST_WINDOW_SETTING = 65535 };
+enum { OAR_MAX_WINDOW_ATTRIBUTE = 65535 };
 
 typedef struct {
   int64_t in_size, out_size;  // The sizes of x and of the other image.
@@ -37,7 +37,7 @@ typedef struct {
 // Of an OAR_KIND_WINDOW op whose shapes are static.
 oar_window oar_window_of(const oar_op *op);
 
-static inline int64_t oar_window_taps(const oar_window *w) {
+static inline int64_t oar_window_area(const oar_window *w) {
   return w->axes[0].kernel_size * w->axes[1].kernel_size;
 }
 
@@ -47,11 +47,12 @@ static inline bool oar_window_is_pooled(const oar_window *w) {
 
 // Whether the op is a convolution or its weight gradient, rather than a pooling.
 static inline bool oar_window_has_weights(const oar_window *w) {
-  return w->kind == OAR_WINDOW_DOT || w->kind == OAR_WINDOW_OUTER;
+  return w->kind == OAR_WINDOW_CONVOLUTION || w->kind == OAR_WINDOW_WEIGHT_GRADIENT;
 }
 
 // Where in x a tap of place `to` lies. -1 if it is outside, or between two elements.
-int64_t oar_window_source(const oar_window_axis *axis, bool transposed, int64_t to, int64_t tap);
+int64_t oar_window_input_index(const oar_window_axis *axis, bool transposed, int64_t to,
+                               int64_t tap);
 
 // The multiplications and additions that its definition asks for.
 double oar_window_flops(const oar_window *w);

@@ -1,5 +1,5 @@
 // The ops that devices run in place of the window primitives, and the geometry of both.
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/window.h"
 
 // A kernel's one attribute holds its oar_window.
@@ -14,10 +14,11 @@ oar_window oar_window_of(const oar_op *op) {
   const oar_attribute *transposed = oar_op_attribute(op, "transposed");
   const oar_attribute *groups = oar_op_attribute(op, "groups");
   const oar_size *x = op->inputs[0]->type.shape, *result = op->outputs[0]->type.shape;
-  const oar_size *other = w.kind == OAR_WINDOW_OUTER ? op->inputs[1]->type.shape : result;
-  const oar_size *taps = w.kind == OAR_WINDOW_DOT     ? op->inputs[1]->type.shape
-                         : w.kind == OAR_WINDOW_OUTER ? result
-                                                      : oar_op_attribute(op, "kernel_size")->ints;
+  const oar_size *other = w.kind == OAR_WINDOW_WEIGHT_GRADIENT ? op->inputs[1]->type.shape : result;
+  const oar_size *taps = w.kind == OAR_WINDOW_CONVOLUTION ? op->inputs[1]->type.shape
+                         : w.kind == OAR_WINDOW_WEIGHT_GRADIENT
+                             ? result
+                             : oar_op_attribute(op, "kernel_size")->ints;
   for (int i = 0; i < 2; i++) {
     w.axes[i] = (oar_window_axis){x[1 + i],
                                   other[1 + i],
@@ -36,7 +37,8 @@ oar_window oar_window_of(const oar_op *op) {
   return w;
 }
 
-int64_t oar_window_source(const oar_window_axis *axis, bool transposed, int64_t to, int64_t tap) {
+int64_t oar_window_input_index(const oar_window_axis *axis, bool transposed, int64_t to,
+                               int64_t tap) {
   int64_t shift = tap * axis->dilation - axis->padding;
   if (transposed && (to - shift) % axis->stride) return -1;
   int64_t from = transposed ? (to - shift) / axis->stride : to * axis->stride + shift;
@@ -53,13 +55,13 @@ double oar_window_flops(const oar_window *w) {
 }
 
 static bool writes_pooled(const oar_window *w) {
-  return w->kind == OAR_WINDOW_DOT && !w->transposed && oar_window_is_pooled(w);
+  return w->kind == OAR_WINDOW_CONVOLUTION && !w->transposed && oar_window_is_pooled(w);
 }
 
 static size_t kernel_count_outputs(oar_builder *b, const oar_op *op) {
   (void)b;
   const oar_window w = oar_window_of(op);
-  return w.kind == OAR_WINDOW_MAX || writes_pooled(&w) ? 2 : 1;
+  return w.kind == OAR_WINDOW_MAX_POOL || writes_pooled(&w) ? 2 : 1;
 }
 
 static void kernel_infer(oar_builder *b, oar_op *op) {
@@ -70,7 +72,7 @@ static void kernel_infer(oar_builder *b, oar_op *op) {
   oar_type type = {
       op->inputs[OAR_WINDOW_X]->type.dtype, 4, {w.batch, y->out_size, x->out_size, channels}};
   if (writes_pooled(&w)) type.shape[1] /= y->pool_size, type.shape[2] /= x->pool_size;
-  if (w.kind == OAR_WINDOW_OUTER) {
+  if (w.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
     type = (oar_type){
         type.dtype, 5, {w.partial_sums, y->kernel_size, x->kernel_size, w.group_inputs, channels}};
   }
@@ -103,10 +105,10 @@ static double kernel_flops(const oar_op *op) {
   }
 
 static const oar_op_def kernels[] = {
-    KERNEL(OAR_WINDOW_DOT, "convolution"),
-    KERNEL(OAR_WINDOW_OUTER, "convolution_weight_gradient"),
-    KERNEL(OAR_WINDOW_SUM, "sum_pool"),
-    KERNEL(OAR_WINDOW_MAX, "max_pool"),
+    KERNEL(OAR_WINDOW_CONVOLUTION, "convolution"),
+    KERNEL(OAR_WINDOW_WEIGHT_GRADIENT, "convolution_weight_gradient"),
+    KERNEL(OAR_WINDOW_SUM_POOL, "sum_pool"),
+    KERNEL(OAR_WINDOW_MAX_POOL, "max_pool"),
 };
 
 oar_value *oar_emit_window_kernel(oar_builder *b, const oar_window *w, oar_value *const *inputs) {

@@ -7,7 +7,7 @@ static oar_value *without_dropping(oar_builder *b, const oar_match *m) {
   const oar_attribute *forced = oar_op_attribute(m->op, "training");
   if (forced && forced->b) return NULL;
   m->outputs[1] = oar_dropout_full_mask(b, m->op, OAR_UINT8);
-  return oar_dropout_inferred(b, m->op, m->x);
+  return oar_dropout_in_inference(b, m->op, m->x);
 }
 
 bool oar_delete_dropout(oar_builder *b, const oar_op *op, oar_value **outputs, void *unused) {

@@ -3,8 +3,8 @@
 // memory.
 #include "ops/primitive/window.h"
 
-#include "ops/math/formulas.h"
 #include "ops/primitive/reduction.h"
+#include "ops/primitive/shorthands.h"
 #include "passes/graph/rewrite.h"
 
 enum {
@@ -36,7 +36,7 @@ static bool are_tiles(const oar_window *w) {
     if (axis->stride != axis->kernel_size || axis->padding || axis->dilation != 1) return false;
     if (narrow * axis->kernel_size > wide) return false;
   }
-  return oar_window_taps(w) > 1;
+  return oar_window_area(w) > 1;
 }
 
 // Has `w` see its narrow image through the tiles of `pool`. What they do not cover is left out.
@@ -51,7 +51,8 @@ static void pool_narrow_image(oar_window *w, const oar_window *pool) {
 
 // The kernel that made `value`, if it puts each element at one position in a tile of zeros.
 static const oar_op *unpooling_of(const oar_value *value) {
-  if (!is_kernel(value, OAR_WINDOW_SUM) || !value->op->inputs[OAR_WINDOW_POSITIONS]) return NULL;
+  if (!is_kernel(value, OAR_WINDOW_SUM_POOL) || !value->op->inputs[OAR_WINDOW_POSITIONS])
+    return NULL;
   const oar_window w = oar_window_of(value->op);
   return w.transposed && are_tiles(&w) ? value->op : NULL;
 }
@@ -69,7 +70,8 @@ static void read_pooled(oar_window *w, oar_value **inputs, int narrow) {
 static void write_pooled(const lowering *l, const oar_op *source, oar_window *w,
                          oar_value **inputs) {
   const oar_value *x = inputs[OAR_WINDOW_X];
-  if (!is_kernel(x, OAR_WINDOW_DOT) || !are_tiles(w) || l->reads[source->inputs[0]->id] > 2) return;
+  if (!is_kernel(x, OAR_WINDOW_CONVOLUTION) || !are_tiles(w) || l->reads[source->inputs[0]->id] > 2)
+    return;
   oar_window dot = oar_window_of(x->op);
   if (dot.transposed || oar_window_is_pooled(&dot)) return;
   pool_narrow_image(&dot, w);
@@ -80,7 +82,7 @@ static void write_pooled(const lowering *l, const oar_op *source, oar_window *w,
 // Whether a window_sum picks the very elements that its positions were found among.
 static bool picks_maxima(const oar_op *sum) {
   const oar_value *positions = sum->inputs[1];
-  if (!is_kernel(positions, OAR_WINDOW_MAX) || positions->op->inputs[0] != sum->inputs[0]) {
+  if (!is_kernel(positions, OAR_WINDOW_MAX_POOL) || positions->op->inputs[0] != sum->inputs[0]) {
     return false;
   }
   const oar_window own = oar_window_of(sum), other = oar_window_of(positions->op);
@@ -101,10 +103,10 @@ static oar_value *summed_parts(oar_builder *b, const lowering *l, oar_window *w,
 
 static oar_value *without_terms(oar_builder *b, const oar_op *op) {
   oar_value *result = op->outputs[0];
-  if (op->def->window_kind == OAR_WINDOW_DOT && op->inputs[2]) {
+  if (op->def->window_kind == OAR_WINDOW_CONVOLUTION && op->inputs[2]) {
     return oar_broadcast_like(b, op->inputs[2], result);
   }
-  return oar_full_like(b, result, op->def->window_kind == OAR_WINDOW_MAX ? -1 : 0);
+  return oar_full_like(b, result, op->def->window_kind == OAR_WINDOW_MAX_POOL ? -1 : 0);
 }
 
 static oar_value *kernel_for(oar_builder *b, const lowering *l, const oar_op *op) {
@@ -116,20 +118,20 @@ static oar_value *kernel_for(oar_builder *b, const lowering *l, const oar_op *op
       (multiplies && !oar_element_count(&op->inputs[1]->type))) {
     return without_terms(b, op);
   }
-  if (w.kind == OAR_WINDOW_SUM && picks_maxima(source)) return op->inputs[1]->op->outputs[0];
+  if (w.kind == OAR_WINDOW_SUM_POOL && picks_maxima(source)) return op->inputs[1]->op->outputs[0];
 
   oar_value *inputs[OAR_WINDOW_INPUTS] = {oar_widened(b, op->inputs[0])};
   if (multiplies) inputs[OAR_WINDOW_Y] = oar_widened(b, op->inputs[1]);
   switch (w.kind) {
-    case OAR_WINDOW_DOT:
+    case OAR_WINDOW_CONVOLUTION:
       inputs[OAR_WINDOW_BIAS] = oar_widened(b, op->inputs[2]);
       if (l->target->optimize && w.transposed) read_pooled(&w, inputs, OAR_WINDOW_X);
       break;
-    case OAR_WINDOW_OUTER:
+    case OAR_WINDOW_WEIGHT_GRADIENT:
       if (l->target->optimize) read_pooled(&w, inputs, OAR_WINDOW_Y);
       return summed_parts(b, l, &w, inputs, result);
-    case OAR_WINDOW_SUM: inputs[OAR_WINDOW_POSITIONS] = op->inputs[1]; break;
-    case OAR_WINDOW_MAX:
+    case OAR_WINDOW_SUM_POOL: inputs[OAR_WINDOW_POSITIONS] = op->inputs[1]; break;
+    case OAR_WINDOW_MAX_POOL:
       if (l->target->optimize && l->target->fusion.matmul_epilogues)
         write_pooled(l, source, &w, inputs);
       oar_emit_window_kernel(b, &w, inputs);
@@ -147,10 +149,11 @@ static oar_value *sum_before_unpooling(oar_builder *b, const oar_op *op) {
   if (kept.shape[1] * kept.shape[2] != 1 || finder->def->kind != OAR_KIND_WINDOW) return NULL;
   // Each position must be that of a tap.
   const oar_window own = oar_window_of(unpooling), found = oar_window_of(finder);
-  int64_t area = found.kind == OAR_WINDOW_DOT ? found.axes[0].pool_size * found.axes[1].pool_size
-                 : are_tiles(&found)          ? oar_window_taps(&found)
-                                              : 0;
-  if (area != oar_window_taps(&own)) return NULL;
+  int64_t area = found.kind == OAR_WINDOW_CONVOLUTION
+                     ? found.axes[0].pool_size * found.axes[1].pool_size
+                 : are_tiles(&found) ? oar_window_area(&found)
+                                     : 0;
+  if (area != oar_window_area(&own)) return NULL;
   oar_value *inputs[] = {unpooling->inputs[OAR_WINDOW_X], NULL};
   return oar_emit_like(b, op, inputs);
 }

@@ -1,6 +1,6 @@
 // Turns the updates that have a momentum into plain ones. Several may move one state, as when a
 // batch norm is applied twice: each starts from where the one before it ended.
-#include "ops/math/formulas.h"
+#include "ops/primitive/shorthands.h"
 #include "passes/graph/rewrite.h"
 
 typedef struct {

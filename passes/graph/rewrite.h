@@ -3,7 +3,7 @@
 #ifndef OARLOCK_PASSES_GRAPH_REWRITE_H_
 #define OARLOCK_PASSES_GRAPH_REWRITE_H_
 
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 #include "passes/graph/passes.h"
 
 // Any field may be NULL.

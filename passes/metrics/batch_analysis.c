@@ -80,7 +80,7 @@ static oar_batch_traits traits_of_output(const oar_batch_analysis *flow, const o
     traits.is_fed |= given->is_fed;
     if (is_only_for_training(op, i)) continue;
     // A size that only gives a tensor its shape changes none of the elements.
-    bool is_setting = oar_port_at(op->def->inputs, i)->use == OAR_PORT_SETTING;
+    bool is_setting = oar_port_at(op->def->inputs, i)->use == OAR_PORT_ATTRIBUTE;
     if (input->symbolic_data && degree && (is_setting || op->def->kind == OAR_KIND_ARANGE))
       continue;
     traits.mixes_samples |= given->mixes_samples || oar_value_batch_degree(flow, input) > degree;

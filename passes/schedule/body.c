@@ -2,7 +2,7 @@
 // comes from outside the group and stores for what is read outside it.
 #include "passes/schedule/body.h"
 
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 #include "passes/schedule/dataflow.h"
 
 typedef struct {

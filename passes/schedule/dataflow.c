@@ -1,7 +1,7 @@
 #include "passes/schedule/dataflow.h"
 
 #include "ops/primitive/matmul.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 
 typedef struct {
   oar_dataflow *flow;

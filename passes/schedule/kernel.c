@@ -18,10 +18,10 @@ static void describe_window(oar_kernel *kernel) {
       .result_positions = kernel->outputs.count > 1 ? outputs[1] : NULL,
   };
   switch (kernel->window.geometry.kind) {
-    case OAR_WINDOW_DOT: kernel->kind = OAR_KERNEL_CONVOLUTION; break;
-    case OAR_WINDOW_OUTER: kernel->kind = OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT; break;
-    case OAR_WINDOW_SUM:
-    case OAR_WINDOW_MAX: kernel->kind = OAR_KERNEL_POOLING; break;
+    case OAR_WINDOW_CONVOLUTION: kernel->kind = OAR_KERNEL_CONVOLUTION; break;
+    case OAR_WINDOW_WEIGHT_GRADIENT: kernel->kind = OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT; break;
+    case OAR_WINDOW_SUM_POOL:
+    case OAR_WINDOW_MAX_POOL: kernel->kind = OAR_KERNEL_POOLING; break;
   }
 }
 
@@ -32,7 +32,7 @@ static void describe_attention(oar_kernel *kernel, oar_kernel_kind kind) {
       .shape = oar_attention_shape_of(kernel->op),
       .qkv = inputs[OAR_ATTENTION_QKV],
       .mask = inputs[OAR_ATTENTION_MASK],
-      .kept = inputs[OAR_ATTENTION_KEPT],
+      .kept = inputs[OAR_ATTENTION_DROPOUT_MASK],
       .gradient = kind == OAR_KERNEL_ATTENTION_GRADIENT ? kernel->inputs.items[0] : NULL,
       .result = kernel->outputs.items[0],
   };

@@ -5,8 +5,8 @@
 #ifndef OARLOCK_PASSES_SCHEDULE_KERNEL_H_
 #define OARLOCK_PASSES_SCHEDULE_KERNEL_H_
 
-#include "ops/nn/attention.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/attention.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/window.h"
 #include "passes/schedule/body.h"
 

@@ -1,6 +1,6 @@
 // Prints the ops that move data and are kernels by themselves.
 #include "executor/gpu/codegen/emitter.h"
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 
 static const oar_type *input_type(const oar_kernel *kernel, size_t index) {
   return &kernel->op->inputs[index]->type;

@@ -38,7 +38,7 @@ static oar_gpu_subkernel part_for(const oar_window_kernel *kernel) {
   part.extent = oar_max(all * y->in_size * x->in_size * window->group_inputs,
                         all * y->out_size * x->out_size * window->group_outputs);
   part.extent =
-      oar_max(part.extent, window->partial_sums * oar_window_taps(window) * window->group_inputs *
+      oar_max(part.extent, window->partial_sums * oar_window_area(window) * window->group_inputs *
                                (kernel->y ? window->groups * window->group_outputs : 1));
   for (const oar_window_axis *axis = y; axis <= x; axis++) {
     int64_t narrow = window->transposed ? axis->in_size : axis->out_size;
@@ -51,7 +51,7 @@ static oar_gpu_subkernel part_for(const oar_window_kernel *kernel) {
 void oar_gpu_emit_pooling(oar_gpu_emitter *w, const oar_window_kernel *kernel) {
   const oar_window *window = &kernel->geometry;
   const oar_type *type = &kernel->result->value->type;
-  bool is_maximum = window->kind == OAR_WINDOW_MAX;
+  bool is_maximum = window->kind == OAR_WINDOW_MAX_POOL;
   oar_gpu_begin_flat_subkernel(w, part_for(kernel), 0, oar_element_count(type));
   const char *x = input(w, kernel->x);
   const char *positions =
@@ -78,7 +78,7 @@ void oar_gpu_emit_convolution(oar_gpu_emitter *w, const oar_window_kernel *kerne
     oar_gpu_emit_line(w, "__shared__ %s slabs[%" PRId64 "];", oar_gpu_type_name(type->dtype),
                       OAR_GPU_TILE_K * (OAR_GPU_TILE_M + 2 + tile_width));
   }
-  const char *call = window->kind == OAR_WINDOW_DOT
+  const char *call = window->kind == OAR_WINDOW_CONVOLUTION
                          ? "dot"
                          : oar_gpu_format(w, "outer<%" PRId64 ">", window->partial_sums);
   call = oar_gpu_format(w, "%s(block, %s", call, tile_width ? "slabs" : "nullptr");

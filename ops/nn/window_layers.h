@@ -1,16 +1,16 @@
 // What the layers on signals, [batch, channels, length], and on images, [batch, channels, height,
 // width], share. They decompose into the window primitives, to which a signal is an image that is
 // one pixel wide.
-#ifndef OARLOCK_OPS_NN_SPATIAL_H_
-#define OARLOCK_OPS_NN_SPATIAL_H_
+#ifndef OARLOCK_OPS_NN_WINDOW_LAYERS_H_
+#define OARLOCK_OPS_NN_WINDOW_LAYERS_H_
 
-#include "ops/math/formulas.h"
+#include "ops/primitive/shorthands.h"
 
 // A layer's attributes, for both axes of the primitives.
 typedef struct {
   int axes;  // That the layer has.
   int64_t taps[2], stride[2], dilation[2], before[2], after[2];
-} oar_sliding;
+} oar_window_attributes;
 
 // clang-format off
 #define OAR_PADDING_ATTRIBUTE(what)                                                            \
@@ -23,7 +23,7 @@ typedef struct {
 
 // Of a layer whose type ends in "1d" or "2d". Checks the rank of its first input. The taps are 1
 // if kernel_size is not set, and the stride is the taps if it is not.
-oar_sliding oar_read_sliding(oar_builder *b, const oar_op *op);
+oar_window_attributes oar_read_window_attributes(oar_builder *b, const oar_op *op);
 
 // An attribute with one entry, or one for each axis, each within the bounds. `pair` keeps its
 // entries for what is not set.
@@ -39,18 +39,19 @@ oar_value *oar_to_channels_last(oar_builder *b, oar_value *x);
 oar_value *oar_from_channels_last(oar_builder *b, oar_value *x, int axes);
 
 // The distance from a window's first tap to its last, plus 1. `taps` is an int64 scalar.
-oar_value *oar_window_extent(oar_builder *b, const oar_sliding *s, int axis, oar_value *taps);
+oar_value *oar_window_extent(oar_builder *b, const oar_window_attributes *s, int axis,
+                             oar_value *taps);
 // How many windows fit along an axis of a channels-last x, with `slack` more padding after it.
-oar_value *oar_window_count(oar_builder *b, const oar_sliding *s, oar_value *x, int axis,
+oar_value *oar_window_count(oar_builder *b, const oar_window_attributes *s, oar_value *x, int axis,
                             oar_value *taps, int64_t slack);
 
 // The attributes that place a primitive's windows.
-#define OAR_PLACEMENT(s)                                                 \
+#define OAR_WINDOW_PLACEMENT(s)                                          \
   OAR_INTS("stride", (s).stride, 2), OAR_INTS("padding", (s).before, 2), \
       OAR_INTS("dilation", (s).dilation, 2)
 
 // Weights [taps..., inputs, groups * outputs] as [taps..., outputs, groups * inputs].
-oar_value *oar_reverse_weights(oar_builder *b, oar_value *weights, int64_t groups);
+oar_value *oar_swap_weight_channels(oar_builder *b, oar_value *weights, int64_t groups);
 
 static inline oar_value *oar_permute(oar_builder *b, oar_value *x, const int64_t *axes, int rank) {
   return OAR_EMIT(b, "transpose", OAR_INPUTS(x),
@@ -75,9 +76,9 @@ static inline oar_value *oar_reshape_from(oar_builder *b, oar_value *x, oar_valu
 oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count);
 
 // Whether an int64 scalar that is made of sizes is certainly below a bound.
-static inline bool oar_is_below(const oar_value *size, int64_t bound) {
+static inline bool oar_is_known_below(const oar_value *size, int64_t bound) {
   return size && size->symbolic_data && !oar_is_symbol(size->symbolic_data[0]) &&
          size->symbolic_data[0] < bound;
 }
 
-#endif  // OARLOCK_OPS_NN_SPATIAL_H_
+#endif  // OARLOCK_OPS_NN_WINDOW_LAYERS_H_

@@ -1,6 +1,6 @@
 // What the op families share: pieces of shape rules, and of schemas.
-#ifndef OARLOCK_OPS_PRIMITIVE_RULES_H_
-#define OARLOCK_OPS_PRIMITIVE_RULES_H_
+#ifndef OARLOCK_OPS_PRIMITIVE_SHAPE_INFERENCE_H_
+#define OARLOCK_OPS_PRIMITIVE_SHAPE_INFERENCE_H_
 
 #include "framework/ir/emit.h"
 
@@ -29,7 +29,7 @@ extern const char *const oar_dtype_choices[];
 size_t oar_copy_attributes(const oar_op *op, size_t count, oar_attribute *copies);
 
 // For an upgrade: whether one of the attributes that a file gives has this name.
-bool oar_is_given(const oar_attribute *attributes, size_t count, const char *name);
+bool oar_has_attribute(const oar_attribute *attributes, size_t count, const char *name);
 
 typedef struct {
   int count;
@@ -38,9 +38,9 @@ typedef struct {
 
 // A list of sizes or axes, from the input of this name, or else from the attribute. Empty if
 // neither is set.
-oar_size_list oar_size_setting(oar_builder *b, const oar_op *op, const char *name);
+oar_size_list oar_read_sizes(oar_builder *b, const oar_op *op, const char *name);
 // The same as the shape of a `dtype` tensor. `wildcard` allows -1.
-oar_type oar_shape_setting(oar_builder *b, const oar_op *op, oar_dtype dtype, bool wildcard);
+oar_type oar_read_shape(oar_builder *b, const oar_op *op, oar_dtype dtype, bool wildcard);
 
 // Counts a negative axis from the end. Fails, and gives 0, if there is no such axis.
 int oar_resolve_axis(oar_builder *b, int64_t axis, int rank);
@@ -57,7 +57,7 @@ bool oar_may_broadcast(const oar_type *from, const oar_type *to);
 bool oar_broadcast_shapes(oar_builder *b, oar_type *type, const oar_type *other);
 
 // Records what a small int64 value holds.
-void oar_set_contents(oar_builder *b, oar_value *value, const oar_size *contents);
+void oar_set_symbolic_data(oar_builder *b, oar_value *value, const oar_size *contents);
 
 // A tensor seen as [outer, size, inner] around one axis.
 typedef struct {
@@ -66,13 +66,13 @@ typedef struct {
 oar_axis_extents oar_extents_around(const oar_type *type, int64_t axis);
 
 // The faulty element. Devices report it as a double, so a huge integer is "about" that number.
-oar_phrase oar_fault_value(const oar_fault *fault);
+oar_phrase oar_fault_value_phrase(const oar_fault *fault);
 // " in row 5", or nothing for a scalar.
-oar_phrase oar_fault_place(const oar_fault *fault);
+oar_phrase oar_fault_row_phrase(const oar_fault *fault);
 
 // Adds a copy of `op` that reads other inputs. Returns its first output.
 oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs);
 
-void oar_pass_gradient(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
+void oar_identity_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
 
-#endif  // OARLOCK_OPS_PRIMITIVE_RULES_H_
+#endif  // OARLOCK_OPS_PRIMITIVE_SHAPE_INFERENCE_H_

@@ -1,14 +1,14 @@
 // What passes and devices need to know of packed_attention and its gradient.
-#ifndef OARLOCK_OPS_NN_ATTENTION_H_
-#define OARLOCK_OPS_NN_ATTENTION_H_
+#ifndef OARLOCK_OPS_PRIMITIVE_ATTENTION_H_
+#define OARLOCK_OPS_PRIMITIVE_ATTENTION_H_
 
 #include "ops/primitive/view.h"
 
 // The inputs of packed_attention. Its gradient op has the result's gradient before them.
-enum { OAR_ATTENTION_QKV, OAR_ATTENTION_MASK, OAR_ATTENTION_KEPT, OAR_ATTENTION_P };
+enum { OAR_ATTENTION_QKV, OAR_ATTENTION_MASK, OAR_ATTENTION_DROPOUT_MASK, OAR_ATTENTION_DROPOUT_P };
 
 // The kernels take float32, dropout_p as an attribute, and heads of 1 up to this many features.
-enum { OAR_MOST_ATTENTION_FEATURES = 256 };
+enum { OAR_MAX_HEAD_SIZE = 256 };
 
 // The index of qkv among the inputs of an attention op or its gradient.
 static inline size_t oar_first_attention_input(const oar_op *op) {
@@ -27,4 +27,4 @@ typedef struct {
 oar_attention_shape oar_attention_shape_of(const oar_op *op);
 double oar_attention_flops(const oar_op *op);  // Without those of hidden keys, or any done twice.
 
-#endif  // OARLOCK_OPS_NN_ATTENTION_H_
+#endif  // OARLOCK_OPS_PRIMITIVE_ATTENTION_H_

@@ -1,4 +1,4 @@
-#include "ops/math/formulas.h"
+#include "ops/primitive/shorthands.h"
 
 #include <math.h>
 
@@ -6,7 +6,8 @@ oar_value *oar_cast_like(oar_builder *b, oar_value *x, const oar_value *like) {
   return x && like ? oar_cast(b, x, like->type.dtype) : NULL;
 }
 
-oar_value *oar_element_like(oar_builder *b, const oar_value *like, const oar_attribute *number) {
+oar_value *oar_attribute_scalar(oar_builder *b, const oar_value *like,
+                                const oar_attribute *number) {
   if (!like) return NULL;
   if (number->type == OAR_ATTRIBUTE_FLOAT) return oar_scalar(b, like->type.dtype, number->f);
   if (like->type.dtype == OAR_INT64) return oar_int64(b, number->i);
@@ -24,7 +25,7 @@ static oar_value *reduce_along(oar_builder *b, const char *type, oar_value *x,
 
 // The corrected two-pass algorithm. A first mean is off by its rounding errors, which are large
 // beside a small spread. What it leaves is small, and so the mean of that removes them.
-oar_value *oar_centred(oar_builder *b, oar_value *x, const oar_attribute *axes) {
+oar_value *oar_subtract_mean(oar_builder *b, oar_value *x, const oar_attribute *axes) {
   oar_value *count =
       OAR_EMIT(b, "size", OAR_INPUTS(x), .attributes = axes, .attribute_count = axes != NULL);
   oar_value *share = OAR_EMIT(b, "reciprocal", OAR_INPUTS(oar_cast_like(b, count, x)));
@@ -34,21 +35,21 @@ oar_value *oar_centred(oar_builder *b, oar_value *x, const oar_attribute *axes) 
   return oar_sub(b, rest, reduce_along(b, "mean", rest, axes));
 }
 
-oar_scores oar_shift_scores(oar_builder *b, oar_value *x, int64_t axis) {
+oar_shifted_logits oar_shift_logits(oar_builder *b, oar_value *x, int64_t axis) {
   oar_value *largest = oar_stop_gradient(b, oar_reduce(b, "max", x, axis));
   oar_value *has_mass = oar_not_equal(b, largest, oar_scalar_like(b, x, -INFINITY));
-  return (oar_scores){oar_sub(b, x, oar_masked(b, has_mass, largest)), has_mass};
+  return (oar_shifted_logits){oar_sub(b, x, oar_masked(b, has_mass, largest)), has_mass};
 }
 
-oar_value *oar_exponentials_less_one(oar_builder *b, oar_value *x, const oar_attribute *axes) {
+oar_value *oar_sum_exp_minus_one(oar_builder *b, oar_value *x, const oar_attribute *axes) {
   oar_value *zero = oar_scalar_like(b, x, 0), *terms = oar_exp(b, x);
   oar_value *is_largest = oar_equal(b, x, zero);
   oar_value *ones = reduce_along(b, "sum", oar_where(b, is_largest, terms, zero), axes);
   oar_value *others = reduce_along(b, "sum", oar_where(b, is_largest, zero, terms), axes);
-  return oar_add(b, oar_plus(b, ones, -1), others);
+  return oar_add(b, oar_add_scalar(b, ones, -1), others);
 }
 
-oar_value *oar_plus(oar_builder *b, oar_value *x, double number) {
+oar_value *oar_add_scalar(oar_builder *b, oar_value *x, double number) {
   return oar_add(b, x, oar_scalar_like(b, x, number));
 }
 
@@ -60,13 +61,13 @@ oar_value *oar_is_positive(oar_builder *b, oar_value *x) {
   return oar_greater(b, x, oar_scalar_like(b, x, 0));
 }
 
-oar_value *oar_range_of(oar_builder *b, oar_value *x, int64_t axis, int64_t start, int64_t end) {
+oar_value *oar_slice_range(oar_builder *b, oar_value *x, int64_t axis, int64_t start, int64_t end) {
   return OAR_EMIT(
       b, "slice", OAR_INPUTS(x),
       OAR_ATTRIBUTES(OAR_INT("starts", start), OAR_INT("ends", end), OAR_INT("axes", axis)));
 }
 
-oar_value *oar_positions(oar_builder *b, oar_value *count) {
+oar_value *oar_iota(oar_builder *b, oar_value *count) {
   return oar_cast(b, OAR_EMIT(b, "arange", OAR_INPUTS(count)), OAR_INT32);
 }
 

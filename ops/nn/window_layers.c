@@ -1,4 +1,4 @@
-#include "ops/nn/spatial.h"
+#include "ops/nn/window_layers.h"
 
 #include <inttypes.h>
 
@@ -29,29 +29,30 @@ void oar_read_per_axis(oar_builder *b, const oar_op *op, const char *name, int a
   }
 }
 
-static void read_padding(oar_builder *b, const oar_op *op, oar_sliding *s) {
+static void read_padding(oar_builder *b, const oar_op *op, oar_window_attributes *s) {
   const oar_attribute *padding = oar_op_attribute(op, "padding");
   if (padding->count != 2 * (size_t)s->axes) {
-    oar_read_per_axis(b, op, "padding", s->axes, 0, OAR_LARGEST_WINDOW_SETTING, s->before);
+    oar_read_per_axis(b, op, "padding", s->axes, 0, OAR_MAX_WINDOW_ATTRIBUTE, s->before);
     memcpy(s->after, s->before, sizeof s->after);
     return;
   }
   for (int i = 0; i < 2 * s->axes; i++) {
-    oar_require_within(b, "padding", padding->ints[i], 0, OAR_LARGEST_WINDOW_SETTING);
+    oar_require_within(b, "padding", padding->ints[i], 0, OAR_MAX_WINDOW_ATTRIBUTE);
     if (oar_builder_ok(b)) (i < s->axes ? s->before : s->after)[i % s->axes] = padding->ints[i];
   }
 }
 
-oar_sliding oar_read_sliding(oar_builder *b, const oar_op *op) {
-  oar_sliding s = {strstr(op->def->type, "2d") ? 2 : 1, .taps = {1, 1}, .dilation = {1, 1}};
+oar_window_attributes oar_read_window_attributes(oar_builder *b, const oar_op *op) {
+  oar_window_attributes s = {strstr(op->def->type, "2d") ? 2 : 1, .taps = {1, 1},
+                             .dilation = {1, 1}};
   if (op->inputs[0]->type.rank != 2 + s.axes) {
     oar_fail(b, "the input must be [batch, channels, %s], not %s",
              s.axes == 1 ? "length" : "height, width", oar_value_shape_phrase(op->inputs[0]).text);
   }
   oar_read_per_axis(b, op, "kernel_size", s.axes, 1, INT32_MAX, s.taps);
   memcpy(s.stride, s.taps, sizeof s.stride);
-  oar_read_per_axis(b, op, "stride", s.axes, 1, OAR_LARGEST_WINDOW_SETTING, s.stride);
-  oar_read_per_axis(b, op, "dilation", s.axes, 1, OAR_LARGEST_WINDOW_SETTING, s.dilation);
+  oar_read_per_axis(b, op, "stride", s.axes, 1, OAR_MAX_WINDOW_ATTRIBUTE, s.stride);
+  oar_read_per_axis(b, op, "dilation", s.axes, 1, OAR_MAX_WINDOW_ATTRIBUTE, s.dilation);
   read_padding(b, op, &s);
   return s;
 }
@@ -67,19 +68,20 @@ oar_value *oar_from_channels_last(oar_builder *b, oar_value *x, int axes) {
   return oar_permute(b, x, (int64_t[]){0, 2, 1}, 3);
 }
 
-oar_value *oar_window_extent(oar_builder *b, const oar_sliding *s, int axis, oar_value *taps) {
+oar_value *oar_window_extent(oar_builder *b, const oar_window_attributes *s, int axis,
+                             oar_value *taps) {
   int64_t dilation = s->dilation[axis];
-  return oar_plus(b, oar_scaled(b, taps, (double)dilation), (double)(1 - dilation));
+  return oar_add_scalar(b, oar_scaled(b, taps, (double)dilation), (double)(1 - dilation));
 }
 
-oar_value *oar_window_count(oar_builder *b, const oar_sliding *s, oar_value *x, int axis,
+oar_value *oar_window_count(oar_builder *b, const oar_window_attributes *s, oar_value *x, int axis,
                             oar_value *taps, int64_t slack) {
   oar_value *size = oar_size_along(b, x, 1 + axis), *extent = oar_window_extent(b, s, axis, taps);
   int64_t padding = s->before[axis] + s->after[axis], stride = s->stride[axis];
   // The numbers are summed first, so that a size which is kept stays the same symbol.
   oar_value *change = oar_sub(b, oar_int64(b, padding + slack + stride), extent);
   oar_value *count = oar_floor_divide(b, oar_add(b, size, change), oar_int64(b, stride));
-  if (oar_is_below(count, 1)) {
+  if (oar_is_known_below(count, 1)) {
     oar_fail(b,
              "a window that spans %" PRId64 " does not fit axis %d, of size %" PRId64
              " and padding %" PRId64,
@@ -88,7 +90,7 @@ oar_value *oar_window_count(oar_builder *b, const oar_sliding *s, oar_value *x, 
   return count;
 }
 
-oar_value *oar_reverse_weights(oar_builder *b, oar_value *weights, int64_t groups) {
+oar_value *oar_swap_weight_channels(oar_builder *b, oar_value *weights, int64_t groups) {
   if (groups == 1) return oar_permute(b, weights, (int64_t[]){0, 1, 3, 2}, 4);
   oar_value *high = oar_size_along(b, weights, 0), *wide = oar_size_along(b, weights, 1);
   oar_value *inputs = oar_size_along(b, weights, 2), *count = oar_int64(b, groups);

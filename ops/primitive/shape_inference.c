@@ -1,4 +1,4 @@
-#include "ops/primitive/rules.h"
+#include "ops/primitive/shape_inference.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -14,7 +14,7 @@ size_t oar_copy_attributes(const oar_op *op, size_t count, oar_attribute *copies
   return set;
 }
 
-bool oar_is_given(const oar_attribute *attributes, size_t count, const char *name) {
+bool oar_has_attribute(const oar_attribute *attributes, size_t count, const char *name) {
   for (size_t i = 0; i < count; i++) {
     if (strcmp(attributes[i].name, name) == 0) return true;
   }
@@ -28,7 +28,7 @@ static const oar_value *input_named(const oar_op *op, const char *name) {
   return NULL;
 }
 
-oar_size_list oar_size_setting(oar_builder *b, const oar_op *op, const char *name) {
+oar_size_list oar_read_sizes(oar_builder *b, const oar_op *op, const char *name) {
   oar_size_list list = {0};
   const oar_value *input = input_named(op, name);
   const oar_attribute *attribute = oar_op_attribute(op, name);
@@ -49,8 +49,8 @@ oar_size_list oar_size_setting(oar_builder *b, const oar_op *op, const char *nam
   return list;
 }
 
-oar_type oar_shape_setting(oar_builder *b, const oar_op *op, oar_dtype dtype, bool wildcard) {
-  oar_size_list sizes = oar_size_setting(b, op, "shape");
+oar_type oar_read_shape(oar_builder *b, const oar_op *op, oar_dtype dtype, bool wildcard) {
+  oar_size_list sizes = oar_read_sizes(b, op, "shape");
   oar_type type = {dtype, sizes.count};
   for (int axis = 0; axis < type.rank; axis++) {
     type.shape[axis] = sizes.items[axis];
@@ -129,7 +129,7 @@ bool oar_broadcast_shapes(oar_builder *b, oar_type *type, const oar_type *other)
   return true;
 }
 
-void oar_set_contents(oar_builder *b, oar_value *value, const oar_size *contents) {
+void oar_set_symbolic_data(oar_builder *b, oar_value *value, const oar_size *contents) {
   const oar_type *type = &value->type;
   if (!contents || type->dtype != OAR_INT64 || type->rank > 1 || !oar_type_is_static(type)) return;
   int64_t count = oar_element_count(type);
@@ -148,7 +148,7 @@ oar_axis_extents oar_extents_around(const oar_type *type, int64_t axis) {
                             oar_product(type->shape + at + 1, type->rank - at - 1)};
 }
 
-oar_phrase oar_fault_value(const oar_fault *fault) {
+oar_phrase oar_fault_value_phrase(const oar_fault *fault) {
   // The sign of a NaN means nothing, and differs between devices.
   if (isnan(fault->value)) return oar_phrasef("nan");
   const oar_value *checked = fault->op->inputs[fault->op->def->checked_input];
@@ -156,7 +156,7 @@ oar_phrase oar_fault_value(const oar_fault *fault) {
   return oar_phrasef("%s%.0f", fabs(fault->value) < 0x1p53 ? "" : "about ", fault->value);
 }
 
-oar_phrase oar_fault_place(const oar_fault *fault) {
+oar_phrase oar_fault_row_phrase(const oar_fault *fault) {
   int64_t row = oar_fault_row(fault);
   return row < 0 ? (oar_phrase){""} : oar_phrasef(" in row %" PRId64, row);
 }
@@ -166,7 +166,7 @@ oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inp
   return oar_builder_output(b, 0);
 }
 
-void oar_pass_gradient(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+void oar_identity_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   (void)b;
   for (size_t i = 0; i < args->input_count; i++) input_grads[i] = args->output_grads[0];
 }
