@@ -1,4 +1,8 @@
-"""ONNX files in and out. This needs the `onnx` package: pip install "oarlock[onnx]"."""
+"""Loads ONNX models as Oarlock programs, and exports programs as ONNX models.
+
+`load` is built on the `importers` package and `export` on `exporters`. Neither of those imports the
+other. Both need the `onnx` package: pip install "oarlock[onnx]".
+"""
 
 import importlib.util as _util
 

@@ -1,10 +1,14 @@
-"""Oarlock's dtypes as ONNX's element types."""
+"""The correspondence between Oarlock's dtypes and ONNX's element types."""
 
 from __future__ import annotations
 
-from onnx import TensorProto
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
 
 import oarlock as ol
+from oarlock._arrays import Array
 
 ONNX_TYPES: dict[str, int] = {
     "float32": TensorProto.FLOAT,
@@ -17,12 +21,18 @@ ONNX_TYPES: dict[str, int] = {
     "bool": TensorProto.BOOL,
 }
 HALF_TYPES = ("float16", "bfloat16")
-_NAMES = {code: name for name, code in ONNX_TYPES.items()}
+_DTYPES = {code: dtype for dtype, code in ONNX_TYPES.items()}
 
 
 def from_onnx_type(code: int) -> str:
-    if code not in _NAMES:
-        known = code in TensorProto.DataType.values()
-        name = TensorProto.DataType.Name(code).lower() if known else code
+    """Return the dtype for an ONNX element type, or raise ProgramError if Oarlock has none."""
+    if code not in _DTYPES:
+        has_name = code in TensorProto.DataType.values()
+        name = TensorProto.DataType.Name(code).lower() if has_name else code
         raise ol.ProgramError(f"element type {name} is not supported")
-    return _NAMES[code]
+    return _DTYPES[code]
+
+
+def as_dtype(array: Any, dtype: str) -> Array:
+    """Convert to a NumPy array of `dtype`. NumPy lacks bfloat16, so ONNX supplies the type."""
+    return np.asarray(array).astype(helper.tensor_dtype_to_np_dtype(ONNX_TYPES[dtype]))

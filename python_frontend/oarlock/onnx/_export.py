@@ -1,4 +1,4 @@
-"""From an executor's inference form and weights to an ONNX file."""
+"""The public `export` function. The `exporters` package does the work."""
 
 from __future__ import annotations
 
@@ -20,11 +20,15 @@ def export(
     path: FilePath,
     outputs: ol.Value | str | Sequence[ol.Value | str] | None = None,
 ) -> None:
-    """Write the inference form, with the executor's weights, as an ONNX file.
+    """Write what the executor computes in inference mode, with its weights, as an ONNX file.
 
-    `outputs` are by default the program's. The file has the inputs that they need, and the
-    program's names. A model that was trained on a table takes its columns instead, and gives what
-    `predict` does. Weights of more than 1 GiB go beside the file, in PATH.data.
+    The file keeps the program's names, and has only the inputs that its outputs need. A model that
+    was trained on a table takes the table's columns instead, and gives what `predict` does.
+
+    Args:
+        executor: Holds the program and the weights.
+        path: The file to write. Weights of more than 1 GiB in all go beside it, in PATH.data.
+        outputs: The values to export. By default, the program's outputs.
     """
     if not isinstance(executor, ol.Executor):
         raise ol.ArgumentError(f"expected an Executor, not {type(executor).__name__}")
@@ -35,6 +39,7 @@ def export(
     for output in chosen:
         program._own(output)
     check_output_path(executor, path)
+
     descriptions = {name: _describe_prediction(executor, name) for name in map(name_of, chosen)}
     program = decompose_unsupported(program, list(descriptions))
     writer = GraphWriter(executor.state, taken=set(program))
@@ -44,7 +49,7 @@ def export(
 
 
 def _describe_prediction(executor: ol.Executor, output: str) -> PredictionDescription:
-    """How `predict` would read data for an output, and write it."""
+    """Ask the library how `predict` would read the data for an output and decode the result."""
     with executor._handle as handle:
         text = text_from(lib.oar_executor_describe_prediction, handle, encode(output))
     description: PredictionDescription = json.loads(text)

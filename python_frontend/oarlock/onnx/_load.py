@@ -1,4 +1,4 @@
-"""From an ONNX file to a program and its weights."""
+"""The public `load` function. The `importers` package does the work."""
 
 from __future__ import annotations
 
@@ -26,24 +26,29 @@ def load(
     outputs: str | Sequence[str] | None = None,
     frozen: str | Sequence[str] = (),
 ) -> tuple[ol.Program, dict[str, Array]]:
-    """Read an ONNX model as a program with the file's names, and its weights as `state`.
+    """Read an ONNX model, and return a program and its weights.
 
-    Run it with `ol.Executor(program, state=state)`.
+    The program's values have the file's names. Run it with `ol.Executor(program, state=state)`.
 
     Args:
         source: A file, with any external data beside it, or a model in memory.
-        inputs: What stands in for some of the model's inputs or initializers. An array is a
-            constant. With a value, the model is added to that value's program.
-        outputs: The values to keep in place of the model's own outputs. The rest is left out.
+        inputs: Replacements for some of the model's inputs or initializers, by name. An array
+            becomes a constant. A value makes the model part of that value's program.
+        outputs: The values to keep in place of the model's own outputs. Nodes that these values
+            do not need are left out.
         frozen: Shell patterns for the weights that are not to be trained.
     """
     place = "the ONNX model" if isinstance(source, onnx.ModelProto) else os.fsdecode(source)
+    files: list[str] = []
     try:
-        proto, files = (source, []) if isinstance(source, onnx.ModelProto) else read_model(place)
+        if isinstance(source, onnx.ModelProto):
+            proto = source
+        else:
+            proto, files = read_model(place)
         program, state = import_model(upgrade_opset(proto), inputs or {}, outputs, listed(frozen))
     except ol.Error as error:
         error.args = (f"{place}: {error}",)
         raise
-    for file in files:
+    for file in files:  # The program then refuses to save anything over these files.
         program._add_source(file)
     return program, state

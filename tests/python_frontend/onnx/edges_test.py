@@ -1,8 +1,7 @@
-"""Operators that load as formulas, at tiny, huge and boundary values of each type.
+"""Operators that are imported as several ops, at tiny, huge and boundary values of each type.
 
-The right value and gradient are PyTorch's in float64, rounded to the type. Where the type cannot
-reach them, what PyTorch gives in that type is right too, and where there is no finite value,
-what ONNX Runtime gives.
+The expected value and gradient are PyTorch's in float64, rounded to the type under test. PyTorch's
+result in that type is accepted too. Where the expected value is not finite, so is ONNX Runtime's.
 """
 
 import itertools
@@ -21,7 +20,7 @@ from torch.nn import functional as fn
 import oarlock as ol
 
 FLOATING = ["float32", "float64", "float16", "bfloat16"]
-NARROW = ["float32", "float16", "bfloat16"]  # Where terms cancel, float64 can judge only these.
+NARROW = ["float32", "float16", "bfloat16"]  # With cancellation, float64 can only check these.
 ULPS = {"float32": 8, "float64": 32, "float16": 1, "bfloat16": 1}
 NAN, INF = math.nan, math.inf
 
@@ -30,7 +29,7 @@ QUIET.log_severity_level, QUIET.intra_op_num_threads = 4, 1
 
 
 def model_of(op_type, inputs, constants=(), opset=22, **attributes):
-    """One node, whose inputs are fed, or are initializers if their places are in `constants`."""
+    """Make a model of one node. Inputs whose positions are in `constants` are initializers."""
     names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
     fed, stored = [], []
     for i, (name, x) in enumerate(zip(names, inputs, strict=True)):
@@ -48,7 +47,7 @@ def model_of(op_type, inputs, constants=(), opset=22, **attributes):
 
 
 def by_onnx_runtime(model, feeds):
-    """None for a type or an opset that it lacks."""
+    """Return ONNX Runtime's result, or None if it lacks the type or the opset."""
     if any(x.dtype.name == "bfloat16" for x in feeds.values()):
         return None
     try:
@@ -59,7 +58,7 @@ def by_onnx_runtime(model, feeds):
 
 
 def by_oarlock(model, feeds, seed=None):
-    """The result and, given the gradient of that, those of the floating feeds."""
+    """Return the result's dtype, and the result. With a cotangent `seed`, add the gradients."""
     program, state = ol.onnx.load(model)
     fetches = [program["y"]]
     if seed is not None:
@@ -69,7 +68,7 @@ def by_oarlock(model, feeds, seed=None):
 
 
 def seed_for(shape):
-    """Powers of two, which no type rounds, and which differ so that no gradient cancels."""
+    """Make a cotangent of powers of two, which no type rounds. They differ, to avoid cancelling."""
     return np.resize([1, 0.5, 0.25], shape)
 
 
@@ -87,9 +86,9 @@ def by_pytorch(function, inputs, dtype):
 
 
 def is_near(actual, expected, dtype, scale):
-    """Within a few units in the last place of `expected`, or of `scale` if that is larger."""
+    """Whether `actual` is within a few ulps of `expected`, or of `scale` if that is larger."""
     limits = ml_dtypes.finfo(dtype)
-    # Subnormal numbers count as 0, which float16's are not in the float32 that they compute in.
+    # Subnormals are flushed to 0, except float16's, which are normal once upcast to float32.
     floor = float(limits.smallest_subnormal if dtype == "float16" else 128 * limits.tiny)
     actual, rounded = actual.astype("float64"), expected.astype(dtype).astype("float64")
     unit = float(limits.eps) * np.maximum(abs(expected), scale) + floor
@@ -98,7 +97,10 @@ def is_near(actual, expected, dtype, scale):
 
 
 def check(op_type, function, inputs, scale=0, constants=(), signs=False, **attributes):
-    """`scale` is the size of the terms of a formula that cancels in PyTorch's own kernel too."""
+    """Compare a node's value and gradients with those of the PyTorch `function`.
+
+    For a formula that cancels in PyTorch's own kernel too, `scale` is the size of its terms.
+    """
     dtype = inputs[0].dtype.name
     model, feeds = model_of(op_type, inputs, constants, **attributes)
     with np.errstate(all="ignore"):
@@ -108,14 +110,14 @@ def check(op_type, function, inputs, scale=0, constants=(), signs=False, **attri
         for index, (actual, expected) in enumerate(zip(results, exact, strict=True)):
             assert actual.shape == expected.shape
             is_right = is_near(actual, expected, dtype, scale)
-            if index:  # A gradient means nothing where there is no value, or no slope.
+            if index:  # Ignore a gradient where the function or its derivative is undefined.
                 is_right |= np.isnan(expected)
                 is_right |= ~np.isfinite(exact[0]) if exact[0].shape == expected.shape else False
             if not is_right.all():
                 native = by_pytorch(function, list(feeds.values()), dtype)[index]
                 is_right |= is_near(actual, native, dtype, 0)
             if not index and (peer := by_onnx_runtime(model, feeds)) is not None:
-                if dtype == "float32":  # Runtimes differ at the edges, but not in the main.
+                if dtype == "float32":  # Runtimes differ at the edges, but agree on most values.
                     assert np.isclose(peer, expected, 0.01, 0.01, equal_nan=True).mean() > 0.5
                 is_right |= ~np.isfinite(expected) & is_near(actual, peer, dtype, 0)
             if not is_right.all():
@@ -135,7 +137,7 @@ def edges(dtype):
     sizes = [0, tiny / eps, tiny**0.5 / 4, 1e-8, 1e-4, 0.01, 0.3, 0.5]
     sizes += [1 - eps / 2, 1, 1 + eps, 1.5, math.pi / 2, 2, 3 - 2 * eps, 3, math.pi, 6, 10, 19, 21]
     sizes += [math.log(top) - 0.5, 1e3, 1e4, 9e8, 2e9, top**0.5 / 2, INF]
-    if dtype != "float64":  # There PyTorch's own formulas overflow too soon.
+    if dtype != "float64":  # In float64, PyTorch's own formulas overflow on these.
         sizes += [math.log(top) + 0.28, math.log(top) + 1, top**0.5 * 2, top / 3, top]
     if dtype == "float16":
         sizes += [float(limits.smallest_subnormal)]
@@ -144,7 +146,7 @@ def edges(dtype):
 
 
 def f32(number):
-    """An attribute as the file holds it."""
+    """Round a number as a float attribute does."""
     return float(np.float32(number))
 
 
@@ -175,7 +177,7 @@ def test_a_function_of_one_input(op_type, dtype):
 
 
 @pytest.mark.parametrize(
-    ("op_type", "x", "slope"),
+    ("op_type", "x", "derivative"),
     [
         ("Sinh", -710.4, math.cosh(710.4)),
         ("Cosh", -710.4, -math.sinh(710.4)),
@@ -185,13 +187,13 @@ def test_a_function_of_one_input(op_type, dtype):
         ("Acosh", 1e300, 1e-300),
     ],
 )
-def test_the_top_of_float64(op_type, x, slope):
+def test_values_near_the_largest_float64(op_type, x, derivative):
     _, results = by_oarlock(*model_of(op_type, [np.array(x)]), seed=1)
-    assert_allclose(results, [getattr(math, op_type.lower())(x), slope], 1e-15, 1e-307)
+    assert_allclose(results, [getattr(math, op_type.lower())(x), derivative], 1e-15, 1e-307)
 
 
 def remainder(x, y):
-    """PyTorch's own has these values, and rounds the quotient in its gradient another way."""
+    """Give `torch.remainder`'s values. Its own gradient rounds the quotient differently."""
     rest = torch.fmod(x, y)
     return torch.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
 
@@ -382,7 +384,7 @@ def wrapped(numbers, dtype):
 
 
 def check_integers(op_type, inputs, expected, constants=(), **attributes):
-    """With the inputs fed, and then with all of them known, which folds the node."""
+    """Check a node with its inputs fed, and again with all of them constant, which folds it."""
     dtype = inputs[0].dtype.name
     for known in constants, [index for index, x in enumerate(inputs) if x is not None]:
         result_type, (y,) = by_oarlock(*model_of(op_type, inputs, known, **attributes))

@@ -25,7 +25,7 @@ def limits(dtype):
 
 
 def edges(dtype):
-    """Both signs of each. A step flushes subnormal numbers, so there are none."""
+    """Return boundary values with both signs. None is subnormal, since a step flushes those."""
     if dtype == "bool":
         return np.array([False, True])
     if dtype in INTEGERS:
@@ -47,7 +47,7 @@ def rounded(array, dtype):
 
 
 class Exported:
-    """A function of values, in Oarlock and in ONNX Runtime. bfloat16 goes in and out as float32."""
+    """A function built in Oarlock and exported. bfloat16 is fed and fetched as float32."""
 
     def __init__(self, path, build, arrays, dtype=None):
         program, values = ol.Program(), []
@@ -97,13 +97,13 @@ def equal(result, wanted, dtype):
 
 
 def close_each(result, wanted, dtype):
-    """To a few units in each element's last place, or one for the half types."""
+    """Compare each element to within a few ulps, or one ulp for the half types."""
     bounds = limits(dtype)
     assert_allclose(result, wanted, bounds.eps * (1 if bounds.bits == 16 else 6), bounds.tiny)
 
 
 def close_overall(result, wanted, dtype):
-    """Sums cancel, so their error goes by the largest element."""
+    """Compare relative to the largest element, because sums may cancel."""
     bounds = limits(dtype)
     tolerance = bounds.eps * (1 if bounds.bits == 16 else 100)
     largest = abs(wanted[np.isfinite(wanted)]).max(initial=0)
@@ -138,7 +138,7 @@ def runnable(name, dtype):
 @pytest.mark.parametrize(
     ("name", "dtype"), [(n, t) for n in OF_FLOATS for t in FLOATS if runnable(n, t)]
 )
-def test_a_function_is_also_pytorchs(name, dtype, export):
+def test_a_function_also_agrees_with_pytorch(name, dtype, export):
     x = edges(dtype)
     (y,) = export(getattr(ol, name), [x], dtype).assert_agrees(x, compare=close_each)
     wanted = OF_FLOATS[name](torch.tensor(np.float64(x))).numpy()
@@ -199,7 +199,10 @@ OF_INTEGERS = """add_n argmax argmin broadcast_to check concat cumprod cumsum fl
 
 
 def of_each_op(dtypes, keep):
-    """All cases in all types. The quick suite has each op's last, and one half type."""
+    """Make parameters for the cases in all types. The quick suite takes each op's last case.
+
+    It also leaves out float16.
+    """
     cases = [case for case in op_cases.all_cases() if keep(case)]
     last = {case.type: case for case in cases}
     return [
@@ -220,10 +223,10 @@ def takes_floats(case):
     return not is_left_out and any(x.dtype.kind == "f" for x in case.inputs)
 
 
-def hostile(case, x, dtype):
-    """Arrays that are like x but for their edges."""
+def edge_variants(case, x, dtype):
+    """Yield `x`, then copies that are scaled to extremes or that hold NaN and infinities."""
     yield x
-    if case.type != "while":  # It would not end.
+    if case.type != "while":  # Its loop would not end on these.
         yield x * limits(dtype).tiny ** 0.25
         yield np.zeros_like(x)
     if case.type not in SATURATE:
@@ -240,7 +243,7 @@ def test_an_op_of_floats(case, dtype, export):
     arrays = [rounded(x, dtype) if x.dtype.kind == "f" else x for x in case.inputs]
     model = export(case.build, arrays, dtype)
     first = next(i for i, x in enumerate(arrays) if x.dtype.kind == "f")
-    for x in hostile(case, np.asarray(case.inputs[first]), dtype):
+    for x in edge_variants(case, np.asarray(case.inputs[first]), dtype):
         arrays[first] = rounded(x, dtype)
         model.assert_agrees(*arrays, compare=close_overall)
 
@@ -261,7 +264,7 @@ def test_an_op_of_integers(case, dtype, export):
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS, "bool"])
-def test_reductions_of_nothing(dtype, export):
+def test_reductions_of_empty_tensors(dtype, export):
     names = ["max", "min"] + ["sum", "cumsum", "cumprod", "prod"] * (dtype != "bool")
     names += ["mean", "softmax", "logsumexp"] * (dtype in FLOATS)
     x = np.resize(edges(dtype), (2, 3))
@@ -353,8 +356,8 @@ def test_negative_indices(dtype, export):
 
 
 def test_slices_that_start_or_end_outside(export):
-    places = -(2**63) + 1, -9, -4, -3, -1, 0, 2, 3, 9, 2**62
-    ranges = list(itertools.product(places, places, (-2, 1)))
+    bounds = -(2**63) + 1, -9, -4, -3, -1, 0, 2, 3, 9, 2**62
+    ranges = list(itertools.product(bounds, bounds, (-2, 1)))
     x = np.arange(3.0)
     model = export(lambda x: [ol.slice(x, a, b, 0, step) for a, b, step in ranges], [x])
     for result, each in zip(model.in_runtime(x), ranges, strict=True):
@@ -388,7 +391,7 @@ def test_a_window_of_nothing_but_padding_has_no_largest_element(export):
 
 
 @pytest.mark.parametrize(
-    ("build", "good", "bad", "complaint"),
+    ("build", "good", "bad", "message"),
     [
         (lambda x: ol.embedding(x, num_embeddings=3, embedding_dim=2), [2], [-1], "id is outside"),
         (lambda x: ol.one_hot(x, 3), [0], [3], "id is outside"),
@@ -396,12 +399,12 @@ def test_a_window_of_nothing_but_padding_has_no_largest_element(export):
         (lambda x: ol.while_loop(lambda i: i < 9, lambda i: i + 1, [x], 4), 5, 4, "more than 4"),
     ],
 )
-def test_what_fails_a_step_fails_the_run(build, good, bad, complaint, export):
+def test_what_fails_a_step_fails_the_run(build, good, bad, message, export):
     model = export(build, [np.array(good)])
     model.assert_agrees(np.array(good), compare=equal)
     with pytest.raises(ol.Error):
         model.in_oarlock(np.array(bad))
-    with pytest.raises(InvalidArgument, match=complaint):
+    with pytest.raises(InvalidArgument, match=message):
         model.in_runtime(np.array(bad))
 
 
@@ -420,5 +423,5 @@ def test_a_formula_that_is_loaded_again_has_the_ops_gradient(name, export, tmp_p
     (output,) = export(getattr(ol, name), [x]).names
     program, _ = ol.onnx.load(tmp_path / "model.onnx")
     fed = program["x0"]
-    slopes = [ol.gradients(ol.sum(y), fed)[0] for y in (program[output], getattr(ol, name)(fed))]
-    assert_allclose(*ol.Executor(program, threads=1).infer({fed: x}, slopes), 1e-5, 1e-7)
+    gradients = [ol.gradients(ol.sum(y), fed)[0] for y in (program[output], getattr(ol, name)(fed))]
+    assert_allclose(*ol.Executor(program, threads=1).infer({fed: x}, gradients), 1e-5, 1e-7)

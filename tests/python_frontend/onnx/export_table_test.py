@@ -21,7 +21,7 @@ from oarlock.onnx.exporters import model_file
 
 ROOT = Path(__file__).parents[3]
 PENGUINS = ROOT / "examples/penguins.csv"
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # Notes of unseen categories.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # They report unseen categories.
 
 
 @pytest.fixture(autouse=True)
@@ -75,15 +75,22 @@ def run(columns):
 
 def assert_gives(table, predictions, tolerance=1e-5):
     results, wanted = run(read(table)), read(predictions)
-    chances = [numbers(wanted.pop(name)) for name in list(wanted) if name.startswith("probability")]
-    assert list(results) == [*wanted] + ["probabilities"] * bool(chances)
+    probability_columns = [
+        numbers(wanted.pop(name)) for name in list(wanted) if name.startswith("probability")
+    ]
+    assert list(results) == [*wanted] + ["probabilities"] * bool(probability_columns)
     for name, cells in wanted.items():
         if results[name].dtype == object:
             assert tuple(results[name]) == cells
         else:
             assert_allclose(results[name], numbers(cells), tolerance, tolerance)
-    if chances:
-        assert_allclose(results["probabilities"].reshape(-1, len(chances)).T, chances, 0, tolerance)
+    if probability_columns:
+        assert_allclose(
+            results["probabilities"].reshape(-1, len(probability_columns)).T,
+            probability_columns,
+            0,
+            tolerance,
+        )
     return results
 
 
@@ -102,12 +109,12 @@ def trained(program, loss, **data):
 
 
 def regressor(table, width, dtype="float32", **settings):
-    """Of the column y, from the others."""
+    """Train a model that predicts the column y from the others."""
     program = ol.Program()
     x = program.input("features", [-1, width], dtype)
-    guess = ol.linear(ol.cast(x, "float32"), units=1, name="fc")
-    program.output(guess)
-    loss = ol.mse_loss(guess, program.input("target", [-1, 1]))
+    prediction = ol.linear(ol.cast(x, "float32"), units=1, name="fc")
+    program.output(prediction)
+    loss = ol.mse_loss(prediction, program.input("target", [-1, 1]))
     target = ol.Data(table, columns=["y"], standardize=True)
     return trained(program, loss, features=ol.Data(table, **settings), target=target)
 
@@ -133,7 +140,7 @@ def train_on_penguins(target, *flags):
 
 
 @pytest.mark.parametrize("target", ["body_mass_g", "species", "sex", "body_mass_g,bill_depth_mm"])
-def test_a_drafted_model(target):
+def test_a_generated_model(target):
     train_on_penguins(target)
     flags = ["--probabilities"] * (target in ("species", "sex"))
     oarlock("predict", "run", PENGUINS, "--out", "predicted.csv", *flags)
@@ -165,7 +172,7 @@ def test_a_checkpoint_of_the_first_release():
     assert_gives("old/table.csv", "predicted.csv")
 
 
-def test_it_takes_the_best_checkpoint_unless_asked_for_the_last():
+def test_export_takes_the_best_checkpoint_unless_asked_for_the_last():
     noise = np.random.default_rng(0).integers(0, 99, (9, 40))
     write("t.csv", dict(zip("abcdefghy", noise, strict=True)))
     oarlock("init", "t.csv", "--target", "y", "--task", "regress", "--out", "model.pbtxt")
@@ -180,7 +187,7 @@ def test_it_takes_the_best_checkpoint_unless_asked_for_the_last():
     assert export("run", "--out", "model.onnx", "--best") == 1
 
 
-def test_it_spares_the_runs_files_and_keeps_a_files_mode(monkeypatch, capsys):
+def test_export_never_overwrites_the_runs_files_and_keeps_a_files_mode(monkeypatch, capsys):
     shutil.copy(PENGUINS, "table")
     oarlock("init", "table", "--target", "sex", "--out", "model.pbtxt")
     oarlock("train", "model.pbtxt", "--out", "run", "--steps", "1")
@@ -204,7 +211,7 @@ def test_it_spares_the_runs_files_and_keeps_a_files_mode(monkeypatch, capsys):
     assert set(run(read(PENGUINS))["predicted_sex"]) <= {"female", "male"}
 
 
-def test_import_spares_its_source_and_a_run(capsys):
+def test_import_never_overwrites_its_source_or_a_run(capsys):
     ol.onnx.export(regressor(write("t.csv", CLEAN), 1, columns=["n"]), "model.onnx")
     train_on_penguins("sex")
     Path("new").mkdir()
@@ -274,7 +281,7 @@ def test_missing_values(missing, dtype):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "n", "c", "complaint"),
+    ("dtype", "n", "c", "message"),
     [
         ("float32", "", "red", '"n" has a missing value'),
         ("float32", 1, "NA", '"c" has a missing value'),
@@ -284,14 +291,14 @@ def test_missing_values(missing, dtype):
         ("int32", 1, "pink", '"c" has an unknown class'),
     ],
 )
-def test_a_row_that_predict_refuses_fails_the_run(dtype, n, c, complaint):
+def test_a_row_that_predict_refuses_fails_the_run(dtype, n, c, message):
     width = 4 if "float" in dtype else 2
     executor = regressor(write("t.csv", CLEAN), width, dtype, columns=["n"], categorical=["c"])
     assert_predicts_alike(executor, write("good.csv", {"n": [0, 255], "c": ["RED", "green"]}))
     table = write("bad.csv", {"n": [n], "c": [c]})
     with pytest.raises(ol.DataError):
         executor.predict(table, "predicted.csv")
-    with pytest.raises(InvalidArgument, match=complaint):
+    with pytest.raises(InvalidArgument, match=message):
         run(read(table))
 
 
@@ -306,11 +313,11 @@ def test_several_inputs_may_share_a_column():
     ids, image = program.input("ids", [-1], "int64"), program.input("image", [-1, 2, 3])
     features = [ol.embedding(ids, num_embeddings=3, embedding_dim=2), ol.flatten(image)]
     features.append(program.input("n", [-1])[:, None])
-    guess = ol.linear(ol.concat(features, axis=1), units=1)[:, 0]
-    program.output(guess)
+    prediction = ol.linear(ol.concat(features, axis=1), units=1)[:, 0]
+    program.output(prediction)
     executor = trained(
         program,
-        ol.mse_loss(guess, program.input("target", [-1])),
+        ol.mse_loss(prediction, program.input("target", [-1])),
         ids=ol.Data(table, columns=["c"]),
         image=ol.Data(table, categorical=["n"], missing="fill_mean"),
         n=ol.Data(table, columns=["n"], standardize=True, missing="fill_mean"),
@@ -333,11 +340,11 @@ def test_columns_may_have_the_names_of_values_weights_and_outputs():
 
 def test_a_time_series_has_a_window_of_each_column():
     program, table = ol.Program(), write("t.csv", {"a": range(100, 112), "b": [1, 5, 2] * 4})
-    guess = ol.linear(program.input("past", [-1, 3, 2]), units=1)
-    program.output(guess)
+    prediction = ol.linear(program.input("past", [-1, 3, 2]), units=1)
+    program.output(prediction)
     executor = trained(
         program,
-        ol.mse_loss(guess, program.input("next", [-1, 3, 1])),
+        ol.mse_loss(prediction, program.input("next", [-1, 3, 1])),
         past=ol.Data(table, columns=["a", "b"], standardize=True, window=3),
         next=ol.Data(table, columns=["a"], standardize=True, window=3, shift=1),
     )
@@ -353,12 +360,12 @@ def test_a_time_series_has_a_window_of_each_column():
 ANSWERS = {"n": [-9, 9, -5, 5], "p": ["no", "yes", "no", "yes"], "q": ["yes", "no", "no", "yes"]}
 
 
-@pytest.mark.parametrize("squashes", [False, True])
+@pytest.mark.parametrize("has_sigmoid", [False, True])
 @pytest.mark.parametrize("targets", [["p"], ["p", "q"]])
-def test_yes_or_no(targets, squashes):
+def test_yes_or_no(targets, has_sigmoid):
     program, table = ol.Program(), write("t.csv", ANSWERS)
     scores = ol.linear(program.input("x", [-1, 1]), units=len(targets))
-    program.output(ol.sigmoid(scores, name="probabilities") if squashes else scores)
+    program.output(ol.sigmoid(scores, name="probabilities") if has_sigmoid else scores)
     executor = trained(
         program,
         ol.binary_cross_entropy_with_logits(scores, program.input("y", [-1, len(targets)])),
@@ -408,7 +415,7 @@ def test_arrays_with_a_target_from_a_table_give_its_names_too():
     assert logits.shape == (4, 4)
 
 
-def test_weights_without_what_was_learnt_of_the_table_are_refused():
+def test_weights_without_their_preprocessing_state_are_refused():
     executor = regressor(write("t.csv", CLEAN), 1, columns=["n"], standardize=True)
     bare = ol.Executor(executor._program, state=dict(executor.state))
     with pytest.raises(ol.DataError, match="means and deviations"):

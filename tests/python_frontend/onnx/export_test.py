@@ -27,18 +27,18 @@ def exported(executor, path, outputs=None):
 
 
 def assert_agrees(executor, path, feeds, outputs):
-    """In ONNX Runtime, and when the file is loaded again."""
+    """Check the exported file in ONNX Runtime, and again after importing it."""
     session, names = exported(executor, path, outputs), [each.name for each in outputs]
     expected = executor.infer(feeds, names)
     feeds = {each.name: feeds[each.name] for each in session.get_inputs()}
     results = session.run(names, feeds)
-    draws = any(node.op_type.startswith("Random") for node in onnx.load(path).graph.node)
+    is_random = any(node.op_type.startswith("Random") for node in onnx.load(path).graph.node)
     program, state = ol.onnx.load(path)
     again = ol.Executor(program, state=state, threads=1).infer(feeds, names)
     for wanted, *others in zip(expected, results, again, strict=True):
         for other in others:
             assert (other.shape, other.dtype) == (wanted.shape, wanted.dtype)
-            if not draws:
+            if not is_random:
                 assert_allclose(other, wanted, rtol=1e-4, atol=1e-4)
 
 
@@ -55,11 +55,20 @@ def test_an_op(case, tmp_path):
     results = case.build(*program.inputs)
     outputs = list(results) if isinstance(results, list | tuple) else [results]
     executor = ol.Executor(outputs[0].program, threads=1)  # An internal op's case makes its own.
-    if case.type == "draw" or case.type.startswith("window_"):  # Parts of ops that ONNX has whole.
+    if case.type == "draw" or case.type.startswith("window_"):  # These have no ONNX form.
         with pytest.raises(ol.ProgramError, match=f"ONNX has nothing for these ops: {case.type}"):
             ol.onnx.export(executor, tmp_path / "op.onnx", outputs)
     else:
         assert_agrees(executor, tmp_path / "op.onnx", feeds, outputs)
+
+
+def test_gradients_that_contain_internal_ops(tmp_path):
+    program = ol.Program()
+    x = program.input("x", ["batch", 5, 4])
+    results = x[:, ::-2] ** 2, ol.self_attention(x, num_heads=2)
+    gradients = [ol.gradients(ol.sum(y), x)[0] for y in results]
+    feeds = {"x": rng.standard_normal((2, 5, 4), np.float32)}
+    assert_agrees(ol.Executor(program, threads=1), tmp_path / "model.onnx", feeds, gradients)
 
 
 # ---- Every example ------------------------------------------------------------------------------
@@ -108,7 +117,7 @@ def small_network():
     return ol.Executor(program, threads=1)
 
 
-def test_it_has_the_layers_names_and_weights_of_inference_and_nothing_else(tmp_path):
+def test_the_file_has_the_layers_names_and_weights_of_inference_and_nothing_else(tmp_path):
     executor = small_network()
     executor.step({"x": rng.standard_normal((4, 2, 5, 5)), "label": [0, 1, 1, 0]})
     session = exported(executor, tmp_path / "small.onnx")
@@ -170,15 +179,15 @@ def test_large_weights_go_beside_the_file(tmp_path, monkeypatch):
     assert sizes["model.onnx"] < sizes["model.onnx.data"] == 64 * 64 * 4
 
 
-def test_what_cannot_be_exported_is_told_and_no_file_is_left(tmp_path):
+def test_what_cannot_be_exported_is_reported_and_no_file_is_left(tmp_path):
     program, path = ol.Program(), tmp_path / "model.onnx"
     x = program.input("x", [1, 1, 4, 4])
-    (slope,) = ol.gradients(ol.max_pool2d(x, 2, name="pooled"), x)
+    (gradient,) = ol.gradients(ol.max_pool2d(x, 2, name="pooled"), x)
     executor = ol.Executor(program)
     with pytest.raises(
         ol.ProgramError, match="ONNX has nothing for these ops: window_argmax, window_sum"
     ):
-        ol.onnx.export(executor, path, slope)
+        ol.onnx.export(executor, path, gradient)
     with pytest.raises(ol.ArgumentError, match="there are no outputs"):
         ol.onnx.export(executor, path)
     with pytest.raises(ol.UnknownNameError, match='"poled".*"pooled"'):

@@ -43,7 +43,7 @@ def perceptron():
     return model_of(text, w=normal(4, 3), b=normal(4), v=normal(4, 2), low=0, high=6)
 
 
-def test_a_layer_is_a_layer_with_the_files_names_and_bounds_are_not_trained():
+def test_layers_keep_the_files_names_and_clip_bounds_are_not_trained():
     program, state = ol.onnx.load(perceptron())
     assert program.op_types() == ["linear", "clip", "matmul"]
     assert list(program) == ["x", "w", "b", "z", "h", "v", "y"]
@@ -64,14 +64,15 @@ def test_the_files_names_win_over_those_of_intermediate_values(tmp_path):
     assert_array_equal(results, [[0.5, -0.75], [10.5, 19.25], [10.5, 19.25]])
 
 
-@pytest.mark.parametrize(("opset", "share"), [(9, 1 / 6), (11, 1 / 6), (13, 1 / 3)])
-def test_softmax_means_what_its_opset_says(opset, share):
+@pytest.mark.parametrize(("opset", "probability"), [(9, 1 / 6), (11, 1 / 6), (13, 1 / 3)])
+def test_softmax_means_what_its_opset_says(opset, probability):
     model = model_of("(float[1, 2, 3] x) => (float[1, 2, 3] y) { y = Softmax(x) }", opset)
     (y,) = executor_of(model).infer({"x": np.zeros((1, 2, 3))}, "y")
-    assert_allclose(y, np.full((1, 2, 3), share), rtol=1e-6)
+    assert_allclose(y, np.full((1, 2, 3), probability), rtol=1e-6)
 
 
-# The node tests have only the newest version of most operators, and none of the rest of these.
+# Cases that ONNX's node tests lack: older versions of operators, and rarer attributes. Each has an
+# opset, the input's shape, the nodes, and the shapes of the weights.
 AS_ONNX_RUNTIME = [
     (11, (2, 1, 4), "a = Squeeze<axes = [1]>(x) y = Unsqueeze<axes = [0, -1]>(a)", {}),
     (11, (2, 5), "a, y = Split<axis = 1, split = [2, 3]>(x)", {}),
@@ -134,7 +135,7 @@ AS_ONNX_RUNTIME = [
         18,
         (2, 3),
         """n = Constant<value = int64 {9}>() go = Constant<value = bool {1}>()
-        y = Loop<body = turn (int64 i, bool c, float[2, 3] a) => (bool again, float[2, 3] b) {
+        y = Loop<body = body (int64 i, bool c, float[2, 3] a) => (bool again, float[2, 3] b) {
             b = Mul(a, w) two = Constant<value = int64 {2}>() again = Less(i, two)
         }>(n, go, x)""",
         {"w": (3,)},
@@ -143,7 +144,7 @@ AS_ONNX_RUNTIME = [
 
 
 @pytest.mark.parametrize(("opset", "shape", "nodes", "weights"), AS_ONNX_RUNTIME)
-def test_it_computes_what_onnx_runtime_does(opset, shape, nodes, weights):
+def test_an_imported_graph_agrees_with_onnx_runtime(opset, shape, nodes, weights):
     weights = {name: normal(*sizes) for name, sizes in weights.items()}
     model = model_of(f"(float{list(shape)} x) => (float[] y) {{ {nodes} }}", opset, **weights)
     feeds = {"x": normal(*shape)}
@@ -155,7 +156,7 @@ def test_it_computes_what_onnx_runtime_does(opset, shape, nodes, weights):
     ("opset", "node"),
     [(11, "Dropout<ratio = 0.25>(x)"), (13, "Dropout(x, p)"), (13, "Dropout(x, p, on)")],
 )
-def test_dropout_drops_in_training_alone(opset, node):
+def test_dropout_drops_only_in_training_mode(opset, node):
     text = f"(float[n] x) => (float[n] y) {{ y = {node} }}"
     executor = executor_of(model_of(text, opset, p=0.25, on=np.array(True)))
     feeds = {"x": np.full(4096, 3)}
@@ -168,11 +169,11 @@ def test_dropout_drops_in_training_alone(opset, node):
 
 def test_each_batch_norm_updates_statistics_of_its_own_which_no_optimizer_touches():
     text = """(float[n, 1] x) => (float[n, 1] y, float[n, 1] z) {
-        y = BatchNormalization<momentum = 0.9>(x, gain, shift, mean, var)
-        z = BatchNormalization<momentum = 0.5>(x, gain, shift, mean, var)
+        y = BatchNormalization<momentum = 0.9>(x, scale, bias, mean, var)
+        z = BatchNormalization<momentum = 0.5>(x, scale, bias, mean, var)
     }"""
-    program, state = ol.onnx.load(model_of(text, gain=[1], shift=[0], mean=[0], var=[1]))
-    assert [each.name for each in program.parameters()] == ["gain", "shift"]
+    program, state = ol.onnx.load(model_of(text, scale=[1], bias=[0], mean=[0], var=[1]))
+    assert [each.name for each in program.parameters()] == ["scale", "bias"]
     executor, feeds = ol.Executor(program, state=state), {"x": [[1], [3]]}
     assert_allclose(executor.infer(feeds, "y")[0], [[1], [3]], rtol=1e-4)
     assert_allclose(executor.step(feeds, ["y", "z"]), [[[-1], [1]]] * 2, rtol=1e-4)
@@ -180,7 +181,7 @@ def test_each_batch_norm_updates_statistics_of_its_own_which_no_optimizer_touche
     assert_allclose([executor.state[name][0] for name in names], [0.2, 1.1, 1, 1.5], rtol=1e-6)
 
 
-def test_shape_arithmetic_leaves_no_ops_and_the_batch_stays_open():
+def test_shape_arithmetic_leaves_no_ops_and_the_batch_stays_dynamic():
     text = """(float[n, 2, 6] x) => (float[n, 3, 4] y) {
         sizes = Shape(x)
         zero = Constant<value = int64[1] {0}>()
@@ -200,14 +201,14 @@ def test_shape_arithmetic_leaves_no_ops_and_the_batch_stays_open():
     assert_array_equal(y, x.reshape(5, 3, 4))
 
 
-def test_open_sizes_keep_their_names_but_the_batchs():
+def test_dynamic_sizes_keep_their_names_except_the_batch_size():
     model = model_of("(float[steps, batch_size, ?, m] x) => (float[] y) { y = Relu(x) }")
     model.graph.input[0].type.tensor_type.shape.dim[3].dim_param = "2*m + 1"
     program, _ = ol.onnx.load(model)
     assert program["x"].shape == ("steps", "batch", "x.shape[2]", "_2_m___1")
 
 
-def test_a_model_joins_a_program_cut_short_and_frozen():
+def test_a_truncated_and_frozen_model_joins_an_existing_program():
     program = ol.Program()
     x = 2 * program.input("raw", ["batch", 3])
     same, state = ol.onnx.load(perceptron(), inputs={"x": x}, outputs="h", frozen="w*")
@@ -234,18 +235,18 @@ def test_a_function_that_calls_itself_is_refused():
 
 def test_pytorchs_literals_buffers_and_masks_are_not_trained():
     text = """(float[2] x) => (float[2] y) {
-        a = Mul(x, gain) b = Mul(a, val_1) c = Add(b, table) d = Add(c, val_2) y = Add(d, val_3)
+        a = Mul(x, scale) b = Mul(a, val_1) c = Add(b, table) d = Add(c, val_2) y = Add(d, val_3)
     }"""
-    model = model_of(text, gain=2, val_1=0.5, table=[1, 2], val_2=[0, -np.inf], val_3=[3, 4])
-    for name, role in ("gain", "PARAMETER"), ("table", "BUFFER"):
+    model = model_of(text, scale=2, val_1=0.5, table=[1, 2], val_2=[0, -np.inf], val_3=[3, 4])
+    for name, role in ("scale", "PARAMETER"), ("table", "BUFFER"):
         key = "pkg.torch.export.graph_signature.InputSpec.kind"
         model.graph.value_info.add(name=name).metadata_props.add(key=key, value=role)
     program, state = ol.onnx.load(model)
-    assert [each.name for each in program.parameters()] == ["gain", "val_3"]
-    assert list(state) == ["gain", "table", "val_2", "val_3"]
+    assert [each.name for each in program.parameters()] == ["scale", "val_3"]
+    assert list(state) == ["scale", "table", "val_2", "val_3"]
 
 
-def test_external_data_is_found_beside_the_file_and_its_absence_is_told(tmp_path):
+def test_external_data_is_found_beside_the_file_and_its_absence_is_reported(tmp_path):
     model, path = perceptron(), tmp_path / "model.onnx"
     _, expected = ol.onnx.load(model)
     onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
@@ -280,7 +281,7 @@ def test_one_error_lists_every_unsupported_operator_that_is_needed():
         ("float[2] x", "y = Relu<slope = 1>(x)", {}, "no attribute 'slope'"),
         ("float[2] x", "y = Concat(x, x)", {}, "attribute 'axis' is missing"),
         ("float[2] x", 'y = Elu<alpha = "big">(x)', {}, "attribute 'alpha' must be FLOAT"),
-        ("float[2] x", "y = Div(x)", {}, "Div 'y': it takes 2 inputs, not 1"),
+        ("float[2] x", "y = Div(x)", {}, "Div 'y': the operator takes 2 inputs, not 1"),
         ("float[2] x", "y = Cast<to = 3>(x)", {}, "element type int8 is not supported"),
         ("int16[2] x", "y = Relu(x)", {}, "input 'x': element type int16 is not supported"),
         ("float[] x", "y = Relu(x)", {}, "input 'x': the file gives it no shape"),
@@ -290,7 +291,7 @@ def test_one_error_lists_every_unsupported_operator_that_is_needed():
         ("float[2] x", "y = Relu(x)", {"frozen": "w*"}, "no weight matches 'w\\*'"),
     ],
 )
-def test_a_fault_is_told_with_its_file_and_place(inputs, nodes, options, message, tmp_path):
+def test_an_error_names_the_file_and_the_node(inputs, nodes, options, message, tmp_path):
     onnx.save(model_of(f"({inputs}) => (float[] y) {{ {nodes} }}"), tmp_path / "bad.onnx")
     with pytest.raises(ol.Error, match=f"bad.onnx: .*{message}"):
         ol.onnx.load(tmp_path / "bad.onnx", **options)
@@ -309,7 +310,7 @@ def test_a_bad_index_fails_the_step(node, indices, message):
         executor_of(model_of(text, u=[[1], [2]])).infer({"x": normal(2, 2), "i": indices}, "y")
 
 
-def test_a_file_that_is_cut_or_is_no_model_is_refused(tmp_path):
+def test_a_file_that_is_truncated_or_is_not_a_model_is_refused(tmp_path):
     path, whole = tmp_path / "model.onnx", perceptron().SerializeToString()
     with pytest.raises(ol.FileError, match="model.onnx: No such file"):
         ol.onnx.load(path)
@@ -356,7 +357,7 @@ def test_nothing_is_saved_over_the_files_that_a_model_came_from(tmp_path):
         v = SequenceInsert(u, x, last) y = ConcatFromSequence<axis = 1>(v)""",
         "s = SequenceConstruct(x, x) n = SequenceLength(s) y = Gather<axis = 1>(x, n)",
         """none = SequenceEmpty() go = Constant<value = bool {1}>()
-        s = Loop<body = turn (int64 i, bool c, seq(float[n]) a) => (bool again, seq(float[n]) b) {
+        s = Loop<body = body (int64 i, bool c, seq(float[n]) a) => (bool again, seq(float[n]) b) {
             column = Gather<axis = 1>(x, i) b = SequenceInsert(a, column) again = Identity(c)
         }>(two, go, none)
         y = ConcatFromSequence<axis = -1, new_axis = 1>(s)""",
@@ -378,10 +379,10 @@ def test_sequences_are_as_in_onnx_runtime(nodes):
         ("y = SequenceAt(x, two)", "input 'x' must be a sequence"),
         ("y = Relu(s)", "input 's' is a sequence"),
         ("y = Identity(s)", "'y' is a sequence"),
-        ("t = SplitToSequence(x, two) y = SequenceAt(t, two)", "size batch is open"),
+        ("t = SplitToSequence(x, two) y = SequenceAt(t, two)", "size batch is dynamic"),
     ],
 )
-def test_a_sequence_must_be_known_while_loading(nodes, message):
+def test_a_sequence_must_be_static(nodes, message):
     text = f"(float[n] x, int64 i) => (float[] y) {{ s = SequenceConstruct(x, x) {nodes} }}"
     with pytest.raises(ol.ProgramError, match=message):
         ol.onnx.load(model_of(text, two=np.array(2)))
@@ -389,9 +390,9 @@ def test_a_sequence_must_be_known_while_loading(nodes, message):
 
 def test_statistics_that_a_file_shares_with_a_weight_do_not_move_it():
     text = """(float[n, 1] x) => (float[n, 1] y) {
-        h = BatchNormalization(x, gain, shift, zero, var)
+        h = BatchNormalization(x, scale, bias, zero, var)
         y = Add(h, zero)
     }"""
-    executor = executor_of(model_of(text, gain=[1], shift=[0], zero=[0], var=[1]))
+    executor = executor_of(model_of(text, scale=[1], bias=[0], zero=[0], var=[1]))
     executor.step({"x": [[1], [3]]}, "y")
     assert_allclose([executor.state["zero"], executor.state["h.running_mean"]], [[0], [0.2]])

@@ -1,4 +1,4 @@
-"""Models that PyTorch exported give its outputs and gradients, and then train."""
+"""Models exported from PyTorch give PyTorch's outputs and gradients, and then train."""
 
 import warnings
 
@@ -35,7 +35,7 @@ class Residual(nn.Module):
 
 
 def resnet18(width=8):
-    """All its layers, but narrower than the usual 64."""
+    """ResNet-18 with all its layers, but narrower than the usual width of 64."""
     widths = [width * 2 ** (i // 2) for i in range(8)]
     blocks = map(Residual, [width, *widths], widths)
     stem = normalized(3, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
@@ -96,7 +96,7 @@ MODELS = {
 
 
 def export(model, x, path, exporter, **options):
-    """As docs/onnx.md says, so that the layers and their parameters stay as they are."""
+    """Export as docs/onnx.md advises, so that the layers and their parameters are preserved."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if exporter == "dynamo":

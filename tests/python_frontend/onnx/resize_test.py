@@ -10,7 +10,7 @@ from torch.nn import functional as fn
 
 import oarlock as ol
 
-# Products that are nearly whole, places on the edge of two pixels, and sizes that do not change.
+# These give nearly whole sizes, coordinates on the edge of two pixels, and unchanged sizes.
 FACTORS = [(640, 0.7), (100, 1.15), (20, 1.15), (10, 0.9), (50, 2.3), (10, 1.05), (30, 1.1)]
 FACTORS += [(6, 5 / 6), (9, 1 / 3), (20, 1.7), (25, 1.2), (10, 0.1), (7, 2), (40, 0.3)]
 SIZES = [(14, 46), (26, 22), (28, 41), (10, 1), (1, 4), (6, 4), (21, 9), (2, 41), (13, 11)]
@@ -37,7 +37,7 @@ def image(size):
 
 
 @pytest.mark.parametrize(("options", "attributes"), MODES)
-def test_resize_is_pytorchs_wherever_onnx_runtime_is(options, attributes):
+def test_resize_agrees_with_pytorch_wherever_onnx_runtime_does(options, attributes):
     agreed = 0
     for old, amount in CASES:
         ((kind, number),) = amount.items()
@@ -57,19 +57,19 @@ def test_resize_is_pytorchs_wherever_onnx_runtime_is(options, attributes):
     assert agreed > len(CASES) / 2
 
 
-@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize("is_dynamic", [False, True])
 @pytest.mark.parametrize(
     "options",
     [{"mode": "nearest"}, {"mode": "bilinear"}, {"mode": "bilinear", "align_corners": True}],
 )
-def test_upsample_and_its_gradient_are_pytorchs(options, is_open, tmp_path):
+def test_upsample_and_its_gradient_agree_with_pytorch(options, is_dynamic, tmp_path):
     for old, amount in CASES:
         ((kind, number),) = amount.items()
         settings, x = {kind: (1, number), **options}, torch.tensor(image(old), requires_grad=True)
         expected = fn.interpolate(x, **settings)
         program = ol.Program()
         y = ol.upsample(
-            program.input("x", [1, 1, 1, "width" if is_open else old]), name="y", **settings
+            program.input("x", [1, 1, 1, "width" if is_dynamic else old]), name="y", **settings
         )
         (gradient,) = ol.gradients(y, "x")
         executor = ol.Executor(program, threads=1)

@@ -1,4 +1,4 @@
-"""Stands in for the pretrained network of examples/fine_tune.py, which would be a download."""
+"""A small replacement for the pretrained network that examples/fine_tune.py downloads."""
 
 import numpy as np
 import onnx
@@ -7,7 +7,7 @@ STRIDE = 8
 
 
 def save(path, dtype="float32"):
-    """Returns its one weight."""
+    """Write the model, and return its one weight."""
     element = {"float32": "float", "float64": "double"}[dtype]
     model = onnx.parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": 18]>

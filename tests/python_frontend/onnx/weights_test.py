@@ -1,4 +1,4 @@
-"""However PyTorch exports a model, what loads trains the same parameters as that model does."""
+"""However PyTorch exports a model, the imported program trains the same parameters as it does."""
 
 import copy
 import warnings
@@ -33,7 +33,7 @@ def exported(model, x, exporter, path):
 
 
 def assert_trains_alike(model, x, program, state):
-    """A weight that is wrongly shared, split, frozen or trained makes the outputs part."""
+    """A weight that is wrongly shared, split, frozen or trained makes the outputs diverge."""
     ol.SGD(learning_rate=0.05).minimize(ol.mean(ol.square(program["y"] - 1)))
     executor = ol.Executor(program, state=state, threads=1)
     optimizer = torch.optim.SGD(model.parameters(), 0.05)
@@ -46,8 +46,8 @@ def assert_trains_alike(model, x, program, state):
     return executor
 
 
-class Twins(nn.Module):
-    """Weights that are equal without being tied, and weights that are tied."""
+class EqualAndSharedWeights(nn.Module):
+    """Weights that are equal without being shared, and weights that are shared."""
 
     def __init__(self):
         super().__init__()
@@ -71,9 +71,9 @@ class Twins(nn.Module):
 
 
 @pytest.mark.parametrize("exporter", EXPORTERS)
-def test_equal_weights_train_apart_and_tied_ones_together(exporter, tmp_path):
+def test_equal_weights_train_separately_and_shared_ones_together(exporter, tmp_path):
     torch.manual_seed(0)
-    model, x = Twins().eval(), torch.randint(5, (3, 6))
+    model, x = EqualAndSharedWeights().eval(), torch.randint(5, (3, 6))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "PyTorch's older exporter")
         program, state = ol.onnx.load(exported(model, x, exporter, tmp_path / "model.onnx"))
@@ -82,7 +82,7 @@ def test_equal_weights_train_apart_and_tied_ones_together(exporter, tmp_path):
     assert_trains_alike(model, x, program, state)
 
 
-class Extras(nn.Module):
+class BuffersAndLiterals(nn.Module):
     """Buffers and literals that equal parameters, and parameters in unusual places."""
 
     def __init__(self):
@@ -91,14 +91,14 @@ class Extras(nn.Module):
         self.half_of, self.power, self.top = (
             nn.Parameter(torch.tensor(x)) for x in (0.5, 3.0, 0.7)
         )
-        self.gain, self.other_gain = nn.Parameter(torch.ones(4)), nn.Parameter(torch.ones(4))
+        self.scale, self.other_scale = nn.Parameter(torch.ones(4)), nn.Parameter(torch.ones(4))
         self.token = nn.Parameter(torch.zeros(1, 1, 4))
         self.register_buffer("ones", torch.ones(4))
         self.register_buffer("table", torch.randn(1, 4))
 
     def forward(self, x):
         x = (self.norm(x) * self.ones + self.table.T[:, 0]) * self.half_of + 0.5
-        x = (x * self.gain.view(1, 4)).sin() * self.other_gain.view(1, 4)
+        x = (x * self.scale.view(1, 4)).sin() * self.other_scale.view(1, 4)
         x = torch.cat([self.token.expand(8, 1, 4), x[:, None]], 1).sin().sum(1)
         return self.linear(x).sigmoid().clamp(max=self.top) ** self.power
 
@@ -106,7 +106,7 @@ class Extras(nn.Module):
 @pytest.mark.parametrize("exporter", ["default", SLOW])
 def test_the_newer_exporter_says_what_is_a_parameter(exporter, tmp_path):
     torch.manual_seed(0)
-    model, x = Extras().eval(), torch.randn(8, 4)
+    model, x = BuffersAndLiterals().eval(), torch.randn(8, 4)
     path = exported(model, x, exporter, tmp_path / "model.onnx")
     program, state = ol.onnx.load(path)
     assert len(program.parameters()) == len(list(model.parameters()))
@@ -141,7 +141,7 @@ def test_detach_stops_the_gradient(tmp_path):
     assert_array_equal(ol.Executor(program).infer({"x": x}, fetches), [[0, 2], [1, 1]])
 
 
-def test_a_fresh_weight_is_each_layers_own_in_a_file_without_notes():
+def test_each_layer_gets_its_own_uniform_weight_in_a_file_without_metadata():
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 18], producer_name: "pytorch">
         m (float[n, 2] x) => (float[n, 2] y) <float[2] ones = {1, 1}, float[2] tied = {1, 2}> {
@@ -164,7 +164,7 @@ class Buffers(nn.Module):
         return self.linear((x - self.running_mean) * self.later + self.unknown + self.token)
 
 
-def test_the_older_exporters_buffers_are_spared_or_listed(tmp_path):
+def test_the_older_exporters_buffers_are_left_untrained_or_listed(tmp_path):
     model, x = Buffers(), torch.randn(8, 4)
     path = exported(model, x, "older", tmp_path / "model.onnx")
     with pytest.warns(UserWarning, match="weights and biases: unknown, token\\. Name") as caught:
@@ -191,7 +191,7 @@ def test_a_frozen_trunk_stays_as_it_is_whatever_its_weights_are_called(exporter,
     torch.manual_seed(0)
     model, x = trunk_and_head(), torch.randn(8, 4, 6) + 2
     path = exported(copy.deepcopy(model), x, exporter, tmp_path / "model.onnx")
-    if exporter == "older, unfolded":  # Its trace in training mode moved the statistics.
+    if exporter == "older, unfolded":  # Tracing in training mode moved the statistics.
         model.load_state_dict({n: torch.tensor(a) for n, a in ol.onnx.load(path)[1].items()}, False)
     program, state = ol.onnx.load(path, frozen="trunk.*")
     assert len(program.parameters()) == 2
@@ -210,21 +210,21 @@ def test_a_batch_norm_that_is_called_twice_has_one_set_of_statistics(tmp_path):
 
 
 class Arithmetic(nn.Module):
-    """Fresh parameters that one call reads several times, a padding row, and splits half used."""
+    """Fresh parameters that one call reads several times, a padding row, and half-used splits."""
 
     def __init__(self):
         super().__init__()
-        self.gain, self.gate = nn.Parameter(torch.zeros(4)), nn.Parameter(torch.full((4,), 0.5))
+        self.scale, self.gate = nn.Parameter(torch.zeros(4)), nn.Parameter(torch.full((4,), 0.5))
         self.embedding = nn.Embedding(3, 4, padding_idx=0)
 
     def forward(self, ids):
-        x = self.embedding(ids) + nn.functional.softplus(self.gain) * self.gate.clamp(0, 1)
+        x = self.embedding(ids) + nn.functional.softplus(self.scale) * self.gate.clamp(0, 1)
         return x.chunk(2, 1)[0].exp().chunk(2, 1)[0]
 
 
-def test_arithmetic_on_parameters_trains_alike_or_is_named(tmp_path):
+def test_arithmetic_on_parameters_trains_alike_or_gives_a_warning(tmp_path):
     model, ids = Arithmetic(), torch.tensor([0, 1, 2])
-    with pytest.warns(UserWarning, match=r"\(from (gain|gate), (gain|gate)\).*optimize=False"):
+    with pytest.warns(UserWarning, match=r"\(from (scale|gate), (scale|gate)\).*optimize=False"):
         ol.onnx.load(exported(model, ids, "default", tmp_path / "folded.onnx"))
     path = exported(model, ids, "unoptimized", tmp_path / "model.onnx")
     assert_trains_alike(model, ids, *ol.onnx.load(path))

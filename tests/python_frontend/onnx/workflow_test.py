@@ -24,8 +24,8 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.S)
 
 
-def follow(commands):
-    """Run the lines that are Oarlock's, or the shell's."""
+def run_commands(commands):
+    """Run the lines that call Oarlock or `cat`. The others need the network."""
     for line in commands.splitlines():
         words = shlex.split(line, comments=True)
         if words[:3] == ["python", "-m", "oarlock.onnx"]:
@@ -56,7 +56,7 @@ def test_the_manuals_code_and_commands_train_a_pytorch_model(tmp_path, monkeypat
     np.save("label.npy", np.tile(labels, 10))
     Path("training.pbtxt").write_text(blocks("protobuf")[0])
     Path("trained.onnx").unlink()
-    follow(blocks("sh")[0])
+    run_commands(blocks("sh")[0])
     assert accuracy_of("trained.onnx", "x", xs, labels) > 0.85
 
     command = Path(ol.__file__).with_name("oarlock-command")
@@ -67,7 +67,9 @@ def test_the_manuals_code_and_commands_train_a_pytorch_model(tmp_path, monkeypat
     head = 'op { type: "linear" input: "logits" output: "scores" attr { name: "units" i: 3 } }'
     training = blocks("protobuf")[0].replace("logits", "scores")
     Path("head.pbtxt").write_text(Path("imported/program.pbtxt").read_text() + head + training)
-    follow("oarlock train head.pbtxt --init-from imported/weights.safetensors --partial --out head")
+    run_commands(
+        "oarlock train head.pbtxt --init-from imported/weights.safetensors --partial --out head"
+    )
 
     assert command_line.main(["import", "model.onnx", "--out", "imported"]) == 1
     assert "program.pbtxt exists" in capsys.readouterr().err
@@ -85,7 +87,7 @@ def test_fine_tuning_trains_the_head_alone(tmp_path, monkeypatch):
     Path("tune").mkdir()
     weight = small_trunk.save("trunk.onnx")
     fine_tune.prepare(Path("trunk.onnx"), tmp_path, Path("tune"))
-    follow(blocks("sh")[1])
+    run_commands(blocks("sh")[1])
     assert accuracy_of("fashion.onnx", "image", np.float32(images), labels) == 1
     np.testing.assert_array_equal(ol.onnx.load("fashion.onnx")[1]["kernel"], weight)
 

@@ -1,4 +1,4 @@
-"""The ops that inference needs."""
+"""Walks the part of a program that some values need in inference mode."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 import oarlock as ol
 from oarlock import _walk
 from oarlock._registry import schema_of
-from oarlock._walk import Op
+from oarlock._walk import Op, operands
 
+# The attributes in which each control-flow op holds its blocks.
 BLOCK_ATTRIBUTES = {
     "if": ["then_branch", "else_branch"],
     "scan": ["body"],
@@ -30,31 +31,37 @@ def named_input(op: Op, name: str) -> ol.Value | None:
 
 
 def inference_branch(op: Op) -> ol.Value | None:
-    """What a `where` gives in inference, if it chooses by the form."""
+    """If `op` is a `where` on `is_training`, return the operand that it gives in inference.
+
+    Returns None for any other op, or if the `where` also broadcasts that operand.
+    """
     if op.type != "where":
         return None
-    condition, _, otherwise = _walk.operands(op)
-    is_settled = Op.of(condition).type == "is_training" and otherwise.shape == op.outputs[0].shape
-    return otherwise if is_settled else None
+    condition, _, otherwise = operands(op)
+    if Op.of(condition).type != "is_training":
+        return None
+    return otherwise if otherwise.shape == op.outputs[0].shape else None
 
 
 def inference_inputs(op: Op) -> list[ol.Value]:
-    """The inputs that an op's ONNX form needs."""
-    if (branch := inference_branch(op)) is not None:
+    """Return those inputs of an op that its exporter reads."""
+    branch = inference_branch(op)
+    if branch is not None:
         return [branch]
-    if op.type in ("normal", "random_bits", "uniform"):  # A runtime has its own generator.
-        return [shape for shape in [named_input(op, "shape")] if shape is not None]
+    if op.type in ("normal", "random_bits", "uniform"):  # The runtime has its own generator.
+        shape = named_input(op, "shape")
+        return [] if shape is None else [shape]
     if op.type == "is_training":
         return []
-    if op.type == "check":
-        return _walk.operands(op)[:2]
-    if op.type == "fence":
-        return _walk.operands(op)[:1]
-    return _walk.operands(op)
+    if op.type == "check":  # Only the value and the condition matter.
+        return operands(op)[:2]
+    if op.type == "fence":  # A fence only orders kernels.
+        return operands(op)[:1]
+    return operands(op)
 
 
 def inference_ops(values: Sequence[ol.Value], given: Sequence[ol.Value] = ()) -> Iterator[Op]:
-    """In order, the ops that compute `values` in inference, from those that are `given`."""
+    """Yield, in topological order, the ops that compute `values` from the `given` values."""
     known = set(given)
     return _walk.ancestry(
         [value for value in values if value not in known],

@@ -1,4 +1,4 @@
-"""From a model and its weights to an ONNX file, and a second one for large weights."""
+"""Writes an ONNX model to a file, and large weights to an external data file beside it."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ import oarlock as ol
 from oarlock._arrays import Array
 from oarlock._library import FilePath
 
-_MAX_EMBEDDED_BYTES = 2**30  # Bytes of weights. A protobuf message must stay under twice that.
-_MIN_EXTERNAL_BYTES = 1024  # Bytes of one weight. Shape inference reads only those inside.
+# A protobuf message must stay under 2 GiB, so weights above this total go in an external file.
+_MAX_EMBEDDED_BYTES = 2**30
+# Smaller weights stay in the model even then, because shape inference cannot read external data.
+_MIN_EXTERNAL_BYTES = 1024
 _OTHER_FORMATS = re.compile(
     r"\.(csv|gz|h5|jsonl?|np[yz]|onnxtxt|ort|parquet|pbtxt|pth?|safetensors|svg|textproto|tflite"
     r"|tsv|txt|xlsx|zip)"
@@ -23,32 +25,37 @@ _OTHER_FORMATS = re.compile(
 
 
 def check_output_path(executor: ol.Executor, path: FilePath) -> None:
+    """Refuse a path that the run reads or owns, or whose suffix belongs to another format."""
     executor._check_output(path)
     name = os.fsdecode(path)
-    if _OTHER_FORMATS.fullmatch(suffix := Path(name).suffix.lower()):
-        raise ol.ArgumentError(f"{name}: an ONNX file is no {suffix} file; end its name in .onnx")
+    suffix = Path(name).suffix.lower()
+    if _OTHER_FORMATS.fullmatch(suffix):
+        raise ol.ArgumentError(f"{name}: {suffix} is for another format; end the name in .onnx")
 
 
 def save_model(
     executor: ol.Executor, model: onnx.ModelProto, weights: Mapping[str, Array], path: FilePath
 ) -> None:
-    """Add the weights to the model, and write it."""
+    """Add the weights to the model as initializers, and write each file atomically."""
     is_large = sum(array.nbytes for array in weights.values()) > _MAX_EMBEDDED_BYTES
-    data_path, outside, offset = Path(f"{os.fsdecode(path)}.data"), [], 0
+    data_path = Path(f"{os.fsdecode(path)}.data")
+    external = []
+    offset = 0
     for name, array in weights.items():
         if is_large and array.nbytes >= _MIN_EXTERNAL_BYTES:
             model.graph.initializer.append(_external_tensor(name, array, data_path.name, offset))
-            outside.append(array.reshape(-1).view("uint8").data)
+            external.append(array.reshape(-1).view("uint8").data)
             offset += array.nbytes
         else:
             model.graph.initializer.append(numpy_helper.from_array(array, name))
     contents = model.SerializeToString()
-    if outside:
-        executor._write_file(data_path, b"".join(outside))
+    if external:
+        executor._write_file(data_path, b"".join(external))
     executor._write_file(path, contents)
 
 
 def _external_tensor(name: str, array: Array, file: str, offset: int) -> TensorProto:
+    """Make an initializer that refers to the array's bytes at `offset` in an external file."""
     tensor = TensorProto(
         name=name,
         dims=array.shape,

@@ -1,4 +1,4 @@
-"""The program that an ONNX model is becoming: its weights and its names."""
+"""Builds the imported program: declares its parameters, and gives its values the file's names."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from oarlock.onnx.importers.tensors import TensorOrSequence, TensorSequence, Wei
 
 _T = TypeVar("_T")
 
-FunctionKey = tuple[str, str, str]  # A domain, a name and an overload.
+FunctionKey = tuple[str, str, str]  # A function's domain, name and overload.
 
 
 class ProgramBuilder:
+    """The program under construction, shared by the main graph, its subgraphs and its functions."""
+
     def __init__(
         self,
         program: ol.Program,
@@ -25,44 +27,53 @@ class ProgramBuilder:
     ) -> None:
         self.program = program
         self.functions = functions or {}
-        self.state: dict[str, Array] = {}
-        self.names = set(program)  # Those that somebody chose. The rest are like "add_0".
+        self.state: dict[str, Array] = {}  # The weights of the parameters declared so far.
+        # The names that the file or the user chose, as opposed to default ones such as "add_0".
+        self.names = set(program)
 
     def input(self, name: str, shape: list[int | str], dtype: str) -> ol.Value:
-        return self._named(name, lambda: self.program.input(name, shape, dtype))
+        """Declare an input of the program."""
+        return self._declare_as(name, lambda: self.program.input(name, shape, dtype))
 
     def value_of(self, tensor: TensorOrSequence) -> ol.Value:
+        """Return a tensor as a value. A weight becomes a parameter, and an array a constant."""
         if isinstance(tensor, TensorSequence):
-            raise ol.ProgramError("a sequence cannot be here: only a tensor can")
+            raise ol.ProgramError("expected a tensor here, not a sequence")
         if isinstance(tensor, ol.Value):
             return tensor
         if not isinstance(tensor, Weight):
             return constant_value(self.program, tensor)
         if tensor.name not in self.state:
-            self._named(tensor.name, lambda: self._declare(tensor))
+            self._declare_as(tensor.name, lambda: self._declare_parameter(tensor))
             self.state[tensor.name] = tensor.array
         return self.program[tensor.name]
 
-    def _declare(self, weight: Weight) -> ol.Value:
-        shape, dtype = weight.array.shape, weight.array.dtype
+    def _declare_parameter(self, weight: Weight) -> ol.Value:
         return self.program.parameter(
-            weight.name, shape=shape, dtype=dtype, trainable=weight.trainable, pretrained=True
+            weight.name,
+            shape=weight.array.shape,
+            dtype=weight.array.dtype,
+            trainable=weight.trainable,
+            pretrained=True,
         )
 
     def forget_removed_parameters(self) -> None:
-        """An op that fails takes with it the parameters that its blocks declared."""
+        """Forget the weights whose parameters have left the program.
+
+        A control-flow op that fails to build takes with it the parameters that its blocks declared.
+        """
         for name in self.state.keys() - set(self.program):
             del self.state[name]
             self.names.remove(name)
 
     def name(self, value: ol.Value, name: str) -> ol.Value:
-        """The value under the file's name for it: itself, or a copy if it has one already."""
+        """Give a value the file's name. If it has a chosen name already, name a copy of it."""
         if value.name == name:
             self.names.add(name)
             return value
         if value.name in self.names:
             value = ol.identity(value)
-        return self._named(name, lambda: self._rename(value, name))
+        return self._declare_as(name, lambda: self._rename(value, name))
 
     def _rename(self, value: ol.Value, name: str) -> ol.Value:
         with self.program._building() as builder:
@@ -70,8 +81,11 @@ class ProgramBuilder:
         value.name = name
         return value
 
-    def _named(self, name: str, declare: Callable[[], _T]) -> _T:
-        """Declare something, moving aside any intermediate value whose default name it wants."""
+    def _declare_as(self, name: str, declare: Callable[[], _T]) -> _T:
+        """Call `declare`, which gives something the name `name`.
+
+        If an intermediate value has that name by default, rename that value and try again.
+        """
         is_taken = name in self.names
         self.names.add(name)
         try:

@@ -1,4 +1,4 @@
-"""The names that a node can read."""
+"""The environment in which the nodes of one graph, subgraph or function body are imported."""
 
 from __future__ import annotations
 
@@ -15,11 +15,14 @@ from oarlock.onnx.importers.tensors import Tensor, TensorOrSequence, TensorSeque
 
 @dataclass
 class GraphContext:
+    """What a node can see. `context[name]` is the tensor or sequence that has that ONNX name."""
+
     builder: ProgramBuilder
-    opsets: Mapping[str, int]
+    opsets: Mapping[str, int]  # The opset version of each domain.
     tensors: MutableMapping[str, TensorOrSequence] = field(default_factory=dict)
-    # In a function's body: the call's attributes, and the functions that are under way.
+    # In a function's body, the attributes of the call.
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    # The functions that are being inlined, outermost first. A repeat means recursion.
     callers: tuple[onnx.FunctionProto, ...] = ()
 
     def __getitem__(self, name: str) -> TensorOrSequence:
@@ -28,7 +31,8 @@ class GraphContext:
         return self.tensors[name]
 
     def tensor(self, name: str) -> Tensor:
+        """Look up a name that must be a tensor, and not a sequence."""
         item = self[name]
         if isinstance(item, TensorSequence):
-            raise ol.ProgramError(f"{name!r} is a sequence, and only a tensor can be here")
+            raise ol.ProgramError(f"{name!r} is a sequence, but a tensor is needed here")
         return item

@@ -1,4 +1,13 @@
-"""Turns the nodes of a graph, or of a function's body, into ops."""
+"""Imports the nodes of a graph, of a subgraph or of a function's body.
+
+Each node takes the first of these routes that applies to it:
+
+    1. A call of one of the model's own functions is inlined.
+    2. An operator that has no importer is inlined as the function that ONNX defines it by.
+    3. Arithmetic on shapes is done symbolically (shape_folding.py).
+    4. A node whose inputs are all constants is computed at once (constant folding).
+    5. The operator's importer adds ops to the program.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +25,12 @@ from onnx import AttributeProto, numpy_helper
 import oarlock as ol
 from oarlock import _program
 from oarlock._arrays import Array, is_floating
-from oarlock.onnx._dtypes import HALF_TYPES, ONNX_TYPES
+from oarlock.onnx._dtypes import HALF_TYPES, as_dtype
 from oarlock.onnx._traversal import prune_nodes
 from oarlock.onnx.importers.builder import ProgramBuilder
 from oarlock.onnx.importers.context import GraphContext
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.registry import IMPORTERS, NEVER_FOLDED, UPCASTING, Results
+from oarlock.onnx.importers.registry import IMPORTERS, Results
 from oarlock.onnx.importers.schemas import (
     find_schema,
     function_body,
@@ -38,10 +47,15 @@ from oarlock.onnx.importers.tensors import (
     upcast,
 )
 
-_MAX_FOLDED_ELEMENTS = 1024  # Elements. Larger constants stay as the ops that make them.
+_MAX_FOLDED_ELEMENTS = 1024  # A larger constant stays in the program as the ops that compute it.
 
 
 def import_node(context: GraphContext, proto: onnx.NodeProto, *, keep_names: bool = False) -> None:
+    """Import one node, and define its outputs in `context`.
+
+    With `keep_names`, the resulting values get the names of the node's outputs. That suits only the
+    main graph, since the names in a subgraph or a function need not be unique in the model.
+    """
     with _errors_located_at(proto):
         results = _as_list(_compute_outputs(context, proto))
         for index, name in enumerate(proto.output):
@@ -58,7 +72,7 @@ def import_node(context: GraphContext, proto: onnx.NodeProto, *, keep_names: boo
 def apply_operator(
     context: GraphContext, op_type: str, *inputs: Tensor, **attributes: Any
 ) -> Tensor:
-    """The result of another operator, for a rule that is written in its terms."""
+    """Apply an ONNX operator to tensors, for an importer that builds on another operator."""
     names = [str(index) for index in range(len(inputs))]
     inner = GraphContext(context.builder, context.opsets, dict(zip(names, inputs, strict=True)))
     import_node(inner, onnx.helper.make_node(op_type, names, ["result"], **attributes))
@@ -68,26 +82,33 @@ def apply_operator(
 def inline_subgraph(
     context: GraphContext, graph: onnx.GraphProto, arguments: Sequence[TensorOrSequence]
 ) -> list[TensorOrSequence]:
-    """Add the nodes of a branch or of a loop's body, and return its outputs."""
+    """Import a branch or a loop's body with `arguments` as its inputs, and return its outputs.
+
+    The subgraph also sees every name in `context`.
+    """
     if len(arguments) != len(graph.input):
         raise ol.ProgramError(
             f"graph {graph.name!r} takes {len(graph.input)} inputs, not {len(arguments)}"
         )
-    own: dict[str, TensorOrSequence] = {t.name: numpy_helper.to_array(t) for t in graph.initializer}
-    own.update(zip((each.name for each in graph.input), arguments, strict=True))
-    inner = replace(context, tensors=ChainMap(own, context.tensors))
+    local: dict[str, TensorOrSequence] = {
+        t.name: numpy_helper.to_array(t) for t in graph.initializer
+    }
+    local.update(zip((each.name for each in graph.input), arguments, strict=True))
+    inner = replace(context, tensors=ChainMap(local, context.tensors))
     return _import_nodes(inner, graph.node, [each.name for each in graph.output])
 
 
 def _import_nodes(
     context: GraphContext, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str]
 ) -> list[TensorOrSequence]:
+    """Import the nodes that `outputs` need, and return those outputs."""
     for proto in prune_nodes(nodes, outputs):
         import_node(context, proto)
     return [context[name] for name in outputs]
 
 
 def _compute_outputs(context: GraphContext, proto: onnx.NodeProto) -> Results:
+    """Import a node by one of the routes that are listed at the top of this file."""
     inputs = [context[name] if name else None for name in proto.input]
     attributes = dict(_resolve_attributes(context, proto))
     if function := context.builder.functions.get((proto.domain, proto.op_type, proto.overload)):
@@ -97,15 +118,16 @@ def _compute_outputs(context: GraphContext, proto: onnx.NodeProto) -> Results:
     schema = find_schema(proto, context.opsets)
     node = Node(context, proto, schema, validated_attributes(schema, proto, attributes), inputs)
     if node.op_type not in IMPORTERS:
-        return _inline_definition(context, node)
+        return _inline_definition(node)
     if (folded := fold_shape_arithmetic(node)) is not None:
         return folded
-    return _fold_constants(context, node) or _run_importer(node)
+    return _fold_constants(node) or _run_importer(node)
 
 
 def _resolve_attributes(
     context: GraphContext, proto: onnx.NodeProto
 ) -> Iterator[tuple[str, AttributeProto]]:
+    """Yield a node's attributes. In a function's body, they may refer to those of the call."""
     for attribute in proto.attribute:
         if not attribute.ref_attr_name:
             yield attribute.name, attribute
@@ -113,40 +135,54 @@ def _resolve_attributes(
             yield attribute.name, context.arguments[attribute.ref_attr_name]
 
 
-def _fold_constants(context: GraphContext, node: Node) -> list[Array] | None:
-    """Run a node whose inputs are all numbers, in a program of its own."""
-    if node.op_type in NEVER_FOLDED or not all(
-        each is None or (isinstance(each, np.ndarray) and not has_dynamic_sizes(each))
-        for each in node.inputs
-    ):
+def _run_importer(node: Node) -> Sequence[TensorOrSequence | None]:
+    """Call the importer of the node's operator, in float32 if the importer asks for that."""
+    entry = IMPORTERS[node.op_type]
+    results = _as_list(entry.function(replace(node, upcasts=entry.upcasts)))
+    return _downcast_outputs(node, results) if entry.upcasts else results
+
+
+def _as_list(results: Results) -> Sequence[TensorOrSequence | None]:
+    return results if isinstance(results, Sequence) else [results]
+
+
+def _fold_constants(node: Node) -> list[Array] | None:
+    """Compute a node whose inputs are all plain arrays, by running it in a program of its own.
+
+    Returns None if the node cannot be folded, or if a result would be large.
+    """
+
+    def is_plain_array(item: TensorOrSequence) -> bool:
+        return isinstance(item, np.ndarray) and not has_dynamic_sizes(item)
+
+    if not IMPORTERS[node.op_type].foldable:
+        return None
+    if not all(item is None or is_plain_array(item) for item in node.inputs):
         return None
     builder = ProgramBuilder(ol.Program())
-    listed = _run_importer(replace(node, context=GraphContext(builder, context.opsets)))
-    values = [builder.value_of(result) for result in listed if result is not None]
-    if len(values) < len(listed) or any(
-        math.prod(node.require_static(value.shape)) > _MAX_FOLDED_ELEMENTS for value in values
-    ):
+    results = _run_importer(replace(node, context=GraphContext(builder, node.context.opsets)))
+    values = [builder.value_of(result) for result in results if result is not None]
+    if len(values) < len(results):
         return None
-    arrays = ol.Executor(builder.program, threads=1, optimize=False, world_size=1).infer({}, values)
-    return [
-        array.astype(onnx.helper.tensor_dtype_to_np_dtype(ONNX_TYPES[value.dtype]))
-        for array, value in zip(arrays, values, strict=True)
-    ]
+    if any(math.prod(node.require_static(value.shape)) > _MAX_FOLDED_ELEMENTS for value in values):
+        return None
+    executor = ol.Executor(builder.program, threads=1, optimize=False, world_size=1)
+    arrays = executor.infer({}, values)
+    return [as_dtype(array, value.dtype) for array, value in zip(arrays, values, strict=True)]
 
 
-# ---- Functions ------------------------------------------------------------------------------
+# ---- Functions ----------------------------------------------------------------------------------
 
 
-def _inline_definition(context: GraphContext, node: Node) -> list[TensorOrSequence | None]:
-    """Add the nodes that ONNX defines an operator by, which compute half types in float32."""
+def _inline_definition(node: Node) -> list[TensorOrSequence | None]:
+    """Inline the function that ONNX defines an operator by, computing half types in float32."""
     inputs = [
         upcast(node.value(index)) if _half_dtype(node, index) else item
         for index, item in enumerate(node.inputs)
     ]
     body = function_body(replace(node, inputs=inputs))
-    return _downcast_outputs(
-        node, _inline_function(context, body, node.proto, inputs, node.attributes)
-    )
+    results = _inline_function(node.context, body, node.proto, inputs, node.attributes)
+    return _downcast_outputs(node, results)
 
 
 def _inline_function(
@@ -156,56 +192,22 @@ def _inline_function(
     inputs: Sequence[TensorOrSequence | None],
     arguments: Mapping[str, AttributeProto],
 ) -> list[TensorOrSequence | None]:
+    """Import a function's body for the call `proto`, and return the function's outputs."""
     if any(caller is function for caller in context.callers):
         raise ol.ProgramError("the function calls itself")
     given = {n: x for n, x in zip(function.input, inputs, strict=False) if x is not None}
     absent = set(function.input) - given.keys()
     opsets = {**context.opsets, **opset_versions(function.opset_import)}
-    wanted = [own for own, name in zip(function.output, proto.output, strict=False) if name]
+    wanted = [local for local, name in zip(function.output, proto.output, strict=False) if name]
     nodes = [_without_inputs(absent, node) for node in function.node]
     body = GraphContext(context.builder, opsets, given, arguments, (*context.callers, function))
     results = _import_nodes(body, nodes, wanted)
     by_name = dict(zip(wanted, results, strict=True))
-    return [by_name.get(own) for own in function.output]
-
-
-def _as_list(results: Results) -> Sequence[TensorOrSequence | None]:
-    return results if isinstance(results, Sequence) else [results]
-
-
-def _run_importer(node: Node) -> Sequence[TensorOrSequence | None]:
-    results = _as_list(IMPORTERS[node.op_type](replace(node, upcasts=node.op_type in UPCASTING)))
-    return _downcast_outputs(node, results) if node.op_type in UPCASTING else results
-
-
-def _half_dtype(node: Node, index: int) -> str | None:
-    dtype = dtype_of(node.tensor(index)) if node.has_input(index) else None
-    return dtype if dtype in HALF_TYPES else None
-
-
-def _downcast_outputs(
-    node: Node, results: Sequence[TensorOrSequence | None]
-) -> list[TensorOrSequence | None]:
-    """Round each result that the operator's schema gives the type of a half input. One whose type
-    no input has takes that of the first."""
-    ports = enumerate(node.schema.inputs)
-    halves = {
-        port.type_str: _half_dtype(node, index) for index, port in ports if node.has_input(index)
-    }
-
-    def rounded(result: TensorOrSequence | None, type_name: str) -> TensorOrSequence | None:
-        dtype = halves.get(type_name, _half_dtype(node, 0))
-        if result is None or dtype is None:
-            return result
-        value = node.context.builder.value_of(result)
-        return cast(value, dtype) if is_floating(value.dtype) else value
-
-    pairs = zip(results, node.schema.outputs, strict=False)
-    return [rounded(result, port.type_str) for result, port in pairs]
+    return [by_name.get(local) for local in function.output]
 
 
 def _without_inputs(absent: set[str], proto: onnx.NodeProto) -> onnx.NodeProto:
-    """An input that a call leaves out is left out of the nodes that would read it."""
+    """Return the node with the `absent` inputs, which the function's caller omitted, left out."""
     if absent.isdisjoint(proto.input):
         return proto
     copy = onnx.NodeProto()
@@ -214,9 +216,47 @@ def _without_inputs(absent: set[str], proto: onnx.NodeProto) -> onnx.NodeProto:
     return copy
 
 
+# ---- Half types ---------------------------------------------------------------------------------
+
+
+def _half_dtype(node: Node, index: int) -> str | None:
+    """Return an input's dtype if that is a half type, and otherwise None."""
+    dtype = dtype_of(node.tensor(index)) if node.has_input(index) else None
+    return dtype if dtype in HALF_TYPES else None
+
+
+def _downcast_outputs(
+    node: Node, results: Sequence[TensorOrSequence | None]
+) -> list[TensorOrSequence | None]:
+    """Round results that were computed in float32 to the half types that the schema gives them.
+
+    An output has the dtype of the input with the same type variable, such as "T". If there is no
+    such input, it has the dtype of the first input.
+    """
+    formals = enumerate(node.schema.inputs)
+    half_dtypes = {
+        formal.type_str: _half_dtype(node, index)
+        for index, formal in formals
+        if node.has_input(index)
+    }
+
+    def rounded(result: TensorOrSequence | None, type_variable: str) -> TensorOrSequence | None:
+        dtype = half_dtypes.get(type_variable, _half_dtype(node, 0))
+        if result is None or dtype is None:
+            return result
+        value = node.context.builder.value_of(result)
+        return cast(value, dtype) if is_floating(value.dtype) else value
+
+    pairs = zip(results, node.schema.outputs, strict=False)
+    return [rounded(result, formal.type_str) for result, formal in pairs]
+
+
+# ---- Errors -------------------------------------------------------------------------------------
+
+
 @contextmanager
 def _errors_located_at(proto: onnx.NodeProto) -> Iterator[None]:
-    """Place errors at the node, rather than at the line that called `load`."""
+    """Make errors name the ONNX node, rather than the Python line that called `load`."""
     place = f"{proto.op_type} {proto.name or next(iter(proto.output), '')!r}"
     try:
         yield
@@ -224,5 +264,5 @@ def _errors_located_at(proto: onnx.NodeProto) -> Iterator[None]:
         file, line = _program.caller()
         error.args = (f"{place}: {str(error).removeprefix(f'{file}:{line}: ')}",)
         raise
-    except (ValueError, IndexError, ArithmeticError) as error:  # NumPy's, at a malformed node.
+    except (ValueError, IndexError, ArithmeticError) as error:  # From NumPy, on a bad node.
         raise ol.ProgramError(f"{place}: {error}") from error

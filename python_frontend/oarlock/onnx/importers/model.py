@@ -1,4 +1,4 @@
-"""Imports a whole model."""
+"""Imports a whole model: its weights, then its inputs, then its nodes in order."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import onnx
 
 import oarlock as ol
-import oarlock.onnx.importers.operators  # noqa: F401 (registers the importers)
+import oarlock.onnx.importers.operators  # Registers the importers.
 from oarlock._arrays import Array
 from oarlock._value import listed
 from oarlock.onnx._traversal import prune_nodes
@@ -25,39 +25,47 @@ from oarlock.onnx.importers.weights.initializers import freeze_weights, read_ini
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+_CALLER_OF_LOAD = 4  # The stack level at which warnings are reported.
+
 
 def import_model(
     proto: onnx.ModelProto,
-    given: Mapping[str, ol.Value | ArrayLike],
+    bound_inputs: Mapping[str, ol.Value | ArrayLike],
     outputs: str | Sequence[str] | None,
     frozen: list[str],
 ) -> tuple[ol.Program, dict[str, Array]]:
-    graph, opsets = proto.graph, opset_versions(proto.opset_import)
+    """Return the program and its weights. `oarlock.onnx.load` describes the arguments."""
+    graph = proto.graph
+    opsets = opset_versions(proto.opset_import)
     functions = {(each.domain, each.name, each.overload): each for each in proto.functions}
-    wanted = [each.name for each in graph.output] if outputs is None else listed(outputs)
-    nodes = prune_nodes(graph.node, wanted)
-    if lacking := unsupported_operators(nodes, opsets, functions):
-        raise ol.ProgramError(f"unsupported operators: {', '.join(lacking)}")
+    output_names = [each.name for each in graph.output] if outputs is None else listed(outputs)
+    nodes = prune_nodes(graph.node, output_names)
+    if unsupported := unsupported_operators(nodes, opsets, functions):
+        raise ol.ProgramError(f"unsupported operators: {', '.join(unsupported)}")
 
-    values = [item for item in given.values() if isinstance(item, ol.Value)]
-    builder = ProgramBuilder(values[0].program if values else ol.Program(graph.name), functions)
+    bound_values = [item for item in bound_inputs.values() if isinstance(item, ol.Value)]
+    program = bound_values[0].program if bound_values else ol.Program(graph.name)
+    builder = ProgramBuilder(program, functions)
     tensors, nodes = read_initializers(proto, nodes)
     context = GraphContext(builder, opsets, dict(tensors))
-    declare_inputs(context, graph, given)
+    declare_inputs(context, graph, bound_inputs)
     freeze_weights(tensors.values(), frozen)
+
     for node in nodes:
         import_node(context, node, keep_names=True)
-    results = [builder.name(builder.value_of(context.tensor(name)), name) for name in wanted]
-    if not values:  # A program that the model joins has outputs of its own.
-        builder.program.output(*results)
+    results = [builder.name(builder.value_of(context.tensor(name)), name) for name in output_names]
+    if not bound_values:  # An existing program keeps its own outputs.
+        program.output(*results)
+
     if pytorch_metadata.is_torchscript_export(proto):
         _warn_of_possible_buffers(builder)
     elif pytorch_metadata.module_tensors(graph):
         _warn_of_folded_arithmetic(builder, tensors.values())
-    return builder.program, builder.state
+    return program, builder.state
 
 
 def _warn_of_folded_arithmetic(builder: ProgramBuilder, tensors: Iterable[Tensor]) -> None:
+    """Warn of weights that PyTorch's exporter computed from parameters, such as `w.exp()`."""
     weights = [each for each in tensors if isinstance(each, Weight) and each.name in builder.state]
     folded = [
         f"{weight.name} (from {', '.join(weight.origins) or 'a parameter'})"
@@ -70,16 +78,17 @@ def _warn_of_folded_arithmetic(builder: ProgramBuilder, tensors: Iterable[Tensor
             "PyTorch's exporter has stored results in place of the arithmetic on parameters, so "
             f"training would change these directly: {', '.join(folded)}. To train as PyTorch "
             "does, export with optimize=False",
-            stacklevel=4,
+            stacklevel=_CALLER_OF_LOAD,
         )
 
 
 def _warn_of_possible_buffers(builder: ProgramBuilder) -> None:
+    """Warn of trainable weights whose names suggest that they may be buffers."""
     trained = [each.name for each in builder.program.parameters() if each.name in builder.state]
     if names := [name for name in trained if not pytorch_metadata.is_layer_parameter_name(name)]:
         warnings.warn(
             "PyTorch's older exporter does not say which tensors are buffers, so these will be "
             f"trained along with the layers' weights and biases: {', '.join(names)}. Name any "
             "that are buffers in `frozen` or --freeze",
-            stacklevel=4,
+            stacklevel=_CALLER_OF_LOAD,
         )

@@ -1,4 +1,4 @@
-"""Reads an ONNX file."""
+"""Reads an ONNX file with its external data, and upgrades a model whose opset is too old."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from oarlock.onnx.importers.schemas import OLDEST_OPSET, opset_versions
 
 
 def read_model(path: str) -> tuple[onnx.ModelProto, list[str]]:
-    """A model, and the files that it is in."""
+    """Return the model, and the paths of its file and of its external data."""
     try:
-        proto, folder = onnx.load(path, "protobuf", load_external_data=False), os.path.dirname(path)
+        proto = onnx.load(path, "protobuf", load_external_data=False)
+        folder = os.path.dirname(path)
         entries = [
             entry for tensor in _stored_tensors(proto.graph) for entry in tensor.external_data
         ]
@@ -33,6 +34,7 @@ def read_model(path: str) -> tuple[onnx.ModelProto, list[str]]:
 
 
 def _stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    """Yield the initializers and tensor attributes of a graph and of its subgraphs."""
     yield from graph.initializer
     for node in graph.node:
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
@@ -41,6 +43,7 @@ def _stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
 
 
 def upgrade_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Return the model, converted to OLDEST_OPSET by ONNX if its own opset is older."""
     if not proto.graph.output:
         raise ol.ProgramError("this is not an ONNX model, or it has no outputs")
     opset = opset_versions(proto.opset_import).get("", OLDEST_OPSET)

@@ -1,32 +1,45 @@
-"""The table of importers."""
+"""The table of importers. An importer is a function that turns one ONNX node into ops."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 from oarlock.onnx.importers.node import Node
 from oarlock.onnx.importers.tensors import TensorOrSequence
 
-# One for each output. Those that the node does not ask for may be None, or left off the end.
+# An importer returns a result for each output of its node. An output that the node does not ask
+# for may be None, or be left off the end.
 Results: TypeAlias = "TensorOrSequence | Sequence[TensorOrSequence | None]"
-Importer: TypeAlias = "Callable[[Node], Results]"
-_R = TypeVar("_R", bound=Importer)
-
-IMPORTERS: dict[str, Importer] = {}
-# The operators whose rules must run even when every input is known.
-NEVER_FOLDED: set[str] = set()
-# The operators whose rules see half types as float32. Their results are rounded once, at the end.
-UPCASTING: set[str] = set()
+_F = TypeVar("_F", bound="Callable[[Node], Results]")
 
 
-def importer(*op_types: str, foldable: bool = True, upcasts: bool = False) -> Callable[[_R], _R]:
-    """Make a function the rule for some operators, in all their versions from opset 11."""
+@dataclass(frozen=True)
+class Importer:
+    """An entry of the table. The `importer` decorator describes the fields."""
 
-    def register(function: _R) -> _R:
-        IMPORTERS.update(dict.fromkeys(op_types, function))
-        NEVER_FOLDED.update(() if foldable else op_types)
-        UPCASTING.update(op_types if upcasts else ())
+    function: Callable[[Node], Results]
+    foldable: bool
+    upcasts: bool
+
+
+IMPORTERS: dict[str, Importer] = {}  # By operator type.
+
+
+def importer(*op_types: str, foldable: bool = True, upcasts: bool = False) -> Callable[[_F], _F]:
+    """Register a function as the importer of some operators, in every supported opset.
+
+    Args:
+        op_types: The operators' names in ONNX.
+        foldable: Whether a node whose inputs are all static may be computed at load time.
+        upcasts: Whether the function gets inputs of half types as float32. Its results are then
+            rounded to the half type once, after it returns.
+    """
+
+    def register(function: _F) -> _F:
+        for op_type in op_types:
+            IMPORTERS[op_type] = Importer(function, foldable=foldable, upcasts=upcasts)
         return function
 
     return register

@@ -1,4 +1,9 @@
-"""Shape arithmetic, done while loading, on arrays of integers and open sizes."""
+"""Does arithmetic on shapes at load time, symbolically.
+
+Exporters compute a Reshape's target with chains such as Shape, Gather, Mul and Concat. Folding
+these with NumPy, on arrays of integers and dynamic sizes, leaves no ops in the program and lets
+shapes be inferred while a size such as the batch stays dynamic.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +21,11 @@ from oarlock.onnx.importers.tensors import dtype_of, has_dynamic_sizes, static_a
 
 
 class _UndecidedError(Exception):
-    """The answer is left to the operator's rule."""
+    """The node cannot be folded here, and is left to its importer."""
 
 
 def fold_shape_arithmetic(node: Node) -> Array | None:
-    """The result of a node that computes with known integers. None for any other."""
+    """Return the result of a node that computes with static integers, or None for any other."""
     if node.op_type not in _FOLDERS:
         return None
     arrays = [tensor for tensor in node.inputs if tensor is not None]
@@ -32,22 +37,23 @@ def fold_shape_arithmetic(node: Node) -> Array | None:
         return None
 
 
-def _numbers(array: Array) -> Array:
+def _require_numbers(array: Array) -> Array:
+    """Return the array, or give up folding if it holds dynamic sizes."""
     if has_dynamic_sizes(array):
         raise _UndecidedError
     return array
 
 
-def _wrapped(number: Any) -> Any:
-    """What int64 arithmetic makes of a result that is too large for it."""
+def _wrap_to_int64(number: Any) -> Any:
+    """Wrap a Python integer around, as int64 arithmetic does on overflow."""
     return (number + 2**63) % 2**64 - 2**63 if isinstance(number, int) else number
 
 
 def _elementwise(function: Callable[[Any, Any], Any]) -> Callable[[Node, Array, Array], Array]:
-    """`function` gets Python's integers and open sizes."""
+    """Make a folder from a function of two elements, each a Python integer or a dynamic size."""
 
     def fold(node: Node, x: Array, y: Array) -> Array:
-        results = np.frompyfunc(lambda a, b: _wrapped(function(a, b)), 2, 1)(x, y)
+        results = np.frompyfunc(lambda a, b: _wrap_to_int64(function(a, b)), 2, 1)(x, y)
         results = static_array(np.asarray(results, object))
         if node.op_type in _COMPARISONS:
             return results.astype(bool)
@@ -57,12 +63,16 @@ def _elementwise(function: Callable[[Any, Any], Any]) -> Callable[[Node, Array, 
 
 
 def _multiply(x: Any, y: Any) -> Any:
-    return y if x == 1 else x if y == 1 else x * y
+    if x == 1:
+        return y
+    if y == 1:
+        return x
+    return x * y
 
 
 def _divide(x: Any, y: Any) -> Any:
     if y == 0 or any(isinstance(each, int) and each < 0 for each in (x, y)):
-        raise _UndecidedError  # The op knows how these round.
+        raise _UndecidedError  # The importer handles negative operands and a zero divisor.
     return x if y == 1 else x // y
 
 
@@ -71,7 +81,11 @@ def _modulo(x: Any, y: Any) -> Any:
 
 
 def _equal(x: Any, y: Any) -> bool:
-    """Exporters ask whether a size is -1, which an axis's never is."""
+    """Compare two sizes, or give up if the answer depends on a dynamic size.
+
+    Exporters often test whether a size is -1. A dynamic size whose formula has no minus sign cannot
+    be negative, so that test can be decided.
+    """
     if x == y or (isinstance(x, int) and isinstance(y, int)):
         return bool(x == y)
     number, size = (x, y) if isinstance(x, int) else (y, x)
@@ -88,7 +102,7 @@ def _cast(node: Node, x: Array) -> Array:
 
 def _slice(node: Node, x: Array, *bounds: Array) -> Array:
     for bound in bounds:
-        _numbers(bound)
+        _require_numbers(bound)
     index = [slice(None)] * x.ndim
     for start, end, axis, step in slice_ranges(node):
         index[axis] = slice(start, end, step)
@@ -96,17 +110,17 @@ def _slice(node: Node, x: Array, *bounds: Array) -> Array:
 
 
 def _gather(node: Node, x: Array, indices: Array) -> Any:
-    return np.asarray(np.take(x, _numbers(indices), node["axis"]), x.dtype)
+    return np.asarray(np.take(x, _require_numbers(indices), node["axis"]), x.dtype)
 
 
-def _product(node: Node, x: Array, *axes: Array) -> Array:
+def _reduce_prod(node: Node, x: Array, *axes: Array) -> Array:
     if not has_dynamic_sizes(x) or node["noop_with_empty_axes"]:
         raise _UndecidedError
     return np.asarray(np.prod(x, tuple(node.axes(1)) or None, keepdims=bool(node["keepdims"])))
 
 
 def _reshape(node: Node, x: Array, shape: Array) -> Array:
-    _numbers(shape)
+    _require_numbers(shape)
     return x.reshape(node.require_static(reshape_target(node)))
 
 
@@ -123,7 +137,7 @@ _FOLDERS: dict[str, Callable[..., Any]] = {
     "Cast": _cast,
     "Concat": lambda node, *parts: np.concatenate(parts, node["axis"]),
     "Gather": _gather,
-    "ReduceProd": _product,
+    "ReduceProd": _reduce_prod,
     "Reshape": _reshape,
     "Slice": _slice,
     "Squeeze": lambda node, x, *_: np.squeeze(x, tuple(node.axes(1)) or None),

@@ -1,8 +1,8 @@
-"""The rules that write ops as ONNX nodes: one for each primitive, and for the composites that ONNX
-has too. Importing a file adds its rules.
+"""The exporters of Oarlock's ops, one file for each family. Importing this package registers them.
 
-A rule gives the op's results at the edges too: NaN, infinities, tiny numbers and the largest
-integers. Where ONNX leaves those open, or ONNX Runtime loses them, it adds nodes that keep them.
+Primitive ops have exporters, and so do the composite ops that ONNX also has. An exporter preserves
+the op's results in edge cases too: NaN, infinities, tiny numbers and the largest integers. Where
+ONNX leaves such a result undefined, or ONNX Runtime loses it, the exporter adds nodes that keep it.
 """
 
 from oarlock.onnx.exporters.ops import (  # noqa: F401

@@ -1,4 +1,7 @@
-"""Activations. `elu` is decomposed, since ONNX defines it by exp(x) - 1, which cancels near 0."""
+"""Exporters for activations.
+
+`elu` has none and is decomposed, because ONNX defines Elu by exp(x) - 1, which cancels near 0.
+"""
 
 from __future__ import annotations
 
@@ -40,20 +43,22 @@ def softplus(g: GraphWriter, op: Op) -> Name:
 
 @exporter("sigmoid", upcasts=UPCAST_HALVES)
 def sigmoid(g: GraphWriter, op: Op) -> Name:
-    """ONNX Runtime's Sigmoid rounds a small probability to 0."""
+    """Write out the formula, because ONNX Runtime's Sigmoid rounds small probabilities to 0."""
     (x,) = operands(op)
-    one, is_negative = g.constant(1, x.dtype), g.node("Less", x, g.constant(0, x.dtype))
-    odds = g.node("Exp", g.node("Where", is_negative, x, g.node("Neg", x)))  # At most 1.
+    one = g.constant(1, x.dtype)
+    is_negative = g.node("Less", x, g.constant(0, x.dtype))
+    odds = g.node("Exp", g.node("Where", is_negative, x, g.node("Neg", x)))  # exp(-|x|) <= 1
     return g.node("Div", g.node("Where", is_negative, odds, one), g.node("Add", odds, one))
 
 
 def _may_be_masked(scores: ol.Value) -> bool:
+    """Whether the scores may be masked with -inf. Those straight from a matmul are not."""
     return Op.of(scores).type not in ("linear", "matmul")
 
 
 @exporter("softmax", upcasts=UPCAST_HALVES)
 def softmax(g: GraphWriter, op: Op) -> Name:
-    """A row of -inf gives zeros, where ONNX's gives NaN."""
+    """Give zeros for a row that is all -inf, as Oarlock does. ONNX's Softmax gives NaN there."""
     (x,) = operands(op)
     y = g.node("Softmax", x, axis=op["axis"])
     if not _may_be_masked(x):

@@ -1,4 +1,8 @@
-"""Control flow. What a block captures is among its op's inputs, and ONNX's subgraphs see those."""
+"""Exporters for control flow: `if`, `scan` and `while` become If, Scan and Loop.
+
+The values that a block captures are extra inputs of its op. An ONNX subgraph reads them straight
+from the enclosing graph, so they are not passed to it.
+"""
 
 from __future__ import annotations
 
@@ -29,19 +33,19 @@ def branch(g: GraphWriter, op: Op) -> list[Name]:
 
 @exporter("scan")
 def scan(g: GraphWriter, op: Op) -> list[Name]:
-    inputs, (arguments, values) = operands(op), op.block("body")
+    inputs = operands(op)
+    arguments, values = op.block("body")
     carried, scanned, axis = op["carried"], op["scanned"], op["axis"]
-    varying, stacked = (
-        [g.unique_name("Argument") for _ in range(carried + scanned)],
-        len(values) - carried,
-    )
-    nodes, results = g.block(op, "body", [*varying, *(g[x] for x in inputs[len(varying) :])])
-    ends = _value_infos(arguments, varying), _value_infos(values, results)
+    stacked = len(values) - carried
+    varying = [g.unique_name("Argument") for _ in range(carried + scanned)]
+    captured = [g[x] for x in inputs[len(varying) :]]
+    nodes, results = g.block(op, "body", [*varying, *captured])
+    body_inputs, body_outputs = _value_infos(arguments, varying), _value_infos(values, results)
     return g.multi_output_node(
         len(op.outputs),
         "Scan",
         *inputs[: len(varying)],
-        body=helper.make_graph(nodes, "body", *ends),
+        body=helper.make_graph(nodes, "body", body_inputs, body_outputs),
         num_scan_inputs=scanned,
         scan_input_axes=[axis] * scanned,
         scan_input_directions=[int(op["reverse"])] * scanned,
@@ -52,34 +56,40 @@ def scan(g: GraphWriter, op: Op) -> list[Name]:
 
 @exporter("while")
 def loop(g: GraphWriter, op: Op) -> list[Name]:
-    """ONNX tests its condition after each turn, and so also needs it once before the first.
+    """Export the condition three times: before the Loop, in its body, and after it.
 
-    At the limit it stops in silence, so the condition is checked once more at the end.
+    ONNX tests the condition after each iteration, so it also needs one before the first. A Loop
+    stops silently at its trip count, so the last copy fails the run if the loop had not finished.
     """
-    inputs, carried = [g[x] for x in operands(op)], len(op.outputs)
-    nodes, (first,) = g.block(op, "condition", inputs)
+    inputs = [g[x] for x in operands(op)]
+    carried = len(op.outputs)
+    captured = inputs[carried:]
+    nodes, (first_condition,) = g.block(op, "condition", inputs)
     g.nodes += nodes
 
     iteration, keep_going, *states = (g.unique_name("Argument") for _ in range(2 + carried))
-    nodes, results = g.block(op, "body", [*states, *inputs[carried:]])
-    more, (again,) = g.block(op, "condition", [*results, *inputs[carried:]])
+    nodes, results = g.block(op, "body", [*states, *captured])
+    condition_nodes, (next_condition,) = g.block(op, "condition", [*results, *captured])
 
     def scalar(name: Name, code: int = TensorProto.BOOL) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, code, [])
 
     body = helper.make_graph(
-        nodes + more,
+        nodes + condition_nodes,
         "body",
         [
             scalar(iteration, TensorProto.INT64),
             scalar(keep_going),
             *_value_infos(op.outputs, states),
         ],
-        [scalar(again), *_value_infos(op.outputs, results)],
+        [scalar(next_condition), *_value_infos(op.outputs, results)],
     )
     limit = op["max_iterations"]
-    finals = g.multi_output_node(carried, "Loop", limit, first, *inputs[:carried], body=body)
-    nodes, (is_unfinished,) = g.block(op, "condition", [*finals, *inputs[carried:]])
+    finals = g.multi_output_node(
+        carried, "Loop", limit, first_condition, *inputs[:carried], body=body
+    )
+    nodes, (is_unfinished,) = g.block(op, "condition", [*finals, *captured])
     g.nodes += nodes
-    is_done, message = g.node("Not", is_unfinished), f"while needs more than {limit} iterations"
+    is_done = g.node("Not", is_unfinished)
+    message = f"while needs more than {limit} iterations"
     return [g.with_assertion(final, is_done, message) for final in finals]

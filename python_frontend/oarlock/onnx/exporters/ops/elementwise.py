@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and casts."""
+"""Exporters for elementwise arithmetic, comparisons and casts."""
 
 from __future__ import annotations
 
@@ -74,7 +74,8 @@ def not_equal(g: GraphWriter, op: Op) -> Name:
 
 @exporter("where", upcasts=UPCAST_HALVES)
 def where(g: GraphWriter, op: Op) -> Name:
-    if (branch := inference_branch(op)) is not None:
+    branch = inference_branch(op)
+    if branch is not None:
         return g[branch]
     condition, x, y = operands(op)
     if x.dtype != "bool":
@@ -85,7 +86,10 @@ def where(g: GraphWriter, op: Op) -> Name:
 
 @exporter("expm1", upcasts=UPCAST_HALVES)
 def expm1(g: GraphWriter, op: Op) -> Name:
-    """Near 0 it is tanh(x / 2) (exp(x) + 1), in which nothing cancels, and nearer still it is x."""
+    """Compute exp(x) - 1 without cancellation, since this opset has no Expm1.
+
+    For |x| < 1 that is tanh(x / 2) * (exp(x) + 1), and for a tiny x it is x itself.
+    """
     (x,) = operands(op)
     one, magnitude = g.constant(1, x.dtype), g.node("Abs", x)
     is_small = g.node("Less", magnitude, one)
@@ -99,15 +103,15 @@ def expm1(g: GraphWriter, op: Op) -> Name:
 
 @exporter("log1p", upcasts=UPCAST_HALVES)
 def log1p(g: GraphWriter, op: Op) -> Name:
-    """With u = 1 + x as rounded, log(u) x / (u - 1) makes up for the rounding (Kahan's method)."""
+    """Use Kahan's method: with u = 1 + x as rounded, log1p(x) = log(u) * x / (u - 1)."""
     (x,) = operands(op)
     one, infinity = g.constant(1, x.dtype), g.constant(math.inf, x.dtype)
     u = g.node("Add", x, one)
-    step = g.node("Sub", u, one)
-    has_moved = g.node("Greater", g.node("Abs", step), g.constant(0, x.dtype))
-    is_regular = g.node("And", has_moved, g.node("Less", u, infinity))
-    # Whoever loads the file to train it would get a gradient of NaN from a division by 0.
-    correction = g.node("Div", x, g.node("Where", is_regular, step, one))
+    increment = g.node("Sub", u, one)
+    is_nonzero = g.node("Greater", g.node("Abs", increment), g.constant(0, x.dtype))
+    is_regular = g.node("And", is_nonzero, g.node("Less", u, infinity))
+    # Avoid dividing by 0, which would give a NaN gradient if the file were loaded and trained.
+    correction = g.node("Div", x, g.node("Where", is_regular, increment, one))
     return g.node("Where", is_regular, g.node("Mul", g.node("Log", u), correction), x)
 
 
@@ -118,20 +122,21 @@ def fmod(g: GraphWriter, op: Op) -> Name:
 
 @exporter("floor_divide", "remainder", upcasts=UPCAST_NARROW_TYPES)
 def integer_division(g: GraphWriter, op: Op) -> Name:
+    """Export floor division and its remainder, correcting for ONNX's Div, which truncates."""
     x, y = operands(op)
     zero, one = g.constant(0, x.dtype), g.constant(1, x.dtype)
 
     def divided(divisor: Name) -> Name:
-        rest = g.node("Mod", x, divisor)  # It has the divisor's sign.
+        remainder = g.node("Mod", x, divisor)  # The remainder has the divisor's sign.
         if op.type == "remainder":
-            return rest
+            return remainder
         truncated = g.node("Div", x, divisor)
-        is_floor = g.node("Equal", g.node("Sub", x, g.node("Mul", truncated, divisor)), rest)
+        is_floor = g.node("Equal", g.node("Sub", x, g.node("Mul", truncated, divisor)), remainder)
         return g.node("Where", is_floor, truncated, g.node("Sub", truncated, one))
 
     if Op.of(y).type == "constant" and (Op.of(y)["value"] > 0).all():
         return divided(g[y])
-    # A runtime may trap on a divisor of 0 or -1. For both, the quotient is x y, with no remainder.
+    # A runtime may trap on a divisor of 0 or -1. For both, Oarlock gives x * y and no remainder.
     may_trap = g.node("Or", g.node("Equal", y, zero), g.node("Equal", y, g.constant(-1, x.dtype)))
     result = divided(g.node("Where", may_trap, one, y))
     if op.type == "remainder":
@@ -141,7 +146,10 @@ def integer_division(g: GraphWriter, op: Op) -> Name:
 
 @exporter("shift_right_logical")
 def shift(g: GraphWriter, op: Op) -> Name:
-    """In int64. After one place the sign is gone, and the rest is a division."""
+    """Export a logical right shift as a division in int64, since BitShift lacks signed types.
+
+    The first bit is shifted out separately. That clears the sign, so the rest is a plain division.
+    """
     dtype = op.outputs[0].dtype
     x, places = (g.cast(each, "int64") for each in operands(op))
     limits = np.iinfo(dtype)
@@ -156,13 +164,13 @@ def shift(g: GraphWriter, op: Op) -> Name:
 
 @exporter("cast")
 def cast(g: GraphWriter, op: Op) -> Name:
-    """ONNX leaves open what integer NaN becomes, or a number out of range."""
+    """Saturate a cast from floating point to an integer, and map NaN to 0. ONNX defines neither."""
     (x,), dtype = operands(op), op["dtype"]
     if not is_floating(x.dtype) or is_floating(dtype) or dtype == "bool":
         return g.cast(x, dtype)
     wide, limits = UPCAST_HALVES.get(x.dtype, x.dtype), np.iinfo(dtype)
     number = g.cast(x, wide)
-    # Unlike the highest integer, the power of two after it is exact in every floating type.
+    # Compare with the power of two after the highest integer, which floating types hold exactly.
     is_high = g.node("GreaterOrEqual", number, g.constant(float(limits.max + 1), wide))
     floored = g.node("Max", number, g.constant(limits.min, wide))
     is_undefined = g.node("Or", is_high, g.node("IsNaN", number))

@@ -1,4 +1,4 @@
-"""Sources, shapes and data movement."""
+"""Exporters for ops that make tensors, change their shapes or move their elements."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from onnx import TensorProto
 
 from oarlock._arrays import is_floating
 from oarlock._walk import Op, operands
+from oarlock.onnx._dtypes import as_dtype
 from oarlock.onnx.exporters.inference_graph import named_input
 from oarlock.onnx.exporters.writer import (
     UPCAST_HALVES,
     UPCAST_NARROW_TYPES,
     GraphWriter,
     Name,
-    as_dtype,
     exporter,
 )
 
@@ -22,7 +22,7 @@ from oarlock.onnx.exporters.writer import (
 
 
 @exporter("input")
-def fed(g: GraphWriter, op: Op) -> Name:
+def program_input(g: GraphWriter, op: Op) -> Name:
     g.inputs += op.outputs
     return g.own_name(op.outputs[0])
 
@@ -59,6 +59,7 @@ def size(g: GraphWriter, op: Op) -> Name:
 
 
 def _element_count(g: GraphWriter, op: Op) -> Name:
+    """Return the product of the sizes that a `size` op asks for, as a constant if possible."""
     (x,) = operands(op)
     axes = range(x.ndim) if op["axis"] is None else op["axis"]
     sizes = [x.shape[axis] for axis in axes]
@@ -71,16 +72,17 @@ def _element_count(g: GraphWriter, op: Op) -> Name:
 
 @exporter("arange")
 def arange(g: GraphWriter, op: Op) -> Name:
-    start, stop = (
-        g.input_or_attribute(op, "start", rank=0),
-        g.input_or_attribute(op, "stop", rank=0),
-    )
-    return g.node("Range", *((start, stop) if stop else (0, start)), op["step"])
+    start = g.input_or_attribute(op, "start", rank=0)
+    stop = g.input_or_attribute(op, "stop", rank=0)
+    if not stop:  # As in Python's `range`, a single bound is the stop.
+        return g.node("Range", 0, start, op["step"])
+    return g.node("Range", start, stop, op["step"])
 
 
 @exporter("random_bits")
 def random_bits(g: GraphWriter, op: Op) -> Name:
-    like, bound = g.node("ConstantOfShape", g.input_or_attribute(op, "shape")), float(2**31)
+    like = g.node("ConstantOfShape", g.input_or_attribute(op, "shape"))
+    bound = float(2**31)
     drawn = g.node("RandomUniformLike", like, dtype=TensorProto.DOUBLE, low=-bound, high=bound)
     return g.cast(g.node("Floor", drawn), "int32")
 
@@ -116,7 +118,9 @@ def reshape(g: GraphWriter, op: Op) -> Name:
 @exporter("flatten")
 def flatten(g: GraphWriter, op: Op) -> Name:
     (x,), (y,) = operands(op), op.outputs
-    start = op["start_axis"] + x.ndim * (op["start_axis"] < 0)
+    start = op["start_axis"]
+    if start < 0:
+        start += x.ndim
     if start == 1 and y.ndim == 2:
         return g.node("Flatten", x)
     end = start + 1 + x.ndim - y.ndim
@@ -126,7 +130,7 @@ def flatten(g: GraphWriter, op: Op) -> Name:
 
 
 @exporter("expand_dims", "squeeze")
-def unit_axes(g: GraphWriter, op: Op) -> Name:
+def squeeze_or_unsqueeze(g: GraphWriter, op: Op) -> Name:
     (x,) = operands(op)
     op_type = "Squeeze" if op.type == "squeeze" else "Unsqueeze"
     return g.node(op_type, x, op["axis"]) if op["axis"] else g[x]
@@ -144,14 +148,13 @@ def broadcast_to(g: GraphWriter, op: Op) -> Name:
 
 
 def _sliced(g: GraphWriter, op: Op, x: Name) -> Name:
-    starts, ends, steps = (
-        g.input_or_attribute(op, "starts"),
-        g.input_or_attribute(op, "ends"),
-        op["steps"],
-    )
+    """Apply the ranges of a `slice` or `unslice` op to `x`."""
+    starts = g.input_or_attribute(op, "starts")
+    ends = g.input_or_attribute(op, "ends")
+    steps = op["steps"]
     axes = op["axes"] or (list(range(len(steps))) if steps else None)
     if axes and _may_start_before_the_axis(op, axes):
-        # Going backward from there gives nothing, but ONNX gives the first element.
+        # A backward slice that starts before the axis is empty, but ONNX gives the first element.
         sizes = g.node("Gather", g.node("Shape", x), axes)
         is_before = g.node("Less", starts, g.node("Neg", sizes))
         is_empty = g.node("And", is_before, g.constant([step < 0 for step in steps], "bool"))
@@ -160,7 +163,7 @@ def _sliced(g: GraphWriter, op: Op, x: Name) -> Name:
 
 
 def _may_start_before_the_axis(op: Op, axes: list[int]) -> bool:
-    """Of a slice that goes backward."""
+    """Whether a slice with a negative step may start before the first element of an axis."""
     whole = operands(op)[0] if op.type == "slice" else op.outputs[0]
     sizes = [whole.shape[axis] for axis in axes]
     starts = op["starts"] if named_input(op, "starts") is None else [-math.inf] * len(axes)
@@ -180,12 +183,15 @@ def slice_(g: GraphWriter, op: Op) -> Name:
 
 @exporter("unslice", upcasts=UPCAST_HALVES)
 def unslice(g: GraphWriter, op: Op) -> Name:
-    """Slices the result's own flat indices, to learn where the elements go."""
+    """Export the gradient of a slice, which places `x` within a tensor of zeros.
+
+    Slicing a tensor of the result's flat indices tells where to scatter each element.
+    """
     x, shape = operands(op)[0], g.input_or_attribute(op, "shape")
     count = g.node("ReduceProd", shape, keepdims=0)
-    places = g.node("Reshape", g.node("Range", 0, count, 1), shape, allowzero=1)
+    flat_indices = g.node("Reshape", g.node("Range", 0, count, 1), shape, allowzero=1)
     zeros = g.node("Expand", g.constant(0, x.dtype), g.node("Unsqueeze", count, [0]))
-    flat = [g.node("Reshape", each, [-1]) for each in (_sliced(g, op, places), x)]
+    flat = [g.node("Reshape", each, [-1]) for each in (_sliced(g, op, flat_indices), x)]
     return g.node("Reshape", g.node("ScatterElements", zeros, *flat), shape, allowzero=1)
 
 
@@ -202,19 +208,23 @@ def gather(g: GraphWriter, op: Op) -> Name:
 
 @exporter("scatter_add", upcasts=UPCAST_NARROW_TYPES)
 def scatter_add(g: GraphWriter, op: Op) -> Name:
-    """With the indices' axes made one, and spread over the others."""
+    """Use ScatterElements, with the indices flattened and broadcast to the updates' shape."""
     x, indices, updates = operands(op)
     axis = op["axis"] % x.ndim
     count = g.node("Unsqueeze", g.node("Size", indices), [0])
     sizes = g.node("Shape", x, end=axis), count, g.node("Shape", x, start=axis + 1)
     shape = g.node("Concat", *sizes, axis=0)
     column = g.node("Reshape", g.cast(indices, "int64"), [-1, *[1] * (x.ndim - 1 - axis)])
-    spread, terms = g.node("Expand", column, shape), g.node("Reshape", updates, shape, allowzero=1)
+    spread = g.node("Expand", column, shape)
+    terms = g.node("Reshape", updates, shape, allowzero=1)
     return g.node("ScatterElements", x, spread, terms, axis=axis, reduction="add")
 
 
 def _pad_agrees(op: Op) -> bool:
-    """Runtimes differ on copies from a cropped axis, or from further off than an axis is long."""
+    """Whether ONNX's Pad gives the same result as `pad` in every runtime.
+
+    Runtimes differ when they copy from a cropped axis, or when a width is as large as its axis.
+    """
     (x,), widths = operands(op), op["pad_width"]
     if op["mode"] == "constant":
         return is_floating(x.dtype)

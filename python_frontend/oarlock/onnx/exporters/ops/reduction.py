@@ -1,4 +1,4 @@
-"""Sums, products and extremes along axes."""
+"""Exporters for sums, products, maxima and minima along axes."""
 
 from __future__ import annotations
 
@@ -14,17 +14,21 @@ from oarlock._walk import Op, operands
 from oarlock.onnx._dtypes import ONNX_TYPES
 from oarlock.onnx.exporters.writer import UPCAST_HALVES, GraphWriter, Name, exporter
 
-_MAX_FLOAT32_TERMS = 1024  # A runtime may add term by term, and then the error grows with each.
-_DIGIT_BASE = 2**22  # Up to 2^31 such digits have a sum that a double holds exactly.
+# A runtime may add term by term, so that the error grows with each. Longer sums use float64.
+_MAX_FLOAT32_TERMS = 1024
+# Integers are summed digit by digit in this base. A double holds a sum of 2^31 digits exactly.
+_DIGIT_BASE = 2**22
+_LOW_DIGIT_COUNTS = {"int64": 2, "int32": 1}  # Narrower types fit in a single digit.
 
 
 def _axes(op: Op) -> list[int]:
+    """Return the axes that an op reduces, counted from the start."""
     rank = operands(op)[0].ndim
     return list(range(rank)) if op["axis"] is None else [axis % rank for axis in op["axis"]]
 
 
 def _is_short(x: ol.Value, axes: Iterable[int]) -> bool:
-    """Whether a sum along these axes is known to have some terms, but few."""
+    """Whether a sum along these axes is known to be non-empty and short enough for float32."""
     sizes = [x.shape[axis] for axis in axes]
     count = math.prod(size if isinstance(size, int) else math.inf for size in sizes)
     return 0 < count <= _MAX_FLOAT32_TERMS
@@ -33,7 +37,8 @@ def _is_short(x: ol.Value, axes: Iterable[int]) -> bool:
 # ---- Sums and products --------------------------------------------------------------------------
 
 
-def _total(g: GraphWriter, op: Op, axes: Name | list[int], is_short: bool, keepdims: bool) -> Name:
+def _sum(g: GraphWriter, op: Op, axes: Name | list[int], is_short: bool, keepdims: bool) -> Name:
+    """Sum the op's input along `axes`: integers exactly, and many floats in float64."""
     x, dtype = operands(op)[0], op.outputs[0].dtype
 
     def reduced(terms: Name) -> Name:
@@ -43,9 +48,9 @@ def _total(g: GraphWriter, op: Op, axes: Name | list[int], is_short: bool, keepd
         return reduced(g.cast(x, dtype))
     if is_floating(dtype):
         return g.cast(reduced(g.cast(x, "float64")), dtype)
-    # ONNX Runtime adds integers as doubles, and saturates. So each digit is summed apart.
+    # ONNX Runtime adds integers as doubles, and saturates. So sum each digit separately.
     rest, low_digits = g.cast(x, "int64"), []
-    for _ in range({"int64": 2, "int32": 1}.get(x.dtype, 0)):
+    for _ in range(_LOW_DIGIT_COUNTS.get(x.dtype, 0)):
         low_digits.append(g.node("Mod", rest, _DIGIT_BASE))
         rest = g.node("Div", g.node("Sub", rest, low_digits[-1]), _DIGIT_BASE)
     total = reduced(rest)
@@ -57,22 +62,27 @@ def _total(g: GraphWriter, op: Op, axes: Name | list[int], is_short: bool, keepd
 @exporter("sum", upcasts=UPCAST_HALVES)
 def sum_(g: GraphWriter, op: Op) -> Name:
     axes = _axes(op)
-    return _total(g, op, axes, _is_short(operands(op)[0], axes), op["keepdims"])
+    return _sum(g, op, axes, _is_short(operands(op)[0], axes), op["keepdims"])
 
 
 @exporter("sum_to", upcasts=UPCAST_HALVES)
 def sum_to(g: GraphWriter, op: Op) -> Name:
-    """An open size that turns out to be 1 is summed over too, so the runtime finds the axes."""
-    x, (y,), shape = operands(op)[0], op.outputs, g.input_or_attribute(op, "shape")
+    """Sum a gradient down to the shape that was broadcast.
+
+    A dynamic size that turns out to be 1 must be summed over too. The axes are then found at run
+    time.
+    """
+    x, (y,) = operands(op)[0], op.outputs
+    shape = g.input_or_attribute(op, "shape")
     extra = x.ndim - y.ndim
     pairs = list(enumerate(zip(x.shape, [1] * extra + list(y.shape), strict=True)))
     if all(new in (1, old) for _, (old, new) in pairs):
         axes = [axis for axis, (_, new) in pairs if new == 1]
-        total = _total(g, op, axes, _is_short(x, axes), keepdims=True)
+        total = _sum(g, op, axes, _is_short(x, axes), keepdims=True)
     else:
         is_single = g.node("Equal", g.node("Concat", [1] * extra, shape, axis=0), 1)
         found = g.node("Reshape", g.node("NonZero", is_single), [-1])
-        total = _total(g, op, found, is_short=False, keepdims=True)
+        total = _sum(g, op, found, is_short=False, keepdims=True)
     return g.node("Reshape", total, shape, allowzero=1)
 
 
@@ -84,7 +94,8 @@ def mean(g: GraphWriter, op: Op) -> Name:
 
 @exporter("cumsum", upcasts=UPCAST_HALVES)
 def cumsum(g: GraphWriter, op: Op) -> Name:
-    (x,), dtype, axis = operands(op), op.outputs[0].dtype, op["axis"]
+    (x,) = operands(op)
+    dtype, axis = op.outputs[0].dtype, op["axis"]
     if not is_floating(dtype):
         wide = "int64"
     else:
@@ -96,9 +107,14 @@ def cumsum(g: GraphWriter, op: Op) -> Name:
 
 @exporter("cumprod", upcasts=UPCAST_HALVES)
 def cumprod(g: GraphWriter, op: Op) -> Name:
-    """This opset has no CumProd. ONNX Runtime cannot scan nothing, so ones are put around x."""
+    """Export a Scan, since this opset has no CumProd.
+
+    ONNX Runtime cannot scan an empty tensor. So the scanned axis, and any axis that may be empty,
+    is padded with ones, which are sliced off afterwards.
+    """
     (x,), (y,) = operands(op), op.outputs
-    wide, axis = "float64" if is_floating(y.dtype) else "int64", (op["axis"] or 0) % y.ndim
+    wide = "float64" if is_floating(y.dtype) else "int64"
+    axis = (op["axis"] or 0) % y.ndim
     terms = g.node("Reshape", g.cast(x, wide), [-1]) if op["axis"] is None else g.cast(x, wide)
     padded = [i for i, n in enumerate(y.shape) if i == axis or not isinstance(n, int) or not n]
     ones = [1] * len(padded)
@@ -131,12 +147,14 @@ def cumprod(g: GraphWriter, op: Op) -> Name:
     return products if wide == y.dtype else g.cast(products, y.dtype)
 
 
-# ---- Extremes. ONNX Runtime's may pass over a NaN. ----------------------------------------------
+# ---- Maxima and minima --------------------------------------------------------------------------
 
 
 @exporter("max", "min", upcasts=UPCAST_HALVES)
-def extreme(g: GraphWriter, op: Op) -> Name:
-    (x,), axes, keepdims = operands(op), _axes(op), op["keepdims"]
+def extremum(g: GraphWriter, op: Op) -> Name:
+    """Propagate NaN explicitly, because ONNX Runtime's reductions may skip it."""
+    (x,) = operands(op)
+    axes, keepdims = _axes(op), op["keepdims"]
     if not axes:
         return g[x]
     op_type = "ReduceMax" if op.type == "max" else "ReduceMin"
@@ -149,7 +167,8 @@ def extreme(g: GraphWriter, op: Op) -> Name:
 
 
 @exporter("argmax", "argmin", when=lambda op: op["axis"] is not None, upcasts=UPCAST_HALVES)
-def index_of_extreme(g: GraphWriter, op: Op) -> Name:
+def arg_extremum(g: GraphWriter, op: Op) -> Name:
+    """Give the index of the first NaN if there is one, which ONNX Runtime's operators may skip."""
     (x,) = operands(op)
     along: dict[str, Any] = {"axis": op["axis"] % x.ndim, "keepdims": op["keepdims"]}
     index = g.node("ArgMax" if op.type == "argmax" else "ArgMin", x, **along)

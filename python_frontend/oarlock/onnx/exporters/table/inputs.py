@@ -1,4 +1,8 @@
-"""Nodes that turn a table's columns into a model's inputs, as data/table/encoder.c does."""
+"""Adds the nodes that encode a table's columns as a model's inputs, as data/table does in C.
+
+A column of numbers is filled and standardized. In a column of strings, each cell is matched to a
+label, and becomes a one-hot vector if the labels are categories, or an index if they are classes.
+"""
 
 from __future__ import annotations
 
@@ -23,19 +27,25 @@ from oarlock.onnx.exporters.table.category_patterns import (
 )
 from oarlock.onnx.exporters.writer import ML_DOMAIN, GraphWriter, Name
 
-# These are as oar_executor_describe_prediction() gives them.
+# Parts of the JSON that oar_executor_describe_prediction() returns.
 Column = Mapping[str, Any]
-TableInput = Mapping[str, Any]
+TableInput = Mapping[str, Any]  # The columns and the window that make one input of the program.
 
-_UNKNOWN, _MISSING, _ABSENT = -1, -2, -3  # In place of a word's index.
-_MAX_EXACT_INTEGER = 2**24 - 1  # Beyond it, a float32 may be another integer that was rounded.
-_MAX_PATTERN_CLASSES = 2000  # Each takes a node. Beyond that, a new spelling fails the run.
+# Codes that take the place of a label's index.
+_UNKNOWN = -1  # The cell matches no label.
+_MISSING = -2  # The cell stands for a missing value.
+_ABSENT = -3  # One LabelEncoder did not find the cell, so the next lookup decides.
+
+# A float32 beyond this may be the rounded form of another integer.
+_MAX_EXACT_INTEGER = 2**24 - 1
+# Each class's pattern takes a node. With more classes than this, a new spelling fails the run.
+_MAX_PATTERN_CLASSES = 2000
 
 
-def vocabulary_of(column: Column) -> list[str] | None:
-    """Its categories or classes, or None for a column of numbers."""
-    words: list[str] | None = column.get("classes", column.get("categories"))
-    return words
+def labels_of(column: Column) -> list[str] | None:
+    """Return a column's categories or classes, or None for a column of numbers."""
+    labels: list[str] | None = column.get("classes", column.get("categories"))
+    return labels
 
 
 def _name_of(column: Column) -> Name:
@@ -43,12 +53,13 @@ def _name_of(column: Column) -> Name:
 
 
 class TableInputs:
-    """The graph's inputs for the columns that some of a program's inputs are made from."""
+    """The graph's inputs for a table: one for each column that the program reads."""
 
     def __init__(self, g: GraphWriter, tables: Mapping[ol.Value, TableInput]) -> None:
-        self._g, self._tables = g, tables
-        self._dropped: list[Name] = []
-        self._shapes: dict[Name, list[int | str]] = {}
+        self._g = g
+        self._tables = tables
+        self._dropped: list[Name] = []  # For each DROP_ROW column, which of its cells are missing.
+        self._shapes: dict[Name, list[int | str]] = {}  # The shape of each column's graph input.
         self._string_columns: dict[Name, Column] = {}
         for value, table in tables.items():
             rows = value.shape[0] if isinstance(value.shape[0], int) else "batch"
@@ -57,11 +68,12 @@ class TableInputs:
                 name = _name_of(column)
                 if self._shapes.setdefault(name, shape) != shape:
                     raise ol.ProgramError(f'inputs read column "{name}" in two different shapes')
-                if vocabulary_of(column) is not None:
+                if labels_of(column) is not None:
                     self._string_columns[name] = column
         g.reserve(self._shapes)
 
     def inputs(self) -> list[onnx.ValueInfoProto]:
+        """Describe the graph's inputs."""
         return [
             helper.make_tensor_value_info(
                 name,
@@ -72,7 +84,10 @@ class TableInputs:
         ]
 
     def write(self) -> Name | None:
-        """Give the program's inputs their values. Returns which rows are dropped, if any can be."""
+        """Add the nodes that compute the program's inputs from the columns.
+
+        Returns a bool tensor that marks the rows to drop, or None if no column drops rows.
+        """
         g = self._g
         for value, table in self._tables.items():
             g.names[value] = self._input(value, table)
@@ -82,66 +97,77 @@ class TableInputs:
         return g.cast(g.node("ReduceMax", flags, [1], keepdims=0), "bool")
 
     def _input(self, value: ol.Value, table: TableInput) -> Name:
+        """Encode and concatenate the columns of one program input, and give them its shape."""
         g, columns = self._g, table["columns"]
         parts = [self._encoded(column, value) for column in columns]
         rows = g.node("Concat", *parts, axis=-1)
         width = sum(len(c["categories"]) if "categories" in c else 1 for c in columns)
-        steps, sizes = table["window"] or 1, list(value.shape[1:])
-        fixed = math.prod(size for size in sizes if isinstance(size, int))
-        spare = fixed // steps - width  # One-hot columns may leave room for more categories.
+        window = table["window"] or 1
+        sizes = list(value.shape[1:])
+        static_count = math.prod(size for size in sizes if isinstance(size, int))
+        spare = static_count // window - width  # An input may have room for more categories.
         if spare > 0:
-            room = g.node("Concat", g.node("Shape", rows, end=-1), [spare], axis=0)
-            zeros = g.cast(g.node("ConstantOfShape", room), value.dtype)
+            spare_shape = g.node("Concat", g.node("Shape", rows, end=-1), [spare], axis=0)
+            zeros = g.cast(g.node("ConstantOfShape", spare_shape), value.dtype)
             rows = g.node("Concat", rows, zeros, axis=-1)
-        # Axes of size 1 may come and go, and open sizes take what is left in order.
-        found = [size for size in (steps, width + max(spare, 0)) if size != 1]
-        shape = [0]
+            width += spare
+        # Ignoring axes of size 1 on both sides, the input's axes match the window and the width in
+        # order. That gives each dynamic size its number.
+        unmatched = [size for size in (window, width) if size != 1]
+        shape = [0]  # Reshape keeps the batch size.
         for size in sizes:
-            taken = found.pop(0) if size != 1 and found else 1
-            shape.append(size if isinstance(size, int) else taken)
+            matched = unmatched.pop(0) if size != 1 and unmatched else 1
+            shape.append(size if isinstance(size, int) else matched)
         return g.node("Reshape", rows, shape)
 
     def _encoded(self, column: Column, value: ol.Value) -> Name:
-        """With a new last axis, in the input's type."""
+        """Encode a column in the dtype of `value`, with a new last axis for its features."""
         g = self._g
-        if vocabulary_of(column) is None:
+        if labels_of(column) is None:
             return g.node("Unsqueeze", self._numbers(column, value.dtype), [-1])
         index = self._indices(column)
         is_missing = g.node("Equal", index, _MISSING)
         if "categories" in column:
-            index = index if _is_filled(column) else self._reject_missing(index, is_missing, column)
-            places = np.arange(len(column["categories"]))
-            return g.cast(g.node("Equal", g.node("Unsqueeze", index, [-1]), places), value.dtype)
+            if not _is_filled(column):
+                index = self._reject_missing(index, is_missing, column)
+            indices = np.arange(len(column["categories"]))
+            return g.cast(g.node("Equal", g.node("Unsqueeze", index, [-1]), indices), value.dtype)
         index = g.node("Where", is_missing, 0, self._reject_missing(index, is_missing, column))
         index = self._checked(index, g.node("GreaterOrEqual", index, 0), column, "an unknown class")
         return g.node("Unsqueeze", g.cast(index, value.dtype), [-1])
 
     def _reject_missing(self, cells: Name, is_missing: Name, column: Column) -> Name:
-        """A missing value that is not filled in drops its row, or else fails the run."""
+        """Handle missing values that are not filled in: they drop their row, or fail the run."""
         g = self._g
         if column.get("missing") != "DROP_ROW":
             return self._checked(cells, g.node("Not", is_missing), column, "a missing value")
         self._dropped.append(g.node("Flatten", is_missing))
         return cells
 
-    def _checked(self, cells: Name, condition: Name, column: Column, fault: str) -> Name:
-        return self._g.with_assertion(cells, condition, f'column "{_name_of(column)}" has {fault}')
+    def _checked(self, cells: Name, condition: Name, column: Column, problem: str) -> Name:
+        """Return `cells`, but fail the run, naming the column, unless `condition` holds."""
+        return self._g.with_assertion(
+            cells, condition, f'column "{_name_of(column)}" has {problem}'
+        )
 
     # ---- Numbers --------------------------------------------------------------------------------
 
     def _numbers(self, column: Column, dtype: str) -> Name:
+        """Fill and standardize a column in float64, and check that the results fit `dtype`."""
         g, name = self._g, _name_of(column)
-        x = (
-            self._strings_as_numbers(name)
-            if name in self._string_columns
-            else g.cast(name, "float64")
-        )
-        is_missing, mean = g.node("IsNaN", x), g.constant(column.get("mean", 0), "float64")
-        x = g.node("Where", is_missing, mean if is_floating(dtype) else g.constant(0, "float64"), x)
+        if name in self._string_columns:
+            x = self._strings_as_numbers(name)
+        else:
+            x = g.cast(name, "float64")
+        is_missing = g.node("IsNaN", x)
+        mean = g.constant(column.get("mean", 0), "float64")
+        fill = mean if is_floating(dtype) else g.constant(0, "float64")
+        x = g.node("Where", is_missing, fill, x)
         if not (_is_filled(column) and is_floating(dtype)):
             x = self._reject_missing(x, is_missing, column)
         if "std" in column:
-            if abs(column["mean"]) * 2**-24 > column["std"] / 1000:
+            rounding_error = abs(column["mean"]) * 2**-24  # A typical cell's, in float32.
+            if rounding_error > column["std"] / 1000:
                 warnings.warn(
                     f'column "{name}" varies too little for the float32 that an ONNX model takes; '
                     "subtract a round number from it, and train again",
@@ -159,26 +185,33 @@ class TableInputs:
         return self._checked(result, fits, column, f"a number that cannot be read as {dtype}")
 
     def _strings_as_numbers(self, cells: Name) -> Name:
-        """For a column of strings, which another input reads as categories."""
+        """Parse a column that has to be fed as strings, because another input reads its labels."""
         g, column = self._g, self._string_columns[cells]
         x = self._parsed(cells)
         is_missing = self._matches(cells, exact_pattern(column["missing_words"]))
         is_readable = g.node("Or", is_missing, g.node("Not", g.node("IsNaN", x)))
-        return self._checked(x, is_readable, column, "what is not a plain number")
+        return self._checked(x, is_readable, column, "a cell that is not a plain number")
 
     def _parsed(self, cells: Name) -> Name:
-        """Strings as float64, or NaN where Cast could not read them."""
-        g, is_number = self._g, self._matches(cells, PLAIN_NUMBER)
+        """Parse strings as float64. One that Cast could not read gives NaN."""
+        g = self._g
+        is_number = self._matches(cells, PLAIN_NUMBER)
         return g.cast(g.node("Where", is_number, cells, g.strings("NaN")), "float64")
 
-    # ---- Words ----------------------------------------------------------------------------------
+    # ---- Categories and classes -----------------------------------------------------------------
 
     def _matches(self, cells: Name, pattern: str) -> Name:
         return self._g.node("RegexFullMatch", cells, pattern=pattern)
 
     def _indices(self, column: Column) -> Name:
-        """A cell is looked up as it stands, then by its value, and then tried against patterns."""
-        g, cells, known = self._g, _name_of(column), _seen_spellings(column)
+        """Return the index of each cell's label, or _UNKNOWN or _MISSING.
+
+        An exact spelling takes precedence, then an equal number, and then the first regular
+        expression that matches. The nodes are added in the opposite order, since each lookup
+        overrides the one before.
+        """
+        g, cells = self._g, _name_of(column)
+        known = _seen_spellings(column)
         patterns = _patterns(column, known)
         matches = [g.node("Unsqueeze", self._matches(cells, each), [-1]) for each in patterns]
         flags = g.cast(g.node("Concat", *matches, axis=-1), "uint8")
@@ -190,7 +223,9 @@ class TableInputs:
         return self._looked_up(cells, known.values(), index, keys_strings=list(known))
 
     def _looked_up(self, x: Name, indices: Iterable[int], otherwise: Name, **keys: Any) -> Name:
-        g, values = self._g, {"values_int64s": list(indices), "default_int64": _ABSENT}
+        """Map `x` to `indices` with a LabelEncoder. Where it has no key, take `otherwise`."""
+        g = self._g
+        values = {"values_int64s": list(indices), "default_int64": _ABSENT}
         found = g.node("LabelEncoder", x, domain=ML_DOMAIN, **keys, **values)
         return g.node("Where", g.node("Equal", found, _ABSENT), otherwise, found)
 
@@ -200,23 +235,25 @@ def _is_filled(column: Column) -> bool:
 
 
 def _seen_spellings(column: Column) -> dict[str, int]:
-    """The index for each spelling that training saw."""
-    places = {word: i for i, word in enumerate(vocabulary_of(column) or [])}
-    others = {seen: places.get(word, _UNKNOWN) for seen, word in column["spellings"].items()}
-    return others | places | dict.fromkeys(column["missing_words"], _MISSING)
+    """Return the label's index for each spelling that training saw."""
+    indices = {label: i for i, label in enumerate(labels_of(column) or [])}
+    others = {seen: indices.get(label, _UNKNOWN) for seen, label in column["spellings"].items()}
+    return others | indices | dict.fromkeys(column["missing_words"], _MISSING)
 
 
 def _unique_keys(column: Column) -> dict[int, str]:
-    """What each word folds to, by its index, if no other word folds to the same."""
+    """Return each label's folded key by the label's index, leaving out keys that labels share."""
     keys: list[str] = column["folded"]
     counts = Counter(keys)
     return {i: key for i, key in enumerate(keys) if counts[key] == 1}
 
 
 def _known_values(column: Column) -> dict[float, int]:
-    """The index for each number that a double tells from all others, so not 0 from -0.
+    """Return the index of each numeric label that a float64 identifies on its own.
 
-    Old runs, marked by "rounds", took long numbers for one category if they round alike.
+    That leaves out 0, which equals -0, and numbers from 2^53 on. A column that is marked "rounds"
+    comes from an old run, which took long numbers for one category if they rounded to the same
+    float64.
     """
     keys = _unique_keys(column).items()
     values = [(float(key), i) for i, key in keys if is_number_key(key)]
@@ -226,14 +263,16 @@ def _known_values(column: Column) -> dict[float, int]:
 
 
 def _patterns(column: Column, known: Mapping[str, int]) -> dict[str, int]:
-    """The index for each regular expression. The first that matches counts."""
-    words = vocabulary_of(column) or []
-    has_patterns = "categories" in column or len(words) <= _MAX_PATTERN_CLASSES
-    loose = _unique_keys(column) if has_patterns else {}
-    strict: dict[int, list[str]] = {}
-    for word, i in known.items():
-        if i < 0 or (has_patterns and not (i in loose and word == words[i])):
-            strict.setdefault(i, []).append(word)
-    patterns = {exact_pattern(spellings): i for i, spellings in strict.items()}
-    patterns |= {folded_pattern(key, words[i]): i for i, key in loose.items()}
+    """Return regular expressions, in order of precedence, with the index that each stands for."""
+    labels = labels_of(column) or []
+    has_patterns = "categories" in column or len(labels) <= _MAX_PATTERN_CLASSES
+    # A label with a unique key matches all that folds to the key. Other spellings match exactly.
+    keys_by_index = _unique_keys(column) if has_patterns else {}
+    exact: dict[int, list[str]] = {}
+    for label, i in known.items():
+        is_covered_by_key = i in keys_by_index and label == labels[i]
+        if i < 0 or (has_patterns and not is_covered_by_key):
+            exact.setdefault(i, []).append(label)
+    patterns = {exact_pattern(spellings): i for i, spellings in exact.items()}
+    patterns |= {folded_pattern(key, labels[i]): i for i, key in keys_by_index.items()}
     return patterns | {ANY_TEXT: _UNKNOWN}

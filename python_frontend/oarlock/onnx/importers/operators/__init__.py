@@ -1,4 +1,8 @@
-"""The rules that turn ONNX's operators into ops, a file to each family. Importing one adds its."""
+"""The importers of ONNX's operators, one file for each family.
+
+Importing this package registers them all. To support another operator, write a function that takes
+a `Node`, and decorate it with `@importer("ItsName")`.
+"""
 
 from oarlock.onnx.importers.operators import (  # noqa: F401
     activation,

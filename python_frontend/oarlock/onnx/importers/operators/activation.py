@@ -1,4 +1,4 @@
-"""Activations, softmax and dropout."""
+"""Importers for activations, softmax and dropout."""
 
 from __future__ import annotations
 
@@ -13,11 +13,14 @@ from oarlock.onnx.importers.tensors import cast
 
 
 def hard_sigmoid(x: ol.Value, alpha: float, beta: float) -> ol.Value:
+    """Compute alpha * x + beta, clipped to [0, 1]."""
     return ol.clip(ol.scale(x, alpha, beta), 0, 1)
 
 
 def _celu(node: Node, x: ol.Value) -> ol.Value:
-    alpha, is_positive = node["alpha"], x > 0
+    """The inner `where` keeps expm1 from overflowing, which would make the gradient NaN."""
+    alpha = node["alpha"]
+    is_positive = x > 0
     return ol.where(is_positive, x, alpha * ol.expm1(ol.where(is_positive, 0, x) / alpha))
 
 
@@ -30,7 +33,8 @@ def _shrink(node: Node, x: ol.Value) -> ol.Value:
     if is_floating(x.dtype):
         return ol.where(x < -bound, x + bias, ol.where(x > bound, x - bias, 0))
     # Integers stay exact, and their results are rounded toward zero.
-    wide, bound = cast(x, "int64"), math.floor(bound)
+    wide = cast(x, "int64")
+    bound = math.floor(bound)
 
     def shifted(amount: float) -> ol.Value:
         below = wide + math.floor(amount)
@@ -65,7 +69,11 @@ def prelu(node: Node) -> ol.Value:
 
 
 def log_softmax(x: ol.Value, axis: int) -> ol.Value:
-    """ONNX wants the logarithm of a probability near 1 in full, so the 1 stays out of the sum."""
+    """Compute log-softmax accurately even for a probability near 1, as ONNX's tests require.
+
+    The largest score contributes exactly 1 to the sum of exponentials. Leaving that 1 out and using
+    log1p keeps the digits of the small remainder.
+    """
     shifted = x - ol.stop_gradient(ol.max(x, axis, keepdims=True))
     is_top = shifted == 0
     rest = ol.sum(ol.where(is_top, ol.expm1(shifted), ol.exp(shifted)), axis, keepdims=True)
@@ -76,8 +84,10 @@ def log_softmax(x: ol.Value, axis: int) -> ol.Value:
 @importer("Softmax", "LogSoftmax", "Hardmax", upcasts=True)
 def softmax(node: Node) -> Results:
     def along(x: ol.Value, axis: int) -> ol.Value:
-        if node.op_type != "Hardmax":
-            return ol.softmax(x, axis) if node.op_type == "Softmax" else log_softmax(x, axis)
+        if node.op_type == "Softmax":
+            return ol.softmax(x, axis)
+        if node.op_type == "LogSoftmax":
+            return log_softmax(x, axis)
         chosen = ol.argmax(x, axis, keepdims=True)
         return ol.cast(node.iota(x.shape[axis], axis, x.ndim) == chosen, x.dtype)
 
@@ -85,24 +95,26 @@ def softmax(node: Node) -> Results:
     axis = node.normalize_axis(node["axis"], x.ndim)
     if node.since_version >= 13 or axis == x.ndim - 1:
         return along(x, axis)
-    # Before opset 13, the scores are all the axes from `axis` on.
+    # Before opset 13, the operator treats all the axes from `axis` on as one.
     return ol.reshape(along(ol.flatten(x, axis), axis), x.shape)
 
 
 @importer("Dropout", foldable=False)
 def dropout(node: Node) -> Results:
-    """It drops in training and not in inference, unless a feed says which to do."""
+    """Drop in training mode and not in inference, whatever mode the file was exported in.
+
+    Only a `training_mode` input that is computed at run time overrides that.
+    """
     x = node.value(0)
-    p = (
-        node["ratio"]
-        if node.since_version < 12
-        else node.scalar_input(1)
-        if node.has_input(1)
-        else 0.5
-    )
-    switch = node.scalar_input(2)
-    if not isinstance(switch, ol.Value):
+    if node.since_version < 12:
+        p = node["ratio"]
+    else:
+        p = node.scalar_input(1) if node.has_input(1) else 0.5
+    training_mode = node.scalar_input(2)
+    wants_mask = node.has_output(1)
+    if not isinstance(training_mode, ol.Value):
         y, mask = ol.dropout(x, p, return_mask=True)
-        return y, ol.cast(mask, "bool") if node.has_output(1) else None
-    y, mask = ol.dropout(x, p, training=True, return_mask=True)
-    return ol.where(switch, y, x), ol.cast(mask, "bool") | ~switch if node.has_output(1) else None
+        return y, (ol.cast(mask, "bool") if wants_mask else None)
+    dropped, mask = ol.dropout(x, p, training=True, return_mask=True)
+    y = ol.where(training_mode, dropped, x)
+    return y, (ol.cast(mask, "bool") | ~training_mode if wants_mask else None)

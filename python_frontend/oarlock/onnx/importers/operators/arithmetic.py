@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, comparisons and casts."""
+"""Importers for elementwise arithmetic, comparisons and casts."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ from oarlock.onnx.importers.node import Node
 from oarlock.onnx.importers.registry import importer
 from oarlock.onnx.importers.tensors import Tensor, cast, dtype_of
 
-# The operators that are one op, with the same inputs and no attributes.
+_EXPONENT_BITS = 63  # The bits of an int64, without its sign.
+
+# The operators that map to a single op with the same inputs and no attributes.
 ONE_TO_ONE = {
     "Abs": "abs",
     "Add": "add",
@@ -60,53 +62,63 @@ def one_to_one(node: Node) -> ol.Value:
 
 
 def register_unary(op_type: str, function: Callable[[Node, ol.Value], ol.Value]) -> None:
-    """Define an operator of one input by several ops."""
+    """Register `function(node, x)` as the importer of an operator with one input.
+
+    The function may use several ops. Half types are computed in float32, and rounded once.
+    """
     importer(op_type, upcasts=True)(lambda node: function(node, node.value(0)))
 
 
 @importer("Sum", "Mean", upcasts=True)
-def total(node: Node) -> ol.Value:
+def sum_or_mean(node: Node) -> ol.Value:
     result = functools.reduce(ol.add, node.values())
     return result if node.op_type == "Sum" else result / len(node.inputs)
 
 
 @importer("Max", "Min")
 def extremum(node: Node) -> ol.Value:
+    """A `clamp` with a number as its bound becomes `clip`, which has PyTorch's gradient there."""
     if pytorch_metadata.clamps_to_number(node.proto):
-        return _clipped(
-            node.value(0), **{"low" if node.op_type == "Max" else "high": node.scalar_input(1)}
-        )
+        x, bound = node.value(0), node.scalar_input(1)
+        return _clip(x, low=bound) if node.op_type == "Max" else _clip(x, high=bound)
     return functools.reduce(ol.maximum if node.op_type == "Max" else ol.minimum, node.values())
 
 
-def _rounds_differently(x: ol.Value, y: ol.Value) -> ol.Value:
-    """Whether the quotient of integers is another when rounded toward zero, rather than down."""
+def _truncation_differs(x: ol.Value, y: ol.Value) -> ol.Value:
+    """Whether integer division gives different results when it truncates and when it floors."""
     return (x % y != 0) & ((x < 0) != (y < 0))
 
 
 @importer("Div")
 def divide(node: Node) -> ol.Value:
+    """ONNX truncates the quotient of integers, whereas `//` floors it."""
     x, y = node.values()
     if is_floating(x.dtype):
         return x / y
-    return x // y + ol.cast(_rounds_differently(x, y), x.dtype)
+    return x // y + ol.cast(_truncation_differs(x, y), x.dtype)
 
 
 @importer("Mod")
 def modulo(node: Node) -> ol.Value:
+    """The result has the sign of `x` if `fmod` is set, as in C, and otherwise the sign of `y`."""
     x, y = node.values()
     if not is_floating(x.dtype):
-        return x % y - ol.where(_rounds_differently(x, y), y, 0) if node["fmod"] else x % y
-    rest = ol.fmod(x, y)
+        remainder = x % y
+        if node["fmod"]:
+            return remainder - ol.where(_truncation_differs(x, y), y, 0)
+        return remainder
+    remainder = ol.fmod(x, y)
     if node["fmod"]:
-        return rest
-    # The result has the sign of y, even if it is zero.
-    signed_zero = ol.where(y < 0, -(0 - rest), rest + 0)
-    return ol.where(rest == 0, signed_zero, ol.where((rest < 0) != (y < 0), rest + y, rest))
+        return remainder
+    # Even a zero takes the sign of y. Both `0 - zero` and `zero + 0` give +0.
+    signed_zero = ol.where(y < 0, -(0 - remainder), remainder + 0)
+    is_zero = remainder == 0
+    signs_differ = (remainder < 0) != (y < 0)
+    return ol.where(is_zero, signed_zero, ol.where(signs_differ, remainder + y, remainder))
 
 
 def _integer_power(node: Node, x: ol.Value, exponent: ol.Value) -> ol.Value:
-    """Exponentiation by squaring, with a turn for each bit of an int64 exponent."""
+    """Raise integers to an int64 power by repeated squaring, one iteration for each bit."""
 
     def iteration(carry: list[ol.Value], bit: ol.Value) -> tuple[list[ol.Value], None]:
         result, square = carry
@@ -114,13 +126,14 @@ def _integer_power(node: Node, x: ol.Value, exponent: ol.Value) -> ol.Value:
         return [ol.where(is_set, result * square, result), square * square], None
 
     ones = ol.full_like(x + cast(exponent, x.dtype), 1)
-    (result, _), _ = ol.scan(iteration, [ones, x], node.iota(63))
-    # A negative power is a fraction, which is rounded toward zero, unless it is of 1 or -1.
+    (result, _), _ = ol.scan(iteration, [ones, x], node.iota(_EXPONENT_BITS))
+    # A negative power is a fraction that truncates to 0, unless the base is 1 or -1.
     return ol.where((exponent < 0) & (abs(x) != 1), 0, result)
 
 
 @importer("Pow", upcasts=True)
 def power(node: Node) -> ol.Value:
+    """The result has the base's dtype, but the exponent may have any dtype."""
     x, exponent = node.value(0), node.scalar_input(1)
     if isinstance(exponent, int | float) and len(node.static_input(1).shape) <= x.ndim:
         if exponent == 2:
@@ -132,15 +145,20 @@ def power(node: Node) -> ol.Value:
         return x**y
     if not is_floating(x.dtype) and not is_floating(y.dtype):
         return _integer_power(node, x, cast(y, "int64"))
+    # The types are mixed, so compute in float64.
     rounded = cast(cast(x, "float64") ** cast(y, "float64"), x.dtype)
     if is_floating(x.dtype):
         return rounded
+    # An integer base stays exact wherever the exponent is a whole number.
     whole = cast(y, "int64")
     return ol.where(cast(whole, y.dtype) == y, _integer_power(node, x, whole), rounded)
 
 
-def _clipped(x: ol.Value, low: Any = None, high: Any = None) -> ol.Value:
-    """An element on a bound or beyond it gives its gradient to the bound, if that is computed."""
+def _clip(x: ol.Value, low: Any = None, high: Any = None) -> ol.Value:
+    """Clip `x` to bounds that are numbers, values or None.
+
+    If a bound is a value, it receives the gradient of the elements that are on it or beyond it.
+    """
     if not isinstance(low, ol.Value) and not isinstance(high, ol.Value):
         return x if low is None and high is None else ol.clip(x, low, high)
     x = x if low is None else ol.where(x <= low, low, x)
@@ -149,7 +167,7 @@ def _clipped(x: ol.Value, low: Any = None, high: Any = None) -> ol.Value:
 
 @importer("Clip")
 def clip(node: Node) -> ol.Value:
-    return _clipped(node.value(0), node.scalar_input(1), node.scalar_input(2))
+    return _clip(node.value(0), node.scalar_input(1), node.scalar_input(2))
 
 
 @importer("IsNaN")
@@ -161,7 +179,7 @@ def is_nan(node: Node) -> ol.Value:
 @importer("IsInf")
 def is_infinite(node: Node) -> ol.Value:
     x = node.value(0)
-    # NaN equals nothing.
+    # Comparing with NaN, which equals nothing, switches a side off.
     high = math.inf if node["detect_positive"] else math.nan
     low = -math.inf if node["detect_negative"] else math.nan
     return (x == high) | (x == low)
@@ -175,7 +193,7 @@ def cast_to(node: Node) -> Tensor:
 
 @importer("CastLike", foldable=False)
 def cast_like(node: Node) -> Tensor:
-    """Only the type of the second input counts, so that a known first one stays known."""
+    """Read only the dtype of the second input, so that a static first input stays static."""
     return apply_operator(
         node.context, "Cast", node.tensor(0), to=ONNX_TYPES[dtype_of(node.tensor(1))]
     )

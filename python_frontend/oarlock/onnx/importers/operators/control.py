@@ -1,4 +1,4 @@
-"""Control flow."""
+"""Importers for control flow. If becomes `ol.cond`, and both Scan and Loop become `ol.scan`."""
 
 from __future__ import annotations
 
@@ -14,127 +14,150 @@ from oarlock.onnx.importers.node import ConstantNeededError, Node
 from oarlock.onnx.importers.registry import Results, importer
 from oarlock.onnx.importers.shapes import move_axis
 from oarlock.onnx.importers.tensors import (
+    Dim,
     Tensor,
     TensorOrSequence,
     TensorSequence,
     has_dynamic_sizes,
 )
 
-_MAX_TRIP_COUNT = 2**24  # Exporters write a `while` with the largest int64.
+# Exporters write a `while` loop with the largest int64 as its trip count, which is no real bound.
+_MAX_TRIP_COUNT = 2**24
 
 
-def _values_of(
+def _subgraph_values(
     node: Node, graph: onnx.GraphProto, arguments: Sequence[TensorOrSequence]
 ) -> list[ol.Value]:
-    return list(map(node.context.builder.value_of, inline_subgraph(node.context, graph, arguments)))
+    """Import one of a node's subgraphs, and return its outputs as values."""
+    outputs = inline_subgraph(node.context, graph, arguments)
+    return [node.context.builder.value_of(output) for output in outputs]
 
 
 def _scalar(x: ol.Value) -> ol.Value:
+    """ONNX allows any tensor of one element as a condition, whereas Oarlock needs a scalar."""
     return ol.reshape(x, []) if x.ndim else x
 
 
 @importer("If", foldable=False)
 def branch(node: Node) -> Results:
+    """If the condition is static, only the branch that it selects is imported."""
     condition = node.tensor(0)
     if isinstance(condition, np.ndarray):
-        return inline_subgraph(
-            node.context, node["then_branch" if condition.item() else "else_branch"], []
-        )
+        taken = node["then_branch"] if condition.item() else node["else_branch"]
+        return inline_subgraph(node.context, taken, [])
     return ol.cond(
         _scalar(node.value(0)),
-        lambda: _values_of(node, node["then_branch"], []),
-        lambda: _values_of(node, node["else_branch"], []),
+        lambda: _subgraph_values(node, node["then_branch"], []),
+        lambda: _subgraph_values(node, node["else_branch"], []),
     )
 
 
 @importer("Scan", foldable=False)
 def scan(node: Node) -> Results:
-    values, body = node.values(), node["body"]
-    carried = len(values) - node["num_scan_inputs"]
+    """Move each scanned axis to the front and flip it if need be, and undo that on the outputs."""
+    values = node.values()
+    carry_count = len(values) - node["num_scan_inputs"]
+    initial, scanned = values[:carry_count], values[carry_count:]
 
-    def settings(side: str, count: int) -> list[tuple[int, int]]:
-        axes, directions = node[f"scan_{side}_axes"], node[f"scan_{side}_directions"]
-        return list(zip(axes or [0] * count, directions or [0] * count, strict=True))
+    def axes_and_directions(side: str, count: int) -> list[tuple[int, int]]:
+        axes = node[f"scan_{side}_axes"] or [0] * count
+        directions = node[f"scan_{side}_directions"] or [0] * count
+        return list(zip(axes, directions, strict=True))
 
-    def iteration(states: list[ol.Value], slices: list[ol.Value]) -> tuple[Any, Any]:
-        results = _values_of(node, body, [*states, *slices])
-        return results[:carried], results[carried:]
+    def iteration(carry: list[ol.Value], slices: list[ol.Value]) -> tuple[Any, Any]:
+        results = _subgraph_values(node, node["body"], [*carry, *slices])
+        return results[:carry_count], results[carry_count:]
 
     sequences = []
-    for x, (axis, back) in zip(
-        values[carried:], settings("input", len(values) - carried), strict=True
-    ):
-        sequences.append(move_axis(ol.flip(x, axis) if back else x, axis, 0))
-    states, stacks = ol.scan(iteration, values[:carried], sequences)
-    for y, (axis, back) in zip(stacks, settings("output", len(stacks)), strict=True):
-        states.append(move_axis(ol.flip(y, 0) if back else y, 0, axis))
-    return list(states)
+    for x, (axis, reverse) in zip(scanned, axes_and_directions("input", len(scanned)), strict=True):
+        sequences.append(move_axis(ol.flip(x, axis) if reverse else x, axis, 0))
+    final, stacks = ol.scan(iteration, initial, sequences)
+    outputs = list(final)
+    for y, (axis, reverse) in zip(stacks, axes_and_directions("output", len(stacks)), strict=True):
+        outputs.append(move_axis(ol.flip(y, 0) if reverse else y, 0, axis))
+    return outputs
 
 
-def _is_true(condition: TensorOrSequence) -> bool:
-    return (
-        isinstance(condition, np.ndarray)
-        and not has_dynamic_sizes(condition)
-        and bool(condition.item())
-    )
-
-
-def _loop_over_sequences(node: Node, keep_going: TensorOrSequence, trip_count: int) -> Results:
-    """A sequence may grow at each turn, so the loop is unrolled, and must not depend on data."""
-    states = [item for item in node.inputs[2:] if item is not None]
-    stacks: list[list[ol.Value]] = [[] for _ in node["body"].output[1 + len(states) :]]
-    for count in range(trip_count):
-        if node.has_input(1) and not isinstance(keep_going, np.ndarray):
-            node.fail("a loop that carries a sequence cannot end by a condition that is computed")
-        if node.has_input(1) and not _is_true(keep_going):
-            break
-        keep_going, *results = inline_subgraph(
-            node.context, node["body"], [np.array(count), keep_going, *states]
-        )
-        states, outputs = results[: len(states)], results[len(states) :]
-        for stack, output in zip(stacks, outputs, strict=True):
-            stack.append(node.context.builder.value_of(output))
-    return [*states, *map(ol.stack, stacks)]
+# ---- Loop ---------------------------------------------------------------------------------------
+# Its inputs are a trip count, a condition and the carried values. Its body takes the iteration's
+# number, the condition and the carried values. The body returns the condition, the carried values
+# and any outputs to be stacked.
 
 
 @importer("Loop", foldable=False)
 def loop(node: Node) -> Results:
-    """A scan over the trip count, in which nothing changes once the condition has been false."""
+    """Import a loop, which needs a trip count because memory is planned before it runs."""
     if not node.has_input(0):
-        node.fail("a loop with no trip count has no bound to plan its memory by")
-    (trip_count,), body = node.static_sizes(0), node["body"]
+        node.fail("a loop needs a trip count, because its memory is planned in advance")
+    (trip_count,) = node.static_sizes(0)
     if isinstance(trip_count, int) and trip_count > _MAX_TRIP_COUNT:
-        node.fail(f"its trip count, {trip_count}, is no bound to plan its memory by")
-    start = node.tensor(1) if node.has_input(1) else np.array(True)
-    is_certain = _is_true(start)
+        node.fail(f"the loop's trip count is {trip_count}; the limit is {_MAX_TRIP_COUNT}")
+    condition = node.tensor(1) if node.has_input(1) else np.array(True)
     if any(isinstance(item, TensorSequence) for item in node.inputs):
-        return _loop_over_sequences(node, start, *node.require_static([trip_count]))
-    values = [node.value(index) for index in range(2, len(node.inputs))]
-    stacks_outputs = len(body.output) > 1 + len(values)
+        return _loop_over_sequences(node, condition, *node.require_static([trip_count]))
+    return _loop_over_tensors(node, condition, trip_count)
 
-    def iteration(carry: list[ol.Value], count: Tensor) -> tuple[Any, Any]:
-        keep_going, *states = carry
-        condition, *results = _values_of(node, body, [count, keep_going, *states])
-        fresh = results[: len(states)]
-        if not node.has_input(1) or (is_certain and condition is keep_going):
-            return [keep_going, *fresh], results[len(states) :]
-        if stacks_outputs:  # Their length would depend on the data.
-            complaint = "ends a loop early, which cannot be if it stacks outputs"
-            keep_going = ol.check(keep_going, keep_going, subject="condition", complaint=complaint)
-            results = [ol.where(keep_going, result, result) for result in results]
-        kept = [ol.where(keep_going, new, old) for new, old in zip(fresh, states, strict=True)]
-        return [keep_going & _scalar(condition), *kept], results[len(states) :]
 
-    carry = [_scalar(node.context.builder.value_of(start)), *values]
+def _is_statically_true(condition: TensorOrSequence) -> bool:
+    if not isinstance(condition, np.ndarray) or has_dynamic_sizes(condition):
+        return False
+    return bool(condition.item())
+
+
+def _loop_over_sequences(node: Node, condition: TensorOrSequence, trip_count: int) -> Results:
+    """Unroll a loop that carries a sequence, since the sequence may grow at each iteration."""
+    body = node["body"]
+    carried = [item for item in node.inputs[2:] if item is not None]
+    stacks: list[list[ol.Value]] = [[] for _ in body.output[1 + len(carried) :]]
+    for number in range(trip_count):
+        if node.has_input(1):
+            if not isinstance(condition, np.ndarray):
+                node.fail("a loop that carries a sequence cannot end on a computed condition")
+            if not _is_statically_true(condition):
+                break
+        arguments = [np.array(number), condition, *carried]
+        condition, *results = inline_subgraph(node.context, body, arguments)
+        carried, outputs = results[: len(carried)], results[len(carried) :]
+        for stack, output in zip(stacks, outputs, strict=True):
+            stack.append(node.context.builder.value_of(output))
+    return [*carried, *map(ol.stack, stacks)]
+
+
+def _loop_over_tensors(node: Node, first_condition: Tensor, trip_count: Dim) -> Results:
+    """Scan over the whole trip count, freezing the carried values once the condition is false."""
+    body = node["body"]
+    starts_true = _is_statically_true(first_condition)
+    initial = [node.value(index) for index in range(2, len(node.inputs))]
+    count = len(initial)
+    stacks_outputs = len(body.output) > 1 + count
+
+    def iteration(carry: list[ol.Value], number: Tensor) -> tuple[Any, Any]:
+        is_running, *old_values = carry
+        condition, *results = _subgraph_values(node, body, [number, is_running, *old_values])
+        new_values = results[:count]
+        cannot_end_early = not node.has_input(1) or (starts_true and condition is is_running)
+        if cannot_end_early:
+            return [is_running, *new_values], results[count:]
+        if stacks_outputs:  # Ending early would make their length depend on the data.
+            complaint = "ends a loop early, which is not supported if the loop stacks outputs"
+            is_running = ol.check(is_running, is_running, subject="condition", complaint=complaint)
+            # The results must depend on the check, or dead-code elimination would remove it.
+            results = [ol.where(is_running, result, result) for result in results]
+        pairs = zip(new_values, old_values, strict=True)
+        kept = [ol.where(is_running, new, old) for new, old in pairs]
+        return [is_running & _scalar(condition), *kept], results[count:]
+
+    carry = [_scalar(node.context.builder.value_of(first_condition)), *initial]
     try:
         carry, stacks = ol.scan(iteration, carry, node.iota(trip_count))
     except ConstantNeededError as error:
         if error.names or not isinstance(trip_count, int) or trip_count < 1:
             raise
+        # A shape or a slice depends on the iteration's number. Unrolling makes that static.
         node.context.builder.forget_removed_parameters()
-        iterations = []
-        for count in range(trip_count):  # A shape or a slice depends on the turn, so unroll it.
-            carry, outputs = iteration(carry, np.array(count))
-            iterations.append(outputs)
-        stacks = [ol.stack(parts) for parts in zip(*iterations, strict=True)]
+        outputs_by_iteration = []
+        for number in range(trip_count):
+            carry, outputs = iteration(carry, np.array(number))
+            outputs_by_iteration.append(outputs)
+        stacks = [ol.stack(parts) for parts in zip(*outputs_by_iteration, strict=True)]
     return [*carry[1:], *stacks]

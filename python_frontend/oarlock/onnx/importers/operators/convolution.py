@@ -1,4 +1,8 @@
-"""Convolution. One over three axes is a sum of those over two, one for each plane of the kernel."""
+"""Importers for Conv and ConvTranspose.
+
+Oarlock has 1-D and 2-D convolutions. A 3-D one is imported as a sum of 2-D ones, with one term for
+each plane of the kernel.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +16,11 @@ from oarlock.onnx.importers.shapes import move_axis, reshape_to
 from oarlock.onnx.importers.tensors import cast, upcast
 
 
-def _settings(node: Node, window: Window) -> dict[str, Any]:
-    """The attributes of the op for the last one or two axes."""
+def _op_attributes(node: Node, window: Window) -> dict[str, Any]:
+    """Return the attributes of the 1-D or 2-D op that handles the last spatial axes."""
     if len(window.kernel) > 3:
         node.fail("more than 3 spatial axes are not supported")
-    plane = Window(*(each[-2:] for each in vars(window).values()))
+    plane = window.select(slice(-2, None))
     return {
         "stride": plane.strides,
         "padding": plane.padding,
@@ -25,14 +29,14 @@ def _settings(node: Node, window: Window) -> dict[str, Any]:
     }
 
 
-def _on_planes(convolve: Any, x: ol.Value, weight: ol.Value, **settings: Any) -> ol.Value:
-    """Convolve each plane of [n, c, depth, h, w] by itself."""
-    y = convolve(ol.flatten(move_axis(x, 2, 1), 0, 1), weight, None, **settings)
+def _on_planes(convolve: Any, x: ol.Value, weight: ol.Value, **attributes: Any) -> ol.Value:
+    """Apply a 2-D convolution to each plane of [n, c, depth, h, w], by batching the planes."""
+    y = convolve(ol.flatten(move_axis(x, 2, 1), 0, 1), weight, None, **attributes)
     return move_axis(reshape_to(y, [x.shape[0], x.shape[2], *y.shape[1:]]), 1, 2)
 
 
-def _finished(y: ol.Value, bias: ol.Value | None, dtype: str) -> ol.Value:
-    """Add the bias to a widened result, and round it."""
+def _add_bias_and_round(y: ol.Value, bias: ol.Value | None, dtype: str) -> ol.Value:
+    """Add the bias to a result that was computed in an upcast type, and round it to `dtype`."""
     if bias is not None:
         y = y + ol.expand_dims(upcast(bias), range(1, y.ndim - 1))
     return cast(y, dtype)
@@ -42,18 +46,21 @@ def _finished(y: ol.Value, bias: ol.Value | None, dtype: str) -> ol.Value:
 def convolution(node: Node) -> ol.Value:
     x, weight, bias = node.value(0), node.value(1), node.optional_value(2)
     window = Window.padded(node, x, weight.shape[2:])
-    settings = _settings(node, window)
+    attributes = _op_attributes(node, window)
     if x.ndim < 5:
-        return (ol.conv1d if x.ndim == 3 else ol.conv2d)(x, weight, bias, **settings)
-    dtype, x, weight = x.dtype, upcast(x), upcast(weight)
-    depth = Window(*(each[:1] for each in vars(window).values()))
+        convolve = ol.conv1d if x.ndim == 3 else ol.conv2d
+        return convolve(x, weight, bias, **attributes)
+
+    dtype = x.dtype
+    x, weight = upcast(x), upcast(weight)
+    depth = window.select(slice(0, 1))
     taps = depth.taps(depth.output_sizes(node.require_static(x.shape[2:3])))
     x = ol.pad(x, [*depth.before, *depth.after, 0, 0, 0, 0])
     terms = [
-        _on_planes(ol.conv2d, x[:, :, tap], weight[:, :, i], **settings)
+        _on_planes(ol.conv2d, x[:, :, tap], weight[:, :, i], **attributes)
         for i, (tap,) in enumerate(taps)
     ]
-    return _finished(ol.add_n(terms), bias, dtype)
+    return _add_bias_and_round(ol.add_n(terms), bias, dtype)
 
 
 def _fit_output_size(node: Node, x: ol.Value, window: Window, extras: list[int]) -> list[int]:
@@ -74,7 +81,7 @@ def _fit_output_size(node: Node, x: ol.Value, window: Window, extras: list[int])
 
 
 def _conv_transpose3d(
-    node: Node, x: ol.Value, weight: ol.Value, window: Window, settings: dict[str, Any]
+    node: Node, x: ol.Value, weight: ol.Value, window: Window, attributes: dict[str, Any]
 ) -> tuple[ol.Value, int]:
     """Compute an unpadded 3-D transposed convolution.
 
@@ -89,7 +96,7 @@ def _conv_transpose3d(
     extra_blocks = (span - 1) // stride
     terms = []
     for i in range(window.kernel[0]):
-        y = _on_planes(ol.conv_transpose2d, x, weight[:, :, i], **settings)
+        y = _on_planes(ol.conv_transpose2d, x, weight[:, :, i], **attributes)
         block, offset = divmod(i * dilation, stride)
         widths = [block, extra_blocks - block, offset, stride - 1 - offset, 0, 0, 0, 0]
         terms.append(ol.pad(ol.expand_dims(y, 3), widths))
@@ -108,21 +115,21 @@ def transposed_convolution(node: Node) -> ol.Value:
     if node["output_shape"] or node["auto_pad"].startswith("SAME"):
         extras = _fit_output_size(node, x, window, extras)
 
-    settings = _settings(node, window)
+    attributes = _op_attributes(node, window)
     convolve = ol.conv_transpose1d if rank == 1 else ol.conv_transpose2d
     extras_fit = all(extra < stride for extra, stride in zip(extras, window.strides, strict=True))
     if rank < 3 and extras_fit:
-        return convolve(x, weight, bias, output_padding=extras, **settings)
+        return convolve(x, weight, bias, output_padding=extras, **attributes)
 
     dtype = x.dtype
     x, weight = upcast(x), upcast(weight)
-    settings["padding"] = 0
+    attributes["padding"] = 0
     widths = []  # A negative width crops.
     for before, after, extra in zip(window.before, window.after, extras, strict=True):
         widths += [-before, extra - after]
     if rank < 3:
-        unpadded = convolve(x, weight, None, **settings)
+        unpadded = convolve(x, weight, None, **attributes)
     else:
-        unpadded, surplus = _conv_transpose3d(node, x, weight, window, settings)
+        unpadded, surplus = _conv_transpose3d(node, x, weight, window, attributes)
         widths[1] -= surplus
-    return _finished(ol.pad(unpadded, widths), bias, dtype)
+    return _add_bias_and_round(ol.pad(unpadded, widths), bias, dtype)

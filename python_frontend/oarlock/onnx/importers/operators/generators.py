@@ -1,4 +1,4 @@
-"""Operators that read no tensor's elements: constants, shapes, ranges and random numbers."""
+"""Importers for operators that make a tensor: constants, shapes, ranges and random numbers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ from oarlock.onnx.importers.tensors import (
     static_array,
 )
 
-_LITERALS = {
+# The attributes that may hold a Constant's value, and the dtype that each one implies.
+_CONSTANT_ATTRIBUTES = {
     "value": None,
     "value_float": np.float32,
     "value_floats": np.float32,
@@ -34,7 +35,11 @@ _LITERALS = {
 
 @importer("Constant", foldable=False)
 def constant(node: Node) -> Array:
-    arrays = [np.asarray(node[n], dtype) for n, dtype in _LITERALS.items() if n in node.attributes]
+    arrays = [
+        np.asarray(node[n], dtype)
+        for n, dtype in _CONSTANT_ATTRIBUTES.items()
+        if n in node.attributes
+    ]
     if not arrays or arrays[0].dtype.kind in "OSU":
         node.fail("strings and sparse tensors are not supported")
     return arrays[0]
@@ -42,11 +47,12 @@ def constant(node: Node) -> Array:
 
 @importer("Identity", foldable=False)
 def identity(node: Node) -> TensorOrSequence:
+    """Pass the input on, but stop its gradient if the node stands for PyTorch's `detach`."""
     item = node.inputs[0]
     if isinstance(item, TensorSequence):
         return item
-    is_cut = pytorch_metadata.is_detach(node.proto) and not isinstance(item, np.ndarray)
-    return ol.stop_gradient(node.value(0)) if is_cut else node.tensor(0)
+    is_detached = pytorch_metadata.is_detach(node.proto) and not isinstance(item, np.ndarray)
+    return ol.stop_gradient(node.value(0)) if is_detached else node.tensor(0)
 
 
 @importer("Shape", foldable=False)
@@ -79,14 +85,14 @@ def arange(node: Node) -> ol.Value:
     (start,), (stop,), (step,) = node.static_sizes(0), node.static_sizes(1), node.static_numbers(2)
     if isinstance(start, ol.Size) or isinstance(stop, ol.Size):
         return ol.arange(start, stop, step, program=node.program)
-    if "int" in dtype:  # The bounds may be larger than any size can be.
+    if "int" in dtype:  # `ol.arange` takes sizes as bounds, and these bounds may be too large.
         return cast(node.iota(len(range(start, stop, step))) * step + start, dtype)
     count = max(math.ceil((stop - start) / step), 0)
     return cast(ol.scale(ol.cast(node.iota(count), "float64"), step, start), dtype)
 
 
-def _like(node: Node) -> tuple[Sequence[Dim], str]:
-    """The shape and type of a random operator's result."""
+def _random_shape_and_dtype(node: Node) -> tuple[Sequence[Dim], str]:
+    """Return the shape and dtype of a random operator's result."""
     like = node.tensor(0) if node.inputs else np.zeros((), np.float32)
     dtype = dtype_of(like) if node["dtype"] is None else from_onnx_type(node["dtype"])
     return shape_of(like) if node.inputs else node["shape"], dtype
@@ -94,16 +100,16 @@ def _like(node: Node) -> tuple[Sequence[Dim], str]:
 
 @importer("RandomUniform", "RandomUniformLike", foldable=False)
 def uniform(node: Node) -> ol.Value:
-    shape, dtype = _like(node)
+    shape, dtype = _random_shape_and_dtype(node)
     return ol.uniform(shape, low=node["low"], high=node["high"], dtype=dtype, program=node.program)
 
 
 @importer("RandomNormal", "RandomNormalLike", foldable=False)
 def normal(node: Node) -> ol.Value:
-    shape, dtype = _like(node)
+    shape, dtype = _random_shape_and_dtype(node)
     return ol.normal(shape, mean=node["mean"], std=node["scale"], dtype=dtype, program=node.program)
 
 
 @importer("Bernoulli", foldable=False)
 def bernoulli(node: Node) -> ol.Value:
-    return cast(ol.bernoulli(node.value(0)), _like(node)[1])
+    return cast(ol.bernoulli(node.value(0)), _random_shape_and_dtype(node)[1])

@@ -1,4 +1,8 @@
-"""Operators that read and write at indices that are data."""
+"""Importers for operators that read or write at indices computed at run time.
+
+Oarlock's `gather` and `scatter_add` index a single axis. An operator that indexes several axes is
+imported by flattening those axes into one, and computing row-major indices into it.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from oarlock.onnx.importers.tensors import Dim, cast
 
 
 def dtype_limit(dtype: str, *, highest: bool) -> float:
-    """The number that no element of a type exceeds, or that none is below."""
+    """Return the highest or the lowest value of a dtype. For floating types, that is infinite."""
     if is_floating(dtype):
         return math.inf if highest else -math.inf
     if dtype == "bool":
@@ -25,7 +29,10 @@ def dtype_limit(dtype: str, *, highest: bool) -> float:
 
 
 def _checked_indices(indices: ol.Value, size: Dim) -> ol.Value:
-    """Indices counted from the start. One out of range must not reach a neighbouring row."""
+    """Make negative indices count from the end, and fail the step if one is out of range.
+
+    The check has to come before flattening, or a bad index would just reach a neighbouring row.
+    """
     indices = cast(indices, "int64")
     valid = (indices >= -size) & (indices < size)
     complaint = "is outside an axis of size {limit}"
@@ -34,16 +41,18 @@ def _checked_indices(indices: ol.Value, size: Dim) -> ol.Value:
 
 
 def _flatten_indexed(x: ol.Value, coordinates: list[ol.Value]) -> tuple[ol.Value, ol.Value]:
-    """`x` with the axes that the coordinates index made one, and their places along that."""
-    rank, flat_indices = len(coordinates), coordinates[0]
+    """Flatten the leading axes of `x`, one for each coordinate, and return it with flat indices."""
+    rank = len(coordinates)
+    flat_indices = coordinates[0]
     for size, coordinate in zip(x.shape[1:], coordinates[1:], strict=False):
         flat_indices = flat_indices * size + coordinate
     return ol.flatten(x, 0, rank - 1), flat_indices
 
 
 def _element_coordinates(node: Node, x: ol.Value, indices: ol.Value, axis: int) -> list[ol.Value]:
+    """Return coordinates for GatherElements: `indices` on `axis`, and positions on the others."""
     if indices.ndim != x.ndim:
-        node.fail(f"the indices have rank {indices.ndim}, and the data {x.ndim}")
+        node.fail(f"the indices have rank {indices.ndim}, but the data has rank {x.ndim}")
     axis = node.normalize_axis(axis, x.ndim)
     return [
         _checked_indices(indices, x.shape[i]) if i == axis else node.iota(size, i, x.ndim)
@@ -52,13 +61,16 @@ def _element_coordinates(node: Node, x: ol.Value, indices: ol.Value, axis: int) 
 
 
 def _tuple_coordinates(node: Node, x: ol.Value, indices: ol.Value, batch: int) -> list[ol.Value]:
-    """The last axis of `indices` holds coordinates, for the axes after the first `batch`."""
+    """Return coordinates for GatherND: positions on the first `batch` axes, then the indices.
+
+    The last axis of `indices` holds one coordinate for each further axis that is indexed.
+    """
     (count,) = node.require_static(indices.shape[-1:])
     shared = [node.iota(indices.shape[i], i, indices.ndim - 1) for i in range(batch)]
     return shared + [_checked_indices(indices[..., i], x.shape[batch + i]) for i in range(count)]
 
 
-def take_along(node: Node, x: ol.Value, indices: ol.Value, axis: int) -> ol.Value:
+def _take_along_axis(node: Node, x: ol.Value, indices: ol.Value, axis: int) -> ol.Value:
     return ol.gather(*_flatten_indexed(x, _element_coordinates(node, x, indices, axis)))
 
 
@@ -66,57 +78,72 @@ def take_along(node: Node, x: ol.Value, indices: ol.Value, axis: int) -> ol.Valu
 def gather(node: Node) -> ol.Value:
     x, indices = node.value(0), node.tensor(1)
     axis = node.normalize_axis(node["axis"], x.ndim)
-    if isinstance(indices, np.ndarray) and not indices.ndim:  # A view, which costs nothing.
+    if isinstance(indices, np.ndarray) and not indices.ndim:  # A slice needs no copy.
         return x[(*[slice(None)] * axis, indices.item())]
-    if (padding := pytorch_metadata.padding_index(node.proto)) is not None:
+    padding = pytorch_metadata.padding_index(node.proto)
+    if padding is not None:
         return ol.embedding(node.value(1), x, padding_idx=padding)
     return ol.gather(x, node.value(1), axis)
 
 
 @importer("GatherElements")
 def gather_elements(node: Node) -> ol.Value:
-    return take_along(node, node.value(0), node.value(1), node["axis"])
+    return _take_along_axis(node, node.value(0), node.value(1), node["axis"])
 
 
 @importer("GatherND")
 def gather_nd(node: Node) -> ol.Value:
     x, indices = node.values()
-    if indices.shape[-1] == 0:
-        batch = node["batch_dims"] or 0
+    batch = node["batch_dims"] or 0
+    if indices.shape[-1] == 0:  # An index of no coordinates selects everything.
         spread = ol.expand_dims(x, range(batch, indices.ndim - 1))
         return ol.broadcast_to(spread, [*indices.shape[:-1], *x.shape[batch:]])
-    return ol.gather(
-        *_flatten_indexed(x, _tuple_coordinates(node, x, indices, node["batch_dims"] or 0))
-    )
+    return ol.gather(*_flatten_indexed(x, _tuple_coordinates(node, x, indices, batch)))
 
 
-def _scatter_rows(node: Node, x: ol.Value, flat_indices: ol.Value, updates: ol.Value) -> ol.Value:
-    """Combine updates, of shape [*places.shape, ...], with the rows of `x` at those places."""
+def _scatter_rows(node: Node, x: ol.Value, indices: ol.Value, updates: ol.Value) -> ol.Value:
+    """Combine `updates`, of shape [*indices.shape, ...], with the rows of `x` at `indices`."""
     reduction = node["reduction"] or "none"
     if reduction == "add":
-        return ol.scatter_add(x, flat_indices, updates)
+        return ol.scatter_add(x, indices, updates)
     if reduction == "mean":
-        wide = x if is_floating(x.dtype) else cast(x, "int64")
-        updates = cast(updates, wide.dtype)
-        total = ol.scatter_add(wide, flat_indices, updates)
-        terms = ol.scatter_add(ol.full_like(wide, 1), flat_indices, ol.full_like(updates, 1))
-        return cast(total / terms if is_floating(x.dtype) else total // terms, x.dtype)
-    count = math.prod(flat_indices.shape)
-    flat_indices, updates = (
-        ol.reshape(flat_indices, [count]),
-        ol.reshape(updates, [count, *x.shape[1:]]),
-    )
-    inner = range(1, x.ndim)
-    if reduction == "none":  # Each row learns which update is its own, from 1, or 0 for none.
-        zeros = ol.broadcast_to(node.constant(0, "int64"), x.shape[:1])
-        numbers = node.iota(count) + 1
-        is_alone = ol.gather(ol.scatter_add(zeros, flat_indices, numbers), flat_indices) == numbers
-        flat_indices = ol.check(
-            flat_indices, is_alone, subject="place", complaint="is written twice"
-        )
-        owners = ol.scatter_add(zeros, flat_indices, numbers)
-        chosen = ol.where(owners > 0, owners - 1 + x.shape[0], node.iota(x.shape[0]))
-        return ol.gather(ol.concat([x, updates]), chosen)
+        return _scatter_mean(x, indices, updates)
+    count = math.prod(indices.shape)
+    indices = ol.reshape(indices, [count])
+    updates = ol.reshape(updates, [count, *x.shape[1:]])
+    if reduction == "none":
+        return _scatter_replace(node, x, indices, updates, count)
+    return _scatter_reduce(node, x, indices, updates)
+
+
+def _scatter_mean(x: ol.Value, indices: ol.Value, updates: ol.Value) -> ol.Value:
+    """Average each row with its updates."""
+    wide = x if is_floating(x.dtype) else cast(x, "int64")
+    updates = cast(updates, wide.dtype)
+    total = ol.scatter_add(wide, indices, updates)
+    counts = ol.scatter_add(ol.full_like(wide, 1), indices, ol.full_like(updates, 1))
+    return cast(total / counts if is_floating(x.dtype) else total // counts, x.dtype)
+
+
+def _scatter_replace(
+    node: Node, x: ol.Value, indices: ol.Value, updates: ol.Value, count: Dim
+) -> ol.Value:
+    """Replace rows of `x` by the `count` updates, and fail the step if an index repeats.
+
+    Scattering the updates' numbers, counted from 1, tells each row which update it gets, or 0 for
+    none. A gather then takes each row from either `x` or `updates`.
+    """
+    zeros = ol.broadcast_to(node.constant(0, "int64"), x.shape[:1])
+    numbers = node.iota(count) + 1
+    is_unique = ol.gather(ol.scatter_add(zeros, indices, numbers), indices) == numbers
+    indices = ol.check(indices, is_unique, subject="place", complaint="is written twice")
+    row_updates = ol.scatter_add(zeros, indices, numbers)
+    sources = ol.where(row_updates > 0, row_updates - 1 + x.shape[0], node.iota(x.shape[0]))
+    return ol.gather(ol.concat([x, updates]), sources)
+
+
+def _scatter_reduce(node: Node, x: ol.Value, indices: ol.Value, updates: ol.Value) -> ol.Value:
+    """Scatter by product, maximum or minimum, through a dense [rows, updates] mask."""
     reduce, neutral = node.choose(
         "reduction",
         {
@@ -125,8 +152,8 @@ def _scatter_rows(node: Node, x: ol.Value, flat_indices: ol.Value, updates: ol.V
             "min": (ol.min, dtype_limit(x.dtype, highest=True)),
         },
     )
-    hits = node.iota(x.shape[0], 0, 2) == flat_indices  # [rows, updates]
-    terms = ol.where(ol.expand_dims(hits, [1 + axis for axis in inner]), updates, neutral)
+    hits = node.iota(x.shape[0], 0, 2) == indices
+    terms = ol.where(ol.expand_dims(hits, range(2, x.ndim + 1)), updates, neutral)
     return cast(reduce(ol.concat([x[:, None], terms], 1), 1), x.dtype)
 
 
@@ -151,10 +178,10 @@ def scatter_nd(node: Node) -> ol.Value:
 def one_hot(node: Node) -> ol.Value:
     indices, (depth,) = cast(node.value(0), "int64"), node.static_sizes(1)
     depth = depth if isinstance(depth, ol.Size) else int(depth)
-    levels = node.non_trainable_value(2)
+    off_and_on = node.non_trainable_value(2)
     hot = ol.where(indices < 0, indices + depth, indices)[..., None] == node.iota(depth)
     return move_axis(
-        ol.where(hot, levels[1], levels[0]), -1, node.normalize_axis(node["axis"], hot.ndim)
+        ol.where(hot, off_and_on[1], off_and_on[0]), -1, node.normalize_axis(node["axis"], hot.ndim)
     )
 
 
@@ -162,34 +189,34 @@ def one_hot(node: Node) -> ol.Value:
 def reverse_sequence(node: Node) -> ol.Value:
     x, lengths = node.values()
     time, batch = node["time_axis"], node["batch_axis"]
-    steps = node.iota(x.shape[time], time, 2)
+    times = node.iota(x.shape[time], time, 2)
     lengths = ol.expand_dims(lengths, time)
     coordinates = [node.iota(x.shape[batch], batch, 2)]
-    coordinates.insert(
-        time, _checked_indices(ol.where(steps < lengths, lengths - 1 - steps, steps), x.shape[time])
-    )
+    sources = ol.where(times < lengths, lengths - 1 - times, times)
+    coordinates.insert(time, _checked_indices(sources, x.shape[time]))
     return ol.gather(*_flatten_indexed(x, coordinates))
 
 
 @importer("TopK")
 def top_k(node: Node) -> Results:
-    """Picks the best of what is left, k times. Equals keep their order, and NaN is largest."""
+    """Select the best remaining element, k times. Ties keep their order, and NaN is largest."""
     x, (k,) = node.value(0), node.static_numbers(1)
     axis, largest = node.normalize_axis(node["axis"], x.ndim), bool(node["largest"])
     if not 0 < k <= node.require_static([x.shape[axis]])[0]:
-        node.fail(f"k is {k}, for an axis of size {x.shape[axis]}")
-    positions, worst = (
-        node.iota(x.shape[axis], axis, x.ndim),
-        dtype_limit(x.dtype, highest=not largest),
-    )
-    is_remaining, picks = node.constant(True), []
+        node.fail(f"k is {k}, but must be from 1 to the axis's size, {x.shape[axis]}")
+    positions = node.iota(x.shape[axis], axis, x.ndim)
+    worst = dtype_limit(x.dtype, highest=not largest)
+    reduce = ol.max if largest else ol.min
+    is_remaining = node.constant(True)
+    picks = []
     for _ in range(k):
-        candidates = ol.where(is_remaining if largest else is_remaining & (x == x), x, worst)
-        best = (ol.max if largest else ol.min)(candidates, axis, keepdims=True)
-        priority = ol.where(
-            x != x, node.constant(3 if largest else 1), 2 * ol.cast(x == best, "int64")
-        )
+        is_candidate = is_remaining if largest else is_remaining & (x == x)
+        best = reduce(ol.where(is_candidate, x, worst), axis, keepdims=True)
+        # The best number has priority 2, and the others 0. NaN comes before or after the best.
+        is_nan = x != x
+        nan_priority = node.constant(3 if largest else 1)
+        priority = ol.where(is_nan, nan_priority, 2 * ol.cast(x == best, "int64"))
         picks.append(ol.argmax(ol.where(is_remaining, priority, 0), axis, keepdims=True))
         is_remaining = is_remaining & (positions != picks[-1])
     indices = ol.concat(picks, axis)
-    return take_along(node, x, indices, axis), indices
+    return _take_along_axis(node, x, indices, axis), indices

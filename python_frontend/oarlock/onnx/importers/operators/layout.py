@@ -1,4 +1,4 @@
-"""Operators that move elements about."""
+"""Importers for operators that rearrange elements: reshaping, slicing, joining and padding."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def flatten(node: Node) -> ol.Value:
     if axis == 1 and x.ndim:
         return ol.flatten(x)
     if abs(axis) > x.ndim:
-        node.normalize_axis(axis, x.ndim)
+        node.normalize_axis(axis, x.ndim)  # This refuses the axis.
     return ol.reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
 
@@ -45,7 +45,7 @@ def transpose(node: Node) -> ol.Value:
 
 @importer("Expand")
 def expand(node: Node) -> ol.Value:
-    """The shape broadcasts with the input's, so that a 1 in it keeps a size."""
+    """The requested shape broadcasts against the input's, so a 1 in it keeps the input's size."""
     x, asked = node.value(0), node.static_sizes(1)
     pairs = itertools.zip_longest(reversed(x.shape), reversed(asked), fillvalue=1)
     return ol.broadcast_to(x, [own if size == 1 else size for own, size in pairs][::-1])
@@ -62,21 +62,23 @@ def concat(node: Node) -> ol.Value:
 
 
 def split_by_lengths(node: Node, x: ol.Value, axis: int, lengths: list[Dim]) -> list[ol.Value]:
+    """Split `x` along an axis into parts of the given lengths."""
     size = x.shape[axis]
     if isinstance(size, int) and isinstance(sum(lengths), int) and sum(lengths) != size:
         node.fail(f"parts of {lengths} do not make up an axis of size {size}")
-    return _split_at(node, x, axis, list(itertools.accumulate(lengths[:-1]))) if lengths else []
+    if not lengths:
+        return []
+    return _split_at(node, x, axis, list(itertools.accumulate(lengths[:-1])))
 
 
 def _split_at(node: Node, x: ol.Value, axis: int, cuts: list[Dim]) -> list[ol.Value]:
+    """Split `x` along an axis at the given indices, which may be dynamic."""
     if not cuts:
         return [x]
     if all(isinstance(cut, int) for cut in cuts):
         return ol.split(x, axis=axis, indices=node.require_static(cuts))
-    return [
-        ol.slice(x, [a], [b], axis)
-        for a, b in zip([0, *cuts], [*cuts, MAX_SLICE_BOUND], strict=True)
-    ]
+    bounds = itertools.pairwise([0, *cuts, MAX_SLICE_BOUND])
+    return [ol.slice(x, [start], [end], axis) for start, end in bounds]
 
 
 @importer("Split")
@@ -85,8 +87,8 @@ def split(node: Node) -> list[ol.Value]:
     axis = node.normalize_axis(node["axis"], x.ndim)
     if lengths := node["split"] or (node.static_sizes(1) if node.has_input(1) else []):
         return split_by_lengths(node, x, axis, lengths)
-    each = (x.shape[axis] + count - 1) // count  # The last part may be shorter.
-    return _split_at(node, x, axis, list(itertools.accumulate([each] * (count - 1))))
+    length = (x.shape[axis] + count - 1) // count  # The last part may be shorter.
+    return _split_at(node, x, axis, list(itertools.accumulate([length] * (count - 1))))
 
 
 @importer("Slice")
@@ -102,29 +104,33 @@ def pad(node: Node) -> ol.Value:
     if len(amounts) != 2 * len(axes):
         node.fail(f"{len(axes)} axes take {2 * len(axes)} pads, not {len(amounts)}")
     pairs = {axis: (amounts[i], amounts[len(axes) + i]) for i, axis in enumerate(axes)}
+    # `ol.pad` takes widths for the last axes, so start at the first axis that is padded.
     first = min((axis for axis, pair in pairs.items() if any(pair)), default=x.ndim - 1)
     widths = [amount for axis in range(first, x.ndim) for amount in pairs.get(axis, (0, 0))]
     if node["mode"] != "constant":
         return ol.pad(x, widths, node["mode"])
 
     def padded(x: ol.Value, number: float) -> ol.Value:
-        if min(widths) < 0 < max(widths):  # What is cut off may reach into what is added.
+        if min(widths) < 0 < max(widths):  # Pad before cropping, as the crop may reach the padding.
             x = ol.pad(x, [max(width, 0) for width in widths], value=number)
             return ol.pad(x, [min(width, 0) for width in widths])
         return ol.pad(x, widths, value=number)
 
     if not isinstance(fill, ol.Value | ol.Size):
         return padded(x, 0 if fill is None else fill)
-    return ol.where(padded(ol.broadcast_to(node.constant(True), x.shape), 0), padded(x, 0), fill)
+    # The fill is computed at run time, so a padded mask selects between it and `x`.
+    is_inside = padded(ol.broadcast_to(node.constant(True), x.shape), 0)
+    return ol.where(is_inside, padded(x, 0), fill)
 
 
 @importer("Trilu")
 def triangle(node: Node) -> ol.Value:
     x, k = node.value(0), node.scalar_input(1)
     rows, columns = x.shape[-2:]
-    above = node.iota(columns) - node.iota(rows, 0, 2)
+    diagonal = node.iota(columns) - node.iota(rows, 0, 2)
     k = 0 if k is None else k
-    return ol.where(above >= k if node["upper"] else above <= k, x, node.constant(0, x.dtype))
+    is_kept = diagonal >= k if node["upper"] else diagonal <= k
+    return ol.where(is_kept, x, node.constant(0, x.dtype))
 
 
 @importer("DepthToSpace")

@@ -1,4 +1,4 @@
-"""Losses, whose class scores are on axis 1."""
+"""Importers for the classification losses, whose inputs have the classes on axis 1."""
 
 from __future__ import annotations
 
@@ -11,19 +11,21 @@ from oarlock.onnx.importers.registry import Results, importer
 from oarlock.onnx.importers.tensors import cast
 
 
-def _loss(node: Node, scores: ol.Value) -> ol.Value:
-    """`scores` are log-probabilities."""
+def _nll_loss(node: Node, log_probabilities: ol.Value) -> ol.Value:
+    """Compute the negative log-likelihood, with the node's labels, class weights and reduction."""
     labels = cast(node.value(1), "int64")
-    classes, ignored = scores.shape[1], node["ignore_index"]
+    classes, ignored = log_probabilities.shape[1], node["ignore_index"]
     is_counted = node.constant(True) if ignored is None else labels != ignored
     is_valid = ~is_counted | ((labels >= 0) & (labels < classes))
     labels = ol.check(labels, is_valid, subject="label", complaint="is not a class")
-    one_hot = ol.where(is_counted, labels, -1)[:, None] == node.iota(classes, 1, scores.ndim)
+    one_hot = ol.where(is_counted, labels, -1)[:, None] == node.iota(
+        classes, 1, log_probabilities.ndim
+    )
 
-    weights = ol.cast(one_hot, scores.dtype)
+    weights = ol.cast(one_hot, log_probabilities.dtype)
     if node.has_input(2):
-        weights *= ol.expand_dims(node.non_trainable_value(2), range(1, scores.ndim - 1))
-    terms = -ol.sum(ol.where(one_hot, scores, 0) * weights, 1)
+        weights *= ol.expand_dims(node.non_trainable_value(2), range(1, log_probabilities.ndim - 1))
+    terms = -ol.sum(ol.where(one_hot, log_probabilities, 0) * weights, 1)
     reduce: Callable[[], ol.Value] = node.choose(
         "reduction",
         {
@@ -37,10 +39,10 @@ def _loss(node: Node, scores: ol.Value) -> ol.Value:
 
 @importer("NegativeLogLikelihoodLoss", upcasts=True)
 def negative_log_likelihood(node: Node) -> ol.Value:
-    return _loss(node, node.value(0))
+    return _nll_loss(node, node.value(0))
 
 
 @importer("SoftmaxCrossEntropyLoss", upcasts=True)
 def cross_entropy(node: Node) -> Results:
     log_probabilities = log_softmax(node.value(0), 1)
-    return _loss(node, log_probabilities), log_probabilities
+    return _nll_loss(node, log_probabilities), log_probabilities

@@ -1,4 +1,4 @@
-"""Normalization."""
+"""Importers for batch, layer, group and the other normalizations."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from oarlock.onnx.importers.tensors import Weight, cast, upcast
 
 
 def _centred(x: ol.Value, axes: list[int]) -> ol.Value:
-    """x less its mean. A large offset is taken out first, so that its rounding does not remain."""
+    """Subtract the mean in two passes, the second of which removes the first's rounding error."""
     rough = x - ol.stop_gradient(ol.mean(x, axes, keepdims=True))
     return rough - ol.mean(rough, axes, keepdims=True)
 
 
-def _statistic(node: Node, index: int) -> ol.Value:
-    """A parameter for the layer to update, and for no optimizer to."""
+def _running_statistic(node: Node, index: int) -> ol.Value:
+    """Return a running statistic as a parameter that the layer updates and no optimizer does.
+
+    If another op already trains the initializer, the layer gets a copy.
+    """
     weight = node.tensor(index)
     assert isinstance(weight, Weight)
     if weight.trainable and weight.name in node.context.builder.state:
@@ -27,8 +30,12 @@ def _statistic(node: Node, index: int) -> ol.Value:
     return node.context.builder.value_of(weight)
 
 
-def _affine(node: Node, index: int) -> ol.Value:
-    """A layer with no weights gets literal ones, which must not be taken for frozen parameters."""
+def _scale_or_bias(node: Node, index: int) -> ol.Value:
+    """Return a batch norm's scale or bias.
+
+    A layer without affine parameters is exported with literal ones and zeros. Those become
+    constants, so that the layer does not look frozen.
+    """
     weight = node.tensor(index)
     is_literal = isinstance(weight, Weight) and not (
         weight.trainable or weight.origins or weight.is_frozen
@@ -38,47 +45,55 @@ def _affine(node: Node, index: int) -> ol.Value:
 
 @importer("BatchNormalization", foldable=False)
 def batch_norm(node: Node) -> Results:
-    """With statistics of its own, it uses and updates them as a layer does, unless it is frozen."""
-    x, eps, keep = node.value(0), node["epsilon"], node["momentum"]
-    dtype, weight, bias = x.dtype, _affine(node, 1), _affine(node, 2)
+    """If the statistics are initializers, this is a layer that updates them unless they are frozen.
+
+    Otherwise the node is a pure function, and `training_mode` says which statistics it uses.
+    """
+    x, eps = node.value(0), node["epsilon"]
+    dtype = x.dtype
+    weight, bias = _scale_or_bias(node, 1), _scale_or_bias(node, 2)
     if weight.dtype != dtype:
         x = upcast(x)
         weight, bias = cast(weight, x.dtype), cast(bias, x.dtype)
     statistics = [node.tensor(3), node.tensor(4)]
     if all(isinstance(each, Weight) for each in statistics):
-        mean, variance = _statistic(node, 3), _statistic(node, 4)
+        mean, variance = _running_statistic(node, 3), _running_statistic(node, 4)
         is_frozen = all(isinstance(each, Weight) and each.is_frozen for each in statistics)
+        training = False if is_frozen else None  # None follows the step's mode.
+        # ONNX's momentum weighs the old value. Rounding removes the error of its float32.
+        momentum = round(1 - node["momentum"], 7)
         y = ol.batch_norm(
-            *(x, weight, bias, mean, variance),
-            eps=eps,
-            momentum=round(1 - keep, 7),
-            training=False if is_frozen else None,
+            x, weight, bias, mean, variance, eps=eps, momentum=momentum, training=training
         )
         return cast(y, dtype), mean, variance
     mean, variance = node.value(3), node.value(4)
     if not node["training_mode"]:
         return cast(ol.batch_norm(x, weight, bias, mean, variance, eps=eps, training=False), dtype)
-    x, axes, spread = upcast(x), [0, *range(2, x.ndim)], range(1, x.ndim - 1)
-    own_variance = ol.var(x, axes)
-    factor = upcast(weight) * ol.rsqrt(own_variance + eps)
-    y = _centred(x, axes) * ol.expand_dims(factor, spread) + ol.expand_dims(upcast(bias), spread)
 
-    def updated(old: ol.Value, own: ol.Value) -> ol.Value:
-        return cast(cast(old, own.dtype) * keep + own * (1 - keep), old.dtype)
+    x = upcast(x)
+    axes = [0, *range(2, x.ndim)]
+    spatial = range(1, x.ndim - 1)  # The axes that a per-channel vector needs, to broadcast.
+    batch_variance = ol.var(x, axes)
+    factor = upcast(weight) * ol.rsqrt(batch_variance + eps)
+    y = _centred(x, axes) * ol.expand_dims(factor, spatial) + ol.expand_dims(upcast(bias), spatial)
 
-    return cast(y, dtype), updated(mean, ol.mean(x, axes)), updated(variance, own_variance)
+    def updated(old: ol.Value, new: ol.Value) -> ol.Value:
+        keep = node["momentum"]
+        return cast(cast(old, new.dtype) * keep + new * (1 - keep), old.dtype)
+
+    return cast(y, dtype), updated(mean, ol.mean(x, axes)), updated(variance, batch_variance)
 
 
 @importer("MeanVarianceNormalization", upcasts=True)
 def mean_variance_norm(node: Node) -> ol.Value:
-    """ONNX defines it by the mean of squares less the square of the mean, which cancels."""
+    """Avoid ONNX's definition of the variance, E[x^2] - E[x]^2, which suffers cancellation."""
     x, axes = node.value(0), node["axes"]
     eps = 1e-9 if node["epsilon"] is None else node["epsilon"]
     return _centred(x, axes) / (ol.std(x, axes, keepdims=True) + eps)
 
 
 def _per_feature(node: Node, index: int, x: ol.Value, axis: int) -> ol.Value | None:
-    """A scale or a bias in the shape of the features, to which ONNX broadcasts it."""
+    """Return an optional scale or bias, broadcast to the normalized axes, `x.shape[axis:]`."""
     if not node.has_input(index):
         return None
     value = cast(node.value(index), x.dtype)
@@ -96,7 +111,9 @@ def layer_norm(node: Node) -> Results:
     y = ol.layer_norm(x, weight, bias, axis=axis - x.ndim, eps=eps)
     if not node.has_output(1) and not node.has_output(2):
         return y
-    x, axes, dtype = upcast(x), range(axis, x.ndim), from_onnx_type(node["stash_type"])
+    x = upcast(x)
+    axes = range(axis, x.ndim)
+    dtype = from_onnx_type(node["stash_type"])
     mean, variance = ol.mean(x, axes, keepdims=True), ol.var(x, axes, keepdims=True)
     return y, cast(mean, dtype), cast(ol.rsqrt(variance + eps), dtype)
 
@@ -111,14 +128,14 @@ def rms_norm(node: Node) -> ol.Value:
 
 @importer("GroupNormalization", "InstanceNormalization")
 def group_norm(node: Node) -> ol.Value:
+    """An instance norm is a group norm that has a group for each channel."""
     x, weight, bias = node.values()
     (channels,) = node.require_static(x.shape[1:2])
     groups = node["num_groups"] or channels
-    if (
-        node.op_type == "GroupNormalization" and node.since_version < 21
-    ):  # They were for each group.
-        owners = node.iota(channels) // (channels // groups)
-        weight, bias = ol.gather(weight, owners), ol.gather(bias, owners)
+    if node.op_type == "GroupNormalization" and node.since_version < 21:
+        # Before opset 21, the scale and the bias have an element for each group.
+        channel_groups = node.iota(channels) // (channels // groups)
+        weight, bias = ol.gather(weight, channel_groups), ol.gather(bias, channel_groups)
     return ol.group_norm(x, weight, bias, num_groups=groups, eps=node["epsilon"])
 
 

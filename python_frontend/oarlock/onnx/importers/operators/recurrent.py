@@ -1,4 +1,8 @@
-"""Recurrent layers. Those that PyTorch has too are one op, and the others a scan of their cell."""
+"""Importers for RNN, GRU and LSTM.
+
+A GRU or an LSTM that PyTorch has too becomes one `gru` or `lstm` op. Anything else, such as a plain
+RNN, peepholes or other activations, becomes a scan over a cell that is built from simpler ops.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,8 @@ from oarlock.onnx.importers.operators.activation import hard_sigmoid
 from oarlock.onnx.importers.registry import Results, importer
 from oarlock.onnx.importers.tensors import cast
 
+# The positions of the inputs. W is the input weight, and R the recurrent weight. B holds both
+# biases, and H and C are the initial states.
 X, W, R, B, LENGTHS, H, C, PEEPHOLES = range(8)
 
 _DEFAULT_ACTIVATIONS = {
@@ -22,9 +28,11 @@ _DEFAULT_ACTIVATIONS = {
     "LSTM": ["Sigmoid", "Tanh", "Tanh"],
 }
 
+_INPUT, _HIDDEN = 0, 1  # The two linear maps of a cell.
+
 Activation = Callable[[ol.Value], ol.Value]
 
-# A function, and the defaults of the alpha and beta that it takes.
+# Each activation's function, and the defaults of its alpha and beta, if it takes them.
 _ACTIVATIONS: dict[str, tuple[Callable[..., ol.Value], tuple[float, ...]]] = {
     "affine": (ol.scale, (1, 0)),
     "elu": (ol.elu, (1,)),
@@ -41,7 +49,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., ol.Value], tuple[float, ...]]] = {
 
 
 def _activations(node: Node, names: list[str]) -> list[Activation]:
-    """The alphas and betas go, in order, to the functions that take them."""
+    """Look up activations by name, handing out the node's alphas and betas in order."""
     given = iter(node["activation_alpha"] or []), iter(node["activation_beta"] or [])
 
     def bound(name: str) -> Activation:
@@ -56,32 +64,40 @@ def _activations(node: Node, names: list[str]) -> list[Activation]:
 
 @dataclass
 class _Cell:
-    """One direction's weights, and a step for each type of layer."""
+    """One direction's weights. The methods `rnn`, `gru` and `lstm` compute one iteration."""
 
     node: Node
-    weights: tuple[ol.Value, ol.Value]
+    weights: tuple[ol.Value, ol.Value]  # Indexed by _INPUT and _HIDDEN, as are the biases.
     biases: list[ol.Value] | tuple[None, None]
     peepholes: list[ol.Value] | None
     activations: list[Activation]
 
     def _gates(self, side: int, x: ol.Value, count: int) -> list[ol.Value]:
+        """Apply the _INPUT or _HIDDEN linear map, and split the result into `count` gates."""
         return ol.split(ol.linear(x, self.weights[side], self.biases[side]), count, -1)
 
     def _activate(self, which: int, x: ol.Value) -> ol.Value:
+        """Clip `x` if the node asks for that, and apply activation number `which`."""
         limit = self.node["clip"]
         return self.activations[which](x if limit is None else ol.clip(x, -limit, limit))
 
     def rnn(self, x: ol.Value, h: ol.Value) -> list[ol.Value]:
-        return [self._activate(0, self._gates(0, x, 1)[0] + self._gates(1, h, 1)[0])]
+        return [self._activate(0, self._gates(_INPUT, x, 1)[0] + self._gates(_HIDDEN, h, 1)[0])]
 
     def gru(self, x: ol.Value, h: ol.Value) -> list[ol.Value]:
-        (xz, xr, xn), (hz, hr, hn) = self._gates(0, x, 3), self._gates(1, h, 3)
-        update, reset = self._activate(0, xz + hz), self._activate(0, xr + hr)
-        hn = reset * hn if self.node["linear_before_reset"] else self._gates(1, reset * h, 3)[2]
-        return [(1 - update) * self._activate(1, xn + hn) + update * h]
+        x_update, x_reset, x_new = self._gates(_INPUT, x, 3)
+        h_update, h_reset, h_new = self._gates(_HIDDEN, h, 3)
+        update = self._activate(0, x_update + h_update)
+        reset = self._activate(0, x_reset + h_reset)
+        if self.node["linear_before_reset"]:
+            h_new = reset * h_new
+        else:
+            _, _, h_new = self._gates(_HIDDEN, reset * h, 3)
+        return [(1 - update) * self._activate(1, x_new + h_new) + update * h]
 
     def lstm(self, x: ol.Value, h: ol.Value, c: ol.Value) -> list[ol.Value]:
-        sums = list(map(ol.add, self._gates(0, x, 4), self._gates(1, h, 4)))
+        # ONNX orders the gates as input, output, forget and cell.
+        sums = list(map(ol.add, self._gates(_INPUT, x, 4), self._gates(_HIDDEN, h, 4)))
 
         def gate(index: int, c: ol.Value) -> ol.Value:
             peeped = sums[index] + self.peepholes[index] * c if self.peepholes else sums[index]
@@ -96,12 +112,15 @@ class _Cell:
 def _scan_cell(
     cell: _Cell, x: ol.Value, states: list[ol.Value], *, reverse: bool
 ) -> tuple[ol.Value, list[ol.Value]]:
-    node, cell_function = cell.node, getattr(cell, cell.node.op_type.lower())
+    """Run a cell along `x`, [time, batch, features], and return its outputs and final states."""
+    node = cell.node
+    cell_function = getattr(cell, node.op_type.lower())
 
     def iteration(old: list[ol.Value], sliced: list[ol.Value]) -> tuple[Any, Any]:
         new = cell_function(sliced[0], *old)
         if len(sliced) == 1:
             return new, new[0]
+        # Past a sample's length, its state stays as it is and its output is zero.
         where_in_sequence = functools.partial(ol.where, sliced[1])
         return list(map(where_in_sequence, new, old)), where_in_sequence(new[0], 0)
 
@@ -116,38 +135,47 @@ def _scan_cell(
 def _import_as_scan(
     node: Node, x: ol.Value, states: list[ol.Value | None], names: list[str]
 ) -> list[ol.Value]:
-    w, r, b, p = (
-        node.value(W),
-        node.value(R),
-        node.optional_value(B),
-        node.optional_value(PEEPHOLES),
-    )
-    activations, each = _activations(node, names), len(_DEFAULT_ACTIVATIONS[node.op_type])
+    """Import the layer as one scan for each direction, with the activations `names`."""
+    input_weights, hidden_weights = node.value(W), node.value(R)
+    biases, peepholes = node.optional_value(B), node.optional_value(PEEPHOLES)
+    activations = _activations(node, names)
+    activations_per_direction = len(_DEFAULT_ACTIVATIONS[node.op_type])
+    (directions,) = node.require_static(input_weights.shape[:1])
     outputs, final_states = [], []
-    for i in range(*node.require_static(w.shape[:1])):
-        biases = (None, None) if b is None else ol.split(b[i], 2)
-        peepholes = None if p is None else ol.split(p[i], 3)
-        cell = _Cell(node, (w[i], r[i]), biases, peepholes, activations[i * each :])
-        zeros = ol.broadcast_to(node.constant(0, x.dtype), [x.shape[1], r.shape[2]])
-        first = [zeros if state is None else state[i] for state in states]
-        output, last = _scan_cell(cell, x, first, reverse=i == 1 or node["direction"] == "reverse")
+    for i in range(directions):
+        cell = _Cell(
+            node=node,
+            biases=(None, None) if biases is None else ol.split(biases[i], 2),
+            peepholes=None if peepholes is None else ol.split(peepholes[i], 3),
+            weights=(input_weights[i], hidden_weights[i]),
+            activations=activations[i * activations_per_direction :],
+        )
+        zeros = ol.broadcast_to(node.constant(0, x.dtype), [x.shape[1], hidden_weights.shape[2]])
+        initial = [zeros if state is None else state[i] for state in states]
+        reverse = i == 1 or node["direction"] == "reverse"
+        output, last = _scan_cell(cell, x, initial, reverse=reverse)
         outputs.append(output)
         final_states.append(last)
     return [ol.stack(outputs, 1), *(ol.stack(parts) for parts in zip(*final_states, strict=True))]
 
 
 def _import_as_layer(
-    node: Node, x: ol.Value, states: list[ol.Value | None], count: int
+    node: Node, x: ol.Value, states: list[ol.Value | None], directions: int
 ) -> list[ol.Value]:
+    """Import the layer as one `lstm` or `gru` op, putting the gates in Oarlock's order."""
     order = ONNX_GATE_INDEX[node.op_type]
 
     def reordered(stacked: ol.Value) -> ol.Value:
         gates = ol.split(stacked, len(order))
-        return ol.concat([gates[place] for place in order])
+        return ol.concat([gates[index] for index in order])
 
-    settings: dict[str, Any] = {"bias": node.has_input(B), "batch_first": False}
-    settings |= {"bidirectional": count == 2, "reverse": node["direction"] == "reverse"}
-    for i, suffix in enumerate(["l0", "l0_reverse"][:count]):
+    settings: dict[str, Any] = {
+        "bias": node.has_input(B),
+        "batch_first": False,
+        "bidirectional": directions == 2,
+        "reverse": node["direction"] == "reverse",
+    }
+    for i, suffix in enumerate(["l0", "l0_reverse"][:directions]):
         parts = {"weight_ih": node.value(W)[i], "weight_hh": node.value(R)[i]}
         if node.has_input(B):
             parts["bias_ih"], parts["bias_hh"] = ol.split(node.value(B)[i], 2)
@@ -156,24 +184,25 @@ def _import_as_layer(
         settings["reset_after"] = bool(node["linear_before_reset"])
     layer: Any = ol.lstm if node.op_type == "LSTM" else ol.gru
     output, *final_states = layer(x, *states, node.optional_value(LENGTHS), **settings)
-    if count == 1:
+    if directions == 1:
         return [ol.expand_dims(output, 1), *final_states]
     return [ol.stack(ol.split(output, 2, -1), 1), *final_states]
 
 
 @importer("RNN", "GRU", "LSTM", foldable=False, upcasts=True)
 def recurrent(node: Node) -> Results:
-    def swapped(x: ol.Value) -> ol.Value:
-        """Layout 1 has the batch first."""
+    def swap_layout(x: ol.Value) -> ol.Value:
+        """Convert between time-major and the node's layout, in which 1 means batch-first."""
         order = [1, 0, 2] if x.ndim == 3 else [2, 0, 1, 3]
         return ol.transpose(x, order) if node["layout"] else x
 
-    count = node.choose("direction", {"forward": 1, "reverse": 1, "bidirectional": 2})
-    x, defaults = swapped(node.value(X)), _DEFAULT_ACTIVATIONS[node.op_type] * count
+    directions = node.choose("direction", {"forward": 1, "reverse": 1, "bidirectional": 2})
+    x = swap_layout(node.value(X))
+    defaults = _DEFAULT_ACTIVATIONS[node.op_type] * directions
     indices = [H, C] if node.op_type == "LSTM" else [H]
-    states = [swapped(node.value(i)) if node.has_input(i) else None for i in indices]
+    states = [swap_layout(node.value(i)) if node.has_input(i) else None for i in indices]
     names = node["activations"] or defaults
     has_extras = node.has_input(PEEPHOLES) or node["input_forget"] or node["clip"] is not None
     if node.op_type in ONNX_GATE_INDEX and names == defaults and not has_extras:
-        return list(map(swapped, _import_as_layer(node, x, states, count)))
-    return list(map(swapped, _import_as_scan(node, x, states, names)))
+        return list(map(swap_layout, _import_as_layer(node, x, states, directions)))
+    return list(map(swap_layout, _import_as_scan(node, x, states, names)))

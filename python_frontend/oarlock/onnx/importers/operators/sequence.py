@@ -1,4 +1,4 @@
-"""Sequences of tensors. Their lengths are known while loading, so they leave no ops behind."""
+"""Importers for sequences. A sequence is a Python list at load time, and leaves no ops behind."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from oarlock.onnx.importers.tensors import Tensor, TensorSequence, shape_of, sta
 
 
 def _position(node: Node, index: int, length: int, *, may_be_end: bool = False) -> int:
+    """Read input `index` as a position in a sequence, where a negative one counts from the end."""
     (position,) = node.static_numbers(index)
-    if not -length <= position < length + may_be_end:
+    highest = length if may_be_end else length - 1
+    if not -length <= position <= highest:
         node.fail(f"there is no position {position} in a sequence of {length} tensors")
     return int(position if position >= 0 else position + length)
 
@@ -35,9 +37,9 @@ def at(node: Node) -> Tensor:
 @importer("SequenceInsert", foldable=False)
 def insert(node: Node) -> TensorSequence:
     tensors = node.sequence(0)
-    position = (
-        _position(node, 2, len(tensors), may_be_end=True) if node.has_input(2) else len(tensors)
-    )
+    position = len(tensors)
+    if node.has_input(2):
+        position = _position(node, 2, len(tensors), may_be_end=True)
     return TensorSequence([*tensors[:position], node.tensor(1), *tensors[position:]])
 
 
@@ -52,16 +54,17 @@ def erase(node: Node) -> TensorSequence:
 
 @importer("SplitToSequence", foldable=False)
 def split(node: Node) -> TensorSequence:
-    """Input 1 is a length for each part, or one length for all of them but a shorter last."""
+    """Input 1 is either a list of the parts' lengths, or one length for all but a shorter last."""
     x = node.value(0)
     axis = node.normalize_axis(node["axis"], x.ndim)
     if node.has_input(1) and shape_of(node.tensor(1)):
         return TensorSequence([*split_by_lengths(node, x, axis, node.static_sizes(1))])
-    (size,), (each,) = node.require_static([x.shape[axis]]), node.static_numbers(1) or [1]
-    if each < 1:
-        node.fail(f"a part cannot have length {each}")
+    (size,) = node.require_static([x.shape[axis]])
+    (part_length,) = node.static_numbers(1) or [1]
+    if part_length < 1:
+        node.fail(f"a part cannot have length {part_length}")
     parts = split_by_lengths(
-        node, x, axis, [min(each, size - start) for start in range(0, size, each)]
+        node, x, axis, [min(part_length, size - start) for start in range(0, size, part_length)]
     )
     keeps_axis = node.has_input(1) or node["keepdims"]
     return TensorSequence([part if keeps_axis else ol.squeeze(part, axis) for part in parts])

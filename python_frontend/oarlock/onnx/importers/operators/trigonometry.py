@@ -1,8 +1,8 @@
-"""The circular and hyperbolic functions that Oarlock has no op for.
+"""Importers for the trigonometric and hyperbolic functions that Oarlock has no op for.
 
-A formula is also differentiated, so each is arranged such that neither it nor its derivative
-cancels or overflows. Where there are two, the one that is not chosen gets a harmless argument:
-its gradient is multiplied by 0, which would turn an infinity into NaN.
+Autodiff goes through these formulas, so each is arranged to avoid cancellation and overflow in its
+derivative as well as in its value. Where `where` chooses between two formulas, the other one gets a
+harmless argument. Its gradient is multiplied by 0, which would turn an infinity into NaN.
 """
 
 from __future__ import annotations
@@ -15,16 +15,18 @@ from oarlock.onnx.importers.operators.arithmetic import register_unary
 
 Function = Callable[[ol.Value], ol.Value]
 
-_EXPONENTIAL = 20  # Beyond this, e^-x is lost in rounding beside e^x, in float64 too.
-_LINEAR = 1e9  # Beyond this, 1 is lost in rounding beside x^2.
+_EXPONENTIAL = 20  # Beyond this, e^-x is negligible beside e^x, even in float64.
+_LINEAR = 1e9  # Beyond this, 1 is negligible beside x^2.
 
 
 def _piecewise(x: ol.Value, limit: float, near: Function, far: Function, *, odd: bool) -> ol.Value:
-    """An odd or an even function, by `near` up to a magnitude of `limit` and by `far` beyond."""
+    """Compute an odd or even function, by `near` where |x| <= limit and by `far` elsewhere."""
     is_negative = x < 0
-    size = ol.where(is_negative, -x, x)  # Unlike abs, this has a slope at 0.
-    is_far = size > limit
-    y = ol.where(is_far, far(ol.where(is_far, size, limit)), near(ol.where(is_far, 0, size)))
+    magnitude = ol.where(is_negative, -x, x)  # Unlike abs, this has a gradient of 1 at 0.
+    is_far = magnitude > limit
+    y = ol.where(
+        is_far, far(ol.where(is_far, magnitude, limit)), near(ol.where(is_far, 0, magnitude))
+    )
     return ol.where(is_negative, -y, y) if odd else y
 
 
@@ -32,11 +34,12 @@ def _piecewise(x: ol.Value, limit: float, near: Function, far: Function, *, odd:
 
 
 def _atan_ratio(x: ol.Value) -> ol.Value:
-    """atan(x) / x for |x| <= 1. After the angle is halved three times, a short series suffices."""
+    """Compute atan(x) / x for |x| <= 1: halve the angle three times, then use a Taylor series."""
     ratio = 1 / (1 + ol.sqrt(1 + x * x))
     for _ in range(2):
         ratio = ratio / (1 + ol.sqrt(1 + ol.square(x * ratio)))
-    square, series = ol.square(x * ratio), ol.full_like(x, 0)
+    square = ol.square(x * ratio)
+    series = ol.full_like(x, 0)
     for power in range(17 if x.dtype == "float64" else 9, 0, -2):
         series = 1 / power - square * series
     return 8 * ratio * series
@@ -50,15 +53,15 @@ def _atan(x: ol.Value) -> ol.Value:
 
 
 def _asin(x: ol.Value) -> ol.Value:
-    """The tangent of half the angle is x / (1 + its cosine)."""
+    """Use the half-angle formula, tan(a / 2) = sin(a) / (1 + cos(a))."""
     factor = 1 / (1 + ol.sqrt(1 - x) * ol.sqrt(1 + x))
     return x * (2 * factor * _atan_ratio(x * factor))
 
 
 def _acos(x: ol.Value) -> ol.Value:
     is_obtuse = x < 0
-    size = ol.where(is_obtuse, -x, x)
-    half_tangent = ol.sqrt(1 - size) / ol.sqrt(1 + size)
+    magnitude = ol.where(is_obtuse, -x, x)
+    half_tangent = ol.sqrt(1 - magnitude) / ol.sqrt(1 + magnitude)
     acute = 2 * half_tangent * _atan_ratio(half_tangent)
     return ol.where(is_obtuse, math.pi - acute, acute)
 
@@ -73,7 +76,7 @@ register_unary("Atan", lambda node, x: _atan(x))
 
 
 def _half_exp(x: ol.Value) -> ol.Value:
-    """e^x / 2, which is finite a little longer than e^x."""
+    """Compute e^x / 2 such that it stays finite where e^x itself has just overflowed."""
     return ol.exp(x - 1) * (math.e / 2)
 
 
