@@ -136,11 +136,11 @@ oar_error *oar_agree_on_shards(oar_executor *executor, oar_error *own, oar_call 
                            .replicas = processes->size,
                            .micro_batches = executor->options.micro_batches,
                            .count = count,
-                           .fed_alone = true};
+                           .feeds_are_sharded = true};
   for (int rank = 0; rank < processes->size; rank++) {
     if (rank == processes->rank) shard.first = shard.batch;
     shard.batch += oar_agreement_value(&executor->consistency.agreement, rank, VALUE_SLOT);
   }
-  call->share = shard;
+  call->shard = shard;
   return NULL;
 }

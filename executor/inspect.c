@@ -90,7 +90,7 @@ static oar_error *plan_typical_call(inspection *self, const placement *place, bo
                                     oar_call *call, oar_plan **plan) {
   OAR_TRY(typical_call(self, training, call));
   if (place->devices.count > 1 || self->options.micro_batches > 1) {
-    call->share = oar_even_batch_shard(oar_fed_batch(self->complete, call), 0,
+    call->shard = oar_even_batch_shard(oar_fed_batch(self->complete, call), 0,
                                        (int)oar_max(place->devices.count, 1),
                                        (int)self->options.micro_batches);
   }

@@ -30,7 +30,7 @@ void oar_metric_totals_add(oar_metric_totals *totals, const oar_fetch *results, 
     const oar_statistic *statistic = &totals->statistics[i];
     for (int64_t k = 0; k < oar_element_count(&statistic->type); k++) {
       double value = oar_load_float(results[i].dtype, results[i].result, k);
-      *total = fold(statistic->fold, *total, value, totals->weight);
+      *total = fold(statistic->reduction, *total, value, totals->weight);
       total++;
     }
   }

@@ -85,7 +85,7 @@ static bool same_feed(const oar_feed *known, const oar_feed *feed) {
 
 // A shard follows from the feeds' global shapes, except when each process feeds only its own.
 static bool same_shard(const oar_batch_shard *known, const oar_batch_shard *shard) {
-  if (!shard->fed_alone) return true;
+  if (!shard->feeds_are_sharded) return true;
   return known->first == shard->first && known->count == shard->count;
 }
 
@@ -95,7 +95,7 @@ bool oar_plan_matches(const oar_plan *plan, const oar_call *call) {
   if (known->feed_count != call->feed_count) return false;
   if (known->fetch_count != call->fetch_count) return false;
   if (known->update_count != call->update_count) return false;
-  if (!same_shard(&known->share, &call->share)) return false;
+  if (!same_shard(&known->shard, &call->shard)) return false;
   for (size_t i = 0; i < call->feed_count; i++) {
     if (!same_feed(&known->feeds[i], &call->feeds[i])) return false;
   }

@@ -38,7 +38,7 @@ static oar_error *plan_for_replica(const oar_plan_cache *cache, oar_call call, i
   const oar_executor_options *options = cache->options;
   const oar_target target = cache->replicas->kind->target(options->optimize);
   call.finds_nans = options->debug_nans;
-  call.share =
+  call.shard =
       oar_replica_shard(cache->replicas, replica, options->micro_batches, cache->complete, &call);
   OAR_TRY(oar_plan_create(cache->complete, &call, &target, cache->verify, &own->plan));
   bind_state(cache, replica, own->plan);

@@ -17,27 +17,27 @@ oar_batch_shard oar_replica_shard(const oar_replicas *replicas, int replica, int
                                   const oar_graph *complete, const oar_call *call) {
   int world_size = oar_replicas_world_size(replicas);
   bool is_whole_batch = world_size == 1 && micro_batches == 1;
-  if (call->share.fed_alone || is_whole_batch) return call->share;
+  if (call->shard.feeds_are_sharded || is_whole_batch) return call->shard;
   int rank = oar_replicas_rank(replicas) + replica;
   return oar_even_batch_shard(oar_fed_batch(complete, call), rank, world_size, micro_batches);
 }
 
 oar_error *oar_shard_feed(const oar_graph *complete, oar_plan *plan, size_t index, oar_feed *feed,
                           size_t *offset) {
-  const oar_batch_shard *shard = &plan->call.share;
+  const oar_batch_shard *shard = &plan->call.shard;
   *feed = plan->call.feeds[index];
   *offset = 0;
   int axis = shard->replicas ? oar_batch_axis(complete, feed->name) : -1;
   if (axis < 0) return NULL;
   // Along an inner axis a shard is not contiguous, so the device gets it all and slices it.
-  if (axis > 0 && !shard->fed_alone) return NULL;
+  if (axis > 0 && !shard->feeds_are_sharded) return NULL;
 
   int64_t *shape =
       oar_arena_copy(&plan->persistent, feed->shape, (size_t)feed->rank, sizeof *shape);
   if (!shape) return oar_out_of_memory();
   shape[axis] = shard->count;
   feed->shape = shape;
-  if (!shard->fed_alone) {
+  if (!shard->feeds_are_sharded) {
     int64_t sample_elements = oar_product(shape + 1, feed->rank - 1);
     *offset = (size_t)(shard->first * sample_elements) * oar_dtype_size(feed->dtype);
   }
@@ -54,7 +54,7 @@ oar_error *oar_use_global_shapes(oar_global_feeds *room, const oar_graph *comple
                                  oar_call *call) {
   // Surplus or malformed feeds are left as they are, for the compiler to refuse by name.
   if (call->feed_count > room->capacity) return NULL;
-  const oar_batch_shard *shard = &call->share;
+  const oar_batch_shard *shard = &call->shard;
   for (size_t i = 0; i < call->feed_count; i++) {
     oar_feed *feed = &room->feeds[i];
     *feed = call->feeds[i];

@@ -45,8 +45,8 @@ static bool can_queue(oar_executor *executor, const oar_metric_totals *totals, s
   if (executor->options.profile || executor->options.local_rows) return false;
   // Devices can add to a total, but cannot take a product, a maximum or the like.
   for (size_t i = 0; i < count; i++) {
-    oar_statistic_reduction fold = totals->statistics[i].fold;
-    if (fold != OAR_STATISTIC_MEAN && fold != OAR_STATISTIC_SUM) return false;
+    oar_statistic_reduction reduction = totals->statistics[i].reduction;
+    if (reduction != OAR_STATISTIC_MEAN && reduction != OAR_STATISTIC_SUM) return false;
   }
   for (int i = 0; i < executor->replicas.count; i++) {
     if (!kind->can_queue(current_plan(executor, i)->executable)) return false;

@@ -74,7 +74,7 @@ static oar_error *point_at_shard(oar_replica_plan *own, const oar_call *call) {
 static oar_error *bind_call(oar_executor *executor, oar_call call, oar_fetch *fetches) {
   OAR_TRY(oar_state_store_require_all(&executor->store));
   OAR_TRY(refuse_expired_feeds(&executor->plans, &call));
-  if (call.share.fed_alone) {
+  if (call.shard.feeds_are_sharded) {
     OAR_TRY(oar_use_global_shapes(&executor->global_feeds, executor->complete, &call));
   }
   OAR_TRY(oar_plan_cache_select(&executor->plans, &call));

@@ -7,7 +7,7 @@
 #include "passes/print/print.h"
 
 oar_error *oar_program_snapshot(const oar_program *program, oar_program **snapshot) {
-  return oar_rewrite_program(program, &(oar_rewriter){.choose = oar_keep_all}, 1, snapshot);
+  return oar_rewrite_program(program, &(oar_rewriter){.mark_roots = oar_keep_all}, 1, snapshot);
 }
 
 oar_error *oar_program_for_inference(const oar_program *program, oar_program **result) {
@@ -45,7 +45,7 @@ static void complete(oar_builder *b, void *context) {
 oar_error *oar_complete_graph(const oar_program *program, oar_arena *persistent,
                               oar_graph **graph) {
   const oar_rewriter rewriter = {
-      .choose = oar_keep_all, .finish = complete, .context = (void *)program};
+      .mark_roots = oar_keep_all, .finish = complete, .context = (void *)program};
   return oar_rewrite_copy(program->graph, &rewriter, persistent, graph);
 }
 
@@ -132,7 +132,7 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
                        [IF_MIXED] = call->training && complete_graph->precision,
                        [IF_FUSING] = !target->runs_reference_kernels,
                        [IF_OPTIMIZING] = target->optimize,
-                       [IF_SHARING] = call->share.replicas > 0};
+                       [IF_SHARING] = call->shard.replicas > 0};
   oar_graph *current = NULL;
   oar_census census = {0};
   op_test *lacking = NULL;  // What the pass before was skipped for.

@@ -9,9 +9,10 @@
 typedef struct {
   int rank, replicas;
   int micro_batches;
-  int64_t batch;         // The global one.
-  int64_t first, count;  // This replica's samples.
-  bool fed_alone;  // Its feeds hold only those. Otherwise that goes only for a leading batch axis.
+  int64_t batch;           // The global one.
+  int64_t first, count;    // This replica's samples.
+  bool feeds_are_sharded;  // Its feeds hold only those. Otherwise that goes only for a leading
+                           // batch axis.
 } oar_batch_shard;
 
 // The samples that part `index` of `parts` starts with. The first parts are the larger ones.
@@ -40,7 +41,7 @@ typedef struct {
   const char *const *updates;
   size_t update_count;
   oar_batch_shard
-      share;        // All 0 to compute the batch at once. The feeds' shapes are the global ones.
+      shard;        // All 0 to compute the batch at once. The feeds' shapes are the global ones.
   bool finds_nans;  // Every op fails the step if it gives a NaN.
 } oar_call;
 

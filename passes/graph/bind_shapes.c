@@ -117,7 +117,7 @@ static bool bind_input(oar_builder *b, const oar_op *op, oar_value **outputs, vo
 
 oar_error *oar_bind_shapes_pass(oar_graph **graph, const oar_pass_context *context) {
   binder self = {0};
-  const oar_rewriter rewriter = {.choose = oar_keep_all, .rule = bind_input, .context = &self};
+  const oar_rewriter rewriter = {.mark_roots = oar_keep_all, .rule = bind_input, .context = &self};
   oar_error *error = bind_feeds(&self, context->complete, context->call);
   if (!error) error = oar_rewrite(*graph, &rewriter);
   oar_arena_free(&self.arena);

@@ -107,10 +107,10 @@ oar_error *oar_program_decompose(const oar_program *program, const char *const *
     OAR_TRY(require_composite(program->graph->registry, types[i]));
   }
   selection chosen = {types, type_count};
-  const oar_rewriter steps[] = {{.choose = choose_named_and_effects,
+  const oar_rewriter steps[] = {{.mark_roots = choose_named_and_effects,
                                  .rule = decompose_selected,
                                  .context = &chosen,
-                                 .enters = is_forward},
-                                {.choose = choose_named_and_effects}};
+                                 .enters_blocks = is_forward},
+                                {.mark_roots = choose_named_and_effects}};
   return oar_rewrite_program(program, steps, OAR_COUNT(steps), result);
 }

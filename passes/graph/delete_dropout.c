@@ -18,6 +18,6 @@ bool oar_delete_dropout(oar_builder *b, const oar_op *op, oar_value **outputs, v
 
 oar_error *oar_delete_dropout_pass(oar_graph **graph, const oar_pass_context *context) {
   (void)context;
-  const oar_rewriter rewriter = {.rule = oar_delete_dropout, .enters = oar_enter_all_blocks};
+  const oar_rewriter rewriter = {.rule = oar_delete_dropout, .enters_blocks = oar_enter_all_blocks};
   return oar_rewrite(*graph, &rewriter);
 }

@@ -96,7 +96,7 @@ oar_error *oar_extract_call_pass(oar_graph **graph, const oar_pass_context *cont
   }
   for (size_t i = 0; i < call->update_count; i++) OAR_TRY(find_update(complete, call->updates[i]));
   selector self = {call};
-  const oar_rewriter rewriter = {.choose = choose, .finish = finish, .context = &self};
+  const oar_rewriter rewriter = {.mark_roots = choose, .finish = finish, .context = &self};
   oar_error *error = oar_rewrite_copy(complete, &rewriter, context->persistent, graph);
   oar_arena_free(&self.scratch);
   return error;

@@ -49,6 +49,7 @@ static bool enters(const oar_op *op) { return op->holds_blocks; }
 
 oar_error *oar_find_nans_pass(oar_graph **graph, const oar_pass_context *context) {
   (void)context;
-  const oar_rewriter rewriter = {.rule = check_op, .context = &(bool){false}, .enters = enters};
+  const oar_rewriter rewriter = {
+      .rule = check_op, .context = &(bool){false}, .enters_blocks = enters};
   return oar_rewrite(*graph, &rewriter);
 }

@@ -141,6 +141,6 @@ static void guard_all(oar_builder *b, void *context) {
 oar_error *oar_predicate_instances(oar_graph **graph) {
   guard g = {*graph};
   const oar_rewriter rewriter = {
-      .choose = oar_keep_nothing, .rule = guard_op, .finish = guard_all, .context = &g};
+      .mark_roots = oar_keep_nothing, .rule = guard_op, .finish = guard_all, .context = &g};
   return oar_rewrite_and_replace(graph, &rewriter);
 }

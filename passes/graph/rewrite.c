@@ -42,8 +42,8 @@ static const bool *find_live(oar_builder *b, const oar_graph *graph, const oar_r
   bool *needed = OAR_NEW(scratch, bool, graph->value_count);
   bool *live = OAR_NEW(scratch, bool, graph->ops.count);
   if (scratch->failed) return oar_fail_with(b, oar_out_of_memory());
-  if (rewriter->choose) {
-    rewriter->choose(graph, needed, live, rewriter->context);
+  if (rewriter->mark_roots) {
+    rewriter->mark_roots(graph, needed, live, rewriter->context);
     oar_graph_mark_live(graph, needed, live);
   } else {
     oar_graph_mark_live_in_step(graph, needed, live);
@@ -55,7 +55,7 @@ static oar_builder builder_for(oar_graph *graph, const oar_rewriter *rewriter) {
   return (oar_builder){.graph = graph,
                        .intercept = rewriter->rule,
                        .intercept_context = rewriter->context,
-                       .intercepts_within = rewriter->enters};
+                       .intercepts_within = rewriter->enters_blocks};
 }
 
 static oar_error *finish(oar_builder *b, const oar_rewriter *rewriter) {

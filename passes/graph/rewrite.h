@@ -10,11 +10,12 @@
 typedef struct {
   // Marks the values, by id, and the ops, by index, that must remain. By default they are the
   // results and the effects.
-  void (*choose)(const oar_graph *graph, bool *needed, bool *live, void *context);
+  void (*mark_roots)(const oar_graph *graph, bool *needed, bool *live, void *context);
   oar_interceptor *rule;
   void (*finish)(oar_builder *b, void *context);  // Adds to the graph.
   void *context;
-  bool (*enters)(const oar_op *op);  // Whether the rule sees the ops in its blocks. By default, no.
+  bool (*enters_blocks)(
+      const oar_op *op);  // Whether the rule sees the ops in its blocks. By default, no.
 } oar_rewriter;
 
 // In place, so that ops which stay as they are cost little. After an error, the graph can only be
@@ -30,13 +31,13 @@ oar_error *oar_rewrite_and_replace(oar_graph **graph, const oar_rewriter *rewrit
 oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *steps, size_t count,
                                oar_program **result);
 
-// For oar_rewriter.choose: the whole graph.
+// For oar_rewriter.mark_roots: the whole graph.
 void oar_keep_all(const oar_graph *graph, bool *needed, bool *live, void *context);
 
 // For a copy that `finish` makes by itself.
 void oar_keep_nothing(const oar_graph *graph, bool *needed, bool *live, void *context);
 
-// For oar_rewriter.enters.
+// For oar_rewriter.enters_blocks.
 static inline bool oar_enter_all_blocks(const oar_op *op) { return op != NULL; }
 
 static inline bool oar_is_effect(const oar_op *op) { return op->output_count == 0; }

@@ -135,10 +135,10 @@ static bool infer_only(oar_builder *b, const oar_op *op, oar_value **outputs, vo
 oar_error *oar_inference_graph(const oar_graph *graph, oar_arena *persistent, oar_graph **result) {
   oar_graph *settled;
   const oar_rewriter rewriter = {
-      .choose = choose_named, .rule = infer_only, .enters = oar_enter_all_blocks};
+      .mark_roots = choose_named, .rule = infer_only, .enters_blocks = oar_enter_all_blocks};
   OAR_TRY(oar_rewrite_copy(graph, &rewriter, persistent, &settled));
   oar_error *error =
-      oar_rewrite_copy(settled, &(oar_rewriter){.choose = choose_named}, persistent, result);
+      oar_rewrite_copy(settled, &(oar_rewriter){.mark_roots = choose_named}, persistent, result);
   oar_graph_free(settled);
   return error;
 }

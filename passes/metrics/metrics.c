@@ -14,7 +14,7 @@ enum { MOST_ELEMENTS = 4096, MOST_DEPTH = 256, MOST_TERMS = 16 };
 
 typedef struct {
   oar_value *value;
-  oar_statistic_reduction fold;
+  oar_statistic_reduction reduction;
   const char *input;
 } found_statistic;
 
@@ -60,11 +60,12 @@ static oar_value *widened(oar_builder *b, oar_value *x) {
   return x && oar_is_floating(x->type.dtype) ? oar_cast(b, x, OAR_FLOAT64) : x;
 }
 
-static oar_value *statistic(splitter *s, oar_value *value, oar_statistic_reduction fold) {
+static oar_value *statistic(splitter *s, oar_value *value, oar_statistic_reduction reduction) {
   if (!value || !is_small(value)) return NULL;
   oar_graph *formula = s->formula.graph;
   const char *name = oar_arena_printf(formula->persistent, "total %zu", formula->value_count);
-  if (!name || !OAR_PUSH(&s->scratch, s->found, (found_statistic){value, fold, name})) return NULL;
+  if (!name || !OAR_PUSH(&s->scratch, s->found, (found_statistic){value, reduction, name}))
+    return NULL;
   oar_type type = value->type;
   type.dtype = OAR_FLOAT64;
   oar_value *total = oar_emit_input(&s->formula, name, &type);
@@ -73,8 +74,9 @@ static oar_value *statistic(splitter *s, oar_value *value, oar_statistic_reducti
 }
 
 // The same, in the type that the value's readers expect.
-static oar_value *typed_statistic(splitter *s, oar_value *value, oar_statistic_reduction fold) {
-  oar_value *total = statistic(s, value, fold);
+static oar_value *typed_statistic(splitter *s, oar_value *value,
+                                  oar_statistic_reduction reduction) {
+  oar_value *total = statistic(s, value, reduction);
   if (!total || oar_is_floating(value->type.dtype)) return total;
   return oar_cast(&s->formula, total, value->type.dtype);
 }
@@ -348,7 +350,7 @@ static bool list_statistic(oar_graph *complete, const found_statistic *found, co
   oar_statistic entry = {
       .name = oar_arena_printf(complete->persistent, "@statistic %zu %s", complete->names.count,
                                metric),
-      .fold = found->fold,
+      .reduction = found->reduction,
       .type = found->value->type,
       .input = found->input,
   };
@@ -359,7 +361,7 @@ static bool list_statistic(oar_graph *complete, const found_statistic *found, co
 static oar_error *list_statistics(splitter *s, oar_metrics *metrics) {
   for (int means = 1; means >= 0; means--) {
     OAR_EACH (found, s->found) {
-      if ((found->fold == OAR_STATISTIC_MEAN) != means) continue;
+      if ((found->reduction == OAR_STATISTIC_MEAN) != means) continue;
       size_t index = (size_t)(found - s->found.items);
       const char *metric = index < s->formula.graph->results.count ? metrics->names[index] : "";
       if (!metric || !list_statistic(s->step.graph, found, metric, metrics))
@@ -440,7 +442,7 @@ static void feed_totals(const oar_metrics *metrics, const double *totals, int64_
     int64_t count = oar_element_count(&entry->type);
     for (int64_t i = 0; entry->buffer && i < count; i++) {
       entry->buffer[i] =
-          entry->fold == OAR_STATISTIC_MEAN ? totals[i] / (double)samples : totals[i];
+          entry->reduction == OAR_STATISTIC_MEAN ? totals[i] / (double)samples : totals[i];
     }
     totals += count;
   }

@@ -20,7 +20,7 @@ typedef enum {
 
 typedef struct {
   const char *name;  // To fetch it by.
-  oar_statistic_reduction fold;
+  oar_statistic_reduction reduction;
   oar_type type;
   const char *input;  // Of the formula,
   double *buffer;     // and where it reads that. NULL if it does not.

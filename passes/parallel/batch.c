@@ -139,7 +139,7 @@ static void plan_exchanges(oar_batch_plan *plan, const oar_graph *graph) {
 void oar_plan_batch(oar_builder *b, const oar_graph *graph, const oar_pass_context *context,
                     oar_batch_plan *plan) {
   oar_arena *arena = &b->graph->arena;
-  *plan = (oar_batch_plan){context->call->share.batch,
+  *plan = (oar_batch_plan){context->call->shard.batch,
                            OAR_NEW(arena, oar_value_plan, graph->value_count),
                            OAR_NEW(arena, oar_op_plan, graph->ops.count)};
   const size_t *reads = oar_count_uses(graph, arena);

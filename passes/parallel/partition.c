@@ -149,7 +149,7 @@ static void join(partitioner *p, const oar_shard *shard, const oar_value *value)
 static void shard_input(partitioner *p, const oar_shard *shard, const oar_op *op) {
   const oar_value *input = op->outputs[0];
   oar_split split = p->plan.values[input->id].split;
-  bool is_own = p->share.fed_alone || split.axis == 0;
+  bool is_own = p->share.feeds_are_sharded || split.axis == 0;
   oar_type fed = input->type;
   if (is_own) fed.shape[split.axis] = p->share.count;
   p->b->scope.source_info = op->source_info;
@@ -238,7 +238,8 @@ static void partition(oar_builder *b, void *context) {
 }
 
 oar_error *oar_partition_pass(oar_graph **graph, const oar_pass_context *context) {
-  partitioner p = {*graph, context, context->call->share};
-  const oar_rewriter rewriter = {.choose = oar_keep_nothing, .finish = partition, .context = &p};
+  partitioner p = {*graph, context, context->call->shard};
+  const oar_rewriter rewriter = {
+      .mark_roots = oar_keep_nothing, .finish = partition, .context = &p};
   return oar_rewrite_and_replace(graph, &rewriter);
 }

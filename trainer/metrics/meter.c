@@ -47,7 +47,7 @@ static oar_error *allocate_totals(oar_arena *arena, oar_meter *meter) {
   meter->totals.statistics = metrics->statistics.items;
   OAR_EACH (statistic, metrics->statistics) {
     meter->fetches[meter->fetch_count++].name = statistic->name;
-    if (statistic->fold == OAR_STATISTIC_MEAN) meter->totals.mean_count++;
+    if (statistic->reduction == OAR_STATISTIC_MEAN) meter->totals.mean_count++;
     meter->sum_count += (size_t)oar_element_count(&statistic->type);
   }
   meter->totals.sums = OAR_NEW(arena, double, meter->sum_count);
@@ -106,7 +106,7 @@ void oar_meter_reset(oar_meter *meter) {
   double *sums = meter->totals.sums;
   OAR_EACH (statistic, meter->metrics->statistics) {
     int64_t count = oar_element_count(&statistic->type);
-    for (int64_t i = 0; i < count; i++) sums[i] = identities[statistic->fold];
+    for (int64_t i = 0; i < count; i++) sums[i] = identities[statistic->reduction];
     sums += count;
   }
 }
