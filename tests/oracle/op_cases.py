@@ -1,7 +1,7 @@
 """The op cases: small uses of each op, each with the PyTorch code that says what it must compute.
 
-The files in cases/ declare them with `case` and `stored_case`. The tests here and in tests/onnx run
-them.
+The files in cases/ declare them with `case` and `stored_case`. The tests here and in
+tests/python_frontend/onnx run them.
 """
 
 import functools
