@@ -6,7 +6,7 @@
 #include <zlib.h>
 
 #include "framework/ir/attribute.h"
-#include "framework/ir/parameter.h"
+#include "framework/ir/initializer.h"
 
 uint32_t oar_digest_bytes(uint32_t digest, const void *bytes, size_t size) {
   // zlib restarts the digest if `bytes` is NULL, which it may be when `size` is 0.

@@ -5,7 +5,7 @@
 
 #include "executor/memory_check.h"
 #include "framework/ir/generator.h"
-#include "framework/ir/parameter.h"
+#include "framework/ir/initializer.h"
 
 static size_t bytes_of(const oar_state_store *store, size_t index) {
   return oar_byte_count(&store->states.items[index]->type);

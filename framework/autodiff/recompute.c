@@ -1,7 +1,12 @@
+// Finds the region of a `recompute` op by forward and backward reachability, and copies it.
 #include "framework/autodiff/recompute.h"
 
-static bool holds_updates(const oar_op *op) { return op->updates_state; }
+// ---- Repeating an op without its updates ----
 
+static bool updates_state(const oar_op *op) { return op->updates_state; }
+
+// An interceptor that drops `update` ops. Its context is the builder as it was before, whose own
+// interceptor sees every other op.
 static bool drop_updates(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   const oar_builder *outer = context;
   if (op->def->kind == OAR_KIND_UPDATE) return true;
@@ -16,7 +21,7 @@ oar_value *const *oar_op_add_without_updates(oar_builder *b, oar_op *op) {
   oar_builder outer = *b;
   b->intercept = drop_updates;
   b->intercept_context = &outer;
-  b->intercepts_within = holds_updates;
+  b->intercepts_within = updates_state;
   oar_value *const *outputs = oar_op_add(b, op);
   b->intercept = outer.intercept;
   b->intercept_context = outer.intercept_context;
@@ -24,104 +29,141 @@ oar_value *const *oar_op_add_without_updates(oar_builder *b, oar_op *op) {
   return outputs;
 }
 
+// ---- Finding the region ----
+
 typedef struct {
   bool is_source;
-  bool follows;  // It is, or depends on, a source.
-  bool leads;    // To a result, by a way through no source.
-  oar_value *image;
-} slot;
+  bool follows_source;  // The value is a source, or depends on one.
+  bool feeds_result;    // A path leads from the value to a result, through no source.
+  oar_value *copy;      // What the recomputed ops read in the value's place, if anything.
+} value_info;
 
-// The values from a marker's earliest source up to the marker.
+// The part of the graph between a marker's earliest source and the marker.
 typedef struct {
-  size_t first_id;
-  slot *slots;
-  slot outside;
+  const oar_op *marker;
+  size_t first_op, first_id;
+  value_info *values;  // Indexed by value id - first_id.
+  value_info outside;  // A blank entry that stands for any earlier or omitted value.
 } region;
 
-static slot *slot_of(region *r, const oar_value *value) {
-  r->outside = (slot){0};
-  return value && value->id >= r->first_id ? &r->slots[value->id - r->first_id] : &r->outside;
+static value_info *info_of(region *r, const oar_value *value) {
+  if (value && value->id >= r->first_id) return &r->values[value->id - r->first_id];
+  r->outside = (value_info){0};
+  return &r->outside;
 }
 
-static bool lies_between(region *r, const oar_op *op) {
+static bool is_in_region(region *r, const oar_op *op) {
   for (size_t i = 0; i < op->output_count; i++) {
-    const slot *output = slot_of(r, op->outputs[i]);
-    if (output->follows && output->leads && !output->is_source) return true;
+    const value_info *output = info_of(r, op->outputs[i]);
+    if (output->follows_source && output->feeds_result && !output->is_source) return true;
   }
   return false;
 }
 
-static void survey(region *r, const oar_graph *graph, const oar_op *marker, size_t start) {
-  for (size_t i = 0; i < marker->input_count; i++) {
-    slot *operand = slot_of(r, marker->inputs[i]);
-    if (i < marker->output_count) operand->leads = true;
-    if (i >= marker->output_count) operand->is_source = operand->follows = true;
+static bool reads_from_source(region *r, const oar_op *op) {
+  for (size_t i = 0; i < op->input_count; i++) {
+    if (info_of(r, op->inputs[i])->follows_source) return true;
   }
-  for (size_t index = start; index < marker->index; index++) {
-    const oar_op *op = graph->ops.items[index];
-    bool follows = false;
-    for (size_t i = 0; i < op->input_count; i++) follows |= slot_of(r, op->inputs[i])->follows;
-    for (size_t i = 0; i < op->output_count; i++) slot_of(r, op->outputs[i])->follows |= follows;
+  return false;
+}
+
+// Returns a region that starts just after the marker's earliest source, but not before op `first`.
+static region bound_region(const oar_op *marker, size_t first) {
+  region r = {.marker = marker, .first_op = marker->index, .first_id = marker->outputs[0]->id};
+  for (size_t i = marker->output_count; i < marker->input_count; i++) {
+    const oar_value *source = marker->inputs[i];
+    if (source->id > r.first_id) continue;
+    r.first_id = source->id;
+    r.first_op = source->op->index + 1;
   }
-  for (size_t index = marker->index; index-- > start;) {
+  if (r.first_op < first) r.first_op = first;
+  return r;
+}
+
+static void mark_region(region *r, const oar_graph *graph) {
+  const oar_op *marker = r->marker;
+  for (size_t i = 0; i < marker->output_count; i++) {
+    info_of(r, marker->inputs[i])->feeds_result = true;
+  }
+  for (size_t i = marker->output_count; i < marker->input_count; i++) {
+    value_info *source = info_of(r, marker->inputs[i]);
+    source->is_source = true;
+    source->follows_source = true;
+  }
+  for (size_t index = r->first_op; index < marker->index; index++) {
     const oar_op *op = graph->ops.items[index];
-    if (!lies_between(r, op)) continue;
-    for (size_t i = 0; i < op->input_count; i++) slot_of(r, op->inputs[i])->leads = true;
+    if (!reads_from_source(r, op)) continue;
+    for (size_t i = 0; i < op->output_count; i++) info_of(r, op->outputs[i])->follows_source = true;
+  }
+  for (size_t index = marker->index; index-- > r->first_op;) {
+    const oar_op *op = graph->ops.items[index];
+    if (!is_in_region(r, op)) continue;
+    for (size_t i = 0; i < op->input_count; i++) info_of(r, op->inputs[i])->feeds_result = true;
   }
 }
 
-// No pass sees through a fence, and so none merges the copies with the originals. Shapes are made
-// of sizes, and updates take a state itself.
+// ---- Copying the region ----
+
+// Puts a `fence`, an optimization barrier, after a source, so that common-subexpression elimination
+// cannot merge the copies with the originals. Two kinds of source must stay visible: sizes, which
+// shape inference reads, and running statistics, which an `update` op must take directly.
 static oar_value *fenced(oar_builder *b, oar_value *source) {
   const oar_state *state = source->op->state;
   if (source->symbolic_data || (state && !state->trainable)) return source;
   return OAR_EMIT(b, "fence", OAR_INPUTS(source));
 }
 
-static const oar_op *copy_op(oar_builder *b, region *r, const oar_op *op, const oar_op *stand_in) {
-  oar_op *copy = oar_pending_copy(b, stand_in, stand_in->inputs);
-  if (!copy) return stand_in;
+// Copies an op of the region. `latest` is the op itself, or its copy from an enclosing region.
+// Returns the new copy, or `latest` on failure.
+static const oar_op *copy_op(oar_builder *b, region *r, const oar_op *op, const oar_op *latest) {
+  oar_op *copy = oar_pending_copy(b, latest, latest->inputs);
+  if (!copy) return latest;
   for (size_t i = 0; i < op->input_count; i++) {
-    oar_value *image = slot_of(r, op->inputs[i])->image;
-    if (image) copy->inputs[i] = image;
+    oar_value *input = info_of(r, op->inputs[i])->copy;
+    if (input) copy->inputs[i] = input;
   }
   copy->name = NULL;
   copy->created_inputs = 0;
-  // With an origin of its own, it draws its bits again, and no mask is kept for it.
-  if (op->is_random)
+  // Common-subexpression elimination merges random bits only if they share their source info. With
+  // its own, the copy generates the same bits again, and no mask has to be kept for it.
+  if (op->is_random) {
     copy->source_info =
         oar_arena_copy(b->graph->persistent, op->source_info, 1, sizeof *op->source_info);
+  }
+
   oar_value *const *outputs = oar_op_add_without_updates(b, copy);
-  if (!outputs) return stand_in;
-  copy->outputs = (oar_value **)outputs;  // Which differ if it was decomposed.
+  if (!outputs) return latest;
+  copy->outputs = (oar_value **)outputs;  // These are other values if the copy was decomposed.
   for (size_t i = 0; i < op->output_count; i++) {
-    slot *output = slot_of(r, op->outputs[i]);
-    if (!output->is_source) output->image = outputs[i];
+    value_info *output = info_of(r, op->outputs[i]);
+    if (!output->is_source) output->copy = outputs[i];
   }
   return copy;
 }
 
-void oar_recompute(oar_builder *b, const oar_op *marker, size_t first, const oar_op **stand_ins) {
-  region r = {marker->outputs[0]->id};
-  size_t start = marker->index;
+static void copy_region(oar_builder *b, region *r, size_t first, const oar_op **forward_ops) {
+  const oar_op *marker = r->marker;
+  const oar_op *latest_marker = forward_ops[marker->index - first];
   for (size_t i = marker->output_count; i < marker->input_count; i++) {
-    if (marker->inputs[i]->id > r.first_id) continue;
-    r.first_id = marker->inputs[i]->id;
-    start = marker->inputs[i]->op->index + 1;
+    oar_value *source = fenced(b, latest_marker->inputs[i]);
+    info_of(r, marker->inputs[i])->copy = source;
   }
-  if (start < first) start = first;
-  oar_arena scratch = {0};
-  r.slots = OAR_NEW(&scratch, slot, marker->outputs[0]->id - r.first_id);
-  if (r.slots) survey(&r, b->graph, marker, start);
-  if (!r.slots) oar_fail_with(b, oar_out_of_memory());
-  for (size_t i = marker->output_count; r.slots && i < marker->input_count; i++) {
-    oar_value *image = fenced(b, stand_ins[marker->index - first]->inputs[i]);
-    slot_of(&r, marker->inputs[i])->image = image;
-  }
-  for (size_t index = start; r.slots && index < marker->index; index++) {
+  for (size_t index = r->first_op; index < marker->index; index++) {
     const oar_op *op = b->graph->ops.items[index];
-    const oar_op **stand_in = &stand_ins[index - first];
-    if (lies_between(&r, op)) *stand_in = copy_op(b, &r, op, *stand_in);
+    const oar_op **latest = &forward_ops[index - first];
+    if (is_in_region(r, op)) *latest = copy_op(b, r, op, *latest);
+  }
+}
+
+void oar_recompute(oar_builder *b, const oar_op *marker, size_t first, const oar_op **forward_ops) {
+  region r = bound_region(marker, first);
+  oar_arena scratch = {0};
+  r.values = OAR_NEW(&scratch, value_info, marker->outputs[0]->id - r.first_id);
+  if (r.values) {
+    mark_region(&r, b->graph);
+    copy_region(b, &r, first, forward_ops);
+  } else {
+    oar_fail_with(b, oar_out_of_memory());
   }
   oar_arena_free(&scratch);
 }

@@ -1,178 +1,217 @@
+// Traces blocks into subgraphs, with closure conversion of the outer values that they read, and
+// inlines subgraphs back into a graph.
 #include "framework/ir/block.h"
 
 #include "framework/ir/program.h"
+#include "framework/ir/value_names.h"
 
-// ---- Building a subgraph again ----
+// ---- Inlining ----
 
-// Returns what each value has become, by id, or NULL.
-static oar_value **replay(oar_builder *b, const oar_subgraph *block, oar_value *const *arguments) {
-  oar_value **images = OAR_NEW(&b->graph->arena, oar_value *, block->value_count);
+// Adds a copy of each of the block's ops. Returns the graph's value for each of the block's values,
+// indexed by the block's ids, or NULL on failure.
+static oar_value **clone_ops(oar_builder *b, const oar_subgraph *block,
+                             oar_value *const *arguments) {
+  oar_value **value_map = OAR_NEW(&b->graph->arena, oar_value *, block->value_count);
   if (!oar_builder_ok(b)) return NULL;
   for (size_t i = 0; i < block->arguments.count; i++) {
-    images[block->arguments.items[i]->id] = arguments[i];
+    value_map[block->arguments.items[i]->id] = arguments[i];
   }
   OAR_EACH (item, block->ops) {
     const oar_op *op = *item;
     oar_op *copy = oar_pending_copy(b, op, op->inputs);
     if (!copy) return NULL;
     for (size_t i = 0; i < op->input_count; i++) {
-      if (op->inputs[i]) copy->inputs[i] = images[op->inputs[i]->id];
+      if (op->inputs[i]) copy->inputs[i] = value_map[op->inputs[i]->id];
     }
     copy->instance = b->scope.instance;
     oar_op_add(b, copy);
     for (size_t i = 0; i < op->output_count; i++) {
-      images[op->outputs[i]->id] = oar_builder_output(b, i);
+      value_map[op->outputs[i]->id] = oar_builder_output(b, i);
     }
   }
-  return oar_builder_ok(b) ? images : NULL;
+  return oar_builder_ok(b) ? value_map : NULL;
 }
 
 oar_value **oar_inline_block(oar_builder *b, const oar_subgraph *block,
                              oar_value *const *arguments) {
   oar_value **results = OAR_NEW(&b->graph->arena, oar_value *, block->results.count);
-  oar_value **images = replay(b, block, arguments);
-  for (size_t i = 0; images && i < block->results.count; i++) {
-    results[i] = images[block->results.items[i]->id];
+  oar_value **value_map = clone_ops(b, block, arguments);
+  if (!value_map) return NULL;
+  for (size_t i = 0; i < block->results.count; i++) {
+    results[i] = value_map[block->results.items[i]->id];
   }
-  return images ? results : NULL;
+  return results;
 }
 
-static void pass_name_on(const oar_value *value, oar_value *const *images, size_t first_id) {
-  oar_value *image = images[value->id];
-  if (!image->name && image->id >= first_id) image->name = value->name;
-}
-
-static void build_again(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
+// The oar_block_builder of a traced block, whose `user` is the subgraph. The new values keep the
+// old ones' names, for listings and saved programs.
+static void rebuild_block(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
   (void)count;
   const oar_subgraph *block = user;
-  size_t first_id = b->graph->value_count;
-  oar_value **images = replay(b, block, arguments);
-  if (!images) return;
+  size_t first_new_id = b->graph->value_count;
+  oar_value **value_map = clone_ops(b, block, arguments);
+  if (!value_map) return;
   OAR_EACH (op, block->ops) {
     for (size_t i = 0; i < (*op)->output_count; i++) {
-      pass_name_on((*op)->outputs[i], images, first_id);
+      const oar_value *original = (*op)->outputs[i];
+      oar_value *copy = value_map[original->id];
+      // An interceptor may have replaced the copy by an outer value, which must keep its own name.
+      if (!copy->name && copy->id >= first_new_id) copy->name = original->name;
     }
   }
-  OAR_EACH (result, block->results) oar_output(b, images[(*result)->id]);
+  OAR_EACH (result, block->results) oar_output(b, value_map[(*result)->id]);
 }
 
-// ---- Cutting one out ----
+// ---- Tracing ----
 
+// The tracing of one block. The block's ops are first built into the graph, after `start`: one
+// placeholder `input` op for each varying argument, and then whatever the block's function builds.
 typedef struct {
   oar_builder *b;
-  oar_op *op;
+  oar_op *op;  // The pending op that holds the block.
   oar_block_signature signature;
   oar_graph_savepoint start;
+  size_t first_result;  // Where the block's results begin in the graph's list of results.
   oar_subgraph *block;
-  oar_value **images;  // What the block knows each value since the start as, by id less the first.
-} cutter;
+  // The block's value for each graph value that was built, indexed by id - start.value_count.
+  oar_value **value_map;
+} tracer;
 
-// Inputs and parameters belong to the program, wherever they are declared.
-static bool stays_outside(const cutter *c, const oar_op *op) {
-  if (op->index < c->start.op_count) return true;
-  bool is_argument = op->index < c->start.op_count + c->signature.varying;
-  return op->state || (op->def->kind == OAR_KIND_INPUT && !is_argument);
+// Whether an op of the graph is not part of the block. Inputs and parameters belong to the program,
+// wherever they are declared.
+static bool stays_outside(const tracer *t, const oar_op *op) {
+  if (op->index < t->start.op_count) return true;
+  bool is_placeholder = op->index < t->start.op_count + t->signature.varying;
+  return op->state || (op->def->kind == OAR_KIND_INPUT && !is_placeholder);
 }
 
-static oar_value *add_value(cutter *c, const oar_value *like, oar_op *op) {
-  oar_value *value = oar_arena_copy(&c->b->graph->arena, like, 1, sizeof *like);
-  if (value) value->id = c->block->value_count++;
-  if (value) value->op = op;
+// Copies a value into the block, as an output of `op`.
+static oar_value *add_value(tracer *t, const oar_value *original, oar_op *op) {
+  oar_value *value = oar_arena_copy(&t->b->graph->arena, original, 1, sizeof *original);
+  if (!value) return NULL;
+  value->id = t->block->value_count++;
+  value->op = op;
   return value;
 }
 
-static void add_argument(cutter *c, const oar_value *like) {
-  OAR_PUSH(&c->b->graph->arena, c->block->arguments,
-           add_value(c, &(oar_value){like->type, like->graph}, c->op));
+static void add_argument(tracer *t, const oar_value *like) {
+  const oar_value argument = {.type = like->type, .graph = like->graph};
+  OAR_PUSH(&t->b->graph->arena, t->block->arguments, add_value(t, &argument, t->op));
 }
 
-static oar_value *capture(cutter *c, oar_value *value) {
-  oar_op *op = c->op;
-  size_t place = c->signature.hidden + c->signature.varying;
-  while (place < op->input_count && op->inputs[place] != value) place++;
-  if (place == op->input_count) {
+// Returns the argument through which the block sees an outer value. If the op does not have that
+// value among its invariant inputs yet, this adds it.
+static oar_value *capture(tracer *t, oar_value *value) {
+  oar_op *op = t->op;
+  size_t index = t->signature.hidden + t->signature.varying;
+  while (index < op->input_count && op->inputs[index] != value) index++;
+  if (index == op->input_count) {
     size_t capacity = op->input_count;
-    oar_arena_grow(&c->b->graph->arena, &op->inputs, place, &capacity, sizeof(oar_value *));
-    add_argument(c, value);
-    if (!oar_builder_ok(c->b)) return NULL;
+    oar_arena_grow(&t->b->graph->arena, &op->inputs, index, &capacity, sizeof(oar_value *));
+    add_argument(t, value);
+    if (!oar_builder_ok(t->b)) return NULL;
     op->inputs[op->input_count++] = value;
   }
-  return c->block->arguments.items[place - c->signature.hidden];
+  return t->block->arguments.items[index - t->signature.hidden];
 }
 
-static oar_value *image_of(cutter *c, oar_value *value) {
-  if (!value || !oar_builder_ok(c->b)) return NULL;
-  if (stays_outside(c, value->op)) return capture(c, value);
-  return c->images[value->id - c->start.value_count];
+// Returns the block's value for a value of the graph, which may be NULL.
+static oar_value *map_value(tracer *t, oar_value *value) {
+  if (!value || !oar_builder_ok(t->b)) return NULL;
+  if (stays_outside(t, value->op)) return capture(t, value);
+  return t->value_map[value->id - t->start.value_count];
 }
 
-static void take_op(cutter *c, const oar_op *op) {
-  oar_arena *arena = &c->b->graph->arena;
-  oar_op *copy = oar_pending_copy(c->b, op, op->inputs);
+static void copy_op_into_block(tracer *t, const oar_op *op) {
+  oar_arena *arena = &t->b->graph->arena;
+  oar_op *copy = oar_pending_copy(t->b, op, op->inputs);
   oar_value **outputs = OAR_NEW(arena, oar_value *, op->output_count);
-  if (!oar_builder_ok(c->b)) return;
-  for (size_t i = 0; i < op->input_count; i++) copy->inputs[i] = image_of(c, op->inputs[i]);
+  if (!oar_builder_ok(t->b)) return;
+  for (size_t i = 0; i < op->input_count; i++) copy->inputs[i] = map_value(t, op->inputs[i]);
   for (size_t i = 0; i < op->output_count; i++) {
-    outputs[i] = add_value(c, op->outputs[i], copy);
-    c->images[op->outputs[i]->id - c->start.value_count] = outputs[i];
+    outputs[i] = add_value(t, op->outputs[i], copy);
+    t->value_map[op->outputs[i]->id - t->start.value_count] = outputs[i];
   }
   copy->outputs = outputs;
-  copy->created_inputs = 0;
-  OAR_PUSH(arena, c->block->ops, copy);
-  oar_inherit_traits(c->op, op);
+  copy->created_inputs = 0;  // Inside the block, a layer's parameters are ordinary arguments.
+  OAR_PUSH(arena, t->block->ops, copy);
+  oar_inherit_traits(t->op, op);
 }
 
-// Marks the ops that the results need, by index less the first.
-static bool *find_live(const cutter *c, size_t first_result) {
-  oar_graph *graph = c->b->graph;
-  size_t first = c->start.op_count;
+// The only effect that a block may hold is the update of a running average, which moves each time
+// the block runs. Any other update belongs to the step as a whole.
+static void require_running_average(oar_builder *b, const oar_op *effect) {
+  if (oar_op_attribute(effect, "momentum")) return;
+  oar_fail(b, "a block cannot hold %s, which %s is: return the new value instead",
+           effect->def->type, oar_source_location(effect->source_info).text);
+}
+
+// Finds the ops that the block's results and effects need. Returns an array that is indexed by
+// op->index - start.op_count, or NULL if memory ran out.
+static bool *find_live_ops(const tracer *t) {
+  oar_graph *graph = t->b->graph;
+  size_t first = t->start.op_count;
   bool *live = OAR_NEW(&graph->arena, bool, graph->ops.count - first);
-  for (size_t i = first_result; live && i < graph->results.count; i++) {
-    const oar_op *source = graph->results.items[i]->op;
-    if (!stays_outside(c, source)) live[source->index - first] = true;
+  if (!live) return NULL;
+  for (size_t i = t->first_result; i < graph->results.count; i++) {
+    const oar_op *producer = graph->results.items[i]->op;
+    if (!stays_outside(t, producer)) live[producer->index - first] = true;
   }
-  for (size_t index = graph->ops.count; live && index-- > first;) {
+  for (size_t index = graph->ops.count; index-- > first;) {
     const oar_op *op = graph->ops.items[index];
-    // A running average moves when the block runs. Other updates belong to the step as a whole.
-    live[index - first] |= !op->output_count;
-    if (!op->output_count && !oar_op_attribute(op, "momentum")) {
-      oar_fail(c->b, "a block cannot hold %s, which %s is: return the new value instead",
-               op->def->type, oar_source_location(op->source_info).text);
+    if (!op->output_count) {
+      require_running_average(t->b, op);
+      live[index - first] = true;
     }
-    for (size_t i = 0; live[index - first] && i < op->input_count; i++) {
+    if (!live[index - first]) continue;
+    for (size_t i = 0; i < op->input_count; i++) {
       const oar_value *input = op->inputs[i];
-      if (input && !stays_outside(c, input->op)) live[input->op->index - first] = true;
+      if (input && !stays_outside(t, input->op)) live[input->op->index - first] = true;
     }
   }
   return live;
 }
 
-static void take_ops(cutter *c, size_t first_result) {
-  oar_graph *graph = c->b->graph;
-  size_t first = c->start.op_count, varying = c->signature.varying;
-  c->images = OAR_NEW(&graph->arena, oar_value *, graph->value_count - c->start.value_count);
-  const bool *live = find_live(c, first_result);
-  for (size_t i = 0; c->signature.hidden + i < c->op->input_count && oar_builder_ok(c->b); i++) {
-    add_argument(c, i < varying ? graph->ops.items[first + i]->outputs[0]
-                                : c->op->inputs[c->signature.hidden + i]);
-    if (i < varying && oar_builder_ok(c->b)) c->images[i] = c->block->arguments.items[i];
+// Gives the block an argument for each input that the op has so far, but for the hidden ones.
+static void add_arguments(tracer *t) {
+  oar_builder *b = t->b;
+  size_t hidden = t->signature.hidden, varying = t->signature.varying;
+  for (size_t i = 0; i < varying && oar_builder_ok(b); i++) {
+    const oar_op *placeholder = b->graph->ops.items[t->start.op_count + i];
+    add_argument(t, placeholder->outputs[0]);
+    if (oar_builder_ok(b)) t->value_map[i] = t->block->arguments.items[i];
   }
-  for (size_t index = first + varying; index < graph->ops.count && oar_builder_ok(c->b); index++) {
-    if (live[index - first]) take_op(c, graph->ops.items[index]);
-  }
-  for (size_t i = first_result; i < graph->results.count; i++) {
-    OAR_PUSH(&graph->arena, c->block->results, image_of(c, graph->results.items[i]));
+  for (size_t i = hidden + varying; i < t->op->input_count && oar_builder_ok(b); i++) {
+    add_argument(t, t->op->inputs[i]);
   }
 }
 
-// Rolls the graph back to the block's start, but for what stays outside.
-static void remove_ops(const cutter *c) {
-  oar_graph *graph = c->b->graph;
+// Fills the subgraph with the arguments, the live ops and the results that were built.
+static void fill_subgraph(tracer *t) {
+  oar_graph *graph = t->b->graph;
+  size_t first = t->start.op_count;
+  t->value_map = OAR_NEW(&graph->arena, oar_value *, graph->value_count - t->start.value_count);
+  const bool *live = find_live_ops(t);
+  add_arguments(t);
+  for (size_t index = first + t->signature.varying;
+       index < graph->ops.count && oar_builder_ok(t->b); index++) {
+    if (live[index - first]) copy_op_into_block(t, graph->ops.items[index]);
+  }
+  for (size_t i = t->first_result; i < graph->results.count; i++) {
+    OAR_PUSH(&graph->arena, t->block->results, map_value(t, graph->results.items[i]));
+  }
+}
+
+// Rolls the graph back to the block's start, and then puts back the inputs and parameters that were
+// declared inside the block. Rolling back leaves the removed entries of the list readable.
+static void remove_traced_ops(const tracer *t) {
+  oar_graph *graph = t->b->graph;
   size_t end = graph->ops.count;
-  oar_graph_roll_back(graph, c->start);
-  for (size_t index = c->start.op_count; index < end && oar_builder_ok(c->b); index++) {
+  graph->results.count = t->first_result;
+  oar_graph_roll_back(graph, t->start);
+  for (size_t index = t->start.op_count; index < end && oar_builder_ok(t->b); index++) {
     oar_op *op = graph->ops.items[index];
-    if (!stays_outside(c, op)) continue;
+    if (!stays_outside(t, op)) continue;
     op->index = graph->ops.count;
     op->outputs[0]->id = graph->value_count++;
     graph->ops.items[graph->ops.count++] = op;
@@ -180,66 +219,83 @@ static void remove_ops(const cutter *c) {
   }
 }
 
-// Until the block is cut out, a varying argument is an input that nobody can feed.
-static oar_value *emit_argument(const cutter *c, const oar_attribute *attribute, size_t index) {
-  oar_builder *b = c->b;
-  if (b->scope.depth || !c->op->name) return oar_emit_input(b, "", &c->signature.types[index]);
-  const char *name = oar_arena_printf(b->graph->persistent, "%s.%s.argument_%zu", c->op->name,
+// Adds the `input` op that stands for a varying argument while the block is being traced.
+static oar_value *emit_placeholder(const tracer *t, const oar_attribute *attribute, size_t index) {
+  oar_builder *b = t->b;
+  const oar_type *type = &t->signature.types[index];
+  if (b->scope.depth || !t->op->name) return oar_emit_input(b, "", type);
+  const char *name = oar_arena_printf(b->graph->persistent, "%s.%s.argument_%zu", t->op->name,
                                       attribute->name, index);
-  oar_value *value = oar_emit_input(b, name, &c->signature.types[index]);
+  oar_value *value = oar_emit_input(b, name, type);
   oar_name_value(b, name, value);
   return value;
 }
 
-static void call(const cutter *c, const oar_attribute *attribute, size_t count) {
-  oar_builder *b = c->b;
+// Calls the function that builds the block, with `argument_count` arguments.
+static void call_block_builder(const tracer *t, const oar_attribute *attribute,
+                               size_t argument_count) {
+  oar_builder *b = t->b;
   const oar_builder outer = *b;
-  size_t optimizers = b->program ? b->program->optimizers.count : 0;
-  oar_value **arguments =
-      oar_arena_copy(&b->graph->arena, c->op->inputs + c->signature.hidden, count, sizeof(void *));
+  size_t optimizer_count = b->program ? b->program->optimizers.count : 0;
+  oar_value **arguments = oar_arena_copy(&b->graph->arena, t->op->inputs + t->signature.hidden,
+                                         argument_count, sizeof(oar_value *));
   b->intercept = NULL;
-  for (size_t i = 0; arguments && i < c->signature.varying; i++) {
-    arguments[i] = emit_argument(c, attribute, i);
+  for (size_t i = 0; arguments && i < t->signature.varying; i++) {
+    arguments[i] = emit_placeholder(t, attribute, i);
   }
-  if (b->intercepts_within && b->intercepts_within(c->op)) b->intercept = outer.intercept;
+
+  if (b->intercepts_within && b->intercepts_within(t->op)) b->intercept = outer.intercept;
   b->is_in_block = true;
-  if (oar_builder_ok(b)) attribute->block->build(b, arguments, count, attribute->block->user);
+  const oar_block *block = attribute->block;
+  if (oar_builder_ok(b)) block->build(b, arguments, argument_count, block->user);
   b->is_in_block = outer.is_in_block;
   b->intercept = outer.intercept;
   b->scope = outer.scope;
-  if (!b->program || b->program->optimizers.count == optimizers) return;
-  b->program->optimizers.count = optimizers;
-  oar_fail(b, "a block cannot hold an optimizer: return the loss, and minimize that");
+
+  if (b->program && b->program->optimizers.count != optimizer_count) {
+    b->program->optimizers.count = optimizer_count;
+    oar_fail(b, "a block cannot hold an optimizer: return the loss, and minimize that");
+  }
 }
 
-static void trace(oar_builder *b, oar_op *op, oar_block_signature signature) {
+// Replaces each block attribute of the op by its subgraph.
+static void trace_attributes(oar_builder *b, oar_op *op, oar_block_signature signature) {
   oar_graph *graph = b->graph;
-  size_t count = oar_attribute_count(op->def), given = op->input_count - signature.hidden;
+  size_t attribute_count = oar_attribute_count(op->def);
+  // Every block is called with the inputs that the op was given, not with an earlier one's
+  // captures.
+  size_t argument_count = op->input_count - signature.hidden;
   oar_attribute *attributes =
-      oar_arena_copy(&graph->arena, op->attributes, count, sizeof *attributes);
-  for (size_t i = 0; i < count && oar_builder_ok(b); i++) {
+      oar_arena_copy(&graph->arena, op->attributes, attribute_count, sizeof *attributes);
+  for (size_t i = 0; i < attribute_count && oar_builder_ok(b); i++) {
     if (attributes[i].type != OAR_ATTRIBUTE_BLOCK) continue;
-    cutter c = {b, op, signature, oar_graph_take_savepoint(graph),
-                OAR_NEW(&graph->arena, oar_subgraph, 1)};
-    size_t first_result = graph->results.count;
-    call(&c, &attributes[i], given);
-    if (oar_builder_ok(b)) take_ops(&c, first_result);
-    graph->results.count = first_result;
-    remove_ops(&c);
+    tracer t = {
+        .b = b,
+        .op = op,
+        .signature = signature,
+        .start = oar_graph_take_savepoint(graph),
+        .first_result = graph->results.count,
+        .block = OAR_NEW(&graph->arena, oar_subgraph, 1),
+    };
+    call_block_builder(&t, &attributes[i], argument_count);
+    if (oar_builder_ok(b)) fill_subgraph(&t);
+    remove_traced_ops(&t);
     if (!oar_builder_ok(b)) return;
-    c.block->block = (oar_block){build_again, c.block};
-    c.block->hidden = signature.hidden;
-    attributes[i].block = &c.block->block;
+    t.block->block = (oar_block){.build = rebuild_block, .user = t.block};
+    t.block->hidden = signature.hidden;
+    attributes[i].block = &t.block->block;
   }
   if (oar_builder_ok(b)) op->attributes = attributes;
   op->holds_blocks = true;
 }
 
-// The program lists a user's op only once it is whole. Until then this holds its name, so that an
-// op of the same type within its blocks does not get the same one by default.
 void oar_trace_blocks(oar_builder *b, oar_op *op, oar_block_signature signature) {
-  oar_hash_table *ops = b->program && !b->scope.depth && op->name ? &b->program->ops_by_name : NULL;
-  bool holds_name = ops && oar_hash_table_put(b->graph->persistent, ops, op->name, op);
-  trace(b, op, signature);
-  if (holds_name) oar_hash_table_put(b->graph->persistent, ops, op->name, NULL);
+  // The program registers a user's op only once the op is complete. Hold its name meanwhile, so
+  // that an op of the same type inside its blocks does not get the same default name.
+  oar_arena *persistent = b->graph->persistent;
+  bool is_users_op = b->program && !b->scope.depth && op->name;
+  bool holds_name =
+      is_users_op && oar_hash_table_put(persistent, &b->program->ops_by_name, op->name, op);
+  trace_attributes(b, op, signature);
+  if (holds_name) oar_hash_table_put(persistent, &b->program->ops_by_name, op->name, NULL);
 }

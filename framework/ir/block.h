@@ -1,44 +1,52 @@
-// Blocks: the subgraphs that ops such as `if` and `scan` hold as attributes.
+// Blocks: the subgraphs that ops such as `if` and `scan` hold as attributes, like regions in MLIR.
 //
-// An op is given each block as a function that builds ops. Whenever the op joins a graph, it calls
-// that function, and cuts what was built out of the graph. Parameters that were declared meanwhile
-// stay behind, and the outer values that the block reads become further inputs of the op.
+// A block is made by tracing. The op is given a function that builds ops. Each time the op joins a
+// graph, it calls that function, and then moves the ops that were built out of the graph and into a
+// subgraph. Inputs and parameters that were declared meanwhile stay in the graph. The outer values
+// that the block reads are captured: they become further inputs of the op.
 #ifndef OARLOCK_FRAMEWORK_IR_BLOCK_H_
 #define OARLOCK_FRAMEWORK_IR_BLOCK_H_
 
 #include "framework/ir/builder.h"
 
-// It lives in the arena of its op's graph, and its values have ids of their own.
+// A traced block. It lives in the arena of its op's graph. Its values have ids of their own, from 0
+// to `value_count`.
 typedef struct {
-  oar_block block;  // Builds it again. First, so that a pointer to it leads here.
-  size_t hidden;    // See below.
-  // One for each input of the op, after the hidden ones. Later blocks may have added more inputs.
+  // Builds the block's ops again, so that a copy of the op can trace them. This member comes first,
+  // so an attribute's pointer to it is also a pointer to the subgraph.
+  oar_block block;
+  size_t hidden;  // How many leading inputs of the op the block does not see.
+  // One argument for each input of the op after the hidden ones. The list may be short, because a
+  // later block of the same op may have captured more inputs.
   OAR_LIST(oar_value *) arguments;
   OAR_LIST(oar_op *) ops;
   OAR_LIST(oar_value *) results;
   size_t value_count;
 } oar_subgraph;
 
-// How an op's inputs reach its blocks: the first are hidden from them, the next vary from one run
-// of a block to another, and the rest are passed as they are.
+// How an op's inputs reach its blocks. The inputs come in three runs, and the last is passed to the
+// blocks as it is.
 typedef struct {
-  size_t hidden, varying;
-  const oar_type *types;  // Of the varying ones, as a block sees them.
+  size_t hidden;          // Inputs that no block sees, such as the condition of an `if`.
+  size_t varying;         // Inputs that differ between iterations, such as a loop's carries.
+  const oar_type *types;  // The types of the varying inputs as a block sees them.
 } oar_block_signature;
 
-// For a definition's trace_blocks().
+// Traces each block attribute of a pending op. An op definition's trace_blocks() calls this.
 void oar_trace_blocks(oar_builder *b, oar_op *op, oar_block_signature signature);
 
-// NULL if the attribute is no block.
+// Returns the subgraph of a traced op's attribute, or NULL if the attribute is not a block.
 static inline const oar_subgraph *oar_subgraph_of(const oar_attribute *attribute) {
   return attribute->type == OAR_ATTRIBUTE_BLOCK ? (const oar_subgraph *)attribute->block : NULL;
 }
 
+// Returns the subgraph of the attribute `name`, which the op must have.
 static inline const oar_subgraph *oar_block_attribute(const oar_op *op, const char *name) {
   return oar_subgraph_of(oar_op_attribute(op, name));
 }
 
-// Builds a block's ops on these arguments. Returns its results, or NULL.
+// Adds a copy of a block's ops to the graph, reading `arguments`. Returns the block's results, or
+// NULL on failure.
 oar_value **oar_inline_block(oar_builder *b, const oar_subgraph *block,
                              oar_value *const *arguments);
 

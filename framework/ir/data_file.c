@@ -1,35 +1,46 @@
+// Validates and copies the descriptions of data files.
 #include "framework/ir/data_file.h"
 
-#include "base/hash_table.h"
-#include "base/utf8.h"
-#include "framework/ir/tensor.h"
+#include <string.h>
 
-static bool are_names(const char *const *names, size_t count) {
+#include "base/hash_table.h"
+#include "base/text.h"
+#include "base/utf8.h"
+
+static bool are_valid_names(const char *const *names, size_t count) {
+  if (count && !names) return false;
   for (size_t i = 0; i < count; i++) {
-    if (!names || !names[i] || !*names[i] || oar_string_problem(names[i], strlen(names[i]))) {
-      return false;
-    }
+    const char *name = names[i];
+    if (!name || !*name || oar_string_problem(name, strlen(name))) return false;
   }
   return true;
 }
 
-static const char *fault_of(const oar_data_file *file) {
+static bool is_known_policy(oar_missing missing) {
+  return missing == OAR_MISSING_ERROR || missing == OAR_MISSING_DROP_ROW ||
+         missing == OAR_MISSING_FILL_MEAN;
+}
+
+// Describes the first problem with the options, or returns NULL if there is none.
+static const char *find_problem(const oar_data_file *file) {
   if (file->window < 0 || file->window > INT32_MAX || file->shift < 0 || file->shift > INT32_MAX) {
     return "window and shift must be between 0 and 2^31 - 1";
   }
   if (file->shift && !file->window) return "a shift needs a window";
-  if (!are_names(file->columns, file->column_count) ||
-      !are_names(file->categorical, file->categorical_count) ||
-      !are_names(file->classes, file->class_count)) {
+  if (!are_valid_names(file->columns, file->column_count) ||
+      !are_valid_names(file->categorical, file->categorical_count) ||
+      !are_valid_names(file->classes, file->class_count)) {
     return "the name of a column or class is empty, or not UTF-8";
   }
-  if ((unsigned)file->missing > OAR_MISSING_FILL_MEAN) return "`missing` is no policy";
+  if (!is_known_policy(file->missing)) return "`missing` is no policy";
   const char *mark = file->decimal_mark;
   if (mark && strcmp(mark, ".") != 0 && strcmp(mark, ",") != 0) {
     return "decimal_mark must be \".\" or \",\"";
   }
-  bool splices = file->window && file->missing == OAR_MISSING_DROP_ROW;
-  return splices ? "a window's rows must be consecutive, so `missing` cannot be DROP_ROW" : NULL;
+  if (file->window && file->missing == OAR_MISSING_DROP_ROW) {
+    return "a window's rows must be consecutive, so `missing` cannot be DROP_ROW";
+  }
+  return NULL;
 }
 
 static oar_error *check_classes_differ(const oar_data_file *file) {
@@ -49,9 +60,9 @@ static oar_error *check_classes_differ(const oar_data_file *file) {
 }
 
 oar_error *oar_check_data_file(const oar_data_file *file) {
-  const char *fault = fault_of(file);
+  const char *problem = find_problem(file);
   oar_error *error =
-      fault ? oar_errorf(OAR_ERROR_PROGRAM, "%s", fault) : check_classes_differ(file);
+      problem ? oar_errorf(OAR_ERROR_PROGRAM, "%s", problem) : check_classes_differ(file);
   return oar_error_prefix(error, "\"%s\"", file->input);
 }
 
@@ -61,17 +72,17 @@ oar_error *oar_check_eval_fraction(double fraction) {
                     oar_number(fraction).text);
 }
 
-static const char *const *keep_names(oar_arena *arena, const char *const *names, size_t count) {
-  const char **kept = OAR_NEW(arena, const char *, count);
-  for (size_t i = 0; kept && i < count; i++) kept[i] = oar_arena_string(arena, names[i]);
-  return kept;
+static const char *const *copy_names(oar_arena *arena, const char *const *names, size_t count) {
+  const char **copies = OAR_NEW(arena, const char *, count);
+  for (size_t i = 0; copies && i < count; i++) copies[i] = oar_arena_string(arena, names[i]);
+  return copies;
 }
 
 void oar_deep_copy_data_file(oar_arena *arena, oar_data_file *file) {
   file->input = oar_arena_string(arena, file->input);
   file->file = oar_arena_string(arena, file->file);
-  file->columns = keep_names(arena, file->columns, file->column_count);
-  file->categorical = keep_names(arena, file->categorical, file->categorical_count);
-  file->classes = keep_names(arena, file->classes, file->class_count);
+  file->columns = copy_names(arena, file->columns, file->column_count);
+  file->categorical = copy_names(arena, file->categorical, file->categorical_count);
+  file->classes = copy_names(arena, file->classes, file->class_count);
   file->decimal_mark = oar_arena_string(arena, file->decimal_mark);
 }

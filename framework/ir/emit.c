@@ -1,9 +1,15 @@
+// The helpers of emit.h that need attributes or more than one op.
 #include "framework/ir/emit.h"
 
 #include <math.h>
 
 oar_value *oar_constant(oar_builder *b, const oar_type *type, const void *data) {
-  const oar_feed tensor = {NULL, type->dtype, type->rank, type->shape, data};
+  const oar_feed tensor = {
+      .dtype = type->dtype,
+      .rank = type->rank,
+      .shape = type->shape,
+      .data = data,
+  };
   return OAR_EMIT(b, "constant", OAR_ATTRIBUTES(OAR_TENSOR("value", &tensor)));
 }
 
@@ -14,18 +20,20 @@ oar_value *oar_scalar(oar_builder *b, oar_dtype dtype, double number) {
   }
   max_align_t element;
   oar_store_float(dtype, &element, 0, number);
-  if (oar_is_half(dtype) && !isnan(number) && oar_load_float(dtype, &element, 0) != number) {
+  bool was_rounded = !isnan(number) && oar_load_float(dtype, &element, 0) != number;
+  if (oar_is_half(dtype) && was_rounded) {
     return OAR_EMIT(
         b, "cast", OAR_INPUTS(oar_scalar(b, OAR_FLOAT32, number)),
         OAR_ATTRIBUTES(OAR_STRING("dtype", oar_dtype_name(dtype)), OAR_FLAG("weak", true)));
   }
-  return oar_constant(b, &(oar_type){dtype}, &element);
+  return oar_constant(b, &(oar_type){.dtype = dtype}, &element);
 }
 
 oar_value *oar_int64(oar_builder *b, int64_t number) {
-  return oar_constant(b, &(oar_type){OAR_INT64}, &number);
+  return oar_constant(b, &(oar_type){.dtype = OAR_INT64}, &number);
 }
 
+// Adds a scalar with the element type of `like`.
 static oar_value *literal(oar_builder *b, const oar_value *like, double number) {
   return like ? oar_scalar(b, like->type.dtype, number) : NULL;
 }
@@ -42,22 +50,8 @@ oar_value *oar_masked(oar_builder *b, oar_value *condition, oar_value *x) {
   return oar_where(b, condition, x, literal(b, x, 0));
 }
 
-oar_value *oar_cast(oar_builder *b, oar_value *x, oar_dtype dtype) {
-  if (x && x->type.dtype == dtype) return x;
-  return OAR_EMIT(b, "cast", OAR_INPUTS(x),
-                  OAR_ATTRIBUTES(OAR_STRING("dtype", oar_dtype_name(dtype))));
-}
-
-bool oar_is_weak_cast(const oar_value *x) {
-  return x->op->def->kind == OAR_KIND_CAST && oar_is_half(x->type.dtype) &&
-         oar_op_attribute(x->op, "weak")->b;
-}
-
-oar_value *oar_widened(oar_builder *b, oar_value *x) {
-  if (!x || !oar_is_half(x->type.dtype)) return x;
-  return oar_cast(b, oar_is_weak_cast(x) ? x->op->inputs[0] : x, OAR_FLOAT32);
-}
-
+// Applies an op that takes a target shape: as an attribute if the shape is static, else as an
+// input.
 static oar_value *shaped_like(oar_builder *b, const char *type, oar_value *x, oar_value *like) {
   if (!x || !like) return NULL;
   if (oar_same_shape(&x->type, &like->type)) return x;

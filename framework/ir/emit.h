@@ -1,8 +1,12 @@
 // Short names for the ops that rules use most, so that a rule reads like its mathematics.
+//
+// Each function adds ops and returns a value. As with any use of a builder, an argument may be NULL
+// after an error, and the result is then NULL too.
 #ifndef OARLOCK_FRAMEWORK_IR_EMIT_H_
 #define OARLOCK_FRAMEWORK_IR_EMIT_H_
 
 #include "framework/ir/builder.h"
+#include "framework/ir/cast.h"
 
 #define OAR_UNARY(name, type)                                   \
   static inline oar_value *name(oar_builder *b, oar_value *x) { \
@@ -44,34 +48,38 @@ static inline oar_value *oar_where(oar_builder *b, oar_value *condition, oar_val
   return OAR_EMIT(b, "where", OAR_INPUTS(condition, x, y));
 }
 
-// `data` is copied.
+// Adds a constant tensor. `data` is copied.
 oar_value *oar_constant(oar_builder *b, const oar_type *type, const void *data);
-// For a half type that would round `number`, this is a weak cast of a float32 constant.
+
+// Adds a constant scalar. If `dtype` is a half type that would round `number`, the result is a weak
+// cast (cast.h) of a float32 constant.
 oar_value *oar_scalar(oar_builder *b, oar_dtype dtype, double number);
 oar_value *oar_int64(oar_builder *b, int64_t number);
+
+// Returns a tensor with the type and shape of `like`, filled with `number`.
 oar_value *oar_full_like(oar_builder *b, oar_value *like, double number);
 
+// Returns x * factor.
 oar_value *oar_scaled(oar_builder *b, oar_value *x, double factor);
-// `x` where the condition holds, and 0 elsewhere.
+
+// Returns `x` where the condition holds, and 0 elsewhere.
 oar_value *oar_masked(oar_builder *b, oar_value *condition, oar_value *x);
 
-// These return `x` itself if it is as asked already.
-oar_value *oar_cast(oar_builder *b, oar_value *x, oar_dtype dtype);
+// These give `x` the shape of `like`, and return `x` itself if it has that shape already.
+// oar_sum_like() sums over the axes that a broadcast from that shape would have expanded.
 oar_value *oar_reshape_like(oar_builder *b, oar_value *x, oar_value *like);
 oar_value *oar_broadcast_like(oar_builder *b, oar_value *x, oar_value *like);
-oar_value *oar_sum_like(oar_builder *b, oar_value *x, oar_value *like);  // Undoes a broadcast.
+oar_value *oar_sum_like(oar_builder *b, oar_value *x, oar_value *like);
 
-// Whether `x` is a literal in a half type, which arithmetic reads unrounded. See widening.h.
-bool oar_is_weak_cast(const oar_value *x);
-// `x`, as float32 if it has a half type. NULL stays NULL.
-oar_value *oar_widened(oar_builder *b, oar_value *x);
-
+// Returns the size of `x` along an axis, as an int64 scalar.
 oar_value *oar_size_along(oar_builder *b, oar_value *x, int64_t axis);
 oar_value *oar_expand_dims(oar_builder *b, oar_value *x, int64_t axis);
-// "sum", "max" or "min" along one axis, which is kept.
+
+// Reduces one axis to size 1. `type` is "sum", "max" or "min".
 oar_value *oar_reduce(oar_builder *b, const char *type, oar_value *x, int64_t axis);
 
-// Fails the step where `ok` is false, saying "SUBJECT VALUE in row N COMPLAINT". Returns `x`.
+// Returns `x` through a run-time check. Where `ok` is false, the step fails with the message
+// "SUBJECT VALUE in row N COMPLAINT".
 oar_value *oar_check(oar_builder *b, oar_value *x, oar_value *ok, const char *subject,
                      const char *complaint);
 

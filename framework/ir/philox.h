@@ -1,5 +1,8 @@
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), the source of all of Oarlock's randomness.
-// Valid as C and as CUDA, after framework/ir/numbers.h.
+// It is a counter-based generator: a pure function from a key and a counter to 128 random bits, so
+// any thread on any device can compute any part of a sequence.
+//
+// This text is compiled both as C and, after numbers.h, as part of the GPU kernels.
 #ifndef OARLOCK_FRAMEWORK_IR_PHILOX_H_
 #define OARLOCK_FRAMEWORK_IR_PHILOX_H_
 
@@ -17,7 +20,8 @@ typedef struct {
   uint32_t words[4];
 } oar_philox_block;
 
-// Each argument is two words, low first. The counter is `position`, then `stream`.
+// Returns the block at a 128-bit counter, whose low 64 bits are `position` and whose high 64 bits
+// are `stream`. Each argument supplies two 32-bit words, the low word first.
 OAR_INLINE oar_philox_block oar_philox(uint64_t key, uint64_t position, uint64_t stream) {
   uint32_t key0 = (uint32_t)key, key1 = (uint32_t)(key >> 32);
   uint32_t c0 = (uint32_t)position, c1 = (uint32_t)(position >> 32);
@@ -36,9 +40,9 @@ OAR_INLINE oar_philox_block oar_philox(uint64_t key, uint64_t position, uint64_t
   return block;
 }
 
-// Words 0 and 1 (`half` 0) or 2 and 3 (`half` 1) as one number.
-OAR_INLINE uint64_t oar_philox_word64(oar_philox_block block, int half) {
-  return (uint64_t)block.words[half ? 3 : 1] << 32 | block.words[half ? 2 : 0];
+// Returns the block's low 64 bits if `index` is 0, or its high 64 bits if `index` is 1.
+OAR_INLINE uint64_t oar_philox_word64(oar_philox_block block, int index) {
+  return (uint64_t)block.words[index ? 3 : 1] << 32 | block.words[index ? 2 : 0];
 }
 
 #endif  // OARLOCK_FRAMEWORK_IR_PHILOX_H_

@@ -1,9 +1,10 @@
+// A program's lifetime, its derivation from another program, and its warnings.
 #include "framework/ir/program.h"
 
+#include <stdarg.h>
 #include <stdlib.h>
 
-#include "base/text.h"
-#include "framework/ir/block.h"
+#include "framework/ir/op_table.h"
 
 oar_error *oar_program_new(const char *name, const oar_op_registry *registry,
                            oar_program **result) {
@@ -30,6 +31,7 @@ oar_program *oar_program_retain(const oar_program *program) {
 }
 
 void oar_program_free(oar_program *program) {
+  // Freeing a program releases its reference to its parent, which may be the last one too.
   while (program && atomic_fetch_sub(&program->references, 1) == 1) {
     oar_program *parent = program->parent;
     oar_error_free(program->builder.error);
@@ -43,63 +45,25 @@ void oar_program_free(oar_program *program) {
 oar_error *oar_program_derive(const oar_program *parent, oar_program **result) {
   OAR_TRY(oar_program_new(parent->name, parent->graph->registry, result));
   oar_program *program = *result;
+  oar_arena *persistent = &program->persistent;
   program->parent = oar_program_retain(parent);
   program->training = parent->training;
-  OAR_EACH (rule, parent->initializers)
-    OAR_PUSH(&program->persistent, program->initializers, *rule);
+  OAR_EACH (rule, parent->initializers) OAR_PUSH(persistent, program->initializers, *rule);
   OAR_EACH (file, parent->files) {
-    oar_file_role role = file->role == OAR_FILE_MODEL ? OAR_FILE_SOURCE : file->role;
-    OAR_PUSH(&program->persistent, program->files, (oar_used_file){file->path, role});
+    // A program may be saved over its own model file, but not over its parent's.
+    oar_used_file inherited = *file;
+    if (inherited.role == OAR_FILE_MODEL) inherited.role = OAR_FILE_SOURCE;
+    OAR_PUSH(persistent, program->files, inherited);
   }
   return NULL;
 }
 
 oar_error *oar_program_set_graph(oar_program *program, oar_graph *graph) {
   oar_graph_free(program->graph);
-  program->graph = program->builder.graph = graph;
-  OAR_EACH (item, graph->ops) {
-    const oar_op *op = *item;
-    if (!op->name || oar_is_transient(op->def)) continue;
-    oar_hash_table_put(&program->persistent, &program->ops_by_name, op->name, op);
-    if (!op->is_random) continue;
-    oar_hash_table_insert(&program->persistent, &program->ops_by_stream, &op->random_stream,
-                          sizeof op->random_stream, op);
-  }
-  oar_program_reserve_names(program);
+  program->graph = graph;
+  program->builder.graph = graph;
+  oar_op_table_index_graph(program);
   return oar_builder_take_error(&program->builder);
-}
-
-static void reserve_site(oar_program *program, uint32_t random_stream) {
-  const uint32_t *key =
-      oar_arena_copy(&program->persistent, &random_stream, 1, sizeof random_stream);
-  if (key)
-    oar_hash_table_insert(&program->persistent, &program->reserved_streams, key,
-                          sizeof random_stream, key);
-}
-
-static void reserve_names_of(oar_program *program, const oar_op *op) {
-  if (op->is_random) reserve_site(program, op->random_stream);
-  const char *dot = op->state ? strrchr(op->name, '.') : NULL;
-  if (dot) {
-    const oar_phrase layer = oar_phrasef("%.*s", (int)(dot - op->name), op->name);
-    reserve_site(program, oar_random_stream_of(layer.text));
-  }
-  for (size_t i = 0; op->holds_blocks && i < oar_attribute_count(op->def); i++) {
-    const oar_subgraph *block = oar_subgraph_of(&op->attributes[i]);
-    if (!block) continue;
-    OAR_EACH (inner, block->ops) reserve_names_of(program, *inner);
-  }
-}
-
-void oar_program_reserve_names(oar_program *program) {
-  OAR_EACH (op, program->graph->ops) reserve_names_of(program, *op);
-}
-
-bool oar_program_name_is_free(const oar_program *program, const char *name) {
-  const uint32_t random_stream = oar_random_stream_of(name);
-  return !oar_hash_table_get(&program->ops_by_name, name) &&
-         !oar_hash_table_get(&program->graph->values_by_name, name) &&
-         !oar_hash_table_find(&program->reserved_streams, &random_stream, sizeof random_stream);
 }
 
 oar_builder *oar_program_builder(oar_program *program) { return &program->builder; }
@@ -117,7 +81,7 @@ void oar_program_warn(oar_program *program, const char *format, ...) {
   oar_text_vprintf(&text, format, arguments);
   va_end(arguments);
   oar_text_make_printable(&text, 0);
-  program->persistent.failed |= text.failed;
+  if (text.failed) program->persistent.failed = true;
   const char *warning = oar_arena_string(&program->persistent, text.data);
   if (warning) OAR_PUSH(&program->persistent, program->warnings, warning);
   oar_text_free(&text);
@@ -125,38 +89,4 @@ void oar_program_warn(oar_program *program, const char *format, ...) {
 
 const char *oar_program_warning(const oar_program *program, size_t index) {
   return index < program->warnings.count ? program->warnings.items[index] : NULL;
-}
-
-static const char *listed_name(const oar_op *op, oar_listing listing) {
-  switch (listing) {
-    case OAR_LIST_INPUTS: return op->def->kind == OAR_KIND_INPUT ? op->name : NULL;
-    case OAR_LIST_PARAMETERS: return op->state ? op->name : NULL;
-    case OAR_LIST_TRAINABLE_PARAMETERS: return op->state && op->state->trainable ? op->name : NULL;
-    case OAR_LIST_OP_TYPES: return oar_is_transient(op->def) ? NULL : op->def->type;
-    default: return NULL;
-  }
-}
-
-typedef struct {
-  const char **names;
-  size_t count, capacity;
-} name_list;
-
-static void list(name_list *out, const char *name) {
-  if (name && out->count++ < out->capacity) out->names[out->count - 1] = name;
-}
-
-size_t oar_program_list(const oar_program *program, oar_listing listing, const char **names,
-                        size_t capacity) {
-  name_list out = {names, 0, capacity};
-  if (listing == OAR_LIST_OUTPUTS) {
-    OAR_EACH (output, program->graph->results) list(&out, (*output)->name);
-  } else if (listing == OAR_LIST_VALUES) {
-    OAR_EACH (naming, program->graph->names) list(&out, naming->name);
-  } else if (listing == OAR_LIST_OPTIMIZERS) {
-    OAR_EACH (recorded, program->optimizers) list(&out, recorded->options.name);
-  } else {
-    OAR_EACH (op, program->graph->ops) list(&out, listed_name(*op, listing));
-  }
-  return out.count;
 }

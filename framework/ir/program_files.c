@@ -1,20 +1,29 @@
+// Records the model and data files of a program, and checks output paths against them.
 #include "framework/ir/program_files.h"
 
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 
-// Relative names start from the folder of `model`, or from the current one if that is empty.
+// Records a data file. A relative name starts from the folder of `model`, or from the current
+// folder if `model` is empty.
+static void add_data_file(oar_arena *arena, oar_used_files *files, const char *name,
+                          const char *model) {
+  const char *slash = strrchr(model, '/');
+  bool is_absolute = *name == '/';
+  int folder_length = slash && !is_absolute ? (int)(slash + 1 - model) : 0;
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%.*s%s", folder_length, model, name);
+  oar_used_files_add(arena, files, path, OAR_FILE_DATA);
+}
+
 static void add_data(oar_arena *arena, oar_used_files *files, const oar_training *training,
                      const char *model) {
-  const char *slash = strrchr(model, '/');
-  int folder_length = slash ? (int)(slash + 1 - model) : 0;
-  size_t train_count = training->train_file_count;
-  for (size_t i = 0; i < train_count + training->eval_file_count; i++) {
-    const char *name = i < train_count ? training->train_files[i].file
-                                       : training->eval_files[i - train_count].file;
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*s%s", *name == '/' ? 0 : folder_length, model, name);
-    oar_used_files_add(arena, files, path, OAR_FILE_DATA);
+  for (size_t i = 0; i < training->train_file_count; i++) {
+    add_data_file(arena, files, training->train_files[i].file, model);
+  }
+  for (size_t i = 0; i < training->eval_file_count; i++) {
+    add_data_file(arena, files, training->eval_files[i].file, model);
   }
 }
 

@@ -1,40 +1,47 @@
+// The table of element types, checks on shapes, and conversion of elements one at a time.
 #include "framework/ir/tensor.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
+#include "base/arena.h"
 #include "framework/ir/numbers.h"
 
-static const struct {
+typedef struct {
   const char *name;
   size_t size;
-  int64_t lowest, highest;
-} dtypes[] = {
-    [OAR_FLOAT32] = {"float32", 4},
-    [OAR_FLOAT64] = {"float64", 8},
-    [OAR_FLOAT16] = {"float16", 2},
-    [OAR_BFLOAT16] = {"bfloat16", 2},
-    [OAR_INT32] = {"int32", 4, INT32_MIN, INT32_MAX},
-    [OAR_INT64] = {"int64", 8, INT64_MIN, INT64_MAX},
-    [OAR_UINT8] = {"uint8", 1, 0, UINT8_MAX},
-    [OAR_BOOL] = {"bool", 1, 0, 1},
+  int64_t lowest, highest;  // The range of a type that is not floating.
+} dtype_info;
+
+// Indexed by oar_dtype. The entry of OAR_ANY_DTYPE is empty.
+static const dtype_info dtypes[] = {
+    [OAR_FLOAT32] = {.name = "float32", .size = 4},
+    [OAR_FLOAT64] = {.name = "float64", .size = 8},
+    [OAR_FLOAT16] = {.name = "float16", .size = 2},
+    [OAR_BFLOAT16] = {.name = "bfloat16", .size = 2},
+    [OAR_INT32] = {.name = "int32", .size = 4, .lowest = INT32_MIN, .highest = INT32_MAX},
+    [OAR_INT64] = {.name = "int64", .size = 8, .lowest = INT64_MIN, .highest = INT64_MAX},
+    [OAR_UINT8] = {.name = "uint8", .size = 1, .lowest = 0, .highest = UINT8_MAX},
+    [OAR_BOOL] = {.name = "bool", .size = 1, .lowest = 0, .highest = 1},
 };
 
 const char *oar_dtype_name(oar_dtype dtype) {
-  return (unsigned)dtype <= OAR_BOOL ? dtypes[dtype].name : NULL;
+  return (unsigned)dtype < OAR_COUNT(dtypes) ? dtypes[dtype].name : NULL;
 }
 
 size_t oar_dtype_size(oar_dtype dtype) {
-  return (unsigned)dtype <= OAR_BOOL ? dtypes[dtype].size : 0;
+  return (unsigned)dtype < OAR_COUNT(dtypes) ? dtypes[dtype].size : 0;
 }
 
 oar_dtype oar_dtype_named(const char *name) {
-  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
-    if (strcmp(dtypes[dtype].name, name) == 0) return dtype;
+  for (size_t i = 0; i < OAR_COUNT(dtypes); i++) {
+    if (dtypes[i].name && strcmp(dtypes[i].name, name) == 0) return (oar_dtype)i;
   }
   return OAR_ANY_DTYPE;
 }
+
+// ---- Shapes ----
 
 oar_error *oar_type_of_feed(const oar_feed *feed, oar_type *type) {
   if (!oar_dtype_size(feed->dtype)) {
@@ -44,7 +51,7 @@ oar_error *oar_type_of_feed(const oar_feed *feed, oar_type *type) {
     return oar_errorf(OAR_ERROR_DATA, "rank %d is not between 0 and %d", feed->rank, OAR_MAX_RANK);
   }
   if (feed->rank && !feed->shape) return oar_errorf(OAR_ERROR_DATA, "the shape is NULL");
-  *type = (oar_type){feed->dtype, feed->rank};
+  *type = (oar_type){.dtype = feed->dtype, .rank = feed->rank};
   for (int axis = 0; axis < feed->rank; axis++) type->shape[axis] = feed->shape[axis];
   if (oar_type_is_static(type) && oar_type_fits(type)) return NULL;
   return oar_errorf(OAR_ERROR_DATA, "shape %s has %s",
@@ -93,6 +100,8 @@ oar_phrase oar_shape_phrase(const int64_t *shape, int rank) {
   return oar_phrasef("[%s]", sizes.text);
 }
 
+// ---- Elements ----
+
 double oar_load_float(oar_dtype dtype, const void *data, int64_t index) {
   switch (dtype) {
     case OAR_FLOAT32: return ((const float *)data)[index];
@@ -133,18 +142,21 @@ void oar_store_int(oar_dtype dtype, void *data, int64_t index, int64_t value) {
     case OAR_UINT8: ((uint8_t *)data)[index] = (uint8_t)value; break;
     case OAR_BOOL: ((uint8_t *)data)[index] = value != 0; break;
     case OAR_FLOAT64: ((double *)data)[index] = (double)value; break;
-    default: oar_store_float(dtype, data, index, (float)value);  // Rounded once, not twice.
+    // Convert straight to float, because going through a double would round twice.
+    default: oar_store_float(dtype, data, index, (float)value);
   }
 }
 
 bool oar_dtype_holds(oar_dtype dtype, double value) {
   if (oar_is_floating(dtype)) return true;
+  // INT64_MAX rounds up to 2^63 as a double, so the upper bound must be exclusive.
   return value == trunc(value) && value >= (double)dtypes[dtype].lowest &&
          value < (double)dtypes[dtype].highest + 1;
 }
 
 void oar_cast_elements(oar_dtype from, const void *source, oar_dtype to, void *target,
                        int64_t count) {
+  // Bools are never copied as bytes, so that any nonzero byte becomes 1.
   if (from == to && from != OAR_BOOL) {
     if (count) memcpy(target, source, (size_t)count * oar_dtype_size(to));
   } else if (oar_is_floating(from)) {

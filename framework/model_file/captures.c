@@ -1,61 +1,68 @@
-// Finds the names that a function, when it serves as a block, takes from around its op. The ops
-// that assign them must be built first.
-#include "framework/model_file/reader.h"
+// Free-variable analysis of a model file's functions, with the result cached for each function.
+#include "framework/model_file/captures.h"
 
-const Oarlock__Function *oar_reader_block(const oar_reader *reader, const Oarlock__Op *op,
-                                          const char *attribute, const char *value) {
-  if (!op->type || !attribute || !value) return NULL;
-  const oar_op_def *def = reader->b->graph->registry->find(op->type);
-  int index = def ? oar_attribute_index(def, attribute) : -1;
-  if (index < 0 || def->attributes[index].value.type != OAR_ATTRIBUTE_BLOCK) return NULL;
-  return oar_hash_table_get(&reader->functions, value);
-}
+#include <string.h>
 
+// The analysis of one function.
 typedef struct {
   oar_arena *arena;
-  oar_hash_table own;  // What the function assigns, or makes parameters under.
-  oar_hash_table listed;
+  oar_hash_table defined;   // The function's inputs, and the names and outputs of its ops.
+  oar_hash_table captured;  // The same names as `captures`, as a set.
   oar_names *captures;
-} search;
+} analysis;
 
-static void know(search *s, const char *name) {
-  if (name) oar_hash_table_put(s->arena, &s->own, name, name);
+static void define(analysis *a, const char *name) {
+  if (name) oar_hash_table_put(a->arena, &a->defined, name, name);
 }
 
-static void note_read(search *s, const char *name) {
+// A name is local if the function defines it or a dotted prefix of it: op "fc" makes "fc.weight".
+static bool is_local(const analysis *a, const char *name) {
   for (size_t length = strlen(name); length > 0; length--) {
-    bool ends_a_word = !name[length] || name[length] == '.';
-    if (ends_a_word && oar_hash_table_find(&s->own, name, length)) return;
+    bool is_boundary = name[length] == '\0' || name[length] == '.';
+    if (is_boundary && oar_hash_table_find(&a->defined, name, length)) return true;
   }
-  if (!*name || oar_hash_table_get(&s->listed, name)) return;
-  oar_hash_table_put(s->arena, &s->listed, name, name);
-  OAR_PUSH(s->arena, *s->captures, name);
+  return false;
+}
+
+static void note_read(analysis *a, const char *name) {
+  if (!*name || is_local(a, name) || oar_hash_table_get(&a->captured, name)) return;
+  oar_hash_table_put(a->arena, &a->captured, name, name);
+  OAR_PUSH(a->arena, *a->captures, name);
 }
 
 static oar_names reads_of(oar_reader *reader, const Oarlock__Op *op, int depth);
 
 static oar_names captures_of(oar_reader *reader, const Oarlock__Function *function, int depth) {
-  search s = {&reader->document.arena,
-              .captures = oar_hash_table_get(&reader->captures, function->name)};
-  if (s.captures) return *s.captures;
-  s.captures = OAR_NEW(s.arena, oar_names, 1);
-  if (!s.captures || depth > OAR_MAX_CALL_DEPTH) return (oar_names){0};
-  oar_hash_table_put(s.arena, &reader->captures, function->name, s.captures);
-  for (size_t i = 0; i < function->n_input; i++) know(&s, function->input[i]);
+  const oar_names *cached = oar_hash_table_get(&reader->captures, function->name);
+  if (cached) return *cached;
+  analysis a = {.arena = &reader->document.arena};
+  a.captures = OAR_NEW(a.arena, oar_names, 1);
+  // Calls that nest too deeply, or recurse, are reported when they are built. Caching the list
+  // before filling it is what ends a recursion here.
+  if (!a.captures || depth > OAR_MAX_CALL_DEPTH) return (oar_names){0};
+  oar_hash_table_put(a.arena, &reader->captures, function->name, a.captures);
+
+  for (size_t i = 0; i < function->n_input; i++) define(&a, function->input[i]);
   for (size_t i = 0; i < function->n_op; i++) {
-    know(&s, function->op[i]->name);
-    for (size_t k = 0; k < function->op[i]->n_output; k++) know(&s, function->op[i]->output[k]);
+    const Oarlock__Op *op = function->op[i];
+    define(&a, op->name);
+    for (size_t k = 0; k < op->n_output; k++) define(&a, op->output[k]);
   }
   for (size_t i = 0; i < function->n_op; i++) {
     oar_names reads = reads_of(reader, function->op[i], depth + 1);
-    OAR_EACH (name, reads) note_read(&s, *name);
+    OAR_EACH (name, reads) note_read(&a, *name);
   }
-  for (size_t i = 0; i < function->n_output; i++) note_read(&s, function->output[i]);
-  return *s.captures;
+  for (size_t i = 0; i < function->n_output; i++) note_read(&a, function->output[i]);
+  return *a.captures;
 }
 
 static oar_names reads_of(oar_reader *reader, const Oarlock__Op *op, int depth) {
-  oar_names reads = {(const char **)op->input, op->n_input, op->n_input};
+  // The list borrows the message's array. It is full, so the first push moves it to the arena.
+  oar_names reads = {
+      .items = (const char **)op->input,
+      .count = op->n_input,
+      .capacity = op->n_input,
+  };
   for (size_t i = 0; i < op->n_attr; i++) {
     const Oarlock__Function *function =
         oar_reader_block(reader, op, op->attr[i]->name, op->attr[i]->s);

@@ -1,20 +1,23 @@
-// Measures what inlining a model's functions would give, so that one past a limit is refused before
-// any of it is built. The turns of a `repeat` are alike, so one is visited and counted many times.
-#include "framework/model_file/reader.h"
+// Estimates what inlining would produce by walking the call tree. The iterations of a `repeat` are
+// alike, so the walk visits one and multiplies.
+#include "framework/model_file/inlined_size.h"
+
+#include <string.h>
 
 enum { MAX_OPS = 1000000, MAX_NAME_BYTES = 256 << 20, MAX_ATTRIBUTE_BYTES = 1 << 30 };
 
-// The program's own ops, or a function where one op calls it or takes it as a block.
+// A node of the call tree: a function that `op` calls or takes as a block. At the root, which
+// stands for the program's own ops, `caller`, `op` and `function` are NULL.
 typedef struct call {
   const struct call *caller;
   const Oarlock__Op *op;
   const Oarlock__Function *function;
   int depth;
-  double copies;  // The product of the repeats around it.
-  size_t prefix_bytes;
+  double copies;        // How often it is inlined: the product of the enclosing repeats.
+  size_t prefix_bytes;  // The length of the prefix that its names get.
 } call;
 
-// Doubles, since repeats within repeats overflow any integer.
+// The totals are doubles because nested repeats can overflow any integer.
 typedef struct {
   oar_reader *reader;
   double ops, name_bytes, attribute_bytes;
@@ -45,8 +48,8 @@ static void add_names(totals *t, const call *in, char *const *names, size_t coun
   for (size_t i = 0; i < count; i++) add_name(t, in, names[i]);
 }
 
-// What a `ref` leads to. One that leads nowhere is left for the builder to report.
-static const Oarlock__Attribute *value_of(const call *in, const Oarlock__Attribute *attribute) {
+// Follows `ref`s to an attribute that has a value. A broken `ref` is reported when its op is built.
+static const Oarlock__Attribute *follow_refs(const call *in, const Oarlock__Attribute *attribute) {
   for (; attribute && attribute->ref && in->function; in = in->caller) {
     const char *ref = attribute->ref;
     attribute = oar_attribute_named(in->op->attr, in->op->n_attr, ref);
@@ -66,23 +69,25 @@ static double bytes_of(const Oarlock__Attribute *a) {
 
 static void add_op(totals *t, const call *in, const Oarlock__Op *op);
 
-// `part_bytes` is what follows the op's name in the prefix: a turn's number, or a block's name.
+// `suffix_bytes` is the length of what follows the op's name in the prefix, such as ".12." for an
+// iteration or ".body." for a block.
 static void add_call(totals *t, const call *in, const Oarlock__Op *op,
-                     const Oarlock__Function *function, int64_t turns, size_t part_bytes) {
-  // The builder refuses recursion, and calls that nest too deep.
+                     const Oarlock__Function *function, int64_t iterations, size_t suffix_bytes) {
+  // Recursion, and calls that nest too deeply, are reported when they are built.
   if (in->depth >= OAR_MAX_CALL_DEPTH) return;
   for (const call *outer = in; outer; outer = outer->caller) {
     if (outer->function == function) return;
   }
-  const char *output = op->reuse ? oar_first_output(op) : NULL;  // Then that names its values.
+  // With `reuse`, the call's first output takes the place of its name in the prefix.
+  const char *output = op->reuse ? oar_first_output(op) : NULL;
+  size_t name_bytes = strlen(name_of(op)) + (output ? strlen(output) : 0);
   const call callee = {
       .caller = in,
       .op = op,
       .function = function,
       .depth = in->depth + 1,
-      .copies = in->copies * (double)turns,
-      .prefix_bytes =
-          in->prefix_bytes + strlen(name_of(op)) + (output ? strlen(output) : 0) + part_bytes,
+      .copies = in->copies * (double)iterations,
+      .prefix_bytes = in->prefix_bytes + name_bytes + suffix_bytes,
   };
   if (!function->n_op) t->ops += callee.copies;  // Even a call that builds nothing takes time.
   for (size_t i = 0; i < function->n_op; i++) {
@@ -95,7 +100,7 @@ static void add_call(totals *t, const call *in, const Oarlock__Op *op,
 
 static void add_attribute(totals *t, const call *in, const Oarlock__Op *op,
                           const Oarlock__Attribute *attribute) {
-  const Oarlock__Attribute *value = value_of(in, attribute);
+  const Oarlock__Attribute *value = follow_refs(in, attribute);
   if (!value) return;
   if (in->function) t->attribute_bytes += in->copies * bytes_of(value);
   const Oarlock__Function *block = oar_reader_block(t->reader, op, attribute->name, value->s);
@@ -103,13 +108,13 @@ static void add_attribute(totals *t, const call *in, const Oarlock__Op *op,
 }
 
 static void add_op(totals *t, const call *in, const Oarlock__Op *op) {
+  // Names at the top level are not counted, because the file's own size bounds them.
   if (in->function) {
     add_name(t, in, name_of(op));
     add_names(t, in, op->input, op->n_input);
     add_names(t, in, op->output, op->n_output);
   }
-  const Oarlock__Function *function =
-      op->type ? oar_hash_table_get(&t->reader->functions, op->type) : NULL;
+  const Oarlock__Function *function = oar_reader_function(t->reader, op->type);
   if (!function) {
     t->ops += in->copies;
     for (size_t i = 0; i < op->n_attr && oar_builder_ok(t->reader->b); i++) {
@@ -117,10 +122,11 @@ static void add_op(totals *t, const call *in, const Oarlock__Op *op) {
     }
     return;
   }
-  int64_t turns = op->has_repeat ? oar_max(op->repeat, 1) : 1;
-  size_t part_bytes = op->has_repeat ? strlen(oar_phrasef(".%d.", op->repeat).text) : 1;
-  if (op->recompute) t->ops += in->copies * (double)turns;
-  add_call(t, in, op, function, turns, part_bytes);
+  int64_t iterations = op->has_repeat ? oar_max(op->repeat, 1) : 1;
+  size_t suffix_bytes = op->has_repeat ? strlen(oar_phrasef(".%d.", op->repeat).text) : 1;
+  // A recomputed call ends with a `recompute` op.
+  if (op->recompute) t->ops += in->copies * (double)iterations;
+  add_call(t, in, op, function, iterations, suffix_bytes);
 }
 
 void oar_reader_check_size(oar_reader *reader) {
@@ -129,8 +135,7 @@ void oar_reader_check_size(oar_reader *reader) {
   const call top = {.copies = 1};
   for (size_t i = 0; is_within_limits(&t) && i < model->n_op; i++) {
     const Oarlock__Op *op = model->op[i];
-    oar_reader_set_location(reader, op, op->type ? op->type : "op",
-                            *name_of(op) ? name_of(op) : NULL);
+    oar_reader_set_location(reader, op, oar_type_in_message(op), *name_of(op) ? name_of(op) : NULL);
     add_op(&t, &top, op);
   }
 }

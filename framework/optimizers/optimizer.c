@@ -1,270 +1,236 @@
+// The update rules of SGD with momentum, RMSprop, Adam and AdamW, with weight decay and clipping by
+// the global norm. The formulas and the names of the state are PyTorch's.
 #include "framework/optimizers/optimizer.h"
 
-#include <math.h>
-
 #include "framework/autodiff/backward.h"
-#include "framework/ir/emit.h"
-#include "framework/ir/parameter.h"
+#include "framework/optimizers/common.h"
+#include "framework/optimizers/learning_rate.h"
+#include "framework/optimizers/loss_scaling.h"
+#include "framework/optimizers/options.h"
 
-// A float64 scalar, which is rounded once for all the float32 parameters that meet it.
+// Added to the gradients' norm before dividing by it, as in PyTorch's clip_grad_norm_().
+#define CLIP_EPSILON 1e-6
+
+// A float64 scalar that every parameter's update uses. Its float32 cast is built once, on demand.
 typedef struct {
-  oar_value *exact, *rounded;
+  oar_value *float64, *float32;
 } coefficient;
 
-// A running average keeps one share of itself, and takes the other of each sample.
+// The weights of an exponential moving average: beta * average + (1 - beta) * sample.
 typedef struct {
-  coefficient kept, taken;
+  coefficient beta, one_minus_beta;
 } decay;
 
-// One optimizer's step.
+// The scalars that one optimizer's updates share.
 typedef struct {
   oar_builder *b;
-  const oar_optimizer *settings;
-  oar_value *rate;     // The learning rate, as scheduled.
-  coefficient stride;  // The same, with Adam's corrections.
-  coefficient eps;     // With Adam's correction.
-  coefficient clip;    // The factor on every gradient, if there is one.
-  decay of_gradients, of_squares;
-  oar_value *clean;  // With loss scaling, whether every gradient is finite.
-} stepper;
+  const oar_optimizer *options;
+  oar_value *learning_rate;  // After the schedule.
+  coefficient step_size;     // The learning rate with Adam's bias corrections.
+  coefficient eps;           // With Adam's bias correction.
+  coefficient clip_factor;   // Multiplies every gradient. Empty without clipping.
+  decay first_moment;        // For Adam's mean gradient, or the momentum of SGD and RMSprop.
+  decay second_moment;       // For the mean squared gradient.
+  oar_value *is_clean;       // With loss scaling, whether every gradient is finite. Otherwise NULL.
+} update_rule;
 
-static oar_value *real(oar_builder *b, double number) { return oar_scalar(b, OAR_FLOAT64, number); }
+// ---- The update of one parameter ----
 
-static oar_value *at_most_one(oar_builder *b, oar_value *x) {
-  return OAR_EMIT(b, "minimum", OAR_INPUTS(x, real(b, 1)));
+// Returns the coefficient in the type of `x`, which is float32 or float64.
+static oar_value *in_type_of(oar_builder *b, coefficient *c, const oar_value *x) {
+  if (!x || x->type.dtype == OAR_FLOAT64) return c->float64;
+  if (!c->float32) c->float32 = oar_cast(b, c->float64, OAR_FLOAT32);
+  return c->float32;
 }
 
-// x * factor, for a float64 scalar.
-static oar_value *times(oar_builder *b, oar_value *x, oar_value *factor) {
-  return x ? oar_mul(b, x, oar_cast(b, factor, x->type.dtype)) : NULL;
+static oar_value *times(oar_builder *b, oar_value *x, coefficient *c) {
+  return oar_mul(b, x, in_type_of(b, c, x));
 }
 
-static oar_value *to_meet(oar_builder *b, coefficient *c, const oar_value *x) {
-  if (!x || x->type.dtype == OAR_FLOAT64) return c->exact;
-  if (!c->rounded) c->rounded = oar_cast(b, c->exact, OAR_FLOAT32);
-  return c->rounded;
-}
-
-static oar_value *weighted(oar_builder *b, oar_value *x, coefficient *c) {
-  return oar_mul(b, x, to_meet(b, c, x));
-}
-
-static oar_value *add_state(const stepper *s, const char *name, oar_type type, double initial) {
-  oar_state state = {.type = type, .role = OAR_STATE_OPTIMIZER, .ignores_patterns = true};
-  state.name = oar_arena_printf(s->b->graph->persistent, "%s.%s", s->settings->name, name);
-  state.initializer = (oar_initializer){.type = OAR_INIT_CONSTANT, .value = initial};
-  return state.name ? oar_declare_state(s->b, &state) : NULL;
-}
-
-// Updates a moment to kept * moment + sample, and returns that.
-static oar_value *accumulate(const stepper *s, const oar_value *parameter, const char *name,
-                             coefficient *kept, oar_value *sample) {
-  oar_builder *b = s->b;
-  name = oar_arena_printf(&b->graph->arena, "%s.%s", parameter->op->name, name);
+// Declares the state OPTIMIZER.PARAMETER.NAME, and updates it to beta * state + term. Returns the
+// new value.
+static oar_value *update_moment(const update_rule *rule, const oar_value *parameter,
+                                const char *name, coefficient *beta, oar_value *term) {
+  oar_builder *b = rule->b;
+  const char *state_name = oar_arena_printf(&b->graph->arena, "%s.%s", parameter->op->name, name);
   if (!oar_builder_ok(b)) return NULL;
   oar_type type = parameter->type;
-  type.dtype = sample->type.dtype;
-  oar_value *moment = add_state(s, name, type, 0);
-  oar_value *next = oar_add(b, weighted(b, moment, kept), sample);
+  type.dtype = term->type.dtype;  // A half parameter has float32 moments.
+  oar_value *moment = oar_declare_optimizer_state(b, rule->options, state_name, &type, 0);
+  oar_value *next = oar_add(b, times(b, moment, beta), term);
   oar_update(b, moment, next);
   return next;
 }
 
-// g / (sqrt(mean of the squared gradients) + eps), with `numerator` for g.
-static oar_value *normalized(stepper *s, const oar_value *parameter, const char *name, oar_value *g,
-                             oar_value *numerator) {
-  oar_builder *b = s->b;
-  oar_value *square = oar_mul(b, weighted(b, g, &s->of_squares.taken), g);
-  oar_value *root = oar_sqrt(b, accumulate(s, parameter, name, &s->of_squares.kept, square));
-  return oar_div(b, numerator, oar_add(b, root, to_meet(b, &s->eps, root)));
+// Updates the moving average v of g^2, and returns numerator / (sqrt(v) + eps).
+static oar_value *divide_by_rms(update_rule *rule, const oar_value *parameter, const char *name,
+                                oar_value *g, oar_value *numerator) {
+  oar_builder *b = rule->b;
+  decay *weights = &rule->second_moment;
+  oar_value *term = oar_mul(b, times(b, g, &weights->one_minus_beta), g);
+  oar_value *rms = oar_sqrt(b, update_moment(rule, parameter, name, &weights->beta, term));
+  return oar_div(b, numerator, oar_add(b, rms, in_type_of(b, &rule->eps, rms)));
 }
 
-static oar_value *direction_of(stepper *s, const oar_value *parameter, oar_value *g) {
-  oar_builder *b = s->b;
-  const oar_optimizer *settings = s->settings;
-  coefficient *kept = &s->of_gradients.kept;
-  if (oar_is_adam(settings->type)) {
-    oar_value *sample = weighted(b, g, &s->of_gradients.taken);
-    oar_value *m = accumulate(s, parameter, "exp_avg", kept, sample);
-    return normalized(s, parameter, "exp_avg_sq", g, m);
+// Returns what the step size multiplies, for gradient `g`, and updates the parameter's moments.
+static oar_value *update_direction(update_rule *rule, const oar_value *parameter, oar_value *g) {
+  oar_builder *b = rule->b;
+  const oar_optimizer *options = rule->options;
+  coefficient *beta = &rule->first_moment.beta;
+  if (oar_is_adam(options->type)) {
+    oar_value *term = times(b, g, &rule->first_moment.one_minus_beta);
+    oar_value *m = update_moment(rule, parameter, "exp_avg", beta, term);
+    return divide_by_rms(rule, parameter, "exp_avg_sq", g, m);
   }
-  if (settings->type == OAR_RMSPROP) g = normalized(s, parameter, "square_avg", g, g);
-  if (settings->momentum == 0) return g;
-  oar_value *velocity = accumulate(s, parameter, "momentum_buffer", kept, g);
-  return settings->nesterov ? oar_add(b, g, weighted(b, velocity, kept)) : velocity;
+  if (options->type == OAR_RMSPROP) g = divide_by_rms(rule, parameter, "square_avg", g, g);
+  if (options->momentum == 0) return g;
+  oar_value *velocity = update_moment(rule, parameter, "momentum_buffer", beta, g);
+  return options->nesterov ? oar_add(b, g, times(b, velocity, beta)) : velocity;
 }
 
-static void step_parameter(stepper *s, oar_value *parameter, oar_value *gradient) {
-  oar_builder *b = s->b;
-  oar_parameter_group own = oar_parameter_options(s->settings, parameter->op->state->name);
+static oar_value *times_step_size(update_rule *rule, oar_value *direction, double rate_factor) {
+  oar_builder *b = rule->b;
+  if (rate_factor == 1) return times(b, direction, &rule->step_size);
+  return oar_times_scalar(b, direction, oar_scaled(b, rule->step_size.float64, rate_factor));
+}
+
+static void update_parameter(update_rule *rule, oar_value *parameter, oar_value *gradient) {
+  oar_builder *b = rule->b;
+  oar_parameter_group own = oar_parameter_options(rule->options, parameter->op->state->name);
   oar_value *w = oar_widened(b, parameter);
   oar_value *g = oar_widened(b, gradient);
-  // The rest then waits for that answer, and so is one sweep that writes the states in place.
-  if (s->clean) g = oar_masked(b, s->clean, g);
-  if (s->clip.exact) g = weighted(b, g, &s->clip);
-  if (own.weight_decay != 0 && s->settings->type == OAR_ADAMW) {
-    oar_value *shrinkage = oar_scaled(b, s->rate, own.learning_rate_factor * own.weight_decay);
-    w = times(b, w, oar_sub(b, real(b, 1), shrinkage));
+  // The mask makes the whole update depend on the overflow check. The update then runs after the
+  // check, as one kernel that writes the state in place.
+  if (rule->is_clean) g = oar_masked(b, rule->is_clean, g);
+  if (rule->clip_factor.float64) g = times(b, g, &rule->clip_factor);
+
+  // AdamW decays the weights directly. The others add an L2 penalty to the gradient.
+  if (own.weight_decay != 0 && rule->options->type == OAR_ADAMW) {
+    oar_value *shrinkage =
+        oar_scaled(b, rule->learning_rate, own.learning_rate_factor * own.weight_decay);
+    w = oar_times_scalar(b, w, oar_sub(b, oar_float64(b, 1), shrinkage));
   } else if (own.weight_decay != 0) {
     g = oar_add(b, g, oar_scaled(b, w, own.weight_decay));
   }
-  oar_value *direction = direction_of(s, parameter, g);
-  double factor = own.learning_rate_factor;
-  w = oar_sub(b, w,
-              factor == 1 ? weighted(b, direction, &s->stride)
-                          : times(b, direction, oar_scaled(b, s->stride.exact, factor)));
+
+  oar_value *direction = update_direction(rule, parameter, g);
+  w = oar_sub(b, w, times_step_size(rule, direction, own.learning_rate_factor));
   oar_update(b, parameter, oar_cast(b, w, parameter->type.dtype));
 }
 
-// The rate after `t` steps.
-static oar_value *scheduled(oar_builder *b, const oar_rate_schedule *schedule, oar_value *rate,
-                            oar_value *t) {
-  double warmup = (double)schedule->warmup_steps;
-  if (warmup != 0) {
-    oar_value *warmth = oar_div(b, oar_add(b, t, real(b, 1)), real(b, warmup + 1));
-    rate = oar_mul(b, rate, at_most_one(b, warmth));
-  }
-  if (schedule->type == OAR_SCHEDULE_CONSTANT) return rate;
-  if (schedule->type == OAR_SCHEDULE_STEP) {
-    oar_value *periods = oar_div(b, t, real(b, (double)schedule->step_size));
-    oar_value *drops = OAR_EMIT(b, "floor", OAR_INPUTS(periods));
-    return oar_mul(b, rate, oar_pow(b, real(b, schedule->gamma), drops));
-  }
-  oar_value *elapsed = oar_maximum(b, oar_sub(b, t, real(b, warmup)), real(b, 0));
-  oar_value *done = at_most_one(b, oar_div(b, elapsed, real(b, (double)schedule->steps - warmup)));
-  if (schedule->type == OAR_SCHEDULE_COSINE) {
-    oar_value *wave = OAR_EMIT(b, "cos", OAR_INPUTS(oar_scaled(b, done, M_PI)));
-    done = oar_scaled(b, oar_sub(b, real(b, 1), wave), 0.5);
-  }
-  return oar_mul(b, rate, oar_sub(b, real(b, 1), oar_scaled(b, done, 1 - schedule->final_factor)));
-}
+// ---- The scalars that all parameters share ----
 
-// 1 - beta^t
+// Returns 1 - beta^t.
 static oar_value *bias_correction(oar_builder *b, double beta, oar_value *t) {
-  return oar_sub(b, real(b, 1), oar_pow(b, real(b, beta), t));
+  oar_value *power = oar_pow(b, oar_float64(b, beta), t);
+  return oar_sub(b, oar_float64(b, 1), power);
 }
 
-static decay decay_by(oar_builder *b, double kept) {
-  oar_value *rest = real(b, 1 - kept);
-  return (decay){{real(b, kept)}, {rest}};
+// Adam's update is rate * (m / c1) / (sqrt(v / c2) + eps). That equals
+// (rate * sqrt(c2) / c1) * m / (sqrt(v) + eps * sqrt(c2)), which keeps the bias corrections c1 and
+// c2 out of the elementwise work.
+static void fold_bias_corrections(update_rule *rule, oar_value *step_number) {
+  oar_builder *b = rule->b;
+  const oar_optimizer *options = rule->options;
+  oar_value *t = oar_cast(b, step_number, OAR_FLOAT64);
+  oar_value *c1 = bias_correction(b, options->betas[0], t);
+  oar_value *root_c2 = oar_sqrt(b, bias_correction(b, options->betas[1], t));
+  rule->step_size.float64 = oar_div(b, oar_mul(b, rule->learning_rate, root_c2), c1);
+  rule->eps.float64 = oar_scaled(b, root_c2, options->eps);
 }
 
-static stepper begin_step(oar_builder *b, const oar_optimizer *settings) {
-  stepper s = {b, settings};
-  s.rate = add_state(&s, "learning_rate", (oar_type){OAR_FLOAT64}, settings->learning_rate);
-  oar_value *count = add_state(&s, "step", (oar_type){OAR_INT64}, 0);
+static decay decay_by(oar_builder *b, double beta) {
+  decay weights = {0};
+  weights.one_minus_beta.float64 = oar_float64(b, 1 - beta);
+  weights.beta.float64 = oar_float64(b, beta);
+  return weights;
+}
+
+// Declares the learning rate and the step count, advances the count, and builds the scalars. The
+// learning rate is state so that the user can change it between steps.
+static update_rule begin_updates(oar_builder *b, const oar_optimizer *options) {
+  oar_value *base_rate = oar_declare_optimizer_scalar(b, options, "learning_rate", OAR_FLOAT64,
+                                                      options->learning_rate);
+  oar_value *count = oar_declare_optimizer_scalar(b, options, "step", OAR_INT64, 0);
   oar_value *next_count = oar_add(b, count, oar_int64(b, 1));
   oar_update(b, count, next_count);
-  s.rate = scheduled(b, &settings->schedule, s.rate, oar_cast(b, count, OAR_FLOAT64));
-  s.stride.exact = s.rate;
-  s.eps.exact = real(b, settings->eps);
-  bool is_adam = oar_is_adam(settings->type);
-  s.of_gradients = decay_by(b, is_adam ? settings->betas[0] : settings->momentum);
-  s.of_squares = decay_by(b, is_adam ? settings->betas[1] : settings->alpha);
-  if (!is_adam) return s;
 
-  // rate * (m / c1) / (sqrt(v / c2) + eps), with the corrections moved out of the elementwise part.
-  oar_value *t = oar_cast(b, next_count, OAR_FLOAT64);
-  oar_value *c1 = bias_correction(b, settings->betas[0], t);
-  oar_value *root_c2 = oar_sqrt(b, bias_correction(b, settings->betas[1], t));
-  s.stride.exact = oar_div(b, oar_mul(b, s.rate, root_c2), c1);
-  s.eps.exact = oar_scaled(b, root_c2, settings->eps);
-  return s;
+  update_rule rule = {.b = b, .options = options};
+  rule.learning_rate =
+      oar_scheduled_rate(b, &options->schedule, base_rate, oar_cast(b, count, OAR_FLOAT64));
+  rule.step_size.float64 = rule.learning_rate;
+  rule.eps.float64 = oar_float64(b, options->eps);
+  bool is_adam = oar_is_adam(options->type);
+  rule.first_moment = decay_by(b, is_adam ? options->betas[0] : options->momentum);
+  rule.second_moment = decay_by(b, is_adam ? options->betas[1] : options->alpha);
+  if (is_adam) fold_bias_corrections(&rule, next_count);
+  return rule;
 }
 
-// What brings the joint norm of the gradients, which may be NULL, within `limit`.
-static oar_value *clipping_factor(oar_builder *b, oar_value_span gradients, double limit) {
-  oar_value *total = real(b, 0);
-  for (size_t i = 0; i < gradients.count; i++) {
-    if (!gradients.items[i]) continue;
-    oar_value *g = oar_widened(b, gradients.items[i]);
-    oar_value *squares = OAR_EMIT(b, "sum", OAR_INPUTS(oar_mul(b, g, g)));
-    total = oar_add(b, total, oar_cast(b, squares, OAR_FLOAT64));
+// Returns the factor that brings the joint L2 norm of the gradients down to `limit`, or 1 if the
+// norm is within it. A gradient may be NULL.
+static oar_value *clipping_factor(oar_builder *b, oar_value *const *gradients, size_t count,
+                                  double limit) {
+  oar_value *total = oar_float64(b, 0);
+  for (size_t i = 0; i < count; i++) {
+    if (!gradients[i]) continue;
+    oar_value *g = oar_widened(b, gradients[i]);
+    oar_value *sum_of_squares = OAR_EMIT(b, "sum", OAR_INPUTS(oar_mul(b, g, g)));
+    total = oar_add(b, total, oar_cast(b, sum_of_squares, OAR_FLOAT64));
   }
-  oar_value *norm = oar_add(b, oar_sqrt(b, total), real(b, 1e-6));
-  return at_most_one(b, oar_div(b, real(b, limit), norm));
+  oar_value *epsilon = oar_float64(b, CLIP_EPSILON);
+  oar_value *norm = oar_add(b, oar_sqrt(b, total), epsilon);
+  return oar_at_most_one(b, oar_div(b, oar_float64(b, limit), norm));
 }
 
-static oar_value *all_finite(oar_builder *b, oar_value *x) {
-  oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(x));
-  return OAR_EMIT(b, "min", OAR_INPUTS(finite));
-}
+// ---- The whole step ----
 
+// Appends the backward pass, with a check that fails the step if the loss is not finite.
 static void append_checked_backward(oar_builder *b, oar_value *loss, oar_value_span parameters,
                                     oar_value **gradients) {
-  oar_value *finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(loss));
-  OAR_EMIT(b, "keep", OAR_INPUTS(oar_check(b, loss, finite, "the loss", "is not finite")));
+  oar_value *is_finite = OAR_EMIT(b, "isfinite", OAR_INPUTS(loss));
+  OAR_EMIT(b, "keep", OAR_INPUTS(oar_check(b, loss, is_finite, "the loss", "is not finite")));
   oar_append_backward(b, loss, oar_full_like(b, loss, 1), parameters, (oar_value_span){0},
                       gradients);
 }
 
-// Small gradients vanish in float16, so they are computed for a multiple of the loss. A step in
-// which they overflow is skipped and halves the scale, which doubles after a run of clean steps.
-// Returns whether this one is clean.
-static oar_value *append_scaled_backward(const stepper *s, oar_value *loss,
-                                         oar_value_span parameters, oar_value **gradients) {
-  enum { FIRST_SCALE = 1 << 16, GROWTH_INTERVAL = 2000 };
-  oar_builder *b = s->b;
-  oar_value *scale = add_state(s, "loss_scale", (oar_type){OAR_FLOAT64}, FIRST_SCALE);
-  oar_value *run = add_state(s, "clean_steps", (oar_type){OAR_INT64}, 0);
-  oar_value *seed = times(b, oar_full_like(b, loss, 1), scale);
-  oar_append_backward(b, loss, seed, parameters, (oar_value_span){0}, gradients);
-
-  oar_value *inverse = oar_div(b, real(b, 1), scale);
-  oar_value *loss_is_finite = all_finite(b, loss), *clean = loss_is_finite;
-  for (size_t i = 0; i < parameters.count && oar_builder_ok(b); i++) {
-    if (!gradients[i]) continue;
-    clean = oar_and(b, clean, all_finite(b, gradients[i]));
-    gradients[i] = times(b, oar_widened(b, gradients[i]), inverse);
+// Returns the record's parameters that are not frozen, as values of the builder's graph.
+static oar_value_span unfrozen_parameters(oar_builder *b, const oar_optimizer_record *record) {
+  oar_value **values = OAR_NEW(&b->graph->arena, oar_value *, record->parameters.count);
+  if (!values) return (oar_value_span){0};
+  size_t count = 0;
+  OAR_EACH (name, record->parameters) {
+    if (oar_parameter_options(&record->options, *name).frozen) continue;
+    values[count++] = oar_hash_table_get(&b->graph->values_by_name, *name);
   }
-  OAR_EMIT(b, "skip_unless", OAR_INPUTS(clean, scale, run));
-
-  // What no smaller scale can cure would otherwise skip every step, in silence.
-  oar_value *hopeless =
-      oar_and(b, oar_greater(b, loss_is_finite, clean), oar_greater_equal(b, real(b, 1), scale));
-  oar_value *checked = oar_check(b, scale, oar_not(b, hopeless), "even loss scale",
-                                 "gives gradients that are not finite in float16");
-  oar_value *longer = oar_add(b, run, oar_int64(b, 1));
-  oar_value *grows = oar_greater_equal(b, longer, oar_int64(b, GROWTH_INTERVAL));
-  oar_value *doubled = OAR_EMIT(b, "minimum", OAR_INPUTS(oar_scaled(b, scale, 2), real(b, 0x1p64)));
-  oar_value *halved = oar_maximum(b, oar_scaled(b, checked, 0.5), real(b, 1));
-  oar_update(b, scale, oar_where(b, clean, oar_where(b, grows, doubled, scale), halved));
-  oar_update(b, run, oar_masked(b, oar_greater(b, clean, grows), longer));
-  return clean;
+  return (oar_value_span){.items = values, .count = count};
 }
 
-void oar_append_optimizer(oar_builder *b, const oar_optimizer_record *minimization) {
-  const oar_hash_table *values = &b->graph->values_by_name;
-  const oar_optimizer *settings = &minimization->options;
-  oar_value **parameters = OAR_NEW(&b->graph->arena, oar_value *, minimization->parameters.count);
-  oar_value **gradients = OAR_NEW(&b->graph->arena, oar_value *, minimization->parameters.count);
+void oar_append_optimizer(oar_builder *b, const oar_optimizer_record *record) {
+  const oar_optimizer *options = &record->options;
+  oar_value_span parameters = unfrozen_parameters(b, record);
+  oar_value **gradients = OAR_NEW(&b->graph->arena, oar_value *, parameters.count);
   if (!oar_builder_ok(b)) return;
-  size_t count = 0;
-  OAR_EACH (name, minimization->parameters) {
-    if (oar_parameter_options(settings, *name).frozen) continue;
-    parameters[count++] = oar_hash_table_get(values, *name);
-  }
   oar_scope outer = b->scope;
-  b->scope = (oar_scope){.source_info = minimization->source_info, .depth = 1};
+  b->scope = (oar_scope){.source_info = record->source_info, .depth = 1};
 
-  oar_value *loss = oar_hash_table_get(values, minimization->loss);
-  oar_value *clean = NULL;
+  oar_value *loss = oar_hash_table_get(&b->graph->values_by_name, record->loss);
+  oar_value *is_clean = NULL;
   if (b->graph->precision == OAR_FLOAT16) {
-    clean = append_scaled_backward(&(stepper){b, settings}, loss,
-                                   (oar_value_span){parameters, count}, gradients);
+    is_clean = oar_append_scaled_backward(b, options, loss, parameters, gradients);
   } else {
-    append_checked_backward(b, loss, (oar_value_span){parameters, count}, gradients);
+    append_checked_backward(b, loss, parameters, gradients);
   }
 
-  stepper s = begin_step(b, settings);
-  s.clean = clean;
-  if (settings->clip_norm != 0) {
-    s.clip.exact = clipping_factor(b, (oar_value_span){gradients, count}, settings->clip_norm);
+  update_rule rule = begin_updates(b, options);
+  rule.is_clean = is_clean;
+  if (options->clip_norm != 0) {
+    rule.clip_factor.float64 = clipping_factor(b, gradients, parameters.count, options->clip_norm);
   }
-  for (size_t i = 0; i < count && oar_builder_ok(b); i++) {
+  for (size_t i = 0; i < parameters.count && oar_builder_ok(b); i++) {
     if (!gradients[i]) continue;
-    oar_name_gradient(b, parameters[i], gradients[i]);
-    step_parameter(&s, parameters[i], gradients[i]);
+    oar_name_gradient(b, parameters.items[i], gradients[i]);
+    update_parameter(&rule, parameters.items[i], gradients[i]);
   }
   oar_leave_rule(b, outer);
 }

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "framework/ir/parameter.h"
+#include "framework/ir/initializer.h"
 #include "tests/framework/programs.h"
 
 // Of a float64 parameter. Use free().

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "framework/ir/attribute.h"
-#include "framework/ir/parameter.h"
+#include "framework/ir/initializer.h"
 #include "tests/framework/programs.h"
 
 static oar_program *reloaded(const oar_program *program, oar_format format) {
