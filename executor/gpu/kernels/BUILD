@@ -9,7 +9,7 @@ embedded_text(
         "//framework:ir/philox.h",
         "//ops:primitive/scalar_maps.h",
         "//ops:primitive/summation.h",
-        "status.h",
+        "status_block.h",
         "skeletons.cu",
         "attention.cu",
         "cumulative.cu",
@@ -20,7 +20,7 @@ embedded_text(
 oar_library(
     name = "kernels",
     srcs = [":oar_gpu_kernel_library"],
-    hdrs = ["status.h"],
+    hdrs = ["status_block.h"],
     visibility = layers("executor/gpu"),
     deps = ["//framework"],
 )
