@@ -46,7 +46,9 @@ static bool print_line(const oar_report *report, void *unused) {
 static int evaluate_on_table(const cli_context *context, const char *table,
                              oar_training *training) {
   cli_files files = {.count = training->train_file_count};
-  if (!files.count) return cli_usage_error(context, "the run names no files, so use --eval");
+  if (!files.count)
+    return cli_usage_error(context,
+                           "the run was not trained from files, so name each input with --eval");
   files.items = cli_allocate(files.count, sizeof *files.items);
   for (size_t i = 0; i < files.count; i++) {
     files.items[i] = (oar_data_file){.input = training->train_files[i].input, .file = table};

@@ -194,7 +194,7 @@ static void print_outcome(const oar_fit_result *result, const oar_fit_options *f
   bool was_stopped = is_cut_short || caught_signal;
   const char *detail = "";
   if (was_stopped) {
-    detail = "; --resume goes on with it";
+    detail = "; use --resume to continue it";
   } else if (result->best_step && result->best_step != result->step) {
     detail = cli_format("; the best %s was %#.4g, after step %" PRId64, metric, result->best_value,
                         result->best_step);

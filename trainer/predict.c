@@ -63,7 +63,7 @@ static oar_error *list_files(prediction *p) {
     if (!OAR_PUSH(&p->arena, p->files, file)) return oar_out_of_memory();
   }
   if (!p->options.table || p->files.count > p->options.file_count) return NULL;
-  return oar_errorf(OAR_ERROR_ARGUMENT, "no input of \"%s\" is left for the table %s to feed",
+  return oar_errorf(OAR_ERROR_ARGUMENT, "no input of \"%s\" would be read from the table %s",
                     p->output->name, p->options.table);
 }
 
@@ -100,10 +100,12 @@ static oar_error *select_kept_columns(prediction *p) {
   if (!p->options.keep_count) return NULL;
   const oar_dataset_input *input = first_table_input(p);
   if (!input || p->writes_npy) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "columns are kept only from a table, and in a table");
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "columns can be kept only if the input and the output are both tables");
   }
   if (input->settings.window) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "a window has many rows, so no column can be kept");
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "no column can be kept, because each sample is a window of several rows");
   }
   oar_table *table = input->encoder.table;
   p->table.input_table = table;
@@ -119,7 +121,8 @@ static oar_error *open_data(prediction *p) {
       .keeps_blank_rows = true,
   };
   OAR_TRY(oar_open_data(p->executor, options, p->training.batch_size, &p->dataset));
-  if (!p->dataset.rows) return oar_errorf(OAR_ERROR_ARGUMENT, "no data to predict for is given");
+  if (!p->dataset.rows)
+    return oar_errorf(OAR_ERROR_ARGUMENT, "no input data is given for the prediction");
   OAR_TRY(oar_executor_check_output(p->executor, p->options.out_file));
   return check_extension(p->options.out_file);
 }
@@ -132,7 +135,8 @@ static oar_error *create_decoder(prediction *p) {
     OAR_TRY(oar_preprocessing_require(columns, oar_training_file(&p->training, decoder->target)));
   }
   if (!p->options.probabilities || oar_decoder_has_scores(decoder)) return NULL;
-  return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" scores no classes, so it has no probabilities",
+  return oar_errorf(OAR_ERROR_ARGUMENT,
+                    "\"%s\" does not hold class scores, so it has no probabilities",
                     p->output->name);
 }
 
@@ -180,7 +184,8 @@ static oar_error *write_npy_header(const prediction *p, FILE *stream) {
   type.shape[0] = output_row_count(p);
   bool has_dropped_rows = type.shape[0] > p->dataset.rows;
   if (has_dropped_rows && !oar_is_floating(type.dtype)) {
-    return oar_errorf(OAR_ERROR_DATA, "%s has no NaN for the rows with a missing value",
+    return oar_errorf(OAR_ERROR_DATA,
+                      "the output is %s, which has no NaN to mark the rows with a missing value",
                       oar_dtype_name(type.dtype));
   }
   oar_write_npy_header(stream, &type);
@@ -189,7 +194,8 @@ static oar_error *write_npy_header(const prediction *p, FILE *stream) {
 
 static oar_error *write_table_header(prediction *p, FILE *stream) {
   if (p->row.type.rank > 2 || !p->table.width) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" is %s, which fits no table; write a .npy file",
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "\"%s\" is %s, which does not fit in a table; write a .npy file",
                       p->output->name, oar_value_shape_phrase(p->output).text);
   }
   p->table.is_on_a_terminal = isatty(fileno(stream));
@@ -240,7 +246,7 @@ static oar_error *infer_batch(prediction *p, int64_t batch, oar_tensor *result) 
   OAR_TRY(oar_type_of_feed(&fetched, &result->type));
   result->data = (void *)fetch.result;
   if (has_row_per_sample(p, batch, result->type)) return NULL;
-  return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" is %s, which is not a row for each sample",
+  return oar_errorf(OAR_ERROR_ARGUMENT, "\"%s\" is %s, which does not have one row for each sample",
                     p->output->name, oar_value_shape_phrase(p->output).text);
 }
 

@@ -96,7 +96,7 @@ def test_no_python_call_overwrites_an_input_except_to_save_it_back():
                 write(path)
     with pytest.raises(ol.ArgumentError, match="is the source"):
         program.for_inference().save("model.pbtxt")
-    with pytest.raises(ol.ArgumentError, match="would replace its own source"):
+    with pytest.raises(ol.ArgumentError, match="would replace a file that it reads"):
         executor.fit(out="run", overwrite=True)
     assert contents() == before
 

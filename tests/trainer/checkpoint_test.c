@@ -161,7 +161,7 @@ TEST(newer_lying_or_foreign_files_are_named) {
   assert_refused(pair, edited(path, "b", "dtype", json_string("I8")), "I8 is not supported");
   assert_refused(pair, edited(path, "b", "data_offsets", json_pack("[ii]", 1, 4)), "not start");
   assert_refused(pair, testing_write_text("model", pair), "not a safetensors file: it is text");
-  assert_refused(pair, testing_scratch(""), "holds no run's checkpoint");
+  assert_refused(pair, testing_scratch(""), "is a folder that holds no checkpoint");
   assert_refused(pair, testing_scratch("absent"), "absent: cannot open");
 }
 

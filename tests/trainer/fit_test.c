@@ -310,7 +310,7 @@ TEST(settings_that_cannot_train_are_refused) {
   s->training.metrics = (const char *const[]){"x"};
   assert_fails(fit_model(PROBE, s), "\"x\" is not a scalar");
   s->training.metrics = (const char *const[]){"step"};
-  assert_fails(fit_model(PROBE, s), "has its own \"step\"");
+  assert_fails(fit_model(PROBE, s), "\"step\" is reserved");
   s->training.epochs = -1;
   assert_fails(fit_model(PROBE, s), "cannot be negative");
 }

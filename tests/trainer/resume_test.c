@@ -276,7 +276,8 @@ TEST(the_best_checkpoint_and_early_stopping_follow_the_chosen_metric) {
   assert_true(result.best_step == 1 && result.best_value == 2 && !result.ran_out_of_patience);
   assert_ok(FIT(model, "by_loss", .steps = 5, .eval_every = 2));
   assert_near(saved_number("by_loss/best.safetensors", "w"), -2, 0);
-  assert_fails(FIT(model, .best_by = "m"), "say which is best: \"max:m\" or \"min:m\"");
+  assert_fails(FIT(model, .best_by = "m"),
+               "higher or lower is better, with \"max:m\" or \"min:m\"");
   assert_fails(FIT(.best_by = "max:acuracy"), "did you mean \"accuracy\"?");
 }
 

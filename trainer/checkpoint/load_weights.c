@@ -78,8 +78,8 @@ static oar_phrase describe_mismatch(const oar_named_tensor *source, const oar_ty
 static oar_error *skip_parameter(weight_loader *loader, const char *name, oar_phrase reason) {
   oar_text_printf(&loader->skipped, "  not loaded: \"%s\" %s\n", name, reason.text);
   if (loader->partial) return NULL;
-  return oar_errorf(OAR_ERROR_DATA, "\"%s\" %s; or load only what fits (--partial)", name,
-                    reason.text);
+  return oar_errorf(OAR_ERROR_DATA, "\"%s\" %s; to load only the weights that fit, use --partial",
+                    name, reason.text);
 }
 
 // The safetensors library's save_model() stores only one of several tied tensors. The file's
@@ -133,7 +133,7 @@ static oar_error *match_parameters(weight_loader *loader) {
   if (loader->matches.count) return NULL;
   static const char no_match[] = "no tensor in it has a parameter's name and shape";
   if (!file->tensors.count) return oar_errorf(OAR_ERROR_DATA, "%s", no_match);
-  return oar_errorf(OAR_ERROR_DATA, "%s; its first is \"%s\"", no_match,
+  return oar_errorf(OAR_ERROR_DATA, "%s; its first tensor is \"%s\"", no_match,
                     file->tensors.items[0].name);
 }
 
@@ -177,8 +177,8 @@ static oar_error *check_all_weights_are_used(const weight_loader *loader) {
     if (is_optimizer_or_generator_state(loader, entry->name)) continue;
     if (repeats_a_loaded_matrix(loader, entry)) continue;
     return oar_errorf(OAR_ERROR_DATA,
-                      "\"%s\" is in the file, but not a parameter of the model; or load only what "
-                      "fits (--partial)",
+                      "\"%s\" is in the file, but not a parameter of the model; to load only the "
+                      "weights that fit, use --partial",
                       entry->name);
   }
   return NULL;

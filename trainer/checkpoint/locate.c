@@ -39,7 +39,7 @@ oar_error *oar_find_checkpoint(const char *path, bool last, char **file) {
   *file = NULL;
   if (!last) OAR_TRY(find_in_folder(path, OAR_RUN_BEST, file));
   if (!*file) OAR_TRY(find_in_folder(path, OAR_RUN_CHECKPOINT, file));
-  return *file ? NULL : oar_errorf(OAR_ERROR_IO, "%s holds no run's checkpoint", path);
+  return *file ? NULL : oar_errorf(OAR_ERROR_IO, "%s is a folder that holds no checkpoint", path);
 }
 
 static oar_error *use_data_files(oar_executor *executor, Oarlock__Data *const *data, size_t count) {

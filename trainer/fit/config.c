@@ -97,8 +97,10 @@ oar_error *oar_fit_config_choose_metric(oar_fit_config *config, const oar_meter 
     config->watched_metric = i;
     // Only the loss has a default direction. A metric's is never guessed from its name.
     if (has_direction || i == OAR_METER_LOSS) return NULL;
-    return oar_errorf(OAR_ERROR_ARGUMENT, "best_by: say which is best: \"max:%s\" or \"min:%s\"",
-                      name, name);
+    return oar_errorf(
+        OAR_ERROR_ARGUMENT,
+        "best_by: say whether higher or lower is better, with \"max:%s\" or \"min:%s\"", name,
+        name);
   }
   return oar_errorf(OAR_ERROR_ARGUMENT, "best_by: \"%s\" is neither \"loss\" nor a metric%s", name,
                     oar_suggestion_phrase(&suggestion).text);

@@ -174,7 +174,7 @@ oar_error *oar_run_folder_open(oar_arena *arena, const oar_fit_options *options,
   }
   if (!existing || options->resume || options->overwrite) return NULL;
   return oar_errorf(OAR_ERROR_IO,
-                    "%s holds another run's %s; choose another folder, go on with that run "
+                    "%s holds another run's %s; choose another folder, continue that run "
                     "(--resume), or overwrite it (--overwrite)",
                     path, existing);
 }
@@ -260,7 +260,7 @@ static oar_error *check_may_replace(const oar_run_folder *folder, const oar_prog
   for (int file = 0; file < OAR_RUN_FILE_COUNT; file++) {
     const char *path = folder->final_paths[file];
     OAR_TRY(oar_error_prefix(oar_program_check_output(program, path, replaceable),
-                             "a run in %s would replace its own source", folder->path));
+                             "a run in %s would replace a file that it reads", folder->path));
     if (exists(path) && access(path, W_OK) != 0) return oar_system_error(path, "write");
   }
   return NULL;

@@ -34,7 +34,8 @@ static oar_error *add_metric(oar_meter *meter, const oar_program *program, const
   static const char *const reserved[] = {"step", "epoch", "split", "samples", "loss"};
   for (size_t i = 0; i < OAR_COUNT(reserved); i++) {
     if (strcmp(reserved[i], name) != 0) continue;
-    return oar_errorf(OAR_ERROR_PROGRAM, "a line of metrics has its own \"%s\"; use another name",
+    return oar_errorf(OAR_ERROR_PROGRAM,
+                      "\"%s\" is reserved for another field of metrics.jsonl; use another name",
                       name);
   }
   return add_value(meter, program, value_names, name, name);
