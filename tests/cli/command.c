@@ -1,3 +1,4 @@
+// Starts the `oarlock` binary as a child process, and checks its status and output.
 #include "tests/cli/command.h"
 
 #include <limits.h>

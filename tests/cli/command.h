@@ -4,17 +4,19 @@
 
 #include "tests/trainer/fixtures.h"
 
-// `line` is split at spaces. Standard error goes to the file `err` unless that is NULL.
+// Starts the command with the arguments in `line`, which is split at spaces. Standard error goes to
+// the file `err` unless that is NULL.
 pid_t command_start(const char *line, const char *err);
 
-// Asserts that it succeeds, and gives its standard output.
+// Asserts that the command succeeds, and returns its standard output.
 #define command_succeeds(line) command_expect(line, 0, NULL, __FILE__, __LINE__)
-// Asserts that it prints nothing but one line of error, which contains `part`.
+// Asserts that the command exits with `status` and prints nothing but one line of error, which
+// contains `part`.
 #define command_fails(line, status, part) command_expect(line, status, part, __FILE__, __LINE__)
 const char *command_expect(const char *line, int status, const char *part, const char *file,
                            int line_number);
 
-// A cmocka group setup.
+// A cmocka group setup, which writes the classifier and changes to the scratch folder.
 int command_set_up(void **unused);
 
 #endif  // OARLOCK_TESTS_CLI_COMMAND_H_

@@ -1,4 +1,4 @@
-// Usage, and every command but `train`.
+// Help and usage errors, and the commands run, decompose, inspect, ops, devices and bench.
 #include <jansson.h>
 #include <string.h>
 
@@ -25,6 +25,7 @@ TEST(wrong_usage_exits_with_2_and_says_what_was_meant) {
   command_fails("train model.pbtxt other", 2, "unexpected argument \"other\"");
   command_fails("train model.pbtxt --epoch 1", 2, "did you mean --epochs?");
   command_fails("train model.pbtxt --batch_size=1", 2, "did you mean --batch-size?");
+  command_fails("train model.pbtxt --batch 1", 2, "did you mean --batch-size?");
   command_fails("train model.pbtxt --out", 2, "--out needs a value");
   command_fails("train model.pbtxt --out --overwrite", 2, "--out needs a value");
   command_fails("train model.pbtxt --overwrite=no", 2, "--overwrite takes no value");
@@ -39,9 +40,9 @@ TEST(wrong_usage_exits_with_2_and_says_what_was_meant) {
   }
 }
 
-// loss = sum(a * b), which "unused" does not reach.
-static void write_product(void) {
-  testing_write_text("product.pbtxt",
+// Writes a model with loss = sum(a * b), which does not depend on the parameter "unused".
+static void write_multiply_model(void) {
+  testing_write_text("multiply.pbtxt",
                      "input { name: 'a' shape: [-1, 1] } input { name: 'b' shape: [1, 3] }\n"
                      "parameter { name: 'unused' shape: 2 }\n"
                      "op { type: 'multiply' input: ['a', 'b'] output: '../up%' }\n"
@@ -50,19 +51,20 @@ static void write_product(void) {
   fixture_save(FEED("b.npy", OAR_UINT8, ((uint8_t[]){10, 20, 30}), 1, 3));
 }
 
-#define RUN_PRODUCT "run product.pbtxt --feed a=a.npy b=b.npy "
+#define RUN_MULTIPLY "run multiply.pbtxt --feed a=a.npy b=b.npy "
 
 TEST(run_prints_values_and_gradients) {
-  write_product();
+  write_multiply_model();
   static const char expected[] =
       "loss: float32 []\n180\n"
       "a@grad: float32 [2, 1]\n[[60],\n [60]]\n"
       "b@grad: float32 [1, 3]\n[[3, 3, 3]]\n"
       "unused@grad: float32 [2]\n[0, 0]\n";
   assert_string_equal(
-      command_succeeds(RUN_PRODUCT "--loss loss --fetch loss a@grad b@grad unused@grad"), expected);
-  assert_string_equal(command_succeeds(RUN_PRODUCT "--no-optimize --fetch loss --fetch a@grad "
-                                                   "--fetch b@grad unused@grad --loss loss"),
+      command_succeeds(RUN_MULTIPLY "--loss loss --fetch loss a@grad b@grad unused@grad"),
+      expected);
+  assert_string_equal(command_succeeds(RUN_MULTIPLY "--no-optimize --fetch loss --fetch a@grad "
+                                                    "--fetch b@grad unused@grad --loss loss"),
                       expected);
 }
 
@@ -91,8 +93,8 @@ TEST(decompose_writes_a_model_before_or_after_backward_and_inspect_reports_each_
 }
 
 TEST(model_may_follow_a_list_of_files) {
-  write_product();
-  assert_string_equal(command_succeeds("run --feed a=a.npy b=b.npy product.pbtxt --fetch loss"),
+  write_multiply_model();
+  assert_string_equal(command_succeeds("run --feed a=a.npy b=b.npy multiply.pbtxt --fetch loss"),
                       "loss: float32 []\n180\n");
 }
 
@@ -114,8 +116,8 @@ TEST(run_prints_every_type_exactly) {
 }
 
 TEST(run_writes_arrays_inside_its_folder) {
-  write_product();
-  assert_string_equal(command_succeeds(RUN_PRODUCT "--fetch ../up% --out new/values/"), "");
+  write_multiply_model();
+  assert_string_equal(command_succeeds(RUN_MULTIPLY "--fetch ../up% --out new/values/"), "");
   fixture_save(FEED("expected.npy", OAR_FLOAT32, ((float[]){10, 20, 30, 20, 40, 60}), 2, 3));
   assert_true(fixture_files_are_equal("new/values/..%2Fup%25.npy", "expected.npy"));
 }
@@ -130,12 +132,12 @@ TEST(run_drops_out_unless_it_infers_and_needs_no_label) {
 }
 
 TEST(run_names_what_is_missing_or_wrong) {
-  write_product();
-  command_fails(RUN_PRODUCT, 2, "use --fetch");
-  command_fails(RUN_PRODUCT "--fetch a@grad", 2, "needs --loss");
-  command_fails(RUN_PRODUCT "--fetch los", 2, "did you mean \"loss\"?");
-  command_fails("run product.pbtxt --feed a=a.npy --fetch loss", 2, "\"b\" must be fed");
-  command_fails("run product.pbtxt --feed a=b.npy b=b.npy --fetch loss", 1, "\"a\"");
+  write_multiply_model();
+  command_fails(RUN_MULTIPLY, 2, "use --fetch");
+  command_fails(RUN_MULTIPLY "--fetch a@grad", 2, "needs --loss");
+  command_fails(RUN_MULTIPLY "--fetch los", 2, "did you mean \"loss\"?");
+  command_fails("run multiply.pbtxt --feed a=a.npy --fetch loss", 2, "\"b\" must be fed");
+  command_fails("run multiply.pbtxt --feed a=b.npy b=b.npy --fetch loss", 1, "\"a\"");
   command_fails("run model.pbtxt --feed label=x.npy", 1, "x.npy: row 0 has ");
 }
 
@@ -144,8 +146,50 @@ TEST(inspect_shows_each_stage) {
   assert_null(strstr(command_succeeds("inspect model.pbtxt --stage forward"), "@grad"));
   assert_contains(command_succeeds("inspect model.pbtxt --stage backward"), "fc.weight@grad");
   assert_contains(command_succeeds("inspect model.pbtxt --stage optimized --batch-size 77"), "77");
-  assert_contains(command_succeeds("inspect model.pbtxt --stage plan --devices cpu"), "matmul");
+  assert_contains(command_succeeds("inspect model.pbtxt --stage plan"), "matmul");
   command_fails("inspect model.pbtxt --stage optimised", 2, "optimized");
+}
+
+// Runs a command that prints JSON, and parses that. The caller releases the result.
+static json_t *json_output(const char *line) {
+  json_t *json = json_loads(command_succeeds(line), 0, NULL);
+  assert_non_null(json);
+  return json;
+}
+
+static size_t count_kernels(const json_t *plan, const char *kind) {
+  size_t count = 0;
+  const json_t *waves = json_object_get(plan, "waves");
+  for (size_t i = 0; i < json_array_size(waves); i++) {
+    const json_t *wave = json_array_get(waves, i);
+    for (size_t k = 0; k < json_array_size(wave); k++) {
+      const char *actual = json_string_value(json_object_get(json_array_get(wave, k), "kind"));
+      if (!kind || strcmp(actual, kind) == 0) count++;
+    }
+  }
+  return count;
+}
+
+TEST(inspect_gives_the_plan_as_json) {
+  json_t *plan = json_output("inspect model.pbtxt --stage plan --json --devices cpu");
+  json_int_t kernels, arena_bytes, bytes_moved, state_bytes, flops;
+  assert_int_equal(
+      json_unpack(plan, "{sI sI sI sI sI}", "kernels", &kernels, "arena_bytes", &arena_bytes,
+                  "bytes_moved", &bytes_moved, "state_bytes", &state_bytes, "flops", &flops),
+      0);
+  assert_int_equal(kernels, count_kernels(plan, NULL));
+  assert_true(arena_bytes > 0 && bytes_moved > 0);
+  // 67 float32 weights with two moments each, Adam's rate and step, and a generator's three words.
+  assert_int_equal(state_bytes, 67 * 4 * 3 + 2 * 8 + 3 * 8);
+  // Both layers have a matmul and a weight gradient, and the second also has an input gradient.
+  assert_int_equal(count_kernels(plan, "matmul"), 5);
+  assert_int_equal(flops, 2 * (2 * 16 * 4 * 8) + 3 * (2 * 16 * 8 * 3));
+  json_decref(plan);
+
+  plan = json_output("inspect model.pbtxt --stage plan --json --infer");
+  assert_int_equal(count_kernels(plan, "matmul"), 2);
+  json_decref(plan);
+  command_fails("inspect model.pbtxt --stage forward --json", 2, "JSON");
 }
 
 TEST(inspect_counts_flops_and_memory_and_draws) {
@@ -178,8 +222,7 @@ TEST(devices_begin_with_the_cpu) {
 }
 
 TEST(bench_reports_one_line_of_json) {
-  const char *line = command_succeeds("bench model.pbtxt --seconds 0 --classes 3 --json --profile");
-  json_t *results = json_loads(line, 0, NULL);
+  json_t *results = json_output("bench model.pbtxt --seconds 0 --classes 3 --json --profile");
   double median, low, high, first_step, memory;
   int steps;
   assert_int_equal(
@@ -192,33 +235,34 @@ TEST(bench_reports_one_line_of_json) {
 }
 
 TEST(bench_feeds_what_its_flags_say) {
-  write_product();
+  write_multiply_model();
   assert_contains(command_succeeds("bench model.pbtxt --seconds 0 --profile"), "matmul");
   command_fails("bench model.pbtxt --seconds 0 --classes 4", 1, "label 3");
-  command_fails("bench product.pbtxt --seconds 0", 2, "use --fetch");
-  assert_contains(command_succeeds("bench product.pbtxt --seconds 0 --fetch loss"), "median_us ");
+  command_fails("bench multiply.pbtxt --seconds 0", 2, "use --fetch");
+  assert_contains(command_succeeds("bench multiply.pbtxt --seconds 0 --fetch loss"), "median_us ");
 }
 
-TEST(open_sizes_come_from_a_flag_or_a_window_or_the_batch) {
+TEST(dynamic_sizes_come_from_a_flag_or_a_window_or_the_batch) {
   testing_write_text(
-      "open.pbtxt",
+      "dynamic.pbtxt",
       "input { name: 'x' shape: [-1, -1, -1] dim_name: ['', 'time', ''] }\n"
       "parameter { name: 'w' shape: [5, 3] }\n"
       "op { type: 'matmul' input: ['x', 'w'] output: 'y' }\n"
       "op { type: 'sum' input: 'y' output: 'loss' }\n"
       "training { loss: 'loss' batch_size: 5 train_data { input: 'x' file: 'f' window: 7 } }\n");
-  const char *summary = command_succeeds("inspect open.pbtxt");
+  const char *summary = command_succeeds("inspect dynamic.pbtxt");
   assert_contains(summary, "\ntime is taken to be 7\nx.shape[2] is taken to be 5\nbatch of 5 ");
   assert_contains(summary, "\ninference        1.05 k  ");  // 2 x 5 x 7 x 5 x 3.
-  assert_contains(command_succeeds("inspect --size time=10 x.shape[2]=5 open.pbtxt --batch-size 2"),
-                  "\ninference           600  ");
+  assert_contains(
+      command_succeeds("inspect --size time=10 x.shape[2]=5 dynamic.pbtxt --batch-size 2"),
+      "\ninference           600  ");
 
-  assert_contains(command_succeeds("bench open.pbtxt --seconds 0 --profile"), "[35, 3]");
-  assert_contains(command_succeeds("bench open.pbtxt --seconds 0 --profile --size time=9"),
+  assert_contains(command_succeeds("bench dynamic.pbtxt --seconds 0 --profile"), "[35, 3]");
+  assert_contains(command_succeeds("bench dynamic.pbtxt --seconds 0 --profile --size time=9"),
                   "[45, 3]");
 
-  command_fails("inspect open.pbtxt --size tim=3", 2, "\"tim\"; did you mean \"time\"?");
-  command_fails("inspect open.pbtxt --size time=0", 2, "--size takes NAME=N");
+  command_fails("inspect dynamic.pbtxt --size tim=3", 2, "\"tim\"; did you mean \"time\"?");
+  command_fails("inspect dynamic.pbtxt --size time=0", 2, "--size takes NAME=N");
   command_fails("bench model.pbtxt --size time=3", 2, "no input has a dynamic size named \"time\"");
 }
 
@@ -235,12 +279,13 @@ int main(void) {
       cmocka_unit_test(run_drops_out_unless_it_infers_and_needs_no_label),
       cmocka_unit_test(run_names_what_is_missing_or_wrong),
       cmocka_unit_test(inspect_shows_each_stage),
+      cmocka_unit_test(inspect_gives_the_plan_as_json),
       cmocka_unit_test(inspect_counts_flops_and_memory_and_draws),
       cmocka_unit_test(ops_describes_all_types_or_one),
       cmocka_unit_test(devices_begin_with_the_cpu),
       cmocka_unit_test(bench_reports_one_line_of_json),
       cmocka_unit_test(bench_feeds_what_its_flags_say),
-      cmocka_unit_test(open_sizes_come_from_a_flag_or_a_window_or_the_batch),
+      cmocka_unit_test(dynamic_sizes_come_from_a_flag_or_a_window_or_the_batch),
   };
   return cmocka_run_group_tests(tests, command_set_up, NULL);
 }

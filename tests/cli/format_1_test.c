@@ -40,8 +40,9 @@ TEST(the_checkpoint_alone_predicts_from_a_table) {
   oar_text_free(&kinds);
 }
 
-// It was saved after step 10 of 12. These are the lines of the run that was never stopped.
-TEST(the_run_goes_on_with_its_batches_masks_and_sums) {
+// The checkpoint was saved after step 10 of 12. The expected lines are those of the same run when
+// it was not stopped.
+TEST(the_run_resumes_with_its_batches_masks_and_sums) {
   assert_int_equal(mkdir("resumed", 0777), 0);
   oar_text file = testing_read("old/checkpoint.safetensors");
   testing_write("resumed/checkpoint.safetensors", file.data, file.size);
@@ -62,7 +63,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_text_binary_and_embedded_programs_take_the_checkpoint),
       cmocka_unit_test(the_checkpoint_alone_predicts_from_a_table),
-      cmocka_unit_test(the_run_goes_on_with_its_batches_masks_and_sums),
+      cmocka_unit_test(the_run_resumes_with_its_batches_masks_and_sums),
   };
   return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -1,4 +1,4 @@
-// What happens to a run from outside: kills, signals, a full disk and a second run.
+// What can happen to a run from outside: kills, signals, a full disk and a second run.
 #include <glob.h>
 #include <signal.h>
 #include <string.h>
@@ -27,7 +27,7 @@ static long saved_step(const char *folder) {
 }
 
 // Takes the run in a folder some steps further, and compares it with one that was left alone.
-static void assert_ends_as_if_unbroken(const char *folder) {
+static void assert_ends_as_if_uninterrupted(const char *folder) {
   long steps = saved_step(folder) + 7;
   command_succeeds(oar_phrasef(TRAIN "--out %s --steps %ld", folder, steps).text);
   command_succeeds(
@@ -43,6 +43,7 @@ static void assert_ends_as_if_unbroken(const char *folder) {
   assert_int_equal(glob(oar_phrasef("%s/*.tmp", folder).text, 0, NULL, &found), GLOB_NOMATCH);
 }
 
+// Stops the process at a moment when it has written only part of a checkpoint.
 static void freeze_within_a_save(pid_t process) {
   oar_phrase temporary = oar_phrasef("killed/checkpoint.safetensors.%d.tmp", process);
   for (double end = oar_seconds() + 60; oar_seconds() < end; usleep(50)) {
@@ -70,10 +71,10 @@ TEST(fifty_kills_change_nothing) {
     testing_outcome outcome = testing_finish(process);
     if (outcome.status != -SIGKILL) fail_msg("%s", outcome.err);
   }
-  assert_ends_as_if_unbroken("killed");
+  assert_ends_as_if_uninterrupted("killed");
 }
 
-TEST(a_second_run_is_refused_and_a_signalled_one_goes_on) {
+TEST(a_second_run_is_refused_and_a_signalled_one_resumes) {
   pid_t process = command_start(TRAIN "--out shared" ENDLESS, "/dev/null");
   wait_for("shared/checkpoint.safetensors");
   pid_t second = command_start("train model.pbtxt --out shared --overwrite", NULL);
@@ -82,10 +83,10 @@ TEST(a_second_run_is_refused_and_a_signalled_one_goes_on) {
   assert_int_equal(outcome.status, 1);
   assert_contains(outcome.err, "shared is in use by a run that is still going");
   assert_int_equal(testing_finish(process).status, 128 + SIGTERM);
-  assert_ends_as_if_unbroken("shared");
+  assert_ends_as_if_uninterrupted("shared");
 }
 
-// No file of the run can grow beyond `bytes`.
+// Runs a command under a limit of `bytes` on the size of files, and returns its error.
 static const char *error_with_room_for(rlim_t bytes, const char *line) {
   struct rlimit limit;
   assert_int_equal(getrlimit(RLIMIT_FSIZE, &limit), 0);
@@ -104,10 +105,10 @@ TEST(a_full_disk_stops_the_run_and_leaves_its_checkpoint) {
                   "full/checkpoint.safetensors holds step 5");
   assert_contains(error_with_room_for(20000, TRAIN "--out full" ENDLESS),
                   "full/metrics.jsonl: cannot write: File too large; ");
-  assert_ends_as_if_unbroken("full");
+  assert_ends_as_if_uninterrupted("full");
 }
 
-TEST(first_weights_are_reported_and_not_needed_again) {
+TEST(initial_weights_are_reported_and_not_needed_again) {
   command_succeeds("train model.pbtxt --out teacher");
   const char *line = "train model.pbtxt --init-from teacher --out pupil --resume --learning-rate 0";
   testing_outcome outcome = testing_finish(command_start(line, NULL));
@@ -119,7 +120,7 @@ TEST(first_weights_are_reported_and_not_needed_again) {
   command_fails("train model.pbtxt --resume --overwrite", 2, "but not both");
 }
 
-TEST(first_weights_bring_their_classes_and_scaling_which_a_resumed_run_keeps) {
+TEST(initial_weights_bring_their_classes_and_scaling_which_a_resumed_run_keeps) {
   testing_write_text("pets.csv", "size,kind\n1,cat\n2,dog\n9,eel\n");
   testing_write_text("more.csv", "size,kind\n5,eel\n3,dog\n");
   testing_write_text("pets.pbtxt",
@@ -159,10 +160,10 @@ TEST(the_saved_program_resumes_its_own_run) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(fifty_kills_change_nothing),
-      cmocka_unit_test(a_second_run_is_refused_and_a_signalled_one_goes_on),
+      cmocka_unit_test(a_second_run_is_refused_and_a_signalled_one_resumes),
       cmocka_unit_test(a_full_disk_stops_the_run_and_leaves_its_checkpoint),
-      cmocka_unit_test(first_weights_are_reported_and_not_needed_again),
-      cmocka_unit_test(first_weights_bring_their_classes_and_scaling_which_a_resumed_run_keeps),
+      cmocka_unit_test(initial_weights_are_reported_and_not_needed_again),
+      cmocka_unit_test(initial_weights_bring_their_classes_and_scaling_which_a_resumed_run_keeps),
       cmocka_unit_test(the_saved_program_resumes_its_own_run),
   };
   return cmocka_run_group_tests(tests, command_set_up, NULL);

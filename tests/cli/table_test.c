@@ -1,4 +1,4 @@
-// init, train, eval and predict on tables.
+// The commands init, train, eval and predict, on tables.
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -126,9 +126,9 @@ TEST(row_that_is_left_out_keeps_its_place_among_the_predictions) {
       "training { loss: 'loss' optimizer { type: SGD learning_rate: 1 } steps: 5"
       "  train_data { input: 'x' file: 'gaps.csv' missing: DROP_ROW }"
       "  train_data { input: 'y' file: 'gaps.csv:y' class_name: ['no', 'yes'] } }");
-  const char *const telling[] = {"train flag.pbtxt --out flag --threads 1", "eval flag gaps.csv"};
-  for (size_t i = 0; i < OAR_COUNT(telling); i++) {
-    testing_outcome outcome = testing_finish(command_start(telling[i], NULL));
+  const char *const commands[] = {"train flag.pbtxt --out flag --threads 1", "eval flag gaps.csv"};
+  for (size_t i = 0; i < OAR_COUNT(commands); i++) {
+    testing_outcome outcome = testing_finish(command_start(commands[i], NULL));
     assert_int_equal(outcome.status, 0);
     assert_contains(outcome.err, "gaps.csv: 3 of 5 rows are left out for a missing value\n");
   }
@@ -136,7 +136,7 @@ TEST(row_that_is_left_out_keeps_its_place_among_the_predictions) {
   assert_string_equal(contents_of("p.csv").text, "predicted_y\n\"\"\nno\n\"\"\nyes\n\"\"\n");
 }
 
-TEST(flags_choose_columns_and_the_share_to_hold_out) {
+TEST(flags_choose_columns_and_the_fraction_to_hold_out) {
   testing_write_text("plain.csv", "a,b,c,d,n\n1,2,3,4,x\n2,2,3,4,y\n3,2,3,4,x\n4,2,3,4,y\n");
   command_succeeds(
       "train model.pbtxt --train x=plain.csv:a..d label=plain.csv:n --eval-fraction 0.25 "
@@ -150,7 +150,7 @@ TEST(flags_choose_columns_and_the_share_to_hold_out) {
   command_fails("train model.pbtxt --eval-fraction 1", 2, "below 1");
 }
 
-TEST(run_from_anothers_weights_reads_its_table_as_that_did) {
+TEST(run_from_other_weights_uses_their_preprocessing) {
   testing_write_text("few.csv", "size,colour,kind\n2,red,=1+1\n3,red,=1+1\n2.5,red,=1+1\n");
   for (int steps = 1; steps <= 2; steps++) {
     command_succeeds(oar_phrasef("train models/kind.pbtxt --train features=few.csv target=few.csv "
@@ -169,8 +169,8 @@ int main(void) {
       cmocka_unit_test(failed_prediction_leaves_every_file_as_it_was),
       cmocka_unit_test(regression_predicts_in_the_tables_units),
       cmocka_unit_test(row_that_is_left_out_keeps_its_place_among_the_predictions),
-      cmocka_unit_test(flags_choose_columns_and_the_share_to_hold_out),
-      cmocka_unit_test(run_from_anothers_weights_reads_its_table_as_that_did),
+      cmocka_unit_test(flags_choose_columns_and_the_fraction_to_hold_out),
+      cmocka_unit_test(run_from_other_weights_uses_their_preprocessing),
   };
   return cmocka_run_group_tests(tests, set_up, NULL);
 }

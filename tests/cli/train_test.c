@@ -1,3 +1,4 @@
+// `oarlock train`: its flags, its errors, signals, and what it shows on a terminal.
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -145,7 +146,7 @@ TEST(signal_saves_the_run_at_the_end_of_a_step) {
   }
 }
 
-// What a run writes to a terminal of that width. The caller frees the result.
+// Returns what a run writes to a terminal of that width. The caller frees the result.
 static oar_text shown_on_terminal(const char *type, unsigned short columns) {
   int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
   assert_true(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);

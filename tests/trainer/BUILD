@@ -13,23 +13,7 @@ oar_library(
     ],
 )
 
-[
-    oar_test(
-        name = name,
-        deps = [":fixtures"],
-    )
-    for name in [
-        "checkpoint_test",
-        "fit_test",
-        "memory_test",
-        "rehearsal_test",
-        "resume_test",
-    ]
-]
-
 oar_test(
-    name = "large_checkpoint_test",
-    size = "large",
-    tags = ["full"],
+    name = "out_of_memory_test",
     deps = [":fixtures"],
 )

@@ -1,3 +1,4 @@
+// Builds the small classifier and its data, and reads back the files of its runs.
 #include "tests/trainer/fixtures.h"
 
 #include <jansson.h>
@@ -73,7 +74,7 @@ oar_text fixture_state(oar_executor *executor) {
   return bytes;
 }
 
-// Takes `first`.
+// Compares two texts, and frees `first`.
 static bool is_equal(oar_text first, const oar_text *second) {
   bool equal = first.size == second->size && memcmp(first.data, second->data, first.size) == 0;
   oar_text_free(&first);

@@ -1,5 +1,6 @@
-// Each allocation of a run's whole life fails in turn, those of the C library and Jansson too. The
-// caller gets an error, nothing leaks, and the run can still be resumed.
+// Makes each allocation of training, resuming, inspecting and predicting fail, one at a time,
+// including those of the C library and Jansson. The caller must get an error, nothing may leak, and
+// the run must still resume.
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +17,8 @@
 #else
 #define REAL(name) __asm__("__libc_" #name)
 #endif
-#define EARLY __attribute__((no_sanitize("address", "undefined")))  // It runs before those start.
+// The allocator is called before the sanitizers have started.
+#define EARLY __attribute__((no_sanitize("address", "undefined")))
 
 void *real_calloc(size_t count, size_t size) REAL(calloc);
 void *real_malloc(size_t size) REAL(malloc);
@@ -24,11 +26,13 @@ void *real_memalign(size_t alignment, size_t size) REAL(memalign);
 void *real_realloc(void *old, size_t size) REAL(realloc);
 void real_free(void *block) REAL(free);
 
-static volatile long asked, refused, live;
+static volatile long requests;         // Allocations requested so far.
+static volatile long failing_request;  // The number of the request that is to fail, or 0.
+static volatile long live_blocks;
 
-EARLY static bool grants(bool is_new) {
-  if (++asked != refused) {
-    live += is_new;
+EARLY static bool should_succeed(bool is_new) {
+  if (++requests != failing_request) {
+    if (is_new) live_blocks++;
     return true;
   }
   errno = ENOMEM;
@@ -36,22 +40,22 @@ EARLY static bool grants(bool is_new) {
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-EARLY void *malloc(size_t size) { return grants(true) ? real_malloc(size) : NULL; }
+EARLY void *malloc(size_t size) { return should_succeed(true) ? real_malloc(size) : NULL; }
 EARLY void *calloc(size_t count, size_t size) {
-  return grants(true) ? real_calloc(count, size) : NULL;
+  return should_succeed(true) ? real_calloc(count, size) : NULL;
 }
 EARLY void *realloc(void *old, size_t size) {
-  return grants(!old) ? real_realloc(old, size) : NULL;
+  return should_succeed(!old) ? real_realloc(old, size) : NULL;
 }
 EARLY void *aligned_alloc(size_t alignment, size_t size) {
-  return grants(true) ? real_memalign(alignment, size) : NULL;
+  return should_succeed(true) ? real_memalign(alignment, size) : NULL;
 }
 EARLY int posix_memalign(void **block, size_t alignment, size_t size) {
   *block = aligned_alloc(alignment, size);
   return *block ? 0 : ENOMEM;
 }
 EARLY void free(void *block) {
-  live -= block != NULL;
+  if (block) live_blocks--;
   real_free(block);
 }
 
@@ -60,13 +64,13 @@ int fsync(int file) { return file < 0; }
 int fdatasync(int file) { return file < 0; }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
-// ---- A life, in stages --------------------------------------------------------------------------
+// ---- The stages to test -------------------------------------------------------------------------
 
 static oar_error *fit(const char *weights, int64_t steps, bool resume) {
   oar_program *program = NULL;
   oar_executor *executor = NULL;
-  oar_executor_options placement = OAR_EXECUTOR_OPTIONS_INIT;
-  placement.threads = 1;
+  oar_executor_options executor_options = OAR_EXECUTOR_OPTIONS_INIT;
+  executor_options.threads = 1;
   oar_training training = OAR_TRAINING_INIT;
   oar_fit_options options = OAR_FIT_OPTIONS_INIT;
   options.training = &training;
@@ -76,7 +80,7 @@ static oar_error *fit(const char *weights, int64_t steps, bool resume) {
   oar_error *error = oar_program_load(resume ? "renamed.pbtxt" : "small.pbtxt", &program);
   if (!error) oar_program_get_training(program, &training);
   training.steps = steps;
-  if (!error) error = oar_executor_create(program, &placement, &executor);
+  if (!error) error = oar_executor_create(program, &executor_options, &executor);
   if (!error && weights) error = oar_executor_load_weights(executor, weights, false, NULL);
   if (!error) error = oar_executor_fit(executor, &options);
   oar_executor_free(executor);
@@ -88,7 +92,7 @@ static oar_error *start(void) { return fit("weights", 1, false); }
 
 static oar_error *resume(void) { return fit(NULL, 2, true); }
 
-static oar_error *look(void) {
+static oar_error *inspect(void) {
   oar_program *program = NULL;
   oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
   char *summary = NULL, *picture = NULL;
@@ -104,7 +108,7 @@ static oar_error *look(void) {
 
 static oar_executor *table_model, *text_model;
 
-// An evaluation on held-out rows learns from the others, as training would.
+// An evaluation on held-out rows fits its preprocessing on the other rows, as training would.
 static oar_error *use_data(void) {
   oar_draft_options draft = {sizeof draft,          "t.csv",          (const char *[]){"Kind"}, 1,
                              .out_file = "t.pbtxt", .overwrite = true};
@@ -118,7 +122,7 @@ static oar_error *use_data(void) {
   if (!error) error = oar_executor_evaluate(text_model, NULL);
   if (!error) error = oar_executor_evaluate(table_model, NULL);
   if (!error) error = oar_executor_predict(table_model, &predict, NULL);
-  refused = 0;
+  failing_request = 0;
   assert_ok(oar_executor_set_preprocessing(table_model, NULL));
   assert_ok(oar_executor_set_preprocessing(text_model, NULL));
   if (!error && testing_exists("first.csv"))
@@ -149,44 +153,46 @@ static void write_folder(const folder *f) {
   }
 }
 
-static void assert_folder_is(const folder *expected, long turn) {
+static void assert_folder_is(const folder *expected, long allocation) {
   folder actual = read_folder();
   for (size_t i = 0; i < OAR_COUNT(files); i++) {
     const oar_text *a = &actual.contents[i], *b = &expected->contents[i];
     if (a->size == b->size && memcmp(a->data, b->data, a->size) == 0) continue;
     testing_write("expected", b->data, b->size);
-    fail_msg("allocation %ld made %s differ from the file `expected`", turn, files[i]);
+    fail_msg("allocation %ld made %s differ from the file `expected`", allocation, files[i]);
   }
   free_folder(&actual);
 }
 
-static void refuse_each_allocation(oar_error *(*stage)(void)) {
+static void fail_each_allocation(oar_error *(*stage)(void)) {
   assert_ok(start());
   folder before = read_folder();
-  long total = -asked, failures = 0, stride = 1;
+  long requests_before = requests;
   assert_ok(stage());
-  total += asked;
+  long total = requests - requests_before;
+  long failures = 0, stride = 1;
   folder after = read_folder();
 #ifdef __SANITIZE_ADDRESS__
-  // Here arenas pool nothing, so there are too many to refuse each in every run.
+  // Under ASan, arenas make a separate allocation for each object. Failing all of those would take
+  // too long for every run.
   if (!getenv("OARLOCK_TEST_EVERY_ALLOCATION")) stride = total / 60;
 #endif
-  for (long turn = 1; turn <= total; turn += stride) {
+  for (long allocation = 1; allocation <= total; allocation += stride) {
     if (stage == resume) write_folder(&before);
-    long live_before = live;
-    refused = asked + turn;
+    long live_before = live_blocks;
+    failing_request = requests + allocation;
     oar_error *error = stage();
-    refused = 0;
+    failing_request = 0;
     bool failed = error;
     if (failed && !strstr(oar_error_message(error), "memory")) assert_ok(error);
     oar_error_free(error);
-#ifndef __SANITIZE_ADDRESS__  // Which allocates behind our back, and finds leaks itself.
-    if (live != live_before) fail_msg("allocation %ld leaks", turn);
+#ifndef __SANITIZE_ADDRESS__  // ASan makes allocations of its own, and finds leaks itself.
+    if (live_blocks != live_before) fail_msg("allocation %ld leaks", allocation);
 #endif
     (void)live_before;
-    failures += failed;
+    if (failed) failures++;
     if (failed && stage == resume) assert_ok(resume());
-    if (!failed || stage == resume) assert_folder_is(&after, turn);
+    if (!failed || stage == resume) assert_folder_is(&after, allocation);
   }
   print_message("%ld allocations, %ld errors\n", total, failures);
   assert_true(failures > total / stride / 2);
@@ -194,11 +200,11 @@ static void refuse_each_allocation(oar_error *(*stage)(void)) {
   free_folder(&after);
 }
 
-TEST(loading_planning_training_and_saving) { refuse_each_allocation(start); }
+TEST(loading_planning_training_and_saving) { fail_each_allocation(start); }
 
-TEST(resuming) { refuse_each_allocation(resume); }
+TEST(resuming) { fail_each_allocation(resume); }
 
-TEST(inspecting) { refuse_each_allocation(look); }
+TEST(inspecting) { fail_each_allocation(inspect); }
 
 TEST(reading_tables_and_text) {
   testing_write_text("t.csv",
@@ -220,7 +226,7 @@ TEST(reading_tables_and_text) {
       0);
   assert_ok(use_data());
   assert_int_equal(rename("p.csv", "first.csv"), 0);
-  refuse_each_allocation(use_data);
+  fail_each_allocation(use_data);
   oar_executor_free(table_model);
   oar_executor_free(text_model);
 }
@@ -237,7 +243,7 @@ static int set_up(void **unused) {
   fixture_save(FEED("label.npy", OAR_INT64, ((int64_t[]){0, 1, 2, 1, 0}), 5));
   testing_write_text("x.csv", "a,b,c\n1,2,u\n3,5,v\n4,1,u\n2,2,v\n0,7,u\n");
   testing_write_text("small.pbtxt", model);
-  oar_text renamed = {0};  // Which a checkpoint's model must be compared with.
+  oar_text renamed = {0};  // Its text differs, so resuming must parse and compare both models.
   oar_text_printf(&renamed, "name: 'renamed' %s", model);
   testing_write_text("renamed.pbtxt", renamed.data);
   oar_text_free(&renamed);

@@ -1,3 +1,4 @@
+// A checkpoint whose size does not fit in 31 bits.
 #include <unistd.h>
 #include <zlib.h>
 

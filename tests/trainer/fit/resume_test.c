@@ -1,4 +1,4 @@
-// Runs that stop and go on, keep their best checkpoint, or start from other weights.
+// Runs that stop and resume, keep their best checkpoint, or start from other weights.
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -24,12 +24,12 @@ static oar_error *fit(run r) {
   oar_program *program;
   const char *model = r.model ? r.model : fixture_classifier;
   assert_ok(oar_program_parse(model, strlen(model), OAR_FORMAT_TEXT, "model.pbtxt", &program));
-  oar_executor_options placement = OAR_EXECUTOR_OPTIONS_INIT;
-  placement.devices = r.devices;
-  placement.seed = r.seed;
-  placement.threads = 1;
+  oar_executor_options executor_options = OAR_EXECUTOR_OPTIONS_INIT;
+  executor_options.devices = r.devices;
+  executor_options.seed = r.seed;
+  executor_options.threads = 1;
   oar_executor *executor;
-  assert_ok(oar_executor_create(program, &placement, &executor));
+  assert_ok(oar_executor_create(program, &executor_options, &executor));
   oar_training training = OAR_TRAINING_INIT;
   oar_program_get_training(program, &training);
   training.epochs = 0;
@@ -55,7 +55,7 @@ static oar_error *fit(run r) {
   return error;
 }
 
-// The classifier with one piece of text replaced. Valid until the next call.
+// Returns the classifier with one piece of text replaced. The result lasts until the next call.
 static const char *changed(const char *old, const char *new) {
   static char model[2048];
   const char *at = strstr(fixture_classifier, old);
@@ -92,8 +92,9 @@ static double saved_number(const char *checkpoint, const char *name) {
 
 // ---- Resuming -----------------------------------------------------------------------------------
 
-TEST(a_limit_raised_after_any_step_gives_the_unbroken_run) {
-  // Its evaluation draws too, so one that the unbroken run never makes must leave no trace.
+TEST(a_limit_raised_after_any_step_gives_the_uninterrupted_run) {
+  // This model draws random numbers in evaluation too, so an evaluation that the uninterrupted run
+  // never makes must leave no trace.
   const char *model = changed("f: 0.25 }", "f: 0.25 } attr { name: 'training' b: true }");
   assert_ok(FIT(model, "whole", "cpu,cpu", .steps = 10));
   for (int64_t steps = 1; steps <= 10; steps++) {
@@ -117,7 +118,7 @@ static bool stop_in_evaluation(const oar_report *report, void *user) {
   return stop(report, user);
 }
 
-TEST(a_run_that_is_stopped_before_its_lines_writes_them_when_it_goes_on) {
+TEST(a_run_that_is_stopped_before_its_lines_writes_them_when_resumed) {
   assert_ok(FIT(.out = "whole", .steps = 3, .eval_every = 1));
   assert_ok(FIT(.out = "parts", .steps = 3, .eval_every = 1, .on_progress = stop));
   assert_string_equal(fixture_schedule("parts").text, "");
@@ -130,7 +131,7 @@ TEST(a_run_that_is_stopped_before_its_lines_writes_them_when_it_goes_on) {
   assert_true(file_is_same("parts", "whole", "checkpoint.safetensors"));
 }
 
-TEST(other_replicas_go_on_with_the_same_batches_and_masks) {
+TEST(other_replicas_resume_with_the_same_batches_and_masks) {
   assert_ok(FIT(.out = "whole", .steps = 8));
   assert_ok(FIT(.out = "parts", .devices = "cpu,cpu", .steps = 3));
   assert_ok(FIT(.out = "parts", .devices = "cpu,cpu,cpu", .steps = 8, .resume = true));
@@ -139,7 +140,7 @@ TEST(other_replicas_go_on_with_the_same_batches_and_masks) {
   }
 }
 
-TEST(a_schedule_goes_on_where_it_was) {
+TEST(a_learning_rate_schedule_resumes_where_it_was) {
   static const char model[] =
       "input { name: 'x' shape: [-1, 4] } parameter { name: 'w' value { dtype: FLOAT64 floats: 0 } "
       "}"
@@ -166,14 +167,18 @@ TEST(another_model_setting_or_data_set_is_refused_by_name) {
   assert_ok(FIT(.out = "kept", .steps = 5));
   assert_ok(FIT(.out = "copy", .steps = 5));
   assert_refused(
-      (run){changed("0.25", "0.5")},
+      (run){.model = changed("0.25", "0.5")},
       "cannot resume: the model has changed: it had `op { type: \"dropout\" input: \"h\" "
       "output: \"d\" attr { name: \"p\" f: 0.25 } }` where it now has `op { ");
-  assert_refused((run){changed("i: 8", "i: 9")}, "name: \"units\" i: 9 } }`");
-  assert_refused((run){changed("ADAM", "ADAMW")}, "where it now has `optimizer { type: ADAMW");
-  assert_refused((run){changed("0.05", "0.1")}, "optimizer.learning_rate was 0.05, and is now 0.1");
-  assert_refused((run){changed("metric: 'accuracy'", "")}, "was \"accuracy\", and is now absent");
-  assert_refused((run){changed("epochs: 2", "precision: BFLOAT16")}, "precision was float32, ");
+  assert_refused((run){.model = changed("i: 8", "i: 9")}, "name: \"units\" i: 9 } }`");
+  assert_refused((run){.model = changed("ADAM", "ADAMW")},
+                 "where it now has `optimizer { type: ADAMW");
+  assert_refused((run){.model = changed("0.05", "0.1")},
+                 "optimizer.learning_rate was 0.05, and is now 0.1");
+  assert_refused((run){.model = changed("metric: 'accuracy'", "")},
+                 "was \"accuracy\", and is now absent");
+  assert_refused((run){.model = changed("epochs: 2", "precision: BFLOAT16")},
+                 "precision was float32, ");
   assert_refused((run){.seed = 1}, "seed was 0, and is now 1");
   assert_refused((run){.batch_size = 10}, "batch_size was 16, and is now 10");
   assert_refused((run){.best_by = "max:accuracy"}, "best_by was min:loss, and is now max:accuracy");
@@ -356,10 +361,10 @@ static int set_up(void **unused) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_limit_raised_after_any_step_gives_the_unbroken_run),
-      cmocka_unit_test(a_run_that_is_stopped_before_its_lines_writes_them_when_it_goes_on),
-      cmocka_unit_test(other_replicas_go_on_with_the_same_batches_and_masks),
-      cmocka_unit_test(a_schedule_goes_on_where_it_was),
+      cmocka_unit_test(a_limit_raised_after_any_step_gives_the_uninterrupted_run),
+      cmocka_unit_test(a_run_that_is_stopped_before_its_lines_writes_them_when_resumed),
+      cmocka_unit_test(other_replicas_resume_with_the_same_batches_and_masks),
+      cmocka_unit_test(a_learning_rate_schedule_resumes_where_it_was),
       cmocka_unit_test(another_model_setting_or_data_set_is_refused_by_name),
       cmocka_unit_test(resuming_without_a_checkpoint_starts_only_the_same_run_again),
       cmocka_unit_test(lines_after_the_checkpoint_and_a_torn_line_are_dropped),

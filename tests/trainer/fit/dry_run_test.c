@@ -1,11 +1,12 @@
-// Faults in evaluation data are found before the first step.
+// The dry run finds errors in the evaluation data before the first training step.
 #include <math.h>
 
 #include "tests/trainer/fixtures.h"
 
 enum { ROWS = 40 };
 
-// Its dropout draws in inference too. It ignores label -100, and takes a NaN as 0.
+// This model's dropout draws random numbers in inference too. The model ignores label -100, and
+// treats a NaN as 0.
 static const char model[] =
     "input { name: 'x' shape: [-1, 2] } input { name: 'label' dtype: INT64 shape: [-1] }"
     "parameter { name: 'w' shape: [3, 2] }"
@@ -22,7 +23,7 @@ static bool stop(const oar_report *report, void *steps) {
   return false;
 }
 
-// Trains for one step, if it gets so far.
+// Trains for one step, with `x` and `label` as the evaluation data, unless the dry run fails.
 static oar_error *fit(const float *x, const int64_t *label, int64_t *steps,
                       oar_generator *generator) {
   static const float zeros[ROWS][2];
@@ -55,7 +56,7 @@ TEST(bad_label_is_found_behind_an_ignored_one) {
   }
 }
 
-TEST(what_the_model_can_take_passes_and_moves_no_generator) {
+TEST(data_that_the_model_accepts_passes_and_advances_no_generator) {
   int64_t label[ROWS] = {[3] = -100, [9] = 2}, steps = 0;
   oar_generator generator;
   assert_ok(fit((float[2 *ROWS]){[21] = NAN}, label, &steps, &generator));
@@ -66,7 +67,7 @@ TEST(what_the_model_can_take_passes_and_moves_no_generator) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(bad_label_is_found_behind_an_ignored_one),
-      cmocka_unit_test(what_the_model_can_take_passes_and_moves_no_generator),
+      cmocka_unit_test(data_that_the_model_accepts_passes_and_advances_no_generator),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

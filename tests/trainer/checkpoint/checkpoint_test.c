@@ -1,3 +1,4 @@
+// Saving and loading checkpoints: the layout of the file, damaged files, and replicas.
 #include <jansson.h>
 #include <signal.h>
 #include <string.h>
@@ -5,7 +6,7 @@
 
 #include "tests/trainer/fixtures.h"
 
-static const char pair[] =
+static const char two_parameters[] =
     "parameter { name: 'b' dtype: UINT8 shape: 3 }\n"
     "parameter { name: 'w\\\"\xc3\xa9' shape: [2, 1] }\n"
     "op { type: 'relu' input: 'w\\\"\xc3\xa9' output: 'y' }\n";
@@ -41,7 +42,8 @@ static json_t *header_of(const oar_text *file, uint64_t *length) {
   return header;
 }
 
-// Replaces or removes one entry of the header, as another writer would: with no padding.
+// Replaces one entry of the header, or removes it if `value` is NULL. Like another writer, it
+// leaves the header unpadded.
 static testing_path edited(testing_path path, const char *section, const char *key, json_t *value) {
   oar_text file = testing_read(path.text), result = {0};
   uint64_t length;
@@ -62,7 +64,7 @@ static testing_path edited(testing_path path, const char *section, const char *k
   return path;
 }
 
-TEST(loaded_run_goes_on_as_the_unbroken_one) {
+TEST(loaded_state_continues_as_the_uninterrupted_run) {
   testing_path path = testing_scratch("halfway");
   oar_executor *unbroken = fixture_executor(fixture_classifier, 1);
   take_steps(unbroken, 3);
@@ -80,7 +82,7 @@ TEST(loaded_run_goes_on_as_the_unbroken_one) {
 }
 
 TEST(file_holds_aligned_tensors_by_name_and_the_program) {
-  oar_text file = testing_read(checkpoint_of(pair).text);
+  oar_text file = testing_read(checkpoint_of(two_parameters).text);
   uint64_t length;
   json_t *header = header_of(&file, &length);
   assert_int_equal(length % 8, 0);
@@ -102,17 +104,18 @@ TEST(file_holds_aligned_tensors_by_name_and_the_program) {
   oar_text_free(&file);
 }
 
-TEST(cut_or_flipped_file_is_refused_and_changes_nothing) {
-  oar_text file = testing_read(checkpoint_of(pair).text);
+TEST(truncated_or_corrupted_file_is_refused_and_changes_nothing) {
+  oar_text file = testing_read(checkpoint_of(two_parameters).text);
   for (size_t i = 0; i < file.size; i++) {
-    assert_refused(pair, testing_write("cut", file.data, i), "cut: cut short");
+    assert_refused(two_parameters, testing_write("cut", file.data, i), "cut: cut short");
     for (int bit = 0; bit < 8; bit += 7) {
       ((uint8_t *)file.data)[i] ^= 1 << bit;
-      assert_refused(pair, testing_write("flipped", file.data, file.size), "flipped: ");
+      assert_refused(two_parameters, testing_write("flipped", file.data, file.size), "flipped: ");
       ((uint8_t *)file.data)[i] ^= 1 << bit;
     }
   }
-  assert_refused(pair, testing_write("long", file.data, file.size + 1), "follow its last tensor");
+  assert_refused(two_parameters, testing_write("long", file.data, file.size + 1),
+                 "follow its last tensor");
   oar_text_free(&file);
 }
 
@@ -136,14 +139,14 @@ TEST(another_models_checkpoint_is_refused_with_the_difference) {
 }
 
 TEST(file_that_another_program_rewrote_still_loads) {
-  testing_path path = checkpoint_of(pair);
-  oar_executor *executor = fixture_executor(pair, 1);
+  testing_path path = checkpoint_of(two_parameters);
+  oar_executor *executor = fixture_executor(two_parameters, 1);
   oar_text expected = fixture_state(executor);
   oar_executor_free(executor);
   for (int drops_metadata = 0; drops_metadata < 2; drops_metadata++) {
     testing_path other = drops_metadata ? edited(path, NULL, "__metadata__", NULL)
                                         : edited(path, "__metadata__", "format", json_string("pt"));
-    executor = fixture_executor(pair, 2);
+    executor = fixture_executor(two_parameters, 2);
     assert_ok(oar_executor_load(executor, other.text));
     assert_true(fixture_state_is(executor, &expected));
     oar_executor_free(executor);
@@ -151,18 +154,25 @@ TEST(file_that_another_program_rewrote_still_loads) {
   oar_text_free(&expected);
 }
 
-TEST(newer_lying_or_foreign_files_are_named) {
-  testing_path path = checkpoint_of(pair);
-  assert_refused(pair, edited(path, "__metadata__", "oarlock_format_version", json_string("2")),
+TEST(newer_inconsistent_or_foreign_files_are_refused_with_the_reason) {
+  testing_path path = checkpoint_of(two_parameters);
+  assert_refused(two_parameters,
+                 edited(path, "__metadata__", "oarlock_format_version", json_string("2")),
                  "its format version is 2");
-  assert_refused(pair, edited(path, "__metadata__", "oarlock_checksum", NULL), "checksum");
-  assert_refused(pair, edited(path, "__metadata__", "oarlock_x", json_integer(1)), "of strings");
-  assert_refused(pair, edited(path, "b", "shape", json_pack("[I]", 1LL << 45)), "do not fit");
-  assert_refused(pair, edited(path, "b", "dtype", json_string("I8")), "I8 is not supported");
-  assert_refused(pair, edited(path, "b", "data_offsets", json_pack("[ii]", 1, 4)), "not start");
-  assert_refused(pair, testing_write_text("model", pair), "not a safetensors file: it is text");
-  assert_refused(pair, testing_scratch(""), "is a folder that holds no checkpoint");
-  assert_refused(pair, testing_scratch("absent"), "absent: cannot open");
+  assert_refused(two_parameters, edited(path, "__metadata__", "oarlock_checksum", NULL),
+                 "checksum");
+  assert_refused(two_parameters, edited(path, "__metadata__", "oarlock_x", json_integer(1)),
+                 "of strings");
+  assert_refused(two_parameters, edited(path, "b", "shape", json_pack("[I]", 1LL << 45)),
+                 "do not fit");
+  assert_refused(two_parameters, edited(path, "b", "dtype", json_string("I8")),
+                 "I8 is not supported");
+  assert_refused(two_parameters, edited(path, "b", "data_offsets", json_pack("[ii]", 1, 4)),
+                 "not start");
+  assert_refused(two_parameters, testing_write_text("model", two_parameters),
+                 "not a safetensors file: it is text");
+  assert_refused(two_parameters, testing_scratch(""), "is a folder that holds no checkpoint");
+  assert_refused(two_parameters, testing_scratch("absent"), "absent: cannot open");
 }
 
 TEST(write_that_fails_halfway_leaves_the_earlier_checkpoint) {
@@ -232,13 +242,13 @@ TEST(replicas_resume_with_their_own_generators) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(loaded_run_goes_on_as_the_unbroken_one),
+      cmocka_unit_test(loaded_state_continues_as_the_uninterrupted_run),
       cmocka_unit_test(replicas_resume_with_their_own_generators),
       cmocka_unit_test(file_holds_aligned_tensors_by_name_and_the_program),
-      cmocka_unit_test(cut_or_flipped_file_is_refused_and_changes_nothing),
+      cmocka_unit_test(truncated_or_corrupted_file_is_refused_and_changes_nothing),
       cmocka_unit_test(another_models_checkpoint_is_refused_with_the_difference),
       cmocka_unit_test(file_that_another_program_rewrote_still_loads),
-      cmocka_unit_test(newer_lying_or_foreign_files_are_named),
+      cmocka_unit_test(newer_inconsistent_or_foreign_files_are_refused_with_the_reason),
       cmocka_unit_test(write_that_fails_halfway_leaves_the_earlier_checkpoint),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

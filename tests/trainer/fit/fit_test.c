@@ -1,3 +1,4 @@
+// oar_executor_fit(): its lines of metrics, its order of rows, and its errors.
 #include <math.h>
 #include <string.h>
 
@@ -16,15 +17,25 @@ static const char *const metrics[] = {"accuracy"};
 static const oar_data_file train_files[] = {{"x", "x.npy"}, {"label", "label.npy"}};
 static const oar_data_file eval_files[] = {{"x", "eval_x.npy"}, {"label", "eval_label.npy"}};
 
-// One epoch of four batches, into the scratch folder `out`. Valid until the next call.
+// Sets up one epoch of four batches, into the scratch folder `out`. The result lasts until the next
+// call.
 static setup *set_up(const char *out) {
   static setup s;
   fixture_data data = fixture_make_data();
   fixture_write_project(&data);
-  s = (setup){testing_scratch(""), testing_scratch(out ? out : ""),
-              (oar_training){sizeof(oar_training), NULL, metrics, 1, .batch_size = 16,
-                             .train_files = train_files, 2, eval_files, 2},
-              OAR_FIT_OPTIONS_INIT};
+  s = (setup){
+      .data_dir = testing_scratch(""),
+      .out_dir = testing_scratch(out ? out : ""),
+      .training = OAR_TRAINING_INIT,
+      .options = OAR_FIT_OPTIONS_INIT,
+  };
+  s.training.metrics = metrics;
+  s.training.metric_count = OAR_COUNT(metrics);
+  s.training.batch_size = 16;
+  s.training.train_files = train_files;
+  s.training.train_file_count = OAR_COUNT(train_files);
+  s.training.eval_files = eval_files;
+  s.training.eval_file_count = OAR_COUNT(eval_files);
   s.options.training = &s.training;
   s.options.data_dir = s.data_dir.text;
   s.options.out_dir = out ? s.out_dir.text : NULL;
@@ -74,19 +85,19 @@ TEST(defaults_are_one_epoch_in_batches_of_32) {
 }
 
 TEST(eval_line_is_what_the_checkpoint_scores_on_all_rows) {
-  setup *s = set_up("learnt");
+  setup *s = set_up("trained");
   s->training.epochs = 10;
   assert_ok(fit(s));
-  assert_near(fixture_metric("learnt", 19, "accuracy"), 1, 0);
+  assert_near(fixture_metric("trained", 19, "accuracy"), 1, 0);
 
   oar_executor *executor = fixture_executor(fixture_classifier, 5);
-  assert_ok(oar_executor_load(executor, testing_scratch("learnt/checkpoint.safetensors").text));
+  assert_ok(oar_executor_load(executor, testing_scratch("trained/checkpoint.safetensors").text));
   fixture_data data = fixture_make_data();
   const oar_feed feeds[] = {FEED("x", OAR_FLOAT32, data.x, FIXTURE_EVAL_ROWS, FIXTURE_FEATURES),
                             FEED("label", OAR_INT64, data.label, FIXTURE_EVAL_ROWS)};
   oar_fetch loss = {.name = "loss", .dtype = OAR_FLOAT32};
   assert_ok(oar_executor_infer(executor, feeds, 2, &loss, 1));
-  assert_near(fixture_metric("learnt", 19, "loss") / *(const float *)loss.result, 1, 1e-4);
+  assert_near(fixture_metric("trained", 19, "loss") / *(const float *)loss.result, 1, 1e-4);
   oar_executor_free(executor);
 }
 
@@ -215,7 +226,11 @@ TEST(callback_stops_the_run_which_is_still_saved) {
     s->training.epochs = 100;
     s->options.overwrite = true;
     s->options.user = &planned;
-    *(by_metrics ? &s->options.on_metrics : &s->options.on_progress) = stop;
+    if (by_metrics) {
+      s->options.on_metrics = stop;
+    } else {
+      s->options.on_progress = stop;
+    }
     assert_ok(fit(s));
     assert_int_equal(planned, 400);
     assert_string_equal(fixture_schedule("stopped").text,
@@ -249,7 +264,12 @@ static setup *set_up_probe(const char *out, int64_t batch_size) {
   static const int64_t shape[] = {PROBE_ROWS};
   static const oar_feed x = {"x", OAR_UINT8, 1, shape, rows};
   setup *s = set_up(out);
-  s->training = (oar_training){sizeof(oar_training), NULL, mean, 1, batch_size};
+  s->training = (oar_training){
+      .size = sizeof(oar_training),
+      .metrics = mean,
+      .metric_count = 1,
+      .batch_size = batch_size,
+  };
   s->options.train_data = s->options.eval_data = &x;
   s->options.train_data_count = s->options.eval_data_count = 1;
   return s;
@@ -268,6 +288,7 @@ static bool note_row(const oar_report *report, void *digits) {
   return true;
 }
 
+// Returns a digit for each step: the row that the step trained on.
 static oar_phrase rows_seen(oar_executor *executor, int64_t steps, bool shuffle) {
   oar_phrase digits = {""};
   setup *s = set_up_probe(NULL, 1);
