@@ -1,38 +1,20 @@
-// A data set's batches.
+// Loads a data set's batches, and takes the checksums by which a resumed run, or the processes of
+// one run, confirm that they have the same data.
 #include "data/dataset.h"
 
-#include <inttypes.h>
-#include <math.h>
 #include <string.h>
 #include <zlib.h>
 
-const oar_dataset_input *oar_dataset_find(const oar_dataset *dataset, const char *input) {
-  OAR_EACH (column, dataset->inputs) {
-    if (strcmp(column->name, input) == 0) return column;
+#include "data/formats/file_buffer.h"
+
+const oar_dataset_input *oar_dataset_find(const oar_dataset *dataset, const char *name) {
+  OAR_EACH (input, dataset->inputs) {
+    if (strcmp(input->name, name) == 0) return input;
   }
   return NULL;
 }
 
-uint32_t oar_dataset_input_checksum(const oar_dataset *dataset, const oar_dataset_input *column) {
-  const oar_subset *s = &dataset->subset;
-  const int64_t choice[] = {s->count, s->first, s->step, s->others};
-  uLong crc = crc32_z(0, (const Bytef *)choice, sizeof choice);
-  if (s->kept_rows) {
-    crc = crc32_z(crc, (const Bytef *)s->kept_rows,
-                  (size_t)(s->count + s->others) * sizeof *s->kept_rows);
-  }
-  if (dataset->is_held_out) return (uint32_t)crc;
-  return oar_raw_array_crc(&column->data, (uint32_t)crc);
-}
-
-uint32_t oar_dataset_digest(const oar_dataset *dataset) {
-  uLong sum = 0;  // Which the columns' order does not change.
-  OAR_EACH (column, dataset->inputs) {
-    sum += crc32_z(oar_dataset_input_checksum(dataset, column), (const Bytef *)column->name,
-                   strlen(column->name));
-  }
-  return (uint32_t)sum;
-}
+// ---- Batches ------------------------------------------------------------------------------------
 
 int64_t oar_dataset_batch_count(const oar_dataset *dataset) {
   return oar_ceil_div(dataset->rows, dataset->batch_size);
@@ -40,90 +22,54 @@ int64_t oar_dataset_batch_count(const oar_dataset *dataset) {
 
 oar_error *oar_dataset_gather_batch(oar_dataset *dataset, int64_t count) {
   dataset->batch_row_count = count;
-  OAR_EACH (column, dataset->inputs) {
-    column->batch.type.shape[0] = count;
-    oar_raw_array_gather(&column->data, dataset->batch_rows, count, column->batch.type.dtype,
-                         column->batch.data);
-    OAR_TRY(oar_raw_array_check_unchanged(&column->data));
+  OAR_EACH (input, dataset->inputs) {
+    oar_tensor *batch = &input->batch;
+    batch->type.shape[0] = count;
+    oar_raw_array_gather(&input->data, dataset->batch_rows, count, batch->type.dtype, batch->data);
+    OAR_TRY(oar_raw_array_check_unchanged(&input->data));
   }
   return NULL;
 }
 
-oar_error *oar_dataset_load_batch(oar_dataset *dataset, const oar_shuffle *order, int64_t index) {
+oar_error *oar_dataset_load_batch(oar_dataset *dataset, const oar_shuffle *shuffle, int64_t index) {
   int64_t start = index * dataset->batch_size;
   int64_t count = oar_min(dataset->batch_size, dataset->rows - start);
   for (int64_t i = 0; i < count; i++) {
-    int64_t position = order ? oar_shuffle_row(order, start + i) : start + i;
+    int64_t position = shuffle ? oar_shuffle_row(shuffle, start + i) : start + i;
     dataset->batch_rows[i] = oar_subset_row(&dataset->subset, position);
   }
   return oar_dataset_gather_batch(dataset, count);
 }
 
-// Only a large array can be mapped, and its size, unlike its file, is the same for every process.
-// Windows may leave a little of it out.
+// This goes by size, because one process may map an array that another reads from a compressed
+// copy. The threshold is halved because a view of windows may leave out a little of its array.
 bool oar_dataset_may_be_mapped(const oar_dataset *dataset) {
-  OAR_EACH (column, dataset->inputs) {
-    if (oar_raw_array_byte_count(&column->data) >= OAR_LARGE_FILE_SIZE / 2) return true;
+  OAR_EACH (input, dataset->inputs) {
+    if (oar_raw_array_byte_count(&input->data) >= OAR_LARGE_FILE_SIZE / 2) return true;
   }
   return false;
 }
 
-// ---- Blame --------------------------------------------------------------------------------------
+// ---- Checksums ----------------------------------------------------------------------------------
 
-static const char *place_of(oar_dataset *dataset, const oar_dataset_input *column, int64_t row) {
-  oar_arena *arena = &dataset->arena;
-  const oar_table *table = column->encoder.table;
-  if (table) {
-    return oar_arena_printf(arena, "line %zu of %s", oar_table_line(table, row), column->path);
+// Checkpoints store these checksums, so what goes into them must not change.
+uint32_t oar_dataset_input_checksum(const oar_dataset *dataset, const oar_dataset_input *input) {
+  const oar_subset *subset = &dataset->subset;
+  const int64_t description[] = {subset->count, subset->first, subset->stride, subset->other_count};
+  uLong crc = crc32_z(0, (const Bytef *)description, sizeof description);
+  if (subset->kept_rows) {
+    size_t kept_count = (size_t)(subset->count + subset->other_count);
+    crc = crc32_z(crc, (const Bytef *)subset->kept_rows, kept_count * sizeof *subset->kept_rows);
   }
-  return oar_arena_printf(arena, "row %" PRId64 " of %s", row, column->label);
+  if (dataset->is_held_out) return (uint32_t)crc;
+  return oar_raw_array_crc(&input->data, (uint32_t)crc);
 }
 
-// An index that is out of range comes from an integer input. If they all have one file, it is that.
-static const char *blame_index(oar_dataset *dataset, int64_t failed_row) {
-  const oar_dataset_input *suspect = NULL;
-  bool is_known = true;
-  OAR_EACH (column, dataset->inputs) {
-    if (column->vocabulary_size) {
-      return oar_arena_printf(&dataset->arena, "; the vocabulary of %s has %zu characters",
-                              column->label, column->vocabulary_size);
-    }
-    if (oar_is_floating(column->batch.type.dtype)) continue;
-    is_known &= !suspect || (column->source && column->source == suspect->source);
-    suspect = column;
+uint32_t oar_dataset_digest(const oar_dataset *dataset) {
+  uLong sum = 0;
+  OAR_EACH (input, dataset->inputs) {
+    uint32_t checksum = oar_dataset_input_checksum(dataset, input);
+    sum += crc32_z(checksum, (const Bytef *)input->name, strlen(input->name));
   }
-  int64_t row = dataset->batch_rows[failed_row];
-  const char *place = suspect && is_known
-                          ? place_of(dataset, suspect, row)
-                          : oar_arena_printf(&dataset->arena, "row %" PRId64 " of the %s data", row,
-                                             dataset->split);
-  if (!place) return NULL;
-  return oar_arena_printf(&dataset->arena, "; row %" PRId64 " of its batch is %s", failed_row,
-                          place);
-}
-
-static const char *blame_non_finite(oar_dataset *dataset) {
-  OAR_EACH (column, dataset->inputs) {
-    int64_t count = oar_element_count(&column->batch.type);
-    for (int64_t i = 0; i < count; i++) {
-      double value = oar_load_float(column->batch.type.dtype, column->batch.data, i);
-      if (isfinite(value)) continue;
-      int64_t width = count / dataset->batch_row_count, row = dataset->batch_rows[i / width];
-      value = oar_raw_array_element(&column->data, row, i % width);
-      oar_phrase what = oar_phrasef("%s", isnan(value) ? "a NaN" : "an infinity");
-      if (isfinite(value)) {
-        what = oar_phrasef("%s, which %s cannot hold", oar_number(value).text,
-                           oar_dtype_name(column->batch.type.dtype));
-      }
-      const char *place = place_of(dataset, column, row);
-      return place ? oar_arena_printf(&dataset->arena, "; %s has %s", place, what.text) : NULL;
-    }
-  }
-  return NULL;
-}
-
-const char *oar_dataset_locate_fault(oar_dataset *dataset, int64_t failed_row) {
-  bool has_row = failed_row >= 0 && failed_row < dataset->batch_row_count;
-  const char *blame = has_row ? blame_index(dataset, failed_row) : blame_non_finite(dataset);
-  return blame ? blame : "";
+  return (uint32_t)sum;
 }

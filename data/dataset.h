@@ -1,85 +1,124 @@
-// One split's data: a tensor for each input, with a row for each sample, and the current batch.
-// The data stays in the type in which it came, and each batch is converted to the inputs' types.
+// The data of one split, with a buffer for its current batch: a Dataset and a DataLoader in one.
+//
+// Each input of the program has an array with a row for each sample. The arrays stay in the types
+// in which they came, and a batch is converted to the inputs' types as it is loaded. Loading
+// allocates nothing. One thread may use a data set at a time.
 #ifndef OARLOCK_DATA_DATASET_H_
 #define OARLOCK_DATA_DATASET_H_
 
+#include <jansson.h>
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "data/formats/raw_array.h"
 #include "data/reader.h"
 #include "data/shuffle.h"
+#include "data/subset.h"
 #include "data/table/encoder.h"
+#include "framework/ir/tensor.h"
 
+// A data set borrows the strings, settings and tensors here, so they must outlive it.
 typedef struct {
-  const char *split;  // "training", "evaluation" or "prediction".
-  const char *directory;
+  const char *split;      // For messages: "training", "evaluation" or "prediction".
+  const char *directory;  // The folder that relative paths start from, or NULL.
   const oar_data_file *files;
   size_t file_count;
-  const oar_feed *tensors;  // Each replaces the file for its input.
+  const oar_feed *tensors;  // Data in memory. A tensor replaces any file for the same input.
   size_t tensor_count;
-  const oar_training *training;  // Whose training files lend their settings, or NULL.
-  // What data/table/preprocessing.h describes, of which a reference is taken. If
-  // `fits_preprocessing`, what is lacking is added.
-  json_t *preprocessing;
-  bool fits_preprocessing;
-  bool keeps_blank_rows;  // Of a table, so that results line up with it.
-  double eval_fraction;
+  const oar_training
+      *training;          // Its `train_data` supplies settings that `files` lack. May be NULL.
+  json_t *preprocessing;  // The preprocessing state (table/preprocessing.h). A reference is taken.
+  bool fits_preprocessing;  // Whether this is the training split, which fits what the state lacks.
+  bool
+      keeps_blank_rows;  // Whether a table's blank rows count, so that predictions line up with it.
+  double eval_fraction;  // The fraction of the rows to hold out.
 } oar_dataset_options;
 
+// The data for one input of the program.
 typedef struct {
   const char *name;
-  const char *label;        // What messages call it.
-  const char *path, *part;  // NULL for data in memory.
+  oar_value *value;   // The input in the program's graph.
+  const char *label;  // What messages call the data, such as "data.npz:x".
+
+  // These four are NULL or zero for data in memory.
+  const char *path;
+  const char *part;  // What follows the colon in "PATH:PART", or NULL.
   oar_data_file settings;
-  oar_value *value;
-  oar_data_reader *source;
-  oar_encoder encoder;     // Of a table.
-  size_t vocabulary_size;  // Of a text.
-  oar_raw_array data;
-  oar_tensor batch;
+  oar_data_reader *reader;
+
+  oar_encoder encoder;     // `encoder.table` is NULL unless the data comes from a table.
+  size_t vocabulary_size;  // This is 0 unless the data comes from a text.
+
+  oar_raw_array data;  // All rows, including those that are held out or dropped.
+  oar_tensor batch;    // The current batch, in the input's dtype and shape.
 } oar_dataset_input;
 
 typedef struct {
   oar_arena arena;
   const char *split;
-  OAR_LIST(oar_data_reader *) readers;
+  OAR_LIST(oar_data_reader *) readers;  // One for each file, however many inputs read it.
   OAR_LIST(oar_dataset_input) inputs;
-  oar_subset subset, held_out;
+  oar_subset subset;    // The rows that this data set uses.
+  oar_subset held_out;  // The rows that it holds out, if any.
+  bool is_held_out;     // Whether it is another data set's held-out rows, and borrows their data.
   json_t *preprocessing;
-  bool is_held_out;  // Whether it is the rows that another holds out.
-  oar_text notes;    // A line for each thing that is no error, but that a user would want to know.
-  int64_t rows, batch_size;
-  // The current batch:
-  oar_feed *feeds;      // One for each column.
-  int64_t *batch_rows;  // As the columns count them.
+  oar_text notes;  // Warnings for the user, one on each line.
+  int64_t rows;    // Number of rows in `subset`.
+  int64_t batch_size;
+
+  // The current batch.
+  oar_feed *feeds;      // A view of each input's `batch`, in the same order.
+  int64_t *batch_rows;  // The batch's rows, as indices into each input's `data`.
   int64_t batch_row_count;
 } oar_dataset;
 
-// Checks that every batch will fit the program's inputs. With no sources it has no columns and no
-// rows. The caller frees `dataset` whatever happens.
-oar_error *oar_dataset_open(const oar_program *program, const oar_dataset_options *sources,
+// ---- Opening (dataset_open.c) -------------------------------------------------------------------
+
+// Reads the data, and checks that every batch will fit the inputs of `program`, which must outlive
+// the data set. With no files or tensors, the data set has no inputs and no rows. The caller frees
+// `dataset` even if this fails.
+oar_error *oar_dataset_open(const oar_program *program, const oar_dataset_options *options,
                             int64_t batch_size, oar_dataset *dataset);
-// The same for the rows that `whole` holds out, whose data it borrows.
+
+// Opens the rows that `whole` holds out. The result borrows the data of `whole`, so the two count
+// as one data set for threading. The caller frees `dataset` even if this fails.
 oar_error *oar_dataset_open_held_out(const oar_dataset *whole, int64_t batch_size,
                                      oar_dataset *dataset);
+
 void oar_dataset_free(oar_dataset *dataset);
 
-const oar_dataset_input *oar_dataset_find(const oar_dataset *dataset, const char *input);
+// ---- Batches and checksums (dataset.c) ----------------------------------------------------------
 
-// Of the data and of which rows are used, for runs and processes to compare.
-uint32_t oar_dataset_input_checksum(const oar_dataset *dataset, const oar_dataset_input *column);
-uint32_t oar_dataset_digest(const oar_dataset *dataset);
+// Returns the data for the input with this name, or NULL.
+const oar_dataset_input *oar_dataset_find(const oar_dataset *dataset, const char *name);
 
-// Counting the last, which may be short.
+// Returns the number of batches in an epoch, including the last, which may be short.
 int64_t oar_dataset_batch_count(const oar_dataset *dataset);
 
-// Makes batch `index` current, in `order` or, if that is NULL, in the data's own. It fails if a
-// mapped file has changed, and the batch must then not be used.
-oar_error *oar_dataset_load_batch(oar_dataset *dataset, const oar_shuffle *order, int64_t index);
-// The same for a batch of the first `count` of `batch_rows`.
+// Loads batch number `index` of the order that `shuffle` gives or, if that is NULL, of the data's
+// own order. Fails if a mapped file has changed, and the batch must then not be used.
+oar_error *oar_dataset_load_batch(oar_dataset *dataset, const oar_shuffle *shuffle, int64_t index);
+
+// Loads a batch of the first `count` rows that the caller has put in `batch_rows`. Fails as above.
 oar_error *oar_dataset_gather_batch(oar_dataset *dataset, int64_t count);
-// Whether reading a batch can fail. The answer is the same in every process of a run.
+
+// Returns false only if no array is mapped, so that loading a batch cannot fail. The answer is the
+// same in every process of a run.
 bool oar_dataset_may_be_mapped(const oar_dataset *dataset);
 
-// Says where in the data the cause of a failed step lies, as far as that can be told. `failed_row`
-// is within the current batch, or -1. The result is empty, or begins with "; ".
+// Returns a checksum of one input's data and of which rows are used. For held-out rows it covers
+// only the latter, since the training split's checksum covers their data.
+uint32_t oar_dataset_input_checksum(const oar_dataset *dataset, const oar_dataset_input *input);
+
+// Combines the checksums and names of all inputs, in a way that their order does not affect.
+uint32_t oar_dataset_digest(const oar_dataset *dataset);
+
+// ---- Explaining a failed step (dataset_fault.c) -------------------------------------------------
+
+// Returns a clause for the message of a step that failed on the current batch, such as "; line 5 of
+// t.csv has a NaN", or "" if the data shows no cause. `failed_row` is the row of the batch that had
+// an index out of range, or -1. The string lives as long as the data set.
 const char *oar_dataset_locate_fault(oar_dataset *dataset, int64_t failed_row);
 
 #endif  // OARLOCK_DATA_DATASET_H_

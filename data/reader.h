@@ -1,48 +1,50 @@
-// An open data file, of whichever format its contents show.
+// An open data file of any format, from which arrays, a text or a table can be taken. The file is
+// read only once, so it may be a pipe.
 #ifndef OARLOCK_DATA_READER_H_
 #define OARLOCK_DATA_READER_H_
 
+#include "base/arena.h"
+#include "base/error.h"
+#include "data/formats/array_reader.h"
+#include "data/formats/detect.h"
+#include "data/formats/file_buffer.h"
 #include "data/formats/raw_array.h"
+#include "data/formats/span.h"
 #include "data/table/table.h"
 
-typedef enum {
-  OAR_SOURCE_ARRAY,  // IDX or .npy.
-  OAR_SOURCE_NPZ,
-  OAR_SOURCE_SAFETENSORS,
-  OAR_SOURCE_TEXT,  // Which may be a table.
-} oar_source_kind;
-
+// A reader starts as all zeros, and must not move once it is open. Whatever it gives out is valid
+// until it is freed. All its errors name the file.
 typedef struct {
-  size_t offset;
-  oar_mapping *mapping;
-} oar_source_mapping;
+  const char *path;  // Borrowed from the caller.
+  oar_data_format format;
+  oar_file_buffer file;
+  oar_array_reader arrays;
 
-// Starts as {0}, and does not move once it is open.
-typedef struct {
-  oar_arena arena;
-  const char *path;
-  oar_source_kind kind;
-  oar_file_buffer contents;
-  OAR_LIST(oar_source_mapping) mappings;
+  bool expects_decimal_commas;  // See oar_csv_parse(). Set it before the table is first asked for.
+  bool is_table;                // Whether the text has been read as `table`.
   oar_table table;
 } oar_data_reader;
 
-// Splits "PATH:PART", unless a file has that whole name. `part` may come out NULL.
+// Splits "PATH:PART", where PART names an array of an archive or columns of a table. PATH ends at
+// the first colon that leaves the name of an existing file, unless the whole name is one. `*part`
+// is NULL if there is none. Both strings are in `arena`.
 oar_error *oar_parse_data_path(oar_arena *arena, const char *name, const char **path,
                                const char **part);
 
-// The caller frees `source` whatever happens. What the other functions give is borrowed from it.
-oar_error *oar_data_reader_open(const char *path, oar_data_reader *source);
-void oar_data_reader_free(oar_data_reader *source);
+// Opens the file, inflates it if it is gzip, and detects its format. The caller frees `reader` even
+// if this fails.
+oar_error *oar_data_reader_open(const char *path, oar_data_reader *reader);
+void oar_data_reader_free(oar_data_reader *reader);
 
-// Of an archive, the array that `part` names or, without one, the only one or that named `input`.
-// Either may be NULL.
-oar_error *oar_data_reader_array(oar_data_reader *source, const char *part, const char *input,
-                                 oar_raw_array *array);
-oar_error *oar_data_reader_text(const oar_data_reader *source, oar_span *text);
-oar_error *oar_data_reader_table(oar_data_reader *source, oar_table **table);
+// Gives the array that `part` names. With no `part`, gives the file's only array, or else the one
+// named `default_name`. Either name may be NULL.
+oar_error *oar_data_reader_array(oar_data_reader *reader, const char *part,
+                                 const char *default_name, oar_raw_array *array);
 
-// Says what kind of file it is instead of the one that is needed, and what to do.
-OAR_NEVER_NULL oar_error *oar_source_refuse_kind(const oar_data_reader *source);
+// Gives the file as UTF-8 text, without a byte-order mark.
+oar_error *oar_data_reader_text(const oar_data_reader *reader, oar_span *text);
+
+// Gives the file as a table, which is parsed on the first call.
+oar_error *oar_data_reader_table(oar_data_reader *reader, oar_table **table);
 
 #endif  // OARLOCK_DATA_READER_H_

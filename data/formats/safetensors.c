@@ -1,3 +1,5 @@
+// Reads and writes the JSON header of a safetensors file, and checks that the tensors which it
+// lists cover the rest of the file with no gap or overlap.
 #include "data/formats/safetensors.h"
 
 #include <stdlib.h>
@@ -5,7 +7,8 @@
 
 #include "base/file_kind.h"
 #include "base/json.h"
-#include "data/formats/array_file.h"
+#include "base/text.h"
+#include "data/formats/array_layout.h"
 #include "data/formats/inflate.h"
 
 static const char metadata_key[] = "__metadata__";
@@ -15,7 +18,7 @@ static const char *const dtype_codes[] = {
     [OAR_INT32] = "I32",   [OAR_INT64] = "I64",   [OAR_UINT8] = "U8",    [OAR_BOOL] = "BOOL",
 };
 
-// The format's integers that are no element type of ours, but can be read as a wider one.
+// Oarlock has no dtype for these integer types, but a raw array can read them as a wider one.
 static const struct {
   const char *code;
   char kind;
@@ -24,7 +27,7 @@ static const struct {
     {"I8", 'i', 1}, {"I16", 'i', 2}, {"U16", 'u', 2}, {"U32", 'u', 4}, {"U64", 'u', 8},
 };
 
-static int64_t size_of(const oar_named_tensor *entry) {
+static int64_t tensor_size(const oar_named_tensor *entry) {
   return (int64_t)oar_byte_count(&entry->tensor.type);
 }
 
@@ -32,7 +35,7 @@ static int by_name(const void *a, const void *b) {
   return strcmp(((const oar_named_tensor *)a)->name, ((const oar_named_tensor *)b)->name);
 }
 
-// The widest elements first, so that each tensor is aligned with no gaps between.
+// Puts the widest elements first, so that every tensor is aligned without padding.
 static int by_alignment(const void *a, const void *b) {
   const oar_named_tensor *first = a, *second = b;
   int wider = (int)oar_dtype_size(second->tensor.type.dtype) -
@@ -44,7 +47,8 @@ static int by_alignment(const void *a, const void *b) {
 static int by_offset(const void *a, const void *b) {
   const oar_named_tensor *first = a, *second = b;
   if (first->offset != second->offset) return first->offset < second->offset ? -1 : 1;
-  return (first->size > 0) - (second->size > 0);
+  if (!first->size) return second->size ? -1 : 0;
+  return second->size ? 0 : 1;
 }
 
 static void sort(oar_safetensors *file, int (*order)(const void *, const void *)) {
@@ -63,7 +67,7 @@ void oar_safetensors_free(oar_safetensors *file) {
 
 // ---- Writing ------------------------------------------------------------------------------------
 
-// NULL if memory ran out.
+// Returns a tensor's entry in the header, or NULL if memory ran out.
 static json_t *describe(const oar_named_tensor *entry) {
   const oar_type *type = &entry->tensor.type;
   json_t *shape = json_array();
@@ -72,7 +76,8 @@ static json_t *describe(const oar_named_tensor *entry) {
     json_decref(shape);
     return NULL;
   }
-  json_int_t start = entry->offset, end = start + size_of(entry);
+  json_int_t start = entry->offset;
+  json_int_t end = start + tensor_size(entry);
   return json_pack("{ss so s[II]}", "dtype", dtype_codes[type->dtype], "shape", shape,
                    "data_offsets", start, end);
 }
@@ -85,7 +90,7 @@ static oar_error *fill_header(oar_safetensors *file, json_t *header) {
       return oar_errorf(OAR_ERROR_PROGRAM, "safetensors reserves the name \"%s\"", metadata_key);
     }
     entry->offset = offset;
-    offset += size_of(entry);
+    offset += tensor_size(entry);
     if (json_object_set_new(header, entry->name, describe(entry)) != 0) return oar_out_of_memory();
   }
   return NULL;
@@ -101,6 +106,7 @@ oar_error *oar_safetensors_write_header(oar_safetensors *file, FILE *stream) {
   char *json = NULL;
   if (!error) error = oar_text_finish(&text, &json);
   OAR_TRY(error);
+  // Spaces pad the header, so that the first tensor is aligned.
   int64_t length = oar_round_up((int64_t)strlen(json), sizeof length);
   fwrite(&length, sizeof length, 1, stream);
   fprintf(stream, "%-*s", (int)length, json);
@@ -110,6 +116,7 @@ oar_error *oar_safetensors_write_header(oar_safetensors *file, FILE *stream) {
 
 // ---- Reading ------------------------------------------------------------------------------------
 
+// Sets the type of `entry->tensor` and the layout of `entry->raw`.
 static oar_error *read_type(const json_t *shape, oar_named_tensor *entry) {
   oar_array_layout layout = {.rank = (int)json_array_size(shape)};
   for (int axis = 0; axis < layout.rank && axis < OAR_MAX_RANK; axis++) {
@@ -117,18 +124,19 @@ static oar_error *read_type(const json_t *shape, oar_named_tensor *entry) {
     layout.shape[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
   }
   oar_type *type = &entry->tensor.type;
-  oar_feed stated = {.dtype = OAR_UINT8, .rank = layout.rank, .shape = layout.shape};
-  OAR_TRY(oar_type_of_feed(&stated, type));
+  // The shape is checked even if the element type turns out to be unknown.
+  oar_feed declared = {.dtype = OAR_UINT8, .rank = layout.rank, .shape = layout.shape};
+  OAR_TRY(oar_type_of_feed(&declared, type));
   type->dtype = OAR_ANY_DTYPE;
-  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
-    if (strcmp(dtype_codes[dtype], entry->type_code) == 0) type->dtype = dtype;
+  for (size_t i = 0; i < OAR_COUNT(dtype_codes); i++) {
+    if (dtype_codes[i] && strcmp(dtype_codes[i], entry->type_code) == 0) type->dtype = (oar_dtype)i;
   }
   entry->raw = oar_raw_array_of_tensor(&entry->tensor);
   for (size_t i = 0; i < OAR_COUNT(other_integers); i++) {
     if (strcmp(other_integers[i].code, entry->type_code) != 0) continue;
     layout.kind = other_integers[i].kind;
     layout.element_size = other_integers[i].size;
-    return oar_describe_array(&layout, &entry->raw);
+    return oar_raw_array_of_layout(&layout, &entry->raw);
   }
   return NULL;
 }
@@ -165,9 +173,9 @@ static oar_error *read_metadata(oar_safetensors *file, json_t *metadata) {
   if (json_is_null(metadata)) return NULL;
   bool is_valid = json_is_object(metadata);
   for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at)) {
-    is_valid &= json_is_string(json_object_iter_value(at));
+    if (!json_is_string(json_object_iter_value(at))) is_valid = false;
   }
-  if (!is_valid) return oar_errorf(OAR_ERROR_DATA, "it is not a table of strings");
+  if (!is_valid) return oar_errorf(OAR_ERROR_DATA, "it is not a JSON object of strings");
   file->metadata = json_incref(metadata);
   return NULL;
 }
@@ -191,17 +199,19 @@ static oar_error *cut_short(const oar_file_buffer *contents) {
   return oar_errorf(OAR_ERROR_DATA, "cut short at %zu bytes", contents->size);
 }
 
-static oar_error *refuse_kind(oar_span start) {
-  const char *kind = oar_file_kind(start.bytes, start.size);
-  if (!kind) kind = oar_markup_kind(start.bytes, start.size);
-  if (!kind && oar_is_plain_text(start.bytes, start.size)) kind = "text";
-  return oar_errorf(OAR_ERROR_DATA, "not a safetensors file%s%s; %s", kind ? ": it is " : "",
-                    kind ? kind : "", oar_file_advice(start.bytes, start.size, OAR_USE_WEIGHTS));
+static oar_error *not_safetensors(oar_span head) {
+  const char *kind = oar_file_kind(head.bytes, head.size);
+  if (!kind) kind = oar_markup_kind(head.bytes, head.size);
+  if (!kind && oar_is_plain_text(head.bytes, head.size)) kind = "text";
+  const char *advice = oar_file_advice(head.bytes, head.size, OAR_USE_WEIGHTS);
+  if (!kind) return oar_errorf(OAR_ERROR_DATA, "not a safetensors file; %s", advice);
+  return oar_errorf(OAR_ERROR_DATA, "not a safetensors file: it is %s; %s", kind, advice);
 }
 
 static oar_error *check_offsets(const oar_file_buffer *contents, oar_safetensors *file) {
   sort(file, by_offset);
-  int64_t offset = 0, available = (int64_t)(contents->size - file->header_size);
+  int64_t offset = 0;
+  int64_t available = (int64_t)(contents->size - file->header_size);
   OAR_EACH (entry, file->tensors) {
     if (entry->offset != offset) {
       return oar_errorf(OAR_ERROR_DATA, "\"%s\" does not start where the tensor before it ends",
@@ -216,8 +226,8 @@ static oar_error *check_offsets(const oar_file_buffer *contents, oar_safetensors
 oar_error *oar_safetensors_read_header(const oar_file_buffer *contents, oar_safetensors *file) {
   uint64_t length;
   if (contents->size <= sizeof length) return cut_short(contents);
-  if (!oar_is_safetensors(contents->bytes, contents->held))
-    return refuse_kind(oar_file_buffer_span(contents));
+  oar_span head = oar_file_buffer_span(contents);
+  if (!oar_is_safetensors(head.bytes, head.size)) return not_safetensors(head);
   memcpy(&length, contents->bytes, sizeof length);
   file->header_size = sizeof length + length;
   if (file->header_size > contents->size) return cut_short(contents);
@@ -229,10 +239,11 @@ oar_error *oar_safetensors_read_header(const oar_file_buffer *contents, oar_safe
   return error ? error : check_offsets(contents, file);
 }
 
-// Other writers need not have aligned the tensors.
-static oar_error *give_data(oar_safetensors *file, oar_named_tensor *entry) {
+// Points an entry at its bytes. A tensor that another writer has left unaligned is copied.
+static oar_error *attach_data(oar_safetensors *file, oar_named_tensor *entry) {
   char *bytes = file->contents.bytes + file->header_size + entry->offset;
-  entry->raw.bytes = entry->tensor.data = bytes;
+  entry->raw.bytes = bytes;
+  entry->tensor.data = bytes;
   oar_dtype dtype = entry->tensor.type.dtype;
   if (!dtype || (uintptr_t)bytes % oar_dtype_size(dtype) == 0) return NULL;
   entry->tensor.data = oar_arena_copy(&file->arena, bytes, (size_t)entry->size, 1);
@@ -241,7 +252,7 @@ static oar_error *give_data(oar_safetensors *file, oar_named_tensor *entry) {
 
 static oar_error *load_data(oar_safetensors *file) {
   OAR_TRY(oar_file_buffer_load(&file->contents));
-  OAR_EACH (entry, file->tensors) OAR_TRY(give_data(file, entry));
+  OAR_EACH (entry, file->tensors) OAR_TRY(attach_data(file, entry));
   return NULL;
 }
 

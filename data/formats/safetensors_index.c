@@ -1,4 +1,7 @@
+// Reads an index of shards, and loads each shard when the first of its tensors is listed.
 #include "data/formats/safetensors_index.h"
+
+#include <string.h>
 
 #include "base/file_kind.h"
 #include "base/hash_table.h"
@@ -6,29 +9,32 @@
 
 typedef struct {
   oar_safetensors *file;
-  oar_hash_table tensors;  // By name.
+  oar_hash_table tensors;  // The shard's tensors, by name.
 } shard;
 
-// A shard lies in the index's folder, or below it.
+// Loads the shard at the relative path `name`, which must stay within the index's folder.
 static oar_error *open_shard(oar_safetensors *index, const char *name, shard *opened) {
   if (*name == '/' || strstr(name, "../")) {
     return oar_errorf(OAR_ERROR_DATA, "the shard \"%s\" is outside the index's folder", name);
   }
   oar_arena *arena = &index->arena;
-  const char *own = index->contents.path;
-  char *path = oar_arena_printf(arena, "%.*s%s", (int)(basename(own) - own), own, name);
+  const char *index_path = index->contents.path;
+  int folder_length = (int)(basename(index_path) - index_path);
+  char *path = oar_arena_printf(arena, "%.*s%s", folder_length, index_path, name);
   opened->file = OAR_NEW(arena, oar_safetensors, 1);
   if (arena->failed || !OAR_PUSH(arena, index->shards, opened->file)) return oar_out_of_memory();
   OAR_TRY(oar_safetensors_open(path, opened->file));
   OAR_TRY(oar_safetensors_load(opened->file));
-  OAR_EACH (entry, opened->file->tensors)
+  OAR_EACH (entry, opened->file->tensors) {
     oar_hash_table_put(arena, &opened->tensors, entry->name, entry);
+  }
   json_t *metadata = opened->file->metadata;
   bool lacks_memory = metadata && json_object_update(index->metadata, metadata) != 0;
   return lacks_memory || arena->failed ? oar_out_of_memory() : NULL;
 }
 
-static oar_error *take_tensors(oar_safetensors *index, json_t *map) {
+// Adds each tensor of the weight map to the index, from the shard that the map names.
+static oar_error *collect_tensors(oar_safetensors *index, json_t *map) {
   oar_arena *arena = &index->arena;
   oar_hash_table shards = {0};
   for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
@@ -57,16 +63,15 @@ static oar_error *read_index(oar_safetensors *file) {
                            "the index is damaged"));
   json_t *map = json_object_get(index, "weight_map");
   oar_error *error = json_is_object(map)
-                         ? take_tensors(file, map)
+                         ? collect_tensors(file, map)
                          : oar_json_unpack_error("it has no \"weight_map\" of tensors");
   json_decref(index);
   return error;
 }
 
-static bool is_index(oar_span start) {
+static bool is_index(oar_span head) {
   static const char key[] = "\"weight_map\"";
-  return oar_markup_kind(start.bytes, start.size) &&
-         memmem(start.bytes, start.size, key, strlen(key));
+  return oar_markup_kind(head.bytes, head.size) && memmem(head.bytes, head.size, key, strlen(key));
 }
 
 oar_error *oar_safetensors_read_weights(const char *path, oar_safetensors *file) {

@@ -1,55 +1,72 @@
-// The different words in a column of a table: which are one category, and which mark a gap. That is
-// a matter of how the file was written, so all of its rows have a say, held out or not.
+// Finds the categories in a column of words. Each distinct cell is a spelling. Some spellings mark
+// a missing value, and the others are grouped into categories, most of which have just one
+// spelling.
+//
+// This is a matter of how the file was written, so all rows count, including held-out ones. Call
+// oar_count_spellings(), decide which markers are really categories, and call
+// oar_group_spellings().
 #ifndef OARLOCK_DATA_TABLE_CATEGORIES_H_
 #define OARLOCK_DATA_TABLE_CATEGORIES_H_
 
+#include "base/arena.h"
+#include "base/error.h"
+#include "base/hash_table.h"
 #include "data/table/table.h"
 
 typedef OAR_LIST(const char *) oar_name_list;
 
 bool oar_name_list_has(const oar_name_list *list, const char *name);
 
-// How much reason there is to think that a word such as "NA" names a category and marks no gap.
+// Flags for the reasons to think that a missing-value marker, such as "NA", is really a category.
 typedef enum {
-  OAR_DOUBT_NONE,
-  OAR_DOUBT_COMMON,    // It is about as common as a category.
-  OAR_DOUBT_DISTINCT,  // It is that common, and the column marks gaps in another way too.
-  OAR_DOUBT_CODE,      // It is "NA" among other codes of two capitals, such as "EU".
-} oar_doubt;
+  OAR_HINT_COMMON = 1 << 0,        // It is about as common as a category.
+  OAR_HINT_OTHER_MARKER = 1 << 1,  // It is that common, and the column has another marker too.
+  OAR_HINT_CODE = 1 << 2,          // It is "NA" among other codes of two capitals, such as "EU".
+  OAR_HINT_ANY = OAR_HINT_COMMON | OAR_HINT_OTHER_MARKER | OAR_HINT_CODE,
+  // The hints that make a marker a category of a feature, unless missing rows are to be dropped.
+  OAR_HINT_STRONG = OAR_HINT_OTHER_MARKER | OAR_HINT_CODE,
+} oar_category_hint;
 
 typedef struct oar_spelling {
   const char *text;
   int64_t first_row;
-  int64_t count;  // Of its rows, and those of the spellings that have joined it.
-  bool is_missing;
-  oar_doubt doubt;
-  const struct oar_spelling *usual;  // The one that names its category, which may be itself.
+  int64_t count;    // Number of rows. Grouping adds those of equivalent spellings.
+  bool is_missing;  // Whether the spelling is taken to mark a missing value.
+  unsigned hints;   // For a marker, a set of oar_category_hint.
+  const struct oar_spelling *canonical;  // The spelling that names the category; often this one.
 } oar_spelling;
 
-// Starts as {0}, and uses the table's memory.
+// This starts as all zeros, and is allocated in the table's arena.
 typedef struct {
-  OAR_LIST(oar_spelling *) spellings;
+  OAR_LIST(oar_spelling *) spellings;  // In order of first appearance.
   oar_hash_table by_text;
-  // The rest is set by oar_group_spellings().
-  oar_name_list names;  // Sorted.
-  int64_t gaps;
-  const oar_spelling *stray;      // One that has joined another, if any has.
-  const oar_spelling *rivals[2];  // Two that differ only as a stray does, but are both in use.
+
+  // oar_group_spellings() sets the other fields.
+  oar_name_list names;          // The canonical spellings, sorted.
+  int64_t missing_count;        // Number of rows with a missing value.
+  const oar_spelling *variant;  // An example of a rare variant that joined a category, or NULL.
+  // Two spellings that fold alike but are both in regular use, the commoner first, or NULLs.
+  const oar_spelling *conflict[2];
 } oar_categories;
 
-// The caller may then clear `is_missing` for the words that it takes for categories.
+// Counts a column's spellings, and flags the missing-value markers. `are_classes` says that the
+// column is a target. The caller may then clear `is_missing` for a marker that is a category.
 oar_error *oar_count_spellings(oar_table *table, size_t column, bool are_classes,
                                oar_categories *categories);
-void oar_keep_doubtful_words(oar_categories *categories, oar_doubt least);
-// The first that is still taken for a gap, or NULL.
-const oar_spelling *oar_find_doubtful_word(const oar_categories *categories, oar_doubt least);
 
-// Each spelling is a category, but a few strays join the usual one that they fold to, as "Male"
-// does among hundreds of "male". Numbers such as "01234" and "1234", and codes of one or two
-// characters such as "a" and "A", always stay apart. As classes, "1.0" and "1" are always one.
+// Turns each marker that has any of `hints` into a category.
+void oar_keep_hinted_markers(oar_categories *categories, unsigned hints);
+
+// Returns the first marker that has any of `hints` and still counts as missing, or NULL.
+const oar_spelling *oar_find_hinted_marker(const oar_categories *categories, unsigned hints);
+
+// Groups the spellings into categories. A rare variant joins the common spelling that it folds to,
+// as one "Male" does among hundreds of "male". Numbers such as "01234" and "1234", and codes of one
+// or two characters such as "a" and "A", always stay apart. As classes, "1.0" and "1" are one.
 oar_error *oar_group_spellings(oar_table *table, bool are_classes, oar_categories *categories);
 
-// Refuses rivals, which may be one class or two. `remedy` says how to keep both.
+// Fails if two spellings conflict, since they may be one class or two. `remedy` tells the user how
+// to keep both.
 oar_error *oar_check_classes_differ(const oar_table *table, size_t column,
                                     const oar_categories *categories, const char *remedy);
 

@@ -1,33 +1,40 @@
-// What `oarlock init` sees in one column of a table.
+// Summarises a column of a table, so that `oarlock init` can decide how to use it.
 #ifndef OARLOCK_DATA_TABLE_COLUMN_PROFILE_H_
 #define OARLOCK_DATA_TABLE_COLUMN_PROFILE_H_
 
+#include "base/error.h"
 #include "data/table/categories.h"
+#include "data/table/table.h"
 
-// With more values than the first, a column shows its kind. With more than the second, it is text.
-enum { OAR_PROFILE_FEW = 5, OAR_PROFILE_MOST_CATEGORIES = 200 };
+enum {
+  // A column needs more distinct values than this to be judged dates, amounts or free text.
+  OAR_PROFILE_FEW_VALUES = 5,
+  // A column with more distinct words than this is free text, however often they repeat.
+  OAR_PROFILE_MAX_CATEGORIES = 200,
+};
 
 typedef struct {
   const char *name;
-  bool is_words;
-  int64_t gaps;
-  int64_t distinct;  // Words, or numbers if they are all whole. Otherwise 0.
-  bool counts_rows;
-  oar_categories words;
+  bool is_words;  // Whether the cells are names, as opposed to quantities.
+  int64_t missing_count;
+  int64_t distinct;  // Number of categories, or of distinct numbers if all are whole; otherwise 0.
+  bool counts_rows;  // Whether the numbers go up by one, from 0 or 1.
+  oar_categories categories;
 } oar_column_profile;
 
-// A column of words, or of numbers that are really names, gets only its `name` and `is_words`.
+// Profiles a column of numbers. If the column turns out to be words, or numbers that are really
+// names, sets `is_words`: the caller then counts the spellings, and calls oar_profile_words().
 oar_error *oar_profile_column(oar_table *table, size_t column, const char *decimal_mark,
                               oar_column_profile *profile);
 
-// Groups the `words` that have been counted, and takes its figures from them.
+// Groups the spellings in `profile->categories`, and takes the profile's counts from the result.
 oar_error *oar_profile_words(oar_table *table, bool are_classes, oar_column_profile *profile);
 
-// Refuses words that are numbers with one unit, such as "4 kg" or "$1.50".
+// Fails if the column's words are numbers that all have one unit, such as "4 kg" or "$1.50".
 oar_error *oar_profile_check_no_unit(const oar_table *table, size_t column,
                                      const oar_column_profile *profile);
 
-// Why a network would learn nothing from it, or NULL.
-const char *oar_profile_uselessness(const oar_table *table, const oar_column_profile *profile);
+// Returns why a network would learn nothing from the column, or NULL if it is a usable feature.
+const char *oar_profile_reason_to_drop(const oar_table *table, const oar_column_profile *profile);
 
 #endif  // OARLOCK_DATA_TABLE_COLUMN_PROFILE_H_

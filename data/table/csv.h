@@ -1,54 +1,68 @@
-// Delimited text, cut into records of cells. Quotes work as in Python's csv module.
+// Splits delimited text (CSV, TSV and the like) into records of cells. A record is one line, unless
+// a quoted cell spans several. Quotes work as in Python's csv module. This layer knows nothing of
+// headers or columns.
 #ifndef OARLOCK_DATA_TABLE_CSV_H_
 #define OARLOCK_DATA_TABLE_CSV_H_
 
-#include "data/formats/file_buffer.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "data/formats/span.h"
 
 typedef struct {
-  size_t line;          // On which it starts, from 1.
-  size_t first, count;  // Its cells, among all.
-  size_t filled, used;  // How many are not blank, and how many come up to the last such.
+  size_t line;           // The line on which the record starts, from 1.
+  size_t first_cell;     // Index of its first cell among all cells of the file.
+  size_t cell_count;     // Number of cells, including blank ones.
+  size_t filled_count;   // Number of cells that are not blank.
+  size_t trimmed_count;  // Number of cells without the blank ones at the end.
 } oar_csv_record;
 
-// Starts as {0}. Cells have no space around them. Records with only blank cells, such as `,,` or
-// `""`, are kept apart from the others, and an empty line is no record at all.
+// A parsed file, which starts as all zeros. It owns copies of the cells, without the spaces around
+// them. Records with only blank cells, such as `,,` or `""`, are listed apart from the others. An
+// empty line is no record at all.
 typedef struct {
   char separator;
   size_t count, blank_count;
-  oar_text records, blanks;  // Arrays of oar_csv_record.
-  oar_text offsets, cells;   // An array of size_t, and the strings.
+  oar_text records, blanks;  // Growable arrays of oar_csv_record.
+  oar_text offsets;          // A growable array of size_t: where each cell starts in `cells`.
+  oar_text cells;            // The cells' strings, each ending in NUL.
 } oar_csv;
 
-// Finds which of comma, semicolon, tab and "|" separates the cells. `expects_decimal_commas` lets a
-// lone column of numbers have them without quotes. The caller frees `records` whatever happens.
-oar_error *oar_csv_parse(oar_span text, bool expects_decimal_commas, oar_csv *records);
-void oar_csv_free(oar_csv *records);
+// Detects the separator (comma, semicolon, tab or "|"), and parses the text. With
+// `expects_decimal_commas`, a file of one numeric column may have unquoted cells such as 1,5. The
+// caller frees `csv` even if this fails.
+oar_error *oar_csv_parse(oar_span text, bool expects_decimal_commas, oar_csv *csv);
+void oar_csv_free(oar_csv *csv);
 
-// Whether a fourth of the text's first records have a number for a cell, as prose does not.
+// Tells a table from prose: sets `*answer` if at least a quarter of the first records have a cell
+// that looks like a number.
 oar_error *oar_csv_looks_numeric(oar_span text, bool *answer);
 
-// The most common number of cells in the first records, but for 1, and how many have it.
-size_t oar_csv_usual_width(const oar_csv *records, size_t *votes);
+// Returns the most common number of cells in the first records, and sets `*votes` to how many have
+// it. Records of one cell do not vote. If there are no others, returns 1.
+size_t oar_csv_usual_width(const oar_csv *csv, size_t *votes);
 
-static inline const oar_csv_record *oar_csv_record_at(const oar_csv *records, size_t index) {
-  return (const oar_csv_record *)records->records.data + index;
+static inline const oar_csv_record *oar_csv_record_at(const oar_csv *csv, size_t index) {
+  return (const oar_csv_record *)csv->records.data + index;
 }
 
-static inline const oar_csv_record *oar_csv_blank_record_at(const oar_csv *records, size_t index) {
-  return (const oar_csv_record *)records->blanks.data + index;
+static inline const oar_csv_record *oar_csv_blank_record_at(const oar_csv *csv, size_t index) {
+  return (const oar_csv_record *)csv->blanks.data + index;
 }
 
-// Blank past the record's end.
-static inline const char *oar_csv_record_cell(const oar_csv *records, const oar_csv_record *record,
+// Returns a cell of `record`, or "" for a column past the record's end.
+static inline const char *oar_csv_record_cell(const oar_csv *csv, const oar_csv_record *record,
                                               size_t column) {
-  if (column >= record->count) return "";
-  return records->cells.data + ((const size_t *)records->offsets.data)[record->first + column];
+  if (column >= record->cell_count) return "";
+  const size_t *offsets = (const size_t *)csv->offsets.data;
+  return csv->cells.data + offsets[record->first_cell + column];
 }
 
-static inline const char *oar_csv_cell(const oar_csv *records, size_t index, size_t column) {
-  return oar_csv_record_cell(records, oar_csv_record_at(records, index), column);
+// Returns a cell of the record at `index`, or "" for a column past the record's end.
+static inline const char *oar_csv_cell(const oar_csv *csv, size_t index, size_t column) {
+  return oar_csv_record_cell(csv, oar_csv_record_at(csv, index), column);
 }
 
-size_t oar_csv_count_numbers(const oar_csv *records, size_t index);
+// Returns how many cells of the record at `index` are numbers.
+size_t oar_csv_count_numbers(const oar_csv *csv, size_t index);
 
 #endif  // OARLOCK_DATA_TABLE_CSV_H_

@@ -1,3 +1,5 @@
+// Parses an encoder's columns, applies the policy for missing values, and writes the encoded rows,
+// one column at a time. encoder_columns.c selects the columns, and encoder_fit.c fits them.
 #include "data/table/encoder.h"
 
 #include <inttypes.h>
@@ -6,226 +8,274 @@
 #include "base/suggest.h"
 #include "data/table/category_index.h"
 #include "data/table/cell.h"
+#include "data/table/numbers.h"
 #include "data/table/preprocessing.h"
+
+// ---- Missing values -----------------------------------------------------------------------------
+
+static bool is_missing(const oar_encoder *encoder, const oar_encoded_column *column, int64_t row) {
+  if (column->encoding == OAR_ENCODING_NUMBER) return isnan(column->numbers[row]);
+  const char *cell = oar_table_cell(encoder->table, row, column->index);
+  return oar_hash_table_get(&column->missing_words, cell);
+}
+
+static bool can_fill(const oar_encoder *encoder, const oar_encoded_column *column) {
+  return column->encoding != OAR_ENCODING_ORDINAL && oar_is_floating(encoder->dtype);
+}
+
+// Dropping a row from a sequence would join the rows on either side of it.
+static bool can_drop(const oar_encoder *encoder) { return !encoder->settings->window; }
+
+// Names the policies that would accept a missing value, or returns NULL if none would.
+static const char *possible_policies(const oar_encoder *encoder, const oar_encoded_column *column) {
+  if (!can_fill(encoder, column)) return can_drop(encoder) ? "`missing: DROP_ROW`" : NULL;
+  return can_drop(encoder) ? "`missing: FILL_MEAN` or `missing: DROP_ROW`" : "`missing: FILL_MEAN`";
+}
+
+static oar_error *missing_value(const oar_encoder *encoder, const oar_encoded_column *column,
+                                int64_t row) {
+  const char *cell = oar_table_cell(encoder->table, row, column->index);
+  oar_phrase what =
+      *cell ? oar_phrasef("\"%s\" marks a missing value", cell) : oar_phrasef("it is blank");
+  const char *policies = possible_policies(encoder, column);
+  if (!policies) {
+    return oar_table_cell_error(encoder->table, row, column->index, "%s; fill it in", what.text);
+  }
+  return oar_table_cell_error(encoder->table, row, column->index,
+                              "%s; fill it in, or give the data of input \"%s\" %s", what.text,
+                              encoder->settings->input, policies);
+}
+
+static oar_error *apply_missing_policy(const oar_encoder *encoder, const oar_encoded_column *column,
+                                       bool *is_dropped) {
+  oar_missing policy = encoder->settings->missing;
+  if (policy == OAR_MISSING_ERROR) policy = oar_preprocessing_missing_policy(column->entry);
+  if (policy == OAR_MISSING_FILL_MEAN && can_fill(encoder, column)) return NULL;
+  bool drops = policy == OAR_MISSING_DROP_ROW && can_drop(encoder);
+  for (int64_t row = 0; row < encoder->table->rows; row++) {
+    if (!is_missing(encoder, column, row)) continue;
+    bool drops_as_blank = encoder->drops_blank_rows && oar_table_row_is_blank(encoder->table, row);
+    if (!drops && !drops_as_blank) return missing_value(encoder, column, row);
+    is_dropped[row] = true;
+  }
+  return NULL;
+}
 
 // ---- Reading ------------------------------------------------------------------------------------
 
-static bool is_missing(const oar_encoder *encoder, const oar_field *field, int64_t row) {
-  if (field->numbers) return isnan(field->numbers[row]);
-  const char *cell = oar_table_cell(encoder->table, row, field->column);
-  return oar_hash_table_get(&field->missing_words, cell);
+static oar_error *read_numbers(const oar_encoder *encoder, oar_encoded_column *column) {
+  oar_table *table = encoder->table;
+  column->numbers = OAR_NEW(&table->arena, double, (size_t)table->rows);
+  if (!column->numbers) return oar_out_of_memory();
+  return oar_table_numbers(table, column->index, encoder->settings->decimal_mark, column->numbers);
 }
 
-static bool can_fill(const oar_encoder *encoder, const oar_field *field) {
-  return field->kind != OAR_FIELD_INDEX && oar_is_floating(encoder->dtype);
+// An extra category does a feature no harm, so a marker that looks like a category becomes one.
+static oar_error *group_feature(const oar_encoder *encoder, oar_encoded_column *column) {
+  bool drops_rows = encoder->settings->missing == OAR_MISSING_DROP_ROW;
+  oar_keep_hinted_markers(&column->categories, drops_rows ? OAR_HINT_CODE : OAR_HINT_STRONG);
+  return oar_group_spellings(encoder->table, false, &column->categories);
 }
 
-static oar_error *refuse_gap(const oar_encoder *encoder, const oar_field *field, int64_t row) {
-  const char *cell = oar_table_cell(encoder->table, row, field->column);
-  oar_phrase what =
-      *cell ? oar_phrasef("\"%s\" marks a missing value", cell) : oar_phrasef("it is blank");
-  bool fills = can_fill(encoder, field), drops = !encoder->settings->window;
-  if (!fills && !drops) {
-    return oar_table_cell_error(encoder->table, row, field->column, "%s; fill it in", what.text);
+// A target's classes are what the user gets back, so any doubt about them is the user's to settle.
+static oar_error *group_classes(const oar_encoder *encoder, oar_encoded_column *column) {
+  oar_table *table = encoder->table;
+  const oar_spelling *marker = oar_find_hinted_marker(&column->categories, OAR_HINT_CODE);
+  if (marker) {
+    return oar_table_cell_error(table, marker->first_row, column->index,
+                                "\"%s\" marks a missing value, but here it may be a class; list "
+                                "the classes, with or without it, as `class_name`",
+                                marker->text);
   }
-  return oar_table_cell_error(encoder->table, row, field->column,
-                              "%s; fill it in, or give the data of input \"%s\" %s%s%s", what.text,
-                              encoder->settings->input, fills ? "`missing: FILL_MEAN`" : "",
-                              fills && drops ? " or " : "", drops ? "`missing: DROP_ROW`" : "");
+  OAR_TRY(oar_group_spellings(table, true, &column->categories));
+  return oar_check_classes_differ(table, column->index, &column->categories,
+                                  "list the classes as `class_name`");
 }
 
-static oar_error *read_numbers(const oar_encoder *encoder, oar_field *field) {
-  oar_table *table = encoder->table;
-  field->numbers = OAR_NEW(&table->arena, double, (size_t)table->rows);
-  if (!field->numbers) return oar_out_of_memory();
-  return oar_table_numbers(table, field->column, encoder->settings->decimal_mark, field->numbers);
-}
-
-// A feature loses nothing by a category too many, so doubt makes one. A target's classes are what
-// the user gets back, so doubt about them is for the user to settle.
-static oar_error *read_words(const oar_encoder *encoder, oar_field *field) {
-  oar_table *table = encoder->table;
+static oar_error *find_categories(const oar_encoder *encoder, oar_encoded_column *column) {
   const oar_data_file *settings = encoder->settings;
-  oar_categories *words = &field->words;
   bool are_classes = encoder->is_target || settings->class_count;
-  OAR_TRY(oar_count_spellings(table, field->column, are_classes, words));
+  OAR_TRY(oar_count_spellings(encoder->table, column->index, are_classes, &column->categories));
+  if (!are_classes) return group_feature(encoder, column);
+  if (!settings->class_count) return group_classes(encoder, column);
+  // The model lists the classes, and a marker that it lists is one of them.
   for (size_t i = 0; i < settings->class_count; i++) {
-    oar_spelling *listed = oar_hash_table_get(&words->by_text, settings->classes[i]);
+    oar_spelling *listed = oar_hash_table_get(&column->categories.by_text, settings->classes[i]);
     if (listed) listed->is_missing = false;
   }
-  if (settings->class_count) return NULL;
-  if (!are_classes) {
-    bool wants_gaps_gone = settings->missing == OAR_MISSING_DROP_ROW;
-    oar_keep_doubtful_words(words, wants_gaps_gone ? OAR_DOUBT_CODE : OAR_DOUBT_DISTINCT);
-    return oar_group_spellings(table, false, words);
-  }
-  const oar_spelling *doubtful = oar_find_doubtful_word(words, OAR_DOUBT_CODE);
-  if (doubtful) {
-    return oar_table_cell_error(
-        table, doubtful->first_row, field->column,
-        "\"%s\" marks a missing value, but here it may be a class; list the "
-        "classes, with or without it, as `class_name`",
-        doubtful->text);
-  }
-  OAR_TRY(oar_group_spellings(table, true, words));
-  return oar_check_classes_differ(table, field->column, words, "list the classes as `class_name`");
+  return NULL;
 }
 
-static oar_error *gather_missing_words(oar_arena *arena, oar_field *field) {
-  const json_t *learnt = json_object_get(field->learnt, "missing_words");
-  for (size_t i = 0; i < json_array_size(learnt); i++) {
-    const char *word = json_string_value(json_array_get(learnt, i));
-    if (word) oar_hash_table_put(arena, &field->missing_words, word, word);
+// The markers come from the column's entry if it has been fitted, and otherwise from its cells.
+static oar_error *collect_missing_words(oar_arena *arena, oar_encoded_column *column) {
+  const json_t *fitted = json_object_get(column->entry, "missing_words");
+  for (size_t i = 0; i < json_array_size(fitted); i++) {
+    const char *word = json_string_value(json_array_get(fitted, i));
+    if (word) oar_hash_table_put(arena, &column->missing_words, word, word);
   }
-  OAR_EACH (s, field->words.spellings) {
-    if ((*s)->is_missing) oar_hash_table_put(arena, &field->missing_words, (*s)->text, *s);
+  OAR_EACH (item, column->categories.spellings) {
+    const char *word = (*item)->text;
+    if ((*item)->is_missing) oar_hash_table_put(arena, &column->missing_words, word, word);
   }
   return arena->failed ? oar_out_of_memory() : NULL;
 }
 
 oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped) {
-  const oar_table *table = encoder->table;
-  OAR_EACH (field, encoder->fields) {
-    if (field->kind == OAR_FIELD_NUMBER) {
-      OAR_TRY(read_numbers(encoder, field));
+  OAR_EACH (column, encoder->columns) {
+    if (column->encoding == OAR_ENCODING_NUMBER) {
+      OAR_TRY(read_numbers(encoder, column));
     } else {
-      if (!field->learnt) OAR_TRY(read_words(encoder, field));
-      OAR_TRY(gather_missing_words(&encoder->table->arena, field));
+      if (!column->entry) OAR_TRY(find_categories(encoder, column));
+      OAR_TRY(collect_missing_words(&encoder->table->arena, column));
     }
-    oar_missing policy = encoder->settings->missing;
-    if (!policy) policy = oar_preprocessing_missing_policy(field->learnt);
-    if (policy == OAR_MISSING_FILL_MEAN && can_fill(encoder, field)) continue;
-    bool drops = policy == OAR_MISSING_DROP_ROW && !encoder->settings->window;
-    for (int64_t row = 0; row < table->rows; row++) {
-      if (!is_missing(encoder, field, row)) continue;
-      bool is_excused = encoder->drops_blank_rows && oar_table_row_is_blank(table, row);
-      if (!drops && !is_excused) return refuse_gap(encoder, field, row);
-      is_dropped[row] = true;
-    }
+    OAR_TRY(apply_missing_policy(encoder, column, is_dropped));
   }
   return NULL;
 }
 
 // ---- Encoding -----------------------------------------------------------------------------------
 
+// Writes one column's values into the encoded tensor, which starts as zeros.
 typedef struct {
   const oar_encoder *encoder;
+  const oar_encoded_column *column;
   const bool *is_dropped;
   oar_tensor *encoded;
-  const oar_field *field;
-  int64_t offset;  // Where in a row the field starts.
-} writer;
+  int64_t offset;  // Where the column's values start within a row of the tensor.
+} column_writer;
 
-static int64_t place_of(const writer *w, int64_t row) {
-  return row * w->encoded->type.shape[1] + w->offset;
+static int64_t first_element(const column_writer *writer, int64_t row) {
+  return row * writer->encoded->type.shape[1] + writer->offset;
 }
 
-static oar_error *store(const writer *w, int64_t row, int64_t index, double number) {
-  oar_dtype dtype = w->encoded->type.dtype;
-  int64_t at = place_of(w, row) + index;
-  oar_store_float(dtype, w->encoded->data, at, number);
-  bool fits = oar_is_floating(dtype) ? isfinite(oar_load_float(dtype, w->encoded->data, at))
+// Stores the column's value number `index` for a row, and checks that the dtype holds it.
+static oar_error *store(const column_writer *writer, int64_t row, int64_t index, double number) {
+  oar_dtype dtype = writer->encoded->type.dtype;
+  void *data = writer->encoded->data;
+  int64_t at = first_element(writer, row) + index;
+  oar_store_float(dtype, data, at, number);
+  bool fits = oar_is_floating(dtype) ? isfinite(oar_load_float(dtype, data, at))
                                      : oar_dtype_holds(dtype, number);
   if (fits) return NULL;
-  return oar_table_cell_error(
-      w->encoder->table, row, w->field->column, "input \"%s\" is %s, which cannot hold %s",
-      w->encoder->settings->input, oar_dtype_name(dtype), oar_number(number).text);
+  return oar_table_cell_error(writer->encoder->table, row, writer->column->index,
+                              "input \"%s\" is %s, which cannot hold %s",
+                              writer->encoder->settings->input, oar_dtype_name(dtype),
+                              oar_number(number).text);
 }
 
-static oar_error *store_long_integer(const writer *w, int64_t row, double number) {
-  int64_t *integer = (int64_t *)w->encoded->data + place_of(w, row);
-  return oar_table_integer(w->encoder->table, row, w->field->column, number, integer);
+static oar_error *store_long_integer(const column_writer *writer, int64_t row, double number) {
+  int64_t *integer = (int64_t *)writer->encoded->data + first_element(writer, row);
+  return oar_table_integer(writer->encoder->table, row, writer->column->index, number, integer);
 }
 
-static oar_error *encode_numbers(const writer *w) {
-  json_t *mean = json_object_get(w->field->learnt, "mean");
-  json_t *std = json_object_get(w->field->learnt, "std");
-  for (int64_t row = 0; row < w->encoder->table->rows; row++) {
-    if (w->is_dropped[row]) continue;
-    double number = w->field->numbers[row];
-    if (isnan(number) && !mean) return refuse_gap(w->encoder, w->field, row);
-    if (isnan(number)) number = json_number_value(mean);
+static oar_error *encode_numbers(const column_writer *writer) {
+  const oar_encoder *encoder = writer->encoder;
+  json_t *mean = json_object_get(writer->column->entry, "mean");
+  json_t *std = json_object_get(writer->column->entry, "std");
+  for (int64_t row = 0; row < encoder->table->rows; row++) {
+    if (writer->is_dropped[row]) continue;
+    double number = writer->column->numbers[row];
+    if (isnan(number)) {
+      if (!mean) return missing_value(encoder, writer->column, row);
+      number = json_number_value(mean);
+    }
     if (std) number = (number - json_number_value(mean)) / json_number_value(std);
-    bool is_long = w->encoder->dtype == OAR_INT64 && fabs(number) >= OAR_EXACT_INTEGER_LIMIT;
-    OAR_TRY(is_long ? store_long_integer(w, row, number) : store(w, row, 0, number));
+    bool is_long = encoder->dtype == OAR_INT64 && fabs(number) >= OAR_EXACT_INTEGER_LIMIT;
+    OAR_TRY(is_long ? store_long_integer(writer, row, number) : store(writer, row, 0, number));
   }
   return NULL;
 }
 
-static oar_error *refuse_class(const writer *w, const oar_category_index *d, int64_t row) {
-  oar_suggestion suggestion = {.name = oar_table_cell(w->encoder->table, row, w->field->column)};
-  OAR_EACH (name, d->names) oar_suggestion_consider(&suggestion, *name);
-  return oar_table_cell_error(
-      w->encoder->table, row, w->field->column, "\"%s\" is none of the %zu classes %s%s",
-      suggestion.name, d->names.count,
-      w->encoder->settings->class_count ? "that the model lists" : "in the training rows",
-      oar_suggestion_phrase(&suggestion).text);
+static oar_error *unknown_class(const column_writer *writer, const oar_category_index *classes,
+                                int64_t row) {
+  const oar_table *table = writer->encoder->table;
+  const char *cell = oar_table_cell(table, row, writer->column->index);
+  oar_suggestion suggestion = {.name = cell};
+  OAR_EACH (name, classes->names) oar_suggestion_consider(&suggestion, *name);
+  const char *origin =
+      writer->encoder->settings->class_count ? "that the model lists" : "in the training rows";
+  return oar_table_cell_error(table, row, writer->column->index,
+                              "\"%s\" is none of the %zu classes %s%s", cell, classes->names.count,
+                              origin, oar_suggestion_phrase(&suggestion).text);
 }
 
-static oar_error *encode_names(const writer *w, oar_text *notes) {
-  oar_table *table = w->encoder->table;
-  oar_category_index d;
-  OAR_TRY(oar_category_index_create(&table->arena, w->field->learnt, &d));
-  int64_t unknown = 0, example = 0;
-  for (int64_t row = 0; row < table->rows; row++) {
-    const char *cell = oar_table_cell(table, row, w->field->column);
-    if (w->is_dropped[row] || is_missing(w->encoder, w->field, row)) continue;
-    int64_t index = oar_category_index_find(&d, cell);
-    if (table->arena.failed) return oar_out_of_memory();
-    if (w->field->kind == OAR_FIELD_INDEX) {
-      OAR_TRY(index < 0 ? refuse_class(w, &d, row) : store(w, row, 0, (double)index));
-    } else if (index >= 0) {
-      OAR_TRY(store(w, row, index, 1));
-    } else if (!unknown++) {
-      example = row;
-    }
-  }
-  if (!unknown) return NULL;
+static void note_unknown_categories(const column_writer *writer, int64_t first_row, int64_t count,
+                                    oar_text *notes) {
+  const oar_table *table = writer->encoder->table;
+  size_t column = writer->column->index;
+  // The note names its cell as an error would.
   oar_error *note = oar_table_cell_error(
-      table, example, w->field->column,
+      table, first_row, column,
       "training saw no \"%s\", so it counts as none of the categories (%" PRId64 " such cell%s)",
-      oar_table_cell(table, example, w->field->column), unknown, unknown == 1 ? "" : "s");
+      oar_table_cell(table, first_row, column), count, count == 1 ? "" : "s");
   oar_text_printf(notes, "%s\n", oar_error_message(note));
   oar_error_free(note);
+}
+
+// An unknown class is an error. An unknown or missing category leaves its one-hot values at zero.
+static oar_error *encode_categories(const column_writer *writer, oar_text *notes) {
+  oar_table *table = writer->encoder->table;
+  const oar_encoded_column *column = writer->column;
+  oar_category_index categories;
+  OAR_TRY(oar_category_index_create(&table->arena, column->entry, &categories));
+  int64_t unknown_count = 0, first_unknown_row = 0;
+  for (int64_t row = 0; row < table->rows; row++) {
+    if (writer->is_dropped[row] || is_missing(writer->encoder, column, row)) continue;
+    int64_t index = oar_category_index_find(&categories, oar_table_cell(table, row, column->index));
+    if (table->arena.failed) return oar_out_of_memory();
+    if (column->encoding == OAR_ENCODING_ORDINAL) {
+      if (index < 0) return unknown_class(writer, &categories, row);
+      OAR_TRY(store(writer, row, 0, (double)index));
+    } else if (index >= 0) {
+      OAR_TRY(store(writer, row, index, 1));
+    } else {
+      if (!unknown_count) first_unknown_row = row;
+      unknown_count++;
+    }
+  }
+  if (unknown_count) note_unknown_categories(writer, first_unknown_row, unknown_count, notes);
   return NULL;
 }
 
-static int64_t width_of(const oar_field *field) {
-  if (field->kind != OAR_FIELD_ONE_HOT) return 1;
-  return (int64_t)json_array_size(oar_preprocessing_category_names(field->learnt));
+static int64_t encoded_width(const oar_encoded_column *column) {
+  if (column->encoding != OAR_ENCODING_ONE_HOT) return 1;
+  return (int64_t)json_array_size(oar_preprocessing_category_names(column->entry));
 }
 
-static oar_error *settle_width(const oar_encoder *encoder, int64_t input_width, int64_t *width) {
+// A one-hot input may be wider than needed, because a category may occur only in held-out rows.
+static oar_error *find_row_width(const oar_encoder *encoder, int64_t input_width, int64_t *width) {
   bool has_one_hot = false;
   *width = 0;
-  OAR_EACH (field, encoder->fields) {
-    *width += width_of(field);
-    has_one_hot |= field->kind == OAR_FIELD_ONE_HOT;
+  OAR_EACH (column, encoder->columns) {
+    *width += encoded_width(column);
+    if (column->encoding == OAR_ENCODING_ONE_HOT) has_one_hot = true;
   }
   if (has_one_hot && *width < input_width) *width = input_width;
   if (input_width < 0 || *width == input_width) return NULL;
-  const oar_table_column *columns = encoder->table->columns;
-  const oar_field *first = encoder->fields.items, *last = first + encoder->fields.count - 1;
+  size_t count = encoder->columns.count;
+  const char *first = encoder->table->columns[encoder->columns.items[0].index].name;
+  const char *last = encoder->table->columns[encoder->columns.items[count - 1].index].name;
   return oar_errorf(OAR_ERROR_DATA,
                     "%s: input \"%s\" takes %" PRId64 " numbers a row, but gets %" PRId64
                     " from %zu column%s, \"%s\" to \"%s\"",
-                    encoder->table->path, encoder->settings->input, input_width, *width,
-                    encoder->fields.count, first == last ? "" : "s", columns[first->column].name,
-                    columns[last->column].name);
+                    encoder->table->path, encoder->settings->input, input_width, *width, count,
+                    count == 1 ? "" : "s", first, last);
 }
 
 oar_error *oar_encoder_encode(const oar_encoder *encoder, const bool *is_dropped,
                               int64_t input_width, oar_text *notes, oar_tensor *encoded) {
   int64_t shape[] = {encoder->table->rows, 0};
-  OAR_TRY(settle_width(encoder, input_width, &shape[1]));
-  OAR_TRY(oar_type_of_feed(&(oar_feed){NULL, encoder->dtype, 2, shape}, &encoded->type));
+  OAR_TRY(find_row_width(encoder, input_width, &shape[1]));
+  oar_feed declared = {.dtype = encoder->dtype, .rank = 2, .shape = shape};
+  OAR_TRY(oar_type_of_feed(&declared, &encoded->type));
   encoded->data = oar_arena_allocate(&encoder->table->arena, oar_byte_count(&encoded->type), 1);
   if (!encoded->data) return oar_out_of_memory();
-  writer w = {.encoder = encoder, .is_dropped = is_dropped, .encoded = encoded};
-  OAR_EACH (field, encoder->fields) {
-    w.field = field;
-    OAR_TRY(field->numbers ? encode_numbers(&w) : encode_names(&w, notes));
-    w.offset += width_of(field);
+  column_writer writer = {.encoder = encoder, .is_dropped = is_dropped, .encoded = encoded};
+  OAR_EACH (column, encoder->columns) {
+    writer.column = column;
+    OAR_TRY(column->encoding == OAR_ENCODING_NUMBER ? encode_numbers(&writer)
+                                                    : encode_categories(&writer, notes));
+    writer.offset += encoded_width(column);
   }
   return NULL;
 }

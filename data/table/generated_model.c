@@ -1,43 +1,220 @@
-// Decides what each column of a table is for, and tells the user of each guess.
+// Decides from each column's profile whether it is a target, a numeric or categorical feature, or
+// of no use. The user is told of each guess. A doubt that would change the classes is an error.
 #include "data/table/generated_model.h"
 
 #include <inttypes.h>
-#include <libgen.h>
-#include <stdlib.h>
-#include <strings.h>
-#include <unistd.h>
+#include <stdarg.h>
 
-#include "base/file.h"
-#include "base/options.h"
-#include "base/text.h"
-#include "base/used_files.h"
-#include "data/reader.h"
-#include "data/table/cell.h"
+#include "base/hash_table.h"
 #include "data/table/column_profile.h"
-#include "framework/ir/data_file.h"
+#include "data/table/columns.h"
+#include "data/table/numbers.h"
 
-enum { MOST_NUMBERED_CLASSES = 20 };
+enum { MAX_NUMBERED_CLASSES = 20 };  // A target with more distinct integers is a quantity.
 
 typedef struct {
-  oar_draft_options options;
-  oar_data_reader source;
   oar_table *table;
-  oar_generated_model draft;
-  oar_text notes;
-} drafter;
+  const oar_draft_options *options;
+  oar_generated_model *model;
+  oar_text *notes;
+} generator;
 
-// A line for a terminal, on which a name from the table must not act.
-static OAR_PRINTF(2) void note(drafter *d, const char *format, ...) {
-  size_t start = d->notes.size;
+// Adds a line to the notes. They go to a terminal, so control characters from the table are
+// escaped.
+static OAR_PRINTF(2) void note(generator *self, const char *format, ...) {
+  size_t start = self->notes->size;
   va_list arguments;
   va_start(arguments, format);
-  oar_text_vprintf(&d->notes, format, arguments);
+  oar_text_vprintf(self->notes, format, arguments);
   va_end(arguments);
-  oar_text_make_printable(&d->notes, start);
-  oar_text_append(&d->notes, "\n", 1);
+  oar_text_make_printable(self->notes, start);
+  oar_text_append(self->notes, "\n", 1);
 }
 
-// ---- The target and the features ----------------------------------------------------------------
+static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
+
+static void note_variant(generator *self, const oar_column_profile *profile) {
+  const oar_spelling *variant = profile->categories.variant;
+  if (!variant) return;
+  note(self, "\"%s\": a spelling such as \"%s\" counts as \"%s\"", profile->name, variant->text,
+       variant->canonical->text);
+}
+
+// With `as_words`, the cells are taken as words even if they look like numbers.
+static oar_error *start_profile(generator *self, size_t column, bool as_words,
+                                oar_column_profile *profile) {
+  *profile = (oar_column_profile){.name = self->table->columns[column].name, .is_words = true};
+  // The model will refer to the column by name, so check that no other column has that name.
+  size_t found;
+  OAR_TRY(oar_table_find(self->table, profile->name, &found));
+  if (as_words) return NULL;
+  return oar_profile_column(self->table, column, self->options->decimal_mark, profile);
+}
+
+// ---- Targets ------------------------------------------------------------------------------------
+
+typedef struct {
+  size_t column;
+  bool is_alone;        // Whether it is the only target.
+  bool is_categorical;  // Whether the user has listed it as categorical.
+  oar_draft_task task;
+  oar_column_profile profile;
+  bool classifies;
+} target_column;
+
+static int64_t filled_rows(const generator *self, const oar_column_profile *profile) {
+  return self->table->rows - profile->missing_count;
+}
+
+// Words are always classes. Numbers are too if the user says so, or if the only target has a few
+// whole numbers that repeat.
+static bool holds_classes(const generator *self, const target_column *target) {
+  const oar_column_profile *profile = &target->profile;
+  if (profile->is_words || target->task == OAR_TASK_CLASSIFY) return true;
+  if (target->task != OAR_TASK_ANY || !target->is_alone) return false;
+  return profile->distinct && profile->distinct <= MAX_NUMBERED_CLASSES &&
+         2 * profile->distinct <= filled_rows(self, profile);
+}
+
+// The user settles whether a marker such as "NA" is a class: --missing says that it is not, and
+// --categorical that it is.
+static oar_error *find_classes(generator *self, target_column *target) {
+  oar_categories *classes = &target->profile.categories;
+  OAR_TRY(oar_count_spellings(self->table, target->column, true, classes));
+  for (size_t i = 0; i < self->options->missing_word_count; i++) {
+    oar_spelling *stated = oar_hash_table_get(&classes->by_text, self->options->missing_words[i]);
+    if (stated) stated->hints = 0;
+  }
+  if (target->is_categorical) oar_keep_hinted_markers(classes, OAR_HINT_ANY);
+  return oar_profile_words(self->table, true, &target->profile);
+}
+
+static oar_error *check_classes_are_clear(generator *self, const target_column *target) {
+  const oar_categories *classes = &target->profile.categories;
+  const oar_spelling *marker = oar_find_hinted_marker(classes, OAR_HINT_ANY);
+  if (!marker) {
+    return oar_check_classes_differ(self->table, target->column, classes,
+                                    "list the column as --categorical");
+  }
+  return oar_table_cell_error(
+      self->table, marker->first_row, target->column,
+      "\"%s\" is in %" PRId64
+      " row%s, and may be a class or mark a missing value; to keep it, list the "
+      "column as --categorical, or to leave those rows out, give --missing '%s'",
+      marker->text, marker->count, plural(marker->count), marker->text);
+}
+
+// Returns why the column cannot be a target, or NULL.
+static const char *target_problem(const generator *self, const target_column *target) {
+  int64_t classes = target->profile.distinct;
+  int64_t filled = filled_rows(self, &target->profile);
+  if (!filled || (target->classifies && classes < 2)) {
+    return "needs two different values to be a target";
+  }
+  if (!target->classifies) return NULL;
+  if (target->task == OAR_TASK_ANY && classes > OAR_PROFILE_FEW_VALUES && 2 * classes > filled) {
+    return "holds words that hardly repeat; if they are classes, say so (--task classify)";
+  }
+  if (target->profile.is_words && target->task == OAR_TASK_REGRESS) {
+    return "holds words, which cannot be regressed on";
+  }
+  return target->is_alone ? NULL : "holds classes, so it must be the only target";
+}
+
+static oar_error *profile_target(generator *self, target_column *target) {
+  oar_column_profile *profile = &target->profile;
+  target->task = self->options->task;
+  if (target->is_categorical && target->task == OAR_TASK_ANY) target->task = OAR_TASK_CLASSIFY;
+  bool as_words = target->is_categorical && target->task == OAR_TASK_CLASSIFY;
+  OAR_TRY(start_profile(self, target->column, as_words, profile));
+  // Numbers that look like names, such as "01" beside "1", can still be regressed on.
+  if (target->task == OAR_TASK_REGRESS) {
+    profile->is_words = oar_table_holds_words(self->table, target->column);
+  }
+  target->classifies = holds_classes(self, target);
+  return target->classifies ? find_classes(self, target) : NULL;
+}
+
+static oar_error *check_target(generator *self, const target_column *target) {
+  if (target->task != OAR_TASK_CLASSIFY) {
+    OAR_TRY(oar_profile_check_no_unit(self->table, target->column, &target->profile));
+  }
+  if (!target->is_categorical) OAR_TRY(check_classes_are_clear(self, target));
+  const char *problem = target_problem(self, target);
+  if (!problem) return NULL;
+  return oar_errorf(OAR_ERROR_DATA, "%s: column \"%s\" %s", self->table->path, target->profile.name,
+                    problem);
+}
+
+static oar_error *add_target(generator *self, target_column *target) {
+  OAR_TRY(profile_target(self, target));
+  OAR_TRY(check_target(self, target));
+  const oar_column_profile *profile = &target->profile;
+  if (target->classifies) {
+    self->model->classes = profile->categories.names;
+    note_variant(self, profile);
+    bool is_a_guess = !profile->is_words && target->task == OAR_TASK_ANY;
+    note(self, "target \"%s\": %" PRId64 " classes%s", profile->name, profile->distinct,
+         is_a_guess ? " (if it is a quantity: --task regress)" : "");
+  } else {
+    note(self, "target \"%s\": a quantity", profile->name);
+  }
+  if (profile->missing_count) {
+    note(self, "\"%s\": missing in %" PRId64 " row%s, left out (missing: DROP_ROW)", profile->name,
+         profile->missing_count, plural(profile->missing_count));
+    self->model->has_missing_targets = true;
+  }
+  if (!OAR_PUSH(&self->table->arena, self->model->targets, profile->name)) {
+    return oar_out_of_memory();
+  }
+  return NULL;
+}
+
+// ---- Features -----------------------------------------------------------------------------------
+
+// Finds the categories just as training will, so that the model's input is wide enough for them.
+static oar_error *profile_feature(generator *self, size_t column, bool is_categorical,
+                                  oar_column_profile *profile) {
+  OAR_TRY(start_profile(self, column, is_categorical, profile));
+  if (!profile->is_words) return NULL;
+  OAR_TRY(oar_count_spellings(self->table, column, false, &profile->categories));
+  oar_keep_hinted_markers(&profile->categories, OAR_HINT_STRONG);
+  OAR_TRY(oar_profile_words(self->table, false, profile));
+  note_variant(self, profile);
+  return is_categorical ? NULL : oar_profile_check_no_unit(self->table, column, profile);
+}
+
+// Takes over `error`, which may be NULL. If it is about the data, adds the flags that avoid it.
+static oar_error *suggest_flags(oar_error *error) {
+  if (!error || oar_error_get_code(error) != OAR_ERROR_DATA) return error;
+  oar_error *longer = oar_errorf(OAR_ERROR_DATA, "%s (or see --ignore and --categorical)",
+                                 oar_error_message(error));
+  oar_error_free(error);
+  return longer;
+}
+
+static oar_error *add_feature(generator *self, size_t column, bool is_categorical) {
+  oar_generated_model *model = self->model;
+  oar_column_profile profile;
+  OAR_TRY(suggest_flags(profile_feature(self, column, is_categorical, &profile)));
+  const char *reason = is_categorical ? NULL : oar_profile_reason_to_drop(self->table, &profile);
+  if (reason) {
+    note(self, "\"%s\" is left out: %s", profile.name, reason);
+    return NULL;
+  }
+  if (profile.is_words)
+    note(self, "\"%s\": %" PRId64 " categories", profile.name, profile.distinct);
+  if (profile.missing_count) {
+    note(self, "\"%s\": missing in %" PRId64 " row%s", profile.name, profile.missing_count,
+         plural(profile.missing_count));
+    model->has_missing_features = true;
+  }
+  model->feature_width += profile.is_words ? profile.distinct : 1;
+  oar_name_list *list = profile.is_words ? &model->categorical : &model->numeric;
+  return OAR_PUSH(&self->table->arena, *list, profile.name) ? NULL : oar_out_of_memory();
+}
+
+// ---- The whole table ----------------------------------------------------------------------------
 
 static bool contains(oar_column_list list, size_t wanted) {
   OAR_EACH (column, list) {
@@ -46,233 +223,51 @@ static bool contains(oar_column_list list, size_t wanted) {
   return false;
 }
 
-static oar_error *profile_column(drafter *d, size_t column, bool as_words, oar_column_profile *p) {
-  oar_table *table = d->table;
-  *p = (oar_column_profile){.name = table->columns[column].name, .is_words = true};
-  size_t found;
-  OAR_TRY(oar_table_find(table, p->name, &found));  // The model will go by the name.
-  return as_words ? NULL : oar_profile_column(table, column, d->options.decimal_mark, p);
-}
-
-static void note_stray(drafter *d, const oar_column_profile *p) {
-  const oar_spelling *stray = p->words.stray;
-  if (!stray) return;
-  note(d, "\"%s\": a spelling such as \"%s\" counts as \"%s\"", p->name, stray->text,
-       stray->usual->text);
-}
-
-// `is_categorical` says that each word is a class, but for those that are stated to be missing.
-static oar_error *find_classes(drafter *d, size_t column, bool is_categorical,
-                               oar_column_profile *p) {
-  OAR_TRY(oar_count_spellings(d->table, column, true, &p->words));
-  for (size_t i = 0; i < d->options.missing_word_count; i++) {
-    oar_spelling *stated = oar_hash_table_get(&p->words.by_text, d->options.missing_words[i]);
-    if (stated) stated->doubt = OAR_DOUBT_NONE;
-  }
-  if (is_categorical) oar_keep_doubtful_words(&p->words, OAR_DOUBT_COMMON);
-  return oar_profile_words(d->table, true, p);
-}
-
-static oar_error *check_classes_are_clear(drafter *d, size_t column, const oar_column_profile *p) {
-  const oar_spelling *doubtful = oar_find_doubtful_word(&p->words, OAR_DOUBT_COMMON);
-  if (!doubtful) {
-    return oar_check_classes_differ(d->table, column, &p->words,
-                                    "list the column as --categorical");
-  }
-  return oar_table_cell_error(
-      d->table, doubtful->first_row, column,
-      "\"%s\" is in %" PRId64
-      " row%s, and may be a class or mark a missing value; to keep it, list the "
-      "column as --categorical, or to leave those rows out, give --missing '%s'",
-      doubtful->text, doubtful->count, doubtful->count == 1 ? "" : "s", doubtful->text);
-}
-
-static oar_error *add_target(drafter *d, size_t column, bool is_alone, bool is_categorical) {
-  oar_table *table = d->table;
-  oar_draft_task task = d->options.task;
-  if (is_categorical && !task) task = OAR_TASK_CLASSIFY;
-  oar_column_profile p;
-  OAR_TRY(profile_column(d, column, is_categorical && task == OAR_TASK_CLASSIFY, &p));
-  if (task == OAR_TASK_REGRESS) p.is_words = oar_table_holds_words(table, column);
-  bool has_few =
-      p.distinct && p.distinct <= MOST_NUMBERED_CLASSES && 2 * p.distinct <= table->rows - p.gaps;
-  bool classifies = p.is_words || task == OAR_TASK_CLASSIFY || (!task && is_alone && has_few);
-  if (classifies) OAR_TRY(find_classes(d, column, is_categorical, &p));
-  if (task != OAR_TASK_CLASSIFY) OAR_TRY(oar_profile_check_no_unit(table, column, &p));
-  if (!is_categorical) OAR_TRY(check_classes_are_clear(d, column, &p));
-  int64_t classes = p.distinct, filled = table->rows - p.gaps;
-  const char *fault = NULL;
-  if (classifies && !is_alone) fault = "holds classes, so it must be the only target";
-  if (p.is_words && task == OAR_TASK_REGRESS) fault = "holds words, which cannot be regressed on";
-  if (classifies && !task && classes > OAR_PROFILE_FEW && 2 * classes > filled) {
-    fault = "holds words that hardly repeat; if they are classes, say so (--task classify)";
-  }
-  if (!filled || (classifies && classes < 2)) fault = "needs two different values to be a target";
-  if (fault) return oar_errorf(OAR_ERROR_DATA, "%s: column \"%s\" %s", table->path, p.name, fault);
-
-  if (classifies) {
-    d->draft.classes = p.words.names;
-    note_stray(d, &p);
-    note(d, "target \"%s\": %" PRId64 " classes%s", p.name, classes,
-         p.is_words || task ? "" : " (if it is a quantity: --task regress)");
-  } else {
-    note(d, "target \"%s\": a quantity", p.name);
-  }
-  if (p.gaps)
-    note(d, "\"%s\": missing in %" PRId64 " row%s, left out (missing: DROP_ROW)", p.name, p.gaps,
-         p.gaps == 1 ? "" : "s");
-  d->draft.targets_have_gaps |= p.gaps > 0;
-  return OAR_PUSH(&table->arena, d->draft.targets, p.name) ? NULL : oar_out_of_memory();
-}
-
-// It finds the categories that training will, so that the input is wide enough.
-static oar_error *profile_feature(drafter *d, size_t column, bool is_categorical,
-                                  oar_column_profile *p) {
-  OAR_TRY(profile_column(d, column, is_categorical, p));
-  if (!p->is_words) return NULL;
-  OAR_TRY(oar_count_spellings(d->table, column, false, &p->words));
-  oar_keep_doubtful_words(&p->words, OAR_DOUBT_DISTINCT);
-  OAR_TRY(oar_profile_words(d->table, false, p));
-  note_stray(d, p);
-  return is_categorical ? NULL : oar_profile_check_no_unit(d->table, column, p);
-}
-
-static oar_error *add_feature(drafter *d, size_t column, bool is_categorical) {
-  oar_generated_model *draft = &d->draft;
-  oar_column_profile p;
-  oar_error *error = profile_feature(d, column, is_categorical, &p);
-  if (error && oar_error_get_code(error) == OAR_ERROR_DATA) {
-    oar_error *fuller = oar_errorf(OAR_ERROR_DATA, "%s (or see --ignore and --categorical)",
-                                   oar_error_message(error));
-    oar_error_free(error);
-    return fuller;
-  }
-  OAR_TRY(error);
-  const char *reason = is_categorical ? NULL : oar_profile_uselessness(d->table, &p);
-  if (reason) {
-    note(d, "\"%s\" is left out: %s", p.name, reason);
-    return NULL;
-  }
-  if (p.is_words) note(d, "\"%s\": %" PRId64 " categories", p.name, p.distinct);
-  if (p.gaps)
-    note(d, "\"%s\": missing in %" PRId64 " row%s", p.name, p.gaps, p.gaps == 1 ? "" : "s");
-  draft->features_have_gaps |= p.gaps > 0;
-  draft->width += p.is_words ? p.distinct : 1;
-  oar_name_list *list = p.is_words ? &draft->categorical : &draft->numeric;
-  return OAR_PUSH(&d->table->arena, *list, p.name) ? NULL : oar_out_of_memory();
-}
-
-static oar_error *survey(drafter *d, const char *part) {
-  oar_table *table = d->table;
-  const oar_draft_options *options = &d->options;
-  oar_column_list targets = {0}, ignored = {0}, categorical = {0}, features = {0};
+static oar_error *add_columns(generator *self, const char *selector) {
+  oar_table *table = self->table;
+  const oar_draft_options *options = self->options;
+  oar_column_list targets = {0}, ignored = {0}, categorical = {0};
   OAR_TRY(oar_table_select_each(table, options->targets, options->target_count, &targets));
   OAR_TRY(oar_table_select_each(table, options->ignored, options->ignored_count, &ignored));
   OAR_TRY(
       oar_table_select_each(table, options->categorical, options->categorical_count, &categorical));
   OAR_EACH (column, ignored) table->columns[*column].is_taken = true;
+
   OAR_EACH (column, targets) {
     table->columns[*column].is_taken = true;
-    OAR_TRY(add_target(d, *column, targets.count == 1, contains(categorical, *column)));
+    target_column target = {
+        .column = *column,
+        .is_alone = targets.count == 1,
+        .is_categorical = contains(categorical, *column),
+    };
+    OAR_TRY(add_target(self, &target));
   }
-  OAR_TRY(part ? oar_table_select(table, part, &features)
-               : oar_table_select_remaining(table, &features));
+
+  oar_column_list features = {0};
+  OAR_TRY(selector ? oar_table_select(table, selector, &features)
+                   : oar_table_select_remaining(table, &features));
   OAR_EACH (column, features) {
     if (table->columns[*column].is_taken) continue;
-    OAR_TRY(add_feature(d, *column, contains(categorical, *column)));
+    OAR_TRY(add_feature(self, *column, contains(categorical, *column)));
   }
-  if (!targets.count || !d->draft.width) {
-    return oar_errorf(OAR_ERROR_DATA, "%s: no column is left %s", table->path,
-                      targets.count ? "to learn from" : "to be the target");
-  }
-  d->draft.rows = table->rows;
-  d->draft.decimal_mark = options->decimal_mark;
-  if (d->draft.features_have_gaps) {
-    note(d, "a missing feature takes the training rows' mean, or no category (missing: FILL_MEAN)");
-  }
-  note(d, "%" PRId64 " rows, with %zu numeric and %zu categorical features", table->rows,
-       d->draft.numeric.count, d->draft.categorical.count);
   return NULL;
 }
 
-// ---- The file -----------------------------------------------------------------------------------
-
-// The way to the table from the model's folder, so that the two can move together.
-static const char *relative_path(oar_arena *arena, const char *data, const char *model) {
-  char *copy = oar_arena_string(arena, model);
-  char *from = copy ? realpath(dirname(copy), NULL) : NULL, *to = realpath(data, NULL);
-  const char *path = oar_arena_string(arena, to ? to : data);
-  size_t common = 0;  // The last slash up to which they agree.
-  for (size_t i = 0; from && to && to[i]; i++) {
-    if (to[i] == '/' && (from[i] == '/' || !from[i])) common = i;
-    if (from[i] != to[i]) break;
+oar_error *oar_generated_model_infer(oar_table *table, const char *selector,
+                                     const oar_draft_options *options, oar_generated_model *model,
+                                     oar_text *notes) {
+  *model = (oar_generated_model){.decimal_mark = options->decimal_mark, .rows = table->rows};
+  generator self = {.table = table, .options = options, .model = model, .notes = notes};
+  OAR_TRY(add_columns(&self, selector));
+  if (!model->targets.count || !model->feature_width) {
+    return oar_errorf(OAR_ERROR_DATA, "%s: no column is left %s", table->path,
+                      model->targets.count ? "to learn from" : "to be the target");
   }
-  if (common && path) {
-    path += common + 1;
-    for (const char *rest = from + common; path && *rest; rest++) {
-      if (*rest == '/') path = oar_arena_printf(arena, "../%s", path);
-    }
+  if (model->has_missing_features) {
+    note(&self,
+         "a missing feature takes the training rows' mean, or no category (missing: FILL_MEAN)");
   }
-  free(from);
-  free(to);
-  return path;
-}
-
-static oar_error *check_reading_options(const oar_draft_options *options) {
-  for (size_t i = 0; i < options->missing_word_count; i++) {
-    const char *word = options->missing_words ? options->missing_words[i] : NULL;
-    if (word && oar_cell_is_missing_word(word)) continue;
-    return oar_errorf(OAR_ERROR_ARGUMENT,
-                      "\"%s\" cannot mark a missing value, as NA, N/A, NaN, null and ? can; empty "
-                      "its cells",
-                      word ? word : "");
-  }
-  return oar_check_data_file(
-      &(oar_data_file){.input = options->table, .decimal_mark = options->decimal_mark});
-}
-
-static oar_error *write_model(drafter *d, const oar_draft_options *given) {
-  oar_draft_options *options = &d->options;
-  OAR_TRY(oar_read_options(options, given, "oar_draft_options"));
-  if (!options->table || !options->target_count || !options->out_file) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "a table, a target and out_file are needed");
-  }
-  OAR_TRY(check_reading_options(options));
-  const char *dot = strrchr(options->out_file, '.');
-  if (dot &&
-      (strcmp(dot, ".pb") == 0 || strcasecmp(dot, ".csv") == 0 || strcasecmp(dot, ".tsv") == 0)) {
-    return oar_errorf(OAR_ERROR_ARGUMENT, "%s: the model is text, so end its name in .pbtxt",
-                      options->out_file);
-  }
-  if (!options->overwrite && access(options->out_file, F_OK) == 0) {
-    return oar_errorf(OAR_ERROR_IO, "%s exists; choose another name, or overwrite (--overwrite)",
-                      options->out_file);
-  }
-  const char *path, *part;
-  OAR_TRY(oar_parse_data_path(&d->source.arena, options->table, &path, &part));
-  oar_used_files used = {0};
-  oar_used_files_add(&d->source.arena, &used, path, OAR_FILE_DATA);
-  OAR_TRY(oar_check_output(&used, options->out_file, 0));
-  OAR_TRY(oar_data_reader_open(path, &d->source));
-  OAR_TRY(oar_data_reader_table(&d->source, &d->table));
-  OAR_TRY(survey(d, part));
-  d->draft.file = relative_path(&d->source.arena, path, options->out_file);
-  if (!d->draft.file) return oar_out_of_memory();
-
-  oar_text model = {0};
-  oar_generated_model_print(&d->draft, &model);
-  oar_error *error = model.failed ? oar_out_of_memory()
-                                  : oar_file_write(options->out_file, model.data, model.size);
-  oar_text_free(&model);
-  return error;
-}
-
-oar_error *oar_draft_model(const oar_draft_options *options, char **notes) {
-  drafter d = {OAR_DRAFT_OPTIONS_INIT};
-  if (notes) *notes = NULL;
-  oar_error *error = write_model(&d, options);
-  if (!error && notes) error = oar_text_finish(&d.notes, notes);
-  oar_text_free(&d.notes);
-  oar_data_reader_free(&d.source);
-  return error;
+  note(&self, "%" PRId64 " rows, with %zu numeric and %zu categorical features", table->rows,
+       model->numeric.count, model->categorical.count);
+  return NULL;
 }

@@ -1,141 +1,167 @@
-// The numbers in a table's columns, and which decimal mark they are written with.
+// Most numbers have only one reading, and some of those prove the decimal mark: "1,5" proves a
+// comma. That evidence is gathered for a column, and for the whole table only when it is needed, to
+// settle the ambiguous numbers. docs/data.md has the rules, under "The decimal mark".
+#include "data/table/numbers.h"
+
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/text.h"
 #include "data/table/cell.h"
-#include "data/table/table.h"
+#include "data/table/decimal_evidence.h"
 
 bool oar_table_holds_words(const oar_table *table, size_t column) {
-  int64_t lead = 0;
+  int64_t lead = 0;  // Words minus numbers. The count stops once the other side cannot catch up.
   for (int64_t row = 0; row < table->rows && llabs(lead) <= table->rows - row; row++) {
     const char *cell = oar_table_cell(table, row, column);
-    lead += oar_cell_is_number(cell) ? -1 : !oar_cell_is_missing_number(cell);
+    if (oar_cell_is_number(cell)) {
+      lead--;
+    } else if (!oar_cell_is_missing_number(cell)) {
+      lead++;
+    }
   }
   return lead > 0;
 }
 
-// ---- What the cells prove -----------------------------------------------------------------------
+// ---- Gathering evidence -------------------------------------------------------------------------
 
-static bool is_ambiguous(oar_parsed_number readings) {
-  return islessgreater(readings.with_point, readings.with_comma);
+// Returns whether a cell has two different values, neither of which is NaN.
+static bool is_ambiguous(oar_parsed_number parsed) {
+  return islessgreater(parsed.with_point, parsed.with_comma);
 }
 
-static void observe(oar_table_column *column, const char *cell, oar_parsed_number readings) {
-  column->proven.points |= !isnan(readings.with_point) && isnan(readings.with_comma);
-  column->proven.commas |= isnan(readings.with_point) && !isnan(readings.with_comma);
-  column->has_bare_integer |= readings.with_point == readings.with_comma && *cell != '0';
-  if (!is_ambiguous(readings)) return;
-  const char *last_zero = strrchr(cell, '0');
-  column->has_ambiguous_zero |= last_zero && !last_zero[1];
-  *(strchr(cell, '.') ? &column->ambiguous.points : &column->ambiguous.commas) = true;
-}
-
-static const oar_table_column *survey(oar_table *table, size_t index) {
-  oar_table_column *column = &table->columns[index];
-  for (int64_t row = 0; row < table->rows && !column->has_been_surveyed; row++) {
-    const char *cell = oar_table_cell(table, row, index);
-    if (strpbrk(cell, ".,")) observe(column, cell, oar_cell_parse_number(cell));
+static void add_evidence(oar_column_evidence *evidence, const char *cell,
+                         oar_parsed_number parsed) {
+  bool parses_with_point = !isnan(parsed.with_point);
+  bool parses_with_comma = !isnan(parsed.with_comma);
+  if (parses_with_point && !parses_with_comma) evidence->proven.point = true;
+  if (parses_with_comma && !parses_with_point) evidence->proven.comma = true;
+  if (parsed.with_point == parsed.with_comma && *cell != '0') evidence->has_bare_integer = true;
+  if (!is_ambiguous(parsed)) return;
+  if (cell[strlen(cell) - 1] == '0') evidence->has_ambiguous_zero = true;
+  if (strchr(cell, '.')) {
+    evidence->ambiguous.point = true;
+  } else {
+    evidence->ambiguous.comma = true;
   }
-  column->has_been_surveyed = true;
-  return column;
 }
 
-// 0 for neither, or both.
-static char only(oar_marks marks) {
-  if (marks.points == marks.commas) return 0;
-  return marks.points ? '.' : ',';
-}
-
-static void add_marks(oar_marks *all, oar_marks more) {
-  all->points |= more.points;
-  all->commas |= more.commas;
-}
-
-static const oar_table_survey *survey_all(oar_table *table) {
-  oar_table_survey *all = &table->survey;
-  for (size_t i = 0; i < table->width && !all->is_done; i++) {
-    const oar_table_column *column = survey(table, i);
-    add_marks(&all->proven, column->proven);
-    all->has_comma_column |= column->proven.commas && !oar_table_holds_words(table, i);
-    if (!column->learnt_mark || !only(column->proven)) continue;
-    add_marks(&all->proven_in_learnt, column->proven);
-    all->contradicts_learnt |= only(column->proven) != column->learnt_mark;
+static const oar_column_evidence *scan_column(oar_table *table, size_t column) {
+  oar_column_evidence *evidence = &table->columns[column].evidence;
+  if (evidence->is_scanned) return evidence;
+  for (int64_t row = 0; row < table->rows; row++) {
+    const char *cell = oar_table_cell(table, row, column);
+    if (strpbrk(cell, ".,")) add_evidence(evidence, cell, oar_cell_parse_number(cell));
   }
-  all->is_done = true;
+  evidence->is_scanned = true;
+  return evidence;
+}
+
+// Returns the one mark in the set, or 0 if the set has neither or both.
+static char sole_mark(oar_decimal_marks marks) {
+  if (marks.point == marks.comma) return 0;
+  return marks.point ? '.' : ',';
+}
+
+static void add_marks(oar_decimal_marks *all, oar_decimal_marks more) {
+  if (more.point) all->point = true;
+  if (more.comma) all->comma = true;
+}
+
+static const oar_table_evidence *scan_table(oar_table *table) {
+  oar_table_evidence *all = &table->evidence;
+  if (all->is_scanned) return all;
+  for (size_t i = 0; i < table->width; i++) {
+    oar_decimal_marks proven = scan_column(table, i)->proven;
+    add_marks(&all->proven, proven);
+    if (proven.comma && !oar_table_holds_words(table, i)) all->has_comma_column = true;
+    char trained_mark = table->columns[i].trained_mark;
+    if (!trained_mark || !sole_mark(proven)) continue;
+    add_marks(&all->proven_in_trained, proven);
+    if (sole_mark(proven) != trained_mark) all->contradicts_training = true;
+  }
+  all->is_scanned = true;
   return all;
 }
 
-// ---- Settling the mark --------------------------------------------------------------------------
+// ---- Deciding on the mark -----------------------------------------------------------------------
 
-// The mark of training holds unless the columns that the model reads prove that this table was
-// saved in another way. Those columns must then agree.
+// Training's mark holds, unless the columns that the model reads prove that this table was saved
+// in another locale. Those columns must then agree with each other.
 static char mark_after_training(oar_table *table, const oar_table_column *column) {
-  if (only(column->proven) == column->learnt_mark) return column->learnt_mark;
-  const oar_table_survey *all = survey_all(table);
-  if (all->contradicts_learnt) return only(all->proven_in_learnt);
-  return column->learnt_mark;
+  if (sole_mark(column->evidence.proven) == column->trained_mark) return column->trained_mark;
+  const oar_table_evidence *all = scan_table(table);
+  if (all->contradicts_training) return sole_mark(all->proven_in_trained);
+  return column->trained_mark;
 }
 
-// For a column that proves nothing itself.
-static char mark_of_neighbours(oar_table *table, const oar_table_column *column) {
-  const oar_table_survey *all = survey_all(table);
-  char separator = table->records.separator;
-  bool has_only_points = only(column->ambiguous) == '.';
+// Decides for a column that proves no mark itself, from the other columns and the separator.
+static char mark_from_context(oar_table *table, const oar_column_evidence *own) {
+  const oar_table_evidence *all = scan_table(table);
+  char separator = table->csv.separator;
+  bool has_only_points = sole_mark(own->ambiguous) == '.';
   if (has_only_points && separator == ',' && table->width > 1) {
-    return all->has_comma_column && !all->proven.points ? 0 : '.';
+    // A comma-separated table has decimal points, unless its other columns have only commas.
+    return all->has_comma_column && !all->proven.point ? 0 : '.';
   }
-  if (only(all->proven)) return only(all->proven);
+  if (sole_mark(all->proven)) return sole_mark(all->proven);
   // A program that writes 8.2 as 8.200 would write 950 as 950.000.
-  bool may_be_thousands =
-      separator == ';' || (column->has_bare_integer && column->has_ambiguous_zero);
-  return has_only_points && !may_be_thousands && !all->proven.commas ? '.' : 0;
+  bool may_be_thousands = separator == ';' || (own->has_bare_integer && own->has_ambiguous_zero);
+  return has_only_points && !may_be_thousands && !all->proven.comma ? '.' : 0;
 }
 
-char oar_table_decimal_mark(oar_table *table, size_t index, const char *stated) {
-  const oar_table_column *column = survey(table, index);
-  if (column->learnt_mark && !stated) return mark_after_training(table, column);
-  if (only(column->proven)) return only(column->proven);
+char oar_table_decimal_mark(oar_table *table, size_t column, const char *stated) {
+  const oar_column_evidence *evidence = scan_column(table, column);
+  if (table->columns[column].trained_mark && !stated) {
+    return mark_after_training(table, &table->columns[column]);
+  }
+  if (sole_mark(evidence->proven)) return sole_mark(evidence->proven);
   if (stated) return *stated;
-  return mark_of_neighbours(table, column);
+  return mark_from_context(table, evidence);
 }
 
-// ---- Reading ------------------------------------------------------------------------------------
+// ---- Parsing a column ---------------------------------------------------------------------------
 
-static oar_error *settle_ambiguous(oar_table *table, size_t column, const char *stated,
-                                   double *numbers) {
+static oar_error *ambiguous_number(const oar_table *table, int64_t row, size_t column,
+                                   oar_parsed_number parsed) {
+  const char *advice = table->columns[column].trained_mark
+                           ? ", for the table has both decimal marks; save it with one"
+                           : "; say which with `decimal_mark`";
+  return oar_table_cell_error(
+      table, row, column, "\"%s\" may be %s or %s%s", oar_table_cell(table, row, column),
+      oar_number(parsed.with_point).text, oar_number(parsed.with_comma).text, advice);
+}
+
+// Corrects the ambiguous `numbers`, which have been parsed with a decimal point so far.
+static oar_error *resolve_ambiguous(oar_table *table, size_t column, const char *stated,
+                                    double *numbers) {
   char mark = oar_table_decimal_mark(table, column, stated);
-  for (int64_t row = 0; row < table->rows && mark != '.'; row++) {
-    const char *cell = oar_table_cell(table, row, column);
-    oar_parsed_number readings = oar_cell_parse_number(cell);
-    if (!is_ambiguous(readings)) continue;
-    numbers[row] = readings.with_comma;
-    if (mark) continue;
-    return oar_table_cell_error(table, row, column, "\"%s\" may be %s or %s%s", cell,
-                                oar_number(readings.with_point).text,
-                                oar_number(readings.with_comma).text,
-                                table->columns[column].learnt_mark
-                                    ? ", for the table has both decimal marks; save it with one"
-                                    : "; say which with `decimal_mark`");
+  if (mark == '.') return NULL;
+  for (int64_t row = 0; row < table->rows; row++) {
+    oar_parsed_number parsed = oar_cell_parse_number(oar_table_cell(table, row, column));
+    if (!is_ambiguous(parsed)) continue;
+    if (!mark) return ambiguous_number(table, row, column, parsed);
+    numbers[row] = parsed.with_comma;
   }
   return NULL;
 }
 
-oar_error *oar_table_numbers(oar_table *table, size_t index, const char *decimal_mark,
-                             double *numbers) {
-  oar_table_column *column = &table->columns[index];
+oar_error *oar_table_numbers(oar_table *table, size_t column, const char *stated, double *numbers) {
+  oar_column_evidence *evidence = &table->columns[column].evidence;
   for (int64_t row = 0; row < table->rows; row++) {
-    const char *cell = oar_table_cell(table, row, index);
-    oar_parsed_number readings = oar_cell_parse_number(cell);
-    observe(column, cell, readings);
-    numbers[row] = isnan(readings.with_point) ? readings.with_comma : readings.with_point;
+    const char *cell = oar_table_cell(table, row, column);
+    oar_parsed_number parsed = oar_cell_parse_number(cell);
+    add_evidence(evidence, cell, parsed);
+    numbers[row] = isnan(parsed.with_point) ? parsed.with_comma : parsed.with_point;
     if (!isnan(numbers[row]) || oar_cell_is_missing_number(cell)) continue;
-    bool is_words = oar_table_holds_words(table, index);
-    return oar_table_cell_error(table, row, index, "\"%s\" is not a number%s", cell,
+    bool is_words = oar_table_holds_words(table, column);
+    return oar_table_cell_error(table, row, column, "\"%s\" is not a number%s", cell,
                                 is_words ? "; list a column of words as `categorical`" : "");
   }
-  column->has_been_surveyed = true;
-  if (!column->ambiguous.points && !column->ambiguous.commas) return NULL;
-  return settle_ambiguous(table, index, decimal_mark, numbers);
+  evidence->is_scanned = true;
+  if (!evidence->ambiguous.point && !evidence->ambiguous.comma) return NULL;
+  return resolve_ambiguous(table, column, stated, numbers);
 }
 
 oar_error *oar_table_integer(const oar_table *table, int64_t row, size_t column, double number,

@@ -1,16 +1,20 @@
+// Accessors for the preprocessing state, and upgrades of states that earlier versions stored. A
+// state comes from a file, so no key is trusted to exist or to have the right type.
 #include "data/table/preprocessing.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "base/arena.h"
 #include "base/json.h"
 #include "data/table/cell.h"
 
-oar_error *oar_preprocessing_parse(const char *text, json_t **learnt) {
+oar_error *oar_preprocessing_parse(const char *text, json_t **state) {
   if (!text) text = "{}";
-  oar_error *error = oar_json_read(text, strlen(text), learnt);
-  if (!error && !json_is_object(*learnt)) error = oar_errorf(OAR_ERROR_DATA, "it is no object");
-  return oar_error_prefix(error, "what the checkpoint has learnt of the data is damaged");
+  oar_error *error = oar_json_read(text, strlen(text), state);
+  if (!error && !json_is_object(*state))
+    error = oar_errorf(OAR_ERROR_DATA, "it is not a JSON object");
+  return oar_error_prefix(error, "the checkpoint's preprocessing state is damaged");
 }
 
 oar_error *oar_preprocessing_set(json_t *object, const char *key, json_t *value) {
@@ -27,7 +31,7 @@ const oar_data_file *oar_training_file(const oar_training *training, const char 
 
 // ---- A column's entry ---------------------------------------------------------------------------
 
-static bool lists(const json_t *list, const char *word) {
+static bool list_has(const json_t *list, const char *word) {
   for (size_t i = 0; i < json_array_size(list); i++) {
     const char *item = json_string_value(json_array_get(list, i));
     if (item && strcmp(item, word) == 0) return true;
@@ -40,12 +44,12 @@ json_t *oar_preprocessing_category_names(const json_t *entry) {
   return classes ? classes : json_object_get(entry, "categories");
 }
 
-// The usual ones, but for its names.
+// Records the standard missing-value markers, except for any that names one of the categories.
 static oar_error *set_missing_words(json_t *entry) {
   json_t *words = json_array();
   OAR_TRY(oar_preprocessing_set(entry, "missing_words", words));
   for (const char *const *word = oar_missing_words; *word; word++) {
-    if (lists(oar_preprocessing_category_names(entry), *word)) continue;
+    if (list_has(oar_preprocessing_category_names(entry), *word)) continue;
     if (json_array_append_new(words, json_string(*word)) != 0) return oar_out_of_memory();
   }
   return NULL;
@@ -65,24 +69,25 @@ oar_missing oar_preprocessing_missing_policy(const json_t *entry) {
 }
 
 oar_error *oar_preprocessing_set_missing_policy(json_t *entry, oar_missing policy) {
-  return policy ? oar_preprocessing_set(entry, "missing", json_string(policy_names[policy])) : NULL;
+  if (policy == OAR_MISSING_ERROR) return NULL;
+  return oar_preprocessing_set(entry, "missing", json_string(policy_names[policy]));
 }
 
 // ---- An input's columns -------------------------------------------------------------------------
 
-json_t *oar_preprocessing_columns(const json_t *learnt, const char *input) {
-  return json_object_get(json_object_get(learnt, "tables"), input);
+json_t *oar_preprocessing_columns(const json_t *state, const char *input) {
+  return json_object_get(json_object_get(state, "tables"), input);
 }
 
-// NaN if it is no number.
+// Returns NaN if the name is not a number.
 static double name_as_number(const json_t *names, size_t index) {
   const char *name = json_string_value(json_array_get(names, index));
   return name ? oar_cell_number(name) : NAN;
 }
 
-// Entries without "spellings" were learnt by a version that took long numbers for one category if
-// they round to the same double. The weights expect that, so "rounds" asks for it.
-static oar_error *upgrade_words(json_t *entry) {
+// An entry without "spellings" comes from a version that took long numbers for one category if they
+// round to the same double. Its weights expect that, and "rounds" keeps it so.
+static oar_error *upgrade_categories(json_t *entry) {
   if (json_object_get(entry, "spellings")) return NULL;
   const json_t *names = oar_preprocessing_category_names(entry);
   for (size_t i = 0; i < json_array_size(names); i++) {
@@ -99,7 +104,7 @@ oar_error *oar_preprocessing_upgrade(json_t *columns, const oar_data_file *train
     json_t *entry = json_array_get(columns, i);
     if (!json_is_object(entry)) continue;
     if (oar_preprocessing_category_names(entry)) {
-      OAR_TRY(upgrade_words(entry));
+      OAR_TRY(upgrade_categories(entry));
     } else if (trained && trained->decimal_mark && !json_object_get(entry, "decimal_mark")) {
       OAR_TRY(oar_preprocessing_set(entry, "decimal_mark", json_string(trained->decimal_mark)));
     }
@@ -115,7 +120,8 @@ oar_error *oar_preprocessing_require(const json_t *columns, const oar_data_file 
                     settings->input, settings->standardize ? "means and deviations" : "categories");
 }
 
-// Whether a number in an array could be either a class's name or its index.
+// Returns whether a class is named by a number other than its index. A number in an array could
+// then mean either.
 static bool renumbers(const json_t *classes) {
   for (size_t i = 0; i < json_array_size(classes); i++) {
     if (islessgreater(name_as_number(classes, i), (double)i)) return true;

@@ -175,7 +175,8 @@ TEST(windows_of_a_table_are_scaled_by_its_training_part_and_skip_no_row) {
 TEST(every_row_is_in_exactly_one_split) {
   for (int64_t rows = 2; rows < 40; rows++) {
     for (int64_t held = 1; held < rows; held++) {
-      oar_subset splits_of[] = {{rows - held, .others = held}, {held, .others = rows - held, true}};
+      oar_subset splits_of[] = {{rows - held, .other_count = held},
+                                {held, .other_count = rows - held, true}};
       uint64_t seen = 0;
       for (const oar_subset *s = splits_of; s < splits_of + 2; s++) {
         for (int64_t i = 0; i < s->count; i++) {
@@ -189,7 +190,7 @@ TEST(every_row_is_in_exactly_one_split) {
 }
 
 TEST(sorted_and_periodic_classes_are_both_held_out_evenly) {
-  oar_subset held = {1000, .others = 4000, true};
+  oar_subset held = {1000, .other_count = 4000, true};
   int sorted[5] = {0}, periodic[5] = {0};
   for (int64_t i = 0; i < held.count; i++) {
     sorted[oar_subset_row(&held, i) / 1000]++;
@@ -291,7 +292,7 @@ TEST(stray_and_unseen_spellings_find_their_one_match) {
 }
 
 TEST(category_that_is_only_held_out_is_not_taken_for_another) {
-  bool holds_out_first = oar_subset_row(&(oar_subset){1, .others = 1, true}, 0) == 0;
+  bool holds_out_first = oar_subset_row(&(oar_subset){1, .other_count = 1, true}, 0) == 0;
   write_column("t.csv", holds_out_first ? "3.10 3.1" : "3.1 3.10", 1, "");
   assert_ok(open_splits("shape: [-1, 2]", LABELS,
                         TABLE("categorical: 'a'", "column: 'c'") "eval_fraction: 0.5"));
@@ -379,7 +380,7 @@ TEST(long_integers_reach_an_int64_input_whole) {
 TEST(held_out_rows_teach_nothing) {
   const char *section =
       TABLE("column: 'a' categorical: 'c' standardize: true", "column: 'b'") "eval_fraction: 0.3";
-  int64_t held = oar_subset_row(&(oar_subset){1, .others = 2, true}, 0);
+  int64_t held = oar_subset_row(&(oar_subset){1, .other_count = 2, true}, 0);
   oar_phrase table = {"a,b,c\n"};
   for (int row = 0, kept = 0; row < 3; row++) {
     table = oar_phrasef("%s%s\n", table.text, row == held ? "102,0,q" : kept++ ? "3,0,p" : "1,0,p");
