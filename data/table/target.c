@@ -210,7 +210,7 @@ static oar_error *find_best(const oar_graph *graph, const provenance *all,
                             const oar_training *training, comparison *best) {
   OAR_EACH (item, graph->ops) {
     const oar_op *op = *item;
-    // An op without a name is none of the user's, but part of a gradient or an optimizer.
+    // An op without a name was made by a rule, such as a gradient's, and not by the user.
     const oar_value *model = op->name ? nearest_model_operand(op, all) : NULL;
     for (size_t i = 0; model && i < op->input_count; i++) {
       const provenance *data = op->inputs[i] ? &all[op->inputs[i]->id] : NULL;

@@ -13,5 +13,10 @@ oar_test(
 
 oar_test(
     name = "shuffle_test",
-    deps = ["//tests/trainer:fixtures"],
+    deps = ["//data"],
+)
+
+oar_test(
+    name = "subset_test",
+    deps = ["//data"],
 )

@@ -1,4 +1,4 @@
-// From files to the samples of each split.
+// Opens data sets on small files, and checks the samples of each split.
 #include <string.h>
 
 #include "base/json.h"
@@ -76,15 +76,16 @@ static oar_error *open_splits(const char *x, const char *y, const char *training
   return open_after(NULL, x, y, training_section);
 }
 
-// The first batch of an input, with "|" between its rows.
+// Formats the first batch of an input, with "|" between its rows.
 static oar_phrase batch_of(oar_dataset *data, const char *input) {
   oar_dataset_load_batch(data, NULL, 0);
   const oar_tensor *batch = &oar_dataset_find(data, input)->batch;
   int64_t count = oar_element_count(&batch->type), width = count / batch->type.shape[0];
   oar_phrase text = {""};
   for (int64_t i = 0; i < count; i++) {
-    const char *gap = !i ? "" : i % width ? " " : "|";
-    text = oar_phrasef("%s%s%g", text.text, gap, oar_load_float(batch->type.dtype, batch->data, i));
+    const char *separator = i % width ? " " : "|";
+    text = oar_phrasef("%s%s%g", text.text, i ? separator : "",
+                       oar_load_float(batch->type.dtype, batch->data, i));
   }
   return text;
 }
@@ -170,38 +171,6 @@ TEST(windows_of_a_table_are_scaled_by_its_training_part_and_skip_no_row) {
   assert_fails(open_splits(SERIES, SERIES, WINDOWS("days")), "\"Mo\" is not a number");
 }
 
-// ---- Holding out --------------------------------------------------------------------------------
-
-TEST(every_row_is_in_exactly_one_split) {
-  for (int64_t rows = 2; rows < 40; rows++) {
-    for (int64_t held = 1; held < rows; held++) {
-      oar_subset splits_of[] = {{rows - held, .other_count = held},
-                                {held, .other_count = rows - held, true}};
-      uint64_t seen = 0;
-      for (const oar_subset *s = splits_of; s < splits_of + 2; s++) {
-        for (int64_t i = 0; i < s->count; i++) {
-          assert_true(!i || oar_subset_row(s, i) > oar_subset_row(s, i - 1));
-          seen |= 1ULL << oar_subset_row(s, i);
-        }
-      }
-      assert_int_equal(seen, (1ULL << rows) - 1);
-    }
-  }
-}
-
-TEST(sorted_and_periodic_classes_are_both_held_out_evenly) {
-  oar_subset held = {1000, .other_count = 4000, true};
-  int sorted[5] = {0}, periodic[5] = {0};
-  for (int64_t i = 0; i < held.count; i++) {
-    sorted[oar_subset_row(&held, i) / 1000]++;
-    periodic[oar_subset_row(&held, i) % 5]++;
-  }
-  for (int i = 0; i < 5; i++) {
-    assert_int_equal(sorted[i], 200);
-    assert_in_range(periodic[i], 150, 250);
-  }
-}
-
 // ---- Tables -------------------------------------------------------------------------------------
 
 #define LABELS "dtype: INT64 shape: [-1]"
@@ -240,8 +209,8 @@ TEST(spellings_of_a_word_are_one_class_but_codes_differ) {
   assert_batch(train, "y", "1|0");
 }
 
-// Column "a" has the `cells`, "b" the same, and "c" a number. All come `times` times, and then
-// `last`.
+// Writes a table whose columns "a" and "b" both hold `cells`, repeated `times` times and followed
+// by `last`. Cells are separated by spaces. Column "c" is all zeros.
 static void write_column(const char *name, const char *cells, int times, const char *last) {
   oar_text all = {0}, table = {0};
   for (int i = 0; i < times; i++) oar_text_printf(&all, "%s ", cells);
@@ -258,7 +227,7 @@ static void write_column(const char *name, const char *cells, int times, const c
 
 #define FEATURE(settings) TABLE("categorical: 'a' " settings, "column: 'c'") EVAL_TABLE
 
-// The one-hot rows of `cells`, after training on t.csv.
+// Returns the one-hot rows of `cells`, after training on t.csv.
 static oar_phrase one_hot(const char *section, const char *cells) {
   write_column("e.csv", cells, 1, "");
   assert_ok(open_splits("shape: [-1, -1]", LABELS, section));
@@ -284,7 +253,7 @@ TEST(spellings_that_are_both_in_use_are_two_categories) {
   assert_string_equal(one_hot(FEATURE(""), "AAbb").text, "0 1 0");
 }
 
-TEST(stray_and_unseen_spellings_find_their_one_match) {
+TEST(rare_and_unseen_spellings_find_their_one_match) {
   write_column("t.csv", "3 1234567890123456789 male", 100, "Male Male Male");
   assert_string_equal(
       one_hot(FEATURE(""), "Male MALE 3.0 1234567890123456789.0 1234567890123456790").text,
@@ -292,14 +261,15 @@ TEST(stray_and_unseen_spellings_find_their_one_match) {
 }
 
 TEST(category_that_is_only_held_out_is_not_taken_for_another) {
-  bool holds_out_first = oar_subset_row(&(oar_subset){1, .other_count = 1, true}, 0) == 0;
+  bool holds_out_first =
+      oar_subset_row(&(oar_subset){.count = 1, .other_count = 1, .is_held_out = true}, 0) == 0;
   write_column("t.csv", holds_out_first ? "3.10 3.1" : "3.1 3.10", 1, "");
   assert_ok(open_splits("shape: [-1, 2]", LABELS,
                         TABLE("categorical: 'a'", "column: 'c'") "eval_fraction: 0.5"));
   assert_batch(eval, "x", "0 0");
 }
 
-TEST(classes_in_doubt_are_for_the_user_to_list) {
+TEST(ambiguous_classes_are_for_the_user_to_list) {
   const char *x = "shape: [-1]";
   write_column("t.csv", "AABB aabb", 2, "");
   assert_fails(open_splits(x, LABELS, TABLE("column: 'c'", "column: 'b'")),
@@ -318,7 +288,7 @@ TEST(classes_in_doubt_are_for_the_user_to_list) {
   assert_batch(train, "y", "1|0");
 }
 
-TEST(word_for_a_gap_is_a_category_where_it_looks_like_one) {
+TEST(missing_value_marker_is_a_category_where_it_looks_like_one) {
   write_column("t.csv", "AS EU NA", 1, "");
   assert_string_equal(one_hot(FEATURE("missing: FILL_MEAN"), "NA null").text, "0 0 1|0 0 0");
   assert_string_equal(one_hot(FEATURE("missing: DROP_ROW"), "NA null").text, "0 0 1");
@@ -329,13 +299,13 @@ TEST(word_for_a_gap_is_a_category_where_it_looks_like_one) {
   assert_string_equal(one_hot(FEATURE("missing: FILL_MEAN"), "NA male").text, "0 0|0 1");
 }
 
-TEST(first_releases_record_reads_a_table_as_it_did) {
-  const char *learnt =
+TEST(first_releases_preprocessing_state_reads_a_table_as_it_did) {
+  const char *earlier =
       "{\"tables\": {\"x\": [{\"name\": \"a\", \"categories\": [\"1234\", \"1234567890123456789\", "
       "\"AABB\", \"EU\", \"Al \\\"Bo\\\" C\"]}]}}";
   testing_write_text("t.csv",
                      "a,c\n01234,0\n1234567890123456790,0\naabb,0\nNA,0\n,\n\"Al \"Bo\" C\",0\n");
-  assert_ok(open_after(learnt, "shape: [-1, 5]", LABELS,
+  assert_ok(open_after(earlier, "shape: [-1, 5]", LABELS,
                        TABLE("categorical: 'a' missing: FILL_MEAN", "column: 'c'")));
   assert_batch(train, "x", "1 0 0 0 0|0 1 0 0 0|0 0 1 0 0|0 0 0 0 0|0 0 0 0 1");
 }
@@ -377,10 +347,11 @@ TEST(long_integers_reach_an_int64_input_whole) {
   assert_int_equal(*(int64_t *)oar_dataset_find(&opened.train, "x")->batch.data, (1LL << 53) + 1);
 }
 
-TEST(held_out_rows_teach_nothing) {
+TEST(held_out_rows_are_not_fitted) {
   const char *section =
       TABLE("column: 'a' categorical: 'c' standardize: true", "column: 'b'") "eval_fraction: 0.3";
-  int64_t held = oar_subset_row(&(oar_subset){1, .other_count = 2, true}, 0);
+  int64_t held =
+      oar_subset_row(&(oar_subset){.count = 1, .other_count = 2, .is_held_out = true}, 0);
   oar_phrase table = {"a,b,c\n"};
   for (int row = 0, kept = 0; row < 3; row++) {
     table = oar_phrasef("%s%s\n", table.text, row == held ? "102,0,q" : kept++ ? "3,0,p" : "1,0,p");
@@ -450,7 +421,7 @@ TEST(decimal_mark_of_training_holds_unless_a_table_is_saved_otherwise) {
   assert_fails(open_splits("shape: [-1, 2]", LABELS, section), "has both decimal marks");
 }
 
-TEST(lone_column_needs_no_quotes_for_a_decimal_comma_that_is_known) {
+TEST(single_column_needs_no_quotes_for_a_decimal_comma_that_is_known) {
   const char *x = "shape: [-1]", *section = TABLE("column: 'a'", "column: 'a'") EVAL_TABLE;
   testing_write_text("t.csv", "a;b\n8.200;1\n950,5;2\n");
   testing_write_text("e.csv", "a\n8.200\n1,5\n");
@@ -468,26 +439,24 @@ int main(void) {
       cmocka_unit_test(array_is_read_in_windows_too),
       cmocka_unit_test(numbers_in_a_text_are_rows_for_floating_inputs_and_characters_for_others),
       cmocka_unit_test(windows_of_a_table_are_scaled_by_its_training_part_and_skip_no_row),
-      cmocka_unit_test(every_row_is_in_exactly_one_split),
-      cmocka_unit_test(sorted_and_periodic_classes_are_both_held_out_evenly),
       cmocka_unit_test(evaluation_table_is_encoded_as_the_training_table_was),
       cmocka_unit_test(spellings_of_a_word_are_one_class_but_codes_differ),
       cmocka_unit_test(spellings_that_are_both_in_use_are_two_categories),
-      cmocka_unit_test(stray_and_unseen_spellings_find_their_one_match),
+      cmocka_unit_test(rare_and_unseen_spellings_find_their_one_match),
       cmocka_unit_test(category_that_is_only_held_out_is_not_taken_for_another),
-      cmocka_unit_test(classes_in_doubt_are_for_the_user_to_list),
-      cmocka_unit_test(word_for_a_gap_is_a_category_where_it_looks_like_one),
-      cmocka_unit_test(first_releases_record_reads_a_table_as_it_did),
+      cmocka_unit_test(ambiguous_classes_are_for_the_user_to_list),
+      cmocka_unit_test(missing_value_marker_is_a_category_where_it_looks_like_one),
+      cmocka_unit_test(first_releases_preprocessing_state_reads_a_table_as_it_did),
       cmocka_unit_test(two_columns_of_training_are_never_read_from_one),
       cmocka_unit_test(target_is_no_feature_under_another_name_of_its_file),
       cmocka_unit_test(blank_row_never_shifts_one_file_against_another),
       cmocka_unit_test(long_integers_reach_an_int64_input_whole),
-      cmocka_unit_test(held_out_rows_teach_nothing),
+      cmocka_unit_test(held_out_rows_are_not_fitted),
       cmocka_unit_test(missing_value_follows_the_stated_policy),
       cmocka_unit_test(targets_may_be_listed_classes_whole_numbers_or_vectors),
       cmocka_unit_test(stated_decimal_mark_settles_what_the_table_does_not),
       cmocka_unit_test(decimal_mark_of_training_holds_unless_a_table_is_saved_otherwise),
-      cmocka_unit_test(lone_column_needs_no_quotes_for_a_decimal_comma_that_is_known),
+      cmocka_unit_test(single_column_needs_no_quotes_for_a_decimal_comma_that_is_known),
   };
   return cmocka_run_group_tests(tests, NULL, close_splits);
 }

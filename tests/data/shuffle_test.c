@@ -1,8 +1,8 @@
-// The order of the rows, and their way into a batch.
+// The shuffle is a permutation, and a uniformly random one.
 #include <math.h>
 #include <stdlib.h>
 
-#include "data/formats/raw_array.h"
+#include "base/arena.h"
 #include "data/shuffle.h"
 #include "tests/testing.h"
 
@@ -21,6 +21,7 @@ TEST(order_holds_every_row_once) {
   }
 }
 
+// Counts the positions at which two shuffles have the same row.
 static int agreements(oar_shuffle first, oar_shuffle second) {
   int count = 0;
   for (int64_t i = 0; i < first.rows; i++) {
@@ -37,7 +38,7 @@ TEST(seed_epoch_and_variant_each_change_the_order) {
   assert_in_range(agreements(order, oar_shuffle_create(1000, 0, 0, 1)), 0, 6);
 }
 
-// Five standard deviations of chi-squared, either way.
+// Applies a chi-squared test, which allows five standard deviations either way.
 static void assert_uniform(const int *counts, int cells, double expected) {
   double statistic = 0;
   for (int i = 0; i < cells; i++) statistic += pow(counts[i] - expected, 2) / expected;
@@ -49,7 +50,7 @@ TEST(all_orders_of_few_rows_are_equally_likely) {
   int counts[ORDERS] = {0};
   for (int epoch = 0; epoch < ORDERS * EACH; epoch++) {
     oar_shuffle order = oar_shuffle_create(ROWS, 0, (uint64_t)epoch, 0);
-    int rank = 0;  // Among all permutations, by its Lehmer code.
+    int rank = 0;  // The order's index among all permutations, from its Lehmer code.
     for (int i = 0; i < ROWS; i++) {
       rank *= ROWS - i;
       for (int j = i + 1; j < ROWS; j++)
@@ -77,29 +78,6 @@ TEST(order_reaches_past_32_bits) {
   assert_near(sum / 10000, 0.5, 0.015);
 }
 
-TEST(gathering_converts_as_a_cast_does) {
-  enum { ROWS = 5, WIDTH = 37 };
-  static const int64_t rows[] = {4, 0, 4, 2};
-  uint64_t state = 0;
-  for (oar_dtype from = OAR_FLOAT32; from <= OAR_BOOL; from++) {
-    for (oar_dtype to = OAR_FLOAT32; to <= OAR_BOOL; to++) {
-      oar_tensor source = {{from, 2, {ROWS, WIDTH}}, test_calloc(ROWS, WIDTH * sizeof(double))};
-      for (int i = 0; i < ROWS * WIDTH; i++) {
-        oar_store_int(from, source.data, i, testing_below(&state, to == OAR_BOOL ? 2 : 256));
-      }
-      void *batch = test_calloc(OAR_COUNT(rows), WIDTH * oar_dtype_size(to));
-      oar_raw_array stored = oar_raw_array_of_tensor(&source);
-      oar_raw_array_gather(&stored, rows, OAR_COUNT(rows), to, batch);
-      for (int i = 0; i < (int)OAR_COUNT(rows) * WIDTH; i++) {
-        assert_near(oar_load_float(to, batch, i),
-                    oar_load_float(from, source.data, rows[i / WIDTH] * WIDTH + i % WIDTH), 0);
-      }
-      test_free(batch);
-      test_free(source.data);
-    }
-  }
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(order_holds_every_row_once),
@@ -107,7 +85,6 @@ int main(void) {
       cmocka_unit_test(all_orders_of_few_rows_are_equally_likely),
       cmocka_unit_test(neighbours_are_unrelated_in_a_sorted_file),
       cmocka_unit_test(order_reaches_past_32_bits),
-      cmocka_unit_test(gathering_converts_as_a_cast_does),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

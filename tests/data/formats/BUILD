@@ -5,6 +5,11 @@ oar_test(
     deps = ["//tests/trainer:fixtures"],
 )
 
+oar_test(
+    name = "raw_array_test",
+    deps = ["//data"],
+)
+
 filegroup(
     name = "files",
     srcs = glob(["files/*"]),

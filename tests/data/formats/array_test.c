@@ -1,3 +1,5 @@
+// Reads and writes .npy and IDX files, plain and compressed, through oar_array_load() and
+// oar_array_save(). Damaged and changing files must be refused.
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
@@ -106,7 +108,7 @@ TEST(npy_of_other_things_says_what_it_holds) {
   assert_fails(load(npy_of("'<u8'", "()", BYTES("\0\0\0\0\0\0\0\x80"))), "too large for int64");
 }
 
-TEST(lying_headers_are_refused_without_taking_their_memory) {
+TEST(false_header_is_refused_without_allocating_its_size) {
   assert_fails(load(npy_of("'<f8'", "(1000000000, 10000)", BYTES("1234"))),
                "data: cut short: shape [1000000000, 10000] needs 80000000000000 bytes, but 4");
   assert_fails(load(npy_of("'|u1'", "(3,)", BYTES("1234"))), "holds more than the 3 bytes");
@@ -134,7 +136,7 @@ TEST(file_cut_at_any_length_is_refused) {
 
 TEST(damaged_gzip_is_refused) {
   oar_text file = testing_read(compressed(FILE_OF("\0\0\x08\1\0\0\0\3\1\2\3")).text);
-  file.data[file.size - 5] ^= 1;  // In the CRC, which follows the last element.
+  file.data[file.size - 5] ^= 1;  // This byte is in the CRC, which follows the last element.
   assert_fails(load(testing_write("flipped", file.data, file.size)), "gzip stream is damaged");
   oar_text_free(&file);
 }
@@ -158,17 +160,17 @@ TEST(conversion_to_integers_must_be_exact) {
   assert_fails(load_as(path, OAR_INT64), "row 0 has nan");
 }
 
-// Its rows straddle blocks, and its last block is not a whole number of words.
+// The array's rows straddle checksum blocks, and its last block is not a whole number of words.
 TEST(mapped_rows_are_as_they_were_or_an_error) {
   enum { ROWS = OAR_LARGE_FILE_SIZE / 1001 + 1, WIDTH = 1001, COUNT = 600 };
   uint8_t(*x)[WIDTH] = test_malloc((size_t)ROWS * WIDTH);
   uint8_t(*batch)[WIDTH] = test_malloc((size_t)COUNT * WIDTH);
   for (int row = 0; row < ROWS; row++) memset(x[row], row % 251, WIDTH);
   testing_path path = fixture_save(FEED("large", OAR_UINT8, x, ROWS, WIDTH));
-  oar_data_reader source = {0};
+  oar_data_reader reader = {0};
   oar_raw_array array;
-  assert_ok(oar_data_reader_open(path.text, &source));
-  assert_ok(oar_data_reader_array(&source, NULL, NULL, &array));
+  assert_ok(oar_data_reader_open(path.text, &reader));
+  assert_ok(oar_data_reader_array(&reader, NULL, NULL, &array));
   assert_non_null(array.mapping);
 
   int64_t rows[COUNT] = {ROWS - 1, ROWS - 1, 0, 1, 2, 1};
@@ -181,7 +183,7 @@ TEST(mapped_rows_are_as_they_were_or_an_error) {
   oar_raw_array_gather(&array, rows, COUNT, OAR_UINT8, batch);
   assert_fails(oar_raw_array_check_unchanged(&array),
                "large: the file changed while it was in use");
-  oar_data_reader_free(&source);
+  oar_data_reader_free(&reader);
   test_free(batch);
   test_free(x);
 }
@@ -189,23 +191,22 @@ TEST(mapped_rows_are_as_they_were_or_an_error) {
 TEST(large_file_that_changes_while_it_is_read_is_refused) {
   testing_path path = testing_write_text("large", "");
   assert_int_equal(truncate(path.text, OAR_LARGE_FILE_SIZE), 0);
-  oar_file_buffer contents;
-  assert_ok(oar_file_buffer_open(path.text, &contents));
+  oar_file_buffer file;
+  assert_ok(oar_file_buffer_open(path.text, &file));
   assert_int_equal(truncate(path.text, OAR_LARGE_FILE_SIZE / 2), 0);
   char byte;
-  assert_fails(oar_file_buffer_read(&contents, OAR_LARGE_FILE_SIZE - 1, 1, &byte),
-               "the file changed");
-  assert_fails(oar_file_buffer_load(&contents), "the file changed");
-  oar_file_buffer_free(&contents);
+  assert_fails(oar_file_buffer_read(&file, OAR_LARGE_FILE_SIZE - 1, 1, &byte), "the file changed");
+  assert_fails(oar_file_buffer_load(&file), "the file changed");
+  oar_file_buffer_free(&file);
 }
 
 TEST(saved_arrays_read_back) {
   for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
     int64_t elements[3];
     assert_ok(oar_convert(OAR_FLOAT64, (double[]){1, 0, 1}, dtype, elements, 3));
-    const char *stored = oar_dtype_name(dtype == OAR_BFLOAT16 ? OAR_FLOAT32 : dtype);
+    const char *saved_as = oar_dtype_name(dtype == OAR_BFLOAT16 ? OAR_FLOAT32 : dtype);
     assert_holds(fixture_save(FEED("saved", dtype, elements, 3, 1)),
-                 oar_phrasef("%s [3, 1] 1 0 1", stored).text);
+                 oar_phrasef("%s [3, 1] 1 0 1", saved_as).text);
   }
   assert_holds(fixture_save(FEED("empty", OAR_INT32, NULL, 2, 0)), "int32 [2, 0]");
   assert_fails(oar_array_save(&FEED("x", OAR_INT32, NULL, 2), "x"), "the data is NULL");
@@ -226,7 +227,7 @@ int main(void) {
       cmocka_unit_test(npy_of_every_type_and_byte_order_is_read),
       cmocka_unit_test(npy_of_every_version_and_order_is_read),
       cmocka_unit_test(npy_of_other_things_says_what_it_holds),
-      cmocka_unit_test(lying_headers_are_refused_without_taking_their_memory),
+      cmocka_unit_test(false_header_is_refused_without_allocating_its_size),
       cmocka_unit_test(file_cut_at_any_length_is_refused),
       cmocka_unit_test(damaged_gzip_is_refused),
       cmocka_unit_test(wrong_kind_of_file_is_named),

@@ -1,10 +1,10 @@
-// Tables as people save them.
+// Reads tables as people save them: with any separator, title, header, quoting and decimal mark.
 #include <string.h>
 
 #include "data/table/cell.h"
 #include "tests/trainer/fixtures.h"
 
-// The numbers of the chosen columns, row by row, or the error without the file's path.
+// Returns the numbers of the selected columns, row by row, or the error without the file's path.
 static oar_phrase read_as(const char *text, const char *columns) {
   testing_path path = testing_write_text("t.csv", text);
   oar_text name = {0};
@@ -84,7 +84,7 @@ TEST(first_line_is_never_lost_as_a_header) {
   assert_contains(read_as("0,1,2\n5,6,7\n", "").text, "line 1 may be a header or a row");
 }
 
-TEST(number_with_two_readings_is_settled_by_the_others_or_refused) {
+TEST(ambiguous_number_is_resolved_by_the_others_or_refused) {
   assert_reads("a;b\n1,234;1\n2,5;2\n", "a", "1.234 2.5");
   assert_reads("a;b\n1.234;1\n12;2,5\n", "a", "1234 12");
   assert_reads("a,b\n\"1,234\",1\n12,2.5\n", "a", "1234 12");
@@ -156,7 +156,7 @@ int main(void) {
       cmocka_unit_test(every_way_of_saving_gives_the_clean_result),
       cmocka_unit_test(columns_are_chosen_by_name_number_and_range),
       cmocka_unit_test(first_line_is_never_lost_as_a_header),
-      cmocka_unit_test(number_with_two_readings_is_settled_by_the_others_or_refused),
+      cmocka_unit_test(ambiguous_number_is_resolved_by_the_others_or_refused),
       cmocka_unit_test(long_integer_keeps_every_digit),
       cmocka_unit_test(number_is_the_one_that_the_c_library_reads),
       cmocka_unit_test(bad_cell_is_an_error_with_line_and_column),
