@@ -6,8 +6,8 @@
 #include "executor/plan.h"
 #include "executor/shards.h"
 #include "passes/print/dot.h"
+#include "passes/print/graph_listing.h"
 #include "passes/print/plan_json.h"
-#include "passes/print/print.h"
 #include "passes/print/summary.h"
 
 typedef struct {
@@ -106,7 +106,7 @@ static oar_error *plan_typical_call(inspection *self, const placement *place, bo
 
 static oar_planned_step planned_step(const oar_plan *plan) {
   if (!plan) return (oar_planned_step){0};
-  return (oar_planned_step){.schedule = &plan->schedule, .arena_bytes = plan->arena_bytes};
+  return (oar_planned_step){.schedule = &plan->schedule, .arena_bytes = plan->schedule.arena_bytes};
 }
 
 // The sizes are only a guess, so a model that cannot take them is described all the same.
@@ -137,8 +137,7 @@ static oar_error *show_summary(inspection *self) {
 }
 
 static oar_error *show_json(inspection *self, const oar_device_kind *kind, const oar_plan *plan) {
-  json_t *object =
-      oar_schedule_json(&plan->schedule, plan->arena_bytes, plan->live_bytes, self->complete);
+  json_t *object = oar_schedule_json(&plan->schedule, self->complete);
   oar_error *error = kind->describe_json ? kind->describe_json(plan, &object) : NULL;
   // Escaping all but ASCII keeps a name from acting on a terminal.
   if (!error) oar_json_write(object, JSON_ENSURE_ASCII, &self->out);

@@ -121,7 +121,7 @@ oar_error *oar_require_room_for_plans(const oar_replicas *replicas, double state
   for (int first = 0; first < replicas->count; first += copies) {
     requirement needed = {0};
     for (int i = first; i < first + copies; i++) {
-      double arena = (double)plans[i]->arena_bytes;
+      double arena = (double)plans[i]->schedule.arena_bytes;
       needed.total += state_bytes + arena;
       needed.unallocated += fmax(0, arena - (double)arena_bytes[i]);
     }

@@ -52,10 +52,8 @@ static oar_error *make_plan(oar_plan *plan, const oar_graph *complete, const oar
   OAR_TRY(oar_schedule_graph(graph, target, &plan->schedule));
   OAR_TRY(copy_call(&plan->persistent, call, &plan->call));
   bind_feeds(plan);
-  plan->live_bytes = oar_peak_live_bytes(&plan->schedule);
-  if (graph->arena.failed) return oar_out_of_memory();
-  OAR_TRY(oar_lay_out_arena(&plan->schedule, target->optimize, &plan->arena_bytes));
-  return verify ? oar_verify_schedule(&plan->schedule, plan->arena_bytes) : NULL;
+  OAR_TRY(oar_plan_memory(&plan->schedule));
+  return verify ? oar_verify_schedule(&plan->schedule) : NULL;
 }
 
 oar_error *oar_plan_create(const oar_graph *complete, const oar_call *call,

@@ -10,8 +10,6 @@ typedef struct {
   oar_arena persistent;  // Memory that lives as long as the plan.
   oar_call call;         // A copy of the call, without its feeds' data.
   oar_schedule schedule;
-  size_t arena_bytes;  // The size of the arena that the temporaries need.
-  size_t live_bytes;   // The most bytes of temporaries that are live at once.
 } oar_plan;
 
 // Compiles and schedules a call. The plan borrows from `complete`, which must outlive it. The

@@ -60,8 +60,8 @@ static oar_error *prepare_executable(void *context, int replica) {
   oar_replica_plan *own = &request->compiled->replicas[replica];
   oar_device *device = cache->replicas->items[replica].device;
   OAR_TRY(cache->replicas->kind->prepare(device, own->plan, &own->executable));
-  if (own->plan->arena_bytes > cache->arena_bytes[replica]) {
-    cache->arena_bytes[replica] = own->plan->arena_bytes;
+  if (own->plan->schedule.arena_bytes > cache->arena_bytes[replica]) {
+    cache->arena_bytes[replica] = own->plan->schedule.arena_bytes;
   }
   return NULL;
 }

@@ -4,7 +4,7 @@
 #include "framework/optimizers/frozen.h"
 #include "framework/optimizers/optimizer.h"
 #include "passes/graph/rewrite.h"
-#include "passes/print/print.h"
+#include "passes/print/changes.h"
 
 oar_error *oar_program_snapshot(const oar_program *program, oar_program **snapshot) {
   return oar_rewrite_program(program, &(oar_rewriter){.mark_roots = oar_keep_all}, 1, snapshot);

@@ -164,7 +164,7 @@ static head head_of(const oar_job *job, const oar_task_memory *memory, int64_t i
     h.block.bias = h.bias;
   }
   if (shape->dropout_mask.rank) {
-    h.kept = oar_address(memory, kernel->kept);
+    h.kept = oar_address(memory, kernel->dropout_mask);
     h.kept += oar_view_locate(&shape->dropout_mask, first_score);
     h.block.kept = h.kept_words;
   }

@@ -76,7 +76,7 @@ static oar_error *describe(const oar_plan *plan, oar_text *out) {
   }
   oar_text_printf(
       out, "%zu kernels in %zu waves, over an arena of %zu bytes, of which at most %zu are live\n",
-      count, plan->schedule.waves.count, plan->arena_bytes, plan->live_bytes);
+      count, plan->schedule.waves.count, plan->schedule.arena_bytes, plan->schedule.live_bytes);
   return NULL;
 }
 
@@ -214,7 +214,7 @@ static oar_error *prepare_executable(executable *r) {
   for (size_t i = 0; i < schedule->waves.count; i++) {
     OAR_TRY(prepare_wave(r, &schedule->waves.items[i], &r->waves[i]));
   }
-  return grow(&r->device->arena, r->plan->arena_bytes);
+  return grow(&r->device->arena, r->plan->schedule.arena_bytes);
 }
 
 static void discard(oar_device *device, oar_executable *handle) {
@@ -341,7 +341,7 @@ static oar_error *run(oar_device *device, oar_executable *handle, oar_execution 
   OAR_EACH (buffer, schedule->buffers) {
     r->addresses[(*buffer)->id] = (char *)address_of(self, *buffer, step->feeds);
   }
-  if (self->poison) memset(self->arena.data, 0xff, r->plan->arena_bytes);
+  if (self->poison) memset(self->arena.data, 0xff, r->plan->schedule.arena_bytes);
 
   uint64_t host_mode = oar_enter_step_mode();
   oar_error *error = run_waves(r, step, host_mode);

@@ -1,6 +1,7 @@
 // What a pass has changed, as counts of ops by type.
+#include "passes/print/changes.h"
+
 #include "framework/ir/block.h"
-#include "passes/print/print.h"
 
 struct oar_op_count {
   const oar_op_def *def;

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "passes/print/cost.h"
+#include "passes/print/graph_listing.h"
 #include "passes/print/print.h"
 
 static const char *kind_name(oar_kernel_kind kind) {
@@ -78,8 +79,7 @@ static double state_bytes(const oar_graph *complete) {
   return bytes;
 }
 
-json_t *oar_schedule_json(const oar_schedule *schedule, size_t arena_bytes, size_t live_bytes,
-                          const oar_graph *complete) {
+json_t *oar_schedule_json(const oar_schedule *schedule, const oar_graph *complete) {
   json_t *waves = json_array();
   oar_cost total = {0};
   size_t kernel_count = 0;
@@ -101,8 +101,8 @@ json_t *oar_schedule_json(const oar_schedule *schedule, size_t arena_bytes, size
   oar_json_put(&object, "kernels", count_json((double)kernel_count));
   oar_json_put(&object, "flops", count_json(total.flops));
   oar_json_put(&object, "bytes_moved", count_json(total.bytes));
-  oar_json_put(&object, "arena_bytes", count_json((double)arena_bytes));
-  oar_json_put(&object, "live_bytes", count_json((double)live_bytes));
+  oar_json_put(&object, "arena_bytes", count_json((double)schedule->arena_bytes));
+  oar_json_put(&object, "live_bytes", count_json((double)schedule->live_bytes));
   oar_json_put(&object, "state_bytes", count_json(state_bytes(complete)));
   oar_json_put(&object, "waves", waves);
   return object;

@@ -7,7 +7,6 @@
 
 // The totals of one step on one replica, and its kernels wave by wave. `complete` is the program's
 // complete graph, all of whose state a replica holds. Returns NULL if memory ran out.
-json_t *oar_schedule_json(const oar_schedule *schedule, size_t arena_bytes, size_t live_bytes,
-                          const oar_graph *complete);
+json_t *oar_schedule_json(const oar_schedule *schedule, const oar_graph *complete);
 
 #endif  // OARLOCK_PASSES_PRINT_PLAN_JSON_H_

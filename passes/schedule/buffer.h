@@ -25,7 +25,7 @@ typedef struct oar_buffer {
 
   // The terms and sums of an all-reduce are slices of one larger temporary, its bucket.
   struct oar_buffer *bucket;
-  size_t place_in_bucket;  // In bytes.
+  size_t offset_in_bucket;  // In bytes.
 
   // Where the buffer lies, by its role. These are set after scheduling.
   size_t offset;  // A temporary's offset in the arena.

@@ -169,7 +169,7 @@ static void trace_all_reduce(tracer *t, const oar_op *op) {
   for (size_t i = 0; i < op->input_count; i++) {
     oar_buffer *term = node->operands[i].buffer, *sum = &node->outputs[i]->buffer;
     term->bucket = sum->bucket = bucket;
-    term->place_in_bucket = sum->place_in_bucket = bucket->bytes;
+    term->offset_in_bucket = sum->offset_in_bucket = bucket->bytes;
     bucket->bytes += (size_t)oar_round_up((int64_t)sum->bytes, OAR_BUFFER_ALIGNMENT);
   }
   bucket->bytes += oar_dtype_size(op->outputs[0]->type.dtype);

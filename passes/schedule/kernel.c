@@ -32,7 +32,7 @@ static void describe_attention(oar_kernel *kernel, oar_kernel_kind kind) {
       .shape = oar_attention_shape_of(kernel->op),
       .qkv = inputs[OAR_ATTENTION_QKV],
       .mask = inputs[OAR_ATTENTION_MASK],
-      .kept = inputs[OAR_ATTENTION_DROPOUT_MASK],
+      .dropout_mask = inputs[OAR_ATTENTION_DROPOUT_MASK],
       .gradient = kind == OAR_KERNEL_ATTENTION_GRADIENT ? kernel->inputs.items[0] : NULL,
       .result = kernel->outputs.items[0],
   };

@@ -59,10 +59,10 @@ typedef struct {
 typedef struct {
   oar_attention_shape shape;
   oar_buffer *qkv;
-  oar_buffer *mask;      // Added to the scores.
-  oar_buffer *kept;      // Dropout's mask for the probabilities.
-  oar_buffer *gradient;  // For the backward kernel: the gradient of attention's result.
-  oar_buffer *result;    // Attention's result, or the gradient of qkv.
+  oar_buffer *mask;          // Added to the scores.
+  oar_buffer *dropout_mask;  // Dropout's mask for the probabilities.
+  oar_buffer *gradient;      // For the backward kernel: the gradient of attention's result.
+  oar_buffer *result;        // Attention's result, or the gradient of qkv.
 } oar_attention_kernel;
 
 // Reads or adds to the slices of x at some indices of one axis. An index that is out of range fails

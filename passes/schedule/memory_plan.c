@@ -79,7 +79,7 @@ const oar_value *oar_largest_temporary(const oar_schedule *schedule) {
   return largest ? largest->value : NULL;
 }
 
-size_t oar_peak_live_bytes(const oar_schedule *schedule) {
+static size_t peak_live_bytes(const oar_schedule *schedule) {
   size_t *ending = OAR_NEW(&schedule->graph->arena, size_t, schedule->waves.count + 1);
   size_t live = 0, peak = 0, wave = 0;
   OAR_EACH (buffer, schedule->buffers) {
@@ -92,10 +92,13 @@ size_t oar_peak_live_bytes(const oar_schedule *schedule) {
   return peak;
 }
 
-oar_error *oar_lay_out_arena(const oar_schedule *schedule, bool share, size_t *arena_bytes) {
+oar_error *oar_plan_memory(oar_schedule *schedule) {
+  bool share = schedule->target.optimize;
+  size_t *arena_bytes = &schedule->arena_bytes;
+  schedule->live_bytes = peak_live_bytes(schedule);
   oar_buffer **buffers =
       OAR_NEW(&schedule->graph->arena, oar_buffer *, 2 * schedule->buffers.count);
-  if (!buffers) return oar_out_of_memory();
+  if (schedule->graph->arena.failed) return oar_out_of_memory();
   size_t count = 0;
   OAR_EACH (buffer, schedule->buffers) {
     if (needs_room(*buffer)) buffers[count++] = *buffer;
@@ -116,7 +119,7 @@ oar_error *oar_lay_out_arena(const oar_schedule *schedule, bool share, size_t *a
   }
   OAR_EACH (item, schedule->buffers) {
     oar_buffer *buffer = *item;
-    if (buffer->bucket) buffer->offset = buffer->bucket->offset + buffer->place_in_bucket;
+    if (buffer->bucket) buffer->offset = buffer->bucket->offset + buffer->offset_in_bucket;
   }
   return NULL;
 }

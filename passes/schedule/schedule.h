@@ -22,6 +22,10 @@ typedef struct {
   oar_buffer_list buffers;  // In the order of their first use.
   OAR_LIST(oar_wave) waves;
   oar_buffer_list results;  // A temporary for each result of the graph.
+
+  // oar_plan_memory() sets these two.
+  size_t arena_bytes;  // The size of the arena that the temporaries need.
+  size_t live_bytes;   // The most bytes of temporaries that are live at once.
 } oar_schedule;
 
 // Fuses the ops of a graph that has been through the passes into kernels, and puts those in order.

@@ -276,13 +276,14 @@ static oar_error *occupy(void **occupants, const oar_buffer *buffer) {
 
 static void keep_buffer(void *buffer) { (void)buffer; }
 
-static oar_error *verify_arena(const oar_schedule *schedule, size_t arena_bytes) {
+static oar_error *verify_arena(const oar_schedule *schedule) {
   void *occupants = NULL;
   oar_error *error = NULL;
   for (size_t id = 0; id < schedule->buffers.count && !error; id++) {
     const oar_buffer *buffer = schedule->buffers.items[id];
     if (buffer->role != OAR_BUFFER_TEMPORARY || !buffer->bytes) continue;
-    if (buffer->offset % OAR_BUFFER_ALIGNMENT || buffer->offset + buffer->bytes > arena_bytes) {
+    if (buffer->offset % OAR_BUFFER_ALIGNMENT ||
+        buffer->offset + buffer->bytes > schedule->arena_bytes) {
       error = oar_errorf(OAR_ERROR_PROGRAM, "buffer %zu is misaligned or outside the arena", id);
     } else if (!buffer->bucket) {
       error = occupy(&occupants, buffer);
@@ -292,12 +293,12 @@ static oar_error *verify_arena(const oar_schedule *schedule, size_t arena_bytes)
   return error;
 }
 
-oar_error *oar_verify_schedule(const oar_schedule *schedule, size_t arena_bytes) {
+oar_error *oar_verify_schedule(const oar_schedule *schedule) {
   oar_arena arena = {0};
   verifier v = {.schedule = schedule,
                 .histories = OAR_NEW(&arena, buffer_history, schedule->buffers.count)};
   oar_error *error = v.histories ? verify_waves(&v) : oar_out_of_memory();
   oar_arena_free(&arena);
-  if (!error) error = verify_arena(schedule, arena_bytes);
+  if (!error) error = verify_arena(schedule);
   return oar_error_prefix(error, "a bug in Oarlock made an invalid schedule");
 }

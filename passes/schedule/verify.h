@@ -5,8 +5,8 @@
 
 #include "passes/schedule/schedule.h"
 
-// For a schedule whose temporaries have been laid out in an arena of `arena_bytes`. An error means
-// a bug in the compiler, and names the first rule that is broken. Takes O(n log n) time.
-oar_error *oar_verify_schedule(const oar_schedule *schedule, size_t arena_bytes);
+// Checks a schedule whose memory has been planned. An error means a bug in the compiler, and names
+// the first rule that is broken. Takes O(n log n) time.
+oar_error *oar_verify_schedule(const oar_schedule *schedule);
 
 #endif  // OARLOCK_PASSES_SCHEDULE_VERIFY_H_

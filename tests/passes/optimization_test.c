@@ -63,7 +63,7 @@ static size_t count_kernels(const char *text, run_mode which, oar_target target,
 
 static size_t arena_bytes(const char *text, run_mode which) {
   compiled c = compile(text, which, cpu);
-  size_t bytes = c.plan->arena_bytes;
+  size_t bytes = c.plan->schedule.arena_bytes;
   discard(c);
   return bytes;
 }

@@ -43,7 +43,7 @@ static const char *begin_attention(oar_gpu_emitter *w, const oar_attention_kerne
     mask = element_code(w, oar_gpu_input_pointer(w, kernel->mask, OAR_FLOAT32), &s.mask);
   }
   if (s.dropout_mask.rank) {
-    const char *kept = oar_gpu_input_pointer(w, kernel->kept, OAR_UINT8);
+    const char *kept = oar_gpu_input_pointer(w, kernel->dropout_mask, OAR_UINT8);
     gain = oar_gpu_format(w, "%s ? %s : 0.0f", element_code(w, kept, &s.dropout_mask),
                           float_code(w, s.dropout_scale));
   }

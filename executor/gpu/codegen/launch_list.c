@@ -195,7 +195,8 @@ static void write_waves(oar_gpu_emitter *w) {
     const oar_wave *wave = &plan->schedule.waves.items[index];
     oar_gpu_finish_kernels(w);
     w->wave = index;
-    w->next_offset = (size_t)oar_round_up((int64_t)plan->arena_bytes, OAR_BUFFER_ALIGNMENT);
+    w->next_offset =
+        (size_t)oar_round_up((int64_t)plan->schedule.arena_bytes, OAR_BUFFER_ALIGNMENT);
     number_sites(w, wave);
     if (must_rejoin(w, wave)) rejoin(w);
     for (size_t i = 0; i < wave->count; i++) write_kernel(w, &wave->kernels[i]);
@@ -206,7 +207,7 @@ static void write_waves(oar_gpu_emitter *w) {
 
 oar_error *oar_gpu_launch_list_create(const oar_plan *plan, oar_gpu_launch_list *script) {
   *script = (oar_gpu_launch_list){.plan = plan,
-                                  .arena_bytes = plan->arena_bytes,
+                                  .arena_bytes = plan->schedule.arena_bytes,
                                   .adds_up = has_scalar_results(&plan->schedule)};
   OAR_EACH (buffer, plan->schedule.buffers)
     (void)OAR_PUSH(&script->arena, script->buffers, *buffer);

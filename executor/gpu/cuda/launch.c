@@ -8,7 +8,7 @@ enum { ALL_NAN = 0xff };
 CUdeviceptr oar_address_of(const oar_gpu_executable *r, const oar_buffer *buffer, int slot) {
   const oar_place *p = &r->places[buffer->id];
   if (buffer->role == OAR_BUFFER_STATE) return (uintptr_t)buffer->state;
-  if (buffer->bucket) return oar_address_of(r, buffer->bucket, slot) + buffer->place_in_bucket;
+  if (buffer->bucket) return oar_address_of(r, buffer->bucket, slot) + buffer->offset_in_bucket;
   if (p->allocation) return p->allocation;
   if (!p->is_mail) return r->gpu->arena + buffer->offset;
   return r->gpu->mailbox + p->mail_offset +

@@ -44,7 +44,7 @@ static int free_the_plan(void **state) {
 }
 
 static void assert_refused(const fixture *f, const char *problem) {
-  assert_fails(oar_verify_schedule(f->schedule, f->plan->arena_bytes), problem);
+  assert_fails(oar_verify_schedule(f->schedule), problem);
 }
 
 static oar_kernel *first_kernel(const fixture *f, oar_kernel_kind kind) {
@@ -101,7 +101,7 @@ static void two_live_buffers_in_one_place(void **state) {
 
 static void an_arena_that_is_too_small(void **state) {
   const fixture *f = *state;
-  f->plan->arena_bytes -= OAR_BUFFER_ALIGNMENT;
+  f->schedule->arena_bytes -= OAR_BUFFER_ALIGNMENT;
   assert_refused(f, "outside the arena");
 }
 
