@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "executor/parts.h"
 #include "passes/print/cost.h"
-#include "passes/print/print.h"
+#include "passes/print/kernel_listing.h"
 
 // ---- Measurements -------------------------------------------------------------------------------
 

@@ -134,7 +134,7 @@ static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *ca
                        [IF_OPTIMIZING] = target->optimize,
                        [IF_SHARING] = call->shard.replicas > 0};
   oar_graph *current = NULL;
-  oar_census census = {0};
+  oar_op_counts census = {0};
   op_test *lacking = NULL;  // What the pass before was skipped for.
   oar_error *error = NULL;
   for (size_t i = 0; i < OAR_COUNT(passes) && !error; i++) {

@@ -1,6 +1,6 @@
 #include "executor/cpu/convolution.h"
 #include "executor/cpu/long_sums.h"
-#include "passes/print/print.h"
+#include "passes/print/kernel_listing.h"
 
 enum {
   WIDEST_PANEL = 64,

@@ -9,7 +9,7 @@
 #include "executor/cpu/blas.h"
 #include "executor/cpu/job.h"
 #include "executor/cpu/machine.h"
-#include "passes/print/print.h"
+#include "passes/print/kernel_listing.h"
 
 enum {
   SHORTEST_SHARED_WAVE = 24000,  // In cycles. Less is done sooner than it is handed out.

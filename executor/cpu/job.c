@@ -5,7 +5,7 @@
 #include "executor/cpu/blas.h"
 #include "executor/cpu/long_sums.h"
 #include "ops/primitive/map.h"
-#include "passes/print/print.h"
+#include "passes/print/kernel_listing.h"
 
 enum {
   ENOUGH_TASKS = 8,

@@ -4,7 +4,7 @@
 // whole values, then each micro-batch's ops in turn. What the next rounds need whole is joined over
 // the micro-batches, and summed over the replicas in buckets, each sent as soon as it is full.
 #include "ops/primitive/summation.h"
-#include "passes/parallel/shard.h"
+#include "passes/parallel/micro_batch.h"
 
 enum {
   FULL_BUCKET = 256 << 10,  // In bytes. Below this, a message costs mostly its latency.

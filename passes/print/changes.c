@@ -9,7 +9,7 @@ struct oar_op_count {
 };
 
 // With the ops in its blocks. Returns how many that makes.
-static size_t count_op(oar_arena *arena, oar_census *census, const oar_op *op) {
+static size_t count_op(oar_arena *arena, oar_op_counts *census, const oar_op *op) {
   size_t at = 0, total = 1;
   while (at < census->count && census->items[at].def != op->def) at++;
   if (at == census->count && !OAR_PUSH(arena, *census, (struct oar_op_count){op->def})) return 0;
@@ -23,7 +23,7 @@ static size_t count_op(oar_arena *arena, oar_census *census, const oar_op *op) {
 }
 
 // Leaves out what nothing needs, which the next pass would seem to remove. Returns the total.
-static size_t count_ops(oar_arena *arena, oar_census *census, const oar_graph *graph) {
+static size_t count_ops(oar_arena *arena, oar_op_counts *census, const oar_graph *graph) {
   OAR_EACH (item, *census) *item = (struct oar_op_count){item->def, .before = item->now};
   bool *needed = OAR_NEW(arena, bool, graph->value_count);
   bool *live = OAR_NEW(arena, bool, graph->ops.count);
@@ -37,7 +37,7 @@ static size_t count_ops(oar_arena *arena, oar_census *census, const oar_graph *g
 }
 
 void oar_print_changes(const char *pass, const oar_graph *graph, oar_arena *arena,
-                       oar_census *census, oar_text *out) {
+                       oar_op_counts *census, oar_text *out) {
   enum { INDENT = 2, WIDTH = 100 };
   oar_text_printf(out, "%s: %zu ops", pass, count_ops(arena, census, graph));
   for (int sign = -1; sign <= 1; sign += 2) {

@@ -7,11 +7,11 @@
 #include "framework/ir/graph.h"
 
 // How many ops of each type a graph had when it was last counted. Initialise it as {0}.
-typedef OAR_LIST(struct oar_op_count) oar_census;
+typedef OAR_LIST(struct oar_op_count) oar_op_counts;
 
 // Counts the ops of `graph`, on which `pass` has just run, and appends how they differ from
 // `counts`. It then leaves the new numbers in `counts`, whose items live in `arena`.
 void oar_print_changes(const char *pass, const oar_graph *graph, oar_arena *arena,
-                       oar_census *counts, oar_text *out);
+                       oar_op_counts *counts, oar_text *out);
 
 #endif  // OARLOCK_PASSES_PRINT_CHANGES_H_

@@ -5,7 +5,7 @@
 
 #include "passes/print/cost.h"
 #include "passes/print/graph_listing.h"
-#include "passes/print/print.h"
+#include "passes/print/kernel_listing.h"
 
 static const char *kind_name(oar_kernel_kind kind) {
   switch (kind) {

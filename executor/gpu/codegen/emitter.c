@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "ops/primitive/map.h"
-#include "passes/print/print.h"
+#include "passes/print/kernel_listing.h"
 
 // prelude.cu, the headers that kernels share with the host, and skeletons.cu.
 extern const char oar_gpu_kernel_library[];

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "executor/gpu/codegen/emitter.h"
-#include "passes/print/print.h"
+#include "passes/print/kernel_listing.h"
 
 oar_target oar_cuda_target(bool optimize) {
   return (oar_target){

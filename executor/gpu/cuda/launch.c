@@ -1,7 +1,7 @@
 #include "executor/gpu/cuda/launch.h"
 
 #include "executor/gpu/cuda/peers.h"
-#include "passes/print/print.h"
+#include "passes/print/kernel_listing.h"
 
 enum { ALL_NAN = 0xff };
 

@@ -1,4 +1,4 @@
-#include "passes/parallel/shard.h"
+#include "passes/parallel/micro_batch.h"
 
 enum { DEEPEST_RECOMPUTED = 6 };
 

@@ -1,4 +1,4 @@
-#include "passes/parallel/batch.h"
+#include "passes/parallel/propagation.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 // Lists kernels as text for people: in plans, profiles, error messages and generated code.
-#ifndef OARLOCK_PASSES_PRINT_PRINT_H_
-#define OARLOCK_PASSES_PRINT_PRINT_H_
+#ifndef OARLOCK_PASSES_PRINT_KERNEL_LISTING_H_
+#define OARLOCK_PASSES_PRINT_KERNEL_LISTING_H_
 
 #include "base/text.h"
 #include "passes/schedule/schedule.h"
@@ -17,4 +17,4 @@ void oar_print_kernel(const oar_kernel *kernel, oar_text *out);
 // once. `*cursor` starts at 0. Returns NULL after the last name.
 const char *oar_next_kernel_op_name(const oar_kernel *kernel, size_t *cursor);
 
-#endif  // OARLOCK_PASSES_PRINT_PRINT_H_
+#endif  // OARLOCK_PASSES_PRINT_KERNEL_LISTING_H_

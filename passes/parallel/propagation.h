@@ -1,7 +1,7 @@
 // Follows the batch through a graph of static primitives. What is decided here rests on global
 // shapes alone, so all replicas decide alike, however many samples each has.
-#ifndef OARLOCK_PASSES_PARALLEL_BATCH_H_
-#define OARLOCK_PASSES_PARALLEL_BATCH_H_
+#ifndef OARLOCK_PASSES_PARALLEL_PROPAGATION_H_
+#define OARLOCK_PASSES_PARALLEL_PROPAGATION_H_
 
 #include "passes/graph/rewrite.h"
 
@@ -49,4 +49,4 @@ void oar_plan_batch(oar_builder *b, const oar_graph *graph, const oar_pass_conte
 // The axis on which an op that runs by samples has an input split, or -1 if it takes it whole.
 int oar_split_axis(const oar_op *op, const oar_op_plan *plan, size_t input);
 
-#endif  // OARLOCK_PASSES_PARALLEL_BATCH_H_
+#endif  // OARLOCK_PASSES_PARALLEL_PROPAGATION_H_

@@ -1,8 +1,8 @@
 // One shard's part of a graph: the ops for a run of samples, which is a micro-batch of a replica.
-#ifndef OARLOCK_PASSES_PARALLEL_SHARD_H_
-#define OARLOCK_PASSES_PARALLEL_SHARD_H_
+#ifndef OARLOCK_PASSES_PARALLEL_MICRO_BATCH_H_
+#define OARLOCK_PASSES_PARALLEL_MICRO_BATCH_H_
 
-#include "passes/parallel/batch.h"
+#include "passes/parallel/propagation.h"
 
 typedef struct {
   oar_builder *b;
@@ -23,4 +23,4 @@ oar_value *oar_cut_samples(oar_builder *b, oar_value *x, oar_split split, int64_
 // `type`, which holds `held` samples, as [outer, samples, inner].
 oar_axis_extents oar_around_samples(const oar_type *type, oar_split split, int64_t held);
 
-#endif  // OARLOCK_PASSES_PARALLEL_SHARD_H_
+#endif  // OARLOCK_PASSES_PARALLEL_MICRO_BATCH_H_

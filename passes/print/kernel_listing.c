@@ -1,4 +1,4 @@
-#include "passes/print/print.h"
+#include "passes/print/kernel_listing.h"
 
 #include <inttypes.h>
 
