@@ -110,15 +110,23 @@ static oar_executor *table_model, *text_model;
 
 // An evaluation on held-out rows fits its preprocessing on the other rows, as training would.
 static oar_error *use_data(void) {
-  oar_draft_options draft = {sizeof draft,          "t.csv",          (const char *[]){"Kind"}, 1,
-                             .out_file = "t.pbtxt", .overwrite = true};
-  oar_predict_options predict = {sizeof predict,
-                                 "new.csv",
-                                 .out_file = "p.csv",
-                                 .probabilities = true,
-                                 .keep = (const char *[]){"colour"},
-                                 1};
-  oar_error *error = oar_draft_model(&draft, NULL);
+  oar_draft_options init = {
+      .size = sizeof init,
+      .table = "t.csv",
+      .targets = (const char *[]){"Kind"},
+      .target_count = 1,
+      .out_file = "t.pbtxt",
+      .overwrite = true,
+  };
+  oar_predict_options predict = {
+      .size = sizeof predict,
+      .table = "new.csv",
+      .out_file = "p.csv",
+      .probabilities = true,
+      .keep = (const char *[]){"colour"},
+      .keep_count = 1,
+  };
+  oar_error *error = oar_draft_model(&init, NULL);
   if (!error) error = oar_executor_evaluate(text_model, NULL);
   if (!error) error = oar_executor_evaluate(table_model, NULL);
   if (!error) error = oar_executor_predict(table_model, &predict, NULL);

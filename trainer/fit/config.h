@@ -23,7 +23,7 @@ oar_error *oar_fit_config_choose_metric(oar_fit_config *config, const oar_meter 
 // Returns the step at which the run ends, unless it stops early.
 int64_t oar_fit_config_total_steps(const oar_fit_config *config, int64_t steps_per_epoch);
 
-// Returns a digest of the settings that all processes must share to stay in step with each other.
+// Returns a digest of the settings that all processes must share to make the same collective calls.
 uint64_t oar_fit_config_digest(const oar_fit_config *config, int64_t total_steps);
 
 // Turns a value of the watched metric into a score, for which lower is always better. Applied to a
