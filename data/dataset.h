@@ -26,13 +26,11 @@ typedef struct {
   size_t file_count;
   const oar_feed *tensors;  // Data in memory. A tensor replaces any file for the same input.
   size_t tensor_count;
-  const oar_training
-      *training;          // Its `train_data` supplies settings that `files` lack. May be NULL.
+  const oar_training *training;  // If not NULL, supplies the settings that `files` lack.
   json_t *preprocessing;  // The preprocessing state (table/preprocessing.h). A reference is taken.
   bool fits_preprocessing;  // Whether this is the training split, which fits what the state lacks.
-  bool
-      keeps_blank_rows;  // Whether a table's blank rows count, so that predictions line up with it.
-  double eval_fraction;  // The fraction of the rows to hold out.
+  bool keeps_blank_rows;    // Whether a table's blank rows count, so that predictions line up.
+  double eval_fraction;     // The fraction of the rows to hold out.
 } oar_dataset_options;
 
 // The data for one input of the program.
