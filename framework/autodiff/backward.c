@@ -81,12 +81,12 @@ static void accumulate(backward_pass *pass, oar_value *value, oar_value *gradien
   oar_builder *b = pass->b;
   if (!gradient || !requires_grad(pass, value)) return;
   if (!oar_graph_contains(b->graph, gradient)) {
-    oar_fail(b, "its VJP gave a value of another program");
+    oar_fail(b, "the op's VJP gave a value of another program");
     return;
   }
   if (gradient->type.dtype != value->type.dtype) {
-    oar_fail(b, "the gradient of a %s value is %s", oar_dtype_name(value->type.dtype),
-             oar_dtype_name(gradient->type.dtype));
+    oar_fail(b, "the gradient of a %s value must have that type too, but is %s",
+             oar_dtype_name(value->type.dtype), oar_dtype_name(gradient->type.dtype));
     return;
   }
   value_info *info = info_of(pass, value);

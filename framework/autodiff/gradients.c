@@ -29,8 +29,8 @@ void oar_gradients(oar_builder *b, oar_value *y, oar_value *y_gradient, oar_valu
   oar_transaction transaction;
   if (!oar_transaction_begin(b, "gradients", y ? y->name : NULL, &transaction)) return;
   require_floating(b, y, "y");
-  for (size_t i = 0; i < count; i++) require_floating(b, xs[i], "an x");
-  for (size_t i = 0; i < stop_count; i++) oar_require_value(b, stops[i], "a stop");
+  for (size_t i = 0; i < count; i++) require_floating(b, xs[i], "one of xs");
+  for (size_t i = 0; i < stop_count; i++) oar_require_value(b, stops[i], "one of stops");
   if (y_gradient) oar_require_value(b, y_gradient, "the gradient of y");
 
   if (oar_builder_ok(b)) {

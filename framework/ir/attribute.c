@@ -105,7 +105,9 @@ static oar_error *copy_numbers(oar_arena *arena, const oar_attribute *given,
                                oar_attribute *result) {
   int64_t length;
   oar_feed view;
-  if (!view_as_tensor(given, &length, &view)) return oar_errorf(OAR_ERROR_PROGRAM, "has no value");
+  if (!view_as_tensor(given, &length, &view)) {
+    return oar_errorf(OAR_ERROR_PROGRAM, "the value is missing");
+  }
   oar_type type;
   OAR_TRY(oar_type_of_feed(&view, &type));
   int64_t count = oar_element_count(&type);
@@ -156,7 +158,9 @@ oar_error *oar_attribute_coerce(oar_arena *arena, const oar_attribute_def *def,
     case OAR_ATTRIBUTE_BLOCK:
       // Borrowing is enough, because the op replaces the block by its subgraph as it is added.
       result->block = given->block;
-      if (!given->block || !given->block->build) error = oar_errorf(OAR_ERROR_PROGRAM, "is NULL");
+      if (!given->block || !given->block->build) {
+        error = oar_errorf(OAR_ERROR_PROGRAM, "the block is NULL");
+      }
       break;
     case OAR_ATTRIBUTE_STRING: error = copy_string(arena, def, given->s, result); break;
     case OAR_ATTRIBUTE_INTS:

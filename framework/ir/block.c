@@ -142,7 +142,7 @@ static void copy_op_into_block(tracer *t, const oar_op *op) {
 // the block runs. Any other update belongs to the step as a whole.
 static void require_running_average(oar_builder *b, const oar_op *effect) {
   if (oar_op_attribute(effect, "momentum")) return;
-  oar_fail(b, "a block cannot hold %s, which %s is: return the new value instead",
+  oar_fail(b, "a block cannot hold %s (built at %s): return the new value instead",
            effect->def->type, oar_source_location(effect->source_info).text);
 }
 

@@ -60,7 +60,10 @@ oar_scope oar_enter_rule(oar_builder *b, const oar_op *op) {
       .random_stream = op->random_stream,
       .instance = op->instance,
   };
-  if (outer.depth >= MAX_RULE_DEPTH) oar_fail(b, "the rules of %s never end", op->def->type);
+  if (outer.depth >= MAX_RULE_DEPTH) {
+    oar_fail(b, "the rules of %s nest more than %d deep, so they probably never end", op->def->type,
+             MAX_RULE_DEPTH);
+  }
   return outer;
 }
 
@@ -82,6 +85,6 @@ const oar_op_def *oar_find_def(oar_builder *b, const char *type) {
 bool oar_require_value(oar_builder *b, const oar_value *value, const char *what) {
   if (!value) return oar_fail(b, "%s is NULL", what);
   if (oar_graph_contains(b->graph, value)) return true;
-  if (value->graph != b->graph) return oar_fail(b, "%s is not of this program", what);
+  if (value->graph != b->graph) return oar_fail(b, "%s belongs to another program", what);
   return oar_fail(b, "%s is within a block, which must return it", what);
 }

@@ -32,7 +32,7 @@ static const char *find_problem(const oar_data_file *file) {
       !are_valid_names(file->classes, file->class_count)) {
     return "the name of a column or class is empty, or not UTF-8";
   }
-  if (!is_known_policy(file->missing)) return "`missing` is no policy";
+  if (!is_known_policy(file->missing)) return "`missing` is not a known policy";
   const char *mark = file->decimal_mark;
   if (mark && strcmp(mark, ".") != 0 && strcmp(mark, ",") != 0) {
     return "decimal_mark must be \".\" or \",\"";

@@ -34,7 +34,9 @@ oar_initializer oar_checked_initializer(oar_builder *b, const oar_initializer *g
   bool is_known = copy.type == OAR_INIT_DEFAULT || copy.type == OAR_INIT_CONSTANT ||
                   oar_initializer_is_random(&copy);
   if (!is_known) oar_fail(b, "unknown initializer type");
-  if (!isfinite(copy.low + copy.high + copy.mean + copy.std)) oar_fail(b, "a bound is not finite");
+  if (!isfinite(copy.low + copy.high + copy.mean + copy.std)) {
+    oar_fail(b, "low, high, mean and std must be finite");
+  }
   if (copy.type == OAR_INIT_UNIFORM && copy.low > copy.high) oar_fail(b, "low is above high");
   if (copy.std < 0) oar_fail(b, "std is negative");
   return copy;
@@ -49,8 +51,8 @@ void oar_initialize(oar_builder *b, const char *pattern, const oar_initializer *
       .pattern = b->scope.source_info->name,
       .initializer = oar_checked_initializer(b, initializer),
   };
-  if (!pattern || !*pattern) oar_fail(b, "has no pattern to match");
-  if (rule.initializer.type == OAR_INIT_DEFAULT) oar_fail(b, "has no type");
+  if (!pattern || !*pattern) oar_fail(b, "the initializer has no pattern to match");
+  if (rule.initializer.type == OAR_INIT_DEFAULT) oar_fail(b, "the initializer has no type");
   if (oar_builder_ok(b)) OAR_PUSH(b->graph->persistent, b->program->initializers, rule);
   oar_transaction_end(&transaction);
 }

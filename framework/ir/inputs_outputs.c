@@ -19,7 +19,9 @@ static bool is_identifier(const char *name) {
 static oar_size declare_size(oar_builder *b, const char *input, int axis, int64_t size,
                              const char *name) {
   bool is_named = name && *name;
-  if (size < DYNAMIC_SIZE) oar_fail(b, "size %" PRId64 " is neither -1 nor a count", size);
+  if (size < DYNAMIC_SIZE) {
+    oar_fail(b, "size %" PRId64 " is negative, but only -1 marks a dynamic size", size);
+  }
   if (is_named && size != DYNAMIC_SIZE) {
     oar_fail(b, "size %" PRId64 " is fixed, but is named \"%s\"", size, name);
   }

@@ -20,8 +20,8 @@ static const char *output_name(oar_builder *b, const oar_op_names *names, size_t
 static void name_outputs(oar_builder *b, const oar_op *op, oar_value *const *outputs,
                          const oar_op_names *names) {
   if (names->output_name_count > op->output_count) {
-    oar_fail(b, "has %zu output%s, not %zu", op->output_count, op->output_count == 1 ? "" : "s",
-             names->output_name_count);
+    oar_fail(b, "the op has %zu output%s, but %zu are listed", op->output_count,
+             op->output_count == 1 ? "" : "s", names->output_name_count);
   }
   for (size_t i = 0; i < op->output_count && oar_builder_ok(b); i++) {
     const char *name = output_name(b, names, i);

@@ -27,7 +27,9 @@ void oar_op_table_require_free(oar_builder *b, const char *name, const oar_op_de
 void oar_op_table_claim_stream(oar_builder *b, const oar_op *op) {
   const oar_op *other = stream_owner(b->program, op);
   if (other) {
-    oar_fail(b, "would draw the same random numbers as \"%s\", whose name has the same CRC-32",
+    oar_fail(b,
+             "the op would draw the same random numbers as \"%s\", whose name has the same "
+             "CRC-32: rename one of them",
              other->name);
     return;
   }

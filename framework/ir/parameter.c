@@ -94,7 +94,9 @@ static void resolve_initializer(oar_builder *b, oar_state *state) {
   }
   state->ignores_patterns = true;
   if (oar_initializer_is_random(initializer)) {
-    if (!oar_is_floating(dtype)) oar_fail(b, "only a floating parameter can start at random");
+    if (!oar_is_floating(dtype)) {
+      oar_fail(b, "only a floating parameter can have a random initializer");
+    }
   } else if (!oar_dtype_holds(dtype, initializer->value)) {
     oar_fail(b, "%s cannot hold %s", oar_dtype_name(dtype), oar_number(initializer->value).text);
   }

@@ -20,8 +20,9 @@ static bool is_loss_or_metric(const oar_program *program, const char *name) {
 }
 
 static bool require_renamable(oar_builder *b, const oar_value *value) {
-  if (oar_is_transient(value->op->def))
+  if (oar_is_transient(value->op->def)) {
     return oar_fail(b, "an input or a parameter keeps its name");
+  }
   if (!value->name) return oar_fail(b, "the value has no name");
   if (is_loss_or_metric(b->program, value->name)) {
     return oar_fail(b, "\"%s\" is a loss or a metric, and keeps its name", value->name);

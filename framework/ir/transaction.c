@@ -19,7 +19,7 @@ bool oar_transaction_begin(oar_builder *b, const char *type, const char *name,
                            oar_transaction *transaction) {
   if (!oar_builder_ok(b)) return false;
   if (!b->program || b->scope.depth) {
-    oar_fail(b, "a rule can only build ops, not %s", type);
+    oar_fail(b, "a rule can only build ops, so it cannot add this %s", type);
     return false;
   }
   oar_arena *persistent = b->graph->persistent;

@@ -25,12 +25,14 @@ typedef struct {
 
 static bool is_within_limits(const totals *t) {
   oar_builder *b = t->reader->b;
-  if (t->ops > MAX_OPS) oar_fail(b, "inlining gives over %d ops", MAX_OPS);
+  if (t->ops > MAX_OPS) oar_fail(b, "inlining the functions exceeds the limit of %d ops", MAX_OPS);
   if (t->name_bytes > MAX_NAME_BYTES) {
-    oar_fail(b, "inlining gives over %d MiB of names", MAX_NAME_BYTES >> 20);
+    oar_fail(b, "inlining the functions exceeds the limit of %d MiB of names",
+             MAX_NAME_BYTES >> 20);
   }
   if (t->attribute_bytes > MAX_ATTRIBUTE_BYTES) {
-    oar_fail(b, "inlining gives over %d GiB of attributes", MAX_ATTRIBUTE_BYTES >> 30);
+    oar_fail(b, "inlining the functions exceeds the limit of %d GiB of attributes",
+             MAX_ATTRIBUTE_BYTES >> 30);
   }
   return oar_builder_ok(b);
 }

@@ -16,18 +16,19 @@ struct oar_order_node {
 
 // ---- Indexing ----
 
-// Enters a node in a table under `name`, or fails if another node is there. `verb` says how the op
-// uses the name.
+// Enters a node in a table under `name`, or fails if another node is there. `verb` and `advice`
+// are parts of the message.
 static void claim(oar_reader *reader, oar_hash_table *table, const char *name,
-                  const oar_order_node *node, const char *verb) {
+                  const oar_order_node *node, const char *verb, const char *advice) {
   const oar_order_node *other = oar_hash_table_get(table, name);
   if (!other) {
     oar_hash_table_put(reader->scratch, table, name, node);
     return;
   }
   int line = oar_document_line(&reader->document, other->op.message);
-  oar_fail(reader->b, "%s \"%s\", as does %s", verb, name,
-           line ? oar_phrasef("the op on line %d", line).text : "an earlier op");
+  oar_fail(reader->b, "%s already %s \"%s\"%s",
+           line ? oar_phrasef("the op on line %d", line).text : "an earlier op", verb, name,
+           advice);
 }
 
 // An op goes by its own name, or else by its first output's, or else by its type and position.
@@ -47,9 +48,12 @@ static void index_op(oar_op_order *order, const Oarlock__Op *message, size_t pos
   if (!oar_reader_ok(reader)) return;
   oar_frame_blame(reader, order->frame, &node->op);
   for (size_t i = 0; i < message->n_output; i++) {
-    if (*message->output[i]) claim(reader, &order->producers, message->output[i], node, "writes");
+    if (*message->output[i]) {
+      claim(reader, &order->producers, message->output[i], node, "writes", "");
+    }
   }
-  claim(reader, &order->by_name, node->op.name, node, "without `reuse`, has the name");
+  claim(reader, &order->by_name, node->op.name, node, "has the name",
+        "; rename one, or set `reuse` to share parameters");
 }
 
 oar_op_order oar_op_order_begin(oar_reader *reader, const oar_frame *frame, Oarlock__Op *const *ops,
@@ -97,7 +101,7 @@ static void report_cycle(const oar_op_order *order, const oar_order_node *first)
     path = oar_phrasef("%s -> %s", path.text, node->op.name);
   }
   oar_frame_blame(order->reader, order->frame, &first->op);
-  oar_fail(order->reader->b, "depends on itself, through the cycle %s -> %s", path.text,
+  oar_fail(order->reader->b, "the op depends on itself, through the cycle %s -> %s", path.text,
            first->op.name);
 }
 

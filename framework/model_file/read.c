@@ -17,7 +17,8 @@
 static void read_input(oar_reader *reader, const Oarlock__Input *input) {
   oar_reader_set_location(reader, input, "input", input->name);
   if (input->n_dim_name && input->n_dim_name != input->n_shape) {
-    oar_fail(reader->b, "has %zu sizes but %zu names for them", input->n_shape, input->n_dim_name);
+    oar_fail(reader->b, "shape has %zu sizes, but dim_name has %zu names", input->n_shape,
+             input->n_dim_name);
   }
   oar_input(reader->b, input->name, (oar_dtype)input->dtype, oar_rank_of(input->n_shape),
             input->shape, input->n_dim_name ? (const char *const *)input->dim_name : NULL);
@@ -56,8 +57,12 @@ static void read_parameter_value(oar_reader *reader, const Oarlock__Parameter *p
   bool shape_differs = parameter->n_shape && (value.n_shape != parameter->n_shape ||
                                               memcmp(value.shape, parameter->shape,
                                                      value.n_shape * sizeof *value.shape) != 0);
-  if (dtype_differs || shape_differs) oar_fail(reader->b, "its value has another type or shape");
-  if (parameter->initializer) oar_fail(reader->b, "has both a value and an initializer");
+  if (dtype_differs || shape_differs) {
+    oar_fail(reader->b, "the value's type or shape differs from the parameter's");
+  }
+  if (parameter->initializer) {
+    oar_fail(reader->b, "the parameter has both a value and an initializer");
+  }
   oar_reader_tensor(reader, &value, tensor);
 }
 
@@ -78,7 +83,9 @@ static void read_parameter(oar_reader *reader, const Oarlock__Parameter *paramet
   bool is_hand_written = !reader->document.program->has_format_version;
   bool may_be_rounded = tensor.dtype == OAR_INT64 && fabs(initializer.value) >= EXACT_INTEGER_LIMIT;
   if (is_hand_written && may_be_rounded) {
-    oar_fail(reader->b, "an initializer rounds so large an integer: write value { ints: NUMBER }");
+    oar_fail(reader->b,
+             "an initializer holds a double, which would round so large an integer: "
+             "write value { ints: NUMBER } instead");
   }
 
   oar_value *value = oar_parameter(reader->b, &tensor, &initializer, parameter->trainable);

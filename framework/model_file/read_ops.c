@@ -21,7 +21,7 @@ static void index_function(oar_reader *reader, const Oarlock__Function *function
   oar_builder *b = reader->b;
   oar_reader_set_location(reader, function, "function", function->name);
   if (!oar_require_name(b, function->name)) return;
-  if (oar_reader_function(reader, function->name)) oar_fail(b, "is defined twice");
+  if (oar_reader_function(reader, function->name)) oar_fail(b, "the function is defined twice");
   for (size_t i = 0; i < function->n_attr; i++) {
     if (function->attr[i]->ref) oar_fail(b, "an attribute's default cannot be a ref");
   }
@@ -44,7 +44,7 @@ static void check_nesting(oar_builder *b, const oar_frame *caller,
     if (outer->function == function) oar_fail(b, "function \"%s\" calls itself", function->name);
   }
   if (caller->depth >= OAR_MAX_CALL_DEPTH) {
-    oar_fail(b, "calls nest over %d deep", OAR_MAX_CALL_DEPTH);
+    oar_fail(b, "function calls nest more than %d deep, which is the limit", OAR_MAX_CALL_DEPTH);
   }
 }
 
@@ -77,7 +77,7 @@ static void build_block(oar_builder *b, oar_value *const *arguments, size_t coun
   const function_block *self = user;
   const Oarlock__Function *function = self->callee.function;
   if (function->n_input != count) {
-    oar_fail(b, "passes %zu value%s to function \"%s\", which has %zu input%s", count,
+    oar_fail(b, "the op passes %zu value%s to function \"%s\", which has %zu input%s", count,
              count == 1 ? "" : "s", function->name, function->n_input,
              function->n_input == 1 ? "" : "s");
   }
@@ -215,8 +215,8 @@ static void check_call(oar_reader *reader, const oar_frame *frame, const Oarlock
   oar_builder *b = reader->b;
   check_nesting(b, frame, function);
   if (call->n_input != function->n_input || call->n_output > function->n_output) {
-    oar_fail(b, "has %zu inputs and %zu outputs, but the function has %zu and %zu", call->n_input,
-             call->n_output, function->n_input, function->n_output);
+    oar_fail(b, "the call has %zu inputs and %zu outputs, but the function has %zu and %zu",
+             call->n_input, call->n_output, function->n_input, function->n_output);
   }
   if (call->has_repeat && call->repeat < 1) oar_fail(b, "repeat must be at least 1");
   if (call->has_repeat && function->n_output > function->n_input) {

@@ -41,7 +41,9 @@ static const oar_parameter_group *read_groups(oar_reader *reader,
 // Fails if the message sets a field that does not apply to its type of optimizer.
 static void check_fields(oar_builder *b, const Oarlock__Optimizer *message) {
   oar_optimizer_type type = (oar_optimizer_type)message->type;
-  if (!message->has_type) oar_fail(b, "has no type: choose SGD, ADAM, ADAMW or RMSPROP");
+  if (!message->has_type) {
+    oar_fail(b, "the optimizer has no type: choose SGD, ADAM, ADAMW or RMSPROP");
+  }
   if (message->n_betas && message->n_betas != 2) oar_fail(b, "betas takes two numbers");
   if (message->n_betas && !oar_is_adam(type)) oar_fail(b, "betas is for ADAM and ADAMW");
   if (message->has_eps && type == OAR_SGD) oar_fail(b, "SGD takes no eps");
@@ -82,7 +84,9 @@ static void read_optimizer(oar_reader *reader, const Oarlock__Optimizer *message
   optimizer.parameter_count = message->n_parameter;
 
   const char *loss = message->loss ? message->loss : default_loss;
-  if (!loss) oar_fail(b, "has no loss to minimise");
+  if (!loss) {
+    oar_fail(b, "there is no loss to minimize: set `loss` in the optimizer or in `training`");
+  }
   if (oar_reader_ok(reader)) oar_minimize(b, oar_reader_value(reader, loss), &optimizer);
 }
 

@@ -75,8 +75,9 @@ static bool store_element(oar_builder *b, const Oarlock__Tensor *message, int64_
   double number = is_int ? (double)message->ints[from] : message->floats[from];
   // Any int fits int64, although the largest ones round to a double that does not.
   bool fits = (is_int && dtype == OAR_INT64) || oar_dtype_holds(dtype, number);
-  if (!fits)
+  if (!fits) {
     return oar_fail(b, "%s cannot hold %s", oar_dtype_name(dtype), oar_number(number).text);
+  }
   if (is_int) {
     oar_store_int(dtype, data, to, message->ints[from]);
   } else {
@@ -101,7 +102,7 @@ bool oar_reader_tensor(oar_reader *reader, const Oarlock__Tensor *message, oar_f
   int64_t given = (int64_t)(message->n_floats + message->n_ints);
   bool is_filled = given == 1 && count <= MAX_FILLED_ELEMENTS;
   if (given != count && !is_filled) {
-    return oar_fail(b, "a tensor of shape %s has %" PRId64 " elements, not %" PRId64,
+    return oar_fail(b, "a tensor of shape %s has %" PRId64 " elements, but %" PRId64 " are given",
                     oar_shape_phrase(type.shape, type.rank).text, count, given);
   }
   void *data = oar_arena_allocate(reader->scratch, oar_byte_count(&type), 1);

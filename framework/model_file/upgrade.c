@@ -9,10 +9,13 @@ void oar_read_op_versions(oar_reader *reader) {
     const oar_op_def *def = oar_find_def(reader->b, listed->type);
     if (!def) return;
     if (listed->version < 1 || listed->version > oar_op_version(def)) {
-      oar_fail(reader->b, "is at version %d, but this release has version %d", listed->version,
-               oar_op_version(def));
+      oar_fail(reader->b,
+               "the file has version %d of this op type, but this release has version %d",
+               listed->version, oar_op_version(def));
     }
-    if (oar_hash_table_get(&reader->versions, def->type)) oar_fail(reader->b, "is listed twice");
+    if (oar_hash_table_get(&reader->versions, def->type)) {
+      oar_fail(reader->b, "the op type is listed twice");
+    }
     oar_hash_table_put(&reader->document.arena, &reader->versions, def->type, listed);
   }
 }
@@ -34,7 +37,9 @@ size_t oar_upgrade_attributes(oar_reader *reader, const Oarlock__Op *op,
   for (int from = version_in_file(reader, def); from < def->version; from++) {
     if (!oar_reader_ok(reader)) return 0;
     count = def->upgrade(def, from, first_input, attributes, count, capacity);
-    if (count > capacity) oar_fail(reader->b, "its upgrade from version %d overflows", from);
+    if (count > capacity) {
+      oar_fail(reader->b, "the upgrade from version %d gives too many attributes", from);
+    }
   }
   return count;
 }

@@ -24,7 +24,8 @@ static void check_schedule(oar_builder *b, const oar_rate_schedule *schedule) {
     oar_fail(b, "a STEP schedule needs a step_size and a gamma above 0");
   }
   if (has_end && schedule->steps <= schedule->warmup_steps) {
-    oar_fail(b, "the schedule needs steps, which include warmup_steps and must be more than those");
+    oar_fail(
+        b, "the schedule needs steps greater than warmup_steps, because steps includes the warmup");
   }
   // An unset gamma is 0 in a zeroed struct, and the default in one from OAR_OPTIMIZER_INIT.
   bool has_gamma = schedule->gamma != 0 && schedule->gamma != defaults.schedule.gamma;
@@ -39,7 +40,7 @@ static void check_schedule(oar_builder *b, const oar_rate_schedule *schedule) {
 void oar_check_optimizer_options(oar_builder *b, const oar_optimizer *options) {
   oar_optimizer_type type = options->type;
   if (type != OAR_SGD && type != OAR_RMSPROP && !oar_is_adam(type)) {
-    oar_fail(b, "has no known type");
+    oar_fail(b, "the optimizer has no known type");
   }
   if (oar_is_adam(type) && options->momentum != 0) {
     oar_fail(b, "momentum is for SGD and RMSprop; Adam takes betas");
@@ -52,8 +53,8 @@ void oar_check_optimizer_options(oar_builder *b, const oar_optimizer *options) {
   require_within(b, "clip_norm", options->clip_norm, INFINITY);
   require_within(b, "learning_rate", options->learning_rate, INFINITY);
   require_within(b, "momentum", options->momentum, INFINITY);
-  require_within(b, "the first of betas", options->betas[0], 1);
-  require_within(b, "the second of betas", options->betas[1], 1);
+  require_within(b, "betas[0]", options->betas[0], 1);
+  require_within(b, "betas[1]", options->betas[1], 1);
   require_within(b, "eps", options->eps, INFINITY);
   require_within(b, "weight_decay", options->weight_decay, INFINITY);
 }

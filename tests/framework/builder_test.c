@@ -71,7 +71,7 @@ TEST(a_value_belongs_to_one_program) {
   assert_error(oar_builder_take_error(s->b),
                "exp \"exp_0\": input \"x\" is not a value of this program");
   oar_output(s->b, foreign);
-  assert_error(oar_builder_take_error(s->b), "output: the value is not of this program");
+  assert_error(oar_builder_take_error(s->b), "output: the value belongs to another program");
   sketch_free(s);
   sketch_free(other);
 }

@@ -50,12 +50,13 @@ TEST(repeats_multiply) {
   for (size_t i = 0; i < OAR_COUNT(repeats); i++) {
     oar_text model = model_with(one_op);
     call(&model, 0, repeats[i]);
-    assert_refused_unbuilt(&model, "m.pbtxt:2: f0 \"y\": inlining gives over 1000000 ops");
+    assert_refused_unbuilt(
+        &model, "m.pbtxt:2: f0 \"y\": inlining the functions exceeds the limit of 1000000 ops");
   }
   oar_text model = model_with(one_op);
   for (int level = 1; level < 60; level++) add_caller(&model, level, "repeat: 1000");
   call(&model, 59, "");
-  assert_refused_unbuilt(&model, "over 1000000 ops");
+  assert_refused_unbuilt(&model, "the limit of 1000000 ops");
 }
 
 // With an op that is wrong, the first turn ends the reading, and the test is spared the rest.
@@ -80,7 +81,7 @@ TEST(calls_and_blocks_that_double_are_counted) {
       oar_text_printf(&model, "}");
     }
     call(&model, 30, "");
-    assert_refused_unbuilt(&model, "inlining gives over");
+    assert_refused_unbuilt(&model, "inlining the functions exceeds the limit of");
   }
 }
 
@@ -89,12 +90,12 @@ TEST(long_names_are_counted_wherever_they_stand) {
   oar_text_printf(&field, "name: 'n%04000d' repeat: 100000", 0);
   oar_text model = model_with(one_op);
   call(&model, 0, field.data);
-  assert_refused_unbuilt(&model, "inlining gives over 256 MiB of names");
+  assert_refused_unbuilt(&model, "inlining the functions exceeds the limit of 256 MiB of names");
 
   oar_text_printf(&op, "%s name: 'n%04000d'", one_op, 0);
   model = model_with(op.data);
   call(&model, 0, "repeat: 100000");
-  assert_refused_unbuilt(&model, "inlining gives over 256 MiB of names");
+  assert_refused_unbuilt(&model, "inlining the functions exceeds the limit of 256 MiB of names");
   oar_text_free(&field);
   oar_text_free(&op);
 }
@@ -102,7 +103,7 @@ TEST(long_names_are_counted_wherever_they_stand) {
 TEST(tensors_are_counted_through_refs) {
   oar_text model = model_with("type: 'constant' attr { name: 'value' ref: 'a' }");
   call(&model, 0, "repeat: 300 attr { name: 'a' tensor { shape: [1024, 1024] floats: 1 } }");
-  assert_refused_unbuilt(&model, "inlining gives over 1 GiB of attributes");
+  assert_refused_unbuilt(&model, "inlining the functions exceeds the limit of 1 GiB of attributes");
 }
 
 TEST(a_file_over_2_gib_is_not_read) {

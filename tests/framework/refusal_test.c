@@ -69,7 +69,7 @@ TEST(attributes_must_fit_the_schema) {
       {"op { type: 'scale' input: 'x' output: 'y' attr { name: 'bias' ref: 'b' } }",
        "2: scale \"y\": ref \"b\" is outside any function"},
       {"op { type: 'constant' output: 'y' attr { name: 'value' tensor { shape: 3 ints: [1, 2] } } }",
-       "2: constant \"y\": a tensor of shape [3] has 3 elements, not 2"},
+       "2: constant \"y\": a tensor of shape [3] has 3 elements, but 2 are given"},
       {"op { type: 'constant' output: 'y' attr { name: 'value' tensor { dtype: UINT8 ints: 256 } } }",
        "2: constant \"y\": uint8 cannot hold 256"},
   };
@@ -87,7 +87,7 @@ TEST(operands_must_fit_the_op) {
       {"op { type: 'add' input: 'x' output: 'y' }", "2: add \"y\": input \"y\" is missing"},
       {"op { type: 'exp' input: ['x', 'x'] output: 'y' }",
        "2: exp \"y\": exp takes at most 1 input, not 2"},
-      {"op { type: 'exp' input: 'x' output: ['y', 'z'] }", "2: exp \"y\": has 1 output, not 2"},
+      {"op { type: 'exp' input: 'x' output: ['y', 'z'] }", "2: exp \"y\": the op has 1 output, but 2 are listed"},
       {"op { type: 'exp' input: 'x' output: 'y' repeat: 2 }",
        "2: exp \"y\": only a function call can repeat"},
   };
@@ -97,20 +97,20 @@ TEST(operands_must_fit_the_op) {
 TEST(a_name_is_given_once) {
   static const refusal refusals[] = {
       {"op { type: 'exp' input: 'x' output: 'y' }\n op { type: 'log' input: 'x' output: 'y' }",
-       "3: log \"y\": writes \"y\", as does the op on line 2"},
+       "3: log \"y\": the op on line 2 already writes \"y\""},
       {"op { type: 'exp' input: 'x' output: 'label' }",
        "2: exp \"label\": the name \"label\" is already given to a value, by m.pbtxt:1"},
       {"input { name: 'x' }", "2: input \"x\": the name \"x\" is already given to a value, by m.pbtxt:1"},
       {"op { type: 'linear' name: 'fc' input: 'x' output: 'a' attr { name: 'units' i: 4 } }\n"
        "op { type: 'linear' name: 'fc' input: 'a' output: 'b' attr { name: 'units' i: 4 } }",
-       "3: linear \"fc\": without `reuse`, has the name \"fc\", as does the op on line 2"},
+       "3: linear \"fc\": the op on line 2 already has the name \"fc\"; rename one, or set `reuse` to share parameters"},
       {"op { type: 'exp' input: 'x' output: '@y' }",
        "2: exp \"@y\": \"@y\": names that begin with @ are reserved"},
-      {"function { name: 'f' }\n function { name: 'f' }", "3: function \"f\": is defined twice"},
+      {"function { name: 'f' }\n function { name: 'f' }", "3: function \"f\": the function is defined twice"},
       {"op { type: 'dropout' input: 'x' output: 'plumless' }\n"
        "op { type: 'dropout' input: 'x' output: 'buckeroo' }",
-       "3: dropout \"buckeroo\": would draw the same random numbers as \"plumless\", whose name "
-       "has the same CRC-32"},
+       "3: dropout \"buckeroo\": the op would draw the same random numbers as \"plumless\", whose name "
+       "has the same CRC-32: rename one of them"},
   };
   assert_refused(refusals, OAR_COUNT(refusals));
 }
@@ -129,10 +129,10 @@ TEST(reuse_needs_parameters_that_fit) {
 TEST(cycles_and_recursion_are_traced) {
   static const refusal refusals[] = {
       {"op { type: 'exp' input: 'y' output: 'y' }",
-       "2: exp \"y\": depends on itself, through the cycle y -> y"},
+       "2: exp \"y\": the op depends on itself, through the cycle y -> y"},
       {"op { type: 'exp' input: 'c' output: 'a' }\n op { type: 'exp' input: 'a' output: 'b' }\n"
        "op { type: 'exp' input: 'b' output: 'c' }",
-       "2: exp \"a\": depends on itself, through the cycle a -> b -> c -> a"},
+       "2: exp \"a\": the op depends on itself, through the cycle a -> b -> c -> a"},
       {"function { name: 'f' op { type: 'f' name: 'again' } }\n op { type: 'f' name: 'top' }",
        "2: f \"top.again\": function \"f\" calls itself"},
       {"function { name: 'f' op { type: 'g' name: 'a' } }\n"
@@ -151,7 +151,7 @@ TEST(a_call_must_fit_its_function) {
       {F "op { type: 'f' input: 'x' output: 'y' attr { name: 'facter' f: 1 } }",
        "4: f \"y\": function \"f\" has no attribute \"facter\"; did you mean \"factor\"?"},
       {F "op { type: 'f' input: ['x', 'x'] output: 'y' attr { name: 'factor' f: 1 } }",
-       "4: f \"y\": has 2 inputs and 1 outputs, but the function has 1 and 1"},
+       "4: f \"y\": the call has 2 inputs and 1 outputs, but the function has 1 and 1"},
       {F "op { type: 'f' input: 'x' output: 'y' repeat: 0 attr { name: 'factor' f: 1 } }",
        "4: f \"y\": repeat must be at least 1"},
       {F "op { type: 'f' input: 'x' output: 'y' attr { name: 'factor' s: 'big' } }",
@@ -162,7 +162,7 @@ TEST(a_call_must_fit_its_function) {
       {"function { name: 'f' output: 'result' }\n op { type: 'f' output: 'y' }",
        "2: function \"f\": no value is named \"result\""},
       {"function { name: 'f' }\n op { type: 'f' name: 'many' repeat: 2000000000 }",
-       "3: f \"many\": inlining gives over 1000000 ops"},
+       "3: f \"many\": inlining the functions exceeds the limit of 1000000 ops"},
   };
   assert_refused(refusals, OAR_COUNT(refusals));
 }
@@ -172,9 +172,9 @@ TEST(declarations_are_checked) {
       {"format_version: 2",
        "2:17: format_version 2 is newer than Oarlock " OAR_VERSION ", which reads up to 1"},
       {"op_version { type: 'relu' version: 3 }",
-       "2: op_version \"relu\": is at version 3, but this release has version 1"},
+       "2: op_version \"relu\": the file has version 3 of this op type, but this release has version 1"},
       {"input { shape: 3 }", "2: input: a name is missing"},
-      {"input { name: 'a' shape: -2 }", "2: input \"a\": size -2 is neither -1 nor a count"},
+      {"input { name: 'a' shape: -2 }", "2: input \"a\": size -2 is negative, but only -1 marks a dynamic size"},
       {"input { name: 'a' shape: [1, 1, 1, 1, 1, 1, 1, 1, 1] }",
        "2: input \"a\": rank 9 is not between 0 and 8"},
       {"input { name: 'a' shape: [4294967296, 4294967296] }", "2: input \"a\": the shape is too large"},
@@ -184,9 +184,9 @@ TEST(declarations_are_checked) {
        "2: input \"a\": \"2*n\" cannot name a size: use a word"},
       {"parameter { name: 'w' shape: -1 }", "2: parameter \"w\": shape [-1] has a negative size"},
       {"parameter { name: 'w' shape: 2 value { shape: 3 floats: 0 } }",
-       "2: parameter \"w\": its value has another type or shape"},
+       "2: parameter \"w\": the value's type or shape differs from the parameter's"},
       {"parameter { name: 'w' dtype: INT32 initializer { type: NORMAL } }",
-       "2: parameter \"w\": only a floating parameter can start at random"},
+       "2: parameter \"w\": only a floating parameter can have a random initializer"},
       {"parameter { name: 'w' dtype: INT32 initializer { type: CONSTANT value: 0.5 } }",
        "2: parameter \"w\": int32 cannot hold 0.5"},
       {"initializer { match: '*' type: UNIFORM low: 2 }", "2: initializer \"*\": low is above high"},
@@ -210,15 +210,15 @@ TEST(the_training_section_is_checked) {
        "3: training: train_data: \"w\" is not an input"},
       {LOSS "training { eval_data { input: 'x' } }", "3: training: eval_data: \"x\" has no file"},
       {LOSS "training { optimizer { type: SGD } }",
-       "3: optimizer \"optimizer\": has no loss to minimise"},
+       "3: optimizer \"optimizer\": there is no loss to minimize: set `loss` in the optimizer or in `training`"},
       {LOSS "training { loss: 'loss' optimizer { } }",
-       "3: optimizer \"optimizer\": has no type: choose SGD, ADAM, ADAMW or RMSPROP"},
+       "3: optimizer \"optimizer\": the optimizer has no type: choose SGD, ADAM, ADAMW or RMSPROP"},
       {LOSS "training { loss: 'loss' optimizer { type: ADAM momentum: 0.9 } }",
        "3: optimizer \"optimizer\": momentum is for SGD and RMSprop; Adam takes betas"},
       {LOSS "training { loss: 'loss' optimizer { type: SGD nesterov: true } }",
        "3: optimizer \"optimizer\": nesterov is for SGD with momentum"},
       {LOSS "training { loss: 'loss' optimizer { type: SGD schedule { type: COSINE } } }",
-       "3: optimizer \"optimizer\": the schedule needs steps, which include warmup_steps and must be more than those"},
+       "3: optimizer \"optimizer\": the schedule needs steps greater than warmup_steps, because steps includes the warmup"},
       {LOSS "training { loss: 'loss' optimizer { type: SGD schedule { steps: 9 } } }",
        "3: optimizer \"optimizer\": steps and final_factor are for a LINEAR or COSINE schedule"},
       {LOSS "training { loss: 'loss' optimizer { type: SGD group { frozen: true } } }",
@@ -226,7 +226,7 @@ TEST(the_training_section_is_checked) {
       {LOSS "training { loss: 'loss' optimizer { type: SGD group { match: '*' frozen: true } } }",
        "3: optimizer \"optimizer\": the loss \"loss\" has no gradient for any parameter that is not frozen"},
       {LOSS "training { loss: 'loss' optimizer { type: ADAM betas: [0.9, 1] } }",
-       "3: optimizer \"optimizer\": the second of betas is 1, outside [0, 1)"},
+       "3: optimizer \"optimizer\": betas[1] is 1, outside [0, 1)"},
       {LOSS "training { loss: 'loss' optimizer { type: SGD learning_rate: -0.5 } }",
        "3: optimizer \"optimizer\": learning_rate is -0.5, outside [0, inf)"},
       {LOSS "training { loss: 'loss' optimizer { type: SGD parameter: 'x' } }",

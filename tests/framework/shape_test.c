@@ -87,7 +87,7 @@ TEST(what_is_certainly_wrong_is_refused) {
       {"concat(<2, 3>, <2, 4>)", "[2, 3] and [2, 4] differ off axis 0"},
       {"split(<5>, sections=2)", "axis 0 of [5] does not split into 2 equal parts"},
       {"split(<5>, indices=[3, 2])", "indices must ascend from 0"},
-      {"split(<0>, sections=5000)", "has more than 4096 outputs"},
+      {"split(<0>, sections=5000)", "the op has more than 4096 outputs"},
       {"scatter_add(<4, 2>, int64<3>, <3>)", "updates must be float32[3, 2], not float32[3]"},
       {"arange(start=1, step=0)", "step must not be 0"},
       {"update(<2>, <2>)", "only a parameter can be updated"},

@@ -121,15 +121,17 @@ TEST(a_faulty_rule_is_blamed_on_its_op) {
   define("widening", forward_to, "exp", double_vjp);
   define("shrinking", forward_to, "exp", scalar_vjp);
   sketch *s = sketch_of("x = <3>; a = widening(x); b = shrinking(x)");
-  assert_error(sketch_try(s, "y = ouroboros(x)"),
-               "ouroboros \"y\": the rules of ouroboros never end");
+  assert_error(
+      sketch_try(s, "y = ouroboros(x)"),
+      "ouroboros \"y\": the rules of ouroboros nest more than 64 deep, so they probably never end");
   assert_error(sketch_try(s, "y = silent(x)"),
                "silent \"y\": the rule of silent gave no value for output \"y\"");
   assert_error(sketch_try(s, "y = declaring(x)"),
-               "declaring \"y\": a rule can only build ops, not input");
+               "declaring \"y\": a rule can only build ops, so it cannot add this input");
   assert_fails(sketch_try(s, "layered(x)"), "a linear within a rule cannot create its weight");
-  assert_error(sketch_try(s, "gradients(a, x)"),
-               "widening \"a\": the gradient of a float32 value is float64");
+  assert_error(
+      sketch_try(s, "gradients(a, x)"),
+      "widening \"a\": the gradient of a float32 value must have that type too, but is float64");
   assert_error(sketch_try(s, "gradients(b, x)"), "shrinking \"b\": cannot sum [] to [3]");
   sketch_free(s);
 }

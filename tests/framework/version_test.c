@@ -95,10 +95,11 @@ TEST(an_older_op_is_upgraded_at_load_and_saved_as_the_current_one) {
 
 TEST(a_newer_or_muddled_version_is_refused_by_name) {
   assert_error(refusal_of(VERSION(4) MODEL("")),
-               "m:1: op_version \"amplify\": is at version 4, but this release has version 3");
-  assert_fails(refusal_of(VERSION(0) MODEL("")), "is at version 0");
+               "m:1: op_version \"amplify\": the file has version 4 of this op type, but this "
+               "release has version 3");
+  assert_fails(refusal_of(VERSION(0) MODEL("")), "the file has version 0");
   assert_fails(refusal_of(VERSION(2) VERSION(3) MODEL("")),
-               "m:2: op_version \"amplify\": is listed twice");
+               "m:2: op_version \"amplify\": the op type is listed twice");
   assert_fails(refusal_of(VERSION(2) MODEL("attr { name: 'twice' b: true }")),
                "unknown attribute \"twice\"");
   assert_error(oar_op_def_register(amplifier("stranded", 2, NULL)),

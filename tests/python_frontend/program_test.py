@@ -86,7 +86,7 @@ def test_initializers():
     ("declare", "cause"),
     [
         (lambda p: p.input("x", [2.5]), 'a size of input "x" must be an integer'),
-        (lambda p: p.input("x", [-2]), "neither -1 nor a count"),
+        (lambda p: p.input("x", [-2]), "only -1 marks a dynamic size"),
         (lambda p: p.input("x", [1] * 9), "rank 9"),
         (lambda p: p.input("x", [1], np.int8), "int8 is not an element type"),
         (lambda p: p.input("x", [1], None), "None is not an element type"),
