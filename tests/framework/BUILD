@@ -18,5 +18,5 @@ oar_library(
         data = ["//examples:fashion_mlp.pbtxt"],
         deps = [":programs"],
     )
-    for source in glob(["*_test.c"])
+    for source in glob(["*/*_test.c"])
 ]

@@ -1,3 +1,4 @@
+// Helpers for the tests of the framework.
 #include "tests/framework/programs.h"
 
 #include <stdio.h>
@@ -40,4 +41,26 @@ bool is_exactly(oar_error *error, const char *message) {
   if (!same) print_error("expected: %s\n     got: %s\n", message, actual);
   oar_error_free(error);
   return same;
+}
+
+// Line 1 of each refused model.
+static const char inputs[] =
+    "input { name: 'x' shape: [-1, 4] } input { name: 'label' dtype: INT64 shape: [-1] }\n";
+
+void assert_refused(const refusal *refusals, size_t count) {
+  bool all = true;
+  for (size_t i = 0; i < count; i++) {
+    oar_text model = {0}, message = {0};
+    oar_text_printf(&model, "%s%s", inputs, refusals[i].model);
+    oar_text_printf(&message, "m.pbtxt:%s", refusals[i].message);
+    oar_program *program = NULL;
+    oar_error *error =
+        oar_program_parse(model.data, model.size, OAR_FORMAT_TEXT, "m.pbtxt", &program);
+    if (error) assert_int_equal(oar_error_get_code(error), OAR_ERROR_PROGRAM);
+    if (!is_exactly(error, message.data)) all = false;
+    oar_program_free(program);
+    oar_text_free(&model);
+    oar_text_free(&message);
+  }
+  assert_true(all);
 }

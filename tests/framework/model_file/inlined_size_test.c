@@ -11,7 +11,7 @@ static long peak_kib(void) {
   return usage.ru_maxrss;
 }
 
-// Takes the model.
+// Asserts that the model is refused without much memory being used, and frees it.
 static void assert_refused_unbuilt(oar_text *model, const char *message) {
   long before = peak_kib();
   oar_program *program;
@@ -21,7 +21,7 @@ static void assert_refused_unbuilt(oar_text *model, const char *message) {
   oar_text_free(model);
 }
 
-// The function f0 is one op, which is given as `op`.
+// Starts a model whose function f0 holds one op. `op` gives that op's fields.
 static oar_text model_with(const char *op) {
   oar_text model = {0};
   oar_text_printf(&model,
@@ -59,7 +59,7 @@ TEST(repeats_multiply) {
   assert_refused_unbuilt(&model, "the limit of 1000000 ops");
 }
 
-// With an op that is wrong, the first turn ends the reading, and the test is spared the rest.
+// The op is wrong on purpose: reading then stops at the first iteration, so the test is fast.
 TEST(calls_do_not_count_as_ops) {
   oar_text model = model_with("type: 'exp' input: 'absent'");
   add_caller(&model, 1, "");
@@ -85,7 +85,7 @@ TEST(calls_and_blocks_that_double_are_counted) {
   }
 }
 
-TEST(long_names_are_counted_wherever_they_stand) {
+TEST(long_names_are_counted_wherever_they_appear) {
   oar_text field = {0}, op = {0};
   oar_text_printf(&field, "name: 'n%04000d' repeat: 100000", 0);
   oar_text model = model_with(one_op);
@@ -123,7 +123,7 @@ int main(void) {
       cmocka_unit_test(repeats_multiply),
       cmocka_unit_test(calls_do_not_count_as_ops),
       cmocka_unit_test(calls_and_blocks_that_double_are_counted),
-      cmocka_unit_test(long_names_are_counted_wherever_they_stand),
+      cmocka_unit_test(long_names_are_counted_wherever_they_appear),
       cmocka_unit_test(tensors_are_counted_through_refs),
       cmocka_unit_test(a_file_over_2_gib_is_not_read),
   };

@@ -1,11 +1,11 @@
-// The values that parameters start with.
+// The initial values of parameters: their distributions, patterns and seeding.
 #include <math.h>
 #include <stdlib.h>
 
 #include "framework/ir/initializer.h"
 #include "tests/framework/programs.h"
 
-// Of a float64 parameter. Use free().
+// Returns the initial values of a float64 parameter. The caller frees them.
 static double *initial(const oar_program *program, const char *name, uint64_t seed) {
   const oar_state *state = find(program, name)->op->state;
   double *data = calloc(oar_byte_count(&state->type), 1);
@@ -44,7 +44,7 @@ static void assert_normal(summary actual, double mean, double std) {
   assert_true(actual.high > mean + 3.5 * std && actual.low < mean - 3.5 * std);
 }
 
-// Fan-in 100 and fan-out 2004.
+// This shape has fan-in 100 and fan-out 2004.
 #define PARAMETER(name, initializer) \
   "parameter { name: '" name "' dtype: FLOAT64 shape: [501, 25, 2, 2] " initializer " }"
 
@@ -69,7 +69,7 @@ TEST(each_initializer_has_its_distribution) {
   oar_program_free(program);
 }
 
-TEST(the_last_pattern_wins_but_not_over_a_parameters_own_start) {
+TEST(the_last_pattern_wins_but_not_over_a_parameters_own_initializer) {
   oar_program *program = parse(
       "initializer { match: '*' type: CONSTANT value: 1 }"
       "initializer { match: '*.bias' type: CONSTANT value: 2 }"
@@ -84,16 +84,16 @@ TEST(the_last_pattern_wins_but_not_over_a_parameters_own_start) {
   oar_program_free(program);
 }
 
-TEST(a_start_depends_on_the_seed_and_the_name_alone) {
+TEST(initial_values_depend_on_the_seed_and_the_name_alone) {
   oar_program *alone = parse(PARAMETER("w", ""));
   oar_program *second = parse(PARAMETER("v", "") PARAMETER("w", ""));
-  double *starts[] = {initial(alone, "w", 7), initial(second, "w", 7), initial(second, "v", 7),
+  double *values[] = {initial(alone, "w", 7), initial(second, "w", 7), initial(second, "v", 7),
                       initial(alone, "w", 7 + ((uint64_t)1 << 32))};
-  assert_memory_equal(starts[0], starts[1], 50100 * sizeof(double));
+  assert_memory_equal(values[0], values[1], 50100 * sizeof(double));
   for (int i = 0; i < 50100; i++) {
-    assert_true(starts[0][i] != starts[2][i] && starts[0][i] != starts[3][i]);
+    assert_true(values[0][i] != values[2][i] && values[0][i] != values[3][i]);
   }
-  for (size_t i = 0; i < OAR_COUNT(starts); i++) free(starts[i]);
+  for (size_t i = 0; i < OAR_COUNT(values); i++) free(values[i]);
   oar_program_free(alone);
   oar_program_free(second);
 }
@@ -101,8 +101,8 @@ TEST(a_start_depends_on_the_seed_and_the_name_alone) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_initializer_has_its_distribution),
-      cmocka_unit_test(the_last_pattern_wins_but_not_over_a_parameters_own_start),
-      cmocka_unit_test(a_start_depends_on_the_seed_and_the_name_alone),
+      cmocka_unit_test(the_last_pattern_wins_but_not_over_a_parameters_own_initializer),
+      cmocka_unit_test(initial_values_depend_on_the_seed_and_the_name_alone),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

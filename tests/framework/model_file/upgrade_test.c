@@ -1,5 +1,5 @@
-// Op versions, on a type whose flag `twice` became the string `mode` in version 2, and which
-// gained `bias` in version 3, with another default than older models relied on.
+// Op versions, tested on a user's op type. In version 2, its flag `twice` became the string `mode`.
+// Version 3 added `bias`, whose default of 1 differs from the 0 that older models relied on.
 #include <string.h>
 
 #include "tests/framework/programs.h"
@@ -81,19 +81,16 @@ TEST(an_older_op_is_upgraded_at_load_and_saved_as_the_current_one) {
   };
   for (size_t i = 0; i < OAR_COUNT(equivalents); i++) {
     oar_program *program = parse(equivalents[i]);
-    char *text = NULL;
-    oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
-    options.stage = "forward";
-    assert_ok(oar_program_inspect(program, &options, &text));
-    assert_contains(text, "mode=\"double\", bias=0");
-    oar_free(text);
+    const oar_op *op = oar_value_op(find(program, "y"));
+    assert_string_equal(oar_op_attribute(op, "mode")->s, "double");
+    assert_true(oar_op_attribute(op, "bias")->f == 0);
     oar_program_free(program);
   }
   assert_string_equal(resaved(equivalents[0]).text, current.text);
   assert_string_equal(resaved(current.text).text, current.text);
 }
 
-TEST(a_newer_or_muddled_version_is_refused_by_name) {
+TEST(a_newer_or_inconsistent_version_is_refused_by_name) {
   assert_error(refusal_of(VERSION(4) MODEL("")),
                "m:1: op_version \"amplify\": the file has version 4 of this op type, but this "
                "release has version 3");
@@ -109,7 +106,7 @@ TEST(a_newer_or_muddled_version_is_refused_by_name) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_older_op_is_upgraded_at_load_and_saved_as_the_current_one),
-      cmocka_unit_test(a_newer_or_muddled_version_is_refused_by_name),
+      cmocka_unit_test(a_newer_or_inconsistent_version_is_refused_by_name),
   };
   return cmocka_run_group_tests(tests, register_amplifier, NULL);
 }

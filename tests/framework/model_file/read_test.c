@@ -1,7 +1,7 @@
-// Building a model file: functions, layers, order and names.
+// Reading a model file: functions, layers, order and names.
 #include <stdlib.h>
 
-#include "framework/optimizers/optimizer.h"
+#include "framework/ir/graph.h"
 #include "tests/framework/programs.h"
 
 #define X "input { name: 'x' shape: [-1, 4] }\n"
@@ -39,13 +39,6 @@ TEST(the_example_model_builds_with_its_optimizer) {
   assert_string_equal(training.metrics[0], "accuracy");
   assert_string_equal(training.eval_files[1].file, "t10k-labels-idx1-ubyte.gz");
   assert_int_equal(training.batch_size, 128);
-
-  oar_append_optimizer(&program->builder, &program->optimizers.items[0]);
-  assert_ok(oar_builder_take_error(&program->builder));
-  assert_type(program, "block1.fc.weight@grad", "float32[512, 784]");
-  assert_type(program, "head.bias@grad", "float32[10]");
-  assert_type(program, "optimizer.head.weight.exp_avg_sq", "float32[10, 256]");
-  assert_type(program, "optimizer.step", "int64[]");
   oar_program_free(program);
 }
 
@@ -78,7 +71,7 @@ TEST(a_calls_result_goes_by_the_name_that_the_caller_gave_it) {
   oar_program_free(program);
 }
 
-TEST(a_random_ops_site_is_the_crc_of_its_full_name) {
+TEST(a_random_ops_stream_is_the_crc_of_its_full_name) {
   oar_program *program = parse(X BLOCK
                                "op { type: 'block' name: 'block1' input: 'x' output: 'h' }\n"
                                "op { type: 'dropout' name: '123456789' input: 'x' output: 'y' }");
@@ -144,7 +137,7 @@ TEST(a_function_sees_the_programs_parameters_and_hides_an_op_type) {
   oar_program_free(program);
 }
 
-TEST(a_long_chain_of_ops_may_stand_in_reverse) {
+TEST(a_long_chain_of_ops_may_be_listed_in_reverse) {
   enum { LENGTH = 30000 };
   oar_text text = {0};
   oar_text_printf(&text, "input { name: 'v0' shape: [2] }\n");
@@ -174,34 +167,18 @@ TEST(attributes_take_the_declared_type) {
   oar_program_free(program);
 }
 
-TEST(what_is_probably_a_mistake_gets_a_warning) {
-  oar_program *program = parse(
-      "parameter { name: 'used' } parameter { name: 'idle' }\n"
-      "initializer { match: '*.wieght' type: NORMAL }\n"
-      "op { type: 'exp' input: 'used' output: 'loss' }\n"
-      "training { loss: 'loss' optimizer { type: ADAMW } }");
-  assert_string_equal(oar_program_warning(program, 0),
-                      "\"loss\" does not depend on parameter \"idle\", so \"optimizer\" will not "
-                      "change it");
-  assert_string_equal(oar_program_warning(program, 1),
-                      "initializer \"*.wieght\" matches no parameter");
-  assert_null(oar_program_warning(program, 2));
-  oar_program_free(program);
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_example_model_builds_with_its_optimizer),
       cmocka_unit_test(a_call_prefixes_all_that_is_in_it),
       cmocka_unit_test(a_calls_result_goes_by_the_name_that_the_caller_gave_it),
-      cmocka_unit_test(a_random_ops_site_is_the_crc_of_its_full_name),
+      cmocka_unit_test(a_random_ops_stream_is_the_crc_of_its_full_name),
       cmocka_unit_test(repeat_chains_calls_and_passes_other_inputs_to_each),
       cmocka_unit_test(a_layer_creates_only_the_parameters_that_it_lacks),
       cmocka_unit_test(reuse_shares_parameters_but_not_random_streams),
       cmocka_unit_test(a_function_sees_the_programs_parameters_and_hides_an_op_type),
-      cmocka_unit_test(a_long_chain_of_ops_may_stand_in_reverse),
+      cmocka_unit_test(a_long_chain_of_ops_may_be_listed_in_reverse),
       cmocka_unit_test(attributes_take_the_declared_type),
-      cmocka_unit_test(what_is_probably_a_mistake_gets_a_warning),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,7 @@
-// Loops within loops from C, where no op is given a name.
+// Tracing nested blocks from C, where every op gets a default name.
 #include "tests/framework/programs.h"
 
-// Carries a sum over the first axis, with a scan for each further axis.
+// A scan body that adds a slice to the carried sum, with a nested scan for each axis of the slice.
 static void add_slice(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
   (void)count;
   const oar_block body = {add_slice, user};
@@ -11,7 +11,7 @@ static void add_slice(oar_builder *b, oar_value *const *arguments, size_t count,
                                       : OAR_OP(b, "add", OAR_INPUTS(sum, slice)));
 }
 
-TEST(each_scan_of_a_nest_gets_a_name_of_its_own) {
+TEST(each_nested_scan_gets_a_name_of_its_own) {
   oar_program *program;
   assert_ok(oar_program_create(NULL, &program));
   oar_builder *b = oar_program_builder(program);
@@ -29,7 +29,7 @@ TEST(each_scan_of_a_nest_gets_a_name_of_its_own) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(each_scan_of_a_nest_gets_a_name_of_its_own),
+      cmocka_unit_test(each_nested_scan_gets_a_name_of_its_own),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

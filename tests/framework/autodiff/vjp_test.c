@@ -28,7 +28,8 @@ static void blend(oar_builder *b, const oar_op *op, oar_value **outputs, void *u
   if (oar_op_attribute(op, "extra_output")->b) outputs[2] = x;
 }
 
-static char wanted[8];  // By the last VJP: 1 or 0 for each input.
+// For each input of the latest VJP call, '1' if its gradient was wanted and '0' if not.
+static char wanted[8];
 
 static void blend_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **grads, void *user) {
   (void)user;
@@ -74,10 +75,10 @@ TEST(inputs_may_be_left_out_repeated_or_broadcast_and_outputs_unused) {
 
 TEST(a_given_gradient_weighs_a_later_output_and_can_be_differentiated) {
   sketch *s = sketch_of("x = [2, 3]; w = [10, 100]; y = blend(x, _, x)");
-  oar_value *x = find(s->program, "x"), *slope = NULL;
-  oar_gradients(s->b, find(s->program, "y:1"), find(s->program, "w"), &x, 1, NULL, 0, &slope);
+  oar_value *x = find(s->program, "x"), *first = NULL;
+  oar_gradients(s->b, find(s->program, "y:1"), find(s->program, "w"), &x, 1, NULL, 0, &first);
   oar_value *xs[] = {x, find(s->program, "w")}, *second[2];
-  oar_gradients(s->b, slope, NULL, xs, 2, NULL, 0, second);
+  oar_gradients(s->b, first, NULL, xs, 2, NULL, 0, second);
   assert_ok(oar_builder_take_error(s->b));
   trial t = trial_start(s, tested_setup());
   assert_step(t, "x@grad = [40, 600]; x@grad_1 = [20, 200]; w@grad = [4, 6]");

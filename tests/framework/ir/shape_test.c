@@ -1,4 +1,4 @@
-// Shape rules: what they infer, with sizes that only the feeds decide too, and what they refuse.
+// Shape inference: what it infers, for static and dynamic sizes, and what it refuses.
 #include <string.h>
 
 #include "tests/framework/programs.h"

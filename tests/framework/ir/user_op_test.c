@@ -8,7 +8,7 @@ static oar_op_def *unary_def(const char *type, void *user) {
   return def;
 }
 
-// Applies the op type that `user` names.
+// A rule that applies the op type whose name is `user`.
 static void forward_to(oar_builder *b, const oar_op *op, oar_value **outputs, void *user) {
   outputs[0] = OAR_OP(b, user, OAR_INPUTS(oar_op_input(op, 0)));
 }
@@ -67,7 +67,7 @@ static const char *idle_kernel(const oar_op *op, const oar_feed *inputs, const o
   return NULL;
 }
 
-TEST(a_kernel_takes_its_shapes_from_a_likeness_and_needs_a_vjp) {
+TEST(a_host_kernel_takes_its_shapes_from_its_like_rule_and_needs_a_vjp) {
   oar_op_def *def = unary_def("median", "sum");
   oar_op_def_set_kernel(def, idle_kernel, forward_to);
   assert_ok(oar_op_def_register(def));
@@ -157,7 +157,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_decomposition_gives_shapes_and_gradients),
       cmocka_unit_test(a_list_of_floats_takes_any_numbers_and_is_saved),
-      cmocka_unit_test(a_kernel_takes_its_shapes_from_a_likeness_and_needs_a_vjp),
+      cmocka_unit_test(a_host_kernel_takes_its_shapes_from_its_like_rule_and_needs_a_vjp),
       cmocka_unit_test(a_users_type_hides_a_built_in_one_but_not_from_the_built_in_rules),
       cmocka_unit_test(a_faulty_rule_is_blamed_on_its_op),
       cmocka_unit_test(a_faulty_definition_is_refused_when_it_is_registered),

@@ -5,7 +5,7 @@
 #include "framework/ir/tensor.h"
 #include "tests/testing.h"
 
-// From Random123's known-answer tests.
+// The answers are those of Random123's known-answer tests.
 TEST(philox_gives_the_published_answers) {
   const oar_philox_block actual[] = {
       oar_philox(0, 0, 0),
@@ -29,10 +29,11 @@ typedef struct {
 static const half_format formats[] = {{10, 15, oar_from_float16, oar_to_float16},
                                       {7, 127, oar_from_bfloat16, oar_to_bfloat16}};
 
-// By the definition, with the infinity taken as the next power of two.
+// Decodes a positive half by the IEEE definition. The infinity decodes as the next power of two.
 static double magnitude(const half_format *format, int bits) {
   int exponent = bits >> format->fraction_bits;
-  int significand = bits % (1 << format->fraction_bits) + ((exponent > 0) << format->fraction_bits);
+  int implicit_bit = exponent > 0 ? 1 << format->fraction_bits : 0;
+  int significand = bits % (1 << format->fraction_bits) + implicit_bit;
   return ldexp(significand, (exponent ? exponent : 1) - format->bias - format->fraction_bits);
 }
 

@@ -1,4 +1,4 @@
-// Building through oarlock.h: names, errors that leave nothing behind, and gradients' names.
+// Building through oarlock.h: default names, the sticky error, and rollback of failed calls.
 #include "framework/ir/graph.h"
 #include "tests/framework/programs.h"
 
@@ -98,7 +98,7 @@ TEST(text_that_a_model_file_could_not_hold_is_refused) {
   sketch_free(s);
 }
 
-TEST(open_sizes_have_names) {
+TEST(dynamic_sizes_have_names) {
   sketch *s = sketch_of("");
   oar_value *x = oar_input(s->b, "x", OAR_FLOAT32, 4, (int64_t[]){-1, -1, -1, 3},
                            (const char *[]){NULL, "time", NULL, NULL});
@@ -108,43 +108,6 @@ TEST(open_sizes_have_names) {
   assert_int_equal(oar_value_size(x, -1), 3);
   assert_null(oar_value_size_name(x, -1));
   assert_int_equal(oar_value_size(x, 4), -1);
-  sketch_free(s);
-}
-
-TEST(gradients_are_named_after_their_values) {
-  sketch *s = sketch_of("x = <b, 3>; w = parameter <3>; y = multiply(x, w); gradients(y, x, w)");
-  assert_type(s->program, "x@grad", "float32[b, 3]");
-  assert_type(s->program, "w@grad", "float32[3]");
-  sketch_add(s, "gradients(y, x); gradients(w@grad, x); gradients(multiply(x@grad, x@grad), w)");
-  assert_type(s->program, "x@grad_2", "float32[b, 3]");
-  assert_type(s->program, "w@grad_1", "float32[3]");
-  sketch_free(s);
-}
-
-TEST(a_gradient_that_passes_through_unchanged_has_a_name_of_its_own) {
-  sketch *s = sketch_of("a = <3>; b = <3>; seed = <3>; y = add(a, b)");
-  oar_value *xs[] = {find(s->program, "a"), find(s->program, "b")}, *gradients[2];
-  oar_gradients(s->b, find(s->program, "y"), find(s->program, "seed"), xs, 2, NULL, 0, gradients);
-  assert_string_equal(oar_value_name(gradients[0]), "a@grad");
-  assert_string_equal(oar_value_name(gradients[1]), "b@grad");
-  sketch_free(s);
-}
-
-TEST(no_gradient_is_made_where_none_flows) {
-  sketch *s = sketch_of("a = <3>; b = <3>; h = exp(a); y = add(h, floor(stop_gradient(b)))");
-  assert_null(sketch_add(s, "gradients(y, b)"));
-  oar_value *a = find(s->program, "a"), *h = find(s->program, "h"), *gradient = a;
-  oar_gradients(s->b, find(s->program, "y"), NULL, &a, 1, &h, 1, &gradient);
-  assert_ok(oar_builder_take_error(s->b));
-  assert_null(gradient);
-  assert_error(sketch_try(s, "n = int64<3>; gradients(y, n)"),
-               "gradients \"y\": \"n\" is int64, and only floating values have gradients");
-  sketch_free(s);
-}
-
-TEST(backward_builds_only_what_the_wanted_gradients_need) {
-  sketch *s = sketch_of("x = <2, 3>; w = <3, 4>; gradients(matmul(exp(x), w), w)");
-  assert_listed(s->program, OAR_LIST_OP_TYPES, "exp matmul constant broadcast_to transpose matmul");
   sketch_free(s);
 }
 
@@ -158,11 +121,7 @@ int main(void) {
       cmocka_unit_test(a_value_belongs_to_one_program),
       cmocka_unit_test(a_literal_must_fit_the_other_operand),
       cmocka_unit_test(text_that_a_model_file_could_not_hold_is_refused),
-      cmocka_unit_test(open_sizes_have_names),
-      cmocka_unit_test(gradients_are_named_after_their_values),
-      cmocka_unit_test(a_gradient_that_passes_through_unchanged_has_a_name_of_its_own),
-      cmocka_unit_test(no_gradient_is_made_where_none_flows),
-      cmocka_unit_test(backward_builds_only_what_the_wanted_gradients_need),
+      cmocka_unit_test(dynamic_sizes_have_names),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -15,14 +15,14 @@ static oar_program *reloaded(const oar_program *program, oar_format format) {
   return result;
 }
 
-static void assert_same_start(const oar_program *a, const oar_state *first, const oar_program *b,
-                              const oar_state *second) {
+static void assert_same_initial_values(const oar_program *a, const oar_state *first,
+                                       const oar_program *b, const oar_state *second) {
   oar_arena arena = {0};
   size_t size = oar_byte_count(&first->type);
-  void *starts[] = {oar_arena_allocate(&arena, size, 1), oar_arena_allocate(&arena, size, 1)};
-  oar_state_initialize(a, first, 3, starts[0]);
-  oar_state_initialize(b, second, 3, starts[1]);
-  assert_memory_equal(starts[0], starts[1], size);
+  void *initial[] = {oar_arena_allocate(&arena, size, 1), oar_arena_allocate(&arena, size, 1)};
+  oar_state_initialize(a, first, 3, initial[0]);
+  oar_state_initialize(b, second, 3, initial[1]);
+  assert_memory_equal(initial[0], initial[1], size);
   assert_int_equal(first->trainable, second->trainable);
   oar_arena_free(&arena);
 }
@@ -39,7 +39,8 @@ static void assert_same_attributes(const oar_op *first, const oar_op *second) {
   oar_text_free(&keys[1]);
 }
 
-// Follows nameless operands back to named ones, which have their own turn.
+// Compares two values' ops, and recursively their unnamed operands. The caller visits the named
+// ones.
 static void assert_same_computation(const oar_value *a, const oar_value *b) {
   const oar_op *first = a->op, *second = b->op;
   assert_string_equal(type_of(a).text, type_of(b).text);
@@ -71,18 +72,21 @@ static void assert_same_optimizers(const oar_program *a, const oar_program *b) {
 }
 
 static void assert_round_trips(const oar_program *program) {
-  for (oar_format format = OAR_FORMAT_TEXT; format <= OAR_FORMAT_BINARY; format++) {
+  const oar_format formats[] = {OAR_FORMAT_TEXT, OAR_FORMAT_BINARY};
+  for (size_t i = 0; i < OAR_COUNT(formats); i++) {
+    const oar_format format = formats[i];
     oar_program *copy = reloaded(program, format);
-    OAR_EACH (naming, program->graph->names) {
-      const oar_value *value = naming->value, *twin = find(copy, naming->name);
+    OAR_EACH (binding, program->graph->names) {
+      const oar_value *value = binding->value, *twin = find(copy, binding->name);
       assert_string_equal(value->name, twin->name);
       assert_same_computation(value, twin);
-      if (value->op->state) assert_same_start(program, value->op->state, copy, twin->op->state);
+      if (value->op->state)
+        assert_same_initial_values(program, value->op->state, copy, twin->op->state);
     }
     assert_listed(copy, OAR_LIST_OUTPUTS, listed(program, OAR_LIST_OUTPUTS).text);
     assert_same_optimizers(program, copy);
 
-    // From then on, not a byte changes.
+    // After the first round trip, the saved text is a fixed point.
     oar_program *third = reloaded(copy, format);
     char *data[2];
     size_t sizes[2];
@@ -118,7 +122,7 @@ TEST(the_example_model_round_trips_with_its_training_section) {
   oar_program_free(program);
 }
 
-TEST(reuse_patterns_sites_and_aliases_round_trip) {
+TEST(reuse_patterns_random_streams_and_aliases_round_trip) {
   oar_program *program = parse(
       "input { name: 'x' dtype: BFLOAT16 shape: [-1, -1, -1, 4] dim_name: ['', 'time', '', ''] }"
       "input { name: 'other' shape: [-1, -1] dim_name: ['time', 'batch'] }"
@@ -167,7 +171,7 @@ TEST(optimizers_and_updates_round_trip) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_example_model_round_trips_with_its_training_section),
-      cmocka_unit_test(reuse_patterns_sites_and_aliases_round_trip),
+      cmocka_unit_test(reuse_patterns_random_streams_and_aliases_round_trip),
       cmocka_unit_test(every_number_round_trips),
       cmocka_unit_test(gradients_of_any_order_round_trip),
       cmocka_unit_test(optimizers_and_updates_round_trip),

@@ -1,35 +1,9 @@
-// Bad models: each gets one error that names the place and the cause.
+// Bad model files. Each gets one error that names the place and the cause.
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "tests/framework/programs.h"
-
-typedef struct {
-  const char *model, *message;
-} refusal;
-
-// Each model starts on line 2, after these.
-static const char inputs[] =
-    "input { name: 'x' shape: [-1, 4] } input { name: 'label' dtype: INT64 shape: [-1] }\n";
-
-static void assert_refused(const refusal *refusals, size_t count) {
-  bool all = true;
-  for (size_t i = 0; i < count; i++) {
-    oar_text model = {0}, message = {0};
-    oar_text_printf(&model, "%s%s", inputs, refusals[i].model);
-    oar_text_printf(&message, "m.pbtxt:%s", refusals[i].message);
-    oar_program *program = NULL;
-    oar_error *error =
-        oar_program_parse(model.data, model.size, OAR_FORMAT_TEXT, "m.pbtxt", &program);
-    if (error) assert_int_equal(oar_error_get_code(error), OAR_ERROR_PROGRAM);
-    all &= is_exactly(error, message.data);
-    oar_program_free(program);
-    oar_text_free(&model);
-    oar_text_free(&message);
-  }
-  assert_true(all);
-}
 
 // clang-format off
 TEST(unknown_names_get_the_nearest_known_one) {
@@ -209,40 +183,13 @@ TEST(the_training_section_is_checked) {
       {LOSS "training { train_data { input: 'w' file: 'w.npy' } }",
        "3: training: train_data: \"w\" is not an input"},
       {LOSS "training { eval_data { input: 'x' } }", "3: training: eval_data: \"x\" has no file"},
-      {LOSS "training { optimizer { type: SGD } }",
-       "3: optimizer \"optimizer\": there is no loss to minimize: set `loss` in the optimizer or in `training`"},
-      {LOSS "training { loss: 'loss' optimizer { } }",
-       "3: optimizer \"optimizer\": the optimizer has no type: choose SGD, ADAM, ADAMW or RMSPROP"},
-      {LOSS "training { loss: 'loss' optimizer { type: ADAM momentum: 0.9 } }",
-       "3: optimizer \"optimizer\": momentum is for SGD and RMSprop; Adam takes betas"},
-      {LOSS "training { loss: 'loss' optimizer { type: SGD nesterov: true } }",
-       "3: optimizer \"optimizer\": nesterov is for SGD with momentum"},
-      {LOSS "training { loss: 'loss' optimizer { type: SGD schedule { type: COSINE } } }",
-       "3: optimizer \"optimizer\": the schedule needs steps greater than warmup_steps, because steps includes the warmup"},
-      {LOSS "training { loss: 'loss' optimizer { type: SGD schedule { steps: 9 } } }",
-       "3: optimizer \"optimizer\": steps and final_factor are for a LINEAR or COSINE schedule"},
-      {LOSS "training { loss: 'loss' optimizer { type: SGD group { frozen: true } } }",
-       "3: optimizer \"optimizer\": a group has no pattern to match"},
-      {LOSS "training { loss: 'loss' optimizer { type: SGD group { match: '*' frozen: true } } }",
-       "3: optimizer \"optimizer\": the loss \"loss\" has no gradient for any parameter that is not frozen"},
-      {LOSS "training { loss: 'loss' optimizer { type: ADAM betas: [0.9, 1] } }",
-       "3: optimizer \"optimizer\": betas[1] is 1, outside [0, 1)"},
-      {LOSS "training { loss: 'loss' optimizer { type: SGD learning_rate: -0.5 } }",
-       "3: optimizer \"optimizer\": learning_rate is -0.5, outside [0, inf)"},
-      {LOSS "training { loss: 'loss' optimizer { type: SGD parameter: 'x' } }",
-       "3: optimizer \"optimizer\": \"x\" is not a trainable parameter"},
-      {LOSS "training { loss: 'loss' optimizer { type: SGD }\n optimizer { type: ADAM } }",
-       "4: optimizer \"optimizer\": m.pbtxt:3 has this name too; give each optimizer its own"},
-      {LOSS "training { optimizer { type: SGD loss: 'x' } }",
-       "3: optimizer \"optimizer\": the loss \"x\" must be one floating number, but is float32[batch, 4]"},
-      {"op { type: 'sum' input: 'x' output: 'loss' }\n training { loss: 'loss' optimizer { type: SGD } }",
-       "3: optimizer \"optimizer\": the loss \"loss\" has no gradient for any parameter"},
   };
   assert_refused(refusals, OAR_COUNT(refusals));
 }
 // clang-format on
 
-// Whatever damage leaves a valid model behind, that model can be written again.
+// Returns whether damaged data still reads as a model. If it does, that model must be writable. If
+// it does not, the error must be one line that names the file.
 static bool survives(const char *data, size_t size, oar_format format) {
   oar_program *program = NULL;
   oar_error *error = oar_program_parse(data, size, format, "damaged", &program);
@@ -260,15 +207,16 @@ static bool survives(const char *data, size_t size, oar_format format) {
   return true;
 }
 
+// Truncates the data at each byte, and flips one bit of each byte.
 static void damage(char *data, size_t size, oar_format format) {
   assert_true(survives(data, size, format));
   size_t refused = 0;
   uint64_t random = 1;
   for (size_t at = 0; at < size; at++) {
-    refused += !survives(data, at, format);
+    if (!survives(data, at, format)) refused++;
     char byte = data[at];
     data[at] = (char)(byte ^ 1 << testing_below(&random, 8));
-    refused += !survives(data, size, format);
+    if (!survives(data, size, format)) refused++;
     data[at] = byte;
   }
   assert_true(refused > size);
