@@ -2,7 +2,7 @@
 //
 // A symbol stands for a monomial, such as 4*batch*time: a coefficient times some atoms. An atom is
 // a name, or an expression that is not a monomial, such as (time - 1). Symbols are interned, so
-// equal monomials are equal oar_symbol_table. Different symbols may still turn out to be the same
+// equal monomials are the same oar_size. Different symbols may still turn out to be the same
 // number. Shape rules therefore refuse only what is certainly wrong, and run again once the sizes
 // are bound.
 #ifndef OARLOCK_FRAMEWORK_IR_SIZES_H_
