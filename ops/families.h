@@ -1,40 +1,61 @@
-// The built-in op families, each a list that ends in NULL and is defined in the file of its name.
+// The list of built-in op families, which only the registry reads. A family is the ops of one
+// source file, which ends with OAR_FAMILY(). A new op needs no change here, and a new file needs
+// one line.
 #ifndef OARLOCK_OPS_FAMILIES_H_
 #define OARLOCK_OPS_FAMILIES_H_
 
 #include "framework/ir/op_def.h"
 
 // clang-format off
-#define OAR_FAMILIES(X) \
-  X(activation) \
+#define OAR_PRIMITIVE_FAMILIES(X) \
   X(arithmetic) \
-  X(arrangement) \
+  X(packed_attention) \
+  X(cast) \
+  X(collective) \
+  X(comparison) \
+  X(constants) \
+  X(cumulative) \
+  X(effect) \
+  X(indexing) \
+  X(layout) \
+  X(matmul) \
+  X(random) \
+  X(reduction) \
+  X(slicing) \
+  X(window)
+
+#define OAR_MATH_FAMILIES(X) \
+  X(distribution) \
+  X(elementwise) \
+  X(logic) \
+  X(manipulation) \
+  X(prod) \
+  X(statistics)
+
+#define OAR_CONTROL_FAMILIES(X) \
+  X(branch) \
+  X(loop) \
+  X(recompute) \
+  X(vjp)
+
+#define OAR_NN_FAMILIES(X) \
+  X(activation) \
   X(attention) \
   X(channel_norm) \
   X(classification) \
-  X(collective) \
-  X(control) \
   X(convolution) \
-  X(cumulative) \
-  X(distribution) \
   X(dropout) \
-  X(effect) \
   X(embedding) \
-  X(indexing) \
   X(layer_norm) \
-  X(layout) \
-  X(logic) \
+  X(linear) \
   X(loss) \
-  X(mathematics) \
-  X(matmul) \
   X(pooling) \
-  X(random) \
   X(recurrent) \
-  X(reduction) \
-  X(resizing) \
-  X(slicing) \
-  X(source) \
-  X(window)
+  X(resizing)
+// clang-format on
+
+#define OAR_FAMILIES(X) \
+  OAR_PRIMITIVE_FAMILIES(X) OAR_MATH_FAMILIES(X) OAR_CONTROL_FAMILIES(X) OAR_NN_FAMILIES(X)
 
 #define OAR_DECLARE_FAMILY(name) extern const oar_op_def *const oar_##name##_ops[];
 OAR_FAMILIES(OAR_DECLARE_FAMILY)

@@ -1,8 +1,9 @@
 // Op types that users define through oarlock.h, by a decomposition or by a host callback.
 #include <stdlib.h>
+#include <string.h>
 
 #include "framework/ir/attribute.h"
-#include "ops/primitive/shape_inference.h"
+#include "framework/ir/builder.h"
 #include "ops/registry.h"
 
 typedef struct {

@@ -2,8 +2,12 @@
 #include "ops/math/distribution.h"
 
 #include <math.h>
+#include <string.h>
 
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
 
 static const char *const floating_types[] = {"float32", "float64", "float16", "bfloat16", NULL};
 

@@ -2,7 +2,7 @@
 #ifndef OARLOCK_OPS_MATH_DISTRIBUTION_H_
 #define OARLOCK_OPS_MATH_DISTRIBUTION_H_
 
-#include "ops/primitive/shape_inference.h"
+#include "framework/ir/builder.h"
 
 // clang-format off
 #define OAR_SEED_INPUT {"seed", OAR_SIZES, OAR_PORT_ATTRIBUTE}

@@ -1,7 +1,10 @@
 // Activation functions.
 #include <math.h>
 
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
+#include "ops/math/stable_reductions.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
 
 // clang-format off

@@ -1,8 +1,12 @@
 // Normalisations of [batch, channels, ...] that scale and shift each channel. Their parameters may
 // have another floating type than x, so they widen half types themselves.
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 #include "framework/ir/parameter.h"
-#include "ops/families.h"
-#include "ops/nn/window_layers.h"
+#include "ops/math/stable_reductions.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
+#include "ops/primitive/shorthands.h"
 
 enum { X, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR };
 

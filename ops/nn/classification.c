@@ -1,6 +1,10 @@
 // The loss and the metric of class scores, which lie along the last axis.
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
+#include "ops/math/stable_reductions.h"
 #include "ops/nn/loss.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/shorthands.h"
 
 enum { LOGITS, LABELS, WEIGHT };

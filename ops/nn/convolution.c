@@ -1,10 +1,13 @@
 // Convolution layers, and their transposes.
-#include <inttypes.h>
 #include <math.h>
 
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 #include "framework/ir/parameter.h"
-#include "ops/families.h"
 #include "ops/nn/window_layers.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/window.h"
 
 enum { X, WEIGHT, BIAS };

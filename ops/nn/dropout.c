@@ -1,8 +1,11 @@
 // Dropout.
 #include "ops/nn/dropout.h"
 
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 #include "ops/math/distribution.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
 
 enum { X, P };
 

@@ -2,7 +2,7 @@
 #ifndef OARLOCK_OPS_NN_DROPOUT_H_
 #define OARLOCK_OPS_NN_DROPOUT_H_
 
-#include "ops/primitive/shape_inference.h"
+#include "framework/ir/builder.h"
 
 // What dropout makes of `x` in inference: `x` itself, or a scale of it.
 oar_value *oar_dropout_in_inference(oar_builder *b, const oar_op *op, oar_value *x);

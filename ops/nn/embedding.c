@@ -1,8 +1,11 @@
 // Vectors for ids: learnt ones, and one-hot ones.
 #include <inttypes.h>
 
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 #include "framework/ir/parameter.h"
-#include "ops/families.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/shorthands.h"
 
 enum { IDS, WEIGHT };

@@ -1,8 +1,12 @@
 // Layers that normalise each sample's features: layer_norm, and rms_norm, which does not centre.
 #include <float.h>
 
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 #include "framework/ir/parameter.h"
-#include "ops/families.h"
+#include "ops/math/stable_reductions.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/shorthands.h"
 
 enum { X, WEIGHT, BIAS };

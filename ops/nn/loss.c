@@ -1,7 +1,10 @@
 // Losses that compare a prediction with a target, element by element.
 #include "ops/nn/loss.h"
 
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/shorthands.h"
 
 enum { PREDICTION, TARGET, WEIGHT, POS_WEIGHT };

@@ -1,8 +1,11 @@
 // Pooling: the largest or the mean of each window, or of each whole channel.
 #include <math.h>
 
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 #include "ops/nn/window_layers.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shorthands.h"
 
 // A layer's windows on its channels-last input.
 typedef struct {

@@ -1,8 +1,12 @@
 // Recurrent layers: a cell, scanned over time in one direction or both.
 #include <math.h>
+#include <string.h>
 
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 #include "framework/ir/parameter.h"
-#include "ops/families.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/shorthands.h"
 
 enum { WEIGHT_IH, WEIGHT_HH, BIAS_IH, BIAS_HH, WEIGHTS };

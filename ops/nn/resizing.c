@@ -3,8 +3,12 @@
 #include <math.h>
 #include <string.h>
 
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 #include "ops/nn/window_layers.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/window.h"
 
 static oar_value *gather_along(oar_builder *b, oar_value *x, oar_value *indices, int axis) {

@@ -1,21 +1,12 @@
 #include "ops/nn/window_layers.h"
 
 #include <inttypes.h>
+#include <string.h>
 
+#include "framework/ir/emit.h"
+#include "ops/primitive/shape_inference.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/window.h"
-
-void oar_require_within(oar_builder *b, const char *name, int64_t number, int64_t least,
-                        int64_t most) {
-  if (number >= least && number <= most) return;
-  oar_fail(b, "%s must be at %s %" PRId64 ", not %" PRId64, name, number < least ? "least" : "most",
-           number < least ? least : most, number);
-}
-
-void oar_require_groups(oar_builder *b, oar_size channels, int64_t groups) {
-  oar_require_within(b, "the number of groups", groups, 1, INT32_MAX);
-  if (groups < 1 || oar_is_symbol(channels) || channels % groups == 0) return;
-  oar_fail(b, "%" PRId64 " channels do not make %" PRId64 " equal groups", channels, groups);
-}
 
 void oar_read_per_axis(oar_builder *b, const oar_op *op, const char *name, int axes, int64_t least,
                        int64_t most, int64_t *pair) {
@@ -88,22 +79,4 @@ oar_value *oar_window_count(oar_builder *b, const oar_window_attributes *s, oar_
              extent->symbolic_data[0], 2 + axis, size->symbolic_data[0], padding);
   }
   return count;
-}
-
-oar_value *oar_swap_weight_channels(oar_builder *b, oar_value *weights, int64_t groups) {
-  if (groups == 1) return oar_permute(b, weights, (int64_t[]){0, 1, 3, 2}, 4);
-  oar_value *high = oar_size_along(b, weights, 0), *wide = oar_size_along(b, weights, 1);
-  oar_value *inputs = oar_size_along(b, weights, 2), *count = oar_int64(b, groups);
-  oar_value *outputs = oar_floor_divide(b, oar_size_along(b, weights, 3), count);
-  weights = oar_reshape_from(b, weights, (oar_value *[]){high, wide, inputs, count, outputs}, 5);
-  weights = oar_permute(b, weights, (int64_t[]){0, 1, 4, 3, 2}, 5);
-  return oar_reshape_from(b, weights,
-                          (oar_value *[]){high, wide, outputs, oar_mul(b, count, inputs)}, 4);
-}
-
-oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count) {
-  static const int64_t axes[OAR_MAX_RANK] = {1, 2, 3, 4, 5, 6, 7};
-  if (!count) return vector;
-  return OAR_EMIT(b, "expand_dims", OAR_INPUTS(vector),
-                  OAR_ATTRIBUTES(OAR_INTS("axis", axes, (size_t)count)));
 }

@@ -4,7 +4,7 @@
 #ifndef OARLOCK_OPS_NN_WINDOW_LAYERS_H_
 #define OARLOCK_OPS_NN_WINDOW_LAYERS_H_
 
-#include "ops/primitive/shorthands.h"
+#include "framework/ir/builder.h"
 
 // A layer's attributes, for both axes of the primitives.
 typedef struct {
@@ -30,11 +30,6 @@ oar_window_attributes oar_read_window_attributes(oar_builder *b, const oar_op *o
 void oar_read_per_axis(oar_builder *b, const oar_op *op, const char *name, int axes, int64_t least,
                        int64_t most, int64_t *pair);
 
-void oar_require_within(oar_builder *b, const char *name, int64_t number, int64_t least,
-                        int64_t most);
-// Fails unless the channels make so many equal groups, or may.
-void oar_require_groups(oar_builder *b, oar_size channels, int64_t groups);
-
 oar_value *oar_to_channels_last(oar_builder *b, oar_value *x);
 oar_value *oar_from_channels_last(oar_builder *b, oar_value *x, int axes);
 
@@ -49,36 +44,5 @@ oar_value *oar_window_count(oar_builder *b, const oar_window_attributes *s, oar_
 #define OAR_WINDOW_PLACEMENT(s)                                          \
   OAR_INTS("stride", (s).stride, 2), OAR_INTS("padding", (s).before, 2), \
       OAR_INTS("dilation", (s).dilation, 2)
-
-// Weights [taps..., inputs, groups * outputs] as [taps..., outputs, groups * inputs].
-oar_value *oar_swap_weight_channels(oar_builder *b, oar_value *weights, int64_t groups);
-
-static inline oar_value *oar_permute(oar_builder *b, oar_value *x, const int64_t *axes, int rank) {
-  return OAR_EMIT(b, "transpose", OAR_INPUTS(x),
-                  OAR_ATTRIBUTES(OAR_INTS("axes", axes, (size_t)rank)));
-}
-
-static inline oar_value *oar_floor_divide(oar_builder *b, oar_value *x, oar_value *y) {
-  return OAR_EMIT(b, "floor_divide", OAR_INPUTS(x, y));
-}
-
-static inline oar_value *oar_minimum(oar_builder *b, oar_value *x, oar_value *y) {
-  return OAR_EMIT(b, "minimum", OAR_INPUTS(x, y));
-}
-
-// `x` in the shape that is made of these int64 scalars.
-static inline oar_value *oar_reshape_from(oar_builder *b, oar_value *x, oar_value *const *sizes,
-                                          int rank) {
-  return OAR_EMIT(b, "reshape", OAR_INPUTS(x, oar_shape_from(b, sizes, rank)));
-}
-
-// A vector with `count` axes of size 1 after it, so that it broadcasts along an earlier axis.
-oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count);
-
-// Whether an int64 scalar that is made of sizes is certainly below a bound.
-static inline bool oar_is_known_below(const oar_value *size, int64_t bound) {
-  return size && size->symbolic_data && !oar_is_symbol(size->symbolic_data[0]) &&
-         size->symbolic_data[0] < bound;
-}
 
 #endif  // OARLOCK_OPS_NN_WINDOW_LAYERS_H_

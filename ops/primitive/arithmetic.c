@@ -1,8 +1,10 @@
 // Elementwise arithmetic and mathematical functions.
 #include <math.h>
 
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 #include "ops/primitive/map.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
 
 static void negative_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
@@ -241,43 +243,53 @@ static const oar_op_def shift_right_logical_op = {
     .no_gradient = "it takes integers",
 };
 
-static void scale_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_value *x = op->inputs[0];
-  const oar_attribute *bias = oar_op_attribute(op, "bias");
-  outputs[0] = oar_mul(b, x, oar_attribute_scalar(b, x, oar_op_attribute(op, "factor")));
-  if (!oar_is_zero_attribute(bias))
-    outputs[0] = oar_add(b, outputs[0], oar_attribute_scalar(b, x, bias));
+static void log1p_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  input_grads[0] = oar_div(b, args->output_grads[0], oar_add_scalar(b, args->inputs[0], 1));
 }
 
-static const oar_op_def scale_op = {
-    .type = "scale",
-    .summary = "x * factor + bias.",
-    .inputs = {{"x", OAR_NUMERIC}},
-    .outputs = {{"result"}},
-    .attributes = {{OAR_FLOAT("factor", 1), .summary = "What each element is multiplied by.",
-                    .keeps_integers = true},
-                   {OAR_FLOAT("bias", 0), .summary = "What is then added.",
-                    .keeps_integers = true}},
-    .decompose = scale_decompose,
-    .widens = true,
+static const oar_op_def log1p_op = {
+    OAR_MAP_OP(log1p),
+    .summary = "log(1 + x), which stays accurate near 0.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .vjp = log1p_vjp,
 };
 
-static void add_n_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  outputs[0] = op->inputs[0];
-  for (size_t i = 1; i < op->input_count; i++) outputs[0] = oar_add(b, outputs[0], op->inputs[i]);
+static void expm1_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  input_grads[0] = oar_mul(b, args->output_grads[0], oar_exp(b, args->inputs[0]));
 }
 
-static const oar_op_def add_n_op = {
-    .type = "add_n",
-    .summary = "The sum of any number of tensors, added in order.",
-    .inputs = {{"terms", OAR_NUMERIC, OAR_PORT_VARIADIC}},
-    .outputs = {{"result"}},
-    .decompose = add_n_decompose,
-    .widens = true,
-    .vjp = oar_identity_vjp,
+static const oar_op_def expm1_op = {
+    OAR_MAP_OP(expm1),
+    .summary = "exp(x) - 1, which stays accurate near 0.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .vjp = expm1_vjp,
+};
+
+// The result is x - q y, where q is x / y rounded toward zero.
+static void fmod_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *g = input_grads[0] = args->output_grads[0];
+  if (args->stop_gradients[1]) return;
+  oar_value *ratio = oar_div(b, args->inputs[0], args->inputs[1]);
+  oar_value *quotient = oar_mul(b, OAR_EMIT(b, "sign", OAR_INPUTS(ratio)),
+                                OAR_EMIT(b, "floor", OAR_INPUTS(oar_abs(b, ratio))));
+  input_grads[1] = oar_neg(b, oar_mul(b, g, quotient));
+}
+
+static const oar_op_def fmod_op = {
+    OAR_MAP_OP(fmod),
+    .summary = "The exact remainder of x / y rounded toward zero, which has the sign of x.",
+    .inputs = {{"x", OAR_FLOATING}, {"y", OAR_FLOATING}},
+    .vjp = fmod_vjp,
+};
+
+static const oar_op_def round_op = {
+    OAR_MAP_OP(round),
+    .summary = "Each element rounded to the nearest integer, and from a half to the even one.",
+    .inputs = {{"x", OAR_FLOATING}},
+    .no_gradient = "it is piecewise constant",
 };
 
 OAR_FAMILY(oar_arithmetic_ops, &negative_op, &abs_op, &sign_op, &floor_op, &sqrt_op, &exp_op,
            &log_op, &tanh_op, &erf_op, &sin_op, &cos_op, &add_op, &subtract_op, &multiply_op,
            &divide_op, &power_op, &maximum_op, &minimum_op, &floor_divide_op, &remainder_op,
-           &shift_right_logical_op, &scale_op, &add_n_op);
+           &shift_right_logical_op, &log1p_op, &expm1_op, &fmod_op, &round_op);

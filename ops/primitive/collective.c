@@ -1,7 +1,9 @@
 // What the data-parallel pass joins replicas and micro-batches with.
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
+#include "ops/primitive/shorthands.h"
 
 static size_t one_for_each_input(oar_builder *b, const oar_op *op) {
   (void)b;

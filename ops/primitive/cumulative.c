@@ -3,11 +3,15 @@
 
 #include <math.h>
 
-#include "ops/families.h"
-#include "ops/nn/window_layers.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 #include "ops/primitive/map.h"
 #include "ops/primitive/reduction.h"
+#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/summation.h"
 
 // clang-format off
@@ -86,7 +90,8 @@ static void running_reference(const oar_op *op, void *const *inputs, void *const
   }
 }
 
-static oar_value *running(oar_builder *b, const char *type, oar_value *x, int axis, bool reverse) {
+oar_value *oar_emit_cumulative(oar_builder *b, const char *type, oar_value *x, int axis,
+                               bool reverse) {
   return OAR_EMIT(b, type, OAR_INPUTS(x),
                   OAR_ATTRIBUTES(OAR_INT("axis", axis), OAR_FLAG("reverse", reverse)));
 }
@@ -95,15 +100,15 @@ static oar_value *running(oar_builder *b, const char *type, oar_value *x, int ax
 static oar_value *running_legalize(oar_builder *b, const oar_op *op) {
   oar_value *x = oar_sum_prod_terms(b, op), *result = op->outputs[0];
   if (x == op->inputs[0] && x->type.dtype == result->type.dtype) return NULL;
-  x = running(b, op->def->type, oar_reshape_like(b, x, result), running_axis(op),
-              oar_flag_attribute(op, "reverse"));
+  x = oar_emit_cumulative(b, op->def->type, oar_reshape_like(b, x, result), running_axis(op),
+                          oar_flag_attribute(op, "reverse"));
   return oar_cast_like(b, x, result);
 }
 
 static void cumsum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *x = args->inputs[0];
-  oar_value *sums = running(b, "cumsum", args->output_grads[0], running_axis(args->op),
-                            !oar_flag_attribute(args->op, "reverse"));
+  oar_value *sums = oar_emit_cumulative(b, "cumsum", args->output_grads[0], running_axis(args->op),
+                                        !oar_flag_attribute(args->op, "reverse"));
   input_grads[0] = oar_reshape_like(b, oar_cast_like(b, sums, x), x);
 }
 
@@ -114,10 +119,6 @@ static const oar_op_def cumsum_op = {
     .vjp = cumsum_vjp,
 };
 
-static oar_value *join(oar_builder *b, oar_value *first, oar_value *second, int axis) {
-  return OAR_EMIT(b, "concat", OAR_INPUTS(first, second), OAR_ATTRIBUTES(OAR_INT("axis", axis)));
-}
-
 // Element i is x[i + reach] along the axis, or `fill` where there is none.
 static oar_value *shifted(oar_builder *b, oar_value *x, int axis, int64_t reach, double fill) {
   oar_value *head = oar_slice_range(b, x, axis, 0, reach);
@@ -127,7 +128,7 @@ static oar_value *shifted(oar_builder *b, oar_value *x, int axis, int64_t reach,
   } else {
     tail = oar_full_like(b, tail, fill);
   }
-  return oar_reshape_like(b, join(b, tail, head, axis), x);
+  return oar_reshape_like(b, oar_concat_pair(b, tail, head, axis), x);
 }
 
 // `x`, but 0 where it is infinite and `other` is 0.
@@ -157,7 +158,8 @@ static void cumprod_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **in
     s = oar_add(b, s, times(b, factors, shifted(b, s, axis, next * reach, 0)));
     factors = times(b, factors, shifted(b, factors, axis, next * reach, 0));
   }
-  oar_value *before = shifted(b, running(b, "cumprod", x, axis, reverse), axis, -next, 1);
+  oar_value *before =
+      shifted(b, oar_emit_cumulative(b, "cumprod", x, axis, reverse), axis, -next, 1);
   oar_value *gradient = oar_cast_like(b, times(b, before, s), args->inputs[0]);
   input_grads[0] = oar_reshape_like(b, gradient, args->inputs[0]);
 }
@@ -169,40 +171,4 @@ static const oar_op_def cumprod_op = {
     .vjp = cumprod_vjp,
 };
 
-// `x` with the axes in a set of bits, which is not empty, merged into a last one.
-static oar_value *merged_last(oar_builder *b, oar_value *x, int rank, unsigned axes) {
-  int64_t order[OAR_MAX_RANK];
-  int kept = rank - __builtin_popcount(axes);
-  for (int axis = 0, front = 0, back = kept; axis < rank; axis++) {
-    order[axes >> axis & 1 ? back++ : front++] = axis;
-  }
-  return OAR_EMIT(b, "flatten", OAR_INPUTS(oar_permute(b, x, order, rank)),
-                  OAR_ATTRIBUTES(OAR_INT("start_axis", kept)));
-}
-
-// The last of the running products that start from 1.
-static void prod_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  int rank = op->inputs[0]->type.rank;
-  unsigned axes = oar_resolve_axes(b, op, rank);
-  oar_value *x = oar_sum_prod_terms(b, op);
-  if (axes) {
-    x = merged_last(b, x, rank, axes);
-    oar_value *ones = oar_full_like(b, oar_reduce(b, "sum", x, -1), 1);
-    x = running(b, "cumprod", join(b, ones, x, -1), -1, false);
-    x = oar_slice_range(b, x, -1, -1, OAR_MAX_ELEMENTS);
-  }
-  x = oar_reshape_like(b, x, oar_reduce_like_op(b, "sum", op, op->inputs[0]));
-  outputs[0] = oar_cast(b, x, oar_sum_prod_dtype(op));
-}
-
-static const oar_op_def prod_op = {
-    .type = "prod",
-    .summary = "The product along some axes.",
-    OAR_SUM_PROD_VERSION,
-    .inputs = {{"x", OAR_ANY}},
-    .outputs = {{"result"}},
-    .attributes = {OAR_AXES_AND_KEEPDIMS, OAR_SUM_PROD_DTYPE},
-    .decompose = prod_decompose,
-};
-
-OAR_FAMILY(oar_cumulative_ops, &cumsum_op, &cumprod_op, &prod_op);
+OAR_FAMILY(oar_cumulative_ops, &cumsum_op, &cumprod_op);

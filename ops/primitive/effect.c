@@ -1,9 +1,13 @@
 // Ops that do more than compute: they change state, or fail the step.
 #include <inttypes.h>
+#include <string.h>
 
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "ops/primitive/fault_phrases.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
+#include "ops/primitive/shorthands.h"
 
 static void update_infer(oar_builder *b, oar_op *op) {
   const oar_value *state = op->inputs[0];

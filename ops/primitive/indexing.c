@@ -1,7 +1,11 @@
 // Ops that read and write at indices that are data, and so can be out of range.
 #include <inttypes.h>
+#include <string.h>
 
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
+#include "ops/primitive/fault_phrases.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
 #include "ops/primitive/summation.h"

@@ -1,7 +1,10 @@
 // Ops that see the same elements in another shape or order.
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/view.h"
 
 #define RESHAPING                                                     \

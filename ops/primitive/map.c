@@ -3,6 +3,8 @@
 #include <math.h>
 
 #include "framework/ir/philox.h"
+#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/view.h"
 
 #define OAR_MATH(function) function

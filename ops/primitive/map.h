@@ -2,8 +2,8 @@
 #ifndef OARLOCK_OPS_PRIMITIVE_MAP_H_
 #define OARLOCK_OPS_PRIMITIVE_MAP_H_
 
+#include "framework/ir/builder.h"
 #include "ops/primitive/scalar_maps.h"
-#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
 
 // The fields of an op that applies a scalar map, with broadcasting.
@@ -23,5 +23,10 @@ bool oar_map_is_transcendental(oar_map map);
 
 // What a reduction with this map gives for no elements.
 double oar_map_identity(oar_map map, oar_dtype dtype);
+
+// clang-format off
+#define OAR_COMPARISON_OP \
+  .inputs = {{"x", OAR_ANY}, {"y", OAR_ANY}}, .no_gradient = "it gives bools", .compares = true
+// clang-format on
 
 #endif  // OARLOCK_OPS_PRIMITIVE_MAP_H_

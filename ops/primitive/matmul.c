@@ -1,12 +1,12 @@
 // Matrix products, and the linear layer.
 #include "ops/primitive/matmul.h"
 
-#include <math.h>
-
-#include "framework/ir/parameter.h"
-#include "ops/families.h"
+#include "framework/ir/emit.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/summation.h"
+#include "ops/primitive/view.h"
 
 static void matmul_infer(oar_builder *b, oar_op *op) {
   const oar_type *x = &op->inputs[0]->type;
@@ -73,15 +73,6 @@ static void matmul_reference(const oar_op *op, void *const *inputs, void *const 
   }
 }
 
-static oar_value *swap_last_axes(oar_builder *b, oar_value *x) {
-  if (!x) return NULL;
-  int64_t axes[OAR_MAX_RANK];
-  int rank = x->type.rank;
-  for (int i = 0; i < rank; i++) axes[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
-  return OAR_EMIT(b, "transpose", OAR_INPUTS(x),
-                  OAR_ATTRIBUTES(OAR_INTS("axes", axes, (size_t)rank)));
-}
-
 // [..., n] as [rows, n].
 static oar_value *as_rows(oar_builder *b, oar_value *x) {
   if (!x || x->type.rank == 2) return x;
@@ -91,8 +82,8 @@ static oar_value *as_rows(oar_builder *b, oar_value *x) {
 }
 
 // x^T y, summed over every leading axis: one product, where a batch of them would need a sum.
-static oar_value *outer_sum(oar_builder *b, oar_value *x, oar_value *y) {
-  oar_value *left = swap_last_axes(b, as_rows(b, x));
+oar_value *oar_sum_outer_products(oar_builder *b, oar_value *x, oar_value *y) {
+  oar_value *left = oar_swap_axes(b, as_rows(b, x), -2);
   return oar_matmul(b, left, as_rows(b, y));
 }
 
@@ -106,9 +97,10 @@ static void matmul_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **inp
   if (x_is_vector) x = oar_expand_dims(b, x, -2), g = oar_expand_dims(b, g, -2);
   if (!oar_builder_ok(b)) return;
 
-  if (!args->stop_gradients[0]) input_grads[0] = oar_matmul(b, g, swap_last_axes(b, y));
+  if (!args->stop_gradients[0]) input_grads[0] = oar_matmul(b, g, oar_swap_axes(b, y, -2));
   if (args->stop_gradients[1]) return;
-  input_grads[1] = y->type.rank == 2 ? outer_sum(b, x, g) : oar_matmul(b, swap_last_axes(b, x), g);
+  input_grads[1] = y->type.rank == 2 ? oar_sum_outer_products(b, x, g)
+                                     : oar_matmul(b, oar_swap_axes(b, x, -2), g);
   if (y_is_vector) input_grads[1] = oar_reshape_like(b, input_grads[1], args->inputs[1]);
 }
 
@@ -167,68 +159,4 @@ static const oar_op_def widening_matmul_op = {
     .reference = matmul_reference,
 };
 
-static void linear_add_parameters(oar_builder *b, oar_op *op) {
-  const oar_type *x = &op->inputs[0]->type;
-  const oar_value *weight = op->inputs[1];
-  const oar_attribute *units = oar_op_attribute(op, "units");
-  if (!x->rank) oar_fail(b, "the input is a scalar, with no axis of features");
-  if (!weight && !units) oar_fail(b, "set attribute \"units\", or pass a weight");
-  if (units && units->i < 0) oar_fail(b, "units is negative");
-  if (weight && weight->type.rank != 2) {
-    oar_fail(b, "the weight must be [units, features], not %s",
-             oar_value_shape_phrase(weight).text);
-  }
-  if (!oar_builder_ok(b) || (!weight && !units)) return;
-
-  oar_size features = weight ? weight->type.shape[1] : x->shape[x->rank - 1];
-  oar_size outputs = weight ? weight->type.shape[0] : units->i;
-  double bound = features > 0 ? 1 / sqrt((double)features) : 0;
-  const oar_initializer uniform = {sizeof uniform, OAR_INIT_UNIFORM, .low = -bound, .high = bound};
-  oar_layer_parameter(b, op, 1, &(oar_type){x->dtype, 2, {outputs, features}}, &uniform);
-  if (oar_flag_attribute(op, "bias")) {
-    oar_layer_parameter(b, op, 2, &(oar_type){x->dtype, 1, {outputs}}, &uniform);
-  }
-}
-
-static void linear_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_value *weight = op->inputs[1];
-  oar_value *bias = op->inputs[2];
-  const oar_attribute *units = oar_op_attribute(op, "units");
-  if (units && oar_sizes_differ(units->i, weight->type.shape[0])) {
-    oar_fail(b, "units does not match the weight, of shape %s",
-             oar_value_shape_phrase(weight).text);
-  }
-  if (bias && !oar_shapes_may_match(&bias->type, &(oar_type){0, 1, {weight->type.shape[0]}})) {
-    oar_fail(b, "a bias of shape %s does not match a weight of shape %s",
-             oar_value_shape_phrase(bias).text, oar_value_shape_phrase(weight).text);
-  }
-  outputs[0] = oar_matmul(b, op->inputs[0], swap_last_axes(b, weight));
-  if (bias) outputs[0] = oar_add(b, outputs[0], bias);
-}
-
-// The weight's gradient is computed in the weight's own layout, with no transpose after it.
-static void linear_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  oar_value *g = args->output_grads[0];
-  input_grads[2] = g;
-  if (!args->stop_gradients[0]) input_grads[0] = oar_matmul(b, g, args->inputs[1]);
-  if (!args->stop_gradients[1]) input_grads[1] = outer_sum(b, g, args->inputs[0]);
-}
-
-static const oar_op_def linear_op = {
-    .type = "linear",
-    .summary =
-        "x times the transposed weight, plus the bias, on the last axis. It creates NAME.weight, "
-        "[units, features], and NAME.bias, unless they are passed in.",
-    .inputs = {{"x", OAR_FLOATING},
-               {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL},
-               {"bias", OAR_FLOATING, OAR_PORT_OPTIONAL}},
-    .outputs = {{"result"}},
-    .attributes = {{OAR_INT("units", 0), OAR_OPTIONAL, "The size of the result's last axis."},
-                   {OAR_FLAG("bias", true), .summary = "Whether to create a bias."}},
-    .add_parameters = linear_add_parameters,
-    .decompose = linear_decompose,
-    .widens = true,
-    .vjp = linear_vjp,
-};
-
-OAR_FAMILY(oar_matmul_ops, &matmul_op, &widening_matmul_op, &linear_op);
+OAR_FAMILY(oar_matmul_ops, &matmul_op, &widening_matmul_op);

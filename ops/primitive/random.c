@@ -1,8 +1,12 @@
 // Randomness as dataflow: a draw from a generator selects a stream, which random_bits indexes.
+#include <string.h>
+
+#include "framework/ir/builder.h"
 #include "framework/ir/generator.h"
 #include "framework/ir/philox.h"
-#include "ops/families.h"
 #include "ops/primitive/map.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
 
 static void note_generator(oar_builder *b, const char *name) {
   if (strlen(name) > OAR_LONGEST_GENERATOR_NAME) oar_fail(b, "the generator's name is too long");

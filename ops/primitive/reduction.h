@@ -3,6 +3,7 @@
 #define OARLOCK_OPS_PRIMITIVE_REDUCTION_H_
 
 #include "framework/ir/op_def.h"
+#include "ops/primitive/schema.h"
 
 // clang-format off
 #define OAR_AXES_AND_KEEPDIMS                                                           \
@@ -34,5 +35,7 @@ oar_value *oar_reduce_like_op(oar_builder *b, const char *type, const oar_op *op
 
 // The result of an OAR_KIND_REDUCE op with static shapes, with 1 kept for each reduced axis.
 oar_type oar_reduction_kept_type(const oar_op *op);
+
+oar_value *oar_restore_reduced_axes(oar_builder *b, const oar_op *op, oar_value *value);
 
 #endif  // OARLOCK_OPS_PRIMITIVE_REDUCTION_H_

@@ -1,25 +1,7 @@
 #include "ops/primitive/shape_inference.h"
 
 #include <inttypes.h>
-#include <math.h>
-
-const char *const oar_dtype_choices[] = {"float32", "float64", "float16", "bfloat16", "int32",
-                                         "int64",   "uint8",   "bool",    NULL};
-
-size_t oar_copy_attributes(const oar_op *op, size_t count, oar_attribute *copies) {
-  size_t set = 0;
-  for (size_t i = 0; i < count; i++) {
-    if (op->attributes[i].name) copies[set++] = op->attributes[i];
-  }
-  return set;
-}
-
-bool oar_has_attribute(const oar_attribute *attributes, size_t count, const char *name) {
-  for (size_t i = 0; i < count; i++) {
-    if (strcmp(attributes[i].name, name) == 0) return true;
-  }
-  return false;
-}
+#include <string.h>
 
 static const oar_value *input_named(const oar_op *op, const char *name) {
   for (size_t i = 0; i < oar_port_count(op->def->inputs); i++) {
@@ -148,25 +130,15 @@ oar_axis_extents oar_extents_around(const oar_type *type, int64_t axis) {
                             oar_product(type->shape + at + 1, type->rank - at - 1)};
 }
 
-oar_phrase oar_fault_value_phrase(const oar_fault *fault) {
-  // The sign of a NaN means nothing, and differs between devices.
-  if (isnan(fault->value)) return oar_phrasef("nan");
-  const oar_value *checked = fault->op->inputs[fault->op->def->checked_input];
-  if (oar_is_floating(checked->type.dtype)) return oar_number(fault->value);
-  return oar_phrasef("%s%.0f", fabs(fault->value) < 0x1p53 ? "" : "about ", fault->value);
+void oar_require_within(oar_builder *b, const char *name, int64_t number, int64_t least,
+                        int64_t most) {
+  if (number >= least && number <= most) return;
+  oar_fail(b, "%s must be at %s %" PRId64 ", not %" PRId64, name, number < least ? "least" : "most",
+           number < least ? least : most, number);
 }
 
-oar_phrase oar_fault_row_phrase(const oar_fault *fault) {
-  int64_t row = oar_fault_row(fault);
-  return row < 0 ? (oar_phrase){""} : oar_phrasef(" in row %" PRId64, row);
-}
-
-oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs) {
-  oar_op_add(b, oar_pending_copy(b, op, inputs));
-  return oar_builder_output(b, 0);
-}
-
-void oar_identity_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  (void)b;
-  for (size_t i = 0; i < args->input_count; i++) input_grads[i] = args->output_grads[0];
+void oar_require_groups(oar_builder *b, oar_size channels, int64_t groups) {
+  oar_require_within(b, "the number of groups", groups, 1, INT32_MAX);
+  if (groups < 1 || oar_is_symbol(channels) || channels % groups == 0) return;
+  oar_fail(b, "%" PRId64 " channels do not make %" PRId64 " equal groups", channels, groups);
 }

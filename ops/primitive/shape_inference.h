@@ -2,34 +2,9 @@
 #ifndef OARLOCK_OPS_PRIMITIVE_SHAPE_INFERENCE_H_
 #define OARLOCK_OPS_PRIMITIVE_SHAPE_INFERENCE_H_
 
+#include "framework/ir/builder.h"
 #include "framework/ir/emit.h"
-
-// A list of ops, such as `OAR_FAMILY(oar_loss_ops, &cross_entropy_op)`. families.h lists the lists.
-#define OAR_FAMILY(name, ...) const oar_op_def *const name[] = {__VA_ARGS__, NULL}
-
-#define OAR_LIST_ATTRIBUTE(key) OAR_INTS(key, NULL, 0)
-
-static inline int64_t oar_int_attribute(const oar_op *op, const char *name) {
-  return oar_op_attribute(op, name)->i;
-}
-static inline double oar_float_attribute(const oar_op *op, const char *name) {
-  return oar_op_attribute(op, name)->f;
-}
-static inline bool oar_flag_attribute(const oar_op *op, const char *name) {
-  return oar_op_attribute(op, name)->b;
-}
-static inline bool oar_attribute_is(const oar_op *op, const char *name, const char *choice) {
-  return strcmp(oar_op_attribute(op, name)->s, choice) == 0;
-}
-
-// The choices of an attribute that names an element type.
-extern const char *const oar_dtype_choices[];
-
-// Copies those of an op's first `count` attributes that are set, to pass them on. Returns how many.
-size_t oar_copy_attributes(const oar_op *op, size_t count, oar_attribute *copies);
-
-// For an upgrade: whether one of the attributes that a file gives has this name.
-bool oar_has_attribute(const oar_attribute *attributes, size_t count, const char *name);
+#include "ops/primitive/schema.h"
 
 typedef struct {
   int count;
@@ -65,14 +40,16 @@ typedef struct {
 } oar_axis_extents;
 oar_axis_extents oar_extents_around(const oar_type *type, int64_t axis);
 
-// The faulty element. Devices report it as a double, so a huge integer is "about" that number.
-oar_phrase oar_fault_value_phrase(const oar_fault *fault);
-// " in row 5", or nothing for a scalar.
-oar_phrase oar_fault_row_phrase(const oar_fault *fault);
+void oar_require_within(oar_builder *b, const char *name, int64_t number, int64_t least,
+                        int64_t most);
 
-// Adds a copy of `op` that reads other inputs. Returns its first output.
-oar_value *oar_emit_like(oar_builder *b, const oar_op *op, oar_value *const *inputs);
+// Fails unless the channels make so many equal groups, or may.
+void oar_require_groups(oar_builder *b, oar_size channels, int64_t groups);
 
-void oar_identity_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
+// Whether an int64 scalar that is made of sizes is certainly below a bound.
+static inline bool oar_is_known_below(const oar_value *size, int64_t bound) {
+  return size && size->symbolic_data && !oar_is_symbol(size->symbolic_data[0]) &&
+         size->symbolic_data[0] < bound;
+}
 
 #endif  // OARLOCK_OPS_PRIMITIVE_SHAPE_INFERENCE_H_

@@ -1,7 +1,7 @@
 // Pieces that the sharding rules of several ops share.
 #include "ops/primitive/sharding.h"
 
-#include "ops/primitive/shape_inference.h"
+#include "ops/primitive/schema.h"
 
 int oar_label_elementwise(const oar_op *op, size_t input, int axis) {
   return axis + op->outputs[0]->type.rank - op->inputs[input]->type.rank;

@@ -1,6 +1,7 @@
 #include "ops/primitive/shorthands.h"
 
-#include <math.h>
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
 
 oar_value *oar_cast_like(oar_builder *b, oar_value *x, const oar_value *like) {
   return x && like ? oar_cast(b, x, like->type.dtype) : NULL;
@@ -12,41 +13,6 @@ oar_value *oar_attribute_scalar(oar_builder *b, const oar_value *like,
   if (number->type == OAR_ATTRIBUTE_FLOAT) return oar_scalar(b, like->type.dtype, number->f);
   if (like->type.dtype == OAR_INT64) return oar_int64(b, number->i);
   return oar_scalar(b, like->type.dtype, (double)number->i);
-}
-
-// A reduction that keeps its axes.
-static oar_value *reduce_along(oar_builder *b, const char *type, oar_value *x,
-                               const oar_attribute *axes) {
-  oar_attribute attributes[2] = {OAR_FLAG("keepdims", true)};
-  if (axes) attributes[1] = *axes;
-  return OAR_EMIT(b, type, OAR_INPUTS(x), .attributes = attributes,
-                  .attribute_count = axes ? 2 : 1);
-}
-
-// The corrected two-pass algorithm. A first mean is off by its rounding errors, which are large
-// beside a small spread. What it leaves is small, and so the mean of that removes them.
-oar_value *oar_subtract_mean(oar_builder *b, oar_value *x, const oar_attribute *axes) {
-  oar_value *count =
-      OAR_EMIT(b, "size", OAR_INPUTS(x), .attributes = axes, .attribute_count = axes != NULL);
-  oar_value *share = OAR_EMIT(b, "reciprocal", OAR_INPUTS(oar_cast_like(b, count, x)));
-  // The sum of the elements themselves could overflow.
-  oar_value *rough_mean = reduce_along(b, "sum", oar_mul(b, x, share), axes);
-  oar_value *rest = oar_sub(b, x, oar_stop_gradient(b, rough_mean));
-  return oar_sub(b, rest, reduce_along(b, "mean", rest, axes));
-}
-
-oar_shifted_logits oar_shift_logits(oar_builder *b, oar_value *x, int64_t axis) {
-  oar_value *largest = oar_stop_gradient(b, oar_reduce(b, "max", x, axis));
-  oar_value *has_mass = oar_not_equal(b, largest, oar_scalar_like(b, x, -INFINITY));
-  return (oar_shifted_logits){oar_sub(b, x, oar_masked(b, has_mass, largest)), has_mass};
-}
-
-oar_value *oar_sum_exp_minus_one(oar_builder *b, oar_value *x, const oar_attribute *axes) {
-  oar_value *zero = oar_scalar_like(b, x, 0), *terms = oar_exp(b, x);
-  oar_value *is_largest = oar_equal(b, x, zero);
-  oar_value *ones = reduce_along(b, "sum", oar_where(b, is_largest, terms, zero), axes);
-  oar_value *others = reduce_along(b, "sum", oar_where(b, is_largest, zero, terms), axes);
-  return oar_add(b, oar_add_scalar(b, ones, -1), others);
 }
 
 oar_value *oar_add_scalar(oar_builder *b, oar_value *x, double number) {
@@ -86,4 +52,35 @@ oar_value *oar_checked_indices(oar_builder *b, oar_value *indices, oar_value *co
   return OAR_EMIT(b, "check", OAR_INPUTS(indices, valid, limit),
                   OAR_ATTRIBUTES(OAR_STRING("subject", subject),
                                  OAR_STRING("complaint", "is outside [0, {limit})")));
+}
+
+void oar_identity_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  (void)b;
+  for (size_t i = 0; i < args->input_count; i++) input_grads[i] = args->output_grads[0];
+}
+
+oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count) {
+  static const int64_t axes[OAR_MAX_RANK] = {1, 2, 3, 4, 5, 6, 7};
+  if (!count) return vector;
+  return OAR_EMIT(b, "expand_dims", OAR_INPUTS(vector),
+                  OAR_ATTRIBUTES(OAR_INTS("axis", axes, (size_t)count)));
+}
+
+// Exchanges `axis`, which counts from the end, with the next.
+oar_value *oar_swap_axes(oar_builder *b, oar_value *x, int axis) {
+  if (!x) return NULL;
+  int64_t axes[OAR_MAX_RANK];
+  int first = x->type.rank + axis;
+  for (int i = 0; i < x->type.rank; i++) axes[i] = i + (i == first) - (i == first + 1);
+  return OAR_EMIT(b, "transpose", OAR_INPUTS(x),
+                  OAR_ATTRIBUTES(OAR_INTS("axes", axes, (size_t)x->type.rank)));
+}
+
+oar_value *oar_concat_pair(oar_builder *b, oar_value *first, oar_value *second, int axis) {
+  return OAR_EMIT(b, "concat", OAR_INPUTS(first, second), OAR_ATTRIBUTES(OAR_INT("axis", axis)));
+}
+
+oar_value *oar_slice_between(oar_builder *b, oar_value *x, int64_t axis, oar_value *start,
+                             oar_value *end) {
+  return OAR_EMIT(b, "slice", OAR_INPUTS(x, start, end), OAR_ATTRIBUTES(OAR_INT("axes", axis)));
 }

@@ -2,7 +2,7 @@
 #ifndef OARLOCK_OPS_PRIMITIVE_SHORTHANDS_H_
 #define OARLOCK_OPS_PRIMITIVE_SHORTHANDS_H_
 
-#include "ops/primitive/shape_inference.h"
+#include "framework/ir/builder.h"
 
 // `x` in the element type of `like`. NULL stays NULL.
 oar_value *oar_cast_like(oar_builder *b, oar_value *x, const oar_value *like);
@@ -12,20 +12,6 @@ oar_value *oar_attribute_scalar(oar_builder *b, const oar_value *like, const oar
 static inline bool oar_is_zero_attribute(const oar_attribute *number) {
   return number->type == OAR_ATTRIBUTE_FLOAT && number->f == 0;
 }
-
-// x less its mean along `axes`, which may be NULL for all. It is exactly 0 where x is constant.
-oar_value *oar_subtract_mean(oar_builder *b, oar_value *x, const oar_attribute *axes);
-
-// Scores less their row's largest, so that no exponential overflows. A row of -inf has no mass, and
-// is left as it is.
-typedef struct {
-  oar_value *shifted, *has_mass;
-} oar_shifted_logits;
-oar_shifted_logits oar_shift_logits(oar_builder *b, oar_value *x, int64_t axis);
-
-// sum(exp(x)) - 1 along `axes`, which are kept, for an x whose largest element is 0. Terms that
-// are too small to change 1 still count.
-oar_value *oar_sum_exp_minus_one(oar_builder *b, oar_value *x, const oar_attribute *axes);
 
 oar_value *oar_add_scalar(oar_builder *b, oar_value *x, double number);
 oar_value *oar_one_minus(oar_builder *b, oar_value *x);
@@ -49,5 +35,36 @@ oar_value *oar_shape_from(oar_builder *b, oar_value *const *sizes, int rank);
 // NULL, holds. `subject` says in the message what an index is.
 oar_value *oar_checked_indices(oar_builder *b, oar_value *indices, oar_value *counted,
                                oar_value *limit, const char *subject);
+
+void oar_identity_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
+
+static inline oar_value *oar_permute(oar_builder *b, oar_value *x, const int64_t *axes, int rank) {
+  return OAR_EMIT(b, "transpose", OAR_INPUTS(x),
+                  OAR_ATTRIBUTES(OAR_INTS("axes", axes, (size_t)rank)));
+}
+
+static inline oar_value *oar_floor_divide(oar_builder *b, oar_value *x, oar_value *y) {
+  return OAR_EMIT(b, "floor_divide", OAR_INPUTS(x, y));
+}
+
+static inline oar_value *oar_minimum(oar_builder *b, oar_value *x, oar_value *y) {
+  return OAR_EMIT(b, "minimum", OAR_INPUTS(x, y));
+}
+
+// `x` in the shape that is made of these int64 scalars.
+static inline oar_value *oar_reshape_from(oar_builder *b, oar_value *x, oar_value *const *sizes,
+                                          int rank) {
+  return OAR_EMIT(b, "reshape", OAR_INPUTS(x, oar_shape_from(b, sizes, rank)));
+}
+
+// A vector with `count` axes of size 1 after it, so that it broadcasts along an earlier axis.
+oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count);
+
+oar_value *oar_swap_axes(oar_builder *b, oar_value *x, int axis);
+
+oar_value *oar_concat_pair(oar_builder *b, oar_value *first, oar_value *second, int axis);
+
+oar_value *oar_slice_between(oar_builder *b, oar_value *x, int64_t axis, oar_value *start,
+                             oar_value *end);
 
 #endif  // OARLOCK_OPS_PRIMITIVE_SHORTHANDS_H_

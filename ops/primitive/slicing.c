@@ -1,9 +1,13 @@
 // Ops that take tensors apart and put them together.
 #include <inttypes.h>
+#include <string.h>
 
-#include "ops/families.h"
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/view.h"
 
 // clang-format off
@@ -203,11 +207,6 @@ static const oar_op_def unslice_op = {
     .reference = unslice_reference,
 };
 
-static oar_value *slice_along(oar_builder *b, oar_value *x, int64_t axis, oar_value *start,
-                              oar_value *end) {
-  return OAR_EMIT(b, "slice", OAR_INPUTS(x, start, end), OAR_ATTRIBUTES(OAR_INT("axes", axis)));
-}
-
 static void concat_contents(oar_builder *b, oar_op *op) {
   oar_size contents[OAR_MAX_RANK];
   int64_t count = 0;
@@ -259,7 +258,7 @@ static void concat_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **inp
   for (size_t i = 0; i < args->input_count; i++) {
     oar_value *end = oar_add(b, start, oar_size_along(b, args->inputs[i], axis));
     if (!args->stop_gradients[i]) {
-      input_grads[i] = slice_along(b, args->output_grads[0], axis, start, end);
+      input_grads[i] = oar_slice_between(b, args->output_grads[0], axis, start, end);
     }
     start = end;
   }
@@ -287,56 +286,4 @@ static const oar_op_def concat_op = {
     .reference = concat_reference,
 };
 
-static size_t split_count_outputs(oar_builder *b, const oar_op *op) {
-  const oar_attribute *sections = oar_op_attribute(op, "sections");
-  const oar_attribute *indices = oar_op_attribute(op, "indices");
-  if (!sections == !indices) oar_fail(b, "set either sections or indices");
-  if (sections && sections->i < 1) oar_fail(b, "sections must be at least 1");
-  for (size_t i = 0; indices && i < indices->count; i++) {
-    if (indices->ints[i] < (i ? indices->ints[i - 1] : 0))
-      oar_fail(b, "indices must ascend from 0");
-  }
-  return sections ? (size_t)sections->i : indices ? indices->count + 1 : 0;
-}
-
-static void split_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_value *x = op->inputs[0];
-  int axis = oar_resolve_axis(b, oar_int_attribute(op, "axis"), x->type.rank);
-  int64_t count = (int64_t)op->output_count;
-  const oar_attribute *indices = oar_op_attribute(op, "indices");
-  if (!indices && !oar_is_symbol(x->type.shape[axis]) && x->type.shape[axis] % count) {
-    oar_fail(b, "axis %d of %s does not split into %" PRId64 " equal parts", axis,
-             oar_value_shape_phrase(x).text, count);
-  }
-  oar_value *size = oar_size_along(b, x, axis);
-  oar_value *share = OAR_EMIT(b, "floor_divide", OAR_INPUTS(size, oar_int64(b, count)));
-  oar_value *start = oar_int64(b, 0);
-  for (int64_t i = 0; i < count; i++) {
-    oar_value *end = size;
-    if (i + 1 < count) end = indices ? oar_int64(b, indices->ints[i]) : oar_add(b, start, share);
-    outputs[i] = slice_along(b, x, axis, start, end);
-    start = end;
-  }
-}
-
-static void split_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  input_grads[0] =
-      OAR_EMIT(b, "concat", .inputs = args->output_grads, .input_count = args->output_count,
-               .attributes = oar_op_attribute(args->op, "axis"), .attribute_count = 1);
-}
-
-static const oar_op_def split_op = {
-    .type = "split",
-    .summary = "Cuts a tensor into consecutive parts along an axis.",
-    .inputs = {{"x", OAR_ANY}},
-    .outputs = {{"parts", .use = OAR_PORT_VARIADIC}},
-    .attributes = {{OAR_INT("sections", 0), OAR_OPTIONAL, "The number of equal parts."},
-                   {OAR_INT("axis", 0), .summary = "The axis to cut."},
-                   {OAR_LIST_ATTRIBUTE("indices"), OAR_OPTIONAL,
-                    "Or the places to cut at, in ascending order."}},
-    .count_outputs = split_count_outputs,
-    .decompose = split_decompose,
-    .vjp = split_vjp,
-};
-
-OAR_FAMILY(oar_slicing_ops, &slice_op, &unslice_op, &concat_op, &split_op);
+OAR_FAMILY(oar_slicing_ops, &slice_op, &unslice_op, &concat_op);

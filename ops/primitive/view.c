@@ -1,5 +1,7 @@
 #include "ops/primitive/view.h"
 
+#include <string.h>
+
 oar_view oar_view_dense(const oar_type *type) {
   oar_view view = {type->rank};
   int64_t stride = 1;

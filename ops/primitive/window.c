@@ -1,11 +1,13 @@
 // The primitives that convolution and pooling are made of. Their gradients are each other.
 #include "ops/primitive/window.h"
 
-#include <inttypes.h>
+#include <string.h>
 
-#include "ops/families.h"
-#include "ops/nn/window_layers.h"
+#include "framework/ir/emit.h"
+#include "ops/primitive/schema.h"
+#include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/summation.h"
 
 static const int64_t ones[] = {1, 1}, zeros[] = {0, 0};
@@ -196,6 +198,17 @@ static void argmax_reference(const oar_op *op, void *const *inputs, void *const 
 }
 
 // ---- Gradients ----------------------------------------------------------------------------------
+
+oar_value *oar_swap_weight_channels(oar_builder *b, oar_value *weights, int64_t groups) {
+  if (groups == 1) return oar_permute(b, weights, (int64_t[]){0, 1, 3, 2}, 4);
+  oar_value *high = oar_size_along(b, weights, 0), *wide = oar_size_along(b, weights, 1);
+  oar_value *inputs = oar_size_along(b, weights, 2), *count = oar_int64(b, groups);
+  oar_value *outputs = oar_floor_divide(b, oar_size_along(b, weights, 3), count);
+  weights = oar_reshape_from(b, weights, (oar_value *[]){high, wide, inputs, count, outputs}, 5);
+  weights = oar_permute(b, weights, (int64_t[]){0, 1, 4, 3, 2}, 5);
+  return oar_reshape_from(b, weights,
+                          (oar_value *[]){high, wide, outputs, oar_mul(b, count, inputs)}, 4);
+}
 
 // An op with the windows of `op`. Its last input is its shape, which is that of `like`.
 static oar_value *with_same_windows(oar_builder *b, const oar_op *op, const char *type,

@@ -73,4 +73,7 @@ enum { OAR_WINDOW_X, OAR_WINDOW_Y, OAR_WINDOW_BIAS, OAR_WINDOW_POSITIONS, OAR_WI
 // Y is the weights or the narrow image. Inputs that the kernel does not have are NULL.
 oar_value *oar_emit_window_kernel(oar_builder *b, const oar_window *w, oar_value *const *inputs);
 
+// Weights [taps..., inputs, groups * outputs] as [taps..., outputs, groups * inputs].
+oar_value *oar_swap_weight_channels(oar_builder *b, oar_value *weights, int64_t groups);
+
 #endif  // OARLOCK_OPS_PRIMITIVE_WINDOW_H_

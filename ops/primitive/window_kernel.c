@@ -1,5 +1,8 @@
 // The ops that devices run in place of the window primitives, and the geometry of both.
-#include "ops/primitive/shape_inference.h"
+#include <string.h>
+
+#include "framework/ir/builder.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/window.h"
 
 // A kernel's one attribute holds its oar_window.

@@ -7,7 +7,7 @@ exports_files(glob(["*_test.c"]))
 
 [genrule(
     name = "all_" + folder,
-    srcs = glob([folder + "/*.inc"]),
+    srcs = glob([folder + "/*/*.inc"]),
     outs = ["all_%s.inc" % folder],
     cmd = "cat $(SRCS) > $@",
 ) for folder in [

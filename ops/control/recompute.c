@@ -1,0 +1,35 @@
+// The `recompute` op, which marks a region for activation checkpointing. It only returns its first
+// operands: framework/autodiff/recompute.h does the work.
+#include "framework/ir/builder.h"
+#include "framework/ir/emit.h"
+#include "ops/control/operands.h"
+#include "ops/primitive/schema.h"
+
+static size_t recompute_count_outputs(oar_builder *b, const oar_op *op) {
+  return oar_read_operand_count(b, op, "results", 1, op->input_count);
+}
+
+static void recompute_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  for (size_t i = 0; i < op->output_count; i++) outputs[i] = oar_identity(b, op->inputs[i]);
+}
+
+static void recompute_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  (void)b;
+  for (size_t i = 0; i < args->output_count; i++) input_grads[i] = args->output_grads[i];
+}
+
+static const oar_op_def recompute_op = {
+    .type = "recompute",
+    .summary =
+        "The first operands, unchanged. The others are what those were computed from. The backward "
+        "pass keeps nothing that lies between the two, and computes it again, with the same masks.",
+    OAR_CONTROL_OPERANDS,
+    OAR_CONTROL_RESULTS,
+    .attributes = {{OAR_INT("results", 1), .summary = "The number of operands to return."}},
+    .count_outputs = recompute_count_outputs,
+    .decompose = recompute_decompose,
+    .vjp = recompute_vjp,
+    .recomputes = true,
+};
+
+OAR_FAMILY(oar_recompute_ops, &recompute_op);

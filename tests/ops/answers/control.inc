@@ -1,5 +1,0 @@
-{"if(bool 0, [1, 2], then_branch={x -> x}, else_branch={x -> negative(x)})", {"[-1, -2]"}},
-{"while(float32 1, condition={x -> less(x, 20)}, body={x -> multiply(x, 3)}, max_iterations=4)", {"27"}},
-{"scan(float32 0, [1, 2, 4], body={sum, x -> add(sum, x), sum}, reverse=true)", {"7", "[6, 4, 0]"}},
-{"vjp([1, 10], [2, 3], body={x -> multiply(x, x)})", {"[4, 60]"}},
-{"recompute([1, 2], [3])", {"[1, 2]"}},

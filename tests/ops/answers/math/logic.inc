@@ -1,0 +1,6 @@
+{"less([1, 2, 3, nan], [2])", {"bool[1, 0, 0, 0]"}},
+{"less_equal([1, 2, 3, nan], [2])", {"bool[1, 1, 0, 0]"}},
+{"logical_and(bool[0, 0, 1, 1], bool[0, 1, 0, 1])", {"bool[0, 0, 0, 1]"}},
+{"logical_or(bool[0, 0, 1, 1], bool[0, 1, 0, 1])", {"bool[0, 1, 1, 1]"}},
+{"logical_not(bool[0, 1])", {"bool[1, 0]"}},
+{"isfinite([1, 3e38, -inf, nan])", {"bool[1, 1, 0, 0]"}},

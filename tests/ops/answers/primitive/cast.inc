@@ -1,0 +1,8 @@
+{"cast([-1.9, 1.9, 3e9, -inf, nan], dtype=int32)", {"int32[-1, 1, 2147483647, -2147483648, 0]"}},
+{"cast([-1, 255.9, 300], dtype=uint8)", {"uint8[0, 255, 255]"}},
+{"cast(int32[-1, 300], dtype=uint8)", {"uint8[255, 44]"}},
+{"cast(int32[0, 256], dtype=bool)", {"bool[0, 1]"}},
+{"cast([0, 0.1, nan], dtype=bool)", {"bool[0, 1, 1]"}},
+{"cast(cast([2049, 2051, 65520], dtype=float16), dtype=float32)", {"[2048, 2052, inf]"}},
+{"cast(cast(int32[256, 7], dtype=uint8), dtype=int32)", {"int32[0, 7]"}},
+{"cast(cast([257, 259], dtype=bfloat16), dtype=float32)", {"[256, 260]"}},

@@ -1,0 +1,7 @@
+{"equal([1, 2, nan, 0], [1, 1, nan, -0.0])", {"bool[1, 0, 0, 1]"}},
+{"equal(int64 9007199254740993, int64 9007199254740992)", {"bool 0"}},
+{"not_equal([1, 2, nan], [1, 1, nan])", {"bool[0, 1, 1]"}},
+{"greater([1, 2, 3, nan], [2])", {"bool[0, 0, 1, 0]"}},
+{"greater(uint8 200, uint8 100)", {"bool 1"}},
+{"greater_equal([1, 2, 3, nan], [2])", {"bool[0, 1, 1, 0]"}},
+{"where(bool[[1], [0]], [1, 2], [nan])", {"[[1, 2], [nan, nan]]"}},

@@ -1,7 +1,0 @@
-{"slice(" GRID ", starts=[-1, 1], ends=[9, 9])", {"[[5, 6]]"}},
-{"slice(" GRID ", starts=9, ends=" LOWEST ", axes=1, steps=-2)", {"[[3, 1], [6, 4]]"}},
-{"slice([1, 2], starts=2, ends=1)", {"<0>"}},
-{"unslice([1, 2], starts=3, ends=0, steps=-2, shape=[5])", {"[0, 2, 0, 1, 0]"}},
-{"concat(" GRID ", <2, 0>, [[7], [8]], axis=1)", {"[[1, 2, 3, 7], [4, 5, 6, 8]]"}},
-{"split(" GRID ", sections=2)", {"[[1, 2, 3]]", "[[4, 5, 6]]"}},
-{"split([1, 2, 3], indices=[1, 5])", {"[1]", "[2, 3]", "<0>"}},

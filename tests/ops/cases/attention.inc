@@ -1,5 +1,0 @@
-{"scaled_dot_product_attention(T<2, k, 3>, T<4, 3>, T<4, 2>, bool<k, 4>, dropout_p=0.25)", FULL_WIDTH, FINITE | DERIVED},
-{"scaled_dot_product_attention(T<2, k, 3>, T<2, k, 3>, T<2, k, 3>, is_causal=true)", OAR_FLOATING, FINITE | DERIVED},
-{"self_attention(T<2, k, 4>, _, bool<2, k>, num_heads=2, dropout=0.25)", FULL_WIDTH, FINITE | DERIVED},
-{"packed_attention(T<k, 3, 2, 2>, T<2, 1, k>, uint8<k, k>~0:2, dropout_p=0.5, scale=0.3)", FULL_WIDTH, FINITE},
-{"packed_attention_gradient(T<k, 1, 2>, T<k, 3, 1, 2>, is_causal=true)", FULL_WIDTH, FINITE},

@@ -1,0 +1,7 @@
+{"scale(T<m, n>, factor=3, bias=1)", OAR_NUMERIC, ANY_RANK},
+{"add_n(T<m, n>, T<n>, T<m, 1>, T<m, n>)", OAR_NUMERIC},
+{"ceil(T<k>)", FULL_WIDTH, DERIVED},
+{"square(T<k>)", FULL_WIDTH | 1 << OAR_INT32, DERIVED},
+{"reciprocal(T<k>~0.5:2)", FULL_WIDTH, DERIVED},
+{"rsqrt(T<k>~0.5:2)", OAR_FLOATING, DERIVED},
+{"clip(T<m, k>, min=0, max=1)", FULL_WIDTH | 1 << OAR_INT32, DERIVED},

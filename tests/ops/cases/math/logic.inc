@@ -1,0 +1,6 @@
+BINARY(less, OAR_ANY),
+BINARY(less_equal, OAR_ANY),
+BINARY(logical_and, OAR_BOOLEAN),
+BINARY(logical_or, OAR_BOOLEAN),
+UNARY(logical_not, OAR_BOOLEAN),
+UNARY(isfinite, OAR_FLOATING),

@@ -1,0 +1,8 @@
+{"flip(T<m, k>, axis=1)", FULL_WIDTH | OAR_BOOLEAN, DERIVED},
+{"stack(T<m, 2>, T<m, 2>, axis=1)", FULL_WIDTH, DERIVED},
+{"tile(T<k, 2>, reps=[2, 1, 3])", FULL_WIDTH, DERIVED},
+{"tril(T<m, k>, k=-1)", FULL_WIDTH | OAR_BOOLEAN, DERIVED},
+{"triu(T<2, k, k>)", FULL_WIDTH, DERIVED},
+{"full_like(T<k>, fill_value=3)", FULL_WIDTH, DERIVED},
+{"split(T<m, 4>, sections=2, axis=1)", OAR_ANY},
+{"split(T<m, n>, indices=[1, 3])", OAR_ANY},

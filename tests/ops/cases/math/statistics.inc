@@ -1,0 +1,8 @@
+REDUCTION(mean, OAR_FLOATING),
+{"argmax(T<m, c>, axis=1)", OAR_NUMERIC},
+{"argmax(T<c, m>, axis=0, keepdims=true)", OAR_NUMERIC},
+{"argmax(T<c, 2>)", OAR_NUMERIC},
+{"argmin(T<k, 3>, axis=1)", FULL_WIDTH | 1 << OAR_INT32, DERIVED},
+{"var(T<k, 5>, axis=1, ddof=1)", OAR_FLOATING, DERIVED},
+{"std(T<5, k>, axis=0, keepdims=true)", FULL_WIDTH, DERIVED},
+{"logsumexp(T<m, c>, axis=1)", OAR_FLOATING, DERIVED},

@@ -1,0 +1,8 @@
+CAST(float64, 0),
+CAST(float32, ROUNDS),
+CAST(float16, ROUNDS),
+CAST(bfloat16, ROUNDS),
+CAST(int32, 0),
+CAST(int64, 0),
+CAST(uint8, 0),
+CAST(bool, 0),

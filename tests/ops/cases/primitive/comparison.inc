@@ -1,0 +1,6 @@
+BINARY(equal, OAR_ANY),
+BINARY(not_equal, OAR_ANY),
+BINARY(greater, OAR_ANY),
+BINARY(greater_equal, OAR_ANY),
+{"where(bool<m, n>, T<m, n>, T<m, n>)", OAR_ANY, ANY_RANK},
+{"where(bool<m, 1>, T<n>, T<>)", OAR_ANY},

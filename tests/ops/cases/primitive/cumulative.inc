@@ -1,0 +1,5 @@
+{"cumsum(T<k, 5>, axis=1)", OAR_ANY},
+{"cumsum(T<m, n>, axis=0, reverse=true)", FULL_WIDTH},
+{"cumsum(T<m, n>)", FULL_WIDTH, ANY_RANK},
+{"cumprod(T<3, k>, axis=0, reverse=true)", OAR_ANY},
+{"cumprod(T<k, 5>, axis=-1)", FULL_WIDTH, DERIVED},

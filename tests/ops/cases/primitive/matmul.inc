@@ -1,0 +1,7 @@
+{"matmul(T<m, n>, T<n, k>)", OAR_FLOATING},
+{"matmul(T<n>, T<n, k>)", OAR_FLOATING},
+{"matmul(T<m, n>, T<n>)", OAR_FLOATING},
+{"matmul(T<n>, T<n>)", OAR_FLOATING},
+{"matmul(T<n>, T<2, n, k>)", OAR_FLOATING},
+{"matmul(T<2, 1, k, 2>, T<3, 2, n>)", OAR_FLOATING},
+{"matmul(T<m, 2, 3>, T<3, k>)", OAR_FLOATING},

@@ -1,0 +1,6 @@
+REDUCTION(sum, OAR_ANY),
+REDUCTION(max, OAR_ANY),
+REDUCTION(min, OAR_ANY),
+{"sum(T<m, n>, axis=[])", OAR_NUMERIC},
+{"sum(T<m, n>, axis=0, dtype=float64)", 1 << OAR_FLOAT32 | 1 << OAR_UINT8},
+{"sum_to(T<2, m, n>, shape(bool<m, 1>))", OAR_NUMERIC},

@@ -1,7 +1,0 @@
-{"slice(T<m, n>, starts=[1, -3], ends=[99999, -1])", OAR_ANY},
-{"slice(T<m, n>, starts=[-1, 0], ends=[-99999, 99999], axes=[1, 0], steps=[-1, 2])", OAR_ANY},
-{"unslice(T<m, 2>, _, _, shape(bool<m, 6>), starts=4, ends=0, axes=1, steps=-3)", OAR_ANY},
-{"concat(T<m, n>, T<1, n>, T<k, n>)", OAR_ANY},
-{"concat(T<m, n>, T<m, 2>, axis=-1)", OAR_ANY},
-{"split(T<m, 4>, sections=2, axis=1)", OAR_ANY},
-{"split(T<m, n>, indices=[1, 3])", OAR_ANY},
