@@ -1,4 +1,5 @@
-// Describes the registry's op types: for a terminal, as the reference page, or for bindings.
+// Describes the registry's public op types: as text for a terminal, as the Markdown page
+// docs/ops.md, or as JSON for bindings.
 #include <stdlib.h>
 
 #include "api/ops_json.h"
@@ -19,7 +20,7 @@ static void write_ports(const oar_port *ports, oar_text *out) {
   }
 }
 
-// "dropout(x, [p], [seed]) -> result, [mask]"
+// Writes a signature such as "dropout(x, [p], [seed]) -> result, [mask]".
 static void write_signature(const oar_op_def *def, oar_text *out) {
   oar_text_printf(out, "%s(", def->type);
   write_ports(def->inputs, out);
@@ -46,43 +47,49 @@ static void write_dtypes(unsigned dtypes, oar_text *out) {
   }
 }
 
-// `tick` stands around each name and value.
-static void write_input(const oar_port *port, const char *tick, oar_text *out) {
-  oar_text_printf(out, "%s%s%s (input, ", tick, port->name, tick);
+// Here and below, `quote` goes around each name and value: a backtick for Markdown, or else
+// nothing.
+static void write_input(const oar_port *port, const char *quote, oar_text *out) {
+  oar_text_printf(out, "%s%s%s (input, ", quote, port->name, quote);
   write_dtypes(port->dtypes, out);
   oar_text_printf(out, ")%s", port->use == OAR_PORT_ATTRIBUTE ? ": Overrides the attribute." : "");
 }
 
-static void write_attribute(const oar_attribute_def *def, const char *tick, oar_text *out) {
-  oar_text_printf(out, "%s%s%s (%s, ", tick, def->value.name, tick,
+static void write_attribute(const oar_attribute_def *def, const char *quote, oar_text *out) {
+  oar_text_printf(out, "%s%s%s (%s, ", quote, def->value.name, quote,
                   oar_attribute_type_name(def->value.type));
   if (def->use == OAR_DEFAULTED) {
-    oar_text_printf(out, "default %s", tick);
+    oar_text_printf(out, "default %s", quote);
     oar_attribute_print(&def->value, out);
-    oar_text_printf(out, "%s)", tick);
+    oar_text_printf(out, "%s)", quote);
   } else {
     oar_text_printf(out, "%s)", def->use == OAR_REQUIRED ? "required" : "optional");
   }
   if (def->summary && *def->summary) oar_text_printf(out, ": %s", def->summary);
   for (const char *const *choice = def->choices; choice && *choice; choice++) {
-    const char *before = choice == def->choices ? " One of " : choice[1] ? ", " : " or ";
-    oar_text_printf(out, "%s%s%s%s%s", before, tick, *choice, tick, choice[1] ? "" : ".");
+    bool is_last = !choice[1];
+    const char *before = is_last ? " or " : ", ";
+    if (choice == def->choices) before = " One of ";
+    oar_text_printf(out, "%s%s%s%s%s", before, quote, *choice, quote, is_last ? "." : "");
   }
 }
 
-// Moves `paragraph` to `out`, folded into lines of which the first starts with `lead`.
-static void fold(oar_text *paragraph, const char *lead, oar_text *out) {
+// Appends `paragraph` to `out`, wrapped into lines, and empties it. The first line starts with
+// `lead`, and the others are indented to match.
+static void wrap_paragraph(oar_text *paragraph, const char *lead, oar_text *out) {
   size_t indent = strlen(lead), column = indent;
   oar_text_printf(out, "%s", lead);
   for (const char *word = paragraph->data; word && *word; word += strspn(word, " ")) {
     size_t length = strcspn(word, " ");
     // At the start of a line, Markdown would take a sign or a number for a list or a quotation.
-    if (column > indent && column + 1 + length > LINE_WIDTH && !strchr("-+*>#=0123456789", *word)) {
+    bool may_start_line = !strchr("-+*>#=0123456789", *word);
+    if (column > indent && column + 1 + length > LINE_WIDTH && may_start_line) {
       oar_text_printf(out, "\n%*s", (int)indent, "");
       column = indent;
     }
-    oar_text_printf(out, "%s%.*s", column > indent ? " " : "", (int)length, word);
-    column += (column > indent) + length;
+    const char *space = column > indent ? " " : "";
+    oar_text_printf(out, "%s%.*s", space, (int)length, word);
+    column += strlen(space) + length;
     word += length;
   }
   oar_text_printf(out, "\n");
@@ -102,29 +109,30 @@ static void write_prose(const char *prose, bool is_markdown, oar_text *out) {
 }
 
 static void write_op(const oar_op_def *def, bool is_markdown, oar_text *out) {
-  const char *tick = is_markdown ? "`" : "";
+  const char *quote = is_markdown ? "`" : "";
   if (is_markdown) oar_text_printf(out, "\n## %s\n\n", def->type);
-  oar_text_printf(out, "%s", tick);
+  oar_text_printf(out, "%s", quote);
   write_signature(def, out);
-  oar_text_printf(out, "%s\n\n", tick);
+  oar_text_printf(out, "%s\n\n", quote);
 
   oar_text paragraph = {0};
   write_prose(def->summary, is_markdown, &paragraph);
   if (def->no_gradient) oar_text_printf(&paragraph, " No gradient: %s.", def->no_gradient);
-  fold(&paragraph, "", out);
+  wrap_paragraph(&paragraph, "", out);
   if (oar_port_count(def->inputs) || oar_attribute_count(def)) oar_text_printf(out, "\n");
   for (size_t i = 0; i < oar_port_count(def->inputs); i++) {
-    write_input(&def->inputs[i], tick, &paragraph);
-    fold(&paragraph, "- ", out);
+    write_input(&def->inputs[i], quote, &paragraph);
+    wrap_paragraph(&paragraph, "- ", out);
   }
   for (size_t i = 0; i < oar_attribute_count(def); i++) {
-    write_attribute(&def->attributes[i], tick, &paragraph);
-    fold(&paragraph, "- ", out);
+    write_attribute(&def->attributes[i], quote, &paragraph);
+    wrap_paragraph(&paragraph, "- ", out);
   }
 }
 
-// ---- All of them --------------------------------------------------------------------------------
+// ---- All ops ------------------------------------------------------------------------------------
 
+// Writes a line for each op: its type, and the first sentence of its summary.
 static void write_listing(const oar_op_def *const *defs, size_t count, oar_text *out) {
   size_t widest = 0;
   for (size_t i = 0; i < count; i++) {
@@ -134,7 +142,7 @@ static void write_listing(const oar_op_def *const *defs, size_t count, oar_text 
     const char *summary = defs[i]->summary, *stop = strstr(summary, ". ");
     oar_text sentence = {0};
     oar_text_append(&sentence, summary, stop ? (size_t)(stop + 1 - summary) : strlen(summary));
-    fold(&sentence, oar_phrasef("%-*s  ", (int)widest, defs[i]->type).text, out);
+    wrap_paragraph(&sentence, oar_phrasef("%-*s  ", (int)widest, defs[i]->type).text, out);
   }
 }
 
@@ -144,12 +152,14 @@ static void write_page(const oar_op_def *const *defs, size_t count, oar_text *ou
       "# Ops\n\n"
       "`oarlock ops --markdown` writes this page from the op registry, and `oarlock ops TYPE` "
       "prints one\nentry. In a signature, `[x]` may be left out and `x...` is one or more. The "
-      "inputs of an\nelementwise op have one element type, and broadcast as in NumPy.\n\n");
+      "inputs of an\nelementwise op have one element type, and broadcast as in NumPy. A layer "
+      "names the\n"
+      "parameters that it creates after itself: NAME below stands for the op's name.\n\n");
   oar_text index = {0};
   for (size_t i = 0; i < count; i++) {
     oar_text_printf(&index, "[%s](#%s)%s", defs[i]->type, defs[i]->type, i + 1 < count ? ", " : "");
   }
-  fold(&index, "", out);
+  wrap_paragraph(&index, "", out);
   for (size_t i = 0; i < count; i++) write_op(defs[i], true, out);
 }
 
@@ -159,7 +169,7 @@ static int by_type(const void *a, const void *b) {
 
 static oar_error *describe(const char *type, oar_ops_style style, oar_arena *arena, oar_text *out) {
   OAR_LIST(const oar_op_def *) defs = {0};
-  oar_suggestion suggestion = {type};
+  oar_suggestion suggestion = {.name = type};
   const oar_op_def *def;
   for (size_t i = 0; (def = oar_ops.at(i)); i++) {
     if (!oar_is_public(def)) continue;
@@ -179,15 +189,17 @@ static oar_error *describe(const char *type, oar_ops_style style, oar_arena *are
     oar_ops_write_json(defs.items, defs.count, out);
   } else if (type) {
     write_op(defs.items[0], style == OAR_OPS_MARKDOWN, out);
+  } else if (style == OAR_OPS_MARKDOWN) {
+    write_page(defs.items, defs.count, out);
   } else {
-    (style == OAR_OPS_MARKDOWN ? write_page : write_listing)(defs.items, defs.count, out);
+    write_listing(defs.items, defs.count, out);
   }
   return NULL;
 }
 
 oar_error *oar_ops_describe(const char *type, oar_ops_style style, char **text) {
   *text = NULL;
-  if (style < OAR_OPS_TEXT || style > OAR_OPS_JSON) {
+  if (style != OAR_OPS_TEXT && style != OAR_OPS_MARKDOWN && style != OAR_OPS_JSON) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "%d is not a style of description", style);
   }
   oar_arena arena = {0};

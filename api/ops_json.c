@@ -1,4 +1,5 @@
-// Each function here gives NULL if memory ran out, and jansson passes a NULL member's failure on.
+// Builds the JSON description of op types with jansson. Each function here returns NULL if memory
+// runs out, and a NULL member makes its container NULL in turn.
 #include "api/ops_json.h"
 
 #include <jansson.h>
@@ -7,14 +8,15 @@
 
 #include "framework/ir/attribute.h"
 
-// Takes both.
+// Appends `item` and returns `array`. Takes ownership of both, and frees both on failure.
 static json_t *append(json_t *array, json_t *item) {
   if (json_array_append_new(array, item) == 0) return array;
   json_decref(array);
   return NULL;
 }
 
-static json_t *with(json_t *object, const char *key, json_t *value) {
+// Sets a member and returns `object`, with the same ownership as append().
+static json_t *set_member(json_t *object, const char *key, json_t *value) {
   if (json_object_set_new(object, key, value) == 0) return object;
   json_decref(object);
   return NULL;
@@ -38,11 +40,12 @@ static json_t *ports_json(const oar_port *ports, bool are_inputs) {
   json_t *list = json_array();
   for (const oar_port *port = ports; port < ports + oar_port_count(ports); port++) {
     json_t *item = json_pack("{ss ss}", "name", port->name, "use", uses[port->use]);
-    list = append(list, are_inputs ? with(item, "dtypes", dtypes_json(port->dtypes)) : item);
+    list = append(list, are_inputs ? set_member(item, "dtypes", dtypes_json(port->dtypes)) : item);
   }
   return list;
 }
 
+// JSON has no numbers for infinities and NaN, so those become strings.
 static json_t *float_json(double number) {
   return isfinite(number) ? json_real(number) : json_string(oar_number(number).text);
 }
@@ -55,7 +58,8 @@ static json_t *value_json(const oar_attribute *value) {
     case OAR_ATTRIBUTE_STRING: return json_string(value->s);
     case OAR_ATTRIBUTE_TENSOR:
     case OAR_ATTRIBUTE_BLOCK: return json_null();
-    default: break;
+    case OAR_ATTRIBUTE_INTS:
+    case OAR_ATTRIBUTE_FLOATS: break;
   }
   json_t *list = json_array();
   for (size_t i = 0; i < value->count; i++) {
@@ -69,13 +73,14 @@ static json_t *attribute_json(const oar_attribute_def *def) {
   json_t *item = json_pack("{ss ss ss? sb}", "name", def->value.name, "type",
                            oar_attribute_type_name(def->value.type), "summary", def->summary,
                            "required", def->use == OAR_REQUIRED);
-  item = with(item, "default", def->use == OAR_DEFAULTED ? value_json(&def->value) : json_null());
+  item = set_member(item, "default",
+                    def->use == OAR_DEFAULTED ? value_json(&def->value) : json_null());
   if (!def->choices) return item;
   json_t *choices = json_array();
   for (const char *const *choice = def->choices; *choice; choice++) {
     choices = append(choices, json_string(*choice));
   }
-  return with(item, "choices", choices);
+  return set_member(item, "choices", choices);
 }
 
 static json_t *op_json(const oar_op_def *def) {
@@ -85,9 +90,9 @@ static json_t *op_json(const oar_op_def *def) {
   }
   json_t *op = json_pack("{ss ss sb ss?}", "type", def->type, "summary", def->summary, "layer",
                          def->add_parameters != NULL, "no_gradient", def->no_gradient);
-  op = with(op, "inputs", ports_json(def->inputs, true));
-  op = with(op, "outputs", ports_json(def->outputs, false));
-  return with(op, "attributes", attributes);
+  op = set_member(op, "inputs", ports_json(def->inputs, true));
+  op = set_member(op, "outputs", ports_json(def->outputs, false));
+  return set_member(op, "attributes", attributes);
 }
 
 void oar_ops_write_json(const oar_op_def *const *defs, size_t count, oar_text *out) {

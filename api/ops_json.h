@@ -4,7 +4,7 @@
 
 #include "framework/ir/op_def.h"
 
-// Appends an array with an object for each.
+// Appends to `out` a JSON array with one object for each definition.
 void oar_ops_write_json(const oar_op_def *const *defs, size_t count, oar_text *out);
 
 #endif  // OARLOCK_API_OPS_JSON_H_

@@ -506,7 +506,9 @@ typedef enum oar_ops_style {
   OAR_OPS_JSON = 3
 } oar_ops_style;
 
-// Describes one op type, or all of them if `type` is NULL. Free `*text` with oar_free().
+// Describes one public op type, or lists all the public types if `type` is NULL. Types that only
+// the library emits, such as those in a saved backward graph, are left out. Free `*text` with
+// oar_free().
 //
 // OAR_OPS_JSON gives an array of these objects:
 //   {type, summary, layer, no_gradient, inputs: [{name, use, dtypes}], outputs: [{name, use}],

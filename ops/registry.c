@@ -1,3 +1,4 @@
+// The op registry: a linear search through the users' types, then through the built-in families.
 #include "ops/registry.h"
 
 #include <stdatomic.h>
@@ -14,6 +15,7 @@ static const oar_op_def *const *const families[] = {OAR_FAMILIES(FAMILY)};
 static const oar_op_def *user_ops[MAX_USER_OPS];
 static atomic_size_t user_op_count;
 
+// Comparing the first letters saves most calls of strcmp().
 static bool has_type(const oar_op_def *def, const char *type) {
   return *def->type == *type && strcmp(def->type, type) == 0;
 }
@@ -48,7 +50,7 @@ static const oar_op_def *at(size_t index) {
   return index < user_op_count ? user_ops[index] : NULL;
 }
 
-const oar_op_registry oar_ops = {find, find_built_in, at};
+const oar_op_registry oar_ops = {.find = find, .find_built_in = find_built_in, .at = at};
 
 oar_error *oar_registry_add(const oar_op_def *def) {
   static oar_lock lock;

@@ -1,3 +1,4 @@
+// Queries on op definitions and on ops, and the two op types that stand for inputs and state.
 #include "framework/ir/op_def.h"
 
 const oar_op_def oar_input_op = {
@@ -73,6 +74,7 @@ int64_t oar_fault_row(const oar_fault *fault) {
   const oar_type *type = &fault->op->inputs[fault->op->def->checked_input]->type;
   if (!type->rank) return -1;
   int64_t row = fault->position / oar_product(type->shape + 1, type->rank - 1);
+  // In a shard, the row map leads back to the row's place in the whole batch.
   const oar_row_map *map = &fault->op->rows;
   return map->run ? map->first + row + row / map->run * map->gap : row;
 }

@@ -1,7 +1,10 @@
-// What an op type is: its schema, and the rules that each stage asks it for.
+// The definition of an op type: its schema, its traits, and the rules that each stage asks it for.
 //
 // A primitive has a shape rule and a reference kernel, and each device implements it. A composite
-// has a decomposition, from which its shapes and, unless it has a VJP, its gradients follow.
+// has a decomposition into other ops. Its shapes follow from that decomposition, and so do its
+// gradients unless it has a VJP (vector-Jacobian product) of its own.
+//
+// A definition never changes once it is registered, and lasts as long as the process.
 #ifndef OARLOCK_FRAMEWORK_IR_OP_DEF_H_
 #define OARLOCK_FRAMEWORK_IR_OP_DEF_H_
 
@@ -84,41 +87,48 @@ enum {
   OAR_ANY = OAR_NUMERIC | OAR_BOOLEAN,
 };
 
+// How many values a port takes.
 typedef enum {
   OAR_PORT_SINGLE,
   OAR_PORT_OPTIONAL,
-  OAR_PORT_VARIADIC,  // One or more. Only the last port can be.
-  // An optional input that overrides the attribute of the same name. The builder turns one whose
-  // value it knows into that attribute, so kernels see only attributes.
+  OAR_PORT_VARIADIC,  // One or more values. Only the last port can be variadic.
+  // An attribute input: an optional input that overrides the attribute of the same name. When the
+  // builder knows its value, it moves that value into the attribute, so kernels see only
+  // attributes.
   OAR_PORT_ATTRIBUTE,
 } oar_port_use;
 
+// An input or an output in an op's schema.
 typedef struct {
   const char *name;
-  unsigned dtypes;  // Of an input.
+  unsigned dtypes;  // The set of element types that an input accepts.
   oar_port_use use;
 } oar_port;
 
+// Whether an attribute that is left out takes its default, is an error, or stays unset.
 typedef enum { OAR_DEFAULTED, OAR_REQUIRED, OAR_OPTIONAL } oar_attribute_use;
 
+// An attribute in an op's schema.
 typedef struct {
   oar_attribute value;  // The name, the type and any default.
   oar_attribute_use use;
   const char *summary;
-  const char *const *choices;  // For a string, ending in NULL.
-  // For a float that stands for an element: an int that no double holds stays an int.
+  const char *const *choices;  // The values that a string may have, ending in NULL.
+  // Set on a float attribute that stands for a tensor's element, such as a fill value. An integer
+  // that a double cannot hold exactly is then stored as an integer.
   bool keeps_integers;
 } oar_attribute_def;
 
 // Why a step failed. Devices report the first faulty element of the earliest faulty op.
 typedef struct {
-  const oar_op *op;  // NULL if all is well.
-  int64_t position;  // In the op's checked input.
-  double value;
-  const char *message;  // From a host kernel.
+  const oar_op *op;     // The op that failed, or NULL if none has.
+  int64_t position;     // Flat index of the faulty element in the op's checked input.
+  double value;         // The faulty element.
+  const char *message;  // The message of a user's host kernel, or NULL.
 } oar_fault;
 
-// The plainest way to compute an op, and the oracle for every other. Types are the op's values'.
+// The plainest way to compute an op, against which every other kernel is tested. The buffers are
+// dense, and have the types of the op's values. The kernel writes `*fault` only if it fails.
 typedef void oar_reference_kernel(const oar_op *op, void *const *inputs, void *const *outputs,
                                   oar_fault *fault);
 
@@ -131,15 +141,16 @@ struct oar_op_def {
   int window_kind;  // The oar_window_kind of an OAR_KIND_WINDOW op.
 
   // Traits.
-  bool is_view;     // Its output is its input's elements, seen through other strides.
-  bool is_fusible;  // It can be an instruction of a fused kernel's body.
-  bool is_unique;   // Two such ops differ even if they are alike, so they are never merged.
-  bool widens;      // Its decomposition and VJP see half inputs as float32, and round once.
-  bool compares;    // It compares its two inputs, and gives bools.
-  bool recomputes;  // The backward pass computes it again. See framework/autodiff/recompute.h.
+  bool is_view;     // The output is the input's elements, seen through other strides.
+  bool is_fusible;  // The op can be an instruction of a fused kernel's body.
+  bool is_unique;   // Common-subexpression elimination must never merge two such ops.
+  bool widens;      // The decomposition and VJP see half inputs as float32, and round once.
+  bool compares;    // The op compares its two inputs, and gives bools.
+  bool recomputes;  // The op marks work to redo in backward. See framework/autodiff/recompute.h.
 
-  // Without `upgrade`, a type is at version 1. It is as oar_upgrade, for the versions below this.
-  // `x` is the op's first input, or NULL.
+  // `upgrade` rewrites the attributes of an op that was stored at an earlier version, as
+  // oar_upgrade in oarlock.h does. `x` is the op's first input, or NULL. A type without `upgrade`
+  // is at version 1.
   int version;
   size_t (*upgrade)(const oar_op_def *def, int version, const oar_value *x,
                     oar_attribute *attributes, size_t count, size_t capacity);
@@ -148,19 +159,23 @@ struct oar_op_def {
   oar_port inputs[OAR_MAX_PORTS];
   oar_port outputs[OAR_MAX_PORTS];
   oar_attribute_def attributes[OAR_MAX_ATTRIBUTES];
-  size_t (*count_outputs)(oar_builder *b, const oar_op *op);  // If they are variadic.
+  // Returns the number of outputs, for an op whose attributes or inputs decide it.
+  size_t (*count_outputs)(oar_builder *b, const oar_op *op);
 
   // For a layer: creates the parameters that the op was not given.
   void (*add_parameters)(oar_builder *b, oar_op *op);
   // For an op with block attributes: builds them, through oar_trace_blocks().
   void (*trace_blocks)(oar_builder *b, oar_op *op);
 
-  // Sets the outputs' types, or fails the builder. Without it, they are the decomposition's.
+  // The shape rule: sets the outputs' types, or fails the builder. An op without a shape rule gets
+  // the types that its decomposition gives.
   void (*infer)(oar_builder *b, oar_op *op);
+  // Emits other ops that compute the same results, and stores those results in `outputs`.
   void (*decompose)(oar_builder *b, const oar_op *op, oar_value **outputs);
 
+  // Emits the gradients of the inputs, given those of the outputs.
   void (*vjp)(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
-  const char *no_gradient;  // Why nothing flows back through this op.
+  const char *no_gradient;  // For an op without a gradient: the reason, for the manual.
 
   oar_sharding_rule sharding;  // How replicas and micro-batches divide its work.
 
@@ -171,12 +186,12 @@ struct oar_op_def {
   double (*flops)(const oar_op *op);
 
   oar_reference_kernel *reference;
-  oar_phrase (*explain)(const oar_fault *fault);  // For an op that can fail a step.
-  int checked_input;
+  oar_phrase (*explain)(const oar_fault *fault);  // Words the fault of an op that can fail a step.
+  int checked_input;  // Index of the input whose elements such an op checks.
 };
 
-extern const oar_op_def oar_input_op;  // Fed under the op's name.
-extern const oar_op_def oar_state_op;  // The state's value at the step's start.
+extern const oar_op_def oar_input_op;  // Gives the tensor that is fed under the op's name.
+extern const oar_op_def oar_state_op;  // Gives a state's value at the start of the step.
 
 // Whether an op type has a decomposition. It may have a kernel too, as attention does.
 static inline bool oar_is_composite(const oar_op_def *def) { return def->decompose != NULL; }
@@ -191,6 +206,7 @@ static inline bool oar_is_transient(const oar_op_def *def) {
 
 static inline int oar_op_version(const oar_op_def *def) { return def->upgrade ? def->version : 1; }
 
+// These two return the lengths of a schema's lists.
 size_t oar_port_count(const oar_port *ports);
 size_t oar_attribute_count(const oar_op_def *def);
 // The port that input or output `index` belongs to.
@@ -198,14 +214,18 @@ const oar_port *oar_port_at(const oar_port *ports, size_t index);
 // The index of an attribute, or -1.
 int oar_attribute_index(const oar_op_def *def, const char *name);
 
-// The inputs of a primitive before its settings, which have become attributes once sizes are bound.
+// Returns how many inputs of a primitive are operands. Attribute inputs follow them, and have
+// become attributes by the time that sizes are bound.
 size_t oar_operand_count(const oar_op *op);
 
-// The elements of a constant, or of a value made of sizes that are numbers. Otherwise NULL.
+// Returns the elements of a constant, or of a value that is made only of static sizes. Returns NULL
+// for any other value.
 const void *oar_known_data(const oar_value *value);
 
-// The leading index of the faulty element, or -1 if it has none.
+// Returns the faulty element's index on the first axis of the whole batch, or -1 if the checked
+// input is a scalar or the fault comes from a host kernel.
 int64_t oar_fault_row(const oar_fault *fault);
+// Returns a new error that describes the fault and names the op's place in the model.
 oar_error *oar_fault_error(const oar_fault *fault);
 
 #endif  // OARLOCK_FRAMEWORK_IR_OP_DEF_H_

@@ -32,12 +32,13 @@ static void if_infer(oar_builder *b, oar_op *op) {
 static const oar_op_def if_op = {
     .type = "if",
     .summary =
-        "The results of then_branch if the first operand, a bool scalar, is true, and otherwise "
-        "those of else_branch. Both take the other operands, and return the same types and shapes.",
+        "Gives the results of then_branch if the first operand is true, and otherwise those of "
+        "else_branch. The first operand is a bool scalar. Both branches take the other operands as "
+        "arguments, and must return the same types and shapes.",
     OAR_CONTROL_OPERANDS,
     OAR_CONTROL_RESULTS,
-    .attributes = {OAR_BLOCK_ATTRIBUTE("then_branch", "For true."),
-                   OAR_BLOCK_ATTRIBUTE("else_branch", "For false.")},
+    .attributes = {OAR_BLOCK_ATTRIBUTE("then_branch", "The block for a true condition."),
+                   OAR_BLOCK_ATTRIBUTE("else_branch", "The block for a false condition.")},
     .trace_blocks = if_trace,
     .count_outputs = if_count_outputs,
     .infer = if_infer,

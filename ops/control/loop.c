@@ -1,5 +1,5 @@
-// Control flow: ops that hold blocks. They keep open sizes, and so can be differentiated and saved
-// as they are. What they compute is spelt out by passes/graph/unroll.c, once the sizes are bound.
+// The loops: `while`, which runs until a condition is false, and `scan`, which runs once for each
+// index along an axis. A carried value is one that each iteration passes to the next.
 #include <inttypes.h>
 
 #include "framework/ir/block.h"
@@ -28,8 +28,9 @@ static void infer_carried(oar_builder *b, oar_op *op, size_t carried) {
 
 // ---- while ----
 
-// Captured values will join the inputs, after which "all of them" would mean something else.
-static void fix_carried(oar_builder *b, oar_op *op, size_t carried) {
+// Sets the attribute "carried", whose default is "all the inputs". Values that the blocks capture
+// are about to join the inputs, and they must not count.
+static void store_carried_count(oar_builder *b, oar_op *op, size_t carried) {
   oar_attribute *attributes = oar_arena_copy(&b->graph->arena, op->attributes,
                                              oar_attribute_count(op->def), sizeof *attributes);
   if (!attributes) return;
@@ -41,8 +42,10 @@ static void fix_carried(oar_builder *b, oar_op *op, size_t carried) {
 static void while_trace(oar_builder *b, oar_op *op) {
   if (oar_int_attribute(op, "max_iterations") < 0) oar_fail(b, "max_iterations is negative");
   size_t carried = oar_read_operand_count(b, op, "carried", 1, op->input_count);
-  fix_carried(b, op, carried);
-  oar_trace_blocks(b, op, (oar_block_signature){0, carried, oar_types_of(b, op->inputs, carried)});
+  store_carried_count(b, op, carried);
+  oar_trace_blocks(
+      b, op,
+      (oar_block_signature){.varying = carried, .types = oar_types_of(b, op->inputs, carried)});
 }
 
 static void while_infer(oar_builder *b, oar_op *op) {
@@ -62,14 +65,16 @@ static void while_infer(oar_builder *b, oar_op *op) {
 static const oar_op_def while_op = {
     .type = "while",
     .summary =
-        "Replaces the carried operands by the body's results for as long as the condition holds, "
-        "and returns them. Both blocks take all the operands. Carried values keep their shapes.",
+        "Runs the body for as long as the condition holds. The first operands are carried: after "
+        "each iteration, the body's results replace them, with the same shapes. Both blocks take "
+        "all the operands as arguments. The results are the final carried values.",
     OAR_CONTROL_OPERANDS,
     OAR_CONTROL_RESULTS,
-    .attributes = {OAR_BLOCK_ATTRIBUTE("condition", "Returns a bool scalar."),
-                   OAR_BLOCK_ATTRIBUTE("body", "Returns the next carried values."),
+    .attributes = {OAR_BLOCK_ATTRIBUTE("condition",
+                                       "The block that returns a bool scalar: whether to go on."),
+                   OAR_BLOCK_ATTRIBUTE("body", "The block that returns the next carried values."),
                    {OAR_INT("max_iterations", 0), OAR_REQUIRED,
-                    "The step fails if the condition still holds after this many turns."},
+                    "The step fails if the condition still holds after this many iterations."},
                    {OAR_INT("carried", 0), OAR_OPTIONAL,
                     "How many of the first operands are carried. By default, all."}},
     .trace_blocks = while_trace,
@@ -97,12 +102,13 @@ static void scan_trace(oar_builder *b, oar_op *op) {
                oar_value_shape_phrase(op->inputs[carried]).text,
                oar_value_shape_phrase(op->inputs[i]).text);
     }
+    // The body sees one slice, which lacks the scanned axis.
     types[i].rank--;
     for (int64_t axis = oar_int_attribute(op, "axis"); axis < types[i].rank; axis++) {
       types[i].shape[axis] = types[i].shape[axis + 1];
     }
   }
-  oar_trace_blocks(b, op, (oar_block_signature){0, varying, types});
+  oar_trace_blocks(b, op, (oar_block_signature){.varying = varying, .types = types});
 }
 
 static void scan_infer(oar_builder *b, oar_op *op) {
@@ -121,7 +127,7 @@ static void scan_infer(oar_builder *b, oar_op *op) {
       return;
     }
     oar_type *type = &op->outputs[i]->type;
-    *type = (oar_type){slice->type.dtype, slice->type.rank + 1};
+    *type = (oar_type){.dtype = slice->type.dtype, .rank = slice->type.rank + 1};
     for (int axis = 0, next = 0; axis < type->rank; axis++) {
       type->shape[axis] =
           axis == along ? scanned_length(b, op, carried) : slice->type.shape[next++];
@@ -132,18 +138,20 @@ static void scan_infer(oar_builder *b, oar_op *op) {
 static const oar_op_def scan_op = {
     .type = "scan",
     .summary =
-        "Runs the body once for each index along an axis. The operands are the carried values, "
-        "those that are scanned, and any others. The body takes them all, with one slice of each "
-        "that is scanned. It returns the next carried values, and then any that are to be stacked "
-        "along the same axis. The results are the last of the former, and the stacks.",
+        "Runs the body once for each index along an axis, as JAX's scan. The operands are the "
+        "carried values, then the scanned ones, then any others. The body takes them all, but gets "
+        "only one slice of each scanned operand. It returns the next carried values, followed by "
+        "any values to stack along the same axis. The results are the final carried values, "
+        "followed by the stacked ones.",
     OAR_CONTROL_OPERANDS,
     OAR_CONTROL_RESULTS,
-    .attributes = {OAR_BLOCK_ATTRIBUTE("body", "One turn."),
+    .attributes = {OAR_BLOCK_ATTRIBUTE("body", "The block for one iteration."),
                    {OAR_INT("carried", 1), .summary = "The number of carried operands."},
                    {OAR_INT("scanned", 1), .summary = "The number of scanned operands."},
-                   {OAR_INT("axis", 0), .summary = "The axis to go along."},
+                   {OAR_INT("axis", 0), .summary = "The axis to scan along."},
                    {OAR_FLAG("reverse", false),
-                    .summary = "Starts at the last index. The stacks keep the operands' order."}},
+                    .summary = "Whether to start at the last index. Stacked results keep the order "
+                               "of the scanned operands."}},
     .trace_blocks = scan_trace,
     .count_outputs = count_body_results,
     .infer = scan_infer,

@@ -18,7 +18,6 @@ void oar_require_predicate(oar_builder *b, const oar_value *value) {
   oar_fail(b, "the condition must be a bool scalar, not %s", oar_operand_type_phrase(value).text);
 }
 
-// An attribute that counts some of the `available` inputs.
 size_t oar_read_operand_count(oar_builder *b, const oar_op *op, const char *name, int64_t least,
                               size_t available) {
   const oar_attribute *given = oar_op_attribute(op, name);

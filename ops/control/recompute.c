@@ -21,8 +21,10 @@ static void recompute_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **
 static const oar_op_def recompute_op = {
     .type = "recompute",
     .summary =
-        "The first operands, unchanged. The others are what those were computed from. The backward "
-        "pass keeps nothing that lies between the two, and computes it again, with the same masks.",
+        "Marks a region for activation checkpointing, and returns its first operands unchanged. "
+        "Those are the region's results, and the other operands are its inputs. The backward pass "
+        "stores no value from within the region. It computes them again, with the same dropout "
+        "masks.",
     OAR_CONTROL_OPERANDS,
     OAR_CONTROL_RESULTS,
     .attributes = {{OAR_INT("results", 1), .summary = "The number of operands to return."}},

@@ -5,7 +5,10 @@
 #include "ops/control/operands.h"
 #include "ops/primitive/schema.h"
 
-static void repeat_op(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
+// Builds the block of a `vjp` op: a copy of the op that is being differentiated. The block's
+// arguments are the inputs that need gradients, and its results are the outputs that have them.
+static void build_forward_copy(oar_builder *b, oar_value *const *arguments, size_t count,
+                               void *user) {
   (void)count;
   const oar_vjp_args *args = user;
   oar_op *copy = oar_pending_copy(b, args->op, args->inputs);
@@ -18,8 +21,6 @@ static void repeat_op(oar_builder *b, oar_value *const *arguments, size_t count,
   }
 }
 
-// The number of turns may be open yet, so the sweep is put off: a `vjp` op holds a copy of this
-// one. The passes later merge the copy with the forward computation.
 void oar_defer_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   OAR_LIST(oar_value *) inputs = {0};
   for (size_t i = 0; i < args->output_count; i++) {
@@ -29,7 +30,7 @@ void oar_defer_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_g
   for (size_t i = 0; i < args->input_count; i++) {
     if (!args->stop_gradients[i]) OAR_PUSH(&b->graph->arena, inputs, args->inputs[i]);
   }
-  const oar_block body = {repeat_op, (void *)args};
+  const oar_block body = {.build = build_forward_copy, .user = (void *)args};
   OAR_EMIT(b, "vjp", .inputs = inputs.items, .input_count = inputs.count,
            OAR_ATTRIBUTES(OAR_BLOCK("body", &body), OAR_INT("given", (int64_t)given),
                           OAR_INT("wanted", (int64_t)(inputs.count - given))));
@@ -46,8 +47,9 @@ static void vjp_trace(oar_builder *b, oar_op *op) {
     oar_fail(b, "input %zu is %s, and only floating values have gradients", i,
              oar_operand_type_phrase(op->inputs[i]).text);
   }
-  oar_trace_blocks(
-      b, op, (oar_block_signature){given, wanted, oar_types_of(b, op->inputs + given, wanted)});
+  const oar_block_signature signature = {
+      .hidden = given, .varying = wanted, .types = oar_types_of(b, op->inputs + given, wanted)};
+  oar_trace_blocks(b, op, signature);
 }
 
 static size_t vjp_count_outputs(oar_builder *b, const oar_op *op) {
@@ -74,13 +76,15 @@ static const oar_op_def vjp_op = {
     .type = "vjp",
     .visibility = OAR_VISIBILITY_STORED,
     .summary =
-        "The gradients of a block's first arguments. The operands are the gradients of its "
-        "results, and then its arguments. This is what the gradient of if, while and scan is.",
+        "The gradients of a block's first arguments. The operands are the gradients of the block's "
+        "results, followed by the block's arguments. The gradient of if, while and scan is this "
+        "op.",
     OAR_CONTROL_OPERANDS,
     OAR_CONTROL_RESULTS,
     .attributes = {OAR_BLOCK_ATTRIBUTE("body", "What to differentiate."),
                    {OAR_INT("given", 1), .summary = "The number of the block's results."},
-                   {OAR_INT("wanted", 1), .summary = "The number of arguments to return one for."}},
+                   {OAR_INT("wanted", 1),
+                    .summary = "The number of arguments that get a gradient."}},
     .trace_blocks = vjp_trace,
     .count_outputs = vjp_count_outputs,
     .infer = vjp_infer,

@@ -1,4 +1,4 @@
-// Elementwise functions beyond the basic ones of arithmetic.c.
+// Elementwise functions that are built from the primitives of ops/primitive/arithmetic.c.
 #include "framework/ir/builder.h"
 #include "framework/ir/emit.h"
 #include "ops/primitive/schema.h"
@@ -19,7 +19,7 @@ static const oar_op_def scale_op = {
     .outputs = {{"result"}},
     .attributes = {{OAR_FLOAT("factor", 1), .summary = "What each element is multiplied by.",
                     .keeps_integers = true},
-                   {OAR_FLOAT("bias", 0), .summary = "What is then added.",
+                   {OAR_FLOAT("bias", 0), .summary = "What is added after the multiplication.",
                     .keeps_integers = true}},
     .decompose = scale_decompose,
     .widens = true,
@@ -92,14 +92,16 @@ static const oar_op_def rsqrt_op = {
     .widens = true,
 };
 
-// Input `port`, or else the attribute of its name, or NULL.
+// Returns a bound from input `port`, or else from the attribute of the same name. Returns NULL if
+// neither is set.
 static oar_value *clip_bound(oar_builder *b, const oar_op *op, size_t port) {
   if (op->inputs[port]) return oar_stop_gradient(b, op->inputs[port]);
   const oar_attribute *number = oar_op_attribute(op, op->def->inputs[port].name);
   return number ? oar_attribute_scalar(b, op->inputs[0], number) : NULL;
 }
 
-// Choosing, unlike maximum and minimum, gives an element that is on a bound no gradient.
+// This uses `where`, so that an element on a bound gets no gradient. maximum and minimum would give
+// it half.
 static void clip_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *x = op->inputs[0];
   oar_value *low = clip_bound(b, op, 1);
@@ -113,8 +115,8 @@ static void clip_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
 static const oar_op_def clip_op = {
     .type = "clip",
     .summary =
-        "Each element brought within [min, max]. The bounds get no gradient: for ones that learn, "
-        "use maximum and minimum.",
+        "Each element clamped to [min, max]. The bounds get no gradient. For bounds that are "
+        "trained, use maximum and minimum.",
     .inputs = {{"x", OAR_NUMERIC},
                {"min", OAR_NUMERIC, OAR_PORT_ATTRIBUTE},
                {"max", OAR_NUMERIC, OAR_PORT_ATTRIBUTE}},

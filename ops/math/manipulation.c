@@ -1,4 +1,4 @@
-// NumPy's ways of making one array from others, in terms of slices, broadcasts and joins.
+// NumPy's array manipulation routines, built from slices, broadcasts and concatenations.
 #include <inttypes.h>
 
 #include "framework/ir/builder.h"
@@ -17,13 +17,14 @@ static void flip_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
                           OAR_ATTRIBUTES(OAR_INT("starts", -1), OAR_INT("ends", INT64_MIN),
                                          OAR_INT("axes", axis), OAR_INT("steps", -1)));
   }
-  outputs[0] = oar_reshape_like(b, outputs[0], x);  // An open size keeps its name.
+  // A slice of a dynamic size is a new symbol. The reshape restores the original one.
+  outputs[0] = oar_reshape_like(b, outputs[0], x);
 }
 
 static void flip_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   const oar_attribute *axes = oar_op_attribute(args->op, "axis");
   input_grads[0] = OAR_EMIT(b, "flip", OAR_INPUTS(args->output_grads[0]), .attributes = axes,
-                            .attribute_count = axes != NULL);
+                            .attribute_count = axes ? 1 : 0);
 }
 
 static const oar_op_def flip_op = {
@@ -55,7 +56,7 @@ static const oar_op_def stack_op = {
     .summary = "Joins tensors of one shape along a new axis.",
     .inputs = {{"parts", OAR_ANY, OAR_PORT_VARIADIC}},
     .outputs = {{"result"}},
-    .attributes = {{OAR_INT("axis", 0), .summary = "The new axis's place in the result."}},
+    .attributes = {{OAR_INT("axis", 0), .summary = "The position of the new axis in the result."}},
     .decompose = stack_decompose,
 };
 
@@ -92,7 +93,7 @@ static void tile_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
 
 static const oar_op_def tile_op = {
     .type = "tile",
-    .summary = "Lays copies of x end to end on each axis.",
+    .summary = "Repeats the whole of x along each axis, as NumPy's tile.",
     .inputs = {{"x", OAR_ANY}, {"reps", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_LIST_ATTRIBUTE("reps"), OAR_REQUIRED,
@@ -108,15 +109,15 @@ static oar_value *triangle(oar_builder *b, const oar_op *op, bool lower) {
   oar_value *columns = OAR_EMIT(b, "arange", OAR_INPUTS(oar_size_along(b, x, -1)));
   oar_value *k = oar_int64(b, oar_saturated_size(oar_int_attribute(op, "k")));
   oar_value *diagonal = oar_expand_dims(b, oar_add(b, rows, k), -1);
-  return oar_masked(
-      b, lower ? oar_greater_equal(b, diagonal, columns) : oar_greater_equal(b, columns, diagonal),
-      x);
+  oar_value *is_kept =
+      lower ? oar_greater_equal(b, diagonal, columns) : oar_greater_equal(b, columns, diagonal);
+  return oar_masked(b, is_kept, x);
 }
 
 // clang-format off
-#define TRIANGULAR                                      \
-  .inputs = {{"x", OAR_ANY}}, .outputs = {{"result"}},  \
-  .attributes = {{OAR_INT("k", 0), .summary = "How far that diagonal is above the main one."}}
+#define TRIANGLE_OP                                    \
+  .inputs = {{"x", OAR_ANY}}, .outputs = {{"result"}}, \
+  .attributes = {{OAR_INT("k", 0), .summary = "How far diagonal k lies above the main diagonal."}}
 // clang-format on
 
 static void tril_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -125,8 +126,10 @@ static void tril_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
 
 static const oar_op_def tril_op = {
     .type = "tril",
-    .summary = "The matrices on the last two axes, with zeros above a diagonal.",
-    TRIANGULAR,
+    .summary =
+        "The lower triangle of the matrices on the last two axes. Elements above diagonal k become "
+        "0.",
+    TRIANGLE_OP,
     .decompose = tril_decompose,
 };
 
@@ -136,8 +139,10 @@ static void triu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
 
 static const oar_op_def triu_op = {
     .type = "triu",
-    .summary = "The matrices on the last two axes, with zeros below a diagonal.",
-    TRIANGULAR,
+    .summary =
+        "The upper triangle of the matrices on the last two axes. Elements below diagonal k become "
+        "0.",
+    TRIANGLE_OP,
     .decompose = triu_decompose,
 };
 
@@ -149,7 +154,7 @@ static void full_like_decompose(oar_builder *b, const oar_op *op, oar_value **ou
 
 static const oar_op_def full_like_op = {
     .type = "full_like",
-    .summary = "A tensor of the shape and type of x that holds one number throughout.",
+    .summary = "A tensor with the shape and type of x, filled with one number.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
     .attributes = {{OAR_FLOAT("fill_value", 0), OAR_REQUIRED, "The number.",
@@ -164,10 +169,11 @@ static size_t split_count_outputs(oar_builder *b, const oar_op *op) {
   if (!sections == !indices) oar_fail(b, "set either sections or indices");
   if (sections && sections->i < 1) oar_fail(b, "sections must be at least 1");
   for (size_t i = 0; indices && i < indices->count; i++) {
-    if (indices->ints[i] < (i ? indices->ints[i - 1] : 0))
-      oar_fail(b, "indices must ascend from 0");
+    int64_t previous = i ? indices->ints[i - 1] : 0;
+    if (indices->ints[i] < previous) oar_fail(b, "indices must ascend from 0");
   }
-  return sections ? (size_t)sections->i : indices ? indices->count + 1 : 0;
+  if (sections) return (size_t)sections->i;
+  return indices ? indices->count + 1 : 0;
 }
 
 static void split_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -180,11 +186,12 @@ static void split_decompose(oar_builder *b, const oar_op *op, oar_value **output
              oar_value_shape_phrase(x).text, count);
   }
   oar_value *size = oar_size_along(b, x, axis);
-  oar_value *share = OAR_EMIT(b, "floor_divide", OAR_INPUTS(size, oar_int64(b, count)));
+  oar_value *part_size = OAR_EMIT(b, "floor_divide", OAR_INPUTS(size, oar_int64(b, count)));
   oar_value *start = oar_int64(b, 0);
   for (int64_t i = 0; i < count; i++) {
     oar_value *end = size;
-    if (i + 1 < count) end = indices ? oar_int64(b, indices->ints[i]) : oar_add(b, start, share);
+    if (i + 1 < count)
+      end = indices ? oar_int64(b, indices->ints[i]) : oar_add(b, start, part_size);
     outputs[i] = oar_slice_between(b, x, axis, start, end);
     start = end;
   }
@@ -204,7 +211,7 @@ static const oar_op_def split_op = {
     .attributes = {{OAR_INT("sections", 0), OAR_OPTIONAL, "The number of equal parts."},
                    {OAR_INT("axis", 0), .summary = "The axis to cut."},
                    {OAR_LIST_ATTRIBUTE("indices"), OAR_OPTIONAL,
-                    "Or the places to cut at, in ascending order."}},
+                    "The indices to cut at, in ascending order. Set either this or sections."}},
     .count_outputs = split_count_outputs,
     .decompose = split_decompose,
     .vjp = split_vjp,

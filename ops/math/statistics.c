@@ -7,11 +7,11 @@
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/shorthands.h"
 
-// The number of elements that go into each result, in the type of x.
+// Emits the number of elements that go into each result, in the type of x.
 static oar_value *term_count(oar_builder *b, const oar_op *op) {
   const oar_attribute *axes = oar_op_attribute(op, "axis");
   oar_value *count = OAR_EMIT(b, "size", OAR_INPUTS(op->inputs[0]), .attributes = axes,
-                              .attribute_count = axes != NULL);
+                              .attribute_count = axes ? 1 : 0);
   return oar_cast_like(b, count, op->inputs[0]);
 }
 
@@ -31,29 +31,30 @@ static const oar_op_def mean_op = {
 };
 
 // clang-format off
-#define SPREAD                                                       \
-  .inputs = {{"x", OAR_FLOATING}}, .outputs = {{"result"}},          \
-  .attributes = {OAR_AXES_AND_KEEPDIMS,                              \
-                 {OAR_INT("ddof", 0), .summary = "The divisor is the number of terms less this."}}
+#define VARIANCE_OP                                         \
+  .inputs = {{"x", OAR_FLOATING}}, .outputs = {{"result"}}, \
+  .attributes = {OAR_AXES_AND_KEEPDIMS,                     \
+                 {OAR_INT("ddof", 0), .summary = "The divisor is the number of terms minus this."}}
 // clang-format on
 
-// The mean is taken out first, so that nothing cancels.
+// The mean is subtracted before squaring, which avoids catastrophic cancellation.
 static void var_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *deviation = oar_subtract_mean(b, op->inputs[0], oar_op_attribute(op, "axis"));
   oar_value *total = oar_reduce_like_op(b, "sum", op, oar_mul(b, deviation, deviation));
-  oar_value *freedom = oar_add_scalar(b, term_count(b, op), -(double)oar_int_attribute(op, "ddof"));
-  outputs[0] = oar_div(b, total, OAR_EMIT(b, "relu", OAR_INPUTS(freedom)));
+  oar_value *degrees_of_freedom =
+      oar_add_scalar(b, term_count(b, op), -(double)oar_int_attribute(op, "ddof"));
+  outputs[0] = oar_div(b, total, OAR_EMIT(b, "relu", OAR_INPUTS(degrees_of_freedom)));
 }
 
 static const oar_op_def var_op = {
     .type = "var",
     .summary = "The variance along some axes. With ddof 1 it is unbiased, as PyTorch's is.",
-    SPREAD,
+    VARIANCE_OP,
     .decompose = var_decompose,
     .widens = true,
 };
 
-// The root is kept from 0, where its slope is infinite.
+// The square root never sees a variance of 0, where its derivative is infinite.
 static void std_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *variance;
   var_decompose(b, op, &variance);
@@ -64,8 +65,10 @@ static void std_decompose(oar_builder *b, const oar_op *op, oar_value **outputs)
 
 static const oar_op_def std_op = {
     .type = "std",
-    .summary = "The square root of var. Where that is 0, so is the gradient.",
-    SPREAD,
+    .summary =
+        "The standard deviation along some axes, which is the square root of var. Where it is 0, "
+        "its gradient is 0.",
+    VARIANCE_OP,
     .decompose = std_decompose,
     .widens = true,
 };
@@ -92,7 +95,8 @@ static const oar_op_def logsumexp_op = {
     .widens = true,
 };
 
-// The index of the first element that is the "max" or the "min", or is NaN.
+// Emits the index of the first element that is the extremum or is NaN. `type` is "max" or "min".
+// That index is the minimum over the positions of all such elements.
 static oar_value *first_extremum(oar_builder *b, const oar_op *op, const char *type) {
   oar_value *x = op->inputs[0];
   const oar_attribute *along = oar_op_attribute(op, "axis");
@@ -114,10 +118,10 @@ static oar_value *first_extremum(oar_builder *b, const oar_op *op, const char *t
 }
 
 // clang-format off
-#define LOCATING                                                                                 \
-  .inputs = {{"x", OAR_NUMERIC}}, .outputs = {{"result"}}, .no_gradient = "it gives integers",   \
-  .attributes = {{OAR_INT("axis", 0), OAR_OPTIONAL, "The axis. By default, x is flattened."},    \
-                 {OAR_FLAG("keepdims", false), .summary = "Whether it stays, with size 1."}}
+#define ARG_EXTREMUM_OP                                                                        \
+  .inputs = {{"x", OAR_NUMERIC}}, .outputs = {{"result"}}, .no_gradient = "it gives integers", \
+  .attributes = {{OAR_INT("axis", 0), OAR_OPTIONAL, "The axis. By default, x is flattened."},  \
+                 {OAR_FLAG("keepdims", false), .summary = "Whether the axis stays, with size 1."}}
 // clang-format on
 
 static void argmax_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -127,7 +131,7 @@ static void argmax_decompose(oar_builder *b, const oar_op *op, oar_value **outpu
 static const oar_op_def argmax_op = {
     .type = "argmax",
     .summary = "The int64 index of the first largest element. NaN counts as largest.",
-    LOCATING,
+    ARG_EXTREMUM_OP,
     .decompose = argmax_decompose,
 };
 
@@ -138,7 +142,7 @@ static void argmin_decompose(oar_builder *b, const oar_op *op, oar_value **outpu
 static const oar_op_def argmin_op = {
     .type = "argmin",
     .summary = "The int64 index of the first smallest element. NaN counts as smallest.",
-    LOCATING,
+    ARG_EXTREMUM_OP,
     .decompose = argmin_decompose,
 };
 

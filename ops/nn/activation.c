@@ -1,4 +1,4 @@
-// Activation functions.
+// Activation functions, softmax and log_softmax.
 #include <math.h>
 
 #include "framework/ir/builder.h"
@@ -8,12 +8,13 @@
 #include "ops/primitive/shorthands.h"
 
 // clang-format off
-#define ELEMENTWISE(name)                                                                  \
+#define ACTIVATION_OP(name)                                                                \
   .inputs = {{"x", OAR_FLOATING}}, .outputs = {{"result"}}, .decompose = name##_decompose, \
   .widens = true
 // clang-format on
 
-// maximum(x, 0), which the passes make of it, has the same values but a gradient of 1/2 at 0.
+// This is not maximum(x, 0), whose gradient at 0 would be 1/2. The values are the same, so a pass
+// makes that replacement after differentiation.
 static void relu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *x = op->inputs[0], *zero = oar_scalar_like(b, x, 0);
   outputs[0] = oar_where(b, oar_greater_equal(b, zero, x), zero, x);
@@ -25,15 +26,16 @@ static void relu_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input
 
 static const oar_op_def relu_op = {
     .type = "relu",
-    .summary = "Each element, or 0 if that is larger.",
+    .summary = "max(x, 0) for each element.",
     .inputs = {{"x", OAR_NUMERIC}},
     .outputs = {{"result"}},
     .decompose = relu_decompose,
     .vjp = relu_vjp,
 };
 
-static oar_value *along_slope(oar_builder *b, const oar_vjp_args *args, oar_value *slope) {
-  return oar_mul(b, args->output_grads[0], slope);
+static oar_value *times_output_grad(oar_builder *b, const oar_vjp_args *args,
+                                    oar_value *derivative) {
+  return oar_mul(b, args->output_grads[0], derivative);
 }
 
 static void leaky_relu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
@@ -45,11 +47,11 @@ static void leaky_relu_decompose(oar_builder *b, const oar_op *op, oar_value **o
 static const oar_op_def leaky_relu_op = {
     .type = "leaky_relu",
     .summary = "x where it is positive, and x * negative_slope elsewhere.",
-    ELEMENTWISE(leaky_relu),
+    ACTIVATION_OP(leaky_relu),
     .attributes = {{OAR_FLOAT("negative_slope", 0.01), .summary = "The slope below 0."}},
 };
 
-// A positive x is kept from the exponential, whose overflow would turn its gradient into NaN.
+// The exponential never sees a positive x, since its overflow would turn the gradient into NaN.
 static void elu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *x = op->inputs[0];
   oar_value *positive = oar_is_positive(b, x);
@@ -61,7 +63,7 @@ static void elu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs)
 static const oar_op_def elu_op = {
     .type = "elu",
     .summary = "x where it is positive, and alpha * (exp(x) - 1) elsewhere.",
-    ELEMENTWISE(elu),
+    ACTIVATION_OP(elu),
     .attributes = {{OAR_FLOAT("alpha", 1), .summary = "How far below 0 the result can go."}},
 };
 
@@ -73,13 +75,13 @@ static void sigmoid_decompose(oar_builder *b, const oar_op *op, oar_value **outp
 // dy = y (1 - y)
 static void sigmoid_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *y = args->outputs[0];
-  input_grads[0] = along_slope(b, args, oar_mul(b, y, oar_one_minus(b, y)));
+  input_grads[0] = times_output_grad(b, args, oar_mul(b, y, oar_one_minus(b, y)));
 }
 
 static const oar_op_def sigmoid_op = {
     .type = "sigmoid",
     .summary = "1 / (1 + exp(-x)).",
-    ELEMENTWISE(sigmoid),
+    ACTIVATION_OP(sigmoid),
     .vjp = sigmoid_vjp,
 };
 
@@ -92,13 +94,13 @@ static void silu_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input
   oar_value *x = args->inputs[0];
   oar_value *s = oar_sigmoid(b, x);
   oar_value *growth = oar_add_scalar(b, oar_mul(b, x, oar_one_minus(b, s)), 1);
-  input_grads[0] = along_slope(b, args, oar_mul(b, s, growth));
+  input_grads[0] = times_output_grad(b, args, oar_mul(b, s, growth));
 }
 
 static const oar_op_def silu_op = {
     .type = "silu",
     .summary = "x * sigmoid(x).",
-    ELEMENTWISE(silu),
+    ACTIVATION_OP(silu),
     .vjp = silu_vjp,
 };
 
@@ -111,21 +113,22 @@ static void softplus_decompose(oar_builder *b, const oar_op *op, oar_value **out
   oar_value *positive = oar_is_positive(b, z);
   oar_value *ramp = oar_masked(b, positive, z);
   oar_value *tail = oar_exp(b, oar_where(b, positive, oar_neg(b, z), z));
-  oar_value *bend = OAR_EMIT(b, "log1p", OAR_INPUTS(tail));
-  outputs[0] = oar_scaled(b, oar_add(b, ramp, bend), 1 / beta);
+  oar_value *log_term = OAR_EMIT(b, "log1p", OAR_INPUTS(tail));
+  outputs[0] = oar_scaled(b, oar_add(b, ramp, log_term), 1 / beta);
 }
 
 static void softplus_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *x = args->inputs[0];
   oar_value *z = oar_scaled(b, x, oar_float_attribute(args->op, "beta"));
-  input_grads[0] = along_slope(b, args, oar_sigmoid(b, z));
+  input_grads[0] = times_output_grad(b, args, oar_sigmoid(b, z));
 }
 
 static const oar_op_def softplus_op = {
     .type = "softplus",
     .summary = "log(1 + exp(beta * x)) / beta, computed without overflow.",
-    ELEMENTWISE(softplus),
-    .attributes = {{OAR_FLOAT("beta", 1), .summary = "How sharp the bend is."}},
+    ACTIVATION_OP(softplus),
+    .attributes = {{OAR_FLOAT("beta", 1),
+                    .summary = "The larger this is, the closer the result comes to relu."}},
     .vjp = softplus_vjp,
 };
 
@@ -137,17 +140,17 @@ static void logsigmoid_decompose(oar_builder *b, const oar_op *op, oar_value **o
 static const oar_op_def logsigmoid_op = {
     .type = "logsigmoid",
     .summary = "The logarithm of sigmoid, computed without underflow.",
-    ELEMENTWISE(logsigmoid),
+    ACTIVATION_OP(logsigmoid),
 };
 
-static const char *const gelu_forms[] = {"none", "tanh", NULL};
+static const char *const gelu_approximations[] = {"none", "tanh", NULL};
 
-// The tanh form's argument is x (LINEAR + CUBIC x^2).
+// The approximation is tanh(x (GELU_LINEAR + GELU_CUBIC x^2)).
 #define GELU_LINEAR (M_2_SQRTPI * M_SQRT1_2)
 #define GELU_CUBIC (0.044715 * GELU_LINEAR)
 
-// Twice the normal distribution function, less 1: an odd function that runs from -1 to 1.
-static oar_value *gelu_swing(oar_builder *b, const oar_op *op, oar_value *x) {
+// Emits erf(x / sqrt(2)), or its approximation by tanh.
+static oar_value *gelu_erf(oar_builder *b, const oar_op *op, oar_value *x) {
   if (oar_attribute_is(op, "approximate", "none")) {
     return OAR_EMIT(b, "erf", OAR_INPUTS(oar_scaled(b, x, M_SQRT1_2)));
   }
@@ -155,38 +158,43 @@ static oar_value *gelu_swing(oar_builder *b, const oar_op *op, oar_value *x) {
   return OAR_EMIT(b, "tanh", OAR_INPUTS(oar_mul(b, x, rate)));
 }
 
-static oar_value *gelu_gate(oar_builder *b, oar_value *swing) {
-  return oar_add_scalar(b, oar_scaled(b, swing, 0.5), 0.5);
+// Turns that term into the cumulative distribution function (CDF) of the standard normal.
+static oar_value *gelu_cdf(oar_builder *b, oar_value *erf_term) {
+  return oar_add_scalar(b, oar_scaled(b, erf_term, 0.5), 0.5);
 }
 
 static void gelu_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *x = op->inputs[0];
-  outputs[0] = oar_mul(b, x, gelu_gate(b, gelu_swing(b, op, x)));
+  outputs[0] = oar_mul(b, x, gelu_cdf(b, gelu_erf(b, op, x)));
 }
 
-// dy = gate + x density, where the density is the gate's own slope.
+// dy = cdf + x density, where the density is the derivative of the CDF.
 static void gelu_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *x = args->inputs[0];
-  oar_value *swing = gelu_swing(b, args->op, x);
+  oar_value *erf_term = gelu_erf(b, args->op, x);
   oar_value *square = oar_mul(b, x, x);
   oar_value *density;
   if (oar_attribute_is(args->op, "approximate", "none")) {
     density = oar_scaled(b, oar_exp(b, oar_scaled(b, square, -0.5)), GELU_LINEAR / 2);
   } else {
     oar_value *rate = oar_add_scalar(b, oar_scaled(b, square, 1.5 * GELU_CUBIC), GELU_LINEAR / 2);
-    density = oar_mul(b, rate, oar_one_minus(b, oar_mul(b, swing, swing)));
+    density = oar_mul(b, rate, oar_one_minus(b, oar_mul(b, erf_term, erf_term)));
   }
-  oar_value *gate = gelu_gate(b, swing);
-  input_grads[0] = along_slope(b, args, oar_add(b, gate, oar_mul(b, x, density)));
+  oar_value *cdf = gelu_cdf(b, erf_term);
+  input_grads[0] = times_output_grad(b, args, oar_add(b, cdf, oar_mul(b, x, density)));
 }
 
 static const oar_op_def gelu_op = {
     .type = "gelu",
-    .summary = "x times the standard normal distribution function of x.",
-    ELEMENTWISE(gelu),
-    .attributes = {{OAR_STRING("approximate", "none"),
-                    .summary = "Whether that function is exact, or GPT-2's fit with tanh.",
-                    .choices = gelu_forms}},
+    .summary =
+        "The Gaussian error linear unit: x times the standard normal cumulative distribution "
+        "function of x.",
+    ACTIVATION_OP(gelu),
+    .attributes =
+        {{OAR_STRING("approximate", "none"),
+          .summary =
+              "Whether the distribution function is exact, or GPT-2's approximation by tanh.",
+          .choices = gelu_approximations}},
     .vjp = gelu_vjp,
 };
 
@@ -208,7 +216,7 @@ static void softmax_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **in
 
 static const oar_op_def softmax_op = {
     .type = "softmax",
-    .summary = "Exponentials that sum to 1 along an axis. A row of -inf gives zeros.",
+    .summary = "exp(x) / sum(exp(x)) along an axis. A row that is all -inf gives zeros.",
     .inputs = {{"x", OAR_FLOATING}},
     .outputs = {{"result"}},
     .attributes = {{OAR_INT("axis", -1), .summary = "The axis of the scores."}},

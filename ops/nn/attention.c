@@ -1,7 +1,7 @@
-// Scaled dot-product attention, and the multi-head layer.
+// Scaled dot-product attention, and the multi-head self-attention layer.
 //
-// Wherever queries, keys and values have one shape they are packed into one tensor, since devices
-// have kernels for packed_attention and its gradient that never store the probabilities.
+// Wherever queries, keys and values have one shape, they are packed into one tensor for the fused
+// op in ops/primitive/attention.c. Any other attention is emitted as matmuls and a softmax.
 #include <inttypes.h>
 #include <math.h>
 
@@ -15,28 +15,30 @@
 
 // clang-format off
 #define DROPOUT(name) \
-  {OAR_FLOAT(name, 0), .summary = "The chance that a probability is dropped in training."}
+  {OAR_FLOAT(name, 0), .summary = "The dropout rate of the attention weights in training."}
 #define GENERATOR \
   {OAR_STRING("generator", ""), .summary = "A named generator for dropout to draw from."}
 // clang-format on
 
-// A bool mask as numbers to add, where `hides` is the value that hides a key.
-static oar_value *additive(oar_builder *b, oar_value *mask, bool hides, oar_value *like) {
+// Turns a bool mask into 0 and -inf, to add to the scores. `true_hides` says whether true hides a
+// key or shows it. A floating mask is returned as it is.
+static oar_value *additive_mask(oar_builder *b, oar_value *mask, bool true_hides, oar_value *like) {
   if (!mask || oar_is_floating(mask->type.dtype)) return mask;
   if (mask->type.dtype != OAR_BOOL) {
     return oar_fail(b,
                     "a mask of %s is ambiguous: make it bool, true where a key is %s, or floating, "
                     "to add it to the scores",
-                    oar_dtype_name(mask->type.dtype), hides ? "hidden" : "seen");
+                    oar_dtype_name(mask->type.dtype), true_hides ? "hidden" : "seen");
   }
-  oar_value *if_true = oar_scalar_like(b, like, hides ? -INFINITY : 0);
-  return oar_where(b, mask, if_true, oar_scalar_like(b, like, hides ? 0 : -INFINITY));
+  oar_value *if_true = oar_scalar_like(b, like, true_hides ? -INFINITY : 0);
+  return oar_where(b, mask, if_true, oar_scalar_like(b, like, true_hides ? 0 : -INFINITY));
 }
 
-// The mask is that of a dropout op of the same name on the probabilities.
-static void draw_dropout(oar_builder *b, oar_attention_operands *a, const char *chance) {
-  oar_require_probability(b, a->op, chance);
-  double p = oar_float_attribute(a->op, chance);
+// Draws the dropout mask, at the rate in the op's `attribute`. It is the mask that a dropout op of
+// the same name would give the probabilities. Only the shape of the scores is read.
+static void draw_dropout(oar_builder *b, oar_attention_operands *a, const char *attribute) {
+  oar_require_probability(b, a->op, attribute);
+  double p = oar_float_attribute(a->op, attribute);
   if (p == 0) return;
   const oar_op_spec spec = {
       OAR_INPUTS(oar_full_like(b, oar_attention_scores(b, a), 1)),
@@ -45,25 +47,27 @@ static void draw_dropout(oar_builder *b, oar_attention_operands *a, const char *
   oar_op *dropout = oar_pending_op(b, b->graph->registry->find_built_in("dropout"), &spec);
   if (dropout) dropout->random_stream = a->op->random_stream;
   oar_op_add(b, dropout);
-  a->kept = oar_builder_output(b, 1);
+  a->dropout_mask = oar_builder_output(b, 1);
   oar_value *is_training = OAR_EMIT(b, "is_training", .input_count = 0);
-  a->p = oar_masked(b, is_training, oar_scalar(b, OAR_FLOAT64, p));
+  a->dropout_p = oar_masked(b, is_training, oar_scalar(b, OAR_FLOAT64, p));
 }
 
+// Emits the fused op.
 static oar_value *attend_packed(oar_builder *b, const oar_attention_operands *a, oar_value *qkv) {
   const oar_attribute *scale = oar_op_attribute(a->op, "scale");
   oar_attribute attributes[2] = {*oar_op_attribute(a->op, "is_causal")};
   if (scale) attributes[1] = *scale;
-  return OAR_EMIT(b, "packed_attention", OAR_INPUTS(qkv, a->mask, a->kept, a->p),
+  return OAR_EMIT(b, "packed_attention", OAR_INPUTS(qkv, a->mask, a->dropout_mask, a->dropout_p),
                   .attributes = attributes, .attribute_count = scale ? 2 : 1);
 }
 
+// Gives a mask with batch axes an axis for a single head.
 static oar_value *as_one_head(oar_builder *b, oar_value *mask) {
   return mask && mask->type.rank > 2 ? oar_expand_dims(b, mask, -3) : mask;
 }
 
 static void sdpa_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_attention_operands a = {op, op->inputs[0], op->inputs[1], op->inputs[2]};
+  oar_attention_operands a = {.op = op, .q = op->inputs[0], .k = op->inputs[1], .v = op->inputs[2]};
   const oar_type *q = &a.q->type, *k = &a.k->type, *v = &a.v->type;
   if (q->rank < 2 || k->rank < 2 || v->rank < 2 ||
       oar_sizes_differ(q->shape[q->rank - 1], k->shape[k->rank - 1]) ||
@@ -73,7 +77,7 @@ static void sdpa_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
              oar_value_shape_phrase(a.v).text);
     return;
   }
-  a.mask = additive(b, op->inputs[3], false, a.q);
+  a.mask = additive_mask(b, op->inputs[3], false, a.q);
   draw_dropout(b, &a, "dropout_p");
   if (!oar_same_shape(q, k) || !oar_same_shape(q, v) || q->rank + 2 > OAR_MAX_RANK) {
     outputs[0] = oar_unfused_attention(b, &a);
@@ -81,7 +85,7 @@ static void sdpa_decompose(oar_builder *b, const oar_op *op, oar_value **outputs
   }
   oar_require_mask_fits(b, a.mask, oar_attention_scores(b, &a));
   a.mask = as_one_head(b, a.mask);
-  a.kept = as_one_head(b, a.kept);
+  a.dropout_mask = as_one_head(b, a.dropout_mask);
   oar_value *qkv =
       OAR_EMIT(b, "stack", OAR_INPUTS(a.q, a.k, a.v), OAR_ATTRIBUTES(OAR_INT("axis", -2)));
   outputs[0] = oar_reshape_like(b, attend_packed(b, &a, oar_expand_dims(b, qkv, -2)), a.q);
@@ -91,7 +95,7 @@ static const oar_op_def scaled_dot_product_attention_op = {
     .type = "scaled_dot_product_attention",
     .summary =
         "dropout(softmax(query @ key^T * scale + attn_mask)) @ value, on the last two axes. A bool "
-        "attn_mask is true where a query may see a key. A query that sees none gives zeros.",
+        "attn_mask is true where a query may see a key. A query that sees no key gives zeros.",
     .inputs = {{"query", OAR_FLOATING},
                {"key", OAR_FLOATING},
                {"value", OAR_FLOATING},
@@ -113,17 +117,21 @@ static void self_attention_add_parameters(oar_builder *b, oar_op *op) {
   }
   oar_size width = x->shape[x->rank - 1];
   oar_size triple = oar_size_multiply(&b->graph->sizes, width, 3);
-  const oar_initializer xavier = {sizeof xavier, OAR_INIT_XAVIER_UNIFORM};
-  const oar_initializer uniform = {sizeof uniform, OAR_INIT_FAN_IN_UNIFORM};
-  const oar_initializer zeros = {sizeof zeros, OAR_INIT_CONSTANT};
+  const oar_initializer xavier = {.size = sizeof xavier, .type = OAR_INIT_XAVIER_UNIFORM};
+  const oar_initializer uniform = {.size = sizeof uniform, .type = OAR_INIT_FAN_IN_UNIFORM};
+  const oar_initializer zeros = {.size = sizeof zeros, .type = OAR_INIT_CONSTANT};
   bool biased = oar_flag_attribute(op, "bias");
-  oar_layer_parameter(b, op, IN_WEIGHT, &(oar_type){x->dtype, 2, {triple, width}}, &xavier);
-  if (biased) oar_layer_parameter(b, op, IN_BIAS, &(oar_type){x->dtype, 1, {triple}}, &zeros);
+  oar_layer_parameter(b, op, IN_WEIGHT,
+                      &(oar_type){.dtype = x->dtype, .rank = 2, .shape = {triple, width}}, &xavier);
+  if (biased)
+    oar_layer_parameter(b, op, IN_BIAS,
+                        &(oar_type){.dtype = x->dtype, .rank = 1, .shape = {triple}}, &zeros);
   oar_layer_parameter_named(b, op, OUT_WEIGHT, "out_proj.weight",
-                            &(oar_type){x->dtype, 2, {width, width}}, &uniform);
+                            &(oar_type){.dtype = x->dtype, .rank = 2, .shape = {width, width}},
+                            &uniform);
   if (!biased) return;
-  oar_layer_parameter_named(b, op, OUT_BIAS, "out_proj.bias", &(oar_type){x->dtype, 1, {width}},
-                            &zeros);
+  oar_layer_parameter_named(b, op, OUT_BIAS, "out_proj.bias",
+                            &(oar_type){.dtype = x->dtype, .rank = 1, .shape = {width}}, &zeros);
 }
 
 static oar_value *project(oar_builder *b, oar_value *x, oar_value *weight, oar_value *bias) {
@@ -131,7 +139,7 @@ static oar_value *project(oar_builder *b, oar_value *x, oar_value *weight, oar_v
                   OAR_ATTRIBUTES(OAR_FLAG("bias", false)));
 }
 
-// [..., time, 3 * features] as [..., time, 3, heads, features / heads].
+// Reshapes [..., time, 3 * features] to [..., time, 3, heads, features / heads].
 static oar_value *split_heads(oar_builder *b, const oar_op *op, oar_value *qkv) {
   const oar_type *x = &op->inputs[X]->type;
   int64_t heads = oar_int_attribute(op, "num_heads");
@@ -150,11 +158,12 @@ static oar_value *split_heads(oar_builder *b, const oar_op *op, oar_value *qkv) 
   return OAR_EMIT(b, "reshape", OAR_INPUTS(qkv, oar_shape_from(b, sizes, last + 3)));
 }
 
-static oar_value *joint_mask(oar_builder *b, const oar_op *op) {
+// Adds attn_mask and key_padding_mask into one mask. Returns NULL if the op has neither.
+static oar_value *combined_mask(oar_builder *b, const oar_op *op) {
   oar_value *x = op->inputs[X];
-  oar_value *mask = additive(b, op->inputs[ATTN_MASK], true, x);
-  oar_value *padding = additive(b, op->inputs[KEY_PADDING_MASK], true, x);
-  // With any other rank, the samples' axis could be taken for the heads'.
+  oar_value *mask = additive_mask(b, op->inputs[ATTN_MASK], true, x);
+  oar_value *padding = additive_mask(b, op->inputs[KEY_PADDING_MASK], true, x);
+  // With any other rank, the batch axis could be mistaken for the axis of the heads.
   if (mask && mask->type.rank != 2 && mask->type.rank != x->type.rank + 1) {
     oar_fail(b, "attn_mask must be [time, time] or have %d axes, [..., heads, time, time], not %s",
              x->type.rank + 1, oar_value_shape_phrase(mask).text);
@@ -174,7 +183,8 @@ static oar_value *joint_mask(oar_builder *b, const oar_op *op) {
 static void require_weight(oar_builder *b, const oar_op *op, size_t port, int64_t parts) {
   const oar_type *x = &op->inputs[X]->type;
   oar_size width = x->shape[x->rank - 1];
-  const oar_type wanted = {0, 2, {oar_size_multiply(&b->graph->sizes, width, parts), width}};
+  const oar_type wanted = {.rank = 2,
+                           .shape = {oar_size_multiply(&b->graph->sizes, width, parts), width}};
   if (oar_shapes_may_match(&op->inputs[port]->type, &wanted)) return;
   oar_fail(b, "%s must be %s, not %s", op->def->inputs[port].name,
            oar_sizes_phrase(&b->graph->sizes, wanted.shape, 2).text,
@@ -186,8 +196,10 @@ static void self_attention_decompose(oar_builder *b, const oar_op *op, oar_value
   require_weight(b, op, IN_WEIGHT, 3);
   require_weight(b, op, OUT_WEIGHT, 1);
   oar_value *qkv = split_heads(b, op, project(b, x[X], x[IN_WEIGHT], x[IN_BIAS]));
-  oar_attention_operands a = {op, .mask = joint_mask(b, op)};
-  a.q = a.k = oar_unpack_qkv(b, qkv, 0);  // Only its shape is read.
+  oar_attention_operands a = {.op = op, .mask = combined_mask(b, op)};
+  // The dropout mask needs only the shapes of the queries and the keys, which are equal.
+  a.q = oar_unpack_qkv(b, qkv, 0);
+  a.k = a.q;
   draw_dropout(b, &a, "dropout");
   oar_value *joined = oar_reshape_like(b, attend_packed(b, &a, qkv), x[X]);
   outputs[0] = project(b, joined, x[OUT_WEIGHT], x[OUT_BIAS]);
@@ -198,9 +210,9 @@ static const oar_op_def self_attention_op = {
     .summary =
         "Multi-head attention of x, [..., time, features], to itself. It creates "
         "NAME.in_proj_weight, NAME.in_proj_bias, NAME.out_proj.weight and NAME.out_proj.bias, "
-        "unless "
-        "they are passed in. attn_mask, [time, time] or [..., heads, time, time], and "
-        "key_padding_mask, [..., time], are added to the scores or, if bool, hide keys where true.",
+        "unless they are passed in. attn_mask is [time, time] or [..., heads, time, time], and "
+        "key_padding_mask is [..., time]. A floating mask is added to the scores, and a bool mask "
+        "hides the keys where it is true.",
     .inputs = {{"x", OAR_FLOATING},
                {"attn_mask", OAR_ANY, OAR_PORT_OPTIONAL},
                {"key_padding_mask", OAR_ANY, OAR_PORT_OPTIONAL},

@@ -1,5 +1,6 @@
-// Normalisations of [batch, channels, ...] that scale and shift each channel. Their parameters may
-// have another floating type than x, so they widen half types themselves.
+// Batch norm and group norm, which normalise [batch, channels, ...] and then scale and shift each
+// channel. Their parameters may have another floating type than x, so these ops widen half types
+// themselves instead of setting the `widens` trait.
 #include "framework/ir/builder.h"
 #include "framework/ir/emit.h"
 #include "framework/ir/parameter.h"
@@ -10,14 +11,19 @@
 
 enum { X, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR };
 
-static void add_per_channel(oar_builder *b, oar_op *op, size_t index, double start) {
+static void add_per_channel(oar_builder *b, oar_op *op, size_t index, double initial) {
   const oar_type *x = &op->inputs[X]->type;
-  const oar_type type = {x->dtype, 1, {x->shape[1]}};
-  const oar_initializer constant = {sizeof constant, OAR_INIT_CONSTANT, .value = start};
-  (index < RUNNING_MEAN ? oar_layer_parameter : oar_layer_statistic)(b, op, index, &type,
-                                                                     &constant);
+  const oar_type type = {.dtype = x->dtype, .rank = 1, .shape = {x->shape[1]}};
+  const oar_initializer constant = {
+      .size = sizeof constant, .type = OAR_INIT_CONSTANT, .value = initial};
+  if (index == WEIGHT || index == BIAS) {
+    oar_layer_parameter(b, op, index, &type, &constant);
+  } else {
+    oar_layer_statistic(b, op, index, &type, &constant);
+  }
 }
 
+// Checks the shapes of the parameters that were passed in, and creates the weight and the bias.
 static void add_affine(oar_builder *b, oar_op *op) {
   const oar_type *x = &op->inputs[X]->type;
   if (x->rank < 2) {
@@ -27,7 +33,9 @@ static void add_affine(oar_builder *b, oar_op *op) {
   if (!(oar_float_attribute(op, "eps") >= 0)) oar_fail(b, "eps must not be negative");
   for (size_t i = WEIGHT; i < op->input_count && oar_builder_ok(b); i++) {
     const oar_value *given = op->inputs[i];
-    if (!given || oar_shapes_may_match(&given->type, &(oar_type){0, 1, {x->shape[1]}})) continue;
+    if (!given ||
+        oar_shapes_may_match(&given->type, &(oar_type){.rank = 1, .shape = {x->shape[1]}}))
+      continue;
     oar_fail(b, "%s has shape %s, but must have an element for each channel of %s",
              op->def->inputs[i].name, oar_value_shape_phrase(given).text,
              oar_value_shape_phrase(op->inputs[X]).text);
@@ -37,12 +45,12 @@ static void add_affine(oar_builder *b, oar_op *op) {
   add_per_channel(b, op, BIAS, 0);
 }
 
-// A vector over the channels, in the type of `x` and ready to broadcast against it.
+// Casts a per-channel vector to the type of `x`, and reshapes it to broadcast against `x`.
 static oar_value *along_channels(oar_builder *b, oar_value *vector, const oar_value *x) {
   return x ? oar_with_trailing_axes(b, oar_cast_like(b, vector, x), x->type.rank - 2) : NULL;
 }
 
-static oar_value *inverse_deviation(oar_builder *b, const oar_op *op, oar_value *variance) {
+static oar_value *inverse_std(oar_builder *b, const oar_op *op, oar_value *variance) {
   oar_value *deviation = oar_sqrt(b, oar_add_scalar(b, variance, oar_float_attribute(op, "eps")));
   return oar_div(b, oar_scalar_like(b, variance, 1), deviation);
 }
@@ -64,7 +72,8 @@ static void batch_norm_add_parameters(oar_builder *b, oar_op *op) {
     oar_fail(b, "pass both running_mean and running_var, or neither");
   }
   for (size_t i = RUNNING_MEAN; i <= RUNNING_VAR && oar_builder_ok(b); i++) {
-    if (oar_flag_attribute(op, "track_running_stats")) add_per_channel(b, op, i, i == RUNNING_VAR);
+    double initial = i == RUNNING_VAR ? 1 : 0;
+    if (oar_flag_attribute(op, "track_running_stats")) add_per_channel(b, op, i, initial);
     if (!op->inputs[i] || op->inputs[i]->op->state || !may_train(op)) continue;
     oar_fail(
         b, "%s must be a parameter, for training to update, unless attribute \"training\" is false",
@@ -72,7 +81,7 @@ static void batch_norm_add_parameters(oar_builder *b, oar_op *op) {
   }
 }
 
-// "sum" or "size", over every axis but the channels'.
+// Emits `type`, which is "sum" or "size", over every axis but the channel axis.
 static oar_value *over_batch(oar_builder *b, const char *type, oar_value *x) {
   static const int64_t axes[OAR_MAX_RANK] = {0, 2, 3, 4, 5, 6, 7};
   if (!x) return NULL;
@@ -84,8 +93,8 @@ static oar_value *at_least_one(oar_builder *b, oar_value *count) {
   return oar_maximum(b, count, oar_scalar_like(b, count, 1));
 }
 
-// Each channel's mean, which for a constant channel is that very number. Summing float32 in float64
-// achieves this in one pass over x. float64 itself is corrected by a second.
+// Emits each channel's mean, which is exact if the channel is constant. For float32, summing in
+// float64 achieves that in one pass over x. For float64, a second pass corrects the mean.
 static oar_value *channel_means(oar_builder *b, oar_value *x) {
   oar_value *count = at_least_one(b, oar_cast(b, over_batch(b, "size", x), OAR_FLOAT64));
   oar_value *mean = oar_div(b, over_batch(b, "sum", oar_cast(b, x, OAR_FLOAT64)), count);
@@ -95,14 +104,18 @@ static oar_value *channel_means(oar_builder *b, oar_value *x) {
   return oar_add(b, mean, oar_div(b, over_batch(b, "sum", rest), count));
 }
 
-// What the op and its VJP both work out, which the passes then do once. All is per channel, but for
-// the last.
+// The values that both the op and its VJP emit. Common-subexpression elimination then computes them
+// once.
 typedef struct {
-  oar_value *uses_batch;     // A bool scalar: if not, it normalises by the running statistics.
-  oar_value *count;          // Of the elements in a channel.
-  oar_value *mean, *spread;  // The batch's. The latter is the sum of squared deviations.
-  oar_value *inverse_deviation, *gain;
-  oar_value *centred;
+  oar_value *uses_batch;  // A bool scalar. If it is false, the running statistics normalise x.
+  oar_value *count;       // The number of elements in a channel.
+  oar_value *centred;     // x minus the mean that is in use.
+
+  // These have one element for each channel.
+  oar_value *mean;                // The batch's mean.
+  oar_value *squared_deviations;  // The sum of the squares of `centred`.
+  oar_value *inverse_std;         // 1 / sqrt(variance + eps), for the variance that is in use.
+  oar_value *scale;               // inverse_std times the weight.
 } statistics;
 
 static oar_value *batch_or_running(oar_builder *b, const statistics *s, oar_value *of_batch,
@@ -127,19 +140,19 @@ static statistics statistics_of(oar_builder *b, const oar_op *op) {
   s.mean = channel_means(b, x);
   oar_value *mean = batch_or_running(b, &s, s.mean, op->inputs[RUNNING_MEAN]);
   s.centred = oar_sub(b, x, along_channels(b, mean, x));
-  s.spread = over_batch(b, "sum", oar_mul(b, s.centred, s.centred));
-  oar_value *variance = oar_div(b, s.spread, at_least_one(b, s.count));
-  s.inverse_deviation =
-      inverse_deviation(b, op, batch_or_running(b, &s, variance, op->inputs[RUNNING_VAR]));
-  s.gain = s.inverse_deviation;
-  if (op->inputs[WEIGHT]) s.gain = oar_mul(b, s.gain, oar_cast_like(b, op->inputs[WEIGHT], x));
+  s.squared_deviations = over_batch(b, "sum", oar_mul(b, s.centred, s.centred));
+  oar_value *variance = oar_div(b, s.squared_deviations, at_least_one(b, s.count));
+  s.inverse_std = inverse_std(b, op, batch_or_running(b, &s, variance, op->inputs[RUNNING_VAR]));
+  s.scale = s.inverse_std;
+  if (op->inputs[WEIGHT]) s.scale = oar_mul(b, s.scale, oar_cast_like(b, op->inputs[WEIGHT], x));
   return s;
 }
 
-// Moves a running statistic towards the batch's, if that is in use and has enough elements to
-// exist.
-static void track(oar_builder *b, const oar_op *op, const statistics *s, size_t index,
-                  oar_value *of_batch, oar_value *degrees_of_freedom) {
+// Moves a running statistic towards the batch's. It stays if the batch's statistics are not in use,
+// or if the batch has too few elements to define this one.
+static void update_running_statistic(oar_builder *b, const oar_op *op, const statistics *s,
+                                     size_t index, oar_value *of_batch,
+                                     oar_value *degrees_of_freedom) {
   oar_value *running = op->inputs[index], *unmoved = oar_widened(b, running);
   oar_value *target = oar_where(b, oar_is_positive(b, degrees_of_freedom),
                                 oar_cast_like(b, of_batch, unmoved), unmoved);
@@ -150,39 +163,43 @@ static void track(oar_builder *b, const oar_op *op, const statistics *s, size_t 
 
 static void batch_norm_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   const statistics s = statistics_of(b, op);
-  oar_value *y = oar_mul(b, s.centred, along_channels(b, s.gain, s.centred));
+  oar_value *y = oar_mul(b, s.centred, along_channels(b, s.scale, s.centred));
   if (op->inputs[BIAS]) y = oar_add(b, y, along_channels(b, op->inputs[BIAS], y));
   outputs[0] = oar_cast_like(b, y, op->inputs[X]);
   if (!op->inputs[RUNNING_MEAN] || !may_train(op)) return;
-  oar_value *freedom = oar_add_scalar(b, s.count, -1);
-  track(b, op, &s, RUNNING_MEAN, s.mean, s.count);
-  track(b, op, &s, RUNNING_VAR, oar_div(b, s.spread, at_least_one(b, freedom)), freedom);
+  oar_value *degrees_of_freedom = oar_add_scalar(b, s.count, -1);
+  update_running_statistic(b, op, &s, RUNNING_MEAN, s.mean, s.count);
+  update_running_statistic(b, op, &s, RUNNING_VAR,
+                           oar_div(b, s.squared_deviations, at_least_one(b, degrees_of_freedom)),
+                           degrees_of_freedom);
 }
 
-// dx = gain (g - mean(g) - centred mean(g centred) / variance), less the means if the statistics
-// are not the batch's.
+// dx = scale (g - mean(g) - centred mean(g centred) / variance). With the running statistics, which
+// do not depend on x, it is only scale g.
 static void batch_norm_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   const statistics s = statistics_of(b, args->op);
   oar_value *g = oar_widened(b, args->output_grads[0]);
-  oar_value *of_bias = over_batch(b, "sum", g);
-  oar_value *of_weight =
-      oar_mul(b, over_batch(b, "sum", oar_mul(b, g, s.centred)), s.inverse_deviation);
-  if (args->inputs[BIAS]) input_grads[BIAS] = oar_cast_like(b, of_bias, args->inputs[BIAS]);
-  if (args->inputs[WEIGHT]) input_grads[WEIGHT] = oar_cast_like(b, of_weight, args->inputs[WEIGHT]);
+  oar_value *bias_grad = over_batch(b, "sum", g);
+  oar_value *weight_grad =
+      oar_mul(b, over_batch(b, "sum", oar_mul(b, g, s.centred)), s.inverse_std);
+  if (args->inputs[BIAS]) input_grads[BIAS] = oar_cast_like(b, bias_grad, args->inputs[BIAS]);
+  if (args->inputs[WEIGHT])
+    input_grads[WEIGHT] = oar_cast_like(b, weight_grad, args->inputs[WEIGHT]);
   if (args->stop_gradients[X]) return;
 
   oar_value *count = at_least_one(b, s.count);
-  oar_value *level = along_channels(b, oar_div(b, of_bias, count), g);
-  oar_value *slope =
-      along_channels(b, oar_div(b, oar_mul(b, of_weight, s.inverse_deviation), count), g);
-  oar_value *residual = oar_sub(b, oar_sub(b, g, level), oar_mul(b, s.centred, slope));
-  oar_value *dx = oar_mul(b, oar_where(b, s.uses_batch, residual, g), along_channels(b, s.gain, g));
+  oar_value *mean_term = along_channels(b, oar_div(b, bias_grad, count), g);
+  oar_value *variance_term =
+      along_channels(b, oar_div(b, oar_mul(b, weight_grad, s.inverse_std), count), g);
+  oar_value *residual = oar_sub(b, oar_sub(b, g, mean_term), oar_mul(b, s.centred, variance_term));
+  oar_value *dx =
+      oar_mul(b, oar_where(b, s.uses_batch, residual, g), along_channels(b, s.scale, g));
   input_grads[X] = oar_cast_like(b, dx, args->inputs[X]);
 }
 
 // clang-format off
-#define AFFINE_INPUTS                                                     \
-  {"x", OAR_FLOATING}, {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL},       \
+#define AFFINE_INPUTS                                               \
+  {"x", OAR_FLOATING}, {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL}, \
   {"bias", OAR_FLOATING, OAR_PORT_OPTIONAL}
 #define EPS {OAR_FLOAT("eps", 1e-5), .summary = "What is added to the variance."}
 #define AFFINE {OAR_FLAG("affine", true), .summary = "Whether to create a weight and a bias."}
@@ -192,22 +209,25 @@ static const oar_op_def batch_norm_op = {
     .type = "batch_norm",
     .summary =
         "Normalises each channel of x, [batch, channels, ...], then scales and shifts it. Training "
-        "uses the global batch's statistics and updates the running ones, which inference uses. So "
-        "does a frozen layer, whose weight and bias nothing trains: see is_training. It "
-        "creates NAME.weight, NAME.bias, NAME.running_mean and NAME.running_var, unless they are "
-        "passed in.",
+        "uses the statistics of the global batch, and updates the running statistics. Inference "
+        "uses the running statistics, and so does a frozen layer, whose weight and bias no "
+        "optimizer trains (see is_training). It creates NAME.weight, NAME.bias, NAME.running_mean "
+        "and NAME.running_var, unless they are passed in.",
     .inputs = {AFFINE_INPUTS,
                {"running_mean", OAR_FLOATING, OAR_PORT_OPTIONAL},
                {"running_var", OAR_FLOATING, OAR_PORT_OPTIONAL}},
     .outputs = {{"result"}},
     .attributes = {EPS,
                    {OAR_FLOAT("momentum", 0.1),
-                    .summary = "The batch's share in the new running statistics."},
+                    .summary =
+                        "The weight of the batch's statistics in each update of the running ones."},
                    AFFINE,
                    {OAR_FLAG("track_running_stats", true),
-                    .summary = "Whether to create them. Without any, both forms use the batch's."},
+                    .summary = "Whether to create running statistics. Without them, inference also "
+                               "uses the batch's statistics."},
                    {OAR_FLAG("training", false), OAR_OPTIONAL,
-                    "Forces the batch's statistics or the running ones in both forms."}},
+                    "If set, both training and inference use the batch's statistics (true) or the "
+                    "running ones (false)."}},
     .add_parameters = batch_norm_add_parameters,
     .decompose = batch_norm_decompose,
     .vjp = batch_norm_vjp,
@@ -228,7 +248,7 @@ static void group_norm_decompose(oar_builder *b, const oar_op *op, oar_value **o
 
   oar_value *centred = oar_subtract_mean(b, grouped, &(oar_attribute)OAR_INT("axis", -1));
   oar_value *variance = oar_reduce(b, "mean", oar_mul(b, centred, centred), -1);
-  oar_value *y = oar_reshape_like(b, oar_mul(b, centred, inverse_deviation(b, op, variance)), x);
+  oar_value *y = oar_reshape_like(b, oar_mul(b, centred, inverse_std(b, op, variance)), x);
   if (op->inputs[WEIGHT]) y = oar_mul(b, y, along_channels(b, op->inputs[WEIGHT], x));
   if (op->inputs[BIAS]) y = oar_add(b, y, along_channels(b, op->inputs[BIAS], x));
   outputs[0] = oar_cast_like(b, y, op->inputs[X]);

@@ -1,7 +1,7 @@
-// Dropout.
+// Dropout. One decomposition serves training and inference: it computes both results and selects by
+// is_training, which a pass later turns into a constant.
 #include "ops/nn/dropout.h"
 
-#include "framework/ir/builder.h"
 #include "framework/ir/emit.h"
 #include "ops/math/distribution.h"
 #include "ops/primitive/schema.h"
@@ -17,7 +17,7 @@ static oar_value *is_active(oar_builder *b, const oar_op *op) {
   return forced ? oar_scalar(b, OAR_BOOL, forced->b) : OAR_EMIT(b, "is_training", .input_count = 0);
 }
 
-// p, as a float64 scalar within [0, 1].
+// Emits p as a float64 scalar, checked to lie in [0, 1].
 static oar_value *probability(oar_builder *b, const oar_op *op) {
   oar_value *p = op->inputs[P];
   if (p && p->type.rank) oar_fail(b, "p must be a scalar");
@@ -25,7 +25,7 @@ static oar_value *probability(oar_builder *b, const oar_op *op) {
   return oar_checked_probability(b, oar_cast(b, p, OAR_FLOAT64));
 }
 
-// The input's sizes on the listed axes, and 1 elsewhere.
+// Emits the mask's shape: the input's sizes on the listed axes, and 1 elsewhere.
 static oar_value *mask_shape(oar_builder *b, const oar_op *op) {
   oar_value *x = op->inputs[X];
   unsigned axes = oar_resolve_axes(b, op, x->type.rank);
@@ -45,12 +45,12 @@ oar_value *oar_dropout_full_mask(oar_builder *b, const oar_op *op, oar_dtype dty
 
 static bool upscales(const oar_op *op) { return oar_attribute_is(op, "mode", "upscale_in_train"); }
 
-static oar_value *kept_share(oar_builder *b, const oar_op *op) {
+static oar_value *keep_probability(oar_builder *b, const oar_op *op) {
   return oar_sub(b, oar_scalar(b, OAR_FLOAT64, 1), probability(b, op));
 }
 
-// `factor` is a float64 scalar.
-static oar_value *times(oar_builder *b, oar_value *x, oar_value *factor) {
+// Multiplies `x` by a float64 scalar. A half type is multiplied in float32.
+static oar_value *multiply_widened(oar_builder *b, oar_value *x, oar_value *factor) {
   oar_dtype wide = oar_is_half(x->type.dtype) ? OAR_FLOAT32 : x->type.dtype;
   return oar_cast(b, oar_mul(b, oar_cast(b, x, wide), oar_cast(b, factor, wide)), x->type.dtype);
 }
@@ -61,17 +61,18 @@ static oar_value *scale(oar_builder *b, oar_value *x, double factor) {
 
 oar_value *oar_dropout_in_inference(oar_builder *b, const oar_op *op, oar_value *x) {
   if (upscales(op)) return x;
-  if (op->inputs[P]) return times(b, x, kept_share(b, op));
+  if (op->inputs[P]) return multiply_widened(b, x, keep_probability(b, op));
   return scale(b, x, 1 - oar_float_attribute(op, "p"));
 }
 
-// x / (1 - p), or at p = 1 zeros, so that no infinity meets a gradient.
+// Emits x / (1 - p). At p = 1 this gives zeros, so that no infinity reaches a gradient.
 static oar_value *upscaled(oar_builder *b, const oar_op *op, oar_value *x) {
   double p = oar_float_attribute(op, "p");
   if (!op->inputs[P]) return scale(b, x, p < 1 ? 1 / (1 - p) : 0);
-  oar_value *share = kept_share(b, op);
-  oar_value *any_kept = oar_greater(b, share, oar_scalar(b, OAR_FLOAT64, 0));
-  return times(b, x, oar_masked(b, any_kept, oar_div(b, oar_scalar(b, OAR_FLOAT64, 1), share)));
+  oar_value *keep_p = keep_probability(b, op);
+  oar_value *any_kept = oar_greater(b, keep_p, oar_scalar(b, OAR_FLOAT64, 0));
+  return multiply_widened(
+      b, x, oar_masked(b, any_kept, oar_div(b, oar_scalar(b, OAR_FLOAT64, 1), keep_p)));
 }
 
 // Dropout is linear in x, so this is both the op and its gradient.
@@ -85,7 +86,7 @@ static void dropout_decompose(oar_builder *b, const oar_op *op, oar_value **outp
   oar_value *p = oar_cast(b, probability(b, op), OAR_FLOAT32);
   oar_value *kept = oar_greater_equal(b, oar_uniform_for(b, op, mask_shape(b, op)), p);
   outputs[0] = apply_mask(b, op, op->inputs[X], kept);
-  // Shaped without the draw, so that the inference form is rid of that.
+  // The inference mask does not take its shape from the draw, so that inference needs no draw.
   oar_value *all = oar_dropout_full_mask(b, op, OAR_BOOL);
   outputs[1] = oar_cast(b, oar_where(b, is_active(b, op), kept, all), OAR_UINT8);
 }
@@ -98,19 +99,21 @@ static void dropout_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **in
 static const oar_op_def dropout_op = {
     .type = "dropout",
     .summary =
-        "In training, sets each element to 0 with probability p. upscale_in_train divides the rest "
-        "by 1 - p, and changes nothing in inference; downscale_in_infer multiplies by 1 - p in "
-        "inference instead. The uint8 mask is 1 where x is kept, and all ones in inference.",
+        "In training, sets each element to 0 with probability p. The mode upscale_in_train divides "
+        "the other elements by 1 - p, and changes nothing in inference. The mode "
+        "downscale_in_infer instead multiplies by 1 - p in inference. The uint8 mask is 1 where x "
+        "is kept, and is all ones in inference.",
     .inputs = {{"x", OAR_FLOATING}, {"p", OAR_FLOATING, OAR_PORT_ATTRIBUTE}, OAR_SEED_INPUT},
     .outputs = {{"result"}, {"mask", .use = OAR_PORT_OPTIONAL}},
     .attributes = {{OAR_FLOAT("p", 0.5), .summary = "The probability of dropping an element."},
-                   {OAR_STRING("mode", "upscale_in_train"), .summary = "Which form is scaled.",
+                   {OAR_STRING("mode", "upscale_in_train"),
+                    .summary = "Whether the scaling happens in training or in inference.",
                     .choices = modes},
                    {OAR_LIST_ATTRIBUTE("axis"), OAR_OPTIONAL,
                     "The axes along which the mask varies. By default, all."},
                    OAR_SEED_ATTRIBUTE,
                    {OAR_FLAG("training", false), OAR_OPTIONAL,
-                    "Forces dropping on or off in both forms."},
+                    "If set, turns dropping on or off in both training and inference."},
                    OAR_GENERATOR_ATTRIBUTE},
     .decompose = dropout_decompose,
     .vjp = dropout_vjp,

@@ -1,4 +1,4 @@
-// Vectors for ids: learnt ones, and one-hot ones.
+// Ops that turn ids into vectors: the embedding lookup, and one-hot encoding.
 #include <inttypes.h>
 
 #include "framework/ir/builder.h"
@@ -21,8 +21,10 @@ static void embedding_add_parameters(oar_builder *b, oar_op *op) {
   } else if (rows->i < 0 || width->i < 0) {
     oar_fail(b, "%s is negative", rows->i < 0 ? rows->name : width->name);
   } else {
-    const oar_initializer normal = {sizeof normal, OAR_INIT_NORMAL, .std = 1};
-    oar_layer_parameter(b, op, WEIGHT, &(oar_type){OAR_FLOAT32, 2, {rows->i, width->i}}, &normal);
+    const oar_initializer normal = {.size = sizeof normal, .type = OAR_INIT_NORMAL, .std = 1};
+    oar_layer_parameter(b, op, WEIGHT,
+                        &(oar_type){.dtype = OAR_FLOAT32, .rank = 2, .shape = {rows->i, width->i}},
+                        &normal);
     const oar_attribute *padding = oar_op_attribute(op, "padding_idx");
     bool is_new = op->created_inputs >> WEIGHT & 1;
     if (padding && is_new && is_row(padding->i, rows->i)) {
@@ -38,9 +40,9 @@ static void check_table(oar_builder *b, const oar_op *op) {
              oar_value_shape_phrase(weight).text);
   }
   for (int axis = 0; axis < 2 && oar_builder_ok(b); axis++) {
-    const oar_attribute *size = &op->attributes[axis];
-    if (!size->name || !oar_sizes_differ(oar_saturated_size(size->i), weight->type.shape[axis]))
-      continue;
+    const oar_attribute *size = &op->attributes[axis];  // num_embeddings, then embedding_dim.
+    if (!size->name) continue;
+    if (!oar_sizes_differ(oar_saturated_size(size->i), weight->type.shape[axis])) continue;
     oar_fail(b, "%s does not match the weight, of shape %s", size->name,
              oar_value_shape_phrase(weight).text);
   }
@@ -58,15 +60,16 @@ static void embedding_decompose(oar_builder *b, const oar_op *op, oar_value **ou
   outputs[0] = OAR_EMIT(b, "gather", OAR_INPUTS(op->inputs[WEIGHT], ids));
   const oar_attribute *padding = oar_op_attribute(op, "padding_idx");
   if (!padding) return;
-  oar_value *blank = oar_int64(b, padding->i);
-  if (padding->i < 0) blank = oar_add(b, blank, rows);
+  oar_value *padding_id = oar_int64(b, padding->i);
+  if (padding->i < 0) padding_id = oar_add(b, padding_id, rows);
   oar_value *padded = oar_flag_attribute(op, "zero_padding") ? oar_scalar_like(b, outputs[0], 0)
                                                              : oar_stop_gradient(b, outputs[0]);
-  oar_value *is_padding = oar_expand_dims(b, oar_equal(b, ids, blank), -1);
+  oar_value *is_padding = oar_expand_dims(b, oar_equal(b, ids, padding_id), -1);
   outputs[0] = oar_where(b, is_padding, padded, outputs[0]);
 }
 
-// At version 1 the padding row read as zeros, and so its weights were left random.
+// At version 1, the padding id gave zeros whatever its row held, and that row was left random. Such
+// an op keeps its results through zero_padding.
 static size_t embedding_upgrade(const oar_op_def *def, int version, const oar_value *ids,
                                 oar_attribute *attributes, size_t count, size_t capacity) {
   (void)def, (void)version, (void)ids, (void)capacity;
@@ -79,19 +82,20 @@ static size_t embedding_upgrade(const oar_op_def *def, int version, const oar_va
 static const oar_op_def embedding_op = {
     .type = "embedding",
     .summary =
-        "The weight's row for each id. It creates NAME.weight, of standard normal float32 numbers, "
-        "unless that is passed in. An id out of range fails the step.",
+        "Looks up the weight's row for each id. It creates NAME.weight, filled with standard "
+        "normal float32 numbers, unless that is passed in. An id that is out of range fails the "
+        "step.",
     .version = 2,
     .upgrade = embedding_upgrade,
     .inputs = {{"ids", OAR_INTEGER}, {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL}},
     .outputs = {{"result"}},
     .attributes = {{OAR_INT("num_embeddings", 0), OAR_OPTIONAL, "The number of rows."},
-                   {OAR_INT("embedding_dim", 0), OAR_OPTIONAL, "The length of each."},
+                   {OAR_INT("embedding_dim", 0), OAR_OPTIONAL, "The length of each row."},
                    {OAR_INT("padding_idx", 0), OAR_OPTIONAL,
-                    "An id whose row gets no gradient. In a weight that the layer creates, it "
-                    "starts as zeros."},
+                    "An id whose row gets no gradient. In a weight that the layer creates, that "
+                    "row starts as zeros."},
                    {OAR_FLAG("zero_padding", false),
-                    .summary = "Whether that id gives zeros whatever its row holds, as in "
+                    .summary = "Whether padding_idx gives zeros whatever its row holds, as in "
                                "PaddlePaddle."}},
     .add_parameters = embedding_add_parameters,
     .decompose = embedding_decompose,
@@ -111,8 +115,8 @@ static void one_hot_decompose(oar_builder *b, const oar_op *op, oar_value **outp
 static const oar_op_def one_hot_op = {
     .type = "one_hot",
     .summary =
-        "A new last axis that holds 1 at each id, and 0 elsewhere. An id out of range fails the "
-        "step.",
+        "The one-hot encoding of the ids: a new last axis that holds 1 at each id, and 0 "
+        "elsewhere. An id that is out of range fails the step.",
     .inputs = {{"ids", OAR_INTEGER}, {"num_classes", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_INT("num_classes", 0), OAR_REQUIRED, "The size of the new axis."},

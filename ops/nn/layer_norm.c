@@ -13,27 +13,26 @@ enum { X, WEIGHT, BIAS };
 
 // clang-format off
 #define AXIS \
-  {OAR_INT("axis", -1), .summary = "The first axis of the features, which run to the last."}
+  {OAR_INT("axis", -1), .summary = "The first axis to normalise over. All later axes are included."}
 #define AFFINE \
   {OAR_FLAG("elementwise_affine", true), .summary = "Whether to create any parameters."}
 // clang-format on
 
+// Only layer_norm has a bias among its inputs.
 static bool is_layer_norm(const oar_op *op) { return op->input_count > BIAS; }
 
 static oar_type features_of(oar_builder *b, const oar_op *op) {
   const oar_type *x = &op->inputs[X]->type;
-  oar_type features = {x->dtype};
-  for (int axis = oar_resolve_axis(b, oar_int_attribute(op, "axis"), x->rank); axis < x->rank;
-       axis++) {
-    features.shape[features.rank++] = x->shape[axis];
-  }
+  oar_type features = {.dtype = x->dtype};
+  int first = oar_resolve_axis(b, oar_int_attribute(op, "axis"), x->rank);
+  for (int axis = first; axis < x->rank; axis++) features.shape[features.rank++] = x->shape[axis];
   return features;
 }
 
 static void norm_add_parameters(oar_builder *b, oar_op *op) {
   const oar_type features = features_of(b, op);
-  const oar_initializer ones = {sizeof ones, OAR_INIT_CONSTANT, .value = 1};
-  const oar_initializer zeros = {sizeof zeros, OAR_INIT_CONSTANT};
+  const oar_initializer ones = {.size = sizeof ones, .type = OAR_INIT_CONSTANT, .value = 1};
+  const oar_initializer zeros = {.size = sizeof zeros, .type = OAR_INIT_CONSTANT};
   if (!oar_flag_attribute(op, "elementwise_affine")) return;
   oar_layer_parameter(b, op, WEIGHT, &features, &ones);
   if (is_layer_norm(op) && oar_flag_attribute(op, "bias")) {
@@ -66,50 +65,52 @@ static oar_value *feature_mean(oar_builder *b, const oar_op *op, oar_value *x) {
                   OAR_ATTRIBUTES(feature_axes(b, op), OAR_FLAG("keepdims", true)));
 }
 
-// The input before the weight and bias are applied, and the factor that each sample got.
 typedef struct {
-  oar_value *unit, *factor;
+  oar_value *x_hat;        // The normalised input, before the weight and the bias are applied.
+  oar_value *inverse_std;  // What each sample was multiplied by.
 } normalized;
 
 static normalized normalize(oar_builder *b, const oar_op *op) {
   const oar_attribute *given = oar_op_attribute(op, "eps");
   bool is_double = op->inputs[X]->type.dtype == OAR_FLOAT64;
-  double eps = given ? given->f : is_double ? DBL_EPSILON : FLT_EPSILON;
+  double machine_epsilon = is_double ? DBL_EPSILON : FLT_EPSILON;
+  double eps = given ? given->f : machine_epsilon;
   const oar_attribute axes = feature_axes(b, op);
   oar_value *x = is_layer_norm(op) ? oar_subtract_mean(b, op->inputs[X], &axes) : op->inputs[X];
-  oar_value *power = feature_mean(b, op, oar_mul(b, x, x));
-  oar_value *factor = OAR_EMIT(b, "rsqrt", OAR_INPUTS(oar_add_scalar(b, power, eps)));
-  return (normalized){oar_mul(b, x, factor), factor};
+  oar_value *mean_square = feature_mean(b, op, oar_mul(b, x, x));
+  oar_value *inverse_std = OAR_EMIT(b, "rsqrt", OAR_INPUTS(oar_add_scalar(b, mean_square, eps)));
+  return (normalized){.x_hat = oar_mul(b, x, inverse_std), .inverse_std = inverse_std};
 }
 
 static void norm_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  outputs[0] = normalize(b, op).unit;
+  outputs[0] = normalize(b, op).x_hat;
   if (op->inputs[WEIGHT]) outputs[0] = oar_mul(b, outputs[0], op->inputs[WEIGHT]);
   if (is_layer_norm(op) && op->inputs[BIAS]) outputs[0] = oar_add(b, outputs[0], op->inputs[BIAS]);
 }
 
-// With h = g weight, dx = factor (h - unit mean(h unit) - mean(h)). The last term is centring's.
+// With h = g weight, dx = inverse_std (h - x_hat mean(h x_hat) - mean(h)). The last term comes from
+// subtracting the mean, so rms_norm lacks it.
 static void norm_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   const oar_op *op = args->op;
   oar_value *weight = args->inputs[WEIGHT];
   oar_value *g = args->output_grads[0];
   normalized n = normalize(b, op);
   if (!args->stop_gradients[WEIGHT]) {
-    input_grads[WEIGHT] = oar_sum_like(b, oar_mul(b, g, n.unit), weight);
+    input_grads[WEIGHT] = oar_sum_like(b, oar_mul(b, g, n.x_hat), weight);
   }
   if (is_layer_norm(op) && !args->stop_gradients[BIAS]) {
     input_grads[BIAS] = oar_sum_like(b, g, args->inputs[BIAS]);
   }
   if (args->stop_gradients[X]) return;
   oar_value *h = weight ? oar_mul(b, g, weight) : g;
-  oar_value *along = feature_mean(b, op, oar_mul(b, h, n.unit));
-  oar_value *across = oar_sub(b, h, oar_mul(b, n.unit, along));
-  if (is_layer_norm(op)) across = oar_sub(b, across, feature_mean(b, op, h));
-  input_grads[X] = oar_mul(b, across, n.factor);
+  oar_value *projection = feature_mean(b, op, oar_mul(b, h, n.x_hat));
+  oar_value *rest = oar_sub(b, h, oar_mul(b, n.x_hat, projection));
+  if (is_layer_norm(op)) rest = oar_sub(b, rest, feature_mean(b, op, h));
+  input_grads[X] = oar_mul(b, rest, n.inverse_std);
 }
 
 // clang-format off
-#define NORMALIZING                                                                   \
+#define NORM_OP                                                                        \
   .outputs = {{"result"}}, .add_parameters = norm_add_parameters, .infer = norm_infer, \
   .decompose = norm_decompose, .widens = true, .vjp = norm_vjp
 // clang-format on
@@ -117,8 +118,9 @@ static void norm_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input
 static const oar_op_def layer_norm_op = {
     .type = "layer_norm",
     .summary =
-        "(x - mean) / sqrt(variance + eps) * weight + bias, over the features. It creates "
-        "NAME.weight, of ones, and NAME.bias, of zeros, unless they are passed in.",
+        "Layer normalisation: (x - mean) / sqrt(variance + eps) * weight + bias, over the last "
+        "axes. It creates NAME.weight, filled with ones, and NAME.bias, filled with zeros, unless "
+        "they are passed in.",
     .inputs = {{"x", OAR_FLOATING},
                {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL},
                {"bias", OAR_FLOATING, OAR_PORT_OPTIONAL}},
@@ -126,20 +128,21 @@ static const oar_op_def layer_norm_op = {
                    {OAR_FLOAT("eps", 1e-5), .summary = "What is added to the variance."},
                    AFFINE,
                    {OAR_FLAG("bias", true), .summary = "Whether to create a bias."}},
-    NORMALIZING,
+    NORM_OP,
 };
 
 static const oar_op_def rms_norm_op = {
     .type = "rms_norm",
     .summary =
-        "x / sqrt(mean(x * x) + eps) * weight, over the features. It creates NAME.weight, of ones, "
-        "unless that is passed in.",
+        "Root-mean-square normalisation: x / sqrt(mean(x * x) + eps) * weight, over the last axes. "
+        "It creates NAME.weight, filled with ones, unless that is passed in.",
     .inputs = {{"x", OAR_FLOATING}, {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL}},
     .attributes = {AXIS,
                    {OAR_FLOAT("eps", 0), OAR_OPTIONAL,
-                    "By default float32's machine epsilon, or for float64 its own."},
+                    "What is added to the mean square. By default it is float32's machine epsilon, "
+                    "or float64's for a float64 input."},
                    AFFINE},
-    NORMALIZING,
+    NORM_OP,
 };
 
 OAR_FAMILY(oar_layer_norm_ops, &layer_norm_op, &rms_norm_op);

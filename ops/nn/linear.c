@@ -24,11 +24,15 @@ static void linear_add_parameters(oar_builder *b, oar_op *op) {
 
   oar_size features = weight ? weight->type.shape[1] : x->shape[x->rank - 1];
   oar_size outputs = weight ? weight->type.shape[0] : units->i;
+  // This is PyTorch's default initialisation.
   double bound = features > 0 ? 1 / sqrt((double)features) : 0;
-  const oar_initializer uniform = {sizeof uniform, OAR_INIT_UNIFORM, .low = -bound, .high = bound};
-  oar_layer_parameter(b, op, 1, &(oar_type){x->dtype, 2, {outputs, features}}, &uniform);
+  const oar_initializer uniform = {
+      .size = sizeof uniform, .type = OAR_INIT_UNIFORM, .low = -bound, .high = bound};
+  oar_layer_parameter(
+      b, op, 1, &(oar_type){.dtype = x->dtype, .rank = 2, .shape = {outputs, features}}, &uniform);
   if (oar_flag_attribute(op, "bias")) {
-    oar_layer_parameter(b, op, 2, &(oar_type){x->dtype, 1, {outputs}}, &uniform);
+    oar_layer_parameter(b, op, 2, &(oar_type){.dtype = x->dtype, .rank = 1, .shape = {outputs}},
+                        &uniform);
   }
 }
 
@@ -40,7 +44,8 @@ static void linear_decompose(oar_builder *b, const oar_op *op, oar_value **outpu
     oar_fail(b, "units does not match the weight, of shape %s",
              oar_value_shape_phrase(weight).text);
   }
-  if (bias && !oar_shapes_may_match(&bias->type, &(oar_type){0, 1, {weight->type.shape[0]}})) {
+  if (bias && !oar_shapes_may_match(&bias->type,
+                                    &(oar_type){.rank = 1, .shape = {weight->type.shape[0]}})) {
     oar_fail(b, "a bias of shape %s does not match a weight of shape %s",
              oar_value_shape_phrase(bias).text, oar_value_shape_phrase(weight).text);
   }
@@ -59,7 +64,7 @@ static void linear_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **inp
 static const oar_op_def linear_op = {
     .type = "linear",
     .summary =
-        "x times the transposed weight, plus the bias, on the last axis. It creates NAME.weight, "
+        "A fully connected layer on the last axis: x @ weight^T + bias. It creates NAME.weight, "
         "[units, features], and NAME.bias, unless they are passed in.",
     .inputs = {{"x", OAR_FLOATING},
                {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL},

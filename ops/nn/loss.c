@@ -29,7 +29,7 @@ static oar_value *reduced(oar_builder *b, const oar_op *op, oar_value *terms) {
 }
 
 // clang-format off
-#define COMPARING(name)                                                                      \
+#define LOSS_OP(name)                                                                        \
   .inputs = {{"prediction", OAR_FLOATING}, {"target", OAR_FLOATING}}, .outputs = {{"loss"}}, \
   .decompose = name##_decompose, .widens = true
 // clang-format on
@@ -42,7 +42,7 @@ static void mse_loss_decompose(oar_builder *b, const oar_op *op, oar_value **out
 static const oar_op_def mse_loss_op = {
     .type = "mse_loss",
     .summary = "The squared difference between a prediction and a target of the same shape.",
-    COMPARING(mse_loss),
+    LOSS_OP(mse_loss),
     .attributes = {OAR_LOSS_REDUCTION},
 };
 
@@ -53,42 +53,45 @@ static void l1_loss_decompose(oar_builder *b, const oar_op *op, oar_value **outp
 static const oar_op_def l1_loss_op = {
     .type = "l1_loss",
     .summary = "The absolute difference between a prediction and a target of the same shape.",
-    COMPARING(l1_loss),
+    LOSS_OP(l1_loss),
     .attributes = {OAR_LOSS_REDUCTION},
 };
 
-// With s the error clipped to delta, both pieces are s (error - s / 2).
+// With c the error clipped to [-delta, delta], both the quadratic and the linear piece equal c
+// (error - c / 2).
 static void huber_loss_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   double delta = oar_float_attribute(op, "delta");
   if (!(delta > 0)) oar_fail(b, "delta %s is not positive", oar_number(delta).text);
   oar_value *error = error_of(b, op);
-  oar_value *slope = OAR_EMIT(b, "clip", OAR_INPUTS(error),
-                              OAR_ATTRIBUTES(OAR_FLOAT("min", -delta), OAR_FLOAT("max", delta)));
-  outputs[0] = reduced(b, op, oar_mul(b, slope, oar_sub(b, error, oar_scaled(b, slope, 0.5))));
+  oar_value *clipped = OAR_EMIT(b, "clip", OAR_INPUTS(error),
+                                OAR_ATTRIBUTES(OAR_FLOAT("min", -delta), OAR_FLOAT("max", delta)));
+  outputs[0] = reduced(b, op, oar_mul(b, clipped, oar_sub(b, error, oar_scaled(b, clipped, 0.5))));
 }
 
 static const oar_op_def huber_loss_op = {
     .type = "huber_loss",
     .summary =
-        "Half the squared difference between a prediction and a target of the same shape, which "
-        "beyond delta grows only linearly.",
-    COMPARING(huber_loss),
+        "The Huber loss between a prediction and a target of the same shape. It is half the "
+        "squared difference up to delta, and grows linearly beyond that.",
+    LOSS_OP(huber_loss),
     .attributes = {OAR_LOSS_REDUCTION,
-                   {OAR_FLOAT("delta", 1), .summary = "Where the square ends."}},
+                   {OAR_FLOAT("delta", 1),
+                    .summary = "The difference at which the loss turns from quadratic to linear."}},
 };
 
-// `terms` times input `port`, if that is given.
+// Multiplies `terms` by input `port`, if the op has that input.
 static oar_value *weighted(oar_builder *b, const oar_op *op, size_t port, oar_value *terms) {
   oar_value *weight = op->inputs[port];
   if (weight && !oar_may_broadcast(&weight->type, &op->inputs[TARGET]->type)) {
-    oar_fail(b, "%s has shape %s, which does not broadcast to the target's, %s",
+    oar_fail(b, "%s has shape %s, which does not broadcast to the target's shape, %s",
              op->def->inputs[port].name, oar_value_shape_phrase(weight).text,
              oar_value_shape_phrase(op->inputs[TARGET]).text);
   }
   return weight ? oar_mul(b, terms, weight) : terms;
 }
 
-// Each outcome has its own term, so that nothing cancels where a prediction is sure and right.
+// The positive and the negative outcome each have their own softplus term, so that nothing cancels
+// when a prediction is confident and right.
 static void binary_cross_entropy_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_require_target_shape(b, op);
   oar_value *x = op->inputs[PREDICTION];
@@ -104,7 +107,8 @@ static const oar_op_def binary_cross_entropy_with_logits_op = {
     .type = "binary_cross_entropy_with_logits",
     .summary =
         "The cross-entropy of sigmoid(logits) against target probabilities of the same shape. "
-        "weight scales each term, and pos_weight the part that is due to the positive outcome.",
+        "weight scales each term. pos_weight scales only the part that comes from the positive "
+        "outcome.",
     .inputs = {{"logits", OAR_FLOATING},
                {"target", OAR_FLOATING},
                {"weight", OAR_FLOATING, OAR_PORT_OPTIONAL},
@@ -117,7 +121,7 @@ static const oar_op_def binary_cross_entropy_with_logits_op = {
 
 static const char *const kl_div_reductions[] = {"mean", "batchmean", "sum", "none", NULL};
 
-// A probability of 0 is kept from the logarithm, and its term is 0 whatever was predicted.
+// The logarithm never sees a target probability of 0, whose term is 0 whatever was predicted.
 static void kl_div_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_require_target_shape(b, op);
   oar_value *target = op->inputs[TARGET];
@@ -142,7 +146,7 @@ static const oar_op_def kl_div_op = {
     .summary =
         "target * (log(target) - prediction), where the prediction holds log-probabilities. With "
         "reduction batchmean, that is the Kullback-Leibler divergence, averaged over axis 0.",
-    COMPARING(kl_div),
+    LOSS_OP(kl_div),
     .attributes = {{OAR_STRING("reduction", "mean"), .summary = "How the terms are combined.",
                     .choices = kl_div_reductions},
                    {OAR_FLAG("log_target", false),

@@ -4,11 +4,12 @@
 
 #include "framework/ir/op_def.h"
 
+// The choices of a loss's "reduction" attribute.
 extern const char *const oar_loss_reductions[];
 
 // clang-format off
-#define OAR_LOSS_REDUCTION                                                     \
-  {OAR_STRING("reduction", "mean"), .summary = "How the terms are combined.",  \
+#define OAR_LOSS_REDUCTION                                                    \
+  {OAR_STRING("reduction", "mean"), .summary = "How the terms are combined.", \
    .choices = oar_loss_reductions}
 // clang-format on
 

@@ -1,4 +1,4 @@
-// Pooling: the largest or the mean of each window, or of each whole channel.
+// Max and average pooling over windows, and global pooling over each whole channel.
 #include <math.h>
 
 #include "framework/ir/builder.h"
@@ -9,21 +9,26 @@
 
 // A layer's windows on its channels-last input.
 typedef struct {
-  oar_window_attributes s;
-  oar_value *x, *counts[2], *shape;
+  oar_window_attributes window;
+  oar_value *x;          // The input, channels-last.
+  oar_value *counts[2];  // The number of windows on each axis.
+  oar_value *shape;      // The shape of the channels-last result.
 } pooling;
 
-// With ceil_mode the last window may hang over the padding, but it starts before that.
+// Reads a layer's attributes, and emits the number of windows on each axis. With ceil_mode, the
+// last window may reach beyond the padding at the end, but must start before that padding.
 static pooling read_pooling(oar_builder *b, const oar_op *op) {
-  pooling p = {oar_read_window_attributes(b, op), oar_to_channels_last(b, op->inputs[0])};
+  pooling p = {.window = oar_read_window_attributes(b, op),
+               .x = oar_to_channels_last(b, op->inputs[0])};
   for (int axis = 0; axis < 2; axis++) {
-    int64_t extent = (p.s.taps[axis] - 1) * p.s.dilation[axis] + 1;
-    if (oar_max(p.s.before[axis], p.s.after[axis]) >= extent) {
+    int64_t extent = (p.window.kernel_size[axis] - 1) * p.window.dilation[axis] + 1;
+    if (oar_max(p.window.before[axis], p.window.after[axis]) >= extent) {
       oar_fail(b, "the padding must be smaller than the window");
     }
-    int64_t slack = oar_min(p.s.stride[axis], extent - p.s.after[axis]) - 1;
-    p.counts[axis] = oar_window_count(b, &p.s, p.x, axis, oar_int64(b, p.s.taps[axis]),
-                                      oar_flag_attribute(op, "ceil_mode") ? slack : 0);
+    int64_t slack = oar_min(p.window.stride[axis], extent - p.window.after[axis]) - 1;
+    p.counts[axis] =
+        oar_window_count(b, &p.window, p.x, axis, oar_int64(b, p.window.kernel_size[axis]),
+                         oar_flag_attribute(op, "ceil_mode") ? slack : 0);
   }
   oar_value *sizes[] = {oar_size_along(b, p.x, 0), p.counts[0], p.counts[1],
                         oar_size_along(b, p.x, 3)};
@@ -31,43 +36,48 @@ static pooling read_pooling(oar_builder *b, const oar_op *op) {
   return p;
 }
 
-#define WINDOWS(p) \
-  OAR_ATTRIBUTES(OAR_WINDOW_PLACEMENT((p).s), OAR_INTS("kernel_size", (p).s.taps, 2))
+#define WINDOWS(p)                                 \
+  OAR_ATTRIBUTES(OAR_WINDOW_PLACEMENT((p).window), \
+                 OAR_INTS("kernel_size", (p).window.kernel_size, 2))
 
-// Whether a window's taps may all lie in the padding, which takes an axis that fits between two.
+// Whether all of a window's elements may lie in the padding. That can happen only if a padded axis
+// is shorter than the dilation.
 static bool may_miss_image(oar_builder *b, const pooling *p) {
   for (int axis = 0; axis < 2 && oar_builder_ok(b); axis++) {
     oar_size size = p->x->type.shape[1 + axis];
-    bool is_padded = p->s.before[axis] || p->s.after[axis];
-    if (is_padded && (oar_is_symbol(size) || size < p->s.dilation[axis])) return true;
+    bool is_padded = p->window.before[axis] || p->window.after[axis];
+    if (is_padded && (oar_is_symbol(size) || size < p->window.dilation[axis])) return true;
   }
   return false;
 }
 
+// Finds the position of each maximum, and then picks the element there. The gradient of the pick is
+// the unpooling.
 static void max_pool_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   const pooling p = read_pooling(b, op);
   oar_value *positions = OAR_EMIT(b, "window_argmax", OAR_INPUTS(p.x, p.shape), WINDOWS(p));
   oar_value *largest = OAR_EMIT(b, "window_sum", OAR_INPUTS(p.x, positions, p.shape), WINDOWS(p));
   if (may_miss_image(b, &p)) {
-    oar_value *has_tap = oar_greater_equal(b, positions, oar_scalar(b, OAR_INT32, 0));
-    largest = oar_where(b, has_tap, largest, oar_scalar_like(b, largest, -INFINITY));
+    oar_value *has_element = oar_greater_equal(b, positions, oar_scalar(b, OAR_INT32, 0));
+    largest = oar_where(b, has_element, largest, oar_scalar_like(b, largest, -INFINITY));
   }
-  outputs[0] = oar_from_channels_last(b, largest, p.s.axes);
+  outputs[0] = oar_from_channels_last(b, largest, p.window.axes);
 }
 
-// How many taps of each window along an axis count.
-static oar_value *counted_taps(oar_builder *b, const oar_op *op, const pooling *p, int axis) {
-  const oar_window_attributes *s = &p->s;
+// Emits how many elements of each window along an axis count towards its mean.
+static oar_value *counted_elements(oar_builder *b, const oar_op *op, const pooling *p, int axis) {
+  const oar_window_attributes *window = &p->window;
   bool counts_padding = oar_flag_attribute(op, "count_include_pad");
-  bool all = (counts_padding || !(s->before[axis] + s->after[axis])) &&
-             !oar_flag_attribute(op, "ceil_mode");
-  if (all) return oar_int64(b, s->taps[axis]);
-  oar_value *places = OAR_EMIT(b, "arange", OAR_INPUTS(p->counts[axis]));
-  oar_value *start =
-      oar_add_scalar(b, oar_scaled(b, places, (double)s->stride[axis]), (double)-s->before[axis]);
+  bool is_padded = window->before[axis] || window->after[axis];
+  bool all_count = (counts_padding || !is_padded) && !oar_flag_attribute(op, "ceil_mode");
+  if (all_count) return oar_int64(b, window->kernel_size[axis]);
+  oar_value *indices = OAR_EMIT(b, "arange", OAR_INPUTS(p->counts[axis]));
+  oar_value *start = oar_add_scalar(b, oar_scaled(b, indices, (double)window->stride[axis]),
+                                    (double)-window->before[axis]);
   oar_value *limit = oar_add_scalar(b, oar_size_along(b, p->x, 1 + axis),
-                                    counts_padding ? (double)s->after[axis] : 0);
-  oar_value *end = oar_minimum(b, oar_add_scalar(b, start, (double)s->taps[axis]), limit);
+                                    counts_padding ? (double)window->after[axis] : 0);
+  oar_value *end =
+      oar_minimum(b, oar_add_scalar(b, start, (double)window->kernel_size[axis]), limit);
   if (!counts_padding) start = oar_maximum(b, start, oar_int64(b, 0));
   return oar_with_trailing_axes(b, oar_sub(b, end, start), 2 - axis);
 }
@@ -75,45 +85,48 @@ static oar_value *counted_taps(oar_builder *b, const oar_op *op, const pooling *
 static void avg_pool_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   const pooling p = read_pooling(b, op);
   oar_value *sum = OAR_EMIT(b, "window_sum", OAR_INPUTS(p.x, NULL, p.shape), WINDOWS(p));
-  oar_value *high = counted_taps(b, op, &p, 0), *wide = counted_taps(b, op, &p, 1);
-  oar_value *taps = oar_cast_like(b, oar_mul(b, high, wide), op->inputs[0]);
-  outputs[0] = oar_from_channels_last(b, oar_div(b, sum, taps), p.s.axes);
+  oar_value *rows = counted_elements(b, op, &p, 0), *columns = counted_elements(b, op, &p, 1);
+  oar_value *divisor = oar_cast_like(b, oar_mul(b, rows, columns), op->inputs[0]);
+  outputs[0] = oar_from_channels_last(b, oar_div(b, sum, divisor), p.window.axes);
 }
 
 // clang-format off
-#define SIZES(padding)                                                                            \
-  {OAR_LIST_ATTRIBUTE("kernel_size"), OAR_REQUIRED, "A window's taps, on all axes or on each."},  \
-  {OAR_LIST_ATTRIBUTE("stride"), OAR_OPTIONAL,                                                    \
-   "The distance between windows. By default, kernel_size."},                                     \
+#define SIZES(padding)                                        \
+  {OAR_LIST_ATTRIBUTE("kernel_size"), OAR_REQUIRED,           \
+   "The window's size, for all axes or for each."},           \
+  {OAR_LIST_ATTRIBUTE("stride"), OAR_OPTIONAL,                \
+   "The distance between windows. By default, kernel_size."}, \
   OAR_PADDING_ATTRIBUTE(padding)
 #define CEIL_MODE \
-  {OAR_FLAG("ceil_mode", false), .summary = "Whether a last window may hang over the end."}
+  {OAR_FLAG("ceil_mode", false), .summary = "Whether a partial window at the end counts."}
 #define POOLING .inputs = {{"x", OAR_FLOATING}}, .outputs = {{"result"}}
-#define MAXIMUM                                                                                   \
-  POOLING, .decompose = max_pool_decompose,                                                       \
-  .attributes = {SIZES("The elements of -inf added"), OAR_DILATION_ATTRIBUTE, CEIL_MODE}
-#define AVERAGE                                                                                   \
-  POOLING, .decompose = avg_pool_decompose, .widens = true,                                       \
-  .attributes = {SIZES("The zeros added"), CEIL_MODE,                                             \
-                 {OAR_FLAG("count_include_pad", true), .summary = "Whether those zeros count."}}
-#define GLOBAL                                                                                    \
-  POOLING,                                                                                        \
-  .attributes = {{OAR_FLAG("keepdims", false), .summary = "Whether those axes stay, with size 1."}}
+#define MAXIMUM                             \
+  POOLING, .decompose = max_pool_decompose, \
+  .attributes = {SIZES("The number of -inf elements added"), OAR_DILATION_ATTRIBUTE, CEIL_MODE}
+#define AVERAGE                                                 \
+  POOLING, .decompose = avg_pool_decompose, .widens = true,     \
+  .attributes = {SIZES("The number of zeros added"), CEIL_MODE, \
+                 {OAR_FLAG("count_include_pad", true),          \
+                  .summary = "Whether the padding counts towards the mean's divisor."}}
+#define GLOBAL                                 \
+  POOLING,                                     \
+  .attributes = {{OAR_FLAG("keepdims", false), \
+                  .summary = "Whether the pooled axes stay, with size 1."}}
 // clang-format on
 
 static const oar_op_def max_pool1d_op = {
     .type = "max_pool1d",
     .summary =
-        "The largest element in each window of x, [batch, channels, length]. Of equal ones, the "
-        "first gets the gradient.",
+        "The largest element in each window of x, [batch, channels, length]. If several are equal, "
+        "the first gets the gradient.",
     MAXIMUM,
 };
 
 static const oar_op_def max_pool2d_op = {
     .type = "max_pool2d",
     .summary =
-        "The largest element in each window of x, [batch, channels, height, width]. Of equal ones, "
-        "the first gets the gradient.",
+        "The largest element in each window of x, [batch, channels, height, width]. If several are "
+        "equal, the first gets the gradient.",
     MAXIMUM,
 };
 
@@ -156,26 +169,28 @@ static void global_max_pool_decompose(oar_builder *b, const oar_op *op, oar_valu
   outputs[0] = reduce_channels(b, "max", op->inputs[0], oar_flag_attribute(op, "keepdims"));
 }
 
-// Unlike max's, this gradient goes to the first of equal elements alone, or to the first NaN.
+// Unlike the gradient of `max`, this goes only to the first of equal elements, or to the first NaN.
 static void global_max_pool_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  oar_value *x = args->inputs[0], *sizes[OAR_MAX_RANK], *count = oar_int64(b, 1);
+  oar_value *x = args->inputs[0];
+  oar_value *sizes[OAR_MAX_RANK];
+  oar_value *count = oar_int64(b, 1);
   for (int axis = 2; axis < x->type.rank; axis++) {
     sizes[axis - 2] = oar_size_along(b, x, axis);
     count = oar_mul(b, count, sizes[axis - 2]);
   }
-  oar_value *places = oar_reshape_from(b, oar_iota(b, count), sizes, x->type.rank - 2);
+  oar_value *indices = oar_reshape_from(b, oar_iota(b, count), sizes, x->type.rank - 2);
   oar_value *largest = reduce_channels(b, "max", x, true);
   oar_value *is_largest = oar_or(b, oar_equal(b, x, largest), oar_not_equal(b, x, x));
-  oar_value *candidates = oar_where(b, is_largest, places, oar_cast(b, count, OAR_INT32));
-  oar_value *is_first = oar_equal(b, places, reduce_channels(b, "min", candidates, true));
+  oar_value *candidates = oar_where(b, is_largest, indices, oar_cast(b, count, OAR_INT32));
+  oar_value *is_first = oar_equal(b, indices, reduce_channels(b, "min", candidates, true));
   input_grads[0] = oar_masked(b, is_first, oar_reshape_like(b, args->output_grads[0], largest));
 }
 
 static const oar_op_def global_max_pool_op = {
     .type = "global_max_pool",
     .summary =
-        "The largest element of x, [batch, channels, ...], over all axes after the channels. Of "
-        "equal ones, the first gets the gradient.",
+        "The largest element of x, [batch, channels, ...], over all axes after the channels. If "
+        "several are equal, the first gets the gradient.",
     .decompose = global_max_pool_decompose,
     .vjp = global_max_pool_vjp,
     GLOBAL,

@@ -1,4 +1,5 @@
-// Recurrent layers: a cell, scanned over time in one direction or both.
+// The GRU and LSTM layers. Each decomposes into a `scan` of its cell over time, in one direction or
+// both.
 #include <math.h>
 #include <string.h>
 
@@ -10,17 +11,20 @@
 #include "ops/primitive/shorthands.h"
 
 enum { WEIGHT_IH, WEIGHT_HH, BIAS_IH, BIAS_HH, WEIGHTS };
-enum { MOST_STATES = 2, MOST_GATES = 4 };
+enum { MAX_STATES = 2, MAX_GATES = 4 };
+
+static bool is_matrix(int weight) { return weight == WEIGHT_IH || weight == WEIGHT_HH; }
 
 // One direction's weights, cut up by gate. The matrices are transposed.
 typedef struct {
   const oar_op *op;
-  oar_value *weights[WEIGHTS][MOST_GATES];  // The biases may be NULL.
+  oar_value *weights[WEIGHTS][MAX_GATES];  // The biases may be NULL.
 } gates;
 
 typedef struct {
   size_t state_count, gate_count;
-  void (*step)(oar_builder *b, const gates *g, oar_value *x, oar_value **states);
+  // Replaces `states` by those of the next time index, whose input is `x`.
+  void (*advance)(oar_builder *b, const gates *g, oar_value *x, oar_value **states);
 } cell;
 
 // ---- Cells ----
@@ -29,11 +33,13 @@ static oar_value *tanh_of(oar_builder *b, oar_value *x) {
   return OAR_EMIT(b, "tanh", OAR_INPUTS(x));
 }
 
-// One gate's product with the input, for WEIGHT_IH, or with the state.
-static oar_value *affine(oar_builder *b, const gates *g, int side, int gate, oar_value *x) {
-  oar_value *product = oar_matmul(b, x, g->weights[side][gate]);
-  oar_value *bias = g->weights[BIAS_IH + side][gate];
-  return bias ? oar_add(b, product, bias) : product;
+// Applies one gate's weight and bias to `x`. That is the input for WEIGHT_IH, and the hidden state
+// for WEIGHT_HH.
+static oar_value *affine(oar_builder *b, const gates *g, int weight, int gate, oar_value *x) {
+  int bias_index = weight == WEIGHT_IH ? BIAS_IH : BIAS_HH;
+  oar_value *result = oar_matmul(b, x, g->weights[weight][gate]);
+  oar_value *bias = g->weights[bias_index][gate];
+  return bias ? oar_add(b, result, bias) : result;
 }
 
 static oar_value *gate_sum(oar_builder *b, const gates *g, int gate, oar_value *x, oar_value *h) {
@@ -41,7 +47,7 @@ static oar_value *gate_sum(oar_builder *b, const gates *g, int gate, oar_value *
   return oar_add(b, affine(b, g, WEIGHT_HH, gate, h), from_input);
 }
 
-static void gru_step(oar_builder *b, const gates *g, oar_value *x, oar_value **states) {
+static void gru_cell(oar_builder *b, const gates *g, oar_value *x, oar_value **states) {
   enum { RESET, UPDATE, NEW };
   oar_value *h = states[0];
   oar_value *reset = oar_sigmoid(b, gate_sum(b, g, RESET, x, h));
@@ -50,11 +56,11 @@ static void gru_step(oar_builder *b, const gates *g, oar_value *x, oar_value **s
   oar_value *from_state = oar_flag_attribute(g->op, "reset_after")
                               ? oar_mul(b, affine(b, g, WEIGHT_HH, NEW, h), reset)
                               : affine(b, g, WEIGHT_HH, NEW, oar_mul(b, reset, h));
-  oar_value *fresh = tanh_of(b, oar_add(b, from_state, from_input));
-  states[0] = oar_add(b, fresh, oar_mul(b, oar_sub(b, h, fresh), update));
+  oar_value *candidate = tanh_of(b, oar_add(b, from_state, from_input));
+  states[0] = oar_add(b, candidate, oar_mul(b, oar_sub(b, h, candidate), update));
 }
 
-static void lstm_step(oar_builder *b, const gates *g, oar_value *x, oar_value **states) {
+static void lstm_cell(oar_builder *b, const gates *g, oar_value *x, oar_value **states) {
   enum { INPUT, FORGET, CELL, OUTPUT };
   oar_value *h = states[0];
   oar_value *input = oar_sigmoid(b, gate_sum(b, g, INPUT, x, h));
@@ -65,26 +71,32 @@ static void lstm_step(oar_builder *b, const gates *g, oar_value *x, oar_value **
   states[0] = oar_mul(b, output, tanh_of(b, states[1]));
 }
 
-// An op has an output for each state, after the sequence.
+// An op's outputs are the sequence and then each state, of which a GRU has one and an LSTM two.
 static cell cell_of(const oar_op *op) {
-  return oar_port_count(op->def->outputs) == 2 ? (cell){1, 3, gru_step} : (cell){2, 4, lstm_step};
+  static const cell gru = {.state_count = 1, .gate_count = 3, .advance = gru_cell};
+  static const cell lstm = {.state_count = 2, .gate_count = 4, .advance = lstm_cell};
+  return oar_port_count(op->def->outputs) == 1 + gru.state_count ? gru : lstm;
 }
 
 // ---- Shapes and parameters ----
 
-// The inputs are x, the first states, the lengths, and each direction's weights.
+// The inputs are x, the initial states, the lengths, and each direction's weights.
 static size_t lengths_input(const oar_op *op) { return 1 + cell_of(op).state_count; }
 
 static size_t weight_input(const oar_op *op, int direction, int weight) {
   return lengths_input(op) + 1 + (size_t)(direction * WEIGHTS + weight);
 }
 
-static int direction_count(const oar_op *op) { return 1 + oar_flag_attribute(op, "bidirectional"); }
+static int direction_count(const oar_op *op) {
+  return oar_flag_attribute(op, "bidirectional") ? 2 : 1;
+}
 
 static int time_axis(const oar_op *op) {
   const oar_attribute *batch_first = oar_op_attribute(op, "batch_first");
-  return batch_first && batch_first->b;
+  return batch_first && batch_first->b ? 1 : 0;
 }
+
+static int batch_axis(const oar_op *op) { return 1 - time_axis(op); }
 
 static oar_size hidden_size(oar_builder *b, const oar_op *op) {
   const oar_attribute *given = oar_op_attribute(op, "hidden_size");
@@ -127,65 +139,75 @@ static void recurrent_add_parameters(oar_builder *b, oar_op *op) {
   oar_size hidden = hidden_size(b, op);
   if (!oar_builder_ok(b)) return;
   const oar_type *x = &op->inputs[0]->type;
-  oar_size batch = x->shape[!time_axis(op)];
+  oar_size batch = x->shape[batch_axis(op)];
   for (size_t i = 1; i < lengths_input(op); i++) {
-    require_shape(b, op, i, &(oar_type){x->dtype, 3, {direction_count(op), batch, hidden}});
+    require_shape(
+        b, op, i,
+        &(oar_type){.dtype = x->dtype, .rank = 3, .shape = {direction_count(op), batch, hidden}});
   }
-  require_shape(b, op, lengths_input(op), &(oar_type){OAR_INT64, 1, {batch}});
+  require_shape(b, op, lengths_input(op),
+                &(oar_type){.dtype = OAR_INT64, .rank = 1, .shape = {batch}});
 
   oar_size rows = oar_size_multiply(&b->graph->sizes, (int64_t)cell_of(op).gate_count, hidden);
   double bound = hidden > 0 ? 1 / sqrt((double)hidden) : 0;
-  const oar_initializer uniform = {sizeof uniform, OAR_INIT_UNIFORM, .low = -bound, .high = bound};
-  for (int i = 0; i < 2 * WEIGHTS; i++) {
-    int weight = i % WEIGHTS;
-    size_t input = weight_input(op, i / WEIGHTS, weight);
-    oar_type type = {x->dtype, weight < BIAS_IH ? 2 : 1, {rows, weight ? hidden : x->shape[2]}};
-    require_shape(b, op, input, &type);
-    if (i / WEIGHTS >= direction_count(op)) {
-      if (op->inputs[input]) oar_fail(b, "%s needs bidirectional", op->def->inputs[input].name);
-    } else if (weight < BIAS_IH || oar_flag_attribute(op, "bias")) {
-      oar_layer_parameter(b, op, input, &type, &uniform);
+  const oar_initializer uniform = {
+      .size = sizeof uniform, .type = OAR_INIT_UNIFORM, .low = -bound, .high = bound};
+  for (int direction = 0; direction < 2; direction++) {
+    for (int weight = 0; weight < WEIGHTS; weight++) {
+      size_t input = weight_input(op, direction, weight);
+      oar_size columns = weight == WEIGHT_IH ? x->shape[2] : hidden;
+      oar_type type = {
+          .dtype = x->dtype, .rank = is_matrix(weight) ? 2 : 1, .shape = {rows, columns}};
+      require_shape(b, op, input, &type);
+      if (direction >= direction_count(op)) {
+        if (op->inputs[input]) oar_fail(b, "%s needs bidirectional", op->def->inputs[input].name);
+      } else if (is_matrix(weight) || oar_flag_attribute(op, "bias")) {
+        oar_layer_parameter(b, op, input, &type, &uniform);
+      }
     }
   }
 }
 
 // ---- The scan ----
 
-static oar_value *const *split(oar_builder *b, oar_value *x, size_t sections) {
+static oar_value *const *split_evenly(oar_builder *b, oar_value *x, size_t sections) {
   oar_value *first =
       OAR_EMIT(b, "split", OAR_INPUTS(x), OAR_ATTRIBUTES(OAR_INT("sections", (int64_t)sections)));
   return first ? b->last_outputs : NULL;
 }
 
 static gates gates_of(oar_builder *b, const oar_op *op, int direction) {
-  gates g = {op};
+  gates g = {.op = op};
   for (int weight = 0; weight < WEIGHTS; weight++) {
     oar_value *whole = op->inputs[weight_input(op, direction, weight)];
-    oar_value *const *parts = whole ? split(b, whole, cell_of(op).gate_count) : NULL;
+    oar_value *const *parts = whole ? split_evenly(b, whole, cell_of(op).gate_count) : NULL;
     for (size_t gate = 0; parts && gate < cell_of(op).gate_count; gate++) {
       g.weights[weight][gate] =
-          weight < BIAS_IH ? OAR_EMIT(b, "transpose", OAR_INPUTS(parts[gate])) : parts[gate];
+          is_matrix(weight) ? OAR_EMIT(b, "transpose", OAR_INPUTS(parts[gate])) : parts[gate];
     }
   }
   return g;
 }
 
-// The arguments are the states, a slice of x and, if there are lengths, whether it lies within
-// them.
-static void take_step(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
+// Builds the scan's body. Its arguments are the states, a slice of x and, if the op has lengths, a
+// mask of the samples that have not ended. A sample that has ended keeps its states, and outputs
+// zeros.
+static void build_iteration(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
   const gates *g = user;
   const cell kind = cell_of(g->op);
-  oar_value *x = arguments[kind.state_count], *states[MOST_STATES];
+  oar_value *x = arguments[kind.state_count], *states[MAX_STATES];
   oar_value *is_within = count > kind.state_count + 1 ? arguments[count - 1] : NULL;
   memcpy(states, arguments, kind.state_count * sizeof(oar_value *));
-  kind.step(b, g, is_within ? oar_masked(b, is_within, x) : x, states);  // Padding may be NaN.
+  if (is_within) x = oar_masked(b, is_within, x);  // The padding may hold NaNs.
+  kind.advance(b, g, x, states);
   for (size_t i = 0; i < kind.state_count; i++) {
     oar_output(b, is_within ? oar_where(b, is_within, states[i], arguments[i]) : states[i]);
   }
   oar_output(b, is_within ? oar_masked(b, is_within, states[0]) : states[0]);
 }
 
-// Which places of x hold data, with a last axis of size 1. NULL if all do.
+// Emits a mask of the positions of x that lie within their sample's length, with a last axis of
+// size 1. Returns NULL if the op has no lengths.
 static oar_value *within_lengths(oar_builder *b, const oar_op *op) {
   oar_value *lengths = op->inputs[lengths_input(op)];
   if (!lengths) return NULL;
@@ -196,74 +218,78 @@ static oar_value *within_lengths(oar_builder *b, const oar_op *op) {
   lengths = OAR_EMIT(b, "check", OAR_INPUTS(lengths, fits, time),
                      OAR_ATTRIBUTES(OAR_STRING("subject", "length"),
                                     OAR_STRING("complaint", "is outside [0, {limit}]")));
-  oar_value *places = oar_expand_dims(b, OAR_EMIT(b, "arange", OAR_INPUTS(time)), !time_axis(op));
-  return oar_expand_dims(b, oar_greater(b, oar_expand_dims(b, lengths, time_axis(op)), places), 2);
+  oar_value *times = oar_expand_dims(b, OAR_EMIT(b, "arange", OAR_INPUTS(time)), batch_axis(op));
+  return oar_expand_dims(b, oar_greater(b, oar_expand_dims(b, lengths, time_axis(op)), times), 2);
 }
 
-// [batch, hidden].
-static oar_value *first_state(oar_builder *b, const oar_op *op, size_t state, int direction) {
+// Emits one direction's initial state, [batch, hidden]: the one that was passed in, or zeros.
+static oar_value *initial_state(oar_builder *b, const oar_op *op, size_t state, int direction) {
   oar_value *x = op->inputs[0], *given = op->inputs[1 + state];
   if (given) {
-    oar_value *const *parts = split(b, given, (size_t)direction_count(op));
+    oar_value *const *parts = split_evenly(b, given, (size_t)direction_count(op));
     return OAR_EMIT(b, "squeeze", OAR_INPUTS(parts ? parts[direction] : NULL),
                     OAR_ATTRIBUTES(OAR_INT("axis", 0)));
   }
-  oar_value *batch = oar_size_along(b, x, !time_axis(op));
+  oar_value *batch = oar_size_along(b, x, batch_axis(op));
   oar_value *hidden = oar_size_along(b, op->inputs[weight_input(op, 0, WEIGHT_HH)], 1);
   oar_value *shape = oar_shape_from(b, (oar_value *[]){batch, hidden}, 2);
   return OAR_EMIT(b, "broadcast_to", OAR_INPUTS(oar_scalar_like(b, x, 0), shape));
 }
 
-// Stores the sequence, and then each last state as [1, batch, hidden].
+// Emits one direction's scan. `results` gets the output sequence, and then each final state as [1,
+// batch, hidden].
 static void run_direction(oar_builder *b, const oar_op *op, int direction, oar_value *within,
                           oar_value **results) {
   size_t carried = cell_of(op).state_count, scanned = within ? 2 : 1;
   gates g = gates_of(b, op, direction);
-  oar_value *operands[MOST_STATES + 2];
-  for (size_t i = 0; i < carried; i++) operands[i] = first_state(b, op, i, direction);
+  oar_value *operands[MAX_STATES + 2];
+  for (size_t i = 0; i < carried; i++) operands[i] = initial_state(b, op, i, direction);
   operands[carried] = op->inputs[0];
   operands[carried + 1] = within;
-  const oar_block body = {take_step, &g};
-  OAR_EMIT(b, "scan", .inputs = operands, .input_count = carried + scanned,
-           OAR_ATTRIBUTES(OAR_BLOCK("body", &body), OAR_INT("carried", (int64_t)carried),
-                          OAR_INT("scanned", (int64_t)scanned), OAR_INT("axis", time_axis(op)),
-                          OAR_FLAG("reverse", direction || oar_flag_attribute(op, "reverse"))));
+  const oar_block body = {.build = build_iteration, .user = &g};
+  OAR_EMIT(
+      b, "scan", .inputs = operands, .input_count = carried + scanned,
+      OAR_ATTRIBUTES(OAR_BLOCK("body", &body), OAR_INT("carried", (int64_t)carried),
+                     OAR_INT("scanned", (int64_t)scanned), OAR_INT("axis", time_axis(op)),
+                     OAR_FLAG("reverse", direction == 1 || oar_flag_attribute(op, "reverse"))));
   results[0] = oar_builder_output(b, carried);
   for (size_t i = 0; i < carried; i++) results[1 + i] = oar_builder_output(b, i);
   for (size_t i = 0; i < carried; i++) results[1 + i] = oar_expand_dims(b, results[1 + i], 0);
 }
 
 static void recurrent_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_value *within = within_lengths(b, op), *backward[1 + MOST_STATES];
+  oar_value *within = within_lengths(b, op), *backward[1 + MAX_STATES];
   run_direction(b, op, 0, within, outputs);
   if (direction_count(op) == 1) return;
   run_direction(b, op, 1, within, backward);
   for (size_t i = 0; i <= cell_of(op).state_count; i++) {
+    int axis = i == 0 ? 2 : 0;  // The sequences are joined by feature, and the states by direction.
     outputs[i] = OAR_EMIT(b, "concat", OAR_INPUTS(outputs[i], backward[i]),
-                          OAR_ATTRIBUTES(OAR_INT("axis", i ? 0 : 2)));
+                          OAR_ATTRIBUTES(OAR_INT("axis", axis)));
   }
 }
 
 // clang-format off
 #define GIVEN(name) {name, OAR_FLOATING, OAR_PORT_OPTIONAL}
-#define LAST_INPUTS                                                                              \
-  {"lengths", OAR_INTEGER, OAR_PORT_OPTIONAL},                                                   \
-  GIVEN("weight_ih_l0"), GIVEN("weight_hh_l0"), GIVEN("bias_ih_l0"), GIVEN("bias_hh_l0"),        \
-  GIVEN("weight_ih_l0_reverse"), GIVEN("weight_hh_l0_reverse"),                                  \
+#define LAST_INPUTS                                                                       \
+  {"lengths", OAR_INTEGER, OAR_PORT_OPTIONAL},                                            \
+  GIVEN("weight_ih_l0"), GIVEN("weight_hh_l0"), GIVEN("bias_ih_l0"), GIVEN("bias_hh_l0"), \
+  GIVEN("weight_ih_l0_reverse"), GIVEN("weight_hh_l0_reverse"),                           \
   GIVEN("bias_ih_l0_reverse"), GIVEN("bias_hh_l0_reverse")
-#define ATTRIBUTES                                                                               \
-  {OAR_INT("hidden_size", 0), OAR_OPTIONAL, "The size of a state."},                             \
-  {OAR_FLAG("bias", true), .summary = "Whether to create biases."},                              \
-  {OAR_FLAG("batch_first", false), OAR_OPTIONAL,                                                 \
-   "Whether x and the output start with [batch, time]. Needed if x's first size is \"batch\"."}, \
-  {OAR_FLAG("bidirectional", false), .summary = "Adds a second direction, from the end."},       \
-  {OAR_FLAG("reverse", false), .summary = "Has the one direction start from the end."}
+#define ATTRIBUTES                                                                            \
+  {OAR_INT("hidden_size", 0), OAR_OPTIONAL, "The size of the hidden state."},                 \
+  {OAR_FLAG("bias", true), .summary = "Whether to create biases."},                           \
+  {OAR_FLAG("batch_first", false), OAR_OPTIONAL,                                              \
+   "Whether x and the output start with [batch, time]. It must be set if the first size "     \
+   "of x is named \"batch\"."},                                                               \
+  {OAR_FLAG("bidirectional", false), .summary = "Whether a second direction runs backward."}, \
+  {OAR_FLAG("reverse", false), .summary = "Whether the only direction runs backward."}
 // clang-format on
-#define SUMMARY                                                                                  \
-  "x is [time, batch, features], the output [time, batch, directions * hidden_size], and each "  \
-  "state [directions, batch, hidden_size], by default zeros at first. Past a sample's length, "  \
-  "its states stay and its output is 0. It creates NAME.weight_ih_l0 and the like, unless they " \
-  "are passed in."
+#define SUMMARY                                                                                    \
+  "x is [time, batch, features], and the output is [time, batch, directions * hidden_size]. Each " \
+  "state is [directions, batch, hidden_size], and starts as zeros unless it is passed in. Beyond " \
+  "a sample's length, its states do not change and its output is 0. It creates NAME.weight_ih_l0 " \
+  "and the other weights and biases, unless they are passed in."
 
 static const oar_op_def gru_op = {
     .type = "gru",
@@ -272,7 +298,8 @@ static const oar_op_def gru_op = {
     .outputs = {{"output"}, {"h_n"}},
     .attributes = {ATTRIBUTES,
                    {OAR_FLAG("reset_after", true),
-                    .summary = "If false, the reset gate scales the state before its product."}},
+                    .summary = "Whether the reset gate applies after the hidden state's matmul, as "
+                               "in PyTorch, or before it."}},
     .add_parameters = recurrent_add_parameters,
     .decompose = recurrent_decompose,
     .widens = true,

@@ -1,4 +1,5 @@
-// Elementwise arithmetic and mathematical functions.
+// The primitives of elementwise arithmetic, and the mathematical functions. scalar_maps.h has the
+// formula of each.
 #include <math.h>
 
 #include "framework/ir/builder.h"
@@ -24,14 +25,14 @@ static void abs_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_
 
 static const oar_op_def abs_op = {
     OAR_MAP_OP(abs),
-    .summary = "The magnitude of each element.",
+    .summary = "The absolute value of each element.",
     .inputs = {{"x", OAR_NUMERIC}},
     .vjp = abs_vjp,
 };
 
 static const oar_op_def sign_op = {
     OAR_MAP_OP(sign),
-    .summary = "-1, 0 or 1 for each element. NaN stays NaN.",
+    .summary = "The sign of each element: -1, 0 or 1. NaN stays NaN.",
     .inputs = {{"x", OAR_NUMERIC}},
     .no_gradient = "it is piecewise constant",
 };
@@ -94,8 +95,8 @@ static const oar_op_def tanh_op = {
 // d erf(x) = 2 / sqrt(pi) exp(-x^2)
 static void erf_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *x = args->inputs[0];
-  oar_value *bell = oar_exp(b, oar_neg(b, oar_mul(b, x, x)));
-  input_grads[0] = oar_mul(b, args->output_grads[0], oar_scaled(b, bell, M_2_SQRTPI));
+  oar_value *gaussian = oar_exp(b, oar_neg(b, oar_mul(b, x, x)));
+  input_grads[0] = oar_mul(b, args->output_grads[0], oar_scaled(b, gaussian, M_2_SQRTPI));
 }
 
 static const oar_op_def erf_op = {
@@ -106,8 +107,8 @@ static const oar_op_def erf_op = {
 };
 
 static void sin_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  oar_value *slope = OAR_EMIT(b, "cos", OAR_INPUTS(args->inputs[0]));
-  input_grads[0] = oar_mul(b, args->output_grads[0], slope);
+  oar_value *derivative = OAR_EMIT(b, "cos", OAR_INPUTS(args->inputs[0]));
+  input_grads[0] = oar_mul(b, args->output_grads[0], derivative);
 }
 
 static const oar_op_def sin_op = {
@@ -118,8 +119,8 @@ static const oar_op_def sin_op = {
 };
 
 static void cos_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  oar_value *slope = oar_neg(b, OAR_EMIT(b, "sin", OAR_INPUTS(args->inputs[0])));
-  input_grads[0] = oar_mul(b, args->output_grads[0], slope);
+  oar_value *derivative = oar_neg(b, OAR_EMIT(b, "sin", OAR_INPUTS(args->inputs[0])));
+  input_grads[0] = oar_mul(b, args->output_grads[0], derivative);
 }
 
 static const oar_op_def cos_op = {
@@ -173,7 +174,7 @@ static const oar_op_def divide_op = {
     .vjp = divide_vjp,
 };
 
-// d x^y = y x^(y-1) dx + x^y log(x) dy, where 0 * infinity is taken as 0.
+// d x^y = y x^(y-1) dx + x^y log(x) dy. Where x or y is 0, a term of 0 * infinity is taken as 0.
 static void power_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *x = args->inputs[0];
   oar_value *y = args->inputs[1];
@@ -197,14 +198,14 @@ static const oar_op_def power_op = {
     .vjp = power_vjp,
 };
 
-// The gradient goes to the input that was chosen, and half to each of two that tie.
+// The gradient goes to the input that was chosen. If the two tie, each gets half.
 static void extremum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *g = args->output_grads[0];
   oar_value *tie = oar_equal(b, args->inputs[0], args->inputs[1]);
-  oar_value *share = oar_where(b, tie, oar_scaled(b, g, 0.5), g);
+  oar_value *per_input = oar_where(b, tie, oar_scaled(b, g, 0.5), g);
   for (int i = 0; i < 2; i++) {
     if (args->stop_gradients[i]) continue;
-    input_grads[i] = oar_masked(b, oar_equal(b, args->inputs[i], args->outputs[0]), share);
+    input_grads[i] = oar_masked(b, oar_equal(b, args->inputs[i], args->outputs[0]), per_input);
   }
 }
 
@@ -231,14 +232,14 @@ static const oar_op_def floor_divide_op = {
 
 static const oar_op_def remainder_op = {
     OAR_MAP_OP(remainder),
-    .summary = "What floor_divide leaves over, which has the sign of y.",
+    .summary = "The remainder of floor_divide, which has the sign of y.",
     .inputs = {{"x", OAR_INTEGER}, {"y", OAR_INTEGER}},
     .no_gradient = "it takes integers",
 };
 
 static const oar_op_def shift_right_logical_op = {
     OAR_MAP_OP(shift_right_logical),
-    .summary = "The bits of x moved right by y places, with zeros coming in.",
+    .summary = "x shifted right by y bits, with zeros shifted in.",
     .inputs = {{"x", OAR_INTEGER}, {"y", OAR_INTEGER}},
     .no_gradient = "it takes integers",
 };
@@ -267,7 +268,8 @@ static const oar_op_def expm1_op = {
 
 // The result is x - q y, where q is x / y rounded toward zero.
 static void fmod_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
-  oar_value *g = input_grads[0] = args->output_grads[0];
+  oar_value *g = args->output_grads[0];
+  input_grads[0] = g;
   if (args->stop_gradients[1]) return;
   oar_value *ratio = oar_div(b, args->inputs[0], args->inputs[1]);
   oar_value *quotient = oar_mul(b, OAR_EMIT(b, "sign", OAR_INPUTS(ratio)),
@@ -277,14 +279,16 @@ static void fmod_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input
 
 static const oar_op_def fmod_op = {
     OAR_MAP_OP(fmod),
-    .summary = "The exact remainder of x / y rounded toward zero, which has the sign of x.",
+    .summary =
+        "The remainder of x / y, as C's fmod. The quotient is rounded toward zero, so the result "
+        "has the sign of x. The result is exact.",
     .inputs = {{"x", OAR_FLOATING}, {"y", OAR_FLOATING}},
     .vjp = fmod_vjp,
 };
 
 static const oar_op_def round_op = {
     OAR_MAP_OP(round),
-    .summary = "Each element rounded to the nearest integer, and from a half to the even one.",
+    .summary = "Each element rounded to the nearest integer. A tie goes to the even integer.",
     .inputs = {{"x", OAR_FLOATING}},
     .no_gradient = "it is piecewise constant",
 };

@@ -16,7 +16,7 @@
 #include "ops/primitive/unfused_attention.h"
 #include "ops/primitive/view.h"
 
-static oar_value *packed(oar_builder *b, oar_value *q, oar_value *k, oar_value *v) {
+static oar_value *pack_qkv(oar_builder *b, oar_value *q, oar_value *k, oar_value *v) {
   return OAR_EMIT(b, "stack", OAR_INPUTS(q, k, v), OAR_ATTRIBUTES(OAR_INT("axis", -3)));
 }
 
@@ -25,7 +25,7 @@ static oar_value *const *packed_inputs(const oar_op *op) {
   return op->inputs + oar_first_attention_input(op);
 }
 
-static oar_attention_operands unpacked(oar_builder *b, const oar_op *op) {
+static oar_attention_operands unpack_operands(oar_builder *b, const oar_op *op) {
   oar_value *const *inputs = packed_inputs(op);
   oar_value *qkv = oar_widened(b, inputs[OAR_ATTENTION_QKV]);
   const oar_type *type = &inputs[OAR_ATTENTION_QKV]->type;
@@ -36,10 +36,15 @@ static oar_attention_operands unpacked(oar_builder *b, const oar_op *op) {
   oar_require_probability(b, op, "dropout_p");
   oar_value *p = inputs[OAR_ATTENTION_DROPOUT_P];
   if (p && p->type.rank) oar_fail(b, "dropout_p must be a scalar");
-  p = p ? oar_cast(b, oar_stop_gradient(b, p), OAR_FLOAT64)
-        : oar_scalar(b, OAR_FLOAT64, oar_float_attribute(op, "dropout_p"));
-  oar_attention_operands a = {op, .mask = oar_widened(b, inputs[OAR_ATTENTION_MASK]),
-                              .kept = inputs[OAR_ATTENTION_DROPOUT_MASK], .p = p};
+  if (p) {
+    p = oar_cast(b, oar_stop_gradient(b, p), OAR_FLOAT64);
+  } else {
+    p = oar_scalar(b, OAR_FLOAT64, oar_float_attribute(op, "dropout_p"));
+  }
+  oar_attention_operands a = {.op = op,
+                              .mask = oar_widened(b, inputs[OAR_ATTENTION_MASK]),
+                              .dropout_mask = inputs[OAR_ATTENTION_DROPOUT_MASK],
+                              .dropout_p = p};
   a.q = oar_unpack_qkv(b, qkv, 0);
   a.k = oar_unpack_qkv(b, qkv, 1);
   a.v = oar_unpack_qkv(b, qkv, 2);
@@ -47,7 +52,7 @@ static oar_attention_operands unpacked(oar_builder *b, const oar_op *op) {
 }
 
 static void packed_attention_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_attention_operands a = unpacked(b, op);
+  oar_attention_operands a = unpack_operands(b, op);
   outputs[0] = oar_swap_axes(b, oar_unfused_attention(b, &a), -3);
 }
 
@@ -61,14 +66,16 @@ static void packed_attention_vjp(oar_builder *b, const oar_vjp_args *args,
       OAR_EMIT(b, "packed_attention_gradient", OAR_INPUTS(g, x[0], x[1], x[2], x[3]),
                .attributes = attributes, .attribute_count = count);
   if (args->stop_gradients[OAR_ATTENTION_MASK]) return;
-  oar_attention_operands a = unpacked(b, args->op);
+
+  // No kernel gives the mask's gradient, so it takes the unfused route.
+  oar_attention_operands a = unpack_operands(b, args->op);
   oar_value *probabilities = oar_attention_probabilities(b, &a);
   oar_value *terms =
       oar_attention_score_gradient(b, &a, probabilities, oar_swap_axes(b, oar_widened(b, g), -3));
   input_grads[OAR_ATTENTION_MASK] = oar_cast_like(b, oar_sum_like(b, terms, a.mask), g);
 }
 
-// Sequences, whose axes lead, are independent, and so are heads.
+// The leading batch axes can be sharded, and so can the heads. Attention mixes all other axes.
 static int packed_label(const oar_op *op, size_t input, int axis) {
   int sequence_rank = packed_inputs(op)[OAR_ATTENTION_QKV]->type.rank - 4;
   int rank = op->inputs[input]->type.rank;
@@ -104,18 +111,16 @@ static oar_value *packed_legalize(oar_builder *b, const oar_op *op) {
 }
 
 // clang-format off
-#define PACKED_INPUTS                                                                   \
-  {"qkv", OAR_FLOATING}, {"attn_mask", OAR_FLOATING, OAR_PORT_OPTIONAL},                \
+#define PACKED_INPUTS                                                    \
+  {"qkv", OAR_FLOATING}, {"attn_mask", OAR_FLOATING, OAR_PORT_OPTIONAL}, \
   {"kept", 1 << OAR_UINT8, OAR_PORT_OPTIONAL}, {"dropout_p", OAR_FLOATING, OAR_PORT_ATTRIBUTE}
-// clang-format on
 
-// clang-format off
-#define PACKED                                                                          \
-  .outputs = {{"result"}}, .widens = true, .sharding = {.label = packed_label},         \
-  .legalize = packed_legalize, .flops = oar_attention_flops,                            \
-  .attributes = {OAR_IS_CAUSAL_ATTRIBUTE, OAR_SCALE_ATTRIBUTE,                                                      \
-                 {OAR_FLOAT("dropout_p", 0),                                            \
-                  .summary = "The chance with which `kept` was drawn. At 0, that is not read."}}
+#define PACKED_OP                                                               \
+  .outputs = {{"result"}}, .widens = true, .sharding = {.label = packed_label}, \
+  .legalize = packed_legalize, .flops = oar_attention_flops,                    \
+  .attributes = {OAR_IS_CAUSAL_ATTRIBUTE, OAR_SCALE_ATTRIBUTE,                  \
+                 {OAR_FLOAT("dropout_p", 0),                                    \
+                  .summary = "The dropout probability of `kept`, which is not read if this is 0."}}
 // clang-format on
 
 static const oar_op_def packed_attention_op = {
@@ -124,10 +129,9 @@ static const oar_op_def packed_attention_op = {
     .summary =
         "The attention within self_attention: from qkv, [..., time, 3, heads, features], to [..., "
         "time, heads, features]. attn_mask is added to the scores, and `kept` is dropout's mask "
-        "for "
-        "the probabilities. Both broadcast to [..., heads, time, time].",
+        "for the probabilities. Both broadcast to [..., heads, time, time].",
     .inputs = {PACKED_INPUTS},
-    PACKED,
+    PACKED_OP,
     .kind = OAR_KIND_ATTENTION,
     .decompose = packed_attention_decompose,
     .vjp = packed_attention_vjp,
@@ -135,7 +139,7 @@ static const oar_op_def packed_attention_op = {
 
 static void packed_attention_gradient_decompose(oar_builder *b, const oar_op *op,
                                                 oar_value **outputs) {
-  oar_attention_operands a = unpacked(b, op);
+  oar_attention_operands a = unpack_operands(b, op);
   oar_value *result = oar_swap_axes(b, a.q, -3);
   if (result && !oar_shapes_may_match(&op->inputs[0]->type, &result->type)) {
     oar_fail(b, "the gradient has shape %s, but attention gives %s",
@@ -149,7 +153,7 @@ static void packed_attention_gradient_decompose(oar_builder *b, const oar_op *op
   oar_value *dk = oar_swap_axes(b, oar_matmul(b, oar_swap_axes(b, ds, -2), a.q), -3);
   oar_value *dv = oar_swap_axes(
       b, oar_matmul(b, oar_swap_axes(b, oar_attention_dropout(b, &a, probabilities), -2), g), -3);
-  outputs[0] = oar_reshape_like(b, packed(b, dq, dk, dv), op->inputs[1]);
+  outputs[0] = oar_reshape_like(b, pack_qkv(b, dq, dk, dv), op->inputs[1]);
 }
 
 static const oar_op_def packed_attention_gradient_op = {
@@ -157,12 +161,12 @@ static const oar_op_def packed_attention_gradient_op = {
     .visibility = OAR_VISIBILITY_STORED,
     .summary = "The gradient of packed_attention's qkv, from that of its result.",
     .inputs = {{"gradient", OAR_FLOATING}, PACKED_INPUTS},
-    PACKED,
+    PACKED_OP,
     .kind = OAR_KIND_ATTENTION_GRADIENT,
     .decompose = packed_attention_gradient_decompose,
 };
 
-static oar_view per_score(const oar_value *mask, const oar_type *scores) {
+static oar_view broadcast_to_scores(const oar_value *mask, const oar_type *scores) {
   if (!mask) return (oar_view){0};
   oar_view dense = oar_view_dense(&mask->type);
   return oar_view_broadcast(&dense, scores);
@@ -170,27 +174,35 @@ static oar_view per_score(const oar_value *mask, const oar_type *scores) {
 
 oar_attention_shape oar_attention_shape_of(const oar_op *op) {
   oar_value *const *inputs = packed_inputs(op);
-  oar_type scores = inputs[OAR_ATTENTION_QKV]->type;
-  int64_t *own = scores.shape + scores.rank - 4;
-  oar_attention_shape s = {oar_product(scores.shape, scores.rank - 4), own[0], own[2], own[3],
-                           oar_flag_attribute(op, "is_causal")};
+  const oar_type *qkv = &inputs[OAR_ATTENTION_QKV]->type;
+  int batch_rank = qkv->rank - 4;
+  oar_attention_shape s = {
+      .batch = oar_product(qkv->shape, batch_rank),
+      .length = qkv->shape[batch_rank],
+      .heads = qkv->shape[batch_rank + 2],
+      .head_size = qkv->shape[batch_rank + 3],
+      .is_causal = oar_flag_attribute(op, "is_causal"),
+  };
   const oar_attribute *scale = oar_op_attribute(op, "scale");
   double p = oar_float_attribute(op, "dropout_p");
   s.scale = (float)(scale ? scale->f : 1 / sqrt((double)s.head_size));
   s.dropout_scale = (float)(p < 1 ? 1 / (1 - p) : 0);
-  own[0] = s.heads;
-  own[1] = own[2] = s.length;
-  scores.rank--;
-  s.mask = per_score(inputs[OAR_ATTENTION_MASK], &scores);
-  s.dropout_mask = per_score(inputs[OAR_ATTENTION_DROPOUT_MASK], &scores);
+
+  oar_type scores = *qkv;  // Becomes [..., heads, length, length].
+  scores.rank = batch_rank + 3;
+  scores.shape[batch_rank] = s.heads;
+  scores.shape[batch_rank + 1] = s.length;
+  scores.shape[batch_rank + 2] = s.length;
+  s.mask = broadcast_to_scores(inputs[OAR_ATTENTION_MASK], &scores);
+  s.dropout_mask = broadcast_to_scores(inputs[OAR_ATTENTION_DROPOUT_MASK], &scores);
   return s;
 }
 
 double oar_attention_flops(const oar_op *op) {
   oar_attention_shape s = oar_attention_shape_of(op);
   double keys = s.is_causal ? (double)(s.length + 1) / 2 : (double)s.length;
-  double products = op->def->kind == OAR_KIND_ATTENTION_GRADIENT ? 4 : 2;
-  return 2 * products * keys * (double)(s.batch * s.heads * s.length * s.head_size);
+  double matmuls = op->def->kind == OAR_KIND_ATTENTION_GRADIENT ? 4 : 2;
+  return 2 * matmuls * keys * (double)(s.batch * s.heads * s.length * s.head_size);
 }
 
 OAR_FAMILY(oar_packed_attention_ops, &packed_attention_op, &packed_attention_gradient_op);

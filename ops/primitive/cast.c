@@ -26,14 +26,16 @@ static void cast_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input
 static const oar_op_def cast_op = {
     .type = "cast",
     .summary =
-        "Converts to another element type. A float becomes an integer by rounding toward zero and "
-        "saturating, and NaN becomes 0. Integers wrap. Whatever is not 0 is true.",
+        "Converts x to another element type. A float becomes an integer by rounding toward zero "
+        "and saturating, and NaN becomes 0. An integer that does not fit another integer type "
+        "wraps. As a bool, anything but 0 is true.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
     .attributes = {{OAR_STRING("dtype", ""), OAR_REQUIRED, "The result's type.", oar_dtype_choices},
                    {OAR_FLAG("weak", false),
-                    .summary = "Marks a literal of a half type: arithmetic on the result, which is "
-                               "in float32, reads x unrounded."}},
+                    .summary =
+                        "Marks a literal that is cast to a half type. Arithmetic on half types "
+                        "runs in float32, and then reads the literal x without rounding it."}},
     .infer = cast_infer,
     .vjp = cast_vjp,
     .kind = OAR_KIND_CAST,

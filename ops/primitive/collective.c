@@ -1,4 +1,4 @@
-// What the data-parallel pass joins replicas and micro-batches with.
+// The ops that the data-parallel pass puts between replicas and between micro-batches.
 #include "framework/ir/builder.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
@@ -10,7 +10,7 @@ static size_t one_for_each_input(oar_builder *b, const oar_op *op) {
   return op->input_count;
 }
 
-static void like_inputs(oar_builder *b, oar_op *op) {
+static void infer_like_inputs(oar_builder *b, oar_op *op) {
   oar_require_one_dtype(b, op, 0, op->input_count);
   for (size_t i = 0; i < op->input_count; i++) op->outputs[i]->type = op->inputs[i]->type;
 }
@@ -22,21 +22,21 @@ static const oar_op_def all_reduce_op = {
     .inputs = {{"terms", OAR_NUMERIC, OAR_PORT_VARIADIC}},
     .outputs = {{"sums", .use = OAR_PORT_VARIADIC}},
     .count_outputs = one_for_each_input,
-    .infer = like_inputs,
+    .infer = infer_like_inputs,
     .no_gradient = "it comes after differentiation",
     .kind = OAR_KIND_ALL_REDUCE,
     .is_unique = true,
 };
 
-// It keeps one micro-batch's work from waiting for the next's, and what is recomputed from being
-// merged with its original.
+// An optimization barrier. It keeps one micro-batch's work from being fused with the next one's,
+// and keeps a recomputed value from being merged with its original.
 static const oar_op_def fence_op = {
     .type = "fence",
     .visibility = OAR_VISIBILITY_STORED,
     .summary = "x, unchanged, as a value that no pass merges with another or fuses across.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
-    .infer = like_inputs,
+    .infer = infer_like_inputs,
     .vjp = oar_identity_vjp,
     .kind = OAR_KIND_FENCE,
     .is_unique = true,

@@ -1,4 +1,4 @@
-// Comparisons, logic, selection and casts.
+// The primitive comparisons, and `where`, which selects by their results.
 #include "framework/ir/builder.h"
 #include "framework/ir/emit.h"
 #include "ops/primitive/map.h"

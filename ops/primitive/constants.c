@@ -1,4 +1,4 @@
-// Values that depend on no tensor's elements: constants, sizes, ranges and the form.
+// Ops whose values are known when a plan is made: constants, sizes, ranges, and the mode.
 #include <math.h>
 
 #include "framework/ir/builder.h"
@@ -27,7 +27,8 @@ static const oar_op_def constant_op = {
     .kind = OAR_KIND_CONSTANT,
 };
 
-// The product is rounded to a double before it is rounded down, so that 100 times 1.15 is 114.
+// Returns floor(size * factor). As in PyTorch, the product is first rounded to a double, so 100
+// times 1.15 gives 114.
 static oar_size scaled_size(oar_builder *b, oar_size size, double factor) {
   oar_symbol_table *sizes = &b->graph->sizes;
   if (!(factor > 0 && isfinite(factor))) {
@@ -48,13 +49,15 @@ static void size_infer(oar_builder *b, oar_op *op) {
   }
   const oar_attribute *factor = oar_op_attribute(op, "factor");
   if (factor) size = scaled_size(b, size, factor->f);
-  op->outputs[0]->type = (oar_type){OAR_INT64};
+  op->outputs[0]->type = (oar_type){.dtype = OAR_INT64};
   oar_set_symbolic_data(b, op->outputs[0], &size);
 }
 
 static const oar_op_def size_op = {
     .type = "size",
-    .summary = "The number of elements along some axes, as an int64 scalar that shapes can use.",
+    .summary =
+        "The number of elements along some axes, as an int64 scalar. The result may be used in "
+        "shapes.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
     .attributes = {{OAR_LIST_ATTRIBUTE("axis"), OAR_OPTIONAL, "The axes. By default, all."},
@@ -67,13 +70,14 @@ static const oar_op_def size_op = {
 
 static void shape_infer(oar_builder *b, oar_op *op) {
   const oar_type *type = &op->inputs[0]->type;
-  op->outputs[0]->type = (oar_type){OAR_INT64, 1, {type->rank}};
+  op->outputs[0]->type = (oar_type){.dtype = OAR_INT64, .rank = 1, .shape = {type->rank}};
   oar_set_symbolic_data(b, op->outputs[0], type->shape);
 }
 
 static const oar_op_def shape_op = {
     .type = "shape",
-    .summary = "The sizes of a tensor, as an int64 vector that shapes can use.",
+    .summary =
+        "The shape of x, as an int64 vector. The result may be passed as another op's shape.",
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
     .infer = shape_infer,
@@ -81,14 +85,16 @@ static const oar_op_def shape_op = {
     .kind = OAR_KIND_SIZE,
 };
 
-// For bounds that are numbers. They may be of any magnitude, at which sizes would saturate.
+// Returns the length of a range whose bounds are attributes. They may be any int64, so this avoids
+// the arithmetic on sizes, which saturates.
 static oar_size arange_length(const oar_op *op) {
   const oar_attribute *stop = oar_op_attribute(op, "stop");
   int64_t start = oar_int_attribute(op, "start"), step = oar_int_attribute(op, "step");
   int64_t from = stop ? start : 0, to = stop ? stop->i : start;
   if (step > 0 ? to <= from : to >= from) return 0;
   uint64_t span = step > 0 ? (uint64_t)to - (uint64_t)from : (uint64_t)from - (uint64_t)to;
-  uint64_t length = (span - 1) / (step > 0 ? (uint64_t)step : -(uint64_t)step) + 1;
+  uint64_t stride = step > 0 ? (uint64_t)step : -(uint64_t)step;
+  uint64_t length = (span - 1) / stride + 1;
   return length < OAR_SIZE_LIMIT ? (oar_size)length : OAR_SIZE_LIMIT;
 }
 
@@ -101,7 +107,7 @@ static void arange_infer(oar_builder *b, oar_op *op) {
   if (!step) oar_fail(b, "step must not be 0");
   if (!oar_builder_ok(b)) return;
   if (!op->inputs[0] && !op->inputs[1]) {
-    op->outputs[0]->type = (oar_type){OAR_INT64, 1, {arange_length(op)}};
+    op->outputs[0]->type = (oar_type){.dtype = OAR_INT64, .rank = 1, .shape = {arange_length(op)}};
     return;
   }
 
@@ -111,8 +117,8 @@ static void arange_infer(oar_builder *b, oar_op *op) {
       step > 0 ? oar_size_subtract(sizes, to, from) : oar_size_subtract(sizes, from, to);
   int64_t stride = step > 0 ? step : -step;
   oar_size count = oar_size_divide(sizes, oar_size_add(sizes, span, stride - 1), stride);
-  op->outputs[0]->type =
-      (oar_type){OAR_INT64, 1, {oar_is_symbol(count) ? count : oar_max(count, 0)}};
+  op->outputs[0]->type = (oar_type){
+      .dtype = OAR_INT64, .rank = 1, .shape = {oar_is_symbol(count) ? count : oar_max(count, 0)}};
 }
 
 static void arange_reference(const oar_op *op, void *const *inputs, void *const *outputs,
@@ -121,17 +127,20 @@ static void arange_reference(const oar_op *op, void *const *inputs, void *const 
   uint64_t start = oar_op_attribute(op, "stop") ? (uint64_t)oar_int_attribute(op, "start") : 0;
   uint64_t step = (uint64_t)oar_int_attribute(op, "step");
   uint64_t *result = outputs[0];
-  for (int64_t i = 0; i < op->outputs[0]->type.shape[0]; i++)
+  for (int64_t i = 0; i < op->outputs[0]->type.shape[0]; i++) {
     result[i] = start + (uint64_t)i * step;
+  }
 }
 
 static const oar_op_def arange_op = {
     .type = "arange",
-    .summary = "The int64 numbers from start up to stop or, given only one bound, from 0 up to it.",
+    .summary =
+        "The int64 numbers from start up to stop, as Python's range. Given only one bound, they "
+        "run from 0 up to it.",
     .inputs = {{"start", OAR_SIZES, OAR_PORT_ATTRIBUTE}, {"stop", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_INT("start", 0), OAR_REQUIRED, "The first number."},
-                   {OAR_INT("stop", 0), OAR_OPTIONAL, "The bound, which is left out."},
+                   {OAR_INT("stop", 0), OAR_OPTIONAL, "The bound, which is excluded."},
                    {OAR_INT("step", 1), .summary = "The distance between numbers."}},
     .infer = arange_infer,
     .no_gradient = "it gives integers",
@@ -142,16 +151,17 @@ static const oar_op_def arange_op = {
 
 static void is_training_infer(oar_builder *b, oar_op *op) {
   (void)b;
-  op->outputs[0]->type = (oar_type){OAR_BOOL};
+  op->outputs[0]->type = (oar_type){.dtype = OAR_BOOL};
   op->reads_mode = true;
 }
 
 static const oar_op_def is_training_op = {
     .type = "is_training",
     .summary =
-        "A bool scalar: true in a training step, and false in inference. Given a layer's "
-        "parameters, it is also false if the layer is frozen: if nothing trains its weight and "
-        "bias or, with neither, if every optimizer has a frozen group that matches its statistic.",
+        "A bool scalar that is true in a training step and false in inference. If it is given a "
+        "layer's parameters, it is also false while that layer is frozen. A layer is frozen if no "
+        "optimizer trains its weight or its bias. A layer that has neither is frozen if every "
+        "optimizer has a frozen group that matches its running statistic.",
     .inputs = {{"weight", OAR_FLOATING, OAR_PORT_OPTIONAL},
                {"bias", OAR_FLOATING, OAR_PORT_OPTIONAL},
                {"statistic", OAR_FLOATING, OAR_PORT_OPTIONAL}},

@@ -14,11 +14,12 @@ static void update_infer(oar_builder *b, oar_op *op) {
   const oar_value *value = op->inputs[1];
   if (!state->op->state) oar_fail(b, "only a parameter can be updated");
   const oar_attribute *momentum = oar_op_attribute(op, "momentum");
-  // An average of a half type is moved in float32, towards a value that may be beyond its range.
+  // A running average in a half type may be given a float32 value, which the half type might not be
+  // able to hold.
   bool is_wide = momentum && oar_is_half(state->type.dtype) && value->type.dtype == OAR_FLOAT32;
   if (!is_wide) oar_require_one_dtype(b, op, 0, 2);
   if (momentum && !(momentum->f >= 0 && momentum->f <= 1 && oar_is_floating(state->type.dtype))) {
-    oar_fail(b, "a momentum must lie in [0, 1], and the parameter be floating");
+    oar_fail(b, "momentum must lie in [0, 1], and needs a floating parameter");
   }
   if (oar_shapes_may_match(&state->type, &value->type)) return;
   oar_fail(b, "the parameter has shape %s, but its new value has %s",
@@ -28,12 +29,13 @@ static void update_infer(oar_builder *b, oar_op *op) {
 static const oar_op_def update_op = {
     .type = "update",
     .summary =
-        "Gives a parameter a new value at the end of a training step that has not failed. Every op "
-        "reads the old one. Inference runs no updates.",
+        "Gives a parameter a new value at the end of a training step, unless the step fails. "
+        "During the step, every op reads the old value. Inference runs no updates.",
     .inputs = {{"parameter", OAR_ANY}, {"value", OAR_ANY}},
-    .attributes = {{OAR_FLOAT("momentum", 0), OAR_OPTIONAL,
-                    "Moves it only this share of the way, as a running average. Several such "
-                    "updates of one parameter apply in turn."}},
+    .attributes =
+        {{OAR_FLOAT("momentum", 0), OAR_OPTIONAL,
+          "If set, the parameter moves only this fraction of the way to the value, as a running "
+          "average does. Several such updates of one parameter apply one after another."}},
     .infer = update_infer,
     .no_gradient = "it has no outputs",
     .kind = OAR_KIND_UPDATE,
@@ -41,7 +43,7 @@ static const oar_op_def update_op = {
 
 static void keep_infer(oar_builder *b, oar_op *op) { (void)b, (void)op; }
 
-// Has a value computed although nothing reads it, as a check must be.
+// Protects a value that nothing reads, such as a check's result, from dead-code elimination.
 static const oar_op_def keep_op = {
     .type = "keep",
     .visibility = OAR_VISIBILITY_TRANSIENT,
@@ -51,7 +53,8 @@ static const oar_op_def keep_op = {
     .kind = OAR_KIND_KEEP,
 };
 
-// Unless the condition holds, the step updates nothing but the states that follow it.
+// If the condition is false, the step skips all updates but those of the `exempt` states. Loss
+// scaling uses this to skip a step whose gradients overflow.
 static const oar_op_def skip_unless_op = {
     .type = "skip_unless",
     .visibility = OAR_VISIBILITY_TRANSIENT,
@@ -77,7 +80,8 @@ static void check_reference(const oar_op *op, void *const *inputs, void *const *
   int64_t count = oar_element_count(type);
   for (int64_t i = 0; i < count; i++) {
     if (oar_load_int(OAR_BOOL, inputs[1], i)) continue;
-    *fault = (oar_fault){op, i, oar_load_float(type->dtype, inputs[0], i)};
+    *fault =
+        (oar_fault){.op = op, .position = i, .value = oar_load_float(type->dtype, inputs[0], i)};
     return;
   }
   oar_cast_elements(type->dtype, inputs[0], type->dtype, outputs[0], count);
@@ -88,9 +92,11 @@ static oar_phrase check_explain(const oar_fault *fault) {
   const char *complaint = oar_op_attribute(fault->op, "complaint")->s;
   const oar_attribute *limit = oar_op_attribute(fault->op, "limit");
   const char *gap = limit ? strstr(complaint, placeholder) : NULL;
-  oar_phrase filled = gap ? oar_phrasef("%.*s%" PRId64 "%s", (int)(gap - complaint), complaint,
-                                        limit->i, gap + strlen(placeholder))
-                          : oar_phrasef("%s", complaint);
+  oar_phrase filled = oar_phrasef("%s", complaint);
+  if (gap) {
+    filled = oar_phrasef("%.*s%" PRId64 "%s", (int)(gap - complaint), complaint, limit->i,
+                         gap + strlen(placeholder));
+  }
   return oar_phrasef("%s %s%s %s", oar_op_attribute(fault->op, "subject")->s,
                      oar_fault_value_phrase(fault).text, oar_fault_row_phrase(fault).text,
                      filled.text);
@@ -99,15 +105,18 @@ static oar_phrase check_explain(const oar_fault *fault) {
 static const oar_op_def check_op = {
     .type = "check",
     .summary =
-        "x, unchanged. A step that needs it fails if the condition is false anywhere, with the "
-        "message \"SUBJECT VALUE in row N COMPLAINT\".",
+        "x, unchanged, after a run-time check. A step that needs the result fails if the condition "
+        "is false anywhere, with the message \"SUBJECT VALUE in row N COMPLAINT\".",
     .inputs = {{"x", OAR_ANY},
                {"condition", OAR_BOOLEAN},
                {"limit", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
-    .attributes = {{OAR_STRING("subject", "value"), .summary = "What an element of x is."},
-                   {OAR_STRING("complaint", "is not allowed"), .summary = "What is wrong with it."},
-                   {OAR_INT("limit", 0), OAR_OPTIONAL, "Replaces {limit} in the complaint."}},
+    .attributes = {{OAR_STRING("subject", "value"),
+                    .summary = "What the message calls an element of x."},
+                   {OAR_STRING("complaint", "is not allowed"),
+                    .summary = "What the message says is wrong with the element."},
+                   {OAR_INT("limit", 0), OAR_OPTIONAL,
+                    "A number that replaces {limit} in the complaint."}},
     .infer = check_infer,
     .vjp = oar_identity_vjp,
     .kind = OAR_KIND_CHECK,

@@ -4,10 +4,11 @@
 
 #include "framework/ir/op_def.h"
 
-// The faulty element. Devices report it as a double, so a huge integer is "about" that number.
+// Formats the faulty element. Devices report it as a double, so an integer from 2^53 up reads
+// "about N".
 oar_phrase oar_fault_value_phrase(const oar_fault *fault);
 
-// " in row 5", or nothing for a scalar.
+// Returns a phrase such as " in row 5", or an empty one for a scalar.
 oar_phrase oar_fault_row_phrase(const oar_fault *fault);
 
 #endif  // OARLOCK_OPS_PRIMITIVE_FAULT_PHRASES_H_

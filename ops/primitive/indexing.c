@@ -1,4 +1,5 @@
-// Ops that read and write at indices that are data, and so can be out of range.
+// gather and scatter_add, which read and write at indices that are data. An index may therefore be
+// out of range, which fails the step.
 #include <inttypes.h>
 #include <string.h>
 
@@ -17,10 +18,12 @@ static oar_type gathered_type(oar_builder *b, const oar_op *op) {
   if (x->rank - 1 + indices->rank > OAR_MAX_RANK) {
     oar_fail(b, "the result would have more than %d axes", OAR_MAX_RANK);
   }
-  oar_type type = {x->dtype};
+  oar_type type = {.dtype = x->dtype};
   for (int i = 0; i < x->rank && oar_builder_ok(b); i++) {
-    for (int j = 0; j < (i == axis ? indices->rank : 1); j++) {
-      type.shape[type.rank++] = i == axis ? indices->shape[j] : x->shape[i];
+    if (i == axis) {
+      for (int j = 0; j < indices->rank; j++) type.shape[type.rank++] = indices->shape[j];
+    } else {
+      type.shape[type.rank++] = x->shape[i];
     }
   }
   return type;
@@ -36,7 +39,7 @@ static bool indices_are_valid(const oar_op *op, const void *indices, oar_fault *
   for (int64_t i = 0; i < oar_element_count(type); i++) {
     int64_t index = oar_load_int(type->dtype, indices, i);
     if (index >= -size && index < size) continue;
-    *fault = (oar_fault){op, i, (double)index};
+    *fault = (oar_fault){.op = op, .position = i, .value = (double)index};
     return false;
   }
   return true;
@@ -91,10 +94,13 @@ static const oar_op_def gather_op = {
     .type = "gather",
     .summary =
         "The slices of x at the given indices along an axis, as NumPy's take. A negative index "
-        "counts from the end, and one out of range fails the step.",
+        "counts from the end. An index that is out of range fails the step.",
     .inputs = {{"x", OAR_ANY}, {"indices", OAR_INTEGER}},
     .outputs = {{"result"}},
-    .attributes = {{OAR_INT("axis", 0), .summary = "The axis that the indices' axes replace."}},
+    .attributes =
+        {{OAR_INT("axis", 0),
+          .summary =
+              "The axis of x that is indexed. In the result, the axes of the indices replace it."}},
     .infer = gather_infer,
     .vjp = gather_vjp,
     .kind = OAR_KIND_GATHER,
@@ -115,7 +121,8 @@ static void scatter_add_infer(oar_builder *b, oar_op *op) {
   op->outputs[0]->type = op->inputs[0]->type;
 }
 
-// A reference kernel has only the stack for its sums, and so takes this many elements at a time.
+// A step allocates nothing, so the reference kernel keeps its accumulators on the stack, and works
+// through the result this many elements at a time.
 enum { SCATTERED_AT_ONCE = 4096 };
 
 // Adds the updates to the elements from `first` up to `end` of the result, which is a copy of x.
@@ -123,7 +130,8 @@ static void add_updates(const oar_op *op, void *const *inputs, void *result, int
                         int64_t end) {
   oar_dtype dtype = op->outputs[0]->type.dtype;
   const oar_axis_extents x = indexed_axis(op);
-  int64_t count = oar_element_count(&op->inputs[1]->type), outer = first / x.inner / x.size;
+  int64_t count = oar_element_count(&op->inputs[1]->type);
+  int64_t outer = first / x.inner / x.size;
   oar_accumulator sums[SCATTERED_AT_ONCE];
   memset(sums, 0, (size_t)(end - first) * sizeof *sums);
   for (int64_t i = 0; i < count; i++) {
@@ -181,8 +189,8 @@ static int scatter_add_label(const oar_op *op, size_t input, int axis) {
 static const oar_op_def scatter_add_op = {
     .type = "scatter_add",
     .summary =
-        "x with the updates added to the slices that gather would read. Updates to one index are "
-        "added in order.",
+        "x with the updates added at the given indices along an axis. The updates go to the slices "
+        "that gather would read. Several updates to one index are added in order.",
     .inputs = {{"x", OAR_NUMERIC}, {"indices", OAR_INTEGER}, {"updates", OAR_NUMERIC}},
     .outputs = {{"result"}},
     .attributes = {{OAR_INT("axis", 0), .summary = "The axis of x that is indexed."}},

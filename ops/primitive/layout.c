@@ -1,4 +1,5 @@
-// Ops that see the same elements in another shape or order.
+// Views that show the same elements in another shape or order: reshapes, transpose and broadcast.
+// In a plan they become strides, and copy nothing unless they must.
 #include "framework/ir/builder.h"
 #include "framework/ir/emit.h"
 #include "ops/primitive/schema.h"
@@ -7,7 +8,7 @@
 #include "ops/primitive/shorthands.h"
 #include "ops/primitive/view.h"
 
-#define RESHAPING                                                     \
+#define RESHAPE_OP                                                    \
   .outputs = {{"result"}}, .kind = OAR_KIND_RESHAPE, .is_view = true, \
   .sharding = {.regroups = true, .linearity = OAR_LINEAR}, .reference = oar_view_reference
 
@@ -30,16 +31,17 @@ static const oar_op_def identity_op = {
     .inputs = {{"x", OAR_ANY}},
     .infer = identity_infer,
     .vjp = oar_identity_vjp,
-    RESHAPING,
+    RESHAPE_OP,
 };
 
 static const oar_op_def stop_gradient_op = {
     .type = "stop_gradient",
-    .summary = "x, which gradients treat as a constant.",
+    .summary =
+        "x, unchanged. Differentiation treats the result as a constant, as with PyTorch's detach.",
     .inputs = {{"x", OAR_ANY}},
     .infer = identity_infer,
     .no_gradient = "that is its purpose",
-    RESHAPING,
+    RESHAPE_OP,
 };
 
 static void reshape_infer(oar_builder *b, oar_op *op) {
@@ -70,10 +72,10 @@ static const oar_op_def reshape_op = {
     .summary = "The same elements, in row-major order, in another shape.",
     .inputs = {{"x", OAR_ANY}, {"shape", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED,
-                    "The new sizes. One may be -1, to take what remains."}},
+                    "The new sizes. One may be -1, and is then inferred from the others."}},
     .infer = reshape_infer,
     .vjp = reshape_vjp,
-    RESHAPING,
+    RESHAPE_OP,
 };
 
 static void flatten_infer(oar_builder *b, oar_op *op) {
@@ -94,13 +96,13 @@ static void flatten_infer(oar_builder *b, oar_op *op) {
 
 static const oar_op_def flatten_op = {
     .type = "flatten",
-    .summary = "Merges a run of axes into one: by default, all but the first.",
+    .summary = "Merges consecutive axes into one. By default, it merges all axes but the first.",
     .inputs = {{"x", OAR_ANY}},
     .attributes = {{OAR_INT("start_axis", 1), .summary = "The first axis to merge."},
-                   {OAR_INT("end_axis", -1), .summary = "The last."}},
+                   {OAR_INT("end_axis", -1), .summary = "The last axis to merge."}},
     .infer = flatten_infer,
     .vjp = reshape_vjp,
-    RESHAPING,
+    RESHAPE_OP,
 };
 
 static void expand_dims_infer(oar_builder *b, oar_op *op) {
@@ -110,10 +112,11 @@ static void expand_dims_infer(oar_builder *b, oar_op *op) {
     oar_fail(b, "the result would have more than %d axes", OAR_MAX_RANK);
     return;
   }
-  oar_type to = {from->dtype, (int)rank};
+  oar_type to = {.dtype = from->dtype, .rank = (int)rank};
   unsigned added = oar_resolve_axes(b, op, to.rank);
   for (int axis = 0, next = 0; axis < to.rank; axis++) {
-    to.shape[axis] = added >> axis & 1 ? 1 : from->shape[next++];
+    bool is_added = added >> axis & 1;
+    to.shape[axis] = is_added ? 1 : from->shape[next++];
   }
   set_reshaped(b, op, &to);
 }
@@ -122,16 +125,17 @@ static const oar_op_def expand_dims_op = {
     .type = "expand_dims",
     .summary = "Inserts axes of size 1.",
     .inputs = {{"x", OAR_ANY}},
-    .attributes = {{OAR_LIST_ATTRIBUTE("axis"), OAR_REQUIRED, "Their places in the result."}},
+    .attributes = {{OAR_LIST_ATTRIBUTE("axis"), OAR_REQUIRED,
+                    "The positions of the new axes in the result."}},
     .infer = expand_dims_infer,
     .vjp = reshape_vjp,
-    RESHAPING,
+    RESHAPE_OP,
 };
 
 static void squeeze_infer(oar_builder *b, oar_op *op) {
   const oar_type *from = &op->inputs[0]->type;
   unsigned removed = oar_resolve_axes(b, op, from->rank);
-  oar_type to = {from->dtype};
+  oar_type to = {.dtype = from->dtype};
   for (int axis = 0; axis < from->rank; axis++) {
     if (!(removed >> axis & 1)) {
       to.shape[to.rank++] = from->shape[axis];
@@ -150,7 +154,7 @@ static const oar_op_def squeeze_op = {
     .attributes = {{OAR_LIST_ATTRIBUTE("axis"), OAR_REQUIRED, "The axes to remove."}},
     .infer = squeeze_infer,
     .vjp = reshape_vjp,
-    RESHAPING,
+    RESHAPE_OP,
 };
 
 static void transpose_infer(oar_builder *b, oar_op *op) {
@@ -196,7 +200,8 @@ static const oar_op_def transpose_op = {
     .inputs = {{"x", OAR_ANY}},
     .outputs = {{"result"}},
     .attributes = {{OAR_LIST_ATTRIBUTE("axes"), OAR_OPTIONAL,
-                    "Which axis of x each of the result's is. By default they are reversed."}},
+                    "For each axis of the result, the axis of x that it comes from. By default, "
+                    "the axes are reversed."}},
     .infer = transpose_infer,
     .vjp = transpose_vjp,
     .kind = OAR_KIND_TRANSPOSE,

@@ -1,3 +1,5 @@
+// The shape rule and the reference kernel of the elementwise primitives, from the table in
+// scalar_maps.h.
 #include "ops/primitive/map.h"
 
 #include <math.h>
@@ -17,10 +19,11 @@ double oar_map_floats(oar_map map, double a, double b, double c) {
     OAR_FLOATING_MAPS(CASE)
     OAR_COMPARISONS(CASE)
     OAR_SELECTIONS(CASE)
-    default: return NAN;
+    default: return NAN;  // No schema lets floats reach a map that has no floating row.
   }
 }
 
+// No schema lets integers reach a map that has no integer row, so the default is never taken.
 #define DEFINE_INTEGER_MAP(function, type, unsigned_type)        \
   static int64_t function(oar_map map, type a, type b, type c) { \
     typedef type T;                                              \
@@ -64,33 +67,35 @@ void oar_map_reference(const oar_op *op, void *const *inputs, void *const *outpu
   }
   int64_t count = oar_element_count(result);
   for (int64_t i = 0; i < count; i++) {
-    double x[3] = {0};
-    int64_t n[3] = {0};
+    double floats[3] = {0};
+    int64_t ints[3] = {0};
     for (size_t k = 0; k < op->input_count; k++) {
       int64_t at = oar_view_locate(&views[k], i);
       if (oar_is_floating(dtype)) {
-        x[k] = oar_load_float(op->inputs[k]->type.dtype, inputs[k], at);
+        floats[k] = oar_load_float(op->inputs[k]->type.dtype, inputs[k], at);
       } else {
-        n[k] = oar_load_int(op->inputs[k]->type.dtype, inputs[k], at);
+        ints[k] = oar_load_int(op->inputs[k]->type.dtype, inputs[k], at);
       }
     }
     if (oar_is_floating(dtype)) {
-      oar_store_float(result->dtype, outputs[0], i, oar_map_floats(map, x[0], x[1], x[2]));
+      oar_store_float(result->dtype, outputs[0], i,
+                      oar_map_floats(map, floats[0], floats[1], floats[2]));
     } else {
-      oar_store_int(result->dtype, outputs[0], i, oar_map_ints(map, dtype, n[0], n[1], n[2]));
+      oar_store_int(result->dtype, outputs[0], i,
+                    oar_map_ints(map, dtype, ints[0], ints[1], ints[2]));
     }
   }
 }
 
 // Arithmetic on sizes is followed symbolically, so that its results can serve as shapes.
-static void infer_contents(oar_builder *b, oar_op *op) {
+static void infer_symbolic_data(oar_builder *b, oar_op *op) {
   oar_size (*operation)(oar_symbol_table *, oar_size, oar_size);
   switch (op->def->map) {
     case OAR_MAP_add: operation = oar_size_add; break;
     case OAR_MAP_subtract: operation = oar_size_subtract; break;
     case OAR_MAP_multiply: operation = oar_size_multiply; break;
     case OAR_MAP_floor_divide: operation = oar_size_divide; break;
-    default: return;
+    default: return;  // The result of any other map is ordinary data, not a size.
   }
   const oar_value *x = op->inputs[0];
   const oar_value *y = op->inputs[1];
@@ -112,7 +117,8 @@ bool oar_map_is_transcendental(oar_map map) {
 
 void oar_infer_map(oar_builder *b, oar_op *op) {
   oar_map map = (oar_map)op->def->map;
-  oar_require_one_dtype(b, op, map == OAR_MAP_where, op->input_count);
+  size_t first_typed = map == OAR_MAP_where ? 1 : 0;  // The condition of `where` is a bool.
+  oar_require_one_dtype(b, op, first_typed, op->input_count);
   oar_type type = op->inputs[0]->type;
   for (size_t i = 1; i < op->input_count; i++) {
     if (oar_broadcast_shapes(b, &type, &op->inputs[i]->type)) continue;
@@ -123,5 +129,5 @@ void oar_infer_map(oar_builder *b, oar_op *op) {
   }
   type.dtype = op->def->compares ? OAR_BOOL : op->inputs[op->input_count - 1]->type.dtype;
   op->outputs[0]->type = type;
-  infer_contents(b, op);
+  infer_symbolic_data(b, op);
 }

@@ -1,4 +1,5 @@
-// What the elementwise primitives share: one shape rule and one reference kernel.
+// What the elementwise primitives share: one shape rule and one reference kernel. Such an op is
+// called a map, and applies one row of scalar_maps.h to each element.
 #ifndef OARLOCK_OPS_PRIMITIVE_MAP_H_
 #define OARLOCK_OPS_PRIMITIVE_MAP_H_
 
@@ -12,21 +13,23 @@
   .is_fusible = true, .sharding.label = oar_label_elementwise, .map = OAR_MAP_##name,   \
   .reference = oar_map_reference
 
+// The shape rule and the reference kernel of every map.
 void oar_infer_map(oar_builder *b, oar_op *op);
 oar_reference_kernel oar_map_reference;
 
-// One map on scalars. Floating types all compute in float64.
+// These apply one map to scalars, and ignore the arguments that it does not take. All floating
+// types compute in float64.
 double oar_map_floats(oar_map map, double a, double b, double c);
 int64_t oar_map_ints(oar_map map, oar_dtype dtype, int64_t a, int64_t b, int64_t c);
 
+// Whether the map is one of OAR_TRANSCENDENTAL_MAPS, which cost far more than an addition.
 bool oar_map_is_transcendental(oar_map map);
 
-// What a reduction with this map gives for no elements.
+// Returns the identity element of add, maximum or minimum: what a reduction gives for no elements.
 double oar_map_identity(oar_map map, oar_dtype dtype);
 
-// clang-format off
+// The fields of an op that compares two tensors.
 #define OAR_COMPARISON_OP \
   .inputs = {{"x", OAR_ANY}, {"y", OAR_ANY}}, .no_gradient = "it gives bools", .compares = true
-// clang-format on
 
 #endif  // OARLOCK_OPS_PRIMITIVE_MAP_H_

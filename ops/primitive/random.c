@@ -1,4 +1,5 @@
-// Randomness as dataflow: a draw from a generator selects a stream, which random_bits indexes.
+// Counter-based random numbers as dataflow. A `draw` from a generator selects a Philox4x32-10
+// stream, and `random_bits` gives that stream's words. docs/randomness.md has the whole scheme.
 #include <string.h>
 
 #include "framework/ir/builder.h"
@@ -8,7 +9,8 @@
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
 
-static void note_generator(oar_builder *b, const char *name) {
+// Adds a named generator to the graph's list, unless it is there. "" is the default generator.
+static void register_generator(oar_builder *b, const char *name) {
   if (strlen(name) > OAR_LONGEST_GENERATOR_NAME) oar_fail(b, "the generator's name is too long");
   OAR_EACH (known, b->graph->generators) {
     if (strcmp(*known, name) == 0) return;
@@ -18,39 +20,43 @@ static void note_generator(oar_builder *b, const char *name) {
 
 static void draw_infer(oar_builder *b, oar_op *op) {
   if (op->inputs[0] && op->inputs[0]->type.rank) oar_fail(b, "the seed must be a scalar");
-  note_generator(b, oar_op_attribute(op, "generator")->s);
-  op->outputs[0]->type = op->outputs[1]->type = (oar_type){OAR_INT64};
+  register_generator(b, oar_op_attribute(op, "generator")->s);
+  op->outputs[0]->type = (oar_type){.dtype = OAR_INT64};
+  op->outputs[1]->type = (oar_type){.dtype = OAR_INT64};
   op->is_random = true;
 }
 
 // clang-format off
-#define DRAW                                                                                 \
-  .outputs = {{"key"}, {"stream"}},                                                          \
-  .attributes = {{OAR_INT("seed", 0), OAR_OPTIONAL, "Draws the same at every step."},        \
+#define DRAW                                                                                   \
+  .outputs = {{"key"}, {"stream"}},                                                            \
+  .attributes = {{OAR_INT("seed", 0), OAR_OPTIONAL,                                            \
+                  "If set, every step draws the same numbers, from this seed."},               \
                  {OAR_STRING("generator", ""), .summary = "A named generator to draw from."}}, \
-  .infer = draw_infer,                                                                       \
-  .no_gradient = "it gives integers",                                                        \
+  .infer = draw_infer,                                                                         \
+  .no_gradient = "it gives integers",                                                          \
   .kind = OAR_KIND_DRAW
 // clang-format on
 
 static const oar_op_def draw_op = {
     .type = "draw",
     .summary =
-        "Two int64 scalars that select a stream for random_bits. They follow from the generator's "
-        "seed and offset and from this op's name, or else from `seed` alone.",
+        "Two int64 scalars that select a stream of random numbers for random_bits. They depend on "
+        "the generator's seed and offset and on this op's name. If `seed` is set, they depend on "
+        "it alone.",
     .inputs = {{"seed", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     DRAW,
 };
 
-// A draw within a loop, which has run `turn` times before in this step.
+// A draw within a loop. Its second input counts how often it has already run in this step.
 static const oar_op_def draw_at_op = {
     .type = "draw_at",
     .visibility = OAR_VISIBILITY_TRANSIENT,
-    .inputs = {{"seed", OAR_SIZES, OAR_PORT_ATTRIBUTE}, {"turn", OAR_SIZES}},
+    .inputs = {{"seed", OAR_SIZES, OAR_PORT_ATTRIBUTE}, {"iteration", OAR_SIZES}},
     DRAW,
 };
 
-// What a draw becomes, once the form says which offset it reads.
+// A draw is lowered to these two maps once the mode, training or inference, says which of the
+// generator's offsets it reads.
 #define PHILOX_HALF                                                               \
   .visibility = OAR_VISIBILITY_TRANSIENT,                                         \
   .inputs = {{"key", OAR_SIZES}, {"position", OAR_SIZES}, {"stream", OAR_SIZES}}, \
@@ -83,7 +89,9 @@ static void random_bits_reference(const oar_op *op, void *const *inputs, void *c
 
 static const oar_op_def random_bits_op = {
     .type = "random_bits",
-    .summary = "The 32-bit words of a draw's Philox4x32-10 stream, in row-major order, as int32.",
+    .summary =
+        "Random bits as an int32 tensor. The elements, in row-major order, are the 32-bit words of "
+        "the Philox4x32-10 stream that a draw has selected.",
     .inputs = {{"key", OAR_SIZES}, {"stream", OAR_SIZES}, {"shape", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."},

@@ -1,4 +1,4 @@
-// Reductions along axes.
+// The primitive reductions along axes: sum, sum_to, max and min.
 #include "ops/primitive/reduction.h"
 
 #include "framework/ir/builder.h"
@@ -13,25 +13,26 @@
 #include "ops/primitive/view.h"
 
 // clang-format off
-#define REDUCING(scalar_map)                                                      \
-  .outputs = {{"result"}}, .kind = OAR_KIND_REDUCE, .map = OAR_MAP_##scalar_map,  \
+#define REDUCTION_OP(scalar_map)                                                 \
+  .outputs = {{"result"}}, .kind = OAR_KIND_REDUCE, .map = OAR_MAP_##scalar_map, \
   .is_fusible = true, .sharding.label = reduce_label, .reference = reduce_reference
 // clang-format on
 
-static oar_dtype accumulator_of(oar_dtype dtype) {
-  return oar_is_half(dtype) ? OAR_FLOAT32 : oar_is_floating(dtype) ? dtype : OAR_INT64;
+static oar_dtype accumulation_dtype(oar_dtype dtype) {
+  if (oar_is_half(dtype)) return OAR_FLOAT32;
+  return oar_is_floating(dtype) ? dtype : OAR_INT64;
 }
 
 oar_dtype oar_sum_prod_dtype(const oar_op *op) {
   const oar_attribute *given = oar_op_attribute(op, "dtype");
   if (given) return oar_dtype_named(given->s);
-  oar_dtype own = op->inputs[0]->type.dtype;
-  return oar_is_floating(own) ? own : OAR_INT64;
+  oar_dtype input_dtype = op->inputs[0]->type.dtype;
+  return oar_is_floating(input_dtype) ? input_dtype : OAR_INT64;
 }
 
 oar_value *oar_sum_prod_terms(oar_builder *b, const oar_op *op) {
   oar_dtype dtype = oar_sum_prod_dtype(op);
-  return oar_cast(b, oar_cast(b, op->inputs[0], dtype), accumulator_of(dtype));
+  return oar_cast(b, oar_cast(b, op->inputs[0], dtype), accumulation_dtype(dtype));
 }
 
 size_t oar_upgrade_sum_prod(const oar_op_def *def, int version, const oar_value *x,
@@ -46,9 +47,9 @@ size_t oar_upgrade_sum_prod(const oar_op_def *def, int version, const oar_value 
 oar_value *oar_sum_between_casts(oar_builder *b, const oar_op *op) {
   if (op->def->kind != OAR_KIND_REDUCE || op->def->map != OAR_MAP_add) return NULL;
   oar_dtype dtype = oar_sum_prod_dtype(op);
-  if (op->inputs[0]->type.dtype == dtype && accumulator_of(dtype) == dtype) return NULL;
+  if (op->inputs[0]->type.dtype == dtype && accumulation_dtype(dtype) == dtype) return NULL;
   oar_value *inputs[] = {oar_sum_prod_terms(b, op), oar_op_input(op, 1)};
-  oar_attribute attributes[2];
+  oar_attribute attributes[2];  // All but "dtype", which comes last.
   size_t count = oar_copy_attributes(op, oar_attribute_count(op->def) - 1, attributes);
   oar_value *total = OAR_EMIT(b, op->def->type, .inputs = inputs, .input_count = op->input_count,
                               .attributes = attributes, .attribute_count = count);
@@ -74,7 +75,7 @@ oar_type oar_reduction_kept_type(const oar_op *op) {
   for (size_t i = 0; axes && i < axes->count; i++) {
     kept.shape[(axes->ints[i] + kept.rank) % kept.rank] = 1;
   }
-  // With no axes, the result broadcasts to the input.
+  // Without an "axis" attribute, as in sum_to, the result's shape shows which axes are reduced.
   for (int axis = 0; !axes && axis < kept.rank; axis++) {
     int from = axis - (kept.rank - result->rank);
     kept.shape[axis] = from < 0 ? 1 : result->shape[from];
@@ -135,7 +136,6 @@ static void reduce_reference(const oar_op *op, void *const *inputs, void *const 
   }
 }
 
-// Gives a value shaped like the op's result its reduced axes back, so that it broadcasts.
 oar_value *oar_restore_reduced_axes(oar_builder *b, const oar_op *op, oar_value *value) {
   const oar_attribute *axes = oar_op_attribute(op, "axis");
   if (!axes || oar_flag_attribute(op, "keepdims")) return value;
@@ -161,7 +161,7 @@ static const oar_op_def sum_op = {
     .attributes = {OAR_AXES_AND_KEEPDIMS, OAR_SUM_PROD_DTYPE},
     .infer = reduce_infer,
     .vjp = sum_vjp,
-    REDUCING(add),
+    REDUCTION_OP(add),
     .sharding.linearity = OAR_LINEAR,
 };
 
@@ -175,14 +175,16 @@ static void sum_to_infer(oar_builder *b, oar_op *op) {
 
 static const oar_op_def sum_to_op = {
     .type = "sum_to",
-    .summary = "Undoes a broadcast: sums along the axes that `shape` would be repeated on.",
+    .summary =
+        "Sums x down to `shape`, which undoes a broadcast. The sum runs along the axes on which "
+        "`shape` would be repeated to match x.",
     OAR_SUM_PROD_VERSION,
     .inputs = {{"x", OAR_ANY}, {"shape", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED, "The result's sizes."},
                    OAR_SUM_PROD_DTYPE},
     .infer = sum_to_infer,
     .vjp = sum_vjp,
-    REDUCING(add),
+    REDUCTION_OP(add),
     .sharding.resize = oar_resize_shape,
     .sharding.linearity = OAR_LINEAR,
 };
@@ -193,29 +195,32 @@ static void extremum_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **i
   oar_value *x = args->inputs[0];
   oar_value *chosen = oar_equal(b, x, oar_restore_reduced_axes(b, op, args->outputs[0]));
   oar_value *ties = oar_reduce_like_op(b, "sum", op, oar_cast_like(b, chosen, x));
-  oar_value *share = oar_div(b, args->output_grads[0], ties);
-  input_grads[0] = oar_masked(b, chosen, oar_restore_reduced_axes(b, op, share));
+  oar_value *per_tie = oar_div(b, args->output_grads[0], ties);
+  input_grads[0] = oar_masked(b, chosen, oar_restore_reduced_axes(b, op, per_tie));
 }
 
 static const oar_op_def max_op = {
     .type = "max",
-    .summary = "The largest element along some axes, NaN if any is, or the type's lowest of none.",
+    .summary =
+        "The largest element along some axes. It is NaN if any element is, and the type's lowest "
+        "value if there are no elements.",
     .inputs = {{"x", OAR_ANY}},
     .attributes = {OAR_AXES_AND_KEEPDIMS},
     .infer = reduce_infer,
     .vjp = extremum_vjp,
-    REDUCING(maximum),
+    REDUCTION_OP(maximum),
 };
 
 static const oar_op_def min_op = {
     .type = "min",
     .summary =
-        "The smallest element along some axes, NaN if any is, or the type's highest of none.",
+        "The smallest element along some axes. It is NaN if any element is, and the type's highest "
+        "value if there are no elements.",
     .inputs = {{"x", OAR_ANY}},
     .attributes = {OAR_AXES_AND_KEEPDIMS},
     .infer = reduce_infer,
     .vjp = extremum_vjp,
-    REDUCING(minimum),
+    REDUCTION_OP(minimum),
 };
 
 OAR_FAMILY(oar_reduction_ops, &sum_op, &sum_to_op, &max_op, &min_op);

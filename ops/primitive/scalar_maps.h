@@ -1,8 +1,8 @@
 // The scalar maps: every elementwise primitive, written once, as expressions valid in C and CUDA.
-//
-// A row is X(name, arity, expression). The expression reads `a`, `b` and `c`, of type T. U is an
-// integer T's unsigned twin, so that overflow wraps. OAR_MATH(f) is the target's version of a C
-// library function, and all that may differ between targets. The order of the rows means nothing.
+// A row is X(name, arity, expression). The expression reads `a`, `b` and `c`, of type T. For an
+// integer T, U is the unsigned type of the same width, in which overflow wraps. OAR_MATH(f) is the
+// target's version of a C library function, and is the only part that may differ between targets.
+// The order of the rows means nothing.
 #ifndef OARLOCK_OPS_PRIMITIVE_SCALAR_MAPS_H_
 #define OARLOCK_OPS_PRIMITIVE_SCALAR_MAPS_H_
 
@@ -35,10 +35,11 @@
   X(maximum,  2, a != a ? a : a > b ? a : b) /* NaN wins */   \
   X(minimum,  2, a != a ? a : a < b ? a : b)
 
-// Dividing the lowest number by -1 would trap.
+// Dividing the lowest integer by -1 would trap, so that divisor is a case of its own. An unsigned T
+// has no -1.
 #define OAR_IS_MINUS_ONE(x) ((T)-1 < 1 && (x) == (T)-1)
 
-// Maps with no floating twin. Division rounds down, and by 0 gives 0.
+// Maps that exist only for integers. Division rounds down, and division by 0 gives 0.
 #define OAR_INTEGER_ONLY_MAPS(X)                                                                 \
   X(floor_divide, 2, (T)(!b ? 0 : OAR_IS_MINUS_ONE(b) ? (T)(0 - (U)a)                            \
                                     : a / b - (a % b && (a > 0) != (b > 0))))                    \
@@ -46,7 +47,7 @@
                                     : a % b + (a % b && (a > 0) != (b > 0) ? b : 0)))            \
   X(shift_right_logical, 2, (T)((U)b < 8 * sizeof(T) ? (U)a >> b : 0))
 
-// Bools are uint8s here.
+// All the arithmetic maps on integers. Bools are treated as uint8.
 #define OAR_INTEGER_MAPS(X)                                                                      \
   X(negative,     1, (T)(0 - (U)a))                                                              \
   X(abs,          1, a > 0 ? a : (T)-1 > 0 ? a : (T)(0 - (U)a))                                  \
@@ -58,18 +59,18 @@
   X(minimum,      2, a < b ? a : b)                                                              \
   OAR_INTEGER_ONLY_MAPS(X)
 
-// For every T. The result is a bool.
+// Comparisons exist for every T, and give a bool.
 #define OAR_COMPARISONS(X)      \
   X(equal,         2, a == b)   \
   X(not_equal,     2, a != b)   \
   X(greater,       2, a > b)    \
   X(greater_equal, 2, a >= b)
 
-// For every T. Here `a` is a bool.
+// The selection exists for every T. Its `a` is a bool.
 #define OAR_SELECTIONS(X) \
   X(where, 3, a ? b : c)
 
-// For int64: the two halves of a Philox block, from its key, position and stream.
+// These int64 maps give the two halves of a Philox block, from its key, position and stream.
 #define OAR_PHILOX_MAPS(X)                                              \
   X(philox_low,  3, (T)oar_philox_word64(oar_philox((U)a, (U)b, (U)c), 0)) \
   X(philox_high, 3, (T)oar_philox_word64(oar_philox((U)a, (U)b, (U)c), 1))

@@ -4,11 +4,16 @@
 
 #include "framework/ir/builder.h"
 
-// A list of ops, such as `OAR_FAMILY(oar_loss_ops, &cross_entropy_op)`. families.h lists the lists.
-#define OAR_FAMILY(name, ...) const oar_op_def *const name[] = {__VA_ARGS__, NULL}
+// Defines the list of a source file's ops, as in `OAR_FAMILY(oar_linear_ops, &linear_op);`. The
+// registry finds the list through ops/families.h.
+#define OAR_FAMILY(name, ...)            \
+  extern const oar_op_def *const name[]; \
+  const oar_op_def *const name[] = {__VA_ARGS__, NULL}
 
+// Declares an attribute that is a list of integers, with no default.
 #define OAR_LIST_ATTRIBUTE(key) OAR_INTS(key, NULL, 0)
 
+// These read an attribute that is sure to be set, because it is required or has a default.
 static inline int64_t oar_int_attribute(const oar_op *op, const char *name) {
   return oar_op_attribute(op, name)->i;
 }
@@ -28,10 +33,11 @@ static inline bool oar_attribute_is(const oar_op *op, const char *name, const ch
 // The choices of an attribute that names an element type.
 extern const char *const oar_dtype_choices[];
 
-// Copies those of an op's first `count` attributes that are set, to pass them on. Returns how many.
+// Copies an op's first `count` attributes, so that a rule can forward them to another op.
+// Attributes that are not set are skipped. Returns the number of copies.
 size_t oar_copy_attributes(const oar_op *op, size_t count, oar_attribute *copies);
 
-// For an upgrade: whether one of the attributes that a file gives has this name.
+// Returns whether a list of attributes, such as an upgrade is given, has one of this name.
 bool oar_has_attribute(const oar_attribute *attributes, size_t count, const char *name);
 
 // Adds a copy of `op` that reads other inputs. Returns its first output.

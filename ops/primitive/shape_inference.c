@@ -1,3 +1,4 @@
+// The checks and the broadcasting arithmetic that shape rules share, on static and dynamic sizes.
 #include "ops/primitive/shape_inference.h"
 
 #include <inttypes.h>
@@ -33,10 +34,11 @@ oar_size_list oar_read_sizes(oar_builder *b, const oar_op *op, const char *name)
 
 oar_type oar_read_shape(oar_builder *b, const oar_op *op, oar_dtype dtype, bool wildcard) {
   oar_size_list sizes = oar_read_sizes(b, op, "shape");
-  oar_type type = {dtype, sizes.count};
+  oar_type type = {.dtype = dtype, .rank = sizes.count};
+  oar_size least = wildcard ? -1 : 0;
   for (int axis = 0; axis < type.rank; axis++) {
     type.shape[axis] = sizes.items[axis];
-    if (oar_is_symbol(type.shape[axis]) || type.shape[axis] >= (wildcard ? -1 : 0)) continue;
+    if (oar_is_symbol(type.shape[axis]) || type.shape[axis] >= least) continue;
     oar_fail(b, "shape %s has a negative size",
              oar_sizes_phrase(&b->graph->sizes, sizes.items, sizes.count).text);
   }
@@ -77,7 +79,7 @@ bool oar_shapes_may_match(const oar_type *a, const oar_type *b) {
   return true;
 }
 
-// The size on an axis counted from the end, where -1 is the last, or 1 beyond the first.
+// Returns the size of a negative `axis`, where -1 is the last. Missing leading axes have size 1.
 static oar_size trailing_size(const oar_type *type, int axis) {
   return type->rank + axis >= 0 ? type->shape[type->rank + axis] : 1;
 }
@@ -94,13 +96,13 @@ static oar_size broadcast_sizes(oar_symbol_table *sizes, oar_size a, oar_size b)
   if (a == b || b == 1) return a;
   if (a == 1 || !oar_is_symbol(b)) return b;
   if (!oar_is_symbol(a)) return a;
-  // Either may turn out to be 1.
+  // Both sizes are dynamic, and either may turn out to be 1.
   return oar_size_expression(sizes, oar_phrasef("(%s or %s)", oar_symbol_text(sizes, oar_min(a, b)),
                                                 oar_symbol_text(sizes, oar_max(a, b))));
 }
 
 bool oar_broadcast_shapes(oar_builder *b, oar_type *type, const oar_type *other) {
-  oar_type result = {type->dtype, (int)oar_max(type->rank, other->rank)};
+  oar_type result = {.dtype = type->dtype, .rank = (int)oar_max(type->rank, other->rank)};
   for (int axis = -result.rank; axis < 0; axis++) {
     oar_size left = trailing_size(type, axis);
     oar_size right = trailing_size(other, axis);
@@ -126,8 +128,9 @@ void oar_set_symbolic_data(oar_builder *b, oar_value *value, const oar_size *con
 
 oar_axis_extents oar_extents_around(const oar_type *type, int64_t axis) {
   int at = (int)(axis < 0 ? axis + type->rank : axis);
-  return (oar_axis_extents){oar_product(type->shape, at), type->shape[at],
-                            oar_product(type->shape + at + 1, type->rank - at - 1)};
+  return (oar_axis_extents){.outer = oar_product(type->shape, at),
+                            .size = type->shape[at],
+                            .inner = oar_product(type->shape + at + 1, type->rank - at - 1)};
 }
 
 void oar_require_within(oar_builder *b, const char *name, int64_t number, int64_t least,

@@ -4,16 +4,17 @@
 
 #include "framework/ir/builder.h"
 
-// The labels of an op whose inputs line up with its result from the last axis, as in broadcasting.
+// Labels the axes of an op whose inputs line up with its result from the last axis, as in
+// broadcasting.
 int oar_label_elementwise(const oar_op *op, size_t input, int axis);
 
-// The op's "axis" attribute, counted from the start of its first input.
+// Returns the op's "axis" attribute as a non-negative axis of its first input.
 int oar_axis_attribute(const oar_op *op);
 
 // Gives a copy of an op the shard's sizes in its "shape" attribute.
 void oar_resize_shape(oar_builder *b, const oar_op *op, oar_axis_shard shard, oar_op *copy);
 
-// Replaces a list attribute of an op that has not been added yet.
+// Replaces a list attribute of a pending op, which has not been added to the graph yet.
 void oar_replace_ints(oar_builder *b, oar_op *op, const char *name, const int64_t *ints,
                       size_t count);
 

@@ -1,6 +1,6 @@
+// Emits the small groups of ops that several VJPs and decompositions share.
 #include "ops/primitive/shorthands.h"
 
-#include "framework/ir/builder.h"
 #include "framework/ir/emit.h"
 
 oar_value *oar_cast_like(oar_builder *b, oar_value *x, const oar_value *like) {
@@ -48,6 +48,7 @@ oar_value *oar_checked_indices(oar_builder *b, oar_value *indices, oar_value *co
   indices = oar_cast(b, indices, OAR_INT64);
   oar_value *from_zero = oar_greater_equal(b, indices, oar_int64(b, 0));
   oar_value *valid = oar_and(b, from_zero, oar_greater(b, limit, indices));
+  // For bools, valid >= counted means "valid wherever counted".
   if (counted) valid = oar_greater_equal(b, valid, counted);
   return OAR_EMIT(b, "check", OAR_INPUTS(indices, valid, limit),
                   OAR_ATTRIBUTES(OAR_STRING("subject", subject),
@@ -66,14 +67,16 @@ oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count) 
                   OAR_ATTRIBUTES(OAR_INTS("axis", axes, (size_t)count)));
 }
 
-// Exchanges `axis`, which counts from the end, with the next.
 oar_value *oar_swap_axes(oar_builder *b, oar_value *x, int axis) {
   if (!x) return NULL;
   int64_t axes[OAR_MAX_RANK];
   int first = x->type.rank + axis;
-  for (int i = 0; i < x->type.rank; i++) axes[i] = i + (i == first) - (i == first + 1);
-  return OAR_EMIT(b, "transpose", OAR_INPUTS(x),
-                  OAR_ATTRIBUTES(OAR_INTS("axes", axes, (size_t)x->type.rank)));
+  for (int i = 0; i < x->type.rank; i++) {
+    axes[i] = i;
+    if (i == first) axes[i] = first + 1;
+    if (i == first + 1) axes[i] = first;
+  }
+  return oar_permute(b, x, axes, x->type.rank);
 }
 
 oar_value *oar_concat_pair(oar_builder *b, oar_value *first, oar_value *second, int axis) {

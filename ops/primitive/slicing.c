@@ -1,4 +1,4 @@
-// Ops that take tensors apart and put them together.
+// slice and concat, and unslice, which is the gradient of slice.
 #include <inttypes.h>
 #include <string.h>
 
@@ -11,15 +11,18 @@
 #include "ops/primitive/view.h"
 
 // clang-format off
-#define RANGE_INPUTS {"starts", OAR_SIZES, OAR_PORT_ATTRIBUTE}, {"ends", OAR_SIZES, OAR_PORT_ATTRIBUTE}
+#define RANGE_INPUTS \
+  {"starts", OAR_SIZES, OAR_PORT_ATTRIBUTE}, {"ends", OAR_SIZES, OAR_PORT_ATTRIBUTE}
 #define RANGE_ATTRIBUTES                                                                       \
   {OAR_LIST_ATTRIBUTE("starts"), OAR_REQUIRED, "The first index on each axis."},               \
-  {OAR_LIST_ATTRIBUTE("ends"), OAR_REQUIRED, "The index to stop before."},                     \
-  {OAR_LIST_ATTRIBUTE("axes"), OAR_OPTIONAL, "The axes. By default, the first few."},          \
+  {OAR_LIST_ATTRIBUTE("ends"), OAR_REQUIRED, "The index to stop before on each axis."},        \
+  {OAR_LIST_ATTRIBUTE("axes"), OAR_OPTIONAL, "The axes to slice. By default, the first few."}, \
   {OAR_LIST_ATTRIBUTE("steps"), OAR_OPTIONAL, "The strides, by default 1. They may be negative."}
 // clang-format on
 enum { RANGE_ATTRIBUTE_COUNT = 4 };
 
+// Returns the length of a slice of one axis. If a size or bound is dynamic, the length is a new
+// symbol.
 static oar_size range_length(oar_symbol_table *sizes, oar_size size, oar_size start, oar_size end,
                              int64_t step) {
   int64_t first;
@@ -41,8 +44,9 @@ static oar_type sliced_type(oar_builder *b, const oar_op *op, const oar_type *wh
   oar_size_list ends = oar_read_sizes(b, op, "ends");
   oar_size_list axes = oar_read_sizes(b, op, "axes");
   oar_size_list steps = oar_read_sizes(b, op, "steps");
-  if (ends.count != starts.count || (oar_op_attribute(op, "axes") && axes.count != starts.count) ||
-      (oar_op_attribute(op, "steps") && steps.count != starts.count)) {
+  bool axes_match = !oar_op_attribute(op, "axes") || axes.count == starts.count;
+  bool steps_match = !oar_op_attribute(op, "steps") || steps.count == starts.count;
+  if (ends.count != starts.count || !axes_match || !steps_match) {
     oar_fail(b, "starts, ends, axes and steps must be equally long");
   }
   oar_type part = *whole;
@@ -63,6 +67,7 @@ static oar_type sliced_type(oar_builder *b, const oar_op *op, const oar_type *wh
 static void slice_infer(oar_builder *b, oar_op *op) {
   const oar_value *x = op->inputs[0];
   op->outputs[0]->type = sliced_type(b, op, &x->type);
+  // A slice of a shape is a shape too.
   if (!x->symbolic_data || op->inputs[1] || op->inputs[2] || !oar_builder_ok(b)) return;
   oar_view whole = oar_view_dense(&x->type);
   oar_view part = oar_view_slice(op, &whole);
@@ -84,7 +89,7 @@ static void slice_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **inpu
 
 // The elements that a `slice` or `unslice` selects on one axis of the whole tensor.
 typedef struct {
-  int position;  // Of the axis among those that the op lists, or -1 if the op takes all of it.
+  int position;  // Index of the axis in the op's lists, or -1 if the op takes the whole axis.
   int64_t size, first, length, step;
 } axis_range;
 
@@ -134,8 +139,8 @@ static void resize_range(oar_builder *b, const oar_op *op, oar_axis_shard shard,
 static const oar_op_def slice_op = {
     .type = "slice",
     .summary =
-        "x[start:end:step] on some axes, as in Python: a negative index counts from the end, and "
-        "one beyond either end stops there.",
+        "x[start:end:step] on some axes, as in Python. A negative index counts from the end, and "
+        "an index beyond either end is clamped.",
     .inputs = {{"x", OAR_ANY}, RANGE_INPUTS},
     .outputs = {{"result"}},
     .attributes = {RANGE_ATTRIBUTES},
@@ -207,7 +212,7 @@ static const oar_op_def unslice_op = {
     .reference = unslice_reference,
 };
 
-static void concat_contents(oar_builder *b, oar_op *op) {
+static void concat_symbolic_data(oar_builder *b, oar_op *op) {
   oar_size contents[OAR_MAX_RANK];
   int64_t count = 0;
   for (size_t i = 0; i < op->input_count; i++) {
@@ -233,7 +238,7 @@ static void concat_infer(oar_builder *b, oar_op *op) {
     }
     type->shape[axis] = oar_size_add(&b->graph->sizes, type->shape[axis], length);
   }
-  if (oar_builder_ok(b)) concat_contents(b, op);
+  if (oar_builder_ok(b)) concat_symbolic_data(b, op);
 }
 
 static void concat_reference(const oar_op *op, void *const *inputs, void *const *outputs,

@@ -1,9 +1,10 @@
 // Blocked, compensated summation, as every device does it. Valid as C and as CUDA.
 //
-// Adding n terms one by one can cost n roundings. So a long sum is the pair total + recent. Terms
-// are added to `recent`, and after each block of them a carry moves it into `total` and leaves
-// behind what the total had to round off. The error is then that of one block, however many there
-// are. No carry changes the pair's exact value, so a running sum of positive terms never falls.
+// Adding n terms one by one can cost n roundings. A long sum is therefore held as a pair, total +
+// recent. Terms are added to `recent`, and after each block of them a carry adds `recent` to
+// `total`, and leaves in `recent` what that addition rounded off. The error is then that of one
+// block, however many blocks there are. No carry changes the pair's exact value, so a running sum
+// of positive terms never falls.
 #ifndef OARLOCK_OPS_PRIMITIVE_SUMMATION_H_
 #define OARLOCK_OPS_PRIMITIVE_SUMMATION_H_
 
@@ -12,13 +13,14 @@
 #endif
 
 enum {
-  OAR_LONGEST_PLAIN_SUM = 128,  // A kernel may add so many terms one by one.
-  OAR_SUM_BLOCK = 32,           // The terms between the carries of a longer sum.
+  OAR_LONGEST_PLAIN_SUM = 128,  // A kernel may add up to this many terms one by one.
+  OAR_SUM_BLOCK = 32,           // The number of terms between the carries of a longer sum.
 };
 
-// Knuth's TwoSum: exactly what `sum`, the rounded a + b, lacks. It is NaN unless `sum` is finite.
+// Knuth's TwoSum: the exact error of `sum`, which is a + b rounded. NaN unless `sum` is finite.
 #define OAR_ROUNDING_ERROR(a, b, sum) (((a) - ((sum) - ((sum) - (a)))) + ((b) - ((sum) - (a))))
 
+// Defines a carry. The error of an infinite total is dropped, so that the sum does not become NaN.
 // NOLINTBEGIN(bugprone-macro-parentheses,misc-redundant-expression)
 #define OAR_DEFINE_CARRY(name, T)                                               \
   OAR_INLINE void name(T *total, T *recent) {                                   \
@@ -30,7 +32,7 @@ OAR_DEFINE_CARRY(oar_carry_float32, float)
 OAR_DEFINE_CARRY(oar_carry_float64, double)
 // NOLINTEND(bugprone-macro-parentheses,misc-redundant-expression)
 
-// A long sum in float64 that counts its own terms. It starts as zeros.
+// A long sum in float64 that counts its own terms. Initialise it with zeros.
 typedef struct {
   double total, recent;
   uint32_t terms;

@@ -21,14 +21,14 @@ oar_value *oar_attention_scores(oar_builder *b, const oar_attention_operands *a)
 
 void oar_require_mask_fits(oar_builder *b, const oar_value *mask, const oar_value *scores) {
   if (!mask || !scores || oar_may_broadcast(&mask->type, &scores->type)) return;
-  oar_fail(b, "a mask of shape %s does not broadcast to the scores', %s",
+  oar_fail(b, "a mask of shape %s does not broadcast to the scores' shape, %s",
            oar_value_shape_phrase(mask).text, oar_value_shape_phrase(scores).text);
 }
 
 oar_value *oar_attention_probabilities(oar_builder *b, const oar_attention_operands *a) {
   oar_value *scores = oar_attention_scores(b, a);
   oar_require_mask_fits(b, a->mask, scores);
-  oar_require_mask_fits(b, a->kept, scores);
+  oar_require_mask_fits(b, a->dropout_mask, scores);
   if (a->mask) scores = oar_add(b, scores, a->mask);
   if (oar_flag_attribute(a->op, "is_causal")) {
     oar_value *queries = oar_expand_dims(b, oar_iota(b, oar_size_along(b, a->q, -2)), -1);
@@ -39,19 +39,19 @@ oar_value *oar_attention_probabilities(oar_builder *b, const oar_attention_opera
 }
 
 oar_value *oar_attention_dropout(oar_builder *b, const oar_attention_operands *a, oar_value *x) {
-  if (!a->kept) return x;
-  oar_value *share = oar_one_minus(b, a->p);
-  oar_value *gain =
-      oar_masked(b, oar_is_positive(b, share), OAR_EMIT(b, "reciprocal", OAR_INPUTS(share)));
-  oar_value *kept = oar_masked(b, oar_cast(b, a->kept, OAR_BOOL), x);
-  return oar_where(b, oar_is_positive(b, a->p), oar_mul(b, kept, oar_cast_like(b, gain, x)), x);
+  if (!a->dropout_mask) return x;
+  oar_value *keep_probability = oar_one_minus(b, a->dropout_p);
+  oar_value *scale = oar_masked(b, oar_is_positive(b, keep_probability),
+                                OAR_EMIT(b, "reciprocal", OAR_INPUTS(keep_probability)));
+  oar_value *kept = oar_masked(b, oar_cast(b, a->dropout_mask, OAR_BOOL), x);
+  return oar_where(b, oar_is_positive(b, a->dropout_p),
+                   oar_mul(b, kept, oar_cast_like(b, scale, x)), x);
 }
 
 oar_value *oar_unfused_attention(oar_builder *b, const oar_attention_operands *a) {
   return oar_matmul(b, oar_attention_dropout(b, a, oar_attention_probabilities(b, a)), a->v);
 }
 
-// The gradient of the scores, from that of the result.
 oar_value *oar_attention_score_gradient(oar_builder *b, const oar_attention_operands *a,
                                         oar_value *probabilities, oar_value *g) {
   oar_value *h = oar_attention_dropout(b, a, oar_matmul(b, g, oar_swap_axes(b, a->v, -2)));

@@ -1,9 +1,10 @@
+// The arithmetic of strided views, which follows NumPy's.
 #include "ops/primitive/view.h"
 
 #include <string.h>
 
 oar_view oar_view_dense(const oar_type *type) {
-  oar_view view = {type->rank};
+  oar_view view = {.rank = type->rank};
   int64_t stride = 1;
   for (int axis = type->rank; axis-- > 0;) {
     view.shape[axis] = type->shape[axis];
@@ -14,7 +15,7 @@ oar_view oar_view_dense(const oar_type *type) {
 }
 
 oar_view oar_view_broadcast(const oar_view *view, const oar_type *to) {
-  oar_view result = {to->rank, view->offset};
+  oar_view result = {.rank = to->rank, .offset = view->offset};
   for (int axis = 0; axis < to->rank; axis++) {
     int from = axis - (to->rank - view->rank);
     result.shape[axis] = to->shape[axis];
@@ -24,7 +25,7 @@ oar_view oar_view_broadcast(const oar_view *view, const oar_type *to) {
 }
 
 oar_view oar_view_coalesce(const oar_view *view) {
-  oar_view result = {0, view->offset};
+  oar_view result = {.offset = view->offset};
   for (int axis = 0; axis < view->rank; axis++) {
     int64_t size = view->shape[axis];
     if (size == 1) continue;
@@ -47,7 +48,7 @@ bool oar_view_is_dense(const oar_view *view, int64_t count) {
 bool oar_view_reshape(oar_view *view, const int64_t *shape, int rank) {
   // Each new axis must be cut from within one run of evenly spaced elements.
   oar_view runs = oar_view_coalesce(view);
-  oar_view result = {rank, view->offset};
+  oar_view result = {.rank = rank, .offset = view->offset};
   bool empty = oar_product(shape, rank) == 0;
   int run = runs.rank - 1;
   for (int axis = rank; axis-- > 0;) {
@@ -69,7 +70,8 @@ int64_t oar_slice_length(int64_t size, int64_t start, int64_t end, int64_t step,
   end = oar_max(lowest, oar_min(end < 0 ? end + size : end, size + lowest));
   int64_t span = step > 0 ? end - start : start - end;
   *first = span > 0 ? start : 0;
-  return span > 0 ? oar_ceil_div(span, oar_saturated_size(step) * (step > 0 ? 1 : -1)) : 0;
+  int64_t stride = step > 0 ? oar_saturated_size(step) : -oar_saturated_size(step);
+  return span > 0 ? oar_ceil_div(span, stride) : 0;
 }
 
 oar_view oar_view_slice(const oar_op *op, const oar_view *whole) {
@@ -93,8 +95,9 @@ oar_view oar_view_slice(const oar_op *op, const oar_view *whole) {
 void oar_transpose_order(const oar_op *op, int *order) {
   const oar_attribute *axes = oar_op_attribute(op, "axes");
   int rank = op->inputs[0]->type.rank;
-  for (int i = 0; i < rank; i++)
+  for (int i = 0; i < rank; i++) {
     order[i] = axes ? (int)(axes->ints[i] + rank) % rank : rank - 1 - i;
+  }
 }
 
 static oar_view transposed(const oar_op *op, const oar_view *view) {
@@ -114,7 +117,8 @@ bool oar_view_through(const oar_op *op, oar_view *view) {
     case OAR_KIND_TRANSPOSE: *view = transposed(op, view); return true;
     case OAR_KIND_SLICE: *view = oar_view_slice(op, view); return true;
     case OAR_KIND_BROADCAST: *view = oar_view_broadcast(view, type); return true;
-    default: return oar_view_reshape(view, type->shape, type->rank);
+    case OAR_KIND_RESHAPE: return oar_view_reshape(view, type->shape, type->rank);
+    default: return false;  // No strides describe the result of any other kind of op.
   }
 }
 

@@ -1,15 +1,22 @@
-// The ops that devices run in place of the window primitives, and the geometry of both.
+// The kernel ops that devices run in place of the window primitives, and the geometry of both.
 #include <string.h>
 
 #include "framework/ir/builder.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/window.h"
 
-// A kernel's one attribute holds its oar_window.
+// A kernel op has one attribute, a list of integers that holds the bytes of its oar_window.
 enum { WINDOW_WORDS = sizeof(oar_window) / sizeof(int64_t) };
 
+// Returns a primitive's window height and width. They lead the weights' shape, if it has weights.
+static const oar_size *kernel_size_of(const oar_op *op) {
+  if (op->def->window_kind == OAR_WINDOW_CONVOLUTION) return op->inputs[1]->type.shape;
+  if (op->def->window_kind == OAR_WINDOW_WEIGHT_GRADIENT) return op->outputs[0]->type.shape;
+  return oar_op_attribute(op, "kernel_size")->ints;
+}
+
 oar_window oar_window_of(const oar_op *op) {
-  oar_window w = {(oar_window_kind)op->def->window_kind};
+  oar_window w = {.kind = (oar_window_kind)op->def->window_kind};
   if (oar_is_transient(op->def)) {
     memcpy(&w, op->attributes[0].ints, sizeof w);
     return w;
@@ -18,17 +25,14 @@ oar_window oar_window_of(const oar_op *op) {
   const oar_attribute *groups = oar_op_attribute(op, "groups");
   const oar_size *x = op->inputs[0]->type.shape, *result = op->outputs[0]->type.shape;
   const oar_size *other = w.kind == OAR_WINDOW_WEIGHT_GRADIENT ? op->inputs[1]->type.shape : result;
-  const oar_size *taps = w.kind == OAR_WINDOW_CONVOLUTION ? op->inputs[1]->type.shape
-                         : w.kind == OAR_WINDOW_WEIGHT_GRADIENT
-                             ? result
-                             : oar_op_attribute(op, "kernel_size")->ints;
+  const oar_size *kernel_size = kernel_size_of(op);
   for (int i = 0; i < 2; i++) {
-    w.axes[i] = (oar_window_axis){x[1 + i],
-                                  other[1 + i],
-                                  taps[i],
-                                  oar_op_attribute(op, "stride")->ints[i],
-                                  oar_op_attribute(op, "padding")->ints[i],
-                                  oar_op_attribute(op, "dilation")->ints[i],
+    w.axes[i] = (oar_window_axis){.in_size = x[1 + i],
+                                  .out_size = other[1 + i],
+                                  .kernel_size = kernel_size[i],
+                                  .stride = oar_op_attribute(op, "stride")->ints[i],
+                                  .padding = oar_op_attribute(op, "padding")->ints[i],
+                                  .dilation = oar_op_attribute(op, "dilation")->ints[i],
                                   .pool_size = 1};
   }
   w.transposed = transposed && transposed->b;
@@ -41,8 +45,8 @@ oar_window oar_window_of(const oar_op *op) {
 }
 
 int64_t oar_window_input_index(const oar_window_axis *axis, bool transposed, int64_t to,
-                               int64_t tap) {
-  int64_t shift = tap * axis->dilation - axis->padding;
+                               int64_t element) {
+  int64_t shift = element * axis->dilation - axis->padding;
   if (transposed && (to - shift) % axis->stride) return -1;
   int64_t from = transposed ? (to - shift) / axis->stride : to * axis->stride + shift;
   return from >= 0 && from < axis->in_size ? from : -1;
@@ -72,12 +76,18 @@ static void kernel_infer(oar_builder *b, oar_op *op) {
   const oar_window w = oar_window_of(op);
   const oar_window_axis *y = &w.axes[0], *x = &w.axes[1];
   int64_t channels = w.groups * w.group_outputs;
-  oar_type type = {
-      op->inputs[OAR_WINDOW_X]->type.dtype, 4, {w.batch, y->out_size, x->out_size, channels}};
-  if (writes_pooled(&w)) type.shape[1] /= y->pool_size, type.shape[2] /= x->pool_size;
+  oar_type type = {.dtype = op->inputs[OAR_WINDOW_X]->type.dtype,
+                   .rank = 4,
+                   .shape = {w.batch, y->out_size, x->out_size, channels}};
+  if (writes_pooled(&w)) {
+    type.shape[1] /= y->pool_size;
+    type.shape[2] /= x->pool_size;
+  }
   if (w.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
     type = (oar_type){
-        type.dtype, 5, {w.partial_sums, y->kernel_size, x->kernel_size, w.group_inputs, channels}};
+        .dtype = type.dtype,
+        .rank = 5,
+        .shape = {w.partial_sums, y->kernel_size, x->kernel_size, w.group_inputs, channels}};
   }
   op->outputs[0]->type = type;
   type.dtype = OAR_INT32;

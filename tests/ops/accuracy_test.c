@@ -1,4 +1,5 @@
-// The float32 functions that a device may compute in its own way, over their whole ranges.
+// Checks the accuracy of the float32 functions that a device may approximate in its own way, over
+// their whole ranges.
 #include <float.h>
 #include <math.h>
 
@@ -14,7 +15,8 @@ static const struct {
                  {"erf", erf},    {"sin", sin},     {"cos", cos},    {"floor", floor},
                  {"round", rint}, {"expm1", expm1}, {"log1p", log1p}};
 
-// Half of them have any exponent. The rest lie where the functions bend, overflow and vanish.
+// Half of the samples have a random exponent. The rest lie where the functions curve, overflow and
+// underflow.
 static float sample(uint64_t *random, int index) {
   if (index % 4 == 0) return (float)testing_between(random, -4, 4);
   if (index % 4 == 1) return (float)testing_between(random, -110, 110);

@@ -1,4 +1,4 @@
-// Every op, and its gradients, on the devices under test against the reference kernels.
+// Compares every op and its gradients, on the devices under test, with the reference kernels.
 #include <inttypes.h>
 #include <math.h>
 
@@ -9,10 +9,10 @@ typedef struct {
   sketch *s;
   fetch_list names;
   OAR_LIST(const char *) labels;
-  double terms;  // At most this many are added up in any result.
-} batch;
+  double terms;  // The most terms that any result adds up.
+} case_program;
 
-static void fetch(batch *all, const oar_value *value, const char *call) {
+static void fetch(case_program *all, const oar_value *value, const char *call) {
   oar_arena *arena = &all->s->arena;
   OAR_PUSH(arena, all->names, value->name);
   OAR_PUSH(
@@ -20,7 +20,7 @@ static void fetch(batch *all, const oar_value *value, const char *call) {
       oar_arena_printf(arena, "%s of %s in %s", value->name, call, oar_dtype_name(all->s->dtype)));
 }
 
-static void fetch_gradients(batch *all, const oar_op *op, const char *call) {
+static void fetch_gradients(case_program *all, const oar_op *op, const char *call) {
   sketch *s = all->s;
   oar_value *y = op->outputs[0], *xs[OAR_MAX_PORTS], *gradients[OAR_MAX_PORTS];
   size_t count = 0;
@@ -37,24 +37,24 @@ static void fetch_gradients(batch *all, const oar_op *op, const char *call) {
   }
 }
 
-static void add_case(batch *all, const char *call) {
+static void add_case(case_program *all, const char *call) {
   const oar_op *op = add_call(all->s, call);
   for (size_t i = 0; i < op->output_count; i++) fetch(all, op->outputs[i], call);
   if (op->def->no_gradient || all->s->special) return;
   if (oar_is_floating(op->outputs[0]->type.dtype)) fetch_gradients(all, op, call);
 }
 
-// Where terms cancel, their errors stay. Each addition rounds a partial sum near the root of the
-// number of terms, and the errors wander, so in all they come to about that number of roundings
-// of 1. Half types are summed in float32. A result that is small throughout, such as the gradient
-// of a mean, is held to its own scale.
-static double slack_of(const batch *all, oar_tensor expected) {
+// Where the terms of a sum cancel, their rounding errors remain. Each of n additions rounds a
+// partial sum of about sqrt(n), and the errors add up as a random walk, so the total is about n
+// roundings of 1. Half types are summed in float32. If a whole result is small, as the gradient of
+// a mean is, the tolerance shrinks with it.
+static double absolute_tolerance(const case_program *all, oar_tensor expected) {
   oar_dtype dtype = expected.type.dtype;
   double summed = (dtype == OAR_FLOAT64 ? 0x1p-53 : 0x1p-24) * all->terms;
   return (tolerance_of(dtype) + summed) * fmin(1, peak_of(expected));
 }
 
-static bool agrees_with_oracle(const batch *all) {
+static bool agrees_with_oracle(const case_program *all) {
   trial reference = trial_start(all->s, oracle);
   const oar_tensor *expected = trial_run(reference, TRAINING, &all->names);
   snapshot state = trial_snapshot(reference);
@@ -69,7 +69,7 @@ static bool agrees_with_oracle(const batch *all) {
     for (size_t i = 0; i < all->names.count; i++) {
       oar_dtype dtype = expected[i].type.dtype;
       agrees &= tensors_agree(all->labels.items[i], actual[i], expected[i], tolerance_of(dtype),
-                              slack_of(all, expected[i]));
+                              absolute_tolerance(all, expected[i]));
     }
     if (!agrees) print_error("with %s\n", setup_phrase(*how).text);
     everywhere &= agrees;
@@ -92,7 +92,8 @@ static void assert_agreement(unsigned dtypes, case_sizes sizes, variant kind) {
   bool agrees = true;
   for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
     if (!(dtypes >> dtype & 1)) continue;
-    batch all = {case_sketch(dtype, sizes), .terms = (double)((sizes.m + 1) * (sizes.n + 1))};
+    case_program all = {case_sketch(dtype, sizes),
+                        .terms = (double)((sizes.m + 1) * (sizes.n + 1))};
     all.s->fixed_sizes = true;
     all.s->special = kind == SPECIAL;
     // Sums are then exact, also where the special values 100 and -100 cancel.
@@ -110,7 +111,7 @@ static void assert_agreement(unsigned dtypes, case_sizes sizes, variant kind) {
   if (!agrees) fail_msg("m %" PRId64 ", n %" PRId64 ", k %" PRId64, sizes.m, sizes.n, sizes.k);
 }
 
-// Where only the layout is at stake, these stand for all types.
+// Where only the memory layout matters, these three element sizes stand for all types.
 enum { WIDE_AND_NARROW = 1 << OAR_FLOAT32 | 1 << OAR_INT64 | 1 << OAR_BOOL };
 
 TEST(ops_agree_on_scalars) { assert_agreement(OAR_ANY, (case_sizes){0}, SCALAR); }
@@ -160,7 +161,7 @@ TEST(attention_agrees_across_blocks) {
       "packed_attention(T<4, 3, 2, 2>, _, uint8<4, 4>~0:2, dropout_p=1)",
       "packed_attention(T<2, 3, 1, 4>, [[-inf, 0], [-inf, -inf]])",
   };
-  batch all = {case_sketch(OAR_FLOAT32, (case_sizes){0}), .terms = 256};
+  case_program all = {case_sketch(OAR_FLOAT32, (case_sizes){0}), .terms = 256};
   for (size_t i = 0; i < OAR_COUNT(calls); i++) add_case(&all, calls[i]);
   assert_true(agrees_with_oracle(&all));
   sketch_free(all.s);

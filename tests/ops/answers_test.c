@@ -1,4 +1,5 @@
-// Answers that owe nothing to Oarlock: worked by hand, published, or taken from NumPy and PyTorch.
+// Compares each op with answers that are independent of Oarlock: worked by hand, published, or
+// taken from NumPy and PyTorch. The rows are in answers/, which mirrors ops/.
 #include "ops/registry.h"
 #include "tests/ops/cases.h"
 

@@ -1,3 +1,4 @@
+// Gathers the rows of cases/ into one table, and defines the macros that they use.
 #include "tests/ops/cases.h"
 
 #include "framework/ir/builder.h"

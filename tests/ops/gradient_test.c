@@ -1,5 +1,6 @@
-// Every op's gradients, in float64 and on sizes that are symbols: against finite differences to the
-// second order, and a composite's own VJP against that of its decomposition.
+// Checks every op's gradients in float64, with dynamic sizes. First and second derivatives are
+// compared with central finite differences, and a composite's own VJP with the gradient of its
+// decomposition.
 #include <math.h>
 
 #include "framework/ir/builder.h"
@@ -8,7 +9,7 @@
 
 static const case_sizes all_sizes[] = {{3, 4, 2}, {1, 1, 1}, {2, 0, 2}, {0, 2, 1}};
 
-// The sum of the sines of the floating ones, which gives each element a gradient of its own.
+// Sums the sines of the float64 values, which gives each element a different gradient.
 static oar_value *loss_of(sketch *s, oar_value *const *values, size_t count) {
   oar_value *loss = NULL;
   for (size_t i = 0; i < count; i++) {
@@ -38,7 +39,7 @@ static derivative differentiate(sketch *s, oar_value *const *values, size_t coun
   return d;
 }
 
-// With the masks of the first step, every time.
+// Resets the generators first, so that every evaluation has the same dropout masks.
 static oar_tensor evaluate(trial t, const oar_value *value) {
   const oar_generator start = {0};
   OAR_EACH (name, t.s->b->graph->generators) {
@@ -49,21 +50,21 @@ static oar_tensor evaluate(trial t, const oar_value *value) {
 }
 
 static oar_tensor central_differences(trial t, const oar_value *loss, const char *input) {
-  const double step = 1e-6;
+  const double delta = 1e-6;
   const oar_feed *feed = sketch_feed_of(t.s, input);
-  oar_tensor slopes;
-  assert_ok(oar_type_of_feed(feed, &slopes.type));
-  slopes.data = oar_arena_allocate(&t.s->arena, oar_byte_count(&slopes.type), 1);
-  for (int64_t i = 0; i < oar_element_count(&slopes.type); i++) {
+  oar_tensor differences;
+  assert_ok(oar_type_of_feed(feed, &differences.type));
+  differences.data = oar_arena_allocate(&t.s->arena, oar_byte_count(&differences.type), 1);
+  for (int64_t i = 0; i < oar_element_count(&differences.type); i++) {
     double *x = (double *)feed->data + i, centre = *x;
-    *x = centre + step;
+    *x = centre + delta;
     double above = *(double *)evaluate(t, loss).data;
-    *x = centre - step;
+    *x = centre - delta;
     double below = *(double *)evaluate(t, loss).data;
     *x = centre;
-    ((double *)slopes.data)[i] = (above - below) / (2 * step);
+    ((double *)differences.data)[i] = (above - below) / (2 * delta);
   }
-  return slopes;
+  return differences;
 }
 
 static bool matches_differences(trial t, const derivative *d, const char *call) {
@@ -130,7 +131,7 @@ TEST(every_op_has_a_case_and_a_gradient_or_a_reason_for_none) {
     for (const op_case *c = op_cases; c < op_cases + op_case_count; c++) {
       if (calls_type(c->call, def->type) && !(c->flags & ROUNDS)) dtypes |= c->dtypes;
     }
-    if (!dtypes) fail_msg("%s has no case in tests/ops/cases.c", def->type);
+    if (!dtypes) fail_msg("%s has no case in tests/ops/cases/", def->type);
     if (def->no_gradient) continue;
     if (!def->vjp && !def->decompose) fail_msg("%s has no VJP, and does not say why", def->type);
     if (!(dtypes >> OAR_FLOAT64 & 1)) fail_msg("%s has no case in float64", def->type);

@@ -1,4 +1,5 @@
-// What the layers on images keep from step to step, and what they refuse.
+// Tests batch norm's running statistics, and the errors that the image layers give for bad
+// arguments.
 #include "tests/sketch/trial.h"
 
 TEST(batch_norm_tracks_the_mean_and_the_unbiased_variance) {

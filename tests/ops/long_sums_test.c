@@ -61,7 +61,7 @@ static void assert_accurate(const long_sum *sums, size_t count) {
   assert_true(all);
 }
 
-TEST(matrix_products_do_not_drift) {
+TEST(matmuls_do_not_drift) {
   static const long_sum sums[] = {
       {"matmul(transpose(T<100003, 2> 0.1), T<100003, 3> 1)", 100003},
       {"matmul(T<2, 20480> 0.1, transpose(T<2, 20480> 1))", 20480},
@@ -85,8 +85,8 @@ TEST(reductions_do_not_drift) {
   assert_accurate(sums, OAR_COUNT(sums));
 }
 
-// Only so many elements give one of a GPU's threads a long sum.
-TEST(vast_columns_do_not_drift) {
+// It takes this many elements to give a single GPU thread a long sum.
+TEST(huge_columns_do_not_drift) {
   static const long_sum sums[] = {
       {"sum(broadcast_to(T<1, 17> 0.1, shape=[3000017, 17]), axis=0)", 3000017}};
   assert_true(are_accurate(sums, 1, OAR_FLOAT32, tested_setup()));
@@ -175,7 +175,7 @@ TEST(an_infinite_term_makes_an_infinite_sum) {
   trial_end(t);
 }
 
-// Whether each step along the line goes the way of its term, and a zero leaves the sum as it is.
+// Whether each term moves the running sum only in its own direction, and a zero not at all.
 static bool follows_its_terms(const void *x, oar_tensor sums, bool reverse) {
   int64_t count = oar_element_count(&sums.type);
   double last = 0;
@@ -208,9 +208,9 @@ TEST(a_running_sum_never_falls) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(matrix_products_do_not_drift),
+      cmocka_unit_test(matmuls_do_not_drift),
       cmocka_unit_test(reductions_do_not_drift),
-      cmocka_unit_test(vast_columns_do_not_drift),
+      cmocka_unit_test(huge_columns_do_not_drift),
       cmocka_unit_test(scatters_do_not_drift),
       cmocka_unit_test(convolutions_do_not_drift),
       cmocka_unit_test(winograds_method_does_not_drift),

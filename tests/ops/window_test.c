@@ -1,11 +1,12 @@
-// Convolution and pooling of every geometry, with their gradients, against the reference kernels.
+// Compares convolution and pooling of every geometry, and their gradients, with the reference
+// kernels.
 #include <inttypes.h>
 #include <math.h>
 
 #include "framework/ir/builder.h"
 #include "tests/sketch/trial.h"
 
-// Each gives y from x, whose shape comes first.
+// Each row has the shape of x, and a call that takes one path through the kernels.
 static const char *const paths[][2] = {
     // Winograd's method: odd sizes, several bands, several images in a band, and two panels.
     {"2, 17, 5, 7", "conv2d(x, out_channels=18, kernel_size=3, padding=[1, 0, 1, 2])"},
@@ -18,13 +19,13 @@ static const char *const paths[][2] = {
     {"2, 3, 1100", "max_pool1d(conv1d(x, out_channels=9, kernel_size=4, stride=2), kernel_size=3)"},
     // A group for each channel.
     {"2, 70, 6, 5", "conv2d(x, out_channels=70, kernel_size=3, stride=2, padding=1, groups=70)"},
-    // Phases that have no taps, and some that have no pixels.
+    // Phases that have no kernel elements, and some that have no pixels.
     {"2, 9, 1, 3", "conv_transpose2d(x, out_channels=8, kernel_size=2, stride=[4, 3])"},
-    // Sums that are long: over the taps, over one band, and over the windows that cover a pixel.
+    // Sums that are long: over the window, over one band, and over the windows that cover a pixel.
     {"1, 1030, 4", "conv1d(x, out_channels=2, kernel_size=2)"},
     {"1, 2, 1, 2100", "conv2d(x, out_channels=2, kernel_size=1)"},
     {"1, 3, 25, 24", "max_pool2d(avg_pool2d(x, kernel_size=12, stride=1), kernel_size=2)"},
-    // What keeps the channels last between two convolutions.
+    // Ops through which the layout pass keeps an image channels-last.
     {"3, 2, 4, 4",
      "h = conv2d(x, out_channels=3, kernel_size=3, padding=1);"
      "u = upsample(concat(h, multiply(h, T<4, 1>), axis=1), size=5, mode=linear);"
@@ -35,7 +36,7 @@ static const char *const paths[][2] = {
 typedef struct {
   sketch *s;
   fetch_list names;
-  size_t first_op;  // Of the case that is being added.
+  size_t first_op;  // Index of the first op of the case that is being added.
 } cases;
 
 static void fetch_result_and_gradients(cases *all, oar_value *y) {
@@ -77,7 +78,7 @@ static bool results_agree(cases *all, double tolerance) {
   return agrees;
 }
 
-// Frees the sketch.
+// Compares the results, and frees the sketch.
 static bool agrees_with_oracle(cases *all, double tolerance) {
   bool agrees = results_agree(all, tolerance);
   sketch_free(all->s);
@@ -98,7 +99,7 @@ TEST(each_path_through_the_kernels_agrees) {
   }
 }
 
-// Padding, the gaps of a stride and Winograd's differences must not make NaN of an infinity.
+// Padding, the gaps of a stride and Winograd's differences must not turn an infinity into NaN.
 TEST(an_infinity_reaches_only_the_sums_that_it_is_a_term_of) {
   // The shapes of x, w and y, and the call that gives y.
   static const char *const layers[][4] = {
@@ -142,9 +143,9 @@ static oar_phrase pick_list(sketch *s, int count, int least, int most) {
 }
 
 static oar_phrase random_windows(sketch *s, int axes, int most_padding, bool dilates) {
-  oar_phrase taps = pick_list(s, axes, 1, 4), stride = pick_list(s, axes, 1, 3);
+  oar_phrase kernel_size = pick_list(s, axes, 1, 4), stride = pick_list(s, axes, 1, 3);
   oar_phrase padding = pick_list(s, 2 * axes, 0, most_padding), dilation = pick_list(s, axes, 1, 2);
-  oar_phrase text = oar_phrasef("kernel_size=[%s], stride=[%s], padding=[%s]", taps.text,
+  oar_phrase text = oar_phrasef("kernel_size=[%s], stride=[%s], padding=[%s]", kernel_size.text,
                                 stride.text, padding.text);
   return dilates ? oar_phrasef("%s, dilation=[%s]", text.text, dilation.text) : text;
 }
@@ -188,7 +189,7 @@ TEST(random_geometries_agree) {
     fetch_result_and_gradients(&all, y);
     tried++;
     if (agrees_with_oracle(&all, 1e-12)) continue;
-    print_error("OARLOCK_TEST_SEED=%" PRId64 " makes it.\n", seed);
+    print_error("OARLOCK_TEST_SEED=%" PRId64 " reproduces this failure.\n", seed);
     failures++;
   }
   assert_int_equal(failures, 0);
