@@ -41,4 +41,13 @@ oar_test(
     deps = [":cases"],
 )
 
+oar_test(
+    name = "registry_test",
+    data = ["//docs:pages"],
+    deps = [
+        "//ops",
+        "//tests/base:process",
+    ],
+)
+
 op_suites()
