@@ -3,8 +3,8 @@
 // Each layer transposes its input to that layout and its result back. Here an op that reads such a
 // result runs on what was transposed instead, and is itself transposed afterwards. So the
 // transposes sink through the graph until they meet their inverses, or an op that needs them.
-#include "ops/nn/window_layers.h"
 #include "ops/primitive/reduction.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/view.h"
 #include "passes/graph/rewrite.h"
 
