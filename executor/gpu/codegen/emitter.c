@@ -1,224 +1,220 @@
+// Collects subkernels into generated kernels, and generated kernels into a launch list's source.
+// Kernels whose code is equal are compiled once, so a network's repeated layers share theirs.
 #include "executor/gpu/codegen/emitter.h"
 
-#include <stdlib.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <string.h>
 
-#include "ops/primitive/map.h"
+#include "executor/gpu/kernels/library.h"
+#include "executor/gpu/kernels/status_block.h"
+#include "executor/gpu/kernels/tiling.h"
 #include "passes/print/kernel_listing.h"
 
-// prelude.cu, the headers that kernels share with the host, and skeletons.cu.
-extern const char oar_gpu_kernel_library[];
+enum { MAX_BLOCKS = INT32_MAX };  // The most blocks that one launch may have.
 
 // ---- Text ---------------------------------------------------------------------------------------
-
-const char *oar_gpu_format(oar_gpu_emitter *w, const char *format, ...) {
-  oar_text text = {0};
-  va_list arguments;
-  va_start(arguments, format);
-  oar_text_vprintf(&text, format, arguments);
-  va_end(arguments);
-  w->scraps.failed |= text.failed;
-  const char *code = oar_arena_string(&w->scraps, text.data);
-  oar_text_free(&text);
-  return code ? code : "";
-}
-
-void oar_gpu_emit_line(oar_gpu_emitter *w, const char *format, ...) {
-  oar_text *code = &w->draft->code;
-  w->depth -= format[0] == '}';
-  oar_text_printf(code, "%*s", 2 * w->depth + 2, "");
-  va_list arguments;
-  va_start(arguments, format);
-  oar_text_vprintf(code, format, arguments);
-  va_end(arguments);
-  oar_text_printf(code, "\n");
-  w->depth += format[strlen(format) - 1] == '{';
-}
 
 const char *oar_gpu_type_name(oar_dtype dtype) {
   switch (dtype) {
     case OAR_FLOAT32: return "float";
     case OAR_FLOAT64: return "double";
+    case OAR_FLOAT16:
+    case OAR_BFLOAT16: return "uint16_t";
     case OAR_INT32: return "int32_t";
     case OAR_INT64: return "int64_t";
-    default: return oar_is_half(dtype) ? "uint16_t" : "uint8_t";
+    case OAR_UINT8:
+    case OAR_BOOL: return "uint8_t";
+    case OAR_ANY_DTYPE: break;
   }
+  return "";
 }
 
-static const char *integer_range(oar_dtype dtype) {
-  if (dtype == OAR_UINT8) return "0, 0xff";
-  if (dtype == OAR_INT32) return "-0x7fffffff - 1, 0x7fffffff";
-  return "-0x7fffffffffffffff - 1, 0x7fffffffffffffff";
+const char *oar_gpu_format(oar_gpu_emitter *e, const char *format, ...) {
+  oar_text text = {0};
+  va_list arguments;
+  va_start(arguments, format);
+  oar_text_vprintf(&text, format, arguments);
+  va_end(arguments);
+  e->arena.failed |= text.failed;
+  const char *code = oar_arena_string(&e->arena, text.data);
+  oar_text_free(&text);
+  return code ? code : "";
 }
 
-const char *oar_gpu_cast_expression(oar_gpu_emitter *w, const char *value, oar_dtype from,
-                                    oar_dtype to) {
-  if (oar_is_half(from)) value = oar_gpu_format(w, "oar_from_%s(%s)", oar_dtype_name(from), value);
-  if (oar_is_half(to)) return oar_gpu_format(w, "oar_to_%s(%s)", oar_dtype_name(to), value);
-  if (to == OAR_BOOL) return oar_gpu_format(w, "%s != 0", value);
-  if (oar_is_floating(from) && !oar_is_floating(to)) {
-    value = oar_gpu_format(w, "oar_truncate(%s, %s)", value, integer_range(to));
-  }
-  return oar_gpu_format(w, "(%s)%s", oar_gpu_type_name(to), value);
-}
-
-const char *oar_gpu_map_function(oar_gpu_emitter *w, oar_map map, oar_dtype dtype) {
-#define NAME(name, arity, expression) \
-  case OAR_MAP_##name: return oar_gpu_format(w, "%s_" #name, family);
-  const char *family = "any";
-  switch (map) {
-    OAR_COMPARISONS(NAME)
-    OAR_SELECTIONS(NAME)
-    default: break;
-  }
-  if (oar_is_floating(dtype)) {
-    family = "floating";
-    switch (map) {
-      OAR_FLOATING_MAPS(NAME)
-      default: return "";
-    }
-  }
-  family = "integer";
-  switch (map) {
-    OAR_INTEGER_MAPS(NAME)
-    OAR_PHILOX_MAPS(NAME)
-    default: return "";
-  }
-#undef NAME
+void oar_gpu_emit_line(oar_gpu_emitter *e, const char *format, ...) {
+  oar_text *code = &e->current->code;
+  if (format[0] == '}') e->indentation--;
+  oar_text_printf(code, "%*s", 2 * (e->indentation + 1), "");
+  va_list arguments;
+  va_start(arguments, format);
+  oar_text_vprintf(code, format, arguments);
+  va_end(arguments);
+  oar_text_printf(code, "\n");
+  if (format[strlen(format) - 1] == '{') e->indentation++;
 }
 
 // ---- Launches -----------------------------------------------------------------------------------
 
-void oar_gpu_refuse_kernel(oar_gpu_emitter *w, const char *excess) {
-  if (w->error) return;
-  w->error = oar_errorf(OAR_ERROR_PROGRAM, "%s has %s for a GPU",
-                        w->kernel ? oar_kernel_title(w->kernel).text : "the step", excess);
+void oar_gpu_refuse_kernel(oar_gpu_emitter *e, const char *problem) {
+  if (e->error) return;
+  e->error = oar_errorf(OAR_ERROR_PROGRAM, "%s has %s for a GPU",
+                        e->kernel ? oar_kernel_title(e->kernel).text : "the step", problem);
 }
 
-static void note_kernel(oar_gpu_emitter *w, oar_gpu_launch *launch) {
+// Records that `launch` does work of the kernel that is being emitted.
+static void attribute_to_kernel(oar_gpu_emitter *e, oar_gpu_launch *launch) {
   size_t count = launch->kernels.count;
-  if (count && launch->kernels.items[count - 1] == w->kernel) return;
-  (void)OAR_PUSH(&w->script->arena, launch->kernels, w->kernel);
+  if (count && launch->kernels.items[count - 1] == e->kernel) return;
+  (void)OAR_PUSH(&e->list->arena, launch->kernels, e->kernel);
 }
 
-void oar_gpu_add_launch(oar_gpu_emitter *w, oar_gpu_launch launch) {
-  launch.wave = w->wave;
-  launch.is_aside = w->is_aside;
-  launch.rejoins = w->rejoins;
-  w->rejoins = false;
-  if (!launch.kernels.count) note_kernel(w, &launch);
-  (void)OAR_PUSH(&w->script->arena, w->script->launches, launch);
+void oar_gpu_add_launch(oar_gpu_emitter *e, oar_gpu_launch launch) {
+  launch.wave = e->wave;
+  launch.on_side_stream = e->on_side_stream;
+  launch.waits_for_side_stream = e->waits_for_side_stream;
+  e->waits_for_side_stream = false;
+  if (!launch.kernels.count) attribute_to_kernel(e, &launch);
+  (void)OAR_PUSH(&e->list->arena, e->list->launches, launch);
 }
 
-// All of a kernel but its name. Buffers are known by their place, so like layers get like code.
-static const char *definition_of(oar_gpu_emitter *w, const oar_generated_model *draft) {
+// Returns a kernel's parameter list and body. The parameters are named by position and not after
+// their buffers, so that equal layers get equal code.
+static const char *definition_of(oar_gpu_emitter *e, const oar_gpu_pending_kernel *pending) {
   oar_text parameters = {0};
-  oar_text_printf(&parameters, "oar_status_block *ledger");
-  for (size_t i = 0; i < draft->launch.arguments.count; i++) {
-    oar_gpu_parameter use = draft->uses[i];
-    oar_text_printf(&parameters,
-                    use.written ? ",\n    %s *p%zu" : ",\n    const %s *__restrict__ p%zu",
-                    oar_gpu_type_name(use.dtype), i);
+  oar_text_printf(&parameters, "oar_status_block *status");
+  for (size_t i = 0; i < pending->launch.arguments.count; i++) {
+    const char *type = oar_gpu_type_name(pending->parameters[i].dtype);
+    if (pending->parameters[i].is_written) {
+      oar_text_printf(&parameters, ",\n    %s *p%zu", type, i);
+    } else {
+      oar_text_printf(&parameters, ",\n    const %s *__restrict__ p%zu", type, i);
+    }
   }
-  w->scraps.failed |= parameters.failed || draft->code.failed;
-  const char *definition =
-      w->scraps.failed ? "" : oar_gpu_format(w, "(%s) {\n%s}\n", parameters.data, draft->code.data);
+  e->arena.failed |= parameters.failed || pending->code.failed;
+  const char *definition = "";
+  if (!e->arena.failed) {
+    definition = oar_gpu_format(e, "(%s) {\n%s}\n", parameters.data, pending->code.data);
+  }
   oar_text_free(&parameters);
   return definition;
 }
 
-static void flush(oar_gpu_emitter *w, oar_generated_model *draft) {
-  if (!draft->launch.blocks) return;
-  oar_gpu_launch_list *script = w->script;
-  const char *definition = definition_of(w, draft);
-  const char *name = oar_hash_table_get(&w->names_by_code, definition);
-  if (!name) {
-    name = oar_arena_printf(&script->arena, "kernel_%zu", w->names_by_code.count + 1);
-    if (!script->source.size) oar_text_printf(&script->source, "%s", oar_gpu_kernel_library);
-    if (name) oar_text_printf(&script->source, "\nKERNEL %s%s", name, definition);
-    if (name) oar_hash_table_put(&w->scraps, &w->names_by_code, definition, name);
+// Returns the name of the kernel with this definition, and adds it to the source if it is new.
+static const char *entry_point_for(oar_gpu_emitter *e, const char *definition) {
+  oar_gpu_launch_list *list = e->list;
+  const char *name = oar_hash_table_get(&e->entry_points, definition);
+  if (name) return name;
+  name = oar_arena_printf(&list->arena, "kernel_%zu", e->entry_points.count + 1);
+  if (!name) return NULL;
+  if (!list->source.size) {
+    oar_text_printf(&list->source, "\nconstexpr uint32_t WARP_SIZE = %d;\n\n%s",
+                    list->plan->schedule.target.simd_width, oar_gpu_kernel_library);
   }
-  draft->launch.name = name;
-  oar_gpu_add_launch(w, draft->launch);
-  oar_text_free(&draft->code);
-  draft->launch = (oar_gpu_launch){0};
+  oar_text_printf(&list->source, "\nKERNEL %s%s", name, definition);
+  oar_hash_table_put(&e->arena, &e->entry_points, definition, name);
+  return name;
 }
 
-void oar_gpu_finish_kernels(oar_gpu_emitter *w) {
-  for (int stage = 0; stage < OAR_GPU_PHASE_COUNT; stage++) flush(w, &w->drafts[stage]);
+static void finish_kernel(oar_gpu_emitter *e, oar_gpu_pending_kernel *pending) {
+  if (!pending->launch.blocks) return;
+  pending->launch.kind = OAR_LAUNCH_KERNEL;
+  pending->launch.entry_point = entry_point_for(e, definition_of(e, pending));
+  oar_gpu_add_launch(e, pending->launch);
+  oar_text_free(&pending->code);
+  pending->launch = (oar_gpu_launch){0};
 }
 
-oar_buffer *oar_gpu_add_scratch(oar_gpu_emitter *w, int64_t count, oar_dtype dtype) {
-  oar_gpu_launch_list *script = w->script;
-  oar_buffer *buffer = OAR_NEW(&script->arena, oar_buffer, 1);
-  if (!buffer || !OAR_PUSH(&script->arena, script->buffers, buffer)) return NULL;
-  *buffer = (oar_buffer){OAR_BUFFER_TEMPORARY, .bytes = (size_t)count * oar_dtype_size(dtype),
-                         .id = script->buffers.count - 1, .offset = w->next_offset};
-  w->next_offset += (size_t)oar_round_up((int64_t)buffer->bytes, OAR_BUFFER_ALIGNMENT);
-  if (w->next_offset > script->arena_bytes) script->arena_bytes = w->next_offset;
+void oar_gpu_finish_kernels(oar_gpu_emitter *e) {
+  finish_kernel(e, &e->pending[OAR_GPU_FIRST_PHASE]);
+  finish_kernel(e, &e->pending[OAR_GPU_SECOND_PHASE]);
+}
+
+oar_buffer *oar_gpu_add_scratch(oar_gpu_emitter *e, int64_t count, oar_dtype dtype) {
+  oar_gpu_launch_list *list = e->list;
+  oar_buffer *buffer = OAR_NEW(&list->arena, oar_buffer, 1);
+  if (!buffer || !OAR_PUSH(&list->arena, list->buffers, buffer)) return NULL;
+  *buffer = (oar_buffer){.role = OAR_BUFFER_TEMPORARY,
+                         .bytes = (size_t)count * oar_dtype_size(dtype),
+                         .id = list->buffers.count - 1,
+                         .offset = e->next_scratch_offset};
+  e->next_scratch_offset += (size_t)oar_round_up((int64_t)buffer->bytes, OAR_BUFFER_ALIGNMENT);
+  if (e->next_scratch_offset > list->arena_bytes) list->arena_bytes = e->next_scratch_offset;
   return buffer;
 }
 
-size_t oar_gpu_fault_index(const oar_gpu_emitter *w, const oar_op *op) {
-  size_t site = w->first_site;
-  while (site < w->script->sites.count && w->script->sites.items[site] != op) site++;
-  return site;
+size_t oar_gpu_fault_index(const oar_gpu_emitter *e, const oar_op *op) {
+  size_t index = e->first_fault_index;
+  while (index < e->list->fallible_ops.count && e->list->fallible_ops.items[index] != op) index++;
+  return index;
 }
 
-// ---- Parts --------------------------------------------------------------------------------------
+// ---- Subkernels ---------------------------------------------------------------------------------
 
-void oar_gpu_begin_subkernel(oar_gpu_emitter *w, oar_gpu_subkernel part) {
-  w->draft = &w->drafts[part.stage];
-  oar_gpu_launch *launch = &w->draft->launch;
-  if (part.blocks > INT32_MAX || part.extent > (int64_t)1 << OAR_FAULT_POSITION_BITS) {
-    oar_gpu_refuse_kernel(w, "too many elements");
-    part.blocks = 1;
-  }
-  if (launch->arguments.count + part.buffer_count > OAR_GPU_MAX_KERNEL_BUFFERS ||
-      launch->blocks + part.blocks > INT32_MAX) {
-    oar_gpu_finish_kernels(w);
-  }
-  note_kernel(w, launch);
-  oar_gpu_emit_line(w, "if (uint32_t block = blockIdx.x - %" PRId64 "; block < %" PRId64 ") {",
-                    launch->blocks, part.blocks);
-  launch->blocks += part.blocks;
-  if (w->kernel && oar_kernel_commits(w->kernel))
-    oar_gpu_emit_line(w, "if (oar_status_has_fault(ledger)) return;");
-  oar_gpu_emit_line(w, "typedef uint%d_t I;", part.extent > INT32_MAX ? 64 : 32);
-  oar_gpu_emit_line(w, "constexpr int V = %d;", part.lanes);
+static bool has_room(const oar_gpu_launch *launch, oar_gpu_subkernel subkernel) {
+  return launch->arguments.count + subkernel.max_buffers <= OAR_GPU_MAX_KERNEL_BUFFERS &&
+         launch->blocks + subkernel.blocks <= MAX_BLOCKS;
 }
 
-void oar_gpu_begin_flat_subkernel(oar_gpu_emitter *w, oar_gpu_subkernel part, int64_t begin,
+void oar_gpu_begin_subkernel(oar_gpu_emitter *e, oar_gpu_subkernel subkernel) {
+  // Any element's position must fit in a fault.
+  const int64_t max_elements = (int64_t)1 << OAR_FAULT_POSITION_BITS;
+  if (subkernel.blocks > MAX_BLOCKS || subkernel.index_bound > max_elements) {
+    oar_gpu_refuse_kernel(e, "too many elements");
+    subkernel.blocks = 1;
+  }
+  e->current = &e->pending[subkernel.phase];
+  oar_gpu_launch *launch = &e->current->launch;
+  if (!has_room(launch, subkernel)) oar_gpu_finish_kernels(e);
+  attribute_to_kernel(e, launch);
+
+  // The subtraction wraps around for the blocks of earlier subkernels.
+  oar_gpu_emit_line(e, "if (uint32_t block = blockIdx.x - %" PRId64 "; block < %" PRId64 ") {",
+                    launch->blocks, subkernel.blocks);
+  launch->blocks += subkernel.blocks;
+  if (e->kernel && oar_kernel_commits(e->kernel)) {
+    oar_gpu_emit_line(e, "if (oar_status_has_fault(status)) return;");
+  }
+  oar_gpu_emit_line(e, "typedef uint%d_t I;", subkernel.index_bound > INT32_MAX ? 64 : 32);
+  oar_gpu_emit_line(e, "constexpr int V = %d;", subkernel.vector_width);
+}
+
+void oar_gpu_begin_flat_subkernel(oar_gpu_emitter *e, oar_gpu_subkernel subkernel, int64_t begin,
                                   int64_t end) {
-  part.blocks = oar_ceil_div((end - begin) / part.lanes, OAR_GPU_BLOCK_THREADS);
-  oar_gpu_begin_subkernel(w, part);
-  oar_gpu_emit_line(w, "const flat_team<I, V, %" PRId64 ", %" PRId64 "> team(block);", begin, end);
+  int64_t vectors = (end - begin) / subkernel.vector_width;
+  subkernel.blocks = oar_ceil_div(vectors, OAR_GPU_BLOCK_THREADS);
+  oar_gpu_begin_subkernel(e, subkernel);
+  oar_gpu_emit_line(e, "const flat_mapping<I, V, %" PRId64 ", %" PRId64 "> mapping(block);", begin,
+                    end);
 }
 
-void oar_gpu_end_subkernel(oar_gpu_emitter *w) {
-  oar_gpu_emit_line(w, "return;");
-  oar_gpu_emit_line(w, "}");
+void oar_gpu_end_subkernel(oar_gpu_emitter *e) {
+  oar_gpu_emit_line(e, "return;");
+  oar_gpu_emit_line(e, "}");
 }
 
-static const char *pointer_to(oar_gpu_emitter *w, const oar_buffer *buffer, oar_gpu_parameter use) {
-  oar_generated_model *draft = w->draft;
-  size_t place = 0, count = draft->launch.arguments.count;
-  while (place < count && draft->launch.arguments.items[place] != buffer) place++;
-  if (place == OAR_GPU_MAX_KERNEL_BUFFERS) {
-    oar_gpu_refuse_kernel(w, "too many operands");
+static const char *pointer_to(oar_gpu_emitter *e, const oar_buffer *buffer,
+                              oar_gpu_parameter parameter) {
+  oar_gpu_pending_kernel *pending = e->current;
+  size_t count = pending->launch.arguments.count;
+  size_t index = 0;
+  while (index < count && pending->launch.arguments.items[index] != buffer) index++;
+  if (index == OAR_GPU_MAX_KERNEL_BUFFERS) {
+    oar_gpu_refuse_kernel(e, "too many operands");
     return "";
   }
-  if (place == count) {
-    (void)OAR_PUSH(&w->script->arena, draft->launch.arguments, buffer);
-    draft->uses[place] = use;
+  if (index == count) {
+    (void)OAR_PUSH(&e->list->arena, pending->launch.arguments, buffer);
+    pending->parameters[index] = parameter;
   }
-  draft->uses[place].written |= use.written;
-  return oar_gpu_format(w, "p%zu", place);
+  pending->parameters[index].is_written |= parameter.is_written;
+  return oar_gpu_format(e, "p%zu", index);
 }
 
-const char *oar_gpu_input_pointer(oar_gpu_emitter *w, const oar_buffer *buffer, oar_dtype dtype) {
-  return pointer_to(w, buffer, (oar_gpu_parameter){dtype, false});
+const char *oar_gpu_input_pointer(oar_gpu_emitter *e, const oar_buffer *buffer, oar_dtype dtype) {
+  return pointer_to(e, buffer, (oar_gpu_parameter){.dtype = dtype, .is_written = false});
 }
 
-const char *oar_gpu_output_pointer(oar_gpu_emitter *w, const oar_buffer *buffer, oar_dtype dtype) {
-  return pointer_to(w, buffer, (oar_gpu_parameter){dtype, true});
+const char *oar_gpu_output_pointer(oar_gpu_emitter *e, const oar_buffer *buffer, oar_dtype dtype) {
+  return pointer_to(e, buffer, (oar_gpu_parameter){.dtype = dtype, .is_written = true});
 }

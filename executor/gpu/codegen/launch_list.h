@@ -1,76 +1,89 @@
-// A plan as a GPU runs it: launches in order, and the source of their kernels. Making one needs no
-// driver.
+// The launch list: a plan as a GPU runs it. It holds the launches in order, and the source of the
+// kernels that they launch. Making one needs no driver and no GPU.
 //
-// A matrix product is a cuBLAS call. Everything else in a wave is one kernel, whose blocks are
-// shared out among its parts. A scatter, or a long column reduction or cumsum, takes a second
-// kernel. An all-reduce runs on a side stream, between two tiny kernels that handle its failure
-// flag. The last is followed there by the replicas' vote.
+// A matmul becomes a call of the vendor's BLAS library. The other kernels of a wave are fused
+// horizontally into one generated kernel, in which each has its own range of blocks (emitter.h).
+// A scatter, an attention gradient, a long cumsum or a long column reduction needs a second
+// generated kernel. An all-reduce runs on a side stream, so that it overlaps with later waves.
 #ifndef OARLOCK_EXECUTOR_GPU_CODEGEN_LAUNCH_LIST_H_
 #define OARLOCK_EXECUTOR_GPU_CODEGEN_LAUNCH_LIST_H_
 
-#include "base/json.h"
+#include "base/text.h"
+#include "executor/gpu/codegen/vendor.h"
 #include "executor/plan.h"
 
-// A kernel may have 4 KiB of arguments. One is the ledger.
+// A kernel may have 4 KiB of arguments. That is 512 pointers, one of which is the status block.
 enum { OAR_GPU_MAX_KERNEL_BUFFERS = 511 };
 
-// Row-major, or if `transposed` column-major. Sizes are in elements.
+// An operand or the result of a GEMM. All distances are in elements.
 typedef struct {
   const oar_buffer *buffer;
-  int64_t offset, leading, batch_stride;
-  bool transposed;
+  int64_t offset;
+  int64_t leading;  // The leading dimension: the distance between rows, or columns if transposed.
+  int64_t batch_stride;
+  bool transposed;  // Whether the matrix is column-major.
 } oar_gpu_matrix;
 
-// [m, k] times [k, n], `batch` times.
+// One strided, batched GEMM call: `batch` matmuls of [m, k] by [k, n].
 typedef struct {
   oar_gpu_matrix left, right, result;
   int64_t m, n, k, batch;
 } oar_gpu_gemm;
 
 typedef enum {
-  OAR_LAUNCH_KERNEL,
-  OAR_LAUNCH_MATMUL,
-  OAR_LAUNCH_HOST_CALL,
-  OAR_LAUNCH_ALL_REDUCE,
-  OAR_LAUNCH_VOTE  // An all-reduce of the ledger's tokens.
+  OAR_LAUNCH_KERNEL,      // A generated kernel.
+  OAR_LAUNCH_MATMUL,      // A call of the BLAS library.
+  OAR_LAUNCH_HOST_CALL,   // A user's callback, which runs on the host.
+  OAR_LAUNCH_ALL_REDUCE,  // An all-reduce of a bucket.
+  OAR_LAUNCH_VOTE,        // An all-reduce of the vote's tokens (kernels/status_block.h).
 } oar_gpu_launch_kind;
 
 typedef struct {
   oar_gpu_launch_kind kind;
   size_t wave;
-  bool is_aside;  // It is on the side stream, and later launches do not wait for it until one
-  bool rejoins;   // that rejoins, or the end of the step.
-  OAR_LIST(const oar_kernel *) kernels;  // Those of the schedule that it runs, or helps to.
 
-  const char *name;  // Launches of equal code share a kernel.
+  // A launch on the side stream waits for all earlier launches. The main stream does not wait for
+  // it in return until a launch has `waits_for_side_stream`, or the step ends.
+  bool on_side_stream;
+  bool waits_for_side_stream;
+
+  // The schedule's kernels whose work this launch does, in whole or in part. There is at least one
+  // entry. A NULL entry stands for adding up the metric totals.
+  OAR_LIST(const oar_kernel *) kernels;
+
+  // For OAR_LAUNCH_KERNEL. Launches whose code is equal share one entry point.
+  const char *entry_point;
   int64_t blocks;
-  OAR_LIST(const oar_buffer *) arguments;  // After the ledger.
+  OAR_LIST(const oar_buffer *) arguments;  // The arguments that follow the status block.
 
-  oar_gpu_gemm product;
-  size_t site;  // Of a host op.
+  oar_gpu_gemm gemm;   // For OAR_LAUNCH_MATMUL.
+  size_t fault_index;  // For OAR_LAUNCH_HOST_CALL: the index to report if the callback fails.
 } oar_gpu_launch;
 
 typedef struct {
-  oar_arena arena;
+  oar_arena arena;  // Owns the lists below, and the scratch buffers' structs.
   const oar_plan *plan;
   OAR_LIST(oar_gpu_launch) launches;
-  oar_text source;                 // Empty if no kernel is launched.
-  OAR_LIST(const oar_op *) sites;  // The ops that can fail, as the ledger numbers them.
-  OAR_LIST(oar_buffer *) buffers;  // The schedule's, then temporaries of the script's own.
-  size_t arena_bytes;              // With those.
-  bool adds_up;                    // The results are scalars, and the ledger has their sums.
-  bool calls_host;
+
+  // The kernel library and the generated kernels, to be compiled after the vendor's prelude. It is
+  // empty if no generated kernel is launched.
+  oar_text source;
+
+  // The ops that can fail, by wave and then in the graph's order. An op's place here is its fault
+  // index. If several ops fail, the lowest index is reported.
+  OAR_LIST(const oar_op *) fallible_ops;
+
+  OAR_LIST(oar_buffer *) buffers;  // The schedule's buffers, and then the scratch buffers, by id.
+  size_t arena_bytes;              // The size of the plan's arena plus the scratch buffers.
+
+  bool has_metric_totals;  // Whether all results are scalars, which the last launch adds up.
+  bool calls_host;         // Whether any launch is a host call.
 } oar_gpu_launch_list;
 
-oar_target oar_cuda_target(bool optimize);
-
-// The caller frees `script` whatever happens.
-oar_error *oar_gpu_launch_list_create(const oar_plan *plan, oar_gpu_launch_list *script);
-void oar_gpu_launch_list_free(oar_gpu_launch_list *script);
-
-// Lists a plan's launches for a person.
-oar_error *oar_cuda_describe(const oar_plan *plan, oar_text *out);
-// Adds a plan's launches to its JSON, and counts their scratch buffers into its arena.
-oar_error *oar_cuda_describe_json(const oar_plan *plan, json_t **object);
+// Generates the launch list of `plan`, which must outlive it. The caller frees `list` even if this
+// fails.
+oar_error *oar_gpu_launch_list_create(const oar_plan *plan, const oar_gpu_vendor *vendor,
+                                      oar_gpu_launch_list *list);
+void oar_gpu_launch_list_free(oar_gpu_launch_list *list);
 
 #endif  // OARLOCK_EXECUTOR_GPU_CODEGEN_LAUNCH_LIST_H_

@@ -1,152 +1,224 @@
-// Turns a kernel's matrix product into cuBLAS calls.
-#include "executor/gpu/codegen/emitter.h"
+// Turns a matmul into strided, batched GEMM calls of the vendor's BLAS library.
+//
+// One call covers one evenly spaced batch axis. Batch axes are merged where they can be, and any
+// that remain are unrolled into separate calls.
+//
+// The library may add up all K terms in one chain, whose rounding error grows with K. So a matmul
+// with a long K is split-K: slices of K are multiplied separately, as one more batch axis, and a
+// generated kernel sums their results.
+#include "executor/gpu/codegen/emit_kernels.h"
 #include "ops/primitive/summation.h"
 
-// cuBLAS may add up a product's whole depth in one chain. So a deep one is cut into parts
-// (split-K), whose results a kernel then sums. Those pass through memory, so a larger result has
-// longer parts.
-enum { DEEPEST_WHOLE = 2048, FEWEST_PARTS = 8, RESULTS_FOR_EACH_TERM = 512 };
+enum {
+  MAX_UNSPLIT_K = 2048,  // A K up to this long is never split.
+  MIN_SLICES = 8,        // Nor is a K that would give fewer slices than this.
+  // The slices' results pass through memory, so a larger result gets longer slices: one term for
+  // every so many of its elements.
+  RESULT_ELEMENTS_PER_TERM = 512,
+};
 
-static oar_gpu_matrix matrix_of(const oar_operand *operand) {
-  const oar_view *view = &operand->view;
-  const int64_t *shape = view->shape + view->rank - 2, *strides = view->strides + view->rank - 2;
-  bool transposed = strides[1] != 1 || strides[0] < shape[1];
-  return (oar_gpu_matrix){operand->buffer, view->offset, strides[transposed],
-                          .transposed = transposed};
-}
+// ---- Batch axes ---------------------------------------------------------------------------------
 
-// The batch axes of the two factors and the result, which have one shape.
-enum { LEFT, RIGHT, RESULT, MATRICES };
+// The batch axes of a matmul's three matrices, innermost first. The views have the same shape.
 typedef struct {
-  oar_view views[MATRICES];
-} batches;
+  oar_view left, right, result;
+} batch_views;
 
-// Merges the axes along which both factors are evenly spaced.
-static batches batches_of(const oar_matmul_kernel *kernel, int64_t result_count) {
-  const oar_view *left = &kernel->left.view, *right = &kernel->right.view;
-  batches b = {0};
-  int rank = 0;
-  for (int axis = left->rank - 2; axis-- > 0;) {  // So the innermost comes first.
-    int64_t size = left->shape[axis];
-    if (size == 1) continue;
-    int64_t strides[MATRICES] = {left->strides[axis], right->strides[axis], result_count};
-    bool merges = rank > 0;
-    for (int i = 0; i < MATRICES && merges; i++) {
-      merges = strides[i] == b.views[i].strides[rank - 1] * b.views[i].shape[rank - 1];
-    }
-    rank += !merges;
-    for (oar_view *view = b.views; view < b.views + MATRICES; view++) {
-      view->rank = rank;
-      view->shape[rank - 1] = merges ? view->shape[rank - 1] * size : size;
-      if (!merges) view->strides[rank - 1] = strides[view - b.views];
-    }
-    result_count *= size;
-  }
-  return b;
+// One batch axis, with its stride in each matrix.
+typedef struct {
+  int64_t size;
+  int64_t left, right, result;
+} batch_axis;
+
+static void append_to_view(oar_view *view, int64_t size, int64_t stride) {
+  view->shape[view->rank] = size;
+  view->strides[view->rank] = stride;
+  view->rank++;
 }
 
-// One call covers one axis, and cuBLAS says nothing of negative strides. -1 if none will do.
-static int longest_axis(const batches *b) {
-  const oar_view *left = &b->views[LEFT], *right = &b->views[RIGHT];
+static void append_axis(batch_views *batch, batch_axis axis) {
+  append_to_view(&batch->left, axis.size, axis.left);
+  append_to_view(&batch->right, axis.size, axis.right);
+  append_to_view(&batch->result, axis.size, axis.result);
+}
+
+static void set_axis_size(batch_views *batch, int axis, int64_t size) {
+  batch->left.shape[axis] = size;
+  batch->right.shape[axis] = size;
+  batch->result.shape[axis] = size;
+}
+
+// Whether an axis with this stride continues the even spacing of the view's last axis.
+static bool continues(const oar_view *view, int64_t stride) {
+  int last = view->rank - 1;
+  return last >= 0 && stride == view->strides[last] * view->shape[last];
+}
+
+// Collects the batch axes, and merges neighbours along which all three matrices are evenly spaced.
+// The result is dense, and each of its matrices has `matrix_elements`.
+static batch_views merge_batch_axes(const oar_matmul_kernel *kernel, int64_t matrix_elements) {
+  const oar_view *left = &kernel->left.view, *right = &kernel->right.view;
+  batch_views batch = {0};
+  int64_t result_stride = matrix_elements;
+  for (int i = left->rank - 3; i >= 0; i--) {
+    const batch_axis axis = {.size = left->shape[i],
+                             .left = left->strides[i],
+                             .right = right->strides[i],
+                             .result = result_stride};
+    if (axis.size == 1) continue;
+    if (continues(&batch.left, axis.left) && continues(&batch.right, axis.right) &&
+        continues(&batch.result, axis.result)) {
+      int last = batch.result.rank - 1;
+      set_axis_size(&batch, last, batch.result.shape[last] * axis.size);
+    } else {
+      append_axis(&batch, axis);
+    }
+    result_stride *= axis.size;
+  }
+  return batch;
+}
+
+// Returns the longest batch axis that one call can cover, or -1 if there is none. BLAS libraries do
+// not promise that a negative stride works.
+static int choose_call_axis(const batch_views *batch) {
   int best = -1;
-  for (int axis = 0; axis < left->rank; axis++) {
-    if (left->strides[axis] < 0 || right->strides[axis] < 0) continue;
-    if (best < 0 || left->shape[axis] > left->shape[best]) best = axis;
+  for (int axis = 0; axis < batch->left.rank; axis++) {
+    if (batch->left.strides[axis] < 0 || batch->right.strides[axis] < 0) continue;
+    if (best < 0 || batch->left.shape[axis] > batch->left.shape[best]) best = axis;
   }
   return best;
 }
 
-static bool fits_cublas(const oar_gpu_gemm *p) {
-  return (p->m | p->n | p->k | p->batch | p->left.leading | p->right.leading) <= INT32_MAX;
+// ---- Calls --------------------------------------------------------------------------------------
+
+static int64_t largest_size(const oar_gpu_gemm *gemm) {
+  int64_t largest = oar_max(oar_max(gemm->m, gemm->n), oar_max(gemm->k, gemm->batch));
+  return oar_max(largest, oar_max(gemm->left.leading, gemm->right.leading));
 }
 
-static void write_calls(oar_gpu_emitter *w, oar_gpu_gemm whole, batches b) {
-  oar_gpu_matrix *matrices[MATRICES] = {&whole.left, &whole.right, &whole.result};
-  int axis = longest_axis(&b);
-  for (int i = 0; i < MATRICES && axis >= 0; i++) {
-    whole.batch = b.views[i].shape[axis];
-    matrices[i]->batch_stride = b.views[i].strides[axis];
-    b.views[i].shape[axis] = 1;
+// Emits the calls that repeat `gemm`, which is a single matmul, over a batch.
+static void emit_calls(oar_gpu_emitter *e, oar_gpu_gemm gemm, batch_views batch) {
+  int axis = choose_call_axis(&batch);
+  if (axis >= 0) {
+    gemm.batch = batch.result.shape[axis];
+    gemm.left.batch_stride = batch.left.strides[axis];
+    gemm.right.batch_stride = batch.right.strides[axis];
+    gemm.result.batch_stride = batch.result.strides[axis];
+    set_axis_size(&batch, axis, 1);
   }
-  if (!fits_cublas(&whole)) oar_gpu_refuse_kernel(w, "too long an axis");
+  if (largest_size(&gemm) > e->vendor->max_blas_size) oar_gpu_refuse_kernel(e, "too long an axis");
 
-  int64_t calls = oar_product(b.views[RESULT].shape, b.views[RESULT].rank);
+  int64_t calls = oar_product(batch.result.shape, batch.result.rank);
   for (int64_t call = 0; call < calls; call++) {
-    oar_gpu_launch launch = {OAR_LAUNCH_MATMUL, .product = whole};
-    launch.product.left.offset += oar_view_locate(&b.views[LEFT], call);
-    launch.product.right.offset += oar_view_locate(&b.views[RIGHT], call);
-    launch.product.result.offset += oar_view_locate(&b.views[RESULT], call);
-    oar_gpu_add_launch(w, launch);
+    oar_gpu_launch launch = {.kind = OAR_LAUNCH_MATMUL, .gemm = gemm};
+    launch.gemm.left.offset += oar_view_locate(&batch.left, call);
+    launch.gemm.right.offset += oar_view_locate(&batch.right, call);
+    launch.gemm.result.offset += oar_view_locate(&batch.result, call);
+    oar_gpu_add_launch(e, launch);
   }
 }
 
-// Stores the sum of so many dense parts, each of `count` elements.
-static void write_sum(oar_gpu_emitter *w, oar_buffer *partials, int64_t parts, int64_t count,
-                      const oar_instruction *store) {
-  oar_dtype dtype = partials->value->type.dtype;
-  const oar_view all = {.rank = 1, .shape = {parts * count}, .strides = {1}};
-  oar_instruction body[] = {
-      {OAR_DO_LOAD, dtype, .operand = {partials, all}},
-      {OAR_DO_REDUCE_COLUMN, dtype, .map = OAR_MAP_add, .argument_count = 1,
-       .operand = store->operand},
+// Returns where the matmul's result goes. A GPU's target allows no epilogue but the store.
+static const oar_operand *destination_of(const oar_matmul_kernel *kernel) {
+  return &kernel->epilogue.code.items[kernel->epilogue.code.count - 1].operand;
+}
+
+static int64_t result_elements(const oar_matmul_kernel *kernel) {
+  return kernel->epilogue.rows * kernel->epilogue.columns;
+}
+
+// ---- Split-K ------------------------------------------------------------------------------------
+
+// Emits the sum of the slices' results, which are the rows of `partials`.
+static void emit_sum_of_slices(oar_gpu_emitter *e, const oar_matmul_kernel *kernel,
+                               oar_buffer *partials, int64_t slices) {
+  oar_dtype dtype = oar_buffer_dtype(partials);
+  int64_t count = result_elements(kernel);
+  const oar_view all = {.rank = 1, .shape = {slices * count}, .strides = {1}};
+  oar_instruction code[] = {
+      {.opcode = OAR_DO_LOAD, .dtype = dtype, .operand = {.buffer = partials, .view = all}},
+      {.opcode = OAR_DO_REDUCE_COLUMN,
+       .dtype = dtype,
+       .map = OAR_MAP_add,
+       .argument_count = 1,
+       .arguments = {0},
+       .operand = *destination_of(kernel)},
   };
-  const oar_fused_body sum = {.code = {body, OAR_COUNT(body)},
-                              .rows = parts,
+  const oar_fused_body sum = {.code = {.items = code, .count = OAR_COUNT(code)},
+                              .rows = slices,
                               .columns = count,
                               .reduces = OAR_REDUCES_COLUMNS};
-  oar_gpu_emit_fused_body(w, &sum, OAR_GPU_FIRST_PHASE);
+  // The wave's generated kernel is launched after its GEMM calls, so the first phase is soon
+  // enough.
+  oar_gpu_emit_fused_body(e, &sum, OAR_GPU_FIRST_PHASE);
 }
 
-// The parts of full length are one more axis of the batch. What is left over is a last part.
-static void write_in_parts(oar_gpu_emitter *w, const oar_matmul_kernel *kernel, oar_gpu_gemm whole,
-                           batches b, int64_t length) {
-  const oar_instruction *store = &kernel->epilogue.code.items[kernel->epilogue.code.count - 1];
-  const oar_value *result = store->operand.buffer->value;
-  int64_t count = kernel->epilogue.rows * kernel->epilogue.columns;
-  int64_t full = whole.k / length, parts = oar_ceil_div(whole.k, length);
-  oar_buffer *partials = oar_gpu_add_scratch(w, parts * count, result->type.dtype);
+static void emit_split_k(oar_gpu_emitter *e, const oar_matmul_kernel *kernel, oar_gpu_gemm gemm,
+                         batch_views batch, int64_t slice_k) {
+  const oar_value *result = destination_of(kernel)->buffer->value;
+  int64_t slices = oar_ceil_div(gemm.k, slice_k);
+  oar_buffer *partials =
+      oar_gpu_add_scratch(e, slices * result_elements(kernel), result->type.dtype);
   if (!partials) return;
-  partials->value = result;
-  whole.result = (oar_gpu_matrix){.buffer = partials, .leading = whole.n};
-  const int64_t strides[MATRICES] = {
-      [LEFT] = length * (whole.left.transposed ? whole.left.leading : 1),
-      [RIGHT] = length * (whole.right.transposed ? 1 : whole.right.leading),
-      [RESULT] = count};
+  partials->value = result;  // The GEMM call takes its result's element type from here.
+  gemm.result = (oar_gpu_matrix){.buffer = partials, .leading = gemm.n};
 
-  oar_gpu_gemm last = whole;
-  last.k = whole.k % length;
-  last.left.offset += full * strides[LEFT];
-  last.right.offset += full * strides[RIGHT];
-  last.result.offset += full * strides[RESULT];
-  if (last.k) write_calls(w, last, b);
+  // The slices of full length make one more batch axis.
+  const batch_axis full = {.size = gemm.k / slice_k,
+                           .left = slice_k * (gemm.left.transposed ? gemm.left.leading : 1),
+                           .right = slice_k * (gemm.right.transposed ? 1 : gemm.right.leading),
+                           .result = result_elements(kernel)};
 
-  whole.k = length;
-  for (int i = 0; i < MATRICES; i++) {
-    oar_view *view = &b.views[i];
-    view->shape[view->rank] = full;
-    view->strides[view->rank++] = strides[i];
-  }
-  write_calls(w, whole, b);
-  write_sum(w, partials, parts, count, store);
+  // The terms that are left over make a last, shorter slice.
+  oar_gpu_gemm remainder = gemm;
+  remainder.k = gemm.k % slice_k;
+  remainder.left.offset += full.size * full.left;
+  remainder.right.offset += full.size * full.right;
+  remainder.result.offset += full.size * full.result;
+  if (remainder.k) emit_calls(e, remainder, batch);
+
+  gemm.k = slice_k;
+  append_axis(&batch, full);
+  emit_calls(e, gemm, batch);
+  emit_sum_of_slices(e, kernel, partials, slices);
 }
 
-void oar_gpu_emit_matmul(oar_gpu_emitter *w, const oar_matmul_kernel *kernel) {
-  const oar_view *left = &kernel->left.view;
-  const oar_operand *stored = &kernel->epilogue.code.items[kernel->epilogue.code.count - 1].operand;
-  oar_gpu_gemm whole = {
-      matrix_of(&kernel->left),         matrix_of(&kernel->right),
-      .m = left->shape[left->rank - 2], .n = kernel->right.view.shape[left->rank - 1],
-      .k = left->shape[left->rank - 1], .batch = 1};
-  whole.result = (oar_gpu_matrix){stored->buffer, stored->view.offset, whole.n};
-  const batches b = batches_of(kernel, whole.m * whole.n);
+// ---- The matmul ---------------------------------------------------------------------------------
 
-  // A power of two most often leaves nothing over.
-  int64_t length = oar_next_power_of_two(kernel->epilogue.rows * kernel->epilogue.columns /
-                                         RESULTS_FOR_EACH_TERM);
-  length = oar_max(length, OAR_SUM_BLOCK);
-  if (whole.k > DEEPEST_WHOLE && whole.k >= FEWEST_PARTS * length) {
-    write_in_parts(w, kernel, whole, b, length);
+static oar_gpu_matrix matrix_of(const oar_operand *operand) {
+  const oar_view *view = &operand->view;
+  int64_t columns = view->shape[view->rank - 1];
+  int64_t row_stride = view->strides[view->rank - 2];
+  int64_t column_stride = view->strides[view->rank - 1];
+  bool is_row_major = column_stride == 1 && row_stride >= columns;
+  return (oar_gpu_matrix){.buffer = operand->buffer,
+                          .offset = view->offset,
+                          .leading = is_row_major ? row_stride : column_stride,
+                          .transposed = !is_row_major};
+}
+
+void oar_gpu_emit_matmul(oar_gpu_emitter *e, const oar_matmul_kernel *kernel) {
+  const oar_operand *destination = destination_of(kernel);
+  int rank = kernel->left.view.rank;
+  int64_t m = kernel->left.view.shape[rank - 2];
+  int64_t n = kernel->right.view.shape[rank - 1];
+  const oar_gpu_gemm gemm = {
+      .left = matrix_of(&kernel->left),
+      .right = matrix_of(&kernel->right),
+      .result = {.buffer = destination->buffer, .offset = destination->view.offset, .leading = n},
+      .m = m,
+      .n = n,
+      .k = oar_matmul_k(kernel),
+      .batch = 1,
+  };
+  const batch_views batch = merge_batch_axes(kernel, m * n);
+
+  // A power of two is the length that most often divides K with nothing left over.
+  int64_t slice_k = oar_next_power_of_two(result_elements(kernel) / RESULT_ELEMENTS_PER_TERM);
+  slice_k = oar_max(slice_k, OAR_SUM_BLOCK);
+  if (gemm.k > MAX_UNSPLIT_K && gemm.k >= MIN_SLICES * slice_k) {
+    emit_split_k(e, kernel, gemm, batch, slice_k);
   } else {
-    write_calls(w, whole, b);
+    emit_calls(e, gemm, batch);
   }
 }

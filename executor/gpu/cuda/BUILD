@@ -1,5 +1,5 @@
 load("@cuda//:defs.bzl", "if_cuda")
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
 
 oar_library(
     name = "libraries",
@@ -16,21 +16,43 @@ oar_library(
     ],
 )
 
+embedded_text(
+    name = "oar_cuda_prelude",
+    srcs = ["prelude.cu"],
+)
+
+# Without the toolkit's headers, the device can still describe plans.
 oar_library(
     name = "cuda",
-    srcs = if_cuda(
+    srcs = [
+        "target.c",
+        "target.h",
+    ] + if_cuda(
         [
+            "blas.c",
+            "blas.h",
+            "collectives.c",
+            "collectives.h",
             "compiler.c",
             "compiler.h",
             "device.c",
+            "discovery.c",
+            "discovery.h",
+            "executable.c",
+            "executable.h",
             "gpu.c",
             "gpu.h",
             "launch.c",
             "launch.h",
             "peers.c",
             "peers.h",
-            "executable.c",
-            "executable.h",
+            "placement.c",
+            "placement.h",
+            "run.c",
+            "run.h",
+            "transfer.c",
+            "transfer.h",
+            ":oar_cuda_prelude",
         ],
         otherwise = ["no_toolkit.c"],
     ),

@@ -1,24 +1,42 @@
-// A script that is loaded on a GPU, and the two ways to run it. Each step is one graph launch.
-//
-// The mailbox is laid out so that one copy takes a step's feeds and a clean ledger in, and one
-// brings the ledger and the results out:
-//
-//     feeds | ledger | results | the feeds' second slot
+// An executable: a plan's launch list, compiled and loaded on a GPU. run.h runs it.
 #ifndef OARLOCK_EXECUTOR_GPU_CUDA_EXECUTABLE_H_
 #define OARLOCK_EXECUTOR_GPU_CUDA_EXECUTABLE_H_
 
+#include "executor/gpu/codegen/launch_list.h"
 #include "executor/gpu/cuda/gpu.h"
 
-typedef struct oar_gpu_executable oar_gpu_executable;
+// Where one buffer lies. It is all zeros for a buffer in the arena, and for a state.
+typedef struct {
+  bool is_staged;  // Whether it is a feed or a result, and so has room in the staging buffer.
+  size_t staging_offset;
+  // The buffer's own allocation. Constants have one, and in debug mode so do feeds and temporaries.
+  CUdeviceptr allocation;
+  void *host_copy;  // Host memory of the same size, if a host call reads or writes the buffer.
+} oar_cuda_placement;
 
-// These do what oar_device_kind's members of the same names do.
-oar_error *oar_gpu_prepare(oar_gpu *gpu, const oar_plan *plan, oar_gpu_executable **executable);
-void oar_gpu_discard(oar_gpu_executable *executable);
-oar_error *oar_gpu_run(oar_gpu_executable *executable, oar_execution *run);
-bool oar_gpu_can_queue(const oar_gpu_executable *executable);
-oar_error *oar_gpu_queue(oar_gpu_executable *executable, const oar_feed *feeds,
-                         const oar_metric_totals *totals);
-oar_error *oar_gpu_drain(oar_gpu_executable *executable, oar_metric_totals *totals,
-                         oar_fault *fault);
+typedef struct {
+  oar_cuda_gpu *gpu;
+  oar_gpu_launch_list list;  // Its arena also owns the arrays below.
+  CUmodule module;
+  CUfunction *functions;           // One for each launch, set for those of generated kernels.
+  oar_cuda_placement *placements;  // One for each buffer, by id.
+
+  // The sections of the staging buffer, as placement.h draws them. The feeds start at 0.
+  size_t status_offset, results_offset, results_end;
+
+  // A graph is captured when it is first needed. That of a synchronous step includes its copies to
+  // and from the host. Those of queued steps do not, and there is one for each feed slot.
+  oar_cuda_graph synchronous_graph, queued_graphs[OAR_FEED_SLOTS];
+  uint64_t queued_steps;           // The number of steps queued since the last drain.
+  bool has_had_dry_run;            // Whether each of its all-reduces has run outside a capture.
+  const char *host_fault_message;  // The message of the host call that last failed.
+} oar_cuda_executable;
+
+// Generates, compiles and loads `plan`, which must outlive the executable.
+oar_error *oar_cuda_prepare(oar_cuda_gpu *gpu, const oar_plan *plan,
+                            oar_cuda_executable **executable);
+
+// Waits for the GPU, and frees the executable. If the GPU is stuck, the executable is leaked.
+void oar_cuda_discard(oar_cuda_executable *executable);
 
 #endif  // OARLOCK_EXECUTOR_GPU_CUDA_EXECUTABLE_H_

@@ -1,3 +1,5 @@
+// Finds NVIDIA's libraries, opens them with dlopen(), and fills in the tables of their functions.
+// A search records each place that it tries, so that its error can list them.
 #include "executor/gpu/cuda/libraries.h"
 
 #include <dirent.h>
@@ -12,22 +14,26 @@
 #include "base/lock.h"
 #include "base/text.h"
 
+// The major versions of CUDA that Oarlock can use.
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13 };
+// Architectures are numbers such as 75, for sm_75.
 enum { OLDEST_IN_CUDA_13 = 75, ANY_ARCHITECTURE = INT_MAX };
 
 typedef struct {
   const char *name;
-  void *slot;
+  void *slot;  // The entry of a table that receives the function's address.
 } symbol;
 
 typedef struct {
-  const char *title;
-  const char *stem;  // The file is STEM.so.MAJOR.
-  // It opens COMPANION.so.MAJOR* by name, which finds only what is loaded or on the loader's path.
+  const char *title;  // What messages call the library.
+  const char *stem;   // The library's file is STEM.so.MAJOR.
+  // Another library, COMPANION.so.MAJOR*, that this one opens by name. That works only if the
+  // companion is on the loader's path or is already loaded. NULL if there is none.
   const char *companion;
-  const char *wheel;   // Its own folder among the wheels, which most share from CUDA 13 on.
-  const char *oldest;  // The earliest release that has all the symbols, if that is not CUDA 12.
-  const symbol *symbols;
+  // The library's own folder among NVIDIA's pip wheels for CUDA 12. Later wheels share a folder.
+  const char *wheel;
+  const char *oldest;     // The earliest release that has all the symbols. NULL for CUDA 12.
+  const symbol *symbols;  // A list that ends with {0}.
   bool loaded;
 } library;
 
@@ -69,16 +75,19 @@ static library nccl_library = {
     .symbols = (const symbol[]){OAR_NCCL_CALLS(NCCL_SYMBOL){0}},
 };
 
-static oar_lock lock;
-static int toolkit_major;  // Set by whichever of NVRTC and cuBLAS is loaded first.
+static oar_lock lock;      // Held while any library is being loaded.
+static int toolkit_major;  // The version of whichever of NVRTC and cuBLAS was loaded first.
 
-// A search ends when the library is loaded, or at a file that is there but does not work.
+// ---- Searching ----------------------------------------------------------------------------------
+
+// A search for one library. It ends when the library is loaded, or at a file that exists but cannot
+// be used.
 typedef struct {
   library *library;
-  int newest, oldest;  // The major versions that will do.
-  int major;           // The one that was loaded.
+  int newest, oldest;  // The range of acceptable major versions.
+  int major;           // The major version that was loaded.
   oar_arena arena;
-  oar_text places;
+  oar_text places;  // The places tried so far, in words.
   oar_error *error;
 } search;
 
@@ -99,12 +108,13 @@ static void bind_symbols(search *s, void *handle, const char *path, int major) {
   s->major = major;
 }
 
-// If this fails, the library itself says what it lacks.
+// Loads the library's companion from the same folder. A failure is ignored, because the library
+// itself then reports what it lacks.
 static void open_companion(search *s, const char *folder, int major) {
   DIR *listing = s->library->companion ? opendir(folder) : NULL;
   if (!listing) return;
   oar_phrase prefix = oar_phrasef("%s.so.%d", s->library->companion, major);
-  for (const struct dirent *entry; (entry = readdir(listing));) {
+  for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
     if (strncmp(entry->d_name, prefix.text, strlen(prefix.text)) != 0) continue;
     const char *path = oar_arena_printf(&s->arena, "%s/%s", folder, entry->d_name);
     if (path) dlopen(path, RTLD_LAZY | RTLD_LOCAL);
@@ -129,12 +139,13 @@ static void try_folder(search *s, const char *folder) {
   for (int major = s->newest; major >= s->oldest; major--) try_file(s, folder, major);
 }
 
-static void try_setting(search *s) {
+static void try_cuda_path(search *s) {
   const char *setting = secure_getenv("OARLOCK_CUDA_PATH");
   if (!setting || !*setting) return;
   oar_text_printf(&s->places, "in OARLOCK_CUDA_PATH (%s), ", setting);
   char *rest = oar_arena_string(&s->arena, setting);
-  for (const char *folder; (folder = strsep(&rest, ":"));) {
+  while (rest) {
+    const char *folder = strsep(&rest, ":");
     if (*folder) try_folder(s, folder);
   }
 }
@@ -159,13 +170,15 @@ static void try_toolkit(search *s, const char *title, const char *home) {
   try_folder(s, oar_arena_printf(&s->arena, "%s/lib", home));
 }
 
-// The site-packages or dist-packages folder that holds this code, or NULL.
+// Returns the site-packages or dist-packages folder in which Oarlock is installed, or NULL.
 static const char *own_packages_folder(oar_arena *arena) {
   Dl_info self;
   if (!dladdr(&driver_table, &self)) return NULL;
   char *path = oar_arena_string(arena, self.dli_fname);
-  for (char *slash; path && (slash = strrchr(path, '/')); *slash = '\0') {
+  if (!path) return NULL;
+  for (char *slash = strrchr(path, '/'); slash; slash = strrchr(path, '/')) {
     if (!strcmp(slash, "/site-packages") || !strcmp(slash, "/dist-packages")) return path;
+    *slash = '\0';
   }
   return NULL;
 }
@@ -182,13 +195,14 @@ static void try_wheels(search *s) {
 }
 
 static void try_everywhere(search *s) {
-  try_setting(s);
+  try_cuda_path(s);
   try_system(s);
   try_toolkit(s, "CUDA_HOME", secure_getenv("CUDA_HOME"));
   try_wheels(s);
   try_toolkit(s, "the toolkit's usual folder", "/usr/local/cuda");
 }
 
+// Frees a search and returns its outcome. `advice` ends the message for a library that is missing.
 static oar_error *finish(search *s, const char *advice) {
   if (!is_over(s) && (s->arena.failed || s->places.failed)) s->error = oar_out_of_memory();
   if (!is_over(s)) {
@@ -202,16 +216,18 @@ static oar_error *finish(search *s, const char *advice) {
   return oar_error_prefix(s->error, "cannot load %s", s->library->title);
 }
 
+// ---- Each library -------------------------------------------------------------------------------
+
 // A toolkit's libcuda is only a stub for the linker, so toolkits are not searched.
 static oar_error *load_driver(void) {
   if (driver_library.loaded) return NULL;
   search s = {.library = &driver_library, .newest = 1, .oldest = 1};
-  try_setting(&s);
+  try_cuda_path(&s);
   try_system(&s);
   return finish(&s, "install it, or name its folder in OARLOCK_CUDA_PATH");
 }
 
-// The newest major version of CUDA that the driver runs. With no driver, nothing limits it.
+// Returns the newest major version of CUDA that the driver can run, or INT_MAX with no driver.
 static int driver_major(void) {
   oar_error_free(load_driver());
   int version = 0;
@@ -219,9 +235,11 @@ static int driver_major(void) {
   return version / 1000;
 }
 
+// Loads NVRTC or cuBLAS, in the newest version that suits the driver, the GPU and whichever of the
+// two is already loaded.
 static oar_error *load_from_toolkit(library *wanted, int architecture) {
-  bool is_old = architecture < OLDEST_IN_CUDA_13;
-  if (is_old && toolkit_major > OLDEST_MAJOR) {
+  bool is_old_gpu = architecture < OLDEST_IN_CUDA_13;
+  if (is_old_gpu && toolkit_major > OLDEST_MAJOR) {
     return oar_errorf(OAR_ERROR_DEVICE,
                       "sm_%d needs CUDA %d, but this process has loaded CUDA %d: name the older "
                       "libraries' folders in OARLOCK_CUDA_PATH",
@@ -238,7 +256,7 @@ static oar_error *load_from_toolkit(library *wanted, int architecture) {
   if (toolkit_major) {
     s.newest = s.oldest = toolkit_major;
     reason = "NVRTC and cuBLAS must be of one version: ";
-  } else if (is_old) {
+  } else if (is_old_gpu) {
     s.newest = OLDEST_MAJOR;
     reason = "CUDA 13 has dropped this GPU: ";
   } else if (limit < s.newest) {
@@ -262,9 +280,14 @@ static oar_error *load_nccl(void) {
 
 static oar_error *load(library *wanted, int architecture) {
   oar_lock_acquire(&lock);
-  oar_error *error = wanted == &driver_library ? load_driver()
-                     : wanted == &nccl_library ? load_nccl()
-                                               : load_from_toolkit(wanted, architecture);
+  oar_error *error;
+  if (wanted == &driver_library) {
+    error = load_driver();
+  } else if (wanted == &nccl_library) {
+    error = load_nccl();
+  } else {
+    error = load_from_toolkit(wanted, architecture);
+  }
   oar_lock_release(&lock);
   return error;
 }

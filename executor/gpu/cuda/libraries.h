@@ -1,4 +1,5 @@
-// NVIDIA's libraries, loaded at run time, as tables of functions: cuda->cuMemAlloc(...).
+// NVIDIA's libraries, loaded at run time so that Oarlock starts without them. Each is a table of
+// function pointers, which is called as in cuda->cuMemAlloc(...).
 //
 // The vendor headers give each entry its type and, through their macros, the name of its symbol.
 // A library is looked for in the folders of OARLOCK_CUDA_PATH, then by the system's loader, then
@@ -14,7 +15,7 @@
 #include "base/error.h"
 #include "executor/gpu/cuda/nccl_abi.h"
 
-// The headers name a second version, which drivers before 12.8 lack.
+// cuda.h maps this name to cuEventElapsedTime_v2, which drivers before 12.8 lack.
 #undef cuEventElapsedTime
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 
@@ -68,18 +69,19 @@ typedef struct {
   OAR_NCCL_CALLS(OAR_NCCL_ENTRY)
 } oar_nccl;
 
-// Any thread may call these, in any order. A table lasts as long as the process, and a failed load
-// may be tried again. NVRTC and cuBLAS come from one major version of CUDA, which the driver, if
-// there is one, can run. The caller calls cuInit().
+// These load a library, if it is not yet loaded, and give its table. Any thread may call them, in
+// any order. A table lasts as long as the process, and a failed load may be tried again. NVRTC and
+// cuBLAS come from one major version of CUDA, which the driver, if there is one, can run. Loading
+// the driver does not call cuInit().
 oar_error *oar_cuda_load_driver(const oar_cuda_driver **driver);
 oar_error *oar_cuda_load_nvrtc(const oar_nvrtc **nvrtc);
 oar_error *oar_cuda_load_cublas(const oar_cublas **cublas);
 oar_error *oar_cuda_load_nccl(const oar_nccl **nccl);
-// NVRTC and cuBLAS, of a version that has not dropped this architecture (70 for sm_70).
+// Loads NVRTC and cuBLAS in a version that still supports an architecture, such as 70 for sm_70.
 oar_error *oar_cuda_load_toolkit(int architecture, const oar_nvrtc **nvrtc,
                                  const oar_cublas **cublas);
 
-// NULL for CUDA_SUCCESS, or else "ACTION: description (CUDA_ERROR_NAME)".
+// Returns NULL for CUDA_SUCCESS, and otherwise the error "ACTION: description (CUDA_ERROR_NAME)".
 oar_error *oar_cuda_error(const oar_cuda_driver *driver, CUresult result, const char *action);
 
 #endif  // OARLOCK_EXECUTOR_GPU_CUDA_LIBRARIES_H_

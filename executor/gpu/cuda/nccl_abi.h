@@ -1,5 +1,6 @@
-// The part of NCCL's interface that Oarlock uses, as it has been since 2.14. NCCL is no part of the
-// CUDA toolkit, so the build cannot count on its header. Where that is there, a test compares them.
+// The part of NCCL's interface that Oarlock uses, which has not changed since NCCL 2.14. NCCL does
+// not come with the CUDA toolkit, so the build cannot count on nccl.h. On a machine that has that
+// header, a test compares these declarations with it.
 #ifndef OARLOCK_EXECUTOR_GPU_CUDA_NCCL_ABI_H_
 #define OARLOCK_EXECUTOR_GPU_CUDA_NCCL_ABI_H_
 
@@ -13,15 +14,17 @@ typedef struct {
   char bytes[OAR_NCCL_ID_BYTES];
 } oar_nccl_id;
 
-// NCCL gives the later fields their defaults, going by the size and the version.
+// The first fields of ncclConfig_t. NCCL sees from the size and the version that the later fields
+// are absent, and gives them their defaults.
 typedef struct {
   size_t size;
   unsigned magic, version;
   int blocking;
 } oar_nccl_config;
 #define OAR_NCCL_NON_BLOCKING \
-  { sizeof(oar_nccl_config), 0xcafebeef, 21400, 0 }
+  { .size = sizeof(oar_nccl_config), .magic = 0xcafebeef, .version = 21400, .blocking = 0 }
 
+// The values of ncclResult_t, ncclRedOp_t and ncclDataType_t that Oarlock uses.
 enum { OAR_NCCL_SUCCESS = 0, OAR_NCCL_IN_PROGRESS = 7 };
 enum { OAR_NCCL_SUM = 0 };
 enum {

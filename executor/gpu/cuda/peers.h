@@ -1,38 +1,70 @@
-// A GPU's ties to the other replicas: an NCCL communicator, and waits that have a deadline.
+// A GPU's link to the other replicas, its peers: the NCCL communicator, waits that have a deadline,
+// and the abort that follows a failure.
+//
+// A collective waits forever for a peer that has died, and so does all that is queued behind it.
+// So the host must wait for a GPU only through the functions here. For a GPU with no peers they are
+// the driver's plain waits, and the other functions do nothing.
 #ifndef OARLOCK_EXECUTOR_GPU_CUDA_PEERS_H_
 #define OARLOCK_EXECUTOR_GPU_CUDA_PEERS_H_
 
+#include "base/hash_table.h"
+#include "base/watchdog.h"
 #include "executor/gpu/cuda/gpu.h"
 
-// All of a communicator make these calls together. For a GPU on its own, the first three do
-// nothing.
-oar_error *oar_gpu_join(oar_gpu *gpu, oar_communicator *communicator);
-void oar_gpu_part(oar_gpu *gpu);  // Clears `gpu->peers`, unless the GPU is stuck.
-// Comes between allocating or instantiating and launching a collective, which could otherwise
-// deadlock with another thread's.
-oar_error *oar_gpu_meet(oar_gpu *gpu);
-// Queues an all-reduce, in place, on the side stream. Its sums count only after a vote (ledger.h).
-oar_error *oar_gpu_all_reduce(oar_gpu *gpu, CUdeviceptr data, size_t bytes, oar_dtype dtype);
-// Runs one unless one of this size and type has run: peers connect at first use, which must not be
-// in a capture.
-oar_error *oar_gpu_rehearse(oar_gpu *gpu, CUdeviceptr data, size_t bytes, oar_dtype dtype);
-// Sums integers in host memory.
-oar_error *oar_gpu_sum(oar_gpu *gpu, int64_t *data, size_t count);
+// The size of `host_sum_buffer`, in 64-bit words.
+enum { OAR_CUDA_HOST_SUM_WORDS = 1024 };
 
-// The error of `call`, a launch, which can block behind a collective that waits for a lost replica.
-// At the communicator's deadline another thread aborts the communicator, so `call` must not use
-// that.
-#define OAR_WITH_DEADLINE(gpu, call) (oar_gpu_set_deadline(gpu), oar_gpu_lift_deadline(gpu, call))
-void oar_gpu_set_deadline(const oar_gpu *gpu);
-oar_error *oar_gpu_lift_deadline(const oar_gpu *gpu, oar_error *error);
+struct oar_cuda_peers {
+  const oar_nccl *nccl;
+  oar_communicator *communicator;  // The replicas' link on the host.
+  oar_nccl_comm comm;
+  oar_watchdog *watchdog;  // Its rescue aborts `comm`.
+  bool has_aborted;
 
-// Fails if this GPU has left its communicator, or a vote has shown that another has.
-oar_error *oar_gpu_require_communicator(const oar_gpu *gpu);
-// After an error in a step: ends the collectives that are waiting, and with them the communicator.
-// The steps that they belong to change no state. Passes `error` through, and does nothing on NULL.
-oar_error *oar_gpu_abandon(oar_gpu *gpu, oar_error *error);
-// Whether that has outlasted its deadline and is still going on. Any call of the driver's could
-// then block, so nothing of the GPU's may be used or freed.
-bool oar_gpu_is_stuck(const oar_gpu *gpu);
+  // These three are for collectives.c.
+  CUdeviceptr host_sum_buffer;  // Device memory through which integers of the host's are summed.
+  oar_hash_table warmed_up;     // The size and type of each all-reduce that has had its dry run.
+  oar_arena arena;              // Owns that table.
+};
+
+// ---- Joining and leaving. Every replica makes these calls at the same time. ---------------------
+
+// Sets `gpu->peers` and creates the NCCL communicator, unless `communicator` is NULL.
+oar_error *oar_cuda_join_peers(oar_cuda_gpu *gpu, oar_communicator *communicator);
+// Ends the NCCL communicator and clears `gpu->peers`. If the GPU is stuck, it leaves both alone.
+void oar_cuda_leave_peers(oar_cuda_gpu *gpu);
+
+// ---- Waiting ------------------------------------------------------------------------------------
+
+// These two wait for a stream or an event. They fail if a peer fails or the timeout passes.
+oar_error *oar_cuda_wait_for_stream(oar_cuda_gpu *gpu, CUstream stream);
+oar_error *oar_cuda_wait_for_event(oar_cuda_gpu *gpu, CUevent event);
+
+// Waits until the NCCL call that returned `result` has finished its work on the host.
+oar_error *oar_cuda_wait_for_nccl(const oar_cuda_gpu *gpu, int result);
+
+// Gives the error of `call`, a launch, or a timeout. A launch can block behind a collective that
+// waits for a lost peer. At the deadline another thread aborts the NCCL communicator to unblock it,
+// so `call` itself must not use NCCL.
+#define OAR_CUDA_WITH_DEADLINE(gpu, call) \
+  (oar_cuda_start_deadline(gpu), oar_cuda_end_deadline(gpu, call))
+void oar_cuda_start_deadline(const oar_cuda_gpu *gpu);
+oar_error *oar_cuda_end_deadline(const oar_cuda_gpu *gpu, oar_error *error);
+
+// ---- Failing ------------------------------------------------------------------------------------
+
+// Fails if this GPU has aborted, or if a vote has shown that a peer has.
+oar_error *oar_cuda_check_peers(const oar_cuda_gpu *gpu);
+
+// Returns the error for sums that cannot be trusted, because a peer aborted while sending them.
+oar_error *oar_cuda_peer_aborted_error(void);
+
+// Returns `error`. If it is not NULL, first aborts the NCCL communicator, which ends the
+// collectives that are waiting. The steps to which they belong change no state.
+oar_error *oar_cuda_abort_on_error(oar_cuda_gpu *gpu, oar_error *error);
+
+// Whether an abort has outlasted its deadline and is still running. Any driver call could then
+// block, so nothing that belongs to the GPU may be used or freed.
+bool oar_cuda_is_stuck(const oar_cuda_gpu *gpu);
 
 #endif  // OARLOCK_EXECUTOR_GPU_CUDA_PEERS_H_

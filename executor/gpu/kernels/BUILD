@@ -1,18 +1,26 @@
 load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
 
+# The templates that generated kernels call, as one string of source. Device code has no #include,
+# so each file comes after those that it uses.
 embedded_text(
     name = "oar_gpu_kernel_library",
     # do not sort
     srcs = [
-        "prelude.cu",
         "//framework:ir/numbers.h",
         "//framework:ir/philox.h",
         "//ops:primitive/scalar_maps.h",
         "//ops:primitive/summation.h",
+        "tiling.h",
         "status_block.h",
-        "skeletons.cu",
+        "scalar_functions.cu",
+        "long_sum.cu",
+        "vectors.cu",
+        "thread_mappings.cu",
+        "status_block.cu",
+        "indexing.cu",
         "attention.cu",
         "cumulative.cu",
+        "implicit_gemm.cu",
         "window.cu",
     ],
 )
@@ -20,7 +28,11 @@ embedded_text(
 oar_library(
     name = "kernels",
     srcs = [":oar_gpu_kernel_library"],
-    hdrs = ["status_block.h"],
+    hdrs = [
+        "library.h",
+        "status_block.h",
+        "tiling.h",
+    ],
     visibility = layers("executor/gpu"),
     deps = ["//framework"],
 )

@@ -1,178 +1,231 @@
-// ---- Attention ----------------------------------------------------------------------------------
-
-// A team of WIDTH threads holds one query or key, and the others go by it, so the scores are never
-// stored. Every team of a block reads the same rows at the same time, which the cache serves once.
-// qkv is [sequences, TIME, 3, HEADS, FEATURES].
-template <class I, int V, I TIME, I HEADS, I FEATURES, uint32_t WIDTH, bool CAUSAL>
+// Flash attention with an online softmax, in float32 and without tensor cores. The matrix of scores
+// is never stored: the backward pass computes it again.
+//
+// A group of WIDTH consecutive threads owns one position of one head, and keeps that position's
+// features in registers, at most eight to a thread. It loops over the other positions, and takes
+// each dot product with shuffles. WIDTH is at most a warp, so no shared memory or barrier is
+// needed. The groups of a block own consecutive positions and read the same rows at the same time,
+// so the cache fetches each row once.
+//
+// The backward pass has three parts, so that each element of the gradient has one owner and no
+// atomics are needed:
+//
+// 1. softmax_statistics(): a group owns a query, and saves what the others need of its softmax.
+// 2. backward_queries(): a group owns a query, and sums its gradient over the keys.
+// 3. backward_keys(): a group owns a key and a value, and sums their gradients over the queries.
+//
+// qkv and its gradient are [batch, LENGTH, 3, HEADS, HEAD_SIZE]. The result and its gradient are
+// [batch, LENGTH, HEADS, HEAD_SIZE]. The arguments `mask` and `dropout_scale` are functions of
+// (head, query, key). One is added to a score, and the other multiplies a probability.
+template <class I, int V, I LENGTH, I HEADS, I HEAD_SIZE, uint32_t WIDTH, bool CAUSAL>
 struct attention {
-  static constexpr I TEAMS = THREADS / WIDTH, TILES = (TIME + TEAMS - 1) / TEAMS;
-  static constexpr I PART = HEADS * FEATURES;
-  static constexpr int PACKS = (FEATURES + WIDTH * V - 1) / (WIDTH * V);
+  static constexpr I GROUPS_PER_BLOCK = THREADS / WIDTH;
+  static constexpr I BLOCKS_PER_HEAD = (LENGTH + GROUPS_PER_BLOCK - 1) / GROUPS_PER_BLOCK;
+  static constexpr int VECTORS_PER_THREAD = (HEAD_SIZE + WIDTH * V - 1) / (WIDTH * V);
+  static constexpr I QUERY = 0, KEY = 1, VALUE = 2;  // Coordinates on qkv's axis of size 3.
 
-  // A thread's share of some features.
+  // The features that one thread holds of a query, key, value or gradient.
   struct row {
-    pack<float, V> packs[PACKS];
+    vec<float, V> vectors[VECTORS_PER_THREAD];
   };
 
-  I head, first, own;  // Counted over all sequences; then the times of the block and of the team.
-  bool is_spare;       // A team beyond the last time repeats that, and stores nothing.
-  float scale;
+  I head;           // The block's head, counted over all sequences.
+  I first;          // The position that the block's first group owns.
+  I own;            // The position that this thread's group owns.
+  bool is_padding;  // A group beyond the last position repeats that one, and stores nothing.
+  float scale;      // The factor on each dot product of a query and a key.
 
   OAR_INLINE attention(I block, float scale)
-      : head(block / TILES), first(block % TILES * TEAMS), scale(scale) {
-    is_spare = first + threadIdx.x / WIDTH >= TIME;
-    own = is_spare ? TIME - 1 : first + threadIdx.x / WIDTH;
+      : head(block / BLOCKS_PER_HEAD),
+        first(block % BLOCKS_PER_HEAD * GROUPS_PER_BLOCK),
+        scale(scale) {
+    is_padding = first + threadIdx.x / WIDTH >= LENGTH;
+    own = is_padding ? LENGTH - 1 : first + threadIdx.x / WIDTH;
   }
 
-  // In a tensor that has so many parts for each time.
-  OAR_INLINE I place(I time, I part, I parts) const {
-    return ((head / HEADS * TIME + time) * parts + part) * PART + head % HEADS * FEATURES;
+  // Returns where the head's features start in a [batch, LENGTH, count, HEADS, HEAD_SIZE] tensor.
+  OAR_INLINE I offset(I position, I which, I count) const {
+    I sequence = head / HEADS;
+    return ((sequence * LENGTH + position) * count + which) * (HEADS * HEAD_SIZE) +
+           head % HEADS * HEAD_SIZE;
   }
+  OAR_INLINE I in_qkv(I position, I which) const { return offset(position, which, 3); }
+  OAR_INLINE I in_result(I position) const { return offset(position, 0, 1); }
 
-#define EACH_OWN_PACK(p, at) \
-  _Pragma("unroll") for (I p = 0, at = threadIdx.x % WIDTH * V; p < PACKS; p++, at += WIDTH * V)
+// Loops over this thread's vectors of a row. Vector `v` starts at feature `at`.
+#define EACH_OWN_VECTOR(v, at)                                                          \
+  _Pragma("unroll") for (I v = 0, at = threadIdx.x % WIDTH * V; v < VECTORS_PER_THREAD; \
+                         v++, at += WIDTH * V)
 
   static OAR_INLINE row read(const float *from) {
     row x;
-    EACH_OWN_PACK(p, at) x.packs[p] = at < FEATURES ? load<V>(from + at) : repeat<V>(0.0f);
+    EACH_OWN_VECTOR(v, at) x.vectors[v] = at < HEAD_SIZE ? load<V>(from + at) : splat<V>(0.0f);
     return x;
   }
 
   OAR_INLINE void write(float *to, const row &x) const {
-    EACH_OWN_PACK(p, at) if (at < FEATURES && !is_spare) store(to + at, x.packs[p]);
+    EACH_OWN_VECTOR(v, at) {
+      if (at < HEAD_SIZE && !is_padding) store(to + at, x.vectors[v]);
+    }
   }
 
+  // Returns the dot product of two rows to every thread of the group.
   static OAR_INLINE float dot(const row &x, const row &y) {
     float sum = 0;
-    EACH_OWN_PACK(p, at) EACH_LANE(k) sum += x.packs[p].lanes[k] * y.packs[p].lanes[k];
-    return fold_threads<1, WIDTH, float, floating_add<float>>(sum);
+    EACH_OWN_VECTOR(v, at) {
+      EACH_ELEMENT(k) sum += x.vectors[v].elements[k] * y.vectors[v].elements[k];
+    }
+    return reduce_threads<1, WIDTH, float, floating_add<float>>(sum);
   }
 
-  // A weighted sum of rows, with a term for each time.
+  // A weighted sum of rows, with one term for each position.
   struct row_sum {
-    long_sum<float, TIME> sums[PACKS][V];
+    long_sum<float, LENGTH> sums[VECTORS_PER_THREAD][V];
 
-    OAR_INLINE void add(float weight, const row &x, I time) {
-      EACH_OWN_PACK(p, at) EACH_LANE(k) sums[p][k].recent += weight * x.packs[p].lanes[k];
-      if (!sums[0][0].ends_block(time + 1)) return;
-      EACH_OWN_PACK(p, at) EACH_LANE(k) sums[p][k].end_block();
+    OAR_INLINE void add(float weight, const row &x, I position) {
+      EACH_OWN_VECTOR(v, at) {
+        EACH_ELEMENT(k) sums[v][k].recent += weight * x.vectors[v].elements[k];
+      }
+      if (!sums[0][0].ends_block(position + 1)) return;
+      EACH_OWN_VECTOR(v, at) { EACH_ELEMENT(k) sums[v][k].end_block(); }
     }
 
     OAR_INLINE void scale(float factor) {
-      EACH_OWN_PACK(p, at) EACH_LANE(k) sums[p][k].scale(factor);
+      EACH_OWN_VECTOR(v, at) { EACH_ELEMENT(k) sums[v][k].scale(factor); }
     }
 
+    // Returns the sum, multiplied by `factor`.
     OAR_INLINE row times(float factor) const {
       row x;
-      EACH_OWN_PACK(p, at) EACH_LANE(k) x.packs[p].lanes[k] = sums[p][k].value() * factor;
+      EACH_OWN_VECTOR(v, at) {
+        EACH_ELEMENT(k) x.vectors[v].elements[k] = sums[v][k].value() * factor;
+      }
       return x;
     }
   };
 
-#undef EACH_OWN_PACK
+#undef EACH_OWN_VECTOR
 
-  static OAR_INLINE float lowest() { return oar_float_of(0xff800000); }
+  static OAR_INLINE float minus_infinity() { return oar_float_of(0xff800000); }
 
-  // Shuffles need whole warps, so all the teams of a block go equally far.
-  OAR_INLINE I key_count() const { return CAUSAL && first + TEAMS < TIME ? first + TEAMS : TIME; }
-
-  // `mask` and `gain` are functions of (head, query, key).
-  template <class Mask>
-  OAR_INLINE float score(const row &q, const row &k, I query, I key, Mask mask) const {
-    float product = dot(q, k);
-    return CAUSAL && key > query ? lowest() : product * scale + mask(head, query, key);
+  // Returns how many keys to loop over. A shuffle needs its whole warp, so even with a causal mask
+  // every group of a block goes as far as the block's last query needs.
+  OAR_INLINE I key_count() const {
+    return CAUSAL && first + GROUPS_PER_BLOCK < LENGTH ? first + GROUPS_PER_BLOCK : LENGTH;
   }
 
-  // Online softmax: a sum of exponentials, relative to a score that is within 1 of the largest so
-  // far. Following the largest exactly could rescale the sums, and round them, at every key.
-  struct softmax {
-    float shift = lowest();
-    long_sum<float, TIME> total;
+  template <class Mask>
+  OAR_INLINE float score(const row &q, const row &k, I query, I key, Mask mask) const {
+    float unscaled = dot(q, k);
+    return CAUSAL && key > query ? minus_infinity() : unscaled * scale + mask(head, query, key);
+  }
 
-    // Returns the score's weight. `weighted` is a sum with these weights, to be rescaled with them.
+  // The running sum of exp(score - shift). `shift` stays within 1 of the largest score so far.
+  // Following the largest score exactly could rescale the sums, and so round them, at every key.
+  struct online_softmax {
+    float shift = minus_infinity();
+    long_sum<float, LENGTH> total;
+
+    // Takes in one score, and returns its weight before normalization. `weighted` is the caller's
+    // sum of terms with these weights, which is rescaled whenever the shift changes.
     template <class Sum>
     OAR_INLINE float add(float score, I key, Sum &weighted) {
       if (score > shift + 1) {
-        float fade = expf(shift - score);
-        total.scale(fade);
-        weighted.scale(fade);
+        float correction = expf(shift - score);
+        total.scale(correction);
+        weighted.scale(correction);
         shift = score;
       }
       float weight = expf(score - finite_shift());
       total.add(weight, key + 1);
       return weight;
     }
-    OAR_INLINE float finite_shift() const { return shift == lowest() ? 0 : shift; }
-    OAR_INLINE float factor() const { return total.value() == 0 ? 0 : 1 / total.value(); }
+
+    OAR_INLINE float finite_shift() const { return shift == minus_infinity() ? 0 : shift; }
+
+    // Returns what turns weights into probabilities. It is 0 if every key is masked.
+    OAR_INLINE float normalizer() const { return total.value() == 0 ? 0 : 1 / total.value(); }
   };
 
-  template <class Mask, class Gain>
-  OAR_INLINE void forward(const float *qkv, float *result, Mask mask, Gain gain) const {
-    row q = read(qkv + place(own, 0, 3));
+  template <class Mask, class Dropout>
+  OAR_INLINE void forward(const float *qkv, float *result, Mask mask, Dropout dropout_scale) const {
+    row q = read(qkv + in_qkv(own, QUERY));
     row_sum sum;
-    softmax s;
+    online_softmax softmax;
 #pragma unroll 2
     for (I key = 0; key < key_count(); key++) {
-      float weight = s.add(score(q, read(qkv + place(key, 1, 3)), own, key, mask), key, sum);
-      sum.add(weight * gain(head, own, key), read(qkv + place(key, 2, 3)), key);
+      row k = read(qkv + in_qkv(key, KEY));
+      float weight = softmax.add(score(q, k, own, key, mask), key, sum);
+      sum.add(weight * dropout_scale(head, own, key), read(qkv + in_qkv(key, VALUE)), key);
     }
-    write(result + place(own, 0, 1), sum.times(s.factor()));
+    write(result + in_result(own), sum.times(softmax.normalizer()));
   }
 
-  // What the gradients need of a query's softmax. `expected` is its probabilities' mean slope.
-  struct alignas(16) summary {
-    float shift, factor, expected;
+  // What the backward pass needs to know of one query's softmax. With p for a probability and dp
+  // for its gradient, the score's gradient is p * (dp - mean_dp).
+  struct alignas(16) statistics {
+    float shift, normalizer;
+    float mean_dp;  // The sum of p * dp over the keys.
 
-    OAR_INLINE float probability(float score) const { return expf(score - shift) * factor; }
+    OAR_INLINE float probability(float score) const { return expf(score - shift) * normalizer; }
   };
 
-  template <class Mask, class Gain>
-  OAR_INLINE void summarize(const float *qkv, const float *gradient, float *summaries, Mask mask,
-                            Gain gain) const {
-    row q = read(qkv + place(own, 0, 3)), g = read(gradient + place(own, 0, 1));
-    long_sum<float, TIME> expected;
-    softmax s;
+  // Stores each query's statistics in `saved`.
+  template <class Mask, class Dropout>
+  OAR_INLINE void softmax_statistics(const float *qkv, const float *gradient, float *saved,
+                                     Mask mask, Dropout dropout_scale) const {
+    row q = read(qkv + in_qkv(own, QUERY));
+    row g = read(gradient + in_result(own));
+    long_sum<float, LENGTH> weighted_dp;
+    online_softmax softmax;
 #pragma unroll 2
     for (I key = 0; key < key_count(); key++) {
-      float weight = s.add(score(q, read(qkv + place(key, 1, 3)), own, key, mask), key, expected);
-      float slope = gain(head, own, key) * dot(g, read(qkv + place(key, 2, 3)));
-      expected.add(weight * slope, key + 1);
+      row k = read(qkv + in_qkv(key, KEY));
+      float weight = softmax.add(score(q, k, own, key, mask), key, weighted_dp);
+      float dp = dropout_scale(head, own, key) * dot(g, read(qkv + in_qkv(key, VALUE)));
+      weighted_dp.add(weight * dp, key + 1);
     }
-    if (is_spare || threadIdx.x % WIDTH) return;
-    ((summary *)summaries)[head * TIME + own] = {s.finite_shift(), s.factor(),
-                                                 expected.value() * s.factor()};
+    if (is_padding || threadIdx.x % WIDTH) return;
+    ((statistics *)saved)[head * LENGTH + own] = {softmax.finite_shift(), softmax.normalizer(),
+                                                  weighted_dp.value() * softmax.normalizer()};
   }
 
-  template <class Mask, class Gain>
-  OAR_INLINE void backward_queries(const float *qkv, const float *gradient, const float *summaries,
-                                   float *result, Mask mask, Gain gain) const {
-    row q = read(qkv + place(own, 0, 3)), g = read(gradient + place(own, 0, 1));
+  // Stores the queries' gradients in `result`, which is the gradient of qkv.
+  template <class Mask, class Dropout>
+  OAR_INLINE void backward_queries(const float *qkv, const float *gradient, const float *saved,
+                                   float *result, Mask mask, Dropout dropout_scale) const {
+    row q = read(qkv + in_qkv(own, QUERY));
+    row g = read(gradient + in_result(own));
     row_sum dq;
-    const summary s = ((const summary *)summaries)[head * TIME + own];
+    const statistics s = ((const statistics *)saved)[head * LENGTH + own];
 #pragma unroll 2
     for (I key = 0; key < key_count(); key++) {
-      row k = read(qkv + place(key, 1, 3));
+      row k = read(qkv + in_qkv(key, KEY));
       float p = s.probability(score(q, k, own, key, mask));
-      float slope = gain(head, own, key) * dot(g, read(qkv + place(key, 2, 3)));
-      dq.add(scale * p * (slope - s.expected), k, key);
+      float dp = dropout_scale(head, own, key) * dot(g, read(qkv + in_qkv(key, VALUE)));
+      dq.add(scale * p * (dp - s.mean_dp), k, key);
     }
-    write(result + place(own, 0, 3), dq.times(1));
+    write(result + in_qkv(own, QUERY), dq.times(1));
   }
 
-  template <class Mask, class Gain>
-  OAR_INLINE void backward_keys(const float *qkv, const float *gradient, const float *summaries,
-                                float *result, Mask mask, Gain gain) const {
-    row k = read(qkv + place(own, 1, 3)), v = read(qkv + place(own, 2, 3));
+  // Stores the keys' and the values' gradients in `result`, which is the gradient of qkv.
+  template <class Mask, class Dropout>
+  OAR_INLINE void backward_keys(const float *qkv, const float *gradient, const float *saved,
+                                float *result, Mask mask, Dropout dropout_scale) const {
+    row k = read(qkv + in_qkv(own, KEY));
+    row v = read(qkv + in_qkv(own, VALUE));
     row_sum dk, dv;
 #pragma unroll 2
-    for (I query = CAUSAL ? first : 0; query < TIME; query++) {
-      row q = read(qkv + place(query, 0, 3)), g = read(gradient + place(query, 0, 1));
-      const summary s = ((const summary *)summaries)[head * TIME + query];
-      float p = s.probability(score(q, k, query, own, mask)), kept = gain(head, query, own);
-      dk.add(scale * p * (kept * dot(g, v) - s.expected), q, query);
-      dv.add(p * kept, g, query);
+    for (I query = CAUSAL ? first : 0; query < LENGTH; query++) {
+      row q = read(qkv + in_qkv(query, QUERY));
+      row g = read(gradient + in_result(query));
+      const statistics s = ((const statistics *)saved)[head * LENGTH + query];
+      float p = s.probability(score(q, k, query, own, mask));
+      float dropout = dropout_scale(head, query, own);
+      dk.add(scale * p * (dropout * dot(g, v) - s.mean_dp), q, query);
+      dv.add(p * dropout, g, query);
     }
-    write(result + place(own, 1, 3), dk.times(1));
-    write(result + place(own, 2, 3), dv.times(1));
+    write(result + in_qkv(own, KEY), dk.times(1));
+    write(result + in_qkv(own, VALUE), dv.times(1));
   }
 };

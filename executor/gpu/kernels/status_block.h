@@ -1,4 +1,8 @@
-// What kernels and the host share about a run of steps. Valid as C and as CUDA.
+// The status block: the small struct in device memory through which kernels report faults to each
+// other and to the host. Every kernel takes it as its first argument. The host copies a clean one
+// in before a step, or before a queue of steps, and reads it back afterwards.
+//
+// This header is both C and device code. status_block.cu has the functions that kernels call.
 #ifndef OARLOCK_EXECUTOR_GPU_KERNELS_STATUS_BLOCK_H_
 #define OARLOCK_EXECUTOR_GPU_KERNELS_STATUS_BLOCK_H_
 
@@ -6,57 +10,66 @@
 #include "framework/ir/philox.h"
 #endif
 
+// A fault has three parts:
+//
+// - its fault index, which is the op's place in the launch list's `fallible_ops`;
+// - the position of the bad element;
+// - the bad value, as a float64.
+//
+// The fault with the lowest index and position must win, in whatever order threads arrive, but no
+// atomic operation is wide enough for all three parts. So the fault is kept in eight words, each of
+// which takes its own atomic minimum. Word k holds, from its highest bit down, the fault index, the
+// position and byte k of the value.
 enum {
-  OAR_GPU_BLOCK_THREADS = 256,  // In every block.
-  OAR_GPU_TILE_M = 64,          // Of the part of a convolution that a block computes,
-  OAR_GPU_TILE_K = 16,          // and of the part of its sum that is in shared memory.
-  OAR_GPU_MAX_SORT_RUN = 2048   // The most indices that a block sorts.
+  OAR_FAULT_WORDS = 8,
+  OAR_FAULT_INDEX_BITS = 16,
+  OAR_FAULT_POSITION_BITS = 40,
+  OAR_FAULT_VALUE_BITS = 8,
 };
 
-// A fault is a site (a plan's fallible ops, numbered in the order in which they are reported), a
-// position and a float64. The lowest site and position must win in whatever order threads arrive,
-// and no atomic is wide enough for all three. So each of eight words holds the site, the position
-// and one byte of the value, and takes its own minimum.
-enum { OAR_FAULT_WORDS = 8, OAR_FAULT_INDEX_BITS = 16, OAR_FAULT_POSITION_BITS = 40 };
-
-// A rank that aborts NCCL goes on sending, and what it sends is garbage that is marked as valid. So
-// after a step's last all-reduce, and before it writes any state, the replicas vote in two rounds.
+// A rank that aborts its collectives goes on sending, and the garbage that it sends is marked as
+// valid. So after a step's last all-reduce, and before any state is written, the replicas vote.
 //
-// In a round they sum a token that is new in each round, so that stale data cannot stand in for it.
-// A replica withholds its token once it has abandoned the run, which its host marks before it
-// aborts, and it abandons the run when a sum comes out wrong. The first round shows that all have
-// read their sums, which an abort could overwrite until then. The second shows that none had
-// aborted by that time.
+// A round of the vote is an all-reduce of a token. Each round has a new token, so that stale data
+// cannot pass for it. A replica withholds its token once it has abandoned the run. It abandons the
+// run when the tokens add up wrongly, or when its host is about to abort.
+//
+// The first round shows that every replica has read its sums, which an abort could overwrite until
+// then. The second round shows that no replica had aborted by that time.
 enum { OAR_VOTE_ROUNDS = 2 };
 
 typedef struct {
-  uint64_t voters;
-  uint64_t round;                // Counted over the life of the communicator.
-  uint64_t tokens;               // This replica's, and after the all-reduce everyone's.
-  volatile uint32_t *abandoned;  // In pinned memory. Both the host and kernels set it.
+  uint64_t voters;  // The number of replicas.
+  uint64_t round;   // The number of rounds so far in the life of the communicator.
+  uint64_t tokens;  // This replica's token before the all-reduce, and the sum of all after it.
+  // Whether this replica has abandoned the run. The flag is in pinned host memory, so that both the
+  // host and kernels can set it at any time.
+  volatile uint32_t *abandoned;
 } oar_vote;
 
-// A float64 sum for each of the plan's results follows it, if they are all scalars.
+// If all of a plan's results are scalars, the status block is followed in memory by the metric
+// totals: a float64 sum of each result over the queued steps.
 typedef struct {
-  uint64_t fault[OAR_FAULT_WORDS];  // All ones while there is none.
-  uint64_t stopped;                 // An earlier step failed, so the fault is final.
-  int64_t steps;                    // That have succeeded.
-  int64_t mean_count;               // The first so many sums are for means,
-  double weight;                    // in which a step has this weight.
+  uint64_t fault[OAR_FAULT_WORDS];  // Every bit is set while there is no fault.
+  uint64_t stopped;                 // Whether an earlier queued step failed. Its fault is final.
+  int64_t steps;                    // The number of steps that have succeeded.
+  int64_t mean_count;               // This many of the first totals are for means.
+  double weight;                    // The weight of one step in those means.
   oar_vote vote;
 } oar_status_block;
 
-// It is odd, so that no two multiples of it are equal.
+// Returns the token of a round. It is odd, so its multiples by different counts of voters differ.
 OAR_INLINE uint64_t oar_vote_token(uint64_t round) {
   return oar_philox_word64(oar_philox(0, round, 0), 0) | 1;
 }
 
-OAR_INLINE uint64_t oar_fault_key(uint64_t site, uint64_t position) {
-  return (site << OAR_FAULT_POSITION_BITS | position) << 8;
+// Returns a fault word whose byte of the value is zero.
+OAR_INLINE uint64_t oar_fault_key(uint64_t fault_index, uint64_t position) {
+  return (fault_index << OAR_FAULT_POSITION_BITS | position) << OAR_FAULT_VALUE_BITS;
 }
 
-OAR_INLINE int oar_status_has_fault(const oar_status_block *ledger) {
-  return ~ledger->fault[0] != 0;
+OAR_INLINE int oar_status_has_fault(const oar_status_block *status) {
+  return ~status->fault[0] != 0;
 }
 
 #endif  // OARLOCK_EXECUTOR_GPU_KERNELS_STATUS_BLOCK_H_

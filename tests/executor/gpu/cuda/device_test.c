@@ -213,10 +213,10 @@ TEST(a_barrier_comes_between_a_rows_loads_of_state_and_its_store) {
   assert_ok(trial_try(t, NULL));
   unsetenv("OARLOCK_SIM_DUMP");
   oar_text source = testing_read(only_entry(testing_scratch("dump").text).text);
-  const char *kernel = strstr(source.data, "row_team<I, V, 3, 8, 2>");
+  const char *kernel = strstr(source.data, "row_mapping<I, V, 3, 8, 2>");
   assert_non_null(kernel);
   const char *barrier = strstr(kernel, "__syncthreads();"),
-             *store = strstr(kernel, "if (team.leads)");
+             *store = strstr(kernel, "if (mapping.is_leader)");
   assert_true(barrier && barrier < store);
   assert_state(t, "b = [9, 9, 9]");
   oar_text_free(&source);

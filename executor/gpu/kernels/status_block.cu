@@ -1,0 +1,58 @@
+// What kernels do with the status block: report faults, share them between replicas, vote, and add
+// up the metric totals. status_block.h explains the layout and the vote.
+
+// Records a fault, unless one with a lower fault index or position is recorded, now or later.
+OAR_INLINE void report_fault(oar_status_block *status, uint32_t fault_index, uint64_t position,
+                             double value) {
+  uint64_t key = oar_fault_key(fault_index, position);
+  uint64_t bits = BITS_OF_DOUBLE(value);
+  // The comparison of keys is only there to save atomic operations when a whole tensor is bad.
+  if (status->stopped || key > *(volatile uint64_t *)status->fault) return;
+#pragma unroll 1
+  for (int k = 0; k < OAR_FAULT_WORDS; k++) {
+    ATOMIC_MIN(status->fault + k, key | (uint8_t)(bits >> OAR_FAULT_VALUE_BITS * k));
+  }
+}
+
+// ---- Around an all-reduce. One thread calls each of these, on the side stream. ------------------
+
+// Whether an op before the all-reduce with this fault index has failed. The answer goes into the
+// bucket's last element, which after the all-reduce counts the replicas that have failed.
+//
+// The main stream runs ahead, so a later op's fault may be recorded already. That must not count:
+// the all-reduce would then report a fault of its own, whose lower index would hide the real one.
+OAR_INLINE bool has_failed_before(const oar_status_block *status, uint32_t fault_index) {
+  return status->stopped ||
+         *(const volatile uint64_t *)status->fault < oar_fault_key(fault_index, 0);
+}
+
+// Fails this replica's step if any replica's has failed.
+OAR_INLINE void report_peer_fault(oar_status_block *status, uint32_t fault_index, bool any_failed) {
+  if (any_failed) report_fault(status, fault_index, 0, 0);
+}
+
+// Comes before the all-reduce of a round of the vote.
+OAR_INLINE void cast_vote(oar_vote *vote) {
+  vote->tokens = *vote->abandoned ? 0 : oar_vote_token(vote->round);
+}
+
+// Comes after the all-reduce of a round of the vote.
+OAR_INLINE void count_votes(oar_vote *vote) {
+  if (vote->tokens != vote->voters * oar_vote_token(vote->round++)) *vote->abandoned = true;
+}
+
+// ---- At the end of a step. One thread calls each of these, after every op that can fail. --------
+
+// Counts the step and returns true if it has succeeded. Otherwise stops the steps queued behind it.
+OAR_INLINE bool count_step(oar_status_block *status) {
+  bool succeeded = !oar_status_has_fault(status);
+  status->stopped = !succeeded;
+  status->steps += succeeded ? 1 : 0;
+  return succeeded;
+}
+
+// Adds one of the step's results to its metric total.
+OAR_INLINE void add_to_total(oar_status_block *status, int result, double value) {
+  double *totals = (double *)(status + 1);
+  totals[result] += (result < status->mean_count ? status->weight : 1) * value;
+}
