@@ -152,9 +152,9 @@ static void write_page(const oar_op_def *const *defs, size_t count, oar_text *ou
       "# Ops\n\n"
       "`oarlock ops --markdown` writes this page from the op registry, and `oarlock ops TYPE` "
       "prints one\nentry. In a signature, `[x]` may be left out and `x...` is one or more. The "
-      "inputs of an\nelementwise op have one element type, and broadcast as in NumPy. A layer "
-      "names the\n"
-      "parameters that it creates after itself: NAME below stands for the op's name.\n\n");
+      "inputs of an\nelementwise op have one element type, and broadcast as in NumPy. NAME stands "
+      "for an op's name,\n"
+      "which starts the names of the parameters that a layer creates.\n\n");
   oar_text index = {0};
   for (size_t i = 0; i < count; i++) {
     oar_text_printf(&index, "[%s](#%s)%s", defs[i]->type, defs[i]->type, i + 1 < count ? ", " : "");

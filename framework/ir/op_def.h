@@ -16,7 +16,7 @@ enum { OAR_MAX_PORTS = 12, OAR_MAX_ATTRIBUTES = 12, OAR_MAX_OUTPUTS = 4096 };
 // What an op is, for the passes that treat some ops specially. Several op types may share a kind:
 // all elementwise primitives are maps. The order of the kinds means nothing.
 typedef enum {
-  OAR_KIND_COMPOSITE,  // Only a decomposition defines it.
+  OAR_KIND_COMPOSITE,  // An op that only its decomposition defines.
 
   // Sources of values.
   OAR_KIND_INPUT,
@@ -68,12 +68,13 @@ typedef enum {
 
 // Who may know of an op type.
 typedef enum {
-  OAR_VISIBILITY_PUBLIC,  // Users build it, and the manual lists it.
-  // Rules make it, so a saved backward graph or a decomposed program may hold it. Model files load
-  // with it, but it is in no listing. A change of its schema needs an `upgrade`.
+  OAR_VISIBILITY_PUBLIC,  // Users build the op, and the manual lists it.
+  // Only VJPs and decompositions emit the op, so a saved backward graph or a decomposed program may
+  // hold it. Such files load, but no listing shows the op. A change to its schema needs an
+  // `upgrade`.
   OAR_VISIBILITY_STORED,
-  // No model file names it: a pass makes it, or it stands for a declared input or state. Its schema
-  // may change freely.
+  // No model file holds the op: a pass makes it, or it stands for a declared input or state. Its
+  // schema may change freely.
   OAR_VISIBILITY_TRANSIENT,
 } oar_visibility;
 

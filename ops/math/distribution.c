@@ -145,7 +145,7 @@ static const oar_op_def uniform_op = {
 // same stream as the u.
 static void normal_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   double mean = oar_float_attribute(op, "mean"), std = oar_float_attribute(op, "std");
-  if (!isfinite(mean)) oar_fail(b, "mean is %s", oar_number(mean).text);
+  if (!isfinite(mean)) oar_fail(b, "mean is %s, but must be finite", oar_number(mean).text);
   if (!(std >= 0 && isfinite(std))) oar_fail(b, "std %s is outside [0, inf)", oar_number(std).text);
   sampler s = sampler_of(b, op);
   oar_value *tail = oar_sub(b, oar_scalar(b, s.compute_dtype, 1), unit_uniform(b, &s, 0));

@@ -8,8 +8,9 @@ static void scale_decompose(oar_builder *b, const oar_op *op, oar_value **output
   oar_value *x = op->inputs[0];
   const oar_attribute *bias = oar_op_attribute(op, "bias");
   outputs[0] = oar_mul(b, x, oar_attribute_scalar(b, x, oar_op_attribute(op, "factor")));
-  if (!oar_is_zero_attribute(bias))
+  if (!oar_is_zero_attribute(bias)) {
     outputs[0] = oar_add(b, outputs[0], oar_attribute_scalar(b, x, bias));
+  }
 }
 
 static const oar_op_def scale_op = {

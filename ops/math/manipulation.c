@@ -104,7 +104,8 @@ static const oar_op_def tile_op = {
 
 static oar_value *triangle(oar_builder *b, const oar_op *op, bool lower) {
   oar_value *x = op->inputs[0];
-  if (x->type.rank < 2) return oar_fail(b, "%s is no matrix", oar_value_shape_phrase(x).text);
+  if (x->type.rank < 2)
+    return oar_fail(b, "a tensor of shape %s is not a matrix", oar_value_shape_phrase(x).text);
   oar_value *rows = OAR_EMIT(b, "arange", OAR_INPUTS(oar_size_along(b, x, -2)));
   oar_value *columns = OAR_EMIT(b, "arange", OAR_INPUTS(oar_size_along(b, x, -1)));
   oar_value *k = oar_int64(b, oar_saturated_size(oar_int_attribute(op, "k")));
@@ -190,8 +191,9 @@ static void split_decompose(oar_builder *b, const oar_op *op, oar_value **output
   oar_value *start = oar_int64(b, 0);
   for (int64_t i = 0; i < count; i++) {
     oar_value *end = size;
-    if (i + 1 < count)
+    if (i + 1 < count) {
       end = indices ? oar_int64(b, indices->ints[i]) : oar_add(b, start, part_size);
+    }
     outputs[i] = oar_slice_between(b, x, axis, start, end);
     start = end;
   }

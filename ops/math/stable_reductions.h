@@ -14,7 +14,6 @@ typedef struct {
 } oar_shifted_logits;
 
 // Subtracts each row's maximum, so that no exponential overflows. A row of -inf is left as it is.
-
 oar_shifted_logits oar_shift_logits(oar_builder *b, oar_value *x, int64_t axis);
 
 // Emits sum(exp(x)) - 1 along `axes`, which stay with size 1. The largest element of x must be 0.

@@ -183,8 +183,9 @@ static void batch_norm_vjp(oar_builder *b, const oar_vjp_args *args, oar_value *
   oar_value *weight_grad =
       oar_mul(b, over_batch(b, "sum", oar_mul(b, g, s.centred)), s.inverse_std);
   if (args->inputs[BIAS]) input_grads[BIAS] = oar_cast_like(b, bias_grad, args->inputs[BIAS]);
-  if (args->inputs[WEIGHT])
+  if (args->inputs[WEIGHT]) {
     input_grads[WEIGHT] = oar_cast_like(b, weight_grad, args->inputs[WEIGHT]);
+  }
   if (args->stop_gradients[X]) return;
 
   oar_value *count = at_least_one(b, s.count);

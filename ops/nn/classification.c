@@ -133,8 +133,8 @@ static oar_value *multiply_unless_zero(oar_builder *b, oar_value *factor, oar_va
 }
 
 // Emits the negative log-likelihood of each sample's label, which costs less than a whole
-// log_softmax. If s is the label's shifted logit, that is log1p(expm1(s) + the other exponentials)
-// - s. In this form, a tiny loss does not round to 0.
+// log_softmax. If s is the label's shifted logit, the negative log-likelihood is
+// log1p(expm1(s) + the other exponentials) - s. Written this way, a tiny loss does not round to 0.
 static oar_value *nll_at_labels(oar_builder *b, const cross_entropy_terms *t) {
   const oar_shifted_logits s = oar_shift_logits(b, t->logits, -1);
   oar_value *zero = oar_scalar_like(b, t->logits, 0);
@@ -185,8 +185,9 @@ static void cross_entropy_vjp(oar_builder *b, const oar_vjp_args *args, oar_valu
   if (oar_attribute_is(op, "reduction", "none")) g = oar_expand_dims(b, g, -1);
 
   oar_value *expected = OAR_EMIT(b, "softmax", OAR_INPUTS(t.logits));
-  if (weight || !t.counted)
+  if (weight || !t.counted) {
     expected = oar_mul(b, expected, oar_reduce(b, "sum", t.weighted_target, -1));
+  }
   input_grads[LOGITS] =
       gradient_for(b, &t, g, oar_sub(b, expected, t.weighted_target), args->inputs[LOGITS]);
   if (args->stop_gradients[LABELS] && args->stop_gradients[WEIGHT]) return;

@@ -1,5 +1,6 @@
 // Layers that normalise each sample's features: layer_norm, and rms_norm, which does not centre.
 #include <float.h>
+#include <string.h>
 
 #include "framework/ir/builder.h"
 #include "framework/ir/emit.h"
@@ -18,8 +19,8 @@ enum { X, WEIGHT, BIAS };
   {OAR_FLAG("elementwise_affine", true), .summary = "Whether to create any parameters."}
 // clang-format on
 
-// Only layer_norm has a bias among its inputs.
-static bool is_layer_norm(const oar_op *op) { return op->input_count > BIAS; }
+// rms_norm shares these rules, but neither subtracts the mean nor has a bias.
+static bool is_layer_norm(const oar_op *op) { return strcmp(op->def->type, "layer_norm") == 0; }
 
 static oar_type features_of(oar_builder *b, const oar_op *op) {
   const oar_type *x = &op->inputs[X]->type;
@@ -43,7 +44,7 @@ static void norm_add_parameters(oar_builder *b, oar_op *op) {
 static void norm_infer(oar_builder *b, oar_op *op) {
   const oar_type features = features_of(b, op);
   const oar_attribute *eps = oar_op_attribute(op, "eps");
-  if (eps && !(eps->f >= 0)) oar_fail(b, "eps %s is not at least 0", oar_number(eps->f).text);
+  if (eps && !(eps->f >= 0)) oar_fail(b, "eps must be at least 0, not %s", oar_number(eps->f).text);
   oar_require_one_dtype(b, op, 0, op->input_count);
   for (size_t i = WEIGHT; i < op->input_count; i++) {
     if (!op->inputs[i] || oar_shapes_may_match(&op->inputs[i]->type, &features)) continue;

@@ -71,11 +71,10 @@ static void lstm_cell(oar_builder *b, const gates *g, oar_value *x, oar_value **
   states[0] = oar_mul(b, output, tanh_of(b, states[1]));
 }
 
-// An op's outputs are the sequence and then each state, of which a GRU has one and an LSTM two.
 static cell cell_of(const oar_op *op) {
   static const cell gru = {.state_count = 1, .gate_count = 3, .advance = gru_cell};
   static const cell lstm = {.state_count = 2, .gate_count = 4, .advance = lstm_cell};
-  return oar_port_count(op->def->outputs) == 1 + gru.state_count ? gru : lstm;
+  return strcmp(op->def->type, "gru") == 0 ? gru : lstm;
 }
 
 // ---- Shapes and parameters ----
@@ -160,7 +159,8 @@ static void recurrent_add_parameters(oar_builder *b, oar_op *op) {
           .dtype = x->dtype, .rank = is_matrix(weight) ? 2 : 1, .shape = {rows, columns}};
       require_shape(b, op, input, &type);
       if (direction >= direction_count(op)) {
-        if (op->inputs[input]) oar_fail(b, "%s needs bidirectional", op->def->inputs[input].name);
+        if (op->inputs[input])
+          oar_fail(b, "%s needs bidirectional to be true", op->def->inputs[input].name);
       } else if (is_matrix(weight) || oar_flag_attribute(op, "bias")) {
         oar_layer_parameter(b, op, input, &type, &uniform);
       }

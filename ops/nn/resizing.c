@@ -166,7 +166,7 @@ static rescaling read_rescaling(oar_builder *b, const oar_op *op, int axis) {
     r.ratio = oar_div(b, as_double(b, r.from), as_double(b, r.to));
   }
   if (oar_is_known_below(r.from, 1) || oar_is_known_below(r.to, 1)) {
-    oar_fail(b, "axis %d must have pixels, before and after", axis);
+    oar_fail(b, "axis %d must have pixels, both before and after it is resized", axis);
   }
   if (oar_flag_attribute(op, "align_corners")) {
     oar_value *gaps = oar_maximum(b, oar_add_scalar(b, r.to, -1), oar_int64(b, 1));
@@ -235,7 +235,7 @@ static void check_upsampling(oar_builder *b, const oar_op *op) {
   } else if (given->count != 1 && given->count != (size_t)axes) {
     oar_fail(b, "%s must have one entry, or one for each axis after the channels", given->name);
   } else if (oar_flag_attribute(op, "align_corners") && oar_attribute_is(op, "mode", "nearest")) {
-    oar_fail(b, "align_corners is for the linear modes");
+    oar_fail(b, "align_corners is for the linear modes, not for the mode nearest");
   }
 }
 

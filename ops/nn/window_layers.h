@@ -38,8 +38,8 @@ oar_value *oar_from_channels_last(oar_builder *b, oar_value *x, int axes);
 // Emits the number of pixels that a dilated window spans. `kernel_size` is an int64 scalar.
 oar_value *oar_window_extent(oar_builder *b, const oar_window_attributes *s, int axis,
                              oar_value *kernel_size);
-// Emits how many windows fit along an axis of a channels-last `x`, with `slack` more padding after
-// it.
+// Emits how many windows fit along an axis of a channels-last `x`. `slack` is extra padding at the
+// end of that axis.
 oar_value *oar_window_count(oar_builder *b, const oar_window_attributes *s, oar_value *x, int axis,
                             oar_value *kernel_size, int64_t slack);
 

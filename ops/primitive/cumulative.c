@@ -143,8 +143,9 @@ static oar_value *multiply_zero_wins(oar_builder *b, oar_value *x, oar_value *y)
   return oar_mul(b, mask_infinity_against_zero(b, x, y), mask_infinity_against_zero(b, y, x));
 }
 
-// The gradient of x[i] is the product of the elements before it, times s[i] = g[i] + x[i + 1] * s[i
-// + 1]. Nothing is divided, so elements that are zero get their gradients too.
+// The gradient of x[i] is the product of the elements before it, times s[i], where
+// s[i] = g[i] + x[i + 1] * s[i + 1]. Nothing is divided, so elements that are zero get their
+// gradients too.
 //
 // The recurrence is solved by a Hillis-Steele scan, in which each round doubles the run that s
 // covers. A round that reaches beyond the axis changes nothing, so a dynamic size takes as many

@@ -18,7 +18,7 @@ static void matmul_infer(oar_builder *b, oar_op *op) {
 
   const char *problem = NULL;
   if (!x->rank || !y->rank) {
-    problem = "a scalar is no matrix";
+    problem = "a scalar is not a matrix";
   } else if (oar_sizes_differ(x->shape[x->rank - 1], y->shape[y_batch.rank])) {
     problem = "inner sizes differ";
   } else if (!oar_broadcast_shapes(b, &type, &y_batch)) {

@@ -11,7 +11,10 @@
 
 // Adds a named generator to the graph's list, unless it is there. "" is the default generator.
 static void register_generator(oar_builder *b, const char *name) {
-  if (strlen(name) > OAR_LONGEST_GENERATOR_NAME) oar_fail(b, "the generator's name is too long");
+  if (strlen(name) > OAR_LONGEST_GENERATOR_NAME) {
+    oar_fail(b, "the generator's name is too long; the limit is %d bytes",
+             OAR_LONGEST_GENERATOR_NAME);
+  }
   OAR_EACH (known, b->graph->generators) {
     if (strcmp(*known, name) == 0) return;
   }

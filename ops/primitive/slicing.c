@@ -17,7 +17,7 @@
   {OAR_LIST_ATTRIBUTE("starts"), OAR_REQUIRED, "The first index on each axis."},               \
   {OAR_LIST_ATTRIBUTE("ends"), OAR_REQUIRED, "The index to stop before on each axis."},        \
   {OAR_LIST_ATTRIBUTE("axes"), OAR_OPTIONAL, "The axes to slice. By default, the first few."}, \
-  {OAR_LIST_ATTRIBUTE("steps"), OAR_OPTIONAL, "The strides, by default 1. They may be negative."}
+  {OAR_LIST_ATTRIBUTE("steps"), OAR_OPTIONAL, "The steps, by default 1. They may be negative."}
 // clang-format on
 enum { RANGE_ATTRIBUTE_COUNT = 4 };
 
@@ -233,7 +233,8 @@ static void concat_infer(oar_builder *b, oar_op *op) {
     oar_size length = other.shape[axis];
     other.shape[axis] = type->shape[axis];
     if (!oar_shapes_may_match(type, &other)) {
-      oar_fail(b, "%s and %s differ off axis %d", oar_value_shape_phrase(op->inputs[0]).text,
+      oar_fail(b, "%s and %s differ on an axis other than axis %d",
+               oar_value_shape_phrase(op->inputs[0]).text,
                oar_value_shape_phrase(op->inputs[i]).text, axis);
     }
     type->shape[axis] = oar_size_add(&b->graph->sizes, type->shape[axis], length);

@@ -118,8 +118,8 @@ static void argmax_infer(oar_builder *b, oar_op *op) { infer_pooled(b, op, OAR_I
 
 // ---- Reference kernels --------------------------------------------------------------------------
 
-// Returns the pixel of x that one window element contributes to output pixel `to`, or -1 if there
-// is none. Pixels are numbered through the whole batch.
+// Returns the pixel of x that output pixel `to` reads through one window element, or -1 if there is
+// none. Pixels are numbered through the whole batch.
 static int64_t source_pixel(const oar_window *w, int64_t to, int64_t element) {
   const oar_window_axis *y = &w->axes[0], *x = &w->axes[1];
   int64_t row = oar_window_input_index(y, w->transposed, to / x->out_size % y->out_size,

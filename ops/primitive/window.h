@@ -60,8 +60,8 @@ static inline bool oar_window_has_weights(const oar_window *w) {
   return w->kind == OAR_WINDOW_CONVOLUTION || w->kind == OAR_WINDOW_WEIGHT_GRADIENT;
 }
 
-// Returns the index in x that window element `element` contributes to output index `to`. Returns -1
-// if that lies in the padding or, for a transposed op, between two strides.
+// Returns the index in x that output index `to` reads through window element `element`. Returns -1
+// if that index lies in the padding or, for a transposed op, between two strides.
 int64_t oar_window_input_index(const oar_window_axis *axis, bool transposed, int64_t to,
                                int64_t element);
 
@@ -69,8 +69,10 @@ int64_t oar_window_input_index(const oar_window_axis *axis, bool transposed, int
 double oar_window_flops(const oar_window *w);
 
 // ---- Kernels ------------------------------------------------------------------------------------
+//
 // A pass replaces the primitives by kernel ops, which are what devices run. Their tensors are
 // float32 or float64 and never empty, and they can do more than the primitives:
+//
 // - A max pooling gives each window's largest element, and its position as a second result.
 // - A convolution or a weight gradient may have a max pooling fused into it. Its window grid is
 //   then cut into tiles of `pool_size`, and memory holds only one element of each tile, with that

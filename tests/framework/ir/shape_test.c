@@ -52,7 +52,7 @@ TEST(what_is_certainly_wrong_is_refused) {
   static const rule rules[] = {
       {"add(<b, 3>, <4>)", "shapes [b, 3] and [4] do not broadcast"},
       {"where(<2>, <2>, <2>)", "input \"condition\" must be bool, not float32"},
-      {"matmul(<>, <3>)", "[] x [3]: a scalar is no matrix"},
+      {"matmul(<>, <3>)", "[] x [3]: a scalar is not a matrix"},
       {"matmul(<2, 1, 3>, <4, 3, 1>)", "[2, 1, 3] x [4, 3, 1]: batch sizes do not broadcast"},
       {"linear(<b, 3>)", "set attribute \"units\", or pass a weight"},
       {"linear(<b, 3>, units=-1)", "units is negative"},
@@ -84,7 +84,7 @@ TEST(what_is_certainly_wrong_is_refused) {
       {"slice(<4>, starts=0, ends=4, steps=0)", "a step must not be 0"},
       {"slice(<4, 4>, starts=[0, 0], ends=4)", "starts, ends, axes and steps must be equally long"},
       {"unslice(<3>, starts=0, ends=2, shape=[4])", "the slice has shape [2], but x has [3]"},
-      {"concat(<2, 3>, <2, 4>)", "[2, 3] and [2, 4] differ off axis 0"},
+      {"concat(<2, 3>, <2, 4>)", "[2, 3] and [2, 4] differ on an axis other than axis 0"},
       {"split(<5>, sections=2)", "axis 0 of [5] does not split into 2 equal parts"},
       {"split(<5>, indices=[3, 2])", "indices must ascend from 0"},
       {"split(<0>, sections=5000)", "the op has more than 4096 outputs"},
