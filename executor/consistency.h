@@ -7,7 +7,7 @@
 #define OARLOCK_EXECUTOR_CONSISTENCY_H_
 
 #include "executor/collective/agreement.h"
-#include "passes/pipeline.h"
+#include "passes/graph/call.h"
 
 // Initialise it as {0}. It stays so if the run has one process.
 typedef struct {

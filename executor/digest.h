@@ -3,7 +3,7 @@
 #ifndef OARLOCK_EXECUTOR_DIGEST_H_
 #define OARLOCK_EXECUTOR_DIGEST_H_
 
-#include "passes/pipeline.h"
+#include "passes/graph/call.h"
 
 // Extends a digest with some bytes. Start with any number.
 uint32_t oar_digest_bytes(uint32_t digest, const void *bytes, size_t size);

@@ -6,7 +6,9 @@
 
 #include "base/options.h"
 #include "executor/parts.h"
+#include "passes/program/complete_graph.h"
 #include "passes/program/loss_check.h"
+#include "passes/program/rewrite_program.h"
 
 // ---- Creating and freeing -----------------------------------------------------------------------
 

@@ -1,25 +1,131 @@
-// Programs at each stage of their compilation, as text.
+// oar_program_inspect(): shows a program at one stage of its compilation, as text, dot or JSON.
+//
+// The later stages need a call to compile, and the user gives none. So this file makes up a typical
+// one, with assumed numbers for the dynamic sizes. Planning needs only a device's target, so no
+// device is opened and nothing runs.
+#include <string.h>
+
+#include "base/json.h"
 #include "base/options.h"
 #include "base/suggest.h"
 #include "base/text.h"
 #include "executor/device_list.h"
 #include "executor/plan.h"
 #include "executor/shards.h"
+#include "passes/graph/call.h"
+#include "passes/pipeline.h"
 #include "passes/print/dot.h"
+#include "passes/print/dynamic_sizes.h"
 #include "passes/print/graph_listing.h"
 #include "passes/print/plan_json.h"
 #include "passes/print/summary.h"
+#include "passes/program/complete_graph.h"
 
 typedef struct {
   const oar_program *program;
   oar_inspect_options options;
   oar_arena arena;
-  oar_dynamic_sizes sizes;
-  oar_graph *complete;
+  oar_dynamic_sizes sizes;  // The numbers that are assumed for the inputs' dynamic sizes.
+  oar_graph *complete;      // NULL until a stage needs the complete graph.
+  oar_device_list devices;  // prepare_to_plan() sets these two.
+  oar_target target;
   oar_text out;
-} inspection;
+} inspector;
 
-static void show_graph(inspection *self, const oar_graph *graph) {
+// ---- Planning a typical call ----
+
+static oar_feed typical_feed(inspector *self, const oar_op *input) {
+  const oar_type *type = &input->outputs[0]->type;
+  int64_t *shape = OAR_NEW(&self->arena, int64_t, (size_t)type->rank);
+  for (int axis = 0; shape && axis < type->rank; axis++) {
+    const char *size_name = oar_value_size_name(input->outputs[0], axis);
+    shape[axis] = size_name ? oar_assumed_size(&self->sizes, size_name) : type->shape[axis];
+  }
+  return (oar_feed){.name = input->name, .dtype = type->dtype, .rank = type->rank, .shape = shape};
+}
+
+static void feed_every_input(inspector *self, oar_call *call) {
+  OAR_LIST(oar_feed) feeds = {0};
+  OAR_EACH (op, self->program->graph->ops) {
+    if ((*op)->def->kind == OAR_KIND_INPUT) OAR_PUSH(&self->arena, feeds, typical_feed(self, *op));
+  }
+  call->feeds = feeds.items;
+  call->feed_count = feeds.count;
+}
+
+// Training fetches the losses and the metrics, and inference fetches the outputs. A program that
+// has no optimizer, or no outputs, also fetches what the other mode would. If that still leaves
+// nothing, the call fetches the last value that was named.
+static void choose_fetches(inspector *self, oar_call *call) {
+  const oar_program *program = self->program;
+  const oar_graph *graph = program->graph;
+  oar_arena *arena = &self->arena;
+  OAR_LIST(oar_fetch) fetches = {0};
+  if (call->training || !graph->results.count) {
+    OAR_EACH (optimizer, program->optimizers) {
+      OAR_PUSH(arena, fetches, (oar_fetch){.name = optimizer->loss});
+    }
+    for (size_t i = 0; i < program->training.metric_count; i++) {
+      OAR_PUSH(arena, fetches, (oar_fetch){.name = program->training.metrics[i]});
+    }
+  }
+  if (!call->training || !program->optimizers.count) {
+    OAR_EACH (output, graph->results)
+      OAR_PUSH(arena, fetches, (oar_fetch){.name = (*output)->name});
+  }
+  if (!fetches.count && graph->names.count) {
+    const char *last_name = graph->names.items[graph->names.count - 1].name;
+    OAR_PUSH(arena, fetches, (oar_fetch){.name = last_name});
+  }
+  call->fetches = fetches.items;
+  call->fetch_count = fetches.count;
+}
+
+// With several replicas or micro-batches, the call is that of the first replica.
+static oar_error *make_typical_call(inspector *self, bool training, oar_call *call) {
+  *call = (oar_call){.training = training, .all_updates = true};
+  feed_every_input(self, call);
+  choose_fetches(self, call);
+  if (self->arena.failed) return oar_out_of_memory();
+  int replicas = (int)oar_max(self->devices.count, 1);
+  int micro_batches = (int)self->options.micro_batches;
+  if (replicas > 1 || micro_batches > 1) {
+    int64_t batch = oar_fed_batch(self->complete, call);
+    call->shard = oar_even_batch_shard(batch, 0, replicas, micro_batches);
+  }
+  return NULL;
+}
+
+static oar_error *prepare_to_plan(inspector *self) {
+  OAR_TRY(oar_parse_devices(self->options.devices, &self->devices));
+  self->target = self->devices.kind->target(true);
+  OAR_TRY(oar_check_micro_batches(self->options.micro_batches));
+  return oar_complete_graph(self->program, &self->arena, &self->complete);
+}
+
+// Stores the call that was planned in `*call`. The caller frees `*plan`.
+static oar_error *plan_typical_call(inspector *self, bool training, oar_call *call,
+                                    oar_plan **plan) {
+  OAR_TRY(make_typical_call(self, training, call));
+  oar_error *error = oar_plan_create(self->complete, call, &self->target, true, plan);
+  if (!error || self->program->optimizers.count < 2) return error;
+  // Optimizers that share parameters cannot run in one step, so try again with only the first.
+  oar_error_free(error);
+  call->all_updates = false;
+  call->updates = &self->program->optimizers.items[0].options.name;
+  call->update_count = 1;
+  return oar_plan_create(self->complete, call, &self->target, true, plan);
+}
+
+// Plans the step that the options ask about.
+static oar_error *plan_requested_step(inspector *self, oar_call *call, oar_plan **plan) {
+  OAR_TRY(prepare_to_plan(self));
+  return plan_typical_call(self, !self->options.inference, call, plan);
+}
+
+// ---- The stages ----
+
+static void print_graph(inspector *self, const oar_graph *graph) {
   if (self->options.dot) {
     oar_print_dot(graph, self->program->name, &self->out);
   } else {
@@ -27,81 +133,15 @@ static void show_graph(inspection *self, const oar_graph *graph) {
   }
 }
 
-static oar_error *show_forward(inspection *self) {
-  show_graph(self, self->program->graph);
+static oar_error *show_forward(inspector *self) {
+  print_graph(self, self->program->graph);
   return NULL;
 }
 
-static oar_error *show_backward(inspection *self) {
+static oar_error *show_backward(inspector *self) {
   OAR_TRY(oar_complete_graph(self->program, &self->arena, &self->complete));
-  show_graph(self, self->complete);
+  print_graph(self, self->complete);
   return NULL;
-}
-
-static oar_feed typical_feed(inspection *self, const oar_op *input) {
-  const oar_type *type = &input->outputs[0]->type;
-  int64_t *shape = OAR_NEW(&self->arena, int64_t, (size_t)type->rank);
-  for (int axis = 0; shape && axis < type->rank; axis++) {
-    const char *name = oar_value_size_name(input->outputs[0], axis);
-    shape[axis] = name ? oar_assumed_size(&self->sizes, name) : type->shape[axis];
-  }
-  return (oar_feed){input->name, type->dtype, type->rank, shape};
-}
-
-// A training step fetches the losses and metrics, and inference the outputs, or else the other's.
-static oar_error *typical_call(inspection *self, bool training, oar_call *call) {
-  const oar_program *program = self->program;
-  oar_arena *arena = &self->arena;
-  OAR_LIST(oar_feed) feeds = {0};
-  OAR_EACH (op, program->graph->ops) {
-    if ((*op)->def->kind == OAR_KIND_INPUT) OAR_PUSH(arena, feeds, typical_feed(self, *op));
-  }
-  OAR_LIST(oar_fetch) fetches = {0};
-  const oar_graph *graph = program->graph;
-  if (training || !graph->results.count) {
-    OAR_EACH (item, program->optimizers) OAR_PUSH(arena, fetches, (oar_fetch){item->loss});
-    for (size_t i = 0; i < program->training.metric_count; i++) {
-      OAR_PUSH(arena, fetches, (oar_fetch){program->training.metrics[i]});
-    }
-  }
-  if (!training || !program->optimizers.count) {
-    OAR_EACH (output, graph->results) OAR_PUSH(arena, fetches, (oar_fetch){(*output)->name});
-  }
-  if (!fetches.count && graph->names.count) {
-    OAR_PUSH(arena, fetches, (oar_fetch){graph->names.items[graph->names.count - 1].name});
-  }
-  *call = (oar_call){training, feeds.items, feeds.count, fetches.items, fetches.count, true};
-  return arena->failed ? oar_out_of_memory() : NULL;
-}
-
-typedef struct {
-  oar_device_list devices;
-  oar_target target;
-} placement;
-
-static oar_error *prepare_to_plan(inspection *self, placement *place) {
-  OAR_TRY(oar_parse_devices(self->options.devices, &place->devices));
-  place->target = place->devices.kind->target(true);
-  OAR_TRY(oar_check_micro_batches(self->options.micro_batches));
-  return oar_complete_graph(self->program, &self->arena, &self->complete);
-}
-
-static oar_error *plan_typical_call(inspection *self, const placement *place, bool training,
-                                    oar_call *call, oar_plan **plan) {
-  OAR_TRY(typical_call(self, training, call));
-  if (place->devices.count > 1 || self->options.micro_batches > 1) {
-    call->shard = oar_even_batch_shard(oar_fed_batch(self->complete, call), 0,
-                                       (int)oar_max(place->devices.count, 1),
-                                       (int)self->options.micro_batches);
-  }
-  oar_error *error = oar_plan_create(self->complete, call, &place->target, true, plan);
-  if (!error || self->program->optimizers.count < 2) return error;
-  // Optimizers that share parameters take turns.
-  oar_error_free(error);
-  call->all_updates = false;
-  call->updates = &self->program->optimizers.items[0].options.name;
-  call->update_count = 1;
-  return oar_plan_create(self->complete, call, &place->target, true, plan);
 }
 
 static oar_planned_step planned_step(const oar_plan *plan) {
@@ -109,16 +149,16 @@ static oar_planned_step planned_step(const oar_plan *plan) {
   return (oar_planned_step){.schedule = &plan->schedule, .arena_bytes = plan->schedule.arena_bytes};
 }
 
-// The sizes are only a guess, so a model that cannot take them is described all the same.
-static oar_error *show_summary(inspection *self) {
+// The assumed sizes are only a guess. If the model cannot be planned with them, the summary says so
+// and describes the model all the same.
+static oar_error *show_summary(inspector *self) {
   if (self->options.dot) return show_forward(self);
-  placement place;
-  OAR_TRY(prepare_to_plan(self, &place));
+  OAR_TRY(prepare_to_plan(self));
   oar_call call;
   oar_plan *inference = NULL, *training = NULL;
-  oar_error *error = plan_typical_call(self, &place, false, &call, &inference);
+  oar_error *error = plan_typical_call(self, false, &call, &inference);
   if (!error && self->program->optimizers.count && !self->options.inference) {
-    error = plan_typical_call(self, &place, true, &call, &training);
+    error = plan_typical_call(self, true, &call, &training);
   }
   if (error != oar_out_of_memory()) {
     const oar_summary summary = {.program = self->program,
@@ -136,76 +176,89 @@ static oar_error *show_summary(inspection *self) {
   return error;
 }
 
-static oar_error *show_json(inspection *self, const oar_device_kind *kind, const oar_plan *plan) {
+// The step is planned first, to find the call that compiles.
+static oar_error *show_passes(inspector *self) {
+  oar_call call;
+  oar_plan *plan;
+  OAR_TRY(plan_requested_step(self, &call, &plan));
+  oar_plan_free(plan);
+  return oar_report_passes(self->complete, &call, &self->target, &self->out);
+}
+
+static oar_error *show_optimized(inspector *self) {
+  oar_call call;
+  oar_plan *plan;
+  OAR_TRY(plan_requested_step(self, &call, &plan));
+  print_graph(self, plan->schedule.graph);
+  oar_plan_free(plan);
+  return NULL;
+}
+
+static oar_error *print_plan_json(inspector *self, const oar_plan *plan) {
+  const oar_device_kind *kind = self->devices.kind;
   json_t *object = oar_schedule_json(&plan->schedule, self->complete);
   oar_error *error = kind->describe_json ? kind->describe_json(plan, &object) : NULL;
-  // Escaping all but ASCII keeps a name from acting on a terminal.
+  // Everything but ASCII is escaped, so that no name can hold a control code for a terminal.
   if (!error) oar_json_write(object, JSON_ENSURE_ASCII, &self->out);
   oar_text_printf(&self->out, "\n");
   json_decref(object);
   return error;
 }
 
-typedef enum { PASSES, GRAPH, KERNELS } plan_view;
-
-static oar_error *show_planned(inspection *self, plan_view view) {
-  if (self->options.dot && view != GRAPH) {
-    return oar_errorf(OAR_ERROR_ARGUMENT,
-                      "only the forward, backward and optimized stages can be drawn");
-  }
-  placement place;
+static oar_error *show_plan(inspector *self) {
   oar_call call;
   oar_plan *plan;
-  OAR_TRY(prepare_to_plan(self, &place));
-  OAR_TRY(plan_typical_call(self, &place, !self->options.inference, &call, &plan));
-  oar_error *error = NULL;
-  if (view == PASSES) {
-    error = oar_report_passes(self->complete, &call, &place.target, &self->out);
-  } else if (view == GRAPH) {
-    show_graph(self, plan->schedule.graph);
-  } else if (self->options.json) {
-    error = show_json(self, place.devices.kind, plan);
-  } else {
-    error = place.devices.kind->describe(plan, &self->out);
-  }
+  OAR_TRY(plan_requested_step(self, &call, &plan));
+  oar_error *error = self->options.json ? print_plan_json(self, plan)
+                                        : self->devices.kind->describe(plan, &self->out);
   oar_plan_free(plan);
   return error;
 }
 
-static oar_error *show_passes(inspection *self) { return show_planned(self, PASSES); }
+typedef struct {
+  const char *name;
+  oar_error *(*show)(inspector *self);
+  bool has_dot, has_json;  // Whether the stage can be shown in these formats, besides text.
+} inspect_stage;
 
-static oar_error *show_optimized(inspection *self) { return show_planned(self, GRAPH); }
+static const inspect_stage stages[] = {
+    {.name = "summary", .show = show_summary, .has_dot = true},
+    {.name = "forward", .show = show_forward, .has_dot = true},
+    {.name = "backward", .show = show_backward, .has_dot = true},
+    {.name = "passes", .show = show_passes},
+    {.name = "optimized", .show = show_optimized, .has_dot = true},
+    {.name = "plan", .show = show_plan, .has_json = true},
+};
 
-static oar_error *show_plan(inspection *self) { return show_planned(self, KERNELS); }
-
-static oar_error *show(inspection *self) {
-  static const struct {
-    const char *name;
-    oar_error *(*show)(inspection *self);
-  } stages[] = {{"summary", show_summary},     {"forward", show_forward},
-                {"backward", show_backward},   {"passes", show_passes},
-                {"optimized", show_optimized}, {"plan", show_plan}};
-  oar_suggestion suggestion = {self->options.stage ? self->options.stage : stages[0].name};
-  for (size_t i = 0; i < OAR_COUNT(stages); i++) {
-    oar_suggestion_consider(&suggestion, stages[i].name);
-    if (strcmp(stages[i].name, suggestion.name) != 0) continue;
-    if (self->options.json && stages[i].show != show_plan) {
-      return oar_errorf(OAR_ERROR_ARGUMENT,
-                        "only the plan stage can be given as JSON, not the %s stage",
-                        stages[i].name);
-    }
-    return stages[i].show(self);
+static oar_error *show_stage(inspector *self, const inspect_stage *stage) {
+  if (self->options.json && !stage->has_json) {
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "only the plan stage can be given as JSON, not the %s stage", stage->name);
   }
-  return oar_errorf(OAR_ERROR_ARGUMENT, "unknown stage \"%s\"%s", suggestion.name,
+  if (self->options.dot && !stage->has_dot) {
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "only the forward, backward and optimized stages can be drawn");
+  }
+  return stage->show(self);
+}
+
+static oar_error *show_requested_stage(inspector *self) {
+  const char *name = self->options.stage ? self->options.stage : "summary";
+  oar_suggestion suggestion = {.name = name};
+  for (size_t i = 0; i < OAR_COUNT(stages); i++) {
+    if (strcmp(stages[i].name, name) == 0) return show_stage(self, &stages[i]);
+    oar_suggestion_consider(&suggestion, stages[i].name);
+  }
+  return oar_errorf(OAR_ERROR_ARGUMENT, "unknown stage \"%s\"%s", name,
                     oar_suggestion_phrase(&suggestion).text);
 }
 
 oar_error *oar_program_inspect(const oar_program *program, const oar_inspect_options *options,
                                char **text) {
-  inspection self = {program, OAR_INSPECT_OPTIONS_INIT};
+  inspector self = {.program = program, .options = OAR_INSPECT_OPTIONS_INIT};
   oar_error *error = oar_read_options(&self.options, options, "oar_inspect_options");
   if (!error) error = oar_assume_sizes(&self.arena, program, &self.options, &self.sizes);
-  if (!error) error = show(&self);
+  if (!error) error = show_requested_stage(&self);
   if (!error) {
     error = self.options.json ? oar_text_finish(&self.out, text)
                               : oar_text_finish_printable(&self.out, text);

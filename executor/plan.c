@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "passes/pipeline.h"
 #include "passes/schedule/memory_plan.h"
 #include "passes/schedule/verify.h"
 

@@ -4,7 +4,8 @@
 #ifndef OARLOCK_EXECUTOR_PLAN_H_
 #define OARLOCK_EXECUTOR_PLAN_H_
 
-#include "passes/pipeline.h"
+#include "passes/graph/call.h"
+#include "passes/schedule/schedule.h"
 
 typedef struct {
   oar_arena persistent;  // Memory that lives as long as the plan.

@@ -2,7 +2,7 @@
 #ifndef OARLOCK_EXECUTOR_STEPS_H_
 #define OARLOCK_EXECUTOR_STEPS_H_
 
-#include "passes/pipeline.h"
+#include "passes/graph/call.h"
 
 // Does all that comes before the devices run: checks the call, makes it the plan cache's current
 // one, points each replica at its shard of the feeds, describes the fetches, and agrees with any

@@ -1,171 +1,202 @@
+// The pass pipeline. The table below is the one place that gives the order of the passes, and is
+// the overview of the graph compiler. `oarlock inspect MODEL --stage passes` shows it at work.
 #include "passes/pipeline.h"
 
-#include "framework/ir/generator.h"
-#include "framework/optimizers/frozen.h"
-#include "framework/optimizers/optimizer.h"
-#include "passes/graph/rewrite.h"
+#include "framework/ir/op_def.h"
+#include "passes/graph/effects.h"
+#include "passes/graph/passes.h"
+#include "passes/graph/verify.h"
+#include "passes/parallel/partition.h"
 #include "passes/print/changes.h"
 
-oar_error *oar_program_snapshot(const oar_program *program, oar_program **snapshot) {
-  return oar_rewrite_program(program, &(oar_rewriter){.mark_roots = oar_keep_all}, 1, snapshot);
-}
+// Says whether a pass runs. `graph` is the result of the passes before it.
+typedef bool pass_condition(const oar_graph *graph, const oar_pass_context *context);
 
-oar_error *oar_program_for_inference(const oar_program *program, oar_program **result) {
-  oar_program *derived;
-  OAR_TRY(oar_program_derive(program, &derived));
-  oar_graph *graph;
-  oar_error *error = oar_inference_graph(program->graph, &derived->persistent, &graph);
-  if (!error) error = oar_program_set_graph(derived, graph);
-  derived->training.precision = derived->graph->precision = OAR_ANY_DTYPE;
-  if (error) oar_program_free(derived);
-  *result = error ? NULL : derived;
-  return error;
-}
+static pass_condition always, if_inference, if_finding_nans, if_control_flow, if_moving_averages,
+    if_mixed_precision, if_sharded, if_optimizing, if_optimizing_windows, if_device_kernels,
+    if_device_window_kernels;
 
-static void declare_generator(oar_builder *b, const char *name) {
-  static const oar_source_info source_info = {"generator", "@generator"};
-  oar_state *state = OAR_NEW(b->graph->persistent, oar_state, 1);
-  const char *full_name =
-      oar_arena_string(b->graph->persistent, oar_generator_state_name(name).text);
-  if (!state || !full_name) return;
-  *state = (oar_state){full_name, {OAR_INT64, 1, {OAR_GENERATOR_WORDS}}, OAR_STATE_GENERATOR};
-  b->scope.source_info = &source_info;
-  oar_value *value = oar_emit_state(b, state);
-  if (value) oar_graph_name(b->graph, full_name, value);
-}
-
-static void complete(oar_builder *b, void *context) {
-  const oar_program *program = context;
-  OAR_EACH (minimization, program->optimizers) oar_append_optimizer(b, minimization);
-  oar_find_frozen(b, program);
-  declare_generator(b, NULL);
-  OAR_EACH (name, b->graph->generators) declare_generator(b, *name);
-}
-
-oar_error *oar_complete_graph(const oar_program *program, oar_arena *persistent,
-                              oar_graph **graph) {
-  const oar_rewriter rewriter = {
-      .mark_roots = oar_keep_all, .finish = complete, .context = (void *)program};
-  return oar_rewrite_copy(program->graph, &rewriter, persistent, graph);
-}
-
-typedef enum {
-  ALWAYS,
-  IF_LOOPING,
-  IF_FINDING_NANS,
-  IF_INFERRING,
-  IF_MIXED,
-  IF_FUSING,
-  IF_OPTIMIZING,
-  IF_SHARING
-} occasion;
-
-typedef bool op_test(const oar_op *op);
-
-static bool is_window(const oar_op *op) { return op->def->kind == OAR_KIND_WINDOW; }
-
-static const struct {
+typedef struct {
   const char *name;
   oar_pass *run;
-  occasion when;
-  op_test *is_for;  // If set, a graph with no such op skips the pass.
-} passes[] = {
-    {"select", oar_extract_call_pass, ALWAYS},
-    {"bind", oar_bind_shapes_pass, ALWAYS},
-    {"delete_dropout", oar_delete_dropout_pass, IF_INFERRING},
-    {"find_nans", oar_find_nans_pass, IF_FINDING_NANS},
-    {"unroll", oar_unroll_pass, IF_LOOPING},
-    {"decompose", oar_decompose_pass, ALWAYS},
-    {"form", oar_specialize_mode_pass, ALWAYS},
-    {"average", oar_moving_averages_pass, ALWAYS, oar_is_moving_average},
-    {"precision", oar_mixed_precision_pass, IF_MIXED},
-    {"advance", oar_advance_generators_pass, ALWAYS},
-    {"simplify", oar_simplify_pass, IF_OPTIMIZING},
-    {"merge", oar_cse_pass, IF_SHARING},
-    {"prune", oar_dce_pass, IF_SHARING},
-    {"partition", oar_partition_pass, IF_SHARING},
-    {"layout", oar_layout_pass, IF_OPTIMIZING, is_window},
-    {"simplify", oar_simplify_pass, IF_OPTIMIZING, is_window},
-    {"merge", oar_cse_pass, IF_OPTIMIZING, is_window},
-    {"prune", oar_dce_pass, IF_OPTIMIZING, is_window},
-    {"window", oar_lower_windows_pass, IF_FUSING, is_window},
-    {"lower", oar_legalize_pass, IF_FUSING},
-    {"simplify", oar_simplify_pass, IF_OPTIMIZING},
-    {"merge", oar_cse_pass, IF_OPTIMIZING},
-    {"prune", oar_dce_pass, ALWAYS},
+  pass_condition *condition;
+} pipeline_entry;
+
+static const pipeline_entry pipeline[] = {
+    // ---- Specialize the model for the call, while its ops are still the user's layers ----
+
+    // Copy only what the call's fetches and updates need, so that no pass works on the rest.
+    {"extract_call", oar_extract_call_pass, always},
+    // Give the dynamic sizes the feeds' numbers. Unrolling needs them for its trip counts.
+    {"bind_shapes", oar_bind_shapes_pass, always},
+    // Remove the dropouts, while each is still one op.
+    {"delete_dropout", oar_delete_dropout_pass, if_inference},
+    // Check each op's results for NaNs. This comes before decomposition, because a composite may
+    // make a NaN internally and then discard it.
+    {"find_nans", oar_find_nans_pass, if_finding_nans},
+
+    // ---- Lower it to straight-line primitives ----
+
+    // Unroll loops and branches, and differentiate them. This comes before decomposition, so that
+    // the composites in a loop's body get the gradients of their own VJPs.
+    {"unroll", oar_unroll_pass, if_control_flow},
+    // Replace composites by primitives.
+    {"decompose", oar_decompose_pass, always},
+    // Make `is_training` a constant, and turn random draws into Philox arithmetic. Most of those
+    // ops
+    // come from the decompositions of layers.
+    {"specialize_mode", oar_specialize_mode_pass, always},
+    // Turn the updates that have a momentum into plain ones, once the mode has decided which
+    // remain. The next pass handles only plain updates.
+    {"moving_averages", oar_moving_averages_pass, if_moving_averages},
+    // Round the operands of the matmuls, which decomposition has exposed, to a half type. Make
+    // every
+    // update so far conditional on finite gradients.
+    {"mixed_precision", oar_mixed_precision_pass, if_mixed_precision},
+    // Add the updates of the random generators. They come after mixed_precision so that a step that
+    // skips its other updates still moves on to new random numbers.
+    {"advance_generators", oar_advance_generators_pass, always},
+    // Require a feed for each remaining input. That waits until here because an input that only the
+    // other mode reads has just been removed. From here on, every shape is static.
+    {"check_feeds", oar_check_feeds_pass, always},
+    // Fold constants and remove no-ops, of which decompositions leave many.
+    {"simplify", oar_simplify_pass, if_optimizing},
+
+    // ---- Shard the batch ----
+
+    // Remove duplicate and dead ops first, or the replicas would exchange their results too.
+    {"cse", oar_cse_pass, if_sharded},
+    {"dce", oar_dce_pass, if_sharded},
+    // Keep one replica's shard of the batch, in micro-batches, and add the all-reduces. This comes
+    // before the lowerings below, which fit kernels to the shard's shapes and have no sharding
+    // rules.
+    {"partition", oar_partition_pass, if_sharded},
+
+    // ---- Lower convolutions and pooling ----
+
+    // Sink transposes until they cancel, which keeps images channels-last from layer to layer.
+    {"layout", oar_layout_pass, if_optimizing_windows},
+    // Clean up, because lower_windows fuses only ops that are adjacent and have no other readers.
+    {"simplify", oar_simplify_pass, if_optimizing_windows},
+    {"cse", oar_cse_pass, if_optimizing_windows},
+    {"dce", oar_dce_pass, if_optimizing_windows},
+    // Turn the window primitives into kernel ops, and fuse max pooling into convolutions.
+    {"lower_windows", oar_lower_windows_pass, if_device_window_kernels},
+
+    // ---- Prepare for the scheduler ----
+
+    // Leave only the element types and reductions that devices implement. This is the last lowering
+    // because those above create casts and reductions too.
+    {"legalize", oar_legalize_pass, if_device_kernels},
+    // Clean up for the last time. CSE also merges the forward computations that gradients repeat,
+    // such as a loop's body. The scheduler runs every op that it is given, so DCE always runs.
+    {"simplify", oar_simplify_pass, if_optimizing},
+    {"cse", oar_cse_pass, if_optimizing},
+    {"dce", oar_dce_pass, always},
 };
 
-static bool holds_blocks(const oar_op *op) { return op->holds_blocks; }
+// ---- The conditions ----
 
-static bool has_op(const oar_graph *graph, op_test *matches) {
+static bool has_op(const oar_graph *graph, bool (*matches)(const oar_op *op)) {
   OAR_EACH (op, graph->ops) {
     if (matches(*op)) return true;
   }
   return false;
 }
 
-static bool is_fed(const oar_call *call, const char *name) {
-  for (size_t i = 0; i < call->feed_count; i++) {
-    if (strcmp(call->feeds[i].name, name) == 0) return true;
-  }
-  return false;
+static bool holds_blocks(const oar_op *op) { return op->holds_blocks; }
+
+static bool is_window_op(const oar_op *op) { return op->def->kind == OAR_KIND_WINDOW; }
+
+static bool always(const oar_graph *graph, const oar_pass_context *context) {
+  (void)graph, (void)context;
+  return true;
 }
 
-// Once this holds, every shape is static.
-static oar_error *require_feeds(const oar_graph *graph, const oar_call *call) {
-  OAR_EACH (op, graph->ops) {
-    if ((*op)->def->kind != OAR_KIND_INPUT || is_fed(call, (*op)->name)) continue;
-    return oar_errorf(OAR_ERROR_ARGUMENT, "input \"%s\" must be fed", (*op)->name);
-  }
-  return NULL;
+static bool if_inference(const oar_graph *graph, const oar_pass_context *context) {
+  (void)graph;
+  return !context->call->training;
 }
+
+static bool if_finding_nans(const oar_graph *graph, const oar_pass_context *context) {
+  (void)graph;
+  return context->call->finds_nans;
+}
+
+static bool if_control_flow(const oar_graph *graph, const oar_pass_context *context) {
+  (void)graph;
+  return has_op(context->complete, holds_blocks);
+}
+
+static bool if_moving_averages(const oar_graph *graph, const oar_pass_context *context) {
+  (void)context;
+  return has_op(graph, oar_is_moving_average);
+}
+
+static bool if_mixed_precision(const oar_graph *graph, const oar_pass_context *context) {
+  (void)graph;
+  return context->call->training && context->complete->precision != OAR_ANY_DTYPE;
+}
+
+static bool if_sharded(const oar_graph *graph, const oar_pass_context *context) {
+  (void)graph;
+  return context->call->shard.replicas > 0;
+}
+
+static bool if_optimizing(const oar_graph *graph, const oar_pass_context *context) {
+  (void)graph;
+  return context->target->optimize;
+}
+
+static bool if_optimizing_windows(const oar_graph *graph, const oar_pass_context *context) {
+  return if_optimizing(graph, context) && has_op(graph, is_window_op);
+}
+
+// Reference kernels take every primitive as it is, so only a device's own kernels need lowering.
+static bool if_device_kernels(const oar_graph *graph, const oar_pass_context *context) {
+  (void)graph;
+  return !context->target->runs_reference_kernels;
+}
+
+static bool if_device_window_kernels(const oar_graph *graph, const oar_pass_context *context) {
+  return if_device_kernels(graph, context) && has_op(graph, is_window_op);
+}
+
+// ---- Running the passes ----
 
 // `report` may be NULL.
-static oar_error *run_passes(const oar_graph *complete_graph, const oar_call *call,
-                             const oar_target *target, bool verify, oar_text *report,
-                             oar_arena *persistent, oar_graph **graph) {
-  const oar_pass_context context = {complete_graph, call, persistent, target};
-  const bool runs[] = {[ALWAYS] = true,
-                       [IF_LOOPING] = has_op(complete_graph, holds_blocks),
-                       [IF_FINDING_NANS] = call->finds_nans,
-                       [IF_INFERRING] = !call->training,
-                       [IF_MIXED] = call->training && complete_graph->precision,
-                       [IF_FUSING] = !target->runs_reference_kernels,
-                       [IF_OPTIMIZING] = target->optimize,
-                       [IF_SHARING] = call->shard.replicas > 0};
-  oar_graph *current = NULL;
-  oar_op_counts census = {0};
-  op_test *lacking = NULL;  // What the pass before was skipped for.
+static oar_error *run_pipeline(const oar_pass_context *context, bool verify, oar_text *report,
+                               oar_graph **result) {
+  oar_graph *graph = NULL;
+  oar_op_counts op_counts = {0};
   oar_error *error = NULL;
-  for (size_t i = 0; i < OAR_COUNT(passes) && !error; i++) {
-    if (!runs[passes[i].when]) continue;
-    op_test *is_for = current ? passes[i].is_for : NULL;
-    lacking = is_for && (is_for == lacking || !has_op(current, is_for)) ? is_for : NULL;
-    if (lacking) continue;
-    error = passes[i].run(&current, &context);
-    if (!error && report) oar_print_changes(passes[i].name, current, persistent, &census, report);
-    if (!error && verify) {
-      error = oar_error_prefix(oar_verify_graph(current), "after the %s pass", passes[i].name);
-    }
-    if (!error && passes[i].run == oar_advance_generators_pass)
-      error = require_feeds(current, call);
+  for (size_t i = 0; i < OAR_COUNT(pipeline) && !error; i++) {
+    const pipeline_entry *pass = &pipeline[i];
+    if (!pass->condition(graph, context)) continue;
+    error = pass->run(&graph, context);
+    if (error) break;
+    if (report) oar_print_changes(pass->name, graph, context->persistent, &op_counts, report);
+    if (verify) error = oar_error_prefix(oar_verify_graph(graph), "after the %s pass", pass->name);
   }
-  if (error) oar_graph_free(current);
-  *graph = error ? NULL : current;
+  if (error) oar_graph_free(graph);
+  *result = error ? NULL : graph;
   return error;
 }
 
-oar_error *oar_compile(const oar_graph *complete_graph, const oar_call *call,
-                       const oar_target *target, bool verify, oar_arena *persistent,
-                       oar_graph **graph) {
-  return run_passes(complete_graph, call, target, verify, NULL, persistent, graph);
+oar_error *oar_compile(const oar_graph *complete, const oar_call *call, const oar_target *target,
+                       bool verify, oar_arena *persistent, oar_graph **graph) {
+  const oar_pass_context context = {
+      .complete = complete, .call = call, .persistent = persistent, .target = target};
+  return run_pipeline(&context, verify, NULL, graph);
 }
 
-oar_error *oar_report_passes(const oar_graph *complete_graph, const oar_call *call,
+oar_error *oar_report_passes(const oar_graph *complete, const oar_call *call,
                              const oar_target *target, oar_text *report) {
   oar_arena persistent = {0};
+  const oar_pass_context context = {
+      .complete = complete, .call = call, .persistent = &persistent, .target = target};
   oar_graph *graph;
-  oar_error *error = run_passes(complete_graph, call, target, true, report, &persistent, &graph);
+  oar_error *error = run_pipeline(&context, true, report, &graph);
   oar_graph_free(graph);
   oar_arena_free(&persistent);
   return error;

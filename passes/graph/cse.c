@@ -1,21 +1,34 @@
-// Common subexpressions: an op that repeats an earlier one gives way to it. Draws have become maps
-// of their sites by now, so two dropouts are as different as they should be.
+// Common-subexpression elimination, by value numbering: an op with the same type, inputs and
+// attributes as an earlier op is replaced by that op.
+//
+// Random ops need no special care. The specialize_mode pass has made each draw a pure function of
+// its generator and its stream, so two dropouts have different inputs and are not merged.
+#include <string.h>
+
+#include "base/hash_table.h"
+#include "base/text.h"
 #include "framework/ir/attribute.h"
+#include "passes/graph/effects.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
 
 typedef struct {
   oar_arena arena;
-  oar_hash_table ops;  // By all that decides their outputs.
-  oar_text key;
-} merger;
+  oar_hash_table ops_by_key;  // The ops that have been kept so far.
+  oar_text key;               // The key of the current op. The buffer is reused from op to op.
+} cse_state;
 
-static void encode(const oar_op *op, oar_text *key) {
+// Writes the bytes of everything that decides the op's outputs.
+static void encode_key(const oar_op *op, oar_text *key) {
   key->size = 0;
   oar_text_append(key, &op->def, sizeof(const oar_op_def *));
   oar_text_append(key, &op->state, sizeof(const oar_state *));
   oar_text_append(key, op->inputs, op->input_count * sizeof(oar_value *));
-  // Bits are cheaper to draw again than to keep from one op for another, such as its recomputation.
-  if (op->def->kind == OAR_KIND_RANDOM_BITS) oar_text_append(key, &op->source_info, sizeof(void *));
+  // Random bits are cheaper to compute again than to keep in memory, so they are shared only within
+  // one of the user's ops, and not, say, between a dropout and its recomputation.
+  if (op->def->kind == OAR_KIND_RANDOM_BITS) {
+    oar_text_append(key, &op->source_info, sizeof(const oar_source_info *));
+  }
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
     bool is_set = op->attributes[i].name != NULL;
     oar_text_append(key, &is_set, sizeof is_set);
@@ -23,27 +36,30 @@ static void encode(const oar_op *op, oar_text *key) {
   }
 }
 
-static bool merge(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
-  merger *self = context;
-  if (!op->output_count || op->def->is_unique) return false;
-  encode(op, &self->key);
-  if (self->key.failed) return oar_fail_with(b, oar_out_of_memory()) != NULL;
+static bool reuse_earlier_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
+  cse_state *self = context;
+  if (oar_is_effect(op) || op->def->is_unique) return false;
+  encode_key(op, &self->key);
+  if (self->key.failed) {
+    oar_fail_with(b, oar_out_of_memory());
+    return false;
+  }
 
-  const oar_op *earlier = oar_hash_table_find(&self->ops, self->key.data, self->key.size);
+  const oar_op *earlier = oar_hash_table_find(&self->ops_by_key, self->key.data, self->key.size);
   if (earlier) {
     memcpy(outputs, earlier->outputs, op->output_count * sizeof(oar_value *));
     return true;
   }
   const void *key = oar_arena_copy(&self->arena, self->key.data, self->key.size, 1);
-  if (key) oar_hash_table_insert(&self->arena, &self->ops, key, self->key.size, op);
+  if (key) oar_hash_table_insert(&self->arena, &self->ops_by_key, key, self->key.size, op);
   if (self->arena.failed) oar_fail_with(b, oar_out_of_memory());
   return false;
 }
 
 oar_error *oar_cse_pass(oar_graph **graph, const oar_pass_context *context) {
   (void)context;
-  merger self = {0};
-  const oar_rewriter rewriter = {.rule = merge, .context = &self};
+  cse_state self = {0};
+  const oar_rewriter rewriter = {.rule = reuse_earlier_op, .context = &self};
   oar_error *error = oar_rewrite(*graph, &rewriter);
   oar_text_free(&self.key);
   oar_arena_free(&self.arena);

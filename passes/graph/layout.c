@@ -1,81 +1,117 @@
-// Keeps images channels-last from one window op to the next.
+// Layout propagation by transpose sinking, which keeps images channels-last (NHWC) from one
+// convolution or pooling to the next.
 //
-// Each layer transposes its input to that layout and its result back. Here an op that reads such a
-// result runs on what was transposed instead, and is itself transposed afterwards. So the
-// transposes sink through the graph until they meet their inverses, or an op that needs them.
+// Layers take and give channels-first images (NCHW), but the window primitives work channels-last,
+// so each layer decomposes into a transpose, a primitive and a transpose back. This pass rewrites
+//
+//   op(transpose(x))  as  transpose(op(x))
+//
+// for each op that can work in either layout. A transpose thus sinks through the graph until it
+// cancels against the next layer's, or reaches an op that needs the channels first.
+#include "framework/ir/emit.h"
 #include "ops/primitive/reduction.h"
+#include "ops/primitive/scalar_maps.h"
 #include "ops/primitive/shorthands.h"
 #include "ops/primitive/view.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
+#include "passes/graph/views.h"
 
-// Where an axis of [batch, channels, ...] lies once the channels are last.
-static int moved_axis(int axis, int rank) { return axis == 1 ? rank - 1 : axis - (axis > 1); }
+enum {
+  BATCH_AXIS = 0,
+  CHANNEL_AXIS = 1,    // The channels' axis in the channels-first layout.
+  MIN_IMAGE_RANK = 3,  // An image with one spatial axis.
+  MAX_IMAGE_RANK = 4,  // An image with two spatial axes.
+  INDICES_INPUT = 1,   // The input of a gather or a scatter_add that holds its indices.
+};
 
+// Returns where an axis of a channels-first tensor lies in the channels-last layout.
+static int channels_last_axis(int axis, int rank) {
+  if (axis == BATCH_AXIS) return axis;
+  return axis == CHANNEL_AXIS ? rank - 1 : axis - 1;
+}
+
+// Returns whether `value` is the transpose of a channels-last image to channels-first.
 static bool comes_from_channels_last(const oar_value *value) {
-  int order[OAR_MAX_RANK], rank = value->type.rank;
-  if (value->op->def->kind != OAR_KIND_TRANSPOSE || rank < 3 || rank > 4) return false;
+  int rank = value->type.rank;
+  if (value->op->def->kind != OAR_KIND_TRANSPOSE) return false;
+  if (rank < MIN_IMAGE_RANK || rank > MAX_IMAGE_RANK) return false;
+  int order[OAR_MAX_RANK];
   oar_transpose_order(value->op, order);
   for (int axis = 0; axis < rank; axis++) {
-    if (order[axis] != moved_axis(axis, rank)) return false;
+    if (order[axis] != channels_last_axis(axis, rank)) return false;
   }
   return true;
 }
 
-// `x` is first given `rank` axes, as broadcasting would.
+// Returns `x` in the channels-last layout. If `x` has fewer than `rank` axes, it first gets leading
+// axes of size 1, as in broadcasting. Scalars and omitted inputs stay as they are.
 static oar_value *to_channels_last(oar_builder *b, oar_value *x, int rank) {
   if (!x || !x->type.rank) return x;
   if (x->type.rank == rank && comes_from_channels_last(x)) return x->op->inputs[0];
+  int added_axes = rank - x->type.rank;
   int64_t shape[OAR_MAX_RANK], order[OAR_MAX_RANK];
-  for (int axis = 0, added = rank - x->type.rank; axis < rank; axis++) {
-    shape[axis] = axis < added ? 1 : x->type.shape[axis - added];
-    order[moved_axis(axis, rank)] = axis;
+  for (int axis = 0; axis < rank; axis++) {
+    shape[axis] = axis < added_axes ? 1 : x->type.shape[axis - added_axes];
+    order[channels_last_axis(axis, rank)] = axis;
   }
   return oar_permute(b, oar_reshape_to(b, x, rank, shape), order, rank);
 }
 
-static oar_value *from_channels_last(oar_builder *b, oar_value *x, int rank) {
+static oar_value *to_channels_first(oar_builder *b, oar_value *x, int rank) {
   int64_t order[OAR_MAX_RANK];
-  for (int axis = 0; axis < rank; axis++) order[axis] = moved_axis(axis, rank);
+  for (int axis = 0; axis < rank; axis++) order[axis] = channels_last_axis(axis, rank);
   return oar_permute(b, x, order, rank);
 }
 
-static oar_value *joined_transposes(oar_builder *b, const oar_op *op) {
-  const oar_op *earlier = op->inputs[0]->op;
-  if (earlier->def->kind != OAR_KIND_TRANSPOSE) return NULL;
-  int first[OAR_MAX_RANK], second[OAR_MAX_RANK], rank = op->outputs[0]->type.rank;
-  oar_transpose_order(earlier, first);
-  oar_transpose_order(op, second);
+// Replaces a transpose of a transpose by one transpose, or by none if the two cancel.
+static oar_value *compose_transposes(oar_builder *b, const oar_op *outer) {
+  const oar_op *inner = outer->inputs[0]->op;
+  if (inner->def->kind != OAR_KIND_TRANSPOSE) return NULL;
+  int inner_order[OAR_MAX_RANK], outer_order[OAR_MAX_RANK];
+  oar_transpose_order(inner, inner_order);
+  oar_transpose_order(outer, outer_order);
+
+  int rank = outer->outputs[0]->type.rank;
   int64_t order[OAR_MAX_RANK];
-  bool cancel = true;
+  bool is_identity = true;
   for (int axis = 0; axis < rank; axis++) {
-    order[axis] = first[second[axis]];
-    cancel &= order[axis] == axis;
+    order[axis] = inner_order[outer_order[axis]];
+    if (order[axis] != axis) is_identity = false;
   }
-  return cancel ? earlier->inputs[0] : oar_permute(b, earlier->inputs[0], order, rank);
+  return is_identity ? inner->inputs[0] : oar_permute(b, inner->inputs[0], order, rank);
 }
 
-static oar_value *moved_reduction(oar_builder *b, const oar_op *op) {
-  const oar_type *from = &op->inputs[0]->type, kept = oar_reduction_kept_type(op);
-  if (!comes_from_channels_last(op->inputs[0])) return NULL;
+// Reduces the channels-last image along the corresponding axes. The reduced axes are kept until the
+// result has been transposed back.
+static oar_value *sink_through_reduction(oar_builder *b, const oar_op *op) {
+  const oar_value *x = op->inputs[0];
+  if (!comes_from_channels_last(x)) return NULL;
+  int rank = x->type.rank;
+  const oar_type kept = oar_reduction_kept_type(op);
   int64_t axes[OAR_MAX_RANK];
-  size_t count = 0;
-  for (int axis = 0; axis < from->rank; axis++) {
-    if (kept.shape[axis] != from->shape[axis]) axes[count++] = moved_axis(axis, from->rank);
+  size_t axis_count = 0;
+  for (int axis = 0; axis < rank; axis++) {
+    if (kept.shape[axis] != x->type.shape[axis])
+      axes[axis_count++] = channels_last_axis(axis, rank);
   }
+  // A `sum_to` has no axes to set, so it becomes a `sum`.
+  const char *type = op->def->map == OAR_MAP_add ? "sum" : op->def->type;
   oar_value *reduced =
-      OAR_EMIT(b, op->def->map == OAR_MAP_add ? "sum" : op->def->type,
-               OAR_INPUTS(op->inputs[0]->op->inputs[0]),
-               OAR_ATTRIBUTES(OAR_INTS("axis", axes, count), OAR_FLAG("keepdims", true)));
-  return oar_reshape_like(b, from_channels_last(b, reduced, from->rank), op->outputs[0]);
+      OAR_EMIT(b, type, OAR_INPUTS(x->op->inputs[0]),
+               OAR_ATTRIBUTES(OAR_INTS("axis", axes, axis_count), OAR_FLAG("keepdims", true)));
+  return oar_reshape_like(b, to_channels_first(b, reduced, rank), op->outputs[0]);
 }
 
 static bool takes_indices(const oar_op *op) {
   return op->def->kind == OAR_KIND_GATHER || op->def->kind == OAR_KIND_SCATTER_ADD;
 }
 
-// Whether the op reads a channels-last image, and not merely something that is broadcast.
-static bool reads_image(const oar_op *op) {
-  if (takes_indices(op) && op->inputs[1]->type.rank != 1) return false;
+// Returns whether there is a transpose to sink through `op`. A transposed input of an elementwise
+// op counts only if it has the result's whole shape, and is not just broadcast.
+static bool reads_transposed_image(const oar_op *op) {
+  // Indices of any other rank would change the image's rank.
+  if (takes_indices(op) && op->inputs[INDICES_INPUT]->type.rank != 1) return false;
   bool broadcasts = op->def->kind == OAR_KIND_MAP;
   for (size_t i = 0; i < op->input_count; i++) {
     const oar_value *input = op->inputs[i];
@@ -85,41 +121,47 @@ static bool reads_image(const oar_op *op) {
   return false;
 }
 
-// For an op that treats all axes alike, but for one that its attribute may name.
-static oar_value *moved_op(oar_builder *b, const oar_op *op) {
-  oar_op *draft = reads_image(op) ? oar_pending_copy(b, op, op->inputs) : NULL;
-  if (!draft) return NULL;
+// Rebuilds an op on channels-last inputs. The op must treat all axes alike, except for one that its
+// "axis" attribute may name. If it has that attribute, it must have no other.
+static oar_value *sink_through_op(oar_builder *b, const oar_op *op) {
+  if (!reads_transposed_image(op)) return NULL;
+  oar_op *copy = oar_pending_copy(b, op, op->inputs);
+  if (!copy) return NULL;
   int rank = op->outputs[0]->type.rank;
   for (size_t i = 0; i < op->input_count; i++) {
-    if (!takes_indices(op) || i != 1) draft->inputs[i] = to_channels_last(b, op->inputs[i], rank);
+    bool is_indices = takes_indices(op) && i == INDICES_INPUT;
+    if (!is_indices) copy->inputs[i] = to_channels_last(b, op->inputs[i], rank);
   }
   const oar_attribute *axis = oar_op_attribute(op, "axis");
   if (axis) {
-    const oar_attribute moved = OAR_INT("axis", moved_axis((int)(axis->i + rank) % rank, rank));
-    draft->attributes = oar_arena_copy(b->graph->persistent, &moved, 1, sizeof moved);
+    int nonnegative_axis = (int)(axis->i + rank) % rank;
+    const oar_attribute new_axis = OAR_INT("axis", channels_last_axis(nonnegative_axis, rank));
+    copy->attributes = oar_arena_copy(b->graph->persistent, &new_axis, 1, sizeof new_axis);
   }
-  if (oar_builder_ok(b)) oar_op_add(b, draft);
-  return from_channels_last(b, oar_builder_output(b, 0), rank);
+  if (oar_builder_ok(b)) oar_op_add(b, copy);
+  return to_channels_first(b, oar_builder_output(b, 0), rank);
 }
 
-static oar_value *replacement(oar_builder *b, const oar_op *op) {
+// Returns the replacement for the op's output, or NULL to leave the op alone.
+static oar_value *sink_through(oar_builder *b, const oar_op *op) {
   switch (op->def->kind) {
-    case OAR_KIND_TRANSPOSE: return joined_transposes(b, op);
-    case OAR_KIND_REDUCE: return moved_reduction(b, op);
+    case OAR_KIND_TRANSPOSE: return compose_transposes(b, op);
+    case OAR_KIND_REDUCE: return sink_through_reduction(b, op);
     case OAR_KIND_MAP:
     case OAR_KIND_CAST:
     case OAR_KIND_CONCAT:
     case OAR_KIND_GATHER:
-    case OAR_KIND_SCATTER_ADD: return moved_op(b, op);
-    default: return NULL;
+    case OAR_KIND_SCATTER_ADD: return sink_through_op(b, op);
+    default: return NULL;  // Any op is correct if the transpose stays in front of it.
   }
 }
 
 static bool sink_transposes(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   (void)context;
   if (op->output_count != 1) return false;
-  b->intercept = NULL;  // What replaces an op is as it should be.
-  outputs[0] = replacement(b, op);
+  // The replacement is in its final layout, so the rule must not see its ops.
+  b->intercept = NULL;
+  outputs[0] = sink_through(b, op);
   b->intercept = sink_transposes;
   return outputs[0] != NULL;
 }

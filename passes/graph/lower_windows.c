@@ -1,179 +1,267 @@
-// Replaces the window primitives by the kernels that devices have (ops/primitive/window.h), and
-// lets the convolutions on either side of a max pooling do it, so that the large image is never in
-// memory.
-#include "ops/primitive/window.h"
+// Lowers the convolution and pooling primitives to the kernel ops that devices implement, and fuses
+// max pooling into the convolutions around it. ops/primitive/window.h defines both sets of ops, and
+// the terms "base image" and "window grid".
+//
+// As primitives, max pooling is a window_argmax that finds each maximum's position, and a
+// window_sum that picks the elements at those positions. Its gradient, unpooling, is a transposed
+// window_sum that puts each element back at its position among zeros. If the pooling windows are
+// tiles, which do not overlap, then:
+//
+// - A convolution whose result is only pooled writes the maxima and their positions itself.
+// - That convolution's two gradients read the pooled gradient and the positions, and unpool as they
+//   go. The bias's gradient sums the pooled gradient.
+//
+// So neither the image before pooling nor its gradient is ever in memory.
+#include <string.h>
 
+#include "framework/ir/emit.h"
 #include "ops/primitive/reduction.h"
+#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
+#include "ops/primitive/window.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
 
+// The inputs of the primitives. A kernel op's inputs are OAR_WINDOW_X and the rest.
 enum {
-  // Beyond these, adding up the parts of an outer product would take too large a share.
-  FEWEST_PIXELS_IN_PART = 256,
-  LARGEST_FULLY_PARTED = 24 << 10,  // In weights. More have fewer parts than the target allows.
+  IMAGE_INPUT = 0,
+  OPERAND_INPUT = 1,    // A convolution's weights, or the window grid of a weight gradient.
+  POSITIONS_INPUT = 1,  // The optional positions of a window_sum.
+  BIAS_INPUT = 2,       // The optional bias of a convolution.
 };
 
+// The outputs of a kernel op that does max pooling.
+enum { MAXIMA_OUTPUT = 0, POSITIONS_OUTPUT = 1 };
+
 typedef struct {
-  const oar_graph *graph;
+  const oar_graph *original;  // The graph before this pass, which stays intact until the end.
   const oar_target *target;
-  size_t *reads;  // Of each of its values.
-} lowering;
+  size_t *use_counts;  // The number of uses of each of the original graph's values, by id.
+} window_lowering;
 
-static bool is_kernel(const oar_value *value, oar_window_kind kind) {
-  const oar_op_def *def = value ? value->op->def : NULL;
-  return def && def->kind == OAR_KIND_WINDOW && def->window_kind == (int)kind;
+static bool is_window_result(const oar_value *value, oar_window_kind kind) {
+  if (!value) return false;
+  const oar_op_def *def = value->op->def;
+  return def->kind == OAR_KIND_WINDOW && def->window_kind == (int)kind;
 }
 
-static bool same_windows(const oar_window *a, const oar_window *b) {
-  return a->transposed == b->transposed && memcmp(a->axes, b->axes, sizeof a->axes) == 0;
+// ---- Fusing max pooling ----
+
+static int64_t base_size(const oar_window *w, int axis) {
+  return w->transposed ? w->axes[axis].out_size : w->axes[axis].in_size;
 }
 
-// Whether the windows lie side by side, wholly within the wide image.
+static int64_t grid_size(const oar_window *w, int axis) {
+  return w->transposed ? w->axes[axis].in_size : w->axes[axis].out_size;
+}
+
+// Returns whether the windows are tiles of more than one element: they lie side by side, with no
+// gap or overlap, and wholly within the base image.
 static bool are_tiles(const oar_window *w) {
-  for (const oar_window_axis *axis = w->axes; axis < w->axes + 2; axis++) {
-    int64_t wide = w->transposed ? axis->out_size : axis->in_size;
-    int64_t narrow = w->transposed ? axis->in_size : axis->out_size;
+  for (int i = 0; i < 2; i++) {
+    const oar_window_axis *axis = &w->axes[i];
     if (axis->stride != axis->kernel_size || axis->padding || axis->dilation != 1) return false;
-    if (narrow * axis->kernel_size > wide) return false;
+    if (grid_size(w, i) * axis->kernel_size > base_size(w, i)) return false;
   }
   return oar_window_area(w) > 1;
 }
 
-// Has `w` see its narrow image through the tiles of `pool`. What they do not cover is left out.
-static void pool_narrow_image(oar_window *w, const oar_window *pool) {
+// Marks the window grid of `convolution` as pooled by the tiles of `pooling`. The grid shrinks to
+// the part that the tiles cover, since the rest affects nothing.
+static void pool_window_grid(oar_window *convolution, const oar_window *pooling) {
   for (int i = 0; i < 2; i++) {
-    const oar_window_axis *tiles = &pool->axes[i];
-    w->axes[i].pool_size = tiles->kernel_size;
-    *(w->transposed ? &w->axes[i].in_size : &w->axes[i].out_size) =
-        tiles->kernel_size * (pool->transposed ? tiles->in_size : tiles->out_size);
+    oar_window_axis *axis = &convolution->axes[i];
+    axis->pool_size = pooling->axes[i].kernel_size;
+    int64_t covered = axis->pool_size * grid_size(pooling, i);
+    if (convolution->transposed) {
+      axis->in_size = covered;
+    } else {
+      axis->out_size = covered;
+    }
   }
 }
 
-// The kernel that made `value`, if it puts each element at one position in a tile of zeros.
-static const oar_op *unpooling_of(const oar_value *value) {
-  if (!is_kernel(value, OAR_WINDOW_SUM_POOL) || !value->op->inputs[OAR_WINDOW_POSITIONS])
-    return NULL;
+// If `value` is the result of a kernel op that unpools tiles, returns that op. Otherwise returns
+// NULL.
+static const oar_op *find_unpooling(const oar_value *value) {
+  if (!is_window_result(value, OAR_WINDOW_SUM_POOL)) return NULL;
+  if (!value->op->inputs[OAR_WINDOW_POSITIONS]) return NULL;
   const oar_window w = oar_window_of(value->op);
   return w.transposed && are_tiles(&w) ? value->op : NULL;
 }
 
-static void read_pooled(oar_window *w, oar_value **inputs, int narrow) {
-  const oar_op *unpooling = unpooling_of(inputs[narrow]);
+// If the window grid that a convolution's gradient reads, `inputs[grid_input]`, comes from an
+// unpooling, changes `w` and `inputs` to read that unpooling's inputs instead.
+static void fuse_unpooling(oar_window *w, oar_value **inputs, int grid_input) {
+  const oar_op *unpooling = find_unpooling(inputs[grid_input]);
   if (!unpooling) return;
-  const oar_window pool = oar_window_of(unpooling);
-  pool_narrow_image(w, &pool);
-  inputs[narrow] = unpooling->inputs[OAR_WINDOW_X];
+  const oar_window pooling = oar_window_of(unpooling);
+  pool_window_grid(w, &pooling);
+  inputs[grid_input] = unpooling->inputs[OAR_WINDOW_X];
   inputs[OAR_WINDOW_POSITIONS] = unpooling->inputs[OAR_WINDOW_POSITIONS];
 }
 
-// `source` is the argmax as it was, with its input that only it and its window_sum should read.
-static void write_pooled(const lowering *l, const oar_op *source, oar_window *w,
-                         oar_value **inputs) {
+// If the max pooling `w` reads a convolution's result that nothing else needs, changes `w` and
+// `inputs` to those of a convolution that pools its own result. `argmax` is the pooling's
+// window_argmax in the original graph.
+static void fuse_into_convolution(const window_lowering *self, const oar_op *argmax, oar_window *w,
+                                  oar_value **inputs) {
+  enum { USES_BY_POOLING = 2 };  // The window_argmax, and the window_sum that picks the maxima.
   const oar_value *x = inputs[OAR_WINDOW_X];
-  if (!is_kernel(x, OAR_WINDOW_CONVOLUTION) || !are_tiles(w) || l->reads[source->inputs[0]->id] > 2)
-    return;
-  oar_window dot = oar_window_of(x->op);
-  if (dot.transposed || oar_window_is_pooled(&dot)) return;
-  pool_narrow_image(&dot, w);
-  *w = dot;
+  if (!is_window_result(x, OAR_WINDOW_CONVOLUTION) || !are_tiles(w)) return;
+  if (self->use_counts[argmax->inputs[IMAGE_INPUT]->id] > USES_BY_POOLING) return;
+  oar_window convolution = oar_window_of(x->op);
+  if (convolution.transposed || oar_window_is_pooled(&convolution)) return;
+  pool_window_grid(&convolution, w);
+  *w = convolution;
   memcpy(inputs, x->op->inputs, OAR_WINDOW_INPUTS * sizeof(oar_value *));
 }
 
-// Whether a window_sum picks the very elements that its positions were found among.
+// Returns whether a window_sum of the original graph is the second half of a max pooling: its
+// positions come from a window_argmax of the same windows of the same image.
 static bool picks_maxima(const oar_op *sum) {
-  const oar_value *positions = sum->inputs[1];
-  if (!is_kernel(positions, OAR_WINDOW_MAX_POOL) || positions->op->inputs[0] != sum->inputs[0]) {
-    return false;
-  }
-  const oar_window own = oar_window_of(sum), other = oar_window_of(positions->op);
-  return same_windows(&own, &other);
+  const oar_value *positions = sum->inputs[POSITIONS_INPUT];
+  if (!is_window_result(positions, OAR_WINDOW_MAX_POOL)) return false;
+  const oar_op *argmax = positions->op;
+  if (argmax->inputs[IMAGE_INPUT] != sum->inputs[IMAGE_INPUT]) return false;
+  const oar_window summed = oar_window_of(sum);
+  const oar_window searched = oar_window_of(argmax);
+  return summed.transposed == searched.transposed &&
+         memcmp(summed.axes, searched.axes, sizeof summed.axes) == 0;
 }
 
-static oar_value *summed_parts(oar_builder *b, const lowering *l, oar_window *w,
-                               oar_value *const *inputs, oar_value *like) {
-  int64_t rows = w->batch * w->axes[0].out_size;
-  int64_t parts = oar_min(rows * w->axes[1].out_size / FEWEST_PIXELS_IN_PART,
-                          l->target->max_weight_gradient_parts * (int64_t)LARGEST_FULLY_PARTED /
-                              oar_element_count(&like->type));
-  parts = oar_min(parts, oar_min(rows, l->target->max_weight_gradient_parts));
-  while (2 * w->partial_sums <= parts)
-    w->partial_sums *= 2;  // Which cores are likely to share evenly.
-  return oar_reshape_like(b, oar_reduce(b, "sum", oar_emit_window_kernel(b, w, inputs), 0), like);
+// Returns the area of the tiles in which the kernel op `pooling` finds positions, or 0 if its
+// windows are not tiles.
+static int64_t pooled_tile_area(const oar_op *pooling) {
+  const oar_window w = oar_window_of(pooling);
+  if (w.kind == OAR_WINDOW_CONVOLUTION) return w.axes[0].pool_size * w.axes[1].pool_size;
+  return are_tiles(&w) ? oar_window_area(&w) : 0;
 }
 
-static oar_value *without_terms(oar_builder *b, const oar_op *op) {
-  oar_value *result = op->outputs[0];
-  if (op->def->window_kind == OAR_WINDOW_CONVOLUTION && op->inputs[2]) {
-    return oar_broadcast_like(b, op->inputs[2], result);
-  }
-  return oar_full_like(b, result, op->def->window_kind == OAR_WINDOW_MAX_POOL ? -1 : 0);
-}
-
-static oar_value *kernel_for(oar_builder *b, const lowering *l, const oar_op *op) {
-  const oar_op *source = l->graph->ops.items[op->index];
-  oar_window w = oar_window_of(op);
-  oar_value *result = op->outputs[0];
-  bool multiplies = oar_window_has_weights(&w);
-  if (!oar_element_count(&result->type) || !oar_element_count(&op->inputs[0]->type) ||
-      (multiplies && !oar_element_count(&op->inputs[1]->type))) {
-    return without_terms(b, op);
-  }
-  if (w.kind == OAR_WINDOW_SUM_POOL && picks_maxima(source)) return op->inputs[1]->op->outputs[0];
-
-  oar_value *inputs[OAR_WINDOW_INPUTS] = {oar_widened(b, op->inputs[0])};
-  if (multiplies) inputs[OAR_WINDOW_Y] = oar_widened(b, op->inputs[1]);
-  switch (w.kind) {
-    case OAR_WINDOW_CONVOLUTION:
-      inputs[OAR_WINDOW_BIAS] = oar_widened(b, op->inputs[2]);
-      if (l->target->optimize && w.transposed) read_pooled(&w, inputs, OAR_WINDOW_X);
-      break;
-    case OAR_WINDOW_WEIGHT_GRADIENT:
-      if (l->target->optimize) read_pooled(&w, inputs, OAR_WINDOW_Y);
-      return summed_parts(b, l, &w, inputs, result);
-    case OAR_WINDOW_SUM_POOL: inputs[OAR_WINDOW_POSITIONS] = op->inputs[1]; break;
-    case OAR_WINDOW_MAX_POOL:
-      if (l->target->optimize && l->target->fusion.matmul_epilogues)
-        write_pooled(l, source, &w, inputs);
-      oar_emit_window_kernel(b, &w, inputs);
-      return oar_builder_output(b, 1);
-  }
-  return oar_emit_window_kernel(b, &w, inputs);
-}
-
-// A bias's gradient sums each channel, to which the zeros around the maxima add nothing.
+// Rewrites a sum over the height and width of an unpooled image, such as a bias's gradient, as a
+// sum of the pooled image: unpooling only adds zeros. Returns NULL for any other reduction.
 static oar_value *sum_before_unpooling(oar_builder *b, const oar_op *op) {
-  const oar_op *unpooling = op->def->map == OAR_MAP_add ? unpooling_of(op->inputs[0]) : NULL;
+  if (op->def->map != OAR_MAP_add) return NULL;
+  const oar_op *unpooling = find_unpooling(op->inputs[0]);
   if (!unpooling) return NULL;
   const oar_type kept = oar_reduction_kept_type(op);
-  const oar_op *finder = unpooling->inputs[OAR_WINDOW_POSITIONS]->op;
-  if (kept.shape[1] * kept.shape[2] != 1 || finder->def->kind != OAR_KIND_WINDOW) return NULL;
-  // Each position must be that of a tap.
-  const oar_window own = oar_window_of(unpooling), found = oar_window_of(finder);
-  int64_t area = found.kind == OAR_WINDOW_CONVOLUTION
-                     ? found.axes[0].pool_size * found.axes[1].pool_size
-                 : are_tiles(&found) ? oar_window_area(&found)
-                                     : 0;
-  if (area != oar_window_area(&own)) return NULL;
+  bool reduces_height_and_width = kept.shape[1] * kept.shape[2] == 1;
+  if (!reduces_height_and_width) return NULL;
+
+  // Unpooling drops an element whose position is outside its tile. That cannot happen if the
+  // positions come from pooling tiles of the same area.
+  const oar_op *pooling = unpooling->inputs[OAR_WINDOW_POSITIONS]->op;
+  if (pooling->def->kind != OAR_KIND_WINDOW) return NULL;
+  const oar_window tiles = oar_window_of(unpooling);
+  if (pooled_tile_area(pooling) != oar_window_area(&tiles)) return NULL;
   oar_value *inputs[] = {unpooling->inputs[OAR_WINDOW_X], NULL};
   return oar_emit_like(b, op, inputs);
 }
 
-static bool lower(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
-  const lowering *l = context;
-  if (op->def->kind == OAR_KIND_REDUCE && l->target->optimize) {
+// ---- Weight gradients ----
+//
+// A weight gradient has few results, each a sum over all the pixels of the batch. To run in
+// parallel, it divides the pixels among several partial sums, which a reduction then adds up.
+
+// These limits keep that reduction a small part of the work.
+enum {
+  MIN_PIXELS_PER_PARTIAL_SUM = 256,
+  // Weights with more elements get proportionally fewer partial sums than the target allows.
+  MAX_WEIGHTS_FOR_ALL_PARTIAL_SUMS = 24 << 10,
+};
+
+// Returns the most partial sums that are worth having. Each takes whole rows of pixels.
+static int64_t max_partial_sums(const oar_window *w, int64_t weight_count,
+                                const oar_target *target) {
+  int64_t allowed = target->max_weight_gradient_parts;
+  int64_t rows = w->batch * w->axes[0].out_size;
+  int64_t limit_by_pixels = rows * w->axes[1].out_size / MIN_PIXELS_PER_PARTIAL_SUM;
+  int64_t limit_by_weights = allowed * MAX_WEIGHTS_FOR_ALL_PARTIAL_SUMS / weight_count;
+  return oar_min(oar_min(allowed, rows), oar_min(limit_by_pixels, limit_by_weights));
+}
+
+static oar_value *emit_weight_gradient(oar_builder *b, const oar_target *target, oar_window *w,
+                                       oar_value *const *inputs, oar_value *like) {
+  int64_t limit = max_partial_sums(w, oar_element_count(&like->type), target);
+  // A power of two is the count most likely to divide evenly among the cores.
+  while (2 * w->partial_sums <= limit) w->partial_sums *= 2;
+  oar_value *partial_sums = oar_emit_window_kernel(b, w, inputs);
+  return oar_reshape_like(b, oar_reduce(b, "sum", partial_sums, 0), like);
+}
+
+// ---- The pass ----
+
+static bool has_empty_tensor(const oar_op *op, const oar_window *w) {
+  if (!oar_element_count(&op->outputs[0]->type)) return true;
+  if (!oar_element_count(&op->inputs[IMAGE_INPUT]->type)) return true;
+  return oar_window_has_weights(w) && !oar_element_count(&op->inputs[OPERAND_INPUT]->type);
+}
+
+// Returns the result of a primitive whose windows hold no elements, which needs no kernel.
+static oar_value *result_of_empty_windows(oar_builder *b, const oar_op *op, const oar_window *w) {
+  enum { NO_POSITION = -1 };
+  oar_value *result = op->outputs[0];
+  if (w->kind == OAR_WINDOW_CONVOLUTION && op->inputs[BIAS_INPUT]) {
+    return oar_broadcast_like(b, op->inputs[BIAS_INPUT], result);
+  }
+  return oar_full_like(b, result, w->kind == OAR_WINDOW_MAX_POOL ? NO_POSITION : 0);
+}
+
+// Returns a primitive's result as kernel ops compute it, which is in float32 for half inputs.
+static oar_value *lower_primitive(oar_builder *b, const window_lowering *self, const oar_op *op) {
+  // `op` is a copy that has not joined the new graph, so it still has its original's index.
+  const oar_op *original = self->original->ops.items[op->index];
+  const oar_target *target = self->target;
+  oar_window w = oar_window_of(op);
+  if (has_empty_tensor(op, &w)) return result_of_empty_windows(b, op, &w);
+  if (w.kind == OAR_WINDOW_SUM_POOL && picks_maxima(original)) {
+    // The kernel that found the positions gives the maxima too.
+    return op->inputs[POSITIONS_INPUT]->op->outputs[MAXIMA_OUTPUT];
+  }
+
+  oar_value *inputs[OAR_WINDOW_INPUTS] = {0};
+  inputs[OAR_WINDOW_X] = oar_widened(b, op->inputs[IMAGE_INPUT]);
+  if (oar_window_has_weights(&w)) inputs[OAR_WINDOW_Y] = oar_widened(b, op->inputs[OPERAND_INPUT]);
+  switch (w.kind) {
+    case OAR_WINDOW_CONVOLUTION:
+      inputs[OAR_WINDOW_BIAS] = oar_widened(b, op->inputs[BIAS_INPUT]);
+      if (target->optimize && w.transposed) fuse_unpooling(&w, inputs, OAR_WINDOW_X);
+      break;
+    case OAR_WINDOW_WEIGHT_GRADIENT:
+      if (target->optimize) fuse_unpooling(&w, inputs, OAR_WINDOW_Y);
+      return emit_weight_gradient(b, target, &w, inputs, op->outputs[0]);
+    case OAR_WINDOW_SUM_POOL: inputs[OAR_WINDOW_POSITIONS] = op->inputs[POSITIONS_INPUT]; break;
+    case OAR_WINDOW_MAX_POOL:
+      if (target->optimize && target->fusion.matmul_epilogues) {
+        fuse_into_convolution(self, original, &w, inputs);
+      }
+      oar_emit_window_kernel(b, &w, inputs);
+      return oar_builder_output(b, POSITIONS_OUTPUT);
+  }
+  return oar_emit_window_kernel(b, &w, inputs);
+}
+
+static bool lower_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
+  const window_lowering *self = context;
+  if (op->def->kind == OAR_KIND_REDUCE && self->target->optimize) {
     outputs[0] = sum_before_unpooling(b, op);
     return outputs[0] != NULL;
   }
+  // The transient window ops are the kernel ops that this rule has built itself.
   if (op->def->kind != OAR_KIND_WINDOW || oar_is_transient(op->def)) return false;
-  outputs[0] = oar_cast_like(b, kernel_for(b, l, op), op->outputs[0]);
+  outputs[0] = oar_cast_like(b, lower_primitive(b, self, op), op->outputs[0]);
   return true;
 }
 
 oar_error *oar_lower_windows_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_arena scratch = {0};
-  lowering l = {*graph, context->target, oar_count_uses(*graph, &scratch)};
-  const oar_rewriter rewriter = {.rule = lower, .context = &l};
-  oar_error *error = l.reads ? oar_rewrite_and_replace(graph, &rewriter) : oar_out_of_memory();
+  window_lowering self = {.original = *graph,
+                          .target = context->target,
+                          .use_counts = oar_count_uses(*graph, &scratch)};
+  const oar_rewriter rewriter = {.rule = lower_op, .context = &self};
+  oar_error *error =
+      self.use_counts ? oar_rewrite_and_replace(graph, &rewriter) : oar_out_of_memory();
   oar_arena_free(&scratch);
   return error;
 }

@@ -1,63 +1,76 @@
+// The pattern matcher: a recursive-descent parser that walks the graph as it reads the pattern.
+//
+// Each match_ function reads one term of the pattern at `*cursor`. If the term matches, the
+// function moves the cursor past it and returns true. There is no backtracking.
 #include "passes/graph/match.h"
 
 #include <ctype.h>
+#include <string.h>
 
-static double take_number(const char **at) {
+#include "base/c_locale.h"
+#include "framework/ir/emit.h"
+#include "passes/graph/constants.h"
+
+static bool match_value(const char **cursor, oar_value *value, oar_match *match);
+
+static bool match_number(const char **cursor, const oar_value *value) {
+  double actual;
+  if (!oar_is_uniform_constant(value, &actual)) return false;
   char *end;
-  double number = oar_parse_number(*at, &end);
-  *at = end;
-  return number;
+  double expected = oar_parse_number(*cursor, &end);
+  *cursor = end;
+  return actual == expected;
 }
 
-// Each of these takes a term from the pattern at `*at`, or returns false.
-static bool match_value(const char **at, oar_value *value, oar_match *match);
-
-static bool match_op(const char **at, const oar_op *op, const oar_op_registry *registry,
+static bool match_op(const char **cursor, const oar_op *op, const oar_op_registry *registry,
                      oar_match *match) {
   const char *type = op->def->kind == OAR_KIND_RESHAPE ? "reshape" : op->def->type;
-  if (**at != *type) return false;
+  if (**cursor != *type) return false;  // Most attempts end at this cheap test.
   size_t length = strlen(type);
-  if (strncmp(*at, type, length) != 0 || (*at)[length] != '(') return false;
-  *at += length + 1;
-  for (size_t i = 0; **at != ')'; i++) {
-    if (i == op->input_count || !match_value(at, op->inputs[i], match)) return false;
-    *at += strspn(*at, ", ");
+  if (strncmp(*cursor, type, length) != 0 || (*cursor)[length] != '(') return false;
+  *cursor += length + 1;
+  for (size_t i = 0; **cursor != ')'; i++) {
+    if (i == op->input_count || !match_value(cursor, op->inputs[i], match)) return false;
+    *cursor += strspn(*cursor, ", ");
   }
-  ++*at;
+  ++*cursor;
+  // A user's op may have the name of a built-in type, and mean something else.
   return registry->find_built_in(op->def->type) == op->def;
 }
 
-static bool match_letter(const char **at, oar_value *value, oar_match *match) {
-  oar_value **bound = *(*at)++ == 'x' ? &match->x : &match->y;
+static bool match_letter(const char **cursor, oar_value *value, oar_match *match) {
+  oar_value **bound = **cursor == 'x' ? &match->x : &match->y;
+  ++*cursor;
   if (*bound && *bound != value) return false;
   *bound = value;
-  if (**at != '=') return true;
-  ++*at;
-  return match_value(at, value, match);
+  if (**cursor != '=') return true;
+  ++*cursor;
+  return match_value(cursor, value, match);
 }
 
-static bool match_value(const char **at, oar_value *value, oar_match *match) {
-  if (**at == '_') {
-    ++*at;
+static bool match_value(const char **cursor, oar_value *value, oar_match *match) {
+  const char *term = *cursor;
+  if (term[0] == '_') {
+    ++*cursor;
     return true;
   }
   if (!value) return false;
-  if (!isalpha((unsigned char)**at)) {
-    double number;
-    return oar_is_uniform_constant(value, &number) && number == take_number(at);
-  }
-  if (!isalpha((unsigned char)(*at)[1])) return match_letter(at, value, match);
-  return match_op(at, value->op, value->graph->registry, match);
+  if (!isalpha((unsigned char)term[0])) return match_number(cursor, value);
+  if (!isalpha((unsigned char)term[1])) return match_letter(cursor, value, match);
+  return match_op(cursor, value->op, value->graph->registry, match);
 }
 
 bool oar_apply_rules(oar_builder *b, const oar_pattern_rule *rules, size_t count, const oar_op *op,
                      oar_value **outputs) {
   for (const oar_pattern_rule *rule = rules; rule < rules + count; rule++) {
-    oar_match match = {op, .outputs = outputs};
-    const char *at = rule->pattern;
-    if (!match_op(&at, op, b->graph->registry, &match)) continue;
-    outputs[0] =
-        rule->replace ? rule->replace(b, &match) : oar_broadcast_like(b, match.x, op->outputs[0]);
+    oar_match match = {.op = op, .outputs = outputs};
+    const char *cursor = rule->pattern;
+    if (!match_op(&cursor, op, b->graph->registry, &match)) continue;
+    if (rule->replace) {
+      outputs[0] = rule->replace(b, &match);
+    } else {
+      outputs[0] = oar_broadcast_like(b, match.x, op->outputs[0]);
+    }
     if (outputs[0]) return true;
   }
   return false;

@@ -1,7 +1,8 @@
+// The rewrite driver: liveness marking, and then one sweep over the live ops in order, either into
+// a new graph or in place.
 #include "passes/graph/rewrite.h"
 
-#include "framework/optimizers/frozen.h"
-#include "ops/primitive/view.h"
+#include <string.h>
 
 void oar_keep_all(const oar_graph *graph, bool *needed, bool *live, void *context) {
   (void)context;
@@ -13,32 +14,15 @@ void oar_keep_nothing(const oar_graph *graph, bool *needed, bool *live, void *co
   (void)graph, (void)needed, (void)live, (void)context;
 }
 
-static oar_scope scope_of(const oar_op *op) {
-  return (oar_scope){
-      .source_info = op->source_info, .depth = 1, .random_stream = op->random_stream};
+void oar_keep_named(const oar_graph *graph, bool *needed, bool *live, void *context) {
+  (void)live, (void)context;
+  OAR_EACH (binding, graph->names) needed[binding->value->id] = true;
 }
 
-void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **images) {
-  b->scope = scope_of(op);
-  if (op->def->kind == OAR_KIND_INPUT) {
-    oar_emit_input(b, op->name, &op->outputs[0]->type);
-  } else if (op->def->kind == OAR_KIND_STATE) {
-    oar_emit_state(b, op->state);
-  } else {
-    oar_op *copy = oar_pending_copy(b, op, op->inputs);
-    for (size_t i = 0; copy && i < op->input_count; i++) {
-      if (op->inputs[i]) copy->inputs[i] = images[op->inputs[i]->id];
-    }
-    oar_op_add(b, copy);
-  }
-  for (size_t i = 0; i < op->output_count; i++) {
-    images[op->outputs[i]->id] = oar_builder_output(b, i);
-  }
-}
-
-// Which ops, by index, the rewriter keeps. NULL if memory ran out.
-static const bool *find_live(oar_builder *b, const oar_graph *graph, const oar_rewriter *rewriter,
-                             oar_arena *scratch) {
+// Returns a flag for each op, by index, that says whether the rewrite keeps it. Fails the builder
+// and returns NULL if memory ran out.
+static const bool *find_live_ops(oar_builder *b, const oar_graph *graph,
+                                 const oar_rewriter *rewriter, oar_arena *scratch) {
   bool *needed = OAR_NEW(scratch, bool, graph->value_count);
   bool *live = OAR_NEW(scratch, bool, graph->ops.count);
   if (scratch->failed) return oar_fail_with(b, oar_out_of_memory());
@@ -58,29 +42,57 @@ static oar_builder builder_for(oar_graph *graph, const oar_rewriter *rewriter) {
                        .intercepts_within = rewriter->enters_blocks};
 }
 
-static oar_error *finish(oar_builder *b, const oar_rewriter *rewriter) {
+// Returns the scope in which to rebuild `op`. Whatever replaces the op inherits its source info
+// and its random stream. A depth of 1 says that a rule is building, and not the user.
+static oar_scope scope_of(const oar_op *op) {
+  return (oar_scope){
+      .source_info = op->source_info, .depth = 1, .random_stream = op->random_stream};
+}
+
+// Runs the rewriter's `finish`, and returns the first error of the whole rewrite.
+static oar_error *finish_rewrite(oar_builder *b, const oar_rewriter *rewriter) {
   b->scope = (oar_scope){.depth = 1};
   if (rewriter->finish && oar_builder_ok(b)) rewriter->finish(b, rewriter->context);
   return oar_builder_take_error(b);
 }
 
-// ---- Into a copy ----
+// ---- Rewriting into a new graph ----
 
+void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **value_map) {
+  b->scope = scope_of(op);
+  if (op->def->kind == OAR_KIND_INPUT) {
+    oar_emit_input(b, op->name, &op->outputs[0]->type);
+  } else if (op->def->kind == OAR_KIND_STATE) {
+    oar_emit_state(b, op->state);
+  } else {
+    oar_op *copy = oar_pending_copy(b, op, op->inputs);
+    for (size_t i = 0; copy && i < op->input_count; i++) {
+      if (op->inputs[i]) copy->inputs[i] = value_map[op->inputs[i]->id];
+    }
+    oar_op_add(b, copy);
+  }
+  for (size_t i = 0; i < op->output_count; i++) {
+    value_map[op->outputs[i]->id] = oar_builder_output(b, i);
+  }
+}
+
+// Copies the live ops of `graph`, and the names and results of their values.
 static void copy_graph(oar_builder *b, const oar_graph *graph, const oar_rewriter *rewriter,
                        oar_arena *scratch) {
-  oar_value **images = OAR_NEW(scratch, oar_value *, graph->value_count);
-  const bool *live = find_live(b, graph, rewriter, scratch);
+  oar_value **value_map = OAR_NEW(scratch, oar_value *, graph->value_count);
+  const bool *live = find_live_ops(b, graph, rewriter, scratch);
   if (!live) return;
   OAR_EACH (op, graph->ops) {
-    if (live[(*op)->index]) oar_copy_op(b, *op, images);
+    if (live[(*op)->index]) oar_copy_op(b, *op, value_map);
     if (!oar_builder_ok(b)) return;
   }
-  OAR_EACH (naming, graph->names) {
-    oar_value *image = images[naming->value->id];
-    if (image) oar_graph_name(b->graph, naming->name, image);
+  OAR_EACH (binding, graph->names) {
+    oar_value *copy = value_map[binding->value->id];
+    if (copy) oar_graph_name(b->graph, binding->name, copy);
   }
   OAR_EACH (result, graph->results) {
-    if (images[(*result)->id]) OAR_PUSH(&b->graph->arena, b->graph->results, images[(*result)->id]);
+    oar_value *copy = value_map[(*result)->id];
+    if (copy) OAR_PUSH(&b->graph->arena, b->graph->results, copy);
   }
 }
 
@@ -91,7 +103,7 @@ oar_error *oar_rewrite_copy(const oar_graph *graph, const oar_rewriter *rewriter
   oar_arena scratch = {0};
   copy_graph(&b, graph, rewriter, &scratch);
   oar_arena_free(&scratch);
-  oar_error *error = finish(&b, rewriter);
+  oar_error *error = finish_rewrite(&b, rewriter);
   if (error) oar_graph_free(b.graph);
   *result = error ? NULL : b.graph;
   return error;
@@ -105,145 +117,82 @@ oar_error *oar_rewrite_and_replace(oar_graph **graph, const oar_rewriter *rewrit
   return NULL;
 }
 
-// ---- In place ----
+// ---- Rewriting in place ----
+//
+// The graph's list of ops is emptied, and the live ops are appended to it again. A value whose op
+// does not come back points to its `replacement`, which its readers then take as their input.
 
-// Whether no shape rule can tell the two apart.
-static bool are_alike(const oar_value *a, const oar_value *b) {
-  return a->type.dtype == b->type.dtype && oar_same_shape(&a->type, &b->type) &&
-         !a->symbolic_data && !b->symbolic_data && oar_known_data(a) == oar_known_data(b);
+// Returns whether no shape rule can tell the two values apart.
+static bool infer_alike(const oar_value *a, const oar_value *b) {
+  if (a->type.dtype != b->type.dtype || !oar_same_shape(&a->type, &b->type)) return false;
+  return !a->symbolic_data && !b->symbolic_data && oar_known_data(a) == oar_known_data(b);
 }
 
-// An op is only built again if its inputs have become something else.
-static void restore_op(oar_builder *b, oar_op *op) {
-  bool is_stale = op->holds_blocks;
+// Puts `op` back in the graph, unless the rule replaces it. The op is checked and inferred anew
+// only if that could change its types, or if it holds blocks, which must be traced again.
+static void reappend_op(oar_builder *b, oar_op *op) {
+  bool must_rebuild = op->holds_blocks;
   for (size_t i = 0; i < op->input_count; i++) {
     const oar_value *input = op->inputs[i];
     if (!input || !input->replacement) continue;
-    is_stale |= !are_alike(input, input->replacement);
+    if (!infer_alike(input, input->replacement)) must_rebuild = true;
     op->inputs[i] = input->replacement;
   }
   b->scope = scope_of(op);
   oar_value *const *outputs =
-      is_stale ? oar_op_add(b, oar_pending_copy(b, op, op->inputs)) : oar_op_append(b, op);
+      must_rebuild ? oar_op_add(b, oar_pending_copy(b, op, op->inputs)) : oar_op_append(b, op);
   for (size_t i = 0; outputs && i < op->output_count; i++) {
     if (outputs[i] != op->outputs[i]) op->outputs[i]->replacement = outputs[i];
   }
 }
 
-// NULL for a value that was dropped.
-static oar_value *heir_of(const oar_graph *graph, oar_value *value) {
-  return value->replacement ? value->replacement : oar_graph_contains(graph, value) ? value : NULL;
+// Returns what stands for `value` after the rewrite, or NULL if the value was dead.
+static oar_value *value_after_rewrite(const oar_graph *graph, oar_value *value) {
+  if (value->replacement) return value->replacement;
+  return oar_graph_contains(graph, value) ? value : NULL;
 }
 
-static void pass_on_names_and_results(oar_graph *graph) {
-  size_t count = 0;
-  OAR_EACH (naming, graph->names) {
-    oar_value *heir = heir_of(graph, naming->value);
-    if (heir != naming->value) {
-      oar_hash_table_put(&graph->arena, &graph->values_by_name, naming->name, heir);
+// Rebinds each name to its value's replacement, and drops the names of dead values. A value that
+// ends up with several names takes the first as its primary name.
+static void remap_names(oar_graph *graph) {
+  size_t kept = 0;
+  OAR_EACH (binding, graph->names) {
+    oar_value *value = value_after_rewrite(graph, binding->value);
+    if (value != binding->value) {
+      oar_hash_table_put(&graph->arena, &graph->values_by_name, binding->name, value);
     }
-    if (heir && !heir->name) heir->name = naming->name;
-    if (heir) graph->names.items[count++] = (oar_name_binding){naming->name, heir};
+    if (!value) continue;
+    if (!value->name) value->name = binding->name;
+    graph->names.items[kept++] = (oar_name_binding){.name = binding->name, .value = value};
   }
-  graph->names.count = count;
-  count = 0;
+  graph->names.count = kept;
+}
+
+static void remap_results(oar_graph *graph) {
+  size_t kept = 0;
   OAR_EACH (result, graph->results) {
-    oar_value *heir = heir_of(graph, *result);
-    if (heir) graph->results.items[count++] = heir;
+    oar_value *value = value_after_rewrite(graph, *result);
+    if (value) graph->results.items[kept++] = value;
   }
-  graph->results.count = count;
+  graph->results.count = kept;
 }
 
 oar_error *oar_rewrite(oar_graph *graph, const oar_rewriter *rewriter) {
   oar_builder b = builder_for(graph, rewriter);
   oar_arena scratch = {0};
-  size_t count = graph->ops.count;
-  oar_op **ops = oar_arena_copy(&scratch, graph->ops.items, count, sizeof(oar_op *));
-  const bool *live = find_live(&b, graph, rewriter, &scratch);
-  graph->ops.count = graph->value_count = 0;
-  OAR_EACH (naming, graph->names) naming->value->name = NULL;
-  for (size_t i = 0; live && i < count && oar_builder_ok(&b); i++) {
-    if (live[i]) restore_op(&b, ops[i]);
+  size_t op_count = graph->ops.count;
+  oar_op **ops = oar_arena_copy(&scratch, graph->ops.items, op_count, sizeof(oar_op *));
+  const bool *live = find_live_ops(&b, graph, rewriter, &scratch);
+
+  graph->ops.count = 0;
+  graph->value_count = 0;
+  OAR_EACH (binding, graph->names) binding->value->name = NULL;
+  for (size_t i = 0; live && i < op_count && oar_builder_ok(&b); i++) {
+    if (live[i]) reappend_op(&b, ops[i]);
   }
   oar_arena_free(&scratch);
-  pass_on_names_and_results(graph);
-  return finish(&b, rewriter);
-}
 
-oar_error *oar_rewrite_program(const oar_program *program, const oar_rewriter *steps, size_t count,
-                               oar_program **result) {
-  oar_program *copy;
-  OAR_TRY(oar_program_derive(program, &copy));
-  OAR_EACH (item, program->optimizers) OAR_PUSH(&copy->persistent, copy->optimizers, *item);
-  oar_graph *graph = NULL;
-  oar_error *error = oar_rewrite_copy(program->graph, steps, &copy->persistent, &graph);
-  for (size_t i = 1; i < count && !error; i++) error = oar_rewrite(graph, &steps[i]);
-  if (error) oar_graph_free(graph);
-  if (!error) error = oar_program_set_graph(copy, graph);
-  if (error) oar_program_free(copy);
-  *result = error ? NULL : copy;
-  return error;
-}
-
-oar_error *oar_dce_pass(oar_graph **graph, const oar_pass_context *context) {
-  (void)context;
-  return oar_rewrite(*graph, &(oar_rewriter){0});
-}
-
-oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t *shape) {
-  oar_value like = {.type = {.rank = rank}};
-  for (int axis = 0; axis < rank; axis++) like.type.shape[axis] = shape[axis];
-  return oar_reshape_like(b, x, &like);
-}
-
-oar_value *oar_cast_under_views(oar_builder *b, oar_value *x, oar_dtype dtype) {
-  // A slice may be a small part of its tensor.
-  if (!x->op->def->is_view || x->op->def->kind == OAR_KIND_SLICE) return oar_cast(b, x, dtype);
-  oar_value *inputs[OAR_MAX_PORTS] = {oar_cast_under_views(b, x->op->inputs[0], dtype)};
-  return oar_emit_like(b, x->op, inputs);
-}
-
-oar_value *oar_matmul_in_float32(oar_builder *b, const oar_op *op) {
-  oar_value *x = oar_cast_under_views(b, op->inputs[0], OAR_FLOAT32);
-  return oar_matmul(b, x, oar_cast_under_views(b, op->inputs[1], OAR_FLOAT32));
-}
-
-// The type that `x`, under its views, was cast from, or OAR_ANY_DTYPE.
-static oar_dtype type_before_cast(const oar_value *x) {
-  while (x->op->def->is_view) x = x->op->inputs[0];
-  return x->op->def->kind == OAR_KIND_CAST ? x->op->inputs[0]->type.dtype : OAR_ANY_DTYPE;
-}
-
-static oar_value *without_cast(oar_builder *b, oar_value *x) {
-  if (!x->op->def->is_view) return x->op->inputs[0];
-  oar_value *inputs[OAR_MAX_PORTS] = {without_cast(b, x->op->inputs[0])};
-  return oar_emit_like(b, x->op, inputs);
-}
-
-oar_value *oar_matmul_of_halves(oar_builder *b, oar_value *x, oar_value *y) {
-  oar_dtype half = type_before_cast(x);
-  if (x->type.dtype != OAR_FLOAT32 || !oar_is_half(half) || type_before_cast(y) != half)
-    return NULL;
-  x = without_cast(b, x);
-  return OAR_EMIT(b, "widening_matmul", OAR_INPUTS(x, without_cast(b, y)));
-}
-
-oar_value *oar_resolve_is_training(oar_builder *b, const oar_op *op,
-                                   const oar_pass_context *context) {
-  bool trains = context->call->training && !oar_is_for_frozen_layer(context->complete, op);
-  return oar_scalar(b, OAR_BOOL, trains);
-}
-
-oar_value *oar_slice_along(oar_builder *b, oar_value *x, int axis, int64_t start, int64_t end) {
-  return OAR_EMIT(
-      b, "slice", OAR_INPUTS(x),
-      OAR_ATTRIBUTES(OAR_INT("starts", start), OAR_INT("ends", end), OAR_INT("axes", axis)));
-}
-
-bool oar_is_uniform_constant(const oar_value *value, double *number) {
-  while (value->op->def->is_view) value = value->op->inputs[0];
-  const void *data = oar_known_data(value);
-  if (!data || oar_element_count(&value->type) != 1) return false;
-  *number = oar_load_float(value->type.dtype, data, 0);
-  return true;
+  remap_names(graph);
+  remap_results(graph);
+  return finish_rewrite(&b, rewriter);
 }

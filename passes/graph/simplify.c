@@ -1,50 +1,35 @@
-// Folds constants, and drops or cheapens ops where that changes no result.
+// Algebraic simplification: constant folding, and peephole rules that remove an op or replace it by
+// a cheaper one. No rule changes any result. To add a rule, add a row to the table at the end.
 #include <math.h>
 
+#include "framework/ir/emit.h"
 #include "ops/primitive/view.h"
+#include "passes/graph/constants.h"
 #include "passes/graph/match.h"
+#include "passes/graph/passes.h"
+#include "passes/graph/rewrite.h"
 
-// A larger result is cheaper to compute in a kernel than to keep and read.
-enum { LARGEST_FOLDED = 1024 };
-
-oar_value *oar_fold_constant(oar_builder *b, const oar_op *op) {
-  const oar_type *type = &op->outputs[0]->type;
-  bool folds = op->def->reference && op->def->kind != OAR_KIND_HOST &&
-               op->def->kind != OAR_KIND_BROADCAST && oar_element_count(type) <= LARGEST_FOLDED;
-  for (size_t i = 0; folds && i < op->input_count; i++) {
-    folds = !op->inputs[i] || oar_known_data(op->inputs[i]);
-  }
-  if (!folds) return NULL;
-
-  void **inputs = OAR_NEW(&b->graph->arena, void *, op->input_count);
-  void *output = oar_arena_allocate(&b->graph->arena, oar_byte_count(type), 1);
-  if (!inputs || !output) return NULL;
-  for (size_t i = 0; i < op->input_count; i++) {
-    if (op->inputs[i]) inputs[i] = (void *)oar_known_data(op->inputs[i]);
-  }
-  oar_fault fault = {0};
-  op->def->reference(op, inputs, &output, &fault);
-  return fault.op ? NULL : oar_constant(b, type, output);
-}
-
-// Whether every value of one type survives the way to another and back.
-static bool widens(oar_dtype from, oar_dtype to) {
+// Returns whether every value of type `from` survives a cast to `to` and back.
+static bool is_lossless_cast(oar_dtype from, oar_dtype to) {
   if (from == OAR_BOOL) return true;
   if (from == OAR_UINT8) return to != OAR_BOOL;
   if (from == OAR_INT32) return to == OAR_INT64 || to == OAR_FLOAT64;
-  return oar_is_floating(from) && (to == OAR_FLOAT64 || (to == OAR_FLOAT32 && oar_is_half(from)));
+  if (oar_is_half(from)) return to == OAR_FLOAT32 || to == OAR_FLOAT64;
+  return oar_is_floating(from) && to == OAR_FLOAT64;
 }
 
-static oar_value *if_same_type(oar_builder *b, const oar_match *m) {
+static oar_value *x_if_same_dtype(oar_builder *b, const oar_match *m) {
   (void)b;
   return m->x->type.dtype == m->op->outputs[0]->type.dtype ? m->x : NULL;
 }
 
-static oar_value *if_lossless(oar_builder *b, const oar_match *m) {
-  return widens(m->x->type.dtype, m->y->type.dtype) ? if_same_type(b, m) : NULL;
+// Removes two casts that take `x` to the type of `y` and back, if that loses nothing.
+static oar_value *x_if_round_trip(oar_builder *b, const oar_match *m) {
+  return is_lossless_cast(m->x->type.dtype, m->y->type.dtype) ? x_if_same_dtype(b, m) : NULL;
 }
 
-static oar_value *if_same_view(oar_builder *b, const oar_match *m) {
+// Removes a view that gives the same elements in the same shape and order.
+static oar_value *x_if_identity_view(oar_builder *b, const oar_match *m) {
   (void)b;
   const oar_type *type = &m->x->type;
   if (!oar_same_shape(type, &m->op->outputs[0]->type)) return NULL;
@@ -53,55 +38,63 @@ static oar_value *if_same_view(oar_builder *b, const oar_match *m) {
   return oar_view_is_dense(&view, oar_element_count(type)) ? m->x : NULL;
 }
 
-static oar_value *one_reshape(oar_builder *b, const oar_match *m) {
+static oar_value *single_reshape(oar_builder *b, const oar_match *m) {
   return oar_reshape_like(b, m->x, m->op->outputs[0]);
 }
 
-static oar_value *square(oar_builder *b, const oar_match *m) {
+static oar_value *x_times_x(oar_builder *b, const oar_match *m) {
   return oar_broadcast_like(b, oar_mul(b, m->x, m->x), m->op->outputs[0]);
 }
 
-static oar_value *larger(oar_builder *b, const oar_match *m) { return oar_maximum(b, m->x, m->y); }
-
-// x / 2^24 >= y where x >= ceil(y * 2^24). For an x of 24 bits, no step of either rounds.
-static oar_value *compare_integers(oar_builder *b, const oar_match *m) {
-  double y;
-  bool exact = m->x->type.dtype == OAR_INT32 && !oar_is_half(m->y->type.dtype);
-  if (!exact || !oar_is_uniform_constant(m->y, &y) || !(y >= 0 && y <= 1)) return NULL;
-  oar_value *bound = oar_scalar(b, OAR_INT32, ceil(y * 0x1p24));
-  return oar_broadcast_like(b, oar_greater_equal(b, m->x, bound), m->op->outputs[0]);
+static oar_value *maximum_of_x_and_y(oar_builder *b, const oar_match *m) {
+  return oar_maximum(b, m->x, m->y);
 }
 
-// Adding 0 is missing on purpose: it turns -0 into 0.
+// Compares a uniform random number with a constant, as dropout does, without converting its 24
+// random bits `x` to a float. x / 2^24 >= y exactly where x >= ceil(y * 2^24), and neither side
+// rounds.
+static oar_value *compare_random_bits(oar_builder *b, const oar_match *m) {
+  if (m->x->type.dtype != OAR_INT32 || oar_is_half(m->y->type.dtype)) return NULL;
+  double y;
+  if (!oar_is_uniform_constant(m->y, &y)) return NULL;
+  bool is_probability = y >= 0 && y <= 1;
+  if (!is_probability) return NULL;
+  oar_value *threshold = oar_scalar(b, OAR_INT32, ceil(y * 0x1p24));
+  return oar_broadcast_like(b, oar_greater_equal(b, m->x, threshold), m->op->outputs[0]);
+}
+
+// A rule with no function replaces the op by `x`. There is no rule for add(x, 0), which is not an
+// identity: it turns -0 into 0.
 static const oar_pattern_rule rules[] = {
     {"multiply(x, 1)"},
     {"multiply(1, x)"},
     {"divide(x, 1)"},
     {"power(x, 1)"},
-    {"power(x, 2)", square},
+    {"power(x, 2)", x_times_x},
     {"where(1, x, _)"},
     {"where(0, _, x)"},
     {"where(_, x, x)"},
-    {"where(greater_equal(y=0, x), y, x)", larger},
+    {"where(greater_equal(y=0, x), y, x)", maximum_of_x_and_y},  // A relu.
     {"check(x, 1)"},
-    {"cast(x)", if_same_type},
-    {"cast(y=cast(x))", if_lossless},
-    {"reshape(reshape(x))", one_reshape},
-    {"reshape(x)", if_same_view},
-    {"transpose(x)", if_same_view},
-    {"slice(x)", if_same_view},
-    {"broadcast_to(x)", if_same_view},
-    {"greater_equal(multiply(cast(x=shift_right_logical(_, 8)), 0x1p-24), y)", compare_integers},
+    {"cast(x)", x_if_same_dtype},
+    {"cast(y=cast(x))", x_if_round_trip},
+    {"reshape(reshape(x))", single_reshape},
+    {"reshape(x)", x_if_identity_view},
+    {"transpose(x)", x_if_identity_view},
+    {"slice(x)", x_if_identity_view},
+    {"broadcast_to(x)", x_if_identity_view},
+    {"greater_equal(multiply(cast(x=shift_right_logical(_, 8)), 0x1p-24), y)", compare_random_bits},
 };
 
-static bool simplify(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
+static bool simplify_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   (void)context;
   if (op->output_count != 1) return false;
   outputs[0] = oar_fold_constant(b, op);
-  return outputs[0] || oar_apply_rules(b, rules, OAR_COUNT(rules), op, outputs);
+  if (outputs[0]) return true;
+  return oar_apply_rules(b, rules, OAR_COUNT(rules), op, outputs);
 }
 
 oar_error *oar_simplify_pass(oar_graph **graph, const oar_pass_context *context) {
   (void)context;
-  return oar_rewrite(*graph, &(oar_rewriter){.rule = simplify});
+  return oar_rewrite(*graph, &(oar_rewriter){.rule = simplify_op});
 }

@@ -1,4 +1,5 @@
-// A device as the compiler sees it: what it is, what it can fuse, and how it runs kernels.
+// A target describes a device to the compiler: what it is, what it can fuse, and how it runs
+// kernels.
 //
 // Each kind of device fills in a target, which needs no hardware. The passes and the scheduler know
 // a device by nothing else, so a plan can be made and inspected for a device that is not there.
@@ -8,14 +9,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-// What one kernel may hold.
+// Limits on what one kernel may hold.
 typedef struct {
-  // A matmul's kernel may go on to compute with the result. Otherwise it only stores the result,
-  // and has its wave to itself.
+  // Whether a matmul's kernel may have an epilogue, which goes on to compute with the result.
+  // Otherwise the kernel only stores the result, and has its wave to itself.
   bool matmul_epilogues;
   // The longest row or column that an epilogue may reduce. One task must compute all of it.
   int64_t max_epilogue_reduction;
-  // The longest row that any kernel may reduce. A longer one is reduced in two steps.
+  // The longest row that any kernel may reduce. A longer row is reduced in two stages.
   int64_t max_reduced_row;
 } oar_fusion_limits;
 
@@ -25,9 +26,9 @@ typedef struct {
   const char *architecture;
   int simd_width;
 
-  // Simplify, fuse and reuse buffers. Otherwise each kernel and each wave holds one op.
+  // Whether to simplify, fuse and reuse buffers. Otherwise each kernel and each wave holds one op.
   bool optimize;
-  // Each op but `update` runs its reference kernel, which is the oracle for the tests.
+  // Whether each op but `update` runs its reference kernel, which is the oracle for the tests.
   bool runs_reference_kernels;
 
   oar_fusion_limits fusion;

@@ -1,49 +1,43 @@
-// Splits metrics into statistics that add up over batches, and a formula that gives the metrics
-// from their totals. A loss of sum(terms) / sum(weights) has those two sums as its statistics. So a
-// metric comes out as it would on one batch of all the samples, however they were batched.
-//
-// A metric that relates samples to each other, as a contrastive loss does, has no such split. It is
-// the mean of its batches' values, each weighted by its rows.
+// Metrics over many batches. Each step fetches some statistics, the caller accumulates their
+// totals, and a small compiled formula gives the metrics from those totals. formula.h says how the
+// statistics are chosen.
 #ifndef OARLOCK_PASSES_METRICS_METRICS_H_
 #define OARLOCK_PASSES_METRICS_METRICS_H_
 
 #include "framework/ir/graph.h"
+#include "passes/metrics/formula.h"
 
-typedef enum {
-  OAR_STATISTIC_MEAN,  // Each batch is weighted by its rows.
-  OAR_STATISTIC_SUM,
-  OAR_STATISTIC_PRODUCT,
-  OAR_STATISTIC_LOGSUMEXP,
-  OAR_STATISTIC_MAX,
-  OAR_STATISTIC_MIN,
-} oar_statistic_reduction;
-
+// A value that each step must fetch, and whose total the caller accumulates.
 typedef struct {
-  const char *name;  // To fetch it by.
+  const char *name;  // The name to fetch it by.
   oar_statistic_reduction reduction;
   oar_type type;
-  const char *input;  // Of the formula,
-  double *buffer;     // and where it reads that. NULL if it does not.
+  const char *input_name;  // The formula's input for the total.
+  double *input_buffer;    // That input's buffer, or NULL if the formula does not read the total.
 } oar_statistic;
 
-// Starts as {0}.
+// Initialise it as {0}.
 typedef struct {
   oar_arena arena;
-  const char **names;
-  // The metrics themselves come first, and then the other means.
+  const char **names;  // The metrics' names.
+  // The means come first, starting with those of the metrics themselves.
   OAR_LIST(oar_statistic) statistics;
-  oar_graph *formula;  // Of static primitives, with a float64 result for each metric.
-  void **buffers;      // For its values, by id.
-  void **operands;     // Room for those of any one op.
+  oar_graph *formula;  // A graph of static primitives, with a float64 result for each metric.
+  void **buffers;      // A buffer for each of the formula's values, by id.
+  void **operands;     // Room for the pointers to the inputs and outputs of any one op.
 } oar_metrics;
 
-// Adds the statistics of the named scalars to a complete graph. The caller frees `metrics` whatever
-// happens.
+// Prepares to compute the named scalars, and adds their statistics to the complete graph. After an
+// error, that graph is as it was. Either way, the caller must call oar_metrics_free().
 oar_error *oar_metrics_init(oar_graph *complete, const char *const *names, size_t count,
                             oar_metrics *metrics);
+
 void oar_metrics_free(oar_metrics *metrics);
 
-// `totals` has the elements of each statistic in turn. Those of a mean are sums over `samples`.
+// Stores the value of each metric in `values`, or NaNs if an op of the formula fails. `totals`
+// holds the elements of each statistic in order. For a mean, those are sums over all the `samples`.
+//
+// This allocates nothing. It writes the buffers in `metrics`, so one thread at a time may call it.
 void oar_metrics_compute(const oar_metrics *metrics, const double *totals, int64_t samples,
                          double *values);
 

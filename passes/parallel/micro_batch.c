@@ -1,4 +1,6 @@
 #include "passes/parallel/micro_batch.h"
+#include "ops/primitive/shorthands.h"
+#include "passes/graph/views.h"
 
 enum { DEEPEST_RECOMPUTED = 6 };
 
@@ -17,12 +19,12 @@ oar_value *oar_cut_samples(oar_builder *b, oar_value *x, oar_split split, int64_
                            int64_t first, int64_t count) {
   if (!x || count == held) return x;
   if (x->type.shape[split.axis] == held * split.inner) {
-    return oar_slice_along(b, x, split.axis, first * split.inner, (first + count) * split.inner);
+    return oar_slice_range(b, x, split.axis, first * split.inner, (first + count) * split.inner);
   }
   oar_axis_extents around = oar_around_samples(&x->type, split, held);
   oar_type part = resized(x->type, split.axis, held, count);
   x = oar_reshape_to(b, x, 3, (int64_t[]){around.outer, held, around.inner});
-  return oar_reshape_to(b, oar_slice_along(b, x, 1, first, first + count), part.rank, part.shape);
+  return oar_reshape_to(b, oar_slice_range(b, x, 1, first, first + count), part.rank, part.shape);
 }
 
 static oar_type part_type(const oar_shard *s, const oar_type *whole, int axis) {

@@ -3,7 +3,10 @@
 // The graph is built in rounds, one for each exchange on its longest path. A round has the ops on
 // whole values, then each micro-batch's ops in turn. What the next rounds need whole is joined over
 // the micro-batches, and summed over the replicas in buckets, each sent as soon as it is full.
+#include "passes/parallel/partition.h"
 #include "ops/primitive/summation.h"
+#include "passes/graph/rewrite.h"
+#include "passes/graph/views.h"
 #include "passes/parallel/micro_batch.h"
 
 enum {

@@ -1,4 +1,5 @@
 #include "passes/parallel/propagation.h"
+#include "passes/graph/constants.h"
 
 #include <math.h>
 

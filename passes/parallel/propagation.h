@@ -3,7 +3,9 @@
 #ifndef OARLOCK_PASSES_PARALLEL_PROPAGATION_H_
 #define OARLOCK_PASSES_PARALLEL_PROPAGATION_H_
 
-#include "passes/graph/rewrite.h"
+#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/shape_inference.h"
+#include "passes/graph/passes.h"
 
 // An axis of size outer * batch * inner.
 typedef struct {

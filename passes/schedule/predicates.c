@@ -2,7 +2,7 @@
 // results, and their gradients, by `where` on one bool. Whatever leads to the same side of such
 // picks alone can be skipped when the bool is otherwise: its buffers then hold anything, and so may
 // what is computed from them, none of which is picked.
-#include "passes/graph/rewrite.h"
+#include "passes/graph/constants.h"
 #include "passes/schedule/dataflow.h"
 
 enum { MOST_CONDITIONS = 8 };

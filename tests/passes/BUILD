@@ -1,23 +1,14 @@
-load("//tools:rules.bzl", "oar_test")
+load("//tools:rules.bzl", "layers", "oar_library")
 
-oar_test(
-    name = "optimization_test",
+oar_library(
+    name = "planned_sketch",
+    testonly = True,
+    srcs = ["planned_sketch.c"],
+    hdrs = ["planned_sketch.h"],
+    visibility = layers(),
     deps = [
         "//executor",
         "//passes",
         "//tests/sketch",
-    ],
-)
-
-oar_test(
-    name = "inference_test",
-    deps = ["//tests/framework:programs"],
-)
-
-oar_test(
-    name = "decompose_test",
-    deps = [
-        "//tests/framework:programs",
-        "//tests/ops:cases",
     ],
 )

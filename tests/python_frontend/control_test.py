@@ -164,7 +164,7 @@ def test_a_loop_that_would_be_too_long_is_refused():
     x = program.input("x", ["time"])
     total, _ = ol.scan(lambda s, x: (s + x, None), 0.0, x)
     (endless,) = ol.while_loop(lambda _: True, lambda x: x, [x], 10**12)
-    with pytest.raises(ol.ProgramError, match="would take 4097 turns, and 4096 is the most"):
+    with pytest.raises(ol.ProgramError, match="scan has 4097 iterations; the limit is 4096"):
         ol.Executor(program).infer({x: np.ones(4097)}, [total])
     with pytest.raises(ol.ProgramError, match="unrolling gives over 1000000 ops"):
         ol.Executor(program).infer({x: [1]}, [endless])

@@ -1,4 +1,5 @@
-// Decomposing a program, before or after its gradients are appended.
+// Checks that decomposing a program keeps its values, random masks and gradients, whether that is
+// done before or after the gradients are appended.
 #include <string.h>
 
 #include "framework/ir/builder.h"
@@ -6,7 +7,7 @@
 #include "tests/framework/programs.h"
 #include "tests/ops/cases.h"
 
-// Puts the decomposed program, saved and read back, in the place of the sketch's.
+// Replaces the sketch's program by its decomposition, after saving that and reading it back.
 static void decompose(sketch *s, const char *const *types, size_t count) {
   oar_program *decomposed = NULL;
   char *data = NULL;
@@ -20,7 +21,7 @@ static void decompose(sketch *s, const char *const *types, size_t count) {
   oar_free(data);
 }
 
-// Of the sum of the sines of the first output, for each floating input.
+// Appends the gradient of sum(sin(y)) for each floating input, and adds its name to `names`.
 static void append_gradients(sketch *s, fetch_list *names) {
   if (oar_value_dtype(find(s->program, "y")) != OAR_FLOAT64) return;
   oar_value *loss = sketch_add(s, "sum(sin(y))");
@@ -33,16 +34,17 @@ static void append_gradients(sketch *s, fetch_list *names) {
   assert_ok(oar_builder_take_error(s->b));
 }
 
-typedef enum { NEVER, BEFORE_BACKWARD, AFTER_BACKWARD } when;
+typedef enum { NEVER, BEFORE_BACKWARD, AFTER_BACKWARD } decompose_time;
 
+// The outputs and gradients of one op, in both modes.
 typedef struct {
   sketch *s;
   fetch_list names;
-  const oar_tensor *results[2];  // By form.
+  const oar_tensor *results[2];  // Indexed by the mode.
 } outcome;
 
-static outcome outcome_of(const char *call, when decomposing) {
-  outcome o = {case_sketch(OAR_FLOAT64, (case_sizes){3, 4, 2})};
+static outcome outcome_of(const char *call, decompose_time decomposing) {
+  outcome o = {.s = case_sketch(OAR_FLOAT64, (case_sizes){3, 4, 2})};
   sketch *s = o.s;
   const oar_op *op = add_call(s, oar_arena_printf(&s->arena, "y = %s", call));
   for (size_t i = 0; i < op->output_count; i++) {
@@ -62,33 +64,36 @@ static outcome outcome_of(const char *call, when decomposing) {
   return o;
 }
 
-// After backward, the same primitives run, so no bit changes.
-static bool survives(const char *call, const outcome *whole, when decomposing) {
+// Returns whether decomposing the op leaves its outcome as it is. If the gradients were appended
+// first, the same primitives run either way, so no bit may change.
+static bool keeps_outcome(const char *call, const outcome *whole, decompose_time decomposing) {
   outcome o = outcome_of(call, decomposing);
   double tolerance = decomposing == BEFORE_BACKWARD ? 1e-12 : 0;
-  bool all = o.names.count == whole->names.count;
-  for (size_t i = 0; all && i < o.names.count; i++) {
-    for (run_mode f = TRAINING; f <= INFERENCE; f++) {
-      all &= tensors_agree(o.names.items[i], o.results[f][i], whole->results[f][i], tolerance,
-                           tolerance);
+  bool all_agree = o.names.count == whole->names.count;
+  for (size_t i = 0; all_agree && i < o.names.count; i++) {
+    for (size_t mode = 0; mode < OAR_COUNT(o.results); mode++) {
+      all_agree &= tensors_agree(o.names.items[i], o.results[mode][i], whole->results[mode][i],
+                                 tolerance, tolerance);
     }
   }
-  if (!all) print_error("%s changes when it is decomposed\n", call);
+  if (!all_agree) print_error("%s changes when it is decomposed\n", call);
   sketch_free(o.s);
-  return all;
+  return all_agree;
 }
 
 TEST(every_composite_keeps_its_values_masks_and_gradients) {
-  bool all = true;
+  bool all_agree = true;
   for (const op_case *c = op_cases; c < op_cases + op_case_count; c++) {
     const oar_op_def *def =
         oar_ops.find(oar_phrasef("%.*s", (int)strcspn(c->call, "("), c->call).text);
-    if (!def || !oar_is_composite(def) || !(c->dtypes >> OAR_FLOAT64 & 1)) continue;
+    bool takes_float64 = c->dtypes & (1u << OAR_FLOAT64);
+    if (!def || !oar_is_composite(def) || !takes_float64) continue;
     outcome whole = outcome_of(c->call, NEVER);
-    all &= survives(c->call, &whole, BEFORE_BACKWARD) && survives(c->call, &whole, AFTER_BACKWARD);
+    all_agree &= keeps_outcome(c->call, &whole, BEFORE_BACKWARD) &&
+                 keeps_outcome(c->call, &whole, AFTER_BACKWARD);
     sketch_free(whole.s);
   }
-  assert_true(all);
+  assert_true(all_agree);
 }
 
 TEST(derivatives_at_zero_are_the_same_through_a_decomposition) {
@@ -135,12 +140,12 @@ TEST(a_decomposed_model_starts_and_trains_as_it_did) {
       "h = dropout(relu(linear(float64<5, 3>, units=8))); y = linear(h, units=4); n = buffer 0;"
       "loss = cross_entropy(y, int64<5>~0:4); adam(loss, learning_rate=0.1); update(n, add(n, 1))");
   oar_tensor weights[2];
-  for (int round = 0; round < 2; round++) {
-    if (round) decompose(s, NULL, 0);
+  for (int decomposed = 0; decomposed < 2; decomposed++) {
+    if (decomposed) decompose(s, NULL, 0);
     trial t = trial_start(s, tested_setup());
     for (int step = 0; step < 3; step++) assert_ok(trial_try(t, "loss"));
     assert_state(t, "n = 3");
-    weights[round] = trial_state(t, "y.weight");
+    weights[decomposed] = trial_state(t, "y.weight");
     oar_executor_free(t.executor);
   }
   assert_true(tensors_agree("y.weight", weights[1], weights[0], 1e-10, 1e-10));

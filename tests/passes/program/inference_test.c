@@ -1,10 +1,14 @@
-// The inference form as a program of its own.
+// Checks oar_program_for_inference(), and the deletion of dropouts that it shares with the
+// delete_dropout pass.
 #include <string.h>
 
+#include "framework/ir/block.h"
+#include "passes/graph/passes.h"
+#include "passes/program/complete_graph.h"
 #include "tests/framework/programs.h"
 #include "tests/sketch/trial.h"
 
-// Puts the inference form, saved and read back, in the place of the sketch's program.
+// Replaces the sketch's program by its export for inference, after saving that and reading it back.
 static void export_for_inference(sketch *s) {
   oar_program *inference = NULL;
   char *text = NULL;
@@ -18,14 +22,14 @@ static void export_for_inference(sketch *s) {
   oar_free(text);
 }
 
-TEST(it_keeps_every_name_and_open_size_but_draws_and_updates_nothing) {
+TEST(an_export_keeps_every_name_and_dynamic_size_but_has_no_draw_or_update) {
   sketch *s = sketch_of(
       "x = <b, 3>; h = linear(x, units=2); y = dropout(h); loss = sum(y); adam(loss);"
       "update(buffer <>, loss)");
   oar_output(s->b, find(s->program, "y"));
   name_listing names = listed(s->program, OAR_LIST_VALUES);
   export_for_inference(s);
-  for (char *rest = names.text, *name; (name = strsep(&rest, " "));) find(s->program, name);
+  for (char *rest = names.text; rest;) find(s->program, strsep(&rest, " "));
   assert_type(s->program, "y", "float32[b, 2]");
   assert_listed(s->program, OAR_LIST_OUTPUTS, "y");
   assert_listed(s->program, OAR_LIST_OPTIMIZERS, "");
@@ -36,7 +40,7 @@ TEST(it_keeps_every_name_and_open_size_but_draws_and_updates_nothing) {
   sketch_free(s);
 }
 
-TEST(its_training_steps_are_the_originals_inference) {
+TEST(an_exports_training_step_gives_what_the_original_infers) {
   sketch *s = sketch_of("");
   SKETCH_SIZE(s, 'b') = 2;
   sketch_add(
@@ -66,16 +70,30 @@ TEST(dropout_that_is_forced_on_keeps_its_stream) {
   trial_end(t);
 }
 
-static char *passes_of_inference(sketch *s) {
-  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
-  options.stage = "passes";
-  options.inference = true;
-  char *text = NULL;
-  assert_ok(oar_program_inspect(s->program, &options, &text));
-  const char *from = strstr(text, "delete_dropout"), *to = strstr(text, "decompose");
-  char *report = oar_arena_printf(&s->arena, "%.*s", (int)(to - from), from);
-  oar_free(text);
-  return report;
+// Counts the ops of a type, including those in blocks.
+static size_t count_ops(oar_op *const *ops, size_t op_count, const char *type) {
+  size_t count = 0;
+  for (size_t i = 0; i < op_count; i++) {
+    if (strcmp(ops[i]->def->type, type) == 0) count++;
+    for (size_t k = 0; k < oar_attribute_count(ops[i]->def); k++) {
+      const oar_subgraph *block = oar_subgraph_of(&ops[i]->attributes[k]);
+      if (block) count += count_ops(block->ops.items, block->ops.count, type);
+    }
+  }
+  return count;
+}
+
+// Asserts how many ops of a type the program's outputs need, before and after the delete_dropout
+// pass.
+static void assert_counts_around_pass(sketch *s, const char *type, size_t before, size_t after) {
+  oar_graph *graph = NULL;
+  assert_ok(oar_complete_graph(s->program, &s->arena, &graph));
+  const oar_pass_context context = {.call = &(oar_call){.training = false}};
+  assert_ok(oar_dce_pass(&graph, &context));
+  assert_int_equal(count_ops(graph->ops.items, graph->ops.count, type), before);
+  assert_ok(oar_delete_dropout_pass(&graph, &context));
+  assert_int_equal(count_ops(graph->ops.items, graph->ops.count, type), after);
+  oar_graph_free(graph);
 }
 
 TEST(dropouts_are_deleted_when_chained_shared_and_fetched_with_their_inputs_and_masks) {
@@ -89,9 +107,8 @@ TEST(dropouts_are_deleted_when_chained_shared_and_fetched_with_their_inputs_and_
   oar_output(s->b, find(s->program, "a"));
   oar_output(s->b, find(s->program, "y"));
   oar_output(s->b, find(s->program, "forced"));
-  const char *report = passes_of_inference(s);
-  assert_contains(report, "-4 dropout");
-  assert_contains(report, "+2 scale");
+  assert_counts_around_pass(s, "dropout", 5, 1);
+  assert_counts_around_pass(s, "scale", 0, 2);
 
   for (int exported = 0; exported < 2; exported++) {
     if (exported) export_for_inference(s);
@@ -109,7 +126,8 @@ TEST(dropouts_are_deleted_within_nested_blocks) {
       "go = bool 1; y = scan([8, 16], <2, 2> 0, body={h, u ->"
       "  if(go, then_branch={-> dropout(dropout(h), mode=downscale_in_infer)}, else_branch={-> "
       "u})})");
-  assert_contains(passes_of_inference(s), "-2 dropout");
+  oar_output(s->b, find(s->program, "y"));
+  assert_counts_around_pass(s, "dropout", 2, 0);
   for (int exported = 0; exported < 2; exported++) {
     if (exported) export_for_inference(s);
     trial t = trial_start(s, tested_setup());
@@ -118,7 +136,7 @@ TEST(dropouts_are_deleted_within_nested_blocks) {
     assert_true(same_snapshot(trial_snapshot(t), before));
     oar_executor_free(t.executor);
   }
-  assert_null(strstr(passes_of_inference(s), " dropout"));
+  assert_counts_around_pass(s, "dropout", 0, 0);
   sketch_free(s);
 }
 
@@ -136,8 +154,8 @@ TEST(an_exported_dropout_leaves_only_a_name_or_a_scale) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(it_keeps_every_name_and_open_size_but_draws_and_updates_nothing),
-      cmocka_unit_test(its_training_steps_are_the_originals_inference),
+      cmocka_unit_test(an_export_keeps_every_name_and_dynamic_size_but_has_no_draw_or_update),
+      cmocka_unit_test(an_exports_training_step_gives_what_the_original_infers),
       cmocka_unit_test(dropout_that_is_forced_on_keeps_its_stream),
       cmocka_unit_test(
           dropouts_are_deleted_when_chained_shared_and_fetched_with_their_inputs_and_masks),

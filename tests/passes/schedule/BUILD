@@ -8,3 +8,8 @@ oar_test(
         "//tests/sketch",
     ],
 )
+
+oar_test(
+    name = "fusion_test",
+    deps = ["//tests/passes:planned_sketch"],
+)

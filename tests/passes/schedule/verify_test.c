@@ -6,6 +6,7 @@
 
 #include "executor/cpu/cpu.h"
 #include "executor/plan.h"
+#include "passes/program/complete_graph.h"
 #include "tests/sketch/trial.h"
 
 typedef struct {

@@ -1,0 +1,13 @@
+// The complete graph of a program, from which every call is compiled.
+//
+// A program only records its optimizers, and its random ops only name their generators. The
+// complete graph spells both out as ops, and so holds everything that any call can need.
+#ifndef OARLOCK_PASSES_PROGRAM_COMPLETE_GRAPH_H_
+#define OARLOCK_PASSES_PROGRAM_COMPLETE_GRAPH_H_
+
+#include "framework/ir/program.h"
+
+// Creates the complete graph, which the caller frees. `program` and `persistent` must outlive it.
+oar_error *oar_complete_graph(const oar_program *program, oar_arena *persistent, oar_graph **graph);
+
+#endif  // OARLOCK_PASSES_PROGRAM_COMPLETE_GRAPH_H_
