@@ -1,248 +1,232 @@
-// The data-parallel pass: turns the graph of a global batch into that of one replica.
+// SPMD partitioning for data parallelism: turns the graph of the global batch into the graph of one
+// replica, with its micro-batches unrolled.
 //
-// The graph is built in rounds, one for each exchange on its longest path. A round has the ops on
-// whole values, then each micro-batch's ops in turn. What the next rounds need whole is joined over
-// the micro-batches, and summed over the replicas in buckets, each sent as soon as it is full.
+// Sharding propagation (propagation.h) first says how many collectives lie ahead of each op. The
+// ops with the same number form a phase, and the phases are built from the highest number down to
+// 0. A phase has its replicated ops first, and then each micro-batch's ops in turn (micro_batch.h).
+// A value that a later phase needs replicated is accumulated over the micro-batches, and after the
+// last of them it goes to a collective (collectives.h).
 #include "passes/parallel/partition.h"
+
+#include "framework/ir/cast.h"
+#include "framework/ir/emit.h"
 #include "ops/primitive/summation.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/views.h"
+#include "passes/parallel/collectives.h"
 #include "passes/parallel/micro_batch.h"
 
-enum {
-  FULL_BUCKET = 256 << 10,  // In bytes. Below this, a message costs mostly its latency.
-  SMALL_TENSOR = 32 << 10,  // It joins even a full bucket, as a bias follows its weight.
-  MOST_TERMS = 1024,
-};
+// A partial value, reduced over the micro-batches so far. Adding many terms in blocks loses less to
+// rounding than adding them in one chain. Either field is NULL while it has no terms.
+typedef struct {
+  oar_value *block;  // The micro-batches of the current block.
+  oar_value *total;  // The blocks before it.
+} accumulator;
 
 typedef struct {
-  OAR_LIST(oar_value *) terms;
-  OAR_LIST(const oar_value *) values;  // Of the global graph, that the sums will give.
-  size_t bytes;
-} bucket;
-
-typedef struct {
-  const oar_graph *graph;
+  const oar_graph *graph;  // The global graph.
   const oar_pass_context *context;
-  oar_batch_shard share;
-  oar_builder *b;
-  oar_batch_plan plan;
-  oar_value **wholes;
-  oar_value **joined;  // By id: a partial value's terms so far, or an input as it is fed.
-  oar_value **blocks;  // By id: if those terms are joined in blocks, the blocks so far.
-  oar_shard *shards;
-  bucket buckets[OAR_BOOL + 1];  // By element type.
+  const oar_batch_shard *replica;
+  oar_builder *b;  // Builds the replica's graph.
+  oar_graph_sharding sharding;
+  oar_collectives collectives;
+  oar_micro_batch *micro_batches;
+
+  // These tables are indexed by global value id.
+  oar_value **replicated;     // The replicated form of each value that has one so far.
+  oar_value **fed_inputs;     // Each sharded input, as the replica is fed it.
+  accumulator *accumulators;  // For each partial value that needs a collective.
 } partitioner;
 
-// Every collective sums, so each replica puts what is not a term in its own place among zeros.
-static oar_value *among_zeros(oar_builder *b, oar_value *x, oar_axis_extents whole, int64_t first,
-                              int64_t count) {
-  x = oar_reshape_to(b, x, 3, (int64_t[]){whole.outer, count, whole.inner});
-  const int64_t shape[] = {whole.outer, whole.size, whole.inner};
-  return OAR_EMIT(b, "unslice", OAR_INPUTS(x),
-                  OAR_ATTRIBUTES(OAR_INT("starts", first), OAR_INT("ends", first + count),
-                                 OAR_INT("axes", 1), OAR_INTS("shape", shape, 3)));
-}
+// ---- Combining micro-batches --------------------------------------------------------------------
 
-static oar_value *as_term(const partitioner *p, const oar_value *value, oar_value *own) {
-  const oar_value_plan *plan = &p->plan.values[value->id];
-  oar_dtype dtype = value->type.dtype;
-  own = oar_cast(p->b, own,
-                 oar_is_half(dtype)  ? OAR_FLOAT32
-                 : dtype == OAR_BOOL ? OAR_UINT8
-                                     : dtype);
-  if (plan->spread == OAR_SPLIT) {
-    oar_axis_extents whole = oar_around_samples(&value->type, plan->split, p->share.batch);
-    return among_zeros(p->b, own, whole, p->share.first, p->share.count);
+// The replica's shard of a value, as [outer, samples, inner].
+static oar_value *concatenate_micro_batches(const partitioner *p, const oar_value *value) {
+  size_t count = (size_t)p->replica->micro_batches;
+  oar_value **parts = OAR_NEW(&p->b->graph->arena, oar_value *, count);
+  if (!parts) return NULL;
+
+  const oar_batch_position position = p->sharding.values[value->id].position;
+  const oar_axis_extents around =
+      oar_extents_around_batch(&value->type, position, p->replica->batch);
+  for (size_t i = 0; i < count; i++) {
+    const oar_micro_batch *micro_batch = &p->micro_batches[i];
+    const int64_t shape[] = {around.outer, micro_batch->count, around.inner};
+    parts[i] = oar_reshape_to(p->b, micro_batch->local[value->id], 3, shape);
   }
-  if (plan->fold == OAR_MAP_add) return own;
-  const oar_axis_extents extrema = {1, p->share.replicas, oar_element_count(&value->type)};
-  return among_zeros(p->b, own, extrema, p->share.rank, 1);
-}
-
-static void make_whole(partitioner *p, const oar_value *value, oar_value *result) {
-  result = oar_reshape_to(p->b, result, value->type.rank, value->type.shape);
-  p->wholes[value->id] = oar_cast(p->b, result, value->type.dtype);
-}
-
-static void send(partitioner *p, bucket *full) {
-  oar_builder *b = p->b;
-  if (!full->terms.count || !oar_builder_ok(b)) return;
-  oar_value *first =
-      OAR_EMIT(b, "all_reduce", .inputs = full->terms.items, .input_count = full->terms.count);
-  OAR_EMIT(b, "keep", OAR_INPUTS(first));  // Even if this replica has no use for the sums.
-  for (size_t i = 0; first && i < full->values.count; i++) {
-    const oar_value *value = full->values.items[i];
-    oar_value *sum = first->op->outputs[i];
-    const oar_value_plan *plan = &p->plan.values[value->id];
-    if (plan->spread == OAR_PARTIAL && plan->fold != OAR_MAP_add) {
-      sum = oar_reduce(b, plan->fold == OAR_MAP_maximum ? "max" : "min", sum, 1);
-    }
-    make_whole(p, value, sum);
-  }
-  *full = (bucket){0};
-}
-
-// `own` is this replica's part or term of `value`.
-static void exchange(partitioner *p, const oar_value *value, oar_value *own) {
-  if (p->share.replicas == 1) {
-    make_whole(p, value, own);
-    return;
-  }
-  oar_value *term = as_term(p, value, own);
-  if (!term) return;
-  bucket *open = &p->buckets[term->type.dtype];
-  OAR_PUSH(&p->b->graph->arena, open->terms, term);
-  OAR_PUSH(&p->b->graph->arena, open->values, value);
-  open->bytes += oar_byte_count(&term->type);
-}
-
-// Called before an exchanged value is computed, so that a full bucket travels meanwhile.
-static void make_room_for(partitioner *p, const oar_value *value) {
-  for (size_t i = 0; i < OAR_COUNT(p->buckets); i++) {
-    bucket *open = &p->buckets[i];
-    bool is_full = open->bytes >= FULL_BUCKET && oar_byte_count(&value->type) > SMALL_TENSOR;
-    if (is_full || open->terms.count == MOST_TERMS) send(p, open);
-  }
-}
-
-static oar_value *concatenate_parts(const partitioner *p, const oar_value *value) {
-  oar_builder *b = p->b;
-  oar_split split = p->plan.values[value->id].split;
-  oar_axis_extents around = oar_around_samples(&value->type, split, p->share.batch);
-  size_t count = (size_t)p->share.micro_batches;
-  oar_value **parts = OAR_NEW(&b->graph->arena, oar_value *, count);
-  for (size_t i = 0; parts && i < count; i++) {
-    const int64_t shape[] = {around.outer, p->shards[i].count, around.inner};
-    parts[i] = oar_reshape_to(b, p->shards[i].parts[value->id], 3, shape);
-  }
-  if (!parts || count == 1) return parts ? parts[0] : NULL;
-  return OAR_EMIT(b, "concat", .inputs = parts, .input_count = count,
+  if (count == 1) return parts[0];
+  return OAR_EMIT(p->b, "concat", .inputs = parts, .input_count = count,
                   OAR_ATTRIBUTES(OAR_INT("axis", 1)));
 }
 
-// `earlier` may be NULL.
-static oar_value *folded(oar_builder *b, oar_map fold, oar_value *term, oar_value *earlier) {
-  const char *type = fold == OAR_MAP_add ? "add" : fold == OAR_MAP_maximum ? "maximum" : "minimum";
-  if (!earlier) return term;
-  return OAR_EMIT(b, type, OAR_INPUTS(term, OAR_EMIT(b, "fence", OAR_INPUTS(earlier))));
+static const char *binary_op_type(oar_map reduction) {
+  if (reduction == OAR_MAP_add) return "add";
+  return reduction == OAR_MAP_maximum ? "maximum" : "minimum";
 }
 
-// The terms of many micro-batches are added in blocks, which rounds less than one long chain.
-static void join(partitioner *p, const oar_shard *shard, const oar_value *value) {
-  oar_builder *b = p->b;
-  const oar_value_plan *plan = &p->plan.values[value->id];
-  bool is_last = shard == &p->shards[p->share.micro_batches - 1];
-  oar_value **joined = &p->joined[value->id];
-  if (plan->spread == OAR_SPLIT) {
-    if (is_last) exchange(p, value, concatenate_parts(p, value));
-    return;
-  }
-  oar_value *term = shard->parts[value->id];
-  if (oar_is_half(value->type.dtype)) term = oar_cast(b, term, OAR_FLOAT32);
-  *joined = folded(b, plan->fold, term, *joined);
-  bool ends_block = p->share.micro_batches > OAR_LONGEST_PLAIN_SUM &&
-                    (shard - p->shards + 1) % OAR_SUM_BLOCK == 0;
-  if (!ends_block && !is_last) return;
-  p->blocks[value->id] = folded(b, plan->fold, *joined, p->blocks[value->id]);
-  *joined = NULL;
-  if (is_last) exchange(p, value, p->blocks[value->id]);
+// Combines a term with the result so far, which may be NULL. The fence keeps the work of different
+// micro-batches out of one kernel, where the earlier would wait for the later and hold its memory.
+static oar_value *combine(oar_builder *b, oar_map reduction, oar_value *term, oar_value *so_far) {
+  if (!so_far) return term;
+  oar_value *fenced = OAR_EMIT(b, "fence", OAR_INPUTS(so_far));
+  return OAR_EMIT(b, binary_op_type(reduction), OAR_INPUTS(term, fenced));
 }
 
-static void shard_input(partitioner *p, const oar_shard *shard, const oar_op *op) {
+static bool is_last(const partitioner *p, int micro_batch) {
+  return micro_batch == p->replica->micro_batches - 1;
+}
+
+static bool ends_block(const partitioner *p, int micro_batch) {
+  if (is_last(p, micro_batch)) return true;
+  bool is_long_sum = p->replica->micro_batches > OAR_LONGEST_PLAIN_SUM;
+  return is_long_sum && (micro_batch + 1) % OAR_SUM_BLOCK == 0;
+}
+
+// Adds one micro-batch's partial result to the value's accumulator. Half types add up in float32.
+static void accumulate(partitioner *p, int micro_batch, const oar_value *value) {
+  oar_map reduction = p->sharding.values[value->id].reduction;
+  accumulator *sum = &p->accumulators[value->id];
+  oar_value *term = p->micro_batches[micro_batch].local[value->id];
+  if (oar_is_half(value->type.dtype)) term = oar_cast(p->b, term, OAR_FLOAT32);
+  sum->block = combine(p->b, reduction, term, sum->block);
+  if (!ends_block(p, micro_batch)) return;
+  sum->total = combine(p->b, reduction, sum->block, sum->total);
+  sum->block = NULL;
+}
+
+// Takes one micro-batch's part of a value that needs a collective. After the last micro-batch, the
+// replica's whole part goes to that collective.
+static void collect(partitioner *p, int micro_batch, const oar_value *value) {
+  bool is_partial = p->sharding.values[value->id].kind == OAR_PARTIAL;
+  if (is_partial) accumulate(p, micro_batch, value);
+  if (!is_last(p, micro_batch)) return;
+  oar_value *local =
+      is_partial ? p->accumulators[value->id].total : concatenate_micro_batches(p, value);
+  oar_replicate(&p->collectives, value, local);
+}
+
+// ---- Phases -------------------------------------------------------------------------------------
+
+// The first micro-batch declares the replica's input, and each one slices its samples out of that.
+static void emit_local_input(partitioner *p, int index, const oar_op *op) {
+  const oar_micro_batch *micro_batch = &p->micro_batches[index];
   const oar_value *input = op->outputs[0];
-  oar_split split = p->plan.values[input->id].split;
-  bool is_own = p->share.feeds_are_sharded || split.axis == 0;
-  oar_type fed = input->type;
-  if (is_own) fed.shape[split.axis] = p->share.count;
+  const oar_batch_position position = p->sharding.values[input->id].position;
+
+  // The executor can pass a replica just its own samples if they are contiguous, which they are on
+  // the first axis. Otherwise the replica is fed the global batch.
+  bool is_fed_own_samples = p->replica->feeds_are_sharded || position.axis == 0;
+  oar_type fed_type = input->type;
+  int64_t first = micro_batch->first;
+  if (is_fed_own_samples) {
+    fed_type.shape[position.axis] = p->replica->count;
+    first -= p->replica->first;
+  }
+
   p->b->scope.source_info = op->source_info;
-  if (shard == p->shards) p->joined[input->id] = oar_emit_input(p->b, op->name, &fed);
-  shard->parts[input->id] =
-      oar_cut_samples(p->b, p->joined[input->id], split, fed.shape[split.axis],
-                      shard->first - (is_own ? p->share.first : 0), shard->count);
+  if (index == 0) p->fed_inputs[input->id] = oar_emit_input(p->b, op->name, &fed_type);
+  micro_batch->local[input->id] =
+      oar_slice_samples(p->b, p->fed_inputs[input->id], position, fed_type.shape[position.axis],
+                        first, micro_batch->count);
 }
 
-static void build_micro_batch(partitioner *p, const oar_shard *shard, int round) {
+static void emit_local_ops(partitioner *p, int phase, int micro_batch) {
   OAR_EACH (item, p->graph->ops) {
     const oar_op *op = *item;
-    const oar_op_plan *plan = &p->plan.ops[op->index];
-    if (plan->runs == OAR_ONCE || plan->exchanges_ahead != round || !oar_builder_ok(p->b)) continue;
+    const oar_op_sharding *sharding = &p->sharding.ops[op->index];
+    if (sharding->strategy == OAR_RUNS_REPLICATED || sharding->collectives_ahead != phase) continue;
+    if (!oar_builder_ok(p->b)) return;
+
     const oar_value *output = op->outputs[0];
-    bool is_exchanged = p->plan.values[output->id].is_exchanged;
-    if (is_exchanged) make_room_for(p, output);
+    bool needs_collective = p->sharding.values[output->id].needs_collective;
+    if (needs_collective) oar_flush_full_buckets(&p->collectives, output);
     if (op->def->kind == OAR_KIND_INPUT) {
-      shard_input(p, shard, op);
+      emit_local_input(p, micro_batch, op);
     } else {
-      oar_shard_op(shard, op);
+      oar_emit_local_op(&p->micro_batches[micro_batch], op);
     }
-    if (is_exchanged && oar_builder_ok(p->b)) join(p, shard, output);
+    if (needs_collective && oar_builder_ok(p->b)) collect(p, micro_batch, output);
   }
 }
 
-static void build_round(partitioner *p, int round) {
+static void emit_phase(partitioner *p, int phase) {
   OAR_EACH (op, p->graph->ops) {
-    const oar_op_plan *plan = &p->plan.ops[(*op)->index];
-    if (plan->runs != OAR_ONCE || plan->exchanges_ahead != round) continue;
-    if (oar_builder_ok(p->b)) oar_copy_op(p->b, *op, p->wholes);
+    const oar_op_sharding *sharding = &p->sharding.ops[(*op)->index];
+    if (sharding->strategy != OAR_RUNS_REPLICATED || sharding->collectives_ahead != phase) continue;
+    if (oar_builder_ok(p->b)) oar_copy_op(p->b, *op, p->replicated);
   }
-  for (int i = 0; i < p->share.micro_batches; i++) build_micro_batch(p, &p->shards[i], round);
-  for (size_t i = 0; i < OAR_COUNT(p->buckets); i++) send(p, &p->buckets[i]);
+  for (int i = 0; i < p->replica->micro_batches; i++) emit_local_ops(p, phase, i);
+  oar_flush_all_buckets(&p->collectives);
 }
 
-// A callback may fail on one replica alone, even given the same inputs. If no exchange follows it,
-// an empty one carries the news.
-static void agree_after_callbacks(partitioner *p) {
+// A user's callback may fail on one replica alone, even though all give it the same inputs. The
+// others learn of that only from an all-reduce, so one must follow every callback.
+static bool has_callback_after_last_collective(const partitioner *p) {
   OAR_EACH (op, p->graph->ops) {
-    if ((*op)->def->kind != OAR_KIND_HOST || p->plan.ops[(*op)->index].exchanges_ahead) continue;
-    oar_value *nothing = oar_scalar(p->b, OAR_FLOAT32, 0);
-    OAR_EMIT(p->b, "keep", OAR_INPUTS(OAR_EMIT(p->b, "all_reduce", OAR_INPUTS(nothing))));
-    return;
+    bool is_in_last_phase = p->sharding.ops[(*op)->index].collectives_ahead == 0;
+    if (is_in_last_phase && (*op)->def->kind == OAR_KIND_HOST) return true;
   }
+  return false;
 }
 
-static void make_shards(partitioner *p) {
+// ---- The pass -----------------------------------------------------------------------------------
+
+static void allocate_tables(partitioner *p) {
   oar_arena *arena = &p->b->graph->arena;
+  const oar_batch_shard *replica = p->replica;
   size_t value_count = p->graph->value_count;
-  int count = p->share.micro_batches;
-  p->wholes = OAR_NEW(arena, oar_value *, value_count);
-  p->joined = OAR_NEW(arena, oar_value *, value_count);
-  p->blocks = OAR_NEW(arena, oar_value *, value_count);
-  p->shards = OAR_NEW(arena, oar_shard, (size_t)count);
-  for (int i = 0; p->shards && i < count; i++) {
-    int64_t start = oar_part_start(p->share.count, count, i);
-    p->shards[i] = (oar_shard){p->b,
-                               &p->plan,
-                               p->wholes,
-                               p->share.first + start,
-                               oar_part_start(p->share.count, count, i + 1) - start,
-                               p->share.rank == 0 && i == 0,
-                               OAR_NEW(arena, oar_value *, value_count)};
+  p->replicated = OAR_NEW(arena, oar_value *, value_count);
+  p->fed_inputs = OAR_NEW(arena, oar_value *, value_count);
+  p->accumulators = OAR_NEW(arena, accumulator, value_count);
+  p->collectives = (oar_collectives){
+      .b = p->b, .sharding = &p->sharding, .replica = replica, .replicated = p->replicated};
+
+  p->micro_batches = OAR_NEW(arena, oar_micro_batch, (size_t)replica->micro_batches);
+  if (!p->micro_batches) return;
+  for (int i = 0; i < replica->micro_batches; i++) {
+    int64_t start = oar_part_start(replica->count, replica->micro_batches, i);
+    int64_t end = oar_part_start(replica->count, replica->micro_batches, i + 1);
+    p->micro_batches[i] = (oar_micro_batch){.b = p->b,
+                                            .sharding = &p->sharding,
+                                            .first = replica->first + start,
+                                            .count = end - start,
+                                            .is_first = replica->rank == 0 && i == 0,
+                                            .replicated = p->replicated,
+                                            .local = OAR_NEW(arena, oar_value *, value_count)};
   }
 }
 
-static void partition(oar_builder *b, void *context) {
+// Every result is replicated. A name goes to its value's replicated form if there is one, and
+// otherwise to the first micro-batch's part, so that listings still show it.
+static void copy_results_and_names(const partitioner *p) {
+  oar_graph *built = p->b->graph;
+  OAR_EACH (result, p->graph->results) {
+    OAR_PUSH(&built->arena, built->results, p->replicated[(*result)->id]);
+  }
+  OAR_EACH (binding, p->graph->names) {
+    size_t id = binding->value->id;
+    oar_value *named = p->replicated[id] ? p->replicated[id] : p->micro_batches[0].local[id];
+    if (named) oar_graph_name(built, binding->name, named);
+  }
+}
+
+static void build_replica(oar_builder *b, void *context) {
   partitioner *p = context;
   p->b = b;
-  oar_plan_batch(b, p->graph, p->context, &p->plan);
-  make_shards(p);
-  for (int round = p->plan.most_exchanges; round >= 0 && oar_builder_ok(b); round--) {
-    build_round(p, round);
+  oar_propagate_sharding(b, p->graph, p->context, &p->sharding);
+  allocate_tables(p);
+  for (int phase = p->sharding.max_collectives_ahead; phase >= 0 && oar_builder_ok(b); phase--) {
+    emit_phase(p, phase);
   }
-  if (p->share.replicas > 1 && oar_builder_ok(b)) agree_after_callbacks(p);
   if (!oar_builder_ok(b)) return;
-  OAR_EACH (result, p->graph->results) {
-    OAR_PUSH(&b->graph->arena, b->graph->results, p->wholes[(*result)->id]);
-  }
-  OAR_EACH (naming, p->graph->names) {
-    size_t id = naming->value->id;
-    oar_value *image = p->wholes[id] ? p->wholes[id] : p->shards[0].parts[id];
-    if (image) oar_graph_name(b->graph, naming->name, image);
-  }
+  bool has_peers = p->replica->replicas > 1;
+  if (has_peers && has_callback_after_last_collective(p)) oar_emit_fault_all_reduce(b);
+  if (oar_builder_ok(b)) copy_results_and_names(p);
 }
 
 oar_error *oar_partition_pass(oar_graph **graph, const oar_pass_context *context) {
-  partitioner p = {*graph, context, context->call->shard};
+  partitioner p = {.graph = *graph, .context = context, .replica = &context->call->shard};
   const oar_rewriter rewriter = {
-      .mark_roots = oar_keep_nothing, .finish = partition, .context = &p};
+      .mark_roots = oar_keep_nothing, .finish = build_replica, .context = &p};
   return oar_rewrite_and_replace(graph, &rewriter);
 }

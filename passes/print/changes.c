@@ -1,59 +1,82 @@
-// What a pass has changed, as counts of ops by type.
+// Counts a graph's live ops by type after each pass, and prints the differences.
 #include "passes/print/changes.h"
+
+#include <string.h>
 
 #include "framework/ir/block.h"
 
 struct oar_op_count {
   const oar_op_def *def;
-  long before, now;
+  long before, after;  // The count before the latest pass, and after it.
 };
 
-// With the ops in its blocks. Returns how many that makes.
-static size_t count_op(oar_arena *arena, oar_op_counts *census, const oar_op *op) {
-  size_t at = 0, total = 1;
-  while (at < census->count && census->items[at].def != op->def) at++;
-  if (at == census->count && !OAR_PUSH(arena, *census, (struct oar_op_count){op->def})) return 0;
-  census->items[at].now++;
+// The entry for an op type, which is added if it is new. NULL if memory ran out.
+static struct oar_op_count *entry_for(oar_arena *arena, oar_op_counts *counts,
+                                      const oar_op_def *def) {
+  OAR_EACH (entry, *counts) {
+    if (entry->def == def) return entry;
+  }
+  if (!OAR_PUSH(arena, *counts, (struct oar_op_count){.def = def})) return NULL;
+  return &counts->items[counts->count - 1];
+}
+
+// Counts an op and the ops in its blocks, and returns how many those are.
+static size_t count_op(oar_arena *arena, oar_op_counts *counts, const oar_op *op) {
+  struct oar_op_count *entry = entry_for(arena, counts, op->def);
+  if (!entry) return 0;
+  entry->after++;
+  size_t total = 1;
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
     const oar_subgraph *block = oar_subgraph_of(&op->attributes[i]);
     if (!block) continue;
-    OAR_EACH (inner, block->ops) total += count_op(arena, census, *inner);
+    OAR_EACH (inner, block->ops) total += count_op(arena, counts, *inner);
   }
   return total;
 }
 
-// Leaves out what nothing needs, which the next pass would seem to remove. Returns the total.
-static size_t count_ops(oar_arena *arena, oar_op_counts *census, const oar_graph *graph) {
-  OAR_EACH (item, *census) *item = (struct oar_op_count){item->def, .before = item->now};
+// Counts the graph's ops afresh, and returns their total. Dead ops are left out, or else the next
+// pass, which drops them in passing, would get the credit for them.
+static size_t count_graph(oar_arena *arena, oar_op_counts *counts, const oar_graph *graph) {
+  OAR_EACH (entry, *counts) {
+    entry->before = entry->after;
+    entry->after = 0;
+  }
   bool *needed = OAR_NEW(arena, bool, graph->value_count);
   bool *live = OAR_NEW(arena, bool, graph->ops.count);
   if (arena->failed) return 0;
   oar_graph_mark_live_in_step(graph, needed, live);
   size_t total = 0;
   OAR_EACH (op, graph->ops) {
-    if (live[(*op)->index]) total += count_op(arena, census, *op);
+    if (live[(*op)->index]) total += count_op(arena, counts, *op);
   }
   return total;
 }
 
-void oar_print_changes(const char *pass, const oar_graph *graph, oar_arena *arena,
-                       oar_op_counts *census, oar_text *out) {
+typedef enum { REMOVED, ADDED } direction;
+
+// Lists the types whose counts moved in one direction, as "-2 relu", on wrapped, indented lines.
+static void print_differences(const oar_op_counts *counts, direction wanted, oar_text *out) {
   enum { INDENT = 2, WIDTH = 100 };
-  oar_text_printf(out, "%s: %zu ops", pass, count_ops(arena, census, graph));
-  for (int sign = -1; sign <= 1; sign += 2) {
-    size_t column = WIDTH;
-    OAR_EACH (item, *census) {
-      long gained = item->now - item->before;
-      if (gained * sign <= 0) continue;
-      oar_phrase entry = oar_phrasef("  %+ld %s", gained, item->def->type);
-      if (column + strlen(entry.text) > WIDTH) {
-        oar_text_printf(out, "\n%*s", INDENT, "");
-        column = INDENT;
-      }
-      oar_text_printf(out, "%s", entry.text);
-      column += strlen(entry.text);
+  size_t column = WIDTH;  // The first item always starts a line.
+  OAR_EACH (entry, *counts) {
+    long difference = entry->after - entry->before;
+    bool is_wanted = wanted == ADDED ? difference > 0 : difference < 0;
+    if (!is_wanted) continue;
+    oar_phrase item = oar_phrasef("  %+ld %s", difference, entry->def->type);
+    if (column + strlen(item.text) > WIDTH) {
+      oar_text_printf(out, "\n%*s", INDENT, "");
+      column = INDENT;
     }
+    oar_text_printf(out, "%s", item.text);
+    column += strlen(item.text);
   }
+}
+
+void oar_print_changes(const char *pass, const oar_graph *graph, oar_arena *arena,
+                       oar_op_counts *counts, oar_text *out) {
+  oar_text_printf(out, "%s: %zu ops", pass, count_graph(arena, counts, graph));
+  print_differences(counts, REMOVED, out);
+  print_differences(counts, ADDED, out);
   oar_text_printf(out, "\n");
-  out->failed |= arena->failed;
+  if (arena->failed) out->failed = true;
 }

@@ -1,32 +1,36 @@
+// A kernel's FLOPs come from its op's definition, and its bytes from its operands and buffers.
 #include "passes/print/cost.h"
 
 #include <math.h>
 
-static double bytes_of(const oar_operand *operand) {
-  if (!operand->buffer) return 0;
-  double bytes = (double)oar_dtype_size(operand->buffer->value->type.dtype);
+// The bytes that a view covers. A broadcast axis reads the same elements again, so it adds none.
+static double operand_bytes(const oar_operand *operand) {
+  double bytes = (double)oar_dtype_size(oar_buffer_dtype(operand->buffer));
   for (int axis = 0; axis < operand->view.rank; axis++) {
-    if (operand->view.strides[axis]) bytes *= (double)operand->view.shape[axis];
+    bool is_broadcast = operand->view.strides[axis] == 0;
+    if (!is_broadcast) bytes *= (double)operand->view.shape[axis];
   }
   return fmin(bytes, (double)operand->buffer->bytes);
 }
 
 static double total_bytes(const oar_buffer_list *buffers) {
   double bytes = 0;
-  OAR_EACH (buffer, *buffers) bytes += *buffer ? (double)(*buffer)->bytes : 0;
+  OAR_EACH (buffer, *buffers) {
+    if (*buffer) bytes += (double)(*buffer)->bytes;
+  }
   return bytes;
 }
 
-// A body may read only a part of a buffer. Every other kernel reads its inputs whole.
+// A kernel with a body may read only a part of a buffer. Any other counts its inputs in full.
 static double bytes_read(const oar_kernel *kernel) {
   const oar_fused_body *body = oar_kernel_body(kernel);
   if (!body) return total_bytes(&kernel->inputs);
   double bytes = 0;
   if (kernel->kind == OAR_KERNEL_MATMUL) {
-    bytes = bytes_of(&kernel->matmul.left) + bytes_of(&kernel->matmul.right);
+    bytes = operand_bytes(&kernel->matmul.left) + operand_bytes(&kernel->matmul.right);
   }
   OAR_EACH (instruction, body->code) {
-    if (instruction->opcode == OAR_DO_LOAD) bytes += bytes_of(&instruction->operand);
+    if (instruction->opcode == OAR_DO_LOAD) bytes += operand_bytes(&instruction->operand);
   }
   return bytes;
 }

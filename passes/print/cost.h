@@ -1,14 +1,17 @@
-// What a kernel has to do, at the least.
+// The least work that a kernel can do, as a roofline model counts it. Reports and profiles show
+// these figures, and no decision of the compiler depends on them.
 #ifndef OARLOCK_PASSES_PRINT_COST_H_
 #define OARLOCK_PASSES_PRINT_COST_H_
 
-#include "passes/schedule/schedule.h"
+#include "passes/schedule/kernel.h"
 
+// The counts are doubles so that the totals of a huge plan cannot overflow.
 typedef struct {
-  double flops;  // Of its products, with a multiply-add as two.
-  double bytes;  // That it reads and writes, with each element of each operand once.
+  double flops;  // In matmuls, convolutions and attention. A multiply-add counts as two.
+  double bytes;  // Read and written, if the kernel touches each element of each operand once.
 } oar_cost;
 
+// The cost of running a kernel once, whether or not its predicate would skip it.
 oar_cost oar_kernel_cost(const oar_kernel *kernel);
 
 #endif  // OARLOCK_PASSES_PRINT_COST_H_

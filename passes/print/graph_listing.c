@@ -1,7 +1,11 @@
+// Prints each op as "OUTPUTS = TYPE(INPUTS, ATTRIBUTES)". Attributes at their defaults are left
+// out, and a block is printed below its op, like a nested function.
 #include "passes/print/graph_listing.h"
 
 #include "framework/ir/attribute.h"
 #include "framework/ir/block.h"
+
+enum { INDENT = 2 };
 
 void oar_print_value(const oar_value *value, oar_text *out) {
   if (!value) {
@@ -13,14 +17,36 @@ void oar_print_value(const oar_value *value, oar_text *out) {
   }
 }
 
-static void print_arguments(const oar_op *op, oar_text *out) {
-  size_t count = op->input_count;
-  while (count && !op->inputs[count - 1]) count--;
-  const char *separator = "";
-  for (size_t i = 0; i < count; i++, separator = ", ") {
-    oar_text_printf(out, "%s", separator);
-    oar_print_value(op->inputs[i], out);
+static void print_values(oar_value *const *values, size_t count, oar_text *out) {
+  for (size_t i = 0; i < count; i++) {
+    if (i > 0) oar_text_printf(out, ", ");
+    oar_print_value(values[i], out);
   }
+}
+
+static void print_values_with_types(oar_value *const *values, size_t count, oar_text *out) {
+  for (size_t i = 0; i < count; i++) {
+    if (i > 0) oar_text_printf(out, ", ");
+    oar_print_value(values[i], out);
+    oar_text_printf(out, ": %s%s", oar_dtype_name(values[i]->type.dtype),
+                    oar_value_shape_phrase(values[i]).text);
+  }
+}
+
+static void print_return(oar_value *const *results, size_t count, int indent, oar_text *out) {
+  if (!count) return;
+  oar_text_printf(out, "%*sreturn ", indent, "");
+  print_values(results, count, out);
+  oar_text_printf(out, "\n");
+}
+
+// Prints the inputs, up to the last that is given, and then the attributes that are not blocks.
+static void print_arguments(const oar_op *op, oar_text *out) {
+  size_t input_count = op->input_count;
+  while (input_count && !op->inputs[input_count - 1]) input_count--;
+  print_values(op->inputs, input_count, out);
+
+  const char *separator = input_count ? ", " : "";
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
     const oar_attribute *attribute = &op->attributes[i];
     if (!attribute->name || oar_attribute_is_default(&op->def->attributes[i], attribute)) continue;
@@ -31,41 +57,29 @@ static void print_arguments(const oar_op *op, oar_text *out) {
   }
 }
 
-static void print_typed(oar_value *const *values, size_t count, oar_text *out) {
-  for (size_t i = 0; i < count; i++) {
-    oar_text_printf(out, "%s", i ? ", " : "");
-    oar_print_value(values[i], out);
-    oar_text_printf(out, ": %s%s", oar_dtype_name(values[i]->type.dtype),
-                    oar_value_shape_phrase(values[i]).text);
-  }
-}
+static void print_op(const oar_op *op, int indent, oar_text *out);
 
-static void print_results(oar_value *const *results, size_t count, int indent, oar_text *out) {
-  for (size_t i = 0; i < count; i++) {
-    oar_text_printf(out, "%*s%s", i ? 0 : indent, "", i ? ", " : "return ");
-    oar_print_value(results[i], out);
-  }
-  if (count) oar_text_printf(out, "\n");
+static void print_block(const char *name, const oar_subgraph *block, int indent, oar_text *out) {
+  oar_text_printf(out, "%*s%s(", indent, "", name);
+  print_values_with_types(block->arguments.items, block->arguments.count, out);
+  oar_text_printf(out, "):\n");
+  OAR_EACH (op, block->ops) print_op(*op, indent + INDENT, out);
+  print_return(block->results.items, block->results.count, indent + INDENT, out);
 }
 
 static void print_op(const oar_op *op, int indent, oar_text *out) {
   oar_text_printf(out, "%*s", indent, "");
-  print_typed(op->outputs, op->output_count, out);
+  print_values_with_types(op->outputs, op->output_count, out);
   oar_text_printf(out, "%s%s(", op->output_count ? " = " : "", op->def->type);
   print_arguments(op, out);
   oar_text_printf(out, ")\n");
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
     const oar_subgraph *block = oar_subgraph_of(&op->attributes[i]);
-    if (!block) continue;
-    oar_text_printf(out, "%*s%s(", indent + 2, "", op->attributes[i].name);
-    print_typed(block->arguments.items, block->arguments.count, out);
-    oar_text_printf(out, "):\n");
-    OAR_EACH (inner, block->ops) print_op(*inner, indent + 4, out);
-    print_results(block->results.items, block->results.count, indent + 4, out);
+    if (block) print_block(op->attributes[i].name, block, indent + INDENT, out);
   }
 }
 
 void oar_print_graph(const oar_graph *graph, oar_text *out) {
   OAR_EACH (op, graph->ops) print_op(*op, 0, out);
-  print_results(graph->results.items, graph->results.count, 0, out);
+  print_return(graph->results.items, graph->results.count, 0, out);
 }

@@ -1,28 +1,39 @@
+// Prints a kernel as a title and a line for each instruction, whose value is called r0, r1 and so
+// on. An operand reads "NAME+OFFSET SHAPE by STRIDES", less the parts that say nothing.
 #include "passes/print/kernel_listing.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "passes/print/graph_listing.h"
 
-static const char *origin_name(const oar_op *op) {
-  return op && op->source_info && op->source_info->name ? op->source_info->name : NULL;
+// ---- Titles -------------------------------------------------------------------------------------
+
+// The name of the model's op that a primitive was derived from, or NULL.
+static const char *source_name(const oar_op *op) {
+  return op && op->source_info ? op->source_info->name : NULL;
 }
 
-static bool is_first_with_name(const oar_fused_body *body, size_t index, const char *name) {
+// Whether an instruction before `index` comes from the model's op of this name.
+static bool is_repeated(const oar_fused_body *body, size_t index, const char *name) {
   for (size_t i = 0; i < index; i++) {
-    const char *other = origin_name(body->code.items[i].op);
-    if (other && strcmp(other, name) == 0) return false;
+    const char *earlier = source_name(body->code.items[i].op);
+    if (earlier && strcmp(earlier, name) == 0) return true;
   }
-  return true;
+  return false;
 }
 
 const char *oar_next_kernel_op_name(const oar_kernel *kernel, size_t *cursor) {
   const oar_fused_body *body = oar_kernel_body(kernel);
-  if (!body) return (*cursor)++ == 0 ? origin_name(kernel->op) : NULL;
+  if (!body) {
+    bool is_first_call = *cursor == 0;
+    *cursor = 1;
+    return is_first_call ? source_name(kernel->op) : NULL;
+  }
   while (*cursor < body->code.count) {
     size_t index = (*cursor)++;
-    const char *name = origin_name(body->code.items[index].op);
-    if (name && is_first_with_name(body, index, name)) return name;
+    const char *name = source_name(body->code.items[index].op);
+    if (name && !is_repeated(body, index, name)) return name;
   }
   return NULL;
 }
@@ -30,14 +41,14 @@ const char *oar_next_kernel_op_name(const oar_kernel *kernel, size_t *cursor) {
 // What a kernel does and on what shape.
 static oar_phrase kernel_heading(const oar_kernel *kernel) {
   const oar_fused_body *body = oar_kernel_body(kernel);
-  if (!body)
-    return oar_phrasef("%s %s", kernel->op->def->type,
-                       oar_value_shape_phrase(kernel->op->outputs[0]).text);
+  if (!body) {
+    const oar_op *op = kernel->op;
+    return oar_phrasef("%s %s", op->def->type, oar_value_shape_phrase(op->outputs[0]).text);
+  }
   oar_phrase domain = oar_phrasef("[%" PRId64 ", %" PRId64 "]", body->rows, body->columns);
   if (kernel->kind == OAR_KERNEL_FUSED) return oar_phrasef("fused %s", domain.text);
-  bool only_stores = body->code.count == 2;
-  return oar_phrasef("matmul%s %s with K = %" PRId64, only_stores ? "" : "+fused", domain.text,
-                     oar_matmul_k(&kernel->matmul));
+  const char *label = oar_matmul_only_stores(&kernel->matmul) ? "matmul" : "matmul+fused";
+  return oar_phrasef("%s %s with K = %" PRId64, label, domain.text, oar_matmul_k(&kernel->matmul));
 }
 
 oar_phrase oar_kernel_title(const oar_kernel *kernel) {
@@ -48,50 +59,71 @@ oar_phrase oar_kernel_title(const oar_kernel *kernel) {
   }
   oar_phrase title = kernel_heading(kernel);
   const char *separator = ": ";
-  const char *name;
-  for (size_t cursor = 0; (name = oar_next_kernel_op_name(kernel, &cursor)); separator = ", ") {
+  size_t cursor = 0;
+  const char *name = oar_next_kernel_op_name(kernel, &cursor);
+  while (name) {
     title = oar_phrasef("%s%s%s", title.text, separator, name);
+    separator = ", ";
+    name = oar_next_kernel_op_name(kernel, &cursor);
   }
   return title;
 }
 
+// ---- Instructions -------------------------------------------------------------------------------
+
+static void print_element(const oar_value *constant, int64_t index, oar_text *out) {
+  oar_dtype dtype = constant->type.dtype;
+  const void *data = oar_known_data(constant);
+  if (oar_is_floating(dtype)) {
+    oar_text_printf(out, "%s", oar_number(oar_load_float(dtype, data, index)).text);
+  } else {
+    oar_text_printf(out, "%" PRId64, oar_load_int(dtype, data, index));
+  }
+}
+
+// Prints a space and then the operand. One that repeats a constant is shown as that number.
 static void print_operand(const oar_operand *operand, oar_text *out) {
-  const oar_value *value = operand->buffer->value;
+  const oar_buffer *buffer = operand->buffer;
   const oar_view *view = &operand->view;
-  if (operand->buffer->role == OAR_BUFFER_CONSTANT && oar_view_is_uniform(view)) {
-    oar_dtype dtype = value->type.dtype;
-    const void *data = oar_known_data(value);
-    if (oar_is_floating(dtype)) {
-      oar_text_printf(out, " %s", oar_number(oar_load_float(dtype, data, view->offset)).text);
-    } else {
-      oar_text_printf(out, " %" PRId64, oar_load_int(dtype, data, view->offset));
-    }
+  oar_text_printf(out, " ");
+  if (buffer->role == OAR_BUFFER_CONSTANT && oar_view_is_uniform(view)) {
+    print_element(buffer->value, view->offset, out);
     return;
   }
-  oar_text_printf(out, " ");
-  oar_print_value(value, out);
+  oar_print_value(buffer->value, out);
   if (view->offset) oar_text_printf(out, "+%" PRId64, view->offset);
   if (view->rank < 2) return;
   oar_text_printf(out, " %s by %s", oar_shape_phrase(view->shape, view->rank).text,
                   oar_shape_phrase(view->strides, view->rank).text);
 }
 
-static const char *instruction_name(const oar_instruction *instruction) {
-  if (instruction->opcode == OAR_DO_LOAD) return "load";
-  if (instruction->opcode == OAR_DO_STORE) return "store";
-  if (instruction->opcode == OAR_DO_BROADCAST_ROW) return "broadcast_row";
+// An instruction that computes goes by the type of its op, such as "add" or "sum".
+static const char *mnemonic(const oar_instruction *instruction) {
+  switch (instruction->opcode) {
+    case OAR_DO_LOAD: return "load";
+    case OAR_DO_STORE: return "store";
+    case OAR_DO_BROADCAST_ROW: return "broadcast_row";
+    case OAR_DO_MATMUL:
+    case OAR_DO_ARANGE:
+    case OAR_DO_RANDOM_BITS:
+    case OAR_DO_MAP:
+    case OAR_DO_CAST:
+    case OAR_DO_REDUCE_ROW:
+    case OAR_DO_CHECK:
+    case OAR_DO_REDUCE_COLUMN: break;
+  }
   return instruction->op->def->type;
 }
 
-static void print_instruction(const oar_kernel *kernel, const oar_instruction *instruction,
-                              oar_text *out) {
+static void print_instruction(const oar_kernel *kernel, size_t index, oar_text *out) {
+  const oar_instruction *instruction = &oar_kernel_body(kernel)->code.items[index];
   oar_opcode opcode = instruction->opcode;
   oar_text_printf(out, "    ");
   if (oar_opcode_has_value(opcode)) {
-    oar_text_printf(out, "r%td: %s%s = ", instruction - oar_kernel_body(kernel)->code.items,
-                    oar_dtype_name(instruction->dtype), instruction->per_row ? " per row" : "");
+    oar_text_printf(out, "r%zu: %s%s = ", index, oar_dtype_name(instruction->dtype),
+                    instruction->per_row ? " per row" : "");
   }
-  oar_text_printf(out, "%s", instruction_name(instruction));
+  oar_text_printf(out, "%s", mnemonic(instruction));
   for (int i = 0; i < instruction->argument_count; i++) {
     oar_text_printf(out, " r%d", instruction->arguments[i]);
   }
@@ -104,19 +136,31 @@ static void print_instruction(const oar_kernel *kernel, const oar_instruction *i
   oar_text_printf(out, "\n");
 }
 
-void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
-  oar_text_printf(out, "  %s\n", oar_kernel_title(kernel).text);
-  for (const oar_predicate *each = kernel->predicate; each; each = each->next) {
-    oar_text_printf(out, "    skipped %s", each->truth ? "unless" : "if");
-    print_operand(&(oar_operand){each->buffer, {0, each->offset}}, out);
+// ---- Kernels ------------------------------------------------------------------------------------
+
+static void print_predicate(const oar_predicate *predicate, oar_text *out) {
+  for (const oar_predicate *condition = predicate; condition; condition = condition->next) {
+    const oar_operand flag = {.buffer = condition->buffer, .view = {.offset = condition->offset}};
+    oar_text_printf(out, "    skipped %s", condition->truth ? "unless" : "if");
+    print_operand(&flag, out);
     oar_text_printf(out, "\n");
   }
-  for (size_t i = 0; kernel->kind == OAR_KERNEL_ALL_REDUCE && i < kernel->outputs.count; i++) {
-    oar_text_printf(out, "    from byte %zu: ", kernel->outputs.items[i]->offset_in_bucket);
-    oar_print_value(kernel->op->outputs[i], out);
-    oar_text_printf(out, " %s\n", oar_value_shape_phrase(kernel->op->outputs[i]).text);
+}
+
+static void print_bucket(const oar_kernel *all_reduce, oar_text *out) {
+  OAR_EACH (item, all_reduce->outputs) {
+    const oar_buffer *sum = *item;
+    oar_text_printf(out, "    from byte %zu: ", sum->offset_in_bucket);
+    oar_print_value(sum->value, out);
+    oar_text_printf(out, " %s\n", oar_value_shape_phrase(sum->value).text);
   }
+}
+
+void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
+  oar_text_printf(out, "  %s\n", oar_kernel_title(kernel).text);
+  print_predicate(kernel->predicate, out);
+  if (kernel->kind == OAR_KERNEL_ALL_REDUCE) print_bucket(kernel, out);
   const oar_fused_body *body = oar_kernel_body(kernel);
   if (!body) return;
-  OAR_EACH (instruction, body->code) print_instruction(kernel, instruction, out);
+  for (size_t i = 0; i < body->code.count; i++) print_instruction(kernel, i, out);
 }

@@ -36,9 +36,11 @@ static json_t *count_json(double count) {
 // The names of the model's ops that a kernel computes a part of.
 static json_t *op_names_json(const oar_kernel *kernel) {
   json_t *names = json_array();
-  const char *name;
-  for (size_t cursor = 0; (name = oar_next_kernel_op_name(kernel, &cursor));) {
+  size_t cursor = 0;
+  const char *name = oar_next_kernel_op_name(kernel, &cursor);
+  while (name) {
     oar_json_append(&names, json_string(name));
+    name = oar_next_kernel_op_name(kernel, &cursor);
   }
   return names;
 }
@@ -50,8 +52,9 @@ static json_t *predicate_json(const oar_predicate *predicate) {
     const oar_value *value = predicate->buffer->value;
     oar_text key = {0};
     oar_print_value(value, &key);
-    if (oar_element_count(&value->type) > 1)
+    if (oar_element_count(&value->type) > 1) {
       oar_text_printf(&key, "[%" PRId64 "]", predicate->offset);
+    }
     oar_json_put(&object, key.failed ? NULL : key.data, json_boolean(predicate->truth));
     oar_text_free(&key);
   }

@@ -11,7 +11,7 @@ typedef enum {
   OAR_BUFFER_TEMPORARY,  // Lies in the plan's arena. Exactly one kernel writes it.
   OAR_BUFFER_FEED,       // Holds what the caller feeds to an input.
   OAR_BUFFER_STATE,      // Lasts from step to step, and is updated in place.
-  OAR_BUFFER_CONSTANT,
+  OAR_BUFFER_CONSTANT,   // Holds the elements of a constant op.
 } oar_buffer_role;
 
 typedef struct oar_buffer {
@@ -23,9 +23,9 @@ typedef struct oar_buffer {
   // The live range, in waves. A result of the step stays live after the last wave.
   size_t first_wave, last_wave;
 
-  // The terms and sums of an all-reduce are slices of one larger temporary, its bucket.
+  // The inputs and outputs of an all-reduce are slices of one larger temporary, its bucket.
   struct oar_buffer *bucket;
-  size_t offset_in_bucket;  // In bytes.
+  size_t offset_in_bucket;  // The slice's start, in bytes.
 
   // Where the buffer lies, by its role. These are set after scheduling.
   size_t offset;  // A temporary's offset in the arena.
@@ -37,6 +37,11 @@ typedef OAR_LIST(oar_buffer *) oar_buffer_list;
 
 static inline oar_dtype oar_buffer_dtype(const oar_buffer *buffer) {
   return buffer->value->type.dtype;
+}
+
+// The room that a buffer takes in an arena or a bucket, with the padding that aligns the next one.
+static inline size_t oar_aligned_bytes(const oar_buffer *buffer) {
+  return (size_t)oar_round_up((int64_t)buffer->bytes, OAR_BUFFER_ALIGNMENT);
 }
 
 // A tensor within a buffer. Its element i, in row-major order, is at oar_view_locate(&view, i).

@@ -1,96 +1,133 @@
-// The scheduler's picture of a graph: nodes that read buffers through views, and the groups of
-// nodes that become kernels. dataflow.c makes it, fuse.c groups it, and schedule.c orders it.
+// The dataflow graph, which the stages of the scheduler share. It is discarded once the schedule is
+// made.
+//
+// A node is a piece of work that reads buffers through strided views. An edge says that one node
+// must run before another. Every node belongs to a fusion group, and each group becomes one kernel.
 #ifndef OARLOCK_PASSES_SCHEDULE_DATAFLOW_H_
 #define OARLOCK_PASSES_SCHEDULE_DATAFLOW_H_
 
-#include "passes/schedule/schedule.h"
+#include <string.h>
+
+#include "passes/schedule/kernel.h"
 
 typedef struct oar_node oar_node;
 typedef struct oar_group oar_group;
-typedef OAR_LIST(oar_node *) oar_nodes;
+typedef OAR_LIST(oar_node *) oar_node_list;
+typedef OAR_LIST(oar_group *) oar_group_list;
 
 typedef enum {
-  OAR_NODE_ELEMENTWISE,  // Also a copy, which has no op.
+  OAR_NODE_COPY,  // Writes the elements of a view to a dense temporary. It has no op.
+  OAR_NODE_ELEMENTWISE,
   OAR_NODE_ROW_REDUCTION,
   OAR_NODE_COLUMN_REDUCTION,
   OAR_NODE_MATMUL,
-  OAR_NODE_UPDATE,
-  OAR_NODE_ALONE,    // An op that is a kernel by itself.
-  OAR_NODE_BARRIER,  // Follows all that can fail, and precedes all updates.
+  OAR_NODE_UPDATE,      // Overwrites a state.
+  OAR_NODE_STANDALONE,  // An op that is a kernel by itself, and never fuses.
+  OAR_NODE_BARRIER,     // Runs nothing. It follows every node that can fail, and precedes updates.
 } oar_node_kind;
 
-// A buffer that the schedule may turn out not to need.
+// A buffer with the nodes that write and read it. If fusion puts all of them in one group, the
+// buffer's values are never stored, and the schedule does not list it.
 typedef struct {
-  oar_buffer buffer;  // First, so that a pointer to it leads here.
-  oar_node *writer;   // Of a temporary.
-  oar_nodes readers;
-  bool is_fenced;  // No reader may fuse with its writer.
-  bool is_result, is_listed;
-} oar_storage;
-
-static inline oar_storage *oar_storage_of(const oar_operand *operand) {
-  return (oar_storage *)operand->buffer;
-}
+  oar_buffer buffer;   // The first member, so that oar_dataflow_buffer_of() can be a cast.
+  oar_node *producer;  // The node that writes a temporary. NULL for any other buffer.
+  oar_node_list consumers;
+  bool is_fenced;  // No consumer may fuse with the producer.
+  bool is_result;  // The step returns the buffer, so it must be stored.
+  bool is_listed;  // The buffer is in the schedule's list.
+} oar_dataflow_buffer;
 
 struct oar_node {
   oar_node_kind kind;
-  const oar_op *op;
-  size_t index;     // Nodes only wait for earlier ones.
-  int64_t count;    // Of the elements that it visits.
-  int64_t columns;  // That a reduction or product needs its domain to have. Otherwise 0.
-  oar_operand *operands;
-  size_t operand_count;
-  oar_storage **outputs;  // An update's is its state.
-  size_t output_count;
-  oar_nodes predecessors, successors;
-  const oar_predicate *demand;  // When its outputs are needed. NULL for always.
+  const oar_op *op;  // NULL for a copy or the barrier.
+  size_t index;      // Position in the list of nodes. Every edge leads to a higher index.
 
+  // How many elements a fusible node computes, or for a reduction how many it reads.
+  int64_t elements;
+  int64_t columns;  // The row length that a reduction or a matmul requires. 0 for other nodes.
+
+  oar_operand *operands;  // An input that the op omits has a NULL buffer.
+  size_t operand_count;
+  oar_dataflow_buffer **outputs;  // An update's output is its state.
+  size_t output_count;
+  oar_node_list predecessors, successors;
+
+  const oar_predicate *predicate;  // When the outputs are needed. NULL means always.
   oar_group *group;
-  int instruction;  // That holds its value.
+  int instruction;  // Once the group's body is emitted, the instruction with the node's value.
 };
 
+// A summary of a group's nodes, from which its kernel's [rows, columns] domain follows.
 typedef struct {
-  int64_t count, columns;  // The latter is 0 while any would do.
-  const oar_node *product;
-  bool reduces_rows, reduces_columns, commits;
-} oar_domain;
+  int64_t elements;        // The size of the domain.
+  int64_t columns;         // The row length, or 0 while no node requires a particular one.
+  const oar_node *matmul;  // The group's one matmul, or NULL.
+  oar_reduced_axis reduces;
+  bool commits;  // The group has an update.
+} oar_group_traits;
 
 struct oar_group {
-  oar_nodes nodes;  // In order.
-  oar_domain domain;
-  size_t visit;    // Marks it in a search.
-  size_t waiting;  // Edges from groups that have not run.
-  size_t urgency;  // Lower ones run first.
+  oar_node_list nodes;  // In order of index.
+  oar_group_traits traits;
+
+  size_t search_mark;    // For the cycle check: the number of the last search to reach the group.
+  size_t pending_edges;  // For ordering: the edges from groups that are not yet in a wave.
+  size_t priority;       // For ordering: a lower number runs earlier.
 };
 
+// When memory runs out in either arena, the scheduler's functions set `scratch->failed` and return
+// NULL or do nothing. A stage can therefore check once, at its end.
 typedef struct {
-  oar_arena *arena;  // For what only scheduling needs.
-  oar_arena *kept;   // For buffers, conditions and kernels.
-  oar_nodes nodes;
-  OAR_LIST(oar_storage *) results;
-  oar_instruction_list draft;  // Where each kernel's body is written, until its length is known.
+  oar_arena *scratch;         // Holds nodes and groups, and is freed after scheduling.
+  oar_arena *schedule_arena;  // Holds buffers, predicates and kernels, which the schedule keeps.
+  oar_node_list nodes;
+  OAR_LIST(oar_dataflow_buffer *) results;  // One for each result of the graph.
+  oar_instruction_list scratch_code;        // Holds each body in turn, until its length is known.
 } oar_dataflow;
 
-// These leave `flow->arena` failed if memory ran out.
+// Every buffer that the scheduler sees was made by oar_add_buffer(). NULL gives NULL.
+static inline oar_dataflow_buffer *oar_dataflow_buffer_of(oar_buffer *buffer) {
+  return (oar_dataflow_buffer *)buffer;
+}
 
-// Copies items to `flow->kept`.
-void *oar_keep(const oar_dataflow *flow, const void *items, size_t count, size_t size);
+// The node that writes a temporary. NULL for any other buffer, or if `buffer` is NULL.
+static inline oar_node *oar_producer_of(oar_buffer *buffer) {
+  return buffer ? oar_dataflow_buffer_of(buffer)->producer : NULL;
+}
 
-// Each node is a group by itself.
-void oar_trace_dataflow(const oar_graph *graph, const oar_target *target, oar_dataflow *flow);
-// Sets the nodes' demands. Only products and lone kernels are worth skipping, and wait for theirs.
-void oar_find_predicates(oar_dataflow *flow);
-void oar_fuse(oar_dataflow *flow, const oar_target *target);
-// Writes the code of a fused group. Returns false if memory ran out.
-bool oar_emit_body(oar_dataflow *flow, const oar_group *group, oar_fused_body *body);
+// Whether the node has an op, and that op is of this kind.
+static inline bool oar_node_runs(const oar_node *node, oar_op_kind kind) {
+  return node->op && node->op->def->kind == kind;
+}
 
-oar_error *oar_make_kernel(oar_dataflow *flow, const oar_group *group, const oar_target *target,
-                           oar_kernel *kernel);
+// Whether two views have the same offset, shape and strides.
+static inline bool oar_same_view(const oar_view *a, const oar_view *b) {
+  if (a->rank != b->rank || a->offset != b->offset) return false;
+  size_t bytes = (size_t)a->rank * sizeof(int64_t);
+  return memcmp(a->shape, b->shape, bytes) == 0 && memcmp(a->strides, b->strides, bytes) == 0;
+}
 
-// Whether each of the `others` is in the list.
-bool oar_implies(const oar_predicate *list, const oar_predicate *others);
+// Copies an array into the schedule's arena.
+void *oar_copy_to_schedule(const oar_dataflow *flow, const void *items, size_t count, size_t size);
 
-// The domain of a group of one.
-oar_domain oar_node_domain(const oar_node *node);
+// Makes a buffer with room for `value`, and with no producer or consumers yet.
+oar_buffer *oar_add_buffer(const oar_dataflow *flow, oar_buffer_role role, const oar_value *value);
+
+// Appends a node, in a group of its own. The caller sets the kind, the op, the sizes and the counts
+// of operands and outputs in `node`, and afterwards connects those with the functions below.
+oar_node *oar_add_node(oar_dataflow *flow, oar_node node);
+
+// Makes `later` wait for `earlier`. Does nothing if either is NULL, or if they are the same node.
+void oar_add_edge(const oar_dataflow *flow, oar_node *earlier, oar_node *later);
+
+// Records that `node` reads `buffer`, and so waits for that buffer's producer.
+void oar_add_consumer(const oar_dataflow *flow, oar_buffer *buffer, oar_node *node);
+
+// Sets one of a node's operands, and makes the node a consumer of the operand's buffer.
+void oar_set_operand(const oar_dataflow *flow, oar_node *node, size_t index, oar_operand operand);
+
+// Gives one of a node's outputs a new temporary, with room for `value`, and returns that.
+oar_buffer *oar_add_output(const oar_dataflow *flow, oar_node *node, size_t index,
+                           const oar_value *value);
 
 #endif  // OARLOCK_PASSES_SCHEDULE_DATAFLOW_H_

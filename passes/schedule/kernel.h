@@ -43,6 +43,11 @@ static inline int64_t oar_matmul_k(const oar_matmul_kernel *matmul) {
   return matmul->left.view.shape[matmul->left.view.rank - 1];
 }
 
+// Whether the epilogue is just OAR_DO_MATMUL and a store of its value.
+static inline bool oar_matmul_only_stores(const oar_matmul_kernel *matmul) {
+  return matmul->epilogue.code.count == 2;
+}
+
 // The buffers of the kernels below are dense. One that a kernel does not have is NULL.
 
 // ops/primitive/window.h explains the geometry, and how a convolution takes in a max pooling.
@@ -129,7 +134,8 @@ static inline const oar_fused_body *oar_kernel_body(const oar_kernel *kernel) {
   return kernel->kind == OAR_KERNEL_MATMUL ? &kernel->matmul.epilogue : NULL;
 }
 
-// Whether the kernel writes state. Every kernel that can fail is in an earlier wave.
+// Whether the kernel writes state. Every kernel that can fail is in an earlier wave, except a
+// scatter whose indices a gather has checked already.
 static inline bool oar_kernel_commits(const oar_kernel *kernel) {
   const oar_fused_body *body = oar_kernel_body(kernel);
   return body && body->commits;

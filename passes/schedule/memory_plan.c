@@ -1,125 +1,171 @@
-// The largest buffers are placed first, each in the lowest gap that stays free for all its life.
-// That takes quadratic time, so past a few thousand the rest only reuse room of about their size.
+// Liveness-based memory planning, greedy by size.
+//
+// The buffers are taken from the largest to the smallest. Each goes at the lowest offset where it
+// overlaps no buffer that is live at the same time. This first-fit search takes quadratic time, so
+// only the largest few thousand buffers get it. The rest go above those, in classes of similar
+// size, and each class reuses equal slots as a linear-scan register allocator reuses registers.
 #include "passes/schedule/memory_plan.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-enum { MOST_FITTED = 2048 };
+enum {
+  MAX_FIRST_FIT_BUFFERS = 2048,
+  SLOT_WASTE_DIVISOR = 8,  // A buffer may leave an eighth of its slot unused.
+};
 
-// No machine has this much. It keeps offsets from overflowing.
-#define LARGEST_ARENA ((size_t)1 << 60)
+// No machine has this much memory. The limit keeps offsets from overflowing.
+#define MAX_ARENA_BYTES ((size_t)1 << 60)
 
-static size_t room_for(const oar_buffer *buffer) {
-  return (size_t)oar_round_up((int64_t)buffer->bytes, OAR_BUFFER_ALIGNMENT);
-}
+typedef struct {
+  oar_buffer **buffers;  // Those that need memory, at first from the largest to the smallest.
+  size_t count;
+  oar_buffer **scratch;  // Has room for `count` pointers.
+  bool reuses_memory;
+  size_t arena_bytes;  // The end of the highest buffer so far.
+} planner;
 
-static size_t end_of(const oar_buffer *buffer) { return buffer->offset + room_for(buffer); }
-
-static int larger_first(const void *left, const void *right) {
-  const oar_buffer *a = *(oar_buffer *const *)left, *b = *(oar_buffer *const *)right;
-  if (a->bytes != b->bytes) return a->bytes > b->bytes ? -1 : 1;
-  return a->id < b->id ? -1 : 1;
-}
-
-static int first_born(const void *left, const void *right) {
-  const oar_buffer *a = *(oar_buffer *const *)left, *b = *(oar_buffer *const *)right;
-  return a->id < b->id ? -1 : 1;
-}
-
-static int first_dead(const void *left, const void *right) {
-  const oar_buffer *a = *(oar_buffer *const *)left, *b = *(oar_buffer *const *)right;
-  if (a->last_wave != b->last_wave) return a->last_wave < b->last_wave ? -1 : 1;
-  return first_born(left, right);
-}
-
-static bool coexist(const oar_buffer *a, const oar_buffer *b) {
-  return a->first_wave <= b->last_wave && b->first_wave <= a->last_wave;
-}
-
-// The first `count` buffers have been placed, and are in order of offset. Places the next.
-static void place(oar_buffer **buffers, size_t count, bool share) {
-  oar_buffer *buffer = buffers[count];
-  buffer->offset = 0;
-  for (size_t i = 0; i < count && buffers[i]->offset < end_of(buffer); i++) {
-    if (share && !coexist(buffer, buffers[i])) continue;
-    if (end_of(buffers[i]) > buffer->offset) buffer->offset = end_of(buffers[i]);
-  }
-  for (; count && buffers[count - 1]->offset > buffer->offset; count--) {
-    buffers[count] = buffers[count - 1];
-  }
-  buffers[count] = buffer;
-}
-
-// Puts the first buffer, and those that are nearly as large, in equal slots from `*end` on.
-// `spare` has room for `count`. Returns how many it placed.
-static size_t place_in_slots(oar_buffer **buffers, size_t count, bool share, oar_buffer **spare,
-                             size_t *end) {
-  size_t slot = room_for(buffers[0]), alike = 0;
-  while (alike < count && room_for(buffers[alike]) >= slot - slot / 8) alike++;
-  memcpy(spare, buffers, alike * sizeof(oar_buffer *));
-  qsort(buffers, alike, sizeof(oar_buffer *), first_born);
-  qsort(spare, alike, sizeof(oar_buffer *), first_dead);
-  for (size_t i = 0; i < alike && *end <= LARGEST_ARENA; i++) {
-    bool is_vacant = share && (*spare)->last_wave < buffers[i]->first_wave;
-    buffers[i]->offset = is_vacant ? (*spare++)->offset : *end;
-    if (!is_vacant) *end += slot;
-  }
-  return alike;
-}
-
-static bool needs_room(const oar_buffer *buffer) {
+// A slice of a bucket needs no memory beyond the bucket's.
+static bool needs_memory(const oar_buffer *buffer) {
   return buffer->role == OAR_BUFFER_TEMPORARY && !buffer->bucket && buffer->bytes;
 }
 
-const oar_value *oar_largest_temporary(const oar_schedule *schedule) {
-  const oar_buffer *largest = NULL;
-  OAR_EACH (buffer, schedule->buffers) {
-    if (needs_room(*buffer) && (!largest || (*buffer)->bytes > largest->bytes)) largest = *buffer;
-  }
-  return largest ? largest->value : NULL;
+static size_t end_of(const oar_buffer *buffer) {
+  return buffer->offset + oar_aligned_bytes(buffer);
 }
 
-static size_t peak_live_bytes(const oar_schedule *schedule) {
-  size_t *ending = OAR_NEW(&schedule->graph->arena, size_t, schedule->waves.count + 1);
+// ---- Orders for qsort() -------------------------------------------------------------------------
+
+// Ids follow the order of first use. They also break the ties of the other two orders, so that the
+// plan does not depend on the C library's qsort().
+static int by_first_use(const void *left, const void *right) {
+  const oar_buffer *a = *(oar_buffer *const *)left, *b = *(oar_buffer *const *)right;
+  return a->id < b->id ? -1 : 1;
+}
+
+static int by_last_use(const void *left, const void *right) {
+  const oar_buffer *a = *(oar_buffer *const *)left, *b = *(oar_buffer *const *)right;
+  if (a->last_wave == b->last_wave) return by_first_use(left, right);
+  return a->last_wave < b->last_wave ? -1 : 1;
+}
+
+static int by_falling_size(const void *left, const void *right) {
+  const oar_buffer *a = *(oar_buffer *const *)left, *b = *(oar_buffer *const *)right;
+  if (a->bytes == b->bytes) return by_first_use(left, right);
+  return a->bytes > b->bytes ? -1 : 1;
+}
+
+// ---- Assigning offsets --------------------------------------------------------------------------
+
+static bool live_ranges_overlap(const oar_buffer *a, const oar_buffer *b) {
+  return a->first_wave <= b->last_wave && b->first_wave <= a->last_wave;
+}
+
+// Gives the buffer at `index` the lowest offset that is free for all of its live range. The buffers
+// before it have their offsets and are sorted by them, and this one is inserted among them.
+static void assign_first_fit(planner *p, size_t index) {
+  oar_buffer **sorted = p->buffers;
+  oar_buffer *buffer = sorted[index];
+  buffer->offset = 0;
+  for (size_t i = 0; i < index && sorted[i]->offset < end_of(buffer); i++) {
+    if (p->reuses_memory && !live_ranges_overlap(buffer, sorted[i])) continue;
+    if (end_of(sorted[i]) > buffer->offset) buffer->offset = end_of(sorted[i]);
+  }
+  if (end_of(buffer) > p->arena_bytes) p->arena_bytes = end_of(buffer);
+
+  for (; index > 0 && sorted[index - 1]->offset > buffer->offset; index--) {
+    sorted[index] = sorted[index - 1];
+  }
+  sorted[index] = buffer;
+}
+
+// Puts the buffer at `index`, and those after it that are nearly as large, in equal slots at the
+// end of the arena. Returns how many buffers that class has.
+static size_t assign_size_class(planner *p, size_t index) {
+  oar_buffer **members = &p->buffers[index];
+  size_t slot_bytes = oar_aligned_bytes(members[0]);
+  size_t min_bytes = slot_bytes - slot_bytes / SLOT_WASTE_DIVISOR;
+  size_t count = 0;
+  while (index + count < p->count && oar_aligned_bytes(members[count]) >= min_bytes) count++;
+
+  // Each member takes over the slot of the member that expires first, if that has expired by then.
+  oar_buffer **expiring = p->scratch;
+  memcpy(expiring, members, count * sizeof(oar_buffer *));
+  qsort(members, count, sizeof(oar_buffer *), by_first_use);
+  qsort(expiring, count, sizeof(oar_buffer *), by_last_use);
+  size_t expired = 0;
+  for (size_t i = 0; i < count && p->arena_bytes <= MAX_ARENA_BYTES; i++) {
+    if (p->reuses_memory && expiring[expired]->last_wave < members[i]->first_wave) {
+      members[i]->offset = expiring[expired]->offset;
+      expired++;
+    } else {
+      members[i]->offset = p->arena_bytes;
+      p->arena_bytes += slot_bytes;
+    }
+  }
+  return count;
+}
+
+static oar_error *assign_offsets(planner *p) {
+  qsort(p->buffers, p->count, sizeof(oar_buffer *), by_falling_size);
+  size_t assigned = 0;
+  while (assigned < p->count) {
+    if (assigned < MAX_FIRST_FIT_BUFFERS) {
+      assign_first_fit(p, assigned);
+      assigned++;
+    } else {
+      assigned += assign_size_class(p, assigned);
+    }
+    if (p->arena_bytes > MAX_ARENA_BYTES) {
+      return oar_errorf(OAR_ERROR_MEMORY, "a step needs over an exbibyte of memory");
+    }
+  }
+  return NULL;
+}
+
+// ---- Schedules ----------------------------------------------------------------------------------
+
+// The most bytes that are live in any one wave, which no layout can go below. `freed_after` is a
+// zeroed table with an entry for each wave, and one more for the results.
+static size_t peak_live_bytes(const oar_schedule *schedule, size_t *freed_after) {
   size_t live = 0, peak = 0, wave = 0;
-  OAR_EACH (buffer, schedule->buffers) {
-    if (!ending || !needs_room(*buffer)) continue;
-    while (wave < (*buffer)->first_wave) live -= ending[wave++];
-    live += room_for(*buffer);
-    ending[(*buffer)->last_wave] += room_for(*buffer);
+  OAR_EACH (item, schedule->buffers) {
+    const oar_buffer *buffer = *item;
+    if (!needs_memory(buffer)) continue;
+    for (; wave < buffer->first_wave; wave++) live -= freed_after[wave];
+    live += oar_aligned_bytes(buffer);
+    freed_after[buffer->last_wave] += oar_aligned_bytes(buffer);
     if (live > peak) peak = live;
   }
   return peak;
 }
 
 oar_error *oar_plan_memory(oar_schedule *schedule) {
-  bool share = schedule->target.optimize;
-  size_t *arena_bytes = &schedule->arena_bytes;
-  schedule->live_bytes = peak_live_bytes(schedule);
-  oar_buffer **buffers =
-      OAR_NEW(&schedule->graph->arena, oar_buffer *, 2 * schedule->buffers.count);
-  if (schedule->graph->arena.failed) return oar_out_of_memory();
-  size_t count = 0;
+  oar_arena *arena = &schedule->graph->arena;
+  planner p = {.buffers = OAR_NEW(arena, oar_buffer *, schedule->buffers.count),
+               .scratch = OAR_NEW(arena, oar_buffer *, schedule->buffers.count),
+               .reuses_memory = schedule->target.optimize};
+  size_t *freed_after = OAR_NEW(arena, size_t, schedule->waves.count + 1);
+  if (arena->failed) return oar_out_of_memory();
+
   OAR_EACH (buffer, schedule->buffers) {
-    if (needs_room(*buffer)) buffers[count++] = *buffer;
+    if (needs_memory(*buffer)) p.buffers[p.count++] = *buffer;
   }
-  qsort(buffers, count, sizeof(oar_buffer *), larger_first);
-  *arena_bytes = 0;
-  for (size_t i = 0; i < count;) {
-    const oar_buffer *buffer = buffers[i];
-    if (i < MOST_FITTED) {
-      place(buffers, i++, share);
-      if (end_of(buffer) > *arena_bytes) *arena_bytes = end_of(buffer);
-    } else {
-      i += place_in_slots(buffers + i, count - i, share, buffers + count, arena_bytes);
-    }
-    if (*arena_bytes > LARGEST_ARENA) {
-      return oar_errorf(OAR_ERROR_MEMORY, "a step needs over an exbibyte of memory");
-    }
-  }
+  OAR_TRY(assign_offsets(&p));
   OAR_EACH (item, schedule->buffers) {
     oar_buffer *buffer = *item;
     if (buffer->bucket) buffer->offset = buffer->bucket->offset + buffer->offset_in_bucket;
   }
+  schedule->arena_bytes = p.arena_bytes;
+  schedule->live_bytes = peak_live_bytes(schedule, freed_after);
   return NULL;
+}
+
+const oar_value *oar_largest_temporary(const oar_schedule *schedule) {
+  const oar_buffer *largest = NULL;
+  OAR_EACH (buffer, schedule->buffers) {
+    if (!needs_memory(*buffer)) continue;
+    if (!largest || (*buffer)->bytes > largest->bytes) largest = *buffer;
+  }
+  return largest ? largest->value : NULL;
 }

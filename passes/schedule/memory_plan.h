@@ -1,4 +1,5 @@
-// Lays a schedule's temporaries out in one arena.
+// Static memory planning: lays a schedule's temporaries out in one arena, so that a step allocates
+// nothing.
 #ifndef OARLOCK_PASSES_SCHEDULE_MEMORY_PLAN_H_
 #define OARLOCK_PASSES_SCHEDULE_MEMORY_PLAN_H_
 
@@ -8,7 +9,7 @@
 // optimizes, temporaries whose live ranges are disjoint may share memory.
 oar_error *oar_plan_memory(oar_schedule *schedule);
 
-// The value of the largest, or NULL if there is none.
+// Returns the value that the largest temporary holds, or NULL if the schedule has no temporary.
 const oar_value *oar_largest_temporary(const oar_schedule *schedule);
 
 #endif  // OARLOCK_PASSES_SCHEDULE_MEMORY_PLAN_H_

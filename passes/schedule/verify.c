@@ -111,8 +111,7 @@ static const char *check_matmul(const verifier *v, const oar_matmul_kernel *matm
                       matmul->epilogue.rows == oar_product(left->shape, left->rank - 1) &&
                       matmul->epilogue.columns == right->shape[right->rank - 1];
   if (!shapes_match) return "its operands and its epilogue differ in shape";
-  bool only_stores = matmul->epilogue.code.count == 2;
-  if (!only_stores && !v->schedule->target.fusion.matmul_epilogues) {
+  if (!oar_matmul_only_stores(matmul) && !v->schedule->target.fusion.matmul_epilogues) {
     return "it has an epilogue, which the target cannot run";
   }
   return NULL;

@@ -1,8 +1,10 @@
-// Turns a group of dataflow nodes into a kernel: picks its kind, and fills in that kind's fields.
-#include "passes/schedule/kernel.h"
+// Picks a kernel's kind, and fills in that kind's fields. A standalone node's kind follows from its
+// op. Any other group becomes a body, which is a matmul's epilogue if the group has a matmul.
+#include "passes/schedule/emit_kernel.h"
 
 #include "ops/primitive/cumulative.h"
-#include "passes/schedule/dataflow.h"
+#include "ops/primitive/schema.h"
+#include "passes/schedule/emit_body.h"
 
 // ---- Kernels that run one op --------------------------------------------------------------------
 
@@ -122,37 +124,37 @@ static bool describe_op(oar_kernel *kernel, const oar_target *target) {
   return false;
 }
 
-static oar_error *make_unfused_kernel(const oar_dataflow *flow, const oar_node *node,
-                                      const oar_target *target, oar_kernel *kernel) {
-  *kernel = (oar_kernel){.op = node->op, .predicate = node->demand};
+static oar_error *emit_standalone_kernel(const oar_dataflow *flow, const oar_node *node,
+                                         const oar_target *target, oar_kernel *kernel) {
+  *kernel = (oar_kernel){.op = node->op, .predicate = node->predicate};
   for (size_t i = 0; i < node->operand_count; i++) {
-    OAR_PUSH(flow->kept, kernel->inputs, node->operands[i].buffer);
+    OAR_PUSH(flow->schedule_arena, kernel->inputs, node->operands[i].buffer);
   }
   for (size_t i = 0; i < node->output_count; i++) {
-    OAR_PUSH(flow->kept, kernel->outputs, &node->outputs[i]->buffer);
+    OAR_PUSH(flow->schedule_arena, kernel->outputs, &node->outputs[i]->buffer);
   }
-  if (flow->kept->failed) return oar_out_of_memory();
+  if (flow->schedule_arena->failed) return oar_out_of_memory();
   if (describe_op(kernel, target)) return NULL;
   return oar_errorf(OAR_ERROR_PROGRAM, "a bug in Oarlock: %s has no kernel", node->op->def->type);
 }
 
 // ---- Kernels with a body ------------------------------------------------------------------------
 
-static oar_error *make_fused_kernel(oar_dataflow *flow, const oar_group *group,
-                                    oar_kernel *kernel) {
+static oar_error *emit_kernel_with_body(oar_dataflow *flow, const oar_group *group,
+                                        oar_kernel *kernel) {
   oar_fused_body body;
-  if (!oar_emit_body(flow, group, &body)) return oar_out_of_memory();
+  OAR_TRY(oar_emit_body(flow, group, &body));
 
-  const oar_node *matmul = group->domain.product;
+  const oar_node *matmul = group->traits.matmul;
   if (matmul) {
     *kernel = (oar_kernel){
         .kind = OAR_KERNEL_MATMUL,
         .op = matmul->op,
-        .predicate = matmul->demand,
+        .predicate = matmul->predicate,
         .matmul = {.left = matmul->operands[0], .right = matmul->operands[1], .epilogue = body},
     };
-    OAR_PUSH(flow->kept, kernel->inputs, kernel->matmul.left.buffer);
-    OAR_PUSH(flow->kept, kernel->inputs, kernel->matmul.right.buffer);
+    OAR_PUSH(flow->schedule_arena, kernel->inputs, kernel->matmul.left.buffer);
+    OAR_PUSH(flow->schedule_arena, kernel->inputs, kernel->matmul.right.buffer);
   } else {
     *kernel = (oar_kernel){.kind = OAR_KERNEL_FUSED, .fused = body};
   }
@@ -160,17 +162,18 @@ static oar_error *make_fused_kernel(oar_dataflow *flow, const oar_group *group,
   OAR_EACH (instruction, body.code) {
     oar_buffer *buffer = instruction->operand.buffer;
     if (instruction->opcode == OAR_DO_LOAD) {
-      OAR_PUSH(flow->kept, kernel->inputs, buffer);
+      OAR_PUSH(flow->schedule_arena, kernel->inputs, buffer);
     } else if (buffer) {
-      OAR_PUSH(flow->kept, kernel->outputs, buffer);
+      OAR_PUSH(flow->schedule_arena, kernel->outputs, buffer);
     }
   }
-  return flow->kept->failed ? oar_out_of_memory() : NULL;
+  return flow->schedule_arena->failed ? oar_out_of_memory() : NULL;
 }
 
-oar_error *oar_make_kernel(oar_dataflow *flow, const oar_group *group, const oar_target *target,
+oar_error *oar_emit_kernel(oar_dataflow *flow, const oar_group *group, const oar_target *target,
                            oar_kernel *kernel) {
   const oar_node *first = group->nodes.items[0];
-  if (first->kind == OAR_NODE_ALONE) return make_unfused_kernel(flow, first, target, kernel);
-  return make_fused_kernel(flow, group, kernel);
+  if (first->kind == OAR_NODE_STANDALONE)
+    return emit_standalone_kernel(flow, first, target, kernel);
+  return emit_kernel_with_body(flow, group, kernel);
 }

@@ -1,0 +1,53 @@
+// A bounded breadth-first search over groups, from either end.
+//
+// A search that runs to completion in one direction settles the question. Nearly always, either the
+// consumer has few ancestors or the producer has few descendants. So the two directions take turns,
+// with a budget that grows until one of them finishes.
+#include "passes/schedule/cycle_check.h"
+
+// A budget counts nodes and edges. The maximum keeps fusion linear in the size of the graph.
+enum { FIRST_BUDGET = 32, BUDGET_GROWTH = 8, MAX_BUDGET = 2048 };
+
+typedef enum { FORWARD, BACKWARD } search_direction;
+typedef enum { FOUND_PATH, NO_PATH, OVER_BUDGET } search_result;
+
+// Looks for a path from `start` to `goal` that passes through another group.
+static search_result find_indirect_path(oar_cycle_check *check, const oar_group *start,
+                                        const oar_group *goal, search_direction direction,
+                                        size_t budget) {
+  size_t mark = ++check->search_count;
+  size_t spent = 0;
+  check->queue.count = 0;
+  OAR_PUSH(check->arena, check->queue, start);
+  for (size_t i = 0; i < check->queue.count; i++) {
+    const oar_group *group = check->queue.items[i];
+    spent += group->nodes.count;
+    if (spent > budget) return OVER_BUDGET;
+    OAR_EACH (node, group->nodes) {
+      const oar_node_list *neighbours =
+          direction == FORWARD ? &(*node)->successors : &(*node)->predecessors;
+      OAR_EACH (neighbour, *neighbours) {
+        oar_group *next = (*neighbour)->group;
+        if (next == group || (*neighbour)->index > check->last_node) continue;
+        if (next == goal && group != start) return FOUND_PATH;
+        if (++spent > budget) return OVER_BUDGET;
+        if (next == goal || next->search_mark == mark) continue;
+        next->search_mark = mark;
+        OAR_PUSH(check->arena, check->queue, next);
+      }
+    }
+  }
+  return NO_PATH;
+}
+
+bool oar_may_form_cycle(oar_cycle_check *check, const oar_group *producer,
+                        const oar_group *consumer) {
+  for (size_t budget = FIRST_BUDGET; budget <= MAX_BUDGET; budget *= BUDGET_GROWTH) {
+    search_result result = find_indirect_path(check, consumer, producer, BACKWARD, budget);
+    if (result == OVER_BUDGET) {
+      result = find_indirect_path(check, producer, consumer, FORWARD, budget);
+    }
+    if (result != OVER_BUDGET) return result == FOUND_PATH;
+  }
+  return true;
+}
