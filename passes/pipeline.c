@@ -43,15 +43,13 @@ static const pipeline_entry pipeline[] = {
     // Replace composites by primitives.
     {"decompose", oar_decompose_pass, always},
     // Make `is_training` a constant, and turn random draws into Philox arithmetic. Most of those
-    // ops
-    // come from the decompositions of layers.
+    // ops come from the decompositions of layers.
     {"specialize_mode", oar_specialize_mode_pass, always},
     // Turn the updates that have a momentum into plain ones, once the mode has decided which
     // remain. The next pass handles only plain updates.
     {"moving_averages", oar_moving_averages_pass, if_moving_averages},
     // Round the operands of the matmuls, which decomposition has exposed, to a half type. Make
-    // every
-    // update so far conditional on finite gradients.
+    // every update so far conditional on finite gradients.
     {"mixed_precision", oar_mixed_precision_pass, if_mixed_precision},
     // Add the updates of the random generators. They come after mixed_precision so that a step that
     // skips its other updates still moves on to new random numbers.
@@ -68,8 +66,7 @@ static const pipeline_entry pipeline[] = {
     {"cse", oar_cse_pass, if_sharded},
     {"dce", oar_dce_pass, if_sharded},
     // Keep one replica's shard of the batch, in micro-batches, and add the all-reduces. This comes
-    // before the lowerings below, which fit kernels to the shard's shapes and have no sharding
-    // rules.
+    // before the lowerings below, which must fit their kernels to the shard's shapes.
     {"partition", oar_partition_pass, if_sharded},
 
     // ---- Lower convolutions and pooling ----

@@ -38,9 +38,9 @@ static bool is_old_state(const moving_average *average, const oar_value *value) 
 
 // Returns the average after one more update towards `target`.
 //
-// A target that is the state itself means "no update". So does the last input of
-// where(condition, x, state), which is how an update on a conditional path is written. In both
-// cases the average must stay exactly as it is, rather than be mixed with the old state.
+// A target that is the state itself means "no update". An update on a conditional path has the
+// target where(condition, x, state), whose last input means the same. In both cases the average
+// must stay exactly as it is, rather than be mixed with the old state.
 static oar_value *move_towards(oar_builder *b, const moving_average *average, oar_value *target,
                                double momentum) {
   if (is_old_state(average, target)) return average->current;

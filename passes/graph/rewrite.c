@@ -42,8 +42,8 @@ static oar_builder builder_for(oar_graph *graph, const oar_rewriter *rewriter) {
                        .intercepts_within = rewriter->enters_blocks};
 }
 
-// Returns the scope in which to rebuild `op`. Whatever replaces the op inherits its source info
-// and its random stream. A depth of 1 says that a rule is building, and not the user.
+// Returns the scope in which to rebuild `op`. Whatever replaces the op inherits its source info and
+// its random stream. A depth of 1 says that a rule is building, and not the user.
 static oar_scope scope_of(const oar_op *op) {
   return (oar_scope){
       .source_info = op->source_info, .depth = 1, .random_stream = op->random_stream};

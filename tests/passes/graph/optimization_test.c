@@ -16,7 +16,7 @@ static oar_phrase optimized_op_types(const char *text) {
   return types;
 }
 
-#define assert_ops(sketch_text, types) assert_string_equal(optimized_op_types(sketch_text).text, types)
+#define assert_ops(source, types) assert_string_equal(optimized_op_types(source).text, types)
 
 TEST(dead_code_is_eliminated) {
   assert_ops("x = <3>; dead = log(exp(x)); y = tanh(x); sin(y)", "tanh");
