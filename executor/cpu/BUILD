@@ -18,14 +18,20 @@ INSTRUCTION_SETS = {
     ],
 }
 
+# The interface of the microkernels, which is the same for every instruction set.
+MICROKERNEL_HEADERS = [
+    "microkernels/microkernels.h",
+    "microkernels/window.h",
+]
+
 [
     oar_library(
-        name = "loops_" + name,
-        srcs = glob(["loops/*"]),
-        hdrs = [
-            "loops.h",
-            "window_loops.h",
-        ],
+        name = "microkernels_" + name,
+        srcs = glob(
+            ["microkernels/*"],
+            exclude = MICROKERNEL_HEADERS,
+        ),
+        hdrs = MICROKERNEL_HEADERS,
         copts = flags + [
             "-DOAR_ISA=" + name,
             "-O3",
@@ -45,22 +51,23 @@ oar_library(
         [
             "*.c",
             "*.h",
+            "kernels/*",
         ],
         exclude = ["cpu.h"],
     ),
     hdrs = ["cpu.h"],
     linkopts = [
         "-l:libopenblas.a",
-        "-Wl,--wrap=openblas_num_threads_env",  # See blas.c.
+        "-Wl,--wrap=openblas_num_threads_env",  # See kernels/blas.c.
     ],
     visibility = layers("executor"),
     deps = [
-        ":loops_baseline",
+        ":microkernels_baseline",
         "//executor:device",
     ] + select({
         X86: [
-            ":loops_avx2",
-            ":loops_avx512",
+            ":microkernels_avx2",
+            ":microkernels_avx512",
         ],
         "//conditions:default": [],
     }),

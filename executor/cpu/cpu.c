@@ -6,9 +6,9 @@
 #include "base/clock.h"
 #include "base/cpu_count.h"
 #include "base/thread_pool.h"
-#include "executor/cpu/blas.h"
-#include "executor/cpu/job.h"
-#include "executor/cpu/machine.h"
+#include "executor/cpu/instruction_set.h"
+#include "executor/cpu/kernels/blas.h"
+#include "executor/cpu/kernels/job.h"
 #include "passes/print/kernel_listing.h"
 
 enum {
@@ -24,7 +24,7 @@ typedef struct {
 
 // The arena and the scratch memory serve all executables, and only grow.
 typedef struct {
-  const oar_loops *loops;
+  const oar_microkernels *loops;
   oar_thread_pool *pool;
   oar_communicator *communicator;
   oar_fault *faults;  // For each thread.
@@ -34,7 +34,7 @@ typedef struct {
 } cpu;
 
 typedef struct {
-  oar_job *jobs;
+  oar_cpu_job *jobs;
   int64_t *first_tasks;  // Of each job, among the wave's.
   size_t job_count;
   int64_t task_count;
@@ -52,7 +52,7 @@ typedef struct {
 } executable;
 
 static oar_target target(bool optimize) {
-  const oar_loops *loops = oar_best_loops();
+  const oar_microkernels *loops = oar_target_microkernels();
   return (oar_target){
       .architecture = loops->name,
       .simd_width = loops->simd_width,
@@ -110,7 +110,7 @@ static oar_error *open_cpu(const oar_device_options *options, oar_device **devic
   self->poison = options->poison;
   self->communicator = options->communicator;
   int threads = options->options->threads;
-  oar_error *error = oar_choose_loops(&self->loops);
+  oar_error *error = oar_choose_microkernels(&self->loops);
   if (!error)
     error = oar_thread_pool_create(threads ? threads : default_threads(self->communicator),
                                    &self->pool);
@@ -165,7 +165,7 @@ static oar_error *grow(block *memory, size_t bytes) {
   return NULL;
 }
 
-static oar_error *provide_for(cpu *self, const oar_job *job) {
+static oar_error *provide_for(cpu *self, const oar_cpu_job *job) {
   int threads = oar_thread_pool_size(self->pool);
   int callers =
       threads *
@@ -180,19 +180,19 @@ static oar_error *provide_for(cpu *self, const oar_job *job) {
 }
 
 static int longer_tasks_first(const void *left, const void *right) {
-  const oar_job *a = left, *b = right;
+  const oar_cpu_job *a = left, *b = right;
   double difference = b->cycles / (double)b->task_count - a->cycles / (double)a->task_count;
   if (difference != 0) return difference < 0 ? -1 : 1;
   return a->kernel < b->kernel ? -1 : 1;
 }
 
 static oar_error *prepare_wave(executable *r, const oar_wave *kernels, wave *w) {
-  *w = (wave){OAR_NEW(&r->arena, oar_job, kernels->count),
+  *w = (wave){OAR_NEW(&r->arena, oar_cpu_job, kernels->count),
               OAR_NEW(&r->arena, int64_t, kernels->count), kernels->count};
   if (!w->jobs || !w->first_tasks) return oar_out_of_memory();
   double cycles = 0;
   for (size_t i = 0; i < w->job_count; i++) {
-    OAR_TRY(oar_job_prepare(&r->arena, &kernels->kernels[i], r->device->loops, &w->jobs[i]));
+    OAR_TRY(oar_cpu_prepare_job(&r->arena, &kernels->kernels[i], r->device->loops, &w->jobs[i]));
     OAR_TRY(provide_for(r->device, &w->jobs[i]));
     cycles += w->jobs[i].cycles;
   }
@@ -256,12 +256,12 @@ static size_t job_of_task(const wave *w, int64_t task) {
 
 // The pool deals a wave's tasks out in turn. This gives each thread a run of a job's instead, so
 // that from kernel to kernel the same rows stay in the same core's cache.
-static int64_t spread(const oar_job *job, int64_t in_job, int64_t in_wave, int threads) {
+static int64_t spread(const oar_cpu_job *job, int64_t in_job, int64_t in_wave, int threads) {
   int64_t each = job->task_count / threads;
   return in_job < each * threads ? in_wave % threads * each + in_job / threads : in_job;
 }
 
-static bool is_needed(const executable *r, const oar_job *job) {
+static bool is_needed(const executable *r, const oar_cpu_job *job) {
   for (const oar_predicate *each = job->kernel->predicate; each; each = each->next) {
     if ((r->addresses[each->buffer->id][each->offset] != 0) != each->truth) return false;
   }
@@ -272,12 +272,12 @@ static void run_task(void *context, int64_t index, int thread) {
   const executable *r = context;
   const cpu *self = r->device;
   size_t place = job_of_task(r->current, index);
-  const oar_job *job = &r->current->jobs[place];
+  const oar_cpu_job *job = &r->current->jobs[place];
   if (!is_needed(r, job)) return;
   index =
       spread(job, index - r->current->first_tasks[place], index, oar_thread_pool_size(self->pool));
   char *scratch = self->scratch.data + (size_t)thread * self->scratch_per_thread;
-  if (thread) oar_enter_step_mode();
+  if (thread) oar_enter_step_fp_environment();
   if (self->poison) memset(scratch, 0xff, job->scratch_bytes);
   job->run(job, index, &(oar_task_memory){r->addresses, scratch, &self->faults[thread]});
 }
@@ -286,16 +286,16 @@ static void run_wave(executable *r, const wave *w, uint64_t host_mode, oar_fault
   cpu *self = r->device;
   r->current = w;
   bool calls_host = w->jobs[0].kernel->kind == OAR_KERNEL_HOST_CALL;
-  if (calls_host) oar_restore_mode(host_mode);
+  if (calls_host) oar_restore_fp_environment(host_mode);
   if (w->is_shared && is_needed(r, w->jobs)) {
     oar_thread_pool_run(self->pool, run_task, r, w->task_count);
   } else {
     for (int64_t task = 0; task < w->task_count; task++) run_task(r, task, 0);
   }
-  if (calls_host) oar_enter_step_mode();
+  if (calls_host) oar_enter_step_fp_environment();
   for (int thread = w->is_shared ? oar_thread_pool_size(self->pool) : 1; thread-- > 0;) {
     if (!self->faults[thread].op) continue;
-    oar_note_fault(fault, &self->faults[thread]);
+    oar_keep_earliest_fault(fault, &self->faults[thread]);
     self->faults[thread] = (oar_fault){0};
   }
 }
@@ -343,9 +343,9 @@ static oar_error *run(oar_device *device, oar_executable *handle, oar_execution 
   }
   if (self->poison) memset(self->arena.data, 0xff, r->plan->schedule.arena_bytes);
 
-  uint64_t host_mode = oar_enter_step_mode();
+  uint64_t host_mode = oar_enter_step_fp_environment();
   oar_error *error = run_waves(r, step, host_mode);
-  oar_restore_mode(host_mode);
+  oar_restore_fp_environment(host_mode);
   for (size_t i = 0; i < schedule->results.count; i++) {
     step->results[i] = r->addresses[schedule->results.items[i]->id];
   }

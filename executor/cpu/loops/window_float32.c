@@ -1,5 +1,0 @@
-#define TYPE float
-#define LANE_INTEGER int32_t
-#define FUSED_MULTIPLY_ADD fmadd_ps
-#define TABLE oar_float32_window_loops
-#include "executor/cpu/loops/window.h"

@@ -1,5 +1,0 @@
-#define TYPE double
-#define LANE_INTEGER int64_t
-#define FUSED_MULTIPLY_ADD fmadd_pd
-#define TABLE oar_float64_window_loops
-#include "executor/cpu/loops/window.h"

@@ -1,0 +1,54 @@
+// What differs between instruction sets, and the names that keep their copies apart.
+#ifndef OARLOCK_EXECUTOR_CPU_MICROKERNELS_ISA_H_
+#define OARLOCK_EXECUTOR_CPU_MICROKERNELS_ISA_H_
+
+#include "executor/cpu/microkernels/window.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#define INTRINSIC(name) _mm512_##name
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#define INTRINSIC(name) _mm256_##name
+#elif defined(__SSE2__)
+#define VECTOR_BYTES 16
+#define INTRINSIC(name) _mm_##name
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#define JOIN(name, isa) name##_##isa
+#define EXPAND_AND_JOIN(name, isa) JOIN(name, isa)
+#define FOR_ISA(name) EXPAND_AND_JOIN(name, OAR_ISA)
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+// Before a loop whose iterations are independent, although its pointers may be equal.
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+extern const oar_typed_microkernels FOR_ISA(oar_typed_microkernels);
+extern const oar_cumulative_microkernels FOR_ISA(oar_cumulative_microkernels);
+extern const oar_window_microkernels FOR_ISA(oar_float32_window_microkernels),
+    FOR_ISA(oar_float64_window_microkernels);
+
+void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first,
+                              int64_t count);
+
+void FOR_ISA(oar_streaming_copy)(void *out, const void *in, size_t bytes);
+
+void FOR_ISA(oar_attention_softmax)(const oar_score_block *block);
+
+#if defined(__FMA__) && VECTOR_BYTES > 16
+#define HAS_WIDE_FMA
+void FOR_ISA(oar_gemm)(const oar_gemm *product, oar_prefetch_stack *ahead, void *workspace);
+#endif
+
+#endif  // OARLOCK_EXECUTOR_CPU_MICROKERNELS_ISA_H_

@@ -1,0 +1,19 @@
+#include "executor/cpu/microkernels/isa.h"
+
+#define QUOTE(name) #name
+#define EXPAND_AND_QUOTE(name) QUOTE(name)
+
+const oar_microkernels FOR_ISA(oar_microkernels) = {
+    .name = EXPAND_AND_QUOTE(OAR_ISA),
+    .simd_width = VECTOR_BYTES / sizeof(float),
+    .typed = &FOR_ISA(oar_typed_microkernels),
+    .cumulative = &FOR_ISA(oar_cumulative_microkernels),
+    .random_bits = FOR_ISA(oar_random_bits),
+    .stream = FOR_ISA(oar_streaming_copy),
+    .attention_softmax = FOR_ISA(oar_attention_softmax),
+    .windows = {&FOR_ISA(oar_float32_window_microkernels),
+                &FOR_ISA(oar_float64_window_microkernels)},
+#ifdef HAS_WIDE_FMA
+    .multiply = FOR_ISA(oar_gemm),
+#endif
+};
