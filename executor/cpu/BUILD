@@ -21,6 +21,7 @@ INSTRUCTION_SETS = {
 # The interface of the microkernels, which is the same for every instruction set.
 MICROKERNEL_HEADERS = [
     "microkernels/microkernels.h",
+    "microkernels/prefetch.h",
     "microkernels/window.h",
 ]
 

@@ -1,18 +1,15 @@
-// The processor: its instruction sets and its floating-point mode.
+// Chooses at run time which instruction set's microkernels to use.
 #ifndef OARLOCK_EXECUTOR_CPU_INSTRUCTION_SET_H_
 #define OARLOCK_EXECUTOR_CPU_INSTRUCTION_SET_H_
 
+#include "base/error.h"
 #include "executor/cpu/microkernels/microkernels.h"
 
-// The widest that it runs, or those that the environment variable OARLOCK_ISA limits it to.
-oar_error *oar_choose_microkernels(const oar_microkernels **loops);
+// Gives the microkernels of the widest instruction set that this processor has, and that the
+// environment variable OARLOCK_ISA allows. Fails if that variable names no instruction set.
+oar_error *oar_choose_microkernels(const oar_microkernels **microkernels);
 
-// Has this thread round to nearest, flush subnormals and trap nothing. Returns its mode before.
-uint64_t oar_enter_step_fp_environment(void);
-void oar_restore_fp_environment(uint64_t mode);
-
-// The loops that oar_choose_microkernels() gives, or the widest if OARLOCK_ISA names no instruction
-// set.
+// Makes the same choice for planning, which cannot fail: an invalid OARLOCK_ISA sets no limit.
 const oar_microkernels *oar_target_microkernels(void);
 
 #endif  // OARLOCK_EXECUTOR_CPU_INSTRUCTION_SET_H_

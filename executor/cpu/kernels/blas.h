@@ -1,13 +1,16 @@
-// Matrix products by OpenBLAS, which only ever runs on the thread that calls it.
+// GEMMs by OpenBLAS, for float64 and for processors that have no GEMM microkernel. OpenBLAS starts
+// no threads of its own here: each GEMM runs on the thread that asks for it.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_BLAS_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_BLAS_H_
 
+#include "base/error.h"
 #include "executor/cpu/microkernels/microkernels.h"
 
-// Has OpenBLAS map its buffers for this many callers now, while a refusal can still be an error.
+// Makes OpenBLAS map its buffers for this many concurrent callers. Doing so in advance lets a lack
+// of address space be an error, where during a step OpenBLAS would hang.
 oar_error *oar_blas_reserve(int threads);
 
-// float32 or float64. Every size and stride must fit an int.
-void oar_blas_gemm(oar_dtype dtype, const oar_gemm *product);
+// Runs a GEMM in float32 or float64. Every size and stride must fit an int. Any thread may call it.
+void oar_blas_gemm(oar_dtype dtype, const oar_gemm *gemm);
 
 #endif  // OARLOCK_EXECUTOR_CPU_KERNELS_BLAS_H_

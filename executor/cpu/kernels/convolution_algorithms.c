@@ -1,215 +1,275 @@
-// The three ways to multiply a band: directly, a tap at a time, and by Winograd's F(2x2, 3x3).
-#include "executor/cpu/kernels/convolution_task.h"
+// Expresses the direct, tap-by-tap and Winograd algorithms as calls of the indirect GEMM.
+#include "executor/cpu/kernels/convolution_algorithms.h"
 
-static int64_t places_in_band(const task *t) {
-  return t->images * t->rows * t->c->axes[1].band_places;
+#include "executor/cpu/kernels/long_sums.h"
+
+// The windows in one phase of the current block, which may not be a full one.
+static int64_t windows_in_block(const oar_convolution_task *t) {
+  return t->images * t->rows * t->config->axes[1].block_windows;
 }
 
-// ---- Products -----------------------------------------------------------------------------------
+static const void *bias_of(const oar_convolution_task *t) {
+  return t->bias ? slot_at(t, t->config->slots.bias, 0) : NULL;
+}
 
-static void multiply(const task *t, oar_indirect_gemm p) {
-  p.step = t->c->width;
-  p.columns = t->outputs;
-  p.diagonal = t->c->diagonal;
-  p.ahead = t->ahead;
-  oar_long_sums sums = long_sums(t, p.out, p.row_count * p.step, t->c->homes.product_totals);
-  int64_t rest = p.depth;
-  for (; rest > OAR_K_BETWEEN_CARRIES; rest -= p.depth) {
-    p.depth = OAR_K_BETWEEN_CARRIES;
-    t->c->loops->multiply(&p);
+// Runs a GEMM whose columns are the task's panel, with compensated summation if K is long.
+static void multiply(const oar_convolution_task *t, oar_indirect_gemm gemm) {
+  const oar_convolution_config *config = t->config;
+  gemm.stride = config->panel_width;
+  gemm.columns = t->outputs;
+  gemm.depthwise = config->is_depthwise;
+  gemm.prefetches = t->prefetches;
+  oar_long_sums sums =
+      start_long_sums(t, gemm.out, gemm.rows * gemm.stride, config->slots.gemm_totals);
+  int64_t remaining = gemm.k;
+  for (; remaining > OAR_K_BETWEEN_CARRIES; remaining -= OAR_K_BETWEEN_CARRIES) {
+    gemm.k = OAR_K_BETWEEN_CARRIES;
+    config->microkernels->indirect_gemm(&gemm);
     oar_carry_sums(&sums);
-    p.bias = NULL;
-    p.accumulates = true;
-    p.depths += p.depth;
-    p.right = element(t, p.right, p.depth * p.step);
+    gemm.bias = NULL;
+    gemm.accumulates = true;
+    gemm.k_offsets += gemm.k;
+    gemm.right = element_at(t, gemm.right, gemm.k * gemm.stride);
   }
-  p.depth = rest;
-  t->c->loops->multiply(&p);
+  gemm.k = remaining;
+  config->microkernels->indirect_gemm(&gemm);
   oar_finish_sums(&sums);
 }
 
-static const void *bias_of(const task *t) { return t->bias ? home(t, t->c->homes.bias, 0) : NULL; }
+// ---- Direct -------------------------------------------------------------------------------------
+//
+// Ranges of windows count within the block, and ranges of taps are in the order of the config's
+// `taps`.
 
-// ---- Directly -----------------------------------------------------------------------------------
-
-static range taps_of_phase(const oar_convolution_config *c, int64_t phase) {
-  return (range){c->phase_starts[phase], c->phase_starts[phase + 1]};
+static index_range all_windows(const oar_convolution_task *t) {
+  return (index_range){.first = 0, .end = windows_in_block(t)};
 }
 
-// For each place, a sum over the taps and their channels. It starts from the bias, or else is added
-// to the tile.
-static void dot(const task *t, int64_t phase, range places, range taps, bool starts) {
-  const oar_convolution_config *c = t->c;
-  int64_t first = taps.first * c->window.group_inputs;
-  multiply(t,
-           (oar_indirect_gemm){.out = element(t, tile_row(t, phase, 0, 0), places.first * c->width),
-                               .bias = starts ? bias_of(t) : NULL,
-                               .left = home(t, c->homes.copy, 0),
-                               .right = home(t, c->homes.weights, first * c->width),
-                               .rows = c->place_offsets + places.first,
-                               .row_count = places.end - places.first,
-                               .depths = c->tap_offsets + first,
-                               .depth = (taps.end - taps.first) * c->window.group_inputs,
-                               .accumulates = !starts});
+static index_range taps_of_phase(const oar_convolution_config *config, int64_t phase) {
+  return (index_range){.first = config->phase_starts[phase],
+                       .end = config->phase_starts[phase + 1]};
 }
 
-// Adds a sum over the places to each of the taps' channels.
-static void outer(const task *t, range places, range taps) {
-  const oar_convolution_config *c = t->c;
-  int64_t first = taps.first * c->window.group_inputs;
-  multiply(t, (oar_indirect_gemm){.out = home(t, c->homes.weights, first * c->width),
-                                  .left = home(t, c->homes.copy, 0),
-                                  .right = home(t, c->homes.tile, places.first * c->width),
-                                  .rows = c->tap_offsets + first,
-                                  .row_count = (taps.end - taps.first) * c->window.group_inputs,
-                                  .depths = c->place_offsets + places.first,
-                                  .depth = places.end - places.first,
-                                  .accumulates = true});
+// For each of the windows, sums over the taps and their input channels. If `accumulates`, the sum
+// is added to the output block. Otherwise the output becomes the sum plus the bias.
+static void sum_over_taps(const oar_convolution_task *t, int64_t phase, index_range windows,
+                          index_range taps, bool accumulates) {
+  const oar_convolution_config *config = t->config;
+  int64_t first_k = taps.first * config->window.group_inputs;
+  const oar_indirect_gemm gemm = {
+      .out = element_at(t, output_row(t, phase, 0, 0), windows.first * config->panel_width),
+      .bias = accumulates ? NULL : bias_of(t),
+      .left = slot_at(t, config->slots.input, 0),
+      .right = slot_at(t, config->slots.weights, first_k * config->panel_width),
+      .row_offsets = config->window_offsets + windows.first,
+      .rows = windows.end - windows.first,
+      .k_offsets = config->tap_offsets + first_k,
+      .k = (taps.end - taps.first) * config->window.group_inputs,
+      .accumulates = accumulates};
+  multiply(t, gemm);
 }
 
-void oar_convolve_direct(const task *t) {
-  for (int64_t phase = 0; phase < phase_count(t->c); phase++) {
-    dot(t, phase, (range){0, places_in_band(t)}, taps_of_phase(t->c, phase), true);
+// For each input channel of each of the taps, adds a sum over the windows to the weights' gradient.
+static void sum_over_windows(const oar_convolution_task *t, index_range windows, index_range taps) {
+  const oar_convolution_config *config = t->config;
+  int64_t first_row = taps.first * config->window.group_inputs;
+  const oar_indirect_gemm gemm = {
+      .out = slot_at(t, config->slots.weights, first_row * config->panel_width),
+      .left = slot_at(t, config->slots.input, 0),
+      .right = slot_at(t, config->slots.output, windows.first * config->panel_width),
+      .row_offsets = config->tap_offsets + first_row,
+      .rows = (taps.end - taps.first) * config->window.group_inputs,
+      .k_offsets = config->window_offsets + windows.first,
+      .k = windows.end - windows.first,
+      .accumulates = true};
+  multiply(t, gemm);
+}
+
+void oar_convolve_direct(const oar_convolution_task *t) {
+  for (int64_t phase = 0; phase < oar_convolution_phases(t->config); phase++) {
+    sum_over_taps(t, phase, all_windows(t), taps_of_phase(t->config, phase), false);
   }
 }
 
-void oar_add_weight_gradient_direct(const task *t) {
-  outer(t, (range){0, places_in_band(t)}, taps_of_phase(t->c, 0));
+// A weight gradient has a single phase.
+void oar_add_weight_gradient_direct(const oar_convolution_task *t) {
+  sum_over_windows(t, all_windows(t), taps_of_phase(t->config, 0));
 }
 
-// ---- A tap at a time ----------------------------------------------------------------------------
+// ---- Tap by tap ---------------------------------------------------------------------------------
 
-// The places on an axis that are pixels of the other image, and whose tap lies within x.
-static range places_with_tap(const oar_convolution_config *c, int axis, int64_t tap) {
-  const oar_convolution_axis *band = &c->axes[axis];
-  const oar_window_axis *window = &c->window.axes[axis];
-  const oar_tap_location site = oar_locate_tap(&c->window, axis, tap);
-  int64_t end = oar_ceil_div(oar_max(window->in_size - site.offset, 0), band->down);
-  return (range){oar_ceil_div(oar_max(-site.offset, 0), band->down),
-                 oar_min(end, oar_ceil_div(window->out_size - site.phase, band->up))};
+// The windows on one axis of an image whose tap lies inside x, and whose pixel is in the output.
+static index_range windows_with_tap(const oar_convolution_config *config, int index, int64_t tap) {
+  const oar_convolution_axis *axis = &config->axes[index];
+  const oar_window_axis *w = &config->window.axes[index];
+  const oar_tap_location location = oar_locate_tap(&config->window, index, tap);
+  int64_t end_in_x = oar_ceil_div(oar_max(w->in_size - location.offset, 0), axis->in_stride);
+  int64_t end_in_output = oar_ceil_div(w->out_size - location.phase, axis->out_stride);
+  return (index_range){.first = oar_ceil_div(oar_max(-location.offset, 0), axis->in_stride),
+                       .end = oar_min(end_in_x, end_in_output)};
 }
 
-// Adds the terms of one tap, row by row of the band.
-static void add_tap(const task *t, int64_t phase, int64_t index) {
-  const oar_convolution_config *c = t->c;
-  const range tap = {index, index + 1};
-  const range rows = places_with_tap(c, 0, c->taps[index] / c->window.axes[1].kernel_size);
-  const range columns = places_with_tap(c, 1, c->taps[index] % c->window.axes[1].kernel_size);
-  for (int64_t line = 0; line < t->images * t->rows && columns.first < columns.end; line++) {
-    int64_t row = t->row + line % t->rows, start = line * c->axes[1].band_places;
+// Adds the terms of the config's taps[index], with one GEMM for each row of the block.
+static void add_tap(const oar_convolution_task *t, int64_t phase, int64_t index) {
+  const oar_convolution_config *config = t->config;
+  const index_range tap = {.first = index, .end = index + 1};
+  int64_t window_width = config->window.axes[1].kernel_size;
+  const index_range rows = windows_with_tap(config, 0, config->taps[index] / window_width);
+  const index_range columns = windows_with_tap(config, 1, config->taps[index] % window_width);
+  if (columns.first >= columns.end) return;
+  for (int64_t block_row = 0; block_row < t->images * t->rows; block_row++) {
+    int64_t row = t->first_row + block_row % t->rows;
     if (row < rows.first || row >= rows.end) continue;
-    const range places = {start + columns.first, start + columns.end};
-    if (c->window.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
-      outer(t, places, tap);
+    int64_t start = block_row * config->axes[1].block_windows;
+    const index_range windows = {.first = start + columns.first, .end = start + columns.end};
+    if (config->window.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
+      sum_over_windows(t, windows, tap);
     } else {
-      dot(t, phase, places, tap, false);
+      sum_over_taps(t, phase, windows, tap, true);
     }
   }
 }
 
-static void add_taps(const task *t, int64_t phase) {
-  const range taps = taps_of_phase(t->c, phase);
+static void add_taps(const oar_convolution_task *t, int64_t phase) {
+  const index_range taps = taps_of_phase(t->config, phase);
   for (int64_t index = taps.first; index < taps.end; index++) add_tap(t, phase, index);
 }
 
-void oar_convolve_tap_by_tap(const task *t) {
-  for (int64_t phase = 0; phase < phase_count(t->c); phase++) {
-    dot(t, phase, (range){0, places_in_band(t)}, (range){0}, true);
+void oar_convolve_tap_by_tap(const oar_convolution_task *t) {
+  const index_range no_taps = {0};
+  for (int64_t phase = 0; phase < oar_convolution_phases(t->config); phase++) {
+    sum_over_taps(t, phase, all_windows(t), no_taps, false);  // Writes just the bias.
     add_taps(t, phase);
   }
 }
 
-void oar_add_weight_gradient_tap_by_tap(const task *t) { add_taps(t, 0); }
+void oar_add_weight_gradient_tap_by_tap(const oar_convolution_task *t) { add_taps(t, 0); }
 
-// ---- By Winograd's method -----------------------------------------------------------------------
+// ---- Winograd's F(2x2, 3x3) ---------------------------------------------------------------------
 
-static oar_winograd_tiles planes_at(const task *t, size_t offset, int64_t plane, int64_t step,
-                                    int64_t first) {
-  return (oar_winograd_tiles){home(t, offset, first * step), 4 * plane, plane, step};
+// Transformed tiles, from number `first` on. Each of a tile's 4x4 elements lies in a plane of its
+// own, as one row of `channels` elements.
+static oar_winograd_tiles tiles_in_planes(const oar_convolution_task *t, size_t slot,
+                                          int64_t plane_stride, int64_t channels, int64_t first) {
+  return (oar_winograd_tiles){.data = slot_at(t, slot, first * channels),
+                              .row_stride = 4 * plane_stride,
+                              .column_stride = plane_stride,
+                              .tile_stride = channels};
 }
 
-// A transposed dot is a plain one with the taps in reverse.
-void oar_transform_weights(const task *t, oar_winograd_transform kind) {
-  const oar_convolution_config *c = t->c;
-  int64_t tap = c->window.group_inputs * c->width, step = c->window.transposed ? -tap : tap;
-  const oar_winograd_tiles taps = {home(t, c->homes.weights, step < 0 ? 8 * tap : 0), 3 * step,
-                                   step, c->width};
-  const oar_winograd_tiles planes =
-      planes_at(t, c->homes.weight_planes, c->weight_plane, c->width, 0);
-  bool forward = kind == OAR_WINOGRAD_FROM_WEIGHTS;
-  c->loops->transform(kind, forward ? &planes : &taps, forward ? &taps : &planes,
-                      c->window.group_inputs, t->outputs);
-}
-
-static void transform_x(const task *t) {
-  const oar_convolution_config *c = t->c;
-  const oar_convolution_axis *y = &c->axes[0], *x = &c->axes[1];
-  const oar_window_axis *across = &c->window.axes[1];
-  int64_t left = (c->window.transposed ? across->padding - 2 : -across->padding) - x->origin;
-  int64_t down = x->span * c->copied, count = x->band_places / 2;
-  for (int64_t line = 0; line < t->images * t->rows / 2; line++) {
-    int64_t row = 2 * line / t->rows * y->span + 2 * line % t->rows;
-    const oar_winograd_tiles pixels = {home(t, c->homes.copy, row * down + left * c->copied), down,
-                                       c->copied, 2 * c->copied};
-    const oar_winograd_tiles planes =
-        planes_at(t, c->homes.input_planes, c->input_plane, c->copied, line * count);
-    c->loops->transform(OAR_WINOGRAD_FROM_INPUT, &planes, &pixels, count, t->inputs);
+// The weights have a 3x3 tile for each input channel.
+void oar_transform_weights(const oar_convolution_task *t, oar_winograd_transform transform) {
+  enum { LAST_TAP = 3 * 3 - 1 };
+  const oar_convolution_config *config = t->config;
+  int64_t inputs = config->window.group_inputs;
+  int64_t tap_size = inputs * config->panel_width;
+  // A transposed convolution of stride 1 is a plain one with its taps in reverse order.
+  bool reverses = config->window.transposed;
+  int64_t tap_stride = reverses ? -tap_size : tap_size;
+  const oar_winograd_tiles weights = {
+      .data = slot_at(t, config->slots.weights, reverses ? LAST_TAP * tap_size : 0),
+      .row_stride = 3 * tap_stride,
+      .column_stride = tap_stride,
+      .tile_stride = config->panel_width};
+  const oar_winograd_tiles planes = tiles_in_planes(
+      t, config->slots.weight_planes, config->weight_plane_stride, config->panel_width, 0);
+  if (transform == OAR_WINOGRAD_FROM_WEIGHTS) {
+    config->microkernels->winograd(transform, &planes, &weights, inputs, t->outputs);
+  } else {
+    config->microkernels->winograd(transform, &weights, &planes, inputs, t->outputs);
   }
 }
 
-static void transform_tile(const task *t, oar_winograd_transform kind) {
-  const oar_convolution_config *c = t->c;
-  int64_t count = c->axes[1].band_places / 2;
-  bool forward = kind == OAR_WINOGRAD_FROM_OUTPUT_GRADIENT;
-  for (int64_t line = 0; line < t->images * t->rows / 2; line++) {
-    const oar_winograd_tiles pixels = {tile_row(t, 0, 0, 2 * line), 2 * count * c->width, c->width,
-                                       2 * c->width};
+// Transforms the packed input to the input planes. Its 4x4 tiles overlap, and start 2 pixels apart.
+static void transform_input(const oar_convolution_task *t) {
+  const oar_convolution_config *config = t->config;
+  const oar_convolution_axis *y = &config->axes[0], *x = &config->axes[1];
+  int64_t channels = config->packed_channels;
+  int64_t row_stride = x->packed_size * channels;
+  // The first window's leftmost tap is its first, or its last if the convolution is transposed.
+  int64_t padding = config->window.axes[1].padding;
+  int64_t first_column = (config->window.transposed ? padding - 2 : -padding) - x->packed_start;
+  int64_t tiles_across = x->block_windows / 2;
+  for (int64_t tile_row = 0; tile_row < t->images * t->rows / 2; tile_row++) {
+    int64_t image = 2 * tile_row / t->rows;
+    int64_t packed_row = image * y->packed_size + 2 * tile_row % t->rows;
+    const oar_winograd_tiles pixels = {
+        .data = slot_at(t, config->slots.input, packed_row * row_stride + first_column * channels),
+        .row_stride = row_stride,
+        .column_stride = channels,
+        .tile_stride = 2 * channels};
     const oar_winograd_tiles planes =
-        planes_at(t, c->homes.output_planes, c->output_plane, c->width, line * count);
-    c->loops->transform(kind, forward ? &planes : &pixels, forward ? &pixels : &planes, count,
-                        t->outputs);
+        tiles_in_planes(t, config->slots.input_planes, config->input_plane_stride, channels,
+                        tile_row * tiles_across);
+    config->microkernels->winograd(OAR_WINOGRAD_FROM_INPUT, &planes, &pixels, tiles_across,
+                                   t->inputs);
   }
 }
 
-static void multiply_planes(const task *t) {
-  enum { SHARED_PLANE = 5 };  // It is added to all four outputs, and so can carry the bias.
-  const oar_convolution_config *c = t->c;
-  int64_t squares = places_in_band(t) / 4;
-  for (int64_t plane = 0; plane < OAR_WINOGRAD_PLANES; plane++) {
-    char *inputs = home(t, c->homes.input_planes, plane * c->input_plane);
-    char *weights = home(t, c->homes.weight_planes, plane * c->weight_plane);
-    char *outputs = home(t, c->homes.output_planes, plane * c->output_plane);
-    if (c->window.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
-      multiply(t, (oar_indirect_gemm){.out = weights,
-                                      .left = inputs,
-                                      .right = outputs,
-                                      .rows = c->channel_offsets,
-                                      .row_count = t->inputs,
-                                      .depths = c->square_offsets,
-                                      .depth = squares,
-                                      .accumulates = true});
+// With OAR_WINOGRAD_FROM_OUTPUT_GRADIENT, transforms the output block's 2x2 tiles to the output
+// planes. With OAR_WINOGRAD_TO_OUTPUT, goes the other way.
+static void transform_output(const oar_convolution_task *t, oar_winograd_transform transform) {
+  const oar_convolution_config *config = t->config;
+  int64_t channels = config->panel_width;
+  int64_t tiles_across = config->axes[1].block_windows / 2;
+  for (int64_t tile_row = 0; tile_row < t->images * t->rows / 2; tile_row++) {
+    const oar_winograd_tiles pixels = {.data = output_row(t, 0, 0, 2 * tile_row),
+                                       .row_stride = 2 * tiles_across * channels,
+                                       .column_stride = channels,
+                                       .tile_stride = 2 * channels};
+    const oar_winograd_tiles planes =
+        tiles_in_planes(t, config->slots.output_planes, config->output_plane_stride, channels,
+                        tile_row * tiles_across);
+    if (transform == OAR_WINOGRAD_FROM_OUTPUT_GRADIENT) {
+      config->microkernels->winograd(transform, &planes, &pixels, tiles_across, t->outputs);
     } else {
-      multiply(t, (oar_indirect_gemm){.out = outputs,
-                                      .bias = plane == SHARED_PLANE ? bias_of(t) : NULL,
-                                      .left = inputs,
-                                      .right = weights,
-                                      .rows = c->square_offsets,
-                                      .row_count = squares,
-                                      .depths = c->channel_offsets,
-                                      .depth = t->inputs});
+      config->microkernels->winograd(transform, &pixels, &planes, tiles_across, t->outputs);
     }
   }
 }
 
-void oar_convolve_winograd(const task *t) {
-  transform_x(t);
-  multiply_planes(t);
-  transform_tile(t, OAR_WINOGRAD_TO_OUTPUT);
-  if (!are_finite(t, t->c->homes.tile, places_in_band(t))) oar_convolve_tap_by_tap(t);
+// Does one GEMM for each plane. A convolution sums over the input channels, and a weight gradient
+// over the tiles.
+static void multiply_planes(const oar_convolution_task *t) {
+  // The output transform adds element (1, 1) of a tile to all four pixels, so the bias goes there.
+  enum { BIAS_PLANE = 1 * 4 + 1 };
+  const oar_convolution_config *config = t->config;
+  int64_t tiles = windows_in_block(t) / OAR_WINOGRAD_TILE_WINDOWS;
+  for (int64_t plane = 0; plane < OAR_WINOGRAD_PLANES; plane++) {
+    char *inputs = slot_at(t, config->slots.input_planes, plane * config->input_plane_stride);
+    char *weights = slot_at(t, config->slots.weight_planes, plane * config->weight_plane_stride);
+    char *outputs = slot_at(t, config->slots.output_planes, plane * config->output_plane_stride);
+    if (config->window.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
+      multiply(t, (oar_indirect_gemm){.out = weights,
+                                      .left = inputs,
+                                      .right = outputs,
+                                      .row_offsets = config->channel_offsets,
+                                      .rows = t->inputs,
+                                      .k_offsets = config->tile_offsets,
+                                      .k = tiles,
+                                      .accumulates = true});
+    } else {
+      multiply(t, (oar_indirect_gemm){.out = outputs,
+                                      .bias = plane == BIAS_PLANE ? bias_of(t) : NULL,
+                                      .left = inputs,
+                                      .right = weights,
+                                      .row_offsets = config->tile_offsets,
+                                      .rows = tiles,
+                                      .k_offsets = config->channel_offsets,
+                                      .k = t->inputs});
+    }
+  }
 }
 
-void oar_add_weight_gradient_winograd(const task *t) {
-  transform_x(t);
-  transform_tile(t, OAR_WINOGRAD_FROM_OUTPUT_GRADIENT);
+void oar_convolve_winograd(const oar_convolution_task *t) {
+  transform_input(t);
+  multiply_planes(t);
+  transform_output(t, OAR_WINOGRAD_TO_OUTPUT);
+  if (!slot_is_finite(t, t->config->slots.output, windows_in_block(t))) oar_convolve_tap_by_tap(t);
+}
+
+void oar_add_weight_gradient_winograd(const oar_convolution_task *t) {
+  transform_input(t);
+  transform_output(t, OAR_WINOGRAD_FROM_OUTPUT_GRADIENT);
   multiply_planes(t);
 }

@@ -1,81 +1,111 @@
-// How a window dot or outer product is cut up: convolution_plan.c decides, and convolution.c runs.
-//
-// A task takes one panel of the result's channels, and some bands. A band is a few rows of an
-// image, or a few small images. The task copies the band's part of x to its scratch memory, with a
-// border of zeros, where every tap of every window lies at the sum of two offsets: the place's and
-// the tap's. A dot then sums over the taps, and an outer product over the places. The band's own
-// pixels, in the tile, stay in the cache while they are pooled or copied out.
-//
-// A transposed dot with a stride is several plain ones, its phases: each has its own taps, and
-// gives every so many pixels.
-//
-// An infinity would turn into NaN where it meets the border's zeros, or in Winograd's differences.
-// What is not finite is therefore computed a tap at a time, over the places that have that tap.
+// Everything about a convolution that can be worked out before it runs: its algorithm, its panels
+// and blocks, its indirection buffers and the layout of its scratch memory. convolution.h defines
+// the terms.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_CONFIG_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_CONFIG_H_
 
-#include "executor/cpu/kernels/window_job.h"
+#include "base/arena.h"
+#include "executor/cpu/kernels/job.h"
+#include "executor/cpu/microkernels/window.h"
+#include "ops/primitive/window.h"
 
-enum { OAR_WINOGRAD_PLANES = 16 };
+enum {
+  // Winograd's algorithm turns a convolution into one GEMM for each of the 4x4 elements of a
+  // transformed tile. A plane is the matrix that holds one such element of every tile.
+  OAR_WINOGRAD_PLANES = 16,
+  OAR_WINOGRAD_TILE_WINDOWS = 4,  // A tile gives 2x2 output pixels.
+};
 
+// The height or the width of a convolution. Windows are counted within one phase.
 typedef struct {
-  int64_t up, down;  // From place to place: the pixels of the other image, and those of x.
-  int64_t phases;
-  int64_t places, band_places;  // Of a phase: in an image, and in a band.
-  int64_t origin, span;         // Of the copy of x: where the first band's starts, and its size.
+  // The pixels from one window to the next, in x and in the output. A plain convolution has its
+  // stride in x, and a transposed one has it in the output.
+  int64_t in_stride, out_stride;
+  int64_t phases;         // 1 unless the convolution is transposed.
+  int64_t windows;        // In an image. Winograd's algorithm rounds this up to whole tiles.
+  int64_t block_windows;  // In a block, which always spans the width.
+  // The coordinate in x at which the first block's packed input starts. It is negative in padding.
+  int64_t packed_start;
+  int64_t packed_size;  // The pixels of a block's packed input, with its border.
 } oar_convolution_axis;
 
+// The `details` of a convolution's job.
 typedef struct {
   oar_window window;
-  const oar_window_microkernels *loops;
+  const oar_window_microkernels *microkernels;
   int64_t element_size;
-  bool diagonal;  // Each channel is a group, and a panel has many.
-  bool winograd;
+  // Each channel is a group of its own. A panel then spans many groups, to fill its vectors.
+  bool is_depthwise;
+  bool uses_winograd;
 
-  int64_t width, panels;  // The channels in a panel, padded, and the panels in a group.
-  int64_t copied;         // The channels in the copy of x, with any padding.
+  int64_t panel_width;      // The channels in a panel, padded to whole vectors.
+  int64_t panels;           // The panels of all the groups together.
+  int64_t group_panels;     // The panels of one group, or all of them if `is_depthwise`.
+  int64_t packed_channels;  // The channels in a pixel of the packed input, with any padding.
+
   oar_convolution_axis axes[2];
-  int64_t band_images, bands_in_image, bands, shares;  // Each panel has a task for each share.
+  int64_t block_images;      // The images in a block.
+  int64_t blocks_per_image;  // 1 if a block has whole images.
+  int64_t blocks;            // The blocks of the whole batch.
+  int64_t chunks;            // There is a task for each panel of each chunk.
+  // A weight gradient carries its compensated sums after this many blocks.
+  int64_t blocks_between_carries;
 
-  // Offsets into the copy of x.
-  int64_t *place_offsets;
-  int64_t *tap_offsets;   // For each input channel of each tap, phase by phase.
-  int64_t *taps;          // The taps in that order.
-  int64_t *phase_starts;  // Among them, and their number at the end.
-  // For Winograd's method, offsets into a plane of the copy's transform.
-  int64_t *square_offsets, *channel_offsets;
+  int64_t *taps;          // The taps' row-major numbers, sorted by phase.
+  int64_t *phase_starts;  // Where each phase starts in `taps`, and then where the last one ends.
 
-  int64_t bands_between_carries;  // Of an outer product's long sums.
+  // The indirection buffers of the direct algorithm, which hold offsets into the packed input.
+  int64_t *window_offsets;  // For each window of a block.
+  int64_t *tap_offsets;     // For each input channel of each tap, in the order of `taps`.
+  // The indirection buffers of Winograd's algorithm, which hold offsets into an input plane.
+  int64_t *tile_offsets, *channel_offsets;
 
-  // Where things are in the scratch memory, in bytes.
+  // Offsets into a task's scratch memory, in bytes.
   struct {
-    size_t weights, bias, copy, tile;
-    size_t weight_planes, input_planes, output_planes;
-    size_t product_totals, weight_totals;  // Of long sums: within a product, and over the bands.
-  } homes;
-  int64_t weight_plane, input_plane, output_plane;  // In elements.
+    size_t weights;  // [taps, group_inputs, panel_width]: the panel's weights, or their gradient.
+    size_t bias;     // [panel_width]
+    size_t input;    // [block_images, packed rows, packed columns, packed_channels]
+    size_t output;   // [phases, block_images, rows of windows, columns of windows, panel_width]
+    size_t weight_planes, input_planes, output_planes;  // The Winograd transforms of those.
+    size_t gemm_totals;    // The totals of the compensated sums within one GEMM.
+    size_t weight_totals;  // The totals of a weight gradient's compensated sums over the blocks.
+  } slots;
+  size_t scratch_bytes;
+  int64_t weight_plane_stride, input_plane_stride, output_plane_stride;  // In elements.
+
+  double cycles;  // A rough estimate of the time of all the tasks.
 } oar_convolution_config;
 
-// A tap of the places in one phase lies `offset` from a place's own pixel of x.
+// Configures the job's kernel. `*config` points into `arena`. Fails if the packed input would be
+// too large.
+oar_error *oar_configure_convolution(oar_arena *arena, const oar_cpu_job *job,
+                                     oar_convolution_config *config);
+
+// On one axis, a tap belongs to `phase`. Window i of that phase reads it from x at
+// i * in_stride + offset.
 typedef struct {
   int64_t phase, offset;
 } oar_tap_location;
 
 oar_tap_location oar_locate_tap(const oar_window *w, int axis, int64_t tap);
 
-void oar_convolution_run(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory);
-
-static inline int64_t oar_block_windows(const oar_convolution_config *c) {
-  return c->band_images * c->axes[0].band_places * c->axes[1].band_places;
+static inline int64_t oar_convolution_phases(const oar_convolution_config *config) {
+  return config->axes[0].phases * config->axes[1].phases;
 }
 
-// In elements: the weights as a task holds them, and their transform.
-static inline int64_t oar_weight_panel_size(const oar_convolution_config *c) {
-  return oar_window_area(&c->window) * c->window.group_inputs * c->width;
+// The windows in one phase of a full block.
+static inline int64_t oar_block_windows(const oar_convolution_config *config) {
+  return config->block_images * config->axes[0].block_windows * config->axes[1].block_windows;
 }
 
-static inline int64_t oar_weight_planes_size(const oar_convolution_config *c) {
-  return OAR_WINOGRAD_PLANES * c->weight_plane;
+// The elements in a panel of the weights.
+static inline int64_t oar_weight_panel_size(const oar_convolution_config *config) {
+  return oar_window_area(&config->window) * config->window.group_inputs * config->panel_width;
+}
+
+// The elements in the Winograd transform of a panel of the weights.
+static inline int64_t oar_weight_planes_size(const oar_convolution_config *config) {
+  return OAR_WINOGRAD_PLANES * config->weight_plane_stride;
 }
 
 #endif  // OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_CONFIG_H_

@@ -1,68 +1,71 @@
-// What the files of a convolution's task share: convolution.c moves its bands in and out of the
-// scratch memory, and convolution_methods.c multiplies them there.
+// The state of a running convolution task, and the addressing of its scratch memory. Only
+// convolution.c and convolution_algorithms.c use this header.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_TASK_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_TASK_H_
 
 #include "executor/cpu/kernels/convolution_config.h"
+#include "executor/cpu/kernels/job.h"
 #include "executor/cpu/kernels/long_sums.h"
 
-// A task, and the band that it has come to.
 typedef struct {
   const oar_cpu_job *job;
-  const oar_convolution_config *c;
+  const oar_convolution_config *config;
   char *scratch;
+  oar_prefetch_stack *prefetches;
+
+  // The buffers of the oar_window_kernel. One that the kernel does not have is NULL.
   char *x, *y, *bias, *result;
   int32_t *positions;
-  int64_t first_input, inputs;       // The channels of x that it reads.
-  int64_t first_output, outputs;     // Those of the other image.
-  int64_t image, images, row, rows;  // The rows are of places.
-  oar_prefetch_stack *ahead;
-} task;
 
-// Of bands, of a band's places, or of taps in the plan's order.
+  // The task's panel: its channels of x, and its channels of the output.
+  int64_t first_input, inputs;
+  int64_t first_output, outputs;
+
+  // The current block: its images, and its rows of windows within each of them.
+  int64_t first_image, images;
+  int64_t first_row, rows;
+} oar_convolution_task;
+
+// The blocks, windows or taps from `first` up to `end`.
 typedef struct {
   int64_t first, end;
-} range;
+} index_range;
 
-static inline char *element(const task *t, const char *base, int64_t index) {
-  return (char *)base + index * t->c->element_size;
+// The address of element number `index` of an array of the convolution's element type.
+static inline char *element_at(const oar_convolution_task *t, const char *array, int64_t index) {
+  return (char *)array + index * t->config->element_size;
 }
 
-static inline char *home(const task *t, size_t offset, int64_t index) {
-  return element(t, t->scratch + offset, index);
+// The address of element number `index` in one of the config's slots.
+static inline char *slot_at(const oar_convolution_task *t, size_t slot, int64_t index) {
+  return element_at(t, t->scratch + slot, index);
 }
 
-static inline char *tile_row(const task *t, int64_t phase, int64_t image, int64_t row) {
-  const oar_convolution_config *c = t->c;
-  int64_t rows = (phase * c->band_images + image) * c->axes[0].band_places + row;
-  return home(t, c->homes.tile, rows * c->axes[1].band_places * c->width);
+// The address of a row of the output block. `image` and `row` count from the start of the block.
+static inline char *output_row(const oar_convolution_task *t, int64_t phase, int64_t image,
+                               int64_t row) {
+  const oar_convolution_config *config = t->config;
+  int64_t rows_before =
+      (phase * config->block_images + image) * config->axes[0].block_windows + row;
+  return slot_at(t, config->slots.output,
+                 rows_before * config->axes[1].block_windows * config->panel_width);
 }
 
-static inline int64_t phase_count(const oar_convolution_config *c) {
-  return c->axes[0].phases * c->axes[1].phases;
-}
-
-static inline oar_long_sums long_sums(const task *t, void *sums, int64_t count, size_t totals) {
-  return (oar_long_sums){.loops = t->job->loops,
+// Starts `count` compensated sums, which keep their totals in the slot `totals`.
+static inline oar_long_sums start_long_sums(const oar_convolution_task *t, void *sums,
+                                            int64_t count, size_t totals) {
+  return (oar_long_sums){.microkernels = t->job->microkernels,
                          .dtype = oar_buffer_dtype(t->job->kernel->window.result),
                          .count = count,
                          .sums = sums,
-                         .totals = home(t, totals, 0)};
+                         .totals = slot_at(t, totals, 0)};
 }
 
-// Whether the task's channels are finite in so many rows of a panel or a tile.
-static inline bool are_finite(const task *t, size_t offset, int64_t rows) {
-  return t->c->loops->are_finite(home(t, offset, 0), t->c->width, rows, t->outputs);
+// Whether the task's channels are finite in the first `rows` rows of the weights' or output's slot.
+static inline bool slot_is_finite(const oar_convolution_task *t, size_t slot, int64_t rows) {
+  const oar_convolution_config *config = t->config;
+  return config->microkernels->are_finite(slot_at(t, slot, 0), config->panel_width, rows,
+                                          t->outputs);
 }
-
-// A dot fills the tile from the copy of x and the weights. An outer product adds the band's terms
-// to the weights or, by Winograd's method, to their transform.
-typedef void oar_convolution_algorithm(const task *t);
-oar_convolution_algorithm oar_convolve_direct, oar_convolve_tap_by_tap, oar_convolve_winograd;
-oar_convolution_algorithm oar_add_weight_gradient_direct, oar_add_weight_gradient_tap_by_tap,
-    oar_add_weight_gradient_winograd;
-
-// `kind` is OAR_WINOGRAD_FROM_WEIGHTS or OAR_WINOGRAD_TO_WEIGHT_GRADIENT.
-void oar_transform_weights(const task *t, oar_winograd_transform kind);
 
 #endif  // OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_TASK_H_

@@ -1,200 +1,273 @@
-// Chooses each instruction's loop, and where its value lives.
+// Prepares a body for the interpreter. It chooses each instruction's microkernel, finds the copies
+// that can be avoided, and gives each value a scratch slot by linear scan: a slot is reused as soon
+// as its value is dead, which keeps the working set small.
+#include "executor/cpu/kernels/interpreter.h"
 #include "executor/cpu/kernels/interpreter_instruction.h"
 
-enum { VAST_BYTES = 8 << 20, LARGE_STATE_BYTES = 256 << 10 };
+enum {
+  // A buffer this large will not stay in the cache. Streaming a smaller one would only make the
+  // kernel that reads it next fetch it from memory.
+  UNCACHED_BYTES = 8 << 20,
+  // An update prefetches operands from this size up. For smaller ones it is not worth the
+  // instructions.
+  PREFETCHED_UPDATE_BYTES = 256 << 10,
+};
 
+// How an instruction's value is used.
 typedef struct {
-  int last_use;
-  bool is_uniform;  // A load of one element that every reader takes as such.
+  int last_use;     // The index of its last reader, or its own index if it has none.
+  bool is_uniform;  // It is a load of one element, which all its readers can broadcast themselves.
 } usage;
 
 typedef struct {
   size_t offset, bytes;
-  int busy_until;
-} home;
+  int busy_until;  // The index of the last instruction that reads the value in the slot.
+} scratch_slot;
 
 typedef struct {
   oar_arena *arena;
   oar_prepared_body *body;
-  const oar_instruction *code;
+  bool is_epilogue;
   int count;
+  // These three arrays have `count` entries, in the source's order.
+  const oar_instruction *code;
   usage *usages;
-  oar_prepared_instruction *steps;  // By instruction.
-  OAR_LIST(home) homes;
+  oar_prepared_instruction *prepared;
+  OAR_LIST(scratch_slot) slots;
 } preparer;
 
+// ---- Liveness -----------------------------------------------------------------------------------
+
+// Whether `reader` can take a single element as its argument number `position`.
 static bool takes_uniform(const oar_instruction *reader, int position) {
   if (reader->opcode == OAR_DO_RANDOM_BITS) return true;
-  return reader->opcode == OAR_DO_MAP && reader->argument_count > 1 &&
-         (reader->map != OAR_MAP_where || position > 0);
+  if (reader->opcode != OAR_DO_MAP || reader->argument_count == 1) return false;
+  return reader->map != OAR_MAP_where || position > 0;
 }
 
 static void find_usages(preparer *p) {
   for (int i = 0; i < p->count; i++) {
     const oar_instruction *instruction = &p->code[i];
-    p->usages[i] = (usage){
-        i, instruction->opcode == OAR_DO_LOAD && oar_view_is_uniform(&instruction->operand.view)};
-    bool has_uniform = false;
+    bool loads_one_element =
+        instruction->opcode == OAR_DO_LOAD && oar_view_is_uniform(&instruction->operand.view);
+    p->usages[i] = (usage){.last_use = i, .is_uniform = loads_one_element};
+
+    bool map_has_uniform = false;  // A map takes at most one uniform argument.
     for (int k = 0; k < instruction->argument_count; k++) {
       usage *argument = &p->usages[instruction->arguments[k]];
       argument->last_use = i;
-      argument->is_uniform &= takes_uniform(instruction, k) && !has_uniform;
-      has_uniform |= argument->is_uniform && instruction->opcode == OAR_DO_MAP;
+      if (!takes_uniform(instruction, k) || map_has_uniform) argument->is_uniform = false;
+      if (argument->is_uniform && instruction->opcode == OAR_DO_MAP) map_has_uniform = true;
     }
   }
 }
 
-// Whether a load of `buffer` is still to be read after instruction `index`.
+static bool is_load_of(const oar_instruction *instruction, const oar_buffer *buffer) {
+  return instruction->opcode == OAR_DO_LOAD && instruction->operand.buffer == buffer;
+}
+
+// Whether some value that is loaded from `buffer` is still read after instruction `index`.
 static bool is_read_after(const preparer *p, const oar_buffer *buffer, int index) {
   for (int i = 0; i < p->count; i++) {
-    bool loads = p->code[i].opcode == OAR_DO_LOAD && p->code[i].operand.buffer == buffer;
-    if (loads && p->usages[i].last_use > index) return true;
+    if (is_load_of(&p->code[i], buffer) && p->usages[i].last_use > index) return true;
   }
   return false;
 }
 
-static void locate(const preparer *p, oar_prepared_instruction *step, const oar_operand *operand) {
+// ---- Loads and stores ---------------------------------------------------------------------------
+
+// Describes `operand` as a matrix over the domain, if it is one.
+static void set_operand(const preparer *p, oar_prepared_instruction *instruction,
+                        const oar_operand *operand) {
   const oar_fused_body *source = p->body->source;
+  const int64_t shape[] = {source->rows, instruction->per_row ? 1 : source->columns};
   oar_view view = operand->view;
-  const int64_t shape[] = {source->rows, step->per_row ? 1 : source->columns};
-  step->buffer = operand->buffer->id;
-  step->is_vast = operand->buffer->bytes >= VAST_BYTES;
-  // What an update reads was last touched a step ago. A product would have prefetched it.
-  bool is_lone_update = source->commits && p->body->kernel->kind == OAR_KERNEL_FUSED;
-  step->is_cold = step->is_vast || (is_lone_update && operand->buffer->bytes >= LARGE_STATE_BYTES);
-  step->offset = view.offset;
-  step->is_matrix = oar_product(view.shape, view.rank) == shape[0] * shape[1] &&
-                    oar_view_reshape(&view, shape, 2);
-  step->row_stride = view.strides[0];
-  step->column_stride = view.strides[1];
+  instruction->buffer = operand->buffer->id;
+  instruction->offset = view.offset;
+  instruction->is_matrix = oar_product(view.shape, view.rank) == shape[0] * shape[1] &&
+                           oar_view_reshape(&view, shape, 2);
+  instruction->row_stride = view.strides[0];
+  instruction->column_stride = view.strides[1];
 }
 
-// A value is computed straight into the buffer that it is bound for, unless that would overwrite
-// what is still needed.
-static void plan_store(preparer *p, int index) {
-  const oar_instruction *store = &p->code[index];
-  oar_prepared_instruction *source = &p->steps[store->arguments[0]];
-  bool can_redirect = source->opcode == OAR_DO_MAP || source->opcode == OAR_DO_CAST;
-  // A state was just loaded, so its lines are at hand.
-  oar_prepared_instruction *own = &p->steps[index];
-  own->is_vast &= store->operand.buffer->role == OAR_BUFFER_TEMPORARY;
-  p->body->streams |= own->is_vast;
-  if (can_redirect && !own->is_vast && !source->computes_in_place &&
-      !is_read_after(p, store->operand.buffer, source->index)) {
-    source->computes_in_place = true;
-    locate(p, source, &store->operand);
+static bool is_likely_uncached(const preparer *p, const oar_buffer *buffer) {
+  if (buffer->bytes >= UNCACHED_BYTES) return true;
+  // What an update reads was last touched a step ago. In an epilogue, the matmul prefetches it.
+  bool is_separate_update = p->body->source->commits && !p->is_epilogue;
+  return is_separate_update && buffer->bytes >= PREFETCHED_UPDATE_BYTES;
+}
+
+static void plan_store(preparer *p, oar_prepared_instruction *store) {
+  const oar_operand *operand = &store->source->operand;
+  const oar_buffer *buffer = operand->buffer;
+
+  // A state is not streamed, because its update has just loaded the same lines into the cache.
+  store->streams = buffer->bytes >= UNCACHED_BYTES && buffer->role == OAR_BUFFER_TEMPORARY;
+  if (store->streams) p->body->has_streaming_stores = true;
+
+  // The producer writes straight to the buffer, unless that would overwrite what is still needed.
+  oar_prepared_instruction *producer = &p->prepared[store->arguments[0]];
+  bool can_redirect = producer->opcode == OAR_DO_MAP || producer->opcode == OAR_DO_CAST;
+  if (can_redirect && !store->streams && !producer->computes_into_buffer &&
+      !is_read_after(p, buffer, producer->index)) {
+    producer->computes_into_buffer = true;
+    set_operand(p, producer, operand);
   }
-  for (int i = 0; i < index; i++) {
-    if (p->code[i].opcode != OAR_DO_LOAD || p->code[i].operand.buffer != store->operand.buffer)
-      continue;
-    p->steps[i].must_copy = p->usages[i].last_use > index;
+
+  // An earlier load of the buffer cannot just point into it, if its value outlives this store.
+  for (int i = 0; i < store->index; i++) {
+    if (!is_load_of(&p->code[i], buffer)) continue;
+    p->prepared[i].must_copy = p->usages[i].last_use > store->index;
   }
 }
 
-static void choose_loop(const preparer *p, oar_prepared_instruction *step) {
-  const oar_typed_microkernels *loops = p->body->loops->typed;
-  const oar_instruction *instruction = step->instruction;
-  int count = instruction->argument_count;
-  oar_dtype from = count ? p->code[instruction->arguments[count - 1]].dtype : instruction->dtype;
-  switch (instruction->opcode) {
-    case OAR_DO_MAP: step->map = loops->maps[from][instruction->map]; break;
-    case OAR_DO_CAST: step->cast = loops->casts[from][instruction->dtype]; break;
-    case OAR_DO_STORE: step->scatter = loops->scatters[from]; break;
-    case OAR_DO_REDUCE_ROW:
-      step->reduce_rows = loops->row_reductions[from][instruction->map];
-      break;
-    case OAR_DO_REDUCE_COLUMN:
-      step->reduce_columns = loops->column_reductions[from][instruction->map];
-      break;
+// ---- Scratch slots ------------------------------------------------------------------------------
+
+// Whether `instruction` may write its value to `slot`. A map may overwrite an argument of which it
+// is the last reader, provided that their elements have the same size.
+static bool is_free(const preparer *p, const scratch_slot *slot,
+                    const oar_prepared_instruction *instruction) {
+  if (slot->busy_until != instruction->index) return slot->busy_until < instruction->index;
+  if (instruction->opcode != OAR_DO_MAP) return false;
+  for (int k = 0; k < instruction->source->argument_count; k++) {
+    const oar_prepared_instruction *argument = &p->prepared[instruction->arguments[k]];
+    if (argument->slot == slot->offset) return argument->element_size == instruction->element_size;
+  }
+  return false;
+}
+
+// Adds a slot at the end of the scratch memory, and returns its offset.
+static size_t add_slot(preparer *p, size_t bytes, int busy_until) {
+  const scratch_slot slot = {
+      .offset = p->body->scratch_bytes, .bytes = bytes, .busy_until = busy_until};
+  OAR_PUSH(p->arena, p->slots, slot);
+  p->body->scratch_bytes += bytes;
+  return slot.offset;
+}
+
+static size_t in_whole_lines(int64_t bytes) { return (size_t)oar_round_up(bytes, OAR_CACHE_LINE); }
+
+// Finds a slot for an instruction's value, and returns its offset.
+static size_t find_value_slot(preparer *p, const oar_prepared_instruction *instruction) {
+  oar_extent tile = p->body->tile;
+  int64_t elements = instruction->per_row ? tile.rows : tile.rows * tile.columns;
+  size_t bytes = in_whole_lines(elements * instruction->element_size);
+  int last_use = p->usages[instruction->index].last_use;
+  OAR_EACH (slot, p->slots) {
+    if (slot->bytes != bytes || !is_free(p, slot, instruction)) continue;
+    slot->busy_until = last_use;
+    return slot->offset;
+  }
+  return add_slot(p, bytes, last_use);
+}
+
+// The totals of a column reduction last from tile to tile, so they share their slot with nothing.
+// oar_reduce_columns_microkernel needs two doubles for each column.
+static size_t add_totals_slot(preparer *p) {
+  size_t bytes = in_whole_lines(2 * p->body->tile.columns * (int64_t)sizeof(double));
+  return add_slot(p, bytes, p->count);
+}
+
+// ---- Instructions -------------------------------------------------------------------------------
+
+static void choose_microkernel(const preparer *p, oar_prepared_instruction *instruction) {
+  const oar_typed_microkernels *typed = p->body->microkernels->typed;
+  const oar_instruction *source = instruction->source;
+  // A microkernel goes by the type of the last argument, since the first of `where` is a bool.
+  int count = source->argument_count;
+  oar_dtype dtype = count ? p->code[source->arguments[count - 1]].dtype : source->dtype;
+  switch (source->opcode) {
     case OAR_DO_LOAD:
     case OAR_DO_MATMUL:
+    case OAR_DO_BROADCAST_ROW: instruction->load = typed->loads[dtype]; break;
+    case OAR_DO_MAP: instruction->map = typed->maps[dtype][source->map]; break;
+    case OAR_DO_CAST: instruction->cast = typed->casts[dtype][source->dtype]; break;
+    case OAR_DO_STORE: instruction->store = typed->stores[dtype]; break;
+    case OAR_DO_REDUCE_ROW:
+      instruction->reduce_rows = typed->row_reductions[dtype][source->map];
+      break;
+    case OAR_DO_REDUCE_COLUMN:
+      instruction->reduce_columns = typed->column_reductions[dtype][source->map];
+      break;
     case OAR_DO_ARANGE:
     case OAR_DO_RANDOM_BITS:
-    case OAR_DO_BROADCAST_ROW:
-    case OAR_DO_CHECK: step->gather = loops->gathers[from]; break;
+    case OAR_DO_CHECK: break;  // These do not depend on an element type.
   }
 }
 
-// Maps may overwrite an argument that they are the last to read, as it has their elements' size.
-static bool is_free(const preparer *p, const home *candidate,
-                    const oar_prepared_instruction *step) {
-  if (candidate->busy_until != step->index) return candidate->busy_until < step->index;
-  for (int k = 0; step->opcode == OAR_DO_MAP && k < step->instruction->argument_count; k++) {
-    const oar_prepared_instruction *argument = &p->steps[step->arguments[k]];
-    if (argument->home == candidate->offset) return argument->element_size == step->element_size;
+static void prepare_instruction(preparer *p, int index) {
+  const oar_instruction *source = &p->code[index];
+  oar_prepared_instruction *instruction = &p->prepared[index];
+  *instruction = (oar_prepared_instruction){.opcode = source->opcode,
+                                            .per_row = source->per_row,
+                                            .index = index,
+                                            .uniform = OAR_NO_UNIFORM_ARGUMENT,
+                                            .element_size = (int64_t)oar_dtype_size(source->dtype),
+                                            .source = source};
+  for (int k = 0; k < source->argument_count; k++) {
+    instruction->arguments[k] = source->arguments[k];
+    if (p->usages[source->arguments[k]].is_uniform) instruction->uniform = k;
   }
-  return false;
+  choose_microkernel(p, instruction);
+
+  if (source->operand.buffer) {
+    set_operand(p, instruction, &source->operand);
+    if (source->opcode == OAR_DO_STORE) plan_store(p, instruction);
+    if (source->opcode == OAR_DO_LOAD) {
+      instruction->prefetches_next_tile = is_likely_uncached(p, source->operand.buffer);
+    }
+  }
+
+  if (source->opcode == OAR_DO_REDUCE_COLUMN) {
+    instruction->slot = add_totals_slot(p);
+  } else if (oar_opcode_has_value(source->opcode) && !p->usages[index].is_uniform) {
+    instruction->slot = find_value_slot(p, instruction);
+  }
 }
 
-static void find_home(preparer *p, oar_prepared_instruction *step) {
-  oar_extent tile = p->body->tile;
-  bool totals = step->opcode == OAR_DO_REDUCE_COLUMN;
-  int64_t wanted = totals          ? 2 * tile.columns * (int64_t)sizeof(double)
-                   : step->per_row ? tile.rows * step->element_size
-                                   : tile.rows * tile.columns * step->element_size;
-  home found = {p->body->scratch_bytes, (size_t)oar_round_up(wanted, OAR_CACHE_LINE),
-                totals ? p->count : p->usages[step->index].last_use};
-  OAR_EACH (candidate, p->homes) {
-    // Totals last from tile to tile, so they share with nothing.
-    if (totals || candidate->bytes != found.bytes || !is_free(p, candidate, step)) continue;
-    candidate->busy_until = found.busy_until;
-    step->home = candidate->offset;
-    return;
-  }
-  OAR_PUSH(p->arena, p->homes, found);
-  step->home = found.offset;
-  p->body->scratch_bytes += found.bytes;
+// A tile is as wide as it can be, for long contiguous runs, and takes more rows only if the block
+// is narrow. A row that is reduced must lie in one tile.
+static oar_extent choose_tile(const oar_fused_body *source, int64_t block_columns) {
+  bool needs_whole_rows = source->reduces == OAR_REDUCES_ROWS;
+  return (oar_extent){
+      .rows = oar_min(source->rows, oar_max(OAR_TILE_ELEMENTS / block_columns, 1)),
+      .columns = needs_whole_rows ? block_columns : oar_min(block_columns, OAR_TILE_ELEMENTS)};
 }
 
-static void prepare_step(preparer *p, int index) {
-  const oar_instruction *instruction = &p->code[index];
-  oar_prepared_instruction *step = &p->steps[index];
-  *step = (oar_prepared_instruction){instruction->opcode,
-                                     instruction->per_row,
-                                     index,
-                                     .uniform = -1,
-                                     .element_size = (int64_t)oar_dtype_size(instruction->dtype),
-                                     .instruction = instruction};
-  for (int k = 0; k < instruction->argument_count; k++) {
-    step->arguments[k] = instruction->arguments[k];
-    if (p->usages[step->arguments[k]].is_uniform) step->uniform = k;
+// Copies the instructions to the prepared body, with the uniform loads first.
+static void hoist_uniform_loads(const preparer *p) {
+  oar_prepared_body *body = p->body;
+  for (int i = 0; i < p->count; i++) {
+    if (p->usages[i].is_uniform) body->instructions[body->instruction_count++] = p->prepared[i];
   }
-  choose_loop(p, step);
-  if (instruction->operand.buffer) locate(p, step, &instruction->operand);
-  if (instruction->operand.buffer && step->opcode == OAR_DO_STORE) plan_store(p, index);
-  bool has_value = step->opcode != OAR_DO_STORE && step->opcode != OAR_DO_CHECK;
-  if (has_value && !p->usages[index].is_uniform) find_home(p, step);
+  body->uniform_count = body->instruction_count;
+  for (int i = 0; i < p->count; i++) {
+    if (!p->usages[i].is_uniform) body->instructions[body->instruction_count++] = p->prepared[i];
+  }
 }
 
 bool oar_interpreter_prepare(oar_arena *arena, const oar_kernel *kernel,
-                             const oar_microkernels *loops, int64_t widest,
+                             const oar_microkernels *microkernels, int64_t block_columns,
                              oar_prepared_body *body) {
   const oar_fused_body *source = oar_kernel_body(kernel);
   size_t count = source->code.count;
-  *body = (oar_prepared_body){.kernel = kernel,
-                              .source = source,
-                              .loops = loops,
-                              .steps = OAR_NEW(arena, oar_prepared_instruction, count)};
-  body->tile.columns =
-      source->reduces == OAR_REDUCES_ROWS ? widest : oar_min(widest, OAR_TILE_ELEMENTS);
-  body->tile.rows = oar_min(source->rows, oar_max(OAR_TILE_ELEMENTS / widest, 1));
-  body->scratch_bytes = (size_t)oar_round_up((int64_t)(count * sizeof(void *)), OAR_CACHE_LINE);
-  preparer p = {arena,
-                body,
-                source->code.items,
-                (int)count,
-                OAR_NEW(arena, usage, count),
-                OAR_NEW(arena, oar_prepared_instruction, count)};
-  if (!body->steps || !p.usages || !p.steps) return false;
+  size_t value_array_bytes = in_whole_lines((int64_t)(count * sizeof(void *)));
+  *body = (oar_prepared_body){.source = source,
+                              .microkernels = microkernels,
+                              .instructions = OAR_NEW(arena, oar_prepared_instruction, count),
+                              .tile = choose_tile(source, block_columns),
+                              .scratch_bytes = value_array_bytes};
+  preparer p = {.arena = arena,
+                .body = body,
+                .is_epilogue = kernel->kind == OAR_KERNEL_MATMUL,
+                .count = (int)count,
+                .code = source->code.items,
+                .usages = OAR_NEW(arena, usage, count),
+                .prepared = OAR_NEW(arena, oar_prepared_instruction, count)};
+  if (!body->instructions || !p.usages || !p.prepared) return false;
 
   find_usages(&p);
-  for (int i = 0; i < p.count; i++) prepare_step(&p, i);
-  for (int i = 0; i < p.count; i++) {
-    if (p.usages[i].is_uniform) body->steps[body->step_count++] = p.steps[i];
-  }
-  body->uniform_count = body->step_count;
-  for (int i = 0; i < p.count; i++) {
-    if (!p.usages[i].is_uniform) body->steps[body->step_count++] = p.steps[i];
-  }
+  for (int i = 0; i < p.count; i++) prepare_instruction(&p, i);
+  hoist_uniform_loads(&p);
   return !arena->failed;
 }

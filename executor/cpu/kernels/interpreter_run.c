@@ -1,20 +1,32 @@
+// The interpreter's loop: for each tile of a task's block, it runs each instruction in turn.
+#include <string.h>
+
+#include "executor/cpu/kernels/fault.h"
+#include "executor/cpu/kernels/interpreter.h"
 #include "executor/cpu/kernels/interpreter_instruction.h"
 
-// One tile, as a step sees it: a per_row step has a single column.
+// One tile, as an instruction sees it. For a per_row instruction the domain has a single column.
 typedef struct {
-  int64_t row, column;
+  int64_t row, column;  // The top left corner.
   oar_extent extent;
-  int64_t row_length;  // Of the whole domain.
+  int64_t domain_columns;
 } tile;
 
+// The index in the domain of the first element in row `row` of the tile.
 static int64_t first_index(const tile *t, int64_t row) {
-  return (t->row + row) * t->row_length + t->column;
+  return (t->row + row) * t->domain_columns + t->column;
 }
 
-static char *address_of(const oar_prepared_instruction *step, const oar_interpreter_task *task,
-                        const tile *t) {
-  int64_t at = step->offset + t->row * step->row_stride + t->column * step->column_stride;
-  return task->addresses[step->buffer] + at * step->element_size;
+// Where the tile starts in an instruction's operand, which must be a matrix.
+static char *address_of(const oar_prepared_instruction *instruction,
+                        const oar_interpreter_task *task, const tile *t) {
+  int64_t at = instruction->offset + t->row * instruction->row_stride +
+               t->column * instruction->column_stride;
+  return task->addresses[instruction->buffer] + at * instruction->element_size;
+}
+
+static int64_t tile_bytes(const oar_prepared_instruction *instruction, const tile *t) {
+  return t->extent.rows * t->extent.columns * instruction->element_size;
 }
 
 static bool is_contiguous(oar_extent extent, int64_t row_stride, int64_t column_stride) {
@@ -22,194 +34,221 @@ static bool is_contiguous(oar_extent extent, int64_t row_stride, int64_t column_
          (extent.rows == 1 || row_stride == extent.columns);
 }
 
-// The tile as runs of consecutive indices, which is one run if it spans whole rows.
+// The tile as rows of consecutive indices. A tile that spans the domain's width is one such row.
 static oar_extent index_runs(const tile *t) {
-  bool whole = t->extent.columns == t->row_length;
-  return whole ? (oar_extent){1, t->extent.rows * t->extent.columns} : t->extent;
+  if (t->extent.columns != t->domain_columns) return t->extent;
+  return (oar_extent){.rows = 1, .columns = t->extent.rows * t->extent.columns};
 }
 
-// For a view that is no matrix over the domain: as much of its last two axes as can be at a time.
-static void load_runs(const oar_prepared_instruction *step, const char *buffer, const tile *t,
-                      char *out) {
-  const oar_view *view = &step->instruction->operand.view;
+// ---- Instructions -------------------------------------------------------------------------------
+//
+// A function that returns a value's address has either filled `out`, or found the value to be dense
+// where it already lies.
+
+// Loads a view that is no matrix over the domain. Each call of the microkernel copies as much of
+// the view's last two axes as it can.
+static void load_any_view(const oar_prepared_instruction *instruction, const char *buffer,
+                          const tile *t, char *out) {
+  const oar_view *view = &instruction->source->operand.view;
   int last = view->rank - 1;
-  int64_t length = view->shape[last], height = last ? view->shape[last - 1] : 1;
+  int64_t width = view->shape[last];
+  int64_t height = last ? view->shape[last - 1] : 1;
   oar_extent runs = index_runs(t);
   for (int64_t row = 0; row < runs.rows; row++) {
-    int64_t index = first_index(t, row), end = index + runs.columns;
+    int64_t index = first_index(t, row);
+    int64_t end = index + runs.columns;
     while (index < end) {
-      oar_extent part = {1, oar_min(end - index, length - index % length)};
-      if (part.columns == length) {
-        part.rows = oar_min((end - index) / length, height - index / length % height);
+      oar_extent part = {.rows = 1, .columns = oar_min(end - index, width - index % width)};
+      if (part.columns == width) {
+        part.rows = oar_min((end - index) / width, height - index / width % height);
       }
-      step->gather(out, buffer + oar_view_locate(view, index) * step->element_size, part,
-                   last ? view->strides[last - 1] : 0, view->strides[last]);
-      out += part.rows * part.columns * step->element_size;
+      const char *from = buffer + oar_view_locate(view, index) * instruction->element_size;
+      instruction->load(out, from, part, last ? view->strides[last - 1] : 0, view->strides[last]);
+      out += part.rows * part.columns * instruction->element_size;
       index += part.rows * part.columns;
     }
   }
 }
 
-static void prefetch_next(const char *tile_start, int64_t bytes) {
+// Prefetches, to the L2 cache, the `bytes` that follow a contiguous tile of that size.
+static void prefetch_next_tile(const char *tile_start, int64_t bytes) {
   for (int64_t at = bytes; at < 2 * bytes; at += OAR_CACHE_LINE) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the buffer.
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the buffer.
     __builtin_prefetch((const void *)((uintptr_t)tile_start + (uintptr_t)at), 0, 2);
   }
 }
 
-static const void *load(const oar_prepared_instruction *step, const oar_interpreter_task *task,
-                        const tile *t, char *out) {
-  if (!step->is_matrix) {
-    load_runs(step, task->addresses[step->buffer], t, out);
+static const void *load(const oar_prepared_instruction *instruction,
+                        const oar_interpreter_task *task, const tile *t, char *out) {
+  if (!instruction->is_matrix) {
+    load_any_view(instruction, task->addresses[instruction->buffer], t, out);
     return out;
   }
-  const char *from = address_of(step, task, t);
-  if (!step->must_copy && is_contiguous(t->extent, step->row_stride, step->column_stride)) {
-    if (step->is_cold) prefetch_next(from, t->extent.rows * t->extent.columns * step->element_size);
+  const char *from = address_of(instruction, task, t);
+  if (!instruction->must_copy &&
+      is_contiguous(t->extent, instruction->row_stride, instruction->column_stride)) {
+    if (instruction->prefetches_next_tile) prefetch_next_tile(from, tile_bytes(instruction, t));
     return from;
   }
-  step->gather(out, from, t->extent, step->row_stride, step->column_stride);
+  instruction->load(out, from, t->extent, instruction->row_stride, instruction->column_stride);
   return out;
 }
 
-static const void *take_product(const oar_prepared_instruction *step,
-                                const oar_interpreter_task *task, const tile *t, char *out) {
-  int64_t at = (t->row - task->region.row) * task->product_stride + t->column - task->region.column;
-  const char *from = task->product + at * step->element_size;
-  if (is_contiguous(t->extent, task->product_stride, 1)) return from;
-  step->gather(out, from, t->extent, task->product_stride, 1);
+static const void *load_matmul_result(const oar_prepared_instruction *instruction,
+                                      const oar_interpreter_task *task, const tile *t, char *out) {
+  int64_t at = (t->row - task->block.row) * task->matmul_stride + t->column - task->block.column;
+  const char *from = task->matmul_result + at * instruction->element_size;
+  if (is_contiguous(t->extent, task->matmul_stride, 1)) return from;
+  instruction->load(out, from, t->extent, task->matmul_stride, 1);
   return out;
 }
 
-static void count_up(const oar_instruction *instruction, const tile *t, uint64_t *out) {
+// The arithmetic is unsigned, so that it wraps around.
+static void arange(const oar_instruction *source, const tile *t, uint64_t *out) {
   oar_extent runs = index_runs(t);
   for (int64_t row = 0; row < runs.rows; row++) {
     for (int64_t i = 0; i < runs.columns; i++) {
       uint64_t index = (uint64_t)(first_index(t, row) + i);
-      *out++ = (uint64_t)instruction->start + index * (uint64_t)instruction->step;
+      *out++ = (uint64_t)source->start + index * (uint64_t)source->step;
     }
   }
 }
 
-static void draw_bits(const oar_microkernels *loops, int64_t start, const void *const *arguments,
-                      const tile *t, uint32_t *out) {
-  uint64_t key = *(const uint64_t *)arguments[0], stream = *(const uint64_t *)arguments[1];
+static void random_bits(const oar_microkernels *microkernels, int64_t start,
+                        const void *const *arguments, const tile *t, uint32_t *out) {
+  uint64_t key = *(const uint64_t *)arguments[0];
+  uint64_t stream = *(const uint64_t *)arguments[1];
   oar_extent runs = index_runs(t);
   for (int64_t row = 0; row < runs.rows; row++) {
-    loops->random_bits(out + row * runs.columns, key, stream,
-                       (uint64_t)(start + first_index(t, row)), runs.columns);
+    uint64_t first_word = (uint64_t)(start + first_index(t, row));
+    microkernels->random_bits(out + row * runs.columns, key, stream, first_word, runs.columns);
   }
 }
 
-void oar_keep_earliest_fault(oar_fault *earliest, const oar_fault *fault) {
-  const oar_op *known = earliest->op;
-  if (!fault->op || (known && known->index < fault->op->index)) return;
-  if (known != fault->op || fault->position < earliest->position) *earliest = *fault;
-}
-
-static void check(const oar_instruction *instruction, const void *const *arguments, const tile *t,
+// Reports the tile's first element whose condition is false.
+static void check(const oar_instruction *source, const void *const *arguments, const tile *t,
                   oar_fault *earliest) {
+  const char *conditions = arguments[1];
   int64_t columns = t->extent.columns;
-  const char *bad = memchr(arguments[1], false, (size_t)(t->extent.rows * columns));
+  const char *bad = memchr(conditions, false, (size_t)(t->extent.rows * columns));
   if (!bad) return;
-  int64_t at = bad - (const char *)arguments[1];
-  const oar_fault fault = {instruction->op, first_index(t, at / columns) + at % columns,
-                           oar_load_float(instruction->dtype, arguments[0], at)};
+  int64_t at = bad - conditions;
+  const oar_fault fault = {.op = source->op,
+                           .position = first_index(t, at / columns) + at % columns,
+                           .value = oar_load_float(source->dtype, arguments[0], at)};
   oar_keep_earliest_fault(earliest, &fault);
 }
 
-static void store(const oar_microkernels *loops, const oar_prepared_instruction *step,
+static void store(const oar_microkernels *microkernels, const oar_prepared_instruction *instruction,
                   const oar_interpreter_task *task, const tile *t, const void *value) {
-  char *to = address_of(step, task, t);
-  if (step->is_vast && is_contiguous(t->extent, step->row_stride, 1)) {
-    loops->stream(to, value, (size_t)(t->extent.rows * t->extent.columns * step->element_size));
-  } else if (to != value) {
-    step->scatter(to, value, t->extent, step->row_stride);
+  char *to = address_of(instruction, task, t);
+  if (instruction->streams && is_contiguous(t->extent, instruction->row_stride, 1)) {
+    microkernels->streaming_copy(to, value, (size_t)tile_bytes(instruction, t));
+  } else if (to != value) {  // The value may have been computed into the buffer already.
+    instruction->store(to, value, t->extent, instruction->row_stride);
   }
 }
+
+// ---- Tiles and tasks ----------------------------------------------------------------------------
 
 static void run_tile(const oar_prepared_body *body, const oar_interpreter_task *task,
                      const tile *full) {
-  const tile rows_only = {full->row, 0, {full->extent.rows, 1}, 1};
+  const tile rows_only = {
+      .row = full->row, .extent = {.rows = full->extent.rows, .columns = 1}, .domain_columns = 1};
   const void **values = (const void **)task->scratch;
-  const oar_prepared_instruction *end = body->steps + body->step_count;
-  for (const oar_prepared_instruction *step = body->steps + body->uniform_count; step < end;
-       step++) {
-    const tile *t = step->per_row ? &rows_only : full;
+  const oar_prepared_instruction *instruction = body->instructions + body->uniform_count;
+  const oar_prepared_instruction *end = body->instructions + body->instruction_count;
+  for (; instruction < end; instruction++) {
+    const tile *t = instruction->per_row ? &rows_only : full;
     int64_t count = t->extent.rows * t->extent.columns;
-    const void *arguments[] = {values[step->arguments[0]], values[step->arguments[1]],
-                               values[step->arguments[2]]};
-    void *out = task->scratch + step->home;
-    if (step->computes_in_place && is_contiguous(t->extent, step->row_stride, 1)) {
-      out = address_of(step, task, t);
+    const void *arguments[] = {values[instruction->arguments[0]], values[instruction->arguments[1]],
+                               values[instruction->arguments[2]]};
+    void *out = task->scratch + instruction->slot;
+    if (instruction->computes_into_buffer && is_contiguous(t->extent, instruction->row_stride, 1)) {
+      out = address_of(instruction, task, t);
     }
     const void *value = out;
-    switch (step->opcode) {
-      case OAR_DO_LOAD: value = load(step, task, t, out); break;
-      case OAR_DO_MATMUL: value = take_product(step, task, t, out); break;
-      case OAR_DO_ARANGE: count_up(step->instruction, t, out); break;
+    switch (instruction->opcode) {
+      case OAR_DO_LOAD: value = load(instruction, task, t, out); break;
+      case OAR_DO_MATMUL: value = load_matmul_result(instruction, task, t, out); break;
+      case OAR_DO_ARANGE: arange(instruction->source, t, out); break;
       case OAR_DO_RANDOM_BITS:
-        draw_bits(body->loops, step->instruction->start, arguments, t, out);
+        random_bits(body->microkernels, instruction->source->start, arguments, t, out);
         break;
-      case OAR_DO_MAP: step->map(out, arguments, step->uniform, count); break;
-      case OAR_DO_CAST: step->cast(out, arguments[0], count); break;
-      case OAR_DO_REDUCE_ROW: step->reduce_rows(out, arguments[0], full->extent); break;
-      case OAR_DO_BROADCAST_ROW: step->gather(out, arguments[0], t->extent, 1, 0); break;
-      case OAR_DO_CHECK: check(step->instruction, arguments, t, task->fault); break;
-      case OAR_DO_STORE: store(body->loops, step, task, t, arguments[0]); break;
+      case OAR_DO_MAP: instruction->map(out, arguments, instruction->uniform, count); break;
+      case OAR_DO_CAST: instruction->cast(out, arguments[0], count); break;
+      case OAR_DO_REDUCE_ROW: instruction->reduce_rows(out, arguments[0], full->extent); break;
+      case OAR_DO_BROADCAST_ROW: instruction->load(out, arguments[0], t->extent, 1, 0); break;
+      case OAR_DO_CHECK: check(instruction->source, arguments, t, task->fault); break;
+      case OAR_DO_STORE: store(body->microkernels, instruction, task, t, arguments[0]); break;
       case OAR_DO_REDUCE_COLUMN:
-        step->reduce_columns(out, arguments[0], t->extent, t->row == 0);
+        instruction->reduce_columns(out, arguments[0], t->extent, t->row == 0);
         break;
     }
-    values[step->index] = value;
+    values[instruction->index] = value;
   }
 }
 
-static void store_totals(const oar_prepared_body *body, const oar_interpreter_task *task) {
-  for (const oar_prepared_instruction *step = body->steps; step < body->steps + body->step_count;
-       step++) {
-    if (step->opcode != OAR_DO_REDUCE_COLUMN) continue;
-    oar_dtype dtype = step->instruction->dtype;
-    body->loops->typed->casts[oar_is_floating(dtype) ? OAR_FLOAT64 : dtype][dtype](
-        task->addresses[step->buffer] + task->region.column * step->element_size,
-        task->scratch + step->home, task->region.extent.columns);
+// Converts the totals of each column reduction to the result's type, and stores them.
+static void store_column_totals(const oar_prepared_body *body, const oar_interpreter_task *task) {
+  for (size_t i = 0; i < body->instruction_count; i++) {
+    const oar_prepared_instruction *instruction = &body->instructions[i];
+    if (instruction->opcode != OAR_DO_REDUCE_COLUMN) continue;
+    oar_dtype dtype = instruction->source->dtype;
+    oar_dtype totals_dtype = oar_is_floating(dtype) ? OAR_FLOAT64 : dtype;
+    oar_cast_microkernel *cast = body->microkernels->typed->casts[totals_dtype][dtype];
+    char *to =
+        task->addresses[instruction->buffer] + task->block.column * instruction->element_size;
+    cast(to, task->scratch + instruction->slot, task->block.extent.columns);
   }
 }
 
 void oar_interpreter_run(const oar_prepared_body *body, const oar_interpreter_task *task) {
   const void **values = (const void **)task->scratch;
-  for (const oar_prepared_instruction *step = body->steps; step < body->steps + body->uniform_count;
-       step++) {
-    values[step->index] = task->addresses[step->buffer] + step->offset * step->element_size;
+  for (size_t i = 0; i < body->uniform_count; i++) {
+    const oar_prepared_instruction *uniform = &body->instructions[i];
+    values[uniform->index] =
+        task->addresses[uniform->buffer] + uniform->offset * uniform->element_size;
   }
-  const oar_domain_block *region = &task->region;
-  int64_t last_row = region->row + region->extent.rows;
-  int64_t last_column = region->column + region->extent.columns;
-  tile t = {.row_length = body->source->columns};
-  for (t.row = region->row; t.row < last_row; t.row += body->tile.rows) {
-    t.extent.rows = oar_min(body->tile.rows, last_row - t.row);
-    for (t.column = region->column; t.column < last_column; t.column += body->tile.columns) {
-      t.extent.columns = oar_min(body->tile.columns, last_column - t.column);
+
+  const oar_domain_block *block = &task->block;
+  int64_t end_row = block->row + block->extent.rows;
+  int64_t end_column = block->column + block->extent.columns;
+  tile t = {.domain_columns = body->source->columns};
+  for (t.row = block->row; t.row < end_row; t.row += body->tile.rows) {
+    t.extent.rows = oar_min(body->tile.rows, end_row - t.row);
+    for (t.column = block->column; t.column < end_column; t.column += body->tile.columns) {
+      t.extent.columns = oar_min(body->tile.columns, end_column - t.column);
       run_tile(body, task, &t);
     }
   }
-  if (body->streams) oar_fence_streaming_stores();
-  if (body->source->reduces == OAR_REDUCES_COLUMNS) store_totals(body, task);
+
+  if (body->has_streaming_stores) oar_fence_streaming_stores();
+  if (body->source->reduces == OAR_REDUCES_COLUMNS) store_column_totals(body, task);
+}
+
+// ---- Prefetching for an epilogue ----------------------------------------------------------------
+
+static bool is_worth_prefetching(const oar_prepared_instruction *instruction) {
+  // A streaming store needs no lines, and the lines of a state are prefetched for its load.
+  bool stores_through_cache = instruction->opcode == OAR_DO_STORE && !instruction->streams &&
+                              instruction->source->operand.buffer->role == OAR_BUFFER_TEMPORARY;
+  if (instruction->opcode != OAR_DO_LOAD && !stores_through_cache) return false;
+  // A broadcast operand is small, and a strided one has no contiguous rows to prefetch.
+  return !instruction->per_row && instruction->is_matrix && instruction->column_stride == 1 &&
+         instruction->row_stride != 0;
 }
 
 void oar_interpreter_push_prefetches(const oar_prepared_body *body,
-                                     const oar_interpreter_task *task, oar_prefetch_stack *ahead) {
-  const tile all = {task->region.row, task->region.column, task->region.extent};
-  for (size_t i = body->uniform_count; i < body->step_count; i++) {
-    const oar_prepared_instruction *step = &body->steps[i];
-    bool touches = step->opcode == OAR_DO_LOAD ||
-                   (step->opcode == OAR_DO_STORE && !step->is_vast &&
-                    step->instruction->operand.buffer->role == OAR_BUFFER_TEMPORARY);
-    if (!touches || step->per_row || !step->is_matrix || step->column_stride != 1 ||
-        !step->row_stride)
-      continue;
-    oar_extent bytes = {all.extent.rows, all.extent.columns * step->element_size};
-    oar_push_prefetch(ahead, address_of(step, task, &all), bytes,
-                      step->row_stride * step->element_size);
+                                     const oar_interpreter_task *task,
+                                     oar_prefetch_stack *prefetches) {
+  const tile whole = {
+      .row = task->block.row, .column = task->block.column, .extent = task->block.extent};
+  for (size_t i = body->uniform_count; i < body->instruction_count; i++) {
+    const oar_prepared_instruction *instruction = &body->instructions[i];
+    if (!is_worth_prefetching(instruction)) continue;
+    int64_t size = instruction->element_size;
+    oar_push_prefetch(prefetches, address_of(instruction, task, &whole), whole.extent.rows,
+                      whole.extent.columns * size, instruction->row_stride * size);
   }
 }

@@ -1,57 +1,47 @@
-// A kernel, cut into tasks. How it is cut depends on its shape alone, so no result depends on the
-// number of threads.
+// A job is a kernel that has been cut into tasks for the thread pool.
+//
+// How a kernel is cut depends on its shape alone, and no sum crosses tasks. Results therefore do
+// not depend on the number of threads, or on which thread runs which task.
+//
+// Each kind of kernel has a function oar_cpu_prepare_KIND(). It is given a job with `kernel` and
+// `microkernels` set and a `task_count` of 1, and fills in the rest.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_JOB_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_JOB_H_
 
-#include "executor/cpu/kernels/interpreter.h"
+#include "executor/cpu/microkernels/microkernels.h"
+#include "passes/schedule/kernel.h"
 
+// The memory that a task works in.
 typedef struct {
-  char *const *addresses;  // Of the buffers, by id.
-  char *scratch;           // Aligned to a cache line.
-  oar_fault *fault;        // Only replaced by one that comes before it.
+  char *const *addresses;  // The address of each buffer, by its id.
+  // The job's `scratch_bytes`, which the task has to itself. They are aligned to a cache line, and
+  // are not initialised.
+  char *scratch;
+  oar_fault *fault;  // Where the task reports a fault, through oar_keep_earliest_fault().
 } oar_task_memory;
+
+typedef struct oar_cpu_job {
+  const oar_kernel *kernel;
+  const oar_microkernels *microkernels;
+
+  // Runs one task, without allocating. A job's tasks may run in any order, and at the same time.
+  void (*run)(const struct oar_cpu_job *job, int64_t task, const oar_task_memory *memory);
+  void *details;  // Whatever was worked out in advance for `run`. Each kind has its own type.
+  int64_t task_count;
+
+  double cycles;  // A rough estimate of the time of all the tasks, which guides their scheduling.
+  size_t scratch_bytes;
+  bool uses_blas;  // Whether the job's GEMMs go to OpenBLAS, instead of the GEMM microkernel.
+} oar_cpu_job;
 
 static inline void *oar_task_address(const oar_task_memory *memory, const oar_buffer *buffer) {
   return memory->addresses[buffer->id];
 }
 
-typedef struct oar_cpu_job {
-  const oar_kernel *kernel;
-  const oar_microkernels *loops;
-  void (*run)(const struct oar_cpu_job *job, int64_t task, const oar_task_memory *memory);
-  int64_t task_count;
-  double cycles;  // A rough estimate.
-  size_t scratch_bytes;
-  bool uses_blas;
-
-  oar_extent block;  // Of one task.
-  oar_prepared_body body;
-  void *details;  // Whatever a lone op's `run` needs.
-} oar_cpu_job;
-
-// Where a task's share of so many things starts.
+// Divides `count` items as evenly as possible among a job's tasks, and returns the first item of
+// `task`. Its items end where those of `task + 1` start, even if it is the last task.
 static inline int64_t oar_task_first_item(const oar_cpu_job *job, int64_t count, int64_t task) {
   return count / job->task_count * task + oar_min(count % job->task_count, task);
 }
-
-oar_error *oar_cpu_prepare_job(oar_arena *arena, const oar_kernel *kernel,
-                               const oar_microkernels *loops, oar_cpu_job *job);
-
-// These finish the job of a lone op, which starts with one task.
-void oar_cpu_prepare_attention(oar_cpu_job *job);
-void oar_cpu_prepare_attention_gradient(oar_cpu_job *job);
-oar_error *oar_cpu_prepare_convolution(oar_arena *arena, oar_cpu_job *job);
-oar_error *oar_cpu_prepare_pooling(oar_arena *arena, oar_cpu_job *job);
-void oar_cpu_prepare_cumulative(oar_cpu_job *job);
-oar_error *oar_cpu_prepare_gather(oar_arena *arena, oar_cpu_job *job);
-oar_error *oar_cpu_prepare_scatter_add(oar_arena *arena, oar_cpu_job *job);
-oar_error *oar_cpu_prepare_reference(oar_arena *arena, oar_cpu_job *job);
-
-// The workspace that oar_blocked_gemm() needs for a product whose result has so many bytes.
-size_t oar_blocked_gemm_workspace_bytes(int64_t depth, size_t result_bytes);
-
-// With the job's own loops, or with BLAS if it uses that.
-void oar_blocked_gemm(const oar_cpu_job *job, oar_dtype dtype, const oar_gemm *product,
-                      oar_prefetch_stack *ahead, void *workspace);
 
 #endif  // OARLOCK_EXECUTOR_CPU_KERNELS_JOB_H_

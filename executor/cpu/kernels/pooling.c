@@ -1,86 +1,149 @@
-// Window sums and maxima. A task takes whole images, and goes along the rows of the narrow one.
-#include "executor/cpu/kernels/window_job.h"
+// The tasks of pooling and unpooling.
+//
+// Whichever way the kernel goes, `image` is the base image over which the windows slide, and
+// `pooled` is the window grid, with a pixel for each window. A tap is one element of a window.
+#include "executor/cpu/kernels/pooling.h"
 
-// An axis, whichever way the kernel goes.
+#include <string.h>
+
+#include "executor/cpu/kernels/window_job.h"
+#include "ops/primitive/summation.h"
+#include "ops/primitive/window.h"
+
+enum { FLOPS_PER_CYCLE = 4 };  // For the estimate of the job's time.
+
 typedef struct {
   oar_window_axis window;
-  int64_t wide, narrow;
-} pooled_axis;
+  int64_t image_size, pooled_size;
+} pooling_axis;
 
+// The `details` of a pooling job.
 typedef struct {
-  pooled_axis axes[2];
-  int64_t images, channels, element_size;
-  void (*loop)(const oar_pooling_run *line);
-  bool transposed;
-  bool keeps_residues;         // A long spread does, for one wide image, in the scratch memory.
-  bool overlaps, leaves_gaps;  // Of the windows, in the wide image.
+  pooling_axis axes[2];
+  int64_t batch, channels, element_size;
+  void (*microkernel)(const oar_pooling_run *run);
+  bool unpools;
+  bool windows_overlap, windows_leave_gaps;
+  // Unpooling with compensated sums keeps one image of rounding errors in scratch memory.
+  bool keeps_rounding_errors;
 } pooling;
 
-// Windows side by side that have the same taps within the image.
+// Consecutive windows along one axis that have the same taps inside the image.
 typedef struct {
-  int64_t count, first_tap, taps;
-  int64_t start;  // Where the first window's first such tap is.
-} run;
+  int64_t count;
+  int64_t first_tap, taps;  // The taps that are inside.
+  int64_t start;            // Where the first of those is in the image, for the first window.
+} clipped_windows;
 
-static run run_from(const pooled_axis *axis, int64_t place) {
+// The longest run that starts at window number `index`. The windows that lie wholly inside the
+// image make one run, and each that overlaps the padding is a run by itself.
+static clipped_windows clip_from(const pooling_axis *axis, int64_t index) {
   const oar_window_axis *w = &axis->window;
-  int64_t start = place * w->stride - w->padding;
-  int64_t spare = axis->wide - 1 - start - (w->kernel_size - 1) * w->dilation;
-  if (start >= 0 && spare >= 0) {
-    return (run){oar_min(spare / w->stride + 1, axis->narrow - place), 0, w->kernel_size, start};
+  int64_t start = index * w->stride - w->padding;
+  int64_t room_after = axis->image_size - 1 - start - (w->kernel_size - 1) * w->dilation;
+  if (start >= 0 && room_after >= 0) {
+    int64_t count = oar_min(room_after / w->stride + 1, axis->pooled_size - index);
+    return (clipped_windows){.count = count, .taps = w->kernel_size, .start = start};
   }
   int64_t first = start < 0 ? oar_ceil_div(-start, w->dilation) : 0;
-  int64_t end = oar_min(w->kernel_size, oar_ceil_div(oar_max(axis->wide - start, 0), w->dilation));
-  return first < end ? (run){1, first, end - first, start + first * w->dilation} : (run){1};
+  int64_t taps_to_edge = oar_ceil_div(oar_max(axis->image_size - start, 0), w->dilation);
+  int64_t end = oar_min(w->kernel_size, taps_to_edge);
+  if (first >= end) return (clipped_windows){.count = 1};  // The window is all padding.
+  return (clipped_windows){
+      .count = 1, .first_tap = first, .taps = end - first, .start = start + first * w->dilation};
 }
 
-static void pool_image(const pooling *p, char *wide, char *narrow, int32_t *positions,
-                       char *residues) {
-  const pooled_axis *y = &p->axes[0], *x = &p->axes[1];
-  oar_pooling_run line = {
-      .channels = p->channels,
-      .wide_step = x->window.stride * p->channels,
-      .narrow_step = p->channels,
-      .tap_steps = {y->window.dilation * x->wide * p->channels, x->window.dilation * p->channels},
-      .positions_across = (int32_t)x->window.kernel_size,
-      .overwrites = !p->overlaps};
-  for (int64_t row = 0; row < y->narrow; row++) {
-    const run down = run_from(y, row);
-    for (int64_t column = 0; column < x->narrow; column += line.count) {
-      const run across = run_from(x, column);
-      int64_t at = (row * x->narrow + column) * p->channels;
-      int64_t corner = (down.start * x->wide + across.start) * p->channels * p->element_size;
-      line.wide = wide + corner;
-      line.residues = p->keeps_residues ? residues + corner : NULL;
-      line.narrow = narrow + at * p->element_size;
-      line.positions = positions ? positions + at : NULL;
-      line.count = across.count;
-      line.taps[0] = down.taps, line.taps[1] = across.taps;
-      line.first_position = (int32_t)(down.first_tap * x->window.kernel_size + across.first_tap);
-      p->loop(&line);
+static void pool_image(const pooling *p, char *image, char *pooled, int32_t *positions,
+                       char *rounding_errors) {
+  const pooling_axis *y = &p->axes[0], *x = &p->axes[1];
+  oar_pooling_run run = {.channels = p->channels,
+                         .image_stride = x->window.stride * p->channels,
+                         .pooled_stride = p->channels,
+                         .tap_strides = {y->window.dilation * x->image_size * p->channels,
+                                         x->window.dilation * p->channels},
+                         .window_width = (int32_t)x->window.kernel_size,
+                         .overwrites = !p->windows_overlap};
+  for (int64_t row = 0; row < y->pooled_size; row++) {
+    const clipped_windows down = clip_from(y, row);
+    for (int64_t column = 0; column < x->pooled_size; column += run.count) {
+      const clipped_windows across = clip_from(x, column);
+      int64_t at = (row * x->pooled_size + column) * p->channels;
+      int64_t corner = (down.start * x->image_size + across.start) * p->channels * p->element_size;
+      run.image = image + corner;
+      run.rounding_errors = p->keeps_rounding_errors ? rounding_errors + corner : NULL;
+      run.pooled = pooled + at * p->element_size;
+      run.positions = positions ? positions + at : NULL;
+      run.count = across.count;
+      run.taps[0] = down.taps;
+      run.taps[1] = across.taps;
+      run.first_position = (int32_t)(down.first_tap * x->window.kernel_size + across.first_tap);
+      p->microkernel(&run);
     }
   }
 }
 
-static int64_t wide_image_bytes(const pooling *p) {
-  return p->axes[0].wide * p->axes[1].wide * p->channels * p->element_size;
+static int64_t bytes_per_image(const pooling *p) {
+  return p->axes[0].image_size * p->axes[1].image_size * p->channels * p->element_size;
 }
 
 static void run_task(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
   const pooling *p = job->details;
   char *x = oar_task_address_or_null(memory, job->kernel->window.x);
   char *result = oar_task_address(memory, job->kernel->window.result);
+  char *images = p->unpools ? result : x;
+  char *pooled_images = p->unpools ? x : result;
   int32_t *positions = oar_window_positions(job, memory);
-  int64_t wide_bytes = wide_image_bytes(p);
-  int64_t narrow_count = p->axes[0].narrow * p->axes[1].narrow * p->channels;
-  int64_t end = p->images * (task + 1) / job->task_count;
-  for (int64_t image = p->images * task / job->task_count; image < end; image++) {
-    char *wide = (p->transposed ? result : x) + image * wide_bytes;
-    char *narrow = (p->transposed ? x : result) + image * narrow_count * p->element_size;
-    if (p->transposed && (p->overlaps || p->leaves_gaps)) memset(wide, 0, (size_t)wide_bytes);
-    if (p->keeps_residues) memset(memory->scratch, 0, (size_t)wide_bytes);
-    pool_image(p, wide, narrow, positions ? positions + image * narrow_count : NULL,
-               memory->scratch);
+  int64_t image_bytes = bytes_per_image(p);
+  int64_t pooled_elements = p->axes[0].pooled_size * p->axes[1].pooled_size * p->channels;
+  // Unpooling needs no zeros to start from if it writes each pixel exactly once.
+  bool clears_image = p->unpools && (p->windows_overlap || p->windows_leave_gaps);
+
+  int64_t end = p->batch * (task + 1) / job->task_count;
+  for (int64_t i = p->batch * task / job->task_count; i < end; i++) {
+    char *image = images + i * image_bytes;
+    if (clears_image) memset(image, 0, (size_t)image_bytes);
+    if (p->keeps_rounding_errors) memset(memory->scratch, 0, (size_t)image_bytes);
+    pool_image(p, image, pooled_images + i * pooled_elements * p->element_size,
+               positions ? positions + i * pooled_elements : NULL, memory->scratch);
+  }
+}
+
+// ---- Preparation --------------------------------------------------------------------------------
+
+static void describe_axis(pooling *p, int index, const oar_window_axis *w) {
+  pooling_axis *axis = &p->axes[index];
+  *axis = (pooling_axis){.window = *w,
+                         .image_size = p->unpools ? w->out_size : w->in_size,
+                         .pooled_size = p->unpools ? w->in_size : w->out_size};
+  if ((w->kernel_size - 1) * w->dilation >= w->stride) p->windows_overlap = true;
+  bool stops_short = axis->pooled_size * w->stride - w->padding < axis->image_size;
+  if (w->kernel_size < w->stride || stops_short) p->windows_leave_gaps = true;
+}
+
+// The most terms that one element of the result can add up.
+static int64_t max_terms(const oar_window *w) {
+  int64_t terms = 1;
+  for (const oar_window_axis *axis = w->axes; axis < w->axes + 2; axis++) {
+    int64_t on_axis = oar_min(axis->kernel_size, axis->in_size);
+    if (w->transposed) {  // A pixel gets one term from each window that covers it.
+      int64_t span = (axis->kernel_size - 1) * axis->dilation + 1;
+      on_axis = oar_min(on_axis, oar_ceil_div(span, axis->stride));
+    }
+    terms *= on_axis;
+  }
+  return terms;
+}
+
+static void choose_microkernel(pooling *p, const oar_window *w,
+                               const oar_window_microkernels *microkernels) {
+  bool is_long = max_terms(w) > OAR_LONGEST_PLAIN_SUM;
+  if (w->kind == OAR_WINDOW_MAX_POOL) {
+    p->microkernel = microkernels->maximum;
+  } else if (w->transposed) {
+    p->microkernel = is_long ? microkernels->long_unpool : microkernels->unpool;
+    p->keeps_rounding_errors = is_long;
+  } else {
+    p->microkernel = is_long ? microkernels->long_sum : microkernels->sum;
   }
 }
 
@@ -88,37 +151,18 @@ oar_error *oar_cpu_prepare_pooling(oar_arena *arena, oar_cpu_job *job) {
   pooling *p = OAR_NEW(arena, pooling, 1);
   if (!p) return oar_out_of_memory();
   const oar_window_kernel *kernel = &job->kernel->window;
-  const oar_window w = kernel->geometry;
-  const oar_window_microkernels *loops = oar_window_microkernels_of(job);
-  *p = (pooling){.images = w.batch,
-                 .channels = w.groups,
+  const oar_window *w = &kernel->geometry;
+  *p = (pooling){.batch = w->batch,
+                 .channels = w->groups,
                  .element_size = (int64_t)oar_dtype_size(oar_buffer_dtype(kernel->result)),
-                 .transposed = w.transposed};
-  int64_t terms = 1;  // The most that one pixel of the result adds up.
-  for (int i = 0; i < 2; i++) {
-    const oar_window_axis *axis = &w.axes[i];
-    p->axes[i] = w.transposed ? (pooled_axis){*axis, axis->out_size, axis->in_size}
-                              : (pooled_axis){*axis, axis->in_size, axis->out_size};
-    p->overlaps |= (axis->kernel_size - 1) * axis->dilation >= axis->stride;
-    p->leaves_gaps |= axis->kernel_size < axis->stride ||
-                      p->axes[i].narrow * axis->stride - axis->padding < p->axes[i].wide;
-    int64_t covering = oar_ceil_div((axis->kernel_size - 1) * axis->dilation + 1, axis->stride);
-    terms *=
-        oar_min(axis->kernel_size, w.transposed ? oar_min(covering, axis->in_size) : axis->in_size);
-  }
-  bool is_long = terms > OAR_LONGEST_PLAIN_SUM;
-  if (w.kind == OAR_WINDOW_MAX_POOL) {
-    p->loop = loops->maximum;
-  } else if (w.transposed) {
-    p->loop = is_long ? loops->long_spread : loops->spread;
-    p->keeps_residues = is_long;
-  } else {
-    p->loop = is_long ? loops->long_sum : loops->sum;
-  }
-  job->scratch_bytes = p->keeps_residues ? (size_t)wide_image_bytes(p) : 0;
-  job->details = p;
+                 .unpools = w->transposed};
+  for (int i = 0; i < 2; i++) describe_axis(p, i, &w->axes[i]);
+  choose_microkernel(p, w, oar_window_microkernels_of(job));
+
   job->run = run_task;
-  job->cycles = oar_window_flops(&w) / 4;
-  job->task_count = oar_min(oar_window_task_count(job->cycles), w.batch);
+  job->details = p;
+  job->cycles = oar_window_flops(w) / FLOPS_PER_CYCLE;
+  job->task_count = oar_min(oar_window_task_count(job->cycles), w->batch);
+  job->scratch_bytes = p->keeps_rounding_errors ? (size_t)bytes_per_image(p) : 0;
   return NULL;
 }

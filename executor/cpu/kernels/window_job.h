@@ -1,34 +1,44 @@
-// What the jobs of the window kernels (ops/primitive/window.h) share.
+// What the jobs of convolution and pooling (ops/primitive/window.h) share.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_WINDOW_JOB_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_WINDOW_JOB_H_
 
 #include "executor/cpu/kernels/job.h"
 #include "executor/cpu/microkernels/window.h"
-#include "ops/primitive/window.h"
 
+// The microkernels for the element type of the job's kernel.
 static inline const oar_window_microkernels *oar_window_microkernels_of(const oar_cpu_job *job) {
-  return job->loops->windows[oar_buffer_dtype(job->kernel->window.result) == OAR_FLOAT64];
+  bool is_float64 = oar_buffer_dtype(job->kernel->window.result) == OAR_FLOAT64;
+  return is_float64 ? job->microkernels->window_float64 : job->microkernels->window_float32;
 }
 
-// NULL for a buffer that the kernel does not have.
+// The address of a buffer, or NULL if the kernel does not have that buffer.
 static inline void *oar_task_address_or_null(const oar_task_memory *memory,
                                              const oar_buffer *buffer) {
   return buffer ? oar_task_address(memory, buffer) : NULL;
 }
 
-// The positions that the kernel writes, or else any that it reads.
+// The positions of maxima that the kernel writes, or else those that it reads, or else NULL.
 static inline int32_t *oar_window_positions(const oar_cpu_job *job, const oar_task_memory *memory) {
   const oar_window_kernel *kernel = &job->kernel->window;
   if (kernel->result_positions) return oar_task_address(memory, kernel->result_positions);
   return oar_task_address_or_null(memory, kernel->positions);
 }
 
-// How many tasks so many cycles are worth, if each costs something to set up.
+// How many tasks to cut so many cycles into. More tasks balance the threads better, but each has to
+// be set up, which for a convolution means packing its weights.
 static inline int64_t oar_window_task_count(double cycles) {
-  enum { SHORTEST = 16000, LONG = 400000, ENOUGH = 8, MOST = 64 };
-  int64_t whole = cycles < (double)MOST * LONG ? (int64_t)cycles : (int64_t)MOST * LONG;
-  if (whole < (int64_t)ENOUGH * SHORTEST) return oar_max(whole / SHORTEST, 1);
-  return oar_max(whole / LONG / ENOUGH, 1) * ENOUGH;
+  enum {
+    MIN_TASK_CYCLES = 16000,
+    // A kernel gets this many tasks as soon as they are long enough, and then multiples of it,
+    // which divide evenly among 2, 4 or 8 threads.
+    TARGET_TASKS = 8,
+    LONG_TASK_CYCLES = 400000,  // It gets more only while each task is still this long.
+    MAX_TASKS = 64,
+  };
+  if (cycles >= (double)MAX_TASKS * LONG_TASK_CYCLES) return MAX_TASKS;
+  int64_t whole = (int64_t)cycles;
+  if (whole < (int64_t)TARGET_TASKS * MIN_TASK_CYCLES) return oar_max(whole / MIN_TASK_CYCLES, 1);
+  return oar_max(whole / LONG_TASK_CYCLES / TARGET_TASKS, 1) * TARGET_TASKS;
 }
 
 #endif  // OARLOCK_EXECUTOR_CPU_KERNELS_WINDOW_JOB_H_

@@ -1,42 +1,55 @@
-// Softmax and its gradient down the columns of a block of attention's scores.
+// The elementwise part of fused attention: masks, softmax, dropout and their gradient, on one block
+// of scores (oar_score_block).
+//
+// A query's scores are a column of the block. Each lane of a vector thus follows one query down the
+// keys, and no maximum or sum has to cross lanes. The block holds every key that its queries see,
+// so this is the plain softmax, with a pass each for the maximum, the exponentials and the
+// division.
+#include <math.h>
+
+#include "executor/cpu/microkernels/isa.h"
 #include "executor/cpu/microkernels/transcendental.h"
+#include "ops/primitive/summation.h"
 
 enum { BLOCK = OAR_QUERY_BLOCK };
 
-// Unrolled first, so short a loop would no longer be vectorised.
+// A loop across the block. If GCC unrolled so short a loop, it would then fail to vectorise it.
 #define EACH_QUERY(i) _Pragma("GCC unroll 1") INDEPENDENT for (int i = 0; i < BLOCK; i++)
 
-// A long sum over the keys, for each query.
+// A compensated sum over the keys, for each query.
 typedef struct {
   float totals[BLOCK], recent[BLOCK];
 } key_sums;
 
+// Carries the sums if they are long and `key` ends a block of terms.
 ALWAYS_INLINE void carry_after(oar_score_block b, int64_t key, key_sums *sums) {
   if (b.keys <= OAR_LONGEST_PLAIN_SUM || (key + 1) % OAR_SUM_BLOCK) return;
   EACH_QUERY(i) oar_carry_float32(&sums->totals[i], &sums->recent[i]);
 }
 
-// Scales and masks the scores, and finds each column's largest, or 0 if all are hidden.
-ALWAYS_INLINE void finish_scores(oar_score_block b, float *largest) {
+// Scales and masks the scores, and finds each query's largest. A query that sees no key gets 0
+// instead of -inf, so that subtracting it makes no NaN.
+ALWAYS_INLINE void scale_and_mask(oar_score_block b, float *largest) {
   EACH_QUERY(i) largest[i] = -INFINITY;
   for (int64_t key = 0; key < b.keys; key++) {
     float *scores = b.scores + key * BLOCK;
-    int hidden = (int)oar_max(key - b.diagonal, 0);
+    int first_query = (int)oar_max(key - b.diagonal, 0);  // Earlier queries cannot see this key.
     EACH_QUERY(i) scores[i] *= b.scale;
     if (b.bias) EACH_QUERY(i) scores[i] += b.bias[key * BLOCK + i];
     EACH_QUERY(i) {
-      scores[i] = i < hidden ? -INFINITY : scores[i];
+      scores[i] = i < first_query ? -INFINITY : scores[i];
       largest[i] = scores[i] > largest[i] ? scores[i] : largest[i];
     }
   }
   EACH_QUERY(i) largest[i] = largest[i] == -INFINITY ? 0 : largest[i];
 }
 
-// Leaves exponentials in the block, and the factors that make them probabilities.
-ALWAYS_INLINE void exponentiate(oar_score_block b, float *factors) {
+// Replaces the scores by their exponentials, and gives the reciprocal of each query's sum of those.
+// A query that sees no key gets 0, which makes all its probabilities 0.
+ALWAYS_INLINE void exponentiate(oar_score_block b, float *reciprocals) {
   float largest[BLOCK];
   key_sums sums = {0};
-  finish_scores(b, largest);
+  scale_and_mask(b, largest);
   for (int64_t key = 0; key < b.keys; key++) {
     float *scores = b.scores + key * BLOCK;
     EACH_QUERY(i) {
@@ -47,35 +60,39 @@ ALWAYS_INLINE void exponentiate(oar_score_block b, float *factors) {
   }
   EACH_QUERY(i) {
     float total = sums.totals[i] + sums.recent[i];
-    factors[i] = total == 0 ? 0 : 1 / total;
+    reciprocals[i] = total == 0 ? 0 : 1 / total;
   }
 }
 
-// Dropout on one key's row.
-ALWAYS_INLINE void thin(oar_score_block b, int64_t key, float *row) {
-  if (!b.kept) return;
-  const uint32_t __attribute__((may_alias)) *words = (const void *)(b.kept + key / 4 * 4 * BLOCK);
-  uint32_t own = 0xffU << key % 4 * 8;
-  EACH_QUERY(i) row[i] = words[i] & own ? row[i] * b.gain : 0;
+// Applies dropout to one key's row of probabilities or of their gradients.
+ALWAYS_INLINE void apply_dropout(oar_score_block b, int64_t key, float *row) {
+  if (!b.dropout_mask) return;
+  const uint32_t __attribute__((may_alias)) *words =
+      (const void *)(b.dropout_mask + key / 4 * 4 * BLOCK);
+  uint32_t key_byte = 0xffU << key % 4 * 8;
+  EACH_QUERY(i) row[i] = words[i] & key_byte ? row[i] * b.dropout_scale : 0;
 }
 
+// With probabilities p and their gradient g, the gradient of the scaled scores is
+// p * (g - sum(p * g)). That needs p before dropout, so the backward pass drops from p last.
 void FOR_ISA(oar_attention_softmax)(const oar_score_block *block) {
-  const oar_score_block b = *block;
-  float factors[BLOCK], expected[BLOCK];
+  const oar_score_block b = *block;  // A local copy cannot alias the stores.
+  float reciprocals[BLOCK], weighted_sum[BLOCK];
   key_sums sums = {0};
-  exponentiate(b, factors);
+  exponentiate(b, reciprocals);
   for (int64_t key = 0; key < b.keys; key++) {
     float *p = b.scores + key * BLOCK;
-    EACH_QUERY(i) p[i] *= factors[i];
-    thin(b, key, b.slopes ? b.slopes + key * BLOCK : p);
-    if (!b.slopes) continue;
-    EACH_QUERY(i) sums.recent[i] += p[i] * b.slopes[key * BLOCK + i];
+    EACH_QUERY(i) p[i] *= reciprocals[i];
+    apply_dropout(b, key, b.score_gradients ? b.score_gradients + key * BLOCK : p);
+    if (!b.score_gradients) continue;
+    EACH_QUERY(i) sums.recent[i] += p[i] * b.score_gradients[key * BLOCK + i];
     carry_after(b, key, &sums);
   }
-  EACH_QUERY(i) expected[i] = sums.totals[i] + sums.recent[i];
-  for (int64_t key = 0; b.slopes && key < b.keys; key++) {
-    float *p = b.scores + key * BLOCK, *slopes = b.slopes + key * BLOCK;
-    EACH_QUERY(i) slopes[i] = p[i] * (slopes[i] - expected[i]) * b.scale;
-    thin(b, key, p);
+  EACH_QUERY(i) weighted_sum[i] = sums.totals[i] + sums.recent[i];
+  for (int64_t key = 0; b.score_gradients && key < b.keys; key++) {
+    float *p = b.scores + key * BLOCK;
+    float *g = b.score_gradients + key * BLOCK;
+    EACH_QUERY(i) g[i] = p[i] * (g[i] - weighted_sum[i]) * b.scale;
+    apply_dropout(b, key, p);
   }
 }

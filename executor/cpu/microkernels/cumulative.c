@@ -1,6 +1,12 @@
-// Running sums and products. Each goes through its terms in order, with a wide accumulator.
+// The microkernels of cumsum and cumprod, which run down the columns of a matrix.
+//
+// Each column takes its terms strictly in order, in a 64-bit accumulator. A parallel prefix sum
+// would reorder them, and a running sum of positive terms could then fall. Vectors go across the
+// columns instead.
 #include "executor/cpu/microkernels/isa.h"
+#include "ops/primitive/summation.h"
 
+// Defines the running fold of elements of type T, with accumulators of type Wide.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define DEFINE_RUNNING(name, T, Wide, operator, identity)                               \
   ALWAYS_INLINE void name(T *out, const T *in, oar_extent extent, int64_t row_stride) { \
@@ -36,28 +42,29 @@ ALWAYS_INLINE void sums_float64(double *out, const double *in, oar_extent extent
   }
 }
 
-// A single column is spelt out, so that its accumulator stays in a register.
-#define DEFINE_LOOP(name)                                                                     \
-  static void name##_loop(void *out, const void *in, oar_extent extent, int64_t row_stride) { \
-    if (extent.columns == 1) {                                                                \
-      name(out, in, (oar_extent){extent.rows, 1}, row_stride);                                \
-    } else {                                                                                  \
-      name(out, in, extent, row_stride);                                                      \
-    }                                                                                         \
+// A single column gets a specialised copy, in which its accumulator stays in a register.
+#define DEFINE_MICROKERNEL(name)                                               \
+  static void name##_microkernel(void *out, const void *in, oar_extent extent, \
+                                 int64_t row_stride) {                         \
+    if (extent.columns == 1) {                                                 \
+      name(out, in, (oar_extent){extent.rows, 1}, row_stride);                 \
+    } else {                                                                   \
+      name(out, in, extent, row_stride);                                       \
+    }                                                                          \
   }
 
-DEFINE_LOOP(sums_float32)
-DEFINE_LOOP(sums_float64)
-DEFINE_LOOP(sums_int64)
-DEFINE_LOOP(products_float32)
-DEFINE_LOOP(products_float64)
-DEFINE_LOOP(products_int64)
+DEFINE_MICROKERNEL(sums_float32)
+DEFINE_MICROKERNEL(sums_float64)
+DEFINE_MICROKERNEL(sums_int64)
+DEFINE_MICROKERNEL(products_float32)
+DEFINE_MICROKERNEL(products_float64)
+DEFINE_MICROKERNEL(products_int64)
 
 const oar_cumulative_microkernels FOR_ISA(oar_cumulative_microkernels) = {
-    .sums = {[OAR_FLOAT32] = sums_float32_loop,
-             [OAR_FLOAT64] = sums_float64_loop,
-             [OAR_INT64] = sums_int64_loop},
-    .products = {[OAR_FLOAT32] = products_float32_loop,
-                 [OAR_FLOAT64] = products_float64_loop,
-                 [OAR_INT64] = products_int64_loop},
+    .sums = {[OAR_FLOAT32] = sums_float32_microkernel,
+             [OAR_FLOAT64] = sums_float64_microkernel,
+             [OAR_INT64] = sums_int64_microkernel},
+    .products = {[OAR_FLOAT32] = products_float32_microkernel,
+                 [OAR_FLOAT64] = products_float64_microkernel,
+                 [OAR_INT64] = products_int64_microkernel},
 };

@@ -1,138 +1,169 @@
-// The inner loops. loops/ is compiled once for each instruction set, and each copy fills a table.
-// Those that have fused multiply-add give the same bits.
+// The CPU's microkernels: the vectorised inner loops from which its kernels are built.
+//
+// This folder is compiled once for each instruction set (baseline, AVX2 and AVX-512), and each copy
+// fills in one oar_microkernels table. The instruction sets that have fused multiply-add give the
+// same bits, because no microkernel lets the order of a sum depend on the width of a vector.
+//
+// Microkernels keep no state and allocate nothing, so any number of threads may call them at once.
+// Strides are in elements.
 #ifndef OARLOCK_EXECUTOR_CPU_MICROKERNELS_MICROKERNELS_H_
 #define OARLOCK_EXECUTOR_CPU_MICROKERNELS_MICROKERNELS_H_
 
-#include "ops/primitive/summation.h"
-#include "passes/schedule/schedule.h"
+#include "executor/cpu/microkernels/prefetch.h"
+#include "executor/cpu/microkernels/window.h"
+#include "framework/ir/tensor.h"
+#include "ops/primitive/scalar_maps.h"
 
-enum { OAR_DTYPE_COUNT = OAR_BOOL + 1, OAR_CACHE_LINE = 64 };
+// The size of a table that is indexed by oar_dtype.
+enum { OAR_DTYPE_COUNT = OAR_BOOL + 1 };
 
-// `uniform` is the argument that is one element and not `count`, or -1. It is not the only one, nor
-// a condition. `out` may be the same as an argument.
-typedef void oar_map_microkernel(void *out, const void *const *arguments, int uniform,
-                                 int64_t count);
-
-typedef void oar_cast_microkernel(void *out, const void *in, int64_t count);
-
+// The size of a matrix.
 typedef struct {
   int64_t rows, columns;
 } oar_extent;
 
-// Fills a dense matrix from one with strides.
+// ---- Elementwise maps, copies and reductions ----------------------------------------------------
+
+enum { OAR_NO_UNIFORM_ARGUMENT = -1 };
+
+// Applies an elementwise map to `count` elements. `out` may be the same array as an argument.
+//
+// `uniform` is the index of an argument that is a single element to broadcast, or else
+// OAR_NO_UNIFORM_ARGUMENT. A unary map's argument and the condition of `where` cannot be uniform.
+typedef void oar_map_microkernel(void *out, const void *const *arguments, int uniform,
+                                 int64_t count);
+
+// Converts `count` elements from one type to another.
+typedef void oar_cast_microkernel(void *out, const void *in, int64_t count);
+
+// Copies a strided matrix to a dense one. A stride of 0 broadcasts.
 typedef void oar_load_microkernel(void *out, const void *in, oar_extent extent, int64_t row_stride,
                                   int64_t column_stride);
-// Writes a dense matrix to rows that lie apart.
+
+// Copies a dense matrix to one whose rows start `row_stride` apart.
 typedef void oar_store_microkernel(void *out, const void *in, oar_extent extent,
                                    int64_t row_stride);
 
-// Folds each row of a dense matrix into an element of `out`.
+// Reduces each row of a dense matrix to one element of `out`.
 typedef void oar_reduce_rows_microkernel(void *out, const void *in, oar_extent extent);
-// Folds each column into an element of `totals`, or if `first` replaces that. Floating totals are
-// doubles, and are followed by room for as many again.
+
+// Reduces each column of a dense matrix into its element of `totals`. If `first` is set, what
+// `totals` held is ignored. The totals of a floating type are doubles, and must be followed by room
+// for as many again, where a compensated sum keeps its rounding errors.
 typedef void oar_reduce_columns_microkernel(void *totals, const void *in, oar_extent extent,
                                             bool first);
 
-// The carry of ops/primitive/summation.h, for each element.
+// Does the carry of compensated summation (ops/primitive/summation.h) on `count` sums.
 typedef void oar_carry_microkernel(void *totals, void *recent, int64_t count);
 
-// Runs down each of at most OAR_CUMULATIVE_COLUMNS columns. Both matrices have this stride.
-enum { OAR_CUMULATIVE_COLUMNS = 256 };
-typedef void oar_cumulative_microkernel(void *out, const void *in, oar_extent extent,
-                                        int64_t row_stride);
-
-// In elements.
-typedef struct {
-  const void *data;
-  int64_t row_stride, column_stride;
-} oar_matrix;
-
-// Rows of bytes that lie `stride` apart.
-typedef struct {
-  uintptr_t start;
-  int64_t rows, bytes, stride;
-} oar_prefetch_range;
-
-// Memory that will be needed soon, last range first. A product is busy with arithmetic, and can
-// fetch it meanwhile.
-typedef struct {
-  int count;
-  oar_prefetch_range ranges[12];
-  // The product's own, which start as 0: where it is in a row, and its bytes for each step.
-  uintptr_t next, row_end, pace;
-} oar_prefetch_stack;
-
-static inline void oar_push_prefetch(oar_prefetch_stack *ahead, const void *start, oar_extent bytes,
-                                     int64_t stride) {
-  if (ahead->count == OAR_COUNT(ahead->ranges)) return;
-  if (stride == bytes.columns) bytes = (oar_extent){1, bytes.rows * bytes.columns};
-  ahead->ranges[ahead->count++] =
-      (oar_prefetch_range){(uintptr_t)start, bytes.rows, bytes.columns, stride};
-}
-
-// out = left x right, where `out` has this extent.
-typedef struct {
-  void *out;
-  int64_t out_stride;
-  oar_matrix left, right;
-  oar_extent extent;
-  int64_t depth;
-  bool accumulates;  // The product is added to `out`.
-} oar_gemm;
-
-// Rows of floats that are so far apart fall in too few cache sets to stay there, and are copied.
-static inline bool oar_stride_thrashes(int64_t stride) { return stride % 128 == 0; }
-
-// What `multiply` needs: rows of `out` padded to a multiple of this, and this much workspace.
-enum { OAR_GEMM_ROW_PADDING = 16, OAR_GEMM_PACKING_BYTES = 192 << 10 };
-
-// Attention's scores, with a row for each key and a column for each query, as is all else here.
-enum { OAR_QUERY_BLOCK = 32 };
-typedef struct {
-  float *scores;        // They become the probabilities, after dropout.
-  float *slopes;        // NULL, or the gradient of those, which becomes that of the scores.
-  const float *bias;    // NULL, or what is added to the scaled scores.
-  const uint8_t *kept;  // NULL, or dropout's mask, with four keys' bytes together in each column.
-  int64_t keys;
-  int64_t diagonal;  // Column i sees the keys up to diagonal + i.
-  float scale, gain;
-} oar_score_block;
-
+// The microkernels that exist for each element type. A combination that no op needs is NULL.
 typedef struct {
   oar_map_microkernel *maps[OAR_DTYPE_COUNT][OAR_MAP_COUNT];
-  oar_cast_microkernel *casts[OAR_DTYPE_COUNT][OAR_DTYPE_COUNT];  // From, then to.
-  oar_load_microkernel *gathers[OAR_DTYPE_COUNT];
-  oar_store_microkernel *scatters[OAR_DTYPE_COUNT];
+  oar_cast_microkernel *casts[OAR_DTYPE_COUNT][OAR_DTYPE_COUNT];  // Indexed [from][to].
+  oar_load_microkernel *loads[OAR_DTYPE_COUNT];
+  oar_store_microkernel *stores[OAR_DTYPE_COUNT];
   oar_reduce_rows_microkernel *row_reductions[OAR_DTYPE_COUNT][OAR_MAP_COUNT];
   oar_reduce_columns_microkernel *column_reductions[OAR_DTYPE_COUNT][OAR_MAP_COUNT];
   oar_carry_microkernel *carries[OAR_DTYPE_COUNT];
 } oar_typed_microkernels;
 
+// ---- Cumulative sums and products ---------------------------------------------------------------
+
+// The most columns that one call takes. Their accumulators are on the stack, in the L1 cache.
+enum { OAR_CUMULATIVE_COLUMNS = 256 };
+
+// Writes the running sum or product down each column. `out` and `in` both have `row_stride`, which
+// is negative to run backwards.
+typedef void oar_cumulative_microkernel(void *out, const void *in, oar_extent extent,
+                                        int64_t row_stride);
+
 typedef struct {
   oar_cumulative_microkernel *sums[OAR_DTYPE_COUNT], *products[OAR_DTYPE_COUNT];
 } oar_cumulative_microkernels;
 
+// ---- GEMM ---------------------------------------------------------------------------------------
+
+// A strided matrix that is only read. At least one of its strides is 1.
 typedef struct {
-  const char *name;
-  int simd_width;  // The float32 lanes of a vector.
+  const void *data;
+  int64_t row_stride, column_stride;
+} oar_matrix;
+
+// One general matrix multiplication (GEMM): out[M, N] = left[M, K] x right[K, N].
+typedef struct {
+  void *out;
+  int64_t out_stride;  // From one row of `out` to the next.
+  oar_matrix left, right;
+  oar_extent extent;  // M and N.
+  int64_t k;
+  bool accumulates;  // Whether the result is added to `out`, instead of replacing it.
+} oar_gemm;
+
+enum {
+  // The GEMM microkernel stores whole vectors, so rows of `out` are padded to a multiple of this.
+  OAR_GEMM_ROW_PADDING = 16,
+  // The memory in which the GEMM microkernel packs its operands.
+  OAR_GEMM_PACKING_BYTES = 192 << 10,
+};
+
+// Whether rows of floats that lie `stride` apart evict each other. A multiple of 512 bytes maps all
+// the rows to a few sets of the L1 cache, so such an operand is worth packing.
+static inline bool oar_stride_thrashes(int64_t stride) { return stride % 128 == 0; }
+
+// ---- Attention ----------------------------------------------------------------------------------
+
+// The queries in a block of scores: two AVX-512 vectors, or four of AVX2. More would reuse each key
+// more often, but would crowd the cache and compute more of the scores that a causal mask hides.
+enum { OAR_QUERY_BLOCK = 32 };
+
+// A block of attention scores. Each array is dense, [keys, OAR_QUERY_BLOCK]: a query is a column.
+typedef struct {
+  // On entry, the unscaled scores. On return, the probabilities after dropout.
+  float *scores;
+  // NULL in the forward pass. On entry, the gradient of the probabilities after dropout. On return,
+  // the gradient of the unscaled scores.
+  float *score_gradients;
+  const float *bias;  // The mask that is added to the scaled scores, or NULL.
+  // Nonzero where dropout keeps a probability, or NULL. Its layout is [keys / 4, OAR_QUERY_BLOCK,
+  // 4], so that each query's bytes for four keys fill one 32-bit lane.
+  const uint8_t *dropout_mask;
+  int64_t keys;
+  int64_t diagonal;     // The causal mask: column i sees keys 0 to diagonal + i.
+  float scale;          // Multiplies the scores.
+  float dropout_scale;  // Multiplies each probability that is kept.
+} oar_score_block;
+
+// ---- The table ----------------------------------------------------------------------------------
+
+// All the microkernels of one instruction set.
+typedef struct {
+  const char *name;  // The instruction set, as OARLOCK_ISA spells it.
+  int simd_width;    // The float32 lanes of a vector.
   const oar_typed_microkernels *typed;
   const oar_cumulative_microkernels *cumulative;
-  // Words `first` and on of a Philox stream.
+
+  // Writes `count` words of a Philox stream, starting with word number `first`.
   void (*random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first, int64_t count);
-  // memcpy() around the cache. Other threads see it only after oar_fence_streaming_stores().
-  void (*stream)(void *out, const void *in, size_t bytes);
-  // A float32 product, summed a slab of depth at a time. NULL without fused multiply-add.
-  void (*multiply)(const oar_gemm *product, oar_prefetch_stack *ahead, void *workspace);
+  // Is memcpy() with streaming (non-temporal) stores, which bypass the cache. Other threads are
+  // sure to see the bytes only after this thread has called oar_fence_streaming_stores().
+  void (*streaming_copy)(void *out, const void *in, size_t bytes);
+  // Runs a float32 GEMM, and meanwhile works through `prefetches`. `packing` has
+  // OAR_GEMM_PACKING_BYTES. It is NULL unless the instruction set is AVX2 or AVX-512.
+  void (*gemm)(const oar_gemm *gemm, oar_prefetch_stack *prefetches, void *packing);
+  // Applies the masks, softmax and dropout to a block of scores, and differentiates them if asked.
   void (*attention_softmax)(const oar_score_block *block);
-  const struct oar_window_microkernels *windows[2];  // For float32 and float64.
+
+  const oar_window_microkernels *window_float32, *window_float64;
 } oar_microkernels;
 
+// Orders this thread's streaming stores before its later ones, such as the one that ends a task.
 static inline void oar_fence_streaming_stores(void) {
 #ifdef __x86_64__
   __builtin_ia32_sfence();
 #endif
 }
 
+// Only the baseline exists on every architecture. executor/cpu/instruction_set.h chooses a table.
 extern const oar_microkernels oar_microkernels_baseline, oar_microkernels_avx2,
     oar_microkernels_avx512;
 

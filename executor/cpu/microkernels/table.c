@@ -1,3 +1,4 @@
+// Collects one instruction set's microkernels in its table, such as oar_microkernels_avx2.
 #include "executor/cpu/microkernels/isa.h"
 
 #define QUOTE(name) #name
@@ -9,11 +10,11 @@ const oar_microkernels FOR_ISA(oar_microkernels) = {
     .typed = &FOR_ISA(oar_typed_microkernels),
     .cumulative = &FOR_ISA(oar_cumulative_microkernels),
     .random_bits = FOR_ISA(oar_random_bits),
-    .stream = FOR_ISA(oar_streaming_copy),
-    .attention_softmax = FOR_ISA(oar_attention_softmax),
-    .windows = {&FOR_ISA(oar_float32_window_microkernels),
-                &FOR_ISA(oar_float64_window_microkernels)},
+    .streaming_copy = FOR_ISA(oar_streaming_copy),
 #ifdef HAS_WIDE_FMA
-    .multiply = FOR_ISA(oar_gemm),
+    .gemm = FOR_ISA(oar_gemm),
 #endif
+    .attention_softmax = FOR_ISA(oar_attention_softmax),
+    .window_float32 = &FOR_ISA(oar_float32_window_microkernels),
+    .window_float64 = &FOR_ISA(oar_float64_window_microkernels),
 };

@@ -1,15 +1,31 @@
-// The loops that exist once for each element type, written for the compiler to vectorise.
+// The microkernels that exist for each element type (oar_typed_microkernels): maps, reductions,
+// casts and strided copies. Nearly all are plain loops, written for the compiler to vectorise.
+#include <string.h>
+
+#include "executor/cpu/microkernels/isa.h"
 #include "executor/cpu/microkernels/transcendental.h"
 #include "executor/cpu/microkernels/transpose.h"
+#include "framework/ir/numbers.h"
 #include "framework/ir/philox.h"
+#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/summation.h"
 
-enum { LANES = 16, SHORT_ROW = LANES * OAR_SUM_BLOCK };
+enum {
+  // The accumulators of a row's reduction. They fill the widest vector of float32, and narrower
+  // instruction sets use as many, so that all of them add in the same order.
+  LANES = 16,
+  // The longest row that is summed without halving. Each accumulator then takes one block of terms.
+  SHORT_ROW = LANES * OAR_SUM_BLOCK,
+};
 
-// Unrolled first, a short loop would no longer be vectorised.
+// If GCC unrolled a short loop, it would then fail to vectorise it.
 #define KEEP_ROLLED _Pragma("GCC unroll 1")
+
+// ---- Maps and reductions ------------------------------------------------------------------------
 
 #define INT64_MAPS(X) OAR_INTEGER_MAPS(X) OAR_PHILOX_MAPS(X)
 
+// float64 comes first, because the columns of float32 are reduced with its functions.
 #define TYPE double
 #define UNSIGNED uint64_t
 #define TOTAL double
@@ -17,7 +33,7 @@ enum { LANES = 16, SHORT_ROW = LANES * OAR_SUM_BLOCK };
 #define TOTAL_NAME(name) name##_float64
 #define ARITHMETIC OAR_FLOATING_MAPS
 #define OAR_MATH(function) function
-#define SUMS_ITS_OWN_COLUMNS
+#define HAS_OWN_COLUMN_SUM
 #include "executor/cpu/microkernels/typed_template.h"
 
 #define TYPE float
@@ -45,6 +61,7 @@ enum { LANES = 16, SHORT_ROW = LANES * OAR_SUM_BLOCK };
 #define ARITHMETIC INT64_MAPS
 #include "executor/cpu/microkernels/typed_template.h"
 
+// These also serve bool.
 #define TYPE uint8_t
 #define UNSIGNED uint8_t
 #define TOTAL uint8_t
@@ -53,7 +70,7 @@ enum { LANES = 16, SHORT_ROW = LANES * OAR_SUM_BLOCK };
 #define ARITHMETIC OAR_INTEGER_MAPS
 #include "executor/cpu/microkernels/typed_template.h"
 
-// ---- Long sums ----------------------------------------------------------------------------------
+// ---- Compensated sums ---------------------------------------------------------------------------
 
 static void carry_float32(void *totals, void *recent, int64_t count) {
   INDEPENDENT for (int64_t i = 0; i < count; i++) {
@@ -67,7 +84,8 @@ static void carry_float64(void *totals, void *recent, int64_t count) {
   }
 }
 
-// No type is wider than float64, so its totals are compensated.
+// The columns of float32 are summed in float64. No type is wider than float64, so its own columns
+// use compensated summation.
 static void add_columns_float64(void *out, const void *in, oar_extent extent, bool first) {
   double *totals = out, *recent = totals + extent.columns;
   const double *x = in;
@@ -89,9 +107,11 @@ static void add_columns_float64(void *out, const void *in, oar_extent extent, bo
     }                                                                 \
   }
 
+// A cast to an integer type saturates a floating value, and wraps an integer around.
 #define SATURATED(lowest, highest) oar_truncate(x, lowest, highest)
 #define WRAPPED(lowest, highest) x
 
+// Defines the casts from one type to all but the half types. INTEGER is SATURATED or WRAPPED.
 #define DEFINE_CASTS(from, From, INTEGER)                                 \
   DEFINE_CAST(from##_float32, From, float, x)                             \
   DEFINE_CAST(from##_float64, From, double, x)                            \
@@ -110,11 +130,12 @@ DEFINE_CAST(float32_bfloat16, float, uint16_t, oar_to_bfloat16(x))
 DEFINE_CAST(float16_float32, uint16_t, float, oar_from_float16(x))
 DEFINE_CAST(bfloat16_float32, uint16_t, float, oar_from_bfloat16(x))
 
-// ---- Copies, by the element's size in bits ------------------------------------------------------
+// ---- Strided copies -----------------------------------------------------------------------------
 
-// Gathers 32-bit elements whose columns are contiguous, a square at a time. False if it is too
-// small for that to pay.
-static bool gather_transposed(void *out, const void *in, oar_extent extent, int64_t column_stride) {
+// Loads a matrix of 32-bit elements whose columns are contiguous, by transposing blocks of it in
+// registers. Returns false, having done nothing, if the matrix has too few rows for that to pay or
+// the instruction set cannot do it.
+static bool load_transposed(void *out, const void *in, oar_extent extent, int64_t column_stride) {
 #ifdef HAS_WIDE_FMA
   if (extent.rows < WIDTH / 2) return false;
   for (int64_t row = 0; row < extent.rows; row += WIDTH) {
@@ -123,15 +144,15 @@ static bool gather_transposed(void *out, const void *in, oar_extent extent, int6
       int64_t columns = oar_min(extent.columns - column, WIDTH);
       const float *from = (const float *)in + row + column * column_stride;
       float *to = (float *)out + row * extent.columns + column;
-      vector square[WIDTH];
+      vector block[WIDTH];
 #pragma GCC unroll 16
       for (int i = 0; i < WIDTH; i++) {
-        square[i] = i < columns ? load_part(from + i * column_stride, rows) : (vector){0};
+        block[i] = i < columns ? load_partial(from + i * column_stride, rows) : (vector){0};
       }
-      transpose_square(square);
+      transpose_in_registers(block);
 #pragma GCC unroll 16
       for (int i = 0; i < WIDTH; i++) {
-        if (i < rows) store_part(to + i * extent.columns, square[i], columns);
+        if (i < rows) store_partial(to + i * extent.columns, block[i], columns);
       }
     }
   }
@@ -142,31 +163,33 @@ static bool gather_transposed(void *out, const void *in, oar_extent extent, int6
 #endif
 }
 
-#define DEFINE_COPIES(bits)                                                                      \
-  typedef uint##bits##_t __attribute__((may_alias)) word##bits;                                  \
-  static void gather_##bits(void *out, const void *in, oar_extent extent, int64_t row_stride,    \
-                            int64_t column_stride) {                                             \
-    bool is_transposed = (bits) == 32 && row_stride == 1 && column_stride > 1;                   \
-    if (is_transposed && gather_transposed(out, in, extent, column_stride)) return;              \
-    for (int64_t row = 0; row < extent.rows; row++) {                                            \
-      word##bits *to = (word##bits *)out + row * extent.columns;                                 \
-      const word##bits *from = (const word##bits *)in + row * row_stride;                        \
-      const word##bits first = *from;                                                            \
-      if (column_stride == 0) {                                                                  \
-        for (int64_t i = 0; i < extent.columns; i++) to[i] = first;                              \
-      } else if (column_stride == 1) {                                                           \
-        INDEPENDENT for (int64_t i = 0; i < extent.columns; i++) to[i] = from[i];                \
-      } else {                                                                                   \
-        for (int64_t i = 0; i < extent.columns; i++) to[i] = from[i * column_stride];            \
-      }                                                                                          \
-    }                                                                                            \
-  }                                                                                              \
-  static void scatter_##bits(void *out, const void *in, oar_extent extent, int64_t row_stride) { \
-    for (int64_t row = 0; row < extent.rows; row++) {                                            \
-      word##bits *to = (word##bits *)out + row * row_stride;                                     \
-      const word##bits *from = (const word##bits *)in + row * extent.columns;                    \
-      INDEPENDENT for (int64_t i = 0; i < extent.columns; i++) to[i] = from[i];                  \
-    }                                                                                            \
+// Defines the load and store microkernels for elements of this many bits. Common strides have loops
+// of their own, which the compiler can vectorise.
+#define DEFINE_COPIES(bits)                                                                    \
+  typedef uint##bits##_t __attribute__((may_alias)) word##bits;                                \
+  static void load_##bits(void *out, const void *in, oar_extent extent, int64_t row_stride,    \
+                          int64_t column_stride) {                                             \
+    bool is_transposed = (bits) == 32 && row_stride == 1 && column_stride > 1;                 \
+    if (is_transposed && load_transposed(out, in, extent, column_stride)) return;              \
+    for (int64_t row = 0; row < extent.rows; row++) {                                          \
+      word##bits *to = (word##bits *)out + row * extent.columns;                               \
+      const word##bits *from = (const word##bits *)in + row * row_stride;                      \
+      const word##bits first = *from;                                                          \
+      if (column_stride == 0) {                                                                \
+        for (int64_t i = 0; i < extent.columns; i++) to[i] = first;                            \
+      } else if (column_stride == 1) {                                                         \
+        INDEPENDENT for (int64_t i = 0; i < extent.columns; i++) to[i] = from[i];              \
+      } else {                                                                                 \
+        for (int64_t i = 0; i < extent.columns; i++) to[i] = from[i * column_stride];          \
+      }                                                                                        \
+    }                                                                                          \
+  }                                                                                            \
+  static void store_##bits(void *out, const void *in, oar_extent extent, int64_t row_stride) { \
+    for (int64_t row = 0; row < extent.rows; row++) {                                          \
+      word##bits *to = (word##bits *)out + row * row_stride;                                   \
+      const word##bits *from = (const word##bits *)in + row * extent.columns;                  \
+      INDEPENDENT for (int64_t i = 0; i < extent.columns; i++) to[i] = from[i];                \
+    }                                                                                          \
   }
 
 DEFINE_COPIES(8)
@@ -221,8 +244,8 @@ const oar_typed_microkernels FOR_ISA(oar_typed_microkernels) = {
               [OAR_INT64] = {CASTS(int64)},
               [OAR_UINT8] = {CASTS(uint8)},
               [OAR_BOOL] = {CASTS(uint8)}},
-    .gathers = COPIES(gather),
-    .scatters = COPIES(scatter),
+    .loads = COPIES(load),
+    .stores = COPIES(store),
     .row_reductions = REDUCTIONS(rows),
     .column_reductions = REDUCTIONS(columns),
     .carries = {[OAR_FLOAT32] = carry_float32, [OAR_FLOAT64] = carry_float64},

@@ -1,12 +1,19 @@
-// The maps and reductions of one element type. typed.c includes this once for each, having
-// defined:
-//   TYPE, UNSIGNED  T and U of ops/primitive/scalar_maps.h
-//   TOTAL           what a column of them is summed in
-//   NAME(name)      a function's name for this type, and TOTAL_NAME(name) for that one
-//   ARITHMETIC(X)   its maps whose arguments and result are all of TYPE
-//   OAR_MATH(f)     if it is floating
-//   SUMS_ITS_OWN_COLUMNS, if typed.c has that loop
+// Defines the map and reduction microkernels of one element type. typed.c includes this template
+// once for each type, after defining:
+//
+//   TYPE, UNSIGNED      the types that ops/primitive/scalar_maps.h calls T and U
+//   TOTAL               the type in which a column is reduced
+//   NAME(name)          the name of a function for TYPE
+//   TOTAL_NAME(name)    the name of a function for TOTAL, which must be defined already
+//   ARITHMETIC(X)       the list of maps whose arguments and result are all of TYPE
+//   OAR_MATH(function)  the name of a math function for TYPE, if TYPE is floating
+//   HAS_OWN_COLUMN_SUM  optional: typed.c defines the sum of columns itself
+//
+// All of these are undefined again at the end.
 
+// ---- Maps ---------------------------------------------------------------------------------------
+
+// Defines name_one(), which applies a map to one element. `First` is the first argument's type.
 #define DEFINE_SCALAR(name, arity, expression, Result, First)      \
   ALWAYS_INLINE Result NAME(name##_one)(First a, TYPE b, TYPE c) { \
     typedef TYPE T __attribute__((unused));                        \
@@ -15,20 +22,20 @@
     return expression;                                             \
   }
 
-// The loop is spelt out for each `uniform`, so that the compiler sees its strides as constants.
+// Defines a map's oar_map_microkernel. The loop in name_all() is specialised for each value of
+// `uniform`, so that the compiler knows which argument to broadcast. The pointer to an argument
+// that the map lacks repeats an earlier one, and its elements go unused.
 #define DEFINE_MAP(name, arity, expression, Result, First)                                      \
   DEFINE_SCALAR(name, arity, expression, Result, First)                                         \
   ALWAYS_INLINE void NAME(name##_all)(Result out[], const void *const *arguments, int uniform,  \
                                       int64_t count) {                                          \
     const First *a = arguments[0];                                                              \
-    const TYPE *b = arguments[(arity) > 1], *c = arguments[(arity)-1];                          \
+    const TYPE *b = arguments[(arity) > 1 ? 1 : 0], *c = arguments[(arity)-1];                  \
     const First a0 = *a;                                                                        \
     const TYPE b0 = *b, c0 = *c;                                                                \
     INDEPENDENT for (int64_t i = 0; i < count; i++) {                                           \
       out[i] = NAME(name##_one)(uniform == 0 ? a0 : a[i], uniform == 1 ? b0 : b[i],             \
-                                uniform == 2  ? c0                                              \
-                                : (arity) > 2 ? c[i]                                            \
-                                              : 0);                                             \
+                                (arity) > 2 && uniform != 2 ? c[i] : c0);                       \
     }                                                                                           \
   }                                                                                             \
   static void NAME(name)(void *out, const void *const *arguments, int uniform, int64_t count) { \
@@ -39,7 +46,7 @@
     } else if ((arity) > 2 && uniform == 2) {                                                   \
       NAME(name##_all)(out, arguments, 2, count);                                               \
     } else {                                                                                    \
-      NAME(name##_all)(out, arguments, -1, count);                                              \
+      NAME(name##_all)(out, arguments, OAR_NO_UNIFORM_ARGUMENT, count);                         \
     }                                                                                           \
   }
 
@@ -52,8 +59,11 @@ ARITHMETIC(DEFINE_ARITHMETIC)
 OAR_COMPARISONS(DEFINE_COMPARISON)
 OAR_SELECTIONS(DEFINE_SELECTION)
 
-// A row is folded in LANES interleaved parts, however wide the machine's vectors are. A long sum is
-// taken pairwise: each half by itself, and then the two.
+// ---- Reductions ---------------------------------------------------------------------------------
+
+// Defines a map's oar_reduce_rows_microkernel. A row is folded into LANES interleaved accumulators,
+// which a tree then combines. A sum of more than SHORT_ROW terms is pairwise: each half is summed
+// by itself, and then the two are added.
 #define DEFINE_ROW_REDUCTION(name)                                                                \
   ALWAYS_INLINE TYPE NAME(name##_short_row)(const TYPE *x, int64_t count) {                       \
     TYPE total = x[0];                                                                            \
@@ -89,12 +99,13 @@ OAR_SELECTIONS(DEFINE_SELECTION)
     }                                                                                             \
   }
 
+// Defines a map's oar_reduce_columns_microkernel, which is vectorised across the columns.
 #define DEFINE_COLUMN_REDUCTION(name, fold)                                                    \
   static void NAME(name##_columns)(void *out, const void *in, oar_extent extent, bool first) { \
     TOTAL *restrict totals = out;                                                              \
     const TYPE *restrict x = in;                                                               \
     for (int64_t i = 0; first && i < extent.columns; i++) totals[i] = x[i];                    \
-    for (int64_t row = first; row < extent.rows; row++) {                                      \
+    for (int64_t row = first ? 1 : 0; row < extent.rows; row++) {                              \
       for (int64_t i = 0; i < extent.columns; i++) {                                           \
         totals[i] = fold(totals[i], x[row * extent.columns + i], 0);                           \
       }                                                                                        \
@@ -104,7 +115,7 @@ OAR_SELECTIONS(DEFINE_SELECTION)
 #define DEFINE_REDUCTIONS(name) \
   DEFINE_ROW_REDUCTION(name) DEFINE_COLUMN_REDUCTION(name, TOTAL_NAME(name##_one))
 
-#ifdef SUMS_ITS_OWN_COLUMNS
+#ifdef HAS_OWN_COLUMN_SUM
 DEFINE_ROW_REDUCTION(add)
 #else
 DEFINE_REDUCTIONS(add)
@@ -119,4 +130,4 @@ DEFINE_REDUCTIONS(minimum)
 #undef TOTAL_NAME
 #undef ARITHMETIC
 #undef OAR_MATH
-#undef SUMS_ITS_OWN_COLUMNS
+#undef HAS_OWN_COLUMN_SUM

@@ -1,3 +1,4 @@
+// The convolution and pooling microkernels for float32. window_template.h explains these macros.
 #define TYPE float
 #define LANE_INTEGER int32_t
 #define FUSED_MULTIPLY_ADD fmadd_ps

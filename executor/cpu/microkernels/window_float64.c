@@ -1,3 +1,4 @@
+// The convolution and pooling microkernels for float64. window_template.h explains these macros.
 #define TYPE double
 #define LANE_INTEGER int64_t
 #define FUSED_MULTIPLY_ADD fmadd_pd

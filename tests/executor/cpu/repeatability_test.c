@@ -1,7 +1,6 @@
-// Training gives the same bits on any number of threads, and with either wide instruction set.
+// Training gives the same bits on any number of threads, and with AVX2 as with AVX-512.
 #include "tests/sketch/trial.h"
 
-// Its kernels are cut into many tasks, with ragged edges.
 static snapshot state_after_training(sketch *s, int threads, const char *isa) {
   trial t = trial_start(s, (setup){"cpu", true, threads, isa});
   for (int step = 0; step < 3; step++) assert_ok(trial_try(t, NULL));
@@ -10,6 +9,8 @@ static snapshot state_after_training(sketch *s, int threads, const char *isa) {
   return state;
 }
 
+// A network whose kernels are cut into many tasks, and whose sizes leave partial blocks at the
+// edges.
 static sketch *network(oar_dtype dtype) {
   sketch *s = sketch_of("");
   s->dtype = dtype;
@@ -24,11 +25,12 @@ static sketch *network(oar_dtype dtype) {
 }
 
 TEST(the_number_of_threads_changes_no_bit) {
-  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_FLOAT64; dtype++) {
-    sketch *s = network(dtype);
-    snapshot alone = state_after_training(s, 1, NULL);
-    assert_true(same_snapshot(state_after_training(s, 2, NULL), alone));
-    assert_true(same_snapshot(state_after_training(s, 5, NULL), alone));
+  const oar_dtype dtypes[] = {OAR_FLOAT32, OAR_FLOAT64};
+  for (size_t i = 0; i < OAR_COUNT(dtypes); i++) {
+    sketch *s = network(dtypes[i]);
+    snapshot on_one_thread = state_after_training(s, 1, NULL);
+    assert_true(same_snapshot(state_after_training(s, 2, NULL), on_one_thread));
+    assert_true(same_snapshot(state_after_training(s, 5, NULL), on_one_thread));
     sketch_free(s);
   }
 }

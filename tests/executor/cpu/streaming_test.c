@@ -1,7 +1,8 @@
-// Results too large for the cache are written around it, whatever their rows' alignment.
+// A result that is too large for the cache is written with streaming stores. Those need aligned
+// addresses, so the result here has rows of an odd length.
 #include "tests/sketch/trial.h"
 
-TEST(a_vast_result_is_written_whole) {
+TEST(a_streamed_result_is_written_whole) {
   enum { ROWS = 3001, COLUMNS = 701 };
   sketch *s = sketch_of("x = <3001, 1>; y = <701>; z = add(x, y)");
   const float *x = sketch_feed_of(s, "x")->data, *y = sketch_feed_of(s, "y")->data;
@@ -10,7 +11,9 @@ TEST(a_vast_result_is_written_whole) {
     trial t = trial_start(s, setups.items[i]);
     const float *z = trial_fetch(t, INFERENCE, "z").data;
     int wrong = 0;
-    for (int k = 0; k < ROWS * COLUMNS; k++) wrong += z[k] != x[k / COLUMNS] + y[k % COLUMNS];
+    for (int k = 0; k < ROWS * COLUMNS; k++) {
+      if (z[k] != x[k / COLUMNS] + y[k % COLUMNS]) wrong++;
+    }
     assert_int_equal(wrong, 0);
     oar_executor_free(t.executor);
   }
@@ -19,7 +22,7 @@ TEST(a_vast_result_is_written_whole) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_vast_result_is_written_whole),
+      cmocka_unit_test(a_streamed_result_is_written_whole),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

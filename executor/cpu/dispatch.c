@@ -1,0 +1,35 @@
+// The CPU's one switch over the kinds of kernel. A new kind needs a case here and a file in
+// kernels/.
+#include "executor/cpu/dispatch.h"
+
+#include "executor/cpu/kernels/attention.h"
+#include "executor/cpu/kernels/convolution.h"
+#include "executor/cpu/kernels/cumulative.h"
+#include "executor/cpu/kernels/fused.h"
+#include "executor/cpu/kernels/indexing.h"
+#include "executor/cpu/kernels/matmul.h"
+#include "executor/cpu/kernels/pooling.h"
+#include "executor/cpu/kernels/reference.h"
+
+oar_error *oar_cpu_prepare_job(oar_arena *arena, const oar_kernel *kernel,
+                               const oar_microkernels *microkernels, oar_cpu_job *job) {
+  *job = (oar_cpu_job){.kernel = kernel, .microkernels = microkernels, .task_count = 1};
+  switch (kernel->kind) {
+    case OAR_KERNEL_FUSED: return oar_cpu_prepare_fused(arena, job);
+    case OAR_KERNEL_MATMUL: return oar_cpu_prepare_matmul(arena, job);
+    case OAR_KERNEL_CONVOLUTION:
+    case OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT: return oar_cpu_prepare_convolution(arena, job);
+    case OAR_KERNEL_POOLING: return oar_cpu_prepare_pooling(arena, job);
+    case OAR_KERNEL_ATTENTION: oar_cpu_prepare_attention(job); break;
+    case OAR_KERNEL_ATTENTION_GRADIENT: oar_cpu_prepare_attention_gradient(job); break;
+    case OAR_KERNEL_GATHER: return oar_cpu_prepare_gather(arena, job);
+    case OAR_KERNEL_SCATTER_ADD: return oar_cpu_prepare_scatter_add(arena, job);
+    case OAR_KERNEL_CUMULATIVE: oar_cpu_prepare_cumulative(job); break;
+    case OAR_KERNEL_ALL_REDUCE: break;  // run.c gives it to the communicator, not to the pool.
+    case OAR_KERNEL_CONCAT:
+    case OAR_KERNEL_UNSLICE:
+    case OAR_KERNEL_HOST_CALL:
+    case OAR_KERNEL_REFERENCE: return oar_cpu_prepare_reference(arena, job);
+  }
+  return NULL;
+}

@@ -1,0 +1,22 @@
+// The GEMM that the tasks of matmul and attention kernels call. It runs on one thread, through the
+// GEMM microkernel or OpenBLAS, and its rounding error does not grow with K.
+#ifndef OARLOCK_EXECUTOR_CPU_KERNELS_BLOCKED_GEMM_H_
+#define OARLOCK_EXECUTOR_CPU_KERNELS_BLOCKED_GEMM_H_
+
+#include "executor/cpu/kernels/job.h"
+#include "executor/cpu/kernels/long_sums.h"
+
+// The workspace of a GEMM whose result, with its padding, has `result_bytes`. It holds the packed
+// operands and then, if K is long enough to need carries, the totals of the compensated sums.
+static inline size_t oar_blocked_gemm_workspace_bytes(int64_t k, size_t result_bytes) {
+  int64_t totals = k > OAR_K_BETWEEN_CARRIES ? (int64_t)result_bytes : 0;
+  return OAR_GEMM_PACKING_BYTES + (size_t)oar_round_up(totals, OAR_CACHE_LINE);
+}
+
+// Runs `gemm`, through OpenBLAS if `job->uses_blas`. Otherwise `dtype` must be float32, the
+// result's rows must be padded to OAR_GEMM_ROW_PADDING, and `prefetches` is worked through
+// meanwhile.
+void oar_blocked_gemm(const oar_cpu_job *job, oar_dtype dtype, const oar_gemm *gemm,
+                      oar_prefetch_stack *prefetches, void *workspace);
+
+#endif  // OARLOCK_EXECUTOR_CPU_KERNELS_BLOCKED_GEMM_H_

@@ -1,0 +1,36 @@
+// Convolutions, transposed convolutions and weight gradients, by indirect GEMM or by Winograd's
+// F(2x2, 3x3). No im2col matrix is built.
+//
+// Each has an input image, x, and an output image. The output is the result of a convolution. For a
+// weight gradient it is the given gradient of that result. A tap is one element of a window.
+//
+// Tasks: the output's channels are cut into panels, and its pixels into blocks. A block is a few
+// rows of one image, or a few small images. A task takes one panel and one chunk of consecutive
+// blocks. Each chunk of a weight gradient gives a partial sum of its own, so no sum crosses tasks.
+//
+// Caches: a task keeps its panel of the weights in scratch memory. For each block it packs the rows
+// of x that the block reads, with a border of zeros for the padding, and holds the block's part of
+// the output beside them. All of this stays in the L2 cache. A max pooling that was fused with the
+// convolution is done, or undone, on the way out of scratch memory or into it.
+//
+// Registers: every tap of every window lies in the packed input at the sum of two offsets, the
+// window's and the tap's. With those two indirection buffers, microkernels/indirect_gemm.h computes
+//
+//   a convolution      output[window][channel] = the sum over taps of input * weights
+//   a weight gradient  weights[tap][channel]   = the sum over windows of input * output
+//
+// A transposed convolution with a stride is several plain ones, its phases (the polyphase or
+// sub-pixel decomposition). Each phase has a subset of the taps, and gives every stride-th pixel.
+//
+// convolution_config.h chooses the sizes, convolution.c moves the data, and
+// convolution_algorithms.h does the arithmetic.
+#ifndef OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_H_
+#define OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_H_
+
+#include "base/arena.h"
+#include "executor/cpu/kernels/job.h"
+
+// Completes the job of an OAR_KERNEL_CONVOLUTION or an OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT.
+oar_error *oar_cpu_prepare_convolution(oar_arena *arena, oar_cpu_job *job);
+
+#endif  // OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_H_

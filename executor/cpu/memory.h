@@ -1,0 +1,23 @@
+// Aligned host memory, for state, the arena and scratch memory.
+#ifndef OARLOCK_EXECUTOR_CPU_MEMORY_H_
+#define OARLOCK_EXECUTOR_CPU_MEMORY_H_
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+// Allocates uninitialised memory that is aligned to OAR_BUFFER_ALIGNMENT, and that free() releases.
+// `bytes` may be 0.
+oar_error *oar_cpu_allocate(size_t bytes, void **address);
+
+// Memory that only ever grows. It starts as all zeros, and its owner calls free() on `data`.
+typedef struct {
+  char *data;
+  size_t bytes;
+} oar_cpu_memory;
+
+// Makes `memory` at least `bytes` large. Growing moves it and loses its contents. If this fails,
+// `memory` is unchanged.
+oar_error *oar_cpu_memory_reserve(oar_cpu_memory *memory, size_t bytes);
+
+#endif  // OARLOCK_EXECUTOR_CPU_MEMORY_H_

@@ -1,0 +1,136 @@
+// The indirect GEMM (oar_indirect_gemm), as in XNNPACK's convolutions. This is a part of
+// window_template.h.
+//
+// It is blocked as gemm.c is. A register tile of the result stays in registers while the loop runs
+// along a block of K, and that block of the right operand stays in L1 while all the rows use it.
+// Each block of K is summed from zero and then added to the result. Nothing is packed here, because
+// the convolution has packed both operands already.
+#ifndef OARLOCK_EXECUTOR_CPU_MICROKERNELS_INDIRECT_GEMM_H_
+#define OARLOCK_EXECUTOR_CPU_MICROKERNELS_INDIRECT_GEMM_H_
+
+#include "executor/cpu/microkernels/window_vector.h"
+#include "ops/primitive/summation.h"
+
+enum {
+  // The widest register tile has 6 rows of this many vectors, which is three quarters of the vector
+  // registers.
+  MAX_TILE_VECTORS = VECTOR_BYTES == 64 ? 4 : 2,
+  WIDEST_TILE_ROWS = 6,
+  // A narrower tile has more rows, to keep the multipliers busy. Each row's pointer takes a
+  // general-purpose register, which sets this limit.
+  MAX_TILE_ROWS = 8,
+  // A block of the right operand must leave room in a 32 KiB L1 cache for the left operand's rows.
+  RIGHT_BLOCK_BYTES = 24 << 10,
+};
+
+// Prefetches at most `lines` cache lines from the range on top of the stack.
+ALWAYS_INLINE void prefetch_lines(oar_prefetch_stack *prefetches, int64_t lines) {
+  if (!prefetches->count) return;
+  oar_prefetch_range *range = &prefetches->ranges[prefetches->count - 1];
+  int64_t bytes = oar_min(lines * OAR_CACHE_LINE, range->bytes);
+  for (int64_t at = 0; at < bytes; at += OAR_CACHE_LINE) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a range is not tied to an object.
+    __builtin_prefetch((const void *)(range->start + (uintptr_t)at), 0, 2);
+  }
+  range->start += (uintptr_t)bytes;
+  range->bytes -= bytes;
+  prefetches->count -= range->bytes == 0 ? 1 : 0;
+}
+
+// Computes the register tile that starts at `row`. The last three arguments must be constants.
+ALWAYS_INLINE void multiply_tile(const oar_indirect_gemm *p, int64_t row, int rows, int vectors,
+                                 bool depthwise) {
+  const TYPE *left[MAX_TILE_ROWS], *right = p->right;
+  const int64_t stride = p->stride;
+  vector sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
+  UNROLLED for (int i = 0; i < rows; i++) {
+    left[i] = (const TYPE *)p->left + p->row_offsets[row + i];
+    UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (vector){0};
+  }
+  if (p->bias) {
+    UNROLLED for (int i = 0; i < rows; i++) {
+      UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = ((const vector *)p->bias)[j];
+    }
+  }
+
+  // A tile prefetches 4 to 16 lines, by how long it will take. More at once would only queue up.
+  prefetch_lines(p->prefetches, oar_min(4 + p->k * vectors / 16, 16));
+  for (const int64_t *k = p->k_offsets, *end = k + p->k; k < end; k++, right += stride) {
+    UNROLLED for (int i = 0; i < rows; i++) {
+      UNROLLED for (int j = 0; j < vectors; j++) {
+        // Subtracting a vector of zeros broadcasts an element exactly, even -0.
+        vector x = left[i][*k] - (vector){0};
+        if (depthwise) x = ((const vector *)(left[i] + *k))[j];
+        sums[i][j] = multiply_add(x, ((const vector *)right)[j], sums[i][j]);
+      }
+    }
+  }
+
+  TYPE *out = (TYPE *)p->out + row * stride;
+  if (p->accumulates) {
+    UNROLLED for (int i = 0; i < rows; i++) {
+      UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += ((vector *)(out + i * stride))[j];
+    }
+  }
+  UNROLLED for (int i = 0; i < rows; i++) {
+    UNROLLED for (int j = 0; j < vectors; j++)((vector *)(out + i * stride))[j] = sums[i][j];
+  }
+}
+
+// Covers a panel's rows with register tiles. A tile of one or two rows mostly waits for its own
+// sums, so the last rows go in tiles of 4 and 3 where they can, such as 7 as 4 + 3.
+ALWAYS_INLINE void multiply_tiles(const oar_indirect_gemm *p, int vectors, bool depthwise) {
+  const int tile_rows = vectors == MAX_TILE_VECTORS ? WIDEST_TILE_ROWS : MAX_TILE_ROWS;
+  int64_t row = 0;
+  for (; p->rows - row >= tile_rows + 3 || p->rows - row == tile_rows; row += tile_rows) {
+    multiply_tile(p, row, tile_rows, vectors, depthwise);
+  }
+  for (; p->rows - row >= 4 && p->rows - row != 6 && p->rows - row != 9; row += 4) {
+    multiply_tile(p, row, 4, vectors, depthwise);
+  }
+  for (; p->rows - row >= 3; row += 3) multiply_tile(p, row, 3, vectors, depthwise);
+  for (; row < p->rows; row++) multiply_tile(p, row, 1, vectors, depthwise);
+}
+
+// Picks the copy of the microkernel that is specialised for a panel of this many vectors.
+static __attribute__((noinline)) void multiply_panel(const oar_indirect_gemm *p, int64_t vectors) {
+  if (p->depthwise) {
+    multiply_tiles(p, 1, true);
+    return;
+  }
+  switch (vectors) {
+    case 1: multiply_tiles(p, 1, false); break;
+#if VECTOR_BYTES == 64
+    case 2: multiply_tiles(p, 2, false); break;
+    case 3: multiply_tiles(p, 3, false); break;
+#endif
+    default: multiply_tiles(p, MAX_TILE_VECTORS, false);
+  }
+}
+
+static void indirect_gemm(const oar_indirect_gemm *gemm) {
+  const int64_t panel_width = gemm->depthwise ? WIDTH : WIDTH * MAX_TILE_VECTORS;
+  const int64_t max_k_block =
+      oar_min(RIGHT_BLOCK_BYTES / (gemm->stride * (int64_t)sizeof(TYPE)), OAR_LONGEST_PLAIN_SUM);
+  const int64_t whole_k = gemm->k;
+  // The blocks of K are about equal, so that the last is not a sliver.
+  const int64_t k_block = whole_k <= max_k_block
+                              ? max_k_block
+                              : oar_ceil_div(whole_k, oar_ceil_div(whole_k, max_k_block));
+  // The loop runs once even if K is 0, to write the bias.
+  for (int64_t k = 0; k < whole_k || k == 0; k += k_block) {
+    for (int64_t j = 0; j < gemm->columns; j += panel_width) {
+      oar_indirect_gemm p = *gemm;
+      p.out = (TYPE *)p.out + j;
+      p.bias = p.bias && k == 0 ? (const TYPE *)p.bias + j : NULL;
+      p.accumulates |= k > 0;
+      p.left = (const TYPE *)p.left + (p.depthwise ? j : 0);
+      p.right = (const TYPE *)p.right + k * p.stride + j;
+      p.k_offsets += k;
+      p.k = oar_min(k_block, whole_k - k);
+      multiply_panel(&p, oar_ceil_div(oar_min(panel_width, p.columns - j), WIDTH));
+    }
+  }
+}
+
+#endif  // OARLOCK_EXECUTOR_CPU_MICROKERNELS_INDIRECT_GEMM_H_

@@ -1,0 +1,63 @@
+// Vectors of TYPE, for the parts of window_template.h.
+#ifndef OARLOCK_EXECUTOR_CPU_MICROKERNELS_WINDOW_VECTOR_H_
+#define OARLOCK_EXECUTOR_CPU_MICROKERNELS_WINDOW_VECTOR_H_
+
+#include <string.h>
+
+#include "executor/cpu/microkernels/isa.h"
+
+enum { WIDTH = VECTOR_BYTES / sizeof(TYPE) };
+
+typedef TYPE vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(TYPE)), may_alias));
+// Integers as wide as TYPE. Comparing two vectors gives one of these, with all ones for true.
+typedef LANE_INTEGER lanes __attribute__((vector_size(VECTOR_BYTES)));
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+// The loads and stores below touch no memory beyond the size that they are given. In the common
+// case that size is a constant, a whole vector, and the masks are compiled away.
+
+ALWAYS_INLINE lanes load_bytes(const void *from, size_t bytes) {
+#if VECTOR_BYTES == 64
+  if (bytes < 64) return (lanes)_mm512_maskz_loadu_epi32((__mmask16)((1U << bytes / 4) - 1), from);
+#elif VECTOR_BYTES == 32
+  if (bytes < 32) {
+    const __m256i offsets = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
+    const __m256i mask = _mm256_cmpgt_epi32(_mm256_set1_epi32((int)bytes), offsets);
+    return (lanes)_mm256_maskload_epi32(from, mask);
+  }
+#endif
+  lanes values = {0};
+  memcpy(&values, from, bytes);
+  return values;
+}
+
+ALWAYS_INLINE void store_bytes(void *to, lanes values, size_t bytes) {
+#if VECTOR_BYTES == 64
+  if (bytes < 64) {
+    _mm512_mask_storeu_epi32(to, (__mmask16)((1U << bytes / 4) - 1), (__m512i)values);
+    return;
+  }
+#endif
+  memcpy(to, &values, bytes);
+}
+
+// Loads `count` elements, at most WIDTH, and fills the other lanes with zeros.
+ALWAYS_INLINE vector load(const TYPE *from, int64_t count) {
+  return (vector)load_bytes(from, (size_t)count * sizeof(TYPE));
+}
+
+ALWAYS_INLINE void store(TYPE *to, vector values, int64_t count) {
+  store_bytes(to, (lanes)values, (size_t)count * sizeof(TYPE));
+}
+
+ALWAYS_INLINE vector multiply_add(vector a, vector b, vector c) {
+#ifdef HAS_WIDE_FMA
+#define EXPANDED_INTRINSIC(name) INTRINSIC(name)
+  return EXPANDED_INTRINSIC(FUSED_MULTIPLY_ADD)(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+#endif  // OARLOCK_EXECUTOR_CPU_MICROKERNELS_WINDOW_VECTOR_H_
