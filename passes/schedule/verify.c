@@ -4,13 +4,18 @@
 
 #include <search.h>
 
+#include "ops/primitive/schema.h"
+
+enum { INDICES = 1 };  // The position of that input in a gather or a scatter.
+
 // What has happened to a buffer so far.
 typedef struct {
   const oar_kernel *writer;
   size_t written_in;                // The writer's wave.
-  const oar_kernel *latest_reader;  // Of a state.
+  const oar_kernel *latest_reader;  // The last kernel to read a state.
   size_t read_in;                   // That reader's wave.
   bool has_other_reader;            // Another kernel read the state in that wave too.
+  const oar_op *strictest_gather;   // The gather that has checked it against the smallest size.
 } buffer_history;
 
 typedef struct {
@@ -19,6 +24,11 @@ typedef struct {
   size_t wave;
   bool has_committed;  // A kernel of this wave, or of an earlier one, writes state.
 } verifier;
+
+static bool is_listed(const verifier *v, const oar_buffer *buffer) {
+  const oar_buffer_list *listed = &v->schedule->buffers;
+  return buffer->id < listed->count && listed->items[buffer->id] == buffer;
+}
 
 // ---- Bodies -------------------------------------------------------------------------------------
 
@@ -118,19 +128,44 @@ static const char *check_matmul(const verifier *v, const oar_matmul_kernel *matm
 }
 
 static const char *check_bucket(const oar_kernel *kernel) {
+  const oar_buffer *bucket = kernel->all_reduce.bucket;
+  size_t next_free = bucket->offset;
   for (size_t i = 0; i < kernel->outputs.count; i++) {
-    const oar_buffer *term = kernel->inputs.items[i], *sum = kernel->outputs.items[i];
-    const oar_buffer *bucket = kernel->all_reduce.bucket;
-    if (term->bucket != bucket || sum->bucket != bucket || term->offset != sum->offset) {
-      return "a term and its sum are not one slice of its bucket";
+    const oar_buffer *input = kernel->inputs.items[i], *sum = kernel->outputs.items[i];
+    if (input->bucket != bucket || sum->bucket != bucket || input->offset != sum->offset) {
+      return "an input and its sum are not one slice of its bucket";
     }
+    if (sum->offset < next_free) return "the slices of its bucket overlap";
+    next_free = sum->offset + sum->bytes;
   }
-  return NULL;
+  size_t fault_flag = bucket->offset + bucket->bytes - oar_dtype_size(oar_buffer_dtype(bucket));
+  return next_free > fault_flag ? "its bucket has no room for its slices and its fault flag" : NULL;
 }
 
-// Whether a kernel can fail a step that has not failed already. A scatter is left out, since one
-// that is a gather's gradient repeats that gather's check, and may run after updates.
-static bool can_fail(const oar_kernel *kernel) {
+// The size of the axis that a gather or a scatter indexes.
+static int64_t indexed_size(const oar_op *op) {
+  return oar_extents_around(&op->inputs[0]->type, oar_int_attribute(op, "axis")).size;
+}
+
+// Whether an earlier gather has checked the indices of a gather or a scatter, against a size that
+// is no larger than its own.
+static bool has_checked_indices(const verifier *v, const oar_kernel *kernel) {
+  const oar_buffer *indices = kernel->inputs.items[INDICES];
+  if (!is_listed(v, indices)) return false;
+  const oar_op *gather = v->histories[indices->id].strictest_gather;
+  return gather && indexed_size(gather) <= indexed_size(kernel->op);
+}
+
+// Notes the check that a gather makes of its indices. Its buffers must be listed.
+static void record_index_check(verifier *v, const oar_kernel *kernel) {
+  bool is_gather = kernel->op && kernel->op->def->kind == OAR_KIND_GATHER;
+  if (!is_gather || has_checked_indices(v, kernel)) return;
+  v->histories[kernel->inputs.items[INDICES]->id].strictest_gather = kernel->op;
+}
+
+// Whether a kernel can fail a step that has not failed already. The scatter that is a gather's
+// gradient cannot, and so may run after updates.
+static bool can_fail(const verifier *v, const oar_kernel *kernel) {
   const oar_fused_body *body = oar_kernel_body(kernel);
   if (body) {
     OAR_EACH (instruction, body->code) {
@@ -138,7 +173,7 @@ static bool can_fail(const oar_kernel *kernel) {
     }
     return false;
   }
-  if (kernel->op->def->kind == OAR_KIND_SCATTER_ADD) return false;
+  if (kernel->op->def->kind == OAR_KIND_SCATTER_ADD) return !has_checked_indices(v, kernel);
   return kernel->kind == OAR_KERNEL_ALL_REDUCE || kernel->op->def->explain;
 }
 
@@ -151,7 +186,7 @@ static const char *check_kernel(const verifier *v, const oar_kernel *kernel) {
     return "it needs a wave to itself";
   }
   if (kernel->predicate && !target->skips_kernels) return "the target cannot skip it";
-  if (v->has_committed && can_fail(kernel)) return "it can fail after state has been written";
+  if (v->has_committed && can_fail(v, kernel)) return "it can fail after state has been written";
   if (kernel->kind == OAR_KERNEL_ALL_REDUCE) return check_bucket(kernel);
   const char *problem = is_matmul ? check_matmul(v, &kernel->matmul) : NULL;
   return !problem && oar_kernel_body(kernel) ? check_body(v, kernel) : problem;
@@ -161,10 +196,7 @@ static const char *check_kernel(const verifier *v, const oar_kernel *kernel) {
 
 static const char *check_live(const verifier *v, const oar_buffer *buffer) {
   for (; buffer; buffer = buffer->bucket) {
-    const oar_buffer_list *listed = &v->schedule->buffers;
-    if (buffer->id >= listed->count || listed->items[buffer->id] != buffer) {
-      return "a buffer is not in the schedule's list";
-    }
+    if (!is_listed(v, buffer)) return "a buffer is not in the schedule's list";
     if (v->wave < buffer->first_wave || v->wave > buffer->last_wave) {
       return "a buffer is used outside its live range";
     }
@@ -222,6 +254,7 @@ static const char *check_accesses(verifier *v, const oar_kernel *kernel) {
   for (size_t i = 0; i < kernel->outputs.count && !problem; i++) {
     problem = check_write(v, kernel, kernel->outputs.items[i]);
   }
+  if (!problem) record_index_check(v, kernel);
   return problem;
 }
 
@@ -250,8 +283,8 @@ static oar_error *verify_waves(verifier *v) {
 
 // ---- The arena ----------------------------------------------------------------------------------
 
-// Orders buffers by their place in the arena. Two that overlap compare as equal.
-static int compare_places(const void *left, const void *right) {
+// Orders buffers by their offset in the arena. Two that overlap compare as equal.
+static int compare_extents(const void *left, const void *right) {
   const oar_buffer *a = left, *b = right;
   if (a->offset + a->bytes <= b->offset) return -1;
   return b->offset + b->bytes <= a->offset ? 1 : 0;
@@ -261,7 +294,7 @@ static int compare_places(const void *left, const void *right) {
 // `buffer` to it, in place of the buffers that it overlaps, all of which must be dead by then.
 static oar_error *occupy(void **occupants, const oar_buffer *buffer) {
   for (;;) {
-    const oar_buffer *const *found = tsearch(buffer, occupants, compare_places);
+    const oar_buffer *const *found = tsearch(buffer, occupants, compare_extents);
     if (!found) return oar_out_of_memory();
     const oar_buffer *occupant = *found;
     if (occupant == buffer) return NULL;
@@ -269,24 +302,30 @@ static oar_error *occupy(void **occupants, const oar_buffer *buffer) {
       return oar_errorf(OAR_ERROR_PROGRAM, "buffers %zu and %zu overlap while both are live",
                         occupant->id, buffer->id);
     }
-    tdelete(occupant, occupants, compare_places);
+    tdelete(occupant, occupants, compare_extents);
   }
 }
 
+// For tdestroy(), since the tree does not own the buffers.
 static void keep_buffer(void *buffer) { (void)buffer; }
 
+// Sweeps over the buffers in the order in which they become live.
 static oar_error *verify_arena(const oar_schedule *schedule) {
   void *occupants = NULL;
+  size_t wave = 0;
   oar_error *error = NULL;
   for (size_t id = 0; id < schedule->buffers.count && !error; id++) {
     const oar_buffer *buffer = schedule->buffers.items[id];
     if (buffer->role != OAR_BUFFER_TEMPORARY || !buffer->bytes) continue;
-    if (buffer->offset % OAR_BUFFER_ALIGNMENT ||
-        buffer->offset + buffer->bytes > schedule->arena_bytes) {
+    if (buffer->first_wave < wave) {
+      error = oar_errorf(OAR_ERROR_PROGRAM, "buffer %zu is not listed in order of first use", id);
+    } else if (buffer->offset % OAR_BUFFER_ALIGNMENT ||
+               buffer->offset + buffer->bytes > schedule->arena_bytes) {
       error = oar_errorf(OAR_ERROR_PROGRAM, "buffer %zu is misaligned or outside the arena", id);
     } else if (!buffer->bucket) {
       error = occupy(&occupants, buffer);
     }
+    wave = buffer->first_wave;
   }
   tdestroy(occupants, keep_buffer);
   return error;
