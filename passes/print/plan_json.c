@@ -68,12 +68,17 @@ static json_t *kernel_json(const oar_kernel *kernel, oar_cost cost) {
   oar_json_put(&object, "flops", count_json(cost.flops));
   oar_json_put(&object, "bytes_moved", count_json(cost.bytes));
   if (kernel->predicate) oar_json_put(&object, "predicate", predicate_json(kernel->predicate));
+  if (kernel->kind == OAR_KERNEL_MATMUL) {
+    oar_dtype dtype = oar_buffer_dtype(kernel->matmul.left.buffer);
+    oar_json_put(&object, "operand_dtype", json_string(oar_dtype_name(dtype)));
+  }
   if (kernel->kind == OAR_KERNEL_ALL_REDUCE) {
     oar_json_put(&object, "bucket_bytes", count_json((double)kernel->all_reduce.bucket->bytes));
   }
   return object;
 }
 
+// A replica holds all of a program's state, whether or not this step uses it.
 static double state_bytes(const oar_graph *complete) {
   double bytes = 0;
   OAR_EACH (op, complete->ops) {

@@ -1,8 +1,7 @@
 // Mixed precision: what is rounded, what is not, and loss scaling. The last tests are of ops on
 // half types, which round only their results.
-#include <string.h>
-
 #include "tests/executor/sharding.h"
+#include "tests/sketch/plan_json.h"
 
 static sketch *in_precision(sketch *s, oar_dtype precision) {
   oar_training training = OAR_TRAINING_INIT;
@@ -102,16 +101,25 @@ TEST(devices_and_replicas_agree_with_the_reference_kernels) {
   }
 }
 
+// Checks that every matmul of a sketch's training step reads `half` on a GPU, and float32 on a CPU.
+static void assert_matmuls_read(const sketch *s, const char *half) {
+  json_t *plan = plan_json(s->program, (oar_inspect_options){.devices = tested_setup().devices});
+  json_t *kernels = kernels_of(plan), *kernel;
+  size_t index, matmuls = 0;
+  json_array_foreach(kernels, index, kernel) {
+    if (!has_kind(kernel, "matmul")) continue;
+    const char *dtype = json_string_value(json_object_get(kernel, "operand_dtype"));
+    assert_string_equal(dtype, testing_cpu() ? "float32" : half);
+    matmuls++;
+  }
+  assert_true(matmuls > 0);
+  json_decref(kernels);
+  json_decref(plan);
+}
+
 TEST(a_gpu_multiplies_half_operands_without_widening_them) {
   sketch *s = in_precision(sketch_of("sgd(sum(tanh(linear(<8, 16>, units=4))))"), OAR_BFLOAT16);
-  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
-  options.stage = "optimized";
-  options.devices = tested_setup().devices;
-  char *text;
-  assert_ok(oar_program_inspect(s->program, &options, &text));
-  assert_contains(text, "bfloat16");
-  assert_int_equal(strstr(text, "widening_matmul") == NULL, testing_cpu());
-  oar_free(text);
+  assert_matmuls_read(s, "bfloat16");
   sketch_free(s);
 }
 
@@ -125,13 +133,7 @@ TEST(a_layer_of_a_half_type_rounds_only_its_results) {
 
 TEST(a_gpu_multiplies_the_half_operands_of_a_widened_layer_themselves) {
   sketch *s = sketch_of("x = float16<4, 8>; sgd(sum(linear(x, units=2)))");
-  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
-  options.stage = "optimized";
-  options.devices = tested_setup().devices;
-  char *text;
-  assert_ok(oar_program_inspect(s->program, &options, &text));
-  assert_int_equal(strstr(text, "widening_matmul") == NULL, testing_cpu());
-  oar_free(text);
+  assert_matmuls_read(s, "float16");
   sketch_free(s);
 }
 

@@ -1,4 +1,4 @@
-// The figures of a plan's JSON, against ones worked out by hand.
+// Checks the figures in a plan's JSON against ones worked out from a small model's shapes.
 #include "tests/sketch/plan_json.h"
 
 #include <string.h>
@@ -42,6 +42,8 @@ TEST(a_layer_on_the_cpu_is_one_kernel_that_moves_each_tensor_once) {
   json_t *kernels = kernels_of(plan), *ops = json_pack("[ss]", "fc", "act");
   assert_true(has_kind(json_array_get(kernels, 0), "matmul"));
   assert_true(json_equal(json_object_get(json_array_get(kernels, 0), "ops"), ops));
+  const json_t *dtype = json_object_get(json_array_get(kernels, 0), "operand_dtype");
+  assert_string_equal(json_string_value(dtype), "float32");
   json_decref(ops);
   json_decref(kernels);
   json_decref(plan);
