@@ -244,12 +244,13 @@ static void push_head(const oar_cpu_job *job, const oar_task_memory *memory, int
   const oar_attention_kernel *kernel = &job->kernel->attention;
   const oar_attention_shape *shape = &kernel->shape;
   int64_t row_bytes = shape->head_size * (int64_t)sizeof(float);
-  const oar_buffer *buffers[] = {kernel->result, kernel->qkv};
-  for (size_t i = 0; i < OAR_COUNT(buffers); i++) {
-    const float *start = oar_task_address(memory, buffers[i]);
-    oar_push_prefetch(prefetches, start + head_offset(shape, index, QKV_PARTS),
-                      QKV_PARTS * shape->length, row_bytes, shape->heads * row_bytes);
-  }
+  int64_t rows = QKV_PARTS * shape->length;
+  int64_t stride = shape->heads * row_bytes;
+  int64_t offset = head_offset(shape, index, QKV_PARTS);
+  const float *result = oar_task_address(memory, kernel->result);
+  const float *qkv = oar_task_address(memory, kernel->qkv);
+  oar_push_prefetch(prefetches, result + offset, rows, row_bytes, stride);
+  oar_push_prefetch(prefetches, qkv + offset, rows, row_bytes, stride);
 }
 
 static void run_backward(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {

@@ -43,14 +43,15 @@ static bool suits_winograd(const oar_window *w) {
 }
 
 // The size of the parts, if `whole` is cut into as few as `limit` allows and all are about equal.
-static int64_t balanced_size(int64_t whole, int64_t limit) {
+static int64_t equal_part_size(int64_t whole, int64_t limit) {
   return oar_ceil_div(whole, oar_ceil_div(whole, limit));
 }
 
 static void choose_panels(oar_convolution_config *config) {
   const oar_window *w = &config->window;
   int64_t channels = config->is_depthwise ? w->groups : w->group_outputs;
-  config->panel_width = oar_round_up(balanced_size(channels, MAX_PANEL_WIDTH), OAR_CHANNEL_PADDING);
+  config->panel_width =
+      oar_round_up(equal_part_size(channels, MAX_PANEL_WIDTH), OAR_CHANNEL_PADDING);
   config->group_panels = oar_ceil_div(channels, config->panel_width);
   config->panels = config->is_depthwise ? config->group_panels : config->group_panels * w->groups;
 
@@ -96,7 +97,7 @@ static void choose_blocks(oar_convolution_config *config) {
   // A block must not end within the windows of a fused pooling, or within a Winograd tile.
   int64_t row_multiple = w->transposed ? 1 : w->axes[0].pool_size;
   if (config->uses_winograd && row_multiple % 2 != 0) row_multiple *= 2;
-  int64_t rows = oar_round_up(balanced_size(y->windows, max_rows), row_multiple);
+  int64_t rows = oar_round_up(equal_part_size(y->windows, max_rows), row_multiple);
   y->block_windows = oar_min(rows, y->windows);
 
   config->blocks_per_image = oar_ceil_div(y->windows, y->block_windows);
