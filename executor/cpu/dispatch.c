@@ -1,5 +1,4 @@
-// The CPU's one switch over the kinds of kernel. A new kind needs a case here and a file in
-// kernels/.
+// The CPU's one switch over the kinds of kernel. A new kind needs a case here, and its own file.
 #include "executor/cpu/dispatch.h"
 
 #include "executor/cpu/kernels/attention.h"

@@ -287,8 +287,7 @@ static void run_convolution(oar_convolution_task *t, index_range blocks) {
   }
 }
 
-// Sums a weight gradient over the blocks, in the `count` elements of `slot` that `algorithm` adds
-// to.
+// Sums a weight gradient over the blocks. `algorithm` adds to the `count` elements in `slot`.
 static void sum_over_blocks(oar_convolution_task *t, index_range blocks,
                             oar_convolution_algorithm *algorithm, size_t slot, int64_t count) {
   oar_long_sums sums =

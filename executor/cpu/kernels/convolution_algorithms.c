@@ -38,8 +38,7 @@ static void multiply(const oar_convolution_task *t, oar_indirect_gemm gemm) {
 
 // ---- Direct -------------------------------------------------------------------------------------
 //
-// Ranges of windows count within the block, and ranges of taps are in the order of the config's
-// `taps`.
+// A range of windows counts within the block, and a range of taps indexes the config's `taps`.
 
 static index_range all_windows(const oar_convolution_task *t) {
   return (index_range){.first = 0, .end = windows_in_block(t)};

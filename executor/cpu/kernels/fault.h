@@ -1,5 +1,4 @@
-// Chooses which fault a step reports, in a way that does not depend on the order in which tasks
-// ran.
+// Chooses which fault a step reports. The choice does not depend on the order in which tasks ran.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_FAULT_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_FAULT_H_
 

@@ -144,8 +144,7 @@ static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memor
 
 // ---- Preparation --------------------------------------------------------------------------------
 
-// The more it costs a task to pack its part of the right operand, the more rows it should use it
-// on.
+// The more it costs a task to pack its part of the right operand, the more rows should share that.
 static int64_t preferred_rows(const oar_view *right) {
   enum { IF_TRANSPOSED = 256, IF_COPIED = 96, IF_READ_IN_PLACE = 24 };
   if (right->strides[right->rank - 1] != 1) return IF_TRANSPOSED;

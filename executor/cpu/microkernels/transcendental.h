@@ -38,8 +38,7 @@ ALWAYS_INLINE float polynomial(float x, const float *coefficients, int count) {
 // Builds 2^n from its bits, for n from -126 to 127.
 ALWAYS_INLINE float power_of_two(int32_t n) { return oar_float_of(((uint32_t)n + 127) << 23); }
 
-// e^x in the form 2^exponent * (1 + excess). Leaving out the 1 keeps expm1 and tanh accurate near
-// 0.
+// e^x as 2^exponent * (1 + excess). Leaving out the 1 keeps expm1 and tanh accurate near 0.
 typedef struct {
   int32_t exponent;
   float excess;
