@@ -144,11 +144,6 @@ static oar_error *show_backward(inspector *self) {
   return NULL;
 }
 
-static oar_planned_step planned_step(const oar_plan *plan) {
-  if (!plan) return (oar_planned_step){0};
-  return (oar_planned_step){.schedule = &plan->schedule, .arena_bytes = plan->schedule.arena_bytes};
-}
-
 // The assumed sizes are only a guess. If the model cannot be planned with them, the summary says so
 // and describes the model all the same.
 static oar_error *show_summary(inspector *self) {
@@ -164,8 +159,8 @@ static oar_error *show_summary(inspector *self) {
     const oar_summary summary = {.program = self->program,
                                  .complete = self->complete,
                                  .sizes = &self->sizes,
-                                 .inference = planned_step(inference),
-                                 .training = planned_step(training),
+                                 .inference = inference ? &inference->schedule : NULL,
+                                 .training = training ? &training->schedule : NULL,
                                  .failure = error};
     oar_print_summary(&summary, &self->out);
     oar_error_free(error);

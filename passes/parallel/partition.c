@@ -16,8 +16,8 @@
 #include "passes/parallel/collectives.h"
 #include "passes/parallel/micro_batch.h"
 
-// A partial value, reduced over the micro-batches so far. Adding many terms in blocks loses less to
-// rounding than adding them in one chain. Either field is NULL while it has no terms.
+// A partial value, reduced over the micro-batches so far. Adding many partial sums in blocks loses
+// less to rounding than adding them in one chain. Either field is NULL while it is empty.
 typedef struct {
   oar_value *block;  // The micro-batches of the current block.
   oar_value *total;  // The blocks before it.
@@ -64,12 +64,13 @@ static const char *binary_op_type(oar_map reduction) {
   return reduction == OAR_MAP_maximum ? "maximum" : "minimum";
 }
 
-// Combines a term with the result so far, which may be NULL. The fence keeps the work of different
-// micro-batches out of one kernel, where the earlier would wait for the later and hold its memory.
-static oar_value *combine(oar_builder *b, oar_map reduction, oar_value *term, oar_value *so_far) {
-  if (!so_far) return term;
+// Combines a partial result with the result so far, which may be NULL. The fence keeps two
+// micro-batches' work out of one kernel, where the earlier would hold its memory until the later.
+static oar_value *combine(oar_builder *b, oar_map reduction, oar_value *partial,
+                          oar_value *so_far) {
+  if (!so_far) return partial;
   oar_value *fenced = OAR_EMIT(b, "fence", OAR_INPUTS(so_far));
-  return OAR_EMIT(b, binary_op_type(reduction), OAR_INPUTS(term, fenced));
+  return OAR_EMIT(b, binary_op_type(reduction), OAR_INPUTS(partial, fenced));
 }
 
 static bool is_last(const partitioner *p, int micro_batch) {
@@ -86,9 +87,9 @@ static bool ends_block(const partitioner *p, int micro_batch) {
 static void accumulate(partitioner *p, int micro_batch, const oar_value *value) {
   oar_map reduction = p->sharding.values[value->id].reduction;
   accumulator *sum = &p->accumulators[value->id];
-  oar_value *term = p->micro_batches[micro_batch].local[value->id];
-  if (oar_is_half(value->type.dtype)) term = oar_cast(p->b, term, OAR_FLOAT32);
-  sum->block = combine(p->b, reduction, term, sum->block);
+  oar_value *partial = p->micro_batches[micro_batch].local[value->id];
+  if (oar_is_half(value->type.dtype)) partial = oar_cast(p->b, partial, OAR_FLOAT32);
+  sum->block = combine(p->b, reduction, partial, sum->block);
   if (!ends_block(p, micro_batch)) return;
   sum->total = combine(p->b, reduction, sum->block, sum->total);
   sum->block = NULL;

@@ -1,6 +1,6 @@
 // Sharding propagation: decides how each value and op of a graph divides over the batch.
 //
-// The terms are those of GSPMD and of PyTorch's DTensor. A value is replicated, sharded or partial.
+// As in GSPMD and PyTorch's DTensor, a value is replicated, sharded or partial.
 // Where an op needs a sharded value replicated, that takes an all-gather. For a partial value it
 // takes an all-reduce. The same analysis serves for replicas and for micro-batches, so a "shard"
 // here is any run of samples.

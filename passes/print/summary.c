@@ -129,7 +129,7 @@ static void print_layers(const oar_summary *summary, oar_text *out) {
   const oar_graph *graph = summary->program->graph;
   table t = {0};
   t.is_listed = OAR_NEW(&t.arena, bool, graph->ops.count);
-  if (summary->inference.schedule) count_flops(summary->inference.schedule, &t);
+  if (summary->inference) count_flops(summary->inference, &t);
   OAR_PUSH(&t.arena, t.rows, (row){{"name", "op", "result", "parameters", "FLOPs"}});
   OAR_EACH (op, graph->ops) {
     bool is_layer = (*op)->name && !(*op)->state && (*op)->def->kind != OAR_KIND_CONSTANT;
@@ -166,16 +166,16 @@ static state_totals count_state(const oar_graph *complete) {
 
 #define STEP_ROW "%-13s  %8s  %9s  %9s  %10s  %11s  %9s\n"
 
-static void print_step(const char *title, const oar_planned_step *step, size_t weight_bytes,
+static void print_step(const char *title, const oar_schedule *step, size_t weight_bytes,
                        size_t optimizer_bytes, oar_text *out) {
-  if (!step->schedule) return;
+  if (!step) return;
   size_t feed_bytes = 0;
-  OAR_EACH (buffer, step->schedule->buffers) {
+  OAR_EACH (buffer, step->buffers) {
     if ((*buffer)->role == OAR_BUFFER_FEED) feed_bytes += (*buffer)->bytes;
   }
   size_t total_bytes = weight_bytes + optimizer_bytes + step->arena_bytes + feed_bytes;
   oar_text_printf(
-      out, STEP_ROW, title, flops_phrase(count_flops(step->schedule, NULL)).text,
+      out, STEP_ROW, title, flops_phrase(count_flops(step, NULL)).text,
       oar_bytes_phrase((double)total_bytes).text, oar_bytes_phrase((double)weight_bytes).text,
       optimizer_bytes ? oar_bytes_phrase((double)optimizer_bytes).text : "",
       oar_bytes_phrase((double)step->arena_bytes).text, oar_bytes_phrase((double)feed_bytes).text);
@@ -187,12 +187,12 @@ static void print_steps(const oar_summary *summary, const state_totals *totals, 
                     oar_assumed_size(summary->sizes, item->name));
   }
   oar_phrase batch = oar_phrasef("batch of %" PRId64, summary->sizes->batch);
-  if (summary->inference.schedule || summary->training.schedule) {
+  if (summary->inference || summary->training) {
     oar_text_printf(out, STEP_ROW, batch.text, "FLOPs", "memory", "weights", "optimizers",
                     "temporaries", "inputs");
   }
-  print_step("inference", &summary->inference, totals->weight_bytes, 0, out);
-  print_step("training step", &summary->training, totals->weight_bytes, totals->optimizer_bytes,
+  print_step("inference", summary->inference, totals->weight_bytes, 0, out);
+  print_step("training step", summary->training, totals->weight_bytes, totals->optimizer_bytes,
              out);
   if (summary->failure) {
     oar_text_printf(out, "no plan for a %s: %s\n", batch.text, oar_error_message(summary->failure));

@@ -5,18 +5,12 @@
 #include "passes/print/dynamic_sizes.h"
 #include "passes/schedule/schedule.h"
 
-// What a summary shows of one planned step.
-typedef struct {
-  const oar_schedule *schedule;  // NULL if this step was not planned.
-  size_t arena_bytes;            // The memory for its temporaries.
-} oar_planned_step;
-
 typedef struct {
   const oar_program *program;
   const oar_graph *complete;       // The program's graph with its optimizers' ops and state.
   const oar_dynamic_sizes *sizes;  // The sizes that the steps were planned for.
-  oar_planned_step inference, training;
-  const oar_error *failure;  // Why a step could not be planned, or NULL.
+  const oar_schedule *inference, *training;  // NULL for a step that was not planned.
+  const oar_error *failure;                  // Why a step could not be planned, or NULL.
 } oar_summary;
 
 // Appends a table of the model's layers, and then the FLOPs and memory of each planned step.
