@@ -29,27 +29,27 @@ typedef struct {
   oar_arena *arena;
   const char *input, *output, *log;
   oar_text *messages;
-} workshop;
+} build_files;
 
 static const char *compiler(void) {
   const char *name = getenv("OARLOCK_SIM_CXX");
   return name && *name ? name : "g++";
 }
 
-static oar_error *run_compiler(const workshop *shop, const char *flags, const char *source,
+static oar_error *run_compiler(const build_files *files, const char *flags, const char *source,
                                oar_text *output) {
-  FILE *input = fopen(shop->input, "we");
-  if (!input) return oar_system_error(shop->input, "create");
+  FILE *input = fopen(files->input, "we");
+  if (!input) return oar_system_error(files->input, "create");
   fputs(source, input);
-  if (fclose(input)) return oar_system_error(shop->input, "write");
+  if (fclose(input)) return oar_system_error(files->input, "write");
 
-  const char *words[64] = {compiler(), shop->input, "-o", shop->output};
-  char *rest = oar_arena_string(shop->arena, flags);
+  const char *words[64] = {compiler(), files->input, "-o", files->output};
+  char *rest = oar_arena_string(files->arena, flags);
   for (size_t count = 4; rest; count++) words[count] = strsep(&rest, " ");
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, shop->log, O_WRONLY | O_CREAT, 0600);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, files->log, O_WRONLY | O_CREAT, 0600);
   pid_t child;
   int failure = posix_spawnp(&child, words[0], &actions, NULL, (char **)words, environ);
   posix_spawn_file_actions_destroy(&actions);
@@ -57,8 +57,8 @@ static oar_error *run_compiler(const workshop *shop, const char *flags, const ch
   if (failure) return oar_system_error(words[0], "run the host compiler (OARLOCK_SIM_CXX)");
   int status;
   if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return oar_system_error(words[0], "wait");
-  if (status == 0) return oar_file_read(shop->output, SIZE_MAX, output);
-  OAR_TRY(oar_file_read(shop->log, SIZE_MAX, shop->messages));
+  if (status == 0) return oar_file_read(files->output, SIZE_MAX, output);
+  OAR_TRY(oar_file_read(files->log, SIZE_MAX, files->messages));
   return oar_errorf(OAR_ERROR_PROGRAM, "%s failed", words[0]);
 }
 
@@ -112,15 +112,15 @@ static oar_error *write_module(const char *expanded, char **module) {
 }
 
 // The source is preprocessed alone first, so that kernels which macros make are found too.
-static oar_error *build(const workshop *shop, const char *source, int architecture,
+static oar_error *build(const build_files *files, const char *source, int architecture,
                         oar_text *image) {
   oar_text expanded = {0}, object = {0};
   char *module = NULL;
   const char *flags =
-      oar_arena_printf(shop->arena, "%s -D__CUDA_ARCH__=%d0", preprocess_flags, architecture);
-  oar_error *error = run_compiler(shop, flags, source, &expanded);
+      oar_arena_printf(files->arena, "%s -D__CUDA_ARCH__=%d0", preprocess_flags, architecture);
+  oar_error *error = run_compiler(files, flags, source, &expanded);
   if (!error) error = write_module(expanded.size ? expanded.data : "", &module);
-  if (!error) error = run_compiler(shop, compile_flags, module, &object);
+  if (!error) error = run_compiler(files, compile_flags, module, &object);
   if (!error) {
     sim_image_header header = {.magic = SIM_IMAGE_MAGIC,
                                .architecture = architecture,
@@ -166,13 +166,13 @@ static oar_error *compile_cached(oar_arena *arena, const char *source, int archi
 
   char *folder = oar_arena_printf(arena, "%s/build-XXXXXX", cache);
   if (!mkdtemp(folder)) return oar_system_error(folder, "create");
-  workshop shop = {arena, oar_arena_printf(arena, "%s/input.cc", folder),
-                   oar_arena_printf(arena, "%s/output", folder),
-                   oar_arena_printf(arena, "%s/log", folder), messages};
-  oar_error *error = build(&shop, source, architecture, image);
-  unlink(shop.input);
-  unlink(shop.output);
-  unlink(shop.log);
+  build_files files = {arena, oar_arena_printf(arena, "%s/input.cc", folder),
+                       oar_arena_printf(arena, "%s/output", folder),
+                       oar_arena_printf(arena, "%s/log", folder), messages};
+  oar_error *error = build(&files, source, architecture, image);
+  unlink(files.input);
+  unlink(files.output);
+  unlink(files.log);
   rmdir(folder);
   return error ? error : oar_file_write(entry, image->data, image->size);
 }

@@ -21,19 +21,19 @@ static int misuses;  // Leaks and dead handles: faults that a caller may never s
 
 sim_device *sim_current(void) { return current_device; }
 
-CUresult sim_enter(const char *call, sim_need need) {
+CUresult sim_enter(const char *call, sim_requirement requirement) {
   pthread_mutex_lock(&lock);
   current_call = call;
-  if (need == SIM_NOTHING) return CUDA_SUCCESS;
+  if (requirement == SIM_NOTHING) return CUDA_SUCCESS;
   if (forked) return sim_refuse(CUDA_ERROR_NOT_INITIALIZED, "the process forked after cuInit");
   if (!started) return sim_refuse(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");
-  if (need == SIM_INIT) return CUDA_SUCCESS;
+  if (requirement == SIM_INIT) return CUDA_SUCCESS;
   if (!current_device) return sim_refuse(CUDA_ERROR_INVALID_CONTEXT, "this thread has no context");
   if (!current_device->references) {
     misuses++;
     return sim_refuse(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context was released");
   }
-  if (need == SIM_NO_CAPTURE && sim_thread_capture()) {
+  if (requirement == SIM_NO_CAPTURE && sim_thread_capture()) {
     return sim_capture_refuse(sim_thread_capture(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                               "not allowed during capture");
   }
@@ -80,13 +80,13 @@ bool sim_should_fail(sim_injection *injection, const sim_device *device) {
     injection->count = 0;
   }
   char *rest;
-  long occasion = strtol(setting, &rest, 10);
+  long wanted = strtol(setting, &rest, 10);
   if (*rest == '@' && strtol(rest + 1, &rest, 10) != device->ordinal) return false;
   if (*rest) {
     fprintf(stderr, "cuda-sim: %s=%s is not N or N@DEVICE\n", injection->variable, setting);
     abort();
   }
-  return ++injection->count == occasion;
+  return ++injection->count == wanted;
 }
 
 // ---- Handles ------------------------------------------------------------------------------------

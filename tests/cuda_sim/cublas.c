@@ -20,7 +20,7 @@ struct cublasContext {
   size_t workspace_size;
   cublasMath_t math;
   oar_arena arena;
-  oar_hash_table warm;  // The kinds of product that have run outside capture.
+  oar_hash_table warm;  // The kinds of matmul that have run outside capture.
 };
 
 cublasStatus_t cublasGetProperty(libraryPropertyType type, int *value) {
@@ -90,7 +90,7 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// ---- Products -----------------------------------------------------------------------------------
+// ---- Matmuls ------------------------------------------------------------------------------------
 
 // A matrix as the caller describes it.
 typedef struct {
@@ -110,7 +110,7 @@ typedef struct {
   bool tf32;
   char *workspace;
   size_t workspace_size;
-} product;
+} gemm_call;
 
 static sim_matrix matrix_of(const operand *x, int index) {
   bool plain = x->operation == CUBLAS_OP_N;
@@ -125,7 +125,7 @@ static size_t extent_of(sim_matrix x) {
 }
 
 // Spoils both ends of the workspace, so that a tensor which shares its memory shows.
-static bool use_workspace(sim_device *device, const product *p) {
+static bool use_workspace(sim_device *device, const gemm_call *p) {
   size_t size = p->workspace_size, part = size < 4096 ? size : 4096;
   if (!size) return true;
   if (!sim_memory_open(device, p->workspace, size, "cuBLAS's workspace")) return false;
@@ -134,9 +134,9 @@ static bool use_workspace(sim_device *device, const product *p) {
   return true;
 }
 
-static void run_product(sim_device *device, void *payload) {
+static void run_gemm(sim_device *device, void *payload) {
   static const char *const users[] = {"cuBLAS's A", "cuBLAS's B", "cuBLAS's C"};
-  const product *p = payload;
+  const gemm_call *p = payload;
   if (!use_workspace(device, p)) return;
   for (int index = 0; index < p->batch; index++) {
     sim_matrix x[OPERANDS];
@@ -178,8 +178,8 @@ static cublasStatus_t check_operand(const operand *x, char name) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// The real library sets a kind of product up at its first call, which a capture may not survive.
-static cublasStatus_t check_warm(cublasHandle_t handle, const product *p) {
+// The real library sets a kind of matmul up at its first call, which a capture may not survive.
+static cublasStatus_t check_warm(cublasHandle_t handle, const gemm_call *p) {
   const operand *x = p->operands;
   int kind[] = {x[A].rows,
                 x[A].columns,
@@ -195,7 +195,7 @@ static cublasStatus_t check_warm(cublasHandle_t handle, const product *p) {
   if (capture && (!warm || !handle->workspace)) {
     sim_capture_refuse(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                        warm ? "capture needs a workspace, set after the stream"
-                            : "run this product once with this handle before capturing it");
+                            : "run this matmul once with this handle before capturing it");
     return CUBLAS_STATUS_EXECUTION_FAILED;
   }
   if (!warm) {
@@ -206,8 +206,8 @@ static cublasStatus_t check_warm(cublasHandle_t handle, const product *p) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-static cublasStatus_t add_product(cublasHandle_t handle, product p, const void *alpha,
-                                  const void *beta, cublasComputeType_t compute) {
+static cublasStatus_t add_gemm(cublasHandle_t handle, gemm_call p, const void *alpha,
+                               const void *beta, cublasComputeType_t compute) {
   const operand *x = p.operands;
   if (!types_fit(x, compute)) return REFUSE(NOT_SUPPORTED, "these types do not go together");
   for (int i = 0; i < OPERANDS; i++) {
@@ -231,7 +231,7 @@ static cublasStatus_t add_product(cublasHandle_t handle, product p, const void *
   p.workspace = handle->workspace;
   p.workspace_size = handle->workspace_size;
   cublasStatus_t status = check_warm(handle, &p);
-  if (!status) *(product *)sim_stream_add(handle->stream, run_product, sizeof p) = p;
+  if (!status) *(gemm_call *)sim_stream_add(handle->stream, run_gemm, sizeof p) = p;
   return status;
 }
 
@@ -248,11 +248,11 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
   if (algorithm != CUBLAS_GEMM_DEFAULT && algorithm != CUBLAS_GEMM_DEFAULT_TENSOR_OP) {
     return REFUSE(NOT_SUPPORTED, "only the default algorithm is simulated");
   }
-  product p = {.operands = {{a, a_type, a_operation, m, k, lda, a_stride},
-                            {b, b_type, b_operation, k, n, ldb, b_stride},
-                            {c, c_type, CUBLAS_OP_N, m, n, ldc, c_stride}},
-               .batch = batch};
-  return add_product(handle, p, alpha, beta, compute);
+  gemm_call p = {.operands = {{a, a_type, a_operation, m, k, lda, a_stride},
+                              {b, b_type, b_operation, k, n, ldb, b_stride},
+                              {c, c_type, CUBLAS_OP_N, m, n, ldc, c_stride}},
+                 .batch = batch};
+  return add_gemm(handle, p, alpha, beta, compute);
 }
 
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_operation,

@@ -25,7 +25,7 @@ typedef struct {
 extern sim_settings sim_config;
 
 // What a call needs. Each includes those before it.
-typedef enum { SIM_NOTHING, SIM_INIT, SIM_CONTEXT, SIM_NO_CAPTURE } sim_need;
+typedef enum { SIM_NOTHING, SIM_INIT, SIM_CONTEXT, SIM_NO_CAPTURE } sim_requirement;
 
 #define SIM_TRY(call)              \
   do {                             \
@@ -34,14 +34,14 @@ typedef enum { SIM_NOTHING, SIM_INIT, SIM_CONTEXT, SIM_NO_CAPTURE } sim_need;
   } while (0)
 
 // Holds the lock until the end of the scope, and declares `entered`, the result of the checks.
-#define SIM_LOCK(need) \
-  CUresult entered __attribute__((cleanup(sim_leave))) = sim_enter(__func__, need)
+#define SIM_LOCK(requirement) \
+  CUresult entered __attribute__((cleanup(sim_leave))) = sim_enter(__func__, requirement)
 // Opens a function of the driver API.
-#define SIM_CALL(need) \
-  SIM_LOCK(need);      \
+#define SIM_CALL(requirement) \
+  SIM_LOCK(requirement);      \
   SIM_TRY(entered)
 
-CUresult sim_enter(const char *call, sim_need need);
+CUresult sim_enter(const char *call, sim_requirement requirement);
 void sim_leave(const CUresult *entered);
 sim_device *sim_current(void);
 
@@ -109,30 +109,30 @@ typedef struct sim_work {
 typedef struct sim_queue {
   sim_device *device;
   bool replays;  // Its work is kept after it has run.
-  sim_work *first, *last, *cursor, *scout;
+  sim_work *first, *last, *cursor, *first_unplanned;
   size_t size, done, goal;
-  struct sim_queue *next_due, *next_in_graph;
+  struct sim_queue *next_planned, *next_in_graph;
 } sim_queue;
 
 void *sim_queue_add(sim_queue *queue, sim_action *action, size_t payload_size);
 void sim_queue_wait(sim_queue *queue, sim_mark awaited);
 sim_mark sim_queue_end(sim_queue *queue);
 void sim_queue_rewind(sim_queue *queue);
-// Sets the goal of each queue that `mark` depends on, and links them by `next_due`.
+// Sets the goal of each queue that `mark` depends on, and links them by `next_planned`.
 size_t sim_queue_plan(sim_mark mark);
-// Runs what `mark` depends on and nothing else. `turns` picks the queue that runs ahead. False if
-// some of that was held up.
-bool sim_queue_run(sim_mark mark, size_t *turns);
+// Runs what `mark` depends on and nothing else. `rotation` picks the queue that runs ahead. False
+// if some of that was held up.
+bool sim_queue_run(sim_mark mark, size_t *rotation);
 // For running work that cannot finish yet. It is run again when its queue is next waited for.
-void sim_hold_up(void);
+void sim_stall_work(void);
 
 // ---- Streams and capture ------------------------------------------------------------------------
 
 struct CUstream_st {
   sim_object object;
   sim_queue queue;
-  CUgraph capture;  // Or NULL.
-  sim_queue *lane;  // Where its work goes during capture.
+  CUgraph capture;    // Or NULL.
+  sim_queue *branch;  // Where its work goes during capture.
   bool polled;
   CUstream next;
 };

@@ -29,7 +29,7 @@ static const struct {
     RESULT(LAUNCH_FAILED, "a kernel failed"),
     RESULT(NOT_SUPPORTED, "the operation is not supported"),
     RESULT(STREAM_CAPTURE_UNSUPPORTED, "the call is not allowed during capture"),
-    RESULT(STREAM_CAPTURE_INVALIDATED, "an earlier error spoilt the capture"),
+    RESULT(STREAM_CAPTURE_INVALIDATED, "an earlier error invalidated the capture"),
     RESULT(STREAM_CAPTURE_MERGE, "the call would merge two captures"),
     RESULT(STREAM_CAPTURE_UNMATCHED, "the capture did not begin on this stream"),
     RESULT(STREAM_CAPTURE_UNJOINED, "a captured stream was not joined"),

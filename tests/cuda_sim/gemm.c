@@ -5,7 +5,7 @@
 
 #include "framework/ir/numbers.h"
 
-// The product is made in tiles of this size, from panels of A and B that are packed to match.
+// The result is made in tiles of this size, from panels of A and B that are packed to match.
 enum { ROWS = 16, COLUMNS = 4 };
 
 size_t sim_type_size(cudaDataType type) {
@@ -57,23 +57,23 @@ static char *pack(const sim_matrix *x, size_t height, bool wide, bool tf32) {
 }
 
 #ifdef __x86_64__
-#define VECTORISED __attribute__((target_clones("avx2", "default")))
+#define VECTORIZED __attribute__((target_clones("avx2", "default")))
 #else
-#define VECTORISED
+#define VECTORIZED
 #endif
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define DEFINE_TILE(name, T)                                                               \
-  VECTORISED static void name(const T *a, const T *b, size_t depth, double tile[][ROWS]) { \
-    T sums[COLUMNS][ROWS] = {{0}};                                                         \
-    for (size_t k = 0; k < depth; k++, a += ROWS, b += COLUMNS) {                          \
-      _Pragma("GCC unroll 4") for (int j = 0; j < COLUMNS; j++) {                          \
-        _Pragma("GCC unroll 4") for (int i = 0; i < ROWS; i++) sums[j][i] += a[i] * b[j];  \
-      }                                                                                    \
-    }                                                                                      \
-    for (int j = 0; j < COLUMNS; j++) {                                                    \
-      for (int i = 0; i < ROWS; i++) tile[j][i] = sums[j][i];                              \
-    }                                                                                      \
+#define DEFINE_TILE(name, T)                                                                \
+  VECTORIZED static void name(const T *a, const T *b, size_t k_size, double tile[][ROWS]) { \
+    T sums[COLUMNS][ROWS] = {{0}};                                                          \
+    for (size_t k = 0; k < k_size; k++, a += ROWS, b += COLUMNS) {                          \
+      _Pragma("GCC unroll 4") for (int j = 0; j < COLUMNS; j++) {                           \
+        _Pragma("GCC unroll 4") for (int i = 0; i < ROWS; i++) sums[j][i] += a[i] * b[j];   \
+      }                                                                                     \
+    }                                                                                       \
+    for (int j = 0; j < COLUMNS; j++) {                                                     \
+      for (int i = 0; i < ROWS; i++) tile[j][i] = sums[j][i];                               \
+    }                                                                                       \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 DEFINE_TILE(float_tile, float)
@@ -81,7 +81,7 @@ DEFINE_TILE(double_tile, double)
 
 void sim_gemm(sim_matrix a, sim_matrix b, sim_matrix c, double alpha, double beta, bool tf32) {
   if (alpha == 0) a.columns = b.rows = 0;
-  size_t depth = a.columns;
+  size_t k_size = a.columns;
   bool wide = c.type == CUDA_R_64F;
   sim_matrix b_transposed = {b.data, b.type, b.columns, b.rows, b.column_step, b.row_step};
   void *left = pack(&a, ROWS, wide, tf32), *right = pack(&b_transposed, COLUMNS, wide, tf32);
@@ -89,9 +89,9 @@ void sim_gemm(sim_matrix a, sim_matrix b, sim_matrix c, double alpha, double bet
     for (size_t first = 0; first < c.columns; first += COLUMNS) {
       double tile[COLUMNS][ROWS];
       if (wide) {
-        double_tile((double *)left + top * depth, (double *)right + first * depth, depth, tile);
+        double_tile((double *)left + top * k_size, (double *)right + first * k_size, k_size, tile);
       } else {
-        float_tile((float *)left + top * depth, (float *)right + first * depth, depth, tile);
+        float_tile((float *)left + top * k_size, (float *)right + first * k_size, k_size, tile);
       }
       for (size_t j = 0; j < COLUMNS && first + j < c.columns; j++) {
         for (size_t i = 0; i < ROWS && top + i < c.rows; i++) {

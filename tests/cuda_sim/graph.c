@@ -1,20 +1,20 @@
-// Capture and graphs. A graph keeps one queue, a lane, for each stream that took part, and only the
-// captured waits order one lane against another. Each replay lets another lane run ahead.
+// Capture and graphs. A graph keeps one queue, a branch, for each stream that took part, and only
+// the captured waits order one branch against another. Each replay lets another branch run ahead.
 #include "tests/cuda_sim/driver.h"
 
 struct CUgraph_st {
   sim_object object;
   CUstream origin;  // NULL once the capture has ended.
-  bool spoilt;
+  bool invalidated;
   int executables;
-  sim_queue *lanes, *main_lane;
+  sim_queue *branches, *main_branch;
   CUgraph outer;  // A capture that the same thread began earlier.
 };
 
 struct CUgraphExec_st {
   sim_object object;
-  CUgraph graph;  // Its lanes outlast its handle.
-  size_t turns;
+  CUgraph graph;  // Its branches outlast its handle.
+  size_t rotation;
 };
 
 static _Thread_local CUgraph thread_capture;
@@ -26,19 +26,19 @@ bool sim_graph_exists(CUgraph graph) { return graph->object.alive || graph->exec
 bool sim_capture_is_open(CUgraph capture) { return capture->origin != NULL; }
 
 CUresult sim_capture_status(CUgraph capture) {
-  return capture->spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+  return capture->invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
 CUresult sim_capture_refuse(CUgraph capture, CUresult result, const char *reason) {
-  capture->spoilt = true;
+  capture->invalidated = true;
   return sim_refuse(result, "%s", reason);
 }
 
 void sim_capture_join(CUgraph capture, CUstream stream) {
-  sim_queue *lane = sim_allocate(sizeof *lane);
-  *lane = (sim_queue){
-      .device = stream->object.device, .replays = true, .next_in_graph = capture->lanes};
-  stream->lane = capture->lanes = lane;
+  sim_queue *branch = sim_allocate(sizeof *branch);
+  *branch = (sim_queue){
+      .device = stream->object.device, .replays = true, .next_in_graph = capture->branches};
+  stream->branch = capture->branches = branch;
   stream->capture = capture;
 }
 
@@ -54,18 +54,20 @@ CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
   graph->outer = thread_capture;
   thread_capture = graph;
   sim_capture_join(graph, hStream);
-  graph->main_lane = hStream->lane;
+  graph->main_branch = hStream->branch;
   return CUDA_SUCCESS;
 }
 
-static void rewind_lanes(CUgraph graph) {
-  for (sim_queue *lane = graph->lanes; lane; lane = lane->next_in_graph) sim_queue_rewind(lane);
+static void rewind_branches(CUgraph graph) {
+  for (sim_queue *branch = graph->branches; branch; branch = branch->next_in_graph)
+    sim_queue_rewind(branch);
 }
 
 static CUresult check_joined(CUgraph graph) {
-  sim_queue_plan(sim_queue_end(graph->main_lane));
-  for (const sim_queue *lane = graph->lanes; lane; lane = lane->next_in_graph) {
-    for (const sim_work *work = lane->goal ? lane->scout : lane->first; work; work = work->next) {
+  sim_queue_plan(sim_queue_end(graph->main_branch));
+  for (const sim_queue *branch = graph->branches; branch; branch = branch->next_in_graph) {
+    for (const sim_work *work = branch->goal ? branch->first_unplanned : branch->first; work;
+         work = work->next) {
       if (!work->action) continue;
       return sim_refuse(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a side stream has not rejoined");
     }
@@ -112,8 +114,8 @@ CUresult cuGraphGetNodes(CUgraph hGraph, CUgraphNode *nodes, size_t *numNodes) {
   SIM_TRY(sim_check(hGraph, "graph", NULL));
   if (nodes) return sim_refuse(CUDA_ERROR_NOT_SUPPORTED, "nodes can only be counted");
   *numNodes = 0;
-  for (const sim_queue *lane = hGraph->lanes; lane; lane = lane->next_in_graph) {
-    for (const sim_work *work = lane->first; work; work = work->next) *numNodes += !!work->action;
+  for (const sim_queue *branch = hGraph->branches; branch; branch = branch->next_in_graph) {
+    for (const sim_work *work = branch->first; work; work = work->next) *numNodes += !!work->action;
   }
   return CUDA_SUCCESS;
 }
@@ -153,9 +155,9 @@ static void replay(sim_device *device, void *payload) {
   (void)device;
   launch *l = payload;
   CUgraph graph = l->executable->graph;
-  if (!l->has_begun) rewind_lanes(graph);
+  if (!l->has_begun) rewind_branches(graph);
   l->has_begun = true;
-  if (!sim_queue_run(sim_queue_end(graph->main_lane), &l->executable->turns)) sim_hold_up();
+  if (!sim_queue_run(sim_queue_end(graph->main_branch), &l->executable->rotation)) sim_stall_work();
 }
 
 CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "tests/cuda_sim/fiber.h"
 
-enum { WARP = 32, ALL_NAN = 0xff };
+enum { WARP_SIZE = 32, NAN_BYTE = 0xff };
 
 // A thread that waits.
 typedef struct {
@@ -33,31 +33,32 @@ static struct {
   sim_index indices[SIM_MAX_FIBERS];
   waiter waiters[SIM_MAX_FIBERS];
   // A bit for each lane. A lane that was started and is in neither has returned.
-  unsigned at_barrier[SIM_MAX_FIBERS / WARP], at_exchange[SIM_MAX_FIBERS / WARP];
+  unsigned at_barrier[SIM_MAX_FIBERS / WARP_SIZE], at_exchange[SIM_MAX_FIBERS / WARP_SIZE];
 } run;
 
 static bool failed(void) { return run.grid.device->fault != CUDA_SUCCESS; }
 
-static oar_phrase place(unsigned thread) {
+static oar_phrase describe_thread(unsigned thread) {
   sim_index block = run.grid.state->block, index = run.indices[thread];
   return oar_phrasef("kernel %s, block (%u,%u,%u), thread (%u,%u,%u)", run.grid.kernel->name,
                      block.x, block.y, block.z, index.x, index.y, index.z);
 }
 
 static void fail(unsigned thread, CUresult result, int line, const char *problem) {
-  sim_fault(run.grid.device, result, "%s, line %d: %s", place(thread).text, line, problem);
+  sim_fault(run.grid.device, result, "%s, line %d: %s", describe_thread(thread).text, line,
+            problem);
 }
 
-static void become(unsigned thread) {
+static void switch_to_thread(unsigned thread) {
   run.running = thread;
   run.grid.state->thread = run.indices[thread];
-  run.grid.state->lane = thread % WARP;
+  run.grid.state->lane = thread % WARP_SIZE;
 }
 
 // How many threads have been started once all of this warp's have.
 static unsigned end_of(unsigned warp) {
-  if (run.reverse) return run.size - warp * WARP;
-  return warp + 1 == run.warps ? run.size : (warp + 1) * WARP;
+  if (run.reverse) return run.size - warp * WARP_SIZE;
+  return warp + 1 == run.warps ? run.size : (warp + 1) * WARP_SIZE;
 }
 
 // ---- On a thread's fiber ------------------------------------------------------------------------
@@ -71,7 +72,7 @@ static void run_threads(void) {
   const sim_kernel *kernel = run.grid.kernel;
   while (run.started < run.limit) {
     unsigned position = run.started++;
-    become(run.reverse ? run.size - 1 - position : position);
+    switch_to_thread(run.reverse ? run.size - 1 - position : position);
     kernel->call(kernel->function, run.grid.arguments);
   }
   abandon_fiber();
@@ -79,8 +80,8 @@ static void run_threads(void) {
 
 static void wait_in(unsigned *lanes) {
   unsigned thread = run.running;
-  lanes[thread / WARP] |= 1u << thread % WARP;
-  run.limit = end_of(thread / WARP);
+  lanes[thread / WARP_SIZE] |= 1u << thread % WARP_SIZE;
+  run.limit = end_of(thread / WARP_SIZE);
   sim_fiber_switch(&run.waiters[thread].fiber, &run.scheduler);
 }
 
@@ -95,7 +96,7 @@ static void barrier(int line) {
 
 static unsigned long long exchange(unsigned mask, unsigned long long value, int source, int line) {
   waiter *self = &run.waiters[run.running];
-  if (!(mask >> run.running % WARP & 1)) {
+  if (!(mask >> run.running % WARP_SIZE & 1)) {
     fail(run.running, CUDA_ERROR_ILLEGAL_INSTRUCTION, line, "the mask leaves out the calling lane");
   }
   self->line = line;
@@ -134,7 +135,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     restore_signals();
     return;
   }
-  oar_phrase where = place(run.running);
+  oar_phrase where = describe_thread(run.running);
   if (number == SIGSEGV || number == SIGBUS) {
     if (sim_memory_open(run.grid.device, info->si_addr, 1, where.text)) return;
   } else {
@@ -148,9 +149,9 @@ static void on_signal(int number, siginfo_t *info, void *context) {
 
 static void resume(unsigned warp, unsigned lanes) {
   while (lanes && !failed()) {
-    unsigned lane = run.reverse ? WARP - 1 - __builtin_clz(lanes) : __builtin_ctz(lanes);
+    unsigned lane = run.reverse ? WARP_SIZE - 1 - __builtin_clz(lanes) : __builtin_ctz(lanes);
     lanes &= ~(1u << lane);
-    become(warp * WARP + lane);
+    switch_to_thread(warp * WARP_SIZE + lane);
     sim_fiber_switch(&run.scheduler, &run.waiters[run.running].fiber);
   }
 }
@@ -161,7 +162,7 @@ static void resume(unsigned warp, unsigned lanes) {
 
 // The lanes of an exchange that all have reached, or 0. Lanes that have returned are not awaited.
 static unsigned complete_exchange(unsigned warp) {
-  const waiter *waiters = &run.waiters[(size_t)warp * WARP];
+  const waiter *waiters = &run.waiters[(size_t)warp * WARP_SIZE];
   EACH_LANE(leader, run.at_exchange[warp]) {
     unsigned mask = waiters[leader].mask, members = mask & run.at_exchange[warp];
     bool complete = !(mask & run.at_barrier[warp]);
@@ -174,28 +175,28 @@ static unsigned complete_exchange(unsigned warp) {
 }
 
 static void deliver(unsigned warp, unsigned members) {
-  waiter *waiters = &run.waiters[(size_t)warp * WARP];
+  waiter *waiters = &run.waiters[(size_t)warp * WARP_SIZE];
   unsigned votes = 0;
   EACH_LANE(lane, members) votes |= (unsigned)(waiters[lane].value != 0) << lane;
   EACH_LANE(lane, members) {
     int source = waiters[lane].source;
     if (source == SIM_VOTE) {
       waiters[lane].result = votes;
-    } else if ((unsigned)source < WARP && members >> source & 1) {
+    } else if ((unsigned)source < WARP_SIZE && members >> source & 1) {
       waiters[lane].result = waiters[source].value;
     } else {
-      fail(warp * WARP + lane, CUDA_ERROR_LAUNCH_FAILED, waiters[lane].line,
+      fail(warp * WARP_SIZE + lane, CUDA_ERROR_LAUNCH_FAILED, waiters[lane].line,
            oar_phrasef("divergent shuffle: lane %d takes no part", source).text);
     }
   }
 }
 
 // Runs the warp until each lane is at a barrier or has returned.
-static void settle(unsigned warp) {
+static void run_shuffles(unsigned warp) {
   while (run.at_exchange[warp] && !failed()) {
     unsigned members = complete_exchange(warp);
     if (!members) {
-      unsigned thread = warp * WARP + __builtin_ctz(run.at_exchange[warp]);
+      unsigned thread = warp * WARP_SIZE + __builtin_ctz(run.at_exchange[warp]);
       fail(thread, CUDA_ERROR_LAUNCH_FAILED, run.waiters[thread].line,
            "divergent shuffle: lanes in its mask wait elsewhere");
       return;
@@ -206,7 +207,7 @@ static void settle(unsigned warp) {
   }
 }
 
-static void start(unsigned warp) {
+static void start_warp(unsigned warp) {
   if (run.started) run.limit = end_of(warp);
   while (run.started < end_of(warp) && !failed()) {
     static sim_fiber fresh;
@@ -221,14 +222,14 @@ static unsigned warp_at(unsigned position) {
 
 static void run_block(void) {
   for (size_t i = 0; i < run.grid.shared_count; i++) {
-    memset(run.grid.shared[i].start, ALL_NAN, run.grid.shared[i].size);
+    memset(run.grid.shared[i].start, NAN_BYTE, run.grid.shared[i].size);
   }
   run.started = 0;
   run.limit = run.size;
   run.barrier_line = 0;
   for (unsigned i = 0; i < run.warps; i++) {
-    start(warp_at(i));
-    settle(warp_at(i));
+    start_warp(warp_at(i));
+    run_shuffles(warp_at(i));
   }
   while (run.barrier_line && !failed()) {
     run.barrier_line = 0;
@@ -236,7 +237,7 @@ static void run_block(void) {
       unsigned warp = warp_at(i), released = run.at_barrier[warp];
       run.at_barrier[warp] = 0;
       resume(warp, released);
-      settle(warp);
+      run_shuffles(warp);
     }
   }
 }
@@ -246,9 +247,9 @@ static sim_index index_of(size_t number, sim_index size) {
 }
 
 // Backward, forward, or scattered by a prime that is larger than any size of a grid.
-static size_t block_at(size_t position, size_t count, size_t turn) {
-  if (turn % 3 == 0) return count - 1 - position;
-  if (turn % 3 == 1) return position;
+static size_t block_at(size_t position, size_t count, size_t order) {
+  if (order % 3 == 0) return count - 1 - position;
+  if (order % 3 == 1) return position;
   return (size_t)(((unsigned __int128)position * 2654435761u + count / 2) % count);
 }
 
@@ -256,7 +257,7 @@ void sim_grid_run(const sim_grid *grid) {
   run.grid = *grid;
   run.host_thread = pthread_self();
   run.size = grid->block_size.x * grid->block_size.y * grid->block_size.z;
-  run.warps = (run.size + WARP - 1) / WARP;
+  run.warps = (run.size + WARP_SIZE - 1) / WARP_SIZE;
   for (unsigned i = 0; i < run.size; i++) run.indices[i] = index_of(i, grid->block_size);
   memset(run.at_barrier, 0, sizeof run.at_barrier);
   memset(run.at_exchange, 0, sizeof run.at_exchange);
@@ -266,14 +267,14 @@ void sim_grid_run(const sim_grid *grid) {
                                     .exchange = exchange,
                                     .trap = trap};
 
-  // The host's own handlers are back in place whenever no kernel runs.
+  // The host's own handlers are back in describe_thread whenever no kernel runs.
   struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_NODEFER};
   for (size_t i = 0; i < OAR_COUNT(signals); i++) sigaction(signals[i], &action, &host_actions[i]);
   size_t count = (size_t)grid->grid_size.x * grid->grid_size.y * grid->grid_size.z;
   for (size_t position = 0; position < count && !failed(); position++) {
-    size_t block = block_at(position, count, grid->turn);
+    size_t block = block_at(position, count, grid->order);
     grid->state->block = index_of(block, grid->grid_size);
-    run.reverse = (block + grid->turn) % 2 == 0;
+    run.reverse = (block + grid->order) % 2 == 0;
     run_block();
   }
   restore_signals();

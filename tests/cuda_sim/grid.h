@@ -18,7 +18,7 @@ typedef struct {
   void *const *arguments;
   const sim_span *shared;
   size_t shared_count;
-  size_t turn;  // Picks the order of the blocks, and of the warps in each.
+  size_t order;  // Picks the order of the blocks, and of the warps in each.
 } sim_grid;
 
 // Faults the device if a thread goes wrong.

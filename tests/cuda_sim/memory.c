@@ -11,7 +11,7 @@
 
 #include "tests/cuda_sim/driver.h"
 
-enum { ALIGNMENT = 256, GUARD = 1 << 20, ALL_NAN = 0xff };
+enum { ALIGNMENT = 256, GUARD = 1 << 20, NAN_BYTE = 0xff };
 
 typedef struct allocation {
   sim_object object;
@@ -122,7 +122,7 @@ static void fill(allocation *a) {
   static uint32_t serial;
   uint32_t word = 0xff800001 + serial++ % 0x3fffff;
   for (size_t i = 0; i < ALIGNMENT / 4; i++) a->pattern[i] = word;
-  memset(a->pages, ALL_NAN, a->pages_end - a->pages);
+  memset(a->pages, NAN_BYTE, a->pages_end - a->pages);
   memcpy(a->start - ALIGNMENT, a->pattern, ALIGNMENT);
   memcpy(a->end, tail_pattern(a), a->pages_end - a->end);
 }

@@ -201,7 +201,7 @@ static void run_launch(sim_device *device, void *payload) {
                    .grid_size = l->grid_size,
                    .block_size = l->block_size,
                    .arguments = l->arguments,
-                   .turn = sim_config.seed + function->launches++};
+                   .order = sim_config.seed + function->launches++};
   sim_span *spans = shared_spans(function, &grid.shared_count);
   grid.shared = spans;
   sim_grid_run(&grid);

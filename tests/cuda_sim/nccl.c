@@ -1,5 +1,5 @@
 // The stand-in for NCCL. Ranks, be they threads or processes, meet in a shared file that the id
-// names. An all-reduce posts its terms there, and holds up its stream until every rank has.
+// names. An all-reduce ring its terms there, and holds up its stream until every rank has.
 //
 // An aborted rank stops waiting, but not sending. NCCL's kernels then pass on whatever their
 // buffers hold, marked as valid, and overwrite what a slow peer has yet to read.
@@ -24,21 +24,21 @@ OAR_NCCL_CALLS(DECLARE)
   if (entered || sim_check(comm, HANDLE, NULL)) return INVALID_USAGE
 
 enum { SYSTEM_ERROR = 2, INVALID_USAGE = 5, REMOTE_ERROR = 6 };
-enum { LONGEST_MESSAGE = 1 << 26 };  // In bytes. The file is sparse.
-enum { POSTS = 8 };                  // Of a rank, which uses them in turn.
+enum { MAX_MESSAGE_BYTES = 1 << 26 };  // In bytes. The file is sparse.
+enum { RING_SIZE = 8 };                // Of a rank, which uses them in turn.
 
 typedef struct {
   size_t bytes;
   int type;
-  max_align_t terms[LONGEST_MESSAGE / sizeof(max_align_t)];
-} post;
+  max_align_t terms[MAX_MESSAGE_BYTES / sizeof(max_align_t)];
+} message;
 
 typedef struct {
   atomic_bool has_joined, has_died, has_aborted, has_left;
   atomic_bool is_delayed;  // It goes on only when the others have aborted and left.
   atomic_long posted;
-  post posts[POSTS];
-} seat;
+  message ring[RING_SIZE];
+} rank_state;
 
 typedef struct {
   oar_nccl_comm comm;
@@ -51,7 +51,7 @@ struct ncclComm {
   sim_object object;
   oar_nccl_id id;
   int rank, size;
-  seat *seats;
+  rank_state *ranks;
   bool is_ready, is_stalled, is_late, is_waiting, is_finalized;
   long completed;
   all_reduce pending;  // The call that is in progress.
@@ -105,15 +105,15 @@ static void add(const all_reduce *call, int rank, const void *terms, size_t begi
   }
 }
 
-static bool matches(const post *p, const all_reduce *call) {
+static bool matches(const message *p, const all_reduce *call) {
   return p->bytes == call->bytes && p->type == call->type;
 }
 
 // The garbage that is hardest to notice: the terms of the last all-reduce like this one.
-static const post *stale_post(const seat *sender, const all_reduce *call) {
-  const post *p = NULL;
-  for (int age = 1; age < POSTS && !(p && matches(p, call)); age++) {
-    p = &sender->posts[(call->comm->completed + POSTS - age) % POSTS];
+static const message *stale_message(const rank_state *sender, const all_reduce *call) {
+  const message *p = NULL;
+  for (int age = 1; age < RING_SIZE && !(p && matches(p, call)); age++) {
+    p = &sender->ring[(call->comm->completed + RING_SIZE - age) % RING_SIZE];
   }
   return p;
 }
@@ -121,12 +121,12 @@ static const post *stale_post(const seat *sender, const all_reduce *call) {
 // From an aborted rank, all is stale if it is even. If it is odd, only the first half is, so that a
 // flag at the end or a lone number still looks right.
 static void receive(sim_device *device, const all_reduce *call, int rank) {
-  const seat *sender = &call->comm->seats[rank];
-  const post *fresh = &sender->posts[call->comm->completed % POSTS];
+  const rank_state *sender = &call->comm->ranks[rank];
+  const message *fresh = &sender->ring[call->comm->completed % RING_SIZE];
   size_t stale_bytes = 0;
-  if (sender->has_aborted || call->comm->seats[call->comm->rank].has_aborted) {
+  if (sender->has_aborted || call->comm->ranks[call->comm->rank].has_aborted) {
     stale_bytes = rank % 2 ? call->bytes / 2 & ~(size_of(call->type) - 1) : call->bytes;
-    add(call, rank, stale_post(sender, call)->terms, 0, stale_bytes);
+    add(call, rank, stale_message(sender, call)->terms, 0, stale_bytes);
   } else if (!matches(fresh, call)) {
     sim_fault(device, CUDA_ERROR_LAUNCH_FAILED, "rank %d is in another all-reduce", rank);
   }
@@ -136,7 +136,7 @@ static void receive(sim_device *device, const all_reduce *call, int rank) {
 static void inject_faults(sim_device *device, oar_nccl_comm comm) {
   static sim_injection death = {"OARLOCK_SIM_KILL_RANK"}, stall = {"OARLOCK_SIM_STALL_RANK"};
   static sim_injection late = {"OARLOCK_SIM_LATE_RANK"}, slow = {"OARLOCK_SIM_SLOW_RANK"};
-  seat *own = &comm->seats[comm->rank];
+  rank_state *own = &comm->ranks[comm->rank];
   if (sim_should_fail(&death, device)) own->has_died = true;
   comm->is_stalled = sim_should_fail(&stall, device) || own->has_died;
   comm->is_late = sim_should_fail(&late, device);
@@ -145,19 +145,19 @@ static void inject_faults(sim_device *device, oar_nccl_comm comm) {
 
 static bool others_have_left(oar_nccl_comm comm) {
   for (int rank = 0; rank < comm->size; rank++) {
-    if (rank != comm->rank && !comm->seats[rank].has_left) return false;
+    if (rank != comm->rank && !comm->ranks[rank].has_left) return false;
   }
   return true;
 }
 
 // Posts this rank's terms, unless it has or a fault prevents it. True once it can add up.
-static bool take_part(const all_reduce *call) {
+static bool send_terms(const all_reduce *call) {
   oar_nccl_comm comm = call->comm;
-  seat *own = &comm->seats[comm->rank];
+  rank_state *own = &comm->ranks[comm->rank];
   bool is_held_back = own->is_delayed && !others_have_left(comm);
   bool is_absent = comm->is_stalled || (comm->is_late && is_held_back);
   if (own->posted == comm->completed && (own->has_aborted || !is_absent)) {
-    post *p = &own->posts[comm->completed % POSTS];
+    message *p = &own->ring[comm->completed % RING_SIZE];
     p->bytes = call->bytes;
     p->type = call->type;
     memcpy(p->terms, call->data, call->bytes);
@@ -165,7 +165,7 @@ static bool take_part(const all_reduce *call) {
   }
   bool is_complete = !is_held_back;
   for (int rank = 0; rank < comm->size; rank++) {
-    is_complete &= comm->seats[rank].posted > comm->completed;
+    is_complete &= comm->ranks[rank].posted > comm->completed;
   }
   return is_complete || own->has_aborted;
 }
@@ -179,9 +179,9 @@ static void run_all_reduce(sim_device *device, void *payload) {
   }
   if (!sim_memory_open(device, call->data, call->bytes, "an all-reduce")) return;
   if (!comm->is_waiting) inject_faults(device, comm);
-  comm->is_waiting = !take_part(call);
+  comm->is_waiting = !send_terms(call);
   if (comm->is_waiting) {
-    sim_hold_up();
+    sim_stall_work();
     return;
   }
   for (int rank = 0; rank < comm->size; rank++) receive(device, call, rank);
@@ -210,8 +210,8 @@ int ncclAllReduce(const void *terms, void *sums, size_t count, int type, int ope
   COMM_CALL(comm);
   all_reduce call = {comm, sums, count * size_of(type), type};
   if (!comm->is_ready || comm->pending_stream) return REFUSE("an earlier call is in progress");
-  if (terms != sums || operation != OAR_NCCL_SUM || !call.bytes || call.bytes > LONGEST_MESSAGE) {
-    return REFUSE("only sums in place, of 1 to %d bytes, are simulated", LONGEST_MESSAGE);
+  if (terms != sums || operation != OAR_NCCL_SUM || !call.bytes || call.bytes > MAX_MESSAGE_BYTES) {
+    return REFUSE("only sums in place, of 1 to %d bytes, are simulated", MAX_MESSAGE_BYTES);
   }
   if (sim_check(comm, HANDLE, sim_current()) || sim_stream_check(stream)) return INVALID_USAGE;
   if (check_capture(&call, stream->capture)) return INVALID_USAGE;
@@ -232,8 +232,8 @@ int ncclGetUniqueId(oar_nccl_id *id) {
 static void release(sim_object *object) {
   oar_nccl_comm comm = (oar_nccl_comm)object;
   if (!comm->is_ready) unlink(comm->id.bytes);
-  comm->seats[comm->rank].has_left = true;
-  munmap(comm->seats, (size_t)comm->size * sizeof(seat));
+  comm->ranks[comm->rank].has_left = true;
+  munmap(comm->ranks, (size_t)comm->size * sizeof(rank_state));
   oar_arena_free(&comm->arena);
 }
 
@@ -246,25 +246,25 @@ int ncclCommInitRankConfig(oar_nccl_comm *comm, int size, oar_nccl_id id, int ra
   if (rank < 0 || rank >= size) return REFUSE("there is no rank %d of %d", rank, size);
   if (strncmp(id.bytes, prefix, strlen(prefix)) != 0 || id.bytes[sizeof id.bytes - 1])
     return REFUSE("that is no id");
-  size_t bytes = (size_t)size * sizeof(seat);
+  size_t bytes = (size_t)size * sizeof(rank_state);
   int file = open(id.bytes, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (file < 0) return SYSTEM_ERROR;
-  seat *seats = MAP_FAILED;
+  rank_state *ranks = MAP_FAILED;
   if (!ftruncate(file, (off_t)bytes))
-    seats = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    ranks = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   close(file);
-  if (seats == MAP_FAILED) return SYSTEM_ERROR;
-  madvise(seats, bytes, MADV_RANDOM);
+  if (ranks == MAP_FAILED) return SYSTEM_ERROR;
+  madvise(ranks, bytes, MADV_RANDOM);
   *comm = sim_create(HANDLE, sizeof **comm);
-  **comm = (struct ncclComm){(*comm)->object, id, rank, size, seats};
+  **comm = (struct ncclComm){(*comm)->object, id, rank, size, ranks};
   (*comm)->object.release = release;
-  seats[rank].has_joined = true;
+  ranks[rank].has_joined = true;
   return OAR_NCCL_IN_PROGRESS;
 }
 
 // Where a rank is delayed, a wait that could only end at the deadline fails at once.
-static bool waits_in_vain(oar_nccl_comm comm, const seat *other) {
-  const seat *own = &comm->seats[comm->rank];
+static bool waits_in_vain(oar_nccl_comm comm, const rank_state *other) {
+  const rank_state *own = &comm->ranks[comm->rank];
   if (other == own || !comm->is_waiting || other->posted > comm->completed) return false;
   return other->is_delayed || (own->is_delayed && other->has_left);
 }
@@ -278,9 +278,9 @@ static int find_state(oar_nccl_comm comm, int *state, bool *is_idle) {
   }
   *state = OAR_NCCL_SUCCESS;
   for (int rank = 0; rank < comm->size; rank++) {
-    if (!comm->seats[rank].has_joined) *state = OAR_NCCL_IN_PROGRESS;
-    if (waits_in_vain(comm, &comm->seats[rank])) *state = REMOTE_ERROR;
-    if (comm->seats[rank].has_died) *state = rank == comm->rank ? SYSTEM_ERROR : REMOTE_ERROR;
+    if (!comm->ranks[rank].has_joined) *state = OAR_NCCL_IN_PROGRESS;
+    if (waits_in_vain(comm, &comm->ranks[rank])) *state = REMOTE_ERROR;
+    if (comm->ranks[rank].has_died) *state = rank == comm->rank ? SYSTEM_ERROR : REMOTE_ERROR;
   }
   if (!*state && !comm->is_ready) unlink(comm->id.bytes);
   comm->is_ready |= !*state;
@@ -321,7 +321,7 @@ int ncclCommDestroy(oar_nccl_comm comm) {
 
 static int try_to_abort(oar_nccl_comm comm) {
   COMM_CALL(comm);
-  comm->seats[comm->rank].has_aborted = true;
+  comm->ranks[comm->rank].has_aborted = true;
   if (is_in_a_graph(comm)) return OAR_NCCL_IN_PROGRESS;
   sim_device_finish(comm->object.device);
   sim_destroy(&comm->object);

@@ -18,7 +18,7 @@ struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier)
 
 // These change only the speed, the messages or the last bits of real code. The real NVRTC judges
 // their values when it is given the dumped source.
-static const char *const idle_options[] = {
+static const char *const ignored_options[] = {
     "--std=",
     "-std=",
     "--fmad=",
@@ -134,8 +134,8 @@ static bool read_option(const char *option, request *r) {
                     value[size] ? value + size + 1 : "1");
     return true;
   }
-  for (size_t i = 0; i < OAR_COUNT(idle_options); i++) {
-    if (after(option, idle_options[i])) return true;
+  for (size_t i = 0; i < OAR_COUNT(ignored_options); i++) {
+    if (after(option, ignored_options[i])) return true;
   }
   return false;
 }
@@ -186,7 +186,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char *c
   return result;
 }
 
-static nvrtcResult give(void *to, const void *from, size_t size) {
+static nvrtcResult copy_out(void *to, const void *from, size_t size) {
   if (!to) return NVRTC_ERROR_INVALID_INPUT;
   if (size) memcpy(to, from, size);
   return NVRTC_SUCCESS;
@@ -194,11 +194,11 @@ static nvrtcResult give(void *to, const void *from, size_t size) {
 
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram prog, size_t *logSizeRet) {
   if (!prog) return NVRTC_ERROR_INVALID_PROGRAM;
-  return give(logSizeRet, &(size_t){strlen(prog->log) + 1}, sizeof(size_t));
+  return copy_out(logSizeRet, &(size_t){strlen(prog->log) + 1}, sizeof(size_t));
 }
 
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram prog, char *log) {
-  return prog ? give(log, prog->log, strlen(prog->log) + 1) : NVRTC_ERROR_INVALID_PROGRAM;
+  return prog ? copy_out(log, prog->log, strlen(prog->log) + 1) : NVRTC_ERROR_INVALID_PROGRAM;
 }
 
 // For a virtual architecture there is no cubin.
@@ -206,15 +206,16 @@ static size_t cubin_size(nvrtcProgram program) { return program->is_ptx ? 0 : pr
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, size_t *cubinSizeRet) {
   if (!prog) return NVRTC_ERROR_INVALID_PROGRAM;
-  return give(cubinSizeRet, &(size_t){cubin_size(prog)}, sizeof(size_t));
+  return copy_out(cubinSizeRet, &(size_t){cubin_size(prog)}, sizeof(size_t));
 }
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char *cubin) {
-  return prog ? give(cubin, prog->image.data, cubin_size(prog)) : NVRTC_ERROR_INVALID_PROGRAM;
+  return prog ? copy_out(cubin, prog->image.data, cubin_size(prog)) : NVRTC_ERROR_INVALID_PROGRAM;
 }
 
 nvrtcResult nvrtcGetPTXSize(nvrtcProgram prog, size_t *ptxSizeRet) {
-  return prog ? give(ptxSizeRet, &prog->image.size, sizeof(size_t)) : NVRTC_ERROR_INVALID_PROGRAM;
+  return prog ? copy_out(ptxSizeRet, &prog->image.size, sizeof(size_t))
+              : NVRTC_ERROR_INVALID_PROGRAM;
 }
 
 nvrtcResult nvrtcGetPTX(nvrtcProgram prog, char *ptx) {
@@ -224,6 +225,6 @@ nvrtcResult nvrtcGetPTX(nvrtcProgram prog, char *ptx) {
   }
   header.is_ptx = true;
   header.header_checksum = sim_header_checksum(&header);
-  nvrtcResult result = give(ptx, prog->image.data, prog->image.size);
-  return result ? result : give(ptx, &header, sizeof header);
+  nvrtcResult result = copy_out(ptx, prog->image.data, prog->image.size);
+  return result ? result : copy_out(ptx, &header, sizeof header);
 }

@@ -33,34 +33,34 @@ void sim_queue_rewind(sim_queue *queue) {
 typedef struct {
   sim_queue *last;
   size_t count;
-} due_list;
+} planned_list;
 
-static void raise_goal(sim_mark mark, due_list *due) {
+static void raise_goal(sim_mark mark, planned_list *planned) {
   sim_queue *queue = mark.queue;
   if (mark.count <= queue->goal) return;
   if (queue->goal == queue->done) {
-    queue->scout = queue->cursor;
-    queue->next_due = NULL;
-    if (due->last) due->last->next_due = queue;
-    *due = (due_list){queue, due->count + 1};
+    queue->first_unplanned = queue->cursor;
+    queue->next_planned = NULL;
+    if (planned->last) planned->last->next_planned = queue;
+    *planned = (planned_list){queue, planned->count + 1};
   }
   while (queue->goal < mark.count) {
-    const sim_work *work = queue->scout;
-    queue->scout = work->next;
+    const sim_work *work = queue->first_unplanned;
+    queue->first_unplanned = work->next;
     queue->goal++;
-    if (!work->action) raise_goal(work->awaited, due);
+    if (!work->action) raise_goal(work->awaited, planned);
   }
 }
 
 size_t sim_queue_plan(sim_mark mark) {
-  due_list due = {0};
-  raise_goal(mark, &due);
-  return due.count;
+  planned_list planned = {0};
+  raise_goal(mark, &planned);
+  return planned.count;
 }
 
-static bool is_held_up;
+static bool is_stalled;
 
-void sim_hold_up(void) { is_held_up = true; }
+void sim_stall_work(void) { is_stalled = true; }
 
 static bool perform(sim_device *device, sim_work *work) {
   static const sim_device *previous;
@@ -68,8 +68,8 @@ static bool perform(sim_device *device, sim_work *work) {
   previous = device;
   // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every queue has a device.
   if (!device->fault) work->action(device, work->payload);
-  bool is_done = !is_held_up;
-  is_held_up = false;
+  bool is_done = !is_stalled;
+  is_stalled = false;
   return is_done;
 }
 
@@ -87,13 +87,13 @@ static bool advance(sim_mark mark) {
   return true;
 }
 
-bool sim_queue_run(sim_mark mark, size_t *turns) {
+bool sim_queue_run(sim_mark mark, size_t *rotation) {
   size_t count = sim_queue_plan(mark);
   if (!count) return true;
   sim_queue *leader = mark.queue;
   if (count > 1) {
-    for (size_t skip = (sim_config.seed + (*turns)++) % count; skip; skip--) {
-      leader = leader->next_due;
+    for (size_t skip = (sim_config.seed + (*rotation)++) % count; skip; skip--) {
+      leader = leader->next_planned;
     }
   }
   // A device knows nothing of the host thread's rounding or flushing of subnormals.
@@ -103,6 +103,7 @@ bool sim_queue_run(sim_mark mark, size_t *turns) {
   advance((sim_mark){leader, leader->goal});
   bool is_done = advance(mark);
   fesetenv(&host);
-  for (sim_queue *due = mark.queue; due; due = due->next_due) due->goal = due->done;
+  for (sim_queue *planned = mark.queue; planned; planned = planned->next_planned)
+    planned->goal = planned->done;
   return is_done;
 }

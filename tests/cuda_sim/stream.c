@@ -40,7 +40,7 @@ CUresult sim_stream_check(CUstream stream) {
 }
 
 static sim_queue *queue_of(CUstream stream) {
-  return stream->capture ? stream->lane : &stream->queue;
+  return stream->capture ? stream->branch : &stream->queue;
 }
 
 void *sim_stream_add(CUstream stream, sim_action *action, size_t payload_size) {
@@ -48,8 +48,8 @@ void *sim_stream_add(CUstream stream, sim_action *action, size_t payload_size) {
 }
 
 static CUresult try_to_finish(sim_mark mark) {
-  static size_t turns;
-  return sim_queue_run(mark, &turns) ? mark.queue->device->fault : CUDA_ERROR_NOT_READY;
+  static size_t rotation;
+  return sim_queue_run(mark, &rotation) ? mark.queue->device->fault : CUDA_ERROR_NOT_READY;
 }
 
 static CUresult finish(sim_mark mark) {
@@ -162,11 +162,11 @@ CUresult cuEventDestroy(CUevent hEvent) {
 typedef struct {
   CUevent event;
   size_t record;
-} stamp;
+} timestamp;
 
-static void run_stamp(sim_device *device, void *payload) {
+static void run_timestamp(sim_device *device, void *payload) {
   (void)device;
-  const stamp *s = payload;
+  const timestamp *s = payload;
   if (s->record != s->event->records) return;
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -177,8 +177,8 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
   SIM_CALL(SIM_CONTEXT);
   SIM_TRY(sim_stream_check(hStream));
   SIM_TRY(sim_check(hEvent, "event", sim_current()));
-  stamp s = {hEvent, ++hEvent->records};
-  if (!hStream->capture) *(stamp *)sim_stream_add(hStream, run_stamp, sizeof s) = s;
+  timestamp s = {hEvent, ++hEvent->records};
+  if (!hStream->capture) *(timestamp *)sim_stream_add(hStream, run_timestamp, sizeof s) = s;
   hEvent->mark = sim_queue_end(queue_of(hStream));
   hEvent->capture = hStream->capture;
   hEvent->polled = false;

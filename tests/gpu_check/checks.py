@@ -23,7 +23,7 @@ from results import FAIL, PASS, SKIP, UNFINISHED, Result
 HERE = Path(__file__).resolve().parent
 DEVICE = "cuda:0"
 TWO_RANKS, SEVERAL_GPUS = "two_ranks_test", ["replicas_test", "batch_rules_test"]
-RANDOM_GRAPHS, GRAPHS_IN_A_CASE = 100, 10
+RANDOM_GRAPHS, GRAPHS_PER_CASE = 100, 10
 ACCURACY = 0.87
 
 Cases = list[Future[Outcome]]
@@ -55,7 +55,7 @@ def start_suite(c: Context, suite: str, name: str = "", wrapper: Sequence[object
     listing = c.runner.run(name, c.oarlock, "--suite", suite, OARLOCK_TEST_DEVICES=DEVICE)
     if listing.problem:
         raise OSError(f"{suite} cannot be listed: {listing.problem}")
-    seeds = range(0, RANDOM_GRAPHS if suite == "random_graph_test" else 1, GRAPHS_IN_A_CASE)
+    seeds = range(0, RANDOM_GRAPHS if suite == "random_graph_test" else 1, GRAPHS_PER_CASE)
     cases = [(*case, seed) for case in enumerate(listing.text.split()) for seed in seeds]
     return [
         c.runner.start(
@@ -63,7 +63,7 @@ def start_suite(c: Context, suite: str, name: str = "", wrapper: Sequence[object
             *[*wrapper, c.oarlock, "--suite", suite, number],
             OARLOCK_TEST_DEVICES=DEVICE,
             OARLOCK_TEST_REPLICAS=str(c.gpus),
-            OARLOCK_TEST_GRAPHS=str(GRAPHS_IN_A_CASE),
+            OARLOCK_TEST_GRAPHS=str(GRAPHS_PER_CASE),
             OARLOCK_TEST_SEED=str(seed),
         )
         for count, (number, case, seed) in enumerate(cases)
@@ -165,7 +165,7 @@ class Run:
         return [line[key] for line in lines if split in (None, line["split"])]
 
 
-def follows(limit: float) -> Callable[[Run, Run], Result]:
+def losses_match(limit: float) -> Callable[[Run, Run], Result]:
     """The judge of whether a run's losses are those of another, up to a relative `limit`.
 
     The limits allow for a rounding that tips a ReLU, after which two right runs drift apart by some
@@ -181,7 +181,7 @@ def follows(limit: float) -> Callable[[Run, Run], Result]:
     return judge
 
 
-def repeats(run: Run, other: Run) -> Result:
+def is_identical(run: Run, other: Run) -> Result:
     """Whether two runs have written the same bytes."""
     files = ["checkpoint.safetensors", "metrics.jsonl"]
     differing = [file for file in files if run.read(file) != other.read(file)]
@@ -204,11 +204,11 @@ def training(c: Context) -> Iterator[None]:
     mixed = "--precision", "bfloat16"
     cpu, gpu = short("cpu", "cpu"), short("gpu", DEVICE)
     checks: dict[str, tuple[Callable[..., Result], list[Run]]] = {
-        "50 steps": (follows(0.01), [gpu, cpu]),
-        "50 steps again": (repeats, [short("again", DEVICE), gpu]),
-        "50 steps in TF32": (follows(0.03), [short("tf32", DEVICE, "--tf32"), cpu]),
+        "50 steps": (losses_match(0.01), [gpu, cpu]),
+        "50 steps again": (is_identical, [short("again", DEVICE), gpu]),
+        "50 steps in TF32": (losses_match(0.03), [short("tf32", DEVICE, "--tf32"), cpu]),
         "50 steps in bfloat16": (
-            follows(0.03),
+            losses_match(0.03),
             [short("bfloat16", DEVICE, *mixed), short("cpu-bfloat16", "cpu", *mixed)],
         ),
     }

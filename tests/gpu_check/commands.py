@@ -17,7 +17,9 @@ CORES = len(os.sched_getaffinity(0))
 
 # The shell becomes the command, and leaves behind a reader of its standard input. When that pipe
 # closes, as it does however this process ends, the reader kills the command and all it has started.
-TETHER = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
+KILL_WITH_PARENT = (
+    'exec 3<&0; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Runner:
         with (
             path.open("wb", buffering=0) as log,
             subprocess.Popen(
-                ["sh", "-c", TETHER, "sh", *map(str, command)],
+                ["sh", "-c", KILL_WITH_PARENT, "sh", *map(str, command)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

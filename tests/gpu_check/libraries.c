@@ -10,14 +10,14 @@
 typedef struct {
   oar_phrase version;
   const char *file;
-} finding;
+} library_info;
 
 static const char *file_of(void *function) {
   Dl_info found;
   return dladdr(function, &found) ? found.dli_fname : "";
 }
 
-static oar_error *find_driver(finding *found) {
+static oar_error *find_driver(library_info *found) {
   const oar_cuda_driver *cuda;
   int version = 0;
   OAR_TRY(oar_cuda_load_driver(&cuda));
@@ -27,7 +27,7 @@ static oar_error *find_driver(finding *found) {
   return NULL;
 }
 
-static oar_error *find_nvrtc(finding *found) {
+static oar_error *find_nvrtc(library_info *found) {
   const oar_nvrtc *nvrtc;
   int major = 0, minor = 0;
   OAR_TRY(oar_cuda_load_nvrtc(&nvrtc));
@@ -37,7 +37,7 @@ static oar_error *find_nvrtc(finding *found) {
   return NULL;
 }
 
-static oar_error *find_cublas(finding *found) {
+static oar_error *find_cublas(library_info *found) {
   const oar_cublas *cublas;
   int major = 0, minor = 0;
   OAR_TRY(oar_cuda_load_cublas(&cublas));
@@ -48,7 +48,7 @@ static oar_error *find_cublas(finding *found) {
   return NULL;
 }
 
-static oar_error *find_nccl(finding *found) {
+static oar_error *find_nccl(library_info *found) {
   const oar_nccl *nccl;
   int version = 0;
   OAR_TRY(oar_cuda_load_nccl(&nccl));
@@ -61,7 +61,7 @@ static oar_error *find_nccl(finding *found) {
 int print_libraries(void) {
   static const struct {
     const char *name;
-    oar_error *(*find)(finding *found);
+    oar_error *(*find)(library_info *found);
   } libraries[] = {
       {"driver", find_driver}, {"NVRTC", find_nvrtc}, {"cuBLAS", find_cublas}, {"NCCL", find_nccl}};
   // This loads the version of CUDA that the GPUs here can use.
@@ -70,7 +70,7 @@ int print_libraries(void) {
   oar_free(devices);
   int status = 0;
   for (size_t i = 0; i < OAR_COUNT(libraries); i++) {
-    finding found;
+    library_info found;
     oar_error *error = libraries[i].find(&found);
     if (error) {
       printf("%s\t%s\n", libraries[i].name, oar_error_message(error));

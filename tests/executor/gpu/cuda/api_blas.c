@@ -37,8 +37,8 @@ static CUdeviceptr upload(const int *values, cudaDataType type) {
 }
 
 // C = 2 A B - C with one B for the whole batch, in integers that every type holds exactly.
-static void check_product(cudaDataType in, cudaDataType out, cublasComputeType_t compute,
-                          bool transpose_a, bool transpose_b) {
+static void check_matmul(cudaDataType in, cudaDataType out, cublasComputeType_t compute,
+                         bool transpose_a, bool transpose_b) {
   int a[SIZE], b[SIZE], c[SIZE];
   uint64_t state = 1;
   for (int i = 0; i < SIZE; i++) {
@@ -67,16 +67,16 @@ static void check_product(cudaDataType in, cudaDataType out, cublasComputeType_t
   assert_memory_equal(gpu_download(result, size), expected, size);
 }
 
-TEST(products_are_column_major_in_every_type) {
+TEST(matmuls_are_column_major_in_every_type) {
   for (int layout = 0; layout < 4; layout++) {
     bool a = layout & 1, b = layout & 2;
-    check_product(CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F, a, b);
-    check_product(CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32, a, b);
-    check_product(CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F, a, b);
-    check_product(CUDA_R_16F, CUDA_R_16F, CUBLAS_COMPUTE_32F, a, b);
-    check_product(CUDA_R_16F, CUDA_R_32F, CUBLAS_COMPUTE_32F, a, b);
-    check_product(CUDA_R_16BF, CUDA_R_16BF, CUBLAS_COMPUTE_32F, a, b);
-    check_product(CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F, a, b);
+    check_matmul(CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F, a, b);
+    check_matmul(CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32, a, b);
+    check_matmul(CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F, a, b);
+    check_matmul(CUDA_R_16F, CUDA_R_16F, CUBLAS_COMPUTE_32F, a, b);
+    check_matmul(CUDA_R_16F, CUDA_R_32F, CUBLAS_COMPUTE_32F, a, b);
+    check_matmul(CUDA_R_16BF, CUDA_R_16BF, CUBLAS_COMPUTE_32F, a, b);
+    check_matmul(CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F, a, b);
   }
 }
 
@@ -101,27 +101,27 @@ TEST(tf32_is_off_until_asked_for_and_a_zero_beta_ignores_nan) {
   CUdeviceptr a = gpu_upload(x, sizeof x), b = gpu_upload(identity, sizeof x);
   CUdeviceptr c = gpu_allocate(sizeof x);
   assert_cuda(cuda->cuMemsetD8Async(c, 0xff, sizeof x, gpu.stream));
-  assert_cuda(gpu_multiply(handle, SIDE, a, b, c));
+  assert_cuda(gpu_matmul(handle, SIDE, a, b, c));
   assert_memory_equal(gpu_download(c, sizeof x), x, sizeof x);
   if (gpu.architecture < 80) return;
   assert_cuda(cublas->cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH));
-  assert_cuda(gpu_multiply(handle, SIDE, a, b, c));
+  assert_cuda(gpu_matmul(handle, SIDE, a, b, c));
   assert_cuda(cublas->cublasSetMathMode(handle, CUBLAS_DEFAULT_MATH));
   assert_memory_equal(gpu_download(c, sizeof x), identity, sizeof x);
 }
 
-static cublasStatus_t try_product(int m, int k, int lda, cudaDataType b_type, CUdeviceptr c) {
-  void *x = gpu_pointer(gpu_counting(64));
+static cublasStatus_t try_matmul(int m, int k, int lda, cudaDataType b_type, CUdeviceptr c) {
+  void *x = gpu_pointer(gpu_arange(64));
   return cublas->cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, m, 1, k, &(float){1}, x, CUDA_R_32F,
                               lda, x, b_type, 4, &(float){2}, gpu_pointer(c), CUDA_R_32F, 4,
                               CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
 TEST(bad_arguments_are_refused) {
-  CUdeviceptr c = gpu_counting(4);
-  assert_int_equal(try_product(4, 4, 3, CUDA_R_32F, c), CUBLAS_STATUS_INVALID_VALUE);
-  assert_int_equal(try_product(-1, 4, 4, CUDA_R_32F, c), CUBLAS_STATUS_INVALID_VALUE);
-  assert_int_equal(try_product(4, 4, 4, CUDA_R_16F, c), CUBLAS_STATUS_NOT_SUPPORTED);
+  CUdeviceptr c = gpu_arange(4);
+  assert_int_equal(try_matmul(4, 4, 3, CUDA_R_32F, c), CUBLAS_STATUS_INVALID_VALUE);
+  assert_int_equal(try_matmul(-1, 4, 4, CUDA_R_32F, c), CUBLAS_STATUS_INVALID_VALUE);
+  assert_int_equal(try_matmul(4, 4, 4, CUDA_R_16F, c), CUBLAS_STATUS_NOT_SUPPORTED);
   assert_int_equal(cublas->cublasSetWorkspace(handle, gpu_pointer(gpu_allocate(8192) + 4), 4096),
                    CUBLAS_STATUS_INVALID_VALUE);
   assert_string_equal(cublas->cublasGetStatusName(CUBLAS_STATUS_INVALID_VALUE),
@@ -129,17 +129,17 @@ TEST(bad_arguments_are_refused) {
 }
 
 TEST(an_empty_sum_only_scales_the_result) {
-  CUdeviceptr c = gpu_counting(4);
-  assert_cuda(try_product(0, 4, 1, CUDA_R_32F, c));
-  assert_cuda(try_product(4, 0, 4, CUDA_R_32F, c));
+  CUdeviceptr c = gpu_arange(4);
+  assert_cuda(try_matmul(0, 4, 1, CUDA_R_32F, c));
+  assert_cuda(try_matmul(4, 0, 4, CUDA_R_32F, c));
   assert_memory_equal(gpu_download(c, 16), ((float[]){0, 2, 4, 6}), 16);
 }
 
-TEST(a_warm_product_can_be_captured) {
-  CUdeviceptr a = gpu_counting(4), c = gpu_allocate(16);
-  assert_cuda(gpu_multiply(handle, 2, a, a, c));
+TEST(a_matmul_that_has_run_once_can_be_captured) {
+  CUdeviceptr a = gpu_arange(4), c = gpu_allocate(16);
+  assert_cuda(gpu_matmul(handle, 2, a, a, c));
   gpu_begin_capture();
-  assert_cuda(gpu_multiply(handle, 2, a, a, c));
+  assert_cuda(gpu_matmul(handle, 2, a, a, c));
   assert_cuda(cuda->cuMemcpyDtoDAsync(a, c, 16, gpu.stream));
   CUgraphExec graph = gpu_end_capture();
   for (int i = 0; i < 2; i++) assert_cuda(cuda->cuGraphLaunch(graph, gpu.stream));
@@ -149,11 +149,11 @@ TEST(a_warm_product_can_be_captured) {
 
 int api_test_blas(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(products_are_column_major_in_every_type),
+      cmocka_unit_test(matmuls_are_column_major_in_every_type),
       cmocka_unit_test(bfloat16_operands_give_an_unrounded_float32_result),
       cmocka_unit_test(tf32_is_off_until_asked_for_and_a_zero_beta_ignores_nan),
       cmocka_unit_test(an_empty_sum_only_scales_the_result),
-      cmocka_unit_test(a_warm_product_can_be_captured),
+      cmocka_unit_test(a_matmul_that_has_run_once_can_be_captured),
       cmocka_unit_test(bad_arguments_are_refused),
   };
   return cmocka_run_group_tests(tests, create_handle, destroy_handle);

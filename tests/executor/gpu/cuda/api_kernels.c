@@ -129,7 +129,7 @@ TEST(shuffles_and_votes_follow_their_masks_and_widths) {
 
 TEST(the_last_block_can_finish_a_reduction) {
   enum { BLOCKS = 5, COUNT = BLOCKS * 256 * 4 };
-  CUdeviceptr x = gpu_counting(COUNT), sums = gpu_allocate(sizeof(float[BLOCKS]));
+  CUdeviceptr x = gpu_arange(COUNT), sums = gpu_allocate(sizeof(float[BLOCKS]));
   CUdeviceptr ticket = gpu_upload(&(unsigned){0}, 4);
   for (int run = 0; run < 6; run++) {
     CUdeviceptr total = gpu_allocate(4);

@@ -21,7 +21,7 @@ static void assert_capture_ends_with(CUresult expected) {
 }
 
 TEST(events_order_work_across_streams) {
-  CUdeviceptr x = gpu_counting(1);
+  CUdeviceptr x = gpu_arange(1);
   for (int round = 0; round < 4; round++) {
     affine(gpu.stream, x, 1, 1);
     gpu_order(gpu.stream, gpu.side);
@@ -41,7 +41,7 @@ TEST(an_event_that_was_never_recorded_is_complete) {
 }
 
 TEST(polling_ends_when_the_work_is_done) {
-  CUdeviceptr x = gpu_counting(1);
+  CUdeviceptr x = gpu_arange(1);
   float *result = gpu_pinned(4);
   affine(gpu.stream, x, 1, 5);
   assert_cuda(cuda->cuMemcpyDtoHAsync(result, x, 4, gpu.stream));
@@ -54,7 +54,7 @@ TEST(polling_ends_when_the_work_is_done) {
 TEST(only_timed_events_measure_time) {
   CUevent start, end;
   float milliseconds;
-  CUdeviceptr x = gpu_counting(1);
+  CUdeviceptr x = gpu_arange(1);
   assert_cuda(cuda->cuEventCreate(&start, CU_EVENT_DEFAULT));
   assert_cuda(cuda->cuEventCreate(&end, CU_EVENT_DEFAULT));
   assert_cuda(cuda->cuEventRecord(start, gpu.stream));
@@ -71,7 +71,7 @@ TEST(only_timed_events_measure_time) {
 }
 
 TEST(a_destroyed_stream_finishes_its_work) {
-  CUdeviceptr x = gpu_counting(1);
+  CUdeviceptr x = gpu_arange(1);
   CUstream stream;
   assert_cuda(cuda->cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
   affine(stream, x, 1, 3);
@@ -81,7 +81,7 @@ TEST(a_destroyed_stream_finishes_its_work) {
 }
 
 TEST(capture_runs_nothing_and_freezes_arguments) {
-  CUdeviceptr x = gpu_counting(1);
+  CUdeviceptr x = gpu_arange(1);
   float shift = 2;
   gpu_begin_capture();
   gpu_launch(gpu.stream, "affine", 1, 32, &x, &(int){1}, &(float){1}, &shift);
@@ -108,7 +108,7 @@ TEST(a_captured_copy_reads_the_host_at_replay) {
 }
 
 TEST(a_side_stream_joins_a_capture_by_an_event) {
-  CUdeviceptr x = gpu_counting(1);
+  CUdeviceptr x = gpu_arange(1);
   gpu_begin_capture();
   affine(gpu.stream, x, 1, 1);
   gpu_order(gpu.stream, gpu.side);
@@ -129,15 +129,15 @@ TEST(a_side_stream_joins_a_capture_by_an_event) {
 }
 
 TEST(a_side_stream_must_rejoin) {
-  CUdeviceptr x = gpu_counting(1);
+  CUdeviceptr x = gpu_arange(1);
   gpu_begin_capture();
   gpu_order(gpu.stream, gpu.side);
   affine(gpu.side, x, 1, 1);
   assert_capture_ends_with(CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
 }
 
-TEST(allocating_spoils_a_capture) {
-  CUdeviceptr x = gpu_counting(1), address;
+TEST(allocating_invalidates_a_capture) {
+  CUdeviceptr x = gpu_arange(1), address;
   gpu_begin_capture();
   assert_int_equal(cuda->cuMemAlloc(&address, 4), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   assert_int_equal(cuda->cuMemsetD8Async(x, 0, 4, gpu.stream),
@@ -145,14 +145,14 @@ TEST(allocating_spoils_a_capture) {
   assert_capture_ends_with(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
 
-TEST(synchronising_spoils_a_capture) {
+TEST(synchronizing_invalidates_a_capture) {
   gpu_begin_capture();
   assert_int_equal(cuda->cuStreamSynchronize(gpu.stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   assert_capture_ends_with(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
 
 TEST(a_capture_cannot_wait_for_outside_work) {
-  affine(gpu.side, gpu_counting(1), 1, 1);
+  affine(gpu.side, gpu_arange(1), 1, 1);
   assert_cuda(cuda->cuEventRecord(gpu.event, gpu.side));
   gpu_begin_capture();
   assert_int_equal(cuda->cuStreamWaitEvent(gpu.stream, gpu.event, 0),
@@ -167,7 +167,7 @@ static void *allocate_elsewhere(void *address) {
 }
 
 TEST(another_thread_may_allocate_during_capture) {
-  CUdeviceptr x = gpu_counting(1), address = 0;
+  CUdeviceptr x = gpu_arange(1), address = 0;
   pthread_t thread;
   gpu_begin_capture();
   affine(gpu.stream, x, 1, 1);
@@ -190,8 +190,8 @@ int api_test_streams(void) {
       cmocka_unit_test(a_side_stream_joins_a_capture_by_an_event),
       cmocka_unit_test(another_thread_may_allocate_during_capture),
       cmocka_unit_test(a_side_stream_must_rejoin),
-      cmocka_unit_test(allocating_spoils_a_capture),
-      cmocka_unit_test(synchronising_spoils_a_capture),
+      cmocka_unit_test(allocating_invalidates_a_capture),
+      cmocka_unit_test(synchronizing_invalidates_a_capture),
       cmocka_unit_test(a_capture_cannot_wait_for_outside_work),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

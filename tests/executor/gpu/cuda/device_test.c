@@ -93,7 +93,7 @@ TEST(each_gpu_is_listed) {
   oar_free(text);
 }
 
-TEST(a_device_that_cannot_be_had_is_an_error) {
+TEST(a_missing_or_misspelt_device_is_an_error) {
   sketch *s = regression();
   oar_executor *executor;
   assert_fails(create(s, "cuda:2", &executor), "cuda:2: there is no such GPU: the last is cuda:1");
@@ -225,7 +225,7 @@ TEST(a_barrier_comes_between_a_rows_loads_of_state_and_its_store) {
 
 // ---- Failing ------------------------------------------------------------------------------------
 
-TEST(out_of_memory_gives_the_need_and_the_capacity_and_spoils_nothing) {
+TEST(out_of_memory_gives_both_figures_and_leaves_the_executor_usable) {
   trial t = trial_start(sketch_of("x = 1; y = exp(x); z = exp(broadcast_to(x, shape=2147483648))"),
                         second_gpu);
   assert_step(t, "y = 2.7182818");
@@ -252,10 +252,10 @@ TEST(state_that_cannot_fit_is_refused_with_both_figures) {
   oar_program_free(program);
 }
 
-// Makes an executor and trains, while the simulator fails the `occasion`th call of some kind.
-static oar_error *train_with_fault(const char *variable, int occasion) {
+// Makes an executor and trains, while the simulator fails the `nth`th call of some kind.
+static oar_error *train_with_fault(const char *variable, int nth) {
   trial t = {regression()};
-  setenv(variable, oar_phrasef("%d", occasion).text, true);
+  setenv(variable, oar_phrasef("%d", nth).text, true);
   oar_error *error = create(t.s, second_gpu.devices, &t.executor);
   if (!error) error = trial_try(t, "loss");
   if (!error) error = fit_epoch(t);
@@ -266,18 +266,17 @@ static oar_error *train_with_fault(const char *variable, int occasion) {
 }
 
 TEST(any_allocation_may_fail) {
-  int occasion = 1;
-  for (oar_error *error; (error = train_with_fault("OARLOCK_SIM_FAIL_ALLOCATION", occasion));
-       occasion++) {
+  int nth = 1;
+  for (oar_error *error; (error = train_with_fault("OARLOCK_SIM_FAIL_ALLOCATION", nth)); nth++) {
     assert_int_equal(oar_error_get_code(error), OAR_ERROR_MEMORY);
     assert_fails(error, "cuda:1: ");
   }
-  assert_true(occasion > 10);
+  assert_true(nth > 10);
 }
 
-TEST(a_kernel_that_breaks_is_an_error_whether_awaited_or_queued) {
-  for (int occasion = 1; occasion < 50; occasion += 24) {
-    oar_error *error = train_with_fault("OARLOCK_SIM_FAIL_LAUNCH", occasion);
+TEST(a_kernel_that_crashes_is_an_error_in_synchronous_and_queued_steps) {
+  for (int nth = 1; nth < 50; nth += 24) {
+    oar_error *error = train_with_fault("OARLOCK_SIM_FAIL_LAUNCH", nth);
     assert_non_null(error);
     assert_int_equal(oar_error_get_code(error), OAR_ERROR_DEVICE);
     assert_fails(error, "CUDA_ERROR_LAUNCH_FAILED");
@@ -313,7 +312,7 @@ static int compilations_to_get(float expected) {
   return calls.compilations;
 }
 
-TEST(the_cache_serves_concurrent_runs_and_mends_damaged_entries) {
+TEST(the_cache_serves_concurrent_runs_and_replaces_damaged_entries) {
   float losses[4];
   pthread_t threads[OAR_COUNT(losses)];
   testing_path folder = testing_scratch("new/cache");
@@ -346,7 +345,7 @@ TEST(the_cache_serves_concurrent_runs_and_mends_damaged_entries) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_gpu_is_listed),
-      cmocka_unit_test(a_device_that_cannot_be_had_is_an_error),
+      cmocka_unit_test(a_missing_or_misspelt_device_is_an_error),
       cmocka_unit_test(with_no_gpu_the_command_says_why_and_does_not_use_the_cpu),
       cmocka_unit_test(a_gpu_that_is_newer_than_nvrtc_runs_ptx),
       cmocka_unit_test(any_thread_may_step_and_keeps_its_own_context),
@@ -355,11 +354,11 @@ int main(void) {
       cmocka_unit_test(a_profile_times_each_wave),
       cmocka_unit_test(a_barrier_comes_between_a_rows_loads_of_state_and_its_store),
       cmocka_unit_test(state_that_cannot_fit_is_refused_with_both_figures),
-      cmocka_unit_test(out_of_memory_gives_the_need_and_the_capacity_and_spoils_nothing),
+      cmocka_unit_test(out_of_memory_gives_both_figures_and_leaves_the_executor_usable),
       cmocka_unit_test(any_allocation_may_fail),
-      cmocka_unit_test(a_kernel_that_breaks_is_an_error_whether_awaited_or_queued),
+      cmocka_unit_test(a_kernel_that_crashes_is_an_error_in_synchronous_and_queued_steps),
       cmocka_unit_test(the_context_outlives_executors_unless_it_is_broken),
-      cmocka_unit_test(the_cache_serves_concurrent_runs_and_mends_damaged_entries),
+      cmocka_unit_test(the_cache_serves_concurrent_runs_and_replaces_damaged_entries),
   };
   return cmocka_run_group_tests(tests, start_counting, NULL);
 }

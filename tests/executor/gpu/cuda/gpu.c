@@ -99,7 +99,7 @@ CUdeviceptr gpu_upload(const void *bytes, size_t size) {
   return address;
 }
 
-CUdeviceptr gpu_counting(int count) {
+CUdeviceptr gpu_arange(int count) {
   float *values = OAR_NEW(&arena, float, count);
   for (int i = 0; i < count; i++) values[i] = (float)i;
   return gpu_upload(values, count * sizeof *values);
@@ -130,8 +130,8 @@ CUgraphExec gpu_end_capture(void) {
   return executable;
 }
 
-cublasStatus_t gpu_multiply(cublasHandle_t handle, int size, CUdeviceptr a, CUdeviceptr b,
-                            CUdeviceptr c) {
+cublasStatus_t gpu_matmul(cublasHandle_t handle, int size, CUdeviceptr a, CUdeviceptr b,
+                          CUdeviceptr c) {
   float one = 1, zero = 0;
   return cublas->cublasGemmEx(handle, CUBLAS_OP_N, CUBLAS_OP_N, size, size, size, &one,
                               gpu_pointer(a), CUDA_R_32F, size, gpu_pointer(b), CUDA_R_32F, size,

@@ -1,6 +1,6 @@
 // A GPU, real or simulated, for tests of the vendors' own APIs. Every helper asserts success.
-#ifndef OARLOCK_TESTS_EXECUTOR_CUDA_GPU_H_
-#define OARLOCK_TESTS_EXECUTOR_CUDA_GPU_H_
+#ifndef OARLOCK_TESTS_EXECUTOR_GPU_CUDA_GPU_H_
+#define OARLOCK_TESTS_EXECUTOR_GPU_CUDA_GPU_H_
 
 #include "executor/gpu/cuda/libraries.h"
 #include "tests/testing.h"
@@ -38,7 +38,7 @@ CUresult gpu_try_launch(CUstream stream, const char *name, unsigned blocks, unsi
 CUdeviceptr gpu_allocate(size_t size);
 void *gpu_pinned(size_t size);
 CUdeviceptr gpu_upload(const void *bytes, size_t size);
-CUdeviceptr gpu_counting(int count);  // Floats 0, 1, 2 and so on.
+CUdeviceptr gpu_arange(int count);  // Floats 0, 1, 2 and so on.
 // Waits for gpu.stream.
 void *gpu_download(CUdeviceptr address, size_t size);
 
@@ -49,11 +49,11 @@ void gpu_begin_capture(void);
 CUgraphExec gpu_end_capture(void);
 
 // C = A B for square float matrices.
-cublasStatus_t gpu_multiply(cublasHandle_t handle, int size, CUdeviceptr a, CUdeviceptr b,
-                            CUdeviceptr c);
+cublasStatus_t gpu_matmul(cublasHandle_t handle, int size, CUdeviceptr a, CUdeviceptr b,
+                          CUdeviceptr c);
 
 static inline void *gpu_pointer(CUdeviceptr address) {
   return (void *)(uintptr_t)address;  // NOLINT(performance-no-int-to-ptr)
 }
 
-#endif  // OARLOCK_TESTS_EXECUTOR_CUDA_GPU_H_
+#endif  // OARLOCK_TESTS_EXECUTOR_GPU_CUDA_GPU_H_

@@ -9,7 +9,7 @@
 #include "tests/base/process.h"
 #include "tests/executor/sharding.h"
 
-enum { RANKS = 2, BATCH = 6, EPOCH_STEPS = 2, MOST_STEPS = 100 };
+enum { RANKS = 2, BATCH = 6, EPOCH_STEPS = 2, MAX_STEPS = 100 };
 enum { TIMEOUT = 2 };  // In seconds, where a test is to reach it.
 
 #define CHECKPOINT "run/checkpoint.safetensors"
@@ -22,7 +22,7 @@ struct rank {
   oar_executor_options options;
   training_loop *train;
   const char *folder;  // Of its run.
-  double losses[MOST_STEPS];
+  double losses[MAX_STEPS];
   int loss_count;
   oar_error *error;
 };
@@ -50,10 +50,10 @@ static oar_error *fit_steps(trial t, int64_t steps, const char *folder) {
   return oar_executor_fit(t.executor, &options);
 }
 
-static oar_error *fit(rank *self) { return fit_steps(self->t, MOST_STEPS, self->folder); }
+static oar_error *fit(rank *self) { return fit_steps(self->t, MAX_STEPS, self->folder); }
 
 static oar_error *take_steps(rank *self) {
-  while (self->loss_count < MOST_STEPS) {
+  while (self->loss_count < MAX_STEPS) {
     oar_fetch loss = {"loss", .data = &self->losses[self->loss_count], .capacity = sizeof(double)};
     const sketch *s = self->t.s;
     OAR_TRY(oar_executor_step(self->t.executor, s->feeds.items, s->feeds.count, &loss, 1));
@@ -142,17 +142,17 @@ static void assert_checkpoint_follows_cpu(void) {
 
 // ---- A rank that is sent garbage ----------------------------------------------------------------
 
-static void train_with_fault(rank *ranks, const char *variable, int victim, int occasion) {
-  setenv(variable, oar_phrasef("%d@%d", occasion, victim).text, true);
+static void train_with_fault(rank *ranks, const char *variable, int gpu, int nth) {
+  setenv(variable, oar_phrasef("%d@%d", nth, gpu).text, true);
   on_each(ranks, train);
   unsetenv(variable);
 }
 
-// One rank is held up at its `occasion`th all-reduce until the other has aborted.
-static void delay(training_loop *loop, const char *variable, int delayed, int occasion) {
+// One rank is held up at its `nth`th all-reduce until the other has aborted.
+static void delay(training_loop *loop, const char *variable, int delayed, int nth) {
   rank ranks[RANKS];
   start(ranks, loop, 60);
-  train_with_fault(ranks, variable, delayed, occasion);
+  train_with_fault(ranks, variable, delayed, nth);
   for (rank *each = ranks; each < ranks + RANKS; each++) {
     assert_follows_cpu(each);
     // Garbage must not pass for a fault of the model's, or for a disagreement.
@@ -168,31 +168,30 @@ static void delay(training_loop *loop, const char *variable, int delayed, int oc
 // The sanitizers are slow, and try only some.
 static void delay_at_every_all_reduce(const char *variable) {
   int stride = (int)env_int_or("OARLOCK_TEST_STRIDE", 1);
-  for (int occasion = 1; occasion <= 15; occasion += stride) {
-    for (int delayed = 0; delayed < RANKS; delayed++)
-      delay(take_steps, variable, delayed, occasion);
+  for (int nth = 1; nth <= 15; nth += stride) {
+    for (int delayed = 0; delayed < RANKS; delayed++) delay(take_steps, variable, delayed, nth);
   }
-  for (int occasion = 1; occasion <= 50; occasion += stride) delay(fit, variable, 0, occasion);
+  for (int nth = 1; nth <= 50; nth += stride) delay(fit, variable, 0, nth);
   assert_true(testing_exists(testing_scratch(CHECKPOINT).text));
 }
 
-TEST(a_rank_that_arrives_after_an_abort_keeps_only_right_steps) {
+TEST(a_rank_that_arrives_after_an_abort_keeps_only_correct_steps) {
   delay_at_every_all_reduce("OARLOCK_SIM_LATE_RANK");
 }
 
-TEST(a_rank_that_reads_its_sums_after_an_abort_keeps_only_right_steps) {
+TEST(a_rank_that_reads_its_sums_after_an_abort_keeps_only_correct_steps) {
   delay_at_every_all_reduce("OARLOCK_SIM_SLOW_RANK");
 }
 
 // A loss in the vote's last round can leave one of an executor's own replicas a step ahead.
 TEST(a_checkpoint_of_two_gpus_in_one_process_is_of_one_step) {
   testing_path folder = testing_scratch("run");
-  for (int occasion = 13; occasion <= 20; occasion++) {
+  for (int nth = 13; nth <= 20; nth++) {
     rank both = {.t = {classifier()}, .options = OAR_EXECUTOR_OPTIONS_INIT, .folder = folder.text};
     both.options.devices = "cuda:0,cuda:1";
     both.options.timeout = TIMEOUT;  // Only this ends a delay in a queue's last all-reduce.
     assert_ok(oar_executor_create(both.t.s->program, &both.options, &both.t.executor));
-    setenv("OARLOCK_SIM_SLOW_RANK", oar_phrasef("%d@1", occasion).text, true);
+    setenv("OARLOCK_SIM_SLOW_RANK", oar_phrasef("%d@1", nth).text, true);
     assert_non_null(both.error = fit(&both));
     unsetenv("OARLOCK_SIM_SLOW_RANK");
     assert_true(testing_exists(testing_scratch(CHECKPOINT).text));
@@ -285,8 +284,8 @@ int main(int count, char **words) {
     _exit(0);
   }
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_rank_that_arrives_after_an_abort_keeps_only_right_steps),
-      cmocka_unit_test(a_rank_that_reads_its_sums_after_an_abort_keeps_only_right_steps),
+      cmocka_unit_test(a_rank_that_arrives_after_an_abort_keeps_only_correct_steps),
+      cmocka_unit_test(a_rank_that_reads_its_sums_after_an_abort_keeps_only_correct_steps),
       cmocka_unit_test(a_checkpoint_of_two_gpus_in_one_process_is_of_one_step),
       cmocka_unit_test(a_launch_that_blocks_ends_at_the_deadline),
       cmocka_unit_test(an_abort_that_blocks_is_not_waited_for_and_may_end_later),

@@ -73,7 +73,7 @@ static trial classifier(const char *devices, double timeout) {
   return t;
 }
 
-static bool note_loss(const oar_report *report, void *loss) {
+static bool record_loss(const oar_report *report, void *loss) {
   *(double *)loss = report->values[0];
   return true;
 }
@@ -87,7 +87,7 @@ static oar_error *fit(trial t, int64_t steps, double *loss) {
   options.train_data = t.s->feeds.items;
   options.train_data_count = t.s->feeds.count;
   options.shuffle = false;
-  options.on_metrics = loss ? note_loss : NULL;
+  options.on_metrics = loss ? record_loss : NULL;
   options.user = loss;
   return oar_executor_fit(t.executor, &options);
 }
@@ -126,8 +126,8 @@ TEST(a_bad_label_on_the_last_gpu_stops_the_queue_on_all) {
 }
 
 // Trains for an epoch, and then meets the fault in the next, after which no step runs.
-static trial stricken(const char *variable, const char *setting, double timeout,
-                      const char *message) {
+static trial train_until_failure(const char *variable, const char *setting, double timeout,
+                                 const char *message) {
   trial t = classifier("cuda", timeout);
   assert_ok(fit(t, STEPS, NULL));
   setenv(variable, setting, true);
@@ -142,18 +142,19 @@ static trial stricken(const char *variable, const char *setting, double timeout,
 
 // A step has two buckets and two rounds of voting, so the sixth is the second step's gradients.
 TEST(a_stalled_replica_ends_the_run_at_the_deadline_and_no_step_is_half_done) {
-  trial t = stricken("OARLOCK_SIM_STALL_RANK", "6@2", 3, "has not answered within 3 s");
+  trial t = train_until_failure("OARLOCK_SIM_STALL_RANK", "6@2", 3, "has not answered within 3 s");
   assert_has_taken(t, STEPS + 1);
 }
 
 // These would outlast the test if they waited for the deadline.
 TEST(a_dead_replica_ends_the_run_at_once) {
-  trial t = stricken("OARLOCK_SIM_KILL_RANK", "2@1", 1e6, "a replica has failed or died: NCCL: ");
+  trial t = train_until_failure("OARLOCK_SIM_KILL_RANK", "2@1", 1e6,
+                                "a replica has failed or died: NCCL: ");
   assert_has_taken(t, STEPS);
 }
 
 TEST(a_broken_gpu_ends_the_run_at_once) {
-  trial_end(stricken("OARLOCK_SIM_FAIL_LAUNCH", "3@1", 1e6, "cuda:1: "));
+  trial_end(train_until_failure("OARLOCK_SIM_FAIL_LAUNCH", "3@1", 1e6, "cuda:1: "));
 }
 
 int main(void) {

@@ -12,7 +12,7 @@ KERNEL broadcast(float *x, int writer, int planted) {
 KERNEL rotate_twice(float *x, int planted) {
   __shared__ float tile[64];
   float value = x[threadIdx.x];
-  for (int turn = 0; turn < 2; turn++) {
+  for (int round = 0; round < 2; round++) {
     tile[threadIdx.x] = value;
     __syncthreads();
     value = tile[(threadIdx.x + 32) % 64];

@@ -52,7 +52,7 @@ static void misaligned_store(void) { run_identity("vector_store", 1); }
 // ---- In memory ----------------------------------------------------------------------------------
 
 static void overrun(void) { affine(gpu.stream, x, COUNT + planted, 1, 0); }
-static void overrun_into_padding(void) { affine(gpu.stream, gpu_counting(5), 5 + planted, 1, 0); }
+static void overrun_into_padding(void) { affine(gpu.stream, gpu_arange(5), 5 + planted, 1, 0); }
 static void underrun(void) { affine(gpu.stream, x - sizeof(float) * planted, COUNT, 1, 0); }
 
 static void fresh_memory_taken_for_zero(void) {
@@ -164,24 +164,24 @@ static void graph_outlives_its_memory(void) {
   assert_cuda(cuda->cuGraphExecDestroy(graph));
 }
 
-static void capture_product(int warm_size, bool stream_last) {
+static void capture_matmul(int warm_size, bool stream_last) {
   cublasHandle_t handle;
   CUdeviceptr result = gpu_allocate(BYTES);
   assert_cuda(cublas->cublasCreate(&handle));
   assert_cuda(cublas->cublasSetStream(handle, gpu.stream));
   assert_cuda(cublas->cublasSetWorkspace(handle, gpu_pointer(gpu_allocate(4096)), 4096));
   if (stream_last) assert_cuda(cublas->cublasSetStream(handle, gpu.stream));
-  assert_cuda(gpu_multiply(handle, warm_size, x, x, result));
+  assert_cuda(gpu_matmul(handle, warm_size, x, x, result));
   assert_cuda(cuda->cuStreamSynchronize(gpu.stream));
   gpu_begin_capture();
-  assert_cuda(gpu_multiply(handle, 8, x, x, result));
+  assert_cuda(gpu_matmul(handle, 8, x, x, result));
   assert_cuda(cuda->cuGraphExecDestroy(gpu_end_capture()));
   assert_cuda(cublas->cublasDestroy(handle));
 }
 
-static void cold_product_in_capture(void) { capture_product(8 - planted, false); }
-static void workspace_set_before_the_stream(void) { capture_product(8, planted); }
-static void product_overrun(void) { capture_product(8 + planted, false); }
+static void first_matmul_in_capture(void) { capture_matmul(8 - planted, false); }
+static void workspace_set_before_the_stream(void) { capture_matmul(8, planted); }
+static void matmul_overrun(void) { capture_matmul(8 + planted, false); }
 
 // -------------------------------------------------------------------------------------------------
 
@@ -222,19 +222,19 @@ static const scenario scenarios[] = {
     SCENARIO(missing_edge_in_a_graph, WRONG_ANSWER),
     SCENARIO(allocation_during_capture, "cuMemAlloc_v2: not allowed during capture"),
     SCENARIO(graph_outlives_its_memory, "was freed"),
-    SCENARIO(cold_product_in_capture, "run this product once"),
+    SCENARIO(first_matmul_in_capture, "run this matmul once"),
     SCENARIO(workspace_set_before_the_stream, "capture needs a workspace"),
-    SCENARIO(product_overrun, "runs past the end of an allocation"),
+    SCENARIO(matmul_overrun, "runs past the end of an allocation"),
 };
 
-static void play(void **state) {
+static void run_scenario(void **state) {
   gpu_open(NULL);
-  x = gpu_counting(COUNT);
+  x = gpu_arange(COUNT);
   ((const scenario *)*state)->run();
   gpu_close(NULL);
 }
 
-static void compare_twins(void **state) {
+static void run_with_and_without_mistake(void **state) {
   const scenario *s = *state;
   testing_outcome outcome = testing_run(ARGUMENTS("/proc/self/exe", s->name, "right"));
   if (outcome.status || strstr(outcome.err, "cuda-sim"))
@@ -251,11 +251,12 @@ static void compare_twins(void **state) {
 int main(int count, char **words) {
   struct CMUnitTest tests[OAR_COUNT(scenarios)];
   for (size_t i = 0; i < OAR_COUNT(scenarios); i++) {
-    tests[i] = (struct CMUnitTest){scenarios[i].name, compare_twins,
+    tests[i] = (struct CMUnitTest){scenarios[i].name, run_with_and_without_mistake,
                                    .initial_state = (void *)&scenarios[i]};
     if (count != 3 || strcmp(words[1], scenarios[i].name) != 0) continue;
     planted = !strcmp(words[2], "planted");
-    const struct CMUnitTest one[] = {cmocka_unit_test_prestate(play, (void *)&scenarios[i])};
+    const struct CMUnitTest one[] = {
+        cmocka_unit_test_prestate(run_scenario, (void *)&scenarios[i])};
     return cmocka_run_group_tests(one, NULL, NULL);
   }
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,10 +9,10 @@ typedef struct {
   double values[LINES][2];
   int64_t samples[LINES];
   size_t count;
-} log_book;
+} metric_log;
 
-static bool note_line(const oar_report *report, void *user) {
-  log_book *log = user;
+static bool record_line(const oar_report *report, void *user) {
+  metric_log *log = user;
   memcpy(log->values[log->count], report->values, sizeof log->values[0]);
   log->samples[log->count++] = report->samples;
   return true;
@@ -30,7 +30,7 @@ static trial classifier(setup how) {
 }
 
 // Evaluates on the same rows.
-static oar_error *fit(trial t, int64_t steps, bool shuffle, log_book *log) {
+static oar_error *fit(trial t, int64_t steps, bool shuffle, metric_log *log) {
   oar_training training = OAR_TRAINING_INIT;
   training.metrics = (const char *[]){"hits"};
   training.metric_count = 1;
@@ -42,14 +42,14 @@ static oar_error *fit(trial t, int64_t steps, bool shuffle, log_book *log) {
   options.train_data_count = t.s->feeds.count;
   options.eval_data_count = log ? t.s->feeds.count : 0;
   options.shuffle = shuffle;
-  options.on_metrics = log ? note_line : NULL;
+  options.on_metrics = log ? record_line : NULL;
   options.user = log;
   return oar_executor_fit(t.executor, &options);
 }
 
 TEST(losses_and_metrics_are_the_cpus) {
   trial t = classifier(tested_setup()), reference = classifier(oracle);
-  log_book actual = {0}, expected = {0};
+  metric_log actual = {0}, expected = {0};
   assert_ok(fit(t, (int64_t)EPOCHS * EPOCH_STEPS, true, &actual));
   assert_ok(fit(reference, (int64_t)EPOCHS * EPOCH_STEPS, true, &expected));
   assert_int_equal(actual.count, LINES);
@@ -75,16 +75,16 @@ static double take_step(trial t, int64_t index) {
   return (double)rows * *(const float *)fetches[0].result;
 }
 
-TEST(queued_steps_equal_awaited_ones_to_the_last_bit) {
-  trial queued = classifier(tested_setup()), awaited = classifier(tested_setup());
-  log_book log = {0};
+TEST(queued_steps_equal_synchronous_ones_to_the_last_bit) {
+  trial queued = classifier(tested_setup()), synchronous = classifier(tested_setup());
+  metric_log log = {0};
   assert_ok(fit(queued, EPOCH_STEPS, false, &log));
   double sum = 0;
-  for (int64_t step = 0; step < EPOCH_STEPS; step++) sum += take_step(awaited, step);
+  for (int64_t step = 0; step < EPOCH_STEPS; step++) sum += take_step(synchronous, step);
   assert_near(log.values[0][0], sum / ROWS, 0);
-  assert_true(same_snapshot(trial_snapshot(queued), trial_snapshot(awaited)));
+  assert_true(same_snapshot(trial_snapshot(queued), trial_snapshot(synchronous)));
   trial_end(queued);
-  trial_end(awaited);
+  trial_end(synchronous);
 }
 
 // The later bad label has the lower row in its batch, which must not make it the one reported.
@@ -110,7 +110,7 @@ TEST(steps_behind_a_failed_one_do_nothing) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(losses_and_metrics_are_the_cpus),
-      cmocka_unit_test(queued_steps_equal_awaited_ones_to_the_last_bit),
+      cmocka_unit_test(queued_steps_equal_synchronous_ones_to_the_last_bit),
       cmocka_unit_test(steps_behind_a_failed_one_do_nothing),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
