@@ -13,7 +13,7 @@ static const char *const *architectures = (const char *const[]){"sm_80", "sm_90"
 
 static struct { int kernels, spilling, failures; } totals;
 
-// The number before `unit`, at its first appearance in `text`, or -1.
+// Returns the number just before the first `unit` in `text`, or -1 if there is none.
 static long number_before(const char *text, const char *unit) {
   const char *digits = strstr(text, unit);
   if (!digits) return -1;
@@ -21,17 +21,17 @@ static long number_before(const char *text, const char *unit) {
   return strtol(digits, NULL, 10);
 }
 
-// Reads what `ptxas -v` says of each kernel.
+// Prints a line for each kernel in the log of `ptxas -v`.
 static void report(const char *file, const char *architecture, const char *log) {
   static const char opening[] = "Compiling entry function '";
-  for (const char *at = log; (at = strstr(at, opening));) {
+  for (const char *at = strstr(log, opening); at; at = strstr(at, opening)) {
     at += strlen(opening);
     long registers = number_before(at, " registers"), stack = number_before(at, " bytes stack");
     long spilled = number_before(at, " bytes spill stores");
     printf("%-20s %-6s %9ld %6ld %7ld  %.*s\n", file, architecture, registers, stack, spilled,
            (int)strcspn(at, "'"), at);
     totals.kernels++;
-    totals.spilling += spilled != 0;
+    if (spilled) totals.spilling++;
   }
 }
 
@@ -44,7 +44,8 @@ static oar_error *compile(const oar_nvrtc *nvrtc, oar_arena *arena, const char *
     source += strlen(option_prefix);
     int size = (int)strcspn(source, "\n");
     (void)OAR_PUSH(arena, options, oar_arena_printf(arena, "%.*s", size, source));
-    source += size + (source[size] == '\n');
+    source += size;
+    if (*source == '\n') source++;
   }
   nvrtcProgram program;
   if (arena->failed || nvrtc->nvrtcCreateProgram(&program, source, file, 0, NULL, NULL)) {
@@ -91,6 +92,7 @@ static oar_error *check_folder(const char *folder) {
   const oar_nvrtc *nvrtc;
   OAR_TRY(oar_cuda_load_nvrtc(&nvrtc));
   int major, minor;
+  // The stand-in NVRTC reports a huge minor version.
   if (nvrtc->nvrtcVersion(&major, &minor) || minor > 99) {
     return oar_errorf(OAR_ERROR_DEVICE, "OARLOCK_CUDA_PATH leads to the simulator's NVRTC");
   }
@@ -112,7 +114,7 @@ static oar_error *check_folder(const char *folder) {
 
 int main(int count, char **words) {
   bool no_spills = count > 1 && !strcmp(words[1], "--no-spills");
-  char **operands = words + 1 + no_spills;
+  char **operands = words + (no_spills ? 2 : 1);
   if (!operands[0] || operands[0][0] == '-') {
     fputs("usage: check_kernels [--no-spills] FOLDER [sm_XY...]\n", stderr);
     return 2;

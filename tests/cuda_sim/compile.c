@@ -1,3 +1,5 @@
+// Turns CUDA source into a shared object with the host's C++ compiler. It preprocesses the source,
+// finds its kernels, and compiles it between the prelude and a table of those kernels.
 #include "tests/cuda_sim/compile.h"
 
 #include <ctype.h>
@@ -67,17 +69,19 @@ static bool is_word(char c) { return isalnum((unsigned char)c) || c == '_'; }
 static const char *after_parentheses(const char *at) {
   int depth = 0;
   do {
-    depth += (*at == '(') - (*at == ')');
-  } while (*++at && depth);
+    if (*at == '(') depth++;
+    if (*at == ')') depth--;
+    at++;
+  } while (*at && depth);
   return at;
 }
 
-// `at` follows a __global__. The kernel's name is the first word before a parenthesis that is not
-// an attribute.
+// Declares and lists the kernel whose __global__ comes just before `at`. Its name is the first word
+// that is followed by a parenthesis and is not an attribute.
 static void list_kernel(const char *at, oar_text *declarations, oar_text *list) {
   const char *bounds = "";
   int bounds_size = 0;
-  for (const char *open; (open = strchr(at, '(')); at = after_parentheses(open)) {
+  for (const char *open = strchr(at, '('); open; open = strchr(at, '(')) {
     const char *end = open;
     while (end > at && !is_word(end[-1])) end--;
     const char *name = end;
@@ -87,21 +91,22 @@ static void list_kernel(const char *at, oar_text *declarations, oar_text *list) 
       bounds = open + 1;
       bounds_size = (int)(after_parentheses(open) - bounds) - 1;
     } else if (strncmp(name, "__attribute__", size) != 0) {
-      // This is an error unless the kernel is extern "C" too.
+      // This declaration makes the compiler refuse a kernel that is not extern "C".
       oar_text_printf(declarations, "extern \"C\" decltype(%.*s) %.*s;\n", size, name, size, name);
       oar_text_printf(list, "SIM_KERNEL(%.*s, %.*s)\n", size, name, bounds_size, bounds);
       return;
     }
+    at = after_parentheses(open);
   }
 }
 
-// The prelude, the preprocessed source, and the list of its kernels.
+// Joins the prelude, the preprocessed source, and the list of its kernels.
 static oar_error *write_module(const char *expanded, char **module) {
   static const char keyword[] = "__global__";
   oar_text text = {0}, list = {0};
   oar_text_printf(&text, "#line 1 \"prelude\"\n%s%s\n#line 1 \"kernels\"\n", sim_prelude, expanded);
   oar_text_printf(&list, "SIM_EXPORT const sim_kernel sim_kernels[] = {\n");
-  for (const char *at = expanded; (at = strstr(at, keyword));) {
+  for (const char *at = strstr(expanded, keyword); at; at = strstr(at, keyword)) {
     at += strlen(keyword);
     list_kernel(at, &text, &list);
   }
@@ -166,9 +171,11 @@ static oar_error *compile_cached(oar_arena *arena, const char *source, int archi
 
   char *folder = oar_arena_printf(arena, "%s/build-XXXXXX", cache);
   if (!mkdtemp(folder)) return oar_system_error(folder, "create");
-  build_files files = {arena, oar_arena_printf(arena, "%s/input.cc", folder),
-                       oar_arena_printf(arena, "%s/output", folder),
-                       oar_arena_printf(arena, "%s/log", folder), messages};
+  build_files files = {.arena = arena,
+                       .input = oar_arena_printf(arena, "%s/input.cc", folder),
+                       .output = oar_arena_printf(arena, "%s/output", folder),
+                       .log = oar_arena_printf(arena, "%s/log", folder),
+                       .messages = messages};
   oar_error *error = build(&files, source, architecture, image);
   unlink(files.input);
   unlink(files.output);

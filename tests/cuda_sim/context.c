@@ -17,7 +17,9 @@ static _Thread_local sim_device *current_device;
 static sim_device devices[MAX_DEVICES];
 static sim_object *objects;
 static bool started, forked;
-static int misuses;  // Leaks and dead handles: faults that a caller may never see a result of.
+// The number of leaks and uses of destroyed handles. A caller may never see an error for these, so
+// they are counted for the exit status.
+static int misuses;
 
 sim_device *sim_current(void) { return current_device; }
 
@@ -124,7 +126,7 @@ CUresult sim_check(const void *handle, const char *kind, const sim_device *devic
                     object->device->ordinal, device->ordinal);
 }
 
-// A poisoned context refuses to destroy anything, so it has no leaks.
+// A poisoned context refuses to destroy anything, so what is left in one is no leak.
 static void report_leaks(const sim_device *device) {
   for (const sim_object *object = objects; object && !device->fault; object = object->next) {
     if (!object->alive || object->device != device) continue;
@@ -168,7 +170,8 @@ CUresult cuInit(unsigned Flags) {
   SIM_TRY(read_setting("OARLOCK_SIM_MEMORY", (size_t)1 << 40, &memory));
   SIM_TRY(read_setting("OARLOCK_SIM_SEED", UINT32_MAX, &seed));
   if (!count) return CUDA_ERROR_NO_DEVICE;
-  sim_config = (sim_settings){(int)count, (int)architecture, memory, seed};
+  sim_config = (sim_settings){
+      .devices = (int)count, .architecture = (int)architecture, .memory = memory, .seed = seed};
   for (int i = 0; i < sim_config.devices; i++) devices[i].ordinal = i;
   pthread_atfork(NULL, NULL, after_fork);
   on_exit(at_exit, NULL);

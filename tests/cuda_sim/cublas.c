@@ -1,4 +1,5 @@
-// The stand-in for cuBLAS: its checks, and its work on the simulated driver's streams.
+// The stand-in for cuBLAS. It checks each call as the real library would, and queues the GEMM on
+// the simulated driver's streams. gemm.c does the arithmetic.
 #include <string.h>
 
 #include "base/hash_table.h"
@@ -115,8 +116,12 @@ typedef struct {
 static sim_matrix matrix_of(const operand *x, int index) {
   bool plain = x->operation == CUBLAS_OP_N;
   char *data = (char *)x->data + index * x->stride * (long long)sim_type_size(x->type);
-  return (sim_matrix){
-      data, x->type, x->rows, x->columns, plain ? 1 : x->leading, plain ? x->leading : 1};
+  return (sim_matrix){.data = data,
+                      .type = x->type,
+                      .rows = x->rows,
+                      .columns = x->columns,
+                      .row_step = plain ? 1 : x->leading,
+                      .column_step = plain ? x->leading : 1};
 }
 
 static size_t extent_of(sim_matrix x) {
@@ -124,7 +129,7 @@ static size_t extent_of(sim_matrix x) {
   return ((x.rows - 1) * x.row_step + (x.columns - 1) * x.column_step + 1) * sim_type_size(x.type);
 }
 
-// Spoils both ends of the workspace, so that a tensor which shares its memory shows.
+// Overwrites both ends of the workspace, so that any tensor which overlaps it gets wrong values.
 static bool use_workspace(sim_device *device, const gemm_call *p) {
   size_t size = p->workspace_size, part = size < 4096 ? size : 4096;
   if (!size) return true;
@@ -178,7 +183,7 @@ static cublasStatus_t check_operand(const operand *x, char name) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// The real library sets a kind of matmul up at its first call, which a capture may not survive.
+// The real library sets a kind of matmul up at its first call, which may break a capture.
 static cublasStatus_t check_warm(cublasHandle_t handle, const gemm_call *p) {
   const operand *x = p->operands;
   int kind[] = {x[A].rows,

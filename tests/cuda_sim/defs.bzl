@@ -26,7 +26,7 @@ def oar_sim_test(name, srcs = None, devices = 1, deps = [], data = [], env = {},
         )
 
 def oar_sim_suite(name, srcs, deps, data = [], devices = 1, env = {}, spills = True, tags = [], **kwargs):
-    """A cmocka test of the device "cuda:0". The real NVRTC then compiles all that it generated."""
+    """A cmocka test of the device "cuda:0", whose generated kernels the real NVRTC then compiles."""
     if CUDA_FOUND:
         program = name + "_program"
         oar_binary(name = program, testonly = True, srcs = srcs, deps = deps + ["//tests:testing"])
@@ -36,7 +36,7 @@ def oar_sim_suite(name, srcs, deps, data = [], devices = 1, env = {}, spills = T
             args = ["$(location %s)" % program] + ([] if spills else ["--no-spills"]),
             data = data + [program, "//tests/cuda_sim", "//tests/cuda_sim:check_kernels"],
             env = _environment(devices, dict({"OARLOCK_TEST_DEVICES": "cuda:0"}, **env)),
-            tags = [tag for tag in tags if tag != "threaded"],  # Its threads are the CPU's.
+            tags = [tag for tag in tags if tag != "threaded"],  # Only the CPU uses threads.
             timeout = "eternal" if "full" in tags else "long",
             **kwargs
         )

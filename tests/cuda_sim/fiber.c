@@ -1,3 +1,5 @@
+// Implements fibers. On x86-64 a switch saves only the callee-saved registers, which is far faster
+// than the swapcontext() that other processors use.
 #include "tests/cuda_sim/fiber.h"
 
 #include <stdio.h>
@@ -15,14 +17,15 @@ static char *stack_bottom(size_t stack) {
     perror("cuda-sim: cannot map a stack");
     abort();
   }
-  return stacks[stack] = mapping + GUARD;
+  stacks[stack] = mapping + GUARD;
+  return stacks[stack];
 }
 
 #ifdef SIM_REGISTER_SWITCH
 
 enum { SAVED_REGISTERS = 6 };
 
-// It leaves by a jump, because a return to another stack is always mispredicted.
+// The switch ends with a jump, because a return to another stack is always mispredicted.
 __asm__(
     ".pushsection .text\n"
     ".globl sim_fiber_switch\n"
@@ -37,7 +40,7 @@ __asm__(
     ".popsection\n");
 
 void sim_fiber_prepare(sim_fiber *fiber, size_t stack, void (*body)(void)) {
-  // Staggered, or the tops of all the stacks would compete for the same cache sets.
+  // The tops of the stacks are staggered, so that they do not compete for the same cache sets.
   void (**top)(void) = (void (**)(void))(stack_bottom(stack) + STACK_SIZE - stack % 64 * 320);
   top[-1] = NULL;  // Where `body` would return to.
   top[-2] = body;

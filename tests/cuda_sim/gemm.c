@@ -1,3 +1,5 @@
+// A packed, register-tiled GEMM for the host. Each sum adds its K terms in one chain, as the real
+// cuBLAS is allowed to.
 #include "tests/cuda_sim/gemm.h"
 
 #include <stdlib.h>
@@ -9,7 +11,8 @@
 enum { ROWS = 16, COLUMNS = 4 };
 
 size_t sim_type_size(cudaDataType type) {
-  return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2;
+  if (type == CUDA_R_64F) return 8;
+  return type == CUDA_R_32F ? 4 : 2;
 }
 
 static inline double load(const sim_matrix *x, size_t row, size_t column) {
@@ -37,7 +40,8 @@ static float to_tf32(float x) {
   return __builtin_isnan(x) ? x : oar_float_of((oar_bits_of(x) + 0x1000) & ~0x1fffu);
 }
 
-// Panels of `height` rows, each stored column by column, in doubles or floats.
+// Copies a matrix into panels of `height` rows, each stored column by column. The elements are
+// doubles if `wide`, and otherwise floats. The caller frees the result.
 static char *pack(const sim_matrix *x, size_t height, bool wide, bool tf32) {
   char *packed = sim_allocate((x->rows + height) * (x->columns + 1) * (wide ? 8 : 4));
   for (size_t top = 0; top < x->rows; top += height) {
@@ -83,7 +87,12 @@ void sim_gemm(sim_matrix a, sim_matrix b, sim_matrix c, double alpha, double bet
   if (alpha == 0) a.columns = b.rows = 0;
   size_t k_size = a.columns;
   bool wide = c.type == CUDA_R_64F;
-  sim_matrix b_transposed = {b.data, b.type, b.columns, b.rows, b.column_step, b.row_step};
+  sim_matrix b_transposed = {.data = b.data,
+                             .type = b.type,
+                             .rows = b.columns,
+                             .columns = b.rows,
+                             .row_step = b.column_step,
+                             .column_step = b.row_step};
   void *left = pack(&a, ROWS, wide, tf32), *right = pack(&b_transposed, COLUMNS, wide, tf32);
   for (size_t top = 0; top < c.rows; top += ROWS) {
     for (size_t first = 0; first < c.columns; first += COLUMNS) {

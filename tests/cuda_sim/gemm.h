@@ -11,9 +11,10 @@ typedef struct {
   size_t rows, columns, row_step, column_step;
 } sim_matrix;
 
+// Returns the size of an element in bytes.
 size_t sim_type_size(cudaDataType type);
 
-// Reads no C if `beta` is 0, and no A or B if `alpha` is.
+// Computes the GEMM. It does not read C if `beta` is 0, nor A and B if `alpha` is 0.
 void sim_gemm(sim_matrix a, sim_matrix b, sim_matrix c, double alpha, double beta, bool tf32);
 
 #endif  // OARLOCK_TESTS_CUDA_SIM_GEMM_H_

@@ -1,10 +1,11 @@
-// Capture and graphs. A graph keeps one queue, a branch, for each stream that took part, and only
-// the captured waits order one branch against another. Each replay lets another branch run ahead.
+// Stream capture and graphs. A graph keeps one queue, called a branch, for each stream that took
+// part in its capture. Only the captured waits order one branch against another, and each replay
+// lets a different branch run ahead.
 #include "tests/cuda_sim/driver.h"
 
 struct CUgraph_st {
   sim_object object;
-  CUstream origin;  // NULL once the capture has ended.
+  CUstream origin;  // The stream that began the capture, or NULL once the capture has ended.
   bool invalidated;
   int executables;
   sim_queue *branches, *main_branch;
@@ -13,7 +14,7 @@ struct CUgraph_st {
 
 struct CUgraphExec_st {
   sim_object object;
-  CUgraph graph;  // Its branches outlast its handle.
+  CUgraph graph;  // The graph's branches stay usable after its handle is destroyed.
   size_t rotation;
 };
 
@@ -38,7 +39,8 @@ void sim_capture_join(CUgraph capture, CUstream stream) {
   sim_queue *branch = sim_allocate(sizeof *branch);
   *branch = (sim_queue){
       .device = stream->object.device, .replays = true, .next_in_graph = capture->branches};
-  stream->branch = capture->branches = branch;
+  capture->branches = branch;
+  stream->branch = branch;
   stream->capture = capture;
 }
 
@@ -63,6 +65,7 @@ static void rewind_branches(CUgraph graph) {
     sim_queue_rewind(branch);
 }
 
+// Fails if some branch has work that the end of the main branch does not depend on.
 static CUresult check_joined(CUgraph graph) {
   sim_queue_plan(sim_queue_end(graph->main_branch));
   for (const sim_queue *branch = graph->branches; branch; branch = branch->next_in_graph) {
@@ -115,7 +118,9 @@ CUresult cuGraphGetNodes(CUgraph hGraph, CUgraphNode *nodes, size_t *numNodes) {
   if (nodes) return sim_refuse(CUDA_ERROR_NOT_SUPPORTED, "nodes can only be counted");
   *numNodes = 0;
   for (const sim_queue *branch = hGraph->branches; branch; branch = branch->next_in_graph) {
-    for (const sim_work *work = branch->first; work; work = work->next) *numNodes += !!work->action;
+    for (const sim_work *work = branch->first; work; work = work->next) {
+      if (work->action) ++*numNodes;
+    }
   }
   return CUDA_SUCCESS;
 }
@@ -168,6 +173,6 @@ CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream) {
     return sim_capture_refuse(hStream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                               "a graph launch cannot be captured");
   }
-  *(launch *)sim_stream_add(hStream, replay, sizeof(launch)) = (launch){hGraphExec};
+  *(launch *)sim_stream_add(hStream, replay, sizeof(launch)) = (launch){.executable = hGraphExec};
   return CUDA_SUCCESS;
 }

@@ -1,6 +1,8 @@
-// Blocks run one at a time. Each warp runs to its next barrier before the next warp starts, so that
-// a missing barrier shows. A fiber runs thread after thread until one has to wait, and only then
-// does the next thread get a fiber of its own: a kernel that never waits is a plain loop.
+// Schedules a grid's threads on fibers. Blocks run one at a time. Each warp runs to its next
+// barrier before the next warp starts, so that a missing barrier gives a wrong answer.
+//
+// A fiber runs one thread after another until a thread has to wait. Only then does the next thread
+// get a fiber of its own, so a kernel that never waits runs as a plain loop.
 #include "tests/cuda_sim/grid.h"
 
 #include <pthread.h>
@@ -13,7 +15,7 @@
 
 enum { WARP_SIZE = 32, NAN_BYTE = 0xff };
 
-// A thread that waits.
+// A thread that is waiting at a barrier, or in an exchange (a shuffle or a vote).
 typedef struct {
   sim_fiber fiber;
   int line, source;
@@ -21,18 +23,19 @@ typedef struct {
   unsigned long long value, result;
 } waiter;
 
+// The launch that is running.
 static struct {
   sim_grid grid;
   pthread_t host_thread;
   sim_fiber scheduler;
-  unsigned size, warps;
-  bool reverse;
-  unsigned running;         // The thread's number in its block.
+  unsigned size, warps;     // The number of threads and of warps in a block.
+  bool reverse;             // Whether this block runs its last thread first.
+  unsigned running;         // The running thread's number in its block.
   unsigned started, limit;  // A fiber starts threads until `started` reaches `limit`.
-  int barrier_line;         // 0 while no thread is at a barrier.
+  int barrier_line;         // The line of the barrier at which threads wait, or 0.
   sim_index indices[SIM_MAX_FIBERS];
   waiter waiters[SIM_MAX_FIBERS];
-  // A bit for each lane. A lane that was started and is in neither has returned.
+  // For each warp, masks of its waiting lanes. A started lane that is in neither has returned.
   unsigned at_barrier[SIM_MAX_FIBERS / WARP_SIZE], at_exchange[SIM_MAX_FIBERS / WARP_SIZE];
 } run;
 
@@ -55,7 +58,7 @@ static void switch_to_thread(unsigned thread) {
   run.grid.state->lane = thread % WARP_SIZE;
 }
 
-// How many threads have been started once all of this warp's have.
+// Returns the value that `started` has once all of this warp's threads have been started.
 static unsigned end_of(unsigned warp) {
   if (run.reverse) return run.size - warp * WARP_SIZE;
   return warp + 1 == run.warps ? run.size : (warp + 1) * WARP_SIZE;
@@ -127,8 +130,9 @@ static void restore_signals(void) {
   for (size_t i = 0; i < OAR_COUNT(signals); i++) sigaction(signals[i], &host_actions[i], NULL);
 }
 
-// Returning tries the instruction again. That serves another host thread's own crash, and memory
-// that the kernel reached through a pointer that was not one of its arguments.
+// Returning from this handler tries the instruction again. That is right in two cases: another host
+// thread has crashed and should get its own handler, or the kernel has followed a pointer to valid
+// memory that was not among its arguments, and so had not been opened.
 static void on_signal(int number, siginfo_t *info, void *context) {
   (void)context;
   if (!pthread_equal(pthread_self(), run.host_thread)) {
@@ -160,7 +164,8 @@ static void resume(unsigned warp, unsigned lanes) {
   for (unsigned lane##_rest = (lanes), lane; \
        lane##_rest && (lane = __builtin_ctz(lane##_rest), 1); lane##_rest &= lane##_rest - 1)
 
-// The lanes of an exchange that all have reached, or 0. Lanes that have returned are not awaited.
+// Returns the lanes of an exchange that all its lanes have reached, or 0 if there is none. Lanes
+// that have returned are not waited for.
 static unsigned complete_exchange(unsigned warp) {
   const waiter *waiters = &run.waiters[(size_t)warp * WARP_SIZE];
   EACH_LANE(leader, run.at_exchange[warp]) {
@@ -174,10 +179,13 @@ static unsigned complete_exchange(unsigned warp) {
   return 0;
 }
 
+// Gives each lane of a complete exchange its result.
 static void deliver(unsigned warp, unsigned members) {
   waiter *waiters = &run.waiters[(size_t)warp * WARP_SIZE];
   unsigned votes = 0;
-  EACH_LANE(lane, members) votes |= (unsigned)(waiters[lane].value != 0) << lane;
+  EACH_LANE(lane, members) {
+    if (waiters[lane].value) votes |= 1u << lane;
+  }
   EACH_LANE(lane, members) {
     int source = waiters[lane].source;
     if (source == SIM_VOTE) {
@@ -246,7 +254,8 @@ static sim_index index_of(size_t number, sim_index size) {
   return (sim_index){number % size.x, number / size.x % size.y, number / size.x / size.y};
 }
 
-// Backward, forward, or scattered by a prime that is larger than any size of a grid.
+// Returns the block to run at `position`. Blocks go backward, forward, or scattered by a prime that
+// is larger than any dimension of a grid.
 static size_t block_at(size_t position, size_t count, size_t order) {
   if (order % 3 == 0) return count - 1 - position;
   if (order % 3 == 1) return position;

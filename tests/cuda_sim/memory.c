@@ -1,9 +1,10 @@
-// Simulated memory. An allocation is a mapping of its own:
+// Simulated device memory and pinned memory. Each allocation is a mapping of its own:
 //
 //     guard | margin | the bytes asked for | margin to the next 256 | guard
 //
-// Guards can never be touched, and margins hold a pattern that is checked after each kernel. Device
-// memory is readable only while its own device's work runs. Freed addresses are never used again.
+// Any access to a guard crashes, and margins hold a pattern that is checked after each kernel.
+// Device memory is accessible only while its own device's work runs. Freed addresses are not
+// reused.
 #include <search.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -22,8 +23,8 @@ typedef struct allocation {
   struct allocation *next_open;
 } allocation;
 
-static void *tree;
-static allocation *opened;
+static void *tree;          // Every allocation, freed or not, as a tsearch() tree.
+static allocation *opened;  // The list of allocations that running work may access.
 
 static const char *kind_of(sim_space space) {
   return space == SIM_PINNED_MEMORY ? "pinned memory" : "device memory";
@@ -39,7 +40,8 @@ static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / un
 static int compare(const void *key, const void *item) {
   uintptr_t address = (uintptr_t)((const allocation *)key)->start;
   const allocation *a = item;
-  return (address >= (uintptr_t)a->pages_end + GUARD) - (address < (uintptr_t)a->pages - GUARD);
+  if (address < (uintptr_t)a->pages - GUARD) return -1;
+  return address >= (uintptr_t)a->pages_end + GUARD ? 1 : 0;
 }
 
 static allocation *find(const void *address) {
@@ -116,8 +118,8 @@ static void release(sim_object *object) {
   if (a->space == SIM_DEVICE_MEMORY) object->device->memory_used -= a->pages_end - a->start;
 }
 
-// The pattern is a signalling NaN of the allocation's own, so that neither copying another margin
-// nor arithmetic in place leaves it as it was.
+// Fills a new allocation with NaN, and its margins with a pattern. The pattern is a signalling NaN
+// that is unique to the allocation, so both a copy from another margin and arithmetic change it.
 static void fill(allocation *a) {
   static uint32_t serial;
   uint32_t word = 0xff800001 + serial++ % 0x3fffff;
@@ -250,33 +252,33 @@ static CUresult add_transfer(CUstream stream, transfer t, sim_space to_space, in
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
                            CUstream hStream) {
   SIM_CALL(SIM_CONTEXT);
-  transfer t = {as_pointer(dstDevice), srcHost, ByteCount};
+  transfer t = {.to = as_pointer(dstDevice), .from = srcHost, .size = ByteCount};
   return add_transfer(hStream, t, SIM_DEVICE_MEMORY, SIM_PINNED_MEMORY);
 }
 
 CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount,
                            CUstream hStream) {
   SIM_CALL(SIM_CONTEXT);
-  transfer t = {dstHost, as_pointer(srcDevice), ByteCount};
+  transfer t = {.to = dstHost, .from = as_pointer(srcDevice), .size = ByteCount};
   return add_transfer(hStream, t, SIM_PINNED_MEMORY, SIM_DEVICE_MEMORY);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
                            CUstream hStream) {
   SIM_CALL(SIM_CONTEXT);
-  transfer t = {as_pointer(dstDevice), as_pointer(srcDevice), ByteCount};
+  transfer t = {.to = as_pointer(dstDevice), .from = as_pointer(srcDevice), .size = ByteCount};
   return add_transfer(hStream, t, SIM_DEVICE_MEMORY, SIM_DEVICE_MEMORY);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream) {
   SIM_CALL(SIM_CONTEXT);
-  transfer t = {as_pointer(dstDevice), NULL, N, uc * 0x01010101u};
+  transfer t = {.to = as_pointer(dstDevice), .size = N, .word = uc * 0x01010101u};
   return add_transfer(hStream, t, SIM_DEVICE_MEMORY, 0);
 }
 
 CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned ui, size_t N, CUstream hStream) {
   SIM_CALL(SIM_CONTEXT);
   if (dstDevice % 4) return sim_refuse(CUDA_ERROR_INVALID_VALUE, "the address is misaligned");
-  return add_transfer(hStream, (transfer){as_pointer(dstDevice), NULL, N * 4, ui},
-                      SIM_DEVICE_MEMORY, 0);
+  transfer t = {.to = as_pointer(dstDevice), .size = N * 4, .word = ui};
+  return add_transfer(hStream, t, SIM_DEVICE_MEMORY, 0);
 }

@@ -1,4 +1,5 @@
-// Simulated modules and launches.
+// Simulated modules and kernel launches. A module is a shared object, loaded with dlopen() from a
+// file in memory. A launch copies its arguments and queues the grid, which grid.c later runs.
 #include <dlfcn.h>
 #include <elf.h>
 #include <stdalign.h>
@@ -22,12 +23,12 @@ struct CUfunc_st {
 // A __shared__ variable. The prelude makes each one thread-local.
 typedef struct {
   size_t offset, size;
-  CUfunction owner;  // NULL if it is declared outside the kernels, so that any may use it.
+  CUfunction owner;  // The kernel that declares it, or NULL if any kernel may use it.
 } shared_variable;
 
 struct CUmod_st {
   sim_object object;
-  int file;  // Stays open, so that no other module gets the same path.
+  int file;  // The file stays open, so that no other module gets the same path.
   void *library;
   sim_thread_state *state;
   oar_arena arena;
@@ -41,7 +42,8 @@ static void release(sim_object *object) {
   close(module->file);
 }
 
-// A variable inside `extern "C" void NAME()` is mangled as _ZZ, NAME's length, NAME, E and its own.
+// Returns the kernel in which a variable is declared, or NULL. The symbol of a variable inside
+// `extern "C" void NAME()` is _ZZ, NAME's length, NAME, E, and then the variable's own name.
 static CUfunction owner_of(CUmodule module, const char *symbol) {
   if (strncmp(symbol, "_ZZ", 3) != 0) return NULL;
   char *name;
@@ -151,7 +153,7 @@ CUresult cuFuncGetAttribute(int *pi, CUfunction_attribute attrib, CUfunction hfu
 
 // ---- Launches -----------------------------------------------------------------------------------
 
-// The arguments' values follow the pointers to them.
+// A queued launch. In memory, the arguments' values follow the array of pointers to them.
 typedef struct {
   CUfunction function;
   sim_index grid_size, block_size;
@@ -167,7 +169,7 @@ static bool open_arguments(sim_device *device, const launch *l, const char *user
   return true;
 }
 
-// Where this host thread keeps the function's shared variables. The caller frees the list.
+// Returns where this host thread keeps the function's shared variables. The caller frees the list.
 static sim_span *shared_spans(CUfunction function, size_t *count) {
   CUmodule module = function->module;
   char *base = NULL;
@@ -233,7 +235,9 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
   SIM_CALL(SIM_CONTEXT);
   SIM_TRY(sim_stream_check(hStream));
   SIM_TRY(check_function(f));
-  launch shape = {f, {gridDimX, gridDimY, gridDimZ}, {blockDimX, blockDimY, blockDimZ}};
+  launch shape = {.function = f,
+                  .grid_size = {gridDimX, gridDimY, gridDimZ},
+                  .block_size = {blockDimX, blockDimY, blockDimZ}};
   SIM_TRY(check_shape(f->kernel, shape.grid_size, shape.block_size));
   if (sharedMemBytes || extra) {
     return sim_refuse(CUDA_ERROR_NOT_SUPPORTED,

@@ -1,8 +1,9 @@
-// The stand-in for NCCL. Ranks, be they threads or processes, meet in a shared file that the id
-// names. An all-reduce ring its terms there, and holds up its stream until every rank has.
+// The stand-in for NCCL. Ranks, which may be threads or processes, share a file that the NCCL id
+// names. An all-reduce writes its rank's terms there, and stalls its stream until every rank has.
 //
-// An aborted rank stops waiting, but not sending. NCCL's kernels then pass on whatever their
-// buffers hold, marked as valid, and overwrite what a slow peer has yet to read.
+// A rank that has aborted stops waiting, but does not stop sending. The real NCCL's kernels then
+// pass on whatever their buffers hold, marked as valid, and overwrite what a slow peer has yet to
+// read. The stand-in imitates that with stale terms.
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -24,19 +25,21 @@ OAR_NCCL_CALLS(DECLARE)
   if (entered || sim_check(comm, HANDLE, NULL)) return INVALID_USAGE
 
 enum { SYSTEM_ERROR = 2, INVALID_USAGE = 5, REMOTE_ERROR = 6 };
-enum { MAX_MESSAGE_BYTES = 1 << 26 };  // In bytes. The file is sparse.
-enum { RING_SIZE = 8 };                // Of a rank, which uses them in turn.
+enum { MAX_MESSAGE_BYTES = 1 << 26 };  // The file is sparse, so this costs nothing.
+enum { RING_SIZE = 8 };                // The number of messages in a rank's ring buffer.
 
+// One rank's terms for one all-reduce.
 typedef struct {
   size_t bytes;
   int type;
   max_align_t terms[MAX_MESSAGE_BYTES / sizeof(max_align_t)];
 } message;
 
+// One rank's part of the shared file.
 typedef struct {
   atomic_bool has_joined, has_died, has_aborted, has_left;
-  atomic_bool is_delayed;  // It goes on only when the others have aborted and left.
-  atomic_long posted;
+  atomic_bool is_delayed;  // Whether the rank is held until the others have aborted and left.
+  atomic_long posted;      // The number of messages that the rank has sent.
   message ring[RING_SIZE];
 } rank_state;
 
@@ -53,12 +56,12 @@ struct ncclComm {
   int rank, size;
   rank_state *ranks;
   bool is_ready, is_stalled, is_late, is_waiting, is_finalized;
-  long completed;
+  long completed;      // The number of all-reduces that this rank has finished.
   all_reduce pending;  // The call that is in progress.
   CUstream pending_stream;
   oar_arena arena;
-  oar_hash_table warm;
-  OAR_LIST(CUgraph) captures;
+  oar_hash_table warm;         // The size and type of each all-reduce that has run.
+  OAR_LIST(CUgraph) captures;  // The graphs that have captured this communicator.
 };
 
 int ncclGetVersion(int *version) {
@@ -81,15 +84,14 @@ const char *ncclGetLastError(oar_nccl_comm comm) {
 static size_t size_of(int type) {
   if (type == OAR_NCCL_INT32 || type == OAR_NCCL_FLOAT32) return 4;
   if (type == OAR_NCCL_INT64 || type == OAR_NCCL_FLOAT64) return 8;
-  return type == OAR_NCCL_UINT8;
+  return type == OAR_NCCL_UINT8 ? 1 : 0;
 }
 
 #define ADD(T)                                                                                    \
   for (size_t i = begin / sizeof(T); i < end / sizeof(T); i++) ((T *)sums)[i] += ((T *)terms)[i]; \
   break
 
-// Takes the bytes from `begin` to `end` of a rank's terms into the sums. The first rank's start
-// them.
+// Adds the bytes from `begin` to `end` of a rank's terms to the sums. Rank 0's terms replace them.
 static void add(const all_reduce *call, int rank, const void *terms, size_t begin, size_t end) {
   char *sums = call->data;
   if (rank == 0) {
@@ -109,7 +111,8 @@ static bool matches(const message *p, const all_reduce *call) {
   return p->bytes == call->bytes && p->type == call->type;
 }
 
-// The garbage that is hardest to notice: the terms of the last all-reduce like this one.
+// Returns the garbage that is hardest to notice: the sender's terms in the last all-reduce of the
+// same size and type.
 static const message *stale_message(const rank_state *sender, const all_reduce *call) {
   const message *p = NULL;
   for (int age = 1; age < RING_SIZE && !(p && matches(p, call)); age++) {
@@ -118,8 +121,9 @@ static const message *stale_message(const rank_state *sender, const all_reduce *
   return p;
 }
 
-// From an aborted rank, all is stale if it is even. If it is odd, only the first half is, so that a
-// flag at the end or a lone number still looks right.
+// Adds one rank's terms to the sums. After an abort, all of an even rank's terms are stale. Only
+// the first half of an odd rank's are, so that a flag at the end, or a lone number, still looks
+// right.
 static void receive(sim_device *device, const all_reduce *call, int rank) {
   const rank_state *sender = &call->comm->ranks[rank];
   const message *fresh = &sender->ring[call->comm->completed % RING_SIZE];
@@ -150,7 +154,8 @@ static bool others_have_left(oar_nccl_comm comm) {
   return true;
 }
 
-// Posts this rank's terms, unless it has or a fault prevents it. True once it can add up.
+// Sends this rank's terms, unless it already has or an injected fault prevents it. Returns whether
+// the all-reduce can finish.
 static bool send_terms(const all_reduce *call) {
   oar_nccl_comm comm = call->comm;
   rank_state *own = &comm->ranks[comm->rank];
@@ -208,7 +213,7 @@ static int check_capture(const all_reduce *call, CUgraph capture) {
 int ncclAllReduce(const void *terms, void *sums, size_t count, int type, int operation,
                   oar_nccl_comm comm, CUstream stream) {
   COMM_CALL(comm);
-  all_reduce call = {comm, sums, count * size_of(type), type};
+  all_reduce call = {.comm = comm, .data = sums, .bytes = count * size_of(type), .type = type};
   if (!comm->is_ready || comm->pending_stream) return REFUSE("an earlier call is in progress");
   if (terms != sums || operation != OAR_NCCL_SUM || !call.bytes || call.bytes > MAX_MESSAGE_BYTES) {
     return REFUSE("only sums in place, of 1 to %d bytes, are simulated", MAX_MESSAGE_BYTES);
@@ -222,7 +227,7 @@ int ncclAllReduce(const void *terms, void *sums, size_t count, int type, int ope
 
 // ---- Communicators ------------------------------------------------------------------------------
 
-// Only a name: an id that no rank uses leaves no file.
+// The id is only a file's name. The file itself is removed, so an unused id leaves nothing behind.
 int ncclGetUniqueId(oar_nccl_id *id) {
   *id = (oar_nccl_id){P_tmpdir "/oarlock-nccl-XXXXXX"};
   int file = mkostemp(id->bytes, O_CLOEXEC);
@@ -256,13 +261,15 @@ int ncclCommInitRankConfig(oar_nccl_comm *comm, int size, oar_nccl_id id, int ra
   if (ranks == MAP_FAILED) return SYSTEM_ERROR;
   madvise(ranks, bytes, MADV_RANDOM);
   *comm = sim_create(HANDLE, sizeof **comm);
-  **comm = (struct ncclComm){(*comm)->object, id, rank, size, ranks};
+  **comm = (struct ncclComm){
+      .object = (*comm)->object, .id = id, .rank = rank, .size = size, .ranks = ranks};
   (*comm)->object.release = release;
   ranks[rank].has_joined = true;
   return OAR_NCCL_IN_PROGRESS;
 }
 
-// Where a rank is delayed, a wait that could only end at the deadline fails at once.
+// Whether an injected delay means that this rank's wait for `other` could end only at the deadline.
+// Such a wait fails at once, which keeps the tests short.
 static bool waits_in_vain(oar_nccl_comm comm, const rank_state *other) {
   const rank_state *own = &comm->ranks[comm->rank];
   if (other == own || !comm->is_waiting || other->posted > comm->completed) return false;
@@ -288,7 +295,7 @@ static int find_state(oar_nccl_comm comm, int *state, bool *is_idle) {
   return OAR_NCCL_SUCCESS;
 }
 
-// There may be more ranks than CPUs, so one that waits makes way.
+// There may be more ranks than CPUs, so a rank that is waiting sleeps for a moment.
 int ncclCommGetAsyncError(oar_nccl_comm comm, int *state) {
   bool is_idle = false;
   int result = find_state(comm, state, &is_idle);
@@ -328,9 +335,12 @@ static int try_to_abort(oar_nccl_comm comm) {
   return OAR_NCCL_SUCCESS;
 }
 
-// It blocks until the graphs that captured the communicator are gone and its work has run.
+// As in NCCL, this blocks until the graphs that captured the communicator are gone and its work
+// has run.
 int ncclCommAbort(oar_nccl_comm comm) {
-  int result;
-  while ((result = try_to_abort(comm)) == OAR_NCCL_IN_PROGRESS) usleep(200);
-  return result;
+  while (true) {
+    int result = try_to_abort(comm);
+    if (result != OAR_NCCL_IN_PROGRESS) return result;
+    usleep(200);
+  }
 }

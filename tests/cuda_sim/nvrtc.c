@@ -16,8 +16,8 @@ struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier)
   bool is_ptx;
 };
 
-// These change only the speed, the messages or the last bits of real code. The real NVRTC judges
-// their values when it is given the dumped source.
+// These options change only the speed, the messages or the last bits of real code. The real NVRTC
+// checks their values when it is given the dumped source.
 static const char *const ignored_options[] = {
     "--std=",
     "-std=",
@@ -40,7 +40,7 @@ static const char *const ignored_options[] = {
     "--extra-device-vectorization",
 };
 
-// Those of NVRTC 13.0.
+// The architectures that NVRTC 13.0 supports.
 static const int architectures[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
 
 nvrtcResult nvrtcGetNumSupportedArchs(int *numArchs) {
@@ -53,8 +53,8 @@ nvrtcResult nvrtcGetSupportedArchs(int *supportedArchs) {
   return NVRTC_SUCCESS;
 }
 
-// No real version has such a minor number, and it follows the prelude, so a cache that is keyed
-// by the version mixes these images with neither real cubins nor stale ones.
+// The minor number is a hash of the prelude, and is larger than any real one. So a cache that is
+// keyed by the version never confuses these images with real cubins, or with an older prelude's.
 nvrtcResult nvrtcVersion(int *major, int *minor) {
   if (!major || !minor) return NVRTC_ERROR_INVALID_INPUT;
   *major = 13;
@@ -103,7 +103,7 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram *prog) {
   return NVRTC_SUCCESS;
 }
 
-// What follows `prefix` in `option`, or NULL.
+// Returns what follows `prefix` in `option`, or NULL if the option starts otherwise.
 static const char *after(const char *option, const char *prefix) {
   return strncmp(option, prefix, strlen(prefix)) ? NULL : option + strlen(prefix);
 }
@@ -116,9 +116,16 @@ typedef struct {
   oar_text messages;
 } request;
 
+// Returns an option's value if it has either of two spellings, and otherwise NULL.
+static const char *value_of(const char *option, const char *long_form, const char *short_form) {
+  const char *value = after(option, long_form);
+  return value ? value : after(option, short_form);
+}
+
+// Returns whether the option is supported.
 static bool read_option(const char *option, request *r) {
-  const char *value;
-  if ((value = after(option, "--gpu-architecture=")) || (value = after(option, "-arch="))) {
+  const char *value = value_of(option, "--gpu-architecture=", "-arch=");
+  if (value) {
     r->wants_ptx = after(value, "compute_");
     const char *number = after(value, r->wants_ptx ? "compute_" : "sm_");
     r->architecture = number ? (int)strtol(number, NULL, 10) : -1;
@@ -128,7 +135,8 @@ static bool read_option(const char *option, request *r) {
     return is_known;
   }
   oar_text_printf(&r->dump, "// option: %s\n", option);
-  if ((value = after(option, "-D")) || (value = after(option, "--define-macro="))) {
+  value = value_of(option, "--define-macro=", "-D");
+  if (value) {
     int size = (int)strcspn(value, "=");
     oar_text_printf(&r->source, "#define %.*s %s\n", size, value,
                     value[size] ? value + size + 1 : "1");

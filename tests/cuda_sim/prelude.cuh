@@ -1,5 +1,7 @@
-// The part of CUDA C++ that kernels may use, for the host compiler. It follows abi.h.
-// Add nothing that the real NVRTC lacks: tests/executor/gpu/cuda/kernels.cu puts additions to it.
+// Defines, for the host compiler, the part of CUDA C++ that kernels may use. It comes after abi.h.
+//
+// Add nothing that the real NVRTC lacks. Use each addition in tests/executor/gpu/cuda/kernels.cu,
+// which a test gives to the real NVRTC.
 
 #define __global__ __attribute__((noinline))
 #define __device__
@@ -8,7 +10,7 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-// Other threads do write through such pointers while this one waits at a barrier.
+// This is dropped, because other fibers write through such pointers while one waits at a barrier.
 #define __restrict__
 // A block's fibers run on one host thread. The driver finds these variables in the symbol table.
 #define __shared__ thread_local
@@ -86,7 +88,7 @@ SIM_SHUFFLE(__shfl_up_sync, lane - by >= first ? lane - by : lane)
 SIM_SHUFFLE(__shfl_down_sync, lane + by < end ? lane + by : lane)
 SIM_SHUFFLE(__shfl_xor_sync, (lane ^ by) < end ? lane ^ by : lane)
 
-// There are none for floating point, whose result would depend on the order of the threads.
+// There are no floating-point atomics, because their result would depend on the threads' order.
 #define SIM_ATOMIC(name, T, result) \
   inline T name(T *address, T x) {  \
     T old = *address;               \
@@ -177,7 +179,7 @@ T __ldg(const T *address) {
   return *address;
 }
 
-// ---- The driver's way in ------------------------------------------------------------------------
+// ---- The interface to the driver ----------------------------------------------------------------
 
 // The compiler's alignment and bounds checks call these.
 struct sim_check_site {

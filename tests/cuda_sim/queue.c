@@ -1,5 +1,6 @@
-// Deferred work. Nothing runs before something that depends on it is waited for, and then one queue
-// runs as far ahead of the others as its waits allow. So a missing wait gives a wrong answer.
+// Queues of deferred work. An item runs only when the host waits for something that depends on it.
+// One queue then runs as far ahead of the others as its waits allow, so a missing wait gives a
+// wrong answer.
 #include <fenv.h>
 #include <stdlib.h>
 
@@ -35,6 +36,8 @@ typedef struct {
   size_t count;
 } planned_list;
 
+// Raises a queue's goal to `mark`, and with it the goals of the queues that it waits for on the
+// way.
 static void raise_goal(sim_mark mark, planned_list *planned) {
   sim_queue *queue = mark.queue;
   if (mark.count <= queue->goal) return;
@@ -62,6 +65,7 @@ static bool is_stalled;
 
 void sim_stall_work(void) { is_stalled = true; }
 
+// Runs one action. Returns false if it has stalled.
 static bool perform(sim_device *device, sim_work *work) {
   static const sim_device *previous;
   if (device != previous) sim_memory_close();
@@ -73,11 +77,13 @@ static bool perform(sim_device *device, sim_work *work) {
   return is_done;
 }
 
+// Runs a queue up to `mark`. Returns false if it has stalled.
 static bool advance(sim_mark mark) {
   sim_queue *queue = mark.queue;
   while (queue->done < mark.count) {
     sim_work *work = queue->cursor;
-    if (!(work->action ? perform(queue->device, work) : advance(work->awaited))) return false;
+    bool is_done = work->action ? perform(queue->device, work) : advance(work->awaited);
+    if (!is_done) return false;
     queue->cursor = work->next;
     queue->done++;
     if (queue->replays) continue;
@@ -96,7 +102,7 @@ bool sim_queue_run(sim_mark mark, size_t *rotation) {
       leader = leader->next_planned;
     }
   }
-  // A device knows nothing of the host thread's rounding or flushing of subnormals.
+  // The host thread's rounding mode, and its flushing of subnormals, must not affect a device.
   fenv_t host;
   fegetenv(&host);
   fesetenv(FE_DFL_ENV);

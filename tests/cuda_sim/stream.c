@@ -7,7 +7,7 @@ struct CUevent_st {
   sim_object object;
   bool timed, polled;
   sim_mark mark;    // Its queue is NULL until the event is recorded.
-  CUgraph capture;  // The one in which it was last recorded, or NULL.
+  CUgraph capture;  // The capture in which the event was last recorded, or NULL.
   size_t records;
   double milliseconds;
 };
@@ -58,7 +58,8 @@ static CUresult finish(sim_mark mark) {
   return sim_refuse(CUDA_ERROR_ILLEGAL_STATE, "this blocks on a collective, and so could hang");
 }
 
-// Work is not ready when it is first asked about, and runs when it is asked about again.
+// Answers a query. Pending work is "not ready" at the first query, and runs at the second, so a
+// caller's polling loop is always exercised.
 static CUresult poll(sim_mark mark, bool *polled) {
   *polled = mark.queue->done < mark.count && !*polled;
   return *polled ? CUDA_ERROR_NOT_READY : try_to_finish(mark);
@@ -82,7 +83,8 @@ CUresult cuStreamCreate(CUstream *phStream, unsigned Flags) {
   CUstream stream = sim_create("stream", sizeof *stream);
   stream->queue.device = sim_current();
   stream->next = streams;
-  *phStream = streams = stream;
+  streams = stream;
+  *phStream = stream;
   return CUDA_SUCCESS;
 }
 
@@ -177,7 +179,7 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
   SIM_CALL(SIM_CONTEXT);
   SIM_TRY(sim_stream_check(hStream));
   SIM_TRY(sim_check(hEvent, "event", sim_current()));
-  timestamp s = {hEvent, ++hEvent->records};
+  timestamp s = {.event = hEvent, .record = ++hEvent->records};
   if (!hStream->capture) *(timestamp *)sim_stream_add(hStream, run_timestamp, sizeof s) = s;
   hEvent->mark = sim_queue_end(queue_of(hStream));
   hEvent->capture = hStream->capture;

@@ -1,7 +1,8 @@
 """The parts of the check.
 
-A part is a generator. Up to its `yield` it queues its commands, and after that it waits for them.
-So the parts of one command share the cores, and the first are served first.
+A part, such as `api` or `training`, is a generator. Before its `yield` it queues the processes that
+it needs, and after that it waits for them. So the parts of one command share the cores, and the
+earlier parts' processes start first.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ Cases = list[Future[Outcome]]
 
 @dataclass(frozen=True)
 class Context:
-    """What a part works with."""
+    """What a part is given: a runner for its processes, and `note` to record each result."""
 
     runner: Runner
     note: Callable[[str, Result], None]
@@ -41,7 +42,7 @@ class Context:
 
     @property
     def oarlock(self) -> Path:
-        """The command, with the test suites linked in, where run.py has unpacked it."""
+        """The path of the `oarlock` command, which has the test suites linked in."""
         return self.runner.scratch / "cli/oarlock"
 
 
@@ -71,7 +72,7 @@ def start_suite(c: Context, suite: str, name: str = "", wrapper: Sequence[object
 
 
 def judge_cases(ended: list[Outcome], count: int) -> Result:
-    """A suite's result so far. One failed case decides it."""
+    """Return a suite's result so far. One failed case makes it a failure."""
     failed = [outcome for outcome in ended if outcome.status]
     good = [outcome for outcome in ended if outcome.status == 0]
     if failed:
@@ -97,14 +98,14 @@ def await_suites(c: Context, suites: dict[str, Cases]) -> None:
 
 
 def api(c: Context) -> Iterator[None]:
-    """What Oarlock and its simulator assume of the driver, NVRTC and cuBLAS."""
+    """Check what Oarlock and its simulator assume of the driver, NVRTC and cuBLAS."""
     case = c.runner.start("api_test", HERE / "tests/api_test")
     yield
     await_suites(c, {"api_test": [case]})
 
 
 def replicas(c: Context) -> Iterator[None]:
-    """Two NCCL ranks on one GPU and, if there are several, replicas on them."""
+    """Test two NCCL ranks on one GPU and, if there are several GPUs, replicas across them."""
     names = [TWO_RANKS, *SEVERAL_GPUS] if c.gpus > 1 else [TWO_RANKS]
     suites = {name: start_suite(c, name) for name in names}
     yield
@@ -114,7 +115,7 @@ def replicas(c: Context) -> Iterator[None]:
 
 
 def conformance(c: Context) -> Iterator[None]:
-    """The suites that every device must pass, and the GPU's own."""
+    """Run the suites that every device must pass, and the GPU's own."""
     names = (HERE / "tests/suites.txt").read_text().split()
     suites = {
         name: start_suite(c, name) for name in names if name not in [TWO_RANKS, *SEVERAL_GPUS]
@@ -124,7 +125,7 @@ def conformance(c: Context) -> Iterator[None]:
 
 
 def sanitizer(c: Context) -> Iterator[None]:
-    """Every kind of kernel under compute-sanitizer."""
+    """Run every kind of kernel under compute-sanitizer."""
     folders = [os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
     program = shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
     flags = ["--error-exitcode", 1, "--report-api-errors", "no"]
@@ -156,20 +157,20 @@ class Run:
         self.outcome = c.runner.start(f"train-{name}", *command, "--out", self.folder, *flags)
 
     def read(self, file: str) -> bytes:
-        """One of its files."""
+        """Return the contents of one of the run's files."""
         return (self.folder / file).read_bytes()
 
     def metrics(self, key: str, split: str | None = None) -> list[float]:
-        """A figure from each line of metrics."""
+        """Return the figure `key` from each line of metrics, or from each line of one split."""
         lines = map(json.loads, self.read("metrics.jsonl").splitlines())
         return [line[key] for line in lines if split in (None, line["split"])]
 
 
 def losses_match(limit: float) -> Callable[[Run, Run], Result]:
-    """The judge of whether a run's losses are those of another, up to a relative `limit`.
+    """Return a function that checks that two runs' losses agree within a relative `limit`.
 
-    The limits allow for a rounding that tips a ReLU, after which two right runs drift apart by some
-    tenths of a percent. The conformance suites are the exact ones.
+    The limits allow for a rounding error that flips a ReLU, after which two correct runs drift apart
+    by some tenths of a percent. The strict comparisons are in the conformance suites.
     """
 
     def judge(run: Run, reference: Run) -> Result:
@@ -196,7 +197,7 @@ def is_accurate(run: Run) -> Result:
 
 
 def training(c: Context) -> Iterator[None]:
-    """examples/fashion_mlp.pbtxt on Fashion-MNIST: 50 steps beside the CPU's, and a whole run."""
+    """Train examples/fashion_mlp.pbtxt: 50 steps to compare with the CPU's, and a whole run."""
 
     def short(name: str, device: str, *flags: str) -> Run:
         return Run(c, name, "--steps", 50, "--eval-every", 25, "--devices", device, *flags)
@@ -271,7 +272,7 @@ def compare(c: Context, name: str, workloads: list[str], *flags: object) -> None
 
 
 def benchmark(c: Context) -> Iterator[None]:
-    """Dropout beside a copy, and the small networks beside the peers, in each precision."""
+    """Time dropout against a copy, and the small networks against PyTorch and JAX."""
     yield
     if c.simulated:
         flags = "--dropout-size", 1 << 16, "--peers", "jax", "--peers-device", "cpu"
@@ -282,7 +283,7 @@ def benchmark(c: Context) -> Iterator[None]:
 
 
 def large(c: Context) -> Iterator[None]:
-    """The mlp on more and more GPUs, then ResNet-18 and GPT-2 in bfloat16 beside the peers."""
+    """Time the mlp on more and more GPUs, and ResNet-18 and GPT-2 against PyTorch and JAX."""
     yield
     if c.gpus > 1:
         compare(c, "scaling", ["scaling"])

@@ -15,8 +15,8 @@ from typing import IO
 
 CORES = len(os.sched_getaffinity(0))
 
-# The shell becomes the command, and leaves behind a reader of its standard input. When that pipe
-# closes, as it does however this process ends, the reader kills the command and all it has started.
+# This shell script starts a background reader of its standard input, and then becomes the command.
+# That pipe closes however this process ends. The reader then kills the command and its children.
 KILL_WITH_PARENT = (
     'exec 3<&0; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
 )
@@ -31,12 +31,12 @@ class Outcome:
 
     @property
     def text(self) -> str:
-        """All that it printed."""
+        """Everything that the command printed."""
         return self.log.read_text(errors="replace")
 
     @property
     def problem(self) -> str:
-        """Empty after success."""
+        """Why the command failed, or an empty string if it succeeded."""
         cause = "out of time" if self.status is None else f"exit status {self.status}"
         return "" if self.status == 0 else f"{cause}; see {self.log.name}"
 

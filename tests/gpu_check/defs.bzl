@@ -1,4 +1,4 @@
-"""Test suites as functions of one program."""
+"""Macros that link many test suites into one program, which keeps the check's bundle small."""
 
 load("@cuda//:defs.bzl", "CUDA_FOUND")
 load("//tools:rules.bzl", "oar_binary", "oar_library")

@@ -1,3 +1,4 @@
+// Loads each of NVIDIA's libraries, and asks it for its version and the loader for its file.
 #include "tests/gpu_check/libraries.h"
 
 #include <dlfcn.h>

@@ -19,6 +19,7 @@ __typeof__(_cmocka_run_group_tests) visit_group __asm__("__wrap__cmocka_run_grou
 
 static long chosen_case = -1, cases_seen;
 
+// Takes the place of cmocka's runner. It lists the cases, or runs only the chosen one.
 int visit_group(const char *group, const struct CMUnitTest *const tests, const size_t count,
                 CMFixtureFunction set_up, CMFixtureFunction tear_down) {
   int failures = 0;

@@ -46,7 +46,7 @@ def row(*cells: str) -> str:
 
 
 def describe(setting: dict[str, Any], simulated: bool) -> str:
-    """When and on what some parts ran."""
+    """Say when, and with which hardware and software, some parts ran."""
     gpus = ", ".join(f"{len(list(same))} x {gpu}" for gpu, same in groupby(setting["gpus"]))
     versions = [] if simulated else [" ".join(each) for each in setting["libraries"].items()]
     software = ", ".join([*versions, f"Python {setting['python']}"])
@@ -95,7 +95,7 @@ def add(docs: Path, document: Document) -> None:
 
 
 def read(path: Path) -> Document:
-    """A check's results, which must be of some GPU."""
+    """Read a results.json, and exit if its check found no GPU."""
     try:
         document = json.loads(path.read_text())
     except (OSError, ValueError) as error:

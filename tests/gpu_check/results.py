@@ -1,4 +1,4 @@
-"""What a check leaves: results.json and logs.zip. Both are whole at any moment, and up to date."""
+"""The check's output, results.json and logs.zip. Both are valid and current at any moment."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 PASS, FAIL, SKIP, UNFINISHED = "pass", "FAIL", "skip", "unfinished"
-SIMULATED = "Simulated GPU"  # The name of the simulator's.
+SIMULATED = "Simulated GPU"  # The name that the simulator's GPUs report.
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Result:
 
     verdict: str
     detail: str = ""
-    figures: dict[str, Any] | None = None  # A line of bench/compare_gpu.py's.
+    figures: dict[str, Any] | None = None  # One JSON line from bench/compare_gpu.py.
 
 
 def show(part: str, check: str, result: Result) -> None:
@@ -84,7 +84,7 @@ class Results:
                 show(part, check, result)
 
     def save(self) -> None:
-        """Write the JSON file. The lock is held."""
+        """Write the JSON file. The caller holds the lock."""
         replace_file(self.json, json.dumps(self.document, indent=1).encode() + b"\n")
 
     def save_logs(self) -> None:
@@ -96,6 +96,6 @@ class Results:
         replace_file(self.archive, content.getvalue())
 
     def verdicts(self) -> Counter[str]:
-        """How the checks of this run have ended."""
+        """Count the verdicts of this run's checks."""
         parts = [self.document["parts"][part] for part in self.begun]
         return Counter(check["verdict"] for part in parts for check in part["checks"].values())

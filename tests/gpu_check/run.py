@@ -31,7 +31,7 @@ from results import FAIL, PASS, SIMULATED, SKIP, UNFINISHED, Result, Results
 
 Part = Callable[[Context], Iterator[None]]
 
-# The commands and their parts, the most telling first.
+# The commands and their parts, with the most informative first.
 COMMANDS: dict[str, list[Part]] = {
     "correctness": [
         checks.api,
@@ -43,11 +43,11 @@ COMMANDS: dict[str, list[Part]] = {
     "benchmark": [checks.benchmark],
     "large": [checks.large],
 }
-SECONDS = 510  # For each command.
+SECONDS = 510  # The time limit of each command.
 
 
 def wheel_folders() -> list[str]:
-    """Where this Python has NVIDIA's libraries. The command is no part of it, so cannot tell."""
+    """Find NVIDIA's wheels in this Python. The command lies outside it, and cannot find them."""
     spec = importlib.util.find_spec("nvidia")
     roots = (spec and spec.submodule_search_locations) or []
     wheels = ["cu13", "cuda_nvrtc", "cublas", "nccl"]
@@ -108,7 +108,7 @@ def run_command(
             return
         except StopIteration:
             pass
-        except Exception as error:  # One part's trouble must not cost the others their turn.
+        except Exception as error:  # One part's failure must not stop the others.
             results.note(name, "the rest", Result(FAIL, f"{type(error).__name__}: {error}"))
         results.end(name, time.monotonic() - start)
 
@@ -150,7 +150,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     """Run the commands, and fail unless every check has passed or been skipped."""
     args = parse_arguments()
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A kill at any moment is provided for.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # The results survive a kill at any moment.
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         scratch, logs = Path(folder), Path(folder, "logs")

@@ -20,7 +20,7 @@ static int destroy_handle(void **unused) {
   return (int)cublas->cublasDestroy(handle);
 }
 
-// Returns the size in bytes.
+// Converts SIZE integers to elements of `type`, and returns their total size in bytes.
 static size_t encode(const int *values, cudaDataType type, void *out) {
   for (int i = 0; i < SIZE; i++) {
     if (type == CUDA_R_64F) ((double *)out)[i] = values[i];
@@ -28,7 +28,8 @@ static size_t encode(const int *values, cudaDataType type, void *out) {
     if (type == CUDA_R_16F) ((uint16_t *)out)[i] = oar_to_float16((float)values[i]);
     if (type == CUDA_R_16BF) ((uint16_t *)out)[i] = oar_to_bfloat16((float)values[i]);
   }
-  return (size_t)SIZE * (type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2);
+  if (type == CUDA_R_64F) return sizeof(double[SIZE]);
+  return type == CUDA_R_32F ? sizeof(float[SIZE]) : sizeof(uint16_t[SIZE]);
 }
 
 static CUdeviceptr upload(const int *values, cudaDataType type) {
@@ -36,7 +37,7 @@ static CUdeviceptr upload(const int *values, cudaDataType type) {
   return gpu_upload(bytes, encode(values, type, bytes));
 }
 
-// C = 2 A B - C with one B for the whole batch, in integers that every type holds exactly.
+// Checks C = 2 A B - C with one B for the whole batch, in integers that every type holds exactly.
 static void check_matmul(cudaDataType in, cudaDataType out, cublasComputeType_t compute,
                          bool transpose_a, bool transpose_b) {
   int a[SIZE], b[SIZE], c[SIZE];
@@ -80,7 +81,7 @@ TEST(matmuls_are_column_major_in_every_type) {
   }
 }
 
-// The form that mixed precision uses. Its sum, 257, is a number that bfloat16 cannot hold.
+// Mixed precision uses these types. The sum, 257, is a number that bfloat16 cannot hold.
 TEST(bfloat16_operands_give_an_unrounded_float32_result) {
   enum { LENGTH = 257 };
   uint16_t ones[LENGTH];

@@ -25,7 +25,8 @@ TEST(a_cubin_fits_only_its_own_architecture) {
   free(cubin);
 }
 
-// That takes a driver which is as new as NVRTC, as it is wherever the GPU is newer than NVRTC.
+// Loading PTX needs a driver that is as new as NVRTC. A GPU that is newer than NVRTC always has
+// one.
 TEST(ptx_runs_on_later_architectures) {
   static const char source[] = "extern \"C\" __global__ void f(int *x) { *x = __CUDA_ARCH__; }";
   const oar_nvrtc *nvrtc;

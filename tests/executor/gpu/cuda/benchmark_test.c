@@ -1,4 +1,5 @@
-// The benchmark's plans on a GPU. The real NVRTC must then compile their kernels with no spills.
+// Checks the launch counts and the results of the benchmark's models on a GPU. Afterwards, the real
+// NVRTC must compile their kernels with no register spills.
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,3 +1,4 @@
+// Checks that Oarlock's Philox gives the same words as cuRAND's.
 #include "framework/ir/philox.h"
 #include "tests/executor/gpu/cuda/curand_words.h"
 #include "tests/testing.h"

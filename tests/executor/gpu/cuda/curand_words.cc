@@ -1,3 +1,4 @@
+// Compiles cuRAND's device header for the host, if the toolkit has it.
 extern "C" {
 #include "tests/executor/gpu/cuda/curand_words.h"
 }

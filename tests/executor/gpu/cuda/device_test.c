@@ -41,14 +41,14 @@ static nvrtcResult compile(nvrtcProgram program, int count, const char *const *o
   return nvrtc.nvrtcCompileProgram(program, count, options);
 }
 
-// These count the second GPU's.
+// These two count the references to the second GPU's context.
 static CUresult retain(CUcontext *context, CUdevice device) {
-  calls.references += device == 1;
+  if (device == 1) calls.references++;
   return driver.cuDevicePrimaryCtxRetain(context, device);
 }
 
 static CUresult release(CUdevice device) {
-  calls.references -= device == 1;
+  if (device == 1) calls.references--;
   return driver.cuDevicePrimaryCtxRelease(device);
 }
 
@@ -176,7 +176,8 @@ TEST(the_trainer_does_not_wait_at_each_step) {
   calls.graph_launches = calls.waits = 0;
   assert_ok(fit_epoch(t));
   assert_int_equal(calls.graph_launches, 20);
-  // Two read the generator, and four see that the weight and the bias stay finite.
+  // Two waits read the generator, four check that the weight and the bias are finite, and one
+  // drains the queue.
   assert_in_range(calls.waits, 1, 2 + 4 + 1);
   trial_end(t);
 }
@@ -252,7 +253,7 @@ TEST(state_that_cannot_fit_is_refused_with_both_figures) {
   oar_program_free(program);
 }
 
-// Makes an executor and trains, while the simulator fails the `nth`th call of some kind.
+// Makes an executor and trains, while the simulator fails the nth call of some kind.
 static oar_error *train_with_fault(const char *variable, int nth) {
   trial t = {regression()};
   setenv(variable, oar_phrasef("%d", nth).text, true);
@@ -267,7 +268,9 @@ static oar_error *train_with_fault(const char *variable, int nth) {
 
 TEST(any_allocation_may_fail) {
   int nth = 1;
-  for (oar_error *error; (error = train_with_fault("OARLOCK_SIM_FAIL_ALLOCATION", nth)); nth++) {
+  for (;; nth++) {
+    oar_error *error = train_with_fault("OARLOCK_SIM_FAIL_ALLOCATION", nth);
+    if (!error) break;
     assert_int_equal(oar_error_get_code(error), OAR_ERROR_MEMORY);
     assert_fails(error, "cuda:1: ");
   }
@@ -295,7 +298,7 @@ TEST(the_context_outlives_executors_unless_it_is_broken) {
 
 // ---- The cache ----------------------------------------------------------------------------------
 
-// Gives a float.
+// Stores the first step's loss in the float at `loss`. It has the signature of a thread's function.
 static void *first_loss(void *loss) {
   trial t = {regression()};
   assert_ok(create(t.s, second_gpu.devices, &t.executor));

@@ -1,3 +1,4 @@
+// Opens device 0 for the tests of the vendors' APIs, and keeps track of what they allocate.
 #include "tests/executor/gpu/cuda/gpu.h"
 
 #include <stdlib.h>

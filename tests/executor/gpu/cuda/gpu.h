@@ -7,19 +7,19 @@
 
 #define assert_cuda(call) assert_int_equal(call, 0)
 
-// gpu_launch(stream, "name", blocks, threads, &argument, ...)
+// Launches a kernel of gpu_kernels: gpu_launch(stream, "name", blocks, threads, &argument, ...)
 #define gpu_launch(stream, name, blocks, threads, ...) \
   assert_cuda(gpu_try_launch(stream, name, blocks, threads, (void *[]){__VA_ARGS__}))
 
 extern const oar_cuda_driver *cuda;
 extern const oar_cublas *cublas;
-extern const char gpu_kernels[];  // kernels.cu and planted.cu.
+extern const char gpu_kernels[];  // The text of kernels.cu and planted.cu.
 
 // Device 0, whose context is current, with gpu_kernels loaded.
 typedef struct {
   CUcontext context;
   CUstream stream, side;
-  CUevent event;  // Untimed.
+  CUevent event;  // An event with timing disabled.
   CUmodule module;
   int architecture;
 } gpu_state;
@@ -29,8 +29,9 @@ extern gpu_state gpu;
 int gpu_open(void **unused);
 int gpu_close(void **unused);
 
-// The cubin, or after a failure the log. The caller frees it.
+// Compiles `source`. `*output` is the cubin or, after a failure, the log. The caller frees it.
 nvrtcResult gpu_compile(const char *source, int architecture, char **output);
+// Launches a kernel and returns the driver's result, without asserting success.
 CUresult gpu_try_launch(CUstream stream, const char *name, unsigned blocks, unsigned threads,
                         void **arguments);
 
@@ -38,17 +39,17 @@ CUresult gpu_try_launch(CUstream stream, const char *name, unsigned blocks, unsi
 CUdeviceptr gpu_allocate(size_t size);
 void *gpu_pinned(size_t size);
 CUdeviceptr gpu_upload(const void *bytes, size_t size);
-CUdeviceptr gpu_arange(int count);  // Floats 0, 1, 2 and so on.
-// Waits for gpu.stream.
+CUdeviceptr gpu_arange(int count);  // Uploads the floats 0, 1, 2 and so on.
+// Waits for gpu.stream, and returns a copy of the bytes.
 void *gpu_download(CUdeviceptr address, size_t size);
 
 // Makes `waiter` wait for the work that is now on `stream`.
 void gpu_order(CUstream stream, CUstream waiter);
-// Capture on gpu.stream. The caller destroys the result.
+// These two capture a graph on gpu.stream. The caller destroys the executable graph.
 void gpu_begin_capture(void);
 CUgraphExec gpu_end_capture(void);
 
-// C = A B for square float matrices.
+// Computes C = A B for square float matrices.
 cublasStatus_t gpu_matmul(cublasHandle_t handle, int size, CUdeviceptr a, CUdeviceptr b,
                           CUdeviceptr c);
 

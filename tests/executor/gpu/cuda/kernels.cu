@@ -87,7 +87,8 @@ KERNEL arithmetic(double *out, float x, unsigned bits) {
   out[7] = sizeof(exp(x));
 }
 
-// Never run: it uses the rest of the simulator's prelude, for the real NVRTC to accept.
+// What follows is never run. It uses the rest of the simulator's prelude, to check that the real
+// NVRTC has all of it too.
 template <class T>
 __device__ T each_function(T x) {
   return exp2(x) + expm1(x) + log(x) + log2(x) + log10(x) + log1p(x) + cbrt(x) + sin(x) + cos(x) +

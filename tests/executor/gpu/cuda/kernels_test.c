@@ -1,15 +1,18 @@
-// Shapes that take each way through the GPU's skeletons, against the CPU's reference kernels.
+// Runs shapes that take each path through the GPU's code generator and kernel library, and compares
+// the results with the CPU's reference kernels.
 #include <math.h>
 #include <stdlib.h>
 
 #include "tests/sketch/trial.h"
 
+// A program, and the values of it that two devices must agree on.
 typedef struct {
   sketch *s;
   fetch_list names;
 } comparison;
 
-// Whole numbers add up exactly, in any order, so results can be held to their last bit.
+// Starts a comparison whose inputs are whole numbers. Those add up exactly in any order, so the
+// results can be compared bit for bit.
 static comparison whole_numbers(void) {
   comparison all = {sketch_of("")};
   all.s->grain = 1;
@@ -19,7 +22,7 @@ static comparison whole_numbers(void) {
 #define add_case(all, ...) \
   OAR_PUSH(&(all)->s->arena, (all)->names, oar_value_name(sketch_add((all)->s, __VA_ARGS__)))
 
-// Twice, because the simulator reverses its order of threads each time.
+// Takes two steps, because the simulator reverses its order of threads at each launch.
 static void assert_identical_to(setup cpu, comparison all) {
   trial reference = trial_start(all.s, cpu), t = trial_start(all.s, tested_setup());
   for (int step = 0; step < 2; step++) {
@@ -98,7 +101,7 @@ TEST(a_reduction_that_updates_state_reads_it_as_it_was) {
 }
 
 // These numbers are not whole, so any other order of additions would show. The reference kernel
-// adds in float64, so they are held to the CPU's optimised one.
+// adds in float64, so the comparison is with the CPU's optimized kernel.
 TEST(a_scatter_adds_in_the_order_of_its_indices) {
   comparison all = {sketch_of("")};
   add_case(&all, "scatter_add(<7, 8>, int64<4200>~-7:7, <4200, 8>)");
@@ -199,7 +202,7 @@ int main(void) {
       cmocka_unit_test(matmuls_are_rounded_to_tf32_only_by_choice),
   };
   int failures = cmocka_run_group_tests_name("in graphs", tests, NULL, NULL);
-  // Here an overrun from one tensor cannot hide in the next.
+  // In debug mode each tensor has its own allocation, so an overrun cannot hide in the next tensor.
   setenv("OARLOCK_CUDA_DEBUG", "1", true);
   return failures + cmocka_run_group_tests_name("launch by launch", tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
-// A library stays loaded, so each case runs this program again with the libraries to load as its
-// arguments. The simulator's libraries, under other names, play the installed ones.
+// Tests the search for NVIDIA's libraries. A library stays loaded, so each case runs this program
+// again, with the libraries to load as its arguments. Copies of the simulator's libraries, under
+// other names, stand in for installed ones.
 #include "executor/gpu/cuda/libraries.h"
 
 #include <dlfcn.h>
@@ -21,16 +22,20 @@ static void *load(void *name) {
   oar_error *error;
   void *function = NULL;
   if (!strcmp(name, "driver")) {
-    if (!(error = oar_cuda_load_driver(&driver))) function = (void *)driver->cuMemAlloc;
+    error = oar_cuda_load_driver(&driver);
+    if (!error) function = (void *)driver->cuMemAlloc;
   } else if (!strcmp(name, "nvrtc")) {
-    if (!(error = oar_cuda_load_nvrtc(&nvrtc))) function = (void *)nvrtc->nvrtcVersion;
+    error = oar_cuda_load_nvrtc(&nvrtc);
+    if (!error) function = (void *)nvrtc->nvrtcVersion;
   } else if (!strcmp(name, "sm_70")) {
-    if (!(error = oar_cuda_load_toolkit(70, &nvrtc, &cublas)))
-      function = (void *)nvrtc->nvrtcVersion;
+    error = oar_cuda_load_toolkit(70, &nvrtc, &cublas);
+    if (!error) function = (void *)nvrtc->nvrtcVersion;
   } else if (!strcmp(name, "nccl")) {
-    if (!(error = oar_cuda_load_nccl(&nccl))) function = (void *)nccl->ncclAllReduce;
+    error = oar_cuda_load_nccl(&nccl);
+    if (!error) function = (void *)nccl->ncclAllReduce;
   } else {
-    if (!(error = oar_cuda_load_cublas(&cublas))) function = (void *)cublas->cublasCreate;
+    error = oar_cuda_load_cublas(&cublas);
+    if (!error) function = (void *)cublas->cublasCreate;
   }
   Dl_info found = {0};
   if (function) dladdr(function, &found);
@@ -45,7 +50,7 @@ static const char *run(const char *script) {
   static const char prologue[] =
       "set -e; SELF=$1 SIM=$2 OTHER=$3; cd \"$(mktemp -d \"$4XXXXXX\")\"; "
       "unset OARLOCK_CUDA_PATH CUDA_HOME; put() { install -D \"$1\" \"$2\"; }; eval \"$5\"";
-  // A major version that the system's loader cannot supply.
+  // $OTHER is a major version that the system's loader cannot supply.
   void *installed = dlopen("libnvrtc.so.12", RTLD_LAZY);
   if (installed && dlopen("libnvrtc.so.13", RTLD_LAZY)) skip();
   testing_outcome outcome =

@@ -1,5 +1,6 @@
-// Two ranks, each with a thread, an executor and a simulated GPU, of which one is lost. Whenever
-// that happens, the other must end in time, and all that either keeps must be right.
+// Two ranks train, each with its own thread, executor and simulated GPU, and one of them is lost.
+// Whenever that happens, the other must stop in time, and the state that each keeps must be
+// correct.
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdlib.h>
@@ -10,7 +11,7 @@
 #include "tests/executor/sharding.h"
 
 enum { RANKS = 2, BATCH = 6, EPOCH_STEPS = 2, MAX_STEPS = 100 };
-enum { TIMEOUT = 2 };  // In seconds, where a test is to reach it.
+enum { TIMEOUT = 2 };  // In seconds, for the tests that run into the deadline.
 
 #define CHECKPOINT "run/checkpoint.safetensors"
 
@@ -21,7 +22,7 @@ struct rank {
   trial t;
   oar_executor_options options;
   training_loop *train;
-  const char *folder;  // Of its run.
+  const char *folder;  // The folder that the rank's run writes to.
   double losses[MAX_STEPS];
   int loss_count;
   oar_error *error;
@@ -111,7 +112,7 @@ static int64_t steps_taken(trial t) {
   return (int64_t)generator.offset;
 }
 
-// Compares its state, and the losses that it has fetched, with those of as many steps on one CPU.
+// Compares a rank's state, and the losses that it fetched, with those of as many steps on one CPU.
 static void assert_follows_cpu(const rank *self) {
   trial cpu = trial_start(classifier(), oracle);
   int64_t steps = steps_taken(self->t);
@@ -148,7 +149,7 @@ static void train_with_fault(rank *ranks, const char *variable, int gpu, int nth
   unsetenv(variable);
 }
 
-// One rank is held up at its `nth`th all-reduce until the other has aborted.
+// Trains while one rank is held at its nth all-reduce until the other has aborted.
 static void delay(training_loop *loop, const char *variable, int delayed, int nth) {
   rank ranks[RANKS];
   start(ranks, loop, 60);
@@ -164,8 +165,8 @@ static void delay(training_loop *loop, const char *variable, int delayed, int nt
   assert_checkpoint_follows_cpu();
 }
 
-// The all-reduces are those of three steps, and those of a run until past its first checkpoint.
-// The sanitizers are slow, and try only some.
+// Tries a delay at each all-reduce of three steps, and of a run until after its first checkpoint.
+// Builds with sanitizers are slow, so they set a stride and try only some.
 static void delay_at_every_all_reduce(const char *variable) {
   int stride = (int)env_int_or("OARLOCK_TEST_STRIDE", 1);
   for (int nth = 1; nth <= 15; nth += stride) {
@@ -183,7 +184,7 @@ TEST(a_rank_that_reads_its_sums_after_an_abort_keeps_only_correct_steps) {
   delay_at_every_all_reduce("OARLOCK_SIM_SLOW_RANK");
 }
 
-// A loss in the vote's last round can leave one of an executor's own replicas a step ahead.
+// Losing a replica in the vote's last round can leave one of an executor's replicas a step ahead.
 TEST(a_checkpoint_of_two_gpus_in_one_process_is_of_one_step) {
   testing_path folder = testing_scratch("run");
   for (int nth = 13; nth <= 20; nth++) {
@@ -192,7 +193,8 @@ TEST(a_checkpoint_of_two_gpus_in_one_process_is_of_one_step) {
     both.options.timeout = TIMEOUT;  // Only this ends a delay in a queue's last all-reduce.
     assert_ok(oar_executor_create(both.t.s->program, &both.options, &both.t.executor));
     setenv("OARLOCK_SIM_SLOW_RANK", oar_phrasef("%d@1", nth).text, true);
-    assert_non_null(both.error = fit(&both));
+    both.error = fit(&both);
+    assert_non_null(both.error);
     unsetenv("OARLOCK_SIM_SLOW_RANK");
     assert_true(testing_exists(testing_scratch(CHECKPOINT).text));
     assert_checkpoint_follows_cpu();
@@ -203,13 +205,14 @@ TEST(a_checkpoint_of_two_gpus_in_one_process_is_of_one_step) {
 
 // ---- Calls that block ---------------------------------------------------------------------------
 
-enum { SECOND_STEPS_GRADIENTS = 11 };  // Among the all-reduces.
+// The number of the all-reduce that sums the second step's gradients.
+enum { SECOND_STEPS_GRADIENTS = 11 };
 
 static oar_cuda_driver *driver, real_driver;
 static oar_nccl *nccl, real_nccl;
 static sem_t abort_may_start;
 
-// As when the driver's queue is full.
+// Launches a graph and then blocks, as the real driver does when its queue is full.
 static CUresult launch_and_block(CUgraphExec graph, CUstream stream) {
   CUresult result = real_driver.cuGraphLaunch(graph, stream);
   while (real_driver.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY) usleep(100);

@@ -60,7 +60,7 @@ TEST(the_mlp_takes_three_all_reduces_and_matmuls_run_beside_two) {
 
 enum { BATCH = 6, STEPS = 5 };
 
-// "cuda" is all three.
+// The devices "cuda" are all three GPUs.
 static trial classifier(const char *devices, double timeout) {
   trial t = {batch_sketch(OAR_FLOAT64, (int64_t)BATCH * STEPS)};
   sketch_add(t.s,
@@ -92,7 +92,7 @@ static oar_error *fit(trial t, int64_t steps, double *loss) {
   return oar_executor_fit(t.executor, &options);
 }
 
-// Ends `t`.
+// Checks that the state of `t` is that of a CPU after `steps`, and then frees `t`.
 static void assert_has_taken(trial t, int64_t steps) {
   trial cpu = classifier("cpu", 1);
   assert_ok(fit(cpu, steps, NULL));
@@ -125,7 +125,7 @@ TEST(a_bad_label_on_the_last_gpu_stops_the_queue_on_all) {
   assert_has_taken(t, 2);
 }
 
-// Trains for an epoch, and then meets the fault in the next, after which no step runs.
+// Trains for an epoch, injects a fault into the next, and checks that no step runs after it.
 static trial train_until_failure(const char *variable, const char *setting, double timeout,
                                  const char *message) {
   trial t = classifier("cuda", timeout);
@@ -140,13 +140,14 @@ static trial train_until_failure(const char *variable, const char *setting, doub
   return t;
 }
 
-// A step has two buckets and two rounds of voting, so the sixth is the second step's gradients.
+// A step has two buckets and two rounds of voting, so the sixth all-reduce sums the second step's
+// gradients.
 TEST(a_stalled_replica_ends_the_run_at_the_deadline_and_no_step_is_half_done) {
   trial t = train_until_failure("OARLOCK_SIM_STALL_RANK", "6@2", 3, "has not answered within 3 s");
   assert_has_taken(t, STEPS + 1);
 }
 
-// These would outlast the test if they waited for the deadline.
+// The next two tests have a deadline so far away that waiting for it would time them out.
 TEST(a_dead_replica_ends_the_run_at_once) {
   trial t = train_until_failure("OARLOCK_SIM_KILL_RANK", "2@1", 1e6,
                                 "a replica has failed or died: NCCL: ");

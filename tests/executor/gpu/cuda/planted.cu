@@ -1,4 +1,5 @@
-// Kernels that are right unless `planted` is set. This file follows kernels.cu.
+// Kernels for planted_test.c. Each is correct unless `planted` is set, which turns on a mistake
+// that the simulator must catch. This file is compiled after kernels.cu.
 
 // One thread in the block hands a value to all the others.
 KERNEL broadcast(float *x, int writer, int planted) {

@@ -1,5 +1,6 @@
-// The simulator bites: each scenario passes as it stands, and fails once its mistake is planted.
-// Each run is a process of its own, since many of the mistakes poison the context or crash.
+// Checks that the simulator catches mistakes. Each scenario must pass as it stands, and fail once
+// its mistake is planted. Each run is a process of its own, since many of the mistakes poison the
+// context or crash.
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@
 enum { COUNT = 64, BYTES = COUNT * sizeof(float) };
 
 static int planted;
-static CUdeviceptr x;  // Starts as 0, 1, 2 and so on.
+static CUdeviceptr x;  // COUNT floats, which start as 0, 1, 2 and so on.
 
 static void expect(double scale, double shift) {
   const float *values = gpu_download(x, BYTES);
@@ -188,7 +189,7 @@ static void matmul_overrun(void) { capture_matmul(8 + planted, false); }
 typedef struct {
   const char *name;
   void (*run)(void);
-  const char *symptom;  // NULL for a crash.
+  const char *symptom;  // What stderr must contain, or NULL for a crash.
 } scenario;
 
 #define SCENARIO(name, symptom) \
@@ -238,7 +239,7 @@ static void run_with_and_without_mistake(void **state) {
   const scenario *s = *state;
   testing_outcome outcome = testing_run(ARGUMENTS("/proc/self/exe", s->name, "right"));
   if (outcome.status || strstr(outcome.err, "cuda-sim"))
-    fail_msg("the twin fails: %s", outcome.err);
+    fail_msg("the scenario fails without its mistake: %s", outcome.err);
   outcome = testing_run(ARGUMENTS("/proc/self/exe", s->name, "planted"));
   if (s->symptom) {
     assert_true(outcome.status > 0);

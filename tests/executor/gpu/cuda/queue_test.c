@@ -1,4 +1,4 @@
-// Training on a data set, where the GPU takes steps that the host does not wait for.
+// Training on a data set, where steps are queued on the GPU and the host does not wait for each.
 #include <string.h>
 
 #include "tests/sketch/trial.h"
@@ -29,7 +29,7 @@ static trial classifier(setup how) {
   return trial_start(s, how);
 }
 
-// Evaluates on the same rows.
+// Trains. If there is a log, it also evaluates, on the training rows.
 static oar_error *fit(trial t, int64_t steps, bool shuffle, metric_log *log) {
   oar_training training = OAR_TRAINING_INIT;
   training.metrics = (const char *[]){"hits"};
@@ -63,7 +63,7 @@ TEST(losses_and_metrics_are_the_cpus) {
   trial_end(reference);
 }
 
-// Returns the batch's loss times its rows.
+// Takes one synchronous step on the batch `index`. Returns the batch's loss times its rows.
 static double take_step(trial t, int64_t index) {
   int64_t first = index % EPOCH_STEPS * BATCH, rows = oar_min(BATCH, ROWS - first);
   oar_feed feeds[] = {*sketch_feed_of(t.s, "x"), *sketch_feed_of(t.s, "label")};

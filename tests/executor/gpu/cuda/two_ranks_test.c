@@ -7,7 +7,8 @@
 
 #include "tests/executor/sharding.h"
 
-enum { RANKS = 2, ROWS = 13, TIMEOUT = 20, WATCHDOG = 100 };  // The last two in seconds.
+enum { RANKS = 2, ROWS = 13 };
+enum { TIMEOUT = 20, WATCHDOG = 100 };  // These are in seconds.
 
 static void keep_to_loopback(int rank) {
   static const char *const settings[][2] = {
@@ -48,7 +49,8 @@ static void on_each_rank(void (*work)(trial t, int rank)) {
   assert_int_equal(pipe(pipe_ends), 0);
   fflush(NULL);
   for (int rank = 0; rank < RANKS; rank++) {
-    if ((ranks[rank] = fork())) continue;
+    ranks[rank] = fork();
+    if (ranks[rank]) continue;
     alarm(WATCHDOG);
     setenv("CMOCKA_TEST_ABORT", "1", true);
     keep_to_loopback(rank);
@@ -93,7 +95,7 @@ static void lose_a_rank(trial t, int rank) {
   follow_one_cpu(t, 2);
   snapshot before = trial_snapshot(t);
   if (rank) {
-    sleep(1);  // Until the other has all its data.
+    sleep(1);  // The other rank needs time to receive all its data.
     _exit(0);
   }
   assert_fails(trial_try(t, "loss"), "cuda:0: a replica has ");
