@@ -1,6 +1,6 @@
 load("@cuda//:defs.bzl", "if_cuda")
 load("//tools:rules.bzl", "embedded_text", "layers", "oar_binary")
-load(":defs.bzl", "stand_in")
+load(":defs.bzl", "oar_sim_test", "stand_in")
 
 package(default_visibility = layers("tools"))
 
@@ -91,3 +91,26 @@ embedded_text(
     )
     for name in if_cuda(["check_kernels"])
 ]
+
+oar_sim_test(
+    name = "planted_test",
+    devices = 2,
+    deps = [
+        "//tests/base:process",
+        "//tests/executor/gpu/cuda:gpu",
+    ],
+)
+
+oar_sim_test(
+    name = "simulator_test",
+    data = [
+        ":check_kernels",
+        "//tools:cuda-sim",
+    ],
+    devices = 2,
+    tags = ["threaded"],
+    deps = [
+        "//tests/base:process",
+        "//tests/executor/gpu/cuda:gpu",
+    ],
+)

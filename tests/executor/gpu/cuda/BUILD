@@ -49,29 +49,6 @@ oar_sim_test(
 )
 
 oar_sim_test(
-    name = "planted_test",
-    devices = 2,
-    deps = [
-        ":gpu",
-        "//tests/base:process",
-    ],
-)
-
-oar_sim_test(
-    name = "simulator_test",
-    data = [
-        "//tests/cuda_sim:check_kernels",
-        "//tools:cuda-sim",
-    ],
-    devices = 2,
-    tags = ["threaded"],
-    deps = [
-        ":gpu",
-        "//tests/base:process",
-    ],
-)
-
-oar_sim_test(
     name = "libraries_test",
     tags = ["threaded"],
     deps = [

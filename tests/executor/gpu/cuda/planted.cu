@@ -1,5 +1,5 @@
-// Kernels for planted_test.c. Each is correct unless `planted` is set, which turns on a mistake
-// that the simulator must catch. This file is compiled after kernels.cu.
+// Kernels for tests/cuda_sim/planted_test.c. Each is correct unless `planted` is set, which turns
+// on a mistake that the simulator must catch. This file is compiled after kernels.cu.
 
 // One thread in the block hands a value to all the others.
 KERNEL broadcast(float *x, int writer, int planted) {
