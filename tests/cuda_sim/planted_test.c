@@ -184,7 +184,7 @@ static void first_matmul_in_capture(void) { capture_matmul(8 - planted, false); 
 static void workspace_set_before_the_stream(void) { capture_matmul(8, planted); }
 static void matmul_overrun(void) { capture_matmul(8 + planted, false); }
 
-// -------------------------------------------------------------------------------------------------
+// ---- The scenarios ------------------------------------------------------------------------------
 
 typedef struct {
   const char *name;

@@ -169,8 +169,8 @@ class Run:
 def losses_match(limit: float) -> Callable[[Run, Run], Result]:
     """Return a function that checks that two runs' losses agree within a relative `limit`.
 
-    The limits allow for a rounding error that flips a ReLU, after which two correct runs drift apart
-    by some tenths of a percent. The strict comparisons are in the conformance suites.
+    The limits allow for a rounding error that flips a ReLU, after which two correct runs drift
+    apart by some tenths of a percent. The strict comparisons are in the conformance suites.
     """
 
     def judge(run: Run, reference: Run) -> Result:

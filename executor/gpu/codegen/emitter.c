@@ -56,10 +56,20 @@ void oar_gpu_emit_line(oar_gpu_emitter *e, const char *format, ...) {
 
 // ---- Launches -----------------------------------------------------------------------------------
 
-void oar_gpu_refuse_kernel(oar_gpu_emitter *e, const char *problem) {
+static oar_phrase subject_of_error(const oar_gpu_emitter *e) {
+  return e->kernel ? oar_kernel_title(e->kernel) : oar_phrasef("the step");
+}
+
+void oar_gpu_exceed_limit(oar_gpu_emitter *e, const char *problem, int64_t limit) {
   if (e->error) return;
-  e->error = oar_errorf(OAR_ERROR_PROGRAM, "%s has %s for a GPU",
-                        e->kernel ? oar_kernel_title(e->kernel).text : "the step", problem);
+  e->error = oar_errorf(OAR_ERROR_PROGRAM, "%s has %s for a GPU; the limit is %" PRId64,
+                        subject_of_error(e).text, problem, limit);
+}
+
+void oar_gpu_refuse_kernel(oar_gpu_emitter *e, const char *content) {
+  if (e->error) return;
+  e->error = oar_errorf(OAR_ERROR_PROGRAM, "%s needs %s, which a GPU cannot run",
+                        subject_of_error(e).text, content);
 }
 
 // Records that `launch` does work of the kernel that is being emitted.
@@ -159,10 +169,11 @@ static bool has_room(const oar_gpu_launch *launch, oar_gpu_subkernel subkernel) 
 void oar_gpu_begin_subkernel(oar_gpu_emitter *e, oar_gpu_subkernel subkernel) {
   // Any element's position must fit in a fault.
   const int64_t max_elements = (int64_t)1 << OAR_FAULT_POSITION_BITS;
-  if (subkernel.blocks > MAX_BLOCKS || subkernel.index_bound > max_elements) {
-    oar_gpu_refuse_kernel(e, "too many elements");
-    subkernel.blocks = 1;
+  if (subkernel.index_bound > max_elements) {
+    oar_gpu_exceed_limit(e, "too many elements", max_elements);
   }
+  if (subkernel.blocks > MAX_BLOCKS) oar_gpu_exceed_limit(e, "too many thread blocks", MAX_BLOCKS);
+  if (e->error) subkernel.blocks = 1;  // Emitting goes on, and its counts must not overflow.
   e->current = &e->pending[subkernel.phase];
   oar_gpu_launch *launch = &e->current->launch;
   if (!has_room(launch, subkernel)) oar_gpu_finish_kernels(e);
@@ -200,7 +211,7 @@ static const char *pointer_to(oar_gpu_emitter *e, const oar_buffer *buffer,
   size_t index = 0;
   while (index < count && pending->launch.arguments.items[index] != buffer) index++;
   if (index == OAR_GPU_MAX_KERNEL_BUFFERS) {
-    oar_gpu_refuse_kernel(e, "too many operands");
+    oar_gpu_exceed_limit(e, "too many operands", OAR_GPU_MAX_KERNEL_BUFFERS);
     return "";
   }
   if (index == count) {

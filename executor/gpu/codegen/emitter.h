@@ -116,9 +116,13 @@ oar_buffer *oar_gpu_add_scratch(oar_gpu_emitter *e, int64_t count, oar_dtype dty
 // the length of the list of fallible ops.
 size_t oar_gpu_fault_index(const oar_gpu_emitter *e, const oar_op *op);
 
-// Fails the emitter with the message "KERNEL has PROBLEM for a GPU", where `problem` is a phrase
-// such as "too many elements".
-void oar_gpu_refuse_kernel(oar_gpu_emitter *e, const char *problem);
+// Fails the emitter with the message "KERNEL has PROBLEM for a GPU; the limit is LIMIT", where
+// `problem` is a phrase such as "too many elements".
+void oar_gpu_exceed_limit(oar_gpu_emitter *e, const char *problem, int64_t limit);
+
+// Fails the emitter because the kernel holds something that the passes should never give a GPU.
+// `content` is a phrase such as "a reference kernel".
+void oar_gpu_refuse_kernel(oar_gpu_emitter *e, const char *content);
 
 // Returns the smallest power of two that is at least `least`.
 static inline int64_t oar_next_power_of_two(int64_t least) {

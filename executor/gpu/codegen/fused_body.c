@@ -144,7 +144,7 @@ static const char *expression_of(const body_emitter *b, const oar_instruction *i
     case OAR_DO_CHECK:
     case OAR_DO_STORE: break;
   }
-  oar_gpu_refuse_kernel(e, "an instruction that is not an expression");
+  oar_gpu_refuse_kernel(e, "a matmul epilogue or a misplaced statement");
   return "";
 }
 

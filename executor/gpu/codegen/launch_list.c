@@ -47,7 +47,10 @@ static void assign_fault_indices(oar_gpu_emitter *e, const oar_wave *wave) {
     qsort((void *)(list->fallible_ops.items + e->first_fault_index), added, sizeof(oar_op *),
           compare_graph_order);
   }
-  if (list->fallible_ops.count >> OAR_FAULT_INDEX_BITS) oar_gpu_refuse_kernel(e, "too many checks");
+  const size_t max_checks = ((size_t)1 << OAR_FAULT_INDEX_BITS) - 1;
+  if (list->fallible_ops.count > max_checks) {
+    oar_gpu_exceed_limit(e, "too many checks", (int64_t)max_checks);
+  }
 }
 
 // ---- Waiting for the side stream ----------------------------------------------------------------
@@ -108,7 +111,7 @@ static void emit_kernel(oar_gpu_emitter *e, const oar_kernel *kernel) {
     case OAR_KERNEL_CONCAT: oar_gpu_emit_concat(e, kernel); break;
     case OAR_KERNEL_UNSLICE: oar_gpu_emit_unslice(e, kernel); break;
     case OAR_KERNEL_HOST_CALL: emit_host_call(e, kernel->op); break;
-    case OAR_KERNEL_REFERENCE: oar_gpu_refuse_kernel(e, "only a reference kernel"); break;
+    case OAR_KERNEL_REFERENCE: oar_gpu_refuse_kernel(e, "a reference kernel"); break;
   }
   e->kernel = NULL;
 }

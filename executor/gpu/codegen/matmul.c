@@ -106,7 +106,8 @@ static void emit_calls(oar_gpu_emitter *e, oar_gpu_gemm gemm, batch_views batch)
     gemm.result.batch_stride = batch.result.strides[axis];
     set_axis_size(&batch, axis, 1);
   }
-  if (largest_size(&gemm) > e->vendor->max_blas_size) oar_gpu_refuse_kernel(e, "too long an axis");
+  int64_t limit = e->vendor->max_blas_size;
+  if (largest_size(&gemm) > limit) oar_gpu_exceed_limit(e, "too long an axis", limit);
 
   int64_t calls = oar_product(batch.result.shape, batch.result.rank);
   for (int64_t call = 0; call < calls; call++) {

@@ -61,8 +61,8 @@ struct indexing {
         for (uint32_t pair = threadIdx.x; pair < RUN / 2; pair += THREADS) {
           uint32_t low = 2 * pair - (pair & (gap - 1));
           uint64_t a = keys[low], b = keys[low + gap];
-          bool ascends = !(low & length);
-          if ((a > b) == ascends) {
+          // The bit `length` of a position says whether its part of the network sorts downward.
+          if ((a > b) == !(low & length)) {
             keys[low] = b;
             keys[low + gap] = a;
           }

@@ -45,10 +45,9 @@ OAR_INLINE void count_votes(oar_vote *vote) {
 
 // Counts the step and returns true if it has succeeded. Otherwise stops the steps queued behind it.
 OAR_INLINE bool count_step(oar_status_block *status) {
-  bool succeeded = !oar_status_has_fault(status);
-  status->stopped = !succeeded;
-  status->steps += succeeded ? 1 : 0;
-  return succeeded;
+  status->stopped = oar_status_has_fault(status);
+  status->steps += status->stopped ? 0 : 1;
+  return !status->stopped;
 }
 
 // Adds one of the step's results to its metric total.

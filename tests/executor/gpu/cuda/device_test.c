@@ -237,6 +237,13 @@ TEST(out_of_memory_gives_both_figures_and_leaves_the_executor_usable) {
   trial_end(t);
 }
 
+TEST(a_kernel_that_is_too_large_is_refused_with_the_limit) {
+  sketch *s = sketch_of("x = 1; y = max(exp(broadcast_to(x, shape=2199023255552)))");
+  trial t = trial_start(s, second_gpu);
+  assert_fails(trial_try(t, "y"), "has too many elements for a GPU; the limit is 1099511627776");
+  trial_end(t);
+}
+
 TEST(state_that_cannot_fit_is_refused_with_both_figures) {
   oar_program *program;
   assert_ok(oar_program_create(NULL, &program));
@@ -356,6 +363,7 @@ int main(void) {
       cmocka_unit_test(the_trainer_does_not_wait_at_each_step),
       cmocka_unit_test(a_profile_times_each_wave),
       cmocka_unit_test(a_barrier_comes_between_a_rows_loads_of_state_and_its_store),
+      cmocka_unit_test(a_kernel_that_is_too_large_is_refused_with_the_limit),
       cmocka_unit_test(state_that_cannot_fit_is_refused_with_both_figures),
       cmocka_unit_test(out_of_memory_gives_both_figures_and_leaves_the_executor_usable),
       cmocka_unit_test(any_allocation_may_fail),
