@@ -3,8 +3,8 @@
 
 #include <stdatomic.h>
 
-#include "executor/collective/launcher.h"
 #include "executor/collective/threads.h"
+#include "executor/launcher.h"
 
 // ---- Running a task on each replica -------------------------------------------------------------
 

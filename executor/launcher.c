@@ -1,7 +1,7 @@
 // Chooses how a process joins the others: by the host's MPI communicator, by the host's NCCL id, or
 // by the environment variables that a launcher has set. If a launcher says that this process is one
 // of several, it either joins them or fails. It never trains alone unnoticed.
-#include "executor/collective/launcher.h"
+#include "executor/launcher.h"
 
 #include <limits.h>
 #include <stdlib.h>

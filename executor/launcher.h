@@ -1,6 +1,6 @@
 // Finds the other processes of a run.
-#ifndef OARLOCK_EXECUTOR_COLLECTIVE_LAUNCHER_H_
-#define OARLOCK_EXECUTOR_COLLECTIVE_LAUNCHER_H_
+#ifndef OARLOCK_EXECUTOR_LAUNCHER_H_
+#define OARLOCK_EXECUTOR_LAUNCHER_H_
 
 #include "executor/collective/communicator.h"
 
@@ -9,4 +9,4 @@
 oar_error *oar_communicator_of_processes(const oar_executor_options *options,
                                          oar_communicator **communicator);
 
-#endif  // OARLOCK_EXECUTOR_COLLECTIVE_LAUNCHER_H_
+#endif  // OARLOCK_EXECUTOR_LAUNCHER_H_
