@@ -11,16 +11,22 @@ enum { FIRST_BUDGET = 32, BUDGET_GROWTH = 8, MAX_BUDGET = 2048 };
 typedef enum { FORWARD, BACKWARD } search_direction;
 typedef enum { FOUND_PATH, NO_PATH, OVER_BUDGET } search_result;
 
+oar_cycle_check oar_start_cycle_check(oar_arena *arena) {
+  // Each group in the queue, the first included, has used up some of the budget.
+  return (oar_cycle_check){.queue = OAR_NEW(arena, const oar_group *, MAX_BUDGET)};
+}
+
 // Looks for a path from `start` to `goal` that passes through another group.
 static search_result find_indirect_path(oar_cycle_check *check, const oar_group *start,
                                         const oar_group *goal, search_direction direction,
                                         size_t budget) {
   size_t mark = ++check->search_count;
   size_t spent = 0;
-  check->queue.count = 0;
-  OAR_PUSH(check->arena, check->queue, start);
-  for (size_t i = 0; i < check->queue.count; i++) {
-    const oar_group *group = check->queue.items[i];
+  const oar_group **queue = check->queue;
+  size_t queued = 0;
+  queue[queued++] = start;
+  for (size_t i = 0; i < queued; i++) {
+    const oar_group *group = queue[i];
     spent += group->nodes.count;
     if (spent > budget) return OVER_BUDGET;
     OAR_EACH (node, group->nodes) {
@@ -33,7 +39,7 @@ static search_result find_indirect_path(oar_cycle_check *check, const oar_group 
         if (++spent > budget) return OVER_BUDGET;
         if (next == goal || next->search_mark == mark) continue;
         next->search_mark = mark;
-        OAR_PUSH(check->arena, check->queue, next);
+        queue[queued++] = next;
       }
     }
   }

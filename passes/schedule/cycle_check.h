@@ -5,15 +5,17 @@
 
 #include "passes/schedule/dataflow.h"
 
-// The state that the checks on one dataflow graph share. Initialise all but `arena` as 0.
+// The state that the checks on one dataflow graph share.
 typedef struct {
-  oar_arena *arena;
   // Index of the last node that fusion has reached, which the caller keeps up to date. Later nodes
   // are still alone in their groups, so no path leads back from them, and searches ignore them.
   size_t last_node;
-  size_t search_count;  // Each search marks the groups that it reaches with its own number.
-  OAR_LIST(const oar_group *) queue;
+  size_t search_count;      // Each search marks the groups that it reaches with its own number.
+  const oar_group **queue;  // Has room for the longest search.
 } oar_cycle_check;
+
+// The queue lives in `arena`. If memory runs out, that is left failed.
+oar_cycle_check oar_start_cycle_check(oar_arena *arena);
 
 // Returns false only if fusing the groups certainly makes no cycle. The search is bounded, so in a
 // large, tangled graph the answer may be true although there would be none.

@@ -87,7 +87,7 @@ static void retry_group(fuser *f, const oar_node *reduction) {
 }
 
 void oar_fuse(oar_dataflow *flow, const oar_target *target) {
-  fuser f = {.flow = flow, .target = target, .cycle_check = {.arena = flow->scratch}};
+  fuser f = {.flow = flow, .target = target, .cycle_check = oar_start_cycle_check(flow->scratch)};
   OAR_EACH (item, flow->nodes) {
     if (flow->scratch->failed) return;
     oar_node *node = *item;

@@ -30,10 +30,6 @@ static bool needs_memory(const oar_buffer *buffer) {
   return buffer->role == OAR_BUFFER_TEMPORARY && !buffer->bucket && buffer->bytes;
 }
 
-static size_t end_of(const oar_buffer *buffer) {
-  return buffer->offset + oar_aligned_bytes(buffer);
-}
-
 // ---- Orders for qsort() -------------------------------------------------------------------------
 
 // Ids follow the order of first use. They also break the ties of the other two orders, so that the
@@ -57,23 +53,26 @@ static int by_falling_size(const void *left, const void *right) {
 
 // ---- Assigning offsets --------------------------------------------------------------------------
 
-static bool live_ranges_overlap(const oar_buffer *a, const oar_buffer *b) {
-  return a->first_wave <= b->last_wave && b->first_wave <= a->last_wave;
-}
-
 // Gives the buffer at `index` the lowest offset that is free for all of its live range. The buffers
 // before it have their offsets and are sorted by them, and this one is inserted among them.
 static void assign_first_fit(planner *p, size_t index) {
   oar_buffer **sorted = p->buffers;
   oar_buffer *buffer = sorted[index];
-  buffer->offset = 0;
-  for (size_t i = 0; i < index && sorted[i]->offset < end_of(buffer); i++) {
-    if (p->reuses_memory && !live_ranges_overlap(buffer, sorted[i])) continue;
-    if (end_of(sorted[i]) > buffer->offset) buffer->offset = end_of(sorted[i]);
+  const size_t bytes = oar_aligned_bytes(buffer);
+  // Where memory is not reused, the buffer counts as live in every wave.
+  const size_t first_wave = p->reuses_memory ? buffer->first_wave : 0;
+  const size_t last_wave = p->reuses_memory ? buffer->last_wave : SIZE_MAX;
+  size_t offset = 0;
+  for (size_t i = 0; i < index && sorted[i]->offset < offset + bytes; i++) {
+    bool is_disjoint = sorted[i]->last_wave < first_wave || sorted[i]->first_wave > last_wave;
+    if (is_disjoint) continue;
+    size_t end = sorted[i]->offset + oar_aligned_bytes(sorted[i]);
+    if (end > offset) offset = end;
   }
-  if (end_of(buffer) > p->arena_bytes) p->arena_bytes = end_of(buffer);
+  buffer->offset = offset;
+  if (offset + bytes > p->arena_bytes) p->arena_bytes = offset + bytes;
 
-  for (; index > 0 && sorted[index - 1]->offset > buffer->offset; index--) {
+  for (; index > 0 && sorted[index - 1]->offset > offset; index--) {
     sorted[index] = sorted[index - 1];
   }
   sorted[index] = buffer;

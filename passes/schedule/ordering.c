@@ -19,7 +19,9 @@ enum {
 typedef struct {
   const oar_dataflow *flow;
   const oar_target *target;
-  oar_group_list ready;  // A binary heap, with the group that should run first on top.
+  // A binary heap, with the group that should run first on top. It has room for every group.
+  oar_group **ready;
+  size_t ready_count;
   // The bucket of an all-reduce that no large kernel has overlapped with yet, or NULL.
   const oar_buffer *bucket_in_flight;
 } scheduler;
@@ -30,15 +32,14 @@ static const oar_node *last_node(const oar_group *group) {
 
 // ---- The ready list -----------------------------------------------------------------------------
 
-static bool runs_before(const oar_group *a, const oar_group *b) {
+static inline bool runs_before(const oar_group *a, const oar_group *b) {
   if (a->priority != b->priority) return a->priority < b->priority;
   return last_node(a)->index < last_node(b)->index;
 }
 
 static void push_ready(scheduler *s, oar_group *group) {
-  if (!OAR_PUSH(s->flow->scratch, s->ready, group)) return;
-  oar_group **heap = s->ready.items;
-  size_t hole = s->ready.count - 1;
+  oar_group **heap = s->ready;
+  size_t hole = s->ready_count++;
   while (hole > 0) {
     size_t parent = (hole - 1) / 2;
     if (!runs_before(group, heap[parent])) break;
@@ -49,8 +50,8 @@ static void push_ready(scheduler *s, oar_group *group) {
 }
 
 static oar_group *pop_ready(scheduler *s) {
-  oar_group **heap = s->ready.items;
-  size_t count = --s->ready.count;
+  oar_group **heap = s->ready;
+  size_t count = --s->ready_count;
   oar_group *top = heap[0], *last = heap[count];
   size_t hole = 0;
   while (2 * hole + 1 < count) {
@@ -124,8 +125,9 @@ static size_t priority_of(const oar_group *group) {
 static void set_priorities(scheduler *s) {
   oar_group_list sorted = {0};
   start_traversal(s);
-  while (s->ready.count) {
-    oar_group *group = pop_ready(s);
+  while (s->ready_count) {
+    // Any ready group will do here, and the heap's last is the cheapest to remove.
+    oar_group *group = s->ready[--s->ready_count];
     OAR_PUSH(s->flow->scratch, sorted, group);
     release_successors(s, group);
   }
@@ -166,7 +168,7 @@ static oar_group *pop_leader(scheduler *s) {
   oar_group *leader = NULL;
   oar_group *rejected[MAX_REJECTED];
   size_t rejected_count = 0;
-  while (!leader && s->ready.count && rejected_count < MAX_REJECTED) {
+  while (!leader && s->ready_count && rejected_count < MAX_REJECTED) {
     oar_group *group = pop_ready(s);
     if (reads_bucket_in_flight(s, group)) {
       rejected[rejected_count++] = group;
@@ -181,7 +183,7 @@ static oar_group *pop_leader(scheduler *s) {
 static void add_followers(scheduler *s, oar_group_list *wave) {
   oar_group *rejected[MAX_REJECTED];
   size_t rejected_count = 0;
-  while (s->ready.count && rejected_count < MAX_REJECTED) {
+  while (s->ready_count && rejected_count < MAX_REJECTED) {
     oar_group *group = pop_ready(s);
     if (can_follow_leader(s, group)) {
       OAR_PUSH(s->flow->scratch, *wave, group);
@@ -215,11 +217,14 @@ static oar_group_list next_wave(scheduler *s) {
 
 oar_error *oar_order_groups(const oar_dataflow *flow, const oar_target *target,
                             oar_group_waves *waves) {
-  scheduler s = {.flow = flow, .target = target};
+  scheduler s = {.flow = flow,
+                 .target = target,
+                 .ready = OAR_NEW(flow->scratch, oar_group *, flow->nodes.count)};
+  if (!s.ready) return oar_out_of_memory();
   *waves = (oar_group_waves){0};
   set_priorities(&s);
   start_traversal(&s);
-  while (s.ready.count && !flow->scratch->failed) {
+  while (s.ready_count && !flow->scratch->failed) {
     const oar_group_list wave = next_wave(&s);
     OAR_PUSH(flow->scratch, *waves, wave);
   }
