@@ -12,8 +12,11 @@ oar_library(
         ],
         exclude = ["jansson_stdin.c"],
     ),
-    linkopts = ["-l:libjansson.a"],
     deps = [
+        "//base",
+        "//data",
+        "//framework/ir",
+        "//framework/model_file",
         "//include",
         "//ops",
         "//trainer",

@@ -1,17 +1,13 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "later_layers", "oar_layer")
+load("//tools:rules.bzl", "oar_library")
 
-oar_library(
-    name = "base",
-    srcs = glob(
-        ["**/*.c"],
-        exclude = ["spelling.c"],
-    ),
-    hdrs = glob(
-        ["**/*.h"],
-        exclude = ["spelling.h"],
-    ),
-    linkopts = ["-pthread", "-lm", "-l:libjansson.a"],
-    visibility = layers("api", "data", "executor", "framework", "ops", "passes", "proto", "trainer"),
+oar_layer(
+    exclude = ["spelling.*"],
+    linkopts = [
+        "-pthread",
+        "-lm",
+        "-l:libjansson.a",
+    ],
     deps = [
         ":spelling",
         "//include",
@@ -23,5 +19,5 @@ oar_library(
     name = "spelling",
     srcs = ["spelling.c"],
     hdrs = ["spelling.h"],
-    visibility = layers("cli"),
+    visibility = later_layers() + ["//cli:__pkg__"],
 )

@@ -1,5 +1,6 @@
 load("@cuda//:defs.bzl", "if_cuda")
-load("//tools:rules.bzl", "layers", "oar_binary")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_binary")
 
 oar_binary(
     name = "fma_peak",
@@ -19,5 +20,5 @@ oar_binary(
 filegroup(
     name = "models",
     srcs = glob(["models/*"]),
-    visibility = layers(),
+    visibility = TESTS,
 )

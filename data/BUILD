@@ -1,11 +1,12 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "oar_layer")
 
-oar_library(
-    name = "data",
-    srcs = glob(["**/*.c"]),
-    hdrs = glob(["**/*.h"]),
+oar_layer(
     copts = ["-O3"],  # For the loops that convert each batch.
-    linkopts = ["-l:libjansson.a", "-l:libutf8proc.a", "-l:libz.a"],
-    visibility = layers("api", "trainer"),
-    deps = ["//framework"],
+    linkopts = ["-l:libz.a"],
+    deps = [
+        "//base",
+        "//data/formats",
+        "//data/table",
+        "//framework/ir",
+    ],
 )

@@ -1,39 +1,52 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "TESTS", "oar_layer")
+load("//tools:rules.bzl", "oar_library")
 
-DEVICE = glob([
-    "collective/communicator.*",
+DEVICE_SOURCES = [
+    "metric_totals.c",
+    "plan.c",
+]
+
+DEVICE_HEADERS = [
     "device.h",
-    "metric_totals.*",
-    "plan.*",
-])
+    "metric_totals.h",
+    "plan.h",
+]
 
-# What devices are written against.
+# The interface that devices are written against. It comes before them, and the rest of this folder
+# after them.
 oar_library(
     name = "device",
-    srcs = [file for file in DEVICE if file.endswith(".c")],
-    hdrs = [file for file in DEVICE if file.endswith(".h")],
-    copts = ["-O3"],  # For the loops that sum.
-    linkopts = ["-pthread"],
-    visibility = layers("executor"),
-    deps = ["//passes"],
+    srcs = DEVICE_SOURCES,
+    hdrs = DEVICE_HEADERS,
+    visibility = ["//executor:__subpackages__"] + TESTS,
+    deps = [
+        "//base",
+        "//executor/collective",
+        "//framework/ir",
+        "//passes",
+        "//passes/graph",
+        "//passes/metrics",
+        "//passes/schedule",
+    ],
 )
 
-oar_library(
-    name = "executor",
-    srcs = glob(
-        ["**/*.c"],
-        exclude = DEVICE,
-    ),
-    hdrs = glob(
-        ["**/*.h"],
-        exclude = DEVICE,
-    ),
-    linkopts = ["-l:libjansson.a", "-l:libz.a"],
-    visibility = layers("api", "trainer"),
+oar_layer(
+    exclude = DEVICE_SOURCES + DEVICE_HEADERS,
+    linkopts = ["-l:libz.a"],
     deps = [
         ":device",
-        "//executor/collective/mpi:communicator",
+        "//base",
+        "//executor/collective",
+        "//executor/collective/mpi",
         "//executor/cpu",
         "//executor/gpu/cuda",
+        "//framework/ir",
+        "//include",
+        "//passes",
+        "//passes/graph",
+        "//passes/metrics",
+        "//passes/print",
+        "//passes/program",
+        "//passes/schedule",
     ],
 )

@@ -1,15 +1,12 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "oar_layer")
 
-# GPU kernels are compiled with their text.
-exports_files(
-    ["primitive/scalar_maps.h", "primitive/summation.h"],
-    visibility = layers("executor"),
-)
-
-oar_library(
-    name = "ops",
-    srcs = glob(["**/*.c"]),
-    hdrs = glob(["**/*.h"]),
-    visibility = layers("api", "passes"),
-    deps = ["//framework"],
+oar_layer(
+    deps = [
+        "//base",
+        "//framework/ir",
+        "//ops/control",
+        "//ops/math",
+        "//ops/nn",
+        "//ops/primitive",
+    ],
 )

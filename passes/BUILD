@@ -1,9 +1,11 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "oar_layer")
 
-oar_library(
-    name = "passes",
-    srcs = glob(["**/*.c"]),
-    hdrs = glob(["**/*.h"]),
-    visibility = layers("executor"),
-    deps = ["//ops"],
+oar_layer(
+    deps = [
+        "//base",
+        "//framework/ir",
+        "//passes/graph",
+        "//passes/parallel",
+        "//passes/print",
+    ],
 )

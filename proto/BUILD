@@ -1,4 +1,5 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "later_layers")
+load("//tools:rules.bzl", "oar_library")
 
 exports_files(["program.proto"])
 
@@ -17,6 +18,6 @@ oar_library(
     srcs = glob(["*.c"]) + ["program.pb-c.c"],
     hdrs = glob(["*.h"]) + ["program.pb-c.h"],
     linkopts = ["-l:libprotobuf-c.a"],
-    visibility = layers("framework"),
+    visibility = later_layers(),
     deps = ["//base"],
 )

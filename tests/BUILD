@@ -1,4 +1,5 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_library")
 
 oar_library(
     name = "testing",
@@ -6,6 +7,6 @@ oar_library(
     srcs = ["testing.c"],
     hdrs = ["testing.h"],
     linkopts = ["-lcmocka"],
-    visibility = layers(),
+    visibility = TESTS,
     deps = ["//base"],
 )

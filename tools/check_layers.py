@@ -1,8 +1,10 @@
-"""Checks the two rules of the source's layering that Bazel does not check itself.
+"""Checks the rules of the source's layering that Bazel does not check itself.
 
 1. A file includes only headers of its own target and of that target's direct dependencies. Bazel
    also allows those of indirect ones, which would get around the visibility in tools/layers.bzl.
-2. No source files call each other in a circle, even within a folder.
+2. A library calls only what it depends on. Every layer may include oarlock.h, which declares
+   functions of later layers too.
+3. No source files call each other in a circle, even within a folder.
 
 Usage: check_layers.py QUERY_XML ACTIONS_JSON, from the top of the repository after a build.
 tools/lint makes both files. Tests are exempt, since they may look into whatever they link.
@@ -14,8 +16,9 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
@@ -62,7 +65,9 @@ def undeclared_includes(targets: Mapping[str, Target], root: Path) -> Iterator[s
     """Yield a message for each include that breaks the first rule."""
     for label, target in targets.items():
         own_files = target.private_files | target.headers
-        allowed = own_files.union(*(targets[d].headers for d in target.dependencies if d in targets))
+        allowed = own_files.union(
+            *(targets[d].headers for d in target.dependencies if d in targets)
+        )
         for file in sorted(own_files):
             if not (root / file).is_file():  # A generated file, or another target.
                 continue
@@ -91,11 +96,35 @@ def compiled_files(actions_json: str) -> Iterator[tuple[str, Path]]:
         yield arguments[arguments.index("-c") + 1], Path(arguments[arguments.index("-o") + 1])
 
 
-def circle_of_calls(compiled: Iterable[tuple[str, Symbols]]) -> str | None:
-    """Return a message about one circle that breaks the second rule, if there is any."""
-    compiled = list(compiled)
+def undeclared_calls(
+    targets: Mapping[str, Target], compiled: Sequence[tuple[str, Symbols]]
+) -> Iterator[str]:
+    """Yield a message for each use of a symbol that breaks the second rule."""
+
+    @cache
+    def linked_files(label: str) -> frozenset[str]:
+        target = targets[label]
+        dependencies = (linked_files(other) for other in target.dependencies if other in targets)
+        return target.private_files.union(*dependencies)
+
     definer = {name: source for source, symbols in compiled for name in symbols.defined}
-    uses: dict[str, dict[str, str]] = {}  # By source, and then by the source that it uses: a symbol.
+    for label, target in targets.items():
+        if not target.headers:  # A front end, which is linked with the whole library.
+            continue
+        for source, symbols in compiled:
+            if source not in target.private_files:
+                continue
+            for name in sorted(symbols.needed & definer.keys()):
+                if definer[name] not in linked_files(label):
+                    yield f"{source} uses {name} of {definer[name]}, which {label} does not depend on"
+
+
+def circle_of_calls(compiled: Sequence[tuple[str, Symbols]]) -> str | None:
+    """Return a message about one circle that breaks the third rule, if there is any."""
+    definer = {name: source for source, symbols in compiled for name in symbols.defined}
+    uses: dict[
+        str, dict[str, str]
+    ] = {}  # By source, and then by the source that it uses: a symbol.
     for source, symbols in compiled:
         used = {definer[name]: name for name in sorted(symbols.needed) if name in definer}
         uses.setdefault(source, {}).update(used)
@@ -116,6 +145,7 @@ def main() -> int:
 
     sources = {file for target in targets.values() for file in target.private_files}
     objects = [(s, read_symbols(o)) for s, o in compiled_files(actions_json) if s in sources]
+    problems += undeclared_calls(targets, objects)
     if circle := circle_of_calls(objects):
         problems.append(circle)
 

@@ -44,7 +44,3 @@ def embedded_text(name, srcs):
             echo '0};'
         } > $@""" % name,
     )
-
-def layers(*names):
-    """The visibility of a target that the named top-level folders, and the tests, may use."""
-    return ["//%s:__subpackages__" % name for name in names + ("tests",)]

@@ -1,9 +1,15 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "oar_layer")
 
-oar_library(
-    name = "trainer",
-    srcs = glob(["**/*.c"]),
-    hdrs = glob(["**/*.h"]),
-    visibility = layers("api"),
-    deps = ["//data", "//executor"],
+oar_layer(
+    deps = [
+        "//base",
+        "//data/formats",
+        "//data/table",
+        "//executor",
+        "//framework/ir",
+        "//trainer/checkpoint",
+        "//trainer/fit",
+        "//trainer/input",
+        "//trainer/metrics",
+    ],
 )

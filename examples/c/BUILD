@@ -1,10 +1,11 @@
-load("//tools:rules.bzl", "layers", "oar_binary")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_binary")
 
 [
     oar_binary(
         name = name,
         srcs = [name + ".c"],
-        visibility = layers(),
+        visibility = TESTS,
         deps = ["//api:oarlock"],
     )
     for name in [

@@ -1,4 +1,5 @@
-load("//tools:rules.bzl", "layers", "oar_library", "oar_test")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_library", "oar_test")
 
 oar_library(
     name = "command",
@@ -6,7 +7,7 @@ oar_library(
     srcs = ["command.c"],
     hdrs = ["command.h"],
     data = ["//cli:oarlock"],
-    visibility = layers(),
+    visibility = TESTS,
     deps = ["//tests/trainer:fixtures"],
 )
 

@@ -1,8 +1,9 @@
 load("@cuda//:defs.bzl", "if_cuda")
-load("//tools:rules.bzl", "embedded_text", "layers", "oar_binary")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "embedded_text", "oar_binary")
 load(":defs.bzl", "oar_sim_test", "stand_in")
 
-package(default_visibility = layers("tools"))
+package(default_visibility = TESTS + ["//tools:__pkg__"])
 
 exports_files(["then_nvrtc.sh"])
 
@@ -61,7 +62,7 @@ stand_in(
     ],
     deps = [
         "//executor/gpu/cuda:libraries",
-        "//framework",
+        "//framework/ir",
     ],
 )
 

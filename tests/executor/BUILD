@@ -1,7 +1,8 @@
-load("//tools:rules.bzl", "layers", "oar_library", "oar_test")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_library", "oar_test")
 load(":suites.bzl", "executor_suites", "replica_suites")
 
-package(default_visibility = layers())
+package(default_visibility = TESTS)
 
 exports_files(glob(["*_test.c"]))
 

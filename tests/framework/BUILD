@@ -1,11 +1,12 @@
-load("//tools:rules.bzl", "layers", "oar_library", "oar_test")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_library", "oar_test")
 
 oar_library(
     name = "programs",
     testonly = True,
     srcs = ["programs.c"],
     hdrs = ["programs.h"],
-    visibility = layers(),
+    visibility = TESTS,
     deps = [
         "//ops",
         "//tests/sketch",

@@ -1,7 +1,8 @@
 load("//tests/executor:suites.bzl", "op_suites")
-load("//tools:rules.bzl", "layers", "oar_library", "oar_test")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_library", "oar_test")
 
-package(default_visibility = layers())
+package(default_visibility = TESTS)
 
 exports_files(glob(["*_test.c"]))
 

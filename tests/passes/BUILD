@@ -1,11 +1,12 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_library")
 
 oar_library(
     name = "planned_sketch",
     testonly = True,
     srcs = ["planned_sketch.c"],
     hdrs = ["planned_sketch.h"],
-    visibility = layers(),
+    visibility = TESTS,
     deps = [
         "//executor",
         "//passes",

@@ -1,6 +1,7 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_library")
 
-package(default_visibility = layers())
+package(default_visibility = TESTS)
 
 oar_library(
     name = "sketch",
@@ -19,7 +20,7 @@ oar_library(
     ],
     deps = [
         "//api:oarlock",
-        "//framework",
+        "//framework/ir",
         "//tests:testing",
     ],
 )

@@ -4,7 +4,7 @@ import check_layers
 
 QUERY = """<query version="2">
   <rule class="cc_library" name="//low:low">
-    <list name="srcs"><label value="//low:private.h"/></list>
+    <list name="srcs"><label value="//low:private.h"/><label value="//low:low.c"/></list>
     <list name="hdrs"><label value="//low:low.h"/></list>
   </rule>
   <rule class="cc_library" name="//middle:middle">
@@ -46,6 +46,20 @@ def test_indirect_upward_private_and_relative_includes_are_refused(tmp_path):
         "middle/middle.h includes ../low/low.h",
         "top/top.c includes low/low.h",
         "top/top.c includes include/oarlock.h",
+    ]
+
+
+def test_a_call_up_the_layers_is_refused_and_a_call_down_is_not():
+    def calls(low_needs, top_needs):
+        compiled = [
+            ("low/low.c", check_layers.Symbols(frozenset(["low"]), frozenset(low_needs))),
+            ("top/top.c", check_layers.Symbols(frozenset(["top"]), frozenset(top_needs))),
+        ]
+        return list(check_layers.undeclared_calls(check_layers.read_targets(QUERY), compiled))
+
+    assert calls(low_needs=["malloc"], top_needs=["low"]) == []
+    assert calls(low_needs=["top"], top_needs=[]) == [
+        "low/low.c uses top of top/top.c, which //low:low does not depend on"
     ]
 
 

@@ -1,11 +1,12 @@
-load("//tools:rules.bzl", "layers", "oar_library", "oar_test")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_library", "oar_test")
 
 oar_library(
     name = "fixtures",
     testonly = True,
     srcs = ["fixtures.c"],
     hdrs = ["fixtures.h"],
-    visibility = layers(),
+    visibility = TESTS,
     deps = [
         "//api:oarlock",
         "//tests/base:process",

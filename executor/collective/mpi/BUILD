@@ -1,16 +1,22 @@
 load("@mpi//:defs.bzl", "if_mpi")
-load("//tools:rules.bzl", "layers", "oar_binary", "oar_library")
+load("//tools:layers.bzl", "later_layers")
+load("//tools:rules.bzl", "oar_binary", "oar_library")
 
 oar_library(
-    name = "communicator",
+    name = "mpi",
     srcs = [
-        "plugin.h",
         "communicator.c",
+        "plugin.h",
     ],
     hdrs = ["communicator.h"],
     linkopts = ["-ldl"],
-    visibility = layers("executor"),
-    deps = ["//executor:device"] + if_mpi(["@mpi//:run_path"]),
+    visibility = later_layers(),
+    deps = [
+        "//base",
+        "//executor/collective",
+        "//framework/ir",
+        "//include",
+    ] + if_mpi(["@mpi//:run_path"]),
 )
 
 [

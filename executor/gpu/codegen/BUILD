@@ -1,13 +1,12 @@
-load("//tools:rules.bzl", "layers", "oar_library")
+load("//tools:layers.bzl", "oar_layer")
 
-# Turns a plan into a launch list and the source of its kernels. It needs no vendor's toolkit.
-oar_library(
-    name = "codegen",
-    srcs = glob(["**/*.c"]),
-    hdrs = glob(["**/*.h"]),
-    visibility = layers("executor/gpu"),
+oar_layer(
     deps = [
-        "//executor:device",
+        "//base",
         "//executor/gpu/kernels",
+        "//executor:device",
+        "//ops/primitive",
+        "//passes/print",
+        "//passes/schedule",
     ],
 )

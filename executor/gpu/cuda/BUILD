@@ -1,5 +1,6 @@
 load("@cuda//:defs.bzl", "if_cuda")
-load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
+load("//tools:layers.bzl", "TESTS", "later_layers")
+load("//tools:rules.bzl", "embedded_text", "oar_library")
 
 oar_library(
     name = "libraries",
@@ -9,7 +10,7 @@ oar_library(
         "nccl_abi.h",
     ]),
     linkopts = ["-ldl"],
-    visibility = layers("bench", "executor"),
+    visibility = ["//bench:__pkg__"] + TESTS,
     deps = [
         "//base",
         "@cuda//:headers",
@@ -58,9 +59,14 @@ oar_library(
     ),
     hdrs = ["device.h"],
     linkopts = ["-l:libz.a"],
-    visibility = layers("executor"),
+    visibility = later_layers(),
     deps = [
         ":libraries",
+        "//base",
         "//executor/gpu/codegen",
+        "//executor/gpu/kernels",
+        "//executor:device",
+        "//include",
+        "//passes/print",
     ],
 )

@@ -1,4 +1,5 @@
-load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
+load("//tools:layers.bzl", "later_layers")
+load("//tools:rules.bzl", "embedded_text", "oar_library")
 
 # The templates that generated kernels call, as one string of source. Device code has no #include,
 # so each file comes after those that it uses.
@@ -6,10 +7,10 @@ embedded_text(
     name = "oar_gpu_kernel_library",
     # do not sort
     srcs = [
-        "//framework:ir/numbers.h",
-        "//framework:ir/philox.h",
-        "//ops:primitive/scalar_maps.h",
-        "//ops:primitive/summation.h",
+        "//framework/ir:numbers.h",
+        "//framework/ir:philox.h",
+        "//ops/primitive:scalar_maps.h",
+        "//ops/primitive:summation.h",
         "tiling.h",
         "status_block.h",
         "scalar_functions.cu",
@@ -33,6 +34,6 @@ oar_library(
         "status_block.h",
         "tiling.h",
     ],
-    visibility = layers("executor/gpu"),
-    deps = ["//framework"],
+    visibility = later_layers(),
+    deps = ["//framework/ir"],
 )

@@ -1,4 +1,5 @@
-load("//tools:rules.bzl", "layers", "oar_test")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "oar_test")
 
 oar_test(
     name = "array_test",
@@ -13,5 +14,5 @@ oar_test(
 filegroup(
     name = "files",
     srcs = glob(["files/*"]),
-    visibility = layers(),
+    visibility = TESTS,
 )

@@ -1,12 +1,13 @@
 load("@cuda//:defs.bzl", "if_cuda")
 load("//tests/cuda_sim:defs.bzl", "oar_sim_suite", "oar_sim_test")
 load("//tests/executor:suites.bzl", "executor_suites", "op_suites", "replica_suites")
-load("//tools:rules.bzl", "embedded_text", "layers", "oar_library")
+load("//tools:layers.bzl", "TESTS")
+load("//tools:rules.bzl", "embedded_text", "oar_library")
 load(":suites.bzl", "gpu_suites")
 
 exports_files(
     glob(["*_test.c"]),
-    visibility = layers(),
+    visibility = TESTS,
 )
 
 embedded_text(
@@ -25,7 +26,7 @@ oar_library(
         ":gpu_kernels",
     ]),
     hdrs = ["gpu.h"],
-    visibility = layers(),
+    visibility = TESTS,
     deps = [
         "//executor/gpu/cuda:libraries",
         "//tests:testing",
@@ -44,7 +45,7 @@ oar_sim_test(
     ],
     deps = [
         ":gpu",
-        "//framework",
+        "//framework/ir",
     ],
 )
 
@@ -75,7 +76,7 @@ oar_sim_test(
     name = "curand_test",
     deps = [
         ":curand_words",
-        "//framework",
+        "//framework/ir",
     ],
 )
 

@@ -1,0 +1,11 @@
+load("//tools:layers.bzl", "oar_layer")
+
+oar_layer(
+    copts = ["-O3"],  # For the loops that convert each batch.
+    linkopts = ["-l:libutf8proc.a"],
+    deps = [
+        "//base",
+        "//data/formats",
+        "//framework/ir",
+    ],
+)

@@ -1,0 +1,3 @@
+load("//tools:layers.bzl", "oar_layer")
+
+oar_layer(deps = ["//framework/ir"])

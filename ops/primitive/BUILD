@@ -1,0 +1,12 @@
+load("//tools:layers.bzl", "oar_layer")
+
+# GPU kernels are compiled with the text of these.
+exports_files(
+    [
+        "scalar_maps.h",
+        "summation.h",
+    ],
+    visibility = ["//executor/gpu/kernels:__pkg__"],
+)
+
+oar_layer(deps = ["//framework/ir"])

@@ -1,0 +1,11 @@
+load("//tools:layers.bzl", "oar_layer")
+
+oar_layer(
+    deps = [
+        "//base",
+        "//data",
+        "//data/table",
+        "//executor",
+        "//framework/ir",
+    ],
+)
