@@ -1,4 +1,4 @@
-load("//tools:layers.bzl", "TESTS", "oar_layer")
+load("//tools:layers.bzl", "later_layers", "oar_layer")
 load("//tools:rules.bzl", "oar_library")
 
 DEVICE_SOURCES = [
@@ -18,7 +18,7 @@ oar_library(
     name = "device",
     srcs = DEVICE_SOURCES,
     hdrs = DEVICE_HEADERS,
-    visibility = ["//executor:__subpackages__"] + TESTS,
+    visibility = ["//executor:__subpackages__"] + later_layers(),
     deps = [
         "//base",
         "//executor/collective",

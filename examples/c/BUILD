@@ -6,7 +6,10 @@ load("//tools:rules.bzl", "oar_binary")
         name = name,
         srcs = [name + ".c"],
         visibility = TESTS,
-        deps = ["//api:oarlock"],
+        deps = [
+            "//api:oarlock",
+            "//include",
+        ],
     )
     for name in [
         "classify",

@@ -37,10 +37,11 @@ static oar_error *describe(const oar_plan *plan, oar_text *out) {
     for (size_t i = 0; i < wave->count; i++) oar_print_kernel(&wave->kernels[i], out);
     kernel_count += wave->count;
   }
-  oar_text_printf(
-      out, "%zu kernels in %zu waves, over an arena of %zu bytes, of which at most %zu are live\n",
-      kernel_count, plan->schedule.waves.count, plan->schedule.arena_bytes,
-      plan->schedule.live_bytes);
+  size_t wave_count = plan->schedule.waves.count;
+  oar_text_printf(out, "%zu kernel%s in %zu wave%s, ", kernel_count, kernel_count == 1 ? "" : "s",
+                  wave_count, wave_count == 1 ? "" : "s");
+  oar_text_printf(out, "over an arena of %zu bytes, of which at most %zu are live\n",
+                  plan->schedule.arena_bytes, plan->schedule.live_bytes);
   return NULL;
 }
 

@@ -6,8 +6,6 @@
 #define OARLOCK_OPS_PRIMITIVE_SHAPE_INFERENCE_H_
 
 #include "framework/ir/builder.h"
-#include "framework/ir/emit.h"
-#include "ops/primitive/schema.h"
 
 typedef struct {
   int count;

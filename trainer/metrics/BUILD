@@ -5,5 +5,6 @@ oar_layer(
         "//base",
         "//data",
         "//executor",
+        "//executor:device",
     ],
 )

@@ -13,6 +13,7 @@ oar_library(
     visibility = ["//bench:__pkg__"] + TESTS,
     deps = [
         "//base",
+        "//include",
         "@cuda//:headers",
     ],
 )
