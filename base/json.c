@@ -12,12 +12,12 @@ oar_error *oar_json_unpack_error(const char *message) {
 typedef struct {
   const char *next, *end;
   bool out_of_memory;
-} reader;
+} json_input;
 
 // Gives Jansson one byte for each call, so that errno is checked between any two bytes. Jansson
 // clears errno whenever it reads a number, which would hide an earlier failure.
 static size_t next_byte(void *buffer, size_t room, void *context) {
-  reader *in = context;
+  json_input *in = context;
   if (errno == ENOMEM) in->out_of_memory = true;
   if (in->out_of_memory || in->next == in->end || !room) return 0;
   *(char *)buffer = *in->next++;
@@ -26,7 +26,7 @@ static size_t next_byte(void *buffer, size_t room, void *context) {
 
 oar_error *oar_json_read(const char *text, size_t size, json_t **value) {
   json_error_t syntax_error;
-  reader in = {.next = text, .end = text + size};
+  json_input in = {.next = text, .end = text + size};
   errno = 0;
   *value = json_load_callback(next_byte, &in, JSON_REJECT_DUPLICATES, &syntax_error);
   if (*value && !in.out_of_memory) return NULL;

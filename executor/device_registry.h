@@ -6,7 +6,7 @@
 
 typedef struct {
   const oar_device_kind *kind;
-  bool is_default;  // Whether it is used when the user names no device. One row sets this.
+  bool is_default;  // Whether it is used when the user names no device. One entry sets this.
 } oar_device_row;
 
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
   size_t count;
 } oar_device_rows;
 
-// Returns the registry's rows, which are static. Listings and messages show them in this order.
+// Returns the registry's entries, which are static. Listings and messages show them in this order.
 oar_device_rows oar_device_registry(void);
 
 #endif  // OARLOCK_EXECUTOR_DEVICE_REGISTRY_H_

@@ -32,10 +32,11 @@ typedef struct {
   // Whether MPI can connect these processes. Under other launchers, MPI_Init would make a world of
   // one process, or end the process.
   bool supports_mpi;
-} launch;
+} launcher_info;
 
-static launch read_launch(const char *variable, bool supports_mpi) {
-  return (launch){.variable = variable, .size = number_in(variable), .supports_mpi = supports_mpi};
+static launcher_info read_launcher(const char *variable, bool supports_mpi) {
+  return (launcher_info){
+      .variable = variable, .size = number_in(variable), .supports_mpi = supports_mpi};
 }
 
 // SLURM_NTASKS is also set for a job's batch script, which is one process. So it counts only within
@@ -47,23 +48,23 @@ static const char *slurm_size_variable(void) {
 }
 
 // Launchers nest, as mpirun does within a Slurm job, so they are tried from the innermost outward.
-static launch find_launch(void) {
-  const launch mpirun = read_launch("OMPI_COMM_WORLD_SIZE", true);
-  const launch torchrun = read_launch("WORLD_SIZE", false);
+static launcher_info find_launcher(void) {
+  const launcher_info mpirun = read_launcher("OMPI_COMM_WORLD_SIZE", true);
+  const launcher_info torchrun = read_launcher("WORLD_SIZE", false);
   // A script under mpirun may set torchrun's variables to mirror mpirun's.
   if (getenv("RANK") && torchrun.size > 1 && torchrun.size != mpirun.size) return torchrun;
   if (mpirun.size > 0) return mpirun;
 
   bool has_pmix = getenv("PMIX_RANK") != NULL;
-  const launch pmi = read_launch("PMI_SIZE", has_pmix);
+  const launcher_info pmi = read_launcher("PMI_SIZE", has_pmix);
   if (pmi.size > 0) return pmi;
-  const launch slurm = read_launch(slurm_size_variable(), has_pmix);
+  const launcher_info slurm = read_launcher(slurm_size_variable(), has_pmix);
   if (slurm.size > 0) return slurm;
-  return (launch){.size = 1};
+  return (launcher_info){.size = 1};
 }
 
 static oar_error *join_launch(double timeout, oar_communicator **communicator) {
-  const launch found = find_launch();
+  const launcher_info found = find_launcher();
   if (found.size == 1) return NULL;
   if (found.supports_mpi) {
     OAR_TRY(oar_communicator_of_mpi(NULL, timeout, communicator));

@@ -7,7 +7,7 @@
 typedef struct oar_cached_metrics {
   struct oar_cached_metrics *next;
   oar_metrics metrics;
-} entry;
+} cache_entry;
 
 static bool has_names(const oar_metrics *metrics, const char *const *names, size_t count) {
   if (metrics->formula->results.count != count) return false;
@@ -17,7 +17,7 @@ static bool has_names(const oar_metrics *metrics, const char *const *names, size
   return true;
 }
 
-static void free_entry(entry *cached) {
+static void free_entry(cache_entry *cached) {
   oar_metrics_free(&cached->metrics);
   free(cached);
 }
@@ -25,13 +25,13 @@ static void free_entry(entry *cached) {
 oar_error *oar_metrics_cache_get(oar_metrics_cache *cache, oar_graph *complete,
                                  const char *const *names, size_t count,
                                  const oar_metrics **metrics) {
-  for (const entry *cached = cache->first; cached; cached = cached->next) {
+  for (const cache_entry *cached = cache->first; cached; cached = cached->next) {
     if (has_names(&cached->metrics, names, count)) {
       *metrics = &cached->metrics;
       return NULL;
     }
   }
-  entry *added = calloc(1, sizeof *added);
+  cache_entry *added = calloc(1, sizeof *added);
   if (!added) return oar_out_of_memory();
   oar_error *error = oar_metrics_init(complete, names, count, &added->metrics);
   if (error) {
@@ -46,7 +46,7 @@ oar_error *oar_metrics_cache_get(oar_metrics_cache *cache, oar_graph *complete,
 
 void oar_metrics_cache_free(oar_metrics_cache *cache) {
   while (cache->first) {
-    entry *cached = cache->first;
+    cache_entry *cached = cache->first;
     cache->first = cached->next;
     free_entry(cached);
   }

@@ -19,7 +19,7 @@ typedef struct {
   ProtobufCWireType wire_type;
   uint64_t varint;     // The value, if the wire type is VARINT.
   byte_range payload;  // The value's bytes, for any other wire type.
-} record;
+} wire_field;
 
 // Reads an integer that is stored in groups of 7 bits, lowest first. Returns false if it is cut
 // short or too long.
@@ -34,12 +34,12 @@ static bool read_varint(byte_range *rest, uint64_t *value) {
 }
 
 // Reads the next field. Returns false if the bytes are malformed or have run out.
-static bool read_record(byte_range *rest, record *r) {
+static bool read_record(byte_range *rest, wire_field *wire) {
   uint64_t tag, size = 0;
   if (!read_varint(rest, &tag)) return false;
-  *r = (record){.number = tag >> 3, .wire_type = tag & 7};
-  switch (r->wire_type) {
-    case PROTOBUF_C_WIRE_TYPE_VARINT: return read_varint(rest, &r->varint);
+  *wire = (wire_field){.number = tag >> 3, .wire_type = tag & 7};
+  switch (wire->wire_type) {
+    case PROTOBUF_C_WIRE_TYPE_VARINT: return read_varint(rest, &wire->varint);
     case PROTOBUF_C_WIRE_TYPE_64BIT: size = 8; break;
     case PROTOBUF_C_WIRE_TYPE_32BIT: size = 4; break;
     case PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED:
@@ -48,17 +48,17 @@ static bool read_record(byte_range *rest, record *r) {
     default: return false;
   }
   if (size > (uint64_t)(rest->end - rest->at)) return false;
-  r->payload = (byte_range){.at = rest->at, .end = rest->at + size};
+  wire->payload = (byte_range){.at = rest->at, .end = rest->at + size};
   rest->at += size;
   return true;
 }
 
-// Returns the schema's description of a record's field, or NULL if the message type has no such
+// Returns the schema's description of a wire field, or NULL if the message type has no such
 // field.
 static const ProtobufCFieldDescriptor *field_of(const ProtobufCMessageDescriptor *type,
-                                                const record *r) {
-  if (r->number > INT32_MAX) return NULL;
-  return protobuf_c_message_descriptor_get_field(type, (unsigned)r->number);
+                                                const wire_field *wire) {
+  if (wire->number > INT32_MAX) return NULL;
+  return protobuf_c_message_descriptor_get_field(type, (unsigned)wire->number);
 }
 
 static bool wire_type_fits(const ProtobufCFieldDescriptor *field, ProtobufCWireType wire_type) {
@@ -71,22 +71,22 @@ static bool wire_type_fits(const ProtobufCFieldDescriptor *field, ProtobufCWireT
                                                              : PROTOBUF_C_WIRE_TYPE_VARINT);
 }
 
-static oar_error *check_record(const ProtobufCMessageDescriptor *type, const record *r) {
-  const ProtobufCFieldDescriptor *field = field_of(type, r);
+static oar_error *check_record(const ProtobufCMessageDescriptor *type, const wire_field *wire) {
+  const ProtobufCFieldDescriptor *field = field_of(type, wire);
   if (!field) {
     return oar_errorf(OAR_ERROR_PROGRAM, "%s has no field number %" PRIu64, type->short_name,
-                      r->number);
+                      wire->number);
   }
   const char *problem = NULL;
-  if (!wire_type_fits(field, r->wire_type)) {
+  if (!wire_type_fits(field, wire->wire_type)) {
     problem = "has the wrong type: the file is damaged, or not an Oarlock model";
   } else if (field->type == PROTOBUF_C_TYPE_STRING) {
-    problem =
-        oar_string_problem((const char *)r->payload.at, (size_t)(r->payload.end - r->payload.at));
+    problem = oar_string_problem((const char *)wire->payload.at,
+                                 (size_t)(wire->payload.end - wire->payload.at));
   } else if (field->type == PROTOBUF_C_TYPE_ENUM &&
-             !protobuf_c_enum_descriptor_get_value(field->descriptor, (int32_t)r->varint)) {
+             !protobuf_c_enum_descriptor_get_value(field->descriptor, (int32_t)wire->varint)) {
     return oar_errorf(OAR_ERROR_PROGRAM, "%s.%s cannot be %" PRId32, type->short_name, field->name,
-                      (int32_t)r->varint);
+                      (int32_t)wire->varint);
   }
   if (!problem) return NULL;
   return oar_errorf(OAR_ERROR_PROGRAM, "%s.%s %s", type->short_name, field->name, problem);
@@ -97,14 +97,14 @@ static oar_error *check_message(const ProtobufCMessageDescriptor *type, byte_ran
                                 const uint8_t *file) {
   while (rest.at < rest.end) {
     ptrdiff_t offset = rest.at - file;
-    record r;
-    if (!read_record(&rest, &r)) {
+    wire_field wire;
+    if (!read_record(&rest, &wire)) {
       return oar_errorf(OAR_ERROR_PROGRAM, "byte %td: the file is cut short or damaged", offset);
     }
-    OAR_TRY(oar_error_prefix(check_record(type, &r), "byte %td", offset));
-    const ProtobufCFieldDescriptor *field = field_of(type, &r);
+    OAR_TRY(oar_error_prefix(check_record(type, &wire), "byte %td", offset));
+    const ProtobufCFieldDescriptor *field = field_of(type, &wire);
     if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
-      OAR_TRY(check_message(field->descriptor, r.payload, file));
+      OAR_TRY(check_message(field->descriptor, wire.payload, file));
     }
   }
   return NULL;
@@ -117,13 +117,13 @@ oar_error *oar_check_binary(const uint8_t *data, size_t size) {
 
 oar_error *oar_check_binary_version(const uint8_t *data, size_t size) {
   int32_t version = 1;
-  record r;
+  wire_field wire;
   byte_range rest = {.at = data, .end = data + size};
-  while (read_record(&rest, &r)) {
-    const ProtobufCFieldDescriptor *field = field_of(&oarlock__program__descriptor, &r);
+  while (read_record(&rest, &wire)) {
+    const ProtobufCFieldDescriptor *field = field_of(&oarlock__program__descriptor, &wire);
     if (field && field->offset == offsetof(Oarlock__Program, format_version) &&
-        wire_type_fits(field, r.wire_type)) {
-      version = (int32_t)r.varint;
+        wire_type_fits(field, wire.wire_type)) {
+      version = (int32_t)wire.varint;
     }
   }
   return oar_check_format_version(version);

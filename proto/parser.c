@@ -20,13 +20,13 @@ typedef struct {
   oar_text string;  // Scratch space in which adjacent string literals are joined.
 } parser;
 
-// A message that is being read. The chain of scopes lets an error say which bracket is still open.
-typedef struct scope {
-  const struct scope *outer;  // The enclosing message, or NULL for the program itself.
+// A message that is being read. The chain of these lets an error say which bracket is still open.
+typedef struct open_message {
+  const struct open_message *outer;  // The enclosing message, or NULL for the program itself.
   ProtobufCMessage *message;
   const char *name;           // The name of the field that holds the message.
   oar_text_position opening;  // The position of its opening bracket. The program has none.
-} scope;
+} open_message;
 
 // An entry in the table of lines. The table does not copy keys, so `message` also stores the key.
 typedef struct {
@@ -207,7 +207,7 @@ static oar_error *parse_scalar(parser *p, const ProtobufCFieldDescriptor *field,
 
 // ---- Fields. Each function moves past what it reads ---------------------------------------------
 
-static oar_error *parse_fields(parser *p, const scope *within);
+static oar_error *parse_fields(parser *p, const open_message *within);
 
 static oar_error *parse_string(parser *p, const ProtobufCFieldDescriptor *field, char **value) {
   if (p->lexer.kind != OAR_TOKEN_STRING) return expected(p, "a string in quotes", field);
@@ -224,22 +224,22 @@ static oar_error *parse_string(parser *p, const ProtobufCFieldDescriptor *field,
   return *value ? NULL : oar_out_of_memory();
 }
 
-static oar_error *parse_message(parser *p, const scope *outer,
+static oar_error *parse_message(parser *p, const open_message *outer,
                                 const ProtobufCFieldDescriptor *field, int line,
                                 ProtobufCMessage **message) {
   if (!at_symbol(p, "{<")) return expected(p, "\"{\"", field);
   OAR_TRY(create_message(p, field->descriptor, line, message));
-  scope inner = {
+  open_message inner = {
       .outer = outer, .message = *message, .name = field->name, .opening = p->lexer.place};
   OAR_TRY(advance(p));
   OAR_TRY(parse_fields(p, &inner));
   return advance(p);
 }
 
-// Reads one value and adds it to a field of the scope's message. `line` is recorded as the start of
+// Reads one value and adds it to a field of the open message. `line` is recorded as the start of
 // the value, if that is a message.
-static oar_error *parse_value(parser *p, const scope *within, const ProtobufCFieldDescriptor *field,
-                              int line) {
+static oar_error *parse_value(parser *p, const open_message *within,
+                              const ProtobufCFieldDescriptor *field, int line) {
   oar_field_value value = {.uint64 = 0};
   if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
     OAR_TRY(parse_message(p, within, field, line, &value.message));
@@ -253,7 +253,7 @@ static oar_error *parse_value(parser *p, const scope *within, const ProtobufCFie
   return added ? NULL : oar_out_of_memory();
 }
 
-static oar_error *parse_list(parser *p, const scope *within,
+static oar_error *parse_list(parser *p, const open_message *within,
                              const ProtobufCFieldDescriptor *field) {
   if (!oar_field_is_repeated(field)) {
     return oar_lexer_error(&p->lexer, p->lexer.place, "\"%s\" takes one value, not a list",
@@ -270,15 +270,15 @@ static oar_error *parse_list(parser *p, const scope *within,
   return advance(p);
 }
 
-static oar_phrase opening_phrase(const scope *open) {
+static oar_phrase opening_phrase(const open_message *open) {
   return oar_phrasef("the \"%c\" of \"%s\" at line %d, column %d", *open->opening.at, open->name,
                      open->opening.line, oar_position_column(open->opening));
 }
 
 // If `name` is a field of an enclosing message, a bracket was probably left open. Returns a hint
 // that says so, or else an empty phrase.
-static oar_phrase left_open_phrase(const scope *within, const char *name) {
-  for (const scope *open = within; open->outer; open = open->outer) {
+static oar_phrase left_open_phrase(const open_message *within, const char *name) {
+  for (const open_message *open = within; open->outer; open = open->outer) {
     if (protobuf_c_message_descriptor_get_field_by_name(open->outer->message->descriptor, name)) {
       return oar_phrasef("; is %s left open?", opening_phrase(open).text);
     }
@@ -286,7 +286,7 @@ static oar_phrase left_open_phrase(const scope *within, const char *name) {
   return (oar_phrase){""};
 }
 
-static oar_error *unknown_field(const parser *p, const scope *within) {
+static oar_error *unknown_field(const parser *p, const open_message *within) {
   const ProtobufCMessageDescriptor *type = within->message->descriptor;
   oar_suggestion suggestion = {.name = token(p)};
   for (unsigned i = 0; i < type->n_fields; i++) {
@@ -300,7 +300,7 @@ static oar_error *unknown_field(const parser *p, const scope *within) {
 
 // Returns the error for a token that stands where a field's name should be, with a hint for common
 // mistakes.
-static oar_error *not_a_field(const parser *p, const scope *within) {
+static oar_error *not_a_field(const parser *p, const open_message *within) {
   const oar_lexer *lexer = &p->lexer;
   if (within->outer && (lexer->kind == OAR_TOKEN_END || at_symbol(p, "}>]"))) {
     return oar_lexer_error(lexer, lexer->place, "%s is not closed before %s",
@@ -318,7 +318,7 @@ static oar_error *not_a_field(const parser *p, const scope *within) {
                          token_phrase(p).text, hint);
 }
 
-static oar_error *parse_field(parser *p, const scope *within) {
+static oar_error *parse_field(parser *p, const open_message *within) {
   if (p->lexer.kind != OAR_TOKEN_NAME) return not_a_field(p, within);
   const ProtobufCMessageDescriptor *type = within->message->descriptor;
   const ProtobufCFieldDescriptor *field =
@@ -344,12 +344,12 @@ static oar_error *parse_field(parser *p, const scope *within) {
   return skip_symbol(p, ",;");
 }
 
-static bool at_close(const parser *p, const scope *within) {
+static bool at_close(const parser *p, const open_message *within) {
   if (!within->outer) return p->lexer.kind == OAR_TOKEN_END;
   return at_symbol(p, *within->opening.at == '{' ? "}" : ">");
 }
 
-static oar_error *parse_fields(parser *p, const scope *within) {
+static oar_error *parse_fields(parser *p, const open_message *within) {
   while (!at_close(p, within)) OAR_TRY(parse_field(p, within));
   return NULL;
 }
@@ -357,7 +357,7 @@ static oar_error *parse_fields(parser *p, const scope *within) {
 oar_error *oar_parse_text(const char *data, size_t size, const char *source, oar_arena *arena,
                           oar_hash_table *lines, Oarlock__Program **program) {
   parser p = {.lexer = oar_lexer_start(data, size, source), .arena = arena, .lines = lines};
-  scope top = {0};
+  open_message top = {0};
   oar_error *error = create_message(&p, &oarlock__program__descriptor, 1, &top.message);
   if (!error) error = advance(&p);
   if (!error) error = parse_fields(&p, &top);

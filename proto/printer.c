@@ -105,11 +105,11 @@ typedef struct {
   const ProtobufCMessage *message;
   const ProtobufCFieldDescriptor *field;
   size_t index;  // For a repeated message field, which of its messages this is.
-} entry;
+} field_entry;
 
 // Advances to the message's next entry, and returns false past the last. To start, pass an entry in
 // which only `message` is set.
-static bool next_entry(entry *e) {
+static bool next_entry(field_entry *e) {
   const ProtobufCMessageDescriptor *type = e->message->descriptor;
   if (e->field && e->field->type == PROTOBUF_C_TYPE_MESSAGE) {
     e->index++;
@@ -123,10 +123,10 @@ static bool next_entry(entry *e) {
   return false;
 }
 
-static void print_entry(printer *p, entry e, size_t tail);
+static void print_entry(printer *p, field_entry e, size_t tail);
 
 // Prints the values of a field. A repeated field is printed as a list, except for a single string.
-static void print_scalars(printer *p, entry e, size_t tail) {
+static void print_scalars(printer *p, field_entry e, size_t tail) {
   size_t count = oar_field_count(e.message, e.field);
   bool is_list =
       count > 1 || (oar_field_is_repeated(e.field) && e.field->type != PROTOBUF_C_TYPE_STRING);
@@ -143,8 +143,8 @@ static void print_scalars(printer *p, entry e, size_t tail) {
 }
 
 static void print_inline(printer *p, const ProtobufCMessage *message, size_t tail) {
-  for (entry e = {.message = message}; !measured_enough(p) && next_entry(&e);) {
-    entry following = e;
+  for (field_entry e = {.message = message}; !measured_enough(p) && next_entry(&e);) {
+    field_entry following = e;
     size_t entry_tail = next_entry(&following) ? 0 : tail + strlen(" }");
     printer measurer = {.word = p->word};
     if (p->out) print_entry(&measurer, e, 0);
@@ -159,7 +159,7 @@ static void print_inline(printer *p, const ProtobufCMessage *message, size_t tai
 static void print_multiline(printer *p, const ProtobufCMessage *message) {
   size_t indent = p->indent - WRAP_INDENT;
   p->indent += NESTING_INDENT;
-  for (entry e = {.message = message}; next_entry(&e);) {
+  for (field_entry e = {.message = message}; next_entry(&e);) {
     new_line(p, indent + NESTING_INDENT);
     print_entry(p, e, 0);
   }
@@ -175,7 +175,7 @@ static bool is_multiline(const ProtobufCFieldDescriptor *field) {
 
 // Prints one entry. `tail` is the width of the closing brackets that will follow on its last line,
 // for which room must be left.
-static void print_entry(printer *p, entry e, size_t tail) {
+static void print_entry(printer *p, field_entry e, size_t tail) {
   put(p, e.field->name);
   if (e.field->type != PROTOBUF_C_TYPE_MESSAGE) {
     print_scalars(p, e, tail);
@@ -194,7 +194,7 @@ void oar_print_text(const Oarlock__Program *program, oar_text *out) {
   oar_text word = {0};
   printer p = {.out = out, .word = &word, .indent = WRAP_INDENT};
   const ProtobufCFieldDescriptor *previous = NULL;
-  for (entry e = {.message = &program->base}; next_entry(&e); previous = e.field) {
+  for (field_entry e = {.message = &program->base}; next_entry(&e); previous = e.field) {
     // A blank line sets off each field's entries and each function, but not `name` and its like.
     bool is_heading = e.field->type != PROTOBUF_C_TYPE_MESSAGE && !oar_field_is_repeated(e.field);
     bool starts_group = e.field != previous || is_multiline(e.field);

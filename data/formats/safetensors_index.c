@@ -10,10 +10,10 @@
 typedef struct {
   oar_safetensors *file;
   oar_hash_table tensors;  // The shard's tensors, by name.
-} shard;
+} shard_file;
 
 // Loads the shard at the relative path `name`, which must stay within the index's folder.
-static oar_error *open_shard(oar_safetensors *index, const char *name, shard *opened) {
+static oar_error *open_shard(oar_safetensors *index, const char *name, shard_file *opened) {
   if (*name == '/' || strstr(name, "../")) {
     return oar_errorf(OAR_ERROR_DATA, "the shard \"%s\" is outside the index's folder", name);
   }
@@ -41,9 +41,9 @@ static oar_error *collect_tensors(oar_safetensors *index, json_t *map) {
     const char *tensor = json_object_iter_key(at);
     const char *name = json_string_value(json_object_iter_value(at));
     if (!name) return oar_errorf(OAR_ERROR_DATA, "it names no file for \"%s\"", tensor);
-    shard *holder = oar_hash_table_get(&shards, name);
+    shard_file *holder = oar_hash_table_get(&shards, name);
     if (!holder) {
-      holder = OAR_NEW(arena, shard, 1);
+      holder = OAR_NEW(arena, shard_file, 1);
       if (!holder || !oar_hash_table_put(arena, &shards, name, holder)) return oar_out_of_memory();
       OAR_TRY(open_shard(index, name, holder));
     }

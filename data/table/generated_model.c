@@ -17,11 +17,11 @@ typedef struct {
   const oar_draft_options *options;
   oar_generated_model *model;
   oar_text *notes;
-} generator;
+} model_generator;
 
 // Adds a line to the notes. They go to a terminal, so control characters from the table are
 // escaped.
-static OAR_PRINTF(2) void note(generator *self, const char *format, ...) {
+static OAR_PRINTF(2) void note(model_generator *self, const char *format, ...) {
   size_t start = self->notes->size;
   va_list arguments;
   va_start(arguments, format);
@@ -33,7 +33,7 @@ static OAR_PRINTF(2) void note(generator *self, const char *format, ...) {
 
 static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
 
-static void note_variant(generator *self, const oar_column_profile *profile) {
+static void note_variant(model_generator *self, const oar_column_profile *profile) {
   const oar_spelling *variant = profile->categories.variant;
   if (!variant) return;
   note(self, "\"%s\": a spelling such as \"%s\" counts as \"%s\"", profile->name, variant->text,
@@ -41,7 +41,7 @@ static void note_variant(generator *self, const oar_column_profile *profile) {
 }
 
 // With `as_words`, the cells are taken as words even if they look like numbers.
-static oar_error *start_profile(generator *self, size_t column, bool as_words,
+static oar_error *start_profile(model_generator *self, size_t column, bool as_words,
                                 oar_column_profile *profile) {
   *profile = (oar_column_profile){.name = self->table->columns[column].name, .is_words = true};
   // The model will refer to the column by name, so check that no other column has that name.
@@ -62,13 +62,13 @@ typedef struct {
   bool classifies;
 } target_column;
 
-static int64_t filled_rows(const generator *self, const oar_column_profile *profile) {
+static int64_t filled_rows(const model_generator *self, const oar_column_profile *profile) {
   return self->table->rows - profile->missing_count;
 }
 
 // Words are always classes. Numbers are too if the user says so, or if the only target has a few
 // whole numbers that repeat.
-static bool holds_classes(const generator *self, const target_column *target) {
+static bool holds_classes(const model_generator *self, const target_column *target) {
   const oar_column_profile *profile = &target->profile;
   if (profile->is_words || target->task == OAR_TASK_CLASSIFY) return true;
   if (target->task != OAR_TASK_ANY || !target->is_alone) return false;
@@ -78,7 +78,7 @@ static bool holds_classes(const generator *self, const target_column *target) {
 
 // The user settles whether a marker such as "NA" is a class: --missing says that it is not, and
 // --categorical that it is.
-static oar_error *find_classes(generator *self, target_column *target) {
+static oar_error *find_classes(model_generator *self, target_column *target) {
   oar_categories *classes = &target->profile.categories;
   OAR_TRY(oar_count_spellings(self->table, target->column, true, classes));
   for (size_t i = 0; i < self->options->missing_word_count; i++) {
@@ -89,7 +89,7 @@ static oar_error *find_classes(generator *self, target_column *target) {
   return oar_profile_words(self->table, true, &target->profile);
 }
 
-static oar_error *check_classes_are_clear(generator *self, const target_column *target) {
+static oar_error *check_classes_are_clear(model_generator *self, const target_column *target) {
   const oar_categories *classes = &target->profile.categories;
   const oar_spelling *marker = oar_find_hinted_marker(classes, OAR_HINT_ANY);
   if (!marker) {
@@ -105,7 +105,7 @@ static oar_error *check_classes_are_clear(generator *self, const target_column *
 }
 
 // Returns why the column cannot be a target, or NULL.
-static const char *target_problem(const generator *self, const target_column *target) {
+static const char *target_problem(const model_generator *self, const target_column *target) {
   int64_t classes = target->profile.distinct;
   int64_t filled = filled_rows(self, &target->profile);
   if (!filled || (target->classifies && classes < 2)) {
@@ -121,7 +121,7 @@ static const char *target_problem(const generator *self, const target_column *ta
   return target->is_alone ? NULL : "holds classes, so it must be the only target";
 }
 
-static oar_error *profile_target(generator *self, target_column *target) {
+static oar_error *profile_target(model_generator *self, target_column *target) {
   oar_column_profile *profile = &target->profile;
   target->task = self->options->task;
   if (target->is_categorical && target->task == OAR_TASK_ANY) target->task = OAR_TASK_CLASSIFY;
@@ -135,7 +135,7 @@ static oar_error *profile_target(generator *self, target_column *target) {
   return target->classifies ? find_classes(self, target) : NULL;
 }
 
-static oar_error *check_target(generator *self, const target_column *target) {
+static oar_error *check_target(model_generator *self, const target_column *target) {
   if (target->task != OAR_TASK_CLASSIFY) {
     OAR_TRY(oar_profile_check_no_unit(self->table, target->column, &target->profile));
   }
@@ -146,7 +146,7 @@ static oar_error *check_target(generator *self, const target_column *target) {
                     problem);
 }
 
-static oar_error *add_target(generator *self, target_column *target) {
+static oar_error *add_target(model_generator *self, target_column *target) {
   OAR_TRY(profile_target(self, target));
   OAR_TRY(check_target(self, target));
   const oar_column_profile *profile = &target->profile;
@@ -173,7 +173,7 @@ static oar_error *add_target(generator *self, target_column *target) {
 // ---- Features -----------------------------------------------------------------------------------
 
 // Finds the categories just as training will, so that the model's input is wide enough for them.
-static oar_error *profile_feature(generator *self, size_t column, bool is_categorical,
+static oar_error *profile_feature(model_generator *self, size_t column, bool is_categorical,
                                   oar_column_profile *profile) {
   OAR_TRY(start_profile(self, column, is_categorical, profile));
   if (!profile->is_words) return NULL;
@@ -193,7 +193,7 @@ static oar_error *suggest_flags(oar_error *error) {
   return longer;
 }
 
-static oar_error *add_feature(generator *self, size_t column, bool is_categorical) {
+static oar_error *add_feature(model_generator *self, size_t column, bool is_categorical) {
   oar_generated_model *model = self->model;
   oar_column_profile profile;
   OAR_TRY(suggest_flags(profile_feature(self, column, is_categorical, &profile)));
@@ -223,7 +223,7 @@ static bool contains(oar_column_list list, size_t wanted) {
   return false;
 }
 
-static oar_error *add_columns(generator *self, const char *selector) {
+static oar_error *add_columns(model_generator *self, const char *selector) {
   oar_table *table = self->table;
   const oar_draft_options *options = self->options;
   oar_column_list targets = {0}, ignored = {0}, categorical = {0};
@@ -257,7 +257,7 @@ oar_error *oar_generated_model_infer(oar_table *table, const char *selector,
                                      const oar_draft_options *options, oar_generated_model *model,
                                      oar_text *notes) {
   *model = (oar_generated_model){.decimal_mark = options->decimal_mark, .rows = table->rows};
-  generator self = {.table = table, .options = options, .model = model, .notes = notes};
+  model_generator self = {.table = table, .options = options, .model = model, .notes = notes};
   OAR_TRY(add_columns(&self, selector));
   if (!model->targets.count || !model->feature_width) {
     return oar_errorf(OAR_ERROR_DATA, "%s: no column is left %s", table->path,

@@ -11,7 +11,7 @@ typedef struct oar_agreement_entry {
   int64_t topic;       // The CRC-32 of the topic's name.
   int64_t error_code;  // It is 0 if the rank has no error.
   int64_t values[OAR_AGREEMENT_VALUES];
-} entry;
+} rank_entry;
 
 // What a rank with an error broadcasts: 1 KiB in all. A longer message is cut off.
 typedef struct {
@@ -26,7 +26,7 @@ bool oar_agreement_create(oar_agreement *agreement, oar_arena *arena,
                                .size = communicator->size,
                                .all_reduce = all_reduce,
                                .context = context,
-                               .gathered = OAR_NEW(arena, entry, (size_t)communicator->size)};
+                               .gathered = OAR_NEW(arena, rank_entry, (size_t)communicator->size)};
   return agreement->gathered != NULL;
 }
 
@@ -34,8 +34,8 @@ static oar_error *sum_over_ranks(const oar_agreement *agreement, void *data, siz
   return agreement->all_reduce(agreement->context, data, bytes / sizeof(int64_t));
 }
 
-static oar_error *all_gather(oar_agreement *agreement, const entry *own) {
-  size_t bytes = (size_t)agreement->size * sizeof(entry);
+static oar_error *all_gather(oar_agreement *agreement, const rank_entry *own) {
+  size_t bytes = (size_t)agreement->size * sizeof(rank_entry);
   memset(agreement->gathered, 0, bytes);
   agreement->gathered[agreement->rank] = *own;
   return sum_over_ranks(agreement, agreement->gathered, bytes);
@@ -59,7 +59,7 @@ static oar_error *broadcast_error(const oar_agreement *agreement, int sender, co
 
 static oar_error *check_entries(const oar_agreement *agreement, const oar_error *own,
                                 int64_t *failed_row) {
-  const entry *gathered = agreement->gathered;
+  const rank_entry *gathered = agreement->gathered;
   for (int rank = 0; rank < agreement->size; rank++) {
     if (gathered[rank].error_code) return broadcast_error(agreement, rank, own, failed_row);
   }
@@ -75,8 +75,8 @@ static oar_error *check_entries(const oar_agreement *agreement, const oar_error 
 
 oar_error *oar_agreement_round(oar_agreement *agreement, oar_error *own, const char *topic,
                                const int64_t values[OAR_AGREEMENT_VALUES], int64_t *failed_row) {
-  entry contribution = {.topic = (int64_t)crc32_z(0, (const Bytef *)topic, strlen(topic)),
-                        .error_code = own ? oar_error_get_code(own) : 0};
+  rank_entry contribution = {.topic = (int64_t)crc32_z(0, (const Bytef *)topic, strlen(topic)),
+                             .error_code = own ? oar_error_get_code(own) : 0};
   memcpy(contribution.values, values, sizeof contribution.values);
   oar_error *error = all_gather(agreement, &contribution);
   if (!error) error = check_entries(agreement, own, failed_row);
@@ -89,7 +89,7 @@ int64_t oar_agreement_value(const oar_agreement *agreement, int rank, int slot) 
 }
 
 int oar_agreement_first_to_differ(const oar_agreement *agreement, int slot) {
-  const entry *gathered = agreement->gathered;
+  const rank_entry *gathered = agreement->gathered;
   for (int rank = 1; rank < agreement->size; rank++) {
     if (gathered[rank].values[slot] != gathered[0].values[slot]) return rank;
   }

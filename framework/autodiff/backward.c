@@ -13,14 +13,14 @@ typedef struct {
   bool requires_grad;           // The value is one of the xs, or depends on one.
   bool is_stop;                 // No gradient flows back through the value.
   OAR_LIST(oar_value *) terms;  // The contributions to its gradient, one from each reader.
-} value_info;
+} gradient_info;
 
 // One backward pass, over the ops between two savepoints.
 typedef struct {
   oar_builder *b;
   oar_arena arena;
   oar_graph_savepoint start, end;
-  value_info *values;  // Indexed by value id - start.value_count.
+  gradient_info *values;  // Indexed by value id - start.value_count.
   // For each op, indexed by op->index - start.op_count, the op whose inputs and outputs its VJP
   // reads: the op itself, or its recomputed copy. See recompute.h.
   const oar_op **forward_ops;
@@ -29,14 +29,14 @@ typedef struct {
 // ---- Which values require gradients ----
 
 // Returns NULL for a value that can have no gradient in this pass.
-static value_info *info_of(const backward_pass *pass, const oar_value *value) {
+static gradient_info *info_of(const backward_pass *pass, const oar_value *value) {
   if (!value || !oar_is_floating(value->type.dtype)) return NULL;
   if (value->id < pass->start.value_count || value->id >= pass->end.value_count) return NULL;
   return &pass->values[value->id - pass->start.value_count];
 }
 
 static bool requires_grad(const backward_pass *pass, const oar_value *value) {
-  const value_info *info = info_of(pass, value);
+  const gradient_info *info = info_of(pass, value);
   return info && info->requires_grad;
 }
 
@@ -57,18 +57,18 @@ static bool any_input_requires_grad(const backward_pass *pass, const oar_op *op)
 
 static void mark_requires_grad(backward_pass *pass, oar_value_span xs, oar_value_span stops) {
   for (size_t i = 0; i < stops.count; i++) {
-    value_info *stop = info_of(pass, stops.items[i]);
+    gradient_info *stop = info_of(pass, stops.items[i]);
     if (stop) stop->is_stop = true;
   }
   for (size_t i = 0; i < xs.count; i++) {
-    value_info *x = info_of(pass, xs.items[i]);
+    gradient_info *x = info_of(pass, xs.items[i]);
     if (x) x->requires_grad = true;
   }
   for (size_t index = pass->start.op_count; index < pass->end.op_count; index++) {
     const oar_op *op = pass->b->graph->ops.items[index];
     if (!any_input_requires_grad(pass, op)) continue;
     for (size_t i = 0; i < op->output_count; i++) {
-      value_info *output = info_of(pass, op->outputs[i]);
+      gradient_info *output = info_of(pass, op->outputs[i]);
       if (output && !output->is_stop) output->requires_grad = true;
     }
   }
@@ -89,14 +89,14 @@ static void accumulate(backward_pass *pass, oar_value *value, oar_value *gradien
              oar_dtype_name(value->type.dtype), oar_dtype_name(gradient->type.dtype));
     return;
   }
-  value_info *info = info_of(pass, value);
+  gradient_info *info = info_of(pass, value);
   oar_value *term = oar_sum_like(b, gradient, value);
   if (!OAR_PUSH(&pass->arena, info->terms, term)) oar_fail_with(b, oar_out_of_memory());
 }
 
 // Returns the sum of the terms that have reached a value, or NULL if none has.
 static oar_value *total_gradient(backward_pass *pass, const oar_value *value) {
-  value_info *info = info_of(pass, value);
+  gradient_info *info = info_of(pass, value);
   if (!info || !info->terms.count) return NULL;
   if (info->terms.count > 1) {
     info->terms.items[0] =
@@ -253,7 +253,7 @@ static void differentiate(oar_builder *b, oar_graph_savepoint start, oar_value_s
                           oar_value **gradients) {
   if (!oar_builder_ok(b)) return;
   backward_pass pass = {.b = b, .start = start, .end = oar_graph_take_savepoint(b->graph)};
-  pass.values = OAR_NEW(&pass.arena, value_info, pass.end.value_count - start.value_count);
+  pass.values = OAR_NEW(&pass.arena, gradient_info, pass.end.value_count - start.value_count);
   pass.forward_ops = oar_arena_copy(&pass.arena, b->graph->ops.items + start.op_count,
                                     pass.end.op_count - start.op_count, sizeof(oar_op *));
   if (pass.values && pass.forward_ops) {

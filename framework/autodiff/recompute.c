@@ -36,25 +36,25 @@ typedef struct {
   bool follows_source;  // The value is a source, or depends on one.
   bool feeds_result;    // A path leads from the value to a result, through no source.
   oar_value *copy;      // What the recomputed ops read in the value's place, if anything.
-} value_info;
+} recompute_info;
 
 // The part of the graph between a marker's earliest source and the marker.
 typedef struct {
   const oar_op *marker;
   size_t first_op, first_id;
-  value_info *values;  // Indexed by value id - first_id.
-  value_info outside;  // A blank entry that stands for any earlier or omitted value.
+  recompute_info *values;  // Indexed by value id - first_id.
+  recompute_info outside;  // A blank entry that stands for any earlier or omitted value.
 } region;
 
-static value_info *info_of(region *r, const oar_value *value) {
+static recompute_info *info_of(region *r, const oar_value *value) {
   if (value && value->id >= r->first_id) return &r->values[value->id - r->first_id];
-  r->outside = (value_info){0};
+  r->outside = (recompute_info){0};
   return &r->outside;
 }
 
 static bool is_in_region(region *r, const oar_op *op) {
   for (size_t i = 0; i < op->output_count; i++) {
-    const value_info *output = info_of(r, op->outputs[i]);
+    const recompute_info *output = info_of(r, op->outputs[i]);
     if (output->follows_source && output->feeds_result && !output->is_source) return true;
   }
   return false;
@@ -86,7 +86,7 @@ static void mark_region(region *r, const oar_graph *graph) {
     info_of(r, marker->inputs[i])->feeds_result = true;
   }
   for (size_t i = marker->output_count; i < marker->input_count; i++) {
-    value_info *source = info_of(r, marker->inputs[i]);
+    recompute_info *source = info_of(r, marker->inputs[i]);
     source->is_source = true;
     source->follows_source = true;
   }
@@ -135,7 +135,7 @@ static const oar_op *copy_op(oar_builder *b, region *r, const oar_op *op, const 
   if (!outputs) return latest;
   copy->outputs = (oar_value **)outputs;  // These are other values if the copy was decomposed.
   for (size_t i = 0; i < op->output_count; i++) {
-    value_info *output = info_of(r, op->outputs[i]);
+    recompute_info *output = info_of(r, op->outputs[i]);
     if (!output->is_source) output->copy = outputs[i];
   }
   return copy;
@@ -158,7 +158,7 @@ static void copy_region(oar_builder *b, region *r, size_t first, const oar_op **
 void oar_recompute(oar_builder *b, const oar_op *marker, size_t first, const oar_op **forward_ops) {
   region r = bound_region(marker, first);
   oar_arena scratch = {0};
-  r.values = OAR_NEW(&scratch, value_info, marker->outputs[0]->id - r.first_id);
+  r.values = OAR_NEW(&scratch, recompute_info, marker->outputs[0]->id - r.first_id);
   if (r.values) {
     mark_region(&r, b->graph);
     copy_region(b, &r, first, forward_ops);

@@ -92,33 +92,35 @@ void oar_warn_of_unused_initializers(oar_program *program) {
 typedef struct {
   bool is_normal;
   double location, scale;
-} distribution;
+} initial_distribution;
 
-static distribution distribution_of(const oar_initializer *initializer, const oar_type *type) {
+static initial_distribution distribution_of(const oar_initializer *initializer,
+                                            const oar_type *type) {
   // As in PyTorch, a weight has shape [out, in, kernel...].
   double kernel_size = (double)oar_product(type->shape + 2, type->rank - 2);
   double fan_out = type->rank ? (double)type->shape[0] * kernel_size : 1;
   double fan_in = type->rank > 1 ? (double)type->shape[1] * kernel_size : fan_out;
   switch (initializer->type) {
     case OAR_INIT_UNIFORM:
-      return (distribution){
+      return (initial_distribution){
           .location = (initializer->low + initializer->high) / 2,
           .scale = (initializer->high - initializer->low) / 2,
       };
     case OAR_INIT_NORMAL:
-      return (distribution){
+      return (initial_distribution){
           .is_normal = true,
           .location = initializer->mean,
           .scale = initializer->std,
       };
-    case OAR_INIT_XAVIER_UNIFORM: return (distribution){.scale = sqrt(6 / (fan_in + fan_out))};
+    case OAR_INIT_XAVIER_UNIFORM:
+      return (initial_distribution){.scale = sqrt(6 / (fan_in + fan_out))};
     case OAR_INIT_KAIMING_NORMAL:
-      return (distribution){.is_normal = true, .scale = sqrt(2 / fan_in)};
-    case OAR_INIT_FAN_IN_UNIFORM: return (distribution){.scale = 1 / sqrt(fan_in)};
+      return (initial_distribution){.is_normal = true, .scale = sqrt(2 / fan_in)};
+    case OAR_INIT_FAN_IN_UNIFORM: return (initial_distribution){.scale = 1 / sqrt(fan_in)};
     case OAR_INIT_DEFAULT:
     case OAR_INIT_CONSTANT: break;
   }
-  return (distribution){0};
+  return (initial_distribution){0};
 }
 
 static void standard_samples(oar_philox_block block, bool is_normal, double *samples) {
@@ -144,7 +146,7 @@ static void fill_random(const oar_initializer *initializer, const oar_state *sta
 
   const oar_type *type = &state->type;
   int64_t count = oar_element_count(type);
-  distribution d = distribution_of(initializer, type);
+  initial_distribution d = distribution_of(initializer, type);
   for (int64_t i = 0; i < count; i += SAMPLES_PER_BLOCK) {
     double samples[SAMPLES_PER_BLOCK];
     oar_philox_block block = oar_philox(key, (uint64_t)i / SAMPLES_PER_BLOCK, stream);

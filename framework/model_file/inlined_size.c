@@ -8,14 +8,14 @@ enum { MAX_OPS = 1000000, MAX_NAME_BYTES = 256 << 20, MAX_ATTRIBUTE_BYTES = 1 <<
 
 // A node of the call tree: a function that `op` calls or takes as a block. At the root, which
 // stands for the program's own ops, `caller`, `op` and `function` are NULL.
-typedef struct call {
-  const struct call *caller;
+typedef struct call_node {
+  const struct call_node *caller;
   const Oarlock__Op *op;
   const Oarlock__Function *function;
   int depth;
   double copies;        // How often it is inlined: the product of the enclosing repeats.
   size_t prefix_bytes;  // The length of the prefix that its names get.
-} call;
+} call_node;
 
 // The totals are doubles because nested repeats can overflow any integer.
 typedef struct {
@@ -42,16 +42,17 @@ static const char *name_of(const Oarlock__Op *op) {
   return name ? name : "";
 }
 
-static void add_name(totals *t, const call *in, const char *name) {
+static void add_name(totals *t, const call_node *in, const char *name) {
   t->name_bytes += in->copies * (double)(in->prefix_bytes + strlen(name) + 1);
 }
 
-static void add_names(totals *t, const call *in, char *const *names, size_t count) {
+static void add_names(totals *t, const call_node *in, char *const *names, size_t count) {
   for (size_t i = 0; i < count; i++) add_name(t, in, names[i]);
 }
 
 // Follows `ref`s to an attribute that has a value. A broken `ref` is reported when its op is built.
-static const Oarlock__Attribute *follow_refs(const call *in, const Oarlock__Attribute *attribute) {
+static const Oarlock__Attribute *follow_refs(const call_node *in,
+                                             const Oarlock__Attribute *attribute) {
   for (; attribute && attribute->ref && in->function; in = in->caller) {
     const char *ref = attribute->ref;
     attribute = oar_attribute_named(in->op->attr, in->op->n_attr, ref);
@@ -69,21 +70,21 @@ static double bytes_of(const Oarlock__Attribute *a) {
   return (double)bytes + (data > 0 ? data : 0);
 }
 
-static void add_op(totals *t, const call *in, const Oarlock__Op *op);
+static void add_op(totals *t, const call_node *in, const Oarlock__Op *op);
 
 // `suffix_bytes` is the length of what follows the op's name in the prefix, such as ".12." for an
 // iteration or ".body." for a block.
-static void add_call(totals *t, const call *in, const Oarlock__Op *op,
+static void add_call(totals *t, const call_node *in, const Oarlock__Op *op,
                      const Oarlock__Function *function, int64_t iterations, size_t suffix_bytes) {
   // Recursion, and calls that nest too deeply, are reported when they are built.
   if (in->depth >= OAR_MAX_CALL_DEPTH) return;
-  for (const call *outer = in; outer; outer = outer->caller) {
+  for (const call_node *outer = in; outer; outer = outer->caller) {
     if (outer->function == function) return;
   }
   // With `reuse`, the call's first output takes the place of its name in the prefix.
   const char *output = op->reuse ? oar_first_output(op) : NULL;
   size_t name_bytes = strlen(name_of(op)) + (output ? strlen(output) : 0);
-  const call callee = {
+  const call_node callee = {
       .caller = in,
       .op = op,
       .function = function,
@@ -100,7 +101,7 @@ static void add_call(totals *t, const call *in, const Oarlock__Op *op,
   add_names(t, &callee, function->output, function->n_output);
 }
 
-static void add_attribute(totals *t, const call *in, const Oarlock__Op *op,
+static void add_attribute(totals *t, const call_node *in, const Oarlock__Op *op,
                           const Oarlock__Attribute *attribute) {
   const Oarlock__Attribute *value = follow_refs(in, attribute);
   if (!value) return;
@@ -109,7 +110,7 @@ static void add_attribute(totals *t, const call *in, const Oarlock__Op *op,
   if (block) add_call(t, in, op, block, 1, strlen(attribute->name) + strlen(".."));
 }
 
-static void add_op(totals *t, const call *in, const Oarlock__Op *op) {
+static void add_op(totals *t, const call_node *in, const Oarlock__Op *op) {
   // Names at the top level are not counted, because the file's own size bounds them.
   if (in->function) {
     add_name(t, in, name_of(op));
@@ -134,7 +135,7 @@ static void add_op(totals *t, const call *in, const Oarlock__Op *op) {
 void oar_reader_check_size(oar_reader *reader) {
   const Oarlock__Program *model = reader->document.program;
   totals t = {.reader = reader};
-  const call top = {.copies = 1};
+  const call_node top = {.copies = 1};
   for (size_t i = 0; is_within_limits(&t) && i < model->n_op; i++) {
     const Oarlock__Op *op = model->op[i];
     oar_reader_set_location(reader, op, oar_type_in_message(op), *name_of(op) ? name_of(op) : NULL);

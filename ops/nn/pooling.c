@@ -13,13 +13,13 @@ typedef struct {
   oar_value *x;          // The input, channels-last.
   oar_value *counts[2];  // The number of windows on each axis.
   oar_value *shape;      // The shape of the channels-last result.
-} pooling;
+} pooling_layer;
 
 // Reads a layer's attributes, and emits the number of windows on each axis. With ceil_mode, the
 // last window may reach beyond the padding at the end, but must start before that padding.
-static pooling read_pooling(oar_builder *b, const oar_op *op) {
-  pooling p = {.window = oar_read_window_attributes(b, op),
-               .x = oar_to_channels_last(b, op->inputs[0])};
+static pooling_layer read_pooling(oar_builder *b, const oar_op *op) {
+  pooling_layer p = {.window = oar_read_window_attributes(b, op),
+                     .x = oar_to_channels_last(b, op->inputs[0])};
   for (int axis = 0; axis < 2; axis++) {
     int64_t extent = (p.window.kernel_size[axis] - 1) * p.window.dilation[axis] + 1;
     if (oar_max(p.window.before[axis], p.window.after[axis]) >= extent) {
@@ -42,7 +42,7 @@ static pooling read_pooling(oar_builder *b, const oar_op *op) {
 
 // Whether all of a window's elements may lie in the padding. That can happen only if a padded axis
 // is shorter than the dilation.
-static bool may_miss_image(oar_builder *b, const pooling *p) {
+static bool may_miss_image(oar_builder *b, const pooling_layer *p) {
   for (int axis = 0; axis < 2 && oar_builder_ok(b); axis++) {
     oar_size size = p->x->type.shape[1 + axis];
     bool is_padded = p->window.before[axis] || p->window.after[axis];
@@ -54,7 +54,7 @@ static bool may_miss_image(oar_builder *b, const pooling *p) {
 // Finds the position of each maximum, and then picks the element there. The gradient of the pick is
 // the unpooling.
 static void max_pool_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  const pooling p = read_pooling(b, op);
+  const pooling_layer p = read_pooling(b, op);
   oar_value *positions = OAR_EMIT(b, "window_argmax", OAR_INPUTS(p.x, p.shape), WINDOWS(p));
   oar_value *largest = OAR_EMIT(b, "window_sum", OAR_INPUTS(p.x, positions, p.shape), WINDOWS(p));
   if (may_miss_image(b, &p)) {
@@ -65,7 +65,8 @@ static void max_pool_decompose(oar_builder *b, const oar_op *op, oar_value **out
 }
 
 // Emits how many elements of each window along an axis count towards its mean.
-static oar_value *counted_elements(oar_builder *b, const oar_op *op, const pooling *p, int axis) {
+static oar_value *counted_elements(oar_builder *b, const oar_op *op, const pooling_layer *p,
+                                   int axis) {
   const oar_window_attributes *window = &p->window;
   bool counts_padding = oar_flag_attribute(op, "count_include_pad");
   bool is_padded = window->before[axis] || window->after[axis];
@@ -83,7 +84,7 @@ static oar_value *counted_elements(oar_builder *b, const oar_op *op, const pooli
 }
 
 static void avg_pool_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  const pooling p = read_pooling(b, op);
+  const pooling_layer p = read_pooling(b, op);
   oar_value *sum = OAR_EMIT(b, "window_sum", OAR_INPUTS(p.x, NULL, p.shape), WINDOWS(p));
   oar_value *rows = counted_elements(b, op, &p, 0), *columns = counted_elements(b, op, &p, 1);
   oar_value *divisor = oar_cast_like(b, oar_mul(b, rows, columns), op->inputs[0]);

@@ -205,7 +205,7 @@ static bool expand(translator *t, oar_value *value, int depth, polynomial *resul
 
 // Sums `x` along the axes of the op `sum`. Returns NULL if a second input, and not the op's
 // attributes, decides those axes.
-static oar_value *sum_like(oar_builder *b, const oar_op *sum, oar_value *x) {
+static oar_value *sum_along_axes_of(oar_builder *b, const oar_op *sum, oar_value *x) {
   bool has_second_input = sum->input_count >= 2 && sum->inputs[1];
   if (!x || has_second_input) return NULL;
   oar_value *inputs[OAR_MAX_PORTS] = {x};
@@ -217,7 +217,8 @@ static oar_value *sum_term(translator *t, const oar_op *sum, const polynomial_te
   oar_value *per_sample = oar_broadcast_like(&t->step, term->per_sample, sum->inputs[0]);
   if (!per_sample) return NULL;
   if (!term->coefficient->type.rank) {
-    oar_value *total = add_statistic(t, sum_like(&t->step, sum, per_sample), OAR_STATISTIC_SUM);
+    oar_value *total =
+        add_statistic(t, sum_along_axes_of(&t->step, sum, per_sample), OAR_STATISTIC_SUM);
     return total ? oar_mul(&t->formula, term->coefficient, total) : NULL;
   }
   // The coefficient differs from column to column, and must be applied before the columns are added
@@ -230,7 +231,7 @@ static oar_value *sum_term(translator *t, const oar_op *sum, const polynomial_te
   oar_value *column_sums = oar_reduce(&t->step, "sum", per_sample, batch_axis);
   oar_value *total = add_statistic(t, column_sums, OAR_STATISTIC_SUM);
   if (!total) return NULL;
-  return sum_like(&t->formula, sum, oar_mul(&t->formula, term->coefficient, total));
+  return sum_along_axes_of(&t->formula, sum, oar_mul(&t->formula, term->coefficient, total));
 }
 
 // Translates a sum over the batch whose input mixes samples, by summing it term by term.

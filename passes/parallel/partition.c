@@ -21,7 +21,7 @@
 typedef struct {
   oar_value *block;  // The micro-batches of the current block.
   oar_value *total;  // The blocks before it.
-} accumulator;
+} micro_batch_sum;
 
 typedef struct {
   const oar_graph *graph;  // The global graph.
@@ -33,9 +33,9 @@ typedef struct {
   oar_micro_batch *micro_batches;
 
   // These tables are indexed by global value id.
-  oar_value **replicated;     // The replicated form of each value that has one so far.
-  oar_value **fed_inputs;     // Each sharded input, as the replica is fed it.
-  accumulator *accumulators;  // For each partial value that needs a collective.
+  oar_value **replicated;         // The replicated form of each value that has one so far.
+  oar_value **fed_inputs;         // Each sharded input, as the replica is fed it.
+  micro_batch_sum *accumulators;  // For each partial value that needs a collective.
 } partitioner;
 
 // ---- Combining micro-batches --------------------------------------------------------------------
@@ -86,7 +86,7 @@ static bool ends_block(const partitioner *p, int micro_batch) {
 // Adds one micro-batch's partial result to the value's accumulator. Half types add up in float32.
 static void accumulate(partitioner *p, int micro_batch, const oar_value *value) {
   oar_map reduction = p->sharding.values[value->id].reduction;
-  accumulator *sum = &p->accumulators[value->id];
+  micro_batch_sum *sum = &p->accumulators[value->id];
   oar_value *partial = p->micro_batches[micro_batch].local[value->id];
   if (oar_is_half(value->type.dtype)) partial = oar_cast(p->b, partial, OAR_FLOAT32);
   sum->block = combine(p->b, reduction, partial, sum->block);
@@ -178,7 +178,7 @@ static void allocate_tables(partitioner *p) {
   size_t value_count = p->graph->value_count;
   p->replicated = OAR_NEW(arena, oar_value *, value_count);
   p->fed_inputs = OAR_NEW(arena, oar_value *, value_count);
-  p->accumulators = OAR_NEW(arena, accumulator, value_count);
+  p->accumulators = OAR_NEW(arena, micro_batch_sum, value_count);
   p->collectives = (oar_collectives){
       .b = p->b, .sharding = &p->sharding, .replica = replica, .replicated = p->replicated};
 

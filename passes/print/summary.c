@@ -20,7 +20,7 @@ typedef struct {
   oar_hash_table flops;  // Maps the address of a layer's source information to its FLOPs.
   bool *is_listed;       // For each op that is a parameter, whether it has a row yet.
   OAR_LIST(row) rows;
-} table;
+} layer_table;
 
 // ---- Quantities ---------------------------------------------------------------------------------
 
@@ -28,7 +28,7 @@ static oar_phrase flops_phrase(double flops) {
   return oar_scaled_phrase(flops, 1000, (const char *const[]){"", " k", " M", " G", " T"});
 }
 
-static void add_to_layer(table *t, const oar_kernel *kernel, double flops) {
+static void add_to_layer(layer_table *t, const oar_kernel *kernel, double flops) {
   const oar_source_info *const *key = &kernel->op->source_info;
   double *total = oar_hash_table_find(&t->flops, key, sizeof(void *));
   if (!total) {
@@ -39,7 +39,7 @@ static void add_to_layer(table *t, const oar_kernel *kernel, double flops) {
 }
 
 // Returns a schedule's FLOPs. If `t` is not NULL, also adds each kernel's to its layer there.
-static double count_flops(const oar_schedule *schedule, table *t) {
+static double count_flops(const oar_schedule *schedule, layer_table *t) {
   double total = 0;
   OAR_EACH (wave, schedule->waves) {
     for (size_t i = 0; i < wave->count; i++) {
@@ -53,13 +53,13 @@ static double count_flops(const oar_schedule *schedule, table *t) {
 
 // ---- The table of layers ------------------------------------------------------------------------
 
-static const char *result_cell(table *t, const oar_op *op) {
+static const char *result_cell(layer_table *t, const oar_op *op) {
   if (!op->output_count) return "";
   return oar_arena_printf(&t->arena, "%s%s", oar_dtype_name(op->outputs[0]->type.dtype),
                           oar_value_shape_phrase(op->outputs[0]).text);
 }
 
-static void add_parameter(table *t, const oar_op *op, bool is_under_layer) {
+static void add_parameter(layer_table *t, const oar_op *op, bool is_under_layer) {
   t->is_listed[op->index] = true;
   const row line = {{
       [NAME] = oar_arena_printf(&t->arena, "%s%s", is_under_layer ? "  " : "", op->name),
@@ -72,7 +72,7 @@ static void add_parameter(table *t, const oar_op *op, bool is_under_layer) {
 }
 
 // A parameter is listed under the first layer that reads it.
-static void add_layer(table *t, const oar_op *op) {
+static void add_layer(layer_table *t, const oar_op *op) {
   const double *flops = oar_hash_table_find(&t->flops, &op->source_info, sizeof(void *));
   const row line = {{
       [NAME] = op->name,
@@ -113,7 +113,7 @@ static void print_row(const row *line, const int *widths, oar_text *out) {
   oar_text_printf(out, "\n");
 }
 
-static void print_rows(const table *t, oar_text *out) {
+static void print_rows(const layer_table *t, oar_text *out) {
   int widths[COLUMNS] = {0};
   OAR_EACH (line, t->rows) {
     for (int i = 0; i < COLUMNS; i++) {
@@ -127,7 +127,7 @@ static void print_rows(const table *t, oar_text *out) {
 // come last.
 static void print_layers(const oar_summary *summary, oar_text *out) {
   const oar_graph *graph = summary->program->graph;
-  table t = {0};
+  layer_table t = {0};
   t.is_listed = OAR_NEW(&t.arena, bool, graph->ops.count);
   if (summary->inference) count_flops(summary->inference, &t);
   OAR_PUSH(&t.arena, t.rows, (row){{"name", "op", "result", "parameters", "FLOPs"}});

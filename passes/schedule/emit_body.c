@@ -8,10 +8,10 @@ typedef struct {
   oar_arena *arena;
   const oar_group *group;
   oar_instruction_list *code;
-} body_emitter;
+} body_builder;
 
 // Appends an instruction, and returns its index.
-static int emit(body_emitter *e, oar_instruction instruction) {
+static int emit(body_builder *e, oar_instruction instruction) {
   OAR_PUSH(e->arena, *e->code, instruction);
   return (int)e->code->count - 1;
 }
@@ -19,7 +19,7 @@ static int emit(body_emitter *e, oar_instruction instruction) {
 // ---- Arguments ----------------------------------------------------------------------------------
 
 // Emits a load or a row broadcast, unless an equal one is there already. Returns its index.
-static int emit_once(body_emitter *e, oar_instruction wanted) {
+static int emit_once(body_builder *e, oar_instruction wanted) {
   OAR_EACH (earlier, *e->code) {
     bool is_equal = earlier->opcode == wanted.opcode && earlier->per_row == wanted.per_row &&
                     earlier->arguments[0] == wanted.arguments[0] &&
@@ -31,7 +31,7 @@ static int emit_once(body_emitter *e, oar_instruction wanted) {
 }
 
 // Returns an instruction that has an operand's value, for each row or for each element.
-static int emit_argument(body_emitter *e, const oar_operand *operand, bool per_row) {
+static int emit_argument(body_builder *e, const oar_operand *operand, bool per_row) {
   const oar_node *producer = oar_producer_of(operand->buffer);
   oar_dtype dtype = oar_buffer_dtype(operand->buffer);
   if (!producer || producer->group != e->group) {
@@ -125,7 +125,7 @@ static bool select_opcode(const oar_node *node, oar_instruction *instruction) {
 }
 
 // Emits the code that computes a node's value, and records which instruction has that value.
-static oar_error *emit_value(body_emitter *e, oar_node *node) {
+static oar_error *emit_value(body_builder *e, oar_node *node) {
   oar_instruction instruction = {.dtype = oar_buffer_dtype(&node->outputs[0]->buffer),
                                  .per_row = node->elements != e->group->traits.elements,
                                  .op = node->op};
@@ -160,7 +160,7 @@ static bool needs_store(const oar_node *node) {
   return false;
 }
 
-static void emit_store(body_emitter *e, const oar_node *node) {
+static void emit_store(body_builder *e, const oar_node *node) {
   const oar_instruction *value = &e->code->items[node->instruction];
   emit(e, (oar_instruction){.opcode = OAR_DO_STORE,
                             .dtype = value->dtype,
@@ -188,7 +188,7 @@ static int64_t choose_columns(const oar_group_traits *traits, const oar_instruct
 }
 
 oar_error *oar_emit_body(oar_dataflow *flow, const oar_group *group, oar_fused_body *body) {
-  body_emitter e = {.arena = flow->scratch, .group = group, .code = &flow->scratch_code};
+  body_builder e = {.arena = flow->scratch, .group = group, .code = &flow->scratch_code};
   e.code->count = 0;
   OAR_EACH (node, group->nodes) {
     OAR_TRY(emit_value(&e, *node));

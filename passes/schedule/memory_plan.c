@@ -23,7 +23,7 @@ typedef struct {
   oar_buffer **scratch;  // Has room for `count` pointers.
   bool reuses_memory;
   size_t arena_bytes;  // The end of the highest buffer so far.
-} planner;
+} memory_planner;
 
 // A slice of a bucket needs no memory beyond the bucket's.
 static bool needs_memory(const oar_buffer *buffer) {
@@ -55,7 +55,7 @@ static int by_falling_size(const void *left, const void *right) {
 
 // Gives the buffer at `index` the lowest offset that is free for all of its live range. The buffers
 // before it have their offsets and are sorted by them, and this one is inserted among them.
-static void assign_first_fit(planner *p, size_t index) {
+static void assign_first_fit(memory_planner *p, size_t index) {
   oar_buffer **sorted = p->buffers;
   oar_buffer *buffer = sorted[index];
   const size_t bytes = oar_aligned_bytes(buffer);
@@ -80,7 +80,7 @@ static void assign_first_fit(planner *p, size_t index) {
 
 // Puts the buffer at `index`, and those after it that are nearly as large, in equal slots at the
 // end of the arena. Returns how many buffers that class has.
-static size_t assign_size_class(planner *p, size_t index) {
+static size_t assign_size_class(memory_planner *p, size_t index) {
   oar_buffer **members = &p->buffers[index];
   size_t slot_bytes = oar_aligned_bytes(members[0]);
   size_t min_bytes = slot_bytes - slot_bytes / SLOT_WASTE_DIVISOR;
@@ -105,7 +105,7 @@ static size_t assign_size_class(planner *p, size_t index) {
   return count;
 }
 
-static oar_error *assign_offsets(planner *p) {
+static oar_error *assign_offsets(memory_planner *p) {
   qsort(p->buffers, p->count, sizeof(oar_buffer *), by_falling_size);
   size_t assigned = 0;
   while (assigned < p->count) {
@@ -141,9 +141,9 @@ static size_t peak_live_bytes(const oar_schedule *schedule, size_t *freed_after)
 
 oar_error *oar_plan_memory(oar_schedule *schedule) {
   oar_arena *arena = &schedule->graph->arena;
-  planner p = {.buffers = OAR_NEW(arena, oar_buffer *, schedule->buffers.count),
-               .scratch = OAR_NEW(arena, oar_buffer *, schedule->buffers.count),
-               .reuses_memory = schedule->target.optimize};
+  memory_planner p = {.buffers = OAR_NEW(arena, oar_buffer *, schedule->buffers.count),
+                      .scratch = OAR_NEW(arena, oar_buffer *, schedule->buffers.count),
+                      .reuses_memory = schedule->target.optimize};
   size_t *freed_after = OAR_NEW(arena, size_t, schedule->waves.count + 1);
   if (arena->failed) return oar_out_of_memory();
 

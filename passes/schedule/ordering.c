@@ -24,7 +24,7 @@ typedef struct {
   size_t ready_count;
   // The bucket of an all-reduce that no large kernel has overlapped with yet, or NULL.
   const oar_buffer *bucket_in_flight;
-} scheduler;
+} list_scheduler;
 
 static const oar_node *last_node(const oar_group *group) {
   return group->nodes.items[group->nodes.count - 1];
@@ -37,7 +37,7 @@ static inline bool runs_before(const oar_group *a, const oar_group *b) {
   return last_node(a)->index < last_node(b)->index;
 }
 
-static void push_ready(scheduler *s, oar_group *group) {
+static void push_ready(list_scheduler *s, oar_group *group) {
   oar_group **heap = s->ready;
   size_t hole = s->ready_count++;
   while (hole > 0) {
@@ -49,7 +49,7 @@ static void push_ready(scheduler *s, oar_group *group) {
   heap[hole] = group;
 }
 
-static oar_group *pop_ready(scheduler *s) {
+static oar_group *pop_ready(list_scheduler *s) {
   oar_group **heap = s->ready;
   size_t count = --s->ready_count;
   oar_group *top = heap[0], *last = heap[count];
@@ -65,11 +65,11 @@ static oar_group *pop_ready(scheduler *s) {
   return top;
 }
 
-static void release_successors(scheduler *s, const oar_group *group);
+static void release_successors(list_scheduler *s, const oar_group *group);
 
 // Removes one of the edges that a group waits for. With the last one gone, the group is ready. The
 // barrier runs nothing, so it needs no wave and releases its own successors at once.
-static void release(scheduler *s, oar_group *group) {
+static void release(list_scheduler *s, oar_group *group) {
   group->pending_edges--;
   if (group->pending_edges) return;
   if (last_node(group)->kind == OAR_NODE_BARRIER) {
@@ -79,7 +79,7 @@ static void release(scheduler *s, oar_group *group) {
   }
 }
 
-static void release_successors(scheduler *s, const oar_group *group) {
+static void release_successors(list_scheduler *s, const oar_group *group) {
   OAR_EACH (node, group->nodes) {
     OAR_EACH (successor, (*node)->successors) {
       if ((*successor)->group != group) release(s, (*successor)->group);
@@ -91,7 +91,7 @@ static void release_successors(scheduler *s, const oar_group *group) {
 //
 // Each group also gets one extra edge, which the second loop releases. Otherwise an update that the
 // barrier had readied during that loop would be found there with no edges, and readied again.
-static void start_traversal(scheduler *s) {
+static void start_traversal(list_scheduler *s) {
   OAR_EACH (node, s->flow->nodes) {
     oar_group *group = (*node)->group;
     if (*node == last_node(group)) group->pending_edges++;
@@ -122,7 +122,7 @@ static size_t priority_of(const oar_group *group) {
 }
 
 // Takes the groups in reverse topological order, so that successors have their priorities first.
-static void set_priorities(scheduler *s) {
+static void set_priorities(list_scheduler *s) {
   oar_group_list sorted = {0};
   start_traversal(s);
   while (s->ready_count) {
@@ -136,12 +136,12 @@ static void set_priorities(scheduler *s) {
 
 // ---- Waves --------------------------------------------------------------------------------------
 
-static bool can_share_wave(const scheduler *s, const oar_group *group) {
+static bool can_share_wave(const list_scheduler *s, const oar_group *group) {
   if (!s->target->optimize || last_node(group)->kind == OAR_NODE_STANDALONE) return false;
   return !group->traits.matmul || s->target->fusion.matmul_epilogues;
 }
 
-static bool reads_bucket_in_flight(const scheduler *s, const oar_group *group) {
+static bool reads_bucket_in_flight(const list_scheduler *s, const oar_group *group) {
   if (!s->bucket_in_flight) return false;
   OAR_EACH (node, group->nodes) {
     for (size_t i = 0; i < (*node)->operand_count; i++) {
@@ -154,7 +154,7 @@ static bool reads_bucket_in_flight(const scheduler *s, const oar_group *group) {
 
 // Whether a group may run early, in another's wave. An update works in place and frees its
 // gradient, so it may at any size. Any other group must be cheap, and write little.
-static bool can_follow_leader(const scheduler *s, const oar_group *group) {
+static bool can_follow_leader(const list_scheduler *s, const oar_group *group) {
   if (reads_bucket_in_flight(s, group) || !can_share_wave(s, group)) return false;
   const oar_group_traits *traits = &group->traits;
   if (traits->commits) return true;
@@ -164,7 +164,7 @@ static bool can_follow_leader(const scheduler *s, const oar_group *group) {
 
 // Takes the first ready group that would not stall on the all-reduce in flight, or failing that the
 // first of all.
-static oar_group *pop_leader(scheduler *s) {
+static oar_group *pop_leader(list_scheduler *s) {
   oar_group *leader = NULL;
   oar_group *rejected[MAX_REJECTED];
   size_t rejected_count = 0;
@@ -180,7 +180,7 @@ static oar_group *pop_leader(scheduler *s) {
   return leader ? leader : pop_ready(s);
 }
 
-static void add_followers(scheduler *s, oar_group_list *wave) {
+static void add_followers(list_scheduler *s, oar_group_list *wave) {
   oar_group *rejected[MAX_REJECTED];
   size_t rejected_count = 0;
   while (s->ready_count && rejected_count < MAX_REJECTED) {
@@ -196,7 +196,7 @@ static void add_followers(scheduler *s, oar_group_list *wave) {
 
 // An all-reduce is in flight from its own wave until a matmul has overlapped with it, or until a
 // leader has to wait for it anyway. An update always has to, in case another replica has failed.
-static void track_all_reduce(scheduler *s, const oar_group *leader) {
+static void track_all_reduce(list_scheduler *s, const oar_group *leader) {
   const oar_node *node = last_node(leader);
   if (s->target->overlaps_all_reduce && oar_node_runs(node, OAR_KIND_ALL_REDUCE)) {
     s->bucket_in_flight = node->outputs[0]->buffer.bucket;
@@ -205,7 +205,7 @@ static void track_all_reduce(scheduler *s, const oar_group *leader) {
   }
 }
 
-static oar_group_list next_wave(scheduler *s) {
+static oar_group_list next_wave(list_scheduler *s) {
   oar_group_list wave = {0};
   oar_group *leader = pop_leader(s);
   OAR_PUSH(s->flow->scratch, wave, leader);
@@ -217,9 +217,9 @@ static oar_group_list next_wave(scheduler *s) {
 
 oar_error *oar_order_groups(const oar_dataflow *flow, const oar_target *target,
                             oar_group_waves *waves) {
-  scheduler s = {.flow = flow,
-                 .target = target,
-                 .ready = OAR_NEW(flow->scratch, oar_group *, flow->nodes.count)};
+  list_scheduler s = {.flow = flow,
+                      .target = target,
+                      .ready = OAR_NEW(flow->scratch, oar_group *, flow->nodes.count)};
   if (!s.ready) return oar_out_of_memory();
   *waves = (oar_group_waves){0};
   set_priorities(&s);

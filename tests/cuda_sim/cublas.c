@@ -120,13 +120,14 @@ static sim_matrix matrix_of(const operand *x, int index) {
                       .type = x->type,
                       .rows = x->rows,
                       .columns = x->columns,
-                      .row_step = plain ? 1 : x->leading,
-                      .column_step = plain ? x->leading : 1};
+                      .row_stride = plain ? 1 : x->leading,
+                      .column_stride = plain ? x->leading : 1};
 }
 
 static size_t extent_of(sim_matrix x) {
   if (!x.rows || !x.columns) return 0;
-  return ((x.rows - 1) * x.row_step + (x.columns - 1) * x.column_step + 1) * sim_type_size(x.type);
+  return ((x.rows - 1) * x.row_stride + (x.columns - 1) * x.column_stride + 1) *
+         sim_type_size(x.type);
 }
 
 // Overwrites both ends of the workspace, so that any tensor which overlaps it gets wrong values.

@@ -16,7 +16,7 @@ size_t sim_type_size(cudaDataType type) {
 }
 
 static inline double load(const sim_matrix *x, size_t row, size_t column) {
-  size_t i = row * x->row_step + column * x->column_step;
+  size_t i = row * x->row_stride + column * x->column_stride;
   switch (x->type) {
     case CUDA_R_64F: return ((const double *)x->data)[i];
     case CUDA_R_32F: return ((const float *)x->data)[i];
@@ -26,7 +26,7 @@ static inline double load(const sim_matrix *x, size_t row, size_t column) {
 }
 
 static inline void store(const sim_matrix *x, size_t row, size_t column, double value) {
-  size_t i = row * x->row_step + column * x->column_step;
+  size_t i = row * x->row_stride + column * x->column_stride;
   switch (x->type) {
     case CUDA_R_64F: ((double *)x->data)[i] = value; break;
     case CUDA_R_32F: ((float *)x->data)[i] = (float)value; break;
@@ -91,8 +91,8 @@ void sim_gemm(sim_matrix a, sim_matrix b, sim_matrix c, double alpha, double bet
                              .type = b.type,
                              .rows = b.columns,
                              .columns = b.rows,
-                             .row_step = b.column_step,
-                             .column_step = b.row_step};
+                             .row_stride = b.column_stride,
+                             .column_stride = b.row_stride};
   void *left = pack(&a, ROWS, wide, tf32), *right = pack(&b_transposed, COLUMNS, wide, tf32);
   for (size_t top = 0; top < c.rows; top += ROWS) {
     for (size_t first = 0; first < c.columns; first += COLUMNS) {

@@ -4,11 +4,11 @@
 
 #include "tests/cuda_sim/driver.h"
 
-// Element (row, column) of op(X) is at `row * row_step + column * column_step`.
+// Element (row, column) of op(X) is at `row * row_stride + column * column_stride`.
 typedef struct {
   char *data;
   cudaDataType type;
-  size_t rows, columns, row_step, column_step;
+  size_t rows, columns, row_stride, column_stride;
 } sim_matrix;
 
 // Returns the size of an element in bytes.

@@ -15,13 +15,13 @@
 int command_main(int count, char **words) __asm__("__real_main");
 int first_main(int count, char **words) __asm__("__wrap_main");
 __typeof__(_cmocka_run_group_tests) run_group __asm__("__real__cmocka_run_group_tests");
-__typeof__(_cmocka_run_group_tests) visit_group __asm__("__wrap__cmocka_run_group_tests");
+__typeof__(_cmocka_run_group_tests) list_or_run_group __asm__("__wrap__cmocka_run_group_tests");
 
 static long chosen_case = -1, cases_seen;
 
 // Takes the place of cmocka's runner. It lists the cases, or runs only the chosen one.
-int visit_group(const char *group, const struct CMUnitTest *const tests, const size_t count,
-                CMFixtureFunction set_up, CMFixtureFunction tear_down) {
+int list_or_run_group(const char *group, const struct CMUnitTest *const tests, const size_t count,
+                      CMFixtureFunction set_up, CMFixtureFunction tear_down) {
   int failures = 0;
   for (const struct CMUnitTest *test = tests; test < tests + count; test++) {
     if (chosen_case < 0) printf("%s\n", test->name);

@@ -14,7 +14,7 @@
 
 typedef struct {
   oar_executor *executor;
-  const oar_checkpoint_target *target;
+  const oar_checkpoint_target *destination;
   oar_safetensors file;  // Only gathered generators have data. The rest is read as it is written.
 } checkpoint_writer;
 
@@ -83,7 +83,7 @@ static oar_error *add_metadata(checkpoint_writer *writer) {
   OAR_TRY(add_program(writer));
   OAR_TRY(set_metadata(file, OAR_METADATA_PREPROCESSING, oar_executor_preprocessing(executor)));
   OAR_TRY(set_metadata(file, OAR_METADATA_SPLIT, oar_executor_split_record(executor)));
-  OAR_TRY(set_metadata(file, OAR_METADATA_RUN, writer->target->run_record));
+  OAR_TRY(set_metadata(file, OAR_METADATA_RUN, writer->destination->run_record));
   oar_phrase checksum;
   OAR_TRY(oar_checkpoint_checksum(executor, file, &checksum));
   return set_metadata(file, OAR_METADATA_CHECKSUM, checksum.text);
@@ -119,8 +119,8 @@ static oar_error *write_to_memory(checkpoint_writer *writer, oar_text *memory) {
 static oar_error *write_on_rank_zero(checkpoint_writer *writer) {
   if (oar_executor_rank(writer->executor) != 0) return NULL;
   OAR_TRY(add_metadata(writer));
-  if (writer->target->memory) return write_to_memory(writer, writer->target->memory);
-  return oar_file_replace(writer->target->path, write_to_stream, writer);
+  if (writer->destination->memory) return write_to_memory(writer, writer->destination->memory);
+  return oar_file_replace(writer->destination->path, write_to_stream, writer);
 }
 
 static oar_error *save(checkpoint_writer *writer, oar_error *local_error) {
@@ -137,8 +137,8 @@ static oar_error *save(checkpoint_writer *writer, oar_error *local_error) {
 }
 
 oar_error *oar_checkpoint_save(oar_executor *executor, oar_error *local_error,
-                               const oar_checkpoint_target *target) {
-  checkpoint_writer writer = {.executor = executor, .target = target};
+                               const oar_checkpoint_target *destination) {
+  checkpoint_writer writer = {.executor = executor, .destination = destination};
   oar_error *error = save(&writer, local_error);
   oar_safetensors_free(&writer.file);
   return error;

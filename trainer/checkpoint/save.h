@@ -13,6 +13,6 @@ typedef struct {
 // Every process calls this, and rank 0 alone writes. Each passes its error so far as `local_error`,
 // which may be NULL and is consumed, so that all fail or none does.
 oar_error *oar_checkpoint_save(oar_executor *executor, oar_error *local_error,
-                               const oar_checkpoint_target *target);
+                               const oar_checkpoint_target *destination);
 
 #endif  // OARLOCK_TRAINER_CHECKPOINT_SAVE_H_

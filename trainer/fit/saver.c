@@ -67,12 +67,12 @@ static oar_error *check_weights(const oar_saver *saver) {
 // Checks the weights, and saves them with the run record. It consumes `local_error`, which is this
 // process's error so far.
 static oar_error *write_checkpoint(oar_saver *saver, oar_error *local_error,
-                                   oar_checkpoint_target target) {
+                                   oar_checkpoint_target destination) {
   oar_text record = {0};
   oar_run_record_write(saver->record, &record);
   if (!local_error) local_error = record.failed ? oar_out_of_memory() : check_weights(saver);
-  target.run_record = record.data;
-  oar_error *error = oar_checkpoint_save(saver->executor, local_error, &target);
+  destination.run_record = record.data;
+  oar_error *error = oar_checkpoint_save(saver->executor, local_error, &destination);
   oar_text_free(&record);
   return error;
 }

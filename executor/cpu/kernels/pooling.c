@@ -26,7 +26,7 @@ typedef struct {
   bool windows_overlap, windows_leave_gaps;
   // Unpooling with compensated sums keeps one image of rounding errors in scratch memory.
   bool keeps_rounding_errors;
-} pooling;
+} pooling_details;
 
 // Consecutive windows along one axis that have the same taps inside the image.
 typedef struct {
@@ -53,7 +53,7 @@ static clipped_windows clip_from(const pooling_axis *axis, int64_t index) {
       .count = 1, .first_tap = first, .taps = end - first, .start = start + first * w->dilation};
 }
 
-static void pool_image(const pooling *p, char *image, char *pooled, int32_t *positions,
+static void pool_image(const pooling_details *p, char *image, char *pooled, int32_t *positions,
                        char *rounding_errors) {
   const pooling_axis *y = &p->axes[0], *x = &p->axes[1];
   oar_pooling_run run = {.channels = p->channels,
@@ -82,12 +82,12 @@ static void pool_image(const pooling *p, char *image, char *pooled, int32_t *pos
   }
 }
 
-static int64_t bytes_per_image(const pooling *p) {
+static int64_t bytes_per_image(const pooling_details *p) {
   return p->axes[0].image_size * p->axes[1].image_size * p->channels * p->element_size;
 }
 
 static void run_task(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
-  const pooling *p = job->details;
+  const pooling_details *p = job->details;
   char *x = oar_task_address_or_null(memory, job->kernel->window.x);
   char *result = oar_task_address(memory, job->kernel->window.result);
   char *images = p->unpools ? result : x;
@@ -110,7 +110,7 @@ static void run_task(const oar_cpu_job *job, int64_t task, const oar_task_memory
 
 // ---- Preparation --------------------------------------------------------------------------------
 
-static void describe_axis(pooling *p, int index, const oar_window_axis *w) {
+static void describe_axis(pooling_details *p, int index, const oar_window_axis *w) {
   pooling_axis *axis = &p->axes[index];
   *axis = (pooling_axis){.window = *w,
                          .image_size = p->unpools ? w->out_size : w->in_size,
@@ -134,7 +134,7 @@ static int64_t max_terms(const oar_window *w) {
   return terms;
 }
 
-static void choose_microkernel(pooling *p, const oar_window *w,
+static void choose_microkernel(pooling_details *p, const oar_window *w,
                                const oar_window_microkernels *microkernels) {
   bool is_long = max_terms(w) > OAR_LONGEST_PLAIN_SUM;
   if (w->kind == OAR_WINDOW_MAX_POOL) {
@@ -148,14 +148,14 @@ static void choose_microkernel(pooling *p, const oar_window *w,
 }
 
 oar_error *oar_cpu_prepare_pooling(oar_arena *arena, oar_cpu_job *job) {
-  pooling *p = OAR_NEW(arena, pooling, 1);
+  pooling_details *p = OAR_NEW(arena, pooling_details, 1);
   if (!p) return oar_out_of_memory();
   const oar_window_kernel *kernel = &job->kernel->window;
   const oar_window *w = &kernel->geometry;
-  *p = (pooling){.batch = w->batch,
-                 .channels = w->groups,
-                 .element_size = (int64_t)oar_dtype_size(oar_buffer_dtype(kernel->result)),
-                 .unpools = w->transposed};
+  *p = (pooling_details){.batch = w->batch,
+                         .channels = w->groups,
+                         .element_size = (int64_t)oar_dtype_size(oar_buffer_dtype(kernel->result)),
+                         .unpools = w->transposed};
   for (int i = 0; i < 2; i++) describe_axis(p, i, &w->axes[i]);
   choose_microkernel(p, w, oar_window_microkernels_of(job));
 
