@@ -7,7 +7,7 @@
 #include "data/table/csv.h"
 #include "data/table/encoder.h"
 #include "data/table/preprocessing.h"
-#include "data/table/target.h"
+#include "data/table/target_input.h"
 
 // ---- Which files are tables ---------------------------------------------------------------------
 
@@ -107,7 +107,7 @@ static oar_error *record_targets(oar_dataset *dataset, const oar_program *progra
     oar_value *output;
     OAR_TRY(oar_program_find(program, outputs[i], &output));
     const oar_value *target;
-    OAR_TRY(oar_find_target(output, &training, &target));
+    OAR_TRY(oar_find_target_input(output, &training, &target));
     json_t *name = target ? json_string(target->name) : json_null();
     OAR_TRY(oar_preprocessing_set(targets, output->name, name));
   }

@@ -14,7 +14,7 @@ static bool has_ordinals(const oar_device_kind *kind) { return kind->count != NU
 // ---- Messages -----------------------------------------------------------------------------------
 
 static oar_error *unknown_device(const char *name, size_t length) {
-  const oar_device_rows registry = oar_device_registry();
+  const oar_device_entries registry = oar_device_registry();
   oar_phrase choices = {""};
   OAR_EACH (row, registry) {
     const char *separator = row == registry.items ? "" : ", or ";
@@ -26,7 +26,7 @@ static oar_error *unknown_device(const char *name, size_t length) {
 }
 
 static oar_error *mixed_kinds(void) {
-  const oar_device_rows registry = oar_device_registry();
+  const oar_device_entries registry = oar_device_registry();
   oar_phrase choices = {""};
   OAR_EACH (row, registry) {
     const char *separator = row == registry.items ? "" : " or ";
@@ -70,7 +70,7 @@ static oar_error *add_device(oar_device_list *list, const oar_device_kind *kind,
 }
 
 static oar_error *parse_device(oar_device_list *list, const char *name, size_t length) {
-  const oar_device_rows registry = oar_device_registry();
+  const oar_device_entries registry = oar_device_registry();
   OAR_EACH (row, registry) {
     int ordinal = 0;
     if (names_device(row->kind, name, length, &ordinal)) {
@@ -82,7 +82,7 @@ static oar_error *parse_device(oar_device_list *list, const char *name, size_t l
 
 // The kind that `devices` names by itself, the default kind if it is NULL, or else NULL.
 static const oar_device_kind *find_kind(const char *devices) {
-  const oar_device_rows registry = oar_device_registry();
+  const oar_device_entries registry = oar_device_registry();
   OAR_EACH (row, registry) {
     bool matches = devices ? strcmp(devices, row->kind->name) == 0 : row->is_default;
     if (matches) return row->kind;
@@ -133,7 +133,7 @@ oar_error *oar_complete_devices(oar_device_list *list, const oar_communicator *p
 }
 
 oar_error *oar_devices_describe(char **text) {
-  const oar_device_rows registry = oar_device_registry();
+  const oar_device_entries registry = oar_device_registry();
   oar_text out = {0};
   OAR_EACH (row, registry) row->kind->list(&out);
   return oar_text_finish(&out, text);

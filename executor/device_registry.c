@@ -8,11 +8,11 @@
 #include "executor/cpu/cpu.h"
 #include "executor/gpu/cuda/device.h"
 
-static const oar_device_row rows[] = {
+static const oar_device_entry rows[] = {
     {.kind = &oar_cpu, .is_default = true},
     {.kind = &oar_cuda},
 };
 
-oar_device_rows oar_device_registry(void) {
-  return (oar_device_rows){.items = rows, .count = OAR_COUNT(rows)};
+oar_device_entries oar_device_registry(void) {
+  return (oar_device_entries){.items = rows, .count = OAR_COUNT(rows)};
 }

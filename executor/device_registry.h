@@ -7,14 +7,14 @@
 typedef struct {
   const oar_device_kind *kind;
   bool is_default;  // Whether it is used when the user names no device. One entry sets this.
-} oar_device_row;
+} oar_device_entry;
 
 typedef struct {
-  const oar_device_row *items;
+  const oar_device_entry *items;
   size_t count;
-} oar_device_rows;
+} oar_device_entries;
 
 // Returns the registry's entries, which are static. Listings and messages show them in this order.
-oar_device_rows oar_device_registry(void);
+oar_device_entries oar_device_registry(void);
 
 #endif  // OARLOCK_EXECUTOR_DEVICE_REGISTRY_H_

@@ -5,7 +5,7 @@
 #include "data/table/cell.h"
 #include "data/table/decoder.h"
 #include "data/table/preprocessing.h"
-#include "data/table/target.h"
+#include "data/table/target_input.h"
 #include "executor/executor.h"
 #include "framework/ir/op_def.h"
 

@@ -52,8 +52,8 @@ static oar_error *run_batches(evaluation *e) {
 
 static oar_error *evaluate(evaluation *e, const oar_fit_options *options) {
   OAR_TRY(oar_agree_on_data(e->executor, set_up(e, options), &e->eval));
-  oar_emit_data_notes(&e->options, &e->train);
-  oar_emit_data_notes(&e->options, &e->eval);
+  oar_report_data_notes(&e->options, &e->train);
+  oar_report_data_notes(&e->options, &e->eval);
   OAR_TRY(run_batches(e));
   if (!e->options.on_metrics) return NULL;
   oar_report report = {

@@ -13,7 +13,7 @@
 #include "data/table/decoder.h"
 #include "data/table/prediction_writer.h"
 #include "data/table/preprocessing.h"
-#include "data/table/target.h"
+#include "data/table/target_input.h"
 #include "executor/executor.h"
 #include "framework/ir/program.h"
 #include "trainer/input/batch_errors.h"

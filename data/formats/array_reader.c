@@ -18,7 +18,7 @@ typedef OAR_LIST(const char *) name_list;
 
 // An array that is asked for twice is mapped, and checksummed, only once.
 static oar_error *find_or_open_mapping(oar_array_reader *reader, size_t offset, size_t size,
-                                       oar_mapping **mapping) {
+                                       oar_file_mapping **mapping) {
   OAR_EACH (known, reader->mapped) {
     if (known->offset != offset) continue;
     *mapping = known->mapping;
@@ -28,7 +28,7 @@ static oar_error *find_or_open_mapping(oar_array_reader *reader, size_t offset, 
     return oar_out_of_memory();
   }
   oar_mapped_array *added = &reader->mapped.items[reader->mapped.count - 1];
-  OAR_TRY(oar_mapping_open(reader->file, offset, size, &added->mapping));
+  OAR_TRY(oar_file_mapping_open(reader->file, offset, size, &added->mapping));
   *mapping = added->mapping;
   return NULL;
 }
@@ -43,7 +43,7 @@ static oar_error *attach_elements(oar_array_reader *reader, size_t offset, oar_r
   size_t size = oar_raw_array_byte_count(array);
   if (size >= OAR_LARGE_FILE_SIZE) {
     OAR_TRY(find_or_open_mapping(reader, offset, size, &array->mapping));
-    array->bytes = oar_mapping_start(array->mapping);
+    array->bytes = oar_file_mapping_start(array->mapping);
     return NULL;
   }
   char *copy = oar_arena_allocate(&reader->arena, size, 1);
@@ -209,6 +209,6 @@ oar_error *oar_array_reader_find(oar_array_reader *reader, const char *part,
 }
 
 void oar_array_reader_free(oar_array_reader *reader) {
-  OAR_EACH (mapped, reader->mapped) oar_mapping_free(mapped->mapping);
+  OAR_EACH (mapped, reader->mapped) oar_file_mapping_free(mapped->mapping);
   oar_arena_free(&reader->arena);
 }

@@ -6,12 +6,12 @@
 #include "base/error.h"
 #include "data/formats/detect.h"
 #include "data/formats/file_buffer.h"
-#include "data/formats/mapping.h"
+#include "data/formats/file_mapping.h"
 #include "data/formats/raw_array.h"
 
 typedef struct {
   size_t offset;  // Where the array's elements start in the file.
-  oar_mapping *mapping;
+  oar_file_mapping *mapping;
 } oar_mapped_array;
 
 // The caller sets `file`, which must outlive the reader, and `format`, and zeroes the rest.

@@ -172,24 +172,24 @@ static inline void convert(const gatherer *self, element_run run) {
 
 static void flush_pending(gatherer *self) {
   if (!self->pending_count) return;
-  oar_mapping_copy(self->array->mapping);
+  oar_file_mapping_copy(self->array->mapping);
   for (size_t i = 0; i < self->pending_count; i++) convert(self, self->pending[i]);
   self->pending_count = 0;
 }
 
 // Converts a run in ordinary memory at once, and queues a run in a mapping.
 static void read_run(gatherer *self, element_run run) {
-  oar_mapping *mapping = self->array->mapping;
+  oar_file_mapping *mapping = self->array->mapping;
   if (!mapping) {
     convert(self, run);
     return;
   }
   if (self->pending_count == OAR_MAPPING_MAX_REQUESTS) flush_pending(self);
   size_t size = (size_t)run.count * self->array->element_size;
-  const char *copy = oar_mapping_request(mapping, run.source, size);
+  const char *copy = oar_file_mapping_request(mapping, run.source, size);
   if (!copy) {
     flush_pending(self);
-    copy = oar_mapping_request(mapping, run.source, size);
+    copy = oar_file_mapping_request(mapping, run.source, size);
   }
   run.source = copy;
   self->pending[self->pending_count++] = run;
@@ -273,8 +273,8 @@ uint32_t oar_raw_array_crc(const oar_raw_array *array, uint32_t crc) {
     const char *bytes = array->bytes + at;
     size_t count = (size_t)oar_min(OAR_MAPPING_MAX_REQUEST_SIZE, size - at);
     if (array->mapping) {
-      bytes = oar_mapping_request(array->mapping, bytes, count);
-      oar_mapping_copy(array->mapping);
+      bytes = oar_file_mapping_request(array->mapping, bytes, count);
+      oar_file_mapping_copy(array->mapping);
     }
     crc = (uint32_t)crc32_z(crc, (const Bytef *)bytes, count);
   }
@@ -284,7 +284,7 @@ uint32_t oar_raw_array_crc(const oar_raw_array *array, uint32_t crc) {
 // ---- Checks -------------------------------------------------------------------------------------
 
 oar_error *oar_raw_array_check_unchanged(const oar_raw_array *array) {
-  return array->mapping ? oar_mapping_check(array->mapping) : NULL;
+  return array->mapping ? oar_file_mapping_check(array->mapping) : NULL;
 }
 
 static bool is_uint64(const oar_raw_array *array) {

@@ -5,15 +5,15 @@
 #define OARLOCK_DATA_FORMATS_RAW_ARRAY_H_
 
 #include "base/error.h"
-#include "data/formats/mapping.h"
+#include "data/formats/file_mapping.h"
 #include "framework/ir/tensor.h"
 
 // A view owns nothing, and may be copied. A row is a slice along the first axis: one sample.
 typedef struct {
   // The dtype is the narrowest of Oarlock's that holds the elements: int32 for int16, for example.
   oar_type type;
-  const char *bytes;     // The elements. They may be mapped, so only the functions here read them.
-  oar_mapping *mapping;  // The mapping that `bytes` points into, or NULL for ordinary memory.
+  const char *bytes;  // The elements. They may be mapped, so only the functions here read them.
+  oar_file_mapping *mapping;  // The mapping that `bytes` points into, or NULL for ordinary memory.
   size_t element_size;
   bool is_signed, big_endian, column_major;
   bool has_windows;       // Whether the rows are overlapping windows of a sequence.

@@ -31,7 +31,7 @@ static bool is_two_capitals(const char *text) {
 
 // A spelling is common if it is in a tenth of the rows, and in half as many as the average
 // spelling.
-static bool is_common(const oar_categories *categories, const oar_spelling *spelling,
+static bool is_common(const oar_categories *categories, const oar_category_spelling *spelling,
                       int64_t rows) {
   int64_t spellings = (int64_t)categories->spellings.count;
   int64_t count = spelling->count;
@@ -49,7 +49,7 @@ static void add_hints(oar_categories *categories, int64_t rows) {
   }
   bool is_mostly_codes = 2 * codes > categories->spellings.count - markers;
   OAR_EACH (item, categories->spellings) {
-    oar_spelling *spelling = *item;
+    oar_category_spelling *spelling = *item;
     if (!spelling->is_missing || !*spelling->text) continue;
     if (is_common(categories, spelling, rows)) {
       spelling->hints |= OAR_HINT_COMMON;
@@ -60,11 +60,11 @@ static void add_hints(oar_categories *categories, int64_t rows) {
 }
 
 // Returns NULL if memory ran out.
-static oar_spelling *add_spelling(oar_arena *arena, oar_categories *categories, const char *text,
-                                  int64_t row) {
-  oar_spelling *spelling = OAR_NEW(arena, oar_spelling, 1);
+static oar_category_spelling *add_spelling(oar_arena *arena, oar_categories *categories,
+                                           const char *text, int64_t row) {
+  oar_category_spelling *spelling = OAR_NEW(arena, oar_category_spelling, 1);
   if (!spelling) return NULL;
-  *spelling = (oar_spelling){
+  *spelling = (oar_category_spelling){
       .text = text,
       .first_row = row,
       .is_missing = oar_cell_is_missing_word(text),
@@ -91,7 +91,7 @@ oar_error *oar_count_spellings(oar_table *table, size_t column, bool are_classes
                                oar_categories *categories) {
   for (int64_t row = 0; row < table->rows; row++) {
     const char *cell = oar_table_cell(table, row, column);
-    oar_spelling *spelling = oar_hash_table_get(&categories->by_text, cell);
+    oar_category_spelling *spelling = oar_hash_table_get(&categories->by_text, cell);
     if (!spelling) spelling = add_spelling(&table->arena, categories, cell, row);
     if (!spelling) return oar_out_of_memory();
     spelling->count++;
@@ -113,7 +113,8 @@ void oar_keep_hinted_markers(oar_categories *categories, unsigned hints) {
   }
 }
 
-const oar_spelling *oar_find_hinted_marker(const oar_categories *categories, unsigned hints) {
+const oar_category_spelling *oar_find_hinted_marker(const oar_categories *categories,
+                                                    unsigned hints) {
   OAR_EACH (item, categories->spellings) {
     if ((*item)->is_missing && ((*item)->hints & hints)) return *item;
   }
@@ -149,15 +150,15 @@ static const char *variant_key(oar_arena *arena, const char *text) {
   return is_code ? text : folded;
 }
 
-static bool is_rare(const oar_spelling *variant, const oar_spelling *canonical) {
+static bool is_rare(const oar_category_spelling *variant, const oar_category_spelling *canonical) {
   if (variant->count == 1) return canonical->count > 1;
   return RARE_RATIO * variant->count <= canonical->count;
 }
 
 // The two commonest of the spellings that share a key.
 typedef struct {
-  oar_spelling *commonest;
-  const oar_spelling *runner_up;  // NULL if the group has one spelling.
+  oar_category_spelling *commonest;
+  const oar_category_spelling *runner_up;  // NULL if the group has one spelling.
 } spelling_group;
 
 // Returns an array with each spelling's group, or NULL if memory ran out. A spelling that is
@@ -167,7 +168,7 @@ static spelling_group **find_groups(oar_arena *arena, const oar_categories *cate
   spelling_group **groups = OAR_NEW(arena, spelling_group *, categories->spellings.count);
   oar_hash_table by_key = {0};
   for (size_t i = 0; groups && i < categories->spellings.count; i++) {
-    oar_spelling *spelling = categories->spellings.items[i];
+    oar_category_spelling *spelling = categories->spellings.items[i];
     if (spelling->is_missing || spelling->canonical != spelling) continue;
     const char *key = key_of(arena, spelling->text);
     if (!key) return NULL;
@@ -190,7 +191,7 @@ static oar_error *join_equivalents(oar_arena *arena, oar_categories *categories,
   spelling_group **groups = find_groups(arena, categories, key_of);
   if (!groups) return oar_out_of_memory();
   for (size_t i = 0; i < categories->spellings.count; i++) {
-    oar_spelling *spelling = categories->spellings.items[i];
+    oar_category_spelling *spelling = categories->spellings.items[i];
     if (!groups[i] || groups[i]->commonest == spelling) continue;
     spelling->canonical = groups[i]->commonest;
     groups[i]->commonest->count += spelling->count;
@@ -204,7 +205,7 @@ static oar_error *join_rare_variants(oar_arena *arena, oar_categories *categorie
   spelling_group **groups = find_groups(arena, categories, variant_key);
   if (!groups) return oar_out_of_memory();
   for (size_t i = 0; i < categories->spellings.count; i++) {
-    oar_spelling *spelling = categories->spellings.items[i];
+    oar_category_spelling *spelling = categories->spellings.items[i];
     const spelling_group *group = groups[i];
     if (!group || group->commonest == spelling) continue;
     if (is_rare(group->runner_up, group->commonest)) {
@@ -223,7 +224,7 @@ oar_error *oar_group_spellings(oar_table *table, bool are_classes, oar_categorie
   OAR_TRY(join_rare_variants(&table->arena, categories));
   oar_name_list *names = &categories->names;
   OAR_EACH (item, categories->spellings) {
-    oar_spelling *spelling = *item;
+    oar_category_spelling *spelling = *item;
     // The spelling that this one joined in the first round may have joined another in the second.
     spelling->canonical = spelling->canonical->canonical;
     if (spelling->is_missing) {
@@ -238,8 +239,8 @@ oar_error *oar_group_spellings(oar_table *table, bool are_classes, oar_categorie
 
 oar_error *oar_check_classes_differ(const oar_table *table, size_t column,
                                     const oar_categories *categories, const char *remedy) {
-  const oar_spelling *commoner = categories->conflict[0];
-  const oar_spelling *rarer = categories->conflict[1];
+  const oar_category_spelling *commoner = categories->conflict[0];
+  const oar_category_spelling *rarer = categories->conflict[1];
   if (!rarer) return NULL;
   return oar_table_cell_error(table, rarer->first_row, column,
                               "\"%s\" (%" PRId64 " row%s) and \"%s\" (%" PRId64

@@ -27,26 +27,28 @@ typedef enum {
   OAR_HINT_STRONG = OAR_HINT_OTHER_MARKER | OAR_HINT_CODE,
 } oar_category_hint;
 
-typedef struct oar_spelling {
+typedef struct oar_category_spelling {
   const char *text;
   int64_t first_row;
   int64_t count;    // Number of rows. Grouping adds those of equivalent spellings.
   bool is_missing;  // Whether the spelling is taken to mark a missing value.
   unsigned hints;   // For a marker, a set of oar_category_hint.
-  const struct oar_spelling *canonical;  // The spelling that names the category; often this one.
-} oar_spelling;
+  const struct oar_category_spelling
+      *canonical;  // The spelling that names the category; often this one.
+} oar_category_spelling;
 
 // This starts as all zeros, and is allocated in the table's arena.
 typedef struct {
-  OAR_LIST(oar_spelling *) spellings;  // In order of first appearance.
+  OAR_LIST(oar_category_spelling *) spellings;  // In order of first appearance.
   oar_hash_table by_text;
 
   // oar_group_spellings() sets the other fields.
-  oar_name_list names;          // The canonical spellings, sorted.
-  int64_t missing_count;        // Number of rows with a missing value.
-  const oar_spelling *variant;  // An example of a rare variant that joined a category, or NULL.
+  oar_name_list names;    // The canonical spellings, sorted.
+  int64_t missing_count;  // Number of rows with a missing value.
+  const oar_category_spelling
+      *variant;  // An example of a rare variant that joined a category, or NULL.
   // Two spellings that fold alike but are both in regular use, the commoner first, or NULLs.
-  const oar_spelling *conflict[2];
+  const oar_category_spelling *conflict[2];
 } oar_categories;
 
 // Counts a column's spellings, and flags the missing-value markers. `are_classes` says that the
@@ -58,7 +60,8 @@ oar_error *oar_count_spellings(oar_table *table, size_t column, bool are_classes
 void oar_keep_hinted_markers(oar_categories *categories, unsigned hints);
 
 // Returns the first marker that has any of `hints` and still counts as missing, or NULL.
-const oar_spelling *oar_find_hinted_marker(const oar_categories *categories, unsigned hints);
+const oar_category_spelling *oar_find_hinted_marker(const oar_categories *categories,
+                                                    unsigned hints);
 
 // Groups the spellings into categories. A rare variant joins the common spelling that it folds to,
 // as one "Male" does among hundreds of "male". Numbers such as "01234" and "1234", and codes of one

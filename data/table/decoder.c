@@ -9,7 +9,7 @@
 #include "base/hash_table.h"
 #include "base/json.h"
 #include "data/table/preprocessing.h"
-#include "data/table/target.h"
+#include "data/table/target_input.h"
 #include "framework/ir/op_def.h"
 
 enum { MAX_MIXED_COLUMNS = 1024 };  // The widest output whose columns may have different targets.
@@ -127,7 +127,7 @@ static oar_error *find_target(const oar_value *output, const oar_training *train
   const json_t *recorded = json_object_get(json_object_get(preprocessing, "targets"), output->name);
   const char *name = json_string_value(recorded);
   *target = name ? oar_hash_table_get(&output->graph->values_by_name, name) : NULL;
-  return *target ? NULL : oar_find_target(output, training, target);
+  return *target ? NULL : oar_find_target_input(output, training, target);
 }
 
 // Returns whether the output's last axes together have `count` elements, or have a dynamic size. A

@@ -80,7 +80,7 @@ static oar_error *group_feature(const oar_encoder *encoder, oar_encoded_column *
 // A target's classes are what the user gets back, so any doubt about them is the user's to settle.
 static oar_error *group_classes(const oar_encoder *encoder, oar_encoded_column *column) {
   oar_table *table = encoder->table;
-  const oar_spelling *marker = oar_find_hinted_marker(&column->categories, OAR_HINT_CODE);
+  const oar_category_spelling *marker = oar_find_hinted_marker(&column->categories, OAR_HINT_CODE);
   if (marker) {
     return oar_table_cell_error(table, marker->first_row, column->index,
                                 "\"%s\" marks a missing value, but here it may be a class; list "
@@ -100,7 +100,8 @@ static oar_error *find_categories(const oar_encoder *encoder, oar_encoded_column
   if (!settings->class_count) return group_classes(encoder, column);
   // The model lists the classes, and a marker that it lists is one of them.
   for (size_t i = 0; i < settings->class_count; i++) {
-    oar_spelling *listed = oar_hash_table_get(&column->categories.by_text, settings->classes[i]);
+    oar_category_spelling *listed =
+        oar_hash_table_get(&column->categories.by_text, settings->classes[i]);
     if (listed) listed->is_missing = false;
   }
   return NULL;

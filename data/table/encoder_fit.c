@@ -29,7 +29,7 @@ static oar_error *find_seen(const oar_encoder *encoder, const oar_encoded_column
   oar_table *table = encoder->table;
   for (int64_t i = 0; i < training->count; i++) {
     const char *cell = oar_table_cell(table, training->rows[i], column->index);
-    const oar_spelling *spelling = oar_hash_table_get(&column->categories.by_text, cell);
+    const oar_category_spelling *spelling = oar_hash_table_get(&column->categories.by_text, cell);
     if (!oar_hash_table_put(&table->arena, seen, spelling->canonical->text, spelling)) {
       return oar_out_of_memory();
     }
@@ -48,7 +48,7 @@ static oar_error *record_spellings(const oar_encoder *encoder, const oar_encoded
   oar_category_index fitted;
   OAR_TRY(oar_category_index_create(&encoder->table->arena, column->entry, &fitted));
   OAR_EACH (item, column->categories.spellings) {
-    const oar_spelling *spelling = *item;
+    const oar_category_spelling *spelling = *item;
     if (spelling->is_missing) continue;
     const char *category = spelling->canonical->text;
     if (!oar_hash_table_get(seen, category)) {

@@ -34,7 +34,7 @@ static OAR_PRINTF(2) void note(model_generator *self, const char *format, ...) {
 static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
 
 static void note_variant(model_generator *self, const oar_column_profile *profile) {
-  const oar_spelling *variant = profile->categories.variant;
+  const oar_category_spelling *variant = profile->categories.variant;
   if (!variant) return;
   note(self, "\"%s\": a spelling such as \"%s\" counts as \"%s\"", profile->name, variant->text,
        variant->canonical->text);
@@ -82,7 +82,8 @@ static oar_error *find_classes(model_generator *self, target_column *target) {
   oar_categories *classes = &target->profile.categories;
   OAR_TRY(oar_count_spellings(self->table, target->column, true, classes));
   for (size_t i = 0; i < self->options->missing_word_count; i++) {
-    oar_spelling *stated = oar_hash_table_get(&classes->by_text, self->options->missing_words[i]);
+    oar_category_spelling *stated =
+        oar_hash_table_get(&classes->by_text, self->options->missing_words[i]);
     if (stated) stated->hints = 0;
   }
   if (target->is_categorical) oar_keep_hinted_markers(classes, OAR_HINT_ANY);
@@ -91,7 +92,7 @@ static oar_error *find_classes(model_generator *self, target_column *target) {
 
 static oar_error *check_classes_are_clear(model_generator *self, const target_column *target) {
   const oar_categories *classes = &target->profile.categories;
-  const oar_spelling *marker = oar_find_hinted_marker(classes, OAR_HINT_ANY);
+  const oar_category_spelling *marker = oar_find_hinted_marker(classes, OAR_HINT_ANY);
   if (!marker) {
     return oar_check_classes_differ(self->table, target->column, classes,
                                     "list the column as --categorical");

@@ -30,9 +30,10 @@ static void note_read(analysis *a, const char *name) {
   OAR_PUSH(a->arena, *a->captures, name);
 }
 
-static oar_names reads_of(oar_reader *reader, const Oarlock__Op *op, int depth);
+static oar_names reads_of(oar_model_reader *reader, const Oarlock__Op *op, int depth);
 
-static oar_names captures_of(oar_reader *reader, const Oarlock__Function *function, int depth) {
+static oar_names captures_of(oar_model_reader *reader, const Oarlock__Function *function,
+                             int depth) {
   const oar_names *cached = oar_hash_table_get(&reader->captures, function->name);
   if (cached) return *cached;
   analysis a = {.arena = &reader->document.arena};
@@ -56,7 +57,7 @@ static oar_names captures_of(oar_reader *reader, const Oarlock__Function *functi
   return *a.captures;
 }
 
-static oar_names reads_of(oar_reader *reader, const Oarlock__Op *op, int depth) {
+static oar_names reads_of(oar_model_reader *reader, const Oarlock__Op *op, int depth) {
   // The list borrows the message's array. It is full, so the first push moves it to the arena.
   oar_names reads = {
       .items = (const char **)op->input,
@@ -65,7 +66,7 @@ static oar_names reads_of(oar_reader *reader, const Oarlock__Op *op, int depth) 
   };
   for (size_t i = 0; i < op->n_attr; i++) {
     const Oarlock__Function *function =
-        oar_reader_block(reader, op, op->attr[i]->name, op->attr[i]->s);
+        oar_model_reader_block(reader, op, op->attr[i]->name, op->attr[i]->s);
     if (!function) continue;
     oar_names captures = captures_of(reader, function, depth);
     OAR_EACH (name, captures) OAR_PUSH(&reader->document.arena, reads, *name);
@@ -73,6 +74,6 @@ static oar_names reads_of(oar_reader *reader, const Oarlock__Op *op, int depth) 
   return reads;
 }
 
-oar_names oar_reader_reads(oar_reader *reader, const Oarlock__Op *op) {
+oar_names oar_model_reader_reads(oar_model_reader *reader, const Oarlock__Op *op) {
   return reads_of(reader, op, 0);
 }

@@ -8,6 +8,6 @@
 
 // Returns the op's inputs, followed by the names that its blocks capture. The list lives as long as
 // the document.
-oar_names oar_reader_reads(oar_reader *reader, const Oarlock__Op *op);
+oar_names oar_model_reader_reads(oar_model_reader *reader, const Oarlock__Op *op);
 
 #endif  // OARLOCK_FRAMEWORK_MODEL_FILE_CAPTURES_H_

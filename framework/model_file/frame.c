@@ -5,8 +5,9 @@
 
 #include "base/suggest.h"
 
-oar_frame oar_frame_of_callee(oar_reader *reader, const oar_frame *caller, const oar_local_op *op,
-                              const Oarlock__Function *function, const char *suffix) {
+oar_frame oar_frame_of_callee(oar_model_reader *reader, const oar_frame *caller,
+                              const oar_local_op *op, const Oarlock__Function *function,
+                              const char *suffix) {
   const Oarlock__Op *call = op->message;
   const char *parameter_owner = call->name ? call->name : op->name;
   return (oar_frame){
@@ -21,17 +22,17 @@ oar_frame oar_frame_of_callee(oar_reader *reader, const oar_frame *caller, const
   };
 }
 
-const char *oar_prefixed_name(oar_reader *reader, const char *prefix, const char *name) {
+const char *oar_prefixed_name(oar_model_reader *reader, const char *prefix, const char *name) {
   const char *result = *prefix ? oar_arena_printf(reader->scratch, "%s%s", prefix, name) : name;
   return result ? result : "";
 }
 
-void oar_frame_blame(oar_reader *reader, const oar_frame *frame, const oar_local_op *op) {
-  oar_reader_set_location(reader, op->message, oar_type_in_message(op->message),
-                          oar_prefixed_name(reader, frame->prefix, op->name));
+void oar_frame_blame(oar_model_reader *reader, const oar_frame *frame, const oar_local_op *op) {
+  oar_model_reader_set_location(reader, op->message, oar_type_in_message(op->message),
+                                oar_prefixed_name(reader, frame->prefix, op->name));
 }
 
-oar_value *oar_frame_find(oar_reader *reader, const oar_frame *frame, const char *name) {
+oar_value *oar_frame_find(oar_model_reader *reader, const oar_frame *frame, const char *name) {
   const oar_hash_table *values = &reader->b->graph->values_by_name;
   oar_value *value = oar_hash_table_get(values, oar_prefixed_name(reader, frame->prefix, name));
   if (!value && frame->reuse) {
@@ -45,7 +46,7 @@ oar_value *oar_frame_find(oar_reader *reader, const oar_frame *frame, const char
   return value && value->op->state ? value : NULL;
 }
 
-oar_value *oar_frame_resolve(oar_reader *reader, const oar_frame *frame, const char *name) {
+oar_value *oar_frame_resolve(oar_model_reader *reader, const oar_frame *frame, const char *name) {
   oar_value *value = oar_frame_find(reader, frame, name);
   if (value) return value;
   oar_suggestion suggestion = {.name = name};

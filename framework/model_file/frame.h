@@ -28,19 +28,20 @@ typedef struct {
 
 // Returns the frame in which `op` runs `function`. `suffix` follows the op's name in the prefixes:
 // "." for a plain call, ".3." for an iteration of a repeat, or ".body." for a block.
-oar_frame oar_frame_of_callee(oar_reader *reader, const oar_frame *caller, const oar_local_op *op,
-                              const Oarlock__Function *function, const char *suffix);
+oar_frame oar_frame_of_callee(oar_model_reader *reader, const oar_frame *caller,
+                              const oar_local_op *op, const Oarlock__Function *function,
+                              const char *suffix);
 
 // Returns a prefix and a name, joined in scratch memory. Returns "" if memory ran out.
-const char *oar_prefixed_name(oar_reader *reader, const char *prefix, const char *name);
+const char *oar_prefixed_name(oar_model_reader *reader, const char *prefix, const char *name);
 
 // Blames later errors on an op of the frame.
-void oar_frame_blame(oar_reader *reader, const oar_frame *frame, const oar_local_op *op);
+void oar_frame_blame(oar_model_reader *reader, const oar_frame *frame, const oar_local_op *op);
 
 // Returns the value that a local name means, or NULL if none has been built.
-oar_value *oar_frame_find(oar_reader *reader, const oar_frame *frame, const char *name);
+oar_value *oar_frame_find(oar_model_reader *reader, const oar_frame *frame, const char *name);
 
 // Works as oar_frame_find() does, but fails if there is no such value, and suggests the nearest.
-oar_value *oar_frame_resolve(oar_reader *reader, const oar_frame *frame, const char *name);
+oar_value *oar_frame_resolve(oar_model_reader *reader, const oar_frame *frame, const char *name);
 
 #endif  // OARLOCK_FRAMEWORK_MODEL_FILE_FRAME_H_

@@ -19,7 +19,7 @@ typedef struct call_node {
 
 // The totals are doubles because nested repeats can overflow any integer.
 typedef struct {
-  oar_reader *reader;
+  oar_model_reader *reader;
   double ops, name_bytes, attribute_bytes;
 } totals;
 
@@ -106,7 +106,7 @@ static void add_attribute(totals *t, const call_node *in, const Oarlock__Op *op,
   const Oarlock__Attribute *value = follow_refs(in, attribute);
   if (!value) return;
   if (in->function) t->attribute_bytes += in->copies * bytes_of(value);
-  const Oarlock__Function *block = oar_reader_block(t->reader, op, attribute->name, value->s);
+  const Oarlock__Function *block = oar_model_reader_block(t->reader, op, attribute->name, value->s);
   if (block) add_call(t, in, op, block, 1, strlen(attribute->name) + strlen(".."));
 }
 
@@ -117,7 +117,7 @@ static void add_op(totals *t, const call_node *in, const Oarlock__Op *op) {
     add_names(t, in, op->input, op->n_input);
     add_names(t, in, op->output, op->n_output);
   }
-  const Oarlock__Function *function = oar_reader_function(t->reader, op->type);
+  const Oarlock__Function *function = oar_model_reader_function(t->reader, op->type);
   if (!function) {
     t->ops += in->copies;
     for (size_t i = 0; i < op->n_attr && oar_builder_ok(t->reader->b); i++) {
@@ -132,13 +132,14 @@ static void add_op(totals *t, const call_node *in, const Oarlock__Op *op) {
   add_call(t, in, op, function, iterations, suffix_bytes);
 }
 
-void oar_reader_check_size(oar_reader *reader) {
+void oar_model_reader_check_size(oar_model_reader *reader) {
   const Oarlock__Program *model = reader->document.program;
   totals t = {.reader = reader};
   const call_node top = {.copies = 1};
   for (size_t i = 0; is_within_limits(&t) && i < model->n_op; i++) {
     const Oarlock__Op *op = model->op[i];
-    oar_reader_set_location(reader, op, oar_type_in_message(op), *name_of(op) ? name_of(op) : NULL);
+    oar_model_reader_set_location(reader, op, oar_type_in_message(op),
+                                  *name_of(op) ? name_of(op) : NULL);
     add_op(&t, &top, op);
   }
 }

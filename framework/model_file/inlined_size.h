@@ -7,6 +7,6 @@
 
 // Fails, before anything is built, if inlining would give too many ops, or too many bytes of names
 // or attributes. `reader->functions` must be filled.
-void oar_reader_check_size(oar_reader *reader);
+void oar_model_reader_check_size(oar_model_reader *reader);
 
 #endif  // OARLOCK_FRAMEWORK_MODEL_FILE_INLINED_SIZE_H_

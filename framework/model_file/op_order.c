@@ -18,7 +18,7 @@ struct oar_order_node {
 
 // Enters a node in a table under `name`, or fails if another node is there. `verb` and `advice`
 // are parts of the message.
-static void claim(oar_reader *reader, oar_hash_table *table, const char *name,
+static void claim(oar_model_reader *reader, oar_hash_table *table, const char *name,
                   const oar_order_node *node, const char *verb, const char *advice) {
   const oar_order_node *other = oar_hash_table_get(table, name);
   if (!other) {
@@ -33,7 +33,8 @@ static void claim(oar_reader *reader, oar_hash_table *table, const char *name,
 
 // An op goes by its own name, or else by its first output's, or else by its type and position.
 // With `reuse`, the name in the message belongs to another op.
-static const char *local_name(oar_reader *reader, const Oarlock__Op *message, size_t position) {
+static const char *local_name(oar_model_reader *reader, const Oarlock__Op *message,
+                              size_t position) {
   if (message->name && !message->reuse) return message->name;
   const char *output = oar_first_output(message);
   if (output) return output;
@@ -41,11 +42,11 @@ static const char *local_name(oar_reader *reader, const Oarlock__Op *message, si
 }
 
 static void index_op(oar_op_order *order, const Oarlock__Op *message, size_t position) {
-  oar_reader *reader = order->reader;
+  oar_model_reader *reader = order->reader;
   oar_order_node *node = &order->nodes[position];
   node->op = (oar_local_op){.message = message, .name = local_name(reader, message, position)};
-  node->reads = oar_reader_reads(reader, message);
-  if (!oar_reader_ok(reader)) return;
+  node->reads = oar_model_reader_reads(reader, message);
+  if (!oar_model_reader_ok(reader)) return;
   oar_frame_blame(reader, order->frame, &node->op);
   for (size_t i = 0; i < message->n_output; i++) {
     if (*message->output[i]) {
@@ -56,15 +57,15 @@ static void index_op(oar_op_order *order, const Oarlock__Op *message, size_t pos
         "; rename one, or set `reuse` to share parameters");
 }
 
-oar_op_order oar_op_order_begin(oar_reader *reader, const oar_frame *frame, Oarlock__Op *const *ops,
-                                size_t count) {
+oar_op_order oar_op_order_begin(oar_model_reader *reader, const oar_frame *frame,
+                                Oarlock__Op *const *ops, size_t count) {
   oar_op_order order = {
       .reader = reader,
       .frame = frame,
       .nodes = OAR_NEW(reader->scratch, oar_order_node, count),
       .count = count,
   };
-  for (size_t i = 0; i < count && oar_reader_ok(reader); i++) index_op(&order, ops[i], i);
+  for (size_t i = 0; i < count && oar_model_reader_ok(reader); i++) index_op(&order, ops[i], i);
   return order;
 }
 
@@ -112,7 +113,7 @@ static void push(oar_op_order *order, oar_order_node *node) {
 }
 
 const oar_local_op *oar_op_order_next(oar_op_order *order) {
-  while (oar_reader_ok(order->reader)) {
+  while (oar_model_reader_ok(order->reader)) {
     oar_order_node *node = order->top;
     if (!node) {
       if (order->next_root == order->count) return NULL;

@@ -12,7 +12,7 @@ typedef struct oar_order_node oar_order_node;
 
 // An iterator over a frame's ops. Its memory is the reader's scratch memory.
 typedef struct {
-  oar_reader *reader;
+  oar_model_reader *reader;
   const oar_frame *frame;
   oar_order_node *nodes;  // In the file's order.
   size_t count;
@@ -23,8 +23,8 @@ typedef struct {
 } oar_op_order;
 
 // Names the ops, and fails if two of them have the same name or write the same value.
-oar_op_order oar_op_order_begin(oar_reader *reader, const oar_frame *frame, Oarlock__Op *const *ops,
-                                size_t count);
+oar_op_order oar_op_order_begin(oar_model_reader *reader, const oar_frame *frame,
+                                Oarlock__Op *const *ops, size_t count);
 
 // Returns the next op, which the caller must build before it calls this again. Returns NULL after
 // the last op or after any error. A cycle is an error.

@@ -14,8 +14,8 @@
 // From here on, a double cannot hold every integer.
 #define EXACT_INTEGER_LIMIT 0x1p53
 
-static void read_input(oar_reader *reader, const Oarlock__Input *input) {
-  oar_reader_set_location(reader, input, "input", input->name);
+static void read_input(oar_model_reader *reader, const Oarlock__Input *input) {
+  oar_model_reader_set_location(reader, input, "input", input->name);
   if (input->n_dim_name && input->n_dim_name != input->n_shape) {
     oar_fail(reader->b, "shape has %zu sizes, but dim_name has %zu names", input->n_shape,
              input->n_dim_name);
@@ -24,7 +24,8 @@ static void read_input(oar_reader *reader, const Oarlock__Input *input) {
             input->shape, input->n_dim_name ? (const char *const *)input->dim_name : NULL);
 }
 
-static oar_initializer read_initializer(oar_reader *reader, const Oarlock__Initializer *message) {
+static oar_initializer read_initializer(oar_model_reader *reader,
+                                        const Oarlock__Initializer *message) {
   const oar_initializer_type type = (oar_initializer_type)message->type;
   if (!message->has_type) oar_fail(reader->b, "the initializer has no type");
   if ((message->has_value && type != OAR_INIT_CONSTANT) ||
@@ -45,7 +46,7 @@ static oar_initializer read_initializer(oar_reader *reader, const Oarlock__Initi
 
 // Reads a parameter's explicit value. The element type and the shape may each be given in the
 // parameter, in its value, or in both if they agree.
-static void read_parameter_value(oar_reader *reader, const Oarlock__Parameter *parameter,
+static void read_parameter_value(oar_model_reader *reader, const Oarlock__Parameter *parameter,
                                  oar_feed *tensor) {
   Oarlock__Tensor value = *parameter->value;
   if (!value.has_dtype) value.dtype = parameter->dtype;
@@ -63,11 +64,11 @@ static void read_parameter_value(oar_reader *reader, const Oarlock__Parameter *p
   if (parameter->initializer) {
     oar_fail(reader->b, "the parameter has both a value and an initializer");
   }
-  oar_reader_tensor(reader, &value, tensor);
+  oar_model_reader_tensor(reader, &value, tensor);
 }
 
-static void read_parameter(oar_reader *reader, const Oarlock__Parameter *parameter) {
-  oar_reader_set_location(reader, parameter, "parameter", parameter->name);
+static void read_parameter(oar_model_reader *reader, const Oarlock__Parameter *parameter) {
+  oar_model_reader_set_location(reader, parameter, "parameter", parameter->name);
   oar_feed tensor = {
       .dtype = (oar_dtype)parameter->dtype,
       .rank = oar_rank_of(parameter->n_shape),
@@ -92,29 +93,30 @@ static void read_parameter(oar_reader *reader, const Oarlock__Parameter *paramet
   if (parameter->has_zero_row) oar_zero_initialize_row(reader->b, value, parameter->zero_row);
 }
 
-static void read_initializer_pattern(oar_reader *reader, const Oarlock__Initializer *message) {
-  oar_reader_set_location(reader, message, "initializer", message->match);
+static void read_initializer_pattern(oar_model_reader *reader,
+                                     const Oarlock__Initializer *message) {
+  oar_model_reader_set_location(reader, message, "initializer", message->match);
   oar_initializer initializer = read_initializer(reader, message);
   oar_initialize(reader->b, message->match, &initializer);
 }
 
-static void read_model(oar_reader *reader, const Oarlock__Program *model) {
+static void read_model(oar_model_reader *reader, const Oarlock__Program *model) {
   oar_builder *b = reader->b;
-  oar_reader_set_location(reader, NULL, NULL, NULL);
+  oar_model_reader_set_location(reader, NULL, NULL, NULL);
   oar_read_op_versions(reader);
   for (size_t i = 0; i < model->n_input; i++) read_input(reader, model->input[i]);
   for (size_t i = 0; i < model->n_parameter; i++) read_parameter(reader, model->parameter[i]);
   for (size_t i = 0; i < model->n_initializer; i++) {
     read_initializer_pattern(reader, model->initializer[i]);
   }
-  oar_reader_build_ops(reader);
+  oar_model_reader_build_ops(reader);
   for (size_t i = 0; i < model->n_output; i++) {
-    oar_reader_set_location(reader, NULL, "output", NULL);
-    oar_output(b, oar_reader_value(reader, model->output[i]));
+    oar_model_reader_set_location(reader, NULL, "output", NULL);
+    oar_output(b, oar_model_reader_value(reader, model->output[i]));
   }
   for (size_t i = 0; i < model->n_pretrained; i++) {
-    oar_reader_set_location(reader, NULL, "pretrained", model->pretrained[i]);
-    oar_set_pretrained(b, oar_reader_value(reader, model->pretrained[i]), true);
+    oar_model_reader_set_location(reader, NULL, "pretrained", model->pretrained[i]);
+    oar_set_pretrained(b, oar_model_reader_value(reader, model->pretrained[i]), true);
   }
   if (model->training) oar_read_training(reader, model->training);
   oar_warn_of_unused_initializers(b->program);
@@ -123,7 +125,7 @@ static void read_model(oar_reader *reader, const Oarlock__Program *model) {
 
 oar_error *oar_model_read(const void *data, size_t size, oar_format format, const char *source,
                           const oar_op_registry *registry, oar_program **result) {
-  oar_reader reader = {.scratch = &reader.document.arena};
+  oar_model_reader reader = {.scratch = &reader.document.arena};
   oar_program *program = NULL;
   oar_error *error = oar_document_parse(data, size, format, source, &reader.document);
   if (!error) error = oar_program_new(reader.document.program->name, registry, &program);

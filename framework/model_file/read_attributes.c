@@ -19,7 +19,7 @@ static size_t count_values(const Oarlock__Attribute *a) {
 }
 
 // Returns the function's declaration of an attribute, or fails and suggests the nearest.
-static const Oarlock__Attribute *find_declared(oar_reader *reader,
+static const Oarlock__Attribute *find_declared(oar_model_reader *reader,
                                                const Oarlock__Function *function,
                                                const char *name) {
   const Oarlock__Attribute *declared = oar_attribute_named(function->attr, function->n_attr, name);
@@ -33,7 +33,7 @@ static const Oarlock__Attribute *find_declared(oar_reader *reader,
 }
 
 // Follows `ref`s outward, one frame at a time, to a call's attribute or a function's default.
-static const Oarlock__Attribute *follow_refs(oar_reader *reader, const oar_frame *frame,
+static const Oarlock__Attribute *follow_refs(oar_model_reader *reader, const oar_frame *frame,
                                              const Oarlock__Attribute *attribute) {
   for (;; frame = frame->caller) {
     if (count_values(attribute) > 1) {
@@ -49,7 +49,7 @@ static const Oarlock__Attribute *follow_refs(oar_reader *reader, const oar_frame
   }
 }
 
-oar_attribute oar_read_attribute(oar_reader *reader, const oar_frame *frame,
+oar_attribute oar_read_attribute(oar_model_reader *reader, const oar_frame *frame,
                                  const Oarlock__Attribute *message) {
   const char *name = name_of(message);
   const Oarlock__Attribute *a = follow_refs(reader, frame, message);
@@ -61,14 +61,14 @@ oar_attribute oar_read_attribute(oar_reader *reader, const oar_frame *frame,
   if (a->n_floats) return (oar_attribute)OAR_FLOATS(name, a->floats, a->n_floats);
   if (a->tensor) {
     oar_feed *tensor = OAR_NEW(reader->scratch, oar_feed, 1);
-    if (tensor) oar_reader_tensor(reader, a->tensor, tensor);
+    if (tensor) oar_model_reader_tensor(reader, a->tensor, tensor);
     return (oar_attribute)OAR_TENSOR(name, tensor);
   }
   // Protobuf cannot tell an empty list from no value, so this covers both.
   return (oar_attribute)OAR_INTS(name, a->ints, a->n_ints);
 }
 
-void oar_check_call_attributes(oar_reader *reader, const Oarlock__Op *call,
+void oar_check_call_attributes(oar_model_reader *reader, const Oarlock__Op *call,
                                const Oarlock__Function *function) {
   for (size_t i = 0; i < call->n_attr; i++) {
     const char *name = name_of(call->attr[i]);
@@ -78,7 +78,7 @@ void oar_check_call_attributes(oar_reader *reader, const Oarlock__Op *call,
   }
 }
 
-void oar_require_function_attributes(oar_reader *reader, const Oarlock__Op *op,
+void oar_require_function_attributes(oar_model_reader *reader, const Oarlock__Op *op,
                                      const Oarlock__Function *function) {
   for (size_t i = 0; i < function->n_attr; i++) {
     const char *name = name_of(function->attr[i]);

@@ -12,16 +12,17 @@
 #include "framework/model_file/read_attributes.h"
 #include "framework/model_file/upgrade.h"
 
-static void build_frame(oar_reader *reader, const oar_frame *frame, Oarlock__Op *const *ops,
+static void build_frame(oar_model_reader *reader, const oar_frame *frame, Oarlock__Op *const *ops,
                         size_t count);
 
 // ---- Functions ----
 
-static void index_function(oar_reader *reader, const Oarlock__Function *function) {
+static void index_function(oar_model_reader *reader, const Oarlock__Function *function) {
   oar_builder *b = reader->b;
-  oar_reader_set_location(reader, function, "function", function->name);
+  oar_model_reader_set_location(reader, function, "function", function->name);
   if (!oar_require_name(b, function->name)) return;
-  if (oar_reader_function(reader, function->name)) oar_fail(b, "the function is defined twice");
+  if (oar_model_reader_function(reader, function->name))
+    oar_fail(b, "the function is defined twice");
   for (size_t i = 0; i < function->n_attr; i++) {
     if (function->attr[i]->ref) oar_fail(b, "an attribute's default cannot be a ref");
   }
@@ -29,7 +30,7 @@ static void index_function(oar_reader *reader, const Oarlock__Function *function
 }
 
 // Returns a suggestion such as `; did you mean "step"?`, or an empty phrase.
-static oar_phrase suggest_function(const oar_reader *reader, const char *name) {
+static oar_phrase suggest_function(const oar_model_reader *reader, const char *name) {
   const Oarlock__Program *model = reader->document.program;
   oar_suggestion suggestion = {.name = name};
   for (size_t i = 0; i < model->n_function; i++) {
@@ -50,7 +51,7 @@ static void check_nesting(oar_builder *b, const oar_frame *caller,
 
 // Builds the ops of the callee's function. `values` holds the function's inputs on entry, and its
 // outputs on return, so it needs room for both.
-static void inline_function(oar_reader *reader, const oar_frame *callee, oar_value **values) {
+static void inline_function(oar_model_reader *reader, const oar_frame *callee, oar_value **values) {
   const Oarlock__Function *function = callee->function;
   for (size_t i = 0; i < function->n_input; i++) {
     if (!values[i]) continue;
@@ -58,8 +59,8 @@ static void inline_function(oar_reader *reader, const oar_frame *callee, oar_val
     oar_name_value(reader->b, name, values[i]);
   }
   build_frame(reader, callee, function->op, function->n_op);
-  oar_reader_set_location(reader, function, "function", function->name);
-  for (size_t i = 0; i < function->n_output && oar_reader_ok(reader); i++) {
+  oar_model_reader_set_location(reader, function, "function", function->name);
+  for (size_t i = 0; i < function->n_output && oar_model_reader_ok(reader); i++) {
     values[i] = oar_frame_resolve(reader, callee, function->output[i]);
   }
 }
@@ -68,7 +69,7 @@ static void inline_function(oar_reader *reader, const oar_frame *callee, oar_val
 
 typedef struct {
   oar_block block;  // Its `user` is this struct.
-  oar_reader *reader;
+  oar_model_reader *reader;
   oar_frame callee;
 } function_block;
 
@@ -82,19 +83,19 @@ static void build_block(oar_builder *b, oar_value *const *arguments, size_t coun
              function->n_input == 1 ? "" : "s");
   }
   oar_value **values = OAR_NEW(self->reader->scratch, oar_value *, count + function->n_output);
-  if (!oar_reader_ok(self->reader)) return;
+  if (!oar_model_reader_ok(self->reader)) return;
   memcpy(values, arguments, count * sizeof(oar_value *));
   inline_function(self->reader, &self->callee, values);
   for (size_t i = 0; i < function->n_output; i++) oar_output(b, values[i]);
 }
 
 // Makes a block from the function that an attribute of `op` names. Returns NULL on failure.
-static const oar_block *make_block(oar_reader *reader, const oar_frame *frame,
+static const oar_block *make_block(oar_model_reader *reader, const oar_frame *frame,
                                    const oar_local_op *op, const oar_attribute *attribute) {
   if (attribute->type != OAR_ATTRIBUTE_STRING) {
     return oar_fail(reader->b, "attribute \"%s\" takes the name of a function", attribute->name);
   }
-  const Oarlock__Function *function = oar_reader_function(reader, attribute->s);
+  const Oarlock__Function *function = oar_model_reader_function(reader, attribute->s);
   if (!function) {
     return oar_fail(reader->b, "no function is named \"%s\"%s", attribute->s,
                     suggest_function(reader, attribute->s).text);
@@ -126,17 +127,17 @@ static bool is_declared_by_a_block(const oar_attribute *attributes, size_t count
 
 // Replaces the function names among an op's attributes by blocks. Removes the attributes that are
 // meant for those functions, not for the op itself. Returns how many attributes remain.
-static size_t resolve_blocks(oar_reader *reader, const oar_frame *frame, const oar_local_op *op,
-                             oar_attribute *attributes, size_t count) {
-  const oar_op_def *def = oar_reader_op_def(reader, op->message);
+static size_t resolve_blocks(oar_model_reader *reader, const oar_frame *frame,
+                             const oar_local_op *op, oar_attribute *attributes, size_t count) {
+  const oar_op_def *def = oar_model_reader_op_def(reader, op->message);
   if (!def || !def->trace_blocks) return count;
-  for (size_t i = 0; i < count && oar_reader_ok(reader); i++) {
+  for (size_t i = 0; i < count && oar_model_reader_ok(reader); i++) {
     int index = oar_attribute_index(def, attributes[i].name);
     if (index < 0 || def->attributes[index].value.type != OAR_ATTRIBUTE_BLOCK) continue;
     const oar_block *block = make_block(reader, frame, op, &attributes[i]);
     attributes[i] = (oar_attribute)OAR_BLOCK(attributes[i].name, block);
   }
-  for (size_t i = count; oar_reader_ok(reader) && i-- > 0;) {
+  for (size_t i = count; oar_model_reader_ok(reader) && i-- > 0;) {
     const char *name = attributes[i].name;
     if (oar_attribute_index(def, name) < 0 && is_declared_by_a_block(attributes, count, name)) {
       attributes[i] = attributes[--count];
@@ -149,20 +150,20 @@ static size_t resolve_blocks(oar_reader *reader, const oar_frame *frame, const o
 
 // If an unknown type looks like a misspelt function, fails with that suggestion. Otherwise the
 // builder reports it, and suggests the nearest op type.
-static void check_for_misspelt_function(oar_reader *reader, const Oarlock__Op *message) {
-  if (!message->type || oar_reader_op_def(reader, message)) return;
+static void check_for_misspelt_function(oar_model_reader *reader, const Oarlock__Op *message) {
+  if (!message->type || oar_model_reader_op_def(reader, message)) return;
   oar_phrase nearest = suggest_function(reader, message->type);
   if (*nearest.text) oar_fail(reader->b, "unknown op type \"%s\"%s", message->type, nearest.text);
 }
 
 // Returns the op's attributes, upgraded and with blocks resolved, and stores their count.
-static const oar_attribute *read_op_attributes(oar_reader *reader, const oar_frame *frame,
+static const oar_attribute *read_op_attributes(oar_model_reader *reader, const oar_frame *frame,
                                                const oar_local_op *op, const oar_value *first_input,
                                                size_t *count) {
   const Oarlock__Op *message = op->message;
   size_t capacity = message->n_attr + OAR_MAX_ATTRIBUTES;  // An upgrade may add attributes.
   oar_attribute *attributes = OAR_NEW(reader->scratch, oar_attribute, capacity);
-  if (!oar_reader_ok(reader)) return NULL;
+  if (!oar_model_reader_ok(reader)) return NULL;
   for (size_t i = 0; i < message->n_attr; i++) {
     attributes[i] = oar_read_attribute(reader, frame, message->attr[i]);
   }
@@ -172,7 +173,8 @@ static const oar_attribute *read_op_attributes(oar_reader *reader, const oar_fra
   return attributes;
 }
 
-static oar_op_names full_names(oar_reader *reader, const oar_frame *frame, const oar_local_op *op) {
+static oar_op_names full_names(oar_model_reader *reader, const oar_frame *frame,
+                               const oar_local_op *op) {
   const Oarlock__Op *message = op->message;
   const char **outputs = OAR_NEW(reader->scratch, const char *, message->n_output);
   for (size_t i = 0; outputs && i < message->n_output; i++) {
@@ -190,7 +192,7 @@ static oar_op_names full_names(oar_reader *reader, const oar_frame *frame, const
 }
 
 // Builds an op that is not a function call.
-static void build_plain_op(oar_reader *reader, const oar_frame *frame, const oar_local_op *op,
+static void build_plain_op(oar_model_reader *reader, const oar_frame *frame, const oar_local_op *op,
                            oar_value **inputs) {
   const Oarlock__Op *message = op->message;
   check_for_misspelt_function(reader, message);
@@ -205,12 +207,12 @@ static void build_plain_op(oar_reader *reader, const oar_frame *frame, const oar
   const oar_value *first_input = message->n_input ? inputs[0] : NULL;
   spec.attributes = read_op_attributes(reader, frame, op, first_input, &spec.attribute_count);
   const oar_op_names names = full_names(reader, frame, op);
-  if (oar_reader_ok(reader)) oar_build_named(reader->b, &spec, &names);
+  if (oar_model_reader_ok(reader)) oar_build_named(reader->b, &spec, &names);
 }
 
 // ---- Calls ----
 
-static void check_call(oar_reader *reader, const oar_frame *frame, const Oarlock__Op *call,
+static void check_call(oar_model_reader *reader, const oar_frame *frame, const Oarlock__Op *call,
                        const Oarlock__Function *function) {
   oar_builder *b = reader->b;
   check_nesting(b, frame, function);
@@ -228,19 +230,19 @@ static void check_call(oar_reader *reader, const oar_frame *frame, const Oarlock
 
 // Works as inline_function() does, and then passes the outputs through a `recompute` op whose
 // sources are the call's inputs.
-static void inline_recomputed(oar_reader *reader, const oar_local_op *op, const oar_frame *callee,
-                              oar_value **values) {
+static void inline_recomputed(oar_model_reader *reader, const oar_local_op *op,
+                              const oar_frame *callee, oar_value **values) {
   const Oarlock__Function *function = callee->function;
   size_t result_count = function->n_output;
   oar_value **operands = OAR_NEW(reader->scratch, oar_value *, result_count + function->n_input);
-  if (!oar_reader_ok(reader)) return;
+  if (!oar_model_reader_ok(reader)) return;
   // The sources go after the results, but must be saved before inlining overwrites them.
   size_t operand_count = result_count;
   for (size_t i = 0; i < function->n_input; i++) {
     if (values[i]) operands[operand_count++] = values[i];
   }
   inline_function(reader, callee, values);
-  if (!oar_reader_ok(reader) || !result_count) return;
+  if (!oar_model_reader_ok(reader) || !result_count) return;
   memcpy(operands, values, result_count * sizeof(oar_value *));
 
   oar_frame_blame(reader, callee->caller, op);
@@ -257,8 +259,9 @@ static void inline_recomputed(oar_reader *reader, const oar_local_op *op, const 
 
 // Inlines one iteration of a call. Each has its own scratch arena, so that a long `repeat` uses no
 // more memory than the ops that it builds.
-static void build_iteration(oar_reader *reader, const oar_frame *frame, const oar_local_op *op,
-                            const Oarlock__Function *function, int iteration, oar_value **values) {
+static void build_iteration(oar_model_reader *reader, const oar_frame *frame,
+                            const oar_local_op *op, const Oarlock__Function *function,
+                            int iteration, oar_value **values) {
   const Oarlock__Op *call = op->message;
   const oar_source_info outer_location = reader->b->program->location;
   oar_arena *outer_scratch = reader->scratch;
@@ -267,7 +270,7 @@ static void build_iteration(oar_reader *reader, const oar_frame *frame, const oa
 
   oar_phrase suffix = call->has_repeat ? oar_phrasef(".%d.", iteration) : oar_phrasef(".");
   const oar_frame callee = oar_frame_of_callee(reader, frame, op, function, suffix.text);
-  if (oar_reader_ok(reader)) {
+  if (oar_model_reader_ok(reader)) {
     if (call->recompute) {
       inline_recomputed(reader, op, &callee, values);
     } else {
@@ -281,7 +284,7 @@ static void build_iteration(oar_reader *reader, const oar_frame *frame, const oa
   oar_arena_free(&scratch);
 }
 
-static void build_call(oar_reader *reader, const oar_frame *frame, const oar_local_op *op,
+static void build_call(oar_model_reader *reader, const oar_frame *frame, const oar_local_op *op,
                        const Oarlock__Function *function, oar_value **values) {
   const Oarlock__Op *call = op->message;
   oar_graph *graph = reader->b->graph;
@@ -290,16 +293,16 @@ static void build_call(oar_reader *reader, const oar_frame *frame, const oar_loc
 
   // Each iteration's outputs replace the leading inputs in `values`, and so feed the next.
   int iterations = call->has_repeat ? call->repeat : 1;
-  for (int i = 0; i < iterations && oar_reader_ok(reader); i++) {
+  for (int i = 0; i < iterations && oar_model_reader_ok(reader); i++) {
     build_iteration(reader, frame, op, function, i, values);
   }
 
-  for (size_t i = 0; i < call->n_output && oar_reader_ok(reader); i++) {
+  for (size_t i = 0; i < call->n_output && oar_model_reader_ok(reader); i++) {
     if (!*call->output[i]) continue;
     oar_name_value(reader->b, oar_prefixed_name(reader, frame->prefix, call->output[i]), values[i]);
     // In listings and messages, a value that the call computed goes by the caller's name for it.
     const oar_op *producer = values[i]->op;
-    if (oar_reader_ok(reader) && producer->index >= first_op && !producer->state) {
+    if (oar_model_reader_ok(reader) && producer->index >= first_op && !producer->state) {
       oar_graph_prefer_last_name(graph);
     }
   }
@@ -307,16 +310,17 @@ static void build_call(oar_reader *reader, const oar_frame *frame, const oar_loc
 
 // ---- Frames ----
 
-static void build_op_or_call(oar_reader *reader, const oar_frame *frame, const oar_local_op *op) {
+static void build_op_or_call(oar_model_reader *reader, const oar_frame *frame,
+                             const oar_local_op *op) {
   const Oarlock__Op *message = op->message;
-  const Oarlock__Function *function = oar_reader_function(reader, message->type);
+  const Oarlock__Function *function = oar_model_reader_function(reader, message->type);
   oar_frame_blame(reader, frame, op);
   size_t capacity = message->n_input + (function ? function->n_output : 0);
   oar_value **values = OAR_NEW(reader->scratch, oar_value *, capacity);
-  for (size_t i = 0; i < message->n_input && oar_reader_ok(reader); i++) {
+  for (size_t i = 0; i < message->n_input && oar_model_reader_ok(reader); i++) {
     if (*message->input[i]) values[i] = oar_frame_resolve(reader, frame, message->input[i]);
   }
-  if (!oar_reader_ok(reader)) return;
+  if (!oar_model_reader_ok(reader)) return;
   if (function) {
     build_call(reader, frame, op, function, values);
   } else {
@@ -324,7 +328,7 @@ static void build_op_or_call(oar_reader *reader, const oar_frame *frame, const o
   }
 }
 
-static void build_frame(oar_reader *reader, const oar_frame *frame, Oarlock__Op *const *ops,
+static void build_frame(oar_model_reader *reader, const oar_frame *frame, Oarlock__Op *const *ops,
                         size_t count) {
   oar_op_order order = oar_op_order_begin(reader, frame, ops, count);
   for (const oar_local_op *op = oar_op_order_next(&order); op; op = oar_op_order_next(&order)) {
@@ -332,15 +336,15 @@ static void build_frame(oar_reader *reader, const oar_frame *frame, Oarlock__Op 
   }
 }
 
-void oar_reader_build_ops(oar_reader *reader) {
+void oar_model_reader_build_ops(oar_model_reader *reader) {
   const Oarlock__Program *model = reader->document.program;
   for (size_t i = 0; i < model->n_function; i++) index_function(reader, model->function[i]);
-  oar_reader_check_size(reader);
+  oar_model_reader_check_size(reader);
   const oar_frame top = {.prefix = "", .parameter_prefix = ""};
   build_frame(reader, &top, model->op, model->n_op);
-  for (size_t i = 0; i < model->n_alias && oar_reader_ok(reader); i++) {
+  for (size_t i = 0; i < model->n_alias && oar_model_reader_ok(reader); i++) {
     const Oarlock__Alias *alias = model->alias[i];
-    oar_reader_set_location(reader, alias, "alias", alias->name);
+    oar_model_reader_set_location(reader, alias, "alias", alias->name);
     oar_value *value = oar_frame_resolve(reader, &top, alias->value ? alias->value : "");
     oar_name_value(reader->b, alias->name, value);
   }

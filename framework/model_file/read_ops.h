@@ -6,6 +6,6 @@
 
 // Builds every op, with function calls inlined, and then binds the aliases. The program's inputs
 // and parameters must be declared already.
-void oar_reader_build_ops(oar_reader *reader);
+void oar_model_reader_build_ops(oar_model_reader *reader);
 
 #endif  // OARLOCK_FRAMEWORK_MODEL_FILE_READ_OPS_H_

@@ -17,7 +17,7 @@ static oar_rate_schedule read_schedule(const Oarlock__Schedule *message) {
   };
 }
 
-static const oar_parameter_group *read_groups(oar_reader *reader,
+static const oar_parameter_group *read_groups(oar_model_reader *reader,
                                               Oarlock__ParameterGroup *const *messages,
                                               size_t count) {
   oar_parameter_group *groups = OAR_NEW(&reader->document.arena, oar_parameter_group, count);
@@ -67,18 +67,18 @@ static oar_optimizer read_options(const Oarlock__Optimizer *message) {
   return optimizer;
 }
 
-static void read_optimizer(oar_reader *reader, const Oarlock__Optimizer *message,
+static void read_optimizer(oar_model_reader *reader, const Oarlock__Optimizer *message,
                            const char *default_loss) {
   oar_builder *b = reader->b;
-  oar_reader_set_location(reader, message, "optimizer", message->name);
+  oar_model_reader_set_location(reader, message, "optimizer", message->name);
   oar_optimizer optimizer = read_options(message);
   optimizer.groups = read_groups(reader, message->group, message->n_group);
   optimizer.group_count = message->n_group;
   check_fields(b, message);
 
   oar_value **parameters = OAR_NEW(&reader->document.arena, oar_value *, message->n_parameter);
-  for (size_t i = 0; i < message->n_parameter && oar_reader_ok(reader); i++) {
-    parameters[i] = oar_reader_value(reader, message->parameter[i]);
+  for (size_t i = 0; i < message->n_parameter && oar_model_reader_ok(reader); i++) {
+    parameters[i] = oar_model_reader_value(reader, message->parameter[i]);
   }
   optimizer.parameters = message->n_parameter ? parameters : NULL;
   optimizer.parameter_count = message->n_parameter;
@@ -87,11 +87,12 @@ static void read_optimizer(oar_reader *reader, const Oarlock__Optimizer *message
   if (!loss) {
     oar_fail(b, "there is no loss to minimize: set `loss` in the optimizer or in `training`");
   }
-  if (oar_reader_ok(reader)) oar_minimize(b, oar_reader_value(reader, loss), &optimizer);
+  if (oar_model_reader_ok(reader))
+    oar_minimize(b, oar_model_reader_value(reader, loss), &optimizer);
 }
 
-static const oar_data_file *read_data_files(oar_reader *reader, Oarlock__Data *const *messages,
-                                            size_t count) {
+static const oar_data_file *read_data_files(oar_model_reader *reader,
+                                            Oarlock__Data *const *messages, size_t count) {
   oar_data_file *files = OAR_NEW(&reader->document.arena, oar_data_file, count);
   for (size_t i = 0; files && i < count; i++) {
     const Oarlock__Data *data = messages[i];
@@ -114,7 +115,7 @@ static const oar_data_file *read_data_files(oar_reader *reader, Oarlock__Data *c
   return files;
 }
 
-void oar_read_training(oar_reader *reader, const Oarlock__Training *message) {
+void oar_read_training(oar_model_reader *reader, const Oarlock__Training *message) {
   const oar_training training = {
       .size = sizeof training,
       .loss = message->loss,
@@ -135,8 +136,8 @@ void oar_read_training(oar_reader *reader, const Oarlock__Training *message) {
       .eval_file_count = message->n_eval_data,
       .eval_fraction = message->eval_fraction,
   };
-  if (!oar_reader_ok(reader)) return;
-  oar_reader_set_location(reader, message, "training", NULL);
+  if (!oar_model_reader_ok(reader)) return;
+  oar_model_reader_set_location(reader, message, "training", NULL);
   oar_error *error = oar_program_set_training(reader->b->program, &training);
   if (error) oar_fail(reader->b, "%s", oar_error_message(error));
   oar_error_free(error);

@@ -8,8 +8,8 @@
 // amount of memory. writer.c keeps within this.
 #define MAX_FILLED_ELEMENTS ((int64_t)1 << 28)
 
-void oar_reader_set_location(oar_reader *reader, const void *message, const char *type,
-                             const char *name) {
+void oar_model_reader_set_location(oar_model_reader *reader, const void *message, const char *type,
+                                   const char *name) {
   oar_source_info *location = &reader->b->program->location;
   location->type = type;
   location->name = name;
@@ -17,7 +17,7 @@ void oar_reader_set_location(oar_reader *reader, const void *message, const char
   reader->b->scope.source_info = location;
 }
 
-bool oar_reader_ok(oar_reader *reader) {
+bool oar_model_reader_ok(oar_model_reader *reader) {
   if (reader->scratch->failed) reader->document.arena.failed = true;
   if (reader->document.arena.failed) oar_fail_with(reader->b, oar_out_of_memory());
   return oar_builder_ok(reader->b);
@@ -25,24 +25,26 @@ bool oar_reader_ok(oar_reader *reader) {
 
 // ---- Lookups ----
 
-const Oarlock__Function *oar_reader_function(const oar_reader *reader, const char *name) {
+const Oarlock__Function *oar_model_reader_function(const oar_model_reader *reader,
+                                                   const char *name) {
   return name ? oar_hash_table_get(&reader->functions, name) : NULL;
 }
 
-const oar_op_def *oar_reader_op_def(const oar_reader *reader, const Oarlock__Op *op) {
+const oar_op_def *oar_model_reader_op_def(const oar_model_reader *reader, const Oarlock__Op *op) {
   return op->type ? reader->b->graph->registry->find(op->type) : NULL;
 }
 
-const Oarlock__Function *oar_reader_block(const oar_reader *reader, const Oarlock__Op *op,
-                                          const char *attribute, const char *value) {
+const Oarlock__Function *oar_model_reader_block(const oar_model_reader *reader,
+                                                const Oarlock__Op *op, const char *attribute,
+                                                const char *value) {
   if (!attribute || !value) return NULL;
-  const oar_op_def *def = oar_reader_op_def(reader, op);
+  const oar_op_def *def = oar_model_reader_op_def(reader, op);
   int index = def ? oar_attribute_index(def, attribute) : -1;
   if (index < 0 || def->attributes[index].value.type != OAR_ATTRIBUTE_BLOCK) return NULL;
-  return oar_reader_function(reader, value);
+  return oar_model_reader_function(reader, value);
 }
 
-oar_value *oar_reader_value(oar_reader *reader, const char *name) {
+oar_value *oar_model_reader_value(oar_model_reader *reader, const char *name) {
   oar_value *value = NULL;
   oar_error *error = oar_graph_find(reader->b->graph, name, &value);
   // Only the message is kept, because here the mistake is in the program and not in an argument.
@@ -86,7 +88,8 @@ static bool store_element(oar_builder *b, const Oarlock__Tensor *message, int64_
   return true;
 }
 
-bool oar_reader_tensor(oar_reader *reader, const Oarlock__Tensor *message, oar_feed *tensor) {
+bool oar_model_reader_tensor(oar_model_reader *reader, const Oarlock__Tensor *message,
+                             oar_feed *tensor) {
   oar_builder *b = reader->b;
   *tensor = (oar_feed){
       .dtype = (oar_dtype)message->dtype,
@@ -110,5 +113,5 @@ bool oar_reader_tensor(oar_reader *reader, const Oarlock__Tensor *message, oar_f
     if (!store_element(b, message, is_filled ? 0 : i, type.dtype, data, i)) return false;
   }
   tensor->data = data;
-  return oar_reader_ok(reader);
+  return oar_model_reader_ok(reader);
 }

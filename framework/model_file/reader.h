@@ -1,5 +1,6 @@
 // What the parts of the model reader share: its tables, how it reports errors, and small helpers
-// for messages. Errors go to the builder, so each part carries on until oar_reader_ok() is false.
+// for messages. Errors go to the builder, so each part carries on until oar_model_reader_ok() is
+// false.
 #ifndef OARLOCK_FRAMEWORK_MODEL_FILE_READER_H_
 #define OARLOCK_FRAMEWORK_MODEL_FILE_READER_H_
 
@@ -19,31 +20,34 @@ typedef struct {
   oar_hash_table functions;  // The Function messages, by name.
   oar_hash_table captures;   // The oar_names that each function captures as a block, by its name.
   oar_hash_table versions;   // The OpVersion messages, by op type.
-} oar_reader;
+} oar_model_reader;
 
 // Blames later errors on the line of `message`, and on `type` and `name`. Any may be NULL.
-void oar_reader_set_location(oar_reader *reader, const void *message, const char *type,
-                             const char *name);
+void oar_model_reader_set_location(oar_model_reader *reader, const void *message, const char *type,
+                                   const char *name);
 
 // Whether there has been no error. This also notices if scratch memory has run out.
-bool oar_reader_ok(oar_reader *reader);
+bool oar_model_reader_ok(oar_model_reader *reader);
 
 // Returns the function of this name, or NULL. `name` may be NULL.
-const Oarlock__Function *oar_reader_function(const oar_reader *reader, const char *name);
+const Oarlock__Function *oar_model_reader_function(const oar_model_reader *reader,
+                                                   const char *name);
 
 // Returns the definition of an op's type, or NULL if the type is missing or unknown.
-const oar_op_def *oar_reader_op_def(const oar_reader *reader, const Oarlock__Op *op);
+const oar_op_def *oar_model_reader_op_def(const oar_model_reader *reader, const Oarlock__Op *op);
 
 // Returns the function named `value`, if the op's attribute `attribute` takes a block. Otherwise
 // returns NULL. Either string may be NULL.
-const Oarlock__Function *oar_reader_block(const oar_reader *reader, const Oarlock__Op *op,
-                                          const char *attribute, const char *value);
+const Oarlock__Function *oar_model_reader_block(const oar_model_reader *reader,
+                                                const Oarlock__Op *op, const char *attribute,
+                                                const char *value);
 
 // Returns the value with this full name, or fails and returns NULL.
-oar_value *oar_reader_value(oar_reader *reader, const char *name);
+oar_value *oar_model_reader_value(oar_model_reader *reader, const char *name);
 
 // Converts a Tensor message. The elements are in scratch memory. Returns false on failure.
-bool oar_reader_tensor(oar_reader *reader, const Oarlock__Tensor *message, oar_feed *tensor);
+bool oar_model_reader_tensor(oar_model_reader *reader, const Oarlock__Tensor *message,
+                             oar_feed *tensor);
 
 // Converts a shape's length to a rank, without letting a huge length wrap around to a valid one.
 static inline int oar_rank_of(size_t size_count) {

@@ -1,11 +1,11 @@
 // Reads a file's op versions, and applies each type's upgrade rule one version at a time.
 #include "framework/model_file/upgrade.h"
 
-void oar_read_op_versions(oar_reader *reader) {
+void oar_read_op_versions(oar_model_reader *reader) {
   const Oarlock__Program *model = reader->document.program;
   for (size_t i = 0; i < model->n_op_version; i++) {
     const Oarlock__OpVersion *listed = model->op_version[i];
-    oar_reader_set_location(reader, listed, "op_version", listed->type);
+    oar_model_reader_set_location(reader, listed, "op_version", listed->type);
     const oar_op_def *def = oar_find_def(reader->b, listed->type);
     if (!def) return;
     if (listed->version < 1 || listed->version > oar_op_version(def)) {
@@ -20,7 +20,7 @@ void oar_read_op_versions(oar_reader *reader) {
   }
 }
 
-static int version_in_file(const oar_reader *reader, const oar_op_def *def) {
+static int version_in_file(const oar_model_reader *reader, const oar_op_def *def) {
   const Oarlock__OpVersion *listed = oar_hash_table_get(&reader->versions, def->type);
   if (listed) return listed->version;
   // A file with no format_version was written by hand, following this release's manual.
@@ -29,13 +29,13 @@ static int version_in_file(const oar_reader *reader, const oar_op_def *def) {
   return is_hand_written && is_built_in ? def->version : 1;
 }
 
-size_t oar_upgrade_attributes(oar_reader *reader, const Oarlock__Op *op,
+size_t oar_upgrade_attributes(oar_model_reader *reader, const Oarlock__Op *op,
                               const oar_value *first_input, oar_attribute *attributes, size_t count,
                               size_t capacity) {
-  const oar_op_def *def = oar_reader_op_def(reader, op);
+  const oar_op_def *def = oar_model_reader_op_def(reader, op);
   if (!def || !def->upgrade) return count;
   for (int from = version_in_file(reader, def); from < def->version; from++) {
-    if (!oar_reader_ok(reader)) return 0;
+    if (!oar_model_reader_ok(reader)) return 0;
     count = def->upgrade(def, from, first_input, attributes, count, capacity);
     if (count > capacity) {
       oar_fail(reader->b, "the upgrade from version %d gives too many attributes", from);

@@ -6,11 +6,11 @@
 #include "framework/model_file/reader.h"
 
 // Checks the file's list of versions, and fills `reader->versions`.
-void oar_read_op_versions(oar_reader *reader);
+void oar_read_op_versions(oar_model_reader *reader);
 
 // Brings an op's `count` attributes from the file's version of its type to the current one, in
 // place. `attributes` has room for `capacity`. `first_input` may be NULL. Returns the new count.
-size_t oar_upgrade_attributes(oar_reader *reader, const Oarlock__Op *op,
+size_t oar_upgrade_attributes(oar_model_reader *reader, const Oarlock__Op *op,
                               const oar_value *first_input, oar_attribute *attributes, size_t count,
                               size_t capacity);
 

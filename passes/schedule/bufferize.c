@@ -181,7 +181,7 @@ static void locate_matrices(bufferizer *self, const oar_op *op, oar_operand oper
     operands[1] = inputs[1];
     oar_matmul_views(&operands[0].view, &operands[1].view);
     for (int i = 0; i < 2; i++) {
-      if (oar_fit_blas_strides(&operands[i].view)) continue;
+      if (oar_normalize_blas_strides(&operands[i].view)) continue;
       inputs[i] = add_copy(self, op->inputs[i]);
       has_copied = true;
     }

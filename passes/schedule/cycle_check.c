@@ -13,27 +13,27 @@ typedef enum { FOUND_PATH, NO_PATH, OVER_BUDGET } search_result;
 
 oar_cycle_check oar_start_cycle_check(oar_arena *arena) {
   // Each group in the queue, the first included, has used up some of the budget.
-  return (oar_cycle_check){.queue = OAR_NEW(arena, const oar_group *, MAX_BUDGET)};
+  return (oar_cycle_check){.queue = OAR_NEW(arena, const oar_fusion_group *, MAX_BUDGET)};
 }
 
 // Looks for a path from `start` to `goal` that passes through another group.
-static search_result find_indirect_path(oar_cycle_check *check, const oar_group *start,
-                                        const oar_group *goal, search_direction direction,
+static search_result find_indirect_path(oar_cycle_check *check, const oar_fusion_group *start,
+                                        const oar_fusion_group *goal, search_direction direction,
                                         size_t budget) {
   size_t mark = ++check->search_count;
   size_t spent = 0;
-  const oar_group **queue = check->queue;
+  const oar_fusion_group **queue = check->queue;
   size_t queued = 0;
   queue[queued++] = start;
   for (size_t i = 0; i < queued; i++) {
-    const oar_group *group = queue[i];
+    const oar_fusion_group *group = queue[i];
     spent += group->nodes.count;
     if (spent > budget) return OVER_BUDGET;
     OAR_EACH (node, group->nodes) {
       const oar_node_list *neighbours =
           direction == FORWARD ? &(*node)->successors : &(*node)->predecessors;
       OAR_EACH (neighbour, *neighbours) {
-        oar_group *next = (*neighbour)->group;
+        oar_fusion_group *next = (*neighbour)->group;
         if (next == group || (*neighbour)->index > check->last_node) continue;
         if (next == goal && group != start) return FOUND_PATH;
         if (++spent > budget) return OVER_BUDGET;
@@ -46,8 +46,8 @@ static search_result find_indirect_path(oar_cycle_check *check, const oar_group 
   return NO_PATH;
 }
 
-bool oar_may_form_cycle(oar_cycle_check *check, const oar_group *producer,
-                        const oar_group *consumer) {
+bool oar_may_form_cycle(oar_cycle_check *check, const oar_fusion_group *producer,
+                        const oar_fusion_group *consumer) {
   for (size_t budget = FIRST_BUDGET; budget <= MAX_BUDGET; budget *= BUDGET_GROWTH) {
     search_result result = find_indirect_path(check, consumer, producer, BACKWARD, budget);
     if (result == OVER_BUDGET) {

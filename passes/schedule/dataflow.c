@@ -15,8 +15,8 @@ oar_buffer *oar_add_buffer(const oar_dataflow *flow, oar_buffer_role role, const
 }
 
 // The traits of a group that holds only this node.
-static oar_group_traits traits_of(const oar_node *node) {
-  oar_group_traits traits = {
+static oar_fusion_traits traits_of(const oar_node *node) {
+  oar_fusion_traits traits = {
       .elements = node->elements, .columns = node->columns, .reduces = OAR_REDUCES_NOTHING};
   switch (node->kind) {
     case OAR_NODE_ROW_REDUCTION: traits.reduces = OAR_REDUCES_ROWS; break;
@@ -36,7 +36,7 @@ oar_node *oar_add_node(oar_dataflow *flow, oar_node node) {
   node.index = flow->nodes.count;
   node.operands = OAR_NEW(arena, oar_operand, node.operand_count);
   node.outputs = OAR_NEW(arena, oar_dataflow_buffer *, node.output_count);
-  node.group = OAR_NEW(arena, oar_group, 1);
+  node.group = OAR_NEW(arena, oar_fusion_group, 1);
   oar_node *added = oar_arena_copy(arena, &node, 1, sizeof node);
   if (arena->failed) return NULL;
 

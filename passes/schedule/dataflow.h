@@ -11,9 +11,9 @@
 #include "passes/schedule/kernel.h"
 
 typedef struct oar_node oar_node;
-typedef struct oar_group oar_group;
+typedef struct oar_fusion_group oar_fusion_group;
 typedef OAR_LIST(oar_node *) oar_node_list;
-typedef OAR_LIST(oar_group *) oar_group_list;
+typedef OAR_LIST(oar_fusion_group *) oar_group_list;
 
 typedef enum {
   OAR_NODE_COPY,  // Writes the elements of a view to a dense temporary. It has no op.
@@ -53,7 +53,7 @@ struct oar_node {
   oar_node_list predecessors, successors;
 
   const oar_predicate *predicate;  // When the outputs are needed. NULL means always.
-  oar_group *group;
+  oar_fusion_group *group;
   int instruction;  // Once the group's body is emitted, the instruction with the node's value.
 };
 
@@ -64,11 +64,11 @@ typedef struct {
   const oar_node *matmul;  // The group's one matmul, or NULL.
   oar_reduced_axis reduces;
   bool commits;  // The group has an update.
-} oar_group_traits;
+} oar_fusion_traits;
 
-struct oar_group {
+struct oar_fusion_group {
   oar_node_list nodes;  // In order of index.
-  oar_group_traits traits;
+  oar_fusion_traits traits;
 
   size_t search_mark;    // For the cycle check: the number of the last search to reach the group.
   size_t pending_edges;  // For ordering: the edges from groups that are not yet in a wave.

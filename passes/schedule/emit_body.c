@@ -6,7 +6,7 @@
 
 typedef struct {
   oar_arena *arena;
-  const oar_group *group;
+  const oar_fusion_group *group;
   oar_instruction_list *code;
 } body_builder;
 
@@ -177,7 +177,7 @@ static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a; }
 
 // Unless a matmul or a reduction fixes the row length, it is the longest along which every load has
 // a constant stride. A device can then vectorise along a row with no index arithmetic.
-static int64_t choose_columns(const oar_group_traits *traits, const oar_instruction_list *code) {
+static int64_t choose_columns(const oar_fusion_traits *traits, const oar_instruction_list *code) {
   if (traits->columns) return traits->columns;
   int64_t columns = traits->elements;
   OAR_EACH (instruction, *code) {
@@ -187,7 +187,7 @@ static int64_t choose_columns(const oar_group_traits *traits, const oar_instruct
   return columns;
 }
 
-oar_error *oar_emit_body(oar_dataflow *flow, const oar_group *group, oar_fused_body *body) {
+oar_error *oar_emit_body(oar_dataflow *flow, const oar_fusion_group *group, oar_fused_body *body) {
   body_builder e = {.arena = flow->scratch, .group = group, .code = &flow->scratch_code};
   e.code->count = 0;
   OAR_EACH (node, group->nodes) {
@@ -199,7 +199,7 @@ oar_error *oar_emit_body(oar_dataflow *flow, const oar_group *group, oar_fused_b
   oar_instruction *code = oar_copy_to_schedule(flow, e.code->items, count, sizeof *code);
   if (flow->scratch->failed) return oar_out_of_memory();
 
-  const oar_group_traits *traits = &group->traits;
+  const oar_fusion_traits *traits = &group->traits;
   int64_t columns = choose_columns(traits, e.code);
   *body = (oar_fused_body){.code = {.items = code, .count = count, .capacity = count},
                            .rows = traits->elements / columns,

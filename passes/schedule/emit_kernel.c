@@ -140,7 +140,7 @@ static oar_error *emit_standalone_kernel(const oar_dataflow *flow, const oar_nod
 
 // ---- Kernels with a body ------------------------------------------------------------------------
 
-static oar_error *emit_kernel_with_body(oar_dataflow *flow, const oar_group *group,
+static oar_error *emit_kernel_with_body(oar_dataflow *flow, const oar_fusion_group *group,
                                         oar_kernel *kernel) {
   oar_fused_body body;
   OAR_TRY(oar_emit_body(flow, group, &body));
@@ -170,8 +170,8 @@ static oar_error *emit_kernel_with_body(oar_dataflow *flow, const oar_group *gro
   return flow->schedule_arena->failed ? oar_out_of_memory() : NULL;
 }
 
-oar_error *oar_emit_kernel(oar_dataflow *flow, const oar_group *group, const oar_target *target,
-                           oar_kernel *kernel) {
+oar_error *oar_emit_kernel(oar_dataflow *flow, const oar_fusion_group *group,
+                           const oar_target *target, oar_kernel *kernel) {
   const oar_node *first = group->nodes.items[0];
   if (first->kind == OAR_NODE_STANDALONE)
     return emit_standalone_kernel(flow, first, target, kernel);

@@ -21,7 +21,7 @@ typedef struct {
 } fuser;
 
 // Moves the nodes of `from` into `into`, whose nodes stay in order of index, by insertion sort.
-static void merge_nodes(oar_arena *arena, oar_group *into, const oar_group *from) {
+static void merge_nodes(oar_arena *arena, oar_fusion_group *into, const oar_fusion_group *from) {
   OAR_EACH (item, from->nodes) {
     oar_node *node = *item;
     if (!OAR_PUSH(arena, into->nodes, node)) return;
@@ -36,11 +36,11 @@ static void merge_nodes(oar_arena *arena, oar_group *into, const oar_group *from
 }
 
 // The cheap tests come first, and the search for a cycle last.
-static bool try_to_fuse(fuser *f, oar_group *producer, const oar_group *consumer) {
+static bool try_to_fuse(fuser *f, oar_fusion_group *producer, const oar_fusion_group *consumer) {
   if (producer == consumer) return false;
   if (producer->nodes.count + consumer->nodes.count > MAX_GROUP_NODES) return false;
-  oar_group_traits fused;
-  if (!oar_fit_one_kernel(f->target, producer, consumer, &fused)) return false;
+  oar_fusion_traits fused;
+  if (!oar_can_be_one_kernel(f->target, producer, consumer, &fused)) return false;
   if (oar_may_form_cycle(&f->cycle_check, producer, consumer)) return false;
   merge_nodes(f->flow->scratch, producer, consumer);
   producer->traits = fused;

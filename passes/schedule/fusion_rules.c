@@ -11,7 +11,7 @@
 // ---- The domain ---------------------------------------------------------------------------------
 
 // How many elements each of a group's reductions folds together.
-static int64_t reduction_length(const oar_group_traits *traits) {
+static int64_t reduction_length(const oar_fusion_traits *traits) {
   switch (traits->reduces) {
     case OAR_REDUCES_ROWS: return traits->columns;
     case OAR_REDUCES_COLUMNS: return traits->elements / traits->columns;
@@ -21,13 +21,13 @@ static int64_t reduction_length(const oar_group_traits *traits) {
 }
 
 // Sets `fused` to the traits of the union of two groups. Returns false if they conflict.
-static bool unite_traits(const oar_group_traits *a, const oar_group_traits *b,
-                         oar_group_traits *fused) {
+static bool unite_traits(const oar_fusion_traits *a, const oar_fusion_traits *b,
+                         oar_fusion_traits *fused) {
   if (a->matmul && b->matmul) return false;
   if (a->columns && b->columns && a->columns != b->columns) return false;
   bool both_reduce = a->reduces != OAR_REDUCES_NOTHING && b->reduces != OAR_REDUCES_NOTHING;
   if (both_reduce && a->reduces != b->reduces) return false;
-  *fused = (oar_group_traits){
+  *fused = (oar_fusion_traits){
       .elements = oar_max(a->elements, b->elements),
       .columns = a->columns ? a->columns : b->columns,
       .matmul = a->matmul ? a->matmul : b->matmul,
@@ -37,22 +37,22 @@ static bool unite_traits(const oar_group_traits *a, const oar_group_traits *b,
   return true;
 }
 
-static bool can_be_epilogue(const oar_fusion_limits *limits, const oar_group_traits *fused) {
+static bool can_be_epilogue(const oar_fusion_limits *limits, const oar_fusion_traits *fused) {
   return limits->matmul_epilogues && reduction_length(fused) <= limits->max_epilogue_reduction;
 }
 
 // Whether `elements` is one for each row, in a body that can hold per-row values.
-static bool is_one_per_row(int64_t elements, int64_t total, const oar_group_traits *fused) {
+static bool is_one_per_row(int64_t elements, int64_t total, const oar_fusion_traits *fused) {
   return fused->reduces == OAR_REDUCES_ROWS && elements * fused->columns == total;
 }
 
-static bool fits_domain(const oar_node *node, const oar_group_traits *fused) {
+static bool fits_domain(const oar_node *node, const oar_fusion_traits *fused) {
   if (node->elements == fused->elements) return true;
   bool is_elementwise = node->columns == 0;
   return is_elementwise && is_one_per_row(node->elements, fused->elements, fused);
 }
 
-static bool same_domain(const oar_group_traits *a, const oar_group_traits *b) {
+static bool same_domain(const oar_fusion_traits *a, const oar_fusion_traits *b) {
   bool same_rows = (a->reduces == OAR_REDUCES_ROWS) == (b->reduces == OAR_REDUCES_ROWS);
   return same_rows && a->elements == b->elements && a->columns == b->columns;
 }
@@ -66,7 +66,7 @@ static bool is_dense(const oar_operand *operand) {
 
 // Whether an operand repeats each element of its buffer along one row of the domain.
 static bool is_row_broadcast(const oar_node *node, const oar_operand *operand,
-                             const oar_group_traits *fused) {
+                             const oar_fusion_traits *fused) {
   int64_t rows = oar_element_count(&operand->buffer->value->type);
   if (!is_one_per_row(rows, node->elements, fused)) return false;
   const oar_view broadcast = {.rank = 2, .shape = {rows, fused->columns}, .strides = {1, 0}};
@@ -82,7 +82,7 @@ static bool reads_from_memory(const oar_node *node) {
 
 // Whether a node can take an operand from its producer in the same body.
 static bool can_read_in_register(const oar_node *node, const oar_operand *operand,
-                                 const oar_group_traits *fused) {
+                                 const oar_fusion_traits *fused) {
   const oar_dataflow_buffer *buffer = oar_dataflow_buffer_of(operand->buffer);
   if (reads_from_memory(node) || buffer->is_fenced) return false;
   // A column's total is known only after the body has run on every row.
@@ -90,7 +90,7 @@ static bool can_read_in_register(const oar_node *node, const oar_operand *operan
   return is_dense(operand) || is_row_broadcast(node, operand, fused);
 }
 
-static bool updates(const oar_group *group, const oar_buffer *state) {
+static bool updates(const oar_fusion_group *group, const oar_buffer *state) {
   OAR_EACH (node, group->nodes) {
     if ((*node)->kind == OAR_NODE_UPDATE && &(*node)->outputs[0]->buffer == state) return true;
   }
@@ -98,8 +98,8 @@ static bool updates(const oar_group *group, const oar_buffer *state) {
 }
 
 // Whether a node can still read an operand once its group has fused with `other`.
-static bool can_read(const oar_node *node, const oar_operand *operand, const oar_group *other,
-                     const oar_group_traits *fused) {
+static bool can_read(const oar_node *node, const oar_operand *operand,
+                     const oar_fusion_group *other, const oar_fusion_traits *fused) {
   const oar_node *producer = oar_producer_of(operand->buffer);
   bool is_internal = producer && (producer->group == node->group || producer->group == other);
   if (is_internal) return can_read_in_register(node, operand, fused);
@@ -113,8 +113,8 @@ static bool can_read(const oar_node *node, const oar_operand *operand, const oar
 // ---- Groups -------------------------------------------------------------------------------------
 
 // Whether each node of `group` can run in the kernel that `group` and `other` would make.
-static bool all_nodes_fit(const oar_group *group, const oar_group *other,
-                          const oar_group_traits *fused) {
+static bool all_nodes_fit(const oar_fusion_group *group, const oar_fusion_group *other,
+                          const oar_fusion_traits *fused) {
   // Reads within the group were checked when it formed, and stay valid if its domain is unchanged.
   bool keeps_domain = same_domain(&group->traits, fused);
   // When a matmul is skipped its epilogue is too, so no node may be needed more often than it is.
@@ -133,8 +133,8 @@ static bool all_nodes_fit(const oar_group *group, const oar_group *other,
   return true;
 }
 
-bool oar_fit_one_kernel(const oar_target *target, const oar_group *a, const oar_group *b,
-                        oar_group_traits *fused) {
+bool oar_can_be_one_kernel(const oar_target *target, const oar_fusion_group *a,
+                           const oar_fusion_group *b, oar_fusion_traits *fused) {
   if (!unite_traits(&a->traits, &b->traits, fused)) return false;
   if (fused->matmul && !can_be_epilogue(&target->fusion, fused)) return false;
   return all_nodes_fit(a, b, fused) && all_nodes_fit(b, a, fused);

@@ -22,7 +22,7 @@ static inline bool oar_node_is_fusible(const oar_node *node) {
 
 // Whether `target` could run the nodes of both groups as one kernel. If so, sets `fused` to the
 // traits of their union. Dependencies through other groups are left to cycle_check.h.
-bool oar_fit_one_kernel(const oar_target *target, const oar_group *a, const oar_group *b,
-                        oar_group_traits *fused);
+bool oar_can_be_one_kernel(const oar_target *target, const oar_fusion_group *a,
+                           const oar_fusion_group *b, oar_fusion_traits *fused);
 
 #endif  // OARLOCK_PASSES_SCHEDULE_FUSION_RULES_H_

@@ -12,7 +12,7 @@ static bool fit_with_minor_axis(const int64_t shape[2], int64_t strides[2], int 
   return true;
 }
 
-bool oar_fit_blas_strides(oar_view *view) {
+bool oar_normalize_blas_strides(oar_view *view) {
   const int64_t *shape = &view->shape[view->rank - 2];
   int64_t *strides = &view->strides[view->rank - 2];
   return fit_with_minor_axis(shape, strides, 1) || fit_with_minor_axis(shape, strides, 0);
@@ -29,7 +29,7 @@ void oar_fold_batch_into_rows(oar_view *left, oar_view *right) {
   int64_t k = left->shape[left->rank - 1];
   oar_view tall = *left;
   if (!oar_view_reshape(&tall, (int64_t[]){all_rows, k}, 2)) return;
-  if (!oar_fit_blas_strides(&tall)) return;
+  if (!oar_normalize_blas_strides(&tall)) return;
 
   *left = tall;
   *right = (oar_view){.rank = 2,

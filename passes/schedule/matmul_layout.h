@@ -7,7 +7,7 @@
 // Returns whether the last two axes are a row-major or a column-major matrix: one axis has stride
 // 1, and the other a stride of at least the first one's size. An axis of size 1 may have any
 // stride, so on success its stride is set to fit that rule.
-bool oar_fit_blas_strides(oar_view *view);
+bool oar_normalize_blas_strides(oar_view *view);
 
 // If a whole batch of matmuls shares one right operand, and the strides allow it, turns
 // [batch..., M, K] times [batch..., K, N] into the single matmul [batch... * M, K] times [K, N].

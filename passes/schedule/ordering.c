@@ -20,25 +20,25 @@ typedef struct {
   const oar_dataflow *flow;
   const oar_target *target;
   // A binary heap, with the group that should run first on top. It has room for every group.
-  oar_group **ready;
+  oar_fusion_group **ready;
   size_t ready_count;
   // The bucket of an all-reduce that no large kernel has overlapped with yet, or NULL.
   const oar_buffer *bucket_in_flight;
 } list_scheduler;
 
-static const oar_node *last_node(const oar_group *group) {
+static const oar_node *last_node(const oar_fusion_group *group) {
   return group->nodes.items[group->nodes.count - 1];
 }
 
 // ---- The ready list -----------------------------------------------------------------------------
 
-static inline bool runs_before(const oar_group *a, const oar_group *b) {
+static inline bool runs_before(const oar_fusion_group *a, const oar_fusion_group *b) {
   if (a->priority != b->priority) return a->priority < b->priority;
   return last_node(a)->index < last_node(b)->index;
 }
 
-static void push_ready(list_scheduler *s, oar_group *group) {
-  oar_group **heap = s->ready;
+static void push_ready(list_scheduler *s, oar_fusion_group *group) {
+  oar_fusion_group **heap = s->ready;
   size_t hole = s->ready_count++;
   while (hole > 0) {
     size_t parent = (hole - 1) / 2;
@@ -49,10 +49,10 @@ static void push_ready(list_scheduler *s, oar_group *group) {
   heap[hole] = group;
 }
 
-static oar_group *pop_ready(list_scheduler *s) {
-  oar_group **heap = s->ready;
+static oar_fusion_group *pop_ready(list_scheduler *s) {
+  oar_fusion_group **heap = s->ready;
   size_t count = --s->ready_count;
-  oar_group *top = heap[0], *last = heap[count];
+  oar_fusion_group *top = heap[0], *last = heap[count];
   size_t hole = 0;
   while (2 * hole + 1 < count) {
     size_t child = 2 * hole + 1;
@@ -65,11 +65,11 @@ static oar_group *pop_ready(list_scheduler *s) {
   return top;
 }
 
-static void release_successors(list_scheduler *s, const oar_group *group);
+static void release_successors(list_scheduler *s, const oar_fusion_group *group);
 
 // Removes one of the edges that a group waits for. With the last one gone, the group is ready. The
 // barrier runs nothing, so it needs no wave and releases its own successors at once.
-static void release(list_scheduler *s, oar_group *group) {
+static void release(list_scheduler *s, oar_fusion_group *group) {
   group->pending_edges--;
   if (group->pending_edges) return;
   if (last_node(group)->kind == OAR_NODE_BARRIER) {
@@ -79,7 +79,7 @@ static void release(list_scheduler *s, oar_group *group) {
   }
 }
 
-static void release_successors(list_scheduler *s, const oar_group *group) {
+static void release_successors(list_scheduler *s, const oar_fusion_group *group) {
   OAR_EACH (node, group->nodes) {
     OAR_EACH (successor, (*node)->successors) {
       if ((*successor)->group != group) release(s, (*successor)->group);
@@ -93,7 +93,7 @@ static void release_successors(list_scheduler *s, const oar_group *group) {
 // barrier had readied during that loop would be found there with no edges, and readied again.
 static void start_traversal(list_scheduler *s) {
   OAR_EACH (node, s->flow->nodes) {
-    oar_group *group = (*node)->group;
+    oar_fusion_group *group = (*node)->group;
     if (*node == last_node(group)) group->pending_edges++;
     OAR_EACH (successor, (*node)->successors) {
       if ((*successor)->group != group) (*successor)->group->pending_edges++;
@@ -108,12 +108,12 @@ static void start_traversal(list_scheduler *s) {
 
 // A group's priority is its position in the graph, or the priority of a successor if that is lower.
 // A matmul gives the position, since its epilogue may hold ops from much later, such as an update.
-static size_t priority_of(const oar_group *group) {
+static size_t priority_of(const oar_fusion_group *group) {
   const oar_node *anchor = group->traits.matmul ? group->traits.matmul : last_node(group);
   size_t priority = anchor->index;
   OAR_EACH (node, group->nodes) {
     OAR_EACH (successor, (*node)->successors) {
-      const oar_group *next = (*successor)->group;
+      const oar_fusion_group *next = (*successor)->group;
       if (next == group || (*successor)->kind == OAR_NODE_BARRIER) continue;
       if (next->priority < priority) priority = next->priority;
     }
@@ -127,7 +127,7 @@ static void set_priorities(list_scheduler *s) {
   start_traversal(s);
   while (s->ready_count) {
     // Any ready group will do here, and the heap's last is the cheapest to remove.
-    oar_group *group = s->ready[--s->ready_count];
+    oar_fusion_group *group = s->ready[--s->ready_count];
     OAR_PUSH(s->flow->scratch, sorted, group);
     release_successors(s, group);
   }
@@ -136,12 +136,12 @@ static void set_priorities(list_scheduler *s) {
 
 // ---- Waves --------------------------------------------------------------------------------------
 
-static bool can_share_wave(const list_scheduler *s, const oar_group *group) {
+static bool can_share_wave(const list_scheduler *s, const oar_fusion_group *group) {
   if (!s->target->optimize || last_node(group)->kind == OAR_NODE_STANDALONE) return false;
   return !group->traits.matmul || s->target->fusion.matmul_epilogues;
 }
 
-static bool reads_bucket_in_flight(const list_scheduler *s, const oar_group *group) {
+static bool reads_bucket_in_flight(const list_scheduler *s, const oar_fusion_group *group) {
   if (!s->bucket_in_flight) return false;
   OAR_EACH (node, group->nodes) {
     for (size_t i = 0; i < (*node)->operand_count; i++) {
@@ -154,9 +154,9 @@ static bool reads_bucket_in_flight(const list_scheduler *s, const oar_group *gro
 
 // Whether a group may run early, in another's wave. An update works in place and frees its
 // gradient, so it may at any size. Any other group must be cheap, and write little.
-static bool can_follow_leader(const list_scheduler *s, const oar_group *group) {
+static bool can_follow_leader(const list_scheduler *s, const oar_fusion_group *group) {
   if (reads_bucket_in_flight(s, group) || !can_share_wave(s, group)) return false;
-  const oar_group_traits *traits = &group->traits;
+  const oar_fusion_traits *traits = &group->traits;
   if (traits->commits) return true;
   int64_t written = traits->reduces == OAR_REDUCES_COLUMNS ? traits->columns : traits->elements;
   return written <= MAX_SMALL_GROUP && !traits->matmul;
@@ -164,12 +164,12 @@ static bool can_follow_leader(const list_scheduler *s, const oar_group *group) {
 
 // Takes the first ready group that would not stall on the all-reduce in flight, or failing that the
 // first of all.
-static oar_group *pop_leader(list_scheduler *s) {
-  oar_group *leader = NULL;
-  oar_group *rejected[MAX_REJECTED];
+static oar_fusion_group *pop_leader(list_scheduler *s) {
+  oar_fusion_group *leader = NULL;
+  oar_fusion_group *rejected[MAX_REJECTED];
   size_t rejected_count = 0;
   while (!leader && s->ready_count && rejected_count < MAX_REJECTED) {
-    oar_group *group = pop_ready(s);
+    oar_fusion_group *group = pop_ready(s);
     if (reads_bucket_in_flight(s, group)) {
       rejected[rejected_count++] = group;
     } else {
@@ -181,10 +181,10 @@ static oar_group *pop_leader(list_scheduler *s) {
 }
 
 static void add_followers(list_scheduler *s, oar_group_list *wave) {
-  oar_group *rejected[MAX_REJECTED];
+  oar_fusion_group *rejected[MAX_REJECTED];
   size_t rejected_count = 0;
   while (s->ready_count && rejected_count < MAX_REJECTED) {
-    oar_group *group = pop_ready(s);
+    oar_fusion_group *group = pop_ready(s);
     if (can_follow_leader(s, group)) {
       OAR_PUSH(s->flow->scratch, *wave, group);
     } else {
@@ -196,7 +196,7 @@ static void add_followers(list_scheduler *s, oar_group_list *wave) {
 
 // An all-reduce is in flight from its own wave until a matmul has overlapped with it, or until a
 // leader has to wait for it anyway. An update always has to, in case another replica has failed.
-static void track_all_reduce(list_scheduler *s, const oar_group *leader) {
+static void track_all_reduce(list_scheduler *s, const oar_fusion_group *leader) {
   const oar_node *node = last_node(leader);
   if (s->target->overlaps_all_reduce && oar_node_runs(node, OAR_KIND_ALL_REDUCE)) {
     s->bucket_in_flight = node->outputs[0]->buffer.bucket;
@@ -207,7 +207,7 @@ static void track_all_reduce(list_scheduler *s, const oar_group *leader) {
 
 static oar_group_list next_wave(list_scheduler *s) {
   oar_group_list wave = {0};
-  oar_group *leader = pop_leader(s);
+  oar_fusion_group *leader = pop_leader(s);
   OAR_PUSH(s->flow->scratch, wave, leader);
   track_all_reduce(s, leader);
   if (can_share_wave(s, leader)) add_followers(s, &wave);
@@ -219,7 +219,7 @@ oar_error *oar_order_groups(const oar_dataflow *flow, const oar_target *target,
                             oar_group_waves *waves) {
   list_scheduler s = {.flow = flow,
                       .target = target,
-                      .ready = OAR_NEW(flow->scratch, oar_group *, flow->nodes.count)};
+                      .ready = OAR_NEW(flow->scratch, oar_fusion_group *, flow->nodes.count)};
   if (!s.ready) return oar_out_of_memory();
   *waves = (oar_group_waves){0};
   set_priorities(&s);

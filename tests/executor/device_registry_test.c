@@ -12,9 +12,9 @@ enum { TOY_COUNT = 3, TOY_BYTES = 4 << 20 };
 static oar_device_kind toy;
 static atomic_uint opened;  // A bit for each ordinal that has been opened.
 
-oar_device_rows oar_device_registry(void) {
-  static const oar_device_row rows[] = {{.kind = &oar_cpu}, {.kind = &toy, .is_default = true}};
-  return (oar_device_rows){.items = rows, .count = OAR_COUNT(rows)};
+oar_device_entries oar_device_registry(void) {
+  static const oar_device_entry rows[] = {{.kind = &oar_cpu}, {.kind = &toy, .is_default = true}};
+  return (oar_device_entries){.items = rows, .count = OAR_COUNT(rows)};
 }
 
 static void list_toys(oar_text *out) { oar_text_printf(out, "toy      %d of them\n", TOY_COUNT); }

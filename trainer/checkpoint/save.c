@@ -14,7 +14,7 @@
 
 typedef struct {
   oar_executor *executor;
-  const oar_checkpoint_target *destination;
+  const oar_checkpoint_destination *destination;
   oar_safetensors file;  // Only gathered generators have data. The rest is read as it is written.
 } checkpoint_writer;
 
@@ -137,7 +137,7 @@ static oar_error *save(checkpoint_writer *writer, oar_error *local_error) {
 }
 
 oar_error *oar_checkpoint_save(oar_executor *executor, oar_error *local_error,
-                               const oar_checkpoint_target *destination) {
+                               const oar_checkpoint_destination *destination) {
   checkpoint_writer writer = {.executor = executor, .destination = destination};
   oar_error *error = save(&writer, local_error);
   oar_safetensors_free(&writer.file);
@@ -149,5 +149,5 @@ oar_error *oar_executor_save(oar_executor *executor, const char *path) {
   if (oar_executor_rank(executor) == 0) {
     error = oar_program_check_output(oar_executor_program(executor), path, OAR_FILE_STATE);
   }
-  return oar_checkpoint_save(executor, error, &(oar_checkpoint_target){.path = path});
+  return oar_checkpoint_save(executor, error, &(oar_checkpoint_destination){.path = path});
 }

@@ -181,8 +181,8 @@ static oar_error *set_up_and_train(training_run *run, const oar_fit_options *giv
   oar_resume_point_free(&resume);  // It holds a copy of all the state.
   OAR_TRY(error);
   const oar_fit_options *options = &run->config.options;
-  oar_emit_data_notes(options, &run->splits.train.dataset);
-  oar_emit_data_notes(options, &run->splits.eval.dataset);
+  oar_report_data_notes(options, &run->splits.train.dataset);
+  oar_report_data_notes(options, &run->splits.eval.dataset);
   OAR_TRY(oar_fit_loop(run->executor, &run->config, &run->splits, &run->progress, &run->saver));
   if (options->result) *options->result = make_result(&run->config, &run->progress);
   return NULL;

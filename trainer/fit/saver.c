@@ -67,7 +67,7 @@ static oar_error *check_weights(const oar_saver *saver) {
 // Checks the weights, and saves them with the run record. It consumes `local_error`, which is this
 // process's error so far.
 static oar_error *write_checkpoint(oar_saver *saver, oar_error *local_error,
-                                   oar_checkpoint_target destination) {
+                                   oar_checkpoint_destination destination) {
   oar_text record = {0};
   oar_run_record_write(saver->record, &record);
   if (!local_error) local_error = record.failed ? oar_out_of_memory() : check_weights(saver);
@@ -81,10 +81,10 @@ oar_error *oar_saver_save_best(oar_saver *saver) {
   if (!saver->is_enabled) return NULL;
   if (saver->state_bytes > max_pending_best_bytes) {
     const char *path = saver->folder->paths[OAR_BEST_FILE];
-    return write_checkpoint(saver, NULL, (oar_checkpoint_target){.path = path});
+    return write_checkpoint(saver, NULL, (oar_checkpoint_destination){.path = path});
   }
   oar_text bytes = {0};
-  oar_error *error = write_checkpoint(saver, NULL, (oar_checkpoint_target){.memory = &bytes});
+  oar_error *error = write_checkpoint(saver, NULL, (oar_checkpoint_destination){.memory = &bytes});
   if (error) {
     oar_text_free(&bytes);
     return error;
@@ -109,7 +109,7 @@ static oar_error *save_all(oar_saver *saver) {
   oar_error *error = oar_run_folder_sync(saver->folder);
   if (!error) error = flush_pending_best(saver);
   const char *path = saver->folder->paths[OAR_CHECKPOINT_FILE];
-  OAR_TRY(write_checkpoint(saver, error, (oar_checkpoint_target){.path = path}));
+  OAR_TRY(write_checkpoint(saver, error, (oar_checkpoint_destination){.path = path}));
   if (!has_checkpoint(saver)) {
     // With its first checkpoint whole, the run's files can leave the staging folder.
     error = draw_curves(saver);

@@ -136,7 +136,7 @@ oar_error *oar_agree_on_data(oar_executor *executor, oar_error *local_error,
   return oar_executor_agree(executor, local_error, digest, "set of data");
 }
 
-void oar_emit_data_notes(const oar_fit_options *options, oar_dataset *dataset) {
+void oar_report_data_notes(const oar_fit_options *options, oar_dataset *dataset) {
   char *rest = dataset->notes.data;
   while (rest && strchr(rest, '\n')) {
     char *note = strsep(&rest, "\n");

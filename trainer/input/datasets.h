@@ -37,7 +37,7 @@ oar_error *oar_agree_on_data(oar_executor *executor, oar_error *local_error,
 
 // Passes each of the data set's notes to `options->on_note`. It splits the notes' text in place, so
 // call it only once for a data set.
-void oar_emit_data_notes(const oar_fit_options *options, oar_dataset *dataset);
+void oar_report_data_notes(const oar_fit_options *options, oar_dataset *dataset);
 
 // Replaces the file lists of `training` by the files that the data sets really read, with absolute
 // paths. The lists are allocated in `arena`.

@@ -45,8 +45,8 @@ static int64_t balanced_size(int64_t whole, int64_t limit, int64_t multiple) {
   return oar_min(whole, oar_round_up(oar_ceil_div(whole, parts), multiple));
 }
 
-static oar_extent choose_block(const oar_fused_body *body, const oar_block_preferences *preferences,
-                               double cycles) {
+static oar_extent choose_block(const oar_fused_body *body,
+                               const oar_domain_block_preferences *preferences, double cycles) {
   int64_t rows = body->rows, columns = body->columns;
   int64_t elements =
       oar_min(oar_ceil_div(rows * columns, wanted_tasks(cycles)), preferences->max_elements);
@@ -64,7 +64,7 @@ static oar_extent choose_block(const oar_fused_body *body, const oar_block_prefe
   return block;
 }
 
-oar_error *oar_prepare_body_job(oar_arena *arena, const oar_block_preferences *preferences,
+oar_error *oar_prepare_body_job(oar_arena *arena, const oar_domain_block_preferences *preferences,
                                 oar_cpu_job *job) {
   oar_body_job *details = OAR_NEW(arena, oar_body_job, 1);
   if (!details) return oar_out_of_memory();

@@ -14,7 +14,7 @@ typedef struct {
   // A block is narrowed until it has room for this many rows, unless the body reduces.
   int64_t preferred_rows;
   int64_t row_multiple;  // The height of a block is rounded up to a multiple of this.
-} oar_block_preferences;
+} oar_domain_block_preferences;
 
 // The `details` of such a job.
 typedef struct {
@@ -24,11 +24,11 @@ typedef struct {
 
 // Chooses the blocks and prepares the body. This sets the job's `details`, `task_count` and
 // `cycles`, and sets `scratch_bytes` to the body's. The caller sets `run`.
-oar_error *oar_prepare_body_job(oar_arena *arena, const oar_block_preferences *preferences,
+oar_error *oar_prepare_body_job(oar_arena *arena, const oar_domain_block_preferences *preferences,
                                 oar_cpu_job *job);
 
 // The block of a task. Tasks go through the grid in row-major order.
-static inline oar_domain_block oar_block_of_task(const oar_body_job *details, int64_t task) {
+static inline oar_domain_block oar_domain_block_of_task(const oar_body_job *details, int64_t task) {
   const oar_fused_body *body = details->body.source;
   const oar_extent size = details->block;
   int64_t blocks_across = oar_ceil_div(body->columns, size.columns);

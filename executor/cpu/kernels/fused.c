@@ -9,7 +9,7 @@ enum { MAX_BLOCK_ELEMENTS = 1 << 15 };
 
 static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memory *memory) {
   const oar_body_job *details = job->details;
-  const oar_interpreter_task task = {.block = oar_block_of_task(details, index),
+  const oar_interpreter_task task = {.block = oar_domain_block_of_task(details, index),
                                      .addresses = memory->addresses,
                                      .scratch = memory->scratch,
                                      .fault = memory->fault};
@@ -17,7 +17,7 @@ static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memor
 }
 
 oar_error *oar_cpu_prepare_fused(oar_arena *arena, oar_cpu_job *job) {
-  const oar_block_preferences preferences = {
+  const oar_domain_block_preferences preferences = {
       .max_elements = MAX_BLOCK_ELEMENTS, .preferred_rows = 1, .row_multiple = 1};
   job->run = run_task;
   return oar_prepare_body_job(arena, &preferences, job);

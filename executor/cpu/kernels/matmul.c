@@ -98,7 +98,7 @@ static void push_prefetches(const oar_cpu_job *job, int64_t index, const oar_int
 
   // A thread runs consecutive tasks, so it will probably need the next one's operands.
   if (index + 1 < job->task_count) {
-    oar_domain_block block = oar_block_of_task(details, index + 1);
+    oar_domain_block block = oar_domain_block_of_task(details, index + 1);
     const oar_gemm next = gemm_from_row(matmul, task->addresses, &block, block.row);
     if (next.left.data != own.left.data) {
       push_operand(prefetches, next.left, next.extent.rows, next.k);
@@ -120,7 +120,7 @@ static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memor
   const oar_body_job *details = job->details;
   char *workspace = memory->scratch + details->body.scratch_bytes;
   char *out = workspace + workspace_bytes(job);
-  const oar_interpreter_task task = {.block = oar_block_of_task(details, index),
+  const oar_interpreter_task task = {.block = oar_domain_block_of_task(details, index),
                                      .addresses = memory->addresses,
                                      .scratch = memory->scratch,
                                      .fault = memory->fault,
@@ -161,7 +161,7 @@ static bool fits_blas(const oar_view *view) {
 
 oar_error *oar_cpu_prepare_matmul(oar_arena *arena, oar_cpu_job *job) {
   const oar_matmul_kernel *matmul = &job->kernel->matmul;
-  const oar_block_preferences preferences = {
+  const oar_domain_block_preferences preferences = {
       .extra_cycles = (double)oar_matmul_k(matmul) / MULTIPLY_ADDS_PER_CYCLE,
       .max_elements = MAX_BLOCK_ELEMENTS,
       .preferred_rows = preferred_rows(&matmul->right.view),

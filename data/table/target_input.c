@@ -4,7 +4,7 @@
 // data. An op with an operand of each sort is a candidate for the comparison. Sample weights, masks
 // and the targets of other outputs give candidates too, so the candidates are ranked: by how near
 // they are to the output, and by what kind of op they are.
-#include "data/table/target.h"
+#include "data/table/target_input.h"
 
 #include <string.h>
 
@@ -258,8 +258,8 @@ static oar_error *find_comparison(const oar_value *output, const oar_training *t
   return error;
 }
 
-oar_error *oar_find_target(const oar_value *output, const oar_training *training,
-                           const oar_value **target) {
+oar_error *oar_find_target_input(const oar_value *output, const oar_training *training,
+                                 const oar_value **target) {
   comparison found;
   OAR_TRY(find_comparison(output, training, false, &found));
   *target = found.input;

@@ -1,7 +1,7 @@
 // Finds an output's target: the input that the program compares it with, and so the one that it
 // predicts. Predictions are decoded in that input's units or class names.
-#ifndef OARLOCK_DATA_TABLE_TARGET_H_
-#define OARLOCK_DATA_TABLE_TARGET_H_
+#ifndef OARLOCK_DATA_TABLE_TARGET_INPUT_H_
+#define OARLOCK_DATA_TABLE_TARGET_INPUT_H_
 
 #include "base/arena.h"
 #include "base/error.h"
@@ -9,8 +9,8 @@
 
 // Sets `*target` to NULL if there is none, as for a hidden layer. Where the graph leaves a choice,
 // the settings of the training files decide.
-oar_error *oar_find_target(const oar_value *output, const oar_training *training,
-                           const oar_value **target);
+oar_error *oar_find_target_input(const oar_value *output, const oar_training *training,
+                                 const oar_value **target);
 
 // The target of one column of an output.
 typedef struct {
@@ -28,4 +28,4 @@ oar_error *oar_find_column_targets(const oar_value *output, const oar_training *
 // on it. Returns NULL if memory ran out.
 bool *oar_find_dependencies(oar_arena *arena, const oar_value *value);
 
-#endif  // OARLOCK_DATA_TABLE_TARGET_H_
+#endif  // OARLOCK_DATA_TABLE_TARGET_INPUT_H_

@@ -1,7 +1,7 @@
 // Reads a mapped file through the operating system. The staging buffer is an in-memory file
 // (memfd), and one pwritev() copies many ranges of the mapping into it. A row costs some tens of
 // nanoseconds that way, whereas a pread() for each row costs hundreds.
-#include "data/formats/mapping.h"
+#include "data/formats/file_mapping.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +17,7 @@ enum { MIN_BLOCK_BITS = 7, MAX_BLOCK_BITS = 12, MAX_BLOCKS = 4 << 20 };
 enum { KEY_COUNT = (1 << MAX_BLOCK_BITS) / sizeof(uint32_t) };  // One key per word of a block.
 enum { STAGING_SIZE = 4 * OAR_MAPPING_MAX_REQUEST_SIZE, CACHE_LINE = 64, PREFETCH_SIZE = 256 };
 
-struct oar_mapping {
+struct oar_file_mapping {
   const oar_file_buffer *file;
   struct stat status;  // The file's status at the latest check.
   char *pages;         // The address from mmap(), which is at a page boundary.
@@ -60,14 +60,14 @@ static uint32_t checksum(const uint32_t *keys, const char *bytes, size_t size) {
 
 // ---- Reading ------------------------------------------------------------------------------------
 
-const char *oar_mapping_start(const oar_mapping *mapping) { return mapping->start; }
+const char *oar_file_mapping_start(const oar_file_mapping *mapping) { return mapping->start; }
 
-static size_t offset_of(const oar_mapping *mapping, const void *address) {
+static size_t offset_of(const oar_file_mapping *mapping, const void *address) {
   return (size_t)((const char *)address - mapping->start);
 }
 
 // Lets the cache misses of a batch's rows overlap. Unlike a load, a prefetch never raises SIGBUS.
-static void prefetch(const oar_mapping *mapping, size_t first, size_t end) {
+static void prefetch(const oar_file_mapping *mapping, size_t first, size_t end) {
   __builtin_prefetch(&mapping->checksums[first >> mapping->block_bits]);
   for (size_t at = first; at < min_size(end, first + PREFETCH_SIZE); at += CACHE_LINE) {
     __builtin_prefetch(mapping->start + at);
@@ -76,13 +76,13 @@ static void prefetch(const oar_mapping *mapping, size_t first, size_t end) {
 
 // Returns whether `offset` lies in the last queued range or at its end, as it does when rows are
 // read in order. For an offset before the range, the unsigned difference wraps around.
-static bool continues_last_range(const oar_mapping *mapping, size_t offset) {
+static bool continues_last_range(const oar_file_mapping *mapping, size_t offset) {
   if (!mapping->range_count) return false;
   const struct iovec *last = &mapping->ranges[mapping->range_count - 1];
   return offset - offset_of(mapping, last->iov_base) <= last->iov_len;
 }
 
-const char *oar_mapping_request(oar_mapping *mapping, const char *address, size_t size) {
+const char *oar_file_mapping_request(oar_file_mapping *mapping, const char *address, size_t size) {
   // Round the request out to whole blocks, from `first` up to `end`.
   size_t mask = ((size_t)1 << mapping->block_bits) - 1;
   size_t offset = offset_of(mapping, address);
@@ -106,7 +106,7 @@ const char *oar_mapping_request(oar_mapping *mapping, const char *address, size_
 }
 
 // Compares the blocks of a range's copy with their checksums, or records them on the first read.
-static void verify_blocks(oar_mapping *mapping, const struct iovec *range, const char *copy) {
+static void verify_blocks(oar_file_mapping *mapping, const struct iovec *range, const char *copy) {
   size_t block_size = (size_t)1 << mapping->block_bits;
   size_t first_block = offset_of(mapping, range->iov_base) >> mapping->block_bits;
   uint32_t *expected = &mapping->checksums[first_block];
@@ -117,7 +117,7 @@ static void verify_blocks(oar_mapping *mapping, const struct iovec *range, const
   }
 }
 
-void oar_mapping_copy(oar_mapping *mapping) {
+void oar_file_mapping_copy(oar_file_mapping *mapping) {
   ssize_t copied = pwritev(mapping->staging_file, mapping->ranges, (int)mapping->range_count, 0);
   if (copied != (ssize_t)mapping->queued_size) mapping->has_failed = true;
   const char *copy = mapping->staging;
@@ -129,20 +129,20 @@ void oar_mapping_copy(oar_mapping *mapping) {
   mapping->queued_size = 0;
 }
 
-static bool is_intact(const oar_mapping *mapping) {
+static bool is_intact(const oar_file_mapping *mapping) {
   return !mapping->has_changed && !mapping->has_failed;
 }
 
-static void verify_all_blocks(oar_mapping *mapping) {
+static void verify_all_blocks(oar_file_mapping *mapping) {
   for (size_t at = 0; at < mapping->size && is_intact(mapping);
        at += OAR_MAPPING_MAX_REQUEST_SIZE) {
     size_t size = min_size(OAR_MAPPING_MAX_REQUEST_SIZE, mapping->size - at);
-    oar_mapping_request(mapping, mapping->start + at, size);
-    oar_mapping_copy(mapping);
+    oar_file_mapping_request(mapping, mapping->start + at, size);
+    oar_file_mapping_copy(mapping);
   }
 }
 
-oar_error *oar_mapping_check(oar_mapping *mapping) {
+oar_error *oar_file_mapping_check(oar_file_mapping *mapping) {
   // A file that was only touched or appended to is still good, so the checksums decide.
   if (oar_file_buffer_was_written(mapping->file, &mapping->status)) {
     verify_all_blocks(mapping);
@@ -163,7 +163,7 @@ static oar_error *map(int descriptor, size_t offset, size_t size, char **pages) 
   return NULL;
 }
 
-static oar_error *map_file_and_staging(oar_mapping *mapping, size_t offset) {
+static oar_error *map_file_and_staging(oar_file_mapping *mapping, size_t offset) {
   mapping->staging_file = memfd_create("oarlock", MFD_CLOEXEC);
   if (mapping->staging_file < 0 || ftruncate(mapping->staging_file, STAGING_SIZE) != 0) {
     return oar_errorf(OAR_ERROR_IO, "cannot make a buffer to read it through: %m");
@@ -176,7 +176,7 @@ static oar_error *map_file_and_staging(oar_mapping *mapping, size_t offset) {
   return NULL;
 }
 
-static oar_error *take_checksums(oar_mapping *mapping) {
+static oar_error *take_checksums(oar_file_mapping *mapping) {
   int bits = MIN_BLOCK_BITS;
   while (bits < MAX_BLOCK_BITS && mapping->size >> bits > MAX_BLOCKS) bits++;
   mapping->block_bits = bits;
@@ -191,16 +191,16 @@ static oar_error *take_checksums(oar_mapping *mapping) {
   return mapping->has_failed ? oar_errorf(OAR_ERROR_IO, "cannot read a part of it") : NULL;
 }
 
-oar_error *oar_mapping_open(const oar_file_buffer *file, size_t offset, size_t size,
-                            oar_mapping **mapping) {
+oar_error *oar_file_mapping_open(const oar_file_buffer *file, size_t offset, size_t size,
+                                 oar_file_mapping **mapping) {
   *mapping = malloc(sizeof **mapping);
   if (!*mapping) return oar_out_of_memory();
-  **mapping = (oar_mapping){.file = file, .status = file->status, .size = size};
+  **mapping = (oar_file_mapping){.file = file, .status = file->status, .size = size};
   OAR_TRY(map_file_and_staging(*mapping, offset));
   return take_checksums(*mapping);
 }
 
-void oar_mapping_free(oar_mapping *mapping) {
+void oar_file_mapping_free(oar_file_mapping *mapping) {
   if (!mapping) return;
   if (mapping->pages) {
     munmap(mapping->pages, (size_t)(mapping->start - mapping->pages) + mapping->size);
