@@ -17,11 +17,11 @@
 #include "passes/graph/constants.h"
 #include "passes/graph/views.h"
 #include "passes/metrics/batch_analysis.h"
+#include "passes/metrics/polynomial.h"
 
 enum {
   MAX_FORMULA_ELEMENTS = 4096,  // The size of the largest value that the formula may hold.
   MAX_WALK_DEPTH = 256,
-  MAX_POLYNOMIAL_TERMS = 16,
   MAX_POLYNOMIAL_DEPTH = 16,  // How deeply nested an expression may be, to be expanded.
 };
 
@@ -102,73 +102,21 @@ static oar_value *add_typed_statistic(translator *t, oar_value *value,
 
 // ---- Sums whose terms depend on other statistics ----
 //
-// The terms of a variance, (x - mean)^2, cannot be summed before the mean is known. Expanded, they
-// are x^2 - 2 mean x + mean^2. Each of those is a coefficient that the formula can compute, times a
-// factor that depends on single samples, so the coefficient can be taken out of the sum.
-
-typedef struct {
-  oar_value *coefficient;  // A value of the formula.
-  oar_value *per_sample;   // A value of the step, each of whose elements depends on one sample.
-} polynomial_term;
-
-typedef struct {
-  int count;
-  polynomial_term terms[MAX_POLYNOMIAL_TERMS];
-} polynomial;
-
-// This and the other functions that build a polynomial return false if they cannot.
-static bool append_term(polynomial *p, oar_value *coefficient, oar_value *per_sample) {
-  if (p->count == MAX_POLYNOMIAL_TERMS || !coefficient || !per_sample) return false;
-  p->terms[p->count++] = (polynomial_term){.coefficient = coefficient, .per_sample = per_sample};
-  return true;
-}
+// Such a sum's input is expanded into a polynomial (polynomial.h), which is summed term by term. A
+// function that expands a value returns false if the value is no polynomial.
 
 static oar_value *one(oar_builder *b) { return oar_scalar(b, OAR_FLOAT64, 1); }
 
-static bool multiply_polynomials(translator *t, const polynomial *x, const polynomial *y,
-                                 polynomial *result) {
-  for (int i = 0; i < x->count; i++) {
-    for (int j = 0; j < y->count; j++) {
-      const polynomial_term *left = &x->terms[i];
-      const polynomial_term *right = &y->terms[j];
-      oar_value *coefficient = oar_mul(&t->formula, left->coefficient, right->coefficient);
-      oar_value *per_sample = oar_mul(&t->step, left->per_sample, right->per_sample);
-      if (!append_term(result, coefficient, per_sample)) return false;
-    }
-  }
-  return true;
-}
-
-// The quotient is a polynomial only if the divisor has a single term.
-static bool divide_polynomials(translator *t, const polynomial *x, const polynomial *y,
-                               polynomial *result) {
-  if (y->count != 1) return false;
-  polynomial reciprocal = {.count = 1};
-  reciprocal.terms[0].coefficient = oar_div(&t->formula, one(&t->formula), y->terms[0].coefficient);
-  reciprocal.terms[0].per_sample = oar_div(&t->step, one(&t->step), y->terms[0].per_sample);
-  return multiply_polynomials(t, x, &reciprocal, result);
-}
-
-static bool add_polynomials(translator *t, const polynomial *x, const polynomial *y, bool negates_y,
-                            polynomial *result) {
-  *result = *x;
-  for (int i = 0; i < y->count; i++) {
-    oar_value *coefficient = y->terms[i].coefficient;
-    if (negates_y) coefficient = oar_neg(&t->formula, coefficient);
-    if (!append_term(result, coefficient, y->terms[i].per_sample)) return false;
-  }
-  return true;
-}
-
-static bool expand(translator *t, oar_value *value, int depth, polynomial *result);
+static bool expand(translator *t, oar_value *value, int depth, oar_polynomial *result);
 
 // Expands a square, a sum, a difference, a product or a quotient.
-static bool expand_arithmetic(translator *t, const oar_op *op, int depth, polynomial *result) {
-  polynomial x = {0}, y = {0};
+static bool expand_arithmetic(translator *t, const oar_op *op, int depth, oar_polynomial *result) {
+  const oar_polynomial_builders builders = {.step = &t->step, .formula = &t->formula};
+  oar_polynomial x = {0}, y = {0};
   if (is_built_in(op, "power")) {
     double exponent;
     if (!oar_is_uniform_constant(op->inputs[1], &exponent) || exponent != 2) return false;
-    return expand(t, op->inputs[0], depth, &x) && multiply_polynomials(t, &x, &x, result);
+    return expand(t, op->inputs[0], depth, &x) && oar_polynomial_multiply(builders, &x, &x, result);
   }
   bool adds = is_built_in(op, "add");
   bool subtracts = is_built_in(op, "subtract");
@@ -176,23 +124,23 @@ static bool expand_arithmetic(translator *t, const oar_op *op, int depth, polyno
   bool divides = is_built_in(op, "divide");
   if (!adds && !subtracts && !multiplies && !divides) return false;
   if (!expand(t, op->inputs[0], depth, &x) || !expand(t, op->inputs[1], depth, &y)) return false;
-  if (multiplies) return multiply_polynomials(t, &x, &y, result);
-  if (divides) return divide_polynomials(t, &x, &y, result);
-  return add_polynomials(t, &x, &y, subtracts, result);
+  if (multiplies) return oar_polynomial_multiply(builders, &x, &y, result);
+  if (divides) return oar_polynomial_divide(builders, &x, &y, result);
+  return oar_polynomial_add(builders, &x, &y, subtracts, result);
 }
 
 // Writes a value of the step as a polynomial. `result` starts empty.
-static bool expand(translator *t, oar_value *value, int depth, polynomial *result) {
+static bool expand(translator *t, oar_value *value, int depth, oar_polynomial *result) {
   if (!value || !oar_is_floating(value->type.dtype) || depth == MAX_POLYNOMIAL_DEPTH) return false;
   if (!mixes_samples(t, value)) {
-    return append_term(result, one(&t->formula), to_float64(&t->step, value));
+    return oar_polynomial_append(result, one(&t->formula), to_float64(&t->step, value));
   }
   if (is_small(value)) {
     oar_value *coefficient = translate(t, value);
     if (coefficient && has_one_element(value)) {
       coefficient = oar_reshape_to(&t->formula, coefficient, 0, NULL);
     }
-    return append_term(result, coefficient, one(&t->step));
+    return oar_polynomial_append(result, coefficient, one(&t->step));
   }
   const oar_op *op = value->op;
   if (op->def->kind == OAR_KIND_CAST) return expand(t, op->inputs[0], depth + 1, result);
@@ -213,7 +161,7 @@ static oar_value *sum_along_axes_of(oar_builder *b, const oar_op *sum, oar_value
 }
 
 // Returns the formula's value for the op `sum`, applied to one term of its input.
-static oar_value *sum_term(translator *t, const oar_op *sum, const polynomial_term *term) {
+static oar_value *sum_term(translator *t, const oar_op *sum, const oar_polynomial_term *term) {
   oar_value *per_sample = oar_broadcast_like(&t->step, term->per_sample, sum->inputs[0]);
   if (!per_sample) return NULL;
   if (!term->coefficient->type.rank) {
@@ -242,7 +190,7 @@ static oar_value *translate_expanded_sum(translator *t, const oar_op *sum) {
   // A total below this fraction of its terms' magnitudes is taken to be rounding error.
   const double cancellation_threshold = 0x1p-38;
   oar_builder *f = &t->formula;
-  polynomial p = {0};
+  oar_polynomial p = {0};
   if (!expand(t, sum->inputs[0], 0, &p)) return NULL;
   oar_value *total = oar_scalar(f, OAR_FLOAT64, 0);
   oar_value *magnitude = total;
