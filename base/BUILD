@@ -14,7 +14,7 @@ oar_layer(
     ],
 )
 
-# The command line links this too, so it depends on nothing else.
+# The command line links this library too, so it depends on nothing else.
 oar_library(
     name = "spelling",
     srcs = ["spelling.c"],

@@ -46,7 +46,7 @@ void *oar_arena_allocate(oar_arena *arena, size_t count, size_t size) {
     arena->failed = true;
     return NULL;
   }
-  bool is_large = 4 * bytes + 1 > CHUNK_SIZE;  // It would take a quarter of a chunk or more.
+  bool is_large = 4 * bytes + 1 > CHUNK_SIZE;  // At least a quarter of a chunk.
   if (is_large) return add_chunk(arena, bytes);
 
   bytes = (bytes + alignof(max_align_t) - 1) & -alignof(max_align_t);

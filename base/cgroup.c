@@ -58,7 +58,7 @@ static void read_v1_memory(const char *group, oar_cgroup_limits *limits) {
 // A tree of groups. Version 1 has a hierarchy for each controller, and version 2 has one for all.
 typedef struct {
   const char *file_system;
-  const char *controller;  // It is empty for version 2.
+  const char *controller;  // The controller's name, which is empty for cgroup version 2.
   void (*read)(const char *group, oar_cgroup_limits *limits);
 } hierarchy;
 

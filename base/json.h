@@ -23,7 +23,7 @@ void oar_json_write(const json_t *value, size_t flags, oar_text *text);
 // object and sets `*object` to NULL, so that a writer checks only once, when it finishes.
 void oar_json_put(json_t **object, const char *key, json_t *value);
 
-// The same for the end of an array.
+// Appends `value` to `*array`. Ownership and a lack of memory are handled as in oar_json_put().
 void oar_json_append(json_t **array, json_t *value);
 
 // Returns a number as a new JSON string that reads back exactly. Unlike a JSON number, it can hold

@@ -77,7 +77,7 @@ static bool should_wake(worker *self) {
   return has_tasks(self->queue) || self->has_pinned_task || self->pool->stopping;
 }
 
-// It may return without cause.
+// Spins, and then sleeps, until there is work. It may also return when there is none.
 static void wait_for_work(worker *self) {
   oar_thread_pool *pool = self->pool;
   double deadline = oar_seconds() + SPIN_SECONDS;

@@ -16,7 +16,7 @@ struct oar_watchdog {
   void *context;
   pthread_t thread;
 
-  pthread_mutex_t lock;  // It guards the fields below.
+  pthread_mutex_t lock;  // Guards the fields below.
   pthread_cond_t changed;
   phase phase;
   double deadline;  // When the rescue is due, if the watchdog is armed.

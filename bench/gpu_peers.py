@@ -94,7 +94,8 @@ class TorchTrainer:
             for _ in range(WARM_UP_STEPS):
                 self.train(x, y)
         torch.cuda.current_stream().wait_stream(side)
-        self.optimizer.zero_grad(set_to_none=True)  # So that they are not freed in the capture.
+        # Free the gradients first, so that they are not freed during the capture.
+        self.optimizer.zero_grad(set_to_none=True)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             loss = self.train(x, y)
@@ -167,8 +168,8 @@ def main() -> None:
     parser.add_argument("precision", choices=PRECISIONS)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     args = parser.parse_args()
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The GPU is shared with the others.
-    os.environ["JAX_TRACEBACK_FILTERING"] = "off"  # So that a failure ends with its cause.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The other peers share the GPU.
+    os.environ["JAX_TRACEBACK_FILTERING"] = "off"  # A failure's output must end with its cause.
     task = Task(GPU_NETWORKS[args.workload], args.precision, args.device)
     serve(*GPU_PEERS[args.peer](task), start)
 

@@ -32,13 +32,13 @@ typedef struct {
   double *positive;   // A finite number above 0.
   cli_seed *seed;     // An unsigned 64-bit integer.
   // A flag of these kinds may be repeated, or followed by several values.
-  cli_list *list;    // Words.
+  cli_list *list;    // Plain words.
   cli_files *files;  // INPUT=FILE pairs.
   cli_sizes *sizes;  // NAME=N pairs.
 } cli_flag;
 
 typedef struct {
-  const char *operand_name;  // As the help shows it. Brackets, as in "[TYPE]", make it optional.
+  const char *operand_name;  // The operand's name in the help. "[TYPE]" would be optional.
   const char **operand;      // Receives the first positional argument. NULL if there is none.
   const cli_flag *flags;
   size_t flag_count;

@@ -14,16 +14,30 @@ static const struct {
   const char *name, *summary;
   int (*run)(cli_context *context);
 } commands[] = {
-    {"init", "Write a model file for a table", cli_init},
-    {"train", "Train a model on its data, and write metrics and a checkpoint", cli_train},
-    {"eval", "Measure a trained run on evaluation data", cli_eval},
-    {"predict", "Write a trained run's predictions as a table or an array", cli_predict},
-    {"run", "Run one step on arrays, and print or save values and gradients", cli_run},
-    {"inspect", "Describe a model at a stage of its compilation", cli_inspect},
-    {"decompose", "Write a model with its composite ops replaced by simpler ones", cli_decompose},
-    {"bench", "Time a model's training step on synthetic data", cli_bench},
-    {"ops", "Describe the op types", cli_ops},
-    {"devices", "List the devices that this machine can run a model on", cli_devices},
+    {.name = "init", .summary = "Write a model file for a table", .run = cli_init},
+    {.name = "train",
+     .summary = "Train a model on its data, and write metrics and a checkpoint",
+     .run = cli_train},
+    {.name = "eval", .summary = "Measure a trained run on evaluation data", .run = cli_eval},
+    {.name = "predict",
+     .summary = "Write a trained run's predictions as a table or an array",
+     .run = cli_predict},
+    {.name = "run",
+     .summary = "Run one step on arrays, and print or save values and gradients",
+     .run = cli_run},
+    {.name = "inspect",
+     .summary = "Describe a model at a stage of its compilation",
+     .run = cli_inspect},
+    {.name = "decompose",
+     .summary = "Write a model with its composite ops replaced by simpler ones",
+     .run = cli_decompose},
+    {.name = "bench",
+     .summary = "Time a model's training step on synthetic data",
+     .run = cli_bench},
+    {.name = "ops", .summary = "Describe the op types", .run = cli_ops},
+    {.name = "devices",
+     .summary = "List the devices that this machine can run a model on",
+     .run = cli_devices},
 };
 
 static void print_usage(FILE *stream) {
@@ -69,7 +83,8 @@ int main(int argc, char **argv) {
     print_usage(stderr);
     return CLI_USAGE;
   }
-  setvbuf(stderr, NULL, _IOLBF, BUFSIZ);  // So that the lines of several processes do not mix.
+  // Writing whole lines keeps the messages of several processes from mixing.
+  setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
   cli_context context = {.arguments = argv + 2};
   int status = dispatch(&context, argv[1]);
   bool output_failed = fflush(stdout) != 0 || ferror(stdout);

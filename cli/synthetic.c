@@ -12,7 +12,7 @@ enum { MAX_BATCHES = 16, MAX_TOTAL_BYTES = 1 << 30 };
 
 // An input of the program, with numbers for its dynamic sizes.
 typedef struct {
-  oar_feed feed;         // It has no data.
+  oar_feed feed;         // The input's name, type and shape, with no data.
   size_t element_count;  // SIZE_MAX if the true count overflows.
 } sized_input;
 

@@ -16,10 +16,10 @@ static bool has_ordinals(const oar_device_kind *kind) { return kind->count != NU
 static oar_error *unknown_device(const char *name, size_t length) {
   const oar_device_entries registry = oar_device_registry();
   oar_phrase choices = {""};
-  OAR_EACH (row, registry) {
-    const char *separator = row == registry.items ? "" : ", or ";
-    const char *ending = has_ordinals(row->kind) ? ":0\" and so on" : "\"";
-    choices = oar_phrasef("%s%s\"%s%s", choices.text, separator, row->kind->name, ending);
+  OAR_EACH (entry, registry) {
+    const char *separator = entry == registry.items ? "" : ", or ";
+    const char *ending = has_ordinals(entry->kind) ? ":0\" and so on" : "\"";
+    choices = oar_phrasef("%s%s\"%s%s", choices.text, separator, entry->kind->name, ending);
   }
   return oar_errorf(OAR_ERROR_ARGUMENT, "unknown device \"%.*s\": use %s", (int)length, name,
                     choices.text);
@@ -28,9 +28,9 @@ static oar_error *unknown_device(const char *name, size_t length) {
 static oar_error *mixed_kinds(void) {
   const oar_device_entries registry = oar_device_registry();
   oar_phrase choices = {""};
-  OAR_EACH (row, registry) {
-    const char *separator = row == registry.items ? "" : " or ";
-    choices = oar_phrasef("%s%sall %s", choices.text, separator, row->kind->plural);
+  OAR_EACH (entry, registry) {
+    const char *separator = entry == registry.items ? "" : " or ";
+    choices = oar_phrasef("%s%sall %s", choices.text, separator, entry->kind->plural);
   }
   return oar_errorf(OAR_ERROR_ARGUMENT, "a run's devices must be %s", choices.text);
 }
@@ -71,10 +71,10 @@ static oar_error *add_device(oar_device_list *list, const oar_device_kind *kind,
 
 static oar_error *parse_device(oar_device_list *list, const char *name, size_t length) {
   const oar_device_entries registry = oar_device_registry();
-  OAR_EACH (row, registry) {
+  OAR_EACH (entry, registry) {
     int ordinal = 0;
-    if (names_device(row->kind, name, length, &ordinal)) {
-      return add_device(list, row->kind, ordinal);
+    if (names_device(entry->kind, name, length, &ordinal)) {
+      return add_device(list, entry->kind, ordinal);
     }
   }
   return unknown_device(name, length);
@@ -83,9 +83,9 @@ static oar_error *parse_device(oar_device_list *list, const char *name, size_t l
 // The kind that `devices` names by itself, the default kind if it is NULL, or else NULL.
 static const oar_device_kind *find_kind(const char *devices) {
   const oar_device_entries registry = oar_device_registry();
-  OAR_EACH (row, registry) {
-    bool matches = devices ? strcmp(devices, row->kind->name) == 0 : row->is_default;
-    if (matches) return row->kind;
+  OAR_EACH (entry, registry) {
+    bool matches = devices ? strcmp(devices, entry->kind->name) == 0 : entry->is_default;
+    if (matches) return entry->kind;
   }
   return NULL;
 }
@@ -135,6 +135,6 @@ oar_error *oar_complete_devices(oar_device_list *list, const oar_communicator *p
 oar_error *oar_devices_describe(char **text) {
   const oar_device_entries registry = oar_device_registry();
   oar_text out = {0};
-  OAR_EACH (row, registry) row->kind->list(&out);
+  OAR_EACH (entry, registry) entry->kind->list(&out);
   return oar_text_finish(&out, text);
 }

@@ -9,7 +9,7 @@ enum { OAR_MAX_REPLICAS = 64 };  // The limit for one process.
 // Devices of one kind. Each will run one replica.
 typedef struct {
   const oar_device_kind *kind;
-  int count;  // It is 0 if the user named a kind that has ordinals, but gave none.
+  int count;  // The number of devices, or 0 if the user named a kind without its ordinals.
   int ordinals[OAR_MAX_REPLICAS];
 } oar_device_list;
 

@@ -32,7 +32,7 @@ oar_error *oar_executor_set_split_record(oar_executor *executor, const char *tex
 
 // Records that a file is in use, so that oar_executor_check_output() refuses its path.
 oar_error *oar_executor_use_file(oar_executor *executor, const char *path, oar_file_role role);
-// Does the same for the files of the run in `folder`.
+// Records that all the files of the run in `folder` are in use.
 oar_error *oar_executor_use_run(oar_executor *executor, const char *folder);
 
 // ---- Pretrained parameters ----------------------------------------------------------------------

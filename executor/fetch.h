@@ -8,8 +8,8 @@
 // or came with a buffer that is too small.
 oar_error *oar_fetch_describe(oar_fetch *fetch, const oar_type *type);
 
-// Does the same for each result of `graph`, and returns the first error. Every fetch is described
-// even after an error, so that the host can correct all its buffers at once.
+// Calls oar_fetch_describe() for each result of `graph`, and returns the first error. Every fetch
+// is described even after an error, so that the host can correct all its buffers at once.
 oar_error *oar_describe_fetches(oar_fetch *fetches, const oar_graph *graph);
 
 #endif  // OARLOCK_EXECUTOR_FETCH_H_

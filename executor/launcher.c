@@ -108,14 +108,15 @@ static oar_error *join_by_nccl_id(const oar_executor_options *options,
   *communicator = malloc(sizeof **communicator);
   if (!*communicator) return oar_out_of_memory();
   int local_rank = local_rank_of(options->rank);
-  **communicator = (oar_communicator){.rank = options->rank,
-                                      .size = options->world_size,
-                                      .local_rank = local_rank,
-                                      .local_size = local_rank + 1,  // It is at least this.
-                                      .spans_processes = true,
-                                      .timeout = options->timeout,
-                                      .nccl_id = options->nccl_id,
-                                      .free = free_communicator};
+  **communicator = (oar_communicator){
+      .rank = options->rank,
+      .size = options->world_size,
+      .local_rank = local_rank,
+      .local_size = local_rank + 1,  // A lower bound on the processes on this machine.
+      .spans_processes = true,
+      .timeout = options->timeout,
+      .nccl_id = options->nccl_id,
+      .free = free_communicator};
   return NULL;
 }
 

@@ -14,7 +14,7 @@ struct oar_executor {
   oar_arena persistent;  // Memory that lives as long as the executor.
   oar_executor_options options;
   oar_program *program;  // The executor's own copy of the program.
-  oar_graph *complete;   // That program's graph, with its optimizers' ops and its generators.
+  oar_graph *complete;   // The program's graph, with its optimizers' ops and its generators.
 
   oar_replicas replicas;
   oar_state_store store;

@@ -34,8 +34,8 @@ typedef oar_error *oar_replica_task(void *context, int replica);
 // Runs `task` for all replicas at once, each on its thread, and returns the first error. The tasks
 // must not wait for each other.
 oar_error *oar_replicas_run(oar_replicas *replicas, oar_replica_task *task, void *context);
-// Does the same for tasks that communicate. A replica whose task fails abandons its communicator,
-// so that the others do not wait for it, and after that no collective call can succeed.
+// Works as oar_replicas_run() does, for tasks that communicate. A replica whose task fails abandons
+// its communicator, so that the others do not wait for it. After that, no collective call succeeds.
 oar_error *oar_replicas_run_collective(oar_replicas *replicas, oar_replica_task *task,
                                        void *context);
 

@@ -1,4 +1,4 @@
-// Which samples of a batch each replica computes, and where it finds them in the user's feeds.
+// Decides which samples of a batch each replica computes, and where they lie in the user's feeds.
 //
 // Normally the user feeds the global batch, and it is sharded evenly. With the option `local_rows`,
 // each process feeds only its own shard. Plans are compiled from the global shapes in both cases.

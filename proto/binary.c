@@ -34,7 +34,7 @@ static bool read_varint(byte_range *rest, uint64_t *value) {
 }
 
 // Reads the next field. Returns false if the bytes are malformed or have run out.
-static bool read_record(byte_range *rest, wire_field *wire) {
+static bool read_wire_field(byte_range *rest, wire_field *wire) {
   uint64_t tag, size = 0;
   if (!read_varint(rest, &tag)) return false;
   *wire = (wire_field){.number = tag >> 3, .wire_type = tag & 7};
@@ -71,7 +71,7 @@ static bool wire_type_fits(const ProtobufCFieldDescriptor *field, ProtobufCWireT
                                                              : PROTOBUF_C_WIRE_TYPE_VARINT);
 }
 
-static oar_error *check_record(const ProtobufCMessageDescriptor *type, const wire_field *wire) {
+static oar_error *check_wire_field(const ProtobufCMessageDescriptor *type, const wire_field *wire) {
   const ProtobufCFieldDescriptor *field = field_of(type, wire);
   if (!field) {
     return oar_errorf(OAR_ERROR_PROGRAM, "%s has no field number %" PRIu64, type->short_name,
@@ -98,10 +98,10 @@ static oar_error *check_message(const ProtobufCMessageDescriptor *type, byte_ran
   while (rest.at < rest.end) {
     ptrdiff_t offset = rest.at - file;
     wire_field wire;
-    if (!read_record(&rest, &wire)) {
+    if (!read_wire_field(&rest, &wire)) {
       return oar_errorf(OAR_ERROR_PROGRAM, "byte %td: the file is cut short or damaged", offset);
     }
-    OAR_TRY(oar_error_prefix(check_record(type, &wire), "byte %td", offset));
+    OAR_TRY(oar_error_prefix(check_wire_field(type, &wire), "byte %td", offset));
     const ProtobufCFieldDescriptor *field = field_of(type, &wire);
     if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
       OAR_TRY(check_message(field->descriptor, wire.payload, file));
@@ -119,7 +119,7 @@ oar_error *oar_check_binary_version(const uint8_t *data, size_t size) {
   int32_t version = 1;
   wire_field wire;
   byte_range rest = {.at = data, .end = data + size};
-  while (read_record(&rest, &wire)) {
+  while (read_wire_field(&rest, &wire)) {
     const ProtobufCFieldDescriptor *field = field_of(&oarlock__program__descriptor, &wire);
     if (field && field->offset == offsetof(Oarlock__Program, format_version) &&
         wire_type_fits(field, wire.wire_type)) {

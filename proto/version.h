@@ -1,4 +1,4 @@
-// Which values of a model file's format_version this library can read.
+// Checks that this library can read a model file's format_version.
 #ifndef OARLOCK_PROTO_VERSION_H_
 #define OARLOCK_PROTO_VERSION_H_
 

@@ -1,11 +1,11 @@
 # shellcheck shell=bash
-# What the scripts share. It sets `root` to the top of the repository.
+# The set-up that the scripts in tools/ share. It sets `root` to the top of the repository.
 set -euo pipefail
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 
-# Bazel, in the repository. From version 7 it must be told to use WORKSPACE alone, by a flag that
-# version 4 rejects and so .bazelrc cannot hold.
+# Runs Bazel in the repository. From version 7, Bazel needs a flag to use WORKSPACE alone. Version 4
+# rejects that flag, so it cannot go in .bazelrc.
 run_bazel() {
   local flags=()
   if [[ $(bazel --version) =~ ^bazel\ ([0-9]+) ]] && ((BASH_REMATCH[1] >= 7)); then

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 FOLDER_FLAGS = ("-iquote", "-isystem", "-I")
-# What decides the code that the compiler sees. The other flags are GCC's, not all known to Clang.
+# The flags that decide what code the compiler sees. Clang does not know all of GCC's other flags.
 KEPT_PREFIXES = ("-std=", "-D", "-U", "-m", "-O")
 
 
@@ -19,8 +19,8 @@ def clang_flags(arguments: list[str], execution_root: Path) -> Iterator[str]:
         flag = next((flag for flag in FOLDER_FLAGS if argument.startswith(flag)), None)
         if flag:
             folder = argument.removeprefix(flag) or next(rest)
-            is_bazels = folder.startswith(("bazel-out/", "external/"))
-            yield from (flag, str(execution_root / folder) if is_bazels else folder)
+            is_in_execution_root = folder.startswith(("bazel-out/", "external/"))
+            yield from (flag, str(execution_root / folder) if is_in_execution_root else folder)
         elif argument.startswith(KEPT_PREFIXES):
             yield argument
 

@@ -25,7 +25,7 @@ def if_mpi(items):
 """
 
 def _ask(context, question):
-    """The words of the answer. Other MPIs' compilers do not know the question."""
+    """Returns the words of `mpicc --showme:QUESTION`, or none if mpicc is not Open MPI's."""
     mpicc = context.which("mpicc")
     if not mpicc or context.os.environ.get("OARLOCK_MPI") == "0":
         return []

@@ -10,7 +10,7 @@ typedef struct {
   oar_executor *executor;
   oar_fit_options options;
   oar_training training;
-  oar_dataset train;  // It is opened only if `eval` consists of its held-out rows.
+  oar_dataset train;  // The training data, opened only if `eval` consists of its held-out rows.
   oar_dataset eval;
   oar_meter meter;
 } evaluation;

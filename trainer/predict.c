@@ -28,7 +28,7 @@ typedef struct {
   OAR_LIST(oar_data_file) files;  // The file of each input.
   oar_dataset dataset;
   bool writes_npy;              // Whether the result is a .npy file, and not a table.
-  oar_prediction_writer table;  // Its decoder and width serve a .npy file too.
+  oar_prediction_writer table;  // The writer's decoder and width serve a .npy file too.
   oar_tensor row;               // One row, in the type in which a .npy file holds it.
   double *values;               // One row as float64, for decoding.
 } prediction;

@@ -9,9 +9,12 @@ static const struct {
   uint8_t size;
   oar_dtype dtype;
 } element_types[] = {
-    {'f', 2, OAR_FLOAT16}, {'f', 4, OAR_FLOAT32}, {'f', 8, OAR_FLOAT64}, {'i', 1, OAR_INT32},
-    {'i', 2, OAR_INT32},   {'i', 4, OAR_INT32},   {'i', 8, OAR_INT64},   {'u', 1, OAR_UINT8},
-    {'u', 2, OAR_INT32},   {'u', 4, OAR_INT64},   {'u', 8, OAR_INT64},   {'b', 1, OAR_BOOL},
+    {.kind = 'f', .size = 2, .dtype = OAR_FLOAT16}, {.kind = 'f', .size = 4, .dtype = OAR_FLOAT32},
+    {.kind = 'f', .size = 8, .dtype = OAR_FLOAT64}, {.kind = 'i', .size = 1, .dtype = OAR_INT32},
+    {.kind = 'i', .size = 2, .dtype = OAR_INT32},   {.kind = 'i', .size = 4, .dtype = OAR_INT32},
+    {.kind = 'i', .size = 8, .dtype = OAR_INT64},   {.kind = 'u', .size = 1, .dtype = OAR_UINT8},
+    {.kind = 'u', .size = 2, .dtype = OAR_INT32},   {.kind = 'u', .size = 4, .dtype = OAR_INT64},
+    {.kind = 'u', .size = 8, .dtype = OAR_INT64},   {.kind = 'b', .size = 1, .dtype = OAR_BOOL},
 };
 
 // Returns OAR_ANY_DTYPE if no dtype holds the layout's elements.

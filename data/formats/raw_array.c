@@ -19,7 +19,7 @@ enum {
   CACHE_LINE = 64,
   PREFETCH_BYTES = 1024,   // How much of a run is prefetched.
   LONG_RUNS_AHEAD = 4,     // How many rows ahead to prefetch, for runs longer than a cache line.
-  SHORT_RUNS_AHEAD = 16,   // The same distance for shorter runs, which take less time each.
+  SHORT_RUNS_AHEAD = 16,   // How many rows ahead for shorter runs, which take less time each.
   CHECK_TILE_SIZE = 2048,  // Elements that a range check converts at a time, on the stack.
 };
 

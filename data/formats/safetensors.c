@@ -24,7 +24,9 @@ static const struct {
   char kind;
   size_t size;
 } other_integers[] = {
-    {"I8", 'i', 1}, {"I16", 'i', 2}, {"U16", 'u', 2}, {"U32", 'u', 4}, {"U64", 'u', 8},
+    {.code = "I8", .kind = 'i', .size = 1},  {.code = "I16", .kind = 'i', .size = 2},
+    {.code = "U16", .kind = 'u', .size = 2}, {.code = "U32", .kind = 'u', .size = 4},
+    {.code = "U64", .kind = 'u', .size = 8},
 };
 
 static int64_t tensor_size(const oar_named_tensor *entry) {

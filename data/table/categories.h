@@ -19,9 +19,9 @@ bool oar_name_list_has(const oar_name_list *list, const char *name);
 
 // Flags for the reasons to think that a missing-value marker, such as "NA", is really a category.
 typedef enum {
-  OAR_HINT_COMMON = 1 << 0,        // It is about as common as a category.
-  OAR_HINT_OTHER_MARKER = 1 << 1,  // It is that common, and the column has another marker too.
-  OAR_HINT_CODE = 1 << 2,          // It is "NA" among other codes of two capitals, such as "EU".
+  OAR_HINT_COMMON = 1 << 0,        // The marker is about as common as a category.
+  OAR_HINT_OTHER_MARKER = 1 << 1,  // The marker is common, and the column has another too.
+  OAR_HINT_CODE = 1 << 2,          // The marker is "NA" among two-capital codes such as "EU".
   OAR_HINT_ANY = OAR_HINT_COMMON | OAR_HINT_OTHER_MARKER | OAR_HINT_CODE,
   // The hints that make a marker a category of a feature, unless missing rows are to be dropped.
   OAR_HINT_STRONG = OAR_HINT_OTHER_MARKER | OAR_HINT_CODE,

@@ -16,7 +16,7 @@ typedef struct {
   oar_decimal_marks proven;     // Marks that can only be decimal, as in 1,5.
   oar_decimal_marks ambiguous;  // Marks that may also separate thousands, as in 1,234.
   bool has_bare_integer;        // The column has a number with no mark, such as 950.
-  bool has_ambiguous_zero;      // It has an ambiguous number that ends in 0, such as 8.200.
+  bool has_ambiguous_zero;      // The column has an ambiguous number that ends in 0, such as 8.200.
 } oar_column_evidence;
 
 // The evidence in all columns together.

@@ -15,9 +15,9 @@ enum { UNREACHABLE = 1 << 30 };
 
 // Where a value comes from, relative to the output whose target is sought.
 typedef struct {
-  bool from_model;         // It depends on state, or on the output.
-  bool from_input;         // It depends on an input.
-  bool from_unused_input;  // It depends on an input that the output does not depend on.
+  bool from_model;         // The value depends on state, or on the output.
+  bool from_input;         // The value depends on an input.
+  bool from_unused_input;  // The value depends on an input that the output does not depend on.
   // The shortest path from the output to the value goes `upstream` ops against the flow of data,
   // and then `downstream` ops with it. Both are 0 for the output itself.
   int upstream, downstream;

@@ -9,7 +9,7 @@
 
 typedef struct oar_agreement_entry {
   int64_t topic;       // The CRC-32 of the topic's name.
-  int64_t error_code;  // It is 0 if the rank has no error.
+  int64_t error_code;  // The code of the rank's error, or 0 if it has none.
   int64_t values[OAR_AGREEMENT_VALUES];
 } rank_entry;
 

@@ -21,7 +21,7 @@ enum {
 typedef struct thread_group thread_group;
 
 typedef struct {
-  alignas(CACHE_LINE) oar_communicator base;  // It comes first, so that a handle can be cast.
+  alignas(CACHE_LINE) oar_communicator base;  // Must be first, so that a handle can be cast.
   thread_group *group;
   char *data;                     // This rank's vector in the current all-reduce.
   atomic_uint_fast64_t arrivals;  // The number of barriers that this rank has ever reached.

@@ -1,6 +1,6 @@
 load("//tools:layers.bzl", "oar_layer")
 
-# GPU kernels are compiled with the text of these.
+# GPU kernels are compiled with the text of these headers.
 exports_files(
     [
         "numbers.h",

@@ -7,7 +7,7 @@
 typedef struct {
   oar_arena *arena;
   oar_hash_table defined;   // The function's inputs, and the names and outputs of its ops.
-  oar_hash_table captured;  // The same names as `captures`, as a set.
+  oar_hash_table captured;  // The names in `captures`, as a set.
   oar_names *captures;
 } analysis;
 

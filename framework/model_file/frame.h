@@ -14,8 +14,9 @@ typedef struct oar_frame {
   const Oarlock__Function *function;
   const Oarlock__Op *call;  // The op that calls the function, or that takes it as a block.
   int depth;
-  const char *prefix;            // Of values and ops: "" in the top frame, or such as "block1.".
-  const char *parameter_prefix;  // Of parameters. It differs from `prefix` under `reuse`.
+  // The prefix of the names of values and ops, such as "block1.". It is "" in the top frame.
+  const char *prefix;
+  const char *parameter_prefix;  // The parameters' prefix. It differs from `prefix` under `reuse`.
   bool reuse;                    // Whether this call or an enclosing one sets `reuse`.
   bool is_block;                 // A block sees its caller's values. A called function does not.
 } oar_frame;
@@ -23,7 +24,7 @@ typedef struct oar_frame {
 // An op of a frame.
 typedef struct {
   const Oarlock__Op *message;
-  const char *name;  // Its local name: the message's, or one that was chosen for it.
+  const char *name;  // The op's local name: the message's, or one that was chosen for it.
 } oar_local_op;
 
 // Returns the frame in which `op` runs `function`. `suffix` follows the op's name in the prefixes:

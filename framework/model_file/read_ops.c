@@ -68,7 +68,7 @@ static void inline_function(oar_model_reader *reader, const oar_frame *callee, o
 // ---- Functions as blocks ----
 
 typedef struct {
-  oar_block block;  // Its `user` is this struct.
+  oar_block block;  // The block's `user` points to this struct.
   oar_model_reader *reader;
   oar_frame callee;
 } function_block;

@@ -25,13 +25,13 @@ typedef struct {
 typedef struct {
   oar_builder *b;
   const oar_optimizer *options;
-  oar_value *learning_rate;  // After the schedule.
+  oar_value *learning_rate;  // The learning rate, after its schedule is applied.
   coefficient step_size;     // The learning rate with Adam's bias corrections.
-  coefficient eps;           // With Adam's bias correction.
+  coefficient eps;           // Epsilon, with Adam's bias correction.
   coefficient clip_factor;   // Multiplies every gradient. Empty without clipping.
-  decay first_moment;        // For Adam's mean gradient, or the momentum of SGD and RMSprop.
-  decay second_moment;       // For the mean squared gradient.
-  oar_value *is_clean;       // With loss scaling, whether every gradient is finite. Otherwise NULL.
+  decay first_moment;   // The decay of Adam's mean gradient, or of SGD's and RMSprop's momentum.
+  decay second_moment;  // The decay of the mean squared gradient.
+  oar_value *is_clean;  // With loss scaling, whether every gradient is finite. Otherwise NULL.
 } update_rule;
 
 // ---- The update of one parameter ----

@@ -13,7 +13,7 @@ typedef struct {
   oar_statistic_reduction reduction;
   oar_type type;
   const char *input_name;  // The formula's input for the total.
-  double *input_buffer;    // That input's buffer, or NULL if the formula does not read the total.
+  double *input_buffer;    // The buffer of `input_name`, or NULL if the formula does not read it.
 } oar_statistic;
 
 // Initialise it as {0}.

@@ -17,7 +17,7 @@ typedef struct {
   const oar_graph_sharding *sharding;
   const oar_batch_shard *replica;
   oar_value **replicated;            // By global value id. Emitting a collective fills this in.
-  oar_bucket buckets[OAR_BOOL + 1];  // By element type.
+  oar_bucket buckets[OAR_BOOL + 1];  // A bucket for each element type.
 } oar_collectives;
 
 // Asks for a global value to be replicated. `local` is this replica's shard of it, or its partial

@@ -29,7 +29,7 @@ typedef enum {
 
 typedef struct {
   oar_sharding_kind kind;
-  oar_batch_position position;  // For a sharded value.
+  oar_batch_position position;  // Where the batch lies in a sharded value.
   oar_map reduction;  // For a partial value: add, maximum or minimum, which combines the shards.
   bool needs_collective;  // The value is sharded or partial, and something needs it replicated.
 } oar_value_sharding;

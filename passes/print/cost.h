@@ -7,7 +7,7 @@
 
 // The counts are doubles so that the totals of a huge plan cannot overflow.
 typedef struct {
-  double flops;  // In matmuls, convolutions and attention. A multiply-add counts as two.
+  double flops;  // The FLOPs of matmuls, convolutions and attention. A multiply-add is two.
   double bytes;  // Read and written, if the kernel touches each element of each operand once.
 } oar_cost;
 

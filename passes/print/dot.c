@@ -13,7 +13,7 @@ static const char green[] = "#dcefdc", blue[] = "#d9e8f7", grey[] = "#f4f4f4";
 typedef struct {
   oar_arena arena;
   oar_hash_table box_counts;  // By a call's name: a size_t, which counts the boxes in that call.
-  bool *gives_result;         // By op index.
+  bool *gives_result;         // By op index: whether the op gives one of the graph's results.
   oar_text *out;
 } drawing;
 

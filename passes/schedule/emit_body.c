@@ -151,7 +151,8 @@ static oar_error *emit_value(body_builder *e, oar_node *node) {
 }
 
 static bool needs_store(const oar_node *node) {
-  if (node->kind == OAR_NODE_COLUMN_REDUCTION) return false;  // It writes its own results.
+  // A column reduction writes its own results.
+  if (node->kind == OAR_NODE_COLUMN_REDUCTION) return false;
   const oar_dataflow_buffer *output = node->outputs[0];
   if (output->is_result || node->kind == OAR_NODE_UPDATE) return true;
   OAR_EACH (consumer, output->consumers) {

@@ -76,7 +76,7 @@ typedef struct {
   oar_axis_extents extents;  // The shape of x, around the indexed axis.
   int64_t index_count;
   oar_buffer *x, *indices;
-  oar_buffer *updates;  // For a scatter.
+  oar_buffer *updates;  // The values that a scatter adds.
   oar_buffer *result;
 } oar_indexing_kernel;
 

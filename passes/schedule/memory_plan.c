@@ -18,7 +18,7 @@ enum {
 #define MAX_ARENA_BYTES ((size_t)1 << 60)
 
 typedef struct {
-  oar_buffer **buffers;  // Those that need memory, at first from the largest to the smallest.
+  oar_buffer **buffers;  // The buffers that need memory, at first from largest to smallest.
   size_t count;
   oar_buffer **scratch;  // Has room for `count` pointers.
   bool reuses_memory;

@@ -13,7 +13,7 @@ typedef struct {
   const oar_kernel *writer;
   size_t written_in;                // The writer's wave.
   const oar_kernel *latest_reader;  // The last kernel to read a state.
-  size_t read_in;                   // That reader's wave.
+  size_t read_in;                   // The latest reader's wave.
   bool has_other_reader;            // Another kernel read the state in that wave too.
   const oar_op *strictest_gather;   // The gather that has checked it against the smallest size.
 } buffer_history;

@@ -1,4 +1,4 @@
-// The descriptions of op types.
+// Tests the descriptions of op types.
 #include <jansson.h>
 #include <math.h>
 #include <string.h>
@@ -42,7 +42,7 @@ static void pass_through(oar_builder *builder, const oar_op *op, oar_value **out
   outputs[0] = oar_op_input(op, 0);
 }
 
-// It runs last, as a registered type stays.
+// This test runs last, because an op type cannot be unregistered.
 TEST(json_lists_a_users_type_in_place_of_the_one_that_it_hides) {
   json_t *before = described(NULL);
   oar_op_def *def = oar_op_def_create("relu", "Says \"so\".\n", NULL);

@@ -1,4 +1,4 @@
-// Which characters of a message are replaced, including in malformed UTF-8.
+// Tests which characters of a message are replaced, including in malformed UTF-8.
 #include "tests/testing.h"
 
 TEST(control_characters_are_replaced_and_other_text_stays) {

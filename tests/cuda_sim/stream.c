@@ -6,7 +6,7 @@
 struct CUevent_st {
   sim_object object;
   bool timed, polled;
-  sim_mark mark;    // Its queue is NULL until the event is recorded.
+  sim_mark mark;    // The mark's queue is NULL until the event is recorded.
   CUgraph capture;  // The capture in which the event was last recorded, or NULL.
   size_t records;
   double milliseconds;

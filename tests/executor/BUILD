@@ -49,7 +49,7 @@ oar_test(
     ],
 )
 
-# It defines its own registry, so the linker never takes the library's.
+# This test defines its own registry, so the linker never takes the library's.
 oar_test(
     name = "device_registry_test",
     tags = ["threaded"],

@@ -1,5 +1,5 @@
-// A new kind of device needs only a row in the registry. This test replaces the registry with one
-// that has a made-up accelerator, "toy", whose kernels are the CPU's.
+// A new kind of device needs only an entry in the registry. This test replaces the registry with
+// one that has a made-up accelerator, "toy", whose kernels are the CPU's.
 #include "executor/device_registry.h"
 
 #include <stdatomic.h>
@@ -13,8 +13,9 @@ static oar_device_kind toy;
 static atomic_uint opened;  // A bit for each ordinal that has been opened.
 
 oar_device_entries oar_device_registry(void) {
-  static const oar_device_entry rows[] = {{.kind = &oar_cpu}, {.kind = &toy, .is_default = true}};
-  return (oar_device_entries){.items = rows, .count = OAR_COUNT(rows)};
+  static const oar_device_entry entries[] = {{.kind = &oar_cpu},
+                                             {.kind = &toy, .is_default = true}};
+  return (oar_device_entries){.items = entries, .count = OAR_COUNT(entries)};
 }
 
 static void list_toys(oar_text *out) { oar_text_printf(out, "toy      %d of them\n", TOY_COUNT); }

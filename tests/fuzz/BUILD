@@ -25,7 +25,7 @@ oar_library(
     alwayslink = True,
 )
 
-# It needs Clang, and is built by tools/fuzz.
+# The fuzzer needs Clang, and is built by tools/fuzz.
 oar_binary(
     name = "fuzzer",
     testonly = True,

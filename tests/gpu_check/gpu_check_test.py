@@ -162,7 +162,7 @@ def test_benchmarks_run_and_real_figures_reach_the_page(start, tmp_path):
     assert verdicts(parts["benchmark"]) == dict.fromkeys(rows, PASS)
     assert "_us" not in json.dumps(parts), "the simulator's times are kept"
 
-    # The same figures, as if they were a real GPU's, in two files.
+    # Record these figures as if they were a real GPU's, from two files.
     for name, log in ("benchmark", "benchmark.log"), ("large", "scaling.log"):
         summaries = [json.loads(line) for line in logs[log].splitlines() if line.startswith("{")]
         judged = {

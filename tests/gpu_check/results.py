@@ -30,7 +30,7 @@ def show(part: str, check: str, result: Result) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Write a file so that a kill leaves either the old or the new."""
+    """Write a file so that a kill leaves either the old contents or the new."""
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(content)
     partial.replace(path)
@@ -73,7 +73,7 @@ class Results:
                     show(part, check, Result(**entry))
 
     def note(self, part: str, check: str, result: Result) -> None:
-        """Keep a result, in place of the check's last, and print it unless more is to come."""
+        """Replace a check's previous result, and print the new one unless more is to come."""
         with self.lock:
             entry = {key: value for key, value in vars(result).items() if value is not None}
             checks = self.document["parts"][part]["checks"]

@@ -167,7 +167,7 @@ def main() -> int:
                     part.__name__, "a GPU", Result(FAIL, "none can be used; see devices.log")
                 )
         results.save_logs()
-        spent = time.monotonic() - start  # It comes out of the first command's time.
+        spent = time.monotonic() - start  # This counts towards the first command's time.
         for parts in args.commands if machine.gpus else []:
             runner, spent = Runner(logs, scratch, SECONDS * args.patience - spent), 0
             run_command(parts, runner, machine, results, args.patience)

@@ -231,9 +231,9 @@ def test_profile_lists_kernels(classifier, data):
 def test_a_trace_gives_a_matmuls_cost_and_escapes_its_name(tmp_path):
     program = ol.Program()
     x, y = program.input("x", [2, 3]), program.input("y", [3, 5])
-    product = ol.matmul(x, y, name='"a' + "é" * 200)
+    matmul = ol.matmul(x, y, name='"a' + "é" * 200)
     executor = ol.Executor(program, profile=True)
-    executor.infer({"x": X, "y": np.ones((3, 5), np.float32)}, [product])
+    executor.infer({"x": X, "y": np.ones((3, 5), np.float32)}, [matmul])
     executor.save_trace(tmp_path / "trace.json")
     (event,) = json.loads((tmp_path / "trace.json").read_text())
     assert event["name"].startswith('matmul [2, 5] with K = 3: "aé')

@@ -21,16 +21,16 @@ def test_an_error_says_when_a_name_was_added_after_the_executor():
     ol.SGD(0.1).minimize(loss)
     executor = ol.Executor(program)
 
-    product = x @ program["fc.weight"]
+    matmul = x @ program["fc.weight"]
     late_input = program.input("late", [2])
     count = program.parameter("count", np.zeros((), "float32"), trainable=False)
     update = ol.update(count, count + 1)
     optimizer = ol.Adam(0.1).minimize(loss, name="second")
-    metric = ol.mean(product)
+    metric = ol.mean(matmul)
     feeds = {"x": np.ones((3, 2))}
     for attempt in (
-        lambda: executor.infer(feeds, [product]),
-        lambda: executor.step(feeds, [product.name]),
+        lambda: executor.infer(feeds, [matmul]),
+        lambda: executor.step(feeds, [matmul.name]),
         lambda: executor.step(feeds | {late_input: [1, 2]}, [loss]),
         lambda: executor.step(feeds, updates=[update]),
         lambda: executor.step(feeds, updates=[optimizer]),
@@ -46,7 +46,7 @@ def test_an_error_says_when_a_name_was_added_after_the_executor():
 
     # Following the message's advice works.
     executor.step(feeds)
-    (result,) = ol.Executor(program, state=executor.state).infer(feeds, [product])
+    (result,) = ol.Executor(program, state=executor.state).infer(feeds, [matmul])
     np.testing.assert_allclose(result, feeds["x"] @ executor.state["fc.weight"], atol=1e-6)
 
 

@@ -64,7 +64,7 @@ METRICS = {
     "greatest": lambda z, y, w, label: ol.max(z) - ol.min(w),
     "deviation": lambda z, y, w, label: ol.std(y, ddof=1),
     "explained": lambda z, y, w, label: 1 - ol.mse_loss(w + 999, y) / ol.var(y),
-    "product": lambda z, y, w, label: ol.sum((w.T @ z) ** 2),
+    "matmul": lambda z, y, w, label: ol.sum((w.T @ z) ** 2),
     "by column": lambda z, y, w, label: ol.mean(ol.var(z + y, axis=0)),
     "smooth maximum": lambda z, y, w, label: ol.logsumexp(z),
     "compounded": lambda z, y, w, label: ol.prod(1 + w / 8),

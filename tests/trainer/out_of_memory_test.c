@@ -251,7 +251,8 @@ static int set_up(void **unused) {
   fixture_save(FEED("label.npy", OAR_INT64, ((int64_t[]){0, 1, 2, 1, 0}), 5));
   testing_write_text("x.csv", "a,b,c\n1,2,u\n3,5,v\n4,1,u\n2,2,v\n0,7,u\n");
   testing_write_text("small.pbtxt", model);
-  oar_text renamed = {0};  // Its text differs, so resuming must parse and compare both models.
+  // The renamed model's text differs, so resuming must parse and compare both models.
+  oar_text renamed = {0};
   oar_text_printf(&renamed, "name: 'renamed' %s", model);
   testing_write_text("renamed.pbtxt", renamed.data);
   oar_text_free(&renamed);

@@ -25,7 +25,7 @@ typedef struct {
   oar_executor *executor;
   bool partial;
   char *path;
-  oar_safetensors file;            // Its arena also holds the tables and the list below.
+  oar_safetensors file;            // The file's arena also holds the tables and list below.
   oar_hash_table tensors;          // The file's tensors, by name.
   oar_hash_table parameters;       // The model's parameters, by name.
   oar_hash_table matched_tensors;  // The tensors that some parameter is loaded from, by name.

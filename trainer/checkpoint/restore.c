@@ -76,7 +76,8 @@ static oar_error *restore_per_replica_generator(oar_executor *executor,
   int64_t row_count = saved->tensor.type.shape[0];
   for (int i = 0; i < oar_executor_replica_count(executor); i++) {
     size_t row = (size_t)((oar_executor_rank(executor) + i) % row_count);
-    oar_generator generator;  // It is copied out because the file's bytes need not be aligned.
+    // The generator is copied out because the file's bytes need not be aligned.
+    oar_generator generator;
     memcpy(&generator, (const char *)saved->tensor.data + row * sizeof generator, sizeof generator);
     OAR_TRY(oar_executor_set_generator(executor, i, oar_generator_name(saved->name), &generator));
   }

@@ -8,7 +8,7 @@
 
 typedef struct {
   oar_fit_options options;
-  oar_training training;  // Its defaults are filled in, and its seed is the executor's.
+  oar_training training;  // The settings, with defaults filled in and the executor's seed.
   size_t watched_metric;  // Index, among a meter's names, of the metric that `best_by` chooses.
   bool maximizes;         // Whether a higher value of that metric is better.
 } oar_fit_config;

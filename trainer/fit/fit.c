@@ -178,7 +178,7 @@ static oar_fit_result make_result(const oar_fit_config *config, const oar_fit_pr
 static oar_error *set_up_and_train(training_run *run, const oar_fit_options *given_options) {
   oar_resume_point resume = {0};
   oar_error *error = set_up(run, given_options, &resume);
-  oar_resume_point_free(&resume);  // It holds a copy of all the state.
+  oar_resume_point_free(&resume);  // The resume point holds a copy of all the state.
   OAR_TRY(error);
   const oar_fit_options *options = &run->config.options;
   oar_report_data_notes(options, &run->splits.train.dataset);

@@ -150,7 +150,7 @@ typedef struct {
   const char *colour;
   bool is_down;  // Whether the next point is joined to the one before it.
   bool has_markers;
-  oar_text markers;  // They are written after the path is closed.
+  oar_text markers;  // The points' markers, which are written after the path is closed.
 } pen;
 
 // A point with no finite value leaves a gap in the curve.

@@ -16,7 +16,7 @@ enum { OAR_METER_LOSS = 0 };
 // Starts as {0}, and must not move while steps are queued.
 typedef struct {
   size_t count;        // Number of values: the loss and the metrics.
-  const char **names;  // Their names in reports, where the loss is always called "loss".
+  const char **names;  // The values' names in reports, where the loss is always called "loss".
   double *values;      // The result of oar_meter_values().
   const oar_metrics *metrics;
   oar_fetch *fetches;  // One for each statistic.

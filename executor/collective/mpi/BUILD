@@ -36,7 +36,7 @@ oar_library(
     for name in if_mpi(["liboarlock_mpi.so"])
 ]
 
-# Empty where there is no Open MPI.
+# This target is empty where there is no Open MPI.
 filegroup(
     name = "plugin",
     srcs = if_mpi(["liboarlock_mpi.so"]),

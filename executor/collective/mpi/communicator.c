@@ -28,7 +28,7 @@ enum {
 typedef char message_buffer[SLICE_BYTES];
 
 typedef struct {
-  oar_communicator base;  // It comes first, so that a handle can be cast.
+  oar_communicator base;  // Must be the first field, so that a handle can be cast.
   const oar_mpi_plugin *mpi;
   oar_mpi_link *link;  // NULL once this rank has left.
   pid_t process;       // The process that joined, to tell it from a forked child.

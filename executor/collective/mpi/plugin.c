@@ -35,7 +35,7 @@ struct oar_mpi_link {
   peer_state peers[];  // One for each rank, this one included.
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // It guards `links` and `mpi_thread`.
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;  // Guards `links` and `mpi_thread`.
 static oar_mpi_link *links;  // Every link that has not been freed, whether or not it has been left.
 
 // ---- Failures -----------------------------------------------------------------------------------

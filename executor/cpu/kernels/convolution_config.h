@@ -22,8 +22,8 @@ typedef struct {
   // stride in x, and a transposed one has it in the output.
   int64_t in_stride, out_stride;
   int64_t phases;         // 1 unless the convolution is transposed.
-  int64_t windows;        // In an image. Winograd's algorithm rounds this up to whole tiles.
-  int64_t block_windows;  // In a block, which always spans the width.
+  int64_t windows;        // Windows in an image. Winograd's algorithm rounds up to whole tiles.
+  int64_t block_windows;  // Windows in a block, which always spans the width.
   // The coordinate in x at which the first block's packed input starts. It is negative in padding.
   int64_t packed_start;
   int64_t packed_size;  // The pixels of a block's packed input, with its border.
@@ -55,7 +55,7 @@ typedef struct {
   int64_t *phase_starts;  // Where each phase starts in `taps`, and then where the last one ends.
 
   // The indirection buffers of the direct algorithm, which hold offsets into the packed input.
-  int64_t *window_offsets;  // For each window of a block.
+  int64_t *window_offsets;  // An offset for each window of a block.
   int64_t *tap_offsets;     // For each input channel of each tap, in the order of `taps`.
   // The indirection buffers of Winograd's algorithm, which hold offsets into an input plane.
   int64_t *tile_offsets, *channel_offsets;

@@ -16,7 +16,7 @@ enum {
 // How an instruction's value is used.
 typedef struct {
   int last_use;     // The index of its last reader, or its own index if it has none.
-  bool is_uniform;  // It is a load of one element, which all its readers can broadcast themselves.
+  bool is_uniform;  // The value is one loaded element, which all its readers can broadcast.
 } usage;
 
 typedef struct {

@@ -32,7 +32,7 @@ static inline int64_t oar_window_task_count(double cycles) {
     // A kernel gets this many tasks as soon as they are long enough, and then multiples of it,
     // which divide evenly among 2, 4 or 8 threads.
     TARGET_TASKS = 8,
-    LONG_TASK_CYCLES = 400000,  // It gets more only while each task is still this long.
+    LONG_TASK_CYCLES = 400000,  // A kernel gets more only while each task is still this long.
     MAX_TASKS = 64,
   };
   if (cycles >= (double)MAX_TASKS * LONG_TASK_CYCLES) return MAX_TASKS;

@@ -46,7 +46,7 @@ DEPS = [
         copts = flags + [
             "-DOAR_ISA=" + name,
             "-O3",
-            # These let selections and square roots vectorise, and change no result.
+            # These flags let selections and square roots vectorise, and change no result.
             "-fno-trapping-math",
             "-fno-math-errno",
         ],

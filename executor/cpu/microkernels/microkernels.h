@@ -92,7 +92,7 @@ typedef struct {
 // One general matrix multiplication (GEMM): out[M, N] = left[M, K] x right[K, N].
 typedef struct {
   void *out;
-  int64_t out_stride;  // From one row of `out` to the next.
+  int64_t out_stride;  // The distance from one row of `out` to the next.
   oar_matrix left, right;
   oar_extent extent;  // M and N.
   int64_t k;

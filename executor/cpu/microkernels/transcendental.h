@@ -93,7 +93,8 @@ ALWAYS_INLINE float expm1_float(float x) {
 ALWAYS_INLINE float log1p_float(float x) {
   float sum = 1 + x;
   float lost = (x - (sum - 1)) / sum;
-  return sum == 1 ? x : log_float(sum) + (lost == lost ? lost : 0);
+  float correction = lost == lost ? lost : 0;
+  return sum == 1 ? x : log_float(sum) + correction;
 }
 
 // tanh(x) = t / (t + 2), where t = e^2x - 1. Beyond 10 the result rounds to 1.

@@ -24,7 +24,7 @@ typedef struct {
   void *out;
   const void *bias;  // NULL for no bias.
   const void *left, *right;
-  int64_t stride;  // From one row to the next, in both `out` and `right`.
+  int64_t stride;  // The distance from one row to the next, in both `out` and `right`.
   const int64_t *row_offsets, *k_offsets;
   int64_t rows, k, columns;
   bool accumulates;  // Whether the result is added to `out`, instead of replacing it.
@@ -47,7 +47,7 @@ typedef enum {
 typedef struct {
   void *data;
   int64_t row_stride, column_stride;  // The strides within a tile.
-  int64_t tile_stride;                // From one tile to the next.
+  int64_t tile_stride;                // The distance from one tile to the next.
 } oar_winograd_tiles;
 
 // A run of pooling windows that lie side by side. The caller clips the windows to the image, so
@@ -59,7 +59,7 @@ typedef struct {
   // positions. The others use only the tap at that position, or every tap if this is NULL.
   int32_t *positions;
   int64_t count, channels;
-  int64_t image_stride, pooled_stride;  // From one window to the next.
+  int64_t image_stride, pooled_stride;  // The distances from one window to the next.
   int64_t taps[2], tap_strides[2];      // Down a window, and across it.
   // Positions number the taps of the whole window in row-major order, with those that were clipped.
   int32_t first_position;  // The position of the tap at `image`.

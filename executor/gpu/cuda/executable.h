@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
   oar_cuda_gpu *gpu;
-  oar_gpu_launch_list list;  // Its arena also owns the arrays below.
+  oar_gpu_launch_list list;  // The list's arena also owns the arrays below.
   CUmodule module;
   CUfunction *functions;           // One for each launch, set for those of generated kernels.
   oar_cuda_placement *placements;  // One for each buffer, by id.

@@ -18,7 +18,7 @@ struct oar_cuda_peers {
   const oar_nccl *nccl;
   oar_communicator *communicator;  // The replicas' link on the host.
   oar_nccl_comm comm;
-  oar_watchdog *watchdog;  // Its rescue aborts `comm`.
+  oar_watchdog *watchdog;  // Aborts `comm` if a wait for the other replicas times out.
   bool has_aborted;
 
   // These three are for collectives.c.

@@ -226,7 +226,7 @@ def takes_floats(case):
 def edge_variants(case, x, dtype):
     """Yield `x`, then copies that are scaled to extremes or that hold NaN and infinities."""
     yield x
-    if case.type != "while":  # Its loop would not end on these.
+    if case.type != "while":  # The loop would not end on these values.
         yield x * limits(dtype).tiny ** 0.25
         yield np.zeros_like(x)
     if case.type not in SATURATE:

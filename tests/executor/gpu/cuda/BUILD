@@ -63,7 +63,7 @@ cc_library(
     testonly = True,
     srcs = if_cuda(["curand_words.cc"]),
     hdrs = ["curand_words.h"],
-    # These would need the C++ runtime.
+    # These features would need the C++ runtime.
     copts = [
         "-fno-exceptions",
         "-fno-sanitize=all",

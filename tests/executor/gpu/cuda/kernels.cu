@@ -87,7 +87,7 @@ KERNEL arithmetic(double *out, float x, unsigned bits) {
   out[7] = sizeof(exp(x));
 }
 
-// What follows is never run. It uses the rest of the simulator's prelude, to check that the real
+// The code below is never run. It uses the rest of the simulator's prelude, to check that the real
 // NVRTC has all of it too.
 template <class T>
 __device__ T each_function(T x) {

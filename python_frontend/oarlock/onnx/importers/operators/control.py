@@ -79,7 +79,7 @@ def scan(node: Node) -> Results:
 
 
 # ---- Loop ---------------------------------------------------------------------------------------
-# Its inputs are a trip count, a condition and the carried values. Its body takes the iteration's
+# A Loop's inputs are a trip count, a condition and the carried values. Its body takes the iteration
 # number, the condition and the carried values. The body returns the condition, the carried values
 # and any outputs to be stacked.
 
