@@ -7,7 +7,7 @@
 #ifndef OARLOCK_PASSES_METRICS_POLYNOMIAL_H_
 #define OARLOCK_PASSES_METRICS_POLYNOMIAL_H_
 
-#include "oarlock.h"
+#include "framework/ir/graph.h"
 
 enum { OAR_MAX_POLYNOMIAL_TERMS = 16 };
 
