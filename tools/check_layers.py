@@ -116,7 +116,8 @@ def undeclared_calls(
                 continue
             for name in sorted(symbols.needed & definer.keys()):
                 if definer[name] not in linked_files(label):
-                    yield f"{source} uses {name} of {definer[name]}, which {label} does not depend on"
+                    symbol = f"{name} of {definer[name]}"
+                    yield f"{source} uses {symbol}, which {label} does not depend on"
 
 
 def circle_of_calls(compiled: Sequence[tuple[str, Symbols]]) -> str | None:
