@@ -21,8 +21,15 @@ static double total_bytes(const oar_buffer_list *buffers) {
   return bytes;
 }
 
-// A kernel with a body may read only a part of a buffer. Any other counts its inputs in full.
+// A gather reads only the slices that it picks, which come to no more than its result.
+static double bytes_gathered(const oar_indexing_kernel *gather) {
+  return (double)gather->indices->bytes +
+         fmin((double)gather->x->bytes, (double)gather->result->bytes);
+}
+
+// A gather or a body may read only a part of a buffer. Any other kernel counts its inputs in full.
 static double bytes_read(const oar_kernel *kernel) {
+  if (kernel->kind == OAR_KERNEL_GATHER) return bytes_gathered(&kernel->indexing);
   const oar_fused_body *body = oar_kernel_body(kernel);
   if (!body) return total_bytes(&kernel->inputs);
   double bytes = 0;

@@ -66,6 +66,20 @@ TEST(the_figures_are_those_of_one_replica) {
   json_decref(two);
 }
 
+TEST(a_gather_moves_its_rows_and_not_its_table) {
+  static const char model[] =
+      "input { name: 'ids' dtype: INT64 shape: [8] }"
+      "input { name: 'table' shape: [100000, 16] }"
+      "op { type: 'gather' input: ['table', 'ids'] output: 'y' }"
+      "output: 'y'";
+  oar_program *program;
+  assert_ok(oar_program_parse(model, strlen(model), OAR_FORMAT_TEXT, "model", &program));
+  json_t *plan = plan_json(program, (oar_inspect_options){.inference = true});
+  assert_int_equal(json_count(plan, "bytes_moved"), 8 * sizeof(int64_t) + 2 * 8 * 16 * FLOAT);
+  json_decref(plan);
+  oar_program_free(program);
+}
+
 TEST(only_the_plan_stage_has_json) {
   oar_program *program = parse_layer();
   oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
@@ -81,6 +95,7 @@ int main(void) {
       cmocka_unit_test(a_layer_on_the_cpu_is_one_kernel_that_moves_each_tensor_once),
       cmocka_unit_test(a_gpu_launches_the_matmul_and_the_rest_apart),
       cmocka_unit_test(the_figures_are_those_of_one_replica),
+      cmocka_unit_test(a_gather_moves_its_rows_and_not_its_table),
       cmocka_unit_test(only_the_plan_stage_has_json),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
