@@ -40,7 +40,7 @@ static void write_dtypes(unsigned dtypes, oar_text *out) {
     dtypes &= ~groups[i].dtypes;
     separator = " or ";
   }
-  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
+  for (oar_dtype dtype = 0; dtypes >> dtype; dtype++) {
     if (!(dtypes >> dtype & 1)) continue;
     oar_text_printf(out, "%s%s", separator, oar_dtype_name(dtype));
     separator = " or ";
@@ -179,6 +179,10 @@ static oar_error *describe(const char *type, oar_ops_style style, oar_arena *are
     } else if (!OAR_PUSH(arena, defs, def)) {
       return oar_out_of_memory();
     }
+  }
+  if (!defs.count && type && oar_ops.find(type)) {
+    return oar_errorf(OAR_ERROR_ARGUMENT,
+                      "\"%s\" is not a public op type: Oarlock makes it for its own use", type);
   }
   if (!defs.count) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "unknown op type \"%s\"%s", type,

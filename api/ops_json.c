@@ -24,7 +24,7 @@ static json_t *set_member(json_t *object, const char *key, json_t *value) {
 
 static json_t *dtypes_json(unsigned dtypes) {
   json_t *names = json_array();
-  for (oar_dtype dtype = OAR_FLOAT32; dtype <= OAR_BOOL; dtype++) {
+  for (oar_dtype dtype = 0; dtypes >> dtype; dtype++) {
     if (dtypes >> dtype & 1) names = append(names, json_string(oar_dtype_name(dtype)));
   }
   return names;

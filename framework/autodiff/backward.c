@@ -138,17 +138,9 @@ static void vjp_by_decomposition(oar_builder *b, const oar_vjp_args *args,
                             (oar_value_span){.items = xs, .count = args->input_count}, input_grads);
 }
 
-// Whether an op on half types has its VJP computed in float32. An op that only moves elements
-// loses nothing in a half type.
+// Whether the op is on half types, and has its VJP computed in float32.
 static bool needs_widened_vjp(const oar_op *op) {
-  switch (op->def->kind) {
-    case OAR_KIND_MAP:
-    case OAR_KIND_REDUCE:
-    case OAR_KIND_MATMUL:
-    case OAR_KIND_GATHER:
-    case OAR_KIND_WINDOW: return oar_half_type_of(op) != OAR_ANY_DTYPE;
-    default: return op->def->widens && oar_half_type_of(op) != OAR_ANY_DTYPE;
-  }
+  return (op->def->widens || op->def->widens_vjp) && oar_half_type_of(op) != OAR_ANY_DTYPE;
 }
 
 // Runs the VJP on a float32 copy of the op, so that it reads results that were never rounded. Each

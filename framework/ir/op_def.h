@@ -16,7 +16,7 @@ enum { OAR_MAX_PORTS = 12, OAR_MAX_ATTRIBUTES = 12, OAR_MAX_OUTPUTS = 4096 };
 // What an op is, for the passes that treat some ops specially. Several op types may share a kind:
 // all elementwise primitives are maps. The order of the kinds means nothing.
 typedef enum {
-  OAR_KIND_COMPOSITE,  // An op that only its decomposition defines.
+  OAR_KIND_COMPOSITE = 0,  // Only a decomposition defines it. This is the default.
 
   // Sources of values.
   OAR_KIND_INPUT,
@@ -142,12 +142,14 @@ struct oar_op_def {
   int window_kind;  // The oar_window_kind of an OAR_KIND_WINDOW op.
 
   // Traits.
-  bool is_view;     // The output is the input's elements, seen through other strides.
-  bool is_fusible;  // The op can be an instruction of a fused kernel's body.
-  bool is_unique;   // Common-subexpression elimination must never merge two such ops.
-  bool widens;      // The decomposition and VJP see half inputs as float32, and round once.
-  bool compares;    // The op compares its two inputs, and gives bools.
-  bool recomputes;  // The op marks work to redo in backward. See framework/autodiff/recompute.h.
+  bool is_view;      // The output is the input's elements, seen through other strides.
+  bool is_fusible;   // The op can be an instruction of a fused kernel's body.
+  bool is_unique;    // Common-subexpression elimination must never merge two such ops.
+  bool widens;       // The decomposition and VJP see half inputs as float32, and round once.
+  bool widens_vjp;   // Only the VJP does. An op that only moves elements has no need to.
+  bool accumulates;  // Each element of the result adds up many terms, in a type wider than a half.
+  bool compares;     // The op compares its two inputs, and gives bools.
+  bool recomputes;   // The op marks work to redo in backward. See framework/autodiff/recompute.h.
 
   // `upgrade` rewrites the attributes of an op that was stored at an earlier version, as
   // oar_upgrade in oarlock.h does. `x` is the op's first input, or NULL. A type without `upgrade`

@@ -52,7 +52,7 @@ typedef struct {
   bool regroups;
 
   // The op adds its contracted terms to its first input, which only one shard may contribute.
-  bool accumulates;
+  bool adds_to_first_input;
 } oar_sharding_rule;
 
 #endif  // OARLOCK_FRAMEWORK_IR_SHARDING_RULE_H_

@@ -51,7 +51,7 @@ void oar_find_frozen(oar_builder *b, const oar_program *program) {
 // Unrolling stops the gradient of a branch that is not taken by where(taken, x, stop_gradient(x)).
 // Returns x if the elementwise op has that form, and otherwise NULL.
 static const oar_value *gated_value(const oar_op *op) {
-  if (op->input_count != 3) return NULL;
+  if (strcmp(op->def->type, "where") != 0) return NULL;
   const oar_value *x = op->inputs[1];
   const oar_op *otherwise = op->inputs[2]->op;
   return otherwise->def->kind == OAR_KIND_RESHAPE && otherwise->inputs[0] == x ? x : NULL;

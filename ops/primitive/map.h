@@ -10,8 +10,8 @@
 // The fields of an op that applies a scalar map, with broadcasting.
 #define OAR_MAP_OP(name)                                                                \
   .type = #name, .outputs = {{"result"}}, .infer = oar_infer_map, .kind = OAR_KIND_MAP, \
-  .is_fusible = true, .sharding.label = oar_label_elementwise, .map = OAR_MAP_##name,   \
-  .reference = oar_map_reference
+  .is_fusible = true, .widens_vjp = true, .sharding.label = oar_label_elementwise,      \
+  .map = OAR_MAP_##name, .reference = oar_map_reference
 
 // The shape rule and the reference kernel of every map.
 void oar_infer_map(oar_builder *b, oar_op *op);

@@ -15,7 +15,8 @@
 // clang-format off
 #define REDUCTION_OP(scalar_map)                                                 \
   .outputs = {{"result"}}, .kind = OAR_KIND_REDUCE, .map = OAR_MAP_##scalar_map, \
-  .is_fusible = true, .sharding.label = reduce_label, .reference = reduce_reference
+  .is_fusible = true, .widens_vjp = true, .accumulates = true,                   \
+  .sharding.label = reduce_label, .reference = reduce_reference
 // clang-format on
 
 static oar_dtype accumulation_dtype(oar_dtype dtype) {

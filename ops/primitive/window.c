@@ -30,7 +30,7 @@ static const int64_t ones[] = {1, 1}, zeros[] = {0, 0};
    .summary = "Whether each pixel of x is added to its window instead."}
 #define WINDOW_OP(which)                                                    \
   .outputs = {{"result"}}, .kind = OAR_KIND_WINDOW, .window_kind = (which), \
-  .sharding = {.label = window_label, .resize = oar_resize_shape}
+  .widens_vjp = true, .sharding = {.label = window_label, .resize = oar_resize_shape}
 // clang-format on
 
 // ---- Shapes -------------------------------------------------------------------------------------

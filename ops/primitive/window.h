@@ -91,4 +91,7 @@ oar_value *oar_emit_window_kernel(oar_builder *b, const oar_window *w, oar_value
 // inputs], which is what the transposed convolution takes.
 oar_value *oar_swap_weight_channels(oar_builder *b, oar_value *weights, int64_t groups);
 
+// Whether a kernel has a second result: where in its window each maximum was found.
+bool oar_window_gives_positions(const oar_window *w);
+
 #endif  // OARLOCK_OPS_PRIMITIVE_WINDOW_H_

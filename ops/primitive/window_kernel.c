@@ -65,10 +65,14 @@ static bool writes_pooled(const oar_window *w) {
   return w->kind == OAR_WINDOW_CONVOLUTION && !w->transposed && oar_window_is_pooled(w);
 }
 
+bool oar_window_gives_positions(const oar_window *w) {
+  return w->kind == OAR_WINDOW_MAX_POOL || writes_pooled(w);
+}
+
 static size_t kernel_count_outputs(oar_builder *b, const oar_op *op) {
   (void)b;
   const oar_window w = oar_window_of(op);
-  return w.kind == OAR_WINDOW_MAX_POOL || writes_pooled(&w) ? 2 : 1;
+  return oar_window_gives_positions(&w) ? 2 : 1;
 }
 
 static void kernel_infer(oar_builder *b, oar_op *op) {
@@ -91,7 +95,7 @@ static void kernel_infer(oar_builder *b, oar_op *op) {
   }
   op->outputs[0]->type = type;
   type.dtype = OAR_INT32;
-  if (op->output_count > 1) op->outputs[1]->type = type;
+  if (oar_window_gives_positions(&w)) op->outputs[1]->type = type;
 }
 
 static double kernel_flops(const oar_op *op) {

@@ -10,12 +10,6 @@
 #include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
 
-// Returns whether each element of the op's result accumulates many terms.
-static bool accumulates(const oar_op *op) {
-  oar_op_kind kind = op->def->kind;
-  return kind == OAR_KIND_REDUCE || kind == OAR_KIND_MATMUL || kind == OAR_KIND_SCATTER_ADD;
-}
-
 // Rebuilds an op that accumulates as a cast to its accumulator's type, the op in that type, and a
 // cast back. Returns NULL if the op needs no casts.
 static oar_value *widen_accumulator(oar_builder *b, const oar_op *op) {
@@ -29,7 +23,7 @@ static oar_value *widen_accumulator(oar_builder *b, const oar_op *op) {
 
 static bool decompose_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   const bool *uses_composite_kernels = context;
-  if (accumulates(op)) {
+  if (op->def->accumulates) {
     outputs[0] = widen_accumulator(b, op);
     return outputs[0] != NULL;
   }

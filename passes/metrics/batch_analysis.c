@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "framework/ir/op_def.h"
+#include "ops/primitive/scalar_maps.h"
 
 int oar_batch_degree(const oar_batch_analysis *analysis, oar_size size) {
   oar_symbol_table *sizes = &analysis->graph->sizes;
@@ -60,15 +61,25 @@ static bool is_batch_axis(const oar_batch_analysis *analysis, const oar_type *ty
   return oar_batch_degree(analysis, type->shape[nonnegative_axis]) > 0;
 }
 
+// Returns whether an op with a kernel of its own mixes the elements along a batch axis of its first
+// input, by its sharding rule. The rules of views and fusible ops need static shapes.
+static bool rule_mixes_batch(const oar_batch_analysis *analysis, const oar_op *op) {
+  const oar_op_def *def = op->def;
+  if (!def->sharding.label || def->is_view || def->is_fusible) return false;
+  const oar_type *type = &op->inputs[0]->type;
+  for (int axis = 0; axis < type->rank; axis++) {
+    if (!is_batch_axis(analysis, type, axis)) continue;
+    if (def->sharding.label(op, 0, axis) == OAR_AXIS_MIXED) return true;
+  }
+  return false;
+}
+
 // Returns whether the op that gives `output` works along the batch but keeps its input's shape, as
 // softmax(x, axis=0) does. Shapes alone do not show that such an op mixes samples.
 static bool works_along_batch(const oar_batch_analysis *analysis, const oar_value *output) {
   const oar_op *op = output->op;
   const oar_attribute *axis = op->input_count ? oar_op_attribute(op, "axis") : NULL;
-  if (!axis) {
-    // A cumulative op with no axis runs along all the elements.
-    return op->def->kind == OAR_KIND_CUMULATIVE && oar_value_batch_degree(analysis, output) > 0;
-  }
+  if (!axis) return rule_mixes_batch(analysis, op);
   // The axis of a random op, such as dropout, says only how its mask is shared.
   if (op->is_random) return false;
   const oar_type *type = &output->type;
@@ -84,7 +95,7 @@ static bool works_along_batch(const oar_batch_analysis *analysis, const oar_valu
 // in a decomposed batch norm. The batch's statistics count as part of the model rather than as
 // mixing samples, as they do when the layer is whole.
 static bool is_training_statistic(const oar_op *op, size_t index) {
-  bool is_where = op->def->kind == OAR_KIND_MAP && op->input_count == 3;
+  bool is_where = op->def->kind == OAR_KIND_MAP && op->def->map == OAR_MAP_where;
   if (!is_where || index != 1) return false;
   const oar_value *condition = op->inputs[0];
   if (!condition || condition->op->def->kind != OAR_KIND_IS_TRAINING) return false;

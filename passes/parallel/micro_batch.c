@@ -94,7 +94,7 @@ static oar_value *input_of_sharded_op(const oar_micro_batch *m, const oar_op *op
   // The tensor that a scatter adds to must count once in the total, and not once in each partial
   // sum. So all micro-batches but one start from zeros.
   bool is_accumulator =
-      op->def->sharding.accumulates && index == 0 && oar_is_contracted_axis(own->label);
+      op->def->sharding.adds_to_first_input && index == 0 && oar_is_contracted_axis(own->label);
   return is_accumulator && !m->is_first ? oar_full_like(m->b, replicated, 0) : replicated;
 }
 

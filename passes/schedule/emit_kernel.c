@@ -10,16 +10,17 @@
 
 static void describe_window(oar_kernel *kernel) {
   oar_buffer **inputs = kernel->inputs.items, **outputs = kernel->outputs.items;
+  const oar_window geometry = oar_window_of(kernel->op);
   kernel->window = (oar_window_kernel){
-      .geometry = oar_window_of(kernel->op),
+      .geometry = geometry,
       .x = inputs[OAR_WINDOW_X],
       .y = inputs[OAR_WINDOW_Y],
       .bias = inputs[OAR_WINDOW_BIAS],
       .positions = inputs[OAR_WINDOW_POSITIONS],
       .result = outputs[0],
-      .result_positions = kernel->outputs.count > 1 ? outputs[1] : NULL,
+      .result_positions = oar_window_gives_positions(&geometry) ? outputs[1] : NULL,
   };
-  switch (kernel->window.geometry.kind) {
+  switch (geometry.kind) {
     case OAR_WINDOW_CONVOLUTION: kernel->kind = OAR_KERNEL_CONVOLUTION; break;
     case OAR_WINDOW_WEIGHT_GRADIENT: kernel->kind = OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT; break;
     case OAR_WINDOW_SUM_POOL:

@@ -45,7 +45,10 @@ static inline int64_t oar_matmul_k(const oar_matmul_kernel *matmul) {
 
 // Whether the epilogue is just OAR_DO_MATMUL and a store of its value.
 static inline bool oar_matmul_only_stores(const oar_matmul_kernel *matmul) {
-  return matmul->epilogue.code.count == 2;
+  OAR_EACH (instruction, matmul->epilogue.code) {
+    if (instruction->opcode != OAR_DO_MATMUL && instruction->opcode != OAR_DO_STORE) return false;
+  }
+  return true;
 }
 
 // The buffers of the kernels below are dense. One that a kernel does not have is NULL.

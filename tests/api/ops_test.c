@@ -72,8 +72,14 @@ TEST(json_lists_a_users_type_in_place_of_the_one_that_it_hides) {
   json_decref(expected);
 }
 
+TEST(a_stored_op_is_refused_by_the_listing_with_the_reason) {
+  char *text;
+  assert_fails(oar_ops_describe("unslice", OAR_OPS_TEXT, &text), "is not a public op type");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_stored_op_is_refused_by_the_listing_with_the_reason),
       cmocka_unit_test(reference_page_is_current),
       cmocka_unit_test(text_gives_the_signature_types_and_defaults),
       cmocka_unit_test(json_lists_a_users_type_in_place_of_the_one_that_it_hides),

@@ -43,6 +43,14 @@ static bool has_operands(const oar_op_def *def) {
   return false;
 }
 
+// A primitive that forgot its kind would have the default one.
+TEST(each_op_of_the_composite_kind_has_a_decomposition) {
+  for (size_t i = 0; oar_ops.at(i); i++) {
+    const oar_op_def *def = oar_ops.at(i);
+    if (def->kind == OAR_KIND_COMPOSITE && !def->decompose) fail_msg("%s has no kind", def->type);
+  }
+}
+
 TEST(each_primitive_with_operands_has_a_sharding_rule_or_is_listed) {
   size_t listed = 0;
   for (size_t i = 0; oar_ops.at(i); i++) {
@@ -120,6 +128,7 @@ TEST(only_the_page_on_architecture_names_private_types) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
+      cmocka_unit_test(each_op_of_the_composite_kind_has_a_decomposition),
       cmocka_unit_test(each_primitive_with_operands_has_a_sharding_rule_or_is_listed),
       cmocka_unit_test(a_type_is_told_from_an_ordinary_word),
       cmocka_unit_test(no_public_summary_names_a_private_type),
