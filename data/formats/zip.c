@@ -101,7 +101,7 @@ static oar_error *read_end(const oar_file_buffer *archive, const char *tail, siz
   if (at < sizeof locator) return NULL;
   memcpy(&locator, tail + at - sizeof locator, sizeof locator);
   if (!has_signature(&locator, "PK\6\7")) return NULL;
-  end64_record end64;
+  end64_record end64 = {0};
   OAR_TRY(read_record(archive, locator.end64_offset, sizeof end64, "PK\6\6", &end64));
   *count = end64.entry_count;
   *offset = end64.directory_offset;

@@ -39,7 +39,8 @@ static void add_evidence(oar_column_evidence *evidence, const char *cell,
   if (parses_with_comma && !parses_with_point) evidence->proven.comma = true;
   if (parsed.with_point == parsed.with_comma && *cell != '0') evidence->has_bare_integer = true;
   if (!is_ambiguous(parsed)) return;
-  if (cell[strlen(cell) - 1] == '0') evidence->has_ambiguous_zero = true;
+  const char *last_zero = strrchr(cell, '0');
+  if (last_zero && !last_zero[1]) evidence->has_ambiguous_zero = true;
   if (strchr(cell, '.')) {
     evidence->ambiguous.point = true;
   } else {

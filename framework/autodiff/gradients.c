@@ -4,7 +4,9 @@
 #include "framework/ir/transaction.h"
 
 static void require_floating(oar_builder *b, const oar_value *value, const char *what) {
-  if (!oar_require_value(b, value, what) || oar_is_floating(value->type.dtype)) return;
+  if (!oar_require_value(b, value, what)) return;
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): oar_require_value() refuses NULL.
+  if (oar_is_floating(value->type.dtype)) return;
   oar_fail(b, "\"%s\" is %s, and only floating values have gradients",
            value->name ? value->name : what, oar_dtype_name(value->type.dtype));
 }

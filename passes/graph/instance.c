@@ -44,13 +44,14 @@ static void predicate_update(oar_builder *b, predicator *self, const oar_op *op,
 // Rebuilds a `draw` as a `draw_at`, which takes the iteration after the optional seed.
 static void draw_for_iteration(oar_builder *b, const oar_op *op, oar_value *iteration) {
   oar_op *copy = oar_pending_copy(b, op, op->inputs);
-  oar_value *const operands[] = {op->inputs[0], iteration};
+  enum { OPERAND_COUNT = 2 };
+  oar_value *const operands[OPERAND_COUNT] = {op->inputs[0], iteration};
   oar_value **inputs =
-      oar_arena_copy(&b->graph->arena, operands, OAR_COUNT(operands), sizeof(oar_value *));
+      oar_arena_copy(&b->graph->arena, operands, OPERAND_COUNT, sizeof(oar_value *));
   if (!oar_builder_ok(b)) return;
   copy->def = b->graph->registry->find_built_in("draw_at");
   copy->inputs = inputs;
-  copy->input_count = OAR_COUNT(operands);
+  copy->input_count = OPERAND_COUNT;
   copy->instance = NULL;
   oar_op_add(b, copy);
 }

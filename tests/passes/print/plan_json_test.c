@@ -5,7 +5,7 @@
 
 #include "tests/testing.h"
 
-enum { BATCH = 8, INPUTS = 16, UNITS = 32, FLOAT = sizeof(float) };
+static const int64_t BATCH = 8, INPUTS = 16, UNITS = 32, FLOAT = sizeof(float);
 
 static const char layer[] =
     "input { name: 'x' shape: [-1, 16] }"
@@ -75,7 +75,7 @@ TEST(a_gather_moves_its_rows_and_not_its_table) {
   oar_program *program;
   assert_ok(oar_program_parse(model, strlen(model), OAR_FORMAT_TEXT, "model", &program));
   json_t *plan = plan_json(program, (oar_inspect_options){.inference = true});
-  assert_int_equal(json_count(plan, "bytes_moved"), 8 * sizeof(int64_t) + 2 * 8 * 16 * FLOAT);
+  assert_int_equal(json_count(plan, "bytes_moved"), 8 * sizeof(int64_t) + FLOAT * 2 * 8 * 16);
   json_decref(plan);
   oar_program_free(program);
 }

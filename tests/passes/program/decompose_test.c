@@ -36,11 +36,13 @@ static void append_gradients(sketch *s, fetch_list *names) {
 
 typedef enum { NEVER, BEFORE_BACKWARD, AFTER_BACKWARD } decompose_time;
 
+enum { MODE_COUNT = 2 };
+
 // The outputs and gradients of one op, in both modes.
 typedef struct {
   sketch *s;
   fetch_list names;
-  const oar_tensor *results[2];  // Indexed by the mode.
+  const oar_tensor *results[MODE_COUNT];  // Indexed by the mode.
 } outcome;
 
 static outcome outcome_of(const char *call, decompose_time decomposing) {
@@ -71,7 +73,7 @@ static bool keeps_outcome(const char *call, const outcome *whole, decompose_time
   double tolerance = decomposing == BEFORE_BACKWARD ? 1e-12 : 0;
   bool all_agree = o.names.count == whole->names.count;
   for (size_t i = 0; all_agree && i < o.names.count; i++) {
-    for (size_t mode = 0; mode < OAR_COUNT(o.results); mode++) {
+    for (size_t mode = 0; mode < MODE_COUNT; mode++) {
       all_agree &= tensors_agree(o.names.items[i], o.results[mode][i], whole->results[mode][i],
                                  tolerance, tolerance);
     }
