@@ -18,6 +18,7 @@
   X(effect) \
   X(indexing) \
   X(layout) \
+  X(loop) \
   X(matmul) \
   X(random) \
   X(reduction) \
@@ -34,9 +35,9 @@
 
 #define OAR_CONTROL_FAMILIES(X) \
   X(branch) \
-  X(loop) \
   X(recompute) \
-  X(vjp)
+  X(vjp) \
+  X(while_scan)
 
 #define OAR_NN_FAMILIES(X) \
   X(activation) \

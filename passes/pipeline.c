@@ -2,7 +2,10 @@
 // the overview of the graph compiler. `oarlock inspect MODEL --stage passes` shows it at work.
 #include "passes/pipeline.h"
 
+#include <stdlib.h>
+
 #include "framework/ir/op_def.h"
+#include "ops/primitive/loop.h"
 #include "passes/graph/effects.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/verify.h"
@@ -12,9 +15,9 @@
 // Says whether a pass runs. `graph` is the result of the passes before it.
 typedef bool pass_condition(const oar_graph *graph, const oar_pass_context *context);
 
-static pass_condition always, if_inference, if_finding_nans, if_control_flow, if_moving_averages,
-    if_mixed_precision, if_sharded, if_optimizing, if_optimizing_windows, if_device_kernels,
-    if_device_window_kernels;
+static pass_condition always, if_inference, if_finding_nans, if_control_flow, if_unrolling,
+    if_loops, if_optimizing_loops, if_moving_averages, if_mixed_precision, if_sharded,
+    if_optimizing, if_optimizing_windows, if_device_kernels, if_device_window_kernels;
 
 typedef struct {
   const char *name;
@@ -39,7 +42,10 @@ static const pipeline_entry pipeline[] = {
 
     // Unroll loops and branches, and differentiate them. This comes before decomposition, so that
     // the composites in a loop's body get the gradients of their own VJPs.
-    {"unroll", oar_unroll_pass, if_control_flow},
+    {"unroll", oar_unroll_pass, if_unrolling},
+    // Turn branches and loops into the `loop` primitive, and differentiate them. This comes before
+    // decomposition, so that the composites in a body get the gradients of their own VJPs.
+    {"lower_control_flow", oar_lower_control_flow_pass, if_control_flow},
     // Replace composites by primitives.
     {"decompose", oar_decompose_pass, always},
     // Make `is_training` a constant, and turn random draws into Philox arithmetic. Most of those
@@ -59,6 +65,14 @@ static const pipeline_entry pipeline[] = {
     {"check_feeds", oar_check_feeds_pass, always},
     // Fold constants and remove no-ops, of which decompositions leave many.
     {"simplify", oar_simplify_pass, if_optimizing},
+
+    // ---- Optimize the loops ----
+
+    // Merge each loop with the copy that its gradient reads, and keep the residuals that are read.
+    {"cse", oar_cse_pass, if_optimizing_loops},
+    {"dce", oar_dce_pass, if_loops},
+    // Inline the loops that are too short to pay for their overhead, and remove the empty ones.
+    {"unroll_loops", oar_unroll_loops_pass, if_loops},
 
     // ---- Shard the batch ----
 
@@ -94,11 +108,17 @@ static const pipeline_entry pipeline[] = {
 
 // ---- The conditions ----
 
-static bool has_op(const oar_graph *graph, bool (*matches)(const oar_op *op)) {
-  OAR_EACH (op, graph->ops) {
-    if (matches(*op)) return true;
+static bool any_matches(oar_op *const *ops, size_t count, bool (*matches)(const oar_op *op)) {
+  for (size_t i = 0; i < count; i++) {
+    if (matches(ops[i])) return true;
+    const oar_subgraph *body = oar_is_loop(ops[i]) ? oar_loop_body(ops[i]) : NULL;
+    if (body && any_matches(body->ops.items, body->ops.count, matches)) return true;
   }
   return false;
+}
+
+static bool has_op(const oar_graph *graph, bool (*matches)(const oar_op *op)) {
+  return any_matches(graph->ops.items, graph->ops.count, matches);
 }
 
 static bool holds_blocks(const oar_op *op) { return op->holds_blocks; }
@@ -122,7 +142,21 @@ static bool if_finding_nans(const oar_graph *graph, const oar_pass_context *cont
 
 static bool if_control_flow(const oar_graph *graph, const oar_pass_context *context) {
   (void)graph;
-  return has_op(context->complete, holds_blocks);
+  return getenv("OARLOCK_LOOPS") && has_op(context->complete, holds_blocks);
+}
+
+static bool if_unrolling(const oar_graph *graph, const oar_pass_context *context) {
+  (void)graph;
+  return !getenv("OARLOCK_LOOPS") && has_op(context->complete, holds_blocks);
+}
+
+static bool if_loops(const oar_graph *graph, const oar_pass_context *context) {
+  (void)context;
+  return has_op(graph, oar_is_loop);
+}
+
+static bool if_optimizing_loops(const oar_graph *graph, const oar_pass_context *context) {
+  return if_optimizing(graph, context) && if_loops(graph, context);
 }
 
 static bool if_moving_averages(const oar_graph *graph, const oar_pass_context *context) {

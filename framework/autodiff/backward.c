@@ -40,12 +40,13 @@ static bool requires_grad(const backward_pass *pass, const oar_value *value) {
   return info && info->requires_grad;
 }
 
-static bool is_differentiable_input(const oar_op *op, size_t index) {
-  return !op->def->no_gradient && oar_port_at(op->def->inputs, index)->use != OAR_PORT_ATTRIBUTE;
+bool oar_is_differentiable_input(const oar_op *op, size_t index) {
+  if (!op->inputs[index] || op->def->no_gradient) return false;
+  return oar_port_at(op->def->inputs, index)->use != OAR_PORT_ATTRIBUTE;
 }
 
 static bool input_requires_grad(const backward_pass *pass, const oar_op *op, size_t index) {
-  return is_differentiable_input(op, index) && requires_grad(pass, op->inputs[index]);
+  return oar_is_differentiable_input(op, index) && requires_grad(pass, op->inputs[index]);
 }
 
 static bool any_input_requires_grad(const backward_pass *pass, const oar_op *op) {
@@ -201,8 +202,7 @@ static void apply_vjp(backward_pass *pass, const oar_op *op, oar_value **output_
       .output_count = op->output_count,
   };
   if (op->def->vjp) {
-    // A `recompute` op only passes gradients through, so zeros would be wasted work.
-    if (!op->def->recomputes) fill_unused_with_zeros(b, op, output_grads);
+    if (!op->def->vjp_skips_unused) fill_unused_with_zeros(b, op, output_grads);
     if (needs_widened_vjp(op)) {
       widened_vjp(pass, &args, input_grads);
     } else if (oar_builder_ok(b)) {
@@ -289,7 +289,7 @@ void oar_mark_gradient_paths(const oar_graph *graph, const oar_value *y, bool *r
     if (!is_any_output_reached(op, reached)) continue;
     for (size_t i = 0; i < op->input_count; i++) {
       const oar_value *input = op->inputs[i];
-      if (!input || !is_differentiable_input(op, i)) continue;
+      if (!oar_is_differentiable_input(op, i)) continue;
       if (oar_is_floating(input->type.dtype)) reached[input->id] = true;
     }
   }

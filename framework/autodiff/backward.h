@@ -9,12 +9,6 @@
 
 #include "framework/ir/builder.h"
 
-// A borrowed array of values.
-typedef struct {
-  oar_value *const *items;
-  size_t count;
-} oar_value_span;
-
 // Appends the backward pass of `y`, starting from `y_gradient`, which has the shape of `y`. Stores
 // the gradient of each of `xs` in `gradients`, or NULL where `y` does not depend on it. No gradient
 // flows back through a value in `stops`.
@@ -25,6 +19,9 @@ void oar_append_backward(oar_builder *b, oar_value *y, oar_value *y_gradient, oa
 // `seeds` holds the gradient of each y, or NULL for a y that has none.
 void oar_append_backward_since(oar_builder *b, oar_graph_savepoint start, oar_value_span ys,
                                oar_value *const *seeds, oar_value_span xs, oar_value **gradients);
+
+// Whether an op has this input, and a gradient may flow back to it.
+bool oar_is_differentiable_input(const oar_op *op, size_t index);
 
 // Finds the values that a gradient of `y` can flow back to, without building anything. `reached` is
 // indexed by value id, and must start as all false.

@@ -3,7 +3,10 @@
 
 // ---- Repeating an op without its updates ----
 
-static bool updates_state(const oar_op *op) { return op->updates_state; }
+// A `loop` forgets its traits each time that its body is traced.
+static bool updates_state(const oar_op *op) {
+  return op->updates_state || op->def->kind == OAR_KIND_LOOP;
+}
 
 // An interceptor that drops `update` ops. Its context is the builder as it was before, whose own
 // interceptor sees every other op.

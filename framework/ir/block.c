@@ -7,35 +7,35 @@
 
 // ---- Inlining ----
 
-// Adds a copy of each of the block's ops. Returns the graph's value for each of the block's values,
-// indexed by the block's ids, or NULL on failure.
-static oar_value **clone_ops(oar_builder *b, const oar_subgraph *block,
-                             oar_value *const *arguments) {
-  oar_value **value_map = OAR_NEW(&b->graph->arena, oar_value *, block->value_count);
+void oar_clone_op(oar_builder *b, const oar_op *op, oar_value **copies) {
+  oar_op *copy = oar_pending_copy(b, op, op->inputs);
+  if (!copy) return;
+  for (size_t i = 0; i < op->input_count; i++) {
+    if (op->inputs[i]) copy->inputs[i] = copies[op->inputs[i]->id];
+  }
+  copy->instance = b->scope.instance;
+  oar_value *const *outputs = oar_op_add(b, copy);
+  for (size_t i = 0; outputs && i < op->output_count; i++) copies[op->outputs[i]->id] = outputs[i];
+}
+
+oar_value **oar_clone_block(oar_builder *b, const oar_subgraph *block, oar_value *const *arguments,
+                            oar_value **copies) {
+  if (!copies) copies = OAR_NEW(&b->graph->arena, oar_value *, block->value_count);
   if (!oar_builder_ok(b)) return NULL;
   for (size_t i = 0; i < block->arguments.count; i++) {
-    value_map[block->arguments.items[i]->id] = arguments[i];
+    copies[block->arguments.items[i]->id] = arguments[i];
   }
-  OAR_EACH (item, block->ops) {
-    const oar_op *op = *item;
-    oar_op *copy = oar_pending_copy(b, op, op->inputs);
-    if (!copy) return NULL;
-    for (size_t i = 0; i < op->input_count; i++) {
-      if (op->inputs[i]) copy->inputs[i] = value_map[op->inputs[i]->id];
-    }
-    copy->instance = b->scope.instance;
-    oar_op_add(b, copy);
-    for (size_t i = 0; i < op->output_count; i++) {
-      value_map[op->outputs[i]->id] = oar_builder_output(b, i);
-    }
+  OAR_EACH (op, block->ops) {
+    bool is_given = (*op)->output_count && copies[(*op)->outputs[0]->id];
+    if (!is_given) oar_clone_op(b, *op, copies);
   }
-  return oar_builder_ok(b) ? value_map : NULL;
+  return oar_builder_ok(b) ? copies : NULL;
 }
 
 oar_value **oar_inline_block(oar_builder *b, const oar_subgraph *block,
                              oar_value *const *arguments) {
   oar_value **results = OAR_NEW(&b->graph->arena, oar_value *, block->results.count);
-  oar_value **value_map = clone_ops(b, block, arguments);
+  oar_value **value_map = oar_clone_block(b, block, arguments, NULL);
   if (!value_map) return NULL;
   for (size_t i = 0; i < block->results.count; i++) {
     results[i] = value_map[block->results.items[i]->id];
@@ -49,7 +49,7 @@ static void rebuild_block(oar_builder *b, oar_value *const *arguments, size_t co
   (void)count;
   const oar_subgraph *block = user;
   size_t first_new_id = b->graph->value_count;
-  oar_value **value_map = clone_ops(b, block, arguments);
+  oar_value **value_map = oar_clone_block(b, block, arguments, NULL);
   if (!value_map) return;
   OAR_EACH (op, block->ops) {
     for (size_t i = 0; i < (*op)->output_count; i++) {
@@ -60,6 +60,18 @@ static void rebuild_block(oar_builder *b, oar_value *const *arguments, size_t co
     }
   }
   OAR_EACH (result, block->results) oar_output(b, value_map[(*result)->id]);
+}
+
+size_t *oar_count_block_uses(const oar_subgraph *block, oar_arena *arena) {
+  size_t *counts = OAR_NEW(arena, size_t, block->value_count);
+  if (!counts) return NULL;
+  OAR_EACH (op, block->ops) {
+    for (size_t i = 0; i < (*op)->input_count; i++) {
+      if ((*op)->inputs[i]) counts[(*op)->inputs[i]->id]++;
+    }
+  }
+  OAR_EACH (result, block->results) counts[(*result)->id]++;
+  return counts;
 }
 
 // ---- Tracing ----
@@ -133,15 +145,16 @@ static void copy_op_into_block(tracer *t, const oar_op *op) {
     t->value_map[op->outputs[i]->id - t->start.value_count] = outputs[i];
   }
   copy->outputs = outputs;
+  copy->index = t->block->ops.count;
   copy->created_inputs = 0;  // Inside the block, a layer's parameters are ordinary arguments.
   OAR_PUSH(arena, t->block->ops, copy);
   oar_inherit_traits(t->op, op);
 }
 
-// The only effect that a block may hold is the update of a running average, which moves each time
-// the block runs. Any other update belongs to the step as a whole.
+// The only effect that a user's block may hold is the update of a running average, which moves each
+// time the block runs. Any other update belongs to the step as a whole.
 static void require_running_average(oar_builder *b, const oar_op *effect) {
-  if (oar_op_attribute(effect, "momentum")) return;
+  if (oar_op_attribute(effect, "momentum") || oar_is_transient(effect->def)) return;
   oar_fail(b, "a block cannot hold %s (built at %s): return the new value instead",
            effect->def->type, oar_source_location(effect->source_info).text);
 }
@@ -203,19 +216,25 @@ static void fill_subgraph(tracer *t) {
 }
 
 // Rolls the graph back to the block's start, and then puts back the inputs and parameters that were
-// declared inside the block. Rolling back leaves the removed entries of the list readable.
+// declared inside the block, with their names. Rolling back leaves the removed entries readable.
 static void remove_traced_ops(const tracer *t) {
   oar_graph *graph = t->b->graph;
-  size_t end = graph->ops.count;
+  const oar_graph_savepoint end = oar_graph_take_savepoint(graph);
   graph->results.count = t->first_result;
   oar_graph_roll_back(graph, t->start);
-  for (size_t index = t->start.op_count; index < end && oar_builder_ok(t->b); index++) {
+  for (size_t index = t->start.op_count; index < end.op_count && oar_builder_ok(t->b); index++) {
     oar_op *op = graph->ops.items[index];
     if (!stays_outside(t, op)) continue;
     op->index = graph->ops.count;
     op->outputs[0]->id = graph->value_count++;
     graph->ops.items[graph->ops.count++] = op;
-    oar_graph_name(graph, op->name, op->outputs[0]);
+  }
+  for (size_t index = t->start.name_count; index < end.name_count; index++) {
+    const oar_name_binding binding = graph->names.items[index];
+    const oar_op *op = binding.value->op;
+    bool is_declared_inside = op->index >= t->start.op_count && op->name;
+    if (!is_declared_inside || !oar_graph_contains(graph, binding.value)) continue;
+    if (strcmp(binding.name, op->name) == 0) oar_graph_name(graph, binding.name, binding.value);
   }
 }
 

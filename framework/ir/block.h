@@ -18,9 +18,9 @@ typedef struct {
   size_t hidden;  // How many leading inputs of the op the block does not see.
   // One argument for each input of the op after the hidden ones. The list may be short, because a
   // later block of the same op may have captured more inputs.
-  OAR_LIST(oar_value *) arguments;
-  OAR_LIST(oar_op *) ops;
-  OAR_LIST(oar_value *) results;
+  oar_value_list arguments;
+  OAR_LIST(oar_op *) ops;  // An op's `index` is its position here.
+  oar_value_list results;
   size_t value_count;
 } oar_subgraph;
 
@@ -49,5 +49,17 @@ static inline const oar_subgraph *oar_block_attribute(const oar_op *op, const ch
 // NULL on failure.
 oar_value **oar_inline_block(oar_builder *b, const oar_subgraph *block,
                              oar_value *const *arguments);
+
+// As oar_inline_block(), but returns the copy of each of the block's values, by id. `copies` is
+// NULL, or that table with some entries filled in already. The ops that give those are not copied.
+oar_value **oar_clone_block(oar_builder *b, const oar_subgraph *block, oar_value *const *arguments,
+                            oar_value **copies);
+
+// Adds a copy of one of a block's ops. Its inputs are looked up in `copies`, by id, and its outputs
+// are stored there.
+void oar_clone_op(oar_builder *b, const oar_op *op, oar_value **copies);
+
+// As oar_count_uses(), for a block's values.
+size_t *oar_count_block_uses(const oar_subgraph *block, oar_arena *arena);
 
 #endif  // OARLOCK_FRAMEWORK_IR_BLOCK_H_

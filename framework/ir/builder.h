@@ -32,4 +32,9 @@ oar_value *oar_emit_input(oar_builder *b, const char *name, const oar_type *type
 // Adds a `state` op. The description is not copied, so it must outlive the graph and its copies.
 oar_value *oar_emit_state(oar_builder *b, const oar_state *state);
 
+// Appends values to a list that lives in the graph's arena.
+static inline void oar_append_values(oar_builder *b, oar_value_list *list, oar_value_span values) {
+  for (size_t i = 0; i < values.count; i++) OAR_PUSH(&b->graph->arena, *list, values.items[i]);
+}
+
 #endif  // OARLOCK_FRAMEWORK_IR_BUILDER_H_

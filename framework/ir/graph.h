@@ -56,6 +56,18 @@ struct oar_value {
   oar_value *replacement;  // The value to use instead, once a pass has removed this one's op.
 };
 
+typedef OAR_LIST(oar_value *) oar_value_list;
+
+// A borrowed array of values.
+typedef struct {
+  oar_value *const *items;
+  size_t count;
+} oar_value_span;
+
+static inline oar_value_span oar_span_of(oar_value_list list) {
+  return (oar_value_span){.items = list.items, .count = list.count};
+}
+
 // Maps the rows of an op that sees only a shard of the batch back to the global batch: local row r
 // is global row first + r + r / run * gap. All three are 0 for an op that sees the whole batch.
 typedef struct {
@@ -113,7 +125,7 @@ struct oar_graph {
   OAR_LIST(oar_name_binding) names;  // A value's primary name comes before its aliases.
   oar_hash_table values_by_name;
   OAR_LIST(const char *) generators;  // The named generators that ops draw from.
-  OAR_LIST(oar_value *) results;      // The values that a step returns.
+  oar_value_list results;             // The values that a step returns.
   // With mixed precision, the half type that training rounds matmul operands to.
   oar_dtype precision;
   // In an executor's graphs, the end of the program's name log when the executor was created.

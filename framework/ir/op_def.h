@@ -62,6 +62,7 @@ typedef enum {
   OAR_KIND_ATTENTION_GRADIENT,
   OAR_KIND_HOST,
   OAR_KIND_ALL_REDUCE,
+  OAR_KIND_LOOP,
 
   OAR_KIND_FENCE,  // An optimization barrier: it runs nothing, and nothing fuses across it.
 } oar_op_kind;
@@ -178,6 +179,7 @@ struct oar_op_def {
 
   // Emits the gradients of the inputs, given those of the outputs.
   void (*vjp)(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
+  bool vjp_skips_unused;  // The VJP takes NULL, and not zeros, for an output that has no gradient.
   const char *no_gradient;  // For an op without a gradient: the reason, for the manual.
 
   oar_sharding_rule sharding;  // How replicas and micro-batches divide its work.

@@ -151,7 +151,9 @@ void oar_op_check_schema(oar_builder *b, oar_op *op) {
 void oar_op_allocate_outputs(oar_builder *b, oar_op *op) {
   const oar_op_def *def = op->def;
   size_t count = def->count_outputs ? def->count_outputs(b, op) : oar_port_count(def->outputs);
-  if (count > OAR_MAX_OUTPUTS) oar_fail(b, "the op has more than %d outputs", OAR_MAX_OUTPUTS);
+  if (count > OAR_MAX_OUTPUTS && !oar_is_transient(def)) {
+    oar_fail(b, "the op has more than %d outputs", OAR_MAX_OUTPUTS);
+  }
   if (!oar_builder_ok(b)) return;
   oar_value *values = OAR_NEW(&b->graph->arena, oar_value, count);
   op->outputs = OAR_NEW(&b->graph->arena, oar_value *, count);

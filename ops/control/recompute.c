@@ -31,6 +31,7 @@ static const oar_op_def recompute_op = {
     .count_outputs = recompute_count_outputs,
     .decompose = recompute_decompose,
     .vjp = recompute_vjp,
+    .vjp_skips_unused = true,
     .recomputes = true,
 };
 

@@ -9,4 +9,9 @@ exports_files(
     visibility = ["//executor/gpu/kernels:__pkg__"],
 )
 
-oar_layer(deps = ["//framework/ir"])
+oar_layer(
+    deps = [
+        "//framework/autodiff",
+        "//framework/ir",
+    ],
+)

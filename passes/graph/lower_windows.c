@@ -211,11 +211,11 @@ static oar_value *result_of_empty_windows(oar_builder *b, const oar_op *op, cons
 // Returns a primitive's result as kernel ops compute it, which is in float32 for half inputs.
 static oar_value *lower_primitive(oar_builder *b, const window_lowering *self, const oar_op *op) {
   // `op` is a copy that has not joined the new graph, so it still has its original's index.
-  const oar_op *original = self->original->ops.items[op->index];
+  const oar_op *original = b->is_in_block ? NULL : self->original->ops.items[op->index];
   const oar_target *target = self->target;
   oar_window w = oar_window_of(op);
   if (has_empty_tensor(op, &w)) return result_of_empty_windows(b, op, &w);
-  if (w.kind == OAR_WINDOW_SUM_POOL && picks_maxima(original)) {
+  if (w.kind == OAR_WINDOW_SUM_POOL && original && picks_maxima(original)) {
     // The kernel that found the positions gives the maxima too.
     return op->inputs[POSITIONS_INPUT]->op->outputs[MAXIMA_OUTPUT];
   }
@@ -233,7 +233,7 @@ static oar_value *lower_primitive(oar_builder *b, const window_lowering *self, c
       return emit_weight_gradient(b, target, &w, inputs, op->outputs[0]);
     case OAR_WINDOW_SUM_POOL: inputs[OAR_WINDOW_POSITIONS] = op->inputs[POSITIONS_INPUT]; break;
     case OAR_WINDOW_MAX_POOL:
-      if (target->optimize && target->fusion.matmul_epilogues) {
+      if (original && target->optimize && target->fusion.matmul_epilogues) {
         fuse_into_convolution(self, original, &w, inputs);
       }
       oar_emit_window_kernel(b, &w, inputs);

@@ -5,7 +5,10 @@
 //
 // Several such updates may share a state, as when one batch norm is applied twice. They are chained
 // in graph order: each starts from the result of the one before, and the state is written once.
+// A loop carries the averages that its body updates.
+#include "framework/autodiff/recompute.h"
 #include "framework/ir/emit.h"
+#include "ops/primitive/loop.h"
 #include "ops/primitive/scalar_maps.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
@@ -55,20 +58,112 @@ static oar_value *move_towards(oar_builder *b, const moving_average *average, oa
   return oar_add(b, old_part, new_part);
 }
 
-// Removes an update that has a momentum, and adds it to its state's chain.
-static bool chain_update(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
-  (void)outputs;
-  if (!oar_is_moving_average(op)) return false;
-  moving_average_list *averages = context;
-  oar_value *state = op->inputs[0];
+// Starts a state's chain, unless it has one. Returns NULL on failure. The result is valid until the
+// next call.
+static moving_average *average_of(oar_builder *b, moving_average_list *averages, oar_value *state) {
   if (!find_average(averages, state)) {
     const moving_average start = {.state = state, .current = oar_widened(b, state)};
-    if (!OAR_PUSH(&b->graph->arena, *averages, start)) return true;
+    if (oar_builder_ok(b)) OAR_PUSH(&b->graph->arena, *averages, start);
   }
-  moving_average *average = find_average(averages, state);
+  return oar_builder_ok(b) ? find_average(averages, state) : NULL;
+}
+
+// ---- Loops ----
+
+static oar_interceptor chain_update;
+
+// Whether a loop's body, or one that is nested in it, updates the loop's input `index`.
+static bool updates_input(const oar_op *loop, size_t index) {
+  const oar_subgraph *body = oar_loop_body(loop);
+  const oar_value *argument = body->arguments.items[index - OAR_LOOP_OPERANDS];
+  OAR_EACH (item, body->ops) {
+    const oar_op *op = *item;
+    if (op->def->kind == OAR_KIND_UPDATE && op->inputs[0] == argument) return true;
+    if (!oar_is_loop(op) || !op->updates_state || oar_loop_of(op).replays) continue;
+    for (size_t i = OAR_LOOP_OPERANDS; i < op->input_count; i++) {
+      if (op->inputs[i] == argument && updates_input(op, i)) return true;
+    }
+  }
+  return false;
+}
+
+typedef struct {
+  const oar_op *op;
+  moving_average_list *averages;
+  oar_value_list states;  // Their averages are carried after the loop's own carried values.
+} averaging_loop;
+
+static void build_averaging_body(oar_builder *b, oar_value *const *arguments, size_t count,
+                                 void *user) {
+  const averaging_loop *self = user;
+  size_t carried = oar_loop_of(self->op).carried.count, added = self->states.count;
+  oar_value_list own = {0};
+  for (size_t i = 0; i < count; i++) {
+    if (i >= carried && i < carried + added) {
+      find_average(self->averages, self->states.items[i - carried])->current = arguments[i];
+    } else {
+      OAR_PUSH(&b->graph->arena, own, arguments[i]);
+    }
+  }
+  b->intercept = chain_update;
+  oar_value **results = oar_inline_block(b, oar_loop_body(self->op), own.items);
+  if (!results) return;
+  for (size_t i = 0; i < carried; i++) oar_output(b, results[i]);
+  OAR_EACH (state, self->states) oar_output(b, find_average(self->averages, *state)->current);
+  for (size_t i = carried; i < self->op->output_count; i++) oar_output(b, results[i]);
+}
+
+static void carry_averages(oar_builder *b, const oar_op *op, moving_average_list *averages,
+                           oar_value **outputs) {
+  oar_loop loop = oar_loop_of(op);
+  size_t own_count = loop.carried.count;
+  averaging_loop self = {.op = op, .averages = averages};
+  oar_value_list carried = {0};
+  oar_append_values(b, &carried, loop.carried);
+  for (size_t i = OAR_LOOP_OPERANDS; i < op->input_count; i++) {
+    if (!op->inputs[i]->op->state || !updates_input(op, i)) continue;
+    const moving_average *average = average_of(b, averages, op->inputs[i]);
+    if (!average) return;
+    OAR_PUSH(&b->graph->arena, self.states, op->inputs[i]);
+    OAR_PUSH(&b->graph->arena, carried, average->current);
+  }
+  loop.carried = oar_span_of(carried);
+  oar_value *const *results = oar_emit_loop(b, &loop, build_averaging_body, &self);
+  if (!results) return;
+  for (size_t i = 0; i < own_count; i++) outputs[i] = *results++;
+  OAR_EACH (state, self.states) find_average(averages, *state)->current = *results++;
+  for (size_t i = own_count; i < op->output_count; i++) outputs[i] = *results++;
+}
+
+static void drop_replayed_updates(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_value *const *results = oar_op_add_without_updates(b, oar_pending_copy(b, op, op->inputs));
+  if (results) memcpy(outputs, results, op->output_count * sizeof(oar_value *));
+}
+
+// ---- The pass ----
+
+// Removes an update that has a momentum, and adds it to its state's chain.
+static bool chain_update(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
+  if (oar_is_loop(op) && op->updates_state) {
+    if (oar_loop_of(op).replays) {
+      drop_replayed_updates(b, op, outputs);
+    } else {
+      carry_averages(b, op, context, outputs);
+    }
+    return true;
+  }
+  if (!oar_is_moving_average(op)) return false;
+  moving_average *average = average_of(b, context, op->inputs[0]);
+  if (!average) return true;
   average->current = move_towards(b, average, op->inputs[1], oar_float_attribute(op, "momentum"));
   average->source_info = op->source_info;
   return true;
+}
+
+// The rule enters a loop's body by itself, once the loop carries the averages.
+static bool enters_no_block(const oar_op *op) {
+  (void)op;
+  return false;
 }
 
 // Fails if a plain update writes a state that also holds a moving average.
@@ -97,7 +192,9 @@ static void emit_plain_updates(oar_builder *b, void *context) {
 oar_error *oar_moving_averages_pass(oar_graph **graph, const oar_pass_context *context) {
   (void)context;
   moving_average_list averages = {0};
-  const oar_rewriter rewriter = {
-      .rule = chain_update, .finish = emit_plain_updates, .context = &averages};
+  const oar_rewriter rewriter = {.rule = chain_update,
+                                 .enters_blocks = enters_no_block,
+                                 .finish = emit_plain_updates,
+                                 .context = &averages};
   return oar_rewrite(*graph, &rewriter);
 }

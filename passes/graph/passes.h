@@ -33,11 +33,13 @@ oar_pass oar_extract_call_pass;  // Creates `*graph`, which is NULL until then.
 oar_pass oar_find_nans_pass;
 oar_pass oar_layout_pass;
 oar_pass oar_legalize_pass;
+oar_pass oar_lower_control_flow_pass;
 oar_pass oar_lower_windows_pass;
 oar_pass oar_mixed_precision_pass;
 oar_pass oar_moving_averages_pass;
 oar_pass oar_simplify_pass;
 oar_pass oar_specialize_mode_pass;
 oar_pass oar_unroll_pass;
+oar_pass oar_unroll_loops_pass;
 
 #endif  // OARLOCK_PASSES_GRAPH_PASSES_H_

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "ops/primitive/loop.h"
+
 void oar_keep_all(const oar_graph *graph, bool *needed, bool *live, void *context) {
   (void)context;
   memset(needed, true, graph->value_count);
@@ -36,10 +38,11 @@ static const bool *find_live_ops(oar_builder *b, const oar_graph *graph,
 }
 
 static oar_builder builder_for(oar_graph *graph, const oar_rewriter *rewriter) {
-  return (oar_builder){.graph = graph,
-                       .intercept = rewriter->rule,
-                       .intercept_context = rewriter->context,
-                       .intercepts_within = rewriter->enters_blocks};
+  return (oar_builder){
+      .graph = graph,
+      .intercept = rewriter->rule,
+      .intercept_context = rewriter->context,
+      .intercepts_within = rewriter->enters_blocks ? rewriter->enters_blocks : oar_is_loop};
 }
 
 // Returns the scope in which to rebuild `op`. Whatever replaces the op inherits its source info and
@@ -76,6 +79,18 @@ void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **value_map) {
   }
 }
 
+void oar_copy_names_and_results(oar_graph *to, const oar_graph *graph,
+                                oar_value *const *value_map) {
+  OAR_EACH (binding, graph->names) {
+    oar_value *copy = value_map[binding->value->id];
+    if (copy) oar_graph_name(to, binding->name, copy);
+  }
+  OAR_EACH (result, graph->results) {
+    oar_value *copy = value_map[(*result)->id];
+    if (copy) OAR_PUSH(&to->arena, to->results, copy);
+  }
+}
+
 // Copies the live ops of `graph`, and the names and results of their values.
 static void copy_graph(oar_builder *b, const oar_graph *graph, const oar_rewriter *rewriter,
                        oar_arena *scratch) {
@@ -86,14 +101,7 @@ static void copy_graph(oar_builder *b, const oar_graph *graph, const oar_rewrite
     if (live[(*op)->index]) oar_copy_op(b, *op, value_map);
     if (!oar_builder_ok(b)) return;
   }
-  OAR_EACH (binding, graph->names) {
-    oar_value *copy = value_map[binding->value->id];
-    if (copy) oar_graph_name(b->graph, binding->name, copy);
-  }
-  OAR_EACH (result, graph->results) {
-    oar_value *copy = value_map[(*result)->id];
-    if (copy) OAR_PUSH(&b->graph->arena, b->graph->results, copy);
-  }
+  oar_copy_names_and_results(b->graph, graph, value_map);
 }
 
 oar_error *oar_rewrite_copy(const oar_graph *graph, const oar_rewriter *rewriter,

@@ -21,7 +21,9 @@ typedef struct {
   // Runs after the last op, and may append further ops.
   void (*finish)(oar_builder *b, void *context);
   void *context;  // Passed to the three functions above.
-  // Says whether the rule also sees the ops in the blocks of `op`. By default, it does not.
+  // Says whether the rule also sees the ops in the blocks of `op`. By default, it sees those in the
+  // body of a `loop`. It sees them before the op, and in the graph, from which they are then moved
+  // into the block. A body reads the values around its loop directly.
   bool (*enters_blocks)(const oar_op *op);
 } oar_rewriter;
 
@@ -56,5 +58,9 @@ static inline bool oar_enter_all_blocks(const oar_op *op) {
 // Adds a copy of an op of another graph. `value_map` maps that graph's values, by id, to their
 // copies: the op's inputs are looked up in it, and its outputs are stored in it.
 void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **value_map);
+
+// Gives the copies in `value_map` the names of their originals in `graph`, and makes the copies of
+// its results the results of `to`.
+void oar_copy_names_and_results(oar_graph *to, const oar_graph *graph, oar_value *const *value_map);
 
 #endif  // OARLOCK_PASSES_GRAPH_REWRITE_H_

@@ -10,6 +10,7 @@
 #include "framework/ir/emit.h"
 #include "framework/ir/generator.h"
 #include "framework/optimizers/frozen.h"
+#include "ops/primitive/loop_gradient.h"
 #include "ops/primitive/shorthands.h"
 #include "passes/graph/match.h"
 #include "passes/graph/rewrite.h"
@@ -46,6 +47,22 @@ static oar_value *emit_generator(oar_builder *b, const oar_graph *complete, cons
   return oar_emit_state(b, declared->op->state);
 }
 
+// What the pass knows as it goes.
+typedef struct {
+  const oar_pass_context *context;
+  oar_value_list iterations;  // The numbers of the loop bodies that it has entered, in that order.
+} specializer;
+
+// Returns the number of the iteration that is being built, or NULL outside loops. A body's values
+// leave the graph when the body is complete.
+static oar_value *current_iteration(const oar_builder *b, specializer *self) {
+  for (; self->iterations.count; self->iterations.count--) {
+    oar_value *latest = self->iterations.items[self->iterations.count - 1];
+    if (oar_graph_contains(b->graph, latest)) return latest;
+  }
+  return NULL;
+}
+
 // Returns one element of a generator's state, as a scalar.
 static oar_value *generator_word(oar_builder *b, oar_value *generator, int word) {
   return oar_reshape_to(b, oar_slice_range(b, generator, 0, word, word + 1), 0, NULL);
@@ -53,10 +70,10 @@ static oar_value *generator_word(oar_builder *b, oar_value *generator, int word)
 
 // Replaces a draw by the two halves of Philox(key = seed, counter = (offset, stream, iteration)).
 // The offset counts the generator's steps, the stream identifies the op, and the iteration tells
-// apart the copies of an op in an unrolled loop. A draw that has a seed of its own uses no
+// apart the runs of an op in a loop. A draw that has a seed of its own uses no
 // generator, and its offset and stream are 0.
-static void lower_draw(oar_builder *b, const oar_op *op, const oar_pass_context *context,
-                       oar_value **outputs) {
+static void lower_draw(oar_builder *b, const oar_op *op, specializer *self, oar_value **outputs) {
+  const oar_pass_context *context = self->context;
   oar_value *seed_input = op->inputs[0];
   const oar_attribute *seed_attribute = oar_op_attribute(op, "seed");
   oar_value *key, *offset, *stream;
@@ -74,6 +91,7 @@ static void lower_draw(oar_builder *b, const oar_op *op, const oar_pass_context 
   }
   // The stream and the iteration share one int64, whose high half is the iteration.
   oar_value *iteration = oar_op_input(op, 1);
+  if (!iteration) iteration = current_iteration(b, self);
   if (iteration) {
     oar_value *high_half = oar_mul(b, iteration, oar_int64(b, (int64_t)1 << 32));
     stream = oar_add(b, stream, high_half);
@@ -91,20 +109,24 @@ static oar_value *size_as_constant(oar_builder *b, const oar_op *op) {
 }
 
 static bool specialize_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *opaque) {
-  const oar_pass_context *context = opaque;
+  specializer *self = opaque;
+  const oar_pass_context *context = self->context;
   switch (op->def->kind) {
     case OAR_KIND_IS_TRAINING: outputs[0] = oar_resolve_is_training(b, op, context); break;
-    case OAR_KIND_DRAW: lower_draw(b, op, context, outputs); break;
+    case OAR_KIND_DRAW: lower_draw(b, op, self, outputs); break;
     case OAR_KIND_SIZE: outputs[0] = size_as_constant(b, op); break;
     case OAR_KIND_MAP: return oar_resolve_constant_where(b, op, outputs);
     // An inference call extracts no updates, but decompositions and loop bodies bring some in.
     case OAR_KIND_UPDATE: return !context->call->training;
+    case OAR_KIND_KEEP:
+      return oar_marks_iteration(op) && OAR_PUSH(&b->graph->arena, self->iterations, op->inputs[0]);
     default: return false;  // Other ops learn of the mode only through `is_training`.
   }
   return outputs[0] != NULL;
 }
 
 oar_error *oar_specialize_mode_pass(oar_graph **graph, const oar_pass_context *context) {
-  const oar_rewriter rewriter = {.rule = specialize_op, .context = (void *)context};
+  specializer self = {.context = context};
+  const oar_rewriter rewriter = {.rule = specialize_op, .context = &self};
   return oar_rewrite(*graph, &rewriter);
 }

@@ -119,6 +119,7 @@ static bool select_opcode(const oar_node *node, oar_instruction *instruction) {
     case OAR_KIND_ATTENTION_GRADIENT:
     case OAR_KIND_HOST:
     case OAR_KIND_ALL_REDUCE:
+    case OAR_KIND_LOOP:
     case OAR_KIND_FENCE: break;
   }
   return false;

@@ -99,6 +99,7 @@ static bool describe_op(oar_kernel *kernel, const oar_target *target) {
     case OAR_KIND_WHILE:
     case OAR_KIND_SCAN:
     case OAR_KIND_VJP:
+    case OAR_KIND_LOOP:
     case OAR_KIND_IS_TRAINING:
     case OAR_KIND_DRAW:
     case OAR_KIND_SIZE:

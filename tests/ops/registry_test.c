@@ -27,6 +27,8 @@ static const char *const unsharded_types[] = {
     "random_bits",
     // The partitioner itself emits it.
     "all_reduce",
+    "loop",  // The partitioner follows the batch through its body.
+    "mark_iteration",
 };
 
 static bool is_listed_as_unsharded(const oar_op_def *def) {

@@ -159,4 +159,4 @@ static const oar_op_def scan_op = {
     .kind = OAR_KIND_SCAN,
 };
 
-OAR_FAMILY(oar_loop_ops, &while_op, &scan_op);
+OAR_FAMILY(oar_while_scan_ops, &while_op, &scan_op);

@@ -1,0 +1,376 @@
+// Backpropagation through time. The reverse loop's body is built in three steps: copy the forward
+// body, append its backward pass, and make every reader of a forward value read that value's
+// residual instead. The forward ops then die, except those that have no residual, which are thereby
+// recomputed.
+//
+// The reverse loop carries the gradients of the carried values and the running sums of the
+// invariants' gradients. It stacks the gradients of the scanned rows.
+#include "ops/primitive/loop_gradient.h"
+
+#include "framework/autodiff/backward.h"
+#include "framework/ir/emit.h"
+#include "framework/ir/widening.h"
+#include "ops/primitive/loop.h"
+
+bool oar_marks_iteration(const oar_op *op) { return strcmp(op->def->type, "mark_iteration") == 0; }
+
+// ---- Residuals ----
+
+// Whether an op's output is better stored than computed again.
+static bool is_worth_stacking(const oar_op *op, size_t output) {
+  const oar_value *value = op->outputs[output];
+  if (op->def->is_view || value->symbolic_data) return false;
+  if (value->type.rank == OAR_MAX_RANK) return false;
+  if (!oar_is_loop(op)) return true;
+  // Stacking the rows of an inner `while` would take room for its limit in every outer iteration.
+  const oar_loop inner = oar_loop_of(op);
+  return output < inner.carried.count || oar_loop_is_static(&inner) || inner.length == 1;
+}
+
+static bool reads_any(const oar_op *op, const bool *values) {
+  for (size_t i = 0; i < op->input_count; i++) {
+    if (op->inputs[i] && values[op->inputs[i]->id]) return true;
+  }
+  return false;
+}
+
+static void build_body_with_residuals(oar_builder *b, oar_value *const *arguments, size_t count,
+                                      void *user) {
+  (void)count;
+  const oar_op *op = user;
+  const oar_loop loop = oar_loop_of(op);
+  const oar_subgraph *body = oar_loop_body(op);
+  bool *varies = OAR_NEW(&b->graph->arena, bool, body->value_count);
+  oar_value **copies = oar_clone_block(b, body, arguments, NULL);
+  if (!copies) return;
+  OAR_EACH (result, body->results) oar_output(b, copies[(*result)->id]);
+
+  // A carried value cannot be recomputed, so it is flattened if it has no axis to spare.
+  for (size_t i = 0; i < loop.carried.count; i++) {
+    oar_value *carried = arguments[i];
+    if (carried->type.rank == OAR_MAX_RANK) {
+      carried = OAR_EMIT(b, "reshape", OAR_INPUTS(carried), OAR_ATTRIBUTES(OAR_INT("shape", -1)));
+    }
+    oar_output(b, carried);
+  }
+  for (size_t i = 0; i < loop.carried.count + loop.scanned.count; i++) {
+    varies[body->arguments.items[i]->id] = true;
+  }
+  OAR_EACH (item, body->ops) {
+    const oar_op *part = *item;
+    if (!reads_any(part, varies)) continue;
+    for (size_t i = 0; i < part->output_count; i++) {
+      varies[part->outputs[i]->id] = true;
+      if (is_worth_stacking(part, i)) oar_output(b, copies[part->outputs[i]->id]);
+    }
+  }
+}
+
+oar_value *const *oar_emit_loop_with_residuals(oar_builder *b, const oar_op *op) {
+  oar_loop loop = oar_loop_of(op);
+  loop.has_residuals = true;
+  return oar_emit_loop(b, &loop, build_body_with_residuals, (void *)op);
+}
+
+// ---- Activity analysis ----
+
+typedef struct {
+  const oar_op *op;  // The forward loop, with its residuals.
+  oar_loop loop;
+  const oar_subgraph *body;
+  oar_value **output_grads;  // For each of its outputs. NULL where there is none.
+
+  // By the id of a body's value: it depends on an operand whose gradient is wanted, and an output
+  // that has a gradient depends on it. Only a value with both has a gradient. Zeros in place of the
+  // others would be wasted work, and could turn an infinite derivative into a NaN.
+  bool *is_varied, *is_useful;
+} loop_gradient;
+
+static bool is_active(const loop_gradient *g, const oar_value *value) {
+  return g->is_varied[value->id] && g->is_useful[value->id];
+}
+
+static bool has_gradient(const loop_gradient *g, size_t argument) {
+  return is_active(g, g->body->arguments.items[argument]);
+}
+
+// Sets a floating value's flag, and returns whether that changed it.
+static bool mark(bool *flags, const oar_value *value) {
+  if (flags[value->id] || !oar_is_floating(value->type.dtype)) return false;
+  flags[value->id] = true;
+  return true;
+}
+
+// These two sweep over the body once, and return whether the next iteration would start otherwise.
+static bool spread_varied(const loop_gradient *g) {
+  OAR_EACH (item, g->body->ops) {
+    const oar_op *op = *item;
+    bool is_varied = false;
+    for (size_t i = 0; i < op->input_count && !is_varied; i++) {
+      is_varied = oar_is_differentiable_input(op, i) && g->is_varied[op->inputs[i]->id];
+    }
+    for (size_t i = 0; is_varied && i < op->output_count; i++) mark(g->is_varied, op->outputs[i]);
+  }
+  bool has_changed = false;
+  for (size_t i = 0; i < g->loop.carried.count; i++) {
+    if (!g->is_varied[g->body->results.items[i]->id]) continue;
+    has_changed |= mark(g->is_varied, g->body->arguments.items[i]);
+  }
+  return has_changed;
+}
+
+static bool spread_useful(const loop_gradient *g) {
+  for (size_t index = g->body->ops.count; index-- > 0;) {
+    const oar_op *op = g->body->ops.items[index];
+    bool is_useful = false;
+    for (size_t i = 0; i < op->output_count; i++) is_useful |= g->is_useful[op->outputs[i]->id];
+    for (size_t i = 0; is_useful && i < op->input_count; i++) {
+      if (oar_is_differentiable_input(op, i)) mark(g->is_useful, op->inputs[i]);
+    }
+  }
+  bool has_changed = false;
+  for (size_t i = 0; i < g->loop.carried.count; i++) {
+    if (!g->is_useful[g->body->arguments.items[i]->id]) continue;
+    has_changed |= mark(g->is_useful, g->body->results.items[i]);
+  }
+  return has_changed;
+}
+
+static void analyse_activity(const loop_gradient *g, const bool *stop_gradients) {
+  for (size_t i = 0; i < g->body->arguments.count; i++) {
+    if (!stop_gradients[OAR_LOOP_OPERANDS + i]) mark(g->is_varied, g->body->arguments.items[i]);
+  }
+  for (size_t i = 0; i < g->op->output_count; i++) {
+    if (g->output_grads[i]) mark(g->is_useful, g->body->results.items[i]);
+  }
+  while (spread_varied(g)) continue;
+  while (spread_useful(g)) continue;
+}
+
+// Whether the reverse loop carries a gradient for a carried value. It does even if the body ignores
+// the value, since a loop that runs no iteration passes the final gradient straight through.
+static bool carries_gradient(const loop_gradient *g, size_t carried) {
+  const oar_value *argument = g->body->arguments.items[carried];
+  return g->is_varied[argument->id] && (g->is_useful[argument->id] || g->output_grads[carried]);
+}
+
+// ---- The reverse loop's body ----
+
+// The gradient of an operand that is neither carried nor scanned is summed in a carried value.
+static size_t first_invariant(const loop_gradient *g) {
+  return g->loop.carried.count + g->loop.scanned.count;
+}
+
+// The arguments of the reverse loop's body, in their order.
+typedef struct {
+  oar_value **result_grads;  // By forward result. The carried ones come first among the arguments.
+  oar_value **sums;          // By forward argument: an invariant's gradient so far.
+  oar_value *const *rows;    // The forward loop's scanned rows.
+  oar_value *const *residuals;  // A row of each of its stacked outputs.
+} reverse_arguments;
+
+static reverse_arguments sort_arguments(oar_builder *b, const loop_gradient *g,
+                                        oar_value *const *next) {
+  size_t carried = g->loop.carried.count;
+  reverse_arguments sorted = {
+      .result_grads = OAR_NEW(&b->graph->arena, oar_value *, g->op->output_count),
+      .sums = OAR_NEW(&b->graph->arena, oar_value *, g->body->arguments.count)};
+  if (!oar_builder_ok(b)) return sorted;
+  for (size_t i = 0; i < carried; i++) {
+    if (carries_gradient(g, i)) sorted.result_grads[i] = *next++;
+  }
+  for (size_t i = first_invariant(g); i < g->body->arguments.count; i++) {
+    if (has_gradient(g, i)) sorted.sums[i] = *next++;
+  }
+  sorted.rows = next;
+  sorted.residuals = sorted.rows + g->loop.scanned.count;
+  next = sorted.residuals + (g->op->output_count - carried);
+  for (size_t i = carried; i < g->op->output_count; i++) {
+    if (g->output_grads[i]) sorted.result_grads[i] = *next++;
+  }
+  return sorted;
+}
+
+// Returns what a carried argument was in the forward iteration.
+static oar_value *restore_carried(oar_builder *b, const loop_gradient *g,
+                                  oar_value *const *residuals, size_t index) {
+  size_t carried = g->loop.carried.count;
+  const oar_value *argument = g->body->arguments.items[index];
+  for (size_t i = carried; i < g->op->output_count; i++) {
+    const oar_value *result = g->body->results.items[i];
+    if (result == argument) return residuals[i - carried];
+    if (result->op->def->kind == OAR_KIND_RESHAPE && !result->op->def->no_gradient &&
+        result->op->inputs[0] == argument) {
+      return oar_reshape_like(b, residuals[i - carried], g->loop.carried.items[index]);
+    }
+  }
+  return oar_fail(b, "a bug in Oarlock: a carried value has no residual");
+}
+
+// Returns the forward body's arguments. An identity gives each active one a gradient of its own,
+// which `xs` asks for.
+static oar_value **forward_arguments(oar_builder *b, const loop_gradient *g,
+                                     const reverse_arguments *reverse, oar_value **xs) {
+  size_t carried = g->loop.carried.count, count = g->body->arguments.count;
+  oar_value **arguments =
+      oar_arena_copy(&b->graph->arena, g->loop.carried.items, count, sizeof(oar_value *));
+  for (size_t i = 0; i < count && oar_builder_ok(b); i++) {
+    if (i < carried) {
+      arguments[i] = restore_carried(b, g, reverse->residuals, i);
+    } else if (i < first_invariant(g)) {
+      arguments[i] = reverse->rows[i - carried];
+    }
+    if (has_gradient(g, i)) arguments[i] = xs[i] = oar_identity(b, arguments[i]);
+  }
+  return arguments;
+}
+
+// Makes the ops since `start` read residuals in place of the copies of the forward body's values.
+static void read_residuals(oar_builder *b, const loop_gradient *g, oar_graph_savepoint start,
+                           oar_value *const *copies, oar_value *const *residuals) {
+  oar_graph *graph = b->graph;
+  size_t first_id = start.value_count, carried = g->loop.carried.count;
+  oar_value **stored = OAR_NEW(&graph->arena, oar_value *, graph->value_count - first_id);
+  if (!oar_builder_ok(b)) return;
+  for (size_t i = carried; i < g->op->output_count; i++) {
+    const oar_value *copy = copies[g->body->results.items[i]->id];
+    if (copy->id >= first_id && !copy->symbolic_data) {
+      stored[copy->id - first_id] = residuals[i - carried];
+    }
+  }
+  for (size_t index = start.op_count; index < graph->ops.count; index++) {
+    oar_op *op = graph->ops.items[index];
+    for (size_t i = 0; i < op->input_count; i++) {
+      const oar_value *input = op->inputs[i];
+      if (input && input->id >= first_id && stored[input->id - first_id]) {
+        op->inputs[i] = stored[input->id - first_id];
+      }
+    }
+  }
+}
+
+static void output_gradients(oar_builder *b, const loop_gradient *g,
+                             const reverse_arguments *reverse, oar_value *const *grads) {
+  size_t carried = g->loop.carried.count;
+  for (size_t i = 0; i < carried; i++) {
+    if (!carries_gradient(g, i)) continue;
+    oar_output(b, grads[i] ? grads[i] : oar_full_like(b, reverse->result_grads[i], 0));
+  }
+  for (size_t i = first_invariant(g); i < g->body->arguments.count; i++) {
+    oar_value *sum = reverse->sums[i];
+    if (sum) oar_output(b, grads[i] ? oar_add(b, sum, oar_widened(b, grads[i])) : sum);
+  }
+  for (size_t i = carried; i < first_invariant(g); i++) {
+    if (!has_gradient(g, i)) continue;
+    oar_output(b, grads[i] ? grads[i] : oar_full_like(b, reverse->rows[i - carried], 0));
+  }
+}
+
+static void build_reverse_body(oar_builder *b, oar_value *const *arguments, size_t count,
+                               void *user) {
+  (void)count;
+  const loop_gradient *g = user;
+  oar_arena *arena = &b->graph->arena;
+  size_t argument_count = g->body->arguments.count, result_count = g->op->output_count;
+  const reverse_arguments reverse = sort_arguments(b, g, arguments);
+  oar_value **xs = OAR_NEW(arena, oar_value *, argument_count);
+  oar_value **ys = OAR_NEW(arena, oar_value *, result_count);
+  oar_value **grads = OAR_NEW(arena, oar_value *, argument_count);
+  if (!oar_builder_ok(b)) return;
+
+  oar_graph_savepoint start = oar_graph_take_savepoint(b->graph);
+  oar_value **copies = oar_clone_block(b, g->body, forward_arguments(b, g, &reverse, xs), NULL);
+  if (!copies) return;
+  for (size_t i = 0; i < result_count; i++) ys[i] = copies[g->body->results.items[i]->id];
+  oar_append_backward_since(b, start, (oar_value_span){.items = ys, .count = result_count},
+                            reverse.result_grads,
+                            (oar_value_span){.items = xs, .count = argument_count}, grads);
+  output_gradients(b, g, &reverse, grads);
+  read_residuals(b, g, start, copies, reverse.residuals);
+}
+
+// ---- The reverse loop ----
+
+// Returns how many iterations the forward loop ran, or NULL if that is always its length. A loop
+// that stops early carries the number that marks its iterations.
+static oar_value *iterations_taken(oar_builder *b, const loop_gradient *g) {
+  if (!g->loop.stops_early) return g->loop.count;
+  OAR_EACH (op, g->body->ops) {
+    if (!oar_marks_iteration(*op)) continue;
+    size_t counter = (*op)->inputs[0]->id;  // The varying arguments are a block's first values.
+    return oar_sub(b, g->op->outputs[counter], g->loop.carried.items[counter]);
+  }
+  return oar_fail(b, "a bug in Oarlock: a loop does not count its iterations");
+}
+
+static oar_value *const *emit_reverse_loop(oar_builder *b, loop_gradient *g) {
+  oar_arena *arena = &b->graph->arena;
+  size_t carried_count = g->loop.carried.count;
+  oar_value *const *operands = g->loop.carried.items;
+  oar_value_list carried = {0}, scanned = {0};
+  for (size_t i = 0; i < carried_count; i++) {
+    if (!carries_gradient(g, i)) continue;
+    oar_value *last = g->output_grads[i];
+    OAR_PUSH(arena, carried, last ? last : oar_full_like(b, operands[i], 0));
+  }
+  // A half type's gradient is summed in float32, and so is rounded only once.
+  for (size_t i = first_invariant(g); i < g->body->arguments.count; i++) {
+    if (!has_gradient(g, i)) continue;
+    OAR_PUSH(arena, carried, oar_full_like(b, oar_widened(b, operands[i]), 0));
+  }
+
+  oar_append_values(b, &scanned, g->loop.scanned);
+  for (size_t i = carried_count; i < g->op->output_count; i++) {
+    OAR_PUSH(arena, scanned, g->op->outputs[i]);
+  }
+  for (size_t i = carried_count; i < g->op->output_count; i++) {
+    if (g->output_grads[i]) OAR_PUSH(arena, scanned, g->output_grads[i]);
+  }
+
+  const oar_loop reverse = {.length = g->loop.length,
+                            .count = iterations_taken(b, g),
+                            .reverse = !g->loop.reverse,
+                            .carried = oar_span_of(carried),
+                            .scanned = oar_span_of(scanned)};
+  return oar_emit_loop(b, &reverse, build_reverse_body, g);
+}
+
+static bool has_any_gradient(const loop_gradient *g) {
+  for (size_t i = 0; i < g->body->arguments.count; i++) {
+    if (i < g->loop.carried.count ? carries_gradient(g, i) : has_gradient(g, i)) return true;
+  }
+  return false;
+}
+
+void oar_loop_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  const oar_op *op = args->op;
+  if (!oar_loop_of(op).has_residuals) {
+    oar_value *const *outputs = oar_emit_loop_with_residuals(b, op);
+    if (!outputs) return;
+    op = outputs[0]->op;
+  }
+  oar_arena *arena = &b->graph->arena;
+  const oar_subgraph *body = oar_loop_body(op);
+  loop_gradient g = {.op = op,
+                     .loop = oar_loop_of(op),
+                     .body = body,
+                     .output_grads = OAR_NEW(arena, oar_value *, op->output_count),
+                     .is_varied = OAR_NEW(arena, bool, body->value_count),
+                     .is_useful = OAR_NEW(arena, bool, body->value_count)};
+  if (!oar_builder_ok(b)) return;
+  memcpy(g.output_grads, args->output_grads, args->output_count * sizeof(oar_value *));
+  analyse_activity(&g, args->stop_gradients);
+  oar_value *const *next = has_any_gradient(&g) ? emit_reverse_loop(b, &g) : NULL;
+  if (!next) return;
+
+  oar_value **grads = input_grads + OAR_LOOP_OPERANDS;
+  for (size_t i = 0; i < g.loop.carried.count; i++) {
+    if (carries_gradient(&g, i)) grads[i] = *next++;
+  }
+  for (size_t i = first_invariant(&g); i < body->arguments.count; i++) {
+    if (has_gradient(&g, i)) grads[i] = oar_cast(b, *next++, body->arguments.items[i]->type.dtype);
+  }
+  for (size_t i = g.loop.carried.count; i < first_invariant(&g); i++) {
+    if (has_gradient(&g, i)) grads[i] = *next++;
+  }
+}
