@@ -25,6 +25,7 @@ oar_error *oar_cpu_prepare_job(oar_arena *arena, const oar_kernel *kernel,
     case OAR_KERNEL_SCATTER_ADD: return oar_cpu_prepare_scatter_add(arena, job);
     case OAR_KERNEL_CUMULATIVE: oar_cpu_prepare_cumulative(job); break;
     case OAR_KERNEL_ALL_REDUCE: break;  // run.c gives it to the communicator, not to the pool.
+    case OAR_KERNEL_LOOP: break;        // run.c runs the waves of its body.
     case OAR_KERNEL_CONCAT:
     case OAR_KERNEL_UNSLICE:
     case OAR_KERNEL_HOST_CALL:

@@ -132,8 +132,11 @@ static oar_error *run_waves(oar_cpu_executable *executable, oar_execution *execu
 // ---- The step -----------------------------------------------------------------------------------
 
 // Feeds are read where the caller has them. An empty feed may be NULL, so the arena stands in.
-static const void *address_of(const oar_cpu_device *device, const oar_buffer *buffer,
+static const void *address_of(const oar_cpu_executable *executable, const oar_buffer *buffer,
                               const oar_feed *feeds) {
+  const oar_cpu_device *device = executable->device;
+  if (buffer->storage)
+    return executable->addresses[buffer->storage->id] + buffer->offset_in_storage;
   switch (buffer->role) {
     case OAR_BUFFER_TEMPORARY: return device->arena.data + buffer->offset;
     case OAR_BUFFER_FEED: return buffer->bytes ? feeds[buffer->feed].data : device->arena.data;
@@ -147,7 +150,8 @@ oar_error *oar_cpu_run(oar_cpu_executable *executable, oar_execution *execution)
   const oar_cpu_device *device = executable->device;
   const oar_schedule *schedule = &executable->plan->schedule;
   OAR_EACH (buffer, schedule->buffers) {
-    executable->addresses[(*buffer)->id] = (char *)address_of(device, *buffer, execution->feeds);
+    executable->addresses[(*buffer)->id] =
+        (char *)address_of(executable, *buffer, execution->feeds);
   }
   if (device->poison) memset(device->arena.data, POISON, schedule->arena_bytes);
 

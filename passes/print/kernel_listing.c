@@ -150,7 +150,7 @@ static void print_predicate(const oar_predicate *predicate, oar_text *out) {
 static void print_bucket(const oar_kernel *all_reduce, oar_text *out) {
   OAR_EACH (item, all_reduce->outputs) {
     const oar_buffer *sum = *item;
-    oar_text_printf(out, "    from byte %zu: ", sum->offset_in_bucket);
+    oar_text_printf(out, "    from byte %zu: ", sum->offset_in_storage);
     oar_print_value(sum->value, out);
     oar_text_printf(out, " %s\n", oar_value_shape_phrase(sum->value).text);
   }

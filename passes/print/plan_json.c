@@ -20,6 +20,7 @@ static const char *kind_name(oar_kernel_kind kind) {
     case OAR_KERNEL_SCATTER_ADD: return "scatter_add";
     case OAR_KERNEL_CUMULATIVE: return "cumulative";
     case OAR_KERNEL_ALL_REDUCE: return "all_reduce";
+    case OAR_KERNEL_LOOP: return "loop";
     case OAR_KERNEL_CONCAT: return "concat";
     case OAR_KERNEL_UNSLICE: return "unslice";
     case OAR_KERNEL_HOST_CALL: return "host_call";

@@ -77,7 +77,7 @@ static oar_operand exclusive_location(bufferizer *self, const oar_value *value) 
   bool was_just_copied = buffer != self->locations[value->id].buffer;
   if (was_just_copied) return location;
   bool is_exclusive =
-      buffer->role == OAR_BUFFER_TEMPORARY && !buffer->bucket && is_only_use(self, value, buffer);
+      buffer->role == OAR_BUFFER_TEMPORARY && !buffer->storage && is_only_use(self, value, buffer);
   return is_exclusive ? location : add_copy(self, value);
 }
 
@@ -145,8 +145,9 @@ static void add_all_reduce(bufferizer *self, const oar_op *op) {
   for (size_t i = 0; i < op->input_count; i++) {
     oar_buffer *input = node->operands[i].buffer;
     oar_buffer *output = &node->outputs[i]->buffer;
-    input->bucket = output->bucket = bucket;
-    input->offset_in_bucket = output->offset_in_bucket = offset;
+    input->alias = output->alias = OAR_ALIAS_FIXED;
+    input->storage = output->storage = bucket;
+    input->offset_in_storage = output->offset_in_storage = offset;
     offset += oar_aligned_bytes(output);
   }
   size_t fault_flag_bytes = oar_dtype_size(oar_buffer_dtype(bucket));  // See oar_all_reduce_kernel.

@@ -68,7 +68,7 @@ static void describe_cumulative(oar_kernel *kernel) {
 
 static void describe_all_reduce(oar_kernel *kernel) {
   kernel->kind = OAR_KERNEL_ALL_REDUCE;
-  kernel->all_reduce = (oar_all_reduce_kernel){.bucket = kernel->outputs.items[0]->bucket};
+  kernel->all_reduce = (oar_all_reduce_kernel){.bucket = kernel->outputs.items[0]->storage};
 }
 
 // Sets the kind and the fields of a kernel whose op, inputs and outputs are set. Returns false if

@@ -23,6 +23,7 @@ typedef enum {
   OAR_KERNEL_SCATTER_ADD,                  // indexing
   OAR_KERNEL_CUMULATIVE,                   // cumulative
   OAR_KERNEL_ALL_REDUCE,                   // all_reduce
+  OAR_KERNEL_LOOP,                         // loop
 
   // The kernel's op, inputs and outputs say all there is to say of these.
   OAR_KERNEL_CONCAT,
@@ -96,9 +97,71 @@ typedef struct {
 // The bucket's last element is first set to whether this replica has failed, so that afterwards
 // each replica knows whether any has. All replicas run the same all-reduces in the same order, and
 // one of those follows every op that can fail on some replicas only.
+//
+// A replica that has failed skips to the next all-reduce of the waves that it is in, and leaves a
+// loop that has none. So an all-reduce always comes between a kernel that can fail and the start of
+// a loop that communicates, or the end of such a loop's body.
 typedef struct {
   oar_buffer *bucket;
 } oar_all_reduce_kernel;
+
+// Kernels that do not depend on each other, and so may run at the same time. Only fused kernels and
+// matmuls share a wave.
+//
+// Of several faults, a step reports the one in the wave that runs first. Within a wave it reports
+// the op with the lowest index, and then the lowest position.
+typedef struct {
+  struct oar_kernel *kernels;
+  size_t count;
+  // The waves of a schedule are numbered in preorder: those of a loop's body come right after the
+  // loop's own.
+  size_t index;
+} oar_wave;
+
+typedef OAR_LIST(oar_wave) oar_wave_list;
+
+// A value that a loop carries from one iteration to the next.
+typedef struct {
+  oar_buffer *last;            // The loop's output. It lies over the initial value, its input.
+  oar_buffer *current, *next;  // What the body reads, and what it writes. They may be one buffer.
+  // If this is NULL, `current` and `next` both lie over `last`. Otherwise they alternate between
+  // `last` and this buffer, with `current` starting in `last`.
+  oar_buffer *spare;
+} oar_carry;
+
+// Runs the waves of a body repeatedly (ops/primitive/loop.h). A device does this:
+//
+//     for (number = 0; number < count; number++) {
+//       work out the address of each `moving` buffer;
+//       if (stops_early && !carries[0].current) break;
+//       run the waves, and stop at a fault;
+//     }
+//     if (number is odd) copy each carry's `spare`, if it has one, to its `last`;
+//
+// The body's kernels read the invariants from the buffers outside the loop, and read and write rows
+// in place, through aliases. They never commit, and nothing in them depends on `length`.
+typedef struct oar_loop_kernel {
+  int64_t length;
+  oar_buffer *count;  // An int64 scalar, or NULL for `length`.
+  bool reverse;
+  bool stops_early;
+  bool communicates;  // The body has an all-reduce, perhaps in a loop of its own.
+
+  oar_wave_list waves;
+  size_t last_wave;  // The index of the last wave at any depth in the loop, or of the loop's own.
+
+  OAR_LIST(oar_carry) carries;
+  oar_buffer_list scanned, stacked;  // The rows that the body reads, and those that it writes.
+  // Each buffer that this loop moves: its rows, its alternating buffers, and the fixed aliases of
+  // those, in this body or in a nested one. An alias comes after its storage.
+  oar_buffer_list moving;
+} oar_loop_kernel;
+
+// A loop's iteration `number`, out of `count`.
+static inline oar_iteration oar_iteration_of(const oar_loop_kernel *loop, int64_t count,
+                                             int64_t number) {
+  return (oar_iteration){.number = number, .position = loop->reverse ? count - 1 - number : number};
+}
 
 // A conjunction: the bool at `offset` in `buffer` equals `truth`, and the rest of the list holds.
 typedef struct oar_predicate {
@@ -108,13 +171,14 @@ typedef struct oar_predicate {
   const struct oar_predicate *next;
 } oar_predicate;
 
-typedef struct {
+typedef struct oar_kernel {
   oar_kernel_kind kind;
   const oar_op *op;  // The op that the kernel runs. NULL for a fused kernel, which runs many.
 
   // All that the kernel reads and writes, but for its predicate. For a kernel with a body, these
   // are the matmul's operands, the loads and the stores. For any other they match the op's inputs
-  // and outputs one to one, with NULL for an input that the op lacks.
+  // and outputs one to one, with NULL for an input that the op lacks. A loop also writes its spare
+  // buffers, and the temporaries of its body.
   oar_buffer_list inputs, outputs;
 
   // Nothing needs the kernel's outputs unless this holds, so it may be skipped. NULL for always.
@@ -128,6 +192,7 @@ typedef struct {
     oar_indexing_kernel indexing;
     oar_cumulative_kernel cumulative;
     oar_all_reduce_kernel all_reduce;
+    oar_loop_kernel loop;
   };
 } oar_kernel;
 
@@ -135,6 +200,12 @@ typedef struct {
 static inline const oar_fused_body *oar_kernel_body(const oar_kernel *kernel) {
   if (kernel->kind == OAR_KERNEL_FUSED) return &kernel->fused;
   return kernel->kind == OAR_KERNEL_MATMUL ? &kernel->matmul.epilogue : NULL;
+}
+
+// Whether the kernel is an all-reduce, or a loop that holds one.
+static inline bool oar_kernel_communicates(const oar_kernel *kernel) {
+  if (kernel->kind == OAR_KERNEL_LOOP) return kernel->loop.communicates;
+  return kernel->kind == OAR_KERNEL_ALL_REDUCE;
 }
 
 // Whether the kernel writes state. Every kernel that can fail is in an earlier wave, except a

@@ -25,9 +25,8 @@ typedef struct {
   size_t arena_bytes;  // The end of the highest buffer so far.
 } memory_planner;
 
-// A slice of a bucket needs no memory beyond the bucket's.
 static bool needs_memory(const oar_buffer *buffer) {
-  return buffer->role == OAR_BUFFER_TEMPORARY && !buffer->bucket && buffer->bytes;
+  return buffer->role == OAR_BUFFER_TEMPORARY && !buffer->storage && buffer->bytes;
 }
 
 // ---- Orders for qsort() -------------------------------------------------------------------------
@@ -144,17 +143,13 @@ oar_error *oar_plan_memory(oar_schedule *schedule) {
   memory_planner p = {.buffers = OAR_NEW(arena, oar_buffer *, schedule->buffers.count),
                       .scratch = OAR_NEW(arena, oar_buffer *, schedule->buffers.count),
                       .reuses_memory = schedule->target.optimize};
-  size_t *freed_after = OAR_NEW(arena, size_t, schedule->waves.count + 1);
+  size_t *freed_after = OAR_NEW(arena, size_t, schedule->wave_count + 1);
   if (arena->failed) return oar_out_of_memory();
 
   OAR_EACH (buffer, schedule->buffers) {
     if (needs_memory(*buffer)) p.buffers[p.count++] = *buffer;
   }
   OAR_TRY(assign_offsets(&p));
-  OAR_EACH (item, schedule->buffers) {
-    oar_buffer *buffer = *item;
-    if (buffer->bucket) buffer->offset = buffer->bucket->offset + buffer->offset_in_bucket;
-  }
   schedule->arena_bytes = p.arena_bytes;
   schedule->live_bytes = peak_live_bytes(schedule, freed_after);
   return NULL;

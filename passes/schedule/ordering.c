@@ -146,7 +146,7 @@ static bool reads_bucket_in_flight(const list_scheduler *s, const oar_fusion_gro
   OAR_EACH (node, group->nodes) {
     for (size_t i = 0; i < (*node)->operand_count; i++) {
       const oar_buffer *buffer = (*node)->operands[i].buffer;
-      if (buffer && buffer->bucket == s->bucket_in_flight) return true;
+      if (buffer && oar_lies_in(buffer, s->bucket_in_flight)) return true;
     }
   }
   return false;
@@ -199,7 +199,7 @@ static void add_followers(list_scheduler *s, oar_group_list *wave) {
 static void track_all_reduce(list_scheduler *s, const oar_fusion_group *leader) {
   const oar_node *node = last_node(leader);
   if (s->target->overlaps_all_reduce && oar_node_runs(node, OAR_KIND_ALL_REDUCE)) {
-    s->bucket_in_flight = node->outputs[0]->buffer.bucket;
+    s->bucket_in_flight = node->outputs[0]->buffer.storage;
   } else if (leader->traits.matmul || leader->traits.commits || reads_bucket_in_flight(s, leader)) {
     s->bucket_in_flight = NULL;
   }

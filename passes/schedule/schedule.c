@@ -16,11 +16,11 @@
 #include "passes/schedule/ordering.h"
 #include "passes/schedule/predicates.h"
 
-// Extends a buffer's live range, and its bucket's, to the wave that is about to be appended. A
+// Extends a buffer's live range, and its storage's, to the wave that is about to be appended. A
 // buffer joins the schedule's list on its first use.
 static void mark_live(oar_schedule *schedule, oar_buffer *buffer) {
   if (!buffer) return;
-  mark_live(schedule, buffer->bucket);
+  mark_live(schedule, buffer->storage);
   size_t wave = schedule->waves.count;
   buffer->last_wave = wave;
 
@@ -43,7 +43,9 @@ static void mark_buffers_live(oar_schedule *schedule, const oar_kernel *kernel) 
 static oar_error *append_wave(oar_schedule *schedule, oar_dataflow *flow,
                               const oar_group_list *groups) {
   oar_arena *arena = &schedule->graph->arena;
-  oar_wave wave = {.kernels = OAR_NEW(arena, oar_kernel, groups->count), .count = groups->count};
+  oar_wave wave = {.kernels = OAR_NEW(arena, oar_kernel, groups->count),
+                   .count = groups->count,
+                   .index = schedule->wave_count++};
   if (!wave.kernels) return oar_out_of_memory();
   for (size_t i = 0; i < wave.count; i++) {
     OAR_TRY(oar_emit_kernel(flow, groups->items[i], &schedule->target, &wave.kernels[i]));
@@ -84,9 +86,9 @@ oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_sc
 
 const oar_kernel *oar_last_all_reduce(const oar_schedule *schedule) {
   for (size_t i = schedule->waves.count; i-- > 0;) {
-    // An all-reduce has its wave to itself, so it can only be a wave's first kernel.
+    // Such a kernel has its wave to itself, so it can only be a wave's first kernel.
     const oar_kernel *first = &schedule->waves.items[i].kernels[0];
-    if (first->kind == OAR_KERNEL_ALL_REDUCE) return first;
+    if (oar_kernel_communicates(first)) return first;
   }
   return NULL;
 }

@@ -5,22 +5,13 @@
 #include "passes/graph/target.h"
 #include "passes/schedule/kernel.h"
 
-// Kernels that do not depend on each other, and so may run at the same time. Only kernels with a
-// body share a wave.
-//
-// Of several faults, a step reports the one in the earliest wave. Within a wave it reports the op
-// with the lowest index, and then the lowest position.
-typedef struct {
-  oar_kernel *kernels;
-  size_t count;
-} oar_wave;
-
 // All of a schedule lives in its graph's arena.
 typedef struct {
   oar_graph *graph;
   oar_target target;
-  oar_buffer_list buffers;  // In the order of their first use.
-  OAR_LIST(oar_wave) waves;
+  oar_buffer_list buffers;  // In the order of their first use, with those of loops' bodies.
+  oar_wave_list waves;
+  size_t wave_count;        // Counts the waves of loops' bodies too.
   oar_buffer_list results;  // A temporary for each result of the graph.
 
   // oar_plan_memory() sets these two.
@@ -31,7 +22,8 @@ typedef struct {
 // Fuses the ops of a graph that has been through the passes into kernels, and puts those in order.
 oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_schedule *schedule);
 
-// NULL if the schedule has no all-reduce. Every kernel that commits is in a later wave.
+// The last of the outermost kernels that communicates, which is an all-reduce or a loop, or NULL if
+// there is none. Every kernel that commits is in a later wave.
 const oar_kernel *oar_last_all_reduce(const oar_schedule *schedule);
 
 #endif  // OARLOCK_PASSES_SCHEDULE_SCHEDULE_H_

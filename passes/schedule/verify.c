@@ -129,16 +129,17 @@ static const char *check_matmul(const verifier *v, const oar_matmul_kernel *matm
 
 static const char *check_bucket(const oar_kernel *kernel) {
   const oar_buffer *bucket = kernel->all_reduce.bucket;
-  size_t next_free = bucket->offset;
+  size_t next_free = 0;
   for (size_t i = 0; i < kernel->outputs.count; i++) {
     const oar_buffer *input = kernel->inputs.items[i], *sum = kernel->outputs.items[i];
-    if (input->bucket != bucket || sum->bucket != bucket || input->offset != sum->offset) {
+    if (input->storage != bucket || sum->storage != bucket ||
+        input->offset_in_storage != sum->offset_in_storage) {
       return "an input and its sum are not one slice of its bucket";
     }
-    if (sum->offset < next_free) return "the slices of its bucket overlap";
-    next_free = sum->offset + sum->bytes;
+    if (sum->offset_in_storage < next_free) return "the slices of its bucket overlap";
+    next_free = sum->offset_in_storage + sum->bytes;
   }
-  size_t fault_flag = bucket->offset + bucket->bytes - oar_dtype_size(oar_buffer_dtype(bucket));
+  size_t fault_flag = bucket->bytes - oar_dtype_size(oar_buffer_dtype(bucket));
   return next_free > fault_flag ? "its bucket has no room for its slices and its fault flag" : NULL;
 }
 
@@ -195,7 +196,7 @@ static const char *check_kernel(const verifier *v, const oar_kernel *kernel) {
 // ---- Reads and writes ---------------------------------------------------------------------------
 
 static const char *check_live(const verifier *v, const oar_buffer *buffer) {
-  for (; buffer; buffer = buffer->bucket) {
+  for (; buffer; buffer = buffer->storage) {
     if (!is_listed(v, buffer)) return "a buffer is not in the schedule's list";
     if (v->wave < buffer->first_wave || v->wave > buffer->last_wave) {
       return "a buffer is used outside its live range";
@@ -322,7 +323,7 @@ static oar_error *verify_arena(const oar_schedule *schedule) {
     } else if (buffer->offset % OAR_BUFFER_ALIGNMENT ||
                buffer->offset + buffer->bytes > schedule->arena_bytes) {
       error = oar_errorf(OAR_ERROR_PROGRAM, "buffer %zu is misaligned or outside the arena", id);
-    } else if (!buffer->bucket) {
+    } else if (!buffer->storage) {
       error = occupy(&occupants, buffer);
     }
     wave = buffer->first_wave;

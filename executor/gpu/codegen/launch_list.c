@@ -59,7 +59,7 @@ static void assign_fault_indices(oar_gpu_emitter *e, const oar_wave *wave) {
 static bool depends_on(const oar_kernel *kernel, const oar_buffer *bucket) {
   if (oar_kernel_commits(kernel) || kernel->kind == OAR_KERNEL_HOST_CALL) return true;
   OAR_EACH (input, kernel->inputs) {
-    if (*input && (*input)->bucket == bucket) return true;
+    if (*input && oar_lies_in(*input, bucket)) return true;
   }
   return false;
 }
@@ -108,6 +108,7 @@ static void emit_kernel(oar_gpu_emitter *e, const oar_kernel *kernel) {
     case OAR_KERNEL_SCATTER_ADD: oar_gpu_emit_scatter_add(e, &kernel->indexing); break;
     case OAR_KERNEL_CUMULATIVE: oar_gpu_emit_cumulative(e, &kernel->cumulative); break;
     case OAR_KERNEL_ALL_REDUCE: oar_gpu_emit_all_reduce(e, &kernel->all_reduce); break;
+    case OAR_KERNEL_LOOP: oar_gpu_refuse_kernel(e, "a loop"); break;
     case OAR_KERNEL_CONCAT: oar_gpu_emit_concat(e, kernel); break;
     case OAR_KERNEL_UNSLICE: oar_gpu_emit_unslice(e, kernel); break;
     case OAR_KERNEL_HOST_CALL: emit_host_call(e, kernel->op); break;

@@ -35,7 +35,7 @@ static bool needs_allocation(const oar_cuda_gpu *gpu, const oar_buffer *buffer) 
     case OAR_BUFFER_CONSTANT: return true;
     case OAR_BUFFER_STATE: return false;
     case OAR_BUFFER_FEED:
-    case OAR_BUFFER_TEMPORARY: return gpu->debug && !buffer->bucket;
+    case OAR_BUFFER_TEMPORARY: return gpu->debug && !buffer->storage;
   }
   return false;
 }
@@ -66,8 +66,8 @@ CUdeviceptr oar_cuda_address_of(const oar_cuda_executable *executable, const oar
                                 int slot) {
   const oar_cuda_placement *placement = &executable->placements[buffer->id];
   if (buffer->role == OAR_BUFFER_STATE) return (uintptr_t)buffer->state;
-  if (buffer->bucket) {
-    return oar_cuda_address_of(executable, buffer->bucket, slot) + buffer->offset_in_bucket;
+  if (buffer->storage) {
+    return oar_cuda_address_of(executable, buffer->storage, slot) + buffer->offset_in_storage;
   }
   if (placement->allocation) return placement->allocation;
   if (!placement->is_staged) return executable->gpu->arena + buffer->offset;

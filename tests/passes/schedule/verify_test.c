@@ -316,16 +316,17 @@ static void a_predicate_that_the_target_cannot_test(void **state) {
 }
 
 static void a_sum_away_from_its_input(void **state) {
-  first_kernel(*state, OAR_KERNEL_ALL_REDUCE)->outputs.items[0]->offset += OAR_BUFFER_ALIGNMENT;
+  first_kernel(*state, OAR_KERNEL_ALL_REDUCE)->outputs.items[0]->offset_in_storage +=
+      OAR_BUFFER_ALIGNMENT;
   assert_refused(*state, "not one slice of its bucket");
 }
 
 static void two_slices_of_a_bucket_in_one_place(void **state) {
   const fixture *f = *state;
   const oar_kernel *gradients = oar_last_all_reduce(f->schedule);
-  size_t first = gradients->outputs.items[0]->offset;
-  gradients->inputs.items[1]->offset = first;
-  gradients->outputs.items[1]->offset = first;
+  size_t first = gradients->outputs.items[0]->offset_in_storage;
+  gradients->inputs.items[1]->offset_in_storage = first;
+  gradients->outputs.items[1]->offset_in_storage = first;
   assert_refused(f, "the slices of its bucket overlap");
 }
 
