@@ -87,6 +87,9 @@ typedef struct {
   // Makes an executable from `plan`, which outlives it. A device runs one executable at a time, so
   // all of its executables may share one arena.
   oar_error *(*prepare)(oar_device *device, const oar_plan *plan, oar_executable **executable);
+  // The memory that discarding the executable would free, on the host and on the device. It counts
+  // against the bound of the plan cache, and includes what the executable's first steps will add.
+  size_t (*executable_bytes)(const oar_executable *executable);
   // Frees an executable.
   void (*discard)(oar_device *device, oar_executable *executable);
   // Runs one step and waits for it, without allocating. The returned error is a failure of the

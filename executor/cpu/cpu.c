@@ -95,6 +95,11 @@ static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_executab
   return error;
 }
 
+static size_t executable_bytes(const oar_executable *executable) {
+  const oar_cpu_executable *self = (const oar_cpu_executable *)executable;
+  return sizeof *self + self->allocations.bytes;
+}
+
 static void discard(oar_device *device, oar_executable *executable) {
   (void)device;
   oar_cpu_executable_free((oar_cpu_executable *)executable);
@@ -124,6 +129,7 @@ const oar_device_kind oar_cpu = {
     .write = write_memory,
     .read = read_memory,
     .prepare = prepare,
+    .executable_bytes = executable_bytes,
     .discard = discard,
     .run = run,
     .all_reduce = all_reduce,

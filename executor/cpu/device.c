@@ -43,8 +43,8 @@ oar_error *oar_cpu_device_open(const oar_device_options *options, oar_cpu_device
 void oar_cpu_device_close(oar_cpu_device *device) {
   oar_thread_pool_free(device->pool);
   free(device->faults);
-  free(device->arena.data);
-  free(device->scratch.data);
+  oar_cpu_memory_free(&device->arena);
+  oar_cpu_memory_free(&device->scratch);
   free(device);
 }
 

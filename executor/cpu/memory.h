@@ -10,14 +10,16 @@
 // `bytes` may be 0.
 oar_error *oar_cpu_allocate(size_t bytes, void **address);
 
-// Memory that only ever grows. It starts as all zeros, and its owner calls free() on `data`.
+// Memory that only ever grows. Initialise it as {0}.
 typedef struct {
   char *data;
   size_t bytes;
 } oar_cpu_memory;
 
-// Makes `memory` at least `bytes` large. Growing moves it and loses its contents. If this fails,
+// Makes `memory` at least `bytes` large. Growing may move it, and leaves its contents unspecified.
+// Large memory keeps the pages that it has, so only the new ones are faulted in. If this fails,
 // `memory` is unchanged.
 oar_error *oar_cpu_memory_reserve(oar_cpu_memory *memory, size_t bytes);
+void oar_cpu_memory_free(oar_cpu_memory *memory);
 
 #endif  // OARLOCK_EXECUTOR_CPU_MEMORY_H_

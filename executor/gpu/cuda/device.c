@@ -125,6 +125,10 @@ static oar_error *prepare(oar_device *device, const oar_plan *plan, oar_executab
   return error;
 }
 
+static size_t executable_bytes(const oar_executable *executable) {
+  return oar_cuda_executable_bytes((const oar_cuda_executable *)executable);
+}
+
 static void discard(oar_device *device, oar_executable *executable) {
   CUcontext previous = oar_cuda_enter(gpu_of(device));
   oar_cuda_discard((oar_cuda_executable *)executable);
@@ -169,6 +173,7 @@ const oar_device_kind oar_cuda = {
     .write = write_memory,
     .read = read_memory,
     .prepare = prepare,
+    .executable_bytes = executable_bytes,
     .discard = discard,
     .run = run,
     .all_reduce = all_reduce,

@@ -17,6 +17,7 @@ static oar_error *load_module(oar_cuda_executable *self) {
   oar_error *error =
       oar_cuda_compile(gpu->nvrtc, self->list.source.data, gpu->architecture, &image);
   if (!error) error = OAR_CUDA(gpu, cuModuleLoadData, &self->module, image.data);
+  self->module_bytes = image.size;
   oar_text_free(&image);
   oar_text_free(&self->list.source);
   return error;
@@ -76,6 +77,18 @@ oar_error *oar_cuda_prepare(oar_cuda_gpu *gpu, const oar_plan *plan,
   if (error) oar_cuda_discard(self);
   *executable = error ? NULL : self;
   return error;
+}
+
+size_t oar_cuda_executable_bytes(const oar_cuda_executable *executable) {
+  // The driver does not say how large an instantiated graph is, so this is an allowance.
+  enum { GRAPH_BYTES_PER_LAUNCH = 4096 };
+  const oar_gpu_launch_list *list = &executable->list;
+  size_t bytes = sizeof *executable + list->arena.bytes + executable->module_bytes +
+                 list->launches.count * GRAPH_BYTES_PER_LAUNCH;
+  OAR_EACH (buffer, list->buffers) {
+    if (executable->placements[(*buffer)->id].allocation) bytes += oar_aligned_bytes(*buffer);
+  }
+  return bytes;
 }
 
 void oar_cuda_discard(oar_cuda_executable *executable) {

@@ -18,6 +18,7 @@ typedef struct {
   oar_cuda_gpu *gpu;
   oar_gpu_launch_list list;  // The list's arena also owns the arrays below.
   CUmodule module;
+  size_t module_bytes;             // The size of the image that the module was loaded from.
   CUfunction *functions;           // One for each launch, set for those of generated kernels.
   oar_cuda_placement *placements;  // One for each buffer, by id.
 
@@ -35,6 +36,9 @@ typedef struct {
 // Generates, compiles and loads `plan`, which must outlive the executable.
 oar_error *oar_cuda_prepare(oar_cuda_gpu *gpu, const oar_plan *plan,
                             oar_cuda_executable **executable);
+
+// The memory that the executable holds on the host and the GPU, once its graphs are captured.
+size_t oar_cuda_executable_bytes(const oar_cuda_executable *executable);
 
 // Waits for the GPU, and frees the executable. If the GPU is stuck, the executable is leaked.
 void oar_cuda_discard(oar_cuda_executable *executable);

@@ -50,21 +50,42 @@ static void free_staging(oar_cuda_gpu *gpu) {
   gpu->memory_generation++;
 }
 
-oar_error *oar_cuda_reserve(oar_cuda_gpu *gpu, size_t arena_bytes, size_t staging_bytes) {
-  if (!gpu->arena || arena_bytes > gpu->arena_bytes) {
-    free_arena(gpu);
-    OAR_TRY(oar_cuda_allocate(gpu, arena_bytes, &gpu->arena));
-    gpu->arena_bytes = arena_bytes;
-  }
-  if (staging_bytes > gpu->staging_bytes) {
-    void *pinned;
-    free_staging(gpu);
-    OAR_TRY(oar_cuda_allocate(gpu, staging_bytes, &gpu->staging));
-    OAR_TRY(oar_cuda_allocate_pinned(gpu, staging_bytes, &pinned));
-    gpu->host_staging = pinned;
-    gpu->staging_bytes = staging_bytes;
-  }
+// Growing makes every graph stale, so memory that has to grow takes an eighth more than it had.
+// Rising sizes then move it only a logarithmic number of times.
+static size_t grown_size(size_t old_bytes, size_t needed) {
+  size_t roomy = old_bytes + old_bytes / 8;
+  return roomy > needed ? roomy : needed;
+}
+
+static oar_error *replace_arena(oar_cuda_gpu *gpu, size_t bytes) {
+  free_arena(gpu);
+  OAR_TRY(oar_cuda_allocate(gpu, bytes, &gpu->arena));
+  gpu->arena_bytes = bytes;
   return NULL;
+}
+
+static oar_error *grow_arena(oar_cuda_gpu *gpu, size_t needed) {
+  size_t roomy = grown_size(gpu->arena_bytes, needed);
+  oar_error *error = replace_arena(gpu, roomy);
+  if (!error || roomy == needed || oar_error_get_code(error) != OAR_ERROR_MEMORY) return error;
+  oar_error_free(error);
+  return replace_arena(gpu, needed);
+}
+
+static oar_error *grow_staging(oar_cuda_gpu *gpu, size_t needed) {
+  size_t bytes = grown_size(gpu->staging_bytes, needed);
+  void *pinned;
+  free_staging(gpu);
+  OAR_TRY(oar_cuda_allocate(gpu, bytes, &gpu->staging));
+  OAR_TRY(oar_cuda_allocate_pinned(gpu, bytes, &pinned));
+  gpu->host_staging = pinned;
+  gpu->staging_bytes = bytes;
+  return NULL;
+}
+
+oar_error *oar_cuda_reserve(oar_cuda_gpu *gpu, size_t arena_bytes, size_t staging_bytes) {
+  if (!gpu->arena || arena_bytes > gpu->arena_bytes) OAR_TRY(grow_arena(gpu, arena_bytes));
+  return staging_bytes > gpu->staging_bytes ? grow_staging(gpu, staging_bytes) : NULL;
 }
 
 // ---- Streams and graphs -------------------------------------------------------------------------
