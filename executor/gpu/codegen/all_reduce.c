@@ -32,25 +32,24 @@ static const char *failure_flag(oar_gpu_emitter *e, const oar_buffer *bucket) {
   return oar_gpu_format(e, "%s[%zu]", oar_gpu_output_pointer(e, bucket, dtype), last);
 }
 
-static void emit_vote(oar_gpu_emitter *e, size_t fault_index) {
+static void emit_vote(oar_gpu_emitter *e, const char *site) {
   for (int round = 0; round < OAR_VOTE_ROUNDS; round++) {
     oar_gpu_emit_line(e, "cast_vote(&status->vote);");
     emit_collective(e, OAR_LAUNCH_VOTE);
     oar_gpu_emit_line(e, "count_votes(&status->vote);");
   }
-  oar_gpu_emit_line(e, "report_peer_fault(status, %zu, *status->vote.abandoned);", fault_index);
+  oar_gpu_emit_line(e, "report_peer_fault(status, %s, *status->vote.abandoned);", site);
 }
 
 void oar_gpu_emit_all_reduce(oar_gpu_emitter *e, const oar_all_reduce_kernel *kernel) {
-  size_t fault_index = oar_gpu_fault_index(e, e->kernel->op);
+  const char *site = oar_gpu_fault_site(e, e->kernel->op);
   e->on_side_stream = true;
   begin_one_thread_kernel(e);
-  oar_gpu_emit_line(e, "%s = has_failed_before(status, %zu);", failure_flag(e, kernel->bucket),
-                    fault_index);
+  oar_gpu_emit_line(e, "%s = failure_flag(status, %s);", failure_flag(e, kernel->bucket), site);
   emit_collective(e, OAR_LAUNCH_ALL_REDUCE);
-  oar_gpu_emit_line(e, "report_peer_fault(status, %zu, %s != 0);", fault_index,
+  oar_gpu_emit_line(e, "report_peer_fault(status, %s, %s != 0);", site,
                     failure_flag(e, kernel->bucket));
-  if (e->kernel == oar_last_all_reduce(&e->list->plan->schedule)) emit_vote(e, fault_index);
+  if (e->kernel == oar_last_all_reduce(&e->list->plan->schedule)) emit_vote(e, site);
   end_one_thread_kernel(e);
   e->on_side_stream = false;
   (void)OAR_PUSH(&e->arena, e->buckets_in_flight, kernel->bucket);

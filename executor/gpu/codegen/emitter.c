@@ -92,7 +92,7 @@ void oar_gpu_add_launch(oar_gpu_emitter *e, oar_gpu_launch launch) {
 // their buffers, so that equal layers get equal code.
 static const char *definition_of(oar_gpu_emitter *e, const oar_gpu_pending_kernel *pending) {
   oar_text parameters = {0};
-  oar_text_printf(&parameters, "oar_status_block *status");
+  oar_text_printf(&parameters, "oar_status_block *status, uint64_t site");
   for (size_t i = 0; i < pending->launch.arguments.count; i++) {
     const char *type = oar_gpu_type_name(pending->parameters[i].dtype);
     if (pending->parameters[i].is_written) {
@@ -129,6 +129,7 @@ static const char *entry_point_for(oar_gpu_emitter *e, const char *definition) {
 static void finish_kernel(oar_gpu_emitter *e, oar_gpu_pending_kernel *pending) {
   if (!pending->launch.blocks) return;
   pending->launch.kind = OAR_LAUNCH_KERNEL;
+  pending->launch.fault_index = e->first_fault_index;
   pending->launch.entry_point = entry_point_for(e, definition_of(e, pending));
   oar_gpu_add_launch(e, pending->launch);
   oar_text_free(&pending->code);
@@ -157,6 +158,10 @@ size_t oar_gpu_fault_index(const oar_gpu_emitter *e, const oar_op *op) {
   size_t index = e->first_fault_index;
   while (index < e->list->fallible_ops.count && e->list->fallible_ops.items[index] != op) index++;
   return index;
+}
+
+const char *oar_gpu_fault_site(oar_gpu_emitter *e, const oar_op *op) {
+  return oar_gpu_format(e, "site + %zu", oar_gpu_fault_index(e, op) - e->first_fault_index);
 }
 
 // ---- Subkernels ---------------------------------------------------------------------------------

@@ -5,7 +5,7 @@
 // Each becomes one or more subkernels of the same generated kernel, and each subkernel has its own
 // range of blocks:
 //
-//     KERNEL kernel_1(oar_status_block *status, const float *__restrict__ p0, float *p1, ...) {
+//     KERNEL kernel_1(oar_status_block *status, uint64_t site, const float *__restrict__ p0, ...) {
 //       if (uint32_t block = blockIdx.x - 0; block < 4) { ...; return; }
 //       if (uint32_t block = blockIdx.x - 4; block < 98) { ...; return; }
 //     }
@@ -115,6 +115,9 @@ oar_buffer *oar_gpu_add_scratch(oar_gpu_emitter *e, int64_t count, oar_dtype dty
 // Returns the fault index of an op of the current wave. For an op that has none yet, the result is
 // the length of the list of fallible ops.
 size_t oar_gpu_fault_index(const oar_gpu_emitter *e, const oar_op *op);
+
+// Returns an expression for the fault site of an op of the current wave, for report_fault().
+const char *oar_gpu_fault_site(oar_gpu_emitter *e, const oar_op *op);
 
 // Fails the emitter with the message "KERNEL has PROBLEM for a GPU; the limit is LIMIT", where
 // `problem` is a phrase such as "too many elements".

@@ -43,9 +43,9 @@ static void emit_index_check(oar_gpu_emitter *e, const oar_indexing_kernel *kern
   oar_gpu_subkernel subkernel = subkernel_for(kernel);
   subkernel.vector_width = 1;
   oar_gpu_begin_flat_subkernel(e, subkernel, 0, kernel->index_count);
-  oar_gpu_emit_line(e, "EACH_VECTOR(i, mapping) %s::check(i, %s, status, %zu);",
+  oar_gpu_emit_line(e, "EACH_VECTOR(i, mapping) %s::check(i, %s, status, %s);",
                     template_instance(e, kernel), input(e, kernel->indices),
-                    oar_gpu_fault_index(e, e->kernel->op));
+                    oar_gpu_fault_site(e, e->kernel->op));
   oar_gpu_end_subkernel(e);
 }
 

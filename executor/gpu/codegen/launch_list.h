@@ -12,8 +12,8 @@
 #include "executor/gpu/codegen/vendor.h"
 #include "executor/plan.h"
 
-// A kernel may have 4 KiB of arguments. That is 512 pointers, one of which is the status block.
-enum { OAR_GPU_MAX_KERNEL_BUFFERS = 511 };
+// A kernel may have 4 KiB of arguments. Two of those 512 words are the status block and the site.
+enum { OAR_GPU_MAX_KERNEL_BUFFERS = 510 };
 
 // An operand or the result of a GEMM. All distances are in elements.
 typedef struct {
@@ -54,10 +54,11 @@ typedef struct {
   // For OAR_LAUNCH_KERNEL. Launches whose code is equal share one entry point.
   const char *entry_point;
   int64_t blocks;
-  OAR_LIST(const oar_buffer *) arguments;  // The arguments that follow the status block.
+  OAR_LIST(const oar_buffer *) arguments;  // The arguments that follow the fault site.
 
-  oar_gpu_gemm gemm;   // For OAR_LAUNCH_MATMUL.
-  size_t fault_index;  // For OAR_LAUNCH_HOST_CALL: the index to report if the callback fails.
+  oar_gpu_gemm gemm;  // For OAR_LAUNCH_MATMUL.
+  // A host call's own fault index. For a generated kernel, the first fault index of its wave.
+  size_t fault_index;
 } oar_gpu_launch;
 
 typedef struct {

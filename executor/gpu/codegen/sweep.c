@@ -115,9 +115,9 @@ void oar_gpu_emit_check(const oar_gpu_body_emitter *b, const oar_instruction *in
                         const char *index) {
   const char *value = oar_gpu_cast_expression(b->e, oar_gpu_variable(b, in->arguments[0]),
                                               argument_type(b, in, 0), OAR_FLOAT64);
-  oar_gpu_emit_line(b->e, "if (%s!v%d) report_fault(status, %zu, %s, %s);",
+  oar_gpu_emit_line(b->e, "if (%s!v%d) report_fault(status, %s, %s, %s);",
                     in->per_row ? "mapping.is_leader && " : "", in->arguments[1],
-                    oar_gpu_fault_index(b->e, in->op), index, value);
+                    oar_gpu_fault_site(b->e, in->op), index, value);
 }
 
 // Emits the statement that takes one more element into a thread's own `total` for a reduction.

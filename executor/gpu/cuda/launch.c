@@ -21,12 +21,13 @@ static CUdeviceptr status_address(const oar_cuda_executable *self) {
 
 static oar_error *issue_kernel(const oar_cuda_executable *self, const oar_gpu_launch *launch,
                                int slot) {
-  // The driver takes a pointer to each argument. The first argument is the status block.
-  CUdeviceptr addresses[1 + OAR_GPU_MAX_KERNEL_BUFFERS] = {status_address(self)};
-  void *arguments[1 + OAR_GPU_MAX_KERNEL_BUFFERS] = {&addresses[0]};
+  // The driver takes a pointer to each argument.
+  uint64_t words[2 + OAR_GPU_MAX_KERNEL_BUFFERS] = {status_address(self),
+                                                    oar_fault_site(0, launch->fault_index)};
+  void *arguments[2 + OAR_GPU_MAX_KERNEL_BUFFERS] = {&words[0], &words[1]};
   for (size_t i = 0; i < launch->arguments.count; i++) {
-    addresses[i + 1] = oar_cuda_address_of(self, launch->arguments.items[i], slot);
-    arguments[i + 1] = &addresses[i + 1];
+    words[i + 2] = oar_cuda_address_of(self, launch->arguments.items[i], slot);
+    arguments[i + 2] = &words[i + 2];
   }
   oar_cuda_gpu *gpu = self->gpu;
   CUfunction function = self->functions[launch - self->list.launches.items];

@@ -28,6 +28,7 @@ static void reset_status(const oar_cuda_executable *self) {
   oar_status_block *status = host_status(self);
   memset(status, 0, sizeof *status + oar_cuda_totals_bytes(self));
   memset(status->fault, 0xff, sizeof status->fault);
+  status->failed_iteration = UINT64_MAX;
   status->vote = self->gpu->vote;
 }
 

@@ -33,9 +33,8 @@ struct indexing {
 
   // Reports a fault if index i is out of range.
   template <class Index>
-  static OAR_INLINE void check(I i, const Index *indices, oar_status_block *status,
-                               uint32_t fault_index) {
-    if (resolve(indices[i]) == SIZE) report_fault(status, fault_index, i, (double)indices[i]);
+  static OAR_INLINE void check(I i, const Index *indices, oar_status_block *status, uint64_t site) {
+    if (resolve(indices[i]) == SIZE) report_fault(status, site, i, (double)indices[i]);
   }
 
   // Computes the result's vector at element i. An index that is out of range gives zeros.

@@ -1,13 +1,13 @@
 // What kernels do with the status block: report faults, share them between replicas, vote, and add
 // up the metric totals. status_block.h explains the layout and the vote.
 
-// Records a fault, unless one with a lower fault index or position is recorded, now or later.
-OAR_INLINE void report_fault(oar_status_block *status, uint32_t fault_index, uint64_t position,
+// Records a fault, unless one that comes before it is recorded, now or later.
+OAR_INLINE void report_fault(oar_status_block *status, uint64_t site, uint64_t position,
                              double value) {
-  uint64_t key = oar_fault_key(fault_index, position);
+  if (oar_has_failed_before(status, site, position)) return;
+  *(volatile uint64_t *)&status->failed_iteration = oar_site_iteration(site);
+  uint64_t key = oar_fault_key(site, position);
   uint64_t bits = BITS_OF_DOUBLE(value);
-  // The comparison of keys is only there to save atomic operations when a whole tensor is bad.
-  if (status->stopped || key > *(volatile uint64_t *)status->fault) return;
 #pragma unroll 1
   for (int k = 0; k < OAR_FAULT_WORDS; k++) {
     ATOMIC_MIN(status->fault + k, key | (uint8_t)(bits >> OAR_FAULT_VALUE_BITS * k));
@@ -16,19 +16,18 @@ OAR_INLINE void report_fault(oar_status_block *status, uint32_t fault_index, uin
 
 // ---- Around an all-reduce. One thread calls each of these, on the side stream. ------------------
 
-// Whether an op before the all-reduce with this fault index has failed. The answer goes into the
-// bucket's last element, which after the all-reduce counts the replicas that have failed.
+// Returns the failure flag of the all-reduce at a site. It goes into the bucket's last element,
+// which after the all-reduce counts the replicas that have failed.
 //
 // The main stream runs ahead, so a later op's fault may be recorded already. That must not count:
 // the all-reduce would then report a fault of its own, whose lower index would hide the real one.
-OAR_INLINE bool has_failed_before(const oar_status_block *status, uint32_t fault_index) {
-  return status->stopped ||
-         *(const volatile uint64_t *)status->fault < oar_fault_key(fault_index, 0);
+OAR_INLINE bool failure_flag(const oar_status_block *status, uint64_t site) {
+  return oar_has_failed_before(status, site, 0);
 }
 
 // Fails this replica's step if any replica's has failed.
-OAR_INLINE void report_peer_fault(oar_status_block *status, uint32_t fault_index, bool any_failed) {
-  if (any_failed) report_fault(status, fault_index, 0, 0);
+OAR_INLINE void report_peer_fault(oar_status_block *status, uint64_t site, bool any_failed) {
+  if (any_failed) report_fault(status, site, 0, 0);
 }
 
 // Comes before the all-reduce of a round of the vote.

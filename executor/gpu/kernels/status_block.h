@@ -20,6 +20,11 @@
 // atomic operation is wide enough for all three parts. So the fault is kept in eight words, each of
 // which takes its own atomic minimum. Word k holds, from its highest bit down, the fault index, the
 // position and byte k of the value.
+//
+// In a loop, an earlier iteration must win even over a lower fault index. So the host numbers the
+// iterations as it launches them, and once one of them has failed no other may report. Iterations
+// never overlap on the GPU, so that needs no atomic operation. Code that is in no loop has the
+// number 0. Each outermost loop counts from 1, since fault indices already put those in order.
 enum {
   OAR_FAULT_WORDS = 8,
   OAR_FAULT_INDEX_BITS = 16,
@@ -51,6 +56,7 @@ typedef struct {
 // totals: a float64 sum of each result over the queued steps.
 typedef struct {
   uint64_t fault[OAR_FAULT_WORDS];  // Every bit is set while there is no fault.
+  uint64_t failed_iteration;        // Every bit is set here too.
   uint64_t stopped;                 // Whether an earlier queued step failed. Its fault is final.
   int64_t steps;                    // The number of steps that have succeeded.
   int64_t mean_count;               // This many of the first totals are for means.
@@ -63,9 +69,26 @@ OAR_INLINE uint64_t oar_vote_token(uint64_t round) {
   return oar_philox_word64(oar_philox(0, round, 0), 0) | 1;
 }
 
+// Returns a fault site, which says where and when an op runs. Every kernel's second argument is the
+// first site of its wave, so that its code depends neither on the iteration nor on other waves.
+OAR_INLINE uint64_t oar_fault_site(uint64_t iteration, uint64_t fault_index) {
+  return iteration << OAR_FAULT_INDEX_BITS | fault_index;
+}
+
+OAR_INLINE uint64_t oar_site_iteration(uint64_t site) { return site >> OAR_FAULT_INDEX_BITS; }
+
 // Returns a fault word whose byte of the value is zero.
-OAR_INLINE uint64_t oar_fault_key(uint64_t fault_index, uint64_t position) {
+OAR_INLINE uint64_t oar_fault_key(uint64_t site, uint64_t position) {
+  uint64_t fault_index = site % (1 << OAR_FAULT_INDEX_BITS);
   return (fault_index << OAR_FAULT_POSITION_BITS | position) << OAR_FAULT_VALUE_BITS;
+}
+
+// Whether the fault that is recorded, if any, comes before an element at a site.
+OAR_INLINE int oar_has_failed_before(const volatile oar_status_block *status, uint64_t site,
+                                     uint64_t position) {
+  uint64_t failed_iteration = status->failed_iteration;
+  if (~failed_iteration && failed_iteration != oar_site_iteration(site)) return 1;
+  return status->stopped || status->fault[0] < oar_fault_key(site, position);
 }
 
 OAR_INLINE int oar_status_has_fault(const oar_status_block *status) {
