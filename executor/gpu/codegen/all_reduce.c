@@ -5,7 +5,8 @@
 // 2. The vendor's library sums the bucket over the replicas.
 // 3. A one-thread kernel reports a fault if the flag shows that any replica has failed.
 //
-// After a step's last all-reduce, the replicas also vote (kernels/status_block.h).
+// After a step's last all-reduce, or after the loop that holds it, the replicas also vote
+// (kernels/status_block.h).
 #include "executor/gpu/codegen/emit_kernels.h"
 #include "executor/gpu/kernels/status_block.h"
 
@@ -32,7 +33,8 @@ static const char *failure_flag(oar_gpu_emitter *e, const oar_buffer *bucket) {
   return oar_gpu_format(e, "%s[%zu]", oar_gpu_output_pointer(e, bucket, dtype), last);
 }
 
-static void emit_vote(oar_gpu_emitter *e, const char *site) {
+// Continues the open one-thread kernel.
+static void emit_vote_rounds(oar_gpu_emitter *e, const char *site) {
   for (int round = 0; round < OAR_VOTE_ROUNDS; round++) {
     oar_gpu_emit_line(e, "cast_vote(&status->vote);");
     emit_collective(e, OAR_LAUNCH_VOTE);
@@ -49,8 +51,17 @@ void oar_gpu_emit_all_reduce(oar_gpu_emitter *e, const oar_all_reduce_kernel *ke
   emit_collective(e, OAR_LAUNCH_ALL_REDUCE);
   oar_gpu_emit_line(e, "report_peer_fault(status, %s, %s != 0);", site,
                     failure_flag(e, kernel->bucket));
-  if (e->kernel == oar_last_all_reduce(&e->list->plan->schedule)) emit_vote(e, site);
+  if (e->kernel == oar_last_all_reduce(&e->list->plan->schedule)) emit_vote_rounds(e, site);
   end_one_thread_kernel(e);
   e->on_side_stream = false;
   (void)OAR_PUSH(&e->arena, e->buckets_in_flight, kernel->bucket);
+}
+
+void oar_gpu_emit_vote(oar_gpu_emitter *e) {
+  e->on_side_stream = true;
+  begin_one_thread_kernel(e);
+  emit_vote_rounds(e, oar_gpu_fault_site(e, e->kernel->op));
+  end_one_thread_kernel(e);
+  e->on_side_stream = false;
+  e->waits_for_side_stream = true;
 }

@@ -30,6 +30,8 @@ void oar_gpu_emit_cumulative(oar_gpu_emitter *e, const oar_cumulative_kernel *ke
 
 // all_reduce.c
 void oar_gpu_emit_all_reduce(oar_gpu_emitter *e, const oar_all_reduce_kernel *kernel);
+// Emits the vote by itself, after a loop that holds the step's last all-reduce.
+void oar_gpu_emit_vote(oar_gpu_emitter *e);
 
 // copy.c. These kinds have no struct of their own in the kernel IR.
 void oar_gpu_emit_concat(oar_gpu_emitter *e, const oar_kernel *kernel);

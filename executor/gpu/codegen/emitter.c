@@ -1,4 +1,4 @@
-// Collects subkernels into generated kernels, and generated kernels into a launch list's source.
+// Collects subkernels into generated kernels, and generated kernels into a launch list's modules.
 // Kernels whose code is equal are compiled once, so a network's repeated layers share theirs.
 #include "executor/gpu/codegen/emitter.h"
 
@@ -88,6 +88,22 @@ void oar_gpu_add_launch(oar_gpu_emitter *e, oar_gpu_launch launch) {
   (void)OAR_PUSH(&e->list->arena, e->list->launches, launch);
 }
 
+static const oar_buffer *outermost_storage(const oar_buffer *buffer) {
+  while (buffer->storage) buffer = buffer->storage;
+  return buffer;
+}
+
+// Whether the kernel may write the memory of one of its arguments, through that or another one.
+static bool may_write(const oar_gpu_pending_kernel *pending, size_t index) {
+  const oar_buffer *const *arguments = pending->launch.arguments.items;
+  const oar_buffer *storage = outermost_storage(arguments[index]);
+  for (size_t i = 0; i < pending->launch.arguments.count; i++) {
+    if (pending->parameters[i].is_written && outermost_storage(arguments[i]) == storage)
+      return true;
+  }
+  return false;
+}
+
 // Returns a kernel's parameter list and body. The parameters are named by position and not after
 // their buffers, so that equal layers get equal code.
 static const char *definition_of(oar_gpu_emitter *e, const oar_gpu_pending_kernel *pending) {
@@ -95,11 +111,9 @@ static const char *definition_of(oar_gpu_emitter *e, const oar_gpu_pending_kerne
   oar_text_printf(&parameters, "oar_status_block *status, uint64_t site");
   for (size_t i = 0; i < pending->launch.arguments.count; i++) {
     const char *type = oar_gpu_type_name(pending->parameters[i].dtype);
-    if (pending->parameters[i].is_written) {
-      oar_text_printf(&parameters, ",\n    %s *p%zu", type, i);
-    } else {
-      oar_text_printf(&parameters, ",\n    const %s *__restrict__ p%zu", type, i);
-    }
+    oar_text_printf(&parameters, ",\n    %s%s *%sp%zu",
+                    pending->parameters[i].is_written ? "" : "const ", type,
+                    may_write(pending, i) ? "" : "__restrict__ ", i);
   }
   e->arena.failed |= parameters.failed || pending->code.failed;
   const char *definition = "";
@@ -113,22 +127,24 @@ static const char *definition_of(oar_gpu_emitter *e, const oar_gpu_pending_kerne
 // Returns the name of the kernel with this definition, and adds it to the source if it is new.
 static const char *entry_point_for(oar_gpu_emitter *e, const char *definition) {
   oar_gpu_launch_list *list = e->list;
-  const char *name = oar_hash_table_get(&e->entry_points, definition);
+  const char *name = oar_hash_table_get(&e->module.entry_points, definition);
   if (name) return name;
-  name = oar_arena_printf(&list->arena, "kernel_%zu", e->entry_points.count + 1);
-  if (!name) return NULL;
-  if (!list->source.size) {
-    oar_text_printf(&list->source, "\nconstexpr uint32_t WARP_SIZE = %d;\n\n%s",
+  name = oar_arena_printf(&list->arena, "kernel_%zu", e->module.entry_points.count + 1);
+  if (list->arena.failed) return NULL;
+  oar_text *source = &list->modules.items[e->module.index];
+  if (!source->size) {
+    oar_text_printf(source, "\nconstexpr uint32_t WARP_SIZE = %d;\n\n%s",
                     list->plan->schedule.target.simd_width, oar_gpu_kernel_library);
   }
-  oar_text_printf(&list->source, "\nKERNEL %s%s", name, definition);
-  oar_hash_table_put(&e->arena, &e->entry_points, definition, name);
+  oar_text_printf(source, "\nKERNEL %s%s", name, definition);
+  oar_hash_table_put(&e->arena, &e->module.entry_points, definition, name);
   return name;
 }
 
 static void finish_kernel(oar_gpu_emitter *e, oar_gpu_pending_kernel *pending) {
   if (!pending->launch.blocks) return;
   pending->launch.kind = OAR_LAUNCH_KERNEL;
+  pending->launch.module = e->module.index;
   pending->launch.fault_index = e->first_fault_index;
   pending->launch.entry_point = entry_point_for(e, definition_of(e, pending));
   oar_gpu_add_launch(e, pending->launch);
@@ -154,14 +170,10 @@ oar_buffer *oar_gpu_add_scratch(oar_gpu_emitter *e, int64_t count, oar_dtype dty
   return buffer;
 }
 
-size_t oar_gpu_fault_index(const oar_gpu_emitter *e, const oar_op *op) {
+const char *oar_gpu_fault_site(oar_gpu_emitter *e, const oar_op *op) {
   size_t index = e->first_fault_index;
   while (index < e->list->fallible_ops.count && e->list->fallible_ops.items[index] != op) index++;
-  return index;
-}
-
-const char *oar_gpu_fault_site(oar_gpu_emitter *e, const oar_op *op) {
-  return oar_gpu_format(e, "site + %zu", oar_gpu_fault_index(e, op) - e->first_fault_index);
+  return oar_gpu_format(e, "site + %zu", index - e->first_fault_index);
 }
 
 // ---- Subkernels ---------------------------------------------------------------------------------

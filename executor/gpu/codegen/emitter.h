@@ -27,6 +27,12 @@ typedef struct {
   bool is_written;
 } oar_gpu_parameter;
 
+// A module to which kernels can still be added.
+typedef struct {
+  size_t index;                 // Its place in the list's `modules`.
+  oar_hash_table entry_points;  // Maps the code of each kernel so far to its name.
+} oar_gpu_pending_module;
+
 // A generated kernel to which subkernels can still be added.
 typedef struct {
   oar_gpu_launch launch;
@@ -39,7 +45,7 @@ typedef struct {
   const oar_gpu_vendor *vendor;
   oar_arena arena;  // Owns the fragments of code, and all else that ends with the emitter.
   oar_error *error;
-  oar_hash_table entry_points;  // Maps the code of each kernel so far to its name.
+  oar_gpu_pending_module module;  // That of the step, or of the body that is being emitted.
 
   size_t wave;                 // The index of the wave that is being emitted.
   size_t first_fault_index;    // The first fault index of that wave's ops.
@@ -55,6 +61,8 @@ typedef struct {
   oar_gpu_pending_kernel *current;  // The pending kernel that holds the open subkernel.
   int indentation;
 } oar_gpu_emitter;
+
+static inline bool oar_gpu_is_in_loop(const oar_gpu_emitter *e) { return e->module.index > 0; }
 
 // ---- Subkernels ---------------------------------------------------------------------------------
 
@@ -111,10 +119,6 @@ void oar_gpu_add_launch(oar_gpu_emitter *e, oar_gpu_launch launch);
 // Returns a new scratch buffer of `count` elements, which lasts until the end of the current wave.
 // It is NULL if memory has run out.
 oar_buffer *oar_gpu_add_scratch(oar_gpu_emitter *e, int64_t count, oar_dtype dtype);
-
-// Returns the fault index of an op of the current wave. For an op that has none yet, the result is
-// the length of the list of fallible ops.
-size_t oar_gpu_fault_index(const oar_gpu_emitter *e, const oar_op *op);
 
 // Returns an expression for the fault site of an op of the current wave, for report_fault().
 const char *oar_gpu_fault_site(oar_gpu_emitter *e, const oar_op *op);

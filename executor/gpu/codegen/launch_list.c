@@ -1,18 +1,23 @@
 // Builds a launch list. It goes through the schedule wave by wave, numbers the ops that can fail,
-// and hands each kernel to the emitter for its kind. Last, it emits the sums of the metric totals.
+// and hands each kernel to the emitter for its kind. It does the same for the waves of each loop's
+// body. Last, it emits the sums of the metric totals.
 #include "executor/gpu/codegen/launch_list.h"
 
 #include <stdlib.h>
 
 #include "executor/gpu/codegen/emit_kernels.h"
 #include "executor/gpu/codegen/expressions.h"
+#include "executor/gpu/codegen/segments.h"
 #include "executor/gpu/kernels/status_block.h"
 
 // ---- Fault indices ------------------------------------------------------------------------------
 
 static void add_fallible_op(oar_gpu_emitter *e, const oar_op *op) {
-  bool is_known = oar_gpu_fault_index(e, op) < e->list->fallible_ops.count;
-  if (!is_known) (void)OAR_PUSH(&e->list->arena, e->list->fallible_ops, op);
+  oar_gpu_launch_list *list = e->list;
+  for (size_t i = e->first_fault_index; i < list->fallible_ops.count; i++) {
+    if (list->fallible_ops.items[i] == op) return;
+  }
+  (void)OAR_PUSH(&list->arena, list->fallible_ops, op);
 }
 
 static void add_fallible_ops_of(oar_gpu_emitter *e, const oar_kernel *kernel) {
@@ -24,8 +29,8 @@ static void add_fallible_ops_of(oar_gpu_emitter *e, const oar_kernel *kernel) {
     return;
   }
   // An op that can fail has a function to explain its fault. An all-reduce fails when another
-  // replica has.
-  if (kernel->kind == OAR_KERNEL_ALL_REDUCE || kernel->op->def->explain) {
+  // replica has, and so does the vote that follows a loop of all-reduces.
+  if (oar_kernel_communicates(kernel) || kernel->op->def->explain) {
     add_fallible_op(e, kernel->op);
   }
 }
@@ -55,8 +60,10 @@ static void assign_fault_indices(oar_gpu_emitter *e, const oar_wave *wave) {
 
 // ---- Waiting for the side stream ----------------------------------------------------------------
 
-// Whether a kernel reads a bucket's sums, or must first know that no replica has failed.
+// Whether a kernel reads a bucket's sums, or must first know that no replica has failed. A loop
+// always waits, because faults are ordered only if nothing runs beside its iterations.
 static bool depends_on(const oar_kernel *kernel, const oar_buffer *bucket) {
+  if (kernel->kind == OAR_KERNEL_LOOP) return true;
   if (oar_kernel_commits(kernel) || kernel->kind == OAR_KERNEL_HOST_CALL) return true;
   OAR_EACH (input, kernel->inputs) {
     if (*input && oar_lies_in(*input, bucket)) return true;
@@ -83,11 +90,40 @@ static void wait_for_side_stream(oar_gpu_emitter *e) {
 
 // ---- Kernels ------------------------------------------------------------------------------------
 
-static void emit_host_call(oar_gpu_emitter *e, const oar_op *op) {
-  oar_gpu_finish_kernels(e);
+// A host call has a wave to itself.
+static void emit_host_call(oar_gpu_emitter *e) {
   oar_gpu_add_launch(
-      e, (oar_gpu_launch){.kind = OAR_LAUNCH_HOST_CALL, .fault_index = oar_gpu_fault_index(e, op)});
-  e->list->calls_host = true;
+      e, (oar_gpu_launch){.kind = OAR_LAUNCH_HOST_CALL, .fault_index = e->first_fault_index});
+}
+
+static void begin_module(oar_gpu_emitter *e) {
+  e->module = (oar_gpu_pending_module){.index = e->list->modules.count};
+  (void)OAR_PUSH(&e->list->arena, e->list->modules, (oar_text){0});
+}
+
+static void emit_wave(oar_gpu_emitter *e, const oar_wave *wave);
+
+static void emit_loop(oar_gpu_emitter *e, const oar_kernel *kernel) {
+  oar_gpu_launch_list *list = e->list;
+  const oar_gpu_pending_module outer_module = e->module;
+  const size_t own_launch = list->launches.count;
+  const size_t own_wave = e->wave, own_fault_index = e->first_fault_index;
+  oar_gpu_add_launch(e, (oar_gpu_launch){.kind = OAR_LAUNCH_LOOP, .fault_index = own_fault_index});
+
+  begin_module(e);
+  OAR_EACH (wave, kernel->loop.waves) emit_wave(e, wave);
+  oar_gpu_finish_kernels(e);
+  if (list->arena.failed) return;
+  list->launches.items[own_launch].body_launches = list->launches.count - own_launch - 1;
+
+  // An iteration ends by waiting for the side stream.
+  e->buckets_in_flight.count = 0;
+  e->waits_for_side_stream = false;
+  e->module = outer_module;
+  e->kernel = kernel;
+  e->wave = own_wave;
+  e->first_fault_index = own_fault_index;
+  if (kernel == oar_last_all_reduce(&list->plan->schedule)) oar_gpu_emit_vote(e);
 }
 
 static void emit_kernel(oar_gpu_emitter *e, const oar_kernel *kernel) {
@@ -108,20 +144,19 @@ static void emit_kernel(oar_gpu_emitter *e, const oar_kernel *kernel) {
     case OAR_KERNEL_SCATTER_ADD: oar_gpu_emit_scatter_add(e, &kernel->indexing); break;
     case OAR_KERNEL_CUMULATIVE: oar_gpu_emit_cumulative(e, &kernel->cumulative); break;
     case OAR_KERNEL_ALL_REDUCE: oar_gpu_emit_all_reduce(e, &kernel->all_reduce); break;
-    case OAR_KERNEL_LOOP: oar_gpu_refuse_kernel(e, "a loop"); break;
+    case OAR_KERNEL_LOOP: emit_loop(e, kernel); break;
     case OAR_KERNEL_CONCAT: oar_gpu_emit_concat(e, kernel); break;
     case OAR_KERNEL_UNSLICE: oar_gpu_emit_unslice(e, kernel); break;
-    case OAR_KERNEL_HOST_CALL: emit_host_call(e, kernel->op); break;
+    case OAR_KERNEL_HOST_CALL: emit_host_call(e); break;
     case OAR_KERNEL_REFERENCE: oar_gpu_refuse_kernel(e, "a reference kernel"); break;
   }
   e->kernel = NULL;
 }
 
-static void emit_wave(oar_gpu_emitter *e, size_t index) {
+static void emit_wave(oar_gpu_emitter *e, const oar_wave *wave) {
   const oar_plan *plan = e->list->plan;
-  const oar_wave *wave = &plan->schedule.waves.items[index];
   oar_gpu_finish_kernels(e);
-  e->wave = index;
+  e->wave = wave->index;
   // Scratch buffers last for one wave, so every wave puts its own just after the plan's arena.
   e->next_scratch_offset =
       (size_t)oar_round_up((int64_t)plan->schedule.arena_bytes, OAR_BUFFER_ALIGNMENT);
@@ -179,17 +214,20 @@ oar_error *oar_gpu_launch_list_create(const oar_plan *plan, const oar_gpu_vendor
   OAR_EACH (buffer, plan->schedule.buffers) (void)OAR_PUSH(&list->arena, list->buffers, *buffer);
 
   oar_gpu_emitter e = {.list = list, .vendor = vendor};
-  for (size_t wave = 0; wave < plan->schedule.waves.count; wave++) emit_wave(&e, wave);
+  begin_module(&e);
+  OAR_EACH (wave, plan->schedule.waves) emit_wave(&e, wave);
   if (list->has_metric_totals) emit_metric_totals(&e);
   oar_gpu_finish_kernels(&e);
+  if (!list->arena.failed) oar_gpu_find_segments(list);
 
-  bool is_out_of_memory = e.arena.failed || list->arena.failed || list->source.failed;
+  bool is_out_of_memory = e.arena.failed || list->arena.failed;
+  OAR_EACH (source, list->modules) is_out_of_memory |= source->failed;
   oar_arena_free(&e.arena);
   if (e.error) return e.error;
   return is_out_of_memory ? oar_out_of_memory() : NULL;
 }
 
 void oar_gpu_launch_list_free(oar_gpu_launch_list *list) {
-  oar_text_free(&list->source);
+  OAR_EACH (source, list->modules) oar_text_free(source);
   oar_arena_free(&list->arena);
 }

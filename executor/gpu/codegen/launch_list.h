@@ -5,6 +5,10 @@
 // horizontally into one generated kernel, in which each has its own range of blocks (emitter.h).
 // A scatter, an attention gradient, a long cumsum or a long column reduction needs a second
 // generated kernel. An all-reduce runs on a side stream, so that it overlaps with later waves.
+//
+// A loop is one launch, which the launches of its body follow in the list. The host issues those
+// again for each iteration, with that iteration's addresses. Each body's kernels are a module of
+// their own, whose source does not depend on the loop's length.
 #ifndef OARLOCK_EXECUTOR_GPU_CODEGEN_LAUNCH_LIST_H_
 #define OARLOCK_EXECUTOR_GPU_CODEGEN_LAUNCH_LIST_H_
 
@@ -36,14 +40,15 @@ typedef enum {
   OAR_LAUNCH_HOST_CALL,   // A user's callback, which runs on the host.
   OAR_LAUNCH_ALL_REDUCE,  // An all-reduce of a bucket.
   OAR_LAUNCH_VOTE,        // An all-reduce of the vote's tokens (kernels/status_block.h).
+  OAR_LAUNCH_LOOP,        // Repeats the launches that follow it.
 } oar_gpu_launch_kind;
 
 typedef struct {
   oar_gpu_launch_kind kind;
-  size_t wave;
+  size_t wave;  // The wave's index, which counts the waves of loops' bodies too.
 
   // A launch on the side stream waits for all earlier launches. The main stream does not wait for
-  // it in return until a launch has `waits_for_side_stream`, or the step ends.
+  // it in return until a launch has `waits_for_side_stream`, or an iteration or a segment ends.
   bool on_side_stream;
   bool waits_for_side_stream;
 
@@ -51,35 +56,83 @@ typedef struct {
   // entry. A NULL entry stands for adding up the metric totals.
   OAR_LIST(const oar_kernel *) kernels;
 
-  // For OAR_LAUNCH_KERNEL. Launches whose code is equal share one entry point.
+  // For OAR_LAUNCH_KERNEL. Launches whose code is equal share one entry point of a module.
+  size_t module;
   const char *entry_point;
   int64_t blocks;
   OAR_LIST(const oar_buffer *) arguments;  // The arguments that follow the fault site.
 
   oar_gpu_gemm gemm;  // For OAR_LAUNCH_MATMUL.
-  // A host call's own fault index. For a generated kernel, the first fault index of its wave.
+  // For a generated kernel, a host call or a loop: the first fault index of its wave.
   size_t fault_index;
+  size_t body_launches;  // For OAR_LAUNCH_LOOP. This includes the launches of nested loops.
 } oar_gpu_launch;
+
+// Returns the launch that comes after this one, and after its body if it is a loop.
+static inline const oar_gpu_launch *oar_gpu_next_launch(const oar_gpu_launch *launch) {
+  return launch + 1 + launch->body_launches;
+}
+
+// Consecutive launches of the same depth, with the bodies of any loops among them.
+typedef struct {
+  const oar_gpu_launch *begin, *end;
+} oar_gpu_launch_range;
+
+#define OAR_EACH_LAUNCH(launch, range)                                       \
+  for (const oar_gpu_launch *launch = (range).begin; (launch) < (range).end; \
+       (launch) = oar_gpu_next_launch(launch))
+
+// These two describe an OAR_LAUNCH_LOOP.
+static inline const oar_loop_kernel *oar_gpu_loop_of(const oar_gpu_launch *launch) {
+  return &launch->kernels.items[0]->loop;
+}
+
+static inline oar_gpu_launch_range oar_gpu_body_of(const oar_gpu_launch *launch) {
+  return (oar_gpu_launch_range){.begin = launch + 1, .end = oar_gpu_next_launch(launch)};
+}
+
+// A part of a step that is either recorded as one graph, or issued anew at each step (segments.h).
+typedef struct {
+  oar_gpu_launch_range launches;
+  int64_t graph_nodes;  // The launches in its graph, with each iteration's. It is 0 for no graph.
+} oar_gpu_segment;
 
 typedef struct {
   oar_arena arena;  // Owns the lists below, and the scratch buffers' structs.
   const oar_plan *plan;
   OAR_LIST(oar_gpu_launch) launches;
 
-  // The kernel library and the generated kernels, to be compiled after the vendor's prelude. It is
-  // empty if no generated kernel is launched.
-  oar_text source;
+  OAR_LIST(oar_gpu_segment) segments;
+
+  // The source of each module: the kernel library and some generated kernels, to be compiled after
+  // the vendor's prelude. The first is for the launches that are in no loop. A source is empty if
+  // it would have no kernel.
+  OAR_LIST(oar_text) modules;
 
   // The ops that can fail, by wave and then in the graph's order. An op's place here is its fault
-  // index. If several ops fail, the lowest index is reported.
+  // index. If several ops fail in one iteration, the lowest index is reported.
   OAR_LIST(const oar_op *) fallible_ops;
 
   OAR_LIST(oar_buffer *) buffers;  // The schedule's buffers, and then the scratch buffers, by id.
   size_t arena_bytes;              // The size of the plan's arena plus the scratch buffers.
 
   bool has_metric_totals;  // Whether all results are scalars, which the last launch adds up.
-  bool calls_host;         // Whether any launch is a host call.
+  bool host_waits;         // Whether a host call or a loop's condition makes the host wait.
 } oar_gpu_launch_list;
+
+static inline oar_gpu_launch_range oar_gpu_all_launches(const oar_gpu_launch_list *list) {
+  if (!list->launches.count) return (oar_gpu_launch_range){0};
+  return (oar_gpu_launch_range){.begin = list->launches.items,
+                                .end = list->launches.items + list->launches.count};
+}
+
+// Whether the whole step is recorded as one graph.
+static inline bool oar_gpu_is_one_graph(const oar_gpu_launch_list *list) {
+  OAR_EACH (segment, list->segments) {
+    if (!segment->graph_nodes) return false;
+  }
+  return true;
+}
 
 // Generates the launch list of `plan`, which must outlive it. The caller frees `list` even if this
 // fails.

@@ -16,7 +16,8 @@ typedef enum {
   ACCESS_STRIDED,     // Elements that each need an access of their own.
 } access_pattern;
 
-static access_pattern access_pattern_of(const oar_view *view, int width) {
+static access_pattern access_pattern_of(const oar_operand *operand, oar_dtype dtype, int width) {
+  const oar_view *view = &operand->view;
   if (oar_view_is_uniform(view)) return ACCESS_BROADCAST;
   if (width == 1) return ACCESS_CONTIGUOUS;
   int last = view->rank - 1;
@@ -27,7 +28,9 @@ static access_pattern access_pattern_of(const oar_view *view, int width) {
   for (int axis = 0; axis < last; axis++) {
     if (view->strides[axis] % width != 0) return ACCESS_STRIDED;
   }
-  return ACCESS_CONTIGUOUS;
+  // A row of a loop's tensor may start at any element.
+  size_t vector_bytes = (size_t)width * oar_dtype_size(dtype);
+  return oar_buffer_alignment(operand->buffer) < vector_bytes ? ACCESS_STRIDED : ACCESS_CONTIGUOUS;
 }
 
 static oar_dtype argument_type(const oar_gpu_body_emitter *b, const oar_instruction *in,
@@ -35,11 +38,13 @@ static oar_dtype argument_type(const oar_gpu_body_emitter *b, const oar_instruct
   return b->code[in->arguments[argument]].dtype;
 }
 
-// Returns the element that a load reads at `index`. A uniform constant becomes a literal.
+// Returns the element that a load reads at `index`. A uniform constant becomes a literal, except in
+// a loop. There it could depend on the loop's length, as the 1 / n of a mean's gradient does.
 static const char *source_element(const oar_gpu_body_emitter *b, const oar_instruction *load,
                                   const char *index) {
   const oar_operand *from = &load->operand;
-  if (from->buffer->role == OAR_BUFFER_CONSTANT && oar_view_is_uniform(&from->view)) {
+  if (from->buffer->role == OAR_BUFFER_CONSTANT && oar_view_is_uniform(&from->view) &&
+      !oar_gpu_is_in_loop(b->e)) {
     const char *data = oar_known_data(from->buffer->value);
     size_t offset = (size_t)from->view.offset * oar_dtype_size(load->dtype);
     return oar_gpu_literal(b->e, load->dtype, data + offset);
@@ -66,6 +71,10 @@ static const char *random_vector(const oar_gpu_body_emitter *b, const oar_instru
                                  int width, const char *index) {
   const char *key = source_element(b, &b->code[in->arguments[0]], index);
   const char *stream = source_element(b, &b->code[in->arguments[1]], index);
+  if (in->argument_count > 2) {
+    const char *steps = source_element(b, &b->code[in->arguments[2]], index);
+    index = oar_gpu_format(b->e, "%s * %#" PRIx64 "ull + %s", steps, (uint64_t)in->step, index);
+  }
   if (in->start) index = oar_gpu_format(b->e, "%#" PRIx64 "ull + %s", (uint64_t)in->start, index);
   return oar_gpu_format(b->e, "random_bits<%d>(%s, %s, %s)", width, key, stream, index);
 }
@@ -135,11 +144,12 @@ bool oar_gpu_is_long_sum(const oar_gpu_body_emitter *b, const oar_instruction *i
 
 static bool is_vector_store(const oar_gpu_body_emitter *b, const oar_instruction *in) {
   return in->opcode == OAR_DO_STORE &&
-         access_pattern_of(&in->operand.view, b->subkernel.vector_width) == ACCESS_CONTIGUOUS;
+         access_pattern_of(&in->operand, argument_type(b, in, 0), b->subkernel.vector_width) ==
+             ACCESS_CONTIGUOUS;
 }
 
 static const char *vector_load(const oar_gpu_body_emitter *b, const oar_instruction *load) {
-  switch (access_pattern_of(&load->operand.view, b->subkernel.vector_width)) {
+  switch (access_pattern_of(&load->operand, load->dtype, b->subkernel.vector_width)) {
     case ACCESS_CONTIGUOUS:
       return oar_gpu_format(b->e, "load<V>(&%s)", source_element(b, load, "i"));
     case ACCESS_BROADCAST:
@@ -154,7 +164,7 @@ static const char *vector_load(const oar_gpu_body_emitter *b, const oar_instruct
 static const char *vector_expression(const oar_gpu_body_emitter *b, const oar_instruction *in) {
   int width = b->subkernel.vector_width;
   if (in->opcode == OAR_DO_LOAD) return vector_load(b, in);
-  if (in->opcode == OAR_DO_RANDOM_BITS && in->start % width == 0) {
+  if (in->opcode == OAR_DO_RANDOM_BITS && in->start % width == 0 && in->step % width == 0) {
     return random_vector(b, in, width, "i");
   }
   return NULL;

@@ -8,12 +8,14 @@
 //     compiler      NVRTC, and the cache of compiled modules
 //     discovery     counting and listing GPUs
 //     gpu           one open GPU: its context, streams, memory and graphs
+//     modules       loaded modules, which executables share
 //     blas          matmuls through cuBLAS
 //     peers         the NCCL communicator, waits with a deadline, and aborting
 //     transfer      synchronous copies between the host and the GPU
 //     collectives   all-reduces
 //     placement     where an executable's buffers lie
-//     launch        issuing an executable's launches
+//     launch        issuing one launch
+//     sequence      issuing an executable's launches in order, and driving its loops
 //     executable    loading a plan on a GPU
 //     run           running steps, as CUDA graphs
 //     device        the oar_device_kind

@@ -4,23 +4,18 @@
 
 #include <stdlib.h>
 
-#include "executor/gpu/cuda/compiler.h"
-#include "executor/gpu/cuda/launch.h"
+#include "executor/gpu/cuda/modules.h"
 #include "executor/gpu/cuda/peers.h"
 #include "executor/gpu/cuda/placement.h"
+#include "executor/gpu/cuda/sequence.h"
 #include "executor/gpu/cuda/target.h"
 
-static oar_error *load_module(oar_cuda_executable *self) {
-  if (!self->list.source.size) return NULL;
-  oar_cuda_gpu *gpu = self->gpu;
-  oar_text image = {0};
-  oar_error *error =
-      oar_cuda_compile(gpu->nvrtc, self->list.source.data, gpu->architecture, &image);
-  if (!error) error = OAR_CUDA(gpu, cuModuleLoadData, &self->module, image.data);
-  self->module_bytes = image.size;
-  oar_text_free(&image);
-  oar_text_free(&self->list.source);
-  return error;
+static oar_error *acquire_modules(oar_cuda_executable *self) {
+  for (size_t i = 0; i < self->list.modules.count; i++) {
+    oar_text *source = &self->list.modules.items[i];
+    if (source->size) OAR_TRY(oar_cuda_acquire_module(self->gpu, source, &self->modules[i]));
+  }
+  return NULL;
 }
 
 static void allocate_host_copies(oar_cuda_executable *self, oar_buffer_list buffers) {
@@ -36,12 +31,8 @@ static oar_error *set_up_launch(oar_cuda_executable *self, size_t index) {
   const oar_gpu_launch *launch = &self->list.launches.items[index];
   switch (launch->kind) {
     case OAR_LAUNCH_KERNEL:
-      return OAR_CUDA(self->gpu, cuModuleGetFunction, &self->functions[index], self->module,
-                      launch->entry_point);
-    case OAR_LAUNCH_MATMUL:
-      // cuBLAS sets itself up in its first call of each shape. A matmul writes only a temporary, so
-      // it can safely run now, on whatever its operands hold.
-      return oar_cuda_issue_gemm(self, &launch->gemm, 0);
+      return OAR_CUDA(self->gpu, cuModuleGetFunction, &self->functions[index],
+                      self->modules[launch->module]->handle, launch->entry_point);
     case OAR_LAUNCH_HOST_CALL:
       allocate_host_copies(self, launch->kernels.items[0]->inputs);
       allocate_host_copies(self, launch->kernels.items[0]->outputs);
@@ -49,7 +40,9 @@ static oar_error *set_up_launch(oar_cuda_executable *self, size_t index) {
     // Collectives have their dry run just before the first step. Preparing may fail on some
     // replicas only, which would leave the others waiting here.
     case OAR_LAUNCH_ALL_REDUCE:
-    case OAR_LAUNCH_VOTE: break;
+    case OAR_LAUNCH_VOTE:
+    case OAR_LAUNCH_MATMUL:
+    case OAR_LAUNCH_LOOP: break;
   }
   return NULL;
 }
@@ -58,13 +51,16 @@ static oar_error *load(oar_cuda_executable *self, const oar_plan *plan) {
   oar_gpu_launch_list *list = &self->list;
   OAR_TRY(oar_gpu_launch_list_create(plan, &oar_cuda_vendor, list));
   self->placements = OAR_NEW(&list->arena, oar_cuda_placement, list->buffers.count);
+  self->modules = OAR_NEW(&list->arena, oar_cuda_module *, list->modules.count);
+  self->segment_graphs = OAR_NEW(&list->arena, oar_cuda_segment_graphs, list->segments.count);
   self->functions = OAR_NEW(&list->arena, CUfunction, list->launches.count);
   if (list->arena.failed) return oar_out_of_memory();
 
   OAR_TRY(oar_cuda_place_buffers(self));
-  OAR_TRY(load_module(self));
+  OAR_TRY(acquire_modules(self));
   for (size_t i = 0; i < list->launches.count; i++) OAR_TRY(set_up_launch(self, i));
   if (list->arena.failed) return oar_out_of_memory();
+  OAR_TRY(oar_cuda_dry_run_matmuls(self));
   return oar_cuda_wait_for_stream(self->gpu, self->gpu->stream);
 }
 
@@ -81,10 +77,14 @@ oar_error *oar_cuda_prepare(oar_cuda_gpu *gpu, const oar_plan *plan,
 
 size_t oar_cuda_executable_bytes(const oar_cuda_executable *executable) {
   // The driver does not say how large an instantiated graph is, so this is an allowance.
-  enum { GRAPH_BYTES_PER_LAUNCH = 4096 };
+  enum { GRAPH_BYTES_PER_NODE = 4096 };
   const oar_gpu_launch_list *list = &executable->list;
-  size_t bytes = sizeof *executable + list->arena.bytes + executable->module_bytes +
-                 list->launches.count * GRAPH_BYTES_PER_LAUNCH;
+  size_t bytes = sizeof *executable + list->arena.bytes;
+  OAR_EACH (segment, list->segments) bytes += (size_t)segment->graph_nodes * GRAPH_BYTES_PER_NODE;
+  // A shared module counts in full, since this executable may come to be its only user.
+  for (size_t i = 0; i < list->modules.count; i++) {
+    if (executable->modules[i]) bytes += executable->modules[i]->bytes;
+  }
   OAR_EACH (buffer, list->buffers) {
     if (executable->placements[(*buffer)->id].allocation) bytes += oar_aligned_bytes(*buffer);
   }
@@ -99,10 +99,14 @@ void oar_cuda_discard(oar_cuda_executable *executable) {
     return;  // The wait failed, and the abort that followed has not ended.
 
   oar_cuda_destroy_graph(gpu, &executable->synchronous_graph);
-  for (int slot = 0; slot < OAR_FEED_SLOTS; slot++) {
-    oar_cuda_destroy_graph(gpu, &executable->queued_graphs[slot]);
+  for (size_t i = 0; executable->segment_graphs && i < executable->list.segments.count; i++) {
+    for (int slot = 0; slot < OAR_FEED_SLOTS; slot++) {
+      oar_cuda_destroy_graph(gpu, &executable->segment_graphs[i].slots[slot]);
+    }
   }
-  if (executable->module) gpu->cuda->cuModuleUnload(executable->module);
+  for (size_t i = 0; executable->modules && i < executable->list.modules.count; i++) {
+    oar_cuda_release_module(gpu, executable->modules[i]);
+  }
   for (size_t i = 0; executable->placements && i < executable->list.buffers.count; i++) {
     CUdeviceptr allocation = executable->placements[i].allocation;
     if (allocation) gpu->cuda->cuMemFree(allocation);

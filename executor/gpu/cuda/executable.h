@@ -12,24 +12,32 @@ typedef struct {
   // The buffer's own allocation. Constants have one, and in debug mode so do feeds and temporaries.
   CUdeviceptr allocation;
   void *host_copy;  // Host memory of the same size, if a host call reads or writes the buffer.
+  oar_iteration iteration;  // If a loop moves the buffer, the iteration that is being issued.
 } oar_cuda_placement;
+
+// The graphs of one of the launch list's segments, one for each feed slot.
+typedef struct {
+  oar_cuda_graph slots[OAR_FEED_SLOTS];
+} oar_cuda_segment_graphs;
 
 typedef struct {
   oar_cuda_gpu *gpu;
-  oar_gpu_launch_list list;  // The list's arena also owns the arrays below.
-  CUmodule module;
-  size_t module_bytes;             // The size of the image that the module was loaded from.
+  oar_gpu_launch_list list;        // The list's arena also owns the arrays below.
+  oar_cuda_module **modules;       // One for each of the list's, or NULL if its source is empty.
   CUfunction *functions;           // One for each launch, set for those of generated kernels.
   oar_cuda_placement *placements;  // One for each buffer, by id.
 
   // The sections of the staging buffer, as placement.h draws them. The feeds start at 0.
   size_t status_offset, results_offset, results_end;
 
-  // A graph is captured when it is first needed. That of a synchronous step includes its copies to
-  // and from the host. Those of queued steps do not, and there is one for each feed slot.
-  oar_cuda_graph synchronous_graph, queued_graphs[OAR_FEED_SLOTS];
-  uint64_t queued_steps;           // The number of steps queued since the last drain.
-  bool has_had_dry_run;            // Whether each of its all-reduces has run outside a capture.
+  // A graph is captured when it is first needed. A synchronous step that is one graph has its own,
+  // which includes its copies to and from the host.
+  oar_cuda_segment_graphs *segment_graphs;
+  oar_cuda_graph synchronous_graph;
+
+  uint64_t queued_steps;  // The number of steps queued since the last drain.
+  bool has_had_dry_run;   // Whether each of its all-reduces has run outside a capture.
+  bool has_seen_fault;    // Whether the host knows that the step which it is issuing has failed.
   const char *host_fault_message;  // The message of the host call that last failed.
 } oar_cuda_executable;
 

@@ -18,6 +18,7 @@ enum {
   OAR_CUDA_BOUNCE_BYTES = 1 << 20,
 };
 
+typedef struct oar_cuda_module oar_cuda_module;
 typedef struct oar_cuda_peers oar_cuda_peers;
 
 // An instantiated CUDA graph. It is {0} until it has been captured.
@@ -61,7 +62,8 @@ typedef struct {
   // This goes up whenever either is freed in order to grow. A graph holds addresses, so one from an
   // earlier generation must be captured again.
   uint64_t memory_generation;
-  oar_cuda_graph *graphs;  // A linked list of every graph that is instantiated.
+  oar_cuda_graph *graphs;    // A linked list of every graph that is instantiated.
+  oar_cuda_module *modules;  // A linked list of every module that is loaded.
 
   oar_cuda_peers *peers;  // The link to the other replicas, or NULL if there are none.
   oar_vote vote;          // The state of the vote, with which the next status block starts.

@@ -1,17 +1,14 @@
-// Issues an executable's launches on the GPU's streams, either to run or to be captured in a graph.
-// Where a function takes `slot`, that is the feed slot which the step reads.
+// Issues one launch on the GPU's streams, either to run or to be captured in a graph.
 #ifndef OARLOCK_EXECUTOR_GPU_CUDA_LAUNCH_H_
 #define OARLOCK_EXECUTOR_GPU_CUDA_LAUNCH_H_
 
 #include "executor/gpu/cuda/executable.h"
 
-// Issues all the launches of one step, after which the main stream is ordered behind every one of
-// them. If `seconds` is not NULL, it waits for each launch and adds its time to its wave's entry.
-oar_error *oar_cuda_issue_launches(oar_cuda_executable *executable, int slot, double *seconds);
-
-// Issues one GEMM of the executable's launch list.
-oar_error *oar_cuda_issue_gemm(const oar_cuda_executable *executable, const oar_gpu_gemm *gemm,
-                               int slot);
+// Issues a launch on its own stream, and orders nothing between streams. For a loop it does
+// nothing. `slot` is the feed slot that the step reads, and `iteration` orders the launch's faults
+// (kernels/status_block.h).
+oar_error *oar_cuda_issue_launch(oar_cuda_executable *executable, const oar_gpu_launch *launch,
+                                 int slot, uint64_t iteration);
 
 // Gives each of the executable's collectives a dry run, so that it can then be captured. Every
 // replica makes this call at the same time.

@@ -67,7 +67,9 @@ CUdeviceptr oar_cuda_address_of(const oar_cuda_executable *executable, const oar
   const oar_cuda_placement *placement = &executable->placements[buffer->id];
   if (buffer->role == OAR_BUFFER_STATE) return (uintptr_t)buffer->state;
   if (buffer->storage) {
-    return oar_cuda_address_of(executable, buffer->storage, slot) + buffer->offset_in_storage;
+    const oar_buffer *storage = oar_storage_in(buffer, placement->iteration);
+    return oar_cuda_address_of(executable, storage, slot) +
+           (CUdeviceptr)oar_offset_in(buffer, placement->iteration);
   }
   if (placement->allocation) return placement->allocation;
   if (!placement->is_staged) return executable->gpu->arena + buffer->offset;

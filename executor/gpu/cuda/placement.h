@@ -23,9 +23,14 @@ oar_error *oar_cuda_place_buffers(oar_cuda_executable *executable);
 // for another executable has failed.
 oar_error *oar_cuda_reserve_for(const oar_cuda_executable *executable, bool for_queue);
 
-// Returns a buffer's address in a step that reads the feed slot `slot`.
+// Returns a buffer's address in a step that reads the feed slot `slot`, and in the iterations that
+// are being issued.
 CUdeviceptr oar_cuda_address_of(const oar_cuda_executable *executable, const oar_buffer *buffer,
                                 int slot);
+
+static inline CUdeviceptr oar_cuda_status_address(const oar_cuda_executable *executable) {
+  return executable->gpu->staging + executable->status_offset;
+}
 
 // Returns where a feed slot starts in the staging buffer.
 static inline size_t oar_cuda_slot_offset(const oar_cuda_executable *executable, int slot) {

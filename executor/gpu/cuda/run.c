@@ -1,6 +1,6 @@
 // Runs steps. A step's launches are captured once into a CUDA graph, and each step is then one
-// launch of that graph. Launches are issued one by one only for a step with a host call, for a
-// profile, and in debug mode.
+// launch of that graph. A step with a host call, or with a loop that no graph can hold, has a graph
+// for each segment around those (codegen/segments.h). A profile and debug mode use no graphs.
 //
 // Queued steps are double-buffered: the copy stream brings one step's feeds into one slot while the
 // step before it reads the other. They all share one status block, which the host reads when it
@@ -13,6 +13,7 @@
 #include "executor/gpu/cuda/launch.h"
 #include "executor/gpu/cuda/peers.h"
 #include "executor/gpu/cuda/placement.h"
+#include "executor/gpu/cuda/sequence.h"
 
 // ---- The host's copy of the status block --------------------------------------------------------
 
@@ -24,7 +25,8 @@ static double *host_totals(const oar_cuda_executable *self) {
   return (double *)(host_status(self) + 1);
 }
 
-static void reset_status(const oar_cuda_executable *self) {
+static void reset_status(oar_cuda_executable *self) {
+  self->has_seen_fault = false;
   oar_status_block *status = host_status(self);
   memset(status, 0, sizeof *status + oar_cuda_totals_bytes(self));
   memset(status->fault, 0xff, sizeof status->fault);
@@ -84,7 +86,7 @@ static oar_error *copy_to_host(const oar_cuda_gpu *gpu, size_t begin, size_t end
 }
 
 // Kernels mostly use feeds and results where they lie in the staging buffer. The exceptions are a
-// result that lies in a bucket, and every buffer in debug mode. This copies such feeds out of the
+// result that is an alias, and every buffer in debug mode. This copies such feeds out of the
 // staging buffer if `role` is OAR_BUFFER_FEED, and otherwise copies such results into it.
 static oar_error *copy_displaced(const oar_cuda_executable *self, oar_buffer_role role) {
   oar_cuda_gpu *gpu = self->gpu;
@@ -102,34 +104,44 @@ static oar_error *copy_displaced(const oar_cuda_executable *self, oar_buffer_rol
   return NULL;
 }
 
-// Issues a synchronous step: the copy in, the launches, and the copy out.
-static oar_error *issue_with_copies(oar_cuda_executable *self, double *seconds) {
+// These two come before and after the launches of a synchronous step.
+static oar_error *copy_in(const oar_cuda_executable *self) {
   OAR_TRY(copy_to_gpu(self->gpu, 0, self->results_offset, self->gpu->stream));
-  OAR_TRY(copy_displaced(self, OAR_BUFFER_FEED));
-  OAR_TRY(oar_cuda_issue_launches(self, 0, seconds));
+  return copy_displaced(self, OAR_BUFFER_FEED);
+}
+
+static oar_error *copy_out(const oar_cuda_executable *self) {
   OAR_TRY(copy_displaced(self, OAR_BUFFER_TEMPORARY));
   return copy_to_host(self->gpu, self->status_offset, self->results_end);
 }
 
 // ---- Graphs -------------------------------------------------------------------------------------
 
-static bool uses_graphs(const oar_cuda_executable *self) {
-  return !self->list.calls_host && !self->gpu->debug;
+// Work that is issued directly, or captured as one graph.
+typedef struct {
+  oar_gpu_launch_range launches;
+  int slot;
+  bool has_copies;  // Whether it is a whole synchronous step.
+} workload;
+
+static workload whole_step(const oar_cuda_executable *self) {
+  return (workload){.launches = oar_gpu_all_launches(&self->list), .has_copies = true};
 }
 
-// Issues the work that belongs in one of the executable's graphs.
-static oar_error *issue_for_graph(oar_cuda_executable *self, const oar_cuda_graph *graph) {
-  if (graph == &self->synchronous_graph) return issue_with_copies(self, NULL);
-  int slot = (int)(graph - self->queued_graphs);
-  return oar_cuda_issue_launches(self, slot, NULL);
+static oar_error *issue(oar_cuda_executable *self, workload work, double *seconds) {
+  if (work.has_copies) OAR_TRY(copy_in(self));
+  OAR_TRY(oar_cuda_issue_launches(self, work.launches, work.slot, seconds));
+  return work.has_copies ? copy_out(self) : NULL;
 }
 
-static oar_error *capture(oar_cuda_executable *self, oar_cuda_graph *graph) {
+// Captures a graph if it is new, or if the memory that it uses has moved.
+static oar_error *capture(oar_cuda_executable *self, workload work, oar_cuda_graph *graph) {
   oar_cuda_gpu *gpu = self->gpu;
+  if (graph->instance && graph->memory_generation == gpu->memory_generation) return NULL;
   oar_cuda_destroy_graph(gpu, graph);
   // In the global mode, a capture would forbid other threads to allocate.
   OAR_TRY(OAR_CUDA(gpu, cuStreamBeginCapture, gpu->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-  oar_error *error = issue_for_graph(self, graph);
+  oar_error *error = issue(self, work, NULL);
   // The capture must be ended even after an error.
   CUgraph captured = NULL;
   CUresult ended = gpu->cuda->cuStreamEndCapture(gpu->stream, &captured);
@@ -139,14 +151,26 @@ static oar_error *capture(oar_cuda_executable *self, oar_cuda_graph *graph) {
   return error;
 }
 
-// Launches a graph, after capturing it if it is new or if the memory that it uses has moved.
-static oar_error *launch_graph(oar_cuda_executable *self, oar_cuda_graph *graph) {
-  oar_cuda_gpu *gpu = self->gpu;
-  if (!graph->instance || graph->memory_generation != gpu->memory_generation) {
-    OAR_TRY(capture(self, graph));
-  }
-  OAR_TRY(oar_cuda_thread_barrier(gpu));
+static oar_error *launch_graph(oar_cuda_gpu *gpu, const oar_cuda_graph *graph) {
   return OAR_CUDA_WITH_DEADLINE(gpu, OAR_CUDA(gpu, cuGraphLaunch, graph->instance, gpu->stream));
+}
+
+// Launches a step segment by segment. Every graph is captured before any is launched, since a
+// capture could deadlock with another replica's collective.
+static oar_error *launch_segments(oar_cuda_executable *self, int slot) {
+  const oar_gpu_segment *segments = self->list.segments.items;
+  for (size_t i = 0; i < self->list.segments.count; i++) {
+    if (!segments[i].graph_nodes) continue;
+    const workload work = {.launches = segments[i].launches, .slot = slot};
+    OAR_TRY(capture(self, work, &self->segment_graphs[i].slots[slot]));
+  }
+  OAR_TRY(oar_cuda_thread_barrier(self->gpu));
+  for (size_t i = 0; i < self->list.segments.count; i++) {
+    OAR_TRY(segments[i].graph_nodes
+                ? launch_graph(self->gpu, &self->segment_graphs[i].slots[slot])
+                : oar_cuda_issue_launches(self, segments[i].launches, slot, NULL));
+  }
+  return NULL;
 }
 
 // ---- Synchronous steps --------------------------------------------------------------------------
@@ -161,16 +185,27 @@ static oar_error *get_ready(oar_cuda_executable *self, bool for_queue) {
   return NULL;
 }
 
+static oar_error *launch_synchronous_step(oar_cuda_executable *self, double *seconds) {
+  oar_cuda_gpu *gpu = self->gpu;
+  if (seconds || gpu->debug) {
+    OAR_TRY(oar_cuda_thread_barrier(gpu));
+    return issue(self, whole_step(self), seconds);
+  }
+  if (oar_gpu_is_one_graph(&self->list)) {
+    OAR_TRY(capture(self, whole_step(self), &self->synchronous_graph));
+    OAR_TRY(oar_cuda_thread_barrier(gpu));
+    return launch_graph(gpu, &self->synchronous_graph);
+  }
+  OAR_TRY(copy_in(self));
+  OAR_TRY(launch_segments(self, 0));
+  return copy_out(self);
+}
+
 oar_error *oar_cuda_run(oar_cuda_executable *executable, oar_execution *execution) {
   oar_cuda_gpu *gpu = executable->gpu;
   OAR_TRY(get_ready(executable, false));
   stage_feeds(executable, execution->feeds, 0);
-  if (uses_graphs(executable) && !execution->seconds) {
-    OAR_TRY(launch_graph(executable, &executable->synchronous_graph));
-  } else {
-    OAR_TRY(oar_cuda_thread_barrier(gpu));
-    OAR_TRY(issue_with_copies(executable, execution->seconds));
-  }
+  OAR_TRY(launch_synchronous_step(executable, execution->seconds));
   OAR_TRY(oar_cuda_wait_for_stream(gpu, gpu->stream));
   OAR_TRY(read_status(executable, &execution->fault));
 
@@ -185,7 +220,8 @@ oar_error *oar_cuda_run(oar_cuda_executable *executable, oar_execution *executio
 // ---- Queued steps -------------------------------------------------------------------------------
 
 bool oar_cuda_can_queue(const oar_cuda_executable *executable) {
-  return executable->list.has_metric_totals && uses_graphs(executable);
+  return executable->list.has_metric_totals && !executable->list.host_waits &&
+         !executable->gpu->debug;
 }
 
 // Sends the GPU a clean status block, with the metric totals so far.
@@ -211,7 +247,7 @@ oar_error *oar_cuda_queue(oar_cuda_executable *executable, const oar_feed *feeds
   size_t feed_bytes = executable->status_offset;
   if (feed_bytes) OAR_TRY(copy_to_gpu(gpu, begin, begin + feed_bytes, gpu->copy_stream));
   OAR_TRY(oar_cuda_order_streams(gpu, gpu->copy_stream, gpu->stream));
-  OAR_TRY(launch_graph(executable, &executable->queued_graphs[slot]));
+  OAR_TRY(launch_segments(executable, slot));
   return OAR_CUDA(gpu, cuEventRecord, gpu->slot_free[slot], gpu->stream);
 }
 

@@ -9,7 +9,7 @@
 oar_error *oar_cuda_run(oar_cuda_executable *executable, oar_execution *execution);
 
 // Queued steps do not wait, and add their results to the metric totals on the GPU. Only an
-// executable whose results are scalars, and which runs as a graph, can be queued.
+// executable whose results are scalars, and which never makes the host wait, can be queued.
 bool oar_cuda_can_queue(const oar_cuda_executable *executable);
 oar_error *oar_cuda_queue(oar_cuda_executable *executable, const oar_feed *feeds,
                           const oar_metric_totals *totals);

@@ -24,7 +24,7 @@
 // In a loop, an earlier iteration must win even over a lower fault index. So the host numbers the
 // iterations as it launches them, and once one of them has failed no other may report. Iterations
 // never overlap on the GPU, so that needs no atomic operation. Code that is in no loop has the
-// number 0. Each outermost loop counts from 1, since fault indices already put those in order.
+// number 0. Two outermost loops may use the same numbers, since their fault indices order them.
 enum {
   OAR_FAULT_WORDS = 8,
   OAR_FAULT_INDEX_BITS = 16,
