@@ -30,6 +30,7 @@ typedef struct {
   json_t *preprocessing;  // The preprocessing state (table/preprocessing.h). A reference is taken.
   bool fits_preprocessing;  // Whether this is the training split, which fits what the state lacks.
   bool keeps_blank_rows;    // Whether a table's blank rows count, so that predictions line up.
+  bool keeps_cells;         // Whether the caller reads a table's cells, which are otherwise freed.
   double eval_fraction;     // The fraction of the rows to hold out.
 } oar_dataset_options;
 

@@ -199,6 +199,15 @@ static oar_error *check_convertible(const oar_dataset_input *input) {
   return oar_error_prefix(error, "%s: for input \"%s\"", input->label, input->name);
 }
 
+// A table's text takes several times the memory of its encoding, and no batch needs it.
+static void free_table_texts(oar_dataset *dataset, bool keeps_cells) {
+  OAR_EACH (reader, dataset->readers) {
+    if (!(*reader)->is_table) continue;
+    oar_file_buffer_free(&(*reader)->file);
+    if (!keeps_cells) oar_table_free_cells(&(*reader)->table);
+  }
+}
+
 oar_error *oar_dataset_open(const oar_program *program, const oar_dataset_options *options,
                             int64_t batch_size, oar_dataset *dataset) {
   *dataset = (oar_dataset){
@@ -212,6 +221,7 @@ oar_error *oar_dataset_open(const oar_program *program, const oar_dataset_option
     OAR_TRY(add_file(dataset, program, options, &options->files[i]));
   }
   if (dataset->inputs.count) OAR_TRY(oar_dataset_read_rows(dataset, program, options));
+  free_table_texts(dataset, options->keeps_cells);
   OAR_TRY(allocate_batches(dataset, batch_size));
   OAR_EACH (input, dataset->inputs) OAR_TRY(check_convertible(input));
   return NULL;

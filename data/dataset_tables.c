@@ -247,10 +247,8 @@ oar_error *oar_dataset_encode_tables(oar_dataset *dataset, const oar_dataset_opt
     if (!input->encoder.entries) OAR_TRY(fit_encoder(options, training_rows, input));
     oar_type type;
     int64_t width = find_encoded_type(input, &type);
-    oar_tensor encoded;
-    OAR_TRY(oar_encoder_encode(&input->encoder, is_dropped, width, &dataset->notes, &encoded));
-    if (width >= 0) encoded.type = type;
-    input->data = oar_raw_array_of_tensor(&encoded);
+    OAR_TRY(oar_encoder_encode(&input->encoder, is_dropped, width, &dataset->notes, &input->data));
+    if (width >= 0) input->data.type = type;
   }
   return dataset->notes.failed ? oar_out_of_memory() : NULL;
 }

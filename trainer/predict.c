@@ -119,6 +119,7 @@ static oar_error *open_data(prediction *p) {
       .file_count = p->files.count,
       .training = &p->training,
       .keeps_blank_rows = true,
+      .keeps_cells = p->options.keep_count > 0,
   };
   OAR_TRY(oar_open_data(p->executor, options, p->training.batch_size, &p->dataset));
   if (!p->dataset.rows)

@@ -37,6 +37,12 @@ oar_raw_array oar_raw_array_of_tensor(const oar_tensor *tensor) {
   return array;
 }
 
+oar_raw_array oar_raw_array_of_one_hot(const oar_one_hot_matrix *matrix, const oar_type *type) {
+  oar_raw_array array = oar_raw_array_of_tensor(&(oar_tensor){.type = *type});
+  array.one_hot = matrix;
+  return array;
+}
+
 oar_raw_array oar_raw_array_column_major(const oar_raw_array *array) {
   oar_raw_array view = *array;
   if (array->type.rank < 2) return view;
@@ -56,7 +62,11 @@ oar_raw_array oar_raw_array_windows(const oar_raw_array *sequence, int64_t count
     view.type.shape[axis + 1] = sequence->type.shape[axis];
   }
   view.has_windows = true;
-  view.bytes += shift * sequence->row_stride * (int64_t)sequence->element_size;
+  if (view.one_hot) {
+    view.first_element += shift * sequence->row_stride;
+  } else {
+    view.bytes += shift * sequence->row_stride * (int64_t)sequence->element_size;
+  }
   return view;
 }
 
@@ -234,8 +244,25 @@ static void read_strip(gatherer *self, const array_tile *tile, int64_t index, in
   }
 }
 
+static void expand_tile(const oar_raw_array *array, array_tile tile, oar_dtype dtype,
+                        char *target) {
+  size_t row_bytes = (size_t)tile.width * oar_dtype_size(dtype);
+  for (int64_t i = 0; i < tile.row_count; i++) {
+    int64_t row = tile.rows ? tile.rows[i] : tile.first_row + i;
+    const oar_element_range range = {
+        .first = array->first_element + row * array->row_stride + tile.first_index,
+        .count = tile.width,
+    };
+    oar_one_hot_matrix_expand(array->one_hot, range, dtype, target + (size_t)i * row_bytes);
+  }
+}
+
 // Converts a tile to `dtype`, and writes it to `target` with the shape [row_count, width].
 static void read_tile(const oar_raw_array *array, array_tile tile, oar_dtype dtype, void *target) {
+  if (array->one_hot) {
+    expand_tile(array, tile, dtype, target);
+    return;
+  }
   oar_dtype from = array->type.dtype;
   bool is_native = array->element_size == oar_dtype_size(from) && !array->big_endian;
   element_run pending[OAR_MAPPING_MAX_REQUESTS];
@@ -269,6 +296,11 @@ double oar_raw_array_element(const oar_raw_array *array, int64_t row, int64_t in
 
 uint32_t oar_raw_array_crc(const oar_raw_array *array, uint32_t crc) {
   int64_t size = (int64_t)oar_raw_array_byte_count(array);
+  if (array->one_hot) {
+    const oar_element_range range = {.first = array->first_element,
+                                     .count = size / (int64_t)array->element_size};
+    return oar_one_hot_matrix_crc(array->one_hot, range, crc);
+  }
   for (int64_t at = 0; at < size; at += OAR_MAPPING_MAX_REQUEST_SIZE) {
     const char *bytes = array->bytes + at;
     size_t count = (size_t)oar_min(OAR_MAPPING_MAX_REQUEST_SIZE, size - at);

@@ -1,11 +1,13 @@
 // A view of an array in the representation in which it came, in a file or in a caller's memory: in
 // any element size, byte order and alignment, in C or Fortran order. Rows are converted only as
-// they are gathered into a batch, so a mapped file of any layout needs no copy.
+// they are gathered into a batch, so a mapped file of any layout needs no copy. A table's encoding
+// may instead be a one-hot matrix, whose rows are expanded as they are gathered.
 #ifndef OARLOCK_DATA_FORMATS_RAW_ARRAY_H_
 #define OARLOCK_DATA_FORMATS_RAW_ARRAY_H_
 
 #include "base/error.h"
 #include "data/formats/file_mapping.h"
+#include "data/formats/one_hot_matrix.h"
 #include "framework/ir/tensor.h"
 
 // A view owns nothing, and may be copied. A row is a slice along the first axis: one sample.
@@ -14,6 +16,9 @@ typedef struct {
   oar_type type;
   const char *bytes;  // The elements. They may be mapped, so only the functions here read them.
   oar_file_mapping *mapping;  // The mapping that `bytes` points into, or NULL for ordinary memory.
+  // If this is not NULL, it holds the elements from `first_element` on, and `bytes` is NULL.
+  const oar_one_hot_matrix *one_hot;
+  int64_t first_element;
   size_t element_size;
   bool is_signed, big_endian, column_major;
   bool has_windows;       // Whether the rows are overlapping windows of a sequence.
@@ -23,6 +28,9 @@ typedef struct {
 
 // Returns a view of a tensor's data.
 oar_raw_array oar_raw_array_of_tensor(const oar_tensor *tensor);
+
+// Returns a view of a one-hot matrix. `type` has the matrix's dtype and number of elements.
+oar_raw_array oar_raw_array_of_one_hot(const oar_one_hot_matrix *matrix, const oar_type *type);
 
 // Returns a view that reads the same bytes in Fortran order.
 oar_raw_array oar_raw_array_column_major(const oar_raw_array *array);
@@ -36,7 +44,8 @@ oar_raw_array oar_raw_array_windows(const oar_raw_array *sequence, int64_t count
 int64_t oar_raw_array_rows(const oar_raw_array *array);
 int64_t oar_raw_array_width(const oar_raw_array *array);
 
-// Returns the number of bytes that the view spans. Overlapping windows count each byte once.
+// Returns the number of bytes that the view spans. Overlapping windows count each byte once, and a
+// one-hot matrix counts as it would expand.
 size_t oar_raw_array_byte_count(const oar_raw_array *array);
 
 // Fails, naming the row, at the first element that `dtype` cannot hold. Rounding to a floating type

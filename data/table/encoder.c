@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/suggest.h"
 #include "data/table/category_index.h"
@@ -65,7 +66,7 @@ static oar_error *apply_missing_policy(const oar_encoder *encoder, const oar_enc
 
 static oar_error *read_numbers(const oar_encoder *encoder, oar_encoded_column *column) {
   oar_table *table = encoder->table;
-  column->numbers = OAR_NEW(&table->arena, double, (size_t)table->rows);
+  column->numbers = OAR_NEW(&table->parsed, double, (size_t)table->rows);
   if (!column->numbers) return oar_out_of_memory();
   return oar_table_numbers(table, column->index, encoder->settings->decimal_mark, column->numbers);
 }
@@ -136,24 +137,24 @@ oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped) {
 
 // ---- Encoding -----------------------------------------------------------------------------------
 
-// Writes one column's values into the encoded tensor, which starts as zeros.
+// Writes one column's values into its stretch of the encoded matrix, which starts as zeros.
 typedef struct {
   const oar_encoder *encoder;
   const oar_encoded_column *column;
   const bool *is_dropped;
-  oar_tensor *encoded;
-  int64_t offset;  // Where the column's values start within a row of the tensor.
+  const oar_matrix_stretch *stretch;
+  int64_t offset;  // Where the column's value is within a row of a dense stretch.
 } column_writer;
 
-static int64_t first_element(const column_writer *writer, int64_t row) {
-  return row * writer->encoded->type.shape[1] + writer->offset;
+static int64_t element_of(const column_writer *writer, int64_t row) {
+  return row * writer->stretch->width + writer->offset;
 }
 
-// Stores the column's value number `index` for a row, and checks that the dtype holds it.
-static oar_error *store(const column_writer *writer, int64_t row, int64_t index, double number) {
-  oar_dtype dtype = writer->encoded->type.dtype;
-  void *data = writer->encoded->data;
-  int64_t at = first_element(writer, row) + index;
+// Stores the column's value for a row, and checks that the dtype holds it.
+static oar_error *store(const column_writer *writer, int64_t row, double number) {
+  oar_dtype dtype = writer->encoder->dtype;
+  void *data = writer->stretch->elements;
+  int64_t at = element_of(writer, row);
   oar_store_float(dtype, data, at, number);
   bool fits = oar_is_floating(dtype) ? isfinite(oar_load_float(dtype, data, at))
                                      : oar_dtype_holds(dtype, number);
@@ -165,7 +166,7 @@ static oar_error *store(const column_writer *writer, int64_t row, int64_t index,
 }
 
 static oar_error *store_long_integer(const column_writer *writer, int64_t row, double number) {
-  int64_t *integer = (int64_t *)writer->encoded->data + first_element(writer, row);
+  int64_t *integer = (int64_t *)writer->stretch->elements + element_of(writer, row);
   return oar_table_integer(writer->encoder->table, row, writer->column->index, number, integer);
 }
 
@@ -182,7 +183,7 @@ static oar_error *encode_numbers(const column_writer *writer) {
     }
     if (std) number = (number - json_number_value(mean)) / json_number_value(std);
     bool is_long = encoder->dtype == OAR_INT64 && fabs(number) >= OAR_EXACT_INTEGER_LIMIT;
-    OAR_TRY(is_long ? store_long_integer(writer, row, number) : store(writer, row, 0, number));
+    OAR_TRY(is_long ? store_long_integer(writer, row, number) : store(writer, row, number));
   }
   return NULL;
 }
@@ -226,9 +227,9 @@ static oar_error *encode_categories(const column_writer *writer, oar_text *notes
     if (table->arena.failed) return oar_out_of_memory();
     if (column->encoding == OAR_ENCODING_ORDINAL) {
       if (index < 0) return unknown_class(writer, &categories, row);
-      OAR_TRY(store(writer, row, 0, (double)index));
+      OAR_TRY(store(writer, row, (double)index));
     } else if (index >= 0) {
-      OAR_TRY(store(writer, row, index, 1));
+      writer->stretch->indices[row] = (int32_t)index;
     } else {
       if (!unknown_count) first_unknown_row = row;
       unknown_count++;
@@ -263,20 +264,61 @@ static oar_error *find_row_width(const oar_encoder *encoder, int64_t input_width
                     count == 1 ? "" : "s", first, last);
 }
 
-oar_error *oar_encoder_encode(const oar_encoder *encoder, const bool *is_dropped,
-                              int64_t input_width, oar_text *notes, oar_tensor *encoded) {
-  int64_t shape[] = {encoder->table->rows, 0};
-  OAR_TRY(find_row_width(encoder, input_width, &shape[1]));
-  oar_feed declared = {.dtype = encoder->dtype, .rank = 2, .shape = shape};
-  OAR_TRY(oar_type_of_feed(&declared, &encoded->type));
-  encoded->data = oar_arena_allocate(&encoder->table->arena, oar_byte_count(&encoded->type), 1);
-  if (!encoded->data) return oar_out_of_memory();
-  column_writer writer = {.encoder = encoder, .is_dropped = is_dropped, .encoded = encoded};
+// Gives each one-hot column a stretch of indices, and each run of other columns a dense stretch.
+static oar_error *lay_out(const oar_encoder *encoder, oar_one_hot_matrix *matrix) {
+  oar_arena *arena = &encoder->table->arena;
+  size_t rows = (size_t)encoder->table->rows;
+  const oar_encoded_column *columns = encoder->columns.items;
+  int64_t first = 0;
+  for (size_t i = 0; i < encoder->columns.count;) {
+    oar_matrix_stretch stretch = {.first = first};
+    if (columns[i].encoding == OAR_ENCODING_ONE_HOT) {
+      stretch.width = encoded_width(&columns[i++]);
+      stretch.indices = OAR_NEW(arena, int32_t, rows);
+      if (stretch.indices) memset(stretch.indices, -1, rows * sizeof *stretch.indices);
+    } else {
+      for (; i < encoder->columns.count && columns[i].encoding != OAR_ENCODING_ONE_HOT; i++) {
+        stretch.width++;
+      }
+      size_t row_bytes = (size_t)stretch.width * oar_dtype_size(encoder->dtype);
+      stretch.elements = oar_arena_allocate(arena, rows, row_bytes);
+    }
+    OAR_PUSH(arena, matrix->stretches, stretch);
+    first += stretch.width;
+  }
+  return arena->failed ? oar_out_of_memory() : NULL;
+}
+
+static oar_error *encode_columns(const oar_encoder *encoder, const bool *is_dropped,
+                                 const oar_one_hot_matrix *matrix, oar_text *notes) {
+  column_writer writer = {
+      .encoder = encoder, .is_dropped = is_dropped, .stretch = matrix->stretches.items};
   OAR_EACH (column, encoder->columns) {
     writer.column = column;
     OAR_TRY(column->encoding == OAR_ENCODING_NUMBER ? encode_numbers(&writer)
                                                     : encode_categories(&writer, notes));
     writer.offset += encoded_width(column);
+    if (writer.offset < writer.stretch->width) continue;
+    writer.stretch++;
+    writer.offset = 0;
   }
+  return NULL;
+}
+
+oar_error *oar_encoder_encode(const oar_encoder *encoder, const bool *is_dropped,
+                              int64_t input_width, oar_text *notes, oar_raw_array *encoded) {
+  int64_t shape[] = {encoder->table->rows, 0};
+  OAR_TRY(find_row_width(encoder, input_width, &shape[1]));
+  oar_type type;
+  OAR_TRY(oar_type_of_feed(&(oar_feed){.dtype = encoder->dtype, .rank = 2, .shape = shape}, &type));
+  oar_one_hot_matrix *matrix = OAR_NEW(&encoder->table->arena, oar_one_hot_matrix, 1);
+  if (!matrix) return oar_out_of_memory();
+  *matrix = (oar_one_hot_matrix){.dtype = encoder->dtype, .width = shape[1]};
+  OAR_TRY(lay_out(encoder, matrix));
+  OAR_TRY(encode_columns(encoder, is_dropped, matrix, notes));
+
+  void *dense = matrix->stretches.count == 1 ? matrix->stretches.items[0].elements : NULL;
+  *encoded = dense ? oar_raw_array_of_tensor(&(oar_tensor){.type = type, .data = dense})
+                   : oar_raw_array_of_one_hot(matrix, &type);
   return NULL;
 }

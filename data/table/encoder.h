@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/hash_table.h"
 #include "base/text.h"
+#include "data/formats/raw_array.h"
 #include "data/table/categories.h"
 #include "data/table/table.h"
 #include "framework/ir/tensor.h"
@@ -66,11 +67,11 @@ oar_error *oar_encoder_read(oar_encoder *encoder, bool *is_dropped);
 oar_error *oar_encoder_fit(oar_encoder *encoder, const oar_training_rows *training,
                            json_t *entries);
 
-// Encodes the table as a tensor of shape [rows, width], in which dropped rows are zeros.
-// `input_width` is the width that the input needs, or -1 if any will do. With a one-hot column, a
-// narrower row is padded with zeros. Adds a line to `notes` for each column with unknown
-// categories.
+// Encodes the table as an array of shape [rows, width], in which dropped rows are zeros. One-hot
+// columns are kept as indices. `input_width` is the width that the input needs, or -1 if any will
+// do. With a one-hot column, a narrower row is padded with zeros. Adds a line to `notes` for each
+// column with unknown categories.
 oar_error *oar_encoder_encode(const oar_encoder *encoder, const bool *is_dropped,
-                              int64_t input_width, oar_text *notes, oar_tensor *encoded);
+                              int64_t input_width, oar_text *notes, oar_raw_array *encoded);
 
 #endif  // OARLOCK_DATA_TABLE_ENCODER_H_

@@ -21,8 +21,9 @@ static oar_error *name_columns(oar_table *table) {
   table->columns = OAR_NEW(&table->arena, oar_table_column, table->width);
   for (size_t i = 0; i < table->width && !table->arena.failed; i++) {
     oar_table_column *column = &table->columns[i];
-    column->name = table->header ? oar_csv_record_cell(&table->csv, table->header, i)
-                                 : oar_arena_printf(&table->arena, "%zu", i + 1);
+    const char *heading = table->header ? oar_csv_record_cell(&table->csv, table->header, i) : NULL;
+    column->name = heading ? oar_arena_string(&table->arena, heading)
+                           : oar_arena_printf(&table->arena, "%zu", i + 1);
     if (!column->name || !*column->name) continue;
     index_name(table, &table->by_name, column->name, column);
     index_name(table, &table->by_folded_name, oar_cell_folded(&table->arena, column->name), column);
@@ -95,7 +96,14 @@ oar_error *oar_table_read(const char *path, oar_span text, bool expects_decimal_
   return oar_error_prefix(read_table(text, expects_decimal_commas, table), "%s", path);
 }
 
+void oar_table_free_cells(oar_table *table) {
+  oar_text_free(&table->csv.offsets);
+  oar_text_free(&table->csv.cells);
+  oar_arena_free(&table->parsed);
+}
+
 void oar_table_free(oar_table *table) {
+  oar_arena_free(&table->parsed);
   oar_csv_free(&table->csv);
   oar_arena_free(&table->arena);
 }

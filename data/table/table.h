@@ -23,6 +23,7 @@ typedef struct {
 // A table starts as all zeros. Its arena also holds whatever is derived from it, such as encodings.
 typedef struct {
   oar_arena arena;
+  oar_arena parsed;  // Holds the columns' parsed numbers, which go when the cells do.
   const char *path;  // Borrowed from the caller.
   oar_csv csv;
   const oar_csv_record *header;  // NULL if the table has no header.
@@ -46,6 +47,9 @@ typedef struct {
 oar_error *oar_table_read(const char *path, oar_span text, bool expects_decimal_commas,
                           oar_table *table);
 void oar_table_free(oar_table *table);
+
+// Frees the cells, once they are encoded. The columns' names and the rows' lines stay.
+void oar_table_free_cells(oar_table *table);
 
 // Inserts the blank rows among the others, which renumbers the rows.
 oar_error *oar_table_keep_blank_rows(oar_table *table);

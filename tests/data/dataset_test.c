@@ -432,6 +432,63 @@ TEST(single_column_needs_no_quotes_for_a_decimal_comma_that_is_known) {
   assert_batch(eval, "x", "5");
 }
 
+// ---- Categories as indices ----------------------------------------------------------------------
+
+enum { WIDE_ROWS = 4000, TOWNS = 300, COLOURS = 3, PADDING = 2 };
+enum { WIDE_WIDTH = 1 + TOWNS + 2 + COLOURS + PADDING };
+
+// Writes a table with two categorical columns among its numbers, and an array of its encoding.
+static void write_wide_table(void) {
+  static float encoded[WIDE_ROWS][WIDE_WIDTH];
+  oar_text text = {0};
+  oar_text_printf(&text, "a,town,b,c,colour,y\n");
+  for (int row = 0; row < WIDE_ROWS; row++) {
+    int town = row * 7 % TOWNS, colour = row % (COLOURS + 1);
+    const char *colours[] = {"blue", "green", "red", ""};
+    oar_text_printf(&text, "%d,town%03d,%d.5,-1,%s,0\n", row, town, row, colours[colour]);
+    float *values = encoded[row];
+    values[0] = (float)row;
+    values[1 + town] = 1;
+    values[1 + TOWNS] = (float)row + 0.5f;
+    values[2 + TOWNS] = -1;
+    if (colour < COLOURS) values[3 + TOWNS + colour] = 1;
+  }
+  testing_write_text("wide", text.data);
+  oar_text_free(&text);
+  fixture_save(FEED("encoded", OAR_FLOAT32, encoded, WIDE_ROWS, WIDE_WIDTH));
+}
+
+// Opens the table as "x" and the array as "y", and checks that nothing tells them apart.
+static void compare_with_encoding(const char *window_axis, const char *settings) {
+  const oar_phrase shape = oar_phrasef("shape: [-1, %s%d]", window_axis, WIDE_WIDTH);
+  oar_text section = {0};
+  oar_text_printf(&section,
+                  "train_data { input: 'x' file: 'wide:a..colour' categorical: ['town', 'colour']"
+                  "             missing: FILL_MEAN %s }"
+                  "train_data { input: 'y' file: 'encoded' %s }",
+                  settings, settings);
+  assert_ok(open_splits(shape.text, shape.text, section.data));
+  oar_text_free(&section);
+
+  oar_dataset *data = &opened.train;
+  const oar_dataset_input *x = oar_dataset_find(data, "x"), *y = oar_dataset_find(data, "y");
+  for (int64_t i = 0; i < oar_dataset_batch_count(data); i++) {
+    assert_ok(oar_dataset_load_batch(data, NULL, i));
+    assert_memory_equal(x->batch.data, y->batch.data, oar_byte_count(&y->batch.type));
+  }
+  assert_true(oar_raw_array_element(&x->data, 5, 1 + TOWNS) ==
+              oar_raw_array_element(&y->data, 5, 1 + TOWNS));
+  // Stored runs hold the checksums of encodings that were dense.
+  assert_int_equal(oar_raw_array_crc(&x->data, 17), oar_raw_array_crc(&y->data, 17));
+  assert_true(x->encoder.table->arena.bytes < oar_raw_array_byte_count(&y->data) / 3);
+}
+
+TEST(categories_are_kept_as_indices_and_read_as_their_encoding) {
+  write_wide_table();
+  compare_with_encoding("", "");
+  compare_with_encoding("3, ", "window: 3 shift: 2");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(training_windows_start_anywhere_and_held_out_ones_tile_the_end),
@@ -457,6 +514,7 @@ int main(void) {
       cmocka_unit_test(stated_decimal_mark_settles_what_the_table_does_not),
       cmocka_unit_test(decimal_mark_of_training_holds_unless_a_table_is_saved_otherwise),
       cmocka_unit_test(single_column_needs_no_quotes_for_a_decimal_comma_that_is_known),
+      cmocka_unit_test(categories_are_kept_as_indices_and_read_as_their_encoding),
   };
   return cmocka_run_group_tests(tests, NULL, close_splits);
 }

@@ -17,7 +17,8 @@ static const double wait_per_save_second = 100;
 
 // Early in a run, most evaluations are the best so far. For a state of up to this size, the best
 // checkpoint waits in memory for the next save, so that short epochs do not wait for the disk.
-static const size_t max_pending_best_bytes = 64 << 20;
+// That takes up to twice the state's size, while one best checkpoint replaces another.
+static const size_t max_pending_best_bytes = 16 << 20;
 
 oar_error *oar_saver_start(oar_saver *saver, oar_arena *arena, bool is_resumed) {
   saver->saved_step = is_resumed ? oar_run_record_step(saver->record) : -1;
