@@ -70,7 +70,8 @@ uint32_t oar_call_digest(const oar_call *call) {
   for (size_t i = 0; i < call->update_count; i++) digest = digest_text(digest, call->updates[i]);
   for (size_t i = 0; i < call->feed_count; i++) {
     const oar_feed *feed = &call->feeds[i];
-    size_t shape_bytes = (size_t)feed->rank * sizeof *feed->shape;
+    bool has_shape = feed->shape && feed->rank >= 0 && feed->rank <= OAR_MAX_RANK;
+    size_t shape_bytes = has_shape ? (size_t)feed->rank * sizeof *feed->shape : 0;
     digest += oar_digest_bytes(digest_text(0, feed->name), feed->shape, shape_bytes);
   }
   return digest;

@@ -12,7 +12,7 @@ uint32_t oar_digest_bytes(uint32_t digest, const void *bytes, size_t size);
 uint32_t oar_program_digest(const oar_program *program, const oar_graph *complete);
 
 // The digest of a call's mode, fetches and updates, and of its feeds' names and shapes. The order
-// of the feeds does not matter.
+// of the feeds does not matter, and their shapes need not have been checked.
 uint32_t oar_call_digest(const oar_call *call);
 
 // The digest of about 1 KiB of each feed's data, taken from evenly spaced places. Reading whole

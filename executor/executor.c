@@ -53,6 +53,7 @@ static oar_error *set_up_locally(oar_executor *executor, const oar_program *prog
                                      .replicas = &executor->replicas,
                                      .store = &executor->store,
                                      .verify = verify};
+  OAR_TRY(oar_plan_cache_read_bound(&executor->plans.max_bytes));
   if (oar_executor_takes_local_rows(executor)) {
     size_t input_count = oar_program_list(executor->program, OAR_LIST_INPUTS, NULL, 0);
     oar_global_feeds_create(&executor->global_feeds, arena, input_count);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "framework/ir/op_def.h"
+#include "passes/graph/compact.h"
 #include "passes/pipeline.h"
 #include "passes/schedule/memory_plan.h"
 #include "passes/schedule/verify.h"
@@ -46,10 +48,37 @@ static void bind_feeds(oar_plan *plan) {
   }
 }
 
+// The definition of a predicated callback lives in the passes' arena, and cannot be copied.
+static bool has_predicated_callback(const oar_graph *graph) {
+  OAR_EACH (op, graph->ops) {
+    const oar_op_def *def = (*op)->def;
+    if (def->kind == OAR_KIND_HOST && def != graph->registry->find(def->type)) return true;
+  }
+  return false;
+}
+
+// Runs the passes in an arena of their own, and keeps only the graph that they end with.
+static oar_error *compile_graph(oar_plan *plan, const oar_graph *complete, const oar_call *call,
+                                const oar_target *target, bool verify, oar_graph **graph) {
+  oar_arena compiling = {0};
+  oar_graph *compiled;
+  oar_error *error = oar_compile(complete, call, target, verify, &compiling, &compiled);
+  if (!error && has_predicated_callback(compiled)) {
+    plan->persistent = compiling;
+    compiled->persistent = &plan->persistent;
+    *graph = compiled;
+    return NULL;
+  }
+  if (!error) error = oar_compact_graph(compiled, complete, &plan->persistent, graph);
+  oar_graph_free(compiled);
+  oar_arena_free(&compiling);
+  return error;
+}
+
 static oar_error *make_plan(oar_plan *plan, const oar_graph *complete, const oar_call *call,
                             const oar_target *target, bool verify) {
-  oar_graph *graph;
-  OAR_TRY(oar_compile(complete, call, target, verify, &plan->persistent, &graph));
+  oar_graph *graph = NULL;
+  OAR_TRY(compile_graph(plan, complete, call, target, verify, &graph));
   OAR_TRY(oar_schedule_graph(graph, target, &plan->schedule));
   OAR_TRY(copy_call(&plan->persistent, call, &plan->call));
   bind_feeds(plan);
@@ -72,6 +101,11 @@ void oar_plan_free(oar_plan *plan) {
   oar_graph_free(plan->schedule.graph);
   oar_arena_free(&plan->persistent);
   free(plan);
+}
+
+size_t oar_plan_bytes(const oar_plan *plan) {
+  const oar_graph *graph = plan->schedule.graph;
+  return sizeof *plan + plan->persistent.bytes + sizeof *graph + graph->arena.bytes;
 }
 
 static bool same_feed(const oar_feed *known, const oar_feed *feed) {

@@ -20,6 +20,9 @@ oar_error *oar_plan_create(const oar_graph *complete, const oar_call *call,
 // NULL is allowed.
 void oar_plan_free(oar_plan *plan);
 
+// The host memory that the plan holds: its graph, its schedule, and the constants that were folded.
+size_t oar_plan_bytes(const oar_plan *plan);
+
 // Whether `call` can use the plan: it has the same mode, and the same feeds, fetches and updates in
 // the same order.
 bool oar_plan_matches(const oar_plan *plan, const oar_call *call);

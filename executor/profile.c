@@ -27,8 +27,8 @@ static oar_error *find_timings(const oar_executor *executor, timings *times) {
   if (!executor->options.profile) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "the executor was made without the option `profile`");
   }
-  const oar_compiled_call *latest = &executor->plans.entries[0];
-  if (!executor->plans.count || !latest->run_count) {
+  const oar_compiled_call *latest = executor->plans.current;
+  if (!latest || !latest->run_count) {
     return oar_errorf(OAR_ERROR_ARGUMENT, "no step has run yet");
   }
   *times = (timings){.schedule = &latest->replicas[0].plan->schedule,

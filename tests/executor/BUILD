@@ -49,6 +49,17 @@ oar_test(
     ],
 )
 
+oar_test(
+    name = "plan_cache_test",
+    tags = ["threaded"],
+    deps = [
+        ":allocations",
+        "//executor",
+        "//executor/cpu",
+        "//tests/sketch",
+    ],
+)
+
 # This test defines its own registry, so the linker never takes the library's.
 oar_test(
     name = "device_registry_test",

@@ -37,23 +37,9 @@ TEST(an_epochs_calls_allocate_nothing_the_second_time) {
   trial_end(t);
 }
 
-TEST(the_plan_cache_evicts_the_least_recently_used) {
-  if (!testing_cpu()) skip();  // The cache is the same on every device, and plans are slow to make.
-  trial t = classifier();
-  call_with_rows(t, INFERENCE, 1);
-  call_with_rows(t, INFERENCE, 2);
-  for (int64_t rows = 3; rows < 100; rows++) {
-    assert_true(call_with_rows(t, INFERENCE, rows) > 0);
-    assert_int_equal(call_with_rows(t, INFERENCE, 2), 0);
-  }
-  assert_true(call_with_rows(t, INFERENCE, 1) > 0);
-  trial_end(t);
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_epochs_calls_allocate_nothing_the_second_time),
-      cmocka_unit_test(the_plan_cache_evicts_the_least_recently_used),
   };
   return RUN_IN_BOTH_MODES(tests);
 }
