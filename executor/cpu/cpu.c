@@ -31,13 +31,9 @@ static oar_target target(bool optimize) {
 }
 
 static oar_error *describe(const oar_plan *plan, oar_text *out) {
-  size_t kernel_count = 0;
-  OAR_EACH (wave, plan->schedule.waves) {
-    oar_text_printf(out, "wave %td\n", wave - plan->schedule.waves.items + 1);
-    for (size_t i = 0; i < wave->count; i++) oar_print_kernel(&wave->kernels[i], out);
-    kernel_count += wave->count;
-  }
-  size_t wave_count = plan->schedule.waves.count;
+  oar_print_waves(&plan->schedule, out);
+  size_t kernel_count = oar_count_kernels(&plan->schedule.waves);
+  size_t wave_count = plan->schedule.wave_count;
   oar_text_printf(out, "%zu kernel%s in %zu wave%s, ", kernel_count, kernel_count == 1 ? "" : "s",
                   wave_count, wave_count == 1 ? "" : "s");
   oar_text_printf(out, "over an arena of %zu bytes, of which at most %zu are live\n",

@@ -21,7 +21,8 @@ static oar_error *prepare_wave(oar_cpu_executable *executable, const oar_wave *s
                                oar_cpu_wave *wave) {
   oar_arena *arena = &executable->allocations;
   oar_cpu_device *device = executable->device;
-  *wave = (oar_cpu_wave){.jobs = OAR_NEW(arena, oar_cpu_job, scheduled->count),
+  *wave = (oar_cpu_wave){.scheduled = scheduled,
+                         .jobs = OAR_NEW(arena, oar_cpu_job, scheduled->count),
                          .first_tasks = OAR_NEW(arena, int64_t, scheduled->count),
                          .job_count = scheduled->count};
   if (!wave->jobs || !wave->first_tasks) return oar_out_of_memory();
@@ -44,14 +45,25 @@ static oar_error *prepare_wave(oar_cpu_executable *executable, const oar_wave *s
   return NULL;
 }
 
+static oar_error *prepare_waves(oar_cpu_executable *executable, const oar_wave_list *scheduled,
+                                oar_cpu_wave **waves) {
+  *waves = OAR_NEW(&executable->allocations, oar_cpu_wave, scheduled->count);
+  if (!*waves) return oar_out_of_memory();
+  for (size_t i = 0; i < scheduled->count; i++) {
+    oar_cpu_wave *wave = &(*waves)[i];
+    OAR_TRY(prepare_wave(executable, &scheduled->items[i], wave));
+    const oar_kernel *first = scheduled->items[i].kernels;
+    if (first->kind != OAR_KERNEL_LOOP) continue;
+    OAR_TRY(prepare_waves(executable, &first->loop.waves, &wave->body));
+  }
+  return NULL;
+}
+
 static oar_error *prepare(oar_cpu_executable *executable) {
   const oar_schedule *schedule = &executable->plan->schedule;
-  executable->waves = OAR_NEW(&executable->allocations, oar_cpu_wave, schedule->waves.count);
   executable->addresses = OAR_NEW(&executable->allocations, char *, schedule->buffers.count);
-  if (!executable->waves || !executable->addresses) return oar_out_of_memory();
-  for (size_t i = 0; i < schedule->waves.count; i++) {
-    OAR_TRY(prepare_wave(executable, &schedule->waves.items[i], &executable->waves[i]));
-  }
+  if (!executable->addresses) return oar_out_of_memory();
+  OAR_TRY(prepare_waves(executable, &schedule->waves, &executable->waves));
   return oar_cpu_memory_reserve(&executable->device->arena, schedule->arena_bytes);
 }
 

@@ -9,12 +9,14 @@
 
 // The jobs of one wave. Their tasks are independent of each other, and are numbered through all the
 // jobs, so that the thread pool runs them with one fork and join.
-typedef struct {
+typedef struct oar_cpu_wave {
+  const oar_wave *scheduled;
   oar_cpu_job *jobs;
   int64_t *first_tasks;  // For each job, the number of its first task.
   size_t job_count;
   int64_t task_count;
-  bool is_parallel;  // Whether the wave is worth waking the other threads for.
+  bool is_parallel;           // Whether the wave is worth waking the other threads for.
+  struct oar_cpu_wave *body;  // For a loop, one for each wave of its body.
 } oar_cpu_wave;
 
 typedef struct {

@@ -1,5 +1,6 @@
 // Runs a step's waves in order. A wave is one fork and join of the thread pool over the tasks of
-// all its jobs, or else one all-reduce.
+// all its jobs, or else one all-reduce, or one loop. A loop moves its buffers by changing their
+// entries in the table of addresses, and then runs its own waves in the same way.
 //
 // Threads record faults separately, and the records are merged after each wave. No wave runs after
 // one that had a fault. The schedule puts every write to state after every kernel that can fail, so
@@ -14,6 +15,13 @@
 
 // Memory that is filled with this byte holds NaN in every floating type.
 enum { POISON = 0xff };
+
+typedef struct {
+  oar_cpu_executable *executable;
+  oar_execution *execution;
+  oar_fp_environment host_environment;
+  bool is_abandoned;  // An all-reduce has told all the replicas that the step has failed.
+} step;
 
 // ---- Tasks --------------------------------------------------------------------------------------
 
@@ -45,6 +53,14 @@ static bool predicate_holds(const oar_cpu_executable *executable, const oar_cpu_
   return true;
 }
 
+static oar_task_memory memory_of_thread(const oar_cpu_executable *executable, int thread) {
+  const oar_cpu_device *device = executable->device;
+  return (oar_task_memory){
+      .addresses = executable->addresses,
+      .scratch = device->scratch.data + (size_t)thread * device->scratch_per_thread,
+      .fault = &device->faults[thread]};
+}
+
 // Runs task number `in_wave` of the current wave. This is an oar_thread_pool_task.
 static void run_task(void *context, int64_t in_wave, int thread) {
   const oar_cpu_executable *executable = context;
@@ -56,10 +72,7 @@ static void run_task(void *context, int64_t in_wave, int thread) {
 
   int64_t in_job = in_wave - wave->first_tasks[job_index];
   int64_t task = task_for_affinity(job, in_job, in_wave, oar_thread_pool_size(device->pool));
-  const oar_task_memory memory = {
-      .addresses = executable->addresses,
-      .scratch = device->scratch.data + (size_t)thread * device->scratch_per_thread,
-      .fault = &device->faults[thread]};
+  const oar_task_memory memory = memory_of_thread(executable, thread);
   if (thread != 0) oar_enter_step_fp_environment();  // Thread 0 did so when the step began.
   if (device->poison) memset(memory.scratch, POISON, job->scratch_bytes);
   job->run(job, task, &memory);
@@ -76,26 +89,40 @@ static void collect_faults(oar_cpu_device *device, int threads, oar_fault *fault
   }
 }
 
-static void run_wave(oar_cpu_executable *executable, const oar_cpu_wave *wave,
-                     oar_fp_environment host_environment, oar_fault *fault) {
+// Most waves of a loop's body run here, so this does as little as it can between two tasks.
+static void run_on_this_thread(const oar_cpu_executable *executable, const oar_cpu_wave *wave) {
+  const oar_task_memory memory = memory_of_thread(executable, 0);
+  for (const oar_cpu_job *job = wave->jobs; job < wave->jobs + wave->job_count; job++) {
+    if (!predicate_holds(executable, job)) continue;
+    for (int64_t task = 0; task < job->task_count; task++) {
+      if (executable->device->poison) memset(memory.scratch, POISON, job->scratch_bytes);
+      job->run(job, task, &memory);
+    }
+  }
+}
+
+static void run_jobs(const step *s, const oar_cpu_wave *wave) {
+  oar_cpu_executable *executable = s->executable;
   oar_cpu_device *device = executable->device;
-  executable->current_wave = wave;
   // A host call has its wave to itself. It runs on the calling thread, in the host's environment.
   bool calls_host = wave->jobs[0].kernel->kind == OAR_KERNEL_HOST_CALL;
-  if (calls_host) oar_restore_fp_environment(host_environment);
+  if (calls_host) oar_restore_fp_environment(s->host_environment);
   // If the job with the longest tasks is to be skipped, the pool is not woken for the others.
   if (wave->is_parallel && predicate_holds(executable, &wave->jobs[0])) {
+    executable->current_wave = wave;
     oar_thread_pool_run(device->pool, run_task, executable, wave->task_count);
   } else {
-    for (int64_t task = 0; task < wave->task_count; task++) run_task(executable, task, 0);
+    run_on_this_thread(executable, wave);
   }
   if (calls_host) oar_enter_step_fp_environment();
-  collect_faults(device, wave->is_parallel ? oar_thread_pool_size(device->pool) : 1, fault);
+  int threads = wave->is_parallel ? oar_thread_pool_size(device->pool) : 1;
+  collect_faults(device, threads, &s->execution->fault);
 }
 
 // Sums a bucket over the replicas. Its last element counts the replicas that have had a fault.
-static oar_error *run_all_reduce(const oar_cpu_executable *executable, const oar_kernel *kernel,
-                                 oar_fault *fault) {
+static oar_error *run_all_reduce(step *s, const oar_kernel *kernel) {
+  const oar_cpu_executable *executable = s->executable;
+  oar_fault *fault = &s->execution->fault;
   oar_communicator *communicator = executable->device->communicator;
   const oar_buffer *bucket = kernel->all_reduce.bucket;
   oar_dtype dtype = oar_buffer_dtype(bucket);
@@ -105,26 +132,71 @@ static oar_error *run_all_reduce(const oar_cpu_executable *executable, const oar
   oar_store_int(dtype, data, count - 1, fault->op ? 1 : 0);
   OAR_TRY(communicator->all_reduce(communicator, data, count, dtype));
   if (!fault->op && oar_load_int(dtype, data, count - 1) != 0) fault->op = kernel->op;
+  s->is_abandoned = fault->op != NULL;
+  return NULL;
+}
 
-  bool is_about_to_commit = kernel == executable->last_all_reduce && !fault->op;
-  if (!is_about_to_commit || !communicator->commit_barrier) return NULL;
+// ---- Loops --------------------------------------------------------------------------------------
+
+static char *address_of_alias(char *const *addresses, const oar_buffer *alias,
+                              oar_iteration iteration) {
+  return addresses[oar_storage_in(alias, iteration)->id] + oar_offset_in(alias, iteration);
+}
+
+// A count that comes from unspecified rows may be anything, so it is clamped.
+static int64_t iteration_count(char *const *addresses, const oar_loop_kernel *loop) {
+  if (!loop->count) return loop->length;
+  return oar_max(0, oar_min(oar_load_int(OAR_INT64, addresses[loop->count->id], 0), loop->length));
+}
+
+static oar_error *run_waves(step *s, const oar_cpu_wave *waves, size_t count);
+
+static oar_error *run_loop(step *s, const oar_loop_kernel *loop, const oar_cpu_wave *body) {
+  char **addresses = s->executable->addresses;
+  int64_t count = iteration_count(addresses, loop), number = 0;
+  for (; number < count; number++) {
+    const oar_iteration iteration = oar_iteration_of(loop, count, number);
+    OAR_EACH (alias, loop->moving) {
+      addresses[(*alias)->id] = address_of_alias(addresses, *alias, iteration);
+    }
+    if (loop->stops_early && !*addresses[loop->carries.items[0].current->id]) break;
+    OAR_TRY(run_waves(s, body, loop->waves.count));
+    if (s->execution->fault.op) return NULL;
+  }
+  if (number % 2 == 0) return NULL;
+  OAR_EACH (carry, loop->carries) {
+    if (!carry->spare) continue;
+    memcpy(addresses[carry->last->id], addresses[carry->spare->id], carry->last->bytes);
+  }
+  return NULL;
+}
+
+// ---- Lists of waves -----------------------------------------------------------------------------
+
+// Replicas that can be lost vote once all has gone well, before any of them writes state.
+static oar_error *vote(const step *s) {
+  oar_communicator *communicator = s->executable->device->communicator;
+  if (s->execution->fault.op || !communicator->commit_barrier) return NULL;
   return communicator->commit_barrier(communicator);
 }
 
 // After a fault, all that is left to do is to tell the other replicas, at the next all-reduce.
-static oar_error *run_waves(oar_cpu_executable *executable, oar_execution *execution,
-                            oar_fp_environment host_environment) {
-  for (size_t i = 0; i < executable->plan->schedule.waves.count; i++) {
-    double start = execution->seconds ? oar_seconds() : 0;
-    const oar_cpu_wave *wave = &executable->waves[i];
+static oar_error *run_waves(step *s, const oar_cpu_wave *waves, size_t count) {
+  oar_execution *execution = s->execution;
+  for (const oar_cpu_wave *wave = waves; wave < waves + count && !s->is_abandoned; wave++) {
+    // An all-reduce and a loop have their waves to themselves.
     const oar_kernel *first = wave->jobs[0].kernel;
-    if (first->kind == OAR_KERNEL_ALL_REDUCE) {  // An all-reduce has its wave to itself.
-      OAR_TRY(run_all_reduce(executable, first, &execution->fault));
-      if (execution->fault.op) return NULL;
-    } else if (!execution->fault.op) {
-      run_wave(executable, wave, host_environment, &execution->fault);
+    if (execution->fault.op && first->kind != OAR_KERNEL_ALL_REDUCE) continue;
+    double start = execution->seconds ? oar_seconds() : 0;
+    if (first->kind == OAR_KERNEL_ALL_REDUCE) {
+      OAR_TRY(run_all_reduce(s, first));
+    } else if (first->kind == OAR_KERNEL_LOOP) {
+      OAR_TRY(run_loop(s, &first->loop, wave->body));
+    } else {
+      run_jobs(s, wave);
     }
-    if (execution->seconds) execution->seconds[i] += oar_seconds() - start;
+    if (first == s->executable->last_all_reduce) OAR_TRY(vote(s));
+    if (execution->seconds) execution->seconds[wave->scheduled->index] += oar_seconds() - start;
   }
   return NULL;
 }
@@ -135,8 +207,7 @@ static oar_error *run_waves(oar_cpu_executable *executable, oar_execution *execu
 static const void *address_of(const oar_cpu_executable *executable, const oar_buffer *buffer,
                               const oar_feed *feeds) {
   const oar_cpu_device *device = executable->device;
-  if (buffer->storage)
-    return executable->addresses[buffer->storage->id] + buffer->offset_in_storage;
+  if (buffer->storage) return address_of_alias(executable->addresses, buffer, (oar_iteration){0});
   switch (buffer->role) {
     case OAR_BUFFER_TEMPORARY: return device->arena.data + buffer->offset;
     case OAR_BUFFER_FEED: return buffer->bytes ? feeds[buffer->feed].data : device->arena.data;
@@ -155,9 +226,11 @@ oar_error *oar_cpu_run(oar_cpu_executable *executable, oar_execution *execution)
   }
   if (device->poison) memset(device->arena.data, POISON, schedule->arena_bytes);
 
-  oar_fp_environment host_environment = oar_enter_step_fp_environment();
-  oar_error *error = run_waves(executable, execution, host_environment);
-  oar_restore_fp_environment(host_environment);
+  step s = {.executable = executable,
+            .execution = execution,
+            .host_environment = oar_enter_step_fp_environment()};
+  oar_error *error = run_waves(&s, executable->waves, schedule->waves.count);
+  oar_restore_fp_environment(s.host_environment);
 
   for (size_t i = 0; i < schedule->results.count; i++) {
     execution->results[i] = executable->addresses[schedule->results.items[i]->id];

@@ -1,11 +1,18 @@
 // Prints a kernel as a title and a line for each instruction, whose value is called r0, r1 and so
-// on. An operand reads "NAME+OFFSET SHAPE by STRIDES", less the parts that say nothing.
+// on. An operand reads "NAME+OFFSET SHAPE by STRIDES", less the parts that say nothing. A loop's
+// body numbers its values afresh, so there "^" marks a value from outside the loop.
 #include "passes/print/kernel_listing.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "passes/print/graph_listing.h"
+
+typedef struct {
+  oar_text *out;
+  int indent;
+  const oar_kernel *loop;  // The innermost loop that the listing is in, or NULL.
+} printer;
 
 // ---- Titles -------------------------------------------------------------------------------------
 
@@ -38,8 +45,15 @@ const char *oar_next_kernel_op_name(const oar_kernel *kernel, size_t *cursor) {
   return NULL;
 }
 
+static oar_phrase loop_heading(const oar_loop_kernel *loop) {
+  return oar_phrasef("%sloop of %s%" PRId64 " iteration%s", loop->reverse ? "reverse " : "",
+                     loop->count || loop->stops_early ? "at most " : "", loop->length,
+                     loop->length == 1 ? "" : "s");
+}
+
 // What a kernel does and on what shape.
 static oar_phrase kernel_heading(const oar_kernel *kernel) {
+  if (kernel->kind == OAR_KERNEL_LOOP) return loop_heading(&kernel->loop);
   const oar_fused_body *body = oar_kernel_body(kernel);
   if (!body) {
     const oar_op *op = kernel->op;
@@ -81,8 +95,21 @@ static void print_element(const oar_value *constant, int64_t index, oar_text *ou
   }
 }
 
+static void print_buffer(const printer *p, const oar_buffer *buffer) {
+  bool is_outside = false;
+  for (size_t i = 0; p->loop && i < p->loop->inputs.count; i++) {
+    is_outside |= p->loop->inputs.items[i] == buffer;
+  }
+  if (is_outside && !buffer->value->name) oar_text_printf(p->out, "^");
+  oar_print_value(buffer->value, p->out);
+}
+
+// Starts a line of a kernel's details.
+static void start_line(const printer *p) { oar_text_printf(p->out, "%*s", p->indent + 4, ""); }
+
 // Prints a space and then the operand. One that repeats a constant is shown as that number.
-static void print_operand(const oar_operand *operand, oar_text *out) {
+static void print_operand(const printer *p, const oar_operand *operand) {
+  oar_text *out = p->out;
   const oar_buffer *buffer = operand->buffer;
   const oar_view *view = &operand->view;
   oar_text_printf(out, " ");
@@ -90,7 +117,7 @@ static void print_operand(const oar_operand *operand, oar_text *out) {
     print_element(buffer->value, view->offset, out);
     return;
   }
-  oar_print_value(buffer->value, out);
+  print_buffer(p, buffer);
   if (view->offset) oar_text_printf(out, "+%" PRId64, view->offset);
   if (view->rank < 2) return;
   oar_text_printf(out, " %s by %s", oar_shape_phrase(view->shape, view->rank).text,
@@ -115,10 +142,11 @@ static const char *mnemonic(const oar_instruction *instruction) {
   return instruction->op->def->type;
 }
 
-static void print_instruction(const oar_kernel *kernel, size_t index, oar_text *out) {
+static void print_instruction(const printer *p, const oar_kernel *kernel, size_t index) {
+  oar_text *out = p->out;
   const oar_instruction *instruction = &oar_kernel_body(kernel)->code.items[index];
   oar_opcode opcode = instruction->opcode;
-  oar_text_printf(out, "    ");
+  start_line(p);
   if (oar_opcode_has_value(opcode)) {
     oar_text_printf(out, "r%zu: %s%s = ", index, oar_dtype_name(instruction->dtype),
                     instruction->per_row ? " per row" : "");
@@ -128,39 +156,91 @@ static void print_instruction(const oar_kernel *kernel, size_t index, oar_text *
     oar_text_printf(out, " r%d", instruction->arguments[i]);
   }
   if (opcode == OAR_DO_MATMUL) {
-    print_operand(&kernel->matmul.left, out);
-    print_operand(&kernel->matmul.right, out);
+    print_operand(p, &kernel->matmul.left);
+    print_operand(p, &kernel->matmul.right);
   }
   if (opcode == OAR_DO_STORE || opcode == OAR_DO_REDUCE_COLUMN) oar_text_printf(out, " to");
-  if (instruction->operand.buffer) print_operand(&instruction->operand, out);
+  if (instruction->operand.buffer) print_operand(p, &instruction->operand);
   oar_text_printf(out, "\n");
 }
 
 // ---- Kernels ------------------------------------------------------------------------------------
 
-static void print_predicate(const oar_predicate *predicate, oar_text *out) {
+static void print_predicate(const printer *p, const oar_predicate *predicate) {
+  oar_text *out = p->out;
   for (const oar_predicate *condition = predicate; condition; condition = condition->next) {
     const oar_operand flag = {.buffer = condition->buffer, .view = {.offset = condition->offset}};
     oar_text_printf(out, "    skipped %s", condition->truth ? "unless" : "if");
-    print_operand(&flag, out);
+    print_operand(p, &flag);
     oar_text_printf(out, "\n");
   }
 }
 
-static void print_bucket(const oar_kernel *all_reduce, oar_text *out) {
+static void print_bucket(const printer *p, const oar_kernel *all_reduce) {
+  oar_text *out = p->out;
   OAR_EACH (item, all_reduce->outputs) {
     const oar_buffer *sum = *item;
-    oar_text_printf(out, "    from byte %zu: ", sum->offset_in_storage);
+    start_line(p);
+    oar_text_printf(out, "from byte %zu: ", sum->offset_in_storage);
     oar_print_value(sum->value, out);
     oar_text_printf(out, " %s\n", oar_value_shape_phrase(sum->value).text);
   }
 }
 
-void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
-  oar_text_printf(out, "  %s\n", oar_kernel_title(kernel).text);
-  print_predicate(kernel->predicate, out);
-  if (kernel->kind == OAR_KERNEL_ALL_REDUCE) print_bucket(kernel, out);
+// Prints a line that ties a buffer of a loop's body to one outside it.
+static void print_binding(const printer *body, const char *verb, const oar_buffer *inner,
+                          const char *preposition, const oar_buffer *outer) {
+  oar_text_printf(body->out, "%*s%s ", body->indent, "", verb);
+  oar_print_value(inner->value, body->out);
+  oar_text_printf(body->out, " %s %s", preposition, outer->value->name ? "" : "^");
+  oar_print_value(outer->value, body->out);
+}
+
+static void print_rows(const printer *body, const char *verb, const oar_buffer_list *rows,
+                       const char *preposition) {
+  OAR_EACH (row, *rows) {
+    print_binding(body, verb, *row, preposition, oar_canonical_buffer(*row)->storage);
+    oar_text_printf(body->out, "\n");
+  }
+}
+
+static void print_waves(const printer *p, const oar_wave_list *waves);
+
+static void print_loop(const printer *p, const oar_kernel *kernel) {
+  const printer body = {.out = p->out, .indent = p->indent + 4, .loop = kernel};
+  const oar_loop_kernel *loop = &kernel->loop;
+  OAR_EACH (carry, loop->carries) {
+    print_binding(&body, "carry", carry->current, "in", carry->last);
+    oar_text_printf(p->out, ", next ");
+    oar_print_value(carry->next->value, p->out);
+    oar_text_printf(p->out, ", %s\n", carry->spare ? "double-buffered" : "in place");
+  }
+  print_rows(&body, "scan", &loop->scanned, "from");
+  print_rows(&body, "stack", &loop->stacked, "into");
+  print_waves(&body, &loop->waves);
+}
+
+static void print_kernel(const printer *p, const oar_kernel *kernel) {
+  oar_text_printf(p->out, "%*s  %s\n", p->indent, "", oar_kernel_title(kernel).text);
+  print_predicate(p, kernel->predicate);
+  if (kernel->kind == OAR_KERNEL_ALL_REDUCE) print_bucket(p, kernel);
+  if (kernel->kind == OAR_KERNEL_LOOP) print_loop(p, kernel);
   const oar_fused_body *body = oar_kernel_body(kernel);
   if (!body) return;
-  for (size_t i = 0; i < body->code.count; i++) print_instruction(kernel, i, out);
+  for (size_t i = 0; i < body->code.count; i++) print_instruction(p, kernel, i);
+}
+
+static void print_waves(const printer *p, const oar_wave_list *waves) {
+  OAR_EACH (wave, *waves) {
+    oar_text_printf(p->out, "%*swave %zu\n", p->indent, "", wave->index + 1);
+    for (size_t i = 0; i < wave->count; i++) print_kernel(p, &wave->kernels[i]);
+  }
+}
+
+void oar_print_kernel(const oar_kernel *kernel, oar_text *out) {
+  print_kernel(&(printer){.out = out}, kernel);
+}
+
+void oar_print_waves(const oar_schedule *schedule, oar_text *out) {
+  print_waves(&(printer){.out = out}, &schedule->waves);
 }

@@ -10,8 +10,11 @@
 oar_phrase oar_kernel_title(const oar_kernel *kernel);
 
 // Appends the kernel's title, its predicate, and a line for each instruction of its body or each
-// tensor in its bucket.
+// tensor in its bucket. For a loop, it appends its carries, rows and waves.
 void oar_print_kernel(const oar_kernel *kernel, oar_text *out);
+
+// Appends each wave of a schedule, with its kernels.
+void oar_print_waves(const oar_schedule *schedule, oar_text *out);
 
 // Iterates over the names of the model's ops that a kernel computes a part of, giving each name
 // once. `*cursor` starts at 0. Returns NULL after the last name.

@@ -38,17 +38,26 @@ static void add_to_layer(layer_table *t, const oar_kernel *kernel, double flops)
   *total += flops;
 }
 
-// Returns a schedule's FLOPs. If `t` is not NULL, also adds each kernel's to its layer there.
-static double count_flops(const oar_schedule *schedule, layer_table *t) {
+// Returns the FLOPs of running some waves `runs` times. If `t` is not NULL, also adds each kernel's
+// to its layer there.
+static double count_wave_flops(const oar_wave_list *waves, double runs, layer_table *t) {
   double total = 0;
-  OAR_EACH (wave, schedule->waves) {
-    for (size_t i = 0; i < wave->count; i++) {
-      double flops = oar_kernel_cost(&wave->kernels[i]).flops;
+  OAR_EACH (wave, *waves) {
+    for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
+      if (kernel->kind == OAR_KERNEL_LOOP) {
+        total += count_wave_flops(&kernel->loop.waves, runs * (double)kernel->loop.length, t);
+        continue;
+      }
+      double flops = runs * oar_kernel_cost(kernel).flops;
       total += flops;
-      if (t && flops > 0) add_to_layer(t, &wave->kernels[i], flops);
+      if (t && flops > 0) add_to_layer(t, kernel, flops);
     }
   }
   return total;
+}
+
+static double count_flops(const oar_schedule *schedule, layer_table *t) {
+  return count_wave_flops(&schedule->waves, 1, t);
 }
 
 // ---- The table of layers ------------------------------------------------------------------------

@@ -6,63 +6,26 @@
 // Updates get their nodes last, behind a barrier, so that a step that fails changes no state.
 #include "passes/schedule/bufferize.h"
 
+#include "ops/primitive/loop.h"
 #include "ops/primitive/matmul.h"
 #include "passes/schedule/fault_order.h"
+#include "passes/schedule/locations.h"
+#include "passes/schedule/loop_buffers.h"
 #include "passes/schedule/matmul_layout.h"
-
-typedef struct {
-  oar_dataflow *flow;
-  const oar_target *target;
-  oar_operand *locations;  // By value id: where the value's elements are.
-  size_t *use_counts;      // By value id: how often the value is an input or a result.
-  oar_hash_table states;   // Each state's buffer, by name. Several ops may read one state.
-  size_t last_all_reduce;  // Index of the latest all-reduce's node, or 0 before the first.
-} bufferizer;
-
-static bool out_of_memory(const bufferizer *self) { return self->flow->scratch->failed; }
 
 // ---- Locations ----------------------------------------------------------------------------------
 
-// A dense view of all of a buffer. A NULL buffer, after memory has run out, gives a NULL operand.
-static oar_operand whole_buffer(oar_buffer *buffer) {
-  if (!buffer) return (oar_operand){0};
-  return (oar_operand){.buffer = buffer, .view = oar_view_dense(&buffer->value->type)};
-}
-
-// Gives one of the outputs of a node's op a temporary, which becomes that value's location.
-static void add_output(bufferizer *self, oar_node *node, size_t index) {
-  const oar_value *value = node->op->outputs[index];
-  self->locations[value->id] = whole_buffer(oar_add_output(self->flow, node, index, value));
-}
-
-// Copies a value to a new, dense temporary. The value's own location does not change.
-static oar_operand add_copy(bufferizer *self, const oar_value *value) {
-  int64_t elements = oar_element_count(&value->type);
-  if (!elements) return whole_buffer(oar_add_buffer(self->flow, OAR_BUFFER_TEMPORARY, value));
-  const oar_node copy = {
-      .kind = OAR_NODE_COPY, .elements = elements, .operand_count = 1, .output_count = 1};
-  oar_node *node = oar_add_node(self->flow, copy);
-  oar_set_operand(self->flow, node, 0, self->locations[value->id]);
-  return whole_buffer(oar_add_output(self->flow, node, 0, value));
-}
-
-// The value as a whole, dense buffer. It is copied unless its location is one already.
-static oar_operand dense_location(bufferizer *self, const oar_value *value) {
-  oar_operand location = self->locations[value->id];
-  int64_t buffer_elements = oar_element_count(&location.buffer->value->type);
-  return oar_view_is_dense(&location.view, buffer_elements) ? location : add_copy(self, value);
-}
-
-// As dense_location(), but later consumers of the value read the copy too. This suits an image,
+// As oar_dense_location(), but later consumers of the value read the copy too. This suits an image,
 // which a convolution and its weight gradient both need dense.
-static oar_operand shared_dense_location(bufferizer *self, const oar_value *value) {
-  self->locations[value->id] = dense_location(self, value);
+static oar_operand shared_dense_location(oar_bufferizer *self, const oar_value *value) {
+  oar_set_location(self, value, oar_dense_location(self, value));
   return self->locations[value->id];
 }
 
 // Whether the value, and each value in the chain of views that leads to it from its buffer, has
 // only one use.
-static bool is_only_use(const bufferizer *self, const oar_value *value, const oar_buffer *buffer) {
+static bool is_only_use(const oar_bufferizer *self, const oar_value *value,
+                        const oar_buffer *buffer) {
   while (self->use_counts[value->id] == 1) {
     if (value == buffer->value) return true;
     value = value->op->inputs[0];
@@ -70,20 +33,19 @@ static bool is_only_use(const bufferizer *self, const oar_value *value, const oa
   return false;
 }
 
-// The value as a dense temporary that nothing else reads, and that may therefore be overwritten.
-static oar_operand exclusive_location(bufferizer *self, const oar_value *value) {
-  oar_operand location = dense_location(self, value);
+// The value as a dense temporary that nothing else reads, and that may therefore lie in a bucket.
+static oar_operand exclusive_location(oar_bufferizer *self, const oar_value *value) {
+  oar_operand location = oar_dense_location(self, value);
   const oar_buffer *buffer = location.buffer;
   bool was_just_copied = buffer != self->locations[value->id].buffer;
   if (was_just_copied) return location;
-  bool is_exclusive =
-      buffer->role == OAR_BUFFER_TEMPORARY && !buffer->storage && is_only_use(self, value, buffer);
-  return is_exclusive ? location : add_copy(self, value);
+  bool is_exclusive = oar_is_relocatable(buffer) && is_only_use(self, value, buffer);
+  return is_exclusive ? location : oar_add_copy(self, value);
 }
 
 // ---- Ops that need no node ----------------------------------------------------------------------
 
-static oar_buffer *state_buffer(bufferizer *self, const oar_op *op) {
+static oar_buffer *state_buffer(oar_bufferizer *self, const oar_op *op) {
   oar_buffer *buffer = oar_hash_table_get(&self->states, op->state->name);
   if (!buffer) buffer = oar_add_buffer(self->flow, OAR_BUFFER_STATE, op->outputs[0]);
   oar_hash_table_put(self->flow->scratch, &self->states, op->state->name, buffer);
@@ -91,7 +53,7 @@ static oar_buffer *state_buffer(bufferizer *self, const oar_op *op) {
 }
 
 // The buffer of an input, a state or a constant.
-static oar_buffer *source_buffer(bufferizer *self, const oar_op *op) {
+static oar_buffer *source_buffer(oar_bufferizer *self, const oar_op *op) {
   if (op->state) return state_buffer(self, op);
   bool is_fed = op->def->kind == OAR_KIND_INPUT;
   return oar_add_buffer(self->flow, is_fed ? OAR_BUFFER_FEED : OAR_BUFFER_CONSTANT, op->outputs[0]);
@@ -99,16 +61,16 @@ static oar_buffer *source_buffer(bufferizer *self, const oar_op *op) {
 
 // Folds a view op into its input's strides. If no strides can express it, as for some reshapes of a
 // transpose, the input is copied first.
-static oar_operand view_location(bufferizer *self, const oar_op *op) {
+static oar_operand view_location(oar_bufferizer *self, const oar_op *op) {
   oar_operand location = self->locations[op->inputs[0]->id];
   if (oar_view_through(op, &location.view)) return location;
-  location = add_copy(self, op->inputs[0]);
+  location = oar_add_copy(self, op->inputs[0]);
   if (location.buffer) oar_view_through(op, &location.view);
   return location;
 }
 
-static oar_operand fenced_location(bufferizer *self, const oar_value *value) {
-  oar_operand location = dense_location(self, value);
+static oar_operand fenced_location(oar_bufferizer *self, const oar_value *value) {
+  oar_operand location = oar_dense_location(self, value);
   if (location.buffer) oar_dataflow_buffer_of(location.buffer)->is_fenced = true;
   return location;
 }
@@ -116,34 +78,33 @@ static oar_operand fenced_location(bufferizer *self, const oar_value *value) {
 // ---- Ops that are kernels by themselves ---------------------------------------------------------
 
 // One of the functions above that give a value as a dense buffer.
-typedef oar_operand input_locator(bufferizer *self, const oar_value *value);
+typedef oar_operand input_locator(oar_bufferizer *self, const oar_value *value);
 
-static oar_node *add_standalone(bufferizer *self, const oar_op *op, input_locator *locate) {
+static oar_node *add_standalone(oar_bufferizer *self, const oar_op *op, input_locator *locate) {
   // The inputs are located first, because any copies must come before the node that reads them.
   oar_operand *operands = OAR_NEW(self->flow->scratch, oar_operand, op->input_count);
-  for (size_t i = 0; i < op->input_count && !out_of_memory(self); i++) {
+  for (size_t i = 0; i < op->input_count && !oar_bufferizer_failed(self); i++) {
     if (op->inputs[i]) operands[i] = locate(self, op->inputs[i]);
   }
-  oar_node *node = oar_add_node(self->flow, (oar_node){.kind = OAR_NODE_STANDALONE,
-                                                       .op = op,
-                                                       .operand_count = op->input_count,
-                                                       .output_count = op->output_count});
-  if (!node) return NULL;
-  for (size_t i = 0; i < op->input_count; i++) oar_set_operand(self->flow, node, i, operands[i]);
-  for (size_t i = 0; i < op->output_count; i++) add_output(self, node, i);
-  return node;
+  return operands ? oar_add_standalone(self, op, operands) : NULL;
+}
+
+// Makes a node that communicates wait for the one before it, and for what can fail in between.
+static void order_communication(oar_bufferizer *self, oar_node *node) {
+  oar_order_after_faults(self->flow, self->last_all_reduce, node);
+  self->last_all_reduce = node->index;
 }
 
 // An all-reduce works in place on one flat buffer, its bucket. Each input and the matching output
 // become one slice of the bucket, so the input is computed straight into it and nothing is packed.
-static void add_all_reduce(bufferizer *self, const oar_op *op) {
+static void add_all_reduce(oar_bufferizer *self, const oar_op *op) {
   oar_node *node = add_standalone(self, op, exclusive_location);
   oar_buffer *bucket = oar_add_buffer(self->flow, OAR_BUFFER_TEMPORARY, op->outputs[0]);
-  if (out_of_memory(self)) return;
+  if (oar_bufferizer_failed(self)) return;
 
   size_t offset = 0;
   for (size_t i = 0; i < op->input_count; i++) {
-    oar_buffer *input = node->operands[i].buffer;
+    oar_buffer *input = &oar_root_of(node->operands[i].buffer)->buffer;
     oar_buffer *output = &node->outputs[i]->buffer;
     input->alias = output->alias = OAR_ALIAS_FIXED;
     input->storage = output->storage = bucket;
@@ -152,48 +113,52 @@ static void add_all_reduce(bufferizer *self, const oar_op *op) {
   }
   size_t fault_flag_bytes = oar_dtype_size(oar_buffer_dtype(bucket));  // See oar_all_reduce_kernel.
   bucket->bytes = offset + fault_flag_bytes;
+  order_communication(self, node);
+}
 
-  oar_order_after_faults(self->flow, self->last_all_reduce, node);
-  self->last_all_reduce = node->index;
+static void add_loop(oar_bufferizer *self, const oar_op *op) {
+  oar_node *node = oar_add_loop_node(self, op);
+  if (node && oar_op_communicates(op)) order_communication(self, node);
 }
 
 // ---- Ops that can fuse --------------------------------------------------------------------------
 
 // The CPU's matmul repacks a transposed right operand as it goes. If many matmuls with few rows
 // share that operand, as the iterations of an RNN do, it is cheaper to transpose it once.
-static void share_transpose(bufferizer *self, const oar_op *matmul) {
+static void share_transpose(oar_bufferizer *self, const oar_op *matmul) {
   enum { MIN_USES = 8, MAX_ROWS = 256 };
   const oar_type *result = &matmul->outputs[0]->type;
   if (oar_product(result->shape, result->rank - 1) > MAX_ROWS) return;
   const oar_value *right = matmul->inputs[1];
-  oar_operand *location = &self->locations[right->id];
-  bool is_transposed = location->view.rank == 2 && location->view.strides[1] > 1;
-  if (is_transposed && self->use_counts[right->id] >= MIN_USES) *location = add_copy(self, right);
+  const oar_view *view = &self->locations[right->id].view;
+  bool is_transposed = view->rank == 2 && view->strides[1] > 1;
+  if (is_transposed && self->use_counts[right->id] >= MIN_USES)
+    oar_set_location(self, right, oar_add_copy(self, right));
 }
 
 // Sets `operands` to [batch..., M, K] and [batch..., K, N] views that BLAS can take. An input whose
 // strides do not allow that is copied, and the views are then worked out again.
-static void locate_matrices(bufferizer *self, const oar_op *op, oar_operand operands[2]) {
+static void locate_matrices(oar_bufferizer *self, const oar_op *op, oar_operand operands[2]) {
   oar_operand inputs[] = {self->locations[op->inputs[0]->id], self->locations[op->inputs[1]->id]};
   bool has_copied = true;
-  while (has_copied && !out_of_memory(self)) {
+  while (has_copied && !oar_bufferizer_failed(self)) {
     has_copied = false;
     operands[0] = inputs[0];
     operands[1] = inputs[1];
     oar_matmul_views(&operands[0].view, &operands[1].view);
     for (int i = 0; i < 2; i++) {
       if (oar_normalize_blas_strides(&operands[i].view)) continue;
-      inputs[i] = add_copy(self, op->inputs[i]);
+      inputs[i] = oar_add_copy(self, op->inputs[i]);
       has_copied = true;
     }
   }
 }
 
-static void add_matmul(bufferizer *self, const oar_op *op) {
+static void add_matmul(oar_bufferizer *self, const oar_op *op) {
   if (self->target->fusion.matmul_epilogues) share_transpose(self, op);
   oar_operand operands[2] = {0};
   locate_matrices(self, op, operands);
-  if (out_of_memory(self)) return;
+  if (oar_bufferizer_failed(self)) return;
   oar_fold_batch_into_rows(&operands[0].view, &operands[1].view);
 
   const oar_view *right = &operands[1].view;
@@ -206,13 +171,13 @@ static void add_matmul(bufferizer *self, const oar_op *op) {
   oar_node *node = oar_add_node(self->flow, matmul);
   if (!node) return;
   for (size_t i = 0; i < 2; i++) oar_set_operand(self->flow, node, i, operands[i]);
-  add_output(self, node, 0);
+  oar_locate_output(self, node, 0);
 }
 
 // Adds a node that runs once for each element of `domain`, with its inputs broadcast to that shape.
 // `columns` is as in oar_node.
-static void add_loop(bufferizer *self, const oar_op *op, oar_node_kind kind, const oar_type *domain,
-                     int64_t columns) {
+static void add_over_domain(oar_bufferizer *self, const oar_op *op, oar_node_kind kind,
+                            const oar_type *domain, int64_t columns) {
   oar_node *node = oar_add_node(self->flow, (oar_node){.kind = kind,
                                                        .op = op,
                                                        .elements = oar_element_count(domain),
@@ -225,49 +190,52 @@ static void add_loop(bufferizer *self, const oar_op *op, oar_node_kind kind, con
     operand.view = oar_view_broadcast(&operand.view, domain);
     oar_set_operand(self->flow, node, i, operand);
   }
-  add_output(self, node, 0);
+  oar_locate_output(self, node, 0);
 }
 
 // Legalization has left only reductions of a matrix, to [rows, 1] or to [1, columns].
-static void add_reduction(bufferizer *self, const oar_op *op) {
+static void add_reduction(oar_bufferizer *self, const oar_op *op) {
   const oar_type *matrix = &op->inputs[0]->type;
   bool reduces_rows = op->outputs[0]->type.shape[1] == 1;
   oar_node_kind kind = reduces_rows ? OAR_NODE_ROW_REDUCTION : OAR_NODE_COLUMN_REDUCTION;
-  add_loop(self, op, kind, matrix, matrix->shape[1]);
+  add_over_domain(self, op, kind, matrix, matrix->shape[1]);
 }
 
 // ---- The walk -----------------------------------------------------------------------------------
 
-static void add_op(bufferizer *self, const oar_op *op) {
+static void add_op(oar_bufferizer *self, const oar_op *op) {
   if (!op->output_count) return;  // An update comes later, and any other effect runs nothing.
   const oar_op_def *def = op->def;
-  oar_operand *location = &self->locations[op->outputs[0]->id];
+  const oar_value *output = op->outputs[0];
   bool is_source = op->state || def->kind == OAR_KIND_INPUT || def->kind == OAR_KIND_CONSTANT;
   bool is_standalone = self->target->runs_reference_kernels || !(def->is_view || def->is_fusible);
 
   if (is_source) {
-    *location = whole_buffer(source_buffer(self, op));
+    oar_set_location(self, output, oar_whole_buffer(source_buffer(self, op)));
   } else if (def->kind == OAR_KIND_FENCE) {
-    *location = fenced_location(self, op->inputs[0]);
+    oar_set_location(self, output, fenced_location(self, op->inputs[0]));
   } else if (def->kind == OAR_KIND_ALL_REDUCE) {
     add_all_reduce(self, op);
+  } else if (def->kind == OAR_KIND_LOOP) {
+    add_loop(self, op);
   } else if (is_standalone) {
-    add_standalone(self, op, def->kind == OAR_KIND_WINDOW ? shared_dense_location : dense_location);
+    add_standalone(self, op,
+                   def->kind == OAR_KIND_WINDOW ? shared_dense_location : oar_dense_location);
   } else if (def->is_view) {
-    *location = view_location(self, op);
+    oar_set_location(self, output, view_location(self, op));
   } else if (def->kind == OAR_KIND_MATMUL) {
     add_matmul(self, op);
   } else if (def->kind == OAR_KIND_REDUCE) {
     add_reduction(self, op);
   } else {
-    add_loop(self, op, OAR_NODE_ELEMENTWISE, &op->outputs[0]->type, /*columns=*/0);
+    add_over_domain(self, op, OAR_NODE_ELEMENTWISE, &output->type, /*columns=*/0);
   }
 }
 
 // Each result must be a dense temporary, so that it does not change with a state or with a feed.
-static void add_result(bufferizer *self, const oar_value *result) {
-  oar_buffer *buffer = dense_location(self, result).buffer;
-  if (buffer && buffer->role != OAR_BUFFER_TEMPORARY) buffer = add_copy(self, result).buffer;
+static void add_result(oar_bufferizer *self, const oar_value *result) {
+  oar_buffer *buffer = oar_dense_location(self, result).buffer;
+  if (buffer && buffer->role != OAR_BUFFER_TEMPORARY) buffer = oar_add_copy(self, result).buffer;
   if (!buffer) return;
   oar_dataflow_buffer *stored = oar_dataflow_buffer_of(buffer);
   stored->is_result = true;
@@ -276,15 +244,15 @@ static void add_result(bufferizer *self, const oar_value *result) {
 
 // If an update's new value is a view of a state, another update could overwrite that state first,
 // as when two states are swapped. Such a value is copied before any update runs.
-static void copy_new_value_if_state(bufferizer *self, const oar_op *update) {
+static void copy_new_value_if_state(oar_bufferizer *self, const oar_op *update) {
   const oar_value *new_value = update->inputs[1];
   oar_operand *location = &self->locations[new_value->id];
-  if (location->buffer->role == OAR_BUFFER_STATE) *location = add_copy(self, new_value);
+  if (location->buffer->role == OAR_BUFFER_STATE) *location = oar_add_copy(self, new_value);
 }
 
 // An update overwrites its state in place. It therefore waits for the barrier, and for every node
 // that reads the state's old value.
-static void add_update(bufferizer *self, const oar_op *op, oar_node *barrier) {
+static void add_update(oar_bufferizer *self, const oar_op *op, oar_node *barrier) {
   const oar_value *state = op->inputs[0], *new_value = op->inputs[1];
   int64_t elements = oar_element_count(&state->type);
   if (!elements) return;
@@ -300,9 +268,9 @@ static void add_update(bufferizer *self, const oar_op *op, oar_node *barrier) {
   OAR_EACH (consumer, node->outputs[0]->consumers) oar_add_edge(self->flow, *consumer, node);
 }
 
-static void add_updates(bufferizer *self, const oar_graph *graph) {
+static void add_updates(oar_bufferizer *self, const oar_graph *graph) {
   OAR_EACH (op, graph->ops) {
-    if (out_of_memory(self)) return;
+    if (oar_bufferizer_failed(self)) return;
     if ((*op)->def->kind == OAR_KIND_UPDATE) copy_new_value_if_state(self, *op);
   }
   oar_node *barrier = oar_add_node(self->flow, (oar_node){.kind = OAR_NODE_BARRIER});
@@ -313,16 +281,47 @@ static void add_updates(bufferizer *self, const oar_graph *graph) {
   }
 }
 
-void oar_bufferize(const oar_graph *graph, const oar_target *target, oar_dataflow *flow) {
-  bufferizer self = {.flow = flow,
-                     .target = target,
-                     .locations = OAR_NEW(flow->scratch, oar_operand, graph->value_count),
-                     .use_counts = oar_count_uses(graph, flow->scratch)};
-  OAR_EACH (op, graph->ops) {
-    if (!out_of_memory(&self)) add_op(&self, *op);
+static void add_ops(oar_bufferizer *self, oar_op *const *ops, size_t count) {
+  for (size_t i = 0; i < count && !oar_bufferizer_failed(self); i++) add_op(self, ops[i]);
+  if (!oar_bufferizer_failed(self)) oar_order_faults_after_loops(self->flow);
+}
+
+// Allocates the tables of locations and last uses. The caller then adds the uses as results.
+static void find_last_uses(oar_bufferizer *self, oar_op *const *ops, size_t count,
+                           size_t value_count) {
+  self->locations = OAR_NEW(self->flow->scratch, oar_operand, value_count);
+  self->last_uses = OAR_NEW(self->flow->scratch, size_t, value_count);
+  for (size_t index = 0; index < count && !oar_bufferizer_failed(self); index++) {
+    const oar_op *op = ops[index];
+    size_t use = op->def->kind == OAR_KIND_UPDATE ? OAR_USED_AT_THE_END : index;
+    for (size_t i = 0; i < op->input_count; i++) {
+      const oar_value *input = op->inputs[i];
+      if (input && use > self->last_uses[input->id]) self->last_uses[input->id] = use;
+    }
   }
+}
+
+void oar_bufferize(const oar_graph *graph, const oar_target *target, oar_dataflow *flow) {
+  oar_bufferizer self = {
+      .flow = flow, .target = target, .use_counts = oar_count_uses(graph, flow->scratch)};
+  find_last_uses(&self, graph->ops.items, graph->ops.count, graph->value_count);
+  if (oar_bufferizer_failed(&self)) return;
+  OAR_EACH (result, graph->results) self.last_uses[(*result)->id] = OAR_USED_AT_THE_END;
+  add_ops(&self, graph->ops.items, graph->ops.count);
   OAR_EACH (result, graph->results) {
-    if (!out_of_memory(&self)) add_result(&self, *result);
+    if (!oar_bufferizer_failed(&self)) add_result(&self, *result);
   }
   add_updates(&self, graph);
+}
+
+void oar_bufferize_body(const oar_node *node, const oar_target *target, oar_dataflow *flow,
+                        oar_loop_kernel *loop) {
+  const oar_subgraph *body = oar_loop_body(node->op);
+  oar_bufferizer self = {
+      .flow = flow, .target = target, .use_counts = oar_count_block_uses(body, flow->scratch)};
+  find_last_uses(&self, body->ops.items, body->ops.count, body->value_count);
+  if (oar_bufferizer_failed(&self)) return;
+  oar_locate_loop_arguments(&self, node, loop);
+  add_ops(&self, body->ops.items, body->ops.count);
+  oar_locate_loop_results(&self, node, loop);
 }

@@ -1,5 +1,5 @@
 // The dataflow graph, which the stages of the scheduler share. It is discarded once the schedule is
-// made.
+// made. The body of each loop has a dataflow graph of its own.
 //
 // A node is a piece of work that reads buffers through strided views. An edge says that one node
 // must run before another. Every node belongs to a fusion group, and each group becomes one kernel.
@@ -32,9 +32,13 @@ typedef struct {
   oar_buffer buffer;   // The first member, so that oar_dataflow_buffer_of() can be a cast.
   oar_node *producer;  // The node that writes a temporary. NULL for any other buffer.
   oar_node_list consumers;
-  bool is_fenced;  // No consumer may fuse with the producer.
-  bool is_result;  // The step returns the buffer, so it must be stored.
-  bool is_listed;  // The buffer is in the schedule's list.
+  size_t last_use;   // The index of the last op to read any value that lies in the buffer.
+  bool is_fenced;    // No consumer may fuse with the producer.
+  bool is_result;    // The step or the loop's body returns the buffer, so it must be stored.
+  bool is_borrowed;  // A loop's body reads the buffer from outside, and must not write over it.
+  bool is_carried;   // It holds the current or the next value of one of a loop's carries.
+  size_t first_access, last_access;  // For carries.c: the waves that touch a carried buffer.
+  bool is_listed;                    // The buffer is in the schedule's list.
 } oar_dataflow_buffer;
 
 struct oar_node {
@@ -80,6 +84,7 @@ struct oar_fusion_group {
 typedef struct {
   oar_arena *scratch;         // Holds nodes and groups, and is freed after scheduling.
   oar_arena *schedule_arena;  // Holds buffers, predicates and kernels, which the schedule keeps.
+  bool is_loop_body;
   oar_node_list nodes;
   OAR_LIST(oar_dataflow_buffer *) results;  // One for each result of the graph.
   oar_instruction_list scratch_code;        // Holds each body in turn, until its length is known.
@@ -98,6 +103,11 @@ static inline oar_node *oar_producer_of(oar_buffer *buffer) {
 // Whether the node has an op, and that op is of this kind.
 static inline bool oar_node_runs(const oar_node *node, oar_op_kind kind) {
   return node->op && node->op->def->kind == kind;
+}
+
+// Whether an operand reads each element of its buffer once, in order.
+static inline bool oar_is_whole_buffer(const oar_operand *operand) {
+  return oar_view_is_dense(&operand->view, oar_element_count(&operand->buffer->value->type));
 }
 
 // Whether two views have the same offset, shape and strides.

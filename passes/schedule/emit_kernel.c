@@ -3,8 +3,10 @@
 #include "passes/schedule/emit_kernel.h"
 
 #include "ops/primitive/cumulative.h"
+#include "ops/primitive/loop.h"
 #include "ops/primitive/schema.h"
 #include "passes/schedule/emit_body.h"
+#include "passes/schedule/fault_order.h"
 
 // ---- Kernels that run one op --------------------------------------------------------------------
 
@@ -71,11 +73,24 @@ static void describe_all_reduce(oar_kernel *kernel) {
   kernel->all_reduce = (oar_all_reduce_kernel){.bucket = kernel->outputs.items[0]->storage};
 }
 
+// The rest comes from scheduling the loop's body.
+static void describe_loop(oar_kernel *kernel) {
+  const oar_loop loop = oar_loop_of(kernel->op);
+  kernel->kind = OAR_KERNEL_LOOP;
+  kernel->loop = (oar_loop_kernel){.length = loop.length,
+                                   .count = kernel->inputs.items[OAR_LOOP_COUNT],
+                                   .reverse = loop.reverse,
+                                   .stops_early = loop.stops_early,
+                                   .communicates = oar_op_communicates(kernel->op)};
+}
+
 // Sets the kind and the fields of a kernel whose op, inputs and outputs are set. Returns false if
 // no kernel runs such an op by itself.
 static bool describe_op(oar_kernel *kernel, const oar_target *target) {
   oar_op_kind kind = kernel->op->def->kind;
-  if (target->runs_reference_kernels && kind != OAR_KIND_HOST && kind != OAR_KIND_ALL_REDUCE) {
+  bool needs_runtime =
+      kind == OAR_KIND_HOST || kind == OAR_KIND_ALL_REDUCE || kind == OAR_KIND_LOOP;
+  if (target->runs_reference_kernels && !needs_runtime) {
     kernel->kind = OAR_KERNEL_REFERENCE;
     return kernel->op->def->reference != NULL;
   }
@@ -92,6 +107,7 @@ static bool describe_op(oar_kernel *kernel, const oar_target *target) {
       describe_attention(kernel, OAR_KERNEL_ATTENTION_GRADIENT);
       return true;
     case OAR_KIND_ALL_REDUCE: describe_all_reduce(kernel); return true;
+    case OAR_KIND_LOOP: describe_loop(kernel); return true;
 
     // The passes have removed these.
     case OAR_KIND_COMPOSITE:
@@ -99,7 +115,6 @@ static bool describe_op(oar_kernel *kernel, const oar_target *target) {
     case OAR_KIND_WHILE:
     case OAR_KIND_SCAN:
     case OAR_KIND_VJP:
-    case OAR_KIND_LOOP:
     case OAR_KIND_IS_TRAINING:
     case OAR_KIND_DRAW:
     case OAR_KIND_SIZE:

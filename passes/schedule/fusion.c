@@ -86,6 +86,18 @@ static void retry_group(fuser *f, const oar_node *reduction) {
   }
 }
 
+// A loop's body may stack an argument as it is, which takes a copy with no producer to fuse with.
+// That copy joins another kernel that reads the argument.
+static void fuse_with_sibling(fuser *f, const oar_node *copy) {
+  enum { MAX_TRIES = 8 };
+  const oar_node_list *siblings = &oar_dataflow_buffer_of(copy->operands[0].buffer)->consumers;
+  for (size_t i = 0; i < siblings->count && i < MAX_TRIES; i++) {
+    oar_fusion_group *other = siblings->items[i]->group;
+    if (other == copy->group || oar_may_form_cycle(&f->cycle_check, copy->group, other)) continue;
+    if (try_to_fuse(f, other, copy->group)) return;
+  }
+}
+
 void oar_fuse(oar_dataflow *flow, const oar_target *target) {
   fuser f = {.flow = flow, .target = target, .cycle_check = oar_start_cycle_check(flow->scratch)};
   OAR_EACH (item, flow->nodes) {
@@ -99,5 +111,10 @@ void oar_fuse(oar_dataflow *flow, const oar_target *target) {
   OAR_EACH (node, f.deferred) {
     if (flow->scratch->failed) return;
     fuse_with_producers(&f, *node, /*may_defer=*/false);
+  }
+  OAR_EACH (node, flow->nodes) {
+    if (!flow->is_loop_body || flow->scratch->failed) return;
+    bool is_lone_copy = (*node)->kind == OAR_NODE_COPY && (*node)->group->nodes.count == 1;
+    if (is_lone_copy) fuse_with_sibling(&f, *node);
   }
 }

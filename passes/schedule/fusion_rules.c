@@ -59,11 +59,6 @@ static bool same_domain(const oar_fusion_traits *a, const oar_fusion_traits *b) 
 
 // ---- Reads --------------------------------------------------------------------------------------
 
-// Whether an operand reads each element of its buffer once, in order.
-static bool is_dense(const oar_operand *operand) {
-  return oar_view_is_dense(&operand->view, oar_element_count(&operand->buffer->value->type));
-}
-
 // Whether an operand repeats each element of its buffer along one row of the domain.
 static bool is_row_broadcast(const oar_node *node, const oar_operand *operand,
                              const oar_fusion_traits *fused) {
@@ -87,7 +82,7 @@ static bool can_read_in_register(const oar_node *node, const oar_operand *operan
   if (reads_from_memory(node) || buffer->is_fenced) return false;
   // A column's total is known only after the body has run on every row.
   if (buffer->producer->kind == OAR_NODE_COLUMN_REDUCTION) return false;
-  return is_dense(operand) || is_row_broadcast(node, operand, fused);
+  return oar_is_whole_buffer(operand) || is_row_broadcast(node, operand, fused);
 }
 
 static bool updates(const oar_fusion_group *group, const oar_buffer *state) {
@@ -107,7 +102,7 @@ static bool can_read(const oar_node *node, const oar_operand *operand,
   // A body overwrites a state element by element, so it may read only the element that is next.
   const oar_buffer *buffer = operand->buffer;
   bool is_overwritten = fused->commits && (updates(node->group, buffer) || updates(other, buffer));
-  return !is_overwritten || (!reads_from_memory(node) && is_dense(operand));
+  return !is_overwritten || (!reads_from_memory(node) && oar_is_whole_buffer(operand));
 }
 
 // ---- Groups -------------------------------------------------------------------------------------

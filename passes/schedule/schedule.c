@@ -5,73 +5,103 @@
 //   fusion.h        merges the nodes into groups
 //   ordering.h      puts the groups in waves
 //   emit_kernel.h   turns each group into a kernel
+//   liveness.h      lists the buffers, and finds their live ranges
 //
-// As the kernels are made, this file lists the buffers that they use and records their live ranges.
-// Memory planning (memory_plan.h) then works on the finished schedule.
+// When a loop's kernel is made, its body goes through all but the last of these, and then through
+// carries.h. Memory planning (memory_plan.h) works on the finished schedule.
 #include "passes/schedule/schedule.h"
 
+#include "ops/primitive/loop.h"
 #include "passes/schedule/bufferize.h"
+#include "passes/schedule/carries.h"
 #include "passes/schedule/emit_kernel.h"
 #include "passes/schedule/fusion.h"
+#include "passes/schedule/liveness.h"
 #include "passes/schedule/ordering.h"
 #include "passes/schedule/predicates.h"
 
-// Extends a buffer's live range, and its storage's, to the wave that is about to be appended. A
-// buffer joins the schedule's list on its first use.
-static void mark_live(oar_schedule *schedule, oar_buffer *buffer) {
-  if (!buffer) return;
-  mark_live(schedule, buffer->storage);
-  size_t wave = schedule->waves.count;
-  buffer->last_wave = wave;
+static oar_error *schedule_waves(oar_dataflow *flow, const oar_target *target,
+                                 oar_wave_list *waves);
 
-  oar_dataflow_buffer *tracked = oar_dataflow_buffer_of(buffer);
-  if (tracked->is_listed) return;
-  tracked->is_listed = true;
-  buffer->first_wave = wave;
-  buffer->id = schedule->buffers.count;
-  OAR_PUSH(&schedule->graph->arena, schedule->buffers, buffer);
-}
-
-static void mark_buffers_live(oar_schedule *schedule, const oar_kernel *kernel) {
-  OAR_EACH (input, kernel->inputs) mark_live(schedule, *input);
-  OAR_EACH (output, kernel->outputs) mark_live(schedule, *output);
-  for (const oar_predicate *condition = kernel->predicate; condition; condition = condition->next) {
-    mark_live(schedule, condition->buffer);
+// Lends the buffers that a loop reads to its body, to which they are like feeds: they have no
+// producer, and no consumers yet. Their previous contents are kept in `saved`.
+static void lend_operands(const oar_node *node, oar_dataflow_buffer *saved) {
+  for (size_t i = OAR_LOOP_OPERANDS; i < node->operand_count; i++) {
+    oar_dataflow_buffer *lent = oar_dataflow_buffer_of(node->operands[i].buffer);
+    saved[i] = *lent;
+    *lent = (oar_dataflow_buffer){.buffer = lent->buffer, .is_borrowed = true};
   }
 }
 
-static oar_error *append_wave(oar_schedule *schedule, oar_dataflow *flow,
-                              const oar_group_list *groups) {
-  oar_arena *arena = &schedule->graph->arena;
-  oar_wave wave = {.kernels = OAR_NEW(arena, oar_kernel, groups->count),
-                   .count = groups->count,
-                   .index = schedule->wave_count++};
-  if (!wave.kernels) return oar_out_of_memory();
-  for (size_t i = 0; i < wave.count; i++) {
-    OAR_TRY(oar_emit_kernel(flow, groups->items[i], &schedule->target, &wave.kernels[i]));
-    mark_buffers_live(schedule, &wave.kernels[i]);
+// Goes backwards, because one buffer may be several operands.
+static void return_operands(const oar_node *node, const oar_dataflow_buffer *saved) {
+  for (size_t i = node->operand_count; i-- > OAR_LOOP_OPERANDS;) {
+    *oar_dataflow_buffer_of(node->operands[i].buffer) = saved[i];
   }
-  OAR_PUSH(arena, schedule->waves, wave);
+}
+
+static oar_error *schedule_loop_body(const oar_dataflow *outer, const oar_node *node,
+                                     const oar_target *target, oar_loop_kernel *loop) {
+  oar_dataflow body = {
+      .scratch = outer->scratch, .schedule_arena = outer->schedule_arena, .is_loop_body = true};
+  oar_dataflow_buffer *saved = OAR_NEW(body.scratch, oar_dataflow_buffer, node->operand_count);
+  if (!saved) return oar_out_of_memory();
+  lend_operands(node, saved);
+  oar_bufferize_body(node, target, &body, loop);
+  OAR_TRY(schedule_waves(&body, target, &loop->waves));
+  oar_place_carries(&body, target, loop);
+  return_operands(node, saved);
+  return body.scratch->failed ? oar_out_of_memory() : NULL;
+}
+
+static oar_error *emit_wave(oar_dataflow *flow, const oar_group_list *groups,
+                            const oar_target *target, oar_wave *wave) {
+  *wave = (oar_wave){.kernels = OAR_NEW(flow->schedule_arena, oar_kernel, groups->count),
+                     .count = groups->count};
+  if (!wave->kernels) return oar_out_of_memory();
+  for (size_t i = 0; i < wave->count; i++) {
+    const oar_fusion_group *group = groups->items[i];
+    oar_kernel *kernel = &wave->kernels[i];
+    OAR_TRY(oar_emit_kernel(flow, group, target, kernel));
+    if (kernel->kind != OAR_KERNEL_LOOP) continue;
+    OAR_TRY(schedule_loop_body(flow, group->nodes.items[0], target, &kernel->loop));
+  }
   return NULL;
+}
+
+// Fuses, orders and emits the nodes of a graph that has just been bufferized.
+static oar_error *schedule_waves(oar_dataflow *flow, const oar_target *target,
+                                 oar_wave_list *waves) {
+  if (target->optimize && !flow->scratch->failed) oar_fuse(flow, target);
+  if (flow->scratch->failed) return oar_out_of_memory();
+
+  oar_group_waves ordered;
+  OAR_TRY(oar_order_groups(flow, target, &ordered));
+  OAR_EACH (groups, ordered) {
+    oar_wave wave;
+    OAR_TRY(emit_wave(flow, groups, target, &wave));
+    OAR_PUSH(flow->schedule_arena, *waves, wave);
+  }
+  return flow->schedule_arena->failed ? oar_out_of_memory() : NULL;
+}
+
+static bool has_loops(const oar_graph *graph) {
+  OAR_EACH (op, graph->ops) {
+    if (oar_is_loop(*op)) return true;
+  }
+  return false;
 }
 
 static oar_error *run_stages(oar_schedule *schedule, oar_dataflow *flow) {
   const oar_target *target = &schedule->target;
   oar_bufferize(schedule->graph, target, flow);
-  if (target->skips_kernels && !flow->scratch->failed) oar_find_predicates(flow);
-  if (target->optimize && !flow->scratch->failed) oar_fuse(flow, target);
-  if (flow->scratch->failed) return oar_out_of_memory();
+  bool skips_kernels = target->skips_kernels && !has_loops(schedule->graph);
+  if (skips_kernels && !flow->scratch->failed) oar_find_predicates(flow);
+  OAR_TRY(schedule_waves(flow, target, &schedule->waves));
 
-  oar_group_waves waves;
-  OAR_TRY(oar_order_groups(flow, target, &waves));
-  OAR_EACH (groups, waves) OAR_TRY(append_wave(schedule, flow, groups));
-
-  // The caller reads the results after the last wave, so they stay live until then.
-  oar_arena *arena = &schedule->graph->arena;
-  OAR_EACH (result, flow->results) {
-    mark_live(schedule, &(*result)->buffer);
-    OAR_PUSH(arena, schedule->results, &(*result)->buffer);
-  }
+  oar_arena *arena = flow->schedule_arena;
+  OAR_EACH (result, flow->results) OAR_PUSH(arena, schedule->results, &(*result)->buffer);
+  oar_find_live_ranges(schedule);
   return arena->failed ? oar_out_of_memory() : NULL;
 }
 
@@ -82,6 +112,16 @@ oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_sc
   oar_error *error = run_stages(schedule, &flow);
   oar_arena_free(&scratch);
   return error;
+}
+
+size_t oar_count_kernels(const oar_wave_list *waves) {
+  size_t count = 0;
+  OAR_EACH (wave, *waves) {
+    count += wave->count;
+    const oar_kernel *first = wave->kernels;
+    if (first->kind == OAR_KERNEL_LOOP) count += oar_count_kernels(&first->loop.waves);
+  }
+  return count;
 }
 
 const oar_kernel *oar_last_all_reduce(const oar_schedule *schedule) {

@@ -22,6 +22,9 @@ typedef struct {
 // Fuses the ops of a graph that has been through the passes into kernels, and puts those in order.
 oar_error *oar_schedule_graph(oar_graph *graph, const oar_target *target, oar_schedule *schedule);
 
+// Counts a loop as one kernel, and each kernel of its body once.
+size_t oar_count_kernels(const oar_wave_list *waves);
+
 // The last of the outermost kernels that communicates, which is an all-reduce or a loop, or NULL if
 // there is none. Every kernel that commits is in a later wave.
 const oar_kernel *oar_last_all_reduce(const oar_schedule *schedule);

@@ -31,6 +31,8 @@ oar_error *oar_prepare_body_job(oar_arena *arena, const oar_domain_block_prefere
 static inline oar_domain_block oar_domain_block_of_task(const oar_body_job *details, int64_t task) {
   const oar_fused_body *body = details->body.source;
   const oar_extent size = details->block;
+  // A small kernel has only this task, and the divisions would be much of its time.
+  if (task == 0) return (oar_domain_block){.extent = size};
   int64_t blocks_across = oar_ceil_div(body->columns, size.columns);
   int64_t row = task / blocks_across * size.rows;
   int64_t column = task % blocks_across * size.columns;

@@ -45,12 +45,29 @@ static bool takes_uniform(const oar_instruction *reader, int position) {
   return reader->map != OAR_MAP_where || position > 0;
 }
 
+// Whether an instruction loads from the memory of `buffer`, perhaps through another alias of it.
+static bool is_load_of(const oar_instruction *instruction, const oar_buffer *buffer) {
+  return instruction->opcode == OAR_DO_LOAD &&
+         oar_canonical_buffer(instruction->operand.buffer) == oar_canonical_buffer(buffer);
+}
+
+// Whether the body stores to the memory that a load reads.
+static bool is_overwritten(const preparer *p, const oar_instruction *load) {
+  for (int i = 0; i < p->count; i++) {
+    const oar_instruction *store = &p->code[i];
+    if (store->opcode == OAR_DO_STORE && is_load_of(load, store->operand.buffer)) return true;
+  }
+  return false;
+}
+
 static void find_usages(preparer *p) {
   for (int i = 0; i < p->count; i++) {
     const oar_instruction *instruction = &p->code[i];
     bool loads_one_element =
         instruction->opcode == OAR_DO_LOAD && oar_view_is_uniform(&instruction->operand.view);
-    p->usages[i] = (usage){.last_use = i, .is_uniform = loads_one_element};
+    // A uniform value stays in its buffer, where a store could change it before its last use.
+    p->usages[i] =
+        (usage){.last_use = i, .is_uniform = loads_one_element && !is_overwritten(p, instruction)};
 
     bool map_has_uniform = false;  // A map takes at most one uniform argument.
     for (int k = 0; k < instruction->argument_count; k++) {
@@ -60,10 +77,6 @@ static void find_usages(preparer *p) {
       if (argument->is_uniform && instruction->opcode == OAR_DO_MAP) map_has_uniform = true;
     }
   }
-}
-
-static bool is_load_of(const oar_instruction *instruction, const oar_buffer *buffer) {
-  return instruction->opcode == OAR_DO_LOAD && instruction->operand.buffer == buffer;
 }
 
 // Whether some value that is loaded from `buffer` is still read after instruction `index`.
@@ -101,8 +114,9 @@ static void plan_store(preparer *p, oar_prepared_instruction *store) {
   const oar_operand *operand = &store->source->operand;
   const oar_buffer *buffer = operand->buffer;
 
-  // A state is not streamed, because its update has just loaded the same lines into the cache.
-  store->streams = buffer->bytes >= UNCACHED_BYTES && buffer->role == OAR_BUFFER_TEMPORARY;
+  // An update in place is not streamed, because it has just loaded the same lines into the cache.
+  bool is_in_place = buffer->role == OAR_BUFFER_STATE || is_read_after(p, buffer, -1);
+  store->streams = buffer->bytes >= UNCACHED_BYTES && !is_in_place;
   if (store->streams) p->body->has_streaming_stores = true;
 
   // The producer writes straight to the buffer, unless that would overwrite what is still needed.
