@@ -28,7 +28,11 @@ typedef struct {
   // The device stores the address of each result here. The results are in host memory, and are
   // valid until the device next runs.
   const void **results;
-  double *seconds;  // If this is not NULL, the device adds each wave's time to that wave's entry.
+  // For a profile, these have an entry for each wave, by its index. Otherwise they are NULL. The
+  // device adds each wave's time to `seconds`, where a loop's own wave excludes those of its body.
+  // For a loop's wave, it adds the number of iterations that ran to `iterations`.
+  double *seconds;
+  int64_t *iterations;
   // The device sets `fault` if a run-time check failed, in which case no state has changed. If only
   // another replica's check failed, the fault's op is the all_reduce that brought the news.
   oar_fault fault;

@@ -44,7 +44,8 @@ static oar_error *allocate_for_steps(const oar_plan_cache *cache, oar_replica_pl
   own->execution.results = OAR_NEW(arena, const void *, plan->call.fetch_count);
   own->unused_totals.sums = OAR_NEW(arena, double, plan->call.fetch_count);
   if (cache->options->profile) {
-    own->execution.seconds = OAR_NEW(arena, double, plan->schedule.waves.count);
+    own->execution.seconds = OAR_NEW(arena, double, plan->schedule.wave_count);
+    own->execution.iterations = OAR_NEW(arena, int64_t, plan->schedule.wave_count);
   }
   return arena->failed ? oar_out_of_memory() : NULL;
 }

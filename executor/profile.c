@@ -1,5 +1,6 @@
 // Reports the mean time of each wave of the latest call, as a table or as a Chrome trace. The times
-// are those of the first replica.
+// are those of the first replica. The waves of a loop's body come under the loop, and have the
+// totals of all the iterations in a step.
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +14,8 @@
 
 typedef struct {
   const oar_schedule *schedule;
-  const double *seconds;  // Each wave's time, summed over all runs.
+  const double *seconds;      // Each wave's time, summed over all runs.
+  const int64_t *iterations;  // The same for the iterations of each loop.
   int64_t run_count;
 } timings;
 
@@ -33,21 +35,47 @@ static oar_error *find_timings(const oar_executor *executor, timings *times) {
   }
   *times = (timings){.schedule = &latest->replicas[0].plan->schedule,
                      .seconds = latest->replicas[0].execution.seconds,
+                     .iterations = latest->replicas[0].execution.iterations,
                      .run_count = latest->run_count};
   return NULL;
 }
 
-// Measures the waves from `first` up to, but not including, `end`.
-static measurement measure_waves(const timings *times, size_t first, size_t end) {
+// Some waves, with the mean number of times that they run in a step.
+typedef struct {
+  const oar_wave_list *waves;
+  double runs;
+} repeated_waves;
+
+static repeated_waves whole_step(const timings *times) {
+  return (repeated_waves){.waves = &times->schedule->waves, .runs = 1};
+}
+
+static bool is_loop(const oar_wave *wave) { return wave->kernels->kind == OAR_KERNEL_LOOP; }
+
+static repeated_waves body_of(const timings *times, const oar_wave *loop) {
+  return (repeated_waves){
+      .waves = &loop->kernels->loop.waves,
+      .runs = (double)times->iterations[loop->index] / (double)times->run_count};
+}
+
+static measurement measure_waves(const timings *times, repeated_waves list);
+
+// A loop's measurement includes its body.
+static measurement measure_wave(const timings *times, const oar_wave *wave, double runs) {
+  measurement sum = is_loop(wave) ? measure_waves(times, body_of(times, wave)) : (measurement){0};
+  sum.microseconds += 1e6 * times->seconds[wave->index] / (double)times->run_count;
+  for (size_t i = 0; i < wave->count && !is_loop(wave); i++) {
+    oar_add_cost(&sum.cost, oar_kernel_cost(&wave->kernels[i]), runs);
+  }
+  return sum;
+}
+
+static measurement measure_waves(const timings *times, repeated_waves list) {
   measurement sum = {0};
-  for (size_t i = first; i < end; i++) {
-    const oar_wave *wave = &times->schedule->waves.items[i];
-    sum.microseconds += 1e6 * times->seconds[i] / (double)times->run_count;
-    for (size_t k = 0; k < wave->count; k++) {
-      oar_cost cost = oar_kernel_cost(&wave->kernels[k]);
-      sum.cost.flops += cost.flops;
-      sum.cost.bytes += cost.bytes;
-    }
+  OAR_EACH (wave, *list.waves) {
+    const measurement part = measure_wave(times, wave, list.runs);
+    sum.microseconds += part.microseconds;
+    oar_add_cost(&sum.cost, part.cost, 1);
   }
   return sum;
 }
@@ -70,21 +98,26 @@ static int print_columns(oar_text *out, const measurement *row, const measuremen
   return (int)(out->size - start);
 }
 
+static void print_rows(const timings *times, repeated_waves list, const measurement *whole,
+                       int indent, oar_text *out) {
+  OAR_EACH (wave, *list.waves) {
+    const measurement row = measure_wave(times, wave, list.runs);
+    int width = print_columns(out, &row, whole);
+    for (size_t i = 0; i < wave->count; i++) {
+      oar_text_printf(out, "%*s%s\n", indent + (i == 0 ? 0 : width), "",
+                      oar_kernel_title(&wave->kernels[i]).text);
+    }
+    if (is_loop(wave)) print_rows(times, body_of(times, wave), whole, indent + 2, out);
+  }
+}
+
 oar_error *oar_executor_profile(const oar_executor *executor, char **text) {
   timings times = {0};
   OAR_TRY(find_timings(executor, &times));
-  const measurement whole = measure_waves(&times, 0, times.schedule->waves.count);
+  const measurement whole = measure_waves(&times, whole_step(&times));
   oar_text out = {0};
   oar_text_printf(&out, "microseconds   share  GFLOP/s        bytes    GB/s  kernels\n");
-  for (size_t i = 0; i < times.schedule->waves.count; i++) {
-    const oar_wave *wave = &times.schedule->waves.items[i];
-    const measurement row = measure_waves(&times, i, i + 1);
-    int width = print_columns(&out, &row, &whole);
-    for (size_t k = 0; k < wave->count; k++) {
-      int indent = k == 0 ? 0 : width;
-      oar_text_printf(&out, "%*s%s\n", indent, "", oar_kernel_title(&wave->kernels[k]).text);
-    }
-  }
+  print_rows(&times, whole_step(&times), &whole, 0, &out);
   print_columns(&out, &whole, &whole);
   oar_text_printf(&out, "in all\n");
   return oar_text_finish_printable(&out, text);
@@ -112,17 +145,22 @@ static json_t *trace_event(const oar_wave *wave, const measurement *measured, do
   // clang-format on
 }
 
-// Lays the waves end to end. Returns JSON for the caller to free, or NULL if memory ran out.
-static char *trace_text(const timings *times) {
-  json_t *events = json_array();
-  bool ok = events != NULL;
-  double start = 0;
-  for (size_t i = 0; ok && i < times->schedule->waves.count; i++) {
-    const measurement measured = measure_waves(times, i, i + 1);
-    json_t *event = trace_event(&times->schedule->waves.items[i], &measured, start);
-    ok = json_array_append_new(events, event) == 0;
+// Lays the waves end to end from `start`, with a loop's body within the loop's event. Returns false
+// if memory ran out.
+static bool append_events(const timings *times, repeated_waves list, double start, json_t *events) {
+  OAR_EACH (wave, *list.waves) {
+    const measurement measured = measure_wave(times, wave, list.runs);
+    if (json_array_append_new(events, trace_event(wave, &measured, start)) != 0) return false;
+    if (is_loop(wave) && !append_events(times, body_of(times, wave), start, events)) return false;
     start += measured.microseconds;
   }
+  return true;
+}
+
+// Returns JSON for the caller to free, or NULL if memory ran out.
+static char *trace_text(const timings *times) {
+  json_t *events = json_array();
+  bool ok = events && append_events(times, whole_step(times), 0, events);
   char *text = ok ? json_dumps(events, 0) : NULL;
   json_decref(events);
   return text;

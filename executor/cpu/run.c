@@ -151,7 +151,8 @@ static int64_t iteration_count(char *const *addresses, const oar_loop_kernel *lo
 
 static oar_error *run_waves(step *s, const oar_cpu_wave *waves, size_t count);
 
-static oar_error *run_loop(step *s, const oar_loop_kernel *loop, const oar_cpu_wave *body) {
+static oar_error *run_loop(step *s, const oar_cpu_wave *wave) {
+  const oar_loop_kernel *loop = &wave->jobs[0].kernel->loop;
   char **addresses = s->executable->addresses;
   int64_t count = iteration_count(addresses, loop), number = 0;
   for (; number < count; number++) {
@@ -160,9 +161,10 @@ static oar_error *run_loop(step *s, const oar_loop_kernel *loop, const oar_cpu_w
       addresses[(*alias)->id] = address_of_alias(addresses, *alias, iteration);
     }
     if (loop->stops_early && !*addresses[loop->carries.items[0].current->id]) break;
-    OAR_TRY(run_waves(s, body, loop->waves.count));
+    OAR_TRY(run_waves(s, wave->body, loop->waves.count));
     if (s->execution->fault.op) return NULL;
   }
+  if (s->execution->iterations) s->execution->iterations[wave->scheduled->index] += number;
   if (number % 2 == 0) return NULL;
   OAR_EACH (carry, loop->carries) {
     if (!carry->spare) continue;
@@ -187,16 +189,17 @@ static oar_error *run_waves(step *s, const oar_cpu_wave *waves, size_t count) {
     // An all-reduce and a loop have their waves to themselves.
     const oar_kernel *first = wave->jobs[0].kernel;
     if (execution->fault.op && first->kind != OAR_KERNEL_ALL_REDUCE) continue;
-    double start = execution->seconds ? oar_seconds() : 0;
+    bool is_timed = execution->seconds && first->kind != OAR_KERNEL_LOOP;
+    double start = is_timed ? oar_seconds() : 0;
     if (first->kind == OAR_KERNEL_ALL_REDUCE) {
       OAR_TRY(run_all_reduce(s, first));
     } else if (first->kind == OAR_KERNEL_LOOP) {
-      OAR_TRY(run_loop(s, &first->loop, wave->body));
+      OAR_TRY(run_loop(s, wave));
     } else {
       run_jobs(s, wave);
     }
     if (first == s->executable->last_all_reduce) OAR_TRY(vote(s));
-    if (execution->seconds) execution->seconds[wave->scheduled->index] += oar_seconds() - start;
+    if (is_timed) execution->seconds[wave->scheduled->index] += oar_seconds() - start;
   }
   return NULL;
 }

@@ -42,8 +42,28 @@ static double bytes_read(const oar_kernel *kernel) {
   return bytes;
 }
 
+// A double buffer may have to be copied once, at the end.
+static oar_cost loop_cost(const oar_loop_kernel *loop) {
+  oar_cost total = {0};
+  oar_add_cost(&total, oar_cost_of_waves(&loop->waves), (double)loop->length);
+  OAR_EACH (carry, loop->carries) {
+    if (carry->spare) total.bytes += 2 * (double)carry->spare->bytes;
+  }
+  return total;
+}
+
 oar_cost oar_kernel_cost(const oar_kernel *kernel) {
+  if (kernel->kind == OAR_KERNEL_LOOP) return loop_cost(&kernel->loop);
   const oar_op *op = kernel->op;
   return (oar_cost){.flops = op && op->def->flops ? op->def->flops(op) : 0,
                     .bytes = bytes_read(kernel) + total_bytes(&kernel->outputs)};
+}
+
+oar_cost oar_cost_of_waves(const oar_wave_list *waves) {
+  oar_cost total = {0};
+  OAR_EACH (wave, *waves) {
+    for (size_t i = 0; i < wave->count; i++)
+      oar_add_cost(&total, oar_kernel_cost(&wave->kernels[i]), 1);
+  }
+  return total;
 }

@@ -11,7 +11,14 @@ typedef struct {
   double bytes;  // Read and written, if the kernel touches each element of each operand once.
 } oar_cost;
 
-// The cost of running a kernel once, whether or not its predicate would skip it.
+static inline void oar_add_cost(oar_cost *total, oar_cost cost, double times) {
+  total->flops += times * cost.flops;
+  total->bytes += times * cost.bytes;
+}
+
+// The cost of running a kernel, or a list of waves, once. A loop counts as running for its whole
+// length, so for a `while` or an `if` this is the most that it can cost.
 oar_cost oar_kernel_cost(const oar_kernel *kernel);
+oar_cost oar_cost_of_waves(const oar_wave_list *waves);
 
 #endif  // OARLOCK_PASSES_PRINT_COST_H_

@@ -62,7 +62,21 @@ static json_t *predicate_json(const oar_predicate *predicate) {
   return object;
 }
 
-static json_t *kernel_json(const oar_kernel *kernel, oar_cost cost) {
+static json_t *waves_json(const oar_wave_list *waves);
+
+static void put_loop_fields(json_t **object, const oar_loop_kernel *loop) {
+  size_t double_buffered = 0;
+  OAR_EACH (carry, loop->carries) double_buffered += carry->spare != NULL;
+  oar_json_put(object, "length", json_integer(loop->length));
+  oar_json_put(object, "is_static", json_boolean(!loop->count && !loop->stops_early));
+  oar_json_put(object, "reverse", json_boolean(loop->reverse));
+  oar_json_put(object, "carried", count_json((double)loop->carries.count));
+  oar_json_put(object, "double_buffered", count_json((double)double_buffered));
+  oar_json_put(object, "waves", waves_json(&loop->waves));
+}
+
+static json_t *kernel_json(const oar_kernel *kernel) {
+  const oar_cost cost = oar_kernel_cost(kernel);
   json_t *object = json_object();
   oar_json_put(&object, "kind", json_string(kind_name(kernel->kind)));
   oar_json_put(&object, "ops", op_names_json(kernel));
@@ -76,7 +90,19 @@ static json_t *kernel_json(const oar_kernel *kernel, oar_cost cost) {
   if (kernel->kind == OAR_KERNEL_ALL_REDUCE) {
     oar_json_put(&object, "bucket_bytes", count_json((double)kernel->all_reduce.bucket->bytes));
   }
+  if (kernel->kind == OAR_KERNEL_LOOP) put_loop_fields(&object, &kernel->loop);
   return object;
+}
+
+static json_t *waves_json(const oar_wave_list *waves) {
+  json_t *array = json_array();
+  OAR_EACH (wave, *waves) {
+    json_t *kernels = json_array();
+    for (size_t i = 0; i < wave->count; i++)
+      oar_json_append(&kernels, kernel_json(&wave->kernels[i]));
+    oar_json_append(&array, kernels);
+  }
+  return array;
 }
 
 // A replica holds all of a program's state, whether or not this step uses it.
@@ -89,30 +115,16 @@ static double state_bytes(const oar_graph *complete) {
 }
 
 json_t *oar_schedule_json(const oar_schedule *schedule, const oar_graph *complete) {
-  json_t *waves = json_array();
-  oar_cost total = {0};
-  size_t kernel_count = 0;
-  OAR_EACH (wave, schedule->waves) {
-    json_t *kernels = json_array();
-    for (size_t i = 0; i < wave->count; i++) {
-      const oar_cost cost = oar_kernel_cost(&wave->kernels[i]);
-      total.flops += cost.flops;
-      total.bytes += cost.bytes;
-      oar_json_append(&kernels, kernel_json(&wave->kernels[i], cost));
-    }
-    kernel_count += wave->count;
-    oar_json_append(&waves, kernels);
-  }
-
+  const oar_cost total = oar_cost_of_waves(&schedule->waves);
   json_t *object = json_object();
   oar_json_put(&object, "architecture", json_string(schedule->target.architecture));
   oar_json_put(&object, "simd_width", json_integer(schedule->target.simd_width));
-  oar_json_put(&object, "kernels", count_json((double)kernel_count));
+  oar_json_put(&object, "kernels", count_json((double)oar_count_kernels(&schedule->waves)));
   oar_json_put(&object, "flops", count_json(total.flops));
   oar_json_put(&object, "bytes_moved", count_json(total.bytes));
   oar_json_put(&object, "arena_bytes", count_json((double)schedule->arena_bytes));
   oar_json_put(&object, "live_bytes", count_json((double)schedule->live_bytes));
   oar_json_put(&object, "state_bytes", count_json(state_bytes(complete)));
-  oar_json_put(&object, "waves", waves);
+  oar_json_put(&object, "waves", waves_json(&schedule->waves));
   return object;
 }

@@ -34,6 +34,9 @@ json_t *kernels_of(const json_t *plan) {
   size_t index;
   json_array_foreach(json_object_get(plan, "waves"), index, wave) {
     assert_int_equal(json_array_extend(kernels, wave), 0);
+    json_t *body = kernels_of(json_array_get(wave, 0));
+    assert_int_equal(json_array_extend(kernels, body), 0);
+    json_decref(body);
   }
   return kernels;
 }

@@ -16,7 +16,8 @@ int64_t json_count(const json_t *object, const char *key);
 // Whether a kernel or a launch is of this kind.
 bool has_kind(const json_t *object, const char *kind);
 
-// A new array of a plan's kernels, in the order of their waves. Free it with json_decref().
+// A new array of the kernels of a plan or a loop, in the order of their waves. Each loop is
+// followed by the kernels of its body. Free it with json_decref().
 json_t *kernels_of(const json_t *plan);
 
 #endif  // OARLOCK_TESTS_SKETCH_PLAN_JSON_H_
