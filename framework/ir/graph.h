@@ -89,6 +89,9 @@ struct oar_op {
   uint32_t random_stream;   // The stream that a random op draws from. See random_stream.h.
   uint32_t created_inputs;  // Bit i is set if input i is a parameter that this layer created.
   oar_row_map rows;         // Lets a fault report its row in the global batch.
+  // For an op that can fail and has been moved out of loops: how many leading axes of its checked
+  // input count their iterations. A fault's row is on the axis after those.
+  int iteration_axes;
   // While blocks are being unrolled, the copy of a block that the op belongs to. Otherwise NULL.
   oar_unrolled_instance *instance;
 

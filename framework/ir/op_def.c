@@ -72,8 +72,10 @@ const void *oar_known_data(const oar_value *value) {
 int64_t oar_fault_row(const oar_fault *fault) {
   if (fault->message) return -1;
   const oar_type *type = &fault->op->inputs[fault->op->def->checked_input]->type;
-  if (!type->rank) return -1;
-  int64_t row = fault->position / oar_product(type->shape + 1, type->rank - 1);
+  int axis = fault->op->iteration_axes;
+  if (axis == type->rank) return -1;
+  int64_t row_size = oar_product(type->shape + axis + 1, type->rank - axis - 1);
+  int64_t row = fault->position / row_size % type->shape[axis];
   // In a shard, the row map leads back to the row's place in the whole batch.
   const oar_row_map *map = &fault->op->rows;
   return map->run ? map->first + row + row / map->run * map->gap : row;

@@ -79,6 +79,16 @@ oar_value *oar_swap_axes(oar_builder *b, oar_value *x, int axis) {
   return oar_permute(b, x, axes, x->type.rank);
 }
 
+oar_value *oar_move_axis(oar_builder *b, oar_value *x, int from, int to) {
+  if (!x || from == to) return x;
+  int64_t order[OAR_MAX_RANK];
+  for (int axis = 0, next = 0; axis < x->type.rank; axis++) {
+    if (next == from) next++;
+    order[axis] = axis == to ? from : next++;
+  }
+  return oar_permute(b, x, order, x->type.rank);
+}
+
 oar_value *oar_concat_pair(oar_builder *b, oar_value *first, oar_value *second, int axis) {
   return OAR_EMIT(b, "concat", OAR_INPUTS(first, second), OAR_ATTRIBUTES(OAR_INT("axis", axis)));
 }

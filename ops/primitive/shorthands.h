@@ -71,6 +71,9 @@ oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count);
 // Exchanges a negative `axis` with the one after it. Axis -2 transposes a batch of matrices.
 oar_value *oar_swap_axes(oar_builder *b, oar_value *x, int axis);
 
+// Moves one axis of `x` to another place, and keeps the order of the others.
+oar_value *oar_move_axis(oar_builder *b, oar_value *x, int from, int to);
+
 oar_value *oar_concat_pair(oar_builder *b, oar_value *first, oar_value *second, int axis);
 
 // Emits x[start:end] on one axis, where the bounds are int64 scalars and may be dynamic sizes.

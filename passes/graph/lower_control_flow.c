@@ -112,16 +112,6 @@ static void lower_if(oar_builder *b, const oar_op *op, oar_value **outputs) {
 
 // ---- scan ----
 
-static oar_value *move_axis(oar_builder *b, oar_value *x, int from, int to) {
-  if (!x || from == to) return x;
-  int64_t order[OAR_MAX_RANK];
-  for (int axis = 0, next = 0; axis < x->type.rank; axis++) {
-    if (next == from) next++;
-    order[axis] = axis == to ? from : next++;
-  }
-  return oar_permute(b, x, order, x->type.rank);
-}
-
 static void build_scan_body(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
   (void)count;
   const oar_subgraph *body = user;
@@ -135,7 +125,7 @@ static void lower_scan(oar_builder *b, const oar_op *op, oar_value **outputs) {
   int axis = (int)oar_int_attribute(op, "axis");
   oar_value_list scanned = {0};
   for (size_t i = carried; i < varying; i++) {
-    OAR_PUSH(&b->graph->arena, scanned, move_axis(b, op->inputs[i], axis, 0));
+    OAR_PUSH(&b->graph->arena, scanned, oar_move_axis(b, op->inputs[i], axis, 0));
   }
   const oar_loop loop = {
       .length = op->inputs[carried]->type.shape[axis],
@@ -146,7 +136,7 @@ static void lower_scan(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_value *const *results =
       oar_emit_loop(b, &loop, build_scan_body, (void *)oar_block_attribute(op, "body"));
   for (size_t i = 0; results && i < op->output_count; i++) {
-    outputs[i] = i < carried ? results[i] : move_axis(b, results[i], 0, axis);
+    outputs[i] = i < carried ? results[i] : oar_move_axis(b, results[i], 0, axis);
   }
 }
 

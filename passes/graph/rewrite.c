@@ -137,9 +137,10 @@ static bool infer_alike(const oar_value *a, const oar_value *b) {
 }
 
 // Puts `op` back in the graph, unless the rule replaces it. The op is checked and inferred anew
-// only if that could change its types, or if it holds blocks, which must be traced again.
+// only if that could change its types, or if it holds blocks, which must be traced again. A loop
+// whose body the rule does not enter keeps that body.
 static void reappend_op(oar_builder *b, oar_op *op) {
-  bool must_rebuild = op->holds_blocks;
+  bool must_rebuild = oar_is_loop(op) ? b->intercepts_within(op) : op->holds_blocks;
   for (size_t i = 0; i < op->input_count; i++) {
     const oar_value *input = op->inputs[i];
     if (!input || !input->replacement) continue;

@@ -113,8 +113,8 @@ static oar_value *local_input(const oar_micro_batch *m, const oar_op *op, size_t
 // Lets a local op's fault name the row of the global batch.
 static oar_row_map global_rows(const oar_micro_batch *m, const oar_op *op) {
   const oar_op_sharding *own = &m->sharding->ops[op->index];
-  bool rows_are_sharded = oar_sharded_input_axis(op, own, (size_t)op->def->checked_input) == 0;
-  if (!rows_are_sharded) return (oar_row_map){0};
+  int sharded_axis = oar_sharded_input_axis(op, own, (size_t)op->def->checked_input);
+  if (sharded_axis != op->iteration_axes) return (oar_row_map){0};
   return (oar_row_map){.first = m->first * own->inner,
                        .run = m->count * own->inner,
                        .gap = (m->sharding->batch - m->count) * own->inner};
