@@ -10,3 +10,12 @@ oar_test(
     name = "streaming_test",
     deps = ["//tests/sketch"],
 )
+
+oar_test(
+    name = "loop_test",
+    tags = ["threaded"],
+    deps = [
+        "//tests/executor:allocations",
+        "//tests/sketch",
+    ],
+)

@@ -13,3 +13,19 @@ oar_test(
     name = "fusion_test",
     deps = ["//tests/passes:planned_sketch"],
 )
+
+oar_test(
+    name = "loop_test",
+    deps = [
+        "//passes/print",
+        "//tests/passes:planned_sketch",
+    ],
+)
+
+oar_test(
+    name = "verify_loop_test",
+    deps = [
+        "//passes/schedule",
+        "//tests/passes:planned_sketch",
+    ],
+)
