@@ -228,6 +228,21 @@ def test_profile_lists_kernels(classifier, data):
     assert "matmul" in executor.profile()
 
 
+def test_a_trace_counts_the_iterations_that_ran(tmp_path, monkeypatch):
+    monkeypatch.setenv("OARLOCK_LOOPS", "1")
+    program = ol.Program()
+    count, x = program.input("count", []), program.input("x", [1000])
+    _, y = ol.while_loop(lambda i, _: i < count, lambda i, x: (i + 1, ol.sin(x)), [0.0, x], 10**6)
+    executor = ol.Executor(program, profile=True)
+    executor.step({"count": 50.0, "x": np.ones(1000, np.float32)}, [y])
+    executor.save_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())
+    loop, body = sorted(events, key=lambda event: -event["args"]["bytes"])[:2]
+    assert loop["args"]["bytes"] == pytest.approx(50 * 2 * 4000, rel=0.02)
+    assert loop["ts"] <= body["ts"]
+    assert 0 < body["dur"] <= loop["dur"]
+
+
 def test_a_trace_gives_a_matmuls_cost_and_escapes_its_name(tmp_path):
     program = ol.Program()
     x, y = program.input("x", [2, 3]), program.input("y", [3, 5])
