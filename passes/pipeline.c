@@ -73,6 +73,17 @@ static const pipeline_entry pipeline[] = {
     {"dce", oar_dce_pass, if_loops},
     // Inline the loops that are too short to pay for their overhead, and remove the empty ones.
     {"unroll_loops", oar_unroll_loops_pass, if_loops},
+    // Stop carrying, scanning and stacking what is at hand anyway, so that the next passes see it.
+    {"canonicalize_loops", oar_canonicalize_loops_pass, if_optimizing_loops},
+    // Compute what is the same in every iteration once.
+    {"hoist_invariants", oar_hoist_invariants_pass, if_optimizing_loops},
+    // Take sums over the iterations, such as a weight's gradient, after the loop. This comes first
+    // of the three, because the stacks that it asks for can then be sunk or hoisted in turn.
+    {"sink_accumulations", oar_sink_accumulations_pass, if_optimizing_loops},
+    // Do the work that no carried value needs after the loop, and the work that needs no carried
+    // value before it, for all iterations at once.
+    {"sink_results", oar_sink_results_pass, if_optimizing_loops},
+    {"hoist_rows", oar_hoist_rows_pass, if_optimizing_loops},
 
     // ---- Shard the batch ----
 
@@ -103,6 +114,8 @@ static const pipeline_entry pipeline[] = {
     // such as a loop's body. The scheduler runs every op that it is given, so DCE always runs.
     {"simplify", oar_simplify_pass, if_optimizing},
     {"cse", oar_cse_pass, if_optimizing},
+    // Cast and pack the weights that a loop reads once, now that lowering has added those ops.
+    {"pack_weights", oar_pack_weights_pass, if_optimizing_loops},
     {"dce", oar_dce_pass, always},
 };
 

@@ -7,8 +7,10 @@
 //   op(transpose(x))  as  transpose(op(x))
 //
 // for each op that can work in either layout. A transpose thus sinks through the graph until it
-// cancels against the next layer's, or reaches an op that needs the channels first.
+// cancels against the next layer's, or reaches an op that needs the channels first. A loop
+// carries and stacks images channels-last too, and scans them so if they come that way.
 #include "framework/ir/emit.h"
+#include "ops/primitive/loop.h"
 #include "ops/primitive/reduction.h"
 #include "ops/primitive/scalar_maps.h"
 #include "ops/primitive/shorthands.h"
@@ -31,18 +33,21 @@ static int channels_last_axis(int axis, int rank) {
   return axis == CHANNEL_AXIS ? rank - 1 : axis - 1;
 }
 
-// Returns whether `value` is the transpose of a channels-last image to channels-first.
-static bool comes_from_channels_last(const oar_value *value) {
-  int rank = value->type.rank;
+// Returns whether `value` is a transpose from channels-last to channels-first, of images that have
+// `leading` further axes in front.
+static bool transposes_images(const oar_value *value, int leading) {
+  int rank = value->type.rank - leading;
   if (value->op->def->kind != OAR_KIND_TRANSPOSE) return false;
   if (rank < MIN_IMAGE_RANK || rank > MAX_IMAGE_RANK) return false;
   int order[OAR_MAX_RANK];
   oar_transpose_order(value->op, order);
   for (int axis = 0; axis < rank; axis++) {
-    if (order[axis] != channels_last_axis(axis, rank)) return false;
+    if (order[leading + axis] != leading + channels_last_axis(axis, rank)) return false;
   }
   return true;
 }
+
+static bool comes_from_channels_last(const oar_value *value) { return transposes_images(value, 0); }
 
 // Returns `x` in the channels-last layout. If `x` has fewer than `rank` axes, it first gets leading
 // axes of size 1, as in broadcasting. Scalars and omitted inputs stay as they are.
@@ -156,14 +161,92 @@ static oar_value *sink_through(oar_builder *b, const oar_op *op) {
   }
 }
 
+// ---- Loops ----
+
+static oar_interceptor sink_transposes;
+
+// Says which of a loop's arguments and results are to be channels-last.
+typedef struct {
+  const oar_subgraph *body;
+  size_t carried;
+  bool *arguments, *results;
+} loop_layout;
+
+static void build_channels_last_body(oar_builder *b, oar_value *const *given, size_t count,
+                                     void *user) {
+  const loop_layout *layout = user;
+  oar_value **arguments = oar_arena_copy(&b->graph->arena, given, count, sizeof(oar_value *));
+  for (size_t i = 0; arguments && i < count; i++) {
+    if (layout->arguments[i]) arguments[i] = to_channels_first(b, given[i], given[i]->type.rank);
+  }
+  b->intercept = sink_transposes;
+  oar_value **results = oar_inline_block(b, layout->body, arguments);
+  for (size_t i = 0; results && i < layout->body->results.count; i++) {
+    oar_value *result = results[i];
+    if (i >= layout->carried) layout->results[i] = comes_from_channels_last(result);
+    oar_output(b, layout->results[i] ? to_channels_last(b, result, result->type.rank) : result);
+  }
+}
+
+// Transposes have sunk through the body once already, which shows what it would rather carry.
+// Returns whether there is any transpose to sink into the loop or out of it.
+static bool choose_loop_layout(const oar_loop *loop, const loop_layout *layout) {
+  bool has_any = false;
+  for (size_t i = 0; i < layout->body->results.count; i++) {
+    layout->results[i] = comes_from_channels_last(layout->body->results.items[i]);
+    if (i < layout->carried) layout->arguments[i] = layout->results[i];
+    has_any |= layout->results[i];
+  }
+  for (size_t i = 0; i < loop->scanned.count; i++) {
+    layout->arguments[layout->carried + i] = transposes_images(loop->scanned.items[i], 1);
+    has_any |= layout->arguments[layout->carried + i];
+  }
+  return has_any;
+}
+
+static bool sink_through_loop(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_arena *arena = &b->graph->arena;
+  oar_loop loop = oar_loop_of(op);
+  size_t carried = loop.carried.count, varying = carried + loop.scanned.count;
+  loop_layout layout = {.body = oar_loop_body(op),
+                        .carried = carried,
+                        .arguments = OAR_NEW(arena, bool, op->input_count),
+                        .results = OAR_NEW(arena, bool, op->output_count)};
+  oar_value **operands = oar_arena_copy(arena, loop.carried.items, varying, sizeof(oar_value *));
+  if (!oar_builder_ok(b) || !choose_loop_layout(&loop, &layout)) return false;
+
+  for (size_t i = 0; i < varying; i++) {
+    if (!layout.arguments[i]) continue;
+    oar_value *x = operands[i];
+    operands[i] = i < carried ? to_channels_last(b, x, x->type.rank) : x->op->inputs[0];
+  }
+  if (!oar_builder_ok(b)) return false;
+  loop.carried.items = operands;
+  loop.scanned.items = operands + carried;
+  oar_value *const *results = oar_emit_loop(b, &loop, build_channels_last_body, &layout);
+  for (size_t i = 0; results && i < op->output_count; i++) {
+    int last_axis = results[i]->type.rank - 1, channel_axis = CHANNEL_AXIS + (i < carried ? 0 : 1);
+    outputs[i] =
+        layout.results[i] ? oar_move_axis(b, results[i], last_axis, channel_axis) : results[i];
+  }
+  return true;
+}
+
+// ---- The pass ----
+
 static bool sink_transposes(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   (void)context;
-  if (op->output_count != 1) return false;
   // The replacement is in its final layout, so the rule must not see its ops.
   b->intercept = NULL;
-  outputs[0] = sink_through(b, op);
+  bool is_replaced = false;
+  if (oar_is_loop(op)) {
+    is_replaced = sink_through_loop(b, op, outputs);
+  } else if (op->output_count == 1) {
+    outputs[0] = sink_through(b, op);
+    is_replaced = outputs[0] != NULL;
+  }
   b->intercept = sink_transposes;
-  return outputs[0] != NULL;
+  return is_replaced;
 }
 
 oar_error *oar_layout_pass(oar_graph **graph, const oar_pass_context *context) {

@@ -15,6 +15,7 @@
 #include <string.h>
 
 #include "framework/ir/emit.h"
+#include "ops/primitive/loop.h"
 #include "ops/primitive/reduction.h"
 #include "ops/primitive/scalar_maps.h"
 #include "ops/primitive/schema.h"
@@ -34,10 +35,11 @@ enum {
 // The outputs of a kernel op that does max pooling.
 enum { MAXIMA_OUTPUT = 0, POSITIONS_OUTPUT = 1 };
 
+// The lowering of the graph, or of one loop's body. The original stays intact until the end.
 typedef struct {
-  const oar_graph *original;  // The graph before this pass, which stays intact until the end.
   const oar_target *target;
-  size_t *use_counts;  // The number of uses of each of the original graph's values, by id.
+  oar_op *const *original_ops;
+  const size_t *use_counts;  // The number of uses of each of the original values, by id.
 } window_lowering;
 
 static bool is_window_result(const oar_value *value, oar_window_kind kind) {
@@ -211,11 +213,11 @@ static oar_value *result_of_empty_windows(oar_builder *b, const oar_op *op, cons
 // Returns a primitive's result as kernel ops compute it, which is in float32 for half inputs.
 static oar_value *lower_primitive(oar_builder *b, const window_lowering *self, const oar_op *op) {
   // `op` is a copy that has not joined the new graph, so it still has its original's index.
-  const oar_op *original = b->is_in_block ? NULL : self->original->ops.items[op->index];
+  const oar_op *original = self->original_ops[op->index];
   const oar_target *target = self->target;
   oar_window w = oar_window_of(op);
   if (has_empty_tensor(op, &w)) return result_of_empty_windows(b, op, &w);
-  if (w.kind == OAR_WINDOW_SUM_POOL && original && picks_maxima(original)) {
+  if (w.kind == OAR_WINDOW_SUM_POOL && picks_maxima(original)) {
     // The kernel that found the positions gives the maxima too.
     return op->inputs[POSITIONS_INPUT]->op->outputs[MAXIMA_OUTPUT];
   }
@@ -233,7 +235,7 @@ static oar_value *lower_primitive(oar_builder *b, const window_lowering *self, c
       return emit_weight_gradient(b, target, &w, inputs, op->outputs[0]);
     case OAR_WINDOW_SUM_POOL: inputs[OAR_WINDOW_POSITIONS] = op->inputs[POSITIONS_INPUT]; break;
     case OAR_WINDOW_MAX_POOL:
-      if (original && target->optimize && target->fusion.matmul_epilogues) {
+      if (target->optimize && target->fusion.matmul_epilogues) {
         fuse_into_convolution(self, original, &w, inputs);
       }
       oar_emit_window_kernel(b, &w, inputs);
@@ -242,8 +244,44 @@ static oar_value *lower_primitive(oar_builder *b, const window_lowering *self, c
   return oar_emit_window_kernel(b, &w, inputs);
 }
 
+static oar_interceptor lower_op;
+
+static void build_lowered_body(oar_builder *b, oar_value *const *arguments, size_t count,
+                               void *user) {
+  (void)count;
+  const oar_subgraph *body = user;
+  window_lowering *outer = b->intercept_context;
+  window_lowering inner = {.target = outer->target,
+                           .original_ops = body->ops.items,
+                           .use_counts = oar_count_block_uses(body, &b->graph->arena)};
+  b->intercept = lower_op;
+  b->intercept_context = &inner;
+  oar_value **results = oar_inline_block(b, body, arguments);
+  b->intercept_context = outer;
+  for (size_t i = 0; results && i < body->results.count; i++) oar_output(b, results[i]);
+}
+
+// A body has values and uses of its own, so it is lowered here and not by the rewrite driver.
+static void lower_loop(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  const oar_loop loop = oar_loop_of(op);
+  b->intercept = NULL;
+  oar_value *const *results =
+      oar_emit_loop(b, &loop, build_lowered_body, (void *)oar_loop_body(op));
+  b->intercept = lower_op;
+  if (results) memcpy(outputs, results, op->output_count * sizeof(oar_value *));
+}
+
+static bool enters_no_block(const oar_op *op) {
+  (void)op;
+  return false;
+}
+
 static bool lower_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   const window_lowering *self = context;
+  if (oar_is_loop(op)) {
+    lower_loop(b, op, outputs);
+    return true;
+  }
   if (op->def->kind == OAR_KIND_REDUCE && self->target->optimize) {
     outputs[0] = sum_before_unpooling(b, op);
     return outputs[0] != NULL;
@@ -256,10 +294,11 @@ static bool lower_op(oar_builder *b, const oar_op *op, oar_value **outputs, void
 
 oar_error *oar_lower_windows_pass(oar_graph **graph, const oar_pass_context *context) {
   oar_arena scratch = {0};
-  window_lowering self = {.original = *graph,
-                          .target = context->target,
+  window_lowering self = {.target = context->target,
+                          .original_ops = (*graph)->ops.items,
                           .use_counts = oar_count_uses(*graph, &scratch)};
-  const oar_rewriter rewriter = {.rule = lower_op, .context = &self};
+  const oar_rewriter rewriter = {
+      .rule = lower_op, .context = &self, .enters_blocks = enters_no_block};
   oar_error *error =
       self.use_counts ? oar_rewrite_and_replace(graph, &rewriter) : oar_out_of_memory();
   oar_arena_free(&scratch);

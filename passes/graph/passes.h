@@ -24,6 +24,7 @@ typedef oar_error *oar_pass(oar_graph **graph, const oar_pass_context *context);
 // The passes, in alphabetical order.
 oar_pass oar_advance_generators_pass;
 oar_pass oar_bind_shapes_pass;
+oar_pass oar_canonicalize_loops_pass;
 oar_pass oar_check_feeds_pass;
 oar_pass oar_cse_pass;
 oar_pass oar_dce_pass;
@@ -31,15 +32,20 @@ oar_pass oar_decompose_pass;
 oar_pass oar_delete_dropout_pass;
 oar_pass oar_extract_call_pass;  // Creates `*graph`, which is NULL until then.
 oar_pass oar_find_nans_pass;
+oar_pass oar_hoist_invariants_pass;
+oar_pass oar_hoist_rows_pass;
 oar_pass oar_layout_pass;
 oar_pass oar_legalize_pass;
 oar_pass oar_lower_control_flow_pass;
 oar_pass oar_lower_windows_pass;
 oar_pass oar_mixed_precision_pass;
 oar_pass oar_moving_averages_pass;
+oar_pass oar_pack_weights_pass;
 oar_pass oar_simplify_pass;
+oar_pass oar_sink_accumulations_pass;
+oar_pass oar_sink_results_pass;
 oar_pass oar_specialize_mode_pass;
-oar_pass oar_unroll_pass;
 oar_pass oar_unroll_loops_pass;
+oar_pass oar_unroll_pass;
 
 #endif  // OARLOCK_PASSES_GRAPH_PASSES_H_
