@@ -140,6 +140,18 @@ AS_ONNX_RUNTIME = [
         }>(n, go, x)""",
         {"w": (3,)},
     ),
+    *[  # The trip count ends the loop, or there is none, or there is no real one.
+        (
+            18,
+            (2, 3),
+            f"""n = Constant<value = int64 {{{count}}}>() go = Constant<value = bool {{1}}>()
+            y = Loop<body = body (int64 i, bool c, float[2, 3] a) => (bool again, float[2, 3] b) {{
+                b = Add(a, w) six = Constant<value = int64 {{6}}>() again = Less(i, six)
+            }}>({given}, go, x)""",
+            {"w": (3,)},
+        )
+        for count, given in [(4, "n"), (0, '""'), (2**63 - 1, "n")]
+    ],
 ]
 
 

@@ -1,4 +1,4 @@
-"""Importers for control flow. If becomes `ol.cond`, and both Scan and Loop become `ol.scan`."""
+"""Importers for If, Scan and Loop, which become `ol.cond`, `ol.scan` or `ol.while_loop`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from oarlock.onnx.importers.tensors import (
     has_dynamic_sizes,
 )
 
-# Exporters write a `while` loop with the largest int64 as its trip count, which is no real bound.
+# Exporters write a `while` loop with no trip count, or with the largest int64. It gets this limit.
 _MAX_TRIP_COUNT = 2**24
 
 
@@ -86,16 +86,53 @@ def scan(node: Node) -> Results:
 
 @importer("Loop", foldable=False)
 def loop(node: Node) -> Results:
-    """Import a loop, which needs a trip count because memory is planned before it runs."""
-    if not node.has_input(0):
-        node.fail("a loop needs a trip count, because its memory is planned in advance")
-    (trip_count,) = node.static_sizes(0)
+    """A loop whose body decides when to stop becomes a `while`, and any other a scan."""
+    (trip_count,) = node.static_sizes(0) if node.has_input(0) else [None]
+    condition = node.tensor(1) if node.has_input(1) else np.array(True)
+    carries_sequences = any(isinstance(item, TensorSequence) for item in node.inputs)
+    has_static_limit = trip_count is None or isinstance(trip_count, int)
+    if has_static_limit and not carries_sequences and _is_while_loop(node):
+        try:
+            return _loop_while(node, condition, trip_count)
+        except ConstantNeededError as error:
+            if error.names:
+                raise
+            node.context.builder.forget_removed_parameters()  # The loop has to be unrolled.
+
+    if trip_count is None:
+        node.fail("this loop needs a trip count, because its memory is planned in advance")
     if isinstance(trip_count, int) and trip_count > _MAX_TRIP_COUNT:
         node.fail(f"the loop's trip count is {trip_count}; the limit is {_MAX_TRIP_COUNT}")
-    condition = node.tensor(1) if node.has_input(1) else np.array(True)
-    if any(isinstance(item, TensorSequence) for item in node.inputs):
+    if carries_sequences:
         return _loop_over_sequences(node, condition, *node.require_static([trip_count]))
     return _loop_over_tensors(node, condition, trip_count)
+
+
+def _is_while_loop(node: Node) -> bool:
+    """Whether the body computes its condition, and stacks no outputs."""
+    body = node["body"]
+    producers = {name: each for each in body.node for name in each.output}
+    producer = producers.get(body.output[0].name)
+    while producer and producer.op_type == "Identity":
+        producer = producers.get(producer.input[0])
+    computes_condition = producer is not None and producer.op_type != "Constant"
+    return node.has_input(1) and computes_condition and len(body.output) == len(node.inputs) - 1
+
+
+def _loop_while(node: Node, first_condition: Tensor, trip_count: Dim | None) -> Results:
+    is_bounded = isinstance(trip_count, int) and trip_count <= _MAX_TRIP_COUNT
+    limit = max(trip_count, 0) if isinstance(trip_count, int) and is_bounded else _MAX_TRIP_COUNT
+
+    def goes_on(number: ol.Value, is_running: ol.Value, *_: ol.Value) -> ol.Value:
+        return is_running & (number < limit) if is_bounded else is_running
+
+    def iteration(number: ol.Value, *carry: ol.Value) -> list[ol.Value]:
+        condition, *results = _subgraph_values(node, node["body"], [number, *carry])
+        return [number + 1, _scalar(condition), *results]
+
+    is_running = _scalar(node.context.builder.value_of(first_condition))
+    initial = [0, is_running, *(node.value(index) for index in range(2, len(node.inputs)))]
+    return ol.while_loop(goes_on, iteration, initial, limit)[2:]
 
 
 def _is_statically_true(condition: TensorOrSequence) -> bool:
