@@ -9,13 +9,14 @@
 // clang-format off
 #define OAR_PRIMITIVE_FAMILIES(X) \
   X(arithmetic) \
-  X(packed_attention) \
+  X(attention_kernel) \
   X(cast) \
   X(collective) \
   X(comparison) \
   X(constants) \
   X(cumulative) \
   X(effect) \
+  X(fused_attention) \
   X(indexing) \
   X(layout) \
   X(loop) \

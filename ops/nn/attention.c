@@ -1,13 +1,15 @@
 // Scaled dot-product attention, and the multi-head self-attention layer.
 //
-// Wherever queries, keys and values have one shape, they are packed into one tensor for the fused
-// op in ops/primitive/attention.c. Any other attention is emitted as matmuls and a softmax.
+// Both decompose into the fused ops of ops/primitive/attention.c. They turn their masks into one
+// that is added to the scores, and draw dropout's mask as an ordinary tensor. Lowering later folds
+// both into the kernels, so that neither is stored in the shape of the scores.
 #include <inttypes.h>
 #include <math.h>
 
 #include "framework/ir/builder.h"
 #include "framework/ir/emit.h"
 #include "framework/ir/parameter.h"
+#include "ops/primitive/attention.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/shorthands.h"
@@ -52,43 +54,19 @@ static void draw_dropout(oar_builder *b, oar_attention_operands *a, const char *
   a->dropout_p = oar_masked(b, is_training, oar_scalar(b, OAR_FLOAT64, p));
 }
 
-// Emits the fused op.
-static oar_value *attend_packed(oar_builder *b, const oar_attention_operands *a, oar_value *qkv) {
-  const oar_attribute *scale = oar_op_attribute(a->op, "scale");
-  oar_attribute attributes[2] = {*oar_op_attribute(a->op, "is_causal")};
-  if (scale) attributes[1] = *scale;
-  return OAR_EMIT(b, "packed_attention", OAR_INPUTS(qkv, a->mask, a->dropout_mask, a->dropout_p),
-                  .attributes = attributes, .attribute_count = scale ? 2 : 1);
-}
-
-// Gives a mask with batch axes an axis for a single head.
-static oar_value *as_one_head(oar_builder *b, oar_value *mask) {
-  return mask && mask->type.rank > 2 ? oar_expand_dims(b, mask, -3) : mask;
-}
-
 static void sdpa_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
   oar_attention_operands a = {.op = op, .q = op->inputs[0], .k = op->inputs[1], .v = op->inputs[2]};
-  const oar_type *q = &a.q->type, *k = &a.k->type, *v = &a.v->type;
-  if (q->rank < 2 || k->rank < 2 || v->rank < 2 ||
-      oar_sizes_differ(q->shape[q->rank - 1], k->shape[k->rank - 1]) ||
-      oar_sizes_differ(k->shape[k->rank - 2], v->shape[v->rank - 2])) {
-    oar_fail(b, "query %s, key %s and value %s are not [..., L, E], [..., S, E] and [..., S, V]",
-             oar_value_shape_phrase(a.q).text, oar_value_shape_phrase(a.k).text,
-             oar_value_shape_phrase(a.v).text);
-    return;
-  }
+  oar_attention_result_type(b, &a);
+  if (!oar_builder_ok(b)) return;
   a.mask = additive_mask(b, op->inputs[3], false, a.q);
   draw_dropout(b, &a, "dropout_p");
-  if (!oar_same_shape(q, k) || !oar_same_shape(q, v) || q->rank + 2 > OAR_MAX_RANK) {
-    outputs[0] = oar_unfused_attention(b, &a);
-    return;
-  }
-  oar_require_mask_fits(b, a.mask, oar_attention_scores(b, &a));
-  a.mask = as_one_head(b, a.mask);
-  a.dropout_mask = as_one_head(b, a.dropout_mask);
-  oar_value *qkv =
-      OAR_EMIT(b, "stack", OAR_INPUTS(a.q, a.k, a.v), OAR_ATTRIBUTES(OAR_INT("axis", -2)));
-  outputs[0] = oar_reshape_like(b, attend_packed(b, &a, oar_expand_dims(b, qkv, -2)), a.q);
+  oar_attribute attributes[3] = {*oar_op_attribute(op, "is_causal"),
+                                 *oar_op_attribute(op, "enable_gqa")};
+  const oar_attribute *scale = oar_op_attribute(op, "scale");
+  if (scale) attributes[2] = *scale;
+  outputs[0] = OAR_EMIT(b, "unpacked_attention",
+                        OAR_INPUTS(a.q, a.k, a.v, a.mask, a.dropout_mask, a.dropout_p),
+                        .attributes = attributes, .attribute_count = scale ? 3 : 2);
 }
 
 static const oar_op_def scaled_dot_product_attention_op = {
@@ -101,7 +79,8 @@ static const oar_op_def scaled_dot_product_attention_op = {
                {"value", OAR_FLOATING},
                {"attn_mask", OAR_ANY, OAR_PORT_OPTIONAL}},
     .outputs = {{"result"}},
-    .attributes = {DROPOUT("dropout_p"), OAR_IS_CAUSAL_ATTRIBUTE, OAR_SCALE_ATTRIBUTE, GENERATOR},
+    .attributes = {DROPOUT("dropout_p"), OAR_IS_CAUSAL_ATTRIBUTE, OAR_SCALE_ATTRIBUTE, GENERATOR,
+                   OAR_ENABLE_GQA_ATTRIBUTE},
     .decompose = sdpa_decompose,
     .widens = true,
 };
@@ -198,10 +177,13 @@ static void self_attention_decompose(oar_builder *b, const oar_op *op, oar_value
   oar_value *qkv = split_heads(b, op, project(b, x[X], x[IN_WEIGHT], x[IN_BIAS]));
   oar_attention_operands a = {.op = op, .mask = combined_mask(b, op)};
   // The dropout mask needs only the shapes of the queries and the keys, which are equal.
-  a.q = oar_unpack_qkv(b, qkv, 0);
+  a.q = oar_unpack_qkv(b, qkv, OAR_QUERY);
   a.k = a.q;
   draw_dropout(b, &a, "dropout");
-  oar_value *joined = oar_reshape_like(b, attend_packed(b, &a, qkv), x[X]);
+  oar_value *heads =
+      OAR_EMIT(b, "packed_attention", OAR_INPUTS(qkv, a.mask, a.dropout_mask, a.dropout_p),
+               OAR_ATTRIBUTES(*oar_op_attribute(op, "is_causal")));
+  oar_value *joined = oar_reshape_like(b, heads, x[X]);
   outputs[0] = project(b, joined, x[OUT_WEIGHT], x[OUT_BIAS]);
 }
 

@@ -1,35 +1,23 @@
-// What passes and devices need to know of packed_attention and its gradient.
+// What layers and passes need to know of the fused attention ops, before they are lowered.
 #ifndef OARLOCK_OPS_PRIMITIVE_ATTENTION_H_
 #define OARLOCK_OPS_PRIMITIVE_ATTENTION_H_
 
-#include "ops/primitive/view.h"
+#include "ops/primitive/unfused_attention.h"
 
-// The inputs of packed_attention. The gradient op takes the result's gradient first, and then
-// these.
-enum { OAR_ATTENTION_QKV, OAR_ATTENTION_MASK, OAR_ATTENTION_DROPOUT_MASK, OAR_ATTENTION_DROPOUT_P };
-
-// The kernels take float32, dropout_p as an attribute, and a head size from 1 up to this.
-enum { OAR_MAX_HEAD_SIZE = 256 };
-
-// The index of qkv among the inputs of an attention op or its gradient.
-static inline size_t oar_first_attention_input(const oar_op *op) {
-  return op->def->kind == OAR_KIND_ATTENTION_GRADIENT ? 1 : 0;
+// Whether an op is fused attention or its gradient.
+static inline bool oar_is_attention(const oar_op *op) {
+  return op->def->kind == OAR_KIND_ATTENTION || op->def->kind == OAR_KIND_ATTENTION_GRADIENT;
 }
 
-// All that a kernel needs to know of an op, whose qkv is [batch, length, 3, heads, head_size].
-typedef struct {
-  int64_t batch, length, heads, head_size;
-  bool is_causal;
-  float scale;          // Factor of the scores.
-  float dropout_scale;  // Factor of a probability that dropout keeps: 1 / (1 - p), or 0 if p is 1.
-  // Views of the two masks, broadcast to the scores. A view has rank 0 if the op lacks that mask.
-  oar_view mask, dropout_mask;
-} oar_attention_shape;
+// Returns the number of such an op's queries or of its keys, whichever is smaller.
+oar_size oar_attention_shorter_length(const oar_op *op);
 
-// Describes an attention op, or its gradient, whose shapes are static.
-oar_attention_shape oar_attention_shape_of(const oar_op *op);
-// Counts the floating-point operations in such an op's matmuls. Keys that a causal mask hides do
-// not count, nor does work that the gradient recomputes.
-double oar_attention_flops(const oar_op *op);
+// Emits a copy of such an op that rounds the operands of its matmuls to a half type. Returns NULL
+// if the op does so already.
+oar_value *oar_attention_in_precision(oar_builder *b, const oar_op *op, oar_dtype half);
+
+// Takes the queries, keys or values out of [..., time, 3, heads, features], as
+// [..., heads, time, features].
+oar_value *oar_unpack_qkv(oar_builder *b, oar_value *qkv, oar_qkv_part part);
 
 #endif  // OARLOCK_OPS_PRIMITIVE_ATTENTION_H_

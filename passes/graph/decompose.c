@@ -1,10 +1,11 @@
-// Replaces each composite op by its decomposition, recursively, until only primitives remain. A
-// composite that has a kernel of its own, such as attention, may stay whole.
+// Replaces each composite op by its decomposition, recursively, until only primitives remain.
+// Attention has kernels of its own, and may stay whole.
 //
 // The pass also spells out the type in which each sum accumulates, as casts around the op. A later
 // pass may divide a sum among replicas, and their partial sums must not be rounded to a half type.
 #include "framework/ir/emit.h"
 #include "framework/ir/widening.h"
+#include "ops/primitive/attention.h"
 #include "ops/primitive/reduction.h"
 #include "passes/graph/half_matmul.h"
 #include "passes/graph/passes.h"
@@ -21,23 +22,28 @@ static oar_value *widen_accumulator(oar_builder *b, const oar_op *op) {
   return wide ? oar_cast(b, wide[0], dtype) : NULL;
 }
 
+// Attention's kernels multiply in float32. In mixed precision, a device that can multiply half
+// types runs separate matmuls instead, as long as the scores take a bounded multiple of the other
+// memory.
+static bool runs_own_kernel(const oar_op *op, const oar_pass_context *context) {
+  enum { MAX_UNFUSED_LENGTH = 1024 };
+  if (!oar_is_attention(op) || !context->target->optimize) return false;
+  bool is_mixed_precision = context->call->training && context->complete->precision;
+  bool has_faster_matmuls = is_mixed_precision && context->target->has_half_matmul;
+  return !has_faster_matmuls || oar_attention_shorter_length(op) > MAX_UNFUSED_LENGTH;
+}
+
 static bool decompose_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
-  const bool *uses_composite_kernels = context;
   if (op->def->accumulates) {
     outputs[0] = widen_accumulator(b, op);
     return outputs[0] != NULL;
   }
-  if (!oar_is_composite(op->def)) return false;
-  bool has_kernel = op->def->kind != OAR_KIND_COMPOSITE;
-  if (has_kernel && *uses_composite_kernels) return false;
+  if (!oar_is_composite(op->def) || runs_own_kernel(op, context)) return false;
   oar_emit_decomposition(b, op, outputs);
   return true;
 }
 
 oar_error *oar_decompose_pass(oar_graph **graph, const oar_pass_context *context) {
-  // The composites' kernels multiply in float32, so mixed precision needs their matmuls exposed.
-  bool is_mixed_precision = context->call->training && (*graph)->precision;
-  bool uses_composite_kernels = context->target->optimize && !is_mixed_precision;
-  const oar_rewriter rewriter = {.rule = decompose_op, .context = &uses_composite_kernels};
+  const oar_rewriter rewriter = {.rule = decompose_op, .context = (void *)context};
   return oar_rewrite(*graph, &rewriter);
 }

@@ -2,13 +2,15 @@
 //
 // The operands of each float32 matmul, forward and backward, are rounded to the graph's half type.
 // Everything else stays float32: the matmuls' sums, the weights, reductions and losses. A rounding
-// fuses into the kernel that computes the operand, so the matmul reads half as many bytes.
+// fuses into the kernel that computes the operand, so the matmul reads half as many bytes. Fused
+// attention is told to round the operands of the matmuls within it.
 //
 // With loss scaling, an optimizer adds a `skip_unless` op whose condition says that its gradients
 // are finite. This pass makes every update of the step depend on those conditions.
 #include <string.h>
 
 #include "framework/ir/emit.h"
+#include "ops/primitive/attention.h"
 #include "passes/graph/effects.h"
 #include "passes/graph/half_matmul.h"
 #include "passes/graph/match.h"
@@ -35,6 +37,10 @@ static bool rewrite_op(oar_builder *b, const oar_op *op, oar_value **outputs, vo
   static const oar_pattern_rule rules[] = {{"matmul(x, y)", round_operands}};
   deferred_effects *deferred = context;
   oar_arena *arena = &b->graph->arena;
+  if (oar_is_attention(op)) {
+    outputs[0] = oar_attention_in_precision(b, op, b->graph->precision);
+    return outputs[0] != NULL;
+  }
   if (!oar_is_effect(op)) return oar_apply_rules(b, rules, OAR_COUNT(rules), op, outputs);
   if (op->def->kind == OAR_KIND_UPDATE) return OAR_PUSH(arena, deferred->updates, op);
   if (strcmp(op->def->type, "skip_unless") == 0) return OAR_PUSH(arena, deferred->skip_ops, op);

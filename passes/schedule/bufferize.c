@@ -6,6 +6,7 @@
 // Updates get their nodes last, behind a barrier, so that a step that fails changes no state.
 #include "passes/schedule/bufferize.h"
 
+#include "ops/primitive/attention.h"
 #include "ops/primitive/loop.h"
 #include "ops/primitive/matmul.h"
 #include "passes/schedule/fault_order.h"
@@ -87,6 +88,20 @@ static oar_node *add_standalone(oar_bufferizer *self, const oar_op *op, input_lo
     if (op->inputs[i]) operands[i] = locate(self, op->inputs[i]);
   }
   return operands ? oar_add_standalone(self, op, operands) : NULL;
+}
+
+// Attention reads its inputs where they lie, so that a KV cache is not copied at each step. Only a
+// matrix whose rows are not contiguous gets a copy, which the gradient's kernel then shares.
+static void add_attention(oar_bufferizer *self, const oar_op *op) {
+  oar_operand operands[OAR_ATTENTION_INPUT_COUNT] = {0};
+  for (size_t i = 0; i < op->input_count && !oar_bufferizer_failed(self); i++) {
+    if (!op->inputs[i]) continue;
+    operands[i] = self->locations[op->inputs[i]->id];
+    if (oar_is_attention_matrix(i) && !oar_attention_can_read(&operands[i].view)) {
+      operands[i] = shared_dense_location(self, op->inputs[i]);
+    }
+  }
+  oar_add_standalone(self, op, operands);
 }
 
 // Makes a node that communicates wait for the one before it, and for what can fail in between.
@@ -218,6 +233,8 @@ static void add_op(oar_bufferizer *self, const oar_op *op) {
     add_all_reduce(self, op);
   } else if (def->kind == OAR_KIND_LOOP) {
     add_loop(self, op);
+  } else if (oar_is_attention(op) && !self->target->runs_reference_kernels) {
+    add_attention(self, op);
   } else if (is_standalone) {
     add_standalone(self, op,
                    def->kind == OAR_KIND_WINDOW ? shared_dense_location : oar_dense_location);

@@ -30,17 +30,23 @@ static void describe_window(oar_kernel *kernel) {
   }
 }
 
-static void describe_attention(oar_kernel *kernel, oar_kernel_kind kind) {
-  oar_buffer **inputs = kernel->inputs.items + oar_first_attention_input(kernel->op);
-  kernel->kind = kind;
-  kernel->attention = (oar_attention_kernel){
-      .shape = oar_attention_shape_of(kernel->op),
-      .qkv = inputs[OAR_ATTENTION_QKV],
-      .mask = inputs[OAR_ATTENTION_MASK],
-      .dropout_mask = inputs[OAR_ATTENTION_DROPOUT_MASK],
-      .gradient = kind == OAR_KERNEL_ATTENTION_GRADIENT ? kernel->inputs.items[0] : NULL,
-      .result = kernel->outputs.items[0],
-  };
+static void describe_attention(const oar_dataflow *flow, const oar_node *node, oar_kernel *kernel) {
+  const oar_attention_shape shape = oar_attention_shape_of(kernel->op);
+  oar_operand *inputs = OAR_NEW(flow->schedule_arena, oar_operand, OAR_ATTENTION_INPUT_COUNT);
+  oar_operand *results = OAR_NEW(flow->schedule_arena, oar_operand, OAR_ATTENTION_RESULT_COUNT);
+  if (!inputs || !results) return;
+  bool is_gradient = kernel->op->def->kind == OAR_KIND_ATTENTION_GRADIENT;
+  kernel->kind = is_gradient ? OAR_KERNEL_ATTENTION_GRADIENT : OAR_KERNEL_ATTENTION;
+  kernel->attention = (oar_attention_kernel){.shape = shape, .inputs = inputs, .results = results};
+  for (oar_attention_input i = 0; i < OAR_ATTENTION_INPUT_COUNT; i++) {
+    inputs[i] = node->operands[i];
+    if (inputs[i].buffer) inputs[i].view = oar_attention_input_view(&shape, i, &inputs[i].view);
+  }
+  for (size_t i = 0; i < (is_gradient ? OAR_ATTENTION_RESULT_COUNT : 1); i++) {
+    size_t output;
+    results[i].view = oar_attention_result_view(kernel->op, i, &output);
+    results[i].buffer = kernel->outputs.items[output];
+  }
 }
 
 static void describe_indexing(oar_kernel *kernel, oar_kernel_kind kind) {
@@ -86,7 +92,8 @@ static void describe_loop(oar_kernel *kernel) {
 
 // Sets the kind and the fields of a kernel whose op, inputs and outputs are set. Returns false if
 // no kernel runs such an op by itself.
-static bool describe_op(oar_kernel *kernel, const oar_target *target) {
+static bool describe_op(const oar_dataflow *flow, const oar_node *node, const oar_target *target,
+                        oar_kernel *kernel) {
   oar_op_kind kind = kernel->op->def->kind;
   bool needs_runtime =
       kind == OAR_KIND_HOST || kind == OAR_KIND_ALL_REDUCE || kind == OAR_KIND_LOOP;
@@ -102,10 +109,8 @@ static bool describe_op(oar_kernel *kernel, const oar_target *target) {
     case OAR_KIND_SCATTER_ADD: describe_indexing(kernel, OAR_KERNEL_SCATTER_ADD); return true;
     case OAR_KIND_CUMULATIVE: describe_cumulative(kernel); return true;
     case OAR_KIND_WINDOW: describe_window(kernel); return true;
-    case OAR_KIND_ATTENTION: describe_attention(kernel, OAR_KERNEL_ATTENTION); return true;
-    case OAR_KIND_ATTENTION_GRADIENT:
-      describe_attention(kernel, OAR_KERNEL_ATTENTION_GRADIENT);
-      return true;
+    case OAR_KIND_ATTENTION:
+    case OAR_KIND_ATTENTION_GRADIENT: describe_attention(flow, node, kernel); return true;
     case OAR_KIND_ALL_REDUCE: describe_all_reduce(kernel); return true;
     case OAR_KIND_LOOP: describe_loop(kernel); return true;
 
@@ -151,7 +156,9 @@ static oar_error *emit_standalone_kernel(const oar_dataflow *flow, const oar_nod
     OAR_PUSH(flow->schedule_arena, kernel->outputs, &node->outputs[i]->buffer);
   }
   if (flow->schedule_arena->failed) return oar_out_of_memory();
-  if (describe_op(kernel, target)) return NULL;
+  if (describe_op(flow, node, target, kernel)) {
+    return flow->schedule_arena->failed ? oar_out_of_memory() : NULL;
+  }
   return oar_errorf(OAR_ERROR_PROGRAM, "a bug in Oarlock: %s has no kernel", node->op->def->type);
 }
 

@@ -5,7 +5,7 @@
 #ifndef OARLOCK_PASSES_SCHEDULE_KERNEL_H_
 #define OARLOCK_PASSES_SCHEDULE_KERNEL_H_
 
-#include "ops/primitive/attention.h"
+#include "ops/primitive/attention_kernel.h"
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/window.h"
 #include "passes/schedule/body.h"
@@ -52,6 +52,14 @@ static inline bool oar_matmul_only_stores(const oar_matmul_kernel *matmul) {
   return true;
 }
 
+// Attention or its gradient. ops/primitive/attention_kernel.h describes the operands and their
+// views. One that the kernel does not have has no buffer.
+typedef struct {
+  oar_attention_shape shape;
+  const oar_operand *inputs;   // Indexed by oar_attention_input.
+  const oar_operand *results;  // Attention's result, or else the gradients of Q, K and V.
+} oar_attention_kernel;
+
 // The buffers of the kernels below are dense. One that a kernel does not have is NULL.
 
 // ops/primitive/window.h explains the geometry, and how a convolution takes in a max pooling.
@@ -64,15 +72,6 @@ typedef struct {
   oar_buffer *result;
   oar_buffer *result_positions;  // Where in its window each maximum was found.
 } oar_window_kernel;
-
-typedef struct {
-  oar_attention_shape shape;
-  oar_buffer *qkv;
-  oar_buffer *mask;          // Added to the scores.
-  oar_buffer *dropout_mask;  // Dropout's mask for the probabilities.
-  oar_buffer *gradient;      // For the backward kernel: the gradient of attention's result.
-  oar_buffer *result;        // Attention's result, or the gradient of qkv.
-} oar_attention_kernel;
 
 // Reads or adds to the slices of x at some indices of one axis. An index that is out of range fails
 // the step. Any of the buffers may be empty.

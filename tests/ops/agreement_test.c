@@ -167,6 +167,37 @@ TEST(attention_agrees_across_blocks) {
   sketch_free(all.s);
 }
 
+#define SDPA "scaled_dot_product_attention"
+
+// The reference kernels store dropout's mask, so these also compare it with the one that is drawn.
+TEST(attention_agrees_for_any_lengths_heads_and_masks) {
+  static const char *const calls[] = {
+      // More queries than keys, and fewer. Rows of 37 words start anywhere in a Philox block.
+      SDPA "(T<2, 2, 45, 8>, T<2, 2, 37, 8>, T<2, 2, 37, 20>, is_causal=true, dropout_p=0.3)",
+      SDPA
+      "(T<6, 33, 5>, T<2, 68, 5>, T<2, 68, 3>, is_causal=true, dropout_p=0.5, enable_gqa=true)",
+      // Steps of decoding, of which one sees no key.
+      SDPA
+      "(T<2, 4, 1, 16>, T<2, 2, 301, 16>, T<2, 2, 301, 4>, bool<2, 1, 1, 301>, enable_gqa=true)",
+      SDPA "(T<2, 1, 1>, T<3, 1>, T<3, 1>, [[[0, -inf, 1]], [[-inf, -inf, -inf]]], scale=-2)",
+      SDPA "(T<3, 7>, T<9, 7>, T<2, 9, 7>, is_causal=true, dropout_p=0.25)",
+      // One key, a mask for each query, and a head that sums the gradients of 35 others.
+      SDPA "(T<35, 5, 2>, T<1, 1, 2>, T<1, 1, 2>, bool<5, 1>, dropout_p=0.5, enable_gqa=true)",
+      // Views that are read in place, one of them misaligned, and views that must be copied.
+      SDPA
+      "(transpose(T<9, 2, 4>, axes=[1, 0, 2]), slice(T<2, 7, 8>, starts=1, ends=5, axes=2),"
+      " T<2, 7, 4>, broadcast_to(bool<7>, shape=[2, 9, 7]))",
+      SDPA
+      "(T<6, 4>, transpose(T<4, 7>), slice(T<7, 4>, starts=6, ends=-9, steps=-1),"
+      " transpose(T<7, 6>))",
+      "self_attention(T<3, 34, 4>, bool<34, 34>, bool<3, 34>, num_heads=2, dropout=0.1)",
+  };
+  case_program all = {case_sketch(OAR_FLOAT32, (case_sizes){0}), .terms = 256};
+  for (size_t i = 0; i < OAR_COUNT(calls); i++) add_case(&all, calls[i]);
+  assert_true(agrees_with_oracle(&all));
+  sketch_free(all.s);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(ops_agree_on_scalars),
@@ -177,6 +208,7 @@ int main(void) {
       cmocka_unit_test(ops_agree_on_sizes_that_take_many_tiles_and_threads),
       cmocka_unit_test(ops_agree_on_very_long_rows_and_columns),
       cmocka_unit_test(attention_agrees_across_blocks),
+      cmocka_unit_test(attention_agrees_for_any_lengths_heads_and_masks),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

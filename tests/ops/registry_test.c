@@ -29,6 +29,9 @@ static const char *const unsharded_types[] = {
     "all_reduce",
     "loop",  // The partitioner follows the batch through its body.
     "mark_iteration",
+    // Lowering makes them, after the partitioner has run.
+    "attention_kernel",
+    "attention_gradient_kernel",
 };
 
 static bool is_listed_as_unsharded(const oar_op_def *def) {

@@ -62,13 +62,13 @@ def case(op_type, expected, *inputs, build=None, **attributes):
 def stored_case(op_type, expected, *inputs, **attributes):
     """Declare a case of a stored-only op, which has no function and only a model file can hold.
 
-    Each attribute is a bool or a list of integers.
+    Each attribute is a bool, a string or a list of integers.
     """
 
     def append_to_model_file(*values):
         fields = [f'type: "{op_type}"', f"input: {json.dumps([x.name for x in values])}"]
         for name, setting in attributes.items():
-            field = "b" if isinstance(setting, bool) else "ints"
+            field = {bool: "b", str: "s"}.get(type(setting), "ints")
             fields.append(f'attr {{ name: "{name}" {field}: {json.dumps(setting)} }}')
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.pbtxt")

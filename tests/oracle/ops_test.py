@@ -19,6 +19,7 @@ TOLERANCES = {"float64": 1e-13, "float32": 2e-6}
 PUBLIC_TYPES = {schema.type for schema in _registry.describe()}
 STORED_TYPES = {
     *("window_argmax", "window_dot", "window_outer", "window_sum"),
+    *("unpacked_attention", "unpacked_attention_gradient"),
     *("packed_attention", "packed_attention_gradient", "fence", "unslice", "vjp"),
 }
 

@@ -4,318 +4,330 @@
 
 #include <string.h>
 
+#include "executor/cpu/kernels/attention_masks.h"
 #include "executor/cpu/kernels/blocked_gemm.h"
 #include "executor/cpu/kernels/long_sums.h"
 
 enum {
   BLOCK = OAR_QUERY_BLOCK,
-  QKV_PARTS = 3,         // qkv is [batch, length, QKV_PARTS, heads, head_size].
-  KEYS_PER_LANE = 4,     // The keys whose dropout bytes lie together in an oar_score_block.
   FLOPS_PER_CYCLE = 16,  // For the estimate of the job's time.
 };
 
-// One head of one sequence, as a task works on it.
+// ---- Scratch memory -----------------------------------------------------------------------------
+
+// The offsets of a task's arrays, in bytes. The GEMM's workspace comes before them.
+typedef struct {
+  size_t scores, score_gradients, bias, dropout_mask;  // The arrays of an oar_score_block.
+  size_t query_rows;                                   // The block's padded rows of O or of dQ.
+  // dK and then dV, with padded rows. The totals of their compensated sums follow, if they are
+  // long.
+  size_t key_sums;
+  size_t end;
+} scratch_layout;
+
+static int64_t padded(int64_t features) { return oar_round_up(features, OAR_GEMM_ROW_PADDING); }
+
+static bool is_backward(const oar_attention_kernel *kernel) {
+  return kernel->inputs[OAR_ATTENTION_RESULT_GRADIENT].buffer;
+}
+
+static bool has_bias(const oar_attention_kernel *kernel) {
+  return kernel->inputs[OAR_ATTENTION_MASK].buffer;
+}
+
+static bool has_dropout(const oar_attention_kernel *kernel) {
+  return kernel->inputs[OAR_ATTENTION_KEPT].buffer ||
+         kernel->inputs[OAR_ATTENTION_RANDOM_KEY].buffer;
+}
+
+// Whether this is a step of decoding, whose scores are one row.
+static bool has_one_query(const oar_attention_kernel *kernel) {
+  return kernel->shape.queries == 1 && !is_backward(kernel) && !has_dropout(kernel);
+}
+
+static int64_t key_sum_count(const oar_attention_shape *shape) {
+  return shape->keys * (padded(shape->key_size) + padded(shape->value_size));
+}
+
+// Makes room for `count` elements of four bytes, and returns their offset.
+static size_t reserve(scratch_layout *layout, int64_t count) {
+  size_t offset = layout->end;
+  layout->end += (size_t)oar_round_up(count * (int64_t)sizeof(float), OAR_CACHE_LINE);
+  return offset;
+}
+
+static scratch_layout lay_out_scratch(const oar_attention_kernel *kernel) {
+  const oar_attention_shape *shape = &kernel->shape;
+  int64_t scores = has_one_query(kernel) ? oar_round_up(shape->keys, BLOCK) : shape->keys * BLOCK;
+  int64_t mask_words = oar_ceil_div(shape->keys, OAR_KEYS_PER_MASK_WORD) * BLOCK;
+  int64_t query_floats = BLOCK * padded(oar_max(shape->key_size, shape->value_size));
+  // Each block of queries adds one term to dK and dV.
+  bool has_totals = shape->group_size * oar_ceil_div(shape->queries, BLOCK) > OAR_SUM_BLOCK;
+
+  // Only the GEMMs that sum over the keys can have a K that is long enough for carries.
+  scratch_layout layout = {
+      .end = oar_blocked_gemm_workspace_bytes(shape->keys, (size_t)query_floats * sizeof(float))};
+  layout.scores = reserve(&layout, scores);
+  layout.score_gradients = reserve(&layout, is_backward(kernel) ? scores : 0);
+  layout.bias = reserve(&layout, has_bias(kernel) ? scores : 0);
+  layout.dropout_mask = reserve(&layout, has_dropout(kernel) ? mask_words : 0);
+  layout.query_rows = reserve(&layout, query_floats);
+  layout.key_sums =
+      reserve(&layout, is_backward(kernel) ? (has_totals ? 2 : 1) * key_sum_count(shape) : 0);
+  return layout;
+}
+
+// ---- A task's matrices --------------------------------------------------------------------------
+
 typedef struct {
   const oar_cpu_job *job;
-  const oar_attention_shape *shape;
-  oar_prefetch_stack *prefetches;
+  const oar_attention_kernel *kernel;
+  const oar_task_memory *memory;
+  scratch_layout scratch;
+  oar_prefetch_stack prefetches;
+} attention_task;
 
-  // The head's part of the kernel's inputs. The matrices are [length, head_size].
-  oar_matrix q, k, v, result_gradient;
-  const float *mask;            // NULL if there is none.
-  const uint8_t *dropout_mask;  // NULL if there is none.
-
-  // The rest lies in scratch memory. The masks of the current block are packed as `block` needs.
-  char *workspace;
-  oar_score_block block;
-  float *packed_mask;
-  uint8_t *packed_dropout_mask;
-  float *query_rows;  // [BLOCK, padded head_size]: the block's rows of O or of dQ.
-  // dK and dV, each [length, padded head_size]. They are adjacent, and the totals of their
-  // compensated sums follow.
-  float *key_gradients, *value_gradients;
-} head;
-
-// ---- Sizes and addresses ------------------------------------------------------------------------
-
-static int64_t padded_head_size(const oar_attention_shape *shape) {
-  return oar_round_up(shape->head_size, OAR_GEMM_ROW_PADDING);
-}
-
-// The elements in each array of an oar_score_block.
-static int64_t block_elements(const oar_attention_shape *shape) {
-  return oar_round_up(shape->length, KEYS_PER_LANE) * BLOCK;
-}
-
-// Only the GEMMs that sum over the keys can have a K that is long enough for carries.
-static size_t workspace_bytes(const oar_attention_shape *shape) {
-  size_t result_bytes = (size_t)(BLOCK * padded_head_size(shape)) * sizeof(float);
-  return oar_blocked_gemm_workspace_bytes(shape->length, result_bytes);
-}
-
-// Where head number `index`, counted through the batch, starts in a tensor of shape
-// [batch, length, parts, heads, head_size].
-static int64_t head_offset(const oar_attention_shape *shape, int64_t index, int64_t parts) {
-  int64_t sequence = index / shape->heads;
-  int64_t heads_before = sequence * shape->length * parts * shape->heads + index % shape->heads;
-  return heads_before * shape->head_size;
-}
-
-static oar_matrix row_major(const float *data, int64_t row_stride) {
-  return (oar_matrix){.data = data, .row_stride = row_stride, .column_stride = 1};
-}
-
-static oar_matrix from_row(oar_matrix m, int64_t row) {
-  m.data = (const float *)m.data + row * m.row_stride;
-  return m;
-}
-
-static oar_matrix transposed(oar_matrix m) {
-  return (oar_matrix){.data = m.data, .row_stride = m.column_stride, .column_stride = m.row_stride};
-}
-
-// Locates a head's inputs, and lays out the scratch memory that scratch_bytes() counts.
-static head head_of(const oar_cpu_job *job, const oar_task_memory *memory, int64_t index,
-                    oar_prefetch_stack *prefetches) {
+static attention_task start_task(const oar_cpu_job *job, const oar_task_memory *memory) {
   const oar_attention_kernel *kernel = &job->kernel->attention;
-  const oar_attention_shape *shape = &kernel->shape;
-  int64_t width = shape->heads * shape->head_size;
-  const float *qkv = oar_task_address(memory, kernel->qkv);
-  qkv += head_offset(shape, index, QKV_PARTS);
-  head h = {.job = job,
-            .shape = shape,
-            .prefetches = prefetches,
-            .q = row_major(qkv, QKV_PARTS * width),
-            .k = row_major(qkv + width, QKV_PARTS * width),
-            .v = row_major(qkv + 2 * width, QKV_PARTS * width),
-            .workspace = memory->scratch,
-            .block = {.scale = shape->scale, .dropout_scale = shape->dropout_scale}};
+  return (attention_task){
+      .job = job, .kernel = kernel, .memory = memory, .scratch = lay_out_scratch(kernel)};
+}
 
-  h.block.scores = (float *)(memory->scratch + workspace_bytes(shape));
-  float *score_gradients = h.block.scores + block_elements(shape);
-  h.packed_mask = score_gradients + block_elements(shape);
-  h.packed_dropout_mask = (uint8_t *)(h.packed_mask + block_elements(shape));
-  h.query_rows = (float *)(h.packed_dropout_mask + block_elements(shape));
-  h.key_gradients = h.query_rows + BLOCK * padded_head_size(shape);
-  h.value_gradients = h.key_gradients + shape->length * padded_head_size(shape);
+static void *in_scratch(const attention_task *t, size_t offset) {
+  return t->memory->scratch + offset;
+}
 
-  int64_t first_score = index * shape->length * shape->length;
-  if (shape->mask.rank) {
-    h.mask = oar_task_address(memory, kernel->mask);
-    h.mask += oar_view_locate(&shape->mask, first_score);
-    h.block.bias = h.packed_mask;
+// One head of an input or a result, from some row on.
+typedef struct {
+  float *data;
+  int64_t stride, features;
+} head_rows;
+
+static head_rows rows_of(const attention_task *t, const oar_operand *operand, int64_t head,
+                         int64_t first_row) {
+  const oar_view *view = &operand->view;
+  int64_t features = view->shape[view->rank - 1];
+  // A single row may have any stride, but BLAS takes none that is shorter than the row.
+  int64_t stride = oar_max(view->strides[view->rank - 2], features);
+  float *data = oar_task_address(t->memory, operand->buffer);
+  return (head_rows){.data = data + oar_head_offset(view, head) + first_row * stride,
+                     .stride = stride,
+                     .features = features};
+}
+
+// The rows of an input that go with a range of scores: those of its queries, or of its keys.
+static head_rows input_rows(const attention_task *t, oar_attention_input input,
+                            oar_score_range range) {
+  const oar_operand *operand = &t->kernel->inputs[input];
+  if (input == OAR_ATTENTION_K || input == OAR_ATTENTION_V) {
+    return rows_of(t, operand, range.head / t->kernel->shape.group_size, 0);
   }
-  if (shape->dropout_mask.rank) {
-    h.dropout_mask = oar_task_address(memory, kernel->dropout_mask);
-    h.dropout_mask += oar_view_locate(&shape->dropout_mask, first_score);
-    h.block.dropout_mask = h.packed_dropout_mask;
+  return rows_of(t, operand, range.head, range.first_query);
+}
+
+static oar_matrix row_major(const float *data, int64_t stride) {
+  return (oar_matrix){.data = data, .row_stride = stride, .column_stride = 1};
+}
+
+static oar_matrix column_major(const float *data, int64_t stride) {
+  return (oar_matrix){.data = data, .row_stride = 1, .column_stride = stride};
+}
+
+// Copies padded rows from scratch memory to one of the kernel's results.
+static void copy_out(head_rows to, const float *from, int64_t rows) {
+  for (int64_t row = 0; row < rows; row++) {
+    memcpy(to.data + row * to.stride, from + row * padded(to.features),
+           (size_t)to.features * sizeof *from);
   }
-  if (kernel->gradient) {
-    const float *gradient = oar_task_address(memory, kernel->gradient);
-    h.result_gradient = row_major(gradient + head_offset(shape, index, 1), width);
-    h.block.score_gradients = score_gradients;
-  }
-  return h;
 }
 
 // ---- One block of queries -----------------------------------------------------------------------
-//
-// `first` is the block's first query, and `extent` is [the keys that it sees, its queries].
 
-static void multiply(const head *h, oar_gemm gemm) {
-  oar_blocked_gemm(h->job, OAR_FLOAT32, &gemm, h->prefetches, h->workspace);
+static oar_score_range block_at(const oar_attention_shape *shape, int64_t head, int64_t first) {
+  int64_t queries = oar_min(BLOCK, shape->queries - first);
+  int64_t keys = shape->is_causal ? oar_min(first + queries, shape->keys) : shape->keys;
+  return (oar_score_range){.head = head, .first_query = first, .queries = queries, .keys = keys};
 }
 
-// Copies padded rows from scratch memory to rows of the kernel's result that lie `stride` apart.
-static void copy_out(const head *h, float *to, int64_t stride, const float *from, int64_t rows) {
-  for (int64_t row = 0; row < rows; row++) {
-    memcpy(to + row * stride, from + row * padded_head_size(h->shape),
-           (size_t)h->shape->head_size * sizeof *to);
-  }
+static void multiply(attention_task *t, oar_gemm gemm) {
+  oar_blocked_gemm(t->job, OAR_FLOAT32, &gemm, &t->prefetches, t->memory->scratch);
 }
 
-static void pack_mask(const head *h, int64_t first, oar_extent extent) {
-  const oar_view *view = &h->shape->mask;
-  int64_t query_stride = view->strides[view->rank - 2];
-  int64_t key_stride = view->strides[view->rank - 1];
-  for (int64_t query = 0; query < extent.columns; query++) {
-    const float *from = h->mask + (first + query) * query_stride;
-    for (int64_t key = 0; key < extent.rows; key++) {
-      h->packed_mask[key * BLOCK + query] = from[key * key_stride];
-    }
-  }
-}
-
-static void pack_dropout_mask(const head *h, int64_t first, oar_extent extent) {
-  const oar_view *view = &h->shape->dropout_mask;
-  int64_t query_stride = view->strides[view->rank - 2];
-  int64_t key_stride = view->strides[view->rank - 1];
-  for (int64_t query = 0; query < extent.columns; query++) {
-    const uint8_t *from = h->dropout_mask + (first + query) * query_stride;
-    uint8_t *to = h->packed_dropout_mask + KEYS_PER_LANE * query;
-    int64_t key = 0;
-    for (; key_stride == 1 && key + KEYS_PER_LANE <= extent.rows; key += KEYS_PER_LANE) {
-      memcpy(to + key * BLOCK, from + key, KEYS_PER_LANE);
-    }
-    for (; key < extent.rows; key++) {
-      int64_t byte = key % KEYS_PER_LANE;
-      to[(key - byte) * BLOCK + byte] = from[key * key_stride];
-    }
-  }
-}
-
-// Fills an array of the score block with the dot products of `keys`' rows and `queries`' rows.
-static void dot_rows(const head *h, float *out, oar_matrix keys, oar_matrix queries,
+// Fills `out`, whose rows are `stride` apart, with the dot products of two inputs' rows.
+static void dot_rows(attention_task *t, float *out, int64_t stride, head_rows left, head_rows right,
                      oar_extent extent) {
-  multiply(h, (oar_gemm){.out = out,
-                         .out_stride = BLOCK,
-                         .left = keys,
-                         .right = transposed(queries),
+  multiply(t, (oar_gemm){.out = out,
+                         .out_stride = stride,
+                         .left = row_major(left.data, left.stride),
+                         .right = column_major(right.data, right.stride),
                          .extent = extent,
-                         .k = h->shape->head_size});
+                         .k = left.features});
 }
 
-// Leaves P in the score block, and in the backward pass dS too. Returns the block's extent.
-static oar_extent compute_probabilities(head *h, int64_t first) {
-  const oar_attention_shape *shape = h->shape;
-  int64_t queries = oar_min(BLOCK, shape->length - first);
-  int64_t keys = shape->is_causal ? first + queries : shape->length;
-  const oar_extent extent = {.rows = keys, .columns = queries};
-
-  dot_rows(h, h->block.scores, h->k, from_row(h->q, first), extent);
-  if (h->block.score_gradients) {
-    dot_rows(h, h->block.score_gradients, h->v, from_row(h->result_gradient, first), extent);
+// Rounds an operand of a GEMM to the half type of mixed precision, if there is one.
+static void round_to_precision(const attention_task *t, float *x, int64_t count) {
+  oar_dtype half = t->kernel->shape.precision;
+  if (half == OAR_ANY_DTYPE || !x) return;
+  const oar_typed_microkernels *typed = t->job->microkernels->typed;
+  uint16_t halves[1024];
+  for (int64_t done = 0; done < count; done += (int64_t)OAR_COUNT(halves)) {
+    int64_t length = oar_min(count - done, (int64_t)OAR_COUNT(halves));
+    typed->casts[OAR_FLOAT32][half](halves, x + done, length);
+    typed->casts[half][OAR_FLOAT32](x + done, halves, length);
   }
-  if (h->mask) pack_mask(h, first, extent);
-  if (h->dropout_mask) pack_dropout_mask(h, first, extent);
-  h->block.keys = keys;
-  h->block.diagonal = shape->is_causal ? first : shape->length;
-  h->job->microkernels->attention_softmax(&h->block);
-  return extent;
 }
 
-// Writes weights' x rows, which has a row for each query, to the kernel's result. `weights` is an
-// array of the score block, and `rows` has a row for each key.
-static void sum_over_keys(const head *h, const float *weights, oar_extent extent, oar_matrix rows,
-                          float *to, int64_t stride) {
-  multiply(h, (oar_gemm){.out = h->query_rows,
-                         .out_stride = padded_head_size(h->shape),
-                         .left = transposed(row_major(weights, BLOCK)),
-                         .right = rows,
-                         .extent = {.rows = extent.columns, .columns = h->shape->head_size},
-                         .k = extent.rows});
-  copy_out(h, to, stride, h->query_rows, extent.columns);
+// Returns a block that has the range's masks, with `width` floats for each key, but no scores yet.
+static oar_score_block masked_block(const attention_task *t, oar_score_range range, int64_t width) {
+  const oar_attention_shape *shape = &t->kernel->shape;
+  float *bias = has_bias(t->kernel) ? in_scratch(t, t->scratch.bias) : NULL;
+  uint32_t *dropout_mask = has_dropout(t->kernel) ? in_scratch(t, t->scratch.dropout_mask) : NULL;
+  if (bias) oar_pack_bias(t->job, t->memory, range, bias, width);
+  if (dropout_mask) oar_pack_dropout_mask(t->job, t->memory, range, dropout_mask);
+  return (oar_score_block){.scores = in_scratch(t, t->scratch.scores),
+                           .bias = bias,
+                           .dropout_mask = dropout_mask,
+                           .keys = range.keys,
+                           .diagonal = shape->is_causal ? range.first_query : shape->keys,
+                           .scale = shape->scale,
+                           .dropout_scale = shape->dropout_scale};
 }
 
-// Writes or adds weights x rows, which has a row for each key, to `sums`. `weights` is an array of
-// the score block, and `rows` has a row for each query.
-static void sum_over_queries(const head *h, const float *weights, oar_extent extent,
-                             oar_matrix rows, float *sums, bool accumulates) {
-  multiply(h, (oar_gemm){.out = sums,
-                         .out_stride = padded_head_size(h->shape),
+// Returns a block with P, and in the backward pass with dS too.
+static oar_score_block compute_probabilities(attention_task *t, oar_score_range range) {
+  const oar_extent extent = {.rows = range.keys, .columns = range.queries};
+  oar_score_block block = masked_block(t, range, BLOCK);
+  dot_rows(t, block.scores, BLOCK, input_rows(t, OAR_ATTENTION_K, range),
+           input_rows(t, OAR_ATTENTION_Q, range), extent);
+  if (is_backward(t->kernel)) {
+    block.score_gradients = in_scratch(t, t->scratch.score_gradients);
+    dot_rows(t, block.score_gradients, BLOCK, input_rows(t, OAR_ATTENTION_V, range),
+             input_rows(t, OAR_ATTENTION_RESULT_GRADIENT, range), extent);
+  }
+  t->job->microkernels->attention_softmax(&block);
+  round_to_precision(t, block.scores, range.keys * BLOCK);
+  round_to_precision(t, block.score_gradients, range.keys * BLOCK);
+  return block;
+}
+
+// Writes weights x input to the range's rows of the kernel's first result, which is O or dQ.
+// `weights` is [queries, keys].
+static void sum_over_keys(attention_task *t, oar_matrix weights, oar_attention_input input,
+                          oar_score_range range) {
+  const head_rows rows = input_rows(t, input, range);
+  float *sums = in_scratch(t, t->scratch.query_rows);
+  multiply(t, (oar_gemm){.out = sums,
+                         .out_stride = padded(rows.features),
+                         .left = weights,
+                         .right = row_major(rows.data, rows.stride),
+                         .extent = {.rows = range.queries, .columns = rows.features},
+                         .k = range.keys});
+  copy_out(rows_of(t, &t->kernel->results[0], range.head, range.first_query), sums, range.queries);
+}
+
+// Writes or adds weights x input, which has a row for each key, to `sums`. `weights` is an array of
+// the score block.
+static void sum_over_queries(attention_task *t, const float *weights, oar_attention_input input,
+                             oar_score_range range, float *sums, bool accumulates) {
+  const head_rows rows = input_rows(t, input, range);
+  multiply(t, (oar_gemm){.out = sums,
+                         .out_stride = padded(rows.features),
                          .left = row_major(weights, BLOCK),
-                         .right = rows,
-                         .extent = {.rows = extent.rows, .columns = h->shape->head_size},
-                         .k = extent.columns,
+                         .right = row_major(rows.data, rows.stride),
+                         .extent = {.rows = range.keys, .columns = rows.features},
+                         .k = range.queries,
                          .accumulates = accumulates});
 }
 
 // ---- Tasks --------------------------------------------------------------------------------------
 
 static void run_forward(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
-  const oar_attention_shape *shape = &job->kernel->attention.shape;
-  int64_t width = shape->heads * shape->head_size;
-  int64_t blocks = oar_ceil_div(shape->length, BLOCK);
-  int64_t index = task / blocks;
-  int64_t first = task % blocks * BLOCK;
-  oar_prefetch_stack prefetches = {0};
-  head h = head_of(job, memory, index, &prefetches);
-  float *result = oar_task_address(memory, job->kernel->attention.result);
-  result += head_offset(shape, index, 1) + first * width;
-
-  oar_extent extent = compute_probabilities(&h, first);
-  sum_over_keys(&h, h.block.scores, extent, h.v, result, width);
+  attention_task t = start_task(job, memory);
+  int64_t blocks = oar_ceil_div(t.kernel->shape.queries, BLOCK);
+  const oar_score_range range = block_at(&t.kernel->shape, task / blocks, task % blocks * BLOCK);
+  const oar_score_block block = compute_probabilities(&t, range);
+  sum_over_keys(&t, column_major(block.scores, BLOCK), OAR_ATTENTION_V, range);
 }
 
-// Pushes a head's part of qkv, which has left the cache since the forward pass, and its part of the
-// gradient of qkv, which has never been there.
-static void push_head(const oar_cpu_job *job, const oar_task_memory *memory, int64_t index,
-                      oar_prefetch_stack *prefetches) {
-  const oar_attention_kernel *kernel = &job->kernel->attention;
-  const oar_attention_shape *shape = &kernel->shape;
-  int64_t row_bytes = shape->head_size * (int64_t)sizeof(float);
-  int64_t rows = QKV_PARTS * shape->length;
-  int64_t stride = shape->heads * row_bytes;
-  int64_t offset = head_offset(shape, index, QKV_PARTS);
-  const float *result = oar_task_address(memory, kernel->result);
-  const float *qkv = oar_task_address(memory, kernel->qkv);
-  oar_push_prefetch(prefetches, result + offset, rows, row_bytes, stride);
-  oar_push_prefetch(prefetches, qkv + offset, rows, row_bytes, stride);
+static void run_one_query(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
+  attention_task t = start_task(job, memory);
+  const oar_score_range range = block_at(&t.kernel->shape, task, 0);
+  const oar_score_block row = masked_block(&t, range, 1);
+  dot_rows(&t, row.scores, padded(range.keys), input_rows(&t, OAR_ATTENTION_Q, range),
+           input_rows(&t, OAR_ATTENTION_K, range), (oar_extent){.rows = 1, .columns = range.keys});
+  job->microkernels->one_query_softmax(&row);
+  round_to_precision(&t, row.scores, range.keys);
+  sum_over_keys(&t, row_major(row.scores, range.keys), OAR_ATTENTION_V, range);
+}
+
+// Pushes what a task of the backward pass starts with. Its Q, K and V have left the cache since the
+// forward pass, and their gradients have never been there.
+static void push_operands(attention_task *t, int64_t key_head) {
+  const oar_operand *lists[] = {t->kernel->results, t->kernel->inputs};
+  for (size_t i = 0; i < OAR_COUNT(lists); i++) {
+    for (int part = OAR_ATTENTION_V; part >= OAR_ATTENTION_Q; part--) {
+      const oar_operand *operand = &lists[i][part];
+      int64_t head = part == OAR_ATTENTION_Q ? key_head * t->kernel->shape.group_size : key_head;
+      const head_rows rows = rows_of(t, operand, head, 0);
+      const int64_t size = sizeof(float);
+      oar_push_prefetch(&t->prefetches, rows.data, operand->view.shape[operand->view.rank - 2],
+                        rows.features * size, rows.stride * size);
+    }
+  }
 }
 
 static void run_backward(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
-  const oar_attention_shape *shape = &job->kernel->attention.shape;
-  int64_t width = shape->heads * shape->head_size;
-  int64_t stride = QKV_PARTS * width;
-  oar_prefetch_stack prefetches = {0};
-  if (task + 1 < job->task_count) push_head(job, memory, task + 1, &prefetches);
-  head h = head_of(job, memory, task, &prefetches);
-  float *dq = oar_task_address(memory, job->kernel->attention.result);
-  dq += head_offset(shape, task, QKV_PARTS);
-  float *dk = dq + width;
-  float *dv = dk + width;
-
-  int64_t sum_count = 2 * shape->length * padded_head_size(shape);
+  attention_task t = start_task(job, memory);
+  const oar_attention_shape *shape = &t.kernel->shape;
+  if (task + 1 < job->task_count) push_operands(&t, task + 1);
+  float *dk = in_scratch(&t, t.scratch.key_sums);
+  float *dv = dk + shape->keys * padded(shape->key_size);
   oar_long_sums sums = {.microkernels = job->microkernels,
                         .dtype = OAR_FLOAT32,
-                        .count = sum_count,
-                        .sums = h.key_gradients,
-                        .totals = h.key_gradients + sum_count};
-  // The last block goes first. It sees every key, so it initialises all of dK and dV.
-  int64_t last = (shape->length - 1) / BLOCK * BLOCK;
-  for (int64_t first = last, done = 0; first >= 0; first -= BLOCK, done++) {
-    bool accumulates = done > 0;
-    if (accumulates && done % OAR_SUM_BLOCK == 0) oar_carry_sums(&sums);
-    oar_extent extent = compute_probabilities(&h, first);
-    const float *p = h.block.scores, *ds = h.block.score_gradients;
-    sum_over_keys(&h, ds, extent, h.k, dq + first * stride, stride);
-    sum_over_queries(&h, ds, extent, from_row(h.q, first), h.key_gradients, accumulates);
-    sum_over_queries(&h, p, extent, from_row(h.result_gradient, first), h.value_gradients,
-                     accumulates);
+                        .count = key_sum_count(shape),
+                        .sums = dk,
+                        .totals = dk + key_sum_count(shape)};
+
+  // The last block goes first. It sees the most keys, and initialises their rows of dK and dV.
+  int64_t last = (shape->queries - 1) / BLOCK * BLOCK;
+  bool has_unseen_keys = shape->is_causal && shape->keys > shape->queries;
+  if (has_unseen_keys) memset(dk, 0, (size_t)sums.count * sizeof *dk);
+  int64_t done = 0;
+  for (int64_t head = task * shape->group_size; head < (task + 1) * shape->group_size; head++) {
+    for (int64_t first = last; first >= 0; first -= BLOCK, done++) {
+      bool accumulates = done > 0;
+      if (accumulates && done % OAR_SUM_BLOCK == 0) oar_carry_sums(&sums);
+      const oar_score_range range = block_at(shape, head, first);
+      const oar_score_block block = compute_probabilities(&t, range);
+      sum_over_keys(&t, column_major(block.score_gradients, BLOCK), OAR_ATTENTION_K, range);
+      sum_over_queries(&t, block.score_gradients, OAR_ATTENTION_Q, range, dk, accumulates);
+      sum_over_queries(&t, block.scores, OAR_ATTENTION_RESULT_GRADIENT, range, dv, accumulates);
+    }
   }
   oar_finish_sums(&sums);
-  copy_out(&h, dk, stride, h.key_gradients, shape->length);
-  copy_out(&h, dv, stride, h.value_gradients, shape->length);
+  copy_out(rows_of(&t, &t.kernel->results[OAR_ATTENTION_K], task, 0), dk, shape->keys);
+  copy_out(rows_of(&t, &t.kernel->results[OAR_ATTENTION_V], task, 0), dv, shape->keys);
 }
 
 // ---- Preparation --------------------------------------------------------------------------------
 
-// The size of what head_of() lays out, with or without the totals of dK and dV.
-static size_t scratch_bytes(const oar_attention_shape *shape, bool has_totals) {
-  int64_t block_floats = 3 * block_elements(shape);  // The scores, their gradients and the mask.
-  int64_t dropout_bytes = block_elements(shape);
-  int64_t key_rows = (has_totals ? 4 : 2) * shape->length;
-  int64_t row_floats = (BLOCK + key_rows) * padded_head_size(shape);
-  return workspace_bytes(shape) + (size_t)(block_floats + row_floats) * sizeof(float) +
-         (size_t)dropout_bytes;
+static void prepare_job(oar_cpu_job *job) {
+  const oar_op *op = job->kernel->op;
+  job->cycles = op->def->flops(op) / FLOPS_PER_CYCLE;
+  job->scratch_bytes = lay_out_scratch(&job->kernel->attention).end;
+  job->uses_blas = !job->microkernels->gemm;
 }
 
 void oar_cpu_prepare_attention(oar_cpu_job *job) {
-  const oar_attention_shape *shape = &job->kernel->attention.shape;
-  job->run = run_forward;
-  job->task_count = shape->batch * shape->heads * oar_ceil_div(shape->length, BLOCK);
-  job->cycles = oar_attention_flops(job->kernel->op) / FLOPS_PER_CYCLE;
-  job->scratch_bytes = scratch_bytes(shape, false);
-  job->uses_blas = !job->microkernels->gemm;
+  const oar_attention_kernel *kernel = &job->kernel->attention;
+  prepare_job(job);
+  job->run = has_one_query(kernel) ? run_one_query : run_forward;
+  job->task_count = kernel->shape.heads * oar_ceil_div(kernel->shape.queries, BLOCK);
 }
 
 void oar_cpu_prepare_attention_gradient(oar_cpu_job *job) {
   const oar_attention_shape *shape = &job->kernel->attention.shape;
-  // Each block of queries adds one term to dK and dV.
-  bool needs_carries = shape->length > (int64_t)OAR_SUM_BLOCK * BLOCK;
+  prepare_job(job);
   job->run = run_backward;
-  job->task_count = shape->batch * shape->heads;
-  job->cycles = oar_attention_flops(job->kernel->op) / FLOPS_PER_CYCLE;
-  job->scratch_bytes = scratch_bytes(shape, needs_carries);
-  job->uses_blas = !job->microkernels->gemm;
+  job->task_count = shape->heads / shape->group_size;
 }

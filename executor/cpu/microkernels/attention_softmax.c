@@ -27,8 +27,7 @@ ALWAYS_INLINE void carry_after(oar_score_block b, int64_t key, key_sums *sums) {
   EACH_QUERY(i) oar_carry_float32(&sums->totals[i], &sums->recent[i]);
 }
 
-// Scales and masks the scores, and finds each query's largest. A query that sees no key gets 0
-// instead of -inf, so that subtracting it makes no NaN.
+// Scales and masks the scores, and finds each query's largest.
 ALWAYS_INLINE void scale_and_mask(oar_score_block b, float *largest) {
   EACH_QUERY(i) largest[i] = -INFINITY;
   for (int64_t key = 0; key < b.keys; key++) {
@@ -41,15 +40,13 @@ ALWAYS_INLINE void scale_and_mask(oar_score_block b, float *largest) {
       largest[i] = scores[i] > largest[i] ? scores[i] : largest[i];
     }
   }
-  EACH_QUERY(i) largest[i] = largest[i] == -INFINITY ? 0 : largest[i];
 }
 
-// Replaces the scores by their exponentials, and gives the reciprocal of each query's sum of those.
-// A query that sees no key gets 0, which makes all its probabilities 0.
-ALWAYS_INLINE void exponentiate(oar_score_block b, float *reciprocals) {
-  float largest[BLOCK];
+// Replaces the scores by their exponentials, and gives each query's sum of those. For a query that
+// sees no key, `largest` becomes 0 instead of -inf, so that subtracting it makes no NaN.
+ALWAYS_INLINE void exponentiate(oar_score_block b, float *largest, float *totals) {
   key_sums sums = {0};
-  scale_and_mask(b, largest);
+  EACH_QUERY(i) largest[i] = largest[i] == -INFINITY ? 0 : largest[i];
   for (int64_t key = 0; key < b.keys; key++) {
     float *scores = b.scores + key * BLOCK;
     EACH_QUERY(i) {
@@ -58,28 +55,29 @@ ALWAYS_INLINE void exponentiate(oar_score_block b, float *reciprocals) {
     }
     carry_after(b, key, &sums);
   }
-  EACH_QUERY(i) {
-    float total = sums.totals[i] + sums.recent[i];
-    reciprocals[i] = total == 0 ? 0 : 1 / total;
-  }
+  EACH_QUERY(i) totals[i] = sums.totals[i] + sums.recent[i];
 }
+
+// What turns exponentials into probabilities. Those of a query that sees no key are all 0.
+ALWAYS_INLINE float normalizer(float total) { return total == 0 ? 0 : 1 / total; }
 
 // Applies dropout to one key's row of probabilities or of their gradients.
 ALWAYS_INLINE void apply_dropout(oar_score_block b, int64_t key, float *row) {
   if (!b.dropout_mask) return;
-  const uint32_t __attribute__((may_alias)) *words =
-      (const void *)(b.dropout_mask + key / 4 * 4 * BLOCK);
-  uint32_t key_byte = 0xffU << key % 4 * 8;
-  EACH_QUERY(i) row[i] = words[i] & key_byte ? row[i] * b.dropout_scale : 0;
+  const uint32_t *words = b.dropout_mask + key / OAR_KEYS_PER_MASK_WORD * BLOCK;
+  uint32_t key_bit = 1U << key % OAR_KEYS_PER_MASK_WORD;
+  EACH_QUERY(i) row[i] = words[i] & key_bit ? row[i] * b.dropout_scale : 0;
 }
 
 // With probabilities p and their gradient g, the gradient of the scaled scores is
 // p * (g - sum(p * g)). That needs p before dropout, so the backward pass drops from p last.
 void FOR_ISA(oar_attention_softmax)(const oar_score_block *block) {
   const oar_score_block b = *block;  // A local copy cannot alias the stores.
-  float reciprocals[BLOCK], weighted_sum[BLOCK];
+  float largest[BLOCK], reciprocals[BLOCK], weighted_sum[BLOCK];
   key_sums sums = {0};
-  exponentiate(b, reciprocals);
+  scale_and_mask(b, largest);
+  exponentiate(b, largest, reciprocals);
+  EACH_QUERY(i) reciprocals[i] = normalizer(reciprocals[i]);
   for (int64_t key = 0; key < b.keys; key++) {
     float *p = b.scores + key * BLOCK;
     EACH_QUERY(i) p[i] *= reciprocals[i];
@@ -95,4 +93,24 @@ void FOR_ISA(oar_attention_softmax)(const oar_score_block *block) {
     EACH_QUERY(i) g[i] = p[i] * (g[i] - weighted_sum[i]) * b.scale;
     apply_dropout(b, key, p);
   }
+}
+
+// One query would leave all lanes but one idle. Its keys are instead dealt out to the lanes, as the
+// columns of a block, and only the maximum and the sum have to cross them.
+void FOR_ISA(oar_one_query_softmax)(const oar_score_block *row) {
+  const oar_score_block r = *row;
+  const oar_score_block dealt = {
+      .scores = r.scores, .keys = oar_ceil_div(r.keys, BLOCK), .diagonal = r.keys, .scale = 1};
+  INDEPENDENT for (int64_t key = 0; key < r.keys; key++) r.scores[key] *= r.scale;
+  if (r.bias) INDEPENDENT for (int64_t key = 0; key < r.keys; key++) r.scores[key] += r.bias[key];
+  for (int64_t key = r.keys; key < dealt.keys * BLOCK; key++) r.scores[key] = -INFINITY;
+
+  float largest[BLOCK], totals[BLOCK], shift = -INFINITY, total = 0;
+  scale_and_mask(dealt, largest);
+  for (int i = 0; i < BLOCK; i++) shift = largest[i] > shift ? largest[i] : shift;
+  EACH_QUERY(i) largest[i] = shift;
+  exponentiate(dealt, largest, totals);
+  for (int i = 0; i < BLOCK; i++) total += totals[i];
+  float reciprocal = normalizer(total);
+  INDEPENDENT for (int64_t key = 0; key < r.keys; key++) r.scores[key] *= reciprocal;
 }

@@ -116,6 +116,18 @@ static inline bool oar_stride_thrashes(int64_t stride) { return stride % 128 == 
 // more often, but would crowd the cache and compute more of the scores that a causal mask hides.
 enum { OAR_QUERY_BLOCK = 32 };
 
+// Dropout's mask for a block has a bit for each score, which is set if the probability is kept. It
+// is [keys / OAR_KEYS_PER_MASK_WORD, OAR_QUERY_BLOCK] words, with the first key in the lowest bit.
+enum { OAR_KEYS_PER_MASK_WORD = 32 };
+
+// The part of a Philox stream from which such a mask is drawn.
+typedef struct {
+  uint64_t key, stream;
+  uint64_t first_word, query_stride;  // A score has word first_word + query * query_stride + key.
+  uint32_t threshold;                 // The least that the top 24 bits of a kept score's word are.
+  int64_t queries, keys;
+} oar_dropout_draw;
+
 // A block of attention scores. Each array is dense, [keys, OAR_QUERY_BLOCK]: a query is a column.
 typedef struct {
   // On entry, the unscaled scores. On return, the probabilities after dropout.
@@ -123,10 +135,8 @@ typedef struct {
   // NULL in the forward pass. On entry, the gradient of the probabilities after dropout. On return,
   // the gradient of the unscaled scores.
   float *score_gradients;
-  const float *bias;  // The mask that is added to the scaled scores, or NULL.
-  // Nonzero where dropout keeps a probability, or NULL. Its layout is [keys / 4, OAR_QUERY_BLOCK,
-  // 4], so that each query's bytes for four keys fill one 32-bit lane.
-  const uint8_t *dropout_mask;
+  const float *bias;             // The mask that is added to the scaled scores, or NULL.
+  const uint32_t *dropout_mask;  // NULL without dropout.
   int64_t keys;
   int64_t diagonal;     // The causal mask: column i sees keys 0 to diagonal + i.
   float scale;          // Multiplies the scores.
@@ -152,6 +162,11 @@ typedef struct {
   void (*gemm)(const oar_gemm *gemm, oar_prefetch_stack *prefetches, void *packing);
   // Applies the masks, softmax and dropout to a block of scores, and differentiates them if asked.
   void (*attention_softmax)(const oar_score_block *block);
+  // Does the same for the forward pass of one query, without dropout or a causal mask. The arrays
+  // have one element for each key, and the scores are padded to a multiple of OAR_QUERY_BLOCK.
+  void (*one_query_softmax)(const oar_score_block *row);
+  // Draws dropout's mask for a block of scores.
+  void (*dropout_mask)(uint32_t *out, const oar_dropout_draw *draw);
 
   const oar_window_microkernels *window_float32, *window_float64;
 } oar_microkernels;

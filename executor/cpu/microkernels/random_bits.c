@@ -53,11 +53,9 @@ ALWAYS_INLINE void store_blocks(uint32_t *out, const lanes *words) {
   memcpy(out + VECTOR_BYTES / 4, &second, sizeof second);
 }
 
-// Writes BATCH words, starting with those of block number `first_block`.
-ALWAYS_INLINE void make_batch(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first_block) {
-  lanes words[CHAINS][4];
-  for (uint64_t chain = 0; chain < CHAINS; chain++) {
-    words[chain][0] = lane_order() + (first_block + chain * LANE_COUNT);
+// Computes a block of words in each lane. On entry, `words[chain][0]` has the blocks' numbers.
+ALWAYS_INLINE void philox(lanes words[CHAINS][4], uint64_t key, uint64_t stream) {
+  for (int chain = 0; chain < CHAINS; chain++) {
     words[chain][1] = words[chain][0] >> 32;
     words[chain][2] = (lanes){0} + stream;
     words[chain][3] = (lanes){0} + (stream >> 32);
@@ -77,6 +75,15 @@ ALWAYS_INLINE void make_batch(uint32_t *out, uint64_t key, uint64_t stream, uint
     key0 += OAR_PHILOX_KEY_STEP_0;
     key1 += OAR_PHILOX_KEY_STEP_1;
   }
+}
+
+// Writes BATCH words, starting with those of block number `first_block`.
+ALWAYS_INLINE void make_batch(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first_block) {
+  lanes words[CHAINS][4];
+  for (uint64_t chain = 0; chain < CHAINS; chain++) {
+    words[chain][0] = lane_order() + (first_block + chain * LANE_COUNT);
+  }
+  philox(words, key, stream);
   for (int64_t chain = 0; chain < CHAINS; chain++) {
     store_blocks(out + chain * (BATCH / CHAINS), words[chain]);
   }
@@ -97,5 +104,56 @@ void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint
     out += taken;
     first += (uint64_t)taken;
     count -= taken;
+  }
+}
+
+// ---- Dropout's mask for attention ---------------------------------------------------------------
+//
+// Each lane follows one query along its keys, and turns each block of four words into four bits. A
+// query's first word may lie anywhere in its block, so the lane's bits are shifted by that phase.
+
+// The bits of one block. Adding `bias` to a word carries into bit 32 if dropout keeps its score.
+ALWAYS_INLINE lanes kept_bits(const lanes *words, uint64_t bias) {
+  lanes bits = {0};
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; i++) bits |= ((words[i] & UINT32_MAX) + bias) >> 32 << i;
+  return bits;
+}
+
+// Draws the columns of LANE_COUNT * CHAINS queries, from `query` on.
+ALWAYS_INLINE void draw_columns(uint32_t *out, oar_dropout_draw draw, int64_t query) {
+  lanes lane_numbers = {0}, first_words[CHAINS], pending[CHAINS] = {0};
+  for (int i = 0; i < LANE_COUNT; i++) lane_numbers[i] = (uint64_t)i;
+  for (int64_t chain = 0; chain < CHAINS; chain++) {
+    lanes queries = lane_numbers + (uint64_t)(query + chain * LANE_COUNT);
+    first_words[chain] = draw.first_word + queries * draw.query_stride;
+  }
+  uint64_t bias = ((uint64_t)1 << 32) - ((uint64_t)draw.threshold << 8);
+  int64_t largest_phase = (draw.first_word | draw.query_stride) % 4 ? 3 : 0;
+  int64_t drawn = 0;  // Counts words, from the start of each lane's first block.
+  for (int64_t key = 0; key < draw.keys; key += OAR_KEYS_PER_MASK_WORD, out += OAR_QUERY_BLOCK) {
+    int64_t needed = oar_min(key + OAR_KEYS_PER_MASK_WORD, draw.keys) + largest_phase;
+    for (; drawn < needed; drawn += 4) {
+      lanes words[CHAINS][4];
+      for (int chain = 0; chain < CHAINS; chain++) {
+        words[chain][0] = (first_words[chain] + (uint64_t)drawn) / 4;
+      }
+      philox(words, draw.key, draw.stream);
+      for (int chain = 0; chain < CHAINS; chain++) {
+        pending[chain] |= kept_bits(words[chain], bias) << (drawn - key);
+      }
+    }
+    for (int chain = 0; chain < CHAINS; chain++) {
+      lanes bits = pending[chain] >> first_words[chain] % 4;
+      for (int i = 0; i < LANE_COUNT; i++)
+        out[query + (chain * LANE_COUNT + i)] = (uint32_t)bits[i];
+      pending[chain] >>= OAR_KEYS_PER_MASK_WORD;
+    }
+  }
+}
+
+void FOR_ISA(oar_dropout_mask)(uint32_t *out, const oar_dropout_draw *draw) {
+  for (int64_t query = 0; query < draw->queries; query += (int64_t)LANE_COUNT * CHAINS) {
+    draw_columns(out, *draw, query);
   }
 }

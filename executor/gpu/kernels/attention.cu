@@ -1,5 +1,5 @@
 // Flash attention with an online softmax, in float32 and without tensor cores. The matrix of scores
-// is never stored: the backward pass computes it again.
+// is never stored: the backward pass computes it again, and dropout's mask is drawn as it is used.
 //
 // A group of WIDTH consecutive threads owns one position of one head, and keeps that position's
 // features in registers, at most eight to a thread. It loops over the other positions, and takes
@@ -7,86 +7,144 @@
 // needed. The groups of a block own consecutive positions and read the same rows at the same time,
 // so the cache fetches each row once.
 //
+// A step of decoding has too few queries for that. In decode(), a whole block owns one query, its
+// groups divide the keys among them, and their softmaxes are merged at the end.
+//
 // The backward pass has three parts, so that each element of the gradient has one owner and no
 // atomics are needed:
 //
 // 1. softmax_statistics(): a group owns a query, and saves what the others need of its softmax.
 // 2. backward_queries(): a group owns a query, and sums its gradient over the keys.
-// 3. backward_keys(): a group owns a key and a value, and sums their gradients over the queries.
-//
-// qkv and its gradient are [batch, LENGTH, 3, HEADS, HEAD_SIZE]. The result and its gradient are
-// [batch, LENGTH, HEADS, HEAD_SIZE]. The arguments `mask` and `dropout_scale` are functions of
-// (head, query, key). One is added to a score, and the other multiplies a probability.
-template <class I, int V, I LENGTH, I HEADS, I HEAD_SIZE, uint32_t WIDTH, bool CAUSAL>
+// 3. backward_keys(): a group owns a key and a value, and sums their gradients over the queries of
+//    all the heads that share them.
+
+// Decides which probabilities dropout keeps, from their words of a Philox stream. It remembers its
+// last block of four words, which a loop over the keys goes through in order.
+struct dropout_draw {
+  uint64_t key, stream;
+  uint32_t threshold;  // The least that the top 24 bits of a kept probability's word are.
+  uint64_t position = ~(uint64_t)0;
+  uint32_t kept = 0;  // A bit for each word of the block at `position`.
+
+  OAR_INLINE bool keeps(uint64_t word) {
+    if (word / 4 != position) {
+      position = word / 4;
+      const oar_philox_block block = oar_philox(key, position, stream);
+      kept = 0;
+#pragma unroll
+      for (int i = 0; i < 4; i++) kept |= (uint32_t)(block.words[i] >> 8 >= threshold) << i;
+    }
+    return kept >> word % 4 & 1;
+  }
+};
+
+// The first three are functions of (head, position) that return the address of a row. Heads are
+// counted over all sequences. The others are functions of (head, query, key): `mask` is added to a
+// score, and `dropout_scale` multiplies a probability.
+template <class Q, class K, class Values, class Mask, class Dropout>
+struct attention_inputs {
+  Q q;
+  K k;
+  Values v;
+  Mask mask;
+  Dropout dropout_scale;
+};
+
+template <class... Functions>
+OAR_INLINE attention_inputs<Functions...> make_attention_inputs(Functions... functions) {
+  return {functions...};
+}
+
+// The type to which mixed precision rounds the probabilities and the scores' gradients.
+enum class precision { float32, float16, bfloat16 };
+
+// GROUP_SIZE consecutive query heads share one head of keys and values.
+template <class I, int V, I QUERIES, I KEYS, I GROUP_SIZE, I KEY_SIZE, I VALUE_SIZE, uint32_t WIDTH,
+          bool CAUSAL, precision PRECISION>
 struct attention {
   static constexpr I GROUPS_PER_BLOCK = THREADS / WIDTH;
-  static constexpr I BLOCKS_PER_HEAD = (LENGTH + GROUPS_PER_BLOCK - 1) / GROUPS_PER_BLOCK;
-  static constexpr int VECTORS_PER_THREAD = (HEAD_SIZE + WIDTH * V - 1) / (WIDTH * V);
-  static constexpr I QUERY = 0, KEY = 1, VALUE = 2;  // Coordinates on qkv's axis of size 3.
 
-  // The features that one thread holds of a query, key, value or gradient.
-  struct row {
-    vec<float, V> vectors[VECTORS_PER_THREAD];
+  I block;
+  float scale;  // The factor on each dot product of a query and a key.
+
+  // The position that a thread's group owns, if each head has LENGTH of them.
+  template <I LENGTH>
+  struct owner {
+    static constexpr I BLOCKS_PER_HEAD = (LENGTH + GROUPS_PER_BLOCK - 1) / GROUPS_PER_BLOCK;
+    I head;
+    I first;  // The position that the block's first group owns.
+    I position;
+    bool is_padding;  // A group beyond the last position repeats that one, and stores nothing.
+
+    OAR_INLINE owner(I block)
+        : head(block / BLOCKS_PER_HEAD), first(block % BLOCKS_PER_HEAD * GROUPS_PER_BLOCK) {
+      is_padding = first + threadIdx.x / WIDTH >= LENGTH;
+      position = is_padding ? LENGTH - 1 : first + threadIdx.x / WIDTH;
+    }
+
+    // Returns how many keys to loop over. A shuffle needs its whole warp, so even with a causal
+    // mask every group of a block goes as far as the block's last query needs.
+    OAR_INLINE I key_count() const {
+      return CAUSAL && first + GROUPS_PER_BLOCK < KEYS ? first + GROUPS_PER_BLOCK : KEYS;
+    }
   };
 
-  I head;           // The block's head, counted over all sequences.
-  I first;          // The position that the block's first group owns.
-  I own;            // The position that this thread's group owns.
-  bool is_padding;  // A group beyond the last position repeats that one, and stores nothing.
-  float scale;      // The factor on each dot product of a query and a key.
-
-  OAR_INLINE attention(I block, float scale)
-      : head(block / BLOCKS_PER_HEAD),
-        first(block % BLOCKS_PER_HEAD * GROUPS_PER_BLOCK),
-        scale(scale) {
-    is_padding = first + threadIdx.x / WIDTH >= LENGTH;
-    own = is_padding ? LENGTH - 1 : first + threadIdx.x / WIDTH;
-  }
-
-  // Returns where the head's features start in a [batch, LENGTH, count, HEADS, HEAD_SIZE] tensor.
-  OAR_INLINE I offset(I position, I which, I count) const {
-    I sequence = head / HEADS;
-    return ((sequence * LENGTH + position) * count + which) * (HEADS * HEAD_SIZE) +
-           head % HEADS * HEAD_SIZE;
-  }
-  OAR_INLINE I in_qkv(I position, I which) const { return offset(position, which, 3); }
-  OAR_INLINE I in_result(I position) const { return offset(position, 0, 1); }
-
-// Loops over this thread's vectors of a row. Vector `v` starts at feature `at`.
-#define EACH_OWN_VECTOR(v, at)                                                          \
-  _Pragma("unroll") for (I v = 0, at = threadIdx.x % WIDTH * V; v < VECTORS_PER_THREAD; \
+// Loops over this thread's vectors of a row of SIZE features. Vector `v` starts at feature `at`.
+#define EACH_OWN_VECTOR(v, at)                                                        \
+  _Pragma("unroll") for (I v = 0, at = threadIdx.x % WIDTH * V; v * WIDTH * V < SIZE; \
                          v++, at += WIDTH * V)
 
-  static OAR_INLINE row read(const float *from) {
-    row x;
-    EACH_OWN_VECTOR(v, at) x.vectors[v] = at < HEAD_SIZE ? load<V>(from + at) : splat<V>(0.0f);
-    return x;
-  }
+  // The features that one thread holds of a query, key, value or gradient.
+  template <I SIZE>
+  struct row {
+    static constexpr int VECTORS = (SIZE + WIDTH * V - 1) / (WIDTH * V);
+    vec<float, V> vectors[VECTORS];
 
-  OAR_INLINE void write(float *to, const row &x) const {
-    EACH_OWN_VECTOR(v, at) {
-      if (at < HEAD_SIZE && !is_padding) store(to + at, x.vectors[v]);
+    static OAR_INLINE row read(const float *from) {
+      row x;
+      EACH_OWN_VECTOR(v, at) x.vectors[v] = at < SIZE ? load<V>(from + at) : splat<V>(0.0f);
+      return x;
     }
-  }
 
-  // Returns the dot product of two rows to every thread of the group.
-  static OAR_INLINE float dot(const row &x, const row &y) {
-    float sum = 0;
-    EACH_OWN_VECTOR(v, at) {
-      EACH_ELEMENT(k) sum += x.vectors[v].elements[k] * y.vectors[v].elements[k];
+    OAR_INLINE void write(float *to) const {
+      EACH_OWN_VECTOR(v, at) {
+        if (at < SIZE) store(to + at, vectors[v]);
+      }
     }
-    return reduce_threads<1, WIDTH, float, floating_add<float>>(sum);
-  }
 
-  // A weighted sum of rows, with one term for each position.
+    // Returns the dot product of two rows to every thread of the group.
+    OAR_INLINE float dot(const row &y) const {
+      float sum = 0;
+      EACH_OWN_VECTOR(v, at) {
+        EACH_ELEMENT(k) sum += vectors[v].elements[k] * y.vectors[v].elements[k];
+      }
+      return reduce_threads<1, WIDTH, float, floating_add<float>>(sum);
+    }
+
+    // Replaces each group's row by the sum of all the rows in the block.
+    OAR_INLINE void sum_over_groups() {
+      EACH_OWN_VECTOR(v, at) {
+        EACH_ELEMENT(k) {
+          float &x = vectors[v].elements[k];
+          x = reduce_threads<WIDTH, THREADS, float, floating_add<float>>(x);
+        }
+      }
+    }
+  };
+  using key_row = row<KEY_SIZE>;
+  using value_row = row<VALUE_SIZE>;
+
+  // A weighted sum of at most TERMS rows.
+  template <I SIZE, uint64_t TERMS>
   struct row_sum {
-    long_sum<float, LENGTH> sums[VECTORS_PER_THREAD][V];
+    long_sum<float, TERMS> sums[row<SIZE>::VECTORS][V];
 
-    OAR_INLINE void add(float weight, const row &x, I position) {
+    // `term` is the number of terms before this one.
+    OAR_INLINE void add(float weight, const row<SIZE> &x, I term) {
       EACH_OWN_VECTOR(v, at) {
         EACH_ELEMENT(k) sums[v][k].recent += weight * x.vectors[v].elements[k];
       }
-      if (!sums[0][0].ends_block(position + 1)) return;
+      if (!sums[0][0].ends_block(term + 1)) return;
       EACH_OWN_VECTOR(v, at) { EACH_ELEMENT(k) sums[v][k].end_block(); }
     }
 
@@ -95,8 +153,8 @@ struct attention {
     }
 
     // Returns the sum, multiplied by `factor`.
-    OAR_INLINE row times(float factor) const {
-      row x;
+    OAR_INLINE row<SIZE> times(float factor) const {
+      row<SIZE> x;
       EACH_OWN_VECTOR(v, at) {
         EACH_ELEMENT(k) x.vectors[v].elements[k] = sums[v][k].value() * factor;
       }
@@ -108,58 +166,47 @@ struct attention {
 
   static OAR_INLINE float minus_infinity() { return oar_float_of(0xff800000); }
 
-  // Returns how many keys to loop over. A shuffle needs its whole warp, so even with a causal mask
-  // every group of a block goes as far as the block's last query needs.
-  OAR_INLINE I key_count() const {
-    return CAUSAL && first + GROUPS_PER_BLOCK < LENGTH ? first + GROUPS_PER_BLOCK : LENGTH;
+  static OAR_INLINE float rounded(float x) {
+    if constexpr (PRECISION == precision::float16) x = oar_from_float16(oar_to_float16(x));
+    if constexpr (PRECISION == precision::bfloat16) x = oar_from_bfloat16(oar_to_bfloat16(x));
+    return x;
   }
 
-  template <class Mask>
-  OAR_INLINE float score(const row &q, const row &k, I query, I key, Mask mask) const {
-    float unscaled = dot(q, k);
-    return CAUSAL && key > query ? minus_infinity() : unscaled * scale + mask(head, query, key);
+  template <class In>
+  OAR_INLINE float score(const In &in, const key_row &q, const key_row &k, I head, I query,
+                         I key) const {
+    float unscaled = q.dot(k);
+    return CAUSAL && key > query ? minus_infinity() : unscaled * scale + in.mask(head, query, key);
   }
 
   // The running sum of exp(score - shift). `shift` stays within 1 of the largest score so far.
   // Following the largest score exactly could rescale the sums, and so round them, at every key.
   struct online_softmax {
     float shift = minus_infinity();
-    long_sum<float, LENGTH> total;
+    long_sum<float, KEYS> total;
 
     // Takes in one score, and returns its weight before normalization. `weighted` is the caller's
     // sum of terms with these weights, which is rescaled whenever the shift changes.
     template <class Sum>
-    OAR_INLINE float add(float score, I key, Sum &weighted) {
+    OAR_INLINE float add(float score, I term, Sum &weighted) {
       if (score > shift + 1) {
         float correction = expf(shift - score);
         total.scale(correction);
         weighted.scale(correction);
         shift = score;
       }
-      float weight = expf(score - finite_shift());
-      total.add(weight, key + 1);
+      float weight = expf(score - finite_shift(shift));
+      total.add(weight, term + 1);
       return weight;
     }
-
-    OAR_INLINE float finite_shift() const { return shift == minus_infinity() ? 0 : shift; }
-
-    // Returns what turns weights into probabilities. It is 0 if every key is masked.
-    OAR_INLINE float normalizer() const { return total.value() == 0 ? 0 : 1 / total.value(); }
   };
 
-  template <class Mask, class Dropout>
-  OAR_INLINE void forward(const float *qkv, float *result, Mask mask, Dropout dropout_scale) const {
-    row q = read(qkv + in_qkv(own, QUERY));
-    row_sum sum;
-    online_softmax softmax;
-#pragma unroll 2
-    for (I key = 0; key < key_count(); key++) {
-      row k = read(qkv + in_qkv(key, KEY));
-      float weight = softmax.add(score(q, k, own, key, mask), key, sum);
-      sum.add(weight * dropout_scale(head, own, key), read(qkv + in_qkv(key, VALUE)), key);
-    }
-    write(result + in_result(own), sum.times(softmax.normalizer()));
+  static OAR_INLINE float finite_shift(float shift) {
+    return shift == minus_infinity() ? 0 : shift;
   }
+
+  // Returns what turns weights into probabilities. It is 0 if every key is masked.
+  static OAR_INLINE float normalizer(float total) { return total == 0 ? 0 : 1 / total; }
 
   // What the backward pass needs to know of one query's softmax. With p for a probability and dp
   // for its gradient, the score's gradient is p * (dp - mean_dp).
@@ -170,62 +217,132 @@ struct attention {
     OAR_INLINE float probability(float score) const { return expf(score - shift) * normalizer; }
   };
 
-  // Stores each query's statistics in `saved`.
-  template <class Mask, class Dropout>
-  OAR_INLINE void softmax_statistics(const float *qkv, const float *gradient, float *saved,
-                                     Mask mask, Dropout dropout_scale) const {
-    row q = read(qkv + in_qkv(own, QUERY));
-    row g = read(gradient + in_result(own));
-    long_sum<float, LENGTH> weighted_dp;
+  // Sweeps over a query's keys. `dp` is a function of the key.
+  template <class In, class Dp>
+  OAR_INLINE statistics statistics_of(const In &in, owner<QUERIES> own, const key_row &q,
+                                      Dp dp) const {
+    long_sum<float, KEYS> weighted_dp;
     online_softmax softmax;
 #pragma unroll 2
-    for (I key = 0; key < key_count(); key++) {
-      row k = read(qkv + in_qkv(key, KEY));
-      float weight = softmax.add(score(q, k, own, key, mask), key, weighted_dp);
-      float dp = dropout_scale(head, own, key) * dot(g, read(qkv + in_qkv(key, VALUE)));
-      weighted_dp.add(weight * dp, key + 1);
+    for (I key = 0; key < own.key_count(); key++) {
+      key_row k = key_row::read(in.k(own.head / GROUP_SIZE, key));
+      float weight = softmax.add(score(in, q, k, own.head, own.position, key), key, weighted_dp);
+      weighted_dp.add(weight * dp(key), key + 1);
     }
-    if (is_padding || threadIdx.x % WIDTH) return;
-    ((statistics *)saved)[head * LENGTH + own] = {softmax.finite_shift(), softmax.normalizer(),
-                                                  weighted_dp.value() * softmax.normalizer()};
+    float factor = normalizer(softmax.total.value());
+    return {finite_shift(softmax.shift), factor, weighted_dp.value() * factor};
   }
 
-  // Stores the queries' gradients in `result`, which is the gradient of qkv.
-  template <class Mask, class Dropout>
-  OAR_INLINE void backward_queries(const float *qkv, const float *gradient, const float *saved,
-                                   float *result, Mask mask, Dropout dropout_scale) const {
-    row q = read(qkv + in_qkv(own, QUERY));
-    row g = read(gradient + in_result(own));
-    row_sum dq;
-    const statistics s = ((const statistics *)saved)[head * LENGTH + own];
+  // ---- Forward ----
+  //
+  // Results, and the result's gradient, are functions that return the address of a row.
+
+  template <class In, class Result>
+  OAR_INLINE void forward(In in, Result result) const {
+    const owner<QUERIES> own(block);
+    const key_row q = key_row::read(in.q(own.head, own.position));
+    // Only a finished probability can be rounded, so mixed precision takes a sweep more.
+    constexpr bool IS_ONLINE = PRECISION == precision::float32;
+    statistics s = {};
+    if constexpr (!IS_ONLINE) s = statistics_of(in, own, q, [](I) { return 0.0f; });
+    row_sum<VALUE_SIZE, KEYS> sum;
+    online_softmax softmax;
 #pragma unroll 2
-    for (I key = 0; key < key_count(); key++) {
-      row k = read(qkv + in_qkv(key, KEY));
-      float p = s.probability(score(q, k, own, key, mask));
-      float dp = dropout_scale(head, own, key) * dot(g, read(qkv + in_qkv(key, VALUE)));
-      dq.add(scale * p * (dp - s.mean_dp), k, key);
+    for (I key = 0; key < own.key_count(); key++) {
+      key_row k = key_row::read(in.k(own.head / GROUP_SIZE, key));
+      float x = score(in, q, k, own.head, own.position, key);
+      float weight = IS_ONLINE ? softmax.add(x, key, sum) : s.probability(x);
+      weight = rounded(weight * in.dropout_scale(own.head, own.position, key));
+      sum.add(weight, value_row::read(in.v(own.head / GROUP_SIZE, key)), key);
     }
-    write(result + in_qkv(own, QUERY), dq.times(1));
+    if (own.is_padding) return;
+    sum.times(IS_ONLINE ? normalizer(softmax.total.value()) : 1)
+        .write(result(own.head, own.position));
   }
 
-  // Stores the keys' and the values' gradients in `result`, which is the gradient of qkv.
-  template <class Mask, class Dropout>
-  OAR_INLINE void backward_keys(const float *qkv, const float *gradient, const float *saved,
-                                float *result, Mask mask, Dropout dropout_scale) const {
-    row k = read(qkv + in_qkv(own, KEY));
-    row v = read(qkv + in_qkv(own, VALUE));
-    row_sum dk, dv;
-#pragma unroll 2
-    for (I query = CAUSAL ? first : 0; query < LENGTH; query++) {
-      row q = read(qkv + in_qkv(query, QUERY));
-      row g = read(gradient + in_result(query));
-      const statistics s = ((const statistics *)saved)[head * LENGTH + query];
-      float p = s.probability(score(q, k, query, own, mask));
-      float dropout = dropout_scale(head, query, own);
-      dk.add(scale * p * (dropout * dot(g, v) - s.mean_dp), q, query);
-      dv.add(p * dropout, g, query);
+  template <class In, class Result>
+  OAR_INLINE void decode(In in, Result result) const {
+    const I head = block / QUERIES, query = block % QUERIES, group = threadIdx.x / WIDTH;
+    const I key_count = CAUSAL && query < KEYS ? query + 1 : KEYS;
+    const key_row q = key_row::read(in.q(head, query));
+    row_sum<VALUE_SIZE, KEYS> sum;
+    online_softmax softmax;
+    for (I term = 0; term * GROUPS_PER_BLOCK < key_count; term++) {
+      // A group beyond the last key repeats that one, with no weight.
+      bool is_padding = term * GROUPS_PER_BLOCK + group >= key_count;
+      I key = is_padding ? key_count - 1 : term * GROUPS_PER_BLOCK + group;
+      float x = score(in, q, key_row::read(in.k(head / GROUP_SIZE, key)), head, query, key);
+      if (is_padding) continue;
+      float weight = softmax.add(x, term, sum) * in.dropout_scale(head, query, key);
+      sum.add(weight, value_row::read(in.v(head / GROUP_SIZE, key)), term);
     }
-    write(result + in_qkv(own, KEY), dk.times(1));
-    write(result + in_qkv(own, VALUE), dv.times(1));
+    float shift = reduce_threads<WIDTH, THREADS, float, floating_maximum<float>>(softmax.shift);
+    float correction = expf(softmax.shift - finite_shift(shift));
+    float total = reduce_threads<WIDTH, THREADS, float, floating_add<float>>(softmax.total.value() *
+                                                                             correction);
+    value_row merged = sum.times(correction * normalizer(total));
+    merged.sum_over_groups();
+    if (group == 0) merged.write(result(head, query));
+  }
+
+  // ---- Backward ----
+
+  // Stores each query's statistics in `saved`.
+  template <class In, class Gradient>
+  OAR_INLINE void softmax_statistics(In in, Gradient gradient, float *saved) const {
+    const owner<QUERIES> own(block);
+    const key_row q = key_row::read(in.q(own.head, own.position));
+    const value_row g = value_row::read(gradient(own.head, own.position));
+    const statistics s = statistics_of(in, own, q, [&](I key) {
+      float dropout = in.dropout_scale(own.head, own.position, key);
+      return dropout * g.dot(value_row::read(in.v(own.head / GROUP_SIZE, key)));
+    });
+    if (own.is_padding || threadIdx.x % WIDTH) return;
+    ((statistics *)saved)[own.head * QUERIES + own.position] = s;
+  }
+
+  template <class In, class Gradient, class Result>
+  OAR_INLINE void backward_queries(In in, Gradient gradient, const float *saved,
+                                   Result query_gradient) const {
+    const owner<QUERIES> own(block);
+    const key_row q = key_row::read(in.q(own.head, own.position));
+    const value_row g = value_row::read(gradient(own.head, own.position));
+    const statistics s = ((const statistics *)saved)[own.head * QUERIES + own.position];
+    row_sum<KEY_SIZE, KEYS> dq;
+#pragma unroll 2
+    for (I key = 0; key < own.key_count(); key++) {
+      key_row k = key_row::read(in.k(own.head / GROUP_SIZE, key));
+      float p = s.probability(score(in, q, k, own.head, own.position, key));
+      float dropout = in.dropout_scale(own.head, own.position, key);
+      float dp = dropout * g.dot(value_row::read(in.v(own.head / GROUP_SIZE, key)));
+      dq.add(rounded(scale * p * (dp - s.mean_dp)), k, key);
+    }
+    if (!own.is_padding) dq.times(1).write(query_gradient(own.head, own.position));
+  }
+
+  template <class In, class Gradient, class KeyResult, class ValueResult>
+  OAR_INLINE void backward_keys(In in, Gradient gradient, const float *saved,
+                                KeyResult key_gradient, ValueResult value_gradient) const {
+    const owner<KEYS> own(block);
+    const key_row k = key_row::read(in.k(own.head, own.position));
+    const value_row v = value_row::read(in.v(own.head, own.position));
+    row_sum<KEY_SIZE, GROUP_SIZE * QUERIES> dk;
+    row_sum<VALUE_SIZE, GROUP_SIZE * QUERIES> dv;
+    I term = 0;
+    for (I head = own.head * GROUP_SIZE; head < (own.head + 1) * GROUP_SIZE; head++) {
+#pragma unroll 2
+      for (I query = CAUSAL ? own.first : 0; query < QUERIES; query++, term++) {
+        key_row q = key_row::read(in.q(head, query));
+        value_row g = value_row::read(gradient(head, query));
+        const statistics s = ((const statistics *)saved)[head * QUERIES + query];
+        float p = s.probability(score(in, q, k, head, query, own.position));
+        float dropout = in.dropout_scale(head, query, own.position);
+        dk.add(rounded(scale * p * (dropout * g.dot(v) - s.mean_dp)), q, term);
+        dv.add(rounded(p * dropout), g, term);
+      }
+    }
+    if (own.is_padding) return;
+    dk.times(1).write(key_gradient(own.head, own.position));
+    dv.times(1).write(value_gradient(own.head, own.position));
   }
 };

@@ -31,6 +31,7 @@ sdpa = fn.scaled_dot_product_attention
 
 
 def with_dropout(q, k, v, p):
+    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
     probabilities = sdpa(q, k, torch.eye(k.shape[-2], dtype=k.dtype), is_causal=True)
     kept = philox.kept(philox.draw(NAME, 0, 0), probabilities.shape, p)
     return probabilities * torch.from_numpy(kept) / (1 - p) @ v
@@ -43,6 +44,27 @@ for keys, width in (21, 7), (5, 3):
     case(SDPA, sdpa, *qkv, bools(2, 1, 21, keys))
     case(SDPA, sdpa, *qkv, normal(21, keys))
     case(SDPA, partial(with_dropout, p=0.3), *qkv, is_causal=True, dropout_p=0.3)
+
+for queries in 1, 35:
+    qkv = normal(2, 6, queries, 8), normal(2, 2, 67, 8), normal(2, 2, 67, 5)
+    case(SDPA, partial(sdpa, enable_gqa=True), *qkv, bools(2, 1, 1, 67), enable_gqa=True)
+    case(
+        SDPA, partial(sdpa, is_causal=True, enable_gqa=True), *qkv, is_causal=True, enable_gqa=True
+    )
+    case(SDPA, partial(with_dropout, p=0.3), *qkv, is_causal=True, dropout_p=0.3, enable_gqa=True)
+case(SDPA, sdpa, normal(2, 3, 5, 4), normal(2, 1, 6, 4), normal(6, 2))
+
+
+def key_gradient(gradient, q, k, v):
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        return torch.autograd.grad(sdpa(q, k, v, enable_gqa=True), k, gradient, create_graph=True)
+
+
+qkv = normal(2, 4, 5, 3), normal(2, 2, 6, 3), normal(2, 2, 6, 7)
+stored_case("unpacked_attention", partial(sdpa, enable_gqa=True), *qkv, enable_gqa=True)
+stored_case(
+    "unpacked_attention_gradient", key_gradient, normal(2, 4, 5, 7), *qkv, of="key", enable_gqa=True
+)
 
 
 def packed(qkv):

@@ -3,7 +3,7 @@
 Each node takes the first of these routes that applies to it:
 
     1. A call of one of the model's own functions is inlined.
-    2. An operator that has no importer is inlined as the function that ONNX defines it by.
+    2. A node that no importer takes is inlined as the function that ONNX defines its operator by.
     3. Arithmetic on shapes is done symbolically (shape_folding.py).
     4. A node whose inputs are all constants is computed at once (constant folding).
     5. The operator's importer adds ops to the program.
@@ -117,7 +117,7 @@ def _compute_outputs(context: GraphContext, proto: onnx.NodeProto) -> Results:
 
     schema = find_schema(proto, context.opsets)
     node = Node(context, proto, schema, validated_attributes(schema, proto, attributes), inputs)
-    if node.op_type not in IMPORTERS:
+    if node.op_type not in IMPORTERS or not IMPORTERS[node.op_type].accepts(node):
         return _inline_definition(node)
     if (folded := fold_shape_arithmetic(node)) is not None:
         return folded

@@ -22,12 +22,18 @@ class Importer:
     function: Callable[[Node], Results]
     foldable: bool
     upcasts: bool
+    accepts: Callable[[Node], bool]
 
 
 IMPORTERS: dict[str, Importer] = {}  # By operator type.
 
 
-def importer(*op_types: str, foldable: bool = True, upcasts: bool = False) -> Callable[[_F], _F]:
+def importer(
+    *op_types: str,
+    foldable: bool = True,
+    upcasts: bool = False,
+    accepts: Callable[[Node], bool] = lambda _: True,
+) -> Callable[[_F], _F]:
     """Register a function as the importer of some operators, in every supported opset.
 
     Args:
@@ -35,11 +41,15 @@ def importer(*op_types: str, foldable: bool = True, upcasts: bool = False) -> Ca
         foldable: Whether a node whose inputs are all static may be computed at load time.
         upcasts: Whether the function gets inputs of half types as float32. Its results are then
             rounded to the half type once, after it returns.
+        accepts: Says whether the function takes a node. Any other node is inlined as the function
+            that ONNX defines its operator by.
     """
 
     def register(function: _F) -> _F:
         for op_type in op_types:
-            IMPORTERS[op_type] = Importer(function, foldable=foldable, upcasts=upcasts)
+            IMPORTERS[op_type] = Importer(
+                function, foldable=foldable, upcasts=upcasts, accepts=accepts
+            )
         return function
 
     return register

@@ -24,7 +24,6 @@ NEWEST_OPSET = 29
 FUNCTION_OPERATORS = frozenset(
     {
         "AffineGrid",
-        "Attention",
         "BlackmanWindow",
         "CausalConvWithState",
         "CenterCropPad",

@@ -7,6 +7,7 @@ a `Node`, and decorate it with `@importer("ItsName")`.
 from oarlock.onnx.importers.operators import (  # noqa: F401
     activation,
     arithmetic,
+    attention,
     control,
     convolution,
     generators,

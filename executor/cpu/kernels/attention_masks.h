@@ -1,0 +1,31 @@
+// Puts attention's masks into the layouts of an oar_score_block, for one block of queries.
+#ifndef OARLOCK_EXECUTOR_CPU_KERNELS_ATTENTION_MASKS_H_
+#define OARLOCK_EXECUTOR_CPU_KERNELS_ATTENTION_MASKS_H_
+
+#include "executor/cpu/kernels/job.h"
+
+// A part of one head's scores. It starts at the first key.
+typedef struct {
+  int64_t head;  // Counted through all sequences.
+  int64_t first_query, queries, keys;
+} oar_score_range;
+
+// Returns where a head's matrix starts, in a view of [..., heads, rows, columns].
+static inline int64_t oar_head_offset(const oar_view *view, int64_t head) {
+  int64_t offset = view->offset;
+  for (int axis = view->rank - 3; axis > 0; axis--) {
+    offset += head % view->shape[axis] * view->strides[axis];
+    head /= view->shape[axis];
+  }
+  return offset + head * view->strides[0];
+}
+
+// Writes the sum of the kernel's masks, with `width` floats for each key. There must be a mask.
+void oar_pack_bias(const oar_cpu_job *job, const oar_task_memory *memory, oar_score_range range,
+                   float *out, int64_t width);
+
+// Writes the bits of dropout's mask, which it draws or reads. The kernel must have dropout.
+void oar_pack_dropout_mask(const oar_cpu_job *job, const oar_task_memory *memory,
+                           oar_score_range range, uint32_t *out);
+
+#endif  // OARLOCK_EXECUTOR_CPU_KERNELS_ATTENTION_MASKS_H_
