@@ -1,5 +1,5 @@
-// A bump allocator over a list of chunks. A small allocation takes the next bytes of the current
-// chunk, and a large one gets a chunk to itself.
+// A bump allocator over a list of chunks. An allocation takes the next bytes of the current
+// chunk. If it does not fit there and is large, it gets a chunk to itself.
 #include "base/arena.h"
 
 #include <stdalign.h>
@@ -40,7 +40,7 @@ static char *add_chunk(oar_arena *arena, size_t size) {
   return chunk->bytes;
 }
 
-void *oar_arena_allocate(oar_arena *arena, size_t count, size_t size) {
+void *oar_arena_allocate_chunk(oar_arena *arena, size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) {
     arena->failed = true;
@@ -49,24 +49,13 @@ void *oar_arena_allocate(oar_arena *arena, size_t count, size_t size) {
   bool is_large = 4 * bytes + 1 > CHUNK_SIZE;  // At least a quarter of a chunk.
   if (is_large) return add_chunk(arena, bytes);
 
-  bytes = (bytes + alignof(max_align_t) - 1) & -alignof(max_align_t);
-  if (bytes >= arena->room) {
-    size_t room = CHUNK_SIZE + arena->bytes / GROWTH_DIVISOR;
-    if (room > LARGEST_CHUNK) room = LARGEST_CHUNK;
-    char *fresh = add_chunk(arena, room);
-    if (!fresh) return NULL;
-    arena->next = fresh;
-    arena->room = room;
-  }
-  arena->next += bytes;
-  arena->room -= bytes;
-  return arena->next - bytes;
-}
-
-void *oar_arena_copy(oar_arena *arena, const void *items, size_t count, size_t size) {
-  void *copy = oar_arena_allocate(arena, count, size);
-  if (copy && count) memcpy(copy, items, count * size);
-  return copy;
+  size_t room = (CHUNK_SIZE + arena->bytes / GROWTH_DIVISOR) & -alignof(max_align_t);
+  if (room > LARGEST_CHUNK) room = LARGEST_CHUNK;
+  char *fresh = add_chunk(arena, room);
+  if (!fresh) return NULL;
+  arena->next = fresh;
+  arena->room = room;
+  return oar_arena_allocate(arena, count, size);
 }
 
 char *oar_arena_string(oar_arena *arena, const char *string) {

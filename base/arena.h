@@ -3,6 +3,9 @@
 #ifndef OARLOCK_BASE_ARENA_H_
 #define OARLOCK_BASE_ARENA_H_
 
+#include <stdalign.h>
+#include <string.h>
+
 #include "base/error.h"
 
 // The number of elements in an array.
@@ -13,17 +16,33 @@
 typedef struct {
   struct oar_arena_chunk *chunks;  // A linked list of the blocks taken from the heap.
   char *next;                      // The first unused byte of the current chunk.
-  size_t room;                     // The unused bytes from `next` on.
-  size_t bytes;                    // The total size of the chunks.
+  size_t room;   // The unused bytes from `next` on. It is a multiple of the alignment.
+  size_t bytes;  // The total size of the chunks.
   bool failed;
 } oar_arena;
 
+// Allocates from a new chunk. Only oar_arena_allocate() calls this.
+void *oar_arena_allocate_chunk(oar_arena *arena, size_t count, size_t size);
+
 // Allocates `count` items of `size` bytes, zeroed and aligned for any type. A count of 0 gives a
 // pointer that is not NULL.
-void *oar_arena_allocate(oar_arena *arena, size_t count, size_t size);
+static inline void *oar_arena_allocate(oar_arena *arena, size_t count, size_t size) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes >= arena->room) {
+    return oar_arena_allocate_chunk(arena, count, size);
+  }
+  bytes = (bytes + alignof(max_align_t) - 1) & -alignof(max_align_t);
+  arena->next += bytes;
+  arena->room -= bytes;
+  return arena->next - bytes;
+}
 
 // Copies `count` items of `size` bytes into the arena.
-void *oar_arena_copy(oar_arena *arena, const void *items, size_t count, size_t size);
+static inline void *oar_arena_copy(oar_arena *arena, const void *items, size_t count, size_t size) {
+  void *copy = oar_arena_allocate(arena, count, size);
+  if (copy && count) memcpy(copy, items, count * size);
+  return copy;
+}
 
 // Copies a string into the arena. A NULL string gives NULL.
 char *oar_arena_string(oar_arena *arena, const char *string);
@@ -46,10 +65,11 @@ void oar_arena_free(oar_arena *arena);
   }
 
 // Appends an item to a list. The result is false if memory ran out.
-#define OAR_PUSH(arena, list, ...)                                          \
-  (oar_arena_grow(arena, &(list).items, (list).count, &(list).capacity,     \
-                  sizeof(__typeof__(*(list).items)))                        \
-       ? ((list).items[(list).count] = (__VA_ARGS__), (list).count++, true) \
+#define OAR_PUSH(arena, list, ...)                                              \
+  ((list).count < (list).capacity ||                                            \
+           oar_arena_grow(arena, &(list).items, (list).count, &(list).capacity, \
+                          sizeof(__typeof__(*(list).items)))                    \
+       ? ((list).items[(list).count] = (__VA_ARGS__), (list).count++, true)     \
        : false)
 
 // Loops with `item` pointing at each item of a list. The list must not grow during the loop.

@@ -9,11 +9,21 @@ struct oar_hash_table_slot {
   const void *value;
 };
 
-// The FNV-1a hash, with its high half mixed into the low half, because the low bits pick the slot.
+// Multiplies, and folds the high half into the low half, because the low bits pick the slot.
+static uint64_t mix(uint64_t word) {
+  word *= 0x9e3779b97f4a7c15;
+  return word ^ (word >> 32);
+}
+
+// A multiplicative hash that takes eight bytes at a time.
 static uint64_t hash_of(const unsigned char *key, size_t size) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (size_t i = 0; i < size; i++) hash = (hash ^ key[i]) * 0x100000001b3;
-  return hash ^ (hash >> 32);
+  uint64_t hash = size, word;
+  for (; size >= sizeof word; key += sizeof word, size -= sizeof word) {
+    memcpy(&word, key, sizeof word);
+    hash = mix(hash ^ word);
+  }
+  for (word = 0; size > 0; size--) word = word << 8 | key[size - 1];
+  return mix(mix(hash ^ word));
 }
 
 // Returns the slot that holds the key, or else the empty slot where the key belongs.
@@ -46,12 +56,14 @@ void *oar_hash_table_find(const oar_hash_table *table, const void *key, size_t s
 bool oar_hash_table_insert(oar_arena *arena, oar_hash_table *table, const void *key, size_t size,
                            const void *value) {
   uint64_t hash = hash_of(key, size);
-  bool is_new = !table->count || !probe(table, key, size, hash)->key;
-  if (is_new) {
-    if (2 * table->count >= table->capacity && !grow(arena, table)) return false;
+  struct oar_hash_table_slot *slot = table->count ? probe(table, key, size, hash) : NULL;
+  if (!slot || !slot->key) {
+    if (!slot || 2 * table->count >= table->capacity) {
+      if (!grow(arena, table)) return false;
+      slot = probe(table, key, size, hash);
+    }
     table->count++;
   }
-  *probe(table, key, size, hash) =
-      (struct oar_hash_table_slot){.key = key, .size = size, .hash = hash, .value = value};
+  *slot = (struct oar_hash_table_slot){.key = key, .size = size, .hash = hash, .value = value};
   return true;
 }

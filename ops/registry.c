@@ -1,12 +1,17 @@
-// The op registry: a linear search through the users' types, then through the built-in families.
+// The op registry: a linear search through the users' types, then a hash table of the built-in
+// ones.
 #include "ops/registry.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/lock.h"
 #include "ops/families.h"
 
-enum { MAX_USER_OPS = 4096 };
+enum {
+  MAX_USER_OPS = 4096,
+  BUILT_IN_SLOTS = 1024,  // Several times the number of built-in types.
+};
 
 #define FAMILY(name) oar_##name##_ops,
 static const oar_op_def *const *const families[] = {OAR_FAMILIES(FAMILY)};
@@ -27,13 +32,31 @@ static const oar_op_def *find_user_op(const char *type) {
   return NULL;
 }
 
-static const oar_op_def *find_built_in(const char *type) {
+// Open addressing with linear probing. The table is static, so a lookup cannot run out of memory.
+static const oar_op_def *built_in_ops[BUILT_IN_SLOTS];
+
+// Returns the slot that holds the type, or else the empty slot where it belongs.
+static const oar_op_def **built_in_slot(const char *type) {
+  size_t hash = 0;
+  for (const char *c = type; *c; c++) hash = 31 * hash + (unsigned char)*c;
+  for (;; hash++) {
+    const oar_op_def **slot = &built_in_ops[hash % BUILT_IN_SLOTS];
+    if (!*slot || has_type(*slot, type)) return slot;
+  }
+}
+
+static void index_built_in_ops(void) {
   for (size_t i = 0; i < OAR_COUNT(families); i++) {
     for (const oar_op_def *const *def = families[i]; *def; def++) {
-      if (has_type(*def, type)) return *def;
+      *built_in_slot((*def)->type) = *def;
     }
   }
-  return NULL;
+}
+
+static const oar_op_def *find_built_in(const char *type) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, index_built_in_ops);
+  return *built_in_slot(type);
 }
 
 static const oar_op_def *find(const char *type) {

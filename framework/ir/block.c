@@ -14,7 +14,7 @@ void oar_clone_op(oar_builder *b, const oar_op *op, oar_value **copies) {
     if (op->inputs[i]) copy->inputs[i] = copies[op->inputs[i]->id];
   }
   copy->instance = b->scope.instance;
-  oar_value *const *outputs = oar_op_add(b, copy);
+  oar_value *const *outputs = oar_op_add_copy(b, copy, op);
   for (size_t i = 0; outputs && i < op->output_count; i++) copies[op->outputs[i]->id] = outputs[i];
 }
 
@@ -87,6 +87,9 @@ typedef struct {
   oar_subgraph *block;
   // The block's value for each graph value that was built, indexed by id - start.value_count.
   oar_value **value_map;
+  // A program's tables keep pointing at the ops that the user built, so the block gets copies. The
+  // ops that a pass builds are moved into it.
+  bool moves_ops;
 } tracer;
 
 // Whether an op of the graph is not part of the block. Inputs and parameters belong to the program,
@@ -151,6 +154,25 @@ static void copy_op_into_block(tracer *t, const oar_op *op) {
   oar_inherit_traits(t->op, op);
 }
 
+// The op keeps its index and ids, which say where it was built, until number_moved_ops().
+static void move_op_into_block(tracer *t, oar_op *op) {
+  for (size_t i = 0; i < op->input_count; i++) op->inputs[i] = map_value(t, op->inputs[i]);
+  for (size_t i = 0; i < op->output_count; i++) {
+    t->value_map[op->outputs[i]->id - t->start.value_count] = op->outputs[i];
+  }
+  op->created_inputs = 0;
+  OAR_PUSH(&t->b->graph->arena, t->block->ops, op);
+  oar_inherit_traits(t->op, op);
+}
+
+static void number_moved_ops(oar_subgraph *block) {
+  for (size_t index = 0; index < block->ops.count; index++) {
+    oar_op *op = block->ops.items[index];
+    op->index = index;
+    for (size_t i = 0; i < op->output_count; i++) op->outputs[i]->id = block->value_count++;
+  }
+}
+
 // The only effect that a user's block may hold is the update of a running average, which moves each
 // time the block runs. Any other update belongs to the step as a whole.
 static void require_running_average(oar_builder *b, const oar_op *effect) {
@@ -208,7 +230,12 @@ static void fill_subgraph(tracer *t) {
   add_arguments(t);
   for (size_t index = first + t->signature.varying;
        index < graph->ops.count && oar_builder_ok(t->b); index++) {
-    if (live[index - first]) copy_op_into_block(t, graph->ops.items[index]);
+    if (!live[index - first]) continue;
+    if (t->moves_ops) {
+      move_op_into_block(t, graph->ops.items[index]);
+    } else {
+      copy_op_into_block(t, graph->ops.items[index]);
+    }
   }
   for (size_t i = t->first_result; i < graph->results.count; i++) {
     OAR_PUSH(&graph->arena, t->block->results, map_value(t, graph->results.items[i]));
@@ -295,11 +322,13 @@ static void trace_attributes(oar_builder *b, oar_op *op, oar_block_signature sig
         .start = oar_graph_take_savepoint(graph),
         .first_result = graph->results.count,
         .block = OAR_NEW(&graph->arena, oar_subgraph, 1),
+        .moves_ops = !b->program,
     };
     call_block_builder(&t, &attributes[i], argument_count);
     if (oar_builder_ok(b)) fill_subgraph(&t);
     remove_traced_ops(&t);
     if (!oar_builder_ok(b)) return;
+    if (t.moves_ops) number_moved_ops(t.block);
     t.block->block = (oar_block){.build = rebuild_block, .user = t.block};
     t.block->hidden = signature.hidden;
     attributes[i].block = &t.block->block;

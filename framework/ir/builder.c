@@ -2,6 +2,9 @@
 // blocks, infers its types and appends it.
 #include "framework/ir/builder.h"
 
+#include <string.h>
+
+#include "framework/ir/cast.h"
 #include "framework/ir/widening.h"
 
 static void infer_outputs(oar_builder *b, oar_op *op) {
@@ -52,6 +55,52 @@ oar_value *const *oar_op_add(oar_builder *b, oar_op *op) {
   b->scope.source_info = outer_source_info;
   return oar_op_append(b, op);
 }
+
+// ---- Copies ----
+
+static size_t symbolic_bytes(const oar_value *value) {
+  return (size_t)oar_element_count(&value->type) * sizeof *value->symbolic_data;
+}
+
+bool oar_infer_alike(const oar_value *a, const oar_value *b) {
+  if (a->type.dtype != b->type.dtype || !oar_same_shape(&a->type, &b->type)) return false;
+  if (a->symbolic_data && b->symbolic_data) {
+    return memcmp(a->symbolic_data, b->symbolic_data, symbolic_bytes(a)) == 0;
+  }
+  return !a->symbolic_data && !b->symbolic_data && oar_known_data(a) == oar_known_data(b);
+}
+
+// Blocks must be traced again, and a literal may widen the op that reads it.
+static bool can_keep_types(const oar_op *copy, const oar_op *original) {
+  if (copy->def->trace_blocks) return false;
+  for (size_t i = 0; i < original->input_count; i++) {
+    const oar_value *input = copy->inputs[i];
+    if (!original->inputs[i]) continue;
+    if (!input || !oar_infer_alike(input, original->inputs[i])) return false;
+    if (oar_is_half(input->type.dtype) && oar_is_weak_cast(input)) return false;
+  }
+  return true;
+}
+
+oar_value *const *oar_op_add_copy(oar_builder *b, oar_op *copy, const oar_op *original) {
+  if (!copy || !can_keep_types(copy, original)) return oar_op_add(b, copy);
+  oar_arena *arena = &b->graph->arena;
+  oar_value *values = OAR_NEW(arena, oar_value, original->output_count);
+  copy->outputs = OAR_NEW(arena, oar_value *, original->output_count);
+  if (!oar_builder_ok(b)) return NULL;
+  for (size_t i = 0; i < original->output_count; i++) {
+    const oar_value *like = original->outputs[i];
+    oar_value *value = copy->outputs[i] = &values[i];
+    value->type = like->type;
+    value->graph = b->graph;
+    value->op = copy;
+    if (!like->symbolic_data) continue;
+    value->symbolic_data = oar_arena_copy(arena, like->symbolic_data, symbolic_bytes(like), 1);
+  }
+  return oar_op_append(b, copy);
+}
+
+// ---- Ops that rules build ----
 
 oar_value *oar_emit(oar_builder *b, const oar_op_spec *spec) {
   const oar_op_def *def = b->graph->registry->find_built_in(spec->type);

@@ -21,6 +21,14 @@
 // `op` is NULL or the builder fails.
 oar_value *const *oar_op_add(oar_builder *b, oar_op *op);
 
+// Whether no shape rule can tell the two values apart. They may be in two graphs, if those have the
+// same symbols.
+bool oar_infer_alike(const oar_value *a, const oar_value *b);
+
+// Works as oar_op_add() does, for a pending copy of `original` that differs only in its inputs. If
+// those infer alike, the copy takes the original's types, and is not checked again.
+oar_value *const *oar_op_add_copy(oar_builder *b, oar_op *copy, const oar_op *original);
+
 // Adds an unnamed op of a built-in type, and returns its first output. This is oar_build() for the
 // runtime's own rules and passes.
 oar_value *oar_emit(oar_builder *b, const oar_op_spec *spec);

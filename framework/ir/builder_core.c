@@ -32,13 +32,6 @@ void *oar_fail(oar_builder *b, const char *format, ...) {
   return NULL;
 }
 
-bool oar_builder_ok(oar_builder *b) {
-  if (!b->error && (b->graph->arena.failed || b->graph->persistent->failed)) {
-    b->error = oar_out_of_memory();
-  }
-  return !b->error;
-}
-
 void oar_builder_fail(oar_builder *b, const char *message) { oar_fail(b, "%s", message); }
 
 oar_error *oar_builder_take_error(oar_builder *b) {

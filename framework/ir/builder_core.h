@@ -50,7 +50,12 @@ void *oar_fail_with(oar_builder *b, oar_error *error);
 
 // Returns whether the builder has no error. If one of the graph's arenas has run out of memory,
 // this records that as the error, so one call checks all the allocations before it.
-bool oar_builder_ok(oar_builder *b);
+static inline bool oar_builder_ok(oar_builder *b) {
+  if (b->error) return false;
+  if (!b->graph->arena.failed && !b->graph->persistent->failed) return true;
+  b->error = oar_out_of_memory();
+  return false;
+}
 
 // Starts building on behalf of a rule of `op`. Returns the scope to pass to oar_leave_rule().
 oar_scope oar_enter_rule(oar_builder *b, const oar_op *op);

@@ -18,13 +18,12 @@ static uint32_t next_random_stream(oar_scope *scope, const oar_op_def *def) {
   return oar_child_random_stream(scope->random_stream, scope->child_count++);
 }
 
-// Copies `prototype` into the graph's arena, with `given` inputs and NULL for any ports after them.
+// Copies `prototype` into the graph's arena, with `given` inputs and NULL for the others.
 static oar_op *allocate_op(oar_builder *b, const oar_op *prototype, oar_value *const *inputs,
-                           size_t given) {
+                           size_t given, size_t input_count) {
   oar_op *op = oar_arena_copy(&b->graph->arena, prototype, 1, sizeof *op);
   if (!op) return oar_fail_with(b, oar_out_of_memory());
-  size_t port_count = oar_port_count(op->def->inputs);
-  op->input_count = given > port_count ? given : port_count;
+  op->input_count = input_count;
   op->inputs = OAR_NEW(&b->graph->arena, oar_value *, op->input_count);
   if (!oar_builder_ok(b)) return oar_fail_with(b, oar_out_of_memory());
   for (size_t i = 0; i < given; i++) op->inputs[i] = inputs[i];
@@ -42,11 +41,12 @@ oar_op *oar_pending_op(oar_builder *b, const oar_op_def *def, const oar_op_spec 
   oar_error *error = oar_attributes_resolve(b->graph->persistent, def, spec->attributes,
                                             spec->attribute_count, &op.attributes);
   if (error) return oar_fail_with(b, error);
-  return allocate_op(b, &op, spec->inputs, spec->input_count);
+  size_t given = spec->input_count, port_count = oar_port_count(def->inputs);
+  return allocate_op(b, &op, spec->inputs, given, given > port_count ? given : port_count);
 }
 
 oar_op *oar_pending_copy(oar_builder *b, const oar_op *op, oar_value *const *inputs) {
-  return oar_builder_ok(b) ? allocate_op(b, op, inputs, op->input_count) : NULL;
+  return oar_builder_ok(b) ? allocate_op(b, op, inputs, op->input_count, op->input_count) : NULL;
 }
 
 // ---- Checking ----
@@ -84,7 +84,7 @@ static void check_inputs(oar_builder *b, const oar_op *op) {
     return;
   }
   for (size_t i = 0; i < op->input_count; i++) {
-    check_input(b, oar_port_at(op->def->inputs, i), op->inputs[i]);
+    check_input(b, &op->def->inputs[i < port_count ? i : port_count - 1], op->inputs[i]);
   }
 }
 
@@ -126,7 +126,7 @@ static void fold_into_attribute(oar_builder *b, oar_op *op, size_t input_index,
 static void check_attributes(oar_builder *b, oar_op *op) {
   const oar_op_def *def = op->def;
   bool is_given_as_input[OAR_MAX_ATTRIBUTES] = {0};
-  for (size_t i = 0; i < oar_port_count(def->inputs); i++) {
+  for (size_t i = 0, port_count = oar_port_count(def->inputs); i < port_count; i++) {
     if (def->inputs[i].use != OAR_PORT_ATTRIBUTE || !op->inputs[i]) continue;
     int index = oar_attribute_index(def, def->inputs[i].name);
     is_given_as_input[index] = true;

@@ -41,8 +41,9 @@ static bool does_arithmetic(const oar_op_def *def) {
 oar_dtype oar_half_type_beside_literal(const oar_op *op) {
   if (!does_arithmetic(op->def)) return OAR_ANY_DTYPE;
   for (size_t i = 0; i < op->input_count; i++) {
-    const oar_value *x = floating_operand(op, i);
-    if (x && (oar_is_weak_cast(x) || is_float32_literal(x))) return common_half_type(op, true);
+    const oar_value *x = op->inputs[i];
+    if (!x || !(is_float32_literal(x) || oar_is_weak_cast(x))) continue;
+    if (floating_operand(op, i)) return common_half_type(op, true);
   }
   return OAR_ANY_DTYPE;
 }

@@ -6,21 +6,24 @@
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
 
+// The attributes, in the order of the definition. Passes read them too often to look them up.
+enum { BODY, LENGTH, CARRIED, SCANNED, REVERSE, STOPS_EARLY, HAS_RESIDUALS, REPLAYS };
+
 oar_loop oar_loop_of(const oar_op *op) {
   oar_value *const *operands = op->inputs + OAR_LOOP_OPERANDS;
   size_t operand_count = op->input_count - OAR_LOOP_OPERANDS;
-  size_t carried = (size_t)oar_int_attribute(op, "carried");
-  size_t varying = carried + (size_t)oar_int_attribute(op, "scanned");
+  size_t carried = (size_t)op->attributes[CARRIED].i;
+  size_t varying = carried + (size_t)op->attributes[SCANNED].i;
   return (oar_loop){
-      .length = oar_int_attribute(op, "length"),
+      .length = op->attributes[LENGTH].i,
       .count = op->inputs[OAR_LOOP_COUNT],
-      .reverse = oar_flag_attribute(op, "reverse"),
-      .stops_early = oar_flag_attribute(op, "stops_early"),
+      .reverse = op->attributes[REVERSE].b,
+      .stops_early = op->attributes[STOPS_EARLY].b,
       .carried = {.items = operands, .count = carried},
       .scanned = {.items = operands + carried, .count = varying - carried},
       .invariants = {.items = operands + varying, .count = operand_count - varying},
-      .has_residuals = oar_flag_attribute(op, "has_residuals"),
-      .replays = oar_flag_attribute(op, "replays"),
+      .has_residuals = op->attributes[HAS_RESIDUALS].b,
+      .replays = op->attributes[REPLAYS].b,
   };
 }
 
@@ -115,14 +118,14 @@ static const oar_op_def loop_op = {
     .visibility = OAR_VISIBILITY_TRANSIENT,
     .inputs = {{"count", OAR_SIZES, OAR_PORT_OPTIONAL}, {"operands", OAR_ANY, OAR_PORT_VARIADIC}},
     .outputs = {{"results", .use = OAR_PORT_VARIADIC}},
-    .attributes = {{OAR_BLOCK("body", NULL), OAR_REQUIRED},
-                   {OAR_INT("length", 0), OAR_REQUIRED},
-                   {OAR_INT("carried", 0)},
-                   {OAR_INT("scanned", 0)},
-                   {OAR_FLAG("reverse", false)},
-                   {OAR_FLAG("stops_early", false)},
-                   {OAR_FLAG("has_residuals", false)},
-                   {OAR_FLAG("replays", false)}},
+    .attributes = {[BODY] = {OAR_BLOCK("body", NULL), OAR_REQUIRED},
+                   [LENGTH] = {OAR_INT("length", 0), OAR_REQUIRED},
+                   [CARRIED] = {OAR_INT("carried", 0)},
+                   [SCANNED] = {OAR_INT("scanned", 0)},
+                   [REVERSE] = {OAR_FLAG("reverse", false)},
+                   [STOPS_EARLY] = {OAR_FLAG("stops_early", false)},
+                   [HAS_RESIDUALS] = {OAR_FLAG("has_residuals", false)},
+                   [REPLAYS] = {OAR_FLAG("replays", false)}},
     .trace_blocks = loop_trace,
     .count_outputs = loop_count_outputs,
     .infer = loop_infer,

@@ -41,7 +41,7 @@ static inline bool oar_is_loop(const oar_op *op) { return op->def->kind == OAR_K
 oar_loop oar_loop_of(const oar_op *op);
 
 static inline const oar_subgraph *oar_loop_body(const oar_op *op) {
-  return oar_block_attribute(op, "body");
+  return oar_subgraph_of(&op->attributes[0]);
 }
 
 // Whether the loop always runs for its whole length.

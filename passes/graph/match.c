@@ -22,10 +22,14 @@ static bool match_number(const char **cursor, const oar_value *value) {
   return actual == expected;
 }
 
+// Ops such as `squeeze` all count as reshapes.
+static const char *type_in_patterns(const oar_op *op) {
+  return op->def->kind == OAR_KIND_RESHAPE ? "reshape" : op->def->type;
+}
+
 static bool match_op(const char **cursor, const oar_op *op, const oar_op_registry *registry,
                      oar_match *match) {
-  const char *type = op->def->kind == OAR_KIND_RESHAPE ? "reshape" : op->def->type;
-  if (**cursor != *type) return false;  // Most attempts end at this cheap test.
+  const char *type = type_in_patterns(op);
   size_t length = strlen(type);
   if (strncmp(*cursor, type, length) != 0 || (*cursor)[length] != '(') return false;
   *cursor += length + 1;
@@ -62,7 +66,10 @@ static bool match_value(const char **cursor, oar_value *value, oar_match *match)
 
 bool oar_apply_rules(oar_builder *b, const oar_pattern_rule *rules, size_t count, const oar_op *op,
                      oar_value **outputs) {
+  const char *type = type_in_patterns(op);
   for (const oar_pattern_rule *rule = rules; rule < rules + count; rule++) {
+    // Most attempts end at this cheap test.
+    if (rule->pattern[0] != type[0] || rule->pattern[1] != type[1]) continue;
     oar_match match = {.op = op, .outputs = outputs};
     const char *cursor = rule->pattern;
     if (!match_op(&cursor, op, b->graph->registry, &match)) continue;

@@ -72,7 +72,7 @@ void oar_copy_op(oar_builder *b, const oar_op *op, oar_value **value_map) {
     for (size_t i = 0; copy && i < op->input_count; i++) {
       if (op->inputs[i]) copy->inputs[i] = value_map[op->inputs[i]->id];
     }
-    oar_op_add(b, copy);
+    oar_op_add_copy(b, copy, op);
   }
   for (size_t i = 0; i < op->output_count; i++) {
     value_map[op->outputs[i]->id] = oar_builder_output(b, i);
@@ -129,23 +129,46 @@ oar_error *oar_rewrite_and_replace(oar_graph **graph, const oar_rewriter *rewrit
 //
 // The graph's list of ops is emptied, and the live ops are appended to it again. A value whose op
 // does not come back points to its `replacement`, which its readers then take as their input.
+// The body of a loop is rewritten in the same way, while the loop traces it again.
 
-// Returns whether no shape rule can tell the two values apart.
-static bool infer_alike(const oar_value *a, const oar_value *b) {
-  if (a->type.dtype != b->type.dtype || !oar_same_shape(&a->type, &b->type)) return false;
-  return !a->symbolic_data && !b->symbolic_data && oar_known_data(a) == oar_known_data(b);
+static void reappend_op(oar_builder *b, oar_op *op);
+
+static oar_value *latest(oar_value *value) {
+  return value->replacement ? value->replacement : value;
+}
+
+// An oar_block_builder that uses the old body up: its ops themselves go back into the graph.
+static void reappend_body(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
+  const oar_subgraph *body = user;
+  for (size_t i = 0; i < count; i++) body->arguments.items[i]->replacement = arguments[i];
+  size_t first_new_id = b->graph->value_count;
+  OAR_EACH (item, body->ops) {
+    oar_op *op = *item;
+    reappend_op(b, op);
+    if (!oar_builder_ok(b)) return;
+    // A value's name, which listings show, goes to its replacement unless that is an outer value.
+    for (size_t i = 0; i < op->output_count; i++) {
+      oar_value *value = op->outputs[i]->replacement;
+      if (value && !value->name && value->id >= first_new_id) value->name = op->outputs[i]->name;
+    }
+  }
+  OAR_EACH (result, body->results) oar_output(b, latest(*result));
 }
 
 // Puts `op` back in the graph, unless the rule replaces it. The op is checked and inferred anew
-// only if that could change its types, or if it holds blocks, which must be traced again. A loop
+// only if that could change its types, or if it has blocks, which must be traced again. A loop
 // whose body the rule does not enter keeps that body.
 static void reappend_op(oar_builder *b, oar_op *op) {
-  bool must_rebuild = oar_is_loop(op) ? b->intercepts_within(op) : op->holds_blocks;
+  bool must_rebuild = op->def->trace_blocks != NULL;
+  if (oar_is_loop(op)) must_rebuild = b->intercept && b->intercepts_within(op);
   for (size_t i = 0; i < op->input_count; i++) {
     const oar_value *input = op->inputs[i];
     if (!input || !input->replacement) continue;
-    if (!infer_alike(input, input->replacement)) must_rebuild = true;
+    if (!oar_infer_alike(input, input->replacement)) must_rebuild = true;
     op->inputs[i] = input->replacement;
+  }
+  if (must_rebuild && oar_is_loop(op)) {
+    ((oar_subgraph *)oar_loop_body(op))->block.build = reappend_body;
   }
   b->scope = scope_of(op);
   oar_value *const *outputs =
