@@ -1,5 +1,6 @@
 // The GRU and LSTM layers. Each decomposes into a `scan` of its cell over time, in one direction or
-// both.
+// both. A cell computes all its gates in one matmul of the input and one of the hidden state, and
+// the passes that optimize loops take the first out of the loop where that is faster.
 #include <math.h>
 #include <string.h>
 
@@ -11,14 +12,14 @@
 #include "ops/primitive/shorthands.h"
 
 enum { WEIGHT_IH, WEIGHT_HH, BIAS_IH, BIAS_HH, WEIGHTS };
-enum { MAX_STATES = 2, MAX_GATES = 4 };
+enum { MAX_STATES = 2 };
 
 static bool is_matrix(int weight) { return weight == WEIGHT_IH || weight == WEIGHT_HH; }
 
-// One direction's weights, cut up by gate. The matrices are transposed.
+// One direction's weights, for all its gates. The matrices are transposed.
 typedef struct {
   const oar_op *op;
-  oar_value *weights[WEIGHTS][MAX_GATES];  // The biases may be NULL.
+  oar_value *weights[WEIGHTS];  // The biases may be NULL.
 } gates;
 
 typedef struct {
@@ -33,41 +34,60 @@ static oar_value *tanh_of(oar_builder *b, oar_value *x) {
   return OAR_EMIT(b, "tanh", OAR_INPUTS(x));
 }
 
-// Applies one gate's weight and bias to `x`. That is the input for WEIGHT_IH, and the hidden state
-// for WEIGHT_HH.
-static oar_value *affine(oar_builder *b, const gates *g, int weight, int gate, oar_value *x) {
-  int bias_index = weight == WEIGHT_IH ? BIAS_IH : BIAS_HH;
-  oar_value *result = oar_matmul(b, x, g->weights[weight][gate]);
-  oar_value *bias = g->weights[bias_index][gate];
-  return bias ? oar_add(b, result, bias) : result;
+static oar_value *plus(oar_builder *b, oar_value *x, oar_value *bias) {
+  return x && bias ? oar_add(b, x, bias) : x ? x : bias;
 }
 
-static oar_value *gate_sum(oar_builder *b, const gates *g, int gate, oar_value *x, oar_value *h) {
-  oar_value *from_input = affine(b, g, WEIGHT_IH, gate, x);
-  return oar_add(b, affine(b, g, WEIGHT_HH, gate, h), from_input);
+static oar_value *affine(oar_builder *b, oar_value *x, oar_value *weight, oar_value *bias) {
+  return plus(b, oar_matmul(b, x, weight), bias);
+}
+
+// Cuts `x` into `count` equal parts along an axis. They are NULL if `x` is.
+static void split_evenly(oar_builder *b, oar_value *x, int axis, size_t count, oar_value **parts) {
+  if (x) {
+    OAR_EMIT(b, "split", OAR_INPUTS(x),
+             OAR_ATTRIBUTES(OAR_INT("sections", (int64_t)count), OAR_INT("axis", axis)));
+  }
+  for (size_t i = 0; i < count; i++) parts[i] = x ? oar_builder_output(b, i) : NULL;
 }
 
 static void gru_cell(oar_builder *b, const gates *g, oar_value *x, oar_value **states) {
-  enum { RESET, UPDATE, NEW };
-  oar_value *h = states[0];
-  oar_value *reset = oar_sigmoid(b, gate_sum(b, g, RESET, x, h));
-  oar_value *update = oar_sigmoid(b, gate_sum(b, g, UPDATE, x, h));
-  oar_value *from_input = affine(b, g, WEIGHT_IH, NEW, x);
-  oar_value *from_state = oar_flag_attribute(g->op, "reset_after")
-                              ? oar_mul(b, affine(b, g, WEIGHT_HH, NEW, h), reset)
-                              : affine(b, g, WEIGHT_HH, NEW, oar_mul(b, reset, h));
-  oar_value *candidate = tanh_of(b, oar_add(b, from_state, from_input));
+  enum { RESET, UPDATE, NEW, GATES };
+  oar_value *const *w = g->weights;
+  oar_value *h = states[0], *from_input[GATES], *from_state[GATES], *matrices[GATES],
+            *biases[GATES];
+  bool resets_after = oar_flag_attribute(g->op, "reset_after");
+  split_evenly(b, affine(b, x, w[WEIGHT_IH], w[BIAS_IH]), -1, GATES, from_input);
+  if (resets_after) {
+    split_evenly(b, affine(b, h, w[WEIGHT_HH], w[BIAS_HH]), -1, GATES, from_state);
+  } else {
+    // The last gate's matmul must wait for the reset gate, so each gate has its own.
+    split_evenly(b, w[WEIGHT_HH], -1, GATES, matrices);
+    split_evenly(b, w[BIAS_HH], -1, GATES, biases);
+    for (int gate = 0; gate < NEW; gate++) {
+      from_state[gate] = affine(b, h, matrices[gate], biases[gate]);
+    }
+  }
+  oar_value *reset = oar_sigmoid(b, oar_add(b, from_state[RESET], from_input[RESET]));
+  oar_value *update = oar_sigmoid(b, oar_add(b, from_state[UPDATE], from_input[UPDATE]));
+  oar_value *remembered = resets_after
+                              ? oar_mul(b, from_state[NEW], reset)
+                              : affine(b, oar_mul(b, reset, h), matrices[NEW], biases[NEW]);
+  oar_value *candidate = tanh_of(b, oar_add(b, remembered, from_input[NEW]));
   states[0] = oar_add(b, candidate, oar_mul(b, oar_sub(b, h, candidate), update));
 }
 
 static void lstm_cell(oar_builder *b, const gates *g, oar_value *x, oar_value **states) {
-  enum { INPUT, FORGET, CELL, OUTPUT };
-  oar_value *h = states[0];
-  oar_value *input = oar_sigmoid(b, gate_sum(b, g, INPUT, x, h));
-  oar_value *added = oar_mul(b, tanh_of(b, gate_sum(b, g, CELL, x, h)), input);
-  oar_value *kept = oar_mul(b, oar_sigmoid(b, gate_sum(b, g, FORGET, x, h)), states[1]);
+  enum { INPUT, FORGET, CELL, OUTPUT, GATES };
+  oar_value *const *w = g->weights;
+  oar_value *sums[GATES];
+  oar_value *from_input = affine(b, x, w[WEIGHT_IH], plus(b, w[BIAS_IH], w[BIAS_HH]));
+  split_evenly(b, affine(b, states[0], w[WEIGHT_HH], from_input), -1, GATES, sums);
+  oar_value *input = oar_sigmoid(b, sums[INPUT]);
+  oar_value *added = oar_mul(b, tanh_of(b, sums[CELL]), input);
+  oar_value *kept = oar_mul(b, oar_sigmoid(b, sums[FORGET]), states[1]);
   states[1] = oar_add(b, kept, added);
-  oar_value *output = oar_sigmoid(b, gate_sum(b, g, OUTPUT, x, h));
+  oar_value *output = oar_sigmoid(b, sums[OUTPUT]);
   states[0] = oar_mul(b, output, tanh_of(b, states[1]));
 }
 
@@ -170,21 +190,11 @@ static void recurrent_add_parameters(oar_builder *b, oar_op *op) {
 
 // ---- The scan ----
 
-static oar_value *const *split_evenly(oar_builder *b, oar_value *x, size_t sections) {
-  oar_value *first =
-      OAR_EMIT(b, "split", OAR_INPUTS(x), OAR_ATTRIBUTES(OAR_INT("sections", (int64_t)sections)));
-  return first ? b->last_outputs : NULL;
-}
-
 static gates gates_of(oar_builder *b, const oar_op *op, int direction) {
   gates g = {.op = op};
   for (int weight = 0; weight < WEIGHTS; weight++) {
-    oar_value *whole = op->inputs[weight_input(op, direction, weight)];
-    oar_value *const *parts = whole ? split_evenly(b, whole, cell_of(op).gate_count) : NULL;
-    for (size_t gate = 0; parts && gate < cell_of(op).gate_count; gate++) {
-      g.weights[weight][gate] =
-          is_matrix(weight) ? OAR_EMIT(b, "transpose", OAR_INPUTS(parts[gate])) : parts[gate];
-    }
+    oar_value *given = op->inputs[weight_input(op, direction, weight)];
+    g.weights[weight] = is_matrix(weight) ? OAR_EMIT(b, "transpose", OAR_INPUTS(given)) : given;
   }
   return g;
 }
@@ -206,8 +216,8 @@ static void build_iteration(oar_builder *b, oar_value *const *arguments, size_t 
   oar_output(b, is_within ? oar_masked(b, is_within, states[0]) : states[0]);
 }
 
-// Emits a mask of the positions of x that lie within their sample's length, with a last axis of
-// size 1. Returns NULL if the op has no lengths.
+// Emits a mask of the positions that lie within their sample's length, as [time, batch,
+// 1]. Returns NULL if the op has no lengths.
 static oar_value *within_lengths(oar_builder *b, const oar_op *op) {
   oar_value *lengths = op->inputs[lengths_input(op)];
   if (!lengths) return NULL;
@@ -218,17 +228,17 @@ static oar_value *within_lengths(oar_builder *b, const oar_op *op) {
   lengths = OAR_EMIT(b, "check", OAR_INPUTS(lengths, fits, time),
                      OAR_ATTRIBUTES(OAR_STRING("subject", "length"),
                                     OAR_STRING("complaint", "is outside [0, {limit}]")));
-  oar_value *times = oar_expand_dims(b, OAR_EMIT(b, "arange", OAR_INPUTS(time)), batch_axis(op));
-  return oar_expand_dims(b, oar_greater(b, oar_expand_dims(b, lengths, time_axis(op)), times), 2);
+  oar_value *times = oar_expand_dims(b, OAR_EMIT(b, "arange", OAR_INPUTS(time)), 1);
+  return oar_expand_dims(b, oar_greater(b, lengths, times), 2);
 }
 
 // Emits one direction's initial state, [batch, hidden]: the one that was passed in, or zeros.
 static oar_value *initial_state(oar_builder *b, const oar_op *op, size_t state, int direction) {
   oar_value *x = op->inputs[0], *given = op->inputs[1 + state];
   if (given) {
-    oar_value *const *parts = split_evenly(b, given, (size_t)direction_count(op));
-    return OAR_EMIT(b, "squeeze", OAR_INPUTS(parts ? parts[direction] : NULL),
-                    OAR_ATTRIBUTES(OAR_INT("axis", 0)));
+    oar_value *parts[2];
+    split_evenly(b, given, 0, (size_t)direction_count(op), parts);
+    return OAR_EMIT(b, "squeeze", OAR_INPUTS(parts[direction]), OAR_ATTRIBUTES(OAR_INT("axis", 0)));
   }
   oar_value *batch = oar_size_along(b, x, batch_axis(op));
   oar_value *hidden = oar_size_along(b, op->inputs[weight_input(op, 0, WEIGHT_HH)], 1);
@@ -238,35 +248,39 @@ static oar_value *initial_state(oar_builder *b, const oar_op *op, size_t state, 
 
 // Emits one direction's scan. `results` gets the output sequence, and then each final state as [1,
 // batch, hidden].
-static void run_direction(oar_builder *b, const oar_op *op, int direction, oar_value *within,
-                          oar_value **results) {
+static void run_direction(oar_builder *b, const oar_op *op, int direction, oar_value *x,
+                          oar_value *within, oar_value **results) {
   size_t carried = cell_of(op).state_count, scanned = within ? 2 : 1;
   gates g = gates_of(b, op, direction);
   oar_value *operands[MAX_STATES + 2];
   for (size_t i = 0; i < carried; i++) operands[i] = initial_state(b, op, i, direction);
-  operands[carried] = op->inputs[0];
+  operands[carried] = x;
   operands[carried + 1] = within;
   const oar_block body = {.build = build_iteration, .user = &g};
   OAR_EMIT(
       b, "scan", .inputs = operands, .input_count = carried + scanned,
       OAR_ATTRIBUTES(OAR_BLOCK("body", &body), OAR_INT("carried", (int64_t)carried),
-                     OAR_INT("scanned", (int64_t)scanned), OAR_INT("axis", time_axis(op)),
+                     OAR_INT("scanned", (int64_t)scanned),
                      OAR_FLAG("reverse", direction == 1 || oar_flag_attribute(op, "reverse"))));
   results[0] = oar_builder_output(b, carried);
   for (size_t i = 0; i < carried; i++) results[1 + i] = oar_builder_output(b, i);
   for (size_t i = 0; i < carried; i++) results[1 + i] = oar_expand_dims(b, results[1 + i], 0);
 }
 
+// The scans run time-major, so stacked layers transpose nothing between them.
 static void recurrent_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
-  oar_value *within = within_lengths(b, op), *backward[1 + MAX_STATES];
-  run_direction(b, op, 0, within, outputs);
-  if (direction_count(op) == 1) return;
-  run_direction(b, op, 1, within, backward);
-  for (size_t i = 0; i <= cell_of(op).state_count; i++) {
-    int axis = i == 0 ? 2 : 0;  // The sequences are joined by feature, and the states by direction.
-    outputs[i] = OAR_EMIT(b, "concat", OAR_INPUTS(outputs[i], backward[i]),
-                          OAR_ATTRIBUTES(OAR_INT("axis", axis)));
+  oar_value *x = oar_move_axis(b, op->inputs[0], time_axis(op), 0);
+  oar_value *within = within_lengths(b, op);
+  run_direction(b, op, 0, x, within, outputs);
+  if (direction_count(op) == 2) {
+    oar_value *backward[1 + MAX_STATES];
+    run_direction(b, op, 1, x, within, backward);
+    for (size_t i = 0; i <= cell_of(op).state_count; i++) {
+      // The sequences are joined by feature, and the states by direction.
+      outputs[i] = oar_concat_pair(b, outputs[i], backward[i], i == 0 ? 2 : 0);
+    }
   }
+  outputs[0] = oar_move_axis(b, outputs[0], 0, time_axis(op));
 }
 
 // clang-format off

@@ -12,10 +12,10 @@
 #include "passes/graph/views.h"
 
 enum {
-  // A matmul with more rows already repays reading its right operand, and fills a device.
-  MAX_BATCHED_MATMUL_ROWS = 256,
   // Starting a kernel on so few elements costs about as much as running it.
   MAX_SMALL_ELEMENTS = 1024,
+  // A matmul with more rows than this fills a GPU.
+  MAX_LAUNCH_BOUND_ROWS = 512,
 };
 
 // ---- Which ops to batch ----
@@ -52,18 +52,25 @@ static bool is_small(const oar_op *op, const bool *varies) {
   return oar_element_count(&op->outputs[0]->type) <= MAX_SMALL_ELEMENTS;
 }
 
+bool oar_matmul_gains_from_rows(const oar_target *target, int64_t rows, int64_t k, int64_t n) {
+  if (!target->fusion.matmul_epilogues) return rows <= MAX_LAUNCH_BOUND_ROWS;
+  double moved = (double)rows * (double)(k + n);
+  return moved <= MAX_SMALL_ELEMENTS || moved <= (double)k * (double)n;
+}
+
 // Whether all iterations of a matmul make one matmul with more rows, and that is worth having.
-static bool shares_matrix(const oar_op *op, const bool *varies) {
+static bool shares_matrix(const oar_op *op, const bool *varies, const oar_target *target) {
   const oar_value *x = op->inputs[0], *y = op->inputs[1];
   if (!varies[x->id]) return x->type.rank == 2 && y->type.rank == 1;
   if (varies[y->id] || y->type.rank > 2) return false;
-  return oar_product(x->type.shape, x->type.rank - 1) <= MAX_BATCHED_MATMUL_ROWS;
+  int64_t rows = oar_product(x->type.shape, x->type.rank - 1), k = y->type.shape[0];
+  return oar_matmul_gains_from_rows(target, rows, k, oar_element_count(&y->type) / k);
 }
 
-bool oar_gains_from_batching(const oar_op *op, const bool *varies) {
+bool oar_gains_from_batching(const oar_op *op, const bool *varies, const oar_target *target) {
   switch (op->def->kind) {
     case OAR_KIND_GATHER: return true;
-    case OAR_KIND_MATMUL: return shares_matrix(op, varies) || is_small(op, varies);
+    case OAR_KIND_MATMUL: return shares_matrix(op, varies, target) || is_small(op, varies);
     case OAR_KIND_REDUCE:
     case OAR_KIND_CONCAT:
     case OAR_KIND_UNSLICE: return is_small(op, varies);

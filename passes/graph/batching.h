@@ -5,6 +5,7 @@
 #define OARLOCK_PASSES_GRAPH_BATCHING_H_
 
 #include "framework/ir/builder.h"
+#include "passes/graph/target.h"
 
 // Stands for one of the op's inputs outside the loop.
 typedef struct {
@@ -22,7 +23,12 @@ bool oar_can_batch(const oar_op *op, const bool *varies);
 
 // Whether the op is likely to be much faster on stacks than in a loop. Elementwise ops never are,
 // since in a body they fuse with their neighbours.
-bool oar_gains_from_batching(const oar_op *op, const bool *varies);
+bool oar_gains_from_batching(const oar_op *op, const bool *varies, const oar_target *target);
+
+// The same for a matmul of `rows` rows by a [k, n] weight, and so for that weight's gradient. On a
+// GPU, batching saves launches. On the CPU it saves passes over the weight, but the rows must then
+// go through a stack instead of staying in the cache.
+bool oar_matmul_gains_from_rows(const oar_target *target, int64_t rows, int64_t k, int64_t n);
 
 // Returns the stack of the op's output, given `length` iterations. At least one input is a stack.
 oar_value *oar_batch_op(oar_builder *b, const oar_op *op, const oar_batched_input *inputs,

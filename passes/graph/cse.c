@@ -6,7 +6,8 @@
 //
 // Loops are equal if their bodies are, op for op. That merges a loop with the copy that its
 // gradient reads, so it must happen before dead-code elimination has left the two with different
-// outputs.
+// outputs. An op in a body is never merged with one outside all loops: a loop and its copy come
+// after different ops, and would no longer be equal.
 #include <string.h>
 
 #include "base/hash_table.h"
@@ -74,6 +75,7 @@ static bool reuse_earlier_op(oar_builder *b, const oar_op *op, oar_value **outpu
   self->key.size = 0;
   encode_operation(op, &self->key);
   oar_text_append(&self->key, op->inputs, op->input_count * sizeof(oar_value *));
+  oar_text_append(&self->key, &b->is_in_block, sizeof b->is_in_block);
   if (self->key.failed) {
     oar_fail_with(b, oar_out_of_memory());
     return false;

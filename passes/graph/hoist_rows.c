@@ -53,7 +53,8 @@ static bool hoist_profitable_ops(oar_loop_editor *e, size_t max_bytes) {
     const oar_op *op = *item;
     if (!can_hoist_op(e, op, can_hoist, max_bytes)) continue;
     can_hoist[op->outputs[0]->id] = true;
-    if (!oar_gains_from_batching(op, e->varies) && !fuses_after_hoisted(e, op)) continue;
+    if (!oar_gains_from_batching(op, e->varies, e->context->target) && !fuses_after_hoisted(e, op))
+      continue;
     e->placements[op->outputs[0]->id] = OAR_HOISTED;
     has_found = true;
   }

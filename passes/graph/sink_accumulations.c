@@ -23,8 +23,6 @@
 enum {
   // The new stacks may be this many times what the loop scans and stacks anyway.
   MAX_GROWTH = 2,
-  // A matmul with a longer K already repays the pass over its accumulator.
-  MAX_CONTRACTED_K = 256,
   // A term of this size costs no more to stack than to add.
   MAX_STACKED_TERM_ELEMENTS = 1024,
   MAX_LINEAR_DEPTH = 256,  // This bounds the recursion.
@@ -123,8 +121,11 @@ static bool is_contractible(const sinker *self, const oar_op *op) {
   const oar_loop_editor *e = self->e;
   if (op->def->kind != OAR_KIND_MATMUL || self->needed[op->outputs[0]->id]) return false;
   const oar_value *x = op->inputs[0], *y = op->inputs[1];
-  return e->varies[x->id] && e->varies[y->id] && oar_can_batch(op, e->varies) &&
-         x->type.shape[x->type.rank - 1] <= MAX_CONTRACTED_K;
+  if (!e->varies[x->id] || !e->varies[y->id] || !oar_can_batch(op, e->varies)) return false;
+  int64_t rows = x->type.rank > 1 ? x->type.shape[x->type.rank - 2] : 1;
+  int64_t columns = y->type.rank > 1 ? y->type.shape[y->type.rank - 1] : 1;
+  return oar_matmul_gains_from_rows(e->context->target, x->type.shape[x->type.rank - 1], rows,
+                                    columns);
 }
 
 static bool is_sparse(const oar_loop_editor *e, const oar_op *op) {
@@ -277,12 +278,24 @@ static bool choose_terms(sinker *self) {
 
 // ---- Building the sums ----
 
-// Merges the first axis of a stack of a matmul's operands into their K axis.
+// Merges the first axis of the stack of a matmul's operand into its K axis. If that takes a copy,
+// the copy keeps the order that the elements have in memory.
 static oar_value *join_along_k(const oar_loop_editor *e, const oar_value *operand, int k_axis) {
+  oar_value *stack = e->stacks[operand->id];
   oar_type joined = operand->type;
   joined.shape[k_axis] *= e->loop.length;
-  oar_value *moved = oar_move_axis(e->b, e->stacks[operand->id], 0, k_axis);
-  return oar_reshape_to(e->b, moved, joined.rank, joined.shape);
+  int last = joined.rank - 1;
+  bool is_transposed = last > 0 && oar_view_in_body(e, operand).strides[last] > 1;
+  if (is_transposed) {
+    stack = oar_swap_axes(e->b, stack, -2);
+    int64_t columns = joined.shape[last];
+    joined.shape[last] = joined.shape[last - 1];
+    joined.shape[last - 1] = columns;
+    k_axis = k_axis == last ? last - 1 : last;
+  }
+  oar_value *moved = oar_move_axis(e->b, stack, 0, k_axis);
+  oar_value *result = oar_reshape_to(e->b, moved, joined.rank, joined.shape);
+  return is_transposed ? oar_swap_axes(e->b, result, -2) : result;
 }
 
 static oar_value *sum_by_matmul(const oar_loop_editor *e, const oar_op *op) {

@@ -39,7 +39,7 @@ static bool should_sink(const oar_loop_editor *e, const oar_op *op) {
   }
   // A view is free where it is, unless it is stacked.
   if (op->def->is_view && !e->needs_stack[op->outputs[0]->id]) return false;
-  return are_all_stacked || oar_gains_from_batching(op, e->varies);
+  return are_all_stacked || oar_gains_from_batching(op, e->varies, e->context->target);
 }
 
 // Returns the bytes that one iteration must stack for the op, and did not before.

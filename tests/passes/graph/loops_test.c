@@ -86,6 +86,18 @@ TEST(only_the_recurrent_matmuls_stay_in_an_rnn) {
       "matmul {matmul} {matmul} matmul matmul matmul");
 }
 
+TEST(a_recurrent_layer_runs_forward_once_with_one_matmul_in_each_iteration) {
+  assert_outline("y = lstm(<9, 4, 16>, hidden_size=16); sgd(mean(square(y)))",
+                 "matmul {matmul exp exp exp} {matmul} matmul matmul");
+}
+
+TEST(on_the_cpu_a_small_weight_stays_with_its_many_rows) {
+  assert_outline(
+      "u = parameter <8, 16>;"
+      "y = scan(<256, 16>, <9, 256, 8>, body={h, x -> tanh(add(matmul(x, u), h))}); sgd(sum(y))",
+      "{matmul} {matmul}");
+}
+
 TEST(an_embedding_is_one_gather_and_its_gradient_one_scatter) {
   assert_outline(
       "e = parameter <1000, 16>;"
@@ -129,6 +141,8 @@ int main(void) {
       cmocka_unit_test(a_loop_copies_nothing_that_is_at_hand),
       cmocka_unit_test(invariants_are_computed_once_and_only_if_the_loop_runs),
       cmocka_unit_test(only_the_recurrent_matmuls_stay_in_an_rnn),
+      cmocka_unit_test(a_recurrent_layer_runs_forward_once_with_one_matmul_in_each_iteration),
+      cmocka_unit_test(on_the_cpu_a_small_weight_stays_with_its_many_rows),
       cmocka_unit_test(an_embedding_is_one_gather_and_its_gradient_one_scatter),
       cmocka_unit_test(a_scan_that_saves_memory_keeps_its_work),
       cmocka_unit_test(a_body_fuses_max_pooling_and_carries_its_images_channels_last),
