@@ -133,6 +133,10 @@ static bool suits_kernels(const oar_attention_operands *a) {
   const oar_type *q = &a->q->type, *k = &a->k->type, *v = &a->v->type;
   bool is_empty = !oar_element_count(q) || !oar_element_count(k) || !oar_element_count(v);
   bool has_constant_rate = !a->op->inputs[first_mask(a->op) + DROPOUT_P];
+  bool is_for_training = is_gradient(a->op) || oar_float_attribute(a->op, "dropout_p") > 0;
+  if (is_for_training && oar_has_few_queries(q->shape[q->rank - 2], k->shape[k->rank - 2])) {
+    return false;
+  }
   return q->dtype == OAR_FLOAT32 && !is_empty && has_constant_rate &&
          oar_max(k->shape[k->rank - 1], v->shape[v->rank - 1]) <= OAR_MAX_HEAD_SIZE;
 }

@@ -11,6 +11,13 @@
 // The most features that a key or a value may have.
 enum { OAR_MAX_HEAD_SIZE = 256 };
 
+// Whether there are too few queries to work on side by side, as in a step of decoding. The forward
+// kernels then divide each query's keys among their lanes or threads. No kernel takes such
+// attention with dropout, or its gradient: its scores are small, and separate matmuls are faster.
+static inline bool oar_has_few_queries(int64_t queries, int64_t keys) {
+  return queries <= 8 && queries < keys;
+}
+
 // The inputs of both ops. An op lacks those that it does not need.
 typedef enum {
   // Matrices, [..., heads, time, features], each of whose rows must be contiguous.

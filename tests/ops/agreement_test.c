@@ -180,7 +180,9 @@ TEST(attention_agrees_for_any_lengths_heads_and_masks) {
       SDPA
       "(T<2, 4, 1, 16>, T<2, 2, 301, 16>, T<2, 2, 301, 4>, bool<2, 1, 1, 301>, enable_gqa=true)",
       SDPA "(T<2, 1, 1>, T<3, 1>, T<3, 1>, [[[0, -inf, 1]], [[-inf, -inf, -inf]]], scale=-2)",
-      SDPA "(T<3, 7>, T<9, 7>, T<2, 9, 7>, is_causal=true, dropout_p=0.25)",
+      SDPA "(T<2, 8, 3>, T<2, 40, 3>, T<2, 40, 3>, T<8, 40>, is_causal=true)",
+      // Values with more leading axes than the scores, and so than dropout's mask.
+      SDPA "(T<9, 7>, T<11, 7>, T<2, 11, 7>, is_causal=true, dropout_p=0.25)",
       // One key, a mask for each query, and a head that sums the gradients of 35 others.
       SDPA "(T<35, 5, 2>, T<1, 1, 2>, T<1, 1, 2>, bool<5, 1>, dropout_p=0.5, enable_gqa=true)",
       // Views that are read in place, one of them misaligned, and views that must be copied.
@@ -188,8 +190,8 @@ TEST(attention_agrees_for_any_lengths_heads_and_masks) {
       "(transpose(T<9, 2, 4>, axes=[1, 0, 2]), slice(T<2, 7, 8>, starts=1, ends=5, axes=2),"
       " T<2, 7, 4>, broadcast_to(bool<7>, shape=[2, 9, 7]))",
       SDPA
-      "(T<6, 4>, transpose(T<4, 7>), slice(T<7, 4>, starts=6, ends=-9, steps=-1),"
-      " transpose(T<7, 6>))",
+      "(T<10, 4>, transpose(T<4, 7>), slice(T<7, 4>, starts=6, ends=-9, steps=-1),"
+      " transpose(T<7, 10>))",
       "self_attention(T<3, 34, 4>, bool<34, 34>, bool<3, 34>, num_heads=2, dropout=0.1)",
   };
   case_program all = {case_sketch(OAR_FLOAT32, (case_sizes){0}), .terms = 256};

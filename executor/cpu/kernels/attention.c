@@ -40,9 +40,8 @@ static bool has_dropout(const oar_attention_kernel *kernel) {
          kernel->inputs[OAR_ATTENTION_RANDOM_KEY].buffer;
 }
 
-// Whether this is a step of decoding, whose scores are one row.
-static bool has_one_query(const oar_attention_kernel *kernel) {
-  return kernel->shape.queries == 1 && !is_backward(kernel) && !has_dropout(kernel);
+static bool has_few_queries(const oar_attention_shape *shape) {
+  return oar_has_few_queries(shape->queries, shape->keys);
 }
 
 static int64_t key_sum_count(const oar_attention_shape *shape) {
@@ -58,7 +57,8 @@ static size_t reserve(scratch_layout *layout, int64_t count) {
 
 static scratch_layout lay_out_scratch(const oar_attention_kernel *kernel) {
   const oar_attention_shape *shape = &kernel->shape;
-  int64_t scores = has_one_query(kernel) ? oar_round_up(shape->keys, BLOCK) : shape->keys * BLOCK;
+  int64_t scores = has_few_queries(shape) ? shape->queries * oar_round_up(shape->keys, BLOCK)
+                                          : shape->keys * BLOCK;
   int64_t mask_words = oar_ceil_div(shape->keys, OAR_KEYS_PER_MASK_WORD) * BLOCK;
   int64_t query_floats = BLOCK * padded(oar_max(shape->key_size, shape->value_size));
   // Each block of queries adds one term to dK and dV.
@@ -177,7 +177,8 @@ static void round_to_precision(const attention_task *t, float *x, int64_t count)
   }
 }
 
-// Returns a block that has the range's masks, with `width` floats for each key, but no scores yet.
+// Returns a block that has the range's masks, with `width` floats for each key. Its scores are at
+// the start of their scratch array.
 static oar_score_block masked_block(const attention_task *t, oar_score_range range, int64_t width) {
   const oar_attention_shape *shape = &t->kernel->shape;
   float *bias = has_bias(t->kernel) ? in_scratch(t, t->scratch.bias) : NULL;
@@ -249,15 +250,25 @@ static void run_forward(const oar_cpu_job *job, int64_t task, const oar_task_mem
   sum_over_keys(&t, column_major(block.scores, BLOCK), OAR_ATTENTION_V, range);
 }
 
-static void run_one_query(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
+// The scores have a row for each query here, so that the softmax is vectorised along the keys.
+static void run_few_queries(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
   attention_task t = start_task(job, memory);
   const oar_score_range range = block_at(&t.kernel->shape, task, 0);
-  const oar_score_block row = masked_block(&t, range, 1);
-  dot_rows(&t, row.scores, padded(range.keys), input_rows(&t, OAR_ATTENTION_Q, range),
-           input_rows(&t, OAR_ATTENTION_K, range), (oar_extent){.rows = 1, .columns = range.keys});
-  job->microkernels->one_query_softmax(&row);
-  round_to_precision(&t, row.scores, range.keys);
-  sum_over_keys(&t, row_major(row.scores, range.keys), OAR_ATTENTION_V, range);
+  float *scores = in_scratch(&t, t.scratch.scores);
+  int64_t stride = oar_round_up(range.keys, BLOCK);
+  dot_rows(&t, scores, stride, input_rows(&t, OAR_ATTENTION_Q, range),
+           input_rows(&t, OAR_ATTENTION_K, range),
+           (oar_extent){.rows = range.queries, .columns = range.keys});
+  for (int64_t query = 0; query < range.queries; query++) {
+    // The softmax zeroes a row's padding, which takes in the few keys that a causal mask hides.
+    int64_t keys = t.kernel->shape.is_causal ? query + 1 : range.keys;
+    const oar_score_range one = {.head = task, .first_query = query, .queries = 1, .keys = keys};
+    oar_score_block row = masked_block(&t, one, 1);
+    row.scores = scores + query * stride;
+    job->microkernels->row_softmax(&row);
+  }
+  round_to_precision(&t, scores, range.queries * stride);
+  sum_over_keys(&t, row_major(scores, stride), OAR_ATTENTION_V, range);
 }
 
 // Pushes what a task of the backward pass starts with. Its Q, K and V have left the cache since the
@@ -321,7 +332,7 @@ static void prepare_job(oar_cpu_job *job) {
 void oar_cpu_prepare_attention(oar_cpu_job *job) {
   const oar_attention_kernel *kernel = &job->kernel->attention;
   prepare_job(job);
-  job->run = has_one_query(kernel) ? run_one_query : run_forward;
+  job->run = has_few_queries(&kernel->shape) ? run_few_queries : run_forward;
   job->task_count = kernel->shape.heads * oar_ceil_div(kernel->shape.queries, BLOCK);
 }
 

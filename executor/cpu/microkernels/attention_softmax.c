@@ -97,7 +97,7 @@ void FOR_ISA(oar_attention_softmax)(const oar_score_block *block) {
 
 // One query would leave all lanes but one idle. Its keys are instead dealt out to the lanes, as the
 // columns of a block, and only the maximum and the sum have to cross them.
-void FOR_ISA(oar_one_query_softmax)(const oar_score_block *row) {
+void FOR_ISA(oar_row_softmax)(const oar_score_block *row) {
   const oar_score_block r = *row;
   const oar_score_block dealt = {
       .scores = r.scores, .keys = oar_ceil_div(r.keys, BLOCK), .diagonal = r.keys, .scale = 1};

@@ -54,7 +54,7 @@ void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint
                               int64_t count);
 void FOR_ISA(oar_streaming_copy)(void *out, const void *in, size_t bytes);
 void FOR_ISA(oar_attention_softmax)(const oar_score_block *block);
-void FOR_ISA(oar_one_query_softmax)(const oar_score_block *row);
+void FOR_ISA(oar_row_softmax)(const oar_score_block *row);
 void FOR_ISA(oar_dropout_mask)(uint32_t *out, const oar_dropout_draw *draw);
 #ifdef HAS_WIDE_FMA
 void FOR_ISA(oar_gemm)(const oar_gemm *gemm, oar_prefetch_stack *prefetches, void *packing);

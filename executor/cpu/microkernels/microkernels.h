@@ -163,8 +163,8 @@ typedef struct {
   // Applies the masks, softmax and dropout to a block of scores, and differentiates them if asked.
   void (*attention_softmax)(const oar_score_block *block);
   // Does the same for the forward pass of one query, without dropout or a causal mask. The arrays
-  // have one element for each key, and the scores are padded to a multiple of OAR_QUERY_BLOCK.
-  void (*one_query_softmax)(const oar_score_block *row);
+  // have one element for each key, and the scores get zeros up to a multiple of OAR_QUERY_BLOCK.
+  void (*row_softmax)(const oar_score_block *row);
   // Draws dropout's mask for a block of scores.
   void (*dropout_mask)(uint32_t *out, const oar_dropout_draw *draw);
 

@@ -17,6 +17,8 @@ enum {
   // vector registers.
   CHAINS = 2,
   BATCH = 4 * LANE_COUNT * CHAINS,  // The words that make_batch() gives.
+  // A mask's words are never stored, which leaves AVX-512 the registers for more chains.
+  MASK_CHAINS = VECTOR_BYTES == 64 ? 4 : 2,
 };
 
 // The 64-bit product of `multiplier` and the low half of each lane.
@@ -54,8 +56,8 @@ ALWAYS_INLINE void store_blocks(uint32_t *out, const lanes *words) {
 }
 
 // Computes a block of words in each lane. On entry, `words[chain][0]` has the blocks' numbers.
-ALWAYS_INLINE void philox(lanes words[CHAINS][4], uint64_t key, uint64_t stream) {
-  for (int chain = 0; chain < CHAINS; chain++) {
+ALWAYS_INLINE void philox(lanes (*words)[4], int chains, uint64_t key, uint64_t stream) {
+  for (int chain = 0; chain < chains; chain++) {
     words[chain][1] = words[chain][0] >> 32;
     words[chain][2] = (lanes){0} + stream;
     words[chain][3] = (lanes){0} + (stream >> 32);
@@ -63,7 +65,7 @@ ALWAYS_INLINE void philox(lanes words[CHAINS][4], uint64_t key, uint64_t stream)
   lanes key0 = (lanes){0} + key, key1 = key0 >> 32;
 #pragma GCC unroll 10
   for (int round = 0; round < OAR_PHILOX_ROUNDS; round++) {
-    for (int chain = 0; chain < CHAINS; chain++) {
+    for (int chain = 0; chain < chains; chain++) {
       lanes *x = words[chain];
       lanes product0 = widening_multiply(x[0], OAR_PHILOX_MULTIPLIER_0);
       lanes product1 = widening_multiply(x[2], OAR_PHILOX_MULTIPLIER_1);
@@ -83,7 +85,7 @@ ALWAYS_INLINE void make_batch(uint32_t *out, uint64_t key, uint64_t stream, uint
   for (uint64_t chain = 0; chain < CHAINS; chain++) {
     words[chain][0] = lane_order() + (first_block + chain * LANE_COUNT);
   }
-  philox(words, key, stream);
+  philox(words, CHAINS, key, stream);
   for (int64_t chain = 0; chain < CHAINS; chain++) {
     store_blocks(out + chain * (BATCH / CHAINS), words[chain]);
   }
@@ -120,11 +122,11 @@ ALWAYS_INLINE lanes kept_bits(const lanes *words, uint64_t bias) {
   return bits;
 }
 
-// Draws the columns of LANE_COUNT * CHAINS queries, from `query` on.
+// Draws the columns of LANE_COUNT * MASK_CHAINS queries, from `query` on.
 ALWAYS_INLINE void draw_columns(uint32_t *out, oar_dropout_draw draw, int64_t query) {
-  lanes lane_numbers = {0}, first_words[CHAINS], pending[CHAINS] = {0};
+  lanes lane_numbers = {0}, first_words[MASK_CHAINS], pending[MASK_CHAINS] = {0};
   for (int i = 0; i < LANE_COUNT; i++) lane_numbers[i] = (uint64_t)i;
-  for (int64_t chain = 0; chain < CHAINS; chain++) {
+  for (int64_t chain = 0; chain < MASK_CHAINS; chain++) {
     lanes queries = lane_numbers + (uint64_t)(query + chain * LANE_COUNT);
     first_words[chain] = draw.first_word + queries * draw.query_stride;
   }
@@ -134,16 +136,16 @@ ALWAYS_INLINE void draw_columns(uint32_t *out, oar_dropout_draw draw, int64_t qu
   for (int64_t key = 0; key < draw.keys; key += OAR_KEYS_PER_MASK_WORD, out += OAR_QUERY_BLOCK) {
     int64_t needed = oar_min(key + OAR_KEYS_PER_MASK_WORD, draw.keys) + largest_phase;
     for (; drawn < needed; drawn += 4) {
-      lanes words[CHAINS][4];
-      for (int chain = 0; chain < CHAINS; chain++) {
+      lanes words[MASK_CHAINS][4];
+      for (int chain = 0; chain < MASK_CHAINS; chain++) {
         words[chain][0] = (first_words[chain] + (uint64_t)drawn) / 4;
       }
-      philox(words, draw.key, draw.stream);
-      for (int chain = 0; chain < CHAINS; chain++) {
+      philox(words, MASK_CHAINS, draw.key, draw.stream);
+      for (int chain = 0; chain < MASK_CHAINS; chain++) {
         pending[chain] |= kept_bits(words[chain], bias) << (drawn - key);
       }
     }
-    for (int chain = 0; chain < CHAINS; chain++) {
+    for (int chain = 0; chain < MASK_CHAINS; chain++) {
       lanes bits = pending[chain] >> first_words[chain] % 4;
       for (int i = 0; i < LANE_COUNT; i++)
         out[query + (chain * LANE_COUNT + i)] = (uint32_t)bits[i];
@@ -153,7 +155,7 @@ ALWAYS_INLINE void draw_columns(uint32_t *out, oar_dropout_draw draw, int64_t qu
 }
 
 void FOR_ISA(oar_dropout_mask)(uint32_t *out, const oar_dropout_draw *draw) {
-  for (int64_t query = 0; query < draw->queries; query += (int64_t)LANE_COUNT * CHAINS) {
+  for (int64_t query = 0; query < draw->queries; query += (int64_t)LANE_COUNT * MASK_CHAINS) {
     draw_columns(out, *draw, query);
   }
 }

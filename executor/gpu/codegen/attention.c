@@ -9,8 +9,7 @@
 
 enum {
   MAX_FEATURES_PER_THREAD = 8,
-  MAX_DECODED_QUERIES = 4,  // Up to this many, each query gets a block of its own.
-  STATISTICS_FLOATS = 4,    // The size of attention.cu's `statistics`, with its padding.
+  STATISTICS_FLOATS = 4,  // The size of attention.cu's `statistics`, with its padding.
   MAX_BUFFERS = OAR_ATTENTION_INPUT_COUNT + 3,  // With the statistics and two results.
 };
 
@@ -175,7 +174,7 @@ static void begin_attention(oar_gpu_emitter *e, const oar_attention_kernel *kern
 
 void oar_gpu_emit_attention(oar_gpu_emitter *e, const oar_attention_kernel *kernel) {
   const oar_attention_shape *shape = &kernel->shape;
-  bool decodes = shape->queries <= MAX_DECODED_QUERIES && !shape->precision;
+  bool decodes = oar_has_few_queries(shape->queries, shape->keys) && !shape->precision;
   begin_attention(
       e, kernel, OAR_GPU_FIRST_PHASE,
       decodes ? shape->heads * shape->queries : blocks_for(shape, shape->heads, shape->queries));

@@ -260,10 +260,11 @@ struct attention {
         .write(result(own.head, own.position));
   }
 
+  // This takes fewer queries than keys, with no dropout and no rounding.
   template <class In, class Result>
   OAR_INLINE void decode(In in, Result result) const {
     const I head = block / QUERIES, query = block % QUERIES, group = threadIdx.x / WIDTH;
-    const I key_count = CAUSAL && query < KEYS ? query + 1 : KEYS;
+    const I key_count = CAUSAL ? query + 1 : KEYS;
     const key_row q = key_row::read(in.q(head, query));
     row_sum<VALUE_SIZE, KEYS> sum;
     online_softmax softmax;
@@ -273,7 +274,7 @@ struct attention {
       I key = is_padding ? key_count - 1 : term * GROUPS_PER_BLOCK + group;
       float x = score(in, q, key_row::read(in.k(head / GROUP_SIZE, key)), head, query, key);
       if (is_padding) continue;
-      float weight = softmax.add(x, term, sum) * in.dropout_scale(head, query, key);
+      float weight = softmax.add(x, term, sum);
       sum.add(weight, value_row::read(in.v(head / GROUP_SIZE, key)), term);
     }
     float shift = reduce_threads<WIDTH, THREADS, float, floating_maximum<float>>(softmax.shift);
