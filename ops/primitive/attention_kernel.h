@@ -20,7 +20,9 @@ static inline bool oar_has_few_queries(int64_t queries, int64_t keys) {
 
 // The inputs of both ops. An op lacks those that it does not need.
 typedef enum {
-  // Matrices, [..., heads, time, features], each of whose rows must be contiguous.
+  // Matrices, [..., heads, time, features], each of whose rows must be contiguous. With few
+  // queries,
+  // the keys and values may both have one half type, as a KV cache often does.
   OAR_ATTENTION_Q,
   OAR_ATTENTION_K,
   OAR_ATTENTION_V,

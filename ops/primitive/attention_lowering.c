@@ -145,6 +145,22 @@ static int64_t group_size(const oar_attention_operands *a) {
   return q->shape[q->rank - 3] / k->shape[k->rank - 3];
 }
 
+// Returns the half tensor that `x` widens, or NULL.
+static oar_value *before_widening(const oar_value *x) {
+  oar_value *source = x->op->def->kind == OAR_KIND_CAST ? x->op->inputs[0] : NULL;
+  return source && oar_is_half(source->type.dtype) ? source : NULL;
+}
+
+// Few queries read each key once, so widening a whole cache first would triple the traffic.
+static void fold_widening(const oar_attention_operands *a, kernel_op *op) {
+  const oar_size *end = op->scores.shape + op->scores.rank;
+  if (!oar_has_few_queries(end[-2], end[-1]) || oar_op_attribute(a->op, "precision")) return;
+  oar_value *k = before_widening(a->k), *v = before_widening(a->v);
+  if (!k || !v || k->type.dtype != v->type.dtype) return;
+  op->inputs[OAR_ATTENTION_K] = k;
+  op->inputs[OAR_ATTENTION_V] = v;
+}
+
 oar_value *oar_lower_attention(oar_builder *b, const oar_attention_operands *a, oar_value *gradient,
                                bool packed) {
   kernel_op op = {.scores = scores_type(b, a), .inputs = {a->q, a->k, a->v, gradient}};
@@ -152,6 +168,7 @@ oar_value *oar_lower_attention(oar_builder *b, const oar_attention_operands *a, 
   for (size_t i = 0; oar_is_attention_matrix(i); i++) {
     op.inputs[i] = oar_attention_rounded(b, a, op.inputs[i]);
   }
+  fold_widening(a, &op);
   if (a->mask) fold_mask(b, &op, a->mask);
   bool drops = a->dropout_mask && oar_float_attribute(a->op, "dropout_p") > 0;
   if (drops) fold_dropout(b, &op, a->dropout_mask);

@@ -181,6 +181,8 @@ TEST(attention_agrees_for_any_lengths_heads_and_masks) {
       "(T<2, 4, 1, 16>, T<2, 2, 301, 16>, T<2, 2, 301, 4>, bool<2, 1, 1, 301>, enable_gqa=true)",
       SDPA "(T<2, 1, 1>, T<3, 1>, T<3, 1>, [[[0, -inf, 1]], [[-inf, -inf, -inf]]], scale=-2)",
       SDPA "(T<2, 8, 3>, T<2, 40, 3>, T<2, 40, 3>, T<8, 40>, is_causal=true)",
+      SDPA "(float16<2, 2, 8>, float16<1, 19, 8>, float16<1, 19, 4>, enable_gqa=true)",
+      SDPA "(bfloat16<1, 3>, bfloat16<5, 3>, bfloat16<5, 2>)",
       // Values with more leading axes than the scores, and so than dropout's mask.
       SDPA "(T<9, 7>, T<11, 7>, T<2, 11, 7>, is_causal=true, dropout_p=0.25)",
       // One key, a mask for each query, and a head that sums the gradients of 35 others.

@@ -22,6 +22,7 @@ typedef struct {
   // dK and then dV, with padded rows. The totals of their compensated sums follow, if they are
   // long.
   size_t key_sums;
+  size_t widened_rows;  // The head's keys, or later its values, if those have a half type.
   size_t end;
 } scratch_layout;
 
@@ -44,6 +45,10 @@ static bool has_few_queries(const oar_attention_shape *shape) {
   return oar_has_few_queries(shape->queries, shape->keys);
 }
 
+static oar_dtype key_dtype(const oar_attention_kernel *kernel) {
+  return oar_buffer_dtype(kernel->inputs[OAR_ATTENTION_K].buffer);
+}
+
 static int64_t key_sum_count(const oar_attention_shape *shape) {
   return shape->keys * (padded(shape->key_size) + padded(shape->value_size));
 }
@@ -60,7 +65,8 @@ static scratch_layout lay_out_scratch(const oar_attention_kernel *kernel) {
   int64_t scores = has_few_queries(shape) ? shape->queries * oar_round_up(shape->keys, BLOCK)
                                           : shape->keys * BLOCK;
   int64_t mask_words = oar_ceil_div(shape->keys, OAR_KEYS_PER_MASK_WORD) * BLOCK;
-  int64_t query_floats = BLOCK * padded(oar_max(shape->key_size, shape->value_size));
+  int64_t features = oar_max(shape->key_size, shape->value_size);
+  int64_t query_floats = BLOCK * padded(features);
   // Each block of queries adds one term to dK and dV.
   bool has_totals = shape->group_size * oar_ceil_div(shape->queries, BLOCK) > OAR_SUM_BLOCK;
 
@@ -74,6 +80,8 @@ static scratch_layout lay_out_scratch(const oar_attention_kernel *kernel) {
   layout.query_rows = reserve(&layout, query_floats);
   layout.key_sums =
       reserve(&layout, is_backward(kernel) ? (has_totals ? 2 : 1) * key_sum_count(shape) : 0);
+  layout.widened_rows =
+      reserve(&layout, oar_is_half(key_dtype(kernel)) ? shape->keys * features : 0);
   return layout;
 }
 
@@ -115,14 +123,31 @@ static head_rows rows_of(const attention_task *t, const oar_operand *operand, in
                      .features = features};
 }
 
+// Converts the first rows of a head of half keys or values, into scratch memory.
+static head_rows widened_rows(const attention_task *t, const oar_operand *operand, int64_t head,
+                              int64_t rows) {
+  const oar_view *view = &operand->view;
+  int64_t features = view->shape[view->rank - 1], stride = view->strides[view->rank - 2];
+  const uint16_t *from = oar_task_address(t->memory, operand->buffer);
+  from += oar_head_offset(view, head);
+  float *to = in_scratch(t, t->scratch.widened_rows);
+  oar_cast_microkernel *widen =
+      t->job->microkernels->typed->casts[key_dtype(t->kernel)][OAR_FLOAT32];
+  for (int64_t row = 0; row < rows; row++)
+    widen(to + row * features, from + row * stride, features);
+  return (head_rows){.data = to, .stride = features, .features = features};
+}
+
 // The rows of an input that go with a range of scores: those of its queries, or of its keys.
 static head_rows input_rows(const attention_task *t, oar_attention_input input,
                             oar_score_range range) {
   const oar_operand *operand = &t->kernel->inputs[input];
-  if (input == OAR_ATTENTION_K || input == OAR_ATTENTION_V) {
-    return rows_of(t, operand, range.head / t->kernel->shape.group_size, 0);
+  if (input != OAR_ATTENTION_K && input != OAR_ATTENTION_V) {
+    return rows_of(t, operand, range.head, range.first_query);
   }
-  return rows_of(t, operand, range.head, range.first_query);
+  int64_t key_head = range.head / t->kernel->shape.group_size;
+  if (oar_is_half(key_dtype(t->kernel))) return widened_rows(t, operand, key_head, range.keys);
+  return rows_of(t, operand, key_head, 0);
 }
 
 static oar_matrix row_major(const float *data, int64_t stride) {

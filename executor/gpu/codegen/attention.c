@@ -33,7 +33,13 @@ static void define_rows(oar_gpu_emitter *e, const char *name, const char *pointe
 }
 
 static void define_input(oar_gpu_emitter *e, const char *name, const oar_operand *input) {
-  define_rows(e, name, oar_gpu_input_pointer(e, input->buffer, OAR_FLOAT32), &input->view);
+  oar_dtype dtype = oar_buffer_dtype(input->buffer);
+  const char *pointer = oar_gpu_input_pointer(e, input->buffer, dtype);
+  if (oar_is_half(dtype)) {
+    pointer = oar_gpu_format(e, "(const half_element<precision::%s> *)%s", oar_dtype_name(dtype),
+                             pointer);
+  }
+  define_rows(e, name, pointer, &input->view);
 }
 
 static void define_result(oar_gpu_emitter *e, const char *name, const oar_operand *result) {

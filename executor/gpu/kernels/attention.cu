@@ -55,10 +55,20 @@ OAR_INLINE attention_inputs<Functions...> make_attention_inputs(Functions... fun
   return {functions...};
 }
 
-// The type to which mixed precision rounds the probabilities and the scores' gradients.
 enum class precision { float32, float16, bfloat16 };
 
-// GROUP_SIZE consecutive query heads share one head of keys and values.
+// An element of a key or a value that is stored in a half type.
+template <precision HALF>
+struct half_element {
+  uint16_t bits;
+
+  OAR_INLINE operator float() const {
+    return HALF == precision::float16 ? oar_from_float16(bits) : oar_from_bfloat16(bits);
+  }
+};
+
+// GROUP_SIZE consecutive query heads share one head of keys and values. The probabilities and the
+// scores' gradients are rounded to PRECISION before they are multiplied.
 template <class I, int V, I QUERIES, I KEYS, I GROUP_SIZE, I KEY_SIZE, I VALUE_SIZE, uint32_t WIDTH,
           bool CAUSAL, precision PRECISION>
 struct attention {
@@ -100,9 +110,13 @@ struct attention {
     static constexpr int VECTORS = (SIZE + WIDTH * V - 1) / (WIDTH * V);
     vec<float, V> vectors[VECTORS];
 
-    static OAR_INLINE row read(const float *from) {
+    template <class T>
+    static OAR_INLINE row read(const T *from) {
       row x;
-      EACH_OWN_VECTOR(v, at) x.vectors[v] = at < SIZE ? load<V>(from + at) : splat<V>(0.0f);
+      EACH_OWN_VECTOR(v, at) {
+        const vec<T, V> stored = at < SIZE ? load<V>(from + at) : splat<V>(T{});
+        EACH_ELEMENT(k) x.vectors[v].elements[k] = stored.elements[k];
+      }
       return x;
     }
 

@@ -333,6 +333,19 @@ def test_attention_whose_scores_overflow_a_half_type():
     check("Attention", fn.scaled_dot_product_attention, [query, query, value], scale=1e3, opset=23)
 
 
+@pytest.mark.parametrize("softcap", [0.0, 5.0])
+def test_attention_gets_the_fused_kernel_unless_it_has_a_soft_cap(softcap):
+    rng = np.random.default_rng(0)
+    inputs = [rng.standard_normal(s, "float32") for s in [(2, 20, 32), (2, 33, 16), (2, 33, 6)]]
+    heads = {"q_num_heads": 4, "kv_num_heads": 2}
+    model, feeds = model_of("Attention", inputs, opset=23, softcap=softcap, **heads)
+    program, state = ol.onnx.load(model)
+    waves = program.inspect("plan", json=True, inference=True)["waves"]
+    assert any(k["kind"] == "attention" for wave in waves for k in wave) == (not softcap)
+    (actual,) = ol.Executor(program, state=state).infer(feeds, ["y"])
+    assert_allclose(actual, by_onnx_runtime(model, feeds), atol=1e-5)
+
+
 @pytest.mark.parametrize("statistics", [(), (3, 4)])
 def test_a_half_batch_norm_keeps_its_wider_weights(statistics):
     numbers = [np.float32([each]) for each in (1e5, -1e5, 0, 1)]
