@@ -28,6 +28,7 @@
 
 #define OAR_MATH_FAMILIES(X) \
   X(distribution) \
+  X(dynamic_slice) \
   X(elementwise) \
   X(logic) \
   X(manipulation) \

@@ -21,8 +21,9 @@ oar_error *oar_cpu_prepare_job(oar_arena *arena, const oar_kernel *kernel,
     case OAR_KERNEL_POOLING: return oar_cpu_prepare_pooling(arena, job);
     case OAR_KERNEL_ATTENTION: oar_cpu_prepare_attention(job); break;
     case OAR_KERNEL_ATTENTION_GRADIENT: oar_cpu_prepare_attention_gradient(job); break;
-    case OAR_KERNEL_GATHER: return oar_cpu_prepare_gather(arena, job);
-    case OAR_KERNEL_SCATTER_ADD: return oar_cpu_prepare_scatter_add(arena, job);
+    case OAR_KERNEL_GATHER: oar_cpu_prepare_gather(job); break;
+    case OAR_KERNEL_SCATTER_ADD:
+    case OAR_KERNEL_SCATTER: oar_cpu_prepare_scatter(job); break;
     case OAR_KERNEL_CUMULATIVE: oar_cpu_prepare_cumulative(job); break;
     case OAR_KERNEL_ALL_REDUCE: break;  // run.c gives it to the communicator, not to the pool.
     case OAR_KERNEL_LOOP: break;        // run.c runs the waves of its body.

@@ -3,8 +3,8 @@
 // entries in the table of addresses, and then runs its own waves in the same way.
 //
 // Threads record faults separately, and the records are merged after each wave. No wave runs after
-// one that had a fault. The schedule puts every write to state after every kernel that can fail, so
-// a failed step changes nothing.
+// one that had a fault. The schedule puts every write to state after every kernel that can fail,
+// except the early writes, which are undone. So a failed step changes nothing.
 #include "executor/cpu/run.h"
 
 #include <string.h>
@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "executor/cpu/fp_environment.h"
 #include "executor/cpu/kernels/fault.h"
+#include "executor/cpu/kernels/indexing.h"
 
 // Memory that is filled with this byte holds NaN in every floating type.
 enum { POISON = 0xff };
@@ -21,6 +22,7 @@ typedef struct {
   oar_execution *execution;
   oar_fp_environment host_environment;
   bool is_abandoned;  // An all-reduce has told all the replicas that the step has failed.
+  size_t waves_run;   // One more than the index of the last wave whose jobs have run.
 } step;
 
 // ---- Tasks --------------------------------------------------------------------------------------
@@ -197,6 +199,7 @@ static oar_error *run_waves(step *s, const oar_cpu_wave *waves, size_t count) {
       OAR_TRY(run_loop(s, wave));
     } else {
       run_jobs(s, wave);
+      s->waves_run = wave->scheduled->index + 1;
     }
     if (first == s->executable->last_all_reduce) OAR_TRY(vote(s));
     if (is_timed) execution->seconds[wave->scheduled->index] += oar_seconds() - start;
@@ -220,6 +223,15 @@ static const void *address_of(const oar_cpu_executable *executable, const oar_bu
   return NULL;
 }
 
+static void undo_early_writes(const step *s) {
+  const oar_schedule *schedule = &s->executable->plan->schedule;
+  for (size_t i = schedule->early_writes.count; i-- > 0;) {
+    const oar_indexing_kernel *write = &schedule->early_writes.items[i]->indexing;
+    bool has_run = write->result->first_wave < s->waves_run;
+    if (has_run) oar_cpu_undo_scatter(write, s->executable->addresses);
+  }
+}
+
 oar_error *oar_cpu_run(oar_cpu_executable *executable, oar_execution *execution) {
   const oar_cpu_device *device = executable->device;
   const oar_schedule *schedule = &executable->plan->schedule;
@@ -233,6 +245,7 @@ oar_error *oar_cpu_run(oar_cpu_executable *executable, oar_execution *execution)
             .execution = execution,
             .host_environment = oar_enter_step_fp_environment()};
   oar_error *error = run_waves(&s, executable->waves, schedule->waves.count);
+  if (error || execution->fault.op) undo_early_writes(&s);
   oar_restore_fp_environment(s.host_environment);
 
   for (size_t i = 0; i < schedule->results.count; i++) {

@@ -38,6 +38,10 @@ typedef struct {
   // Labels one axis of one input. An op without this rule runs once, on the gathered batch.
   int (*label)(const oar_op *op, size_t input, int axis);
 
+  // Whether the op runs once, on the gathered batch, if its first sharded input is `input` and has
+  // the batch on `axis`. Without this rule, it never does.
+  bool (*takes_whole_batch)(const oar_op *op, size_t input, int axis);
+
   // Whether the op keeps blocks of `block` elements along `axis` whole and in order. Without this
   // rule, it does.
   bool (*keeps_blocks)(const oar_op *op, int axis, int64_t block);

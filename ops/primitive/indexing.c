@@ -1,5 +1,7 @@
-// gather and scatter_add, which read and write at indices that are data. An index may therefore be
-// out of range, which fails the step.
+// gather, scatter_add and scatter, which read and write at indices that are data. An index may
+// therefore be out of range, which fails the step.
+#include "ops/primitive/indexing.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -9,6 +11,7 @@
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/sharding.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/summation.h"
 
 static oar_type gathered_type(oar_builder *b, const oar_op *op) {
@@ -29,13 +32,9 @@ static oar_type gathered_type(oar_builder *b, const oar_op *op) {
   return type;
 }
 
-static oar_axis_extents indexed_axis(const oar_op *op) {
-  return oar_extents_around(&op->inputs[0]->type, op->attributes[0].i);
-}
-
 static bool indices_are_valid(const oar_op *op, const void *indices, oar_fault *fault) {
   const oar_type *type = &op->inputs[1]->type;
-  int64_t size = indexed_axis(op).size;
+  int64_t size = oar_indexed_extents(op).size;
   for (int64_t i = 0; i < oar_element_count(type); i++) {
     int64_t index = oar_load_int(type->dtype, indices, i);
     if (index >= -size && index < size) continue;
@@ -53,8 +52,18 @@ static int64_t index_at(const oar_op *op, const void *indices, int64_t i, int64_
 static oar_phrase explain_index(const oar_fault *fault) {
   return oar_phrasef("index %s%s is outside an axis of size %" PRId64,
                      oar_fault_value_phrase(fault).text, oar_fault_row_phrase(fault).text,
-                     indexed_axis(fault->op).size);
+                     oar_indexed_extents(fault->op).size);
 }
+
+// Emits the indexing op `type`, along the axis that `op` indexes. A gather has no `updates`.
+static oar_value *along_axis_of(oar_builder *b, const oar_op *op, const char *type, oar_value *x,
+                                oar_value *indices, oar_value *updates) {
+  oar_value *inputs[] = {x, indices, updates};
+  return OAR_EMIT(b, type, .inputs = inputs, .input_count = updates ? 3 : 2,
+                  .attributes = op->attributes, .attribute_count = 1);
+}
+
+// ---- gather ----
 
 static void gather_infer(oar_builder *b, oar_op *op) {
   op->outputs[0]->type = gathered_type(b, op);
@@ -63,7 +72,7 @@ static void gather_infer(oar_builder *b, oar_op *op) {
 static void gather_reference(const oar_op *op, void *const *inputs, void *const *outputs,
                              oar_fault *fault) {
   if (!indices_are_valid(op, inputs[1], fault)) return;
-  oar_axis_extents x = indexed_axis(op);
+  oar_axis_extents x = oar_indexed_extents(op);
   int64_t count = oar_element_count(&op->inputs[1]->type);
   int64_t bytes = x.inner * (int64_t)oar_dtype_size(op->inputs[0]->type.dtype);
   for (int64_t outer = 0; bytes && outer < x.outer; outer++) {
@@ -78,8 +87,7 @@ static void gather_reference(const oar_op *op, void *const *inputs, void *const 
 static void gather_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   oar_value *zeros = oar_full_like(b, args->inputs[0], 0);
   input_grads[0] =
-      OAR_EMIT(b, "scatter_add", OAR_INPUTS(zeros, args->inputs[1], args->output_grads[0]),
-               .attributes = args->op->attributes, .attribute_count = 1);
+      along_axis_of(b, args->op, "scatter_add", zeros, args->inputs[1], args->output_grads[0]);
 }
 
 // The result has the axes of x, with the indexed one replaced by the axes of the indices.
@@ -111,7 +119,9 @@ static const oar_op_def gather_op = {
     .checked_input = 1,
 };
 
-static void scatter_add_infer(oar_builder *b, oar_op *op) {
+// ---- scatter_add ----
+
+static void scatter_infer(oar_builder *b, oar_op *op) {
   oar_type expected = gathered_type(b, op);
   const oar_value *updates = op->inputs[2];
   if (updates->type.dtype != expected.dtype || !oar_shapes_may_match(&expected, &updates->type)) {
@@ -130,7 +140,7 @@ enum { SCATTERED_AT_ONCE = 4096 };
 static void add_updates(const oar_op *op, void *const *inputs, void *result, int64_t first,
                         int64_t end) {
   oar_dtype dtype = op->outputs[0]->type.dtype;
-  const oar_axis_extents x = indexed_axis(op);
+  const oar_axis_extents x = oar_indexed_extents(op);
   int64_t count = oar_element_count(&op->inputs[1]->type);
   int64_t outer = first / x.inner / x.size;
   oar_accumulator sums[SCATTERED_AT_ONCE];
@@ -159,7 +169,7 @@ static void scatter_add_reference(const oar_op *op, void *const *inputs, void *c
                                   oar_fault *fault) {
   if (!indices_are_valid(op, inputs[1], fault)) return;
   const oar_type *type = &op->outputs[0]->type;
-  const oar_axis_extents x = indexed_axis(op);
+  const oar_axis_extents x = oar_indexed_extents(op);
   oar_cast_elements(type->dtype, inputs[0], type->dtype, outputs[0], oar_element_count(type));
   for (int64_t outer = 0; outer < x.outer; outer++) {
     int64_t start = outer * x.size * x.inner, end = start + x.size * x.inner;
@@ -172,8 +182,8 @@ static void scatter_add_reference(const oar_op *op, void *const *inputs, void *c
 static void scatter_add_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   input_grads[0] = args->output_grads[0];
   if (args->stop_gradients[2]) return;
-  input_grads[2] = OAR_EMIT(b, "gather", OAR_INPUTS(args->output_grads[0], args->inputs[1]),
-                            .attributes = args->op->attributes, .attribute_count = 1);
+  input_grads[2] =
+      along_axis_of(b, args->op, "gather", args->output_grads[0], args->inputs[1], NULL);
 }
 
 // The axes of the indices are contracted, both in the indices and in the updates.
@@ -195,7 +205,7 @@ static const oar_op_def scatter_add_op = {
     .inputs = {{"x", OAR_NUMERIC}, {"indices", OAR_INTEGER}, {"updates", OAR_NUMERIC}},
     .outputs = {{"result"}},
     .attributes = {{OAR_INT("axis", 0), .summary = "The axis of x that is indexed."}},
-    .infer = scatter_add_infer,
+    .infer = scatter_infer,
     .vjp = scatter_add_vjp,
     .kind = OAR_KIND_SCATTER_ADD,
     .accumulates = true,
@@ -205,4 +215,88 @@ static const oar_op_def scatter_add_op = {
     .checked_input = 1,
 };
 
-OAR_FAMILY(oar_indexing_ops, &gather_op, &scatter_add_op);
+// ---- scatter ----
+
+static void scatter_reference(const oar_op *op, void *const *inputs, void *const *outputs,
+                              oar_fault *fault) {
+  if (!indices_are_valid(op, inputs[1], fault)) return;
+  const oar_type *type = &op->outputs[0]->type;
+  const oar_axis_extents x = oar_indexed_extents(op);
+  int64_t count = oar_element_count(&op->inputs[1]->type);
+  int64_t bytes = x.inner * (int64_t)oar_dtype_size(type->dtype);
+  if (!oar_element_count(type)) return;
+  memcpy(outputs[0], inputs[0], oar_byte_count(type));
+  for (int64_t outer = 0; outer < x.outer; outer++) {
+    for (int64_t i = 0; i < count; i++) {
+      int64_t to = outer * x.size + index_at(op, inputs[1], i, x.size);
+      memcpy((char *)outputs[0] + to * bytes, (char *)inputs[2] + (outer * count + i) * bytes,
+             (size_t)bytes);
+    }
+  }
+}
+
+// Returns whether each index is the last to name its slice, in a shape that broadcasts against the
+// updates. The indices' own positions are scattered, and then read back.
+static oar_value *is_last_update(oar_builder *b, const oar_vjp_args *args) {
+  oar_value *x = args->inputs[0], *indices = args->inputs[1];
+  int axis = oar_axis_attribute(args->op);
+  oar_value *positions =
+      OAR_EMIT(b, "arange", OAR_INPUTS(OAR_EMIT(b, "size", OAR_INPUTS(indices))));
+  positions = oar_reshape_like(b, positions, indices);
+  oar_value *size = oar_size_along(b, x, axis);
+  oar_value *table =
+      OAR_EMIT(b, "broadcast_to", OAR_INPUTS(oar_int64(b, 0), oar_shape_from(b, &size, 1)));
+  table = OAR_EMIT(b, "scatter", OAR_INPUTS(table, indices, positions));
+  oar_value *is_last = oar_equal(b, OAR_EMIT(b, "gather", OAR_INPUTS(table, indices)), positions);
+  for (int i = axis + 1; i < x->type.rank; i++) is_last = oar_expand_dims(b, is_last, -1);
+  return is_last;
+}
+
+// What is overwritten gets no gradient, whether it is a slice of x or an earlier update.
+static void scatter_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  oar_value *gradient = args->output_grads[0], *indices = args->inputs[1];
+  if (!args->stop_gradients[0]) {
+    oar_value *zeros = oar_full_like(b, args->inputs[2], 0);
+    input_grads[0] = along_axis_of(b, args->op, "scatter", gradient, indices, zeros);
+  }
+  if (args->stop_gradients[2]) return;
+  input_grads[2] = along_axis_of(b, args->op, "gather", gradient, indices, NULL);
+  bool may_repeat = !oar_type_is_static(&indices->type) || oar_element_count(&indices->type) > 1;
+  if (may_repeat) input_grads[2] = oar_masked(b, is_last_update(b, args), input_grads[2]);
+}
+
+// No sum of the shards' results could say which update came last.
+static int scatter_label(const oar_op *op, size_t input, int axis) {
+  int label = scatter_add_label(op, input, axis);
+  return oar_is_contracted_axis(label) ? OAR_AXIS_MIXED : label;
+}
+
+// A state is replicated. If each replica wrote only its own samples into it, the replicas would
+// have to exchange all of it, and not just the updates. So would they after a replicated scatter.
+static bool scatter_takes_whole_batch(const oar_op *op, size_t input, int axis) {
+  if (scatter_label(op, input, axis) == OAR_AXIS_MIXED) return true;
+  if (input == OAR_INDEXED) return false;
+  const oar_op *source = op->inputs[0]->op;
+  while (source->def->kind == OAR_KIND_RESHAPE) source = source->inputs[0]->op;
+  return source->state || source->def->kind == OAR_KIND_SCATTER;
+}
+
+static const oar_op_def scatter_op = {
+    .type = "scatter",
+    .visibility = OAR_VISIBILITY_STORED,
+    .summary =
+        "x with the updates written at the given indices along an axis. The updates go to the "
+        "slices that gather would read. Of several updates to one index, the last wins.",
+    .inputs = {{"x", OAR_ANY}, {"indices", OAR_INTEGER}, {"updates", OAR_ANY}},
+    .outputs = {{"result"}},
+    .attributes = {{OAR_INT("axis", 0), .summary = "The axis of x that is indexed."}},
+    .infer = scatter_infer,
+    .vjp = scatter_vjp,
+    .kind = OAR_KIND_SCATTER,
+    .sharding = {.label = scatter_label, .takes_whole_batch = scatter_takes_whole_batch},
+    .reference = scatter_reference,
+    .explain = explain_index,
+    .checked_input = 1,
+};
+
+OAR_FAMILY(oar_indexing_ops, &gather_op, &scatter_add_op, &scatter_op);

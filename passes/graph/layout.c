@@ -10,6 +10,7 @@
 // cancels against the next layer's, or reaches an op that needs the channels first. A loop
 // carries and stacks images channels-last too, and scans them so if they come that way.
 #include "framework/ir/emit.h"
+#include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
 #include "ops/primitive/reduction.h"
 #include "ops/primitive/scalar_maps.h"
@@ -24,7 +25,6 @@ enum {
   CHANNEL_AXIS = 1,    // The channels' axis in the channels-first layout.
   MIN_IMAGE_RANK = 3,  // An image with one spatial axis.
   MAX_IMAGE_RANK = 4,  // An image with two spatial axes.
-  INDICES_INPUT = 1,   // The input of a gather or a scatter_add that holds its indices.
 };
 
 // Returns where an axis of a channels-first tensor lies in the channels-last layout.
@@ -108,15 +108,11 @@ static oar_value *sink_through_reduction(oar_builder *b, const oar_op *op) {
   return oar_reshape_like(b, to_channels_first(b, reduced, rank), op->outputs[0]);
 }
 
-static bool takes_indices(const oar_op *op) {
-  return op->def->kind == OAR_KIND_GATHER || op->def->kind == OAR_KIND_SCATTER_ADD;
-}
-
 // Returns whether there is a transpose to sink through `op`. A transposed input of an elementwise
 // op counts only if it has the result's whole shape, and is not just broadcast.
 static bool reads_transposed_image(const oar_op *op) {
   // Indices of any other rank would change the image's rank.
-  if (takes_indices(op) && op->inputs[INDICES_INPUT]->type.rank != 1) return false;
+  if (oar_takes_indices(op) && op->inputs[OAR_INDICES]->type.rank != 1) return false;
   bool broadcasts = op->def->kind == OAR_KIND_MAP;
   for (size_t i = 0; i < op->input_count; i++) {
     const oar_value *input = op->inputs[i];
@@ -134,7 +130,7 @@ static oar_value *sink_through_op(oar_builder *b, const oar_op *op) {
   if (!copy) return NULL;
   int rank = op->outputs[0]->type.rank;
   for (size_t i = 0; i < op->input_count; i++) {
-    bool is_indices = takes_indices(op) && i == INDICES_INPUT;
+    bool is_indices = oar_takes_indices(op) && i == OAR_INDICES;
     if (!is_indices) copy->inputs[i] = to_channels_last(b, op->inputs[i], rank);
   }
   const oar_attribute *axis = oar_op_attribute(op, "axis");
@@ -156,6 +152,7 @@ static oar_value *sink_through(oar_builder *b, const oar_op *op) {
     case OAR_KIND_CAST:
     case OAR_KIND_CONCAT:
     case OAR_KIND_GATHER:
+    case OAR_KIND_SCATTER:
     case OAR_KIND_SCATTER_ADD: return sink_through_op(b, op);
     default: return NULL;  // Any op is correct if the transpose stays in front of it.
   }

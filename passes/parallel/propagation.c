@@ -64,6 +64,7 @@ static bool other_inputs_agree(const oar_graph_sharding *sharding, const oar_op 
 static bool shard_op(oar_graph_sharding *sharding, const oar_op *op, size_t first) {
   const oar_sharding_rule *rule = &op->def->sharding;
   const oar_batch_position position = sharding->values[op->inputs[first]->id].position;
+  if (rule->takes_whole_batch && rule->takes_whole_batch(op, first, position.axis)) return true;
   oar_op_sharding *own = &sharding->ops[op->index];
   oar_value_sharding *result = &sharding->values[op->outputs[0]->id];
   *own = (oar_op_sharding){.strategy = OAR_RUNS_SHARDED, .inner = position.inner};

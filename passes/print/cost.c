@@ -23,8 +23,16 @@ static double total_bytes(const oar_buffer_list *buffers) {
 
 // A gather reads only the slices that it picks, which come to no more than its result.
 static double bytes_gathered(const oar_indexing_kernel *gather) {
-  return (double)gather->indices->bytes +
-         fmin((double)gather->x->bytes, (double)gather->result->bytes);
+  double picked = gather->result ? (double)gather->result->bytes : 0;
+  return (double)gather->indices->bytes + fmin((double)gather->x->bytes, picked);
+}
+
+// A scatter touches only the slices that it updates. To add to them, it must read them too.
+static double bytes_scattered(const oar_kernel *kernel) {
+  const oar_indexing_kernel *scatter = &kernel->indexing;
+  double touched = fmin((double)scatter->x->bytes, (double)scatter->updates->bytes);
+  double passes = kernel->kind == OAR_KERNEL_SCATTER_ADD ? 2 : 1;
+  return (double)scatter->indices->bytes + (double)scatter->updates->bytes + passes * touched;
 }
 
 // A gather or a body may read only a part of a buffer. Any other kernel counts its inputs in full.
@@ -54,6 +62,7 @@ static oar_cost loop_cost(const oar_loop_kernel *loop) {
 
 oar_cost oar_kernel_cost(const oar_kernel *kernel) {
   if (kernel->kind == OAR_KERNEL_LOOP) return loop_cost(&kernel->loop);
+  if (oar_kernel_scatters(kernel)) return (oar_cost){.bytes = bytes_scattered(kernel)};
   const oar_op *op = kernel->op;
   return (oar_cost){.flops = op && op->def->flops ? op->def->flops(op) : 0,
                     .bytes = bytes_read(kernel) + total_bytes(&kernel->outputs)};

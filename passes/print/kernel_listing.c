@@ -51,13 +51,21 @@ static oar_phrase loop_heading(const oar_loop_kernel *loop) {
                      loop->length == 1 ? "" : "s");
 }
 
+// A scatter into a state may have a gather before it, which goes by the scatter's op.
+static const char *role_in_scatter(const oar_kernel *kernel) {
+  if (oar_kernel_scatters(kernel) && kernel->indexing.old_rows) return "undoable ";
+  if (kernel->kind != OAR_KERNEL_GATHER || kernel->op->def->kind == OAR_KIND_GATHER) return "";
+  return kernel->indexing.result ? "old rows for " : "index check for ";
+}
+
 // What a kernel does and on what shape.
 static oar_phrase kernel_heading(const oar_kernel *kernel) {
   if (kernel->kind == OAR_KERNEL_LOOP) return loop_heading(&kernel->loop);
   const oar_fused_body *body = oar_kernel_body(kernel);
   if (!body) {
     const oar_op *op = kernel->op;
-    return oar_phrasef("%s %s", op->def->type, oar_value_shape_phrase(op->outputs[0]).text);
+    return oar_phrasef("%s%s %s", role_in_scatter(kernel), op->def->type,
+                       oar_value_shape_phrase(op->outputs[0]).text);
   }
   oar_phrase domain = oar_phrasef("[%" PRId64 ", %" PRId64 "]", body->rows, body->columns);
   if (kernel->kind == OAR_KERNEL_FUSED) return oar_phrasef("fused %s", domain.text);

@@ -18,6 +18,7 @@ static const char *kind_name(oar_kernel_kind kind) {
     case OAR_KERNEL_ATTENTION_GRADIENT: return "attention_gradient";
     case OAR_KERNEL_GATHER: return "gather";
     case OAR_KERNEL_SCATTER_ADD: return "scatter_add";
+    case OAR_KERNEL_SCATTER: return "scatter";
     case OAR_KERNEL_CUMULATIVE: return "cumulative";
     case OAR_KERNEL_ALL_REDUCE: return "all_reduce";
     case OAR_KERNEL_LOOP: return "loop";

@@ -7,9 +7,11 @@
 #include "passes/schedule/bufferize.h"
 
 #include "ops/primitive/attention.h"
+#include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
 #include "ops/primitive/matmul.h"
 #include "passes/schedule/fault_order.h"
+#include "passes/schedule/indexing_nodes.h"
 #include "passes/schedule/locations.h"
 #include "passes/schedule/loop_buffers.h"
 #include "passes/schedule/matmul_layout.h"
@@ -46,16 +48,18 @@ static oar_operand exclusive_location(oar_bufferizer *self, const oar_value *val
 
 // ---- Ops that need no node ----------------------------------------------------------------------
 
-static oar_buffer *state_buffer(oar_bufferizer *self, const oar_op *op) {
+// The states are located before the walk, so that a scatter into one knows all of its readers.
+static void locate_state(oar_bufferizer *self, const oar_op *op) {
   oar_buffer *buffer = oar_hash_table_get(&self->states, op->state->name);
   if (!buffer) buffer = oar_add_buffer(self->flow, OAR_BUFFER_STATE, op->outputs[0]);
+  if (!buffer) return;
+  oar_dataflow_buffer_of(buffer)->latest_version = buffer;
   oar_hash_table_put(self->flow->scratch, &self->states, op->state->name, buffer);
-  return buffer;
+  oar_set_location(self, op->outputs[0], oar_whole_buffer(buffer));
 }
 
-// The buffer of an input, a state or a constant.
+// The buffer of an input or a constant.
 static oar_buffer *source_buffer(oar_bufferizer *self, const oar_op *op) {
-  if (op->state) return state_buffer(self, op);
   bool is_fed = op->def->kind == OAR_KIND_INPUT;
   return oar_add_buffer(self->flow, is_fed ? OAR_BUFFER_FEED : OAR_BUFFER_CONSTANT, op->outputs[0]);
 }
@@ -219,10 +223,11 @@ static void add_reduction(oar_bufferizer *self, const oar_op *op) {
 // ---- The walk -----------------------------------------------------------------------------------
 
 static void add_op(oar_bufferizer *self, const oar_op *op) {
-  if (!op->output_count) return;  // An update comes later, and any other effect runs nothing.
+  // A state is located already. An update comes later, and any other effect runs nothing.
+  if (op->state || !op->output_count) return;
   const oar_op_def *def = op->def;
   const oar_value *output = op->outputs[0];
-  bool is_source = op->state || def->kind == OAR_KIND_INPUT || def->kind == OAR_KIND_CONSTANT;
+  bool is_source = def->kind == OAR_KIND_INPUT || def->kind == OAR_KIND_CONSTANT;
   bool is_standalone = self->target->runs_reference_kernels || !(def->is_view || def->is_fusible);
 
   if (is_source) {
@@ -235,6 +240,8 @@ static void add_op(oar_bufferizer *self, const oar_op *op) {
     add_loop(self, op);
   } else if (oar_is_attention(op) && !self->target->runs_reference_kernels) {
     add_attention(self, op);
+  } else if (oar_takes_indices(op) && !self->target->runs_reference_kernels) {
+    oar_add_indexing(self, op);
   } else if (is_standalone) {
     add_standalone(self, op,
                    def->kind == OAR_KIND_WINDOW ? shared_dense_location : oar_dense_location);
@@ -252,25 +259,35 @@ static void add_op(oar_bufferizer *self, const oar_op *op) {
 // Each result must be a dense temporary, so that it does not change with a state or with a feed.
 static void add_result(oar_bufferizer *self, const oar_value *result) {
   oar_buffer *buffer = oar_dense_location(self, result).buffer;
-  if (buffer && buffer->role != OAR_BUFFER_TEMPORARY) buffer = oar_add_copy(self, result).buffer;
+  if (buffer && oar_canonical_buffer(buffer)->role != OAR_BUFFER_TEMPORARY) {
+    buffer = oar_add_copy(self, result).buffer;
+  }
   if (!buffer) return;
   oar_dataflow_buffer *stored = oar_dataflow_buffer_of(buffer);
   stored->is_result = true;
   OAR_PUSH(self->flow->scratch, self->flow->results, stored);
 }
 
+// Whether an update's new value is all of the state itself, as it is after scatters in place.
+static bool is_written_already(const oar_bufferizer *self, const oar_op *update) {
+  const oar_operand *new_value = &self->locations[update->inputs[1]->id];
+  const oar_buffer *state = oar_hash_table_get(&self->states, update->inputs[0]->op->name);
+  return oar_canonical_buffer(new_value->buffer) == state && oar_is_whole_buffer(new_value);
+}
+
 // If an update's new value is a view of a state, another update could overwrite that state first,
 // as when two states are swapped. Such a value is copied before any update runs.
-static void copy_new_value_if_state(oar_bufferizer *self, const oar_op *update) {
+static oar_operand new_value_location(oar_bufferizer *self, const oar_op *update) {
   const oar_value *new_value = update->inputs[1];
-  oar_operand *location = &self->locations[new_value->id];
-  if (location->buffer->role == OAR_BUFFER_STATE) *location = oar_add_copy(self, new_value);
+  const oar_operand location = self->locations[new_value->id];
+  return oar_lies_in_state(location.buffer) ? oar_add_copy(self, new_value) : location;
 }
 
 // An update overwrites its state in place. It therefore waits for the barrier, and for every node
-// that reads the state's old value.
-static void add_update(oar_bufferizer *self, const oar_op *op, oar_node *barrier) {
-  const oar_value *state = op->inputs[0], *new_value = op->inputs[1];
+// that reads what the state held until then.
+static void add_update(oar_bufferizer *self, const oar_op *op, oar_operand new_value,
+                       oar_node *barrier) {
+  const oar_value *state = op->inputs[0];
   int64_t elements = oar_element_count(&state->type);
   if (!elements) return;
   oar_node *node = oar_add_node(self->flow, (oar_node){.kind = OAR_NODE_UPDATE,
@@ -280,22 +297,30 @@ static void add_update(oar_bufferizer *self, const oar_op *op, oar_node *barrier
                                                        .output_count = 1});
   if (!node) return;
   node->outputs[0] = oar_dataflow_buffer_of(oar_hash_table_get(&self->states, state->op->name));
-  oar_set_operand(self->flow, node, 0, self->locations[new_value->id]);
+  oar_set_operand(self->flow, node, 0, new_value);
   oar_add_edge(self->flow, barrier, node);
-  OAR_EACH (consumer, node->outputs[0]->consumers) oar_add_edge(self->flow, *consumer, node);
+  const oar_dataflow_buffer *held = oar_dataflow_buffer_of(node->outputs[0]->latest_version);
+  OAR_EACH (consumer, held->consumers) oar_add_edge(self->flow, *consumer, node);
 }
 
+typedef struct {
+  const oar_op *op;
+  oar_operand new_value;
+} pending_update;
+
 static void add_updates(oar_bufferizer *self, const oar_graph *graph) {
+  OAR_LIST(pending_update) updates = {0};
   OAR_EACH (op, graph->ops) {
     if (oar_bufferizer_failed(self)) return;
-    if ((*op)->def->kind == OAR_KIND_UPDATE) copy_new_value_if_state(self, *op);
+    if ((*op)->def->kind != OAR_KIND_UPDATE || is_written_already(self, *op)) continue;
+    const pending_update update = {.op = *op, .new_value = new_value_location(self, *op)};
+    OAR_PUSH(self->flow->scratch, updates, update);
   }
   oar_node *barrier = oar_add_node(self->flow, (oar_node){.kind = OAR_NODE_BARRIER});
   if (!barrier) return;
   oar_order_after_faults(self->flow, self->last_all_reduce, barrier);
-  OAR_EACH (op, graph->ops) {
-    if ((*op)->def->kind == OAR_KIND_UPDATE) add_update(self, *op, barrier);
-  }
+  oar_add_late_writes(self, barrier);
+  OAR_EACH (update, updates) add_update(self, update->op, update->new_value, barrier);
 }
 
 static void add_ops(oar_bufferizer *self, oar_op *const *ops, size_t count) {
@@ -310,8 +335,10 @@ static void find_last_uses(oar_bufferizer *self, oar_op *const *ops, size_t coun
   self->last_uses = OAR_NEW(self->flow->scratch, size_t, value_count);
   for (size_t index = 0; index < count && !oar_bufferizer_failed(self); index++) {
     const oar_op *op = ops[index];
-    size_t use = op->def->kind == OAR_KIND_UPDATE ? OAR_USED_AT_THE_END : index;
-    for (size_t i = 0; i < op->input_count; i++) {
+    // An update reads its new value at the end, and does not read the state that it names.
+    bool is_update = op->def->kind == OAR_KIND_UPDATE;
+    size_t use = is_update ? OAR_USED_AT_THE_END : index;
+    for (size_t i = is_update ? 1 : 0; i < op->input_count; i++) {
       const oar_value *input = op->inputs[i];
       if (input && use > self->last_uses[input->id]) self->last_uses[input->id] = use;
     }
@@ -324,6 +351,10 @@ void oar_bufferize(const oar_graph *graph, const oar_target *target, oar_dataflo
   find_last_uses(&self, graph->ops.items, graph->ops.count, graph->value_count);
   if (oar_bufferizer_failed(&self)) return;
   OAR_EACH (result, graph->results) self.last_uses[(*result)->id] = OAR_USED_AT_THE_END;
+  OAR_EACH (op, graph->ops) {
+    if ((*op)->state) locate_state(&self, *op);
+  }
+  if (!oar_bufferizer_failed(&self)) oar_find_state_writes(&self, graph);
   add_ops(&self, graph->ops.items, graph->ops.count);
   OAR_EACH (result, graph->results) {
     if (!oar_bufferizer_failed(&self)) add_result(&self, *result);

@@ -32,6 +32,8 @@ typedef struct {
   oar_buffer buffer;   // The first member, so that oar_dataflow_buffer_of() can be a cast.
   oar_node *producer;  // The node that writes a temporary. NULL for any other buffer.
   oar_node_list consumers;
+  oar_node *index_check;  // The node that checks the buffer, as indices, against the smallest size.
+  oar_buffer *latest_version;  // For a state: itself, or the last scatter's result to lie over it.
   size_t last_use;   // The index of the last op to read any value that lies in the buffer.
   bool is_fenced;    // No consumer may fuse with the producer.
   bool is_result;    // The step or the loop's body returns the buffer, so it must be stored.
@@ -56,6 +58,11 @@ struct oar_node {
   size_t output_count;
   oar_node_list predecessors, successors;
 
+  // For a gather or a scatter. oar_indexing_kernel explains the last two.
+  bool precedes_scatter;  // The node is a gather that has the op of the scatter which it serves.
+  bool has_checked_indices;
+  oar_buffer *old_rows;
+
   const oar_predicate *predicate;  // When the outputs are needed. NULL means always.
   oar_fusion_group *group;
   int instruction;  // Once the group's body is emitted, the instruction with the node's value.
@@ -67,7 +74,7 @@ typedef struct {
   int64_t columns;         // The row length, or 0 while no node requires a particular one.
   const oar_node *matmul;  // The group's one matmul, or NULL.
   oar_reduced_axis reduces;
-  bool commits;  // The group has an update.
+  bool commits;  // The group has an update, or a late write (indexing_nodes.h).
 } oar_fusion_traits;
 
 struct oar_fusion_group {

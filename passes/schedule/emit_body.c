@@ -113,6 +113,7 @@ static bool select_opcode(const oar_node *node, oar_instruction *instruction) {
     case OAR_KIND_UNSLICE:
     case OAR_KIND_GATHER:
     case OAR_KIND_SCATTER_ADD:
+    case OAR_KIND_SCATTER:
     case OAR_KIND_CUMULATIVE:
     case OAR_KIND_WINDOW:
     case OAR_KIND_ATTENTION:

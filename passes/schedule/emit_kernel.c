@@ -3,8 +3,10 @@
 #include "passes/schedule/emit_kernel.h"
 
 #include "ops/primitive/cumulative.h"
+#include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
 #include "ops/primitive/schema.h"
+#include "ops/primitive/sharding.h"
 #include "passes/schedule/emit_body.h"
 #include "passes/schedule/fault_order.h"
 
@@ -49,18 +51,38 @@ static void describe_attention(const oar_dataflow *flow, const oar_node *node, o
   }
 }
 
-static void describe_indexing(oar_kernel *kernel, oar_kernel_kind kind) {
+// Returns the axes of a view from `first` up to `end`, coalesced.
+static oar_view some_axes(const oar_view *view, int first, int end, int64_t offset) {
+  oar_view part = {.rank = end - first, .offset = offset};
+  for (int axis = first; axis < end; axis++) {
+    part.shape[axis - first] = view->shape[axis];
+    part.strides[axis - first] = view->strides[axis];
+  }
+  return oar_view_coalesce(&part);
+}
+
+static void describe_indexing(oar_kernel *kernel, const oar_node *node, oar_kernel_kind kind) {
   const oar_op *op = kernel->op;
   oar_buffer **inputs = kernel->inputs.items;
-  kernel->kind = kind;
+  kernel->kind = node->precedes_scatter ? OAR_KERNEL_GATHER : kind;
   kernel->indexing = (oar_indexing_kernel){
-      .extents = oar_extents_around(&op->inputs[0]->type, oar_int_attribute(op, "axis")),
-      .index_count = oar_element_count(&op->inputs[1]->type),
-      .x = inputs[0],
-      .indices = inputs[1],
-      .updates = kind == OAR_KERNEL_SCATTER_ADD ? inputs[2] : NULL,
-      .result = kernel->outputs.items[0],
+      .extents = oar_indexed_extents(op),
+      .index_count = oar_element_count(&op->inputs[OAR_INDICES]->type),
+      .x = inputs[OAR_INDEXED],
+      .indices = inputs[OAR_INDICES],
+      .updates = oar_kernel_scatters(kernel) ? inputs[OAR_UPDATES] : NULL,
+      .result = kernel->outputs.count ? kernel->outputs.items[0] : NULL,
+      .has_checked_indices = node->has_checked_indices,
+      .commits = node->group->traits.commits,
+      .old_rows = node->old_rows,
   };
+  if (kernel->kind != OAR_KERNEL_GATHER) return;
+
+  const oar_view view = node->operands[OAR_INDEXED].view;
+  int axis = oar_axis_attribute(op);
+  kernel->indexing.matrices = some_axes(&view, 0, axis, view.offset);
+  kernel->indexing.row_stride = view.strides[axis];
+  kernel->indexing.row = some_axes(&view, axis + 1, view.rank, 0);
 }
 
 static void describe_cumulative(oar_kernel *kernel) {
@@ -105,8 +127,9 @@ static bool describe_op(const oar_dataflow *flow, const oar_node *node, const oa
     case OAR_KIND_CONCAT: kernel->kind = OAR_KERNEL_CONCAT; return true;
     case OAR_KIND_UNSLICE: kernel->kind = OAR_KERNEL_UNSLICE; return true;
     case OAR_KIND_HOST: kernel->kind = OAR_KERNEL_HOST_CALL; return true;
-    case OAR_KIND_GATHER: describe_indexing(kernel, OAR_KERNEL_GATHER); return true;
-    case OAR_KIND_SCATTER_ADD: describe_indexing(kernel, OAR_KERNEL_SCATTER_ADD); return true;
+    case OAR_KIND_GATHER: describe_indexing(kernel, node, OAR_KERNEL_GATHER); return true;
+    case OAR_KIND_SCATTER_ADD: describe_indexing(kernel, node, OAR_KERNEL_SCATTER_ADD); return true;
+    case OAR_KIND_SCATTER: describe_indexing(kernel, node, OAR_KERNEL_SCATTER); return true;
     case OAR_KIND_CUMULATIVE: describe_cumulative(kernel); return true;
     case OAR_KIND_WINDOW: describe_window(kernel); return true;
     case OAR_KIND_ATTENTION:

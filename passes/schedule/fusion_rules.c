@@ -100,7 +100,7 @@ static bool can_read(const oar_node *node, const oar_operand *operand,
   if (is_internal) return can_read_in_register(node, operand, fused);
 
   // A body overwrites a state element by element, so it may read only the element that is next.
-  const oar_buffer *buffer = operand->buffer;
+  const oar_buffer *buffer = oar_canonical_buffer(operand->buffer);
   bool is_overwritten = fused->commits && (updates(node->group, buffer) || updates(other, buffer));
   return !is_overwritten || (!reads_from_memory(node) && oar_is_whole_buffer(operand));
 }

@@ -21,6 +21,7 @@ typedef enum {
   OAR_KERNEL_ATTENTION_GRADIENT,           // attention
   OAR_KERNEL_GATHER,                       // indexing
   OAR_KERNEL_SCATTER_ADD,                  // indexing
+  OAR_KERNEL_SCATTER,                      // indexing
   OAR_KERNEL_CUMULATIVE,                   // cumulative
   OAR_KERNEL_ALL_REDUCE,                   // all_reduce
   OAR_KERNEL_LOOP,                         // loop
@@ -73,14 +74,31 @@ typedef struct {
   oar_buffer *result_positions;  // Where in its window each maximum was found.
 } oar_window_kernel;
 
-// Reads or adds to the slices of x at some indices of one axis. An index that is out of range fails
-// the step. Any of the buffers may be empty.
+// Reads, adds to or overwrites the rows of x at some indices, with x seen as `outer` matrices of
+// `size` rows. An index that is out of range fails the step. Any of the buffers may be empty.
+//
+// A scatter works in place: its result lies over x, and it touches no other rows.
 typedef struct {
   oar_axis_extents extents;  // The shape of x, around the indexed axis.
   int64_t index_count;
   oar_buffer *x, *indices;
-  oar_buffer *updates;  // The values that a scatter adds.
-  oar_buffer *result;
+  oar_buffer *updates;  // The values that a scatter adds or writes.
+  oar_buffer *result;   // NULL for a gather that only checks the indices of a later scatter.
+
+  // A gather reads x through any strides. Element e of row r of matrix m is at
+  // locate(matrices, m) + r * row_stride + locate(row, e). Both views are coalesced.
+  oar_view matrices, row;
+  int64_t row_stride;
+
+  // The indices need no check, because they are constants or an earlier kernel has checked them.
+  // If that check failed, a GPU may run this kernel anyway, so it must still skip a bad index.
+  bool has_checked_indices;
+
+  // A scatter whose result lies in a state has one of these two. If it commits, it must not run
+  // after a fault. Otherwise it is an early write: an earlier gather has saved the rows that it
+  // changes, and a step that fails must put those back.
+  bool commits;
+  oar_buffer *old_rows;
 } oar_indexing_kernel;
 
 // A running sum or product along one axis. ops/primitive/cumulative.h says how exact it must be.
@@ -207,9 +225,13 @@ static inline bool oar_kernel_communicates(const oar_kernel *kernel) {
   return kernel->kind == OAR_KERNEL_ALL_REDUCE;
 }
 
-// Whether the kernel writes state. Every kernel that can fail is in an earlier wave, except a
-// scatter whose indices a gather has checked already.
+static inline bool oar_kernel_scatters(const oar_kernel *kernel) {
+  return kernel->kind == OAR_KERNEL_SCATTER_ADD || kernel->kind == OAR_KERNEL_SCATTER;
+}
+
+// Whether the kernel writes state for good. Every kernel that can fail is in an earlier wave.
 static inline bool oar_kernel_commits(const oar_kernel *kernel) {
+  if (oar_kernel_scatters(kernel)) return kernel->indexing.commits;
   const oar_fused_body *body = oar_kernel_body(kernel);
   return body && body->commits;
 }

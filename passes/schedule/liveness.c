@@ -53,6 +53,9 @@ static void walk_waves(oar_schedule *schedule, oar_wave_list *waves) {
     for (size_t i = 0; i < wave->count; i++) {
       oar_kernel *kernel = &wave->kernels[i];
       mark_kernel_live(schedule, kernel, wave->index);
+      if (oar_kernel_scatters(kernel) && kernel->indexing.old_rows) {
+        OAR_PUSH(&schedule->graph->arena, schedule->early_writes, kernel);
+      }
       if (kernel->kind != OAR_KERNEL_LOOP) continue;
       walk_waves(schedule, &kernel->loop.waves);
       kernel->loop.last_wave = schedule->wave_count - 1;
@@ -65,4 +68,8 @@ void oar_find_live_ranges(oar_schedule *schedule) {
   walk_waves(schedule, &schedule->waves);
   // The caller reads the results after the last wave, so they stay live until then.
   mark_all_live(schedule, &schedule->results, schedule->wave_count);
+  OAR_EACH (write, schedule->early_writes) {
+    mark_live(schedule, (*write)->indexing.indices, schedule->wave_count);
+    mark_live(schedule, (*write)->indexing.old_rows, schedule->wave_count);
+  }
 }

@@ -10,6 +10,14 @@
 // The last use of a value that is read after all the ops, as a result or by an update.
 #define OAR_USED_AT_THE_END SIZE_MAX
 
+// How a scatter may write a state. See indexing_nodes.h.
+typedef enum { OAR_WRITES_NO_STATE, OAR_WRITES_STATE_EARLY, OAR_WRITES_STATE_LATE } oar_state_write;
+
+typedef struct {
+  const oar_op *op;
+  oar_operand operands[3];
+} oar_late_write;
+
 typedef struct {
   oar_dataflow *flow;
   const oar_target *target;
@@ -19,7 +27,9 @@ typedef struct {
   size_t *use_counts;  // How often the value is an input or a result.
   size_t *last_uses;   // The index of the last op that reads the value.
 
-  oar_hash_table states;  // Each state's buffer, by name. Several ops may read one state.
+  oar_hash_table states;          // Each state's buffer, by name. Several ops may read one state.
+  oar_state_write *state_writes;  // By op index. It is NULL in a loop's body.
+  OAR_LIST(oar_late_write) late_writes;
   // The index of the latest node that communicates, or 0 before the first.
   size_t last_all_reduce;
 } oar_bufferizer;
@@ -64,6 +74,10 @@ void oar_overwrite(const oar_bufferizer *self, oar_node *node, size_t operand, s
 // The buffer whose memory `buffer` takes over, through any number of writes in place.
 static inline oar_dataflow_buffer *oar_root_of(const oar_buffer *buffer) {
   return oar_dataflow_buffer_of((oar_buffer *)oar_canonical_buffer(buffer));
+}
+
+static inline bool oar_lies_in_state(const oar_buffer *buffer) {
+  return oar_canonical_buffer(buffer)->role == OAR_BUFFER_STATE;
 }
 
 // Whether nothing has decided yet where a buffer's root lies, so that it may become an alias. The

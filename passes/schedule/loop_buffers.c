@@ -3,6 +3,7 @@
 // A copy is added only where one value has two destinations, and it then fuses with its producer.
 #include "passes/schedule/loop_buffers.h"
 
+#include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
 
 // A view of the first row of `rows`.
@@ -36,6 +37,7 @@ static bool would_copy(const oar_target *target, const oar_op *op, size_t input,
     // The CPU's matmul repacks a transposed right operand as it goes.
     return target->fusion.matmul_epilogues && input == 1 && view->rank == 2 && view->strides[1] > 1;
   }
+  if (oar_takes_indices(op) && input == OAR_INDEXED) return false;
   bool is_kernel = op->output_count && !op->def->is_view && !op->def->is_fusible;
   return is_kernel && !oar_is_loop(op);
 }

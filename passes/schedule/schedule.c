@@ -1,5 +1,6 @@
 // Runs the stages of the scheduler:
 //
+//   old_readers.h   moves the readers of a tensor ahead of a scatter into it
 //   bufferize.h     gives values buffers and views, and ops nodes in a dataflow graph
 //   predicates.h    finds the nodes that only one side of a branch needs
 //   fusion.h        merges the nodes into groups
@@ -7,8 +8,8 @@
 //   emit_kernel.h   turns each group into a kernel
 //   liveness.h      lists the buffers, and finds their live ranges
 //
-// When a loop's kernel is made, its body goes through all but the last of these, and then through
-// carries.h. Memory planning (memory_plan.h) works on the finished schedule.
+// When a loop's kernel is made, its body goes through all but the first and the last of these, and
+// then through carries.h. Memory planning (memory_plan.h) works on the finished schedule.
 #include "passes/schedule/schedule.h"
 
 #include "ops/primitive/loop.h"
@@ -17,6 +18,7 @@
 #include "passes/schedule/emit_kernel.h"
 #include "passes/schedule/fusion.h"
 #include "passes/schedule/liveness.h"
+#include "passes/schedule/old_readers.h"
 #include "passes/schedule/ordering.h"
 #include "passes/schedule/predicates.h"
 
@@ -94,6 +96,7 @@ static bool has_loops(const oar_graph *graph) {
 
 static oar_error *run_stages(oar_schedule *schedule, oar_dataflow *flow) {
   const oar_target *target = &schedule->target;
+  if (target->optimize) oar_hoist_old_readers(schedule->graph, flow->scratch);
   oar_bufferize(schedule->graph, target, flow);
   bool skips_kernels = target->skips_kernels && !has_loops(schedule->graph);
   if (skips_kernels && !flow->scratch->failed) oar_find_predicates(flow);

@@ -14,6 +14,11 @@ typedef struct {
   size_t wave_count;        // Counts the waves of loops' bodies too.
   oar_buffer_list results;  // A temporary for each result of the graph.
 
+  // The scatters that write state although the step may still fail, in the order in which they run.
+  // After a fault or any other error, a device undoes those that it has run, last first. Their
+  // indices and old rows stay live after the last wave.
+  OAR_LIST(const oar_kernel *) early_writes;
+
   // oar_plan_memory() sets these two.
   size_t arena_bytes;  // The size of the arena that the temporaries need.
   size_t live_bytes;   // The most bytes of temporaries that are live at once.

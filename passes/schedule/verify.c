@@ -2,18 +2,16 @@
 // loop's body is walked once. Each check returns the problem, or NULL.
 #include "passes/schedule/verify.h"
 
+#include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
-#include "ops/primitive/schema.h"
 #include "passes/schedule/verify_arena.h"
 #include "passes/schedule/verify_kernel.h"
-
-enum { INDICES = 1 };  // The position of that input in a gather or a scatter.
 
 // What has happened to a buffer so far.
 typedef struct {
   const oar_kernel *writer;
-  size_t written_in;               // The writer's wave.
-  const oar_op *strictest_gather;  // The gather that has checked it against the smallest size.
+  size_t written_in;              // The writer's wave.
+  const oar_op *strictest_check;  // The op that has checked it against the smallest size.
   bool is_moving;  // A loop that has started lists the buffer among those that it moves.
 
   // These are kept for a canonical buffer, and concern all the aliases that lie over it.
@@ -30,6 +28,7 @@ typedef struct {
   int depth;                  // How many loops it is in.
   bool has_committed;         // A kernel of this wave, or of an earlier one, writes state.
   bool may_have_failed;       // A kernel since the last all-reduce can fail.
+  size_t early_writes;        // How many of the schedule's have run.
 } verifier;
 
 static bool is_listed(const verifier *v, const oar_buffer *buffer) {
@@ -39,25 +38,20 @@ static bool is_listed(const verifier *v, const oar_buffer *buffer) {
 
 // ---- Faults -------------------------------------------------------------------------------------
 
-// The size of the axis that a gather or a scatter indexes.
-static int64_t indexed_size(const oar_op *op) {
-  return oar_extents_around(&op->inputs[0]->type, oar_int_attribute(op, "axis")).size;
-}
-
-// Whether an earlier gather has checked the indices of a gather or a scatter, against a size that
-// is no larger than its own.
+// Whether the indices of a gather or a scatter are constants in range, or an earlier kernel has
+// checked them against a size that is no larger.
 static bool has_checked_indices(const verifier *v, const oar_kernel *kernel) {
-  const oar_buffer *indices = kernel->inputs.items[INDICES];
+  const oar_buffer *indices = kernel->inputs.items[OAR_INDICES];
   if (!is_listed(v, indices)) return false;
-  const oar_op *gather = v->histories[indices->id].strictest_gather;
-  return gather && indexed_size(gather) <= indexed_size(kernel->op);
+  const oar_op *check = v->histories[indices->id].strictest_check;
+  if (check && oar_indexed_extents(check).size <= oar_indexed_extents(kernel->op).size) return true;
+  return oar_has_valid_indices(kernel->op);
 }
 
-// Notes the check that a gather makes of its indices. Its buffers must be listed.
+// Notes the check that a gather or a scatter makes of its indices. Its buffers must be listed.
 static void record_index_check(verifier *v, const oar_kernel *kernel) {
-  bool is_gather = kernel->op && kernel->op->def->kind == OAR_KIND_GATHER;
-  if (!is_gather || has_checked_indices(v, kernel)) return;
-  v->histories[kernel->inputs.items[INDICES]->id].strictest_gather = kernel->op;
+  if (!kernel->op || !oar_takes_indices(kernel->op) || has_checked_indices(v, kernel)) return;
+  v->histories[kernel->inputs.items[OAR_INDICES]->id].strictest_check = kernel->op;
 }
 
 // Whether a kernel can fail a step that has not failed already. The scatter that is a gather's
@@ -70,7 +64,7 @@ static bool can_fail(const verifier *v, const oar_kernel *kernel) {
     }
     return false;
   }
-  if (kernel->op->def->kind == OAR_KIND_SCATTER_ADD) return !has_checked_indices(v, kernel);
+  if (oar_takes_indices(kernel->op)) return !has_checked_indices(v, kernel);
   return kernel->kind == OAR_KERNEL_ALL_REDUCE || kernel->op->def->explain;
 }
 
@@ -80,6 +74,10 @@ static const char *check_faults(verifier *v, const oar_kernel *kernel) {
     return "it communicates, but a replica that has just failed would skip it";
   }
   if (!can_fail(v, kernel)) return NULL;
+  bool is_indexing = kernel->kind == OAR_KERNEL_GATHER || oar_kernel_scatters(kernel);
+  if (!v->has_committed && is_indexing && kernel->indexing.has_checked_indices) {
+    return "it relies on a check of its indices that no earlier kernel makes";
+  }
   v->may_have_failed = kernel->kind != OAR_KERNEL_ALL_REDUCE;
   return v->has_committed ? "it can fail after state has been written" : NULL;
 }
@@ -140,6 +138,23 @@ static void record_write(verifier *v, const oar_kernel *kernel, const oar_buffer
   memory_of(v, buffer)->holder = buffer;
 }
 
+// A scatter may write state before the step is sure to succeed, if it can be undone.
+static const char *check_early_write(verifier *v, const oar_kernel *kernel) {
+  const oar_indexing_kernel *scatter = &kernel->indexing;
+  size_t number = v->early_writes++;
+  if (v->depth || number >= v->schedule->early_writes.count ||
+      v->schedule->early_writes.items[number] != kernel) {
+    return "it writes state early, but is not in its place in the list of such writes";
+  }
+  if (!scatter->has_checked_indices) return "it writes state early, and can fail half-way";
+  const char *problem = check_intact(v, scatter->old_rows);
+  if (problem || !scatter->old_rows->bytes) return problem;
+  const oar_kernel *saver = v->histories[scatter->old_rows->id].writer;
+  bool is_saved = saver->kind == OAR_KERNEL_GATHER && saver->op == kernel->op &&
+                  saver->indexing.x == scatter->x && saver->indexing.indices == scatter->indices;
+  return is_saved ? NULL : "it writes state early, but no gather has saved the old rows";
+}
+
 static const char *check_write(verifier *v, const oar_kernel *kernel, const oar_buffer *buffer) {
   const char *problem = check_live(v, buffer);
   if (problem) return problem;
@@ -150,7 +165,10 @@ static const char *check_write(verifier *v, const oar_kernel *kernel, const oar_
   if (role == OAR_BUFFER_FEED || role == OAR_BUFFER_CONSTANT)
     return "a feed or a constant is written";
   if (role == OAR_BUFFER_STATE && !oar_kernel_commits(kernel)) {
-    return "it writes state, but is not marked as doing so";
+    bool is_early = oar_kernel_scatters(kernel) && kernel->indexing.old_rows;
+    problem =
+        is_early ? check_early_write(v, kernel) : "it writes state, but is not marked as doing so";
+    if (problem) return problem;
   }
   const buffer_history *memory = memory_of(v, buffer);
   bool is_read_now = memory->latest_reader && memory->read_in == v->wave;
@@ -271,6 +289,13 @@ static oar_error *verify_waves(verifier *v, const oar_wave_list *waves) {
 static oar_error *verify_step(verifier *v) {
   const oar_schedule *schedule = v->schedule;
   OAR_TRY(verify_waves(v, &schedule->waves));
+  for (size_t i = 0; i < schedule->early_writes.count; i++) {
+    const oar_indexing_kernel *write = &schedule->early_writes.items[i]->indexing;
+    const char *problem =
+        i < v->early_writes ? check_read(v, NULL, write->indices) : "it never runs";
+    if (!problem) problem = check_read(v, NULL, write->old_rows);
+    if (problem) return oar_errorf(OAR_ERROR_PROGRAM, "undoing write %zu: %s", i + 1, problem);
+  }
   for (size_t i = 0; i < schedule->results.count; i++) {
     const oar_buffer *result = schedule->results.items[i];
     const char *problem = check_read(v, NULL, result);

@@ -142,6 +142,26 @@ static const char *check_bucket(const oar_kernel *kernel) {
   return next_free > fault_flag ? "its bucket has no room for its slices and its fault flag" : NULL;
 }
 
+static const char *check_gather(const oar_indexing_kernel *gather) {
+  if (!gather->result || !gather->result->bytes || !gather->extents.size) return NULL;
+  oar_operand x = {.buffer = gather->x, .view = gather->matrices};
+  x.view.shape[x.view.rank] = gather->extents.size;
+  x.view.strides[x.view.rank++] = gather->row_stride;
+  for (int axis = 0; axis < gather->row.rank; axis++) {
+    x.view.shape[x.view.rank] = gather->row.shape[axis];
+    x.view.strides[x.view.rank++] = gather->row.strides[axis];
+  }
+  return lies_in_buffer(&x) ? NULL : "an operand reaches outside its buffer";
+}
+
+static const char *check_scatter(const oar_indexing_kernel *scatter) {
+  const oar_buffer *memory = oar_canonical_buffer(scatter->result);
+  if (oar_canonical_buffer(scatter->x) != memory) return "its result does not lie over its input";
+  bool reads_result = oar_canonical_buffer(scatter->indices) == memory ||
+                      oar_canonical_buffer(scatter->updates) == memory;
+  return reads_result ? "it writes over its own indices or updates" : NULL;
+}
+
 // ---- Loops --------------------------------------------------------------------------------------
 
 static bool alternates(const oar_buffer *buffer, const oar_buffer *even, const oar_buffer *odd,
@@ -202,6 +222,8 @@ static const char *check_loop(const oar_kernel *kernel) {
 const char *oar_check_kernel(const oar_target *target, const oar_kernel *kernel) {
   if (kernel->kind == OAR_KERNEL_LOOP) return check_loop(kernel);
   if (kernel->kind == OAR_KERNEL_ALL_REDUCE) return check_bucket(kernel);
+  if (kernel->kind == OAR_KERNEL_GATHER) return check_gather(&kernel->indexing);
+  if (oar_kernel_scatters(kernel)) return check_scatter(&kernel->indexing);
   const char *problem =
       kernel->kind == OAR_KERNEL_MATMUL ? check_matmul(target, &kernel->matmul) : NULL;
   return !problem && oar_kernel_body(kernel) ? check_body(target, kernel) : problem;

@@ -41,6 +41,7 @@ def executor_suites(**kwargs):
         ("//tests/executor:failure_test.c", sketch, ["threaded"]),
         ("//tests/executor:huge_test.c", sketch, ["full"]),
         ("//tests/executor:loop_passes_test.c", ["//tests/executor:sharding"], []),
+        ("//tests/executor:in_place_test.c", ["//tests/executor:sharding"], []),
         ("//tests/executor:metrics_test.c", sketch, []),
         ("//tests/executor:precision_test.c", ["//tests/executor:sharding"], []),
         ("//tests/executor:random_graph_test.c", ["//tests/executor:random_graph"], ["threaded"]),

@@ -20,7 +20,7 @@ PUBLIC_TYPES = {schema.type for schema in _registry.describe()}
 STORED_TYPES = {
     *("window_argmax", "window_dot", "window_outer", "window_sum"),
     *("unpacked_attention", "unpacked_attention_gradient"),
-    *("packed_attention", "packed_attention_gradient", "fence", "unslice", "vjp"),
+    *("packed_attention", "packed_attention_gradient", "fence", "scatter", "unslice", "vjp"),
 }
 
 

@@ -1,11 +1,11 @@
-// The tasks of gather and scatter-add. A scatter uses compensated summation for the rows that get
-// many updates, such as a frequent token's in an embedding's gradient.
+// The tasks of gather and of the scatters. Consecutive indices, as of a dynamic slice, are moved as
+// one block for each matrix. A scatter-add uses compensated summation for the rows that get many
+// updates, such as a frequent token's in an embedding's gradient.
 #include "executor/cpu/kernels/indexing.h"
 
 #include <string.h>
 
 #include "executor/cpu/kernels/fault.h"
-#include "executor/cpu/kernels/reference.h"
 #include "ops/primitive/summation.h"
 
 enum {
@@ -18,153 +18,261 @@ enum {
 
 // The `count` indices into the middle axis of x.
 typedef struct {
+  const oar_cpu_job *job;
   oar_axis_extents x;
-  int64_t count, row_bytes;
-  oar_dtype index_type;
-  const void *indices;  // Set only while a task runs.
+  int64_t count, element_bytes, row_bytes;
+  oar_dtype dtype, index_type;
+  // These two are NULL unless a task is running.
+  const oar_task_memory *memory;
+  const void *indices;
 } indexing;
 
-static indexing indexing_of(const oar_indexing_kernel *kernel) {
-  int64_t element_size = (int64_t)oar_dtype_size(oar_buffer_dtype(kernel->x));
-  return (indexing){.x = kernel->extents,
+static indexing indexing_of(const oar_cpu_job *job, const oar_task_memory *memory) {
+  const oar_indexing_kernel *kernel = &job->kernel->indexing;
+  oar_dtype dtype = job->kernel->op->outputs[0]->type.dtype;
+  int64_t element_bytes = (int64_t)oar_dtype_size(dtype);
+  return (indexing){.job = job,
+                    .x = kernel->extents,
                     .count = kernel->index_count,
-                    .row_bytes = kernel->extents.inner * element_size,
-                    .index_type = oar_buffer_dtype(kernel->indices)};
+                    .element_bytes = element_bytes,
+                    .row_bytes = kernel->extents.inner * element_bytes,
+                    .dtype = dtype,
+                    .index_type = oar_buffer_dtype(kernel->indices),
+                    .memory = memory,
+                    .indices = memory ? oar_task_address(memory, kernel->indices) : NULL};
 }
 
 // The row that index number `i` selects, where a negative index counts from the end. If the index
 // is out of range, this reports a fault and returns -1.
-static int64_t indexed_row(const oar_cpu_job *job, const indexing *it, int64_t i,
-                           oar_fault *earliest) {
+static inline int64_t indexed_row(const indexing *it, int64_t i) {
   int64_t index = oar_load_int(it->index_type, it->indices, i);
   if (index >= -it->x.size && index < it->x.size) return index < 0 ? index + it->x.size : index;
-  const oar_fault fault = {.op = job->kernel->op, .position = i, .value = (double)index};
-  oar_keep_earliest_fault(earliest, &fault);
+  const oar_fault fault = {.op = it->job->kernel->op, .position = i, .value = (double)index};
+  oar_keep_earliest_fault(it->memory->fault, &fault);
   return -1;
+}
+
+// If the indices from `begin` up to `end` select consecutive rows, returns the first. Otherwise -1.
+static int64_t first_of_consecutive_rows(const indexing *it, int64_t begin, int64_t end) {
+  int64_t first = indexed_row(it, begin);
+  for (int64_t i = begin + 1; i < end && first >= 0; i++) {
+    if (indexed_row(it, i) != first + i - begin) return -1;
+  }
+  return first;
+}
+
+static void check_indices(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
+  (void)task;
+  const indexing it = indexing_of(job, memory);
+  for (int64_t i = 0; i < it.count; i++) {
+    if (indexed_row(&it, i) < 0) return;
+  }
 }
 
 // ---- Gather -------------------------------------------------------------------------------------
 
-static void run_gather(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
-  const oar_indexing_kernel *kernel = &job->kernel->indexing;
-  indexing it = indexing_of(kernel);
-  it.indices = oar_task_address(memory, kernel->indices);
-  const char *x = oar_task_address(memory, kernel->x);
-  char *result = oar_task_address(memory, kernel->result);
-
-  int64_t rows = it.x.outer * it.count;
-  int64_t end = oar_task_first_item(job, rows, task + 1);
-  for (int64_t row = oar_task_first_item(job, rows, task); row < end; row++) {
-    int64_t row_in_matrix = indexed_row(job, &it, row % it.count, memory->fault);
-    if (row_in_matrix < 0) continue;
-    int64_t x_row = row / it.count * it.x.size + row_in_matrix;
-    memcpy(result + row * it.row_bytes, x + x_row * it.row_bytes, (size_t)it.row_bytes);
+// Copies a row of x whose elements are not all adjacent.
+static void copy_strided_row(const indexing *it, const char *row, char *to) {
+  const oar_view *view = &it->job->kernel->indexing.row;
+  int64_t run = view->strides[view->rank - 1] == 1 ? view->shape[view->rank - 1] : 1;
+  for (int64_t i = 0; i < it->x.inner; i += run) {
+    memcpy(to + i * it->element_bytes, row + oar_view_locate(view, i) * it->element_bytes,
+           (size_t)(run * it->element_bytes));
   }
 }
 
-oar_error *oar_cpu_prepare_gather(oar_arena *arena, oar_cpu_job *job) {
-  // With an empty result there are only indices to check, which the reference kernel does.
-  if (!job->kernel->indexing.result->bytes) return oar_cpu_prepare_reference(arena, job);
-  const indexing it = indexing_of(&job->kernel->indexing);
+// A task computes some consecutive rows of the result, which may span several matrices.
+static void run_gather(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
+  const oar_indexing_kernel *kernel = &job->kernel->indexing;
+  const indexing it = indexing_of(job, memory);
+  const char *x = oar_task_address(memory, kernel->x);
+  char *result = oar_task_address(memory, kernel->result);
+  bool has_dense_rows = oar_view_is_dense(&kernel->row, it.x.inner);
+  bool has_dense_matrices = has_dense_rows && kernel->row_stride == it.x.inner;
+  int64_t stride = kernel->row_stride * it.element_bytes;
+
+  int64_t first = oar_task_first_item(job, it.x.outer * it.count, task);
+  int64_t last = oar_task_first_item(job, it.x.outer * it.count, task + 1);
+  int64_t block = -1;      // The first of the consecutive rows that a matrix gives, or -1.
+  bool was_whole = false;  // Whether the previous matrix took all the indices.
+  for (int64_t matrix = first / it.count; matrix * it.count < last; matrix++) {
+    int64_t top = matrix * it.count;
+    int64_t begin = oar_max(first - top, 0), end = oar_min(last - top, it.count);
+    bool is_whole = end - begin == it.count;
+    if (has_dense_matrices && !(is_whole && was_whole)) {
+      block = first_of_consecutive_rows(&it, begin, end);
+    }
+    was_whole = is_whole;
+
+    const char *from = x + oar_view_locate(&kernel->matrices, matrix) * it.element_bytes;
+    char *to = result + (top + begin) * it.row_bytes;
+    if (block >= 0) {
+      memcpy(to, from + block * stride, (size_t)((end - begin) * it.row_bytes));
+      continue;
+    }
+    for (int64_t i = begin; i < end; i++, to += it.row_bytes) {
+      int64_t row = indexed_row(&it, i);
+      if (row < 0) continue;
+      if (has_dense_rows) {
+        memcpy(to, from + row * stride, (size_t)it.row_bytes);
+      } else {
+        copy_strided_row(&it, from + row * stride, to);
+      }
+    }
+  }
+}
+
+void oar_cpu_prepare_gather(oar_cpu_job *job) {
+  const indexing it = indexing_of(job, NULL);
   int64_t rows = it.x.outer * it.count;
   int64_t bytes = rows * it.row_bytes;
+  job->run = check_indices;
+  if (!bytes || !job->kernel->indexing.result) return;
   job->run = run_gather;
   job->task_count = oar_min(oar_ceil_div(bytes, TASK_BYTES), rows);
   job->cycles = (double)bytes / BYTES_PER_CYCLE;
-  return NULL;
 }
 
-// ---- Scatter-add --------------------------------------------------------------------------------
+// ---- Scatters -----------------------------------------------------------------------------------
+
+// The part of one matrix that a task has to itself: the rows of x from `begin` up to `end`.
+typedef struct {
+  char *x;
+  const char *updates;
+  int64_t begin, end;
+} matrix_part;
+
+static void add_elements(const indexing *it, char *sums, const char *terms, int64_t count) {
+  const void *arguments[] = {sums, terms};
+  it->job->microkernels->typed->maps[it->dtype][OAR_MAP_add](sums, arguments,
+                                                             OAR_NO_UNIFORM_ARGUMENT, count);
+}
+
+// Applies `rows` updates, from number `i` on, to as many rows of x, from `row` on.
+static inline void apply_updates(const indexing *it, const matrix_part *part, int64_t i,
+                                 int64_t row, int64_t rows) {
+  char *to = part->x + row * it->row_bytes;
+  const char *from = part->updates + i * it->row_bytes;
+  if (it->job->kernel->kind == OAR_KERNEL_SCATTER) {
+    memcpy(to, from, (size_t)(rows * it->row_bytes));
+  } else {
+    add_elements(it, to, from, rows * it->x.inner);
+  }
+}
 
 // The progress of one row's compensated sum.
 typedef struct {
-  int64_t terms;
-  char *totals;  // NULL until the row's first carry, since most rows never have one.
+  int64_t row;
+  int64_t terms;  // 0 while the slot is free.
+  char *totals;   // NULL until the row's first carry, since most rows never have one.
 } row_sum;
 
-// A task's scratch memory holds `tracked_rows` of row_sum, and then up to `carried_rows` rows of
-// totals. Both are 0 if no sum can need compensation.
+// A task's scratch memory holds a hash table with `slots` of row_sum, and then up to `carried_rows`
+// rows of totals. Both are 0 if no sum can need compensation, and neither grows with x.
 typedef struct {
-  int64_t tracked_rows, carried_rows;
+  int64_t slots, carried_rows;
 } scatter_scratch;
 
-static scatter_scratch scratch_of(const oar_cpu_job *job, const indexing *it) {
-  bool rounds = oar_is_floating(oar_buffer_dtype(job->kernel->indexing.result));
+// The scratch memory for a part of `rows` rows.
+static scatter_scratch scratch_for(const indexing *it, int64_t rows) {
+  bool rounds = it->job->kernel->kind == OAR_KERNEL_SCATTER_ADD && oar_is_floating(it->dtype);
   if (!rounds || it->count <= OAR_LONGEST_PLAIN_SUM) return (scatter_scratch){0};
-  // A task works on one matrix at a time, and no task has more rows than the first.
-  int64_t rows = oar_min(it->x.size, oar_task_first_item(job, it->x.outer * it->x.size, 1));
-  return (scatter_scratch){.tracked_rows = rows,
+  return (scatter_scratch){.slots = oar_min(rows, 2 * it->count),
                            .carried_rows = oar_min(rows, it->count / OAR_SUM_BLOCK)};
 }
 
-// Adds one matrix of updates, in order, to the rows from `first` up to `end` of a result's matrix.
-static void add_updates(const oar_cpu_job *job, const indexing *it, const char *updates,
-                        char *result, int64_t first, int64_t end, const oar_task_memory *memory) {
-  oar_dtype dtype = oar_buffer_dtype(job->kernel->indexing.result);
-  oar_map_microkernel *add = job->microkernels->typed->maps[dtype][OAR_MAP_add];
-  int64_t tracked_rows = oar_min(scratch_of(job, it).tracked_rows, end - first);
-  row_sum *tracked = (row_sum *)memory->scratch;
-  memset(tracked, 0, (size_t)tracked_rows * sizeof *tracked);
-  char *unused_totals = (char *)(tracked + tracked_rows);
+// Finds a row's slot. Each row of a small part has its own. Otherwise the table is at most half
+// full, and is searched by Fibonacci hashing and linear probing.
+static row_sum *sum_of_row(row_sum *table, int64_t slots, const matrix_part *part, int64_t row) {
+  if (slots == part->end - part->begin) return &table[row - part->begin];
+  uint64_t hash = (uint64_t)row * 0x9e3779b97f4a7c15;
+  int64_t slot = (int64_t)((unsigned __int128)hash * (uint64_t)slots >> 64);
+  while (table[slot].terms && table[slot].row != row) slot = slot + 1 < slots ? slot + 1 : 0;
+  return &table[slot];
+}
+
+// Applies a matrix's updates to a part of it, one by one and in order.
+static void scatter_rows(const indexing *it, const matrix_part *part) {
+  int64_t slots = scratch_for(it, part->end - part->begin).slots;
+  row_sum *table = (row_sum *)it->memory->scratch;
+  if (slots) memset(table, 0, (size_t)slots * sizeof *table);
+  int64_t carried_rows = 0;
 
   for (int64_t i = 0; i < it->count; i++) {
-    int64_t row = indexed_row(job, it, i, memory->fault);
-    if (row < first || row >= end) continue;
-    char *sums = result + row * it->row_bytes;
-    const void *terms[] = {sums, updates + i * it->row_bytes};
-    add(sums, terms, OAR_NO_UNIFORM_ARGUMENT, it->x.inner);
-    if (tracked_rows == 0) continue;
+    int64_t row = indexed_row(it, i);
+    if (row < part->begin || row >= part->end) continue;
+    apply_updates(it, part, i, row, 1);
+    if (!slots) continue;
 
-    row_sum *sum = &tracked[row - first];
-    sum->terms++;
-    if (sum->terms % OAR_SUM_BLOCK != 0) continue;
+    row_sum *sum = sum_of_row(table, slots, part, row);
+    sum->row = row;
+    if (++sum->terms % OAR_SUM_BLOCK != 0) continue;
     if (!sum->totals) {
-      sum->totals = unused_totals;
-      unused_totals += it->row_bytes;
+      sum->totals = (char *)(table + slots) + carried_rows++ * it->row_bytes;
       memset(sum->totals, 0, (size_t)it->row_bytes);
     }
-    job->microkernels->typed->carries[dtype](sum->totals, sums, it->x.inner);
+    it->job->microkernels->typed->carries[it->dtype](sum->totals, part->x + row * it->row_bytes,
+                                                     it->x.inner);
   }
 
-  for (int64_t i = 0; i < tracked_rows; i++) {
-    if (!tracked[i].totals) continue;
-    char *sums = result + (first + i) * it->row_bytes;
-    const void *terms[] = {sums, tracked[i].totals};
-    add(sums, terms, OAR_NO_UNIFORM_ARGUMENT, it->x.inner);
+  for (int64_t slot = 0; carried_rows && slot < slots; slot++) {
+    const row_sum *sum = &table[slot];
+    if (sum->totals) add_elements(it, part->x + sum->row * it->row_bytes, sum->totals, it->x.inner);
   }
 }
 
-static void run_scatter_add(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
+// A task owns some consecutive rows of x, which may span several matrices.
+static void run_scatter(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
   const oar_indexing_kernel *kernel = &job->kernel->indexing;
-  indexing it = indexing_of(kernel);
-  it.indices = oar_task_address(memory, kernel->indices);
-  const char *x = oar_task_address(memory, kernel->x);
+  const indexing it = indexing_of(job, memory);
   const char *updates = oar_task_address(memory, kernel->updates);
-  char *result = oar_task_address(memory, kernel->result);
+  char *x = oar_task_address(memory, kernel->result);
 
-  int64_t rows = it.x.outer * it.x.size;
-  int64_t first = oar_task_first_item(job, rows, task);
-  int64_t end = oar_task_first_item(job, rows, task + 1);
-  memcpy(result + first * it.row_bytes, x + first * it.row_bytes,
-         (size_t)((end - first) * it.row_bytes));
-  for (int64_t matrix = first / it.x.size; matrix * it.x.size < end; matrix++) {
+  int64_t block = first_of_consecutive_rows(&it, 0, it.count);
+  int64_t first = oar_task_first_item(job, it.x.outer * it.x.size, task);
+  int64_t last = oar_task_first_item(job, it.x.outer * it.x.size, task + 1);
+  for (int64_t matrix = first / it.x.size; matrix * it.x.size < last; matrix++) {
     int64_t top = matrix * it.x.size;
-    add_updates(job, &it, updates + matrix * it.count * it.row_bytes, result + top * it.row_bytes,
-                oar_max(first - top, 0), oar_min(end - top, it.x.size), memory);
+    const matrix_part part = {.x = x + top * it.row_bytes,
+                              .updates = updates + matrix * it.count * it.row_bytes,
+                              .begin = oar_max(first - top, 0),
+                              .end = oar_min(last - top, it.x.size)};
+    if (block < 0) {
+      scatter_rows(&it, &part);
+      continue;
+    }
+    int64_t begin = oar_max(block, part.begin), end = oar_min(block + it.count, part.end);
+    if (begin < end) apply_updates(&it, &part, begin - block, begin, end - begin);
   }
 }
 
-oar_error *oar_cpu_prepare_scatter_add(oar_arena *arena, oar_cpu_job *job) {
-  // With an empty result there are only indices to check, which the reference kernel does.
-  if (!job->kernel->indexing.result->bytes) return oar_cpu_prepare_reference(arena, job);
-  const indexing it = indexing_of(&job->kernel->indexing);
-  int64_t bytes = it.x.outer * (it.count + it.x.size) * it.row_bytes;
-  int64_t max_tasks = oar_min(it.x.outer * it.x.size, MAX_SCATTER_TASKS);
-  job->run = run_scatter_add;
-  job->task_count = oar_min(oar_ceil_div(bytes, TASK_BYTES), max_tasks);
-  job->cycles = (double)bytes / BYTES_PER_CYCLE;
-  const scatter_scratch scratch = scratch_of(job, &it);
-  job->scratch_bytes = (size_t)scratch.tracked_rows * sizeof(row_sum) +
-                       (size_t)(scratch.carried_rows * it.row_bytes);
-  return NULL;
+void oar_cpu_prepare_scatter(oar_cpu_job *job) {
+  const indexing it = indexing_of(job, NULL);
+  int64_t rows = it.x.outer * it.x.size;
+  int64_t bytes = it.x.outer * it.count * it.row_bytes;
+  job->run = check_indices;
+  if (!bytes || !rows) return;
+  job->run = run_scatter;
+  job->task_count = oar_min(oar_ceil_div(bytes, TASK_BYTES), oar_min(rows, MAX_SCATTER_TASKS));
+  job->cycles = 2 * (double)bytes / BYTES_PER_CYCLE;
+  // A task works on one matrix at a time, and no task has more rows than the first.
+  const scatter_scratch scratch =
+      scratch_for(&it, oar_min(it.x.size, oar_task_first_item(job, rows, 1)));
+  job->scratch_bytes =
+      (size_t)scratch.slots * sizeof(row_sum) + (size_t)(scratch.carried_rows * it.row_bytes);
+}
+
+// An index that repeats has the same old row each time, so the order does not matter.
+void oar_cpu_undo_scatter(const oar_indexing_kernel *scatter, char *const *addresses) {
+  const oar_axis_extents x = scatter->extents;
+  int64_t row_bytes = x.inner * (int64_t)oar_dtype_size(oar_buffer_dtype(scatter->result));
+  const char *old_row = addresses[scatter->old_rows->id];
+  for (int64_t matrix = 0; row_bytes && matrix < x.outer; matrix++) {
+    for (int64_t i = 0; i < scatter->index_count; i++, old_row += row_bytes) {
+      int64_t index =
+          oar_load_int(oar_buffer_dtype(scatter->indices), addresses[scatter->indices->id], i);
+      int64_t row = matrix * x.size + (index < 0 ? index + x.size : index);
+      memcpy(addresses[scatter->result->id] + row * row_bytes, old_row, (size_t)row_bytes);
+    }
+  }
 }

@@ -23,7 +23,9 @@ void oar_gpu_emit_attention_gradient(oar_gpu_emitter *e, const oar_attention_ker
 
 // indexing.c
 void oar_gpu_emit_gather(oar_gpu_emitter *e, const oar_indexing_kernel *kernel);
-void oar_gpu_emit_scatter_add(oar_gpu_emitter *e, const oar_indexing_kernel *kernel);
+void oar_gpu_emit_scatter(oar_gpu_emitter *e, const oar_indexing_kernel *kernel);
+// Emits the undoing of an early write, as launch_list.h describes it.
+void oar_gpu_emit_undo(oar_gpu_emitter *e, const oar_indexing_kernel *kernel);
 
 // cumulative.c
 void oar_gpu_emit_cumulative(oar_gpu_emitter *e, const oar_cumulative_kernel *kernel);

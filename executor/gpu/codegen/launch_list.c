@@ -1,6 +1,6 @@
 // Builds a launch list. It goes through the schedule wave by wave, numbers the ops that can fail,
 // and hands each kernel to the emitter for its kind. It does the same for the waves of each loop's
-// body. Last, it emits the sums of the metric totals.
+// body. Last, it emits the undoing of early writes, and the sums of the metric totals.
 #include "executor/gpu/codegen/launch_list.h"
 
 #include <stdlib.h>
@@ -141,7 +141,8 @@ static void emit_kernel(oar_gpu_emitter *e, const oar_kernel *kernel) {
       oar_gpu_emit_attention_gradient(e, &kernel->attention);
       break;
     case OAR_KERNEL_GATHER: oar_gpu_emit_gather(e, &kernel->indexing); break;
-    case OAR_KERNEL_SCATTER_ADD: oar_gpu_emit_scatter_add(e, &kernel->indexing); break;
+    case OAR_KERNEL_SCATTER_ADD:
+    case OAR_KERNEL_SCATTER: oar_gpu_emit_scatter(e, &kernel->indexing); break;
     case OAR_KERNEL_CUMULATIVE: oar_gpu_emit_cumulative(e, &kernel->cumulative); break;
     case OAR_KERNEL_ALL_REDUCE: oar_gpu_emit_all_reduce(e, &kernel->all_reduce); break;
     case OAR_KERNEL_LOOP: emit_loop(e, kernel); break;
@@ -163,6 +164,34 @@ static void emit_wave(oar_gpu_emitter *e, const oar_wave *wave) {
   assign_fault_indices(e, wave);
   if (must_wait_for_side_stream(e, wave)) wait_for_side_stream(e);
   for (size_t i = 0; i < wave->count; i++) emit_kernel(e, &wave->kernels[i]);
+}
+
+// ---- Early writes -------------------------------------------------------------------------------
+
+// Whether the pending kernel has a pointer to the memory of `buffer`.
+static bool is_pending(const oar_gpu_emitter *e, const oar_buffer *buffer) {
+  OAR_EACH (argument, e->pending[OAR_GPU_FIRST_PHASE].launch.arguments) {
+    if (oar_canonical_buffer(*argument) == oar_canonical_buffer(buffer)) return true;
+  }
+  return false;
+}
+
+// The writes of one state are undone in turn, last first. Those of different states share launches.
+static void emit_undo_launches(oar_gpu_emitter *e) {
+  oar_gpu_launch_list *list = e->list;
+  const oar_schedule *schedule = &list->plan->schedule;
+  if (!schedule->early_writes.count) return;
+  oar_gpu_finish_kernels(e);
+  wait_for_side_stream(e);
+  list->first_undo_launch = list->launches.count;
+  for (size_t i = schedule->early_writes.count; i-- > 0;) {
+    e->kernel = schedule->early_writes.items[i];
+    if (is_pending(e, e->kernel->indexing.result)) oar_gpu_finish_kernels(e);
+    oar_gpu_emit_undo(e, &e->kernel->indexing);
+  }
+  oar_gpu_finish_kernels(e);
+  e->kernel = NULL;
+  list->undo_launches = list->launches.count - list->first_undo_launch;
 }
 
 // ---- Metric totals ------------------------------------------------------------------------------
@@ -216,6 +245,7 @@ oar_error *oar_gpu_launch_list_create(const oar_plan *plan, const oar_gpu_vendor
   oar_gpu_emitter e = {.list = list, .vendor = vendor};
   begin_module(&e);
   OAR_EACH (wave, plan->schedule.waves) emit_wave(&e, wave);
+  emit_undo_launches(&e);
   if (list->has_metric_totals) emit_metric_totals(&e);
   oar_gpu_finish_kernels(&e);
   if (!list->arena.failed) oar_gpu_find_segments(list);

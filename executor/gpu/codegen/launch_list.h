@@ -102,6 +102,12 @@ typedef struct {
   const oar_plan *plan;
   OAR_LIST(oar_gpu_launch) launches;
 
+  // The launches that undo the schedule's early writes. They come after those of all the waves, and
+  // act only if the step has a fault. A step that is queued behind a failed one thus writes, and
+  // then undoes that. If an error cuts a step short, the host issues them with the number of waves
+  // that it has begun in place of an iteration, and they then undo the writes of those waves.
+  size_t first_undo_launch, undo_launches;
+
   OAR_LIST(oar_gpu_segment) segments;
 
   // The source of each module: the kernel library and some generated kernels, to be compiled after

@@ -38,6 +38,8 @@ typedef struct {
   uint64_t queued_steps;  // The number of steps queued since the last drain.
   bool has_had_dry_run;   // Whether each of its all-reduces has run outside a capture.
   bool has_seen_fault;    // Whether the host knows that the step which it is issuing has failed.
+  // The latest launch of the step that is being issued to have reached a stream, or NULL.
+  const oar_gpu_launch *last_issued;
   const char *host_fault_message;  // The message of the host call that last failed.
 } oar_cuda_executable;
 

@@ -142,6 +142,7 @@ static oar_error *capture(oar_cuda_executable *self, workload work, oar_cuda_gra
   // In the global mode, a capture would forbid other threads to allocate.
   OAR_TRY(OAR_CUDA(gpu, cuStreamBeginCapture, gpu->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
   oar_error *error = issue(self, work, NULL);
+  self->last_issued = NULL;  // Nothing has run.
   // The capture must be ended even after an error.
   CUgraph captured = NULL;
   CUresult ended = gpu->cuda->cuStreamEndCapture(gpu->stream, &captured);
@@ -169,8 +170,24 @@ static oar_error *launch_segments(oar_cuda_executable *self, int slot) {
     OAR_TRY(segments[i].graph_nodes
                 ? launch_graph(self->gpu, &self->segment_graphs[i].slots[slot])
                 : oar_cuda_issue_launches(self, segments[i].launches, slot, NULL));
+    self->last_issued = segments[i].launches.end - 1;
   }
   return NULL;
+}
+
+// Takes the outcome of issuing a step, and returns it. If an error has cut the step short, this
+// undoes the early writes that have been issued, as far as the GPU still works.
+static oar_error *undo_on_error(oar_cuda_executable *self, int slot, oar_error *error) {
+  const oar_gpu_launch *last = self->last_issued;
+  self->last_issued = NULL;
+  if (!error || !last || !self->list.undo_launches) return error;
+  const oar_gpu_launch *undo = &self->list.launches.items[self->list.first_undo_launch];
+  // A step that has begun to undo has issued all its waves, so only a fault makes it fail.
+  uint64_t issued_waves = last < undo ? last->wave + 1 : 0;
+  for (const oar_gpu_launch *end = undo + self->list.undo_launches; undo < end; undo++) {
+    if (undo > last) oar_error_free(oar_cuda_issue_launch(self, undo, slot, issued_waves));
+  }
+  return error;
 }
 
 // ---- Synchronous steps --------------------------------------------------------------------------
@@ -205,7 +222,7 @@ oar_error *oar_cuda_run(oar_cuda_executable *executable, oar_execution *executio
   oar_cuda_gpu *gpu = executable->gpu;
   OAR_TRY(get_ready(executable, false));
   stage_feeds(executable, execution->feeds, 0);
-  OAR_TRY(launch_synchronous_step(executable, execution->seconds));
+  OAR_TRY(undo_on_error(executable, 0, launch_synchronous_step(executable, execution->seconds)));
   OAR_TRY(oar_cuda_wait_for_stream(gpu, gpu->stream));
   OAR_TRY(read_status(executable, &execution->fault));
 
@@ -247,7 +264,7 @@ oar_error *oar_cuda_queue(oar_cuda_executable *executable, const oar_feed *feeds
   size_t feed_bytes = executable->status_offset;
   if (feed_bytes) OAR_TRY(copy_to_gpu(gpu, begin, begin + feed_bytes, gpu->copy_stream));
   OAR_TRY(oar_cuda_order_streams(gpu, gpu->copy_stream, gpu->stream));
-  OAR_TRY(launch_segments(executable, slot));
+  OAR_TRY(undo_on_error(executable, slot, launch_segments(executable, slot)));
   return OAR_CUDA(gpu, cuEventRecord, gpu->slot_free[slot], gpu->stream);
 }
 

@@ -48,7 +48,9 @@ static oar_error *issue(sequence *self, const oar_gpu_launch *launch) {
     OAR_TRY(oar_cuda_order_streams(self->gpu, self->gpu->stream, self->gpu->side_stream));
     self->side_stream_is_busy = true;
   }
-  return oar_cuda_issue_launch(self->executable, launch, self->slot, self->iteration);
+  OAR_TRY(oar_cuda_issue_launch(self->executable, launch, self->slot, self->iteration));
+  self->executable->last_issued = launch;
+  return NULL;
 }
 
 // Runs one launch to its end, for a profile or in debug mode.

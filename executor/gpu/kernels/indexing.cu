@@ -1,12 +1,13 @@
-// Gather, a sort-based scatter-add, and the index arithmetic of unslice.
+// Gather, sort-based scatters, and the index arithmetic of unslice.
 //
-// All three have one thread for each vector of the result, so no two threads write one element.
-// For the scatter that avoids floating-point atomics, whose order would vary from run to run. It
-// takes two kernels:
+// In all of them no two threads write one element. For a scatter that avoids floating-point
+// atomics, whose order would vary from run to run. It takes three stages, and its cost does not
+// depend on the size of x:
 //
 // 1. Each block sorts a run of the indices in shared memory, with a bitonic network.
-// 2. Each thread finds the updates of its own elements in every run, by binary search, and adds
-//    them in their original order.
+// 2. If there are several runs, a launch for each doubling of their length merges them in pairs.
+// 3. There is a thread for each vector of the updates, in sorted order. Of those for one element of
+//    x, only one acts: it adds all their updates in the original order, or writes the last.
 
 // Handles one axis of an unslice. The axis has SIZE elements, which are INNER apart, and the slice
 // takes LENGTH of them, from FIRST by STEP. Returns whether the slice includes the coordinate that
@@ -37,22 +38,26 @@ struct indexing {
     if (resolve(indices[i]) == SIZE) report_fault(status, site, i, (double)indices[i]);
   }
 
-  // Computes the result's vector at element i. An index that is out of range gives zeros.
-  template <class T, class Index>
-  static OAR_INLINE void gather(I i, const T *x, const Index *indices, T *result) {
-    I outer = i / INNER / COUNT;
-    I at = resolve(indices[i / INNER % COUNT]);
-    store(result + i,
-          at < SIZE ? load<V>(x + (outer * SIZE + at) * INNER + i % INNER) : splat<V>(T()));
+  // Computes the result's vector at element i. `first` is where in x that vector lies for index 0,
+  // and the rows of x are STRIDE apart. An index that is out of range gives zeros.
+  template <int64_t STRIDE, class T, class Index>
+  static OAR_INLINE void gather(I i, const T *x, I first, const Index *indices, T *result) {
+    I row = resolve(indices[i / INNER % COUNT]);
+    store(result + i, row < SIZE ? load<V>(x + (I)(first + row * (I)STRIDE)) : splat<V>(T()));
   }
 
-  // Sorts one run of RUN indices, with the whole block. An index becomes the key
-  // index * RUN + its place in the run, so equal indices keep their order. `keys` is shared memory.
+  // Index i is sorted as the key row * COUNT + i, so equal indices keep their order.
+  template <class Index>
+  static OAR_INLINE int64_t key_of(I i, const Index *indices) {
+    return (int64_t)resolve(indices[i]) * COUNT + i;
+  }
+
+  // Sorts one run of RUN indices, with the whole block. `keys` is shared memory.
   template <uint32_t RUN, class Index>
   static OAR_INLINE void sort_run(I run, const Index *indices, uint64_t *keys, int64_t *sorted) {
     for (uint32_t place = threadIdx.x; place < RUN; place += THREADS) {
       I i = run * RUN + place;
-      keys[place] = (uint64_t)(i < COUNT ? resolve(indices[i]) : SIZE) * RUN + place;
+      keys[place] = i < COUNT ? key_of(i, indices) : ~(uint64_t)0;
     }
     for (uint32_t length = 2; length <= RUN; length *= 2) {
       for (uint32_t gap = length / 2; gap; gap /= 2) {
@@ -69,39 +74,85 @@ struct indexing {
       }
     }
     __syncthreads();
-    for (uint32_t k = threadIdx.x; k < RUN; k += THREADS) sorted[run * RUN + k] = keys[k];
+    for (uint32_t k = threadIdx.x; k < RUN && run * RUN + k < COUNT; k += THREADS) {
+      sorted[run * RUN + k] = keys[k];
+    }
   }
 
-  // Computes the result's vector at element i: x's vector plus every update that is aimed at it.
-  template <uint32_t RUN, class T, T add(T, T)>
-  static OAR_INLINE void scatter_add(I i, const T *x, const int64_t *sorted, const T *updates,
-                                     T *result) {
-    I outer = i / INNER / SIZE;
-    // This thread's updates have the RUN keys from this one up.
-    int64_t lowest_key = (int64_t)(i / INNER % SIZE) * RUN;
-    vec<T, V> values = load<V>(x + i);
+  // Merges sorted runs of RUN keys in pairs. Key i goes after the lower keys of its own run, and
+  // those of the other, which a binary search counts. No two keys are equal.
+  template <I RUN>
+  static OAR_INLINE void merge_runs(I i, const int64_t *keys, int64_t *merged) {
+    I other = (i / RUN ^ 1) * RUN;
+    I lower = 0;
+    for (I step = RUN; step; step /= 2) {
+      I probe = other + lower + step - 1;
+      if (lower + step <= RUN && probe < COUNT && keys[probe] < keys[i]) lower += step;
+    }
+    merged[i / RUN / 2 * 2 * RUN + i % RUN + lower] = keys[i];
+  }
+
+  // The k-th key in sorted order. A single index needs no sort, so `sorted` is that index itself.
+  template <class Key>
+  static OAR_INLINE int64_t sorted_key(I k, const Key *sorted) {
+    return COUNT == 1 ? key_of((I)0, sorted) : (int64_t)sorted[k];
+  }
+
+  template <class Key>
+  static OAR_INLINE I sorted_row(I k, const Key *sorted) {
+    return (I)(sorted_key(k, sorted) / COUNT);
+  }
+
+  // Loads the vector of the k-th update in sorted order, in the matrix and column of element i.
+  template <class T, class Key>
+  static OAR_INLINE vec<T, V> sorted_update(I i, I k, const Key *sorted, const T *updates) {
+    I position = (I)(sorted_key(k, sorted) % COUNT);
+    return load<V>(updates + (i / INNER / COUNT * COUNT + position) * INNER + i % INNER);
+  }
+
+  // Adds all of a row's updates to it, if element i of the sorted updates is in the first of them.
+  template <class T, T add(T, T), class Key>
+  static OAR_INLINE void scatter_add(I i, const Key *sorted, const T *updates, T *x) {
+    I first = i / INNER % COUNT, row = sorted_row(first, sorted);
+    if (row == SIZE || (first > 0 && sorted_row(first - 1, sorted) == row)) return;
+    T *target = x + (i / INNER / COUNT * SIZE + row) * INNER + i % INNER;
+    vec<T, V> values = load<V>(target);
     long_sum<T, COUNT> sums[V];
     EACH_ELEMENT(e) sums[e].recent = values.elements[e];
-    uint32_t count = 0;
-    for (I start = 0; start < COUNT; start += RUN) {
-      const int64_t *keys = sorted + start;
-      uint32_t k = 0;
-      for (uint32_t half = RUN / 2; half; half /= 2) {
-        k += keys[k + half - 1] < lowest_key ? half : 0;
-      }
-      for (; k < RUN && (uint64_t)(keys[k] - lowest_key) < RUN; k++) {
-        I update = outer * COUNT + start + (I)(keys[k] - lowest_key);
-        vec<T, V> terms = load<V>(updates + update * INNER + i % INNER);
-        EACH_ELEMENT(e) sums[e].recent = add(sums[e].recent, terms.elements[e]);
-        count++;
-        if (!sums[0].ends_block(count)) continue;
-        EACH_ELEMENT(e) sums[e].end_block();
-      }
+    for (I k = first; k < COUNT && sorted_row(k, sorted) == row; k++) {
+      vec<T, V> terms = sorted_update(i, k, sorted, updates);
+      EACH_ELEMENT(e) sums[e].recent = add(sums[e].recent, terms.elements[e]);
+      if (!sums[0].ends_block(k - first + 1)) continue;
+      EACH_ELEMENT(e) sums[e].end_block();
     }
     EACH_ELEMENT(e) values.elements[e] = sums[e].value();
-    store(result + i, values);
+    store(target, values);
+  }
+
+  // Writes the vector at element i of the sorted updates, if it is in the last update of its row.
+  template <class T, class Key>
+  static OAR_INLINE void scatter(I i, const Key *sorted, const T *updates, T *x) {
+    I k = i / INNER % COUNT, row = sorted_row(k, sorted);
+    if (row == SIZE || (k + 1 < COUNT && sorted_row(k + 1, sorted) == row)) return;
+    store(x + (i / INNER / COUNT * SIZE + row) * INNER + i % INNER,
+          sorted_update(i, k, sorted, updates));
+  }
+
+  // Puts the vector at element i of the old rows back. If an index repeats, several threads do
+  // write one element, but all write the same bits.
+  template <class T, class Index>
+  static OAR_INLINE void restore(I i, const Index *indices, const T *old_rows, T *x) {
+    I row = resolve(indices[i / INNER % COUNT]);
+    if (row == SIZE) return;
+    store(x + (i / INNER / COUNT * SIZE + row) * INNER + i % INNER, load<V>(old_rows + i));
   }
 };
+
+// Whether the early write of a wave is to be undone. See `undo_launches` in launch_list.h.
+OAR_INLINE bool must_undo(const oar_status_block *status, uint64_t site, uint64_t wave) {
+  uint64_t issued_waves = oar_site_iteration(site);
+  return issued_waves ? wave < issued_waves : oar_status_has_fault(status);
+}
 
 // The shared memory for sort_run(). All the scatters of one kernel use it, each in its own blocks.
 __shared__ uint64_t sort_keys[OAR_GPU_MAX_SORT_RUN];

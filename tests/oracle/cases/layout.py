@@ -47,6 +47,28 @@ case(
     *(normal(4, 5, 3), integers(0, 5, 9), normal(4, 9, 3)),
     axis=1,
 )
+
+
+def overwritten(x, indices, updates):
+    x = x.clone()
+    for index, update in zip(indices, updates, strict=True):
+        x[index] = update
+    return x
+
+
+stored_case("scatter", overwritten, normal(5, 3), integers(-5, 5, 9), normal(9, 3))
+case(
+    "dynamic_slice",
+    lambda x, start: x.narrow(1, int(start), 3),
+    *(normal(4, 9, 3), np.array(-5)),
+    size=3,
+    axis=1,
+)
+case(
+    "dynamic_update_slice",
+    lambda x, update, start: x.slice_scatter(update, 0, int(start), int(start) + len(update)),
+    *(normal(7, 3), normal(2, 3), np.array(4, np.int32)),
+)
 case("flip", lambda x: x.flip(0, 2), normal(3, 4, 5), axis=[0, -1])
 case("stack", lambda *xs: torch.stack(xs, -1), normal(3, 4), normal(3, 4), axis=-1)
 case("tile", lambda x: x.tile(2, 3, 1), normal(3, 4), reps=[2, 3, 1])

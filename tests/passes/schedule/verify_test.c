@@ -190,7 +190,9 @@ static void a_read_of_a_state_after_its_update(void **state) {
 static void a_check_after_an_update(void **state) {
   const fixture *f = *state;
   oar_wave *last = &f->schedule->waves.items[f->schedule->waves.count - 1];
-  *last = (oar_wave){.kernels = first_kernel(f, OAR_KERNEL_GATHER), .count = 1};
+  oar_kernel gather = *first_kernel(f, OAR_KERNEL_GATHER);
+  gather.inputs.items = (oar_buffer *[]){gather.indexing.x, feed_buffer(f, "labels")};
+  *last = (oar_wave){.kernels = &gather, .count = 1};
   assert_refused(*state, "can fail after state has been written");
 }
 

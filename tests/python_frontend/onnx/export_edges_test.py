@@ -194,8 +194,9 @@ RANDOM = "bernoulli", "random_bits"
 # Whether infinities meet and give NaN depends on the algorithm, such as Winograd's.
 MIX_INFINITIES = "conv2d", "gru", "lstm", "upsample"
 SATURATE = "gru", "lstm", "recompute", "scan", "while"  # Huge inputs magnify any rounding.
-OF_INTEGERS = """add_n argmax argmin broadcast_to check concat cumprod cumsum flip gather max
-    min pad prod scatter_add slice sum sum_to tile transpose tril unslice where""".split()
+OF_INTEGERS = """add_n argmax argmin broadcast_to check concat cumprod cumsum dynamic_slice
+    dynamic_update_slice flip gather max min pad prod scatter scatter_add slice sum sum_to tile
+    transpose tril unslice where""".split()
 
 
 def of_each_op(dtypes, keep):

@@ -3,3 +3,5 @@
 {"gather(T<m, 3, n>, uint8<>~0:3, axis=-2)", OAR_ANY},
 {"scatter_add(T<3, n>, int64<k>~-3:3, T<k, n>)", OAR_NUMERIC},
 {"scatter_add(T<m, c>, int32<k>~0:c, T<m, k>, axis=1)", OAR_NUMERIC},
+{"scatter(T<3, n>, int64<k, 2>~-3:3, T<k, 2, n>)", OAR_ANY},
+{"scatter(T<m, c>, int32<k>~0:c, T<m, k>, axis=1)", OAR_ANY},

@@ -220,6 +220,24 @@ def scatter_add(g: GraphWriter, op: Op) -> Name:
     return g.node("ScatterElements", x, spread, terms, axis=axis, reduction="add")
 
 
+@exporter("scatter")
+def scatter(g: GraphWriter, op: Op) -> Name:
+    """Gather each slice from x or from the updates, since ONNX's scatters leave duplicates open.
+
+    The updates are numbered after the slices of x, so the highest number for a slice is its source.
+    """
+    x, indices, updates = operands(op)
+    axis = op["axis"] % x.ndim
+    flat = g.node("Reshape", g.cast(indices, "int64"), [-1])
+    sizes = g.node("Shape", x, end=axis), g.node("Shape", flat), g.node("Shape", x, start=axis + 1)
+    slices = g.node("Reshape", updates, g.node("Concat", *sizes, axis=0), allowzero=1)
+    length = g.node("Gather", g.node("Shape", x), axis)
+    numbers = g.node("Range", length, g.node("Add", length, g.node("Size", flat)), 1)
+    own = g.node("Range", 0, length, 1)
+    sources = g.node("ScatterElements", own, flat, numbers, reduction="max")
+    return g.node("Gather", g.node("Concat", x, slices, axis=axis), sources, axis=axis)
+
+
 def _pad_agrees(op: Op) -> bool:
     """Whether ONNX's Pad gives the same result as `pad` in every runtime.
 
