@@ -84,6 +84,8 @@ static const pipeline_entry pipeline[] = {
     // value before it, for all iterations at once.
     {"sink_results", oar_sink_results_pass, if_optimizing_loops},
     {"hoist_rows", oar_hoist_rows_pass, if_optimizing_loops},
+    // Carry the sums that have stayed in a loop through its branches and inner loops too.
+    {"chain_accumulators", oar_chain_accumulators_pass, if_optimizing_loops},
 
     // ---- Shard the batch ----
 

@@ -25,6 +25,7 @@ typedef oar_error *oar_pass(oar_graph **graph, const oar_pass_context *context);
 oar_pass oar_advance_generators_pass;
 oar_pass oar_bind_shapes_pass;
 oar_pass oar_canonicalize_loops_pass;
+oar_pass oar_chain_accumulators_pass;
 oar_pass oar_check_feeds_pass;
 oar_pass oar_cse_pass;
 oar_pass oar_dce_pass;

@@ -39,6 +39,12 @@ static const char *const scans[] = {
     "w = parameter T<4, 4>; e = parameter T<50, 4>;"
     "y = scan(T<b, 4>, int64<3, 4, b> ~0:50, body={h, row ->"
     "  scan(h, row, body={g, i -> tanh(add(matmul(g, w), gather(e, i)))})})",
+    // A weight that both branches of an `if` in a scan read, and a `while` in one of those.
+    "w = parameter T<4, 4>; n = int64 2;"
+    "y = scan(T<b, 4>, bool[1, 0, 0, 1, 0], body={h, take ->"
+    "  if(take, else_branch={-> sin(matmul(h, w))}, then_branch={->"
+    "    z = while(h, constant(value=int64 0), max_iterations=3, condition={g, k -> less(k, n)},"
+    "              body={g, k -> tanh(matmul(g, w)), add(k, 1)}); identity(z)})})",
     // A loop that does nothing but move, reduce and join its rows.
     "k = parameter T<2, 1, 1>;"
     "s = scan(multiply(T<5, b, 6>, parameter T<6>), carried=0, body={x ->"

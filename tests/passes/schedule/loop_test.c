@@ -72,6 +72,25 @@ TEST(a_value_is_carried_through_a_nest_in_one_buffer) {
   planned_sketch_free(planned);
 }
 
+TEST(the_gradient_of_a_branch_that_is_not_taken_touches_no_weight) {
+  planned_sketch planned = plan_sketch(
+      "w = parameter <256, 256>; y = sum(scan(<1, 256>, bool<100>, body={h, take ->"
+      "  if(take, then_branch={-> tanh(matmul(h, w))}, else_branch={-> h})})); sgd(y)",
+      TRAINING, fusing_target);
+  size_t reverse_loops = 0;
+  OAR_EACH (outer, planned.plan->schedule.waves) {
+    if (outer->kernels->kind != OAR_KERNEL_LOOP || !outer->kernels->loop.reverse) continue;
+    reverse_loops++;
+    OAR_EACH (wave, outer->kernels->loop.waves) {
+      for (size_t i = 0; i < wave->count && wave->kernels->kind != OAR_KERNEL_LOOP; i++) {
+        assert_true(oar_kernel_cost(&wave->kernels[i]).bytes < 256 * 256);
+      }
+    }
+  }
+  assert_int_equal(reverse_loops, 1);
+  planned_sketch_free(planned);
+}
+
 TEST(an_initial_value_that_is_read_later_is_not_overwritten) {
   planned_sketch planned =
       plan("x = exp(<256, 256>); y = add(x, scan(x, <100>, body={h, u -> sin(add(h, u))}))");
@@ -104,6 +123,7 @@ int main(void) {
       cmocka_unit_test(an_rnns_body_is_one_kernel_at_any_length),
       cmocka_unit_test(a_carry_is_double_buffered_only_if_it_must_be),
       cmocka_unit_test(a_value_is_carried_through_a_nest_in_one_buffer),
+      cmocka_unit_test(the_gradient_of_a_branch_that_is_not_taken_touches_no_weight),
       cmocka_unit_test(an_initial_value_that_is_read_later_is_not_overwritten),
       cmocka_unit_test(an_inner_loop_stacks_straight_into_the_outer_row),
       cmocka_unit_test(a_transposed_weight_is_packed_before_the_loop),
