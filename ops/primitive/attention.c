@@ -231,6 +231,11 @@ static int unpacked_label(const oar_op *op, size_t input, int axis) {
   return result_axis;
 }
 
+// Keys that are the samples, as when a few learned queries pool the batch, are gathered.
+static bool unpacked_takes_whole_batch(const oar_op *op, size_t input, int axis) {
+  return unpacked_label(op, input, axis) == OAR_AXIS_MIXED;
+}
+
 #define UNPACKED_INPUTS \
   {"query", OAR_FLOATING}, {"key", OAR_FLOATING}, {"value", OAR_FLOATING}, MASK_INPUTS
 
@@ -245,7 +250,7 @@ static const oar_op_def unpacked_attention_op = {
     .kind = OAR_KIND_ATTENTION,
     .decompose = attention_decompose,
     .vjp = unpacked_attention_vjp,
-    .sharding = {.label = unpacked_label},
+    .sharding = {.label = unpacked_label, .takes_whole_batch = unpacked_takes_whole_batch},
 };
 
 static const oar_op_def unpacked_attention_gradient_op = {
@@ -260,7 +265,7 @@ static const oar_op_def unpacked_attention_gradient_op = {
     STORED_OP,
     .kind = OAR_KIND_ATTENTION_GRADIENT,
     .decompose = unpacked_attention_gradient_decompose,
-    .sharding = {.label = unpacked_label},
+    .sharding = {.label = unpacked_label, .takes_whole_batch = unpacked_takes_whole_batch},
 };
 
 // ---- Queries, keys and values in one tensor -----------------------------------------------------

@@ -35,9 +35,20 @@ static double bytes_scattered(const oar_kernel *kernel) {
   return (double)scatter->indices->bytes + (double)scatter->updates->bytes + passes * touched;
 }
 
-// A gather or a body may read only a part of a buffer. Any other kernel counts its inputs in full.
+static double bytes_attended(const oar_attention_kernel *attention) {
+  double bytes = 0;
+  for (size_t i = 0; i < OAR_ATTENTION_INPUT_COUNT; i++) {
+    if (attention->inputs[i].buffer) bytes += operand_bytes(&attention->inputs[i]);
+  }
+  return bytes;
+}
+
+// A gather, attention or a body may read only a part of a buffer. Any other kernel counts its
+// inputs in full.
 static double bytes_read(const oar_kernel *kernel) {
   if (kernel->kind == OAR_KERNEL_GATHER) return bytes_gathered(&kernel->indexing);
+  if (kernel->kind == OAR_KERNEL_ATTENTION || kernel->kind == OAR_KERNEL_ATTENTION_GRADIENT)
+    return bytes_attended(&kernel->attention);
   const oar_fused_body *body = oar_kernel_body(kernel);
   if (!body) return total_bytes(&kernel->inputs);
   double bytes = 0;

@@ -154,6 +154,22 @@ static const char *check_gather(const oar_indexing_kernel *gather) {
   return lies_in_buffer(&x) ? NULL : "an operand reaches outside its buffer";
 }
 
+static const char *check_attention(const oar_attention_kernel *attention) {
+  for (size_t i = 0; i < OAR_ATTENTION_INPUT_COUNT; i++) {
+    const oar_operand *input = &attention->inputs[i];
+    if (!input->buffer) continue;
+    if (!lies_in_buffer(input)) return "an operand reaches outside its buffer";
+    if (oar_is_attention_matrix(i) && !oar_attention_can_read(&input->view)) {
+      return "the rows of an operand are not contiguous";
+    }
+  }
+  for (size_t i = 0; i < OAR_ATTENTION_RESULT_COUNT; i++) {
+    const oar_operand *result = &attention->results[i];
+    if (result->buffer && !lies_in_buffer(result)) return "a result reaches outside its buffer";
+  }
+  return NULL;
+}
+
 static const char *check_scatter(const oar_indexing_kernel *scatter) {
   const oar_buffer *memory = oar_canonical_buffer(scatter->result);
   if (oar_canonical_buffer(scatter->x) != memory) return "its result does not lie over its input";
@@ -223,6 +239,9 @@ const char *oar_check_kernel(const oar_target *target, const oar_kernel *kernel)
   if (kernel->kind == OAR_KERNEL_LOOP) return check_loop(kernel);
   if (kernel->kind == OAR_KERNEL_ALL_REDUCE) return check_bucket(kernel);
   if (kernel->kind == OAR_KERNEL_GATHER) return check_gather(&kernel->indexing);
+  if (kernel->kind == OAR_KERNEL_ATTENTION || kernel->kind == OAR_KERNEL_ATTENTION_GRADIENT) {
+    return check_attention(&kernel->attention);
+  }
   if (oar_kernel_scatters(kernel)) return check_scatter(&kernel->indexing);
   const char *problem =
       kernel->kind == OAR_KERNEL_MATMUL ? check_matmul(target, &kernel->matmul) : NULL;

@@ -137,6 +137,26 @@ def test_the_kernels_agree_with_the_reference(model, options):
         assert_allclose(actual, wanted, rtol=0, atol=1e-5 * abs(wanted).max())
 
 
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("samples", ["queries", "keys", "heads"])
+def test_the_batch_may_be_on_any_axis(samples, is_causal):
+    rng = np.random.default_rng(0)
+    program = ol.Program()
+    w = program.parameter("w", rng.standard_normal((11, 4), "float32"))
+    x = program.input("x", ["batch", 4])
+    heads = x[:, None] * w
+    operands = {"queries": (x, w, w), "keys": (w, x, x), "heads": (heads, w, heads)}[samples]
+    y = sdpa(*operands, is_causal=is_causal, dropout_p=0.25)
+    ol.append_backward(ol.sum(ol.sin(y)))
+    feeds = {"x": rng.standard_normal((41, 4))}
+    whole, split = (
+        ol.Executor(program, threads=1, **options).step(feeds, [y, "w@grad"])
+        for options in ({"optimize": False}, {"devices": ["cpu", "cpu"], "micro_batches": 2})
+    )
+    for actual, wanted in zip(split, whole, strict=True):
+        assert_allclose(actual, wanted, rtol=0, atol=1e-5 * abs(wanted).max())
+
+
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
 def test_mixed_precision_rounds_what_separate_matmuls_would(precision):
     """Rounding may fall the other way for a few elements, so this compares the mean errors."""
