@@ -128,9 +128,9 @@ static workload whole_step(const oar_cuda_executable *self) {
   return (workload){.launches = oar_gpu_all_launches(&self->list), .has_copies = true};
 }
 
-static oar_error *issue(oar_cuda_executable *self, workload work, double *seconds) {
+static oar_error *issue(oar_cuda_executable *self, workload work, const oar_execution *profile) {
   if (work.has_copies) OAR_TRY(copy_in(self));
-  OAR_TRY(oar_cuda_issue_launches(self, work.launches, work.slot, seconds));
+  OAR_TRY(oar_cuda_issue_launches(self, work.launches, work.slot, profile));
   return work.has_copies ? copy_out(self) : NULL;
 }
 
@@ -202,11 +202,11 @@ static oar_error *get_ready(oar_cuda_executable *self, bool for_queue) {
   return NULL;
 }
 
-static oar_error *launch_synchronous_step(oar_cuda_executable *self, double *seconds) {
+static oar_error *launch_synchronous_step(oar_cuda_executable *self, const oar_execution *profile) {
   oar_cuda_gpu *gpu = self->gpu;
-  if (seconds || gpu->debug) {
+  if (profile || gpu->debug) {
     OAR_TRY(oar_cuda_thread_barrier(gpu));
-    return issue(self, whole_step(self), seconds);
+    return issue(self, whole_step(self), profile);
   }
   if (oar_gpu_is_one_graph(&self->list)) {
     OAR_TRY(capture(self, whole_step(self), &self->synchronous_graph));
@@ -222,7 +222,8 @@ oar_error *oar_cuda_run(oar_cuda_executable *executable, oar_execution *executio
   oar_cuda_gpu *gpu = executable->gpu;
   OAR_TRY(get_ready(executable, false));
   stage_feeds(executable, execution->feeds, 0);
-  OAR_TRY(undo_on_error(executable, 0, launch_synchronous_step(executable, execution->seconds)));
+  const oar_execution *profile = execution->seconds ? execution : NULL;
+  OAR_TRY(undo_on_error(executable, 0, launch_synchronous_step(executable, profile)));
   OAR_TRY(oar_cuda_wait_for_stream(gpu, gpu->stream));
   OAR_TRY(read_status(executable, &execution->fault));
 

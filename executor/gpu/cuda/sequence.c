@@ -23,7 +23,7 @@ typedef struct {
   oar_cuda_executable *executable;
   oar_cuda_gpu *gpu;
   int slot;
-  double *seconds;
+  const oar_execution *profile;
   bool side_stream_is_busy;
   uint64_t iteration;  // The number that orders the faults of what is being issued.
   // The iteration at position p of an outermost loop has the number p + stride. Each iteration of a
@@ -63,7 +63,7 @@ static oar_error *issue_and_wait(sequence *self, const oar_gpu_launch *launch) {
   OAR_TRY(oar_cuda_wait_for_event(gpu, gpu->timer_end));
   float milliseconds;
   OAR_TRY(OAR_CUDA(gpu, cuEventElapsedTime, &milliseconds, gpu->timer_start, gpu->timer_end));
-  if (self->seconds) self->seconds[launch->wave] += milliseconds / 1e3;
+  if (self->profile) self->profile->seconds[launch->wave] += milliseconds / 1e3;
   return NULL;
 }
 
@@ -156,6 +156,7 @@ static oar_error *issue_loop(sequence *self, const oar_gpu_launch *launch) {
     OAR_TRY(issue_range(self, oar_gpu_body_of(launch)));
   }
   self->iteration = outer_iteration;
+  if (self->profile) self->profile->iterations[launch->wave] += number;
   return number % 2 ? copy_spares_back(self, loop) : NULL;
 }
 
@@ -164,7 +165,7 @@ static oar_error *issue_loop(sequence *self, const oar_gpu_launch *launch) {
 static oar_error *issue_any(sequence *self, const oar_gpu_launch *launch) {
   if (launch->waits_for_side_stream) OAR_TRY(wait_for_side_stream(self));
   if (launch->kind == OAR_LAUNCH_LOOP) return issue_loop(self, launch);
-  return self->seconds || self->gpu->debug ? issue_and_wait(self, launch) : issue(self, launch);
+  return self->profile || self->gpu->debug ? issue_and_wait(self, launch) : issue(self, launch);
 }
 
 // Prefixes an error with the title of the launch's first kernel, if it has one.
@@ -193,9 +194,9 @@ static oar_error *poison_temporaries(const sequence *self) {
 }
 
 oar_error *oar_cuda_issue_launches(oar_cuda_executable *executable, oar_gpu_launch_range launches,
-                                   int slot, double *seconds) {
-  sequence self = {.executable = executable, .gpu = executable->gpu, .slot = slot};
-  self.seconds = seconds;
+                                   int slot, const oar_execution *profile) {
+  sequence self = {
+      .executable = executable, .gpu = executable->gpu, .slot = slot, .profile = profile};
   bool begins_step = launches.begin == executable->list.launches.items;
   if (self.gpu->poison && begins_step) OAR_TRY(poison_temporaries(&self));
   return issue_range(&self, launches);

@@ -6,10 +6,10 @@
 #include "executor/gpu/cuda/executable.h"
 
 // Issues some of the outermost launches of a step that reads the feed slot `slot`. Afterwards the
-// main stream is ordered behind every one of them. If `seconds` is not NULL, it waits for each
-// launch and adds its time to its wave's entry.
+// main stream is ordered behind every one of them. If `profile` is not NULL, it waits for each
+// launch, and adds to the profile's `seconds` and `iterations`.
 oar_error *oar_cuda_issue_launches(oar_cuda_executable *executable, oar_gpu_launch_range launches,
-                                   int slot, double *seconds);
+                                   int slot, const oar_execution *profile);
 
 // Returns the position at which the outermost loop around a fault was, or 0 if there is no such
 // loop. `iteration` is the status block's `failed_iteration`.
