@@ -56,20 +56,6 @@ static void emit_elementwise(oar_gpu_body_emitter *b) {
 
 // ---- Bodies that reduce rows --------------------------------------------------------------------
 
-// Whether the body stores over something that it loads, such as a state or a carried value.
-static bool works_in_place(const oar_fused_body *body) {
-  OAR_EACH (store, body->code) {
-    if (store->opcode != OAR_DO_STORE) continue;
-    const oar_buffer *written = oar_canonical_buffer(store->operand.buffer);
-    OAR_EACH (load, body->code) {
-      if (load->opcode == OAR_DO_LOAD && oar_canonical_buffer(load->operand.buffer) == written) {
-        return true;
-      }
-    }
-  }
-  return false;
-}
-
 // Fills in `levels`, and returns the highest.
 static int assign_levels(const oar_gpu_body_emitter *b) {
   int highest = 0;
@@ -81,8 +67,8 @@ static int assign_levels(const oar_gpu_body_emitter *b) {
     if (in->opcode == OAR_DO_REDUCE_ROW) b->levels[at]++;
     highest = (int)oar_max(highest, b->levels[at]);
   }
-  if (works_in_place(b->body)) {
-    // Any sweep may load an operand again, so only the last sweep may change it.
+  if (b->body->commits) {
+    // Any sweep may load a state again, so only the last sweep may change it.
     for (int at = 0; at < b->count; at++) {
       if (b->code[at].opcode == OAR_DO_STORE) b->levels[at] = highest;
     }
@@ -122,9 +108,9 @@ static void emit_row_value(const oar_gpu_body_emitter *b, int at, int level) {
 }
 
 static void emit_row_stores(const oar_gpu_body_emitter *b) {
-  // A row's leader may overwrite a value only once all of the row's threads have loaded it. A
+  // A row's leader may overwrite a state only once all of the row's threads have loaded it. A
   // reduction does not ensure that: within a warp it is only shuffles, which do not order memory.
-  if (works_in_place(b->body)) oar_gpu_emit_line(b->e, "__syncthreads();");
+  if (b->body->commits) oar_gpu_emit_line(b->e, "__syncthreads();");
   OAR_EACH (in, b->body->code) {
     if (!in->per_row || in->opcode != OAR_DO_STORE) continue;
     oar_gpu_emit_line(b->e, "if (mapping.is_leader) %s = v%d;",
