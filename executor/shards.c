@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MAX_MICRO_BATCHES = 1024 };
+enum { MAX_MICRO_BATCHES = 1000000 };
 
 oar_error *oar_check_micro_batches(int64_t count) {
   if (count >= 1 && count <= MAX_MICRO_BATCHES) return NULL;

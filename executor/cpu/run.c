@@ -164,7 +164,9 @@ static oar_error *run_loop(step *s, const oar_cpu_wave *wave) {
     }
     if (loop->stops_early && !*addresses[loop->carries.items[0].current->id]) break;
     OAR_TRY(run_waves(s, wave->body, loop->waves.count));
-    if (s->execution->fault.op) return NULL;
+    if (!s->execution->fault.op) continue;
+    s->execution->fault.iteration = iteration.position;  // The outermost loop sets this last.
+    return NULL;
   }
   if (s->execution->iterations) s->execution->iterations[wave->scheduled->index] += number;
   if (number % 2 == 0) return NULL;

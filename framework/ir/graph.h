@@ -68,10 +68,11 @@ static inline oar_value_span oar_span_of(oar_value_list list) {
   return (oar_value_span){.items = list.items, .count = list.count};
 }
 
-// Maps the rows of an op that sees only a shard of the batch back to the global batch: local row r
-// is global row first + r + r / run * gap. All three are 0 for an op that sees the whole batch.
+// Maps the rows of an op that sees only a shard of the batch back to the global batch. In iteration
+// n of a loop over micro-batches, local row r is global row first + n * step + r + r / run * gap.
+// All are 0 for an op that sees the whole batch.
 typedef struct {
-  int64_t first, run, gap;
+  int64_t first, step, run, gap;
 } oar_row_map;
 
 struct oar_op {

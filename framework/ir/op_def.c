@@ -78,7 +78,8 @@ int64_t oar_fault_row(const oar_fault *fault) {
   int64_t row = fault->position / row_size % type->shape[axis];
   // In a shard, the row map leads back to the row's place in the whole batch.
   const oar_row_map *map = &fault->op->rows;
-  return map->run ? map->first + row + row / map->run * map->gap : row;
+  if (!map->run) return row;
+  return map->first + fault->iteration * map->step + row + row / map->run * map->gap;
 }
 
 oar_error *oar_fault_error(const oar_fault *fault) {

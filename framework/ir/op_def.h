@@ -126,6 +126,7 @@ typedef struct {
 typedef struct {
   const oar_op *op;     // The op that failed, or NULL if none has.
   int64_t position;     // Flat index of the faulty element in the op's checked input.
+  int64_t iteration;    // The position of the outermost loop around the op, or 0 if it has none.
   double value;         // The faulty element.
   const char *message;  // The message of a user's host kernel, or NULL.
 } oar_fault;

@@ -1,4 +1,4 @@
-// The ops that the data-parallel pass puts between replicas and between micro-batches.
+// The collective that the partitioner puts between replicas, and the optimization barrier.
 #include "framework/ir/builder.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
@@ -28,8 +28,7 @@ static const oar_op_def all_reduce_op = {
     .is_unique = true,
 };
 
-// An optimization barrier. It keeps one micro-batch's work from being fused with the next one's,
-// and keeps a recomputed value from being merged with its original.
+// An optimization barrier. It keeps a recomputed value from being merged with its original.
 static const oar_op_def fence_op = {
     .type = "fence",
     .visibility = OAR_VISIBILITY_STORED,

@@ -85,6 +85,9 @@ static void random_bits_reference(const oar_op *op, void *const *inputs, void *c
   uint32_t *words = outputs[0];
   uint64_t count = (uint64_t)oar_element_count(&op->outputs[0]->type);
   uint64_t start = (uint64_t)oar_int_attribute(op, "start");
+  if (oar_op_attribute(op, "step")) {
+    start += *(const uint64_t *)inputs[2] * (uint64_t)oar_int_attribute(op, "step");
+  }
   for (uint64_t i = start; i < start + count; i++) {
     *words++ = oar_philox(key, i / 4, stream).words[i % 4];
   }
@@ -106,4 +109,21 @@ static const oar_op_def random_bits_op = {
     .reference = random_bits_reference,
 };
 
-OAR_FAMILY(oar_random_ops, &draw_op, &draw_at_op, &philox_low_op, &philox_high_op, &random_bits_op);
+// A micro-batch's random bits. Their first word is start + iteration * step.
+static const oar_op_def random_bits_at_op = {
+    .type = "random_bits_at",
+    .visibility = OAR_VISIBILITY_TRANSIENT,
+    .inputs = {{"key", OAR_SIZES}, {"stream", OAR_SIZES}, {"iteration", OAR_SIZES}},
+    .outputs = {{"result"}},
+    .attributes = {{OAR_LIST_ATTRIBUTE("shape"), OAR_REQUIRED},
+                   {OAR_INT("start", 0)},
+                   {OAR_INT("step", 0)}},
+    .infer = random_bits_infer,
+    .no_gradient = "it gives integers",
+    .kind = OAR_KIND_RANDOM_BITS,
+    .is_fusible = true,
+    .reference = random_bits_reference,
+};
+
+OAR_FAMILY(oar_random_ops, &draw_op, &draw_at_op, &philox_low_op, &philox_high_op, &random_bits_op,
+           &random_bits_at_op);

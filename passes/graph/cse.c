@@ -37,6 +37,8 @@ static void encode_operation(const oar_op *op, oar_text *key) {
   if (op->def->kind == OAR_KIND_RANDOM_BITS || op->def->is_unique) {
     oar_text_append(key, &op->source_info, sizeof(const oar_source_info *));
   }
+  // Two loops that communicate might be equal on one replica alone, and it must still run both.
+  if (op->def->kind == OAR_KIND_ALL_REDUCE) oar_text_append(key, &op, sizeof(const oar_op *));
   for (size_t i = 0; i < oar_attribute_count(op->def); i++) {
     const oar_attribute *attribute = &op->attributes[i];
     bool is_set = attribute->name != NULL;

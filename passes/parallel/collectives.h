@@ -2,7 +2,7 @@
 #ifndef OARLOCK_PASSES_PARALLEL_COLLECTIVES_H_
 #define OARLOCK_PASSES_PARALLEL_COLLECTIVES_H_
 
-#include "passes/parallel/propagation.h"
+#include "passes/parallel/shard.h"
 
 // Tensors of one element type that one all-reduce will sum.
 typedef struct {
@@ -13,20 +13,18 @@ typedef struct {
 
 // The collectives that have been asked for but not yet emitted. The buckets start as zeros.
 typedef struct {
-  oar_builder *b;
-  const oar_graph_sharding *sharding;
-  const oar_batch_shard *replica;
-  oar_value **replicated;            // By global value id. Emitting a collective fills this in.
+  const oar_shard *shard;            // A replica's whole shard.
   oar_bucket buckets[OAR_BOOL + 1];  // A bucket for each element type.
 } oar_collectives;
 
-// Asks for a global value to be replicated. `local` is this replica's shard of it, or its partial
-// result. The entry in `replicated` is set by the time that oar_flush_all_buckets() returns.
-void oar_replicate(oar_collectives *c, const oar_value *value, oar_value *local);
+// Asks for those of some global values to be replicated that need a collective. The shard's `local`
+// table has its parts of them. Their entries in `replicated` are set by the time that
+// oar_flush_all_buckets() returns.
+void oar_replicate_as_needed(oar_collectives *c, oar_value_span values);
 
 // Emits the all-reduce of each bucket that is full. Call it before emitting the op that computes
-// `next`, the next value to be replicated, so that the message can travel while that op runs.
-void oar_flush_full_buckets(oar_collectives *c, const oar_value *next);
+// the `next` values, so that the message can travel while that op runs.
+void oar_flush_full_buckets(oar_collectives *c, oar_value_span next);
 
 // Emits the all-reduce of each bucket that holds anything.
 void oar_flush_all_buckets(oar_collectives *c);
@@ -34,5 +32,9 @@ void oar_flush_all_buckets(oar_collectives *c);
 // Emits an all-reduce whose sum nothing reads. Like any other, it tells all replicas whether one of
 // them has failed.
 void oar_emit_fault_all_reduce(oar_builder *b);
+
+// Emits a check that all replicas have the same scalar, which decides a loop's iterations. Only
+// some of them may fail that check, so an all-reduce must follow.
+void oar_require_agreement(const oar_shard *shard, oar_value *scalar);
 
 #endif  // OARLOCK_PASSES_PARALLEL_COLLECTIVES_H_

@@ -1,32 +1,28 @@
-// Builds the ops of one micro-batch, which is a run of one replica's samples. A replica that does
-// not accumulate gradients has a single micro-batch.
-//
-// "Global" ops and values are those of the graph that is being partitioned. "Local" ones are their
-// counterparts for one micro-batch, in the graph that is being built.
+// Runs the sharded ops of each phase as a loop over a replica's micro-batches.
 #ifndef OARLOCK_PASSES_PARALLEL_MICRO_BATCH_H_
 #define OARLOCK_PASSES_PARALLEL_MICRO_BATCH_H_
 
-#include "passes/parallel/propagation.h"
+#include "passes/parallel/shard.h"
+
+// Micro-batches of one size, which one loop takes.
+typedef struct {
+  oar_sample_range first;  // The samples of the first.
+  int64_t length;          // How many there are. This may be 0.
+  oar_value **stacks;      // By global value id: their parts of a sharded value, a row for each.
+} oar_micro_batch_group;
 
 typedef struct {
-  oar_builder *b;
-  const oar_graph_sharding *sharding;
-  int64_t first, count;  // The micro-batch's samples, as indices into the global batch.
-  bool is_first;         // This is the first micro-batch of the first replica.
+  const oar_shard *replica;
+  oar_micro_batch_group groups[2];  // The first has one more sample in each micro-batch.
+  bool *is_read_later;  // By global value id: the micro-batches of a later phase read the value.
+  oar_value **local;    // Room for the table of one micro-batch.
+} oar_micro_batches;
 
-  // By global value id: the replicated form of each value that has one so far. All micro-batches
-  // share this table.
-  oar_value *const *replicated;
-  // By global value id: the micro-batch's shard of a sharded value, or its partial result.
-  oar_value **local;
-} oar_micro_batch;
+// Divides the shard of a replica, whose region has its phases.
+oar_micro_batches oar_divide_into_micro_batches(const oar_shard *replica);
 
-// Emits the local counterpart of a global op that does not run replicated, and records its output
-// in `local`.
-void oar_emit_local_op(const oar_micro_batch *micro_batch, const oar_op *op);
-
-// Slices `count` samples, starting at `first`, out of `x`, which holds `samples` of them.
-oar_value *oar_slice_samples(oar_builder *b, oar_value *x, oar_batch_position position,
-                             int64_t samples, int64_t first, int64_t count);
+// Emits the ops of a phase that run in micro-batches. For each of their outputs that an op outside
+// them needs, the replica's whole part goes into its `local` table.
+void oar_emit_micro_batches(const oar_micro_batches *micro_batches, int phase);
 
 #endif  // OARLOCK_PASSES_PARALLEL_MICRO_BATCH_H_

@@ -1,229 +1,263 @@
-// Sharding propagation in two walks over the graph.
+// Forward dataflow analysis. It starts from the inputs that have a batch axis, and follows that
+// axis through each op (op_propagation.h).
 //
-// The forward walk starts from the inputs that have a batch axis, and follows that axis through
-// each op by the op's sharding rule. An op that contracts the axis gives a partial value. The
-// backward walk finds the values that need a collective, and counts the collectives after each op.
+// A loop's body is analysed until its carried values reach a fixed point. Each moves only one way,
+// from replicated to partial to sharded, and stays where it is when an outer loop is analysed
+// again. So the time does not grow exponentially with the depth of nesting. A loop whose body
+// cannot be sharded runs on the gathered batch.
 #include "passes/parallel/propagation.h"
 
 #include <math.h>
 
+#include "ops/primitive/loop.h"
 #include "passes/graph/constants.h"
+#include "passes/parallel/op_propagation.h"
 
-int oar_sharded_input_axis(const oar_op *op, const oar_op_sharding *sharding, size_t input) {
-  const oar_type *type = &op->inputs[input]->type;
-  for (int axis = 0; axis < type->rank; axis++) {
-    if (type->shape[axis] == 1) continue;  // A broadcast axis serves every shard as it is.
-    if (op->def->sharding.label(op, input, axis) == sharding->label) return axis;
+typedef struct {
+  oar_arena *arena;
+  const oar_graph *complete;
+  bool shards_random_stacks;  // See stacked_sharding().
+} analysis;
+
+// Gives a description of a region its tables. Returns NULL if memory ran out.
+static oar_region *create_region(const analysis *self, oar_region region) {
+  region.values = OAR_NEW(self->arena, oar_value_sharding, region.value_count);
+  region.op_shardings = OAR_NEW(self->arena, oar_op_sharding, region.op_count);
+  region.result_shardings = OAR_NEW(self->arena, oar_sharding, region.results.count);
+  return self->arena->failed ? NULL : oar_arena_copy(self->arena, &region, 1, sizeof region);
+}
+
+// ---- Replicated values --------------------------------------------------------------------------
+
+static bool is_source_of_randomness(const oar_op *op) {
+  return op->def->kind == OAR_KIND_RANDOM_BITS || op->def->kind == OAR_KIND_HOST;
+}
+
+static void describe_replicated_outputs(oar_region *region, const oar_op *op) {
+  bool is_random = oar_is_or_holds(op, is_source_of_randomness);
+  for (size_t i = 0; i < op->input_count; i++) {
+    if (op->inputs[i] && region->values[op->inputs[i]->id].is_random) is_random = true;
   }
-  return -1;
-}
-
-oar_axis_extents oar_extents_around_batch(const oar_type *type, oar_batch_position position,
-                                          int64_t samples) {
-  oar_axis_extents around_axis = oar_extents_around(type, position.axis);
-  int64_t outer_within_axis = around_axis.size / (samples * position.inner);
-  return (oar_axis_extents){.outer = around_axis.outer * outer_within_axis,
-                            .size = samples,
-                            .inner = position.inner * around_axis.inner};
-}
-
-// ---- Ops with a sharded input -------------------------------------------------------------------
-
-// Finds the batch in the result of a reshape, which keeps the distance between samples in row-major
-// order. Returns false if the reshape cuts the batch across two axes.
-static bool find_reshaped_batch(const oar_op *op, oar_batch_position from, int64_t batch,
-                                oar_batch_position *to) {
-  const oar_type *result = &op->outputs[0]->type;
-  int64_t sample_stride = oar_extents_around_batch(&op->inputs[0]->type, from, batch).inner;
-  for (int axis = 0; axis < result->rank; axis++) {
-    oar_axis_extents around_axis = oar_extents_around(result, axis);
-    if (sample_stride % around_axis.inner != 0) continue;
-    *to = (oar_batch_position){.axis = axis, .inner = sample_stride / around_axis.inner};
-    if (around_axis.size % (batch * to->inner) == 0) return true;
+  for (size_t i = 0; i < op->output_count; i++) {
+    double number;
+    bool is_finite_constant = oar_is_uniform_constant(op->outputs[i], &number) && isfinite(number);
+    region->values[op->outputs[i]->id] =
+        (oar_value_sharding){.is_finite_constant = is_finite_constant, .is_random = is_random};
   }
-  return false;
 }
 
-static bool is_sharded(const oar_graph_sharding *sharding, const oar_value *value) {
-  return value && sharding->values[value->id].kind == OAR_SHARDED;
+// Notes that an op takes a random value sharded, and so too what that is computed from elementwise.
+static void note_random_use(oar_region *region, const oar_value *value, oar_sharding use) {
+  oar_value_sharding *own = &region->values[value->id];
+  if (!own->is_random || use.kind != OAR_SHARDED || own->random_use.kind == OAR_SHARDED) return;
+  own->random_use = use;
+  const oar_op *op = value->op;
+  if (!oar_is_elementwise(op)) return;
+  for (size_t i = 0; i < op->input_count; i++) {
+    const oar_value *input = op->inputs[i];
+    if (oar_same_shape(&input->type, &value->type)) note_random_use(region, input, use);
+  }
 }
 
-// Whether the sharded inputs after `first` have the batch just where the op will take it.
-static bool other_inputs_agree(const oar_graph_sharding *sharding, const oar_op *op, size_t first) {
-  const oar_op_sharding *own = &sharding->ops[op->index];
-  for (size_t i = first + 1; i < oar_operand_count(op); i++) {
-    if (!is_sharded(sharding, op->inputs[i])) continue;
-    oar_batch_position position = sharding->values[op->inputs[i]->id].position;
-    if (position.axis != oar_sharded_input_axis(op, own, i)) return false;
-    if (position.inner != own->inner) return false;
+// Extends those notes to what is computed elementwise from the noted values.
+static void spread_random_uses(oar_region *region) {
+  for (size_t index = 0; index < region->op_count; index++) {
+    const oar_op *op = region->ops[index];
+    for (size_t i = 0; oar_is_elementwise(op) && i < op->input_count; i++) {
+      if (!oar_same_shape(&op->inputs[i]->type, &op->outputs[0]->type)) continue;
+      note_random_use(region, op->outputs[0], region->values[op->inputs[i]->id].random_use);
+    }
+  }
+}
+
+// ---- Loops --------------------------------------------------------------------------------------
+
+static const oar_op *propagate_through_region(const analysis *self, oar_region *region);
+
+static oar_region *create_body(const analysis *self, const oar_op *op, int64_t batch) {
+  const oar_subgraph *body = oar_loop_body(op);
+  return create_region(self, (oar_region){.batch = batch,
+                                          .is_body = true,
+                                          .ops = body->ops.items,
+                                          .op_count = body->ops.count,
+                                          .value_count = body->value_count,
+                                          .arguments = oar_span_of(body->arguments),
+                                          .results = oar_span_of(body->results),
+                                          .use_counts = oar_count_block_uses(body, self->arena)});
+}
+
+// Moves a carried value on, to allow for another value that it takes. Returns whether it has moved.
+static bool join_carried(oar_value_sharding *carried, const oar_value_sharding *next) {
+  oar_sharding_kind kind = carried->sharding.kind;
+  bool becomes_sharded = next->sharding.kind == OAR_SHARDED && kind != OAR_SHARDED;
+  bool becomes_partial = oar_is_partial_sum(next->sharding) && kind == OAR_REPLICATED;
+  if (becomes_sharded || becomes_partial) {
+    *carried = (oar_value_sharding){.sharding = next->sharding};
+    return true;
+  }
+  bool becomes_random = kind == OAR_REPLICATED && next->is_random && !carried->is_random;
+  if (becomes_random) carried->is_random = true;
+  return becomes_random;
+}
+
+// Describes the body's arguments. A partial operand is all-reduced before the loop, unless the body
+// turns out to add to it. An operand that is scanned along the batch is gathered. Returns whether
+// the loop takes any operand sharded.
+static bool enter_body(const oar_region *outer, const oar_op *op, oar_region *body) {
+  const oar_loop loop = oar_loop_of(op);
+  bool any_is_sharded = false;
+  for (size_t i = 0; i < body->arguments.count; i++) {
+    oar_value_sharding given = outer->values[op->inputs[OAR_LOOP_OPERANDS + i]->id];
+    bool is_carried = i < loop.carried.count;
+    bool is_scanned = !is_carried && i < loop.carried.count + loop.scanned.count;
+    if (is_scanned) given.sharding = oar_shift_axes(given.sharding, -1);
+    if (given.sharding.kind == OAR_SHARDED && given.sharding.position.axis >= 0) {
+      any_is_sharded = true;
+    } else {
+      given.sharding = oar_replicated();
+    }
+    given.random_use = oar_replicated();
+    oar_value_sharding *argument = &body->values[body->arguments.items[i]->id];
+    if (is_carried) {
+      join_carried(argument, &given);
+    } else {
+      *argument = given;
+    }
+  }
+  return any_is_sharded;
+}
+
+// Analyses a body until no carried value moves. Returns false if the body cannot be sharded.
+static bool find_fixed_point(const analysis *self, const oar_loop *loop, oar_region *body) {
+  for (bool has_moved = true; has_moved;) {
+    if (propagate_through_region(self, body)) return false;
+    has_moved = false;
+    for (size_t i = loop->stops_early ? 1 : 0; i < loop->carried.count; i++) {
+      has_moved |= join_carried(&body->values[body->arguments.items[i]->id],
+                                &body->values[body->results.items[i]->id]);
+    }
+    // The value that stops the loop stays replicated, so that all shards take the same iterations.
+    if (!loop->stops_early) continue;
+    const oar_value_sharding next = {.is_random =
+                                         body->values[body->results.items[0]->id].is_random};
+    has_moved |= join_carried(&body->values[body->arguments.items[0]->id], &next);
   }
   return true;
 }
 
-// Makes an op run sharded, as its first sharded input is. Returns false if it cannot.
-static bool shard_op(oar_graph_sharding *sharding, const oar_op *op, size_t first) {
-  const oar_sharding_rule *rule = &op->def->sharding;
-  const oar_batch_position position = sharding->values[op->inputs[first]->id].position;
-  if (rule->takes_whole_batch && rule->takes_whole_batch(op, first, position.axis)) return true;
-  oar_op_sharding *own = &sharding->ops[op->index];
-  oar_value_sharding *result = &sharding->values[op->outputs[0]->id];
-  *own = (oar_op_sharding){.strategy = OAR_RUNS_SHARDED, .inner = position.inner};
-  *result = (oar_value_sharding){.kind = OAR_SHARDED};
-  if (rule->regroups) return find_reshaped_batch(op, position, sharding->batch, &result->position);
-
-  own->label = rule->label(op, first, position.axis);
-  if (own->label == OAR_AXIS_MIXED) return false;
-  if (oar_is_contracted_axis(own->label)) {
-    oar_map reduction = op->def->kind == OAR_KIND_REDUCE ? (oar_map)op->def->map : OAR_MAP_add;
-    *result = (oar_value_sharding){.kind = OAR_PARTIAL, .reduction = reduction};
-  } else {
-    result->position = (oar_batch_position){.axis = own->label, .inner = position.inner};
+// How a body returns a value that the loop stacks.
+//
+// A dropout mask is replicated, since it depends on no input. As a residual it is stacked sharded,
+// so that each shard draws and stores only its own part. Partial rows are all-reduced together
+// after the loop, unless the body may have to replicate them anyway or some rows may never be
+// reached.
+static oar_sharding stacked_sharding(const analysis *self, const oar_loop *loop,
+                                     const oar_region *body, const oar_value *result) {
+  const oar_value_sharding *own = &body->values[result->id];
+  switch (own->sharding.kind) {
+    case OAR_REPLICATED: return self->shards_random_stacks ? own->random_use : own->sharding;
+    case OAR_PARTIAL:
+      if (!oar_loop_is_static(loop) || body->use_counts[result->id] > 1) return oar_replicated();
+      break;
+    case OAR_SHARDED: break;
   }
-
-  if (!other_inputs_agree(sharding, op, first)) return false;
-  int64_t block = sharding->batch * position.inner;
-  return !rule->keeps_blocks || rule->keeps_blocks(op, position.axis, block);
+  return own->sharding;
 }
 
-// ---- Ops with a partial input -------------------------------------------------------------------
-
-// Whether an op may take an input as a partial sum. The input must have no other use, or it might
-// be all-reduced as well as the op's result. An elementwise op must not broadcast it, which would
-// make the all-reduce larger.
-static bool can_stay_partial(const oar_graph_sharding *sharding, const size_t *use_counts,
-                             const oar_op *op, const oar_value *input) {
-  const oar_value_sharding *own = &sharding->values[input->id];
-  bool is_partial_sum = own->kind == OAR_PARTIAL && own->reduction == OAR_MAP_add;
-  if (!is_partial_sum || use_counts[input->id] != 1) return false;
-  return op->def->kind != OAR_KIND_MAP || oar_same_shape(&input->type, &op->outputs[0]->type);
-}
-
-static bool is_finite_constant(const oar_value *value) {
-  double number;
-  return oar_is_uniform_constant(value, &number) && isfinite(number);
-}
-
-// Whether applying the op to each shard's partial sums, and then adding up, gives the op's result.
-// The all-reduce can then wait, and several sums that are added together need only one.
-static bool can_run_on_partial_sums(const oar_graph_sharding *sharding, const size_t *use_counts,
-                                    const oar_op *op) {
-  size_t operands = oar_operand_count(op), partial_sums = 0, constants = 0;
-  for (size_t i = 0; i < operands; i++) {
-    const oar_value *input = op->inputs[i];
-    if (!input) return false;
-    if (can_stay_partial(sharding, use_counts, op, input)) partial_sums++;
-    if (is_finite_constant(input)) constants++;
+static void leave_body(const analysis *self, oar_region *outer, const oar_op *op,
+                       oar_region *body) {
+  const oar_loop loop = oar_loop_of(op);
+  bool is_count_random = loop.count && outer->values[loop.count->id].is_random;
+  if (loop.stops_early && body->values[body->arguments.items[0]->id].is_random) {
+    is_count_random = true;
   }
-  if (!partial_sums) return false;
-  switch (op->def->sharding.linearity) {
-    case OAR_LINEAR: return partial_sums == operands;
-    case OAR_BILINEAR: return constants == 1;
-    case OAR_NONLINEAR: break;
+  for (size_t i = 0; i < op->output_count; i++) {
+    bool is_carried = i < loop.carried.count;
+    const oar_value *source = is_carried ? body->arguments.items[i] : body->results.items[i];
+    const oar_sharding sharding =
+        is_carried ? oar_sharding_of(body, source) : stacked_sharding(self, &loop, body, source);
+    bool is_random = is_count_random || body->values[source->id].is_random;
+    body->result_shardings[i] = sharding;
+    outer->values[op->outputs[i]->id] =
+        (oar_value_sharding){.sharding = oar_shift_axes(sharding, is_carried ? 0 : 1),
+                             .is_random = sharding.kind == OAR_REPLICATED && is_random};
   }
-  return false;
 }
 
-// ---- The forward walk ---------------------------------------------------------------------------
+static void propagate_through_loop(const analysis *self, oar_region *outer, const oar_op *op) {
+  const oar_loop loop = oar_loop_of(op);
+  oar_op_sharding *own = &outer->op_shardings[op->index];
+  if (!own->body) own->body = create_body(self, op, outer->batch);
+  if (!own->body || !enter_body(outer, op, own->body)) return;
+  if (!find_fixed_point(self, &loop, own->body)) return;
+  own->strategy = OAR_RUNS_SHARDED;
+  spread_random_uses(own->body);
+  leave_body(self, outer, op, own->body);
+}
 
-// An op with no sharding rule, or with an empty result, runs on the gathered batch. So does every
-// op if the batch is one sample, because an axis of size 1 cannot be told from a broadcast one.
-static bool must_run_replicated(const oar_graph_sharding *sharding, const oar_op *op) {
-  const oar_sharding_rule *rule = &op->def->sharding;
-  bool has_rule = rule->label || rule->regroups;
-  return sharding->batch == 1 || !has_rule || !oar_element_count(&op->outputs[0]->type);
+// ---- The walk -----------------------------------------------------------------------------------
+
+// An input is sharded along the axis that the model names `batch`, if it has one.
+static void shard_input(const analysis *self, oar_region *region, const oar_op *op) {
+  int axis = oar_batch_axis(self->complete, op->name);
+  if (axis < 0 || !oar_element_count(&op->outputs[0]->type)) return;
+  region->op_shardings[op->index].strategy = OAR_RUNS_SHARDED;
+  region->values[op->outputs[0]->id].sharding = oar_sharded(axis, 1);
 }
 
 // Returns false if the op mixes samples in a way that cannot be sharded.
-static bool propagate_through(oar_graph_sharding *sharding, const size_t *use_counts,
-                              const oar_op *op) {
-  if (must_run_replicated(sharding, op)) return true;
-  for (size_t i = 0; i < oar_operand_count(op); i++) {
-    if (is_sharded(sharding, op->inputs[i])) return shard_op(sharding, op, i);
+static bool propagate_through(const analysis *self, oar_region *region, const oar_op *op) {
+  if (op->def->kind == OAR_KIND_INPUT) {
+    shard_input(self, region, op);
+    return true;
   }
-  if (can_run_on_partial_sums(sharding, use_counts, op)) {
-    sharding->ops[op->index].strategy = OAR_RUNS_ON_PARTIAL_SUMS;
-    sharding->values[op->outputs[0]->id] =
-        (oar_value_sharding){.kind = OAR_PARTIAL, .reduction = OAR_MAP_add};
-  }
+  // A batch of one sample is gathered, because an axis of size 1 may be a broadcast one.
+  if (region->batch == 1) return true;
+  if (!oar_is_loop(op)) return oar_propagate_through_op(region, op);
+  propagate_through_loop(self, region, op);
   return true;
 }
 
-// An input is sharded along the axis that the model names `batch`, if it has one.
-static void shard_input(oar_graph_sharding *sharding, const oar_graph *complete, const oar_op *op) {
-  int axis = oar_batch_axis(complete, op->name);
-  if (axis < 0 || !oar_element_count(&op->outputs[0]->type)) return;
-  sharding->ops[op->index] =
-      (oar_op_sharding){.strategy = OAR_RUNS_SHARDED, .label = axis, .inner = 1};
-  sharding->values[op->outputs[0]->id] =
-      (oar_value_sharding){.kind = OAR_SHARDED, .position = {.axis = axis, .inner = 1}};
-}
-
-// Each op is replicated until a sharded or partial input shows otherwise.
-static void start_replicated(oar_graph_sharding *sharding, const oar_op *op) {
-  sharding->ops[op->index].strategy = OAR_RUNS_REPLICATED;
-  for (size_t i = 0; i < op->output_count; i++) {
-    sharding->values[op->outputs[i]->id].kind = OAR_REPLICATED;
-  }
-}
-
-// ---- The backward walk --------------------------------------------------------------------------
-
-// Whether an op with this strategy needs an input of this kind to be replicated first.
-static bool needs_collective(oar_op_strategy strategy, oar_sharding_kind input) {
-  switch (strategy) {
-    case OAR_RUNS_REPLICATED: return input != OAR_REPLICATED;
-    case OAR_RUNS_SHARDED: return input == OAR_PARTIAL;
-    case OAR_RUNS_ON_PARTIAL_SUMS: break;
-  }
-  return false;
-}
-
-static void record_use(oar_graph_sharding *sharding, const oar_value *value,
-                       const oar_op_sharding *consumer) {
-  oar_value_sharding *own = &sharding->values[value->id];
-  int ahead = consumer->collectives_ahead;
-  if (needs_collective(consumer->strategy, own->kind)) {
-    own->needs_collective = true;
-    ahead++;
-  }
-  oar_op_sharding *producer = &sharding->ops[value->op->index];
-  if (ahead > producer->collectives_ahead) producer->collectives_ahead = ahead;
-  if (ahead > sharding->max_collectives_ahead) sharding->max_collectives_ahead = ahead;
-}
-
-// Counting from the end lets the partitioner run each op as late as it can. A loss's count of
-// labels is then all-reduced before the forward pass starts, so that each micro-batch can go
-// forward and backward with no collective in between.
-static void find_collectives(oar_graph_sharding *sharding, const oar_graph *graph) {
-  const oar_op_sharding caller = {.strategy = OAR_RUNS_REPLICATED, .collectives_ahead = 0};
-  OAR_EACH (result, graph->results) record_use(sharding, *result, &caller);
-  for (size_t index = graph->ops.count; index-- > 0;) {
-    const oar_op *op = graph->ops.items[index];
+// Each op is replicated until a sharded or partial input shows otherwise. Returns the first op that
+// cannot be sharded, or NULL.
+static const oar_op *propagate_through_region(const analysis *self, oar_region *region) {
+  for (size_t index = 0; index < region->op_count; index++) {
+    const oar_op *op = region->ops[index];
+    oar_op_sharding *own = &region->op_shardings[index];
+    own->strategy = OAR_RUNS_REPLICATED;
+    for (size_t i = 0; i < op->output_count; i++) {
+      region->values[op->outputs[i]->id] = (oar_value_sharding){0};
+    }
+    if (!propagate_through(self, region, op)) return op;
+    if (own->strategy == OAR_RUNS_REPLICATED) describe_replicated_outputs(region, op);
     for (size_t i = 0; i < op->input_count; i++) {
-      if (op->inputs[i]) record_use(sharding, op->inputs[i], &sharding->ops[index]);
+      if (op->inputs[i]) note_random_use(region, op->inputs[i], oar_input_sharding(region, op, i));
     }
   }
+  return NULL;
 }
 
-void oar_propagate_sharding(oar_builder *b, const oar_graph *graph, const oar_pass_context *context,
-                            oar_graph_sharding *sharding) {
-  oar_arena *arena = &b->graph->arena;
-  *sharding = (oar_graph_sharding){.batch = context->call->shard.batch,
-                                   .values = OAR_NEW(arena, oar_value_sharding, graph->value_count),
-                                   .ops = OAR_NEW(arena, oar_op_sharding, graph->ops.count)};
-  const size_t *use_counts = oar_count_uses(graph, arena);
-  if (!oar_builder_ok(b)) return;
-
-  OAR_EACH (item, graph->ops) {
-    const oar_op *op = *item;
-    start_replicated(sharding, op);
-    if (op->def->kind == OAR_KIND_INPUT) {
-      shard_input(sharding, context->complete, op);
-    } else if (!propagate_through(sharding, use_counts, op)) {
-      b->scope.source_info = op->source_info;
-      oar_fail(b, "mixes samples in a way that cannot be split among replicas or micro-batches");
-      return;
-    }
+oar_region *oar_propagate_sharding(oar_builder *b, const oar_graph *graph,
+                                   const oar_pass_context *context) {
+  analysis self = {
+      .arena = &b->graph->arena, .complete = context->complete, .shards_random_stacks = true};
+  const oar_region whole_graph = {.batch = context->call->shard.batch,
+                                  .ops = graph->ops.items,
+                                  .op_count = graph->ops.count,
+                                  .value_count = graph->value_count,
+                                  .results = oar_span_of(graph->results),
+                                  .use_counts = oar_count_uses(graph, self.arena)};
+  oar_region *region = create_region(&self, whole_graph);
+  const oar_op *mixer = region ? propagate_through_region(&self, region) : NULL;
+  if (mixer) {
+    // The op may mix only random numbers, which it is free to do if they stay replicated.
+    self.shards_random_stacks = false;
+    region = create_region(&self, whole_graph);
+    mixer = region ? propagate_through_region(&self, region) : NULL;
   }
-  find_collectives(sharding, graph);
+  if (mixer) {
+    b->scope.source_info = mixer->source_info;
+    oar_fail(b, "mixes samples in a way that cannot be split among replicas or micro-batches");
+  }
+  return oar_builder_ok(b) ? region : NULL;
 }

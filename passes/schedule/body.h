@@ -12,10 +12,12 @@
 #include "passes/schedule/buffer.h"
 
 typedef enum {
-  OAR_DO_LOAD,           // Reads `operand`, whose view is coalesced.
-  OAR_DO_MATMUL,         // Gives the result of the matmul whose epilogue this body is.
-  OAR_DO_ARANGE,         // Gives start + index * step, with wrap-around.
-  OAR_DO_RANDOM_BITS,    // Gives word start + index of the Philox stream in its two scalar loads.
+  OAR_DO_LOAD,    // Reads `operand`, whose view is coalesced.
+  OAR_DO_MATMUL,  // Gives the result of the matmul whose epilogue this body is.
+  OAR_DO_ARANGE,  // Gives start + index * step, with wrap-around.
+  // Gives word start + n * step + index of a Philox stream. Its arguments are scalar loads of the
+  // key, the stream and n, which is 0 if it is left out.
+  OAR_DO_RANDOM_BITS,
   OAR_DO_MAP,            // Applies `map`, in the element type of its last argument.
   OAR_DO_CAST,           // Changes the element type. A half type is cast only to or from float32.
   OAR_DO_REDUCE_ROW,     // Folds each row of its argument with `map`, and is per_row.

@@ -142,17 +142,12 @@ static void add_loop(oar_bufferizer *self, const oar_op *op) {
 
 // ---- Ops that can fuse --------------------------------------------------------------------------
 
-// The CPU's matmul repacks a transposed right operand as it goes. If many matmuls with few rows
-// share that operand, as the iterations of an RNN do, it is cheaper to transpose it once.
 static void share_transpose(oar_bufferizer *self, const oar_op *matmul) {
-  enum { MIN_USES = 8, MAX_ROWS = 256 };
-  const oar_type *result = &matmul->outputs[0]->type;
-  if (oar_product(result->shape, result->rank - 1) > MAX_ROWS) return;
   const oar_value *right = matmul->inputs[1];
   const oar_view *view = &self->locations[right->id].view;
-  bool is_transposed = view->rank == 2 && view->strides[1] > 1;
-  if (is_transposed && self->use_counts[right->id] >= MIN_USES)
-    oar_set_location(self, right, oar_add_copy(self, right));
+  int64_t uses = (int64_t)self->use_counts[right->id];
+  if (!oar_is_worth_transposing_once(&matmul->outputs[0]->type, view, uses)) return;
+  oar_set_location(self, right, oar_add_copy(self, right));
 }
 
 // Sets `operands` to [batch..., M, K] and [batch..., K, N] views that BLAS can take. An input whose

@@ -83,6 +83,7 @@ static bool select_opcode(const oar_node *node, oar_instruction *instruction) {
     case OAR_KIND_RANDOM_BITS:
       instruction->opcode = OAR_DO_RANDOM_BITS;
       instruction->start = oar_int_attribute(op, "start");
+      if (oar_op_attribute(op, "step")) instruction->step = oar_int_attribute(op, "step");
       return true;
     case OAR_KIND_ARANGE:
       instruction->opcode = OAR_DO_ARANGE;

@@ -5,6 +5,7 @@
 
 #include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
+#include "passes/schedule/matmul_layout.h"
 
 // A view of the first row of `rows`.
 static oar_view first_row(const oar_view *rows) {
@@ -30,12 +31,13 @@ static oar_operand scanned_location(oar_bufferizer *self, const oar_value *value
   return has_dense_rows || repeats_one_row(&rows.view) ? rows : oar_add_copy(self, value);
 }
 
-// Whether an op of a body would copy or repack one of its inputs, if that were a strided view.
-static bool would_copy(const oar_target *target, const oar_op *op, size_t input,
-                       const oar_view *view) {
+// Whether an op of a body would copy or repack one of its inputs, if that were a strided view, and
+// one copy before the loop is cheaper.
+static bool would_copy(const oar_target *target, const oar_loop *loop, const oar_op *op,
+                       size_t input, const oar_view *view) {
   if (op->def->kind == OAR_KIND_MATMUL) {
-    // The CPU's matmul repacks a transposed right operand as it goes.
-    return target->fusion.matmul_epilogues && input == 1 && view->rank == 2 && view->strides[1] > 1;
+    return target->fusion.matmul_epilogues && input == 1 &&
+           oar_is_worth_transposing_once(&op->outputs[0]->type, view, loop->length);
   }
   if (oar_takes_indices(op) && input == OAR_INDEXED) return false;
   bool is_kernel = op->output_count && !op->def->is_view && !op->def->is_fusible;
@@ -57,7 +59,7 @@ static void pack_invariants(oar_bufferizer *self, const oar_op *op, oar_operand 
     for (size_t i = 0; i < reader->input_count && !oar_bufferizer_failed(self); i++) {
       size_t input = reader->inputs[i] ? inputs[reader->inputs[i]->id] : 0;
       if (!input || oar_is_whole_buffer(&operands[input])) continue;
-      if (!would_copy(self->target, reader, i, &operands[input].view)) continue;
+      if (!would_copy(self->target, &loop, reader, i, &operands[input].view)) continue;
       operands[input] = oar_add_copy(self, op->inputs[input]);
     }
   }

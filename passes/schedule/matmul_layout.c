@@ -37,3 +37,10 @@ void oar_fold_batch_into_rows(oar_view *left, oar_view *right) {
                       .shape = {right->shape[batch_rank], right->shape[batch_rank + 1]},
                       .strides = {right->strides[batch_rank], right->strides[batch_rank + 1]}};
 }
+
+bool oar_is_worth_transposing_once(const oar_type *result, const oar_view *right, int64_t uses) {
+  enum { MIN_USES = 8, MAX_ROWS = 256 };
+  bool is_transposed = right->rank == 2 && right->strides[1] > 1;
+  return is_transposed && uses >= MIN_USES &&
+         oar_product(result->shape, result->rank - 1) <= MAX_ROWS;
+}

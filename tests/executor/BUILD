@@ -76,6 +76,13 @@ executor_suites()
 replica_suites()
 
 oar_test(
+    name = "sharded_loops_test",
+    env = {"OARLOCK_LOOPS": "1"},
+    tags = ["threaded"],
+    deps = [":sharding"],
+)
+
+oar_test(
     name = "scale_test",
     data = ["//bench:models"],
     deps = ["//tests/sketch"],

@@ -129,6 +129,35 @@ TEST(a_step_that_fails_on_one_updates_none_and_names_the_global_row) {
   }
 }
 
+// The scan runs within each micro-batch. The `while` exchanges a sum in each iteration.
+static sketch *recurrent_model(void) {
+  sketch *s = batch_sketch(OAR_FLOAT32, 11);
+  sketch_add(s,
+             "u = parameter <5, 5>; index = int64<b, 9>~0:5;"
+             "z = scan(<b, 5>, index, axis=1, body={h, i ->"
+             "      dropout(tanh(add(matmul(h, u), gather(add(u, 1), i))))});"
+             "y = while(z, condition={h -> less(mean(h), 2)}, max_iterations=50,"
+             "          body={h -> add(h, sigmoid(matmul(h, u)))});"
+             "loss = mean(sin(y)); sgd(loss, learning_rate=0.1)");
+  return s;
+}
+
+TEST(loops_run_on_replicas_and_in_micro_batches) {
+  sketch *s = recurrent_model();
+  const fetch_list fetches = {(const char *[]){"z", "y", "u@grad"}, 3};
+  assert_true(sharded_run_agrees(s, &fetches, replicated_setup(2, 3), 2, 1e-5));
+
+  trial t = trial_start(s, replicated_setup(2, 3));
+  const snapshot before = trial_snapshot(t);
+  int64_t *index = (int64_t *)sketch_feed_of(s, "index")->data;
+  index[9 * 9 + 4] = 5;
+  assert_fails(trial_try(t, NULL), "index 5 in row 9 is outside");
+  index[5 * 9 + 7] = 6;
+  assert_fails(trial_try(t, NULL), "index 6 in row 5 is outside");
+  assert_true(same_snapshot(before, trial_snapshot(t)));
+  trial_end(t);
+}
+
 static const char *fail_when_asked(const oar_op *op, const oar_feed *inputs,
                                    const oar_fetch *outputs, void *asked) {
   (void)op;
@@ -214,6 +243,7 @@ int main(void) {
       cmocka_unit_test(a_step_that_fails_on_one_updates_none_and_names_the_global_row),
       cmocka_unit_test(
           a_host_kernel_that_fails_on_one_replica_after_the_last_all_reduce_updates_none),
+      cmocka_unit_test(loops_run_on_replicas_and_in_micro_batches),
       cmocka_unit_test(every_type_is_fetched_whole),
       cmocka_unit_test(sixteen_micro_batches_need_a_tenth_of_the_memory),
       cmocka_unit_test(an_mlp_takes_three_exchanges),

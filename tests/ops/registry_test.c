@@ -23,8 +23,9 @@ static const char *const unsharded_types[] = {
     "update",
     "keep",
     "skip_unless",
-    // Its operands are scalars.
+    // Their operands are scalars.
     "random_bits",
+    "random_bits_at",
     // The partitioner itself emits it.
     "all_reduce",
     "loop",  // The partitioner follows the batch through its body.

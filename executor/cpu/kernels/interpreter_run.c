@@ -114,10 +114,12 @@ static void arange(const oar_instruction *source, const tile *t, uint64_t *out) 
   }
 }
 
-static void random_bits(const oar_microkernels *microkernels, int64_t start,
+static void random_bits(const oar_microkernels *microkernels, const oar_instruction *source,
                         const void *const *arguments, const tile *t, uint32_t *out) {
   uint64_t key = *(const uint64_t *)arguments[0];
   uint64_t stream = *(const uint64_t *)arguments[1];
+  int64_t start = source->start;
+  if (source->step) start += *(const int64_t *)arguments[2] * source->step;
   oar_extent runs = index_runs(t);
   for (int64_t row = 0; row < runs.rows; row++) {
     uint64_t first_word = (uint64_t)(start + first_index(t, row));
@@ -173,7 +175,7 @@ static void run_tile(const oar_prepared_body *body, const oar_interpreter_task *
       case OAR_DO_MATMUL: value = load_matmul_result(instruction, task, t, out); break;
       case OAR_DO_ARANGE: arange(instruction->source, t, out); break;
       case OAR_DO_RANDOM_BITS:
-        random_bits(body->microkernels, instruction->source->start, arguments, t, out);
+        random_bits(body->microkernels, instruction->source, arguments, t, out);
         break;
       case OAR_DO_MAP: instruction->map(out, arguments, instruction->uniform, count); break;
       case OAR_DO_CAST: instruction->cast(out, arguments[0], count); break;

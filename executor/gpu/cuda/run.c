@@ -45,8 +45,10 @@ static oar_fault decode_fault(const oar_cuda_executable *self) {
   for (int k = 0; k < OAR_FAULT_WORDS; k++) {
     value_bits |= (uint64_t)(uint8_t)status->fault[k] << OAR_FAULT_VALUE_BITS * k;
   }
-  oar_fault fault = {.op = self->list.fallible_ops.items[fault_index],
-                     .position = (int64_t)position};
+  oar_fault fault = {
+      .op = self->list.fallible_ops.items[fault_index],
+      .position = (int64_t)position,
+      .iteration = oar_cuda_failed_position(&self->list, fault_index, status->failed_iteration)};
   memcpy(&fault.value, &value_bits, sizeof fault.value);
   if (fault.op->def->kind == OAR_KIND_HOST) fault.message = self->host_fault_message;
   return fault;

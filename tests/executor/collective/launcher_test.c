@@ -53,7 +53,7 @@ TEST(replicas_and_micro_batches_give_one_devices_metrics) {
   command_succeeds("train model.pbtxt --out many --devices cpu,cpu --micro-batches 3 --timeout 60");
   assert_string_equal(fixture_schedule("many").text, fixture_schedule("one").text);
   assert_near(fixture_metric("many", 3, "loss"), fixture_metric("one", 3, "loss"), 1e-5);
-  command_fails("train model.pbtxt --micro-batches 2000", 2, "2000, is outside [1, 1024]");
+  command_fails("train model.pbtxt --micro-batches 2000000", 2, "2000000, is outside [1, 1000000]");
   command_fails("train model.pbtxt --timeout 0", 2, "--timeout takes a number above 0");
 }
 
