@@ -9,14 +9,15 @@
 
 #include "base/text.h"
 
-#ifdef __SANITIZE_ADDRESS__
-enum { CHUNK_SIZE = 0 };  // Each allocation gets its own chunk, so that ASan sees an overrun.
-#else
-enum { CHUNK_SIZE = 32 * 1024 };
-#endif
-
-// Each new chunk is larger by a fraction of the arena's size so far, up to LARGEST_CHUNK.
-enum { GROWTH_DIVISOR = 8, HUGE_PAGE = 2 << 20, LARGEST_CHUNK = 16 * HUGE_PAGE };
+// Chunks start small, because many arenas stay so. They double up to DOUBLING_LIMIT, and then grow
+// by a fraction of the arena's size, up to LARGEST_CHUNK.
+enum {
+  FIRST_CHUNK = 4 << 10,
+  DOUBLING_LIMIT = 32 << 10,
+  GROWTH_DIVISOR = 16,
+  HUGE_PAGE = 2 << 20,
+  LARGEST_CHUNK = 16 * HUGE_PAGE,
+};
 
 struct oar_arena_chunk {
   struct oar_arena_chunk *next;
@@ -40,17 +41,27 @@ static char *add_chunk(oar_arena *arena, size_t size) {
   return chunk->bytes;
 }
 
+static size_t next_chunk_size(const oar_arena *arena) {
+#ifdef __SANITIZE_ADDRESS__
+  (void)arena;
+  return 0;  // Each allocation gets its own chunk, so that ASan sees an overrun.
+#else
+  size_t size = arena->bytes < DOUBLING_LIMIT ? FIRST_CHUNK + arena->bytes
+                                              : DOUBLING_LIMIT + arena->bytes / GROWTH_DIVISOR;
+  return size < LARGEST_CHUNK ? size & -alignof(max_align_t) : LARGEST_CHUNK;
+#endif
+}
+
 void *oar_arena_allocate_chunk(oar_arena *arena, size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) {
     arena->failed = true;
     return NULL;
   }
-  bool is_large = 4 * bytes + 1 > CHUNK_SIZE;  // At least a quarter of a chunk.
+  size_t room = next_chunk_size(arena);
+  bool is_large = bytes >= room / 4;
   if (is_large) return add_chunk(arena, bytes);
 
-  size_t room = (CHUNK_SIZE + arena->bytes / GROWTH_DIVISOR) & -alignof(max_align_t);
-  if (room > LARGEST_CHUNK) room = LARGEST_CHUNK;
   char *fresh = add_chunk(arena, room);
   if (!fresh) return NULL;
   arena->next = fresh;

@@ -167,11 +167,15 @@ void oar_op_allocate_outputs(oar_builder *b, oar_op *op) {
 
 // Offers the op to the interceptor. Returns the replacements of its outputs, or NULL to keep it.
 static oar_value **intercept(oar_builder *b, const oar_op *op) {
-  oar_value **replacements = OAR_NEW(&b->graph->arena, oar_value *, op->output_count);
+  // Most ops have one output and are kept, so they are offered without allocating.
+  oar_value *single = NULL;
+  oar_value **replacements =
+      op->output_count > 1 ? OAR_NEW(&b->graph->arena, oar_value *, op->output_count) : &single;
   oar_scope outer = oar_enter_rule(b, op);
   bool is_replaced = oar_builder_ok(b) && b->intercept(b, op, replacements, b->intercept_context);
   oar_leave_rule(b, outer);
-  return is_replaced ? replacements : NULL;
+  if (!is_replaced) return NULL;
+  return oar_arena_copy(&b->graph->arena, replacements, op->output_count, sizeof(oar_value *));
 }
 
 oar_value *const *oar_op_append(oar_builder *b, oar_op *op) {

@@ -25,7 +25,7 @@ typedef struct {
 } scratch_slot;
 
 typedef struct {
-  oar_arena *arena;
+  oar_arena *scratch;  // Holds the arrays below, which the prepared body does not keep.
   oar_prepared_body *body;
   bool is_epilogue;
   int count;
@@ -154,7 +154,7 @@ static bool is_free(const preparer *p, const scratch_slot *slot,
 static size_t add_slot(preparer *p, size_t bytes, int busy_until) {
   const scratch_slot slot = {
       .offset = p->body->scratch_bytes, .bytes = bytes, .busy_until = busy_until};
-  OAR_PUSH(p->arena, p->slots, slot);
+  OAR_PUSH(p->scratch, p->slots, slot);
   p->body->scratch_bytes += bytes;
   return slot.offset;
 }
@@ -271,17 +271,20 @@ bool oar_interpreter_prepare(oar_arena *arena, const oar_kernel *kernel,
                               .instructions = OAR_NEW(arena, oar_prepared_instruction, count),
                               .tile = choose_tile(source, block_columns),
                               .scratch_bytes = value_array_bytes};
-  preparer p = {.arena = arena,
+  oar_arena scratch = {0};
+  preparer p = {.scratch = &scratch,
                 .body = body,
                 .is_epilogue = kernel->kind == OAR_KERNEL_MATMUL,
                 .count = (int)count,
                 .code = source->code.items,
-                .usages = OAR_NEW(arena, usage, count),
-                .prepared = OAR_NEW(arena, oar_prepared_instruction, count)};
-  if (!body->instructions || !p.usages || !p.prepared) return false;
-
-  find_usages(&p);
-  for (int i = 0; i < p.count; i++) prepare_instruction(&p, i);
-  hoist_uniform_loads(&p);
-  return !arena->failed;
+                .usages = OAR_NEW(&scratch, usage, count),
+                .prepared = OAR_NEW(&scratch, oar_prepared_instruction, count)};
+  if (body->instructions && !scratch.failed) {
+    find_usages(&p);
+    for (int i = 0; i < p.count; i++) prepare_instruction(&p, i);
+    hoist_uniform_loads(&p);
+  }
+  bool is_prepared = body->instructions && !scratch.failed;
+  oar_arena_free(&scratch);
+  return is_prepared;
 }
