@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Fetches = Value | str | Iterable[Value | str]
 Updates = Update | str | Iterable[Update | str]
 
-_MAX_CACHED_ARGUMENTS = 64  # Each combination of feed and fetch names takes one entry.
+_MAX_CACHED_ARGUMENTS = 1024  # Each combination of feed and fetch names takes a few KiB.
 _NCCL_ID_BYTES = 128
 
 
@@ -255,7 +255,9 @@ class Executor:
             arguments = self._cached_arguments.get(names)
             if arguments is None:
                 if len(self._cached_arguments) == _MAX_CACHED_ARGUMENTS:
-                    self._cached_arguments.clear()
+                    # An arbitrary victim keeps most of a cycle that is a little too long.
+                    victim = list(self._cached_arguments)[hash(names) % _MAX_CACHED_ARGUMENTS]
+                    del self._cached_arguments[victim]
                 arguments = StepArguments(self._inputs, *names)
                 self._cached_arguments[names] = arguments
             _keep_alive = arguments.point_at(feeds.values())

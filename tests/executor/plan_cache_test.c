@@ -128,6 +128,26 @@ TEST(a_plan_holds_no_arena_no_program_constant_and_nothing_that_was_compiled_awa
   oar_text_free(&chain);
 }
 
+// Returns the bytes that the cache counts for a training step of two bidirectional LSTM layers.
+static size_t bytes_of_recurrent_plan(int64_t length) {
+  sketch *s = sketch_of("");
+  SKETCH_SIZE(s, 't') = length;
+  sketch_add(s,
+             "h = lstm(<t, 2, 4>, hidden_size=4, bidirectional=true);"
+             "loss = mean(lstm(h, hidden_size=4, bidirectional=true)); adam(loss)");
+  trial t = trial_start(s, tested_setup());
+  assert_ok(trial_try(t, "loss"));
+  size_t bytes = t.executor->plans.bytes;
+  trial_end(t);
+  return bytes;
+}
+
+TEST(a_recurrent_models_plan_is_small_at_any_length) {
+  setenv("OARLOCK_LOOPS", "1", true);
+  assert_in_range(bytes_of_recurrent_plan(100), 1, MIB + MIB / 4);
+  assert_in_range(bytes_of_recurrent_plan(2000), 1, MIB + MIB / 4);
+}
+
 TEST(an_arena_that_grows_keeps_its_pages) {
   oar_cpu_memory memory = {0};
   assert_ok(oar_cpu_memory_reserve(&memory, 100));
@@ -151,6 +171,7 @@ int main(void) {
       cmocka_unit_test(the_environment_sets_the_bound_but_an_epochs_calls_stay),
       cmocka_unit_test(
           a_plan_holds_no_arena_no_program_constant_and_nothing_that_was_compiled_away),
+      cmocka_unit_test(a_recurrent_models_plan_is_small_at_any_length),
       cmocka_unit_test(an_arena_that_grows_keeps_its_pages),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

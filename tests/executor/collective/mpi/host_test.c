@@ -1,5 +1,6 @@
 // Tests with a host program that starts and ends MPI itself. Every rank runs every test.
 #include <mpi.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -79,6 +80,20 @@ TEST(a_mean_is_over_the_global_batch) {
   assert_step(t, "w@grad = 4");
   sketch_feed(s, "x", "[6]");
   assert_step(t, "w@grad = 6");
+  trial_end(t);
+}
+
+TEST(ranks_agree_although_they_evict_different_plans) {
+  sketch *s = batch_sketch(OAR_FLOAT32, 7);
+  sketch_add(s, "x = <b>1; w = parameter 1; gradients(sum(multiply(w, x)), w)");
+  if (rank == last) setenv("OARLOCK_PLAN_CACHE_MIB", "0", true);
+  trial t = start(s, options_for(&world));
+  unsetenv("OARLOCK_PLAN_CACHE_MIB");
+  for (int step = 0; step < 21; step++) {
+    int rows = 1 + step % 7;
+    sketch_feed(s, "x", oar_phrasef("<%d>1", rows).text);
+    assert_step(t, oar_phrasef("w@grad = %d", rows).text);
+  }
   trial_end(t);
 }
 
@@ -348,6 +363,7 @@ int main(void) {
       cmocka_unit_test(twenty_steps_agree_with_one_devices),
       cmocka_unit_test(sharded_dropout_masks_equal_one_devices),
       cmocka_unit_test(a_mean_is_over_the_global_batch),
+      cmocka_unit_test(ranks_agree_although_they_evict_different_plans),
       cmocka_unit_test(every_rank_has_the_bits_that_threads_give),
       cmocka_unit_test(each_communicator_is_a_run_of_its_own),
       cmocka_unit_test(local_rows_are_the_batch_in_order_of_rank_however_uneven),

@@ -16,6 +16,7 @@ static oar_cuda_driver driver;
 static oar_nvrtc nvrtc;
 static struct {
   _Atomic int graph_launches, kernel_launches, waits, compilations, references;
+  _Atomic int allocations, frees;
 } calls;
 
 static CUresult launch_graph(CUgraphExec graph, CUstream stream) {
@@ -41,6 +42,16 @@ static nvrtcResult compile(nvrtcProgram program, int count, const char *const *o
   return nvrtc.nvrtcCompileProgram(program, count, options);
 }
 
+static CUresult allocate(CUdeviceptr *address, size_t bytes) {
+  calls.allocations++;
+  return driver.cuMemAlloc(address, bytes);
+}
+
+static CUresult free_memory(CUdeviceptr address) {
+  calls.frees++;
+  return driver.cuMemFree(address);
+}
+
 // These two count the references to the second GPU's context.
 static CUresult retain(CUcontext *context, CUdevice device) {
   if (device == 1) calls.references++;
@@ -62,6 +73,8 @@ static int start_counting(void **unused) {
   nvrtc = *nvrtc_table;
   driver_table->cuGraphLaunch = launch_graph;
   driver_table->cuLaunchKernel = launch_kernel;
+  driver_table->cuMemAlloc = allocate;
+  driver_table->cuMemFree = free_memory;
   driver_table->cuStreamSynchronize = wait_for;
   driver_table->cuDevicePrimaryCtxRetain = retain;
   driver_table->cuDevicePrimaryCtxRelease = release;
@@ -168,6 +181,25 @@ static oar_error *fit_epoch(trial t) {
   options.train_data = t.s->feeds.items;
   options.train_data_count = 1;
   return oar_executor_fit(t.executor, &options);
+}
+
+// The model has only matmuls, so its many plans need no compiling.
+TEST(plans_share_one_arena_that_seldom_moves_as_sizes_rise) {
+  sketch *s = sketch_of("");
+  SKETCH_SIZE(s, 'b') = 1;
+  sketch_add(s, "x = <b, 2>; y = matmul(matmul(x, parameter <2, 64>1), parameter <64, 2>1)");
+  trial t = trial_start(s, second_gpu);
+  int allocations = 0, frees = 0;
+  for (int rows = 100; rows <= 150; rows++) {
+    sketch_feed(s, "x", oar_phrasef("<%d, 2>1", rows).text);
+    assert_infer(t, oar_phrasef("y = <%d, 2>128", rows).text);
+    if (rows > 100) continue;
+    allocations = calls.allocations;
+    frees = calls.frees;
+  }
+  assert_int_equal(calls.allocations - allocations, calls.frees - frees);
+  assert_in_range(calls.allocations - allocations, 1, 8);
+  trial_end(t);
 }
 
 TEST(the_trainer_does_not_wait_at_each_step) {
@@ -360,6 +392,7 @@ int main(void) {
       cmocka_unit_test(a_gpu_that_is_newer_than_nvrtc_runs_ptx),
       cmocka_unit_test(any_thread_may_step_and_keeps_its_own_context),
       cmocka_unit_test(a_step_is_one_graph_launch_and_one_wait),
+      cmocka_unit_test(plans_share_one_arena_that_seldom_moves_as_sizes_rise),
       cmocka_unit_test(the_trainer_does_not_wait_at_each_step),
       cmocka_unit_test(a_profile_times_each_wave),
       cmocka_unit_test(a_barrier_comes_between_a_rows_loads_of_state_and_its_store),
