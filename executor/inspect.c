@@ -53,9 +53,16 @@ static void feed_every_input(inspector *self, oar_call *call) {
   call->feed_count = feeds.count;
 }
 
+static bool has_update(const oar_graph *graph) {
+  OAR_EACH (op, graph->ops) {
+    if ((*op)->def->kind == OAR_KIND_UPDATE) return true;
+  }
+  return false;
+}
+
 // Training fetches the losses and the metrics, and inference fetches the outputs. A program that
 // has no optimizer, or no outputs, also fetches what the other mode would. If that still leaves
-// nothing, the call fetches the last value that was named.
+// nothing to fetch or to update, the call fetches the last value that was named.
 static void choose_fetches(inspector *self, oar_call *call) {
   const oar_program *program = self->program;
   const oar_graph *graph = program->graph;
@@ -73,7 +80,8 @@ static void choose_fetches(inspector *self, oar_call *call) {
     OAR_EACH (output, graph->results)
       OAR_PUSH(arena, fetches, (oar_fetch){.name = (*output)->name});
   }
-  if (!fetches.count && graph->names.count) {
+  bool updates = call->training && has_update(graph);
+  if (!fetches.count && !updates && graph->names.count) {
     const char *last_name = graph->names.items[graph->names.count - 1].name;
     OAR_PUSH(arena, fetches, (oar_fetch){.name = last_name});
   }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "framework/ir/op_def.h"
+#include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
 #include "passes/graph/effects.h"
 #include "passes/graph/passes.h"
@@ -17,7 +18,8 @@ typedef bool pass_condition(const oar_graph *graph, const oar_pass_context *cont
 
 static pass_condition always, if_inference, if_finding_nans, if_control_flow, if_unrolling,
     if_loops, if_optimizing_loops, if_moving_averages, if_mixed_precision, if_sharded,
-    if_optimizing, if_optimizing_windows, if_device_kernels, if_device_window_kernels;
+    if_optimizing, if_optimizing_windows, if_scattering_in_place, if_device_kernels,
+    if_device_window_kernels;
 
 typedef struct {
   const char *name;
@@ -75,6 +77,8 @@ static const pipeline_entry pipeline[] = {
     {"unroll_loops", oar_unroll_loops_pass, if_loops},
     // Stop carrying, scanning and stacking what is at hand anyway, so that the next passes see it.
     {"canonicalize_loops", oar_canonicalize_loops_pass, if_optimizing_loops},
+    // Move a branch's scatters into a state out of it, where they need no copy of the state.
+    {"lift_scatters", oar_lift_scatters_pass, if_scattering_in_place},
     // Compute what is the same in every iteration once.
     {"hoist_invariants", oar_hoist_invariants_pass, if_optimizing_loops},
     // Take sums over the iterations, such as a weight's gradient, after the loop. This comes first
@@ -109,6 +113,9 @@ static const pipeline_entry pipeline[] = {
 
     // ---- Prepare for the scheduler ----
 
+    // Let a scatter work in place although a `where` may discard its result. This comes after
+    // partition, which could not shard the gathers that it adds.
+    {"select_rows", oar_select_rows_pass, if_scattering_in_place},
     // Leave only the element types and reductions that devices implement. This is the last lowering
     // because those above create casts and reductions too.
     {"legalize", oar_legalize_pass, if_device_kernels},
@@ -196,6 +203,10 @@ static bool if_optimizing(const oar_graph *graph, const oar_pass_context *contex
 
 static bool if_optimizing_windows(const oar_graph *graph, const oar_pass_context *context) {
   return if_optimizing(graph, context) && has_op(graph, is_window_op);
+}
+
+static bool if_scattering_in_place(const oar_graph *graph, const oar_pass_context *context) {
+  return if_optimizing(graph, context) && has_op(graph, oar_is_scatter);
 }
 
 // Reference kernels take every primitive as it is, so only a device's own kernels need lowering.

@@ -8,6 +8,7 @@
 
 #include "framework/autodiff/backward.h"
 #include "framework/ir/emit.h"
+#include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
 #include "ops/primitive/reduction.h"
 #include "ops/primitive/schema.h"
@@ -36,21 +37,40 @@ static void set_outputs(const oar_op *op, oar_value *const *results, oar_value *
 //
 // Each branch becomes a loop that runs once or not at all, and that carries the op's results. A
 // branch that returns an operand unchanged leaves that result to the other branch, which starts
-// from the operand and so can update it in place.
+// from the operand and so can update it in place. So do both branches if either scatters into an
+// operand.
 
 typedef struct {
   const oar_op *op;
   const oar_subgraph *block;
   OAR_LIST(size_t) results;  // The results that the branch computes.
   oar_value_list carried;    // Their values before it.
+  // For each of the op's results: its value before either branch, and before this one. If this
+  // branch runs then the other has not, so the two are equal.
+  oar_value *const *initial, *const *so_far;
 } branch;
+
+// Returns the operand for one of a block's arguments, or NULL for any other value.
+static oar_value *operand_for(const oar_op *op, const oar_subgraph *block, const oar_value *value) {
+  for (size_t i = 0; i < block->arguments.count; i++) {
+    if (block->arguments.items[i] == value) return op->inputs[1 + i];
+  }
+  return NULL;
+}
 
 // Returns the operand that a block returns unchanged, or NULL.
 static oar_value *returned_operand(const oar_op *op, const oar_subgraph *block, size_t result) {
-  for (size_t i = 0; i < block->arguments.count; i++) {
-    if (block->arguments.items[i] == block->results.items[result]) return op->inputs[1 + i];
+  return operand_for(op, block, block->results.items[result]);
+}
+
+// Returns the operand that a block returns with some of its rows changed, or NULL.
+static oar_value *scattered_operand(const oar_op *op, const oar_subgraph *block, size_t result) {
+  const oar_value *value = oar_scatter_chain_start(block->results.items[result]);
+  while (strcmp(value->op->def->type, "dynamic_update_slice") == 0) {
+    value = oar_scatter_chain_start(value->op->inputs[0]);
   }
-  return NULL;
+  oar_value *operand = operand_for(op, block, value);
+  return operand && oar_same_shape(&operand->type, &op->outputs[result]->type) ? operand : NULL;
 }
 
 static void build_branch(oar_builder *b, oar_value *const *carried, size_t count, void *user) {
@@ -61,6 +81,9 @@ static void build_branch(oar_builder *b, oar_value *const *carried, size_t count
   for (size_t i = 0; arguments && i < op->input_count - 1; i++) {
     // An update must be given the state itself, and a shape rule the sizes themselves.
     if ((op->updates_state && arguments[i]->op->state) || arguments[i]->symbolic_data) continue;
+    for (size_t k = 0; k < op->output_count; k++) {
+      if (self->initial[k] == arguments[i]) arguments[i] = self->so_far[k];
+    }
     for (size_t k = 0; k < self->carried.count; k++) {
       if (self->carried.items[k] == arguments[i]) arguments[i] = carried[k];
     }
@@ -74,7 +97,7 @@ static void build_branch(oar_builder *b, oar_value *const *carried, size_t count
 // Lets a branch replace the `outputs` so far, but for those whose `initial` value it returns.
 static void emit_branch(oar_builder *b, const oar_op *op, const oar_subgraph *block,
                         oar_value *is_taken, oar_value *const *initial, oar_value **outputs) {
-  branch self = {.op = op, .block = block};
+  branch self = {.op = op, .block = block, .initial = initial, .so_far = outputs};
   for (size_t i = 0; i < op->output_count; i++) {
     if (returned_operand(op, block, i) == initial[i]) continue;
     OAR_PUSH(&b->graph->arena, self.results, i);
@@ -102,6 +125,8 @@ static void lower_if(oar_builder *b, const oar_op *op, oar_value **outputs) {
   for (size_t i = 0; i < op->output_count; i++) {
     outputs[i] = returned_operand(op, then_branch, i);
     if (!outputs[i]) outputs[i] = returned_operand(op, else_branch, i);
+    if (!outputs[i]) outputs[i] = scattered_operand(op, then_branch, i);
+    if (!outputs[i]) outputs[i] = scattered_operand(op, else_branch, i);
     if (!outputs[i]) outputs[i] = oar_full_like(b, op->outputs[i], 0);
   }
   oar_value *const *initial = copy_values(b, outputs, op->output_count);

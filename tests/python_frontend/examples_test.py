@@ -35,8 +35,9 @@ def test_fashion_mlp_learns_from_idx_files(root, run, tmp_path):
     assert "predicted [0 1 2 3 4 5 6 7 8 9] for [0 1 2 3 4 5 6 7 8 9]" in output
 
 
-def test_the_manuals_code_runs(root, run, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (root / "docs/python.md").read_text(), re.S)
+@pytest.mark.parametrize("page", ["python.md", "state.md"])
+def test_the_manuals_code_runs(page, root, run, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (root / "docs" / page).read_text(), re.S)
     assert blocks
     run(sys.executable, "-W", "error", "-c", "\n".join(blocks), cwd=tmp_path)
 

@@ -29,3 +29,19 @@ oar_test(
         "//tests/passes:planned_sketch",
     ],
 )
+
+oar_test(
+    name = "in_place_test",
+    deps = [
+        "//passes/print",
+        "//tests/passes:planned_sketch",
+    ],
+)
+
+oar_test(
+    name = "verify_in_place_test",
+    deps = [
+        "//passes/schedule",
+        "//tests/passes:planned_sketch",
+    ],
+)

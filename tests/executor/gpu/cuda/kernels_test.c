@@ -108,6 +108,13 @@ TEST(a_scatter_adds_in_the_order_of_its_indices) {
   add_case(&all, "scatter_add(<2, 300, 3>, int32<5, 60>~0:300, <2, 5, 60, 3>, axis=1)");
   add_case(&all, "scatter_add(bfloat16<3>, uint8<40>~0:3, bfloat16<40>)");
   add_case(&all, "scatter_add(<3>, int64[-1], <1>)");
+  add_case(&all, "scatter(uint8<2, 5000, 1>, int32<9000>~-5000:5000, uint8<2, 9000, 1>, axis=1)");
+  add_case(
+      &all,
+      "gather(slice(<5, 6, 12>, starts=[1, 4], ends=[5, 12], axes=[0, 2]), int64[5, 0], axis=1)");
+  add_case(&all,
+           "gather(slice(<5, 6, 12>, starts=[4, 1], ends=[0, 9], axes=[0, 2], steps=[-1, 1]), "
+           "int64[3])");
   add_case(&all, "scatter_add(<3>, int64<0>, <0>)");
   add_case(&all, "gather(float16<3, 9, 4>, int32<2, 50>~-9:9, axis=1)");
   assert_identical_to((setup){"cpu", .optimize = true, .threads = 2}, all);

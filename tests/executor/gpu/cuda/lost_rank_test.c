@@ -28,11 +28,20 @@ struct rank {
   oar_error *error;
 };
 
+// Whether the model has a branch, for which the host must wait in the middle of each step.
+static bool has_branch;
+
+// A step reads what it adds to `visits`, so it writes that state early, and must undo it on
+// failure.
 static sketch *classifier(void) {
   sketch *s = batch_sketch(OAR_FLOAT64, (int64_t)BATCH * EPOCH_STEPS);
-  sketch_add(s,
-             "label = int64<b>~0:3; y = linear(dropout(T<b, 4>), units=3);"
-             "loss = cross_entropy(y, label); adam(loss, learning_rate=0.01)");
+  sketch_add(
+      s,
+      "visits = buffer T<2, 4> 0; more = scatter_add(visits, arange(start=1), buffer T<1, 4> 0.5);"
+      "update(visits, more); x = add(dropout(T<b, 4>), sum(more, axis=0));"
+      "label = int64<b>~0:3; y = linear(%s, units=3);"
+      "loss = cross_entropy(y, label); adam(loss, learning_rate=0.01)",
+      has_branch ? "if(greater(sum(x), 0), then_branch={-> sin(x)}, else_branch={-> x})" : "x");
   return s;
 }
 
@@ -184,6 +193,12 @@ TEST(a_rank_that_reads_its_sums_after_an_abort_keeps_only_correct_steps) {
   delay_at_every_all_reduce("OARLOCK_SIM_SLOW_RANK");
 }
 
+TEST(a_step_that_an_error_cuts_short_undoes_its_early_writes) {
+  has_branch = true;
+  for (int nth = 5; nth <= 12; nth++) delay(take_steps, "OARLOCK_SIM_LATE_RANK", 0, nth);
+  has_branch = false;
+}
+
 // Losing a replica in the vote's last round can leave one of an executor's replicas a step ahead.
 TEST(a_checkpoint_of_two_gpus_in_one_process_is_of_one_step) {
   testing_path folder = testing_scratch("run");
@@ -289,6 +304,7 @@ int main(int count, char **words) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_rank_that_arrives_after_an_abort_keeps_only_correct_steps),
       cmocka_unit_test(a_rank_that_reads_its_sums_after_an_abort_keeps_only_correct_steps),
+      cmocka_unit_test(a_step_that_an_error_cuts_short_undoes_its_early_writes),
       cmocka_unit_test(a_checkpoint_of_two_gpus_in_one_process_is_of_one_step),
       cmocka_unit_test(a_launch_that_blocks_ends_at_the_deadline),
       cmocka_unit_test(an_abort_that_blocks_is_not_waited_for_and_may_end_later),

@@ -21,11 +21,16 @@ static bool record_line(const oar_report *report, void *user) {
 static trial classifier(setup how) {
   sketch *s = sketch_of("");
   SKETCH_SIZE(s, 'b') = ROWS;
-  sketch_add(s,
-             "x = <b, 8>; label = int64<b>~0:3;"
-             "scores = linear(dropout(tanh(linear(x, units=16))), units=3);"
-             "hits = accuracy(scores, label); loss = cross_entropy(scores, label);"
-             "adam(loss, learning_rate=0.02)");
+  sketch_add(
+      s,
+      "x = <b, 8>; label = int64<b>~0:3;"
+      // The step reads what it adds to `seen`, so it writes that before the labels' check.
+      "seen = buffer <3, 8> 0; first = slice(x, starts=0, ends=2);"
+      "more = scatter_add(seen, argmax(slice(first, starts=0, ends=3, axes=1), axis=1), first);"
+      "update(seen, more); z = add(x, scale(mean(more, axis=0), factor=0.01));"
+      "scores = linear(dropout(tanh(linear(z, units=16))), units=3);"
+      "hits = accuracy(scores, label); loss = cross_entropy(scores, label);"
+      "adam(loss, learning_rate=0.02)");
   return trial_start(s, how);
 }
 
