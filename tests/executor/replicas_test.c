@@ -231,6 +231,29 @@ TEST(an_mlp_takes_three_exchanges) {
   json_decref(plan);
 }
 
+// Only the last replica's label is bad, and every replica has written the cache by then.
+TEST(replicas_share_a_cache_and_undo_its_writes_together) {
+  sketch *s = batch_sketch(OAR_FLOAT64, 4);
+  sketch_add(s,
+             "cache = buffer T<4, 2, 5, 3>; at = buffer int64 0; update(at, add(at, 1));"
+             "new = dynamic_update_slice(cache, T<b, 2, 1, 3>, at, axis=2); update(cache, new);"
+             "y = multiply(sum(new, axis=[1, 2]), T<b, 3>); label = int64<b>~0:3;"
+             "loss = cross_entropy(y, label)");
+  const fetch_list names = {(const char *[]){"loss"}, 1};
+  assert_true(sharded_run_agrees(s, &names, replicated_setup(2, 1), 3, 1e-12));
+
+  trial t = trial_start(s, replicated_setup(2, 1)), reference = trial_start(s, oracle);
+  sketch_feed(s, "label", "[0, 1, 2, 3]");
+  assert_fails(trial_try(t, "loss"), "label 3 in row 3");
+  sketch_feed(s, "label", "[0, 1, 2, 0]");
+  trial_set_state(t, "at", "int64 3");
+  trial_set_state(reference, "at", "int64 3");
+  assert_true(tensors_agree("loss", trial_fetch(t, TRAINING, "loss"),
+                            trial_fetch(reference, TRAINING, "loss"), 0, 1e-12));
+  oar_executor_free(reference.executor);
+  trial_end(t);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(twenty_adam_steps_agree_in_float64),
@@ -244,6 +267,7 @@ int main(void) {
       cmocka_unit_test(
           a_host_kernel_that_fails_on_one_replica_after_the_last_all_reduce_updates_none),
       cmocka_unit_test(loops_run_on_replicas_and_in_micro_batches),
+      cmocka_unit_test(replicas_share_a_cache_and_undo_its_writes_together),
       cmocka_unit_test(every_type_is_fetched_whole),
       cmocka_unit_test(sixteen_micro_batches_need_a_tenth_of_the_memory),
       cmocka_unit_test(an_mlp_takes_three_exchanges),
