@@ -184,18 +184,19 @@ static cublasStatus_t check_operand(const operand *x, char name) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// The real library sets a kind of matmul up at its first call, which may break a capture.
+// The largest power of two up to 16 that divides the operand's address.
+static int alignment_of(const operand *x) {
+  uintptr_t bits = (uintptr_t)x->data | 16;
+  return (int)(bits & -bits);
+}
+
+// The real library sets a kind of matmul up at its first call, which may break a capture. It has
+// other kernels for operands that are less aligned.
 static cublasStatus_t check_warm(cublasHandle_t handle, const gemm_call *p) {
   const operand *x = p->operands;
-  int kind[] = {x[A].rows,
-                x[A].columns,
-                x[B].columns,
-                (int)x[A].operation,
-                (int)x[B].operation,
-                (int)x[A].type,
-                (int)x[C].type,
-                p->batch,
-                p->tf32};
+  int kind[] = {x[A].rows,           x[A].columns,        x[B].columns,   (int)x[A].operation,
+                (int)x[B].operation, (int)x[A].type,      (int)x[C].type, alignment_of(&x[A]),
+                alignment_of(&x[B]), alignment_of(&x[C]), p->batch,       p->tf32};
   bool warm = oar_hash_table_find(&handle->warm, kind, sizeof kind);
   CUgraph capture = handle->stream->capture;
   if (capture && (!warm || !handle->workspace)) {

@@ -142,6 +142,28 @@ oar_sim_suite(
     deps = ["//tests/executor:random_graph"],
 )
 
+oar_library(
+    name = "counted_calls",
+    testonly = True,
+    srcs = if_cuda(["counted_calls.c"]),
+    hdrs = ["counted_calls.h"],
+    deps = [
+        "//executor/gpu/cuda:libraries",
+        "//tests:testing",
+    ],
+)
+
+oar_sim_test(
+    name = "loop_launches_test",
+    devices = 2,
+    tags = ["threaded"],
+    deps = [
+        ":counted_calls",
+        "//tests/base:process",
+        "//tests/executor:sharding",
+    ],
+)
+
 oar_sim_test(
     name = "device_test",
     data = [
@@ -151,7 +173,7 @@ oar_sim_test(
     devices = 2,
     tags = ["threaded"],
     deps = [
-        "//executor/gpu/cuda:libraries",
+        ":counted_calls",
         "//tests/base:process",
         "//tests/sketch",
     ],

@@ -23,15 +23,25 @@ static void keep_to_loopback(int rank) {
   unsetenv("NCCL_COMM_ID");
 }
 
-static trial join(int rank, const int *pipe_ends) {
+static const char classifier[] =
+    "label = int64<b>~0:3; fc = linear(T<b, 9>, units=11); h = dropout(tanh(fc));"
+    "loss = cross_entropy(linear(h, units=3), label); adam(loss, learning_rate=0.01)";
+
+// Both loops take a mean over the batch. A graph holds the scan, and the host drives the while.
+static const char looping_classifier[] =
+    "label = int64<b>~0:3; fc = linear(T<b, 9>, units=11);"
+    "a = scan(fc, T<20>, body={g, x -> tanh(add(g, multiply(x, mean(g))))});"
+    "h = while(a, condition={g -> greater(mean(abs(g)), 0.01)}, body={g -> multiply(g, 0.5)},"
+    "          max_iterations=20);"
+    "loss = cross_entropy(linear(h, units=3), label); adam(loss, learning_rate=0.01)";
+
+static trial join(const char *model, int rank, const int *pipe_ends) {
   char id[OAR_NCCL_ID_BYTES];
   if (rank == 0) assert_ok(oar_nccl_id_create(id));
   assert_int_equal(rank ? read(pipe_ends[0], id, sizeof id) : write(pipe_ends[1], id, sizeof id),
                    sizeof id);
   trial t = {batch_sketch(OAR_FLOAT64, ROWS)};
-  sketch_add(t.s,
-             "label = int64<b>~0:3; fc = linear(T<b, 9>, units=11); h = dropout(tanh(fc));"
-             "loss = cross_entropy(linear(h, units=3), label); adam(loss, learning_rate=0.01)");
+  sketch_add(t.s, "%s", model);
   oar_executor_options options = OAR_EXECUTOR_OPTIONS_INIT;
   options.devices = "cuda:0";
   options.rank = rank;
@@ -43,7 +53,7 @@ static trial join(int rank, const int *pipe_ends) {
 }
 
 // This process never starts CUDA, so it may fork.
-static void on_each_rank(void (*work)(trial t, int rank)) {
+static void on_each_rank(const char *model, void (*work)(trial t, int rank)) {
   int pipe_ends[2];
   pid_t ranks[RANKS];
   assert_int_equal(pipe(pipe_ends), 0);
@@ -55,7 +65,7 @@ static void on_each_rank(void (*work)(trial t, int rank)) {
     setenv("CMOCKA_TEST_ABORT", "1", true);
     keep_to_loopback(rank);
     close(pipe_ends[rank]);
-    trial t = join(rank, pipe_ends);
+    trial t = join(model, rank, pipe_ends);
     work(t, rank);
     trial_end(t);
     exit(0);
@@ -89,7 +99,13 @@ static void fail_and_then_train(trial t, int rank) {
   follow_one_cpu(t, 20);
 }
 
-TEST(both_see_a_bad_label_and_then_train_as_one_device_would) { on_each_rank(fail_and_then_train); }
+TEST(both_see_a_bad_label_and_then_train_as_one_device_would) {
+  on_each_rank(classifier, fail_and_then_train);
+}
+
+TEST(so_they_do_with_all_reduces_in_loops) {
+  on_each_rank(looping_classifier, fail_and_then_train);
+}
 
 static void lose_a_rank(trial t, int rank) {
   follow_one_cpu(t, 2);
@@ -102,11 +118,13 @@ static void lose_a_rank(trial t, int rank) {
   assert_true(same_snapshot(trial_snapshot(t), before));
 }
 
-TEST(when_one_exits_the_other_fails_and_keeps_its_state) { on_each_rank(lose_a_rank); }
+TEST(when_one_exits_the_other_fails_and_keeps_its_state) { on_each_rank(classifier, lose_a_rank); }
 
 int main(void) {
+  setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(both_see_a_bad_label_and_then_train_as_one_device_would),
+      cmocka_unit_test(so_they_do_with_all_reduces_in_loops),
       cmocka_unit_test(when_one_exits_the_other_fails_and_keeps_its_state),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
