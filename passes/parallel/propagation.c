@@ -205,6 +205,29 @@ static void shard_input(const analysis *self, oar_region *region, const oar_op *
   region->values[op->outputs[0]->id].sharding = oar_sharded(axis, 1);
 }
 
+// Whether one of these ops of the user's program is a loop or a branch that is the source, or that
+// holds it. `are_in_block` says that all of them are held by one.
+static bool is_in_control_flow(oar_op *const *ops, size_t count, bool are_in_block,
+                               const oar_source_info *source) {
+  for (size_t index = 0; index < count; index++) {
+    const oar_op *op = ops[index];
+    if ((are_in_block || op->holds_blocks) && op->source_info == source) return true;
+    for (size_t i = 0; op->holds_blocks && i < oar_attribute_count(op->def); i++) {
+      const oar_subgraph *block = oar_subgraph_of(&op->attributes[i]);
+      if (block && is_in_control_flow(block->ops.items, block->ops.count, true, source))
+        return true;
+    }
+  }
+  return false;
+}
+
+static void make_replicated(oar_region *region, const oar_op *op) {
+  region->op_shardings[op->index].strategy = OAR_RUNS_REPLICATED;
+  for (size_t i = 0; i < op->output_count; i++) {
+    region->values[op->outputs[i]->id] = (oar_value_sharding){0};
+  }
+}
+
 // Returns false if the op mixes samples in a way that cannot be sharded.
 static bool propagate_through(const analysis *self, oar_region *region, const oar_op *op) {
   if (op->def->kind == OAR_KIND_INPUT) {
@@ -213,9 +236,16 @@ static bool propagate_through(const analysis *self, oar_region *region, const oa
   }
   // A batch of one sample is gathered, because an axis of size 1 may be a broadcast one.
   if (region->batch == 1) return true;
-  if (!oar_is_loop(op)) return oar_propagate_through_op(region, op);
-  propagate_through_loop(self, region, op);
-  return true;
+  if (oar_is_loop(op)) {
+    propagate_through_loop(self, region, op);
+    return true;
+  }
+  if (oar_propagate_through_op(region, op)) return true;
+  // An op that a pass has moved out of a loop runs on the gathered batch, as the loop would have.
+  make_replicated(region, op);
+  const oar_graph *complete = self->complete;
+  return !region->is_body &&
+         is_in_control_flow(complete->ops.items, complete->ops.count, false, op->source_info);
 }
 
 // Each op is replicated until a sharded or partial input shows otherwise. Returns the first op that
@@ -223,11 +253,8 @@ static bool propagate_through(const analysis *self, oar_region *region, const oa
 static const oar_op *propagate_through_region(const analysis *self, oar_region *region) {
   for (size_t index = 0; index < region->op_count; index++) {
     const oar_op *op = region->ops[index];
-    oar_op_sharding *own = &region->op_shardings[index];
-    own->strategy = OAR_RUNS_REPLICATED;
-    for (size_t i = 0; i < op->output_count; i++) {
-      region->values[op->outputs[i]->id] = (oar_value_sharding){0};
-    }
+    const oar_op_sharding *own = &region->op_shardings[index];
+    make_replicated(region, op);
     if (!propagate_through(self, region, op)) return op;
     if (own->strategy == OAR_RUNS_REPLICATED) describe_replicated_outputs(region, op);
     for (size_t i = 0; i < op->input_count; i++) {

@@ -1,5 +1,6 @@
 // Loops across replicas and micro-batches, and micro-batches as a loop. replicas_test.c has the few
 // such cases that every device runs.
+#include <inttypes.h>
 #include <string.h>
 
 #include "tests/executor/sharding.h"
@@ -59,6 +60,10 @@ static const char *const loops[] = {
     "y = scan(T<6>, x, body={h, sample -> dropout(tanh(add(h, sum(sample, axis=0))))})",
     "y = scan(h0, x, axis=1, body={h, r -> tanh(matmul(matmul(r, transpose(h)), add(r, h)))})",
     ("y = scan(h0, x, axis=1, body={h, r -> add(h, scan(r, carried=0, body={v -> sin(v)}))})"),
+    // The optimizer moves the ops that mix samples out of these.
+    ("y = scan(first, x, axis=1, body={h, r ->"
+     "      tanh(add(h, sum(matmul(r, transpose(r)), axis=1, keepdims=true)))})"),
+    "y = scan(first, x, axis=1, body={h, r -> tanh(multiply(add(h, r), cumsum(first, axis=0)))})",
     // A gradient of a gradient.
     ("z = scan(h0, x, axis=1, body={h, r -> dropout(tanh(add(matmul(h, u), r)))});"
      "gradients(sum(sin(z)), x); y = sin(x@grad)"),
@@ -82,6 +87,73 @@ TEST(every_kind_of_loop_gives_one_devices_result) {
       }
       sketch_free(s);
     }
+  }
+  assert_int_equal(failures, 0);
+}
+
+// ---- Random nests ----
+
+static void append_leaf(sketch *s, const char *v, const char *h, oar_text *text) {
+  int axis = (int)testing_below(&s->random, 3);
+  switch (testing_below(&s->random, 4)) {
+    case 0: oar_text_printf(text, "dropout(sin(%s), p=0.3)", h); break;
+    case 1: oar_text_printf(text, "softmax(add(%s, %s), axis=%d)", h, v, axis); break;
+    case 2: oar_text_printf(text, "sin(add(%s, mean(u)))", h); break;
+    default: oar_text_printf(text, "tanh(multiply(%s, %s))", h, v);
+  }
+}
+
+// Appends a function of `h` that keeps its shape, and that nests loops and branches `depth` deep.
+// Its blocks also read `v`, which has that shape too.
+static void append_nest(sketch *s, const char *v, const char *h, int depth, oar_text *text) {
+  if (!depth) {
+    append_leaf(s, v, h, text);
+    return;
+  }
+  int choice = (int)testing_below(&s->random, 3);
+  oar_phrase inner = oar_phrasef("h%d", depth), end = oar_phrasef("})");
+  switch (testing_below(&s->random, 3)) {
+    case 0:
+      oar_text_printf(text, "scan(%s, %s, axis=%d, body={h%d, r%d -> ", h, v, choice, depth, depth);
+      inner = oar_phrasef("add(h%d, expand_dims(r%d, axis=%d))", depth, depth, choice);
+      break;
+    case 1:
+      oar_text_printf(text, "while(%s, start, max_iterations=2, body={h%d, i%d -> ", h, depth,
+                      depth);
+      end = oar_phrasef(", add(i%d, 1)}, condition={h, i -> less(i, int64 %d)})", depth, choice);
+      break;
+    default:
+      oar_text_printf(text, "if(greater(sum(%s), 0.01), else_branch={-> cos(%s)}, then_branch={-> ",
+                      choice ? h : "w", h);
+      inner = oar_phrasef("%s", h);
+  }
+  append_nest(s, v, inner.text, depth - 1, text);
+  oar_text_printf(text, "%s", end.text);
+}
+
+TEST(random_nests_give_one_devices_result) {
+  int64_t first = env_int_or("OARLOCK_TEST_SEED", 0), failures = 0;
+  for (int64_t seed = first; seed < first + env_int_or("OARLOCK_TEST_GRAPHS", 40); seed++) {
+    uint64_t random = (uint64_t)seed;
+    int replicas = 1 + (int)testing_below(&random, 3);
+    int micro_batches = (replicas == 1 ? 2 : 1) + (int)testing_below(&random, 3);
+    sketch *s = with_input(1 + testing_below(&random, 8));
+    s->random = random;
+    sketch_add(s, "v0 = transpose(x, axes=[%s])", seed % 2 ? "0, 1, 2" : "1, 0, 2");
+    for (int i = 0; i < 2; i++) {
+      oar_text nest = {0};
+      const oar_phrase v = oar_phrasef("v%d", i);
+      append_nest(s, v.text, v.text, 1 + (int)testing_below(&s->random, 3), &nest);
+      sketch_add(s, "%s = %s", i ? "y" : "v1", nest.data);
+      oar_text_free(&nest);
+    }
+    add_training(s);
+    const fetch_list fetches = {(const char *[]){"y", "loss"}, 2};
+    if (!sharded_run_agrees(s, &fetches, replicated_setup(replicas, micro_batches), 1, 1e-9)) {
+      print_error("OARLOCK_TEST_SEED=%" PRId64 " makes it.\n", seed);
+      failures++;
+    }
+    sketch_free(s);
   }
   assert_int_equal(failures, 0);
 }
@@ -242,6 +314,7 @@ TEST(a_long_sum_of_float64_micro_batches_keeps_small_terms_and_infinities) {
 int main(void) {
   const struct CMUnitTest in_both_modes[] = {
       cmocka_unit_test(every_kind_of_loop_gives_one_devices_result),
+      cmocka_unit_test(random_nests_give_one_devices_result),
       cmocka_unit_test(a_fault_in_a_loop_names_the_global_row_and_changes_no_state),
       cmocka_unit_test(replicas_that_would_take_different_paths_to_an_exchange_fail),
       cmocka_unit_test(a_long_sum_of_float64_micro_batches_keeps_small_terms_and_infinities),
