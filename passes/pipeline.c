@@ -90,6 +90,9 @@ static const pipeline_entry pipeline[] = {
     {"hoist_rows", oar_hoist_rows_pass, if_optimizing_loops},
     // Carry the sums that have stayed in a loop through its branches and inner loops too.
     {"chain_accumulators", oar_chain_accumulators_pass, if_optimizing_loops},
+    // Stop stacking the residuals that are cheaper to compute again. This comes last, when the
+    // reverse loops have lost the work that read some of them.
+    {"recompute_residuals", oar_recompute_residuals_pass, if_optimizing_loops},
 
     // ---- Shard the batch ----
 

@@ -2,6 +2,7 @@
 #include "executor/cpu/dispatch.h"
 
 #include "executor/cpu/kernels/attention.h"
+#include "executor/cpu/kernels/concat.h"
 #include "executor/cpu/kernels/convolution.h"
 #include "executor/cpu/kernels/cumulative.h"
 #include "executor/cpu/kernels/fused.h"
@@ -25,9 +26,9 @@ oar_error *oar_cpu_prepare_job(oar_arena *arena, const oar_kernel *kernel,
     case OAR_KERNEL_SCATTER_ADD:
     case OAR_KERNEL_SCATTER: oar_cpu_prepare_scatter(job); break;
     case OAR_KERNEL_CUMULATIVE: oar_cpu_prepare_cumulative(job); break;
+    case OAR_KERNEL_CONCAT: oar_cpu_prepare_concat(job); break;
     case OAR_KERNEL_ALL_REDUCE: break;  // run.c gives it to the communicator, not to the pool.
     case OAR_KERNEL_LOOP: break;        // run.c runs the waves of its body.
-    case OAR_KERNEL_CONCAT:
     case OAR_KERNEL_UNSLICE:
     case OAR_KERNEL_HOST_CALL:
     case OAR_KERNEL_REFERENCE: return oar_cpu_prepare_reference(arena, job);

@@ -45,6 +45,34 @@ static oar_error *prepare_wave(oar_cpu_executable *executable, const oar_wave *s
   return NULL;
 }
 
+// Lists the rows that are large enough to need prefetching. The hardware finds smaller ones.
+static void list_large_rows(oar_arena *arena, oar_buffer_list rows, oar_buffer_list *large) {
+  enum { MIN_ROW_BYTES = 512 };
+  OAR_EACH (item, rows) {
+    oar_buffer *row = (oar_buffer *)oar_canonical_buffer(*item);
+    if (row->alias == OAR_ALIAS_ROW && row->bytes >= MIN_ROW_BYTES) OAR_PUSH(arena, *large, row);
+  }
+}
+
+// A loop's rows come from distant memory, in many streams. This deals them out to the body's
+// matmuls, which leave the memory bus idle, to prefetch one iteration ahead.
+static void assign_prefetches(oar_arena *arena, const oar_loop_kernel *loop, oar_cpu_wave *body) {
+  enum { MAX_ROWS_PER_JOB = 12, BYTES_PER_CYCLE = 6 };
+  oar_buffer_list rows = {0};
+  list_large_rows(arena, loop->scanned, &rows);
+  list_large_rows(arena, loop->stacked, &rows);
+  size_t next = 0;
+  for (oar_cpu_wave *wave = body; wave < body + loop->waves.count; wave++) {
+    for (oar_cpu_job *job = wave->jobs; job < wave->jobs + wave->job_count; job++) {
+      double budget = job->kernel->kind == OAR_KERNEL_MATMUL ? job->cycles * BYTES_PER_CYCLE : 0;
+      while (next < rows.count && budget > 0 && job->upcoming_rows.count < MAX_ROWS_PER_JOB) {
+        budget -= (double)rows.items[next]->bytes;
+        if (!OAR_PUSH(arena, job->upcoming_rows, rows.items[next++])) return;
+      }
+    }
+  }
+}
+
 static oar_error *prepare_waves(oar_cpu_executable *executable, const oar_wave_list *scheduled,
                                 oar_cpu_wave **waves) {
   *waves = OAR_NEW(&executable->allocations, oar_cpu_wave, scheduled->count);
@@ -55,6 +83,7 @@ static oar_error *prepare_waves(oar_cpu_executable *executable, const oar_wave_l
     const oar_kernel *first = scheduled->items[i].kernels;
     if (first->kind != OAR_KERNEL_LOOP) continue;
     OAR_TRY(prepare_waves(executable, &first->loop.waves, &wave->body));
+    assign_prefetches(&executable->allocations, &first->loop, wave->body);
   }
   return NULL;
 }

@@ -43,6 +43,7 @@ oar_pass oar_lower_windows_pass;
 oar_pass oar_mixed_precision_pass;
 oar_pass oar_moving_averages_pass;
 oar_pass oar_pack_weights_pass;
+oar_pass oar_recompute_residuals_pass;
 oar_pass oar_select_rows_pass;
 oar_pass oar_simplify_pass;
 oar_pass oar_sink_accumulations_pass;

@@ -97,6 +97,21 @@ TEST(optimized_loops_train_as_the_reference_does) {
   if (testing_cpu()) check_scans(OAR_FLOAT64, tested_setup(), 1e-12);
 }
 
+TEST(optimized_loops_can_be_sharded) {
+  if (testing_cpu()) check_scans(OAR_FLOAT32, replicated_setup(2, 2), 1e-5);
+}
+
+TEST(unrolled_loops_train_as_the_reference_does) {
+  sketch *s = sketch_of(
+      "a = parameter 0.5; x = <65536>;"
+      "s = scan(x, <3>, reverse=true, body={h, t -> tanh(add(multiply(a, h), t)), h});"
+      "y = add(mean(s), mean(multiply(s:1, <3, 1>))); sgd(y, learning_rate=1)");
+  const char *names[] = {"y"};
+  assert_true(
+      sharded_run_agrees(s, &(fetch_list){.items = names, .count = 1}, tested_setup(), 1, 1e-5));
+  sketch_free(s);
+}
+
 TEST(a_hoisted_op_names_the_row_of_the_batch) {
   trial t = trial_of(
       "ids = int64[[0, 1, 2], [2, 1, 0], [0, 1, 7], [1, 1, 1]]; e = parameter <3, 2>;"
@@ -107,6 +122,19 @@ TEST(a_hoisted_op_names_the_row_of_the_batch) {
   assert_fails(trial_try(t, "rows:1"), "index 7 in row 2 is outside an axis of size 3");
   assert_fails(trial_try(t, "embedded"), "7 in row 2 is outside");
   assert_fails(trial_try(t, "nested"), "index 7 is outside an axis of size 3");
+  trial_end(t);
+}
+
+TEST(a_hoisted_op_names_the_row_of_the_whole_batch_in_a_shard) {
+  sketch *s = batch_sketch(OAR_FLOAT32, 4);
+  sketch_add(s,
+             "ids = int64<2, b>[[0, 1, 2, 0], [2, 1, 0, 7]]; e = parameter <3, 2>;"
+             "y = scan(<b, 2>, ids, body={h, i -> n = tanh(add(h, gather(e, i))); n, n});"
+             "sgd(sum(y:1))");
+  setup how = tested_setup();
+  how.micro_batches = 2;
+  trial t = trial_start(s, how);
+  assert_fails(trial_try(t, NULL), "index 7 in row 3 is outside an axis of size 3");
   trial_end(t);
 }
 
@@ -135,6 +163,9 @@ int main(void) {
   setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(optimized_loops_train_as_the_reference_does),
+      cmocka_unit_test(optimized_loops_can_be_sharded),
+      cmocka_unit_test(unrolled_loops_train_as_the_reference_does),
+      cmocka_unit_test(a_hoisted_op_names_the_row_of_the_whole_batch_in_a_shard),
       cmocka_unit_test(a_hoisted_op_names_the_row_of_the_batch),
       cmocka_unit_test(an_invariant_fails_only_if_its_loop_runs),
       cmocka_unit_test(a_gradient_over_many_iterations_is_summed_accurately),

@@ -32,6 +32,8 @@ typedef struct oar_cpu_job {
   double cycles;  // A rough estimate of the time of all the tasks, which guides their scheduling.
   size_t scratch_bytes;
   bool uses_blas;  // Whether the job's GEMMs go to OpenBLAS, instead of the GEMM microkernel.
+  // For a matmul in a loop's body: the rows that it prefetches for the next iteration.
+  oar_buffer_list upcoming_rows;
 } oar_cpu_job;
 
 static inline void *oar_task_address(const oar_task_memory *memory, const oar_buffer *buffer) {

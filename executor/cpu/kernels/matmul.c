@@ -89,12 +89,27 @@ static void push_operand(oar_prefetch_stack *prefetches, oar_matrix operand, int
   }
 }
 
+// Pushes a task's share of the rows that the loop's next iteration will read and write.
+static void push_upcoming_rows(const oar_cpu_job *job, int64_t index, char *const *addresses,
+                               oar_prefetch_stack *prefetches) {
+  OAR_EACH (item, job->upcoming_rows) {
+    const oar_buffer *row = *item;
+    int64_t first = oar_task_first_item(job, (int64_t)row->bytes, index);
+    int64_t bytes = oar_task_first_item(job, (int64_t)row->bytes, index + 1) - first;
+    int64_t step = row->loop->reverse ? -row->row_stride : row->row_stride;
+    uintptr_t start = (uintptr_t)addresses[row->id] + (uintptr_t)(step + first);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the last row's successor lies beyond the buffer.
+    oar_push_prefetch(prefetches, (const void *)start, 1, bytes, bytes);
+  }
+}
+
 // Pushes all that a task should prefetch, with the least urgent first.
 static void push_prefetches(const oar_cpu_job *job, int64_t index, const oar_interpreter_task *task,
                             oar_prefetch_stack *prefetches) {
   const oar_body_job *details = job->details;
   const oar_matmul_kernel *matmul = &job->kernel->matmul;
   const oar_gemm own = gemm_from_row(matmul, task->addresses, &task->block, task->block.row);
+  push_upcoming_rows(job, index, task->addresses, prefetches);
 
   // A thread runs consecutive tasks, so it will probably need the next one's operands.
   if (index + 1 < job->task_count) {

@@ -22,7 +22,7 @@ typedef struct {
 // kernel pushes the most urgent one last. A stack starts as all zeros, and belongs to one task.
 typedef struct {
   int count;
-  oar_prefetch_range ranges[12];
+  oar_prefetch_range ranges[20];
 
   // The GEMM microkernel keeps its progress here from one call to the next.
   uintptr_t next;     // The next address to prefetch.

@@ -163,6 +163,19 @@ static bool load_transposed(void *out, const void *in, oar_extent extent, int64_
 #endif
 }
 
+// Copies rows that are whole vectors. A loop's gates are such rows, and are so short that the
+// compiler's general loop would spend most of its time on their ends. Returns false, having done
+// nothing, for any other rows.
+ALWAYS_INLINE bool copy_whole_vectors(char *to, int64_t to_stride, const char *from,
+                                      int64_t from_stride, int64_t rows, int64_t row_bytes) {
+  if (row_bytes % VECTOR_BYTES) return false;
+  for (; rows > 0; rows--, to += to_stride, from += from_stride) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < row_bytes; i += VECTOR_BYTES) memcpy(to + i, from + i, VECTOR_BYTES);
+  }
+  return true;
+}
+
 // Defines the load and store microkernels for elements of this many bits. Common strides have loops
 // of their own, which the compiler can vectorise.
 #define DEFINE_COPIES(bits)                                                                    \
@@ -171,6 +184,10 @@ static bool load_transposed(void *out, const void *in, oar_extent extent, int64_
                           int64_t column_stride) {                                             \
     bool is_transposed = (bits) == 32 && row_stride == 1 && column_stride > 1;                 \
     if (is_transposed && load_transposed(out, in, extent, column_stride)) return;              \
+    const int64_t size = (bits) / 8, bytes = extent.columns * size;                            \
+    if (column_stride == 1 &&                                                                  \
+        copy_whole_vectors(out, bytes, in, row_stride * size, extent.rows, bytes))             \
+      return;                                                                                  \
     for (int64_t row = 0; row < extent.rows; row++) {                                          \
       word##bits *to = (word##bits *)out + row * extent.columns;                               \
       const word##bits *from = (const word##bits *)in + row * row_stride;                      \
@@ -185,6 +202,8 @@ static bool load_transposed(void *out, const void *in, oar_extent extent, int64_
     }                                                                                          \
   }                                                                                            \
   static void store_##bits(void *out, const void *in, oar_extent extent, int64_t row_stride) { \
+    const int64_t size = (bits) / 8, bytes = extent.columns * size;                            \
+    if (copy_whole_vectors(out, row_stride * size, in, bytes, extent.rows, bytes)) return;     \
     for (int64_t row = 0; row < extent.rows; row++) {                                          \
       word##bits *to = (word##bits *)out + row * row_stride;                                   \
       const word##bits *from = (const word##bits *)in + row * extent.columns;                  \

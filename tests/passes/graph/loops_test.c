@@ -66,6 +66,40 @@ TEST(a_loop_copies_nothing_that_is_at_hand) {
       "carries 1, scans 1, stacks 1");
 }
 
+TEST(a_cheap_residual_is_not_stacked) {
+  // The gradient reads h, n and h - n.
+  assert_string_equal(signature("w = parameter <4>;"
+                                "y = scan(<4>, <9>, body={h, x -> n = tanh(multiply(h, w));"
+                                "  multiply(subtract(h, n), n)}); sgd(sum(y))")
+                          .text,
+                      "carries 1, scans 0, stacks 2");
+}
+
+TEST(only_short_elementwise_loops_on_large_tensors_are_unrolled) {
+  assert_outline("y = scan(<65536>, <3>, body={h, x -> exp(h)})", "exp exp exp");
+  assert_outline("y = scan(<256>, <3>, body={h, x -> exp(h)})", "{exp}");
+  assert_outline("y = scan(<65536>, <300>, body={h, x -> exp(h)})", "{exp}");
+  assert_outline("w = <256, 256>; y = scan(w, <3>, body={h, x -> matmul(h, w)})", "{matmul}");
+}
+
+TEST(a_half_weight_is_widened_and_transposed_once) {
+  static const char *const loops[] = {
+      "scan(float16<2, 32>, <9>, body={h, x -> matmul(h, transpose(w))})",
+      "while(float16<2, 32>, max_iterations=9, condition={h -> less(sum(h), 1)},"
+      "      body={h -> matmul(h, transpose(w))})"};
+  for (size_t i = 0; i < OAR_COUNT(loops); i++) {
+    const oar_phrase text = oar_phrasef("w = float16<32, 32>; y = %s", loops[i]);
+    planned_sketch planned = plan_sketch(text.text, INFERENCE, fusing_target);
+    const oar_op *last_loop = NULL;
+    OAR_EACH (op, planned.plan->schedule.graph->ops) last_loop = oar_is_loop(*op) ? *op : last_loop;
+    assert_non_null(last_loop);
+    OAR_EACH (op, oar_loop_body(last_loop)->ops) {
+      assert_true(oar_element_count(&(*op)->outputs[0]->type) <= 2L * 32);
+    }
+    planned_sketch_free(planned);
+  }
+}
+
 TEST(invariants_are_computed_once_and_only_if_the_loop_runs) {
   assert_outline("w = <2000>; y = scan(<2000>, <9>, body={h, x -> multiply(h, exp(w))})", "exp {}");
   assert_outline(
@@ -139,6 +173,9 @@ int main(void) {
   setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_loop_copies_nothing_that_is_at_hand),
+      cmocka_unit_test(a_cheap_residual_is_not_stacked),
+      cmocka_unit_test(only_short_elementwise_loops_on_large_tensors_are_unrolled),
+      cmocka_unit_test(a_half_weight_is_widened_and_transposed_once),
       cmocka_unit_test(invariants_are_computed_once_and_only_if_the_loop_runs),
       cmocka_unit_test(only_the_recurrent_matmuls_stay_in_an_rnn),
       cmocka_unit_test(a_recurrent_layer_runs_forward_once_with_one_matmul_in_each_iteration),
