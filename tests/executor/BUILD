@@ -18,6 +18,14 @@ oar_library(
 )
 
 oar_library(
+    name = "random_control",
+    testonly = True,
+    srcs = ["random_control.c"],
+    hdrs = ["random_control.h"],
+    deps = [":sharding"],
+)
+
+oar_library(
     name = "allocations",
     testonly = True,
     srcs = ["allocations.c"],

@@ -44,6 +44,7 @@ def executor_suites(**kwargs):
         ("//tests/executor:in_place_test.c", ["//tests/executor:sharding"], []),
         ("//tests/executor:metrics_test.c", sketch, []),
         ("//tests/executor:precision_test.c", ["//tests/executor:sharding"], []),
+        ("//tests/executor:random_control_test.c", ["//tests/executor:random_control"], ["threaded"]),
         ("//tests/executor:random_graph_test.c", ["//tests/executor:random_graph"], ["threaded"]),
         ("//tests/executor:randomness_test.c", sketch, ["threaded"]),
         ("//tests/executor:steady_test.c", sketch + ["//tests/executor:allocations"], []),
