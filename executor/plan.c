@@ -48,27 +48,12 @@ static void bind_feeds(oar_plan *plan) {
   }
 }
 
-// The definition of a predicated callback lives in the passes' arena, and cannot be copied.
-static bool has_predicated_callback(const oar_graph *graph) {
-  OAR_EACH (op, graph->ops) {
-    const oar_op_def *def = (*op)->def;
-    if (def->kind == OAR_KIND_HOST && def != graph->registry->find(def->type)) return true;
-  }
-  return false;
-}
-
 // Runs the passes in an arena of their own, and keeps only the graph that they end with.
 static oar_error *compile_graph(oar_plan *plan, const oar_graph *complete, const oar_call *call,
                                 const oar_target *target, bool verify, oar_graph **graph) {
   oar_arena compiling = {0};
   oar_graph *compiled;
   oar_error *error = oar_compile(complete, call, target, verify, &compiling, &compiled);
-  if (!error && has_predicated_callback(compiled)) {
-    plan->persistent = compiling;
-    compiled->persistent = &plan->persistent;
-    *graph = compiled;
-    return NULL;
-  }
   if (!error) error = oar_compact_graph(compiled, complete, &plan->persistent, graph);
   oar_graph_free(compiled);
   oar_arena_free(&compiling);

@@ -2,8 +2,6 @@
 // the overview of the graph compiler. `oarlock inspect MODEL --stage passes` shows it at work.
 #include "passes/pipeline.h"
 
-#include <stdlib.h>
-
 #include "framework/ir/op_def.h"
 #include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
@@ -16,10 +14,9 @@
 // Says whether a pass runs. `graph` is the result of the passes before it.
 typedef bool pass_condition(const oar_graph *graph, const oar_pass_context *context);
 
-static pass_condition always, if_inference, if_finding_nans, if_control_flow, if_unrolling,
-    if_loops, if_optimizing_loops, if_moving_averages, if_mixed_precision, if_sharded,
-    if_optimizing, if_optimizing_windows, if_scattering_in_place, if_device_kernels,
-    if_device_window_kernels;
+static pass_condition always, if_inference, if_finding_nans, if_control_flow, if_loops,
+    if_optimizing_loops, if_moving_averages, if_mixed_precision, if_sharded, if_optimizing,
+    if_optimizing_windows, if_scattering_in_place, if_device_kernels, if_device_window_kernels;
 
 typedef struct {
   const char *name;
@@ -32,7 +29,7 @@ static const pipeline_entry pipeline[] = {
 
     // Copy only what the call's fetches and updates need, so that no pass works on the rest.
     {"extract_call", oar_extract_call_pass, always},
-    // Give the dynamic sizes the feeds' numbers. Unrolling needs them for its trip counts.
+    // Give the dynamic sizes the feeds' numbers. A loop needs them for its length.
     {"bind_shapes", oar_bind_shapes_pass, always},
     // Remove the dropouts, while each is still one op.
     {"delete_dropout", oar_delete_dropout_pass, if_inference},
@@ -40,11 +37,8 @@ static const pipeline_entry pipeline[] = {
     // make a NaN internally and then discard it.
     {"find_nans", oar_find_nans_pass, if_finding_nans},
 
-    // ---- Lower it to straight-line primitives ----
+    // ---- Lower it to primitives ----
 
-    // Unroll loops and branches, and differentiate them. This comes before decomposition, so that
-    // the composites in a loop's body get the gradients of their own VJPs.
-    {"unroll", oar_unroll_pass, if_unrolling},
     // Turn branches and loops into the `loop` primitive, and differentiate them. This comes before
     // decomposition, so that the composites in a body get the gradients of their own VJPs.
     {"lower_control_flow", oar_lower_control_flow_pass, if_control_flow},
@@ -167,12 +161,7 @@ static bool if_finding_nans(const oar_graph *graph, const oar_pass_context *cont
 
 static bool if_control_flow(const oar_graph *graph, const oar_pass_context *context) {
   (void)graph;
-  return getenv("OARLOCK_LOOPS") && has_op(context->complete, holds_blocks);
-}
-
-static bool if_unrolling(const oar_graph *graph, const oar_pass_context *context) {
-  (void)graph;
-  return !getenv("OARLOCK_LOOPS") && has_op(context->complete, holds_blocks);
+  return has_op(context->complete, holds_blocks);
 }
 
 static bool if_loops(const oar_graph *graph, const oar_pass_context *context) {

@@ -13,7 +13,6 @@ void oar_clone_op(oar_builder *b, const oar_op *op, oar_value **copies) {
   for (size_t i = 0; i < op->input_count; i++) {
     if (op->inputs[i]) copy->inputs[i] = copies[op->inputs[i]->id];
   }
-  copy->instance = b->scope.instance;
   oar_value *const *outputs = oar_op_add_copy(b, copy, op);
   for (size_t i = 0; outputs && i < op->output_count; i++) copies[op->outputs[i]->id] = outputs[i];
 }

@@ -51,7 +51,6 @@ oar_scope oar_enter_rule(oar_builder *b, const oar_op *op) {
       .source_info = op->source_info,
       .depth = outer.depth + 1,
       .random_stream = op->random_stream,
-      .instance = op->instance,
   };
   if (outer.depth >= MAX_RULE_DEPTH) {
     oar_fail(b, "the rules of %s nest more than %d deep, so they probably never end", op->def->type,

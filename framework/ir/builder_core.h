@@ -21,9 +21,8 @@ typedef struct {
   bool is_stream_taken;  // Whether a draw has taken `random_stream` itself.
   uint32_t child_count;  // How many streams have been derived from `random_stream`.
 
-  const char *parameter_prefix;     // Set while a layer may create parameters, to name them.
-  bool reuse;                       // Whether the layer looks its parameters up instead.
-  oar_unrolled_instance *instance;  // The instance of the op whose rule is running.
+  const char *parameter_prefix;  // Set while a layer may create parameters, to name them.
+  bool reuse;                    // Whether the layer looks its parameters up instead.
 } oar_scope;
 
 // One thread at a time may use a builder.

@@ -15,8 +15,7 @@
 #include "framework/ir/sizes.h"
 
 typedef struct oar_graph oar_graph;
-typedef struct oar_unrolled_instance oar_unrolled_instance;  // See passes/graph/instance.h.
-typedef struct oar_name_log_entry oar_name_log_entry;        // See name_log.h.
+typedef struct oar_name_log_entry oar_name_log_entry;  // See name_log.h.
 
 // Identifies the op that the user wrote. Every op that a rule or a pass derives from that op points
 // to the same source info, so errors and listings can name the user's op.
@@ -93,8 +92,6 @@ struct oar_op {
   // For an op that can fail and has been moved out of loops: how many leading axes of its checked
   // input count their iterations. A fault's row is on the axis after those.
   int iteration_axes;
-  // While blocks are being unrolled, the copy of a block that the op belongs to. Otherwise NULL.
-  oar_unrolled_instance *instance;
 
   // Each of these is true if it holds for the op or for any op in its decomposition or its blocks.
   bool is_random;

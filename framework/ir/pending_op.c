@@ -36,7 +36,6 @@ oar_op *oar_pending_op(oar_builder *b, const oar_op_def *def, const oar_op_spec 
       .def = def,
       .source_info = b->scope.source_info,
       .random_stream = next_random_stream(&b->scope, def),
-      .instance = b->scope.instance,
   };
   oar_error *error = oar_attributes_resolve(b->graph->persistent, def, spec->attributes,
                                             spec->attribute_count, &op.attributes);

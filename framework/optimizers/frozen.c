@@ -48,15 +48,6 @@ void oar_find_frozen(oar_builder *b, const oar_program *program) {
   }
 }
 
-// Unrolling stops the gradient of a branch that is not taken by where(taken, x, stop_gradient(x)).
-// Returns x if the elementwise op has that form, and otherwise NULL.
-static const oar_value *gated_value(const oar_op *op) {
-  if (strcmp(op->def->type, "where") != 0) return NULL;
-  const oar_value *x = op->inputs[1];
-  const oar_op *otherwise = op->inputs[2]->op;
-  return otherwise->def->kind == OAR_KIND_RESHAPE && otherwise->inputs[0] == x ? x : NULL;
-}
-
 // Returns the input whose elements an op passes on, perhaps in another type or shape, or NULL.
 static const oar_value *forwarded_input(const oar_op *op) {
   switch (op->def->kind) {
@@ -66,7 +57,6 @@ static const oar_value *forwarded_input(const oar_op *op) {
     case OAR_KIND_CAST:
     case OAR_KIND_CHECK:
     case OAR_KIND_FENCE: return op->inputs[0];
-    case OAR_KIND_MAP: return gated_value(op);
     default: return NULL;
   }
 }

@@ -1,8 +1,8 @@
 // The schema and the operand checks that the control-flow ops share.
 //
 // These ops hold blocks and keep their dynamic sizes, so they can be differentiated and saved as
-// they are. Once the sizes are bound, the unrolling pass in passes/graph replaces them by
-// straight-line code.
+// they are. Once the sizes are bound, passes/graph/lower_control_flow.c replaces them by
+// the `loop` primitive.
 #ifndef OARLOCK_OPS_CONTROL_OPERANDS_H_
 #define OARLOCK_OPS_CONTROL_OPERANDS_H_
 

@@ -1,4 +1,4 @@
-// The `vjp` op, which stands for the gradient of a block until the block is unrolled.
+// The `vjp` op, which stands for the gradient of a block until the block is lowered.
 #include "ops/control/vjp.h"
 
 #include "framework/ir/block.h"

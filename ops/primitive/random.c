@@ -29,17 +29,6 @@ static void draw_infer(oar_builder *b, oar_op *op) {
   op->is_random = true;
 }
 
-// clang-format off
-#define DRAW                                                                                   \
-  .outputs = {{"key"}, {"stream"}},                                                            \
-  .attributes = {{OAR_INT("seed", 0), OAR_OPTIONAL,                                            \
-                  "If set, every step draws the same numbers, from this seed."},               \
-                 {OAR_STRING("generator", ""), .summary = "A named generator to draw from."}}, \
-  .infer = draw_infer,                                                                         \
-  .no_gradient = "it gives integers",                                                          \
-  .kind = OAR_KIND_DRAW
-// clang-format on
-
 static const oar_op_def draw_op = {
     .type = "draw",
     .summary =
@@ -47,15 +36,13 @@ static const oar_op_def draw_op = {
         "the generator's seed and offset and on this op's name. If `seed` is set, they depend on "
         "it alone.",
     .inputs = {{"seed", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
-    DRAW,
-};
-
-// A draw within a loop. Its second input counts how often it has already run in this step.
-static const oar_op_def draw_at_op = {
-    .type = "draw_at",
-    .visibility = OAR_VISIBILITY_TRANSIENT,
-    .inputs = {{"seed", OAR_SIZES, OAR_PORT_ATTRIBUTE}, {"iteration", OAR_SIZES}},
-    DRAW,
+    .outputs = {{"key"}, {"stream"}},
+    .attributes = {{OAR_INT("seed", 0), OAR_OPTIONAL,
+                    "If set, every step draws the same numbers, from this seed."},
+                   {OAR_STRING("generator", ""), .summary = "A named generator to draw from."}},
+    .infer = draw_infer,
+    .no_gradient = "it gives integers",
+    .kind = OAR_KIND_DRAW,
 };
 
 // A draw is lowered to these two maps once the mode, training or inference, says which of the
@@ -125,5 +112,5 @@ static const oar_op_def random_bits_at_op = {
     .reference = random_bits_reference,
 };
 
-OAR_FAMILY(oar_random_ops, &draw_op, &draw_at_op, &philox_low_op, &philox_high_op, &random_bits_op,
+OAR_FAMILY(oar_random_ops, &draw_op, &philox_low_op, &philox_high_op, &random_bits_op,
            &random_bits_at_op);

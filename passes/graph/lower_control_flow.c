@@ -248,8 +248,9 @@ static bool has_static_inputs(const oar_op *op) {
 
 static bool lower_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   const lowering *self = context;
-  // The mode is resolved first, so that only one branch of an `if` on it is built.
-  if (op->def->kind == OAR_KIND_IS_TRAINING) {
+  // The mode is resolved first, so that only one branch of an `if` on it is built. A layer's
+  // own mode depends on its parameters, which a `vjp` hides until its block is inlined.
+  if (op->def->kind == OAR_KIND_IS_TRAINING && oar_has_constant_inputs(op)) {
     outputs[0] = oar_resolve_is_training(b, op, self->context);
     return true;
   }

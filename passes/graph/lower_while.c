@@ -50,6 +50,10 @@ static oar_value *emit_condition(oar_builder *b, const while_loop *self, oar_val
   if (!results) return NULL;
   oar_value *limit = oar_int64(b, self->max_iterations);
   oar_value *is_allowed = oar_or(b, oar_not(b, results[0]), oar_greater(b, limit, iterations));
+  // A loop that can never end fails at once, rather than after all its iterations.
+  const bool *constant =
+      oar_known_data(oar_block_attribute(self->op, "condition")->results.items[0]);
+  if (constant && *constant) is_allowed = oar_scalar(b, OAR_BOOL, false);
   limit = oar_check(b, limit, is_allowed, "max_iterations",
                     "is reached, and the condition still holds");
   return oar_and(b, results[0], oar_greater(b, limit, iterations));

@@ -50,6 +50,5 @@ oar_pass oar_sink_accumulations_pass;
 oar_pass oar_sink_results_pass;
 oar_pass oar_specialize_mode_pass;
 oar_pass oar_unroll_loops_pass;
-oar_pass oar_unroll_pass;
 
 #endif  // OARLOCK_PASSES_GRAPH_PASSES_H_

@@ -90,8 +90,7 @@ static void lower_draw(oar_builder *b, const oar_op *op, specializer *self, oar_
     stream = oar_int64(b, op->random_stream);
   }
   // The stream and the iteration share one int64, whose high half is the iteration.
-  oar_value *iteration = oar_op_input(op, 1);
-  if (!iteration) iteration = current_iteration(b, self);
+  oar_value *iteration = current_iteration(b, self);
   if (iteration) {
     oar_value *high_half = oar_mul(b, iteration, oar_int64(b, (int64_t)1 << 32));
     stream = oar_add(b, stream, high_half);

@@ -154,9 +154,8 @@ def while_loop(
         cond_fn: Returns a bool scalar.
         body_fn: Returns the next values, with the same types and shapes.
         values: The values before the first iteration.
-        max_iterations: The step fails if the condition still holds after this many iterations. If
-            the data decide the number of iterations, the loop is unrolled this many times, so keep
-            the limit low.
+        max_iterations: The step fails if the condition still holds after this many iterations.
+            The loop takes the time of the iterations that it runs, whatever this limit.
         name: The name of the op.
 
     Returns:

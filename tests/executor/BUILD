@@ -85,7 +85,6 @@ replica_suites()
 
 oar_test(
     name = "sharded_loops_test",
-    env = {"OARLOCK_LOOPS": "1"},
     tags = ["threaded"],
     deps = [":sharding"],
 )

@@ -3,7 +3,6 @@
 #include <zlib.h>
 
 #include "framework/ir/philox.h"
-#include "tests/sketch/plan_json.h"
 #include "tests/sketch/trial.h"
 
 TEST(a_loop_has_the_gradients_of_the_iterations_that_it_takes) {
@@ -69,8 +68,8 @@ TEST(only_the_path_that_is_taken_can_fail) {
   trial_end(t);
 }
 
-// A trial fills temporaries with NaN, so any use of a skipped kernel's result would show.
-TEST(the_matmuls_of_a_path_that_is_not_taken_are_skipped_harmlessly) {
+// A trial fills temporaries with NaN, so any use of a row that no iteration wrote would show.
+TEST(a_path_that_is_not_taken_leaves_nothing_undefined) {
   sketch *s = sketch_of("");
   s->dtype = OAR_FLOAT64;
   sketch_add(
@@ -91,17 +90,6 @@ TEST(the_matmuls_of_a_path_that_is_not_taken_are_skipped_harmlessly) {
       assert_true(tensors_agree(names.items[i], actual[i], expected[i], 1e-12, 1e-12));
     }
   }
-  json_t *plan = plan_json(s->program, (oar_inspect_options){0}), *kernels = kernels_of(plan);
-  int skipped_if = 0, skipped_unless = 0;
-  for (size_t i = 0; i < json_array_size(kernels); i++) {
-    const json_t *outer =
-        json_object_get(json_object_get(json_array_get(kernels, i), "predicate"), "outer");
-    if (json_is_false(outer)) skipped_if++;
-    if (json_is_true(outer)) skipped_unless++;
-  }
-  assert_true(skipped_if > 0 && skipped_unless > 0);
-  json_decref(kernels);
-  json_decref(plan);
   oar_executor_free(reference.executor);
   trial_end(t);
 }
@@ -258,7 +246,7 @@ int main(void) {
       cmocka_unit_test(a_loop_that_only_counts_has_just_its_iterations),
       cmocka_unit_test(a_path_that_is_not_taken_spoils_no_gradient),
       cmocka_unit_test(only_the_path_that_is_taken_can_fail),
-      cmocka_unit_test(the_matmuls_of_a_path_that_is_not_taken_are_skipped_harmlessly),
+      cmocka_unit_test(a_path_that_is_not_taken_leaves_nothing_undefined),
       cmocka_unit_test(a_random_op_counts_its_own_earlier_runs_and_backward_does_too),
       cmocka_unit_test(inference_drops_nothing_inside_a_block_and_moves_no_generator),
       cmocka_unit_test(running_statistics_move_once_for_each_iteration_that_is_taken),

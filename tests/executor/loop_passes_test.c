@@ -160,7 +160,6 @@ TEST(a_gradient_over_many_iterations_is_summed_accurately) {
 }
 
 int main(void) {
-  setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(optimized_loops_train_as_the_reference_does),
       cmocka_unit_test(optimized_loops_can_be_sharded),

@@ -143,7 +143,6 @@ static size_t bytes_of_recurrent_plan(int64_t length) {
 }
 
 TEST(a_recurrent_models_plan_is_small_at_any_length) {
-  setenv("OARLOCK_LOOPS", "1", true);
   assert_in_range(bytes_of_recurrent_plan(100), 1, MIB + MIB / 4);
   assert_in_range(bytes_of_recurrent_plan(2000), 1, MIB + MIB / 4);
 }

@@ -18,18 +18,18 @@ static const char *const unsharded_types[] = {
     "size",
     "shape",
     "is_training",
-    "draw_at",
     // These have no result to shard.
     "update",
     "keep",
+    "mark_iteration",
     "skip_unless",
     // Their operands are scalars.
     "random_bits",
     "random_bits_at",
     // The partitioner itself emits it.
     "all_reduce",
-    "loop",  // The partitioner follows the batch through its body.
-    "mark_iteration",
+    // The partitioner follows the batch through its body.
+    "loop",
     // Lowering makes them, after the partitioner has run.
     "attention_kernel",
     "attention_gradient_kernel",

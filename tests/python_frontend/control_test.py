@@ -159,15 +159,32 @@ def test_a_carried_float_takes_the_type_of_the_other_operands(compute):
     assert total == 0.1 + 0.2
 
 
-def test_a_loop_that_would_be_too_long_is_refused():
+def test_a_scan_of_a_million_iterations_has_a_gradient():
     program = ol.Program()
-    x = program.input("x", ["time"])
-    total, _ = ol.scan(lambda s, x: (s + x, None), 0.0, x)
-    (endless,) = ol.while_loop(lambda _: True, lambda x: x, [x], 10**12)
-    with pytest.raises(ol.ProgramError, match="scan has 4097 iterations; the limit is 4096"):
-        ol.Executor(program).infer({x: np.ones(4097)}, [total])
-    with pytest.raises(ol.ProgramError, match="unrolling gives over 1000000 ops"):
-        ol.Executor(program).infer({x: [1]}, [endless])
+    x, w = program.input("x", ["time"], "float64"), program.parameter("w", np.float64(2))
+    total, _ = ol.scan(lambda s, x: (s + w * x, None), 0.0, x)
+    results = ol.Executor(program).step({x: np.ones(10**6)}, [total, *ol.gradients(total, w)])
+    assert results == [2e6, 1e6]
+
+
+def test_a_loop_that_can_never_end_fails_at_once():
+    program = ol.Program()
+    (endless,) = ol.while_loop(lambda _: True, lambda x: x, [program.input("x", [])], 10**15)
+    with pytest.raises(ol.StepError, match="max_iterations 10+ is reached"):
+        ol.Executor(program).infer({"x": 1}, [endless])
+
+
+@pytest.mark.parametrize("limit", [100, 10**6, 10**12, 2**63 - 1])
+def test_a_whiles_gradient_takes_little_memory_whatever_its_limit(limit):
+    program = ol.Program()
+    x, n = program.input("x", [1000], "float64"), program.input("n", [], "int64")
+    y, _ = ol.while_loop(lambda _, i: i < n, lambda y, i: (y * x, i + 1), [x, 0], limit)
+    (gradient,) = ol.gradients(ol.sum(y), x)
+    program.output(gradient)
+    assert program.inspect("plan", json=True)["arena_bytes"] < 500e6
+    for count in 0, 1, 100:
+        (actual,) = ol.Executor(program).step({x: np.full(1000, 1.01), n: count}, [gradient])
+        np.testing.assert_allclose(actual, (count + 1) * 1.01**count, rtol=1e-12)
 
 
 def test_a_gradient_can_be_taken_within_a_loop(compute):

@@ -110,7 +110,6 @@ TEST(a_body_gives_the_same_bits_on_any_number_of_threads) {
 }
 
 int main(void) {
-  setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(carries_may_be_swapped_duplicated_and_transposed),
       cmocka_unit_test(a_scalar_is_read_before_it_is_overwritten),

@@ -170,7 +170,6 @@ TEST(a_body_fuses_max_pooling_and_carries_its_images_channels_last) {
 }
 
 int main(void) {
-  setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_loop_copies_nothing_that_is_at_hand),
       cmocka_unit_test(a_cheap_residual_is_not_stacked),

@@ -96,7 +96,6 @@ TEST(a_gather_does_not_copy_a_view) {
 }
 
 int main(void) {
-  setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_chain_of_scatters_uses_one_buffer),
       cmocka_unit_test(a_carried_value_is_written_in_place_through_loops_and_branches),

@@ -118,7 +118,6 @@ TEST(a_transposed_weight_is_packed_before_the_loop) {
 }
 
 int main(void) {
-  setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_rnns_body_is_one_kernel_at_any_length),
       cmocka_unit_test(a_carry_is_double_buffered_only_if_it_must_be),

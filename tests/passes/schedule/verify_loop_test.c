@@ -118,7 +118,6 @@ static void a_loop_that_claims_to_communicate(void **state) {
 #define PLANTED(bug) cmocka_unit_test_setup_teardown(bug, plan_a_loop, free_the_plan)
 
 int main(void) {
-  setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       PLANTED(a_row_past_the_end),
       PLANTED(stacked_rows_that_overlap),
