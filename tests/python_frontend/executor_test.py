@@ -228,7 +228,7 @@ def test_profile_lists_kernels(classifier, data):
     assert "matmul" in executor.profile()
 
 
-def test_a_trace_counts_the_iterations_that_ran(tmp_path, monkeypatch):
+def test_a_trace_counts_the_iterations_that_ran(tmp_path):
     program = ol.Program()
     count, x = program.input("count", []), program.input("x", [1000])
     _, y = ol.while_loop(lambda i, _: i < count, lambda i, x: (i + 1, ol.sin(x)), [0.0, x], 10**6)

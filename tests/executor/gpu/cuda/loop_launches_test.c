@@ -194,7 +194,6 @@ TEST(a_replica_that_stalls_in_a_loop_times_out_and_changes_nothing) {
 }
 
 int main(void) {
-  setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_new_length_compiles_and_loads_no_body_again),
       cmocka_unit_test(another_executor_finds_the_bodies_in_the_cache),

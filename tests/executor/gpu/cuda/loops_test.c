@@ -191,7 +191,6 @@ TEST(a_profile_times_the_waves_of_a_body) {
 }
 
 int main(void) {
-  setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(kernels_and_matmuls_take_rows_of_any_alignment),
       cmocka_unit_test(a_double_buffer_ends_in_the_right_half_after_any_count),

@@ -121,7 +121,6 @@ static void lose_a_rank(trial t, int rank) {
 TEST(when_one_exits_the_other_fails_and_keeps_its_state) { on_each_rank(classifier, lose_a_rank); }
 
 int main(void) {
-  setenv("OARLOCK_LOOPS", "1", 1);
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(both_see_a_bad_label_and_then_train_as_one_device_would),
       cmocka_unit_test(so_they_do_with_all_reduces_in_loops),
