@@ -97,9 +97,8 @@ static oar_value *result_gradient(oar_builder *b, const oar_attention_operands *
 
 // The operand whose gradient an unpacked_attention_gradient gives.
 static oar_qkv_part differentiated_part(const oar_op *op) {
-  oar_qkv_part part = OAR_QUERY;
-  while (!oar_attribute_is(op, "of", part_names[part])) part++;
-  return part;
+  if (oar_attribute_is(op, "of", part_names[OAR_QUERY])) return OAR_QUERY;
+  return oar_attribute_is(op, "of", part_names[OAR_KEY]) ? OAR_KEY : OAR_VALUE;
 }
 
 // Emits an op of another type, or of the same, that has the attributes of `op` and perhaps one

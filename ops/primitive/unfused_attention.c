@@ -33,6 +33,14 @@ static bool heads_form_groups(const oar_attention_operands *a) {
   return key_heads ? heads % key_heads == 0 : heads == 0;
 }
 
+// Broadcasts `result` with the axes that the keys or the values share with the queries.
+static bool broadcast_leading_axes(oar_builder *b, const oar_op *op, oar_type *result,
+                                   oar_type operand) {
+  int own_axes = oar_groups_heads(op) ? 3 : 2;
+  for (int axis = operand.rank - own_axes; axis < operand.rank; axis++) operand.shape[axis] = 1;
+  return oar_broadcast_shapes(b, result, &operand);
+}
+
 oar_type oar_attention_result_type(oar_builder *b, const oar_attention_operands *a) {
   if (!oar_builder_ok(b)) return (oar_type){0};
   bool are_matrices = a->q->type.rank >= 2 && a->k->type.rank >= 2 && a->v->type.rank >= 2;
@@ -48,12 +56,8 @@ oar_type oar_attention_result_type(oar_builder *b, const oar_attention_operands 
 
   oar_type result = a->q->type;
   result.shape[result.rank - 1] = size_at(a->v, -1);
-  const oar_value *others[] = {a->k, a->v};
-  for (size_t i = 0; i < OAR_COUNT(others); i++) {
-    oar_type leading = others[i]->type;
-    int own_axes = oar_groups_heads(a->op) ? 3 : 2;
-    for (int axis = leading.rank - own_axes; axis < leading.rank; axis++) leading.shape[axis] = 1;
-    if (oar_broadcast_shapes(b, &result, &leading)) continue;
+  if (!broadcast_leading_axes(b, a->op, &result, a->k->type) ||
+      !broadcast_leading_axes(b, a->op, &result, a->v->type)) {
     refuse_shapes(b, a, "do not broadcast on their leading axes; fewer key heads need enable_gqa");
   }
   return result;

@@ -296,26 +296,26 @@ static void run_few_queries(const oar_cpu_job *job, int64_t task, const oar_task
   sum_over_keys(&t, row_major(scores, stride), OAR_ATTENTION_V, range);
 }
 
-// Pushes what a task of the backward pass starts with. Its Q, K and V have left the cache since the
-// forward pass, and their gradients have never been there.
-static void push_operands(attention_task *t, int64_t key_head) {
-  const oar_operand *lists[] = {t->kernel->results, t->kernel->inputs};
-  for (size_t i = 0; i < OAR_COUNT(lists); i++) {
-    for (int part = OAR_ATTENTION_V; part >= OAR_ATTENTION_Q; part--) {
-      const oar_operand *operand = &lists[i][part];
-      int64_t head = part == OAR_ATTENTION_Q ? key_head * t->kernel->shape.group_size : key_head;
-      const head_rows rows = rows_of(t, operand, head, 0);
-      const int64_t size = sizeof(float);
-      oar_push_prefetch(&t->prefetches, rows.data, operand->view.shape[operand->view.rank - 2],
-                        rows.features * size, rows.stride * size);
-    }
+// Pushes the Q, K and V that a task of the backward pass starts with, or their gradients.
+static void push_qkv(attention_task *t, const oar_operand *qkv, int64_t key_head) {
+  const int64_t size = sizeof(float);
+  for (int part = OAR_ATTENTION_V; part >= OAR_ATTENTION_Q; part--) {
+    const oar_view *view = &qkv[part].view;
+    int64_t head = part == OAR_ATTENTION_Q ? key_head * t->kernel->shape.group_size : key_head;
+    const head_rows rows = rows_of(t, &qkv[part], head, 0);
+    oar_push_prefetch(&t->prefetches, rows.data, view->shape[view->rank - 2], rows.features * size,
+                      rows.stride * size);
   }
 }
 
 static void run_backward(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
   attention_task t = start_task(job, memory);
   const oar_attention_shape *shape = &t.kernel->shape;
-  if (task + 1 < job->task_count) push_operands(&t, task + 1);
+  if (task + 1 < job->task_count) {
+    // The inputs have left the cache since the forward pass, and the results have never been there.
+    push_qkv(&t, t.kernel->results, task + 1);
+    push_qkv(&t, t.kernel->inputs, task + 1);
+  }
   float *dk = in_scratch(&t, t.scratch.key_sums);
   float *dv = dk + shape->keys * padded(shape->key_size);
   oar_long_sums sums = {.microkernels = job->microkernels,
