@@ -24,7 +24,6 @@ static oar_target target(bool optimize) {
       .fusion = {.matmul_epilogues = true,
                  .max_epilogue_reduction = 1024,
                  .max_reduced_row = 16384},
-      .skips_kernels = optimize,
       // More partial sums would keep more threads busy, but each is as large as the weights.
       .max_weight_gradient_parts = 16,
   };

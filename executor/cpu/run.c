@@ -47,14 +47,6 @@ static int64_t task_for_affinity(const oar_cpu_job *job, int64_t in_job, int64_t
   return owner * per_thread + in_job / threads;
 }
 
-static bool predicate_holds(const oar_cpu_executable *executable, const oar_cpu_job *job) {
-  for (const oar_predicate *term = job->kernel->predicate; term; term = term->next) {
-    bool value = executable->addresses[term->buffer->id][term->offset] != 0;
-    if (value != term->truth) return false;
-  }
-  return true;
-}
-
 static oar_task_memory memory_of_thread(const oar_cpu_executable *executable, int thread) {
   const oar_cpu_device *device = executable->device;
   return (oar_task_memory){
@@ -70,7 +62,6 @@ static void run_task(void *context, int64_t in_wave, int thread) {
   const oar_cpu_wave *wave = executable->current_wave;
   size_t job_index = job_of_task(wave, in_wave);
   const oar_cpu_job *job = &wave->jobs[job_index];
-  if (!predicate_holds(executable, job)) return;
 
   int64_t in_job = in_wave - wave->first_tasks[job_index];
   int64_t task = task_for_affinity(job, in_job, in_wave, oar_thread_pool_size(device->pool));
@@ -95,7 +86,6 @@ static void collect_faults(oar_cpu_device *device, int threads, oar_fault *fault
 static void run_on_this_thread(const oar_cpu_executable *executable, const oar_cpu_wave *wave) {
   const oar_task_memory memory = memory_of_thread(executable, 0);
   for (const oar_cpu_job *job = wave->jobs; job < wave->jobs + wave->job_count; job++) {
-    if (!predicate_holds(executable, job)) continue;
     for (int64_t task = 0; task < job->task_count; task++) {
       if (executable->device->poison) memset(memory.scratch, POISON, job->scratch_bytes);
       job->run(job, task, &memory);
@@ -109,8 +99,7 @@ static void run_jobs(const step *s, const oar_cpu_wave *wave) {
   // A host call has its wave to itself. It runs on the calling thread, in the host's environment.
   bool calls_host = wave->jobs[0].kernel->kind == OAR_KERNEL_HOST_CALL;
   if (calls_host) oar_restore_fp_environment(s->host_environment);
-  // If the job with the longest tasks is to be skipped, the pool is not woken for the others.
-  if (wave->is_parallel && predicate_holds(executable, &wave->jobs[0])) {
+  if (wave->is_parallel) {
     executable->current_wave = wave;
     oar_thread_pool_run(device->pool, run_task, executable, wave->task_count);
   } else {

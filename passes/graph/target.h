@@ -33,7 +33,6 @@ typedef struct {
 
   oar_fusion_limits fusion;
   bool has_half_matmul;      // A matmul may read half types. Its result is still float32.
-  bool skips_kernels;        // The device can skip a kernel whose predicate is false.
   bool overlaps_all_reduce;  // Waves that do not read an all-reduce's sums can run during it.
   // A convolution's weight gradient is computed as at most this many partial sums.
   int max_weight_gradient_parts;

@@ -174,16 +174,6 @@ static void print_instruction(const printer *p, const oar_kernel *kernel, size_t
 
 // ---- Kernels ------------------------------------------------------------------------------------
 
-static void print_predicate(const printer *p, const oar_predicate *predicate) {
-  oar_text *out = p->out;
-  for (const oar_predicate *condition = predicate; condition; condition = condition->next) {
-    const oar_operand flag = {.buffer = condition->buffer, .view = {.offset = condition->offset}};
-    oar_text_printf(out, "    skipped %s", condition->truth ? "unless" : "if");
-    print_operand(p, &flag);
-    oar_text_printf(out, "\n");
-  }
-}
-
 static void print_bucket(const printer *p, const oar_kernel *all_reduce) {
   oar_text *out = p->out;
   OAR_EACH (item, all_reduce->outputs) {
@@ -230,7 +220,6 @@ static void print_loop(const printer *p, const oar_kernel *kernel) {
 
 static void print_kernel(const printer *p, const oar_kernel *kernel) {
   oar_text_printf(p->out, "%*s  %s\n", p->indent, "", oar_kernel_title(kernel).text);
-  print_predicate(p, kernel->predicate);
   if (kernel->kind == OAR_KERNEL_ALL_REDUCE) print_bucket(p, kernel);
   if (kernel->kind == OAR_KERNEL_LOOP) print_loop(p, kernel);
   const oar_fused_body *body = oar_kernel_body(kernel);

@@ -9,8 +9,8 @@
 // "matmul+fused [128, 512] with K = 784: fc, y".
 oar_phrase oar_kernel_title(const oar_kernel *kernel);
 
-// Appends the kernel's title, its predicate, and a line for each instruction of its body or each
-// tensor in its bucket. For a loop, it appends its carries, rows and waves.
+// Appends the kernel's title, and a line for each instruction of its body or each tensor in its
+// bucket. For a loop, it appends its carries, rows and waves.
 void oar_print_kernel(const oar_kernel *kernel, oar_text *out);
 
 // Appends each wave of a schedule, with its kernels.

@@ -1,10 +1,7 @@
 // Describes a schedule as JSON. Each function returns NULL if memory ran out.
 #include "passes/print/plan_json.h"
 
-#include <inttypes.h>
-
 #include "passes/print/cost.h"
-#include "passes/print/graph_listing.h"
 #include "passes/print/kernel_listing.h"
 
 static const char *kind_name(oar_kernel_kind kind) {
@@ -47,22 +44,6 @@ static json_t *op_names_json(const oar_kernel *kernel) {
   return names;
 }
 
-// The bools that a kernel waits on, each with the value for which the kernel runs.
-static json_t *predicate_json(const oar_predicate *predicate) {
-  json_t *object = json_object();
-  for (; predicate; predicate = predicate->next) {
-    const oar_value *value = predicate->buffer->value;
-    oar_text key = {0};
-    oar_print_value(value, &key);
-    if (oar_element_count(&value->type) > 1) {
-      oar_text_printf(&key, "[%" PRId64 "]", predicate->offset);
-    }
-    oar_json_put(&object, key.failed ? NULL : key.data, json_boolean(predicate->truth));
-    oar_text_free(&key);
-  }
-  return object;
-}
-
 static json_t *waves_json(const oar_wave_list *waves);
 
 static void put_loop_fields(json_t **object, const oar_loop_kernel *loop) {
@@ -83,7 +64,6 @@ static json_t *kernel_json(const oar_kernel *kernel) {
   oar_json_put(&object, "ops", op_names_json(kernel));
   oar_json_put(&object, "flops", count_json(cost.flops));
   oar_json_put(&object, "bytes_moved", count_json(cost.bytes));
-  if (kernel->predicate) oar_json_put(&object, "predicate", predicate_json(kernel->predicate));
   if (kernel->kind == OAR_KERNEL_MATMUL) {
     oar_dtype dtype = oar_buffer_dtype(kernel->matmul.left.buffer);
     oar_json_put(&object, "operand_dtype", json_string(oar_dtype_name(dtype)));

@@ -142,6 +142,9 @@ static void add_loop(oar_bufferizer *self, const oar_op *op) {
 
 // ---- Ops that can fuse --------------------------------------------------------------------------
 
+// The CPU's matmul repacks a transposed right operand as it goes. If many matmuls with few rows
+// share that operand, as in a recurrence that is written out step by step, it is cheaper to
+// transpose it once.
 static void share_transpose(oar_bufferizer *self, const oar_op *matmul) {
   const oar_value *right = matmul->inputs[1];
   const oar_view *view = &self->locations[right->id].view;

@@ -63,7 +63,6 @@ struct oar_node {
   bool has_checked_indices;
   oar_buffer *old_rows;
 
-  const oar_predicate *predicate;  // When the outputs are needed. NULL means always.
   oar_fusion_group *group;
   int instruction;  // Once the group's body is emitted, the instruction with the node's value.
 };
@@ -90,7 +89,7 @@ struct oar_fusion_group {
 // NULL or do nothing. A stage can therefore check once, at its end.
 typedef struct {
   oar_arena *scratch;         // Holds nodes and groups, and is freed after scheduling.
-  oar_arena *schedule_arena;  // Holds buffers, predicates and kernels, which the schedule keeps.
+  oar_arena *schedule_arena;  // Holds buffers and kernels, which the schedule keeps.
   bool is_loop_body;
   oar_node_list nodes;
   OAR_LIST(oar_dataflow_buffer *) results;  // One for each result of the graph.

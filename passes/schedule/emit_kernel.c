@@ -171,7 +171,7 @@ static bool describe_op(const oar_dataflow *flow, const oar_node *node, const oa
 
 static oar_error *emit_standalone_kernel(const oar_dataflow *flow, const oar_node *node,
                                          const oar_target *target, oar_kernel *kernel) {
-  *kernel = (oar_kernel){.op = node->op, .predicate = node->predicate};
+  *kernel = (oar_kernel){.op = node->op};
   for (size_t i = 0; i < node->operand_count; i++) {
     OAR_PUSH(flow->schedule_arena, kernel->inputs, node->operands[i].buffer);
   }
@@ -197,7 +197,6 @@ static oar_error *emit_kernel_with_body(oar_dataflow *flow, const oar_fusion_gro
     *kernel = (oar_kernel){
         .kind = OAR_KERNEL_MATMUL,
         .op = matmul->op,
-        .predicate = matmul->predicate,
         .matmul = {.left = matmul->operands[0], .right = matmul->operands[1], .epilogue = body},
     };
     OAR_PUSH(flow->schedule_arena, kernel->inputs, kernel->matmul.left.buffer);

@@ -6,8 +6,6 @@
 //   so that the value can stay in a register.
 #include "passes/schedule/fusion_rules.h"
 
-#include "passes/schedule/predicates.h"
-
 // ---- The domain ---------------------------------------------------------------------------------
 
 // How many elements each of a group's reductions folds together.
@@ -112,13 +110,10 @@ static bool all_nodes_fit(const oar_fusion_group *group, const oar_fusion_group 
                           const oar_fusion_traits *fused) {
   // Reads within the group were checked when it formed, and stay valid if its domain is unchanged.
   bool keeps_domain = same_domain(&group->traits, fused);
-  // When a matmul is skipped its epilogue is too, so no node may be needed more often than it is.
-  const oar_predicate *runs_if = fused->matmul ? fused->matmul->predicate : NULL;
 
   OAR_EACH (item, group->nodes) {
     const oar_node *node = *item;
     if (!oar_node_is_fusible(node) || !fits_domain(node, fused)) return false;
-    if (runs_if && !oar_predicate_implies(node->predicate, runs_if)) return false;
     for (size_t i = 0; i < node->operand_count; i++) {
       const oar_node *producer = oar_producer_of(node->operands[i].buffer);
       if (keeps_domain && producer && producer->group == group) continue;

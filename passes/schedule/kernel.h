@@ -180,26 +180,15 @@ static inline oar_iteration oar_iteration_of(const oar_loop_kernel *loop, int64_
   return (oar_iteration){.number = number, .position = loop->reverse ? count - 1 - number : number};
 }
 
-// A conjunction: the bool at `offset` in `buffer` equals `truth`, and the rest of the list holds.
-typedef struct oar_predicate {
-  oar_buffer *buffer;
-  int64_t offset;
-  bool truth;
-  const struct oar_predicate *next;
-} oar_predicate;
-
 typedef struct oar_kernel {
   oar_kernel_kind kind;
   const oar_op *op;  // The op that the kernel runs. NULL for a fused kernel, which runs many.
 
-  // All that the kernel reads and writes, but for its predicate. For a kernel with a body, these
-  // are the matmul's operands, the loads and the stores. For any other they match the op's inputs
-  // and outputs one to one, with NULL for an input that the op lacks. A loop also writes its spare
-  // buffers, and the temporaries of its body.
+  // All that the kernel reads and writes. For a kernel with a body, these are the matmul's
+  // operands, the loads and the stores. For any other they match the op's inputs and outputs one to
+  // one, with NULL for an input that the op lacks. A loop also writes its spare buffers, and the
+  // temporaries of its body.
   oar_buffer_list inputs, outputs;
-
-  // Nothing needs the kernel's outputs unless this holds, so it may be skipped. NULL for always.
-  const oar_predicate *predicate;
 
   union {
     oar_fused_body fused;

@@ -35,9 +35,6 @@ static void mark_all_live(oar_schedule *schedule, const oar_buffer_list *buffers
 static void mark_kernel_live(oar_schedule *schedule, const oar_kernel *kernel, size_t wave) {
   mark_all_live(schedule, &kernel->inputs, wave);
   mark_all_live(schedule, &kernel->outputs, wave);
-  for (const oar_predicate *condition = kernel->predicate; condition; condition = condition->next) {
-    mark_live(schedule, condition->buffer, wave);
-  }
   if (kernel->kind != OAR_KERNEL_LOOP) return;
   mark_all_live(schedule, &kernel->loop.scanned, wave);
   mark_all_live(schedule, &kernel->loop.stacked, wave);

@@ -2,7 +2,6 @@
 //
 //   old_readers.h   moves the readers of a tensor ahead of a scatter into it
 //   bufferize.h     gives values buffers and views, and ops nodes in a dataflow graph
-//   predicates.h    finds the nodes that only one side of a branch needs
 //   fusion.h        merges the nodes into groups
 //   ordering.h      puts the groups in waves
 //   emit_kernel.h   turns each group into a kernel
@@ -20,7 +19,6 @@
 #include "passes/schedule/liveness.h"
 #include "passes/schedule/old_readers.h"
 #include "passes/schedule/ordering.h"
-#include "passes/schedule/predicates.h"
 
 static oar_error *schedule_waves(oar_dataflow *flow, const oar_target *target,
                                  oar_wave_list *waves);
@@ -87,19 +85,10 @@ static oar_error *schedule_waves(oar_dataflow *flow, const oar_target *target,
   return flow->schedule_arena->failed ? oar_out_of_memory() : NULL;
 }
 
-static bool has_loops(const oar_graph *graph) {
-  OAR_EACH (op, graph->ops) {
-    if (oar_is_loop(*op)) return true;
-  }
-  return false;
-}
-
 static oar_error *run_stages(oar_schedule *schedule, oar_dataflow *flow) {
   const oar_target *target = &schedule->target;
   if (target->optimize) oar_hoist_old_readers(schedule->graph, flow->scratch);
   oar_bufferize(schedule->graph, target, flow);
-  bool skips_kernels = target->skips_kernels && !has_loops(schedule->graph);
-  if (skips_kernels && !flow->scratch->failed) oar_find_predicates(flow);
   OAR_TRY(schedule_waves(flow, target, &schedule->waves));
 
   oar_arena *arena = flow->schedule_arena;

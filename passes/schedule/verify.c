@@ -180,9 +180,6 @@ static const char *check_write(verifier *v, const oar_kernel *kernel, const oar_
 
 static const char *check_accesses(verifier *v, const oar_kernel *kernel) {
   const char *problem = NULL;
-  for (const oar_predicate *each = kernel->predicate; each && !problem; each = each->next) {
-    problem = check_read(v, kernel, each->buffer);
-  }
   for (size_t i = 0; i < kernel->inputs.count && !problem; i++) {
     problem = check_read(v, kernel, kernel->inputs.items[i]);
   }
@@ -245,7 +242,6 @@ static const char *check_kernel(verifier *v, const oar_wave *wave, const oar_ker
   bool can_share_wave =
       kernel->kind == OAR_KERNEL_FUSED || (is_matmul && target->fusion.matmul_epilogues);
   if (!can_share_wave && wave->count > 1) return "it needs a wave to itself";
-  if (kernel->predicate && !target->skips_kernels) return "the target cannot skip it";
   const char *problem = check_faults(v, kernel);
   if (!problem) problem = oar_check_kernel(target, kernel);
   return problem ? problem : check_accesses(v, kernel);

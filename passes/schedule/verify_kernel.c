@@ -126,6 +126,7 @@ static const char *check_matmul(const oar_target *target, const oar_matmul_kerne
 
 static const char *check_bucket(const oar_kernel *kernel) {
   const oar_buffer *bucket = kernel->all_reduce.bucket;
+  if (!bucket) return "it has no bucket";
   size_t next_free = 0;
   for (size_t i = 0; i < kernel->outputs.count; i++) {
     const oar_buffer *input = kernel->inputs.items[i];

@@ -91,8 +91,8 @@ static bool names_type(const char *text, const char *type) {
 static void assert_names_no_private_type(const char *text, const char *where) {
   for (size_t i = 0; text && oar_ops.at(i); i++) {
     const oar_op_def *def = oar_ops.at(i);
-    // The plan's JSON has a kernel kind of this name, which the manual documents.
-    if (def->kind == OAR_KIND_ALL_REDUCE) continue;
+    // The plan's JSON has kernel kinds of these names, which the manual documents.
+    if (def->kind == OAR_KIND_ALL_REDUCE || def->kind == OAR_KIND_LOOP) continue;
     if (!oar_is_public(def) && names_type(text, def->type)) {
       fail_msg("%s names %s, which is not a public op type", where, def->type);
     }

@@ -1,6 +1,4 @@
 // Runs loops whose carries and rows share memory in every way that the scheduler allows.
-#include <stdlib.h>
-
 #include "tests/executor/allocations.h"
 #include "tests/sketch/trial.h"
 

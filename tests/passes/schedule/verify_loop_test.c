@@ -1,6 +1,4 @@
 // Plants one bug at a time in a valid schedule with a loop, and expects the verifier to name it.
-#include <stdlib.h>
-
 #include "passes/schedule/verify.h"
 #include "tests/passes/planned_sketch.h"
 

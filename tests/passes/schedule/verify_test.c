@@ -309,14 +309,6 @@ static void a_gather_that_shares_its_wave(void **state) {
   assert_refused(*state, "needs a wave to itself");
 }
 
-static void a_predicate_that_the_target_cannot_test(void **state) {
-  const fixture *f = *state;
-  const oar_predicate condition = {.buffer = feed_buffer(f, "labels"), .truth = true};
-  first_kernel(f, OAR_KERNEL_MATMUL)->predicate = &condition;
-  f->schedule->target.skips_kernels = false;
-  assert_refused(f, "cannot skip it");
-}
-
 static void a_sum_away_from_its_input(void **state) {
   first_kernel(*state, OAR_KERNEL_ALL_REDUCE)->outputs.items[0]->offset_in_storage +=
       OAR_BUFFER_ALIGNMENT;
@@ -372,7 +364,6 @@ int main(void) {
       PLANTED(a_row_that_is_too_long_for_the_target),
       PLANTED(a_matmul_operand_past_the_end),
       PLANTED(a_gather_that_shares_its_wave),
-      PLANTED(a_predicate_that_the_target_cannot_test),
       PLANTED_IN_REPLICA(a_sum_away_from_its_input),
       PLANTED_IN_REPLICA(two_slices_of_a_bucket_in_one_place),
       PLANTED_IN_REPLICA(a_bucket_that_is_too_small),
