@@ -1,5 +1,7 @@
 """Fused attention: what it stores and copies, and that all ways to run it agree."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -86,7 +88,7 @@ def test_memory_is_linear_in_mixed_precision(device):
     assert_memory_is_linear("grouped heads", "bfloat16", devices=device)
 
 
-@pytest.mark.parametrize("model", ["grouped heads", "self-attention"])
+@pytest.mark.parametrize("model", ["grouped heads", "self-attention", "loop"])
 def test_memory_is_linear_in_each_micro_batch(model):
     assert_memory_is_linear(model, micro_batches=4)
 
@@ -99,8 +101,8 @@ def test_one_kernel_gives_all_three_gradients():
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_step_of_decoding_reads_the_cache_where_it_lies(dtype):
     program = ol.Program()
-    cache = program.input("cache", [2, 3, 4096, 2, 16], dtype)  # Time comes before the heads.
-    k, v = (ol.transpose(cache[i, :, :4000], [0, 2, 1, 3]) for i in range(2))
+    kv = program.input("cache", [2, 3, 4096, 2, 16], dtype)  # Time comes before the heads.
+    k, v = (ol.transpose(kv[i, :, :4000], [0, 2, 1, 3]) for i in range(2))
     q, seen = (
         program.input("q", [3, 8, 1, 16], dtype),
         program.input("seen", [3, 1, 1, 4000], "bool"),
@@ -127,12 +129,17 @@ def two_steps(model, precision="float32", **options):
     return [result for step in steps for result in step]
 
 
+@cache
+def reference_steps(model):
+    return two_steps(model, optimize=False)
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"micro_batches": 5}, {"devices": ["cpu", "cpu"]}], ids=str
 )
 @pytest.mark.parametrize("model", sorted(MODELS.keys() - {"half type"}))
 def test_the_kernels_agree_with_the_reference(model, options):
-    expected = two_steps(model, optimize=False)
+    expected = reference_steps(model)
     for actual, wanted in zip(two_steps(model, **options), expected, strict=True):
         assert_allclose(actual, wanted, rtol=0, atol=1e-5 * abs(wanted).max())
 
