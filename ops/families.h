@@ -24,6 +24,7 @@
   X(random) \
   X(reduction) \
   X(slicing) \
+  X(sparse) \
   X(window)
 
 #define OAR_MATH_FAMILIES(X) \

@@ -5,9 +5,12 @@
 #include "framework/ir/op_def.h"
 #include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
+#include "passes/graph/background.h"
 #include "passes/graph/effects.h"
 #include "passes/graph/passes.h"
+#include "passes/graph/sparse_term.h"
 #include "passes/graph/verify.h"
+#include "passes/parallel/exchange_rows.h"
 #include "passes/parallel/partition.h"
 #include "passes/print/changes.h"
 
@@ -15,8 +18,9 @@
 typedef bool pass_condition(const oar_graph *graph, const oar_pass_context *context);
 
 static pass_condition always, if_inference, if_finding_nans, if_control_flow, if_loops,
-    if_optimizing_loops, if_moving_averages, if_mixed_precision, if_sharded, if_optimizing,
-    if_optimizing_windows, if_scattering_in_place, if_device_kernels, if_device_window_kernels;
+    if_optimizing_loops, if_moving_averages, if_mixed_precision, if_sharded, if_lazy, if_optimizing,
+    if_optimizing_windows, if_scattering_in_place, if_optimizing_scatters, if_sharding_scatters,
+    if_optimizing_sparse_terms, if_device_kernels, if_device_window_kernels;
 
 typedef struct {
   const char *name;
@@ -50,6 +54,9 @@ static const pipeline_entry pipeline[] = {
     // Turn the updates that have a momentum into plain ones, once the mode has decided which
     // remain. The next pass handles only plain updates.
     {"moving_averages", oar_moving_averages_pass, if_moving_averages},
+    // Find the rows that lazy optimizers update, from the structure of the gradients. This comes
+    // before any optimization, so that none can change those rows.
+    {"count_reads", oar_count_reads_pass, if_lazy},
     // Round the operands of the matmuls, which decomposition has exposed, to a half type. Make
     // every update so far conditional on finite gradients.
     {"mixed_precision", oar_mixed_precision_pass, if_mixed_precision},
@@ -88,14 +95,27 @@ static const pipeline_entry pipeline[] = {
     // reverse loops have lost the work that read some of them.
     {"recompute_residuals", oar_recompute_residuals_pass, if_optimizing_loops},
 
+    // ---- Keep gradients sparse ----
+
+    // Merge equal indices, so that their rows are listed once.
+    {"cse", oar_cse_pass, if_optimizing_scatters},
+    // Update only the touched rows of a table. The scatters that can leave their loops have done
+    // so, and sharding will then find the rows in place of the table.
+    {"row_updates", oar_row_updates_pass, if_optimizing_scatters},
+
     // ---- Shard the batch ----
 
     // Remove duplicate and dead ops first, or the replicas would exchange their results too.
     {"cse", oar_cse_pass, if_sharded},
     {"dce", oar_dce_pass, if_sharded},
+    // Gather the rows of a gradient that is needed whole, if they are less to send than its table.
+    {"exchange_rows", oar_exchange_rows_pass, if_sharding_scatters},
     // Keep one replica's shard of the batch, in micro-batches, and add the all-reduces. This comes
     // before the lowerings below, which must fit their kernels to the shard's shapes.
     {"partition", oar_partition_pass, if_sharded},
+    // Add the gradients of gathers and slices into one buffer. This comes after sharding, which
+    // could not follow the batch through joined indices, and which makes sums of its own.
+    {"accumulate", oar_accumulate_pass, if_optimizing_sparse_terms},
 
     // ---- Lower convolutions and pooling ----
 
@@ -141,6 +161,10 @@ static bool has_op(const oar_graph *graph, bool (*matches)(const oar_op *op)) {
 }
 
 static bool holds_blocks(const oar_op *op) { return op->holds_blocks; }
+
+static bool finds_rows_read(const oar_op *op) { return op->def->kind == OAR_KIND_ROWS_READ; }
+
+static bool is_scatter_add(const oar_op *op) { return op->def->kind == OAR_KIND_SCATTER_ADD; }
 
 static bool is_window_op(const oar_op *op) { return op->def->kind == OAR_KIND_WINDOW; }
 
@@ -191,6 +215,23 @@ static bool if_sharded(const oar_graph *graph, const oar_pass_context *context) 
 static bool if_optimizing(const oar_graph *graph, const oar_pass_context *context) {
   (void)graph;
   return context->target->optimize;
+}
+
+static bool if_lazy(const oar_graph *graph, const oar_pass_context *context) {
+  (void)context;
+  return has_op(graph, finds_rows_read);
+}
+
+static bool if_optimizing_scatters(const oar_graph *graph, const oar_pass_context *context) {
+  return if_optimizing(graph, context) && has_op(graph, oar_scatters_rows);
+}
+
+static bool if_sharding_scatters(const oar_graph *graph, const oar_pass_context *context) {
+  return if_sharded(graph, context) && has_op(graph, is_scatter_add);
+}
+
+static bool if_optimizing_sparse_terms(const oar_graph *graph, const oar_pass_context *context) {
+  return if_optimizing(graph, context) && has_op(graph, oar_writes_few_rows);
 }
 
 static bool if_optimizing_windows(const oar_graph *graph, const oar_pass_context *context) {

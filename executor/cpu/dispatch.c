@@ -7,6 +7,7 @@
 #include "executor/cpu/kernels/cumulative.h"
 #include "executor/cpu/kernels/fused.h"
 #include "executor/cpu/kernels/indexing.h"
+#include "executor/cpu/kernels/last_occurrence.h"
 #include "executor/cpu/kernels/matmul.h"
 #include "executor/cpu/kernels/pooling.h"
 #include "executor/cpu/kernels/reference.h"
@@ -25,6 +26,7 @@ oar_error *oar_cpu_prepare_job(oar_arena *arena, const oar_kernel *kernel,
     case OAR_KERNEL_GATHER: oar_cpu_prepare_gather(job); break;
     case OAR_KERNEL_SCATTER_ADD:
     case OAR_KERNEL_SCATTER: oar_cpu_prepare_scatter(job); break;
+    case OAR_KERNEL_LAST_OCCURRENCE: oar_cpu_prepare_last_occurrence(job); break;
     case OAR_KERNEL_CUMULATIVE: oar_cpu_prepare_cumulative(job); break;
     case OAR_KERNEL_CONCAT: oar_cpu_prepare_concat(job); break;
     case OAR_KERNEL_ALL_REDUCE: break;  // run.c gives it to the communicator, not to the pool.

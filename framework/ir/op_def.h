@@ -31,6 +31,7 @@ typedef enum {
   OAR_KIND_IS_TRAINING,
   OAR_KIND_DRAW,
   OAR_KIND_SIZE,
+  OAR_KIND_ROWS_READ,
 
   // Views, which fold into their readers' strides.
   OAR_KIND_RESHAPE,
@@ -57,6 +58,7 @@ typedef enum {
   OAR_KIND_GATHER,
   OAR_KIND_SCATTER_ADD,
   OAR_KIND_SCATTER,
+  OAR_KIND_LAST_OCCURRENCE,
   OAR_KIND_CUMULATIVE,
   OAR_KIND_WINDOW,
   OAR_KIND_ATTENTION,

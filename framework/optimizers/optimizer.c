@@ -1,9 +1,13 @@
 // The update rules of SGD with momentum, RMSprop, Adam and AdamW, with weight decay and clipping by
 // the global norm. The formulas and the names of the state are PyTorch's.
+//
+// A lazy parameter (lazy.h) has the same formulas, under a mask of the rows that the step has read.
+// The row_updates pass then computes only those rows.
 #include "framework/optimizers/optimizer.h"
 
 #include "framework/autodiff/backward.h"
 #include "framework/optimizers/common.h"
+#include "framework/optimizers/lazy.h"
 #include "framework/optimizers/learning_rate.h"
 #include "framework/optimizers/loss_scaling.h"
 #include "framework/optimizers/options.h"
@@ -28,6 +32,7 @@ typedef struct {
   oar_value *learning_rate;  // The learning rate, after its schedule is applied.
   coefficient step_size;     // The learning rate with Adam's bias corrections.
   coefficient eps;           // Epsilon, with Adam's bias correction.
+  coefficient lazy_eps;      // Epsilon without it, as SparseAdam has it.
   coefficient clip_factor;   // Multiplies every gradient. Empty without clipping.
   decay first_moment;   // The decay of Adam's mean gradient, or of SGD's and RMSprop's momentum.
   decay second_moment;  // The decay of the mean squared gradient.
@@ -35,6 +40,18 @@ typedef struct {
 } update_rule;
 
 // ---- The update of one parameter ----
+
+typedef struct {
+  oar_value *value;
+  oar_value *rows_read;  // For a lazy parameter, a column of bools. Otherwise NULL.
+} trained_parameter;
+
+// Updates the parameter itself, or one of its moments.
+static void update_state(oar_builder *b, const trained_parameter *parameter, oar_value *state,
+                         oar_value *next) {
+  oar_update(b, state,
+             parameter->rows_read ? oar_where(b, parameter->rows_read, next, state) : next);
+}
 
 // Returns the coefficient in the type of `x`, which is float32 or float64.
 static oar_value *in_type_of(oar_builder *b, coefficient *c, const oar_value *x) {
@@ -49,31 +66,34 @@ static oar_value *times(oar_builder *b, oar_value *x, coefficient *c) {
 
 // Declares the state OPTIMIZER.PARAMETER.NAME, and updates it to beta * state + term. Returns the
 // new value.
-static oar_value *update_moment(const update_rule *rule, const oar_value *parameter,
+static oar_value *update_moment(const update_rule *rule, const trained_parameter *parameter,
                                 const char *name, coefficient *beta, oar_value *term) {
   oar_builder *b = rule->b;
-  const char *state_name = oar_arena_printf(&b->graph->arena, "%s.%s", parameter->op->name, name);
+  const char *state_name =
+      oar_arena_printf(&b->graph->arena, "%s.%s", parameter->value->op->name, name);
   if (!oar_builder_ok(b)) return NULL;
-  oar_type type = parameter->type;
+  oar_type type = parameter->value->type;
   type.dtype = term->type.dtype;  // A half parameter has float32 moments.
   oar_value *moment = oar_declare_optimizer_state(b, rule->options, state_name, &type, 0);
   oar_value *next = oar_add(b, times(b, moment, beta), term);
-  oar_update(b, moment, next);
+  update_state(b, parameter, moment, next);
   return next;
 }
 
 // Updates the moving average v of g^2, and returns numerator / (sqrt(v) + eps).
-static oar_value *divide_by_rms(update_rule *rule, const oar_value *parameter, const char *name,
-                                oar_value *g, oar_value *numerator) {
+static oar_value *divide_by_rms(update_rule *rule, const trained_parameter *parameter,
+                                const char *name, oar_value *g, oar_value *numerator) {
   oar_builder *b = rule->b;
   decay *weights = &rule->second_moment;
   oar_value *term = oar_mul(b, times(b, g, &weights->one_minus_beta), g);
   oar_value *rms = oar_sqrt(b, update_moment(rule, parameter, name, &weights->beta, term));
-  return oar_div(b, numerator, oar_add(b, rms, in_type_of(b, &rule->eps, rms)));
+  coefficient *eps = parameter->rows_read ? &rule->lazy_eps : &rule->eps;
+  return oar_div(b, numerator, oar_add(b, rms, in_type_of(b, eps, rms)));
 }
 
 // Returns what the step size multiplies, for gradient `g`, and updates the parameter's moments.
-static oar_value *update_direction(update_rule *rule, const oar_value *parameter, oar_value *g) {
+static oar_value *update_direction(update_rule *rule, const trained_parameter *parameter,
+                                   oar_value *g) {
   oar_builder *b = rule->b;
   const oar_optimizer *options = rule->options;
   coefficient *beta = &rule->first_moment.beta;
@@ -94,10 +114,11 @@ static oar_value *times_step_size(update_rule *rule, oar_value *direction, doubl
   return oar_times_scalar(b, direction, oar_scaled(b, rule->step_size.float64, rate_factor));
 }
 
-static void update_parameter(update_rule *rule, oar_value *parameter, oar_value *gradient) {
+static void update_parameter(update_rule *rule, const trained_parameter *parameter,
+                             oar_value *gradient) {
   oar_builder *b = rule->b;
-  oar_parameter_group own = oar_parameter_options(rule->options, parameter->op->state->name);
-  oar_value *w = oar_widened(b, parameter);
+  oar_parameter_group own = oar_parameter_options(rule->options, parameter->value->op->state->name);
+  oar_value *w = oar_widened(b, parameter->value);
   oar_value *g = oar_widened(b, gradient);
   // The mask makes the whole update depend on the overflow check. The update then runs after the
   // check, as one kernel that writes the state in place.
@@ -115,7 +136,7 @@ static void update_parameter(update_rule *rule, oar_value *parameter, oar_value 
 
   oar_value *direction = update_direction(rule, parameter, g);
   w = oar_sub(b, w, times_step_size(rule, direction, own.learning_rate_factor));
-  oar_update(b, parameter, oar_cast(b, w, parameter->type.dtype));
+  update_state(b, parameter, parameter->value, oar_cast(b, w, parameter->value->type.dtype));
 }
 
 // ---- The scalars that all parameters share ----
@@ -159,7 +180,7 @@ static update_rule begin_updates(oar_builder *b, const oar_optimizer *options) {
   rule.learning_rate =
       oar_scheduled_rate(b, &options->schedule, base_rate, oar_cast(b, count, OAR_FLOAT64));
   rule.step_size.float64 = rule.learning_rate;
-  rule.eps.float64 = oar_float64(b, options->eps);
+  rule.eps.float64 = rule.lazy_eps.float64 = oar_float64(b, options->eps);
   bool is_adam = oar_is_adam(options->type);
   rule.first_moment = decay_by(b, is_adam ? options->betas[0] : options->momentum);
   rule.second_moment = decay_by(b, is_adam ? options->betas[1] : options->alpha);
@@ -214,6 +235,7 @@ void oar_append_optimizer(oar_builder *b, const oar_optimizer_record *record) {
   oar_scope outer = b->scope;
   b->scope = (oar_scope){.source_info = record->source_info, .depth = 1};
 
+  const oar_hash_table lazy = oar_find_lazy_parameters(b);
   oar_value *loss = oar_hash_table_get(&b->graph->values_by_name, record->loss);
   oar_value *is_clean = NULL;
   if (b->graph->precision == OAR_FLOAT16) {
@@ -230,7 +252,11 @@ void oar_append_optimizer(oar_builder *b, const oar_optimizer_record *record) {
   for (size_t i = 0; i < parameters.count && oar_builder_ok(b); i++) {
     if (!gradients[i]) continue;
     oar_name_gradient(b, parameters.items[i], gradients[i]);
-    update_parameter(&rule, parameters.items[i], gradients[i]);
+    trained_parameter parameter = {.value = parameters.items[i]};
+    if (oar_hash_table_get(&lazy, parameter.value->op->state->name)) {
+      parameter.rows_read = OAR_EMIT(b, "rows_read", OAR_INPUTS(gradients[i]));
+    }
+    update_parameter(&rule, &parameter, gradients[i]);
   }
   oar_leave_rule(b, outer);
 }

@@ -96,7 +96,11 @@ static const oar_op_def embedding_op = {
                     "row starts as zeros."},
                    {OAR_FLAG("zero_padding", false),
                     .summary = "Whether padding_idx gives zeros whatever its row holds, as in "
-                               "PaddlePaddle."}},
+                               "PaddlePaddle."},
+                   {OAR_FLAG("sparse", false),
+                    .summary = "Whether optimizers are lazy for the weight: the rows that a step "
+                               "does not read keep their values and moments, as under PyTorch's "
+                               "SparseAdam."}},
     .add_parameters = embedding_add_parameters,
     .decompose = embedding_decompose,
 };

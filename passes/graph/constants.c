@@ -1,6 +1,8 @@
 // Constant folding, which evaluates an op at compile time with its reference kernel.
 #include "passes/graph/constants.h"
 
+#include <stddef.h>
+
 #include "framework/ir/emit.h"
 #include "passes/graph/views.h"
 
@@ -13,6 +15,21 @@ bool oar_is_uniform_constant(const oar_value *value, double *number) {
   if (!data || oar_element_count(&base->type) != 1) return false;
   *number = oar_load_float(base->type.dtype, data, 0);
   return true;
+}
+
+bool oar_is_zeros(const oar_value *value) {
+  while (value->op->def->is_view || value->op->def->kind == OAR_KIND_CAST) {
+    value = value->op->inputs[0];
+  }
+  double number;
+  return oar_is_uniform_constant(value, &number) && number == 0;
+}
+
+oar_value *oar_filled(oar_builder *b, const oar_type *type, double number) {
+  const oar_type scalar = {.dtype = type->dtype};
+  max_align_t element;
+  oar_store_float(scalar.dtype, &element, 0, number);
+  return oar_broadcast_to(b, oar_constant(b, &scalar, &element), type);
 }
 
 bool oar_has_constant_inputs(const oar_op *op) {

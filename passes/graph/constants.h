@@ -8,6 +8,12 @@
 // so, stores that element in `*number`.
 bool oar_is_uniform_constant(const oar_value *value, double *number);
 
+// Returns whether `value` is such a constant of 0, or a cast of one.
+bool oar_is_zeros(const oar_value *value);
+
+// Adds a tensor of a static type whose elements are all `number`, as a broadcast.
+oar_value *oar_filled(oar_builder *b, const oar_type *type, double number);
+
 // Returns whether every input that `op` has is known at compile time.
 bool oar_has_constant_inputs(const oar_op *op);
 

@@ -22,11 +22,13 @@ typedef struct {
 typedef oar_error *oar_pass(oar_graph **graph, const oar_pass_context *context);
 
 // The passes, in alphabetical order.
+oar_pass oar_accumulate_pass;
 oar_pass oar_advance_generators_pass;
 oar_pass oar_bind_shapes_pass;
 oar_pass oar_canonicalize_loops_pass;
 oar_pass oar_chain_accumulators_pass;
 oar_pass oar_check_feeds_pass;
+oar_pass oar_count_reads_pass;
 oar_pass oar_cse_pass;
 oar_pass oar_dce_pass;
 oar_pass oar_decompose_pass;
@@ -44,6 +46,7 @@ oar_pass oar_mixed_precision_pass;
 oar_pass oar_moving_averages_pass;
 oar_pass oar_pack_weights_pass;
 oar_pass oar_recompute_residuals_pass;
+oar_pass oar_row_updates_pass;
 oar_pass oar_select_rows_pass;
 oar_pass oar_simplify_pass;
 oar_pass oar_sink_accumulations_pass;

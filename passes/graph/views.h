@@ -14,6 +14,9 @@ static inline const oar_value *oar_under_views(const oar_value *x) {
 // Reshapes `x` to a static shape. Returns `x` itself if it has that shape already.
 oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t *shape);
 
+// Broadcasts `x` to the static shape of `type`, in the same way.
+oar_value *oar_broadcast_to(oar_builder *b, oar_value *x, const oar_type *type);
+
 // Casts `x` by casting the tensor that `x` is a view of, and taking the same view of the result.
 // Common-subexpression elimination then leaves one cast for all the views of a tensor, such as a
 // weight and its transpose.

@@ -6,6 +6,7 @@
 
 #include "base/suggest.h"
 #include "framework/ir/emit.h"
+#include "framework/optimizers/lazy.h"
 #include "passes/graph/effects.h"
 #include "passes/program/rewrite_program.h"
 
@@ -16,8 +17,9 @@ typedef struct {
 } type_selection;
 
 static bool is_selected(const type_selection *selection, const oar_op *op) {
-  // A `recompute` op stays unless it is named, since it is a mark for a later backward pass.
-  if (!selection->types) return !op->def->recomputes;
+  // A `recompute` op and a sparse lookup stay unless they are named, since they are marks for a
+  // later backward pass and a later optimizer.
+  if (!selection->types) return !op->def->recomputes && !oar_is_sparse_lookup(op);
   for (size_t i = 0; i < selection->count; i++) {
     if (strcmp(selection->types[i], op->def->type) == 0) return true;
   }

@@ -104,6 +104,7 @@ static bool select_opcode(const oar_node *node, oar_instruction *instruction) {
     case OAR_KIND_IS_TRAINING:
     case OAR_KIND_DRAW:
     case OAR_KIND_SIZE:
+    case OAR_KIND_ROWS_READ:
     case OAR_KIND_RESHAPE:
     case OAR_KIND_TRANSPOSE:
     case OAR_KIND_SLICE:
@@ -115,6 +116,7 @@ static bool select_opcode(const oar_node *node, oar_instruction *instruction) {
     case OAR_KIND_GATHER:
     case OAR_KIND_SCATTER_ADD:
     case OAR_KIND_SCATTER:
+    case OAR_KIND_LAST_OCCURRENCE:
     case OAR_KIND_CUMULATIVE:
     case OAR_KIND_WINDOW:
     case OAR_KIND_ATTENTION:

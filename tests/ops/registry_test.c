@@ -26,6 +26,10 @@ static const char *const unsharded_types[] = {
     // Their operands are scalars.
     "random_bits",
     "random_bits_at",
+    // They need the whole batch.
+    "last_occurrence",
+    "replicated",
+    "rows_read",  // It is gone before the partitioner runs.
     // The partitioner itself emits it.
     "all_reduce",
     // The partitioner follows the batch through its body.

@@ -27,6 +27,9 @@ void oar_gpu_emit_scatter(oar_gpu_emitter *e, const oar_indexing_kernel *kernel)
 // Emits the undoing of an early write, as launch_list.h describes it.
 void oar_gpu_emit_undo(oar_gpu_emitter *e, const oar_indexing_kernel *kernel);
 
+// last_occurrence.c
+void oar_gpu_emit_last_occurrence(oar_gpu_emitter *e, const oar_kernel *kernel);
+
 // cumulative.c
 void oar_gpu_emit_cumulative(oar_gpu_emitter *e, const oar_cumulative_kernel *kernel);
 

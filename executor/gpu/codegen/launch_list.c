@@ -143,6 +143,7 @@ static void emit_kernel(oar_gpu_emitter *e, const oar_kernel *kernel) {
     case OAR_KERNEL_GATHER: oar_gpu_emit_gather(e, &kernel->indexing); break;
     case OAR_KERNEL_SCATTER_ADD:
     case OAR_KERNEL_SCATTER: oar_gpu_emit_scatter(e, &kernel->indexing); break;
+    case OAR_KERNEL_LAST_OCCURRENCE: oar_gpu_emit_last_occurrence(e, kernel); break;
     case OAR_KERNEL_CUMULATIVE: oar_gpu_emit_cumulative(e, &kernel->cumulative); break;
     case OAR_KERNEL_ALL_REDUCE: oar_gpu_emit_all_reduce(e, &kernel->all_reduce); break;
     case OAR_KERNEL_LOOP: emit_loop(e, kernel); break;

@@ -25,5 +25,7 @@ typedef unsigned long long uint64_t;
 #define SHUFFLE_XOR(value, distance) __shfl_xor_sync(~0u, value, distance)
 
 #define ATOMIC_MIN(address, value) atomicMin(address, value)
+#define ATOMIC_MAX(address, value) atomicMax(address, value)
+#define ATOMIC_CAS(address, expected, value) atomicCAS(address, expected, value)
 #define BITS_OF_DOUBLE(value) __double_as_longlong(value)
 #define DOUBLE_OF_BITS(bits) __longlong_as_double(bits)

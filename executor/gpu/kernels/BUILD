@@ -9,6 +9,7 @@ embedded_text(
     srcs = [
         "//framework/ir:numbers.h",
         "//framework/ir:philox.h",
+        "//ops/primitive:key_hash.h",
         "//ops/primitive:scalar_maps.h",
         "//ops/primitive:summation.h",
         "tiling.h",
@@ -19,6 +20,7 @@ embedded_text(
         "thread_mappings.cu",
         "status_block.cu",
         "indexing.cu",
+        "last_occurrence.cu",
         "attention.cu",
         "cumulative.cu",
         "implicit_gemm.cu",
