@@ -83,6 +83,7 @@ oar_sim_test(
 op_suites(test = oar_sim_suite)
 
 executor_suites(
+    devices = 3,
     env = {"OARLOCK_SIM_GRAPHS": "30"},
     test = oar_sim_suite,
 )
