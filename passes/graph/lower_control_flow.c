@@ -246,12 +246,24 @@ static bool has_static_inputs(const oar_op *op) {
   return true;
 }
 
+// A composite with no VJP is differentiated through its decomposition. In a block it is decomposed
+// first, so that its inner values can be residuals. The reverse loop would compute them again.
+static bool hides_residuals(const oar_builder *b, const lowering *self, const oar_op *op) {
+  const oar_op_def *def = op->def;
+  if (!self->is_differentiated || !b->is_in_block || def->kind != OAR_KIND_COMPOSITE) return false;
+  return !def->vjp && !def->no_gradient && !op->updates_state && has_static_inputs(op);
+}
+
 static bool lower_op(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   const lowering *self = context;
   // The mode is resolved first, so that only one branch of an `if` on it is built. A layer's
   // own mode depends on its parameters, which a `vjp` hides until its block is inlined.
   if (op->def->kind == OAR_KIND_IS_TRAINING && oar_has_constant_inputs(op)) {
     outputs[0] = oar_resolve_is_training(b, op, self->context);
+    return true;
+  }
+  if (hides_residuals(b, self, op)) {
+    oar_emit_decomposition(b, op, outputs);
     return true;
   }
   if (!op->holds_blocks) {

@@ -40,6 +40,9 @@ typedef struct {
   const oar_target *target;
   oar_op *const *original_ops;
   const size_t *use_counts;  // The number of uses of each of the original values, by id.
+  // For a body: its scanned tensors, and the arguments that are their rows.
+  oar_value_span stacks;
+  oar_value *const *rows;
 } window_lowering;
 
 static bool is_window_result(const oar_value *value, oar_window_kind kind) {
@@ -141,9 +144,23 @@ static int64_t pooled_tile_area(const oar_op *pooling) {
   return are_tiles(&w) ? oar_window_area(&w) : 0;
 }
 
+// Returns the op that computed a value. For a row of a loop's residuals, that is in the loop.
+static const oar_op *origin_of(const window_lowering *self, const oar_value *value) {
+  for (size_t i = 0; i < self->stacks.count; i++) {
+    const oar_op *loop = self->stacks.items[i]->op;
+    if (self->rows[i] != value || !oar_is_loop(loop)) continue;
+    for (size_t k = oar_loop_of(loop).carried.count; k < loop->output_count; k++) {
+      if (loop->outputs[k] == self->stacks.items[i])
+        return oar_loop_body(loop)->results.items[k]->op;
+    }
+  }
+  return value->op;
+}
+
 // Rewrites a sum over the height and width of an unpooled image, such as a bias's gradient, as a
 // sum of the pooled image: unpooling only adds zeros. Returns NULL for any other reduction.
-static oar_value *sum_before_unpooling(oar_builder *b, const oar_op *op) {
+static oar_value *sum_before_unpooling(oar_builder *b, const window_lowering *self,
+                                       const oar_op *op) {
   if (op->def->map != OAR_MAP_add) return NULL;
   const oar_op *unpooling = find_unpooling(op->inputs[0]);
   if (!unpooling) return NULL;
@@ -153,7 +170,7 @@ static oar_value *sum_before_unpooling(oar_builder *b, const oar_op *op) {
 
   // Unpooling drops an element whose position is outside its tile. That cannot happen if the
   // positions come from pooling tiles of the same area.
-  const oar_op *pooling = unpooling->inputs[OAR_WINDOW_POSITIONS]->op;
+  const oar_op *pooling = origin_of(self, unpooling->inputs[OAR_WINDOW_POSITIONS]);
   if (pooling->def->kind != OAR_KIND_WINDOW) return NULL;
   const oar_window tiles = oar_window_of(unpooling);
   if (pooled_tile_area(pooling) != oar_window_area(&tiles)) return NULL;
@@ -249,11 +266,14 @@ static oar_interceptor lower_op;
 static void build_lowered_body(oar_builder *b, oar_value *const *arguments, size_t count,
                                void *user) {
   (void)count;
-  const oar_subgraph *body = user;
+  const oar_loop loop = oar_loop_of(user);
+  const oar_subgraph *body = oar_loop_body(user);
   window_lowering *outer = b->intercept_context;
   window_lowering inner = {.target = outer->target,
                            .original_ops = body->ops.items,
-                           .use_counts = oar_count_block_uses(body, &b->graph->arena)};
+                           .use_counts = oar_count_block_uses(body, &b->graph->arena),
+                           .stacks = loop.scanned,
+                           .rows = arguments + loop.carried.count};
   b->intercept = lower_op;
   b->intercept_context = &inner;
   oar_value **results = oar_inline_block(b, body, arguments);
@@ -265,8 +285,7 @@ static void build_lowered_body(oar_builder *b, oar_value *const *arguments, size
 static void lower_loop(oar_builder *b, const oar_op *op, oar_value **outputs) {
   const oar_loop loop = oar_loop_of(op);
   b->intercept = NULL;
-  oar_value *const *results =
-      oar_emit_loop(b, &loop, build_lowered_body, (void *)oar_loop_body(op));
+  oar_value *const *results = oar_emit_loop(b, &loop, build_lowered_body, (void *)op);
   b->intercept = lower_op;
   if (results) memcpy(outputs, results, op->output_count * sizeof(oar_value *));
 }
@@ -283,7 +302,7 @@ static bool lower_op(oar_builder *b, const oar_op *op, oar_value **outputs, void
     return true;
   }
   if (op->def->kind == OAR_KIND_REDUCE && self->target->optimize) {
-    outputs[0] = sum_before_unpooling(b, op);
+    outputs[0] = sum_before_unpooling(b, self, op);
     return outputs[0] != NULL;
   }
   // The transient window ops are the kernel ops that this rule has built itself.

@@ -162,6 +162,10 @@ static bool is_linear(const oar_loop_editor *e, const oar_op *op) {
   return op->def->sharding.linearity == OAR_LINEAR && varying + zeros == operands;
 }
 
+static bool is_stacked_anyway(const sinker *self, const oar_value *value) {
+  return oar_has_stack(self->e, value) || self->values[value->id].is_operand;
+}
+
 // Whether the op is linear in values that can be summed. If so, sets its depth.
 static bool follows_from_inputs(sinker *self, const oar_op *op) {
   if (!is_linear(self->e, op)) return false;
@@ -170,6 +174,9 @@ static bool follows_from_inputs(sinker *self, const oar_op *op) {
     if (!op->inputs[i] || !self->e->varies[op->inputs[i]->id]) continue;
     const value_info *input = &self->values[op->inputs[i]->id];
     if (input->method == NOT_SUMMABLE) return false;
+    // It is better to stack a reduction's result than its input.
+    bool needs_new_stack = input->method == BY_REDUCTION && !is_stacked_anyway(self, op->inputs[i]);
+    if (needs_new_stack && op->def->kind == OAR_KIND_REDUCE) return false;
     if (input->depth > depth) depth = input->depth;
   }
   self->values[op->outputs[0]->id].depth = depth + 1;
@@ -191,9 +198,8 @@ static summation choose_method(sinker *self, const oar_value *value) {
   }
   self->values[value->id].depth = 0;
   if (!is_static || !oar_is_stackable(value)) return NOT_SUMMABLE;
-  bool is_free = oar_has_stack(e, value) || self->values[value->id].is_operand;
   bool is_small = oar_element_count(&value->type) <= MAX_STACKED_TERM_ELEMENTS;
-  return is_free || is_small ? BY_REDUCTION : NOT_SUMMABLE;
+  return is_small || is_stacked_anyway(self, value) ? BY_REDUCTION : NOT_SUMMABLE;
 }
 
 static void choose_methods(sinker *self) {

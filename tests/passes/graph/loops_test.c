@@ -16,7 +16,8 @@ static void append_outline(oar_op *const *ops, size_t count, oar_text *text) {
   const char *space = "";
   for (size_t i = 0; i < count; i++) {
     if (!is_listed(ops[i])) continue;
-    oar_text_printf(text, "%s%s", space, oar_is_loop(ops[i]) ? "{" : ops[i]->def->type);
+    const char *name = ops[i]->def->kind == OAR_KIND_WINDOW ? "window" : ops[i]->def->type;
+    oar_text_printf(text, "%s%s", space, oar_is_loop(ops[i]) ? "{" : name);
     space = " ";
     if (!oar_is_loop(ops[i])) continue;
     const oar_subgraph *body = oar_loop_body(ops[i]);
@@ -169,6 +170,15 @@ TEST(a_body_fuses_max_pooling_and_carries_its_images_channels_last) {
   planned_sketch_free(planned);
 }
 
+TEST(a_reverse_loop_reads_the_positions_of_the_maxima) {
+  // Each loop has one convolution, which pools or unpools as it goes.
+  const oar_phrase listing = outline(
+      "y = scan(<2, 4, 4, 4>, <9, 2, 3, 8, 8>, body={h, x -> multiply(h,"
+      "  max_pool2d(conv2d(x, out_channels=4, kernel_size=3, padding=1), kernel_size=2))});"
+      "sgd(sum(y))");
+  assert_string_equal(listing.text, "{window} {window}");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_loop_copies_nothing_that_is_at_hand),
@@ -182,6 +192,7 @@ int main(void) {
       cmocka_unit_test(an_embedding_is_one_gather_and_its_gradient_one_scatter),
       cmocka_unit_test(a_scan_that_saves_memory_keeps_its_work),
       cmocka_unit_test(a_body_fuses_max_pooling_and_carries_its_images_channels_last),
+      cmocka_unit_test(a_reverse_loop_reads_the_positions_of_the_maxima),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
