@@ -38,6 +38,7 @@ typedef struct {
   summation method;
   int depth;              // The longest chain of linear ops that ends here.
   bool is_operand;        // A matmul that can be summed will stack it.
+  bool stacks_terms;      // Its sum reduces a stack that nothing else needs.
   const oar_op *reader;   // Its last reader.
   size_t visit, charged;  // The last term whose search has summed it, and has stacked it.
   oar_value *sum;
@@ -162,25 +163,24 @@ static bool is_linear(const oar_loop_editor *e, const oar_op *op) {
   return op->def->sharding.linearity == OAR_LINEAR && varying + zeros == operands;
 }
 
-static bool is_stacked_anyway(const sinker *self, const oar_value *value) {
-  return oar_has_stack(self->e, value) || self->values[value->id].is_operand;
-}
-
-// Whether the op is linear in values that can be summed. If so, sets its depth.
+// Whether the op is linear in values that can be summed. If so, fills in what follows from theirs.
 static bool follows_from_inputs(sinker *self, const oar_op *op) {
   if (!is_linear(self->e, op)) return false;
   int depth = 0;
+  bool stacks_terms = false;
   for (size_t i = 0; i < op->input_count; i++) {
     if (!op->inputs[i] || !self->e->varies[op->inputs[i]->id]) continue;
     const value_info *input = &self->values[op->inputs[i]->id];
     if (input->method == NOT_SUMMABLE) return false;
-    // It is better to stack a reduction's result than its input.
-    bool needs_new_stack = input->method == BY_REDUCTION && !is_stacked_anyway(self, op->inputs[i]);
-    if (needs_new_stack && op->def->kind == OAR_KIND_REDUCE) return false;
     if (input->depth > depth) depth = input->depth;
+    stacks_terms |= input->stacks_terms;
   }
-  self->values[op->outputs[0]->id].depth = depth + 1;
-  return depth < MAX_LINEAR_DEPTH;
+  // It is better to stack a reduction's result than its input.
+  if (depth == MAX_LINEAR_DEPTH || (stacks_terms && op->def->kind == OAR_KIND_REDUCE)) return false;
+  value_info *result = &self->values[op->outputs[0]->id];
+  result->depth = depth + 1;
+  result->stacks_terms = stacks_terms;
+  return true;
 }
 
 // Only scatters are sunk from a loop that may stop short of its length. They can afford to work on
@@ -196,10 +196,11 @@ static summation choose_method(sinker *self, const oar_value *value) {
     if (is_sparse(e, op)) return BY_SCATTER;
     if (before_rounding(self, op) || follows_from_inputs(self, op)) return BY_LINEARITY;
   }
-  self->values[value->id].depth = 0;
   if (!is_static || !oar_is_stackable(value)) return NOT_SUMMABLE;
+  value_info *info = &self->values[value->id];
+  info->stacks_terms = !oar_has_stack(e, value) && !info->is_operand;
   bool is_small = oar_element_count(&value->type) <= MAX_STACKED_TERM_ELEMENTS;
-  return is_small || is_stacked_anyway(self, value) ? BY_REDUCTION : NOT_SUMMABLE;
+  return is_small || !info->stacks_terms ? BY_REDUCTION : NOT_SUMMABLE;
 }
 
 static void choose_methods(sinker *self) {

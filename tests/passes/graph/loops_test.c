@@ -173,7 +173,7 @@ TEST(a_body_fuses_max_pooling_and_carries_its_images_channels_last) {
 TEST(a_reverse_loop_reads_the_positions_of_the_maxima) {
   // Each loop has one convolution, which pools or unpools as it goes.
   const oar_phrase listing = outline(
-      "y = scan(<2, 4, 4, 4>, <9, 2, 3, 8, 8>, body={h, x -> multiply(h,"
+      "y = scan(<8, 4, 4, 4>, <9, 8, 3, 8, 8>, body={h, x -> multiply(h,"
       "  max_pool2d(conv2d(x, out_channels=4, kernel_size=3, padding=1), kernel_size=2))});"
       "sgd(sum(y))");
   assert_string_equal(listing.text, "{window} {window}");
