@@ -157,7 +157,8 @@ static oar_error *set_batch_type(const oar_dataset *dataset, oar_dataset_input *
 // An input with a fixed first size needs every batch, including the last, to have that size.
 static oar_error *check_batch_size(const oar_dataset *dataset, const oar_dataset_input *input) {
   int64_t fixed = oar_value_size(input->value, 0);
-  if (fixed < 0 || (dataset->batch_size == fixed && dataset->rows % fixed == 0)) return NULL;
+  if (fixed < 0) return NULL;
+  if (fixed > 0 && dataset->batch_size == fixed && dataset->rows % fixed == 0) return NULL;
   return oar_errorf(OAR_ERROR_DATA,
                     "has %" PRId64 " rows in batches of %" PRId64
                     ", but input \"%s\" takes exactly %" PRId64 "; make its first size -1",

@@ -273,7 +273,7 @@ static void recurrent_decompose(oar_builder *b, const oar_op *op, oar_value **ou
   oar_value *within = within_lengths(b, op);
   run_direction(b, op, 0, x, within, outputs);
   if (direction_count(op) == 2) {
-    oar_value *backward[1 + MAX_STATES];
+    oar_value *backward[1 + MAX_STATES] = {0};
     run_direction(b, op, 1, x, within, backward);
     for (size_t i = 0; i <= cell_of(op).state_count; i++) {
       // The sequences are joined by feature, and the states by direction.

@@ -89,7 +89,7 @@ TEST(a_new_set_of_calls_replaces_the_old) {
 
 TEST(the_environment_sets_the_bound_but_an_epochs_calls_stay) {
   trial t = start("3", tested_setup());
-  assert_int_equal(t.executor->plans.max_bytes, 3 * MIB);
+  assert_int_equal(t.executor->plans.max_bytes, (size_t)3 * MIB);
   trial_end(t);
 
   t = start("0", tested_setup());
@@ -153,7 +153,7 @@ TEST(an_arena_that_grows_keeps_its_pages) {
   for (size_t mib = 2; mib < 12; mib += 3) {
     size_t old_bytes = mib > 2 ? memory.bytes : 0;
     assert_ok(oar_cpu_memory_reserve(&memory, mib * MIB));
-    assert_int_equal((uintptr_t)memory.data % (2 * MIB), 0);
+    assert_int_equal((uintptr_t)memory.data % ((size_t)2 * MIB), 0);
     // A page that was faulted in again would be zeros.
     assert_null(memchr(memory.data, 0, old_bytes));
     memset(memory.data, 1, memory.bytes);
