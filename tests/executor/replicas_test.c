@@ -131,10 +131,10 @@ TEST(a_step_that_fails_on_one_updates_none_and_names_the_global_row) {
 
 // The scan runs within each micro-batch. The `while` exchanges a sum in each iteration.
 static sketch *recurrent_model(void) {
-  sketch *s = batch_sketch(OAR_FLOAT32, 11);
+  sketch *s = batch_sketch(OAR_FLOAT64, 11);
   sketch_add(s,
-             "u = parameter <5, 5>; index = int64<b, 9>~0:5;"
-             "z = scan(<b, 5>, index, axis=1, body={h, i ->"
+             "u = parameter T<5, 5>; index = int64<b, 9>~0:5;"
+             "z = scan(T<b, 5>, index, axis=1, body={h, i ->"
              "      dropout(tanh(add(matmul(h, u), gather(add(u, 1), i))))});"
              "y = while(z, condition={h -> less(mean(h), 2)}, max_iterations=50,"
              "          body={h -> add(h, sigmoid(matmul(h, u)))});"
@@ -145,7 +145,7 @@ static sketch *recurrent_model(void) {
 TEST(loops_run_on_replicas_and_in_micro_batches) {
   sketch *s = recurrent_model();
   const fetch_list fetches = {(const char *[]){"z", "y", "u@grad"}, 3};
-  assert_true(sharded_run_agrees(s, &fetches, replicated_setup(2, 3), 2, 1e-5));
+  assert_true(sharded_run_agrees(s, &fetches, replicated_setup(2, 3), 2, 1e-9));
 
   trial t = trial_start(s, replicated_setup(2, 3));
   const snapshot before = trial_snapshot(t);

@@ -262,8 +262,8 @@ TEST(a_weights_gradient_is_exchanged_after_the_loop) {
 
 // A mask for the global batch would take memory in proportion to that.
 TEST(a_replica_draws_and_stores_only_its_own_masks) {
-  const plan_summary two = summarize(recurrence, "cpu,cpu", 2 * 64, 1);
-  const plan_summary four = summarize(recurrence, "cpu,cpu,cpu,cpu", 4 * 64, 1);
+  const plan_summary two = summarize(recurrence, "cpu,cpu", 128, 1);
+  const plan_summary four = summarize(recurrence, "cpu,cpu,cpu,cpu", 256, 1);
   assert_in_range(four.arena_bytes, 1, two.arena_bytes);
   assert_in_range(four.bytes_moved, 1, two.bytes_moved);
 }
@@ -286,11 +286,11 @@ static const char mlp[] =
     "adam(cross_entropy(linear(h, units=10), int64<b>))";
 
 TEST(micro_batches_are_planned_once_and_accumulate_in_place) {
-  const plan_summary few = summarize(mlp, "cpu", 4 * 16, 4);
-  const plan_summary many = summarize(mlp, "cpu", 1000 * 16, 1000);
+  const plan_summary few = summarize(mlp, "cpu", 64, 4);
+  const plan_summary many = summarize(mlp, "cpu", 16000, 1000);
   assert_in_range(many.kernels, 1, few.kernels * 11 / 10);
-  assert_in_range(summarize(mlp, "cpu", 1000 * 16 + 7, 1000).kernels, 1, 2 * many.kernels);
-  int64_t gradient_bytes = 4 * (784 * 512 + 512 * 256 + 256 * 10);
+  assert_in_range(summarize(mlp, "cpu", 16007, 1000).kernels, 1, 2 * many.kernels);
+  int64_t gradient_bytes = (int64_t)sizeof(float) * (784 * 512 + 512 * 256 + 256 * 10);
   assert_in_range(few.arena_bytes, gradient_bytes, gradient_bytes * 11 / 10);
 }
 
