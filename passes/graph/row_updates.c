@@ -160,14 +160,31 @@ static oar_value *emit_touched_rows(row_pass *p, const oar_value *table, oar_val
 
 // ---- Updates and reductions ----
 
+// Whether a value is a state with some scatters into it, but for the casts and the `where` ops that
+// select_rows.c removes. Those write only their rows already, and the step may read their result.
+static bool scatters_into_state(const oar_value *value) {
+  for (;;) {
+    const oar_op *op = oar_scatter_chain_start(value)->op;
+    if (op->def->kind == OAR_KIND_CAST) {
+      value = op->inputs[0];
+      continue;
+    }
+    bool is_where = op->def->kind == OAR_KIND_MAP && op->def->map == OAR_MAP_where;
+    if (!is_where || op->inputs[0]->type.rank) return op->state != NULL;
+    const oar_value *x = oar_scatter_chain_start(op->inputs[1]);
+    const oar_value *y = oar_scatter_chain_start(op->inputs[2]);
+    if (x != y && !x->op->state && !y->op->state) return false;
+    value = y->op->state ? x : y;
+  }
+}
+
 static bool updates_rows(const row_pass *p, const oar_op *op) {
   if (op->def->kind != OAR_KIND_UPDATE) return false;
   const oar_value *value = op->inputs[1];
   const oar_background background = p->backgrounds[value->id];
   if (!background.is_scattered || !background.same_as) return false;
   if (background.same_as->op->state != op->inputs[0]->op->state) return false;
-  // Scatters straight into the state write only their rows already.
-  return !oar_scatter_chain_start(value)->op->state;
+  return !scatters_into_state(value);
 }
 
 static bool reduces_rows(const row_pass *p, const oar_op *op) {

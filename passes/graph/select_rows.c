@@ -1,21 +1,29 @@
-// Turns a choice between a tensor and a scatter into it into a choice between their rows:
+// Confines elementwise work around a scatter to the rows that it touches, so that it can work in
+// place. Mixed precision puts a `where` on a scalar around every update:
 //
 //     where(c, new=scatter(old, i, u), old)
 //       -> scatter(new, i, where(c, gather(new, i), gather(old, i)))
 //
-// Here c is a scalar, and `new` may be any chain of scatters and reshapes. All of the scatters can
-// then work in place. Mixed precision puts such a `where` around every update.
+// Here `new` may be any chain of scatters and reshapes. A scatter_add of a half type is between
+// casts, and sums each row's updates at the last position that names the row:
+//
+//     cast(scatter_add(cast(x), i, u))
+//       -> scatter(x, i, cast(scatter_add(cast(gather(x, i)), last_occurrence(i), u)))
 #include "framework/ir/emit.h"
 #include "ops/primitive/indexing.h"
-#include "ops/primitive/scalar_maps.h"
+#include "passes/graph/match.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
+#include "passes/graph/scatter_indices.h"
+#include "passes/graph/views.h"
 
 // The inputs of `where`.
 enum { CONDITION, IF_TRUE, IF_FALSE };
 
-// The rewritten graph moves each update about four times as often as the `where` moves an element.
+// The rewritten graph moves each update about four times as often as the original moves an element.
 enum { COST_OF_AN_UPDATE = 4 };
+
+enum { MAX_INDICES = 1 << 30 };  // The limit of last_occurrence.
 
 typedef OAR_LIST(const oar_op *) scatter_list;
 
@@ -66,14 +74,40 @@ static oar_value *choose_rows(oar_builder *b, const oar_op *where, oar_value *ol
   return oar_reshape_like(b, changed, where->outputs[0]);
 }
 
+static oar_value *choose_either_way(oar_builder *b, const oar_match *m) {
+  if (m->op->inputs[CONDITION]->type.rank || !oar_same_shape(&m->x->type, &m->y->type)) return NULL;
+  oar_value *chosen = choose_rows(b, m->op, m->x, m->y);
+  return chosen ? chosen : choose_rows(b, m->op, m->y, m->x);
+}
+
+static oar_value *widen_rows(oar_builder *b, const oar_match *m) {
+  const oar_op *sum = m->y->op;
+  oar_value *indices = sum->inputs[OAR_INDICES], *updates = sum->inputs[OAR_UPDATES];
+  oar_dtype dtype = m->x->type.dtype;
+  int64_t elements = oar_element_count(&updates->type);
+  bool is_few = elements && elements <= oar_element_count(&m->x->type) / COST_OF_AN_UPDATE;
+  bool is_round_trip = oar_is_half(dtype) && updates->type.dtype == OAR_FLOAT32 &&
+                       m->op->outputs[0]->type.dtype == dtype;
+  if (!is_few || !is_round_trip || oar_element_count(&indices->type) > MAX_INDICES) return NULL;
+
+  const oar_axis_extents x = oar_indexed_extents(sum);
+  const int64_t count = oar_element_count(&indices->type), shape[] = {x.outer, count, x.inner};
+  oar_value *rows = oar_cast(b, index_like(b, sum, m->x, NULL), updates->type.dtype);
+  rows = oar_reshape_to(b, rows, 3, shape);
+  oar_value *positions =
+      OAR_EMIT(b, "last_occurrence", OAR_INPUTS(oar_flat_indices(b, sum, indices)));
+  rows =
+      OAR_EMIT(b, "scatter_add", OAR_INPUTS(rows, positions, oar_reshape_to(b, updates, 3, shape)),
+               OAR_ATTRIBUTES(OAR_INT("axis", 1)));
+  rows = oar_reshape_like(b, oar_cast(b, rows, dtype), updates);
+  return rows ? index_like(b, sum, m->x, rows) : NULL;
+}
+
 static bool select_rows(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   (void)context;
-  if (op->def->kind != OAR_KIND_MAP || op->def->map != OAR_MAP_where) return false;
-  oar_value *x = op->inputs[IF_TRUE], *y = op->inputs[IF_FALSE];
-  if (op->inputs[CONDITION]->type.rank || !oar_same_shape(&x->type, &y->type)) return false;
-  outputs[0] = choose_rows(b, op, x, y);
-  if (!outputs[0]) outputs[0] = choose_rows(b, op, y, x);
-  return outputs[0] != NULL;
+  static const oar_pattern_rule rules[] = {{"where(_, x, y)", choose_either_way},
+                                           {"cast(y=scatter_add(cast(x)))", widen_rows}};
+  return oar_apply_rules(b, rules, OAR_COUNT(rules), op, outputs);
 }
 
 oar_error *oar_select_rows_pass(oar_graph **graph, const oar_pass_context *context) {

@@ -144,6 +144,21 @@ TEST(long_sums_do_not_depend_on_the_size_of_the_table_or_on_threads) {
   sketch_free(s);
 }
 
+// One by one, each 1 would be lost in the rounding of 256 + 1.
+TEST(the_updates_of_a_half_row_are_summed_before_they_are_rounded) {
+  trial t = trial_of(
+      "s = buffer bfloat16<2, 40> 256; at = int32[[3, -37], [5, 3]];"
+      "new = scatter_add(s, at, bfloat16[[[1, 1], [4, 2]], [[1, 1], [1, 0]]], axis=1);"
+      "update(s, new); y = gather(new, int64[3, 4, 5], axis=1)");
+  assert_step(t, "y = bfloat16[[260, 256, 260], [258, 256, 256]]");
+  snapshot before = trial_snapshot(t);
+  sketch_feed(t.s, "at", "[[3, 3], [-41, 3]]");
+  assert_fails(trial_try(t, "y"),
+               "scatter_add \"new\": index -41 in row 1 is outside an axis of size 40");
+  assert_true(same_snapshot(trial_snapshot(t), before));
+  trial_end(t);
+}
+
 TEST(a_step_that_overflows_in_mixed_precision_writes_no_rows) {
   sketch *s = sketch_of(
       "log = buffer <9> 0; at = int64 1; new = dynamic_update_slice(log, [5], at); update(log, "
@@ -166,6 +181,7 @@ int main(void) {
       cmocka_unit_test(each_case_gives_the_reference_results_around_failed_steps),
       cmocka_unit_test(a_slice_that_does_not_fit_fails_the_step),
       cmocka_unit_test(long_sums_do_not_depend_on_the_size_of_the_table_or_on_threads),
+      cmocka_unit_test(the_updates_of_a_half_row_are_summed_before_they_are_rounded),
       cmocka_unit_test(a_step_that_overflows_in_mixed_precision_writes_no_rows),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

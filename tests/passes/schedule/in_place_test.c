@@ -61,6 +61,8 @@ TEST(a_state_is_written_in_place) {
   static const char *const steps[] = {
       "update(s, scatter_add(scatter(s, i, u), i, u)); y = gather(s, i)",
       "update(s, reshape(scatter(reshape(s, shape=[-1]), i, <2>), shape=[-1, 16])); y = sum(u)",
+      ("h = buffer bfloat16<8192, 16> 0; new = scatter_add(h, i, bfloat16<2, 16>);"
+       "update(h, new); y = gather(new, i)"),
       "new = scatter(s, i, u); update(s, new); y = add(gather(new, i), gather(s, i))",
       "new = scatter_add(s, i, u); update(s, where(c, new, s)); y = gather(new, i)",
       "update(s, if(c, then_branch={-> scatter(s, i, sin(u))}, else_branch={-> s})); y = sum(u)",
