@@ -138,16 +138,16 @@ static bool has_outputs(const local_loop *self) {
   return !self->is_replicated_part;
 }
 
+static void require_agreement_if_random(const oar_shard *shard, const oar_value *scalar) {
+  if (!shard->region->values[scalar->id].is_random) return;
+  oar_require_agreement(shard, shard->replicated[scalar->id]);
+}
+
 // Makes sure that all replicas enter a loop that communicates, and for the same iterations.
-static void synchronize(const oar_shard *shard, const oar_op *op, const oar_loop *local) {
-  const oar_loop global = oar_loop_of(op);
-  const oar_value_sharding *values = shard->region->values;
-  if (global.count && values[global.count->id].is_random) {
-    oar_require_agreement(shard, local->count);
-  }
-  if (global.stops_early && values[global.carried.items[0]->id].is_random) {
-    oar_require_agreement(shard, local->carried.items[0]);
-  }
+static void synchronize(const oar_shard *shard, const oar_op *op) {
+  const oar_loop loop = oar_loop_of(op);
+  if (loop.count) require_agreement_if_random(shard, loop.count);
+  if (loop.stops_early) require_agreement_if_random(shard, loop.carried.items[0]);
   oar_emit_fault_all_reduce(shard->b);
 }
 
@@ -166,7 +166,7 @@ static void emit_loop(const oar_shard *shard, const oar_op *op, bool is_replicat
   loop.carried = local_operands(shard, &self, loop.carried);
   loop.scanned = local_operands(shard, &self, loop.scanned);
   loop.invariants = local_operands(shard, &self, loop.invariants);
-  if (communicates(shard, region) && oar_builder_ok(b)) synchronize(shard, op, &loop);
+  if (communicates(shard, region)) synchronize(shard, op);
   oar_value *const *outputs = oar_emit_loop(b, &loop, build_body, &self);
   if (!outputs) return;
   // Every replica must run such a loop, even one whose shard is empty and needs nothing from it.

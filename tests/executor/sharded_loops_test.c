@@ -163,8 +163,8 @@ TEST(random_nests_give_one_devices_result) {
 // Each case checks `index` in a loop: in one that does not communicate, before and after an
 // all-reduce in the body, in a nested loop, and before a loop that communicates.
 static const char *const failing[] = {
-    "y = scan(h0, x, index, scanned=2, axis=1, body={h, r, i -> add(multiply(h, r), gather(u, "
-    "i))})",
+    ("y = scan(h0, x, index, scanned=2, axis=1, body={h, r, i ->"
+     "      add(multiply(h, r), gather(u, i))})"),
     "y = scan(first, index, axis=1, body={h, i -> softmax(add(h, gather(u, i)), axis=0)})",
     ("y = scan(first, index, axis=1, body={h, i ->"
      "      add(h, gather(add(u, sin(sum(h))), i))})"),
