@@ -113,7 +113,7 @@ static void reorder(oar_op **ops, size_t count, size_t value_count, oar_arena *s
     if (oar_is_scatter(ops[i])) hoist_readers(&h, ops[i]);
     place(&h, ops[i]);
   }
-  for (size_t i = 0; i < count && !scratch->failed; i++) {
+  for (size_t i = 0; i < h.placed.count && !scratch->failed; i++) {
     ops[i] = h.placed.items[i];
     ops[i]->index = i;
   }

@@ -9,8 +9,8 @@ static const char prologue[] =
 
 static const char *const cases[] = {
     // Temporaries, with readers of the old value on either side of the scatter.
-    "x = sin(s); a = gather(x, j); z = scatter(x, i, u); y = add(a, add(gather(x, j), gather(z, "
-    "j)))",
+    ("x = sin(s); a = gather(x, j); z = scatter(x, i, u);"
+     "y = add(a, add(gather(x, j), gather(z, j)))"),
     "x = sin(s); y = add(x, scatter_add(x, i, u))",
     "x = sin(s); y = scatter(x, int64[5, 4, 3, 2, 1, 0], x)",
     // Late writes.
@@ -20,30 +20,30 @@ static const char *const cases[] = {
     ("update(s, scatter(s, j, slice(t, starts=0, ends=2)));"
      "update(t, scatter(t, int64[5, 4, 3, 2, 1, 0], s)); y = sum(v)"),
     // Early writes.
-    "new = scatter(s, i, u); update(s, scatter_add(new, j, v)); y = add(gather(new, j), gather(s, "
-    "j))",
+    ("new = scatter(s, i, u); update(s, scatter_add(new, j, v));"
+     "y = add(gather(new, j), gather(s, j))"),
     "new = scatter_add(s, i, u); update(s, new); y = identity(new)",
-    "new = scatter(s, i, u); update(s, new); update(t, transpose(reshape(new, shape=[4, 6]))); y = "
-    "sum(v)",
+    ("new = scatter(s, i, u); update(s, new); update(t, transpose(reshape(new, shape=[4, 6])));"
+     "y = sum(v)"),
     ("at = buffer int64[0, 5]; new = scatter(s, at, v); update(s, new); y = sum(new, axis=0);"
      "update(at, scatter(at, int64[0], int64[3]))"),
     // Chains that must leave their state.
     "new = scatter(s, i, u); update(s, new); y = subtract(new, s)",
     "a = scatter(s, i, u); z = scatter(a, j, v); update(s, z); y = subtract(z, a)",
     "new = scatter(s, i, u); update(s, new); update(t, s); y = sum(new)",
-    // Writes on a condition, and in loops.
-    ("update(s, where(yes, dynamic_update_slice(s, v, start), s));"
+    // Writes on a condition, and in loops. A choice between rows needs few enough of them.
+    ("update(s, where(yes, dynamic_update_slice(s, T<1, 4>, start), s));"
      "new = scatter_add(t, int64[3], T<1, 4>); update(t, where(no, new, t)); y = sum(new, axis=0)"),
-    ("a = if(yes, then_branch={-> scatter(s, j, v)}, else_branch={-> s}); update(s, a);"
+    ("a = if(yes, then_branch={-> scatter(s, start, T<4>)}, else_branch={-> s}); update(s, a);"
      "z = if(yes, then_branch={-> t}, else_branch={-> scatter_add(t, j, v)}); update(t, z);"
      "y = add(a, z)"),
-    ("y = scan(s, i, u, carried=1, scanned=2, body={x, at, row -> scatter(x, at, add(row, "
-     "gather(x, int64 "
-     "4)))});"
+    ("y = if(no, then_branch={-> scatter(s, j, v)}, else_branch={-> scatter_add(s, i, u)});"
      "update(s, y)"),
+    ("y = scan(s, i, u, carried=1, scanned=2,"
+     "         body={x, at, row -> scatter(x, at, add(row, gather(x, int64 4)))}); update(s, y)"),
     // Gathers from views.
-    ("y = concat(gather(transpose(s), j, axis=1), transpose(gather(flip(s), j)),"
-     "           gather(reshape(slice(s, starts=1, ends=5), shape=[4, 4]), int64[1, 2], axis=1), "
+    ("square = slice(s, starts=1, ends=5); columns = gather(transpose(s), j, axis=1);"
+     "y = concat(columns, transpose(gather(flip(s), j)), gather(square, int64[1, 2], axis=1), "
      "axis=1)"),
 };
 

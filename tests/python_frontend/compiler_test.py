@@ -77,3 +77,13 @@ def test_a_derived_program_still_refuses_a_second_op_on_one_random_stream():
     derived = program.decompose(["relu"])
     with pytest.raises(ol.ProgramError, match='same random numbers as "plumless"'):
         ol.dropout(derived["x"], name="buckeroo")
+
+
+def test_a_step_that_writes_one_row_of_a_state_moves_only_that_row():
+    program = ol.Program()
+    row, place = program.input("row", [1, 64]), program.input("place", [], "int32")
+    table = program.parameter("table", shape=[1_000_000, 64], init=0, trainable=False)
+    ol.update(table, ol.dynamic_update_slice(table, row, place))
+    plan = program.inspect("plan", json=True)
+    assert plan["bytes_moved"] < 1024
+    assert plan["arena_bytes"] <= 1024

@@ -4,7 +4,7 @@
 #include "passes/print/cost.h"
 #include "tests/passes/planned_sketch.h"
 
-enum { TABLE_BYTES = 4096 * 16 * sizeof(float) };
+enum { TABLE_BYTES = sizeof(float) * 4096 * 16 };
 
 // Plans a step that can read the state s, the indices i, the rows u and the bool c.
 static planned_sketch plan(const char *text) {
