@@ -159,7 +159,7 @@ TEST(all_reduces_run_in_bodies) {
 
 TEST(a_fault_in_one_replicas_loop_stops_both_and_they_go_on) {
   trial t = trial_start(communicating_loops(), two_gpus), cpu = trial_start(t.s, oracle);
-  int64_t *in_scan = (int64_t *)sketch_feed_of(t.s, "is")->data + 4 * 20 + 7;
+  int64_t *in_scan = (int64_t *)sketch_feed_of(t.s, "is")->data + 87;  // Row 4, iteration 7.
   int64_t *in_while = (int64_t *)sketch_feed_of(t.s, "j")->data + 4;
   snapshot before = trial_snapshot(t);
   *in_while = 2;

@@ -52,7 +52,7 @@ static int64_t *integers(trial t, const char *name) {
 
 // Each new bad index comes before the others in time, but not in the order of the ops or elements.
 TEST(the_fault_of_the_earliest_iteration_is_reported) {
-  enum { INNER = 18, WIDTH = 2 };
+  const ptrdiff_t inner = 18, width = 2;
   trial t = trial_of(
       "w = parameter <4>; is = int64<20, 2> 0; js = int64<20, 18, 2> 0; k = int64<2> 0;"
       "y = scan(<2> 0, is, js, carried=1, scanned=2, body={h, i, row ->"
@@ -61,11 +61,11 @@ TEST(the_fault_of_the_earliest_iteration_is_reported) {
       "last = gather(multiply(w, sum(y)), k); sgd(sum(last))");
   integers(t, "k")[0] = 10;
   assert_fails_as_the_cpu_does(t, "10");
-  integers(t, "is")[7 * WIDTH] = 11;
+  integers(t, "is")[7 * width] = 11;
   assert_fails_as_the_cpu_does(t, "11");
-  integers(t, "js")[(6 * INNER + 9) * WIDTH] = 12;
+  integers(t, "js")[(6 * inner + 9) * width] = 12;
   assert_fails_as_the_cpu_does(t, "12");
-  integers(t, "js")[(6 * INNER + 8) * WIDTH + 1] = 13;
+  integers(t, "js")[(6 * inner + 8) * width + 1] = 13;
   assert_fails_as_the_cpu_does(t, "13");
   trial_end(t);
 }
