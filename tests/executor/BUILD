@@ -50,6 +50,12 @@ oar_library(
 )
 
 oar_test(
+    name = "loop_passes_test",
+    tags = ["threaded"],
+    deps = [":sharding"],
+)
+
+oar_test(
     name = "memory_test",
     deps = [
         ":allocations",

@@ -1,7 +1,5 @@
 // Checks that the passes that optimize loops change no result and no message. Each case is built so
 // that one of them acts on it. tests/passes/graph/loops_test.c checks that they do.
-#include <stdlib.h>
-
 #include "tests/executor/sharding.h"
 
 // Each defines `y`, of which two steps minimize the squares. T is the floating type.
@@ -94,12 +92,10 @@ static void check_scans(oar_dtype dtype, setup how, double tolerance) {
 
 TEST(optimized_loops_train_as_the_reference_does) {
   check_scans(OAR_FLOAT32, tested_setup(), 1e-5);
-  if (testing_cpu()) check_scans(OAR_FLOAT64, tested_setup(), 1e-12);
+  check_scans(OAR_FLOAT64, tested_setup(), 1e-12);
 }
 
-TEST(optimized_loops_can_be_sharded) {
-  if (testing_cpu()) check_scans(OAR_FLOAT32, replicated_setup(2, 2), 1e-5);
-}
+TEST(optimized_loops_can_be_sharded) { check_scans(OAR_FLOAT32, replicated_setup(2, 2), 1e-5); }
 
 TEST(unrolled_loops_train_as_the_reference_does) {
   sketch *s = sketch_of(

@@ -40,7 +40,6 @@ def executor_suites(**kwargs):
         ("//tests/executor:control_test.c", sketch, []),
         ("//tests/executor:failure_test.c", sketch, ["threaded"]),
         ("//tests/executor:huge_test.c", sketch, ["full"]),
-        ("//tests/executor:loop_passes_test.c", ["//tests/executor:sharding"], []),
         ("//tests/executor:in_place_test.c", ["//tests/executor:sharding"], []),
         ("//tests/executor:metrics_test.c", sketch, []),
         ("//tests/executor:precision_test.c", ["//tests/executor:sharding"], []),

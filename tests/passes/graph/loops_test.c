@@ -1,6 +1,6 @@
 // Checks which work the passes move out of loops, and which they leave there.
 // tests/executor/loop_passes_test.c checks that they change no result.
-#include <stdlib.h>
+#include <string.h>
 
 #include "ops/primitive/loop.h"
 #include "tests/passes/planned_sketch.h"
@@ -91,12 +91,15 @@ TEST(a_half_weight_is_widened_and_transposed_once) {
   for (size_t i = 0; i < OAR_COUNT(loops); i++) {
     const oar_phrase text = oar_phrasef("w = float16<32, 32>; y = %s", loops[i]);
     planned_sketch planned = plan_sketch(text.text, INFERENCE, fusing_target);
-    const oar_op *last_loop = NULL;
-    OAR_EACH (op, planned.plan->schedule.graph->ops) last_loop = oar_is_loop(*op) ? *op : last_loop;
-    assert_non_null(last_loop);
-    OAR_EACH (op, oar_loop_body(last_loop)->ops) {
-      assert_true(oar_element_count(&(*op)->outputs[0]->type) <= 2L * 32);
+    size_t loops_seen = 0;
+    OAR_EACH (op, planned.plan->schedule.graph->ops) {
+      if (!oar_is_loop(*op) || oar_loop_of(*op).length == 1) continue;  // That is the guard.
+      loops_seen++;
+      OAR_EACH (inner, oar_loop_body(*op)->ops) {
+        assert_true(oar_element_count(&(*inner)->outputs[0]->type) <= 2L * 32);
+      }
     }
+    assert_int_equal(loops_seen, 1);
     planned_sketch_free(planned);
   }
 }
