@@ -79,7 +79,8 @@ size_t *oar_count_block_uses(const oar_subgraph *block, oar_arena *arena) {
 // placeholder `input` op for each varying argument, and then whatever the block's function builds.
 typedef struct {
   oar_builder *b;
-  oar_op *op;  // The pending op that holds the block.
+  oar_op *op;             // The pending op that holds the block.
+  size_t input_capacity;  // The room in its inputs, or 0 before the first capture.
   oar_block_signature signature;
   oar_graph_savepoint start;
   size_t first_result;  // Where the block's results begin in the graph's list of results.
@@ -120,8 +121,8 @@ static oar_value *capture(tracer *t, oar_value *value) {
   size_t index = t->signature.hidden + t->signature.varying;
   while (index < op->input_count && op->inputs[index] != value) index++;
   if (index == op->input_count) {
-    size_t capacity = op->input_count;
-    oar_arena_grow(&t->b->graph->arena, &op->inputs, index, &capacity, sizeof(oar_value *));
+    oar_arena_grow(&t->b->graph->arena, &op->inputs, index, &t->input_capacity,
+                   sizeof(oar_value *));
     add_argument(t, value);
     if (!oar_builder_ok(t->b)) return NULL;
     op->inputs[op->input_count++] = value;

@@ -20,11 +20,15 @@ enum {
 
 // ---- Which ops to batch ----
 
-bool oar_can_batch(const oar_op *op, const bool *varies) {
-  if (op->output_count != 1 || !oar_is_stackable(op->outputs[0])) return false;
-  for (size_t i = 0; i < op->input_count; i++) {
-    if (op->inputs[i] && !oar_is_stackable(op->inputs[i])) return false;
+static bool are_inputs_stackable(const oar_op *op) {
+  size_t count = oar_operand_count(op);
+  for (size_t i = 0; i < count; i++) {
+    if (!oar_is_stackable(op->inputs[i])) return false;
   }
+  return true;
+}
+
+static bool has_rule(const oar_op *op, const bool *varies) {
   switch (op->def->kind) {
     case OAR_KIND_RESHAPE:
     case OAR_KIND_TRANSPOSE:
@@ -40,6 +44,10 @@ bool oar_can_batch(const oar_op *op, const bool *varies) {
     case OAR_KIND_GATHER: return !varies[op->inputs[0]->id];
     default: return false;  // Any other op stays in its loop.
   }
+}
+
+bool oar_can_batch(const oar_op *op, const bool *varies) {
+  return has_rule(op, varies) && oar_is_stackable(op->outputs[0]) && are_inputs_stackable(op);
 }
 
 static bool is_small(const oar_op *op, const bool *varies) {

@@ -210,7 +210,7 @@ static bool sink_through_loop(oar_builder *b, const oar_op *op, oar_value **outp
                         .arguments = OAR_NEW(arena, bool, op->input_count),
                         .results = OAR_NEW(arena, bool, op->output_count)};
   oar_value **operands = oar_arena_copy(arena, loop.carried.items, varying, sizeof(oar_value *));
-  if (!oar_builder_ok(b) || !choose_loop_layout(&loop, &layout)) return false;
+  if (!oar_builder_ok(b) || !layout.body || !choose_loop_layout(&loop, &layout)) return false;
 
   for (size_t i = 0; i < varying; i++) {
     if (!layout.arguments[i]) continue;
