@@ -19,6 +19,18 @@
 // outputs match the body's results.
 enum { OAR_LOOP_COUNT, OAR_LOOP_OPERANDS };
 
+// Its attributes. Passes read them too often to look them up by name.
+enum {
+  OAR_LOOP_ATTRIBUTE_BODY,
+  OAR_LOOP_ATTRIBUTE_LENGTH,
+  OAR_LOOP_ATTRIBUTE_CARRIED,
+  OAR_LOOP_ATTRIBUTE_SCANNED,
+  OAR_LOOP_ATTRIBUTE_REVERSE,
+  OAR_LOOP_ATTRIBUTE_STOPS_EARLY,
+  OAR_LOOP_ATTRIBUTE_HAS_RESIDUALS,
+  OAR_LOOP_ATTRIBUTE_REPLAYS,
+};
+
 typedef struct {
   int64_t length;    // The most iterations. It is at least 1 by the time of scheduling.
   oar_value *count;  // An int64 scalar in [0, length], or NULL for `length`.
