@@ -5,12 +5,21 @@
 //
 // The reverse loop carries the gradients of the carried values and the running sums of the
 // invariants' gradients. It stacks the gradients of the scanned rows.
+//
+// The last iteration may need other gradients than the rest, as when nothing reads the final value
+// of a carry. It is then peeled: it gets a reverse loop of its own, so that a NaN in the values
+// that it computes in vain reaches no gradient.
 #include "ops/primitive/loop_gradient.h"
 
 #include "framework/autodiff/backward.h"
 #include "framework/ir/emit.h"
 #include "framework/ir/widening.h"
 #include "ops/primitive/loop.h"
+#include "ops/primitive/loop_activity.h"
+#include "ops/primitive/shorthands.h"
+
+// Carried values that take turns, as in a swap, would have every iteration peeled.
+enum { MAX_PEELED_ITERATIONS = 4 };
 
 bool oar_marks_iteration(const oar_op *op) { return strcmp(op->def->type, "mark_iteration") == 0; }
 
@@ -72,79 +81,25 @@ oar_value *const *oar_emit_loop_with_residuals(oar_builder *b, const oar_op *op)
   return oar_emit_loop(b, &loop, build_body_with_residuals, (void *)op);
 }
 
-// ---- Activity analysis ----
+// ---- The gradient of a range of iterations ----
 
 typedef struct {
   const oar_op *op;  // The forward loop, with its residuals.
   oar_loop loop;
   const oar_subgraph *body;
-  oar_value **output_grads;  // For each of its outputs. NULL where there is none.
+  int64_t first_row, row_count;  // The positions of the iterations.
+  // For each output, NULL where there is none. That of a carried value is for the end of the range.
+  oar_value **output_grads;
+  const bool *is_varied, *is_useful;  // See loop_activity.h.
 
-  // By the id of a body's value: it depends on an operand whose gradient is wanted, and an output
-  // that has a gradient depends on it. Only a value with both has a gradient. Zeros in place of the
-  // others would be wasted work, and could turn an infinite derivative into a NaN.
-  bool *is_varied, *is_useful;
+  // By forward argument, from the ranges so far: the sum of an invariant's gradient, or the rows of
+  // a scanned tensor's.
+  oar_value **totals;
 } loop_gradient;
 
-static bool is_active(const loop_gradient *g, const oar_value *value) {
-  return g->is_varied[value->id] && g->is_useful[value->id];
-}
-
 static bool has_gradient(const loop_gradient *g, size_t argument) {
-  return is_active(g, g->body->arguments.items[argument]);
-}
-
-// Sets a floating value's flag, and returns whether that changed it.
-static bool mark(bool *flags, const oar_value *value) {
-  if (flags[value->id] || !oar_is_floating(value->type.dtype)) return false;
-  flags[value->id] = true;
-  return true;
-}
-
-// These two sweep over the body once, and return whether the next iteration would start otherwise.
-static bool spread_varied(const loop_gradient *g) {
-  OAR_EACH (item, g->body->ops) {
-    const oar_op *op = *item;
-    bool is_varied = false;
-    for (size_t i = 0; i < op->input_count && !is_varied; i++) {
-      is_varied = oar_is_differentiable_input(op, i) && g->is_varied[op->inputs[i]->id];
-    }
-    for (size_t i = 0; is_varied && i < op->output_count; i++) mark(g->is_varied, op->outputs[i]);
-  }
-  bool has_changed = false;
-  for (size_t i = 0; i < g->loop.carried.count; i++) {
-    if (!g->is_varied[g->body->results.items[i]->id]) continue;
-    has_changed |= mark(g->is_varied, g->body->arguments.items[i]);
-  }
-  return has_changed;
-}
-
-static bool spread_useful(const loop_gradient *g) {
-  for (size_t index = g->body->ops.count; index-- > 0;) {
-    const oar_op *op = g->body->ops.items[index];
-    bool is_useful = false;
-    for (size_t i = 0; i < op->output_count; i++) is_useful |= g->is_useful[op->outputs[i]->id];
-    for (size_t i = 0; is_useful && i < op->input_count; i++) {
-      if (oar_is_differentiable_input(op, i)) mark(g->is_useful, op->inputs[i]);
-    }
-  }
-  bool has_changed = false;
-  for (size_t i = 0; i < g->loop.carried.count; i++) {
-    if (!g->is_useful[g->body->arguments.items[i]->id]) continue;
-    has_changed |= mark(g->is_useful, g->body->results.items[i]);
-  }
-  return has_changed;
-}
-
-static void analyse_activity(const loop_gradient *g, const bool *stop_gradients) {
-  for (size_t i = 0; i < g->body->arguments.count; i++) {
-    if (!stop_gradients[OAR_LOOP_OPERANDS + i]) mark(g->is_varied, g->body->arguments.items[i]);
-  }
-  for (size_t i = 0; i < g->op->output_count; i++) {
-    if (g->output_grads[i]) mark(g->is_useful, g->body->results.items[i]);
-  }
-  while (spread_varied(g)) continue;
-  while (spread_useful(g)) continue;
+  size_t id = g->body->arguments.items[argument]->id;
+  return g->is_varied[id] && g->is_useful[id];
 }
 
 // Whether the reverse loop carries a gradient for a carried value. It does even if the body ignores
@@ -275,15 +230,18 @@ static void build_reverse_body(oar_builder *b, oar_value *const *arguments, size
   const reverse_arguments reverse = sort_arguments(b, g, arguments);
   oar_value **xs = OAR_NEW(arena, oar_value *, argument_count);
   oar_value **ys = OAR_NEW(arena, oar_value *, result_count);
+  oar_value **seeds = OAR_NEW(arena, oar_value *, result_count);
   oar_value **grads = OAR_NEW(arena, oar_value *, argument_count);
   if (!oar_builder_ok(b)) return;
 
   oar_graph_savepoint start = oar_graph_take_savepoint(b->graph);
   oar_value **copies = oar_clone_block(b, g->body, forward_arguments(b, g, &reverse, xs), NULL);
   if (!copies) return;
-  for (size_t i = 0; i < result_count; i++) ys[i] = copies[g->body->results.items[i]->id];
-  oar_append_backward_since(b, start, (oar_value_span){.items = ys, .count = result_count},
-                            reverse.result_grads,
+  for (size_t i = 0; i < result_count; i++) {
+    ys[i] = copies[g->body->results.items[i]->id];
+    if (g->row_count > 1 || g->output_grads[i]) seeds[i] = reverse.result_grads[i];
+  }
+  oar_append_backward_since(b, start, (oar_value_span){.items = ys, .count = result_count}, seeds,
                             (oar_value_span){.items = xs, .count = argument_count}, grads);
   output_gradients(b, g, &reverse, grads);
   read_residuals(b, g, start, copies, reverse.residuals);
@@ -303,6 +261,11 @@ static oar_value *iterations_taken(oar_builder *b, const loop_gradient *g) {
   return oar_fail(b, "a bug in Oarlock: a loop does not count its iterations");
 }
 
+static oar_value *rows_in_range(oar_builder *b, const loop_gradient *g, oar_value *rows) {
+  if (g->row_count == g->loop.length) return rows;
+  return oar_slice_range(b, rows, 0, g->first_row, g->first_row + g->row_count);
+}
+
 static oar_value *const *emit_reverse_loop(oar_builder *b, loop_gradient *g) {
   oar_arena *arena = &b->graph->arena;
   size_t carried_count = g->loop.carried.count;
@@ -316,7 +279,8 @@ static oar_value *const *emit_reverse_loop(oar_builder *b, loop_gradient *g) {
   // A half type's gradient is summed in float32, and so is rounded only once.
   for (size_t i = first_invariant(g); i < g->body->arguments.count; i++) {
     if (!has_gradient(g, i)) continue;
-    OAR_PUSH(arena, carried, oar_full_like(b, oar_widened(b, operands[i]), 0));
+    oar_value *sum = g->totals[i];
+    OAR_PUSH(arena, carried, sum ? sum : oar_full_like(b, oar_widened(b, operands[i]), 0));
   }
 
   oar_append_values(b, &scanned, g->loop.scanned);
@@ -326,8 +290,9 @@ static oar_value *const *emit_reverse_loop(oar_builder *b, loop_gradient *g) {
   for (size_t i = carried_count; i < g->op->output_count; i++) {
     if (g->output_grads[i]) OAR_PUSH(arena, scanned, g->output_grads[i]);
   }
+  OAR_EACH (rows, scanned) *rows = rows_in_range(b, g, *rows);
 
-  const oar_loop reverse = {.length = g->loop.length,
+  const oar_loop reverse = {.length = g->row_count,
                             .count = iterations_taken(b, g),
                             .reverse = !g->loop.reverse,
                             .carried = oar_span_of(carried),
@@ -340,6 +305,55 @@ static bool has_any_gradient(const loop_gradient *g) {
     if (i < g->loop.carried.count ? carries_gradient(g, i) : has_gradient(g, i)) return true;
   }
   return false;
+}
+
+// Joins the gradient of a range of a scanned tensor's rows to that of the later iterations.
+// Either may be NULL, for zeros.
+static oar_value *join_rows(oar_builder *b, const loop_gradient *g, oar_value *scanned,
+                            oar_value *earlier, oar_value *later) {
+  bool reverse = g->loop.reverse;
+  int64_t start = reverse ? 0 : g->first_row + g->row_count;
+  int64_t end = reverse ? g->first_row : g->loop.length;
+  if (start == end || (!earlier && !later)) return earlier;
+  if (!earlier) earlier = oar_full_like(b, rows_in_range(b, g, scanned), 0);
+  if (!later) later = oar_full_like(b, oar_slice_range(b, scanned, 0, start, end), 0);
+  return reverse ? oar_concat_pair(b, later, earlier, 0) : oar_concat_pair(b, earlier, later, 0);
+}
+
+// Adds the range's gradients to the totals, and moves those of the carried values to its start.
+static void differentiate_range(oar_builder *b, loop_gradient *g) {
+  oar_value *const *next = has_any_gradient(g) ? emit_reverse_loop(b, g) : NULL;
+  if (!oar_builder_ok(b)) return;
+  bool always_runs = oar_loop_is_static(&g->loop) && g->row_count > 0;
+  for (size_t i = 0; i < g->loop.carried.count; i++) {
+    oar_value *gradient = next && carries_gradient(g, i) ? *next++ : NULL;
+    g->output_grads[i] = always_runs && !has_gradient(g, i) ? NULL : gradient;
+  }
+  for (size_t i = first_invariant(g); i < g->body->arguments.count; i++) {
+    if (next && has_gradient(g, i)) g->totals[i] = *next++;
+  }
+  for (size_t i = g->loop.carried.count; i < first_invariant(g); i++) {
+    oar_value *rows = next && has_gradient(g, i) ? *next++ : NULL;
+    g->totals[i] = join_rows(b, g, g->op->inputs[OAR_LOOP_OPERANDS + i], rows, g->totals[i]);
+  }
+}
+
+// Differentiates the peeled iterations, from the last one back, and then all the others.
+static void differentiate_ranges(oar_builder *b, loop_gradient *g, const bool *stop_gradients) {
+  int64_t done = 0;
+  do {
+    const oar_loop_activity activity =
+        oar_analyse_activity(&b->graph->arena, g->op, stop_gradients, g->output_grads);
+    if (!oar_builder_ok(b)) return;
+    int64_t left = g->loop.length - done;
+    bool may_peel = oar_loop_is_static(&g->loop) && left > 1 && done < MAX_PEELED_ITERATIONS;
+    g->row_count = may_peel && activity.last_iteration_differs ? 1 : left;
+    g->first_row = g->loop.reverse ? done : left - g->row_count;
+    g->is_varied = activity.is_varied;
+    g->is_useful = g->row_count == 1 ? activity.is_useful_in_last : activity.is_useful;
+    differentiate_range(b, g);
+    done += g->row_count;
+  } while (done < g->loop.length);
 }
 
 void oar_loop_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
@@ -355,22 +369,12 @@ void oar_loop_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_gr
                      .loop = oar_loop_of(op),
                      .body = body,
                      .output_grads = OAR_NEW(arena, oar_value *, op->output_count),
-                     .is_varied = OAR_NEW(arena, bool, body->value_count),
-                     .is_useful = OAR_NEW(arena, bool, body->value_count)};
+                     .totals = OAR_NEW(arena, oar_value *, body->arguments.count)};
   if (!oar_builder_ok(b)) return;
   memcpy(g.output_grads, args->output_grads, args->output_count * sizeof(oar_value *));
-  analyse_activity(&g, args->stop_gradients);
-  oar_value *const *next = has_any_gradient(&g) ? emit_reverse_loop(b, &g) : NULL;
-  if (!next) return;
-
-  oar_value **grads = input_grads + OAR_LOOP_OPERANDS;
-  for (size_t i = 0; i < g.loop.carried.count; i++) {
-    if (carries_gradient(&g, i)) grads[i] = *next++;
-  }
-  for (size_t i = first_invariant(&g); i < body->arguments.count; i++) {
-    if (has_gradient(&g, i)) grads[i] = oar_cast(b, *next++, body->arguments.items[i]->type.dtype);
-  }
-  for (size_t i = g.loop.carried.count; i < first_invariant(&g); i++) {
-    if (has_gradient(&g, i)) grads[i] = *next++;
+  differentiate_ranges(b, &g, args->stop_gradients);
+  for (size_t i = 0; i < body->arguments.count; i++) {
+    oar_value *gradient = i < g.loop.carried.count ? g.output_grads[i] : g.totals[i];
+    input_grads[OAR_LOOP_OPERANDS + i] = oar_cast_like(b, gradient, body->arguments.items[i]);
   }
 }

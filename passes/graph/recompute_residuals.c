@@ -13,8 +13,9 @@ enum {
 // A loop whose stacks the edited loop scans. The tables are indexed by the ids of its body.
 typedef struct {
   const oar_op *op;
-  size_t *inputs;  // The input of the edited loop that is the value's stack, or NOT_SCANNED.
-  int *costs;      // How many ops the edited loop needs to have the value.
+  int64_t first_row;  // The edited loop scans the stacks from this row on.
+  size_t *inputs;     // The input of the edited loop that is the value's stack, or NOT_SCANNED.
+  int *costs;         // How many ops the edited loop needs to have the value.
 } producer;
 
 typedef struct {
@@ -23,9 +24,34 @@ typedef struct {
   size_t recomputed;
 } recomputation;
 
-static size_t input_that_scans(const oar_loop_editor *e, const oar_value *stack) {
+typedef struct {
+  const oar_value *stack;
+  int64_t first_row;
+} row_range;
+
+// A reverse loop scans a slice of each stack if its last iteration has been peeled.
+static row_range range_of(const oar_value *rows) {
+  const row_range whole = {.stack = rows};
+  if (rows->op->def->kind != OAR_KIND_SLICE) return whole;
+  const oar_value *stack = rows->op->inputs[0];
+  const oar_view dense = oar_view_dense(&stack->type);
+  oar_view view = dense;
+  if (!oar_view_through(rows->op, &view) || !dense.strides[0]) return whole;
+  for (int axis = 0; axis < view.rank; axis++) {
+    if (axis && view.shape[axis] != dense.shape[axis]) return whole;
+    if (view.shape[axis] > 1 && view.strides[axis] != dense.strides[axis]) return whole;
+  }
+  return (row_range){.stack = stack, .first_row = view.offset / dense.strides[0]};
+}
+
+static size_t input_that_scans(const oar_loop_editor *e, const producer *p,
+                               const oar_value *stack) {
   for (size_t i = 0; i < e->loop.scanned.count; i++) {
-    if (e->loop.scanned.items[i] == stack) return OAR_LOOP_OPERANDS + e->loop.carried.count + i;
+    const oar_value *rows = e->loop.scanned.items[i];
+    const row_range range = rows == stack ? (row_range){.stack = stack} : range_of(rows);
+    if (range.stack == stack && range.first_row == p->first_row) {
+      return OAR_LOOP_OPERANDS + e->loop.carried.count + i;
+    }
   }
   return NOT_SCANNED;
 }
@@ -43,21 +69,22 @@ static int cost_of_op(const producer *p, const oar_op *op) {
   return cost < UNAVAILABLE ? cost : UNAVAILABLE;
 }
 
-static void add_producer(recomputation *self, const oar_op *op) {
+static void add_producer(recomputation *self, const oar_op *op, int64_t first_row) {
   const oar_loop_editor *e = self->e;
   const oar_loop loop = oar_loop_of(op);
   const oar_subgraph *body = oar_loop_body(op);
   producer p = {.op = op,
+                .first_row = first_row,
                 .inputs = OAR_NEW(e->scratch, size_t, body->value_count),
                 .costs = OAR_NEW(e->scratch, int, body->value_count)};
   if (!OAR_PUSH(e->scratch, self->producers, p) || e->scratch->failed) return;
   size_t carried = loop.carried.count, varying = carried + loop.scanned.count;
   for (size_t i = carried; i < op->output_count; i++) {
-    p.inputs[body->results.items[i]->id] = input_that_scans(e, op->outputs[i]);
+    p.inputs[body->results.items[i]->id] = input_that_scans(e, &p, op->outputs[i]);
   }
   for (size_t i = 0; i < varying; i++) {
     size_t id = body->arguments.items[i]->id;
-    if (i >= carried) p.inputs[id] = input_that_scans(e, loop.scanned.items[i - carried]);
+    if (i >= carried) p.inputs[id] = input_that_scans(e, &p, loop.scanned.items[i - carried]);
     p.costs[id] = p.inputs[id] == NOT_SCANNED ? UNAVAILABLE : 0;
   }
   OAR_EACH (item, body->ops) {
@@ -112,11 +139,12 @@ static void build_body(oar_builder *b, oar_value *const *given, size_t count, vo
 
 static bool recompute_residuals(oar_loop_editor *e, oar_value **outputs) {
   recomputation self = {.e = e};
-  OAR_EACH (stack, e->loop.scanned) {
-    const oar_op *op = (*stack)->op;
+  OAR_EACH (rows, e->loop.scanned) {
+    const row_range range = range_of(*rows);
+    const oar_op *op = range.stack->op;
     bool is_new = oar_is_loop(op);
     OAR_EACH (p, self.producers) is_new &= p->op != op;
-    if (is_new) add_producer(&self, op);
+    if (is_new) add_producer(&self, op, range.first_row);
   }
   if (!self.recomputed || e->scratch->failed) return false;
   oar_value *const *results = oar_emit_loop(e->b, &e->loop, build_body, &self);
