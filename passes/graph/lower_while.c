@@ -5,13 +5,18 @@
 // the loop becomes a nest of shorter loops. An outer loop stores only its carried values, and its
 // gradient runs the inner loop again, so this is multi-level checkpointing: n levels need memory
 // for n times the n-th root of the limit, and run the forward pass n times.
+//
+// A `while` that only counts becomes a static loop, which is optimized as a scan is.
 #include "passes/graph/lower_while.h"
 
 #include <math.h>
 
 #include "framework/ir/emit.h"
+#include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
 #include "ops/primitive/schema.h"
+#include "ops/primitive/sharding.h"
+#include "passes/graph/trip_count.h"
 
 enum {
   MAX_RESIDUAL_BYTES = 64 << 20,
@@ -63,8 +68,7 @@ static void output_all(oar_builder *b, oar_value *const *values, size_t count) {
   for (size_t i = 0; values && i < count; i++) oar_output(b, values[i]);
 }
 
-static void build_guarded_body(oar_builder *b, oar_value *const *arguments, size_t count,
-                               void *user) {
+static void build_body(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
   (void)count;
   const while_loop *self = user;
   output_all(b, inline_on(b, self, "body", arguments), self->op->output_count);
@@ -78,7 +82,7 @@ static void build_iteration(oar_builder *b, while_loop *self, oar_value *const *
     is_running = emit_condition(b, self, carried[ITERATIONS], own.items);
     const oar_loop guard = {
         .length = 1, .count = oar_cast(b, is_running, OAR_INT64), .carried = own};
-    next = oar_emit_loop(b, &guard, build_guarded_body, self);
+    next = oar_emit_loop(b, &guard, build_body, self);
   } else {
     next = inline_on(b, self, "body", own.items);
     is_running = next ? emit_condition(b, self, iterations, next) : NULL;
@@ -108,25 +112,47 @@ static void build_level(oar_builder *b, oar_value *const *arguments, size_t coun
   }
 }
 
-// An upper bound on the residuals of one iteration.
-static double residual_bytes(const oar_op *op) {
+// Whether the op only moves or adds elements, so that its gradient reads no floating value.
+static bool needs_no_residuals(const oar_op *op) {
+  const oar_op_def *def = op->def;
+  return def->is_view || def->kind == OAR_KIND_SIZE || def->sharding.linearity == OAR_LINEAR ||
+         oar_takes_indices(op) || strcmp(def->type, "dynamic_update_slice") == 0;
+}
+
+// An upper bound on the residuals of one iteration. It leaves out a buffer whose rows the body only
+// reads and writes: a single loop stores none of it, where a nest would store it many times.
+static double residual_bytes(oar_builder *b, const oar_op *op) {
+  const oar_subgraph *body = oar_block_attribute(op, "body");
+  bool *is_read = OAR_NEW(&b->graph->arena, bool, body->value_count);
+  if (!is_read) return 0;
   double bytes = sizeof(int64_t);
-  for (size_t i = 0; i < op->output_count; i++) {
-    bytes += (double)oar_byte_count(&op->outputs[i]->type);
-  }
-  OAR_EACH (part, oar_block_attribute(op, "body")->ops) {
-    if ((*part)->def->is_view) continue;
-    for (size_t i = 0; i < (*part)->output_count; i++) {
-      bytes += (double)oar_byte_count(&(*part)->outputs[i]->type);
+  for (size_t index = body->ops.count; index-- > 0;) {
+    const oar_op *part = body->ops.items[index];
+    bool reads = !needs_no_residuals(part);
+    for (size_t i = 0; i < part->output_count; i++) {
+      const oar_value *value = part->outputs[i];
+      if (part->def->is_view) {
+        reads = is_read[value->id];
+      } else if (reads || is_read[value->id]) {
+        bytes += (double)oar_byte_count(&value->type);
+      }
     }
+    for (size_t i = 0; i < part->input_count; i++) {
+      const oar_value *input = part->inputs[i];
+      if (input && (reads || !oar_is_floating(input->type.dtype))) is_read[input->id] = true;
+    }
+  }
+  for (size_t i = 0; i < op->output_count; i++) {
+    const oar_value *carried = body->arguments.items[i];
+    if (is_read[carried->id]) bytes += (double)oar_byte_count(&carried->type);
   }
   return bytes;
 }
 
 // Adds levels until the residuals fit. Together the levels may allow more than the limit, which the
 // condition enforces by itself.
-static void choose_levels(while_loop *self) {
-  const double bytes = residual_bytes(self->op), iterations = (double)self->length;
+static void choose_levels(oar_builder *b, while_loop *self) {
+  const double bytes = residual_bytes(b, self->op), iterations = (double)self->length;
   while (bytes * (double)self->length > MAX_RESIDUAL_BYTES) {
     int64_t length = (int64_t)pow(iterations, 1.0 / (self->levels + 1)) + 1;
     if (length < MIN_NESTED_LENGTH) return;
@@ -135,15 +161,31 @@ static void choose_levels(while_loop *self) {
   }
 }
 
+// Returns false if the count is unknown or over the limit, or if the residuals need a nest.
+static bool lower_as_static_loop(oar_builder *b, while_loop self, bool is_differentiated,
+                                 oar_value **outputs) {
+  self.length = oar_trip_count(self.op);
+  if (self.length < 0 || self.length > self.max_iterations) return false;
+  if (is_differentiated) choose_levels(b, &self);
+  if (self.levels > 1) return false;
+  const oar_loop loop = {.length = self.length,
+                         .carried = {.items = self.op->inputs, .count = self.op->output_count}};
+  oar_value *const *results =
+      loop.length ? oar_emit_loop(b, &loop, build_body, &self) : loop.carried.items;
+  if (results) memcpy(outputs, results, loop.carried.count * sizeof(oar_value *));
+  return true;
+}
+
 void oar_lower_while(oar_builder *b, const oar_op *op, bool is_differentiated,
                      oar_value **outputs) {
   while_loop self = {.op = op,
                      .max_iterations = oar_int_attribute(op, "max_iterations"),
                      .carried = OWN_VALUES + op->output_count,
                      .levels = 1};
+  if (lower_as_static_loop(b, self, is_differentiated, outputs)) return;
   OAR_EACH (part, oar_block_attribute(op, "condition")->ops) self.tests_first |= (*part)->is_random;
   self.length = oar_max(1, oar_saturated_size(self.max_iterations) + (self.tests_first ? 1 : 0));
-  if (is_differentiated) choose_levels(&self);
+  if (is_differentiated) choose_levels(b, &self);
 
   const oar_value_span own = {.items = op->inputs, .count = op->output_count};
   oar_value *zero = oar_int64(b, 0);
