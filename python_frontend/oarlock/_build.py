@@ -278,7 +278,9 @@ def _add(program: Program, schema: Schema, given: dict[str, Any], options: dict[
     name = options["name"]
     if name is None and not schema.outputs:
         # An update has no output to read its default name from, so that name is chosen here.
-        name = f"{schema.type}_{program.op_types().count(schema.type)}"
+        number = max(program.op_types().count(schema.type), program._next_update_number)
+        name = f"{schema.type}_{number}"
+        program._next_update_number = number + 1
     spec = _structs.oar_op_spec(
         type=encode(schema.type),
         inputs=array_of(ctypes.c_void_p, [None if x is None else x._handle for x in inputs]),

@@ -104,6 +104,8 @@ class Program:
 
     _handle: int | None = None
 
+    _next_update_number = 0  # For default names. `op_types` omits the updates in blocks.
+
     def __init__(self, name: str | None = None) -> None:
         self._adopt(created(lib.oar_program_create, _library.encode_optional(name)))
 
