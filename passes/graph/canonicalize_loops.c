@@ -15,8 +15,8 @@ static void make_invariant(oar_loop_editor *e, const oar_value *argument, oar_va
 
 static bool find_passed_through(oar_loop_editor *e) {
   bool has_found = false;
-  for (size_t i = e->loop.stops_early ? 1 : 0; i < e->loop.carried.count; i++) {
-    if (oar_body_result(e, i) != oar_body_argument(e, i)) continue;
+  for (size_t i = 0; i < e->loop.carried.count; i++) {
+    if (oar_stays_carried(e, i)) continue;
     make_invariant(e, oar_body_argument(e, i), e->loop.carried.items[i]);
     has_found = true;
   }

@@ -1,5 +1,5 @@
-// Checks that the call feeds every input that is still in the graph, and changes nothing. Feeds
-// decide all dynamic sizes, so every shape is static in a graph that passes this check.
+// Checks that the call feeds every input that is still in the graph. Feeds decide all dynamic
+// sizes, so every shape is static in a graph that passes this check.
 #include <string.h>
 
 #include "framework/ir/op_def.h"
@@ -12,12 +12,18 @@ static bool is_fed(const oar_call *call, const char *name) {
   return false;
 }
 
-oar_error *oar_check_feeds_pass(oar_graph **graph, const oar_pass_context *context) {
-  OAR_EACH (item, (*graph)->ops) {
+static const char *find_unfed_input(const oar_graph *graph, const oar_call *call) {
+  OAR_EACH (item, graph->ops) {
     const oar_op *op = *item;
-    if (op->def->kind == OAR_KIND_INPUT && !is_fed(context->call, op->name)) {
-      return oar_errorf(OAR_ERROR_ARGUMENT, "input \"%s\" must be fed", op->name);
-    }
+    if (op->def->kind == OAR_KIND_INPUT && !is_fed(call, op->name)) return op->name;
   }
   return NULL;
+}
+
+oar_error *oar_check_feeds_pass(oar_graph **graph, const oar_pass_context *context) {
+  if (!find_unfed_input(*graph, context->call)) return NULL;
+  // A loop may read the input only for a result that this call does not need.
+  OAR_TRY(oar_dce_pass(graph, context));
+  const char *name = find_unfed_input(*graph, context->call);
+  return name ? oar_errorf(OAR_ERROR_ARGUMENT, "input \"%s\" must be fed", name) : NULL;
 }

@@ -4,13 +4,15 @@
 // op that a failed step names is therefore the first to give a NaN: its own inputs had none.
 #include "base/text.h"
 #include "framework/ir/emit.h"
+#include "passes/graph/constants.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
 
 // Returns `x`, checked for NaNs if it is floating. A failed check says "SUBJECT nan in row N (the
 // first of this step)".
 static oar_value *check_for_nans(oar_builder *b, oar_value *x, const char *subject) {
-  if (!x || !oar_is_floating(x->type.dtype)) return x;
+  // A check would hide the zeros that stand for the gradient of an unused result.
+  if (!x || !oar_is_floating(x->type.dtype) || oar_is_zeros(x)) return x;
   oar_value *is_number = oar_equal(b, x, x);
   return oar_check(b, x, is_number, subject, "(the first of this step)");
 }

@@ -236,10 +236,10 @@ static const oar_value *resolved(const oar_loop_editor *e, const oar_value *valu
   return value;
 }
 
-// A carried value that the body passes through is an invariant, unless it stops the loop.
-static bool stays_carried(const oar_loop_editor *e, size_t index) {
-  if (e->loop.stops_early && index == 0) return true;
-  return resolved(e, oar_body_result(e, index)) != oar_body_argument(e, index);
+bool oar_stays_carried(const oar_loop_editor *e, size_t index) {
+  const oar_value *argument = oar_body_argument(e, index);
+  if (e->loop.stops_early && (index == 0 || e->use_counts[argument->id] == 1)) return true;
+  return resolved(e, oar_body_result(e, index)) != argument;
 }
 
 static void stack_if_needed(new_loop *self, const oar_value *value) {
@@ -266,7 +266,7 @@ static void choose_signature(new_loop *self, body_values values) {
   oar_loop_editor *e = self->e;
   for (size_t i = 0; i < e->loop.carried.count; i++) {
     const oar_value *argument = oar_body_argument(e, i);
-    if (stays_carried(e, i)) {
+    if (oar_stays_carried(e, i)) {
       OAR_PUSH(e->scratch, self->arguments, argument);
       OAR_PUSH(e->scratch, self->results, oar_body_result(e, i));
       OAR_PUSH(e->scratch, self->carried, e->loop.carried.items[i]);
@@ -324,7 +324,7 @@ static void emit_loop(oar_loop_editor *e, body_values values, oar_value **output
     results = oar_emit_loop(e->b, &loop, build_body, &self);
   }
   for (size_t i = 0, next = 0; i < e->loop.carried.count; i++) {
-    outputs[i] = results && stays_carried(e, i) ? results[next++] : e->loop.carried.items[i];
+    outputs[i] = results && oar_stays_carried(e, i) ? results[next++] : e->loop.carried.items[i];
   }
   for (size_t i = self.carried.count; results && i < self.results.count; i++) {
     e->stacks[self.results.items[i]->id] = results[i];

@@ -66,6 +66,10 @@ static inline const oar_value *oar_body_result(const oar_loop_editor *e, size_t 
   return e->body->results.items[index];
 }
 
+// A carried value that the body passes through is an invariant, unless it stops the loop. A `while`
+// also keeps one that it does not read, so that a reader of that result still sees the loop fail.
+bool oar_stays_carried(const oar_loop_editor *e, size_t index);
+
 // Returns the op of the body that gives `value`, or NULL for an argument.
 static inline const oar_op *oar_body_producer(const oar_loop_editor *e, const oar_value *value) {
   return e->is_argument[value->id] ? NULL : value->op;

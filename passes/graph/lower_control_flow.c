@@ -99,11 +99,12 @@ static void emit_branch(oar_builder *b, const oar_op *op, const oar_subgraph *bl
                         oar_value *is_taken, oar_value *const *initial, oar_value **outputs) {
   branch self = {.op = op, .block = block, .initial = initial, .so_far = outputs};
   for (size_t i = 0; i < op->output_count; i++) {
-    if (returned_operand(op, block, i) == initial[i]) continue;
+    // A loop runs only if a result is read, so a branch with updates must give them all.
+    if (!op->updates_state && returned_operand(op, block, i) == initial[i]) continue;
     OAR_PUSH(&b->graph->arena, self.results, i);
     OAR_PUSH(&b->graph->arena, self.carried, outputs[i]);
   }
-  if (!self.results.count && !op->updates_state) return;
+  if (!self.results.count) return;
   const oar_loop loop = {
       .length = 1, .count = oar_cast(b, is_taken, OAR_INT64), .carried = oar_span_of(self.carried)};
   oar_value *const *results = oar_emit_loop(b, &loop, build_branch, &self);

@@ -163,7 +163,8 @@ def test_a_scan_of_a_million_iterations_has_a_gradient():
     program = ol.Program()
     x, w = program.input("x", ["time"], "float64"), program.parameter("w", np.float64(2))
     total, _ = ol.scan(lambda s, x: (s + w * x, None), 0.0, x)
-    results = ol.Executor(program).step({x: np.ones(10**6)}, [total, *ol.gradients(total, w)])
+    (gradient,) = ol.gradients(total, w)
+    results = ol.Executor(program).step({x: np.ones(10**6)}, [total, gradient])
     assert results == [2e6, 1e6]
 
 

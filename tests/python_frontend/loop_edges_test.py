@@ -1,0 +1,157 @@
+"""Values that loops compute in vain, updates in branches, and loops that only count."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import oarlock as ol
+
+either_way = pytest.mark.parametrize("optimize", [True, False])
+
+
+def unrolled_scan(body, carry, xs, reverse):
+    positions = range(xs.shape[0])
+    ys = {}
+    for i in reversed(positions) if reverse else positions:
+        carry, ys[i] = body(carry, xs[i])
+    return carry, ol.stack([ys[i] for i in positions])
+
+
+def plan_of(program, *outputs):
+    program.output(*outputs)
+    return program.inspect("plan", json=True)
+
+
+@either_way
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("delay", [1, 2])
+def test_a_nan_in_a_final_carry_that_nothing_reads_reaches_no_gradient(optimize, reverse, delay):
+    program = ol.Program()
+    x, w = program.input("x", [5, 2], "float64"), program.parameter("w", np.eye(2) + 0.3)
+
+    def body(line, row):
+        return [*line[1:], ol.tanh((line[-1] + row) @ w)], ol.sin(line[0] * w[1])
+
+    fetches = []
+    for scan in ol.scan, unrolled_scan:
+        _, ys = scan(body, [w[0]] * delay, x, reverse=reverse)
+        fetches += ol.gradients(ol.sum(ys), [x, w])
+    rows = np.linspace(-1, 1, 10).reshape(5, 2)
+    rows[-delay:] = np.nan
+    executor = ol.Executor(program, optimize=optimize)
+    results = executor.step({x: rows[::-1] if reverse else rows}, fetches)
+    for actual, expected in zip(results[:2], results[2:], strict=True):
+        assert_allclose(actual, expected, rtol=1e-12, equal_nan=False)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 7])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_carries_that_take_turns_have_second_derivatives(length, reverse):
+    program = ol.Program()
+    x, w = program.input("x", [length], "float64"), program.parameter("w", np.float64(0.7))
+
+    def body(pair, row):
+        return (ol.sin(pair[1] * row), ol.tanh(pair[0] * w)), row
+
+    fetches = []
+    for scan in ol.scan, unrolled_scan:
+        (y, _), _ = scan(body, (w, w + 1), x, reverse=reverse)
+        dx, dw = ol.gradients(y, [x, w])
+        fetches += [dx, dw, *ol.gradients(ol.sum(dx * dx) + dw, [x, w])]
+    results = ol.Executor(program).step({x: np.linspace(1, 2, length)}, fetches)
+    for actual, expected in zip(results[:4], results[4:], strict=True):
+        assert_allclose(actual, expected, rtol=1e-11)
+
+
+def test_a_nan_in_an_overwritten_carry_reaches_no_gradient(compute):
+    def last_root(x):
+        y, _ = ol.scan(lambda _, row: (ol.sqrt(row), None), 0.0, x)
+        return ol.gradients(y, x)[0]
+
+    assert compute(last_root, np.float32([0, -1, 4])).tolist() == [0, 0, 0.25]
+
+
+@pytest.mark.parametrize("debug_nans", [False, True])
+def test_a_branchs_unused_result_reaches_no_gradient(debug_nans):
+    program = ol.Program()
+    x = program.input("x", [])
+    a, b = x + 3, x * 2
+    y, _ = ol.cond(x < 1, lambda: (a * b, ol.sqrt(b)), lambda: (a, b))
+    gradient = ol.gradients(y, x)
+    assert ol.Executor(program, debug_nans=debug_nans).step({x: 0}, gradient) == [6]
+
+
+@either_way
+def test_a_branch_that_only_updates_an_average_does_so(optimize):
+    program = ol.Program()
+    x, average = program.input("x", []), program.parameter("a", np.float32(1), trainable=False)
+
+    def observe():
+        ol.update(average, x, momentum=0.5)
+        return x
+
+    y = ol.cond(x > 0, observe, lambda: x * 2) + ol.cond(x > 4, observe, lambda: x)
+    executor = ol.Executor(program, optimize=optimize)
+    for number, expected in (-1, 1), (3, 2), (6, 5):
+        executor.step({x: number}, [y])
+        assert executor.state["a"] == expected
+
+
+def test_an_input_that_only_an_unused_result_reads_needs_no_feed():
+    program = ol.Program()
+    x, label = program.input("x", ["time"]), program.input("label", [])
+    total, errors = ol.scan(lambda total, row: (total + row, total - label), 0.0, x)
+    executor = ol.Executor(program)
+    assert executor.infer({x: [1, 2, 3]}, [total]) == [6]
+    with pytest.raises(ol.ArgumentError, match='input "label" must be fed'):
+        executor.infer({x: [1, 2, 3]}, [errors])
+
+
+@pytest.mark.parametrize(
+    ("start", "holds", "advance"),
+    [
+        (0, lambda i: i < 5, lambda i: i + 2),
+        (0, lambda i: i <= 4, lambda i: 2 + i),
+        (7, lambda i: i > 0, lambda i: i - 3),
+        (1, lambda i: i >= -2, lambda i: i + -1),
+        (0, lambda i: i < 0, lambda i: i - 1),
+        (1, lambda i: i < 5, lambda i: 6 - i),
+    ],
+)
+def test_a_counting_while_runs_as_pythons_does(start, holds, advance, compute):
+    def count(x):
+        return ol.while_loop(lambda i, _: holds(i), lambda i, x: (advance(i), x + 1), [start, x], 4)
+
+    i, iterations = start, 0
+    while holds(i):
+        i, iterations = advance(i), iterations + 1
+    assert compute(count, np.zeros((), "float32")) == [i, iterations]
+
+
+@pytest.mark.parametrize("stride", [1, 0, -1])
+def test_a_counting_while_keeps_its_limit(stride, compute):
+    def count(x):
+        return ol.while_loop(lambda i, _: i < 5, lambda i, x: (i + stride, x + 1), [0, x], 4)
+
+    with pytest.raises(ol.StepError, match="max_iterations 4 is reached"):
+        compute(count, np.zeros((), "float32"))
+
+
+def test_a_counting_whiles_gradient_has_room_for_its_count_and_not_its_limit():
+    program = ol.Program()
+    x = program.input("x", [1000])
+    _, y = ol.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, ol.sin(y)), [0, x], 1000)
+    assert plan_of(program, *ol.gradients(ol.sum(y), x))["arena_bytes"] < 50_000
+
+
+def test_a_whiles_gradient_stores_no_copies_of_a_buffer_whose_rows_it_writes():
+    program = ol.Program()
+    x, n = program.input("x", [1, 64]), program.input("n", [], "int64")
+
+    def body(i, rows):
+        row = ol.tanh(ol.dynamic_slice(rows, i // 2, 1))
+        return i + 1, ol.dynamic_update_slice(rows, row, i)
+
+    _, rows = ol.while_loop(lambda i, _: i < n, body, [1, ol.broadcast_to(x, [4096, 64])], 4096)
+    gradient = ol.gradients(ol.sum(rows * rows), x)
+    assert plan_of(program, *gradient)["arena_bytes"] < 6 * 4096 * 64 * 4
