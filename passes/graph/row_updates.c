@@ -59,7 +59,9 @@ typedef struct {
   OAR_LIST(const oar_value *) values;  // In the graph's order.
   OAR_LIST(const oar_op *) scatters;   // One for each distinct tensor of indices.
   int64_t count;                       // The length of the list, which has all those indices.
-  oar_value *ids, *places;             // The list, and the last occurrence of each id in it.
+  int max_rank;                        // The most axes that any of the values has.
+  oar_value *ids;                      // The list, in any shape.
+  oar_value *places;                   // The last occurrence of each id in the flat list.
 } row_slice;
 
 // ---- Finding the slice ----
@@ -68,6 +70,7 @@ static void visit(row_pass *p, row_slice *slice, const oar_value *value) {
   if (p->info[value->id].visited_by == slice->number) return;
   p->info[value->id].visited_by = slice->number;
   OAR_PUSH(&p->arena, slice->values, value);
+  if (value->type.rank > slice->max_rank) slice->max_rank = value->type.rank;
 }
 
 static void list_indices(row_pass *p, row_slice *slice, const oar_op *scatter) {
@@ -108,13 +111,27 @@ static row_slice find_slice(row_pass *p, const oar_value *table) {
 static void emit_list(row_pass *p, row_slice *slice) {
   oar_builder *b = p->b;
   oar_value_list parts = {0};
+  oar_value *indices = NULL;
   OAR_EACH (scatter, slice->scatters) {
-    oar_value *indices = p->copies[(*scatter)->inputs[OAR_INDICES]->id];
+    indices = p->copies[(*scatter)->inputs[OAR_INDICES]->id];
     if (p->is_sharded) indices = OAR_EMIT(b, "replicated", OAR_INPUTS(indices));
     OAR_PUSH(&b->graph->arena, parts, oar_flat_indices(b, *scatter, indices));
   }
   slice->ids = oar_concat_list(b, parts, 0);
   slice->places = OAR_EMIT(b, "last_occurrence", OAR_INPUTS(slice->ids));
+  // With a single lookup's own indices, the gather of the table's rows is the forward pass's, and
+  // common-subexpression elimination merges the two.
+  bool is_one_lookup = parts.count == 1 && oar_builder_ok(b);
+  if (is_one_lookup && indices->type.rank + slice->max_rank <= OAR_MAX_RANK) slice->ids = indices;
+}
+
+// A gather may fail, and then names the op that the indices are from.
+static oar_value *gather_rows(row_pass *p, const row_slice *slice, oar_value *table) {
+  const oar_scope outer = p->b->scope;
+  p->b->scope.source_info = slice->scatters.items[0]->source_info;
+  oar_value *rows = OAR_EMIT(p->b, "gather", OAR_INPUTS(table, slice->ids));
+  p->b->scope = outer;
+  return rows;
 }
 
 // Returns where in the list a scatter's indices lead, in the shape of those indices.
@@ -128,8 +145,10 @@ static oar_value *places_of(row_pass *p, const row_slice *slice, const oar_value
 static oar_value *emit_rows(row_pass *p, const row_slice *slice, const oar_value *value) {
   oar_builder *b = p->b;
   const oar_op *op = value->op;
+  oar_type type = value->type;
+  type.shape[0] = slice->count;
   if (!oar_works_by_rows(op)) {
-    return OAR_EMIT(b, "gather", OAR_INPUTS(p->copies[value->id], slice->ids));
+    return oar_reshape_to(b, gather_rows(p, slice, p->copies[value->id]), type.rank, type.shape);
   }
   oar_value *inputs[OAR_MAX_PORTS] = {0};
   for (size_t i = 0; i < oar_operand_count(op); i++) {
@@ -138,9 +157,6 @@ static oar_value *emit_rows(row_pass *p, const row_slice *slice, const oar_value
   }
   if (oar_scatters_rows(op)) inputs[OAR_INDICES] = places_of(p, slice, op->inputs[OAR_INDICES]);
   if (!op->def->is_view) return oar_emit_like(b, op, inputs);
-
-  oar_type type = value->type;
-  type.shape[0] = slice->count;
   if (op->def->kind == OAR_KIND_BROADCAST) return oar_broadcast_to(b, inputs[0], &type);
   return oar_reshape_to(b, inputs[0], type.rank, type.shape);
 }
@@ -200,6 +216,11 @@ static bool emit_row_update(row_pass *p, const oar_op *op) {
   oar_value *ids, *rows = emit_touched_rows(p, op->inputs[1], &ids);
   if (!rows) return false;
   oar_value *state = p->copies[op->inputs[0]->id];
+  oar_type updates = ids->type;
+  for (int axis = 1; axis < state->type.rank; axis++) {
+    updates.shape[updates.rank++] = state->type.shape[axis];
+  }
+  rows = oar_reshape_to(p->b, rows, updates.rank, updates.shape);
   oar_update(p->b, state, OAR_EMIT(p->b, "scatter", OAR_INPUTS(state, ids, rows)));
   return true;
 }

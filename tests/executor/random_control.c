@@ -7,7 +7,7 @@
 
 #include "tests/executor/sharding.h"
 
-enum { TABLE_ROWS = 300, MEMORY_ROWS = 6, WIDTH = 4, MAX_DEPTH = 3, MAX_WHILE_ITERATIONS = 2 };
+enum { TABLE_ROWS = 1024, MEMORY_ROWS = 6, WIDTH = 4, MAX_DEPTH = 3, MAX_WHILE_ITERATIONS = 2 };
 static const int scan_lengths[] = {0, 1, 2, 3, 5};
 
 // H and G are [batch, WIDTH], MEMORY is [MEMORY_ROWS, WIDTH], and K is an int64 scalar.

@@ -46,7 +46,6 @@ def executor_suites(**kwargs):
         ("//tests/executor:random_control_test.c", ["//tests/executor:random_control"], ["threaded"]),
         ("//tests/executor:random_graph_test.c", ["//tests/executor:random_graph"], ["threaded"]),
         ("//tests/executor:randomness_test.c", sketch, ["threaded"]),
-        ("//tests/executor:sparse_test.c", ["//tests/executor:sharding"], ["threaded"]),
         ("//tests/executor:steady_test.c", sketch + ["//tests/executor:allocations"], []),
         ("//tests/executor:training_test.c", sketch, []),
         ("//tests/executor:user_op_test.c", sketch, ["threaded"]),
@@ -57,4 +56,5 @@ def replica_suites(**kwargs):
     _declare([
         ("//tests/executor:batch_rules_test.c", ["//tests/executor:sharding"], ["threaded"]),
         ("//tests/executor:replicas_test.c", ["//tests/executor:sharding"], ["threaded"]),
+        ("//tests/executor:sparse_test.c", ["//tests/executor:sharding"], ["threaded"]),
     ], **kwargs)

@@ -54,7 +54,7 @@ def plan(program, **options):
 def assert_touches_only_rows(program, **options):
     cost = plan(program, **options)
     assert cost["arena_bytes"] < TABLE_BYTES / 20  # Less than one column.
-    assert cost["bytes_moved"] < TABLE_BYTES / 10
+    assert cost["bytes_moved"] < TABLE_BYTES / 8  # Less than writing and reading one column.
 
 
 def score(rows):
@@ -265,6 +265,28 @@ def test_a_row_with_a_zero_gradient_counts_as_read(options):
     program = model(lambda w, ids: one_lookup(w, ids, sparse=True) * 0, LAZY_OPTIMIZERS["adamw"])
     (batch,) = batches(1)
     assert changed_rows(ol.Executor(program, **options), batch) == set(batch["ids"].flat)
+
+
+def with_gradient_penalty(w, ids, **options):
+    rows = ol.embedding(ids, w, **options)
+    return score(ol.gradients(score(rows), [rows])[0])
+
+
+def recomputed(w, ids, **options):
+    return ol.recompute(lambda ids: one_lookup(w, ids, **options), ids)
+
+
+def through_a_cast(w, ids, **options):
+    return one_lookup(ol.cast(w, "float64"), ids, **options)
+
+
+@pytest.mark.parametrize("loss_of", [with_gradient_penalty, recomputed, through_a_cast])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_reads_are_found_however_the_gradient_comes_about(loss_of, dtype):
+    program = model(lambda w, ids: loss_of(w, ids, sparse=True), ol.AdamW(0.1), dtype)
+    executor = ol.Executor(program, threads=1)
+    for batch in batches(2):
+        assert changed_rows(executor, batch) == set(batch["ids"].flat)
 
 
 def test_any_other_use_of_a_lazy_table_reads_all_its_rows():

@@ -12,8 +12,14 @@ enum {
   // A task moves about this much, which takes far longer than handing the task to a thread.
   TASK_BYTES = 32 << 10,
   // Each task of a scatter reads all the indices, so more tasks repeat more work.
+  SCATTER_TASK_BYTES = 128 << 10,
   MAX_SCATTER_TASKS = 8,
   BYTES_PER_CYCLE = 4,  // For the estimate of the job's time.
+  // Rows at random places in a larger matrix are prefetched, so that their cache misses overlap.
+  CACHED_BYTES = 1 << 20,
+  PREFETCHED_ROW_BYTES = 512,  // The processor's own prefetcher follows a longer row.
+  GATHER_LOOKAHEAD = 32,       // How many indices ahead a gather prefetches.
+  SCATTER_BATCH = 256,         // A scatter picks its task's rows from this many indices at a time.
 };
 
 // The `count` indices into the middle axis of x.
@@ -45,7 +51,8 @@ static indexing indexing_of(const oar_cpu_job *job, const oar_task_memory *memor
 // The row that index number `i` selects, where a negative index counts from the end. If the index
 // is out of range, this reports a fault and returns -1.
 static inline int64_t indexed_row(const indexing *it, int64_t i) {
-  int64_t index = oar_load_int(it->index_type, it->indices, i);
+  int64_t index = it->index_type == OAR_INT64 ? ((const int64_t *)it->indices)[i]
+                                              : oar_load_int(it->index_type, it->indices, i);
   if (index >= -it->x.size && index < it->x.size) return index < 0 ? index + it->x.size : index;
   const oar_fault fault = {.op = it->job->kernel->op, .position = i, .value = (double)index};
   oar_keep_earliest_fault(it->memory->fault, &fault);
@@ -59,6 +66,15 @@ static int64_t first_of_consecutive_rows(const indexing *it, int64_t begin, int6
     if (indexed_row(it, i) != first + i - begin) return -1;
   }
   return first;
+}
+
+// GCC drops the calls of a function that only prefetches, unless it has inlined them first.
+__attribute__((always_inline)) static inline void prefetch_row(const indexing *it,
+                                                               const char *row) {
+  if (it->x.size * it->row_bytes <= CACHED_BYTES) return;
+  for (int64_t at = 0; at < oar_min(it->row_bytes, PREFETCHED_ROW_BYTES); at += OAR_CACHE_LINE) {
+    __builtin_prefetch(row + at);
+  }
 }
 
 static void check_indices(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
@@ -110,10 +126,13 @@ static void run_gather(const oar_cpu_job *job, int64_t task, const oar_task_memo
       memcpy(to, from + block * stride, (size_t)((end - begin) * it.row_bytes));
       continue;
     }
-    for (int64_t i = begin; i < end; i++, to += it.row_bytes) {
+    for (int64_t i = begin, ahead = begin; i < end; i++, to += it.row_bytes) {
       int64_t row = indexed_row(&it, i);
       if (row < 0) continue;
       if (has_dense_rows) {
+        for (; ahead < oar_min(i + GATHER_LOOKAHEAD, end); ahead++) {
+          prefetch_row(&it, from + oar_max(indexed_row(&it, ahead), 0) * stride);
+        }
         memcpy(to, from + row * stride, (size_t)it.row_bytes);
       } else {
         copy_strided_row(&it, from + row * stride, to);
@@ -191,28 +210,58 @@ static row_sum *sum_of_row(row_sum *table, int64_t slots, const matrix_part *par
   return &table[slot];
 }
 
-// Applies a matrix's updates to a part of it, one by one and in order.
+// Lists the indices of a batch that lead into a part, and prefetches their rows. Returns how many
+// there are. A branch on each index would be mispredicted for most of those.
+static int64_t pick_indices(const indexing *it, const matrix_part *part, int64_t first,
+                            int64_t picked[SCATTER_BATCH]) {
+  int64_t count = 0;
+  for (int64_t i = first; i < oar_min(first + SCATTER_BATCH, it->count); i++) {
+    picked[count] = i;
+    count += (uint64_t)(indexed_row(it, i) - part->begin) < (uint64_t)(part->end - part->begin);
+  }
+  for (int64_t k = 0; k < count; k++) {
+    prefetch_row(it, part->x + indexed_row(it, picked[k]) * it->row_bytes);
+  }
+  return count;
+}
+
+// Counts a term that has been added to a row, and carries the row's sum after each block of them.
+// `carried_rows` counts the rows that have totals.
+static void count_term(const indexing *it, const matrix_part *part, int64_t slots, int64_t row,
+                       int64_t *carried_rows) {
+  row_sum *table = (row_sum *)it->memory->scratch;
+  row_sum *sum = sum_of_row(table, slots, part, row);
+  sum->row = row;
+  if (++sum->terms % OAR_SUM_BLOCK != 0) return;
+  if (!sum->totals) {
+    sum->totals = (char *)(table + slots) + (*carried_rows)++ * it->row_bytes;
+    memset(sum->totals, 0, (size_t)it->row_bytes);
+  }
+  it->job->microkernels->typed->carries[it->dtype](sum->totals, part->x + row * it->row_bytes,
+                                                   it->x.inner);
+}
+
+// Applies a matrix's updates to a part of it, in order, and a run of consecutive rows at a time.
 static void scatter_rows(const indexing *it, const matrix_part *part) {
   int64_t slots = scratch_for(it, part->end - part->begin).slots;
   row_sum *table = (row_sum *)it->memory->scratch;
   if (slots) memset(table, 0, (size_t)slots * sizeof *table);
   int64_t carried_rows = 0;
 
-  for (int64_t i = 0; i < it->count; i++) {
-    int64_t row = indexed_row(it, i);
-    if (row < part->begin || row >= part->end) continue;
-    apply_updates(it, part, i, row, 1);
-    if (!slots) continue;
-
-    row_sum *sum = sum_of_row(table, slots, part, row);
-    sum->row = row;
-    if (++sum->terms % OAR_SUM_BLOCK != 0) continue;
-    if (!sum->totals) {
-      sum->totals = (char *)(table + slots) + carried_rows++ * it->row_bytes;
-      memset(sum->totals, 0, (size_t)it->row_bytes);
+  for (int64_t first = 0; first < it->count; first += SCATTER_BATCH) {
+    int64_t picked[SCATTER_BATCH];
+    int64_t count = pick_indices(it, part, first, picked);
+    for (int64_t k = 0, run; k < count; k += run) {
+      int64_t i = picked[k], row = indexed_row(it, i);
+      run = 1;
+      while (k + run < count && picked[k + run] == i + run &&
+             indexed_row(it, i + run) == row + run) {
+        run++;
+      }
+      apply_updates(it, part, i, row, run);
+      for (int64_t r = 0; slots && r < run; r++)
+        count_term(it, part, slots, row + r, &carried_rows);
     }
-    it->job->microkernels->typed->carries[it->dtype](sum->totals, part->x + row * it->row_bytes,
-                                                     it->x.inner);
   }
 
   for (int64_t slot = 0; carried_rows && slot < slots; slot++) {
@@ -253,7 +302,8 @@ void oar_cpu_prepare_scatter(oar_cpu_job *job) {
   job->run = check_indices;
   if (!bytes || !rows) return;
   job->run = run_scatter;
-  job->task_count = oar_min(oar_ceil_div(bytes, TASK_BYTES), oar_min(rows, MAX_SCATTER_TASKS));
+  job->task_count =
+      oar_min(oar_ceil_div(bytes, SCATTER_TASK_BYTES), oar_min(rows, MAX_SCATTER_TASKS));
   job->cycles = 2 * (double)bytes / BYTES_PER_CYCLE;
   // A task works on one matrix at a time, and no task has more rows than the first.
   const scatter_scratch scratch =
