@@ -45,3 +45,14 @@ def test_training_an_embedding(rows, optimizer, sparse, peer_of):
     for name in ["exp_avg", "exp_avg_sq"] if sparse else []:
         moment = executor.state[f"optimizer.w.{name}"]
         assert_allclose(moment, peer.state[weight][name], rtol=1e-11, atol=1e-13)
+
+
+def test_a_sparse_embedding_goes_through_onnx(tmp_path):
+    program = ol.Program()
+    ids = program.input("ids", ["batch"], "int64")
+    program.output(ol.embedding(ids, num_embeddings=9, embedding_dim=4, sparse=True, name="table"))
+    executor = ol.Executor(program)
+    ol.onnx.export(executor, tmp_path / "model.onnx")
+    imported, state = ol.onnx.load(tmp_path / "model.onnx")
+    (found,) = ol.Executor(imported, state=state).infer({"ids": [8, 0, 8]}, imported.outputs)
+    assert_allclose(found, executor.state["table.weight"][[8, 0, 8]], rtol=0)
