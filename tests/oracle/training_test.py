@@ -21,7 +21,9 @@ import monte_carlo_dropout
 import oarlock as ol
 import philox
 import physics_informed
+import recommender
 import small_trunk
+import spell_numbers
 import vae
 
 STEPS, SEED = 20, 2**40 + 3
@@ -343,6 +345,71 @@ def test_monte_carlo_dropout_py():
     for x in np.random.default_rng(0).uniform(-3, 3, (STEPS, 16, 1)):
         twin.step({"x": x, "y": np.sin(x)}, loss_of, optimizer)
     twin.check_weights()
+
+
+def test_recommender_py():
+    twin, ratings = Twin(recommender.build("float64", 500, 20)), recommender.Ratings.invent(500, 20)
+
+    def loss_of(user, item, rating):
+        users = fn.embedding(user, twin.weights["user_table"], sparse=True)
+        items = fn.embedding(item, twin.weights["item_table"], sparse=True)
+        return fn.mse_loss((users * items).sum(1), rating)
+
+    optimizer = torch.optim.SparseAdam(twin.parameters(), recommender.LEARNING_RATE)
+    for _ in range(STEPS):
+        twin.step(ratings.draw(32), loss_of, optimizer)
+    twin.check_weights()
+
+
+def spelling_scores(twin, digits, words):
+    width, weights = spell_numbers.WIDTH, twin.weights
+    lstm = torch.nn.LSTM(width, width // 2, batch_first=True, bidirectional=True).double()
+    lengths = (digits != 0).sum(1)
+    x = torch.nn.utils.rnn.pack_padded_sequence(
+        weights["digit_table"][digits], lengths, True, False
+    )
+    own = {name: weights[f"encoder.{name}"] for name, _ in lstm.named_parameters()}
+    packed, _ = torch.func.functional_call(lstm, own, (x,))
+    memory, _ = torch.nn.utils.rnn.pad_packed_sequence(packed, batch_first=True)
+
+    def attention(x, seen, name, **options):
+        q, k, v = (
+            fn.linear(y, weights[f"{name}.{part}.weight"])
+            .unflatten(2, (spell_numbers.HEADS, -1))
+            .transpose(1, 2)
+            for y, part in [(x, "query"), (seen, "key"), (seen, "value")]
+        )
+        y = fn.scaled_dot_product_attention(q, k, v, **options).transpose(1, 2).flatten(2)
+        norm = weights[f"{name}.norm.weight"], weights[f"{name}.norm.bias"]
+        return fn.layer_norm(x + twin.linear(y, f"{name}.out"), [width], *norm)
+
+    x = weights["word_table"][words] + weights["place_table"][: words.shape[1]]
+    x = attention(x, x, "own", is_causal=True)
+    x = attention(x, memory, "cross", attn_mask=(digits != 0)[:, None, None])
+    return twin.linear(x + twin.linear(fn.gelu(twin.linear(x, "up")), "down"), "head")
+
+
+def test_spell_numbers_py():
+    spell, rng = spell_numbers, np.random.default_rng(0)
+    twin = Twin(spell.build("float64"))
+
+    def loss_of(digits, words):
+        scores = spelling_scores(twin, digits, words[:, :-1])
+        return fn.cross_entropy(scores.flatten(0, 1), words[:, 1:].flatten(), ignore_index=0)
+
+    optimizer = torch.optim.Adam(twin.parameters(), 5e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, spell.STEPS)
+    for _ in range(STEPS):
+        twin.step(spell.batch_of(spell.draw_numbers(rng, 4)), loss_of, optimizer, updates=["train"])
+        schedule.step()
+    twin.check_weights()
+
+    # Generating with the cache gives the words that the whole prefix would, each time.
+    for number in 987_654_321, 1200:
+        said = [spell.START, *map(spell.WORDS.index, spell.generate(twin.executor, number))]
+        digits = torch.tensor([spell.digit_tokens(number)])
+        best = spelling_scores(twin, digits, torch.tensor([said[: spell.MAX_WORDS]]))[0].argmax(1)
+        assert best.tolist() == [*said[1:], spell.END][: spell.MAX_WORDS]
 
 
 @pytest.fixture
