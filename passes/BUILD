@@ -4,8 +4,11 @@ oar_layer(
     deps = [
         "//base",
         "//framework/ir",
+        "//ops/primitive",
         "//passes/graph",
+        "//passes/loops",
         "//passes/parallel",
         "//passes/print",
+        "//passes/sparse",
     ],
 )

@@ -5,14 +5,16 @@
 #include "framework/ir/op_def.h"
 #include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
-#include "passes/graph/background.h"
 #include "passes/graph/effects.h"
 #include "passes/graph/passes.h"
-#include "passes/graph/sparse_term.h"
 #include "passes/graph/verify.h"
+#include "passes/loops/passes.h"
 #include "passes/parallel/exchange_rows.h"
 #include "passes/parallel/partition.h"
 #include "passes/print/changes.h"
+#include "passes/sparse/background.h"
+#include "passes/sparse/passes.h"
+#include "passes/sparse/sparse_term.h"
 
 // Says whether a pass runs. `graph` is the result of the passes before it.
 typedef bool pass_condition(const oar_graph *graph, const oar_pass_context *context);

@@ -22,6 +22,8 @@ _RUNTIME = [
     "ops/nn",
     "ops",
     "passes/graph",
+    "passes/loops",
+    "passes/sparse",
     "passes/program",
     "passes/parallel",
     "passes/schedule",

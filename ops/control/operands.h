@@ -1,7 +1,7 @@
 // The schema and the operand checks that the control-flow ops share.
 //
 // These ops hold blocks and keep their dynamic sizes, so they can be differentiated and saved as
-// they are. Once the sizes are bound, passes/graph/lower_control_flow.c replaces them by
+// they are. Once the sizes are bound, passes/loops/lower_control_flow.c replaces them by
 // the `loop` primitive.
 #ifndef OARLOCK_OPS_CONTROL_OPERANDS_H_
 #define OARLOCK_OPS_CONTROL_OPERANDS_H_

@@ -39,7 +39,7 @@ static void rows_read_infer(oar_builder *b, oar_op *op) {
 }
 
 // Given a table's gradient, a column that says which rows the gradient has terms for, even if those
-// are zero. That follows from the ops that compute the gradient: see passes/graph/count_reads.c.
+// are zero. That follows from the ops that compute the gradient: see passes/sparse/count_reads.c.
 static const oar_op_def rows_read_op = {
     .type = "rows_read",
     .visibility = OAR_VISIBILITY_TRANSIENT,

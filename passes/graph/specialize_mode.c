@@ -13,6 +13,7 @@
 #include "ops/primitive/loop_gradient.h"
 #include "ops/primitive/shorthands.h"
 #include "passes/graph/match.h"
+#include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/views.h"
 

@@ -3,7 +3,7 @@
 #define OARLOCK_PASSES_GRAPH_SPECIALIZE_MODE_H_
 
 #include "framework/ir/builder.h"
-#include "passes/graph/passes.h"
+#include "passes/graph/pass.h"
 
 // Returns the constant that the `is_training` op `op` gives in the context's call. In a frozen
 // layer that is false even in training.

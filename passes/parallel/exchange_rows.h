@@ -2,7 +2,7 @@
 #ifndef OARLOCK_PASSES_PARALLEL_EXCHANGE_ROWS_H_
 #define OARLOCK_PASSES_PARALLEL_EXCHANGE_ROWS_H_
 
-#include "passes/graph/passes.h"
+#include "passes/graph/pass.h"
 
 oar_pass oar_exchange_rows_pass;
 

@@ -2,7 +2,7 @@
 #ifndef OARLOCK_PASSES_PARALLEL_PARTITION_H_
 #define OARLOCK_PASSES_PARALLEL_PARTITION_H_
 
-#include "passes/graph/passes.h"
+#include "passes/graph/pass.h"
 
 // Replaces a graph of static primitives by the part of it that the call's shard computes.
 oar_pass oar_partition_pass;

@@ -5,7 +5,7 @@
 #ifndef OARLOCK_PASSES_PARALLEL_PROPAGATION_H_
 #define OARLOCK_PASSES_PARALLEL_PROPAGATION_H_
 
-#include "passes/graph/passes.h"
+#include "passes/graph/pass.h"
 #include "passes/parallel/sharding.h"
 
 // Analyses a graph of static primitives. The tables live in the arena of the builder's graph, and

@@ -1,14 +1,6 @@
 load("//tools:rules.bzl", "oar_test")
 
 oar_test(
-    name = "loops_test",
-    deps = [
-        "//ops/primitive",
-        "//tests/passes:planned_sketch",
-    ],
-)
-
-oar_test(
     name = "optimization_test",
     deps = ["//tests/passes:planned_sketch"],
 )
