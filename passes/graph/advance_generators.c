@@ -5,14 +5,17 @@
 // inference that is deterministic writes no state.
 #include "framework/ir/emit.h"
 #include "framework/ir/generator.h"
+#include "passes/graph/dce.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
 
 // A draw reads its generator through a state op whose value has no name. If the value has a name,
 // the op is there only because the call fetches the generator.
-static bool draws_from(const oar_graph *graph, const oar_state *generator) {
+static bool draws_from(oar_graph *graph, const oar_state *generator) {
+  const bool *needed = oar_find_needed_values(graph, &graph->arena);
   OAR_EACH (op, graph->ops) {
-    if ((*op)->state == generator && !(*op)->outputs[0]->name) return true;
+    if (!needed || (*op)->state != generator || (*op)->outputs[0]->name) continue;
+    if (needed[(*op)->outputs[0]->id]) return true;
   }
   return false;
 }

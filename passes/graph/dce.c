@@ -3,6 +3,8 @@
 // Every rewrite drops the ops that nothing reads, so a graph without loops needs no more than an
 // empty one. A loop can also be dead in part: it loses the carried values and the stacked results
 // that nothing reads, the ops that only those need, and the operands that the rest does not read.
+#include "passes/graph/dce.h"
+
 #include "ops/primitive/loop.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
@@ -59,6 +61,14 @@ static void mark_needed(oar_arena *arena, oar_op *const *ops, size_t count, bool
       if (op->inputs[i]) needed[op->inputs[i]->id] = true;
     }
   }
+}
+
+bool *oar_find_needed_values(const oar_graph *graph, oar_arena *arena) {
+  bool *needed = OAR_NEW(arena, bool, graph->value_count);
+  if (!needed) return NULL;
+  OAR_EACH (result, graph->results) needed[(*result)->id] = true;
+  mark_needed(arena, graph->ops.items, graph->ops.count, needed);
+  return needed;
 }
 
 // ---- Copying what is live ----
@@ -142,12 +152,9 @@ static void copy_live_loop(oar_builder *b, const oar_op *op, const scope *outsid
 static void copy_live_graph(oar_builder *b, void *context) {
   const oar_graph *graph = context;
   oar_arena *arena = &b->graph->arena;
-  bool *needed = OAR_NEW(arena, bool, graph->value_count);
+  const bool *needed = oar_find_needed_values(graph, arena);
   const scope top = {.needed = needed, .copies = OAR_NEW(arena, oar_value *, graph->value_count)};
   if (!oar_builder_ok(b)) return;
-  OAR_EACH (result, graph->results) needed[(*result)->id] = true;
-  mark_needed(arena, graph->ops.items, graph->ops.count, needed);
-
   OAR_EACH (op, graph->ops) {
     if (!oar_builder_ok(b) || !is_live(*op, needed)) continue;
     if (oar_is_loop(*op)) {

@@ -155,3 +155,13 @@ def test_a_whiles_gradient_stores_no_copies_of_a_buffer_whose_rows_it_writes():
     _, rows = ol.while_loop(lambda i, _: i < n, body, [1, ol.broadcast_to(x, [4096, 64])], 4096)
     gradient = ol.gradients(ol.sum(rows * rows), x)
     assert plan_of(program, *gradient)["arena_bytes"] < 6 * 4096 * 64 * 4
+
+
+def test_inference_advances_no_generator_for_a_draw_that_nothing_reads():
+    program = ol.Program()
+    x = program.input("x", [3])
+    total, noise = ol.scan(lambda total, row: (total + row, ol.uniform([])), 0.0, x)
+    executor = ol.Executor(program)
+    for fetch, draws in (total, 0), (noise, 1):
+        executor.infer({x: [1, 2, 3]}, [fetch])
+        assert executor.generators[0].inference_offset == 2**63 + draws
