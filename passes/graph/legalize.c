@@ -15,6 +15,7 @@
 #include "ops/primitive/reduction.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
+#include "passes/graph/constants.h"
 #include "passes/graph/effects.h"
 #include "passes/graph/half_matmul.h"
 #include "passes/graph/passes.h"
@@ -22,14 +23,6 @@
 #include "passes/graph/views.h"
 
 // ---- Empty tensors ----
-
-// Returns a tensor of the type of the op's result, whose elements are all `number`.
-static oar_value *filled_result(oar_builder *b, const oar_op *op, double number) {
-  const oar_type scalar = {.dtype = op->outputs[0]->type.dtype};
-  max_align_t element;
-  oar_store_float(scalar.dtype, &element, 0, number);
-  return oar_broadcast_like(b, oar_constant(b, &scalar, &element), op->outputs[0]);
-}
 
 // If the op's result is empty, or is a reduction over no elements, returns that result as a
 // constant. Otherwise returns NULL.
@@ -39,8 +32,8 @@ static oar_value *legalize_empty(oar_builder *b, const oar_op *op) {
   oar_op_kind kind = op->def->kind;
   if (kind != OAR_KIND_REDUCE && kind != OAR_KIND_MATMUL) return NULL;
   if (oar_element_count(&op->inputs[0]->type)) return NULL;
-  if (kind == OAR_KIND_MATMUL) return filled_result(b, op, 0);
-  return filled_result(b, op, oar_map_identity((oar_map)op->def->map, type->dtype));
+  if (kind == OAR_KIND_MATMUL) return oar_filled(b, type, 0);
+  return oar_filled(b, type, oar_map_identity((oar_map)op->def->map, type->dtype));
 }
 
 // ---- Half types ----
