@@ -203,7 +203,7 @@ def bytes_sent(program, **options):
 
 
 @pytest.mark.parametrize("micro_batches", [1, 2])
-@pytest.mark.parametrize("loss", ["one lookup", "many lookups", "scan"])
+@pytest.mark.parametrize("loss", ["one lookup", "many lookups", "scan", "while", "cond"])
 @pytest.mark.parametrize("optimizer", [ol.SGD(0.5), ol.Adam(1e-3)], ids=["sgd", "adam"])
 def test_replicas_exchange_rows(loss, optimizer, micro_batches):
     program = model(LOSSES[loss], optimizer)
