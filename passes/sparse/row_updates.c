@@ -97,7 +97,7 @@ static row_slice find_slice(row_pass *p, const oar_value *table) {
       if (oar_is_aligned_input(op, i)) visit(p, &slice, op->inputs[i]);
     }
   }
-  if (p->arena.failed) return (row_slice){0};
+  if (p->arena.failed || !slice.values.items) return (row_slice){0};
   qsort(slice.values.items, slice.values.count, sizeof(const oar_value *), compare_ids);
   OAR_EACH (value, slice.values) {
     if (oar_scatters_rows((*value)->op)) list_indices(p, &slice, (*value)->op);

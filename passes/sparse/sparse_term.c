@@ -198,7 +198,7 @@ oar_value *oar_add_sparse_terms(oar_builder *b, oar_value *x, oar_sparse_terms t
       oar_sparse_terms *list = are_equal(term->extents, terms.items[0].extents) ? &group : &rest;
       OAR_PUSH(&b->graph->arena, *list, *term);
     }
-    if (oar_builder_ok(b)) sum = add_group(b, sum, group);
+    if (group.items && oar_builder_ok(b)) sum = add_group(b, sum, group);
     terms = rest;
   }
   return oar_builder_ok(b) ? oar_reshape_to(b, sum, x->type.rank, x->type.shape) : NULL;

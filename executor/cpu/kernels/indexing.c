@@ -51,6 +51,7 @@ static indexing indexing_of(const oar_cpu_job *job, const oar_task_memory *memor
 // The row that index number `i` selects, where a negative index counts from the end. If the index
 // is out of range, this reports a fault and returns -1.
 static inline int64_t indexed_row(const indexing *it, int64_t i) {
+  // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only a running task reads indices.
   int64_t index = it->index_type == OAR_INT64 ? ((const int64_t *)it->indices)[i]
                                               : oar_load_int(it->index_type, it->indices, i);
   if (index >= -it->x.size && index < it->x.size) return index < 0 ? index + it->x.size : index;
@@ -249,7 +250,7 @@ static void scatter_rows(const indexing *it, const matrix_part *part) {
   int64_t carried_rows = 0;
 
   for (int64_t first = 0; first < it->count; first += SCATTER_BATCH) {
-    int64_t picked[SCATTER_BATCH];
+    int64_t picked[SCATTER_BATCH] = {0};
     int64_t count = pick_indices(it, part, first, picked);
     for (int64_t k = 0, run; k < count; k += run) {
       int64_t i = picked[k], row = indexed_row(it, i);
