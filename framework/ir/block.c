@@ -87,6 +87,7 @@ typedef struct {
   oar_subgraph *block;
   // The block's value for each graph value that was built, indexed by id - start.value_count.
   oar_value **value_map;
+  oar_hash_table captured;  // The arguments for the invariant inputs, by the address of the input.
   // A program's tables keep pointing at the ops that the user built, so the block gets copies. The
   // ops that a pass builds are moved into it.
   bool moves_ops;
@@ -114,20 +115,32 @@ static void add_argument(tracer *t, const oar_value *like) {
   OAR_PUSH(&t->b->graph->arena, t->block->arguments, add_value(t, &argument, t->op));
 }
 
+static oar_value *find_captured(const tracer *t, const oar_value *value) {
+  return oar_hash_table_find(&t->captured, &value, sizeof(oar_value *));
+}
+
+// Adds the argument for an invariant input of the op. The input's place is its key, which stays
+// valid in the arena even after the inputs have moved to a larger array.
+static void add_invariant_argument(tracer *t, oar_value *const *input) {
+  add_argument(t, *input);
+  if (!oar_builder_ok(t->b) || find_captured(t, *input)) return;
+  const oar_value *argument = t->block->arguments.items[t->block->arguments.count - 1];
+  oar_hash_table_insert(&t->b->graph->arena, &t->captured, input, sizeof(oar_value *), argument);
+}
+
 // Returns the argument through which the block sees an outer value. If the op does not have that
 // value among its invariant inputs yet, this adds it.
 static oar_value *capture(tracer *t, oar_value *value) {
+  oar_value *argument = find_captured(t, value);
+  if (argument) return argument;
   oar_op *op = t->op;
-  size_t index = t->signature.hidden + t->signature.varying;
-  while (index < op->input_count && op->inputs[index] != value) index++;
-  if (index == op->input_count) {
-    oar_arena_grow(&t->b->graph->arena, &op->inputs, index, &t->input_capacity,
-                   sizeof(oar_value *));
-    add_argument(t, value);
-    if (!oar_builder_ok(t->b)) return NULL;
-    op->inputs[op->input_count++] = value;
+  if (!oar_arena_grow(&t->b->graph->arena, &op->inputs, op->input_count, &t->input_capacity,
+                      sizeof(oar_value *))) {
+    return NULL;
   }
-  return t->block->arguments.items[index - t->signature.hidden];
+  op->inputs[op->input_count] = value;
+  add_invariant_argument(t, &op->inputs[op->input_count++]);
+  return find_captured(t, value);
 }
 
 // Returns the block's value for a value of the graph, which may be NULL.
@@ -217,7 +230,7 @@ static void add_arguments(tracer *t) {
     if (oar_builder_ok(b)) t->value_map[i] = t->block->arguments.items[i];
   }
   for (size_t i = hidden + varying; i < t->op->input_count && oar_builder_ok(b); i++) {
-    add_argument(t, t->op->inputs[i]);
+    add_invariant_argument(t, &t->op->inputs[i]);
   }
 }
 

@@ -10,8 +10,25 @@
 #include "passes/graph/rewrite.h"
 
 // ---- Liveness ----
-//
-// A table of `needed` flags is indexed by the ids of the values of a graph, or of one body.
+
+// What is needed of a graph, or of one body. The flags only ever become true, and a body is swept
+// again only if more is needed of it. So the time does not grow exponentially with the nesting.
+typedef struct liveness {
+  bool *needed;             // By value id. NULL for a body that no sweep has reached.
+  struct liveness *bodies;  // By the index of a loop.
+} liveness;
+
+static liveness new_liveness(oar_arena *arena, size_t value_count, size_t op_count) {
+  return (liveness){.needed = OAR_NEW(arena, bool, value_count),
+                    .bodies = OAR_NEW(arena, liveness, op_count)};
+}
+
+// Returns whether the value was not needed before.
+static bool need(const liveness *self, const oar_value *value) {
+  bool is_new = !self->needed[value->id];
+  self->needed[value->id] = true;
+  return is_new;
+}
 
 static bool is_live(const oar_op *op, const bool *needed) {
   for (size_t i = 0; i < op->output_count; i++) {
@@ -20,61 +37,70 @@ static bool is_live(const oar_op *op, const bool *needed) {
   return !op->output_count;
 }
 
-static void mark_needed(oar_arena *arena, oar_op *const *ops, size_t count, bool *needed);
+static void sweep(oar_arena *arena, oar_op *const *ops, size_t count, const liveness *self);
 
-// Returns the table of a loop's body, or NULL if memory ran out. A carried value that the body
-// needs must be computed in turn, so the sweep repeats until it finds no more of those.
-static bool *find_needed_in_body(oar_arena *arena, const oar_op *op, const bool *needed_outside) {
+// A carried value that a body needs must be computed in turn, so the sweep repeats until it finds
+// no more of those.
+static void sweep_body(oar_arena *arena, const oar_op *op, const liveness *outside) {
   const oar_loop loop = oar_loop_of(op);
   const oar_subgraph *body = oar_loop_body(op);
-  bool *needed = OAR_NEW(arena, bool, body->value_count);
-  if (!needed) return NULL;
+  liveness *inside = &outside->bodies[op->index];
+  bool has_grown = !inside->needed;
+  if (has_grown) *inside = new_liveness(arena, body->value_count, body->ops.count);
+  if (arena->failed) return;
   for (size_t i = 0; i < op->output_count; i++) {
-    if (!needed_outside[op->outputs[i]->id]) continue;
-    needed[body->results.items[i]->id] = true;
-    if (i < loop.carried.count) needed[body->arguments.items[i]->id] = true;
+    if (!outside->needed[op->outputs[i]->id]) continue;
+    has_grown |= need(inside, body->results.items[i]);
+    if (i < loop.carried.count) need(inside, body->arguments.items[i]);
   }
-  if (loop.stops_early) needed[body->arguments.items[0]->id] = true;
+  if (loop.stops_early) need(inside, body->arguments.items[0]);
 
-  for (bool has_grown = true; has_grown;) {
-    mark_needed(arena, body->ops.items, body->ops.count, needed);
+  while (has_grown && !arena->failed) {
+    sweep(arena, body->ops.items, body->ops.count, inside);
     has_grown = false;
     for (size_t i = 0; i < loop.carried.count; i++) {
-      bool *is_next_needed = &needed[body->results.items[i]->id];
-      if (!needed[body->arguments.items[i]->id] || *is_next_needed) continue;
-      *is_next_needed = has_grown = true;
+      if (!inside->needed[body->arguments.items[i]->id]) continue;
+      has_grown |= need(inside, body->results.items[i]);
     }
   }
-  return needed;
 }
 
-static void mark_needed(oar_arena *arena, oar_op *const *ops, size_t count, bool *needed) {
+static bool needs_input(const oar_op *op, size_t input, const liveness *outside) {
+  if (!op->inputs[input]) return false;
+  if (!oar_is_loop(op) || input < OAR_LOOP_OPERANDS) return true;
+  const oar_value *argument = oar_loop_body(op)->arguments.items[input - OAR_LOOP_OPERANDS];
+  return outside->bodies[op->index].needed[argument->id];
+}
+
+static void sweep(oar_arena *arena, oar_op *const *ops, size_t count, const liveness *self) {
   for (size_t index = count; index-- > 0;) {
     const oar_op *op = ops[index];
-    if (!is_live(op, needed)) continue;
-    const bool *in_body = oar_is_loop(op) ? find_needed_in_body(arena, op, needed) : NULL;
+    if (!is_live(op, self->needed)) continue;
+    if (oar_is_loop(op)) sweep_body(arena, op, self);
+    if (arena->failed) return;
     for (size_t i = 0; i < op->input_count; i++) {
-      if (in_body && i >= OAR_LOOP_OPERANDS) {
-        const oar_value *argument = oar_loop_body(op)->arguments.items[i - OAR_LOOP_OPERANDS];
-        if (!in_body[argument->id]) continue;
-      }
-      if (op->inputs[i]) needed[op->inputs[i]->id] = true;
+      if (needs_input(op, i, self)) need(self, op->inputs[i]);
     }
   }
+}
+
+static liveness find_liveness(const oar_graph *graph, oar_arena *arena) {
+  const liveness self = new_liveness(arena, graph->value_count, graph->ops.count);
+  if (arena->failed) return self;
+  OAR_EACH (result, graph->results) need(&self, *result);
+  sweep(arena, graph->ops.items, graph->ops.count, &self);
+  return self;
 }
 
 bool *oar_find_needed_values(const oar_graph *graph, oar_arena *arena) {
-  bool *needed = OAR_NEW(arena, bool, graph->value_count);
-  if (!needed) return NULL;
-  OAR_EACH (result, graph->results) needed[(*result)->id] = true;
-  mark_needed(arena, graph->ops.items, graph->ops.count, needed);
-  return needed;
+  bool *needed = find_liveness(graph, arena).needed;
+  return arena->failed ? NULL : needed;
 }
 
 // ---- Copying what is live ----
 
 typedef struct {
-  const bool *needed;
+  liveness live;
   oar_value **copies;
 } scope;
 
@@ -85,12 +111,12 @@ typedef struct {
 } live_loop;
 
 static bool keeps_argument(const live_loop *self, size_t index) {
-  return self->inside.needed[oar_loop_body(self->op)->arguments.items[index]->id];
+  return self->inside.live.needed[oar_loop_body(self->op)->arguments.items[index]->id];
 }
 
 static bool keeps_output(const live_loop *self, size_t index) {
   if (index < oar_loop_of(self->op).carried.count) return keeps_argument(self, index);
-  return self->outside->needed[self->op->outputs[index]->id];
+  return self->outside->live.needed[self->op->outputs[index]->id];
 }
 
 static void copy_live_loop(oar_builder *b, const oar_op *op, const scope *outside);
@@ -104,7 +130,7 @@ static void build_live_body(oar_builder *b, oar_value *const *arguments, size_t 
     if (keeps_argument(self, i)) copies[body->arguments.items[i]->id] = *arguments++;
   }
   OAR_EACH (op, body->ops) {
-    if (!is_live(*op, self->inside.needed)) continue;
+    if (!is_live(*op, self->inside.live.needed)) continue;
     if (oar_is_loop(*op)) {
       copy_live_loop(b, *op, &self->inside);
     } else {
@@ -132,7 +158,7 @@ static void copy_live_loop(oar_builder *b, const oar_op *op, const scope *outsid
   live_loop self = {
       .op = op,
       .outside = outside,
-      .inside = {.needed = find_needed_in_body(arena, op, outside->needed),
+      .inside = {.live = outside->live.bodies[op->index],
                  .copies = OAR_NEW(arena, oar_value *, oar_loop_body(op)->value_count)}};
   if (!oar_builder_ok(b)) return;
   oar_loop loop = oar_loop_of(op);
@@ -152,11 +178,11 @@ static void copy_live_loop(oar_builder *b, const oar_op *op, const scope *outsid
 static void copy_live_graph(oar_builder *b, void *context) {
   const oar_graph *graph = context;
   oar_arena *arena = &b->graph->arena;
-  const bool *needed = oar_find_needed_values(graph, arena);
-  const scope top = {.needed = needed, .copies = OAR_NEW(arena, oar_value *, graph->value_count)};
+  const scope top = {.live = find_liveness(graph, arena),
+                     .copies = OAR_NEW(arena, oar_value *, graph->value_count)};
   if (!oar_builder_ok(b)) return;
   OAR_EACH (op, graph->ops) {
-    if (!oar_builder_ok(b) || !is_live(*op, needed)) continue;
+    if (!oar_builder_ok(b) || !is_live(*op, top.live.needed)) continue;
     if (oar_is_loop(*op)) {
       copy_live_loop(b, *op, &top);
     } else {

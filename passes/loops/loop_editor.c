@@ -9,6 +9,8 @@
 #include "passes/graph/views.h"
 #include "passes/loops/batching.h"
 
+enum { MAX_FOLLOWED_VIEWS = 32 };
+
 // ---- Analysis ----
 
 // Whether running an op once is not the same as running it again and again on the same inputs.
@@ -83,18 +85,24 @@ void oar_mark_needed_in_body(const oar_loop_editor *e, bool *needed) {
   }
 }
 
-oar_view oar_view_in_graph(const oar_value *value) {
-  if (!value->op->def->is_view) return oar_view_dense(&value->type);
-  oar_view view = oar_view_in_graph(value->op->inputs[0]);
+// Follows at most `depth` views back, and takes what it reaches to be dense. That bounds the
+// recursion. `e` is NULL for a value of the graph.
+static oar_view find_view(const oar_loop_editor *e, const oar_value *value, int depth) {
+  if (e && e->is_argument[value->id]) {
+    const oar_value *outer = e->invariants[value->id];
+    return outer ? find_view(NULL, outer, depth) : oar_view_dense(&value->type);
+  }
+  if (!depth || !value->op->def->is_view) return oar_view_dense(&value->type);
+  oar_view view = find_view(e, value->op->inputs[0], depth - 1);
   return oar_view_through(value->op, &view) ? view : oar_view_dense(&value->type);
 }
 
+oar_view oar_view_in_graph(const oar_value *value) {
+  return find_view(NULL, value, MAX_FOLLOWED_VIEWS);
+}
+
 oar_view oar_view_in_body(const oar_loop_editor *e, const oar_value *value) {
-  const oar_op *op = oar_body_producer(e, value);
-  if (!op && e->invariants[value->id]) return oar_view_in_graph(e->invariants[value->id]);
-  if (!op || !op->def->is_view) return oar_view_dense(&value->type);
-  oar_view view = oar_view_in_body(e, op->inputs[0]);
-  return oar_view_through(op, &view) ? view : oar_view_dense(&value->type);
+  return find_view(e, value, MAX_FOLLOWED_VIEWS);
 }
 
 const oar_value *oar_stack_source(const oar_loop_editor *e, const oar_value *value) {

@@ -57,6 +57,18 @@ static size_t input_that_scans(const oar_loop_editor *e, const producer *p,
   return NOT_SCANNED;
 }
 
+static void find_scanned_results(const oar_loop_editor *e, const producer *p) {
+  size_t carried = oar_loop_of(p->op).carried.count;
+  for (size_t i = 0; i < e->loop.scanned.count; i++) {
+    const row_range range = range_of(e->loop.scanned.items[i]);
+    if (range.stack->op != p->op || range.first_row != p->first_row) continue;
+    size_t output = range.stack->id - p->op->outputs[0]->id;
+    if (output < carried) continue;
+    const oar_value *result = oar_loop_body(p->op)->results.items[output];
+    p->inputs[result->id] = OAR_LOOP_OPERANDS + e->loop.carried.count + i;
+  }
+}
+
 static int cost_of_op(const producer *p, const oar_op *op) {
   oar_op_kind kind = op->def->kind;
   if (kind == OAR_KIND_CONSTANT) return 0;
@@ -80,9 +92,7 @@ static void add_producer(recomputation *self, const oar_op *op, int64_t first_ro
                 .costs = OAR_NEW(e->scratch, int, body->value_count)};
   if (!OAR_PUSH(e->scratch, self->producers, p) || e->scratch->failed) return;
   size_t carried = loop.carried.count, varying = carried + loop.scanned.count;
-  for (size_t i = carried; i < op->output_count; i++) {
-    p.inputs[body->results.items[i]->id] = input_that_scans(e, &p, op->outputs[i]);
-  }
+  find_scanned_results(e, &p);
   for (size_t i = 0; i < varying; i++) {
     size_t id = body->arguments.items[i]->id;
     if (i >= carried) p.inputs[id] = input_that_scans(e, &p, loop.scanned.items[i - carried]);

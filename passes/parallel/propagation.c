@@ -13,6 +13,9 @@
 #include "passes/graph/constants.h"
 #include "passes/parallel/op_propagation.h"
 
+// This bounds a recursion. A random value that is further back is stacked whole.
+enum { MAX_RANDOM_USE_DEPTH = 256 };
+
 typedef struct {
   oar_arena *arena;
   const oar_graph *complete;
@@ -47,15 +50,16 @@ static void describe_replicated_outputs(oar_region *region, const oar_op *op) {
 }
 
 // Notes that an op takes a random value sharded, and so too what that is computed from elementwise.
-static void note_random_use(oar_region *region, const oar_value *value, oar_sharding use) {
+static void note_random_use(oar_region *region, const oar_value *value, oar_sharding use,
+                            int depth) {
   oar_value_sharding *own = &region->values[value->id];
   if (!own->is_random || use.kind != OAR_SHARDED || own->random_use.kind == OAR_SHARDED) return;
   own->random_use = use;
   const oar_op *op = value->op;
-  if (!oar_is_elementwise(op)) return;
+  if (!oar_is_elementwise(op) || depth == MAX_RANDOM_USE_DEPTH) return;
   for (size_t i = 0; i < op->input_count; i++) {
     const oar_value *input = op->inputs[i];
-    if (oar_same_shape(&input->type, &value->type)) note_random_use(region, input, use);
+    if (oar_same_shape(&input->type, &value->type)) note_random_use(region, input, use, depth + 1);
   }
 }
 
@@ -65,7 +69,7 @@ static void spread_random_uses(oar_region *region) {
     const oar_op *op = region->ops[index];
     for (size_t i = 0; oar_is_elementwise(op) && i < op->input_count; i++) {
       if (!oar_same_shape(&op->inputs[i]->type, &op->outputs[0]->type)) continue;
-      note_random_use(region, op->outputs[0], region->values[op->inputs[i]->id].random_use);
+      note_random_use(region, op->outputs[0], region->values[op->inputs[i]->id].random_use, 0);
     }
   }
 }
@@ -258,7 +262,8 @@ static const oar_op *propagate_through_region(const analysis *self, oar_region *
     if (!propagate_through(self, region, op)) return op;
     if (own->strategy == OAR_RUNS_REPLICATED) describe_replicated_outputs(region, op);
     for (size_t i = 0; i < op->input_count; i++) {
-      if (op->inputs[i]) note_random_use(region, op->inputs[i], oar_input_sharding(region, op, i));
+      if (!op->inputs[i]) continue;
+      note_random_use(region, op->inputs[i], oar_input_sharding(region, op, i), 0);
     }
   }
   return NULL;

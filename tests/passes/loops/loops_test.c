@@ -182,6 +182,20 @@ TEST(a_reverse_loop_reads_the_positions_of_the_maxima) {
   assert_string_equal(listing.text, "{window} {window}");
 }
 
+// An analysis that started afresh for each sweep of an outer body would never finish.
+TEST(a_deep_nest_of_loops_is_planned) {
+  enum { DEPTH = 40 };
+  oar_text text = {0};
+  oar_text_printf(&text, "x = 1; y = ");
+  for (int i = 0; i < DEPTH; i++) {
+    oar_text_printf(&text, "while(x, max_iterations=3, condition={x -> less(x, 9)}, body={x -> ");
+  }
+  oar_text_printf(&text, "add(x, x)");
+  for (int i = 0; i < DEPTH; i++) oar_text_printf(&text, "})");
+  assert_string_equal(signature(text.data).text, "carries 3, scans 0, stacks 0");
+  oar_text_free(&text);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_loop_copies_nothing_that_is_at_hand),
@@ -196,6 +210,7 @@ int main(void) {
       cmocka_unit_test(a_scan_that_saves_memory_keeps_its_work),
       cmocka_unit_test(a_body_fuses_max_pooling_and_carries_its_images_channels_last),
       cmocka_unit_test(a_reverse_loop_reads_the_positions_of_the_maxima),
+      cmocka_unit_test(a_deep_nest_of_loops_is_planned),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
