@@ -45,6 +45,12 @@ static inline const oar_subgraph *oar_block_attribute(const oar_op *op, const ch
   return oar_subgraph_of(oar_op_attribute(op, name));
 }
 
+// Returns the op of a block that gives one of its values, or NULL if the value is an argument.
+static inline oar_op *oar_block_producer(const oar_subgraph *block, const oar_value *value) {
+  size_t index = value->op->index;
+  return index < block->ops.count && block->ops.items[index] == value->op ? value->op : NULL;
+}
+
 // Adds a copy of a block's ops to the graph, reading `arguments`. Returns the block's results, or
 // NULL on failure.
 oar_value **oar_inline_block(oar_builder *b, const oar_subgraph *block,

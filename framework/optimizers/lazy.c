@@ -14,8 +14,9 @@ typedef struct {
 
 bool oar_is_sparse_lookup(const oar_op *op) {
   if (strcmp(op->def->type, "embedding") != 0) return false;
-  const oar_attribute *sparse = oar_op_attribute(op, "sparse");
-  return sparse && sparse->type == OAR_ATTRIBUTE_BOOL && sparse->b && op->input_count > WEIGHT;
+  // A user's op may have the same name.
+  if (op->def != op->outputs[0]->graph->registry->find_built_in("embedding")) return false;
+  return oar_op_attribute(op, "sparse")->b;
 }
 
 static origin origin_as(const oar_value *value, origin source) {

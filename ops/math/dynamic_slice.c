@@ -54,8 +54,7 @@ static const oar_op_def dynamic_slice_op = {
     .type = "dynamic_slice",
     .summary =
         "x[start:start + size] along an axis, where the scalar start may be computed in the step. "
-        "A "
-        "negative start counts from the end. A slice that does not fit fails the step.",
+        "A negative start counts from the end. A slice that does not fit fails the step.",
     .inputs = {{"x", OAR_ANY}, {"start", OAR_INTEGER}, {"size", OAR_SIZES, OAR_PORT_ATTRIBUTE}},
     .outputs = {{"result"}},
     .attributes = {{OAR_INT("size", 0), OAR_REQUIRED, "The length of the slice."},

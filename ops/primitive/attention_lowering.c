@@ -9,7 +9,7 @@
 
 #include "framework/ir/emit.h"
 #include "ops/primitive/attention_kernel.h"
-#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/map.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
 
@@ -21,10 +21,6 @@ typedef struct {
   int64_t threshold;
   oar_view words;
 } kernel_op;
-
-static bool is_map(const oar_value *x, oar_map map) {
-  return x->op->def->kind == OAR_KIND_MAP && x->op->def->map == (int)map;
-}
 
 // Returns the value of a constant scalar, or NaN for any other tensor.
 static double constant_scalar(const oar_value *x) {
@@ -45,7 +41,7 @@ static oar_value *unbroadcast(oar_builder *b, oar_value *x) {
 // Sets one of the op's masks. If `term` picks 0 or -inf by a condition, the condition is enough.
 static void set_mask(oar_builder *b, kernel_op *op, int index, oar_value *term) {
   term = unbroadcast(b, term);
-  if (term && is_map(term, OAR_MAP_where)) {
+  if (term && oar_is_map(term->op, OAR_MAP_where)) {
     double if_true = constant_scalar(term->op->inputs[1]);
     double if_false = constant_scalar(term->op->inputs[2]);
     op->true_hides[index] = if_true == -INFINITY && if_false == 0;
@@ -58,7 +54,7 @@ static void set_mask(oar_builder *b, kernel_op *op, int index, oar_value *term) 
 // Whether `x` is a sum that is larger than either of its terms, as that of a [queries, keys] mask
 // and a [batch, 1, 1, keys] one is.
 static bool is_outer_sum(const oar_value *x) {
-  if (!is_map(x, OAR_MAP_add)) return false;
+  if (!oar_is_map(x->op, OAR_MAP_add)) return false;
   int64_t count = oar_element_count(&x->type);
   return oar_element_count(&x->op->inputs[0]->type) < count &&
          oar_element_count(&x->op->inputs[1]->type) < count;
@@ -82,7 +78,7 @@ typedef enum { CAST, COMPARISON, SHIFT, RANDOM_BITS } mask_stage;
 // Whether `x` comes from the elementwise op of this stage.
 static bool is_stage(const oar_value *x, mask_stage stage) {
   if (stage == CAST) return x->op->def->kind == OAR_KIND_CAST;
-  if (!is_map(x, stage == SHIFT ? OAR_MAP_shift_right_logical : OAR_MAP_greater_equal))
+  if (!oar_is_map(x->op, stage == SHIFT ? OAR_MAP_shift_right_logical : OAR_MAP_greater_equal))
     return false;
   double operand = constant_scalar(x->op->inputs[1]);
   return stage == SHIFT ? operand == 8 : operand >= 0 && operand <= 0x1p24;

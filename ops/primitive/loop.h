@@ -53,13 +53,16 @@ static inline bool oar_is_loop(const oar_op *op) { return op->def->kind == OAR_K
 oar_loop oar_loop_of(const oar_op *op);
 
 static inline const oar_subgraph *oar_loop_body(const oar_op *op) {
-  return oar_subgraph_of(&op->attributes[0]);
+  return oar_subgraph_of(&op->attributes[OAR_LOOP_ATTRIBUTE_BODY]);
 }
 
 // Whether the loop always runs for its whole length.
 static inline bool oar_loop_is_static(const oar_loop *loop) {
   return !loop->count && !loop->stops_early;
 }
+
+// Whether an op is the `mark_iteration` that starts a loop's body.
+bool oar_marks_iteration(const oar_op *op);
 
 // Adds a loop, and returns its outputs, or NULL on failure. `build` is called once. It gives the
 // next carried values, and then the values to stack, to oar_output().

@@ -14,7 +14,4 @@ oar_value *const *oar_emit_loop_with_residuals(oar_builder *b, const oar_op *op)
 
 void oar_loop_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads);
 
-// Whether an op is the `mark_iteration` that starts a loop's body.
-bool oar_marks_iteration(const oar_op *op);
-
 #endif  // OARLOCK_OPS_PRIMITIVE_LOOP_GRADIENT_H_

@@ -13,6 +13,10 @@
   .is_fusible = true, .widens_vjp = true, .sharding.label = oar_label_elementwise,      \
   .map = OAR_MAP_##name, .reference = oar_map_reference
 
+static inline bool oar_is_map(const oar_op *op, oar_map map) {
+  return op->def->kind == OAR_KIND_MAP && op->def->map == (int)map;
+}
+
 // The shape rule and the reference kernel of every map.
 void oar_infer_map(oar_builder *b, oar_op *op);
 oar_reference_kernel oar_map_reference;

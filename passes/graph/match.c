@@ -11,6 +11,11 @@
 #include "framework/ir/emit.h"
 #include "passes/graph/constants.h"
 
+bool oar_is_built_in(const oar_op *op, const char *type) {
+  if (strcmp(op->def->type, type) != 0) return false;
+  return op->def == op->outputs[0]->graph->registry->find_built_in(type);
+}
+
 static bool match_value(const char **cursor, oar_value *value, oar_match *match);
 
 static bool match_number(const char **cursor, const oar_value *value) {

@@ -14,6 +14,10 @@
 
 #include "framework/ir/builder.h"
 
+// Whether an op with outputs has a built-in type. Its name alone cannot tell, since a user's op may
+// have the same name and mean something else.
+bool oar_is_built_in(const oar_op *op, const char *type);
+
 // What a pattern has matched.
 typedef struct {
   const oar_op *op;  // The pattern's outermost op, which is the one to replace.

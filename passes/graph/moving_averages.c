@@ -9,7 +9,7 @@
 #include "framework/autodiff/recompute.h"
 #include "framework/ir/emit.h"
 #include "ops/primitive/loop.h"
-#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/map.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
 #include "passes/graph/effects.h"
@@ -41,15 +41,14 @@ static bool is_old_state(const moving_average *average, const oar_value *value) 
 
 // Returns the average after one more update towards `target`.
 //
-// A target that is the state itself means "no update". An update on a conditional path has the
-// target where(condition, x, state), whose last input means the same. In both cases the average
-// must stay exactly as it is, rather than be mixed with the old state.
+// A target that is the state itself means "no update". So does the last input of a conditional
+// target, where(condition, x, state). In both cases the average must stay exactly as it is, rather
+// than be mixed with the old state.
 static oar_value *move_towards(oar_builder *b, const moving_average *average, oar_value *target,
                                double momentum) {
   if (is_old_state(average, target)) return average->current;
   const oar_op *producer = target->op;
-  bool is_where = producer->def->kind == OAR_KIND_MAP && producer->def->map == OAR_MAP_where;
-  if (is_where && is_old_state(average, producer->inputs[2])) {
+  if (oar_is_map(producer, OAR_MAP_where) && is_old_state(average, producer->inputs[2])) {
     oar_value *moved = move_towards(b, average, producer->inputs[1], momentum);
     return oar_where(b, producer->inputs[0], moved, average->current);
   }

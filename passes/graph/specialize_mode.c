@@ -10,7 +10,7 @@
 #include "framework/ir/emit.h"
 #include "framework/ir/generator.h"
 #include "framework/optimizers/frozen.h"
-#include "ops/primitive/loop_gradient.h"
+#include "ops/primitive/loop.h"
 #include "ops/primitive/shorthands.h"
 #include "passes/graph/match.h"
 #include "passes/graph/passes.h"
@@ -71,8 +71,8 @@ static oar_value *generator_word(oar_builder *b, oar_value *generator, int word)
 
 // Replaces a draw by the two halves of Philox(key = seed, counter = (offset, stream, iteration)).
 // The offset counts the generator's steps, the stream identifies the op, and the iteration tells
-// apart the runs of an op in a loop. A draw that has a seed of its own uses no
-// generator, and its offset and stream are 0.
+// apart the runs of an op in a loop. A draw that has a seed of its own uses no generator, and
+// its offset and stream are 0.
 static void lower_draw(oar_builder *b, const oar_op *op, specializer *self, oar_value **outputs) {
   const oar_pass_context *context = self->context;
   oar_value *seed_input = op->inputs[0];

@@ -11,6 +11,12 @@ static inline const oar_value *oar_under_views(const oar_value *x) {
   return x;
 }
 
+// The same, through reshapes alone, which keep the elements in their order.
+static inline const oar_value *oar_under_reshapes(const oar_value *x) {
+  while (x->op->def->kind == OAR_KIND_RESHAPE) x = x->op->inputs[0];
+  return x;
+}
+
 // Reshapes `x` to a static shape. Returns `x` itself if it has that shape already.
 oar_value *oar_reshape_to(oar_builder *b, oar_value *x, int rank, const int64_t *shape);
 

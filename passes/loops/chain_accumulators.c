@@ -9,7 +9,7 @@
 // Only inner loops with a count are changed. They are branches and gradients, so a user's own sums
 // keep their order. The pass edits the bodies in place, and leaves the additions dead.
 #include "ops/primitive/loop.h"
-#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/map.h"
 #include "passes/graph/constants.h"
 #include "passes/loops/passes.h"
 
@@ -23,31 +23,20 @@ typedef struct {
   const bool **accumulators;
 } scope;
 
-static bool is_addition(const oar_op *op) {
-  return op->def->kind == OAR_KIND_MAP && op->def->map == OAR_MAP_add;
-}
-
-// Returns the op that gives a value, or NULL for an argument.
-static oar_op *producer_of(const scope *s, const oar_value *value) {
-  size_t index = value->op->index;
-  return index < s->body->ops.count && s->body->ops.items[index] == value->op ? value->op : NULL;
-}
-
 // ---- Chaining ----
 
 // If `total` is what one or more inner loops have summed from zeros, and nothing else reads it,
 // this returns the first of those loops and sets `*carried` to the sum's place in it.
 static oar_op *find_start(const scope *s, const oar_value *total, size_t *carried) {
   while (s->use_counts[total->id] == 1) {
-    oar_op *op = producer_of(s, total);
+    oar_op *op = oar_block_producer(s->body, total);
     if (!op || !oar_is_loop(op)) break;
     const oar_loop loop = oar_loop_of(op);
     *carried = total->id - op->outputs[0]->id;
     if (!loop.count || *carried >= loop.carried.count) break;
     if (!s->accumulators[op->index][*carried]) break;
     total = loop.carried.items[*carried];
-    double number;
-    if (producer_of(s, total) && oar_is_uniform_constant(total, &number) && number == 0) return op;
+    if (oar_is_zeros(total)) return op;
   }
   return NULL;
 }
@@ -56,7 +45,7 @@ static oar_op *find_start(const scope *s, const oar_value *total, size_t *carrie
 static bool chain(const scope *s, oar_value *sum, const oar_value *total) {
   size_t carried = 0;
   oar_op *start = oar_same_shape(&sum->type, &total->type) ? find_start(s, total, &carried) : NULL;
-  const oar_op *producer = producer_of(s, sum);
+  const oar_op *producer = oar_block_producer(s->body, sum);
   if (!start || (producer && producer->index >= start->index)) return false;
   start->inputs[OAR_LOOP_OPERANDS + carried] = sum;
   s->readers[sum->id] = start;
@@ -87,7 +76,8 @@ static void use_merged_sums(const scope *s, oar_value **values, size_t count) {
 static const oar_value *next_sum(const scope *s, const oar_value *sum) {
   const oar_op *op = s->readers[sum->id];
   if (!op) return NULL;
-  if (is_addition(op) || (op->def->kind == OAR_KIND_SCATTER_ADD && op->inputs[0] == sum)) {
+  if (oar_is_map(op, OAR_MAP_add) ||
+      (op->def->kind == OAR_KIND_SCATTER_ADD && op->inputs[0] == sum)) {
     return oar_same_shape(&sum->type, &op->outputs[0]->type) ? op->outputs[0] : NULL;
   }
   const oar_value_span carried = oar_is_loop(op) ? oar_loop_of(op).carried : (oar_value_span){0};
@@ -124,7 +114,7 @@ static const bool *visit_loop(const oar_op *loop, oar_arena *arena) {
       if (op->inputs[i]) s.readers[op->inputs[i]->id] = op;
     }
     if (oar_is_loop(op)) s.accumulators[index] = visit_loop(op, arena);
-    if (is_addition(op)) chain_operands(&s, op);
+    if (oar_is_map(op, OAR_MAP_add)) chain_operands(&s, op);
   }
 
   size_t carried = oar_loop_of(loop).carried.count;

@@ -14,6 +14,7 @@
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
 #include "passes/graph/constants.h"
+#include "passes/graph/match.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/specialize_mode.h"
 #include "passes/loops/lower_while.h"
@@ -66,7 +67,7 @@ static oar_value *returned_operand(const oar_op *op, const oar_subgraph *block, 
 // Returns the operand that a block returns with some of its rows changed, or NULL.
 static oar_value *scattered_operand(const oar_op *op, const oar_subgraph *block, size_t result) {
   const oar_value *value = oar_scatter_chain_start(block->results.items[result]);
-  while (strcmp(value->op->def->type, "dynamic_update_slice") == 0) {
+  while (oar_is_built_in(value->op, "dynamic_update_slice")) {
     value = oar_scatter_chain_start(value->op->inputs[0]);
   }
   oar_value *operand = operand_for(op, block, value);
@@ -179,10 +180,7 @@ static void differentiate_block(oar_builder *b, const oar_op *op, oar_value **ou
 
   // The gradient of an unused result is zeros, which need not be added in at every iteration.
   for (size_t i = 0; i < result_count; i++) {
-    double number;
-    if (oar_is_uniform_constant(result_gradients[i], &number) && number == 0) {
-      result_gradients[i] = NULL;
-    }
+    if (oar_is_zeros(result_gradients[i])) result_gradients[i] = NULL;
   }
   // The identities give each argument a gradient of its own, even if one value is passed twice.
   for (size_t i = 0; i < op->output_count; i++) arguments[i] = oar_identity(b, arguments[i]);

@@ -16,6 +16,7 @@
 #include "ops/primitive/loop.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/sharding.h"
+#include "passes/graph/match.h"
 #include "passes/loops/trip_count.h"
 
 enum {
@@ -116,7 +117,7 @@ static void build_level(oar_builder *b, oar_value *const *arguments, size_t coun
 static bool needs_no_residuals(const oar_op *op) {
   const oar_op_def *def = op->def;
   return def->is_view || def->kind == OAR_KIND_SIZE || def->sharding.linearity == OAR_LINEAR ||
-         oar_takes_indices(op) || strcmp(def->type, "dynamic_update_slice") == 0;
+         oar_takes_indices(op) || oar_is_built_in(op, "dynamic_update_slice");
 }
 
 // An upper bound on the residuals of one iteration. It leaves out a buffer whose rows the body only

@@ -10,7 +10,7 @@
 // That saves reading and writing the accumulator in each iteration, and it rounds less, since
 // kernels sum in blocks. A term whose stacks would take too much memory stays in the loop.
 #include "framework/ir/emit.h"
-#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/map.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/sharding.h"
 #include "ops/primitive/shorthands.h"
@@ -65,10 +65,6 @@ typedef struct {
   double table_bytes;  // The results of its scatters, which the loop would no longer need.
 } sinker;
 
-static bool is_map(const oar_op *op, oar_map map) {
-  return op->def->kind == OAR_KIND_MAP && op->def->map == (int)map;
-}
-
 // ---- Finding the terms ----
 
 // Follows a carried value through additions, each of which is its only use, to the body's result.
@@ -81,7 +77,7 @@ static bool find_terms(sinker *self, size_t index) {
   size_t first = self->terms.count;
   while (sum != oar_body_result(e, index) && e->use_counts[sum->id] == 1) {
     const oar_op *add = self->values[sum->id].reader;
-    if (!add || !is_map(add, OAR_MAP_add)) break;
+    if (!add || !oar_is_map(add, OAR_MAP_add)) break;
     const oar_value *other = add->inputs[add->inputs[0] == sum ? 1 : 0];
     OAR_PUSH(e->scratch, self->terms,
              (term){.accumulator = index, .add = add, .value = other, .rest = sum});
@@ -108,15 +104,10 @@ static void find_accumulators(sinker *self) {
 
 // ---- Choosing how to sum each value ----
 
-static bool is_zeros(const oar_value *value) {
-  double number;
-  return oar_is_uniform_constant(value, &number) && number == 0;
-}
-
 static bool is_zeros_in_body(const oar_loop_editor *e, const oar_value *value) {
   value = oar_under_views(value);
   if (e->varies[value->id]) return false;
-  return is_zeros(e->is_argument[value->id] ? e->invariants[value->id] : value);
+  return oar_is_zeros(e->is_argument[value->id] ? e->invariants[value->id] : value);
 }
 
 static bool is_contractible(const sinker *self, const oar_op *op) {
@@ -159,8 +150,8 @@ static bool is_linear(const oar_loop_editor *e, const oar_op *op) {
   // Nothing that is invariant is built outside a loop that may not run.
   if (varying < operands && !oar_loop_is_static(&e->loop)) return false;
   if (op->def->is_view || op->def->kind == OAR_KIND_UNSLICE) return true;
-  if (op->def->kind == OAR_KIND_MATMUL || is_map(op, OAR_MAP_multiply)) return varying == 1;
-  if (is_map(op, OAR_MAP_divide)) return !e->varies[op->inputs[1]->id];
+  if (op->def->kind == OAR_KIND_MATMUL || oar_is_map(op, OAR_MAP_multiply)) return varying == 1;
+  if (oar_is_map(op, OAR_MAP_divide)) return !e->varies[op->inputs[1]->id];
   return op->def->sharding.linearity == OAR_LINEAR && varying + zeros == operands;
 }
 
@@ -382,7 +373,8 @@ static bool sink_accumulations(oar_loop_editor *e, oar_value **outputs) {
     if (!t->is_sunk || !oar_builder_ok(e->b)) continue;
     oar_value **total = &outputs[t->accumulator], *sum = sum_of(&self, t->value);
     e->b->scope.source_info = t->add->source_info;
-    *total = is_zeros(*total) ? oar_broadcast_like(e->b, sum, *total) : oar_add(e->b, *total, sum);
+    *total =
+        oar_is_zeros(*total) ? oar_broadcast_like(e->b, sum, *total) : oar_add(e->b, *total, sum);
   }
   return true;
 }

@@ -3,11 +3,11 @@
 #include "passes/loops/trip_count.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "framework/ir/block.h"
 #include "passes/graph/constants.h"
 #include "passes/graph/effects.h"
+#include "passes/graph/match.h"
 
 enum {
   UNKNOWN = -1,
@@ -27,10 +27,6 @@ static const comparison comparisons[] = {
     {.type = "greater", .direction = -1},
     {.type = "greater_equal", .direction = -1, .is_inclusive = true},
 };
-
-static bool comes_from(const oar_value *value, const char *type) {
-  return strcmp(value->op->def->type, type) == 0;
-}
 
 static bool read_integer(const oar_value *value, int64_t *integer) {
   double number;
@@ -54,8 +50,8 @@ static bool read_invariant(const oar_op *op, const oar_subgraph *block, const oa
 static int64_t stride_of(const oar_op *op, size_t carried) {
   const oar_subgraph *body = oar_block_attribute(op, "body");
   const oar_value *counter = body->arguments.items[carried], *next = body->results.items[carried];
-  bool adds = comes_from(next, "add");
-  if (!adds && !comes_from(next, "subtract")) return 0;
+  bool adds = oar_is_built_in(next->op, "add");
+  if (!adds && !oar_is_built_in(next->op, "subtract")) return 0;
   size_t side = adds && next->op->inputs[1] == counter ? 1 : 0;
   int64_t term;
   if (next->op->inputs[side] != counter) return 0;
@@ -85,7 +81,7 @@ int64_t oar_trip_count(const oar_op *while_op) {
     if (oar_is_effect(*op)) return UNKNOWN;
   }
   for (size_t i = 0; i < OAR_COUNT(comparisons); i++) {
-    if (!comes_from(condition->results.items[0], comparisons[i].type)) continue;
+    if (!oar_is_built_in(condition->results.items[0]->op, comparisons[i].type)) continue;
     for (size_t carried = 0; carried < while_op->output_count; carried++) {
       int64_t count = count_with(while_op, &comparisons[i], carried);
       if (count != UNKNOWN) return count;

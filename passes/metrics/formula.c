@@ -15,6 +15,7 @@
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
 #include "passes/graph/constants.h"
+#include "passes/graph/match.h"
 #include "passes/graph/views.h"
 #include "passes/metrics/batch_analysis.h"
 #include "passes/metrics/polynomial.h"
@@ -57,10 +58,6 @@ static bool all_inputs(const oar_op *op, bool (*test)(const oar_value *)) {
 static bool is_pure(const oar_op *op) {
   return !op->is_random && !op->reads_mode && !op->updates_state && !op->holds_blocks &&
          op->def->kind != OAR_KIND_HOST;
-}
-
-static bool is_built_in(const oar_op *op, const char *type) {
-  return op->def == op->outputs[0]->graph->registry->find_built_in(type);
 }
 
 static bool mixes_samples(translator *t, const oar_value *value) {
@@ -113,15 +110,15 @@ static bool expand(translator *t, oar_value *value, int depth, oar_polynomial *r
 static bool expand_arithmetic(translator *t, const oar_op *op, int depth, oar_polynomial *result) {
   const oar_polynomial_builders builders = {.step = &t->step, .formula = &t->formula};
   oar_polynomial x = {0}, y = {0};
-  if (is_built_in(op, "power")) {
+  if (oar_is_built_in(op, "power")) {
     double exponent;
     if (!oar_is_uniform_constant(op->inputs[1], &exponent) || exponent != 2) return false;
     return expand(t, op->inputs[0], depth, &x) && oar_polynomial_multiply(builders, &x, &x, result);
   }
-  bool adds = is_built_in(op, "add");
-  bool subtracts = is_built_in(op, "subtract");
-  bool multiplies = is_built_in(op, "multiply");
-  bool divides = is_built_in(op, "divide");
+  bool adds = oar_is_built_in(op, "add");
+  bool subtracts = oar_is_built_in(op, "subtract");
+  bool multiplies = oar_is_built_in(op, "multiply");
+  bool divides = oar_is_built_in(op, "divide");
   if (!adds && !subtracts && !multiplies && !divides) return false;
   if (!expand(t, op->inputs[0], depth, &x) || !expand(t, op->inputs[1], depth, &y)) return false;
   if (multiplies) return oar_polynomial_multiply(builders, &x, &y, result);
@@ -317,10 +314,10 @@ static oar_value *translate_mixed(translator *t, oar_value *value) {
   if (is_pure(op) && all_inputs(op, is_small)) return copy_into_formula(t, value);
 
   // These two composites are reductions that a statistic can accumulate directly.
-  if (is_built_in(op, "prod") && !mixes_samples(t, op->inputs[0])) {
+  if (oar_is_built_in(op, "prod") && !mixes_samples(t, op->inputs[0])) {
     return add_typed_statistic(t, value, OAR_STATISTIC_PRODUCT);
   }
-  if (is_built_in(op, "logsumexp") && !mixes_samples(t, op->inputs[0])) {
+  if (oar_is_built_in(op, "logsumexp") && !mixes_samples(t, op->inputs[0])) {
     return add_typed_statistic(t, value, OAR_STATISTIC_LOGSUMEXP);
   }
   return can_decompose(op) ? translate_decomposition(t, value) : translate_primitive(t, op);

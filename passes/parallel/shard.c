@@ -134,8 +134,7 @@ oar_value *oar_if_first_micro_batch(const oar_shard *shard, oar_value *x, oar_va
 
 // A replicated value as a partial sum: one shard contributes it, and all others contribute zeros.
 static oar_value *term_of_replicated(const oar_shard *shard, oar_value *x) {
-  double number;
-  if (!x || (oar_is_uniform_constant(x, &number) && number == 0)) return x;
+  if (!x || oar_is_zeros(x)) return x;
   oar_value *zeros = oar_full_like(shard->b, x, 0);
   return shard->replica->rank == 0 ? oar_if_first_micro_batch(shard, x, zeros) : zeros;
 }

@@ -145,12 +145,6 @@ static void carry_result(oar_bufferizer *body, const oar_value *result, oar_carr
   oar_root_of(carry->next)->is_carried = true;
 }
 
-// A block's arguments are the only values in it that none of its ops gives.
-static bool is_argument(const oar_subgraph *block, const oar_value *value) {
-  size_t index = value->op->index;
-  return index >= block->ops.count || block->ops.items[index] != value->op;
-}
-
 // ---- Before and after the body's ops ------------------------------------------------------------
 
 // An argument that is stacked, as a residual often is, is copied to its row first of all. The body
@@ -161,7 +155,7 @@ void oar_locate_loop_arguments(oar_bufferizer *body, const oar_node *node, oar_l
   size_t carried = described.carried.count;
   for (size_t i = 0; i < block->results.count; i++) {
     const oar_value *result = block->results.items[i];
-    if (i < carried || !is_argument(block, result))
+    if (i < carried || oar_block_producer(block, result))
       body->last_uses[result->id] = OAR_USED_AT_THE_END;
   }
 
@@ -179,7 +173,8 @@ void oar_locate_loop_arguments(oar_bufferizer *body, const oar_node *node, oar_l
 
   for (size_t i = carried; i < block->results.count && !oar_bufferizer_failed(body); i++) {
     const oar_value *result = block->results.items[i];
-    if (is_argument(block, result)) stack_result(body, result, &node->outputs[i]->buffer, loop);
+    if (!oar_block_producer(block, result))
+      stack_result(body, result, &node->outputs[i]->buffer, loop);
   }
 }
 
@@ -189,7 +184,7 @@ void oar_locate_loop_results(oar_bufferizer *body, const oar_node *node, oar_loo
     const oar_value *result = block->results.items[i];
     if (i < loop->carries.count) {
       carry_result(body, result, &loop->carries.items[i]);
-    } else if (!is_argument(block, result)) {
+    } else if (oar_block_producer(block, result)) {
       stack_result(body, result, &node->outputs[i]->buffer, loop);
     }
   }

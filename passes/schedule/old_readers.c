@@ -71,8 +71,7 @@ static int by_index(const void *left, const void *right) {
 }
 
 static void hoist_readers(hoister *h, const oar_op *scatter) {
-  const oar_value *x = scatter->inputs[OAR_INDEXED];
-  while (x->op->def->kind == OAR_KIND_RESHAPE) x = x->op->inputs[0];
+  const oar_value *x = oar_under_reshapes(scatter->inputs[OAR_INDEXED]);
   const oar_op_def *source = x->op->def;
   bool is_always_copied =
       source->is_view || source->kind == OAR_KIND_INPUT || source->kind == OAR_KIND_CONSTANT;

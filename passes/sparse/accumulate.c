@@ -11,7 +11,7 @@
 // and the scheduler runs the scatter in place.
 #include "framework/ir/emit.h"
 #include "ops/primitive/loop.h"
-#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/map.h"
 #include "passes/graph/constants.h"
 #include "passes/graph/rewrite.h"
 #include "passes/sparse/passes.h"
@@ -89,7 +89,7 @@ static sparse_sum take_sum(scope *s, const oar_value *value) {
 
 // A scatter_add of a half type would round its sum at each term.
 static bool adds_sparse_terms(const scope *s, const oar_op *op) {
-  if (op->def->kind != OAR_KIND_MAP || op->def->map != OAR_MAP_add) return false;
+  if (!oar_is_map(op, OAR_MAP_add)) return false;
   const oar_value *x = op->inputs[0], *y = op->inputs[1];
   if (oar_is_half(x->type.dtype) || !oar_same_shape(&x->type, &y->type)) return false;
   return offers_terms(s, x) || offers_terms(s, y);

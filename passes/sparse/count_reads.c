@@ -10,7 +10,7 @@
 #include "framework/ir/emit.h"
 #include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
-#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/map.h"
 #include "passes/graph/constants.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/views.h"
@@ -149,7 +149,7 @@ static oar_value *count_reads(oar_builder *b, read_counter *self, oar_value *gra
       OAR_PUSH(&b->graph->arena, terms, op->inputs[0]);
       if (oar_scatters_rows(op)) {
         counts = count_lookups(b, self, op);
-      } else if (op->def->kind == OAR_KIND_MAP && op->def->map == OAR_MAP_add) {
+      } else if (oar_is_map(op, OAR_MAP_add)) {
         OAR_PUSH(&b->graph->arena, terms, op->inputs[1]);
       }
     } else {

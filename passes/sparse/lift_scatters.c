@@ -8,7 +8,8 @@
 #include "framework/ir/emit.h"
 #include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
-#include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/map.h"
+#include "passes/graph/constants.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/views.h"
 #include "passes/sparse/passes.h"
@@ -25,7 +26,7 @@ static bool comes_from_state(const oar_value *value) {
   enum { IF_FALSE = 2 };
   for (;;) {
     const oar_op *op = oar_scatter_chain_start(value)->op;
-    if (op->def->kind != OAR_KIND_MAP || op->def->map != OAR_MAP_where) return op->state != NULL;
+    if (!oar_is_map(op, OAR_MAP_where)) return op->state != NULL;
     value = op->inputs[IF_FALSE];
   }
 }
@@ -77,11 +78,6 @@ static void build_body(oar_builder *b, oar_value *const *carried, size_t count, 
   }
 }
 
-static oar_value *zeros_of(oar_builder *b, const oar_type *type) {
-  return OAR_EMIT(b, "broadcast_to", OAR_INPUTS(oar_scalar(b, type->dtype, 0)),
-                  OAR_ATTRIBUTES(OAR_INTS("shape", type->shape, (size_t)type->rank)));
-}
-
 // `operands` holds the indices and the updates of each scatter, in the chain's order.
 static oar_value *apply_chain(oar_builder *b, scatter_list chain, oar_value *initial,
                               oar_value *const *operands) {
@@ -102,8 +98,8 @@ static void lift(oar_builder *b, branch *self, oar_value **outputs) {
   for (size_t i = 0; i < old.carried.count; i++) {
     if (!self->chains[i].count) OAR_PUSH(&b->graph->arena, carried, old.carried.items[i]);
     OAR_EACH (scatter, self->chains[i]) {
-      OAR_PUSH(&b->graph->arena, carried, zeros_of(b, &(*scatter)->inputs[OAR_INDICES]->type));
-      OAR_PUSH(&b->graph->arena, carried, zeros_of(b, &(*scatter)->inputs[OAR_UPDATES]->type));
+      OAR_PUSH(&b->graph->arena, carried, oar_filled(b, &(*scatter)->inputs[OAR_INDICES]->type, 0));
+      OAR_PUSH(&b->graph->arena, carried, oar_filled(b, &(*scatter)->inputs[OAR_UPDATES]->type, 0));
     }
   }
   const oar_loop loop = {

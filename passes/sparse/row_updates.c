@@ -18,8 +18,8 @@
 
 #include "framework/ir/emit.h"
 #include "ops/primitive/indexing.h"
+#include "ops/primitive/map.h"
 #include "ops/primitive/reduction.h"
-#include "ops/primitive/scalar_maps.h"
 #include "ops/primitive/shorthands.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/views.h"
@@ -31,7 +31,6 @@ enum {
   // A listed row is moved several times and at random, so it costs about this many dense ones.
   LISTED_ROW_COST = 4,
   MIN_TABLE_ELEMENTS = 4096,  // A smaller table takes less time than the extra kernels would.
-  MAX_LISTED_ROWS = 1 << 30,  // The limit of last_occurrence.
 };
 
 // What the slice that is being built knows of one value of the original graph.
@@ -166,7 +165,7 @@ static oar_value *emit_rows(row_pass *p, const row_slice *slice, const oar_value
 static oar_value *emit_touched_rows(row_pass *p, const oar_value *table, oar_value **ids) {
   if (oar_element_count(&table->type) < MIN_TABLE_ELEMENTS) return NULL;
   row_slice slice = find_slice(p, table);
-  int64_t most = oar_min(table->type.shape[0] / LISTED_ROW_COST, MAX_LISTED_ROWS);
+  int64_t most = oar_min(table->type.shape[0] / LISTED_ROW_COST, OAR_MAX_LISTED_INDICES);
   if (!slice.count || slice.count > most) return NULL;
   emit_list(p, &slice);
   OAR_EACH (value, slice.values) p->info[(*value)->id].rows = emit_rows(p, &slice, *value);
@@ -185,8 +184,7 @@ static bool scatters_into_state(const oar_value *value) {
       value = op->inputs[0];
       continue;
     }
-    bool is_where = op->def->kind == OAR_KIND_MAP && op->def->map == OAR_MAP_where;
-    if (!is_where || op->inputs[0]->type.rank) return op->state != NULL;
+    if (!oar_is_map(op, OAR_MAP_where) || op->inputs[0]->type.rank) return op->state != NULL;
     const oar_value *x = oar_scatter_chain_start(op->inputs[1]);
     const oar_value *y = oar_scatter_chain_start(op->inputs[2]);
     if (x != y && !x->op->state && !y->op->state) return false;

@@ -19,7 +19,10 @@ oar_value *oar_flat_indices(oar_builder *b, const oar_op *scatter, oar_value *in
                      OAR_ATTRIBUTES(OAR_STRING("subject", "index"),
                                     OAR_STRING("complaint", "is outside an axis of size {limit}"),
                                     OAR_INT("limit", size)));
-  if (indices) indices->op->rows = scatter->rows;
+  if (indices) {
+    indices->op->rows = scatter->rows;
+    indices->op->iteration_axes = scatter->iteration_axes;
+  }
 
   oar_value *is_negative = oar_greater(b, oar_int64(b, 0), indices);
   indices = oar_where(b, is_negative, oar_add(b, indices, limit), indices);

@@ -4,6 +4,8 @@
 
 #include "framework/ir/builder.h"
 
+enum { OAR_MAX_LISTED_INDICES = 1 << 30 };  // The most keys that `last_occurrence` takes.
+
 // Returns `indices`, which stand for those of `scatter`, as an int64 vector with no negative
 // element. An index that is out of range fails the step, with the message that `scatter` would
 // give.

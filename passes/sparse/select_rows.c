@@ -23,14 +23,7 @@ enum { CONDITION, IF_TRUE, IF_FALSE };
 // The rewritten graph moves each update about four times as often as the original moves an element.
 enum { COST_OF_AN_UPDATE = 4 };
 
-enum { MAX_INDICES = 1 << 30 };  // The limit of last_occurrence.
-
 typedef OAR_LIST(const oar_op *) scatter_list;
-
-static const oar_value *under_reshapes(const oar_value *x) {
-  while (x->op->def->kind == OAR_KIND_RESHAPE) x = x->op->inputs[0];
-  return x;
-}
 
 // Returns the scatters that make `changed` out of `old`. The list is empty if there is no such
 // chain, or if it changes too much to gain anything.
@@ -38,13 +31,13 @@ static scatter_list scatters_between(oar_arena *arena, const oar_value *old,
                                      const oar_value *changed) {
   scatter_list chain = {0};
   int64_t budget = oar_element_count(&old->type) / COST_OF_AN_UPDATE;
-  old = under_reshapes(old);
-  for (changed = under_reshapes(changed); changed != old;) {
+  old = oar_under_reshapes(old);
+  for (changed = oar_under_reshapes(changed); changed != old;) {
     const oar_op *op = changed->op;
     if (!oar_is_scatter(op)) return (scatter_list){0};
     budget -= oar_element_count(&op->inputs[OAR_UPDATES]->type);
     if (budget < 0 || !OAR_PUSH(arena, chain, op)) return (scatter_list){0};
-    changed = under_reshapes(op->inputs[OAR_INDEXED]);
+    changed = oar_under_reshapes(op->inputs[OAR_INDEXED]);
   }
   return chain;
 }
@@ -88,7 +81,8 @@ static oar_value *widen_rows(oar_builder *b, const oar_match *m) {
   bool is_few = elements && elements <= oar_element_count(&m->x->type) / COST_OF_AN_UPDATE;
   bool is_round_trip = oar_is_half(dtype) && updates->type.dtype == OAR_FLOAT32 &&
                        m->op->outputs[0]->type.dtype == dtype;
-  if (!is_few || !is_round_trip || oar_element_count(&indices->type) > MAX_INDICES) return NULL;
+  if (!is_few || !is_round_trip || oar_element_count(&indices->type) > OAR_MAX_LISTED_INDICES)
+    return NULL;
 
   const oar_axis_extents x = oar_indexed_extents(sum);
   const int64_t count = oar_element_count(&indices->type), shape[] = {x.outer, count, x.inner};

@@ -34,6 +34,11 @@ static void two_dropouts(oar_builder *b, const oar_op *op, oar_value **outputs, 
   outputs[0] = OAR_OP(b, "add", OAR_INPUTS(first, second));
 }
 
+static void at_most(oar_builder *b, const oar_op *op, oar_value **outputs, void *user) {
+  (void)user;
+  outputs[0] = OAR_OP(b, "less_equal", OAR_INPUTS(oar_op_input(op, 0), oar_op_input(op, 1)));
+}
+
 static oar_op_def *unary_def(const char *type) {
   oar_op_def *def = oar_op_def_create(type, "A test.", NULL);
   oar_op_def_add_input(def, "x", false);
@@ -49,6 +54,10 @@ static void register_ops(void) {
   assert_ok(oar_op_def_register(def));
   def = unary_def("two_dropouts");
   oar_op_def_set_decomposition(def, two_dropouts);
+  assert_ok(oar_op_def_register(def));
+  def = unary_def("less");
+  oar_op_def_add_input(def, "limit", false);
+  oar_op_def_set_decomposition(def, at_most);
   assert_ok(oar_op_def_register(def));
 }
 
@@ -98,11 +107,20 @@ TEST(a_decompositions_draws_differ_from_each_other_but_not_in_backward) {
   trial_end(t);
 }
 
+TEST(an_op_that_hides_a_built_in_one_keeps_its_own_meaning_in_a_loop) {
+  trial t = trial_of(
+      "count = while(constant(value=int64 0), condition={i -> less(i, constant(value=int64 3))},"
+      "              body={i -> add(i, 1)}, max_iterations=9)");
+  assert_step(t, "count = int64 4");
+  trial_end(t);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_host_kernel_sees_dense_tensors_and_can_fail_the_step),
       cmocka_unit_test(a_host_kernel_is_called_only_on_the_path_that_is_taken),
       cmocka_unit_test(a_decompositions_draws_differ_from_each_other_but_not_in_backward),
+      cmocka_unit_test(an_op_that_hides_a_built_in_one_keeps_its_own_meaning_in_a_loop),
   };
   register_ops();
   return RUN_IN_BOTH_MODES(tests);
