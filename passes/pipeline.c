@@ -22,7 +22,8 @@ typedef bool pass_condition(const oar_graph *graph, const oar_pass_context *cont
 static pass_condition always, if_inference, if_finding_nans, if_control_flow, if_loops,
     if_optimizing_loops, if_moving_averages, if_mixed_precision, if_sharded, if_lazy, if_optimizing,
     if_optimizing_windows, if_scattering_in_place, if_optimizing_scatters, if_sharding_scatters,
-    if_optimizing_sparse_terms, if_device_kernels, if_device_window_kernels;
+    if_scattering_in_loops, if_looking_up, if_optimizing_sparse_terms, if_device_kernels,
+    if_device_window_kernels;
 
 typedef struct {
   const char *name;
@@ -82,6 +83,8 @@ static const pipeline_entry pipeline[] = {
     {"canonicalize_loops", oar_canonicalize_loops_pass, if_optimizing_loops},
     // Move a branch's scatters into a state out of it, where they need no copy of the state.
     {"lift_scatters", oar_lift_scatters_pass, if_scattering_in_place},
+    // Do the same for a loop that only writes a state.
+    {"sink_writes", oar_sink_writes_pass, if_scattering_in_loops},
     // Compute what is the same in every iteration once.
     {"hoist_invariants", oar_hoist_invariants_pass, if_optimizing_loops},
     // Take sums over the iterations, such as a weight's gradient, after the loop. This comes first
@@ -99,6 +102,8 @@ static const pipeline_entry pipeline[] = {
 
     // ---- Keep gradients sparse ----
 
+    // Look rows up in a table itself, and not in a cast of it. Scatter their gradients likewise.
+    {"direct_lookups", oar_direct_lookups_pass, if_looking_up},
     // Merge equal indices, so that their rows are listed once.
     {"cse", oar_cse_pass, if_optimizing_scatters},
     // Update only the touched rows of a table. The scatters that can leave their loops have done
@@ -228,6 +233,10 @@ static bool if_optimizing_scatters(const oar_graph *graph, const oar_pass_contex
   return if_optimizing(graph, context) && has_op(graph, oar_scatters_rows);
 }
 
+static bool if_looking_up(const oar_graph *graph, const oar_pass_context *context) {
+  return if_optimizing(graph, context) && has_op(graph, oar_takes_indices);
+}
+
 static bool if_sharding_scatters(const oar_graph *graph, const oar_pass_context *context) {
   return if_sharded(graph, context) && has_op(graph, is_scatter_add);
 }
@@ -242,6 +251,10 @@ static bool if_optimizing_windows(const oar_graph *graph, const oar_pass_context
 
 static bool if_scattering_in_place(const oar_graph *graph, const oar_pass_context *context) {
   return if_optimizing(graph, context) && has_op(graph, oar_is_scatter);
+}
+
+static bool if_scattering_in_loops(const oar_graph *graph, const oar_pass_context *context) {
+  return if_loops(graph, context) && if_scattering_in_place(graph, context);
 }
 
 // Reference kernels take every primitive as it is, so only a device's own kernels need lowering.

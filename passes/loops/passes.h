@@ -15,6 +15,7 @@ oar_pass oar_pack_weights_pass;
 oar_pass oar_recompute_residuals_pass;
 oar_pass oar_sink_accumulations_pass;
 oar_pass oar_sink_results_pass;
+oar_pass oar_sink_writes_pass;
 oar_pass oar_unroll_loops_pass;
 
 #endif  // OARLOCK_PASSES_LOOPS_PASSES_H_

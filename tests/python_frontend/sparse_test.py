@@ -113,6 +113,9 @@ LOSSES = {
     "negative": lambda w, ids: score(w[ids - 15]) + score(w[ids + (ROWS - 40)]),
     "many lookups": lambda w, ids: sum(score(w[ids[:, i]]) for i in range(LENGTH)),
     "bag": lambda w, ids: score(ol.sum(ol.embedding(ids, w), axis=1)),
+    "some columns": lambda w, ids: score(w[ids, 3:11:2]) + score(w[ids[:, 0], -1]),
+    "fixed rows": lambda w, ids: score(w[ids] * w[12] + w[17:5:-2]),
+    "scaled": lambda w, ids: one_lookup(ol.cast(w, "float64") * 0.5, ids),
     "scan": in_scan,
     "while": in_while,
     "cond": in_cond,
@@ -144,6 +147,13 @@ def test_a_row_update_has_the_bits_of_the_dense_one(dtype):
         (gradient,) = executor.step(batch, ["w@grad"])
         rounded = ol.Executor(program, state={"w": old - gradient.astype(np.float32) * 0.5})
         assert_array_equal(executor.state["w"], rounded.state["w"])
+
+
+@pytest.mark.parametrize("loss", ["some columns", "fixed rows"])
+def test_slices_of_a_half_table_give_row_updates(loss):
+    program = model(LOSSES[loss], ol.SGD(0.5), "bfloat16")
+    assert_touches_only_rows(program)
+    assert_same_state(trained(program), trained(program, optimize=False))
 
 
 @pytest.mark.parametrize("sparse", [False, True])
