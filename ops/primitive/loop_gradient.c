@@ -25,15 +25,29 @@ bool oar_marks_iteration(const oar_op *op) { return strcmp(op->def->type, "mark_
 
 // ---- Residuals ----
 
-// Whether an op's output is better stored than computed again.
-static bool is_worth_stacking(const oar_op *op, size_t output) {
-  const oar_value *value = op->outputs[output];
-  if (op->def->is_view || value->symbolic_data) return false;
-  if (value->type.rank == OAR_MAX_RANK) return false;
+// Whether an op's rows are better stored than computed again, if it is a loop.
+static bool has_rows_worth_stacking(const oar_op *op) {
   if (!oar_is_loop(op)) return true;
-  // Stacking the rows of an inner `while` would take room for its limit in every outer iteration.
+  // The rows of an inner `while` would take room for its limit in every outer iteration.
   const oar_loop inner = oar_loop_of(op);
-  return output < inner.carried.count || oar_loop_is_static(&inner) || inner.length == 1;
+  if (inner.length != 1) return oar_loop_is_static(&inner);
+  // A branch runs again if any of its rows has no axis to spare. Stacking the others would make
+  // that happen at every level of a long chain of else-ifs, and not once in several.
+  for (size_t i = inner.carried.count; i < op->output_count; i++) {
+    if (op->outputs[i]->type.rank == OAR_MAX_RANK) return false;
+  }
+  return true;
+}
+
+// Gives oar_output() the copies of those of an op's outputs that are better stored than computed
+// again.
+static void stack_outputs(oar_builder *b, const oar_op *op, oar_value *const *copies) {
+  if (op->def->is_view) return;
+  size_t count = has_rows_worth_stacking(op) ? op->output_count : oar_loop_of(op).carried.count;
+  for (size_t i = 0; i < count; i++) {
+    const oar_value *value = op->outputs[i];
+    if (!value->symbolic_data && value->type.rank < OAR_MAX_RANK) oar_output(b, copies[value->id]);
+  }
 }
 
 static bool reads_any(const oar_op *op, const bool *values) {
@@ -68,10 +82,8 @@ static void build_body_with_residuals(oar_builder *b, oar_value *const *argument
   OAR_EACH (item, body->ops) {
     const oar_op *part = *item;
     if (!reads_any(part, varies)) continue;
-    for (size_t i = 0; i < part->output_count; i++) {
-      varies[part->outputs[i]->id] = true;
-      if (is_worth_stacking(part, i)) oar_output(b, copies[part->outputs[i]->id]);
-    }
+    for (size_t i = 0; i < part->output_count; i++) varies[part->outputs[i]->id] = true;
+    stack_outputs(b, part, copies);
   }
 }
 

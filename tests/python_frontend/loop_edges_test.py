@@ -165,3 +165,18 @@ def test_inference_advances_no_generator_for_a_draw_that_nothing_reads():
     for fetch, draws in (total, 0), (noise, 1):
         executor.infer({x: [1, 2, 3]}, [fetch])
         assert executor.generators[0].inference_offset == 2**63 + draws
+
+
+def test_a_long_chain_of_else_ifs_has_a_gradient():
+    program = ol.Program()
+    x, case = program.input("x", []), program.input("case", [], "int64")
+
+    def chain(y, depth):
+        if depth == 20:
+            return y
+        return ol.cond(ol.equal(case, depth), lambda: y, lambda: chain(y * x, depth + 1))
+
+    gradient = ol.gradients(chain(x, 0), x)
+    executor = ol.Executor(program)
+    for depth in range(21):
+        assert executor.step({x: 2, case: depth}, gradient) == [(depth + 1) * 2**depth]
