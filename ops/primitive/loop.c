@@ -22,6 +22,11 @@ oar_loop oar_loop_of(const oar_op *op) {
   };
 }
 
+bool oar_marks_iteration(const oar_op *op) {
+  // A user's op may have the same name, but not the same kind.
+  return op->def->kind == OAR_KIND_KEEP && strcmp(op->def->type, "mark_iteration") == 0;
+}
+
 oar_value *const *oar_emit_loop(oar_builder *b, const oar_loop *loop, oar_block_builder *build,
                                 void *user) {
   oar_arena *arena = &b->graph->arena;

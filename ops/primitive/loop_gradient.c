@@ -21,8 +21,6 @@
 // Carried values that take turns, as in a swap, would have every iteration peeled.
 enum { MAX_PEELED_ITERATIONS = 4 };
 
-bool oar_marks_iteration(const oar_op *op) { return strcmp(op->def->type, "mark_iteration") == 0; }
-
 // ---- Residuals ----
 
 // Whether an op's rows are better stored than computed again, if it is a loop.

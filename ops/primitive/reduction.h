@@ -3,6 +3,7 @@
 #define OARLOCK_OPS_PRIMITIVE_REDUCTION_H_
 
 #include "framework/ir/op_def.h"
+#include "ops/primitive/scalar_maps.h"
 #include "ops/primitive/schema.h"
 
 // clang-format off
@@ -36,6 +37,12 @@ oar_value *oar_sum_between_casts(oar_builder *b, const oar_op *op);
 // Emits the reduction `type` of `x`, with the axes and keepdims that are `op`'s first two
 // attributes.
 oar_value *oar_reduce_like_op(oar_builder *b, const char *type, const oar_op *op, oar_value *x);
+
+// Returns the op type that reduces given axes as an OAR_KIND_REDUCE op does. A `sum_to` has no axes
+// to set, so its type is `sum`.
+static inline const char *oar_reduction_type(const oar_op *op) {
+  return op->def->map == OAR_MAP_add ? "sum" : op->def->type;
+}
 
 // Returns the input type of an OAR_KIND_REDUCE op, with size 1 on each reduced axis. The shapes
 // must be static.

@@ -100,10 +100,8 @@ static oar_value *sink_through_reduction(oar_builder *b, const oar_op *op) {
     if (kept.shape[axis] != x->type.shape[axis])
       axes[axis_count++] = channels_last_axis(axis, rank);
   }
-  // A `sum_to` has no axes to set, so it becomes a `sum`.
-  const char *type = op->def->map == OAR_MAP_add ? "sum" : op->def->type;
   oar_value *reduced =
-      OAR_EMIT(b, type, OAR_INPUTS(x->op->inputs[0]),
+      OAR_EMIT(b, oar_reduction_type(op), OAR_INPUTS(x->op->inputs[0]),
                OAR_ATTRIBUTES(OAR_INTS("axis", axes, axis_count), OAR_FLAG("keepdims", true)));
   return oar_reshape_like(b, to_channels_first(b, reduced, rank), op->outputs[0]);
 }

@@ -83,11 +83,6 @@ enum { MAX_CHUNK = 4096, MIN_CHUNK = 256 };
 // The axes of a matrix that a reduction can remove.
 enum { DOWN_COLUMNS = 0, ALONG_ROWS = 1 };
 
-// Returns the op type that reduces along one axis as `op` reduces. For a `sum_to`, that is `sum`.
-static const char *reduction_type(const oar_op *op) {
-  return op->def->map == OAR_MAP_add ? "sum" : op->def->type;
-}
-
 // Returns the elementwise op type that combines two partial results of the reduction `op`.
 static const char *combiner_type(const oar_op *op) {
   if (op->def->map == OAR_MAP_add) return "add";
@@ -98,7 +93,7 @@ static const char *combiner_type(const oar_op *op) {
 static oar_value *reduce_as_matrix(oar_builder *b, const oar_op *op, oar_value *x, int64_t rows,
                                    int64_t columns, int axis) {
   oar_value *matrix = oar_reshape_to(b, x, 2, (int64_t[]){rows, columns});
-  return oar_reduce(b, reduction_type(op), matrix, axis);
+  return oar_reduce(b, oar_reduction_type(op), matrix, axis);
 }
 
 static int64_t largest_divisor(int64_t number, int64_t at_most) {
@@ -111,7 +106,7 @@ static int64_t largest_divisor(int64_t number, int64_t at_most) {
 static oar_value *reduce_column_range(oar_builder *b, const oar_op *op, int64_t start,
                                       int64_t end) {
   oar_value *range = oar_slice_range(b, op->inputs[0], ALONG_ROWS, start, end);
-  return oar_reduce(b, reduction_type(op), range, ALONG_ROWS);
+  return oar_reduce(b, oar_reduction_type(op), range, ALONG_ROWS);
 }
 
 static oar_value *reduce_long_rows(oar_builder *b, const oar_op *op, int64_t rows,

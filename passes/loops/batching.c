@@ -197,9 +197,8 @@ static oar_value *batch_reduction(oar_builder *b, const oar_op *op, oar_value *s
     if (kept.shape[axis] != op->inputs[0]->type.shape[axis]) axes[count++] = axis + 1;
   }
   if (!count) return stack;
-  // A `sum_to` has no axes to set, so it becomes a `sum`.
-  const char *type = op->def->map == OAR_MAP_add ? "sum" : op->def->type;
-  return OAR_EMIT(b, type, OAR_INPUTS(stack), OAR_ATTRIBUTES(OAR_INTS("axis", axes, count)));
+  return OAR_EMIT(b, oar_reduction_type(op), OAR_INPUTS(stack),
+                  OAR_ATTRIBUTES(OAR_INTS("axis", axes, count)));
 }
 
 static oar_value *batch_matmul(oar_builder *b, const oar_op *op, const oar_batched_input *inputs) {

@@ -55,6 +55,10 @@ static void register_ops(void) {
   def = unary_def("two_dropouts");
   oar_op_def_set_decomposition(def, two_dropouts);
   assert_ok(oar_op_def_register(def));
+  def = unary_def("mark_iteration");
+  oar_op_def_set_kernel(def, cube, NULL);
+  oar_op_def_set_vjp(def, cube_vjp);
+  assert_ok(oar_op_def_register(def));
   def = unary_def("less");
   oar_op_def_add_input(def, "limit", false);
   oar_op_def_set_decomposition(def, at_most);
@@ -110,8 +114,10 @@ TEST(a_decompositions_draws_differ_from_each_other_but_not_in_backward) {
 TEST(an_op_that_hides_a_built_in_one_keeps_its_own_meaning_in_a_loop) {
   trial t = trial_of(
       "count = while(constant(value=int64 0), condition={i -> less(i, constant(value=int64 3))},"
-      "              body={i -> add(i, 1)}, max_iterations=9)");
-  assert_step(t, "count = int64 4");
+      "              body={i -> add(i, 1)}, max_iterations=9);"
+      "x = 2; y = while(x, condition={v -> less(v, x)}, body={v -> mark_iteration(v)},"
+      "                 max_iterations=9); gradients(y, x)");
+  assert_step(t, "count = int64 4; y = 8; x@grad = 12");
   trial_end(t);
 }
 
