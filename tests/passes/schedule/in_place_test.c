@@ -81,9 +81,17 @@ TEST(only_a_write_that_the_step_reads_needs_an_undo) {
   planned_sketch_free(early);
 }
 
-TEST(a_state_that_a_loop_writes_is_copied_once_each_way) {
+TEST(a_loop_that_only_writes_a_state_copies_nothing) {
   assert_tables(
       "update(s, scan(s, int64<20>~0:9, body={x, at -> dynamic_update_slice(x, u, at)}));"
+      "y = sum(u)",
+      0, 0);
+}
+
+TEST(a_state_that_a_loop_reads_and_writes_is_copied_once_each_way) {
+  assert_tables(
+      "update(s, scan(s, int64<20>~0:9,"
+      "  body={x, at -> dynamic_update_slice(x, add(u, gather(x, i)), at)}));"
       "y = sum(u)",
       4, 1);
 }
@@ -103,7 +111,8 @@ int main(void) {
       cmocka_unit_test(a_carried_value_is_written_in_place_through_loops_and_branches),
       cmocka_unit_test(a_state_is_written_in_place),
       cmocka_unit_test(only_a_write_that_the_step_reads_needs_an_undo),
-      cmocka_unit_test(a_state_that_a_loop_writes_is_copied_once_each_way),
+      cmocka_unit_test(a_loop_that_only_writes_a_state_copies_nothing),
+      cmocka_unit_test(a_state_that_a_loop_reads_and_writes_is_copied_once_each_way),
       cmocka_unit_test(a_gather_does_not_copy_a_view),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
