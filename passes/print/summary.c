@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
   oar_arena arena;
-  oar_hash_table flops;  // Maps the address of a layer's source information to its FLOPs.
+  oar_hash_table flops;  // Maps a layer's name to its FLOPs.
   bool *is_listed;       // For each op that is a parameter, whether it has a row yet.
   OAR_LIST(row) rows;
 } layer_table;
@@ -29,11 +29,12 @@ static oar_phrase flops_phrase(double flops) {
 }
 
 static void add_to_layer(layer_table *t, const oar_kernel *kernel, double flops) {
-  const oar_source_info *const *key = &kernel->op->source_info;
-  double *total = oar_hash_table_find(&t->flops, key, sizeof(void *));
+  const oar_source_info *layer = kernel->op->source_info;
+  if (!layer || !layer->name) return;
+  double *total = oar_hash_table_get(&t->flops, layer->name);
   if (!total) {
     total = OAR_NEW(&t->arena, double, 1);
-    if (!total || !oar_hash_table_insert(&t->arena, &t->flops, key, sizeof(void *), total)) return;
+    if (!total || !oar_hash_table_put(&t->arena, &t->flops, layer->name, total)) return;
   }
   *total += flops;
 }
@@ -82,7 +83,7 @@ static void add_parameter(layer_table *t, const oar_op *op, bool is_under_layer)
 
 // A parameter is listed under the first layer that reads it.
 static void add_layer(layer_table *t, const oar_op *op) {
-  const double *flops = oar_hash_table_find(&t->flops, &op->source_info, sizeof(void *));
+  const double *flops = op->name ? oar_hash_table_get(&t->flops, op->name) : NULL;
   const row line = {{
       [NAME] = op->name,
       [TYPE] = op->def->type,
