@@ -191,6 +191,34 @@ int start(void) {
     same(compute(ol.twice, X), 2 * X)
 
 
+def test_a_sparse_embedding_in_a_registered_op_makes_its_table_lazy(load_c):
+    plug_in = load_c("""
+#include <oarlock.h>
+static void look_up(oar_builder *b, const oar_op *op, oar_value **outputs, void *user) {
+  outputs[0] = OAR_OP(b, "embedding", OAR_INPUTS(oar_op_input(op, 0), oar_op_input(op, 1)),
+                      OAR_ATTRIBUTES(OAR_FLAG("sparse", true)));
+}
+int start(void) {
+  oar_op_def *def = oar_op_def_create("look_up", "A sparse embedding.", NULL);
+  oar_op_def_add_input(def, "ids", false);
+  oar_op_def_add_input(def, "table", false);
+  oar_op_def_add_output(def, "rows");
+  oar_op_def_set_decomposition(def, look_up);
+  return oar_op_def_register(def) == NULL;
+}""")
+    assert plug_in.start()
+    program = ol.Program()
+    ids = program.input("ids", [2], "int64")
+    outer, inner = (program.parameter(name, shape=[5, 3], init=1) for name in ("outer", "inner"))
+    start = ol.sum(ol.look_up(ids, outer))
+    loss, _ = ol.scan(lambda total, i: (total + ol.sum(ol.look_up(i, inner)), None), start, ids)
+    ol.SGD(0.25, weight_decay=1).minimize(loss)
+    executor = ol.Executor(program)
+    executor.step({"ids": [1, 3]})
+    for name in "outer", "inner":
+        assert executor.state[name][:, 0].tolist() == [1, 0.5, 1, 0.5, 1]
+
+
 def test_ops_are_listed_before_their_first_use(run):
     code = "import oarlock; assert 'relu' in dir(oarlock); from oarlock import *; relu, Program"
     run(sys.executable, "-c", f"{code}; assert oarlock.relu is oarlock.ops.relu is relu")
