@@ -7,6 +7,20 @@
 // gets shorter blocks, which take a fifth more time and leave a third of the error.
 enum { VERY_LONG_K = 1 << 16 };
 
+// Prefetching a larger part of an operand would evict what the current task is using.
+enum { MAX_PREFETCHED_ELEMENTS = 1 << 17 };
+
+void oar_prefetch_operand(oar_prefetch_stack *prefetches, oar_matrix operand, int64_t rows,
+                          int64_t columns) {
+  const int64_t size = sizeof(float);
+  if (rows * columns > MAX_PREFETCHED_ELEMENTS) return;
+  if (operand.column_stride == 1) {
+    oar_push_prefetch(prefetches, operand.data, rows, columns * size, operand.row_stride * size);
+  } else {
+    oar_push_prefetch(prefetches, operand.data, columns, rows * size, operand.column_stride * size);
+  }
+}
+
 // The part of a GEMM that sums over at most `count` values of k, from `first` on.
 static oar_gemm slice_k(oar_gemm gemm, oar_dtype dtype, int64_t first, int64_t count) {
   int64_t size = (int64_t)oar_dtype_size(dtype);
@@ -15,6 +29,20 @@ static oar_gemm slice_k(oar_gemm gemm, oar_dtype dtype, int64_t first, int64_t c
   gemm.k = oar_min(gemm.k - first, count);
   gemm.accumulates |= first > 0;
   return gemm;
+}
+
+// The operands of a very long sum come from memory, so each block of K prefetches the next. Only an
+// operand whose block is a few long runs gains from that, as those of a weight's gradient are.
+static void multiply_and_prefetch(const oar_cpu_job *job, const oar_gemm *part,
+                                  const oar_gemm *next, void *workspace) {
+  oar_prefetch_stack prefetches = {0};
+  if (next->right.column_stride == 1) {
+    oar_prefetch_operand(&prefetches, next->right, next->k, next->extent.columns);
+  }
+  if (next->left.column_stride != 1) {
+    oar_prefetch_operand(&prefetches, next->left, next->extent.rows, next->k);
+  }
+  job->microkernels->gemm(part, &prefetches, workspace);
 }
 
 void oar_blocked_gemm(const oar_cpu_job *job, oar_dtype dtype, const oar_gemm *gemm,
@@ -36,6 +64,9 @@ void oar_blocked_gemm(const oar_cpu_job *job, oar_dtype dtype, const oar_gemm *g
     const oar_gemm part = slice_k(*gemm, dtype, k, k_per_call);
     if (job->uses_blas) {
       oar_blas_gemm(dtype, &part);
+    } else if (is_very_long && k + k_per_call < gemm->k) {
+      const oar_gemm next = slice_k(*gemm, dtype, k + k_per_call, k_per_call);
+      multiply_and_prefetch(job, &part, &next, workspace);
     } else {
       job->microkernels->gemm(&part, prefetches, workspace);
     }

@@ -19,4 +19,9 @@ static inline size_t oar_blocked_gemm_workspace_bytes(int64_t k, size_t result_b
 void oar_blocked_gemm(const oar_cpu_job *job, oar_dtype dtype, const oar_gemm *gemm,
                       oar_prefetch_stack *prefetches, void *workspace);
 
+// Pushes a float32 matrix by its rows or by its columns, whichever are contiguous, unless it is too
+// large to wait in the cache.
+void oar_prefetch_operand(oar_prefetch_stack *prefetches, oar_matrix operand, int64_t rows,
+                          int64_t columns);
+
 #endif  // OARLOCK_EXECUTOR_CPU_KERNELS_BLOCKED_GEMM_H_

@@ -15,8 +15,6 @@ enum {
   MAX_BLOCK_ELEMENTS = 1 << 15,
   // A block of a multiple of this many rows divides into full register tiles.
   ROW_MULTIPLE = 12,
-  // Prefetching a larger part of an operand would evict what the current task is using.
-  MAX_PREFETCHED_ELEMENTS = 1 << 17,
   MULTIPLY_ADDS_PER_CYCLE = 32,  // For the estimate of the job's time.
 };
 
@@ -77,18 +75,6 @@ static oar_gemm gemm_from_row(const oar_matmul_kernel *matmul, char *const *addr
 
 // ---- Prefetching --------------------------------------------------------------------------------
 
-// Pushes a float32 matrix by its rows or by its columns, whichever are contiguous.
-static void push_operand(oar_prefetch_stack *prefetches, oar_matrix operand, int64_t rows,
-                         int64_t columns) {
-  const int64_t size = sizeof(float);
-  if (rows * columns > MAX_PREFETCHED_ELEMENTS) return;
-  if (operand.column_stride == 1) {
-    oar_push_prefetch(prefetches, operand.data, rows, columns * size, operand.row_stride * size);
-  } else {
-    oar_push_prefetch(prefetches, operand.data, columns, rows * size, operand.column_stride * size);
-  }
-}
-
 // Pushes a task's share of the rows that the loop's next iteration will read and write.
 static void push_upcoming_rows(const oar_cpu_job *job, int64_t index, char *const *addresses,
                                oar_prefetch_stack *prefetches) {
@@ -116,17 +102,18 @@ static void push_prefetches(const oar_cpu_job *job, int64_t index, const oar_int
     oar_domain_block block = oar_domain_block_of_task(details, index + 1);
     const oar_gemm next = gemm_from_row(matmul, task->addresses, &block, block.row);
     if (next.left.data != own.left.data) {
-      push_operand(prefetches, next.left, next.extent.rows, next.k);
+      oar_prefetch_operand(prefetches, next.left, next.extent.rows, next.k);
     }
     if (next.right.data != own.right.data) {
-      push_operand(prefetches, next.right, next.k, next.extent.columns);
+      oar_prefetch_operand(prefetches, next.right, next.k, next.extent.columns);
     }
   }
 
   oar_interpreter_push_prefetches(&details->body, task, prefetches);
 
   // A transposed right operand is read in short pieces, which the hardware prefetcher misses.
-  if (own.right.column_stride != 1) push_operand(prefetches, own.right, own.k, own.extent.columns);
+  if (own.right.column_stride != 1)
+    oar_prefetch_operand(prefetches, own.right, own.k, own.extent.columns);
 }
 
 // ---- Tasks --------------------------------------------------------------------------------------
