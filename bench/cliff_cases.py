@@ -54,14 +54,16 @@ def sequences(lengths: tuple[int, ...], batch: int) -> Iterator[dict[str, Any]]:
         yield {"x": x[: batch * length * UNITS].reshape(batch, length, UNITS), "label": label}
 
 
-def lstm_program(layers: int, bidirectional: bool, has_lengths: bool = False) -> Any:
+def lstm_program(layers: int, bidirectional: bool, can_fail: bool = False) -> Any:
     import oarlock as ol
 
     program = ol.Program()
     x = program.input("x", ["batch", "time", UNITS])
-    lengths = program.input("lengths", ["batch"], "int64") if has_lengths else None
+    if can_fail:
+        gain = program.input("gain", [])
+        x = x * ol.check(gain, gain > 0)
     for _ in range(layers):
-        x, _, _ = ol.lstm(x, UNITS, lengths=lengths, batch_first=True, bidirectional=bidirectional)
+        x, _, _ = ol.lstm(x, UNITS, batch_first=True, bidirectional=bidirectional)
     scores = ol.linear(ol.mean(x, axis=1), units=CLASSES)
     label = program.input("label", ["batch"], "int64")
     ol.Adam().minimize(ol.cross_entropy(scores, label, name="loss"))
@@ -92,21 +94,20 @@ def new_length() -> Step:
     """Train at a new length near 2,000 each time, and return the seconds that planning took.
 
     Those would be lost in the noise of a whole step. So each length first gets a step that is
-    planned in full and then fails at its first check, on `lengths` that are out of range.
+    planned in full and then fails in its first kernel.
     """
     import oarlock as ol
 
-    executor = ol.Executor(lstm_program(2, True, has_lengths=True), threads=1)
+    executor = ol.Executor(lstm_program(2, True, can_fail=True), threads=1)
     batches = sequences(tuple(range(2000, 1000, -1)), BATCH)
 
     def step() -> float:
         feeds = next(batches)
-        lengths = np.full(BATCH, feeds["x"].shape[1])
         start = time.perf_counter()
         with suppress(ol.StepError):
-            executor.step({**feeds, "lengths": -lengths}, ["loss"])
+            executor.step({**feeds, "gain": 0}, ["loss"])
         seconds = time.perf_counter() - start
-        executor.step({**feeds, "lengths": lengths}, ["loss"])
+        executor.step({**feeds, "gain": 1}, ["loss"])
         return seconds
 
     return step
