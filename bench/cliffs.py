@@ -20,7 +20,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -36,7 +36,7 @@ class Case:
     """The contenders by name, with the baseline last, and the steps that make one round."""
 
     steps: int
-    contenders: dict[str, Callable[[], cases.Step]]
+    contenders: Mapping[str, Callable[[], cases.Step]]
     is_self_timed: bool = False  # Each step returns the seconds of the part that counts.
 
 

@@ -151,7 +151,7 @@ def generate(executor: ol.Executor, number: int) -> list[str]:
     (encoded,) = executor.infer({"digits": [digit_tokens(number)]}, ["encoder"])
     word, words = np.array([[START]]), []
     for place in range(MAX_WORDS):
-        feeds = {"word": word, "place": place, "encoded": encoded}
+        feeds = {"word": word, "place": np.array(place), "encoded": encoded}
         (word,) = executor.step(feeds, ["next_word"], updates=["write_keys", "write_values"])
         if word.item() == END:
             break
