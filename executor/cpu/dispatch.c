@@ -29,8 +29,8 @@ oar_error *oar_cpu_prepare_job(oar_arena *arena, const oar_kernel *kernel,
     case OAR_KERNEL_LAST_OCCURRENCE: oar_cpu_prepare_last_occurrence(job); break;
     case OAR_KERNEL_CUMULATIVE: oar_cpu_prepare_cumulative(job); break;
     case OAR_KERNEL_CONCAT: oar_cpu_prepare_concat(job); break;
-    case OAR_KERNEL_ALL_REDUCE: break;  // run.c gives it to the communicator, not to the pool.
-    case OAR_KERNEL_LOOP: break;        // run.c runs the waves of its body.
+    case OAR_KERNEL_ALL_REDUCE:   // run.c gives it to the communicator, not to the pool.
+    case OAR_KERNEL_LOOP: break;  // run.c runs the waves of its body.
     case OAR_KERNEL_UNSLICE:
     case OAR_KERNEL_HOST_CALL:
     case OAR_KERNEL_REFERENCE: return oar_cpu_prepare_reference(arena, job);

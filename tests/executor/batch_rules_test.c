@@ -40,8 +40,8 @@ static const char *const shardable[] = {
     "y = scatter(T<3, 4, 6>, int64<b>~0:3, x)",
     "y = scatter(x, int64[3, 3], slice(x, starts=[0], ends=[2], axes=[1]), axis=1)",
     "y = dynamic_update_slice(T<9, 4, 6>, x, int64 1)",
-    "y = dynamic_update_slice(T<b, 7, 6>, dynamic_slice(x, int64 1, size=2, axis=1), int64 -3, "
-    "axis=1)",
+    ("y = dynamic_update_slice(T<b, 7, 6>, dynamic_slice(x, int64 1, size=2, axis=1), int64 -3, "
+     "axis=1)"),
     "y = cumsum(cumprod(transpose(x), axis=0), axis=-2, reverse=true)",
     "y = prod(x, axis=[1, 2])",
     "y = add(x, reshape(cast(arange(size(x, axis=0)), dtype=float64), shape=[-1, 1, 1]))",

@@ -28,6 +28,7 @@ static const char *read_key(cursor *c);
 static oar_feed view_of(sketch *s, const char *name, const oar_tensor *tensor) {
   const oar_type *type = &tensor->type;
   const int64_t *shape = oar_arena_copy(&s->arena, type->shape, OAR_MAX_RANK, sizeof *shape);
+  if (!shape) abort();
   return (oar_feed){
       .name = name, .dtype = type->dtype, .rank = type->rank, .shape = shape, .data = tensor->data};
 }

@@ -94,6 +94,7 @@ static oar_tensor copy_of(sketch *s, const oar_fetch *fetch) {
   oar_tensor tensor = {.type = {.dtype = fetch->dtype, .rank = fetch->rank}};
   memcpy(tensor.type.shape, fetch->shape, sizeof fetch->shape);
   tensor.data = oar_arena_copy(&s->arena, fetch->result, oar_byte_count(&tensor.type), 1);
+  if (!tensor.data) abort();
   return tensor;
 }
 
