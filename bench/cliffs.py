@@ -84,6 +84,7 @@ def serve(case: Case, contender: str) -> None:
     if contender in ("torch", "jax"):
         keep_freed_memory()
     step = case.contenders[contender]()
+    print("ready", flush=True)
     for _ in sys.stdin:
         start = time.perf_counter()
         seconds = 0.0
@@ -104,6 +105,9 @@ def measure(name: str, rounds: int) -> list[dict[str, Any]]:
             )
             for contender in seconds
         }
+        for process in processes.values():
+            assert process.stdout
+            process.stdout.readline()
         for _ in range(1 + rounds):
             for contender, process in processes.items():
                 assert process.stdout
@@ -118,6 +122,7 @@ def measure(name: str, rounds: int) -> list[dict[str, Any]]:
             {
                 "contender": contender,
                 "first_round_ms": 1e3 * own[0],
+                "best_round_ms": 1e3 * min(own),
                 "step_ms": 1e3 * statistics.median(own[1:]),
                 "speed": [min(ratios), statistics.median(ratios), max(ratios)],
                 "peak_memory_mb": peak_memory_mb(statuses[contender]),
@@ -148,7 +153,11 @@ def print_figures(name: str, figures: list[dict[str, Any]]) -> None:
     for each in figures:
         line = f"  {each['contender']:<12}{each['peak_memory_mb']:6.0f} MB"
         if "step_ms" in each:
-            line += f"{each['step_ms']:10.3f} ms, {each['first_round_ms']:.3f} in the first round"
+            line += (
+                "{step_ms:10.3f} ms (first {first_round_ms:.3f}, best {best_round_ms:.3f})".format(
+                    **each
+                )
+            )
         if each is not figures[-1]:
             line += "; {1:.2f}x the speed of the last ({0:.2f} to {2:.2f})".format(*each["speed"])
         print(line, flush=True)
