@@ -8,7 +8,7 @@
 //
 // The last iteration may need other gradients than the rest, as when nothing reads the final value
 // of a carry. It is then peeled: it gets a reverse loop of its own, so that a NaN in the values
-// that it computes in vain reaches no gradient.
+// that it computes in vain reaches no gradient. See loop_range.h.
 #include "ops/primitive/loop_gradient.h"
 
 #include "framework/autodiff/backward.h"
@@ -16,80 +16,12 @@
 #include "framework/ir/widening.h"
 #include "ops/primitive/loop.h"
 #include "ops/primitive/loop_activity.h"
+#include "ops/primitive/loop_range.h"
+#include "ops/primitive/loop_residuals.h"
 #include "ops/primitive/shorthands.h"
 
 // Carried values that take turns, as in a swap, would have every iteration peeled.
 enum { MAX_PEELED_ITERATIONS = 4 };
-
-// ---- Residuals ----
-
-// Whether an op's rows are better stored than computed again, if it is a loop.
-static bool has_rows_worth_stacking(const oar_op *op) {
-  if (!oar_is_loop(op)) return true;
-  // The rows of an inner `while` would take room for its limit in every outer iteration.
-  const oar_loop inner = oar_loop_of(op);
-  if (inner.length != 1) return oar_loop_is_static(&inner);
-  // A branch runs again if any of its rows has no axis to spare. Stacking the others would make
-  // that happen at every level of a long chain of else-ifs, and not once in several.
-  for (size_t i = inner.carried.count; i < op->output_count; i++) {
-    if (op->outputs[i]->type.rank == OAR_MAX_RANK) return false;
-  }
-  return true;
-}
-
-// Gives oar_output() the copies of those of an op's outputs that are better stored than computed
-// again.
-static void stack_outputs(oar_builder *b, const oar_op *op, oar_value *const *copies) {
-  if (op->def->is_view) return;
-  size_t count = has_rows_worth_stacking(op) ? op->output_count : oar_loop_of(op).carried.count;
-  for (size_t i = 0; i < count; i++) {
-    const oar_value *value = op->outputs[i];
-    if (!value->symbolic_data && value->type.rank < OAR_MAX_RANK) oar_output(b, copies[value->id]);
-  }
-}
-
-static bool reads_any(const oar_op *op, const bool *values) {
-  for (size_t i = 0; i < op->input_count; i++) {
-    if (op->inputs[i] && values[op->inputs[i]->id]) return true;
-  }
-  return false;
-}
-
-static void build_body_with_residuals(oar_builder *b, oar_value *const *arguments, size_t count,
-                                      void *user) {
-  (void)count;
-  const oar_op *op = user;
-  const oar_loop loop = oar_loop_of(op);
-  const oar_subgraph *body = oar_loop_body(op);
-  bool *varies = OAR_NEW(&b->graph->arena, bool, body->value_count);
-  oar_value **copies = oar_clone_block(b, body, arguments, NULL);
-  if (!copies) return;
-  OAR_EACH (result, body->results) oar_output(b, copies[(*result)->id]);
-
-  // A carried value cannot be recomputed, so it is flattened if it has no axis to spare.
-  for (size_t i = 0; i < loop.carried.count; i++) {
-    oar_value *carried = arguments[i];
-    if (carried->type.rank == OAR_MAX_RANK) {
-      carried = OAR_EMIT(b, "reshape", OAR_INPUTS(carried), OAR_ATTRIBUTES(OAR_INT("shape", -1)));
-    }
-    oar_output(b, carried);
-  }
-  for (size_t i = 0; i < loop.carried.count + loop.scanned.count; i++) {
-    varies[body->arguments.items[i]->id] = true;
-  }
-  OAR_EACH (item, body->ops) {
-    const oar_op *part = *item;
-    if (!reads_any(part, varies)) continue;
-    for (size_t i = 0; i < part->output_count; i++) varies[part->outputs[i]->id] = true;
-    stack_outputs(b, part, copies);
-  }
-}
-
-oar_value *const *oar_emit_loop_with_residuals(oar_builder *b, const oar_op *op) {
-  oar_loop loop = oar_loop_of(op);
-  loop.has_residuals = true;
-  return oar_emit_loop(b, &loop, build_body_with_residuals, (void *)op);
-}
 
 // ---- The gradient of a range of iterations ----
 
@@ -97,13 +29,13 @@ typedef struct {
   const oar_op *op;  // The forward loop, with its residuals.
   oar_loop loop;
   const oar_subgraph *body;
-  int64_t first_row, row_count;  // The positions of the iterations.
+  oar_loop_range range;
   // For each output, NULL where there is none. That of a carried value is for the end of the range.
   oar_value **output_grads;
   const bool *is_varied, *is_useful;  // See loop_activity.h.
 
   // By forward argument, from the ranges so far: the sum of an invariant's gradient, or the rows of
-  // a scanned tensor's.
+  // a scanned tensor's. For a carried value, it is what has passed through ranges that did not run.
   oar_value **totals;
 } loop_gradient;
 
@@ -249,7 +181,7 @@ static void build_reverse_body(oar_builder *b, oar_value *const *arguments, size
   if (!copies) return;
   for (size_t i = 0; i < result_count; i++) {
     ys[i] = copies[g->body->results.items[i]->id];
-    if (g->row_count > 1 || g->output_grads[i]) seeds[i] = reverse.result_grads[i];
+    if (g->range.length > 1 || g->output_grads[i]) seeds[i] = reverse.result_grads[i];
   }
   oar_append_backward_since(b, start, (oar_value_span){.items = ys, .count = result_count}, seeds,
                             (oar_value_span){.items = xs, .count = argument_count}, grads);
@@ -258,23 +190,6 @@ static void build_reverse_body(oar_builder *b, oar_value *const *arguments, size
 }
 
 // ---- The reverse loop ----
-
-// Returns how many iterations the forward loop ran, or NULL if that is always its length. A loop
-// that stops early carries the number that marks its iterations.
-static oar_value *iterations_taken(oar_builder *b, const loop_gradient *g) {
-  if (!g->loop.stops_early) return g->loop.count;
-  OAR_EACH (op, g->body->ops) {
-    if (!oar_marks_iteration(*op)) continue;
-    size_t counter = (*op)->inputs[0]->id;  // The varying arguments are a block's first values.
-    return oar_sub(b, g->op->outputs[counter], g->loop.carried.items[counter]);
-  }
-  return oar_fail(b, "a bug in Oarlock: a loop does not count its iterations");
-}
-
-static oar_value *rows_in_range(oar_builder *b, const loop_gradient *g, oar_value *rows) {
-  if (g->row_count == g->loop.length) return rows;
-  return oar_slice_range(b, rows, 0, g->first_row, g->first_row + g->row_count);
-}
 
 static oar_value *const *emit_reverse_loop(oar_builder *b, loop_gradient *g) {
   oar_arena *arena = &b->graph->arena;
@@ -293,17 +208,17 @@ static oar_value *const *emit_reverse_loop(oar_builder *b, loop_gradient *g) {
     OAR_PUSH(arena, carried, sum ? sum : oar_full_like(b, oar_widened(b, operands[i]), 0));
   }
 
-  oar_append_values(b, &scanned, g->loop.scanned);
+  OAR_EACH (rows, g->loop.scanned) OAR_PUSH(arena, scanned, oar_rows_in_range(b, &g->range, *rows));
   for (size_t i = carried_count; i < g->op->output_count; i++) {
-    OAR_PUSH(arena, scanned, g->op->outputs[i]);
+    OAR_PUSH(arena, scanned, g->range.outputs[i]);
   }
   for (size_t i = carried_count; i < g->op->output_count; i++) {
-    if (g->output_grads[i]) OAR_PUSH(arena, scanned, g->output_grads[i]);
+    oar_value *rows = g->output_grads[i];
+    if (rows) OAR_PUSH(arena, scanned, oar_rows_in_range(b, &g->range, rows));
   }
-  OAR_EACH (rows, scanned) *rows = rows_in_range(b, g, *rows);
 
-  const oar_loop reverse = {.length = g->row_count,
-                            .count = iterations_taken(b, g),
+  const oar_loop reverse = {.length = g->range.length,
+                            .count = g->range.count,
                             .reverse = !g->loop.reverse,
                             .carried = oar_span_of(carried),
                             .scanned = oar_span_of(scanned)};
@@ -322,22 +237,36 @@ static bool has_any_gradient(const loop_gradient *g) {
 static oar_value *join_rows(oar_builder *b, const loop_gradient *g, oar_value *scanned,
                             oar_value *earlier, oar_value *later) {
   bool reverse = g->loop.reverse;
-  int64_t start = reverse ? 0 : g->first_row + g->row_count;
-  int64_t end = reverse ? g->first_row : g->loop.length;
+  int64_t start = reverse ? 0 : g->range.first_row + g->range.length;
+  int64_t end = reverse ? g->range.first_row : g->loop.length;
   if (start == end || (!earlier && !later)) return earlier;
-  if (!earlier) earlier = oar_full_like(b, rows_in_range(b, g, scanned), 0);
+  if (!earlier) earlier = oar_full_like(b, oar_rows_in_range(b, &g->range, scanned), 0);
   if (!later) later = oar_full_like(b, oar_slice_range(b, scanned, 0, start, end), 0);
   return reverse ? oar_concat_pair(b, later, earlier, 0) : oar_concat_pair(b, earlier, later, 0);
 }
 
+// Either may be NULL, for zeros.
+static oar_value *add_gradients(oar_builder *b, oar_value *x, oar_value *y) {
+  if (x && y) return oar_add(b, x, y);
+  return x ? x : y;
+}
+
 // Adds the range's gradients to the totals, and moves those of the carried values to its start.
-static void differentiate_range(oar_builder *b, loop_gradient *g) {
-  oar_value *const *next = has_any_gradient(g) ? emit_reverse_loop(b, g) : NULL;
+static void differentiate_range(oar_builder *b, loop_gradient *g, oar_loop_range range,
+                                const oar_loop_activity *activity) {
+  g->range = range;
+  g->is_varied = activity->is_varied;
+  g->is_useful = range.length == 1 ? activity->is_useful_in_last : activity->is_useful;
+  oar_value *const *next =
+      oar_builder_ok(b) && has_any_gradient(g) ? emit_reverse_loop(b, g) : NULL;
   if (!oar_builder_ok(b)) return;
-  bool always_runs = oar_loop_is_static(&g->loop) && g->row_count > 0;
+  bool always_runs = !range.count && range.length > 0;
   for (size_t i = 0; i < g->loop.carried.count; i++) {
     oar_value *gradient = next && carries_gradient(g, i) ? *next++ : NULL;
-    g->output_grads[i] = always_runs && !has_gradient(g, i) ? NULL : gradient;
+    g->output_grads[i] = has_gradient(g, i) ? gradient : NULL;
+    // The rest is zeros unless the range was empty, and then so are the earlier ranges.
+    if (!g->output_grads[i] && !always_runs)
+      g->totals[i] = add_gradients(b, g->totals[i], gradient);
   }
   for (size_t i = first_invariant(g); i < g->body->arguments.count; i++) {
     if (next && has_gradient(g, i)) g->totals[i] = *next++;
@@ -348,22 +277,29 @@ static void differentiate_range(oar_builder *b, loop_gradient *g) {
   }
 }
 
+// Where the data decide the count, joining the ranges' rows would take time for the loop's whole
+// length. Only the loops of a gradient have such rows.
+static bool can_peel(const loop_gradient *g, const oar_loop_range *range) {
+  if (!range->count || range->length < 2) return range->length >= 2;
+  for (size_t i = g->loop.carried.count; i < g->op->output_count; i++) {
+    if (g->output_grads[i]) return false;
+  }
+  return !g->loop.scanned.count && !g->loop.reverse;
+}
+
 // Differentiates the peeled iterations, from the last one back, and then all the others.
 static void differentiate_ranges(oar_builder *b, loop_gradient *g, const bool *stop_gradients) {
-  int64_t done = 0;
-  do {
+  oar_loop_range rest = oar_whole_range(b, g->op);
+  for (int peeled = 0; oar_builder_ok(b); peeled++) {
     const oar_loop_activity activity =
         oar_analyse_activity(&b->graph->arena, g->op, stop_gradients, g->output_grads);
-    if (!oar_builder_ok(b)) return;
-    int64_t left = g->loop.length - done;
-    bool may_peel = oar_loop_is_static(&g->loop) && left > 1 && done < MAX_PEELED_ITERATIONS;
-    g->row_count = may_peel && activity.last_iteration_differs ? 1 : left;
-    g->first_row = g->loop.reverse ? done : left - g->row_count;
-    g->is_varied = activity.is_varied;
-    g->is_useful = g->row_count == 1 ? activity.is_useful_in_last : activity.is_useful;
-    differentiate_range(b, g);
-    done += g->row_count;
-  } while (done < g->loop.length);
+    if (!activity.last_iteration_differs || peeled == MAX_PEELED_ITERATIONS ||
+        !can_peel(g, &rest)) {
+      differentiate_range(b, g, rest, &activity);
+      return;
+    }
+    differentiate_range(b, g, oar_peel_last_iteration(b, g->op, &rest), &activity);
+  }
 }
 
 void oar_loop_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
@@ -384,7 +320,8 @@ void oar_loop_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_gr
   memcpy(g.output_grads, args->output_grads, args->output_count * sizeof(oar_value *));
   differentiate_ranges(b, &g, args->stop_gradients);
   for (size_t i = 0; i < body->arguments.count; i++) {
-    oar_value *gradient = i < g.loop.carried.count ? g.output_grads[i] : g.totals[i];
+    oar_value *gradient = g.totals[i];
+    if (i < g.loop.carried.count) gradient = add_gradients(b, gradient, g.output_grads[i]);
     input_grads[OAR_LOOP_OPERANDS + i] = oar_cast_like(b, gradient, body->arguments.items[i]);
   }
 }

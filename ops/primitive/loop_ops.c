@@ -1,9 +1,11 @@
-// The definition of `loop`, and of the two ops that number its iterations for random draws.
+// The definition of `loop`, of the two ops that number its iterations for random draws, and of the
+// op through which its gradient reads the residuals of some iterations.
 #include "framework/ir/emit.h"
 #include "ops/primitive/loop.h"
 #include "ops/primitive/loop_gradient.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
+#include "ops/primitive/shorthands.h"
 
 static void drop_unread_invariants(oar_builder *b, oar_op *op, size_t varying) {
   oar_subgraph *body = (oar_subgraph *)oar_loop_body(op);
@@ -127,4 +129,21 @@ static const oar_op_def first_iteration_op = {
     .is_unique = true,
 };
 
-OAR_FAMILY(oar_loop_ops, &loop_op, &mark_iteration_op, &first_iteration_op);
+// ---- The residuals of a range ----
+
+static void straight_through_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  (void)b;
+  outputs[0] = op->inputs[1];
+}
+
+// Gives `known`, which equals `x`, and sends its gradient to `x`. See loop_range.h.
+static const oar_op_def straight_through_op = {
+    .type = "straight_through",
+    .visibility = OAR_VISIBILITY_TRANSIENT,
+    .inputs = {{"x", OAR_ANY}, {"known", OAR_ANY}},
+    .outputs = {{"result"}},
+    .decompose = straight_through_decompose,
+    .vjp = oar_identity_vjp,
+};
+
+OAR_FAMILY(oar_loop_ops, &loop_op, &mark_iteration_op, &first_iteration_op, &straight_through_op);

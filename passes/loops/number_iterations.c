@@ -3,7 +3,7 @@
 
 #include "framework/ir/emit.h"
 #include "ops/primitive/loop.h"
-#include "ops/primitive/loop_gradient.h"
+#include "ops/primitive/loop_residuals.h"
 
 bool oar_has_numbered_iterations(const oar_op *loop) {
   OAR_EACH (op, oar_loop_body(loop)->ops) {
@@ -24,6 +24,15 @@ typedef struct {
   OAR_LIST(nested_counter) nested;
 } numbered_loop;
 
+static bool is_listed(const numbered_loop *self, const oar_value *first) {
+  OAR_EACH (counter, self->nested) {
+    if (counter->first == first) return true;
+  }
+  return false;
+}
+
+// A gradient may repeat some of an inner loop's iterations, from the same start. Those do not
+// count.
 static void find_nested_counters(oar_builder *b, numbered_loop *self) {
   const oar_op_def *first_iteration = b->graph->registry->find_built_in("first_iteration");
   OAR_EACH (item, oar_loop_body(self->op)->ops) {
@@ -31,7 +40,8 @@ static void find_nested_counters(oar_builder *b, numbered_loop *self) {
     if (!oar_is_loop(inner)) continue;
     const oar_value_span carried = oar_loop_of(inner).carried;
     for (size_t i = 0; i < carried.count; i++) {
-      if (carried.items[i]->op->def != first_iteration) continue;
+      if (carried.items[i]->op->def != first_iteration || is_listed(self, carried.items[i]))
+        continue;
       OAR_PUSH(&b->graph->arena, self->nested,
                (nested_counter){.first = carried.items[i], .next = inner->outputs[i]});
     }

@@ -17,6 +17,17 @@ def unrolled_scan(body, carry, xs, reverse):
     return carry, ol.stack([ys[i] for i in positions])
 
 
+def two_derivatives(y, xs):
+    first = ol.gradients(y, xs)
+    return [*first, *ol.gradients(sum(ol.sum(each * each) for each in first), xs)]
+
+
+def assert_halves_agree(results):
+    half = len(results) // 2
+    for actual, expected in zip(results[:half], results[half:], strict=True):
+        assert_allclose(actual, expected, rtol=1e-11, equal_nan=False)
+
+
 def plan_of(program, *outputs):
     program.output(*outputs)
     return program.inspect("plan", json=True)
@@ -35,13 +46,87 @@ def test_a_nan_in_a_final_carry_that_nothing_reads_reaches_no_gradient(optimize,
     fetches = []
     for scan in ol.scan, unrolled_scan:
         _, ys = scan(body, [w[0]] * delay, x, reverse=reverse)
-        fetches += ol.gradients(ol.sum(ys), [x, w])
+        fetches += two_derivatives(ol.sum(ys), [x, w])
     rows = np.linspace(-1, 1, 10).reshape(5, 2)
     rows[-delay:] = np.nan
     executor = ol.Executor(program, optimize=optimize)
-    results = executor.step({x: rows[::-1] if reverse else rows}, fetches)
-    for actual, expected in zip(results[:2], results[2:], strict=True):
-        assert_allclose(actual, expected, rtol=1e-12, equal_nan=False)
+    assert_halves_agree(executor.step({x: rows[::-1] if reverse else rows}, fetches))
+
+
+def test_a_nan_in_an_inner_scans_unread_carry_reaches_no_gradient():
+    program = ol.Program()
+    x, w = program.input("x", [3, 4], "float64"), program.parameter("w", np.float64(0.7))
+
+    def loss(scan):
+        def outer(start, row):
+            _, ys = scan(lambda h, item: (ol.tanh(h * item + w), ol.sin(h)), start, row, False)
+            return ol.mean(ys), start
+
+        return scan(outer, w, x, False)[0]
+
+    def scan(body, carry, xs, reverse):
+        return ol.scan(body, carry, xs, reverse=reverse)
+
+    fetches = [*two_derivatives(loss(scan), [x, w]), *two_derivatives(loss(unrolled_scan), [x, w])]
+    rows = np.linspace(-1, 1, 12).reshape(3, 4)
+    rows[:, -1] = np.nan
+    assert_halves_agree(ol.Executor(program).step({x: rows}, fetches))
+
+
+@either_way
+@pytest.mark.parametrize("limit", [4, 50, 10**8])
+@pytest.mark.parametrize("delay", [1, 2])
+def test_a_nan_in_a_whiles_unread_carry_reaches_no_gradient(optimize, limit, delay):
+    program = ol.Program()
+    w, n = program.parameter("w", np.float64([0.3, 0.7])), program.input("n", [], "int64")
+
+    def body(i, total, _, *line):
+        room = ol.cast(n - i - delay, "float64") - 0.5  # Negative once it can reach no result.
+        newest = ol.sqrt(room * ol.exp(line[-1] * w))
+        return i + 1, total + ol.sin(line[0]), line[0] * total, *line[1:], newest
+
+    def derivatives(values):
+        return two_derivatives(ol.sum(values[1] * values[2]), [w])
+
+    values = [ol.cast(n * 0, "int64"), w, w * w, *[ol.cos(w)] * delay]
+    looped = derivatives(ol.while_loop(lambda i, *_: i < n, body, values, limit))
+    unrolled = []
+    for _ in range(5):
+        unrolled.append(derivatives(values))
+        values = body(*values)
+    executor = ol.Executor(program, optimize=optimize)
+    for count, expected in enumerate(unrolled):
+        assert_halves_agree(executor.step({n: count}, [*looped, *expected]))
+
+
+def test_the_gradient_of_a_peeled_inner_scan_repeats_its_draws():
+    program = ol.Program()
+    x = program.input("x", [3, 4])
+
+    def outer(unused, row):
+        _, ys = ol.scan(lambda h, item: (ol.tanh(h * item), h + item * ol.uniform([])), 0.0, row)
+        return unused, (ys, ol.gradients(ol.sum(ys), row)[0])
+
+    _, fetches = ol.scan(outer, 0.0, x)
+    draws, slopes = ol.Executor(program).step({x: np.ones((3, 4))}, fetches)
+    assert len(np.unique(draws)) == 12
+    assert slopes.tolist() == draws.tolist()
+
+
+def test_a_while_that_ends_at_a_norm_of_zero_has_a_gradient(compute):
+    """Conjugate gradients solve this system exactly, so the last direction is 0 / 0."""
+
+    def solve(b):
+        def body(x, residual, direction, _):
+            step = ol.sum(residual * direction) / ol.sum(direction * 2 * direction)
+            x, residual = x + step * direction, residual - step * 2 * direction
+            norm = ol.sqrt(ol.sum(residual * residual))
+            return x, residual, residual / norm, norm
+
+        x, *_ = ol.while_loop(lambda *values: values[3] > 0, body, [b * 0, b, b, ol.sum(b)], 10)
+        return ol.gradients(ol.sum(x), b)[0]
+
+    assert_allclose(compute(solve, np.float32([1, 2])), [0.5, 0.5], rtol=1e-6)
 
 
 @pytest.mark.parametrize("length", [1, 2, 3, 7])
@@ -58,9 +143,7 @@ def test_carries_that_take_turns_have_second_derivatives(length, reverse):
         (y, _), _ = scan(body, (w, w + 1), x, reverse=reverse)
         dx, dw = ol.gradients(y, [x, w])
         fetches += [dx, dw, *ol.gradients(ol.sum(dx * dx) + dw, [x, w])]
-    results = ol.Executor(program).step({x: np.linspace(1, 2, length)}, fetches)
-    for actual, expected in zip(results[:4], results[4:], strict=True):
-        assert_allclose(actual, expected, rtol=1e-11)
+    assert_halves_agree(ol.Executor(program).step({x: np.linspace(1, 2, length)}, fetches))
 
 
 def test_a_nan_in_an_overwritten_carry_reaches_no_gradient(compute):
