@@ -6,8 +6,7 @@
 
 #include "base/printable.h"
 
-// Makes room for `more` bytes and a terminating NUL.
-static bool reserve(oar_text *text, size_t more) {
+bool oar_text_reserve(oar_text *text, size_t more) {
   if (text->failed) return false;
   if (text->size + more < text->capacity) return true;
   size_t capacity = 2 * (text->size + more) + 64;
@@ -19,20 +18,13 @@ static bool reserve(oar_text *text, size_t more) {
   return true;
 }
 
-void oar_text_append(oar_text *text, const void *bytes, size_t size) {
-  if (!reserve(text, size)) return;
-  if (size) memcpy(text->data + text->size, bytes, size);
-  text->size += size;
-  text->data[text->size] = '\0';
-}
-
 void oar_text_vprintf(oar_text *text, const char *format, va_list arguments) {
   va_list copy;
   va_copy(copy, arguments);
   int size = oar_vsnprintf(NULL, 0, format, copy);
   va_end(copy);
   if (size < 0) text->failed = true;
-  if (!reserve(text, (size_t)size)) return;
+  if (!oar_text_reserve(text, (size_t)size)) return;
   text->size += (size_t)oar_vsnprintf(text->data + text->size, (size_t)size + 1, format, arguments);
 }
 

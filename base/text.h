@@ -5,6 +5,8 @@
 
 #include <stdarg.h>
 
+#include <string.h>
+
 #include "base/c_locale.h"
 #include "base/error.h"
 
@@ -16,8 +18,17 @@ typedef struct {
   bool failed;
 } oar_text;
 
+// Makes room for `more` bytes and a terminating NUL. Returns false if the text has failed.
+bool oar_text_reserve(oar_text *text, size_t more);
+
 // These functions append to the text, which may move `data`.
-void oar_text_append(oar_text *text, const void *bytes, size_t size);
+static inline void oar_text_append(oar_text *text, const void *bytes, size_t size) {
+  bool has_room = !text->failed && text->size + size < text->capacity;
+  if (!has_room && !oar_text_reserve(text, size)) return;
+  if (size) memcpy(text->data + text->size, bytes, size);
+  text->size += size;
+  text->data[text->size] = '\0';
+}
 OAR_PRINTF(2) void oar_text_printf(oar_text *text, const char *format, ...);
 void oar_text_vprintf(oar_text *text, const char *format, va_list arguments);
 

@@ -154,17 +154,11 @@ static const pipeline_entry pipeline[] = {
 
 // ---- The conditions ----
 
-static bool any_matches(oar_op *const *ops, size_t count, bool (*matches)(const oar_op *op)) {
-  for (size_t i = 0; i < count; i++) {
-    if (matches(ops[i])) return true;
-    const oar_subgraph *body = oar_is_loop(ops[i]) ? oar_loop_body(ops[i]) : NULL;
-    if (body && any_matches(body->ops.items, body->ops.count, matches)) return true;
+static bool has_op(const oar_graph *graph, bool (*matches)(const oar_op *op)) {
+  OAR_EACH (op, graph->ops) {
+    if (oar_is_or_holds(*op, matches)) return true;
   }
   return false;
-}
-
-static bool has_op(const oar_graph *graph, bool (*matches)(const oar_op *op)) {
-  return any_matches(graph->ops.items, graph->ops.count, matches);
 }
 
 static bool holds_blocks(const oar_op *op) { return op->holds_blocks; }

@@ -13,6 +13,8 @@ COPTS = [
     "-Wno-missing-field-initializers",
     # A result must not depend on whether the compiler chose to fuse a multiply and an add.
     "-ffp-contract=off",
+    # Position-independent code would otherwise inline no function that other files can call.
+    "-fno-semantic-interposition",
 ]
 
 def oar_library(name, copts = [], **kwargs):

@@ -85,6 +85,7 @@ typedef struct {
   oar_graph_savepoint start;
   size_t first_result;  // Where the block's results begin in the graph's list of results.
   oar_subgraph *block;
+  oar_arena scratch;  // Holds the tables below.
   // The block's value for each graph value that was built, indexed by id - start.value_count.
   oar_value **value_map;
   oar_hash_table captured;  // The arguments for the invariant inputs, by the address of the input.
@@ -125,7 +126,7 @@ static void add_invariant_argument(tracer *t, oar_value *const *input) {
   add_argument(t, *input);
   if (!oar_builder_ok(t->b) || find_captured(t, *input)) return;
   const oar_value *argument = t->block->arguments.items[t->block->arguments.count - 1];
-  oar_hash_table_insert(&t->b->graph->arena, &t->captured, input, sizeof(oar_value *), argument);
+  oar_hash_table_insert(&t->scratch, &t->captured, input, sizeof(oar_value *), argument);
 }
 
 // Returns the argument through which the block sees an outer value. If the op does not have that
@@ -196,10 +197,10 @@ static void require_running_average(oar_builder *b, const oar_op *effect) {
 
 // Finds the ops that the block's results and effects need. Returns an array that is indexed by
 // op->index - start.op_count, or NULL if memory ran out.
-static bool *find_live_ops(const tracer *t) {
+static bool *find_live_ops(tracer *t) {
   oar_graph *graph = t->b->graph;
   size_t first = t->start.op_count;
-  bool *live = OAR_NEW(&graph->arena, bool, graph->ops.count - first);
+  bool *live = OAR_NEW(&t->scratch, bool, graph->ops.count - first);
   if (!live) return NULL;
   for (size_t i = t->first_result; i < graph->results.count; i++) {
     const oar_op *producer = graph->results.items[i]->op;
@@ -238,8 +239,9 @@ static void add_arguments(tracer *t) {
 static void fill_subgraph(tracer *t) {
   oar_graph *graph = t->b->graph;
   size_t first = t->start.op_count;
-  t->value_map = OAR_NEW(&graph->arena, oar_value *, graph->value_count - t->start.value_count);
+  t->value_map = OAR_NEW(&t->scratch, oar_value *, graph->value_count - t->start.value_count);
   const bool *live = find_live_ops(t);
+  if (t->scratch.failed) return;
   add_arguments(t);
   for (size_t index = first + t->signature.varying;
        index < graph->ops.count && oar_builder_ok(t->b); index++) {
@@ -339,6 +341,8 @@ static void trace_attributes(oar_builder *b, oar_op *op, oar_block_signature sig
     };
     call_block_builder(&t, &attributes[i], argument_count);
     if (oar_builder_ok(b)) fill_subgraph(&t);
+    if (t.scratch.failed) oar_fail_with(b, oar_out_of_memory());
+    oar_arena_free(&t.scratch);
     remove_traced_ops(&t);
     if (!oar_builder_ok(b)) return;
     if (t.moves_ops) number_moved_ops(t.block);

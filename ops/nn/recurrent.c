@@ -153,17 +153,21 @@ static void check_sequence(oar_builder *b, const oar_op *op) {
   }
 }
 
+static oar_type state_type(const oar_op *op, oar_size hidden) {
+  const oar_type *x = &op->inputs[0]->type;
+  return (oar_type){.dtype = x->dtype,
+                    .rank = 3,
+                    .shape = {direction_count(op), x->shape[batch_axis(op)], hidden}};
+}
+
 static void recurrent_add_parameters(oar_builder *b, oar_op *op) {
   check_sequence(b, op);
   oar_size hidden = hidden_size(b, op);
   if (!oar_builder_ok(b)) return;
   const oar_type *x = &op->inputs[0]->type;
   oar_size batch = x->shape[batch_axis(op)];
-  for (size_t i = 1; i < lengths_input(op); i++) {
-    require_shape(
-        b, op, i,
-        &(oar_type){.dtype = x->dtype, .rank = 3, .shape = {direction_count(op), batch, hidden}});
-  }
+  const oar_type state = state_type(op, hidden);
+  for (size_t i = 1; i < lengths_input(op); i++) require_shape(b, op, i, &state);
   require_shape(b, op, lengths_input(op),
                 &(oar_type){.dtype = OAR_INT64, .rank = 1, .shape = {batch}});
 
@@ -186,6 +190,22 @@ static void recurrent_add_parameters(oar_builder *b, oar_op *op) {
       }
     }
   }
+}
+
+// Tracing the decomposition would give the same types, but each new length must be planned quickly.
+static void recurrent_infer(oar_builder *b, oar_op *op) {
+  const oar_type *x = &op->inputs[0]->type;
+  for (size_t i = 1; i < op->input_count; i++) {
+    const oar_value *given = i == lengths_input(op) ? NULL : op->inputs[i];
+    if (!given || given->type.dtype == x->dtype) continue;
+    oar_fail(b, "x is %s and %s is %s, which do not mix: cast one of them", oar_dtype_name(x->dtype),
+             op->def->inputs[i].name, oar_dtype_name(given->type.dtype));
+  }
+  oar_size hidden = hidden_size(b, op);
+  op->outputs[0]->type = *x;
+  op->outputs[0]->type.shape[2] = oar_size_multiply(&b->graph->sizes, direction_count(op), hidden);
+  for (size_t i = 1; i < op->output_count; i++) op->outputs[i]->type = state_type(op, hidden);
+  op->holds_blocks = true;
 }
 
 // ---- The scan ----
@@ -315,6 +335,7 @@ static const oar_op_def gru_op = {
                     .summary = "Whether the reset gate applies after the hidden state's matmul, as "
                                "in PyTorch, or before it."}},
     .add_parameters = recurrent_add_parameters,
+    .infer = recurrent_infer,
     .decompose = recurrent_decompose,
     .widens = true,
 };
@@ -327,6 +348,7 @@ static const oar_op_def lstm_op = {
     .outputs = {{"output"}, {"h_n"}, {"c_n"}},
     .attributes = {ATTRIBUTES},
     .add_parameters = recurrent_add_parameters,
+    .infer = recurrent_infer,
     .decompose = recurrent_decompose,
     .widens = true,
 };

@@ -22,6 +22,23 @@ oar_loop oar_loop_of(const oar_op *op) {
   };
 }
 
+bool oar_is_or_holds(const oar_op *op, bool (*matches)(const oar_op *op)) {
+  if (matches(op)) return true;
+  if (!oar_is_loop(op)) return false;
+  OAR_EACH (part, oar_loop_body(op)->ops) {
+    if (oar_is_or_holds(*part, matches)) return true;
+  }
+  return false;
+}
+
+bool oar_holds_loop(const oar_op *op) {
+  if (!oar_is_loop(op)) return false;
+  OAR_EACH (part, oar_loop_body(op)->ops) {
+    if (oar_is_loop(*part)) return true;
+  }
+  return false;
+}
+
 bool oar_marks_iteration(const oar_op *op) {
   // A user's op may have the same name, but not the same kind.
   return op->def->kind == OAR_KIND_KEEP && strcmp(op->def->type, "mark_iteration") == 0;

@@ -37,13 +37,12 @@ typedef struct {
   bool reverse;
   bool stops_early;  // The first carried value is a bool scalar. Such a loop is never reversed.
 
-  oar_value_span carried, scanned;
-  // The other values that the body reads. When a loop is built, those that are not listed are
-  // captured, and those that the body does not read are dropped.
-  oar_value_span invariants;
+  // The invariants are the other values that the body reads. When a loop is built, those that are
+  // not listed are captured. Operands that are neither carried nor read are dropped.
+  oar_value_span carried, scanned, invariants;
 
   // These two are false once the graph has been lowered to primitives.
-  bool has_residuals;  // The body stacks all that its gradient may read. See loop_gradient.h.
+  bool has_residuals;  // The body stacks all that its gradient may read. See loop_residuals.h.
   bool replays;        // The body repeats earlier work, so the updates in it do not count.
 } oar_loop;
 
@@ -60,6 +59,12 @@ static inline const oar_subgraph *oar_loop_body(const oar_op *op) {
 static inline bool oar_loop_is_static(const oar_loop *loop) {
   return !loop->count && !loop->stops_early;
 }
+
+// Whether an op matches, or is a loop that holds one that does.
+bool oar_is_or_holds(const oar_op *op, bool (*matches)(const oar_op *op));
+
+// Whether an op is a loop with another in its body.
+bool oar_holds_loop(const oar_op *op);
 
 // Whether an op is the `mark_iteration` that starts a loop's body.
 bool oar_marks_iteration(const oar_op *op);

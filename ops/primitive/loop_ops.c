@@ -7,20 +7,26 @@
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/shorthands.h"
 
-static void drop_unread_invariants(oar_builder *b, oar_op *op, size_t varying) {
+// Drops the scanned tensors and the invariants that the body does not read. A reverse loop starts
+// with every residual, and needs few.
+static void drop_unread_operands(oar_builder *b, oar_op *op, size_t carried, size_t varying) {
   oar_subgraph *body = (oar_subgraph *)oar_loop_body(op);
   const size_t *use_counts = oar_count_block_uses(body, &b->graph->arena);
   if (!use_counts) return;
   oar_value **operands = op->inputs + OAR_LOOP_OPERANDS, **arguments = body->arguments.items;
-  size_t kept = varying;
-  for (size_t i = varying; i < body->arguments.count; i++) {
+  size_t kept = carried;
+  int64_t scanned = 0;
+  for (size_t i = carried; i < body->arguments.count; i++) {
     bool is_last_operand = !kept && i == body->arguments.count - 1;
     if (!use_counts[arguments[i]->id] && !is_last_operand) continue;
+    if (i < varying) scanned++;
     operands[kept] = operands[i];
     arguments[kept++] = arguments[i];
   }
   body->arguments.count = kept;
   op->input_count = OAR_LOOP_OPERANDS + kept;
+  // Tracing has given the op attributes of its own.
+  ((oar_attribute *)op->attributes)[OAR_LOOP_ATTRIBUTE_SCANNED].i = scanned;
 }
 
 static void loop_trace(oar_builder *b, oar_op *op) {
@@ -40,7 +46,7 @@ static void loop_trace(oar_builder *b, oar_op *op) {
   oar_trace_blocks(
       b, op,
       (oar_block_signature){.hidden = OAR_LOOP_OPERANDS, .varying = varying, .types = types});
-  if (oar_builder_ok(b)) drop_unread_invariants(b, op, varying);
+  if (oar_builder_ok(b)) drop_unread_operands(b, op, loop.carried.count, varying);
 }
 
 static size_t loop_count_outputs(oar_builder *b, const oar_op *op) {

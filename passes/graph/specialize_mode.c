@@ -11,7 +11,9 @@
 #include "framework/ir/generator.h"
 #include "framework/optimizers/frozen.h"
 #include "ops/primitive/loop.h"
+#include "ops/primitive/map.h"
 #include "ops/primitive/shorthands.h"
+#include "passes/graph/effects.h"
 #include "passes/graph/match.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
@@ -125,8 +127,19 @@ static bool specialize_op(oar_builder *b, const oar_op *op, oar_value **outputs,
   return outputs[0] != NULL;
 }
 
+static bool may_be_specialized(const oar_op *op) {
+  oar_op_kind kind = op->def->kind;
+  return kind == OAR_KIND_IS_TRAINING || kind == OAR_KIND_DRAW || kind == OAR_KIND_SIZE ||
+         oar_is_map(op, OAR_MAP_where) || oar_is_effect(op);
+}
+
+static bool enters_body(const oar_op *op) {
+  return oar_is_loop(op) && oar_is_or_holds(op, may_be_specialized);
+}
+
 oar_error *oar_specialize_mode_pass(oar_graph **graph, const oar_pass_context *context) {
   specializer self = {.context = context};
-  const oar_rewriter rewriter = {.rule = specialize_op, .context = &self};
+  const oar_rewriter rewriter = {
+      .rule = specialize_op, .context = &self, .enters_blocks = enters_body};
   return oar_rewrite(*graph, &rewriter);
 }

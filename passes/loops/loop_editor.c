@@ -16,12 +16,7 @@ enum { MAX_FOLLOWED_VIEWS = 32 };
 // Whether running an op once is not the same as running it again and again on the same inputs.
 static bool must_repeat(const oar_op *op) {
   oar_op_kind kind = op->def->kind;
-  if (oar_is_effect(op) || kind == OAR_KIND_HOST || kind == OAR_KIND_ALL_REDUCE) return true;
-  if (!oar_is_loop(op)) return false;
-  OAR_EACH (inner, oar_loop_body(op)->ops) {
-    if (must_repeat(*inner)) return true;
-  }
-  return false;
+  return oar_is_effect(op) || kind == OAR_KIND_HOST || kind == OAR_KIND_ALL_REDUCE;
 }
 
 static void analyse(oar_loop_editor *e) {
@@ -39,7 +34,7 @@ static void analyse(oar_loop_editor *e) {
     for (size_t i = 0; i < op->input_count && !varies; i++) {
       varies = op->inputs[i] && e->varies[op->inputs[i]->id];
     }
-    varies = varies || must_repeat(op);
+    varies = varies || oar_is_or_holds(op, must_repeat);
     for (size_t i = 0; i < op->output_count; i++) e->varies[op->outputs[i]->id] = varies;
   }
   for (size_t i = carried; i < e->body->results.count; i++) {
@@ -358,13 +353,6 @@ typedef struct {
   oar_loop_rule *rule;
 } loop_rewriter;
 
-static bool holds_loop(const oar_op *op) {
-  OAR_EACH (inner, oar_loop_body(op)->ops) {
-    if (oar_is_loop(*inner)) return true;
-  }
-  return false;
-}
-
 static bool edit_loop(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {
   if (!oar_is_loop(op)) return false;
   const loop_rewriter *self = context;
@@ -392,7 +380,7 @@ static bool edit_loop(oar_builder *b, const oar_op *op, oar_value **outputs, voi
     b->intercepts_within = NULL;
     is_replaced = self->rule(&e, outputs);
     b->intercept = edit_loop;
-    b->intercepts_within = holds_loop;
+    b->intercepts_within = oar_holds_loop;
   }
   if (scratch.failed) oar_fail_with(b, oar_out_of_memory());
   oar_arena_free(&scratch);
@@ -402,6 +390,7 @@ static bool edit_loop(oar_builder *b, const oar_op *op, oar_value **outputs, voi
 oar_error *oar_rewrite_loops(oar_graph *graph, const oar_pass_context *context,
                              oar_loop_rule *rule) {
   loop_rewriter self = {.context = context, .rule = rule};
-  const oar_rewriter rewriter = {.rule = edit_loop, .context = &self, .enters_blocks = holds_loop};
+  const oar_rewriter rewriter = {
+      .rule = edit_loop, .context = &self, .enters_blocks = oar_holds_loop};
   return oar_rewrite(graph, &rewriter);
 }

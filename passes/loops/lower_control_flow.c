@@ -96,8 +96,9 @@ static void build_branch(oar_builder *b, oar_value *const *carried, size_t count
 }
 
 // Lets a branch replace the `outputs` so far, but for those whose `initial` value it returns.
-static void emit_branch(oar_builder *b, const oar_op *op, const oar_subgraph *block,
-                        oar_value *is_taken, oar_value *const *initial, oar_value **outputs) {
+static void emit_branch(oar_builder *b, const lowering *pass, const oar_op *op,
+                        const oar_subgraph *block, oar_value *is_taken, oar_value *const *initial,
+                        oar_value **outputs) {
   branch self = {.op = op, .block = block, .initial = initial, .so_far = outputs};
   for (size_t i = 0; i < op->output_count; i++) {
     // A loop runs only if a result is read, so a branch with updates must give them all.
@@ -108,13 +109,14 @@ static void emit_branch(oar_builder *b, const oar_op *op, const oar_subgraph *bl
   if (!self.results.count) return;
   const oar_loop loop = {
       .length = 1, .count = oar_cast(b, is_taken, OAR_INT64), .carried = oar_span_of(self.carried)};
-  oar_value *const *results = oar_emit_loop(b, &loop, build_branch, &self);
+  oar_value *const *results =
+      oar_emit_numbered_loop(b, &loop, pass->is_differentiated, build_branch, &self);
   for (size_t i = 0; results && i < self.results.count; i++) {
     outputs[self.results.items[i]] = results[i];
   }
 }
 
-static void lower_if(oar_builder *b, const oar_op *op, oar_value **outputs) {
+static void lower_if(oar_builder *b, const lowering *pass, const oar_op *op, oar_value **outputs) {
   const oar_subgraph *then_branch = oar_block_attribute(op, "then_branch");
   const oar_subgraph *else_branch = oar_block_attribute(op, "else_branch");
   oar_value *condition = op->inputs[0];
@@ -133,8 +135,8 @@ static void lower_if(oar_builder *b, const oar_op *op, oar_value **outputs) {
   }
   oar_value *const *initial = copy_values(b, outputs, op->output_count);
   if (!oar_builder_ok(b)) return;
-  emit_branch(b, op, then_branch, condition, initial, outputs);
-  emit_branch(b, op, else_branch, oar_not(b, condition), initial, outputs);
+  emit_branch(b, pass, op, then_branch, condition, initial, outputs);
+  emit_branch(b, pass, op, else_branch, oar_not(b, condition), initial, outputs);
 }
 
 // ---- scan ----
@@ -146,7 +148,8 @@ static void build_scan_body(oar_builder *b, oar_value *const *arguments, size_t 
   for (size_t i = 0; results && i < body->results.count; i++) oar_output(b, results[i]);
 }
 
-static void lower_scan(oar_builder *b, const oar_op *op, oar_value **outputs) {
+static void lower_scan(oar_builder *b, const lowering *pass, const oar_op *op,
+                       oar_value **outputs) {
   size_t carried = (size_t)oar_int_attribute(op, "carried");
   size_t varying = carried + (size_t)oar_int_attribute(op, "scanned");
   int axis = (int)oar_int_attribute(op, "axis");
@@ -160,8 +163,8 @@ static void lower_scan(oar_builder *b, const oar_op *op, oar_value **outputs) {
       .carried = {.items = op->inputs, .count = carried},
       .scanned = oar_span_of(scanned),
       .invariants = {.items = op->inputs + varying, .count = op->input_count - varying}};
-  oar_value *const *results =
-      oar_emit_loop(b, &loop, build_scan_body, (void *)oar_block_attribute(op, "body"));
+  oar_value *const *results = oar_emit_numbered_loop(
+      b, &loop, pass->is_differentiated, build_scan_body, (void *)oar_block_attribute(op, "body"));
   for (size_t i = 0; results && i < op->output_count; i++) {
     outputs[i] = i < carried ? results[i] : oar_move_axis(b, results[i], 0, axis);
   }
@@ -204,7 +207,7 @@ static void build_replay(oar_builder *b, oar_value *const *arguments, size_t cou
 
 // The forward pass has updated the running averages already. A gradient that would do so again is
 // put in a loop of one iteration that says that it only replays.
-static void lower_vjp(oar_builder *b, const oar_op *op, oar_value **outputs) {
+static void lower_vjp(oar_builder *b, const lowering *pass, const oar_op *op, oar_value **outputs) {
   if (!op->updates_state) {
     differentiate_block(b, op, outputs);
     return;
@@ -214,7 +217,9 @@ static void lower_vjp(oar_builder *b, const oar_op *op, oar_value **outputs) {
     OAR_PUSH(&b->graph->arena, zeros, oar_full_like(b, op->outputs[i], 0));
   }
   const oar_loop replay = {.length = 1, .carried = oar_span_of(zeros), .replays = true};
-  set_outputs(op, oar_emit_loop(b, &replay, build_replay, (void *)op), outputs);
+  set_outputs(op,
+              oar_emit_numbered_loop(b, &replay, pass->is_differentiated, build_replay, (void *)op),
+              outputs);
 }
 
 // ---- The pass ----
@@ -270,14 +275,11 @@ static bool lower_op(oar_builder *b, const oar_op *op, oar_value **outputs, void
   }
   if (!has_static_inputs(op)) return false;
   switch (op->def->kind) {
-    case OAR_KIND_IF: lower_if(b, op, outputs); break;
+    case OAR_KIND_IF: lower_if(b, self, op, outputs); break;
     case OAR_KIND_WHILE: oar_lower_while(b, op, self->is_differentiated, outputs); break;
-    case OAR_KIND_SCAN: lower_scan(b, op, outputs); break;
-    case OAR_KIND_VJP: lower_vjp(b, op, outputs); break;
-    case OAR_KIND_LOOP:
-      if (oar_has_numbered_iterations(op)) return false;
-      oar_number_iterations(b, op, self->is_differentiated, outputs);
-      break;
+    case OAR_KIND_SCAN: lower_scan(b, self, op, outputs); break;
+    case OAR_KIND_VJP: lower_vjp(b, self, op, outputs); break;
+    case OAR_KIND_LOOP: return false;
     default:
       // A composite such as `lstm` has its blocks in its decomposition. No device could run any
       // other op that has blocks.

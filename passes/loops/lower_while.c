@@ -17,6 +17,7 @@
 #include "ops/primitive/schema.h"
 #include "ops/primitive/sharding.h"
 #include "passes/graph/match.h"
+#include "passes/loops/number_iterations.h"
 #include "passes/loops/trip_count.h"
 
 enum {
@@ -29,6 +30,7 @@ enum { IS_RUNNING, ITERATIONS, OWN_VALUES };
 
 typedef struct {
   const oar_op *op;
+  bool is_differentiated;
   int64_t max_iterations;
   size_t carried;  // Including the two above.
   // A random condition must be a single op in a single body, to keep its count of draws. It then
@@ -83,7 +85,7 @@ static void build_iteration(oar_builder *b, while_loop *self, oar_value *const *
     is_running = emit_condition(b, self, carried[ITERATIONS], own.items);
     const oar_loop guard = {
         .length = 1, .count = oar_cast(b, is_running, OAR_INT64), .carried = own};
-    next = oar_emit_loop(b, &guard, build_body, self);
+    next = oar_emit_numbered_loop(b, &guard, self->is_differentiated, build_body, self);
   } else {
     next = inline_on(b, self, "body", own.items);
     is_running = next ? emit_condition(b, self, iterations, next) : NULL;
@@ -100,7 +102,7 @@ static oar_value *const *emit_level(oar_builder *b, while_loop self, oar_value *
                          .stops_early = true,
                          .carried = {.items = carried, .count = self.carried}};
   self.levels--;
-  return oar_emit_loop(b, &loop, build_level, &self);
+  return oar_emit_numbered_loop(b, &loop, self.is_differentiated, build_level, &self);
 }
 
 static void build_level(oar_builder *b, oar_value *const *arguments, size_t count, void *user) {
@@ -163,16 +165,16 @@ static void choose_levels(oar_builder *b, while_loop *self) {
 }
 
 // Returns false if the count is unknown or over the limit, or if the residuals need a nest.
-static bool lower_as_static_loop(oar_builder *b, while_loop self, bool is_differentiated,
-                                 oar_value **outputs) {
+static bool lower_as_static_loop(oar_builder *b, while_loop self, oar_value **outputs) {
   self.length = oar_trip_count(self.op);
   if (self.length < 0 || self.length > self.max_iterations) return false;
-  if (is_differentiated) choose_levels(b, &self);
+  if (self.is_differentiated) choose_levels(b, &self);
   if (self.levels > 1) return false;
   const oar_loop loop = {.length = self.length,
                          .carried = {.items = self.op->inputs, .count = self.op->output_count}};
   oar_value *const *results =
-      loop.length ? oar_emit_loop(b, &loop, build_body, &self) : loop.carried.items;
+      loop.length ? oar_emit_numbered_loop(b, &loop, self.is_differentiated, build_body, &self)
+                  : loop.carried.items;
   if (results) memcpy(outputs, results, loop.carried.count * sizeof(oar_value *));
   return true;
 }
@@ -180,10 +182,11 @@ static bool lower_as_static_loop(oar_builder *b, while_loop self, bool is_differ
 void oar_lower_while(oar_builder *b, const oar_op *op, bool is_differentiated,
                      oar_value **outputs) {
   while_loop self = {.op = op,
+                     .is_differentiated = is_differentiated,
                      .max_iterations = oar_int_attribute(op, "max_iterations"),
                      .carried = OWN_VALUES + op->output_count,
                      .levels = 1};
-  if (lower_as_static_loop(b, self, is_differentiated, outputs)) return;
+  if (lower_as_static_loop(b, self, outputs)) return;
   OAR_EACH (part, oar_block_attribute(op, "condition")->ops) self.tests_first |= (*part)->is_random;
   self.length = oar_max(1, oar_saturated_size(self.max_iterations) + (self.tests_first ? 1 : 0));
   if (is_differentiated) choose_levels(b, &self);

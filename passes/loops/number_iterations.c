@@ -2,14 +2,12 @@
 #include "passes/loops/number_iterations.h"
 
 #include "framework/ir/emit.h"
-#include "ops/primitive/loop.h"
 #include "ops/primitive/loop_residuals.h"
 
-bool oar_has_numbered_iterations(const oar_op *loop) {
-  OAR_EACH (op, oar_loop_body(loop)->ops) {
-    if (oar_marks_iteration(*op)) return true;
-  }
-  return false;
+// The VJP of a user's op may draw although the op does not.
+static bool may_draw(const oar_op *op) {
+  if (op->is_random || !op->output_count) return op->is_random;
+  return op->outputs[0]->graph->registry->find_built_in(op->def->type) != op->def;
 }
 
 // The counter of a nested body, as two values of the outer one.
@@ -73,22 +71,34 @@ static void build_numbered_body(oar_builder *b, oar_value *const *arguments, siz
   }
 }
 
-void oar_number_iterations(oar_builder *b, const oar_op *op, bool is_differentiated,
-                           oar_value **outputs) {
+// Adds a numbered copy of a loop. Its counters follow its own carried values.
+static oar_value *const *emit_numbered_copy(oar_builder *b, const oar_op *op) {
   oar_loop loop = oar_loop_of(op);
   numbered_loop self = {.op = op, .carried = loop.carried.count};
   find_nested_counters(b, &self);
-  size_t added = 1 + self.nested.count;
   oar_value_list carried = {0};
   oar_append_values(b, &carried, loop.carried);
-  for (size_t i = 0; i < added; i++) {
+  for (size_t i = 0; i < 1 + self.nested.count; i++) {
     OAR_PUSH(&b->graph->arena, carried, OAR_EMIT(b, "first_iteration"));
   }
   loop.carried = oar_span_of(carried);
+  return oar_emit_loop(b, &loop, build_numbered_body, &self);
+}
 
-  oar_value *const *results = oar_emit_loop(b, &loop, build_numbered_body, &self);
+oar_value *const *oar_emit_numbered_loop(oar_builder *b, const oar_loop *loop,
+                                         bool is_differentiated, oar_block_builder *build,
+                                         void *user) {
+  oar_value *const *results = oar_emit_loop(b, loop, build, user);
+  if (!results) return NULL;
+  const oar_op *op = results[0]->op;
+  if (loop->stops_early || oar_is_or_holds(op, may_draw)) results = emit_numbered_copy(b, op);
   if (results && is_differentiated) results = oar_emit_loop_with_residuals(b, results[0]->op);
-  for (size_t i = 0; results && i < op->output_count; i++) {
-    outputs[i] = results[i < self.carried ? i : i + added];
-  }
+
+  oar_value **outputs = OAR_NEW(&b->graph->arena, oar_value *, op->output_count);
+  if (!results || !outputs) return NULL;
+  size_t carried = loop->carried.count;
+  size_t counters = oar_loop_of(results[0]->op).carried.count - carried;
+  for (size_t i = 0; i < op->output_count; i++)
+    outputs[i] = results[i < carried ? i : i + counters];
+  return outputs;
 }

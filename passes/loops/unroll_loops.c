@@ -100,6 +100,7 @@ static bool unroll_if_short(oar_builder *b, const oar_op *op, oar_value **output
 }
 
 oar_error *oar_unroll_loops_pass(oar_graph **graph, const oar_pass_context *context) {
-  const oar_rewriter rewriter = {.rule = unroll_if_short, .context = (void *)context->target};
+  const oar_rewriter rewriter = {
+      .rule = unroll_if_short, .context = (void *)context->target, .enters_blocks = oar_holds_loop};
   return oar_rewrite(*graph, &rewriter);
 }

@@ -82,11 +82,3 @@ bool oar_find_reshaped_batch(const oar_type *from, const oar_type *to, int64_t b
   }
   return false;
 }
-
-bool oar_is_or_holds(const oar_op *op, bool (*matches)(const oar_op *op)) {
-  if (!oar_is_loop(op)) return matches(op);
-  OAR_EACH (part, oar_loop_body(op)->ops) {
-    if (oar_is_or_holds(*part, matches)) return true;
-  }
-  return false;
-}

@@ -134,7 +134,4 @@ static inline bool oar_is_elementwise(const oar_op *op) {
   return op->def->kind == OAR_KIND_MAP || op->def->kind == OAR_KIND_CAST;
 }
 
-// Whether an op matches, or is a loop that holds one that does.
-bool oar_is_or_holds(const oar_op *op, bool (*matches)(const oar_op *op));
-
 #endif  // OARLOCK_PASSES_PARALLEL_SHARDING_H_
