@@ -3,10 +3,6 @@
 
 #include "executor/cpu/kernels/blas.h"
 
-// A K beyond this is more than a layer's width or a vocabulary, so it is a sum over a data set. It
-// gets shorter blocks, which take a fifth more time and leave a third of the error.
-enum { VERY_LONG_K = 1 << 16 };
-
 // Prefetching a larger part of an operand would evict what the current task is using.
 enum { MAX_PREFETCHED_ELEMENTS = 1 << 17 };
 
@@ -52,7 +48,8 @@ void oar_blocked_gemm(const oar_cpu_job *job, oar_dtype dtype, const oar_gemm *g
                         .count = gemm->extent.rows * gemm->out_stride,
                         .sums = gemm->out,
                         .totals = (char *)workspace + OAR_GEMM_PACKING_BYTES};
-  bool is_very_long = gemm->k > VERY_LONG_K;
+  // Shorter blocks take a fifth more time, and leave a third of the error.
+  bool is_very_long = gemm->k > OAR_VERY_LONG_K;
   int64_t k_block = is_very_long ? OAR_SUM_BLOCK : OAR_LONGEST_PLAIN_SUM;
   int64_t k_between_carries = OAR_K_BLOCKS_BETWEEN_CARRIES * k_block;
   // The microkernel cuts K into blocks of the usual length by itself. BLAS may add up all that it

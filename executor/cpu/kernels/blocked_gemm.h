@@ -6,6 +6,10 @@
 #include "executor/cpu/kernels/job.h"
 #include "executor/cpu/kernels/long_sums.h"
 
+// A K beyond this is more than a layer's width or a vocabulary, so it is a sum over a data set or a
+// long sequence. Its operands come from memory, and not from a cache.
+enum { OAR_VERY_LONG_K = 1 << 16 };
+
 // The workspace of a GEMM whose result, with its padding, has `result_bytes`. It holds the packed
 // operands and then, if K is long enough to need carries, the totals of the compensated sums.
 static inline size_t oar_blocked_gemm_workspace_bytes(int64_t k, size_t result_bytes) {

@@ -15,6 +15,9 @@ enum {
   MAX_BLOCK_ELEMENTS = 1 << 15,
   // A block of a multiple of this many rows divides into full register tiles.
   ROW_MULTIPLE = 12,
+  // Each block of a very long sum reads its operands from memory again. With fewer rows than this,
+  // it would wait for them.
+  VERY_LONG_ROW_MULTIPLE = 6 * ROW_MULTIPLE,
   MULTIPLY_ADDS_PER_CYCLE = 32,  // For the estimate of the job's time.
 };
 
@@ -163,11 +166,13 @@ static bool fits_blas(const oar_view *view) {
 
 oar_error *oar_cpu_prepare_matmul(oar_arena *arena, oar_cpu_job *job) {
   const oar_matmul_kernel *matmul = &job->kernel->matmul;
+  int64_t k = oar_matmul_k(matmul);
+  int64_t row_multiple = k > OAR_VERY_LONG_K ? VERY_LONG_ROW_MULTIPLE : ROW_MULTIPLE;
   const oar_domain_block_preferences preferences = {
-      .extra_cycles = (double)oar_matmul_k(matmul) / MULTIPLY_ADDS_PER_CYCLE,
+      .extra_cycles = (double)k / MULTIPLY_ADDS_PER_CYCLE,
       .max_elements = MAX_BLOCK_ELEMENTS,
-      .preferred_rows = preferred_rows(&matmul->right.view),
-      .row_multiple = ROW_MULTIPLE};
+      .preferred_rows = oar_max(preferred_rows(&matmul->right.view), row_multiple),
+      .row_multiple = row_multiple};
   OAR_TRY(oar_prepare_body_job(arena, &preferences, job));
 
   job->uses_blas = operand_dtype(job) != OAR_FLOAT32 || !job->microkernels->gemm;
