@@ -5,7 +5,8 @@
 
 #include "base/suggest.h"
 
-// Stops a user's decomposition that, directly or not, builds its own op type.
+// Stops a user's decomposition that, directly or not, builds its own op type. Each block that an op
+// lies in counts too.
 enum { MAX_RULE_DEPTH = 64 };
 
 void *oar_fail_with(oar_builder *b, oar_error *error) {
@@ -53,7 +54,9 @@ oar_scope oar_enter_rule(oar_builder *b, const oar_op *op) {
       .random_stream = op->random_stream,
   };
   if (outer.depth >= MAX_RULE_DEPTH) {
-    oar_fail(b, "the rules of %s nest more than %d deep, so they probably never end", op->def->type,
+    oar_fail(b,
+             "ops nest more than %d deep: too many branches or loops lie within each other, or a "
+             "rule never ends",
              MAX_RULE_DEPTH);
   }
   return outer;

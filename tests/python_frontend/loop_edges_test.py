@@ -250,16 +250,27 @@ def test_inference_advances_no_generator_for_a_draw_that_nothing_reads():
         assert executor.generators[0].inference_offset == 2**63 + draws
 
 
-def test_a_long_chain_of_else_ifs_has_a_gradient():
-    program = ol.Program()
+def else_ifs(program, length):
     x, case = program.input("x", []), program.input("case", [], "int64")
 
     def chain(y, depth):
-        if depth == 20:
+        if depth == length:
             return y
         return ol.cond(ol.equal(case, depth), lambda: y, lambda: chain(y * x, depth + 1))
 
-    gradient = ol.gradients(chain(x, 0), x)
+    return ol.gradients(chain(x, 0), x)
+
+
+def test_a_long_chain_of_else_ifs_has_a_gradient():
+    program = ol.Program()
+    gradient = else_ifs(program, 60)
     executor = ol.Executor(program)
-    for depth in range(21):
-        assert executor.step({x: 2, case: depth}, gradient) == [(depth + 1) * 2**depth]
+    for depth in range(61):
+        assert executor.step({"x": 2, "case": depth}, gradient) == [(depth + 1) * 2**depth]
+
+
+def test_too_deep_a_nest_is_refused():
+    program = ol.Program()
+    gradient = else_ifs(program, 70)
+    with pytest.raises(ol.ProgramError, match="too many branches or loops lie within each other"):
+        ol.Executor(program).step({"x": 2, "case": 0}, gradient)

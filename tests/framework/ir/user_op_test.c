@@ -121,9 +121,7 @@ TEST(a_faulty_rule_is_blamed_on_its_op) {
   define("widening", forward_to, "exp", double_vjp);
   define("shrinking", forward_to, "exp", scalar_vjp);
   sketch *s = sketch_of("x = <3>; a = widening(x); b = shrinking(x)");
-  assert_error(
-      sketch_try(s, "y = ouroboros(x)"),
-      "ouroboros \"y\": the rules of ouroboros nest more than 64 deep, so they probably never end");
+  assert_fails(sketch_try(s, "y = ouroboros(x)"), "ouroboros \"y\": ops nest more than 64 deep");
   assert_error(sketch_try(s, "y = silent(x)"),
                "silent \"y\": the rule of silent gave no value for output \"y\"");
   assert_error(sketch_try(s, "y = declaring(x)"),
