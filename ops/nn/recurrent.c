@@ -198,8 +198,8 @@ static void recurrent_infer(oar_builder *b, oar_op *op) {
   for (size_t i = 1; i < op->input_count; i++) {
     const oar_value *given = i == lengths_input(op) ? NULL : op->inputs[i];
     if (!given || given->type.dtype == x->dtype) continue;
-    oar_fail(b, "x is %s and %s is %s, which do not mix: cast one of them", oar_dtype_name(x->dtype),
-             op->def->inputs[i].name, oar_dtype_name(given->type.dtype));
+    oar_fail(b, "x is %s and %s is %s, which do not mix: cast one of them",
+             oar_dtype_name(x->dtype), op->def->inputs[i].name, oar_dtype_name(given->type.dtype));
   }
   oar_size hidden = hidden_size(b, op);
   op->outputs[0]->type = *x;

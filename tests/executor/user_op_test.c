@@ -34,6 +34,11 @@ static void two_dropouts(oar_builder *b, const oar_op *op, oar_value **outputs, 
   outputs[0] = OAR_OP(b, "add", OAR_INPUTS(first, second));
 }
 
+static void drop_gradient(oar_builder *b, const oar_vjp_args *args, oar_value **grads, void *user) {
+  (void)user;
+  grads[0] = OAR_OP(b, "dropout", OAR_INPUTS(args->output_grads[0]));
+}
+
 static void at_most(oar_builder *b, const oar_op *op, oar_value **outputs, void *user) {
   (void)user;
   outputs[0] = OAR_OP(b, "less_equal", OAR_INPUTS(oar_op_input(op, 0), oar_op_input(op, 1)));
@@ -54,6 +59,10 @@ static void register_ops(void) {
   assert_ok(oar_op_def_register(def));
   def = unary_def("two_dropouts");
   oar_op_def_set_decomposition(def, two_dropouts);
+  assert_ok(oar_op_def_register(def));
+  def = unary_def("noisy_cube");
+  oar_op_def_set_kernel(def, cube, NULL);
+  oar_op_def_set_vjp(def, drop_gradient);
   assert_ok(oar_op_def_register(def));
   def = unary_def("mark_iteration");
   oar_op_def_set_kernel(def, cube, NULL);
@@ -111,6 +120,15 @@ TEST(a_decompositions_draws_differ_from_each_other_but_not_in_backward) {
   trial_end(t);
 }
 
+TEST(a_vjp_that_draws_gets_new_numbers_in_each_iteration) {
+  trial t = trial_of(
+      "x = <2, 64> 1; y = scan(float32 0, x, body={h, row -> h, noisy_cube(row)});"
+      "gradients(y:1, x)");
+  const float *rows = trial_fetch(t, TRAINING, "x@grad").data;
+  assert_memory_not_equal(rows, rows + 64, 64 * sizeof *rows);
+  trial_end(t);
+}
+
 TEST(an_op_that_hides_a_built_in_one_keeps_its_own_meaning_in_a_loop) {
   trial t = trial_of(
       "count = while(constant(value=int64 0), condition={i -> less(i, constant(value=int64 3))},"
@@ -126,6 +144,7 @@ int main(void) {
       cmocka_unit_test(a_host_kernel_sees_dense_tensors_and_can_fail_the_step),
       cmocka_unit_test(a_host_kernel_is_called_only_on_the_path_that_is_taken),
       cmocka_unit_test(a_decompositions_draws_differ_from_each_other_but_not_in_backward),
+      cmocka_unit_test(a_vjp_that_draws_gets_new_numbers_in_each_iteration),
       cmocka_unit_test(an_op_that_hides_a_built_in_one_keeps_its_own_meaning_in_a_loop),
   };
   register_ops();

@@ -243,6 +243,7 @@ def leak(x):
         (lambda x: ol.lstm(x[:, None], 4), "time comes first unless batch_first is set"),
         (lambda x: ol.gru(x[None]), 'set attribute "hidden_size"'),
         (lambda x: ol.gru(x[None], x, hidden_size=2), r"h0 must have shape \[1, batch, 2\]"),
+        (lambda x: ol.gru(x[None], ol.cast(x[None], "float64"), hidden_size=2), "h0 is float64"),
         (lambda x: ol.recompute(lambda: x), "needs a value among the arguments"),
     ],
 )
