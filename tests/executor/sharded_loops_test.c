@@ -6,6 +6,9 @@
 #include "tests/executor/sharding.h"
 #include "tests/sketch/plan_json.h"
 
+// A nest costs far more than a graph of random_graph_test.c, so there are fewer.
+enum { GRAPHS_PER_NEST = 10 };
+
 // x has the shape [batch, 4, 6], and h0 is zeros in the shape of one of its rows along axis 1.
 static sketch *with_input(int64_t batch) {
   sketch *s = batch_sketch(OAR_FLOAT64, batch);
@@ -133,7 +136,8 @@ static void append_nest(sketch *s, const char *v, const char *h, int depth, oar_
 
 TEST(random_nests_give_one_devices_result) {
   int64_t first = env_int_or("OARLOCK_TEST_SEED", 0), failures = 0;
-  for (int64_t seed = first; seed < first + env_int_or("OARLOCK_TEST_GRAPHS", 40); seed++) {
+  int64_t count = oar_ceil_div(env_int_or("OARLOCK_TEST_GRAPHS", 1000), GRAPHS_PER_NEST);
+  for (int64_t seed = first; seed < first + count; seed++) {
     uint64_t random = (uint64_t)seed;
     int replicas = 1 + (int)testing_below(&random, 3);
     int micro_batches = (replicas == 1 ? 2 : 1) + (int)testing_below(&random, 3);
