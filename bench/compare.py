@@ -74,10 +74,9 @@ def oarlock(workload: str, args: argparse.Namespace) -> Contender:
 
 
 @contextmanager
-def peer(name: str, workload: str, args: argparse.Namespace) -> Iterator[Contender]:
+def peer(script: str, name: str, workload: str, *flags: object) -> Iterator[Contender]:
     """Start a peer's process, which compiles once and then sleeps between its measurements."""
-    command = [sys.executable, str(ROOT / "bench/peers.py"), name, workload]
-    command += ["--threads", str(args.threads)]
+    command = [sys.executable, str(ROOT / "bench" / script), name, workload, *map(str, flags)]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1) as process:
 
@@ -106,25 +105,37 @@ def fma_peak() -> float:
     return sum(float(copy.communicate()[0]) for copy in copies)
 
 
-def run_rounds(workload: str, args: argparse.Namespace) -> tuple[list[Contender], float]:
-    """Return the measured contenders, Oarlock first, and the best FMA peak between rounds."""
+def run_rounds(contenders: list[Contender], args: argparse.Namespace) -> float:
+    """Measure the contenders in turn, and return the best FMA peak between rounds."""
     peak = 0.0
+    for _ in range(args.rounds):
+        for contender in contenders:
+            contender.samples.append(contender.measure(args.seconds))
+            time.sleep(SETTLING_SECONDS)
+        peak = max(peak, fma_peak())
+    return peak
+
+
+def compare(workload: str, args: argparse.Namespace) -> dict[str, Any]:
+    """Measure one workload, and return its summary."""
     with ExitStack() as stack:
         in_python = args.python and workload in NETWORKS
         contenders = [] if in_python else [oarlock(workload, args)]
         for name in ["oarlock", *args.peers] if in_python else args.peers:
-            contenders.append(stack.enter_context(peer(name, workload, args)))
-        for _ in range(args.rounds):
-            for contender in contenders:
-                contender.samples.append(contender.measure(args.seconds))
-                time.sleep(SETTLING_SECONDS)
-            peak = max(peak, fma_peak())
-    return contenders, peak
-
-
-def summarize(workload: str, contenders: list[Contender], peak: float) -> dict[str, Any]:
-    """Collect one workload's figures. The speed-up is the median of each round's own ratio."""
+            process = peer("peers.py", name, workload, "--threads", args.threads)
+            contenders.append(stack.enter_context(process))
+        peak = run_rounds(contenders, args)
     flops = NETWORKS[workload].flops if workload in NETWORKS else None
+    return summarize(workload, contenders, peak, flops)
+
+
+def summarize(
+    workload: str, contenders: list[Contender], peak: float, flops: float | None
+) -> dict[str, Any]:
+    """Collect one workload's figures, of which Oarlock's come first.
+
+    The speed-up is the median of each round's own ratio.
+    """
     summary: dict[str, Any] = {"workload": workload, "fma_peak_gflops": peak}
     summary["contenders"] = [
         {
@@ -169,15 +180,15 @@ def print_table(summary: dict[str, Any]) -> None:
     print(f"  FMA peak {summary['fma_peak_gflops']:.0f} GFLOP/s\n", flush=True)
 
 
-def parse_arguments() -> argparse.Namespace:
-    """Read the command line."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+def parse_arguments(
+    parser: argparse.ArgumentParser, rounds: int, seconds: float
+) -> argparse.Namespace:
+    """Add the flags that every comparison has, with these defaults, and read the command line."""
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5, help="measurements of each contender")
-    parser.add_argument("--seconds", type=float, default=1.0, help="the length of a measurement")
-    parser.add_argument("--python", action="store_true", help="train through the oarlock package")
+    parser.add_argument("--rounds", type=int, default=rounds, help="measurements of each contender")
+    parser.add_argument(
+        "--seconds", type=float, default=seconds, help="the length of a measurement"
+    )
     parser.add_argument("--json", action="store_true", help="print a line for each workload")
     args = parser.parse_args()
     if not 1 <= args.threads <= len(os.sched_getaffinity(0)):
@@ -189,12 +200,16 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     """Build, pin every contender to the same CPUs, and compare them on each workload."""
-    args = parse_arguments()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--python", action="store_true", help="train through the oarlock package")
+    args = parse_arguments(parser, rounds=5, seconds=1)
     os.chdir(ROOT)
     output_of("bazel", "build", "--noshow_progress", "//cli:oarlock", "//bench:fma_peak")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: args.threads])
     for workload in args.workloads:
-        summary = summarize(workload, *run_rounds(workload, args))
+        summary = compare(workload, args)
         if args.json:
             print(json.dumps(summary), flush=True)
         else:

@@ -1,6 +1,9 @@
 // Measures the peak float32 GFLOP/s of one core, with chains of fused multiply-adds that never
-// leave its registers.
+// leave its registers. OARLOCK_ISA=avx2 keeps it from using AVX-512.
+#include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 // There are enough independent chains to hide an FMA's latency, and they fit in 16 registers.
@@ -34,7 +37,9 @@ DEFINE_CHAINS(run_avx512, 16, target("avx512f"))
 
 static double run_widest(void) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512f")) return run_avx512();
+  const char *limit = getenv("OARLOCK_ISA");
+  bool is_held_to_avx2 = limit && strcmp(limit, "avx2") == 0;
+  if (__builtin_cpu_supports("avx512f") && !is_held_to_avx2) return run_avx512();
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return run_avx2();
 #endif
   return run_baseline();

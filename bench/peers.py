@@ -16,12 +16,12 @@ import ctypes
 import json
 import math
 import os
-import resource
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from itertools import cycle, pairwise
+from pathlib import Path
 from typing import Any
 
 from workloads import DROPOUT_P, DROPOUT_SIZE, MODELS, NETWORKS, WORKLOADS
@@ -101,19 +101,30 @@ def measure(step: Step, seconds: float, min_steps: int) -> list[float]:
     return [(b - a) * 1e6 for a, b in pairwise(ticks)]
 
 
-def serve(step: Step, version: str, start: float) -> None:
+def peak_memory_mib() -> float:
+    """Return the peak resident memory. getrusage() would also count that of the parent process."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def serve(step: Step, version: str, start: float, min_steps: int = 20) -> None:
     """Take the first step, then measure for as long as each line of input says."""
     step()
     first_step_ms = 1e3 * (time.perf_counter() - start)
     print(json.dumps({"version": version}), flush=True)
     for line in sys.stdin:
-        measure(step, float(line) / 5, 5)  # Warm up.
+        measure(step, float(line) / 5, min_steps // 4)  # Warm up.
         result = {
-            "median_us": statistics.median(measure(step, float(line), 20)),
+            "median_us": statistics.median(measure(step, float(line), min_steps)),
             "first_step_ms": first_step_ms,
-            "peak_rss_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+            "peak_rss_mib": peak_memory_mib(),
         }
         print(json.dumps(result), flush=True)
+
+
+def limit_threads(count: int) -> None:
+    """Set the size of the thread pools of the libraries that have yet to be loaded."""
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[name] = str(count)
 
 
 def keep_freed_memory() -> None:
@@ -130,8 +141,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     args = parser.parse_args()
-    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-        os.environ[name] = str(args.threads)
+    limit_threads(args.threads)
     keep_freed_memory()
 
     make_step = {"jax": jax_step, "oarlock": oarlock_step}.get(args.peer, torch_step)
