@@ -4,7 +4,9 @@
 
 #include <math.h>
 
+#include "framework/ir/emit.h"
 #include "ops/primitive/schema.h"
+#include "ops/primitive/shorthands.h"
 #include "ops/primitive/unfused_attention.h"
 
 static bool is_gradient(const oar_op *op) { return op->def->kind == OAR_KIND_ATTENTION_GRADIENT; }
@@ -25,6 +27,23 @@ static void read_dropout(const oar_op *op, oar_attention_shape *shape) {
   shape->words.offset = oar_int_attribute(op, "first_word");
   const int64_t *strides = oar_op_attribute(op, "word_strides")->ints;
   for (int axis = 0; axis < shape->words.rank; axis++) shape->words.strides[axis] = strides[axis];
+}
+
+static bool packs_gradients(const oar_op *op) {
+  return is_gradient(op) && oar_flag_attribute(op, "packed");
+}
+
+// Each part has its own queries, so the parts share dQ unless that lies among the other results.
+static void read_parts(const oar_op *op, oar_attention_shape *shape) {
+  shape->parts = oar_int_attribute(op, "parts");
+  if (shape->parts == 1) return;
+  int64_t *strides = shape->part_strides;
+  int64_t key_rows = shape->heads / shape->group_size * shape->keys;
+  strides[OAR_ATTENTION_K] = key_rows * shape->key_size;
+  strides[OAR_ATTENTION_V] = key_rows * shape->value_size;
+  for (int i = 0; packs_gradients(op) && i < OAR_ATTENTION_RESULT_COUNT; i++) {
+    strides[i] = OAR_QKV_COUNT * key_rows * shape->key_size;
+  }
 }
 
 oar_attention_shape oar_attention_shape_of(const oar_op *op) {
@@ -52,6 +71,7 @@ oar_attention_shape oar_attention_shape_of(const oar_op *op) {
     shape.if_false[i] = true_hides ? 0 : -INFINITY;
   }
   read_dropout(op, &shape);
+  read_parts(op, &shape);
   return shape;
 }
 
@@ -90,11 +110,7 @@ static void swap_heads_and_time(int64_t *axes, int rank) {
   axes[rank - 2] = heads;
 }
 
-static bool packs_gradients(const oar_op *op) {
-  return is_gradient(op) && oar_flag_attribute(op, "packed");
-}
-
-// The type of a result as it is stored, [..., time, heads, features].
+// The type of one part of a result as it is stored, [..., time, heads, features].
 static oar_type result_type(const oar_op *op, size_t result) {
   const oar_attention_shape shape = oar_attention_shape_of(op);
   oar_type type = broadcast_type(
@@ -126,7 +142,11 @@ static size_t count_gradients(oar_builder *b, const oar_op *op) {
 
 static void kernel_infer(oar_builder *b, oar_op *op) {
   (void)b;
-  for (size_t i = 0; i < op->output_count; i++) op->outputs[i]->type = result_type(op, i);
+  const oar_attention_shape shape = oar_attention_shape_of(op);
+  for (size_t i = 0; i < op->output_count; i++) {
+    op->outputs[i]->type = result_type(op, i);
+    if (shape.part_strides[i]) op->outputs[i]->type.shape[0] *= shape.parts;
+  }
   if (!packs_gradients(op)) return;
   oar_type *packed = &op->outputs[0]->type;  // Becomes [..., time, 3, heads, features].
   oar_size *end = packed->shape + ++packed->rank;
@@ -162,7 +182,7 @@ static double kernel_flops(const oar_op *op) {
                  {OAR_LIST_ATTRIBUTE("scores_shape"), OAR_REQUIRED}, {OAR_INT("group_size", 1)},   \
                  {OAR_LIST_ATTRIBUTE("true_hides"), OAR_REQUIRED}, {OAR_FLAG("packed", false)},    \
                  {OAR_INT("threshold", 0)}, {OAR_INT("first_word", 0)},                            \
-                 {OAR_LIST_ATTRIBUTE("word_strides"), OAR_OPTIONAL}},                              \
+                 {OAR_LIST_ATTRIBUTE("word_strides"), OAR_OPTIONAL}, {OAR_INT("parts", 1)}},                            \
   .infer = kernel_infer, .flops = kernel_flops
 // clang-format on
 
@@ -180,5 +200,46 @@ static const oar_op_def attention_gradient_kernel_op = {
     .count_outputs = count_gradients,
     KERNEL_OP,
 };
+
+// ---- Parts --------------------------------------------------------------------------------------
+
+// A part stores its own dK and dV, so it needs many queries to repay that. An odd number of tasks
+// would leave a thread idle for a whole task, which is worth more to avoid.
+static int64_t choose_parts(const oar_attention_shape *shape, int max_parts) {
+  enum { ENOUGH_TASKS = 4, ENOUGH_ODD_TASKS = 8, FEWEST_QUERIES = 512, FEWEST_IF_ODD = 128 };
+  int64_t parts = 1;
+  for (; 2 * parts <= max_parts; parts *= 2) {
+    int64_t tasks = shape->heads / shape->group_size * parts;
+    int64_t queries = shape->group_size * shape->queries / (2 * parts);
+    bool gains = tasks % 2 ? tasks < ENOUGH_ODD_TASKS && queries >= FEWEST_IF_ODD
+                           : tasks < ENOUGH_TASKS && queries >= FEWEST_QUERIES;
+    if (!gains) break;
+  }
+  return parts;
+}
+
+bool oar_divide_attention_gradient(oar_builder *b, const oar_op *op, int max_parts,
+                                   oar_value **outputs) {
+  if (op->def != &attention_gradient_kernel_op) return false;
+  const oar_attention_shape shape = oar_attention_shape_of(op);
+  int64_t parts = choose_parts(&shape, max_parts);
+  if (shape.parts > 1 || parts == 1) return false;
+
+  oar_attribute attributes[OAR_MAX_ATTRIBUTES];
+  size_t count = oar_copy_attributes(op, oar_attribute_count(op->def) - 1, attributes);
+  attributes[count++] = (oar_attribute)OAR_INT("parts", parts);
+  OAR_EMIT(b, op->def->type, .inputs = op->inputs, .input_count = op->input_count,
+           .attributes = attributes, .attribute_count = count);
+  oar_value *divided[OAR_ATTENTION_RESULT_COUNT];
+  for (size_t i = 0; i < op->output_count; i++) divided[i] = oar_builder_output(b, i);
+  for (size_t i = 0; i < op->output_count && oar_builder_ok(b); i++) {
+    int64_t size = op->outputs[i]->type.shape[0];
+    outputs[i] = oar_slice_range(b, divided[i], 0, 0, size);
+    for (int64_t start = size; start < divided[i]->type.shape[0]; start += size) {
+      outputs[i] = oar_add(b, outputs[i], oar_slice_range(b, divided[i], 0, start, start + size));
+    }
+  }
+  return true;
+}
 
 OAR_FAMILY(oar_attention_kernel_ops, &attention_kernel_op, &attention_gradient_kernel_op);

@@ -71,6 +71,10 @@ typedef struct {
   // neighbouring words, and no stride is negative.
   uint32_t threshold;
   oar_view words;
+
+  // The gradient op may divide the queries of each head of keys into parts. A result then holds a
+  // partial sum for each, this many elements apart, or else has a stride of 0 and is shared.
+  int64_t parts, part_strides[OAR_ATTENTION_RESULT_COUNT];
 } oar_attention_shape;
 
 oar_attention_shape oar_attention_shape_of(const oar_op *op);
@@ -83,7 +87,12 @@ oar_view oar_attention_input_view(const oar_attention_shape *shape, oar_attentio
                                   const oar_view *view);
 
 // Returns the view of a result in its output, as [..., heads, time, features]. The gradient op has
-// the results dQ, dK and dV, in three outputs or packed into one.
+// the results dQ, dK and dV, in three outputs or packed into one. The view is of the first part.
 oar_view oar_attention_result_view(const oar_op *op, size_t result, size_t *output);
+
+// If `op` is a gradient op with too few heads to keep many threads busy, emits one that works in up
+// to `max_parts` parts, and the sums of those. Returns whether it did, and then sets `outputs`.
+bool oar_divide_attention_gradient(oar_builder *b, const oar_op *op, int max_parts,
+                                   oar_value **outputs);
 
 #endif  // OARLOCK_OPS_PRIMITIVE_ATTENTION_KERNEL_H_

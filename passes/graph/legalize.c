@@ -11,6 +11,7 @@
 #include <stddef.h>
 
 #include "framework/ir/emit.h"
+#include "ops/primitive/attention_kernel.h"
 #include "ops/primitive/map.h"
 #include "ops/primitive/reduction.h"
 #include "ops/primitive/schema.h"
@@ -249,6 +250,9 @@ static bool legalize_op(oar_builder *b, const oar_op *op, oar_value **outputs, v
     bool updates_empty_state = kind == OAR_KIND_UPDATE && !oar_element_count(&op->inputs[0]->type);
     return updates_empty_state;  // Such an update is removed.
   }
+
+  if (oar_divide_attention_gradient(b, op, target->max_attention_gradient_parts, outputs))
+    return true;
 
   // Composites and sizes appear here only where an op's `legalize` rule has decomposed that op.
   if (kind == OAR_KIND_COMPOSITE) {

@@ -36,6 +36,7 @@ typedef struct {
   bool overlaps_all_reduce;  // Waves that do not read an all-reduce's sums can run during it.
   // A convolution's weight gradient is computed as at most this many partial sums.
   int max_weight_gradient_parts;
+  int max_attention_gradient_parts;  // Likewise for the gradients of attention's keys and values.
 } oar_target;
 
 #endif  // OARLOCK_PASSES_GRAPH_TARGET_H_

@@ -202,6 +202,21 @@ TEST(attention_agrees_for_any_lengths_heads_and_masks) {
   sketch_free(all.s);
 }
 
+// Tiles that a mask hides are skipped, and a gradient with few heads is computed in parts.
+TEST(attention_agrees_on_hidden_tiles_and_in_parts) {
+  static const char *const calls[] = {
+      "packed_attention(T<261, 3, 1, 3>, is_causal=true)",
+      SDPA "(T<2, 131, 2>, T<1, 67, 2>, T<1, 67, 3>, enable_gqa=true, dropout_p=0.25)",
+      SDPA "(T<67, 49>, T<131, 49>, T<131, 33>, concat(T<64>~-1e9:-1e8, T<67>))",
+      // The lowest float absorbs the scores, so a query that it hides from all keys sees them all.
+      SDPA "(T<66, 2>, T<65, 2>, T<65, 2>, concat(T<65, 65>~-3e38:-3e38, T<1, 65>))",
+  };
+  case_program all = {case_sketch(OAR_FLOAT32, (case_sizes){0}), .terms = 256};
+  for (size_t i = 0; i < OAR_COUNT(calls); i++) add_case(&all, calls[i]);
+  assert_true(agrees_with_oracle(&all));
+  sketch_free(all.s);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(ops_agree_on_scalars),
@@ -213,6 +228,7 @@ int main(void) {
       cmocka_unit_test(ops_agree_on_very_long_rows_and_columns),
       cmocka_unit_test(attention_agrees_across_blocks),
       cmocka_unit_test(attention_agrees_for_any_lengths_heads_and_masks),
+      cmocka_unit_test(attention_agrees_on_hidden_tiles_and_in_parts),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

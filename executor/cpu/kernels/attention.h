@@ -1,20 +1,21 @@
 // Fused attention with recomputation, in float32. The matrix of all scores is never stored.
 //
 // The kernels work on one head and one block of OAR_QUERY_BLOCK queries at a time. The block's
-// scores against all the keys stay in the cache, so unlike FlashAttention they need no online
-// softmax. Keys that a causal mask hides from the whole block are left out. The scores have a row
-// for each key, so that the softmax is vectorised across the queries. The masks are packed, or
-// drawn, for one block at a time (attention_masks.h).
+// scores against all the keys stay in the L2 cache, so unlike FlashAttention they need no online
+// softmax, and the forward pass saves no statistics. Three passes go over the block, in tiles that
+// fit the L1 cache. With ' for a transpose:
 //
-// The forward pass has a task for each block of queries of each head. With ' for a transpose:
+//   pass   forward                            backward adds or has instead
+//   1      S = scale * K Q' + mask, its max
+//   2      E = exp(S - max), its sum          dP = V dO', the sum of E * dP
+//   3      O' = V' dropout(E) / sum           P, dS, dV += P dO, dK += dS Q, dQ' = K' dS
 //
-//   P = dropout(softmax(scale * K Q' + mask))      O = P' V
+// What a causal mask hides is left out in steps of 16 keys. So is any tile that another mask turns
+// out to hide. The masks are read, or drawn, as they are needed (attention_masks.h).
 //
-// The backward pass computes P again, which costs less than storing it. All blocks of queries add
-// to the gradients of the same keys and values, so it has one task for each head of keys, which
-// goes through all the query heads of its group:
-//
-//   dP = V dO'      dS = the gradient of the scores      dQ = dS' K      dK += dS Q      dV += P dO
+// A task takes one head of keys and values, which it packs, and all the blocks of queries that
+// attend to it. If there are few heads, their blocks are divided into parts. Each part of the
+// backward pass then gives partial sums, which later kernels add up.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_ATTENTION_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_ATTENTION_H_
 

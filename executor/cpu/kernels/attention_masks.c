@@ -3,68 +3,41 @@
 
 #include <string.h>
 
+#include "executor/cpu/microkernels/attention.h"
+
 // Where a range of scores lies in a mask.
 typedef struct {
   int64_t offset, query_stride, key_stride;
 } placement;
 
 static placement place(const oar_view *view, oar_score_range range) {
-  int64_t query_stride = view->strides[view->rank - 2];
-  return (placement){.offset = oar_head_offset(view, range.head) + range.first_query * query_stride,
-                     .query_stride = query_stride,
-                     .key_stride = view->strides[view->rank - 1]};
+  placement at = {.offset = oar_head_offset(view, range.head),
+                  .query_stride = view->strides[view->rank - 2],
+                  .key_stride = view->strides[view->rank - 1]};
+  at.offset += range.first_query * at.query_stride + range.first_key * at.key_stride;
+  return at;
 }
 
 // ---- Masks that are added to the scores ---------------------------------------------------------
 
-typedef struct {
-  const void *data;
-  placement at;
-  bool is_bool;
-  float meanings[2];  // What false and true add to a score.
-} mask_reader;
-
-static mask_reader read_mask(const oar_attention_kernel *kernel, const oar_task_memory *memory,
-                             int index, oar_score_range range) {
-  const oar_operand *mask = &kernel->inputs[OAR_ATTENTION_MASK + index];
-  return (mask_reader){.data = oar_task_address(memory, mask->buffer),
-                       .at = place(&mask->view, range),
-                       .is_bool = oar_buffer_dtype(mask->buffer) == OAR_BOOL,
-                       .meanings = {kernel->shape.if_false[index], kernel->shape.if_true[index]}};
-}
-
-static inline float term_at(const mask_reader *mask, int64_t query, int64_t key) {
-  int64_t at = mask->at.offset + query * mask->at.query_stride + key * mask->at.key_stride;
-  if (!mask->is_bool) return ((const float *)mask->data)[at];
-  return mask->meanings[((const uint8_t *)mask->data)[at] != 0];
-}
-
-// Writes a mask to `out`, or adds it.
-static inline void pack_mask(mask_reader mask, oar_score_range range, float *out, int64_t width,
-                             bool adds) {
-  // A padding mask is the same for all queries, so it fills whole rows.
-  if (!mask.at.query_stride && width == OAR_QUERY_BLOCK) {
-    for (int64_t key = 0; key < range.keys; key++, out += OAR_QUERY_BLOCK) {
-      float term = term_at(&mask, 0, key);
-      for (int i = 0; i < OAR_QUERY_BLOCK; i++) out[i] = adds ? out[i] + term : term;
-    }
-    return;
-  }
-  for (int64_t query = 0; query < range.queries; query++) {
-    for (int64_t key = 0; key < range.keys; key++) {
-      float term = term_at(&mask, query, key);
-      float *to = out + key * width + query;
-      *to = adds ? *to + term : term;
-    }
-  }
-}
-
-void oar_pack_bias(const oar_cpu_job *job, const oar_task_memory *memory, oar_score_range range,
-                   float *out, int64_t width) {
+void oar_read_masks(const oar_cpu_job *job, const oar_task_memory *memory, oar_score_range range,
+                    float *out, int64_t stride, bool adds) {
   const oar_attention_kernel *kernel = &job->kernel->attention;
-  pack_mask(read_mask(kernel, memory, 0, range), range, out, width, false);
-  if (!kernel->inputs[OAR_ATTENTION_SECOND_MASK].buffer) return;
-  pack_mask(read_mask(kernel, memory, 1, range), range, out, width, true);
+  for (int i = 0; i < OAR_ATTENTION_MASK_COUNT; i++) {
+    const oar_operand *mask = &kernel->inputs[OAR_ATTENTION_MASK + i];
+    if (!mask->buffer) return;
+    const placement at = place(&mask->view, range);
+    oar_dtype dtype = oar_buffer_dtype(mask->buffer);
+    const char *data = oar_task_address(memory, mask->buffer);
+    const oar_mask_terms terms = {.data = data + at.offset * (int64_t)oar_dtype_size(dtype),
+                                  .query_stride = at.query_stride,
+                                  .key_stride = at.key_stride,
+                                  .is_bool = dtype == OAR_BOOL,
+                                  .if_false = kernel->shape.if_false[i],
+                                  .if_true = kernel->shape.if_true[i]};
+    const oar_extent extent = {.rows = range.queries, .columns = range.keys};
+    job->microkernels->attention->read_mask(out, stride, &terms, extent, adds || i > 0);
+  }
 }
 
 // ---- Dropout's mask -----------------------------------------------------------------------------
@@ -95,7 +68,18 @@ void oar_pack_dropout_mask(const oar_cpu_job *job, const oar_task_memory *memory
                            oar_score_range range, uint32_t *out) {
   const oar_operand *mask = &job->kernel->attention.inputs[OAR_ATTENTION_KEPT];
   if (!mask->buffer) {
-    draw_mask(job, memory, range, out);
+    // The microkernel draws for this many queries at once. A causal mask shows the first fewer
+    // keys.
+    enum { HALF = OAR_QUERY_BLOCK / 2 };
+    for (int64_t query = 0; query < range.queries; query += HALF) {
+      oar_score_range half = range;
+      half.first_query += query;
+      half.queries = oar_min(range.queries - query, HALF);
+      if (job->kernel->attention.shape.is_causal) {
+        half.keys = oar_min(range.keys, half.first_query + half.queries);
+      }
+      draw_mask(job, memory, half, out + query);
+    }
     return;
   }
   const uint8_t *kept = oar_task_address(memory, mask->buffer);

@@ -1,13 +1,13 @@
-// Puts attention's masks into the layouts of an oar_score_block, for one block of queries.
+// Reads or draws attention's masks, for a part of one head's scores.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_ATTENTION_MASKS_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_ATTENTION_MASKS_H_
 
 #include "executor/cpu/kernels/job.h"
 
-// A part of one head's scores. It starts at the first key.
+// A part of one head's scores.
 typedef struct {
   int64_t head;  // Counted through all sequences.
-  int64_t first_query, queries, keys;
+  int64_t first_query, queries, first_key, keys;
 } oar_score_range;
 
 // Returns where a head's matrix starts, in a view of [..., heads, rows, columns].
@@ -20,11 +20,12 @@ static inline int64_t oar_head_offset(const oar_view *view, int64_t head) {
   return offset + head * view->strides[0];
 }
 
-// Writes the sum of the kernel's masks, with `width` floats for each key. There must be a mask.
-void oar_pack_bias(const oar_cpu_job *job, const oar_task_memory *memory, oar_score_range range,
-                   float *out, int64_t width);
+// Writes or adds the sum of the kernel's masks to a matrix that has a row for each query.
+void oar_read_masks(const oar_cpu_job *job, const oar_task_memory *memory, oar_score_range range,
+                    float *out, int64_t stride, bool adds);
 
-// Writes the bits of dropout's mask, which it draws or reads. The kernel must have dropout.
+// Writes the bits of dropout's mask, which it draws or reads, for a block of queries. The kernel
+// must have dropout, and the range must start at the first key.
 void oar_pack_dropout_mask(const oar_cpu_job *job, const oar_task_memory *memory,
                            oar_score_range range, uint32_t *out);
 

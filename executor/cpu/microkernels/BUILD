@@ -21,6 +21,7 @@ INSTRUCTION_SETS = {
 
 # The interface of the microkernels, which is the same for every instruction set.
 HEADERS = [
+    "attention.h",
     "microkernels.h",
     "prefetch.h",
     "window.h",

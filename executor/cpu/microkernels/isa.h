@@ -47,14 +47,13 @@
 
 extern const oar_typed_microkernels FOR_ISA(oar_typed_microkernels);
 extern const oar_cumulative_microkernels FOR_ISA(oar_cumulative_microkernels);
+extern const struct oar_attention_microkernels FOR_ISA(oar_attention_microkernels);
 extern const oar_window_microkernels FOR_ISA(oar_float32_window_microkernels);
 extern const oar_window_microkernels FOR_ISA(oar_float64_window_microkernels);
 
 void FOR_ISA(oar_random_bits)(uint32_t *out, uint64_t key, uint64_t stream, uint64_t first,
                               int64_t count);
 void FOR_ISA(oar_streaming_copy)(void *out, const void *in, size_t bytes);
-void FOR_ISA(oar_attention_softmax)(const oar_score_block *block);
-void FOR_ISA(oar_row_softmax)(const oar_score_block *row);
 void FOR_ISA(oar_dropout_mask)(uint32_t *out, const oar_dropout_draw *draw);
 #ifdef HAS_WIDE_FMA
 void FOR_ISA(oar_gemm)(const oar_gemm *gemm, oar_prefetch_stack *prefetches, void *packing);

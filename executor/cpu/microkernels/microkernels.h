@@ -112,9 +112,9 @@ static inline bool oar_stride_thrashes(int64_t stride) { return stride % 128 == 
 
 // ---- Attention ----------------------------------------------------------------------------------
 
-// The queries in a block of scores: two AVX-512 vectors, or four of AVX2. More would reuse each key
-// more often, but would crowd the cache and compute more of the scores that a causal mask hides.
-enum { OAR_QUERY_BLOCK = 32 };
+// The queries in a block of scores: four AVX-512 vectors. More would reuse each key more often, but
+// would crowd the cache. attention.h has the microkernels that work on such a block.
+enum { OAR_QUERY_BLOCK = 64 };
 
 // Dropout's mask for a block has a bit for each score, which is set if the probability is kept. It
 // is [keys / OAR_KEYS_PER_MASK_WORD, OAR_QUERY_BLOCK] words, with the first key in the lowest bit.
@@ -127,21 +127,6 @@ typedef struct {
   uint32_t threshold;                 // The least that the top 24 bits of a kept score's word are.
   int64_t queries, keys;
 } oar_dropout_draw;
-
-// A block of attention scores. Each array is dense, [keys, OAR_QUERY_BLOCK]: a query is a column.
-typedef struct {
-  // On entry, the unscaled scores. On return, the probabilities after dropout.
-  float *scores;
-  // NULL in the forward pass. On entry, the gradient of the probabilities after dropout. On return,
-  // the gradient of the unscaled scores.
-  float *score_gradients;
-  const float *bias;             // The mask that is added to the scaled scores, or NULL.
-  const uint32_t *dropout_mask;  // NULL without dropout.
-  int64_t keys;
-  int64_t diagonal;     // The causal mask: column i sees keys 0 to diagonal + i.
-  float scale;          // Multiplies the scores.
-  float dropout_scale;  // Multiplies each probability that is kept.
-} oar_score_block;
 
 // ---- The table ----------------------------------------------------------------------------------
 
@@ -160,11 +145,7 @@ typedef struct {
   // Runs a float32 GEMM, and meanwhile works through `prefetches`. `packing` has
   // OAR_GEMM_PACKING_BYTES. It is NULL unless the instruction set is AVX2 or AVX-512.
   void (*gemm)(const oar_gemm *gemm, oar_prefetch_stack *prefetches, void *packing);
-  // Applies the masks, softmax and dropout to a block of scores, and differentiates them if asked.
-  void (*attention_softmax)(const oar_score_block *block);
-  // Does the same for the forward pass of one query, without dropout or a causal mask. The arrays
-  // have one element for each key, and the scores get zeros up to a multiple of OAR_QUERY_BLOCK.
-  void (*row_softmax)(const oar_score_block *row);
+  const struct oar_attention_microkernels *attention;
   // Draws dropout's mask for a block of scores.
   void (*dropout_mask)(uint32_t *out, const oar_dropout_draw *draw);
 

@@ -14,8 +14,7 @@ const oar_microkernels FOR_ISA(oar_microkernels) = {
 #ifdef HAS_WIDE_FMA
     .gemm = FOR_ISA(oar_gemm),
 #endif
-    .attention_softmax = FOR_ISA(oar_attention_softmax),
-    .row_softmax = FOR_ISA(oar_row_softmax),
+    .attention = &FOR_ISA(oar_attention_microkernels),
     .dropout_mask = FOR_ISA(oar_dropout_mask),
     .window_float32 = &FOR_ISA(oar_float32_window_microkernels),
     .window_float64 = &FOR_ISA(oar_float64_window_microkernels),
