@@ -37,7 +37,8 @@ static oar_error *read_options(oar_executor *executor, const oar_executor_option
 static oar_error *copy_program(oar_executor *executor, const oar_program *program) {
   OAR_TRY(oar_program_snapshot(program, &executor->program));
   executor->program->graph->name_log_position = program->name_log_tail;
-  OAR_TRY(oar_complete_graph(executor->program, &executor->persistent, &executor->complete));
+  OAR_TRY(oar_complete_graph(executor->program, executor->options.optimize, &executor->persistent,
+                             &executor->complete));
   const char *loss = executor->program->training.loss;
   return loss ? oar_executor_check_loss(executor, loss) : NULL;
 }

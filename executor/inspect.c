@@ -108,7 +108,7 @@ static oar_error *prepare_to_plan(inspector *self) {
   OAR_TRY(oar_parse_devices(self->options.devices, &self->devices));
   self->target = self->devices.kind->target(true);
   OAR_TRY(oar_check_micro_batches(self->options.micro_batches));
-  return oar_complete_graph(self->program, &self->arena, &self->complete);
+  return oar_complete_graph(self->program, true, &self->arena, &self->complete);
 }
 
 // Stores the call that was planned in `*call`. The caller frees `*plan`.
@@ -147,7 +147,7 @@ static oar_error *show_forward(inspector *self) {
 }
 
 static oar_error *show_backward(inspector *self) {
-  OAR_TRY(oar_complete_graph(self->program, &self->arena, &self->complete));
+  OAR_TRY(oar_complete_graph(self->program, true, &self->arena, &self->complete));
   print_graph(self, self->complete);
   return NULL;
 }

@@ -22,6 +22,7 @@ _RUNTIME = [
     "ops/nn",
     "ops",
     "passes/graph",
+    "passes/idioms",
     "passes/loops",
     "passes/sparse",
     "passes/program",

@@ -6,5 +6,6 @@ oar_layer(
         "//framework/ir",
         "//framework/optimizers",
         "//passes/graph",
+        "//passes/idioms",
     ],
 )

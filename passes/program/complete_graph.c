@@ -2,10 +2,13 @@
 // each random generator.
 #include "passes/program/complete_graph.h"
 
+#include <string.h>
+
 #include "framework/ir/generator.h"
 #include "framework/optimizers/frozen.h"
 #include "framework/optimizers/optimizer.h"
 #include "passes/graph/rewrite.h"
+#include "passes/idioms/recognize.h"
 
 // Adds the state of the generator `name`, or of the default generator if `name` is NULL.
 static void declare_generator(oar_builder *b, const char *name) {
@@ -24,15 +27,28 @@ static void declare_generator(oar_builder *b, const char *name) {
 
 static void append_optimizers_and_generators(oar_builder *b, void *context) {
   const oar_program *program = context;
+  b->intercept = NULL;  // Gradients hold no idioms.
   OAR_EACH (optimizer, program->optimizers) oar_append_optimizer(b, optimizer);
   oar_find_frozen(b, program);
   declare_generator(b, NULL);
   OAR_EACH (name, b->graph->generators) declare_generator(b, *name);
 }
 
-oar_error *oar_complete_graph(const oar_program *program, oar_arena *persistent,
+// Returns whether the program has gradients of its own, from oar_gradients(). Those read the values
+// within an idiom, so replacing it would only add work.
+static bool holds_gradients(const oar_graph *graph) {
+  OAR_EACH (binding, graph->names) {
+    if (strstr(binding->name, "@grad")) return true;
+  }
+  return false;
+}
+
+oar_error *oar_complete_graph(const oar_program *program, bool optimize, oar_arena *persistent,
                               oar_graph **graph) {
+  bool recognizes = optimize && !holds_gradients(program->graph);
   const oar_rewriter rewriter = {.mark_roots = oar_keep_all,
+                                 .rule = recognizes ? oar_recognize_idiom : NULL,
+                                 .enters_blocks = oar_enter_all_blocks,
                                  .finish = append_optimizers_and_generators,
                                  .context = (void *)program};
   return oar_rewrite_copy(program->graph, &rewriter, persistent, graph);

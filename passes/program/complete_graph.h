@@ -8,6 +8,8 @@
 #include "framework/ir/program.h"
 
 // Creates the complete graph, which the caller frees. `program` and `persistent` must outlive it.
-oar_error *oar_complete_graph(const oar_program *program, oar_arena *persistent, oar_graph **graph);
+// With `optimize`, the layers that the program spells out become single ops (passes/idioms/).
+oar_error *oar_complete_graph(const oar_program *program, bool optimize, oar_arena *persistent,
+                              oar_graph **graph);
 
 #endif  // OARLOCK_PASSES_PROGRAM_COMPLETE_GRAPH_H_

@@ -17,7 +17,7 @@ planned_sketch plan_sketch(const char *text, run_mode mode, oar_target target) {
                          .fetch_count = 1,
                          .all_updates = true};
   planned_sketch planned = {.s = s};
-  assert_ok(oar_complete_graph(s->program, &s->arena, &planned.complete));
+  assert_ok(oar_complete_graph(s->program, true, &s->arena, &planned.complete));
   assert_ok(oar_plan_create(planned.complete, &call, &target, true, &planned.plan));
   return planned;
 }

@@ -87,7 +87,7 @@ static size_t count_ops(oar_op *const *ops, size_t op_count, const char *type) {
 // pass.
 static void assert_counts_around_pass(sketch *s, const char *type, size_t before, size_t after) {
   oar_graph *graph = NULL;
-  assert_ok(oar_complete_graph(s->program, &s->arena, &graph));
+  assert_ok(oar_complete_graph(s->program, true, &s->arena, &graph));
   const oar_pass_context context = {.call = &(oar_call){.training = false}};
   assert_ok(oar_dce_pass(&graph, &context));
   assert_int_equal(count_ops(graph->ops.items, graph->ops.count, type), before);

@@ -37,7 +37,7 @@ static fixture *plan_training(oar_batch_shard shard) {
                          .all_updates = true,
                          .shard = shard};
   const oar_target target = oar_cpu.target(true);
-  assert_ok(oar_complete_graph(f.s->program, &f.s->arena, &f.complete));
+  assert_ok(oar_complete_graph(f.s->program, true, &f.s->arena, &f.complete));
   assert_ok(oar_plan_create(f.complete, &call, &target, true, &f.plan));
   f.schedule = &f.plan->schedule;
   return &f;
