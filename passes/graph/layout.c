@@ -9,11 +9,14 @@
 // for each op that can work in either layout. A transpose thus sinks through the graph until it
 // cancels against the next layer's, or reaches an op that needs the channels first. A loop
 // carries and stacks images channels-last too, and scans them so if they come that way.
+#include <stdlib.h>
+
 #include "framework/ir/emit.h"
 #include "ops/primitive/indexing.h"
 #include "ops/primitive/loop.h"
 #include "ops/primitive/reduction.h"
 #include "ops/primitive/scalar_maps.h"
+#include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
 #include "ops/primitive/view.h"
 #include "passes/graph/passes.h"
@@ -25,6 +28,9 @@ enum {
   CHANNEL_AXIS = 1,    // The channels' axis in the channels-first layout.
   MIN_IMAGE_RANK = 3,  // An image with one spatial axis.
   MAX_IMAGE_RANK = 4,  // An image with two spatial axes.
+  // An image that is made of broadcasts, by at most this many levels of ops, is made again
+  // channels-last instead of being transposed.
+  MAX_REMADE_DEPTH = 3,
 };
 
 // Returns where an axis of a channels-first tensor lies in the channels-last layout.
@@ -49,11 +55,48 @@ static bool transposes_images(const oar_value *value, int leading) {
 
 static bool comes_from_channels_last(const oar_value *value) { return transposes_images(value, 0); }
 
+static bool is_elementwise(const oar_op *op) {
+  return op->def->kind == OAR_KIND_MAP || op->def->kind == OAR_KIND_CAST;
+}
+
+// Returns whether an image is computed elementwise from tensors that have no layout, since they are
+// the same in every pixel. The gradient of a global pooling is such an image.
+static bool is_same_in_every_pixel(const oar_value *x, int depth) {
+  const oar_op *op = x->op;
+  int rank = x->type.rank;
+  if (rank < MIN_IMAGE_RANK) return oar_element_count(&x->type) == 1;
+  if (oar_product(x->type.shape + CHANNEL_AXIS + 1, rank - CHANNEL_AXIS - 1) == 1) return true;
+  if (!depth || (!is_elementwise(op) && op->def->kind != OAR_KIND_BROADCAST)) return false;
+  for (size_t i = 0; i < op->input_count; i++) {
+    const oar_value *input = op->inputs[i];
+    if (!input || oar_element_count(&input->type) == 1) continue;
+    if (input->type.rank != rank || !is_same_in_every_pixel(input, depth - 1)) return false;
+  }
+  return true;
+}
+
+static oar_value *to_channels_last(oar_builder *b, oar_value *x, int rank);
+
+// Builds an elementwise op again, on channels-last inputs.
+static oar_value *map_channels_last(oar_builder *b, const oar_op *op) {
+  oar_value *inputs[OAR_MAX_PORTS] = {0};
+  for (size_t i = 0; i < op->input_count; i++) {
+    inputs[i] = to_channels_last(b, op->inputs[i], op->outputs[0]->type.rank);
+  }
+  return oar_emit_like(b, op, inputs);
+}
+
+static bool is_remade_channels_last(const oar_value *x) {
+  if (x->type.rank < MIN_IMAGE_RANK || !is_elementwise(x->op)) return false;
+  return !is_same_in_every_pixel(x, 0) && is_same_in_every_pixel(x, MAX_REMADE_DEPTH);
+}
+
 // Returns `x` in the channels-last layout. If `x` has fewer than `rank` axes, it first gets leading
 // axes of size 1, as in broadcasting. Scalars and omitted inputs stay as they are.
 static oar_value *to_channels_last(oar_builder *b, oar_value *x, int rank) {
   if (!x || !x->type.rank) return x;
   if (x->type.rank == rank && comes_from_channels_last(x)) return x->op->inputs[0];
+  if (x->type.rank == rank && is_remade_channels_last(x)) return map_channels_last(b, x->op);
   int added_axes = rank - x->type.rank;
   int64_t shape[OAR_MAX_RANK], order[OAR_MAX_RANK];
   for (int axis = 0; axis < rank; axis++) {
@@ -85,6 +128,102 @@ static oar_value *compose_transposes(oar_builder *b, const oar_op *outer) {
     if (order[axis] != axis) is_identity = false;
   }
   return is_identity ? inner->inputs[0] : oar_permute(b, inner->inputs[0], order, rank);
+}
+
+static bool gives_channels_last(const oar_op *transpose) {
+  int order[OAR_MAX_RANK], rank = transpose->outputs[0]->type.rank;
+  oar_transpose_order(transpose, order);
+  for (int axis = 0; axis < rank; axis++) {
+    if (order[channels_last_axis(axis, rank)] != axis) return false;
+  }
+  return true;
+}
+
+static oar_value *sink_through_transpose(oar_builder *b, const oar_op *op) {
+  oar_value *x = op->inputs[0];
+  if (is_remade_channels_last(x) && gives_channels_last(op)) return map_channels_last(b, x->op);
+  return compose_transposes(b, op);
+}
+
+// If `x` is a view of a channels-last image, sets `*view` to its place in that image.
+static bool views_channels_last_image(const oar_value *x, oar_view *view) {
+  if (comes_from_channels_last(x)) {
+    *view = oar_view_dense(&x->op->inputs[0]->type);
+  } else if (!x->op->def->is_view || !views_channels_last_image(x->op->inputs[0], view)) {
+    return false;
+  }
+  return oar_view_through(x->op, view);
+}
+
+// Returns how many leading axes of `x` hold `count` elements together, or -1 if none do.
+static int axes_holding(const oar_value *x, int64_t count) {
+  for (int axes = 0; axes <= x->type.rank; axes++) {
+    if (oar_product(x->type.shape, axes) == count) return axes;
+  }
+  return -1;
+}
+
+// Returns the longest stride among some axes of a view, or the shortest. Axes of size 1 have none.
+static int64_t extreme_stride(const oar_view *view, int first, int end, bool longest) {
+  int64_t extreme = longest ? 0 : INT64_MAX;
+  for (int axis = first; axis < end; axis++) {
+    int64_t stride = llabs(view->strides[axis]);
+    if (view->shape[axis] == 1) continue;
+    extreme = longest ? oar_max(extreme, stride) : oar_min(extreme, stride);
+  }
+  return extreme;
+}
+
+// A reshape to an image stays channels-last if each axis of its input becomes part of the batch, of
+// the channels or of the pixels alone. That covers flattening the pixels, and the last step of a
+// channel shuffle or a pixel shuffle.
+static oar_value *sink_through_reshape(oar_builder *b, const oar_op *op) {
+  oar_value *x = op->inputs[0];
+  const oar_type *image = &op->outputs[0]->type;
+  oar_view view;
+  if (image->rank < MIN_IMAGE_RANK || image->rank > MAX_IMAGE_RANK) return NULL;
+  if (!oar_element_count(image) || !views_channels_last_image(x, &view)) return NULL;
+  int first_channel_axis = axes_holding(x, image->shape[BATCH_AXIS]);
+  int first_pixel_axis = axes_holding(x, oar_product(image->shape, CHANNEL_AXIS + 1));
+  if (first_channel_axis < 0 || first_pixel_axis < 0) return NULL;
+  int64_t channel_stride = extreme_stride(&view, first_channel_axis, first_pixel_axis, false);
+  if (channel_stride >= extreme_stride(&view, first_pixel_axis, view.rank, true)) return NULL;
+
+  int64_t order[OAR_MAX_RANK], shape[OAR_MAX_RANK], *next = order;
+  for (int axis = 0; axis < first_channel_axis; axis++) *next++ = axis;
+  for (int axis = first_pixel_axis; axis < view.rank; axis++) *next++ = axis;
+  for (int axis = first_channel_axis; axis < first_pixel_axis; axis++) *next++ = axis;
+  for (int axis = 0; axis < image->rank; axis++) {
+    shape[channels_last_axis(axis, image->rank)] = image->shape[axis];
+  }
+  oar_value *reshaped = oar_reshape_to(b, oar_permute(b, x, order, view.rank), image->rank, shape);
+  return to_channels_first(b, reshaped, image->rank);
+}
+
+// Takes a slice of the channels-last image, or for an unslice pads it, on the corresponding axes.
+static oar_value *sink_through_range(oar_builder *b, const oar_op *op) {
+  if (!comes_from_channels_last(op->inputs[0])) return NULL;
+  const oar_type *result = &op->outputs[0]->type;
+  const oar_attribute *starts = oar_op_attribute(op, "starts");
+  const oar_attribute *old_axes = oar_op_attribute(op, "axes");
+  int rank = result->rank;
+  int64_t axes[OAR_MAX_RANK], shape[OAR_MAX_RANK];
+  for (size_t i = 0; i < starts->count; i++) {
+    axes[i] = channels_last_axis(old_axes ? (int)(old_axes->ints[i] + rank) % rank : (int)i, rank);
+  }
+  for (int axis = 0; axis < rank; axis++)
+    shape[channels_last_axis(axis, rank)] = result->shape[axis];
+
+  oar_attribute attributes[OAR_MAX_ATTRIBUTES] = {*starts, *oar_op_attribute(op, "ends"),
+                                                  OAR_INTS("axes", axes, starts->count)};
+  size_t count = 3;
+  if (oar_op_attribute(op, "steps")) attributes[count++] = *oar_op_attribute(op, "steps");
+  if (op->def->kind == OAR_KIND_UNSLICE) {
+    attributes[count++] = (oar_attribute)OAR_INTS("shape", shape, (size_t)rank);
+  }
+  oar_value *ranged = OAR_EMIT(b, op->def->type, OAR_INPUTS(op->inputs[0]->op->inputs[0]),
+                               .attributes = attributes, .attribute_count = count);
+  return to_channels_first(b, ranged, rank);
 }
 
 // Reduces the channels-last image along the corresponding axes. The reduced axes are kept until the
@@ -144,7 +283,10 @@ static oar_value *sink_through_op(oar_builder *b, const oar_op *op) {
 // Returns the replacement for the op's output, or NULL to leave the op alone.
 static oar_value *sink_through(oar_builder *b, const oar_op *op) {
   switch (op->def->kind) {
-    case OAR_KIND_TRANSPOSE: return compose_transposes(b, op);
+    case OAR_KIND_TRANSPOSE: return sink_through_transpose(b, op);
+    case OAR_KIND_RESHAPE: return sink_through_reshape(b, op);
+    case OAR_KIND_SLICE:
+    case OAR_KIND_UNSLICE: return sink_through_range(b, op);
     case OAR_KIND_REDUCE: return sink_through_reduction(b, op);
     case OAR_KIND_MAP:
     case OAR_KIND_CAST:
