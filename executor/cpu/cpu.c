@@ -24,6 +24,7 @@ static oar_target target(bool optimize) {
       .fusion = {.matmul_epilogues = true,
                  .max_epilogue_reduction = 1024,
                  .max_reduced_row = 16384},
+      .packs_convolution_weights = true,
       // More partial sums would keep more threads busy, but each is as large as the weights.
       .max_weight_gradient_parts = 16,
       .max_attention_gradient_parts = 4,

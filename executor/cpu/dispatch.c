@@ -5,6 +5,7 @@
 #include "executor/cpu/kernels/concat.h"
 #include "executor/cpu/kernels/convolution.h"
 #include "executor/cpu/kernels/cumulative.h"
+#include "executor/cpu/kernels/depthwise.h"
 #include "executor/cpu/kernels/fused.h"
 #include "executor/cpu/kernels/indexing.h"
 #include "executor/cpu/kernels/last_occurrence.h"
@@ -19,7 +20,11 @@ oar_error *oar_cpu_prepare_job(oar_arena *arena, const oar_kernel *kernel,
     case OAR_KERNEL_FUSED: return oar_cpu_prepare_fused(arena, job);
     case OAR_KERNEL_MATMUL: return oar_cpu_prepare_matmul(arena, job);
     case OAR_KERNEL_CONVOLUTION:
-    case OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT: return oar_cpu_prepare_convolution(arena, job);
+    case OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT:
+      if (oar_window_is_depthwise(&kernel->window.geometry)) {
+        return oar_cpu_prepare_depthwise(arena, job);
+      }
+      return oar_cpu_prepare_convolution(arena, job);
     case OAR_KERNEL_POOLING: return oar_cpu_prepare_pooling(arena, job);
     case OAR_KERNEL_ATTENTION: oar_cpu_prepare_attention(job); break;
     case OAR_KERNEL_ATTENTION_GRADIENT: oar_cpu_prepare_attention_gradient(job); break;

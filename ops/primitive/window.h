@@ -35,6 +35,7 @@ typedef struct {
 typedef struct {
   oar_window_kind kind;
   bool transposed;
+  bool taps_last;           // The weights, or their gradient, have the layers' layout (see below).
   oar_window_axis axes[2];  // Height, then width.
   int64_t batch;
   // The number of groups, and the channels of each. A pooling has one group for each channel.
@@ -60,6 +61,11 @@ static inline bool oar_window_has_weights(const oar_window *w) {
   return w->kind == OAR_WINDOW_CONVOLUTION || w->kind == OAR_WINDOW_WEIGHT_GRADIENT;
 }
 
+// Whether the op is a convolution or its weight gradient, with a group for each channel.
+static inline bool oar_window_is_depthwise(const oar_window *w) {
+  return oar_window_has_weights(w) && w->groups > 1 && w->group_inputs * w->group_outputs == 1;
+}
+
 // Returns the index in x that output index `to` reads through window element `element`. Returns -1
 // if that index lies in the padding or, for a transposed op, between two strides.
 int64_t oar_window_input_index(const oar_window_axis *axis, bool transposed, int64_t to,
@@ -79,6 +85,8 @@ double oar_window_flops(const oar_window *w);
 //   element's position. A kernel that writes the grid keeps the largest element, and gives the
 //   positions as a second result. A kernel that reads the grid takes the rest of a tile as zeros.
 // - A weight gradient gives `partial_sums` results on a leading axis, which a later op adds up.
+// - With `taps_last`, the weights and their gradient are [channels of the window grid, channels of
+//   the base image / groups, height, width]. Layers store them so, and then need no transposes.
 
 // The inputs of a kernel op. Y is a convolution's weights, or for a weight gradient the gradient of
 // the convolution's result.

@@ -87,7 +87,12 @@ static void kernel_infer(oar_builder *b, oar_op *op) {
     type.shape[1] /= y->pool_size;
     type.shape[2] /= x->pool_size;
   }
-  if (w.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
+  if (w.kind == OAR_WINDOW_WEIGHT_GRADIENT && w.taps_last) {
+    type = (oar_type){
+        .dtype = type.dtype,
+        .rank = 5,
+        .shape = {w.partial_sums, channels, w.group_inputs, y->kernel_size, x->kernel_size}};
+  } else if (w.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
     type = (oar_type){
         .dtype = type.dtype,
         .rank = 5,

@@ -21,8 +21,10 @@
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
 #include "ops/primitive/window.h"
+#include "passes/graph/convolution_as_matmul.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
+#include "passes/graph/views.h"
 
 // The inputs of the primitives. A kernel op's inputs are OAR_WINDOW_X and the rest.
 enum {
@@ -87,6 +89,11 @@ static void pool_window_grid(oar_window *convolution, const oar_window *pooling)
   }
 }
 
+// A depthwise kernel that packs its weights reads and writes its images in place, and cannot pool.
+static bool can_fuse_pooling(const oar_window *convolution) {
+  return !convolution->taps_last || !oar_window_is_depthwise(convolution);
+}
+
 // If `value` is the result of a kernel op that unpools tiles, returns that op. Otherwise returns
 // NULL.
 static const oar_op *find_unpooling(const oar_value *value) {
@@ -100,7 +107,7 @@ static const oar_op *find_unpooling(const oar_value *value) {
 // unpooling, changes `w` and `inputs` to read that unpooling's inputs instead.
 static void fuse_unpooling(oar_window *w, oar_value **inputs, int grid_input) {
   const oar_op *unpooling = find_unpooling(inputs[grid_input]);
-  if (!unpooling) return;
+  if (!unpooling || !can_fuse_pooling(w)) return;
   const oar_window pooling = oar_window_of(unpooling);
   pool_window_grid(w, &pooling);
   inputs[grid_input] = unpooling->inputs[OAR_WINDOW_X];
@@ -118,6 +125,7 @@ static void fuse_into_convolution(const window_lowering *self, const oar_op *arg
   if (self->use_counts[argmax->inputs[IMAGE_INPUT]->id] > USES_BY_POOLING) return;
   oar_window convolution = oar_window_of(x->op);
   if (convolution.transposed || oar_window_is_pooled(&convolution)) return;
+  if (!can_fuse_pooling(&convolution)) return;
   pool_window_grid(&convolution, w);
   *w = convolution;
   memcpy(inputs, x->op->inputs, OAR_WINDOW_INPUTS * sizeof(oar_value *));
@@ -178,6 +186,21 @@ static oar_value *sum_before_unpooling(oar_builder *b, const window_lowering *se
   return oar_emit_like(b, op, inputs);
 }
 
+// ---- The layout of the weights ----
+//
+// These undo the transposes of a layer's decomposition, which then cancel.
+
+static oar_value *with_taps_last(oar_builder *b, const oar_window *w, oar_value *weights) {
+  if (w->transposed) weights = oar_swap_weight_channels(b, weights, w->groups);
+  return oar_permute(b, weights, (int64_t[]){3, 2, 0, 1}, 4);
+}
+
+static oar_value *with_taps_first(oar_builder *b, oar_value *weights) {
+  return weights ? oar_permute(b, oar_reshape_to(b, weights, 4, weights->type.shape + 1),
+                               (int64_t[]){2, 3, 1, 0}, 4)
+                 : NULL;
+}
+
 // ---- Weight gradients ----
 //
 // A weight gradient has few results, each a sum over all the pixels of the batch. To run in
@@ -206,7 +229,8 @@ static oar_value *emit_weight_gradient(oar_builder *b, const oar_target *target,
   // A power of two is the count most likely to divide evenly among the cores.
   while (2 * w->partial_sums <= limit) w->partial_sums *= 2;
   oar_value *partial_sums = oar_emit_window_kernel(b, w, inputs);
-  return oar_reshape_like(b, oar_reduce(b, "sum", partial_sums, 0), like);
+  oar_value *sum = oar_reduce(b, "sum", partial_sums, 0);
+  return w->taps_last ? with_taps_first(b, sum) : oar_reshape_like(b, sum, like);
 }
 
 // ---- The pass ----
@@ -242,9 +266,17 @@ static oar_value *lower_primitive(oar_builder *b, const window_lowering *self, c
   oar_value *inputs[OAR_WINDOW_INPUTS] = {0};
   inputs[OAR_WINDOW_X] = oar_widened(b, op->inputs[IMAGE_INPUT]);
   if (oar_window_has_weights(&w)) inputs[OAR_WINDOW_Y] = oar_widened(b, op->inputs[OPERAND_INPUT]);
+  if (w.kind == OAR_WINDOW_CONVOLUTION) {
+    inputs[OAR_WINDOW_BIAS] = oar_widened(b, op->inputs[BIAS_INPUT]);
+  }
+  if (!oar_builder_ok(b)) return NULL;
+  w.taps_last = oar_window_has_weights(&w) && target->packs_convolution_weights;
+  if (w.taps_last && oar_convolution_is_matmul(&w, inputs[OAR_WINDOW_X])) {
+    return oar_emit_convolution_as_matmul(b, &w, inputs);
+  }
   switch (w.kind) {
     case OAR_WINDOW_CONVOLUTION:
-      inputs[OAR_WINDOW_BIAS] = oar_widened(b, op->inputs[BIAS_INPUT]);
+      if (w.taps_last) inputs[OAR_WINDOW_Y] = with_taps_last(b, &w, inputs[OAR_WINDOW_Y]);
       if (target->optimize && w.transposed) fuse_unpooling(&w, inputs, OAR_WINDOW_X);
       break;
     case OAR_WINDOW_WEIGHT_GRADIENT:

@@ -34,6 +34,9 @@ typedef struct {
   oar_fusion_limits fusion;
   bool has_half_matmul;      // A matmul may read half types. Its result is still float32.
   bool overlaps_all_reduce;  // Waves that do not read an all-reduce's sums can run during it.
+  // Convolutions take their weights as layers store them (`taps_last` in ops/primitive/window.h),
+  // and those that are matmuls run as matmuls.
+  bool packs_convolution_weights;
   // A convolution's weight gradient is computed as at most this many partial sums.
   int max_weight_gradient_parts;
   int max_attention_gradient_parts;  // Likewise for the gradients of attention's keys and values.

@@ -113,10 +113,14 @@ TEST(convolutions_do_not_drift) {
   static const long_sum sums[] = {
       {"conv1d(T<1, 1, 20012> 0.1, T<2, 1, 20011> 1, bias=false)", 20011},
       {"conv1d(T<1, 5003, 2> 0.1, T<9, 5003, 1> 1, T<9> 0.1)", 5004},
+      {"conv1d(T<1, 5003, 3> 0.1, T<9, 5003, 2> 1, T<9> 0.1)", 10007},
+      {"conv1d(T<1, 2, 20012> 0.1, T<2, 1, 20011> 1, bias=false, groups=2)", 20011},
       // The weights' gradient: over many bands, over one very wide band, and in tiles on a GPU.
       {"window_outer(T<4, 100003, 1, 1> 0.1, T<4, 100003, 1, 1> 1, shape=[1, 1, 1, 1])", 400012},
       {"window_outer(T<1, 1, 100003, 2> 0.1, T<1, 1, 100003, 2> 1, shape=[1, 1, 1, 2], groups=2)",
        100003},
+      {"window_outer(T<4, 50002, 1, 1> 0.1, T<4, 50001, 1, 1> 1, shape=[2, 1, 1, 1])", 200004},
+      {"window_outer(T<1, 1, 100004, 1> 0.1, T<1, 1, 100003, 1> 1, shape=[1, 2, 1, 1])", 100003},
       {"window_outer(T<1, 1, 10007, 1> 0.1, T<1, 1, 10007, 8> 1, shape=[1, 1, 1, 8])", 10007},
   };
   assert_accurate(sums, OAR_COUNT(sums));
@@ -125,6 +129,9 @@ TEST(convolutions_do_not_drift) {
 TEST(winograds_method_does_not_drift) {
   static const long_sum sums[] = {
       {"conv2d(T<1, 4100, 4, 4> 0.1, T<16, 4100, 3, 3> 1, bias=false)", 36900},
+      {"conv2d(T<2, 1100, 10, 10> 0.1, T<16, 1100, 3, 3> 1, bias=false)", 9900},
+      {"conv2d(T<2, 128, 18, 18> 0.1, T<16, 128, 3, 3> 1, bias=false)", 1152},
+      {"conv2d(T<2, 64, 12, 12> 0.1, T<16, 64, 5, 5> 1, bias=false)", 1600},
       {"window_outer(T<160, 34, 34, 16> 0.1, T<160, 32, 32, 16> 1, shape=[3, 3, 16, 16])", 163840},
   };
   if (!testing_cpu()) skip();

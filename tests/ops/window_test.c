@@ -12,6 +12,19 @@ static const char *const paths[][2] = {
     {"2, 17, 5, 7", "conv2d(x, out_channels=18, kernel_size=3, padding=[1, 0, 1, 2])"},
     {"1, 16, 23, 14", "conv2d(x, out_channels=16, kernel_size=3, padding=3)"},
     {"5, 32, 4, 4", "conv_transpose2d(x, out_channels=132, kernel_size=3, groups=2, padding=1)"},
+    // Its larger tiles: with slices of the channels, dilated, along one axis, and with 5 taps.
+    {"2, 70, 16, 15", "conv2d(x, out_channels=50, kernel_size=3, padding=1)"},
+    {"3, 16, 15, 22", "conv2d(x, out_channels=5, kernel_size=3, padding=[2, 3], dilation=[2, 3])"},
+    {"2, 20, 300", "conv1d(x, out_channels=33, kernel_size=3, padding=[16, 0], dilation=8)"},
+    {"2, 32, 5, 23", "conv2d(x, out_channels=32, kernel_size=[1, 3], padding=[0, 1])"},
+    {"2, 32, 131", "conv1d(x, out_channels=32, kernel_size=5, padding=2)"},
+    {"2, 16, 9, 10", "conv2d(x, out_channels=17, kernel_size=5, padding=2)"},
+    // Slices of the channels in the direct algorithm, in phases too.
+    {"1, 150, 5, 6", "conv2d(x, out_channels=140, kernel_size=3, stride=2, padding=1)"},
+    // Matmuls: a 1x1 convolution, and a patch embedding.
+    {"2, 3, 8, 12",
+     "conv2d(tanh(conv2d(x, out_channels=9, kernel_size=[2, 3], stride=[2, 3])), out_channels=5,"
+     "       kernel_size=1)"},
     // Pooling within the convolution, with rows and columns left over.
     {"2, 16, 7, 9",
      "max_pool2d(conv2d(x, out_channels=20, kernel_size=3, padding=1), kernel_size=[3, 2])"},
@@ -19,11 +32,19 @@ static const char *const paths[][2] = {
     {"2, 3, 1100", "max_pool1d(conv1d(x, out_channels=9, kernel_size=4, stride=2), kernel_size=3)"},
     // A group for each channel.
     {"2, 70, 6, 5", "conv2d(x, out_channels=70, kernel_size=3, stride=2, padding=1, groups=70)"},
+    {"2, 19, 9, 11", "conv2d(x, out_channels=19, kernel_size=3, padding=1, groups=19)"},
+    {"1, 260, 3, 4", "conv2d(x, out_channels=260, kernel_size=5, padding=2, groups=260)"},
+    {"2, 16, 8, 17", "conv2d(x, out_channels=16, kernel_size=7, padding=[3, 1], groups=16)"},
+    {"1, 17, 13, 13", "conv2d(x, out_channels=17, kernel_size=[11, 15], padding=7, groups=17)"},
+    {"2, 18, 600", "conv1d(x, out_channels=18, kernel_size=9, padding=[8, 0], groups=18)"},
+    {"2, 20, 4, 9",
+     "max_pool2d(conv_transpose2d(x, out_channels=20, kernel_size=3, stride=[2, 3], dilation=2,"
+     "                            groups=20), kernel_size=2)"},
     // Phases that have no kernel elements, and some that have no pixels.
     {"2, 9, 1, 3", "conv_transpose2d(x, out_channels=8, kernel_size=2, stride=[4, 3])"},
     // Sums that are long: over the window, over one band, and over the windows that cover a pixel.
     {"1, 1030, 4", "conv1d(x, out_channels=2, kernel_size=2)"},
-    {"1, 2, 1, 2100", "conv2d(x, out_channels=2, kernel_size=1)"},
+    {"1, 2, 1, 2100", "conv2d(x, out_channels=2, kernel_size=[1, 2])"},
     {"1, 3, 25, 24", "max_pool2d(avg_pool2d(x, kernel_size=12, stride=1), kernel_size=2)"},
     // Ops through which the layout pass keeps an image channels-last.
     {"3, 2, 4, 4",
@@ -31,6 +52,15 @@ static const char *const paths[][2] = {
      "u = upsample(concat(h, multiply(h, T<4, 1>), axis=1), size=5, mode=linear);"
      "p = pad(batch_norm(u), pad_width=[1, 0], mode=reflect);"
      "global_max_pool(conv2d(tanh(p), out_channels=2, kernel_size=2))"},
+    {"2, 2, 4, 5",
+     "h = pad(conv2d(x, out_channels=12, kernel_size=2), pad_width=[1, 0, 0, 2]);"
+     "g = transpose(reshape(h, shape=[2, 3, 4, 4, 6]), axes=[0, 2, 1, 3, 4]);"
+     "s = slice(reshape(g, shape=[2, 12, 4, 6]), starts=[-1, 1], ends=[0, 9], axes=[-1, 1],"
+     "          steps=[-2, 1]);"
+     "p = transpose(reshape(tanh(s), shape=[2, 2, 2, 2, 4, 3]), axes=[0, 1, 4, 2, 5, 3]);"
+     "f = reshape(conv2d(reshape(p, shape=[2, 2, 8, 6]), out_channels=3, kernel_size=2),"
+     "            shape=[2, 3, 35]);"
+     "global_avg_pool(conv1d(tanh(f), out_channels=2, kernel_size=2))"},
 };
 
 typedef struct {
@@ -107,6 +137,8 @@ TEST(an_infinity_reaches_only_the_sums_that_it_is_a_term_of) {
       {"2, 2, 5, 4", "9, 2, 3, 2", "2, 9, 3, 2",
        "conv2d(x, w, stride=2, padding=[2, 1], dilation=2)"},
       {"1, 3, 4, 4", "3, 1, 3, 3", "1, 3, 4, 4", "conv2d(x, w, padding=1, groups=3)"},
+      {"1, 16, 3, 5", "16, 1, 5, 5", "1, 16, 3, 5", "conv2d(x, w, padding=2, groups=16)"},
+      {"2, 66, 8, 8", "50, 66, 3, 3", "2, 50, 8, 8", "conv2d(x, w, padding=1)"},
       {"2, 2, 3, 3", "2, 8, 3, 3", "2, 8, 7, 7", "conv_transpose2d(x, w, stride=2)"},
       {"1, 16, 4, 4", "16, 16, 3, 3", "1, 16, 2, 2",
        "max_pool2d(conv2d(x, w, padding=1), kernel_size=2)"},

@@ -144,27 +144,59 @@ static void pack_output_gradient(const oar_convolution_task *t) {
   }
 }
 
-// The taps that some phase uses.
-static int64_t used_taps(const oar_convolution_config *config) {
-  return config->phase_starts[oar_convolution_phases(config)];
+// ---- Slices and their weights -------------------------------------------------------------------
+
+static void select_slice(oar_convolution_task *t, int64_t slice) {
+  const oar_convolution_config *config = t->config;
+  int64_t inputs = config->window.group_inputs, first = slice * config->slice_inputs;
+  bool holds_all_slices = config->window.kind == OAR_WINDOW_CONVOLUTION;
+  t->slice = slice;
+  t->first_input = t->group * inputs + first;
+  t->inputs = oar_min(config->slice_inputs, inputs - first);
+  t->offsets = slice + 1 < config->slices ? &config->full_slice : &config->last_slice;
+  t->weights = slot_at(t, config->slots.weights,
+                       holds_all_slices ? slice * oar_weight_slice_size(config) : 0);
 }
 
-// Packs the task's panel of the weights, with its taps in the config's order, and of the bias.
+static bool weights_are_finite(const oar_convolution_task *t) {
+  return rows_are_finite(t, t->weights, oar_window_area(&t->config->window) * t->inputs);
+}
+
+// The slice's part of weights that are stored as [outputs, inputs, taps].
+static oar_weight_layouts slice_of_weights(const oar_convolution_task *t, char *weights) {
+  const oar_window *w = &t->config->window;
+  int64_t first = t->first_output * w->group_inputs + t->slice * t->config->slice_inputs;
+  return (oar_weight_layouts){.stored = element_at(t, weights, first * oar_window_area(w)),
+                              .packed = t->weights,
+                              .row_offsets = t->offsets->weight_rows,
+                              .channel_stride = w->group_inputs * oar_window_area(w),
+                              .channels = t->outputs,
+                              .rows = t->inputs * oar_window_area(w)};
+}
+
+// A transposed convolution's weights are stored as [inputs, outputs, taps].
+static void pack_transposed_weights(const oar_convolution_task *t) {
+  const oar_window *w = &t->config->window;
+  int64_t taps = oar_window_area(w);
+  for (int64_t i = 0; i < t->inputs; i++) {
+    int64_t first = (t->first_input + i) * w->group_outputs + t->first_output % w->group_outputs;
+    t->config->microkernels->pack_weights(
+        &(oar_weight_layouts){.stored = element_at(t, t->y, first * taps),
+                              .packed = t->weights,
+                              .row_offsets = t->offsets->weight_rows + i * taps,
+                              .channel_stride = taps,
+                              .channels = t->outputs,
+                              .rows = taps});
+  }
+}
+
 static void pack_weights(const oar_convolution_task *t) {
-  const oar_convolution_config *config = t->config;
-  int64_t inputs = config->window.group_inputs;
-  int64_t all_outputs = config->window.groups * config->window.group_outputs;
-  int64_t taps = used_taps(config);
-  for (int64_t i = 0; i < taps; i++) {
-    char *to = slot_at(t, config->slots.weights, i * inputs * config->panel_width);
-    char *from = element_at(t, t->y, config->taps[i] * inputs * all_outputs + t->first_output);
-    config->microkernels->copy_rows(to, config->panel_width, from, all_outputs, inputs, t->outputs);
+  if (t->config->window.transposed) {
+    pack_transposed_weights(t);
+    return;
   }
-  if (t->bias) {
-    char *to = slot_at(t, config->slots.bias, 0);
-    config->microkernels->copy_rows(to, 0, element_at(t, t->bias, t->first_output), 0, 1,
-                                    t->outputs);
-  }
+  const oar_weight_layouts weights = slice_of_weights(t, t->y);
+  t->config->microkernels->pack_weights(&weights);
 }
 
 // ---- Writing the output -------------------------------------------------------------------------
@@ -198,6 +230,12 @@ static void write_pooled_row(const oar_convolution_task *t, const image_slice *s
   config->microkernels->maximum(&run);
 }
 
+// Whether the pixels of an image's part of the output block are consecutive in the result too.
+static bool has_consecutive_pixels(const oar_convolution_config *config) {
+  return oar_convolution_phases(config) == 1 &&
+         config->axes[1].block_windows == config->window.axes[1].out_size;
+}
+
 static void write_output(const oar_convolution_task *t) {
   const image_slice slice = output_slice(t);
   int64_t out_stride = t->config->axes[0].out_stride;
@@ -207,6 +245,12 @@ static void write_output(const oar_convolution_task *t) {
   for (int64_t i = 0; i < t->images; i++) {
     if (slice.positions) {
       for (int64_t row = first; row < end; row += pool_height) write_pooled_row(t, &slice, i, row);
+    } else if (has_consecutive_pixels(t->config) && first < end) {
+      int64_t pixel = ((t->first_image + i) * slice.height + first) * slice.width;
+      t->config->microkernels->copy_rows(
+          element_at(t, slice.data, pixel * slice.all_channels + slice.first_channel),
+          slice.all_channels, output_row(t, 0, i, 0), t->config->panel_width,
+          (end - first) * slice.width, slice.channels);
     } else {
       for (int64_t row = first; row < end; row++) write_row(t, &slice, i, row);
     }
@@ -224,135 +268,190 @@ static void select_block(oar_convolution_task *t, int64_t block) {
   t->rows = oar_min(y->block_windows, y->windows - t->first_row);
 }
 
-// Pushes the memory from row `first` of the block's first image up to row `end` of its last. That
-// range has all the channels, so it is left out if the task uses under half of them.
+// A prefetch is only a hint, so a full stack drops the run.
+static void push_run(oar_prefetch_runs *stack, const void *start, int64_t steps, int64_t pace) {
+  if (stack->count == OAR_COUNT(stack->runs)) return;
+  stack->runs[stack->count++] =
+      (struct oar_prefetch_run){.next = (uintptr_t)start, .steps = steps, .pace = pace};
+}
+
+// Pushes `bytes` of each of some pixels, which are `stride` bytes apart.
+static void push_pixels(oar_prefetch_runs *stack, const char *start, int64_t pixels, int64_t bytes,
+                        int64_t stride) {
+  // A line at each step would ask for more than memory can give, and stall the GEMM.
+  enum { CONTIGUOUS_PACE = OAR_CACHE_LINE / 2 };
+  if (2 * bytes > stride) {
+    push_run(stack, start, pixels * stride / CONTIGUOUS_PACE, CONTIGUOUS_PACE);
+    return;
+  }
+  for (int64_t at = 0; at < bytes; at += OAR_CACHE_LINE)
+    push_run(stack, start + at, pixels, stride);
+}
+
+// Pushes the slice from row `first` of the block's first image up to row `end` of its last.
 static void push_rows(const oar_convolution_task *t, image_slice slice, int64_t first,
                       int64_t end) {
-  if (2 * slice.channels < slice.all_channels) return;
   const oar_window_axis *axes = t->config->window.axes;
   int64_t pool_area = slice.positions ? axes[0].pool_size * axes[1].pool_size : 1;
-  int64_t row_length = slice.width * slice.all_channels / pool_area;
   int64_t last_image = t->first_image + t->images - 1;
   int64_t first_row = t->first_image * slice.height + oar_max(0, oar_min(first, slice.height));
   int64_t end_row = last_image * slice.height + oar_min(end, slice.height);
-  int64_t start = first_row * row_length;
-  int64_t count = (end_row - first_row) * row_length;
-  if (count <= 0) return;
-  oar_push_prefetch(t->prefetches, element_at(t, slice.data, start), 1,
-                    count * t->config->element_size, 0);
-  if (slice.positions) {
-    oar_push_prefetch(t->prefetches, slice.positions + start, 1, count * (int64_t)sizeof(int32_t),
-                      0);
-  }
+  int64_t start = first_row * slice.width / pool_area * slice.all_channels + slice.first_channel;
+  int64_t pixels = (end_row - first_row) * slice.width / pool_area;
+  if (pixels <= 0) return;
+  int64_t size = t->config->element_size;
+  push_pixels(t->prefetches, element_at(t, slice.data, start), pixels, slice.channels * size,
+              slice.all_channels * size);
+  if (!slice.positions) return;
+  size = sizeof *slice.positions;
+  push_pixels(t->prefetches, (const char *)(slice.positions + start), pixels, slice.channels * size,
+              slice.all_channels * size);
 }
 
-// Makes `block` the current one, and packs its input. While its GEMMs run, they will prefetch the
-// output that it writes, and then all that the next block reads.
-static void start_block(oar_convolution_task *t, int64_t block, int64_t end_block) {
-  const oar_convolution_axis *y = &t->config->axes[0];
-  bool reads_output = t->config->window.kind == OAR_WINDOW_WEIGHT_GRADIENT;
+static void push_input(const oar_convolution_task *t) {
+  int64_t first = first_input_row(t);
+  push_rows(t, input_slice(t), first, first + t->config->axes[0].packed_size);
+}
+
+static void push_output(const oar_convolution_task *t) {
+  int64_t stride = t->config->axes[0].out_stride;
+  push_rows(t, output_slice(t), t->first_row * stride, (t->first_row + t->rows) * stride);
+}
+
+// ---- Convolutions -------------------------------------------------------------------------------
+
+// The GEMMs of one slice prefetch the input of the next. Those of the last prefetch the output that
+// the block writes, and then the next block's input.
+static void push_prefetches(const oar_convolution_task *t, int64_t block, int64_t end_block) {
+  oar_convolution_task next = *t;
+  bool is_last_slice = t->slice + 1 == t->config->slices;
   t->prefetches->count = 0;
-  if (block + 1 < end_block) {
-    select_block(t, block + 1);
-    push_rows(t, input_slice(t), first_input_row(t), first_input_row(t) + y->packed_size);
-    if (reads_output) push_rows(t, output_slice(t), t->first_row, t->first_row + t->rows);
-  }
-  select_block(t, block);
-  if (!reads_output) {
-    push_rows(t, output_slice(t), t->first_row * y->out_stride,
-              (t->first_row + t->rows) * y->out_stride);
-  }
-  pack_input(t);
+  select_slice(&next, is_last_slice ? 0 : t->slice + 1);
+  if (is_last_slice) select_block(&next, block + 1);
+  if (!is_last_slice || block + 1 < end_block) push_input(&next);
+  if (is_last_slice) push_output(t);
 }
 
-// ---- Tasks --------------------------------------------------------------------------------------
-
-static oar_convolution_algorithm *choose_algorithm(const oar_convolution_task *t) {
-  const oar_convolution_config *config = t->config;
-  if (config->uses_winograd) return oar_convolve_winograd;
-  // Only the weights are multiplied by the border's zeros, so only they have to be finite.
-  int64_t weight_rows = used_taps(config) * config->window.group_inputs;
-  if (slot_is_finite(t, config->slots.weights, weight_rows)) return oar_convolve_direct;
-  return oar_convolve_tap_by_tap;
-}
-
-static void run_convolution(oar_convolution_task *t, index_range blocks) {
-  pack_weights(t);
-  if (t->config->uses_winograd) oar_transform_weights(t, OAR_WINOGRAD_FROM_WEIGHTS);
-  oar_convolution_algorithm *algorithm = choose_algorithm(t);
-  for (int64_t block = blocks.first; block < blocks.end; block++) {
-    start_block(t, block, blocks.end);
+// Sums a block over the slices. `algorithm` adds to the `count` elements in `slot`.
+static void sum_over_slices(oar_convolution_task *t, oar_index_range blocks,
+                            oar_convolution_algorithm *algorithm, size_t slot, int64_t count) {
+  oar_long_sums sums = start_long_sums(t, slot_at(t, slot, 0), count, t->config->slots.step_totals);
+  for (int64_t slice = 0; slice < t->config->slices; slice++) {
+    if (slice > 0 && slice % t->config->steps_between_carries == 0) oar_carry_sums(&sums);
+    select_slice(t, slice);
+    push_prefetches(t, blocks.first, blocks.end);
+    pack_input(t);
     algorithm(t);
+  }
+  oar_finish_sums(&sums);
+}
+
+// Fills the output block for the first of the blocks that remain.
+static void convolve_block(oar_convolution_task *t, oar_index_range blocks,
+                           bool has_finite_weights) {
+  const oar_convolution_config *config = t->config;
+  if (config->uses_winograd) {
+    sum_over_slices(t, blocks, oar_convolve_winograd, config->slots.output_planes,
+                    config->planes * config->output_plane_stride);
+    oar_transform_output(t, OAR_WINOGRAD_TO_OUTPUT);
+    if (rows_are_finite(t, output_row(t, 0, 0, 0), windows_in_block(t))) return;
+  }
+  // In the direct algorithm only the weights meet the border's zeros, so only they must be finite.
+  bool is_direct = !config->uses_winograd && has_finite_weights;
+  sum_over_slices(t, blocks, is_direct ? oar_convolve_direct : oar_convolve_tap_by_tap,
+                  config->slots.output, oar_output_block_size(config));
+}
+
+static void run_convolution(oar_convolution_task *t, oar_index_range blocks) {
+  const oar_convolution_config *config = t->config;
+  bool has_finite_weights = true;
+  for (int64_t slice = 0; slice < config->slices; slice++) {
+    select_slice(t, slice);
+    pack_weights(t);
+    if (!config->uses_winograd && !weights_are_finite(t)) has_finite_weights = false;
+  }
+  if (config->uses_winograd && config->slices == 1) {
+    oar_transform_weights(t, OAR_WINOGRAD_FROM_WEIGHTS);
+  }
+  if (t->bias) {
+    config->microkernels->copy_rows(slot_at(t, config->slots.bias, 0), 0,
+                                    element_at(t, t->bias, t->first_output), 0, 1, t->outputs);
+  }
+  for (; blocks.first < blocks.end; blocks.first++) {
+    select_block(t, blocks.first);
+    convolve_block(t, blocks, has_finite_weights);
     write_output(t);
   }
 }
 
+// ---- Weight gradients ---------------------------------------------------------------------------
+
 // Sums a weight gradient over the blocks. `algorithm` adds to the `count` elements in `slot`.
-static void sum_over_blocks(oar_convolution_task *t, index_range blocks,
+static void sum_over_blocks(oar_convolution_task *t, oar_index_range blocks,
                             oar_convolution_algorithm *algorithm, size_t slot, int64_t count) {
-  oar_long_sums sums =
-      start_long_sums(t, slot_at(t, slot, 0), count, t->config->slots.weight_totals);
+  oar_long_sums sums = start_long_sums(t, slot_at(t, slot, 0), count, t->config->slots.step_totals);
   clear(t, sums.sums, count);
   for (int64_t block = blocks.first; block < blocks.end; block++) {
     int64_t done = block - blocks.first;
-    if (done > 0 && done % t->config->blocks_between_carries == 0) oar_carry_sums(&sums);
-    start_block(t, block, blocks.end);
+    if (done > 0 && done % t->config->steps_between_carries == 0) oar_carry_sums(&sums);
+    t->prefetches->count = 0;
+    if (block + 1 < blocks.end) {
+      select_block(t, block + 1);
+      push_output(t);
+      push_input(t);
+    }
+    select_block(t, block);
+    pack_input(t);
     pack_output_gradient(t);
     algorithm(t);
   }
   oar_finish_sums(&sums);
 }
 
-// Writes the task's panel of partial sum number `chunk`.
-static void run_weight_gradient(oar_convolution_task *t, index_range blocks, int64_t chunk) {
+// Writes the task's panel and slice of partial sum number `chunk`.
+static void run_weight_gradient(oar_convolution_task *t, oar_index_range blocks, int64_t chunk) {
   const oar_convolution_config *config = t->config;
   const oar_window *w = &config->window;
   if (config->uses_winograd) {
     // Tiles may hang over the right of the image, where the output block must stay zeros.
-    clear(t, slot_at(t, config->slots.output, 0), oar_block_windows(config) * config->panel_width);
+    clear(t, slot_at(t, config->slots.output, 0), oar_output_block_size(config));
     sum_over_blocks(t, blocks, oar_add_weight_gradient_winograd, config->slots.weight_planes,
-                    oar_weight_planes_size(config));
+                    config->planes * config->weight_plane_stride);
     oar_transform_weights(t, OAR_WINOGRAD_TO_WEIGHT_GRADIENT);
   } else {
     sum_over_blocks(t, blocks, oar_add_weight_gradient_direct, config->slots.weights,
-                    oar_weight_panel_size(config));
+                    oar_weight_slice_size(config));
   }
-
-  int64_t rows = oar_window_area(w) * w->group_inputs;
-  if (!slot_is_finite(t, config->slots.weights, rows)) {
+  if (!weights_are_finite(t)) {
     sum_over_blocks(t, blocks, oar_add_weight_gradient_tap_by_tap, config->slots.weights,
-                    oar_weight_panel_size(config));
+                    oar_weight_slice_size(config));
   }
 
-  int64_t all_outputs = w->groups * w->group_outputs;
-  char *to = element_at(t, t->result, chunk * rows * all_outputs + t->first_output);
-  config->microkernels->copy_rows(to, all_outputs, slot_at(t, config->slots.weights, 0),
-                                  config->panel_width, rows, t->outputs);
+  int64_t weight_count = w->groups * w->group_outputs * w->group_inputs * oar_window_area(w);
+  const oar_weight_layouts gradient =
+      slice_of_weights(t, element_at(t, t->result, chunk * weight_count));
+  config->microkernels->unpack_weights(&gradient);
 }
+
+// ---- Tasks --------------------------------------------------------------------------------------
 
 static void select_panel(oar_convolution_task *t, int64_t panel) {
   const oar_convolution_config *config = t->config;
-  const oar_window *w = &config->window;
-  int64_t group = panel / config->group_panels;
   int64_t first = panel % config->group_panels * config->panel_width;
-  if (config->is_depthwise) {
-    t->first_output = first;
-    t->outputs = oar_min(config->panel_width, w->groups - first);
-    t->first_input = t->first_output;
-    t->inputs = t->outputs;
-  } else {
-    t->first_output = group * w->group_outputs + first;
-    t->outputs = oar_min(config->panel_width, w->group_outputs - first);
-    t->first_input = group * w->group_inputs;
-    t->inputs = w->group_inputs;
-  }
+  t->group = panel / config->group_panels;
+  t->first_output = t->group * config->window.group_outputs + first;
+  t->outputs = oar_min(config->panel_width, config->window.group_outputs - first);
+}
+
+static int64_t tasks_per_chunk(const oar_convolution_config *config) {
+  return config->panels * (config->window.kind == OAR_WINDOW_WEIGHT_GRADIENT ? config->slices : 1);
 }
 
 // Consecutive tasks take the panels of one chunk, so a thread tends to find its part of x cached.
 static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memory *memory) {
   const oar_convolution_config *config = job->details;
   const oar_window_kernel *kernel = &job->kernel->window;
-  oar_prefetch_stack prefetches = {0};
+  oar_prefetch_runs prefetches = {0};
   oar_convolution_task t = {.job = job,
                             .config = config,
                             .scratch = memory->scratch,
@@ -363,13 +462,14 @@ static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memor
                             .result = oar_task_address(memory, kernel->result),
                             .positions = oar_window_positions(job, memory)};
   select_panel(&t, index % config->panels);
-  int64_t chunk = index / config->panels;
-  const index_range blocks = {.first = config->blocks * chunk / config->chunks,
-                              .end = config->blocks * (chunk + 1) / config->chunks};
+  int64_t chunk = index / tasks_per_chunk(config);
+  const oar_index_range blocks = {.first = config->blocks * chunk / config->chunks,
+                                  .end = config->blocks * (chunk + 1) / config->chunks};
 
   // No block writes the packed input's border at the sides, so it is cleared only once.
   memset(t.scratch + config->slots.input, 0, config->slots.output - config->slots.input);
   if (config->window.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
+    select_slice(&t, index / config->panels % config->slices);
     run_weight_gradient(&t, blocks, chunk);
   } else {
     run_convolution(&t, blocks);
@@ -382,7 +482,7 @@ oar_error *oar_cpu_prepare_convolution(oar_arena *arena, oar_cpu_job *job) {
   OAR_TRY(oar_configure_convolution(arena, job, config));
   job->run = run_task;
   job->details = config;
-  job->task_count = config->panels * config->chunks;
+  job->task_count = tasks_per_chunk(config) * config->chunks;
   job->cycles = config->cycles;
   job->scratch_bytes = config->scratch_bytes;
   return NULL;

@@ -1,17 +1,20 @@
 // Convolutions, transposed convolutions and weight gradients, by indirect GEMM or by Winograd's
-// F(2x2, 3x3). No im2col matrix is built.
+// minimal filtering: F(2, 3), F(4, 3) or F(2, 5), along one axis or both. No im2col matrix is
+// built. Depthwise convolutions have a kernel of their own (depthwise.h).
 //
 // Each has an input image, x, and an output image. The output is the result of a convolution. For a
 // weight gradient it is the given gradient of that result. A tap is one element of a window.
 //
-// Tasks: the output's channels are cut into panels, and its pixels into blocks. A block is a few
-// rows of one image, or a few small images. A task takes one panel and one chunk of consecutive
-// blocks. Each chunk of a weight gradient gives a partial sum of its own, so no sum crosses tasks.
+// Tasks: the output's channels are cut into panels, the input's into slices, and the pixels into
+// blocks. A block is a few rows of one image, or a few small images. A task takes one panel and one
+// chunk of consecutive blocks. For a weight gradient it takes only one slice, and each chunk gives
+// a partial sum of its own, so no sum crosses tasks.
 //
-// Caches: a task keeps its panel of the weights in scratch memory. For each block it packs the rows
-// of x that the block reads, with a border of zeros for the padding, and holds the block's part of
-// the output beside them. All of this stays in the L2 cache. A max pooling that was fused with the
-// convolution is done, or undone, on the way out of scratch memory or into it.
+// Caches: a task packs its panel of the weights into scratch memory. For each slice of each block
+// it packs the rows of x that the block reads, with a border of zeros for the padding, and holds
+// the block's part of the output beside them. What one slice needs stays in the L2 cache. A max
+// pooling that was fused with the convolution is done, or undone, on the way out of scratch memory
+// or in.
 //
 // Registers: every tap of every window lies in the packed input at the sum of two offsets, the
 // window's and the tap's. With those two indirection buffers, microkernels/indirect_gemm.h computes

@@ -3,11 +3,6 @@
 
 #include "executor/cpu/kernels/long_sums.h"
 
-// The windows in one phase of the current block, which may not be a full one.
-static int64_t windows_in_block(const oar_convolution_task *t) {
-  return t->images * t->rows * t->config->axes[1].block_windows;
-}
-
 static const void *bias_of(const oar_convolution_task *t) {
   return t->bias ? slot_at(t, t->config->slots.bias, 0) : NULL;
 }
@@ -17,10 +12,10 @@ static void multiply(const oar_convolution_task *t, oar_indirect_gemm gemm) {
   const oar_convolution_config *config = t->config;
   gemm.stride = config->panel_width;
   gemm.columns = t->outputs;
-  gemm.depthwise = config->is_depthwise;
+  gemm.batch = oar_max(gemm.batch, 1);
   gemm.prefetches = t->prefetches;
-  oar_long_sums sums =
-      start_long_sums(t, gemm.out, gemm.rows * gemm.stride, config->slots.gemm_totals);
+  int64_t count = (gemm.batch - 1) * gemm.out_step + gemm.rows * gemm.stride;
+  oar_long_sums sums = start_long_sums(t, gemm.out, count, config->slots.gemm_totals);
   int64_t remaining = gemm.k;
   for (; remaining > OAR_K_BETWEEN_CARRIES; remaining -= OAR_K_BETWEEN_CARRIES) {
     gemm.k = OAR_K_BETWEEN_CARRIES;
@@ -40,44 +35,45 @@ static void multiply(const oar_convolution_task *t, oar_indirect_gemm gemm) {
 //
 // A range of windows counts within the block, and a range of taps indexes the config's `taps`.
 
-static index_range all_windows(const oar_convolution_task *t) {
-  return (index_range){.first = 0, .end = windows_in_block(t)};
+static oar_index_range all_windows(const oar_convolution_task *t) {
+  return (oar_index_range){.first = 0, .end = windows_in_block(t)};
 }
 
-static index_range taps_of_phase(const oar_convolution_config *config, int64_t phase) {
-  return (index_range){.first = config->phase_starts[phase],
-                       .end = config->phase_starts[phase + 1]};
+static oar_index_range taps_of_phase(const oar_convolution_config *config, int64_t phase) {
+  return (oar_index_range){.first = config->phase_starts[phase],
+                           .end = config->phase_starts[phase + 1]};
 }
 
 // For each of the windows, sums over the taps and their input channels. If `accumulates`, the sum
 // is added to the output block. Otherwise the output becomes the sum plus the bias.
-static void sum_over_taps(const oar_convolution_task *t, int64_t phase, index_range windows,
-                          index_range taps, bool accumulates) {
+static void sum_over_taps(const oar_convolution_task *t, int64_t phase, oar_index_range windows,
+                          oar_index_range taps, bool accumulates) {
   const oar_convolution_config *config = t->config;
-  int64_t first_k = taps.first * config->window.group_inputs;
+  int64_t first_k = taps.first * t->inputs;
   const oar_indirect_gemm gemm = {
       .out = element_at(t, output_row(t, phase, 0, 0), windows.first * config->panel_width),
       .bias = accumulates ? NULL : bias_of(t),
       .left = slot_at(t, config->slots.input, 0),
-      .right = slot_at(t, config->slots.weights, first_k * config->panel_width),
+      .right = element_at(t, t->weights, first_k * config->panel_width),
       .row_offsets = config->window_offsets + windows.first,
       .rows = windows.end - windows.first,
-      .k_offsets = config->tap_offsets + first_k,
-      .k = (taps.end - taps.first) * config->window.group_inputs,
+      .k_offsets = t->offsets->tap_offsets + first_k,
+      .k = (taps.end - taps.first) * t->inputs,
       .accumulates = accumulates};
   multiply(t, gemm);
 }
 
 // For each input channel of each of the taps, adds a sum over the windows to the weights' gradient.
-static void sum_over_windows(const oar_convolution_task *t, index_range windows, index_range taps) {
+static void sum_over_windows(const oar_convolution_task *t, oar_index_range windows,
+                             oar_index_range taps) {
   const oar_convolution_config *config = t->config;
-  int64_t first_row = taps.first * config->window.group_inputs;
+  int64_t first_row = taps.first * t->inputs;
   const oar_indirect_gemm gemm = {
-      .out = slot_at(t, config->slots.weights, first_row * config->panel_width),
+      .out = element_at(t, t->weights, first_row * config->panel_width),
       .left = slot_at(t, config->slots.input, 0),
       .right = slot_at(t, config->slots.output, windows.first * config->panel_width),
-      .row_offsets = config->tap_offsets + first_row,
-      .rows = (taps.end - taps.first) * config->window.group_inputs,
+      .row_offsets = t->offsets->tap_offsets + first_row,
+      .rows = (taps.end - taps.first) * t->inputs,
       .k_offsets = config->window_offsets + windows.first,
       .k = windows.end - windows.first,
       .accumulates = true};
@@ -86,7 +82,7 @@ static void sum_over_windows(const oar_convolution_task *t, index_range windows,
 
 void oar_convolve_direct(const oar_convolution_task *t) {
   for (int64_t phase = 0; phase < oar_convolution_phases(t->config); phase++) {
-    sum_over_taps(t, phase, all_windows(t), taps_of_phase(t->config, phase), false);
+    sum_over_taps(t, phase, all_windows(t), taps_of_phase(t->config, phase), t->slice > 0);
   }
 }
 
@@ -98,29 +94,29 @@ void oar_add_weight_gradient_direct(const oar_convolution_task *t) {
 // ---- Tap by tap ---------------------------------------------------------------------------------
 
 // The windows on one axis of an image whose tap lies inside x, and whose pixel is in the output.
-static index_range windows_with_tap(const oar_convolution_config *config, int index, int64_t tap) {
+static oar_index_range windows_with_tap(const oar_convolution_config *config, int index,
+                                        int64_t tap) {
   const oar_convolution_axis *axis = &config->axes[index];
   const oar_window_axis *w = &config->window.axes[index];
   const oar_tap_location location = oar_locate_tap(&config->window, index, tap);
-  int64_t end_in_x = oar_ceil_div(oar_max(w->in_size - location.offset, 0), axis->in_stride);
-  int64_t end_in_output = oar_ceil_div(w->out_size - location.phase, axis->out_stride);
-  return (index_range){.first = oar_ceil_div(oar_max(-location.offset, 0), axis->in_stride),
-                       .end = oar_min(end_in_x, end_in_output)};
+  oar_index_range windows = oar_windows_inside(&config->window, index, location);
+  windows.end = oar_min(windows.end, oar_ceil_div(w->out_size - location.phase, axis->out_stride));
+  return windows;
 }
 
 // Adds the terms of the config's taps[index], with one GEMM for each row of the block.
 static void add_tap(const oar_convolution_task *t, int64_t phase, int64_t index) {
   const oar_convolution_config *config = t->config;
-  const index_range tap = {.first = index, .end = index + 1};
+  const oar_index_range tap = {.first = index, .end = index + 1};
   int64_t window_width = config->window.axes[1].kernel_size;
-  const index_range rows = windows_with_tap(config, 0, config->taps[index] / window_width);
-  const index_range columns = windows_with_tap(config, 1, config->taps[index] % window_width);
+  const oar_index_range rows = windows_with_tap(config, 0, config->taps[index] / window_width);
+  const oar_index_range columns = windows_with_tap(config, 1, config->taps[index] % window_width);
   if (columns.first >= columns.end) return;
   for (int64_t block_row = 0; block_row < t->images * t->rows; block_row++) {
     int64_t row = t->first_row + block_row % t->rows;
     if (row < rows.first || row >= rows.end) continue;
     int64_t start = block_row * config->axes[1].block_windows;
-    const index_range windows = {.first = start + columns.first, .end = start + columns.end};
+    const oar_index_range windows = {.first = start + columns.first, .end = start + columns.end};
     if (config->window.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
       sum_over_windows(t, windows, tap);
     } else {
@@ -130,145 +126,122 @@ static void add_tap(const oar_convolution_task *t, int64_t phase, int64_t index)
 }
 
 static void add_taps(const oar_convolution_task *t, int64_t phase) {
-  const index_range taps = taps_of_phase(t->config, phase);
+  const oar_index_range taps = taps_of_phase(t->config, phase);
   for (int64_t index = taps.first; index < taps.end; index++) add_tap(t, phase, index);
 }
 
 void oar_convolve_tap_by_tap(const oar_convolution_task *t) {
-  const index_range no_taps = {0};
+  const oar_index_range no_taps = {0};
   for (int64_t phase = 0; phase < oar_convolution_phases(t->config); phase++) {
-    sum_over_taps(t, phase, all_windows(t), no_taps, false);  // Writes just the bias.
+    // The first slice starts by writing just the bias.
+    if (t->slice == 0) sum_over_taps(t, phase, all_windows(t), no_taps, false);
     add_taps(t, phase);
   }
 }
 
 void oar_add_weight_gradient_tap_by_tap(const oar_convolution_task *t) { add_taps(t, 0); }
 
-// ---- Winograd's F(2x2, 3x3) ---------------------------------------------------------------------
+// ---- Winograd -----------------------------------------------------------------------------------
 
-// Transformed tiles, from number `first` on. Each of a tile's 4x4 elements lies in a plane of its
-// own, as one row of `channels` elements.
-static oar_winograd_tiles tiles_in_planes(const oar_convolution_task *t, size_t slot,
-                                          int64_t plane_stride, int64_t channels, int64_t first) {
-  return (oar_winograd_tiles){.data = slot_at(t, slot, first * channels),
-                              .row_stride = 4 * plane_stride,
-                              .column_stride = plane_stride,
-                              .tile_stride = channels};
+static int64_t tiles_in_block(const oar_convolution_task *t) {
+  return windows_in_block(t) / oar_tile_windows(t->config);
 }
 
-// The weights have a 3x3 tile for each input channel.
-void oar_transform_weights(const oar_convolution_task *t, oar_winograd_transform transform) {
-  enum { LAST_TAP = 3 * 3 - 1 };
+// Completes `tiles`, which has the strides of its pixels on both axes, and transforms them.
+static void transform_tiles(const oar_convolution_task *t, oar_winograd_transform transform,
+                            oar_winograd_tiles tiles) {
   const oar_convolution_config *config = t->config;
-  int64_t inputs = config->window.group_inputs;
-  int64_t tap_size = inputs * config->panel_width;
-  // A transposed convolution of stride 1 is a plain one with its taps in reverse order.
-  bool reverses = config->window.transposed;
-  int64_t tap_stride = reverses ? -tap_size : tap_size;
-  const oar_winograd_tiles weights = {
-      .data = slot_at(t, config->slots.weights, reverses ? LAST_TAP * tap_size : 0),
-      .row_stride = 3 * tap_stride,
-      .column_stride = tap_stride,
-      .tile_stride = config->panel_width};
-  const oar_winograd_tiles planes = tiles_in_planes(
-      t, config->slots.weight_planes, config->weight_plane_stride, config->panel_width, 0);
-  if (transform == OAR_WINOGRAD_FROM_WEIGHTS) {
-    config->microkernels->winograd(transform, &planes, &weights, inputs, t->outputs);
-  } else {
-    config->microkernels->winograd(transform, &weights, &planes, inputs, t->outputs);
-  }
+  tiles.method = config->winograd;
+  tiles.is_2d = config->axes[0].tile_windows > 1 && config->axes[1].tile_windows > 1;
+  if (config->axes[1].tile_windows == 1) tiles.column_stride = tiles.row_stride;
+  config->microkernels->winograd(transform, &tiles);
 }
 
-// Transforms the packed input to the input planes. Its 4x4 tiles overlap, and start 2 pixels apart.
+// The weights have a tile for each input channel.
+void oar_transform_weights(const oar_convolution_task *t, oar_winograd_transform transform) {
+  const oar_convolution_config *config = t->config;
+  int64_t tap_size = t->inputs * config->panel_width;
+  const oar_winograd_tiles tiles = {.count = t->inputs,
+                                    .channels = t->outputs,
+                                    .pixels = t->weights,
+                                    .tile_offsets = config->tile_offsets.weights,
+                                    .row_stride = config->window.axes[1].kernel_size * tap_size,
+                                    .column_stride = tap_size,
+                                    .planes = slot_at(t, config->slots.weight_planes, 0),
+                                    .plane_stride = config->weight_plane_stride,
+                                    .tile_stride = config->panel_width};
+  transform_tiles(t, transform, tiles);
+}
+
+// Transforms the packed input to the input planes. A tile starts at its first window's first tap.
 static void transform_input(const oar_convolution_task *t) {
   const oar_convolution_config *config = t->config;
   const oar_convolution_axis *y = &config->axes[0], *x = &config->axes[1];
   int64_t channels = config->packed_channels;
-  int64_t row_stride = x->packed_size * channels;
-  // The first window's leftmost tap is its first, or its last if the convolution is transposed.
-  int64_t padding = config->window.axes[1].padding;
-  int64_t first_column = (config->window.transposed ? padding - 2 : -padding) - x->packed_start;
-  int64_t tiles_across = x->block_windows / 2;
-  for (int64_t tile_row = 0; tile_row < t->images * t->rows / 2; tile_row++) {
-    int64_t image = 2 * tile_row / t->rows;
-    int64_t packed_row = image * y->packed_size + 2 * tile_row % t->rows;
-    const oar_winograd_tiles pixels = {
-        .data = slot_at(t, config->slots.input, packed_row * row_stride + first_column * channels),
-        .row_stride = row_stride,
-        .column_stride = channels,
-        .tile_stride = 2 * channels};
-    const oar_winograd_tiles planes =
-        tiles_in_planes(t, config->slots.input_planes, config->input_plane_stride, channels,
-                        tile_row * tiles_across);
-    config->microkernels->winograd(OAR_WINOGRAD_FROM_INPUT, &planes, &pixels, tiles_across,
-                                   t->inputs);
-  }
+  const oar_winograd_tiles tiles = {
+      .count = tiles_in_block(t),
+      .channels = t->inputs,
+      .pixels = slot_at(t, config->slots.input, t->offsets->tap_offsets[0]),
+      .tile_offsets = config->tile_offsets.input,
+      .row_stride = y->tile_spacing * x->packed_size * channels,
+      .column_stride = x->tile_spacing * channels,
+      .planes = slot_at(t, config->slots.input_planes, 0),
+      .plane_stride = config->input_plane_stride,
+      .tile_stride = channels};
+  transform_tiles(t, OAR_WINOGRAD_FROM_INPUT, tiles);
 }
 
-// With OAR_WINOGRAD_FROM_OUTPUT_GRADIENT, transforms the output block's 2x2 tiles to the output
-// planes. With OAR_WINOGRAD_TO_OUTPUT, goes the other way.
-static void transform_output(const oar_convolution_task *t, oar_winograd_transform transform) {
+void oar_transform_output(const oar_convolution_task *t, oar_winograd_transform transform) {
   const oar_convolution_config *config = t->config;
+  const oar_convolution_axis *y = &config->axes[0], *x = &config->axes[1];
   int64_t channels = config->panel_width;
-  int64_t tiles_across = config->axes[1].block_windows / 2;
-  for (int64_t tile_row = 0; tile_row < t->images * t->rows / 2; tile_row++) {
-    const oar_winograd_tiles pixels = {.data = output_row(t, 0, 0, 2 * tile_row),
-                                       .row_stride = 2 * tiles_across * channels,
-                                       .column_stride = channels,
-                                       .tile_stride = 2 * channels};
-    const oar_winograd_tiles planes =
-        tiles_in_planes(t, config->slots.output_planes, config->output_plane_stride, channels,
-                        tile_row * tiles_across);
-    if (transform == OAR_WINOGRAD_FROM_OUTPUT_GRADIENT) {
-      config->microkernels->winograd(transform, &planes, &pixels, tiles_across, t->outputs);
-    } else {
-      config->microkernels->winograd(transform, &pixels, &planes, tiles_across, t->outputs);
-    }
-  }
+  const oar_winograd_tiles tiles = {.count = tiles_in_block(t),
+                                    .channels = t->outputs,
+                                    .pixels = slot_at(t, config->slots.output, 0),
+                                    .tile_offsets = config->tile_offsets.output,
+                                    .row_stride = y->tile_spacing * x->block_windows * channels,
+                                    .column_stride = x->tile_spacing * channels,
+                                    .bias = bias_of(t),
+                                    .planes = slot_at(t, config->slots.output_planes, 0),
+                                    .plane_stride = config->output_plane_stride,
+                                    .tile_stride = channels};
+  transform_tiles(t, transform, tiles);
 }
 
-// Does one GEMM for each plane. A convolution sums over the input channels, and a weight gradient
-// over the tiles.
-static void multiply_planes(const oar_convolution_task *t) {
-  // The output transform adds element (1, 1) of a tile to all four pixels, so the bias goes there.
-  enum { BIAS_PLANE = 1 * 4 + 1 };
-  const oar_convolution_config *config = t->config;
-  int64_t tiles = windows_in_block(t) / OAR_WINOGRAD_TILE_WINDOWS;
-  for (int64_t plane = 0; plane < OAR_WINOGRAD_PLANES; plane++) {
-    char *inputs = slot_at(t, config->slots.input_planes, plane * config->input_plane_stride);
-    char *weights = slot_at(t, config->slots.weight_planes, plane * config->weight_plane_stride);
-    char *outputs = slot_at(t, config->slots.output_planes, plane * config->output_plane_stride);
-    if (config->window.kind == OAR_WINDOW_WEIGHT_GRADIENT) {
-      multiply(t, (oar_indirect_gemm){.out = weights,
-                                      .left = inputs,
-                                      .right = outputs,
-                                      .row_offsets = config->channel_offsets,
-                                      .rows = t->inputs,
-                                      .k_offsets = config->tile_offsets,
-                                      .k = tiles,
-                                      .accumulates = true});
-    } else {
-      multiply(t, (oar_indirect_gemm){.out = outputs,
-                                      .bias = plane == BIAS_PLANE ? bias_of(t) : NULL,
-                                      .left = inputs,
-                                      .right = weights,
-                                      .row_offsets = config->tile_offsets,
-                                      .rows = tiles,
-                                      .k_offsets = config->channel_offsets,
-                                      .k = t->inputs});
-    }
-  }
-}
-
+// Each plane has a GEMM, which sums over the input channels.
 void oar_convolve_winograd(const oar_convolution_task *t) {
+  const oar_convolution_config *config = t->config;
+  if (config->slices > 1) oar_transform_weights(t, OAR_WINOGRAD_FROM_WEIGHTS);
   transform_input(t);
-  multiply_planes(t);
-  transform_output(t, OAR_WINOGRAD_TO_OUTPUT);
-  if (!slot_is_finite(t, t->config->slots.output, windows_in_block(t))) oar_convolve_tap_by_tap(t);
+  multiply(t, (oar_indirect_gemm){.out = slot_at(t, config->slots.output_planes, 0),
+                                  .left = slot_at(t, config->slots.input_planes, 0),
+                                  .right = slot_at(t, config->slots.weight_planes, 0),
+                                  .row_offsets = config->tile_offsets.rows,
+                                  .rows = tiles_in_block(t),
+                                  .k_offsets = config->tile_offsets.columns,
+                                  .k = t->inputs,
+                                  .accumulates = t->slice > 0,
+                                  .batch = config->planes,
+                                  .out_step = config->output_plane_stride,
+                                  .left_step = config->input_plane_stride,
+                                  .right_step = config->weight_plane_stride});
 }
 
+// Each plane has a GEMM, which sums over the tiles.
 void oar_add_weight_gradient_winograd(const oar_convolution_task *t) {
+  const oar_convolution_config *config = t->config;
   transform_input(t);
-  transform_output(t, OAR_WINOGRAD_FROM_OUTPUT_GRADIENT);
-  multiply_planes(t);
+  oar_transform_output(t, OAR_WINOGRAD_FROM_OUTPUT_GRADIENT);
+  multiply(t, (oar_indirect_gemm){.out = slot_at(t, config->slots.weight_planes, 0),
+                                  .left = slot_at(t, config->slots.input_planes, 0),
+                                  .right = slot_at(t, config->slots.output_planes, 0),
+                                  .row_offsets = config->tile_offsets.columns,
+                                  .rows = t->inputs,
+                                  .k_offsets = config->tile_offsets.rows,
+                                  .k = tiles_in_block(t),
+                                  .accumulates = true,
+                                  .batch = config->planes,
+                                  .out_step = config->weight_plane_stride,
+                                  .left_step = config->input_plane_stride,
+                                  .right_step = config->output_plane_stride});
 }

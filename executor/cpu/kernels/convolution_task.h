@@ -6,30 +6,32 @@
 #include "executor/cpu/kernels/convolution_config.h"
 #include "executor/cpu/kernels/job.h"
 #include "executor/cpu/kernels/long_sums.h"
+#include "executor/cpu/kernels/window_job.h"
 
 typedef struct {
   const oar_cpu_job *job;
   const oar_convolution_config *config;
   char *scratch;
-  oar_prefetch_stack *prefetches;
+  oar_prefetch_runs *prefetches;
 
   // The buffers of the oar_window_kernel. One that the kernel does not have is NULL.
   char *x, *y, *bias, *result;
   int32_t *positions;
 
-  // The task's panel: its channels of x, and its channels of the output.
-  int64_t first_input, inputs;
+  // The task's panel: its group, and its channels of the output.
+  int64_t group;
   int64_t first_output, outputs;
+
+  // The current slice: its number, its channels of x, its offsets and its packed weights.
+  int64_t slice;
+  int64_t first_input, inputs;
+  const oar_slice_offsets *offsets;
+  char *weights;
 
   // The current block: its images, and its rows of windows within each of them.
   int64_t first_image, images;
   int64_t first_row, rows;
 } oar_convolution_task;
-
-// The blocks, windows or taps from `first` up to `end`.
-typedef struct {
-  int64_t first, end;
-} index_range;
 
 // The address of element number `index` of an array of the convolution's element type.
 static inline char *element_at(const oar_convolution_task *t, const char *array, int64_t index) {
@@ -55,17 +57,20 @@ static inline char *output_row(const oar_convolution_task *t, int64_t phase, int
 static inline oar_long_sums start_long_sums(const oar_convolution_task *t, void *sums,
                                             int64_t count, size_t totals) {
   return (oar_long_sums){.microkernels = t->job->microkernels,
-                         .dtype = oar_buffer_dtype(t->job->kernel->window.result),
+                         .dtype = oar_window_dtype(t->job),
                          .count = count,
                          .sums = sums,
                          .totals = slot_at(t, totals, 0)};
 }
 
-// Whether the task's channels are finite in the first `rows` rows of the weights' or output's slot.
-static inline bool slot_is_finite(const oar_convolution_task *t, size_t slot, int64_t rows) {
-  const oar_convolution_config *config = t->config;
-  return config->microkernels->are_finite(slot_at(t, slot, 0), config->panel_width, rows,
-                                          t->outputs);
+// Whether the task's channels are finite in some rows of the packed weights or the output block.
+static inline bool rows_are_finite(const oar_convolution_task *t, const char *start, int64_t rows) {
+  return t->config->microkernels->are_finite(start, t->config->panel_width, rows, t->outputs);
+}
+
+// The windows in one phase of the current block, which may not be a full one.
+static inline int64_t windows_in_block(const oar_convolution_task *t) {
+  return t->images * t->rows * t->config->axes[1].block_windows;
 }
 
 #endif  // OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_TASK_H_

@@ -5,9 +5,13 @@
 #include "executor/cpu/kernels/job.h"
 #include "executor/cpu/microkernels/window.h"
 
+static inline oar_dtype oar_window_dtype(const oar_cpu_job *job) {
+  return oar_buffer_dtype(job->kernel->window.x);
+}
+
 // The microkernels for the element type of the job's kernel.
 static inline const oar_window_microkernels *oar_window_microkernels_of(const oar_cpu_job *job) {
-  bool is_float64 = oar_buffer_dtype(job->kernel->window.result) == OAR_FLOAT64;
+  bool is_float64 = oar_window_dtype(job) == OAR_FLOAT64;
   return is_float64 ? job->microkernels->window_float64 : job->microkernels->window_float32;
 }
 
@@ -22,6 +26,18 @@ static inline int32_t *oar_window_positions(const oar_cpu_job *job, const oar_ta
   const oar_window_kernel *kernel = &job->kernel->window;
   if (kernel->result_positions) return oar_task_address(memory, kernel->result_positions);
   return oar_task_address_or_null(memory, kernel->positions);
+}
+
+// The size of the parts, if `whole` is cut into as few as `limit` allows and all are about equal.
+static inline int64_t oar_equal_part_size(int64_t whole, int64_t limit) {
+  return oar_ceil_div(whole, oar_ceil_div(whole, limit));
+}
+
+// Returns the offsets 0, stride, 2 * stride and so on, or NULL if memory ran out.
+static inline int64_t *oar_evenly_spaced(oar_arena *arena, int64_t count, int64_t stride) {
+  int64_t *offsets = OAR_NEW(arena, int64_t, (size_t)count);
+  for (int64_t i = 0; offsets && i < count; i++) offsets[i] = i * stride;
+  return offsets;
 }
 
 // How many tasks to cut so many cycles into. More tasks balance the threads better, but each has to

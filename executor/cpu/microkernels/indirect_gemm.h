@@ -23,23 +23,21 @@ enum {
   RIGHT_BLOCK_BYTES = 24 << 10,
 };
 
-// Prefetches at most `lines` cache lines from the range on top of the stack.
-ALWAYS_INLINE void prefetch_lines(oar_prefetch_stack *prefetches, int64_t lines) {
-  if (!prefetches->count) return;
-  oar_prefetch_range *range = &prefetches->ranges[prefetches->count - 1];
-  int64_t bytes = oar_min(lines * OAR_CACHE_LINE, range->bytes);
-  for (int64_t at = 0; at < bytes; at += OAR_CACHE_LINE) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): a range is not tied to an object.
-    __builtin_prefetch((const void *)(range->start + (uintptr_t)at), 0, 2);
-  }
-  range->start += (uintptr_t)bytes;
-  range->bytes -= bytes;
-  prefetches->count -= range->bytes == 0 ? 1 : 0;
+// Takes up to `steps` addresses from the run on top of the stack. If there is none, the result
+// stays at `cached`.
+ALWAYS_INLINE struct oar_prefetch_run take_prefetches(oar_prefetch_runs *stack, int64_t steps,
+                                                      const void *cached) {
+  if (!stack->count) return (struct oar_prefetch_run){.next = (uintptr_t)cached};
+  struct oar_prefetch_run *top = &stack->runs[stack->count - 1];
+  const struct oar_prefetch_run taken = *top;
+  top->next += (uintptr_t)(steps * top->pace);
+  top->steps -= steps;
+  stack->count -= top->steps <= 0 ? 1 : 0;
+  return taken;
 }
 
-// Computes the register tile that starts at `row`. The last three arguments must be constants.
-ALWAYS_INLINE void multiply_tile(const oar_indirect_gemm *p, int64_t row, int rows, int vectors,
-                                 bool depthwise) {
+// Computes the register tile that starts at `row`. The last two arguments must be constants.
+ALWAYS_INLINE void multiply_tile(const oar_indirect_gemm *p, int64_t row, int rows, int vectors) {
   const TYPE *left[MAX_TILE_ROWS], *right = p->right;
   const int64_t stride = p->stride;
   vector sums[MAX_TILE_ROWS][MAX_TILE_VECTORS];
@@ -53,15 +51,13 @@ ALWAYS_INLINE void multiply_tile(const oar_indirect_gemm *p, int64_t row, int ro
     }
   }
 
-  // A tile prefetches 4 to 16 lines, by how long it will take. More at once would only queue up.
-  prefetch_lines(p->prefetches, oar_min(4 + p->k * vectors / 16, 16));
+  struct oar_prefetch_run ahead = take_prefetches(p->prefetches, p->k, right);
   for (const int64_t *k = p->k_offsets, *end = k + p->k; k < end; k++, right += stride) {
+    prefetch_to_l2(ahead.next);
+    ahead.next += (uintptr_t)ahead.pace;
     UNROLLED for (int i = 0; i < rows; i++) {
       UNROLLED for (int j = 0; j < vectors; j++) {
-        // Subtracting a vector of zeros broadcasts an element exactly, even -0.
-        vector x = left[i][*k] - (vector){0};
-        if (depthwise) x = ((const vector *)(left[i] + *k))[j];
-        sums[i][j] = multiply_add(x, ((const vector *)right)[j], sums[i][j]);
+        sums[i][j] = multiply_add(broadcast(left[i][*k]), ((const vector *)right)[j], sums[i][j]);
       }
     }
   }
@@ -79,37 +75,33 @@ ALWAYS_INLINE void multiply_tile(const oar_indirect_gemm *p, int64_t row, int ro
 
 // Covers a panel's rows with register tiles. A tile of one or two rows mostly waits for its own
 // sums, so the last rows go in tiles of 4 and 3 where they can, such as 7 as 4 + 3.
-ALWAYS_INLINE void multiply_tiles(const oar_indirect_gemm *p, int vectors, bool depthwise) {
+ALWAYS_INLINE void multiply_tiles(const oar_indirect_gemm *p, int vectors) {
   const int tile_rows = vectors == MAX_TILE_VECTORS ? WIDEST_TILE_ROWS : MAX_TILE_ROWS;
   int64_t row = 0;
   for (; p->rows - row >= tile_rows + 3 || p->rows - row == tile_rows; row += tile_rows) {
-    multiply_tile(p, row, tile_rows, vectors, depthwise);
+    multiply_tile(p, row, tile_rows, vectors);
   }
   for (; p->rows - row >= 4 && p->rows - row != 6 && p->rows - row != 9; row += 4) {
-    multiply_tile(p, row, 4, vectors, depthwise);
+    multiply_tile(p, row, 4, vectors);
   }
-  for (; p->rows - row >= 3; row += 3) multiply_tile(p, row, 3, vectors, depthwise);
-  for (; row < p->rows; row++) multiply_tile(p, row, 1, vectors, depthwise);
+  for (; p->rows - row >= 3; row += 3) multiply_tile(p, row, 3, vectors);
+  for (; row < p->rows; row++) multiply_tile(p, row, 1, vectors);
 }
 
 // Picks the copy of the microkernel that is specialised for a panel of this many vectors.
 static __attribute__((noinline)) void multiply_panel(const oar_indirect_gemm *p, int64_t vectors) {
-  if (p->depthwise) {
-    multiply_tiles(p, 1, true);
-    return;
-  }
   switch (vectors) {
-    case 1: multiply_tiles(p, 1, false); break;
+    case 1: multiply_tiles(p, 1); break;
 #if VECTOR_BYTES == 64
-    case 2: multiply_tiles(p, 2, false); break;
-    case 3: multiply_tiles(p, 3, false); break;
+    case 2: multiply_tiles(p, 2); break;
+    case 3: multiply_tiles(p, 3); break;
 #endif
-    default: multiply_tiles(p, MAX_TILE_VECTORS, false);
+    default: multiply_tiles(p, MAX_TILE_VECTORS);
   }
 }
 
 static void indirect_gemm(const oar_indirect_gemm *gemm) {
-  const int64_t panel_width = gemm->depthwise ? WIDTH : WIDTH * MAX_TILE_VECTORS;
+  const int64_t panel_width = WIDTH * MAX_TILE_VECTORS;
   const int64_t max_k_block =
       oar_min(RIGHT_BLOCK_BYTES / (gemm->stride * (int64_t)sizeof(TYPE)), OAR_LONGEST_PLAIN_SUM);
   const int64_t whole_k = gemm->k;
@@ -117,18 +109,20 @@ static void indirect_gemm(const oar_indirect_gemm *gemm) {
   const int64_t k_block = whole_k <= max_k_block
                               ? max_k_block
                               : oar_ceil_div(whole_k, oar_ceil_div(whole_k, max_k_block));
-  // The loop runs once even if K is 0, to write the bias.
-  for (int64_t k = 0; k < whole_k || k == 0; k += k_block) {
-    for (int64_t j = 0; j < gemm->columns; j += panel_width) {
-      oar_indirect_gemm p = *gemm;
-      p.out = (TYPE *)p.out + j;
-      p.bias = p.bias && k == 0 ? (const TYPE *)p.bias + j : NULL;
-      p.accumulates |= k > 0;
-      p.left = (const TYPE *)p.left + (p.depthwise ? j : 0);
-      p.right = (const TYPE *)p.right + k * p.stride + j;
-      p.k_offsets += k;
+  oar_indirect_gemm p = *gemm;
+  for (int64_t matrix = 0; matrix < gemm->batch; matrix++) {
+    p.left = (const TYPE *)gemm->left + matrix * gemm->left_step;
+    // The loop runs once even if K is 0, to write the bias.
+    for (int64_t k = 0; k < whole_k || k == 0; k += k_block) {
+      p.accumulates = gemm->accumulates || k > 0;
+      p.k_offsets = gemm->k_offsets + k;
       p.k = oar_min(k_block, whole_k - k);
-      multiply_panel(&p, oar_ceil_div(oar_min(panel_width, p.columns - j), WIDTH));
+      for (int64_t j = 0; j < gemm->columns; j += panel_width) {
+        p.out = (TYPE *)gemm->out + matrix * gemm->out_step + j;
+        p.bias = gemm->bias && k == 0 ? (const TYPE *)gemm->bias + j : NULL;
+        p.right = (const TYPE *)gemm->right + matrix * gemm->right_step + k * p.stride + j;
+        multiply_panel(&p, oar_ceil_div(oar_min(panel_width, p.columns - j), WIDTH));
+      }
     }
   }
 }

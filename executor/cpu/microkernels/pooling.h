@@ -39,14 +39,6 @@ ALWAYS_INLINE vector keep_at(vector values, lanes positions, int32_t position) {
   return (vector)((positions == position) & (lanes)values);
 }
 
-// The carry of compensated summation (ops/primitive/summation.h), on vectors.
-ALWAYS_INLINE void carry(vector *total, vector *recent) {
-  vector sum = *total + *recent;
-  vector error = OAR_ROUNDING_ERROR(*total, *recent, sum);
-  *total = sum;
-  *recent = (vector)((error == error) & (lanes)error);  // NOLINT(misc-redundant-expression)
-}
-
 // Gives `term` to one tap of the image.
 ALWAYS_INLINE void unpool_to(pooling_kind kind, const oar_pooling_run *run, TYPE *tap, vector term,
                              int64_t count) {

@@ -8,11 +8,19 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "executor/cpu/microkernels/prefetch.h"
-
 // The indirect GEMM and the Winograd transforms read and write whole vectors, so their rows of
 // channels are padded to a multiple of this.
 enum { OAR_CHANNEL_PADDING = 16 };
+
+// The addresses that a GEMM prefetches as it goes, one at each step along K. The run that was
+// pushed last is fetched first. A stack starts as all zeros, and belongs to one task.
+typedef struct {
+  int count;
+  struct oar_prefetch_run {
+    uintptr_t next;
+    int64_t steps, pace;  // The addresses that are left, and the bytes from one to the next.
+  } runs[24];
+} oar_prefetch_runs;
 
 // A GEMM whose left operand is reached through two indirection buffers:
 //
@@ -28,27 +36,87 @@ typedef struct {
   const int64_t *row_offsets, *k_offsets;
   int64_t rows, k, columns;
   bool accumulates;  // Whether the result is added to `out`, instead of replacing it.
-  // Whether each column has an input channel of its own: column j then adds j to the left offset.
-  bool depthwise;
-  oar_prefetch_stack *prefetches;  // Each of its ranges must be a single row.
+  // The GEMM is repeated for this many sets of matrices, which lie at the given distances.
+  int64_t batch, out_step, left_step, right_step;
+  oar_prefetch_runs *prefetches;
 } oar_indirect_gemm;
 
-// The transforms of Winograd's F(2x2, 3x3), which winograd.h defines. Each takes a square tile to
-// another, and every tile in the Winograd domain is 4x4.
+// Weights in two layouts. Element j of channel c is at stored[c * channel_stride + j], and at
+// packed[row_offsets[j] + c]. Packed rows are padded to OAR_CHANNEL_PADDING.
+typedef struct {
+  void *stored, *packed;
+  const int64_t *row_offsets;
+  int64_t channel_stride;
+  int64_t channels, rows;
+} oar_weight_layouts;
+
+// Winograd's F(outputs, taps) computes that many outputs of a kernel of that many taps, from
+// outputs + taps - 1 products. It is applied along one axis, or along both.
+typedef enum { OAR_WINOGRAD_F2_3, OAR_WINOGRAD_F4_3, OAR_WINOGRAD_F2_5 } oar_winograd_method;
+
+static inline int oar_winograd_outputs(oar_winograd_method method) {
+  return method == OAR_WINOGRAD_F4_3 ? 4 : 2;
+}
+
+static inline int oar_winograd_taps(oar_winograd_method method) {
+  return method == OAR_WINOGRAD_F2_5 ? 5 : 3;
+}
+
+static inline int oar_winograd_points(oar_winograd_method method) {
+  return oar_winograd_outputs(method) + oar_winograd_taps(method) - 1;
+}
+
+// The transforms, which winograd.h defines. In the Winograd domain a tile has an element for each
+// point, on each axis.
 typedef enum {
-  OAR_WINOGRAD_FROM_INPUT,            // From 4x4 input pixels.
-  OAR_WINOGRAD_FROM_WEIGHTS,          // From 3x3 weights.
-  OAR_WINOGRAD_FROM_OUTPUT_GRADIENT,  // From the gradient of 2x2 output pixels.
-  OAR_WINOGRAD_TO_OUTPUT,             // To 2x2 output pixels.
-  OAR_WINOGRAD_TO_WEIGHT_GRADIENT,    // To the gradient of 3x3 weights.
+  OAR_WINOGRAD_FROM_INPUT,            // From the pixels that a tile's windows cover.
+  OAR_WINOGRAD_FROM_WEIGHTS,          // From the taps.
+  OAR_WINOGRAD_FROM_OUTPUT_GRADIENT,  // From the gradient of a tile's outputs.
+  OAR_WINOGRAD_TO_OUTPUT,             // To a tile's outputs.
+  OAR_WINOGRAD_TO_WEIGHT_GRADIENT,    // To the gradient of the taps.
 } oar_winograd_transform;
 
-// A sequence of square tiles. Each element of a tile is a contiguous run of channels.
+// A sequence of tiles in both domains. Each element of a tile is a contiguous run of channels.
 typedef struct {
-  void *data;
-  int64_t row_stride, column_stride;  // The strides within a tile.
-  int64_t tile_stride;                // The distance from one tile to the next.
+  oar_winograd_method method;
+  bool is_2d;  // Otherwise a tile is a single row.
+  int64_t count, channels;
+
+  void *pixels;                       // Or the weights.
+  const int64_t *tile_offsets;        // Where each tile starts in `pixels`.
+  int64_t row_stride, column_stride;  // The strides within such a tile.
+  const void *bias;                   // What OAR_WINOGRAD_TO_OUTPUT adds to each pixel, or NULL.
+
+  // A plane is a matrix that holds one element of every transformed tile, in a row for each.
+  void *planes;
+  int64_t plane_stride, tile_stride;
 } oar_winograd_tiles;
+
+// A tap on one axis of a depthwise convolution.
+typedef struct {
+  int64_t x_offset, weight_offset;
+  int64_t first, end;  // The windows for which the tap lies inside x.
+} oar_depthwise_tap;
+
+enum { OAR_DEPTHWISE_STRIP = 8 };  // The windows that the microkernels take at a time.
+
+// Some consecutive windows in one row of a depthwise convolution. With a tap from each axis, window
+// i reads x at x_start + i * x_stride plus both taps' offsets.
+typedef struct {
+  const void *x;
+  void *output;      // The pixel of window 0 in the result, or in the result's gradient.
+  void *weights;     // Or the sums that are their gradient.
+  const void *bias;  // NULL for no bias.
+  int64_t x_start, x_stride, output_stride, channels;
+  int64_t first, end;
+  const oar_depthwise_tap *taps[2];  // Down a window, as far as they are inside x, and across it.
+  int64_t tap_counts[2];
+  // The taps across come in runs of this many, which read consecutive windows' pixels and so share
+  // their loads. It is 1, 3, 5 or 7. Only 1 is safe for a weight gradient if x is not finite.
+  int run_length;
+  // How far ahead of each window x is prefetched, and how far ahead its output is.
+  int64_t x_prefetches[4], x_prefetch_count, output_prefetch;
+} oar_depthwise_row;
 
 // A run of pooling windows that lie side by side. The caller clips the windows to the image, so
 // every tap that is described here can be accessed.
@@ -75,10 +143,14 @@ typedef struct {
                     int64_t rows, int64_t columns);
   // Whether a matrix is free of infinities and NaNs.
   bool (*are_finite)(const void *from, int64_t stride, int64_t rows, int64_t columns);
+  // Copy weights from their stored layout to their packed one, and back.
+  void (*pack_weights)(const oar_weight_layouts *weights);
+  void (*unpack_weights)(const oar_weight_layouts *weights);
   void (*indirect_gemm)(const oar_indirect_gemm *gemm);
-  // Applies a Winograd transform to `count` tiles.
-  void (*winograd)(oar_winograd_transform transform, const oar_winograd_tiles *to,
-                   const oar_winograd_tiles *from, int64_t count, int64_t channels);
+  void (*winograd)(oar_winograd_transform transform, const oar_winograd_tiles *tiles);
+  void (*depthwise)(const oar_depthwise_row *row);
+  // Adds the row's terms to the weights' gradient.
+  void (*depthwise_weight_gradient)(const oar_depthwise_row *row);
 
   // Max pooling, which also writes the positions.
   void (*maximum)(const oar_pooling_run *run);

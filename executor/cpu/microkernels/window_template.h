@@ -5,6 +5,9 @@
 //   LANE_INTEGER        the signed integer type of the same size
 //   FUSED_MULTIPLY_ADD  the name of the x86 intrinsic for TYPE, without its prefix
 //   TABLE               the name of the table
+//
+// It may also define PACK_WEIGHTS and UNPACK_WEIGHTS, to replace the scalar code for those.
+#include "executor/cpu/microkernels/depthwise.h"
 #include "executor/cpu/microkernels/indirect_gemm.h"
 #include "executor/cpu/microkernels/pooling.h"
 #include "executor/cpu/microkernels/window_vector.h"
@@ -44,11 +47,36 @@ static bool are_finite(const void *from, int64_t stride, int64_t rows, int64_t c
   return !any;
 }
 
+#ifndef PACK_WEIGHTS
+#define PACK_WEIGHTS pack_weights
+#define UNPACK_WEIGHTS unpack_weights
+
+static void pack_weights(const oar_weight_layouts *w) {
+  for (int64_t j = 0; j < w->rows; j++) {
+    TYPE *row = (TYPE *)w->packed + w->row_offsets[j];
+    for (int64_t c = 0; c < w->channels; c++)
+      row[c] = ((TYPE *)w->stored)[c * w->channel_stride + j];
+  }
+}
+
+static void unpack_weights(const oar_weight_layouts *w) {
+  for (int64_t j = 0; j < w->rows; j++) {
+    const TYPE *row = (TYPE *)w->packed + w->row_offsets[j];
+    for (int64_t c = 0; c < w->channels; c++)
+      ((TYPE *)w->stored)[c * w->channel_stride + j] = row[c];
+  }
+}
+#endif
+
 const oar_window_microkernels FOR_ISA(TABLE) = {
     .copy_rows = copy_rows,
     .are_finite = are_finite,
+    .pack_weights = PACK_WEIGHTS,
+    .unpack_weights = UNPACK_WEIGHTS,
     .indirect_gemm = indirect_gemm,
     .winograd = winograd,
+    .depthwise = depthwise,
+    .depthwise_weight_gradient = depthwise_weight_gradient,
     .maximum = maximum,
     .sum = sum,
     .unpool = unpool,

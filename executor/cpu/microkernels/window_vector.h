@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "executor/cpu/microkernels/isa.h"
+#include "ops/primitive/summation.h"
 
 enum { WIDTH = VECTOR_BYTES / sizeof(TYPE) };
 
@@ -12,7 +13,7 @@ typedef TYPE vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(TYP
 // Integers as wide as TYPE. Comparing two vectors gives one of these, with all ones for true.
 typedef LANE_INTEGER lanes __attribute__((vector_size(VECTOR_BYTES)));
 
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 
 // The loads and stores below touch no memory beyond the size that they are given. In the common
 // case that size is a constant, a whole vector, and the masks are compiled away.
@@ -58,6 +59,22 @@ ALWAYS_INLINE vector multiply_add(vector a, vector b, vector c) {
 #else
   return a * b + c;
 #endif
+}
+
+// Subtracting a vector of zeros broadcasts an element exactly, even -0.
+ALWAYS_INLINE vector broadcast(TYPE x) { return x - (vector){0}; }
+
+// The carry of compensated summation (ops/primitive/summation.h), on vectors.
+ALWAYS_INLINE void carry(vector *total, vector *recent) {
+  vector sum = *total + *recent;
+  vector error = OAR_ROUNDING_ERROR(*total, *recent, sum);
+  *total = sum;
+  *recent = (vector)((error == error) & (lanes)error);  // NOLINT(misc-redundant-expression)
+}
+
+// A prefetch may lie outside any object, so it takes a number and not a pointer.
+ALWAYS_INLINE void prefetch_to_l2(uintptr_t address) {
+  __builtin_prefetch((const void *)address, 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
 #endif  // OARLOCK_EXECUTOR_CPU_MICROKERNELS_WINDOW_VECTOR_H_
