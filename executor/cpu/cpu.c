@@ -25,6 +25,7 @@ static oar_target target(bool optimize) {
                  .max_epilogue_reduction = 1024,
                  .max_reduced_row = 16384},
       .packs_convolution_weights = true,
+      .has_half_matmul = microkernels->gemm != NULL,
       // More partial sums would keep more threads busy, but each is as large as the weights.
       .max_weight_gradient_parts = 16,
       .max_attention_gradient_parts = 4,

@@ -13,15 +13,14 @@
 #include "executor/cpu/kernels/pooling.h"
 #include "executor/cpu/kernels/reference.h"
 
-oar_error *oar_cpu_prepare_job(oar_arena *arena, const oar_kernel *kernel,
-                               const oar_microkernels *microkernels, oar_cpu_job *job) {
-  *job = (oar_cpu_job){.kernel = kernel, .microkernels = microkernels, .task_count = 1};
-  switch (kernel->kind) {
+oar_error *oar_cpu_prepare_job(oar_arena *arena, oar_cpu_job *job) {
+  job->task_count = 1;
+  switch (job->kernel->kind) {
     case OAR_KERNEL_FUSED: return oar_cpu_prepare_fused(arena, job);
     case OAR_KERNEL_MATMUL: return oar_cpu_prepare_matmul(arena, job);
     case OAR_KERNEL_CONVOLUTION:
     case OAR_KERNEL_CONVOLUTION_WEIGHT_GRADIENT:
-      if (oar_window_is_depthwise(&kernel->window.geometry)) {
+      if (oar_window_is_depthwise(&job->kernel->window.geometry)) {
         return oar_cpu_prepare_depthwise(arena, job);
       }
       return oar_cpu_prepare_convolution(arena, job);

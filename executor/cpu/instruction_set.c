@@ -12,6 +12,7 @@ static const oar_microkernels *const instruction_sets[] = {
     &oar_microkernels_baseline, &oar_microkernels_avx2, &oar_microkernels_avx512, NULL};
 
 static size_t supported_count(void) {
+  // Every processor that has these two also has F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 1;
   bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                     __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

@@ -1,6 +1,7 @@
 // Runs a step's waves in order. A wave is one fork and join of the thread pool over the tasks of
 // all its jobs, or else one all-reduce, or one loop. A loop moves its buffers by changing their
-// entries in the table of addresses, and then runs its own waves in the same way.
+// entries in the table of addresses, and then runs its own waves in the same way. If it is
+// cut into slices (loop_slicing.h), the whole loop is one fork and join instead.
 //
 // Threads record faults separately, and the records are merged after each wave. No wave runs after
 // one that had a fault. The schedule puts every write to state after every kernel that can fail,
@@ -52,7 +53,14 @@ static oar_task_memory memory_of_thread(const oar_cpu_executable *executable, in
   return (oar_task_memory){
       .addresses = executable->addresses,
       .scratch = device->scratch.data + (size_t)thread * device->scratch_per_thread,
+      .shared = device->shared.data,
       .fault = &device->faults[thread]};
+}
+
+static void run_one(const oar_cpu_executable *executable, const oar_cpu_job *job, int64_t task,
+                    const oar_task_memory *memory) {
+  if (executable->device->poison) memset(memory->scratch, POISON, job->scratch_bytes);
+  job->run(job, task, memory);
 }
 
 // Runs task number `in_wave` of the current wave. This is an oar_thread_pool_task.
@@ -67,8 +75,7 @@ static void run_task(void *context, int64_t in_wave, int thread) {
   int64_t task = task_for_affinity(job, in_job, in_wave, oar_thread_pool_size(device->pool));
   const oar_task_memory memory = memory_of_thread(executable, thread);
   if (thread != 0) oar_enter_step_fp_environment();  // Thread 0 did so when the step began.
-  if (device->poison) memset(memory.scratch, POISON, job->scratch_bytes);
-  job->run(job, task, &memory);
+  run_one(executable, job, task, &memory);
 }
 
 // ---- Waves --------------------------------------------------------------------------------------
@@ -86,10 +93,7 @@ static void collect_faults(oar_cpu_device *device, int threads, oar_fault *fault
 static void run_on_this_thread(const oar_cpu_executable *executable, const oar_cpu_wave *wave) {
   const oar_task_memory memory = memory_of_thread(executable, 0);
   for (const oar_cpu_job *job = wave->jobs; job < wave->jobs + wave->job_count; job++) {
-    for (int64_t task = 0; task < job->task_count; task++) {
-      if (executable->device->poison) memset(memory.scratch, POISON, job->scratch_bytes);
-      job->run(job, task, &memory);
-    }
+    for (int64_t task = 0; task < job->task_count; task++) run_one(executable, job, task, &memory);
   }
 }
 
@@ -140,19 +144,69 @@ static int64_t iteration_count(char *const *addresses, const oar_loop_kernel *lo
   return oar_max(0, oar_min(oar_load_int(OAR_INT64, addresses[loop->count->id], 0), loop->length));
 }
 
+static void move_buffers(char **addresses, const oar_loop_kernel *loop, oar_iteration iteration) {
+  OAR_EACH (alias, loop->moving) {
+    addresses[(*alias)->id] = address_of_alias(addresses, *alias, iteration);
+  }
+}
+
+static void run_prologue(const step *s, const oar_cpu_loop *loop) {
+  if (loop->prologue.job_count) run_jobs(s, &loop->prologue);
+}
+
+typedef struct {
+  const step *s;
+  const oar_cpu_wave *wave;
+  int64_t iterations;
+} sliced_run;
+
+// Takes one slice through all of a loop's iterations, with the thread's own table of addresses. No
+// kernel of such a loop can fail. This is an oar_thread_pool_task.
+static void run_slice(void *context, int64_t slice, int thread) {
+  const sliced_run *run = context;
+  const oar_cpu_executable *executable = run->s->executable;
+  const oar_loop_kernel *loop = &run->wave->jobs[0].kernel->loop;
+  const oar_cpu_wave *body = run->wave->loop->body;
+  size_t buffers = executable->plan->schedule.buffers.count;
+  char **addresses = executable->slice_addresses + (size_t)thread * buffers;
+  memcpy(addresses, executable->addresses, buffers * sizeof *addresses);
+  oar_task_memory memory = memory_of_thread(executable, thread);
+  memory.addresses = addresses;
+  OAR_EACH (local, run->wave->loop->locals) {
+    addresses[local->buffer->id] = memory.shared + local->shared_offset;
+  }
+  if (thread != 0) oar_enter_step_fp_environment();
+
+  double *seconds = thread == 0 ? run->s->execution->seconds : NULL;
+  for (int64_t number = 0; number < run->iterations; number++) {
+    move_buffers(addresses, loop, oar_iteration_of(loop, run->iterations, number));
+    for (const oar_cpu_wave *wave = body; wave < body + loop->waves.count; wave++) {
+      double start = seconds ? oar_seconds() : 0;
+      for (size_t i = 0; i < wave->job_count; i++)
+        run_one(executable, &wave->jobs[i], slice, &memory);
+      if (seconds) seconds[wave->scheduled->index] += oar_seconds() - start;
+    }
+  }
+}
+
 static oar_error *run_waves(step *s, const oar_cpu_wave *waves, size_t count);
 
 static oar_error *run_loop(step *s, const oar_cpu_wave *wave) {
   const oar_loop_kernel *loop = &wave->jobs[0].kernel->loop;
   char **addresses = s->executable->addresses;
   int64_t count = iteration_count(addresses, loop), number = 0;
+  if (wave->loop->slices.count && count > 0) {
+    run_prologue(s, wave->loop);
+    sliced_run run = {.s = s, .wave = wave, .iterations = count};
+    oar_thread_pool_run(s->executable->device->pool, run_slice, &run, wave->loop->slices.count);
+    number = count;
+  }
   for (; number < count; number++) {
     const oar_iteration iteration = oar_iteration_of(loop, count, number);
-    OAR_EACH (alias, loop->moving) {
-      addresses[(*alias)->id] = address_of_alias(addresses, *alias, iteration);
-    }
+    move_buffers(addresses, loop, iteration);
     if (loop->stops_early && !*addresses[loop->carries.items[0].current->id]) break;
-    OAR_TRY(run_waves(s, wave->body, loop->waves.count));
+    if (number == 0) run_prologue(s, wave->loop);
+    OAR_TRY(run_waves(s, wave->loop->body, loop->waves.count));
     if (!s->execution->fault.op) continue;
     s->execution->fault.iteration = iteration.position;  // The outermost loop sets this last.
     return NULL;
@@ -231,6 +285,8 @@ oar_error *oar_cpu_run(oar_cpu_executable *executable, oar_execution *execution)
         (char *)address_of(executable, *buffer, execution->feeds);
   }
   if (device->poison) memset(device->arena.data, POISON, schedule->arena_bytes);
+  if (device->poison && device->shared.data)
+    memset(device->shared.data, POISON, device->shared.bytes);
 
   step s = {.executable = executable,
             .execution = execution,

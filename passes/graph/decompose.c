@@ -29,7 +29,10 @@ static bool runs_own_kernel(const oar_op *op, const oar_pass_context *context) {
   enum { MAX_UNFUSED_LENGTH = 1024 };
   if (!oar_is_attention(op) || !context->target->optimize) return false;
   bool is_mixed_precision = context->call->training && context->complete->precision;
-  bool has_faster_matmuls = is_mixed_precision && context->target->has_half_matmul;
+  // On the CPU, which has epilogues, storing the scores would cost more than half types save.
+  const oar_target *target = context->target;
+  bool has_faster_matmuls =
+      is_mixed_precision && target->has_half_matmul && !target->fusion.matmul_epilogues;
   return !has_faster_matmuls || oar_attention_shorter_length(op) > MAX_UNFUSED_LENGTH;
 }
 

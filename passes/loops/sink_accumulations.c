@@ -57,6 +57,7 @@ typedef struct {
   value_info *values;  // By id.
   bool *needed;        // By id: the loop must compute the value even if every term is sunk.
   OAR_LIST(term) terms;
+  bool has_gainful_contraction;
 
   // The search of the current term.
   size_t visit;
@@ -110,15 +111,26 @@ static bool is_zeros_in_body(const oar_loop_editor *e, const oar_value *value) {
   return oar_is_zeros(e->is_argument[value->id] ? e->invariants[value->id] : value);
 }
 
-static bool is_contractible(const sinker *self, const oar_op *op) {
+static bool can_contract(const sinker *self, const oar_op *op) {
   const oar_loop_editor *e = self->e;
   if (op->def->kind != OAR_KIND_MATMUL || self->needed[op->outputs[0]->id]) return false;
   const oar_value *x = op->inputs[0], *y = op->inputs[1];
-  if (!e->varies[x->id] || !e->varies[y->id] || !oar_can_batch(op, e->varies)) return false;
+  return e->varies[x->id] && e->varies[y->id] && oar_can_batch(op, e->varies);
+}
+
+static bool gains_from_contraction(const sinker *self, const oar_op *op) {
+  if (!can_contract(self, op)) return false;
+  const oar_value *x = op->inputs[0], *y = op->inputs[1];
   int64_t rows = x->type.rank > 1 ? x->type.shape[x->type.rank - 2] : 1;
   int64_t columns = y->type.rank > 1 ? y->type.shape[y->type.rank - 1] : 1;
-  return oar_matmul_gains_from_rows(e->context->target, x->type.shape[x->type.rank - 1], rows,
+  return oar_matmul_gains_from_rows(self->e->context->target, x->type.shape[x->type.rank - 1], rows,
                                     columns);
+}
+
+// If one weight's gradient gains from leaving a loop, the others leave with it. No sum over the
+// batch then keeps a CPU from giving each thread its own samples for the whole loop.
+static bool is_contractible(const sinker *self, const oar_op *op) {
+  return self->has_gainful_contraction && can_contract(self, op);
 }
 
 static bool is_sparse(const oar_loop_editor *e, const oar_op *op) {
@@ -197,6 +209,7 @@ static summation choose_method(sinker *self, const oar_value *value) {
 
 static void choose_methods(sinker *self) {
   const oar_loop_editor *e = self->e;
+  OAR_EACH (op, e->body->ops) self->has_gainful_contraction |= gains_from_contraction(self, *op);
   OAR_EACH (op, e->body->ops) {
     if (!is_contractible(self, *op)) continue;
     for (int i = 0; i < 2; i++) {

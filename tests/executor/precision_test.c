@@ -101,15 +101,24 @@ TEST(devices_and_replicas_agree_with_the_reference_kernels) {
   }
 }
 
-// Checks that every matmul of a sketch's training step reads `half` on a GPU, and float32 on a CPU.
+static bool cpu_reads_half_types(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+  return false;
+#endif
+}
+
+// Checks that every matmul of a sketch's training step reads `half`. A CPU needs AVX2 for that.
 static void assert_matmuls_read(const sketch *s, const char *half) {
   json_t *plan = plan_json(s->program, (oar_inspect_options){.devices = tested_setup().devices});
   json_t *kernels = kernels_of(plan), *kernel;
+  bool widens = testing_cpu() && !cpu_reads_half_types();
   size_t index, matmuls = 0;
   json_array_foreach(kernels, index, kernel) {
     if (!has_kind(kernel, "matmul")) continue;
     const char *dtype = json_string_value(json_object_get(kernel, "operand_dtype"));
-    assert_string_equal(dtype, testing_cpu() ? "float32" : half);
+    assert_string_equal(dtype, widens ? "float32" : half);
     matmuls++;
   }
   assert_true(matmuls > 0);
@@ -117,7 +126,7 @@ static void assert_matmuls_read(const sketch *s, const char *half) {
   json_decref(plan);
 }
 
-TEST(a_gpu_multiplies_half_operands_without_widening_them) {
+TEST(a_device_multiplies_half_operands_without_widening_them) {
   sketch *s = in_precision(sketch_of("sgd(sum(tanh(linear(<8, 16>, units=4))))"), OAR_BFLOAT16);
   assert_matmuls_read(s, "bfloat16");
   sketch_free(s);
@@ -131,7 +140,7 @@ TEST(a_layer_of_a_half_type_rounds_only_its_results) {
   trial_end(t);
 }
 
-TEST(a_gpu_multiplies_the_half_operands_of_a_widened_layer_themselves) {
+TEST(a_device_multiplies_the_half_operands_of_a_widened_layer_themselves) {
   sketch *s = sketch_of("x = float16<4, 8>; sgd(sum(linear(x, units=2)))");
   assert_matmuls_read(s, "float16");
   sketch_free(s);
@@ -144,9 +153,9 @@ int main(void) {
       cmocka_unit_test(loss_scaling_saves_a_gradient_that_float16_would_flush),
       cmocka_unit_test(a_step_that_overflows_changes_only_the_scale_which_later_grows_again),
       cmocka_unit_test(devices_and_replicas_agree_with_the_reference_kernels),
-      cmocka_unit_test(a_gpu_multiplies_half_operands_without_widening_them),
+      cmocka_unit_test(a_device_multiplies_half_operands_without_widening_them),
       cmocka_unit_test(a_layer_of_a_half_type_rounds_only_its_results),
-      cmocka_unit_test(a_gpu_multiplies_the_half_operands_of_a_widened_layer_themselves),
+      cmocka_unit_test(a_device_multiplies_the_half_operands_of_a_widened_layer_themselves),
   };
   return testing_cpu() ? RUN_IN_BOTH_MODES(tests) : cmocka_run_group_tests(tests, NULL, NULL);
 }

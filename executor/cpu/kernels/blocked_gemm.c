@@ -19,26 +19,12 @@ void oar_prefetch_operand(oar_prefetch_stack *prefetches, oar_matrix operand, in
 
 // The part of a GEMM that sums over at most `count` values of k, from `first` on.
 static oar_gemm slice_k(oar_gemm gemm, oar_dtype dtype, int64_t first, int64_t count) {
-  int64_t size = (int64_t)oar_dtype_size(dtype);
+  int64_t size = gemm.operands == OAR_GEMM_FLOAT32 ? (int64_t)oar_dtype_size(dtype) : 2;
   gemm.left.data = (const char *)gemm.left.data + first * gemm.left.column_stride * size;
   gemm.right.data = (const char *)gemm.right.data + first * gemm.right.row_stride * size;
   gemm.k = oar_min(gemm.k - first, count);
   gemm.accumulates |= first > 0;
   return gemm;
-}
-
-// The operands of a very long sum come from memory, so each block of K prefetches the next. Only an
-// operand whose block is a few long runs gains from that, as those of a weight's gradient are.
-static void multiply_and_prefetch(const oar_cpu_job *job, const oar_gemm *part,
-                                  const oar_gemm *next, void *workspace) {
-  oar_prefetch_stack prefetches = {0};
-  if (next->right.column_stride == 1) {
-    oar_prefetch_operand(&prefetches, next->right, next->k, next->extent.columns);
-  }
-  if (next->left.column_stride != 1) {
-    oar_prefetch_operand(&prefetches, next->left, next->extent.rows, next->k);
-  }
-  job->microkernels->gemm(part, &prefetches, workspace);
 }
 
 void oar_blocked_gemm(const oar_cpu_job *job, oar_dtype dtype, const oar_gemm *gemm,
@@ -48,8 +34,8 @@ void oar_blocked_gemm(const oar_cpu_job *job, oar_dtype dtype, const oar_gemm *g
                         .count = gemm->extent.rows * gemm->out_stride,
                         .sums = gemm->out,
                         .totals = (char *)workspace + OAR_GEMM_PACKING_BYTES};
-  // Shorter blocks take a fifth more time, and leave a third of the error.
-  bool is_very_long = gemm->k > OAR_VERY_LONG_K;
+  // Shorter blocks take a tenth more time, and leave a third of the error.
+  bool is_very_long = gemm->k > OAR_VERY_LONG_K || gemm->is_part_of_very_long_sum;
   int64_t k_block = is_very_long ? OAR_SUM_BLOCK : OAR_LONGEST_PLAIN_SUM;
   int64_t k_between_carries = OAR_K_BLOCKS_BETWEEN_CARRIES * k_block;
   // The microkernel cuts K into blocks of the usual length by itself. BLAS may add up all that it
@@ -58,12 +44,13 @@ void oar_blocked_gemm(const oar_cpu_job *job, oar_dtype dtype, const oar_gemm *g
 
   for (int64_t k = 0; k < gemm->k; k += k_per_call) {
     if (k > 0 && k % k_between_carries == 0) oar_carry_sums(&sums);
-    const oar_gemm part = slice_k(*gemm, dtype, k, k_per_call);
+    oar_gemm part = slice_k(*gemm, dtype, k, k_per_call);
     if (job->uses_blas) {
       oar_blas_gemm(dtype, &part);
-    } else if (is_very_long && k + k_per_call < gemm->k) {
+    } else if (k + k_per_call < gemm->k) {
       const oar_gemm next = slice_k(*gemm, dtype, k + k_per_call, k_per_call);
-      multiply_and_prefetch(job, &part, &next, workspace);
+      part.next = &next;
+      job->microkernels->gemm(&part, NULL, workspace);
     } else {
       job->microkernels->gemm(&part, prefetches, workspace);
     }

@@ -17,9 +17,9 @@ static inline size_t oar_blocked_gemm_workspace_bytes(int64_t k, size_t result_b
   return OAR_GEMM_PACKING_BYTES + (size_t)oar_round_up(totals, OAR_CACHE_LINE);
 }
 
-// Runs `gemm`, through OpenBLAS if `job->uses_blas`. Otherwise `dtype` must be float32, the
-// result's rows must be padded to OAR_GEMM_ROW_PADDING, and `prefetches` is worked through
-// meanwhile.
+// Runs `gemm`, through OpenBLAS if `job->uses_blas`. Otherwise `dtype`, which is the result's, must
+// be float32, the result's rows must be padded to OAR_GEMM_ROW_PADDING, and `prefetches` is worked
+// through meanwhile, unless it is NULL.
 void oar_blocked_gemm(const oar_cpu_job *job, oar_dtype dtype, const oar_gemm *gemm,
                       oar_prefetch_stack *prefetches, void *workspace);
 

@@ -27,8 +27,8 @@ static double instruction_cycles(const oar_instruction *instruction) {
   return is_transcendental ? expensive : cheap;
 }
 
-static double estimate_cycles(const oar_fused_body *body, double extra_cycles) {
-  double per_element = extra_cycles;
+double oar_body_cycles(const oar_fused_body *body) {
+  double per_element = 0;
   OAR_EACH (instruction, body->code) per_element += instruction_cycles(instruction);
   return per_element * (double)(body->rows * body->columns);
 }
@@ -66,13 +66,18 @@ static oar_extent choose_block(const oar_fused_body *body,
 
 oar_error *oar_prepare_body_job(oar_arena *arena, const oar_domain_block_preferences *preferences,
                                 oar_cpu_job *job) {
+  const oar_fused_body *body = oar_kernel_body(job->kernel);
+  job->cycles =
+      oar_body_cycles(body) + preferences->extra_cycles * (double)(body->rows * body->columns);
+  oar_extent block = job->block.rows ? job->block : choose_block(body, preferences, job->cycles);
+  return oar_prepare_body_job_in_blocks(arena, block, job);
+}
+
+oar_error *oar_prepare_body_job_in_blocks(oar_arena *arena, oar_extent block, oar_cpu_job *job) {
   oar_body_job *details = OAR_NEW(arena, oar_body_job, 1);
   if (!details) return oar_out_of_memory();
   const oar_fused_body *body = oar_kernel_body(job->kernel);
   job->details = details;
-  job->cycles = estimate_cycles(body, preferences->extra_cycles);
-
-  const oar_extent block = choose_block(body, preferences, job->cycles);
   details->block = block;
   job->task_count =
       oar_ceil_div(body->rows, block.rows) * oar_ceil_div(body->columns, block.columns);

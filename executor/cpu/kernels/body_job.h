@@ -27,6 +27,14 @@ typedef struct {
 oar_error *oar_prepare_body_job(oar_arena *arena, const oar_domain_block_preferences *preferences,
                                 oar_cpu_job *job);
 
+// The rough cycles that a body takes for its whole domain.
+double oar_body_cycles(const oar_fused_body *body);
+
+// Is oar_prepare_body_job() for a caller that has chosen the block, and sets `cycles` itself. The
+// block must span any axis that the body reduces, and be at most a tile wide if that is its
+// columns.
+oar_error *oar_prepare_body_job_in_blocks(oar_arena *arena, oar_extent block, oar_cpu_job *job);
+
 // The block of a task. Tasks go through the grid in row-major order.
 static inline oar_domain_block oar_domain_block_of_task(const oar_body_job *details, int64_t task) {
   const oar_fused_body *body = details->body.source;

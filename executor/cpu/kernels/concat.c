@@ -20,8 +20,9 @@ static void run_task(const oar_cpu_job *job, int64_t task, const oar_task_memory
   const oar_axis_extents whole = extents_of(op, op->outputs[0]);
   oar_dtype dtype = op->outputs[0]->type.dtype;
   int64_t size = (int64_t)oar_dtype_size(dtype), width = whole.size * whole.inner;
-  int64_t first = oar_task_first_item(job, whole.outer, task);
-  oar_extent band = {.rows = oar_task_first_item(job, whole.outer, task + 1) - first};
+  int64_t height = job->block.rows ? job->block.rows : oar_ceil_div(whole.outer, job->task_count);
+  int64_t first = oar_min(task * height, whole.outer);
+  oar_extent band = {.rows = oar_min(height, whole.outer - first)};
 
   char *to = (char *)oar_task_address(memory, kernel->outputs.items[0]) + first * width * size;
   for (size_t i = 0; i < op->input_count; i++) {
@@ -38,5 +39,6 @@ void oar_cpu_prepare_concat(oar_cpu_job *job) {
   int64_t rows = extents_of(op, op->outputs[0]).outer;
   job->run = run_task;
   job->task_count = oar_max(1, oar_min(oar_min(bytes / MIN_TASK_BYTES, MAX_TASKS), rows));
+  if (job->block.rows) job->task_count = oar_ceil_div(rows, job->block.rows);
   job->cycles = (double)bytes / BYTES_PER_CYCLE;
 }

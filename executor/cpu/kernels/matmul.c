@@ -1,47 +1,30 @@
 // A matmul's task: one GEMM for each matrix of the batch that its block touches, and then the
-// epilogue. Its scratch memory holds the interpreter's slots, the GEMM's workspace and the block of
-// the result, in that order.
+// epilogue. Its scratch memory holds the epilogue's, the GEMM's workspace and the block of the
+// result, in that order. If K is split, the block lies in the job's shared memory instead.
 #include "executor/cpu/kernels/matmul.h"
 
 #include <limits.h>
+#include <stdatomic.h>
 
 #include "executor/cpu/kernels/blocked_gemm.h"
 #include "executor/cpu/kernels/body_job.h"
 #include "executor/cpu/kernels/interpreter.h"
+#include "executor/cpu/kernels/matmul_tiling.h"
 #include "passes/print/kernel_listing.h"
 
-enum {
-  // A larger block would reuse its operands more, but with them it would outgrow the L2 cache.
-  MAX_BLOCK_ELEMENTS = 1 << 15,
-  // A block of a multiple of this many rows divides into full register tiles.
-  ROW_MULTIPLE = 12,
-  // Each block of a very long sum reads its operands from memory again. With fewer rows than this,
-  // it would wait for them.
-  VERY_LONG_ROW_MULTIPLE = 6 * ROW_MULTIPLE,
-  MULTIPLY_ADDS_PER_CYCLE = 32,  // For the estimate of the job's time.
-};
-
-static oar_dtype operand_dtype(const oar_cpu_job *job) {
-  return oar_buffer_dtype(job->kernel->matmul.left.buffer);
-}
-
-// ---- Scratch memory -----------------------------------------------------------------------------
-
-// The elements from row to row of the result's block.
-static int64_t result_stride(const oar_cpu_job *job) {
-  const oar_body_job *details = job->details;
-  int64_t columns = details->block.columns;
-  return job->uses_blas ? columns : oar_round_up(columns, OAR_GEMM_ROW_PADDING);
-}
-
-static size_t result_bytes(const oar_cpu_job *job) {
-  const oar_body_job *details = job->details;
-  return (size_t)(details->block.rows * result_stride(job)) * oar_dtype_size(operand_dtype(job));
-}
-
-static size_t workspace_bytes(const oar_cpu_job *job) {
-  return oar_blocked_gemm_workspace_bytes(oar_matmul_k(&job->kernel->matmul), result_bytes(job));
-}
+// The job's `details`. Its tasks take every block for the first part of K, then every block for the
+// second, and so on. So a thread reads the same range of a batch that it has in other kernels.
+typedef struct {
+  const oar_body_job *epilogue;
+  oar_dtype dtype;  // That of the result.
+  oar_gemm_operands operands;
+  bool prefetches_operands;
+  int64_t block_count, k_parts, k_part;
+  int64_t result_stride;  // The elements from row to row of a block.
+  size_t result_bytes, workspace_bytes;
+  atomic_int *finished_parts;  // For each block, if K is split. They are 0 between runs.
+  oar_matrix packed_right;     // Its strides, if the job has a prologue.
+} matmul_job;
 
 // ---- Operands -----------------------------------------------------------------------------------
 
@@ -62,21 +45,56 @@ static oar_matrix matrix_of(const oar_operand *operand, char *const *addresses, 
                       .column_stride = column_stride};
 }
 
-// The GEMM for a block's rows from `row` on, as far as they lie in one matrix of the batch. The
-// caller says where its result goes.
-static oar_gemm gemm_from_row(const oar_matmul_kernel *matmul, char *const *addresses,
-                              const oar_domain_block *block, int64_t row) {
-  int64_t m = matmul->left.view.shape[matmul->left.view.rank - 2];
-  int64_t batch = row / m;
-  int64_t row_in_matrix = row % m;
-  int64_t rows = oar_min(block->row + block->extent.rows - row, m - row_in_matrix);
-  return (oar_gemm){.left = matrix_of(&matmul->left, addresses, batch, row_in_matrix, 0),
-                    .right = matrix_of(&matmul->right, addresses, batch, 0, block->column),
-                    .extent = {.rows = rows, .columns = block->extent.columns},
-                    .k = oar_matmul_k(matmul)};
+// What a prologue packs, from the given row and column on.
+static oar_matrix packed_matrix_of(const oar_cpu_job *prologue, const oar_task_memory *memory,
+                                   int64_t row, int64_t column) {
+  const matmul_job *details = prologue->details;
+  oar_matrix packed = details->packed_right;
+  int64_t size = (int64_t)oar_dtype_size(oar_buffer_dtype(prologue->kernel->matmul.right.buffer));
+  int64_t at = row * packed.row_stride + column * packed.column_stride;
+  packed.data = memory->shared + prologue->shared_offset + at * size;
+  return packed;
 }
 
-// ---- Prefetching --------------------------------------------------------------------------------
+// What one task multiplies.
+typedef struct {
+  int64_t block_index, part;
+  oar_domain_block block;
+} task_work;
+
+static task_work work_of(const matmul_job *details, int64_t task) {
+  int64_t part = task < details->block_count ? 0 : task / details->block_count;
+  int64_t block_index = task - part * details->block_count;
+  return (task_work){.block_index = block_index,
+                     .part = part,
+                     .block = oar_domain_block_of_task(details->epilogue, block_index)};
+}
+
+// The GEMM for a block's rows from `row` on, as far as they lie in one matrix of the batch. The
+// caller says where its result goes.
+static oar_gemm gemm_from_row(const oar_cpu_job *job, const oar_task_memory *memory,
+                              const task_work *work, int64_t row) {
+  const matmul_job *details = job->details;
+  const oar_matmul_kernel *matmul = &job->kernel->matmul;
+  const oar_domain_block *block = &work->block;
+  int64_t m = matmul->left.view.shape[matmul->left.view.rank - 2];
+  int64_t batch = row / m, row_in_matrix = row % m, k = work->part * details->k_part;
+  int64_t rows = oar_min(block->row + block->extent.rows - row, m - row_in_matrix);
+  return (oar_gemm){
+      .out_stride = details->result_stride,
+      .left = matrix_of(&matmul->left, memory->addresses, batch, row_in_matrix, k),
+      .right = job->prologue
+                   ? packed_matrix_of(job->prologue, memory, k, block->column)
+                   : matrix_of(&matmul->right, memory->addresses, batch, k, block->column),
+      .extent = {.rows = rows, .columns = block->extent.columns},
+      .k = oar_min(oar_matmul_k(matmul) - k, details->k_part),
+      .is_part_of_very_long_sum = oar_matmul_k(matmul) > OAR_VERY_LONG_K,
+      .operands = details->operands,
+      .right_is_packed = job->prologue != NULL,
+      .prefetches_operands = details->prefetches_operands};
+}
+
+// ---- Tasks --------------------------------------------------------------------------------------
 
 // Pushes a task's share of the rows that the loop's next iteration will read and write.
 static void push_upcoming_rows(const oar_cpu_job *job, int64_t index, char *const *addresses,
@@ -92,69 +110,139 @@ static void push_upcoming_rows(const oar_cpu_job *job, int64_t index, char *cons
   }
 }
 
-// Pushes all that a task should prefetch, with the least urgent first.
-static void push_prefetches(const oar_cpu_job *job, int64_t index, const oar_interpreter_task *task,
-                            oar_prefetch_stack *prefetches) {
-  const oar_body_job *details = job->details;
-  const oar_matmul_kernel *matmul = &job->kernel->matmul;
-  const oar_gemm own = gemm_from_row(matmul, task->addresses, &task->block, task->block.row);
-  push_upcoming_rows(job, index, task->addresses, prefetches);
-
-  // A thread runs consecutive tasks, so it will probably need the next one's operands.
-  if (index + 1 < job->task_count) {
-    oar_domain_block block = oar_domain_block_of_task(details, index + 1);
-    const oar_gemm next = gemm_from_row(matmul, task->addresses, &block, block.row);
-    if (next.left.data != own.left.data) {
-      oar_prefetch_operand(prefetches, next.left, next.extent.rows, next.k);
+// Runs the GEMMs of task number `index`. Each is told of the next, to prefetch its operands. A
+// thread runs consecutive tasks, so the last one's next is the first of the following task.
+static void multiply(const oar_cpu_job *job, int64_t index, const oar_task_memory *memory,
+                     const task_work *work, char *out, oar_prefetch_stack *prefetches) {
+  const matmul_job *details = job->details;
+  char *workspace = memory->scratch + details->epilogue->body.scratch_bytes;
+  int64_t row = work->block.row, end = row + work->block.extent.rows;
+  oar_gemm next = gemm_from_row(job, memory, work, row);
+  while (row < end) {
+    oar_gemm gemm = next;
+    row += gemm.extent.rows;
+    if (row < end) {
+      next = gemm_from_row(job, memory, work, row);
+      gemm.next = &next;
+    } else if (details->prefetches_operands && index + 1 < job->task_count) {
+      const task_work following = work_of(details, index + 1);
+      next = gemm_from_row(job, memory, &following, following.block.row);
+      gemm.next = &next;
     }
-    if (next.right.data != own.right.data) {
-      oar_prefetch_operand(prefetches, next.right, next.k, next.extent.columns);
-    }
+    gemm.out = out;
+    oar_blocked_gemm(job, details->dtype, &gemm, prefetches, workspace);
+    out += gemm.extent.rows * gemm.out_stride * (int64_t)oar_dtype_size(details->dtype);
   }
-
-  oar_interpreter_push_prefetches(&details->body, task, prefetches);
-
-  // A transposed right operand is read in short pieces, which the hardware prefetcher misses.
-  if (own.right.column_stride != 1)
-    oar_prefetch_operand(prefetches, own.right, own.k, own.extent.columns);
 }
 
-// ---- Tasks --------------------------------------------------------------------------------------
+// Where a block's sum over one part of K lies.
+static char *partial_sums(const oar_cpu_job *job, const oar_task_memory *memory, int64_t block,
+                          int64_t part) {
+  const matmul_job *details = job->details;
+  size_t index = (size_t)(block * details->k_parts + part);
+  return memory->shared + job->shared_offset + index * details->result_bytes;
+}
+
+// Counts a part of K as finished. The task that finishes a block's last adds the parts up pairwise,
+// which is the same order whichever task that is, and gets the sums. The others get NULL.
+static const char *join_parts(const oar_cpu_job *job, const oar_task_memory *memory,
+                              const task_work *work) {
+  const matmul_job *details = job->details;
+  int64_t block = work->block_index;
+  if (atomic_fetch_add(&details->finished_parts[block], 1) + 1 < details->k_parts) return NULL;
+  details->finished_parts[block] = 0;
+
+  oar_map_microkernel *add = job->microkernels->typed->maps[details->dtype][OAR_MAP_add];
+  for (int64_t span = 1; span < details->k_parts; span *= 2) {
+    for (int64_t part = 0; part < details->k_parts; part += 2 * span) {
+      char *sums = partial_sums(job, memory, block, part);
+      const void *terms[] = {sums, partial_sums(job, memory, block, part + span)};
+      add(sums, terms, OAR_NO_UNIFORM_ARGUMENT, work->block.extent.rows * details->result_stride);
+    }
+  }
+  return partial_sums(job, memory, block, 0);
+}
 
 static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memory *memory) {
-  const oar_body_job *details = job->details;
-  char *workspace = memory->scratch + details->body.scratch_bytes;
-  char *out = workspace + workspace_bytes(job);
-  const oar_interpreter_task task = {.block = oar_domain_block_of_task(details, index),
-                                     .addresses = memory->addresses,
-                                     .scratch = memory->scratch,
-                                     .fault = memory->fault,
-                                     .matmul_result = out,
-                                     .matmul_stride = result_stride(job)};
-  oar_prefetch_stack prefetches = {0};
-  if (!job->uses_blas) push_prefetches(job, index, &task, &prefetches);
-
-  oar_dtype dtype = operand_dtype(job);
-  int64_t row = task.block.row;
-  while (row < task.block.row + task.block.extent.rows) {
-    oar_gemm gemm = gemm_from_row(&job->kernel->matmul, task.addresses, &task.block, row);
-    gemm.out = out;
-    gemm.out_stride = task.matmul_stride;
-    oar_blocked_gemm(job, dtype, &gemm, &prefetches, workspace);
-    out += gemm.extent.rows * gemm.out_stride * (int64_t)oar_dtype_size(dtype);
-    row += gemm.extent.rows;
+  const matmul_job *details = job->details;
+  const oar_prepared_body *epilogue = &details->epilogue->body;
+  const task_work work = work_of(details, index);
+  oar_interpreter_task task = {.block = work.block,
+                               .addresses = memory->addresses,
+                               .scratch = memory->scratch,
+                               .fault = memory->fault,
+                               .matmul_stride = details->result_stride};
+  if (details->k_parts > 1) {
+    char *out = partial_sums(job, memory, work.block_index, work.part);
+    multiply(job, index, memory, &work, out, NULL);
+    task.matmul_result = join_parts(job, memory, &work);
+  } else {
+    char *out = memory->scratch + epilogue->scratch_bytes + details->workspace_bytes;
+    oar_prefetch_stack prefetches = {0};
+    push_upcoming_rows(job, index, memory->addresses, &prefetches);
+    oar_interpreter_push_prefetches(epilogue, &task, &prefetches);
+    multiply(job, index, memory, &work, out, &prefetches);
+    task.matmul_result = out;
   }
-  oar_interpreter_run(&details->body, &task);
+  if (task.matmul_result) oar_interpreter_run(epilogue, &task);
+}
+
+// ---- Packing before a loop ----------------------------------------------------------------------
+
+enum { PACKED_COLUMN_MULTIPLE = 64 };
+
+// The prologue's task packs its share of the right operand's columns.
+static void pack_right(const oar_cpu_job *prologue, int64_t task, const oar_task_memory *memory) {
+  const matmul_job *details = prologue->details;
+  const oar_matmul_kernel *matmul = &prologue->kernel->matmul;
+  int64_t column = task * PACKED_COLUMN_MULTIPLE;
+  const oar_gemm gemm = {
+      .right = matrix_of(&matmul->right, memory->addresses, 0, 0, column),
+      .extent = {.columns = oar_min(matmul->epilogue.columns - column, PACKED_COLUMN_MULTIPLE)},
+      .k = oar_matmul_k(matmul),
+      .operands = details->operands};
+  void *to = (void *)packed_matrix_of(prologue, memory, 0, column).data;
+  prologue->microkernels->pack_gemm_right(&gemm, to);
+}
+
+// Whether the right operand is one matrix that is the same in all of a loop's iterations, and wide
+// enough to gain from packing. A matmul with more rows repays its own packing.
+static bool is_worth_packing_once(const oar_cpu_job *job) {
+  enum { MIN_ITERATIONS = 8, MAX_ROWS = 256 };
+  const oar_matmul_kernel *matmul = &job->kernel->matmul;
+  const oar_view *right = &matmul->right.view;
+  if (!job->loop || job->loop->loop.length < MIN_ITERATIONS || job->uses_blas) return false;
+  int64_t rows = job->block.rows ? job->block.rows : matmul->epilogue.rows;
+  if (right->rank > 2 || rows > MAX_ROWS) return false;
+  if (right->shape[1] <= PACKED_COLUMN_MULTIPLE && right->strides[1] == 1) return false;
+  OAR_EACH (input, job->loop->inputs) {
+    if (*input == matmul->right.buffer) return true;
+  }
+  return false;
+}
+
+// Gives the job a prologue, unless the packed operand would take more than `job->prologue_room`.
+static oar_error *add_prologue(oar_arena *arena, oar_cpu_job *job, matmul_job *details) {
+  const oar_matmul_kernel *matmul = &job->kernel->matmul;
+  const oar_gemm gemm = {.k = oar_matmul_k(matmul), .operands = details->operands};
+  details->packed_right = job->microkernels->pack_gemm_right(&gemm, NULL);
+  int64_t tasks = oar_ceil_div(matmul->epilogue.columns, PACKED_COLUMN_MULTIPLE);
+  size_t bytes = (size_t)(tasks * PACKED_COLUMN_MULTIPLE * details->packed_right.column_stride) *
+                 oar_dtype_size(oar_buffer_dtype(matmul->right.buffer));
+  if (bytes > job->prologue_room) return NULL;
+  job->prologue = OAR_NEW(arena, oar_cpu_job, 1);
+  if (!job->prologue) return oar_out_of_memory();
+  *job->prologue = (oar_cpu_job){.kernel = job->kernel,
+                                 .microkernels = job->microkernels,
+                                 .run = pack_right,
+                                 .details = details,
+                                 .task_count = tasks,
+                                 .cycles = (double)bytes / sizeof(float),
+                                 .shared_bytes = bytes};
+  return NULL;
 }
 
 // ---- Preparation --------------------------------------------------------------------------------
-
-// The more it costs a task to pack its part of the right operand, the more rows should share that.
-static int64_t preferred_rows(const oar_view *right) {
-  enum { IF_TRANSPOSED = 256, IF_COPIED = 96, IF_READ_IN_PLACE = 24 };
-  if (right->strides[right->rank - 1] != 1) return IF_TRANSPOSED;
-  return oar_stride_thrashes(right->strides[right->rank - 2]) ? IF_COPIED : IF_READ_IN_PLACE;
-}
 
 // BLAS takes sizes and strides as ints.
 static bool fits_blas(const oar_view *view) {
@@ -164,25 +252,70 @@ static bool fits_blas(const oar_view *view) {
   return true;
 }
 
-oar_error *oar_cpu_prepare_matmul(oar_arena *arena, oar_cpu_job *job) {
-  const oar_matmul_kernel *matmul = &job->kernel->matmul;
-  int64_t k = oar_matmul_k(matmul);
-  int64_t row_multiple = k > OAR_VERY_LONG_K ? VERY_LONG_ROW_MULTIPLE : ROW_MULTIPLE;
-  const oar_domain_block_preferences preferences = {
-      .extra_cycles = (double)k / MULTIPLY_ADDS_PER_CYCLE,
-      .max_elements = MAX_BLOCK_ELEMENTS,
-      .preferred_rows = oar_max(preferred_rows(&matmul->right.view), row_multiple),
-      .row_multiple = row_multiple};
-  OAR_TRY(oar_prepare_body_job(arena, &preferences, job));
+// Intel's processors take longer for a dot product of bfloat16 than for its two multiply-adds.
+static bool has_fast_bfloat16_dot(void) {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
 
-  job->uses_blas = operand_dtype(job) != OAR_FLOAT32 || !job->microkernels->gemm;
+static oar_gemm_operands gemm_operands_of(oar_dtype dtype) {
+  if (dtype == OAR_FLOAT16) return OAR_GEMM_FLOAT16;
+  if (dtype != OAR_BFLOAT16) return OAR_GEMM_FLOAT32;
+  return has_fast_bfloat16_dot() ? OAR_GEMM_BFLOAT16_DOT : OAR_GEMM_BFLOAT16;
+}
+
+// Cuts the job into tasks, and lays out their memory.
+static oar_error *prepare_tasks(oar_arena *arena, oar_cpu_job *job, matmul_job *details) {
+  const oar_matmul_tiling tiling = oar_tile_matmul(&job->kernel->matmul, job->prologue != NULL);
+  const oar_extent block = job->block.rows ? job->block : tiling.block;
+  OAR_TRY(oar_prepare_body_job_in_blocks(arena, block, job));
+  details->epilogue = job->details;
+  details->block_count = job->task_count;
+  details->k_parts = tiling.k_parts;
+  details->k_part = tiling.k_part;
+  details->result_stride =
+      job->uses_blas ? block.columns : oar_round_up(block.columns, OAR_GEMM_ROW_PADDING);
+  details->result_bytes = (size_t)oar_round_up(
+      block.rows * details->result_stride * (int64_t)oar_dtype_size(details->dtype),
+      OAR_CACHE_LINE);
+  details->workspace_bytes =
+      oar_blocked_gemm_workspace_bytes(oar_matmul_k(&job->kernel->matmul), details->result_bytes);
+
+  job->run = run_task;
+  job->details = details;
+  job->cycles = tiling.cycles;
+  job->task_count *= tiling.k_parts;
+  job->scratch_bytes += details->workspace_bytes;
+  if (tiling.k_parts == 1) {
+    job->scratch_bytes += details->result_bytes;
+    return NULL;
+  }
+  job->shared_bytes = (size_t)job->task_count * details->result_bytes;
+  details->finished_parts = OAR_NEW(arena, atomic_int, (size_t)details->block_count);
+  return details->finished_parts ? NULL : oar_out_of_memory();
+}
+
+oar_error *oar_cpu_prepare_matmul(oar_arena *arena, oar_cpu_job *job) {
+  enum { MIN_PREFETCHED_BYTES = 64 << 10 };
+  const oar_matmul_kernel *matmul = &job->kernel->matmul;
+  oar_dtype dtype = oar_buffer_dtype(matmul->left.buffer);
+  job->uses_blas = dtype == OAR_FLOAT64 || !job->microkernels->gemm;
   if (job->uses_blas && !(fits_blas(&matmul->left.view) && fits_blas(&matmul->right.view))) {
     return oar_errorf(OAR_ERROR_PROGRAM,
                       "%s: a matrix has a size or a stride beyond 2^31 - 1, which is the limit of "
                       "OpenBLAS",
                       oar_kernel_title(job->kernel).text);
   }
-  job->run = run_task;
-  job->scratch_bytes += workspace_bytes(job) + result_bytes(job);
-  return NULL;
+  matmul_job *details = OAR_NEW(arena, matmul_job, 1);
+  if (!details) return oar_out_of_memory();
+  *details = (matmul_job){
+      .dtype = oar_is_half(dtype) ? OAR_FLOAT32 : dtype,
+      .operands = gemm_operands_of(dtype),
+      .prefetches_operands =
+          matmul->left.buffer->bytes + matmul->right.buffer->bytes >= MIN_PREFETCHED_BYTES};
+  if (is_worth_packing_once(job)) OAR_TRY(add_prologue(arena, job, details));
+  return prepare_tasks(arena, job, details);
 }

@@ -1,11 +1,12 @@
 // Batched matmuls with a fused epilogue.
 //
-// Tasks: the result, seen as [batch * M, N], is cut into blocks (body_job.h). A task computes one
-// block over the whole of K, so that no sum crosses tasks.
+// Tasks: the result, seen as [batch * M, N], is cut into blocks (matmul_tiling.h). A task computes
+// one block over the whole of K. If the result is small and K is long, a task takes only a part of
+// K, and the last of a block's tasks to finish joins the parts, in an order that is fixed.
 //
-// Caches: the GEMM leaves the block in scratch memory, in the L2 cache, and the interpreter runs
-// the epilogue on it there. While the GEMM is busy with arithmetic, it prefetches what the epilogue
-// will load and store, and the operands of the next task.
+// Caches: the GEMM leaves the block in the L2 cache, and the epilogue runs on it there. While the
+// GEMM is busy with arithmetic, it prefetches what the epilogue will load and store, and the first
+// operands of the next task. In a loop, a weight is packed once, by the job's prologue.
 //
 // Registers: microkernels/gemm.c divides a block into panels and register tiles.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_MATMUL_H_

@@ -7,6 +7,7 @@ INSTRUCTION_SETS = {
     "baseline": [],
     "avx2": [
         "-mavx2",
+        "-mf16c",
         "-mfma",
     ],
     "avx512": [

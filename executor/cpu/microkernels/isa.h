@@ -57,6 +57,7 @@ void FOR_ISA(oar_streaming_copy)(void *out, const void *in, size_t bytes);
 void FOR_ISA(oar_dropout_mask)(uint32_t *out, const oar_dropout_draw *draw);
 #ifdef HAS_WIDE_FMA
 void FOR_ISA(oar_gemm)(const oar_gemm *gemm, oar_prefetch_stack *prefetches, void *packing);
+oar_matrix FOR_ISA(oar_pack_gemm_right)(const oar_gemm *gemm, void *to);
 #endif
 
 #endif  // OARLOCK_EXECUTOR_CPU_MICROKERNELS_ISA_H_

@@ -89,14 +89,33 @@ typedef struct {
   int64_t row_stride, column_stride;
 } oar_matrix;
 
+// The element type of both operands of the GEMM microkernel. Its sums and its result are float32.
+typedef enum {
+  OAR_GEMM_FLOAT32,
+  OAR_GEMM_FLOAT16,
+  OAR_GEMM_BFLOAT16,
+  // bfloat16, by the dot products of AVX-512 BF16, which the processor must have. While subnormals
+  // are flushed to zero, this gives the same bits as OAR_GEMM_BFLOAT16.
+  OAR_GEMM_BFLOAT16_DOT,
+} oar_gemm_operands;
+
 // One general matrix multiplication (GEMM): out[M, N] = left[M, K] x right[K, N].
-typedef struct {
+typedef struct oar_gemm {
   void *out;
   int64_t out_stride;  // The distance from one row of `out` to the next.
   oar_matrix left, right;
   oar_extent extent;  // M and N.
   int64_t k;
-  bool accumulates;  // Whether the result is added to `out`, instead of replacing it.
+  bool accumulates;               // Whether the result is added to `out`, instead of replacing it.
+  bool is_part_of_very_long_sum;  // See OAR_VERY_LONG_K.
+
+  // The rest is for the GEMM microkernel alone.
+  oar_gemm_operands operands;
+  // `right` is what pack_gemm_right() gave, from an even row and a multiple of 64 columns on.
+  bool right_is_packed;
+  bool prefetches_operands;  // Whether they are large, and may not be in the L2 cache.
+  // If so, the GEMM that will probably run next, or NULL. Its first blocks are prefetched too.
+  const struct oar_gemm *next;
 } oar_gemm;
 
 enum {
@@ -142,9 +161,13 @@ typedef struct {
   // Is memcpy() with streaming (non-temporal) stores, which bypass the cache. Other threads are
   // sure to see the bytes only after this thread has called oar_fence_streaming_stores().
   void (*streaming_copy)(void *out, const void *in, size_t bytes);
-  // Runs a float32 GEMM, and meanwhile works through `prefetches`. `packing` has
+  // Runs a GEMM, and meanwhile works through `prefetches`, which may be NULL. `packing` has
   // OAR_GEMM_PACKING_BYTES. It is NULL unless the instruction set is AVX2 or AVX-512.
   void (*gemm)(const oar_gemm *gemm, oar_prefetch_stack *prefetches, void *packing);
+  // Packs all of a GEMM's right operand, for many GEMMs to read. The result's `column_stride` is
+  // the room that a column takes, and there must be room for a multiple of 64 columns. If `to` is
+  // NULL, this only gives the strides.
+  oar_matrix (*pack_gemm_right)(const oar_gemm *gemm, void *to);
   const struct oar_attention_microkernels *attention;
   // Draws dropout's mask for a block of scores.
   void (*dropout_mask)(uint32_t *out, const oar_dropout_draw *draw);

@@ -13,6 +13,7 @@ const oar_microkernels FOR_ISA(oar_microkernels) = {
     .streaming_copy = FOR_ISA(oar_streaming_copy),
 #ifdef HAS_WIDE_FMA
     .gemm = FOR_ISA(oar_gemm),
+    .pack_gemm_right = FOR_ISA(oar_pack_gemm_right),
 #endif
     .attention = &FOR_ISA(oar_attention_microkernels),
     .dropout_mask = FOR_ISA(oar_dropout_mask),

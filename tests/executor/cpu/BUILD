@@ -19,3 +19,18 @@ oar_test(
         "//tests/sketch",
     ],
 )
+
+oar_test(
+    name = "loop_slicing_test",
+    tags = ["threaded"],
+    deps = [
+        "//executor/cpu",
+        "//tests/passes:planned_sketch",
+    ],
+)
+
+oar_test(
+    name = "matmul_test",
+    tags = ["threaded"],
+    deps = ["//tests/sketch"],
+)

@@ -1,0 +1,142 @@
+// A search through the few sensible blocks, for the one that a simple model finds fastest.
+//
+// Each task fetches, and perhaps packs, its rows of the left operand and its columns of the right.
+// So large, square blocks waste the least, as long as they fit the L2 cache, and are numerous and
+// equal enough to keep several threads busy.
+#include "executor/cpu/kernels/matmul_tiling.h"
+
+#include <math.h>
+
+#include "executor/cpu/kernels/body_job.h"
+#include "ops/primitive/summation.h"
+
+enum {
+  // The tasks should divide evenly among this many threads, and so among 2 or 4 as well.
+  TARGET_TASKS = 8,
+  MIN_TASK_CYCLES = 8000,  // Handing a task to a thread costs a few hundred cycles.
+  // A larger block would reuse its operands more, but with them it would outgrow the L2 cache.
+  MAX_BLOCK_ELEMENTS = 1 << 15,
+  COLUMN_MULTIPLE = 64,  // Whole cache lines, and whole panels of the GEMM.
+  MULTIPLY_ADDS_PER_CYCLE = 32,
+
+  MIN_K_PART = 1024,  // A shorter part would not repay the joining of the partial sums.
+  MAX_LAYER_WIDTH = 1 << 14,
+};
+
+static bool is_transposed(const oar_operand *operand) {
+  return operand->view.strides[operand->view.rank - 1] != 1;
+}
+
+static int64_t round_down_to_power_of_two(int64_t number) {
+  int64_t power = 1;
+  while (2 * power <= number) power *= 2;
+  return power;
+}
+
+// Splits K if the result alone has too few large blocks, as a small weight's gradient does. A layer
+// is not split, so that a sample's result does not depend on the size of its batch.
+int64_t oar_matmul_k_parts(const oar_matmul_kernel *matmul) {
+  int64_t k = oar_matmul_k(matmul);
+  if (!is_transposed(&matmul->left) && k <= MAX_LAYER_WIDTH) return 1;
+  int64_t elements = matmul->epilogue.rows * matmul->epilogue.columns;
+  int64_t blocks = oar_ceil_div(elements, MAX_BLOCK_ELEMENTS);
+  return round_down_to_power_of_two(oar_min(TARGET_TASKS / blocks, k / MIN_K_PART));
+}
+
+// ---- The model ----------------------------------------------------------------------------------
+
+// The cycles that a task spends on each row, column and element of its block.
+typedef struct {
+  double row, column, element;
+} task_costs;
+
+static task_costs costs_of(const oar_matmul_kernel *matmul, int64_t k, bool right_is_packed) {
+  // For each element of an operand.
+  const double fetch = 0.15, copy = 0.15, transpose = 0.3;
+  const double start_of_row = 20;  // The epilogue prefers long rows.
+  const oar_fused_body *body = &matmul->epilogue;
+  bool is_half = oar_is_half(oar_buffer_dtype(matmul->left.buffer));
+  double left = fetch + (is_half || is_transposed(&matmul->left) ? copy : 0);
+  double right = fetch;
+  if (!right_is_packed) right += is_transposed(&matmul->right) ? transpose : is_half ? copy : 0;
+  double epilogue = oar_body_cycles(body) / (double)(body->rows * body->columns);
+  return (task_costs){.row = left * (double)k + start_of_row,
+                      .column = right * (double)k,
+                      .element = (double)k / MULTIPLY_ADDS_PER_CYCLE + epilogue};
+}
+
+static double task_cycles(const task_costs *costs, oar_extent block) {
+  double rows = (double)block.rows;
+  double columns = (double)oar_round_up(block.columns, OAR_GEMM_ROW_PADDING);
+  return rows * costs->row + columns * costs->column + rows * columns * costs->element;
+}
+
+// ---- The search ---------------------------------------------------------------------------------
+
+typedef struct {
+  const oar_matmul_kernel *matmul;
+  task_costs costs;
+  int64_t threads;  // How many should share the blocks.
+  oar_extent best;
+  double best_cycles;
+} search;
+
+static void try_block(search *s, oar_extent block) {
+  const oar_fused_body *body = &s->matmul->epilogue;
+  int64_t count = oar_ceil_div(body->rows, block.rows) * oar_ceil_div(body->columns, block.columns);
+  double cycles = (double)oar_ceil_div(count, s->threads) * task_cycles(&s->costs, block);
+  if (cycles >= s->best_cycles) return;
+  s->best = block;
+  s->best_cycles = cycles;
+}
+
+// The height that cuts the result into at most `parts`. It suits the register tiles, and takes
+// whole matrices of a batch if it can.
+static int64_t height_of(const oar_matmul_kernel *matmul, int64_t parts) {
+  const oar_view *left = &matmul->left.view;
+  int64_t height = oar_ceil_div(matmul->epilogue.rows, parts), m = left->shape[left->rank - 2];
+  if (height >= m) return oar_round_up(height, m);
+  return oar_min(oar_round_up(height, is_transposed(&matmul->left) ? 16 : 4), m);
+}
+
+// Tries the tallest blocks of this width that fit the cache, and a few shorter ones.
+static void try_width(search *s, int64_t width) {
+  const oar_fused_body *body = &s->matmul->epilogue;
+  if (body->reduces == OAR_REDUCES_COLUMNS) {
+    bool fits = width <= COLUMN_MULTIPLE || body->rows * width <= MAX_BLOCK_ELEMENTS;
+    if (fits) try_block(s, (oar_extent){.rows = body->rows, .columns = width});
+    return;
+  }
+  int64_t max_height = oar_max(MAX_BLOCK_ELEMENTS / oar_round_up(width, OAR_GEMM_ROW_PADDING), 1);
+  int64_t fewest = oar_ceil_div(body->rows, max_height);
+  for (int64_t parts = fewest; parts < fewest + s->threads; parts++) {
+    try_block(s, (oar_extent){.rows = height_of(s->matmul, parts), .columns = width});
+  }
+}
+
+oar_matmul_tiling oar_tile_matmul(const oar_matmul_kernel *matmul, bool right_is_packed) {
+  const oar_fused_body *body = &matmul->epilogue;
+  int64_t k = oar_matmul_k(matmul), k_parts = oar_matmul_k_parts(matmul);
+  int64_t k_part = oar_min(oar_round_up(oar_ceil_div(k, k_parts), OAR_SUM_BLOCK), k);
+
+  search s = {.matmul = matmul,
+              .costs = costs_of(matmul, k_part, right_is_packed),
+              .best_cycles = INFINITY};
+  double cycles = task_cycles(&s.costs, (oar_extent){.rows = body->rows, .columns = body->columns});
+  int64_t most_blocks = TARGET_TASKS / k_parts;
+  s.threads =
+      round_down_to_power_of_two((int64_t)fmin(cycles / MIN_TASK_CYCLES, (double)most_blocks));
+
+  // A block spans any axis that the epilogue reduces.
+  if (body->reduces == OAR_REDUCES_ROWS || body->columns <= OAR_TILE_ELEMENTS) {
+    try_width(&s, body->columns);
+  }
+  if (body->reduces != OAR_REDUCES_ROWS) {
+    int64_t widest = oar_min(body->columns - 1, OAR_TILE_ELEMENTS);
+    for (int64_t width = COLUMN_MULTIPLE; width <= widest; width += COLUMN_MULTIPLE) {
+      try_width(&s, width);
+    }
+  }
+  return (oar_matmul_tiling){
+      .block = s.best, .k_parts = k_parts, .k_part = k_part, .cycles = cycles * (double)k_parts};
+}
