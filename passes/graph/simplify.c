@@ -1,6 +1,8 @@
 // Algebraic simplification: constant folding, and peephole rules that remove an op or replace it by
 // a cheaper one. No rule changes any result. To add a rule, add a row to the table at the end.
+#include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "framework/ir/emit.h"
 #include "ops/primitive/view.h"
@@ -38,6 +40,21 @@ static oar_value *x_if_identity_view(oar_builder *b, const oar_match *m) {
   return oar_view_is_dense(&view, oar_element_count(type)) ? m->x : NULL;
 }
 
+static oar_value *x_if_only_input(oar_builder *b, const oar_match *m) {
+  (void)b;
+  return m->op->input_count == 1 ? m->x : NULL;
+}
+
+// The reciprocal of a power of two is exact, and a multiplication is several times as fast.
+static oar_value *times_exact_reciprocal(oar_builder *b, const oar_match *m) {
+  double divisor;
+  int exponent;
+  if (!oar_is_floating(m->y->type.dtype) || oar_is_half(m->y->type.dtype)) return NULL;
+  if (!oar_is_uniform_constant(m->y, &divisor)) return NULL;
+  if (frexp(divisor, &exponent) != 0.5 || abs(exponent) > FLT_MAX_EXP / 2) return NULL;
+  return oar_broadcast_like(b, oar_scaled(b, m->x, 1 / divisor), m->op->outputs[0]);
+}
+
 static oar_value *single_reshape(oar_builder *b, const oar_match *m) {
   return oar_reshape_like(b, m->x, m->op->outputs[0]);
 }
@@ -69,6 +86,7 @@ static const oar_pattern_rule rules[] = {
     {"multiply(x, 1)"},
     {"multiply(1, x)"},
     {"divide(x, 1)"},
+    {"divide(x, y)", times_exact_reciprocal},
     {"power(x, 1)"},
     {"power(x, 2)", x_times_x},
     {"where(1, x, _)"},
@@ -81,6 +99,7 @@ static const oar_pattern_rule rules[] = {
     {"reshape(reshape(x))", single_reshape},
     {"reshape(x)", x_if_identity_view},
     {"transpose(x)", x_if_identity_view},
+    {"concat(x)", x_if_only_input},
     {"slice(x)", x_if_identity_view},
     {"broadcast_to(x)", x_if_identity_view},
     {"greater_equal(multiply(cast(x=shift_right_logical(_, 8)), 0x1p-24), y)", compare_random_bits},

@@ -14,12 +14,14 @@ enum {
   // Each task of a scatter reads all the indices, so more tasks repeat more work.
   SCATTER_TASK_BYTES = 128 << 10,
   MAX_SCATTER_TASKS = 8,
-  BYTES_PER_CYCLE = 4,  // For the estimate of the job's time.
+  LONGEST_INLINE_ROW = 8,  // Adding this many elements takes less than a call of the microkernel.
+  BYTES_PER_CYCLE = 4,     // For the estimate of the job's time.
   // Rows at random places in a larger matrix are prefetched, so that their cache misses overlap.
   CACHED_BYTES = 1 << 20,
   PREFETCHED_ROW_BYTES = 512,  // The processor's own prefetcher follows a longer row.
   GATHER_LOOKAHEAD = 32,       // How many indices ahead a gather prefetches.
-  SCATTER_BATCH = 256,         // A scatter picks its task's rows from this many indices at a time.
+  SCATTER_LOOKAHEAD = 16,      // How many of its own updates ahead a scatter's task does.
+  SCATTER_BATCH = 1024,        // A scatter picks its task's rows from this many indices at a time.
 };
 
 // The `count` indices into the middle axis of x.
@@ -48,15 +50,22 @@ static indexing indexing_of(const oar_cpu_job *job, const oar_task_memory *memor
                     .indices = memory ? oar_task_address(memory, kernel->indices) : NULL};
 }
 
+__attribute__((cold, noinline)) static void report_index(const oar_cpu_job *job,
+                                                         const oar_task_memory *memory, int64_t i,
+                                                         int64_t index) {
+  const oar_fault fault = {.op = job->kernel->op, .position = i, .value = (double)index};
+  oar_keep_earliest_fault(memory->fault, &fault);
+}
+
 // The row that index number `i` selects, where a negative index counts from the end. If the index
 // is out of range, this reports a fault and returns -1.
 static inline int64_t indexed_row(const indexing *it, int64_t i) {
   // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only a running task reads indices.
   int64_t index = it->index_type == OAR_INT64 ? ((const int64_t *)it->indices)[i]
                                               : oar_load_int(it->index_type, it->indices, i);
-  if (index >= -it->x.size && index < it->x.size) return index < 0 ? index + it->x.size : index;
-  const oar_fault fault = {.op = it->job->kernel->op, .position = i, .value = (double)index};
-  oar_keep_earliest_fault(it->memory->fault, &fault);
+  int64_t row = index < 0 ? index + it->x.size : index;
+  if ((uint64_t)row < (uint64_t)it->x.size) return row;
+  report_index(it->job, it->memory, i, index);
   return -1;
 }
 
@@ -70,9 +79,9 @@ static int64_t first_of_consecutive_rows(const indexing *it, int64_t begin, int6
 }
 
 // GCC drops the calls of a function that only prefetches, unless it has inlined them first.
-__attribute__((always_inline)) static inline void prefetch_row(const indexing *it,
-                                                               const char *row) {
-  if (it->x.size * it->row_bytes <= CACHED_BYTES) return;
+__attribute__((always_inline)) static inline void prefetch_row(const indexing *it, const char *row,
+                                                               int64_t matrix_rows) {
+  if (matrix_rows * it->row_bytes <= CACHED_BYTES) return;
   for (int64_t at = 0; at < oar_min(it->row_bytes, PREFETCHED_ROW_BYTES); at += OAR_CACHE_LINE) {
     __builtin_prefetch(row + at);
   }
@@ -132,7 +141,7 @@ static void run_gather(const oar_cpu_job *job, int64_t task, const oar_task_memo
       if (row < 0) continue;
       if (has_dense_rows) {
         for (; ahead < oar_min(i + GATHER_LOOKAHEAD, end); ahead++) {
-          prefetch_row(&it, from + oar_max(indexed_row(&it, ahead), 0) * stride);
+          prefetch_row(&it, from + oar_max(indexed_row(&it, ahead), 0) * stride, it.x.size);
         }
         memcpy(to, from + row * stride, (size_t)it.row_bytes);
       } else {
@@ -175,6 +184,8 @@ static inline void apply_updates(const indexing *it, const matrix_part *part, in
   const char *from = part->updates + i * it->row_bytes;
   if (it->job->kernel->kind == OAR_KERNEL_SCATTER) {
     memcpy(to, from, (size_t)(rows * it->row_bytes));
+  } else if (it->dtype == OAR_FLOAT32 && rows * it->x.inner <= LONGEST_INLINE_ROW) {
+    for (int64_t e = 0; e < rows * it->x.inner; e++) ((float *)to)[e] += ((const float *)from)[e];
   } else {
     add_elements(it, to, from, rows * it->x.inner);
   }
@@ -211,19 +222,26 @@ static row_sum *sum_of_row(row_sum *table, int64_t slots, const matrix_part *par
   return &table[slot];
 }
 
-// Lists the indices of a batch that lead into a part, and prefetches their rows. Returns how many
-// there are. A branch on each index would be mispredicted for most of those.
-static int64_t pick_indices(const indexing *it, const matrix_part *part, int64_t first,
-                            int64_t picked[SCATTER_BATCH]) {
-  int64_t count = 0;
-  for (int64_t i = first; i < oar_min(first + SCATTER_BATCH, it->count); i++) {
-    picked[count] = i;
-    count += (uint64_t)(indexed_row(it, i) - part->begin) < (uint64_t)(part->end - part->begin);
+// The updates of one batch of indices that fall in a part.
+typedef struct {
+  int64_t count;
+  int64_t numbers[SCATTER_BATCH], rows[SCATTER_BATCH];
+} picked_updates;
+
+// Picks from the batch that starts at index number `first`. A branch on whether each index leads
+// into the part would be mispredicted for most of those that do.
+static void pick_updates(const indexing *it, const matrix_part *part, int64_t first,
+                         picked_updates *picked) {
+  const indexing local = *it;  // A copy, which the stores below cannot alias.
+  int64_t count = 0, end = oar_min(first + SCATTER_BATCH, it->count);
+  uint64_t begin = (uint64_t)part->begin, size = (uint64_t)(part->end - part->begin);
+  for (int64_t i = first; i < end; i++) {
+    int64_t row = indexed_row(&local, i);
+    picked->numbers[count] = i;
+    picked->rows[count] = row;
+    count += (uint64_t)row - begin < size;
   }
-  for (int64_t k = 0; k < count; k++) {
-    prefetch_row(it, part->x + indexed_row(it, picked[k]) * it->row_bytes);
-  }
-  return count;
+  picked->count = count;
 }
 
 // Counts a term that has been added to a row, and carries the row's sum after each block of them.
@@ -242,26 +260,23 @@ static void count_term(const indexing *it, const matrix_part *part, int64_t slot
                                                    it->x.inner);
 }
 
-// Applies a matrix's updates to a part of it, in order, and a run of consecutive rows at a time.
+// Applies a matrix's updates to a part of it, in order.
 static void scatter_rows(const indexing *it, const matrix_part *part) {
   int64_t slots = scratch_for(it, part->end - part->begin).slots;
   row_sum *table = (row_sum *)it->memory->scratch;
   if (slots) memset(table, 0, (size_t)slots * sizeof *table);
   int64_t carried_rows = 0;
 
+  picked_updates picked;
   for (int64_t first = 0; first < it->count; first += SCATTER_BATCH) {
-    int64_t picked[SCATTER_BATCH] = {0};
-    int64_t count = pick_indices(it, part, first, picked);
-    for (int64_t k = 0, run; k < count; k += run) {
-      int64_t i = picked[k], row = indexed_row(it, i);
-      run = 1;
-      while (k + run < count && picked[k + run] == i + run &&
-             indexed_row(it, i + run) == row + run) {
-        run++;
+    pick_updates(it, part, first, &picked);
+    for (int64_t k = 0, ahead = 0; k < picked.count; k++) {
+      for (; ahead < oar_min(k + SCATTER_LOOKAHEAD, picked.count); ahead++) {
+        prefetch_row(it, part->x + picked.rows[ahead] * it->row_bytes, it->x.size);
+        prefetch_row(it, part->updates + picked.numbers[ahead] * it->row_bytes, it->count);
       }
-      apply_updates(it, part, i, row, run);
-      for (int64_t r = 0; slots && r < run; r++)
-        count_term(it, part, slots, row + r, &carried_rows);
+      apply_updates(it, part, picked.numbers[k], picked.rows[k], 1);
+      if (slots) count_term(it, part, slots, picked.rows[k], &carried_rows);
     }
   }
 

@@ -52,6 +52,8 @@ TEST(ops_that_change_nothing_are_dropped) {
   assert_ops("y = exp(cast(cast(<3>, dtype=float64), dtype=float32))", "exp");
   assert_ops("y = exp(cast(cast(<3>, dtype=float16), dtype=float32))", "cast cast exp");
   assert_ops("y = power(<3>, 2)", "multiply");
+  assert_ops("y = exp(concat(<3>))", "exp");
+  assert_ops("y = divide(divide(<3>, 8), 3)", "multiply divide");
 }
 
 TEST(names_follow_merged_values_and_are_dropped_with_dead_ones) {

@@ -374,6 +374,23 @@ def test_scatter_shares_the_gradient_among_equal_maxima():
     )
 
 
+@pytest.mark.parametrize("reduction", ["max", "min"])
+def test_scatter_finds_the_extremes_of_many_updates(reduction):
+    rng = np.random.default_rng(0)
+    x, indices = np.float32(rng.normal(size=(7, 3))), rng.integers(6, size=(200, 3))
+    updates = np.float32(rng.normal(size=(200, 3)) * 10.0 ** rng.integers(-30, 38, (200, 3)))
+    updates[:3], updates[100:] = [[INF], [-INF], [3e38]], updates[:100]
+    inputs = [x, indices, updates]
+
+    def function(x, i, u):
+        return x.scatter_reduce(0, i, u, f"a{reduction}")
+
+    check("ScatterElements", function, inputs, reduction=reduction)
+    updates[5, 0] = x[2, 1] = NAN
+    (y,) = by_oarlock(*model_of("ScatterElements", inputs, reduction=reduction))[1]
+    assert_array_equal(y, function(*map(torch.tensor, inputs)))
+
+
 # ---- Integers -----------------------------------------------------------------------------------
 
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 
 import oarlock as ol
+from oarlock import _walk
 
 TRAINING = torch.onnx.TrainingMode.TRAINING
 EXPORTERS = {
@@ -220,6 +221,29 @@ class Arithmetic(nn.Module):
     def forward(self, ids):
         x = self.embedding(ids) + nn.functional.softplus(self.scale) * self.gate.clamp(0, 1)
         return x.chunk(2, 1)[0].exp().chunk(2, 1)[0]
+
+
+class Rows(nn.Module):
+    """Gathers and scatters whose indices are expanded along rows, after a sparse embedding."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(9, 6, sparse=True)
+
+    def forward(self, ids):
+        x = self.embedding(ids).view(5, 3, 2)
+        total = x.new_zeros(4, 3, 2).scatter_add(0, ids.view(5, 1, 1).expand_as(x), x)
+        return total.gather(1, (ids[:4] % 3).view(4, 1, 1).repeat(1, 2, 2))
+
+
+def test_expanded_indices_move_whole_rows_and_a_sparse_embedding_stays_sparse(tmp_path):
+    model, ids = Rows(), torch.tensor([3, 0, 3, 1, 2])
+    program, state = ol.onnx.load(exported(model, ids, "unoptimized", tmp_path / "model.onnx"))
+    ops = {op.type: op for op in _walk.ancestry([program["y"]])}
+    assert ops["embedding"]["sparse"]
+    assert ops["scatter_add"].inputs[1].shape == (5,)
+    assert ops["gather"].inputs[1].shape == (4, 2)
+    assert_trains_alike(model, ids, program, state)
 
 
 def test_arithmetic_on_parameters_trains_alike_or_gives_a_warning(tmp_path):

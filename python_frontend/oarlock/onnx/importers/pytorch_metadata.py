@@ -117,11 +117,13 @@ def is_detach(node: onnx.NodeProto) -> bool:
     return call is not None and ".detach." in call.function
 
 
-def padding_index(node: onnx.NodeProto) -> int | None:
-    """Return the `padding_idx` of the embedding that a Gather node stands for, if it has one."""
-    pattern = r"aten\.embedding\.default\]\(args = \(%\w+, %\w+, (\d+)"
+def embedding_options(node: onnx.NodeProto) -> tuple[int | None, bool]:
+    """Return the `padding_idx` and `sparse` of the embedding that a Gather node stands for."""
+    pattern = r"aten\.embedding\.default\]\(args = \(%\w+, %\w+, (?:(\d+)|-1)(, \w+, True)?"
     found = re.search(pattern, _metadata(node.metadata_props, _FX_NODE))
-    return int(found[1]) if found else None
+    if not found:
+        return None, False
+    return int(found[1]) if found[1] else None, bool(found[2])
 
 
 def is_arithmetic(name: str) -> bool:

@@ -68,26 +68,13 @@ def prelu(node: Node) -> ol.Value:
     return ol.where(x > 0, x, slope * ol.where(x > 0, 0, x))
 
 
-def log_softmax(x: ol.Value, axis: int) -> ol.Value:
-    """Compute log-softmax accurately even for a probability near 1, as ONNX's tests require.
-
-    The largest score contributes exactly 1 to the sum of exponentials. Leaving that 1 out and using
-    log1p keeps the digits of the small remainder.
-    """
-    shifted = x - ol.stop_gradient(ol.max(x, axis, keepdims=True))
-    is_top = shifted == 0
-    rest = ol.sum(ol.where(is_top, ol.expm1(shifted), ol.exp(shifted)), axis, keepdims=True)
-    ties = ol.sum(ol.cast(is_top, x.dtype), axis, keepdims=True) - 1
-    return shifted - ol.log1p(rest + ties)
-
-
 @importer("Softmax", "LogSoftmax", "Hardmax", upcasts=True)
 def softmax(node: Node) -> Results:
     def along(x: ol.Value, axis: int) -> ol.Value:
         if node.op_type == "Softmax":
             return ol.softmax(x, axis)
         if node.op_type == "LogSoftmax":
-            return log_softmax(x, axis)
+            return ol.log_softmax(x, axis)
         chosen = ol.argmax(x, axis, keepdims=True)
         return ol.cast(node.iota(x.shape[axis], axis, x.ndim) == chosen, x.dtype)
 

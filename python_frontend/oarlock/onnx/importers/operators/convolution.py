@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 import oarlock as ol
 from oarlock.onnx.importers.node import Node
 from oarlock.onnx.importers.operators.window import Window
 from oarlock.onnx.importers.registry import importer
 from oarlock.onnx.importers.shapes import move_axis, reshape_to
-from oarlock.onnx.importers.tensors import cast, upcast
+from oarlock.onnx.importers.tensors import Weight, cast, upcast
 
 
 def _op_attributes(node: Node, window: Window) -> dict[str, Any]:
@@ -42,9 +44,19 @@ def _add_bias_and_round(y: ol.Value, bias: ol.Value | None, dtype: str) -> ol.Va
     return cast(y, dtype)
 
 
+def _bias(node: Node) -> ol.Value | None:
+    """Return the bias. PyTorch's exporter gives a layer that has none a constant one of zeros."""
+    if not node.has_input(2):
+        return None
+    bias = node.tensor(2)
+    if isinstance(bias, Weight) and not (bias.trainable or bias.origins or bias.is_frozen):
+        bias = bias.array
+    return None if isinstance(bias, np.ndarray) and not bias.any() else node.value(2)
+
+
 @importer("Conv")
 def convolution(node: Node) -> ol.Value:
-    x, weight, bias = node.value(0), node.value(1), node.optional_value(2)
+    x, weight, bias = node.value(0), node.value(1), _bias(node)
     window = Window.padded(node, x, weight.shape[2:])
     attributes = _op_attributes(node, window)
     if x.ndim < 5:
@@ -108,7 +120,7 @@ def _conv_transpose3d(
 @importer("ConvTranspose")
 def transposed_convolution(node: Node) -> ol.Value:
     """Use the 1-D or 2-D op if it can apply the padding, and otherwise crop an unpadded result."""
-    x, weight, bias = node.value(0), node.value(1), node.optional_value(2)
+    x, weight, bias = node.value(0), node.value(1), _bias(node)
     window = Window.of(node, x, weight.shape[2:])
     rank = x.ndim - 2
     extras = node["output_padding"] or [0] * rank

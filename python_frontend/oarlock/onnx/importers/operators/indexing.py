@@ -12,11 +12,14 @@ import numpy as np
 
 import oarlock as ol
 from oarlock._arrays import is_floating
+from oarlock._walk import Op, operands
 from oarlock.onnx.importers import pytorch_metadata
 from oarlock.onnx.importers.node import Node
 from oarlock.onnx.importers.registry import Results, importer
 from oarlock.onnx.importers.shapes import move_axis
 from oarlock.onnx.importers.tensors import Dim, cast
+
+_MAX_ROUNDS = 2**24  # Of `_scatter_max`. Each round rules out at least one update of each element.
 
 
 def dtype_limit(dtype: str, *, highest: bool) -> float:
@@ -49,13 +52,36 @@ def _flatten_indexed(x: ol.Value, coordinates: list[ol.Value]) -> tuple[ol.Value
     return ol.flatten(x, 0, rank - 1), flat_indices
 
 
+def _is_repeated_along(value: ol.Value, axis: int) -> bool:
+    """Whether a value is known to be the same all along an axis, which counts from the end."""
+    op = Op.of(value)
+    if -axis > value.ndim or value.shape[axis] == 1:
+        return True
+    is_copy = op.type in ("broadcast_to", "tile", "identity", "cast")
+    return is_copy and _is_repeated_along(operands(op)[0], axis)
+
+
 def _element_coordinates(node: Node, x: ol.Value, indices: ol.Value, axis: int) -> list[ol.Value]:
-    """Return coordinates for GatherElements: `indices` on `axis`, and positions on the others."""
+    """Return coordinates for GatherElements: `indices` on `axis`, and positions on the others.
+
+    Indices are often expanded to select whole rows. The axes of such rows get no coordinates.
+    """
     if indices.ndim != x.ndim:
         node.fail(f"the indices have rank {indices.ndim}, but the data has rank {x.ndim}")
     axis = node.normalize_axis(axis, x.ndim)
+    rank = x.ndim
+    while (
+        rank > axis + 1
+        and indices.shape[rank - 1] == x.shape[rank - 1] != 0
+        and _is_repeated_along(indices, rank - 1 - x.ndim)
+    ):
+        rank -= 1
+    if rank < x.ndim:
+        indices = indices[(..., *[0] * (x.ndim - rank))]
+    if rank == 1:
+        return [indices]  # The gather or the scatter checks them.
     return [
-        _checked_indices(indices, x.shape[i]) if i == axis else node.iota(size, i, x.ndim)
+        _checked_indices(indices, x.shape[i]) if i == axis else node.iota(size, i, rank)
         for i, size in enumerate(indices.shape)
     ]
 
@@ -66,6 +92,8 @@ def _tuple_coordinates(node: Node, x: ol.Value, indices: ol.Value, batch: int) -
     The last axis of `indices` holds one coordinate for each further axis that is indexed.
     """
     (count,) = node.require_static(indices.shape[-1:])
+    if count == 1 and batch == 0:
+        return [indices[..., 0]]  # The gather or the scatter checks them.
     shared = [node.iota(indices.shape[i], i, indices.ndim - 1) for i in range(batch)]
     return shared + [_checked_indices(indices[..., i], x.shape[batch + i]) for i in range(count)]
 
@@ -80,9 +108,10 @@ def gather(node: Node) -> ol.Value:
     axis = node.normalize_axis(node["axis"], x.ndim)
     if isinstance(indices, np.ndarray) and not indices.ndim:  # A slice needs no copy.
         return x[(*[slice(None)] * axis, indices.item())]
-    padding = pytorch_metadata.padding_index(node.proto)
-    if padding is not None:
-        return ol.embedding(node.value(1), x, padding_idx=padding)
+    padding, sparse = pytorch_metadata.embedding_options(node.proto)
+    sparse = sparse and Op.of(x).type == "state"  # Only a parameter can be lazy.
+    if padding is not None or sparse:
+        return ol.embedding(node.value(1), x, padding_idx=padding, sparse=sparse)
     return ol.gather(x, node.value(1), axis)
 
 
@@ -113,7 +142,11 @@ def _scatter_rows(node: Node, x: ol.Value, indices: ol.Value, updates: ol.Value)
     updates = ol.reshape(updates, [count, *x.shape[1:]])
     if reduction == "none":
         return _scatter_replace(node, x, indices, updates, count)
-    return _scatter_reduce(node, x, indices, updates)
+    if reduction == "max" and x.dtype == "float32":
+        return _scatter_max(x, indices, updates)
+    if reduction == "min" and x.dtype == "float32":
+        return -_scatter_max(-x, indices, -updates)
+    return _scatter_reduce(node, x, _checked_indices(indices, x.shape[0]), updates)
 
 
 def _scatter_mean(x: ol.Value, indices: ol.Value, updates: ol.Value) -> ol.Value:
@@ -140,6 +173,33 @@ def _scatter_replace(
     row_updates = ol.scatter_add(zeros, indices, numbers)
     sources = ol.where(row_updates > 0, row_updates - 1 + x.shape[0], node.iota(x.shape[0]))
     return ol.gather(ol.concat([x, updates]), sources)
+
+
+def _scatter_max(x: ol.Value, indices: ol.Value, updates: ol.Value) -> ol.Value:
+    """Scatter by maximum in float32, with sums alone.
+
+    Each round raises a bound to the mean of the updates that exceed it, which typically rules out
+    half of them. The mean of equal terms is exact in float64, so the bound ends at the maximum. The
+    result is the mean of the terms that equal it, which shares the gradient among them.
+    """
+
+    def total(start: ol.Value, terms: ol.Value) -> ol.Value:
+        return ol.scatter_add(cast(start, "float64"), indices, cast(terms, "float64"))
+
+    def raise_bound(_: ol.Value, bound: ol.Value) -> list[ol.Value]:
+        theirs = ol.gather(bound, indices)
+        exceeds = ~(fixed <= theirs) & (theirs == theirs)  # NaN exceeds everything but NaN.
+        zeros = ol.full_like(bound, 0)
+        count = total(zeros, exceeds)
+        mean = cast(total(zeros, ol.where(exceeds, fixed, 0)) / count, x.dtype)
+        return [ol.sum(count) > 0, ol.where(count > 0, mean, bound)]
+
+    fixed = ol.stop_gradient(updates)
+    start = [True, ol.stop_gradient(x)]
+    _, largest = ol.while_loop(lambda rose, _: rose, raise_bound, start, _MAX_ROUNDS)
+    x_wins, update_wins = x == largest, updates == ol.gather(largest, indices)
+    winners = total(ol.where(x_wins, x, 0), ol.where(update_wins, updates, 0))
+    return cast(winners / total(x_wins, update_wins), x.dtype)
 
 
 def _scatter_reduce(node: Node, x: ol.Value, indices: ol.Value, updates: ol.Value) -> ol.Value:

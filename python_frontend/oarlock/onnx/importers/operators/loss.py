@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 import oarlock as ol
 from oarlock.onnx.importers.node import Node
-from oarlock.onnx.importers.operators.activation import log_softmax
 from oarlock.onnx.importers.registry import Results, importer
+from oarlock.onnx.importers.shapes import move_axis
 from oarlock.onnx.importers.tensors import cast
+
+_NO_LABEL = -(2**62)  # The `ignore_index` that ignores nothing.
 
 
 def _nll_loss(node: Node, log_probabilities: ol.Value) -> ol.Value:
@@ -44,5 +46,12 @@ def negative_log_likelihood(node: Node) -> ol.Value:
 
 @importer("SoftmaxCrossEntropyLoss", upcasts=True)
 def cross_entropy(node: Node) -> Results:
-    log_probabilities = log_softmax(node.value(0), 1)
-    return _nll_loss(node, log_probabilities), log_probabilities
+    logits, ignored = node.value(0), node["ignore_index"]
+    loss = ol.cross_entropy(
+        move_axis(logits, 1, -1),
+        node.value(1),
+        node.non_trainable_value(2) if node.has_input(2) else None,
+        ignore_index=_NO_LABEL if ignored is None else ignored,
+        reduction=node["reduction"],
+    )
+    return loss, (ol.log_softmax(logits, 1) if node.has_output(1) else None)
