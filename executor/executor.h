@@ -42,7 +42,7 @@ bool oar_executor_state_was_written(const oar_executor *executor, const char *na
 // Fails unless the host has written or loaded every pretrained parameter.
 oar_error *oar_executor_require_weights(const oar_executor *executor);
 // Lets the pretrained parameters that the host has not written start from their initializers.
-void oar_executor_accept_initial_state(oar_executor *executor);
+oar_error *oar_executor_accept_initial_state(oar_executor *executor);
 
 // ---- Steps and metrics --------------------------------------------------------------------------
 

@@ -45,12 +45,6 @@ oar_error *oar_state_store_require_all(const oar_state_store *store) {
   return NULL;
 }
 
-void oar_state_store_stop_waiting(oar_state_store *store) {
-  for (size_t i = 0; i < store->states.count; i++) {
-    if (store->sources[i] == OAR_SOURCE_AWAITED) set_source(store, i, OAR_SOURCE_INITIALIZER);
-  }
-}
-
 // ---- Copying ------------------------------------------------------------------------------------
 
 static oar_error *write_to_replicas(const oar_state_store *store, size_t index, const void *data) {
@@ -86,35 +80,43 @@ static bool starts_at_zero(const oar_program *program, const oar_state *state) {
   return !state->data && is_constant && initializer->value == 0;
 }
 
-static oar_error *initialize(const oar_state_store *store, size_t index, const oar_program *program,
-                             uint64_t seed) {
+static oar_error *initialize(const oar_state_store *store, size_t index) {
   const oar_state *state = store->states.items[index];
   if (state->role == OAR_STATE_GENERATOR) {
-    const oar_generator start = oar_seeded_generator(seed);
+    const oar_generator start = oar_seeded_generator(store->seed);
     return write_to_replicas(store, index, &start);
   }
   size_t bytes = bytes_of(store, index);
-  if (!bytes || starts_at_zero(program, state)) return NULL;  // A device allocates zeros.
+  if (!bytes || starts_at_zero(store->program, state)) return NULL;  // A device allocates zeros.
 
   // State in host memory is initialised in place, since there may be no room for a second copy.
   bool in_place = store->replicas->kind->uses_host_memory;
   void *data = in_place ? store->addresses[0][index] : calloc(1, bytes);
   if (!data) return oar_out_of_memory();
-  oar_state_initialize(program, state, seed, data);
+  oar_state_initialize(store->program, state, store->seed, data);
   oar_error *error = write_to_replicas(store, index, data);
   if (!in_place) free(data);
   return error;
 }
 
-static oar_error *create_state(oar_state_store *store, size_t index, const oar_program *program,
-                               uint64_t seed) {
+oar_error *oar_state_store_stop_waiting(oar_state_store *store) {
+  for (size_t i = 0; i < store->states.count; i++) {
+    if (store->sources[i] != OAR_SOURCE_AWAITED) continue;
+    OAR_TRY(initialize(store, i));
+    set_source(store, i, OAR_SOURCE_INITIALIZER);
+  }
+  return NULL;
+}
+
+static oar_error *create_state(oar_state_store *store, size_t index) {
   const oar_replicas *replicas = store->replicas;
   for (int i = 0; i < replicas->count; i++) {
     OAR_TRY(replicas->kind->allocate(replicas->items[i].device, bytes_of(store, index),
                                      &store->addresses[i][index]));
   }
-  if (store->states.items[index]->pretrained) set_source(store, index, OAR_SOURCE_AWAITED);
-  return initialize(store, index, program, seed);
+  if (!store->states.items[index]->pretrained) return initialize(store, index);
+  set_source(store, index, OAR_SOURCE_AWAITED);
+  return NULL;
 }
 
 static oar_error *list_states(oar_state_store *store, oar_arena *arena, const oar_graph *complete) {
@@ -145,11 +147,13 @@ oar_error *oar_state_store_create(oar_state_store *store, oar_arena *arena,
                                   const oar_replicas *replicas, const oar_program *program,
                                   const oar_graph *complete, uint64_t seed) {
   store->replicas = replicas;
+  store->program = program;
+  store->seed = seed;
   OAR_TRY(list_states(store, arena, complete));
   if (!store->states.count) return NULL;
   OAR_TRY(oar_require_room_for_state(replicas, store->bytes, largest_state(store)));
   for (size_t i = 0; i < store->states.count; i++) {
-    oar_error *error = create_state(store, i, program, seed);
+    oar_error *error = create_state(store, i);
     if (error) return oar_error_prefix(error, "state \"%s\"", store->states.items[i]->name);
   }
   return NULL;

@@ -16,6 +16,8 @@ typedef enum {
 // Initialise it as {0}. A state is known by its index in `states`.
 typedef struct {
   const oar_replicas *replicas;
+  const oar_program *program;  // This and the seed decide the initial values.
+  uint64_t seed;
   OAR_LIST(const oar_state *) states;
   oar_hash_table by_name;              // Maps each name to its item in `states`.
   void **addresses[OAR_MAX_REPLICAS];  // For each replica, the device address of each state.
@@ -24,8 +26,9 @@ typedef struct {
   double bytes;                        // The size of one replica's states.
 } oar_state_store;
 
-// Allocates and initialises each state of `complete` on each replica. The arena, the replicas and
-// the graph must outlive the store. Call oar_state_store_free() even if this fails.
+// Allocates each state of `complete` on each replica, and initialises those that are not
+// pretrained. The arena, the replicas, the program and the graph must outlive the store. Call
+// oar_state_store_free() even if this fails.
 oar_error *oar_state_store_create(oar_state_store *store, oar_arena *arena,
                                   const oar_replicas *replicas, const oar_program *program,
                                   const oar_graph *complete, uint64_t seed);
@@ -45,7 +48,7 @@ oar_error *oar_state_store_write(oar_state_store *store, size_t index, const voi
 oar_error *oar_state_store_require(const oar_state_store *store, size_t index);
 // Fails if any state is such a parameter. It takes constant time when none is.
 oar_error *oar_state_store_require_all(const oar_state_store *store);
-// Lets every such parameter keep the value from its initializer.
-void oar_state_store_stop_waiting(oar_state_store *store);
+// Gives every such parameter the value of its initializer.
+oar_error *oar_state_store_stop_waiting(oar_state_store *store);
 
 #endif  // OARLOCK_EXECUTOR_STATE_H_

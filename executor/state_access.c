@@ -84,8 +84,8 @@ oar_error *oar_executor_require_weights(const oar_executor *executor) {
   return oar_state_store_require_all(&executor->store);
 }
 
-void oar_executor_accept_initial_state(oar_executor *executor) {
-  oar_state_store_stop_waiting(&executor->store);
+oar_error *oar_executor_accept_initial_state(oar_executor *executor) {
+  return oar_state_store_stop_waiting(&executor->store);
 }
 
 // ---- Generators, of which each replica has its own ----------------------------------------------

@@ -290,7 +290,7 @@ static oar_error *write_parameters(const weight_loader *loader) {
     };
     OAR_TRY(oar_executor_write_state(loader->executor, &state));
   }
-  oar_executor_accept_initial_state(loader->executor);
+  OAR_TRY(oar_executor_accept_initial_state(loader->executor));
   return oar_zero_unread_padding_rows(loader->executor, &loader->file);
 }
 
