@@ -22,8 +22,8 @@ typedef bool pass_condition(const oar_graph *graph, const oar_pass_context *cont
 static pass_condition always, if_inference, if_finding_nans, if_control_flow, if_loops,
     if_optimizing_loops, if_moving_averages, if_mixed_precision, if_sharded, if_lazy, if_optimizing,
     if_optimizing_windows, if_scattering_in_place, if_optimizing_scatters, if_sharding_scatters,
-    if_scattering_in_loops, if_looking_up, if_optimizing_sparse_terms, if_device_kernels,
-    if_device_window_kernels;
+    if_scattering_in_loops, if_looking_up, if_sparse_matmul_kernels, if_optimizing_sparse_terms,
+    if_device_kernels, if_device_window_kernels;
 
 typedef struct {
   const char *name;
@@ -140,6 +140,9 @@ static const pipeline_entry pipeline[] = {
     // Let a scatter work in place although a `where` may discard its result. This comes after
     // partition, which could not shard the gathers that it adds.
     {"select_rows", oar_select_rows_pass, if_scattering_in_place},
+    // Fuse the gathers and scatters of message passing, which no earlier pass would then
+    // understand.
+    {"sparse_matmuls", oar_sparse_matmuls_pass, if_sparse_matmul_kernels},
     // Leave only the element types and reductions that devices implement. This is the last lowering
     // because those above create casts and reductions too.
     {"legalize", oar_legalize_pass, if_device_kernels},
@@ -229,6 +232,10 @@ static bool if_optimizing_scatters(const oar_graph *graph, const oar_pass_contex
 
 static bool if_looking_up(const oar_graph *graph, const oar_pass_context *context) {
   return if_optimizing(graph, context) && has_op(graph, oar_takes_indices);
+}
+
+static bool if_sparse_matmul_kernels(const oar_graph *graph, const oar_pass_context *context) {
+  return context->target->has_sparse_matmuls && if_looking_up(graph, context);
 }
 
 static bool if_sharding_scatters(const oar_graph *graph, const oar_pass_context *context) {

@@ -20,6 +20,7 @@ static oar_target target(bool optimize) {
       .simd_width = microkernels->simd_width,
       .optimize = optimize,
       .runs_reference_kernels = !optimize,
+      .has_sparse_matmuls = true,
       // A task keeps a reduced row, or a matmul's block of whole rows or columns, in its cache.
       .fusion = {.matmul_epilogues = true,
                  .max_epilogue_reduction = 1024,

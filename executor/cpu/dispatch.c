@@ -12,6 +12,7 @@
 #include "executor/cpu/kernels/matmul.h"
 #include "executor/cpu/kernels/pooling.h"
 #include "executor/cpu/kernels/reference.h"
+#include "executor/cpu/kernels/sparse_matmul.h"
 
 oar_error *oar_cpu_prepare_job(oar_arena *arena, oar_cpu_job *job) {
   job->task_count = 1;
@@ -31,6 +32,8 @@ oar_error *oar_cpu_prepare_job(oar_arena *arena, oar_cpu_job *job) {
     case OAR_KERNEL_SCATTER_ADD:
     case OAR_KERNEL_SCATTER: oar_cpu_prepare_scatter(job); break;
     case OAR_KERNEL_LAST_OCCURRENCE: oar_cpu_prepare_last_occurrence(job); break;
+    case OAR_KERNEL_SPMM: oar_cpu_prepare_spmm(job); break;
+    case OAR_KERNEL_SDDMM: oar_cpu_prepare_sddmm(job); break;
     case OAR_KERNEL_CUMULATIVE: oar_cpu_prepare_cumulative(job); break;
     case OAR_KERNEL_CONCAT: oar_cpu_prepare_concat(job); break;
     case OAR_KERNEL_ALL_REDUCE:   // run.c gives it to the communicator, not to the pool.

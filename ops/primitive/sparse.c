@@ -1,6 +1,8 @@
-// The ops with which optimizers and passes keep a gradient as a list of rows.
+// The ops with which optimizers and passes keep a gradient as a list of rows, or a matrix as a list
+// of edges.
 #include "framework/ir/builder.h"
 #include "ops/primitive/schema.h"
+#include "ops/primitive/sparse_matmul.h"
 
 static void last_occurrence_infer(oar_builder *b, oar_op *op) {
   op->outputs[0]->type = op->inputs[0]->type;
@@ -66,4 +68,42 @@ static const oar_op_def replicated_op = {
     .kind = OAR_KIND_FENCE,
 };
 
-OAR_FAMILY(oar_sparse_ops, &last_occurrence_op, &rows_read_op, &replicated_op);
+// ---- Sparse matmuls, which only a target that has their kernels gets ----
+
+static void spmm_infer(oar_builder *b, oar_op *op) {
+  (void)b;
+  op->outputs[0]->type = op->inputs[OAR_EDGE_TO]->type;
+}
+
+static void sddmm_infer(oar_builder *b, oar_op *op) {
+  (void)b;
+  oar_size edges = op->inputs[OAR_EDGE_SOURCES]->type.shape[0];
+  oar_size heads = op->inputs[OAR_EDGE_TO]->type.shape[1];
+  op->outputs[0]->type = (oar_type){.dtype = OAR_FLOAT32, .rank = 2, .shape = {edges, heads}};
+}
+
+// clang-format off
+#define EDGE_INPUTS \
+  {"from", OAR_FLOATING}, {"sources", OAR_SIZES}, {"to", OAR_FLOATING}, {"targets", OAR_SIZES}
+#define SPARSE_MATMUL_OP                                          \
+  .visibility = OAR_VISIBILITY_TRANSIENT, .outputs = {{"result"}}, \
+  .no_gradient = "it comes after differentiation"
+// clang-format on
+
+static const oar_op_def spmm_op = {
+    .type = "spmm",
+    .inputs = {EDGE_INPUTS, {"weights", OAR_FLOATING, OAR_PORT_OPTIONAL}},
+    .infer = spmm_infer,
+    .kind = OAR_KIND_SPMM,
+    SPARSE_MATMUL_OP,
+};
+
+static const oar_op_def sddmm_op = {
+    .type = "sddmm",
+    .inputs = {EDGE_INPUTS},
+    .infer = sddmm_infer,
+    .kind = OAR_KIND_SDDMM,
+    SPARSE_MATMUL_OP,
+};
+
+OAR_FAMILY(oar_sparse_ops, &last_occurrence_op, &rows_read_op, &replicated_op, &spmm_op, &sddmm_op);

@@ -32,6 +32,7 @@ typedef struct {
   bool runs_reference_kernels;
 
   oar_fusion_limits fusion;
+  bool has_sparse_matmuls;   // It has the kernels of ops/primitive/sparse_matmul.h.
   bool has_half_matmul;      // A matmul may read half types. Its result is still float32.
   bool overlaps_all_reduce;  // Waves that do not read an all-reduce's sums can run during it.
   // Convolutions take their weights as layers store them (`taps_last` in ops/primitive/window.h),

@@ -22,6 +22,8 @@ static const char *kind_name(oar_kernel_kind kind) {
     case OAR_KERNEL_CONCAT: return "concat";
     case OAR_KERNEL_UNSLICE: return "unslice";
     case OAR_KERNEL_LAST_OCCURRENCE: return "last_occurrence";
+    case OAR_KERNEL_SPMM: return "spmm";
+    case OAR_KERNEL_SDDMM: return "sddmm";
     case OAR_KERNEL_HOST_CALL: return "host_call";
     case OAR_KERNEL_REFERENCE: return "reference";
   }

@@ -117,6 +117,8 @@ static bool select_opcode(const oar_node *node, oar_instruction *instruction) {
     case OAR_KIND_SCATTER_ADD:
     case OAR_KIND_SCATTER:
     case OAR_KIND_LAST_OCCURRENCE:
+    case OAR_KIND_SPMM:
+    case OAR_KIND_SDDMM:
     case OAR_KIND_CUMULATIVE:
     case OAR_KIND_WINDOW:
     case OAR_KIND_ATTENTION:

@@ -127,6 +127,8 @@ static bool describe_op(const oar_dataflow *flow, const oar_node *node, const oa
     case OAR_KIND_CONCAT: kernel->kind = OAR_KERNEL_CONCAT; return true;
     case OAR_KIND_UNSLICE: kernel->kind = OAR_KERNEL_UNSLICE; return true;
     case OAR_KIND_LAST_OCCURRENCE: kernel->kind = OAR_KERNEL_LAST_OCCURRENCE; return true;
+    case OAR_KIND_SPMM: kernel->kind = OAR_KERNEL_SPMM; return true;
+    case OAR_KIND_SDDMM: kernel->kind = OAR_KERNEL_SDDMM; return true;
     case OAR_KIND_HOST: kernel->kind = OAR_KERNEL_HOST_CALL; return true;
     case OAR_KIND_GATHER: describe_indexing(kernel, node, OAR_KERNEL_GATHER); return true;
     case OAR_KIND_SCATTER_ADD: describe_indexing(kernel, node, OAR_KERNEL_SCATTER_ADD); return true;

@@ -30,6 +30,8 @@ typedef enum {
   OAR_KERNEL_CONCAT,
   OAR_KERNEL_UNSLICE,
   OAR_KERNEL_LAST_OCCURRENCE,
+  OAR_KERNEL_SPMM,
+  OAR_KERNEL_SDDMM,
   OAR_KERNEL_HOST_CALL,  // A user's callback, which takes host memory.
   OAR_KERNEL_REFERENCE,  // Any op's reference kernel, if the target runs those.
 } oar_kernel_kind;

@@ -12,5 +12,6 @@ oar_pass oar_direct_lookups_pass;
 oar_pass oar_lift_scatters_pass;
 oar_pass oar_row_updates_pass;
 oar_pass oar_select_rows_pass;
+oar_pass oar_sparse_matmuls_pass;
 
 #endif  // OARLOCK_PASSES_SPARSE_PASSES_H_

@@ -69,6 +69,57 @@ TEST(an_id_out_of_range_changes_no_row) {
   trial_end(t);
 }
 
+// A graph of 3,000 edges among 90 and 70 nodes, which have 3 heads of `width`. A few targets have
+// over a hundred edges, and some have none.
+static sketch *with_graph(int width, const char *rest) {
+  sketch *s = sketch_of("");
+  s->grain = 1.0 / 4;  // The sums are exact.
+  sketch_add(
+      s,
+      "h = parameter <90, 3, %d>; start = parameter <70, 3, %d>; a = parameter <3000, 3, 1>;"
+      "sources = int32<3000>~-90:90; targets = concat(int64<2000>~-60:0, int64<1000>~0:7); %s;"
+      "sgd(sum(multiply(y, <70, 3, %d>)), learning_rate=1)",
+      width, width, rest, width);
+  return s;
+}
+
+static const char attention_over_edges[] =
+    "y = scatter_add(start, targets, multiply(a, gather(h, sources)))";
+
+static bool plan_has(sketch *s, const char *kernel) {
+  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
+  options.stage = "plan";
+  options.json = true;
+  char *plan;
+  assert_ok(oar_program_inspect(s->program, &options, &plan));
+  bool is_found = strstr(plan, kernel) != NULL;
+  oar_free(plan);
+  return is_found;
+}
+
+TEST(message_passing_runs_as_sparse_matmuls) {
+  for (int width = 5; width <= 27; width += 22) {
+    sketch *s = with_graph(width, attention_over_edges);
+    assert_true(plan_has(s, "\"spmm\"") && plan_has(s, "\"sddmm\"") && !plan_has(s, "\"gather\""));
+    assert_agrees(s, tested_setup());
+    assert_agrees(with_graph(width, "y = scatter_add(start, targets, gather(h, sources))"),
+                  tested_setup());
+  }
+  // These weights differ along a head, and not between the heads.
+  assert_agrees(
+      with_graph(
+          4,
+          "y = scatter_add(start, targets, multiply(gather(h, sources), parameter <3000, 1, 4>))"),
+      tested_setup());
+}
+
+TEST(an_edge_out_of_range_fails_the_step) {
+  trial t = trial_start(with_graph(5, attention_over_edges), tested_setup());
+  ((int32_t *)sketch_feed_of(t.s, "sources")->data)[1234] = 90;
+  assert_fails(trial_try(t, NULL), "index 90 in row 1234 is outside an axis of size 90");
+  trial_end(t);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(row_updates_agree_with_dense_ones),
@@ -76,6 +127,8 @@ int main(void) {
       cmocka_unit_test(a_long_list_of_ids_is_coalesced),
       cmocka_unit_test(the_gradients_of_slices_and_gathers_add_up_in_one_buffer),
       cmocka_unit_test(an_id_out_of_range_changes_no_row),
+      cmocka_unit_test(message_passing_runs_as_sparse_matmuls),
+      cmocka_unit_test(an_edge_out_of_range_fails_the_step),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

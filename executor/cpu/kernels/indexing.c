@@ -78,10 +78,13 @@ static int64_t first_of_consecutive_rows(const indexing *it, int64_t begin, int6
   return first;
 }
 
+static inline bool is_cached(const indexing *it, int64_t rows) {
+  return rows * it->row_bytes <= CACHED_BYTES;
+}
+
 // GCC drops the calls of a function that only prefetches, unless it has inlined them first.
-__attribute__((always_inline)) static inline void prefetch_row(const indexing *it, const char *row,
-                                                               int64_t matrix_rows) {
-  if (matrix_rows * it->row_bytes <= CACHED_BYTES) return;
+__attribute__((always_inline)) static inline void prefetch_row(const indexing *it,
+                                                               const char *row) {
   for (int64_t at = 0; at < oar_min(it->row_bytes, PREFETCHED_ROW_BYTES); at += OAR_CACHE_LINE) {
     __builtin_prefetch(row + at);
   }
@@ -104,6 +107,34 @@ static void copy_strided_row(const indexing *it, const char *row, char *to) {
   for (int64_t i = 0; i < it->x.inner; i += run) {
     memcpy(to + i * it->element_bytes, row + oar_view_locate(view, i) * it->element_bytes,
            (size_t)(run * it->element_bytes));
+  }
+}
+
+// Copies dense rows. Once inlined, `bytes` may be a constant, and a short row then takes no call.
+__attribute__((always_inline)) static inline void copy_rows_of(const indexing *shared,
+                                                               const char *from, int64_t stride,
+                                                               int64_t begin, int64_t end, char *to,
+                                                               int64_t bytes) {
+  const indexing it = *shared;  // A copy, which the stores below cannot alias.
+  bool prefetches = !is_cached(&it, it.x.size);
+  for (int64_t i = begin, ahead = begin; i < end; i++, to += bytes) {
+    for (; prefetches && ahead < oar_min(i + GATHER_LOOKAHEAD, end); ahead++) {
+      prefetch_row(&it, from + oar_max(indexed_row(&it, ahead), 0) * stride);
+    }
+    int64_t row = indexed_row(&it, i);
+    if (row >= 0) memcpy(to, from + row * stride, (size_t)bytes);
+  }
+}
+
+// Copies the rows of one matrix that the indices from `begin` up to `end` select.
+static void copy_dense_rows(const indexing *it, const char *from, int64_t stride, int64_t begin,
+                            int64_t end, char *to) {
+  switch (it->row_bytes) {
+    case 4: copy_rows_of(it, from, stride, begin, end, to, 4); break;
+    case 8: copy_rows_of(it, from, stride, begin, end, to, 8); break;
+    case 16: copy_rows_of(it, from, stride, begin, end, to, 16); break;
+    case 32: copy_rows_of(it, from, stride, begin, end, to, 32); break;
+    default: copy_rows_of(it, from, stride, begin, end, to, it->row_bytes);
   }
 }
 
@@ -134,18 +165,12 @@ static void run_gather(const oar_cpu_job *job, int64_t task, const oar_task_memo
     char *to = result + (top + begin) * it.row_bytes;
     if (block >= 0) {
       memcpy(to, from + block * stride, (size_t)((end - begin) * it.row_bytes));
-      continue;
-    }
-    for (int64_t i = begin, ahead = begin; i < end; i++, to += it.row_bytes) {
-      int64_t row = indexed_row(&it, i);
-      if (row < 0) continue;
-      if (has_dense_rows) {
-        for (; ahead < oar_min(i + GATHER_LOOKAHEAD, end); ahead++) {
-          prefetch_row(&it, from + oar_max(indexed_row(&it, ahead), 0) * stride, it.x.size);
-        }
-        memcpy(to, from + row * stride, (size_t)it.row_bytes);
-      } else {
-        copy_strided_row(&it, from + row * stride, to);
+    } else if (has_dense_rows) {
+      copy_dense_rows(&it, from, stride, begin, end, to);
+    } else {
+      for (int64_t i = begin; i < end; i++, to += it.row_bytes) {
+        int64_t row = indexed_row(&it, i);
+        if (row >= 0) copy_strided_row(&it, from + row * stride, to);
       }
     }
   }
@@ -267,13 +292,16 @@ static void scatter_rows(const indexing *it, const matrix_part *part) {
   if (slots) memset(table, 0, (size_t)slots * sizeof *table);
   int64_t carried_rows = 0;
 
+  // The processor's own prefetcher follows updates that share cache lines.
+  bool prefetches =
+      !is_cached(it, it->x.size) || (!is_cached(it, it->count) && it->row_bytes >= OAR_CACHE_LINE);
   picked_updates picked;
   for (int64_t first = 0; first < it->count; first += SCATTER_BATCH) {
     pick_updates(it, part, first, &picked);
     for (int64_t k = 0, ahead = 0; k < picked.count; k++) {
-      for (; ahead < oar_min(k + SCATTER_LOOKAHEAD, picked.count); ahead++) {
-        prefetch_row(it, part->x + picked.rows[ahead] * it->row_bytes, it->x.size);
-        prefetch_row(it, part->updates + picked.numbers[ahead] * it->row_bytes, it->count);
+      for (; prefetches && ahead < oar_min(k + SCATTER_LOOKAHEAD, picked.count); ahead++) {
+        prefetch_row(it, part->x + picked.rows[ahead] * it->row_bytes);
+        prefetch_row(it, part->updates + picked.numbers[ahead] * it->row_bytes);
       }
       apply_updates(it, part, picked.numbers[k], picked.rows[k], 1);
       if (slots) count_term(it, part, slots, picked.rows[k], &carried_rows);
@@ -318,8 +346,10 @@ void oar_cpu_prepare_scatter(oar_cpu_job *job) {
   job->run = check_indices;
   if (!bytes || !rows) return;
   job->run = run_scatter;
-  job->task_count =
-      oar_min(oar_ceil_div(bytes, SCATTER_TASK_BYTES), oar_min(rows, MAX_SCATTER_TASKS));
+  // Adding a short row that is in the cache takes little longer than reading its index.
+  bool is_short = it.x.outer == 1 && is_cached(&it, rows) && it.row_bytes < OAR_CACHE_LINE;
+  int64_t most = oar_min(rows, is_short ? 2 : MAX_SCATTER_TASKS);
+  job->task_count = oar_min(oar_ceil_div(bytes, SCATTER_TASK_BYTES), most);
   job->cycles = 2 * (double)bytes / BYTES_PER_CYCLE;
   // A task works on one matrix at a time, and no task has more rows than the first.
   const scatter_scratch scratch =

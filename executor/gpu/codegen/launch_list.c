@@ -150,6 +150,8 @@ static void emit_kernel(oar_gpu_emitter *e, const oar_kernel *kernel) {
     case OAR_KERNEL_CONCAT: oar_gpu_emit_concat(e, kernel); break;
     case OAR_KERNEL_UNSLICE: oar_gpu_emit_unslice(e, kernel); break;
     case OAR_KERNEL_HOST_CALL: emit_host_call(e); break;
+    case OAR_KERNEL_SPMM:
+    case OAR_KERNEL_SDDMM: oar_gpu_refuse_kernel(e, "a sparse matmul"); break;
     case OAR_KERNEL_REFERENCE: oar_gpu_refuse_kernel(e, "a reference kernel"); break;
   }
   e->kernel = NULL;
