@@ -11,6 +11,7 @@
 #include "passes/loops/passes.h"
 #include "passes/parallel/exchange_rows.h"
 #include "passes/parallel/partition.h"
+#include "passes/parallel/strip_mine.h"
 #include "passes/print/changes.h"
 #include "passes/sparse/background.h"
 #include "passes/sparse/passes.h"
@@ -120,6 +121,11 @@ static const pipeline_entry pipeline[] = {
     // Keep one replica's shard of the batch, in micro-batches, and add the all-reduces. This comes
     // before the lowerings below, which must fit their kernels to the shard's shapes.
     {"partition", oar_partition_pass, if_sharded},
+    // Run a softmax over many classes, and the matmuls around it, on strips of the shard's rows.
+    // The loss and its gradient must first share their ops.
+    {"cse", oar_cse_pass, oar_may_strip_mine},
+    {"dce", oar_dce_pass, oar_may_strip_mine},
+    {"strip_mine", oar_strip_mine_pass, oar_may_strip_mine},
     // Add the gradients of gathers and slices into one buffer. This comes after sharding, which
     // could not follow the batch through joined indices, and which makes sums of its own.
     {"accumulate", oar_accumulate_pass, if_optimizing_sparse_terms},

@@ -30,6 +30,7 @@ static oar_target target(bool optimize) {
       // More partial sums would keep more threads busy, but each is as large as the weights.
       .max_weight_gradient_parts = 16,
       .max_attention_gradient_parts = 4,
+      .strip_elements = 1 << 21,
   };
 }
 

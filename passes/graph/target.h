@@ -41,6 +41,8 @@ typedef struct {
   // A convolution's weight gradient is computed as at most this many partial sums.
   int max_weight_gradient_parts;
   int max_attention_gradient_parts;  // Likewise for the gradients of attention's keys and values.
+  // About how many logits of a large softmax are computed at a time. If this is 0, all are.
+  int64_t strip_elements;
 } oar_target;
 
 #endif  // OARLOCK_PASSES_GRAPH_TARGET_H_
