@@ -9,6 +9,7 @@
 
 #include "framework/ir/emit.h"
 #include "ops/primitive/attention_kernel.h"
+#include "ops/primitive/causal_mask.h"
 #include "ops/primitive/map.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shorthands.h"
@@ -17,6 +18,7 @@
 typedef struct {
   oar_type scores;
   oar_value *inputs[OAR_ATTENTION_INPUT_COUNT];
+  bool is_causal;
   int64_t true_hides[OAR_ATTENTION_MASK_COUNT];
   int64_t threshold;
   oar_view words;
@@ -60,12 +62,25 @@ static bool is_outer_sum(const oar_value *x) {
          oar_element_count(&x->op->inputs[1]->type) < count;
 }
 
+// Returns whether the kernel can do without a term, because that is all zeros or a causal mask.
+// Beside another term, a finite one may leave a query that the other hides with later keys only.
+static bool fold_causality(kernel_op *op, const oar_value *term, bool is_alone) {
+  double later_keys;
+  if (!oar_is_triangular_mask(term, &op->scores, &later_keys)) return false;
+  bool hides = is_alone ? later_keys <= OAR_HIDING_TERM : later_keys == -INFINITY;
+  op->is_causal |= hides;
+  return hides || later_keys == 0;
+}
+
 static void fold_mask(oar_builder *b, kernel_op *op, oar_value *mask) {
-  if (is_outer_sum(mask)) {
-    set_mask(b, op, 0, mask->op->inputs[0]);
-    set_mask(b, op, 1, mask->op->inputs[1]);
-  } else {
+  if (fold_causality(op, mask, true)) return;
+  if (!is_outer_sum(mask)) {
     set_mask(b, op, 0, mask);
+    return;
+  }
+  for (int i = 0, count = 0; i < OAR_ATTENTION_MASK_COUNT; i++) {
+    oar_value *term = mask->op->inputs[i];
+    if (!fold_causality(op, term, false)) set_mask(b, op, count++, term);
   }
 }
 
@@ -159,7 +174,9 @@ static void fold_widening(const oar_attention_operands *a, kernel_op *op) {
 
 oar_value *oar_lower_attention(oar_builder *b, const oar_attention_operands *a, oar_value *gradient,
                                bool packed) {
-  kernel_op op = {.scores = scores_type(b, a), .inputs = {a->q, a->k, a->v, gradient}};
+  kernel_op op = {.scores = scores_type(b, a),
+                  .inputs = {a->q, a->k, a->v, gradient},
+                  .is_causal = oar_flag_attribute(a->op, "is_causal")};
   if (!oar_builder_ok(b)) return NULL;
   for (size_t i = 0; oar_is_attention_matrix(i); i++) {
     op.inputs[i] = oar_attention_rounded(b, a, op.inputs[i]);
@@ -172,6 +189,7 @@ oar_value *oar_lower_attention(oar_builder *b, const oar_attention_operands *a, 
   size_t rank = (size_t)op.scores.rank;
   oar_attribute attributes[OAR_MAX_ATTRIBUTES];
   size_t count = oar_copy_attributes(a->op, OAR_ATTENTION_ATTRIBUTE_COUNT, attributes);
+  attributes[0] = (oar_attribute)OAR_FLAG("is_causal", op.is_causal);  // It is the first of those.
   attributes[count++] = (oar_attribute)OAR_INTS("scores_shape", op.scores.shape, rank);
   attributes[count++] = (oar_attribute)OAR_INT("group_size", group_size(a));
   attributes[count++] =

@@ -10,6 +10,12 @@ typedef oar_value *oar_idiom(oar_builder *b, const oar_match *m);
 // activations.c
 oar_idiom oar_gated_activation_idiom, oar_small_power_idiom;
 
+// attention.c
+oar_idiom oar_attention_idiom, oar_attention_heads_idiom;
+
+// logits.c
+oar_idiom oar_sliced_logits_idiom;
+
 // norms.c
 oar_idiom oar_norm_idiom, oar_group_norm_idiom, oar_norm_weight_idiom, oar_norm_bias_idiom;
 

@@ -21,6 +21,10 @@ static const oar_pattern_rule idioms[] = {
     {"divide()", oar_softmax_idiom},
     {"subtract(x, y)", oar_log_softmax_idiom},
     {"log(x)", oar_log_of_softmax_idiom},
+
+    {"matmul(x, y)", oar_attention_idiom},
+    {"scaled_dot_product_attention()", oar_attention_heads_idiom},
+    {"slice(x)", oar_sliced_logits_idiom},
 };
 
 bool oar_recognize_idiom(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {

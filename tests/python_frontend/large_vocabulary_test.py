@@ -86,6 +86,18 @@ def test_memory_hardly_grows_with_the_batch(loss):
     assert large < 1.5 * small
 
 
+@pytest.mark.parametrize("tied", [False, True])
+def test_shifted_logits_are_in_strips_too(tied):
+    program = language_model(lambda logits, labels: flat(logits[:, :-1], labels[:, 1:]), tied)
+    assert loops(program, 4, 129) == 1
+    fetches = ["loss", "table@grad"]
+    sliced, written = (
+        ol.Executor(program, optimize=on).step(batch(2, 4), fetches) for on in (True, False)
+    )
+    for actual, wanted in zip(sliced, written, strict=True):
+        assert_allclose(actual, wanted, rtol=0, atol=1e-5 * abs(wanted).max())
+
+
 def test_a_loss_that_needs_all_rows_at_once_keeps_its_logits():
     assert loops(language_model(lambda *both: flat(*both) ** 2), 4, 129) == 0
 

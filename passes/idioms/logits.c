@@ -1,0 +1,54 @@
+// A language model's loss often drops the logits of the last position, or takes those of a few.
+// Slicing the layer's input instead saves computing the others, and copying the rest.
+#include "framework/ir/emit.h"
+#include "ops/primitive/schema.h"
+#include "passes/idioms/algebra.h"
+#include "passes/idioms/idioms.h"
+
+static bool keeps_last_axis(const oar_op *slice) {
+  const oar_type *type = &slice->inputs[0]->type;
+  for (size_t i = 1; i < slice->input_count; i++) {
+    if (slice->inputs[i]) return false;
+  }
+  const oar_attribute *axes = oar_op_attribute(slice, "axes");
+  for (size_t i = 0; i < oar_op_attribute(slice, "starts")->count; i++) {
+    int64_t axis = axes ? (axes->ints[i] + type->rank) % type->rank : (int64_t)i;
+    if (axis == type->rank - 1) return false;
+  }
+  return true;
+}
+
+// Whether a linear layer gives the value, and widens its input as much as a vocabulary does.
+static bool are_logits(const oar_value *value) {
+  enum { LEAST_WIDENING = 8 };
+  const oar_op *op = value->op;
+  bool is_layer = oar_is_result_of(value, "linear") ||
+                  (oar_is_result_of(value, "matmul") && op->inputs[1]->type.rank == 2);
+  if (!is_layer || op->inputs[0]->type.rank != value->type.rank) return false;
+  int last = value->type.rank - 1;
+  oar_size width = op->inputs[0]->type.shape[last];
+  return width > 0 && value->type.shape[last] / LEAST_WIDENING >= width;
+}
+
+// Emits `op` again, with another value for one input.
+static oar_value *with_input(oar_builder *b, const oar_op *op, size_t index, oar_value *input) {
+  oar_op *copy = oar_pending_copy(b, op, op->inputs);
+  if (!copy || !input) return NULL;
+  copy->name = NULL;
+  copy->created_inputs = 0;
+  copy->inputs[index] = input;
+  oar_op_add(b, copy);
+  return oar_builder_output(b, 0);
+}
+
+oar_value *oar_sliced_logits_idiom(oar_builder *b, const oar_match *m) {
+  oar_value *whole = oar_under_no_ops(m->x);
+  const oar_op *bias = oar_is_result_of(whole, "add") ? whole->op : NULL;
+  size_t side = bias && bias->inputs[0]->type.rank <= 1 ? 1 : 0;
+  if (bias && bias->inputs[1 - side]->type.rank > 1) return NULL;
+  const oar_value *logits = bias ? bias->inputs[side] : whole;
+  if (!are_logits(logits) || !keeps_last_axis(m->op)) return NULL;
+  oar_value *rows = with_input(b, m->op, 0, logits->op->inputs[0]);
+  oar_value *sliced = with_input(b, logits->op, 0, rows);
+  return bias ? with_input(b, bias, side, sliced) : sliced;
+}
