@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import networks
+import oarlock as ol
 import wide_oarlock
 import wide_torch
 from compare import ROOT, output_of, parse_arguments, peer, run_rounds, summarize
@@ -51,16 +52,17 @@ def prepare(name: str, folder: Path, args: argparse.Namespace) -> tuple[bool, fl
     """
     case, sizes = networks.build(name, args.seed, dropout=False)
     batches = wide_torch.draw_batches(case)
-    wide_torch.export(case, batches, folder, args.exporter)
+    wide_torch.export(case, batches, folder)
     flops = wide_oarlock.import_network(folder)
-    ours, _ = wide_oarlock.training_step(folder)
+    program, state, recipe = wide_oarlock.read_network(folder)
+    ours = wide_oarlock.training_step(ol.Executor(program, state=state), program, recipe)
     theirs = wide_torch.training_step(case, batches)
     for step, tolerance in enumerate(LOSS_TOLERANCES, 1):
         loss, expected = ours(), theirs()
         if not math.isclose(loss, expected, rel_tol=tolerance):
             raise SystemExit(f"{name}: the loss of step {step} is {loss}, and PyTorch's {expected}")
     if "dropout" in sizes.drawn:
-        wide_torch.export(networks.build(name, args.seed)[0], batches, folder, args.exporter)
+        wide_torch.export(networks.build(name, args.seed)[0], batches, folder)
         wide_oarlock.import_network(folder)
     return case.compiles, flops, sizes.drawn
 
@@ -112,7 +114,6 @@ def main() -> None:
     parser.add_argument(
         "--isa", choices=["avx2"], help="hold every contender to these instructions"
     )
-    parser.add_argument("--exporter", choices=wide_torch.EXPORTERS, default="dynamo")
     args = parse_arguments(parser, rounds=3, seconds=0.6)
     os.chdir(ROOT)
     output_of("bazel", "build", "--noshow_progress", "//bench:fma_peak")

@@ -14,7 +14,7 @@ from peers import Step
 from workloads import Adam, Sgd
 
 MODEL_FILE, RECIPE_FILE = "model.onnx", "recipe.pickle"
-PROGRAM_FILE, WEIGHTS_FILE = "program.pbtxt", "weights.safetensors"
+PROGRAM_FILE, WEIGHTS_FILE = "program.pbtxt", "weights.pickle"
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,18 @@ def import_network(folder: Path) -> float:
     oarlock_optimizer(recipe.optimizer).minimize(loss)
     program.training = ol.Training(loss=loss)
     program.save(folder / PROGRAM_FILE)
-    ol.Executor(program, state=state).save(folder / WEIGHTS_FILE)
+    (folder / WEIGHTS_FILE).write_bytes(pickle.dumps(state, protocol=5))
     return float(program.inspect("plan", json=True)["flops"])
 
 
-def training_step(folder: Path, **options: Any) -> tuple[Step, ol.Executor]:
-    """Return a function that trains the imported program on the next batch, and its executor."""
-    program = ol.load(folder / PROGRAM_FILE)
-    executor = ol.Executor(program, **options)
-    executor.load(folder / WEIGHTS_FILE)
-    batches, fetch = cycle(read_recipe(folder).batches), [program.training.loss or ""]
-    return lambda: float(executor.step(next(batches), fetch)[0]), executor
+def read_network(folder: Path) -> tuple[ol.Program, dict[str, Any], Recipe]:
+    """Read back the program and the weights that were imported, and their recipe."""
+    with (folder / WEIGHTS_FILE).open("rb") as file:
+        state = pickle.load(file)
+    return ol.load(folder / PROGRAM_FILE), state, read_recipe(folder)
+
+
+def training_step(executor: ol.Executor, program: ol.Program, recipe: Recipe) -> Step:
+    """Return a function that trains on the next batch."""
+    batches, fetch = cycle(recipe.batches), [program.training.loss or ""]
+    return lambda: float(executor.step(next(batches), fetch)[0])

@@ -1,7 +1,6 @@
 """Time one network's training step in one framework, for wide.py.
 
-It talks as peers.py does. Oarlock's first step counts from loading the imported program and its
-weights, and PyTorch's from when its model has been built.
+It talks as peers.py does. The first step counts from when the model and its weights are in memory.
 """
 
 from __future__ import annotations
@@ -31,8 +30,11 @@ def main() -> None:
         import oarlock as ol
         import wide_oarlock
 
+        program, state, recipe = wide_oarlock.read_network(args.folder)
         start = time.perf_counter()
-        step, _ = wide_oarlock.training_step(args.folder, threads=args.threads)
+        executor = ol.Executor(program, state=state, threads=args.threads)
+        del state
+        step = wide_oarlock.training_step(executor, program, recipe)
         serve(step, ol.__version__, start, MIN_STEPS)
     else:
         keep_freed_memory()

@@ -23,15 +23,7 @@ from wide_oarlock import MODEL_FILE, RECIPE_FILE, Recipe
 
 BATCH_COUNT = 4
 
-# The settings of PyTorch's two exporters that docs/onnx.md recommends for training.
-EXPORTERS: dict[str, dict[str, Any]] = {
-    "dynamo": {"optimize": False, "verbose": False},
-    "torchscript": {
-        "dynamo": False,
-        "do_constant_folding": False,
-        "training": torch.onnx.TrainingMode.TRAINING,
-    },
-}
+EXPORT_OPTIONS = {"optimize": False, "verbose": False}  # As docs/onnx.md recommends for training.
 
 OPS = SimpleNamespace(
     reshape=torch.reshape,
@@ -104,16 +96,20 @@ def fastest_step(case: Case, compiled: bool) -> Step:
     return min(steps, key=lambda step: min(measure(step, 0, 3)))
 
 
-def export(case: Case, batches: Batches, folder: Path, exporter: str) -> None:
+def export(case: Case, batches: Batches, folder: Path) -> None:
     """Write the model as ONNX, in training mode, and beside it what else Oarlock needs."""
     inputs = batches[0][:-1]
     names = [f"x{i}" for i in range(len(inputs))]
-    options = EXPORTERS[exporter]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         model = copy.deepcopy(case.model)  # Tracing would move a batch norm's averages.
         torch.onnx.export(
-            model, inputs, folder / MODEL_FILE, input_names=names, output_names=["y"], **options
+            model,
+            inputs,
+            folder / MODEL_FILE,
+            input_names=names,
+            output_names=["y"],
+            **EXPORT_OPTIONS,
         )
     feeds = [
         {name: x.detach().numpy() for name, x in zip([*names, "target"], batch, strict=True)}
