@@ -13,6 +13,7 @@
 #include "executor/cpu/kernels/pooling.h"
 #include "executor/cpu/kernels/reference.h"
 #include "executor/cpu/kernels/sparse_matmul.h"
+#include "executor/cpu/kernels/unslice.h"
 
 oar_error *oar_cpu_prepare_job(oar_arena *arena, oar_cpu_job *job) {
   job->task_count = 1;
@@ -36,9 +37,9 @@ oar_error *oar_cpu_prepare_job(oar_arena *arena, oar_cpu_job *job) {
     case OAR_KERNEL_SDDMM: oar_cpu_prepare_sddmm(job); break;
     case OAR_KERNEL_CUMULATIVE: oar_cpu_prepare_cumulative(job); break;
     case OAR_KERNEL_CONCAT: oar_cpu_prepare_concat(job); break;
+    case OAR_KERNEL_UNSLICE: return oar_cpu_prepare_unslice(arena, job);
     case OAR_KERNEL_ALL_REDUCE:   // run.c gives it to the communicator, not to the pool.
     case OAR_KERNEL_LOOP: break;  // run.c runs the waves of its body.
-    case OAR_KERNEL_UNSLICE:
     case OAR_KERNEL_HOST_CALL:
     case OAR_KERNEL_REFERENCE: return oar_cpu_prepare_reference(arena, job);
   }

@@ -22,6 +22,7 @@
 #include "ops/primitive/shorthands.h"
 #include "ops/primitive/window.h"
 #include "passes/graph/convolution_as_matmul.h"
+#include "passes/graph/fold_borders.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/views.h"
@@ -165,16 +166,19 @@ static const oar_op *origin_of(const window_lowering *self, const oar_value *val
   return value->op;
 }
 
-// Rewrites a sum over the height and width of an unpooled image, such as a bias's gradient, as a
-// sum of the pooled image: unpooling only adds zeros. Returns NULL for any other reduction.
+// Returns whether an op is a sum over the height and width of an image, such as a bias's gradient.
+static bool sums_pixels(const oar_op *op) {
+  if (op->def->kind != OAR_KIND_REDUCE || op->def->map != OAR_MAP_add) return false;
+  const oar_type kept = oar_reduction_kept_type(op);
+  return kept.rank == 4 && kept.shape[1] * kept.shape[2] == 1;
+}
+
+// Rewrites such a sum of an unpooled image as a sum of the pooled image: unpooling only adds zeros.
+// Returns NULL for any other image.
 static oar_value *sum_before_unpooling(oar_builder *b, const window_lowering *self,
                                        const oar_op *op) {
-  if (op->def->map != OAR_MAP_add) return NULL;
   const oar_op *unpooling = find_unpooling(op->inputs[0]);
   if (!unpooling) return NULL;
-  const oar_type kept = oar_reduction_kept_type(op);
-  bool reduces_height_and_width = kept.shape[1] * kept.shape[2] == 1;
-  if (!reduces_height_and_width) return NULL;
 
   // Unpooling drops an element whose position is outside its tile. That cannot happen if the
   // positions come from pooling tiles of the same area.
@@ -184,6 +188,32 @@ static oar_value *sum_before_unpooling(oar_builder *b, const window_lowering *se
   if (pooled_tile_area(pooling) != oar_window_area(&tiles)) return NULL;
   oar_value *inputs[] = {unpooling->inputs[OAR_WINDOW_X], NULL};
   return oar_emit_like(b, op, inputs);
+}
+
+// ---- Borders ----
+
+// Rewrites a slice that crops a convolution's result, which nothing else reads, as a smaller
+// convolution. Returns NULL for any other slice.
+static oar_value *crop_in_convolution(oar_builder *b, const window_lowering *self,
+                                      const oar_op *slice) {
+  const oar_value *image = oar_under_reshapes(slice->inputs[0]);
+  if (!is_window_result(image, OAR_WINDOW_CONVOLUTION)) return NULL;
+  const oar_value *original = self->original_ops[slice->index]->inputs[0];
+  while (self->use_counts[original->id] == 1 && original->op->def->kind == OAR_KIND_RESHAPE) {
+    original = original->op->inputs[0];
+  }
+  if (self->use_counts[original->id] > 1 || !is_window_result(original, OAR_WINDOW_CONVOLUTION)) {
+    return NULL;
+  }
+  oar_window w = oar_window_of(image->op);
+  if (!oar_fold_crop(&w, slice, image)) return NULL;
+  return oar_reshape_like(b, oar_emit_window_kernel(b, &w, image->op->inputs), slice->outputs[0]);
+}
+
+// Rewrites a sum over the height and width of a padded image as a sum of the image within.
+static oar_value *sum_before_padding(oar_builder *b, const oar_op *op) {
+  oar_value *inputs[] = {oar_unpadded_image(b, op->inputs[0]), NULL};
+  return inputs[0] ? oar_emit_like(b, op, inputs) : NULL;
 }
 
 // ---- The layout of the weights ----
@@ -274,6 +304,10 @@ static oar_value *lower_primitive(oar_builder *b, const window_lowering *self, c
   if (w.taps_last && oar_convolution_is_matmul(&w, inputs[OAR_WINDOW_X])) {
     return oar_emit_convolution_as_matmul(b, &w, inputs);
   }
+  if (target->optimize && oar_window_has_weights(&w)) {
+    oar_fold_padding(b, &w, inputs, OAR_WINDOW_X);
+    if (w.kind == OAR_WINDOW_WEIGHT_GRADIENT) oar_fold_padding(b, &w, inputs, OAR_WINDOW_Y);
+  }
   switch (w.kind) {
     case OAR_WINDOW_CONVOLUTION:
       if (w.taps_last) inputs[OAR_WINDOW_Y] = with_taps_last(b, &w, inputs[OAR_WINDOW_Y]);
@@ -333,8 +367,13 @@ static bool lower_op(oar_builder *b, const oar_op *op, oar_value **outputs, void
     lower_loop(b, op, outputs);
     return true;
   }
-  if (op->def->kind == OAR_KIND_REDUCE && self->target->optimize) {
+  if (sums_pixels(op) && self->target->optimize) {
     outputs[0] = sum_before_unpooling(b, self, op);
+    if (!outputs[0]) outputs[0] = sum_before_padding(b, op);
+    return outputs[0] != NULL;
+  }
+  if (op->def->kind == OAR_KIND_SLICE && self->target->optimize) {
+    outputs[0] = crop_in_convolution(b, self, op);
     return outputs[0] != NULL;
   }
   // The transient window ops are the kernel ops that this rule has built itself.

@@ -19,6 +19,23 @@ static const char *const paths[][2] = {
     {"2, 32, 5, 23", "conv2d(x, out_channels=32, kernel_size=[1, 3], padding=[0, 1])"},
     {"2, 32, 131", "conv1d(x, out_channels=32, kernel_size=5, padding=2)"},
     {"2, 16, 9, 10", "conv2d(x, out_channels=17, kernel_size=5, padding=2)"},
+    // Its subkernels, for a stride of 2 or 4.
+    {"3, 20, 12, 17", "conv2d(x, out_channels=40, kernel_size=4, stride=2, padding=1)"},
+    {"4, 52, 6, 6", "conv_transpose2d(x, out_channels=50, kernel_size=4, stride=2, padding=1)"},
+    {"2, 32, 401", "conv1d(x, out_channels=32, kernel_size=12, stride=4, padding=5)"},
+    // Padding and cropping, which fold into the convolution unless its padding would be negative.
+    {"2, 3, 40", "conv1d(pad(x, pad_width=[4, 0]), out_channels=4, kernel_size=3, dilation=2)"},
+    {"2, 3, 40",
+     "slice(conv1d(x, out_channels=4, kernel_size=3, padding=2), starts=0, ends=-2, axes=2)"},
+    {"2, 3, 7, 8",
+     "h = conv2d(x, out_channels=3, kernel_size=3, stride=[1, 2], padding=3);"
+     "c = pad(tanh(pad(h, pad_width=[-2, -1, -1, 0])), pad_width=[1, 2, 0, 1]);"
+     "t = conv_transpose2d(c, out_channels=2, kernel_size=3, stride=2, padding=2);"
+     "pad(conv2d(pad(t, pad_width=[-1, -3, -2, 0]), out_channels=2, kernel_size=2),"
+     "    pad_width=[-1, 0])"},
+    // Padding and joining on several threads: short runs, long ones, and few rows.
+    {"3, 5, 40, 41", "pad(slice(x, starts=1, ends=99, axes=3, steps=2), pad_width=[1, 2, 3, 0])"},
+    {"1, 2, 9001", "concat(pad(x, pad_width=[700, 1]), x, axis=2)"},
     // Slices of the channels in the direct algorithm, in phases too.
     {"1, 150, 5, 6", "conv2d(x, out_channels=140, kernel_size=3, stride=2, padding=1)"},
     // Matmuls: a 1x1 convolution, and a patch embedding.
@@ -30,6 +47,9 @@ static const char *const paths[][2] = {
      "max_pool2d(conv2d(x, out_channels=20, kernel_size=3, padding=1), kernel_size=[3, 2])"},
     {"3, 1, 29, 30", "max_pool2d(conv2d(x, out_channels=33, kernel_size=2), kernel_size=2)"},
     {"2, 3, 1100", "max_pool1d(conv1d(x, out_channels=9, kernel_size=4, stride=2), kernel_size=3)"},
+    // Groups that share a panel.
+    {"2, 32, 8, 7", "conv2d(x, out_channels=32, kernel_size=3, padding=1, groups=8)"},
+    {"2, 6, 5, 7", "conv2d(x, out_channels=18, kernel_size=2, stride=2, groups=6)"},
     // A group for each channel.
     {"2, 70, 6, 5", "conv2d(x, out_channels=70, kernel_size=3, stride=2, padding=1, groups=70)"},
     {"2, 19, 9, 11", "conv2d(x, out_channels=19, kernel_size=3, padding=1, groups=19)"},
@@ -138,6 +158,10 @@ TEST(an_infinity_reaches_only_the_sums_that_it_is_a_term_of) {
        "conv2d(x, w, stride=2, padding=[2, 1], dilation=2)"},
       {"1, 3, 4, 4", "3, 1, 3, 3", "1, 3, 4, 4", "conv2d(x, w, padding=1, groups=3)"},
       {"1, 16, 3, 5", "16, 1, 5, 5", "1, 16, 3, 5", "conv2d(x, w, padding=2, groups=16)"},
+      {"2, 32, 6, 6", "32, 32, 4, 4", "2, 32, 12, 12",
+       "conv_transpose2d(x, w, stride=2, padding=1)"},
+      {"2, 16, 4, 4", "16, 4, 3, 3", "2, 16, 4, 4", "conv2d(x, w, padding=1, groups=4)"},
+      {"1, 4, 3, 3", "6, 2, 2, 2", "1, 6, 2, 2", "conv2d(x, w, stride=2, padding=1, groups=2)"},
       {"2, 66, 8, 8", "50, 66, 3, 3", "2, 50, 8, 8", "conv2d(x, w, padding=1)"},
       {"2, 2, 3, 3", "2, 8, 3, 3", "2, 8, 7, 7", "conv_transpose2d(x, w, stride=2)"},
       {"1, 16, 4, 4", "16, 16, 3, 3", "1, 16, 2, 2",

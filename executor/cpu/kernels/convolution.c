@@ -151,9 +151,9 @@ static void select_slice(oar_convolution_task *t, int64_t slice) {
   int64_t inputs = config->window.group_inputs, first = slice * config->slice_inputs;
   bool holds_all_slices = config->window.kind == OAR_WINDOW_CONVOLUTION;
   t->slice = slice;
-  t->first_input = t->group * inputs + first;
-  t->inputs = oar_min(config->slice_inputs, inputs - first);
-  t->offsets = slice + 1 < config->slices ? &config->full_slice : &config->last_slice;
+  t->first_input = t->first_group * inputs + first;
+  t->inputs = oar_min(config->slice_inputs, t->groups * inputs - first);
+  t->offsets = t->inputs == config->slice_inputs ? &config->full_slice : &config->short_slice;
   t->weights = slot_at(t, config->slots.weights,
                        holds_all_slices ? slice * oar_weight_slice_size(config) : 0);
 }
@@ -162,41 +162,44 @@ static bool weights_are_finite(const oar_convolution_task *t) {
   return rows_are_finite(t, t->weights, oar_window_area(&t->config->window) * t->inputs);
 }
 
-// The slice's part of weights that are stored as [outputs, inputs, taps].
-static oar_weight_layouts slice_of_weights(const oar_convolution_task *t, char *weights) {
+// The slice's part, for the task's group number `group`, of weights that are stored as [outputs,
+// inputs, taps].
+static oar_weight_layouts slice_of_weights(const oar_convolution_task *t, char *weights,
+                                           int64_t group) {
   const oar_window *w = &t->config->window;
-  int64_t first = t->first_output * w->group_inputs + t->slice * t->config->slice_inputs;
-  return (oar_weight_layouts){.stored = element_at(t, weights, first * oar_window_area(w)),
-                              .packed = t->weights,
-                              .row_offsets = t->offsets->weight_rows,
-                              .channel_stride = w->group_inputs * oar_window_area(w),
-                              .channels = t->outputs,
-                              .rows = t->inputs * oar_window_area(w)};
+  int64_t taps = oar_window_area(w), inputs = t->inputs / t->groups;
+  int64_t outputs = t->outputs / t->groups, output = t->first_output + group * outputs;
+  int64_t first = output * w->group_inputs + t->slice * t->config->slice_inputs;
+  return (oar_weight_layouts){.stored = element_at(t, weights, first * taps),
+                              .packed = element_at(t, t->weights, group * outputs),
+                              .row_offsets = t->offsets->weight_rows + group * inputs * taps,
+                              .channel_stride = w->group_inputs * taps,
+                              .channels = outputs,
+                              .rows = inputs * taps};
 }
 
-// A transposed convolution's weights are stored as [inputs, outputs, taps].
-static void pack_transposed_weights(const oar_convolution_task *t) {
+// One input's part of a transposed convolution's weights, which are [inputs, outputs, taps].
+static oar_weight_layouts weights_of_input(const oar_convolution_task *t, int64_t input) {
   const oar_window *w = &t->config->window;
-  int64_t taps = oar_window_area(w);
-  for (int64_t i = 0; i < t->inputs; i++) {
-    int64_t first = (t->first_input + i) * w->group_outputs + t->first_output % w->group_outputs;
-    t->config->microkernels->pack_weights(
-        &(oar_weight_layouts){.stored = element_at(t, t->y, first * taps),
-                              .packed = t->weights,
-                              .row_offsets = t->offsets->weight_rows + i * taps,
-                              .channel_stride = taps,
-                              .channels = t->outputs,
-                              .rows = taps});
-  }
+  int64_t taps = oar_window_area(w), outputs = t->outputs / t->groups;
+  int64_t first = (t->first_input + input) * w->group_outputs + t->first_output % w->group_outputs;
+  return (oar_weight_layouts){
+      .stored = element_at(t, t->y, first * taps),
+      .packed = element_at(t, t->weights, input / w->group_inputs * outputs),
+      .row_offsets = t->offsets->weight_rows + input * taps,
+      .channel_stride = taps,
+      .channels = outputs,
+      .rows = taps};
 }
 
 static void pack_weights(const oar_convolution_task *t) {
-  if (t->config->window.transposed) {
-    pack_transposed_weights(t);
-    return;
+  bool transposed = t->config->window.transposed;
+  if (t->groups > 1) clear(t, t->weights, oar_weight_slice_size(t->config));
+  for (int64_t i = 0; i < (transposed ? t->inputs : t->groups); i++) {
+    const oar_weight_layouts part =
+        transposed ? weights_of_input(t, i) : slice_of_weights(t, t->y, i);
+    t->config->microkernels->pack_weights(&part);
   }
-  const oar_weight_layouts weights = slice_of_weights(t, t->y);
-  t->config->microkernels->pack_weights(&weights);
 }
 
 // ---- Writing the output -------------------------------------------------------------------------
@@ -346,15 +349,22 @@ static void sum_over_slices(oar_convolution_task *t, oar_index_range blocks,
   oar_finish_sums(&sums);
 }
 
+static bool output_is_finite(const oar_convolution_task *t) {
+  for (int64_t phase = 0; phase < oar_convolution_phases(t->config); phase++) {
+    if (!rows_are_finite(t, output_row(t, phase, 0, 0), windows_in_block(t))) return false;
+  }
+  return true;
+}
+
 // Fills the output block for the first of the blocks that remain.
 static void convolve_block(oar_convolution_task *t, oar_index_range blocks,
                            bool has_finite_weights) {
   const oar_convolution_config *config = t->config;
   if (config->uses_winograd) {
     sum_over_slices(t, blocks, oar_convolve_winograd, config->slots.output_planes,
-                    config->planes * config->output_plane_stride);
+                    oar_output_planes_size(config));
     oar_transform_output(t, OAR_WINOGRAD_TO_OUTPUT);
-    if (rows_are_finite(t, output_row(t, 0, 0, 0), windows_in_block(t))) return;
+    if (output_is_finite(t)) return;
   }
   // In the direct algorithm only the weights meet the border's zeros, so only they must be finite.
   bool is_direct = !config->uses_winograd && has_finite_weights;
@@ -362,7 +372,9 @@ static void convolve_block(oar_convolution_task *t, oar_index_range blocks,
                   config->slots.output, oar_output_block_size(config));
 }
 
-static void run_convolution(oar_convolution_task *t, oar_index_range blocks) {
+// Returns the blocks that are left. It stops early if an infinity may have met the zeros between
+// the groups of a panel.
+static oar_index_range convolve_blocks(oar_convolution_task *t, oar_index_range blocks) {
   const oar_convolution_config *config = t->config;
   bool has_finite_weights = true;
   for (int64_t slice = 0; slice < config->slices; slice++) {
@@ -380,7 +392,21 @@ static void run_convolution(oar_convolution_task *t, oar_index_range blocks) {
   for (; blocks.first < blocks.end; blocks.first++) {
     select_block(t, blocks.first);
     convolve_block(t, blocks, has_finite_weights);
+    if (t->groups > 1 && !output_is_finite(t)) break;
     write_output(t);
+  }
+  return blocks;
+}
+
+static void run_convolution(oar_convolution_task *t, oar_index_range blocks) {
+  blocks = convolve_blocks(t, blocks);
+  for (int64_t i = 0; i < t->groups && blocks.first < blocks.end; i++) {
+    oar_convolution_task alone = *t;
+    alone.groups = 1;
+    alone.first_group += i;
+    alone.outputs /= t->groups;
+    alone.first_output += i * alone.outputs;
+    convolve_blocks(&alone, blocks);
   }
 }
 
@@ -416,7 +442,7 @@ static void run_weight_gradient(oar_convolution_task *t, oar_index_range blocks,
     // Tiles may hang over the right of the image, where the output block must stay zeros.
     clear(t, slot_at(t, config->slots.output, 0), oar_output_block_size(config));
     sum_over_blocks(t, blocks, oar_add_weight_gradient_winograd, config->slots.weight_planes,
-                    config->planes * config->weight_plane_stride);
+                    oar_weight_planes_size(config));
     oar_transform_weights(t, OAR_WINOGRAD_TO_WEIGHT_GRADIENT);
   } else {
     sum_over_blocks(t, blocks, oar_add_weight_gradient_direct, config->slots.weights,
@@ -428,9 +454,11 @@ static void run_weight_gradient(oar_convolution_task *t, oar_index_range blocks,
   }
 
   int64_t weight_count = w->groups * w->group_outputs * w->group_inputs * oar_window_area(w);
-  const oar_weight_layouts gradient =
-      slice_of_weights(t, element_at(t, t->result, chunk * weight_count));
-  config->microkernels->unpack_weights(&gradient);
+  for (int64_t group = 0; group < t->groups; group++) {
+    const oar_weight_layouts gradient =
+        slice_of_weights(t, element_at(t, t->result, chunk * weight_count), group);
+    config->microkernels->unpack_weights(&gradient);
+  }
 }
 
 // ---- Tasks --------------------------------------------------------------------------------------
@@ -438,9 +466,10 @@ static void run_weight_gradient(oar_convolution_task *t, oar_index_range blocks,
 static void select_panel(oar_convolution_task *t, int64_t panel) {
   const oar_convolution_config *config = t->config;
   int64_t first = panel % config->group_panels * config->panel_width;
-  t->group = panel / config->group_panels;
-  t->first_output = t->group * config->window.group_outputs + first;
-  t->outputs = oar_min(config->panel_width, config->window.group_outputs - first);
+  t->groups = config->panel_groups;
+  t->first_group = panel / config->group_panels * t->groups;
+  t->first_output = t->first_group * config->window.group_outputs + first;
+  t->outputs = oar_min(config->panel_width, t->groups * config->window.group_outputs - first);
 }
 
 static int64_t tasks_per_chunk(const oar_convolution_config *config) {

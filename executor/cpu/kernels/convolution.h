@@ -1,6 +1,6 @@
 // Convolutions, transposed convolutions and weight gradients, by indirect GEMM or by Winograd's
-// minimal filtering: F(2, 3), F(4, 3) or F(2, 5), along one axis or both. No im2col matrix is
-// built. Depthwise convolutions have a kernel of their own (depthwise.h).
+// minimal filtering: F(3, 2), F(2, 3), F(4, 3) or F(2, 5), along one axis or both. No im2col matrix
+// is built. Depthwise convolutions have a kernel of their own (depthwise.h).
 //
 // Each has an input image, x, and an output image. The output is the result of a convolution. For a
 // weight gradient it is the given gradient of that result. A tap is one element of a window.

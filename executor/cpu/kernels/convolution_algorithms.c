@@ -157,34 +157,59 @@ static void transform_tiles(const oar_convolution_task *t, oar_winograd_transfor
   config->microkernels->winograd(transform, &tiles);
 }
 
-// The weights have a tile for each input channel.
+// Where a subkernel's first tap is in the config's `taps`. Those of a phase are consecutive there.
+static int64_t first_tap_of(const oar_convolution_config *config, int64_t subkernel) {
+  const oar_window_axis *x = &config->window.axes[1];
+  if (config->window.transposed) return config->phase_starts[subkernel];
+  return subkernel / x->stride * x->kernel_size + subkernel % x->stride;
+}
+
+static char *weight_planes(const oar_convolution_task *t, int64_t subkernel) {
+  const oar_convolution_config *config = t->config;
+  return slot_at(t, config->slots.weight_planes,
+                 subkernel * config->planes * config->weight_plane_stride);
+}
+
+static char *output_planes(const oar_convolution_task *t, int64_t phase) {
+  const oar_convolution_config *config = t->config;
+  return slot_at(t, config->slots.output_planes,
+                 phase * config->planes * config->output_plane_stride);
+}
+
+// A subkernel has a tile for each input channel.
 void oar_transform_weights(const oar_convolution_task *t, oar_winograd_transform transform) {
   const oar_convolution_config *config = t->config;
+  const oar_convolution_axis *y = &config->axes[0], *x = &config->axes[1];
   int64_t tap_size = t->inputs * config->panel_width;
-  const oar_winograd_tiles tiles = {.count = t->inputs,
-                                    .channels = t->outputs,
-                                    .pixels = t->weights,
-                                    .tile_offsets = config->tile_offsets.weights,
-                                    .row_stride = config->window.axes[1].kernel_size * tap_size,
-                                    .column_stride = tap_size,
-                                    .planes = slot_at(t, config->slots.weight_planes, 0),
-                                    .plane_stride = config->weight_plane_stride,
-                                    .tile_stride = config->panel_width};
-  transform_tiles(t, transform, tiles);
+  int64_t taps_across = config->window.axes[1].kernel_size / x->out_stride;
+  for (int64_t i = 0; i < config->subkernels; i++) {
+    const oar_winograd_tiles tiles = {
+        .count = t->inputs,
+        .channels = t->outputs,
+        .pixels = element_at(t, t->weights, first_tap_of(config, i) * tap_size),
+        .tile_offsets = config->tile_offsets.weights,
+        .row_stride = y->in_stride * taps_across * tap_size,
+        .column_stride = x->in_stride * tap_size,
+        .planes = weight_planes(t, i),
+        .plane_stride = config->weight_plane_stride,
+        .tile_stride = config->panel_width};
+    transform_tiles(t, transform, tiles);
+  }
 }
 
 // Transforms the packed input to the input planes. A tile starts at its first window's first tap.
-static void transform_input(const oar_convolution_task *t) {
+static void transform_input(const oar_convolution_task *t, int64_t subkernel) {
   const oar_convolution_config *config = t->config;
   const oar_convolution_axis *y = &config->axes[0], *x = &config->axes[1];
   int64_t channels = config->packed_channels;
+  int64_t first_tap = t->offsets->tap_offsets[first_tap_of(config, subkernel) * t->inputs];
   const oar_winograd_tiles tiles = {
       .count = tiles_in_block(t),
       .channels = t->inputs,
-      .pixels = slot_at(t, config->slots.input, t->offsets->tap_offsets[0]),
+      .pixels = slot_at(t, config->slots.input, first_tap),
       .tile_offsets = config->tile_offsets.input,
-      .row_stride = y->tile_spacing * x->packed_size * channels,
-      .column_stride = x->tile_spacing * channels,
+      .row_stride = y->in_stride * y->tile_spacing * x->packed_size * channels,
+      .column_stride = x->in_stride * x->tile_spacing * channels,
       .planes = slot_at(t, config->slots.input_planes, 0),
       .plane_stride = config->input_plane_stride,
       .tile_stride = channels};
@@ -195,53 +220,60 @@ void oar_transform_output(const oar_convolution_task *t, oar_winograd_transform 
   const oar_convolution_config *config = t->config;
   const oar_convolution_axis *y = &config->axes[0], *x = &config->axes[1];
   int64_t channels = config->panel_width;
-  const oar_winograd_tiles tiles = {.count = tiles_in_block(t),
-                                    .channels = t->outputs,
-                                    .pixels = slot_at(t, config->slots.output, 0),
-                                    .tile_offsets = config->tile_offsets.output,
-                                    .row_stride = y->tile_spacing * x->block_windows * channels,
-                                    .column_stride = x->tile_spacing * channels,
-                                    .bias = bias_of(t),
-                                    .planes = slot_at(t, config->slots.output_planes, 0),
-                                    .plane_stride = config->output_plane_stride,
-                                    .tile_stride = channels};
-  transform_tiles(t, transform, tiles);
+  for (int64_t phase = 0; phase < oar_convolution_phases(config); phase++) {
+    const oar_winograd_tiles tiles = {.count = tiles_in_block(t),
+                                      .channels = t->outputs,
+                                      .pixels = output_row(t, phase, 0, 0),
+                                      .tile_offsets = config->tile_offsets.output,
+                                      .row_stride = y->tile_spacing * x->block_windows * channels,
+                                      .column_stride = x->tile_spacing * channels,
+                                      .bias = bias_of(t),
+                                      .planes = output_planes(t, phase),
+                                      .plane_stride = config->output_plane_stride,
+                                      .tile_stride = channels};
+    transform_tiles(t, transform, tiles);
+  }
 }
 
 // Each plane has a GEMM, which sums over the input channels.
 void oar_convolve_winograd(const oar_convolution_task *t) {
   const oar_convolution_config *config = t->config;
   if (config->slices > 1) oar_transform_weights(t, OAR_WINOGRAD_FROM_WEIGHTS);
-  transform_input(t);
-  multiply(t, (oar_indirect_gemm){.out = slot_at(t, config->slots.output_planes, 0),
-                                  .left = slot_at(t, config->slots.input_planes, 0),
-                                  .right = slot_at(t, config->slots.weight_planes, 0),
-                                  .row_offsets = config->tile_offsets.rows,
-                                  .rows = tiles_in_block(t),
-                                  .k_offsets = config->tile_offsets.columns,
-                                  .k = t->inputs,
-                                  .accumulates = t->slice > 0,
-                                  .batch = config->planes,
-                                  .out_step = config->output_plane_stride,
-                                  .left_step = config->input_plane_stride,
-                                  .right_step = config->weight_plane_stride});
+  for (int64_t i = 0; i < config->subkernels; i++) {
+    int64_t phase = config->window.transposed ? i : 0;
+    transform_input(t, i);
+    multiply(t, (oar_indirect_gemm){.out = output_planes(t, phase),
+                                    .left = slot_at(t, config->slots.input_planes, 0),
+                                    .right = weight_planes(t, i),
+                                    .row_offsets = config->tile_offsets.rows,
+                                    .rows = tiles_in_block(t),
+                                    .k_offsets = config->tile_offsets.columns,
+                                    .k = t->inputs,
+                                    .accumulates = t->slice > 0 || i > phase,
+                                    .batch = config->planes,
+                                    .out_step = config->output_plane_stride,
+                                    .left_step = config->input_plane_stride,
+                                    .right_step = config->weight_plane_stride});
+  }
 }
 
 // Each plane has a GEMM, which sums over the tiles.
 void oar_add_weight_gradient_winograd(const oar_convolution_task *t) {
   const oar_convolution_config *config = t->config;
-  transform_input(t);
   oar_transform_output(t, OAR_WINOGRAD_FROM_OUTPUT_GRADIENT);
-  multiply(t, (oar_indirect_gemm){.out = slot_at(t, config->slots.weight_planes, 0),
-                                  .left = slot_at(t, config->slots.input_planes, 0),
-                                  .right = slot_at(t, config->slots.output_planes, 0),
-                                  .row_offsets = config->tile_offsets.columns,
-                                  .rows = t->inputs,
-                                  .k_offsets = config->tile_offsets.rows,
-                                  .k = tiles_in_block(t),
-                                  .accumulates = true,
-                                  .batch = config->planes,
-                                  .out_step = config->weight_plane_stride,
-                                  .left_step = config->input_plane_stride,
-                                  .right_step = config->output_plane_stride});
+  for (int64_t i = 0; i < config->subkernels; i++) {
+    transform_input(t, i);
+    multiply(t, (oar_indirect_gemm){.out = weight_planes(t, i),
+                                    .left = slot_at(t, config->slots.input_planes, 0),
+                                    .right = output_planes(t, 0),
+                                    .row_offsets = config->tile_offsets.columns,
+                                    .rows = t->inputs,
+                                    .k_offsets = config->tile_offsets.rows,
+                                    .k = tiles_in_block(t),
+                                    .accumulates = true,
+                                    .batch = config->planes,
+                                    .out_step = config->weight_plane_stride,
+                                    .left_step = config->input_plane_stride,
+                                    .right_step = config->output_plane_stride});
+  }
 }

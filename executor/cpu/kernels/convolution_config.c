@@ -22,6 +22,7 @@ enum {
 
   // With fewer input channels, Winograd's transforms cost more than they save.
   MIN_WINOGRAD_INPUTS = 16,
+  MAX_SUBKERNELS = 4,
   // The transformed weights stay in the L2 cache if they have at most this many elements. Larger
   // ones are transformed again for each block, in slices, which is faster than loading them.
   MAX_WEIGHT_PLANES_SIZE = 36 * 64 * 64,
@@ -52,7 +53,16 @@ static void choose_panels(oar_convolution_config *config) {
   config->panel_width =
       oar_round_up(oar_equal_part_size(w->group_outputs, MAX_PANEL_WIDTH), OAR_CHANNEL_PADDING);
   config->group_panels = oar_ceil_div(w->group_outputs, config->panel_width);
-  config->panels = config->group_panels * w->groups;
+  int64_t sharing =
+      oar_min(OAR_CHANNEL_PADDING / w->group_outputs, MAX_PANEL_WIDTH / w->group_inputs);
+  config->panel_groups = oar_max(sharing, 1);
+  while (w->groups % config->panel_groups) config->panel_groups--;
+  config->panels = config->group_panels * w->groups / config->panel_groups;
+}
+
+// The channels of x that a panel reads.
+static int64_t panel_inputs(const oar_convolution_config *config) {
+  return config->panel_groups * config->window.group_inputs;
 }
 
 static int64_t max_slice_inputs(const oar_convolution_config *config) {
@@ -60,15 +70,15 @@ static int64_t max_slice_inputs(const oar_convolution_config *config) {
   if (!config->uses_winograd) {
     return oar_max(SLICE_WEIGHT_ROWS / oar_window_area(w), MAX_PANEL_WIDTH);
   }
-  int64_t per_input = config->planes * config->panel_width;
+  int64_t per_input = config->subkernels * config->planes * config->panel_width;
   int64_t resident = MAX_WEIGHT_PLANES_SIZE / per_input;
   if (is_weight_gradient(config)) return oar_min(resident, OAR_LONGEST_PLAIN_SUM);
-  if (w->group_inputs <= resident) return resident;
+  if (panel_inputs(config) <= resident) return resident;
   return oar_min(SLICED_WEIGHT_PLANES_SIZE / per_input, OAR_LONGEST_PLAIN_SUM);
 }
 
 static void choose_slices(oar_convolution_config *config) {
-  int64_t inputs = config->window.group_inputs;
+  int64_t inputs = panel_inputs(config);
   int64_t even = oar_equal_part_size(inputs, max_slice_inputs(config));
   config->slice_inputs = oar_min(oar_round_up(even, OAR_CHANNEL_PADDING), inputs);
   config->slices = oar_ceil_div(inputs, config->slice_inputs);
@@ -141,45 +151,49 @@ static double panel_vectors(const oar_convolution_config *config) {
 // The cycles that it takes to make a panel of the weights ready for the GEMMs, once.
 static double packing_cycles(const oar_convolution_config *config) {
   double per_vector = (double)oar_window_area(&config->window) * PACKING_CYCLES +
-                      (double)config->planes * TRANSFORM_CYCLES;
-  return per_vector * (double)config->window.group_inputs * panel_vectors(config);
+                      (double)(config->subkernels * config->planes) * TRANSFORM_CYCLES;
+  return per_vector * (double)panel_inputs(config) * panel_vectors(config);
 }
 
 static double estimate_cycles(const oar_convolution_config *config) {
   const oar_window *w = &config->window;
-  double inputs = (double)w->group_inputs, outputs = panel_vectors(config);
+  double inputs = (double)panel_inputs(config), outputs = panel_vectors(config);
   double windows =
       (double)w->batch * (double)config->axes[0].windows * (double)config->axes[1].windows;
   double gemm = inputs * outputs * MULTIPLY_ADD_CYCLES;
   double per_panel = windows * (double)oar_window_area(w) * gemm;
   if (config->uses_winograd) {
-    double transforms = (inputs / OAR_CHANNEL_PADDING + outputs) * TRANSFORM_CYCLES;
+    double output_share = w->transposed ? 1 : 1 / (double)config->subkernels;
+    double transforms = (inputs / OAR_CHANNEL_PADDING + outputs * output_share) * TRANSFORM_CYCLES;
     double per_plane = windows / (double)oar_tile_windows(config) * (gemm + transforms);
     if (config->slices > 1) {
       per_plane += (double)(config->blocks - 1) * inputs * outputs * TRANSFORM_CYCLES;
     }
-    per_panel = (double)config->planes * per_plane;
+    per_panel = (double)(config->subkernels * config->planes) * per_plane;
   }
   return (per_panel + packing_cycles(config)) * (double)config->panels;
 }
 
 // Cuts up the convolution for the algorithm that `config` names.
 static void cut_up(oar_convolution_config *config) {
-  choose_panels(config);
   choose_slices(config);
   for (int i = 0; i < 2; i++) count_windows(config, i);
   choose_blocks(config);
   config->cycles = estimate_cycles(config);
 }
 
+static int64_t count_subkernels(const oar_window *w) {
+  return w->axes[0].stride * w->axes[1].stride;
+}
+
 // Returns the method's planes, or 0 if it does not apply.
 static int64_t count_planes(const oar_window *w, oar_winograd_method method) {
-  if (w->group_inputs < MIN_WINOGRAD_INPUTS || oar_window_area(w) == 1) return 0;
+  if (oar_window_area(w) == 1 || count_subkernels(w) > MAX_SUBKERNELS) return 0;
   int64_t planes = 1;
   for (const oar_window_axis *axis = w->axes; axis < w->axes + 2; axis++) {
-    if (axis->stride != 1) return 0;
-    if (axis->kernel_size == 1) continue;
-    if (axis->kernel_size != oar_winograd_taps(method)) return 0;
+    if (axis->kernel_size == 1 && axis->stride == 1) continue;
+    if (axis->kernel_size != oar_winograd_taps(method) * axis->stride) return 0;
+    if (axis->stride > 1 && (axis->dilation > 1 || axis->out_size < axis->stride)) return 0;
     planes *= oar_winograd_points(method);
   }
   // A block holds a whole run of interleaved tiles.
@@ -191,11 +205,14 @@ static int64_t count_planes(const oar_window *w, oar_winograd_method method) {
 
 // A larger tile saves more multiplications, but wastes more at the edges of a small image.
 static void choose_algorithm(oar_convolution_config *config) {
+  choose_panels(config);
   cut_up(config);
-  for (oar_winograd_method method = OAR_WINOGRAD_F2_3; method <= OAR_WINOGRAD_F2_5; method++) {
+  if (panel_inputs(config) < MIN_WINOGRAD_INPUTS) return;
+  for (oar_winograd_method method = OAR_WINOGRAD_F3_2; method <= OAR_WINOGRAD_F2_5; method++) {
     oar_convolution_config candidate = *config;
     candidate.uses_winograd = true;
     candidate.winograd = method;
+    candidate.subkernels = count_subkernels(&config->window);
     candidate.planes = count_planes(&config->window, method);
     if (!candidate.planes) continue;
     cut_up(&candidate);
@@ -312,7 +329,7 @@ static oar_error *make_indirection_buffers(oar_arena *arena, oar_convolution_con
   if (config->uses_winograd) list_tiles(config);
   int64_t rest = w->group_inputs % config->slice_inputs;
   config->full_slice = list_slice(arena, config, config->slice_inputs);
-  config->last_slice = rest ? list_slice(arena, config, rest) : config->full_slice;
+  if (rest) config->short_slice = list_slice(arena, config, rest);
   return arena->failed ? oar_out_of_memory() : NULL;
 }
 
@@ -344,9 +361,9 @@ static void add_slots(oar_convolution_config *config) {
   config->weight_plane_stride = plane_stride(config->slice_inputs * config->panel_width);
   config->input_plane_stride = plane_stride(tiles * config->packed_channels);
   config->output_plane_stride = plane_stride(tiles * config->panel_width);
-  config->slots.weight_planes = add_slot(config, config->planes * config->weight_plane_stride);
+  config->slots.weight_planes = add_slot(config, oar_weight_planes_size(config));
   config->slots.input_planes = add_slot(config, config->planes * config->input_plane_stride);
-  config->slots.output_planes = add_slot(config, config->planes * config->output_plane_stride);
+  config->slots.output_planes = add_slot(config, oar_output_planes_size(config));
 }
 
 // Adds slots for the totals of whichever sums are long enough to need compensation. A transform has
@@ -355,18 +372,19 @@ static void add_slots_for_totals(oar_convolution_config *config) {
   const oar_window *w = &config->window;
   int64_t sums, k, steps;
   if (is_weight_gradient(config)) {
-    sums = oar_max(oar_weight_slice_size(config), config->planes * config->weight_plane_stride);
+    sums = oar_max(oar_weight_slice_size(config), oar_weight_planes_size(config));
     k = oar_block_windows(config);
     steps = oar_ceil_div(config->blocks, w->partial_sums);
   } else {
-    sums = oar_max(oar_output_block_size(config), config->planes * config->output_plane_stride);
+    sums = oar_max(oar_output_block_size(config), oar_output_planes_size(config));
     k = oar_window_area(w) * config->slice_inputs;
     steps = config->slices;
   }
   if (k > OAR_K_BETWEEN_CARRIES) config->slots.gemm_totals = add_slot(config, sums);
 
   if (config->uses_winograd) {
-    k /= is_weight_gradient(config) ? oar_tile_windows(config) : oar_window_area(w);
+    k = is_weight_gradient(config) ? k / oar_tile_windows(config)
+                                   : config->slice_inputs * config->subkernels;
   }
   config->steps_between_carries =
       oar_min(oar_ceil_div(OAR_K_BETWEEN_CARRIES, k), OAR_K_BLOCKS_BETWEEN_CARRIES);

@@ -43,10 +43,17 @@ typedef struct {
   // Winograd's algorithm turns a convolution into one GEMM for each element of a transformed tile.
   // A plane is the matrix that holds one such element of every tile.
   int64_t planes;
+  // With a stride, it takes the taps that are a stride apart as a kernel of their own. Each such
+  // subkernel has its own planes of the weights. In a transposed convolution it is a phase, and has
+  // its own output planes too.
+  int64_t subkernels;
 
-  int64_t panel_width;      // The channels in a panel, padded to whole vectors.
-  int64_t panels;           // The panels of all the groups together.
-  int64_t group_panels;     // The panels of one group.
+  int64_t panel_width;   // The channels in a panel, padded to whole vectors.
+  int64_t panels;        // The panels of all the groups together.
+  int64_t group_panels;  // The panels of one group.
+  // Groups that are too narrow to fill a vector share a panel, as one group whose weights are block
+  // diagonal. Their inputs then make one slice.
+  int64_t panel_groups;
   int64_t slice_inputs;     // The channels in a slice. A group's last slice may have fewer.
   int64_t slices;           // The slices of one group.
   int64_t packed_channels;  // The channels in a pixel of the packed input, with any padding.
@@ -65,7 +72,8 @@ typedef struct {
   int64_t *phase_starts;  // Where each phase starts in `taps`, and then where the last one ends.
 
   int64_t *window_offsets;  // Into the packed input, for each window of a block.
-  oar_slice_offsets full_slice, last_slice;
+  oar_slice_offsets full_slice;
+  oar_slice_offsets short_slice;  // A group's last slice, or one of the groups that share a panel.
   struct {
     int64_t *input, *output;  // Where each tile of a block starts, in those two slots.
     int64_t *weights;         // Where the tile of each channel of a slice starts in the weights.
@@ -106,6 +114,15 @@ static inline int64_t oar_block_windows(const oar_convolution_config *config) {
 // The windows in a Winograd tile.
 static inline int64_t oar_tile_windows(const oar_convolution_config *config) {
   return config->axes[0].tile_windows * config->axes[1].tile_windows;
+}
+
+// The elements in the Winograd transforms of a slice of the weights, and of the output block.
+static inline int64_t oar_weight_planes_size(const oar_convolution_config *config) {
+  return config->subkernels * config->planes * config->weight_plane_stride;
+}
+
+static inline int64_t oar_output_planes_size(const oar_convolution_config *config) {
+  return oar_convolution_phases(config) * config->planes * config->output_plane_stride;
 }
 
 // The elements in a full slice of the packed weights.

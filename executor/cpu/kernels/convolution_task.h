@@ -18,8 +18,8 @@ typedef struct {
   char *x, *y, *bias, *result;
   int32_t *positions;
 
-  // The task's panel: its group, and its channels of the output.
-  int64_t group;
+  // The task's panel: its groups, and its channels of the output.
+  int64_t first_group, groups;
   int64_t first_output, outputs;
 
   // The current slice: its number, its channels of x, its offsets and its packed weights.

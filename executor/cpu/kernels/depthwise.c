@@ -202,15 +202,6 @@ static void choose_prefetches(depthwise_details *d) {
       is_one_row ? PREFETCHED_WINDOWS * row->output_stride : width->out_size * channels;
 }
 
-// The microkernels work along rows, so an image that is one column is taken as one row.
-static oar_window with_long_rows(oar_window w) {
-  const oar_window_axis x = w.axes[1];
-  if (x.in_size > 1 || x.out_size > 1 || x.kernel_size > 1) return w;
-  w.axes[1] = w.axes[0];
-  w.axes[0] = x;
-  return w;
-}
-
 static void choose_tasks(depthwise_details *d, oar_cpu_job *job) {
   const oar_window *w = &d->window;
   const oar_window_axis *y = &w->axes[0], *x = &w->axes[1];
@@ -228,7 +219,7 @@ static void choose_tasks(depthwise_details *d, oar_cpu_job *job) {
 oar_error *oar_cpu_prepare_depthwise(oar_arena *arena, oar_cpu_job *job) {
   depthwise_details *d = OAR_NEW(arena, depthwise_details, 1);
   if (!d) return oar_out_of_memory();
-  *d = (depthwise_details){.window = with_long_rows(job->kernel->window.geometry),
+  *d = (depthwise_details){.window = oar_with_long_rows(job->kernel->window.geometry),
                            .microkernels = oar_window_microkernels_of(job),
                            .element_size = (int64_t)oar_dtype_size(oar_window_dtype(job))};
   const oar_window *w = &d->window;

@@ -24,6 +24,9 @@ typedef struct {
   void (*microkernel)(const oar_pooling_run *run);
   bool unpools;
   bool windows_overlap, windows_leave_gaps;
+  // Tasks take whole bands, each of this many rows of windows. If unpooling starts from zeros, a
+  // band is a whole image.
+  int64_t band_rows, bands;
   // Unpooling with compensated sums keeps one image of rounding errors in scratch memory.
   bool keeps_rounding_errors;
 } pooling_details;
@@ -53,8 +56,15 @@ static clipped_windows clip_from(const pooling_axis *axis, int64_t index) {
       .count = 1, .first_tap = first, .taps = end - first, .start = start + first * w->dilation};
 }
 
-static void pool_image(const pooling_details *p, char *image, char *pooled, int32_t *positions,
-                       char *rounding_errors) {
+// Unpooling needs no zeros to start from if it writes each pixel exactly once.
+static bool clears_image(const pooling_details *p) {
+  return p->unpools && (p->windows_overlap || p->windows_leave_gaps);
+}
+
+// Pools one image's band from `first_row` on. Each row of the image is cleared just before the
+// first window reaches it, so that it is still in the cache then.
+static void pool_band(const pooling_details *p, int64_t first_row, char *image, char *pooled,
+                      int32_t *positions, char *rounding_errors) {
   const pooling_axis *y = &p->axes[0], *x = &p->axes[1];
   oar_pooling_run run = {.channels = p->channels,
                          .image_stride = x->window.stride * p->channels,
@@ -63,8 +73,15 @@ static void pool_image(const pooling_details *p, char *image, char *pooled, int3
                                          x->window.dilation * p->channels},
                          .window_width = (int32_t)x->window.kernel_size,
                          .overwrites = !p->windows_overlap};
-  for (int64_t row = 0; row < y->pooled_size; row++) {
+  int64_t row_bytes = x->image_size * p->channels * p->element_size, cleared = 0;
+  for (int64_t row = first_row; row < first_row + p->band_rows; row++) {
     const clipped_windows down = clip_from(y, row);
+    int64_t reached = down.start + (down.taps - 1) * y->window.dilation + 1;
+    if (row + 1 == y->pooled_size) reached = y->image_size;
+    if (clears_image(p) && reached > cleared) {
+      memset(image + cleared * row_bytes, 0, (size_t)((reached - cleared) * row_bytes));
+      cleared = reached;
+    }
     for (int64_t column = 0; column < x->pooled_size; column += run.count) {
       const clipped_windows across = clip_from(x, column);
       int64_t at = (row * x->pooled_size + column) * p->channels;
@@ -95,16 +112,14 @@ static void run_task(const oar_cpu_job *job, int64_t task, const oar_task_memory
   int32_t *positions = oar_window_positions(job, memory);
   int64_t image_bytes = bytes_per_image(p);
   int64_t pooled_elements = p->axes[0].pooled_size * p->axes[1].pooled_size * p->channels;
-  // Unpooling needs no zeros to start from if it writes each pixel exactly once.
-  bool clears_image = p->unpools && (p->windows_overlap || p->windows_leave_gaps);
 
-  int64_t end = p->batch * (task + 1) / job->task_count;
-  for (int64_t i = p->batch * task / job->task_count; i < end; i++) {
-    char *image = images + i * image_bytes;
-    if (clears_image) memset(image, 0, (size_t)image_bytes);
+  int64_t end = oar_task_first_item(job, p->bands, task + 1);
+  for (int64_t band = oar_task_first_item(job, p->bands, task); band < end; band++) {
+    int64_t i = band * p->band_rows / p->axes[0].pooled_size;
     if (p->keeps_rounding_errors) memset(memory->scratch, 0, (size_t)image_bytes);
-    pool_image(p, image, pooled_images + i * pooled_elements * p->element_size,
-               positions ? positions + i * pooled_elements : NULL, memory->scratch);
+    pool_band(p, band * p->band_rows % p->axes[0].pooled_size, images + i * image_bytes,
+              pooled_images + i * pooled_elements * p->element_size,
+              positions ? positions + i * pooled_elements : NULL, memory->scratch);
   }
 }
 
@@ -151,18 +166,20 @@ oar_error *oar_cpu_prepare_pooling(oar_arena *arena, oar_cpu_job *job) {
   pooling_details *p = OAR_NEW(arena, pooling_details, 1);
   if (!p) return oar_out_of_memory();
   const oar_window_kernel *kernel = &job->kernel->window;
-  const oar_window *w = &kernel->geometry;
+  const oar_window geometry = oar_with_long_rows(kernel->geometry), *w = &geometry;
   *p = (pooling_details){.batch = w->batch,
                          .channels = w->groups,
                          .element_size = (int64_t)oar_dtype_size(oar_buffer_dtype(kernel->result)),
                          .unpools = w->transposed};
   for (int i = 0; i < 2; i++) describe_axis(p, i, &w->axes[i]);
   choose_microkernel(p, w, oar_window_microkernels_of(job));
+  p->band_rows = clears_image(p) ? p->axes[0].pooled_size : 1;
+  p->bands = w->batch * p->axes[0].pooled_size / p->band_rows;
 
   job->run = run_task;
   job->details = p;
   job->cycles = oar_window_flops(w) / FLOPS_PER_CYCLE;
-  job->task_count = oar_min(oar_window_task_count(job->cycles), w->batch);
+  job->task_count = oar_min(oar_window_task_count(job->cycles), p->bands);
   job->scratch_bytes = p->keeps_rounding_errors ? (size_t)bytes_per_image(p) : 0;
   return NULL;
 }

@@ -28,6 +28,15 @@ static inline int32_t *oar_window_positions(const oar_cpu_job *job, const oar_ta
   return oar_task_address_or_null(memory, kernel->positions);
 }
 
+// For microkernels that work along rows: an image that is one column is taken as one row.
+static inline oar_window oar_with_long_rows(oar_window w) {
+  const oar_window_axis x = w.axes[1];
+  if (x.in_size > 1 || x.out_size > 1 || x.kernel_size > 1) return w;
+  w.axes[1] = w.axes[0];
+  w.axes[0] = x;
+  return w;
+}
+
 // The size of the parts, if `whole` is cut into as few as `limit` allows and all are about equal.
 static inline int64_t oar_equal_part_size(int64_t whole, int64_t limit) {
   return oar_ceil_div(whole, oar_ceil_div(whole, limit));

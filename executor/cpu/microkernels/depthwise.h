@@ -122,17 +122,50 @@ ALWAYS_INLINE void run_strips(const oar_depthwise_row *original, bool sums_weigh
   }
 }
 
-ALWAYS_INLINE void run_row(const oar_depthwise_row *p, bool sums_weights) {
-  switch (p->run_length) {
-    case 3: run_strips(p, sums_weights, 3, false); break;
-    case 5: run_strips(p, sums_weights, 5, false); break;
-    case 7: run_strips(p, sums_weights, 7, false); break;
-    default: run_strips(p, sums_weights, 1, false);
+// GCC's default register allocator works loop by loop, and here spills sums with registers to
+// spare.
+#ifdef __clang__
+#define SPECIALISATION static __attribute__((noinline)) void
+#else
+#define SPECIALISATION static __attribute__((noinline, optimize("ira-region=one"))) void
+#endif
+
+#define SPECIALISE(name, sums_weights, run_length)                          \
+  SPECIALISATION name(const oar_depthwise_row *p) {                         \
+    run_strips(p, sums_weights, run_length, false);                         \
+    if (p->channels % WIDTH) run_strips(p, sums_weights, run_length, true); \
   }
-  if (p->channels % WIDTH) run_strips(p, sums_weights, 1, true);
+SPECIALISE(convolve_by_1, false, 1)
+SPECIALISE(convolve_by_3, false, 3)
+SPECIALISE(convolve_by_5, false, 5)
+SPECIALISE(convolve_by_7, false, 7)
+SPECIALISE(sum_weights_by_1, true, 1)
+SPECIALISE(sum_weights_by_3, true, 3)
+SPECIALISE(sum_weights_by_5, true, 5)
+SPECIALISE(sum_weights_by_7, true, 7)
+#undef SPECIALISE
+
+// Every run length gives the same bits. Only float32 on wide vectors is worth the code for them.
+ALWAYS_INLINE int run_length_of(const oar_depthwise_row *row) {
+  return sizeof(TYPE) == sizeof(float) && VECTOR_BYTES > 16 ? row->run_length : 1;
 }
 
-static void depthwise(const oar_depthwise_row *row) { run_row(row, false); }
-static void depthwise_weight_gradient(const oar_depthwise_row *row) { run_row(row, true); }
+static void depthwise(const oar_depthwise_row *row) {
+  switch (run_length_of(row)) {
+    case 3: convolve_by_3(row); break;
+    case 5: convolve_by_5(row); break;
+    case 7: convolve_by_7(row); break;
+    default: convolve_by_1(row);
+  }
+}
+
+static void depthwise_weight_gradient(const oar_depthwise_row *row) {
+  switch (run_length_of(row)) {
+    case 3: sum_weights_by_3(row); break;
+    case 5: sum_weights_by_5(row); break;
+    case 7: sum_weights_by_7(row); break;
+    default: sum_weights_by_1(row);
+  }
+}
 
 #endif  // OARLOCK_EXECUTOR_CPU_MICROKERNELS_DEPTHWISE_H_

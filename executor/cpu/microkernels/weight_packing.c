@@ -12,7 +12,7 @@ ALWAYS_INLINE void move_block(const oar_weight_layouts *w, int64_t channel, int6
   float *stored = (float *)w->stored + channel * w->channel_stride + row;
   float *packed = (float *)w->packed + channel;
   const int64_t *offsets = w->row_offsets + row;
-  int64_t channels = w->channels - channel, rows = oar_min(w->rows - row, WIDTH);
+  int64_t channels = oar_min(w->channels - channel, WIDTH), rows = oar_min(w->rows - row, WIDTH);
   vector block[WIDTH];
   FOR_EACH_VECTOR(i) {
     block[i] = (vector){0};
@@ -21,7 +21,7 @@ ALWAYS_INLINE void move_block(const oar_weight_layouts *w, int64_t channel, int6
   }
   transpose_in_registers(block);
   FOR_EACH_VECTOR(i) {
-    if (packs && i < rows) *(vector *)(packed + offsets[i]) = block[i];
+    if (packs && i < rows) store_partial(packed + offsets[i], block[i], channels);
     if (!packs && i < channels) store_partial(stored + i * w->channel_stride, block[i], rows);
   }
 }

@@ -42,7 +42,7 @@ typedef struct {
 } oar_indirect_gemm;
 
 // Weights in two layouts. Element j of channel c is at stored[c * channel_stride + j], and at
-// packed[row_offsets[j] + c]. Packed rows are padded to OAR_CHANNEL_PADDING.
+// packed[row_offsets[j] + c]. Unpacking may read a vector beyond a packed row.
 typedef struct {
   void *stored, *packed;
   const int64_t *row_offsets;
@@ -52,13 +52,20 @@ typedef struct {
 
 // Winograd's F(outputs, taps) computes that many outputs of a kernel of that many taps, from
 // outputs + taps - 1 products. It is applied along one axis, or along both.
-typedef enum { OAR_WINOGRAD_F2_3, OAR_WINOGRAD_F4_3, OAR_WINOGRAD_F2_5 } oar_winograd_method;
+typedef enum {
+  OAR_WINOGRAD_F3_2,
+  OAR_WINOGRAD_F2_3,
+  OAR_WINOGRAD_F4_3,
+  OAR_WINOGRAD_F2_5,
+} oar_winograd_method;
 
 static inline int oar_winograd_outputs(oar_winograd_method method) {
+  if (method == OAR_WINOGRAD_F3_2) return 3;
   return method == OAR_WINOGRAD_F4_3 ? 4 : 2;
 }
 
 static inline int oar_winograd_taps(oar_winograd_method method) {
+  if (method == OAR_WINOGRAD_F3_2) return 2;
   return method == OAR_WINOGRAD_F2_5 ? 5 : 3;
 }
 

@@ -18,11 +18,14 @@ typedef LANE_INTEGER lanes __attribute__((vector_size(VECTOR_BYTES)));
 // The loads and stores below touch no memory beyond the size that they are given. In the common
 // case that size is a constant, a whole vector, and the masks are compiled away.
 
+#define MAY_BE_PARTIAL(bytes) (!__builtin_constant_p(bytes) || (bytes) < VECTOR_BYTES)
+
 ALWAYS_INLINE lanes load_bytes(const void *from, size_t bytes) {
 #if VECTOR_BYTES == 64
-  if (bytes < 64) return (lanes)_mm512_maskz_loadu_epi32((__mmask16)((1U << bytes / 4) - 1), from);
+  if (MAY_BE_PARTIAL(bytes))
+    return (lanes)_mm512_maskz_loadu_epi32((__mmask16)((1U << bytes / 4) - 1), from);
 #elif VECTOR_BYTES == 32
-  if (bytes < 32) {
+  if (MAY_BE_PARTIAL(bytes)) {
     const __m256i offsets = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
     const __m256i mask = _mm256_cmpgt_epi32(_mm256_set1_epi32((int)bytes), offsets);
     return (lanes)_mm256_maskload_epi32(from, mask);
@@ -35,7 +38,7 @@ ALWAYS_INLINE lanes load_bytes(const void *from, size_t bytes) {
 
 ALWAYS_INLINE void store_bytes(void *to, lanes values, size_t bytes) {
 #if VECTOR_BYTES == 64
-  if (bytes < 64) {
+  if (MAY_BE_PARTIAL(bytes)) {
     _mm512_mask_storeu_epi32(to, (__mmask16)((1U << bytes / 4) - 1), (__m512i)values);
     return;
   }

@@ -205,21 +205,29 @@ ALWAYS_INLINE void transform_by(oar_winograd_method method, bool is_2d,
 #undef CASE
 }
 
-static void winograd(oar_winograd_transform transform, const oar_winograd_tiles *tiles) {
-#define CASE(method)                                 \
-  case method:                                       \
-    if (tiles->is_2d) {                              \
-      transform_by(method, true, transform, tiles);  \
-    } else {                                         \
-      transform_by(method, false, transform, tiles); \
-    }                                                \
-    break
-  switch (tiles->method) {
-    CASE(OAR_WINOGRAD_F2_3);
-    CASE(OAR_WINOGRAD_F4_3);
-    CASE(OAR_WINOGRAD_F2_5);
+// In one large function, GCC would be slow to compile these, and would spill more.
+#define SPECIALISE(name, method)                                                \
+  static __attribute__((noinline)) void name(oar_winograd_transform transform,  \
+                                             const oar_winograd_tiles *tiles) { \
+    if (tiles->is_2d) {                                                         \
+      transform_by(method, true, transform, tiles);                             \
+    } else {                                                                    \
+      transform_by(method, false, transform, tiles);                            \
+    }                                                                           \
   }
-#undef CASE
+SPECIALISE(transform_by_f3_2, OAR_WINOGRAD_F3_2)
+SPECIALISE(transform_by_f2_3, OAR_WINOGRAD_F2_3)
+SPECIALISE(transform_by_f4_3, OAR_WINOGRAD_F4_3)
+SPECIALISE(transform_by_f2_5, OAR_WINOGRAD_F2_5)
+#undef SPECIALISE
+
+static void winograd(oar_winograd_transform transform, const oar_winograd_tiles *tiles) {
+  switch (tiles->method) {
+    case OAR_WINOGRAD_F3_2: transform_by_f3_2(transform, tiles); break;
+    case OAR_WINOGRAD_F2_3: transform_by_f2_3(transform, tiles); break;
+    case OAR_WINOGRAD_F4_3: transform_by_f4_3(transform, tiles); break;
+    case OAR_WINOGRAD_F2_5: transform_by_f2_5(transform, tiles); break;
+  }
 }
 
 #endif  // OARLOCK_EXECUTOR_CPU_MICROKERNELS_WINOGRAD_H_
