@@ -34,6 +34,7 @@ _RUNTIME = [
     "executor/collective",
     "executor/collective/mpi",
     "executor/cpu/microkernels",
+    "executor/cpu/jit",
     "executor/cpu/kernels",
     "executor/cpu",
     "executor/gpu/kernels",

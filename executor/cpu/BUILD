@@ -3,6 +3,7 @@ load("//tools:layers.bzl", "oar_layer")
 oar_layer(
     deps = [
         "//base",
+        "//executor/cpu/jit",
         "//executor/cpu/kernels",
         "//executor/cpu/microkernels",
         "//executor:device",

@@ -24,7 +24,8 @@ static oar_target target(bool optimize) {
       // A task keeps a reduced row, or a matmul's block of whole rows or columns, in its cache.
       .fusion = {.matmul_epilogues = true,
                  .max_epilogue_reduction = 1024,
-                 .max_reduced_row = 16384},
+                 .max_reduced_row = 16384,
+                 .reduces_slabs = true},
       .packs_convolution_weights = true,
       .has_half_matmul = microkernels->gemm != NULL,
       // More partial sums would keep more threads busy, but each is as large as the weights.

@@ -7,6 +7,7 @@
 //   executable.c     prepares a plan, by making a job of each kernel (dispatch.c)
 //   run.c            runs a step, wave by wave, on the thread pool
 //   kernels/         for each kind of kernel, how it is cut into tasks and what a task does
+//   jit/             compiles elementwise code to machine code
 //   microkernels/    the vectorised inner loops, compiled once for each instruction set
 #ifndef OARLOCK_EXECUTOR_CPU_CPU_H_
 #define OARLOCK_EXECUTOR_CPU_CPU_H_

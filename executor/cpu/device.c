@@ -18,6 +18,9 @@ static int default_threads(const oar_communicator *communicator) {
 
 static oar_error *start(oar_cpu_device *device, int threads) {
   OAR_TRY(oar_choose_microkernels(&device->microkernels));
+  const char *compiles = getenv("OARLOCK_JIT");
+  if (!compiles || strcmp(compiles, "0") != 0)
+    oar_jit_start(&device->jit, device->microkernels->simd_width);
   if (threads == 0) threads = default_threads(device->communicator);
   OAR_TRY(oar_thread_pool_create(threads, &device->pool));
   device->faults = calloc((size_t)oar_thread_pool_size(device->pool), sizeof *device->faults);
@@ -42,6 +45,7 @@ oar_error *oar_cpu_device_open(const oar_device_options *options, oar_cpu_device
 
 void oar_cpu_device_close(oar_cpu_device *device) {
   oar_thread_pool_free(device->pool);
+  oar_jit_free(&device->jit);
   free(device->faults);
   oar_cpu_memory_free(&device->arena);
   oar_cpu_memory_free(&device->scratch);

@@ -10,6 +10,7 @@
 
 typedef struct {
   const oar_microkernels *microkernels;
+  oar_jit jit;
   oar_thread_pool *pool;
   oar_communicator *communicator;  // NULL if this is the only replica.
   oar_fault *faults;               // The earliest fault that each thread has found in this wave.

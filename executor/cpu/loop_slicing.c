@@ -137,8 +137,7 @@ static bool can_slice_kernel(analysis *a, const oar_kernel *kernel) {
   const oar_fused_body *body = oar_kernel_body(kernel);
   if (!body && kernel->kind != OAR_KERNEL_CONCAT) return false;
   const oar_extent domain = domain_of(kernel);
-  bool is_flat =
-      kernel->kind == OAR_KERNEL_FUSED && domain.rows == 1 && body->reduces == OAR_REDUCES_NOTHING;
+  bool is_flat = kernel->kind == OAR_KERNEL_FUSED && domain.rows == 1 && !oar_body_reduces(body);
   if ((is_flat ? domain.columns : domain.rows) % a->samples) return false;
   a->elements += domain.rows * domain.columns;
   a->largest_domain = oar_max(a->largest_domain, domain.rows * domain.columns);

@@ -26,6 +26,7 @@ static inline int64_t oar_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t oar_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t oar_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t oar_round_up(int64_t a, int64_t b) { return oar_ceil_div(a, b) * b; }
+static inline int64_t oar_gcd(int64_t a, int64_t b) { return b ? oar_gcd(b, a % b) : a; }
 
 static inline bool oar_is_half(oar_dtype dtype) {
   return dtype == OAR_FLOAT16 || dtype == OAR_BFLOAT16;

@@ -4,7 +4,6 @@
 #include "framework/ir/builder.h"
 #include "framework/ir/emit.h"
 #include "framework/ir/parameter.h"
-#include "ops/math/stable_reductions.h"
 #include "ops/primitive/schema.h"
 #include "ops/primitive/shape_inference.h"
 #include "ops/primitive/shorthands.h"
@@ -236,23 +235,94 @@ static const oar_op_def batch_norm_op = {
 
 // ---- Group norm ---------------------------------------------------------------------------------
 
-static void group_norm_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+// The large tensors are only summed over their pixels, which works in any layout. The groups are
+// formed from those sums, which are [batch, channels].
+
+static oar_value *over_pixels(oar_builder *b, oar_value *x) {
+  static const int64_t axes[OAR_MAX_RANK] = {2, 3, 4, 5, 6, 7};
+  if (!x || x->type.rank == 2) return x;
+  return OAR_EMIT(b, "sum", OAR_INPUTS(x),
+                  OAR_ATTRIBUTES(OAR_INTS("axis", axes, (size_t)x->type.rank - 2)));
+}
+
+static oar_value *along_pixels(oar_builder *b, const oar_op *op, oar_value *per_channel) {
+  return oar_with_trailing_axes(b, per_channel, op->inputs[X]->type.rank - 2);
+}
+
+// Turns each channel's sum over the pixels into the mean over its whole group.
+static oar_value *group_means(oar_builder *b, const oar_op *op, oar_value *sums) {
   static const int64_t axes[OAR_MAX_RANK] = {1, 2, 3, 4, 5, 6, 7};
-  oar_value *x = oar_widened(b, op->inputs[X]);
-  if (!x) return;
-  oar_require_groups(b, x->type.shape[1], oar_int_attribute(op, "num_groups"));
-  oar_value *groups = oar_int64(b, oar_int_attribute(op, "num_groups"));
+  oar_value *x = op->inputs[X], *groups = oar_int64(b, oar_int_attribute(op, "num_groups"));
   oar_value *sample = OAR_EMIT(b, "size", OAR_INPUTS(x),
                                OAR_ATTRIBUTES(OAR_INTS("axis", axes, (size_t)x->type.rank - 1)));
-  oar_value *sizes[] = {oar_size_along(b, x, 0), groups, oar_floor_divide(b, sample, groups)};
-  oar_value *grouped = oar_reshape_from(b, x, sizes, 3);
+  oar_value *count = oar_cast_like(b, oar_floor_divide(b, sample, groups), sums);
+  oar_value *sizes[] = {oar_size_along(b, x, 0), groups,
+                        oar_floor_divide(b, oar_size_along(b, x, 1), groups)};
+  oar_value *grouped = oar_reshape_from(b, sums, sizes, 3);
+  oar_value *means = oar_div(b, oar_reduce(b, "sum", grouped, -1), at_least_one(b, count));
+  return oar_reshape_like(b, oar_broadcast_like(b, means, grouped), sums);
+}
 
-  oar_value *centred = oar_subtract_mean(b, grouped, &(oar_attribute)OAR_INT("axis", -1));
-  oar_value *variance = oar_reduce(b, "mean", oar_mul(b, centred, centred), -1);
-  oar_value *y = oar_reshape_like(b, oar_mul(b, centred, inverse_std(b, op, variance)), x);
-  if (op->inputs[WEIGHT]) y = oar_mul(b, y, along_channels(b, op->inputs[WEIGHT], x));
-  if (op->inputs[BIAS]) y = oar_add(b, y, along_channels(b, op->inputs[BIAS], x));
+// The mean is subtracted in two parts, because its rounding error matters if the spread is small.
+static oar_value *centre_groups(oar_builder *b, const oar_op *op, oar_value *x) {
+  oar_value *mean = group_means(b, op, over_pixels(b, oar_cast(b, x, OAR_FLOAT64)));
+  oar_value *rounded = oar_stop_gradient(b, oar_cast_like(b, mean, x));
+  oar_value *residual = oar_sub(b, x, along_pixels(b, op, rounded));
+  oar_value *rest = x && x->type.dtype == OAR_FLOAT64
+                        ? group_means(b, op, over_pixels(b, residual))
+                        : oar_cast_like(b, oar_sub(b, mean, oar_cast_like(b, rounded, mean)), x);
+  return oar_sub(b, residual, along_pixels(b, op, rest));
+}
+
+// The values that both the op and its VJP emit.
+typedef struct {
+  oar_value *centred;      // x minus its group's mean.
+  oar_value *inverse_std;  // [batch, channels]
+} group_statistics;
+
+static group_statistics group_statistics_of(oar_builder *b, const oar_op *op) {
+  oar_value *centred = centre_groups(b, op, oar_widened(b, op->inputs[X]));
+  oar_value *variance = group_means(b, op, over_pixels(b, oar_mul(b, centred, centred)));
+  return (group_statistics){.centred = centred, .inverse_std = inverse_std(b, op, variance)};
+}
+
+static oar_value *times_weight(oar_builder *b, const oar_op *op, oar_value *per_channel) {
+  oar_value *weight = op->inputs[WEIGHT];
+  return weight ? oar_mul(b, per_channel, oar_cast_like(b, weight, per_channel)) : per_channel;
+}
+
+static void group_norm_decompose(oar_builder *b, const oar_op *op, oar_value **outputs) {
+  oar_require_groups(b, op->inputs[X]->type.shape[1], oar_int_attribute(op, "num_groups"));
+  const group_statistics s = group_statistics_of(b, op);
+  oar_value *y = oar_mul(b, s.centred, along_pixels(b, op, times_weight(b, op, s.inverse_std)));
+  if (op->inputs[BIAS]) y = oar_add(b, y, along_channels(b, op->inputs[BIAS], y));
   outputs[0] = oar_cast_like(b, y, op->inputs[X]);
+}
+
+// With h = g weight, dx = inverse_std (h - mean(h) - centred mean(h centred) / variance).
+static void group_norm_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
+  const oar_op *op = args->op;
+  const group_statistics s = group_statistics_of(b, op);
+  oar_value *g = oar_widened(b, args->output_grads[0]);
+  oar_value *of_sample[] = {
+      [WEIGHT] = oar_mul(b, over_pixels(b, oar_mul(b, g, s.centred)), s.inverse_std),
+      [BIAS] = over_pixels(b, g)};
+  for (size_t i = WEIGHT; i <= BIAS; i++) {
+    if (!args->inputs[i]) continue;
+    oar_value *total =
+        OAR_EMIT(b, "sum", OAR_INPUTS(of_sample[i]), OAR_ATTRIBUTES(OAR_INT("axis", 0)));
+    input_grads[i] = oar_cast_like(b, total, args->inputs[i]);
+  }
+  if (args->stop_gradients[X]) return;
+
+  oar_value *mean_term = group_means(b, op, times_weight(b, op, of_sample[BIAS]));
+  oar_value *variance_term =
+      oar_mul(b, group_means(b, op, times_weight(b, op, of_sample[WEIGHT])), s.inverse_std);
+  oar_value *h = op->inputs[WEIGHT] ? oar_mul(b, g, along_channels(b, op->inputs[WEIGHT], g)) : g;
+  oar_value *residual = oar_sub(b, oar_sub(b, h, along_pixels(b, op, mean_term)),
+                                oar_mul(b, s.centred, along_pixels(b, op, variance_term)));
+  oar_value *dx = oar_mul(b, residual, along_pixels(b, op, s.inverse_std));
+  input_grads[X] = oar_cast_like(b, dx, args->inputs[X]);
 }
 
 static const oar_op_def group_norm_op = {
@@ -268,6 +338,7 @@ static const oar_op_def group_norm_op = {
                    AFFINE},
     .add_parameters = add_affine,
     .decompose = group_norm_decompose,
+    .vjp = group_norm_vjp,
 };
 
 OAR_FAMILY(oar_channel_norm_ops, &batch_norm_op, &group_norm_op);

@@ -61,10 +61,10 @@ void oar_identity_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **inpu
 }
 
 oar_value *oar_with_trailing_axes(oar_builder *b, oar_value *vector, int count) {
-  static const int64_t axes[OAR_MAX_RANK] = {1, 2, 3, 4, 5, 6, 7};
-  if (!count) return vector;
+  static const int64_t axes[OAR_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+  if (!count || !vector) return vector;
   return OAR_EMIT(b, "expand_dims", OAR_INPUTS(vector),
-                  OAR_ATTRIBUTES(OAR_INTS("axis", axes, (size_t)count)));
+                  OAR_ATTRIBUTES(OAR_INTS("axis", axes + vector->type.rank, (size_t)count)));
 }
 
 oar_value *oar_swap_axes(oar_builder *b, oar_value *x, int axis) {

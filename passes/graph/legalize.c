@@ -4,7 +4,7 @@
 // - There is no arithmetic on half types. They are only cast to and from float32, or read by a
 //   matmul if the target can do that.
 // - Every reduction is of a matrix, along its rows or down its columns, and no row is longer than
-//   the target allows.
+//   the target allows. A target that reduces slabs may also get the columns of a batch of matrices.
 // - Each op that has a `legalize` rule of its own has been through that rule.
 //
 // The rule sees the ops that it builds, so each function here need only take one step towards this.
@@ -83,6 +83,7 @@ enum { MAX_CHUNK = 4096, MIN_CHUNK = 256 };
 
 // The axes of a matrix that a reduction can remove.
 enum { DOWN_COLUMNS = 0, ALONG_ROWS = 1 };
+enum { DOWN_SLABS = 1 };  // The axis of [slabs, rows, columns] that one can remove.
 
 // Returns the elementwise op type that combines two partial results of the reduction `op`.
 static const char *combiner_type(const oar_op *op) {
@@ -184,7 +185,8 @@ static oar_value *move_reduced_axes_first(oar_builder *b, oar_value *x,
 
 // Does any reduction as at most two reductions of a matrix. A reduced last axis goes along rows,
 // and all other reduced axes then go down columns. The result has the right elements in some shape.
-static oar_value *reduce_through_matrices(oar_builder *b, const oar_op *op) {
+static oar_value *reduce_through_matrices(oar_builder *b, const oar_op *op,
+                                          const oar_target *target) {
   coalesced_shape shape = coalesce_axes(op);
   oar_value *x = op->inputs[0];
   if (shape.rank && shape.is_reduced[shape.rank - 1]) {
@@ -195,10 +197,20 @@ static oar_value *reduce_through_matrices(oar_builder *b, const oar_op *op) {
   // The last axis is a kept one here, so a single axis leaves nothing to reduce, and two axes are
   // in the right order already.
   if (shape.rank < 2) return x;
+  if (shape.rank == 3 && target->fusion.reduces_slabs) {
+    return oar_reduce(b, oar_reduction_type(op), oar_reshape_to(b, x, 3, shape.sizes), DOWN_SLABS);
+  }
   if (shape.rank > 2) x = move_reduced_axes_first(b, x, &shape);
   int64_t columns = oar_element_count(&op->outputs[0]->type);
   int64_t rows = oar_product(shape.sizes, shape.rank) / columns;
   return reduce_as_matrix(b, op, x, rows, columns, DOWN_COLUMNS);
+}
+
+// Whether the op reduces [slabs, rows, columns] to [slabs, 1, columns], and none of those is 1.
+static bool is_reduction_of_slabs(const oar_op *op) {
+  const coalesced_shape shape = coalesce_axes(op);
+  bool keeps_rank = op->inputs[0]->type.rank == 3 && op->outputs[0]->type.rank == 3;
+  return keeps_rank && shape.rank == 3 && shape.is_reduced[DOWN_SLABS];
 }
 
 // Returns NULL if the reduction's shape is legal as it is.
@@ -215,10 +227,11 @@ static oar_value *legalize_reduction_shape(oar_builder *b, const oar_op *op,
       return is_too_long ? reduce_long_rows(b, op, rows, columns) : NULL;
     }
     if (axes->ints[0] == DOWN_COLUMNS && columns > 1 && rows > 1) {
-      return reduce_long_columns(b, op, rows, columns);
+      return target->fusion.reduces_slabs ? NULL : reduce_long_columns(b, op, rows, columns);
     }
   }
-  return oar_reshape_like(b, reduce_through_matrices(b, op), op->outputs[0]);
+  if (target->fusion.reduces_slabs && is_reduction_of_slabs(op)) return NULL;
+  return oar_reshape_like(b, reduce_through_matrices(b, op, target), op->outputs[0]);
 }
 
 // ---- The pass ----

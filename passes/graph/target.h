@@ -18,6 +18,8 @@ typedef struct {
   int64_t max_epilogue_reduction;
   // The longest row that any kernel may reduce. A longer row is reduced in two stages.
   int64_t max_reduced_row;
+  // Whether a kernel may reduce the columns of each *slab* of a matrix's rows, and reduce rows too.
+  bool reduces_slabs;
 } oar_fusion_limits;
 
 typedef struct {

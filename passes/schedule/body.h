@@ -24,7 +24,8 @@ typedef enum {
   OAR_DO_BROADCAST_ROW,  // Repeats its per_row argument along the row.
   OAR_DO_CHECK,          // Fails the step where its second argument is false, naming the first.
   OAR_DO_STORE,          // Writes its argument to `operand`.
-  OAR_DO_REDUCE_COLUMN,  // Folds each column with `map`, and writes the results to `operand`.
+  // Folds each column of each slab with `map`, and writes a row of results to `operand` for each.
+  OAR_DO_REDUCE_COLUMN,
 } oar_opcode;
 
 // Whether later instructions can take this one as an argument.
@@ -46,21 +47,23 @@ typedef struct {
 
 typedef OAR_LIST(oar_instruction) oar_instruction_list;
 
-// What a body reduces. It decides how a device may divide the domain.
-typedef enum {
-  OAR_REDUCES_NOTHING,
-  OAR_REDUCES_ROWS,  // Only such a body has per_row instructions.
-  OAR_REDUCES_COLUMNS,
-} oar_reduced_axis;
-
 typedef struct {
   oar_instruction_list code;
   int64_t rows, columns;  // Neither is 0.
-  oar_reduced_axis reduces;
+
+  // What the body reduces decides how a device may divide the domain.
+  bool reduces_rows;  // Only such a body has per_row instructions.
+  // Columns are reduced in *slabs* of this many rows, of which the last may have fewer. It is 0 if
+  // none is reduced. Unless the target `reduces_slabs`, it is all the rows, and no row is reduced.
+  int64_t slab_rows;
 
   // The body writes state, so it must not run once the step has failed. It loads an element of a
   // state only before it stores to that same element.
   bool commits;
 } oar_fused_body;
+
+static inline bool oar_body_reduces(const oar_fused_body *body) {
+  return body->reduces_rows || body->slab_rows;
+}
 
 #endif  // OARLOCK_PASSES_SCHEDULE_BODY_H_

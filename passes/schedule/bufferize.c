@@ -15,6 +15,7 @@
 #include "passes/schedule/locations.h"
 #include "passes/schedule/loop_buffers.h"
 #include "passes/schedule/matmul_layout.h"
+#include "passes/schedule/reduction_nodes.h"
 
 // ---- Locations ----------------------------------------------------------------------------------
 
@@ -191,14 +192,13 @@ static void add_matmul(oar_bufferizer *self, const oar_op *op) {
   oar_locate_output(self, node, 0);
 }
 
-// Adds a node that runs once for each element of `domain`, with its inputs broadcast to that shape.
-// `columns` is as in oar_node.
-static void add_over_domain(oar_bufferizer *self, const oar_op *op, oar_node_kind kind,
-                            const oar_type *domain, int64_t columns) {
-  oar_node *node = oar_add_node(self->flow, (oar_node){.kind = kind,
+// Adds a node that runs once for each element of the op's result, to which it broadcasts its
+// inputs.
+static void add_elementwise(oar_bufferizer *self, const oar_op *op) {
+  const oar_type *domain = &op->outputs[0]->type;
+  oar_node *node = oar_add_node(self->flow, (oar_node){.kind = OAR_NODE_ELEMENTWISE,
                                                        .op = op,
                                                        .elements = oar_element_count(domain),
-                                                       .columns = columns,
                                                        .operand_count = oar_operand_count(op),
                                                        .output_count = 1});
   if (!node) return;
@@ -208,14 +208,6 @@ static void add_over_domain(oar_bufferizer *self, const oar_op *op, oar_node_kin
     oar_set_operand(self->flow, node, i, operand);
   }
   oar_locate_output(self, node, 0);
-}
-
-// Legalization has left only reductions of a matrix, to [rows, 1] or to [1, columns].
-static void add_reduction(oar_bufferizer *self, const oar_op *op) {
-  const oar_type *matrix = &op->inputs[0]->type;
-  bool reduces_rows = op->outputs[0]->type.shape[1] == 1;
-  oar_node_kind kind = reduces_rows ? OAR_NODE_ROW_REDUCTION : OAR_NODE_COLUMN_REDUCTION;
-  add_over_domain(self, op, kind, matrix, matrix->shape[1]);
 }
 
 // ---- The walk -----------------------------------------------------------------------------------
@@ -248,9 +240,9 @@ static void add_op(oar_bufferizer *self, const oar_op *op) {
   } else if (def->kind == OAR_KIND_MATMUL) {
     add_matmul(self, op);
   } else if (def->kind == OAR_KIND_REDUCE) {
-    add_reduction(self, op);
+    oar_add_reduction(self, op);
   } else {
-    add_over_domain(self, op, OAR_NODE_ELEMENTWISE, &output->type, /*columns=*/0);
+    add_elementwise(self, op);
   }
 }
 

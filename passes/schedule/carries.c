@@ -27,7 +27,7 @@ static bool has_alias_of(const oar_buffer_list *buffers, const oar_buffer *root)
 static bool updates_elementwise(const oar_kernel *kernel, const oar_buffer *current,
                                 const oar_buffer *next) {
   const oar_fused_body *body = oar_kernel_body(kernel);
-  if (!body || body->reduces != OAR_REDUCES_NOTHING) return false;
+  if (!body || oar_body_reduces(body)) return false;
   if (kernel->kind == OAR_KERNEL_MATMUL) {
     if (oar_canonical_buffer(kernel->matmul.left.buffer) == current) return false;
     if (oar_canonical_buffer(kernel->matmul.right.buffer) == current) return false;

@@ -1,4 +1,4 @@
-// Adds buffers, nodes and edges to a dataflow graph.
+// Adds buffers, nodes and edges to a dataflow graph, and moves and removes them.
 #include "passes/schedule/dataflow.h"
 
 void *oar_copy_to_schedule(const oar_dataflow *flow, const void *items, size_t count, size_t size) {
@@ -17,14 +17,14 @@ oar_buffer *oar_add_buffer(const oar_dataflow *flow, oar_buffer_role role, const
 // The traits of a group that holds only this node.
 static oar_fusion_traits traits_of(const oar_node *node) {
   oar_fusion_traits traits = {
-      .elements = node->elements, .columns = node->columns, .reduces = OAR_REDUCES_NOTHING};
+      .elements = node->elements, .columns = node->columns, .slab_rows = node->slab_rows};
   switch (node->kind) {
-    case OAR_NODE_ROW_REDUCTION: traits.reduces = OAR_REDUCES_ROWS; break;
-    case OAR_NODE_COLUMN_REDUCTION: traits.reduces = OAR_REDUCES_COLUMNS; break;
+    case OAR_NODE_ROW_REDUCTION: traits.reduces_rows = true; break;
     case OAR_NODE_MATMUL: traits.matmul = node; break;
     case OAR_NODE_UPDATE: traits.commits = true; break;
     case OAR_NODE_COPY:
     case OAR_NODE_ELEMENTWISE:
+    case OAR_NODE_COLUMN_REDUCTION:
     case OAR_NODE_STANDALONE:
     case OAR_NODE_BARRIER: break;
   }
@@ -70,4 +70,48 @@ oar_buffer *oar_add_output(const oar_dataflow *flow, oar_node *node, size_t inde
   node->outputs[index] = oar_dataflow_buffer_of(buffer);
   node->outputs[index]->producer = node;
   return buffer;
+}
+
+// Removes one occurrence of a node from a list, and keeps the order of the others.
+static void remove_from(oar_node_list *list, const oar_node *node) {
+  size_t at = list->count - 1;
+  while (list->items[at] != node) at--;
+  list->count--;
+  memmove(list->items + at, list->items + at + 1, (list->count - at) * sizeof(oar_node *));
+}
+
+static void remove_edge(oar_node *earlier, oar_node *later) {
+  remove_from(&earlier->successors, later);
+  remove_from(&later->predecessors, earlier);
+}
+
+void oar_clear_operand(oar_node *node, size_t index) {
+  oar_dataflow_buffer *buffer = oar_dataflow_buffer_of(node->operands[index].buffer);
+  remove_from(&buffer->consumers, node);
+  if (buffer->producer) remove_edge(buffer->producer, node);
+  node->operands[index] = (oar_operand){0};
+}
+
+void oar_insert_node(const oar_dataflow *flow, oar_node *node, oar_fusion_group *group) {
+  if (!OAR_PUSH(flow->scratch, group->nodes, node)) return;
+  oar_node **sorted = group->nodes.items;
+  size_t position = group->nodes.count - 1;
+  for (; position > 0 && sorted[position - 1]->index > node->index; position--) {
+    sorted[position] = sorted[position - 1];
+  }
+  sorted[position] = node;
+  node->group = group;
+}
+
+void oar_move_node(const oar_dataflow *flow, oar_node *node, oar_fusion_group *group) {
+  remove_from(&node->group->nodes, node);
+  oar_insert_node(flow, node, group);
+}
+
+void oar_detach_node(oar_node *node) {
+  for (size_t i = 0; i < node->operand_count; i++) oar_clear_operand(node, i);
+  while (node->successors.count) remove_edge(node, node->successors.items[0]);
+  while (node->predecessors.count) remove_edge(node->predecessors.items[0], node);
+  remove_from(&node->group->nodes, node);
+  node->group = NULL;
 }

@@ -46,11 +46,14 @@ typedef struct {
 struct oar_node {
   oar_node_kind kind;
   const oar_op *op;  // NULL for a copy or the barrier.
-  size_t index;      // Position in the list of nodes. Every edge leads to a higher index.
+  // Every edge leads to a higher index. It is the position in the list of nodes, until
+  // rematerialization adds and removes some.
+  size_t index;
 
   // How many elements a fusible node computes, or for a reduction how many it reads.
   int64_t elements;
-  int64_t columns;  // The row length that a reduction or a matmul requires. 0 for other nodes.
+  int64_t columns;    // The row length that a reduction or a matmul requires. 0 for other nodes.
+  int64_t slab_rows;  // The rows that a column reduction folds together. 0 for other nodes.
 
   oar_operand *operands;  // An input that the op omits has a NULL buffer.
   size_t operand_count;
@@ -72,9 +75,13 @@ typedef struct {
   int64_t elements;        // The size of the domain.
   int64_t columns;         // The row length, or 0 while no node requires a particular one.
   const oar_node *matmul;  // The group's one matmul, or NULL.
-  oar_reduced_axis reduces;
-  bool commits;  // The group has an update, or a late write (indexing_nodes.h).
+  bool reduces_rows;
+  int64_t slab_rows;  // As in oar_fused_body.
+  bool commits;       // The group has an update, or a late write (indexing_nodes.h).
 } oar_fusion_traits;
+
+// This bounds the registers that a body needs, and the time that a merge takes.
+enum { OAR_MAX_GROUP_NODES = 128 };
 
 struct oar_fusion_group {
   oar_node_list nodes;  // In order of index.
@@ -145,5 +152,16 @@ void oar_set_operand(const oar_dataflow *flow, oar_node *node, size_t index, oar
 // Gives one of a node's outputs a new temporary, with room for `value`, and returns that.
 oar_buffer *oar_add_output(const oar_dataflow *flow, oar_node *node, size_t index,
                            const oar_value *value);
+
+// Undoes oar_set_operand().
+void oar_clear_operand(oar_node *node, size_t index);
+
+// Puts a node in a group, whose nodes stay in order of index. The second function also takes it out
+// of the group that it was in.
+void oar_insert_node(const oar_dataflow *flow, oar_node *node, oar_fusion_group *group);
+void oar_move_node(const oar_dataflow *flow, oar_node *node, oar_fusion_group *group);
+
+// Takes a node that nothing reads out of its group and off all its edges. Its `group` is then NULL.
+void oar_detach_node(oar_node *node);
 
 #endif  // OARLOCK_PASSES_SCHEDULE_DATAFLOW_H_

@@ -181,8 +181,6 @@ static void emit_store(body_builder *e, const oar_node *node) {
 
 // ---- The domain ---------------------------------------------------------------------------------
 
-static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a; }
-
 // Unless a matmul or a reduction fixes the row length, it is the longest along which every load has
 // a constant stride. A device can then vectorise along a row with no index arithmetic.
 static int64_t choose_columns(const oar_fusion_traits *traits, const oar_instruction_list *code) {
@@ -190,7 +188,7 @@ static int64_t choose_columns(const oar_fusion_traits *traits, const oar_instruc
   int64_t columns = traits->elements;
   OAR_EACH (instruction, *code) {
     const oar_view *view = &instruction->operand.view;
-    if (view->rank > 1) columns = gcd(columns, view->shape[view->rank - 1]);
+    if (view->rank > 1) columns = oar_gcd(columns, view->shape[view->rank - 1]);
   }
   return columns;
 }
@@ -212,7 +210,8 @@ oar_error *oar_emit_body(oar_dataflow *flow, const oar_fusion_group *group, oar_
   *body = (oar_fused_body){.code = {.items = code, .count = count, .capacity = count},
                            .rows = traits->elements / columns,
                            .columns = columns,
-                           .reduces = traits->reduces,
+                           .reduces_rows = traits->reduces_rows,
+                           .slab_rows = traits->slab_rows,
                            .commits = traits->commits};
   return NULL;
 }

@@ -2,15 +2,14 @@
 //
 // The nodes are taken in order, and each merges its group with those of its operands' producers. A
 // merge needs two things: the groups must fit one kernel (fusion_rules.h), and no third group may
-// have to run between them (cycle_check.h). No node is duplicated, and there is no cost model. The
-// one heuristic is that a consumer of a saved activation waits until the end.
+// have to run between them (cycle_check.h). Merging has no cost model. Its one heuristic
+// is that a consumer of a saved activation waits until the other nodes have merged. The updates
+// wait longer still, until saved_values.h has settled which nodes read their states.
 #include "passes/schedule/fusion.h"
 
 #include "passes/schedule/cycle_check.h"
 #include "passes/schedule/fusion_rules.h"
-
-// This bounds the registers that a body needs, and the time that a merge takes.
-enum { MAX_GROUP_NODES = 128 };
+#include "passes/schedule/saved_values.h"
 
 typedef struct {
   oar_dataflow *flow;
@@ -20,29 +19,14 @@ typedef struct {
   oar_node_list deferred;  // Nodes that get another try at their producers after all the others.
 } fuser;
 
-// Moves the nodes of `from` into `into`, whose nodes stay in order of index, by insertion sort.
-static void merge_nodes(oar_arena *arena, oar_fusion_group *into, const oar_fusion_group *from) {
-  OAR_EACH (item, from->nodes) {
-    oar_node *node = *item;
-    if (!OAR_PUSH(arena, into->nodes, node)) return;
-    oar_node **sorted = into->nodes.items;
-    size_t position = into->nodes.count - 1;
-    for (; position > 0 && sorted[position - 1]->index > node->index; position--) {
-      sorted[position] = sorted[position - 1];
-    }
-    sorted[position] = node;
-    node->group = into;
-  }
-}
-
 // The cheap tests come first, and the search for a cycle last.
 static bool try_to_fuse(fuser *f, oar_fusion_group *producer, const oar_fusion_group *consumer) {
   if (producer == consumer) return false;
-  if (producer->nodes.count + consumer->nodes.count > MAX_GROUP_NODES) return false;
+  if (producer->nodes.count + consumer->nodes.count > OAR_MAX_GROUP_NODES) return false;
   oar_fusion_traits fused;
   if (!oar_can_be_one_kernel(f->target, producer, consumer, &fused)) return false;
   if (oar_may_form_cycle(&f->cycle_check, producer, consumer)) return false;
-  merge_nodes(f->flow->scratch, producer, consumer);
+  OAR_EACH (node, consumer->nodes) oar_insert_node(f->flow, *node, producer);
   producer->traits = fused;
   return true;
 }
@@ -86,35 +70,50 @@ static void retry_group(fuser *f, const oar_node *reduction) {
   }
 }
 
-// A loop's body may stack an argument as it is, which takes a copy with no producer to fuse with.
-// That copy joins another kernel that reads the argument.
-static void fuse_with_sibling(fuser *f, const oar_node *copy) {
+// Whether a node has found no producer to fuse with, and would still gain from sharing its load.
+// A bias's gradient is one. So is the copy that a loop's body makes to stack an argument as it is.
+static bool wants_sibling(const fuser *f, const oar_node *node) {
+  bool is_stacking = node->kind == OAR_NODE_COPY && f->flow->is_loop_body;
+  return node->group->nodes.count == 1 && (is_stacking || node->kind == OAR_NODE_COLUMN_REDUCTION);
+}
+
+// Joins a node to another kernel that reads its operand.
+static void fuse_with_sibling(fuser *f, const oar_node *node) {
   enum { MAX_TRIES = 8 };
-  const oar_node_list *siblings = &oar_dataflow_buffer_of(copy->operands[0].buffer)->consumers;
+  const oar_node_list *siblings = &oar_dataflow_buffer_of(node->operands[0].buffer)->consumers;
   for (size_t i = 0; i < siblings->count && i < MAX_TRIES; i++) {
     oar_fusion_group *other = siblings->items[i]->group;
-    if (other == copy->group || oar_may_form_cycle(&f->cycle_check, copy->group, other)) continue;
-    if (try_to_fuse(f, other, copy->group)) return;
+    // A matmul loads its operands apart from its body, so a reduction would gain nothing there.
+    bool is_futile = siblings->items[i]->kind == OAR_NODE_MATMUL && node->kind != OAR_NODE_COPY;
+    if (other == node->group || is_futile) continue;
+    if (!oar_may_form_cycle(&f->cycle_check, node->group, other) &&
+        try_to_fuse(f, other, node->group))
+      return;
+  }
+}
+
+static void fuse_computation(fuser *f) {
+  OAR_EACH (item, f->flow->nodes) {
+    oar_node *node = *item;
+    f->cycle_check.last_node = node->index;
+    if (f->flow->scratch->failed || node->kind == OAR_NODE_UPDATE) continue;
+    if (node->kind == OAR_NODE_MATMUL) f->last_matmul = node->index;
+    bool has_fused = fuse_with_producers(f, node, /*may_defer=*/true);
+    if (has_fused && node->kind == OAR_NODE_ROW_REDUCTION) retry_group(f, node);
+  }
+  OAR_EACH (node, f->deferred) {
+    if (!f->flow->scratch->failed) fuse_with_producers(f, *node, /*may_defer=*/false);
   }
 }
 
 void oar_fuse(oar_dataflow *flow, const oar_target *target) {
   fuser f = {.flow = flow, .target = target, .cycle_check = oar_start_cycle_check(flow->scratch)};
-  OAR_EACH (item, flow->nodes) {
-    if (flow->scratch->failed) return;
-    oar_node *node = *item;
-    f.cycle_check.last_node = node->index;
-    if (node->kind == OAR_NODE_MATMUL) f.last_matmul = node->index;
-    bool has_fused = fuse_with_producers(&f, node, /*may_defer=*/true);
-    if (has_fused && node->kind == OAR_NODE_ROW_REDUCTION) retry_group(&f, node);
-  }
-  OAR_EACH (node, f.deferred) {
-    if (flow->scratch->failed) return;
-    fuse_with_producers(&f, *node, /*may_defer=*/false);
-  }
+  fuse_computation(&f);
+  oar_precompute(flow);
+  oar_rematerialize(flow);
   OAR_EACH (node, flow->nodes) {
-    if (!flow->is_loop_body || flow->scratch->failed) return;
-    bool is_lone_copy = (*node)->kind == OAR_NODE_COPY && (*node)->group->nodes.count == 1;
-    if (is_lone_copy) fuse_with_sibling(&f, *node);
+    if (flow->scratch->failed) return;
+    if ((*node)->kind == OAR_NODE_UPDATE) fuse_with_producers(&f, *node, /*may_defer=*/false);
+    if (wants_sibling(&f, *node)) fuse_with_sibling(&f, *node);
   }
 }

@@ -1,6 +1,6 @@
 // Two groups fit one kernel if three things hold:
 //
-// - They agree on one [rows, columns] domain, with at most one matmul and one reduced axis.
+// - They agree on one [rows, columns] domain, with at most one matmul and one size of slab.
 // - Every node runs either once for each element of that domain, or once for each row.
 // - Wherever one node reads another's value, it reads the element that the body has just computed,
 //   so that the value can stay in a register.
@@ -8,40 +8,36 @@
 
 // ---- The domain ---------------------------------------------------------------------------------
 
-// How many elements each of a group's reductions folds together.
-static int64_t reduction_length(const oar_fusion_traits *traits) {
-  switch (traits->reduces) {
-    case OAR_REDUCES_ROWS: return traits->columns;
-    case OAR_REDUCES_COLUMNS: return traits->elements / traits->columns;
-    case OAR_REDUCES_NOTHING: break;
-  }
-  return 0;
-}
-
 // Sets `fused` to the traits of the union of two groups. Returns false if they conflict.
 static bool unite_traits(const oar_fusion_traits *a, const oar_fusion_traits *b,
                          oar_fusion_traits *fused) {
   if (a->matmul && b->matmul) return false;
   if (a->columns && b->columns && a->columns != b->columns) return false;
-  bool both_reduce = a->reduces != OAR_REDUCES_NOTHING && b->reduces != OAR_REDUCES_NOTHING;
-  if (both_reduce && a->reduces != b->reduces) return false;
+  if (a->slab_rows && b->slab_rows && a->slab_rows != b->slab_rows) return false;
   *fused = (oar_fusion_traits){
       .elements = oar_max(a->elements, b->elements),
       .columns = a->columns ? a->columns : b->columns,
       .matmul = a->matmul ? a->matmul : b->matmul,
-      .reduces = a->reduces != OAR_REDUCES_NOTHING ? a->reduces : b->reduces,
+      .reduces_rows = a->reduces_rows || b->reduces_rows,
+      .slab_rows = oar_max(a->slab_rows, b->slab_rows),
       .commits = a->commits || b->commits,
   };
   return true;
 }
 
-static bool can_be_epilogue(const oar_fusion_limits *limits, const oar_fusion_traits *fused) {
-  return limits->matmul_epilogues && reduction_length(fused) <= limits->max_epilogue_reduction;
+static bool is_within_limits(const oar_fusion_limits *limits, const oar_fusion_traits *fused) {
+  // Rows and columns that are both reduced leave only the slabs to be shared out among threads.
+  enum { MIN_SLABS = 4 };
+  bool reduces_both = fused->reduces_rows && fused->slab_rows;
+  if (reduces_both && fused->elements < MIN_SLABS * fused->slab_rows * fused->columns) return false;
+  int64_t longest_reduction = oar_max(fused->reduces_rows ? fused->columns : 0, fused->slab_rows);
+  return !fused->matmul ||
+         (limits->matmul_epilogues && longest_reduction <= limits->max_epilogue_reduction);
 }
 
 // Whether `elements` is one for each row, in a body that can hold per-row values.
 static bool is_one_per_row(int64_t elements, int64_t total, const oar_fusion_traits *fused) {
-  return fused->reduces == OAR_REDUCES_ROWS && elements * fused->columns == total;
+  return fused->reduces_rows && elements * fused->columns == total;
 }
 
 static bool fits_domain(const oar_node *node, const oar_fusion_traits *fused) {
@@ -51,8 +47,8 @@ static bool fits_domain(const oar_node *node, const oar_fusion_traits *fused) {
 }
 
 static bool same_domain(const oar_fusion_traits *a, const oar_fusion_traits *b) {
-  bool same_rows = (a->reduces == OAR_REDUCES_ROWS) == (b->reduces == OAR_REDUCES_ROWS);
-  return same_rows && a->elements == b->elements && a->columns == b->columns;
+  return a->reduces_rows == b->reduces_rows && a->elements == b->elements &&
+         a->columns == b->columns;
 }
 
 // ---- Reads --------------------------------------------------------------------------------------
@@ -126,6 +122,6 @@ static bool all_nodes_fit(const oar_fusion_group *group, const oar_fusion_group 
 bool oar_can_be_one_kernel(const oar_target *target, const oar_fusion_group *a,
                            const oar_fusion_group *b, oar_fusion_traits *fused) {
   if (!unite_traits(&a->traits, &b->traits, fused)) return false;
-  if (fused->matmul && !can_be_epilogue(&target->fusion, fused)) return false;
+  if (!is_within_limits(&target->fusion, fused)) return false;
   return all_nodes_fit(a, b, fused) && all_nodes_fit(b, a, fused);
 }

@@ -158,7 +158,7 @@ static bool can_follow_leader(const list_scheduler *s, const oar_fusion_group *g
   if (reads_bucket_in_flight(s, group) || !can_share_wave(s, group)) return false;
   const oar_fusion_traits *traits = &group->traits;
   if (traits->commits) return true;
-  int64_t written = traits->reduces == OAR_REDUCES_COLUMNS ? traits->columns : traits->elements;
+  int64_t written = traits->elements / oar_max(traits->slab_rows, 1);
   return written <= MAX_SMALL_GROUP && !traits->matmul;
 }
 

@@ -45,14 +45,18 @@ static const char *check_arguments(const oar_fused_body *body, const oar_instruc
 
 static const char *check_instruction(const oar_kernel *kernel, const oar_instruction *instruction) {
   const oar_fused_body *body = oar_kernel_body(kernel);
-  if (instruction->per_row && body->reduces != OAR_REDUCES_ROWS) {
+  if (instruction->per_row && !body->reduces_rows) {
     return "a per-row instruction is in a body that reduces no rows";
   }
   switch (instruction->opcode) {
     case OAR_DO_LOAD:
     case OAR_DO_STORE: return check_operand(instruction);
     case OAR_DO_REDUCE_COLUMN:
-      if (body->reduces != OAR_REDUCES_COLUMNS) return "the body does not reduce columns";
+      if (body->slab_rows < 1) return "the body does not reduce columns";
+      if (instruction->operand.view.shape[0] !=
+          oar_ceil_div(body->rows, body->slab_rows) * body->columns) {
+        return "a column reduction does not write a row for each slab";
+      }
       return check_operand(instruction);
     case OAR_DO_MATMUL:
       return kernel->kind == OAR_KERNEL_MATMUL ? NULL : "the body is no matmul's epilogue";
@@ -90,7 +94,7 @@ static const char *check_store_in_place(const oar_kernel *kernel, const oar_inst
 static const char *check_body(const oar_target *target, const oar_kernel *kernel) {
   const oar_fused_body *body = oar_kernel_body(kernel);
   if (body->rows < 1 || body->columns < 1) return "its domain is empty";
-  if (body->reduces == OAR_REDUCES_ROWS && body->columns > target->fusion.max_reduced_row) {
+  if (body->reduces_rows && body->columns > target->fusion.max_reduced_row) {
     return "it reduces longer rows than the target can";
   }
   OAR_EACH (instruction, body->code) {

@@ -7,6 +7,7 @@ oar_layer(
     ],
     deps = [
         "//base",
+        "//executor/cpu/jit",
         "//executor/cpu/microkernels",
         "//framework/ir",
         "//ops/primitive",

@@ -1,8 +1,8 @@
 // Chooses the blocks into which a body's domain is cut.
 //
-// A block spans any axis that the body reduces, so that no sum crosses tasks. Within that, blocks
-// are as wide as the kernel allows, because rows are contiguous in memory. They are also small
-// enough for the cache, and numerous enough for several threads if the work is worth it.
+// A block holds whole rows or slabs if the body reduces those, so that no sum crosses tasks. Within
+// that, blocks are as wide as the kernel allows, because rows are contiguous in memory. They are
+// also small enough for the cache, and numerous enough for several threads if the work is worth it.
 #include "executor/cpu/kernels/body_job.h"
 
 #include "ops/primitive/map.h"
@@ -50,17 +50,14 @@ static oar_extent choose_block(const oar_fused_body *body,
   int64_t rows = body->rows, columns = body->columns;
   int64_t elements =
       oar_min(oar_ceil_div(rows * columns, wanted_tasks(cycles)), preferences->max_elements);
-  if (body->reduces == OAR_REDUCES_COLUMNS) {
-    int64_t max_columns = oar_min(elements / rows, OAR_TILE_ELEMENTS);
-    return (oar_extent){.rows = rows,
-                        .columns = balanced_size(columns, max_columns, COLUMN_MULTIPLE)};
-  }
+  int64_t row_multiple = body->slab_rows ? body->slab_rows : preferences->row_multiple;
+  int64_t preferred_rows = oar_max(preferences->preferred_rows, body->slab_rows);
   oar_extent block = {.columns = columns};
-  if (body->reduces == OAR_REDUCES_NOTHING) {
-    int64_t max_columns = elements / oar_min(rows, preferences->preferred_rows);
+  if (!body->reduces_rows) {
+    int64_t max_columns = elements / oar_min(rows, preferred_rows);
     block.columns = balanced_size(columns, max_columns, COLUMN_MULTIPLE);
   }
-  block.rows = balanced_size(rows, elements / block.columns, preferences->row_multiple);
+  block.rows = balanced_size(rows, elements / block.columns, row_multiple);
   return block;
 }
 
@@ -82,8 +79,7 @@ oar_error *oar_prepare_body_job_in_blocks(oar_arena *arena, oar_extent block, oa
   job->task_count =
       oar_ceil_div(body->rows, block.rows) * oar_ceil_div(body->columns, block.columns);
 
-  if (!oar_interpreter_prepare(arena, job->kernel, job->microkernels, block.columns,
-                               &details->body)) {
+  if (!oar_interpreter_prepare(arena, job, block.columns, &details->body)) {
     return oar_out_of_memory();
   }
   job->scratch_bytes = details->body.scratch_bytes;

@@ -11,7 +11,7 @@
 typedef struct {
   double extra_cycles;   // The cycles for each element that come on top of the body's own.
   int64_t max_elements;  // About the most elements in a block.
-  // A block is narrowed until it has room for this many rows, unless the body reduces.
+  // A block is narrowed until it has room for this many rows, unless the body reduces rows.
   int64_t preferred_rows;
   int64_t row_multiple;  // The height of a block is rounded up to a multiple of this.
 } oar_domain_block_preferences;

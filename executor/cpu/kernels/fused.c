@@ -18,7 +18,9 @@ static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memor
 
 oar_error *oar_cpu_prepare_fused(oar_arena *arena, oar_cpu_job *job) {
   const oar_domain_block_preferences preferences = {
-      .max_elements = MAX_BLOCK_ELEMENTS, .preferred_rows = 1, .row_multiple = 1};
+      .max_elements = MAX_BLOCK_ELEMENTS,
+      .preferred_rows = oar_body_transposes(&job->kernel->fused) ? OAR_TRANSPOSED_ROWS : 1,
+      .row_multiple = 1};
   job->run = run_task;
   return oar_prepare_body_job(arena, &preferences, job);
 }

@@ -1,21 +1,31 @@
-// A vectorised interpreter for the bodies of fused kernels (passes/schedule/body.h).
+// Runs the bodies of fused kernels (passes/schedule/body.h): an interpreter, whose instructions are
+// compiled to machine code wherever that is possible.
 //
 // The interpreter runs the whole body on one tile of the [rows, columns] domain at a time, as
-// numexpr does. Each instruction is one call of a microkernel, and its value is a dense tile in a
-// slot of the task's scratch memory. Intermediate values thus never leave the cache, and the cost
-// of dispatching an instruction is shared by all of a tile's elements.
+// numexpr does. Each step is one call, either of a microkernel or of a *segment*, which is a run of
+// instructions that the JIT compiler has made into one loop. Within a segment, values stay in
+// registers. Between steps they are dense tiles in the task's scratch memory, and so never leave
+// the cache. Neither the tiles nor the compiler changes a bit of the results.
 //
 // interpreter_prepare.c makes every decision that it can in advance, and interpreter_run.c runs.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_INTERPRETER_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_INTERPRETER_H_
 
 #include "base/arena.h"
-#include "executor/cpu/microkernels/microkernels.h"
-#include "passes/schedule/kernel.h"
+#include "executor/cpu/kernels/job.h"
 
-// The elements in a tile, unless one reduced row is longer. A larger tile would dispatch less
-// often, but the tiles that are live at once would outgrow the L1 cache.
-enum { OAR_TILE_ELEMENTS = 1024 };
+// A tile that is loaded transposed should have this many rows, to use whole cache lines.
+enum { OAR_TRANSPOSED_ROWS = 32 };
+
+// Whether a body loads a matrix whose columns are contiguous, and not its rows.
+static inline bool oar_body_transposes(const oar_fused_body *body) {
+  OAR_EACH (instruction, body->code) {
+    const oar_view *view = &instruction->operand.view;
+    int last = view->rank - 1;
+    if (last > 0 && view->strides[last] > 1 && view->strides[last - 1] == 1) return true;
+  }
+  return false;
+}
 
 // A rectangle of a body's domain.
 typedef struct {
@@ -27,19 +37,21 @@ typedef struct {
 typedef struct {
   const oar_fused_body *source;
   const oar_microkernels *microkernels;
-  // The `uniform_count` uniform loads come first, and run once in a task. The other instructions
-  // run for each tile, in the source's order.
-  struct oar_prepared_instruction *instructions;
-  size_t uniform_count, instruction_count;
+  const struct oar_prepared_instruction *code;  // In the source's order.
+  // The `uniform_count` uniform loads come first, and run once in a task. The other steps run for
+  // each tile.
+  const struct oar_interpreter_step *steps;
+  size_t uniform_count, step_count;
   bool has_streaming_stores;
   oar_extent tile;
-  size_t scratch_bytes;
+  // No tile crosses a multiple of this many rows, where an operand may jump to another address.
+  int64_t period_rows;
+  size_t frame_offset, scratch_bytes;
 } oar_prepared_body;
 
 // What one task runs a body on.
 typedef struct {
-  // The block spans the whole of any axis that the body reduces. If the body reduces columns, the
-  // block is at most one tile wide.
+  // The block holds whole rows if the body reduces them, and whole slabs if it reduces columns.
   oar_domain_block block;
   char *const *addresses;  // The address of each buffer, by its id.
   char *scratch;           // The prepared body's `scratch_bytes`.
@@ -50,10 +62,9 @@ typedef struct {
   int64_t matmul_stride;
 } oar_interpreter_task;
 
-// Prepares a fused kernel's body or a matmul's epilogue, for blocks of at most `block_columns`
+// Prepares the body or the epilogue of a job's kernel, for blocks of at most `block_columns`
 // columns. `*body` points to the kernel and into `arena`. Returns false if memory ran out.
-bool oar_interpreter_prepare(oar_arena *arena, const oar_kernel *kernel,
-                             const oar_microkernels *microkernels, int64_t block_columns,
+bool oar_interpreter_prepare(oar_arena *arena, const oar_cpu_job *job, int64_t block_columns,
                              oar_prepared_body *body);
 
 // Runs the body on the task's block.

@@ -1,4 +1,4 @@
-// The interpreter's loop: for each tile of a task's block, it runs each instruction in turn.
+// The interpreter's loop: for each tile of a task's block, it runs each step in turn.
 #include <string.h>
 
 #include "executor/cpu/kernels/fault.h"
@@ -17,12 +17,20 @@ static int64_t first_index(const tile *t, int64_t row) {
   return (t->row + row) * t->domain_columns + t->column;
 }
 
-// Where the tile starts in an instruction's operand, which must be a matrix.
+// Where the tile starts in an instruction's operand.
 static char *address_of(const oar_prepared_instruction *instruction,
                         const oar_interpreter_task *task, const tile *t) {
-  int64_t at = instruction->offset + t->row * instruction->row_stride +
-               t->column * instruction->column_stride;
+  int64_t at = instruction->shape == OAR_MATRIX_EVERYWHERE
+                   ? instruction->offset + t->row * instruction->row_stride +
+                         t->column * instruction->column_stride
+                   : oar_view_locate(&instruction->source->operand.view, first_index(t, 0));
   return task->addresses[instruction->buffer] + at * instruction->element_size;
+}
+
+static const char *matmul_address(const oar_prepared_instruction *instruction,
+                                  const oar_interpreter_task *task, const tile *t) {
+  int64_t at = (t->row - task->block.row) * task->matmul_stride + t->column - task->block.column;
+  return task->matmul_result + at * instruction->element_size;
 }
 
 static int64_t tile_bytes(const oar_prepared_instruction *instruction, const tile *t) {
@@ -80,14 +88,14 @@ static void prefetch_next_tile(const char *tile_start, int64_t bytes) {
 
 static const void *load(const oar_prepared_instruction *instruction,
                         const oar_interpreter_task *task, const tile *t, char *out) {
-  if (!instruction->is_matrix) {
+  if (instruction->shape == OAR_MATRIX_NOWHERE) {
     load_any_view(instruction, task->addresses[instruction->buffer], t, out);
     return out;
   }
   const char *from = address_of(instruction, task, t);
   if (!instruction->must_copy &&
       is_contiguous(t->extent, instruction->row_stride, instruction->column_stride)) {
-    if (instruction->prefetches_next_tile) prefetch_next_tile(from, tile_bytes(instruction, t));
+    if (instruction->is_uncached) prefetch_next_tile(from, tile_bytes(instruction, t));
     return from;
   }
   instruction->load(out, from, t->extent, instruction->row_stride, instruction->column_stride);
@@ -96,8 +104,7 @@ static const void *load(const oar_prepared_instruction *instruction,
 
 static const void *load_matmul_result(const oar_prepared_instruction *instruction,
                                       const oar_interpreter_task *task, const tile *t, char *out) {
-  int64_t at = (t->row - task->block.row) * task->matmul_stride + t->column - task->block.column;
-  const char *from = task->matmul_result + at * instruction->element_size;
+  const char *from = matmul_address(instruction, task, t);
   if (is_contiguous(t->extent, task->matmul_stride, 1)) return from;
   instruction->load(out, from, t->extent, task->matmul_stride, 1);
   return out;
@@ -144,11 +151,119 @@ static void check(const oar_instruction *source, const void *const *arguments, c
 static void store(const oar_microkernels *microkernels, const oar_prepared_instruction *instruction,
                   const oar_interpreter_task *task, const tile *t, const void *value) {
   char *to = address_of(instruction, task, t);
-  if (instruction->streams && is_contiguous(t->extent, instruction->row_stride, 1)) {
+  if (instruction->is_uncached && is_contiguous(t->extent, instruction->row_stride, 1)) {
     microkernels->streaming_copy(to, value, (size_t)tile_bytes(instruction, t));
   } else if (to != value) {  // The value may have been computed into the buffer already.
     instruction->store(to, value, t->extent, instruction->row_stride);
   }
+}
+
+// Adds a tile to the totals of its columns. At the end of a slab, those are converted and stored.
+static void reduce_columns(const oar_prepared_body *body,
+                           const oar_prepared_instruction *instruction,
+                           const oar_interpreter_task *task, const tile *t, const void *terms) {
+  const oar_fused_body *source = body->source;
+  const oar_typed_microkernels *typed = body->microkernels->typed;
+  int64_t slab = t->row / source->slab_rows, rows_before = t->row % source->slab_rows;
+  int64_t rows = t->extent.rows, columns = t->extent.columns;
+  char *totals =
+      task->scratch + instruction->slot + (t->column - task->block.column) * OAR_COLUMN_TOTAL_BYTES;
+  instruction->reduce_columns(totals, terms, t->extent, rows_before);
+  if (rows_before + rows < source->slab_rows && t->row + rows < source->rows) return;
+
+  if (instruction->is_compensated) {
+    typed->carries[OAR_FLOAT64](totals, (double *)totals + columns, columns);
+  }
+  oar_dtype dtype = instruction->source->dtype;
+  char *to = task->addresses[instruction->buffer] +
+             (slab * source->columns + t->column) * instruction->element_size;
+  typed->casts[oar_is_floating(dtype) ? OAR_FLOAT64 : dtype][dtype](to, totals, columns);
+}
+
+static void run_instruction(const oar_prepared_body *body,
+                            const oar_prepared_instruction *instruction,
+                            const oar_interpreter_task *task, const tile *t, oar_extent full) {
+  const void **values = (const void **)task->scratch;
+  int64_t count = t->extent.rows * t->extent.columns;
+  const void *arguments[] = {values[instruction->arguments[0]], values[instruction->arguments[1]],
+                             values[instruction->arguments[2]]};
+  void *out = task->scratch + instruction->slot;
+  if (instruction->computes_into_buffer && is_contiguous(t->extent, instruction->row_stride, 1)) {
+    out = address_of(instruction, task, t);
+  }
+  const void *value = out;
+  switch (instruction->opcode) {
+    case OAR_DO_LOAD: value = load(instruction, task, t, out); break;
+    case OAR_DO_MATMUL: value = load_matmul_result(instruction, task, t, out); break;
+    case OAR_DO_ARANGE: arange(instruction->source, t, out); break;
+    case OAR_DO_RANDOM_BITS:
+      random_bits(body->microkernels, instruction->source, arguments, t, out);
+      break;
+    case OAR_DO_MAP: instruction->map(out, arguments, instruction->uniform, count); break;
+    case OAR_DO_CAST: instruction->cast(out, arguments[0], count); break;
+    case OAR_DO_REDUCE_ROW: instruction->reduce_rows(out, arguments[0], full); break;
+    case OAR_DO_BROADCAST_ROW: instruction->load(out, arguments[0], t->extent, 1, 0); break;
+    case OAR_DO_CHECK: check(instruction->source, arguments, t, task->fault); break;
+    case OAR_DO_STORE: store(body->microkernels, instruction, task, t, arguments[0]); break;
+    case OAR_DO_REDUCE_COLUMN: reduce_columns(body, instruction, task, t, arguments[0]); break;
+  }
+  values[instruction->index] = value;
+}
+
+// ---- Segments -----------------------------------------------------------------------------------
+
+static oar_stream_cursor cursor_of(const oar_segment_stream *stream,
+                                   const oar_interpreter_task *task, const tile *t) {
+  const oar_prepared_instruction *instruction = stream->instruction;
+  const void **value = (const void **)task->scratch + instruction->index;
+  const void *row = NULL;
+  int64_t row_stride = t->extent.columns;
+  switch (stream->place) {
+    case OAR_IN_BUFFER:
+      row = address_of(instruction, task, t);
+      row_stride = instruction->row_stride;
+      break;
+    case OAR_IN_MATMUL:
+      row = matmul_address(instruction, task, t);
+      row_stride = task->matmul_stride;
+      break;
+    case OAR_IN_VALUE: row = *value; break;
+    case OAR_IN_ROW_VALUE:
+      row = *value;
+      row_stride = 1;
+      break;
+    case OAR_IN_SLOT: row = *value = task->scratch + instruction->slot; break;
+  }
+  return (oar_stream_cursor){.row = row, .row_bytes = row_stride * instruction->element_size};
+}
+
+static bool has_aligned_stores(const oar_segment *segment, const oar_stream_cursor *cursors,
+                               int64_t rows) {
+  for (size_t i = 0; i < segment->stream_count; i++) {
+    const oar_prepared_instruction *instruction = segment->streams[i].instruction;
+    if (instruction->opcode != OAR_DO_STORE || !instruction->is_uncached) continue;
+    uintptr_t bits = (uintptr_t)cursors[i].row | (rows > 1 ? (uintptr_t)cursors[i].row_bytes : 0);
+    if (bits % OAR_CACHE_LINE) return false;
+  }
+  return true;
+}
+
+// If each row follows the last in every stream, the code runs on the tile as one long row.
+static void run_segment(const oar_prepared_body *body, const oar_segment *segment,
+                        const oar_interpreter_task *task, const tile *t) {
+  oar_stream_cursor *cursors = (oar_stream_cursor *)(task->scratch + body->frame_offset);
+  oar_extent extent = t->extent;
+  bool is_one_row = true;
+  for (size_t i = 0; i < segment->stream_count; i++) {
+    const oar_segment_stream *stream = &segment->streams[i];
+    const oar_stream_cursor cursor = cursors[i] = cursor_of(stream, task, t);
+    bool is_dense = cursor.row_bytes == extent.columns * stream->instruction->element_size;
+    is_one_row &=
+        stream->kind == OAR_STREAM_UNIFORM || (is_dense && stream->kind != OAR_STREAM_PER_ROW);
+  }
+  if (is_one_row) extent = (oar_extent){.rows = 1, .columns = extent.rows * extent.columns};
+  bool can_stream = segment->run_aligned && has_aligned_stores(segment, cursors, extent.rows);
+  (can_stream ? segment->run_aligned : segment->run)(cursors, extent.rows, extent.columns);
 }
 
 // ---- Tiles and tasks ----------------------------------------------------------------------------
@@ -157,58 +272,31 @@ static void run_tile(const oar_prepared_body *body, const oar_interpreter_task *
                      const tile *full) {
   const tile rows_only = {
       .row = full->row, .extent = {.rows = full->extent.rows, .columns = 1}, .domain_columns = 1};
-  const void **values = (const void **)task->scratch;
-  const oar_prepared_instruction *instruction = body->instructions + body->uniform_count;
-  const oar_prepared_instruction *end = body->instructions + body->instruction_count;
-  for (; instruction < end; instruction++) {
-    const tile *t = instruction->per_row ? &rows_only : full;
-    int64_t count = t->extent.rows * t->extent.columns;
-    const void *arguments[] = {values[instruction->arguments[0]], values[instruction->arguments[1]],
-                               values[instruction->arguments[2]]};
-    void *out = task->scratch + instruction->slot;
-    if (instruction->computes_into_buffer && is_contiguous(t->extent, instruction->row_stride, 1)) {
-      out = address_of(instruction, task, t);
+  for (size_t i = body->uniform_count; i < body->step_count; i++) {
+    const oar_prepared_instruction *instruction = body->steps[i].instruction;
+    const oar_segment *segment = body->steps[i].segment;
+    if (segment) {
+      run_segment(body, segment, task, segment->per_row ? &rows_only : full);
+    } else {
+      run_instruction(body, instruction, task, instruction->per_row ? &rows_only : full,
+                      full->extent);
     }
-    const void *value = out;
-    switch (instruction->opcode) {
-      case OAR_DO_LOAD: value = load(instruction, task, t, out); break;
-      case OAR_DO_MATMUL: value = load_matmul_result(instruction, task, t, out); break;
-      case OAR_DO_ARANGE: arange(instruction->source, t, out); break;
-      case OAR_DO_RANDOM_BITS:
-        random_bits(body->microkernels, instruction->source, arguments, t, out);
-        break;
-      case OAR_DO_MAP: instruction->map(out, arguments, instruction->uniform, count); break;
-      case OAR_DO_CAST: instruction->cast(out, arguments[0], count); break;
-      case OAR_DO_REDUCE_ROW: instruction->reduce_rows(out, arguments[0], full->extent); break;
-      case OAR_DO_BROADCAST_ROW: instruction->load(out, arguments[0], t->extent, 1, 0); break;
-      case OAR_DO_CHECK: check(instruction->source, arguments, t, task->fault); break;
-      case OAR_DO_STORE: store(body->microkernels, instruction, task, t, arguments[0]); break;
-      case OAR_DO_REDUCE_COLUMN:
-        instruction->reduce_columns(out, arguments[0], t->extent, t->row == 0);
-        break;
-    }
-    values[instruction->index] = value;
   }
 }
 
-// Converts the totals of each column reduction to the result's type, and stores them.
-static void store_column_totals(const oar_prepared_body *body, const oar_interpreter_task *task) {
-  for (size_t i = 0; i < body->instruction_count; i++) {
-    const oar_prepared_instruction *instruction = &body->instructions[i];
-    if (instruction->opcode != OAR_DO_REDUCE_COLUMN) continue;
-    oar_dtype dtype = instruction->source->dtype;
-    oar_dtype totals_dtype = oar_is_floating(dtype) ? OAR_FLOAT64 : dtype;
-    oar_cast_microkernel *cast = body->microkernels->typed->casts[totals_dtype][dtype];
-    char *to =
-        task->addresses[instruction->buffer] + task->block.column * instruction->element_size;
-    cast(to, task->scratch + instruction->slot, task->block.extent.columns);
-  }
+// The rows of the tile that starts at `row`. It stays in one period and in one slab.
+static int64_t rows_of_tile(const oar_prepared_body *body, int64_t row, int64_t end_row) {
+  const oar_fused_body *source = body->source;
+  int64_t rows = oar_min(body->tile.rows, end_row - row), period = body->period_rows;
+  if (period < source->rows) rows = oar_min(rows, period - row % period);
+  if (source->slab_rows) rows = oar_min(rows, source->slab_rows - row % source->slab_rows);
+  return rows;
 }
 
 void oar_interpreter_run(const oar_prepared_body *body, const oar_interpreter_task *task) {
   const void **values = (const void **)task->scratch;
   for (size_t i = 0; i < body->uniform_count; i++) {
-    const oar_prepared_instruction *uniform = &body->instructions[i];
+    const oar_prepared_instruction *uniform = body->steps[i].instruction;
     values[uniform->index] =
         task->addresses[uniform->buffer] + uniform->offset * uniform->element_size;
   }
@@ -217,28 +305,26 @@ void oar_interpreter_run(const oar_prepared_body *body, const oar_interpreter_ta
   int64_t end_row = block->row + block->extent.rows;
   int64_t end_column = block->column + block->extent.columns;
   tile t = {.domain_columns = body->source->columns};
-  for (t.row = block->row; t.row < end_row; t.row += body->tile.rows) {
-    t.extent.rows = oar_min(body->tile.rows, end_row - t.row);
+  for (t.row = block->row; t.row < end_row; t.row += t.extent.rows) {
+    t.extent.rows = rows_of_tile(body, t.row, end_row);
     for (t.column = block->column; t.column < end_column; t.column += body->tile.columns) {
       t.extent.columns = oar_min(body->tile.columns, end_column - t.column);
       run_tile(body, task, &t);
     }
   }
-
   if (body->has_streaming_stores) oar_fence_streaming_stores();
-  if (body->source->reduces == OAR_REDUCES_COLUMNS) store_column_totals(body, task);
 }
 
 // ---- Prefetching for an epilogue ----------------------------------------------------------------
 
 static bool is_worth_prefetching(const oar_prepared_instruction *instruction) {
   // A streaming store needs no lines, and the lines of a state are prefetched for its load.
-  bool stores_through_cache = instruction->opcode == OAR_DO_STORE && !instruction->streams &&
+  bool stores_through_cache = instruction->opcode == OAR_DO_STORE && !instruction->is_uncached &&
                               instruction->source->operand.buffer->role == OAR_BUFFER_TEMPORARY;
   if (instruction->opcode != OAR_DO_LOAD && !stores_through_cache) return false;
   // A broadcast operand is small, and a strided one has no contiguous rows to prefetch.
-  return !instruction->per_row && instruction->is_matrix && instruction->column_stride == 1 &&
-         instruction->row_stride != 0;
+  return !instruction->per_row && instruction->shape == OAR_MATRIX_EVERYWHERE &&
+         instruction->column_stride == 1 && instruction->row_stride != 0;
 }
 
 void oar_interpreter_push_prefetches(const oar_prepared_body *body,
@@ -246,8 +332,8 @@ void oar_interpreter_push_prefetches(const oar_prepared_body *body,
                                      oar_prefetch_stack *prefetches) {
   const tile whole = {
       .row = task->block.row, .column = task->block.column, .extent = task->block.extent};
-  for (size_t i = body->uniform_count; i < body->instruction_count; i++) {
-    const oar_prepared_instruction *instruction = &body->instructions[i];
+  for (size_t i = 0; i < body->source->code.count; i++) {
+    const oar_prepared_instruction *instruction = &body->code[i];
     if (!is_worth_prefetching(instruction)) continue;
     int64_t size = instruction->element_size;
     oar_push_prefetch(prefetches, address_of(instruction, task, &whole), whole.extent.rows,

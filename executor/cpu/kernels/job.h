@@ -8,6 +8,7 @@
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_JOB_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_JOB_H_
 
+#include "executor/cpu/jit/jit.h"
 #include "executor/cpu/microkernels/microkernels.h"
 #include "passes/schedule/kernel.h"
 
@@ -25,6 +26,7 @@ typedef struct {
 typedef struct oar_cpu_job {
   const oar_kernel *kernel;
   const oar_microkernels *microkernels;
+  oar_jit *jit;            // Compiles the kernel's body.
   const oar_kernel *loop;  // The innermost loop that the kernel is in, or NULL.
   size_t prologue_room;    // The most shared memory that `prologue` may take.
   // In a loop that is cut into slices (executor/cpu/loop_slicing.h), the block of the kernel's

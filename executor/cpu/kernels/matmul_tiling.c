@@ -16,6 +16,7 @@ enum {
   MIN_TASK_CYCLES = 8000,  // Handing a task to a thread costs a few hundred cycles.
   // A larger block would reuse its operands more, but with them it would outgrow the L2 cache.
   MAX_BLOCK_ELEMENTS = 1 << 15,
+  MAX_BLOCK_COLUMNS = 1024,
   COLUMN_MULTIPLE = 64,  // Whole cache lines, and whole panels of the GEMM.
   MULTIPLY_ADDS_PER_CYCLE = 32,
 
@@ -91,10 +92,12 @@ static void try_block(search *s, oar_extent block) {
 }
 
 // The height that cuts the result into at most `parts`. It suits the register tiles, and takes
-// whole matrices of a batch if it can.
+// whole matrices of a batch if it can. It must take whole slabs.
 static int64_t height_of(const oar_matmul_kernel *matmul, int64_t parts) {
+  const oar_fused_body *body = &matmul->epilogue;
   const oar_view *left = &matmul->left.view;
-  int64_t height = oar_ceil_div(matmul->epilogue.rows, parts), m = left->shape[left->rank - 2];
+  int64_t height = oar_ceil_div(body->rows, parts), m = left->shape[left->rank - 2];
+  if (body->slab_rows) return oar_min(oar_round_up(height, body->slab_rows), body->rows);
   if (height >= m) return oar_round_up(height, m);
   return oar_min(oar_round_up(height, is_transposed(&matmul->left) ? 16 : 4), m);
 }
@@ -102,11 +105,9 @@ static int64_t height_of(const oar_matmul_kernel *matmul, int64_t parts) {
 // Tries the tallest blocks of this width that fit the cache, and a few shorter ones.
 static void try_width(search *s, int64_t width) {
   const oar_fused_body *body = &s->matmul->epilogue;
-  if (body->reduces == OAR_REDUCES_COLUMNS) {
-    bool fits = width <= COLUMN_MULTIPLE || body->rows * width <= MAX_BLOCK_ELEMENTS;
-    if (fits) try_block(s, (oar_extent){.rows = body->rows, .columns = width});
+  if (!body->reduces_rows && width > COLUMN_MULTIPLE &&
+      body->slab_rows * width > MAX_BLOCK_ELEMENTS)
     return;
-  }
   int64_t max_height = oar_max(MAX_BLOCK_ELEMENTS / oar_round_up(width, OAR_GEMM_ROW_PADDING), 1);
   int64_t fewest = oar_ceil_div(body->rows, max_height);
   for (int64_t parts = fewest; parts < fewest + s->threads; parts++) {
@@ -127,12 +128,12 @@ oar_matmul_tiling oar_tile_matmul(const oar_matmul_kernel *matmul, bool right_is
   s.threads =
       round_down_to_power_of_two((int64_t)fmin(cycles / MIN_TASK_CYCLES, (double)most_blocks));
 
-  // A block spans any axis that the epilogue reduces.
-  if (body->reduces == OAR_REDUCES_ROWS || body->columns <= OAR_TILE_ELEMENTS) {
+  // A block spans the rows if the epilogue reduces them.
+  if (body->reduces_rows || body->columns <= MAX_BLOCK_COLUMNS) {
     try_width(&s, body->columns);
   }
-  if (body->reduces != OAR_REDUCES_ROWS) {
-    int64_t widest = oar_min(body->columns - 1, OAR_TILE_ELEMENTS);
+  if (!body->reduces_rows) {
+    int64_t widest = oar_min(body->columns - 1, MAX_BLOCK_COLUMNS);
     for (int64_t width = COLUMN_MULTIPLE; width <= widest; width += COLUMN_MULTIPLE) {
       try_width(&s, width);
     }

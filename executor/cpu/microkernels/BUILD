@@ -23,6 +23,7 @@ INSTRUCTION_SETS = {
 # The interface of the microkernels, which is the same for every instruction set.
 HEADERS = [
     "attention.h",
+    "exponentials.h",
     "microkernels.h",
     "prefetch.h",
     "window.h",

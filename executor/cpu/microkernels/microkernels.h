@@ -47,11 +47,11 @@ typedef void oar_store_microkernel(void *out, const void *in, oar_extent extent,
 // Reduces each row of a dense matrix to one element of `out`.
 typedef void oar_reduce_rows_microkernel(void *out, const void *in, oar_extent extent);
 
-// Reduces each column of a dense matrix into its element of `totals`. If `first` is set, what
-// `totals` held is ignored. The totals of a floating type are doubles, and must be followed by room
-// for as many again, where a compensated sum keeps its rounding errors.
+// Reduces each column of a dense matrix into its element of `totals`, which has `rows_before` terms
+// already. The totals of a floating type are doubles. A sum of float64 is compensated: its totals
+// are followed by as many recent sums, and are complete only after a last carry.
 typedef void oar_reduce_columns_microkernel(void *totals, const void *in, oar_extent extent,
-                                            bool first);
+                                            int64_t rows_before);
 
 // Does the carry of compensated summation (ops/primitive/summation.h) on `count` sums.
 typedef void oar_carry_microkernel(void *totals, void *recent, int64_t count);

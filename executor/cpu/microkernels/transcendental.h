@@ -11,10 +11,24 @@
 #include "executor/cpu/microkernels/isa.h"
 #include "framework/ir/numbers.h"
 
-// ln 2 in two parts, for Cody and Waite's range reduction. The first part has so few bits that its
-// product with a small integer is exact.
-#define LN2_HIGH 0.693359375F
-#define LN2_LOW (-2.12194440e-4F)
+// ---- Exponentials -------------------------------------------------------------------------------
+
+typedef float lane;
+
+ALWAYS_INLINE float number(float x) { return x; }
+ALWAYS_INLINE float plus(float a, float b) { return a + b; }
+ALWAYS_INLINE float minus(float a, float b) { return a - b; }
+ALWAYS_INLINE float times(float a, float b) { return a * b; }
+ALWAYS_INLINE float over(float a, float b) { return a / b; }
+ALWAYS_INLINE float at_most(float x, float limit) { return limit < x ? limit : x; }
+ALWAYS_INLINE float at_least(float x, float limit) { return limit > x ? limit : x; }
+ALWAYS_INLINE float magnitude_of(float x) { return fabsf(x); }
+ALWAYS_INLINE float with_sign_of(float magnitude, float x) { return copysignf(magnitude, x); }
+ALWAYS_INLINE float shifted_left(float x, int by) { return oar_float_of(oar_bits_of(x) << by); }
+
+ALWAYS_INLINE float if_less(float a, float b, float then, float otherwise) {
+  return a < b ? then : otherwise;
+}
 
 ALWAYS_INLINE float multiply_add(float a, float b, float c) {
 #ifdef FP_FAST_FMAF
@@ -24,68 +38,34 @@ ALWAYS_INLINE float multiply_add(float a, float b, float c) {
 #endif
 }
 
-// Evaluates a polynomial by Horner's rule. The coefficient of the highest power comes first.
-ALWAYS_INLINE float polynomial(float x, const float *coefficients, int count) {
-  float sum = coefficients[0];
-#pragma GCC unroll 16
-  for (int i = 1; i < count; i++) sum = multiply_add(sum, x, coefficients[i]);
-  return sum;
-}
+#define FORMULA ALWAYS_INLINE
+#include "executor/cpu/microkernels/exponentials.h"
 
-#define POLYNOMIAL(x, ...) \
-  polynomial(x, (const float[]){__VA_ARGS__}, OAR_COUNT(((const float[]){__VA_ARGS__})))
+FORMULA float times_power_of_two(float x, float n) { return times_power_of_two_in_halves(x, n); }
 
-// Builds 2^n from its bits, for n from -126 to 127.
-ALWAYS_INLINE float power_of_two(int32_t n) { return oar_float_of(((uint32_t)n + 127) << 23); }
+// ---- Logarithms ---------------------------------------------------------------------------------
 
-// e^x as 2^exponent * (1 + excess). Leaving out the 1 keeps expm1 and tanh accurate near 0.
+// x as 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
 typedef struct {
-  int32_t exponent;
-  float excess;
-} exponential;
+  float n, f;
+} binade;
 
-// Writes x as n ln 2 + r with |r| <= ln 2 / 2, and takes e^r - 1 from its Taylor series.
-ALWAYS_INLINE exponential reduce_exponential(float x) {
-  const float rounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
-  float shifted = multiply_add(x, (float)M_LOG2E, rounder);
-  float n = shifted - rounder;
-  float r = multiply_add(n, -LN2_LOW, multiply_add(n, -LN2_HIGH, x));
-  float tail = POLYNOMIAL(r, 1.F / 5040, 1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 1.F / 2);
-  return (exponential){.exponent = (int32_t)(oar_bits_of(shifted) - oar_bits_of(rounder)),
-                       .excess = multiply_add(r * r, tail, r)};
-}
-
-// The result is infinite above 89 and is 0 below -104, so clamping x there changes nothing.
-ALWAYS_INLINE float exp_float(float x) {
-  x = x > 89 ? 89 : x;
-  exponential e = reduce_exponential(x < -104 ? -104 : x);
-  // The exponent may be beyond the range of power_of_two(), so it is applied in two halves.
-  int32_t half = e.exponent >> 1;
-  return (1 + e.excess) * power_of_two(half) * power_of_two(e.exponent - half);
-}
-
-// Writes x as 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). Then log(1 + f) = 2 atanh(s),
-// where s = f / (2 + f), and that series converges fast.
-ALWAYS_INLINE float log_float(float x) {
+ALWAYS_INLINE binade reduce_logarithm(float x) {
   uint32_t lowest = oar_bits_of((float)M_SQRT1_2);
   uint32_t above = oar_bits_of(x) - lowest;
-  float n = (float)((int32_t)above >> 23);
-  float f = oar_float_of((above & 0x7fffff) + lowest) - 1;
-  float s = f / (2 + f);
+  return (binade){.n = (float)((int32_t)above >> 23),
+                  .f = oar_float_of((above & 0x7fffff) + lowest) - 1};
+}
+
+// log(1 + f) = 2 atanh(s), where s = f / (2 + f), and that series converges fast.
+ALWAYS_INLINE float log_float(float x) {
+  const binade b = reduce_logarithm(x);
+  float s = b.f / (2 + b.f);
   float tail = s * s * POLYNOMIAL(s * s, 2.F / 9, 2.F / 7, 2.F / 5, 2.F / 3);
-  float result = n * LN2_HIGH + (f - (s * (f - tail) - n * LN2_LOW));
+  float result = b.n * LN2_HIGH + (b.f - (s * (b.f - tail) - b.n * LN2_LOW));
   result = x < INFINITY ? result : x;
   result = x == 0 ? -INFINITY : result;
   return x < 0 ? NAN : result;
-}
-
-// Below -20 the result rounds to -1, and below 2^-24 in magnitude it rounds to x.
-ALWAYS_INLINE float expm1_float(float x) {
-  x = x > 89 ? 89 : x;
-  exponential e = reduce_exponential(x < -20 ? -20 : x);
-  float half_scale = power_of_two(e.exponent - 1);  // 2^exponent can overflow before the result.
-  float result = 2 * (half_scale * e.excess + (half_scale - 0.5F));
-  return fabsf(x) < 0x1p-24F ? x : result;
 }
 
 // Corrects log(1 + x) to first order for the rounding of 1 + x. The correction is NaN, and is left
@@ -97,38 +77,72 @@ ALWAYS_INLINE float log1p_float(float x) {
   return sum == 1 ? x : log_float(sum) + correction;
 }
 
-// tanh(x) = t / (t + 2), where t = e^2x - 1. Beyond 10 the result rounds to 1.
-ALWAYS_INLINE float tanh_float(float x) {
-  float magnitude = fabsf(x);
-  exponential e = reduce_exponential(2 * (magnitude > 10 ? 10 : magnitude));
-  float scale = power_of_two(e.exponent);
-  float t = scale * e.excess + (scale - 1);
-  return copysignf(t / (t + 2), x);
+// ---- Sines and powers ---------------------------------------------------------------------------
+//
+// These formulas hold for the *usual* arguments, and leave the others to the C library. A loop
+// vectorises only if it calls a formula directly, having checked all its arguments first.
+
+ALWAYS_INLINE bool is_usual_angle(float x) { return fabsf(x) <= 0x1p17F; }
+
+// x - k pi / 2. Near a zero of the sine nearly all of x cancels, so pi needs three floats.
+ALWAYS_INLINE float reduce_angle(float x, float k) {
+#ifdef FP_FAST_FMAF
+  return fmaf(k, 0x1.ee59dap-50F, fmaf(k, 0x1.777a5cp-25F, fmaf(k, -0x1.921fb6p0F, x)));
+#else
+  return (float)(x - k * 0x1.921fb6p0 + k * (0x1.777a5cp-25 + 0x1.ee59dap-50));
+#endif
 }
 
-// Uses the Taylor series for |x| < 1, and a minimax fit to log(erfc(|x|)) from 1 to 4. Beyond 4 the
-// result rounds to 1.
-ALWAYS_INLINE float erf_float(float x) {
-  float magnitude = fabsf(x);
-  float near = x * (float)M_2_SQRTPI *
-               POLYNOMIAL(x * x, -1.F / 6894720, 1.F / 685440, -1.F / 75600, 1.F / 9360,
-                          -1.F / 1320, 1.F / 216, -1.F / 42, 1.F / 10, -1.F / 3, 1);
-  float logarithm =
-      POLYNOMIAL((magnitude > 4 ? 4 : magnitude) - 1, 1.85508554e-4F, -1.82588647e-3F,
-                 9.89047633e-3F, -4.15004156e-2F, -0.843118413F, -2.63896681F, -1.84960552F);
-  exponential e = reduce_exponential(logarithm);
-  float far = copysignf(multiply_add(1 + e.excess, -power_of_two(e.exponent), 1), x);
-  return magnitude < 1 ? near : far;
+// sin(x + quarters pi / 2) for x >= 0, as (-1)^n sin(r) with |r| <= pi / 2 and a minimax fit.
+ALWAYS_INLINE float shifted_sine(float x, float quarters) {
+  const float rounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
+  float rounded = multiply_add(x, (float)M_1_PI, quarters / 2) + rounder;
+  float r = reduce_angle(x, multiply_add(rounded - rounder, 2, -quarters));
+  float tail = POLYNOMIAL(r * r, 2.6019498e-6F, -1.98079439e-4F, 8.33304479e-3F, -0.166666588F);
+  float sine = at_least(at_most(multiply_add(r * r * r, tail, r), 1), -1);
+  return oar_float_of(oar_bits_of(sine) ^ oar_bits_of(rounded) << 31);
 }
 
-// The other functions that ops/primitive/scalar_maps.h needs are the C library's.
+ALWAYS_INLINE float usual_sin(float x) {
+  return oar_float_of(oar_bits_of(shifted_sine(fabsf(x), 0)) ^ (oar_bits_of(x) & 1U << 31));
+}
+
+ALWAYS_INLINE float usual_cos(float x) { return shifted_sine(fabsf(x), 1); }
+
+ALWAYS_INLINE bool is_usual_power(float x, float y) { return isfinite(x) & isfinite(y); }
+
+// 2^(y log2 |x|), in float64, because the exponent magnifies the logarithm's error. The result is
+// exact if it can be.
+ALWAYS_INLINE float usual_pow(float x, float y) {
+  const binade b = reduce_logarithm(fabsf(x));
+  double s = b.f / (2.0 + b.f), z = s * s;
+  double atanh = s + s * z * (1. / 3 + z * (1. / 5 + z * (1. / 7 + z * (1. / 9 + z * (1. / 11)))));
+  double exponent = y * (x == 0 ? -1e200 : b.n + 2 * M_LOG2E * atanh);
+  exponent = exponent > 200 ? 200 : exponent < -200 ? -200 : exponent;
+
+  const double rounder = 0x1.8p52;
+  double n = exponent + rounder - rounder, r = (exponent - n) * M_LN2;
+  double tail = 1. / 24 + r * (1. / 120 + r * (1. / 720 + r * (1. / 5040 + r * (1. / 40320))));
+  float fraction = (float)(1 + r * (1 + r * (0.5 + r * (1. / 6 + r * tail))));
+  float magnitude = times_power_of_two(fraction, (float)n);
+
+  bool is_integer = rintf(y) == y, is_odd = is_integer & (rintf(y / 2) != y / 2);
+  float result = is_odd ? copysignf(magnitude, x) : magnitude;
+  return (x < 0) & !is_integer ? NAN : result;
+}
+
+ALWAYS_INLINE float sin_float(float x) { return is_usual_angle(x) ? usual_sin(x) : sinf(x); }
+ALWAYS_INLINE float cos_float(float x) { return is_usual_angle(x) ? usual_cos(x) : cosf(x); }
+
+ALWAYS_INLINE float pow_float(float x, float y) {
+  return is_usual_power(x, y) ? usual_pow(x, y) : powf(x, y);
+}
+
+// The other functions that ops/primitive/scalar_maps.h needs are exact, and are the C library's.
 #define fabs_float fabsf
 #define floor_float floorf
 #define rint_float rintf
 #define sqrt_float sqrtf
-#define sin_float sinf
-#define cos_float cosf
-#define pow_float powf
 #define fmod_float fmodf
 
 #endif  // OARLOCK_EXECUTOR_CPU_MICROKERNELS_TRANSCENDENTAL_H_

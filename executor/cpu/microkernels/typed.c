@@ -16,6 +16,8 @@ enum {
   LANES = 16,
   // The longest row that is summed without halving. Each accumulator then takes one block of terms.
   SHORT_ROW = LANES * OAR_SUM_BLOCK,
+  // The most columns whose sums are kept in registers at a time: eight vectors of float64.
+  WIDEST_STRIP = VECTOR_BYTES,
 };
 
 // If GCC unrolled a short loop, it would then fail to vectorise it.
@@ -24,6 +26,27 @@ enum {
 // ---- Maps and reductions ------------------------------------------------------------------------
 
 #define INT64_MAPS(X) OAR_INTEGER_MAPS(X) OAR_PHILOX_MAPS(X)
+
+// Applies sin, cos or power to floats in a loop that vectorises, if all its arguments are usual.
+ALWAYS_INLINE bool map_usual_floats(oar_map map, void *results, const void *first, const float *b,
+                                    int uniform, int64_t count) {
+  if (map != OAR_MAP_sin && map != OAR_MAP_cos && map != OAR_MAP_power) return false;
+  float *out = results;
+  const float *a = first, a0 = *a, b0 = *b;
+  int unusual = 0;
+  for (int64_t i = 0; i < count; i++) {
+    float x = uniform == 0 ? a0 : a[i], y = uniform == 1 ? b0 : b[i];
+    unusual |= map == OAR_MAP_power ? !is_usual_power(x, y) : !is_usual_angle(x);
+  }
+  if (unusual) return false;
+  INDEPENDENT for (int64_t i = 0; i < count; i++) {
+    float x = uniform == 0 ? a0 : a[i], y = uniform == 1 ? b0 : b[i];
+    out[i] = map == OAR_MAP_power ? usual_pow(x, y)
+             : map == OAR_MAP_sin ? usual_sin(x)
+                                  : usual_cos(x);
+  }
+  return true;
+}
 
 // float64 comes first, because the columns of float32 are reduced with its functions.
 #define TYPE double
@@ -43,6 +66,8 @@ enum {
 #define TOTAL_NAME(name) name##_float64
 #define ARITHMETIC OAR_FLOATING_MAPS
 #define OAR_MATH(function) function##_float
+#define HAS_OWN_COLUMN_SUM
+#define TRY_SHORTCUT map_usual_floats
 #include "executor/cpu/microkernels/typed_template.h"
 
 #define TYPE int32_t
@@ -84,16 +109,42 @@ static void carry_float64(void *totals, void *recent, int64_t count) {
   }
 }
 
-// The columns of float32 are summed in float64. No type is wider than float64, so its own columns
-// use compensated summation.
-static void add_columns_float64(void *out, const void *in, oar_extent extent, bool first) {
+// ---- Sums of columns ----------------------------------------------------------------------------
+
+// Adds the columns from `column` on to their totals, in strips of `width` whose sums stay in
+// registers. Returns the first column that is left.
+ALWAYS_INLINE int64_t add_strips(double *restrict totals, const float *restrict in,
+                                 oar_extent extent, int64_t column, int width) {
+  for (; column + width <= extent.columns; column += width) {
+    double sums[WIDEST_STRIP];
+    for (int i = 0; i < width; i++) sums[i] = totals[column + i];
+    for (int64_t row = 0; row < extent.rows; row++) {
+      const float *x = in + row * extent.columns + column;
+      KEEP_ROLLED for (int i = 0; i < width; i++) sums[i] += x[i];
+    }
+    for (int i = 0; i < width; i++) totals[column + i] = sums[i];
+  }
+  return column;
+}
+
+// The columns of float32 are summed in float64.
+static void add_columns_float32(void *out, const void *in, oar_extent extent, int64_t rows_before) {
+  double *totals = out;
+  for (int64_t i = 0; !rows_before && i < extent.columns; i++) totals[i] = -0.0;
+  int64_t column = add_strips(totals, in, extent, 0, WIDEST_STRIP);
+  column = add_strips(totals, in, extent, column, 16);
+  column = add_strips(totals, in, extent, column, 8);
+  add_strips(totals, in, extent, column, 1);
+}
+
+// No type is wider than float64, so its own columns use compensated summation.
+static void add_columns_float64(void *out, const void *in, oar_extent extent, int64_t rows_before) {
   double *totals = out, *recent = totals + extent.columns;
   const double *x = in;
-  if (first) memset(totals, 0, 2 * (size_t)extent.columns * sizeof *totals);
+  if (!rows_before) memset(totals, 0, 2 * (size_t)extent.columns * sizeof *totals);
   for (int64_t row = 1; row <= extent.rows; row++, x += extent.columns) {
     for (int64_t i = 0; i < extent.columns; i++) recent[i] += x[i];
-    if (row % OAR_SUM_BLOCK && row < extent.rows) continue;
-    carry_float64(totals, recent, extent.columns);
+    if ((rows_before + row) % OAR_SUM_BLOCK == 0) carry_float64(totals, recent, extent.columns);
   }
 }
 

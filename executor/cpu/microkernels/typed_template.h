@@ -8,10 +8,15 @@
 //   ARITHMETIC(X)       the list of maps whose arguments and result are all of TYPE
 //   OAR_MATH(function)  the name of a math function for TYPE, if TYPE is floating
 //   HAS_OWN_COLUMN_SUM  optional: typed.c defines the sum of columns itself
+//   TRY_SHORTCUT        optional: a function that may do a map's work, and returns whether it has
 //
 // All of these are undefined again at the end.
 
 // ---- Maps ---------------------------------------------------------------------------------------
+
+#ifndef TRY_SHORTCUT
+#define TRY_SHORTCUT(...) false
+#endif
 
 // Defines name_one(), which applies a map to one element. `First` is the first argument's type.
 #define DEFINE_SCALAR(name, arity, expression, Result, First)      \
@@ -33,6 +38,7 @@
     const TYPE *b = arguments[(arity) > 1 ? 1 : 0], *c = arguments[(arity)-1];                  \
     const First a0 = *a;                                                                        \
     const TYPE b0 = *b, c0 = *c;                                                                \
+    if (TRY_SHORTCUT(OAR_MAP_##name, out, a, b, uniform, count)) return;                        \
     INDEPENDENT for (int64_t i = 0; i < count; i++) {                                           \
       out[i] = NAME(name##_one)(uniform == 0 ? a0 : a[i], uniform == 1 ? b0 : b[i],             \
                                 (arity) > 2 && uniform != 2 ? c[i] : c0);                       \
@@ -100,16 +106,18 @@ OAR_SELECTIONS(DEFINE_SELECTION)
   }
 
 // Defines a map's oar_reduce_columns_microkernel, which is vectorised across the columns.
-#define DEFINE_COLUMN_REDUCTION(name, fold)                                                    \
-  static void NAME(name##_columns)(void *out, const void *in, oar_extent extent, bool first) { \
-    TOTAL *restrict totals = out;                                                              \
-    const TYPE *restrict x = in;                                                               \
-    for (int64_t i = 0; first && i < extent.columns; i++) totals[i] = x[i];                    \
-    for (int64_t row = first ? 1 : 0; row < extent.rows; row++) {                              \
-      for (int64_t i = 0; i < extent.columns; i++) {                                           \
-        totals[i] = fold(totals[i], x[row * extent.columns + i], 0);                           \
-      }                                                                                        \
-    }                                                                                          \
+#define DEFINE_COLUMN_REDUCTION(name, fold)                                      \
+  static void NAME(name##_columns)(void *out, const void *in, oar_extent extent, \
+                                   int64_t rows_before) {                        \
+    const bool first = rows_before == 0;                                         \
+    TOTAL *restrict totals = out;                                                \
+    const TYPE *restrict x = in;                                                 \
+    for (int64_t i = 0; first && i < extent.columns; i++) totals[i] = x[i];      \
+    for (int64_t row = first ? 1 : 0; row < extent.rows; row++) {                \
+      for (int64_t i = 0; i < extent.columns; i++) {                             \
+        totals[i] = fold(totals[i], x[row * extent.columns + i], 0);             \
+      }                                                                          \
+    }                                                                            \
   }
 
 #define DEFINE_REDUCTIONS(name) \
@@ -131,3 +139,4 @@ DEFINE_REDUCTIONS(minimum)
 #undef ARITHMETIC
 #undef OAR_MATH
 #undef HAS_OWN_COLUMN_SUM
+#undef TRY_SHORTCUT

@@ -192,8 +192,7 @@ static void emit_column_tiles(oar_gpu_body_emitter *b, int64_t width, int64_t ch
 // buffer. Returns a body that reduces those rows into the original destinations.
 static oar_fused_body redirect_to_partials(oar_gpu_body_emitter *b, int64_t chunks) {
   oar_gpu_emitter *e = b->e;
-  oar_fused_body combine = {
-      .rows = chunks, .columns = b->body->columns, .reduces = OAR_REDUCES_COLUMNS};
+  oar_fused_body combine = {.rows = chunks, .columns = b->body->columns, .slab_rows = chunks};
   oar_instruction *code = oar_arena_copy(&e->arena, b->code, (size_t)b->count, sizeof *code);
   if (!code) return combine;
   b->code = code;
@@ -269,9 +268,11 @@ void oar_gpu_emit_fused_body(oar_gpu_emitter *e, const oar_fused_body *body, oar
                             .levels = OAR_NEW(&e->arena, int, body->code.count),
                             .is_in_sweep = OAR_NEW(&e->arena, bool, body->code.count)};
   if (e->arena.failed) return;
-  switch (body->reduces) {
-    case OAR_REDUCES_NOTHING: emit_elementwise(&b); break;
-    case OAR_REDUCES_ROWS: emit_row_reduction(&b); break;
-    case OAR_REDUCES_COLUMNS: emit_column_reduction(&b); break;
+  if (body->reduces_rows) {
+    emit_row_reduction(&b);
+  } else if (body->slab_rows) {
+    emit_column_reduction(&b);
+  } else {
+    emit_elementwise(&b);
   }
 }

@@ -148,7 +148,7 @@ static void emit_sum_of_slices(oar_gpu_emitter *e, const oar_matmul_kernel *kern
   const oar_fused_body sum = {.code = {.items = code, .count = OAR_COUNT(code)},
                               .rows = slices,
                               .columns = count,
-                              .reduces = OAR_REDUCES_COLUMNS};
+                              .slab_rows = slices};
   // The wave's generated kernel is launched after its GEMM calls, so the first phase is soon
   // enough.
   oar_gpu_emit_fused_body(e, &sum, OAR_GPU_FIRST_PHASE);

@@ -34,3 +34,13 @@ oar_test(
     tags = ["threaded"],
     deps = ["//tests/sketch"],
 )
+
+oar_test(
+    name = "jit_test",
+    deps = [
+        "//executor/cpu",
+        "//executor/cpu/jit",
+        "//framework/ir",
+        "//tests/executor:random_graph",
+    ],
+)
