@@ -101,6 +101,10 @@ static const pipeline_entry pipeline[] = {
     // reverse loops have lost the work that read some of them.
     {"recompute_residuals", oar_recompute_residuals_pass, if_optimizing_loops},
 
+    // Compute a weight's gradient in the weight's own layout. Those of loops have been sunk by now,
+    // and sharding would put an all-reduce between the matmul and the transpose.
+    {"transpose_matmuls", oar_transpose_matmuls_pass, if_optimizing},
+
     // ---- Keep gradients sparse ----
 
     // Look rows up in a table itself, and not in a cast of it. Scatter their gradients likewise.

@@ -105,7 +105,7 @@ static oar_error *prepare_loop(oar_cpu_executable *executable, oar_cpu_wave *wav
   int threads = oar_thread_pool_size(executable->device->pool);
   oar_cpu_loop *loop = wave->loop = OAR_NEW(arena, oar_cpu_loop, 1);
   if (!loop) return oar_out_of_memory();
-  loop->slices = oar_slice_loop(wave->scheduled, threads);
+  loop->slices = oar_slice_loop(wave->scheduled, executable->device->microkernels, threads);
   scope body = {.loop = kernel, .slices = loop->slices, .prologue_room = MAX_PROLOGUE_BYTES};
   OAR_TRY(prepare_waves(executable, &kernel->loop.waves, &body, &loop->body));
   assign_prefetches(arena, &kernel->loop, loop->body);

@@ -2,6 +2,7 @@
 // independent if each kernel's domain divides among them too, and touches only their own shares.
 #include "executor/cpu/loop_slicing.h"
 
+#include "executor/cpu/kernels/matmul.h"
 #include "executor/cpu/kernels/matmul_tiling.h"
 #include "ops/primitive/shape_inference.h"
 
@@ -20,6 +21,7 @@ enum {
 
 typedef struct {
   const oar_wave *wave;
+  const oar_microkernels *microkernels;
   int64_t samples;
   // What the body has been found to do in one iteration.
   int64_t elements, largest_domain;
@@ -117,6 +119,8 @@ static bool can_slice_body(const analysis *a, const oar_fused_body *body) {
 
 static bool can_slice_matmul(analysis *a, const oar_matmul_kernel *matmul) {
   const oar_operand *right = &matmul->right;
+  // OpenBLAS may order a row's sums by the number of rows that it is given.
+  if (oar_matmul_uses_blas(matmul, a->microkernels)) return false;
   if (oar_matmul_k_parts(matmul) > 1 || !keeps_samples_apart(a, &matmul->left)) return false;
   int64_t results = matmul->epilogue.rows * matmul->epilogue.columns;
   a->elements += results / MULTIPLY_ADDS_PER_ELEMENT * oar_matmul_k(matmul);
@@ -167,10 +171,11 @@ static bool has_independent_samples(analysis *a) {
   return true;
 }
 
-oar_loop_slices oar_slice_loop(const oar_wave *wave, int threads) {
+oar_loop_slices oar_slice_loop(const oar_wave *wave, const oar_microkernels *microkernels,
+                               int threads) {
   const oar_loop_kernel *loop = &wave->kernels->loop;
   const oar_loop_slices none = {0};
-  analysis a = {.wave = wave, .samples = guess_samples(loop)};
+  analysis a = {.wave = wave, .microkernels = microkernels, .samples = guess_samples(loop)};
   if (threads == 1 || a.samples == 1 || loop->stops_early || loop->length < 2) return none;
   if (!has_independent_samples(&a) || a.elements < MIN_LOOP_ELEMENTS / loop->length + 1)
     return none;

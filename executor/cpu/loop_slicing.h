@@ -16,7 +16,8 @@ typedef struct {
 } oar_loop_slices;
 
 // Chooses the slices of the loop that is the only kernel of `wave`.
-oar_loop_slices oar_slice_loop(const oar_wave *wave, int threads);
+oar_loop_slices oar_slice_loop(const oar_wave *wave, const oar_microkernels *microkernels,
+                               int threads);
 
 // The block of its domain that a kernel of the body computes for one slice.
 oar_extent oar_block_of_slice(const oar_loop_slices *slices, const oar_kernel *kernel);

@@ -22,5 +22,6 @@ oar_pass oar_mixed_precision_pass;
 oar_pass oar_moving_averages_pass;
 oar_pass oar_simplify_pass;
 oar_pass oar_specialize_mode_pass;
+oar_pass oar_transpose_matmuls_pass;
 
 #endif  // OARLOCK_PASSES_GRAPH_PASSES_H_

@@ -302,7 +302,7 @@ oar_error *oar_cpu_prepare_matmul(oar_arena *arena, oar_cpu_job *job) {
   enum { MIN_PREFETCHED_BYTES = 64 << 10 };
   const oar_matmul_kernel *matmul = &job->kernel->matmul;
   oar_dtype dtype = oar_buffer_dtype(matmul->left.buffer);
-  job->uses_blas = dtype == OAR_FLOAT64 || !job->microkernels->gemm;
+  job->uses_blas = oar_matmul_uses_blas(matmul, job->microkernels);
   if (job->uses_blas && !(fits_blas(&matmul->left.view) && fits_blas(&matmul->right.view))) {
     return oar_errorf(OAR_ERROR_PROGRAM,
                       "%s: a matrix has a size or a stride beyond 2^31 - 1, which is the limit of "

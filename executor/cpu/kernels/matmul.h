@@ -15,6 +15,12 @@
 #include "base/arena.h"
 #include "executor/cpu/kernels/job.h"
 
+// Whether a matmul's GEMMs go to OpenBLAS, because the microkernels have none for it.
+static inline bool oar_matmul_uses_blas(const oar_matmul_kernel *matmul,
+                                        const oar_microkernels *microkernels) {
+  return oar_buffer_dtype(matmul->left.buffer) == OAR_FLOAT64 || !microkernels->gemm;
+}
+
 // Completes the job of an OAR_KERNEL_MATMUL. Fails if it needs OpenBLAS and is too large for that.
 oar_error *oar_cpu_prepare_matmul(oar_arena *arena, oar_cpu_job *job);
 

@@ -20,7 +20,7 @@ enum {
   COLUMN_MULTIPLE = 64,  // Whole cache lines, and whole panels of the GEMM.
   MULTIPLY_ADDS_PER_CYCLE = 32,
 
-  MIN_K_PART = 1024,  // A shorter part would not repay the joining of the partial sums.
+  MIN_K_PART = 512,  // A shorter part would not repay the joining of the partial sums.
   MAX_LAYER_WIDTH = 1 << 14,
 };
 
@@ -66,10 +66,17 @@ static task_costs costs_of(const oar_matmul_kernel *matmul, int64_t k, bool righ
                       .element = (double)k / MULTIPLY_ADDS_PER_CYCLE + epilogue};
 }
 
+// The cycles of the tasks that cover `extent`, in a grid of `blocks`.
+static double cycles_of(const task_costs *costs, oar_extent extent, oar_extent blocks) {
+  const double start_of_task = 500;
+  double rows = (double)extent.rows, down = (double)blocks.rows, across = (double)blocks.columns;
+  double columns = (double)oar_round_up(extent.columns, OAR_GEMM_ROW_PADDING);
+  return rows * across * costs->row + columns * down * costs->column +
+         rows * columns * costs->element + down * across * start_of_task;
+}
+
 static double task_cycles(const task_costs *costs, oar_extent block) {
-  double rows = (double)block.rows;
-  double columns = (double)oar_round_up(block.columns, OAR_GEMM_ROW_PADDING);
-  return rows * costs->row + columns * costs->column + rows * columns * costs->element;
+  return cycles_of(costs, block, (oar_extent){.rows = 1, .columns = 1});
 }
 
 // ---- The search ---------------------------------------------------------------------------------
@@ -82,10 +89,23 @@ typedef struct {
   double best_cycles;
 } search;
 
+// The time that some threads take for `count` tasks, in units of the time for perfect shares.
+static double imbalance(int64_t count, int64_t threads) {
+  return (double)oar_round_up(count, threads) / (double)count;
+}
+
+// A block is judged mostly on two threads, and a little on `s->threads`. Work stealing evens out
+// tasks that differ in size, except for a part of the largest.
 static void try_block(search *s, oar_extent block) {
   const oar_fused_body *body = &s->matmul->epilogue;
-  int64_t count = oar_ceil_div(body->rows, block.rows) * oar_ceil_div(body->columns, block.columns);
-  double cycles = (double)oar_ceil_div(count, s->threads) * task_cycles(&s->costs, block);
+  const oar_extent whole = {.rows = body->rows, .columns = body->columns};
+  const oar_extent blocks = {.rows = oar_ceil_div(whole.rows, block.rows),
+                             .columns = oar_ceil_div(whole.columns, block.columns)};
+  int64_t count = blocks.rows * blocks.columns;
+  double work = cycles_of(&s->costs, whole, blocks), average = work / (double)count;
+  double slowdown =
+      0.9 * imbalance(count, oar_min(s->threads, 2)) + 0.1 * imbalance(count, s->threads);
+  double cycles = work * slowdown + task_cycles(&s->costs, block) - average;
   if (cycles >= s->best_cycles) return;
   s->best = block;
   s->best_cycles = cycles;

@@ -129,18 +129,17 @@ static void choose_right(panel_gemm *p, const oar_gemm *gemm, operand_block pane
     return;
   }
   p->right_stride = gemm->right.row_stride;
-  if (panel.lines == NR && p->right_stride > NR && p->rows >= 2L * MR) p->right_copy = packed;
+  if (panel.lines == NR && p->right_stride > NR && p->rows > 8) p->right_copy = packed;
 }
 
-// Points `p` at a left block. One of float32 is packed only if it would thrash a cache, and will be
-// read for more than one panel.
+// Points `p` at a left block. One of float32 is packed only if it is transposed, would thrash the
+// L2 cache, and will be read for more than one strip.
 static void choose_left(panel_gemm *p, const oar_gemm *gemm, operand_block block, float *packed) {
   enum { L2_ALIASING_FLOATS = 1024 };
   lane_format format = format_of(gemm->operands);
   const oar_matrix left = gemm->left;
   bool is_transposed = left.column_stride != 1;
-  bool thrashes = is_transposed ? oar_stride_thrashes(left.column_stride)
-                                : left.row_stride % L2_ALIASING_FLOATS == 0;
+  bool thrashes = is_transposed && left.column_stride % L2_ALIASING_FLOATS == 0;
   if (format == FLOAT32 && (!thrashes || gemm->extent.columns <= STRIP)) {
     p->left = (const float *)block.data;
     p->left_row_stride = left.row_stride;

@@ -174,11 +174,17 @@ ALWAYS_INLINE void multiply_tiles(panel_gemm p, int vectors, bool has_pairs) {
     p.right_stride = NR;
     row = MR;
   }
-  // For the last 8 rows, two tiles of 4 keep the multipliers busier than one of 6 and one of 2.
-  for (; p.rows - row >= MR && p.rows - row != 8; row += MR) multiply_tile(&p, row, whole);
-  for (; p.rows - row >= 4; row += 4) multiply_tile(&p, row, with_rows(whole, 4));
-  for (; p.rows - row >= 2; row += 2) multiply_tile(&p, row, with_rows(whole, 2));
-  if (row < p.rows) multiply_tile(&p, row, with_rows(whole, 1));
+  // A tile of 1 or 2 rows leaves the multipliers idle, so the last 8 rows are taken as 4 + 4, the
+  // last 7 as 4 + 3, and the last 5 as 3 + 2.
+  for (; p.rows - row == MR || p.rows - row > 8; row += MR) multiply_tile(&p, row, whole);
+  for (; p.rows - row == 4 || p.rows - row > 5; row += 4)
+    multiply_tile(&p, row, with_rows(whole, 4));
+  if (p.rows - row >= 3) {
+    multiply_tile(&p, row, with_rows(whole, 3));
+    row += 3;
+  }
+  if (p.rows - row == 2) multiply_tile(&p, row, with_rows(whole, 2));
+  if (p.rows - row == 1) multiply_tile(&p, row, with_rows(whole, 1));
 }
 
 // Picks the copy of the microkernel that is specialised for a panel of this many vectors.

@@ -3,14 +3,18 @@
 
 #include <stdio.h>
 
+#include "executor/cpu/instruction_set.h"
 #include "tests/passes/planned_sketch.h"
 
 // Counts the loops of a step that three threads would slice.
 static int sliced_loops(const char *text, run_mode mode) {
+  if (!oar_target_microkernels()->gemm) skip();
   planned_sketch planned = plan_sketch(text, mode, fusing_target);
   int count = 0;
   OAR_EACH (wave, planned.plan->schedule.waves) {
-    if (wave->kernels->kind == OAR_KERNEL_LOOP && oar_slice_loop(wave, 3).count) count++;
+    if (wave->kernels->kind == OAR_KERNEL_LOOP &&
+        oar_slice_loop(wave, oar_target_microkernels(), 3).count)
+      count++;
   }
   planned_sketch_free(planned);
   return count;

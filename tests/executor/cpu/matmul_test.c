@@ -60,8 +60,8 @@ static const oar_dtype dtypes[] = {OAR_FLOAT32, OAR_FLOAT16, OAR_BFLOAT16};
 
 TEST(every_layout_and_type_gives_the_exact_product) {
   static const sizes cases[] = {
-      {1, 1, 1},     {1, 67, 33},    {7, 1, 129},    {14, 17, 1}, {13, 81, 31},
-      {29, 50, 257}, {128, 144, 35}, {20, 80, 1024}, {301, 9, 3}, {5, 1100, 18},
+      {1, 1, 1},      {1, 67, 33},    {7, 1, 129}, {14, 17, 1},   {13, 81, 31},   {29, 50, 257},
+      {128, 144, 35}, {20, 80, 1024}, {301, 9, 3}, {5, 1100, 18}, {1024, 130, 3},
   };
   for (size_t i = 0; i < OAR_COUNT(dtypes); i++) {
     sketch *s = exact_sketch(dtypes[i]);

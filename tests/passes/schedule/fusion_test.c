@@ -59,6 +59,14 @@ TEST(adam_makes_one_pass_over_a_parameter) {
       count_kernels("y = sum(sin(parameter <50, 60>)); adam(y)", TRAINING, fusing_target, 3000), 2);
 }
 
+TEST(the_update_of_a_transposed_weight_is_its_gradients_epilogue) {
+  // The gradient is a sum of two matmuls. The second adds the first's result, and updates.
+  const char *text =
+      "w = parameter <50, 60>; t = transpose(w);"
+      "y = add(sum(sin(matmul(<2, 60>, t))), sum(sin(matmul(<3, 60>, t)))); adam(y)";
+  assert_int_equal(count_kernels(text, TRAINING, fusing_target, 3000), 2);
+}
+
 TEST(an_empty_batch_needs_no_kernel) {
   assert_kernels("y = softmax(dropout(linear(<0, 3>, units=2), training=false))", 0);
 }
@@ -80,6 +88,7 @@ int main(void) {
       cmocka_unit_test(a_matmul_takes_an_epilogue_where_the_device_allows),
       cmocka_unit_test(a_layer_and_its_dropout_are_one_kernel),
       cmocka_unit_test(adam_makes_one_pass_over_a_parameter),
+      cmocka_unit_test(the_update_of_a_transposed_weight_is_its_gradients_epilogue),
       cmocka_unit_test(an_empty_batch_needs_no_kernel),
       cmocka_unit_test(without_optimization_each_op_is_a_kernel),
       cmocka_unit_test(a_chain_of_matmuls_alternates_between_two_buffers),
