@@ -144,6 +144,38 @@ def test_the_kernels_agree_with_the_reference(model, options):
         assert_allclose(actual, wanted, rtol=0, atol=1e-5 * abs(wanted).max())
 
 
+@pytest.mark.parametrize("hidden", [False, -np.inf, -1e9, np.finfo("float32").min, -5])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_masks_that_the_kernel_may_leave_out(hidden, is_causal):
+    """Each sample has another mask, over two blocks of queries."""
+    key, query = np.arange(83), np.arange(70)[:, None]
+    earlier, everywhere = key <= query, query >= 0
+    masks = [key >= 0, key < 66, key < 1, key < 0, key >= 3, key != 50, earlier, key <= query + 1]
+    masks += [earlier & (key < 20), earlier & (key < 67), earlier & (key > 2), key <= query + 13]
+    masks += [earlier ^ ((query == 30) & (key == 82)), (key < 40) & (query != 65)]
+    mask = np.stack([each & everywhere for each in masks])
+    if hidden is not False:
+        mask = np.where(mask, 0, hidden).astype("float32")
+
+    rng = np.random.default_rng(0)
+    program = ol.Program()
+    q, k, v = (
+        program.parameter(name, rng.standard_normal((len(masks), length, 3), "float32"))
+        for name, length in zip("qkv", (70, 83, 83), strict=True)
+    )
+    given = program.input("mask", mask.shape, mask.dtype.name)
+    y = sdpa(q, k, v, given, is_causal=is_causal, dropout_p=0.25)
+    ol.append_backward(ol.sum(ol.sin(y)))
+    fused, expected = (
+        ol.Executor(program, threads=1, optimize=on).step(
+            {"mask": mask}, [y, "q@grad", "k@grad", "v@grad"]
+        )
+        for on in (True, False)
+    )
+    for actual, wanted in zip(fused, expected, strict=True):
+        assert_allclose(actual, wanted, rtol=0, atol=1e-5 * abs(wanted).max())
+
+
 @pytest.mark.parametrize("is_causal", [False, True])
 @pytest.mark.parametrize("samples", ["queries", "keys", "heads"])
 def test_the_batch_may_be_on_any_axis(samples, is_causal):

@@ -104,6 +104,7 @@ typedef struct {
       parts;  // The task takes one part of the blocks of one head of keys.
 
   oar_score_range block;
+  bool is_masked;  // Whether the block needs the kernel's masks.
   oar_softmax_statistics statistics;
 } attention_task;
 
@@ -136,7 +137,8 @@ static oar_score_range block_at(const oar_attention_shape *shape, int64_t key_he
       .head = key_head * shape->group_size + number % shape->group_size,
       .first_query = first,
       .queries = queries,
-      .keys = shape->is_causal ? oar_min(first + queries, shape->keys) : shape->keys};
+      .keys = shape->is_causal ? oar_min(first + queries, shape->keys) : shape->keys,
+      .is_causal = shape->is_causal};
 }
 
 // The number of a part's first block from `number` on, or else the count of blocks. The blocks are
@@ -152,7 +154,7 @@ static int64_t next_block(const attention_task *t, int64_t part, int64_t number)
 // ---- Tiles --------------------------------------------------------------------------------------
 
 static bool is_on_diagonal(const attention_task *t, const oar_score_tile *tile) {
-  return t->shape->is_causal && tile->first_key >= t->block.first_query;
+  return t->block.is_causal && tile->first_key >= t->block.first_query;
 }
 
 // The tile of the block that starts at a key. The tiles along a causal mask's diagonal are a
@@ -242,12 +244,11 @@ static void compute_scores(attention_task *t) {
   // For a query that sees no key the largest stays finite, so that subtracting it makes no NaN.
   t->statistics = (oar_softmax_statistics){0};
   fill(t->statistics.largest, -FLT_MAX);
-  bool is_masked = has_mask(t->kernel);
   EACH_TILE(tile, t) {
-    if (is_masked) load_masks(t, &tile);
-    if (!is_masked || !t->micro->is_below(&tile, absorbing)) {
+    if (t->is_masked) load_masks(t, &tile);
+    if (!t->is_masked || !t->micro->is_below(&tile, absorbing)) {
       dot_products(t, &tile, tile.scores, t->scratch.keys, t->scratch.query_columns, q.features,
-                   is_masked);
+                   t->is_masked);
     }
     if (is_on_diagonal(t, &tile)) t->micro->mask_diagonal(&tile);
     t->micro->find_largest(&tile, &t->statistics);
@@ -290,7 +291,7 @@ static void compute_exponentials(attention_task *t) {
   float *both = (float *)((char *)&t->statistics + offsetof(oar_softmax_statistics, sums));
   tile_sums sums = start_sums(t, both, totals, OAR_COUNT(totals));
   EACH_TILE(tile, t) {
-    *is_live(t, &tile) = !has_mask(t->kernel) || !t->micro->is_below(&tile, vanishing);
+    *is_live(t, &tile) = !t->is_masked || !t->micro->is_below(&tile, vanishing);
     if (!*is_live(t, &tile)) continue;
     if (tile.gradients) {
       dot_products(t, &tile, tile.gradients, t->scratch.values, t->scratch.gradient_columns,
@@ -425,6 +426,7 @@ static void prefetch(attention_task *t, oar_head_rows from, int64_t rows) {
 static void start_block(attention_task *t, int64_t number) {
   const oar_attention_shape *shape = t->shape;
   t->block = block_at(shape, t->key_head, number);
+  t->is_masked = has_mask(t->kernel) && !oar_narrow_to_mask(t->job, t->memory, &t->block);
   t->prefetches.next = t->prefetches.count = 0;
   prefetch(t, result_rows(t, 0, t->block.head, t->block.first_query), t->block.queries);
 

@@ -10,8 +10,9 @@
 //   2      E = exp(S - max), its sum          dP = V dO', the sum of E * dP
 //   3      O' = V' dropout(E) / sum           P, dS, dV += P dO, dK += dS Q, dQ' = K' dS
 //
-// What a causal mask hides is left out in steps of 16 keys. So is any tile that another mask turns
-// out to hide. The masks are read, or drawn, as they are needed (attention_masks.h).
+// What a causal mask hides is left out in steps of 16 keys. So is whatever another mask turns
+// out to hide, in whole tiles at the least. The masks are read, or drawn, as they are needed
+// (attention_masks.h).
 //
 // A task takes one head of keys and values, which it packs, and all the blocks of queries that
 // attend to it. If there are few heads, their blocks are divided into parts. Each part of the

@@ -182,15 +182,29 @@ static void multiply(const oar_gemm *gemm, oar_prefetch_list *prefetches) {
 
 static void copy(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                  oar_extent extent, bool pads) {
+  enum { ROWS = 8 };  // The rows are short, so the inner loop runs down a few of them.
   int64_t whole = extent.columns / WIDTH * WIDTH;
   int64_t end = pads ? oar_round_up(extent.columns, GROUP) : extent.columns;
-  for (int64_t row = 0; row < extent.rows; row++, to += to_stride, from += from_stride) {
+  for (int64_t row = 0; row < extent.rows; row += ROWS) {
+    int64_t rows = oar_min(extent.rows - row, ROWS);
     for (int64_t j = 0; j < whole; j += WIDTH) {
-      vector x = *(const vector *)(from + j);
-      __asm__("" ::: "memory");  // Otherwise each short row would become a call of memcpy().
-      AT(to + j) = x;
+      const float *source = from + row * from_stride + j;
+      float *target = to + row * to_stride + j;
+      UNROLLED for (int64_t i = 0; i < rows; i++) {
+        AT(target + i * to_stride) = *(const vector *)(source + i * from_stride);
+      }
     }
-    for (int64_t j = whole; j < end; j++) to[j] = j < extent.columns ? from[j] : 0;
+  }
+  for (int64_t j = whole; j < end; j += WIDTH) {
+    int64_t read = oar_max(extent.columns - j, 0), written = oar_min(end - j, WIDTH);
+    for (int64_t row = 0; row < extent.rows; row++) {
+      const float *source = from + row * from_stride + whole;
+#ifdef HAS_WIDE_FMA
+      store_partial(to + row * to_stride + j, load_partial(source, read), written);
+#else
+      for (int64_t i = 0; i < written; i++) to[row * to_stride + j + i] = i < read ? source[i] : 0;
+#endif
+    }
   }
 }
 
