@@ -21,6 +21,7 @@ static oar_error *start(oar_cpu_device *device, int threads) {
   const char *compiles = getenv("OARLOCK_JIT");
   if (!compiles || strcmp(compiles, "0") != 0)
     oar_jit_start(&device->jit, device->microkernels->simd_width);
+  device->may_use_amx = oar_may_use_amx();
   if (threads == 0) threads = default_threads(device->communicator);
   OAR_TRY(oar_thread_pool_create(threads, &device->pool));
   device->faults = calloc((size_t)oar_thread_pool_size(device->pool), sizeof *device->faults);

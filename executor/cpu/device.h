@@ -22,6 +22,7 @@ typedef struct {
   size_t scratch_per_thread;
 
   bool poison;  // Whether to fill the arena and the scratch memory with NaN before they are used.
+  bool may_use_amx;
   bool has_reserved_blas;
 } oar_cpu_device;
 

@@ -56,6 +56,7 @@ static oar_error *prepare_wave(oar_cpu_executable *executable, const oar_wave *s
     oar_cpu_job *job = &wave->jobs[i];
     *job = (oar_cpu_job){.kernel = &scheduled->kernels[i],
                          .microkernels = executable->device->microkernels,
+                         .may_use_amx = executable->device->may_use_amx,
                          .jit = &executable->device->jit,
                          .loop = around->loop,
                          .prologue_room = around->prologue_room};

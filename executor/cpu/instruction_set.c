@@ -45,3 +45,8 @@ const oar_microkernels *oar_target_microkernels(void) {
   oar_error_free(oar_choose_microkernels(&microkernels));  // Opening the device reports the error.
   return microkernels;
 }
+
+bool oar_may_use_amx(void) {
+  const char *limit = getenv("OARLOCK_ISA");
+  return !(limit && *limit) && strcmp(oar_target_microkernels()->name, "avx512") == 0;
+}

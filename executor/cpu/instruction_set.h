@@ -12,4 +12,8 @@ oar_error *oar_choose_microkernels(const oar_microkernels **microkernels);
 // Makes the same choice for planning, which cannot fail: an invalid OARLOCK_ISA sets no limit.
 const oar_microkernels *oar_target_microkernels(void);
 
+// Whether AMX may be used, if the processor has it. It extends AVX-512, but rounds otherwise, so
+// any limit in OARLOCK_ISA rules it out.
+bool oar_may_use_amx(void);
+
 #endif  // OARLOCK_EXECUTOR_CPU_INSTRUCTION_SET_H_

@@ -26,7 +26,8 @@ typedef struct {
 typedef struct oar_cpu_job {
   const oar_kernel *kernel;
   const oar_microkernels *microkernels;
-  oar_jit *jit;            // Compiles the kernel's body.
+  oar_jit *jit;  // Compiles the kernel's body.
+  bool may_use_amx;
   const oar_kernel *loop;  // The innermost loop that the kernel is in, or NULL.
   size_t prologue_room;    // The most shared memory that `prologue` may take.
   // In a loop that is cut into slices (executor/cpu/loop_slicing.h), the block of the kernel's

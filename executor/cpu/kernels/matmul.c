@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 
+#include "executor/cpu/kernels/amx.h"
 #include "executor/cpu/kernels/blocked_gemm.h"
 #include "executor/cpu/kernels/body_job.h"
 #include "executor/cpu/kernels/interpreter.h"
@@ -18,6 +19,7 @@ typedef struct {
   const oar_body_job *epilogue;
   oar_dtype dtype;  // That of the result.
   oar_gemm_operands operands;
+  const oar_amx *amx;
   bool prefetches_operands;
   int64_t block_count, k_parts, k_part;
   int64_t result_stride;  // The elements from row to row of a block.
@@ -90,6 +92,7 @@ static oar_gemm gemm_from_row(const oar_cpu_job *job, const oar_task_memory *mem
       .k = oar_min(oar_matmul_k(matmul) - k, details->k_part),
       .is_part_of_very_long_sum = oar_matmul_k(matmul) > OAR_VERY_LONG_K,
       .operands = details->operands,
+      .amx = details->amx,
       .right_is_packed = job->prologue != NULL,
       .prefetches_operands = details->prefetches_operands};
 }
@@ -261,10 +264,12 @@ static bool has_fast_bfloat16_dot(void) {
 #endif
 }
 
-static oar_gemm_operands gemm_operands_of(oar_dtype dtype) {
-  if (dtype == OAR_FLOAT16) return OAR_GEMM_FLOAT16;
-  if (dtype != OAR_BFLOAT16) return OAR_GEMM_FLOAT32;
-  return has_fast_bfloat16_dot() ? OAR_GEMM_BFLOAT16_DOT : OAR_GEMM_BFLOAT16;
+static void choose_instructions(const oar_cpu_job *job, oar_dtype dtype, matmul_job *details) {
+  if (dtype == OAR_FLOAT16) details->operands = OAR_GEMM_FLOAT16;
+  if (dtype != OAR_BFLOAT16) return;
+  details->amx = job->may_use_amx ? oar_usable_amx() : NULL;
+  bool takes_pairs = details->amx || has_fast_bfloat16_dot();
+  details->operands = takes_pairs ? OAR_GEMM_BFLOAT16_DOT : OAR_GEMM_BFLOAT16;
 }
 
 // Cuts the job into tasks, and lays out their memory.
@@ -313,9 +318,10 @@ oar_error *oar_cpu_prepare_matmul(oar_arena *arena, oar_cpu_job *job) {
   if (!details) return oar_out_of_memory();
   *details = (matmul_job){
       .dtype = oar_is_half(dtype) ? OAR_FLOAT32 : dtype,
-      .operands = gemm_operands_of(dtype),
+      .operands = OAR_GEMM_FLOAT32,
       .prefetches_operands =
           matmul->left.buffer->bytes + matmul->right.buffer->bytes >= MIN_PREFETCHED_BYTES};
+  choose_instructions(job, dtype, details);
   if (is_worth_packing_once(job)) OAR_TRY(add_prologue(arena, job, details));
   return prepare_tasks(arena, job, details);
 }

@@ -12,6 +12,7 @@
 //
 // Accuracy: each block of K is summed from zero and only then added to the result, which rounds far
 // less than one long chain of additions. The blocks are the same for every instruction set.
+#include "executor/cpu/microkernels/gemm_amx.h"
 #include "executor/cpu/microkernels/gemm_packing.h"
 #include "executor/cpu/microkernels/gemm_tile.h"
 #include "executor/cpu/microkernels/isa.h"
@@ -37,6 +38,9 @@ enum {
 _Static_assert(sizeof(float) * (NR * KC + (MC + LINE_FLOATS) * (KC + LINE_FLOATS)) <=
                    OAR_GEMM_PACKING_BYTES,
                "the packing memory must hold a right panel and a left block");
+_Static_assert(sizeof(float) * (NR * KC + (MC + LINE_FLOATS + MC + OAR_AMX_SQUARE) * KC / 2) <=
+                   OAR_GEMM_PACKING_BYTES,
+               "for AMX, it must hold a left block of pairs both ways round");
 
 // ---- Blocks -------------------------------------------------------------------------------------
 
@@ -55,9 +59,13 @@ typedef struct {
   operand_block left, right;
 } gemm_block;
 
-// The blocks of K are about equal, so that the last is not a sliver.
-static int64_t k_block_of(int64_t k) {
-  return k <= KC ? k : oar_round_up(oar_ceil_div(k, oar_ceil_div(k, KC)), LINE_FLOATS);
+static bool uses_amx(const oar_gemm *gemm) { return VECTOR_BYTES == 64 && gemm->amx; }
+
+// The blocks of K are about equal, so that the last is not a sliver. AMX takes whole tiles of
+// pairs.
+static int64_t k_block_of(const oar_gemm *gemm) {
+  int64_t k = gemm->k, multiple = uses_amx(gemm) ? 2 * LINE_FLOATS : LINE_FLOATS;
+  return k <= KC ? k : oar_round_up(oar_ceil_div(k, oar_ceil_div(k, KC)), multiple);
 }
 
 static gemm_block block_at(const oar_gemm *gemm, int64_t row, int64_t k, int64_t k_block) {
@@ -81,7 +89,7 @@ static gemm_block block_at(const oar_gemm *gemm, int64_t row, int64_t k, int64_t
 static gemm_block block_after(const oar_gemm *gemm, int64_t row, int64_t k, int64_t k_block) {
   if (k + k_block < gemm->k) return block_at(gemm, row, k + k_block, k_block);
   if (row + MC < gemm->extent.rows) return block_at(gemm, row + MC, 0, k_block);
-  return gemm->next ? block_at(gemm->next, 0, 0, k_block_of(gemm->next->k)) : (gemm_block){0};
+  return gemm->next ? block_at(gemm->next, 0, 0, k_block_of(gemm->next)) : (gemm_block){0};
 }
 
 // At most `count` of a block's lines, from `first` on.
@@ -103,9 +111,13 @@ static void pack_side_by_side(lane_format format, float *to, int64_t to_stride,
   PACK(pack_across_lines, format, to, to_stride, block);
 }
 
+// Packs at most NR lines as [lanes, NR], with zeros up to a multiple of WIDTH lanes if they are
+// pairs.
 static void pack_panel(lane_format format, float *to, operand_block panel) {
   if (panel.line_stride == element_bytes(format)) {
     pack_side_by_side(format, to, NR, panel);
+    int64_t lanes = lanes_of(format, panel.k), padding = oar_round_up(lanes, WIDTH) - lanes;
+    if (format == PAIRED_BFLOAT16) memset(to + lanes * NR, 0, (size_t)padding * NR * sizeof *to);
   } else {
     PACK(pack_transposed, format, to, NR, panel);
   }
@@ -132,6 +144,20 @@ static void choose_right(panel_gemm *p, const oar_gemm *gemm, operand_block pane
   if (panel.lines == NR && p->right_stride > NR && p->rows > 8) p->right_copy = packed;
 }
 
+// AMX reads the left operand by rows. This turns a block that `p` has as [lanes, rows] around. Its
+// lanes are at most NR, since they are pairs.
+static void transpose_left(panel_gemm *p, float *to) {
+  const operand_block lanes = {.data = (const char *)p->left,
+                               .lines = p->lanes,
+                               .k = p->rows,
+                               .line_stride = p->left_k_stride * (int64_t)sizeof(float),
+                               .k_stride = sizeof(float)};
+  pack_panel(FLOAT32, to, lanes);
+  p->left = to;
+  p->left_row_stride = NR;
+  p->left_k_stride = 1;
+}
+
 // Points `p` at a left block. One of float32 is packed only if it is transposed, would thrash the
 // L2 cache, and will be read for more than one strip.
 static void choose_left(panel_gemm *p, const oar_gemm *gemm, operand_block block, float *packed) {
@@ -149,6 +175,7 @@ static void choose_left(panel_gemm *p, const oar_gemm *gemm, operand_block block
     p->left_row_stride = 1;
     p->left_k_stride = unaliased_stride(block.lines);
     pack_side_by_side(format, packed, p->left_k_stride, block);
+    if (uses_amx(gemm)) transpose_left(p, packed + (ptrdiff_t)(MC + LINE_FLOATS) * KC / 2);
   } else {
     p->left = packed;
     p->left_row_stride = unaliased_stride(p->lanes);
@@ -236,21 +263,34 @@ static void list_next_operands(oar_prefetch_stack *prefetches, const oar_gemm *g
 
 // ---- Cache blocking -----------------------------------------------------------------------------
 
-static void multiply_floats(const panel_gemm *p, int64_t vectors) {
+// These two stay out of line, so that the microkernel has all the registers to itself.
+__attribute__((noinline)) static void multiply_floats(const panel_gemm *p, int64_t vectors) {
   multiply_panel(p, vectors, false);
 }
 
-static void multiply_pairs(const panel_gemm *p, int64_t vectors) {
-  multiply_panel(p, vectors, VECTOR_BYTES == 64);
+__attribute__((noinline)) static void multiply_pairs(const panel_gemm *p, int64_t vectors) {
+  multiply_panel(p, vectors, true);
+}
+
+static void multiply(const oar_gemm *gemm, const panel_gemm *p, int64_t columns) {
+  int64_t vectors = oar_ceil_div(columns, WIDTH);
+  if (uses_amx(gemm)) {
+    multiply_panel_by_amx(gemm->amx, p, vectors);
+  } else if (format_of(gemm->operands) == PAIRED_BFLOAT16) {
+    multiply_pairs(p, vectors);
+  } else {
+    multiply_floats(p, vectors);
+  }
 }
 
 void FOR_ISA(oar_gemm)(const oar_gemm *gemm, oar_prefetch_stack *prefetches, void *packing) {
   const oar_extent extent = gemm->extent;
   const lane_format format = format_of(gemm->operands);
-  const int64_t k_block = k_block_of(gemm->k), strips = oar_ceil_div(extent.columns, STRIP);
+  const int64_t k_block = k_block_of(gemm), strips = oar_ceil_div(extent.columns, STRIP);
   float *packed_right = packing;
   float *packed_left = packed_right + (ptrdiff_t)NR * KC;
   oar_prefetch_stack operands;
+  if (uses_amx(gemm)) gemm->amx->configure();
 
   for (int64_t row = 0; row < extent.rows; row += MC) {
     for (int64_t k = 0; k < gemm->k; k += k_block) {
@@ -277,11 +317,11 @@ void FOR_ISA(oar_gemm)(const oar_gemm *gemm, oar_prefetch_stack *prefetches, voi
         const operand_block panel = some_lines(block.right, column, NR);
         choose_right(&p, gemm, panel, packed_right);
         p.out = (float *)gemm->out + row * p.out_stride + column;
-        (format == PAIRED_BFLOAT16 ? multiply_pairs : multiply_floats)(
-            &p, oar_ceil_div(panel.lines, WIDTH));
+        multiply(gemm, &p, panel.lines);
       }
     }
   }
+  if (uses_amx(gemm)) gemm->amx->release();
 }
 
 #endif  // HAS_WIDE_FMA

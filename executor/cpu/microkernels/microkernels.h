@@ -99,6 +99,18 @@ typedef enum {
   OAR_GEMM_BFLOAT16_DOT,
 } oar_gemm_operands;
 
+enum { OAR_AMX_SQUARE = 32 };
+
+// The tile registers of Intel's AMX (executor/cpu/kernels/amx.h). A lane is a pair of bfloat16.
+typedef struct {
+  // A thread configures the tiles before it multiplies, and releases them afterwards.
+  void (*configure)(void), (*release)(void);
+  // Sets a dense square of OAR_AMX_SQUARE sums a side to left[side, lanes] x right[lanes, side]. It
+  // takes the lanes up to a multiple of 16.
+  void (*multiply)(float *sums, const float *left, int64_t left_stride, const float *right,
+                   int64_t right_stride, int64_t lanes);
+} oar_amx;
+
 // One general matrix multiplication (GEMM): out[M, N] = left[M, K] x right[K, N].
 typedef struct oar_gemm {
   void *out;
@@ -111,6 +123,8 @@ typedef struct oar_gemm {
 
   // The rest is for the GEMM microkernel alone.
   oar_gemm_operands operands;
+  // If this is not NULL, AVX-512 does OAR_GEMM_BFLOAT16_DOT by these tiles, which round otherwise.
+  const oar_amx *amx;
   // `right` is what pack_gemm_right() gave, from an even row and a multiple of 64 columns on.
   bool right_is_packed;
   bool prefetches_operands;  // Whether they are large, and may not be in the L2 cache.

@@ -44,3 +44,11 @@ oar_test(
         "//tests/executor:random_graph",
     ],
 )
+
+oar_test(
+    name = "amx_test",
+    deps = [
+        "//executor/cpu",
+        "//executor/cpu/kernels",
+    ],
+)
