@@ -25,6 +25,7 @@
 #include "passes/graph/fold_borders.h"
 #include "passes/graph/passes.h"
 #include "passes/graph/rewrite.h"
+#include "passes/graph/subpixel_convolution.h"
 #include "passes/graph/views.h"
 
 // The inputs of the primitives. A kernel op's inputs are OAR_WINDOW_X and the rest.
@@ -231,6 +232,18 @@ static oar_value *with_taps_first(oar_builder *b, oar_value *weights) {
                  : NULL;
 }
 
+// ---- Convolutions ----
+
+static oar_value *emit_convolution(oar_builder *b, const oar_target *target,
+                                   const oar_window *original, oar_value **inputs) {
+  oar_window w = *original;
+  bool has_subpixels = w.taps_last && oar_make_subpixel_convolution(b, &w, inputs);
+  if (w.taps_last) inputs[OAR_WINDOW_Y] = with_taps_last(b, &w, inputs[OAR_WINDOW_Y]);
+  if (target->optimize && w.transposed) fuse_unpooling(&w, inputs, OAR_WINDOW_X);
+  oar_value *result = oar_emit_window_kernel(b, &w, inputs);
+  return has_subpixels ? oar_shuffle_subpixels(b, original, result) : result;
+}
+
 // ---- Weight gradients ----
 //
 // A weight gradient has few results, each a sum over all the pixels of the batch. To run in
@@ -309,10 +322,7 @@ static oar_value *lower_primitive(oar_builder *b, const window_lowering *self, c
     if (w.kind == OAR_WINDOW_WEIGHT_GRADIENT) oar_fold_padding(b, &w, inputs, OAR_WINDOW_Y);
   }
   switch (w.kind) {
-    case OAR_WINDOW_CONVOLUTION:
-      if (w.taps_last) inputs[OAR_WINDOW_Y] = with_taps_last(b, &w, inputs[OAR_WINDOW_Y]);
-      if (target->optimize && w.transposed) fuse_unpooling(&w, inputs, OAR_WINDOW_X);
-      break;
+    case OAR_WINDOW_CONVOLUTION: return emit_convolution(b, target, &w, inputs);
     case OAR_WINDOW_WEIGHT_GRADIENT:
       if (target->optimize) fuse_unpooling(&w, inputs, OAR_WINDOW_Y);
       return emit_weight_gradient(b, target, &w, inputs, op->outputs[0]);

@@ -23,6 +23,12 @@ static const char *const paths[][2] = {
     {"3, 20, 12, 17", "conv2d(x, out_channels=40, kernel_size=4, stride=2, padding=1)"},
     {"4, 52, 6, 6", "conv_transpose2d(x, out_channels=50, kernel_size=4, stride=2, padding=1)"},
     {"2, 32, 401", "conv1d(x, out_channels=32, kernel_size=12, stride=4, padding=5)"},
+    // Sub-pixel convolutions: a layer, and the gradient of a pooled one.
+    {"2, 9, 4, 5",
+     "conv_transpose2d(x, out_channels=3, kernel_size=[4, 6], stride=[2, 3], padding=[1, 4],"
+     "                 output_padding=1)"},
+    {"2, 2, 13, 12",
+     "max_pool2d(conv2d(x, out_channels=8, kernel_size=4, stride=2, padding=1), kernel_size=2)"},
     // Padding and cropping, which fold into the convolution unless its padding would be negative.
     {"2, 3, 40", "conv1d(pad(x, pad_width=[4, 0]), out_channels=4, kernel_size=3, dilation=2)"},
     {"2, 3, 40",
