@@ -55,6 +55,10 @@ static double bytes_read(const oar_kernel *kernel) {
   if (kernel->kind == OAR_KERNEL_MATMUL) {
     bytes = operand_bytes(&kernel->matmul.left) + operand_bytes(&kernel->matmul.right);
   }
+  if (kernel->kind == OAR_KERNEL_CONVOLUTION) {
+    bytes =
+        total_bytes(&(oar_buffer_list){.items = kernel->inputs.items, .count = OAR_WINDOW_INPUTS});
+  }
   OAR_EACH (instruction, body->code) {
     if (instruction->opcode == OAR_DO_LOAD) bytes += operand_bytes(&instruction->operand);
   }

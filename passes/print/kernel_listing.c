@@ -67,6 +67,9 @@ static oar_phrase kernel_heading(const oar_kernel *kernel) {
     return oar_phrasef("%s%s %s", role_in_scatter(kernel), op->def->type,
                        oar_value_shape_phrase(op->outputs[0]).text);
   }
+  if (kernel->kind == OAR_KERNEL_CONVOLUTION) {
+    return oar_phrasef("convolution+fused %s", oar_value_shape_phrase(kernel->op->outputs[0]).text);
+  }
   oar_phrase domain = oar_phrasef("[%" PRId64 ", %" PRId64 "]", body->rows, body->columns);
   if (kernel->kind == OAR_KERNEL_FUSED) return oar_phrasef("fused %s", domain.text);
   const char *label = oar_matmul_only_stores(&kernel->matmul) ? "matmul" : "matmul+fused";
@@ -163,7 +166,7 @@ static void print_instruction(const printer *p, const oar_kernel *kernel, size_t
   for (int i = 0; i < instruction->argument_count; i++) {
     oar_text_printf(out, " r%d", instruction->arguments[i]);
   }
-  if (opcode == OAR_DO_MATMUL) {
+  if (opcode == OAR_DO_MATMUL && kernel->kind == OAR_KERNEL_MATMUL) {
     print_operand(p, &kernel->matmul.left);
     print_operand(p, &kernel->matmul.right);
   }

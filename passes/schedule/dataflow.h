@@ -20,7 +20,7 @@ typedef enum {
   OAR_NODE_ELEMENTWISE,
   OAR_NODE_ROW_REDUCTION,
   OAR_NODE_COLUMN_REDUCTION,
-  OAR_NODE_MATMUL,
+  OAR_NODE_MATMUL,      // Or a convolution, once it has been given an epilogue.
   OAR_NODE_UPDATE,      // Overwrites a state.
   OAR_NODE_STANDALONE,  // An op that is a kernel by itself, and never fuses.
   OAR_NODE_BARRIER,     // Runs nothing. It follows every node that can fail, and precedes updates.

@@ -74,6 +74,7 @@ static bool select_opcode(const oar_node *node, oar_instruction *instruction) {
   switch (op->def->kind) {
     case OAR_KIND_CAST: instruction->opcode = OAR_DO_CAST; return true;
     case OAR_KIND_CHECK: instruction->opcode = OAR_DO_CHECK; return true;
+    case OAR_KIND_WINDOW:
     case OAR_KIND_MATMUL: instruction->opcode = OAR_DO_MATMUL; return true;
     case OAR_KIND_REDUCE: select_reduction(node, instruction); return true;
     case OAR_KIND_MAP:
@@ -120,7 +121,6 @@ static bool select_opcode(const oar_node *node, oar_instruction *instruction) {
     case OAR_KIND_SPMM:
     case OAR_KIND_SDDMM:
     case OAR_KIND_CUMULATIVE:
-    case OAR_KIND_WINDOW:
     case OAR_KIND_ATTENTION:
     case OAR_KIND_ATTENTION_GRADIENT:
     case OAR_KIND_HOST:

@@ -192,12 +192,17 @@ static oar_error *emit_standalone_kernel(const oar_dataflow *flow, const oar_nod
 // ---- Kernels with a body ------------------------------------------------------------------------
 
 static oar_error *emit_kernel_with_body(oar_dataflow *flow, const oar_fusion_group *group,
-                                        oar_kernel *kernel) {
+                                        const oar_target *target, oar_kernel *kernel) {
   oar_fused_body body;
   OAR_TRY(oar_emit_body(flow, group, &body));
 
   const oar_node *matmul = group->traits.matmul;
-  if (matmul) {
+  if (matmul && oar_node_runs(matmul, OAR_KIND_WINDOW)) {
+    OAR_TRY(emit_standalone_kernel(flow, matmul, target, kernel));
+    kernel->outputs.count = 0;
+    kernel->window.result = NULL;
+    kernel->window.epilogue = body;
+  } else if (matmul) {
     *kernel = (oar_kernel){
         .kind = OAR_KERNEL_MATMUL,
         .op = matmul->op,
@@ -225,5 +230,5 @@ oar_error *oar_emit_kernel(oar_dataflow *flow, const oar_fusion_group *group,
   const oar_node *first = group->nodes.items[0];
   if (first->kind == OAR_NODE_STANDALONE)
     return emit_standalone_kernel(flow, first, target, kernel);
-  return emit_kernel_with_body(flow, group, kernel);
+  return emit_kernel_with_body(flow, group, target, kernel);
 }

@@ -7,6 +7,7 @@
 // wait longer still, until saved_values.h has settled which nodes read their states.
 #include "passes/schedule/fusion.h"
 
+#include "passes/schedule/convolution_epilogues.h"
 #include "passes/schedule/cycle_check.h"
 #include "passes/schedule/fusion_rules.h"
 #include "passes/schedule/saved_values.h"
@@ -116,4 +117,5 @@ void oar_fuse(oar_dataflow *flow, const oar_target *target) {
     if ((*node)->kind == OAR_NODE_UPDATE) fuse_with_producers(&f, *node, /*may_defer=*/false);
     if (wants_sibling(&f, *node)) fuse_with_sibling(&f, *node);
   }
+  oar_fuse_convolution_epilogues(flow, &f.cycle_check);
 }

@@ -75,6 +75,9 @@ typedef struct {
   oar_buffer *positions;  // Where in its window each pooled element of x or y belongs.
   oar_buffer *result;
   oar_buffer *result_positions;  // Where in its window each maximum was found.
+  // If this has code, it runs on a convolution's result, seen as [pixels, channels], and `result`
+  // is NULL. It reduces nothing.
+  oar_fused_body epilogue;
 } oar_window_kernel;
 
 // Reads, adds to or overwrites the rows of x at some indices, with x seen as `outer` matrices of
@@ -125,8 +128,8 @@ typedef struct {
   oar_buffer *bucket;
 } oar_all_reduce_kernel;
 
-// Kernels that do not depend on each other, and so may run at the same time. Only fused kernels and
-// matmuls share a wave.
+// Kernels that do not depend on each other, and so may run at the same time. Only kernels with a
+// body share a wave.
 //
 // Of several faults, a step reports the one in the wave that runs first. Within a wave it reports
 // the op with the lowest index, and then the lowest position.
@@ -205,9 +208,12 @@ typedef struct oar_kernel {
   };
 } oar_kernel;
 
-// A fused kernel's body, or a matmul's epilogue. NULL for any other kernel.
+// A fused kernel's body, or the epilogue of a matmul or a convolution. NULL if there is none.
 static inline const oar_fused_body *oar_kernel_body(const oar_kernel *kernel) {
   if (kernel->kind == OAR_KERNEL_FUSED) return &kernel->fused;
+  if (kernel->kind == OAR_KERNEL_CONVOLUTION) {
+    return kernel->window.epilogue.code.count ? &kernel->window.epilogue : NULL;
+  }
   return kernel->kind == OAR_KERNEL_MATMUL ? &kernel->matmul.epilogue : NULL;
 }
 

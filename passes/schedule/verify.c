@@ -238,9 +238,8 @@ static const char *leave_loop(verifier *v, const oar_kernel *kernel) {
 
 static const char *check_kernel(verifier *v, const oar_wave *wave, const oar_kernel *kernel) {
   const oar_target *target = &v->schedule->target;
-  bool is_matmul = kernel->kind == OAR_KERNEL_MATMUL;
-  bool can_share_wave =
-      kernel->kind == OAR_KERNEL_FUSED || (is_matmul && target->fusion.matmul_epilogues);
+  bool can_share_wave = kernel->kind == OAR_KERNEL_FUSED ||
+                        (oar_kernel_body(kernel) && target->fusion.matmul_epilogues);
   if (!can_share_wave && wave->count > 1) return "it needs a wave to itself";
   const char *problem = check_faults(v, kernel);
   if (!problem) problem = oar_check_kernel(target, kernel);

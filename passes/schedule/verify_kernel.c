@@ -59,7 +59,7 @@ static const char *check_instruction(const oar_kernel *kernel, const oar_instruc
       }
       return check_operand(instruction);
     case OAR_DO_MATMUL:
-      return kernel->kind == OAR_KERNEL_MATMUL ? NULL : "the body is no matmul's epilogue";
+      return kernel->kind != OAR_KERNEL_FUSED ? NULL : "the body is no matmul's epilogue";
     case OAR_DO_MAP:
     case OAR_DO_REDUCE_ROW:
       return oar_is_half(instruction->dtype) ? "an instruction computes in a half type" : NULL;

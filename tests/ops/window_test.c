@@ -72,6 +72,14 @@ static const char *const paths[][2] = {
     {"1, 1030, 4", "conv1d(x, out_channels=2, kernel_size=2)"},
     {"1, 2, 1, 2100", "conv2d(x, out_channels=2, kernel_size=[1, 2])"},
     {"1, 3, 25, 24", "max_pool2d(avg_pool2d(x, kernel_size=12, stride=1), kernel_size=2)"},
+    // Epilogues: of Winograd's tiles, of phases and panels, and of depthwise segments.
+    {"3, 16, 7, 6",
+     "h = tanh(conv2d(x, out_channels=20, kernel_size=3, padding=1, bias=false));"
+     "d = tanh(conv2d(h, out_channels=20, kernel_size=3, padding=1, groups=20, bias=false));"
+     "tanh(conv_transpose2d(add(h, d), out_channels=70, kernel_size=2, stride=2, bias=false))"},
+    {"2, 16, 601",
+     "h = tanh(conv1d(x, out_channels=16, kernel_size=2, bias=false));"
+     "tanh(conv1d(h, out_channels=16, kernel_size=3, stride=2, groups=16))"},
     // Ops through which the layout pass keeps an image channels-last.
     {"3, 2, 4, 4",
      "h = conv2d(x, out_channels=3, kernel_size=3, padding=1);"

@@ -204,6 +204,26 @@ static void pack_weights(const oar_convolution_task *t) {
 
 // ---- Writing the output -------------------------------------------------------------------------
 
+static oar_interpreter_task epilogue_task(const oar_convolution_task *t) {
+  return oar_window_epilogue_task(t->memory, t->first_output, t->outputs, t->config->panel_width);
+}
+
+static char *pixel_at(const oar_convolution_task *t, const image_slice *slice, int64_t pixel) {
+  return element_at(t, slice->data, pixel * slice->all_channels + slice->first_channel);
+}
+
+// Writes consecutive pixels of the result, or gives them to the epilogue.
+static void write_pixels(const oar_convolution_task *t, const image_slice *slice, int64_t first,
+                         int64_t count, const char *from) {
+  const oar_convolution_config *config = t->config;
+  if (config->epilogue.source) {
+    oar_run_window_epilogue(&config->epilogue, epilogue_task(t), first, count, from);
+  } else {
+    config->microkernels->copy_rows(pixel_at(t, slice, first), slice->all_channels, from,
+                                    config->panel_width, count, slice->channels);
+  }
+}
+
 // Writes row `row` of the result for the block's image number `image`, by interleaving its phases.
 static void write_row(const oar_convolution_task *t, const image_slice *slice, int64_t image,
                       int64_t row) {
@@ -212,14 +232,21 @@ static void write_row(const oar_convolution_task *t, const image_slice *slice, i
   int64_t first_pixel = ((t->first_image + image) * slice->height + row) * slice->width;
   int64_t first_phase = row % y->out_stride * x->phases;
   int64_t row_in_block = row / y->out_stride - t->first_row;
-  for (int64_t column = 0; column < x->phases; column++) {
-    int64_t at = (first_pixel + column) * slice->all_channels + slice->first_channel;
-    char *from = output_row(t, first_phase + column, image, row_in_block);
-    int64_t pixels = oar_ceil_div(slice->width - column, x->out_stride);
-    config->microkernels->copy_rows(element_at(t, slice->data, at),
-                                    x->out_stride * slice->all_channels, from, config->panel_width,
-                                    pixels, slice->channels);
+  if (x->phases == 1) {
+    write_pixels(t, slice, first_pixel, slice->width,
+                 output_row(t, first_phase, image, row_in_block));
+    return;
   }
+  bool is_staged = config->epilogue.source != NULL;
+  char *to = is_staged ? slot_at(t, config->slots.row, 0) : pixel_at(t, slice, first_pixel);
+  int64_t stride = is_staged ? config->panel_width : slice->all_channels;
+  for (int64_t column = 0; column < x->phases; column++) {
+    config->microkernels->copy_rows(
+        element_at(t, to, column * stride), x->out_stride * stride,
+        output_row(t, first_phase + column, image, row_in_block), config->panel_width,
+        oar_ceil_div(slice->width - column, x->out_stride), slice->channels);
+  }
+  if (is_staged) write_pixels(t, slice, first_pixel, slice->width, to);
 }
 
 // Max-pools the row of pooling windows that starts at `row`, and writes the maxima and positions.
@@ -250,10 +277,7 @@ static void write_output(const oar_convolution_task *t) {
       for (int64_t row = first; row < end; row += pool_height) write_pooled_row(t, &slice, i, row);
     } else if (has_consecutive_pixels(t->config) && first < end) {
       int64_t pixel = ((t->first_image + i) * slice.height + first) * slice.width;
-      t->config->microkernels->copy_rows(
-          element_at(t, slice.data, pixel * slice.all_channels + slice.first_channel),
-          slice.all_channels, output_row(t, 0, i, 0), t->config->panel_width,
-          (end - first) * slice.width, slice.channels);
+      write_pixels(t, &slice, pixel, (end - first) * slice.width, output_row(t, 0, i, 0));
     } else {
       for (int64_t row = first; row < end; row++) write_row(t, &slice, i, row);
     }
@@ -272,14 +296,14 @@ static void select_block(oar_convolution_task *t, int64_t block) {
 }
 
 // A prefetch is only a hint, so a full stack drops the run.
-static void push_run(oar_prefetch_runs *stack, const void *start, int64_t steps, int64_t pace) {
+static void push_run(oar_prefetch_runs *stack, uintptr_t start, int64_t steps, int64_t pace) {
   if (stack->count == OAR_COUNT(stack->runs)) return;
   stack->runs[stack->count++] =
-      (struct oar_prefetch_run){.next = (uintptr_t)start, .steps = steps, .pace = pace};
+      (struct oar_prefetch_run){.next = start, .steps = steps, .pace = pace};
 }
 
 // Pushes `bytes` of each of some pixels, which are `stride` bytes apart.
-static void push_pixels(oar_prefetch_runs *stack, const char *start, int64_t pixels, int64_t bytes,
+static void push_pixels(oar_prefetch_runs *stack, uintptr_t start, int64_t pixels, int64_t bytes,
                         int64_t stride) {
   // A line at each step would ask for more than memory can give, and stall the GEMM.
   enum { CONTIGUOUS_PACE = OAR_CACHE_LINE / 2 };
@@ -288,7 +312,7 @@ static void push_pixels(oar_prefetch_runs *stack, const char *start, int64_t pix
     return;
   }
   for (int64_t at = 0; at < bytes; at += OAR_CACHE_LINE)
-    push_run(stack, start + at, pixels, stride);
+    push_run(stack, start + (uintptr_t)at, pixels, stride);
 }
 
 // Pushes the slice from row `first` of the block's first image up to row `end` of its last.
@@ -303,11 +327,11 @@ static void push_rows(const oar_convolution_task *t, image_slice slice, int64_t 
   int64_t pixels = (end_row - first_row) * slice.width / pool_area;
   if (pixels <= 0) return;
   int64_t size = t->config->element_size;
-  push_pixels(t->prefetches, element_at(t, slice.data, start), pixels, slice.channels * size,
-              slice.all_channels * size);
+  push_pixels(t->prefetches, (uintptr_t)element_at(t, slice.data, start), pixels,
+              slice.channels * size, slice.all_channels * size);
   if (!slice.positions) return;
   size = sizeof *slice.positions;
-  push_pixels(t->prefetches, (const char *)(slice.positions + start), pixels, slice.channels * size,
+  push_pixels(t->prefetches, (uintptr_t)(slice.positions + start), pixels, slice.channels * size,
               slice.all_channels * size);
 }
 
@@ -316,7 +340,29 @@ static void push_input(const oar_convolution_task *t) {
   push_rows(t, input_slice(t), first, first + t->config->axes[0].packed_size);
 }
 
+// Pushes what the epilogue loads and stores for the block.
+static void push_epilogue(const oar_convolution_task *t) {
+  const oar_window_axis *axes = t->config->window.axes;
+  int64_t stride = t->config->axes[0].out_stride, height = axes[0].out_size;
+  int64_t rows =
+      (t->images - 1) * height + oar_min(t->rows * stride, height - t->first_row * stride);
+  oar_interpreter_task task = epilogue_task(t);
+  task.block.row = (t->first_image * height + t->first_row * stride) * axes[1].out_size;
+  task.block.extent.rows = rows * axes[1].out_size;
+  oar_prefetch_stack ranges = {0};
+  if (rows > 0) oar_interpreter_push_prefetches(&t->config->epilogue, &task, &ranges);
+  for (const oar_prefetch_range *range = ranges.ranges; range < ranges.ranges + ranges.count;
+       range++) {
+    push_pixels(t->prefetches, range->start, range->rows, range->bytes,
+                range->rows > 1 ? range->stride : range->bytes);
+  }
+}
+
 static void push_output(const oar_convolution_task *t) {
+  if (t->config->epilogue.source) {
+    push_epilogue(t);
+    return;
+  }
   int64_t stride = t->config->axes[0].out_stride;
   push_rows(t, output_slice(t), t->first_row * stride, (t->first_row + t->rows) * stride);
 }
@@ -372,9 +418,8 @@ static void convolve_block(oar_convolution_task *t, oar_index_range blocks,
                   config->slots.output, oar_output_block_size(config));
 }
 
-// Returns the blocks that are left. It stops early if an infinity may have met the zeros between
-// the groups of a panel.
-static oar_index_range convolve_blocks(oar_convolution_task *t, oar_index_range blocks) {
+// Returns false, and stops early, if an infinity may have met the zeros between a panel's groups.
+static bool convolve_blocks(oar_convolution_task *t, oar_index_range blocks) {
   const oar_convolution_config *config = t->config;
   bool has_finite_weights = true;
   for (int64_t slice = 0; slice < config->slices; slice++) {
@@ -392,15 +437,15 @@ static oar_index_range convolve_blocks(oar_convolution_task *t, oar_index_range 
   for (; blocks.first < blocks.end; blocks.first++) {
     select_block(t, blocks.first);
     convolve_block(t, blocks, has_finite_weights);
-    if (t->groups > 1 && !output_is_finite(t)) break;
+    if (t->groups > 1 && !output_is_finite(t)) return false;
     write_output(t);
   }
-  return blocks;
+  return true;
 }
 
 static void run_convolution(oar_convolution_task *t, oar_index_range blocks) {
-  blocks = convolve_blocks(t, blocks);
-  for (int64_t i = 0; i < t->groups && blocks.first < blocks.end; i++) {
+  if (convolve_blocks(t, blocks)) return;
+  for (int64_t i = 0; i < t->groups; i++) {
     oar_convolution_task alone = *t;
     alone.groups = 1;
     alone.first_group += i;
@@ -483,12 +528,13 @@ static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memor
   oar_prefetch_runs prefetches = {0};
   oar_convolution_task t = {.job = job,
                             .config = config,
+                            .memory = memory,
                             .scratch = memory->scratch,
                             .prefetches = &prefetches,
                             .x = oar_task_address_or_null(memory, kernel->x),
                             .y = oar_task_address_or_null(memory, kernel->y),
                             .bias = oar_task_address_or_null(memory, kernel->bias),
-                            .result = oar_task_address(memory, kernel->result),
+                            .result = oar_task_address_or_null(memory, kernel->result),
                             .positions = oar_window_positions(job, memory)};
   select_panel(&t, index % config->panels);
   int64_t chunk = index / tasks_per_chunk(config);

@@ -355,6 +355,9 @@ static void add_slots(oar_convolution_config *config) {
   // A task finds the size of the input's slot from where the output's starts.
   config->slots.input = add_slot(config, packed_pixels * config->packed_channels);
   config->slots.output = add_slot(config, oar_output_block_size(config));
+  if (config->epilogue.source && oar_convolution_phases(config) > 1) {
+    config->slots.row = add_slot(config, config->window.axes[1].out_size * config->panel_width);
+  }
   if (!config->uses_winograd) return;
 
   int64_t tiles = oar_block_windows(config) / oar_tile_windows(config);
@@ -418,6 +421,11 @@ oar_error *oar_configure_convolution(oar_arena *arena, const oar_cpu_job *job,
                       oar_kernel_title(job->kernel).text);
   }
   OAR_TRY(make_indirection_buffers(arena, config));
+  int64_t channels =
+      oar_min(config->panel_width, config->panel_groups * config->window.group_outputs);
+  if (!oar_prepare_window_epilogue(arena, job, channels, &config->epilogue))
+    return oar_out_of_memory();
+  config->scratch_bytes = oar_window_epilogue_bytes(&config->epilogue);
   add_slots(config);
   add_slots_for_totals(config);
   config->chunks = choose_chunks(config);

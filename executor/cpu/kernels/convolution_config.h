@@ -6,6 +6,7 @@
 
 #include "base/arena.h"
 #include "executor/cpu/kernels/job.h"
+#include "executor/cpu/kernels/window_epilogue.h"
 #include "executor/cpu/kernels/window_taps.h"
 #include "executor/cpu/microkernels/window.h"
 
@@ -37,6 +38,7 @@ typedef struct {
   oar_window window;
   const oar_window_microkernels *microkernels;
   int64_t element_size;
+  oar_prepared_body epilogue;
 
   bool uses_winograd;
   oar_winograd_method winograd;
@@ -87,6 +89,7 @@ typedef struct {
     size_t bias;    // [panel_width]
     size_t input;   // [block_images, packed rows, packed columns, packed_channels]
     size_t output;  // [phases, block_images, rows of windows, columns of windows, panel_width]
+    size_t row;     // A row of the result with its phases interleaved, for an epilogue.
     size_t weight_planes, input_planes, output_planes;  // The Winograd transforms, of one slice.
     size_t gemm_totals;  // The totals of the compensated sums within one GEMM.
     size_t step_totals;  // The totals of those over the slices, or over the blocks.

@@ -11,6 +11,7 @@
 typedef struct {
   const oar_cpu_job *job;
   const oar_convolution_config *config;
+  const oar_task_memory *memory;
   char *scratch;
   oar_prefetch_runs *prefetches;
 

@@ -5,6 +5,7 @@
 #include "executor/cpu/kernels/depthwise.h"
 
 #include "executor/cpu/kernels/long_sums.h"
+#include "executor/cpu/kernels/window_epilogue.h"
 #include "executor/cpu/kernels/window_job.h"
 #include "executor/cpu/kernels/window_taps.h"
 
@@ -35,6 +36,9 @@ typedef struct {
   int64_t element_size;
   depthwise_axis axes[2];
   int64_t panel_width, panels, segments_per_row, segments, chunks;
+  // With an epilogue, each segment is computed into scratch memory, after the packed weights.
+  oar_prepared_body epilogue;
+  int64_t pixel_stride;  // In the output, or else in that segment.
   int64_t *weight_rows;  // Where each tap is in the packed weights, [taps, panel_width].
   size_t weight_bytes;
   oar_depthwise_row row;  // The fields that are the same for every row.
@@ -43,7 +47,8 @@ typedef struct {
 typedef struct {
   const depthwise_details *d;
   char *output;  // The result or its gradient, from the panel's first channel on.
-  int64_t first_segment, end_segment;
+  oar_interpreter_task epilogue;
+  oar_index_range segments;
   oar_depthwise_row row;
 } depthwise_task;
 
@@ -73,13 +78,20 @@ static int64_t run_segment(depthwise_task *t, int64_t segment,
   select_taps_down(&t->row, y, row % y->out_stride, window);
   t->row.x_start = (image * height->in_size + window * y->in_stride) * width->in_size * channels;
   t->row.first = segment % d->segments_per_row * SEGMENT_WINDOWS;
+  int64_t first_column = t->row.first * x->out_stride;
+  int64_t first_pixel = output_row * width->out_size + first_column;
+  char *pixels = t->output + (d->epilogue.source ? 0 : first_pixel * channels * d->element_size);
   for (int64_t phase = 0; phase < x->phases; phase++) {
     int64_t windows = oar_ceil_div(width->out_size - phase, x->out_stride);
     t->row.end = oar_min(t->row.first + SEGMENT_WINDOWS, windows);
-    t->row.output = t->output + (output_row * width->out_size + phase) * channels * d->element_size;
+    t->row.output = pixels + phase * d->pixel_stride * d->element_size;
     t->row.taps[1] = x->taps + x->phase_starts[phase];
     t->row.tap_counts[1] = x->phase_starts[phase + 1] - x->phase_starts[phase];
     microkernel(&t->row);
+  }
+  if (d->epilogue.source) {
+    int64_t count = oar_min(SEGMENT_WINDOWS * x->out_stride, width->out_size - first_column);
+    oar_run_window_epilogue(&d->epilogue, t->epilogue, first_pixel, count, pixels);
   }
   return oar_ceil_div(t->row.end - t->row.first, OAR_DEPTHWISE_STRIP);
 }
@@ -94,7 +106,7 @@ static void sum_weight_gradient(depthwise_task *t, const oar_cpu_job *job) {
                         .totals = (char *)t->row.weights + d->weight_bytes};
   memset(sums.sums, 0, d->weight_bytes);
   int64_t strips = 0;
-  for (int64_t segment = t->first_segment; segment < t->end_segment; segment++) {
+  for (int64_t segment = t->segments.first; segment < t->segments.end; segment++) {
     if (strips >= STRIPS_BETWEEN_CARRIES) {
       oar_carry_sums(&sums);
       strips = 0;
@@ -110,16 +122,22 @@ static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memor
   bool is_weight_gradient = d->window.kind == OAR_WINDOW_WEIGHT_GRADIENT;
   int64_t chunk = index / d->panels, first_channel = index % d->panels * d->panel_width;
   int64_t channel_bytes = first_channel * d->element_size, taps = oar_window_area(&d->window);
-  char *y = oar_task_address(memory, kernel->y), *result = oar_task_address(memory, kernel->result);
+  char *y = oar_task_address(memory, kernel->y);
+  char *result = oar_task_address_or_null(memory, kernel->result);
   depthwise_task t = {.d = d,
-                      .output = (is_weight_gradient ? y : result) + channel_bytes,
-                      .first_segment = d->segments * chunk / d->chunks,
-                      .end_segment = d->segments * (chunk + 1) / d->chunks,
+                      .segments = {.first = d->segments * chunk / d->chunks,
+                                   .end = d->segments * (chunk + 1) / d->chunks},
                       .row = d->row};
   t.row.x = (char *)oar_task_address(memory, kernel->x) + channel_bytes;
-  t.row.weights = memory->scratch;
+  t.row.weights = memory->scratch + oar_window_epilogue_bytes(&d->epilogue);
   t.row.channels = oar_min(d->panel_width, d->window.groups - first_channel);
-  oar_weight_layouts weights = {.packed = memory->scratch,
+  if (d->epilogue.source) {
+    t.output = (char *)t.row.weights + d->weight_bytes;
+    t.epilogue = oar_window_epilogue_task(memory, first_channel, t.row.channels, d->pixel_stride);
+  } else {
+    t.output = (is_weight_gradient ? y : result) + channel_bytes;
+  }
+  oar_weight_layouts weights = {.packed = t.row.weights,
                                 .row_offsets = d->weight_rows,
                                 .channel_stride = taps,
                                 .channels = t.row.channels,
@@ -138,7 +156,7 @@ static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memor
   weights.stored = y + channel_bytes * taps;
   d->microkernels->pack_weights(&weights);
   if (kernel->bias) t.row.bias = (char *)oar_task_address(memory, kernel->bias) + channel_bytes;
-  for (int64_t segment = t.first_segment; segment < t.end_segment; segment++) {
+  for (int64_t segment = t.segments.first; segment < t.segments.end; segment++) {
     run_segment(&t, segment, d->microkernels->depthwise);
   }
 }
@@ -198,6 +216,7 @@ static void choose_prefetches(depthwise_details *d) {
       row->x_prefetches[row->x_prefetch_count++] = next + i * x_row + j * channels;
     }
   }
+  if (d->epilogue.source) return;
   row->output_prefetch =
       is_one_row ? PREFETCHED_WINDOWS * row->output_stride : width->out_size * channels;
 }
@@ -234,13 +253,22 @@ oar_error *oar_cpu_prepare_depthwise(oar_arena *arena, oar_cpu_job *job) {
       !list_taps(arena, d, 1, channels, d->panel_width)) {
     return oar_out_of_memory();
   }
+  if (!oar_prepare_window_epilogue(arena, job, oar_min(d->panel_width, channels), &d->epilogue)) {
+    return oar_out_of_memory();
+  }
+  d->pixel_stride = d->epilogue.source ? oar_min(d->panel_width, channels) : channels;
   d->row = (oar_depthwise_row){.x_stride = d->axes[1].in_stride * channels,
-                               .output_stride = d->axes[1].out_stride * channels,
+                               .output_stride = d->axes[1].out_stride * d->pixel_stride,
                                .run_length = choose_run_length(w)};
   choose_prefetches(d);
   choose_tasks(d, job);
   job->run = run_task;
   job->details = d;
   job->scratch_bytes = (w->kind == OAR_WINDOW_WEIGHT_GRADIENT ? 2 : 1) * d->weight_bytes;
+  if (d->epilogue.source) {
+    int64_t pixels = oar_min(SEGMENT_WINDOWS * d->axes[1].out_stride, w->axes[1].out_size);
+    job->scratch_bytes += oar_window_epilogue_bytes(&d->epilogue) +
+                          (size_t)(pixels * d->pixel_stride * d->element_size);
+  }
   return NULL;
 }

@@ -63,7 +63,7 @@ ALWAYS_INLINE void prefetch_strip(const void *base, int64_t at, int64_t stride) 
 }
 
 ALWAYS_INLINE void run_strip(const oar_depthwise_row *p, strip s) {
-  TYPE *output = (TYPE *)p->output + s.first * p->output_stride + s.channel;
+  TYPE *output = (TYPE *)p->output + (s.first - p->first) * p->output_stride + s.channel;
   int64_t corner = p->x_start + s.first * p->x_stride + s.channel;
   if (s.channel * (int64_t)sizeof(TYPE) % OAR_CACHE_LINE == 0) {
     for (int64_t i = 0; i < p->x_prefetch_count; i++) {

@@ -111,7 +111,7 @@ enum { OAR_DEPTHWISE_STRIP = 8 };  // The windows that the microkernels take at 
 // i reads x at x_start + i * x_stride plus both taps' offsets.
 typedef struct {
   const void *x;
-  void *output;      // The pixel of window 0 in the result, or in the result's gradient.
+  void *output;      // The pixel of window `first` in the result, or in the result's gradient.
   void *weights;     // Or the sums that are their gradient.
   const void *bias;  // NULL for no bias.
   int64_t x_start, x_stride, output_stride, channels;

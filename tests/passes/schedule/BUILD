@@ -15,6 +15,11 @@ oar_test(
 )
 
 oar_test(
+    name = "images_test",
+    deps = ["//tests/passes:planned_sketch"],
+)
+
+oar_test(
     name = "loop_test",
     deps = [
         "//passes/print",
