@@ -132,22 +132,50 @@ static oar_value *multiply_unless_zero(oar_builder *b, oar_value *factor, oar_va
   return oar_mul(b, factor, oar_masked(b, is_nonzero, x));
 }
 
-// Emits the negative log-likelihood of each sample's label, which costs less than a whole
-// log_softmax. If s is the label's shifted logit, the negative log-likelihood is
-// log1p(expm1(s) + the other exponentials) - s. Written this way, a tiny loss does not round to 0.
-static oar_value *nll_at_labels(oar_builder *b, const cross_entropy_terms *t) {
+// A softmax, with each sample's label set apart. The loss and its gradient then take one
+// exponential and two sums, and neither rounds to 0 when the label's probability is near 1.
+typedef struct {
+  oar_value *exponentials;  // Of the shifted logits, but 0 at the label.
+  // These have one column.
+  oar_value *label_logit;  // After the shift.
+  oar_value *others;       // The sum of the exponentials.
+  oar_value *has_mass;
+} label_softmax;
+
+static label_softmax softmax_at_labels(oar_builder *b, const cross_entropy_terms *t) {
   const oar_shifted_logits s = oar_shift_logits(b, t->logits, -1);
   oar_value *zero = oar_scalar_like(b, t->logits, 0);
-  oar_value *label_logit = oar_reduce(b, "sum", oar_where(b, t->one_hot, s.shifted, zero), -1);
-  oar_value *others =
-      oar_reduce(b, "sum", oar_where(b, t->one_hot, zero, oar_exp(b, s.shifted)), -1);
-  oar_value *excess = oar_add(b, OAR_EMIT(b, "expm1", OAR_INPUTS(label_logit)), others);
+  label_softmax result = {.has_mass = s.has_mass};
+  result.label_logit = oar_reduce(b, "sum", oar_where(b, t->one_hot, s.shifted, zero), -1);
+  result.exponentials = oar_where(b, t->one_hot, zero, oar_exp(b, s.shifted));
+  result.others = oar_reduce(b, "sum", result.exponentials, -1);
+  return result;
+}
+
+// Whether each sample's whole target is on one class.
+static bool has_hard_labels(const cross_entropy_terms *t) {
+  return t->one_hot && t->smoothed_target == t->target;
+}
+
+// If s is the label's shifted logit, its negative log-likelihood is log1p(expm1(s) + others) - s.
+static oar_value *nll_at_labels(oar_builder *b, const cross_entropy_terms *t) {
+  const label_softmax s = softmax_at_labels(b, t);
+  oar_value *excess = oar_add(b, OAR_EMIT(b, "expm1", OAR_INPUTS(s.label_logit)), s.others);
   oar_value *log_total = OAR_EMIT(b, "log1p", OAR_INPUTS(oar_masked(b, s.has_mass, excess)));
-  return oar_reshape_like(b, oar_sub(b, log_total, label_logit), t->counted);
+  return oar_reshape_like(b, oar_sub(b, log_total, s.label_logit), t->counted);
+}
+
+// Emits softmax - one_hot, which is -others / total at the label.
+static oar_value *nll_derivative(oar_builder *b, const cross_entropy_terms *t) {
+  const label_softmax s = softmax_at_labels(b, t);
+  oar_value *one = oar_scalar_like(b, t->logits, 1);
+  oar_value *total = oar_where(b, s.has_mass, oar_add(b, oar_exp(b, s.label_logit), s.others), one);
+  oar_value *at_label = oar_neg(b, oar_where(b, s.has_mass, s.others, one));
+  return oar_mul(b, oar_where(b, t->one_hot, at_label, s.exponentials), oar_div(b, one, total));
 }
 
 static oar_value *sample_losses(oar_builder *b, const oar_op *op, const cross_entropy_terms *t) {
-  if (!t->one_hot || t->smoothed_target != t->target) {
+  if (!has_hard_labels(t)) {
     oar_value *log_p = OAR_EMIT(b, "log_softmax", OAR_INPUTS(t->logits));
     return oar_neg(b, over_classes(b, multiply_unless_zero(b, t->weighted_target, log_p)));
   }
@@ -173,8 +201,19 @@ static oar_value *gradient_for(oar_builder *b, const cross_entropy_terms *t, oar
   return oar_cast_like(b, oar_sum_like(b, terms, input), input);
 }
 
-// With w the weighted target, d logits = sum(w) softmax(logits) - w. The loss is linear in w, which
-// gives the gradients of the labels and of the class weights.
+// With w the weighted target, d logits = sum(w) softmax(logits) - w.
+static oar_value *logits_derivative(oar_builder *b, const oar_op *op,
+                                    const cross_entropy_terms *t) {
+  bool sums_to_one = t->counted && !op->inputs[WEIGHT];
+  oar_value *mass = sums_to_one ? NULL : oar_reduce(b, "sum", t->weighted_target, -1);
+  oar_value *p =
+      has_hard_labels(t) ? nll_derivative(b, t) : OAR_EMIT(b, "softmax", OAR_INPUTS(t->logits));
+  if (mass) p = oar_mul(b, p, mass);
+  return has_hard_labels(t) ? p : oar_sub(b, p, t->weighted_target);
+}
+
+// The loss is linear in the weighted target, which gives the gradients of the labels and of the
+// class weights.
 static void cross_entropy_vjp(oar_builder *b, const oar_vjp_args *args, oar_value **input_grads) {
   const oar_op *op = args->op;
   oar_value *weight = args->inputs[WEIGHT];
@@ -184,12 +223,7 @@ static void cross_entropy_vjp(oar_builder *b, const oar_vjp_args *args, oar_valu
   if (is_mean) g = oar_div(b, g, t.divisor);
   if (oar_attribute_is(op, "reduction", "none")) g = oar_expand_dims(b, g, -1);
 
-  oar_value *expected = OAR_EMIT(b, "softmax", OAR_INPUTS(t.logits));
-  if (weight || !t.counted) {
-    expected = oar_mul(b, expected, oar_reduce(b, "sum", t.weighted_target, -1));
-  }
-  input_grads[LOGITS] =
-      gradient_for(b, &t, g, oar_sub(b, expected, t.weighted_target), args->inputs[LOGITS]);
+  input_grads[LOGITS] = gradient_for(b, &t, g, logits_derivative(b, op, &t), args->inputs[LOGITS]);
   if (args->stop_gradients[LABELS] && args->stop_gradients[WEIGHT]) return;
 
   oar_value *nll = oar_neg(b, OAR_EMIT(b, "log_softmax", OAR_INPUTS(t.logits)));
