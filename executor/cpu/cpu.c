@@ -25,7 +25,8 @@ static oar_target target(bool optimize) {
       .fusion = {.matmul_epilogues = true,
                  .max_epilogue_reduction = 1024,
                  .max_reduced_row = 16384,
-                 .reduces_slabs = true},
+                 .reduces_slabs = true,
+                 .reuses_inputs = true},
       .packs_convolution_weights = true,
       .has_half_matmul = microkernels->gemm != NULL,
       // More partial sums would keep more threads busy, but each is as large as the weights.

@@ -20,6 +20,8 @@ typedef struct {
   int64_t max_reduced_row;
   // Whether a kernel may reduce the columns of each *slab* of a matrix's rows, and reduce rows too.
   bool reduces_slabs;
+  // Whether any body may store over an input, if it has used each element before it stores that.
+  bool reuses_inputs;
 } oar_fusion_limits;
 
 typedef struct {

@@ -2,13 +2,14 @@
 //
 //   old_readers.h   moves the readers of a tensor ahead of a scatter into it
 //   bufferize.h     gives values buffers and views, and ops nodes in a dataflow graph
-//   fusion.h        merges the nodes into groups
+//   fusion.h        merges the nodes into groups, and chooses what those save for each other
 //   ordering.h      puts the groups in waves
 //   emit_kernel.h   turns each group into a kernel
 //   liveness.h      lists the buffers, and finds their live ranges
+//   input_reuse.h   lets bodies store over the inputs that die in them
 //
-// When a loop's kernel is made, its body goes through all but the first and the last of these, and
-// then through carries.h. Memory planning (memory_plan.h) works on the finished schedule.
+// When a loop's kernel is made, its body goes through all but the first and the last two of these,
+// and then through carries.h. Memory planning (memory_plan.h) works on the finished schedule.
 #include "passes/schedule/schedule.h"
 
 #include "ops/primitive/loop.h"
@@ -16,6 +17,7 @@
 #include "passes/schedule/carries.h"
 #include "passes/schedule/emit_kernel.h"
 #include "passes/schedule/fusion.h"
+#include "passes/schedule/input_reuse.h"
 #include "passes/schedule/liveness.h"
 #include "passes/schedule/old_readers.h"
 #include "passes/schedule/ordering.h"
@@ -94,6 +96,8 @@ static oar_error *run_stages(oar_schedule *schedule, oar_dataflow *flow) {
   oar_arena *arena = flow->schedule_arena;
   OAR_EACH (result, flow->results) OAR_PUSH(arena, schedule->results, &(*result)->buffer);
   oar_find_live_ranges(schedule);
+  if (target->optimize && target->fusion.reuses_inputs && !arena->failed)
+    oar_reuse_inputs(schedule);
   return arena->failed ? oar_out_of_memory() : NULL;
 }
 

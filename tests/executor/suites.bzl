@@ -41,6 +41,7 @@ def executor_suites(**kwargs):
         ("//tests/executor:failure_test.c", sketch, ["threaded"]),
         ("//tests/executor:huge_test.c", sketch, ["full"]),
         ("//tests/executor:in_place_test.c", ["//tests/executor:sharding"], []),
+        ("//tests/executor:large_bodies_test.c", sketch, []),
         ("//tests/executor:metrics_test.c", sketch, []),
         ("//tests/executor:precision_test.c", ["//tests/executor:sharding"], []),
         ("//tests/executor:random_control_test.c", ["//tests/executor:random_control"], ["threaded"]),

@@ -61,6 +61,57 @@ TEST(functions_are_within_four_units_in_the_last_place) {
   sketch_free(s);
 }
 
+// Multiples of pi / 2 cancel the most. Beside them, one huge angle sends its tile another way.
+TEST(sines_are_accurate_near_their_zeros) {
+  sketch *s = sketch_of("");
+  sketch_add(s, "x = <%d> 0; y = concat(sin(x), cos(x), axis=0)", SAMPLES);
+  float *x = (float *)sketch_feed_of(s, "x")->data;
+  for (int i = 0; i < SAMPLES; i++) x[i] = (float)((i % 2 ? -2 * i : 2 * i + 1) * M_PI_2);
+  x[0] = -0.0F;
+  x[SAMPLES - 1] = 1e30F;
+  setup_list setups = tested_setups();
+  for (const setup *how = setups.items; how < setups.items + setups.count; how++) {
+    trial t = trial_start(s, *how);
+    const float *y = trial_fetch(t, TRAINING, "y").data;
+    assert_true(signbit(y[0]));
+    for (int i = 0; i < SAMPLES; i++) {
+      assert_true(is_accurate(y[i], sin((double)x[i])) && fabsf(y[i]) <= 1);
+      assert_true(is_accurate(y[SAMPLES + i], cos((double)x[i])) && fabsf(y[SAMPLES + i]) <= 1);
+    }
+    oar_executor_free(t.executor);
+  }
+  sketch_free(s);
+}
+
+// The first pairs are the special cases. The others have exponents that are integers or are not.
+TEST(powers_are_within_four_units_in_the_last_place) {
+  static const float special[] = {0,       -0.0F,   1,        -1,        2,      -2,
+                                  3,       -3,      0.5F,     10,        1e-30F, -1e30F,
+                                  FLT_MAX, FLT_MIN, INFINITY, -INFINITY, NAN};
+  enum { SPECIAL = OAR_COUNT(special) };
+  sketch *s = sketch_of("");
+  sketch_add(s, "x = <%d> 0; y = <%d>~-30:30; z = power(x, y)", SAMPLES, SAMPLES);
+  float *x = (float *)sketch_feed_of(s, "x")->data, *y = (float *)sketch_feed_of(s, "y")->data;
+  for (int i = 0; i < SAMPLES; i++) {
+    x[i] = i < SPECIAL * SPECIAL ? special[i / SPECIAL] : sample(&s->random, i);
+    if (isnan(x[i])) x[i] = NAN;  // A signalling NaN has rules of its own.
+    y[i] = i < SPECIAL * SPECIAL ? special[i % SPECIAL] : i % 3 ? y[i] : rintf(y[i]);
+  }
+  setup_list setups = tested_setups();
+  for (const setup *how = setups.items; how < setups.items + setups.count; how++) {
+    trial t = trial_start(s, *how);
+    const float *z = trial_fetch(t, TRAINING, "z").data;
+    for (int i = 0; i < SAMPLES; i++) {
+      double exact = pow((double)x[i], (double)y[i]);
+      if (!is_accurate(z[i], exact) || (!isnan(exact) && !signbit(z[i]) != !signbit(exact))) {
+        fail_msg("power(%.9g, %.9g) is %.9g, not %.9g", x[i], y[i], z[i], exact);
+      }
+    }
+    oar_executor_free(t.executor);
+  }
+  sketch_free(s);
+}
+
 // Added one by one in float32, these would be off by several percent.
 TEST(long_sums_do_not_drift) {
   trial t = trial_of(
@@ -76,6 +127,8 @@ TEST(long_sums_do_not_drift) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(functions_are_within_four_units_in_the_last_place),
+      cmocka_unit_test(sines_are_accurate_near_their_zeros),
+      cmocka_unit_test(powers_are_within_four_units_in_the_last_place),
       cmocka_unit_test(long_sums_do_not_drift),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

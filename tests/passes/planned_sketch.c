@@ -3,9 +3,12 @@
 
 #include "passes/program/complete_graph.h"
 
-const oar_target fusing_target = {
-    .optimize = true,
-    .fusion = {.matmul_epilogues = true, .max_epilogue_reduction = 1024, .max_reduced_row = 16384}};
+const oar_target fusing_target = {.optimize = true,
+                                  .fusion = {.matmul_epilogues = true,
+                                             .max_epilogue_reduction = 1024,
+                                             .max_reduced_row = 16384,
+                                             .reduces_slabs = true,
+                                             .reuses_inputs = true}};
 
 planned_sketch plan_sketch(const char *text, run_mode mode, oar_target target) {
   sketch *s = sketch_of(text);

@@ -129,11 +129,11 @@ static bool is_read_after(const oar_preparer *p, const oar_prepared_instruction 
   return false;
 }
 
-static void plan_store(oar_preparer *p, oar_prepared_instruction *store) {
-  // An update in place is not streamed, because it has just loaded the same lines into the cache.
+static void plan_store(oar_preparer *p, oar_prepared_instruction *store, bool is_epilogue) {
+  // A store is not streamed if its lines have just been loaded, or prefetched for an epilogue.
   const oar_buffer *buffer = store->source->operand.buffer;
   bool is_in_place = buffer->role == OAR_BUFFER_STATE || is_read_after(p, store, -1);
-  store->is_uncached = buffer->bytes >= UNCACHED_BYTES && !is_in_place;
+  store->is_uncached = buffer->bytes >= UNCACHED_BYTES && !is_in_place && !is_epilogue;
   if (store->is_uncached) p->body->has_streaming_stores = true;
 
   // An earlier load of the buffer cannot just point into it, if its value outlives this store.
@@ -197,7 +197,7 @@ static void prepare(oar_preparer *p, bool is_epilogue, int64_t block_columns) {
   find_last_uses(p);
   for (int i = 0; i < p->count; i++) {
     if (p->code[i].opcode == OAR_DO_LOAD) plan_load(&p->code[i], is_epilogue);
-    if (p->code[i].opcode == OAR_DO_STORE) plan_store(p, &p->code[i]);
+    if (p->code[i].opcode == OAR_DO_STORE) plan_store(p, &p->code[i], is_epilogue);
   }
   oar_choose_compiled_instructions(p);
   for (int i = 0; i < p->count; i++) {

@@ -78,14 +78,6 @@ static void load_any_view(const oar_prepared_instruction *instruction, const cha
   }
 }
 
-// Prefetches, to the L2 cache, the `bytes` that follow a contiguous tile of that size.
-static void prefetch_next_tile(const char *tile_start, int64_t bytes) {
-  for (int64_t at = bytes; at < 2 * bytes; at += OAR_CACHE_LINE) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the buffer.
-    __builtin_prefetch((const void *)((uintptr_t)tile_start + (uintptr_t)at), 0, 2);
-  }
-}
-
 static const void *load(const oar_prepared_instruction *instruction,
                         const oar_interpreter_task *task, const tile *t, char *out) {
   if (instruction->shape == OAR_MATRIX_NOWHERE) {
@@ -95,7 +87,6 @@ static const void *load(const oar_prepared_instruction *instruction,
   const char *from = address_of(instruction, task, t);
   if (!instruction->must_copy &&
       is_contiguous(t->extent, instruction->row_stride, instruction->column_stride)) {
-    if (instruction->is_uncached) prefetch_next_tile(from, tile_bytes(instruction, t));
     return from;
   }
   instruction->load(out, from, t->extent, instruction->row_stride, instruction->column_stride);

@@ -16,8 +16,7 @@ enum {
   LANES = 16,
   // The longest row that is summed without halving. Each accumulator then takes one block of terms.
   SHORT_ROW = LANES * OAR_SUM_BLOCK,
-  // The most columns whose sums are kept in registers at a time: eight vectors of float64.
-  WIDEST_STRIP = VECTOR_BYTES,
+  STRIP_VECTORS = 8,  // The most vectors of column sums that are kept in registers at a time.
 };
 
 // If GCC unrolled a short loop, it would then fail to vectorise it.
@@ -111,18 +110,39 @@ static void carry_float64(void *totals, void *recent, int64_t count) {
 
 // ---- Sums of columns ----------------------------------------------------------------------------
 
-// Adds the columns from `column` on to their totals, in strips of `width` whose sums stay in
-// registers. Returns the first column that is left.
-ALWAYS_INLINE int64_t add_strips(double *restrict totals, const float *restrict in,
-                                 oar_extent extent, int64_t column, int width) {
-  for (; column + width <= extent.columns; column += width) {
-    double sums[WIDEST_STRIP];
-    for (int i = 0; i < width; i++) sums[i] = totals[column + i];
+typedef double wide_vector __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
+
+ALWAYS_INLINE wide_vector load_widened(const float *x) {
+#if VECTOR_BYTES == 64
+  return _mm512_cvtps_pd(_mm256_loadu_ps(x));
+#elif VECTOR_BYTES == 32
+  return _mm256_cvtps_pd(_mm_loadu_ps(x));
+#else
+  return (wide_vector){x[0], x[1]};
+#endif
+}
+
+// Adds the columns from `column` on to their totals, in strips of this many vectors, whose sums
+// stay in registers. Meanwhile it prefetches the next matrix. Returns the first column that is
+// left.
+ALWAYS_INLINE int64_t add_strips(double *totals, const float *in, oar_extent extent, int64_t column,
+                                 int vectors) {
+  const int64_t width = VECTOR_BYTES / sizeof(double), ahead = extent.rows * extent.columns;
+  for (; column + vectors * width <= extent.columns; column += vectors * width) {
+    wide_vector sums[STRIP_VECTORS], *own = (wide_vector *)(totals + column);
+    for (int i = 0; i < vectors; i++) sums[i] = own[i];
     for (int64_t row = 0; row < extent.rows; row++) {
       const float *x = in + row * extent.columns + column;
-      KEEP_ROLLED for (int i = 0; i < width; i++) sums[i] += x[i];
+#pragma GCC unroll 8
+      for (int i = 0; i < vectors; i++) {
+        sums[i] += load_widened(x + i * width);
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the buffer.
+        if (i * width % LANES == 0)
+          __builtin_prefetch((void *)((uintptr_t)(x + i * width) + (uintptr_t)ahead * sizeof *x), 0,
+                             2);
+      }
     }
-    for (int i = 0; i < width; i++) totals[column + i] = sums[i];
+    for (int i = 0; i < vectors; i++) own[i] = sums[i];
   }
   return column;
 }
@@ -130,11 +150,15 @@ ALWAYS_INLINE int64_t add_strips(double *restrict totals, const float *restrict 
 // The columns of float32 are summed in float64.
 static void add_columns_float32(void *out, const void *in, oar_extent extent, int64_t rows_before) {
   double *totals = out;
+  const float *x = in;
   for (int64_t i = 0; !rows_before && i < extent.columns; i++) totals[i] = -0.0;
-  int64_t column = add_strips(totals, in, extent, 0, WIDEST_STRIP);
-  column = add_strips(totals, in, extent, column, 16);
-  column = add_strips(totals, in, extent, column, 8);
-  add_strips(totals, in, extent, column, 1);
+  int64_t column = add_strips(totals, x, extent, 0, STRIP_VECTORS);
+  column = add_strips(totals, x, extent, column, 4);
+  column = add_strips(totals, x, extent, column, 2);
+  column = add_strips(totals, x, extent, column, 1);
+  for (int64_t row = 0; row < extent.rows && column < extent.columns; row++) {
+    for (int64_t i = column; i < extent.columns; i++) totals[i] += x[row * extent.columns + i];
+  }
 }
 
 // No type is wider than float64, so its own columns use compensated summation.

@@ -81,6 +81,48 @@ TEST(a_chain_of_matmuls_alternates_between_two_buffers) {
   assert_int_equal(arena_bytes(chain, INFERENCE), sizeof(float) * 2 * 64 * 64);
 }
 
+// How often a training step's bodies load or store a tensor of at least `elements`.
+static size_t count_sweeps(const char *text, int64_t elements) {
+  planned_sketch planned = plan_sketch(text, TRAINING, fusing_target);
+  size_t count = 0;
+  OAR_EACH (wave, planned.plan->schedule.waves) {
+    for (const oar_kernel *kernel = wave->kernels; kernel < wave->kernels + wave->count; kernel++) {
+      const oar_fused_body *body = oar_kernel_body(kernel);
+      for (size_t i = 0; body && i < body->code.count; i++) {
+        const oar_buffer *buffer = body->code.items[i].operand.buffer;
+        if (buffer && oar_element_count(&buffer->value->type) >= elements) count++;
+      }
+    }
+  }
+  planned_sketch_free(planned);
+  return count;
+}
+
+#define BETWEEN_LAYERS(ops) \
+  "x = linear(<4096, 8>, units=32); y = sum(tanh(linear(" ops ", units=4))); sgd(y)"
+
+// Forward, x is stored with its mean, loaded for its variance, and loaded to store the result.
+// Backward, x is loaded beside the gradient's store, and both are loaded to store x's gradient.
+TEST(a_batch_norm_and_its_relu_save_only_their_input) {
+  assert_int_equal(count_sweeps(BETWEEN_LAYERS("relu(batch_norm(x))"), 4096L * 32), 9);
+}
+
+// The result and one more tensor are stored, and the latter is loaded to store the gradient.
+TEST(an_activation_or_a_layer_norm_saves_one_tensor) {
+  assert_int_equal(count_sweeps(BETWEEN_LAYERS("gelu(x)"), 4096L * 32), 4);
+  assert_int_equal(count_sweeps(BETWEEN_LAYERS("silu(x)"), 4096L * 32), 4);
+  assert_int_equal(count_sweeps(BETWEEN_LAYERS("layer_norm(x)"), 4096L * 32), 4);
+}
+
+TEST(a_middle_axis_is_reduced_where_it_lies) {
+  assert_kernels("y = sum(exp(<50, 60, 70>), axis=1)", 1);
+}
+
+TEST(a_body_stores_over_an_input_that_dies) {
+  const char *centring = "x = cumsum(<100, 64>, axis=0); y = subtract(x, sum(x, axis=0))";
+  assert_int_equal(arena_bytes(centring, INFERENCE), sizeof(float) * (100 * 64 + 64));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(elementwise_ops_fuse_with_their_views_and_broadcasts),
@@ -92,6 +134,10 @@ int main(void) {
       cmocka_unit_test(an_empty_batch_needs_no_kernel),
       cmocka_unit_test(without_optimization_each_op_is_a_kernel),
       cmocka_unit_test(a_chain_of_matmuls_alternates_between_two_buffers),
+      cmocka_unit_test(a_batch_norm_and_its_relu_save_only_their_input),
+      cmocka_unit_test(an_activation_or_a_layer_norm_saves_one_tensor),
+      cmocka_unit_test(a_middle_axis_is_reduced_where_it_lies),
+      cmocka_unit_test(a_body_stores_over_an_input_that_dies),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -92,8 +92,8 @@ TEST(the_gradient_of_a_branch_that_is_not_taken_touches_no_weight) {
 }
 
 TEST(an_initial_value_that_is_read_later_is_not_overwritten) {
-  planned_sketch planned =
-      plan("x = exp(<256, 256>); y = add(x, scan(x, <100>, body={h, u -> sin(add(h, u))}))");
+  planned_sketch planned = plan(
+      "x = cumsum(<256, 256>, axis=0); y = add(x, scan(x, <100>, body={h, u -> sin(add(h, u))}))");
   assert_true(planned.plan->schedule.arena_bytes >= 2 * sizeof(float) * 256 * 256);
   planned_sketch_free(planned);
 }
