@@ -180,7 +180,7 @@ class Executor:
         self._program = program
         self._last_fit = _FitInputs(self._training)
         self._description = f"{program!r} on {options.devices.decode()}"
-        self._cached_arguments: dict[tuple[tuple[str, ...], tuple[str, ...]], StepArguments] = {}
+        self._cached_arguments: dict[tuple[tuple[object, ...], ...], StepArguments] = {}
         self._state = State(self._handle)
         self._generators = Generators(self._handle, lib.oar_executor_replica_count(pointer))
         self._rank: int = lib.oar_executor_rank(pointer)
@@ -250,19 +250,24 @@ class Executor:
     ) -> list[Array]:
         if type(feeds) is not dict:
             _require_mapping(feeds, "feeds")
-        names = _names(feeds), _names(fetch)
+        fetched = fetch if type(fetch) is list else listed(fetch)
         with self._handle as executor:
-            arguments = self._cached_arguments.get(names)
-            if arguments is None:
-                if len(self._cached_arguments) == _MAX_CACHED_ARGUMENTS:
-                    # An arbitrary victim keeps most of a cycle that is a little too long.
-                    victim = list(self._cached_arguments)[hash(names) % _MAX_CACHED_ARGUMENTS]
-                    del self._cached_arguments[victim]
-                arguments = StepArguments(self._inputs, *names)
-                self._cached_arguments[names] = arguments
+            try:  # Most steps give names, which need no conversion to be the cache's key.
+                arguments = self._cached_arguments[tuple(feeds), tuple(fetched)]
+            except (KeyError, TypeError):
+                arguments = self._arguments_for(_names(feeds), _names(fetched))
             _keep_alive = arguments.point_at(feeds.values())
             function(executor, *arguments.arguments, *more)
             return arguments.results()
+
+    def _arguments_for(self, fed: tuple[str, ...], fetched: tuple[str, ...]) -> StepArguments:
+        cache, key = self._cached_arguments, (fed, fetched)
+        if key not in cache:
+            if len(cache) == _MAX_CACHED_ARGUMENTS:
+                # An arbitrary victim keeps most of a cycle that is a little too long.
+                del cache[list(cache)[hash(key) % _MAX_CACHED_ARGUMENTS]]
+            cache[key] = StepArguments(self._inputs, fed, fetched)
+        return cache[key]
 
     # ---- A data set -----------------------------------------------------------------------------
 

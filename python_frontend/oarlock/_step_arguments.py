@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from ctypes import addressof, c_char, c_int64
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from oarlock import _arrays
 from oarlock._arrays import Array
@@ -24,29 +24,25 @@ _first_byte = c_char.from_buffer
 class _Feed:
     """One reusable `oar_feed`."""
 
+    __slots__ = "_dtype", "_what", "ready_dtype", "shape", "struct"
+
     def __init__(self, struct: oar_feed, name: str, dtype: str) -> None:
         struct.name, struct.dtype = encode(name), _arrays.CODES[dtype]
-        self._struct = struct
+        self.struct = struct
         self._dtype = dtype
         self._what = f'input "{name}"'
         # An array of this NumPy type needs no conversion.
-        self._ready_dtype = None if dtype == "bfloat16" else _arrays.STORAGE[dtype]
-        self._shape: tuple[int, ...] | None = None
+        self.ready_dtype = None if dtype == "bfloat16" else _arrays.STORAGE[dtype]
+        self.shape: tuple[int, ...] | None = None  # The struct's, unless it has no elements.
 
-    def point_at(self, array: Any) -> Array:
+    def convert(self, data: Any) -> Array:
         """Point the struct at the data, converted if necessary, and return the array used."""
-        struct = self._struct
-        is_typed = type(array) is np.ndarray and array.dtype is self._ready_dtype
-        if is_typed and array.flags.carray and array.size:
-            struct.data = addressof(_first_byte(array))
-        else:
-            array = _arrays.convert(array, self._dtype, self._what)
-            struct.data = array.ctypes.data
-        if array.shape != self._shape:
-            self._shape = None  # If Ctrl-C interrupts these lines, the next call redoes them.
-            struct.rank, struct.shape = array.ndim, array_of(c_int64, array.shape)
-            self._shape = array.shape
-        return array  # type: ignore[no-any-return]
+        struct, array = self.struct, _arrays.convert(data, self._dtype, self._what)
+        self.shape = None  # If Ctrl-C interrupts these lines, the next call redoes them.
+        struct.data = array.ctypes.data
+        struct.rank, struct.shape = array.ndim, array_of(c_int64, array.shape)
+        self.shape = array.shape if array.size else None
+        return array
 
 
 class StepArguments:
@@ -66,7 +62,19 @@ class StepArguments:
 
     def point_at(self, data: Iterable[Any]) -> list[Array]:
         """Point the feeds at the data. The caller must hold the result until the step ends."""
-        return list(map(_Feed.point_at, self._feeds, data))
+        arrays = []
+        for feed, array in zip(self._feeds, data):  # noqa: B905 (A keyword slows the call.)
+            if (
+                type(array) is ndarray
+                and array.dtype is feed.ready_dtype
+                and array.shape == feed.shape
+                and array.flags.carray
+            ):
+                feed.struct.data = addressof(_first_byte(array))
+            else:
+                array = feed.convert(array)
+            arrays.append(array)
+        return arrays
 
     def results(self) -> list[Array]:
         """Copy the results. Their addresses, types and shapes rarely change between steps."""
