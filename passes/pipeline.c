@@ -23,8 +23,8 @@ typedef bool pass_condition(const oar_graph *graph, const oar_pass_context *cont
 static pass_condition always, if_inference, if_finding_nans, if_control_flow, if_loops,
     if_optimizing_loops, if_moving_averages, if_mixed_precision, if_sharded, if_lazy, if_optimizing,
     if_optimizing_windows, if_scattering_in_place, if_optimizing_scatters, if_sharding_scatters,
-    if_scattering_in_loops, if_looking_up, if_sparse_matmul_kernels, if_optimizing_sparse_terms,
-    if_device_kernels, if_device_window_kernels;
+    if_scattering_in_loops, if_optimizing_unslices, if_looking_up, if_sparse_matmul_kernels,
+    if_optimizing_sparse_terms, if_device_kernels, if_device_window_kernels;
 
 typedef struct {
   const char *name;
@@ -133,6 +133,8 @@ static const pipeline_entry pipeline[] = {
     // Add the gradients of gathers and slices into one buffer. This comes after sharding, which
     // could not follow the batch through joined indices, and which makes sums of its own.
     {"accumulate", oar_accumulate_pass, if_optimizing_sparse_terms},
+    // Concatenate the gradients of the larger slices, if they make up a whole tensor.
+    {"join_slices", oar_join_slices_pass, if_optimizing_unslices},
 
     // ---- Lower convolutions and pooling ----
 
@@ -179,6 +181,8 @@ static bool holds_blocks(const oar_op *op) { return op->holds_blocks; }
 static bool finds_rows_read(const oar_op *op) { return op->def->kind == OAR_KIND_ROWS_READ; }
 
 static bool is_scatter_add(const oar_op *op) { return op->def->kind == OAR_KIND_SCATTER_ADD; }
+
+static bool is_unslice(const oar_op *op) { return op->def->kind == OAR_KIND_UNSLICE; }
 
 static bool is_window_op(const oar_op *op) { return op->def->kind == OAR_KIND_WINDOW; }
 
@@ -254,6 +258,10 @@ static bool if_sharding_scatters(const oar_graph *graph, const oar_pass_context 
 
 static bool if_optimizing_sparse_terms(const oar_graph *graph, const oar_pass_context *context) {
   return if_optimizing(graph, context) && has_op(graph, oar_writes_few_rows);
+}
+
+static bool if_optimizing_unslices(const oar_graph *graph, const oar_pass_context *context) {
+  return if_optimizing(graph, context) && has_op(graph, is_unslice);
 }
 
 static bool if_optimizing_windows(const oar_graph *graph, const oar_pass_context *context) {

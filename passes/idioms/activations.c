@@ -71,14 +71,16 @@ oar_value *oar_gated_activation_idiom(oar_builder *b, const oar_match *m) {
   return find_activation(b, m->op->outputs[0], m->op->outputs[0], 2);
 }
 
-// Multiplications are many times as fast as `power`, in the gradient too. Each of these forms gives
-// what `power` does at zeros and infinities.
+// Multiplications and roots are many times as fast as `power`, in the gradient too. As in PyTorch,
+// the power 0.5 of -inf is then NaN.
 oar_value *oar_small_power_idiom(oar_builder *b, const oar_match *m) {
   double exponent;
   oar_value *x = m->x;
   if (!oar_is_number(m->y, &exponent) || !oar_same_shape(&x->type, &m->op->outputs[0]->type)) {
     return NULL;
   }
+  if (exponent == 0.5) return oar_sqrt(b, x);
+  if (exponent == -0.5) return OAR_EMIT(b, "rsqrt", OAR_INPUTS(x));
   if (exponent == -1) return OAR_EMIT(b, "reciprocal", OAR_INPUTS(x));
   if (exponent != 3 && exponent != 4) return NULL;
   oar_value *square = oar_mul(b, x, x);

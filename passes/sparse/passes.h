@@ -9,6 +9,7 @@
 oar_pass oar_accumulate_pass;
 oar_pass oar_count_reads_pass;
 oar_pass oar_direct_lookups_pass;
+oar_pass oar_join_slices_pass;
 oar_pass oar_lift_scatters_pass;
 oar_pass oar_row_updates_pass;
 oar_pass oar_select_rows_pass;

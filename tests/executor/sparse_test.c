@@ -60,6 +60,51 @@ TEST(the_gradients_of_slices_and_gathers_add_up_in_one_buffer) {
                 tested_setup());
 }
 
+// Whether the CPU's plan has a kernel of this kind.
+static bool plan_has(sketch *s, const char *kernel) {
+  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
+  options.stage = "plan";
+  options.json = true;
+  char *plan;
+  assert_ok(oar_program_inspect(s->program, &options, &plan));
+  bool is_found = strstr(plan, kernel) != NULL;
+  oar_free(plan);
+  return is_found;
+}
+
+TEST(the_gradients_of_slices_that_cover_a_tensor_are_concatenated) {
+  static const struct {
+    const char *first, *second;
+    bool is_joined;
+  } cuts[] = {
+      {"starts=[3], ends=[8]", "starts=[0], ends=[3]", true},
+      {"starts=[0], ends=[8], steps=[2]", "starts=[1], ends=[8], steps=[2]", true},
+      {"starts=[0], ends=[4]", "starts=[3], ends=[7]", false},
+      {"starts=[0], ends=[4]", "starts=[7], ends=[3], steps=[-1]", false},
+      {"starts=[0], ends=[8], steps=[2]", "starts=[4], ends=[8]", false},
+  };
+  for (size_t i = 0; i < OAR_COUNT(cuts); i++) {
+    sketch *s = sketch_of("w = parameter <3, 8, 5>");
+    sketch_add(s,
+               "a = sum(sin(slice(w, axes=[1], %s))); c = sum(tanh(slice(w, axes=[1], %s)));"
+               "sgd(add_n(a, c, sum(cos(w))), learning_rate=1)",
+               cuts[i].first, cuts[i].second);
+    assert_int_equal(plan_has(s, "\"concat\""), cuts[i].is_joined);
+    assert_agrees(s, tested_setup());
+  }
+}
+
+TEST(a_gather_along_the_last_axis_has_the_gradient_of_the_reference) {
+  // In the first, no element gets enough terms for a compensated sum.
+  static const char *const ids[] = {"int64<150>~-50:50", "int64<150>~0:2"};
+  for (size_t i = 0; i < OAR_COUNT(ids); i++) {
+    sketch *s = sketch_of("w = parameter <701, 50>");
+    s->grain = 1.0 / 16;  // The sums are exact.
+    sketch_add(s, "sgd(sum(multiply(gather(w, %s, axis=1), <701, 150>)), learning_rate=1)", ids[i]);
+    assert_agrees(s, tested_setup());
+  }
+}
+
 TEST(an_id_out_of_range_changes_no_row) {
   trial t = trial_start(with_table(two_lookups), tested_setup());
   const snapshot before = trial_snapshot(t);
@@ -85,17 +130,6 @@ static sketch *with_graph(int width, const char *rest) {
 
 static const char attention_over_edges[] =
     "y = scatter_add(start, targets, multiply(a, gather(h, sources)))";
-
-static bool plan_has(sketch *s, const char *kernel) {
-  oar_inspect_options options = OAR_INSPECT_OPTIONS_INIT;
-  options.stage = "plan";
-  options.json = true;
-  char *plan;
-  assert_ok(oar_program_inspect(s->program, &options, &plan));
-  bool is_found = strstr(plan, kernel) != NULL;
-  oar_free(plan);
-  return is_found;
-}
 
 TEST(message_passing_runs_as_sparse_matmuls) {
   for (int width = 5; width <= 27; width += 22) {
@@ -126,6 +160,8 @@ int main(void) {
       cmocka_unit_test(replicas_and_micro_batches_that_exchange_rows_agree_with_one_device),
       cmocka_unit_test(a_long_list_of_ids_is_coalesced),
       cmocka_unit_test(the_gradients_of_slices_and_gathers_add_up_in_one_buffer),
+      cmocka_unit_test(the_gradients_of_slices_that_cover_a_tensor_are_concatenated),
+      cmocka_unit_test(a_gather_along_the_last_axis_has_the_gradient_of_the_reference),
       cmocka_unit_test(an_id_out_of_range_changes_no_row),
       cmocka_unit_test(message_passing_runs_as_sparse_matmuls),
       cmocka_unit_test(an_edge_out_of_range_fails_the_step),

@@ -314,6 +314,27 @@ static void scatter_rows(const indexing *it, const matrix_part *part) {
   }
 }
 
+// Whether the same few updates go to single float32 elements of many matrices, as in the gradient
+// of a gather along the last axis, and no element gets enough of them to need compensation. If so,
+// stores them.
+static bool picks_plain_elements(const indexing *it, picked_updates *picked) {
+  if (it->job->kernel->kind != OAR_KERNEL_SCATTER_ADD || it->dtype != OAR_FLOAT32) return false;
+  if (it->x.inner != 1 || it->count > SCATTER_BATCH || it->x.outer < it->job->task_count)
+    return false;
+  pick_updates(it, &(matrix_part){.end = it->x.size}, 0, picked);
+  uint16_t terms[SCATTER_BATCH] = {0};  // Rows that share a counter can only overstate it.
+  for (int64_t k = 0; k < picked->count; k++) {
+    if (++terms[picked->rows[k] % SCATTER_BATCH] == OAR_SUM_BLOCK) return false;
+  }
+  return true;
+}
+
+static void add_picked_elements(const matrix_part *part, const picked_updates *picked) {
+  float *x = (float *)part->x;
+  const float *updates = (const float *)part->updates;
+  for (int64_t k = 0; k < picked->count; k++) x[picked->rows[k]] += updates[picked->numbers[k]];
+}
+
 // A task owns some consecutive rows of x, which may span several matrices.
 static void run_scatter(const oar_cpu_job *job, int64_t task, const oar_task_memory *memory) {
   const oar_indexing_kernel *kernel = &job->kernel->indexing;
@@ -322,6 +343,8 @@ static void run_scatter(const oar_cpu_job *job, int64_t task, const oar_task_mem
   char *x = oar_task_address(memory, kernel->result);
 
   int64_t block = first_of_consecutive_rows(&it, 0, it.count);
+  picked_updates shared;
+  bool has_shared = block < 0 && picks_plain_elements(&it, &shared);
   int64_t first = oar_task_first_item(job, it.x.outer * it.x.size, task);
   int64_t last = oar_task_first_item(job, it.x.outer * it.x.size, task + 1);
   for (int64_t matrix = first / it.x.size; matrix * it.x.size < last; matrix++) {
@@ -330,12 +353,14 @@ static void run_scatter(const oar_cpu_job *job, int64_t task, const oar_task_mem
                               .updates = updates + matrix * it.count * it.row_bytes,
                               .begin = oar_max(first - top, 0),
                               .end = oar_min(last - top, it.x.size)};
-    if (block < 0) {
+    if (has_shared && part.end - part.begin == it.x.size) {
+      add_picked_elements(&part, &shared);
+    } else if (block < 0) {
       scatter_rows(&it, &part);
-      continue;
+    } else {
+      int64_t begin = oar_max(block, part.begin), end = oar_min(block + it.count, part.end);
+      if (begin < end) apply_updates(&it, &part, begin - block, begin, end - begin);
     }
-    int64_t begin = oar_max(block, part.begin), end = oar_min(block + it.count, part.end);
-    if (begin < end) apply_updates(&it, &part, begin - block, begin, end - begin);
   }
 }
 

@@ -74,6 +74,8 @@ TEST(gated_activations_are_recognized) {
        "u = multiply(multiply(x, " ROOT_2_OVER_PI "), add(1, multiply(multiply(x, 0.044715), x))); "
        "y = multiply(x, divide(add(1, tanh(u)), 2))"},
       {"reciprocal 1", "y = power(add(square(x), 1), -1)"},
+      {"sqrt 1", "y = power(add(square(x), 1), 0.5)"},
+      {"rsqrt 1", "y = power(add(square(x), 1), -0.5)"},
       {"multiply 2", "y = power(x, 4)"},
 
       {"multiply 2", "y = multiply(x, sigmoid(multiply(x, 1.702)))"},

@@ -246,6 +246,18 @@ def test_expanded_indices_move_whole_rows_and_a_sparse_embedding_stays_sparse(tm
     assert_trains_alike(model, ids, program, state)
 
 
+class OwnLoss(nn.Linear):
+    def forward(self, x):
+        return nn.functional.nll_loss(super().forward(x).log_softmax(-1), x.argmax(1))
+
+
+def test_nll_loss_after_log_softmax_is_a_cross_entropy(tmp_path):
+    model, x = OwnLoss(3, 4), torch.eye(3)
+    program, state = ol.onnx.load(exported(model, x, "unoptimized", tmp_path / "model.onnx"))
+    assert _walk.Op.of(program["y"]).type == "cross_entropy"
+    assert_trains_alike(model, x, program, state)
+
+
 def test_arithmetic_on_parameters_trains_alike_or_gives_a_warning(tmp_path):
     model, ids = Arithmetic(), torch.tensor([0, 1, 2])
     with pytest.warns(UserWarning, match=r"\(from (scale|gate), (scale|gate)\).*optimize=False"):

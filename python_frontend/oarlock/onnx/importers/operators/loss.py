@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import oarlock as ol
+from oarlock._walk import Op, operands
 from oarlock.onnx.importers.node import Node
 from oarlock.onnx.importers.registry import Results, importer
 from oarlock.onnx.importers.shapes import move_axis
@@ -39,19 +40,28 @@ def _nll_loss(node: Node, log_probabilities: ol.Value) -> ol.Value:
     return reduce()
 
 
-@importer("NegativeLogLikelihoodLoss", upcasts=True)
-def negative_log_likelihood(node: Node) -> ol.Value:
-    return _nll_loss(node, node.value(0))
-
-
-@importer("SoftmaxCrossEntropyLoss", upcasts=True)
-def cross_entropy(node: Node) -> Results:
-    logits, ignored = node.value(0), node["ignore_index"]
-    loss = ol.cross_entropy(
+def _cross_entropy(node: Node, logits: ol.Value) -> ol.Value:
+    ignored = node["ignore_index"]
+    return ol.cross_entropy(
         move_axis(logits, 1, -1),
         node.value(1),
         node.non_trainable_value(2) if node.has_input(2) else None,
         ignore_index=_NO_LABEL if ignored is None else ignored,
         reduction=node["reduction"],
     )
-    return loss, (ol.log_softmax(logits, 1) if node.has_output(1) else None)
+
+
+@importer("NegativeLogLikelihoodLoss", upcasts=True)
+def negative_log_likelihood(node: Node) -> ol.Value:
+    """After a log-softmax over the classes, this is a cross-entropy."""
+    log_probabilities = node.value(0)
+    source = Op.of(log_probabilities)
+    if source.type == "log_softmax" and source["axis"] % log_probabilities.ndim == 1:
+        return _cross_entropy(node, operands(source)[0])
+    return _nll_loss(node, log_probabilities)
+
+
+@importer("SoftmaxCrossEntropyLoss", upcasts=True)
+def cross_entropy(node: Node) -> Results:
+    logits = node.value(0)
+    return _cross_entropy(node, logits), (ol.log_softmax(logits, 1) if node.has_output(1) else None)
