@@ -123,10 +123,16 @@ def main() -> None:
 
     if not args.json:
         print(*HEADINGS, sep="\n")
-    summaries = []
+    summaries, failures = [], []
     for name in args.networks:
-        summaries.append(summary := compare(name, args))
+        try:
+            summaries.append(summary := compare(name, args))
+        except SystemExit as failure:  # The other networks are still worth measuring.
+            failures.append(str(failure))
+            continue
         print(json.dumps(summary) if args.json else format_line(summary), flush=True)
+    if failures:
+        raise SystemExit("\n".join(failures))
     if args.peers and not args.json:
         print_totals(summaries)
 
