@@ -57,7 +57,6 @@ typedef struct {
   value_info *values;  // By id.
   bool *needed;        // By id: the loop must compute the value even if every term is sunk.
   OAR_LIST(term) terms;
-  bool has_gainful_contraction;
 
   // The search of the current term.
   size_t visit;
@@ -127,10 +126,19 @@ static bool gains_from_contraction(const sinker *self, const oar_op *op) {
                                     columns);
 }
 
-// If one weight's gradient gains from leaving a loop, the others leave with it. No sum over the
-// batch then keeps a CPU from giving each thread its own samples for the whole loop.
+static value_info *source_of(const sinker *self, const oar_value *operand) {
+  return &self->values[oar_stack_source(self->e, operand)->id];
+}
+
+// A matmul that gains nothing itself leaves the loop too, if that takes no new stack. No sum over
+// the batch then keeps a CPU from giving each thread its own samples for the whole loop.
 static bool is_contractible(const sinker *self, const oar_op *op) {
-  return self->has_gainful_contraction && can_contract(self, op);
+  if (!can_contract(self, op)) return false;
+  for (int i = 0; i < 2; i++) {
+    bool has_stack = oar_has_stack(self->e, oar_stack_source(self->e, op->inputs[i]));
+    if (!has_stack && !source_of(self, op->inputs[i])->is_operand) return false;
+  }
+  return true;
 }
 
 static bool is_sparse(const oar_loop_editor *e, const oar_op *op) {
@@ -209,12 +217,9 @@ static summation choose_method(sinker *self, const oar_value *value) {
 
 static void choose_methods(sinker *self) {
   const oar_loop_editor *e = self->e;
-  OAR_EACH (op, e->body->ops) self->has_gainful_contraction |= gains_from_contraction(self, *op);
   OAR_EACH (op, e->body->ops) {
-    if (!is_contractible(self, *op)) continue;
-    for (int i = 0; i < 2; i++) {
-      self->values[oar_stack_source(e, (*op)->inputs[i])->id].is_operand = true;
-    }
+    if (!gains_from_contraction(self, *op)) continue;
+    for (int i = 0; i < 2; i++) source_of(self, (*op)->inputs[i])->is_operand = true;
   }
   OAR_EACH (argument, e->body->arguments) {
     self->values[(*argument)->id].method = choose_method(self, *argument);

@@ -170,6 +170,7 @@ static void locate_matrices(oar_bufferizer *self, const oar_op *op, oar_operand 
       has_copied = true;
     }
   }
+  if (!oar_bufferizer_failed(self)) oar_fold_batch_into_rows(&operands[0].view, &operands[1].view);
 }
 
 static void add_matmul(oar_bufferizer *self, const oar_op *op) {
@@ -177,7 +178,12 @@ static void add_matmul(oar_bufferizer *self, const oar_op *op) {
   oar_operand operands[2] = {0};
   locate_matrices(self, op, operands);
   if (oar_bufferizer_failed(self)) return;
-  oar_fold_batch_into_rows(&operands[0].view, &operands[1].view);
+  if (self->target->fusion.matmul_epilogues &&
+      oar_is_worth_copying_to_fold(&operands[0].view, &operands[1].view)) {
+    oar_set_location(self, op->inputs[0], oar_add_copy(self, op->inputs[0]));
+    locate_matrices(self, op, operands);
+    if (oar_bufferizer_failed(self)) return;
+  }
 
   const oar_view *right = &operands[1].view;
   const oar_node matmul = {.kind = OAR_NODE_MATMUL,

@@ -18,13 +18,16 @@ bool oar_normalize_blas_strides(oar_view *view) {
   return fit_with_minor_axis(shape, strides, 1) || fit_with_minor_axis(shape, strides, 0);
 }
 
-void oar_fold_batch_into_rows(oar_view *left, oar_view *right) {
-  int batch_rank = left->rank - 2;
-  for (int axis = 0; axis < batch_rank; axis++) {
-    bool right_varies = right->shape[axis] > 1 && right->strides[axis] != 0;
-    if (right_varies) return;
+static bool is_one_matrix(const oar_view *view) {
+  for (int axis = 0; axis < view->rank - 2; axis++) {
+    if (view->shape[axis] > 1 && view->strides[axis] != 0) return false;
   }
+  return true;
+}
 
+void oar_fold_batch_into_rows(oar_view *left, oar_view *right) {
+  if (!is_one_matrix(right)) return;
+  int batch_rank = left->rank - 2;
   int64_t all_rows = oar_product(left->shape, left->rank - 1);
   int64_t k = left->shape[left->rank - 1];
   oar_view tall = *left;
@@ -36,6 +39,12 @@ void oar_fold_batch_into_rows(oar_view *left, oar_view *right) {
                       .offset = right->offset,
                       .shape = {right->shape[batch_rank], right->shape[batch_rank + 1]},
                       .strides = {right->strides[batch_rank], right->strides[batch_rank + 1]}};
+}
+
+bool oar_is_worth_copying_to_fold(const oar_view *left, const oar_view *right) {
+  enum { MAX_ROWS = 96 };
+  int64_t rows = left->shape[left->rank - 2], columns = right->shape[right->rank - 1];
+  return is_one_matrix(right) && !is_one_matrix(left) && rows <= MAX_ROWS && rows < columns;
 }
 
 bool oar_is_worth_transposing_once(const oar_type *result, const oar_view *right, int64_t uses) {

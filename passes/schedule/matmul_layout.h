@@ -13,6 +13,10 @@ bool oar_normalize_blas_strides(oar_view *view);
 // [batch..., M, K] times [batch..., K, N] into the single matmul [batch... * M, K] times [K, N].
 void oar_fold_batch_into_rows(oar_view *left, oar_view *right);
 
+// Whether a batch that could not be folded should be, at the price of a copy of the left operand.
+// The CPU would otherwise pack or fetch the shared right operand again for every few rows.
+bool oar_is_worth_copying_to_fold(const oar_view *left, const oar_view *right);
+
 // The CPU's matmul repacks a transposed right operand as it goes. If many matmuls with few rows
 // share that operand, as the iterations of an RNN do, it is cheaper to transpose it once.
 bool oar_is_worth_transposing_once(const oar_type *result, const oar_view *right, int64_t uses);

@@ -20,7 +20,7 @@ typedef struct {
   oar_dtype dtype;  // That of the result.
   oar_gemm_operands operands;
   const oar_amx *amx;
-  bool prefetches_operands;
+  bool prefetches_operands, prefetches_epilogue;
   int64_t block_count, k_parts, k_part;
   int64_t result_stride;  // The elements from row to row of a block.
   size_t result_bytes, workspace_bytes;
@@ -183,7 +183,7 @@ static void run_task(const oar_cpu_job *job, int64_t index, const oar_task_memor
     char *out = memory->scratch + epilogue->scratch_bytes + details->workspace_bytes;
     oar_prefetch_stack prefetches = {0};
     push_upcoming_rows(job, index, memory->addresses, &prefetches);
-    oar_interpreter_push_prefetches(epilogue, &task, &prefetches);
+    if (details->prefetches_epilogue) oar_interpreter_push_prefetches(epilogue, &task, &prefetches);
     multiply(job, index, memory, &work, out, &prefetches);
     task.matmul_result = out;
   }
@@ -304,7 +304,8 @@ static oar_error *prepare_tasks(oar_arena *arena, oar_cpu_job *job, matmul_job *
 }
 
 oar_error *oar_cpu_prepare_matmul(oar_arena *arena, oar_cpu_job *job) {
-  enum { MIN_PREFETCHED_BYTES = 64 << 10 };
+  // Anything smaller is probably in the cache.
+  enum { MIN_PREFETCHED_BYTES = 64 << 10, MIN_PREFETCHED_RESULTS = 1 << 13 };
   const oar_matmul_kernel *matmul = &job->kernel->matmul;
   oar_dtype dtype = oar_buffer_dtype(matmul->left.buffer);
   job->uses_blas = oar_matmul_uses_blas(matmul, job->microkernels);
@@ -319,6 +320,8 @@ oar_error *oar_cpu_prepare_matmul(oar_arena *arena, oar_cpu_job *job) {
   *details = (matmul_job){
       .dtype = oar_is_half(dtype) ? OAR_FLOAT32 : dtype,
       .operands = OAR_GEMM_FLOAT32,
+      .prefetches_epilogue =
+          matmul->epilogue.rows * matmul->epilogue.columns >= MIN_PREFETCHED_RESULTS,
       .prefetches_operands =
           matmul->left.buffer->bytes + matmul->right.buffer->bytes >= MIN_PREFETCHED_BYTES};
   choose_instructions(job, dtype, details);

@@ -48,6 +48,11 @@ TEST(a_matmul_takes_an_epilogue_where_the_device_allows) {
   assert_int_equal(count_kernels(layer, INFERENCE, (oar_target){.optimize = true}, 0), 2);
 }
 
+TEST(a_strided_batch_of_few_rows_is_copied_to_make_one_matmul) {
+  assert_kernels("y = matmul(transpose(<3, 50, 60>, axes=[1, 0, 2]), <60, 70>)", 2);
+  assert_kernels("y = matmul(transpose(<200, 5, 60>, axes=[1, 0, 2]), <60, 70>)", 1);
+}
+
 TEST(a_layer_and_its_dropout_are_one_kernel) {
   const char *layer = "y = dropout(relu(linear(<50, 60>, units=70)))";
   assert_int_equal(count_kernels(layer, TRAINING, fusing_target, 10), 1);
@@ -128,6 +133,7 @@ int main(void) {
       cmocka_unit_test(elementwise_ops_fuse_with_their_views_and_broadcasts),
       cmocka_unit_test(elementwise_ops_fuse_with_reductions),
       cmocka_unit_test(a_matmul_takes_an_epilogue_where_the_device_allows),
+      cmocka_unit_test(a_strided_batch_of_few_rows_is_copied_to_make_one_matmul),
       cmocka_unit_test(a_layer_and_its_dropout_are_one_kernel),
       cmocka_unit_test(adam_makes_one_pass_over_a_parameter),
       cmocka_unit_test(the_update_of_a_transposed_weight_is_its_gradients_epilogue),
