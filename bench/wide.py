@@ -27,7 +27,7 @@ from compare import ROOT, output_of, parse_arguments, peer, run_rounds, summariz
 from wide_peers import PEERS
 
 # The relative tolerance of each step's loss. Updates amplify the first step's rounding errors.
-LOSS_TOLERANCES = 1e-4, 1e-3, 1e-3
+LOSS_TOLERANCES = 1e-5, 1e-4, 1e-4
 
 AVX2_ONLY = {
     "OARLOCK_ISA": "avx2",

@@ -30,6 +30,9 @@ static const char *const unsharded_types[] = {
     "last_occurrence",
     "replicated",
     "rows_read",  // It is gone before the partitioner runs.
+    // A pass makes them after the partitioner has run.
+    "spmm",
+    "sddmm",
     // The partitioner itself emits it.
     "all_reduce",
     // The partitioner follows the batch through its body.
