@@ -224,14 +224,25 @@ static const char *random_layers(sketch *s) {
   int axes = pick(s, 0, 3) ? 2 : 1, groups = pick(s, 0, 2) ? 1 : pick(s, 2, 3);
   int images = pick(s, 1, 3), inputs = groups * pick_channels(s),
       outputs = groups * pick_channels(s);
+  if (!pick(s, 0, 5)) inputs = outputs = groups = 1 + pick_channels(s);  // Depthwise.
   oar_phrase sizes = pick_list(s, axes, 1, axes == 1 ? 300 : 11);
+  oar_phrase x = oar_phrasef("T<%d, %d, %s>", images, inputs, sizes.text);
+  if (!pick(s, 0, 3)) {
+    // The pooling makes x channels-last, which lets the padding fold into the convolution.
+    x = oar_phrasef("pad(avg_pool%dd(%s, kernel_size=1), pad_width=[%s])", axes, x.text,
+                    pick_list(s, 2 * axes, 0, 2).text);
+  }
   oar_phrase windows = random_windows(s, axes, 3, true);
   if (!pick(s, 0, 2))
     windows = oar_phrasef("kernel_size=3, padding=[%s]", pick_list(s, 2 * axes, 0, 3).text);
-  const char *text =
-      oar_arena_printf(&s->arena, "conv%s%dd(T<%d, %d, %s>, out_channels=%d, groups=%d, %s)",
-                       pick(s, 0, 2) ? "" : "_transpose", axes, images, inputs, sizes.text, outputs,
-                       groups, windows.text);
+  const char *text = oar_arena_printf(&s->arena, "conv%s%dd(%s, out_channels=%d, groups=%d, %s)",
+                                      pick(s, 0, 2) ? "" : "_transpose", axes, x.text, outputs,
+                                      groups, windows.text);
+  if (!pick(s, 0, 3)) {
+    const oar_phrase crop = pick_list(s, 2 * axes, -1, 0);
+    text = oar_arena_printf(&s->arena, "pad(%s, pad_width=[%s])", text, crop.text);
+  }
+  if (!pick(s, 0, 2)) text = oar_arena_printf(&s->arena, "tanh(%s)", text);
   int pooling = pick(s, 0, 4);
   if (pooling < 2) return text;
   windows = pooling == 2 ? oar_phrasef("kernel_size=[%s]", pick_list(s, axes, 1, 3).text)

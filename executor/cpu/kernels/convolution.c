@@ -305,8 +305,8 @@ static void push_run(oar_prefetch_runs *stack, uintptr_t start, int64_t steps, i
 // Pushes `bytes` of each of some pixels, which are `stride` bytes apart.
 static void push_pixels(oar_prefetch_runs *stack, uintptr_t start, int64_t pixels, int64_t bytes,
                         int64_t stride) {
-  // A line at each step would ask for more than memory can give, and stall the GEMM.
-  enum { CONTIGUOUS_PACE = OAR_CACHE_LINE / 2 };
+  // A line at each step could ask for more than memory can give, and stall the GEMM.
+  enum { CONTIGUOUS_PACE = OAR_CACHE_LINE * 3 / 4 };
   if (2 * bytes > stride) {
     push_run(stack, start, pixels * stride / CONTIGUOUS_PACE, CONTIGUOUS_PACE);
     return;

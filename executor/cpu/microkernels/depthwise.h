@@ -122,14 +122,6 @@ ALWAYS_INLINE void run_strips(const oar_depthwise_row *original, bool sums_weigh
   }
 }
 
-// GCC's default register allocator works loop by loop, and here spills sums with registers to
-// spare.
-#ifdef __clang__
-#define SPECIALISATION static __attribute__((noinline)) void
-#else
-#define SPECIALISATION static __attribute__((noinline, optimize("ira-region=one"))) void
-#endif
-
 #define SPECIALISE(name, sums_weights, run_length)                          \
   SPECIALISATION name(const oar_depthwise_row *p) {                         \
     run_strips(p, sums_weights, run_length, false);                         \
@@ -145,9 +137,9 @@ SPECIALISE(sum_weights_by_5, true, 5)
 SPECIALISE(sum_weights_by_7, true, 7)
 #undef SPECIALISE
 
-// Every run length gives the same bits. Only float32 on wide vectors is worth the code for them.
+// Every run length gives the same bits.
 ALWAYS_INLINE int run_length_of(const oar_depthwise_row *row) {
-  return sizeof(TYPE) == sizeof(float) && VECTOR_BYTES > 16 ? row->run_length : 1;
+  return IS_WORTH_SPECIALISING ? row->run_length : 1;
 }
 
 static void depthwise(const oar_depthwise_row *row) {

@@ -15,9 +15,8 @@ enum {
   // The widest register tile has 6 rows of this many vectors, which is three quarters of the vector
   // registers.
   MAX_TILE_VECTORS = VECTOR_BYTES == 64 ? 4 : 2,
-  WIDEST_TILE_ROWS = 6,
-  // A narrower tile has more rows, to keep the multipliers busy. Each row's pointer takes a
-  // general-purpose register, which sets this limit.
+  // A tile of one vector has more rows, to keep the multipliers busy. Any other stays at 6, because
+  // each row takes a general-purpose register, and with more the loop spills some of those.
   MAX_TILE_ROWS = 8,
   // A block of the right operand must leave room in a 32 KiB L1 cache for the left operand's rows.
   RIGHT_BLOCK_BYTES = 24 << 10,
@@ -73,23 +72,33 @@ ALWAYS_INLINE void multiply_tile(const oar_indirect_gemm *p, int64_t row, int ro
   }
 }
 
-// Covers a panel's rows with register tiles. A tile of one or two rows mostly waits for its own
-// sums, so the last rows go in tiles of 4 and 3 where they can, such as 7 as 4 + 3.
+// The rows of the next register tile, if `rest` are left. A tile of few rows mostly waits for its
+// own sums, so the last ones are made about equal, such as 10 as 5 + 5 and 7 as 4 + 3.
+ALWAYS_INLINE int next_tile_rows(int64_t rest, int most) {
+  if (most >= 8 && (rest >= 12 || rest == 8)) return 8;
+  if (rest >= 11 || rest == 6) return 6;
+  if (rest >= 9 || rest == 5) return 5;
+  if (rest >= 4) return 4;
+  return rest == 3 ? 3 : 1;
+}
+
+// Covers a panel's rows with register tiles.
 ALWAYS_INLINE void multiply_tiles(const oar_indirect_gemm *p, int vectors) {
-  const int tile_rows = vectors == MAX_TILE_VECTORS ? WIDEST_TILE_ROWS : MAX_TILE_ROWS;
-  int64_t row = 0;
-  for (; p->rows - row >= tile_rows + 3 || p->rows - row == tile_rows; row += tile_rows) {
-    multiply_tile(p, row, tile_rows, vectors);
+  const int most = vectors == 1 ? MAX_TILE_ROWS : 6;
+  for (int64_t row = 0; row < p->rows;) {
+    int rows = next_tile_rows(p->rows - row, most);
+    if (most >= 8 && rows == 8) multiply_tile(p, row, 8, vectors);
+    if (rows == 6) multiply_tile(p, row, 6, vectors);
+    if (rows == 5) multiply_tile(p, row, 5, vectors);
+    if (rows == 4) multiply_tile(p, row, 4, vectors);
+    if (rows == 3) multiply_tile(p, row, 3, vectors);
+    if (rows == 1) multiply_tile(p, row, 1, vectors);
+    row += rows;
   }
-  for (; p->rows - row >= 4 && p->rows - row != 6 && p->rows - row != 9; row += 4) {
-    multiply_tile(p, row, 4, vectors);
-  }
-  for (; p->rows - row >= 3; row += 3) multiply_tile(p, row, 3, vectors);
-  for (; row < p->rows; row++) multiply_tile(p, row, 1, vectors);
 }
 
 // Picks the copy of the microkernel that is specialised for a panel of this many vectors.
-static __attribute__((noinline)) void multiply_panel(const oar_indirect_gemm *p, int64_t vectors) {
+SPECIALISATION multiply_panel(const oar_indirect_gemm *p, int64_t vectors) {
   switch (vectors) {
     case 1: multiply_tiles(p, 1); break;
 #if VECTOR_BYTES == 64

@@ -15,6 +15,17 @@ typedef LANE_INTEGER lanes __attribute__((vector_size(VECTOR_BYTES)));
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
+// Only float32 on wide vectors gets all the specialisations, which take long to compile.
+enum { IS_WORTH_SPECIALISING = sizeof(TYPE) == sizeof(float) && VECTOR_BYTES > 16 };
+
+// Each specialisation is a function of its own. GCC's default register allocator works loop by
+// loop, and would spill sums there with registers to spare.
+#ifdef __clang__
+#define SPECIALISATION static __attribute__((noinline)) void
+#else
+#define SPECIALISATION static __attribute__((noinline, optimize("ira-region=one"))) void
+#endif
+
 // The loads and stores below touch no memory beyond the size that they are given. In the common
 // case that size is a constant, a whole vector, and the masks are compiled away.
 
