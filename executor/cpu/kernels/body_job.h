@@ -7,33 +7,18 @@
 #include "executor/cpu/kernels/interpreter.h"
 #include "executor/cpu/kernels/job.h"
 
-// What a kind of kernel wants of its blocks.
-typedef struct {
-  double extra_cycles;   // The cycles for each element that come on top of the body's own.
-  int64_t max_elements;  // About the most elements in a block.
-  // A block is narrowed until it has room for this many rows, unless the body reduces rows.
-  int64_t preferred_rows;
-  int64_t row_multiple;  // The height of a block is rounded up to a multiple of this.
-} oar_domain_block_preferences;
-
 // The `details` of such a job.
 typedef struct {
   oar_extent block;  // The size of a block. Those at the bottom and on the right may be smaller.
   oar_prepared_body body;
 } oar_body_job;
 
-// Chooses the blocks and prepares the body. This sets the job's `details`, `task_count` and
-// `cycles`, and sets `scratch_bytes` to the body's. The caller sets `run`.
-oar_error *oar_prepare_body_job(oar_arena *arena, const oar_domain_block_preferences *preferences,
-                                oar_cpu_job *job);
-
 // The rough cycles that a body takes for its whole domain.
 double oar_body_cycles(const oar_fused_body *body);
 
-// Is oar_prepare_body_job() for a caller that has chosen the block, and sets `cycles` itself. The
-// block must span any axis that the body reduces, and be at most a tile wide if that is its
-// columns.
-oar_error *oar_prepare_body_job_in_blocks(oar_arena *arena, oar_extent block, oar_cpu_job *job);
+// Prepares the body for blocks of this size, which must hold whole rows or slabs if it reduces
+// those. This sets the job's `details` and `task_count`, and sets `scratch_bytes` to the body's.
+oar_error *oar_prepare_body_job(oar_arena *arena, oar_extent block, oar_cpu_job *job);
 
 // The block of a task. Tasks go through the grid in row-major order.
 static inline oar_domain_block oar_domain_block_of_task(const oar_body_job *details, int64_t task) {

@@ -170,6 +170,7 @@ static void redirect_producer(oar_preparer *p, const oar_prepared_instruction *s
 static bool takes_uniform(const oar_instruction *reader, int position) {
   if (reader->opcode == OAR_DO_RANDOM_BITS) return true;
   if (reader->opcode != OAR_DO_MAP || reader->argument_count == 1) return false;
+  if (reader->map == OAR_MAP_power) return false;  // Only its loop over two tiles is vectorised.
   return reader->map != OAR_MAP_where || position > 0;
 }
 

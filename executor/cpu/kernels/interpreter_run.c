@@ -142,10 +142,13 @@ static void check(const oar_instruction *source, const void *const *arguments, c
 static void store(const oar_microkernels *microkernels, const oar_prepared_instruction *instruction,
                   const oar_interpreter_task *task, const tile *t, const void *value) {
   char *to = address_of(instruction, task, t);
-  if (instruction->is_uncached && is_contiguous(t->extent, instruction->row_stride, 1)) {
-    microkernels->streaming_copy(to, value, (size_t)tile_bytes(instruction, t));
-  } else if (to != value) {  // The value may have been computed into the buffer already.
+  if (to == value) return;  // The value has been computed into the buffer already.
+  if (!is_contiguous(t->extent, instruction->row_stride, 1)) {
     instruction->store(to, value, t->extent, instruction->row_stride);
+  } else if (instruction->is_uncached) {
+    microkernels->streaming_copy(to, value, (size_t)tile_bytes(instruction, t));
+  } else {
+    memcpy(to, value, (size_t)tile_bytes(instruction, t));
   }
 }
 

@@ -276,7 +276,7 @@ static void choose_instructions(const oar_cpu_job *job, oar_dtype dtype, matmul_
 static oar_error *prepare_tasks(oar_arena *arena, oar_cpu_job *job, matmul_job *details) {
   const oar_matmul_tiling tiling = oar_tile_matmul(&job->kernel->matmul, job->prologue != NULL);
   const oar_extent block = job->block.rows ? job->block : tiling.block;
-  OAR_TRY(oar_prepare_body_job_in_blocks(arena, block, job));
+  OAR_TRY(oar_prepare_body_job(arena, block, job));
   details->epilogue = job->details;
   details->block_count = job->task_count;
   details->k_parts = tiling.k_parts;

@@ -117,14 +117,15 @@ ALWAYS_INLINE float usual_pow(float x, float y) {
   const binade b = reduce_logarithm(fabsf(x));
   double s = b.f / (2.0 + b.f), z = s * s;
   double atanh = s + s * z * (1. / 3 + z * (1. / 5 + z * (1. / 7 + z * (1. / 9 + z * (1. / 11)))));
-  double exponent = y * (x == 0 ? -1e200 : b.n + 2 * M_LOG2E * atanh);
-  exponent = exponent > 200 ? 200 : exponent < -200 ? -200 : exponent;
+  // Beyond this y, every power of a number but 1 overflows or underflows.
+  double exponent = at_least(at_most(y, 0x1p32F), -0x1p32F) * (b.n + 2 * M_LOG2E * atanh);
 
   const double rounder = 0x1.8p52;
   double n = exponent + rounder - rounder, r = (exponent - n) * M_LN2;
   double tail = 1. / 24 + r * (1. / 120 + r * (1. / 720 + r * (1. / 5040 + r * (1. / 40320))));
   float fraction = (float)(1 + r * (1 + r * (0.5 + r * (1. / 6 + r * tail))));
-  float magnitude = times_power_of_two(fraction, (float)n);
+  float magnitude = times_power_of_two(fraction, at_least(at_most((float)n, 200), -200));
+  magnitude = (x == 0) & (y != 0) ? (y > 0 ? 0 : INFINITY) : magnitude;
 
   bool is_integer = rintf(y) == y, is_odd = is_integer & (rintf(y / 2) != y / 2);
   float result = is_odd ? copysignf(magnitude, x) : magnitude;

@@ -2,6 +2,7 @@
 // casts and strided copies. Nearly all are plain loops, written for the compiler to vectorise.
 #include <string.h>
 
+#include "executor/cpu/microkernels/float_reductions.h"
 #include "executor/cpu/microkernels/isa.h"
 #include "executor/cpu/microkernels/transcendental.h"
 #include "executor/cpu/microkernels/transpose.h"
@@ -9,15 +10,6 @@
 #include "framework/ir/philox.h"
 #include "ops/primitive/scalar_maps.h"
 #include "ops/primitive/summation.h"
-
-enum {
-  // The accumulators of a row's reduction. They fill the widest vector of float32, and narrower
-  // instruction sets use as many, so that all of them add in the same order.
-  LANES = 16,
-  // The longest row that is summed without halving. Each accumulator then takes one block of terms.
-  SHORT_ROW = LANES * OAR_SUM_BLOCK,
-  STRIP_VECTORS = 8,  // The most vectors of column sums that are kept in registers at a time.
-};
 
 // If GCC unrolled a short loop, it would then fail to vectorise it.
 #define KEEP_ROLLED _Pragma("GCC unroll 1")
@@ -30,19 +22,18 @@ enum {
 ALWAYS_INLINE bool map_usual_floats(oar_map map, void *results, const void *first, const float *b,
                                     int uniform, int64_t count) {
   if (map != OAR_MAP_sin && map != OAR_MAP_cos && map != OAR_MAP_power) return false;
+  if (uniform != OAR_NO_UNIFORM_ARGUMENT) return false;
   float *out = results;
-  const float *a = first, a0 = *a, b0 = *b;
+  const float *a = first;
   int unusual = 0;
   for (int64_t i = 0; i < count; i++) {
-    float x = uniform == 0 ? a0 : a[i], y = uniform == 1 ? b0 : b[i];
-    unusual |= map == OAR_MAP_power ? !is_usual_power(x, y) : !is_usual_angle(x);
+    unusual |= map == OAR_MAP_power ? !is_usual_power(a[i], b[i]) : !is_usual_angle(a[i]);
   }
   if (unusual) return false;
   INDEPENDENT for (int64_t i = 0; i < count; i++) {
-    float x = uniform == 0 ? a0 : a[i], y = uniform == 1 ? b0 : b[i];
-    out[i] = map == OAR_MAP_power ? usual_pow(x, y)
-             : map == OAR_MAP_sin ? usual_sin(x)
-                                  : usual_cos(x);
+    out[i] = map == OAR_MAP_power ? usual_pow(a[i], b[i])
+             : map == OAR_MAP_sin ? usual_sin(a[i])
+                                  : usual_cos(a[i]);
   }
   return true;
 }
@@ -66,6 +57,9 @@ ALWAYS_INLINE bool map_usual_floats(oar_map map, void *results, const void *firs
 #define ARITHMETIC OAR_FLOATING_MAPS
 #define OAR_MATH(function) function##_float
 #define HAS_OWN_COLUMN_SUM
+#ifdef HAS_WIDE_FMA
+#define HAS_OWN_ROW_REDUCTIONS
+#endif
 #define TRY_SHORTCUT map_usual_floats
 #include "executor/cpu/microkernels/typed_template.h"
 
@@ -105,59 +99,6 @@ static void carry_float32(void *totals, void *recent, int64_t count) {
 static void carry_float64(void *totals, void *recent, int64_t count) {
   INDEPENDENT for (int64_t i = 0; i < count; i++) {
     oar_carry_float64((double *)totals + i, (double *)recent + i);
-  }
-}
-
-// ---- Sums of columns ----------------------------------------------------------------------------
-
-typedef double wide_vector __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
-
-ALWAYS_INLINE wide_vector load_widened(const float *x) {
-#if VECTOR_BYTES == 64
-  return _mm512_cvtps_pd(_mm256_loadu_ps(x));
-#elif VECTOR_BYTES == 32
-  return _mm256_cvtps_pd(_mm_loadu_ps(x));
-#else
-  return (wide_vector){x[0], x[1]};
-#endif
-}
-
-// Adds the columns from `column` on to their totals, in strips of this many vectors, whose sums
-// stay in registers. Meanwhile it prefetches the next matrix. Returns the first column that is
-// left.
-ALWAYS_INLINE int64_t add_strips(double *totals, const float *in, oar_extent extent, int64_t column,
-                                 int vectors) {
-  const int64_t width = VECTOR_BYTES / sizeof(double), ahead = extent.rows * extent.columns;
-  for (; column + vectors * width <= extent.columns; column += vectors * width) {
-    wide_vector sums[STRIP_VECTORS], *own = (wide_vector *)(totals + column);
-    for (int i = 0; i < vectors; i++) sums[i] = own[i];
-    for (int64_t row = 0; row < extent.rows; row++) {
-      const float *x = in + row * extent.columns + column;
-#pragma GCC unroll 8
-      for (int i = 0; i < vectors; i++) {
-        sums[i] += load_widened(x + i * width);
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the buffer.
-        if (i * width % LANES == 0)
-          __builtin_prefetch((void *)((uintptr_t)(x + i * width) + (uintptr_t)ahead * sizeof *x), 0,
-                             2);
-      }
-    }
-    for (int i = 0; i < vectors; i++) own[i] = sums[i];
-  }
-  return column;
-}
-
-// The columns of float32 are summed in float64.
-static void add_columns_float32(void *out, const void *in, oar_extent extent, int64_t rows_before) {
-  double *totals = out;
-  const float *x = in;
-  for (int64_t i = 0; !rows_before && i < extent.columns; i++) totals[i] = -0.0;
-  int64_t column = add_strips(totals, x, extent, 0, STRIP_VECTORS);
-  column = add_strips(totals, x, extent, column, 4);
-  column = add_strips(totals, x, extent, column, 2);
-  column = add_strips(totals, x, extent, column, 1);
-  for (int64_t row = 0; row < extent.rows && column < extent.columns; row++) {
-    for (int64_t i = column; i < extent.columns; i++) totals[i] += x[row * extent.columns + i];
   }
 }
 
@@ -238,6 +179,36 @@ static bool load_transposed(void *out, const void *in, oar_extent extent, int64_
 #endif
 }
 
+// The two ways to transpose a matrix with a side of this constant length, such as an image's
+// colours. The compiler turns the loops into shuffles.
+typedef uint32_t __attribute__((may_alias)) any_word;
+
+ALWAYS_INLINE bool load_narrow(any_word *restrict out, const any_word *restrict in,
+                               oar_extent extent, int64_t row_stride, int64_t column_stride,
+                               int side) {
+  if (extent.columns == side && row_stride == 1) {
+    for (int64_t row = 0; row < extent.rows; row++) {
+#pragma GCC unroll 4
+      for (int i = 0; i < side; i++) out[row * side + i] = in[row + i * column_stride];
+    }
+    return true;
+  }
+  for (int64_t row = 0; column_stride == side && row < extent.rows; row++) {
+    const any_word *from = in + row * row_stride;
+    for (int64_t i = 0; i < extent.columns; i++) out[row * extent.columns + i] = from[i * side];
+  }
+  return column_stride == side;
+}
+
+// Loads 32-bit elements that are not consecutive along a row, if there is a fast way to.
+static bool load_shuffled(void *out, const void *in, oar_extent extent, int64_t row_stride,
+                          int64_t column_stride) {
+  return load_narrow(out, in, extent, row_stride, column_stride, 2) ||
+         load_narrow(out, in, extent, row_stride, column_stride, 3) ||
+         load_narrow(out, in, extent, row_stride, column_stride, 4) ||
+         (row_stride == 1 && load_transposed(out, in, extent, column_stride));
+}
+
 // Copies rows that are whole vectors. A loop's gates are such rows, and are so short that the
 // compiler's general loop would spend most of its time on their ends. Returns false, having done
 // nothing, for any other rows.
@@ -257,8 +228,8 @@ ALWAYS_INLINE bool copy_whole_vectors(char *to, int64_t to_stride, const char *f
   typedef uint##bits##_t __attribute__((may_alias)) word##bits;                                \
   static void load_##bits(void *out, const void *in, oar_extent extent, int64_t row_stride,    \
                           int64_t column_stride) {                                             \
-    bool is_transposed = (bits) == 32 && row_stride == 1 && column_stride > 1;                 \
-    if (is_transposed && load_transposed(out, in, extent, column_stride)) return;              \
+    bool is_strided = (bits) == 32 && column_stride > 1;                                       \
+    if (is_strided && load_shuffled(out, in, extent, row_stride, column_stride)) return;       \
     const int64_t size = (bits) / 8, bytes = extent.columns * size;                            \
     if (column_stride == 1 &&                                                                  \
         copy_whole_vectors(out, bytes, in, row_stride * size, extent.rows, bytes))             \

@@ -8,6 +8,7 @@
 //   ARITHMETIC(X)       the list of maps whose arguments and result are all of TYPE
 //   OAR_MATH(function)  the name of a math function for TYPE, if TYPE is floating
 //   HAS_OWN_COLUMN_SUM  optional: typed.c defines the sum of columns itself
+//   HAS_OWN_ROW_REDUCTIONS  optional: and the reductions of rows
 //   TRY_SHORTCUT        optional: a function that may do a map's work, and returns whether it has
 //
 // All of these are undefined again at the end.
@@ -120,16 +121,16 @@ OAR_SELECTIONS(DEFINE_SELECTION)
     }                                                                            \
   }
 
-#define DEFINE_REDUCTIONS(name) \
-  DEFINE_ROW_REDUCTION(name) DEFINE_COLUMN_REDUCTION(name, TOTAL_NAME(name##_one))
-
-#ifdef HAS_OWN_COLUMN_SUM
+#ifndef HAS_OWN_ROW_REDUCTIONS
 DEFINE_ROW_REDUCTION(add)
-#else
-DEFINE_REDUCTIONS(add)
+DEFINE_ROW_REDUCTION(maximum)
+DEFINE_ROW_REDUCTION(minimum)
 #endif
-DEFINE_REDUCTIONS(maximum)
-DEFINE_REDUCTIONS(minimum)
+#ifndef HAS_OWN_COLUMN_SUM
+DEFINE_COLUMN_REDUCTION(add, TOTAL_NAME(add_one))
+#endif
+DEFINE_COLUMN_REDUCTION(maximum, TOTAL_NAME(maximum_one))
+DEFINE_COLUMN_REDUCTION(minimum, TOTAL_NAME(minimum_one))
 
 #undef TYPE
 #undef UNSIGNED
@@ -139,4 +140,5 @@ DEFINE_REDUCTIONS(minimum)
 #undef ARITHMETIC
 #undef OAR_MATH
 #undef HAS_OWN_COLUMN_SUM
+#undef HAS_OWN_ROW_REDUCTIONS
 #undef TRY_SHORTCUT
