@@ -50,7 +50,6 @@ void oar_cpu_device_close(oar_cpu_device *device) {
   free(device->faults);
   oar_cpu_memory_free(&device->arena);
   oar_cpu_memory_free(&device->scratch);
-  oar_cpu_memory_free(&device->shared);
   free(device);
 }
 
@@ -76,8 +75,5 @@ static oar_error *reserve_scratch(oar_cpu_device *device, size_t bytes) {
 
 oar_error *oar_cpu_device_reserve(oar_cpu_device *device, const oar_cpu_job *job) {
   if (job->uses_blas) OAR_TRY(reserve_blas(device));
-  if (job->shared_bytes) {
-    OAR_TRY(oar_cpu_memory_reserve(&device->shared, job->shared_offset + job->shared_bytes));
-  }
   return reserve_scratch(device, job->scratch_bytes);
 }

@@ -15,10 +15,9 @@ typedef struct {
   oar_communicator *communicator;  // NULL if this is the only replica.
   oar_fault *faults;               // The earliest fault that each thread has found in this wave.
 
-  // Preparing another executable may move these three, so no address in them outlives a step.
-  oar_cpu_memory arena;    // Holds the temporaries of the executable that is running.
+  // Preparing another executable may move these two, so no address in them outlives a step.
+  oar_cpu_memory arena;  // Holds the running executable's temporaries, and then its shared memory.
   oar_cpu_memory scratch;  // Holds `scratch_per_thread` bytes for each thread's current task.
-  oar_cpu_memory shared;   // Holds the shared memory of the jobs that are running.
   size_t scratch_per_thread;
 
   bool poison;  // Whether to fill the arena and the scratch memory with NaN before they are used.
@@ -32,8 +31,8 @@ oar_error *oar_cpu_device_open(const oar_device_options *options, oar_cpu_device
 // Joins the threads and frees the device.
 void oar_cpu_device_close(oar_cpu_device *device);
 
-// Reserves the scratch and shared memory and the BLAS buffers that `job` needs, so that running it
-// allocates nothing.
+// Reserves the scratch memory and the BLAS buffers that `job` needs, so that running it allocates
+// nothing.
 oar_error *oar_cpu_device_reserve(oar_cpu_device *device, const oar_cpu_job *job);
 
 #endif  // OARLOCK_EXECUTOR_CPU_DEVICE_H_

@@ -130,13 +130,21 @@ static oar_error *prepare_waves(oar_cpu_executable *executable, const oar_wave_l
 
 // ---- Memory -------------------------------------------------------------------------------------
 //
-// The device's shared memory is a stack. What a loop keeps there lies below what its waves use.
+// Shared memory is a stack at the end of the arena. What a loop keeps there lies below what its
+// waves use.
 
-// Places a job's shared memory at `*top`, moves that past it, and reserves all that the job needs.
-static oar_error *place_job(oar_cpu_device *device, oar_cpu_job *job, size_t *top) {
-  job->shared_offset = *top;
-  *top += (size_t)oar_round_up((int64_t)job->shared_bytes, OAR_BUFFER_ALIGNMENT);
-  return oar_cpu_device_reserve(device, job);
+// Takes `bytes` from `*top` on, and returns their offset.
+static size_t push_shared(oar_cpu_executable *executable, size_t bytes, size_t *top) {
+  size_t offset = (size_t)oar_round_up((int64_t)*top, OAR_BUFFER_ALIGNMENT);
+  if (bytes) *top = offset + bytes;
+  if (*top > executable->arena_bytes) executable->arena_bytes = *top;
+  return offset;
+}
+
+// Places a job's shared memory, and reserves all else that it needs.
+static oar_error *place_job(oar_cpu_executable *executable, oar_cpu_job *job, size_t *top) {
+  job->shared_offset = push_shared(executable, job->shared_bytes, top);
+  return oar_cpu_device_reserve(executable->device, job);
 }
 
 // Each alias follows its storage in the schedule's list, and takes that storage's place.
@@ -147,14 +155,14 @@ static oar_error *place_locals(oar_cpu_executable *executable, const oar_cpu_wav
   OAR_EACH (item, executable->plan->schedule.buffers) {
     const oar_buffer *buffer = *item, *root = oar_canonical_buffer(buffer);
     if (!oar_is_local_to_loop(wave->scheduled, buffer) || root->first_wave > last_wave) continue;
-    oar_cpu_local local = {.buffer = buffer, .shared_offset = *top};
+    oar_cpu_local local = {.buffer = buffer};
     OAR_EACH (earlier, loop->locals) {
       if (earlier->buffer == root) local.shared_offset = earlier->shared_offset;
     }
-    if (buffer == root) *top += oar_aligned_bytes(buffer);
+    if (buffer == root) local.shared_offset = push_shared(executable, buffer->bytes, top);
     if (!OAR_PUSH(&executable->allocations, loop->locals, local)) return oar_out_of_memory();
   }
-  return oar_cpu_memory_reserve(&executable->device->shared, *top);
+  return NULL;
 }
 
 static oar_error *place_waves(oar_cpu_executable *executable, oar_cpu_wave *waves, size_t count,
@@ -168,7 +176,7 @@ static oar_error *place_loop(oar_cpu_executable *executable, const oar_cpu_wave 
   for (oar_cpu_wave *inner = loop->body; inner < loop->body + wave_count; inner++) {
     for (oar_cpu_job *job = inner->jobs; job < inner->jobs + inner->job_count; job++) {
       if (!job->prologue) continue;
-      OAR_TRY(place_job(executable->device, job->prologue, &top));
+      OAR_TRY(place_job(executable, job->prologue, &top));
       if (!OAR_PUSH(&executable->allocations, prologues, *job->prologue))
         return oar_out_of_memory();
     }
@@ -184,7 +192,7 @@ static oar_error *place_waves(oar_cpu_executable *executable, oar_cpu_wave *wave
   for (oar_cpu_wave *wave = waves; wave < waves + count; wave++) {
     size_t top = bottom;
     for (size_t i = 0; i < wave->job_count; i++) {
-      OAR_TRY(place_job(executable->device, &wave->jobs[i], &top));
+      OAR_TRY(place_job(executable, &wave->jobs[i], &top));
     }
     if (wave->loop) OAR_TRY(place_loop(executable, wave, top));
   }
@@ -198,8 +206,9 @@ static oar_error *prepare(oar_cpu_executable *executable) {
   executable->addresses = OAR_NEW(&executable->allocations, char *, schedule->buffers.count);
   if (!executable->addresses) return oar_out_of_memory();
   OAR_TRY(prepare_waves(executable, &schedule->waves, &(scope){0}, &executable->waves));
-  OAR_TRY(place_waves(executable, executable->waves, schedule->waves.count, 0));
-  return oar_cpu_memory_reserve(&executable->device->arena, schedule->arena_bytes);
+  executable->arena_bytes = schedule->arena_bytes;
+  OAR_TRY(place_waves(executable, executable->waves, schedule->waves.count, schedule->arena_bytes));
+  return oar_cpu_memory_reserve(&executable->device->arena, executable->arena_bytes);
 }
 
 oar_error *oar_cpu_executable_create(oar_cpu_device *device, const oar_plan *plan,

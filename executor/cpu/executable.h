@@ -20,7 +20,7 @@ typedef struct oar_cpu_wave {
   struct oar_cpu_loop *loop;  // NULL unless the wave's kernel is a loop.
 } oar_cpu_wave;
 
-// A temporary of a sliced loop's body, which lies in the device's shared memory.
+// A temporary of a sliced loop's body, which lies in shared memory.
 typedef struct {
   const oar_buffer *buffer;
   size_t shared_offset;
@@ -41,6 +41,7 @@ typedef struct {
   oar_cpu_device *device;
   oar_cpu_wave *waves;                // One for each wave of the plan's schedule.
   const oar_kernel *last_all_reduce;  // NULL if the plan has no all-reduce.
+  size_t arena_bytes;  // The schedule's temporaries, and after those the jobs' shared memory.
   // If any loop is sliced, room for a table of addresses for each thread.
   char **slice_addresses;
 

@@ -53,7 +53,7 @@ static oar_task_memory memory_of_thread(const oar_cpu_executable *executable, in
   return (oar_task_memory){
       .addresses = executable->addresses,
       .scratch = device->scratch.data + (size_t)thread * device->scratch_per_thread,
-      .shared = device->shared.data,
+      .shared = device->arena.data,
       .fault = &device->faults[thread]};
 }
 
@@ -284,9 +284,7 @@ oar_error *oar_cpu_run(oar_cpu_executable *executable, oar_execution *execution)
     executable->addresses[(*buffer)->id] =
         (char *)address_of(executable, *buffer, execution->feeds);
   }
-  if (device->poison) memset(device->arena.data, POISON, schedule->arena_bytes);
-  if (device->poison && device->shared.data)
-    memset(device->shared.data, POISON, device->shared.bytes);
+  if (device->poison) memset(device->arena.data, POISON, executable->arena_bytes);
 
   step s = {.executable = executable,
             .execution = execution,

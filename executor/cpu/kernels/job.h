@@ -18,7 +18,7 @@ typedef struct {
   // The job's `scratch_bytes`, which the task has to itself. They are aligned to a cache line, and
   // are not initialised.
   char *scratch;
-  // The device's shared memory, in which the job has `shared_bytes` from its `shared_offset` on.
+  // The device's arena, in which the job has `shared_bytes` from its `shared_offset` on.
   char *shared;
   oar_fault *fault;  // Where the task reports a fault, through oar_keep_earliest_fault().
 } oar_task_memory;
