@@ -17,6 +17,7 @@ enum {
   // A larger block would reuse its operands more, but with them it would outgrow the L2 cache.
   MAX_BLOCK_ELEMENTS = 1 << 15,
   MAX_BLOCK_COLUMNS = 1024,
+  SPANNING_BLOCK_ROWS = 120,
   COLUMN_MULTIPLE = 64,  // Whole cache lines, and whole panels of the GEMM.
   MULTIPLY_ADDS_PER_CYCLE = 32,
 
@@ -79,12 +80,27 @@ static double task_cycles(const task_costs *costs, oar_extent block) {
   return cycles_of(costs, block, (oar_extent){.rows = 1, .columns = 1});
 }
 
+// A block shares the L2 cache with all that its epilogue loads and stores. A layer with a short K
+// gains little from a large block, so it leaves room for those.
+static int64_t max_block_elements(const oar_matmul_kernel *matmul) {
+  enum { SHORT_K = 256, CACHED_ELEMENTS = 1 << 16, MAX_ARRAYS = 8 };
+  const oar_fused_body *body = &matmul->epilogue;
+  if (is_transposed(&matmul->left) || oar_matmul_k(matmul) > SHORT_K) return MAX_BLOCK_ELEMENTS;
+  int64_t arrays = 2;  // The block itself, and the operands.
+  OAR_EACH (instruction, body->code) {
+    const oar_buffer *buffer = instruction->operand.buffer;
+    if (buffer && buffer->bytes >= sizeof(float) * (size_t)(body->rows * body->columns)) arrays++;
+  }
+  return CACHED_ELEMENTS / oar_min(arrays, MAX_ARRAYS);
+}
+
 // ---- The search ---------------------------------------------------------------------------------
 
 typedef struct {
   const oar_matmul_kernel *matmul;
   task_costs costs;
   int64_t threads;  // How many should share the blocks.
+  int64_t max_elements;
   oar_extent best;
   double best_cycles;
 } search;
@@ -125,10 +141,11 @@ static int64_t height_of(const oar_matmul_kernel *matmul, int64_t parts) {
 // Tries the tallest blocks of this width that fit the cache, and a few shorter ones.
 static void try_width(search *s, int64_t width) {
   const oar_fused_body *body = &s->matmul->epilogue;
-  if (!body->reduces_rows && width > COLUMN_MULTIPLE &&
-      body->slab_rows * width > MAX_BLOCK_ELEMENTS)
+  if (!body->reduces_rows && width > COLUMN_MULTIPLE && body->slab_rows * width > s->max_elements)
     return;
-  int64_t max_height = oar_max(MAX_BLOCK_ELEMENTS / oar_round_up(width, OAR_GEMM_ROW_PADDING), 1);
+  int64_t max_height = s->max_elements / oar_round_up(width, OAR_GEMM_ROW_PADDING);
+  // A block that must span long rows may outgrow the limit, since it reads all the right operand.
+  if (body->reduces_rows) max_height = oar_max(max_height, SPANNING_BLOCK_ROWS);
   int64_t fewest = oar_ceil_div(body->rows, max_height);
   for (int64_t parts = fewest; parts < fewest + s->threads; parts++) {
     try_block(s, (oar_extent){.rows = height_of(s->matmul, parts), .columns = width});
@@ -142,6 +159,7 @@ oar_matmul_tiling oar_tile_matmul(const oar_matmul_kernel *matmul, bool right_is
 
   search s = {.matmul = matmul,
               .costs = costs_of(matmul, k_part, right_is_packed),
+              .max_elements = max_block_elements(matmul),
               .best_cycles = INFINITY};
   double cycles = task_cycles(&s.costs, (oar_extent){.rows = body->rows, .columns = body->columns});
   int64_t most_blocks = TARGET_TASKS / k_parts;
