@@ -12,7 +12,50 @@ static const char *const paths[][2] = {
     {"2, 17, 5, 7", "conv2d(x, out_channels=18, kernel_size=3, padding=[1, 0, 1, 2])"},
     {"1, 16, 23, 14", "conv2d(x, out_channels=16, kernel_size=3, padding=3)"},
     {"5, 32, 4, 4", "conv_transpose2d(x, out_channels=132, kernel_size=3, groups=2, padding=1)"},
-    // Its larger tiles: with slices of the channels, dilated, along one axis, and with 5 taps.
+    // Padding and cropping, which fold into the convolution unless its padding would be negative.
+    {"2, 3, 40", "conv1d(pad(x, pad_width=[4, 0]), out_channels=4, kernel_size=3, dilation=2)"},
+    {"2, 3, 40",
+     "slice(conv1d(x, out_channels=4, kernel_size=3, padding=2), starts=0, ends=-2, axes=2)"},
+    {"2, 3, 7, 8",
+     "h = conv2d(x, out_channels=3, kernel_size=3, stride=[1, 2], padding=3);"
+     "c = pad(tanh(pad(h, pad_width=[-2, -1, -1, 0])), pad_width=[1, 2, 0, 1]);"
+     "t = conv_transpose2d(c, out_channels=2, kernel_size=3, stride=2, padding=2);"
+     "pad(conv2d(pad(t, pad_width=[-1, -3, -2, 0]), out_channels=2, kernel_size=2),"
+     "    pad_width=[-1, 0])"},
+    // Pooling within the convolution, with rows and columns left over.
+    {"2, 16, 7, 9",
+     "max_pool2d(conv2d(x, out_channels=20, kernel_size=3, padding=1), kernel_size=[3, 2])"},
+    {"3, 1, 29, 30", "max_pool2d(conv2d(x, out_channels=33, kernel_size=2), kernel_size=2)"},
+    {"2, 3, 1100", "max_pool1d(conv1d(x, out_channels=9, kernel_size=4, stride=2), kernel_size=3)"},
+    // A group for each channel.
+    {"2, 70, 6, 5", "conv2d(x, out_channels=70, kernel_size=3, stride=2, padding=1, groups=70)"},
+    // Phases that have no kernel elements, and some that have no pixels.
+    {"2, 9, 1, 3", "conv_transpose2d(x, out_channels=8, kernel_size=2, stride=[4, 3])"},
+    // Sums that are long: over the window, over one band, and over the windows that cover a pixel.
+    {"1, 1030, 4", "conv1d(x, out_channels=2, kernel_size=2)"},
+    {"1, 2, 1, 2100", "conv2d(x, out_channels=2, kernel_size=[1, 2])"},
+    {"1, 3, 25, 24", "max_pool2d(avg_pool2d(x, kernel_size=12, stride=1), kernel_size=2)"},
+    // Ops through which the layout pass keeps an image channels-last.
+    {"3, 2, 4, 4",
+     "h = conv2d(x, out_channels=3, kernel_size=3, padding=1);"
+     "u = upsample(concat(h, multiply(h, T<4, 1>), axis=1), size=5, mode=linear);"
+     "p = pad(batch_norm(u), pad_width=[1, 0], mode=reflect);"
+     "global_max_pool(conv2d(tanh(p), out_channels=2, kernel_size=2))"},
+    {"2, 2, 4, 5",
+     "h = pad(conv2d(x, out_channels=12, kernel_size=2), pad_width=[1, 0, 0, 2]);"
+     "g = transpose(reshape(h, shape=[2, 3, 4, 4, 6]), axes=[0, 2, 1, 3, 4]);"
+     "s = slice(reshape(g, shape=[2, 12, 4, 6]), starts=[-1, 1], ends=[0, 9], axes=[-1, 1],"
+     "          steps=[-2, 1]);"
+     "p = transpose(reshape(tanh(s), shape=[2, 2, 2, 2, 4, 3]), axes=[0, 1, 4, 2, 5, 3]);"
+     "f = reshape(conv2d(reshape(p, shape=[2, 2, 8, 6]), out_channels=3, kernel_size=2),"
+     "            shape=[2, 3, 35]);"
+     "global_avg_pool(conv1d(tanh(f), out_channels=2, kernel_size=2))"},
+};
+
+// More rows, for the paths that only the CPU has.
+static const char *const cpu_paths[][2] = {
+    // Winograd's larger tiles: with slices of the channels, dilated, along one axis, and with 5
+    // taps.
     {"2, 70, 16, 15", "conv2d(x, out_channels=50, kernel_size=3, padding=1)"},
     {"3, 16, 15, 22", "conv2d(x, out_channels=5, kernel_size=3, padding=[2, 3], dilation=[2, 3])"},
     {"2, 20, 300", "conv1d(x, out_channels=33, kernel_size=3, padding=[16, 0], dilation=8)"},
@@ -29,16 +72,6 @@ static const char *const paths[][2] = {
      "                 output_padding=1)"},
     {"2, 2, 13, 12",
      "max_pool2d(conv2d(x, out_channels=8, kernel_size=4, stride=2, padding=1), kernel_size=2)"},
-    // Padding and cropping, which fold into the convolution unless its padding would be negative.
-    {"2, 3, 40", "conv1d(pad(x, pad_width=[4, 0]), out_channels=4, kernel_size=3, dilation=2)"},
-    {"2, 3, 40",
-     "slice(conv1d(x, out_channels=4, kernel_size=3, padding=2), starts=0, ends=-2, axes=2)"},
-    {"2, 3, 7, 8",
-     "h = conv2d(x, out_channels=3, kernel_size=3, stride=[1, 2], padding=3);"
-     "c = pad(tanh(pad(h, pad_width=[-2, -1, -1, 0])), pad_width=[1, 2, 0, 1]);"
-     "t = conv_transpose2d(c, out_channels=2, kernel_size=3, stride=2, padding=2);"
-     "pad(conv2d(pad(t, pad_width=[-1, -3, -2, 0]), out_channels=2, kernel_size=2),"
-     "    pad_width=[-1, 0])"},
     // Padding and joining on several threads: short runs, long ones, and few rows.
     {"3, 5, 40, 41", "pad(slice(x, starts=1, ends=99, axes=3, steps=2), pad_width=[1, 2, 3, 0])"},
     {"1, 2, 9001", "concat(pad(x, pad_width=[700, 1]), x, axis=2)"},
@@ -48,16 +81,10 @@ static const char *const paths[][2] = {
     {"2, 3, 8, 12",
      "conv2d(tanh(conv2d(x, out_channels=9, kernel_size=[2, 3], stride=[2, 3])), out_channels=5,"
      "       kernel_size=1)"},
-    // Pooling within the convolution, with rows and columns left over.
-    {"2, 16, 7, 9",
-     "max_pool2d(conv2d(x, out_channels=20, kernel_size=3, padding=1), kernel_size=[3, 2])"},
-    {"3, 1, 29, 30", "max_pool2d(conv2d(x, out_channels=33, kernel_size=2), kernel_size=2)"},
-    {"2, 3, 1100", "max_pool1d(conv1d(x, out_channels=9, kernel_size=4, stride=2), kernel_size=3)"},
     // Groups that share a panel.
     {"2, 32, 8, 7", "conv2d(x, out_channels=32, kernel_size=3, padding=1, groups=8)"},
     {"2, 6, 5, 7", "conv2d(x, out_channels=18, kernel_size=2, stride=2, groups=6)"},
-    // A group for each channel.
-    {"2, 70, 6, 5", "conv2d(x, out_channels=70, kernel_size=3, stride=2, padding=1, groups=70)"},
+    // Depthwise runs of 3, 5 and 7 taps, two panels, a long sum, several segments, and phases.
     {"2, 19, 9, 11", "conv2d(x, out_channels=19, kernel_size=3, padding=1, groups=19)"},
     {"1, 260, 3, 4", "conv2d(x, out_channels=260, kernel_size=5, padding=2, groups=260)"},
     {"2, 16, 8, 17", "conv2d(x, out_channels=16, kernel_size=7, padding=[3, 1], groups=16)"},
@@ -66,12 +93,6 @@ static const char *const paths[][2] = {
     {"2, 20, 4, 9",
      "max_pool2d(conv_transpose2d(x, out_channels=20, kernel_size=3, stride=[2, 3], dilation=2,"
      "                            groups=20), kernel_size=2)"},
-    // Phases that have no kernel elements, and some that have no pixels.
-    {"2, 9, 1, 3", "conv_transpose2d(x, out_channels=8, kernel_size=2, stride=[4, 3])"},
-    // Sums that are long: over the window, over one band, and over the windows that cover a pixel.
-    {"1, 1030, 4", "conv1d(x, out_channels=2, kernel_size=2)"},
-    {"1, 2, 1, 2100", "conv2d(x, out_channels=2, kernel_size=[1, 2])"},
-    {"1, 3, 25, 24", "max_pool2d(avg_pool2d(x, kernel_size=12, stride=1), kernel_size=2)"},
     // Epilogues: of Winograd's tiles, of phases and panels, and of depthwise segments.
     {"3, 16, 7, 6",
      "h = tanh(conv2d(x, out_channels=20, kernel_size=3, padding=1, bias=false));"
@@ -80,21 +101,6 @@ static const char *const paths[][2] = {
     {"2, 16, 601",
      "h = tanh(conv1d(x, out_channels=16, kernel_size=2, bias=false));"
      "tanh(conv1d(h, out_channels=16, kernel_size=3, stride=2, groups=16))"},
-    // Ops through which the layout pass keeps an image channels-last.
-    {"3, 2, 4, 4",
-     "h = conv2d(x, out_channels=3, kernel_size=3, padding=1);"
-     "u = upsample(concat(h, multiply(h, T<4, 1>), axis=1), size=5, mode=linear);"
-     "p = pad(batch_norm(u), pad_width=[1, 0], mode=reflect);"
-     "global_max_pool(conv2d(tanh(p), out_channels=2, kernel_size=2))"},
-    {"2, 2, 4, 5",
-     "h = pad(conv2d(x, out_channels=12, kernel_size=2), pad_width=[1, 0, 0, 2]);"
-     "g = transpose(reshape(h, shape=[2, 3, 4, 4, 6]), axes=[0, 2, 1, 3, 4]);"
-     "s = slice(reshape(g, shape=[2, 12, 4, 6]), starts=[-1, 1], ends=[0, 9], axes=[-1, 1],"
-     "          steps=[-2, 1]);"
-     "p = transpose(reshape(tanh(s), shape=[2, 2, 2, 2, 4, 3]), axes=[0, 1, 4, 2, 5, 3]);"
-     "f = reshape(conv2d(reshape(p, shape=[2, 2, 8, 6]), out_channels=3, kernel_size=2),"
-     "            shape=[2, 3, 35]);"
-     "global_avg_pool(conv1d(tanh(f), out_channels=2, kernel_size=2))"},
 };
 
 typedef struct {
@@ -155,11 +161,36 @@ static cases cases_of(oar_dtype dtype) {
   return all;
 }
 
-TEST(each_path_through_the_kernels_agrees) {
-  for (size_t i = 0; i < OAR_COUNT(paths); i++) {
+static void assert_paths_agree(const char *const (*rows)[2], size_t count) {
+  for (size_t i = 0; i < count; i++) {
     cases all = cases_of(OAR_FLOAT32);
-    fetch_result_and_gradients(&all, sketch_add(all.s, "x = T<%s>; %s", paths[i][0], paths[i][1]));
+    fetch_result_and_gradients(&all, sketch_add(all.s, "x = T<%s>; %s", rows[i][0], rows[i][1]));
     assert_true(agrees_with_oracle(&all, 1e-5));
+  }
+}
+
+TEST(each_path_through_the_kernels_agrees) {
+  assert_paths_agree(paths, OAR_COUNT(paths));
+  if (testing_cpu()) assert_paths_agree(cpu_paths, OAR_COUNT(cpu_paths));
+}
+
+TEST(avx2_on_one_thread_gives_the_bits_of_avx512_on_two) {
+  enum { AVX2 = 1, AVX512 = 2 };
+  if (!testing_cpu()) skip();
+  const setup_list setups = tested_setups();
+  for (size_t i = 0; i < OAR_COUNT(cpu_paths); i++) {
+    cases all = cases_of(OAR_FLOAT32);
+    fetch_result_and_gradients(
+        &all, sketch_add(all.s, "x = T<%s>; %s", cpu_paths[i][0], cpu_paths[i][1]));
+    trial narrow = trial_start(all.s, setups.items[AVX2]);
+    const oar_tensor *expected = trial_run(narrow, TRAINING, &all.names);
+    trial wide = trial_start(all.s, setups.items[AVX512]);
+    const oar_tensor *actual = trial_run(wide, TRAINING, &all.names);
+    for (size_t k = 0; k < all.names.count; k++) {
+      assert_true(tensors_agree(cpu_paths[i][1], actual[k], expected[k], 0, 0));
+    }
+    oar_executor_free(narrow.executor);
+    trial_end(wide);
   }
 }
 
@@ -171,17 +202,19 @@ TEST(an_infinity_reaches_only_the_sums_that_it_is_a_term_of) {
       {"2, 2, 5, 4", "9, 2, 3, 2", "2, 9, 3, 2",
        "conv2d(x, w, stride=2, padding=[2, 1], dilation=2)"},
       {"1, 3, 4, 4", "3, 1, 3, 3", "1, 3, 4, 4", "conv2d(x, w, padding=1, groups=3)"},
+      {"2, 2, 3, 3", "2, 8, 3, 3", "2, 8, 7, 7", "conv_transpose2d(x, w, stride=2)"},
+      {"1, 16, 4, 4", "16, 16, 3, 3", "1, 16, 2, 2",
+       "max_pool2d(conv2d(x, w, padding=1), kernel_size=2)"},
+      // The CPU's runs of taps, shared panels, subkernels and slices.
       {"1, 16, 3, 5", "16, 1, 5, 5", "1, 16, 3, 5", "conv2d(x, w, padding=2, groups=16)"},
       {"2, 32, 6, 6", "32, 32, 4, 4", "2, 32, 12, 12",
        "conv_transpose2d(x, w, stride=2, padding=1)"},
       {"2, 16, 4, 4", "16, 4, 3, 3", "2, 16, 4, 4", "conv2d(x, w, padding=1, groups=4)"},
       {"1, 4, 3, 3", "6, 2, 2, 2", "1, 6, 2, 2", "conv2d(x, w, stride=2, padding=1, groups=2)"},
       {"2, 66, 8, 8", "50, 66, 3, 3", "2, 50, 8, 8", "conv2d(x, w, padding=1)"},
-      {"2, 2, 3, 3", "2, 8, 3, 3", "2, 8, 7, 7", "conv_transpose2d(x, w, stride=2)"},
-      {"1, 16, 4, 4", "16, 16, 3, 3", "1, 16, 2, 2",
-       "max_pool2d(conv2d(x, w, padding=1), kernel_size=2)"},
   };
-  for (size_t i = 0; i < OAR_COUNT(layers); i++) {
+  enum { CPU_LAYERS = 5 };  // The last rows, which other devices skip.
+  for (size_t i = 0; i < OAR_COUNT(layers) - (testing_cpu() ? 0 : CPU_LAYERS); i++) {
     cases all = cases_of(OAR_FLOAT32);
     sketch_add(all.s, "x = <%s>; w = <%s>; g = <%s>; y = %s; gradients(sum(multiply(y, g)), x, w)",
                layers[i][0], layers[i][1], layers[i][2], layers[i][3]);
@@ -280,6 +313,7 @@ TEST(random_geometries_agree) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_path_through_the_kernels_agrees),
+      cmocka_unit_test(avx2_on_one_thread_gives_the_bits_of_avx512_on_two),
       cmocka_unit_test(an_infinity_reaches_only_the_sums_that_it_is_a_term_of),
       cmocka_unit_test(random_geometries_agree),
   };
