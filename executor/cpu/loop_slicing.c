@@ -9,10 +9,13 @@
 enum {
   // With fewer rows than this, a matmul would wait for its weights even in the L2 cache.
   MIN_SLICE_ROWS = 4,
-  // Each slice reads all the weights, where the tasks of a wave would share them. If they outgrow
-  // the L2 cache, a slice needs enough rows to hide their fetching.
-  MAX_CACHED_WEIGHT_BYTES = 1280 << 10,
-  MIN_UNCACHED_SLICE_ROWS = 16,
+  // Each slice reads all the weights, where the tasks of a wave would share them. So they must
+  // about
+  // fit the L2 cache, and if they take most of it, a slice needs the rows to hide some misses.
+  MAX_WEIGHT_BYTES = 1280 << 10,
+  MIN_ROWS_FOR_LARGE_WEIGHTS = 8,
+  // An iteration with more work than this can use more threads than a few slices would.
+  MAX_SERIAL_ELEMENTS = 1 << 16,
   MAX_BLOCK_ELEMENTS = 1 << 15,    // A slice's values should stay in the L2 cache.
   MIN_SLICE_ELEMENTS = 64,         // Smaller slices would share too many cache lines.
   MULTIPLY_ADDS_PER_ELEMENT = 32,  // A matmul does this many in the time of a body's element.
@@ -187,9 +190,11 @@ oar_loop_slices oar_slice_loop(const oar_wave *wave, const oar_microkernels *mic
   int64_t size = oar_max(oar_ceil_div(a.samples, rounds * threads), least);
   int64_t count = oar_ceil_div(a.samples, size);
 
-  bool waits_for_weights =
-      a.weight_bytes > MAX_CACHED_WEIGHT_BYTES && size < MIN_UNCACHED_SLICE_ROWS;
-  bool outgrows_cache = size * sample_elements > 2 * MAX_BLOCK_ELEMENTS;
-  if (count < 2 || waits_for_weights || outgrows_cache) return none;
+  size_t most_weight_bytes =
+      size < MIN_ROWS_FOR_LARGE_WEIGHTS ? MAX_WEIGHT_BYTES / 2 : MAX_WEIGHT_BYTES;
+  bool outgrows_cache =
+      a.weight_bytes > most_weight_bytes || size * sample_elements > 2L * MAX_BLOCK_ELEMENTS;
+  bool leaves_threads_idle = 2 * count <= threads && a.elements > MAX_SERIAL_ELEMENTS;
+  if (count < 2 || outgrows_cache || leaves_threads_idle) return none;
   return (oar_loop_slices){.count = count, .samples = a.samples, .slice_samples = size};
 }
