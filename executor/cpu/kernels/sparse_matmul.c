@@ -16,27 +16,33 @@ enum {
   PREFETCHED_ELEMENTS = 128,  // The processor's own prefetcher follows a longer row.
   LANES = 4,
   MAX_VECTORS = 8,  // Half of the baseline's registers.
+  // These two count elements.
+  TWO_VECTORS = 2 * LANES,
+  WIDE_BLOCK = MAX_VECTORS * LANES,
 };
 
 typedef float vector __attribute__((vector_size(LANES * sizeof(float)), aligned(sizeof(float))));
 
 typedef struct {
   int64_t count, target_rows, heads, width, row_length;
-  // These are NULL unless a task is running.
+  // Only a running task has these.
   const float *from, *to, *weights;
   const int64_t *sources, *targets;
   float *result;
 } edge_list;
 
-static edge_list edges_of(const oar_cpu_job *job, const oar_task_memory *memory) {
-  const oar_kernel *kernel = job->kernel;
+static edge_list sizes_of(const oar_kernel *kernel) {
   const oar_size *shape = kernel->op->inputs[OAR_EDGE_TO]->type.shape;
-  edge_list edges = {.count = kernel->op->inputs[OAR_EDGE_SOURCES]->type.shape[0],
+  return (edge_list){.count = kernel->op->inputs[OAR_EDGE_SOURCES]->type.shape[0],
                      .target_rows = shape[0],
                      .heads = shape[1],
                      .width = shape[2],
                      .row_length = shape[1] * shape[2]};
-  if (!memory) return edges;
+}
+
+static edge_list edges_of(const oar_cpu_job *job, const oar_task_memory *memory) {
+  const oar_kernel *kernel = job->kernel;
+  edge_list edges = sizes_of(kernel);
   oar_buffer *const *inputs = kernel->inputs.items;
   edges.from = oar_task_address(memory, inputs[OAR_EDGE_FROM]);
   edges.sources = oar_task_address(memory, inputs[OAR_EDGE_SOURCES]);
@@ -118,10 +124,10 @@ static void add_messages(const edge_list *edges, const sorted_edge *list, int32_
                          float *row) {
   for (int64_t head = 0; head < edges->heads; head++) {
     int64_t column = head * edges->width, end = column + edges->width;
-    for (; column + MAX_VECTORS * LANES <= end; column += MAX_VECTORS * LANES) {
+    for (; column + WIDE_BLOCK <= end; column += WIDE_BLOCK) {
       add_columns(edges, list, count, head, column, MAX_VECTORS, row);
     }
-    for (; column + 2 * LANES <= end; column += 2 * LANES) {
+    for (; column + TWO_VECTORS <= end; column += TWO_VECTORS) {
       add_columns(edges, list, count, head, column, 2, row);
     }
     for (int32_t i = 0; i < count && column < end; i++) {
@@ -164,7 +170,7 @@ static void run_spmm(const oar_cpu_job *job, int64_t task, const oar_task_memory
 }
 
 void oar_cpu_prepare_spmm(oar_cpu_job *job) {
-  const edge_list edges = edges_of(job, NULL);
+  const edge_list edges = sizes_of(job->kernel);
   int64_t elements = edges.count * edges.row_length;
   int64_t most = oar_min(oar_max(edges.row_length / ELEMENTS_PER_TARGET, 1) * 2, MAX_SPMM_TASKS);
   job->run = run_spmm;
@@ -183,7 +189,7 @@ void oar_cpu_prepare_spmm(oar_cpu_job *job) {
 static inline float dot(const float *x, const float *y, int64_t count) {
   vector even = {0}, odd = {0};
   int64_t i = 0;
-  for (; i + 2 * LANES <= count; i += 2 * LANES) {
+  for (; i + TWO_VECTORS <= count; i += TWO_VECTORS) {
     even += *(const vector *)&x[i] * *(const vector *)&y[i];
     odd += *(const vector *)&x[i + LANES] * *(const vector *)&y[i + LANES];
   }
@@ -209,7 +215,7 @@ static void run_sddmm(const oar_cpu_job *job, int64_t task, const oar_task_memor
 }
 
 void oar_cpu_prepare_sddmm(oar_cpu_job *job) {
-  const edge_list edges = edges_of(job, NULL);
+  const edge_list edges = sizes_of(job->kernel);
   int64_t elements = edges.count * edges.row_length;
   job->run = run_sddmm;
   job->task_count = oar_min(oar_ceil_div(elements, TASK_ELEMENTS), edges.count);
