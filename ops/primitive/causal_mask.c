@@ -3,6 +3,7 @@
 #include "ops/primitive/causal_mask.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "ops/primitive/map.h"
 #include "ops/primitive/schema.h"
@@ -64,6 +65,23 @@ static bool read_arange(const oar_op *op, const oar_view *view, pattern *p) {
   return true;
 }
 
+// Whether a constant's row follows the pattern, for some keys on one side of the diagonal.
+static bool matches_run(const oar_value *value, int64_t row, int64_t stride, const pattern *p,
+                        int64_t query, int64_t first, int64_t end) {
+  const char *data = oar_known_data(value);
+  oar_dtype dtype = value->type.dtype;
+  if (stride == 1 && p->per_key == 0 && end - first > 1) {  // Then the first stands for them all.
+    int64_t size = (int64_t)oar_dtype_size(dtype);
+    const char *run = data + (row + first) * size;
+    if (memcmp(run, run + size, (size_t)((end - first - 1) * size)) != 0) return false;
+    end = first + 1;
+  }
+  for (int64_t key = first; key < end; key++) {
+    if (oar_load_float(dtype, data, row + key * stride) != element_of(p, query, key)) return false;
+  }
+  return true;
+}
+
 // Guesses the pattern from the first elements, and checks it against all that the scores read.
 static bool read_constant(const oar_value *value, oar_view view, pattern *p) {
   const void *data = oar_known_data(value);
@@ -86,10 +104,9 @@ static bool read_constant(const oar_value *value, oar_view view, pattern *p) {
   int64_t keys = view.shape[columns], count = oar_product(view.shape, view.rank);
   for (int64_t row = 0; row * keys < count; row++) {
     int64_t start = oar_view_locate(&view, row * keys), query = row % view.shape[rows];
-    for (int64_t key = 0; key < keys; key++) {
-      if (oar_load_float(dtype, data, start + key * per_key) != element_of(p, query, key))
-        return false;
-    }
+    int64_t seen = oar_min(query + 1, keys);
+    if (!matches_run(value, start, per_key, p, query, 0, seen)) return false;
+    if (!matches_run(value, start, per_key, p, query, seen, keys)) return false;
   }
   return true;
 }

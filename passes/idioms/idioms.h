@@ -14,7 +14,7 @@ oar_idiom oar_gated_activation_idiom, oar_small_power_idiom;
 oar_idiom oar_attention_idiom, oar_attention_heads_idiom;
 
 // logits.c
-oar_idiom oar_sliced_logits_idiom;
+oar_idiom oar_sliced_logits_idiom, oar_transposed_logits_idiom;
 
 // norms.c
 oar_idiom oar_norm_idiom, oar_group_norm_idiom, oar_norm_weight_idiom, oar_norm_bias_idiom;

@@ -1,7 +1,8 @@
-// A language model's loss often drops the logits of the last position, or takes those of a few.
-// Slicing the layer's input instead saves computing the others, and copying the rest.
+// Brings a loss and the layer that gives its logits together, so that the two can run in strips of
+// rows (passes/parallel/strip_mine.h).
 #include "framework/ir/emit.h"
 #include "ops/primitive/schema.h"
+#include "ops/primitive/view.h"
 #include "passes/idioms/algebra.h"
 #include "passes/idioms/idioms.h"
 
@@ -14,6 +15,17 @@ static bool keeps_last_axis(const oar_op *slice) {
   for (size_t i = 0; i < oar_op_attribute(slice, "starts")->count; i++) {
     int64_t axis = axes ? (axes->ints[i] + type->rank) % type->rank : (int64_t)i;
     if (axis == type->rank - 1) return false;
+  }
+  return true;
+}
+
+// A small slice may be one of many, which would each get a gradient as large as the weight.
+static bool keeps_most_rows(const oar_op *slice) {
+  const oar_type *whole = &slice->inputs[0]->type, *part = &slice->outputs[0]->type;
+  for (int axis = 0; axis < whole->rank; axis++) {
+    if (oar_is_symbol(part->shape[axis])) continue;
+    if (oar_is_symbol(whole->shape[axis]) || 2 * part->shape[axis] <= whole->shape[axis])
+      return false;
   }
   return true;
 }
@@ -41,14 +53,28 @@ static oar_value *with_input(oar_builder *b, const oar_op *op, size_t index, oar
   return oar_builder_output(b, 0);
 }
 
+// A language model's loss often drops the logits of the last position. Slicing the layer's input
+// instead saves copying the rest, and their gradient.
 oar_value *oar_sliced_logits_idiom(oar_builder *b, const oar_match *m) {
   oar_value *whole = oar_under_no_ops(m->x);
   const oar_op *bias = oar_is_result_of(whole, "add") ? whole->op : NULL;
   size_t side = bias && bias->inputs[0]->type.rank <= 1 ? 1 : 0;
   if (bias && bias->inputs[1 - side]->type.rank > 1) return NULL;
   const oar_value *logits = bias ? bias->inputs[side] : whole;
-  if (!are_logits(logits) || !keeps_last_axis(m->op)) return NULL;
+  if (!are_logits(logits) || !keeps_last_axis(m->op) || !keeps_most_rows(m->op)) return NULL;
   oar_value *rows = with_input(b, m->op, 0, logits->op->inputs[0]);
   oar_value *sliced = with_input(b, logits->op, 0, rows);
   return bias ? with_input(b, bias, side, sliced) : sliced;
+}
+
+// PyTorch's loss wants the classes on the second axis, and Oarlock's moves them back to the last.
+oar_value *oar_transposed_logits_idiom(oar_builder *b, const oar_match *m) {
+  (void)b;
+  int first[OAR_MAX_RANK], second[OAR_MAX_RANK];
+  oar_transpose_order(m->y->op, first);
+  oar_transpose_order(m->op, second);
+  for (int axis = 0; axis < m->x->type.rank; axis++) {
+    if (first[second[axis]] != axis) return NULL;
+  }
+  return m->x;
 }

@@ -25,6 +25,7 @@ static const oar_pattern_rule idioms[] = {
     {"matmul(x, y)", oar_attention_idiom},
     {"scaled_dot_product_attention()", oar_attention_heads_idiom},
     {"slice(x)", oar_sliced_logits_idiom},
+    {"transpose(y=transpose(x))", oar_transposed_logits_idiom},
 };
 
 bool oar_recognize_idiom(oar_builder *b, const oar_op *op, oar_value **outputs, void *context) {

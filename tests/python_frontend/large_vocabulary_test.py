@@ -22,7 +22,12 @@ def with_a_mask_for_each_sample(logits, labels):
     return ol.mean(ol.logsumexp(ol.where(is_allowed, logits, -1e9), -1) ** 2)
 
 
+def from_the_second_axis(logits, labels):
+    return ol.cross_entropy(ol.transpose(ol.transpose(logits, [0, 2, 1]), [0, 2, 1]), labels)
+
+
 LOSSES = {
+    "transposed": from_the_second_axis,
     "flat": flat,
     "smoothed": lambda logits, labels: flat(logits, labels, label_smoothing=0.1, reduction="sum"),
     "class weights": with_class_weights,
