@@ -100,7 +100,7 @@ static void add_masks(oar_builder *b, const spelt_scores *s, oar_spelt_attention
       a->mask = a->mask ? oar_add(b, a->mask, term) : term;
     }
   }
-  if (!s->count || !is_finite_fill(&s->masks[0]) || !oar_builder_ok(b)) return;
+  if (!a->mask || !is_finite_fill(&s->masks[0])) return;
   // Zeros in place of a query that sees no key give it the scores of 0, and no gradient.
   oar_value *largest = a->mask->type.rank ? oar_reduce(b, "max", a->mask, -1) : a->mask;
   a->q = oar_masked(b, oar_equal(b, largest, zero), a->q);

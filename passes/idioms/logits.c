@@ -33,12 +33,12 @@ static bool keeps_most_rows(const oar_op *slice) {
 // Whether a linear layer gives the value, and widens its input as much as a vocabulary does.
 static bool are_logits(const oar_value *value) {
   enum { LEAST_WIDENING = 8 };
-  const oar_op *op = value->op;
+  oar_value *const *x = value->op->inputs;
   bool is_layer = oar_is_result_of(value, "linear") ||
-                  (oar_is_result_of(value, "matmul") && op->inputs[1]->type.rank == 2);
-  if (!is_layer || op->inputs[0]->type.rank != value->type.rank) return false;
+                  (oar_is_result_of(value, "matmul") && x[1]->type.rank == 2);
+  if (!is_layer || x[0]->type.rank != value->type.rank) return false;
   int last = value->type.rank - 1;
-  oar_size width = op->inputs[0]->type.shape[last];
+  oar_size width = x[0]->type.shape[last];
   return width > 0 && value->type.shape[last] / LEAST_WIDENING >= width;
 }
 
@@ -57,14 +57,15 @@ static oar_value *with_input(oar_builder *b, const oar_op *op, size_t index, oar
 // instead saves copying the rest, and their gradient.
 oar_value *oar_sliced_logits_idiom(oar_builder *b, const oar_match *m) {
   oar_value *whole = oar_under_no_ops(m->x);
-  const oar_op *bias = oar_is_result_of(whole, "add") ? whole->op : NULL;
-  size_t side = bias && bias->inputs[0]->type.rank <= 1 ? 1 : 0;
-  if (bias && bias->inputs[1 - side]->type.rank > 1) return NULL;
-  const oar_value *logits = bias ? bias->inputs[side] : whole;
+  bool has_bias = oar_is_result_of(whole, "add");
+  oar_value *const *terms = whole->op->inputs;
+  size_t side = has_bias && terms[0]->type.rank <= 1 ? 1 : 0;
+  if (has_bias && terms[1 - side]->type.rank > 1) return NULL;
+  const oar_value *logits = has_bias ? terms[side] : whole;
   if (!are_logits(logits) || !keeps_last_axis(m->op) || !keeps_most_rows(m->op)) return NULL;
   oar_value *rows = with_input(b, m->op, 0, logits->op->inputs[0]);
   oar_value *sliced = with_input(b, logits->op, 0, rows);
-  return bias ? with_input(b, bias, side, sliced) : sliced;
+  return has_bias ? with_input(b, whole->op, side, sliced) : sliced;
 }
 
 // PyTorch's loss wants the classes on the second axis, and Oarlock's moves them back to the last.

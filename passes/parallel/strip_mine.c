@@ -196,8 +196,9 @@ static bool is_in_loop(const strip_miner *self, const oar_op *op) {
 // Lists the loop's ops, and their results that outlive it.
 static void list_loop(strip_miner *self) {
   size_t *uses = oar_count_uses(self->graph, &self->arena);
+  if (!uses) return;
   OAR_EACH (op, self->graph->ops) {
-    if (!uses || !is_in_loop(self, *op)) continue;
+    if (!is_in_loop(self, *op)) continue;
     OAR_PUSH(&self->arena, self->ops, *op);
     for (size_t i = 0; i < (*op)->input_count; i++) {
       if ((*op)->inputs[i]) uses[(*op)->inputs[i]->id]--;
