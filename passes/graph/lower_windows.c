@@ -12,6 +12,9 @@
 //   go. The bias's gradient sums the pooled gradient.
 //
 // So neither the image before pooling nor its gradient is ever in memory.
+//
+// Padding and cropping are fused too (fold_borders.h). For a CPU, some convolutions become matmuls
+// (convolution_as_matmul.h) or sub-pixel convolutions (subpixel_convolution.h).
 #include <string.h>
 
 #include "framework/ir/emit.h"

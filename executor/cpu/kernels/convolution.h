@@ -25,8 +25,8 @@
 // A transposed convolution with a stride is several plain ones, its phases (the polyphase or
 // sub-pixel decomposition). Each phase has a subset of the taps, and gives every stride-th pixel.
 //
-// convolution_config.h chooses the sizes, convolution.c moves the data, and
-// convolution_algorithms.h does the arithmetic.
+// convolution_config.h chooses the sizes, convolution.c runs the tasks, convolution_transfers.h
+// moves the data, and convolution_algorithms.h does the arithmetic.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_H_
 

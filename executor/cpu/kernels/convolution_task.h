@@ -1,5 +1,4 @@
-// The state of a running convolution task, and the addressing of its scratch memory. Only
-// convolution.c and convolution_algorithms.c use this header.
+// The state of a running convolution task, and the addressing of its scratch memory.
 #ifndef OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_TASK_H_
 #define OARLOCK_EXECUTOR_CPU_KERNELS_CONVOLUTION_TASK_H_
 
@@ -42,6 +41,10 @@ static inline char *element_at(const oar_convolution_task *t, const char *array,
 // The address of element number `index` in one of the config's slots.
 static inline char *slot_at(const oar_convolution_task *t, size_t slot, int64_t index) {
   return element_at(t, t->scratch + slot, index);
+}
+
+static inline void clear(const oar_convolution_task *t, char *start, int64_t count) {
+  memset(start, 0, (size_t)(count * t->config->element_size));
 }
 
 // The address of a row of the output block. `image` and `row` count from the start of the block.

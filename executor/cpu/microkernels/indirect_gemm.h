@@ -110,7 +110,7 @@ SPECIALISATION multiply_panel(const oar_indirect_gemm *p, int64_t vectors) {
 }
 
 static void indirect_gemm(const oar_indirect_gemm *gemm) {
-  const int64_t panel_width = WIDTH * MAX_TILE_VECTORS;
+  const int64_t panel_width = (int64_t)WIDTH * MAX_TILE_VECTORS;
   const int64_t max_k_block =
       oar_min(RIGHT_BLOCK_BYTES / (gemm->stride * (int64_t)sizeof(TYPE)), OAR_LONGEST_PLAIN_SUM);
   const int64_t whole_k = gemm->k;

@@ -16,7 +16,7 @@ typedef LANE_INTEGER lanes __attribute__((vector_size(VECTOR_BYTES)));
 #define UNROLLED _Pragma("GCC unroll 16")
 
 // Only float32 on wide vectors gets all the specialisations, which take long to compile.
-enum { IS_WORTH_SPECIALISING = sizeof(TYPE) == sizeof(float) && VECTOR_BYTES > 16 };
+enum { IS_WORTH_SPECIALISING = sizeof(TYPE) == 4 && VECTOR_BYTES > 16 };
 
 // Each specialisation is a function of its own. GCC's default register allocator works loop by
 // loop, and would spill sums there with registers to spare.
