@@ -53,8 +53,10 @@ def repository(root, run, tmp_path):
         if (root / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(root / name, folder / name)
+    if cache := os.environ.get("OARLOCK_TEST_BAZEL_CACHE"):
+        (folder / "user.bazelrc").write_text(f"build --disk_cache={cache}\n")
     run("git", "init", folder)
-    run("git", "add", "--all", cwd=folder)
+    run("git", "add", "--all", "--force", cwd=folder)
     run("git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All", cwd=folder)
     return folder
 

@@ -46,10 +46,9 @@ ALWAYS_INLINE int64_t add_strips(double *totals, const float *in, oar_extent ext
 #pragma GCC unroll 8
       for (int i = 0; i < vectors; i++) {
         sums[i] += load_widened(x + i * width);
+        uintptr_t next = (uintptr_t)(x + i * width) + (uintptr_t)ahead * sizeof *x;
         // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond the buffer.
-        if (i * width % LANES == 0)
-          __builtin_prefetch((void *)((uintptr_t)(x + i * width) + (uintptr_t)ahead * sizeof *x), 0,
-                             2);
+        if (i * width % LANES == 0) __builtin_prefetch((const void *)next, 0, 2);
       }
     }
     for (int i = 0; i < vectors; i++) own[i] = sums[i];
@@ -85,7 +84,7 @@ ALWAYS_INLINE vector fold(oar_map map, vector total, vector x) {
   if (map == OAR_MAP_add) return total + x;
   vector extremum =
       map == OAR_MAP_maximum ? INTRINSIC(max_ps)(x, total) : INTRINSIC(min_ps)(x, total);
-  return (vector)((lane_bits)extremum | (x != x));
+  return (vector)((lane_bits)extremum | (x != x));  // NOLINT(misc-redundant-expression)
 }
 
 // Folds a row into one vector.

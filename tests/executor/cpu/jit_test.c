@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "executor/cpu/instruction_set.h"
 #include "executor/cpu/jit/jit.h"
@@ -131,6 +132,42 @@ TEST(more_values_than_registers_are_spilled) {
   assert_same_bits(s, &(fetch_list){(const char *[]){"sum0"}, 1});
 }
 
+// Returns the end of a page, after which any access crashes.
+static char *map_guarded_page(size_t page) {
+  char *start = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  assert_true(start != MAP_FAILED && mprotect(start + page, page, PROT_NONE) == 0);
+  return start + page;
+}
+
+// The sanitizers cannot see into compiled code.
+TEST(no_access_goes_beyond_a_row) {
+  static const oar_dtype dtypes[] = {OAR_FLOAT32, OAR_FLOAT16, OAR_BFLOAT16, OAR_UINT8};
+  if (!has_compiler()) skip();
+  size_t page = (size_t)getpagesize();
+  char *from = map_guarded_page(page), *to = map_guarded_page(page);
+  memset(from - page, 1, page);
+  for (int width = 8; width <= oar_target_microkernels()->simd_width; width *= 2) {
+    for (size_t t = 0; t < OAR_COUNT(dtypes); t++) {
+      oar_jit jit;
+      oar_jit_start(&jit, width);
+      oar_lane_program copy = {.arena = &jit.arena, .simd_width = width};
+      const oar_stream stream = {.dtype = dtypes[t], .kind = OAR_STREAM_DENSE};
+      oar_add_lane_store(&copy, stream, oar_add_lane_load(&copy, stream));
+      for (int64_t count = 1; count < 100; count++) {
+        size_t bytes = (size_t)count * oar_dtype_size(dtypes[t]);
+        oar_stream_cursor frame[] = {{.row = from - bytes}, {.row = to - bytes}};
+        memset(to - page, 0, page);
+        oar_jit_compile(&jit, &copy)->run(frame, 1, count);
+        assert_memory_equal(to - bytes, from - bytes, bytes);
+        assert_int_equal(*(to - bytes - 1), 0);
+      }
+      oar_jit_free(&jit);
+    }
+  }
+  munmap(from - page, 2 * page);
+  munmap(to - page, 2 * page);
+}
+
 TEST(random_graphs) {
   for (int64_t seed = 0; seed < env_int_or("OARLOCK_TEST_GRAPHS", 300); seed++) {
     random_graph graph = random_graph_of((uint64_t)seed);
@@ -180,6 +217,7 @@ int main(void) {
       cmocka_unit_test(every_type_at_every_width),
       cmocka_unit_test(integer_arithmetic_wraps_alike),
       cmocka_unit_test(more_values_than_registers_are_spilled),
+      cmocka_unit_test(no_access_goes_beyond_a_row),
       cmocka_unit_test(random_graphs),
       cmocka_unit_test(without_executable_memory_the_microkernels_run),
   };
