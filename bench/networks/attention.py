@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as fn
 
 from networks.case import (
     ADAMW,
     CLIPPED_ADAMW,
     Case,
-    Module,
     Sizes,
-    Tensor,
     image_classifier,
     language_model,
     text_classifier,
@@ -23,7 +21,7 @@ from torch_models import Block, Embedding
 from workloads import Gpt
 
 
-def encoder_layers(count: int, width: int, heads: int, p: float, norm_first: bool) -> Module:
+def encoder_layers(count: int, width: int, heads: int, p: float, norm_first: bool) -> nn.Module:
     """PyTorch's own encoder layers, with GELU."""
     return nn.ModuleList(
         nn.TransformerEncoderLayer(
@@ -33,7 +31,7 @@ def encoder_layers(count: int, width: int, heads: int, p: float, norm_first: boo
     )
 
 
-class VisionTransformer(Module):
+class VisionTransformer(nn.Module):
     """Classifies an image's patches from a class token."""
 
     def __init__(self, patch: int, grid: int, width: int, heads: int, classes: int) -> None:
@@ -71,7 +69,7 @@ def gpt(sizes: Sizes) -> Case:
     return language_model(model, batch, length, vocabulary, ADAMW)
 
 
-class Bert(Module):
+class Bert(nn.Module):
     """Classifies a padded sequence from its first token."""
 
     def __init__(self, vocabulary: int, length: int, width: int, heads: int, p: float) -> None:
@@ -101,7 +99,7 @@ def bert(sizes: Sizes) -> Case:
     return text_classifier(model, batch, length, vocabulary, 3)
 
 
-class RmsNorm(Module):
+class RmsNorm(nn.Module):
     """RMS norm, written out as in Llama."""
 
     def __init__(self, width: int) -> None:
@@ -112,7 +110,7 @@ class RmsNorm(Module):
         return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-5) * self.weight
 
 
-class LlamaBlock(Module):
+class LlamaBlock(nn.Module):
     """Attention with rotary positions and two queries for each key, and then SwiGLU."""
 
     def __init__(self, length: int, heads: int, head_width: int) -> None:
@@ -159,7 +157,7 @@ def llama(sizes: Sizes) -> Case:
     return language_model(model, batch, length, vocabulary, CLIPPED_ADAMW)
 
 
-class HandwrittenNorm(Module):
+class HandwrittenNorm(nn.Module):
     """Layer norm, as tutorials write it."""
 
     def __init__(self, width: int) -> None:
@@ -171,7 +169,7 @@ class HandwrittenNorm(Module):
         return self.scale * ((x - mean) / torch.sqrt(variance + 1e-5)) + self.shift
 
 
-class HandwrittenBlock(Module):
+class HandwrittenBlock(nn.Module):
     """A GPT's layer, whose attention, norms and GELU are all written out."""
 
     def __init__(self, length: int, width: int, heads: int, p: float) -> None:

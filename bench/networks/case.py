@@ -5,18 +5,11 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor, nn
 
 from workloads import Adam, Sgd
-
-if TYPE_CHECKING:
-    Module = Any  # mypy does not read PyTorch.
-else:
-    Module = torch.nn.Module
-
-Tensor = Any
 
 ADAM = Adam()
 ADAMW = Adam(learning_rate=3e-4, weight_decay=0.01)
@@ -55,7 +48,7 @@ class Sizes:
 class Case:
     """A model, and how it is trained."""
 
-    model: Module
+    model: nn.Module
     batch: Callable[[], tuple[Tensor, ...]]  # Draws the model's inputs, and then the target.
     loss: str  # A function of losses.py.
     optimizer: Adam | Sgd
@@ -63,7 +56,7 @@ class Case:
 
 
 def image_classifier(
-    model: Module, batch: int, size: int, classes: int, optimizer: Adam | Sgd
+    model: nn.Module, batch: int, size: int, classes: int, optimizer: Adam | Sgd
 ) -> Case:
     """Train a model to classify square colour images."""
     return Case(
@@ -75,14 +68,16 @@ def image_classifier(
 
 
 def language_model(
-    model: Module, batch: int, length: int, vocabulary: int, optimizer: Adam | Sgd
+    model: nn.Module, batch: int, length: int, vocabulary: int, optimizer: Adam | Sgd
 ) -> Case:
     """Train a model to give a token for each token."""
     shape = 2, batch, length
     return Case(model, lambda: tuple(torch.randint(vocabulary, shape)), "cross_entropy", optimizer)
 
 
-def text_classifier(model: Module, batch: int, length: int, vocabulary: int, classes: int) -> Case:
+def text_classifier(
+    model: nn.Module, batch: int, length: int, vocabulary: int, classes: int
+) -> Case:
     """Train a model to classify padded sequences, from their tokens and a mask of the real ones."""
 
     def draw() -> tuple[Tensor, ...]:

@@ -5,21 +5,21 @@ from __future__ import annotations
 from itertools import pairwise
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as fn
 
-from networks.case import ADAM, ADAMW, SGD, Case, Module, Sizes, Tensor, image_classifier
+from networks.case import ADAM, ADAMW, SGD, Case, Sizes, image_classifier
 from torch_models import BasicBlock, conv_bn
 
 
-class Residual(nn.Sequential):  # type: ignore[misc]
+class Residual(nn.Sequential):
     """Adds its input to the result of its layers."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
 
 
-def pooled_head(channels: int, classes: int) -> list[Module]:
+def pooled_head(channels: int, classes: int) -> list[nn.Module]:
     """Global average pooling and a linear layer."""
     return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes)]
 
@@ -30,7 +30,7 @@ def tcn(sizes: Sizes) -> Case:
     features, kernel = sizes.between("features", 3, 12), sizes.among("kernel", [3, 5])
     batch = sizes.batch(1.5e8 / (length * width**2 * kernel))
 
-    def causal(dilation: int) -> list[Module]:
+    def causal(dilation: int) -> list[nn.Module]:
         pad = nn.ConstantPad1d(((kernel - 1) * dilation, 0), 0)
         return [pad, nn.Conv1d(width, width, kernel, dilation=dilation), nn.ReLU()]
 
@@ -62,7 +62,7 @@ def mobilenet(sizes: Sizes) -> Case:
     expansion, classes = sizes.among("expansion", [4, 6]), sizes.between("classes", 10, 200)
     batch = sizes.batch(8e6 / (size**2 * width * expansion))
 
-    def block(channels: int, out_channels: int) -> Module:
+    def block(channels: int, out_channels: int) -> nn.Module:
         wide, keeps_shape = expansion * channels, channels == out_channels
         depthwise = nn.Conv2d(wide, wide, 3, 1 if keeps_shape else 2, 1, groups=wide, bias=False)
         layers = conv_bn(channels, wide, 1), nn.ReLU6(), depthwise, nn.BatchNorm2d(wide), nn.ReLU6()
@@ -74,7 +74,7 @@ def mobilenet(sizes: Sizes) -> Case:
     return image_classifier(model, batch, size, classes, SGD)
 
 
-class DiffusionBlock(Module):
+class DiffusionBlock(nn.Module):
     """Two convolutions after group norm and SiLU, and a time step's embedding between them."""
 
     def __init__(self, channels: int, out_channels: int, time_width: int) -> None:
@@ -91,7 +91,7 @@ class DiffusionBlock(Module):
         return self.shortcut(x) + self.second(self.first(x) + self.time(time)[:, :, None, None])
 
 
-class UNet(Module):
+class UNet(nn.Module):
     """A denoiser with three resolutions."""
 
     def __init__(self, width: int) -> None:
@@ -130,7 +130,7 @@ def unet(sizes: Sizes) -> Case:
     )
 
 
-class ChannelNorm(Module):
+class ChannelNorm(nn.Module):
     """Layer norm over an image's channels, written out as ConvNeXt's authors do."""
 
     def __init__(self, channels: int) -> None:
@@ -145,7 +145,7 @@ class ChannelNorm(Module):
         return self.weight[:, None, None] * x + self.bias[:, None, None]
 
 
-class ConvNextBlock(Module):
+class ConvNextBlock(nn.Module):
     """A 7x7 depthwise convolution, and then a scaled MLP at each pixel."""
 
     def __init__(self, width: int) -> None:
@@ -174,7 +174,7 @@ def convnext(sizes: Sizes) -> Case:
     return image_classifier(model, batch, size, classes, ADAMW)
 
 
-class Vae(Module):
+class Vae(nn.Module):
     """A variational autoencoder with DCGAN's layers. It returns each sample's loss."""
 
     def __init__(self, width: int, size: int, latent: int) -> None:

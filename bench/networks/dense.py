@@ -5,14 +5,14 @@ from __future__ import annotations
 from itertools import pairwise
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from networks.case import ADAM, ADAMW, Case, Module, Sizes, Tensor, image_classifier
+from networks.case import ADAM, ADAMW, Case, Sizes, image_classifier
 from networks.convolutional import Residual
 from workloads import Adam
 
 
-class Siren(Module):
+class Siren(nn.Module):
     """A narrow MLP with sines, which maps coordinates to colours."""
 
     def __init__(self, width: int, depth: int) -> None:
@@ -41,7 +41,7 @@ def siren(sizes: Sizes) -> Case:
     )
 
 
-class Field(nn.Sequential):  # type: ignore[misc]
+class Field(nn.Sequential):
     """A function of a place and a time."""
 
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ def tabular(sizes: Sizes) -> Case:
     classes, p = sizes.between("classes", 2, 9), sizes.dropout(0.15)
     batch = sizes.batch(8e7 / width**2)
 
-    def block() -> Module:
+    def block() -> nn.Module:
         up = nn.BatchNorm1d(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Dropout(p)
         return Residual(*up, nn.Linear(2 * width, width), nn.Dropout(p))
 
@@ -81,7 +81,7 @@ def tabular(sizes: Sizes) -> Case:
     )
 
 
-class MixerBlock(Module):
+class MixerBlock(nn.Module):
     """An MLP across the tokens, and then one across the channels."""
 
     def __init__(self, tokens: int, width: int) -> None:
@@ -97,7 +97,7 @@ class MixerBlock(Module):
         return x + self.channel_mlp(self.channel_norm(x))
 
 
-class Mixer(Module):
+class Mixer(nn.Module):
     """Classifies the mean of an image's mixed patches."""
 
     def __init__(self, grid: int, width: int, classes: int) -> None:

@@ -5,14 +5,14 @@ Each library is imported only if it is used, since that takes seconds.
 
 from __future__ import annotations
 
+from torch import Tensor, nn
+
 from networks.case import (
     ADAMW,
     CLIPPED_ADAMW,
     SGD,
     Case,
-    Module,
     Sizes,
-    Tensor,
     image_classifier,
     language_model,
     text_classifier,
@@ -46,14 +46,14 @@ def timm_swin(sizes: Sizes) -> Case:
     return image_classifier(model, sizes.batch(6e8 / (size * width) ** 2), size, classes, ADAMW)
 
 
-class Logits(Module):
+class Logits(nn.Module):
     """Calls a model of transformers, and returns its logits."""
 
-    def __init__(self, model: Module) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, tokens: Tensor, mask: Tensor = None) -> Tensor:
+    def forward(self, tokens: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.model(input_ids=tokens, attention_mask=mask).logits
 
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from networks.case import ADAM, Case, Module, Sizes, Tensor, language_model
+from networks.case import ADAM, Case, Sizes, language_model
 
 
-class Tagger(Module):
+class Tagger(nn.Module):
     """Gives class scores at each position of a recurrent layer's output."""
 
-    def __init__(self, embedding: Module, recurrent: Module, head: Module) -> None:
+    def __init__(self, embedding: nn.Module, recurrent: nn.Module, head: nn.Module) -> None:
         super().__init__()
         self.embedding, self.recurrent, self.head = embedding, recurrent, head
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as fn
 
-from networks.case import ADAM, Case, Module, Sizes, Tensor
+from networks.case import ADAM, Case, Sizes
 from workloads import Sgd
 
 
-class ClickModel(Module):
+class ClickModel(nn.Module):
     """Looks up each field of a sample in one table, and gives the logit of a click."""
 
     def __init__(self, rows: int, fields: int, width: int, sparse: bool) -> None:
@@ -49,7 +49,7 @@ def table_adam(sizes: Sizes) -> Case:
     return click_case(sizes, sizes.between("rows", 200_000, 500_000), sparse=False)
 
 
-class SageLayer(Module):
+class SageLayer(nn.Module):
     """GraphSAGE: a node's own features, and the mean of its neighbours'."""
 
     def __init__(self, width: int) -> None:
@@ -62,7 +62,7 @@ class SageLayer(Module):
         return self.own(x) + self.neighbours(total / degree.clamp(min=1)[:, None])
 
 
-class GraphAttentionLayer(Module):
+class GraphAttentionLayer(nn.Module):
     """Attention over a node's edges, with four heads. It scatters as PyTorch Geometric does."""
 
     def __init__(self, width: int) -> None:
@@ -84,10 +84,10 @@ class GraphAttentionLayer(Module):
         return sum_at_targets(weights * h.index_select(0, source)).flatten(1)
 
 
-class GraphNetwork(Module):
+class GraphNetwork(nn.Module):
     """Classifies the nodes of a graph."""
 
-    def __init__(self, layers: list[Module], features: int, width: int, classes: int) -> None:
+    def __init__(self, layers: list[nn.Module], features: int, width: int, classes: int) -> None:
         super().__init__()
         self.stem, self.head = nn.Linear(features, width), nn.Linear(width, classes)
         self.layers = nn.ModuleList(layers)
@@ -99,7 +99,7 @@ class GraphNetwork(Module):
         return self.head(x)
 
 
-def graph_case(sizes: Sizes, layer: type[Module], depth: int) -> Case:
+def graph_case(sizes: Sizes, layer: type[nn.Module], depth: int) -> Case:
     """Train a GraphNetwork on random graphs."""
     nodes, width = sizes.between("nodes", 4000, 9000), sizes.between("width", 64, 128, 16)
     edges, features = sizes.between("edges", 30_000, 60_000), sizes.between("features", 30, 130)

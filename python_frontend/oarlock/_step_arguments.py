@@ -18,7 +18,7 @@ from oarlock._library import array_of, encode
 from oarlock._structs import oar_feed, oar_fetch
 
 # This finds a writable array's address three times as fast as `array.ctypes` does.
-_first_byte = c_char.from_buffer
+_first_byte: Callable[[Any], c_char] = c_char.from_buffer
 
 
 class _Feed:
