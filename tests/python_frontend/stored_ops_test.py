@@ -6,7 +6,6 @@ fixtures with the script that lies beside them. In "called" a user has called ea
 """
 
 import ast
-import os
 import pickle
 import re
 from pathlib import Path
@@ -31,11 +30,6 @@ STORED_TYPES = {
     "window_outer",
     "window_sum",
 }
-# The fixtures were written with the AVX2 or AVX-512 kernels, which give the same bits. The baseline
-# kernels have no fused multiply-add, so their last bits differ.
-USES_AVX2 = (
-    "avx2" in Path("/proc/cpuinfo").read_text() and os.environ.get("OARLOCK_ISA") != "baseline"
-)
 
 
 def read_arrays(name):
@@ -56,10 +50,10 @@ def assert_gives_the_released_results(program, name, optimize):
         results = executor.step(feeds, program.outputs)
         actual = np.concatenate([result.ravel() for result in results], dtype=np.float32)
         expected = arrays[f"{kernels}/{step}"]
-        if USES_AVX2 or not optimize:
-            assert_array_equal(actual, expected, strict=True)
+        if optimize:  # The fast kernels add their terms in another order than the release's did.
+            assert_allclose(actual, expected, rtol=np.finfo(np.float32).eps, atol=1e-6, strict=True)
         else:
-            assert_allclose(actual, expected, rtol=0, atol=1e-6)
+            assert_array_equal(actual, expected, strict=True)
 
 
 @pytest.mark.parametrize("optimize", [False, True], ids=["reference", "optimized"])

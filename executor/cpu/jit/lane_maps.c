@@ -4,7 +4,6 @@
 #include "executor/cpu/jit/lane_maps.h"
 
 #include "framework/ir/numbers.h"
-#include "framework/ir/tensor.h"
 
 // ---- Values -------------------------------------------------------------------------------------
 

@@ -9,7 +9,7 @@
 
 #include "base/arena.h"
 #include "base/hash_table.h"
-#include "oarlock.h"
+#include "framework/ir/tensor.h"
 
 typedef enum {
   OAR_LANE_CONSTANT,  // Gives the bits in `immediate`.

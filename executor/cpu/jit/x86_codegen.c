@@ -15,7 +15,6 @@
 
 #include "executor/cpu/jit/x86_lanes.h"
 #include "executor/cpu/microkernels/prefetch.h"
-#include "framework/ir/tensor.h"
 
 enum {
   MAX_COPIES = 4,          // The most vectors that the first pass takes at a time.
