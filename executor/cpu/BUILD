@@ -8,6 +8,7 @@ oar_layer(
         "//executor/cpu/microkernels",
         "//executor:device",
         "//framework/ir",
+        "//ops/primitive",
         "//passes/print",
         "//passes/schedule",
     ],
