@@ -309,7 +309,7 @@ static oar_value *emit_op(strip_miner *self, const oar_op *op) {
     case OAR_KIND_REDUCE: {
       oar_value *rows = rows_of(self, x);
       if (count_of(result) == (is_sum ? 1 : self->rows))
-        rows = oar_reduce(b, op->def->type, rows, 1);
+        rows = oar_reduce(b, oar_reduction_type(op), rows, 1);
       return is_sum ? oar_reduce(b, "sum", rows, 0) : rows;
     }
     default: return emit_elementwise(self, op);

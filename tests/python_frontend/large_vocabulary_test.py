@@ -22,6 +22,10 @@ def with_a_mask_for_each_sample(logits, labels):
     return ol.mean(ol.logsumexp(ol.where(is_allowed, logits, -1e9), -1) ** 2)
 
 
+def with_a_trained_temperature(logits, labels):
+    return ol.cross_entropy(logits / logits.program.parameter("heat", np.float32(0.5)), labels)
+
+
 def from_the_second_axis(logits, labels):
     return ol.cross_entropy(ol.transpose(ol.transpose(logits, [0, 2, 1]), [0, 2, 1]), labels)
 
@@ -72,6 +76,11 @@ def assert_strips_change_nothing(program, feeds, fetches, tolerance=1e-5):
 def test_strips_give_the_same_loss_and_gradients(loss):
     fetches = ["loss", "table@grad", "head.weight@grad", "head.bias@grad"]
     assert_strips_change_nothing(language_model(LOSSES[loss]), batch(4, 129), fetches)
+
+
+def test_a_scalar_that_scales_the_logits_gets_its_gradient():
+    program = language_model(with_a_trained_temperature)
+    assert_strips_change_nothing(program, batch(4, 129), ["loss", "heat@grad", "table@grad"])
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
