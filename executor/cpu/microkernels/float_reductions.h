@@ -108,9 +108,14 @@ ALWAYS_INLINE vector fold_short_row(oar_map map, const float *x, int64_t count) 
   return PARTS == 1 ? totals[0] : fold(map, totals[0], totals[PARTS - 1]);
 }
 
-// Folds the lanes of each of WIDTH vectors. Lane i of the result is from vector i.
-ALWAYS_INLINE vector fold_lanes(oar_map map, vector *rows) {
+// Folds the lanes of each of WIDTH vectors, which are from rows of `count` terms. Lane i of the
+// result is from vector i. A few terms need no tree, and are taken in order.
+ALWAYS_INLINE vector fold_lanes(oar_map map, vector *rows, int64_t count) {
   transpose_in_registers(rows);
+  if (count <= LANES / 2) {
+    for (int64_t i = 1; i < count; i++) rows[0] = fold(map, rows[0], rows[i]);
+    return rows[0];
+  }
 #pragma GCC unroll 4
   for (int half = WIDTH / 2; half; half /= 2) {
 #pragma GCC unroll 8
@@ -142,7 +147,7 @@ ALWAYS_INLINE void reduce_float_rows(oar_map map, float *out, const float *x, oa
       rows[i] = i < count ? fold_short_row(map, x + (first + i) * extent.columns, extent.columns)
                           : (vector){0};
     }
-    store_partial(out + first, fold_lanes(map, rows), count);
+    store_partial(out + first, fold_lanes(map, rows, extent.columns), count);
   }
 }
 
