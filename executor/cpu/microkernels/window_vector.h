@@ -19,9 +19,8 @@ typedef LANE_INTEGER lanes __attribute__((vector_size(VECTOR_BYTES)));
 enum { IS_WORTH_SPECIALISING = sizeof(TYPE) == 4 && VECTOR_BYTES > 16 };
 
 // Each specialisation is a function of its own. GCC's default register allocator works loop by
-// loop, and would spill sums there with registers to spare. With that attribute, its ASan would
-// poison the variables of inlined functions as they go out of scope, and never unpoison them.
-#if defined(__clang__) || defined(__SANITIZE_ADDRESS__)
+// loop, and would spill sums there with registers to spare.
+#ifdef __clang__
 #define SPECIALISATION static __attribute__((noinline)) void
 #else
 #define SPECIALISATION static __attribute__((noinline, optimize("ira-region=one"))) void
