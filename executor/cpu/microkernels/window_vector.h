@@ -31,6 +31,12 @@ enum { IS_WORTH_SPECIALISING = sizeof(TYPE) == 4 && VECTOR_BYTES > 16 };
 
 #define MAY_BE_PARTIAL(bytes) (!__builtin_constant_p(bytes) || (bytes) < VECTOR_BYTES)
 
+// `values` is a parameter because GCC 12's ASan takes an inlined local to be out of scope here.
+ALWAYS_INLINE lanes overwritten(lanes values, const void *from, size_t bytes) {
+  memcpy(&values, from, bytes);
+  return values;
+}
+
 ALWAYS_INLINE lanes load_bytes(const void *from, size_t bytes) {
 #if VECTOR_BYTES == 64
   if (MAY_BE_PARTIAL(bytes))
@@ -42,9 +48,7 @@ ALWAYS_INLINE lanes load_bytes(const void *from, size_t bytes) {
     return (lanes)_mm256_maskload_epi32(from, mask);
   }
 #endif
-  lanes values = {0};
-  memcpy(&values, from, bytes);
-  return values;
+  return overwritten((lanes){0}, from, bytes);
 }
 
 ALWAYS_INLINE void store_bytes(void *to, lanes values, size_t bytes) {
